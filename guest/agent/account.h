@@ -1,0 +1,24 @@
+/* Users and groups, from the image's /etc/passwd and /etc/group. A static program has no NSS. */
+#pragma once
+
+#include "base/error.h"
+
+#include <limits.h>
+#include <sys/types.h>
+
+enum { ACCOUNT_MAX_GROUPS = 64 };
+
+struct account {
+    uid_t uid;
+    gid_t gid;
+    gid_t groups[ACCOUNT_MAX_GROUPS];
+    size_t group_count;
+    char name[LOGIN_NAME_MAX];
+    char home[PATH_MAX];
+};
+
+/* `user` is NAME or UID, with an optional :GROUP or :GID. A number need not be listed. */
+int account_find(const char *user, struct account *out, struct error *err);
+
+/* Resolves a leading "~". Returns `path` or `buffer`. */
+const char *account_expand(const char *path, const char *home, char buffer[PATH_MAX]);

@@ -1,0 +1,201 @@
+#include "agent/boot.h"
+
+#include "agent/cgroup.h"
+#include "agent/identity.h"
+#include "base/io.h"
+#include "base/scope.h"
+#include "base/wait.h"
+#include "proto/protocol.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <limits.h>
+#include <net/if.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+enum {
+    DEVICE_WAIT_MS = 30000,
+    PLAIN = MS_NOSUID | MS_NODEV | MS_NOEXEC,
+};
+
+struct mount_entry {
+    const char *source;
+    const char *target;
+    const char *type;
+    unsigned long flags;
+    const char *options;
+};
+
+static int mount_all(const struct mount_entry *entries, size_t count, struct error *err)
+{
+    for (const struct mount_entry *entry = entries; entry < entries + count; entry++) {
+        if (mkdir(entry->target, 0755) < 0 && errno != EEXIST)
+            return error_sys(err, errno, "create %s", entry->target);
+        if (mount(entry->source, entry->target, entry->type, entry->flags, entry->options) < 0)
+            return error_sys(err, errno, "mount %s on %s", entry->source, entry->target);
+    }
+    return 0;
+}
+
+int boot_load_drivers(struct error *err)
+{
+    static const struct mount_entry early[] = {
+        { "proc", "/proc", "proc", PLAIN, NULL },
+        { "sysfs", "/sys", "sysfs", PLAIN, NULL },
+        { "devtmpfs", "/dev", "devtmpfs", MS_NOSUID, "mode=0755" },
+    };
+    AUTO(globfree) glob_t modules = { 0 };
+
+    if (mount_all(early, COUNT_OF(early), err) < 0)
+        return -1;
+
+    /* Their names sort in the order that they need. */
+    glob("/modules/*.ko", 0, NULL, &modules);
+    for (size_t i = 0; i < modules.gl_pathc; i++) {
+        AUTO(closep) int fd = open(modules.gl_pathv[i], O_RDONLY | O_CLOEXEC);
+        /* No failure here is final: a driver that matters is missed later, by name. */
+        if (fd < 0 || (syscall(SYS_finit_module, fd, "", 0) < 0 && errno != EEXIST))
+            fprintf(stderr, "ramet: load %s: %s\n", modules.gl_pathv[i], strerror(errno));
+        unlink(modules.gl_pathv[i]);
+    }
+    return 0;
+}
+
+void boot_report_admission(void)
+{
+    static const struct {
+        const char *option;
+        const char *path;
+        const char *text; /* that the file must hold; NULL if its presence is enough */
+    } needs[] = {
+        { "CONFIG_VIRTIO_PCI", "/sys/bus/pci/drivers/virtio-pci", NULL },
+        { "CONFIG_VIRTIO_BLK", "/sys/bus/virtio/drivers/virtio_blk", NULL },
+        { "CONFIG_VIRTIO_CONSOLE", "/sys/bus/virtio/drivers/virtio_console", NULL },
+        { "CONFIG_EXT4_FS", "/proc/filesystems", "\text4\n" },
+        { "CONFIG_SQUASHFS", "/proc/filesystems", "\tsquashfs\n" },
+        { "CONFIG_OVERLAY_FS", "/proc/filesystems", "\toverlay\n" },
+        { "CONFIG_CGROUPS", "/proc/filesystems", "\tcgroup2\n" },
+    };
+    char text[8192];
+
+    for (size_t i = 0; i < COUNT_OF(needs); i++) {
+        io_read_text(AT_FDCWD, needs[i].path, text, sizeof(text));
+        if (needs[i].text ? !strstr(text, needs[i].text) : access(needs[i].path, F_OK) < 0)
+            printf(ADMISSION_MISSING "%s\n", needs[i].option);
+    }
+    /* The kernel reacts to a new generation only once its generator is ready. */
+    io_random(text, 1);
+    puts(ADMISSION_READY);
+    fflush(stdout);
+}
+
+/* Waits for a file that matches `pattern` and, unless that is NULL, holds `content`. */
+static int await_file(const char *pattern, const char *content, char *path, size_t size,
+                      struct error *err)
+{
+    for (int64_t end = clock_monotonic_ms() + DEVICE_WAIT_MS; clock_monotonic_ms() < end;) {
+        AUTO(globfree) glob_t found = { 0 };
+        char text[64];
+
+        glob(pattern, 0, NULL, &found);
+        for (size_t i = 0; i < found.gl_pathc; i++) {
+            snprintf(path, size, "%s", found.gl_pathv[i]);
+            if (!content ||
+                (io_read_text(AT_FDCWD, path, text, sizeof(text)) > 0 && !strcmp(text, content)))
+                return 0;
+        }
+        usleep(2000);
+    }
+    return error_set(err, ERROR_TIMEOUT, "the device %s did not appear", pattern);
+}
+
+static int switch_root(struct error *err)
+{
+    /* noinit_itable: the disk is sparse, so clearing its tables would only grow every child. */
+    static const struct mount_entry disks[] = {
+        { "/dev/vda", "/image", "squashfs", MS_RDONLY, NULL },
+        { "/dev/vdb", "/disk", "ext4", MS_NOATIME, "noinit_itable" },
+    };
+    static const struct mount_entry root[] = {
+        { "overlay", "/new", "overlay", MS_NOATIME,
+          "lowerdir=/image,upperdir=/disk/root,workdir=/disk/work,redirect_dir=on" },
+        { "/proc", "/new/proc", NULL, MS_MOVE, NULL },
+        { "/sys", "/new/sys", NULL, MS_MOVE, NULL },
+        { "/dev", "/new/dev", NULL, MS_MOVE, NULL },
+    };
+    char path[PATH_MAX];
+
+    if (await_file("/dev/vdb", NULL, path, sizeof(path), err) < 0 ||
+        mount_all(disks, COUNT_OF(disks), err) < 0)
+        return -1;
+    mkdir("/disk/root", 0755);
+    mkdir("/disk/work", 0755);
+    if (mount_all(root, COUNT_OF(root), err) < 0)
+        return -1;
+    if (chdir("/new") < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0)
+        return error_sys(err, errno, "switch to the image");
+    return 0;
+}
+
+static int raise_loopback(struct error *err)
+{
+    AUTO(closep) int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    struct ifreq request = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK };
+
+    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &request) < 0)
+        return error_sys(err, errno, "bring up the loopback interface");
+    return 0;
+}
+
+int boot_enter_root(struct error *err)
+{
+    static const struct mount_entry late[] = {
+        { "devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666" },
+        { "shm", "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777" },
+        { "run", "/run", "tmpfs", MS_NOSUID | MS_NODEV, "mode=0755" },
+        { "cgroup2", CGROUP_ROOT, "cgroup2", PLAIN, NULL },
+    };
+    static const char *const links[][2] = {
+        { "/proc/self/fd", "/dev/fd" },
+        { "/proc/self/fd/0", "/dev/stdin" },
+        { "/proc/self/fd/1", "/dev/stdout" },
+        { "/proc/self/fd/2", "/dev/stderr" },
+    };
+    static const char *const shared_folders[] = { "/tmp", "/run/lock" };
+    const struct rlimit files = { .rlim_cur = 65536, .rlim_max = 1048576 };
+
+    umask(022);
+    if (switch_root(err) < 0 || mount_all(late, COUNT_OF(late), err) < 0)
+        return -1;
+    for (size_t i = 0; i < COUNT_OF(links); i++)
+        if (symlink(links[i][0], links[i][1]) < 0)
+            return error_sys(err, errno, "create %s", links[i][1]);
+    for (size_t i = 0; i < COUNT_OF(shared_folders); i++)
+        if (mkdir(shared_folders[i], 0755) == 0)
+            chmod(shared_folders[i], 01777);
+    if (setrlimit(RLIMIT_NOFILE, &files) < 0)
+        return error_sys(err, errno, "raise the limit on open files");
+    if (raise_loopback(err) < 0 || cgroup_prepare(err) < 0)
+        return -1;
+    return identity_prepare(err);
+}
+
+int boot_open_port(struct error *err)
+{
+    char path[PATH_MAX];
+    char device[PATH_MAX];
+
+    if (await_file("/sys/class/virtio-ports/*/name", AGENT_PORT_NAME "\n", path, sizeof(path),
+                   err) < 0)
+        return -1;
+    *strrchr(path, '/') = '\0';
+    snprintf(device, sizeof(device), "/dev%s", strrchr(path, '/'));
+
+    int fd = open(device, O_RDWR | O_CLOEXEC | O_NONBLOCK);
+    return fd < 0 ? error_sys(err, errno, "open %s", device) : fd;
+}

@@ -1,0 +1,18 @@
+/* From the initramfs to a working system on the image. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdbool.h>
+
+/* Mounts the kernel's own filesystems and loads the modules that the initramfs holds. */
+int boot_load_drivers(struct error *err);
+
+/* Names on the console each kernel feature that ramet needs and cannot find. */
+void boot_report_admission(void);
+
+/* Makes the overlay of the image and the private disk the root, and furnishes it. */
+int boot_enter_root(struct error *err);
+
+/* Returns the non-blocking descriptor that leads to the host. */
+int boot_open_port(struct error *err);

@@ -1,0 +1,201 @@
+#include "agent/cgroup.h"
+
+#include "base/io.h"
+#include "base/scope.h"
+#include "base/wait.h"
+#include "proto/protocol.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define WORKLOAD CGROUP_ROOT "/workload"
+
+enum { FREEZE_WAIT_MS = 20000 };
+
+struct path {
+    char text[96];
+};
+
+static struct path command_path(uint64_t number, const char *file)
+{
+    struct path path;
+
+    snprintf(path.text, sizeof(path.text), WORKLOAD "/command-%lu/%s", number, file);
+    return path;
+}
+
+int cgroup_prepare(struct error *err)
+{
+    if (mkdir(WORKLOAD, 0755) < 0 || mkdir(WORKLOAD "/strays", 0755) < 0)
+        return error_sys(err, errno, "create " WORKLOAD);
+    if (access(WORKLOAD "/cgroup.kill", F_OK) < 0)
+        return error_set(err, ERROR_UNSUPPORTED, "the kernel has no cgroup.kill (Linux 5.14)");
+
+    /* Only to count OOM kills, so a kernel without the controller will do. */
+    io_write_text(AT_FDCWD, CGROUP_ROOT "/cgroup.subtree_control", "+memory");
+    io_write_text(AT_FDCWD, WORKLOAD "/cgroup.subtree_control", "+memory");
+    return 0;
+}
+
+int cgroup_create(uint64_t number, struct error *err)
+{
+    struct path path = command_path(number, "");
+    int fd = mkdir(path.text, 0755) < 0 ? -1 : open(path.text, O_PATH | O_CLOEXEC);
+
+    return fd < 0 ? error_sys(err, errno, "create %s", path.text) : fd;
+}
+
+int cgroup_kill(uint64_t number)
+{
+    return io_write_text(AT_FDCWD, command_path(number, "cgroup.kill").text, "1");
+}
+
+int cgroup_signal(uint64_t number, int signal)
+{
+    AUTO(fclosep) FILE *list = fopen(command_path(number, "cgroup.procs").text, "re");
+    char line[32];
+
+    while (list && fgets(line, sizeof(line), list)) {
+        pid_t pid = (pid_t)strtol(line, NULL, 10);
+        if (pid > 1)
+            kill(pid, signal);
+    }
+    return list ? 0 : -1;
+}
+
+bool cgroup_saw_oom_kill(uint64_t number)
+{
+    char events[256];
+
+    io_read_text(AT_FDCWD, command_path(number, "memory.events").text, events, sizeof(events));
+    return strstr(events, "\noom_kill ") && !strstr(events, "\noom_kill 0");
+}
+
+bool cgroup_remove(uint64_t number)
+{
+    return rmdir(command_path(number, "").text) == 0 || errno == ENOENT;
+}
+
+static void note_namespace(struct namespaces *found, pid_t pid, ino_t inode)
+{
+    for (size_t i = 0; i < found->count; i++)
+        if (found->members[i].inode == inode)
+            return;
+    found->members = reallocarray(found->members, found->count + 1, sizeof(*found->members));
+    if (!found->members)
+        abort();
+    found->members[found->count++] = (struct namespace_member){ .pid = pid, .inode = inode };
+}
+
+static ino_t mount_namespace(int proc, pid_t pid)
+{
+    struct stat status;
+    char path[32];
+
+    snprintf(path, sizeof(path), "%d/ns/mnt", pid);
+    return fstatat(proc, path, &status, 0) == 0 ? status.st_ino : 0;
+}
+
+static bool outside_workload(int proc, pid_t pid)
+{
+    char path[32];
+    char text[1024];
+
+    snprintf(path, sizeof(path), "%d/cgroup", pid);
+    if (io_read_text(proc, path, text, sizeof(text)) <= 0 || strstr(text, "0::/workload/"))
+        return false;
+
+    /* A zombie cannot be moved, and will not run again unless it leads threads that do. */
+    snprintf(path, sizeof(path), "%d/status", pid);
+    return io_read_text(proc, path, text, sizeof(text)) > 0 &&
+           !(strstr(text, "\nState:\tZ") && strstr(text, "\nThreads:\t1\n"));
+}
+
+static void list_process(int proc, pid_t pid, struct writer *reply)
+{
+    char path[32];
+    char name[32];
+
+    snprintf(path, sizeof(path), "%d/comm", pid);
+    io_read_text(proc, path, name, sizeof(name));
+    name[strcspn(name, "\n")] = '\0';
+    put_u32(reply, (uint32_t)pid);
+    put_text(reply, name);
+}
+
+/* Root can move a process out of the workload. Brings those back, and returns how many. */
+static int gather(struct namespaces *found, struct writer *reply, struct error *err)
+{
+    AUTO(closedirp) DIR *proc = opendir("/proc");
+    int strays = 0;
+    int listed = 0;
+
+    if (!proc)
+        return error_sys(err, errno, "list /proc");
+
+    ino_t own = mount_namespace(dirfd(proc), 1);
+    found->count = reply->size = 0;
+    for (const struct dirent *entry; (entry = readdir(proc));) {
+        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (pid <= 1 || getsid(pid) <= 0)
+            continue;
+
+        ino_t inode = mount_namespace(dirfd(proc), pid);
+        if (inode != 0 && inode != own)
+            note_namespace(found, pid, inode);
+        if (inode != 0 && listed++ < PROTOCOL_MAX_LISTED)
+            list_process(dirfd(proc), pid, reply);
+        if (!outside_workload(dirfd(proc), pid))
+            continue;
+        strays++;
+        mkdir(WORKLOAD "/strays", 0755);
+        if (io_write_text(AT_FDCWD, WORKLOAD "/strays/cgroup.procs", entry->d_name) < 0 &&
+            errno != ESRCH)
+            return error_sys(err, errno, "move process %d back into the workload", pid);
+    }
+    return strays;
+}
+
+static int await_frozen(struct wait wait, struct error *err)
+{
+    AUTO(closep) int fd = open(WORKLOAD "/cgroup.events", O_RDONLY | O_CLOEXEC);
+
+    for (;;) {
+        char events[128] = "";
+        if (fd < 0 || pread(fd, events, sizeof(events) - 1, 0) < 0)
+            return error_sys(err, errno, "read " WORKLOAD "/cgroup.events");
+        if (clock_monotonic_ms() > wait.deadline_ms)
+            return error_set(err, ERROR_TIMEOUT,
+                             "a process was still in an uninterruptible call after %d s",
+                             FREEZE_WAIT_MS / 1000);
+        if (strstr(events, "frozen 1"))
+            return 0;
+        /* Not only poll: the kernel delays a notice that follows another within 10 ms. */
+        wait_fd(wait_for_ms(1), fd, POLLPRI, err);
+    }
+}
+
+int cgroup_freeze(struct namespaces *found, struct writer *reply, struct error *err)
+{
+    struct wait wait = wait_for_ms(FREEZE_WAIT_MS);
+    struct error ignored;
+    int strays;
+
+    if (io_write_text(AT_FDCWD, WORKLOAD "/cgroup.freeze", "1") < 0)
+        return error_sys(err, errno, "write " WORKLOAD "/cgroup.freeze");
+    do
+        strays = await_frozen(wait, err) < 0 ? -1 : gather(found, reply, err);
+    while (strays > 0);
+    if (strays < 0)
+        cgroup_thaw(&ignored);
+    return strays;
+}
+
+int cgroup_thaw(struct error *err)
+{
+    if (io_write_text(AT_FDCWD, WORKLOAD "/cgroup.freeze", "0") < 0)
+        return error_sys(err, errno, "write " WORKLOAD "/cgroup.freeze");
+    return 0;
+}

@@ -1,0 +1,37 @@
+/* The workload's cgroup, with one below it for each command, and the freeze. */
+#pragma once
+
+#include "proto/frame.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define CGROUP_ROOT "/sys/fs/cgroup"
+
+int cgroup_prepare(struct error *err);
+
+/* Returns a descriptor for CLONE_INTO_CGROUP. */
+int cgroup_create(uint64_t number, struct error *err);
+int cgroup_kill(uint64_t number);
+int cgroup_signal(uint64_t number, int signal);
+bool cgroup_saw_oom_kill(uint64_t number);
+
+/* False while processes are left in it. */
+bool cgroup_remove(uint64_t number);
+
+/* One process from each mount namespace other than the agent's, as the freeze found them. */
+struct namespaces {
+    struct namespace_member {
+        pid_t pid;
+        ino_t inode;
+    } * members;
+    size_t count;
+};
+
+/*
+ * Blocks until every process but the agent is frozen, and writes the reply to OP_FREEZE.
+ * A failure leaves all of them running.
+ */
+int cgroup_freeze(struct namespaces *found, struct writer *reply, struct error *err);
+int cgroup_thaw(struct error *err);

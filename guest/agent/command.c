@@ -1,0 +1,310 @@
+#include "agent/command.h"
+
+#include "agent/cgroup.h"
+#include "agent/spawn.h"
+#include "base/scope.h"
+#include "base/wait.h"
+
+#include <fcntl.h>
+#include <sys/param.h>
+#include <sys/wait.h>
+
+enum {
+    /* What is remembered of finished commands. */
+    KEEP_UNDELIVERED = 256,
+    KEEP_DELIVERED = 32,
+    KEEP_LOG_BYTES = 16 * 1024 * 1024,
+
+    PIPE_BYTES = 256 * 1024,
+    KILL_RECHECK_MS = 50,
+    POLL_MAX_MS = 3600 * 1000,
+};
+
+/* The order of a command's descriptors in the poll set. */
+enum { SLOT_STDIN = STREAM_COUNT, SLOT_FAILURE };
+
+static void close_streams(struct command *command)
+{
+    closep(&command->stdin_fd);
+    writer_clear(&command->stdin_pending);
+    for (int i = 0; i < STREAM_COUNT; i++)
+        closep(&command->outputs[i].fd);
+}
+
+static void command_free(struct command *command)
+{
+    close_streams(command);
+    closep(&command->failure_fd);
+    for (int i = 0; i < STREAM_COUNT; i++)
+        output_drop_log(&command->outputs[i]);
+    if (command->cgroup)
+        cgroup_remove(command->cgroup);
+    writer_clear(&command->listing);
+    free(command->failure);
+    free(command);
+}
+DEFINE_CLEANUP(struct command *, command_free)
+
+static bool is_live(const struct command *command)
+{
+    return !(command->end & END_EXITED) || command->cgroup || command->failure_fd >= 0 ||
+           command->outputs[STREAM_STDOUT].fd >= 0 || command->outputs[STREAM_STDERR].fd >= 0;
+}
+
+static int open_pipe(int *ours, int *theirs, bool we_write)
+{
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return -1;
+    *ours = ends[we_write];
+    *theirs = ends[!we_write];
+    return fcntl(*ours, F_SETFL, O_NONBLOCK);
+}
+
+static void spawn_close(struct spawn *spawn)
+{
+    closep(&spawn->cgroup);
+    closep(&spawn->failure);
+    for (int i = 0; i < 3; i++)
+        closep(&spawn->stdio[i]);
+}
+
+static int launch(struct command *command, const struct command_request *request, struct error *err)
+{
+    AUTO(spawn_close)
+    struct spawn spawn = {
+        .argv = request->argv,
+        .environment = request->environment,
+        .user = request->user,
+        .cwd = request->cwd,
+        .helper = command->helper,
+        .cgroup = cgroup_create(command->cgroup, err),
+        .stdio = { -1, -1, -1 },
+        .failure = -1,
+    };
+
+    if (spawn.cgroup < 0)
+        return -1;
+    if (((request->flags & START_STDIN) && open_pipe(&command->stdin_fd, &spawn.stdio[0], true)) ||
+        open_pipe(&command->outputs[STREAM_STDOUT].fd, &spawn.stdio[1], false) ||
+        open_pipe(&command->outputs[STREAM_STDERR].fd, &spawn.stdio[2], false) ||
+        open_pipe(&command->failure_fd, &spawn.failure, false))
+        return error_sys(err, errno, "create a pipe in the guest");
+
+    /* Larger pipes mean fewer switches for bulk data. The default size works too. */
+    fcntl(spawn.stdio[0], F_SETPIPE_SZ, PIPE_BYTES);
+    fcntl(spawn.stdio[1], F_SETPIPE_SZ, PIPE_BYTES);
+    command->pid = spawn_process(&spawn, err);
+    return command->pid < 0 ? -1 : 0;
+}
+
+struct command *commands_start(struct commands *commands, const struct command_request *request,
+                               struct error *err)
+{
+    size_t live = 0;
+
+    for (const struct command *other = commands->first; other; other = other->next)
+        live += is_live(other);
+    if (live >= COMMANDS_MAX_LIVE) {
+        error_set(err, ERROR_LIMIT, "%d commands are running in this sandbox, which is the limit",
+                  COMMANDS_MAX_LIVE);
+        return NULL;
+    }
+
+    AUTO(command_freep) struct command *command = malloc(sizeof(*command));
+    if (!command) {
+        error_sys(err, ENOMEM, "start a command in the guest");
+        return NULL;
+    }
+    *command = (struct command){
+        .next = commands->first,
+        .key = request->key,
+        .cgroup = ++commands->last_cgroup,
+        .holder = request->holder,
+        .deadline_ms =
+            request->timeout_ms ? clock_monotonic_ms() + (int64_t)request->timeout_ms : 0,
+        .helper = request->flags & START_HELPER,
+        .failure_fd = -1,
+        .stdin_fd = -1,
+        .outputs = { { .fd = -1 }, { .fd = -1 } },
+    };
+    if (launch(command, request, err) < 0)
+        return NULL;
+
+    put_u32(&command->listing, (uint32_t)command->pid);
+    put_text(&command->listing, request->cwd);
+    put_texts(&command->listing, request->argv);
+    commands->first = command;
+    return TAKE(command);
+}
+
+void command_kill(struct command *command)
+{
+    if (command->cgroup)
+        cgroup_kill(command->cgroup);
+    /* It may have been moved out of its cgroup. Until it is reaped, its pid is still its own. */
+    if (!(command->end & END_EXITED))
+        kill(-command->pid, SIGKILL);
+    command->killed = true;
+}
+
+void command_flush_stdin(struct command *command)
+{
+    struct writer *pending = &command->stdin_pending;
+    ssize_t count = pending->size ? write(command->stdin_fd, pending->data, pending->size) : 0;
+    bool broken = count < 0 && errno != EAGAIN;
+
+    if (count > 0)
+        writer_consume(pending, (size_t)count);
+    if (broken || (pending->size == 0 && command->stdin_closing)) {
+        writer_clear(pending);
+        closep(&command->stdin_fd);
+    }
+}
+
+void commands_abandon(struct commands *commands)
+{
+    for (struct command *command = commands->first; command; command = command->next) {
+        command->holder = 0;
+        if (command->helper) {
+            close_streams(command);
+            command->delivered = true;
+        }
+    }
+}
+
+/* After the command's exit, its time limit still bounds a reader that waits for its pipes. */
+static bool deadline_applies(const struct command *command)
+{
+    return command->deadline_ms && !command->killed &&
+           (!(command->end & END_EXITED) ||
+            (command->holder && command->cgroup && !command->delivered));
+}
+
+static void shorten(int *timeout_ms, int64_t ms)
+{
+    ms = MIN(MAX(ms, 0), POLL_MAX_MS);
+    if (*timeout_ms < 0 || ms < *timeout_ms)
+        *timeout_ms = (int)ms;
+}
+
+size_t commands_fill_poll(const struct commands *commands, struct pollfd *fds, int *timeout_ms)
+{
+    struct pollfd *slots = fds;
+
+    for (const struct command *command = commands->first; command; command = command->next) {
+        if (!is_live(command))
+            continue;
+        for (int i = 0; i < STREAM_COUNT; i++) {
+            const struct output *output = &command->outputs[i];
+            slots[i] = (struct pollfd){
+                .fd = output_has_room(output, command->holder) ? output->fd : -1,
+                .events = POLLIN,
+            };
+        }
+        slots[SLOT_STDIN] = (struct pollfd){
+            .fd = command->stdin_pending.size ? command->stdin_fd : -1,
+            .events = POLLOUT,
+        };
+        slots[SLOT_FAILURE] = (struct pollfd){ .fd = command->failure_fd, .events = POLLIN };
+        slots += COMMAND_POLL_FDS;
+
+        if (deadline_applies(command))
+            shorten(timeout_ms, command->deadline_ms - clock_monotonic_ms());
+        if (command->killed && command->cgroup)
+            shorten(timeout_ms, KILL_RECHECK_MS);
+    }
+    return (size_t)(slots - fds);
+}
+
+static void collect_failure(struct command *command)
+{
+    struct error *failure = malloc(sizeof(*failure));
+
+    if (failure && read(command->failure_fd, failure, sizeof(*failure)) == sizeof(*failure))
+        command->failure = TAKE(failure);
+    free(failure);
+    closep(&command->failure_fd);
+}
+
+static void reap(struct commands *commands)
+{
+    int status;
+
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        struct command *command = commands->first;
+
+        while (command && (command->pid != pid || (command->end & END_EXITED)))
+            command = command->next;
+        if (!command)
+            continue; /* an orphan */
+        command->status = status;
+        command->end |= END_EXITED;
+        if (status != 0 && cgroup_saw_oom_kill(command->cgroup))
+            command->end |= END_OOM_KILLED;
+        for (int i = 0; i < STREAM_COUNT; i++)
+            output_mark_end(&command->outputs[i]);
+        closep(&command->stdin_fd);
+        writer_clear(&command->stdin_pending);
+    }
+}
+
+/* Bounds what finished commands hold: first their output goes, then their status. */
+static void forget_old(struct commands *commands)
+{
+    size_t counts[2] = { 0, 0 };
+    uint64_t log_bytes = 0;
+
+    for (struct command **link = &commands->first; *link;) {
+        struct command *command = *link;
+
+        if (!is_live(command) && !command->holder) {
+            if (++counts[command->delivered] >
+                (command->delivered ? KEEP_DELIVERED : KEEP_UNDELIVERED)) {
+                *link = command->next;
+                command_free(command);
+                continue;
+            }
+            writer_clear(&command->listing);
+            for (int i = 0; i < STREAM_COUNT; i++) {
+                log_bytes += command->outputs[i].total - command->outputs[i].oldest;
+                if (command->delivered || log_bytes > KEEP_LOG_BYTES)
+                    output_drop_log(&command->outputs[i]);
+            }
+        }
+        link = &command->next;
+    }
+}
+
+void commands_service(struct commands *commands, const struct pollfd *fds, bool child_exited)
+{
+    for (struct command *command = commands->first; command; command = command->next) {
+        if (!is_live(command))
+            continue;
+        for (int i = 0; i < STREAM_COUNT; i++) {
+            if (fds[i].revents & POLLIN)
+                output_fill(&command->outputs[i], command->holder);
+            else if (fds[i].revents)
+                closep(&command->outputs[i].fd);
+        }
+        if (fds[SLOT_STDIN].revents)
+            command_flush_stdin(command);
+        if (fds[SLOT_FAILURE].revents)
+            collect_failure(command);
+        fds += COMMAND_POLL_FDS;
+    }
+
+    if (child_exited)
+        reap(commands);
+    for (struct command *command = commands->first; command; command = command->next) {
+        if (command->cgroup && (command->end & END_EXITED) && (child_exited || command->killed) &&
+            cgroup_remove(command->cgroup))
+            command->cgroup = 0;
+        if (deadline_applies(command) && clock_monotonic_ms() >= command->deadline_ms) {
+            command->end |= END_TIMED_OUT;
+            command_kill(command);
+        }
+    }
+    forget_old(commands);
+}

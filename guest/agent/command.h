@@ -1,0 +1,65 @@
+/* The commands that the host started, running or lately finished, and their life cycle. */
+#pragma once
+
+#include "agent/output.h"
+#include "proto/protocol.h"
+
+#include <poll.h>
+
+enum {
+    COMMANDS_MAX_LIVE = 1024,
+    COMMAND_POLL_FDS = 4,
+};
+
+struct command {
+    struct command *next; /* newest first */
+    uint64_t key;
+    uint64_t cgroup; /* its number, or 0 once it is removed */
+    uint64_t holder;
+    int64_t deadline_ms; /* 0 for none */
+    pid_t pid;
+    uint32_t end; /* END_* */
+    int status;
+    bool helper;
+    bool killed;
+    bool delivered;
+
+    int failure_fd;        /* open until the program has started, or failed to */
+    struct error *failure; /* why it did not start */
+    struct writer listing; /* its entry in OP_LIST */
+
+    int stdin_fd;
+    struct writer stdin_pending;
+    bool stdin_closing;
+    struct output outputs[STREAM_COUNT];
+};
+
+struct commands {
+    struct command *first;
+    uint64_t last_cgroup;
+};
+
+struct command_request {
+    uint64_t key;
+    uint32_t flags;
+    uint64_t timeout_ms;
+    uint64_t holder;
+    const char *user;
+    const char *cwd;
+    const char *const *argv;
+    const char *const *environment;
+};
+
+struct command *commands_start(struct commands *commands, const struct command_request *request,
+                               struct error *err);
+
+/* Ends the process and all that it started. */
+void command_kill(struct command *command);
+void command_flush_stdin(struct command *command);
+
+/* The host's side of every stream is gone: commands run on, and helpers see their pipes close. */
+void commands_abandon(struct commands *commands);
+
+/* For the event loop. Fill and service walk the same list, so start nothing between them. */
+size_t commands_fill_poll(const struct commands *commands, struct pollfd *fds, int *timeout_ms);
+void commands_service(struct commands *commands, const struct pollfd *fds, bool child_exited);

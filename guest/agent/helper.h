@@ -1,0 +1,14 @@
+/*
+ * Work that may block runs in a process of its own, inside the workload, so that it is frozen,
+ * limited and killed like any command. argv[0] names it:
+ *
+ *   pack PATH FOLLOW                     writes a tar stream
+ *   unpack SOURCE DESTINATION PARENTS    reads one
+ *   probe                                prints "SOURCE<tab>VALUE" lines for the audit
+ */
+#pragma once
+
+/* In a helper's environment: "UID:GID" of the user that it works for. */
+#define HELPER_OWNER "RAMET_OWNER"
+
+int helper_main(int argc, char **argv);

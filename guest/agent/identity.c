@@ -1,0 +1,291 @@
+#include "agent/identity.h"
+
+#include "base/io.h"
+#include "base/scope.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/random.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <time.h>
+
+#define RUN "/run/ramet"
+#define PRIVATE RUN "/private"
+#define BOOT_ID "/proc/sys/kernel/random/boot_id"
+#define SSH_DIR "/etc/ssh"
+#define SSH_KEY_PREFIX "ssh_host_"
+#define SSH_KEY_SUFFIX "_key"
+#define OWN_HOST_ADDRESS "127.0.1.1\t"
+
+enum { ENTROPY_MAX_BYTES = 256, HOSTS_MAX_BYTES = 1024 * 1024, SSH_MAX_KEYS = 16 };
+
+/* In place, so that mounts of the file and descriptors on it see the new text. */
+static int rewrite(const char *path, const char *text, const char *ending, mode_t mode,
+                   struct error *err)
+{
+    AUTO(closep) int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, mode);
+    size_t size = strlen(text);
+
+    if (fd < 0 || io_write_all(fd, text, size) < 0 ||
+        io_write_all(fd, ending, strlen(ending)) < 0 ||
+        ftruncate(fd, (off_t)(size + strlen(ending))) < 0)
+        return error_sys(err, errno, "write %s", path);
+    return 0;
+}
+
+/*
+ * Mounts a file that lives in memory over `target`, as container runtimes do. A reseal then
+ * writes nothing to the disk, and works when that is full.
+ */
+static int cover(const char *source, const char *text, const char *target, struct error *err)
+{
+    struct stat status;
+
+    if (rewrite(source, text, "", 0644, err) < 0)
+        return -1;
+    if (lstat(target, &status) < 0 || !S_ISREG(status.st_mode)) {
+        unlink(target);
+        if (rewrite(target, "", "", 0644, err) < 0)
+            return -1;
+    }
+    if (mount(source, target, NULL, MS_BIND, NULL) < 0)
+        return error_sys(err, errno, "mount over %s", target);
+    return 0;
+}
+
+int identity_prepare(struct error *err)
+{
+    static const char hosts[] = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n";
+
+    mkdir("/etc", 0755);
+    if (mkdir(RUN, 0755) < 0 || mkdir(PRIVATE, 0700) < 0 || mkdir(PRIVATE "/proc", 0700) < 0)
+        return error_sys(err, errno, "create " PRIVATE);
+
+    /* A user namespace may mount /proc only while some mount of it has nothing covered. */
+    if (mount("proc", PRIVATE "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
+        return error_sys(err, errno, "mount " PRIVATE "/proc");
+    if (cover(PRIVATE "/boot_id", "", BOOT_ID, err) < 0 ||
+        cover(PRIVATE "/machine-id", "", "/etc/machine-id", err) < 0 ||
+        cover(PRIVATE "/hostname", "", "/etc/hostname", err) < 0 ||
+        cover(PRIVATE "/hosts", hosts, "/etc/hosts", err) < 0 ||
+        identity_set_document("{}", err) < 0)
+        return -1;
+    return identity_next_generation(err);
+}
+
+int identity_reseed(const uint8_t *entropy, size_t size, struct error *err)
+{
+    AUTO(closep) int fd = open("/dev/random", O_WRONLY | O_CLOEXEC | O_NONBLOCK);
+    struct {
+        int bits;
+        int size;
+        uint8_t bytes[ENTROPY_MAX_BYTES];
+    } pool = { .bits = (int)(8 * size), .size = (int)size };
+
+    if (size == 0 || size > ENTROPY_MAX_BYTES)
+        return error_set(err, ERROR_INVALID, "%zu bytes of entropy", size);
+    memcpy(pool.bytes, entropy, size);
+
+    /* The first call only feeds the pool. The second rekeys the generator that programs read. */
+    int result = 0;
+    if (fd < 0 || ioctl(fd, RNDADDENTROPY, &pool) < 0 || ioctl(fd, RNDRESEEDCRNG) < 0)
+        result = error_sys(err, errno, "reseed through /dev/random");
+    explicit_bzero(&pool, sizeof(pool));
+    return result;
+}
+
+int identity_set_clock(uint64_t nanoseconds, struct error *err)
+{
+    const struct timespec now = { .tv_sec = (time_t)(nanoseconds / 1000000000),
+                                  .tv_nsec = (long)(nanoseconds % 1000000000) };
+
+    return clock_settime(CLOCK_REALTIME, &now) < 0 ? error_sys(err, errno, "set the clock") : 0;
+}
+
+int identity_set_document(const char *json, struct error *err)
+{
+    return rewrite(RUN "/identity.json", json, "\n", 0644, err);
+}
+
+/* Keeps what the workload added to /etc/hosts, and replaces the one line that is ours. */
+static int rename_in_hosts(const char *name, struct error *err)
+{
+    AUTO(freep) char *text = malloc(HOSTS_MAX_BYTES);
+    char line[128];
+    ssize_t size = text ? io_read_text(AT_FDCWD, "/etc/hosts", text, HOSTS_MAX_BYTES) : -1;
+
+    /* A name that does not resolve repeats nothing, so an unusable file is left alone. */
+    if (size < 0 || size == HOSTS_MAX_BYTES - 1)
+        return 0;
+
+    char *ours = strstr(text, "\n" OWN_HOST_ADDRESS);
+    if (ours) {
+        const char *rest = strchrnul(ours + 1, '\n');
+        memmove(ours, rest, strlen(rest) + 1);
+    }
+    size_t length = strlen(text);
+    snprintf(line, sizeof(line), "%s" OWN_HOST_ADDRESS "%s\n",
+             length > 0 && text[length - 1] == '\n' ? "" : "\n", name);
+    return rewrite("/etc/hosts", text, line, 0644, err);
+}
+
+int identity_set_hostname(const char *name, struct error *err)
+{
+    if (sethostname(name, strlen(name)) < 0)
+        return error_sys(err, errno, "set the hostname");
+    if (rewrite("/etc/hostname", name, "\n", 0644, err) < 0)
+        return -1;
+    return rename_in_hosts(name, err);
+}
+
+/* True where the kernel's own value, which cannot be changed, is what a process would read. */
+static bool boot_id_exposed(const char *path, const struct stat *ours)
+{
+    struct stat status;
+
+    return stat(path, &status) == 0 &&
+           (status.st_dev != ours->st_dev || status.st_ino != ours->st_ino);
+}
+
+/* In a child process, because entering a mount namespace also changes the root. */
+static int cover_boot_id_of(pid_t pid, const char *path, struct error *err)
+{
+    AUTO(closep)
+    int source = open_tree(AT_FDCWD, PRIVATE "/boot_id", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    AUTO(closep) int target = open(path, O_PATH | O_CLOEXEC);
+    char name[64];
+    int status;
+
+    snprintf(name, sizeof(name), "/proc/%d/ns/mnt", pid);
+    AUTO(closep) int namespace = open(name, O_RDONLY | O_CLOEXEC);
+    pid_t child = source < 0 || target < 0 || namespace < 0 ? -1 : fork();
+    if (child == 0) {
+        bool done = setns(namespace, CLONE_NEWNS) == 0 &&
+                    move_mount(source, "", target, "",
+                               MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) == 0;
+        _exit(done ? 0 : errno);
+    }
+    if (child < 0 || waitpid(child, &status, 0) < 0)
+        return error_sys(err, errno, "mount over %s", path);
+    if (status != 0)
+        return error_sys(err, WIFEXITED(status) ? WEXITSTATUS(status) : EINTR, "mount over %s",
+                         path);
+    return 0;
+}
+
+int identity_set_boot_id(const char *id, const struct namespaces *others, struct error *err)
+{
+    struct stat ours;
+
+    if (rewrite(PRIVATE "/boot_id", id, "\n", 0644, err) < 0)
+        return -1;
+    if (stat(PRIVATE "/boot_id", &ours) < 0)
+        return error_sys(err, errno, "find " PRIVATE "/boot_id");
+
+    /* The workload may have unmounted ours, or mounted a /proc of its own somewhere. */
+    for (size_t i = 0; i <= others->count; i++) {
+        pid_t pid = i < others->count ? others->members[i].pid : 1;
+        char path[96] = BOOT_ID;
+
+        if (pid != 1)
+            snprintf(path, sizeof(path), "/proc/%d/root" BOOT_ID, pid);
+        if (boot_id_exposed(path, &ours) && cover_boot_id_of(pid, path, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int identity_set_machine_id(const char *id, struct error *err)
+{
+    static const char dbus_copy[] = "/var/lib/dbus/machine-id";
+    struct stat status;
+
+    if (rewrite("/etc/machine-id", id, "\n", 0444, err) < 0)
+        return -1;
+    if (lstat(dbus_copy, &status) == 0 && S_ISREG(status.st_mode))
+        return rewrite(dbus_copy, id, "\n", 0444, err);
+    return 0;
+}
+
+int identity_remove_seed_files(struct error *err)
+{
+    static const char *const paths[] = {
+        "/var/lib/systemd/random-seed", "/var/lib/urandom/random-seed",    "/var/lib/random-seed",
+        "/var/lib/seedrng/seed.credit", "/var/lib/seedrng/seed.no-credit",
+    };
+
+    for (size_t i = 0; i < COUNT_OF(paths); i++)
+        if (access(paths[i], F_OK) == 0 && unlink(paths[i]) < 0)
+            return error_sys(err, errno, "remove %s", paths[i]);
+    return 0;
+}
+
+int identity_list_ssh_keys(struct writer *reply, struct error *err)
+{
+    AUTO(closedirp) DIR *dir = opendir(SSH_DIR);
+    char types[SSH_MAX_KEYS][NAME_MAX + 1];
+    const char *list[SSH_MAX_KEYS + 1] = { NULL };
+    const size_t affixes = strlen(SSH_KEY_PREFIX SSH_KEY_SUFFIX);
+    size_t count = 0;
+
+    if (!dir && errno != ENOENT && errno != ENOTDIR)
+        return error_sys(err, errno, "list " SSH_DIR);
+    for (const struct dirent *entry; dir && (entry = readdir(dir));) {
+        const char *name = entry->d_name;
+        size_t length = strlen(name);
+
+        if (length <= affixes || strncmp(name, SSH_KEY_PREFIX, strlen(SSH_KEY_PREFIX)) != 0 ||
+            strcmp(name + length - strlen(SSH_KEY_SUFFIX), SSH_KEY_SUFFIX) != 0)
+            continue;
+        if (count == SSH_MAX_KEYS)
+            return error_set(err, ERROR_LIMIT, SSH_DIR " holds over %d host keys", SSH_MAX_KEYS);
+        snprintf(types[count], sizeof(types[count]), "%.*s", (int)(length - affixes),
+                 name + strlen(SSH_KEY_PREFIX));
+        list[count] = types[count];
+        count++;
+    }
+    put_texts(reply, list);
+    return 0;
+}
+
+int identity_set_ssh_key(const char *type, const char *private_key, const char *public_key,
+                         struct error *err)
+{
+    /* A certificate vouches for the old key, so it always goes. */
+    const struct {
+        const char *suffix;
+        const char *text;
+        mode_t mode;
+    } files[] = { { "", private_key, 0600 }, { ".pub", public_key, 0644 }, { "-cert.pub", "", 0 } };
+
+    mkdir(SSH_DIR, 0755);
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        char path[PATH_MAX];
+
+        snprintf(path, sizeof(path), SSH_DIR "/" SSH_KEY_PREFIX "%s" SSH_KEY_SUFFIX "%s", type,
+                 files[i].suffix);
+        if (files[i].text[0] && rewrite(path, files[i].text, "", files[i].mode, err) < 0)
+            return -1;
+        if (!files[i].text[0] && unlink(path) < 0 && errno != ENOENT)
+            return error_sys(err, errno, "remove %s", path);
+    }
+    return 0;
+}
+
+int identity_next_generation(struct error *err)
+{
+    AUTO(closep) int fd = open(RUN "/generation", O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0644);
+    uint64_t generation = 0;
+
+    if (fd < 0 || pread(fd, &generation, sizeof(generation), 0) < 0)
+        return error_sys(err, errno, "read " RUN "/generation");
+    generation++;
+    if (io_pwrite_all(fd, &generation, sizeof(generation), 0) < 0)
+        return error_sys(err, errno, "write " RUN "/generation");
+    return 0;
+}

@@ -1,0 +1,43 @@
+/* The guest agent: process 1 of every guest. Run under any other pid, it is one of its helpers. */
+#include "agent/boot.h"
+#include "agent/helper.h"
+#include "agent/server.h"
+#include "proto/protocol.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/reboot.h>
+#include <termios.h>
+#include <unistd.h>
+
+static int run_init(bool admission, struct error *err)
+{
+    /* Kernel threads have session 0, which is how the freeze tells them from the workload. */
+    setsid();
+    if (boot_load_drivers(err) < 0)
+        return -1;
+    if (admission) {
+        boot_report_admission();
+        for (;;)
+            pause();
+    }
+    if (boot_enter_root(err) < 0)
+        return -1;
+
+    int port = boot_open_port(err);
+    return port < 0 ? -1 : server_run(port, err);
+}
+
+int main(int argc, char **argv)
+{
+    struct error err;
+
+    if (getpid() != 1)
+        return helper_main(argc, argv);
+
+    run_init(strcmp(argv[argc - 1], ADMISSION_ARGUMENT) == 0, &err);
+    fprintf(stderr, AGENT_FATAL "%s\n", err.message);
+    tcdrain(STDERR_FILENO);
+    reboot(RB_AUTOBOOT); /* ends the VMM, without the panic that our exit would bring */
+    return 1;
+}

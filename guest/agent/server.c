@@ -1,0 +1,250 @@
+#include "agent/server.h"
+
+#include "agent/ops.h"
+#include "base/scope.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/signalfd.h>
+
+enum {
+    READ_BYTES = 128 * 1024,
+    HOST_RECHECK_MS = 20,
+    /* Waiting requests are not tried while this much is unsent, which bounds our memory. */
+    SEND_BACKLOG_BYTES = 1024 * 1024,
+};
+
+enum { SLOT_PORT, SLOT_SIGNALS, SLOT_COMMANDS };
+
+struct waiting {
+    struct waiting *next;
+    uint32_t id;
+    uint8_t op;
+    size_t size;
+    uint8_t args[];
+};
+
+struct server {
+    int port;
+    int signals;
+    bool greeted;   /* false from a freeze until the next hello: the barrier */
+    bool host_away; /* the port then polls as ready for ever, so it is left out for a while */
+    struct guest guest;
+    struct writer in;
+    struct writer out;
+    size_t out_sent;
+    struct writer reply;
+    struct waiting *waiting; /* oldest first */
+    size_t waiting_count;
+    struct pollfd fds[SLOT_COMMANDS + COMMANDS_MAX_LIVE * COMMAND_POLL_FDS];
+};
+
+static void send_error(struct server *server, uint32_t id, const struct error *err)
+{
+    server->reply.size = 0;
+    put_u32(&server->reply, err->kind);
+    put_text(&server->reply, err->message);
+    put_frame(&server->out, REPLY_ERROR, id, server->reply.data, server->reply.size);
+}
+
+/* False if the request has to wait. */
+static bool answer(struct server *server, const struct frame *request)
+{
+    struct reader args = { .data = request->data, .size = request->size };
+    struct error err;
+
+    server->reply.size = 0;
+    int result = ops_run(&server->guest, request->type, &args, &server->reply, &err);
+    if (result == 0)
+        put_frame(&server->out, REPLY_OK, request->id, server->reply.data, server->reply.size);
+    else if (result < 0)
+        send_error(server, request->id, &err);
+    return result != OP_WAITS;
+}
+
+static void park(struct server *server, const struct frame *request)
+{
+    struct waiting *entry = server->waiting_count < PROTOCOL_MAX_WAITING
+                                ? malloc(sizeof(*entry) + request->size)
+                                : NULL;
+    struct waiting **link = &server->waiting;
+    struct error err;
+
+    if (!entry) {
+        error_set(&err, ERROR_LIMIT, "%zu requests are already waiting in this sandbox",
+                  server->waiting_count);
+        send_error(server, request->id, &err);
+        return;
+    }
+    *entry = (struct waiting){ .id = request->id, .op = request->type, .size = request->size };
+    memcpy(entry->args, request->data, request->size);
+    while (*link)
+        link = &(*link)->next;
+    *link = entry;
+    server->waiting_count++;
+}
+
+static void unpark(struct server *server, struct waiting **link)
+{
+    struct waiting *entry = *link;
+
+    *link = entry->next;
+    server->waiting_count--;
+    free(entry);
+}
+
+static bool backlogged(const struct server *server)
+{
+    return server->out.size - server->out_sent > SEND_BACKLOG_BYTES;
+}
+
+static void retry_waiting(struct server *server)
+{
+    for (struct waiting **link = &server->waiting; *link && !backlogged(server);) {
+        const struct waiting *entry = *link;
+        const struct frame request = {
+            .type = entry->op, .id = entry->id, .data = entry->args, .size = entry->size
+        };
+
+        if (answer(server, &request))
+            unpark(server, link);
+        else
+            link = &(*link)->next;
+    }
+}
+
+static void cancel(struct server *server, uint32_t id)
+{
+    for (struct waiting **link = &server->waiting; *link; link = &(*link)->next) {
+        if ((*link)->id == id) {
+            unpark(server, link);
+            return;
+        }
+    }
+}
+
+static void greet(struct server *server, const struct frame *request)
+{
+    struct reader args = { .data = request->data, .size = request->size };
+    size_t size;
+    const uint8_t *nonce = get_bytes(&args, &size);
+    uint8_t flags = get_u8(&args);
+
+    if (args.bad)
+        return;
+    while (server->waiting)
+        unpark(server, &server->waiting);
+    if (flags & HELLO_NEW_HOST)
+        commands_abandon(&server->guest.commands);
+    server->greeted = true;
+    server->out.size = server->out_sent = server->reply.size = 0;
+
+    put_raw(&server->out, nonce, size);
+    put_u32(&server->reply, PROTOCOL_VERSION);
+    put_u8(&server->reply, server->guest.frozen);
+    put_frame(&server->out, REPLY_OK, request->id, server->reply.data, server->reply.size);
+}
+
+static void handle(struct server *server, const struct frame *request)
+{
+    if (request->type == OP_HELLO) {
+        greet(server, request);
+    } else if (request->type == 0 || !server->greeted) {
+        return;
+    } else if (request->type == OP_CANCEL) {
+        cancel(server, request->id);
+    } else if ((request->type == OP_READ && backlogged(server)) || !answer(server, request)) {
+        park(server, request);
+    } else if (request->type == OP_FREEZE) {
+        server->greeted = false;
+    }
+}
+
+static void receive(struct server *server)
+{
+    ssize_t count = read(server->port, writer_extend(&server->in, READ_BYTES), READ_BYTES);
+    struct frame frame;
+    struct error err;
+    size_t used = 0;
+
+    server->host_away = count == 0;
+    server->in.size -= READ_BYTES - (count > 0 ? (size_t)count : 0);
+    while ((count = frame_parse(server->in.data + used, server->in.size - used, &frame, &err))) {
+        /* Only a hello, after its padding, can bring the two sides back in step. */
+        if (count < 0) {
+            server->greeted = false;
+            count = 1;
+        }
+        handle(server, &frame);
+        used += (size_t)count;
+    }
+    writer_consume(&server->in, used);
+}
+
+static void flush(struct server *server)
+{
+    while (server->out_sent < server->out.size) {
+        ssize_t count = write(server->port, server->out.data + server->out_sent,
+                              server->out.size - server->out_sent);
+        if (count <= 0)
+            break;
+        server->out_sent += (size_t)count;
+    }
+    if (server->out_sent >= server->out.size / 2) {
+        writer_consume(&server->out, server->out_sent);
+        server->out_sent = 0;
+    }
+}
+
+static int turn(struct server *server, struct error *err)
+{
+    struct pollfd *fds = server->fds;
+    struct signalfd_siginfo signal;
+    int timeout_ms = server->host_away ? HOST_RECHECK_MS : -1;
+    size_t count = SLOT_COMMANDS;
+
+    fds[SLOT_PORT] = (struct pollfd){
+        .fd = server->host_away ? -1 : server->port,
+        .events = POLLIN | (server->out_sent < server->out.size ? POLLOUT : 0),
+    };
+    fds[SLOT_SIGNALS] = (struct pollfd){ .fd = server->signals, .events = POLLIN };
+    count += commands_fill_poll(&server->guest.commands, fds + count, &timeout_ms);
+    if (poll(fds, count, timeout_ms) < 0)
+        return errno == EINTR || errno == ENOMEM ? 0 : error_sys(err, errno, "poll");
+
+    bool child_exited = fds[SLOT_SIGNALS].revents && read(server->signals, &signal, sizeof(signal));
+    commands_service(&server->guest.commands, fds + SLOT_COMMANDS, child_exited);
+    if (server->host_away || (fds[SLOT_PORT].revents & ~POLLOUT))
+        receive(server);
+
+    /* Until nothing moves: a flush can end the backlog that held waiting requests up. */
+    size_t before;
+    do {
+        flush(server);
+        before = server->waiting_count;
+        if (server->greeted)
+            retry_waiting(server);
+    } while (server->waiting_count != before);
+    return 0;
+}
+
+int server_run(int port, struct error *err)
+{
+    AUTO(freep) struct server *server = calloc(1, sizeof(*server));
+    sigset_t children;
+
+    if (!server)
+        return error_sys(err, ENOMEM, "start the agent");
+    signal(SIGPIPE, SIG_IGN);
+    sigemptyset(&children);
+    sigaddset(&children, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &children, NULL);
+    server->port = port;
+    server->signals = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (server->signals < 0)
+        return error_sys(err, errno, "watch for child processes");
+
+    for (;;)
+        if (turn(server, err) < 0)
+            return -1;
+}

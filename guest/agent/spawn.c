@@ -1,0 +1,98 @@
+#include "agent/spawn.h"
+
+#include "agent/account.h"
+#include "agent/helper.h"
+#include "base/io.h"
+#include "base/scope.h"
+
+#include <fcntl.h>
+#include <grp.h>
+#include <limits.h>
+#include <linux/sched.h>
+#include <signal.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+static int attach_stdio(const struct spawn *spawn, const struct account *account, struct error *err)
+{
+    for (int i = 0; i < 3; i++) {
+        int fd = spawn->stdio[i] < 0 ? open("/dev/null", O_RDWR | O_CLOEXEC) : spawn->stdio[i];
+        /* Opening /dev/stdout opens the pipe anew, which only its owner may do. */
+        if (fd < 0 || dup2(fd, i) < 0 ||
+            (spawn->stdio[i] >= 0 && fchown(i, account->uid, account->gid) < 0))
+            return error_sys(err, errno, "attach the standard streams");
+    }
+    return 0;
+}
+
+static void set_environment(const struct spawn *spawn, const struct account *account)
+{
+    char owner[32];
+
+    clearenv();
+    setenv("PATH", DEFAULT_PATH, 1);
+    setenv("HOME", account->home, 1);
+    setenv("USER", account->name, 1);
+    setenv("LOGNAME", account->name, 1);
+    for (const char *const *entry = spawn->environment; *entry; entry++)
+        putenv((char *)*entry);
+    if (spawn->helper) {
+        snprintf(owner, sizeof(owner), "%u:%u", account->uid, account->gid);
+        setenv(HELPER_OWNER, owner, 1);
+    }
+}
+
+/* Returns only on failure. */
+static int become(const struct spawn *spawn, struct error *err)
+{
+    struct account account;
+    sigset_t none;
+
+    setsid();
+    signal(SIGPIPE, SIG_DFL);
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    if (account_find(spawn->user, &account, err) < 0 || attach_stdio(spawn, &account, err) < 0)
+        return -1;
+    set_environment(spawn, &account);
+
+    if (!spawn->helper && (setgroups(account.group_count, account.groups) < 0 ||
+                           setgid(account.gid) < 0 || setuid(account.uid) < 0))
+        return error_sys(err, errno, "become user %s", account.name);
+
+    char home_relative[PATH_MAX];
+    const char *cwd = account_expand(spawn->cwd[0] ? spawn->cwd : "/", account.home, home_relative);
+    if (chdir(cwd) < 0 && !spawn->helper) {
+        error_sys(err, errno, "cannot enter the working directory %s", cwd);
+        return error_as(err, ERROR_CANNOT_RUN);
+    }
+
+    execvp(spawn->helper ? "/proc/self/exe" : spawn->argv[0], (char *const *)spawn->argv);
+    if (errno == ENOENT && !strchr(spawn->argv[0], '/'))
+        return error_set(err, ERROR_NO_PROGRAM, "%s: command not found", spawn->argv[0]);
+    error_sys(err, errno, "cannot run %s", spawn->argv[0]);
+    return error_as(err, err->errnum == ENOENT ? ERROR_NO_PROGRAM : ERROR_CANNOT_RUN);
+}
+
+pid_t spawn_process(const struct spawn *spawn, struct error *err)
+{
+    /* Born in its cgroup: there is no moment at which a freeze or a kill could miss it. */
+    struct clone_args arguments = {
+        .flags = CLONE_INTO_CGROUP,
+        .exit_signal = SIGCHLD,
+        .cgroup = (uint64_t)spawn->cgroup,
+    };
+    pid_t pid = (pid_t)syscall(SYS_clone3, &arguments, sizeof(arguments));
+
+    if (pid < 0)
+        return error_sys(err, errno, "start a process in the guest");
+    if (pid == 0) {
+        become(spawn, err);
+        io_write_all(spawn->failure, err, sizeof(*err));
+        _exit(err->kind == ERROR_NO_PROGRAM ? 127 : 126);
+    }
+    return pid;
+}

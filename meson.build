@@ -1,0 +1,52 @@
+project(
+  'ramet',
+  'c',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>=1.0.0',
+  default_options: [
+    'c_std=gnu17',
+    'warning_level=2',
+    'buildtype=debugoptimized',
+    'b_pie=true',
+  ],
+)
+
+cc = meson.get_compiler('c')
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DRAMET_VERSION="@0@"'.format(meson.project_version()),
+  '-fstack-protector-strong',
+  language: 'c',
+)
+add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
+
+# Only our own code is held to these, not BLAKE3's.
+strict = ['-Wshadow', '-Wformat=2', '-Wmissing-prototypes', '-Wstrict-prototypes', '-Wundef']
+if get_option('b_sanitize') == 'none' and get_option('optimization') != '0'
+  strict += ['-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2']
+endif
+
+includes = include_directories('src')
+
+subdir('deps/blake3')
+
+# What the host and the agent have in common. It needs libc and libarchive alone.
+common_sources = files(
+  'src/base/error.c',
+  'src/base/io.c',
+  'src/base/wait.c',
+  'src/proto/frame.c',
+  'src/proto/tree_pack.c',
+  'src/proto/tree_unpack.c',
+)
+
+subdir('guest/agent')
+subdir('src')
+
+ramet = executable('ramet', 'src/cli/main.c', c_args: strict, dependencies: libramet)
+
+if get_option('tests')
+  subdir('tests/unit')
+endif

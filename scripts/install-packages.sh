@@ -1,0 +1,56 @@
+#!/bin/sh
+# Installs the Debian packages of the named groups that are missing. Only this needs root.
+set -eu
+
+packages_of() {
+    case $1 in
+    build)
+        echo gcc libc6-dev meson ninja-build pkg-config libarchive-dev libglib2.0-dev \
+            libjansson-dev libmicrohttpd-dev libsqlite3-dev libssl-dev
+        # Any flavour of libcurl will do, and they exclude each other.
+        pkg-config --exists libcurl 2>/dev/null || echo libcurl4-openssl-dev
+        pkg-config --exists libblake3 2>/dev/null || echo librust-blake3-dev
+        ;;
+    run)
+        echo qemu-system-x86 e2fsprogs mmdebstrap squashfs-tools-ng debian-archive-keyring gpg \
+            uidmap fakeroot fakechroot
+        ;;
+    test) echo libcmocka-dev python3-pytest qemu-utils b3sum ;;
+    lint) echo clang-format clang-tidy shellcheck mypy ;;
+    *)
+        echo "$0: unknown group '$1'" >&2
+        exit 2
+        ;;
+    esac
+}
+
+wanted=$(for group; do packages_of "$group"; done | tr '\n' ' ')
+
+if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian or Ubuntu; you need the equivalents of: $wanted" >&2
+    exit 0
+fi
+
+# shellcheck disable=SC2086 # one word for each package
+installed=" $(dpkg-query -W -f '${db:Status-Status} ${Package}\n' $wanted 2>/dev/null |
+    sed -n 's/^installed //p' | tr '\n' ' ')"
+set --
+for package in $wanted; do
+    case $installed in
+    *" $package "*) ;;
+    *) set -- "$@" "$package" ;;
+    esac
+done
+[ $# -gt 0 ] || exit 0
+
+echo "Installing missing packages: $*" >&2
+as_root=
+if [ "$(id -u)" != 0 ]; then
+    if ! command -v sudo >/dev/null; then
+        echo "There is no sudo here. As root, run: apt-get install --no-install-recommends $*" >&2
+        exit 1
+    fi
+    as_root=sudo
+fi
+$as_root apt-get -q update || echo "Some package lists could not be updated; going on." >&2
+$as_root env DEBIAN_FRONTEND=noninteractive apt-get -q install -y --no-install-recommends "$@"

@@ -1,0 +1,93 @@
+#include "base/digest.h"
+
+#include "base/file.h"
+#include "base/io.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+
+enum { BLOCK_BYTES = 64 * 1024 };
+
+struct digest digest_finish(const blake3_hasher *hasher)
+{
+    uint8_t bytes[BLAKE3_OUT_LEN];
+    struct digest digest;
+
+    blake3_hasher_finalize(hasher, bytes, sizeof(bytes));
+    io_hex(bytes, sizeof(bytes), digest.hex);
+    return digest;
+}
+
+struct digest digest_of(const void *data, size_t size)
+{
+    blake3_hasher hasher;
+
+    blake3_hasher_init(&hasher);
+    blake3_hasher_update(&hasher, data, size);
+    return digest_finish(&hasher);
+}
+
+int digest_file(int fd, struct digest *out, struct error *err)
+{
+    uint8_t block[BLOCK_BYTES];
+    blake3_hasher hasher;
+    ssize_t count;
+
+    blake3_hasher_init(&hasher);
+    for (off_t at = 0; (count = io_pread_all(fd, block, sizeof(block), at)) > 0; at += count)
+        blake3_hasher_update(&hasher, block, (size_t)count);
+    if (count < 0)
+        return error_sys(err, errno, "read");
+    *out = digest_finish(&hasher);
+    return 0;
+}
+
+bool digest_all_zero(const void *data, size_t size)
+{
+    const uint8_t *bytes = data;
+
+    return size == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0);
+}
+
+static void add_block(blake3_hasher *hasher, off_t offset, const void *data, size_t size)
+{
+    /* Hashed apart: a label in front would misalign the block for BLAKE3's wide code paths. */
+    blake3_hasher inner;
+    uint8_t bytes[BLAKE3_OUT_LEN];
+    uint64_t label = GUINT64_TO_LE((uint64_t)offset);
+
+    blake3_hasher_init(&inner);
+    blake3_hasher_update(&inner, data, size);
+    blake3_hasher_finalize(&inner, bytes, sizeof(bytes));
+    blake3_hasher_update(hasher, &label, sizeof(label));
+    blake3_hasher_update(hasher, bytes, sizeof(bytes));
+}
+
+int digest_sparse_file(int fd, struct digest *out, struct error *err)
+{
+    uint8_t block[BLOCK_BYTES];
+    blake3_hasher hasher;
+    struct stat status;
+    off_t at = 0;
+    off_t end = 0;
+    int found;
+
+    if (fstat(fd, &status) < 0)
+        return error_sys(err, errno, "stat");
+    blake3_hasher_init(&hasher);
+    while ((found = file_next_extent(fd, &at, &end, err)) > 0) {
+        /* Whole blocks, so that the result does not depend on where a filesystem keeps holes. */
+        for (at -= at % BLOCK_BYTES; at < end; at += BLOCK_BYTES) {
+            ssize_t count = io_pread_all(fd, block, sizeof(block), at);
+            if (count < 0)
+                return error_sys(err, errno, "read");
+            if (!digest_all_zero(block, (size_t)count))
+                add_block(&hasher, at, block, (size_t)count);
+        }
+    }
+    if (found < 0)
+        return -1;
+    add_block(&hasher, status.st_size, "", 0);
+    *out = digest_finish(&hasher);
+    return 0;
+}

@@ -1,0 +1,124 @@
+#include "base/json.h"
+
+json_t *json_text(const char *text)
+{
+    if (!text)
+        return json_null();
+
+    g_autofree char *valid = g_utf8_make_valid(text, -1);
+    return json_string(valid);
+}
+
+json_t *json_base64(const void *data, size_t size)
+{
+    g_autofree char *text = g_base64_encode(data, size);
+
+    return json_string_nocheck(text);
+}
+
+char *json_encode(const json_t *value, size_t flags)
+{
+    /* jansson allocates with malloc, and so does GLib. */
+    return json_dumps(value, (flags ? flags : JSON_COMPACT) | JSON_REAL_PRECISION(10));
+}
+
+json_t *json_decode_object(const void *data, size_t size, struct error *err)
+{
+    json_error_t problem;
+    AUTO_JSON *value = json_loadb(size ? data : "", size, JSON_DECODE_ANY, &problem);
+
+    if (json_is_object(value))
+        return TAKE(value);
+    if (value)
+        error_set(err, ERROR_INVALID, "expected a JSON object");
+    else
+        error_set(err, ERROR_INVALID, "bad JSON at byte %d: %s", problem.position, problem.text);
+    return NULL;
+}
+
+const char *json_get_text(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+int64_t json_get_int(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+bool json_get_flag(const json_t *object, const char *key)
+{
+    return json_is_true(json_object_get(object, key));
+}
+
+static json_t *member(const json_t *object, const char *key)
+{
+    json_t *value = json_object_get(object, key);
+
+    return json_is_null(value) ? NULL : value;
+}
+
+int json_field_text(const json_t *object, const char *key, const char **out, struct error *err)
+{
+    const json_t *value = member(object, key);
+
+    if (value && !json_is_string(value))
+        return error_set(err, ERROR_INVALID, "%s must be a string", key);
+    if (value)
+        *out = json_string_value(value);
+    return 0;
+}
+
+int json_field_flag(const json_t *object, const char *key, bool *out, struct error *err)
+{
+    const json_t *value = member(object, key);
+
+    if (value && !json_is_boolean(value))
+        return error_set(err, ERROR_INVALID, "%s must be true or false", key);
+    if (value)
+        *out = json_is_true(value);
+    return 0;
+}
+
+int json_field_int(const json_t *object, const char *key, int64_t min, int64_t max, int64_t *out,
+                   struct error *err)
+{
+    const json_t *value = member(object, key);
+
+    if (!value)
+        return 0;
+    if (!json_is_integer(value) || json_integer_value(value) < min ||
+        json_integer_value(value) > max)
+        return error_set(err, ERROR_INVALID, "%s must be a whole number from %ld to %ld", key, min,
+                         max);
+    *out = json_integer_value(value);
+    return 0;
+}
+
+int json_field_object(const json_t *object, const char *key, json_t **out, struct error *err)
+{
+    json_t *value = member(object, key);
+
+    if (value && !json_is_object(value))
+        return error_set(err, ERROR_INVALID, "%s must be an object", key);
+    if (value)
+        *out = value;
+    return 0;
+}
+
+int json_field_map(const json_t *object, const char *key, json_t **out, struct error *err)
+{
+    json_t *map = NULL;
+    const char *name;
+    json_t *value;
+
+    if (json_field_object(object, key, &map, err) < 0)
+        return -1;
+    json_object_foreach (map, name, value)
+        if (!json_is_string(value))
+            return error_set(err, ERROR_INVALID, "%s: the value of '%.100s' must be a string", key,
+                             name);
+    if (map)
+        *out = map;
+    return 0;
+}

@@ -1,0 +1,34 @@
+/* What ramet adds to jansson: scope cleanup, text that always encodes, and checked fields. */
+#pragma once
+
+#include "base/error.h"
+#include "base/scope.h"
+
+#include <glib.h>
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define AUTO_JSON json_auto_t
+
+/* A string, with bad UTF-8 replaced. NULL gives null. */
+json_t *json_text(const char *text);
+json_t *json_base64(const void *data, size_t size);
+
+/* Compact text, freed by g_free. */
+char *json_encode(const json_t *value, size_t flags);
+json_t *json_decode_object(const void *data, size_t size, struct error *err);
+
+/* For JSON that is known to be well formed. A missing member gives NULL, 0 or false. */
+const char *json_get_text(const json_t *object, const char *key);
+int64_t json_get_int(const json_t *object, const char *key);
+bool json_get_flag(const json_t *object, const char *key);
+
+/* For JSON from outside. A missing or null member leaves `*out` alone; a wrong one is named. */
+int json_field_text(const json_t *object, const char *key, const char **out, struct error *err);
+int json_field_flag(const json_t *object, const char *key, bool *out, struct error *err);
+int json_field_int(const json_t *object, const char *key, int64_t min, int64_t max, int64_t *out,
+                   struct error *err);
+int json_field_object(const json_t *object, const char *key, json_t **out, struct error *err);
+/* An object whose values are all strings. */
+int json_field_map(const json_t *object, const char *key, json_t **out, struct error *err);

@@ -1,0 +1,250 @@
+#include "base/process.h"
+
+#include "base/io.h"
+#include "base/scope.h"
+
+#include <fcntl.h>
+#include <glib.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/pidfd.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+enum {
+    CHILD_STACK_BYTES = 64 * 1024,
+    KILL_WAIT_MS = 30000,
+    TERMINATE_WAIT_MS = 5000,
+    OUTPUT_TAIL_BYTES = 1000,
+};
+
+char *process_find(const char *program, const char *package, struct error *err)
+{
+    static const char *const sbin[] = { "/usr/sbin", "/sbin" };
+    char *path = g_find_program_in_path(program);
+
+    for (size_t i = 0; !path && i < COUNT_OF(sbin) && !strchr(program, '/'); i++) {
+        g_autofree char *candidate = g_build_filename(sbin[i], program, NULL);
+        path = g_find_program_in_path(candidate);
+    }
+    if (!path)
+        error_set(err, ERROR_UNSUPPORTED, "%s was not found; install it with: sudo apt install %s",
+                  program, package);
+    return path;
+}
+
+struct launch {
+    const struct process_spec *spec;
+    int null_fd;
+    int errnum; /* set by the child, which shares our memory until it has called exec */
+};
+
+/* Only system calls: the other threads of the parent run on in this address space. */
+__attribute__((no_sanitize("address", "thread"))) static int child_main(void *data)
+{
+    struct launch *launch = data;
+    const struct process_spec *spec = launch->spec;
+    int moved[PROCESS_MAX_FDS];
+    sigset_t none;
+    bool ok = setsid() >= 0 && fchdir(spec->cwd) == 0;
+
+    /* First out of the way, because a source may sit on another's target. */
+    for (int i = 0; ok && i < spec->fd_count; i++) {
+        moved[i] = fcntl(spec->fds[i] < 0 ? launch->null_fd : spec->fds[i], F_DUPFD_CLOEXEC,
+                         spec->fd_count);
+        ok = moved[i] >= 0;
+    }
+    for (int i = 0; ok && i < spec->fd_count; i++)
+        ok = dup2(moved[i], i) == i;
+    ok = ok && close_range((unsigned)spec->fd_count, ~0U, 0) == 0;
+    ok = ok && (spec->outlive || prctl(PR_SET_PDEATHSIG, SIGTERM) == 0);
+    if (ok) {
+        if (spec->traceable)
+            prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); /* fails where there is no Yama to ask */
+        signal(SIGPIPE, SIG_DFL);
+        sigemptyset(&none);
+        sigprocmask(SIG_SETMASK, &none, NULL);
+        execv(spec->path, (char *const *)spec->argv);
+    }
+    launch->errnum = errno;
+    return 127;
+}
+
+int process_spawn(const struct process_spec *spec, struct process *out, struct error *err)
+{
+    AUTO(closep) int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+    g_autofree char *stack = g_malloc(CHILD_STACK_BYTES);
+    struct launch launch = { .spec = spec, .null_fd = null_fd };
+    struct process child = PROCESS_NONE;
+    sigset_t all;
+    sigset_t before;
+
+    g_assert(spec->fd_count >= 3 && spec->fd_count <= PROCESS_MAX_FDS);
+    if (null_fd < 0)
+        return error_sys(err, errno, "open /dev/null");
+
+    /* Not fork: copying the daemon's page tables would be paid for every child of a fork. */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    child.pid = clone(child_main, stack + CHILD_STACK_BYTES,
+                      CLONE_VM | CLONE_VFORK | CLONE_PIDFD | SIGCHLD, &launch, &child.pidfd);
+    int errnum = child.pid < 0 ? errno : launch.errnum;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+
+    if (errnum) {
+        process_kill(&child);
+        return error_sys(err, errnum, "start %s", spec->path);
+    }
+    *out = child;
+    return 0;
+}
+
+static bool wait_exit(const struct process *process, int timeout_ms)
+{
+    struct error ignored;
+
+    return wait_fd(wait_for_ms(timeout_ms), process->pidfd, POLLIN, &ignored) == 0;
+}
+
+/* False for an adopted process: only its parent learns its status. */
+static bool peek_status(const struct process *process, siginfo_t *info)
+{
+    *info = (siginfo_t){ 0 };
+    return waitid(P_PIDFD, (id_t)process->pidfd, info, WEXITED | WNOWAIT | WNOHANG) == 0 &&
+           info->si_pid != 0;
+}
+
+bool process_ended(const struct process *process, int timeout_ms, char *how, size_t how_size)
+{
+    siginfo_t info;
+
+    if (!wait_exit(process, timeout_ms))
+        return false;
+    if (!peek_status(process, &info))
+        snprintf(how, how_size, "exited");
+    else if (info.si_code == CLD_EXITED)
+        snprintf(how, how_size, "exited with status %d", info.si_status);
+    else
+        snprintf(how, how_size, "was killed by signal %d", info.si_status);
+    return true;
+}
+
+void process_kill(struct process *process)
+{
+    siginfo_t info;
+
+    if (process->pidfd < 0)
+        return;
+    pidfd_send_signal(process->pidfd, SIGKILL, NULL, 0);
+    if (wait_exit(process, KILL_WAIT_MS))
+        waitid(P_PIDFD, (id_t)process->pidfd, &info, WEXITED | WNOHANG);
+    closep(&process->pidfd);
+    *process = PROCESS_NONE;
+}
+
+int process_save(const struct process *process, char *text, size_t size, struct error *err)
+{
+    enum { START_TIME_FIELD = 20 }; /* counted from the field after the command's name */
+    char path[32];
+    char status[1024];
+    char boot[40];
+
+    snprintf(path, sizeof(path), "/proc/%d/stat", process->pid);
+    if (io_read_text(AT_FDCWD, path, status, sizeof(status)) < 0 ||
+        io_read_text(AT_FDCWD, "/proc/sys/kernel/random/boot_id", boot, sizeof(boot)) < 0)
+        return error_sys(err, errno, "identify process %d", process->pid);
+
+    const char *name_end = strrchr(status, ')');
+    g_auto(GStrv) fields = g_strsplit(name_end ? name_end : "", " ", -1);
+    if (g_strv_length(fields) <= START_TIME_FIELD)
+        return error_set(err, ERROR_INTERNAL, "%s has too few fields", path);
+    snprintf(text, size, "%d %s %s", process->pid, fields[START_TIME_FIELD], boot);
+    return 0;
+}
+
+int process_adopt(const char *text, struct process *out, struct error *err)
+{
+    struct process found = { .pid = (pid_t)strtol(text, NULL, 10) };
+    char now[128];
+
+    /* The pidfd comes first: if the check then passes, it holds the process that was checked. */
+    found.pidfd = pidfd_open(found.pid, 0);
+    if (found.pidfd < 0 || process_save(&found, now, sizeof(now), err) < 0 ||
+        strcmp(now, text) != 0) {
+        closep(&found.pidfd);
+        return error_set(err, ERROR_NOT_FOUND, "process %d is gone", found.pid);
+    }
+    *out = found;
+    return 0;
+}
+
+/* Hands on whole lines, and leaves the last OUTPUT_TAIL_BYTES in `tail`. */
+static int relay_output(int fd, struct wait wait, const struct progress *progress, GString *tail,
+                        struct error *err)
+{
+    g_autoptr(GString) line = g_string_new(NULL);
+    char block[4096];
+
+    for (;;) {
+        if (wait_fd(wait, fd, POLLIN, err) < 0)
+            return -1;
+        ssize_t count = read(fd, block, sizeof(block));
+        if (count == 0)
+            return 0;
+        if (count < 0)
+            return error_sys(err, errno, "read its output");
+
+        g_string_append_len(tail, block, count);
+        if (tail->len > OUTPUT_TAIL_BYTES)
+            g_string_erase(tail, 0, (gssize)(tail->len - OUTPUT_TAIL_BYTES));
+        for (ssize_t i = 0; i < count; i++) {
+            if (block[i] == '\n') {
+                progress_report(progress, "%s", line->str);
+                g_string_truncate(line, 0);
+            } else if (line->len < OUTPUT_TAIL_BYTES) {
+                g_string_append_c(line, block[i]);
+            }
+        }
+    }
+}
+
+int process_run(const char *const *argv, int cwd, int file, int64_t timeout_ms,
+                const struct progress *progress, struct error *err)
+{
+    AUTO(process_kill) struct process child = PROCESS_NONE;
+    g_autoptr(GString) tail = g_string_new(NULL);
+    struct wait wait = wait_for_ms(timeout_ms);
+    int ends[2];
+
+    wait.hangup_fd = progress->hangup_fd;
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_sys(err, errno, "create a pipe");
+    AUTO(closep) int output = ends[0];
+    const int fds[] = { -1, ends[1], ends[1], file };
+    const struct process_spec spec = {
+        .path = argv[0], .argv = argv, .fds = fds, .fd_count = file < 0 ? 3 : 4, .cwd = cwd
+    };
+    int result = process_spawn(&spec, &child, err);
+    close(ends[1]);
+    if (result < 0)
+        return -1;
+
+    if (relay_output(output, wait, progress, tail, err) < 0 ||
+        wait_fd(wait, child.pidfd, POLLIN, err) < 0) {
+        /* Gently first, and still reading, so that the tool can remove its temporary files. */
+        const struct progress quiet = { .hangup_fd = -1 };
+        struct error ignored;
+        kill(-child.pid, SIGTERM);
+        relay_output(output, wait_for_ms(TERMINATE_WAIT_MS), &quiet, tail, &ignored);
+        kill(-child.pid, SIGKILL);
+        return error_wrap(err, "run %s", argv[0]);
+    }
+
+    siginfo_t info;
+    char how[64] = "";
+    if (peek_status(&child, &info) && info.si_code == CLD_EXITED && info.si_status == 0)
+        return 0;
+    process_ended(&child, 0, how, sizeof(how));
+    return error_set(err, ERROR_INTERNAL, "%s %s:\n%s", argv[0], how, g_strchomp(tail->str));
+}

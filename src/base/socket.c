@@ -1,0 +1,95 @@
+#include "base/socket.h"
+
+#include "base/io.h"
+#include "base/scope.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+int socket_check_path(const char *path, struct error *err)
+{
+    size_t length = strlen(path);
+
+    if (length == 0)
+        return error_set(err, ERROR_INVALID, "the socket path is empty");
+    if (length > SOCKET_PATH_MAX_BYTES) {
+        size_t over = length - SOCKET_PATH_MAX_BYTES;
+        return error_set(err, ERROR_INVALID,
+                         "the socket path is %zu bytes long and the limit is %d; remove %zu "
+                         "byte%s from %s",
+                         length, SOCKET_PATH_MAX_BYTES, over, over == 1 ? "" : "s", path);
+    }
+    return 0;
+}
+
+static int open_socket(int dir, const char *name, struct sockaddr_un *address, struct error *err)
+{
+    struct fd_path through_dir = io_fd_path(dir, name);
+    const char *path = dir == AT_FDCWD ? name : through_dir.text;
+
+    if (socket_check_path(path, err) < 0)
+        return -1;
+    *address = (struct sockaddr_un){ .sun_family = AF_UNIX };
+    memcpy(address->sun_path, path, strlen(path));
+
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    return fd < 0 ? error_sys(err, errno, "create socket %s", name) : fd;
+}
+
+int socket_listen(int dir, const char *name, struct error *err)
+{
+    struct sockaddr_un address;
+    AUTO(closep) int fd = open_socket(dir, name, &address, err);
+
+    if (fd < 0)
+        return -1;
+    if (bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(fd, SOMAXCONN) < 0)
+        return error_sys(err, errno, "listen on %s", name);
+    return take_fd(&fd);
+}
+
+int socket_connect(int dir, const char *name, struct error *err)
+{
+    struct sockaddr_un address;
+    AUTO(closep) int fd = open_socket(dir, name, &address, err);
+
+    if (fd < 0)
+        return -1;
+    if (connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
+        return error_sys(err, errno, "connect to %s", name);
+    return take_fd(&fd);
+}
+
+int socket_send(int socket, const void *data, size_t size, int fd, struct wait wait,
+                struct error *err)
+{
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof(int))];
+    } control = { .bytes = { 0 } };
+
+    control.header.cmsg_level = SOL_SOCKET;
+    control.header.cmsg_type = SCM_RIGHTS;
+    control.header.cmsg_len = CMSG_LEN(sizeof(int));
+    memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
+
+    for (size_t done = 0; done < size;) {
+        struct iovec rest = { .iov_base = (char *)data + done, .iov_len = size - done };
+        struct msghdr message = { .msg_iov = &rest, .msg_iovlen = 1 };
+
+        if (fd >= 0 && done == 0) {
+            message.msg_control = control.bytes;
+            message.msg_controllen = sizeof(control.bytes);
+        }
+        ssize_t count = sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+        if (count > 0)
+            done += (size_t)count;
+        else if (errno != EAGAIN && errno != EINTR)
+            return error_sys(err, errno, "send");
+        else if (wait_fd(wait, socket, POLLOUT, err) < 0)
+            return -1;
+    }
+    return 0;
+}

@@ -1,0 +1,20 @@
+/* Unix stream sockets in folders of any depth. Every descriptor is non-blocking. */
+#pragma once
+
+#include "base/error.h"
+#include "base/wait.h"
+
+#include <stddef.h>
+
+enum { SOCKET_PATH_MAX_BYTES = 107 };
+
+/* For a path that a user chose: says how far over the limit it is. */
+int socket_check_path(const char *path, struct error *err);
+
+/* Return a descriptor. `name` is a short name in `dir`, or a checked path with AT_FDCWD. */
+int socket_listen(int dir, const char *name, struct error *err);
+int socket_connect(int dir, const char *name, struct error *err);
+
+/* Sends all of `data`. Unless `fd` is -1, it travels with the first byte. */
+int socket_send(int socket, const void *data, size_t size, int fd, struct wait wait,
+                struct error *err);

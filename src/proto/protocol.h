@@ -1,0 +1,105 @@
+/*
+ * What the host asks of the guest agent. The agent only ever answers, with REPLY_OK and the
+ * fields after the arrow, or with REPLY_ERROR (u32 error_kind, text).
+ *
+ * A request either takes effect and is answered, or waits and can be sent again without harm.
+ * Output is pulled by offset. So a stream needs no credits, a slow one delays no other, and all
+ * of them carry on across a new connection when the host repeats its unanswered requests.
+ *
+ * Running guests keep their agent when ramet is upgraded: append, and never renumber.
+ */
+#pragma once
+
+#include <stdint.h>
+
+enum { PROTOCOL_VERSION = 1 };
+
+enum op {
+    /*
+     * Starts a connection and drops all waiting requests and unsent replies. The reply is
+     * preceded by the bare nonce, which the host scans for.
+     * bytes nonce, u8 HELLO_* -> u32 version, u8 frozen
+     */
+    OP_HELLO = 1,
+    OP_CANCEL = 2, /* drops the waiting request with this frame's id; no reply */
+    /*
+     * A barrier: whether it fails or not, nothing but OP_HELLO is obeyed or answered after it.
+     * -> for each frozen process, up to PROTOCOL_MAX_LISTED: u32 pid, text name
+     */
+    OP_FREEZE = 3,
+    OP_THAW = 4,
+
+    /* The reseal. These need a frozen workload. */
+    OP_RESEED = 16,     /* bytes entropy */
+    OP_CLOCK = 17,      /* u64 nanoseconds since 1970 */
+    OP_IDENTITY = 18,   /* text identity.json */
+    OP_HOSTNAME = 19,   /* text */
+    OP_BOOT_ID = 20,    /* text */
+    OP_MACHINE_ID = 21, /* text */
+    OP_SEED_FILES = 22,
+    OP_SSH_LIST = 23, /* -> texts: the types of the host keys present */
+    OP_SSH_KEY = 24,  /* text type, text private, text public; empty keys remove it */
+    OP_GENERATION = 25,
+
+    /*
+     * u64 key (a repeat finds the same command), u32 START_*, u64 timeout_ms, u64 holder,
+     * text user, text cwd, texts argv, texts environment -> u32 pid
+     */
+    OP_START = 32,
+    /*
+     * Waits for output or the end. While `holder` holds a command, output that it has not read
+     * blocks the command; with no holder the oldest output is dropped.
+     * u32 pid, u32 READ_*, u64 holder, u64 offset for each stream ->
+     * for each stream (u64 offset, bytes data, u64 total), u32 END_*, u32 wait status
+     */
+    OP_READ = 33,
+    OP_RELEASE = 34,     /* u32 pid, u64 holder, u32 RELEASE_* */
+    OP_WRITE = 35,       /* u32 pid, bytes data */
+    OP_CLOSE_STDIN = 36, /* u32 pid */
+    OP_SIGNAL = 37,      /* u32 pid, u32 signal, u8 whole tree */
+    OP_LIST = 38,        /* -> until the end: u32 pid, text cwd, texts argv */
+};
+
+enum { REPLY_OK = 0x80, REPLY_ERROR = 0x81 };
+
+enum {
+    HELLO_NONCE_BYTES = 16,
+    HELLO_NEW_HOST = 1, /* no stream will be carried on: this is a child, or a new daemon */
+};
+
+enum {
+    START_STDIN = 1,
+    START_HELPER =
+        2, /* argv names a helper built into the agent, which exits with 1 + error_kind */
+};
+
+enum {
+    READ_NO_WAIT = 1,
+    READ_UNTIL_EOF = 2, /* the end also waits for descendants that keep the pipes open */
+};
+
+enum { END_EXITED = 1, END_TIMED_OUT = 2, END_OOM_KILLED = 4 };
+
+enum {
+    RELEASE_KILL = 1,
+    RELEASE_DELIVERED = 2, /* whoever started it has all of the output, so none need be kept */
+};
+
+enum { STREAM_STDOUT, STREAM_STDERR, STREAM_COUNT };
+
+enum {
+    PROTOCOL_CHUNK_BYTES = 120 * 1024, /* of one stream in one message */
+    PROTOCOL_MAX_WAITING = 2048,
+    PROTOCOL_MAX_LISTED = 256,
+};
+
+#define OFFSET_NOW UINT64_MAX
+
+/* For kernel admission, the agent reports on the console alone and needs no other device. */
+#define ADMISSION_ARGUMENT "ramet-admission"
+#define ADMISSION_MISSING "ramet: missing "
+#define ADMISSION_READY "ramet: ready for admission"
+
+/* How the agent marks the reason for a failed boot on the console. */
+#define AGENT_FATAL "ramet-agent: "
+#define AGENT_PORT_NAME "ramet.agent"

@@ -1,0 +1,337 @@
+#include "base/io.h"
+#include "base/scope.h"
+#include "proto/frame.h"
+#include "proto/tree.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum {
+    BLOCK_BYTES = 128 * 1024,
+    FOLDER_LIST_MAX_BYTES = 64 * 1024 * 1024,
+    DIR_FLAGS = O_PATH | O_DIRECTORY | O_CLOEXEC,
+};
+
+struct unpacker {
+    const struct tree_target *target;
+    struct archive *archive;
+    int base;            /* nothing is written outside this folder */
+    char root[PATH_MAX]; /* what the stream's root is called in `base`; may be "." */
+    bool root_is_folder;
+    struct writer folders; /* those we made: their modes are set last, as they may forbid writing */
+    char block[BLOCK_BYTES];
+};
+
+/* A place for one entry: `name` in `dir`. */
+struct place {
+    int dir;
+    char path[2 * PATH_MAX];
+    const char *name;
+};
+
+static void place_close(struct place *place)
+{
+    closep(&place->dir);
+}
+
+static int read_failed(struct unpacker *unpacker, struct error *err)
+{
+    const char *why = archive_error_string(unpacker->archive);
+
+    return error_set(err, ERROR_INVALID, "read the archive: %s", why ? why : "it ends early");
+}
+
+/* Opens the folder that holds `member`, one name at a time, so that no step can leave `base`. */
+static int place_open(const struct unpacker *unpacker, const char *member, struct place *place,
+                      struct error *err)
+{
+    const char *below_root = member ? strchrnul(member, '/') : NULL;
+    char *state;
+
+    if (!member || member[0] == '/' || strlen(member) >= PATH_MAX)
+        return error_set(err, ERROR_INVALID, "the archive has an absolute or overlong name");
+    snprintf(place->path, sizeof(place->path), "%s%s", unpacker->root, below_root);
+    place->dir = openat(unpacker->base, ".", DIR_FLAGS);
+    place->name = strtok_r(place->path, "/", &state);
+
+    for (const char *next; place->dir >= 0 && (next = strtok_r(NULL, "/", &state));) {
+        if (strcmp(next, "..") == 0 || !unpacker->root_is_folder)
+            return error_set(err, ERROR_INVALID, "archive entry '%s' leaves the destination",
+                             member);
+        int inner = openat(place->dir, place->name,
+                           DIR_FLAGS | (unpacker->target->hostile ? O_NOFOLLOW : 0));
+        closep(&place->dir);
+        place->dir = inner;
+        place->name = next;
+    }
+    if (place->dir < 0 && (errno == ENOTDIR || errno == ELOOP))
+        return error_set(err, ERROR_INVALID,
+                         "archive entry '%s' leads through a link or a file, not a folder", member);
+    return place->dir < 0 ? error_sys(err, errno, "find the folder for %s", member) : 0;
+}
+
+static mode_t allowed_mode(const struct unpacker *unpacker, struct archive_entry *entry)
+{
+    return archive_entry_perm(entry) & (unpacker->target->hostile ? 0777 : 07777);
+}
+
+static int set_owner(const struct tree_target *target, int dir, const char *name)
+{
+    if (target->uid == (uid_t)-1)
+        return 0;
+    return fchownat(dir, name, target->uid, target->gid, AT_SYMLINK_NOFOLLOW);
+}
+
+static int set_time(int dir, const char *name, time_t mtime)
+{
+    const struct timespec times[2] = { { .tv_nsec = UTIME_OMIT }, { .tv_sec = mtime } };
+
+    return utimensat(dir, name, times, AT_SYMLINK_NOFOLLOW);
+}
+
+static int make_folder(struct unpacker *unpacker, const struct place *place,
+                       struct archive_entry *entry, struct error *err)
+{
+    const char *member = archive_entry_pathname(entry);
+    struct stat status;
+
+    /* A folder that is already there keeps its mode and its owner. */
+    if (fstatat(place->dir, place->name, &status,
+                unpacker->target->hostile ? AT_SYMLINK_NOFOLLOW : 0) == 0)
+        return S_ISDIR(status.st_mode)
+                   ? 0
+                   : error_set(err, ERROR_CONFLICT,
+                               "cannot replace the file or link %s by a folder", place->name);
+    if (unpacker->folders.size > FOLDER_LIST_MAX_BYTES)
+        return error_set(err, ERROR_LIMIT, "the archive's folder names add up to over %d bytes",
+                         FOLDER_LIST_MAX_BYTES);
+    if (mkdirat(place->dir, place->name, 0700) < 0 ||
+        set_owner(unpacker->target, place->dir, place->name) < 0)
+        return error_sys(err, errno, "create folder %s", member);
+
+    /* The size comes last, so that the list can be read backwards. */
+    size_t before = unpacker->folders.size;
+    put_text(&unpacker->folders, member);
+    put_u32(&unpacker->folders, allowed_mode(unpacker, entry));
+    put_u64(&unpacker->folders, (uint64_t)archive_entry_mtime(entry));
+    put_u32(&unpacker->folders, (uint32_t)(unpacker->folders.size - before));
+    return 0;
+}
+
+/* Children before their parents. No entry can have replaced a folder, so none is a link. */
+static int finish_folders(struct unpacker *unpacker, struct error *err)
+{
+    for (size_t end = unpacker->folders.size; end > 0;) {
+        end -= 4;
+        struct reader tail = { .data = unpacker->folders.data + end, .size = 4 };
+        size_t size = get_u32(&tail);
+        end -= size;
+
+        struct reader record = { .data = unpacker->folders.data + end, .size = size };
+        AUTO(place_close) struct place place = { .dir = -1 };
+        const char *member = get_text(&record);
+        if (place_open(unpacker, member, &place, err) < 0)
+            return -1;
+        if (fchmodat(place.dir, place.name, get_u32(&record), 0) < 0 ||
+            set_time(place.dir, place.name, (time_t)get_u64(&record)) < 0)
+            return error_sys(err, errno, "set the mode of %s", member);
+    }
+    return 0;
+}
+
+static int make_file(struct unpacker *unpacker, int dir, const char *name,
+                     struct archive_entry *entry, struct error *err)
+{
+    AUTO(closep) int fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    const char *member = archive_entry_pathname(entry);
+    ssize_t count;
+
+    if (fd < 0)
+        return error_sys(err, errno, "create %s", member);
+    while ((count = archive_read_data(unpacker->archive, unpacker->block, BLOCK_BYTES)) > 0)
+        if (io_write_all(fd, unpacker->block, (size_t)count) < 0)
+            return error_sys(err, errno, "write %s", member);
+    if (count < 0)
+        return read_failed(unpacker, err);
+    /* In this order, because a change of owner clears set-id bits. */
+    if (set_owner(unpacker->target, dir, name) < 0 || fchmod(fd, allowed_mode(unpacker, entry)) < 0)
+        return error_sys(err, errno, "set the mode of %s", member);
+    return 0;
+}
+
+static int make_node(struct unpacker *unpacker, int dir, const char *name,
+                     struct archive_entry *entry, struct error *err)
+{
+    const char *member = archive_entry_pathname(entry);
+    const char *hard_link = archive_entry_hardlink(entry);
+    const char *link = archive_entry_symlink(entry);
+    int made;
+
+    if (hard_link) {
+        AUTO(place_close) struct place other = { .dir = -1 };
+        if (place_open(unpacker, hard_link, &other, err) < 0)
+            return -1;
+        if (linkat(other.dir, other.name, dir, name, 0) < 0)
+            return error_sys(err, errno, "link %s", member);
+        return 0;
+    }
+
+    switch (archive_entry_filetype(entry)) {
+    case AE_IFREG:
+        if (make_file(unpacker, dir, name, entry, err) < 0)
+            return -1;
+        made = 0;
+        break;
+    case AE_IFLNK:
+        made = symlinkat(link ? link : "", dir, name) || set_owner(unpacker->target, dir, name);
+        break;
+    case AE_IFIFO:
+        made = mkfifoat(dir, name, allowed_mode(unpacker, entry)) ||
+               set_owner(unpacker->target, dir, name);
+        break;
+    default:
+        return error_set(err, ERROR_INVALID, "archive entry '%s' is a device", member);
+    }
+    if (made != 0 || set_time(dir, name, archive_entry_mtime(entry)) < 0)
+        return error_sys(err, errno, "create %s", member);
+    return 0;
+}
+
+static int unpack_entry(struct unpacker *unpacker, struct archive_entry *entry, struct error *err)
+{
+    AUTO(place_close) struct place place = { .dir = -1 };
+    char temporary[32] = ".ramet-";
+    uint8_t random[8];
+
+    if (place_open(unpacker, archive_entry_pathname(entry), &place, err) < 0)
+        return -1;
+    if (archive_entry_filetype(entry) == AE_IFDIR)
+        return make_folder(unpacker, &place, entry, err);
+
+    /* A rename replaces a link instead of writing through it, and a failure keeps the old file. */
+    io_random(random, sizeof(random));
+    io_hex(random, sizeof(random), temporary + strlen(temporary));
+    int result = make_node(unpacker, place.dir, temporary, entry, err);
+    if (result == 0 && renameat(place.dir, temporary, place.dir, place.name) < 0)
+        result = error_sys(err, errno, "replace %s", place.name);
+    unlinkat(place.dir, temporary, 0);
+    return result;
+}
+
+static int open_parent(const struct tree_target *target, struct error *err)
+{
+    char path[PATH_MAX];
+    size_t end = (size_t)snprintf(path, sizeof(path), "%s", target->destination);
+
+    while (end > 0 && path[end - 1] == '/')
+        end--;
+    while (end > 0 && path[end - 1] != '/')
+        end--;
+    path[end] = '\0';
+
+    for (size_t i = 1; target->make_parents && i < end; i++) {
+        if (path[i] != '/')
+            continue;
+        path[i] = '\0';
+        if (mkdir(path, 0755) == 0 && set_owner(target, AT_FDCWD, path) < 0)
+            return error_sys(err, errno, "create folder %s", path);
+        path[i] = '/';
+    }
+
+    int fd = open(end ? path : ".", DIR_FLAGS);
+    if (fd < 0) {
+        error_sys(err, errno, "open the folder %s", path);
+        return error_as(err, err->errnum == ENOENT ? ERROR_NOT_FOUND : ERROR_INVALID);
+    }
+    return fd;
+}
+
+/* Applies Docker's rules, once the type of the root is known. */
+static int choose_root(struct unpacker *unpacker, struct archive_entry *root, struct error *err)
+{
+    const struct tree_target *target = unpacker->target;
+    const char *destination = target->destination;
+    size_t length = strlen(destination);
+    struct stat status;
+
+    if (length == 0 || length >= PATH_MAX)
+        return error_set(err, ERROR_INVALID, "the destination must be 1 to %d bytes", PATH_MAX - 1);
+    unpacker->root_is_folder = archive_entry_filetype(root) == AE_IFDIR;
+
+    /* An earlier copy out of a guest may have put that link there. */
+    bool through_link =
+        target->hostile && lstat(destination, &status) == 0 && S_ISLNK(status.st_mode);
+    if (through_link && archive_entry_filetype(root) != AE_IFLNK)
+        return error_set(err, ERROR_CONFLICT,
+                         "%s is a link; remove it, or write %s/ to copy into the folder behind it",
+                         destination, destination);
+
+    bool exists = stat(destination, &status) == 0;
+    if (exists && S_ISDIR(status.st_mode) && !through_link) {
+        tree_base_name(target->source, unpacker->root, sizeof(unpacker->root));
+        if (unpacker->root[0] == '\0')
+            unpacker->root[0] = '.';
+        unpacker->base = open(destination, DIR_FLAGS);
+        return unpacker->base < 0 ? error_sys(err, errno, "open %s", destination) : 0;
+    }
+    if (exists && unpacker->root_is_folder)
+        return error_set(err, ERROR_CONFLICT, "cannot copy a folder onto the file %s", destination);
+
+    tree_base_name(destination, unpacker->root, sizeof(unpacker->root));
+    if (unpacker->root[0] == '\0' || (destination[length - 1] == '/' && !unpacker->root_is_folder))
+        return error_set(err, ERROR_NOT_FOUND, "the folder %s does not exist", destination);
+    unpacker->base = open_parent(target, err);
+    return unpacker->base < 0 ? -1 : 0;
+}
+
+static void unpacker_free(struct unpacker *unpacker)
+{
+    archive_read_free(unpacker->archive);
+    writer_clear(&unpacker->folders);
+    closep(&unpacker->base);
+    free(unpacker);
+}
+DEFINE_CLEANUP(struct unpacker *, unpacker_free)
+
+int tree_unpack(int in, const struct tree_target *target, struct error *err)
+{
+    AUTO(unpacker_freep) struct unpacker *unpacker = calloc(1, sizeof(*unpacker));
+    char root[PATH_MAX] = "";
+    struct archive_entry *entry;
+    int result;
+
+    if (!unpacker)
+        return error_sys(err, ENOMEM, "copy to %s", target->destination);
+    unpacker->target = target;
+    unpacker->base = -1;
+    unpacker->archive = archive_read_new();
+    archive_read_support_format_tar(unpacker->archive);
+    if (archive_read_open_fd(unpacker->archive, in, BLOCK_BYTES) != ARCHIVE_OK)
+        return read_failed(unpacker, err);
+
+    while ((result = archive_read_next_header(unpacker->archive, &entry)) != ARCHIVE_EOF) {
+        const char *member =
+            result < ARCHIVE_WARN || result == ARCHIVE_RETRY ? NULL : archive_entry_pathname(entry);
+        if (!member)
+            return read_failed(unpacker, err);
+
+        size_t length = strcspn(member, "/");
+        if (unpacker->base < 0) {
+            snprintf(root, sizeof(root), "%.*s", (int)length, member);
+            if (choose_root(unpacker, entry, err) < 0)
+                return -1;
+        } else if (length != strlen(root) || memcmp(member, root, length) != 0) {
+            return error_set(err, ERROR_INVALID, "archive entry '%s' is outside its root '%s'",
+                             member, root);
+        }
+        if (unpack_entry(unpacker, entry, err) < 0)
+            return -1;
+    }
+    if (unpacker->base < 0)
+        return error_set(err, ERROR_INVALID, "the archive is empty");
+    return finish_folders(unpacker, err);
+}
