@@ -1,0 +1,126 @@
+/* The routes under /ramet/v1 that concern the host and not one sandbox. */
+#include "api/job.h"
+#include "api/routes.h"
+#include "sandbox/audit.h"
+#include "sandbox/doctor.h"
+#include "sandbox/library.h"
+#include "sandbox/lifecycle.h"
+
+int handle_version(struct request *request, struct error *err)
+{
+    (void)err;
+    return reply_json(request, MHD_HTTP_OK,
+                      json_pack("{s:s, s:i}", "version", RAMET_VERSION, "pid", getpid()));
+}
+
+int handle_doctor(struct request *request, struct error *err)
+{
+    (void)err;
+    return reply_json(request, MHD_HTTP_OK,
+                      doctor_run(request->host, request_query(request, "vmm", NULL),
+                                 request_query(request, "accel", NULL)));
+}
+
+static json_t *run_setup(const struct request *request, const struct progress *progress,
+                         struct error *err)
+{
+    bool refresh = false;
+
+    if (json_field_flag(request->json, "refresh", &refresh, err) < 0 ||
+        library_setup(request->host, refresh, progress, err) < 0)
+        return NULL;
+
+    AUTO_JSON *kernel = library_find_kernel(request->host, NULL, err);
+    return kernel ? json_pack("{s:s, s:s}", "kernel", json_get_text(kernel, "name"), "image",
+                              DEFAULT_IMAGE)
+                  : NULL;
+}
+
+int handle_setup(struct request *request, struct error *err)
+{
+    return job_reply(request, run_setup, err);
+}
+
+static json_t *run_audit(const struct request *request, const struct progress *progress,
+                         struct error *err)
+{
+    struct profile_request profile = { .from = DEFAULT_IMAGE };
+    const json_t *body = request->json;
+    int64_t count = AUDIT_DEFAULT_CHILDREN;
+
+    if (json_field_text(body, "from", &profile.from, err) < 0 ||
+        json_field_text(body, "kernel", &profile.kernel, err) < 0 ||
+        json_field_text(body, "vmm", &profile.vmm, err) < 0 ||
+        json_field_text(body, "accel", &profile.accel, err) < 0 ||
+        json_field_int(body, "count", AUDIT_MIN_CHILDREN, FORK_MAX_CHILDREN, &count, err) < 0)
+        return NULL;
+    return audit_run(request->host, &profile, (int)count, progress, err);
+}
+
+int handle_audit(struct request *request, struct error *err)
+{
+    return job_reply(request, run_audit, err);
+}
+
+static json_t *run_kernel_add(const struct request *request, const struct progress *progress,
+                              struct error *err)
+{
+    struct kernel_request kernel = { .path = "" };
+    const json_t *body = request->json;
+
+    if (json_field_text(body, "path", &kernel.path, err) < 0 ||
+        json_field_text(body, "modules", &kernel.modules, err) < 0 ||
+        json_field_text(body, "name", &kernel.name, err) < 0 ||
+        json_field_flag(body, "replace", &kernel.replace, err) < 0 ||
+        json_field_flag(body, "default", &kernel.make_default, err) < 0)
+        return NULL;
+    if (kernel.path[0] != '/' || (kernel.modules && kernel.modules[0] != '/')) {
+        error_set(err, ERROR_INVALID, "path and modules must be absolute paths");
+        return NULL;
+    }
+    return library_add_kernel(request->host, &kernel, progress, err);
+}
+
+int handle_kernel_add(struct request *request, struct error *err)
+{
+    /* It reads files of the daemon's host, which the API key gives no right to. */
+    if (!request->local)
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "a kernel can only be added on the daemon's host, over its Unix socket");
+    return job_reply(request, run_kernel_add, err);
+}
+
+int handle_kernel_list(struct request *request, struct error *err)
+{
+    json_t *kernels = library_list_kernels(request->host, err);
+
+    return kernels ? reply_json(request, MHD_HTTP_OK, kernels) : -1;
+}
+
+int handle_kernel_remove(struct request *request, struct error *err)
+{
+    if (library_remove_kernel(request->host, request->parameter, err) < 0)
+        return -1;
+    return reply_empty(request, MHD_HTTP_NO_CONTENT);
+}
+
+int handle_shutdown(struct request *request, struct error *err)
+{
+    g_autoptr(GPtrArray) sandboxes = registry_list(request->host->registry);
+    bool kill = false;
+    int running = 0;
+
+    if (json_field_flag(request->json, "kill", &kill, err) < 0)
+        return -1;
+    for (guint i = 0; i < sandboxes->len; i++) {
+        struct sandbox *sandbox = sandboxes->pdata[i];
+
+        running += sandbox_state(sandbox) == SANDBOX_RUNNING && (kill || !sandbox->bound);
+        if (kill)
+            lifecycle_remove(request->host, sandbox, "the daemon was shut down");
+    }
+    request->stop_daemon = true;
+    return reply_json(request, MHD_HTTP_OK,
+                      json_pack("{s:i, s:i, s:i}", "running", kill ? 0 : running, "killed",
+                                kill ? running : 0, "pid", getpid()));
+}

@@ -1,0 +1,105 @@
+#include "api/daemon.h"
+
+#include "api/server.h"
+#include "base/log.h"
+#include "base/socket.h"
+#include "sandbox/doctor.h"
+#include "sandbox/lifecycle.h"
+
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+
+/* Returns a descriptor that reports the signals which end the daemon. */
+static int prepare_process(struct error *err)
+{
+    struct rlimit files;
+    sigset_t stopping;
+
+    umask(077);
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL); /* if it were ignored, no child's status could be read */
+    sigemptyset(&stopping);
+    sigaddset(&stopping, SIGINT);
+    sigaddset(&stopping, SIGTERM);
+    sigprocmask(SIG_BLOCK, &stopping, NULL);
+
+    int fd = signalfd(-1, &stopping, SFD_CLOEXEC);
+    return fd < 0 ? error_sys(err, errno, "watch for signals") : fd;
+}
+
+static struct server *serve_extra(struct host *host, struct listener *extra, int stop,
+                                  struct error *err)
+{
+    g_autofree char *key = extra->path ? NULL : listener_api_key(host->home->dir, err);
+    g_autofree char *url = NULL;
+    int fd = extra->path || key ? listener_open(extra, &url, err) : -1;
+
+    if (fd < 0)
+        return NULL;
+    log_info("listening on %s", url);
+    if (key)
+        log_info("clients need the key in %s/" HOME_API_KEY, host->home->path);
+    return server_start(host, fd, key, stop, err);
+}
+
+static int serve(struct host *host, struct listener *extra, int signals, int *ready,
+                 struct error *err)
+{
+    AUTO(closep) int stop = eventfd(0, EFD_CLOEXEC);
+    AUTO(server_stopp) struct server *second = NULL;
+    AUTO(server_stopp) struct server *first = NULL;
+    struct pollfd stopping[] = { { .fd = signals, .events = POLLIN },
+                                 { .fd = stop, .events = POLLIN } };
+    struct machine machine;
+
+    if (stop < 0)
+        return error_sys(err, errno, "create an eventfd");
+    if (extra && !(second = serve_extra(host, extra, stop, err)))
+        return -1;
+
+    /* We hold the home's lock, so a socket that is there was left by a daemon that died. */
+    unlinkat(host->home->dir, HOME_SOCKET, 0);
+    int fd = socket_listen(host->home->dir, HOME_SOCKET, err);
+    if (fd < 0 || !(first = server_start(host, fd, NULL, stop, err)))
+        return -1;
+
+    if (machine_choose(NULL, NULL, &machine, err) == 0 && machine.accel == ACCEL_TCG)
+        log_warn(EMULATION_NOTICE);
+    log_info("ramet " RAMET_VERSION " is serving %s", host->home->path);
+    closep(ready);
+
+    int result = wait_poll((struct wait){ .deadline_ms = WAIT_FOREVER, .hangup_fd = -1 }, stopping,
+                           COUNT_OF(stopping), err);
+    unlinkat(host->home->dir, HOME_SOCKET, 0);
+    return result;
+}
+
+int daemon_run(struct listener *extra, int *ready, struct error *err)
+{
+    AUTO(closep) int signals = prepare_process(err);
+    g_autofree char *path = home_path();
+    AUTO(host_closep) struct host *host = signals < 0 ? NULL : host_open(path, err);
+
+    if (!host)
+        return -1;
+    /* One that a client started must not keep that client's folder busy. */
+    if (*ready >= 0 && chdir("/") < 0)
+        return error_sys(err, errno, "leave the working directory");
+
+    int result = serve(host, extra, signals, ready, err);
+    g_autoptr(GPtrArray) sandboxes = registry_list(host->registry);
+    for (guint i = 0; i < sandboxes->len; i++) {
+        struct sandbox *sandbox = sandboxes->pdata[i];
+        if (sandbox->bound)
+            lifecycle_remove(host, sandbox, "the daemon was shut down");
+    }
+    log_info("stopped");
+    return result;
+}

@@ -1,0 +1,83 @@
+#include "api/failure.h"
+
+#include "base/log.h"
+#include "proto/connect.h"
+
+enum { HTTP_CLIENT_CLOSED = 499 };
+
+static const struct wording {
+    unsigned status;
+    const char *connect;
+} wordings[ERROR_KIND_COUNT] = {
+    [ERROR_INTERNAL] = { MHD_HTTP_INTERNAL_SERVER_ERROR, "internal" },
+    [ERROR_INVALID] = { MHD_HTTP_BAD_REQUEST, "invalid_argument" },
+    [ERROR_NOT_FOUND] = { MHD_HTTP_NOT_FOUND, "not_found" },
+    [ERROR_CONFLICT] = { MHD_HTTP_CONFLICT, "aborted" },
+    [ERROR_UNAUTHENTICATED] = { MHD_HTTP_UNAUTHORIZED, "unauthenticated" },
+    [ERROR_LIMIT] = { MHD_HTTP_TOO_MANY_REQUESTS, "resource_exhausted" },
+    [ERROR_TIMEOUT] = { MHD_HTTP_GATEWAY_TIMEOUT, "deadline_exceeded" },
+    [ERROR_CANCELLED] = { HTTP_CLIENT_CLOSED, "canceled" },
+    [ERROR_UNAVAILABLE] = { MHD_HTTP_SERVICE_UNAVAILABLE, "unavailable" },
+    [ERROR_UNSUPPORTED] = { MHD_HTTP_NOT_IMPLEMENTED, "unimplemented" },
+    [ERROR_NOT_RUNNING] = { MHD_HTTP_CONFLICT, "unavailable" },
+    [ERROR_NOT_SET_UP] = { MHD_HTTP_CONFLICT, "failed_precondition" },
+    [ERROR_NO_PROGRAM] = { MHD_HTTP_BAD_REQUEST, "invalid_argument" },
+    [ERROR_CANNOT_RUN] = { MHD_HTTP_BAD_REQUEST, "invalid_argument" },
+    [ERROR_NO_USER] = { MHD_HTTP_UNAUTHORIZED, "unauthenticated" },
+    [ERROR_KERNEL_REFUSED] = { MHD_HTTP_BAD_REQUEST, "invalid_argument" },
+    [ERROR_RESEAL_FAILED] = { MHD_HTTP_INTERNAL_SERVER_ERROR, "internal" },
+};
+
+static json_t *describe(json_t *code, const struct error *err)
+{
+    return json_pack("{s:o, s:o, s:s}", "code", code, "message", json_text(err->message),
+                     "error_code", error_kind_name(err->kind));
+}
+
+json_t *failure_json(const struct error *err)
+{
+    return describe(json_integer(wordings[err->kind].status), err);
+}
+
+json_t *failure_connect_json(const struct error *err)
+{
+    return describe(json_string(wordings[err->kind].connect), err);
+}
+
+static void reply_end_frame(struct request *request, const struct error *err)
+{
+    AUTO_JSON *end = json_pack("{s:o}", "error", failure_connect_json(err));
+    g_autoptr(GByteArray) frame = g_byte_array_new();
+
+    connect_put(frame, CONNECT_END, end);
+    request->status = MHD_HTTP_OK;
+    request->response =
+        MHD_create_response_from_buffer(frame->len, frame->data, MHD_RESPMEM_MUST_COPY);
+    if (request->response)
+        MHD_add_response_header(request->response, MHD_HTTP_HEADER_CONTENT_TYPE,
+                                CONNECT_STREAM_TYPE);
+}
+
+void failure_reply(struct request *request, const struct error *err)
+{
+    enum plane plane = request->route ? request->route->plane : PLANE_CONTROL;
+    unsigned status = wordings[err->kind].status;
+
+    if (err->kind == ERROR_INTERNAL)
+        log_warn("%s: %s", request->route ? request->route->pattern : "request", err->message);
+
+    if (plane != PLANE_CONTROL && err->kind == ERROR_NOT_RUNNING) {
+        json_t *body = describe(json_integer(MHD_HTTP_BAD_GATEWAY), err);
+        json_object_set_new(body, "sandboxId",
+                            json_text(request_header(request, "e2b-sandbox-id")));
+        reply_json(request, MHD_HTTP_BAD_GATEWAY, body);
+    } else if (plane == PLANE_STREAM && err->kind != ERROR_UNAUTHENTICATED) {
+        reply_end_frame(request, err);
+    } else {
+        reply_json(request, status,
+                   plane >= PLANE_RPC ? failure_connect_json(err) : failure_json(err));
+    }
+    /* The SDKs would repeat a create or a fork, which is not safe. */
+    if (request->response)
+        MHD_add_response_header(request->response, "Should-Retry", "false");
+}

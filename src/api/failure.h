@@ -1,0 +1,13 @@
+/* Errors on the wire, in the forms that E2B's clients expect. Each also has ramet's error_code. */
+#pragma once
+
+#include "api/request.h"
+
+/* {code: HTTP status, message, error_code} */
+json_t *failure_json(const struct error *err);
+
+/* {code: Connect's name, message, error_code} */
+json_t *failure_connect_json(const struct error *err);
+
+/* Answers in the form of the request's plane. */
+void failure_reply(struct request *request, const struct error *err);

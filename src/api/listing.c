@@ -1,0 +1,102 @@
+/* GET /v2/sandboxes: filters and pages. */
+#include "api/routes.h"
+#include "api/views.h"
+#include "base/text.h"
+
+enum { PAGE_MAX = 100 };
+
+/* E2B's clients encode each key and value twice, inside the query's own encoding. */
+static char *decode_twice(const char *text)
+{
+    g_autofree char *once = g_uri_unescape_string(text, NULL);
+    char *twice = once ? g_uri_unescape_string(once, NULL) : NULL;
+
+    return twice ? twice : g_strdup(once ? once : text);
+}
+
+static bool labels_match(const json_t *labels, const char *filter)
+{
+    g_auto(GStrv) pairs = g_strsplit(filter, "&", -1);
+
+    for (char **pair = pairs; *pair; pair++) {
+        g_auto(GStrv) parts = g_strsplit(*pair, "=", 2);
+        g_autofree char *key = decode_twice(parts[0] ? parts[0] : "");
+        g_autofree char *wanted = parts[0] && parts[1] ? decode_twice(parts[1]) : NULL;
+        const char *value = json_get_text(labels, key);
+
+        if (!value || (wanted && strcmp(value, wanted) != 0))
+            return false;
+    }
+    return true;
+}
+
+/* Sorts by age, and serves as the token for the next page, so removals do not shift pages. */
+static char *position_of(const struct sandbox *sandbox)
+{
+    return g_strdup_printf("%015ld-%03ld-%s", sandbox->created_ms, sandbox->index, sandbox->id);
+}
+
+static int compare_positions(const void *a, const void *b, void *direction)
+{
+    g_autofree char *first = position_of(*(struct sandbox *const *)a);
+    g_autofree char *second = position_of(*(struct sandbox *const *)b);
+
+    return *(const int *)direction * strcmp(first, second);
+}
+
+static int read_started_after(struct request *request, int64_t *ms, struct error *err)
+{
+    const char *text = request_query(request, "startedAfter", NULL);
+    g_autoptr(GDateTime) time = text ? g_date_time_new_from_iso8601(text, NULL) : NULL;
+
+    if (text && !time)
+        return error_set(err, ERROR_INVALID, "startedAfter must be an ISO 8601 time with a zone");
+    *ms = time ? g_date_time_to_unix(time) * 1000 + g_date_time_get_microsecond(time) / 1000 : -1;
+    return 0;
+}
+
+int handle_list(struct request *request, struct error *err)
+{
+    const char *from = request_query(request, "template", NULL);
+    const char *labels = request_query(request, "metadata", "");
+    const char *after = request_query(request, "nextToken", NULL);
+    int direction = strcmp(request_query(request, "order", "desc"), "asc") == 0 ? 1 : -1;
+    int64_t started_after_ms;
+    int64_t limit;
+
+    if (text_parse_count(request_query(request, "limit", "100"), 1, PAGE_MAX, &limit, err) < 0)
+        return error_wrap(err, "limit");
+    if (read_started_after(request, &started_after_ms, err) < 0)
+        return -1;
+
+    g_autoptr(GPtrArray) sandboxes = registry_list(request->host->registry);
+    g_autofree char *last = NULL;
+    json_t *page = json_array();
+    bool more = false;
+
+    g_ptr_array_sort_with_data(sandboxes, compare_positions, &direction);
+    for (guint i = 0; i < sandboxes->len && !more; i++) {
+        struct sandbox *sandbox = sandboxes->pdata[i];
+        g_autofree char *position = position_of(sandbox);
+
+        if ((after && direction * strcmp(position, after) <= 0) ||
+            sandbox->created_ms <= started_after_ms ||
+            (from && strcmp(from, sandbox->profile.from) != 0) ||
+            !labels_match(sandbox->profile.labels, labels))
+            continue;
+
+        AUTO_JSON *view = view_info(sandbox);
+        if (!view_state_wanted(request, view))
+            continue;
+        more = json_array_size(page) == (size_t)limit;
+        if (!more) {
+            json_array_append(page, view);
+            g_free(last);
+            last = TAKE(position);
+        }
+    }
+    reply_json(request, MHD_HTTP_OK, page);
+    if (more && request->response)
+        MHD_add_response_header(request->response, "X-Next-Token", last);
+    return 0;
+}

@@ -1,0 +1,70 @@
+#include "api/routes.h"
+
+static int handle_health(struct request *request, struct error *err)
+{
+    (void)err;
+    return reply_empty(request, MHD_HTTP_NO_CONTENT);
+}
+
+static const struct route routes[] = {
+    { "POST", "/sandboxes", PLANE_CONTROL, handle_create, NULL },
+    { "POST", "/v2/sandboxes", PLANE_CONTROL, handle_create, NULL },
+    { "GET", "/v2/sandboxes", PLANE_CONTROL, handle_list, NULL },
+    { "GET", "/sandboxes/*", PLANE_CONTROL, handle_info, NULL },
+    { "DELETE", "/sandboxes/*", PLANE_CONTROL, handle_kill, NULL },
+    { "POST", "/sandboxes/*/connect", PLANE_CONTROL, handle_connect, NULL },
+    { "POST", "/v2/sandboxes/*/connect", PLANE_CONTROL, handle_connect, NULL },
+    { "POST", "/sandboxes/*/timeout", PLANE_CONTROL, handle_timeout, NULL },
+    { "POST", "/sandboxes/*/fork", PLANE_CONTROL, handle_fork, NULL },
+
+    { "GET", "/health", PLANE_DATA, handle_health, NULL },
+    { "POST", "/process.Process/Start", PLANE_STREAM, handle_process_start, NULL },
+    { "POST", "/process.Process/Connect", PLANE_STREAM, handle_process_connect, NULL },
+    { "POST", "/process.Process/List", PLANE_RPC, handle_process_list, NULL },
+    { "POST", "/process.Process/SendInput", PLANE_RPC, handle_process_input, NULL },
+    { "POST", "/process.Process/CloseStdin", PLANE_RPC, handle_process_close_stdin, NULL },
+    { "POST", "/process.Process/SendSignal", PLANE_RPC, handle_process_signal, NULL },
+
+    { "GET", "/ramet/v1/archive", PLANE_DATA, handle_archive_get, NULL },
+    { "PUT", "/ramet/v1/archive", PLANE_DATA, handle_archive_put, receive_archive },
+
+    { "GET", "/ramet/v1/sandboxes/*/logs", PLANE_CONTROL, handle_logs, NULL },
+    { "GET", "/ramet/v1/kernels", PLANE_CONTROL, handle_kernel_list, NULL },
+    { "POST", "/ramet/v1/kernels", PLANE_CONTROL, handle_kernel_add, NULL },
+    { "DELETE", "/ramet/v1/kernels/*", PLANE_CONTROL, handle_kernel_remove, NULL },
+    { "POST", "/ramet/v1/setup", PLANE_CONTROL, handle_setup, NULL },
+    { "POST", "/ramet/v1/audit", PLANE_CONTROL, handle_audit, NULL },
+    { "GET", "/ramet/v1/doctor", PLANE_CONTROL, handle_doctor, NULL },
+    { "GET", "/ramet/v1/version", PLANE_CONTROL, handle_version, NULL },
+    { "POST", "/ramet/v1/shutdown", PLANE_CONTROL, handle_shutdown, NULL },
+};
+
+static bool matches(const char *pattern, const char *path, char **parameter)
+{
+    const char *star = strchr(pattern, '*');
+
+    if (!star)
+        return strcmp(pattern, path) == 0;
+    if (strncmp(pattern, path, (size_t)(star - pattern)) != 0)
+        return false;
+
+    const char *start = path + (star - pattern);
+    const char *end = strchrnul(start, '/');
+    if (end == start || strcmp(star + 1, end) != 0)
+        return false;
+    *parameter = g_uri_unescape_segment(start, end, NULL);
+    return *parameter;
+}
+
+int routes_match(struct request *request, const char *method, const char *path, struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(routes); i++) {
+        if (strcmp(routes[i].method, method) == 0 &&
+            matches(routes[i].pattern, path, &request->parameter)) {
+            request->route = &routes[i];
+            return 0;
+        }
+    }
+    /* Not 404, which clients take to mean that a sandbox or a file does not exist. */
+    return error_set(err, ERROR_UNSUPPORTED, "ramet has no route %.16s %.200s", method, path);
+}

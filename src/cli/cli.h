@@ -1,0 +1,57 @@
+/* What every command gets, and the commands themselves. They hold no lifecycle logic. */
+#pragma once
+
+#include "cli/args.h"
+#include "client/client.h"
+
+/* A command returns its exit status, or one of these with `err` set. */
+enum { CLI_FAILED = -1, CLI_BAD_USAGE = -2 };
+
+struct cli {
+    struct args args;
+    bool json;
+    struct client *client; /* see cli_client */
+};
+
+struct cli_command {
+    const char *name; /* one word or two */
+    const char *usage;
+    const char *summary;
+    int (*run)(struct cli *cli, struct error *err);
+    int min_words;
+    int max_words;
+    bool takes_rest;    /* a command line after "--" */
+    bool passes_status; /* exits with a guest command's status, so its own failure is 125 */
+    const struct option_spec *options[ARGS_MAX_TABLES - 1];
+};
+
+/* Connects on first use, starting the daemon if need be. `cli` keeps the client. */
+struct client *cli_client(struct cli *cli, struct error *err);
+
+/* Looks up a running sandbox. Afterwards cli->client is set. Returns its description. */
+json_t *cli_target(struct cli *cli, const char *reference, struct target *target,
+                   struct error *err);
+
+/* For the API, which carries only UTF-8. `what` names the text in the error. */
+json_t *cli_json_text(const char *what, const char *text, struct error *err);
+
+/* Adds this process's RAMET_VMM and RAMET_ACCEL to a request, where they are set. */
+void cli_add_machine(json_t *request);
+
+/* Runs the daemon's setup, and shows its progress. Returns {kernel, image}. */
+json_t *cli_set_up(struct cli *cli, bool refresh, struct error *err);
+
+/* command_run.c */
+extern const struct cli_command run_command, create_command;
+/* command_exec.c */
+extern const struct cli_command exec_command, wait_command, kill_command, logs_command, ps_command;
+/* command_cp.c */
+extern const struct cli_command cp_command;
+/* command_sandboxes.c */
+extern const struct cli_command fork_command, ls_command, inspect_command, rm_command;
+/* command_kernel.c */
+extern const struct cli_command kernel_add_command, kernel_ls_command, kernel_rm_command;
+/* command_checks.c */
+extern const struct cli_command setup_command, doctor_command, audit_command;
+/* command_daemon.c */
+extern const struct cli_command serve_command, shutdown_command, version_command;

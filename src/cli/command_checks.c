@@ -1,0 +1,163 @@
+/* setup, doctor and audit. */
+#include "cli/cli.h"
+#include "cli/output.h"
+
+enum { AUDIT_MIN_CHILDREN = 2, AUDIT_MAX_CHILDREN = 100 };
+
+static int run_setup(struct cli *cli, struct error *err)
+{
+    AUTO_JSON *done = cli_set_up(cli, args_flag(&cli->args, "refresh"), err);
+
+    if (!done)
+        return CLI_FAILED;
+    if (cli->json)
+        output_json(done);
+    else
+        output_line("ready: kernel %s, image %s", table_cell(done, "kernel"),
+                    table_cell(done, "image"));
+    return 0;
+}
+
+static json_t *examine(struct cli *cli, struct error *err)
+{
+    g_autoptr(GString) path = g_string_new("/ramet/v1/doctor?");
+    AUTO_JSON *machine = json_object();
+    json_t *report = NULL;
+    const char *key;
+    json_t *value;
+
+    cli_add_machine(machine);
+    json_object_foreach (machine, key, value) {
+        g_autofree char *encoded = client_path("=", json_string_value(value), "&");
+        g_string_append_printf(path, "%s%s", key, encoded);
+    }
+
+    const struct call call = { .method = "GET", .path = path->str };
+    return cli_client(cli, err) && client_call(cli->client, &call, &report, err) == 0 ? report
+                                                                                      : NULL;
+}
+
+static int run_doctor(struct cli *cli, struct error *err)
+{
+    g_autoptr(GPtrArray) table = table_new();
+    const json_t *check;
+    size_t i;
+
+    /* If the setup fails, the table shows what stands in its way. */
+    if (args_flag(&cli->args, "fix")) {
+        AUTO_JSON *done = cli_set_up(cli, false, err);
+        if (!done)
+            output_notice("%s", err->message);
+    }
+
+    AUTO_JSON *report = examine(cli, err);
+    if (!report)
+        return CLI_FAILED;
+    table_add(table, "CHECK", "STATUS", "DETAIL", NULL);
+    json_array_foreach (json_object_get(report, "checks"), i, check)
+        table_add(table, table_cell(check, "name"), table_cell(check, "status"),
+                  table_cell(check, "detail"), NULL);
+    if (cli->json)
+        output_json(report);
+    else
+        table_print(table);
+    return !json_get_flag(report, "ok");
+}
+
+static void print_audit(const json_t *report)
+{
+    g_autoptr(GPtrArray) table = table_new();
+    int64_t children = json_get_int(report, "children");
+    const json_t *row;
+    size_t i;
+
+    table_add(table, "SOURCE", "RESEALED", "UNSEALED", "NOTE", NULL);
+    json_array_foreach (json_object_get(report, "rows"), i, row) {
+        g_autofree char *resealed =
+            g_strdup_printf("%ld of %ld", json_get_int(row, "distinct"), children);
+        g_autofree char *unsealed =
+            g_strdup_printf("%ld of %ld", json_get_int(row, "control_distinct"), children);
+        const char *note = json_get_text(row, "note");
+
+        table_add(table, table_cell(row, "source"), resealed, unsealed, note ? note : "", NULL);
+    }
+    output_line("Distinct values among %ld resealed children, and among %ld unsealed controls:\n",
+                children, children);
+    table_print(table);
+    output_line("\n%s", json_get_flag(report, "ok") ? "PASS: no promised source repeats."
+                                                    : "FAIL: a promised source repeats.");
+}
+
+static json_t *ask_audit(struct cli *cli, json_t *body, struct error *err)
+{
+    return client_job(cli->client, "/ramet/v1/audit", json_incref(body), output_progress, NULL,
+                      err);
+}
+
+static int run_audit(struct cli *cli, struct error *err)
+{
+    int64_t count = 0;
+
+    if (args_count(&cli->args, "count", AUDIT_MIN_CHILDREN, AUDIT_MAX_CHILDREN, &count, err) < 0)
+        return CLI_BAD_USAGE;
+    if (!cli_client(cli, err))
+        return CLI_FAILED;
+
+    AUTO_JSON *body = json_pack(
+        "{s:o, s:o, s:o*}", "from", json_text(args_text(&cli->args, "from")), "kernel",
+        json_text(args_text(&cli->args, "kernel")), "count", count ? json_integer(count) : NULL);
+    cli_add_machine(body);
+    AUTO_JSON *report = ask_audit(cli, body, err);
+    if (!report && err->kind == ERROR_NOT_SET_UP) {
+        AUTO_JSON *done = cli_set_up(cli, false, err);
+        report = done ? ask_audit(cli, body, err) : NULL;
+    }
+    if (!report)
+        return CLI_FAILED;
+    if (cli->json)
+        output_json(report);
+    else
+        print_audit(report);
+    return !json_get_flag(report, "ok");
+}
+
+static const struct option_spec setup_options[] = {
+    { "refresh", 0, NULL, "fetch today's kernel and rebuild the image, for their updates" },
+    { 0 },
+};
+
+static const struct option_spec doctor_options[] = {
+    { "fix", 0, NULL, "install the kernel and the image if they are missing" },
+    { 0 },
+};
+
+static const struct option_spec audit_options[] = {
+    { "count", 'n', "N", "children, and as many controls: 2 to 100 (default: 8)" },
+    { "from", 0, "NAME", "image to audit (default: base)" },
+    { "kernel", 0, "NAME", "kernel to audit (default: see kernel ls)" },
+    { 0 },
+};
+
+const struct cli_command setup_command = {
+    .name = "setup",
+    .usage = "[--refresh]",
+    .summary = "Install the default kernel and the base image",
+    .run = run_setup,
+    .options = { setup_options },
+};
+
+const struct cli_command doctor_command = {
+    .name = "doctor",
+    .usage = "[--fix]",
+    .summary = "Check this host, and say how to fix each fault",
+    .run = run_doctor,
+    .options = { doctor_options },
+};
+
+const struct cli_command audit_command = {
+    .name = "audit",
+    .usage = "[-n N] [--from NAME]",
+    .summary = "Show that forks differ where unsealed clones repeat",
+    .run = run_audit,
+    .options = { audit_options },
+};

@@ -1,0 +1,141 @@
+/* serve, shutdown and version. */
+#include "api/daemon.h"
+#include "base/io.h"
+#include "base/wait.h"
+#include "cli/cli.h"
+#include "cli/output.h"
+
+#include <fcntl.h>
+#include <sys/pidfd.h>
+
+enum { EXIT_WAIT_MS = 300 * 1000 };
+
+static int run_serve(struct cli *cli, struct error *err)
+{
+    const char *address = args_text(&cli->args, "listen");
+    AUTO(listener_clear) struct listener extra = { 0 };
+    int64_t ready_fd = -1;
+
+    if (args_count(&cli->args, "ready-fd", 3, G_MAXINT, &ready_fd, err) < 0)
+        return CLI_BAD_USAGE;
+    if (address && listener_parse(address, &extra, err) < 0) {
+        error_wrap(err, "--listen");
+        return CLI_BAD_USAGE;
+    }
+
+    AUTO(closep) int ready = (int)ready_fd;
+    if (daemon_run(address ? &extra : NULL, &ready, err) == 0)
+        return 0;
+    if (ready < 0)
+        return CLI_FAILED;
+
+    /* The client that started us reports it. */
+    AUTO_JSON *failure = json_pack("{s:o, s:s}", "message", json_text(err->message), "error_code",
+                                   error_kind_name(err->kind));
+    g_autofree char *text = json_encode(failure, 0);
+    io_write_all(ready, text, strlen(text));
+    return 1;
+}
+
+static void describe_shutdown(const json_t *reply)
+{
+    int64_t running = json_get_int(reply, "running");
+    int64_t killed = json_get_int(reply, "killed");
+
+    if (running)
+        output_line("the daemon has stopped; %ld %s on, and the next command adopts %s", running,
+                    running == 1 ? "sandbox runs" : "sandboxes run", running == 1 ? "it" : "them");
+    else if (killed)
+        output_line("the daemon has stopped, and killed %ld sandbox%s", killed,
+                    killed == 1 ? "" : "es");
+    else
+        output_line("the daemon has stopped; no sandbox is running");
+}
+
+static int run_shutdown(struct cli *cli, struct error *err)
+{
+    bool kill = args_flag(&cli->args, "kill");
+    AUTO_JSON *body = json_pack("{s:b}", "kill", kill);
+    const struct call call = { .method = "POST", .path = "/ramet/v1/shutdown", .body = body };
+    AUTO_JSON *reply = NULL;
+
+    /* Sandboxes that an earlier daemon left running take a daemon to kill. */
+    cli->client = client_new(kill, err);
+    if (!cli->client && err->kind == ERROR_NOT_RUNNING) {
+        reply = json_pack("{s:b}", "stopped", false);
+        if (cli->json)
+            output_json(reply);
+        else
+            output_line("%s", err->message);
+        return 0;
+    }
+    if (!cli->client || client_call(cli->client, &call, &reply, err) < 0)
+        return CLI_FAILED;
+
+    AUTO(closep)
+    int daemon =
+        client_is_local(cli->client) ? pidfd_open((pid_t)json_get_int(reply, "pid"), 0) : -1;
+    if (daemon >= 0 && wait_fd(wait_for_ms(EXIT_WAIT_MS), daemon, POLLIN, err) < 0)
+        return error_wrap(err, "wait for the daemon to end");
+    json_object_set_new(reply, "stopped", json_true());
+    if (cli->json)
+        output_json(reply);
+    else
+        describe_shutdown(reply);
+    return 0;
+}
+
+static int run_version(struct cli *cli, struct error *err)
+{
+    const struct call call = { .method = "GET", .path = "/ramet/v1/version" };
+    AUTO_JSON *daemon = NULL;
+
+    cli->client = client_new(false, err);
+    if (cli->client)
+        client_call(cli->client, &call, &daemon, err);
+
+    AUTO_JSON *versions = json_pack("{s:s, s:O?}", "version", RAMET_VERSION, "daemon", daemon);
+    if (cli->json) {
+        output_json(versions);
+        return 0;
+    }
+    output_line("ramet " RAMET_VERSION);
+    if (daemon)
+        output_line("daemon %s, pid %ld", table_cell(daemon, "version"),
+                    json_get_int(daemon, "pid"));
+    return 0;
+}
+
+static const struct option_spec serve_options[] = {
+    { "listen", 0, "ADDR", "also serve HOST:PORT (with an API key) or unix:PATH" },
+    { "ready-fd", 0, "FD", NULL },
+    { 0 },
+};
+
+static const struct option_spec shutdown_options[] = {
+    { "kill", 0, NULL, "also kill and remove every sandbox" },
+    { 0 },
+};
+
+const struct cli_command serve_command = {
+    .name = "serve",
+    .usage = "[--listen ADDR]",
+    .summary = "Run the daemon in the foreground",
+    .run = run_serve,
+    .options = { serve_options },
+};
+
+const struct cli_command shutdown_command = {
+    .name = "shutdown",
+    .usage = "[--kill]",
+    .summary = "Stop the daemon; sandboxes run on",
+    .run = run_shutdown,
+    .options = { shutdown_options },
+};
+
+const struct cli_command version_command = {
+    .name = "version",
+    .usage = "",
+    .summary = "Print the version",
+    .run = run_version,
+};

@@ -1,0 +1,158 @@
+/* Finds the command, parses its line, and reports its failure once. */
+#include "cli/cli.h"
+#include "cli/output.h"
+#include "cli/session.h"
+
+#include <fcntl.h>
+#include <signal.h>
+
+enum { EXIT_BAD_USAGE = 2 };
+
+static const struct cli_command *const commands[] = {
+    &run_command,        &create_command,    &exec_command,      &fork_command,  &ls_command,
+    &inspect_command,    &rm_command,        &cp_command,        &ps_command,    &wait_command,
+    &kill_command,       &logs_command,      &audit_command,     &setup_command, &doctor_command,
+    &kernel_add_command, &kernel_ls_command, &kernel_rm_command, &serve_command, &shutdown_command,
+    &version_command,
+};
+
+static const struct option_spec common_options[] = {
+    { "json", 0, NULL, "print JSON" },
+    { "help", 'h', NULL, "show this help" },
+    { 0 },
+};
+
+/* Lists the commands whose name starts with `prefix`. */
+static void print_overview(FILE *stream, const char *prefix)
+{
+    fputs("ramet runs code in microVMs, and forks a running one into independent children.\n\n"
+          "Usage: ramet COMMAND [OPTIONS]\n\n",
+          stream);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (g_str_has_prefix(commands[i]->name, prefix))
+            fprintf(stream, "  %-16s %s\n", commands[i]->name, commands[i]->summary);
+    fputs("\nEach command takes --json, and explains itself with --help.\n", stream);
+}
+
+/* `*words` is how many of the arguments the name took. */
+static const struct cli_command *find_command(char **argv, int *words)
+{
+    g_autofree char *pair = g_strjoin(" ", argv[0], argv[1], NULL);
+
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        *words = strchr(commands[i]->name, ' ') ? 2 : 1;
+        if (strcmp(commands[i]->name, *words == 2 ? pair : argv[0]) == 0 && argv[*words - 1])
+            return commands[i];
+    }
+    return NULL;
+}
+
+static bool is_group(const char *prefix)
+{
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (g_str_has_prefix(commands[i]->name, prefix))
+            return true;
+    return false;
+}
+
+/* Known before parsing, so that a bad command line is reported as JSON too. */
+static bool has_word(char **argv, const char *word)
+{
+    for (; *argv && strcmp(*argv, "--") != 0; argv++)
+        if (strcmp(*argv, word) == 0)
+            return true;
+    return false;
+}
+
+static int check_words(const struct cli_command *command, const struct args *args,
+                       struct error *err)
+{
+    if (args->word_count < command->min_words)
+        return error_set(err, ERROR_INVALID, "too few arguments");
+    if (args->word_count > command->max_words)
+        return error_set(err, ERROR_INVALID, "unexpected argument '%s'",
+                         args->words[command->max_words]);
+    if (args->rest && !command->takes_rest)
+        return error_set(err, ERROR_INVALID, "unexpected --");
+    return 0;
+}
+
+static int parse_and_run(const struct cli_command *command, struct cli *cli, int argc, char **argv,
+                         struct error *err)
+{
+    const struct option_spec *tables[ARGS_MAX_TABLES] = { [ARGS_MAX_TABLES - 1] = common_options };
+
+    memcpy(tables, command->options, sizeof(command->options));
+    bool parsed = args_parse(argc, argv, tables, &cli->args, err) == 0;
+    if (parsed && args_flag(&cli->args, "help")) {
+        printf("Usage: ramet %s %s\n\n%s.\n\n", command->name, command->usage, command->summary);
+        args_print_help(tables);
+        return 0;
+    }
+    if (!parsed || check_words(command, &cli->args, err) < 0) {
+        error_set(err, ERROR_INVALID, "%s; usage: ramet %s %s", err->message, command->name,
+                  command->usage);
+        return CLI_BAD_USAGE;
+    }
+    return command->run(cli, err);
+}
+
+static int run(const struct cli_command *command, bool json, int argc, char **argv)
+{
+    struct cli cli = { .json = json };
+    struct error err;
+    int status = parse_and_run(command, &cli, argc, argv, &err);
+
+    if (status >= 0 && (fflush(stdout) != 0 || ferror(stdout)) && errno != EPIPE) {
+        cli.json = false;
+        status = error_sys(&err, errno, "write to standard output");
+    }
+    if (status < 0)
+        output_error(cli.json, &err);
+    g_clear_pointer(&cli.client, client_free);
+    args_clear(&cli.args);
+
+    if (status >= 0)
+        return status;
+    if (command->passes_status)
+        return EXIT_RAMET_FAILED;
+    return status == CLI_BAD_USAGE ? EXIT_BAD_USAGE : EXIT_FAILURE;
+}
+
+static int no_command(char **argv, bool json)
+{
+    g_autofree char *group = g_strconcat(argv[0] ? argv[0] : "", " ", NULL);
+    bool help = has_word(argv, "--help") || has_word(argv, "-h") || has_word(argv, "help");
+    struct error err;
+
+    if (help || (!json && (!argv[0] || (is_group(group) && !argv[1])))) {
+        print_overview(help ? stdout : stderr, is_group(group) ? group : "");
+        return help ? 0 : EXIT_BAD_USAGE;
+    }
+    error_set(&err, ERROR_INVALID, "unknown command '%s%s'; see: ramet --help",
+              is_group(group) ? group : "",
+              argv[0] && argv[is_group(group)] ? argv[is_group(group)] : "");
+    output_error(json, &err);
+    return EXIT_BAD_USAGE;
+}
+
+int main(int argc, char **argv)
+{
+    bool json = has_word(argv, "--json");
+    int first = argc > 1 && strcmp(argv[1], "--json") == 0 ? 2 : 1;
+    int words = 1;
+
+    /* A closed standard stream would be taken by the next socket, which then got our output. */
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            return EXIT_FAILURE;
+    signal(SIGPIPE, SIG_IGN);
+
+    const struct cli_command *command = NULL;
+    if (first < argc)
+        command = strcmp(argv[first], "--version") == 0 ? &version_command
+                                                        : find_command(argv + first, &words);
+    if (!command)
+        return no_command(argv + MIN(first, argc), json);
+    return run(command, json, argc - first - words + 1, argv + first + words - 1);
+}

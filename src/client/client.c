@@ -1,0 +1,322 @@
+#include "client/client.h"
+
+#include "base/io.h"
+#include "base/socket.h"
+#include "client/autostart.h"
+#include "proto/connect.h"
+#include "store/home.h"
+
+#include <curl/curl.h>
+
+#define UNIX_PREFIX "unix:"
+#define UNIX_URL "http://ramet"
+
+enum {
+    REPLY_MAX_BYTES = 64 * 1024 * 1024,
+    TRANSFER_BUFFER_BYTES = 256 * 1024,
+    CONNECT_TIMEOUT_S = 10,
+};
+
+struct client {
+    CURL *curl;
+    char *url;
+    char *socket_path;
+    char *where; /* for messages */
+    int home_dir;
+};
+
+struct transfer {
+    const struct call *call;
+    CURL *curl;
+    GByteArray *body;
+    struct curl_slist *headers;
+    bool failed; /* in one of our callbacks, which has set `err` */
+    struct error *err;
+};
+
+static int locate(struct client *client, bool autostart, struct error *err)
+{
+    const char *url = g_getenv("RAMET_URL");
+
+    if (url && *url) {
+        client->where = g_strdup_printf("RAMET_URL (%s)", url);
+        if (g_str_has_prefix(url, UNIX_PREFIX)) {
+            client->socket_path = g_strdup(url + strlen(UNIX_PREFIX));
+            return socket_check_path(client->socket_path, err) < 0 ? error_wrap(err, "RAMET_URL")
+                                                                   : 0;
+        }
+        if (!g_str_has_prefix(url, "http://") && !g_str_has_prefix(url, "https://"))
+            return error_set(err, ERROR_INVALID, "RAMET_URL must be http://HOST:PORT or unix:PATH");
+        client->url = g_strndup(url, strlen(url) - g_str_has_suffix(url, "/"));
+        return 0;
+    }
+
+    g_autofree char *home = home_path();
+    client->where = g_strdup_printf("%s (its log is " HOME_LOG " there)", home);
+    client->home_dir = autostart_connect(home, autostart, err);
+    client->socket_path = g_strdup(io_fd_path(client->home_dir, HOME_SOCKET).text);
+    return client->home_dir < 0 ? -1 : 0;
+}
+
+struct client *client_new(bool autostart, struct error *err)
+{
+    AUTO(client_freep) struct client *client = g_new0(struct client, 1);
+
+    client->home_dir = -1;
+    client->curl = curl_easy_init();
+    return locate(client, autostart, err) < 0 ? NULL : TAKE(client);
+}
+
+/* The clone reaches the socket through the original's descriptor, so it must not outlive that. */
+struct client *client_clone(const struct client *client)
+{
+    struct client *clone = g_new0(struct client, 1);
+
+    *clone = (struct client){
+        .curl = curl_easy_init(),
+        .url = g_strdup(client->url),
+        .socket_path = g_strdup(client->socket_path),
+        .where = g_strdup(client->where),
+        .home_dir = -1,
+    };
+    return clone;
+}
+
+void client_free(struct client *client)
+{
+    curl_easy_cleanup(client->curl);
+    closep(&client->home_dir);
+    g_free(client->url);
+    g_free(client->socket_path);
+    g_free(client->where);
+    g_free(client);
+}
+
+bool client_is_local(const struct client *client)
+{
+    return client->home_dir >= 0;
+}
+
+void target_clear(struct target *target)
+{
+    g_clear_pointer(&target->id, g_free);
+    g_clear_pointer(&target->token, g_free);
+}
+
+char *client_path(const char *prefix, const char *text, const char *suffix)
+{
+    g_autofree char *encoded = g_uri_escape_string(text, NULL, FALSE);
+
+    return g_strconcat(prefix, encoded, suffix, NULL);
+}
+
+int client_error(const json_t *failure, struct error *err)
+{
+    const char *message = json_get_text(failure, "message");
+
+    return error_set(err, error_kind_parse(json_get_text(failure, "error_code")), "%s",
+                     message ? message : "the daemon sent an error without a message");
+}
+
+static bool succeeded(CURL *curl)
+{
+    long status = 0;
+
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+    return status / 100 == 2;
+}
+
+static size_t on_body(char *bytes, size_t one, size_t size, void *data)
+{
+    struct transfer *transfer = data;
+    const struct call *call = transfer->call;
+
+    (void)one;
+    if (call->receive && succeeded(transfer->curl))
+        transfer->failed = call->receive(call->data, bytes, size, transfer->err) < 0;
+    else if (size > REPLY_MAX_BYTES - transfer->body->len)
+        transfer->failed = error_set(transfer->err, ERROR_LIMIT, "the daemon's reply is too large");
+    else
+        g_byte_array_append(transfer->body, (const uint8_t *)bytes, (guint)size);
+    return transfer->failed ? 0 : size;
+}
+
+static size_t on_upload(char *bytes, size_t one, size_t size, void *data)
+{
+    struct transfer *transfer = data;
+    ssize_t count = read(transfer->call->upload, bytes, size);
+
+    (void)one;
+    if (count >= 0)
+        return (size_t)count;
+    transfer->failed = error_sys(transfer->err, errno, "read what is to be sent");
+    return CURL_READFUNC_ABORT;
+}
+
+static int on_progress(void *data, curl_off_t down_total, curl_off_t down, curl_off_t up_total,
+                       curl_off_t up)
+{
+    const struct call *call = data;
+
+    (void)down_total;
+    (void)up_total;
+    call->tick(call->data, (uint64_t)(down + up));
+    return 0;
+}
+
+static void transfer_clear(struct transfer *transfer)
+{
+    curl_slist_free_all(transfer->headers);
+    g_byte_array_unref(transfer->body);
+}
+
+/* A line break in a value would start a header of its own. */
+static void add_header(struct transfer *transfer, const char *name, const char *value)
+{
+    g_autofree char *line = g_strconcat(name, ": ", value, NULL);
+
+    if (value)
+        transfer->headers = curl_slist_append(transfer->headers, g_strdelimit(line, "\r\n", ' '));
+}
+
+static void set_body(struct transfer *transfer)
+{
+    const struct call *call = transfer->call;
+    g_autoptr(GByteArray) bytes = g_byte_array_new();
+
+    if (call->upload > 0) {
+        add_header(transfer, "Content-Type", "application/x-tar");
+        curl_easy_setopt(transfer->curl, CURLOPT_UPLOAD, 1L);
+        curl_easy_setopt(transfer->curl, CURLOPT_UPLOAD_BUFFERSIZE, (long)TRANSFER_BUFFER_BYTES);
+        curl_easy_setopt(transfer->curl, CURLOPT_READFUNCTION, on_upload);
+        curl_easy_setopt(transfer->curl, CURLOPT_READDATA, transfer);
+        return;
+    }
+    if (!call->body)
+        return;
+    if (call->enveloped) {
+        connect_put(bytes, CONNECT_MESSAGE, call->body);
+    } else {
+        g_autofree char *text = json_encode(call->body, 0);
+        g_byte_array_append(bytes, (const uint8_t *)text, (guint)strlen(text));
+    }
+    add_header(transfer, "Content-Type",
+               call->enveloped ? CONNECT_STREAM_TYPE : "application/json");
+    curl_easy_setopt(transfer->curl, CURLOPT_POSTFIELDSIZE, (long)bytes->len);
+    curl_easy_setopt(transfer->curl, CURLOPT_COPYPOSTFIELDS, bytes->data);
+}
+
+static void prepare(const struct client *client, struct transfer *transfer)
+{
+    const struct call *call = transfer->call;
+    g_autofree char *url = g_strconcat(client->url ? client->url : UNIX_URL, call->path, NULL);
+    CURL *curl = client->curl;
+
+    curl_easy_reset(curl);
+    curl_easy_setopt(curl, CURLOPT_URL, url);
+    curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
+    curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, client->socket_path);
+    curl_easy_setopt(curl, CURLOPT_PROXY, ""); /* keys and tokens go to the daemon alone */
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_S);
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, call->method);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
+    if (call->receive)
+        curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)TRANSFER_BUFFER_BYTES);
+    if (call->tick) {
+        curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
+        curl_easy_setopt(curl, CURLOPT_XFERINFODATA, call);
+        curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    }
+    set_body(transfer);
+
+    if (call->target) {
+        add_header(transfer, "e2b-sandbox-id", call->target->id);
+        add_header(transfer, "x-access-token", call->target->token);
+        add_header(transfer, "connect-protocol-version", "1");
+    } else {
+        add_header(transfer, "x-api-key", g_getenv("RAMET_API_KEY"));
+    }
+    for (const char *const *header = call->headers; header && *header; header += 2)
+        add_header(transfer, header[0], header[1]);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, transfer->headers);
+}
+
+int client_call(struct client *client, const struct call *call, json_t **reply, struct error *err)
+{
+    AUTO(transfer_clear)
+    struct transfer transfer = {
+        .call = call, .curl = client->curl, .body = g_byte_array_new(), .err = err
+    };
+    struct curl_header *header;
+
+    prepare(client, &transfer);
+    CURLcode result = curl_easy_perform(client->curl);
+    if (transfer.failed)
+        return -1;
+
+    AUTO_JSON *body = json_loadb((const char *)transfer.body->data, transfer.body->len, 0, NULL);
+    if (!succeeded(client->curl) && json_get_text(body, "message"))
+        return client_error(body, err);
+    if (result != CURLE_OK)
+        return error_set(err, ERROR_UNAVAILABLE, "%s the daemon at %s: %s",
+                         result == CURLE_COULDNT_CONNECT ? "cannot reach"
+                                                         : "lost the connection to",
+                         client->where, curl_easy_strerror(result));
+    if (!succeeded(client->curl) || (transfer.body->len > 0 && !body))
+        return error_set(err, ERROR_UNAVAILABLE, "what answers at %s is no ramet daemon",
+                         client->where);
+
+    if (call->next_token)
+        *call->next_token = curl_easy_header(client->curl, "X-Next-Token", 0, CURLH_HEADER, -1,
+                                             &header) == CURLHE_OK
+                                ? g_strdup(header->value)
+                                : NULL;
+    if (reply)
+        *reply = TAKE(body);
+    return 0;
+}
+
+struct job {
+    GString *input;
+    void (*progress)(void *data, const char *line);
+    void *data;
+    json_t *result;
+};
+
+static int receive_job(void *data, const void *bytes, size_t size, struct error *err)
+{
+    struct job *job = data;
+
+    g_string_append_len(job->input, bytes, (gssize)size);
+    for (const char *end; (end = memchr(job->input->str, '\n', job->input->len));) {
+        AUTO_JSON *line = json_decode_object(job->input->str, (size_t)(end - job->input->str), err);
+
+        if (!line)
+            return -1;
+        g_string_erase(job->input, 0, end + 1 - job->input->str);
+        if (json_object_get(line, "error"))
+            return client_error(json_object_get(line, "error"), err);
+        if (json_get_text(line, "progress"))
+            job->progress(job->data, json_get_text(line, "progress"));
+        else if (!job->result)
+            job->result = json_incref(json_object_get(line, "result"));
+    }
+    return 0;
+}
+
+json_t *client_job(struct client *client, const char *path, json_t *body,
+                   void (*progress)(void *data, const char *line), void *data, struct error *err)
+{
+    AUTO_JSON *owned = body;
+    g_autoptr(GString) input = g_string_new(NULL);
+    struct job job = { .input = input, .progress = progress, .data = data };
+    const struct call call = {
+        .method = "POST", .path = path, .body = owned, .receive = receive_job, .data = &job
+    };
+
+    if (client_call(client, &call, NULL, err) == 0 && !job.result)
+        error_set(err, ERROR_UNAVAILABLE, "the daemon ended its reply without a result");
+    return job.result;
+}

@@ -1,0 +1,129 @@
+#include "client/copy.h"
+
+#include "base/io.h"
+#include "proto/tree.h"
+
+#include <fcntl.h>
+
+/* libarchive and libcurl each want to drive, so the host's side runs on a thread, behind a pipe. */
+struct worker {
+    const struct copy *copy;
+    bool packing;
+    int end;   /* the worker's end of the pipe, which it closes */
+    int other; /* the transfer's */
+    GThread *thread;
+    bool failed;
+    struct error failure;
+};
+
+static void *work(void *data)
+{
+    struct worker *worker = data;
+    const struct copy *copy = worker->copy;
+    const struct tree_target target = {
+        .source = copy->source,
+        .destination = copy->destination,
+        .make_parents = copy->make_parents,
+        .hostile = true,
+        .uid = (uid_t)-1,
+    };
+
+    worker->failed =
+        (worker->packing ? tree_pack(copy->source, copy->follow, worker->end, &worker->failure)
+                         : tree_unpack(worker->end, &target, &worker->failure)) < 0;
+    closep(&worker->end);
+    return NULL;
+}
+
+static int worker_start(struct worker *worker, struct error *err)
+{
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_sys(err, errno, "create a pipe");
+    worker->end = ends[worker->packing];
+    worker->other = ends[!worker->packing];
+    worker->thread = g_thread_new("copy", work, worker);
+    return 0;
+}
+
+static void worker_join(struct worker *worker)
+{
+    closep(&worker->other);
+    g_thread_join(worker->thread);
+}
+
+static void on_tick(void *data, uint64_t bytes)
+{
+    const struct copy *copy = ((const struct worker *)data)->copy;
+
+    if (copy->tick)
+        copy->tick(copy->data, bytes);
+}
+
+int copy_in(struct client *client, const struct target *target, const struct copy *copy,
+            struct error *err)
+{
+    g_autofree char *source =
+        client_path("&source=", copy->source, copy->make_parents ? "&parents=true" : "");
+    g_autofree char *path = client_path("/ramet/v1/archive?path=", copy->destination, source);
+    struct worker worker = { .copy = copy, .packing = true };
+
+    if (worker_start(&worker, err) < 0)
+        return -1;
+
+    const struct call call = { .method = "PUT",
+                               .path = path,
+                               .upload = worker.other,
+                               .target = target,
+                               .tick = on_tick,
+                               .data = &worker };
+    int result = client_call(client, &call, NULL, err);
+    worker_join(&worker);
+
+    /* A failure to send only follows from the transfer's. Any other is the cause of that. */
+    if (worker.failed && (result == 0 || worker.failure.kind != ERROR_UNAVAILABLE)) {
+        *err = worker.failure;
+        return -1;
+    }
+    return result;
+}
+
+static int receive_archive(void *data, const void *bytes, size_t size, struct error *err)
+{
+    const struct worker *worker = data;
+
+    /* A worker that has read the end mark needs no padding. */
+    if (io_write_all(worker->other, bytes, size) < 0 && worker->failed) {
+        *err = worker->failure;
+        return -1;
+    }
+    return 0;
+}
+
+int copy_out(struct client *client, const struct target *target, const struct copy *copy,
+             struct error *err)
+{
+    g_autofree char *path =
+        client_path("/ramet/v1/archive?path=", copy->source, copy->follow ? "&follow=true" : "");
+    struct worker worker = { .copy = copy };
+    const struct call call = { .method = "GET",
+                               .path = path,
+                               .target = target,
+                               .receive = receive_archive,
+                               .tick = on_tick,
+                               .data = &worker };
+
+    if (worker_start(&worker, err) < 0)
+        return -1;
+
+    int result = client_call(client, &call, NULL, err);
+    worker_join(&worker);
+    if (result < 0 && err->kind == ERROR_UNAVAILABLE)
+        return error_wrap(err, "the copy was cut short (did a file shrink, or the sandbox end?)");
+    if (result == 0 && worker.failed) {
+        *err = worker.failure;
+        return -1;
+    }
+    return result;
+}

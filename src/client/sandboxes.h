@@ -1,0 +1,23 @@
+/* The control plane's calls. `reference` is a name, an id or a prefix of one. */
+#pragma once
+
+#include "client/client.h"
+
+/* These return descriptions, as `ramet inspect` prints them. `target` may be NULL. */
+json_t *sandboxes_create(struct client *client, const json_t *body,
+                         void (*tick)(void *data, uint64_t bytes), void *data,
+                         struct target *target, struct error *err);
+json_t *sandboxes_get(struct client *client, const char *reference, struct target *target,
+                      struct error *err);
+
+/* Oldest first. `labels` are "KEY=VALUE" or "KEY", and all must match. */
+json_t *sandboxes_list(struct client *client, const char *const *labels, struct error *err);
+
+/* An array with a description or an {"error": ...} as the daemon sent it for each child. */
+json_t *sandboxes_fork(struct client *client, const char *reference, int64_t count, int64_t ttl_ms,
+                       struct error *err);
+
+int sandboxes_remove(struct client *client, const char *reference, struct error *err);
+
+/* {console, vmm, ended} */
+json_t *sandboxes_logs(struct client *client, const char *reference, struct error *err);

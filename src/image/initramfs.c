@@ -1,0 +1,92 @@
+#include "image/initramfs.h"
+
+#include "base/file.h"
+#include "image/embedded.h"
+#include "image/kernel.h"
+#include "image/kernel_file.h"
+#include "image/unpack.h"
+
+#include <sys/sysmacros.h>
+
+enum { MODULE_MAX_BYTES = 64 * 1024 * 1024, MODULES_MAX = 99 };
+
+/* One that the kernel's folder lacks is taken to be built in. Admission checks that it is. */
+static const char *const wanted_modules[] = {
+    "vmgenid",        "virtio_pci", "virtio_console", "virtio_blk",
+    "crc32c_generic", "ext4",       "squashfs",       "overlay",
+};
+
+struct builder {
+    struct archive *archive;
+    int modules;
+    GHashTable *seen;
+    int written;
+};
+
+static int add_entry(struct archive *archive, const char *path, mode_t mode, const void *data,
+                     size_t size, struct error *err)
+{
+    AUTO(archive_entry_freep) struct archive_entry *entry = archive_entry_new();
+
+    archive_entry_set_pathname(entry, path);
+    archive_entry_set_mode(entry, mode);
+    archive_entry_set_nlink(entry, 1);
+    archive_entry_set_size(entry, (int64_t)size);
+    if (S_ISCHR(mode))
+        archive_entry_set_rdev(entry, makedev(5, 1)); /* the console */
+    if (archive_write_header(archive, entry) != ARCHIVE_OK ||
+        (size > 0 && archive_write_data(archive, data, size) != (ssize_t)size))
+        return error_set(err, ERROR_INTERNAL, "add %s: %s", path, archive_error_string(archive));
+    return 0;
+}
+
+/* Unpacked here, where it is quick, and numbered so that each follows those it depends on. */
+static int add_module(struct builder *builder, const char *name, struct error *err)
+{
+    if (strchr(name, '/') || !g_hash_table_add(builder->seen, g_strdup(name)))
+        return 0;
+    if (g_hash_table_size(builder->seen) > MODULES_MAX)
+        return error_set(err, ERROR_LIMIT, "more than %d modules are needed", MODULES_MAX);
+
+    g_autoptr(GBytes) stored = file_read(builder->modules, name, MODULE_MAX_BYTES, err);
+    if (!stored)
+        return err->errnum == ENOENT ? 0 : -1;
+    g_autoptr(GBytes) module = unpack_stream(g_bytes_get_data(stored, NULL),
+                                             g_bytes_get_size(stored), MODULE_MAX_BYTES, err);
+    g_auto(GStrv) depends = module ? kernel_module_depends(module, err) : NULL;
+    if (!depends)
+        return error_wrap(err, "module %s", name);
+    for (char **other = depends; *other; other++)
+        if (add_module(builder, *other, err) < 0)
+            return -1;
+
+    g_autofree char *path = g_strdup_printf("modules/%02d-%s.ko", builder->written++, name);
+    return add_entry(builder->archive, path, S_IFREG | 0644, g_bytes_get_data(module, NULL),
+                     g_bytes_get_size(module), err);
+}
+
+int initramfs_build(int kernel, struct error *err)
+{
+    AUTO(closep) int modules = dir_open(kernel, KERNEL_MODULES, err);
+    AUTO(closep) int fd = modules < 0 ? -1 : file_anonymous("initramfs", NULL, 0, err);
+    AUTO(archive_write_freep) struct archive *archive = archive_write_new();
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    struct builder builder = { .archive = archive, .modules = modules, .seen = seen };
+
+    if (fd < 0)
+        return -1;
+    archive_write_set_format_cpio_newc(archive);
+    archive_write_open_fd(archive, fd);
+
+    int result = 0;
+    if (add_entry(archive, "init", S_IFREG | 0755, embedded_agent, embedded_agent_size, err) < 0 ||
+        add_entry(archive, "dev", S_IFDIR | 0755, NULL, 0, err) < 0 ||
+        add_entry(archive, "dev/console", S_IFCHR | 0600, NULL, 0, err) < 0 ||
+        add_entry(archive, "modules", S_IFDIR | 0755, NULL, 0, err) < 0)
+        result = -1;
+    for (size_t i = 0; result == 0 && i < COUNT_OF(wanted_modules); i++)
+        result = add_module(&builder, wanted_modules[i], err);
+    if (result == 0 && archive_write_close(archive) != ARCHIVE_OK)
+        result = error_set(err, ERROR_INTERNAL, "%s", archive_error_string(archive));
+    return result < 0 ? error_wrap(err, "build the initramfs") : take_fd(&fd);
+}

@@ -1,0 +1,103 @@
+#include "sandbox/doctor.h"
+
+#include "base/io.h"
+#include "base/text.h"
+#include "image/debian.h"
+#include "image/disk.h"
+#include "sandbox/library.h"
+
+#include <fcntl.h>
+#include <sys/statvfs.h>
+
+#define LOW_SPACE_BYTES (2 * GIB)
+
+static void add(json_t *checks, const char *name, const char *status, const char *detail)
+{
+    json_array_append_new(checks, json_pack("{s:s, s:s, s:o}", "name", name, "status", status,
+                                            "detail", json_text(detail)));
+}
+
+static void check_machine(json_t *checks, const char *vmm, const char *accel)
+{
+    g_autofree char *version = NULL;
+    struct machine machine;
+    struct error err;
+
+    if (machine_choose(vmm, "tcg", &machine, &err) < 0 || machine.ops->describe(&version, &err) < 0)
+        add(checks, "vmm", "fail", err.message);
+    else
+        add(checks, "vmm", "ok", version);
+
+    if (machine_choose("auto", accel, &machine, &err) < 0)
+        add(checks, "accelerator", "fail", err.message);
+    else if (machine.accel == ACCEL_TCG)
+        add(checks, "accelerator", "warn", EMULATION_NOTICE "; use a host with KVM for that");
+    else
+        add(checks, "accelerator", "ok", "KVM");
+
+    add(checks, "jail", "warn",
+        "seccomp only: a guest that breaks out of the VMM has your user's files; give ramet an "
+        "account of its own");
+}
+
+static void check_fork(json_t *checks)
+{
+    char scope[8];
+
+    io_read_text(AT_FDCWD, "/proc/sys/kernel/yama/ptrace_scope", scope, sizeof(scope));
+    if (scope[0] == '3' || (scope[0] == '2' && geteuid() != 0))
+        add(checks, "fork", "fail",
+            "Yama forbids reading a VMM's memory; run: sudo sysctl kernel.yama.ptrace_scope=1");
+    else
+        add(checks, "fork", "ok", "the daemon may read its VMMs' memory");
+}
+
+static void check_library(json_t *checks, struct host *host)
+{
+    struct error err;
+    AUTO_JSON *kernel = library_find_kernel(host, NULL, &err);
+
+    add(checks, "kernel", kernel ? "ok" : "fail",
+        kernel ? json_get_text(kernel, "name") : err.message);
+
+    AUTO_JSON *image = library_find_image(host, DEFAULT_IMAGE, &err);
+    add(checks, "image", image ? "ok" : "fail", image ? DEFAULT_IMAGE : err.message);
+
+    if (disk_check_tools(&err) < 0)
+        add(checks, "tools", "fail", err.message);
+    else if (debian_check_tools(&err) < 0)
+        add(checks, "tools", kernel && image ? "warn" : "fail", err.message);
+    else
+        add(checks, "tools", "ok", "mke2fs, mmdebstrap, tar2sqfs and Debian's keys");
+}
+
+static void check_disk(json_t *checks, const struct home *home)
+{
+    struct statvfs status = { 0 };
+
+    fstatvfs(home->dir, &status);
+
+    uint64_t free_bytes = (uint64_t)status.f_bavail * status.f_frsize;
+    bool low = free_bytes < LOW_SPACE_BYTES;
+    g_autofree char *size = text_size(free_bytes);
+    g_autofree char *detail =
+        g_strdup_printf("%s free in %s%s", size, home->path,
+                        low ? "; free some, or point RAMET_HOME at a larger disk" : "");
+    add(checks, "disk", low ? "warn" : "ok", detail);
+}
+
+json_t *doctor_run(struct host *host, const char *vmm, const char *accel)
+{
+    json_t *checks = json_array();
+    const json_t *check;
+    bool ok = true;
+    size_t i;
+
+    check_machine(checks, vmm, accel);
+    check_fork(checks);
+    check_library(checks, host);
+    check_disk(checks, host->home);
+    json_array_foreach (checks, i, check)
+        ok = ok && strcmp(json_get_text(check, "status"), "fail") != 0;
+    return json_pack("{s:b, s:o}", "ok", ok, "checks", checks);
+}

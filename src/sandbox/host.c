@@ -1,0 +1,144 @@
+#include "sandbox/host.h"
+
+#include "base/log.h"
+#include "base/parallel.h"
+#include "sandbox/library.h"
+#include "sandbox/lifecycle.h"
+
+#include <sys/eventfd.h>
+
+enum { KEEPER_INTERVAL_MS = 1000 };
+
+int host_parallelism(void)
+{
+    return 2 * (int)g_get_num_processors();
+}
+
+static void *keep(void *data)
+{
+    struct host *host = data;
+    struct error ignored;
+    eventfd_t count;
+
+    while (!host->closing) {
+        if (wait_fd(wait_for_ms(KEEPER_INTERVAL_MS), host->alarm, POLLIN, &ignored) == 0)
+            eventfd_read(host->alarm, &count);
+
+        g_autoptr(GPtrArray) sandboxes = registry_list(host->registry);
+        for (guint i = 0; i < sandboxes->len && !host->closing; i++)
+            lifecycle_tend(host, sandboxes->pdata[i]);
+        boot_cache_trim(host->boot_cache);
+    }
+    return NULL;
+}
+
+static int compare_age(const void *a, const void *b)
+{
+    const struct sandbox *first = *(struct sandbox *const *)a;
+    const struct sandbox *second = *(struct sandbox *const *)b;
+
+    if (first->created_ms != second->created_ms)
+        return first->created_ms < second->created_ms ? -1 : 1;
+    return (int)(first->index - second->index);
+}
+
+static int load_sandboxes(struct host *host, struct error *err)
+{
+    AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_SANDBOXES, err);
+    g_autoptr(GPtrArray) sandboxes = sandbox_array_new();
+    const json_t *row;
+    size_t i;
+
+    if (!rows)
+        return -1;
+    json_array_foreach (rows, i, row) {
+        struct sandbox *sandbox = sandbox_from_row(row, err);
+        if (!sandbox)
+            return error_wrap(err, "sandbox %s", json_get_text(row, "id"));
+        g_ptr_array_add(sandboxes, sandbox);
+    }
+    g_ptr_array_sort(sandboxes, compare_age);
+    return registry_add(host->registry, (struct sandbox **)sandboxes->pdata, (int)sandboxes->len,
+                        INT64_MAX, err);
+}
+
+/* A folder without a row belongs to a start or a removal that a daemon did not live to finish. */
+static int reap_orphans(struct host *host, struct error *err)
+{
+    g_autoptr(GPtrArray) names = dir_list(host->home->sandboxes, err);
+
+    for (guint i = 0; names && i < names->len; i++) {
+        const char *name = names->pdata[i];
+        AUTO(sandbox_unrefp) struct sandbox *owner = registry_find(host->registry, name, err);
+        AUTO(closep) int dir = owner ? -1 : dir_open(host->home->sandboxes, name, err);
+
+        if (dir < 0)
+            continue;
+        log_info("clearing away the unfinished sandbox %s", name);
+        vmm_reap(dir);
+        if (dir_remove(host->home->sandboxes, name, err) < 0)
+            return -1;
+    }
+    return names ? 0 : -1;
+}
+
+struct adoption {
+    struct host *host;
+    GPtrArray *sandboxes;
+};
+
+static void adopt_one(int index, void *data)
+{
+    const struct adoption *adoption = data;
+
+    lifecycle_adopt(adoption->host, adoption->sandboxes->pdata[index]);
+}
+
+static int open_parts(struct host *host, const char *home_path, struct error *err)
+{
+    host->home = home_claim(home_path, err);
+    if (!host->home || config_load(host->home->dir, &host->config, err) < 0)
+        return -1;
+    host->catalog = catalog_open(host->home->dir, err);
+    if (!host->catalog)
+        return -1;
+    host->boot_cache = boot_cache_new(host->home);
+    host->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (host->alarm < 0)
+        return error_sys(err, errno, "create an eventfd");
+    if (load_sandboxes(host, err) < 0 || reap_orphans(host, err) < 0)
+        return -1;
+
+    g_autoptr(GPtrArray) sandboxes = registry_list(host->registry);
+    struct adoption adoption = { .host = host, .sandboxes = sandboxes };
+    parallel_for((int)sandboxes->len, host_parallelism(), adopt_one, &adoption);
+    library_sweep(host);
+    host->keeper = g_thread_new("keeper", keep, host);
+    return 0;
+}
+
+struct host *host_open(const char *home_path, struct error *err)
+{
+    AUTO(host_closep) struct host *host = g_new0(struct host, 1);
+
+    g_mutex_init(&host->library_lock);
+    host->registry = registry_new();
+    host->alarm = -1;
+    return open_parts(host, home_path, err) < 0 ? NULL : TAKE(host);
+}
+
+void host_close(struct host *host)
+{
+    host->closing = true;
+    if (host->keeper) {
+        eventfd_write(host->alarm, 1);
+        g_thread_join(host->keeper);
+    }
+    registry_free(host->registry);
+    g_clear_pointer(&host->boot_cache, boot_cache_free);
+    g_clear_pointer(&host->catalog, catalog_close);
+    closep(&host->alarm);
+    g_clear_pointer(&host->home, home_free);
+    g_mutex_clear(&host->library_lock);
+    g_free(host);
+}

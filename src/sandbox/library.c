@@ -1,0 +1,286 @@
+#include "sandbox/library.h"
+
+#include "base/lock.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "image/debian.h"
+#include "sandbox/admission.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#define DEFAULT_KERNEL_SETTING "default_kernel"
+
+/* pip puts a user's programs in ~/.local/bin. */
+#define BASE_PATH \
+    "/home/user/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+static json_t *with_file(json_t *found, int dir, struct error *err)
+{
+    AUTO_JSON *row = found;
+
+    if (row && faccessat(dir, json_get_text(row, "digest"), F_OK, 0) < 0) {
+        error_set(err, ERROR_NOT_FOUND, "the files of '%s' are missing from RAMET_HOME",
+                  json_get_text(row, "name"));
+        return NULL;
+    }
+    return TAKE(row);
+}
+
+static char *default_kernel_name(struct host *host, struct error *err)
+{
+    AUTO_JSON *setting = catalog_get(host->catalog, CATALOG_SETTINGS, DEFAULT_KERNEL_SETTING, err);
+
+    return g_strdup(json_get_text(setting, "value"));
+}
+
+json_t *library_find_kernel(struct host *host, const char *name, struct error *err)
+{
+    g_autofree char *chosen = name ? g_strdup(name) : default_kernel_name(host, err);
+    json_t *row = chosen ? catalog_get(host->catalog, CATALOG_KERNELS, chosen, err) : NULL;
+
+    row = with_file(row, host->home->kernels, err);
+    if (!row && !name && err->kind == ERROR_NOT_FOUND)
+        error_set(err, ERROR_NOT_SET_UP, "no default kernel is installed; run: ramet setup");
+    return row;
+}
+
+json_t *library_find_image(struct host *host, const char *name, struct error *err)
+{
+    json_t *row =
+        with_file(catalog_get(host->catalog, CATALOG_IMAGES, name, err), host->home->images, err);
+
+    if (!row && err->kind == ERROR_NOT_FOUND && strcmp(name, DEFAULT_IMAGE) == 0)
+        error_set(err, ERROR_NOT_SET_UP, "the base image is not installed; run: ramet setup");
+    return row;
+}
+
+int library_profile(struct host *host, const struct profile_request *request, struct profile *out,
+                    struct error *err)
+{
+    /* A request that is wrong in itself must not first cost a minute of setup. */
+    if (profile_check(request, err) < 0)
+        return -1;
+
+    AUTO_JSON *image = library_find_image(host, request->from, err);
+    AUTO_JSON *kernel = image ? library_find_kernel(host, request->kernel, err) : NULL;
+    return kernel ? profile_build(request, image, kernel, out, err) : -1;
+}
+
+static void sweep_folder(struct host *host, int dir, enum catalog_table table, GHashTable *in_use)
+{
+    struct error err;
+    AUTO_JSON *rows = catalog_list(host->catalog, table, &err);
+    g_autoptr(GPtrArray) names = rows ? dir_list(dir, &err) : NULL;
+    const json_t *row;
+    size_t i;
+
+    json_array_foreach (rows, i, row)
+        g_hash_table_add(in_use, g_strdup(json_get_text(row, "digest")));
+    for (i = 0; names && i < names->len; i++)
+        if (!g_hash_table_contains(in_use, names->pdata[i]) &&
+            dir_remove(dir, names->pdata[i], &err) < 0)
+            log_warn("%s", err.message);
+}
+
+void library_sweep(struct host *host)
+{
+    g_autoptr(GHashTable) in_use = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GPtrArray) sandboxes = registry_list(host->registry);
+
+    for (guint i = 0; i < sandboxes->len; i++) {
+        const struct sandbox *sandbox = sandboxes->pdata[i];
+        g_hash_table_add(in_use, g_strdup(sandbox->profile.image_digest));
+        g_hash_table_add(in_use, g_strdup(sandbox->profile.kernel_digest));
+    }
+    sweep_folder(host, host->home->kernels, CATALOG_KERNELS, in_use);
+    sweep_folder(host, host->home->images, CATALOG_IMAGES, in_use);
+}
+
+static json_t *describe_kernel(struct host *host, const json_t *row)
+{
+    struct error ignored;
+    g_autofree char *default_name = default_kernel_name(host, &ignored);
+    g_autofree char *added = text_timestamp(json_get_int(row, "added_ms"));
+    const char *name = json_get_text(row, "name");
+
+    return json_pack("{s:s, s:s, s:s, s:b, s:s, s:s}", "name", name, "release",
+                     json_get_text(row, "release"), "digest", json_get_text(row, "digest"),
+                     "default", g_strcmp0(name, default_name) == 0, "admission",
+                     json_get_int(row, "has_config") ? "config and behaviour" : "behaviour",
+                     "added_at", added);
+}
+
+static int check_name_free(struct host *host, const char *name, const struct kernel_facts *facts,
+                           struct error *err)
+{
+    AUTO_JSON *other = catalog_get(host->catalog, CATALOG_KERNELS, name, err);
+
+    if (other && strcmp(json_get_text(other, "digest"), facts->digest.hex) != 0)
+        return error_set(err, ERROR_CONFLICT,
+                         "another kernel is named '%s'; pass --name or --replace", name);
+    return 0;
+}
+
+static int record_kernel(struct host *host, const json_t *row, bool make_default, struct error *err)
+{
+    AUTO_JSON *current = library_find_kernel(host, NULL, err);
+    AUTO_JSON *setting = json_pack("{s:s, s:s}", "name", DEFAULT_KERNEL_SETTING, "value",
+                                   json_get_text(row, "name"));
+
+    if (catalog_put(host->catalog, CATALOG_KERNELS, row, err) < 0)
+        return -1;
+    return current && !make_default ? 0
+                                    : catalog_put(host->catalog, CATALOG_SETTINGS, setting, err);
+}
+
+/* The caller holds library_lock. The file is `name` in `dir`, whatever request->path says. */
+static json_t *add_kernel(struct host *host, int dir, const char *file,
+                          const struct kernel_request *request, const struct progress *progress,
+                          struct error *err)
+{
+    AUTO(closep) int modules = request->modules ? dir_open(AT_FDCWD, request->modules, err) : -1;
+    AUTO(scratch_discard) struct scratch folder = SCRATCH_NONE;
+    AUTO(kernel_facts_clear) struct kernel_facts facts = { 0 };
+
+    if ((request->modules && modules < 0) || scratch_create(&folder, host->home->scratch, err) < 0)
+        return NULL;
+    if (kernel_unpack(dir, file, modules, folder.fd, &facts, err) < 0) {
+        if (err->kind == ERROR_INVALID)
+            admission_refuse(err);
+        return NULL;
+    }
+
+    const char *name = request->name ? request->name : facts.release;
+    if ((!request->replace && check_name_free(host, name, &facts, err) < 0) ||
+        admission_check(folder.fd, &facts, host->home->scratch, progress, err) < 0)
+        return NULL;
+    if (syncfs(folder.fd) < 0) {
+        error_sys(err, errno, "write the kernel's files");
+        return NULL;
+    }
+
+    AUTO_JSON *row = json_pack("{s:s, s:s, s:s, s:i, s:I}", "name", name, "digest",
+                               facts.digest.hex, "release", facts.release, "has_config",
+                               facts.config != NULL, "added_ms", (json_int_t)clock_wall_ms());
+    if (scratch_commit(&folder, host->home->kernels, facts.digest.hex, err) < 0 ||
+        record_kernel(host, row, request->make_default, err) < 0)
+        return NULL;
+    log_info("admitted kernel %s", name);
+    library_sweep(host);
+    return describe_kernel(host, row);
+}
+
+static void name_kernel_in_error(const char *path, struct error *err)
+{
+    error_wrap(err, "%s kernel %s", err->kind == ERROR_KERNEL_REFUSED ? "refused" : "add", path);
+}
+
+json_t *library_add_kernel(struct host *host, const struct kernel_request *request,
+                           const struct progress *progress, struct error *err)
+{
+    g_autofree char *folder = g_path_get_dirname(request->path);
+    g_autofree char *file = g_path_get_basename(request->path);
+
+    if (request->name && text_check_name("the kernel's name", request->name, err) < 0)
+        return NULL;
+
+    LOCKED(&host->library_lock);
+    AUTO(closep) int dir = dir_open(AT_FDCWD, folder, err);
+    json_t *kernel = dir < 0 ? NULL : add_kernel(host, dir, file, request, progress, err);
+    if (!kernel)
+        name_kernel_in_error(request->path, err);
+    return kernel;
+}
+
+json_t *library_list_kernels(struct host *host, struct error *err)
+{
+    AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_KERNELS, err);
+    json_t *kernels = rows ? json_array() : NULL;
+    const json_t *row;
+    size_t i;
+
+    json_array_foreach (rows, i, row)
+        json_array_append_new(kernels, describe_kernel(host, row));
+    return kernels;
+}
+
+int library_remove_kernel(struct host *host, const char *name, struct error *err)
+{
+    LOCKED(&host->library_lock);
+    AUTO_JSON *row = catalog_get(host->catalog, CATALOG_KERNELS, name, err);
+    g_autoptr(GPtrArray) sandboxes = registry_list(host->registry);
+
+    if (!row)
+        return -1;
+    for (guint i = 0; i < sandboxes->len; i++) {
+        struct sandbox *sandbox = sandboxes->pdata[i];
+        if (strcmp(sandbox->profile.kernel, name) == 0 && sandbox_state(sandbox) != SANDBOX_FAILED)
+            return error_set(err, ERROR_CONFLICT, "kernel '%s' is in use by sandbox %s", name,
+                             sandbox->id);
+    }
+    if (catalog_delete(host->catalog, CATALOG_KERNELS, name, err) < 0)
+        return -1;
+    library_sweep(host);
+    return 0;
+}
+
+static int add_base_image(struct host *host, int cache, struct error *err)
+{
+    AUTO(closep) int source = file_open(cache, DEBIAN_IMAGE, err);
+    AUTO(scratch_discard) struct scratch folder = SCRATCH_NONE;
+    struct digest digest;
+    struct stat status;
+
+    /* A copy, so that nothing done to the cache can reach this home's guests. */
+    if (source < 0 || scratch_create(&folder, host->home->scratch, err) < 0 ||
+        file_copy(source, folder.fd, DEBIAN_IMAGE, err) < 0)
+        return -1;
+    AUTO(closep) int copy = file_open(folder.fd, DEBIAN_IMAGE, err);
+    if (copy < 0 || digest_file(copy, &digest, err) < 0)
+        return -1;
+    if (fstat(copy, &status) < 0 ||
+        renameat(folder.fd, DEBIAN_IMAGE, host->home->images, digest.hex) < 0 ||
+        fsync(host->home->images) < 0)
+        return error_sys(err, errno, "store the base image");
+
+    AUTO_JSON *row = json_pack(
+        "{s:s, s:s, s:I, s:s, s:s, s:{s:s, s:s}, s:I}", "name", DEFAULT_IMAGE, "digest", digest.hex,
+        "size", (json_int_t)status.st_size, "user", "user", "cwd", "/home/user", "env", "PATH",
+        BASE_PATH, "LANG", "C.UTF-8", "added_ms", (json_int_t)clock_wall_ms());
+    return catalog_put(host->catalog, CATALOG_IMAGES, row, err);
+}
+
+int library_setup(struct host *host, bool refresh, const struct progress *progress,
+                  struct error *err)
+{
+    const struct kernel_request request = { .replace = true, .make_default = true };
+    g_autofree char *cache_path = home_cache_path();
+    g_autofree char *version = NULL;
+    struct machine machine;
+
+    LOCKED(&host->library_lock);
+    AUTO_JSON *kernel = refresh ? NULL : library_find_kernel(host, NULL, err);
+    AUTO_JSON *image = refresh ? NULL : library_find_image(host, DEFAULT_IMAGE, err);
+    if (kernel && image)
+        return 0;
+
+    /* Admission needs a VMM, so learn that it is missing before the download and not after. */
+    if (machine_choose(NULL, NULL, &machine, err) < 0 || machine.ops->describe(&version, err) < 0)
+        return -1;
+    AUTO(closep) int cache = debian_fetch(cache_path, refresh, progress, err);
+    if (cache < 0)
+        return -1;
+
+    if (!kernel)
+        kernel = add_kernel(host, cache, DEBIAN_KERNEL, &request, progress, err);
+    if (!kernel) {
+        name_kernel_in_error("from Debian's archive ('ramet setup --refresh' fetches it anew)",
+                             err);
+        return -1;
+    }
+    if (!image && add_base_image(host, cache, err) < 0)
+        return -1;
+    library_sweep(host);
+    return 0;
+}

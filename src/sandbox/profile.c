@@ -1,0 +1,144 @@
+#include "sandbox/profile.h"
+
+#include "base/text.h"
+
+#define DEFAULT_MEMORY_BYTES GIB
+#define MIN_MEMORY_BYTES (128 * MIB)
+#define DEFAULT_DISK_BYTES (10 * GIB)
+#define MIN_DISK_BYTES (16 * MIB)
+#define MAX_DISK_BYTES (1024 * GIB)
+
+enum { DEFAULT_CPUS = 2, MAP_MAX_BYTES = 128 * 1024 };
+
+/* Rounds up to whole mebibytes. */
+static int choose_size(const char *what, int64_t asked, uint64_t fallback, uint64_t min,
+                       uint64_t max, uint64_t *out, struct error *err)
+{
+    uint64_t bytes = asked ? (uint64_t)asked : fallback;
+
+    *out = (bytes + MIB - 1) / MIB * MIB;
+    if (bytes >= min && *out <= max)
+        return 0;
+
+    g_autofree char *asked_text = text_size(bytes);
+    g_autofree char *min_text = text_size(min);
+    g_autofree char *max_text = text_size(max);
+    return error_set(err, ERROR_INVALID, "%s of %s is out of range: choose from %s to %s", what,
+                     asked_text, min_text, max_text);
+}
+
+int profile_check_env(json_t *env, struct error *err)
+{
+    const char *name;
+    json_t *value;
+
+    json_object_foreach (env, name, value)
+        if (name[0] == '\0' || strchr(name, '='))
+            return error_set(err, ERROR_INVALID,
+                             "'%.100s' cannot be the name of an environment variable", name);
+    return 0;
+}
+
+static int check_map_size(const char *what, const json_t *map, struct error *err)
+{
+    size_t size = json_dumpb(map, NULL, 0, JSON_COMPACT);
+
+    if (size > MAP_MAX_BYTES)
+        return error_set(err, ERROR_INVALID, "the %s take %zu bytes, and the limit is %d", what,
+                         size, MAP_MAX_BYTES);
+    return 0;
+}
+
+static int choose_machine(const struct profile_request *request, struct machine *machine,
+                          uint64_t *disk_bytes, struct error *err)
+{
+    uint64_t host_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    int64_t cpus = request->cpus ? request->cpus : DEFAULT_CPUS;
+
+    if (cpus < 1 || cpus > VMM_MAX_CPUS)
+        return error_set(err, ERROR_INVALID, "%ld vCPUs are out of range: choose from 1 to %d",
+                         cpus, VMM_MAX_CPUS);
+    if (machine_choose(request->vmm, request->accel, machine, err) < 0 ||
+        choose_size("memory", request->memory_bytes, DEFAULT_MEMORY_BYTES, MIN_MEMORY_BYTES,
+                    host_bytes, &machine->memory_bytes, err) < 0)
+        return -1;
+    machine->cpus = (int)cpus;
+    return choose_size("a disk", request->disk_bytes, DEFAULT_DISK_BYTES, MIN_DISK_BYTES,
+                       MAX_DISK_BYTES, disk_bytes, err);
+}
+
+int profile_check(const struct profile_request *request, struct error *err)
+{
+    struct machine machine;
+    uint64_t disk;
+
+    if (profile_check_env(request->env, err) < 0 ||
+        check_map_size("environment variables", request->env, err) < 0 ||
+        check_map_size("labels", request->labels, err) < 0)
+        return -1;
+    return choose_machine(request, &machine, &disk, err);
+}
+
+int profile_build(const struct profile_request *request, const json_t *image, const json_t *kernel,
+                  struct profile *out, struct error *err)
+{
+    AUTO_JSON *env = json_deep_copy(json_object_get(image, "env"));
+    AUTO_JSON *labels = json_object();
+    struct machine machine;
+    uint64_t disk;
+
+    json_object_update(env, request->env);
+    json_object_update(labels, request->labels);
+    if (choose_machine(request, &machine, &disk, err) < 0)
+        return -1;
+
+    AUTO_JSON *document = json_pack(
+        "{s:s, s:s, s:s, s:s, s:s, s:s, s:i, s:I, s:I, s:I, s:s?, s:s?, s:O, s:O}", "from",
+        json_get_text(image, "name"), "image_digest", json_get_text(image, "digest"), "kernel",
+        json_get_text(kernel, "name"), "kernel_digest", json_get_text(kernel, "digest"), "vmm",
+        machine.ops->name, "accel", accel_name(machine.accel), "hardware", machine.hardware, "cpus",
+        (json_int_t)machine.cpus, "memory_bytes", (json_int_t)machine.memory_bytes, "disk_bytes",
+        (json_int_t)disk, "user", json_get_text(image, "user"), "cwd", json_get_text(image, "cwd"),
+        "env", env, "labels", labels);
+    return profile_load(document, out, err);
+}
+
+int profile_load(json_t *document, struct profile *out, struct error *err)
+{
+    struct profile profile = {
+        .disk_bytes = (uint64_t)json_get_int(document, "disk_bytes"),
+        .from = json_get_text(document, "from"),
+        .image_digest = json_get_text(document, "image_digest"),
+        .kernel = json_get_text(document, "kernel"),
+        .kernel_digest = json_get_text(document, "kernel_digest"),
+        .user = json_get_text(document, "user"),
+        .cwd = json_get_text(document, "cwd"),
+        .env = json_object_get(document, "env"),
+        .labels = json_object_get(document, "labels"),
+    };
+
+    if (!profile.from || !profile.image_digest || !profile.kernel || !profile.kernel_digest ||
+        !profile.env || !profile.labels)
+        return error_set(err, ERROR_INTERNAL, "a stored profile is incomplete");
+    if (machine_from_names(json_get_text(document, "vmm"), json_get_text(document, "accel"),
+                           &profile.machine, err) < 0)
+        return -1;
+    profile.machine.hardware = (int)json_get_int(document, "hardware");
+    profile.machine.cpus = (int)json_get_int(document, "cpus");
+    profile.machine.memory_bytes = (uint64_t)json_get_int(document, "memory_bytes");
+    profile.document = json_incref(document);
+    *out = profile;
+    return 0;
+}
+
+void profile_copy(const struct profile *profile, struct profile *out)
+{
+    *out = *profile;
+    json_incref(out->document);
+}
+
+void profile_clear(struct profile *profile)
+{
+    json_decref(profile->document);
+    *profile = (struct profile){ 0 };
+}

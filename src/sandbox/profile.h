@@ -1,0 +1,47 @@
+/*
+ * What a sandbox is made of, and passes on to its children: image, kernel, machine, defaults for
+ * commands, and labels. It never changes.
+ */
+#pragma once
+
+#include "base/json.h"
+#include "vmm/vmm.h"
+
+struct profile {
+    json_t *document; /* as the catalog stores it; owns all below */
+    struct machine machine;
+    uint64_t disk_bytes;
+    const char *from;
+    const char *image_digest;
+    const char *kernel;
+    const char *kernel_digest;
+    const char *user; /* NULL for root */
+    const char *cwd;  /* NULL for / */
+    json_t *env;
+    json_t *labels;
+};
+
+struct profile_request {
+    const char *from;
+    const char *kernel; /* NULL for the default */
+    const char *vmm;    /* as for machine_choose */
+    const char *accel;
+    int64_t cpus; /* 0 takes the default, as for the sizes */
+    int64_t memory_bytes;
+    int64_t disk_bytes;
+    json_t *env; /* may be NULL */
+    json_t *labels;
+};
+
+/* Checks all but the names, against this host. */
+int profile_check(const struct profile_request *request, struct error *err);
+
+/* For a checked request. `image` and `kernel` are rows of the catalog. */
+int profile_build(const struct profile_request *request, const json_t *image, const json_t *kernel,
+                  struct profile *out, struct error *err);
+int profile_load(json_t *document, struct profile *out, struct error *err);
+void profile_copy(const struct profile *profile, struct profile *out);
+void profile_clear(struct profile *profile);
+
+/* Checks that each name in a map of strings can be an environment variable's. */
+int profile_check_env(json_t *env, struct error *err);

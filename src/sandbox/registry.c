@@ -1,0 +1,111 @@
+#include "sandbox/registry.h"
+
+#include "base/lock.h"
+
+enum { MIN_PREFIX_LENGTH = 6 };
+
+struct registry {
+    GMutex lock; /* taken before any sandbox's own */
+    GPtrArray *sandboxes;
+};
+
+static void *ref(const void *sandbox, void *unused)
+{
+    (void)unused;
+    return sandbox_ref((struct sandbox *)sandbox);
+}
+
+struct registry *registry_new(void)
+{
+    struct registry *registry = g_new0(struct registry, 1);
+
+    g_mutex_init(&registry->lock);
+    registry->sandboxes = sandbox_array_new();
+    return registry;
+}
+
+void registry_free(struct registry *registry)
+{
+    g_ptr_array_unref(registry->sandboxes);
+    g_mutex_clear(&registry->lock);
+    g_free(registry);
+}
+
+static struct sandbox *find_exact(const struct registry *registry, const char *reference)
+{
+    for (guint i = 0; i < registry->sandboxes->len; i++) {
+        struct sandbox *sandbox = registry->sandboxes->pdata[i];
+
+        LOCKED(&sandbox->lock);
+        if (strcmp(sandbox->id, reference) == 0 || g_strcmp0(sandbox->name, reference) == 0)
+            return sandbox;
+    }
+    return NULL;
+}
+
+int registry_add(struct registry *registry, struct sandbox *const *sandboxes, int count,
+                 int64_t limit, struct error *err)
+{
+    LOCKED(&registry->lock);
+    int64_t live = 0;
+
+    for (guint i = 0; i < registry->sandboxes->len; i++)
+        live += sandbox_state(registry->sandboxes->pdata[i]) != SANDBOX_FAILED;
+    if (live + count > limit)
+        return error_set(err, ERROR_LIMIT,
+                         "%ld sandboxes are running, and %d more would pass the limit of %ld; "
+                         "remove some, or raise max_sandboxes under [limits] in config.ini",
+                         live, count, limit);
+
+    for (int i = 0; i < count; i++) {
+        const char *name = sandboxes[i]->name;
+        const struct sandbox *other = name ? find_exact(registry, name) : NULL;
+        if (other)
+            return error_set(err, ERROR_CONFLICT,
+                             "the name '%s' is taken by sandbox %s; remove that, or choose another",
+                             name, other->id);
+    }
+    for (int i = 0; i < count; i++)
+        g_ptr_array_add(registry->sandboxes, sandbox_ref(sandboxes[i]));
+    return 0;
+}
+
+bool registry_remove(struct registry *registry, struct sandbox *sandbox)
+{
+    LOCKED(&registry->lock);
+    return g_ptr_array_remove(registry->sandboxes, sandbox);
+}
+
+struct sandbox *registry_find(struct registry *registry, const char *reference, struct error *err)
+{
+    LOCKED(&registry->lock);
+    struct sandbox *found = find_exact(registry, reference);
+    int matches = 0;
+
+    if (found)
+        return sandbox_ref(found);
+    for (guint i = 0; i < registry->sandboxes->len; i++) {
+        struct sandbox *sandbox = registry->sandboxes->pdata[i];
+        if (g_str_has_prefix(sandbox->id, reference)) {
+            found = sandbox;
+            matches++;
+        }
+    }
+
+    bool too_short = strlen(reference) < MIN_PREFIX_LENGTH;
+    if (matches == 1 && !too_short)
+        return sandbox_ref(found);
+    if (matches > 1 && !too_short)
+        error_set(err, ERROR_INVALID, "%d sandboxes have an id that starts with '%s'", matches,
+                  reference);
+    else
+        error_set(err, ERROR_NOT_FOUND, "sandbox '%.100s' was not found%s", reference,
+                  matches ? " (a prefix of an id needs six characters)" : "; see: ramet ls");
+    return NULL;
+}
+
+GPtrArray *registry_list(struct registry *registry)
+{
+    LOCKED(&registry->lock);
+    return g_ptr_array_copy(registry->sandboxes, ref, NULL);
+}

@@ -1,0 +1,165 @@
+#include "sandbox/sandbox.h"
+
+#include "base/io.h"
+#include "base/lock.h"
+#include "base/text.h"
+
+#include <openssl/crypto.h>
+
+static const char *const state_names[] = {
+    [SANDBOX_RESEALING] = "resealing",
+    [SANDBOX_RUNNING] = "running",
+    [SANDBOX_FAILED] = "failed",
+};
+
+struct sandbox *sandbox_new(const struct profile *profile)
+{
+    struct sandbox *sandbox = g_atomic_rc_box_new0(struct sandbox);
+    uint8_t random[SANDBOX_ID_LENGTH / 2];
+
+    /* It starts with a letter, because a hostname of digits alone reads as an address. */
+    io_random(random, sizeof(random));
+    io_hex(random, sizeof(random), sandbox->id);
+    sandbox->id[0] = (char)('a' + random[0] % 6);
+
+    profile_copy(profile, &sandbox->profile);
+    g_mutex_init(&sandbox->busy);
+    g_mutex_init(&sandbox->lock);
+    sandbox->epoch = 1;
+    sandbox->created_ms = clock_wall_ms();
+    sandbox->report = json_pack("{s:[], s:[]}", "steps", "shared");
+    return sandbox;
+}
+
+struct sandbox *sandbox_ref(struct sandbox *sandbox)
+{
+    return g_atomic_rc_box_acquire(sandbox);
+}
+
+static void clear(void *data)
+{
+    struct sandbox *sandbox = data;
+
+    g_clear_pointer(&sandbox->link, link_unref);
+    vm_release(&sandbox->vm);
+    profile_clear(&sandbox->profile);
+    json_decref(sandbox->report);
+    g_free(sandbox->parent);
+    g_free(sandbox->name);
+    g_free(sandbox->reason);
+    g_mutex_clear(&sandbox->busy);
+    g_mutex_clear(&sandbox->lock);
+}
+
+void sandbox_unref(struct sandbox *sandbox)
+{
+    g_atomic_rc_box_release_full(sandbox, clear);
+}
+
+static void unref_item(void *sandbox)
+{
+    sandbox_unref(sandbox);
+}
+
+GPtrArray *sandbox_array_new(void)
+{
+    return g_ptr_array_new_with_free_func(unref_item);
+}
+
+json_t *sandbox_to_row(struct sandbox *sandbox)
+{
+    LOCKED(&sandbox->lock);
+    return json_pack(
+        "{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:b, s:I, s:I, s:I, s:O, s:O}", "id",
+        sandbox->id, "name", sandbox->name, "state", state_names[sandbox->state], "reason",
+        json_text(sandbox->reason), "parent", sandbox->parent, "epoch", (json_int_t)sandbox->epoch,
+        "sibling", (json_int_t)sandbox->index, "token", sandbox->token, "generation",
+        sandbox->vm.generation, "bound", sandbox->bound, "created_ms",
+        (json_int_t)sandbox->created_ms, "ttl_ms", (json_int_t)sandbox->ttl_ms, "expires_ms",
+        (json_int_t)sandbox->expires_ms, "profile", sandbox->profile.document, "report",
+        sandbox->report);
+}
+
+struct sandbox *sandbox_from_row(const json_t *row, struct error *err)
+{
+    AUTO(profile_clear) struct profile profile = { 0 };
+
+    if (profile_load(json_object_get(row, "profile"), &profile, err) < 0)
+        return NULL;
+
+    struct sandbox *sandbox = sandbox_new(&profile);
+    bool running = g_strcmp0(json_get_text(row, "state"), state_names[SANDBOX_RUNNING]) == 0;
+
+    g_strlcpy(sandbox->id, json_get_text(row, "id"), sizeof(sandbox->id));
+    g_strlcpy(sandbox->token, json_get_text(row, "token"), sizeof(sandbox->token));
+    g_strlcpy(sandbox->vm.generation, json_get_text(row, "generation"),
+              sizeof(sandbox->vm.generation));
+    sandbox->vm.machine = profile.machine;
+    sandbox->state = running ? SANDBOX_RUNNING : SANDBOX_FAILED;
+    sandbox->name = g_strdup(json_get_text(row, "name"));
+    sandbox->reason = g_strdup(json_get_text(row, "reason"));
+    sandbox->parent = g_strdup(json_get_text(row, "parent"));
+    sandbox->epoch = json_get_int(row, "epoch");
+    sandbox->index = json_get_int(row, "sibling");
+    sandbox->bound = json_get_int(row, "bound");
+    sandbox->created_ms = json_get_int(row, "created_ms");
+    sandbox->ttl_ms = json_get_int(row, "ttl_ms");
+    sandbox->expires_ms = json_get_int(row, "expires_ms");
+    json_object_update(sandbox->report, json_object_get(row, "report"));
+    return sandbox;
+}
+
+json_t *sandbox_describe(struct sandbox *sandbox)
+{
+    LOCKED(&sandbox->lock);
+    const struct profile *profile = &sandbox->profile;
+    g_autofree char *created = text_timestamp(sandbox->created_ms);
+    g_autofree char *expires = sandbox->expires_ms ? text_timestamp(sandbox->expires_ms) : NULL;
+
+    return json_pack(
+        "{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:s, s:s, s:o, s:i, s:I, s:I, s:O, s:s, "
+        "s:s?, s:O}",
+        "id", sandbox->id, "name", sandbox->name, "state", state_names[sandbox->state], "reason",
+        json_text(sandbox->reason), "parent", sandbox->parent, "epoch", (json_int_t)sandbox->epoch,
+        "index", (json_int_t)sandbox->index, "from", profile->from, "kernel", profile->kernel,
+        "vmm", profile->machine.ops->name, "accel", accel_name(profile->machine.accel), "vmm_pid",
+        sandbox->vmm_pid ? json_integer(sandbox->vmm_pid) : json_null(), "cpus",
+        profile->machine.cpus, "memory_bytes", (json_int_t)profile->machine.memory_bytes,
+        "disk_bytes", (json_int_t)profile->disk_bytes, "labels", profile->labels, "created_at",
+        created, "expires_at", expires, "reseal", sandbox->report);
+}
+
+enum sandbox_state sandbox_state(struct sandbox *sandbox)
+{
+    LOCKED(&sandbox->lock);
+    return sandbox->state;
+}
+
+struct link *sandbox_link(struct sandbox *sandbox, struct error *err)
+{
+    LOCKED(&sandbox->lock);
+    if (sandbox->removed)
+        error_set(err, ERROR_NOT_RUNNING, "sandbox %s was not found: %s", sandbox->id,
+                  sandbox->reason);
+    else if (sandbox->state == SANDBOX_FAILED)
+        error_set(err, ERROR_NOT_RUNNING, "sandbox %s has failed: %s", sandbox->id,
+                  sandbox->reason);
+    else if (!sandbox->link)
+        error_set(err, ERROR_NOT_RUNNING, "sandbox %s is still being resealed", sandbox->id);
+    else
+        return link_ref(sandbox->link);
+    return NULL;
+}
+
+char *sandbox_token(struct sandbox *sandbox)
+{
+    LOCKED(&sandbox->lock);
+    return g_strdup(sandbox->token);
+}
+
+bool sandbox_accepts_token(struct sandbox *sandbox, const char *token)
+{
+    LOCKED(&sandbox->lock);
+    return token && sandbox->token[0] && strlen(token) == SANDBOX_TOKEN_LENGTH &&
+           CRYPTO_memcmp(token, sandbox->token, SANDBOX_TOKEN_LENGTH) == 0;
+}

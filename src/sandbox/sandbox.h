@@ -1,0 +1,64 @@
+/* A sandbox: a VM with an identity. This is its record; lifecycle.h has what can be done to it. */
+#pragma once
+
+#include "sandbox/profile.h"
+#include "sandbox/vm.h"
+
+enum { SANDBOX_ID_LENGTH = 20, SANDBOX_TOKEN_LENGTH = 64 };
+
+enum sandbox_state { SANDBOX_RESEALING, SANDBOX_RUNNING, SANDBOX_FAILED };
+
+struct sandbox {
+    /* Fixed once it is registered. */
+    char id[SANDBOX_ID_LENGTH + 1];
+    char *parent;
+    int64_t epoch;
+    int64_t index;
+    struct profile profile;
+    int64_t created_ms;
+    bool bound; /* to a client's connection, so it does not outlive the daemon either */
+
+    /* Held for a whole start, capture or removal. Take it before `lock`. */
+    GMutex busy;
+    struct vm vm;
+
+    /* Held briefly, for all below. */
+    GMutex lock;
+    enum sandbox_state state;
+    bool removed;
+    char *name;
+    char *reason;
+    char token[SANDBOX_TOKEN_LENGTH + 1]; /* empty unless it is running */
+    struct link *link;                    /* set while it is running */
+    pid_t vmm_pid;
+    int64_t ttl_ms;     /* 0 for none */
+    int64_t expires_ms; /* by the wall clock; 0 for never */
+    json_t *report;     /* of its reseal */
+};
+
+/* A record with a new id, in the state "resealing". */
+struct sandbox *sandbox_new(const struct profile *profile);
+struct sandbox *sandbox_ref(struct sandbox *sandbox);
+void sandbox_unref(struct sandbox *sandbox);
+DEFINE_CLEANUP(struct sandbox *, sandbox_unref)
+
+/* An array that owns a reference to each sandbox in it. */
+GPtrArray *sandbox_array_new(void);
+
+/* To and from the catalog. The caller of sandbox_to_row holds `busy`. */
+json_t *sandbox_to_row(struct sandbox *sandbox);
+struct sandbox *sandbox_from_row(const json_t *row, struct error *err);
+
+/* What `ramet inspect` prints. It holds no secret. */
+json_t *sandbox_describe(struct sandbox *sandbox);
+
+enum sandbox_state sandbox_state(struct sandbox *sandbox);
+
+/* A new reference to its link, or ERROR_NOT_RUNNING with the reason. */
+struct link *sandbox_link(struct sandbox *sandbox, struct error *err);
+
+/* Free with g_free. */
+char *sandbox_token(struct sandbox *sandbox);
+
+/* In constant time. A sandbox that is not running accepts none. */
+bool sandbox_accepts_token(struct sandbox *sandbox, const char *token);

@@ -1,0 +1,160 @@
+#include "sandbox/vm.h"
+
+#include "base/text.h"
+#include "image/initramfs.h"
+#include "image/kernel.h"
+
+enum {
+    FREEZE_TIMEOUT_MS = 60000, /* longer than the agent's own limit, so that it can say why */
+    EXIT_GRACE_MS = 2000,
+};
+
+static int attach(struct vm *vm, const struct vm_site *site, struct error *err)
+{
+    vm->link = vm->vmm ? link_new(take_fd(&vm->vmm->agent), site->alarm, err) : NULL;
+    return vm->link ? 0 : -1;
+}
+
+static int start(struct vm *vm, struct vmm_launch *launch, const struct vm_site *site,
+                 struct error *err)
+{
+    g_autofree char *fresh = text_random_uuid();
+
+    g_strlcpy(vm->generation, launch->generation ? launch->generation : fresh,
+              sizeof(vm->generation));
+    vm->machine = *launch->machine;
+    launch->generation = vm->generation;
+    launch->dir = site->dir;
+    launch->image = site->image;
+    launch->outlive = site->outlive;
+    vm->vmm = vm->machine.ops->start(launch, err);
+    return attach(vm, site, err);
+}
+
+int vm_boot(struct vm *vm, const struct machine *machine, const struct vm_site *site, int kernel,
+            int layers, const char *arguments, struct error *err)
+{
+    g_autofree char *version = NULL;
+
+    /* Checked here, where its cost is lost in the boot's. Restores come from a boot. */
+    if (machine->ops->describe(&version, err) < 0)
+        return -1;
+
+    AUTO(closep) int elf = file_open(kernel, KERNEL_ELF, err);
+    AUTO(closep) int initramfs = elf < 0 ? -1 : initramfs_build(kernel, err);
+    /* An empty image: all that the boot writes is a changed page, as for any other capture. */
+    AUTO(memory_image_unrefp)
+    struct memory_image *memory =
+        initramfs < 0 ? NULL : memory_image_new(machine->memory_bytes, err);
+    struct vmm_launch launch = {
+        .machine = machine,
+        .layers = layers,
+        .memory = memory,
+        .kernel = elf,
+        .initramfs = initramfs,
+        .arguments = arguments,
+    };
+
+    if (!memory || memory_image_seal(memory, err) < 0)
+        return -1;
+    return start(vm, &launch, site, err);
+}
+
+int vm_restore(struct vm *vm, struct capture *from, const struct vm_site *site,
+               const char *generation, struct error *err)
+{
+    struct vmm_launch launch = {
+        .machine = &from->machine,
+        .layers = from->layers.fd,
+        .memory = from->memory,
+        .generation = generation,
+        .kernel = -1,
+    };
+
+    if (start(vm, &launch, site, err) < 0 || capture_wait(from, err) < 0)
+        return -1;
+    return vm->machine.ops->resume(vm->vmm, from->devices, err) < 0 ? vm_explain(vm, err) : 0;
+}
+
+int vm_adopt(struct vm *vm, const struct vm_site *site, struct error *err)
+{
+    vm->vmm = vm->machine.ops->adopt(site->dir, err);
+    return attach(vm, site, err);
+}
+
+struct capture *vm_capture(struct vm *vm, int scratch, struct error *err)
+{
+    AUTO(capture_unrefp) struct capture *capture = capture_new(&vm->machine, err);
+
+    if (!capture || scratch_create(&capture->layers, scratch, err) < 0)
+        return NULL;
+
+    struct vmm_state state = { .layers = capture->layers.fd, .memory = capture->memory };
+    if (vm->machine.ops->capture(vm->vmm, &state, err) < 0) {
+        vm_explain(vm, err);
+        return NULL;
+    }
+    capture->devices = state.devices;
+    capture->stopped_ms = state.stopped_ms;
+    g_strlcpy(capture->generation, vm->generation, sizeof(capture->generation));
+    capture_complete(capture, vm->vmm->memory);
+    return TAKE(capture);
+}
+
+/* No process is examined, so none is called safe. */
+static void list_shared(struct reader *frozen, json_t *shared)
+{
+    enum { NAME_MAX_BYTES = 64 };
+
+    while (frozen->size > 0 && !frozen->bad && json_array_size(shared) < PROTOCOL_MAX_LISTED) {
+        uint32_t pid = get_u32(frozen);
+        const char *raw = get_text(frozen);
+        g_autofree char *name = text_printable(raw, (gssize)strnlen(raw, NAME_MAX_BYTES));
+
+        json_array_append_new(shared,
+                              json_pack("{s:I, s:s, s:s, s:s}", "pid", (json_int_t)pid, "command",
+                                        name, "risk", "unknown", "what",
+                                        "its memory, with any generator state or secret in it"));
+    }
+}
+
+struct capture *vm_freeze_and_capture(struct vm *vm, int scratch, struct error *err)
+{
+    AUTO(reply_clear) struct reply frozen = { 0 };
+
+    if (link_call(vm->link, OP_FREEZE, NULL, wait_for_ms(FREEZE_TIMEOUT_MS), &frozen, err) < 0) {
+        vm_explain(vm, err);
+        error_wrap(err, "freeze the workload");
+        return NULL;
+    }
+
+    struct capture *capture = vm_capture(vm, scratch, err);
+    if (capture)
+        list_shared(&frozen.fields, capture->shared);
+    return capture;
+}
+
+int vm_explain(struct vm *vm, struct error *err)
+{
+    /* A dying process closes its sockets just before it can be seen to have ended. */
+    if (vm->vmm)
+        vmm_explain_exit(vm->vmm, err->kind == ERROR_NOT_RUNNING ? EXIT_GRACE_MS : 0, err);
+    return -1;
+}
+
+void vm_release(struct vm *vm)
+{
+    if (vm->link)
+        link_close(vm->link);
+    g_clear_pointer(&vm->link, link_unref);
+    if (vm->vmm)
+        vm->machine.ops->release(TAKE(vm->vmm));
+}
+
+void vm_destroy(struct vm *vm)
+{
+    if (vm->link)
+        link_close(vm->link);
+    g_clear_pointer(&vm->vmm, vmm_destroy);
+    vm_release(vm);
+}

@@ -1,0 +1,46 @@
+/* A VMM and the link to its guest's agent. It has no identity: that is a sandbox's. */
+#pragma once
+
+#include "sandbox/capture.h"
+#include "sandbox/link.h"
+
+struct vm {
+    struct vmm *vmm;
+    struct link *link;
+    struct machine machine;
+    char generation[UUID_TEXT_BYTES];
+};
+
+/* Descriptors are borrowed for the call. */
+struct vm_site {
+    int dir;   /* an empty folder for the VM */
+    int image; /* -1 for a VM without disks */
+    int alarm; /* an eventfd for link_new, or -1 */
+    bool outlive;
+};
+
+/* `kernel` is a kernel's folder, and `layers` holds the disk. Returns before the guest is up. */
+int vm_boot(struct vm *vm, const struct machine *machine, const struct vm_site *site, int kernel,
+            int layers, const char *arguments, struct error *err);
+
+/*
+ * The guest runs on return, with its workload frozen and the link's gate closed.
+ * `generation` NULL gives it a new VM generation id.
+ */
+int vm_restore(struct vm *vm, struct capture *from, const struct vm_site *site,
+               const char *generation, struct error *err);
+
+int vm_adopt(struct vm *vm, const struct vm_site *site, struct error *err);
+
+/* Captures the VM as it is. `scratch` is the folder to keep the capture's layers in. */
+struct capture *vm_capture(struct vm *vm, int scratch, struct error *err);
+
+/* Freezes the workload first. Even after a failure, the agent then waits for a new hello. */
+struct capture *vm_freeze_and_capture(struct vm *vm, int scratch, struct error *err);
+
+/* After a failure: if the VMM's death lies behind it, says that instead. Returns -1. */
+int vm_explain(struct vm *vm, struct error *err);
+
+/* Both are safe on a zeroed or a half-started VM. vm_release leaves the VMM running. */
+void vm_destroy(struct vm *vm);
+void vm_release(struct vm *vm);

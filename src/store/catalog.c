@@ -1,0 +1,239 @@
+#include "store/catalog.h"
+
+#include "base/io.h"
+#include "base/lock.h"
+
+#include <sqlite3.h>
+
+#define CATALOG_FILE "catalog.db"
+#define JSON_COLUMN "JSON TEXT"
+
+enum { BUSY_TIMEOUT_MS = 5000 };
+
+/* Step n takes a catalog from format n to n + 1. Released steps never change: append. */
+static const char *const migrations[] = {
+    "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);"
+    "CREATE TABLE kernels (name TEXT PRIMARY KEY, digest TEXT NOT NULL, release TEXT NOT NULL,"
+    "  has_config INTEGER NOT NULL, added_ms INTEGER NOT NULL);"
+    "CREATE TABLE images (name TEXT PRIMARY KEY, digest TEXT NOT NULL, size INTEGER NOT NULL,"
+    "  user TEXT, cwd TEXT, env " JSON_COLUMN " NOT NULL, added_ms INTEGER NOT NULL);"
+    "CREATE TABLE sandboxes (id TEXT PRIMARY KEY, name TEXT UNIQUE, state TEXT NOT NULL,"
+    "  reason TEXT, parent TEXT, epoch INTEGER NOT NULL, sibling INTEGER NOT NULL,"
+    "  token TEXT NOT NULL, generation TEXT NOT NULL, bound INTEGER NOT NULL,"
+    "  created_ms INTEGER NOT NULL, ttl_ms INTEGER NOT NULL, expires_ms INTEGER NOT NULL,"
+    "  profile " JSON_COLUMN " NOT NULL, report " JSON_COLUMN " NOT NULL);",
+};
+
+static const struct table {
+    const char *name;
+    const char *key;
+    const char *noun;
+    bool durable;
+} tables[] = {
+    [CATALOG_SETTINGS] = { "settings", "name", "setting", true },
+    [CATALOG_KERNELS] = { "kernels", "name", "kernel", true },
+    [CATALOG_IMAGES] = { "images", "name", "image", true },
+    [CATALOG_SANDBOXES] = { "sandboxes", "id", "sandbox", false },
+};
+
+struct catalog {
+    GMutex lock;
+    sqlite3 *db;
+    sqlite3_vfs vfs;
+    char vfs_name[32];
+};
+
+DEFINE_CLEANUP(struct catalog *, catalog_close)
+DEFINE_CLEANUP(sqlite3_stmt *, sqlite3_finalize)
+
+static int failed(const struct catalog *catalog, struct error *err)
+{
+    return error_set(err, ERROR_INTERNAL, CATALOG_FILE ": %s", sqlite3_errmsg(catalog->db));
+}
+
+static int execute(struct catalog *catalog, const char *sql, struct error *err)
+{
+    return sqlite3_exec(catalog->db, sql, NULL, NULL, NULL) == SQLITE_OK ? 0 : failed(catalog, err);
+}
+
+static int bind_value(sqlite3_stmt *statement, int index, const json_t *value)
+{
+    switch (json_typeof(value)) {
+    case JSON_STRING:
+        return sqlite3_bind_text(statement, index, json_string_value(value), -1, SQLITE_STATIC);
+    case JSON_INTEGER:
+        return sqlite3_bind_int64(statement, index, json_integer_value(value));
+    case JSON_TRUE:
+    case JSON_FALSE:
+        return sqlite3_bind_int(statement, index, json_is_true(value));
+    case JSON_NULL:
+        return sqlite3_bind_null(statement, index);
+    default:
+        return sqlite3_bind_text(statement, index, json_encode(value, 0), -1, g_free);
+    }
+}
+
+static json_t *read_row(sqlite3_stmt *statement)
+{
+    json_t *row = json_object();
+
+    for (int i = 0; i < sqlite3_column_count(statement); i++) {
+        int type = sqlite3_column_type(statement, i);
+        json_t *value;
+
+        if (type == SQLITE_INTEGER)
+            value = json_integer(sqlite3_column_int64(statement, i));
+        else if (type == SQLITE_TEXT &&
+                 !g_strcmp0(sqlite3_column_decltype(statement, i), JSON_COLUMN))
+            value = json_loads((const char *)sqlite3_column_text(statement, i), 0, NULL);
+        else
+            value = json_text((const char *)sqlite3_column_text(statement, i));
+        json_object_set_new(row, sqlite3_column_name(statement, i), value);
+    }
+    return row;
+}
+
+/* Takes `values`, an array. The caller holds the lock. */
+static json_t *query(struct catalog *catalog, const char *sql, json_t *values, struct error *err)
+{
+    AUTO_JSON *bound = values;
+    AUTO(sqlite3_finalizep) sqlite3_stmt *statement = NULL;
+    AUTO_JSON *rows = json_array();
+    int result = sqlite3_prepare_v2(catalog->db, sql, -1, &statement, NULL);
+
+    for (size_t i = 0; result == SQLITE_OK && i < json_array_size(bound); i++)
+        result = bind_value(statement, (int)i + 1, json_array_get(bound, i));
+    if (result == SQLITE_OK)
+        while ((result = sqlite3_step(statement)) == SQLITE_ROW)
+            json_array_append_new(rows, read_row(statement));
+    if (result != SQLITE_DONE) {
+        failed(catalog, err);
+        return NULL;
+    }
+    return TAKE(rows);
+}
+
+static int change(struct catalog *catalog, const struct table *table, const char *sql,
+                  json_t *values, struct error *err)
+{
+    LOCKED(&catalog->lock);
+
+    if (execute(catalog, table->durable ? "PRAGMA synchronous=FULL" : "PRAGMA synchronous=NORMAL",
+                err) < 0) {
+        json_decref(values);
+        return -1;
+    }
+    AUTO_JSON *rows = query(catalog, sql, values, err);
+    return rows ? 0 : -1;
+}
+
+int catalog_put(struct catalog *catalog, enum catalog_table table, const json_t *row,
+                struct error *err)
+{
+    g_autoptr(GString) columns = g_string_new(NULL);
+    g_autoptr(GString) marks = g_string_new(NULL);
+    json_t *values = json_array();
+    const char *column;
+    json_t *value;
+
+    json_object_foreach ((json_t *)row, column, value) {
+        g_string_append_printf(columns, "%s%s", columns->len ? "," : "", column);
+        g_string_append(marks, marks->len ? ",?" : "?");
+        json_array_append(values, value);
+    }
+    g_autofree char *sql = g_strdup_printf("INSERT OR REPLACE INTO %s (%s) VALUES (%s)",
+                                           tables[table].name, columns->str, marks->str);
+    return change(catalog, &tables[table], sql, values, err);
+}
+
+int catalog_delete(struct catalog *catalog, enum catalog_table table, const char *key,
+                   struct error *err)
+{
+    g_autofree char *sql =
+        g_strdup_printf("DELETE FROM %s WHERE %s = ?", tables[table].name, tables[table].key);
+
+    return change(catalog, &tables[table], sql, json_pack("[o]", json_text(key)), err);
+}
+
+json_t *catalog_get(struct catalog *catalog, enum catalog_table table, const char *key,
+                    struct error *err)
+{
+    LOCKED(&catalog->lock);
+    g_autofree char *sql =
+        g_strdup_printf("SELECT * FROM %s WHERE %s = ?", tables[table].name, tables[table].key);
+    AUTO_JSON *rows = query(catalog, sql, json_pack("[o]", json_text(key)), err);
+
+    if (rows && json_array_size(rows) == 0)
+        error_set(err, ERROR_NOT_FOUND, "there is no %s named '%s'", tables[table].noun, key);
+    return json_incref(json_array_get(rows, 0));
+}
+
+json_t *catalog_list(struct catalog *catalog, enum catalog_table table, struct error *err)
+{
+    LOCKED(&catalog->lock);
+    g_autofree char *sql =
+        g_strdup_printf("SELECT * FROM %s ORDER BY %s", tables[table].name, tables[table].key);
+
+    return query(catalog, sql, NULL, err);
+}
+
+static int migrate(struct catalog *catalog, struct error *err)
+{
+    AUTO_JSON *rows = query(catalog, "PRAGMA user_version", NULL, err);
+
+    if (!rows)
+        return -1;
+
+    size_t format = (size_t)json_get_int(json_array_get(rows, 0), "user_version");
+    if (format > COUNT_OF(migrations))
+        return error_set(err, ERROR_UNSUPPORTED,
+                         CATALOG_FILE
+                         " has format %zu and this ramet knows up to %zu; upgrade ramet",
+                         format, COUNT_OF(migrations));
+    if (execute(catalog, "PRAGMA journal_mode=WAL; PRAGMA foreign_keys=ON", err) < 0)
+        return -1;
+    for (; format < COUNT_OF(migrations); format++) {
+        g_autofree char *sql = g_strdup_printf("BEGIN; %s PRAGMA user_version=%zu; COMMIT",
+                                               migrations[format], format + 1);
+        if (execute(catalog, sql, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* SQLite would resolve /proc/self/fd/N to the real path, and it limits that to 512 bytes. */
+static int keep_path(sqlite3_vfs *vfs, const char *path, int size, char *out)
+{
+    (void)vfs;
+    g_strlcpy(out, path, (gsize)size);
+    return SQLITE_OK;
+}
+
+struct catalog *catalog_open(int home_dir, struct error *err)
+{
+    AUTO(catalog_closep) struct catalog *catalog = g_new0(struct catalog, 1);
+
+    g_mutex_init(&catalog->lock);
+    g_snprintf(catalog->vfs_name, sizeof(catalog->vfs_name), "ramet-%p", (void *)catalog);
+    catalog->vfs = *sqlite3_vfs_find(NULL);
+    catalog->vfs.zName = catalog->vfs_name;
+    catalog->vfs.xFullPathname = keep_path;
+    sqlite3_vfs_register(&catalog->vfs, false);
+
+    if (sqlite3_open_v2(io_fd_path(home_dir, CATALOG_FILE).text, &catalog->db,
+                        SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE,
+                        catalog->vfs_name) != SQLITE_OK) {
+        failed(catalog, err);
+        return NULL;
+    }
+    sqlite3_busy_timeout(catalog->db, BUSY_TIMEOUT_MS);
+    return migrate(catalog, err) < 0 ? NULL : TAKE(catalog);
+}
+
+void catalog_close(struct catalog *catalog)
+{
+    sqlite3_close(catalog->db);
+    sqlite3_vfs_unregister(&catalog->vfs);
+    g_mutex_clear(&catalog->lock);
+    g_free(catalog);
+}

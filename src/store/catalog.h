@@ -1,0 +1,31 @@
+/*
+ * The SQLite catalog. A row travels as a JSON object with a member for each column; the schema
+ * is in catalog.c. Any thread may call, and each call is one transaction.
+ */
+#pragma once
+
+#include "base/json.h"
+
+enum catalog_table {
+    CATALOG_SETTINGS,
+    CATALOG_KERNELS,
+    CATALOG_IMAGES,
+    CATALOG_SANDBOXES,
+};
+
+struct catalog;
+
+/* Creates or migrates it. One from a newer ramet is refused untouched. */
+struct catalog *catalog_open(int home_dir, struct error *err);
+void catalog_close(struct catalog *catalog);
+
+/* Inserts or replaces. All but sandboxes, which a power cut ends anyway, are then on disk. */
+int catalog_put(struct catalog *catalog, enum catalog_table table, const json_t *row,
+                struct error *err);
+int catalog_delete(struct catalog *catalog, enum catalog_table table, const char *key,
+                   struct error *err);
+
+/* ERROR_NOT_FOUND if there is no such row. */
+json_t *catalog_get(struct catalog *catalog, enum catalog_table table, const char *key,
+                    struct error *err);
+json_t *catalog_list(struct catalog *catalog, enum catalog_table table, struct error *err);

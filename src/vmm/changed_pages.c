@@ -1,0 +1,126 @@
+#include "vmm/changed_pages.h"
+
+#include "base/file.h"
+#include "base/io.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <sys/uio.h>
+
+/* Documentation/admin-guide/mm/pagemap.rst */
+#define PAGEMAP_PRESENT (UINT64_C(1) << 63)
+#define PAGEMAP_SWAPPED (UINT64_C(1) << 62)
+#define PAGEMAP_FILE (UINT64_C(1) << 61)
+
+enum {
+    MAPS_MAX_BYTES = 16 * 1024 * 1024,
+    SCAN_PAGES = 16384,
+    COPY_PAGES = 64, /* small enough to stay in the CPU's cache between the read and the write */
+};
+
+/* Lines of /proc/PID/maps read "START-END rw-p OFFSET MAJOR:MINOR INODE NAME". */
+static int find_mapping(struct changed_pages *pages, const char *maps, const struct stat *file,
+                        struct error *err)
+{
+    g_autofree char *identity =
+        g_strdup_printf(" %02x:%02x %lu ", major(file->st_dev), minor(file->st_dev), file->st_ino);
+    uint64_t covered = 0;
+
+    for (const char *match = maps; (match = strstr(match, identity)); match++) {
+        const char *line = memrchr(maps, '\n', (size_t)(match - maps));
+        char *at;
+        uint64_t start = strtoull(line ? line + 1 : maps, &at, 16);
+        uint64_t end = strtoull(at + 1, &at, 16);
+
+        /* A shared mapping has no private pages, and would seem not to have changed. */
+        if (!g_str_has_prefix(at, " rw-p ") || strtoull(at + strlen(" rw-p "), NULL, 16) != covered)
+            break;
+        if (covered == 0)
+            pages->address = start;
+        if (start != pages->address + covered)
+            break;
+        covered += end - start;
+    }
+    if (covered != pages->size)
+        return error_set(err, ERROR_INTERNAL, "the VMM does not map its memory image privately");
+    return 0;
+}
+
+static int read_memory(const struct changed_pages *pages, uint64_t offset, void *data, size_t size,
+                       struct error *err)
+{
+    const struct iovec local = { .iov_base = data, .iov_len = size };
+    const struct iovec remote = { .iov_base = GSIZE_TO_POINTER(pages->address + offset),
+                                  .iov_len = size };
+    ssize_t count = process_vm_readv(pages->pid, &local, 1, &remote, 1, 0);
+
+    if (count < 0 && errno == EPERM)
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "this host forbids reading the VMM's memory; a fork needs the sysctl "
+                         "kernel.yama.ptrace_scope to be 0 or 1");
+    if (count != (ssize_t)size)
+        return error_sys(err, count < 0 ? errno : EFAULT, "read the guest's memory");
+    return 0;
+}
+
+int changed_pages_open(struct changed_pages *pages, pid_t pid, const struct memory_image *base,
+                       struct error *err)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d", pid);
+    AUTO(closep) int proc = dir_open(AT_FDCWD, path, err);
+    g_autoptr(GBytes) maps = proc < 0 ? NULL : file_read(proc, "maps", MAPS_MAX_BYTES, err);
+    struct stat file;
+    uint8_t trial;
+
+    *pages = (struct changed_pages){ .pid = pid, .pagemap = -1, .size = memory_image_size(base) };
+    if (!maps)
+        return error_wrap(err, "%s", path);
+    if (fstat(memory_image_fd(base), &file) < 0)
+        return error_sys(err, errno, "identify the memory image");
+    if (find_mapping(pages, g_bytes_get_data(maps, NULL), &file, err) < 0 ||
+        read_memory(pages, 0, &trial, sizeof(trial), err) < 0)
+        return -1;
+    pages->pagemap = file_open(proc, "pagemap", err);
+    return pages->pagemap < 0 ? error_wrap(err, "%s", path) : 0;
+}
+
+void changed_pages_close(struct changed_pages *pages)
+{
+    closep(&pages->pagemap);
+}
+
+/* A write replaces the file's page by an anonymous one, which may since have gone to swap. */
+static bool is_changed(uint64_t entry)
+{
+    return (entry & PAGEMAP_SWAPPED) || ((entry & PAGEMAP_PRESENT) && !(entry & PAGEMAP_FILE));
+}
+
+int changed_pages_copy(const struct changed_pages *pages, struct memory_image *out,
+                       struct error *err)
+{
+    g_autofree uint64_t *entries = g_new(uint64_t, SCAN_PAGES);
+    g_autofree uint8_t *data = g_malloc((size_t)COPY_PAGES * MEMORY_PAGE_BYTES);
+    uint64_t total = pages->size / MEMORY_PAGE_BYTES;
+
+    for (uint64_t base = 0; base < total; base += SCAN_PAGES) {
+        size_t count = MIN(SCAN_PAGES, total - base);
+        size_t wanted = count * sizeof(*entries);
+        off_t position = (off_t)((pages->address / MEMORY_PAGE_BYTES + base) * sizeof(*entries));
+        ssize_t got = io_pread_all(pages->pagemap, entries, wanted, position);
+
+        if (got != (ssize_t)wanted)
+            return error_sys(err, got < 0 ? errno : ESRCH, "read the VMM's page map");
+        for (size_t first = 0, end; first < count; first = MAX(end, first + 1)) {
+            for (end = first; end < count && end - first < COPY_PAGES && is_changed(entries[end]);)
+                end++;
+
+            uint64_t offset = (base + first) * MEMORY_PAGE_BYTES;
+            size_t size = (end - first) * MEMORY_PAGE_BYTES;
+            if (size > 0 && (read_memory(pages, offset, data, size, err) < 0 ||
+                             memory_image_write(out, offset, data, size, err) < 0))
+                return -1;
+        }
+    }
+    return 0;
+}

@@ -1,0 +1,99 @@
+#include "vmm/console.h"
+
+#include "base/io.h"
+#include "base/scope.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+enum { LOG_KEEP_BYTES = 64 * 1024, LOG_MAX_BYTES = 2 * LOG_KEEP_BYTES };
+
+struct console {
+    int socket;
+    int log;
+    GThread *thread;
+};
+
+int bounded_log_open(int dir, const char *name, struct error *err)
+{
+    int fd = openat(dir, name, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+
+    return fd < 0 ? error_sys(err, errno, "open %s", name) : fd;
+}
+
+static size_t read_tail(int log, char *data, size_t capacity)
+{
+    struct stat status;
+    ssize_t size = fstat(log, &status) < 0 ? -1
+                                           : io_pread_all(log, data, capacity,
+                                                          MAX(status.st_size - (off_t)capacity, 0));
+
+    return size < 0 ? 0 : (size_t)size;
+}
+
+void bounded_log_trim(int log)
+{
+    struct stat status;
+
+    if (fstat(log, &status) < 0 || status.st_size <= LOG_MAX_BYTES)
+        return;
+
+    g_autofree char *tail = g_malloc(LOG_KEEP_BYTES);
+    size_t size = read_tail(log, tail, LOG_KEEP_BYTES);
+    if (ftruncate(log, 0) == 0)
+        io_write_all(log, tail, size);
+}
+
+char *bounded_log_text(int dir, const char *name)
+{
+    AUTO(closep) int log = openat(dir, name, O_RDONLY | O_CLOEXEC);
+    g_autofree char *tail = g_malloc(LOG_MAX_BYTES);
+
+    return text_printable(tail, (gssize)read_tail(log, tail, LOG_MAX_BYTES));
+}
+
+static void *drain(void *data)
+{
+    const struct console *console = data;
+    struct pollfd ready = { .fd = console->socket, .events = POLLIN };
+    char block[4096];
+
+    for (;;) {
+        poll(&ready, 1, -1);
+        ssize_t count = read(console->socket, block, sizeof(block));
+        if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR))
+            return NULL;
+        /* A full disk loses console text, and must not stop the guest. */
+        if (count > 0 && io_write_all(console->log, block, (size_t)count) == 0)
+            bounded_log_trim(console->log);
+    }
+}
+
+struct console *console_start(int socket, int dir, struct error *err)
+{
+    struct console *console = g_new0(struct console, 1);
+
+    console->socket = socket;
+    console->log = bounded_log_open(dir, CONSOLE_FILE, err);
+    if (console->log >= 0) {
+        console->thread = g_thread_try_new("console", drain, console, NULL);
+        if (console->thread)
+            return console;
+        error_sys(err, EAGAIN, "start a thread");
+    }
+    console_stop(console);
+    return NULL;
+}
+
+void console_stop(struct console *console)
+{
+    shutdown(console->socket, SHUT_RDWR);
+    if (console->thread)
+        g_thread_join(console->thread);
+    closep(&console->socket);
+    closep(&console->log);
+    g_free(console);
+}

@@ -1,0 +1,19 @@
+/* A guest's serial console, kept in a log that the guest cannot grow without bound. */
+#pragma once
+
+#include "base/error.h"
+
+#define CONSOLE_FILE "console.log"
+
+struct console;
+
+/* Takes `socket`, and drains it on a thread of its own. */
+struct console *console_start(int socket, int dir, struct error *err);
+
+/* Stores what has already arrived, then stops. */
+void console_stop(struct console *console);
+
+/* A file that writers append to, and that is cut back to its last 64 KiB at twice that. */
+int bounded_log_open(int dir, const char *name, struct error *err);
+void bounded_log_trim(int log);
+char *bounded_log_text(int dir, const char *name);

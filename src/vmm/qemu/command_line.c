@@ -1,0 +1,116 @@
+/* Any change that a guest can see needs a new VMM_HARDWARE_VERSION, with the old one kept. */
+#include "vmm/qemu/command_line.h"
+
+#include "proto/protocol.h"
+
+/* q35 is the smallest machine that describes a VM generation id to the guest. */
+#define MACHINE                                                                        \
+    "pc-q35-7.2,sata=off,smbus=off,usb=off,vmport=off,i8042=off,smm=off,graphics=off," \
+    "suppress-vmdesc=on,memory-backend=ram"
+
+/* x86-64-v2 with AES. Spelled out, because "max" differs from one QEMU to the next. */
+#define EMULATED_CPU \
+    "qemu64,-svm,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+movbe,+rdtscp,+rdrand,+arat"
+
+/* A panic reboots, by triple fault, and a reboot ends QEMU: the daemon sees both at once. */
+#define KERNEL_ARGUMENTS "console=ttyS0 panic=-1 reboot=t no_timer_check pci=lastbus=0"
+
+/* An emulated CPU does not speculate, and its counter is the host's, equal on all vCPUs. */
+#define EMULATED_KERNEL_ARGUMENTS " mitigations=off tsc=reliable"
+
+static void add(GPtrArray *argv, const char *option, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+static void add(GPtrArray *argv, const char *option, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    g_ptr_array_add(argv, g_strdup(option));
+    g_ptr_array_add(argv, g_strdup_vprintf(format, args));
+    va_end(args);
+}
+
+static void add_machine(GPtrArray *argv, const struct vmm_launch *launch)
+{
+    const struct machine *machine = launch->machine;
+    bool kvm = machine->accel == ACCEL_KVM;
+
+    add(argv, "-machine", MACHINE);
+    add(argv, "-accel", kvm ? "kvm" : "tcg,tb-size=256");
+    add(argv, "-cpu", kvm ? "host,-vmx,-svm" : EMULATED_CPU);
+    add(argv, "-smp", "%d,sockets=1,cores=%d", machine->cpus, machine->cpus);
+    add(argv, "-m", "%luB", machine->memory_bytes);
+    /* merge=off: merging equal pages lets one guest time what another holds. */
+    add(argv, "-object",
+        "memory-backend-file,id=ram,size=%lu,mem-path=/proc/self/fd/"
+        "%d,share=off,merge=off,dump=off",
+        machine->memory_bytes, QEMU_FD_MEMORY);
+    /* What xen-save-devices-state writes has no configuration section. */
+    add(argv, "-global", "migration.send-configuration=off");
+    add(argv, "-device", "vmgenid,guid=%s", launch->generation);
+}
+
+static void add_channels(GPtrArray *argv)
+{
+    add(argv, "-chardev", "socket,id=qmp,fd=%d,server=on,wait=off", QEMU_FD_QMP);
+    add(argv, "-mon", "chardev=qmp,mode=control");
+    add(argv, "-chardev", "socket,id=console,fd=%d,server=on,wait=off", QEMU_FD_CONSOLE);
+    add(argv, "-serial", "chardev:console");
+    add(argv, "-chardev", "socket,id=agent,fd=%d,server=on,wait=off", QEMU_FD_AGENT);
+    add(argv, "-device", "virtio-serial-pci,addr=1,max_ports=2,disable-legacy=on");
+    add(argv, "-device", "virtserialport,chardev=agent,name=" AGENT_PORT_NAME);
+}
+
+static void add_disks(GPtrArray *argv, const struct layers *layers)
+{
+    /* An I/O error on the host goes to the guest. QEMU's default would stop the VM for good. */
+    static const char device[] =
+        "virtio-blk-pci,num-queues=1,disable-legacy=on,werror=report,rerror=report";
+    int top = layers->numbers[layers->count - 1];
+    g_autofree char *top_node = layers_node(top);
+
+    add(argv, "-add-fd", "fd=%d,set=%d", QEMU_FD_IMAGE, QEMU_FDSET_IMAGE);
+    add(argv, "-blockdev", "driver=file,node-name=image,read-only=on,filename=/dev/fdset/%d",
+        QEMU_FDSET_IMAGE);
+    add(argv, "-device", "%s,addr=2,drive=image", device);
+
+    add(argv, "-add-fd", "fd=%d,set=%d", QEMU_FD_LAYERS + layers->count, layers_fdset(top));
+    for (int i = 0; i < layers->count; i++) {
+        AUTO_JSON *options = layers_blockdev(layers, i);
+        g_autofree char *text = json_encode(options, 0);
+
+        add(argv, "-add-fd", "fd=%d,set=%d", QEMU_FD_LAYERS + i, layers_fdset(layers->numbers[i]));
+        add(argv, "-blockdev", "%s", text);
+    }
+    add(argv, "-device", "%s,addr=3,drive=%s", device, top_node);
+}
+
+GPtrArray *qemu_command_line(const char *program, const struct vmm_launch *launch,
+                             const struct layers *layers)
+{
+    static const char *const flags[] = { "-nodefaults", "-no-user-config", "-no-reboot" };
+    GPtrArray *argv = g_ptr_array_new_with_free_func(g_free);
+
+    g_ptr_array_add(argv, g_strdup(program));
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        g_ptr_array_add(argv, g_strdup(flags[i]));
+    add(argv, "-display", "none");
+    add(argv, "-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny");
+    add_machine(argv, launch);
+    add_channels(argv);
+    if (launch->image >= 0)
+        add_disks(argv, layers);
+
+    if (launch->kernel >= 0) {
+        add(argv, "-kernel", "/proc/self/fd/%d", QEMU_FD_STATE);
+        add(argv, "-initrd", "/proc/self/fd/%d", QEMU_FD_INITRAMFS);
+        add(argv, "-append", KERNEL_ARGUMENTS "%s %s",
+            launch->machine->accel == ACCEL_TCG ? EMULATED_KERNEL_ARGUMENTS : "",
+            launch->arguments);
+    } else {
+        add(argv, "-incoming", "fd:%d", QEMU_FD_STATE);
+    }
+    g_ptr_array_add(argv, NULL);
+    return argv;
+}

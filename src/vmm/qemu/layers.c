@@ -1,0 +1,281 @@
+#include "vmm/qemu/layers.h"
+
+#include "base/file.h"
+#include "vmm/qemu/qcow2.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#define FILE_PREFIX "disk."
+#define NODE_PREFIX "layer"
+#define MERGE_JOB "merge"
+
+enum {
+    FIRST_FDSET = 16, /* the sets below are for the image and the device state */
+    COMPACT_AT_LAYERS = 12,
+    COMPACT_KEEP_LAYERS = 6,
+    MERGE_TIMEOUT_MS = 600 * 1000,
+};
+
+struct name {
+    char text[32];
+};
+
+static struct name file_name(int number)
+{
+    struct name name;
+
+    g_snprintf(name.text, sizeof(name.text), FILE_PREFIX "%d", number);
+    return name;
+}
+
+int layers_fdset(int number)
+{
+    return FIRST_FDSET + number;
+}
+
+char *layers_node(int number)
+{
+    return g_strdup_printf(NODE_PREFIX "%d", number);
+}
+
+static json_t *node_json(int number)
+{
+    return json_sprintf(NODE_PREFIX "%d", number);
+}
+
+static int top(const struct layers *layers)
+{
+    return layers->numbers[layers->count - 1];
+}
+
+static bool parse_number(const char *text, const char *prefix, int *number)
+{
+    gint64 value;
+
+    if (!text || !g_str_has_prefix(text, prefix) ||
+        !g_ascii_string_to_signed(text + strlen(prefix), 10, 0, G_MAXINT / 2, &value, NULL))
+        return false;
+    *number = (int)value;
+    return true;
+}
+
+static int compare_numbers(const void *a, const void *b)
+{
+    return *(const int *)a - *(const int *)b;
+}
+
+static int too_many(struct error *err)
+{
+    return error_set(err, ERROR_LIMIT, "the disk has %d layers, which is the limit", LAYERS_MAX);
+}
+
+int layers_scan(struct layers *layers, int dir, struct error *err)
+{
+    g_autoptr(GPtrArray) names = dir_list(dir, err);
+    int number;
+
+    *layers = (struct layers){ .dir = dir };
+    if (!names)
+        return -1;
+    for (guint i = 0; i < names->len; i++) {
+        if (!parse_number(names->pdata[i], FILE_PREFIX, &number))
+            continue;
+        if (layers->count == LAYERS_MAX)
+            return too_many(err);
+        layers->numbers[layers->count++] = number;
+    }
+    qsort(layers->numbers, (size_t)layers->count, sizeof(int), compare_numbers);
+    if (layers->count == 0 || layers->numbers[0] != 0)
+        return error_set(err, ERROR_INTERNAL, "the disk has lost its bottom layer");
+    return 0;
+}
+
+static int link_layers(const struct layers *layers, int count, int dir, struct error *err)
+{
+    for (int i = 0; i < count; i++) {
+        struct name name = file_name(layers->numbers[i]);
+        if (linkat(layers->dir, name.text, dir, name.text, 0) < 0)
+            return error_sys(err, errno, "link %s", name.text);
+    }
+    return 0;
+}
+
+static int push_empty(struct layers *layers, struct error *err)
+{
+    struct stat bottom;
+
+    if (layers->count == LAYERS_MAX)
+        return too_many(err);
+    if (fstatat(layers->dir, file_name(0).text, &bottom, 0) < 0)
+        return error_sys(err, errno, "find the disk's bottom layer");
+
+    int number = top(layers) + 1;
+    AUTO(closep) int fd = file_create(layers->dir, file_name(number).text, err);
+    if (fd < 0)
+        return -1;
+    layers->numbers[layers->count++] = number;
+    return qcow2_format(fd, (uint64_t)bottom.st_size, err);
+}
+
+int layers_branch(struct layers *layers, int from, int dir, struct error *err)
+{
+    if (layers_scan(layers, from, err) < 0 || link_layers(layers, layers->count, dir, err) < 0)
+        return -1;
+    layers->dir = dir;
+    return push_empty(layers, err);
+}
+
+int layers_open(const struct layers *layers, int index, bool writable, struct error *err)
+{
+    struct name name = file_name(layers->numbers[index]);
+    int fd = openat(layers->dir, name.text, (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC);
+
+    return fd < 0 ? error_sys(err, errno, "open %s", name.text) : fd;
+}
+
+json_t *layers_blockdev(const struct layers *layers, int index)
+{
+    int number = layers->numbers[index];
+    /* No flush reaches the host's disk: a running sandbox does not survive a power cut anyway. */
+    json_t *options =
+        json_pack("{s:s, s:o, s:b, s:s, s:{s:b}, s:{s:s, s:o}}", "driver", number ? "qcow2" : "raw",
+                  "node-name", node_json(number), "read-only", index < layers->count - 1, "discard",
+                  "unmap", "cache", "no-flush", true, "file", "driver", "file", "filename",
+                  json_sprintf("/dev/fdset/%d", layers_fdset(number)));
+
+    if (index > 0)
+        json_object_set_new(options, "backing", node_json(layers->numbers[index - 1]));
+    return options;
+}
+
+int layers_prepare(struct layers *layers, struct qmp *qmp, struct error *err)
+{
+    if (push_empty(layers, err) < 0)
+        return -1;
+
+    /* Without a read-only descriptor too, QEMU would keep the layer writable once it is frozen. */
+    for (int writable = 0; writable <= 1; writable++) {
+        AUTO(closep) int fd = layers_open(layers, layers->count - 1, writable, err);
+        if (fd < 0)
+            return -1;
+        AUTO_JSON *added = qmp_query(
+            qmp, "add-fd", json_pack("{s:i}", "fdset-id", layers_fdset(top(layers))), fd, err);
+        if (!added)
+            return -1;
+    }
+
+    json_t *options = layers_blockdev(layers, layers->count - 1);
+    json_object_set_new(options, "backing", json_null());
+    return qmp_do(qmp, "blockdev-add", options, err);
+}
+
+int layers_switch(struct layers *layers, struct qmp *qmp, struct error *err)
+{
+    return qmp_do(qmp, "blockdev-snapshot",
+                  json_pack("{s:o, s:o}", "node", node_json(layers->numbers[layers->count - 2]),
+                            "overlay", node_json(top(layers))),
+                  err);
+}
+
+int layers_share(const struct layers *layers, int dir, struct error *err)
+{
+    return link_layers(layers, layers->count - 1, dir, err);
+}
+
+/* A layer that is open keeps its own copy of the descriptor that it uses. */
+static void remove_fdset(struct qmp *qmp, int number)
+{
+    struct error ignored;
+
+    qmp_do(qmp, "remove-fd", json_pack("{s:i}", "fdset-id", layers_fdset(number)), &ignored);
+}
+
+void layers_drop_descriptors(const struct layers *layers, struct qmp *qmp)
+{
+    remove_fdset(qmp, layers->numbers[layers->count - 2]);
+}
+
+/* For a layer that is not in QEMU's chain. QEMU may never have heard of it. */
+static void remove_layer(struct layers *layers, int index, struct qmp *qmp)
+{
+    int number = layers->numbers[index];
+    struct error ignored;
+
+    qmp_do(qmp, "blockdev-del", json_pack("{s:o}", "node-name", node_json(number)), &ignored);
+    remove_fdset(qmp, number);
+    unlinkat(layers->dir, file_name(number).text, 0);
+    layers->count--;
+    memmove(&layers->numbers[index], &layers->numbers[index + 1],
+            (size_t)(layers->count - index) * sizeof(int));
+}
+
+int layers_recover(struct layers *layers, struct qmp *qmp, struct error *err)
+{
+    struct error ignored;
+    const json_t *device;
+    size_t i;
+    int in_use = -1;
+
+    qmp_do(qmp, "block-job-cancel", json_pack("{s:s}", "device", MERGE_JOB), &ignored);
+
+    AUTO_JSON *devices = qmp_query(qmp, "query-block", NULL, -1, err);
+    if (!devices)
+        return -1;
+    json_array_foreach (devices, i, device)
+        parse_number(json_get_text(json_object_get(device, "inserted"), "node-name"), NODE_PREFIX,
+                     &in_use);
+    if (in_use < 1)
+        return error_set(err, ERROR_INTERNAL, "QEMU has no writable disk");
+    while (top(layers) > in_use)
+        remove_layer(layers, layers->count - 1, qmp);
+    return 0;
+}
+
+/* Copies what the layers above `base` hold into the top one. Redundant layers do no harm. */
+static int merge_above(struct layers *layers, int base, struct qmp *qmp, struct error *err)
+{
+    qmp_expect(qmp, "BLOCK_JOB_COMPLETED");
+    if (qmp_do(qmp, "block-stream",
+               json_pack("{s:s, s:o, s:o, s:s}", "job-id", MERGE_JOB, "device",
+                         node_json(top(layers)), "base-node", node_json(layers->numbers[base]),
+                         "backing-file", file_name(layers->numbers[base]).text),
+               err) < 0)
+        return -1;
+
+    AUTO_JSON *event = qmp_await(qmp, wait_for_ms(MERGE_TIMEOUT_MS), err);
+    if (!event)
+        return -1;
+    const char *failure = json_get_text(json_object_get(event, "data"), "error");
+    if (failure)
+        return error_set(err, ERROR_INTERNAL, "%s", failure);
+    while (layers->count - 2 > base)
+        remove_layer(layers, layers->count - 2, qmp);
+    return 0;
+}
+
+int layers_compact(struct layers *layers, struct qmp *qmp, struct error *err)
+{
+    int64_t sizes[LAYERS_MAX] = { 0 };
+    int64_t above = 0;
+    int base = 0;
+
+    if (layers->count < COMPACT_AT_LAYERS)
+        return 0;
+    for (int i = 1; i < layers->count; i++) {
+        struct stat status;
+        if (fstatat(layers->dir, file_name(layers->numbers[i]).text, &status, 0) == 0)
+            sizes[i] = status.st_blocks;
+        above += sizes[i];
+    }
+
+    /* Merging from the lowest layer that is outweighed by those above it copies a byte rarely. */
+    while (base + 1 < COMPACT_KEEP_LAYERS && 2 * sizes[base + 1] >= above)
+        above -= sizes[++base];
+
+    /* A daemon that died in an earlier merge may have left us a base that QEMU has dropped. */
+    if (merge_above(layers, base, qmp, err) < 0 &&
+        (base == 0 || err->kind != ERROR_INTERNAL || merge_above(layers, 0, qmp, err) < 0))
+        return error_wrap(err, "merge the disk's layers");
+    return 0;
+}

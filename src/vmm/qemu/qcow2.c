@@ -1,0 +1,58 @@
+/* The format is described in QEMU's docs/interop/qcow2.txt. */
+#include "vmm/qemu/qcow2.h"
+
+#include "base/io.h"
+#include "base/scope.h"
+#include "proto/frame.h"
+
+#define CLUSTER_BYTES (UINT64_C(1) << CLUSTER_BITS)
+
+enum {
+    CLUSTER_BITS = 16,
+    HEADER_BYTES = 104,
+    REFCOUNT_ORDER = 4, /* 16-bit counts */
+};
+
+/* What each of the first clusters holds. */
+enum { HEADER, REFCOUNT_TABLE, REFCOUNT_BLOCK, L1_TABLE, CLUSTER_COUNT };
+
+int qcow2_format(int fd, uint64_t size, struct error *err)
+{
+    const uint64_t bytes_per_l1_entry = CLUSTER_BYTES / 8 * CLUSTER_BYTES;
+    uint64_t l1_entries = (size + bytes_per_l1_entry - 1) / bytes_per_l1_entry;
+    AUTO(writer_clear) struct writer header = { 0 };
+    AUTO(writer_clear) struct writer table = { 0 };
+    AUTO(writer_clear) struct writer counts = { 0 };
+
+    if (l1_entries > CLUSTER_BYTES / 8)
+        return error_set(err, ERROR_LIMIT, "a disk of %lu bytes is too large", size);
+
+    put_raw(&header, "QFI\xfb", 4);
+    put_u32(&header, 3); /* version */
+    put_u64(&header, 0); /* the backing file's name: offset and length */
+    put_u32(&header, 0);
+    put_u32(&header, CLUSTER_BITS);
+    put_u64(&header, size);
+    put_u32(&header, 0); /* no encryption */
+    put_u32(&header, (uint32_t)l1_entries);
+    put_u64(&header, L1_TABLE * CLUSTER_BYTES);
+    put_u64(&header, REFCOUNT_TABLE * CLUSTER_BYTES);
+    put_u32(&header, 1); /* clusters in the refcount table */
+    put_u32(&header, 0); /* internal snapshots: count and offset */
+    put_u64(&header, 0);
+    for (int i = 0; i < 3; i++)
+        put_u64(&header, 0); /* incompatible, compatible and autoclear features */
+    put_u32(&header, REFCOUNT_ORDER);
+    put_u32(&header, HEADER_BYTES);
+
+    put_u64(&table, REFCOUNT_BLOCK * CLUSTER_BYTES);
+    for (int i = 0; i < CLUSTER_COUNT; i++)
+        put_raw(&counts, "\0\1", 2);
+
+    if (io_pwrite_all(fd, header.data, header.size, HEADER) < 0 ||
+        io_pwrite_all(fd, table.data, table.size, REFCOUNT_TABLE * CLUSTER_BYTES) < 0 ||
+        io_pwrite_all(fd, counts.data, counts.size, REFCOUNT_BLOCK * CLUSTER_BYTES) < 0 ||
+        ftruncate(fd, CLUSTER_COUNT * CLUSTER_BYTES) < 0)
+        return error_sys(err, errno, "create a disk layer");
+    return 0;
+}

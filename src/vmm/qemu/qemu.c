@@ -1,0 +1,348 @@
+/* The QEMU backend. */
+#include "base/file.h"
+#include "base/io.h"
+#include "base/socket.h"
+#include "vmm/backend.h"
+#include "vmm/changed_pages.h"
+#include "vmm/qemu/command_line.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#define QMP_SOCKET "qmp.sock"
+
+enum {
+    OLDEST_MAJOR = 7,
+    OLDEST_MINOR = 2,
+    VERSION_TIMEOUT_MS = 10000,
+    LOAD_TIMEOUT_MS = 60000,
+    DEVICES_MAX_BYTES = 16 * 1024 * 1024,
+};
+
+struct qemu {
+    struct vmm vmm;
+    struct qmp *qmp;
+    struct layers layers; /* none in a VM without disks */
+    int incoming;         /* where the device state goes, until it has been sent */
+};
+
+/* What QEMU inherits. We close our copies, so that its death breaks each connection at once. */
+struct inherited {
+    int fds[QEMU_FD_LAYERS + LAYERS_MAX + 1];
+    int count;
+};
+
+static struct qemu *qemu_of(struct vmm *vmm)
+{
+    return (struct qemu *)vmm;
+}
+
+static char *find_program(struct error *err)
+{
+    const char *chosen = g_getenv("RAMET_QEMU");
+
+    return process_find(chosen && *chosen ? chosen : "qemu-system-x86_64", "qemu-system-x86", err);
+}
+
+static void keep_version(void *data, const char *line)
+{
+    const char *found = strstr(line, "version ");
+    char **version = data;
+
+    if (found && !*version)
+        *version = g_strdup(found + strlen("version "));
+}
+
+static int qemu_describe(char **version, struct error *err)
+{
+    g_autofree char *program = find_program(err);
+    g_autofree char *text = NULL;
+    const struct progress lines = { .report = keep_version, .data = &text, .hangup_fd = -1 };
+    const char *const argv[] = { program, "--version", NULL };
+    AUTO(closep) int root = program ? dir_open(AT_FDCWD, "/", err) : -1;
+    char *rest;
+
+    if (root < 0 || process_run(argv, root, -1, VERSION_TIMEOUT_MS, &lines, err) < 0)
+        return -1;
+    if (!text)
+        return error_set(err, ERROR_UNSUPPORTED, "%s --version printed no version", program);
+
+    long major = strtol(text, &rest, 10);
+    long minor = *rest == '.' ? strtol(rest + 1, NULL, 10) : 0;
+    if (major < OLDEST_MAJOR || (major == OLDEST_MAJOR && minor < OLDEST_MINOR))
+        return error_set(err, ERROR_UNSUPPORTED, "%s is QEMU %ld.%ld; ramet needs %d.%d or later",
+                         program, major, minor, OLDEST_MAJOR, OLDEST_MINOR);
+    *version = g_strdup_printf("QEMU %.*s at %s", (int)strcspn(text, " "), text, program);
+    return 0;
+}
+
+static int qemu_fingerprint(char **text, struct error *err)
+{
+    g_autofree char *program = find_program(err);
+    struct stat status;
+
+    if (!program)
+        return -1;
+    if (stat(program, &status) < 0)
+        return error_sys(err, errno, "%s", program);
+    *text = g_strdup_printf("%s %ld %ld", program, status.st_size, status.st_mtime);
+    return 0;
+}
+
+static void qemu_release(struct vmm *vmm)
+{
+    struct qemu *qemu = qemu_of(vmm);
+
+    g_clear_pointer(&qemu->qmp, qmp_free);
+    closep(&qemu->incoming);
+    vmm_clear(vmm);
+    g_free(qemu);
+}
+
+static int qemu_new(int dir, struct vmm **out, struct error *err)
+{
+    struct qemu *qemu = g_new0(struct qemu, 1);
+
+    qemu->incoming = -1;
+    *out = &qemu->vmm;
+    return vmm_init(&qemu->vmm, &qemu_ops, dir, err);
+}
+
+static int qemu_connect(struct qemu *qemu, struct error *err)
+{
+    int monitor =
+        vmm_connect(&qemu->vmm, err) < 0 ? -1 : socket_connect(qemu->vmm.dir, QMP_SOCKET, err);
+
+    if (monitor < 0)
+        return -1;
+    qemu->qmp = qmp_new(monitor);
+    return 0;
+}
+
+static void inherited_close(struct inherited *inherited)
+{
+    for (int i = QEMU_FD_QMP; i < inherited->count; i++)
+        closep(&inherited->fds[i]);
+}
+
+/* Takes `fd`, the result of a call that has set `err` if it is negative. */
+static int inherit(struct inherited *inherited, int fd)
+{
+    inherited->fds[inherited->count++] = fd;
+    return fd;
+}
+
+/* An absent descriptor leaves /dev/null in its place. */
+static int inherit_copy(struct inherited *inherited, int fd, struct error *err)
+{
+    if (inherit(inherited, fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0 && fd >= 0)
+        return error_sys(err, errno, "copy a descriptor");
+    return 0;
+}
+
+static int inherit_state(struct qemu *qemu, struct inherited *inherited, int kernel,
+                         struct error *err)
+{
+    int ends[2];
+
+    if (kernel >= 0)
+        return inherit_copy(inherited, kernel, err);
+    /* QEMU waits on this socket, and exits if we die before the state has been sent. */
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_sys(err, errno, "create a socket pair");
+    qemu->incoming = ends[0];
+    return inherit(inherited, ends[1]);
+}
+
+/* In the order of the QEMU_FD_ numbers. */
+static int inherit_all(struct qemu *qemu, const struct vmm_launch *launch,
+                       struct inherited *inherited, struct error *err)
+{
+    const struct layers *layers = &qemu->layers;
+    int dir = qemu->vmm.dir;
+
+    if (inherit(inherited, socket_listen(dir, QMP_SOCKET, err)) < 0 ||
+        inherit(inherited, socket_listen(dir, VMM_AGENT_SOCKET, err)) < 0 ||
+        inherit(inherited, socket_listen(dir, VMM_CONSOLE_SOCKET, err)) < 0 ||
+        inherit_copy(inherited, memory_image_fd(launch->memory), err) < 0 ||
+        inherit_state(qemu, inherited, launch->kernel, err) < 0 ||
+        inherit_copy(inherited, launch->kernel < 0 ? -1 : launch->initramfs, err) < 0)
+        return -1;
+    if (launch->image < 0)
+        return 0;
+
+    /* Opened anew: QEMU's locks belong to the open file, which copies of a descriptor share. */
+    if (inherit(inherited, file_open(AT_FDCWD, io_fd_path(launch->image, NULL).text, err)) < 0)
+        return -1;
+    for (int i = 0; i < layers->count; i++)
+        if (inherit(inherited, layers_open(layers, i, false, err)) < 0)
+            return -1;
+    return inherit(inherited, layers_open(layers, layers->count - 1, true, err));
+}
+
+static int launch_process(struct qemu *qemu, const struct vmm_launch *launch, struct error *err)
+{
+    AUTO(inherited_close) struct inherited inherited = { .count = QEMU_FD_QMP };
+    g_autofree char *program = find_program(err);
+
+    if (!program)
+        return -1;
+    if (launch->machine->hardware != VMM_HARDWARE_VERSION)
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "it needs virtual hardware version %d, and this ramet has %d",
+                         launch->machine->hardware, VMM_HARDWARE_VERSION);
+    if (launch->image >= 0 && layers_branch(&qemu->layers, launch->layers, qemu->vmm.dir, err) < 0)
+        return -1;
+    /* Connected before QEMU starts, so that the guest never sees the host as away. */
+    if (inherit_all(qemu, launch, &inherited, err) < 0 || qemu_connect(qemu, err) < 0)
+        return -1;
+
+    g_autoptr(GPtrArray) argv = qemu_command_line(program, launch, &qemu->layers);
+    return vmm_spawn(&qemu->vmm, (const char *const *)argv->pdata, inherited.fds, inherited.count,
+                     launch->outlive, err);
+}
+
+static struct vmm *qemu_start(const struct vmm_launch *launch, struct error *err)
+{
+    AUTO(vmm_destroyp) struct vmm *vmm = NULL;
+
+    if (qemu_new(launch->dir, &vmm, err) < 0 || launch_process(qemu_of(vmm), launch, err) < 0)
+        return NULL;
+    vmm->memory = memory_image_ref(launch->memory);
+    return TAKE(vmm);
+}
+
+static int qemu_resume(struct vmm *vmm, GBytes *devices, struct error *err)
+{
+    struct qemu *qemu = qemu_of(vmm);
+    struct wait wait = wait_for_ms(LOAD_TIMEOUT_MS);
+
+    if (qmp_greet(qemu->qmp, err) < 0)
+        return -1;
+    qmp_expect(qemu->qmp, "RESUME");
+    if (socket_send(qemu->incoming, g_bytes_get_data(devices, NULL), g_bytes_get_size(devices), -1,
+                    wait, err) < 0)
+        return error_set(err, err->errnum ? ERROR_NOT_RUNNING : err->kind,
+                         "QEMU did not take the device state: %s", err->message);
+    closep(&qemu->incoming);
+
+    AUTO_JSON *event = qmp_await(qemu->qmp, wait, err);
+    return event ? 0 : -1;
+}
+
+static int qemu_prepare_capture(struct vmm *vmm, struct error *err)
+{
+    return layers_compact(&qemu_of(vmm)->layers, qemu_of(vmm)->qmp, err);
+}
+
+/* Returns the anonymous file that QEMU will write the device state to. */
+static int offer_state_file(struct qmp *qmp, struct error *err)
+{
+    AUTO(closep) int file = file_anonymous("device state", NULL, 0, err);
+
+    if (file < 0)
+        return -1;
+
+    /* QEMU picks from a set by access mode, and asks for write-only. */
+    AUTO(closep) int writer = open(io_fd_path(file, NULL).text, O_WRONLY | O_CLOEXEC);
+    if (writer < 0)
+        return error_sys(err, errno, "open the file for the device state");
+    AUTO_JSON *added =
+        qmp_query(qmp, "add-fd", json_pack("{s:i}", "fdset-id", QEMU_FDSET_DEVICES), writer, err);
+    return added ? take_fd(&file) : -1;
+}
+
+static void withdraw_state_file(struct qmp *qmp)
+{
+    struct error ignored;
+
+    qmp_do(qmp, "remove-fd", json_pack("{s:i}", "fdset-id", QEMU_FDSET_DEVICES), &ignored);
+}
+
+/*
+ * A migration would write all of a privately mapped memory. Despite its name, this command needs
+ * no Xen: it writes a migration stream with everything but the memory.
+ */
+static int save_devices(struct qmp *qmp, struct error *err)
+{
+    return qmp_do(qmp, "xen-save-devices-state",
+                  json_pack("{s:o, s:b}", "filename",
+                            json_sprintf("/dev/fdset/%d", QEMU_FDSET_DEVICES), "live", false),
+                  err);
+}
+
+static int capture_stopped(struct qemu *qemu, const struct changed_pages *pages,
+                           struct vmm_state *state, struct error *err)
+{
+    int64_t start_us = clock_monotonic_us();
+    struct error later;
+    int result = 0;
+
+    if (qmp_do(qemu->qmp, "stop", NULL, err) < 0 ||
+        (qemu->layers.count > 0 && layers_switch(&qemu->layers, qemu->qmp, err) < 0) ||
+        save_devices(qemu->qmp, err) < 0 || changed_pages_copy(pages, state->memory, err) < 0)
+        result = -1;
+    if (qmp_do(qemu->qmp, "cont", NULL, result < 0 ? &later : err) < 0)
+        result = -1;
+    state->stopped_ms = clock_ms_since(start_us);
+    return result;
+}
+
+static int qemu_capture(struct vmm *vmm, struct vmm_state *state, struct error *err)
+{
+    struct qemu *qemu = qemu_of(vmm);
+    AUTO(changed_pages_close) struct changed_pages pages = CHANGED_PAGES_NONE;
+    bool has_disk = qemu->layers.count > 0;
+    struct error ignored;
+
+    if (changed_pages_open(&pages, vmm->process.pid, vmm->memory, err) < 0)
+        return -1;
+    AUTO(closep) int file = offer_state_file(qemu->qmp, err);
+    if (file < 0)
+        return -1;
+
+    bool failed = (has_disk && layers_prepare(&qemu->layers, qemu->qmp, err) < 0) ||
+                  capture_stopped(qemu, &pages, state, err) < 0;
+    withdraw_state_file(qemu->qmp);
+    if (failed) {
+        if (has_disk)
+            layers_recover(&qemu->layers, qemu->qmp, &ignored);
+        return -1;
+    }
+    if (has_disk) {
+        layers_drop_descriptors(&qemu->layers, qemu->qmp);
+        if (layers_share(&qemu->layers, state->layers, err) < 0)
+            return -1;
+    }
+    state->devices = file_read_fd(file, "the device state", DEVICES_MAX_BYTES, err);
+    return state->devices ? 0 : -1;
+}
+
+static struct vmm *qemu_adopt(int dir, struct error *err)
+{
+    AUTO(vmm_destroyp) struct vmm *vmm = NULL;
+
+    if (qemu_new(dir, &vmm, err) < 0)
+        return NULL;
+
+    struct qemu *qemu = qemu_of(vmm);
+    if (vmm_find(vmm, QEMU_FD_MEMORY, err) < 0 || qemu_connect(qemu, err) < 0 ||
+        layers_scan(&qemu->layers, vmm->dir, err) < 0 || qmp_do(qemu->qmp, "cont", NULL, err) < 0 ||
+        layers_recover(&qemu->layers, qemu->qmp, err) < 0)
+        return NULL;
+    withdraw_state_file(qemu->qmp);
+    return TAKE(vmm);
+}
+
+const struct vmm_ops qemu_ops = {
+    .name = "qemu",
+    .describe = qemu_describe,
+    .fingerprint = qemu_fingerprint,
+    .start = qemu_start,
+    .resume = qemu_resume,
+    .prepare_capture = qemu_prepare_capture,
+    .capture = qemu_capture,
+    .adopt = qemu_adopt,
+    .release = qemu_release,
+};

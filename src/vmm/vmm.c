@@ -1,0 +1,154 @@
+#include "base/file.h"
+#include "base/io.h"
+#include "base/socket.h"
+#include "base/text.h"
+#include "proto/protocol.h"
+#include "vmm/backend.h"
+#include "vmm/console.h"
+
+#include <fcntl.h>
+
+#define PROCESS_FILE "vmm.pid"
+#define LOG_FILE "vmm.log"
+
+enum { LAST_WORDS_BYTES = 600, PROCESS_TEXT_BYTES = 128 };
+
+int vmm_init(struct vmm *vmm, const struct vmm_ops *ops, int dir, struct error *err)
+{
+    *vmm = (struct vmm){ .ops = ops, .process = PROCESS_NONE, .agent = -1 };
+    vmm->dir = dir_open(dir, ".", err);
+    return vmm->dir < 0 ? -1 : 0;
+}
+
+void vmm_clear(struct vmm *vmm)
+{
+    g_clear_pointer(&vmm->console, console_stop);
+    g_clear_pointer(&vmm->memory, memory_image_unref);
+    closep(&vmm->process.pidfd);
+    closep(&vmm->agent);
+    closep(&vmm->dir);
+}
+
+void vmm_destroy(struct vmm *vmm)
+{
+    process_kill(&vmm->process);
+    vmm->ops->release(vmm);
+}
+
+int vmm_connect(struct vmm *vmm, struct error *err)
+{
+    int console = socket_connect(vmm->dir, VMM_CONSOLE_SOCKET, err);
+
+    vmm->console = console < 0 ? NULL : console_start(console, vmm->dir, err);
+    vmm->agent = vmm->console ? socket_connect(vmm->dir, VMM_AGENT_SOCKET, err) : -1;
+    return vmm->agent < 0 ? -1 : 0;
+}
+
+int vmm_spawn(struct vmm *vmm, const char *const *argv, int *fds, int fd_count, bool outlive,
+              struct error *err)
+{
+    AUTO(closep) int log = bounded_log_open(vmm->dir, LOG_FILE, err);
+    const struct process_spec spec = {
+        .path = argv[0],
+        .argv = argv,
+        .fds = fds,
+        .fd_count = fd_count,
+        .cwd = vmm->dir,
+        .outlive = outlive,
+        .traceable = outlive,
+    };
+    char text[PROCESS_TEXT_BYTES];
+
+    fds[0] = -1;
+    fds[1] = fds[2] = log;
+    if (log < 0 || process_spawn(&spec, &vmm->process, err) < 0 ||
+        process_save(&vmm->process, text, sizeof(text), err) < 0)
+        return -1;
+    return file_write(vmm->dir, PROCESS_FILE, text, strlen(text), false, err);
+}
+
+static int find_process(int dir, struct process *out, struct error *err)
+{
+    char text[PROCESS_TEXT_BYTES];
+
+    io_read_text(dir, PROCESS_FILE, text, sizeof(text));
+    if (process_adopt(text, out, err) < 0)
+        return error_set(err, ERROR_NOT_RUNNING, "its VMM ended while no daemon was running");
+    return 0;
+}
+
+int vmm_find(struct vmm *vmm, int memory_fd, struct error *err)
+{
+    if (find_process(vmm->dir, &vmm->process, err) < 0)
+        return -1;
+
+    g_autofree char *path = g_strdup_printf("/proc/%d/fd/%d", vmm->process.pid, memory_fd);
+    int fd = file_open(AT_FDCWD, path, err);
+    vmm->memory = fd < 0 ? NULL : memory_image_adopt(fd, err);
+    return vmm->memory ? 0 : -1;
+}
+
+void vmm_reap(int dir)
+{
+    struct process process;
+    struct error ignored;
+
+    if (find_process(dir, &process, &ignored) == 0)
+        process_kill(&process);
+}
+
+char *vmm_console_text(int dir)
+{
+    return bounded_log_text(dir, CONSOLE_FILE);
+}
+
+char *vmm_log_text(int dir)
+{
+    return bounded_log_text(dir, LOG_FILE);
+}
+
+void vmm_trim_log(int dir)
+{
+    struct error ignored;
+    AUTO(closep) int log = bounded_log_open(dir, LOG_FILE, &ignored);
+
+    if (log >= 0)
+        bounded_log_trim(log);
+}
+
+/* The rest of the last line that holds `marker`. */
+static char *line_after(const char *text, const char *marker)
+{
+    const char *found = g_strrstr(text, marker);
+
+    if (!found)
+        return NULL;
+    found += strlen(marker);
+    return g_strndup(found, MIN(strcspn(found, "\n"), LAST_WORDS_BYTES));
+}
+
+bool vmm_explain_exit(struct vmm *vmm, int wait_ms, struct error *err)
+{
+    char how[64];
+
+    if (vmm->process.pidfd < 0 || !process_ended(&vmm->process, wait_ms, how, sizeof(how)))
+        return false;
+    g_clear_pointer(&vmm->console, console_stop);
+
+    g_autofree char *console = vmm_console_text(vmm->dir);
+    g_autofree char *log = g_strstrip(vmm_log_text(vmm->dir));
+    g_autofree char *panic = line_after(console, "Kernel panic - not syncing: ");
+    g_autofree char *fatal = line_after(console, AGENT_FATAL);
+    const char *last_words = log + strlen(log) - MIN(strlen(log), LAST_WORDS_BYTES);
+
+    if (panic)
+        error_set(err, ERROR_INTERNAL, "the guest's kernel panicked: %s", panic);
+    else if (fatal)
+        error_set(err, ERROR_INTERNAL, "the guest's agent gave up: %s", fatal);
+    else if (!*log && strcmp(how, "exited with status 0") == 0)
+        error_set(err, ERROR_INTERNAL, "the guest powered off or rebooted");
+    else
+        error_set(err, ERROR_INTERNAL, "%s %s%s%s", vmm->ops->name, how, *log ? ": " : "",
+                  last_words);
+    return true;
+}

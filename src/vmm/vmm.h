@@ -1,0 +1,111 @@
+/*
+ * Virtual machine monitors behind one table of operations. Callers never ask which one they hold.
+ *
+ * All that belongs to a VM is in its folder, and the VMM listens on sockets there, so it can
+ * outlive the daemon and be adopted by the next one. One thread at a time may use a `struct vmm`.
+ */
+#pragma once
+
+#include "base/process.h"
+#include "store/memory.h"
+
+#include <glib.h>
+
+/* In a folder of disk layers, the raw ext4 file at the bottom. Others are the backend's own. */
+#define VMM_BASE_DISK "disk.0"
+
+enum {
+    /* Names one set of virtual hardware. Saved state only loads into the set that it came from. */
+    VMM_HARDWARE_VERSION = 1,
+    VMM_MAX_CPUS = 64,
+};
+
+enum accel { ACCEL_KVM, ACCEL_TCG };
+
+struct machine {
+    const struct vmm_ops *ops;
+    enum accel accel;
+    int hardware;
+    int cpus;
+    uint64_t memory_bytes;
+};
+
+/* Descriptors are borrowed for the call. */
+struct vmm_launch {
+    const struct machine *machine;
+    int dir;                     /* the VM's own folder, empty */
+    int image;                   /* -1 for a VM without disks */
+    int layers;                  /* the folder of frozen layers that its disk starts from */
+    struct memory_image *memory; /* may be filled and sealed as late as `resume` */
+    const char *generation;      /* the VM generation id, a UUID */
+    bool outlive;                /* keeps running when the daemon ends */
+
+    /* For a cold boot, which runs at once. Otherwise `kernel` is -1. */
+    int kernel;
+    int initramfs;
+    const char *arguments;
+};
+
+struct vmm_state {
+    int layers;                  /* in: an empty folder, which gets the frozen layers */
+    struct memory_image *memory; /* in: an empty image, which gets the changed pages only */
+    GBytes *devices;             /* out: CPU and device state */
+    double stopped_ms;           /* out */
+};
+
+/* The part that all backends share. Each embeds it as its first member. */
+struct vmm {
+    const struct vmm_ops *ops;
+    int dir;
+    struct process process;
+    struct memory_image *memory; /* what it was started from */
+    struct console *console;
+    int agent; /* a byte stream to the guest agent, for the caller to take */
+};
+
+struct vmm_ops {
+    const char *name;
+
+    /* A line for people, and a text that changes when saved state might no longer load. */
+    int (*describe)(char **version, struct error *err);
+    int (*fingerprint)(char **text, struct error *err);
+
+    /* Without a kernel, the process starts but no guest instruction runs before `resume`. */
+    struct vmm *(*start)(const struct vmm_launch *launch, struct error *err);
+    int (*resume)(struct vmm *vmm, GBytes *devices, struct error *err);
+
+    /* Slow work ahead of a capture, while the guest runs on. */
+    int (*prepare_capture)(struct vmm *vmm, struct error *err);
+    /* Stops the vCPUs for as short a time as it can. They run again after a failure too. */
+    int (*capture)(struct vmm *vmm, struct vmm_state *state, struct error *err);
+
+    /* Reconnects to the VMM in `dir`, and lets it run if a capture had stopped it. */
+    struct vmm *(*adopt)(int dir, struct error *err);
+
+    /* Closes our side and frees `vmm`. The process is left as it is. */
+    void (*release)(struct vmm *vmm);
+};
+
+/* `vmm` and `accel` are names or "auto"; NULL takes RAMET_VMM and RAMET_ACCEL. Sets no sizes. */
+int machine_choose(const char *vmm, const char *accel, struct machine *out, struct error *err);
+
+/* For names that were stored. Checks nothing about this host. */
+int machine_from_names(const char *vmm, const char *accel, struct machine *out, struct error *err);
+const char *accel_name(enum accel accel);
+
+/* Kills the process, waits for it, and releases. The folder stays. */
+void vmm_destroy(struct vmm *vmm);
+DEFINE_CLEANUP(struct vmm *, vmm_destroy)
+
+/* Kills whatever VMM the folder names. */
+void vmm_reap(int dir);
+
+/* If the process ends within `wait_ms`, replaces `err` by why it did and returns true. */
+bool vmm_explain_exit(struct vmm *vmm, int wait_ms, struct error *err);
+
+/* What the guest's console and the VMM have printed, made safe for a terminal. */
+char *vmm_console_text(int dir);
+char *vmm_log_text(int dir);
+
+/* Keeps the VMM's own log within its bound. */
+void vmm_trim_log(int dir);
