@@ -12,7 +12,7 @@
 
 #define WORKLOAD CGROUP_ROOT "/workload"
 
-enum { FREEZE_WAIT_MS = 20000 };
+enum { FREEZE_WAIT_MS = 20000, RESERVE_KIB = 10 * 1024, RESERVE_SHARE = 64 };
 
 struct path {
     char text[96];
@@ -26,6 +26,26 @@ static struct path command_path(uint64_t number, const char *file)
     return path;
 }
 
+/*
+ * Keeps some memory from the workload. A guest that runs out as a whole can thrash for minutes,
+ * reading its own programs back from the image, and starve the agent. At this limit the kernel
+ * kills a process instead.
+ */
+static void limit_memory(void)
+{
+    static const char field[] = "MemAvailable:";
+    char text[512];
+
+    io_read_text(AT_FDCWD, "/proc/meminfo", text, sizeof(text));
+
+    const char *found = strstr(text, field);
+    long available_kib = found ? strtol(found + strlen(field), NULL, 10) : 0;
+    long limit_kib = available_kib - available_kib / RESERVE_SHARE - RESERVE_KIB;
+    snprintf(text, sizeof(text), "%ldK", limit_kib);
+    if (limit_kib > 0)
+        io_write_text(AT_FDCWD, WORKLOAD "/memory.max", text);
+}
+
 int cgroup_prepare(struct error *err)
 {
     if (mkdir(WORKLOAD, 0755) < 0 || mkdir(WORKLOAD "/strays", 0755) < 0)
@@ -33,9 +53,10 @@ int cgroup_prepare(struct error *err)
     if (access(WORKLOAD "/cgroup.kill", F_OK) < 0)
         return error_set(err, ERROR_UNSUPPORTED, "the kernel has no cgroup.kill (Linux 5.14)");
 
-    /* Only to count OOM kills, so a kernel without the controller will do. */
+    /* A kernel without this controller will do: it only handles running out of memory worse. */
     io_write_text(AT_FDCWD, CGROUP_ROOT "/cgroup.subtree_control", "+memory");
     io_write_text(AT_FDCWD, WORKLOAD "/cgroup.subtree_control", "+memory");
+    limit_memory();
     return 0;
 }
 

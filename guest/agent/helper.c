@@ -82,7 +82,7 @@ static int run(int argc, char **argv, struct error *err)
 
 int helper_main(int argc, char **argv)
 {
-    struct error err;
+    struct error err = { 0 };
 
     if (run(argc, argv, &err) == 0)
         return 0;

@@ -22,18 +22,19 @@
 #define SSH_KEY_SUFFIX "_key"
 #define OWN_HOST_ADDRESS "127.0.1.1\t"
 
-enum { ENTROPY_MAX_BYTES = 256, HOSTS_MAX_BYTES = 1024 * 1024, SSH_MAX_KEYS = 16 };
+enum { ENTROPY_MAX_BYTES = 256, HOSTS_MAX_BYTES = 64 * 1024, SSH_MAX_KEYS = 16 };
 
 /* In place, so that mounts of the file and descriptors on it see the new text. */
 static int rewrite(const char *path, const char *text, const char *ending, mode_t mode,
                    struct error *err)
 {
     AUTO(closep) int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, mode);
-    size_t size = strlen(text);
+    off_t size = (off_t)(strlen(text) + strlen(ending));
 
-    if (fd < 0 || io_write_all(fd, text, size) < 0 ||
+    /* Most keep their length, and truncation is a long path for a freshly restored guest. */
+    if (fd < 0 || io_write_all(fd, text, strlen(text)) < 0 ||
         io_write_all(fd, ending, strlen(ending)) < 0 ||
-        ftruncate(fd, (off_t)(size + strlen(ending))) < 0)
+        (lseek(fd, 0, SEEK_END) != size && ftruncate(fd, size) < 0))
         return error_sys(err, errno, "write %s", path);
     return 0;
 }
@@ -69,9 +70,9 @@ int identity_prepare(struct error *err)
     /* A user namespace may mount /proc only while some mount of it has nothing covered. */
     if (mount("proc", PRIVATE "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
         return error_sys(err, errno, "mount " PRIVATE "/proc");
-    if (cover(PRIVATE "/boot_id", "", BOOT_ID, err) < 0 ||
-        cover(PRIVATE "/machine-id", "", "/etc/machine-id", err) < 0 ||
-        cover(PRIVATE "/hostname", "", "/etc/hostname", err) < 0 ||
+    if (cover(PRIVATE "/boot_id", "\n", BOOT_ID, err) < 0 ||
+        cover(PRIVATE "/machine-id", "\n", "/etc/machine-id", err) < 0 ||
+        cover(PRIVATE "/hostname", "\n", "/etc/hostname", err) < 0 ||
         cover(PRIVATE "/hosts", hosts, "/etc/hosts", err) < 0 ||
         identity_set_document("{}", err) < 0)
         return -1;
@@ -115,9 +116,9 @@ int identity_set_document(const char *json, struct error *err)
 /* Keeps what the workload added to /etc/hosts, and replaces the one line that is ours. */
 static int rename_in_hosts(const char *name, struct error *err)
 {
-    AUTO(freep) char *text = malloc(HOSTS_MAX_BYTES);
+    char text[HOSTS_MAX_BYTES];
     char line[128];
-    ssize_t size = text ? io_read_text(AT_FDCWD, "/etc/hosts", text, HOSTS_MAX_BYTES) : -1;
+    ssize_t size = io_read_text(AT_FDCWD, "/etc/hosts", text, sizeof(text));
 
     /* A name that does not resolve repeats nothing, so an unusable file is left alone. */
     if (size < 0 || size == HOSTS_MAX_BYTES - 1)

@@ -36,12 +36,17 @@ static char *position_of(const struct sandbox *sandbox)
     return g_strdup_printf("%015ld-%03ld-%s", sandbox->created_ms, sandbox->index, sandbox->id);
 }
 
-static int compare_positions(const void *a, const void *b, void *direction)
+static int in_order(const char *a, const char *b, bool ascending)
+{
+    return ascending ? strcmp(a, b) : strcmp(b, a);
+}
+
+static int compare_positions(const void *a, const void *b, void *ascending)
 {
     g_autofree char *first = position_of(*(struct sandbox *const *)a);
     g_autofree char *second = position_of(*(struct sandbox *const *)b);
 
-    return *(const int *)direction * strcmp(first, second);
+    return in_order(first, second, *(const bool *)ascending);
 }
 
 static int read_started_after(struct request *request, int64_t *ms, struct error *err)
@@ -60,7 +65,7 @@ int handle_list(struct request *request, struct error *err)
     const char *from = request_query(request, "template", NULL);
     const char *labels = request_query(request, "metadata", "");
     const char *after = request_query(request, "nextToken", NULL);
-    int direction = strcmp(request_query(request, "order", "desc"), "asc") == 0 ? 1 : -1;
+    bool ascending = strcmp(request_query(request, "order", "desc"), "asc") == 0;
     int64_t started_after_ms;
     int64_t limit;
 
@@ -74,12 +79,12 @@ int handle_list(struct request *request, struct error *err)
     json_t *page = json_array();
     bool more = false;
 
-    g_ptr_array_sort_with_data(sandboxes, compare_positions, &direction);
+    g_ptr_array_sort_with_data(sandboxes, compare_positions, &ascending);
     for (guint i = 0; i < sandboxes->len && !more; i++) {
         struct sandbox *sandbox = sandboxes->pdata[i];
         g_autofree char *position = position_of(sandbox);
 
-        if ((after && direction * strcmp(position, after) <= 0) ||
+        if ((after && in_order(position, after, ascending) <= 0) ||
             sandbox->created_ms <= started_after_ms ||
             (from && strcmp(from, sandbox->profile.from) != 0) ||
             !labels_match(sandbox->profile.labels, labels))

@@ -36,14 +36,13 @@ static void compose(struct error *err, const char *cause, const char *format, va
 
     vsnprintf(head, sizeof(head), format, args);
     size_t length = strlen(head);
-    if (length + (cause ? strlen(cause) + 2 : 0) >= ERROR_MESSAGE_BYTES &&
-        length > 2 * HEAD_KEEP_BYTES + 3) {
+    if (length + strlen(cause) + 2 >= ERROR_MESSAGE_BYTES && length > 2 * HEAD_KEEP_BYTES + 3) {
         memset(head + HEAD_KEEP_BYTES, '.', 3);
         memmove(head + HEAD_KEEP_BYTES + 3, head + length - HEAD_KEEP_BYTES, HEAD_KEEP_BYTES + 1);
     }
-    snprintf(text, sizeof(text), "%s%s%s", head, cause ? ": " : "", cause ? cause : "");
-    text[ERROR_MESSAGE_BYTES - 1] = '\0';
-    memcpy(err->message, text, strlen(text) + 1);
+    snprintf(text, sizeof(text), "%s%s%s", head, *cause ? ": " : "", cause);
+    memccpy(err->message, text, '\0', ERROR_MESSAGE_BYTES - 1);
+    err->message[ERROR_MESSAGE_BYTES - 1] = '\0';
 }
 
 void error_fill(struct error *err, enum error_kind kind, int errnum, const char *format, ...)
@@ -52,7 +51,7 @@ void error_fill(struct error *err, enum error_kind kind, int errnum, const char 
     va_list args;
 
     va_start(args, format);
-    compose(err, errnum ? strerror_r(errnum, buffer, sizeof(buffer)) : NULL, format, args);
+    compose(err, errnum ? strerror_r(errnum, buffer, sizeof(buffer)) : "", format, args);
     va_end(args);
     err->kind = kind;
     err->errnum = errnum;

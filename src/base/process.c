@@ -171,7 +171,7 @@ int process_adopt(const char *text, struct process *out, struct error *err)
     /* The pidfd comes first: if the check then passes, it holds the process that was checked. */
     found.pidfd = pidfd_open(found.pid, 0);
     if (found.pidfd < 0 || process_save(&found, now, sizeof(now), err) < 0 ||
-        strcmp(now, text) != 0) {
+        strcmp(now, text) != 0 || wait_exit(&found, 0)) {
         closep(&found.pidfd);
         return error_set(err, ERROR_NOT_FOUND, "process %d is gone", found.pid);
     }

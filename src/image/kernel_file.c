@@ -5,6 +5,8 @@
 
 #include <elf.h>
 
+#define GZIP_MAGIC "\x1f\x8b\x08"
+
 enum {
     /* The x86 boot protocol, Documentation/arch/x86/boot.rst. */
     BZIMAGE_SETUP_SECTORS = 0x1f1,
@@ -89,7 +91,7 @@ static GBytes *bzimage_payload(GBytes *file, struct error *err)
         return NULL;
     }
     /* The unpacked size follows the stream. Only in gzip is it part of the format. */
-    return unpack_stream(payload, length - (has_magic(file, start, "\x1f\x8b") ? 0 : 4),
+    return unpack_stream(payload, length - (has_magic(file, start, GZIP_MAGIC) ? 0 : 4),
                          KERNEL_MAX_BYTES, err);
 }
 
@@ -173,13 +175,13 @@ char *kernel_file_release(GBytes *elf)
 
 GBytes *kernel_file_config(GBytes *elf)
 {
-    size_t start = find_after(elf, 0, "IKCFG_ST\x1f\x8b");
+    size_t start = find_after(elf, 0, "IKCFG_ST" GZIP_MAGIC);
     size_t end = start ? find_after(elf, start, "IKCFG_ED") : 0;
     struct error ignored;
 
     if (!end)
         return NULL;
-    start -= 2;
+    start -= strlen(GZIP_MAGIC);
     end -= strlen("IKCFG_ED");
     return unpack_stream(range(elf, start, end - start), end - start, CONFIG_MAX_BYTES, &ignored);
 }
