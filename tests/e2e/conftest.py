@@ -1,0 +1,115 @@
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import USER, Ramet, give_to_user
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="session")
+def area():
+    """Not under pytest's own folder or the checkout, which the ordinary user may not reach."""
+    folder = Path(tempfile.mkdtemp(prefix="ramet-test-"))
+    shutil.copy(os.environ.get("RAMET", HERE.parent.parent / "build/ramet"), folder / "ramet")
+    shutil.copy(HERE / "faulty_qemu.py", folder)
+    yield give_to_user(folder)
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def folder(area):
+    path = give_to_user(Path(tempfile.mkdtemp(dir=area)))
+    yield path
+    shutil.rmtree(path)
+
+
+@pytest.fixture(scope="session")
+def cache(area):
+    """The user's own cache, so that the image is built once. nobody gets a new one."""
+    own = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("RAMET_TEST_CACHE") or (area / "cache" if USER else own))
+
+
+@pytest.fixture(scope="session")
+def template(area, cache):
+    """A home that its first `run` has set up, unasked. Its daemon is stopped."""
+    ramet = Ramet(area / "ramet", area / "template", cache)
+    try:
+        assert ramet("run", "--", "echo", "first") == "first"
+    finally:
+        ramet.stop()
+    return ramet
+
+
+@pytest.fixture(scope="session")
+def shared_home(area, cache, template):
+    ramet = Ramet(area / "ramet", area / "shared", cache).copy_from(template)
+    yield ramet
+    ramet.stop()
+
+
+@pytest.fixture
+def ramet(shared_home):
+    with shared_home.leaving_nothing():
+        yield shared_home
+
+
+@pytest.fixture
+def sandbox(ramet):
+    return ramet("create")
+
+
+@pytest.fixture
+def new_home(area, cache, template, folder):
+    """Makes homes of the test's own, for what would disturb the shared daemon."""
+    homes = []
+
+    def make(path=None, empty=False, **environment):
+        home = Ramet(area / "ramet", path or folder / f"home{len(homes)}", cache, **environment)
+        homes.append(home)
+        return home if empty else home.copy_from(template)
+
+    yield make
+    for home in homes:
+        home.stop()
+
+
+class Faults:
+    """Tells faulty_qemu.py what to do to the next VMs."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def plan(self, **plan):
+        for old in self.folder.iterdir():
+            old.unlink()
+        (self.folder / "plan.json").write_text(json.dumps(plan))
+        (self.folder / "plan.json").chmod(0o644)
+
+
+@pytest.fixture(scope="session")
+def faults(area):
+    (area / "faults").mkdir()
+    return Faults(give_to_user(area / "faults"))
+
+
+@pytest.fixture(scope="session")
+def faulty_home(area, cache, template, faults):
+    environment = {"RAMET_QEMU": str(area / "faulty_qemu.py"), "FAULTS": str(faults.folder)}
+    ramet = Ramet(area / "ramet", area / "faulty", cache, **environment).copy_from(template)
+    (ramet.home / "config.ini").write_text("[limits]\nreseal_timeout = 8s\n")
+    give_to_user(ramet.home)
+    yield ramet
+    ramet.stop()
+
+
+@pytest.fixture
+def faulty(faulty_home, faults):
+    """Like `ramet`, with faulty_qemu.py in QEMU's place."""
+    faults.plan()
+    with faulty_home.leaving_nothing():
+        yield faulty_home

@@ -1,0 +1,126 @@
+#!/usr/bin/python3
+"""Stands in for QEMU, so that faults need no switch in the product.
+
+The folder $FAULTS holds plan.json:
+  pin     true gives every VM the same generation id
+  exit    a message to fail with at once
+  agents  a rule for each of the next restored VMs, applied to the host's requests with one op:
+          skip (claim success), drop (never answer), break (the agent gets nonsense),
+          hold (delay the answer until the file "release" exists),
+          before, after (slip a command in around it)
+"""
+
+import json
+import os
+import re
+import select
+import socket
+import struct
+import sys
+import time
+from pathlib import Path
+
+FOLDER = Path(os.environ["FAULTS"])
+OP_START, REPLY_OK = 32, 0x80
+
+
+def frame(kind, number, payload=b""):
+    return struct.pack(">BII", kind, number, len(payload)) + payload + b"\xa5"
+
+
+def start_frame(argv):
+    def text(value):
+        return struct.pack(">I", len(value) + 1) + value.encode() + b"\0"
+
+    words = struct.pack(">I", len(argv)) + b"".join(map(text, argv))
+    return frame(OP_START, 0, os.urandom(8) + bytes(20) + text("") + text("") + words + bytes(4))
+
+
+def apply(rule, request, host, guest):
+    kind, number = struct.unpack(">BI", request[:5])
+    action = rule["action"] if kind == rule["op"] else None
+    if action == "skip":
+        host.sendall(frame(REPLY_OK, number))
+    elif action == "break":
+        guest.sendall(frame(kind, number, b"\xff"))
+    elif action == "before":
+        guest.sendall(start_frame(rule["argv"]) + request)
+    elif action == "after":
+        guest.sendall(request + start_frame(rule["argv"]))
+    elif action != "drop":
+        guest.sendall(request)
+    if action == "hold":
+        select.select([guest], [], [])
+        (FOLDER / "holding").touch()
+        while not (FOLDER / "release").exists():
+            time.sleep(0.01)
+
+
+def relay(rule, host, guest):
+    """Returns True when the host has gone, and False when the guest has."""
+    pending = b""
+    while True:
+        for side in select.select([host, guest], [], [])[0]:
+            try:
+                data = side.recv(1 << 16)
+                if data and side is guest:
+                    host.sendall(data)
+                    continue
+            except ConnectionError:
+                return side is host or bool(data)
+            if not data:
+                return side is host
+            pending = (pending + data).lstrip(b"\0")
+            while len(pending) > 9 and len(pending) >= (
+                size := 10 + struct.unpack(">I", pending[5:9])[0]
+            ):
+                apply(rule, pending[:size], host, guest)
+                pending = pending[size:]
+
+
+def interpose(rule, fd):
+    outer = socket.socket(fileno=os.dup(fd))
+    inner = socket.socket(socket.AF_UNIX)
+    inner.bind("")
+    inner.listen()
+    guest = socket.socket(socket.AF_UNIX)
+    guest.connect(inner.getsockname())
+    os.dup2(inner.fileno(), fd)
+    if os.fork() != 0:
+        return
+    keep = (outer.fileno(), guest.fileno())
+    for other in map(int, os.listdir("/proc/self/fd")):
+        if other > 2 and other not in keep:
+            os.closerange(other, other + 1)
+    outer.setblocking(True)
+    # Like QEMU, it takes the next daemon's connection when one has died.
+    while outer in select.select([outer, guest], [], [])[0] or guest.recv(1 << 16):
+        if select.select([outer], [], [], 0)[0] and not relay(rule, outer.accept()[0], guest):
+            break
+    os._exit(0)
+
+
+def claim(rules):
+    for index, rule in enumerate(rules):
+        try:
+            (FOLDER / f"taken-{index}").touch(exist_ok=False)
+            return rule
+        except FileExistsError:
+            pass
+    return None
+
+
+def main():
+    plan = json.loads((FOLDER / "plan.json").read_text())
+    argv = sys.argv[1:]
+    if plan.get("exit") and "--version" not in argv:
+        sys.exit(plan["exit"])
+    if plan.get("pin"):
+        pinned = "guid=11111111-2222-4333-8444-555555555555"
+        argv = [re.sub(r"guid=[-0-9a-f]+", pinned, word) for word in argv]
+    if "-incoming" in argv and (rule := claim(plan.get("agents", []))):
+        interpose(rule, int(re.search(r"id=agent,fd=(\d+)", " ".join(argv))[1]))
+    os.execvp("qemu-system-x86_64", ["qemu-system-x86_64", *argv])
+
+
+main()

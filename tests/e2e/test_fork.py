@@ -1,0 +1,164 @@
+"""Memory, disk, processes and streams across a fork."""
+
+import hashlib
+import random
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness import eventually
+from protocol import OP_FREEZE
+
+MIB = 1 << 20
+
+
+def each(function, items):
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(function, items))
+
+
+def test_a_running_command_continues_in_children_and_grandchildren(ramet, sandbox):
+    script = (
+        "secret=$RANDOM$RANDOM; echo ready $secret; read word </tmp/go; echo $secret $word; exit 7"
+    )
+    ramet.sh(sandbox, "mkfifo /tmp/go")
+    pid = ramet.background(sandbox, "bash", "-c", script)
+    secret = ramet("logs", sandbox, pid).split()[1]
+    children = ramet.fork(sandbox, 2)
+    grandchildren = ramet.fork(children[0], 2)
+    assert [line[:4] for line in ramet("ls", "--tree").splitlines()[2:]] == [
+        "├─ " + children[0][0],
+        "│  ├",
+        "│  └",
+        "└─ " + children[1][0],
+    ]
+
+    ramet("rm", children.pop(0))
+    for one in (sandbox, *children, *grandchildren):
+        assert [command["pid"] for command in ramet.json("ps", one)] == [int(pid)]
+        ramet.sh(one, "hostname >/tmp/go")
+        result = ramet.run("wait", one, pid)
+        assert result.stdout.decode() == f"ready {secret}\n{secret} {one}\n"
+        assert result.returncode == 7
+
+
+def test_files_written_just_before_are_in_every_child(ramet, sandbox):
+    ramet.sh(sandbox, "echo synced >a; sync; echo unsynced >b; echo memory >/dev/shm/c")
+    children = ramet.fork(sandbox, 3)
+    ramet.sh(sandbox, "echo later | tee a b; sync")
+    for child in children:
+        read = "sync; echo 3 >/proc/sys/vm/drop_caches; cat a b /dev/shm/c"
+        assert ramet.root(child, read).split() == ["synced", "unsynced", "memory"]
+
+
+def test_eight_children_write_their_own_50_mb_to_one_path(ramet, sandbox):
+    ramet.sh(sandbox, "echo parent >data; sync")
+    children = ramet.fork(sandbox, 8)
+    each(lambda child: ramet.sh(child, f"yes {child} | head -c 50000000 >data; sync"), children)
+    read = "echo 3 >/proc/sys/vm/drop_caches; md5sum <data"
+    sums = each(lambda child: ramet.root(child, read).split()[0], children)
+    for child, found in zip(children, sums, strict=True):
+        expected = (f"{child}\n".encode() * 2_500_000)[:50_000_000]
+        assert found == hashlib.md5(expected).hexdigest()
+    assert ramet.root(sandbox, "echo 3 >/proc/sys/vm/drop_caches; cat data") == "parent"
+
+
+def guest_memory(pid):
+    """The inode of a VMM's memory image, and how much of it the VMM has replaced by its own."""
+    mapping = Path(f"/proc/{pid}/smaps").read_text().split("/memfd:ramet-memory")
+    return mapping[0].split()[-1], int(mapping[1].split("Anonymous:")[1].split()[0]) * 1024
+
+
+def disk_use(ramet):
+    du = subprocess.run(["du", "-sB1", ramet.home / "sandboxes"], check=True, capture_output=True)
+    return int(du.stdout.split()[0])
+
+
+def test_children_share_unchanged_memory_and_disk(ramet, sandbox):
+    ramet.sh(sandbox, "yes | head -c 100M >/dev/shm/data; cp /dev/shm/data data; sync")
+    disk_before = disk_use(ramet)
+    children = ramet.fork(sandbox, 3)
+    each(lambda child: ramet.sh(child, "cat /dev/shm/data >/dev/null"), children)
+
+    memories = [guest_memory(ramet.inspect(child)["vmm_pid"]) for child in children]
+    assert len({inode for inode, _ in memories}) == 1
+    assert max(own for _, own in memories) < 30 * MIB
+    assert guest_memory(ramet.inspect(sandbox)["vmm_pid"])[1] > 200 * MIB
+    assert disk_before > 100 * MIB
+    assert disk_use(ramet) - disk_before < 10 * MIB
+
+
+def test_100_children_from_one_capture(ramet, sandbox):
+    assert "from 1 to 100" in ramet.fails("fork", sandbox, "-n", "101", status=2)
+    children = ramet.json("fork", sandbox, "-n", "100")
+    assert [child["index"] for child in children] == list(range(100))
+    assert len({guest_memory(child["vmm_pid"])[0] for child in children}) == 1
+    assert len(ramet("ls", "-q").split()) == 101
+    for child in children[::33]:
+        assert ramet("exec", child["id"], "--", "hostname") == child["id"]
+
+
+def test_a_long_line_of_forks_keeps_every_write_in_few_layers(ramet, sandbox):
+    for number in range(26):
+        ramet.sh(sandbox, f"echo {number} >file{number}; sync")
+        child = ramet.fork(sandbox)[0]
+        if number < 25:
+            ramet("rm", child)
+    for one in (sandbox, child):
+        read = "echo 3 >/proc/sys/vm/drop_caches; cat file{0..25}"
+        assert ramet.root(one, read).split() == [str(number) for number in range(26)]
+        assert len(list((ramet.home / "sandboxes" / one).glob("disk.*"))) <= 13
+
+
+def test_a_request_during_the_capture_runs_in_the_parent_only(faulty, faults):
+    faults.plan(agents=[{"op": OP_FREEZE, "action": "hold"}])
+    parent = faulty("create")
+    faulty.sh(parent, "touch before")
+    with faulty.start("fork", parent, "-n", "2") as fork:
+        eventually((faults.folder / "holding").exists, "the freeze")
+        with faulty.start("exec", parent, "--", "sh", "-c", "echo ran >>during") as request:
+            time.sleep(1)
+            assert request.poll() is None
+            (faults.folder / "release").touch()
+            children = fork.communicate()[0].decode().split()
+            assert request.wait() == 0
+    assert faulty.sh(parent, "cat during") == "ran"
+    assert [faulty.sh(child, "ls") for child in children] == ["before", "before"]
+
+
+def test_the_agent_obeys_nothing_that_follows_the_freeze(faulty, faults):
+    def reaches_a_child(when):
+        faults.plan(agents=[{"op": OP_FREEZE, "action": when, "argv": ["touch", "/tmp/ran"]}])
+        child = faulty.fork(faulty("create"))[0]
+        return faulty.sh(child, "while pgrep -x 'touch|init' | grep -qvx 1; do :; done; ls /tmp")
+
+    assert reaches_a_child("before") == "ran"
+    assert reaches_a_child("after") == ""
+
+
+def test_the_parents_streams_and_uploads_lose_nothing(ramet, sandbox, folder):
+    data = random.Random(1).randbytes(12 * MIB)
+    upload = folder / "upload"
+    upload.write_bytes(data * 8)
+    upload.chmod(0o644)
+
+    with (
+        ramet.start("exec", sandbox, "-i", "--", "cat", stdin=subprocess.PIPE) as cat,
+        ramet.start("cp", upload, f"{sandbox}:upload") as copy,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        echoed = pool.submit(cat.stdout.read)
+        eventually(lambda: ".ramet-" in ramet.sh(sandbox, "ls -A"), "the upload to begin")
+        children = []
+        for piece in range(4):
+            cat.stdin.write(data[piece * 3 * MIB : (piece + 1) * 3 * MIB])
+            children += ramet.fork(sandbox)
+        cat.stdin.close()
+        assert echoed.result() == data
+        assert cat.wait() == copy.wait() == 0
+
+    assert ramet.sh(sandbox, "md5sum <upload").split()[0] == hashlib.md5(data * 8).hexdigest()
+    # The first child was forked in the middle of the upload, and keeps no half of it.
+    eventually(lambda: ".ramet-" not in ramet.sh(children[0], "ls -A"), "the half to be removed")
+    assert ramet.sh(children[0], "ls") == ""

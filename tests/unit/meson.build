@@ -1,0 +1,34 @@
+cmocka = dependency('cmocka')
+support = static_library('support', 'support.c', c_args: strict, dependencies: [libramet, cmocka])
+
+suites = {
+  'args': [],
+  'config': [],
+  'digest': [],
+  'frame': [],
+  'kernel_file': [],
+  'link': [],
+  'memory': [],
+  'output': files('../../guest/agent/output.c'),
+  'process': [],
+  'qemu': [],
+  'text': [],
+  'tree': [],
+}
+
+foreach name, extra : suites
+  test(
+    name,
+    executable(
+      'test_' + name,
+      'test_@0@.c'.format(name),
+      extra,
+      c_args: strict,
+      include_directories: include_directories('../../guest'),
+      link_with: support,
+      dependencies: [libramet, cmocka],
+    ),
+    env: {'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1', 'G_DEBUG': 'fatal-criticals', 'G_SLICE': 'always-malloc'},
+    timeout: 120,
+  )
+endforeach
