@@ -17,6 +17,7 @@ packages_of() {
         ;;
     test) echo libcmocka-dev python3-pytest qemu-utils b3sum ;;
     lint) echo clang-format clang-tidy shellcheck mypy ;;
+    ci) echo python3-venv ;;
     *)
         echo "$0: unknown group '$1'" >&2
         exit 2
