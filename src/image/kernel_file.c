@@ -183,7 +183,10 @@ GBytes *kernel_file_config(GBytes *elf)
         return NULL;
     start -= strlen(GZIP_MAGIC);
     end -= strlen("IKCFG_ED");
-    return unpack_stream(range(elf, start, end - start), end - start, CONFIG_MAX_BYTES, &ignored);
+    g_autoptr(GBytes) config =
+        unpack_stream(range(elf, start, end - start), end - start, CONFIG_MAX_BYTES, &ignored);
+    /* What only looked like gzip comes back as it was. */
+    return config && !has_magic(config, 0, GZIP_MAGIC) ? TAKE(config) : NULL;
 }
 
 bool kernel_config_enables(GBytes *config, const char *option)

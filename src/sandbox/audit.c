@@ -203,7 +203,8 @@ static int count_distinct(const struct sample *samples, int count, const struct 
     return (int)g_hash_table_size(values);
 }
 
-/* Sets `*conclusive` unless the controls of a kernel source failed to repeat. */
+/* Sets `*conclusive` unless some controls failed to repeat. OpenSSL's often differ by its own
+ * doing. */
 static json_t *tabulate(const struct round *round, bool *conclusive)
 {
     const struct sample *parent = parent_samples(round);
@@ -225,7 +226,8 @@ static json_t *tabulate(const struct round *round, bool *conclusive)
         else if (strcmp(sources[i].key, "token") == 0)
             note = "controls are issued none";
         ok = ok && distinct == round->count;
-        *conclusive = *conclusive && (control < round->count || sources[i].needs_python);
+        *conclusive =
+            *conclusive && (control < round->count || strcmp(sources[i].key, "python-ssl") == 0);
         json_array_append_new(rows, json_pack("{s:s, s:b, s:i, s:i, s:s?}", "source",
                                               sources[i].name, "promised", true, "distinct",
                                               distinct, "control_distinct", control, "note", note));

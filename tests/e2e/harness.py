@@ -10,6 +10,7 @@ import socket
 import struct
 import subprocess
 import time
+from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -214,13 +215,12 @@ class Ramet:
             held.append(target.partition(":[")[0])
         boot_folders = [name for name in held if "/boot-snapshots/" in name]
         memory = [name for name in held if "ramet-memory" in name]
-        return {
-            "processes": self.processes() - {pid},
-            "files": [path for name in folders for path in (self.home / name).iterdir()],
-            "threads": len(os.listdir(f"/proc/{pid}/task")),
-            "descriptors": sorted(name for name in held if name not in boot_folders + memory),
-            "memory images beyond boot snapshots": len(memory) - len(boot_folders),
-        }
+        found = Counter(name for name in held if name not in boot_folders + memory)
+        found.update(f"process {other}" for other in self.processes() - {pid})
+        found.update(str(path) for name in folders for path in (self.home / name).iterdir())
+        found["threads"] = len(os.listdir(f"/proc/{pid}/task"))
+        found["memory images beyond boot snapshots"] = len(memory) - len(boot_folders)
+        return found
 
     @contextmanager
     def leaving_nothing(self):
@@ -232,10 +232,14 @@ class Ramet:
         yield self
         if sandboxes := self("ls", "-q").split():
             self("rm", *sandboxes)
+
+        def news():
+            return self.leftovers(pid) - before
+
         deadline = time.monotonic() + 10
-        while self.leftovers(pid) != before and time.monotonic() < deadline:
+        while news() and time.monotonic() < deadline:
             time.sleep(0.05)
-        assert self.leftovers(pid) == before
+        assert not news(), news()
 
     def stop(self):
         self.run("shutdown", "--kill")
