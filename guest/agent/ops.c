@@ -3,6 +3,7 @@
 #include "agent/identity.h"
 #include "base/scope.h"
 
+#include <fcntl.h>
 #include <signal.h>
 
 static int op_start(struct commands *commands, struct reader *args, struct writer *reply,
@@ -206,6 +207,20 @@ static int run_reseal_step(struct guest *guest, uint8_t op, struct reader *args,
     }
 }
 
+static int op_freeze(struct guest *guest, struct reader *args, struct writer *reply,
+                     struct error *err)
+{
+    bool sync = args->size > 0 && get_u8(args);
+
+    guest->frozen = cgroup_freeze(&guest->namespaces, reply, err) == 0;
+    if (!guest->frozen || !sync)
+        return guest->frozen ? 0 : -1;
+
+    /* Not sync(2): it would wait for ever on a FUSE mount whose server is frozen. */
+    AUTO(closep) int root = open("/", O_RDONLY | O_CLOEXEC);
+    return root < 0 || syncfs(root) < 0 ? error_sys(err, errno, "sync the guest's disk") : 0;
+}
+
 int ops_run(struct guest *guest, uint8_t op, struct reader *args, struct writer *reply,
             struct error *err)
 {
@@ -216,8 +231,7 @@ int ops_run(struct guest *guest, uint8_t op, struct reader *args, struct writer 
 
     switch (op) {
     case OP_FREEZE:
-        guest->frozen = cgroup_freeze(&guest->namespaces, reply, err) == 0;
-        return guest->frozen ? 0 : -1;
+        return op_freeze(guest, args, reply, err);
     case OP_THAW:
         if (cgroup_thaw(err) < 0)
             return -1;

@@ -104,23 +104,46 @@ int handle_kernel_remove(struct request *request, struct error *err)
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
 
+int handle_image_list(struct request *request, struct error *err)
+{
+    json_t *images = library_list_images(request->host, err);
+
+    return images ? reply_json(request, MHD_HTTP_OK, images) : -1;
+}
+
+int handle_image_remove(struct request *request, struct error *err)
+{
+    if (library_remove_image(request->host, request->parameter, err) < 0)
+        return -1;
+    return reply_empty(request, MHD_HTTP_NO_CONTENT);
+}
+
 int handle_shutdown(struct request *request, struct error *err)
 {
     g_autoptr(GPtrArray) sandboxes = registry_list(request->host->registry);
     bool kill = false;
+    bool pause = false;
     int running = 0;
 
-    if (json_field_flag(request->json, "kill", &kill, err) < 0)
+    if (json_field_flag(request->json, "kill", &kill, err) < 0 ||
+        json_field_flag(request->json, "pause", &pause, err) < 0)
         return -1;
+    if (kill && pause)
+        return error_set(err, ERROR_INVALID, "choose either kill or pause");
     for (guint i = 0; i < sandboxes->len; i++) {
         struct sandbox *sandbox = sandboxes->pdata[i];
+        enum sandbox_state state = sandbox_state(sandbox);
+        bool counts = state == SANDBOX_RUNNING && (kill || !sandbox->bound);
 
-        running += sandbox_state(sandbox) == SANDBOX_RUNNING && (kill || !sandbox->bound);
-        if (kill)
+        running += counts;
+        if (kill && state != SANDBOX_PAUSED)
             lifecycle_remove(request->host, sandbox, "the daemon was shut down");
+        if (pause && counts && lifecycle_pause(request->host, sandbox, true, err) < 0)
+            return error_wrap(err, "the daemon runs on");
     }
     request->stop_daemon = true;
     return reply_json(request, MHD_HTTP_OK,
-                      json_pack("{s:i, s:i, s:i}", "running", kill ? 0 : running, "killed",
-                                kill ? running : 0, "pid", getpid()));
+                      json_pack("{s:i, s:i, s:i, s:i}", "running", kill || pause ? 0 : running,
+                                "paused", pause ? running : 0, "killed", kill ? running : 0, "pid",
+                                getpid()));
 }

@@ -25,6 +25,7 @@ static const struct wording {
     [ERROR_CANNOT_RUN] = { MHD_HTTP_BAD_REQUEST, "invalid_argument" },
     [ERROR_NO_USER] = { MHD_HTTP_UNAUTHORIZED, "unauthenticated" },
     [ERROR_KERNEL_REFUSED] = { MHD_HTTP_BAD_REQUEST, "invalid_argument" },
+    [ERROR_DAMAGED] = { MHD_HTTP_UNPROCESSABLE_CONTENT, "data_loss" },
     [ERROR_RESEAL_FAILED] = { MHD_HTTP_INTERNAL_SERVER_ERROR, "internal" },
 };
 

@@ -10,7 +10,13 @@ typedef int handler(struct request *request, struct error *err);
 
 /* sandboxes.c */
 handler handle_create, handle_connect, handle_info, handle_kill, handle_timeout, handle_fork,
-    handle_logs;
+    handle_logs, handle_pause, handle_pool_list, handle_pool_set;
+
+/* snapshots.c */
+handler handle_snapshot_create, handle_snapshot_list, handle_snapshot_info, handle_snapshot_name,
+    handle_snapshot_remove, handle_snapshot_verify, handle_snapshot_export, handle_snapshot_import,
+    handle_df, handle_gc;
+int receive_snapshot(struct request *request, const void *data, size_t size, struct error *err);
 
 /* listing.c */
 handler handle_list;
@@ -25,4 +31,5 @@ int receive_archive(struct request *request, const void *data, size_t size, stru
 
 /* admin.c */
 handler handle_version, handle_doctor, handle_setup, handle_audit, handle_kernel_add,
-    handle_kernel_list, handle_kernel_remove, handle_shutdown;
+    handle_kernel_list, handle_kernel_remove, handle_image_list, handle_image_remove,
+    handle_shutdown;

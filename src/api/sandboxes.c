@@ -5,6 +5,7 @@
 #include "sandbox/doctor.h"
 #include "sandbox/library.h"
 #include "sandbox/lifecycle.h"
+#include "sandbox/pool.h"
 
 #define TTL_MAX_S (INT64_C(3650) * 86400)
 
@@ -26,8 +27,7 @@ static int read_timeout(const json_t *body, int64_t fallback_s, int64_t *ttl_ms,
 /* Silence would let a caller believe in, say, a network rule that is not in force. */
 static int refuse_unsupported(const json_t *body, struct error *err)
 {
-    static const char *const fields[] = { "autoPause", "autoResume", "volumeMounts",
-                                          "network",   "mcp",        "iam" };
+    static const char *const fields[] = { "autoResume", "volumeMounts", "network", "mcp", "iam" };
 
     for (size_t i = 0; i < COUNT_OF(fields); i++) {
         const json_t *value = json_object_get(body, fields[i]);
@@ -46,8 +46,11 @@ static int read_create(const json_t *body, struct create_request *create, bool *
     struct profile_request *profile = &create->profile;
     json_t *own = NULL;
 
+    if (json_is_false(json_object_get(body, "autoPauseMemory")))
+        return error_set(err, ERROR_UNSUPPORTED, "ramet does not support autoPauseMemory: false");
     if (refuse_unsupported(body, err) < 0 || json_field_object(body, "ramet", &own, err) < 0 ||
         json_field_text(body, "templateID", &profile->from, err) < 0 ||
+        json_field_flag(body, "autoPause", &create->pause_on_ttl, err) < 0 ||
         json_field_map(body, "metadata", &profile->labels, err) < 0 ||
         json_field_map(body, "envVars", &profile->env, err) < 0 ||
         read_timeout(body, DEFAULT_TIMEOUT_S, &create->ttl_ms, err) < 0)
@@ -60,6 +63,7 @@ static int read_create(const json_t *body, struct create_request *create, bool *
         json_field_int(own, "memory_bytes", 1, INT64_MAX / 2, &profile->memory_bytes, err) < 0 ||
         json_field_int(own, "disk_bytes", 1, INT64_MAX / 2, &profile->disk_bytes, err) < 0 ||
         json_field_int(own, "ttl_ms", 0, TTL_MAX_S * 1000, &create->ttl_ms, err) < 0 ||
+        json_field_flag(own, "boot_disk", &profile->boot_disk, err) < 0 ||
         json_field_flag(own, "bound", &create->bound, err) < 0)
         return -1;
     return json_field_flag(own, "setup", set_up, err);
@@ -70,7 +74,7 @@ int handle_create(struct request *request, struct error *err)
     const struct progress quiet = { .hangup_fd = request->socket };
     struct create_request create = { .profile.from = DEFAULT_IMAGE };
     AUTO_JSON *notes = json_array();
-    struct create_result result = { .notes = notes };
+    struct create_result result = { .origin.notes = notes };
     bool set_up = true;
 
     if (read_create(request->json, &create, &set_up, err) < 0)
@@ -92,34 +96,85 @@ int handle_create(struct request *request, struct error *err)
     if (sandbox->profile.machine.accel == ACCEL_TCG)
         json_array_append_new(notes, json_string(EMULATION_NOTICE));
 
+    const char *start = result.origin.booted ? "boot" : result.pooled ? "pool" : "restore";
     json_t *view = view_sandbox(sandbox);
-    json_object_update_new(
-        json_object_get(view, "ramet"),
-        json_pack("{s:s, s:O}", "start", result.booted ? "boot" : "restore", "notes", notes));
+    json_object_update_new(json_object_get(view, "ramet"),
+                           json_pack("{s:s, s:O}", "start", start, "notes", notes));
     return reply_json(request, MHD_HTTP_CREATED, view);
 }
 
-static int set_ttl(struct request *request, int64_t fallback_s, bool extend_only, struct error *err)
+/* To E2B's clients, a sandbox that has failed does not exist. */
+static int as_missing(struct error *err)
 {
-    int64_t ttl_ms;
-
-    if (!request_sandbox(request, err) || read_timeout(request->json, fallback_s, &ttl_ms, err) < 0)
-        return -1;
-    if (lifecycle_set_ttl(request->host, request->sandbox, ttl_ms, extend_only, err) < 0)
-        return error_as(err, err->kind == ERROR_NOT_RUNNING ? ERROR_NOT_FOUND : err->kind);
-    return 0;
+    return error_as(err, err->kind == ERROR_NOT_RUNNING ? ERROR_NOT_FOUND : err->kind);
 }
 
 int handle_connect(struct request *request, struct error *err)
 {
-    if (set_ttl(request, DEFAULT_TIMEOUT_S, true, err) < 0)
+    bool with_memory = true;
+    bool keep_ttl = false;
+    json_t *own = NULL;
+    int64_t ttl_ms;
+
+    if (!request_sandbox(request, err) ||
+        read_timeout(request->json, DEFAULT_TIMEOUT_S, &ttl_ms, err) < 0 ||
+        json_field_flag(request->json, "memory", &with_memory, err) < 0 ||
+        json_field_object(request->json, "ramet", &own, err) < 0 ||
+        json_field_flag(own, "keep_ttl", &keep_ttl, err) < 0)
         return -1;
-    return reply_json(request, MHD_HTTP_OK, view_sandbox(request->sandbox));
+
+    int resumed = lifecycle_resume(request->host, request->sandbox, !with_memory, err);
+    if (resumed < 0 ||
+        (!keep_ttl && lifecycle_set_ttl(request->host, request->sandbox, ttl_ms, true, err) < 0))
+        return as_missing(err);
+    return reply_json(request, resumed ? MHD_HTTP_CREATED : MHD_HTTP_OK,
+                      view_sandbox(request->sandbox));
 }
 
 int handle_timeout(struct request *request, struct error *err)
 {
-    return set_ttl(request, -1, false, err) < 0 ? -1 : reply_empty(request, MHD_HTTP_NO_CONTENT);
+    json_t *own = NULL;
+    int64_t ttl_ms;
+
+    if (!request_sandbox(request, err) || read_timeout(request->json, -1, &ttl_ms, err) < 0 ||
+        json_field_object(request->json, "ramet", &own, err) < 0 ||
+        json_field_int(own, "ttl_ms", 0, TTL_MAX_S * 1000, &ttl_ms, err) < 0)
+        return -1;
+    if (lifecycle_set_ttl(request->host, request->sandbox, ttl_ms, false, err) < 0)
+        return as_missing(err);
+    return reply_empty(request, MHD_HTTP_NO_CONTENT);
+}
+
+int handle_pause(struct request *request, struct error *err)
+{
+    bool with_memory = true;
+
+    if (!request_sandbox(request, err) ||
+        json_field_flag(request->json, "memory", &with_memory, err) < 0)
+        return -1;
+    if (lifecycle_pause(request->host, request->sandbox, with_memory, err) < 0)
+        return as_missing(err);
+    return reply_empty(request, MHD_HTTP_NO_CONTENT);
+}
+
+int handle_pool_list(struct request *request, struct error *err)
+{
+    (void)err;
+    return reply_json(request, MHD_HTTP_OK, pool_list(request->host->pool));
+}
+
+/* The body is that of a create, with a count. */
+int handle_pool_set(struct request *request, struct error *err)
+{
+    struct create_request create = { .profile.from = DEFAULT_IMAGE };
+    int64_t count = 0;
+    bool set_up;
+
+    if (read_create(request->json, &create, &set_up, err) < 0 ||
+        json_field_int(request->json, "count", 0, POOL_MAX_READY, &count, err) < 0 ||
+        pool_set(request->host->pool, &create.profile, (int)count, err) < 0)
+        return -1;
+    return handle_pool_list(request, err);
 }
 
 int handle_info(struct request *request, struct error *err)
@@ -136,11 +191,28 @@ int handle_info(struct request *request, struct error *err)
     return reply_json(request, MHD_HTTP_OK, TAKE(view));
 }
 
+static void dismantle_after_reply(void *data)
+{
+    const struct request *request = data;
+
+    lifecycle_dismantle(request->host, request->sandbox);
+}
+
 int handle_kill(struct request *request, struct error *err)
 {
+    static const char why[] = "it was removed";
+
     if (!request_sandbox(request, err))
         return -1;
-    lifecycle_remove(request->host, request->sandbox, "it was removed");
+
+    /* No later daemon would bring a bound one back, so its client need not wait for the teardown.
+     */
+    if (!request->sandbox->bound) {
+        lifecycle_remove(request->host, request->sandbox, why);
+    } else if (lifecycle_unlist(request->host, request->sandbox, why)) {
+        request->state = request;
+        request->free_state = dismantle_after_reply;
+    }
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
 
@@ -188,5 +260,5 @@ int handle_logs(struct request *request, struct error *err)
     g_autofree char *vmm = vmm_log_text(dir);
     return reply_json(request, MHD_HTTP_OK,
                       json_pack("{s:s, s:s, s:b}", "console", console, "vmm", vmm, "ended",
-                                sandbox_state(request->sandbox) == SANDBOX_FAILED));
+                                sandbox_state(request->sandbox) > SANDBOX_RUNNING));
 }

@@ -73,11 +73,17 @@ static int body_too_large(struct error *err)
                      BODY_MAX_BYTES);
 }
 
+static bool declares_large_body(const struct request *request)
+{
+    const char *length = request_header(request, MHD_HTTP_HEADER_CONTENT_LENGTH);
+
+    return length && g_ascii_strtoull(length, NULL, 10) > BODY_MAX_BYTES;
+}
+
 static int begin(const struct server *server, struct request *request, const char *method,
                  const char *path, struct error *err)
 {
     const char *key = request_header(request, "x-api-key");
-    const char *length = request_header(request, MHD_HTTP_HEADER_CONTENT_LENGTH);
 
     if (routes_match(request, method, path, err) < 0)
         return -1;
@@ -88,7 +94,7 @@ static int begin(const struct server *server, struct request *request, const cha
         return error_set(err, ERROR_UNAUTHENTICATED,
                          "x-api-key is missing or wrong; the key is in the file " HOME_API_KEY
                          " in the daemon's RAMET_HOME");
-    if (!request->route->receive && length && g_ascii_strtoull(length, NULL, 10) > BODY_MAX_BYTES)
+    if (!request->route->receive && declares_large_body(request))
         return body_too_large(err);
     return 0;
 }
@@ -162,7 +168,12 @@ static enum MHD_Result on_request(void *data, struct MHD_Connection *connection,
     if (!exchange) {
         exchange = *context = exchange_new(data, connection);
         exchange->failed = begin(data, &exchange->request, method, path, &exchange->failure) < 0;
-        return exchange->failed ? respond(exchange) : MHD_YES;
+
+        /* An early reply closes the connection, and a client that is still sending may miss it. */
+        const struct request *request = &exchange->request;
+        bool long_body =
+            declares_large_body(request) || (request->route && request->route->receive);
+        return exchange->failed && long_body ? respond(exchange) : MHD_YES;
     }
     if (*upload_size > 0) {
         exchange->failed =

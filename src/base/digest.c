@@ -8,6 +8,13 @@
 
 enum { BLOCK_BYTES = 64 * 1024 };
 
+bool digest_is_valid(const char *hex)
+{
+    const size_t length = sizeof(struct digest) - 1;
+
+    return hex && strspn(hex, "0123456789abcdef") == length && hex[length] == '\0';
+}
+
 struct digest digest_finish(const blake3_hasher *hasher)
 {
     uint8_t bytes[BLAKE3_OUT_LEN];

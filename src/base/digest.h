@@ -11,6 +11,9 @@ struct digest {
     char hex[2 * BLAKE3_OUT_LEN + 1];
 };
 
+/* False for NULL, and for all else that is not safe to use as a file's name. */
+bool digest_is_valid(const char *hex);
+
 struct digest digest_finish(const blake3_hasher *hasher);
 struct digest digest_of(const void *data, size_t size);
 

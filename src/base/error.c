@@ -22,6 +22,7 @@ static const char *const kind_names[ERROR_KIND_COUNT] = {
     [ERROR_NO_USER] = "unknown_user",
     [ERROR_KERNEL_REFUSED] = "kernel_refused",
     [ERROR_RESEAL_FAILED] = "reseal_failed",
+    [ERROR_DAMAGED] = "damaged",
 };
 
 /* Stores "HEAD: CAUSE". A long head is cut in the middle, so that the cause always shows. */

@@ -20,6 +20,7 @@ enum error_kind {
     ERROR_NO_USER,
     ERROR_KERNEL_REFUSED,
     ERROR_RESEAL_FAILED,
+    ERROR_DAMAGED,
     ERROR_KIND_COUNT,
 };
 

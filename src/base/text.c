@@ -126,8 +126,7 @@ char *text_printable(const char *text, gssize size)
     return g_string_free(out, FALSE);
 }
 
-/* Also drops no-break spaces and byte-order marks, which pasted text carries. */
-static char *trimmed(const char *line)
+char *text_trimmed(const char *line)
 {
     const char *start = NULL;
     const char *end = line;
@@ -165,7 +164,7 @@ char **text_lines(GBytes *file, struct error *err)
     char **lines = g_strsplit_set(text->str, "\r\n", -1);
     for (char **line = lines; *line; line++) {
         g_autofree char *raw = *line;
-        *line = trimmed(raw);
+        *line = text_trimmed(raw);
     }
     return lines;
 }

@@ -26,6 +26,9 @@ int text_check_name(const char *what, const char *name, struct error *err);
 /* Valid UTF-8 in which no control character but newline and tab is left. -1 reads to the NUL. */
 char *text_printable(const char *text, gssize size);
 
+/* For valid UTF-8. Also drops no-break spaces and byte-order marks, which pasted text carries. */
+char *text_trimmed(const char *line);
+
 /* The lines of a file that a person saved: UTF-8 or UTF-16, any line ending, each line trimmed. */
 char **text_lines(GBytes *file, struct error *err);
 

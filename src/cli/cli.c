@@ -42,3 +42,54 @@ json_t *cli_set_up(struct cli *cli, bool refresh, struct error *err)
     return client_job(cli->client, "/ramet/v1/setup", json_pack("{s:b}", "refresh", refresh),
                       output_progress, NULL, err);
 }
+
+bool cli_set_up_if_needed(struct cli *cli, struct error *err)
+{
+    AUTO_JSON *done = err->kind == ERROR_NOT_SET_UP ? cli_set_up(cli, false, err) : NULL;
+
+    return done;
+}
+
+json_t *cli_ask(struct cli *cli, const char *method, const char *path, json_t *body,
+                struct error *err)
+{
+    AUTO_JSON *owned = body;
+    const struct call call = { .method = method, .path = path, .body = owned };
+    json_t *reply = NULL;
+
+    if (!cli_client(cli, err) || client_call(cli->client, &call, &reply, err) < 0)
+        return NULL;
+    return reply ? reply : json_null();
+}
+
+int cli_print(const struct cli *cli, const json_t *json, const GPtrArray *table)
+{
+    if (cli->json)
+        output_json(json);
+    else if (table)
+        table_print(table);
+    return 0;
+}
+
+int cli_remove_each(struct cli *cli,
+                    int (*remove)(struct client *client, const char *name, struct error *err),
+                    struct error *err)
+{
+    AUTO_JSON *removed = json_array();
+    AUTO_JSON *report = json_pack("{s:O}", "removed", removed);
+
+    if (!cli_client(cli, err))
+        return CLI_FAILED;
+    for (int i = 0; i < cli->args.word_count; i++) {
+        if (remove(cli->client, cli->args.words[i], err) == 0) {
+            json_array_append_new(removed, json_text(cli->args.words[i]));
+        } else if (!args_flag(&cli->args, "force") || err->kind != ERROR_NOT_FOUND) {
+            json_object_set_new(report, "error", output_error_json(err));
+            if (!cli->json)
+                output_notice("%s", err->message);
+        }
+    }
+    if (cli->json)
+        output_json(report);
+    return json_object_get(report, "error") != NULL;
+}

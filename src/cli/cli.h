@@ -28,7 +28,7 @@ struct cli_command {
 /* Connects on first use, starting the daemon if need be. `cli` keeps the client. */
 struct client *cli_client(struct cli *cli, struct error *err);
 
-/* Looks up a running sandbox. Afterwards cli->client is set. Returns its description. */
+/* Looks up a sandbox. Afterwards cli->client is set. Returns its description. */
 json_t *cli_target(struct cli *cli, const char *reference, struct target *target,
                    struct error *err);
 
@@ -41,6 +41,30 @@ void cli_add_machine(json_t *request);
 /* Runs the daemon's setup, and shows its progress. Returns {kernel, image}. */
 json_t *cli_set_up(struct cli *cli, bool refresh, struct error *err);
 
+/* After a failure: if a setup would mend it, runs one. True if the request is worth repeating. */
+bool cli_set_up_if_needed(struct cli *cli, struct error *err);
+
+/* One call on the control plane. Takes `body`, which may be NULL. No reply gives JSON's null. */
+json_t *cli_ask(struct cli *cli, const char *method, const char *path, json_t *body,
+                struct error *err);
+
+/* Prints `json` under --json, and otherwise `table` unless that is NULL. Returns 0. */
+int cli_print(const struct cli *cli, const json_t *json, const GPtrArray *table);
+
+/* Removes what each word names. One that fails does not keep the others. Returns the status. */
+int cli_remove_each(struct cli *cli,
+                    int (*remove)(struct client *client, const char *name, struct error *err),
+                    struct error *err);
+
+/* command_pause.c */
+extern const struct cli_command pause_command, resume_command, ttl_command;
+/* command_snapshot.c */
+extern const struct cli_command snapshot_create_command, snapshot_ls_command,
+    snapshot_inspect_command, snapshot_rm_command, snapshot_verify_command, snapshot_export_command,
+    snapshot_import_command;
+/* command_store.c */
+extern const struct cli_command pool_ls_command, pool_set_command, image_ls_command,
+    image_rm_command, df_command, gc_command;
 /* command_run.c */
 extern const struct cli_command run_command, create_command;
 /* command_exec.c */

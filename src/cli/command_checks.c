@@ -22,7 +22,6 @@ static json_t *examine(struct cli *cli, struct error *err)
 {
     g_autoptr(GString) path = g_string_new("/ramet/v1/doctor?");
     AUTO_JSON *machine = json_object();
-    json_t *report = NULL;
     const char *key;
     json_t *value;
 
@@ -32,9 +31,7 @@ static json_t *examine(struct cli *cli, struct error *err)
         g_string_append_printf(path, "%s%s", key, encoded);
     }
 
-    const struct call call = { .method = "GET", .path = path->str };
-    return cli_client(cli, err) && client_call(cli->client, &call, &report, err) == 0 ? report
-                                                                                      : NULL;
+    return cli_ask(cli, "GET", path->str, NULL, err);
 }
 
 static int run_doctor(struct cli *cli, struct error *err)
@@ -57,10 +54,7 @@ static int run_doctor(struct cli *cli, struct error *err)
     json_array_foreach (json_object_get(report, "checks"), i, check)
         table_add(table, table_cell(check, "name"), table_cell(check, "status"),
                   table_cell(check, "detail"), NULL);
-    if (cli->json)
-        output_json(report);
-    else
-        table_print(table);
+    cli_print(cli, report, table);
     return !json_get_flag(report, "ok");
 }
 
@@ -108,10 +102,8 @@ static int run_audit(struct cli *cli, struct error *err)
         json_text(args_text(&cli->args, "kernel")), "count", count ? json_integer(count) : NULL);
     cli_add_machine(body);
     AUTO_JSON *report = ask_audit(cli, body, err);
-    if (!report && err->kind == ERROR_NOT_SET_UP) {
-        AUTO_JSON *done = cli_set_up(cli, false, err);
-        report = done ? ask_audit(cli, body, err) : NULL;
-    }
+    if (!report && cli_set_up_if_needed(cli, err))
+        report = ask_audit(cli, body, err);
     if (!report)
         return CLI_FAILED;
     if (cli->json)
@@ -133,7 +125,7 @@ static const struct option_spec doctor_options[] = {
 
 static const struct option_spec audit_options[] = {
     { "count", 'n', "N", "children, and as many controls: 2 to 100 (default: 8)" },
-    { "from", 0, "NAME", "image to audit (default: base)" },
+    { "from", 0, "NAME", "image or snapshot to audit (default: base)" },
     { "kernel", 0, "NAME", "kernel to audit (default: see kernel ls)" },
     { 0 },
 };

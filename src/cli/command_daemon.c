@@ -40,11 +40,15 @@ static int run_serve(struct cli *cli, struct error *err)
 static void describe_shutdown(const json_t *reply)
 {
     int64_t running = json_get_int(reply, "running");
+    int64_t paused = json_get_int(reply, "paused");
     int64_t killed = json_get_int(reply, "killed");
 
     if (running)
         output_line("the daemon has stopped; %ld %s on, and the next command adopts %s", running,
                     running == 1 ? "sandbox runs" : "sandboxes run", running == 1 ? "it" : "them");
+    else if (paused)
+        output_line("the daemon has stopped, and paused %ld sandbox%s", paused,
+                    paused == 1 ? "" : "es");
     else if (killed)
         output_line("the daemon has stopped, and killed %ld sandbox%s", killed,
                     killed == 1 ? "" : "es");
@@ -55,12 +59,13 @@ static void describe_shutdown(const json_t *reply)
 static int run_shutdown(struct cli *cli, struct error *err)
 {
     bool kill = args_flag(&cli->args, "kill");
-    AUTO_JSON *body = json_pack("{s:b}", "kill", kill);
+    bool pause = args_flag(&cli->args, "pause");
+    AUTO_JSON *body = json_pack("{s:b, s:b}", "kill", kill, "pause", pause);
     const struct call call = { .method = "POST", .path = "/ramet/v1/shutdown", .body = body };
     AUTO_JSON *reply = NULL;
 
-    /* Sandboxes that an earlier daemon left running take a daemon to kill. */
-    cli->client = client_new(kill, err);
+    /* Sandboxes that an earlier daemon left running take a daemon to kill or pause. */
+    cli->client = client_new(kill || pause, err);
     if (!cli->client && err->kind == ERROR_NOT_RUNNING) {
         reply = json_pack("{s:b}", "stopped", false);
         if (cli->json)
@@ -113,7 +118,8 @@ static const struct option_spec serve_options[] = {
 };
 
 static const struct option_spec shutdown_options[] = {
-    { "kill", 0, NULL, "also kill and remove every sandbox" },
+    { "kill", 0, NULL, "first remove every sandbox that is not paused" },
+    { "pause", 0, NULL, "first pause every running sandbox" },
     { 0 },
 };
 
@@ -127,7 +133,7 @@ const struct cli_command serve_command = {
 
 const struct cli_command shutdown_command = {
     .name = "shutdown",
-    .usage = "[--kill]",
+    .usage = "[--pause|--kill]",
     .summary = "Stop the daemon; sandboxes run on",
     .run = run_shutdown,
     .options = { shutdown_options },

@@ -179,11 +179,7 @@ static int run_ps(struct cli *cli, struct error *err)
             g_string_append_printf(line, "%s ", json_string_value(json_array_get(argv, word)));
         table_add(table, pid, line->str, NULL);
     }
-    if (cli->json)
-        output_json(commands);
-    else
-        table_print(table);
-    return 0;
+    return cli_print(cli, commands, table);
 }
 
 static const struct option_spec exec_options[] = {

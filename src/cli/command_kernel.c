@@ -40,13 +40,12 @@ static int run_add(struct cli *cli, struct error *err)
 
 static int run_ls(struct cli *cli, struct error *err)
 {
-    const struct call call = { .method = "GET", .path = KERNELS };
+    AUTO_JSON *kernels = cli_ask(cli, "GET", KERNELS, NULL, err);
     g_autoptr(GPtrArray) table = table_new();
-    AUTO_JSON *kernels = NULL;
     const json_t *kernel;
     size_t i;
 
-    if (!cli_client(cli, err) || client_call(cli->client, &call, &kernels, err) < 0)
+    if (!kernels)
         return CLI_FAILED;
     table_add(table, "NAME", "RELEASE", "DEFAULT", "ADMITTED BY", "DIGEST", NULL);
     json_array_foreach (kernels, i, kernel) {
@@ -56,24 +55,17 @@ static int run_ls(struct cli *cli, struct error *err)
                   json_get_flag(kernel, "default") ? "yes" : "no", table_cell(kernel, "admission"),
                   digest, NULL);
     }
-    if (cli->json)
-        output_json(kernels);
-    else
-        table_print(table);
-    return 0;
+    return cli_print(cli, kernels, table);
+}
+
+static int remove_kernel(struct client *client, const char *name, struct error *err)
+{
+    return client_delete(client, KERNELS "/", name, err);
 }
 
 static int run_rm(struct cli *cli, struct error *err)
 {
-    g_autofree char *path = client_path(KERNELS "/", cli->args.words[0], "");
-    const struct call call = { .method = "DELETE", .path = path };
-    AUTO_JSON *done = json_pack("{s:[o]}", "removed", json_text(cli->args.words[0]));
-
-    if (!cli_client(cli, err) || client_call(cli->client, &call, NULL, err) < 0)
-        return CLI_FAILED;
-    if (cli->json)
-        output_json(done);
-    return 0;
+    return cli_remove_each(cli, remove_kernel, err);
 }
 
 static const struct option_spec add_options[] = {
@@ -104,7 +96,7 @@ const struct cli_command kernel_ls_command = {
 const struct cli_command kernel_rm_command = {
     .name = "kernel rm",
     .usage = "NAME",
-    .summary = "Remove a kernel that no sandbox uses",
+    .summary = "Remove a kernel that nothing uses",
     .run = run_rm,
     .min_words = 1,
     .max_words = 1,

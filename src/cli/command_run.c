@@ -3,30 +3,34 @@
 #include "cli/env_file.h"
 #include "cli/output.h"
 #include "cli/session.h"
+#include "cli/shape.h"
 #include "client/copy.h"
 #include "client/sandboxes.h"
+#include "client/snapshots.h"
 
 #include <sys/stat.h>
 
-enum { MAX_CPUS = 64 };
-
 static const struct option_spec sandbox_options[] = {
-    { "from", 0, "NAME", "image to start from (default: base)" },
+    { "from", 0, "NAME", "image or snapshot to start from (default: base)" },
     { "name", 0, "NAME", "a name to use instead of the id" },
-    { "cpus", 0, "N", "vCPUs (default: 2)" },
-    { "memory", 'm', "SIZE", "memory (default: 1G)" },
-    { "disk", 0, "SIZE", "writable disk, sparse (default: 10G)" },
-    { "kernel", 0, "NAME", "an admitted kernel (default: see kernel ls)" },
+    { "boot-disk", 0, NULL, "boot from the snapshot's disk, without its memory" },
     { "label", 'l', "KEY=VALUE", "add a label" },
-    { "ttl", 0, "DURATION", "remove the sandbox after this long (default: never)" },
+    { "ttl", 0, "DURATION", "end the sandbox after this long (default: never)" },
     { "copy-in", 0, "HOST:GUEST", "copy a file or folder in first" },
     { 0 },
 };
 
 static const struct option_spec run_options[] = {
     { "copy-out", 0, "GUEST:HOST", "copy a file or folder out afterwards, even after a failure" },
+    { "commit", 0, "NAME", "if the command exits 0, keep the disk as a stage" },
+    { "replace", 0, NULL, "let --commit take the name from another snapshot" },
     { "keep", 0, NULL, "leave the sandbox running" },
     { "max-output", 0, "SIZE", "with --json, keep this much of each stream (default: 16M)" },
+    { 0 },
+};
+
+static const struct option_spec create_options[] = {
+    { "on-ttl", 0, "kill|pause", "how --ttl ends it (default: kill)" },
     { 0 },
 };
 
@@ -101,28 +105,28 @@ static json_t *read_request(struct cli *cli, bool bound, struct error *err)
 {
     const struct args *args = &cli->args;
     const char *from = args_text(args, "from");
+    const char *on_ttl = args_text(args, "on-ttl");
+    bool pauses = g_strcmp0(on_ttl, "pause") == 0;
+    AUTO_JSON *own = shape_from_args(args, err);
     AUTO_JSON *labels = json_object();
-    int64_t cpus = 0;
     int64_t ttl_ms = 0;
-    uint64_t memory = 0;
-    uint64_t disk = 0;
 
-    if (args_count(args, "cpus", 1, MAX_CPUS, &cpus, err) < 0 ||
-        args_size(args, "memory", &memory, err) < 0 || args_size(args, "disk", &disk, err) < 0 ||
-        args_duration(args, "ttl", &ttl_ms, err) < 0 || read_labels(args, labels, err) < 0 ||
-        copy_all(cli, "copy-in", NULL, err) < 0 || copy_all(cli, "copy-out", NULL, err) < 0)
+    if (!own || args_duration(args, "ttl", &ttl_ms, err) < 0 ||
+        read_labels(args, labels, err) < 0 || copy_all(cli, "copy-in", NULL, err) < 0 ||
+        copy_all(cli, "copy-out", NULL, err) < 0)
         return NULL;
+    if (on_ttl && !pauses && strcmp(on_ttl, "kill") != 0) {
+        error_set(err, ERROR_INVALID, "--on-ttl must be kill or pause, not '%s'", on_ttl);
+        return NULL;
+    }
 
     /* We run the setup ourselves, so that its progress can be shown. */
-    json_t *own = json_pack(
-        "{s:o, s:o, s:o*, s:o*, s:o*, s:I, s:b, s:b}", "name", json_text(args_text(args, "name")),
-        "kernel", json_text(args_text(args, "kernel")), "cpus", cpus ? json_integer(cpus) : NULL,
-        "memory_bytes", memory ? json_integer((json_int_t)memory) : NULL, "disk_bytes",
-        disk ? json_integer((json_int_t)disk) : NULL, "ttl_ms", (json_int_t)ttl_ms, "bound", bound,
-        "setup", false);
-    cli_add_machine(own);
-    return json_pack("{s:o, s:O, s:o}", "templateID", json_text(from ? from : "base"), "metadata",
-                     labels, "ramet", own);
+    json_object_update_new(own, json_pack("{s:o, s:I, s:b, s:b, s:b}", "name",
+                                          json_text(args_text(args, "name")), "ttl_ms",
+                                          (json_int_t)ttl_ms, "bound", bound, "boot_disk",
+                                          args_flag(args, "boot-disk"), "setup", false));
+    return json_pack("{s:o, s:O, s:b, s:O}", "templateID", json_text(from ? from : "base"),
+                     "metadata", labels, "autoPause", pauses, "ramet", own);
 }
 
 static json_t *create_once(struct client *client, const json_t *request, struct target *target,
@@ -152,10 +156,8 @@ static json_t *create(struct cli *cli, struct client *owner, const json_t *reque
     AUTO_JSON *sandbox = create_once(owner, request, target, err);
     struct error ignored;
 
-    if (!sandbox && err->kind == ERROR_NOT_SET_UP) {
-        AUTO_JSON *done = cli_set_up(cli, false, err);
-        sandbox = done ? create_once(owner, request, target, err) : NULL;
-    }
+    if (!sandbox && cli_set_up_if_needed(cli, err))
+        sandbox = create_once(owner, request, target, err);
     if (!sandbox)
         return NULL;
     if (!cli->json)
@@ -191,14 +193,14 @@ struct timings {
 };
 
 static void report_run(const struct session *session, const json_t *sandbox,
-                       const struct timings *timings, const struct error *copy_failure)
+                       const struct timings *timings, const struct error *afterwards)
 {
     AUTO_JSON *report = session->cli->json ? session_json(session) : NULL;
 
     if (!report) {
         session_explain(session, sandbox);
-        if (copy_failure)
-            output_notice("%s", copy_failure->message);
+        if (afterwards)
+            output_notice("%s", afterwards->message);
         return;
     }
     json_object_update_new(report,
@@ -208,25 +210,42 @@ static void report_run(const struct session *session, const json_t *sandbox,
     json_object_update_new(json_object_get(report, "timings_ms"),
                            json_pack("{s:f, s:f}", "start", timings->create_ms, "total",
                                      clock_ms_since(timings->start_us)));
-    if (copy_failure && !session->unstarted)
-        json_object_set_new(report, "error", output_error_json(copy_failure));
+    if (afterwards && !session->unstarted)
+        json_object_set_new(report, "error", output_error_json(afterwards));
     output_json(report);
+}
+
+/* What follows the command: the copies always, and the commit if it succeeded. */
+static int wrap_up(struct cli *cli, const struct target *target, bool succeeded, struct error *err)
+{
+    const char *name = args_text(&cli->args, "commit");
+    int copied = copy_all(cli, "copy-out", target, err);
+
+    if (!name || !succeeded)
+        return copied;
+
+    AUTO_JSON *stage = snapshot_client_create(cli->client, target->id, name, false,
+                                              args_flag(&cli->args, "replace"), err);
+    return stage ? copied : -1;
 }
 
 static int run_run(struct cli *cli, struct error *err)
 {
     struct timings timings = { .start_us = clock_monotonic_us() };
+    const char *commit = args_text(&cli->args, "commit");
     bool keep = args_flag(&cli->args, "keep");
     AUTO(session_clear) struct session session = { 0 };
     AUTO(target_clear) struct target target = { 0 };
     AUTO_JSON *request =
         session_init_command(&session, cli, err) < 0 ? NULL : read_request(cli, !keep, err);
-    struct error copy_failure;
+    struct error afterwards;
     struct error ignored;
 
     if (!request)
         return CLI_BAD_USAGE;
-    if (!cli_client(cli, err))
+    if (!cli_client(cli, err) ||
+        (commit && snapshot_client_check_name(cli->client, commit, args_flag(&cli->args, "replace"),
+                                              err) < 0))
         return CLI_FAILED;
 
     /* A connection of its own: however this process ends, the daemon then removes the sandbox. */
@@ -237,7 +256,8 @@ static int run_run(struct cli *cli, struct error *err)
     timings.create_ms = clock_ms_since(timings.start_us);
 
     bool ran = session_run(&session, &target, err) == 0;
-    bool copied = copy_all(cli, "copy-out", &target, &copy_failure) == 0;
+    int status = session_exit_status(&session);
+    bool wrapped = wrap_up(cli, &target, ran && status == 0, &afterwards) == 0;
     if (!keep)
         sandboxes_remove(cli->client, target.id, &ignored);
     else if (!cli->json)
@@ -245,9 +265,8 @@ static int run_run(struct cli *cli, struct error *err)
     if (!ran)
         return CLI_FAILED;
 
-    report_run(&session, sandbox, &timings, copied ? NULL : &copy_failure);
-    int status = session_exit_status(&session);
-    return status == 0 && !copied ? EXIT_RAMET_FAILED : status;
+    report_run(&session, sandbox, &timings, wrapped ? NULL : &afterwards);
+    return status == 0 && !wrapped ? EXIT_RAMET_FAILED : status;
 }
 
 const struct cli_command run_command = {
@@ -257,7 +276,8 @@ const struct cli_command run_command = {
     .run = run_run,
     .takes_rest = true,
     .passes_status = true,
-    .options = { sandbox_options, session_options, session_env_options, run_options },
+    .options = { sandbox_options, shape_options, session_options, session_env_options,
+                 run_options },
 };
 
 const struct cli_command create_command = {
@@ -265,5 +285,5 @@ const struct cli_command create_command = {
     .usage = "[OPTIONS]",
     .summary = "Start a sandbox and print its id",
     .run = run_create,
-    .options = { sandbox_options, session_env_options },
+    .options = { sandbox_options, create_options, shape_options, session_env_options },
 };

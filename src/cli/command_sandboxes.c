@@ -139,31 +139,14 @@ static int run_inspect(struct cli *cli, struct error *err)
     return 0;
 }
 
-/* One that cannot be removed does not keep the others. */
 static int run_rm(struct cli *cli, struct error *err)
 {
-    AUTO_JSON *removed = json_array();
-    AUTO_JSON *report = json_pack("{s:O}", "removed", removed);
-
-    if (!cli_client(cli, err))
-        return CLI_FAILED;
-    for (int i = 0; i < cli->args.word_count; i++) {
-        if (sandboxes_remove(cli->client, cli->args.words[i], err) == 0) {
-            json_array_append_new(removed, json_text(cli->args.words[i]));
-        } else if (!args_flag(&cli->args, "force") || err->kind != ERROR_NOT_FOUND) {
-            json_object_set_new(report, "error", output_error_json(err));
-            if (!cli->json)
-                output_notice("%s", err->message);
-        }
-    }
-    if (cli->json)
-        output_json(report);
-    return json_object_get(report, "error") != NULL;
+    return cli_remove_each(cli, sandboxes_remove, err);
 }
 
 static const struct option_spec fork_options[] = {
     { "count", 'n', "N", "how many children, 1 to 100 (default: 1)" },
-    { "ttl", 0, "DURATION", "remove each after this long (default: the parent's; 0 for never)" },
+    { "ttl", 0, "DURATION", "end each after this long (default: the parent's; 0 for never)" },
     { 0 },
 };
 

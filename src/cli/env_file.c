@@ -31,8 +31,9 @@ int env_file_parse(GBytes *file, json_t *env, struct error *err)
             line += strlen("export ");
 
         g_auto(GStrv) parts = g_strsplit(line, "=", 2);
-        if (set_variable(env, g_strstrip(parts[0]), parts[1] ? g_strstrip(parts[1]) : NULL, err) <
-            0)
+        g_autofree char *name = text_trimmed(parts[0]);
+        g_autofree char *value = parts[1] ? text_trimmed(parts[1]) : NULL;
+        if (set_variable(env, name, value, err) < 0)
             return error_wrap(err, "line %d", i + 1);
     }
     return lines ? 0 : -1;

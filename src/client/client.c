@@ -278,6 +278,15 @@ int client_call(struct client *client, const struct call *call, json_t **reply, 
     return 0;
 }
 
+int client_delete(struct client *client, const char *prefix, const char *name, struct error *err)
+{
+    g_autofree char *path = client_path(prefix, name, "");
+    const struct call call = { .method = "DELETE", .path = path };
+
+    return *name ? client_call(client, &call, NULL, err)
+                 : error_set(err, ERROR_INVALID, "the name is empty");
+}
+
 struct job {
     GString *input;
     void (*progress)(void *data, const char *line);

@@ -46,6 +46,9 @@ struct call {
 /* `reply` may be NULL. It gets the JSON body, or NULL if there is none. */
 int client_call(struct client *client, const struct call *call, json_t **reply, struct error *err);
 
+/* Deletes what `prefix` and then `name` lead to. */
+int client_delete(struct client *client, const char *prefix, const char *name, struct error *err);
+
 /* For work that reports progress line by line. Takes `body`, and returns the result. */
 json_t *client_job(struct client *client, const char *path, json_t *body,
                    void (*progress)(void *data, const char *line), void *data, struct error *err);

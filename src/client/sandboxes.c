@@ -118,10 +118,7 @@ json_t *sandboxes_fork(struct client *client, const char *reference, int64_t cou
 
 int sandboxes_remove(struct client *client, const char *reference, struct error *err)
 {
-    g_autofree char *path = sandbox_path("/sandboxes/", reference, "", err);
-    const struct call call = { .method = "DELETE", .path = path };
-
-    return path ? client_call(client, &call, NULL, err) : -1;
+    return client_delete(client, "/sandboxes/", reference, err);
 }
 
 json_t *sandboxes_logs(struct client *client, const char *reference, struct error *err)

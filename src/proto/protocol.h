@@ -24,6 +24,7 @@ enum op {
     OP_CANCEL = 2, /* drops the waiting request with this frame's id; no reply */
     /*
      * A barrier: whether it fails or not, nothing but OP_HELLO is obeyed or answered after it.
+     * Optional: u8, set to write the guest's cache out to its disk once it is frozen.
      * -> for each frozen process, up to PROTOCOL_MAX_LISTED: u32 pid, text name
      */
     OP_FREEZE = 3,

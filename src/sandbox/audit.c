@@ -6,6 +6,7 @@
 #include "sandbox/command.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/reseal.h"
+#include "sandbox/snapshots.h"
 
 #define PYTHON_PROBE                                               \
     "import os, random, ssl\n"                                     \
@@ -128,7 +129,7 @@ static void sample_control(const struct round *round, struct sample *sample)
 {
     struct capture *capture = round->fork.capture;
     struct error *err = &sample->failure;
-    AUTO(closep) int image = boot_open_image(round->host->home, &round->parent->profile, err);
+    AUTO(closep) int image = boot_open_image(round->host->store, &round->parent->profile, err);
     AUTO(scratch_discard) struct scratch folder = SCRATCH_NONE;
     AUTO(vm_destroy) struct vm vm = { 0 };
     struct wait wait = wait_for_ms(STEP_TIMEOUT_MS);
@@ -275,12 +276,15 @@ json_t *audit_run(struct host *host, const struct profile_request *request, int 
                   const struct progress *progress, struct error *err)
 {
     /* One vCPU, because each has a generator of its own and controls would differ by chance. */
-    struct create_request create = { .profile = *request, .bound = true };
+    struct create_request create = { .profile = *request, .bound = true, .unpooled = true };
     AUTO_JSON *notes = json_array();
-    struct create_result result = { .notes = notes };
+    struct create_result result = { .origin.notes = notes };
 
-    create.profile.cpus = 1;
-    create.profile.memory_bytes = AUDIT_MEMORY_BYTES;
+    AUTO_JSON *snapshot = snapshots_describe(host, request->from, err);
+    if (!json_get_flag(snapshot, "memory")) {
+        create.profile.cpus = 1;
+        create.profile.memory_bytes = AUDIT_MEMORY_BYTES;
+    }
     progress_report(progress, "starting a parent from %s", request->from);
     AUTO(sandbox_unrefp) struct sandbox *parent = lifecycle_create(host, &create, &result, err);
     if (!parent)

@@ -2,35 +2,48 @@
 
 #include "image/disk.h"
 #include "sandbox/command.h"
+#include "sandbox/saved.h"
 #include "sandbox/vm.h"
+#include "store/disks.h"
 
 enum { BOOT_TIMEOUT_MS = 180 * 1000, WARM_UP_TIMEOUT_MS = 20 * 1000 };
 
-int boot_open_image(const struct home *home, const struct profile *profile, struct error *err)
+int boot_open_image(struct store *store, const struct profile *profile, struct error *err)
 {
-    int fd = file_open(home->images, profile->image_digest, err);
+    int fd = disks_open(store, DISK_IMAGE, profile->image_digest, false, err);
 
-    return fd < 0 ? error_wrap(err, "image %s (ramet setup restores 'base')", profile->from) : fd;
+    return fd < 0 ? error_wrap(err, "the image '%s' (ramet setup mends 'base')", profile->image)
+                  : fd;
 }
 
-/* Brings the loader, libc and the account files into the page cache that every sandbox shares. */
-static void warm_up(struct link *link, const struct profile *profile)
+void boot_warm_up(struct link *link, const struct profile *profile)
 {
-    const char *const argv[] = { "/bin/sh", "-c", "true", NULL };
-    const struct command_spec spec = {
-        .argv = argv, .user = profile->user, .cwd = profile->cwd, .timeout_ms = WARM_UP_TIMEOUT_MS
-    };
-    AUTO(command_clear) struct command command = { 0 };
-    struct error ignored; /* an image need not have a shell */
+    static const char *const commands[][4] = { { "/bin/sh", "-c", ":" }, { "true" } };
+    const char *path = json_get_text(profile->env, "PATH");
+    g_autofree char *setting = path ? g_strconcat("PATH=", path, NULL) : NULL;
+    const char *const environment[] = { setting, NULL };
+    struct error ignored; /* an image need have neither */
 
-    if (command_start(link, &spec, &command, &ignored) == 0)
-        command_collect(&command, wait_for_ms(2L * WARM_UP_TIMEOUT_MS), NULL, NULL, &ignored);
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        const struct command_spec spec = { .argv = commands[i],
+                                           .environment = environment,
+                                           .user = profile->user,
+                                           .cwd = profile->cwd,
+                                           .timeout_ms = WARM_UP_TIMEOUT_MS };
+        AUTO(command_clear) struct command command = { 0 };
+
+        if (command_start(link, &spec, &command, &ignored) == 0)
+            command_collect(&command, wait_for_ms(2L * WARM_UP_TIMEOUT_MS), NULL, NULL, &ignored);
+    }
 }
 
-struct capture *boot_cold(const struct home *home, const struct profile *profile, struct error *err)
+struct capture *boot_cold(struct store *store, const struct profile *profile, const json_t *stage,
+                          struct error *err)
 {
+    const struct home *home = store->home;
+
     AUTO(closep) int kernel = dir_open(home->kernels, profile->kernel_digest, err);
-    AUTO(closep) int image = kernel < 0 ? -1 : boot_open_image(home, profile, err);
+    AUTO(closep) int image = kernel < 0 ? -1 : boot_open_image(store, profile, err);
     AUTO(scratch_discard) struct scratch disk = SCRATCH_NONE;
     AUTO(scratch_discard) struct scratch folder = SCRATCH_NONE;
     AUTO(vm_destroy) struct vm vm = { 0 };
@@ -38,7 +51,8 @@ struct capture *boot_cold(const struct home *home, const struct profile *profile
 
     if (image < 0 || scratch_create(&disk, home->scratch, err) < 0 ||
         scratch_create(&folder, home->scratch, err) < 0 ||
-        disk_format(disk.fd, VMM_BASE_DISK, profile->disk_bytes, err) < 0)
+        (stage ? saved_link_disk(stage, disk.fd, err)
+               : disk_format(disk.fd, VMM_BASE_DISK, profile->disk_bytes, err)) < 0)
         return NULL;
 
     const struct vm_site site = { .dir = folder.fd, .image = image, .alarm = -1 };
@@ -49,6 +63,6 @@ struct capture *boot_cold(const struct home *home, const struct profile *profile
         return NULL;
     }
     link_open_gate(vm.link);
-    warm_up(vm.link, profile);
-    return vm_freeze_and_capture(&vm, home->scratch, err);
+    boot_warm_up(vm.link, profile);
+    return vm_freeze_and_capture(&vm, home->scratch, false, err);
 }

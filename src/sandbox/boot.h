@@ -2,12 +2,16 @@
 #pragma once
 
 #include "sandbox/capture.h"
+#include "sandbox/link.h"
 #include "sandbox/profile.h"
-#include "store/home.h"
+#include "store/store.h"
 
-/* Boots the profile's kernel and image on a new disk, and captures that. Takes seconds. */
-struct capture *boot_cold(const struct home *home, const struct profile *profile,
+/* Boots the profile's kernel and image on a manifest's disk, or a new one, and captures that. */
+struct capture *boot_cold(struct store *store, const struct profile *profile, const json_t *stage,
                           struct error *err);
 
-/* Returns a descriptor for the profile's image. */
-int boot_open_image(const struct home *home, const struct profile *profile, struct error *err);
+/* Runs commands that do nothing, so that what the next one needs is in the guest's caches. */
+void boot_warm_up(struct link *link, const struct profile *profile);
+
+/* Returns a descriptor for the profile's image, checked. */
+int boot_open_image(struct store *store, const struct profile *profile, struct error *err);

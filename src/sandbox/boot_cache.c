@@ -1,202 +1,188 @@
 #include "sandbox/boot_cache.h"
 
-#include "base/digest.h"
-#include "base/io.h"
 #include "base/lock.h"
 #include "base/log.h"
-#include "base/text.h"
-#include "image/embedded.h"
 #include "sandbox/boot.h"
-#include "sandbox/boot_file.h"
+#include "sandbox/saved.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
+enum { MAX_BOOT_SNAPSHOTS = 16, TOUCH_INTERVAL_MS = 60 * 1000 };
 
-#define MAX_WASTE_BYTES (256 * MIB)
-
-enum { FORMAT = 1, MAX_ON_DISK = 8, IDLE_MS = 10 * 60 * 1000 };
-
-struct entry {
-    GMutex busy; /* held while it is loaded or built */
-    struct capture *capture;
-    int users; /* under the cache's lock, as is used_ms */
-    int64_t used_ms;
+/* What a boot snapshot is of, and what it was made with. A change to `build` makes it stale. */
+struct key {
+    struct digest stage;
+    struct digest slot;
+    json_t *build;
+    char *purpose;
 };
 
-struct boot_cache {
-    const struct home *home;
-    struct digest agent;
-    struct digest host_cpu;
-    GMutex lock;
-    GHashTable *entries; /* by key */
-};
-
-static void entry_free(void *data)
+static void key_clear(struct key *key)
 {
-    struct entry *entry = data;
-
-    g_clear_pointer(&entry->capture, capture_unref);
-    g_mutex_clear(&entry->busy);
-    g_free(entry);
+    json_decref(key->build);
+    g_free(key->purpose);
 }
 
-/* A guest has seen this CPU's features under KVM, and calibrated its clock on it under TCG. */
-static struct digest describe_host_cpu(void)
+static struct digest digest_json(const json_t *value)
 {
-    static const char *const fields[] = { "\nmodel name", "\nflags" };
-    g_autoptr(GString) facts = g_string_new(NULL);
-    char text[8192];
+    g_autofree char *text =
+        value ? json_encode(value, JSON_COMPACT | JSON_SORT_KEYS) : g_strdup("");
 
-    io_read_text(AT_FDCWD, "/proc/cpuinfo", text, sizeof(text));
-    for (size_t i = 0; i < COUNT_OF(fields); i++) {
-        const char *line = strstr(text, fields[i]);
-        if (line)
-            g_string_append_len(facts, line, (gssize)strcspn(line + 1, "\n") + 1);
-    }
-    return digest_of(facts->str, facts->len);
+    return digest_of(text, strlen(text));
 }
 
-struct boot_cache *boot_cache_new(const struct home *home)
+static int make_key(const struct host *host, const struct boot_request *request, struct key *key,
+                    struct error *err)
 {
-    struct boot_cache *cache = g_new0(struct boot_cache, 1);
-
-    cache->home = home;
-    cache->agent = digest_of(embedded_agent, embedded_agent_size);
-    cache->host_cpu = describe_host_cpu();
-    cache->entries = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, entry_free);
-    g_mutex_init(&cache->lock);
-    return cache;
-}
-
-void boot_cache_free(struct boot_cache *cache)
-{
-    g_hash_table_unref(cache->entries);
-    g_mutex_clear(&cache->lock);
-    g_free(cache);
-}
-
-static int make_key(const struct boot_cache *cache, const struct profile *profile,
-                    struct digest *key, struct error *err)
-{
+    const struct profile *profile = request->profile;
     const struct machine *machine = &profile->machine;
     g_autofree char *vmm = NULL;
 
     if (machine->ops->fingerprint(&vmm, err) < 0)
         return -1;
+    key->stage = digest_json(json_object_get(request->stage, "layers"));
 
-    g_autofree char *text = g_strdup_printf(
-        "%d\n%s\n%s\n%d\n%s\n%s\n%s\n%s\n%d\n%lu\n%lu", FORMAT, vmm, accel_name(machine->accel),
-        machine->hardware, cache->host_cpu.hex, cache->agent.hex, profile->kernel_digest,
-        profile->image_digest, machine->cpus, machine->memory_bytes, profile->disk_bytes);
-    *key = digest_of(text, strlen(text));
+    g_autofree char *slot =
+        g_strdup_printf("%s %s %s %s %s %d %lu %lu", profile->image_digest, key->stage.hex,
+                        profile->kernel_digest, machine->ops->name, accel_name(machine->accel),
+                        machine->cpus, machine->memory_bytes, profile->disk_bytes);
+    key->slot = digest_of(slot, strlen(slot));
+    key->build = json_pack("{s:o, s:s, s:s, s:i, s:i}", "VMM build", json_text(vmm), "host CPU",
+                           machine_host_cpu().hex, "agent", host->agent.hex, "virtual hardware",
+                           machine->hardware, "format", MANIFEST_FORMAT);
+    key->purpose = g_strdup_printf("boot:%s:%s", key->slot.hex, digest_json(key->build).hex);
     return 0;
 }
 
-/* Removes the least recently loaded, but none that is in memory. Sandboxes hold their own links. */
-static void prune_disk(struct boot_cache *cache)
+/* ERROR_NOT_FOUND if there is none. Any other error says why the one that is there will not do. */
+static struct capture *load(struct host *host, const struct boot_request *request,
+                            const struct key *key, struct error *err)
+{
+    AUTO_JSON *row = catalog_get(host->catalog, CATALOG_BOOT_SNAPSHOTS, key->slot.hex, err);
+    const char *id = json_get_text(row, "manifest");
+    const char *part;
+    json_t *value;
+
+    if (!row)
+        return NULL;
+    json_object_foreach (key->build, part, value) {
+        if (!json_equal(value, json_object_get(json_object_get(row, "build"), part))) {
+            error_set(err, ERROR_DAMAGED, "it was made with another %s", part);
+            return NULL;
+        }
+    }
+    if (g_strcmp0(id, request->unusable) == 0) {
+        error_set(err, ERROR_DAMAGED, "it would not load: %s", request->why_unusable);
+        return NULL;
+    }
+    if (clock_wall_ms() - json_get_int(row, "used_ms") > TOUCH_INTERVAL_MS) {
+        json_object_set_new(row, "used_ms", json_integer(clock_wall_ms()));
+        catalog_put(host->catalog, CATALOG_BOOT_SNAPSHOTS, row, false, err);
+    }
+    return memory_cache_get(host->memory_cache, id, key->purpose, err);
+}
+
+void boot_cache_drop(struct host *host, const json_t *row)
+{
+    struct error ignored; /* it is only a cache */
+
+    catalog_delete(host->catalog, CATALOG_BOOT_SNAPSHOTS, json_get_text(row, "slot"), false,
+                   &ignored);
+    memory_cache_forget(host->memory_cache, json_get_text(row, "manifest"));
+    host->has_garbage = true;
+}
+
+void boot_cache_drop_stage(struct host *host, const json_t *stage)
+{
+    struct digest digest = digest_json(json_object_get(stage, "layers"));
+    struct error ignored;
+    AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_BOOT_SNAPSHOTS, &ignored);
+    const json_t *row;
+    size_t i;
+
+    json_array_foreach (rows, i, row)
+        if (g_strcmp0(json_get_text(row, "stage"), digest.hex) == 0)
+            boot_cache_drop(host, row);
+}
+
+/* Drops the one that this slot had, or else the least recently used if there are too many. */
+static void make_room(struct host *host, const struct key *key)
 {
     struct error ignored;
+    AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_BOOT_SNAPSHOTS, &ignored);
+    const json_t *oldest = NULL;
+    const json_t *row;
+    size_t i;
 
-    LOCKED(&cache->lock);
-    g_autoptr(GPtrArray) names = dir_list(cache->home->boot, &ignored);
-    while (names && names->len > MAX_ON_DISK) {
-        time_t oldest_time = G_MAXINT64;
-        guint oldest = names->len;
-        struct stat status;
-
-        for (guint i = 0; i < names->len; i++) {
-            if (!g_hash_table_contains(cache->entries, names->pdata[i]) &&
-                fstatat(cache->home->boot, names->pdata[i], &status, 0) == 0 &&
-                status.st_mtime < oldest_time) {
-                oldest_time = status.st_mtime;
-                oldest = i;
-            }
-        }
-        if (oldest == names->len)
+    json_array_foreach (rows, i, row) {
+        if (strcmp(json_get_text(row, "slot"), key->slot.hex) == 0) {
+            boot_cache_drop(host, row);
             return;
-        dir_remove(cache->home->boot, names->pdata[oldest], &ignored);
-        g_ptr_array_remove_index(names, oldest);
+        }
+        if (!oldest || json_get_int(row, "used_ms") < json_get_int(oldest, "used_ms"))
+            oldest = row;
     }
+    if (json_array_size(rows) >= MAX_BOOT_SNAPSHOTS)
+        boot_cache_drop(host, oldest);
 }
 
-static struct capture *load_or_build(struct boot_cache *cache, const struct profile *profile,
-                                     const char *key, bool *booted, json_t *notes,
-                                     struct error *err)
+/* Nothing is synced: what a power cut damages fails its check, and is built again. */
+static struct capture *keep(struct host *host, const struct profile *profile, const struct key *key,
+                            struct capture *fresh, struct error *err)
 {
-    const struct home *home = cache->home;
-    AUTO(capture_unrefp) struct capture *capture = NULL;
+    uint64_t added = 0;
+    AUTO_JSON *manifest = saved_write(host->store, fresh, profile, true, &added, err);
+    struct digest id;
 
-    if (utimensat(home->boot, key, NULL, 0) == 0) {
-        capture = boot_file_load(home->boot, key, &profile->machine, err);
-        if (capture)
-            return TAKE(capture);
-        error_wrap(err, "the boot snapshot was damaged and has been built again");
-        log_warn("%s", err->message);
-        json_array_append_new(notes, json_text(err->message));
-    }
+    if (!manifest)
+        return NULL;
+    /* It serves every sandbox of this size, so it keeps nothing of the one that came first. */
+    json_object_set_new(manifest, "profile", profile_impersonal(profile));
+    if (saved_commit(host->store, manifest, key->purpose, false, &id, err) < 0)
+        return NULL;
+
+    AUTO_JSON *row = json_pack("{s:s, s:s, s:s, s:s, s:s, s:O, s:I}", "slot", key->slot.hex,
+                               "manifest", id.hex, "stage", key->stage.hex, "image_digest",
+                               profile->image_digest, "kernel_digest", profile->kernel_digest,
+                               "build", key->build, "used_ms", (json_int_t)clock_wall_ms());
+    make_room(host, key);
+    if (catalog_put(host->catalog, CATALOG_BOOT_SNAPSHOTS, row, false, err) < 0)
+        return NULL;
+    log_info("built a boot snapshot of %s", profile->from);
+    return memory_cache_get(host->memory_cache, id.hex, key->purpose, err);
+}
+
+static void add_note(json_t *notes, const char *what, struct error *why)
+{
+    error_wrap(why, "%s", what);
+    log_warn("%s", why->message);
+    json_array_append_new(notes, json_text(why->message));
+}
+
+struct capture *boot_cache_get(struct host *host, const struct boot_request *request, bool *booted,
+                               json_t *notes, struct error *err)
+{
+    AUTO(key_clear) struct key key = { 0 };
+
+    if (make_key(host, request, &key, err) < 0)
+        return NULL;
+    struct capture *capture = load(host, request, &key, err);
+    if (capture)
+        return capture;
+
+    /* Whoever held the lock before us may just have built it. */
+    LOCKED(&host->boot_locks[g_str_hash(key.slot.hex) % COUNT_OF(host->boot_locks)]);
+    capture = load(host, request, &key, err);
+    if (capture)
+        return capture;
+    if (err->kind != ERROR_NOT_FOUND)
+        add_note(notes, "booted, because the boot snapshot was set aside", err);
 
     *booted = true;
-    capture = boot_cold(home, profile, err);
-    if (!capture)
-        return NULL;
-    if (boot_file_save(capture, err) < 0 ||
-        scratch_commit(&capture->layers, home->boot, key, err) < 0) {
-        error_wrap(err, "store the boot snapshot");
-        return NULL;
-    }
-    log_info("built boot snapshot %.12s of %s", key, profile->from);
-    prune_disk(cache);
-    return TAKE(capture);
-}
-
-static struct entry *hold_entry(struct boot_cache *cache, const char *key)
-{
-    LOCKED(&cache->lock);
-    struct entry *entry = g_hash_table_lookup(cache->entries, key);
-
-    if (!entry) {
-        entry = g_new0(struct entry, 1);
-        g_mutex_init(&entry->busy);
-        g_hash_table_insert(cache->entries, g_strdup(key), entry);
-    }
-    entry->users++;
-    return entry;
-}
-
-struct capture *boot_cache_get(struct boot_cache *cache, const struct profile *profile,
-                               bool *booted, json_t *notes, struct error *err)
-{
-    struct digest key;
-
-    if (make_key(cache, profile, &key, err) < 0)
-        return NULL;
-
-    struct entry *entry = hold_entry(cache, key.hex);
-    g_mutex_lock(&entry->busy);
-    if (!entry->capture)
-        entry->capture = load_or_build(cache, profile, key.hex, booted, notes, err);
-    struct capture *capture = entry->capture ? capture_ref(entry->capture) : NULL;
-    g_mutex_unlock(&entry->busy);
-
-    LOCKED(&cache->lock);
-    entry->users--;
-    entry->used_ms = clock_monotonic_ms();
-    return capture;
-}
-
-static gboolean is_stale(void *key, void *value, void *data)
-{
-    const struct entry *entry = value;
-
-    (void)key;
-    (void)data;
-    return entry->users == 0 &&
-           (!entry->capture || clock_monotonic_ms() - entry->used_ms > IDLE_MS ||
-            memory_image_waste(entry->capture->memory) > MAX_WASTE_BYTES);
-}
-
-void boot_cache_trim(struct boot_cache *cache)
-{
-    LOCKED(&cache->lock);
-    g_hash_table_foreach_remove(cache->entries, is_stale, NULL);
+    AUTO(capture_unrefp)
+    struct capture *fresh = boot_cold(host->store, request->profile, request->stage, err);
+    capture = fresh ? keep(host, request->profile, &key, fresh, err) : NULL;
+    if (capture || !fresh)
+        return capture;
+    host->has_garbage = true;
+    add_note(notes, "the boot snapshot could not be stored, so the next start boots again", err);
+    return TAKE(fresh);
 }

@@ -1,21 +1,27 @@
 /*
- * Boot snapshots, on disk and in memory: one for each image, kernel, machine and disk size. They
- * are a cache, so one that is missing or damaged is built again. Any thread may call.
+ * Boot snapshots: one for each image or stage, kernel, accelerator and size. They are a cache, so
+ * one that cannot be used is built again. Any thread may call.
  */
 #pragma once
 
-#include "sandbox/capture.h"
-#include "sandbox/profile.h"
-#include "store/home.h"
+#include "sandbox/host.h"
 
-struct boot_cache;
+struct boot_request {
+    const struct profile *profile;
+    const json_t *stage;  /* the manifest whose disk is booted, or NULL for a new disk */
+    const char *unusable; /* the id of a boot snapshot that the VMM would not load, or NULL */
+    const char *why_unusable;
+};
 
-struct boot_cache *boot_cache_new(const struct home *home);
-void boot_cache_free(struct boot_cache *cache);
+/*
+ * Sets `*booted` if it had to boot, and then says why in `notes`, unless there was none before.
+ * Equal calls share one boot. The caller holds the store.
+ */
+struct capture *boot_cache_get(struct host *host, const struct boot_request *request, bool *booted,
+                               json_t *notes, struct error *err);
 
-/* Sets `*booted` if it had to boot, and then may add to `notes`. Equal calls share one boot. */
-struct capture *boot_cache_get(struct boot_cache *cache, const struct profile *profile,
-                               bool *booted, json_t *notes, struct error *err);
+/* Drops the boot snapshots of a stage's disk. */
+void boot_cache_drop_stage(struct host *host, const json_t *stage);
 
-/* Frees memory that has not been used lately, or that guests have bloated. */
-void boot_cache_trim(struct boot_cache *cache);
+/* Drops one, given its row in the catalog. */
+void boot_cache_drop(struct host *host, const json_t *row);

@@ -10,11 +10,12 @@ enum { UUID_TEXT_BYTES = 37 };
 struct capture {
     struct machine machine;
     char generation[UUID_TEXT_BYTES];
-    struct scratch layers; /* the frozen disk layers; removed with the capture unless committed */
+    struct scratch layers; /* the frozen disk layers */
     struct memory_image *memory;
     GBytes *devices;
     json_t *shared; /* the processes that every clone carries, as the reseal report lists them */
-    double stopped_ms;
+    uint32_t agent_protocol;
+    struct digest manifest_id; /* if it came through the memory cache; otherwise empty */
 
     GMutex lock;
     GThread *filler;

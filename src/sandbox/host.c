@@ -2,8 +2,12 @@
 
 #include "base/log.h"
 #include "base/parallel.h"
+#include "image/embedded.h"
+#include "sandbox/boot.h"
 #include "sandbox/library.h"
 #include "sandbox/lifecycle.h"
+#include "sandbox/pool.h"
+#include "sandbox/space.h"
 
 #include <sys/eventfd.h>
 
@@ -12,6 +16,18 @@ enum { KEEPER_INTERVAL_MS = 1000 };
 int host_parallelism(void)
 {
     return 2 * (int)g_get_num_processors();
+}
+
+int host_restore(struct host *host, struct vm *vm, const char *folder,
+                 const struct profile *profile, struct capture *from, struct error *err)
+{
+    AUTO(closep) int image = boot_open_image(host->store, profile, err);
+    AUTO(closep) int dir = image < 0 ? -1 : dir_ensure(host->home->sandboxes, folder, err);
+    const struct vm_site site = {
+        .dir = dir, .image = image, .alarm = host->alarm, .outlive = true
+    };
+
+    return dir < 0 ? -1 : vm_restore(vm, from, &site, NULL, err);
 }
 
 static void *keep(void *data)
@@ -27,7 +43,9 @@ static void *keep(void *data)
         g_autoptr(GPtrArray) sandboxes = registry_list(host->registry);
         for (guint i = 0; i < sandboxes->len && !host->closing; i++)
             lifecycle_tend(host, sandboxes->pdata[i]);
-        boot_cache_trim(host->boot_cache);
+        memory_cache_trim(host->memory_cache);
+        if (host->has_garbage && !host->closing)
+            space_collect_soon(host);
     }
     return NULL;
 }
@@ -102,7 +120,11 @@ static int open_parts(struct host *host, const char *home_path, struct error *er
     host->catalog = catalog_open(host->home->dir, err);
     if (!host->catalog)
         return -1;
-    host->boot_cache = boot_cache_new(host->home);
+    host->store = store_open(host->home, &host->config, err);
+    if (!host->store)
+        return -1;
+    host->memory_cache = memory_cache_new(host->store);
+    host->agent = digest_of(embedded_agent, embedded_agent_size);
     host->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (host->alarm < 0)
         return error_sys(err, errno, "create an eventfd");
@@ -112,7 +134,8 @@ static int open_parts(struct host *host, const char *home_path, struct error *er
     g_autoptr(GPtrArray) sandboxes = registry_list(host->registry);
     struct adoption adoption = { .host = host, .sandboxes = sandboxes };
     parallel_for((int)sandboxes->len, host_parallelism(), adopt_one, &adoption);
-    library_sweep(host);
+    host->has_garbage = true; /* the last daemon may have died in the middle of anything */
+    host->pool = pool_new(host);
     host->keeper = g_thread_new("keeper", keep, host);
     return 0;
 }
@@ -122,6 +145,9 @@ struct host *host_open(const char *home_path, struct error *err)
     AUTO(host_closep) struct host *host = g_new0(struct host, 1);
 
     g_mutex_init(&host->library_lock);
+    g_mutex_init(&host->names_lock);
+    for (size_t i = 0; i < COUNT_OF(host->boot_locks); i++)
+        g_mutex_init(&host->boot_locks[i]);
     host->registry = registry_new();
     host->alarm = -1;
     return open_parts(host, home_path, err) < 0 ? NULL : TAKE(host);
@@ -134,11 +160,16 @@ void host_close(struct host *host)
         eventfd_write(host->alarm, 1);
         g_thread_join(host->keeper);
     }
+    g_clear_pointer(&host->pool, pool_free);
     registry_free(host->registry);
-    g_clear_pointer(&host->boot_cache, boot_cache_free);
+    g_clear_pointer(&host->memory_cache, memory_cache_free);
+    g_clear_pointer(&host->store, store_close);
     g_clear_pointer(&host->catalog, catalog_close);
     closep(&host->alarm);
     g_clear_pointer(&host->home, home_free);
     g_mutex_clear(&host->library_lock);
+    g_mutex_clear(&host->names_lock);
+    for (size_t i = 0; i < COUNT_OF(host->boot_locks); i++)
+        g_mutex_clear(&host->boot_locks[i]);
     g_free(host);
 }

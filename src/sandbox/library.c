@@ -5,6 +5,9 @@
 #include "base/text.h"
 #include "image/debian.h"
 #include "sandbox/admission.h"
+#include "sandbox/pool.h"
+#include "sandbox/snapshots.h"
+#include "store/disks.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -55,18 +58,6 @@ json_t *library_find_image(struct host *host, const char *name, struct error *er
     return row;
 }
 
-int library_profile(struct host *host, const struct profile_request *request, struct profile *out,
-                    struct error *err)
-{
-    /* A request that is wrong in itself must not first cost a minute of setup. */
-    if (profile_check(request, err) < 0)
-        return -1;
-
-    AUTO_JSON *image = library_find_image(host, request->from, err);
-    AUTO_JSON *kernel = image ? library_find_kernel(host, request->kernel, err) : NULL;
-    return kernel ? profile_build(request, image, kernel, out, err) : -1;
-}
-
 static void sweep_folder(struct host *host, int dir, enum catalog_table table, GHashTable *in_use)
 {
     struct error err;
@@ -92,6 +83,17 @@ void library_sweep(struct host *host)
         const struct sandbox *sandbox = sandboxes->pdata[i];
         g_hash_table_add(in_use, g_strdup(sandbox->profile.image_digest));
         g_hash_table_add(in_use, g_strdup(sandbox->profile.kernel_digest));
+    }
+
+    struct error err;
+    AUTO_JSON *snapshots = snapshots_list(host, &err);
+    const json_t *snapshot;
+    size_t index;
+    if (!snapshots)
+        return;
+    json_array_foreach (snapshots, index, snapshot) {
+        g_hash_table_add(in_use, g_strdup(json_get_text(snapshot, "image_digest")));
+        g_hash_table_add(in_use, g_strdup(json_get_text(snapshot, "kernel_digest")));
     }
     sweep_folder(host, host->home->kernels, CATALOG_KERNELS, in_use);
     sweep_folder(host, host->home->images, CATALOG_IMAGES, in_use);
@@ -128,10 +130,11 @@ static int record_kernel(struct host *host, const json_t *row, bool make_default
     AUTO_JSON *setting = json_pack("{s:s, s:s}", "name", DEFAULT_KERNEL_SETTING, "value",
                                    json_get_text(row, "name"));
 
-    if (catalog_put(host->catalog, CATALOG_KERNELS, row, err) < 0)
+    if (catalog_put(host->catalog, CATALOG_KERNELS, row, true, err) < 0)
         return -1;
-    return current && !make_default ? 0
-                                    : catalog_put(host->catalog, CATALOG_SETTINGS, setting, err);
+    return current && !make_default
+               ? 0
+               : catalog_put(host->catalog, CATALOG_SETTINGS, setting, true, err);
 }
 
 /* The caller holds library_lock. The file is `name` in `dir`, whatever request->path says. */
@@ -205,24 +208,69 @@ json_t *library_list_kernels(struct host *host, struct error *err)
     return kernels;
 }
 
-int library_remove_kernel(struct host *host, const char *name, struct error *err)
+/* `member` is "kernel" or "image", as sandboxes and snapshots are described. */
+static int check_unused(struct host *host, const char *member, const char *name, struct error *err)
 {
-    LOCKED(&host->library_lock);
-    AUTO_JSON *row = catalog_get(host->catalog, CATALOG_KERNELS, name, err);
     g_autoptr(GPtrArray) sandboxes = registry_list(host->registry);
+    AUTO_JSON *snapshots = snapshots_list(host, err);
+    const json_t *snapshot;
+    size_t i;
 
-    if (!row)
-        return -1;
-    for (guint i = 0; i < sandboxes->len; i++) {
+    for (i = 0; i < sandboxes->len; i++) {
         struct sandbox *sandbox = sandboxes->pdata[i];
-        if (strcmp(sandbox->profile.kernel, name) == 0 && sandbox_state(sandbox) != SANDBOX_FAILED)
-            return error_set(err, ERROR_CONFLICT, "kernel '%s' is in use by sandbox %s", name,
+        AUTO_JSON *description = sandbox_describe(sandbox);
+        if (g_strcmp0(json_get_text(description, member), name) == 0 &&
+            sandbox_state(sandbox) != SANDBOX_FAILED)
+            return error_set(err, ERROR_CONFLICT, "%s '%s' is in use by sandbox %s", member, name,
                              sandbox->id);
     }
-    if (catalog_delete(host->catalog, CATALOG_KERNELS, name, err) < 0)
+    /* A stage boots on any kernel. */
+    json_array_foreach (snapshots, i, snapshot)
+        if (g_strcmp0(json_get_text(snapshot, member), name) == 0 &&
+            (strcmp(member, "image") == 0 || json_get_flag(snapshot, "memory")))
+            return error_set(err, ERROR_CONFLICT, "%s '%s' is in use by snapshot '%s'", member,
+                             name, json_get_text(snapshot, "name"));
+    return snapshots ? 0 : -1;
+}
+
+static int remove_unused(struct host *host, enum catalog_table table, const char *member,
+                         const char *name, struct error *err)
+{
+    LOCKED(&host->library_lock);
+    AUTO_JSON *row = catalog_get(host->catalog, table, name, err);
+
+    if (!row || check_unused(host, member, name, err) < 0 ||
+        catalog_delete(host->catalog, table, name, true, err) < 0)
         return -1;
+    pool_forget(host->pool, table == CATALOG_IMAGES ? "from" : "kernel", name);
     library_sweep(host);
+    host->has_garbage = true; /* its boot snapshots */
     return 0;
+}
+
+int library_remove_kernel(struct host *host, const char *name, struct error *err)
+{
+    return remove_unused(host, CATALOG_KERNELS, "kernel", name, err);
+}
+
+int library_remove_image(struct host *host, const char *name, struct error *err)
+{
+    return remove_unused(host, CATALOG_IMAGES, "image", name, err);
+}
+
+json_t *library_list_images(struct host *host, struct error *err)
+{
+    AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_IMAGES, err);
+    json_t *images = rows ? json_array() : NULL;
+    const json_t *row;
+    size_t i;
+
+    json_array_foreach (rows, i, row)
+        json_array_append_new(images,
+                              json_pack("{s:O, s:O, s:O}", "name", json_object_get(row, "name"),
+                                        "digest", json_object_get(row, "digest"), "size_bytes",
+                                        json_object_get(row, "size")));
+    return images;
 }
 
 static int add_base_image(struct host *host, int cache, struct error *err)
@@ -248,7 +296,7 @@ static int add_base_image(struct host *host, int cache, struct error *err)
         "{s:s, s:s, s:I, s:s, s:s, s:{s:s, s:s}, s:I}", "name", DEFAULT_IMAGE, "digest", digest.hex,
         "size", (json_int_t)status.st_size, "user", "user", "cwd", "/home/user", "env", "PATH",
         BASE_PATH, "LANG", "C.UTF-8", "added_ms", (json_int_t)clock_wall_ms());
-    return catalog_put(host->catalog, CATALOG_IMAGES, row, err);
+    return catalog_put(host->catalog, CATALOG_IMAGES, row, true, err);
 }
 
 int library_setup(struct host *host, bool refresh, const struct progress *progress,
@@ -262,7 +310,10 @@ int library_setup(struct host *host, bool refresh, const struct progress *progre
     LOCKED(&host->library_lock);
     AUTO_JSON *kernel = refresh ? NULL : library_find_kernel(host, NULL, err);
     AUTO_JSON *image = refresh ? NULL : library_find_image(host, DEFAULT_IMAGE, err);
-    if (kernel && image)
+    AUTO(closep)
+    int whole =
+        image ? disks_open(host->store, DISK_IMAGE, json_get_text(image, "digest"), true, err) : -1;
+    if (kernel && whole >= 0)
         return 0;
 
     /* Admission needs a VMM, so learn that it is missing before the download and not after. */
@@ -279,7 +330,7 @@ int library_setup(struct host *host, bool refresh, const struct progress *progre
                              err);
         return -1;
     }
-    if (!image && add_base_image(host, cache, err) < 0)
+    if (whole < 0 && add_base_image(host, cache, err) < 0)
         return -1;
     library_sweep(host);
     return 0;

@@ -5,10 +5,6 @@
 
 #define DEFAULT_IMAGE "base"
 
-/* Resolves names. ERROR_NOT_SET_UP means that library_setup would supply what is missing. */
-int library_profile(struct host *host, const struct profile_request *request, struct profile *out,
-                    struct error *err);
-
 /* Installs the default kernel and image unless they are there. `refresh` takes today's anyway. */
 int library_setup(struct host *host, bool refresh, const struct progress *progress,
                   struct error *err);
@@ -27,9 +23,13 @@ json_t *library_add_kernel(struct host *host, const struct kernel_request *reque
 json_t *library_list_kernels(struct host *host, struct error *err);
 int library_remove_kernel(struct host *host, const char *name, struct error *err);
 
+/* [{name, digest, size_bytes}] */
+json_t *library_list_images(struct host *host, struct error *err);
+int library_remove_image(struct host *host, const char *name, struct error *err);
+
 /* Rows of the catalog whose files are in place. `name` NULL means the default kernel. */
 json_t *library_find_kernel(struct host *host, const char *name, struct error *err);
 json_t *library_find_image(struct host *host, const char *name, struct error *err);
 
-/* Removes the files that no name and no sandbox refers to. Needs library_lock, or one thread. */
+/* Removes the files that no name, snapshot or sandbox refers to. Needs library_lock. */
 void library_sweep(struct host *host);

@@ -1,251 +1,81 @@
+/* Creating, removing, adopting and tending sandboxes. Forks are in fork.c, and pauses in pause.c.
+ */
 #include "sandbox/lifecycle.h"
 
 #include "base/lock.h"
 #include "base/log.h"
-#include "base/parallel.h"
 #include "base/text.h"
-#include "sandbox/boot.h"
-#include "sandbox/library.h"
+#include "sandbox/pool.h"
 #include "sandbox/reseal.h"
+#include "sandbox/states.h"
 
 #include <sys/eventfd.h>
 
-enum { FAILED_KEEP_MS = 24 * 3600 * 1000 };
+enum { PAUSE_RETRY_MS = 60 * 1000 };
 
-/* Callers of persist, fail, notice_death, publish and dismantle hold the sandbox's `busy` lock. */
-
-static bool is_removed(struct sandbox *sandbox)
+static int enter_afresh(struct host *host, struct sandbox *sandbox, struct capture *from,
+                        struct error *err)
 {
-    LOCKED(&sandbox->lock);
-    return sandbox->removed;
+    states_remove_folder(host, sandbox); /* of an earlier attempt */
+    return states_enter_running(host, sandbox, from, ENTER_NEW, err);
 }
 
-static int persist(struct host *host, struct sandbox *sandbox, struct error *err)
-{
-    AUTO_JSON *row = sandbox_to_row(sandbox);
-
-    return is_removed(sandbox) ? 0 : catalog_put(host->catalog, CATALOG_SANDBOXES, row, err);
-}
-
-/* Destroys the VM. The record and the logs stay for a day. */
-static void fail(struct host *host, struct sandbox *sandbox, const struct error *why)
-{
-    struct error err;
-
-    g_mutex_lock(&sandbox->lock);
-    bool news = !sandbox->removed;
-    if (news) {
-        /* One that never ran gives its name back, so that the same command can be tried again. */
-        if (sandbox->state == SANDBOX_RESEALING)
-            g_clear_pointer(&sandbox->name, g_free);
-        sandbox->state = SANDBOX_FAILED;
-        sandbox->reason = text_printable(why->message, -1);
-        sandbox->expires_ms = clock_wall_ms() + FAILED_KEEP_MS;
-    }
-    sandbox->token[0] = '\0';
-    sandbox->vmm_pid = 0;
-    g_clear_pointer(&sandbox->link, link_unref);
-    g_mutex_unlock(&sandbox->lock);
-
-    vm_destroy(&sandbox->vm);
-    if (news)
-        log_warn("sandbox %s failed: %s", sandbox->id, why->message);
-    if (persist(host, sandbox, &err) < 0)
-        log_warn("record sandbox %s: %s", sandbox->id, err.message);
-}
-
-static void notice_death(struct host *host, struct sandbox *sandbox)
-{
-    struct error why;
-
-    if (sandbox_state(sandbox) == SANDBOX_RUNNING && !is_removed(sandbox) &&
-        link_is_down(sandbox->vm.link, &why)) {
-        vm_explain(&sandbox->vm, &why);
-        fail(host, sandbox, &why);
-    }
-}
-
-/* From here on, clients can reach the guest. */
-static void publish(struct sandbox *sandbox)
-{
-    LOCKED(&sandbox->lock);
-    sandbox->link = link_ref(sandbox->vm.link);
-    sandbox->vmm_pid = sandbox->vm.vmm->process.pid;
-    sandbox->state = SANDBOX_RUNNING;
-}
-
-static int restore_and_reseal(struct host *host, struct sandbox *sandbox, struct capture *from,
-                              json_t *steps, struct error *err)
-{
-    const struct identity identity = { .id = sandbox->id,
-                                       .parent = sandbox->parent,
-                                       .epoch = sandbox->epoch,
-                                       .index = sandbox->index };
-    AUTO(closep) int image = boot_open_image(host->home, &sandbox->profile, err);
-    AUTO(closep) int dir = image < 0 ? -1 : dir_ensure(host->home->sandboxes, sandbox->id, err);
-    const struct vm_site site = {
-        .dir = dir, .image = image, .alarm = host->alarm, .outlive = true
-    };
-
-    if (dir < 0 || vm_restore(&sandbox->vm, from, &site, NULL, err) < 0)
-        return -1;
-    return reseal_new(&sandbox->vm, &identity, host->config.reseal_timeout_ms, steps, err);
-}
-
-/* The one way into Running: every new sandbox, created or forked, is resealed here. */
-static int start(struct host *host, struct sandbox *sandbox, struct capture *from,
+/* From the pool, else by a restore, else by a new boot: a cache that fails is no failed start. */
+static int start(struct host *host, struct sandbox *sandbox, const struct origin *origin,
+                 struct capture *from, bool use_pool, struct create_result *result,
                  struct error *err)
 {
     LOCKED(&sandbox->busy);
-    AUTO_JSON *steps = json_array();
 
-    if (is_removed(sandbox))
-        return error_set(err, ERROR_CONFLICT, "sandbox %s was removed as it started", sandbox->id);
-
-    int result = restore_and_reseal(host, sandbox, from, steps, err);
-    int64_t start_us = clock_monotonic_us();
-    g_autofree char *token = text_random_hex(SANDBOX_TOKEN_LENGTH / 2);
-
-    g_mutex_lock(&sandbox->lock);
-    if (result == 0) {
-        g_strlcpy(sandbox->token, token, sizeof(sandbox->token));
-        sandbox->expires_ms = sandbox->ttl_ms ? clock_wall_ms() + sandbox->ttl_ms : 0;
-        json_array_append_new(
-            steps, json_pack("{s:s, s:f}", "name", "tokens", "ms", clock_ms_since(start_us)));
+    if (use_pool && !sandbox_is_removed(sandbox) && pool_take(host->pool, origin, from, sandbox)) {
+        result->pooled = states_enter_running(host, sandbox, from, ENTER_NEW, err) == 0;
+        if (result->pooled)
+            return 0;
+        log_warn("a VM from the pool failed: %s", err->message);
     }
-    json_decref(sandbox->report);
-    sandbox->report = json_pack("{s:O, s:O}", "steps", steps, "shared", from->shared);
-    g_mutex_unlock(&sandbox->lock);
-
-    if (result == 0) {
-        publish(sandbox);
-        result = persist(host, sandbox, err);
+    if (enter_afresh(host, sandbox, from, err) == 0)
+        return 0;
+    if (err->kind != ERROR_RESEAL_FAILED && !result->origin.booted &&
+        !sandbox_is_removed(sandbox)) {
+        AUTO(capture_unrefp)
+        struct capture *other = origin_capture(host, origin, from, &result->origin, err);
+        if (other && enter_afresh(host, sandbox, other, err) == 0)
+            return 0;
     }
-    if (result < 0) {
-        fail(host, sandbox, err);
-        return error_wrap(err, "start sandbox %s", sandbox->id);
-    }
-    log_info("sandbox %s is running%s%s", sandbox->id, sandbox->parent ? ", forked from " : "",
-             sandbox->parent ? sandbox->parent : "");
-    return 0;
+    states_enter_failed(host, sandbox, err);
+    return error_wrap(err, "start sandbox %s", sandbox->id);
 }
 
 struct sandbox *lifecycle_create(struct host *host, const struct create_request *request,
                                  struct create_result *result, struct error *err)
 {
-    AUTO(profile_clear) struct profile profile = { 0 };
+    STORE_HELD(host->store);
+    AUTO(origin_clear) struct origin origin = { 0 };
 
     if ((request->name && text_check_name("the name", request->name, err) < 0) ||
-        library_profile(host, &request->profile, &profile, err) < 0)
+        origin_resolve(host, &request->profile, &origin, err) < 0)
         return NULL;
 
-    AUTO(sandbox_unrefp) struct sandbox *sandbox = sandbox_new(&profile);
+    AUTO(sandbox_unrefp) struct sandbox *sandbox = sandbox_new(&origin.profile);
     sandbox->name = g_strdup(request->name);
     sandbox->ttl_ms = request->ttl_ms;
+    sandbox->pause_on_ttl = request->pause_on_ttl && !request->bound;
     sandbox->bound = request->bound;
+    if (origin.resumes)
+        sandbox->epoch += CLAMP(json_get_int(origin.manifest, "epoch"), 0, G_MAXINT32);
     if (registry_add(host->registry, &sandbox, 1, host->config.max_sandboxes, err) < 0)
         return NULL;
 
     AUTO(capture_unrefp)
-    struct capture *boot =
-        boot_cache_get(host->boot_cache, &profile, &result->booted, result->notes, err);
-    if (boot && start(host, sandbox, boot, err) == 0)
+    struct capture *from = origin_capture(host, &origin, NULL, &result->origin, err);
+    if (from && start(host, sandbox, &origin, from, !request->unpooled, result, err) == 0)
         return TAKE(sandbox);
-    if (!boot || request->bound)
+    if (!from || request->bound)
         lifecycle_remove(host, sandbox, "it could not be started");
     return NULL;
 }
 
-/* Whatever happens to the capture, the parent is thawed again. */
-static struct capture *capture_parent(struct host *host, struct sandbox *parent, struct error *err)
-{
-    LOCKED(&parent->busy);
-    struct vm *vm = &parent->vm;
-    struct error why;
-
-    notice_death(host, parent);
-    AUTO(link_unrefp) struct link *running = sandbox_link(parent, err);
-    if (!running)
-        return NULL;
-    if (vm->machine.ops->prepare_capture(vm->vmm, &why) < 0)
-        log_warn("sandbox %s: %s", parent->id, why.message);
-
-    AUTO(capture_unrefp)
-    struct capture *capture = vm_freeze_and_capture(vm, host->home->scratch, err);
-    if (reseal_same(vm, LINK_SAME, &why) < 0) {
-        fail(host, parent, &why);
-        sandbox_link(parent, err);
-        return NULL;
-    }
-    return TAKE(capture);
-}
-
-struct fork_job {
-    struct host *host;
-    const struct fork_request *request;
-    struct fork_result *result;
-};
-
-static void start_child(int index, void *data)
-{
-    const struct fork_job *job = data;
-    struct sandbox *child = job->result->children->pdata[index];
-    struct error *failure = &job->result->failures[index];
-
-    if (wait_hung_up(job->request->hangup_fd))
-        lifecycle_remove(job->host, child, "its fork was cancelled");
-    if (start(job->host, child, job->result->capture, failure) == 0)
-        failure->message[0] = '\0';
-}
-
-static struct sandbox *child_new(struct sandbox *parent, const struct fork_request *request,
-                                 int index)
-{
-    struct sandbox *child = sandbox_new(&parent->profile);
-
-    LOCKED(&parent->lock);
-    child->parent = g_strdup(parent->id);
-    child->epoch = parent->epoch + 1;
-    child->index = index;
-    child->ttl_ms = request->ttl_ms == TTL_INHERIT ? parent->ttl_ms : request->ttl_ms;
-    child->bound = request->bound;
-    return child;
-}
-
-int lifecycle_fork(struct host *host, struct sandbox *parent, const struct fork_request *request,
-                   struct fork_result *result, struct error *err)
-{
-    struct fork_job job = { .host = host, .request = request, .result = result };
-    GPtrArray *children = result->children = sandbox_array_new();
-
-    for (int i = 0; i < request->count; i++)
-        g_ptr_array_add(children, child_new(parent, request, i));
-    if (registry_add(host->registry, (struct sandbox **)children->pdata, request->count,
-                     host->config.max_sandboxes, err) < 0)
-        return -1;
-
-    result->failures = g_new0(struct error, (size_t)request->count);
-    result->capture = capture_parent(host, parent, err);
-    if (result->capture)
-        parallel_for(request->count, host_parallelism(), start_child, &job);
-
-    /* Children whose ids nobody will learn would only be litter. */
-    if (result->capture && !wait_hung_up(request->hangup_fd))
-        return 0;
-    for (int i = 0; i < request->count; i++)
-        lifecycle_remove(host, children->pdata[i], "its fork did not finish");
-    return result->capture ? error_set(err, ERROR_CANCELLED, "the client went away")
-                           : error_wrap(err, "fork");
-}
-
-void fork_result_clear(struct fork_result *result)
-{
-    g_clear_pointer(&result->children, g_ptr_array_unref);
-    g_clear_pointer(&result->failures, g_free);
-    g_clear_pointer(&result->capture, capture_unref);
-}
-
-static bool mark_removed(struct host *host, struct sandbox *sandbox, const char *why)
+bool lifecycle_unlist(struct host *host, struct sandbox *sandbox, const char *why)
 {
     if (!registry_remove(host->registry, sandbox))
         return false;
@@ -262,31 +92,41 @@ static bool mark_removed(struct host *host, struct sandbox *sandbox, const char 
 }
 
 /* The row goes first: if we die after that, the next daemon clears the folder away. */
-static void dismantle(struct host *host, struct sandbox *sandbox, const char *why)
+static void dismantle(struct host *host, struct sandbox *sandbox)
 {
+    bool paused = sandbox_state(sandbox) == SANDBOX_PAUSED;
     struct error err;
 
-    if (catalog_delete(host->catalog, CATALOG_SANDBOXES, sandbox->id, &err) < 0)
+    if (catalog_delete(host->catalog, CATALOG_SANDBOXES, sandbox->id, paused, &err) < 0)
         log_warn("forget sandbox %s: %s", sandbox->id, err.message);
     vm_destroy(&sandbox->vm);
-    if (dir_remove(host->home->sandboxes, sandbox->id, &err) < 0)
-        log_warn("%s", err.message);
-    log_info("sandbox %s is gone: %s", sandbox->id, why);
+    states_remove_folder(host, sandbox);
+    if (paused)
+        host->has_garbage = true;
+    log_info("sandbox %s is gone: %s", sandbox->id, sandbox->reason);
+}
+
+void lifecycle_dismantle(struct host *host, struct sandbox *sandbox)
+{
+    LOCKED(&sandbox->busy);
+    dismantle(host, sandbox);
 }
 
 void lifecycle_remove(struct host *host, struct sandbox *sandbox, const char *why)
 {
-    bool ours = mark_removed(host, sandbox, why);
+    if (lifecycle_unlist(host, sandbox, why))
+        lifecycle_dismantle(host, sandbox);
+}
 
-    LOCKED(&sandbox->busy);
-    if (ours)
-        dismantle(host, sandbox, why);
+static void set_expiry(struct sandbox *sandbox, int64_t expires_ms)
+{
+    LOCKED(&sandbox->lock);
+    sandbox->expires_ms = expires_ms;
 }
 
 void lifecycle_abandon(struct host *host, struct sandbox *sandbox)
 {
-    LOCKED(&sandbox->lock);
-    sandbox->expires_ms = clock_wall_ms();
+    set_expiry(sandbox, clock_wall_ms());
     eventfd_write(host->alarm, 1);
 }
 
@@ -294,10 +134,10 @@ int lifecycle_set_ttl(struct host *host, struct sandbox *sandbox, int64_t ttl_ms
                       struct error *err)
 {
     LOCKED(&sandbox->busy);
-    AUTO(link_unrefp) struct link *running = sandbox_link(sandbox, err);
-    int64_t expires_ms = clock_wall_ms() + ttl_ms;
+    bool paused = sandbox_state(sandbox) == SANDBOX_PAUSED && !sandbox_is_removed(sandbox);
+    int64_t expires_ms = ttl_ms && !paused ? clock_wall_ms() + ttl_ms : 0;
 
-    if (!running)
+    if (!paused && states_require_running(host, sandbox, err) < 0)
         return -1;
     g_mutex_lock(&sandbox->lock);
     if (!extend_only || (sandbox->expires_ms && expires_ms > sandbox->expires_ms)) {
@@ -305,15 +145,14 @@ int lifecycle_set_ttl(struct host *host, struct sandbox *sandbox, int64_t ttl_ms
         sandbox->expires_ms = expires_ms;
     }
     g_mutex_unlock(&sandbox->lock);
-    return persist(host, sandbox, err);
+    return states_persist(host, sandbox, paused, err);
 }
 
 int lifecycle_explain(struct host *host, struct sandbox *sandbox, struct error *err)
 {
     if (err->kind == ERROR_NOT_RUNNING) {
         LOCKED(&sandbox->busy);
-        notice_death(host, sandbox);
-        G_GNUC_UNUSED AUTO(link_unrefp) struct link *running = sandbox_link(sandbox, err);
+        states_require_running(host, sandbox, err);
     }
     return -1;
 }
@@ -324,42 +163,54 @@ void lifecycle_adopt(struct host *host, struct sandbox *sandbox)
     AUTO(closep) int dir = dir_open(host->home->sandboxes, sandbox->id, &err);
     const struct vm_site site = { .dir = dir, .alarm = host->alarm };
 
-    if (sandbox->bound) {
-        if (dir >= 0)
-            vmm_reap(dir);
-        lifecycle_remove(host, sandbox, "the daemon that its client was attached to has ended");
-        return;
+    /* A paused one has a VMM only if a daemon died in the middle of its pause or resume. */
+    if (dir >= 0 && (sandbox->bound || sandbox->state == SANDBOX_PAUSED)) {
+        vmm_reap(dir);
+        states_remove_folder(host, sandbox);
     }
-    if (sandbox->state != SANDBOX_RUNNING)
+    if (sandbox->bound)
+        lifecycle_remove(host, sandbox, "the daemon that its client was attached to has ended");
+    if (sandbox->bound || sandbox->state != SANDBOX_RUNNING)
         return;
 
     LOCKED(&sandbox->busy);
     if (dir < 0 || vm_adopt(&sandbox->vm, &site, &err) < 0 ||
         reseal_same(&sandbox->vm, LINK_ADOPTED, &err) < 0) {
-        fail(host, sandbox, &err);
+        states_enter_failed(host, sandbox, &err);
         return;
     }
-    publish(sandbox);
+    states_publish(sandbox);
     log_info("adopted sandbox %s", sandbox->id);
 }
 
 static bool has_expired(struct sandbox *sandbox)
 {
     LOCKED(&sandbox->lock);
-    return sandbox->expires_ms && clock_wall_ms() >= sandbox->expires_ms;
+    return sandbox->expires_ms && clock_wall_ms() >= sandbox->expires_ms &&
+           sandbox->state != SANDBOX_PAUSED;
 }
 
 void lifecycle_tend(struct host *host, struct sandbox *sandbox)
 {
     const char *why = sandbox->bound ? "its client went away" : "its time to live ran out";
+    struct error err;
 
     /* Whoever holds the lock will notice a death, and the keeper comes round again. */
     if (!g_mutex_trylock(&sandbox->busy))
         return;
-    notice_death(host, sandbox);
-    if (sandbox->vm.vmm)
+    bool running = states_require_running(host, sandbox, &err) == 0;
+    bool expired = has_expired(sandbox);
+    bool pauses = expired && running && sandbox->pause_on_ttl;
+
+    if (running)
         vmm_trim_log(sandbox->vm.vmm->dir);
-    if (has_expired(sandbox) && mark_removed(host, sandbox, why))
-        dismantle(host, sandbox, why);
+    if (expired && !pauses && lifecycle_unlist(host, sandbox, why))
+        dismantle(host, sandbox);
+    /* Its owner asked for it to be kept, so a pause that fails is tried again, and never a kill. */
+    if (pauses)
+        set_expiry(sandbox, clock_wall_ms() + PAUSE_RETRY_MS);
     g_mutex_unlock(&sandbox->busy);
+
+    if (pauses && lifecycle_pause(host, sandbox, true, &err) < 0)
+        log_warn("%s", err.message);
 }

@@ -1,7 +1,7 @@
 /* What can be done to a sandbox. Any thread may call, and every call blocks. */
 #pragma once
 
-#include "sandbox/host.h"
+#include "sandbox/origin.h"
 
 enum { FORK_MAX_CHILDREN = 100 };
 
@@ -11,12 +11,14 @@ struct create_request {
     struct profile_request profile;
     const char *name; /* may be NULL */
     int64_t ttl_ms;   /* 0 for none */
+    bool pause_on_ttl;
     bool bound;
+    bool unpooled; /* neither takes from the pool nor counts as a use */
 };
 
 struct create_result {
-    bool booted;   /* no boot snapshot could be used */
-    json_t *notes; /* an array of the caller's, to add to */
+    struct origin_result origin;
+    bool pooled;
 };
 
 struct sandbox *lifecycle_create(struct host *host, const struct create_request *request,
@@ -43,10 +45,26 @@ void fork_result_clear(struct fork_result *result);
 /* Kills it and frees all that is its alone. `why` ends "sandbox X was not found: ...". */
 void lifecycle_remove(struct host *host, struct sandbox *sandbox, const char *why);
 
+/* The same in two parts, so that a caller can be answered in between. False if it was gone. */
+bool lifecycle_unlist(struct host *host, struct sandbox *sandbox, const char *why);
+void lifecycle_dismantle(struct host *host, struct sandbox *sandbox);
+
+/* Stores its state, as saved_write does. It runs on, or stays paused. The caller holds the store.
+ */
+json_t *lifecycle_save(struct host *host, struct sandbox *sandbox, bool with_memory,
+                       uint64_t *added, struct error *err);
+
+/* Stores its state durably and ends its VMM. After a failure it runs on. */
+int lifecycle_pause(struct host *host, struct sandbox *sandbox, bool with_memory,
+                    struct error *err);
+
+/* Returns 1 if it was resumed, and 0 if it was running. After a failure it is still paused. */
+int lifecycle_resume(struct host *host, struct sandbox *sandbox, bool boot_disk, struct error *err);
+
 /* Has the keeper remove it. Does not block. */
 void lifecycle_abandon(struct host *host, struct sandbox *sandbox);
 
-/* Restarts its time to live. With `extend_only`, never brings its end nearer. */
+/* Restarts its time to live; 0 is for ever. With `extend_only`, never brings its end nearer. */
 int lifecycle_set_ttl(struct host *host, struct sandbox *sandbox, int64_t ttl_ms, bool extend_only,
                       struct error *err);
 

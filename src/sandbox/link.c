@@ -26,6 +26,7 @@ struct link {
     int wake; /* tells the thread that there is something left to send */
     int alarm;
     GThread *thread;
+    uint32_t protocol;
 
     GMutex lock;  /* guards all below */
     GQueue calls; /* unanswered, oldest first */
@@ -424,11 +425,16 @@ int link_hello(struct link *link, enum link_peer peer, struct wait wait, bool *f
     if (link_call(link, OP_HELLO, &args, wait, &reply, err) < 0)
         return -1;
 
-    uint32_t version = get_u32(&reply.fields);
+    uint32_t version = link->protocol = get_u32(&reply.fields);
     *frozen = get_u8(&reply.fields);
     if (version == 0 || version > PROTOCOL_VERSION)
         return error_set(err, ERROR_UNSUPPORTED,
                          "the guest's agent speaks protocol %u and this ramet knows up to %d",
                          version, PROTOCOL_VERSION);
     return reader_check(&reply.fields, err);
+}
+
+uint32_t link_protocol(const struct link *link)
+{
+    return link->protocol;
 }

@@ -45,6 +45,9 @@ int link_hello(struct link *link, enum link_peer peer, struct wait wait, bool *f
                struct error *err);
 void link_open_gate(struct link *link);
 
+/* The version that the last hello gave. Only for the thread that called that. */
+uint32_t link_protocol(const struct link *link);
+
 /* `args` and `reply` may be NULL. A call that is given up may still take effect. */
 int link_call(struct link *link, enum op op, const struct writer *args, struct wait wait,
               struct reply *reply, struct error *err);

@@ -4,6 +4,7 @@
 
 #define DEFAULT_MEMORY_BYTES GIB
 #define MIN_MEMORY_BYTES (128 * MIB)
+#define MAX_STORED_MEMORY_BYTES (16384 * GIB)
 #define DEFAULT_DISK_BYTES (10 * GIB)
 #define MIN_DISK_BYTES (16 * MIB)
 #define MAX_DISK_BYTES (1024 * GIB)
@@ -92,14 +93,15 @@ int profile_build(const struct profile_request *request, const json_t *image, co
     if (choose_machine(request, &machine, &disk, err) < 0)
         return -1;
 
-    AUTO_JSON *document = json_pack(
-        "{s:s, s:s, s:s, s:s, s:s, s:s, s:i, s:I, s:I, s:I, s:s?, s:s?, s:O, s:O}", "from",
-        json_get_text(image, "name"), "image_digest", json_get_text(image, "digest"), "kernel",
-        json_get_text(kernel, "name"), "kernel_digest", json_get_text(kernel, "digest"), "vmm",
-        machine.ops->name, "accel", accel_name(machine.accel), "hardware", machine.hardware, "cpus",
-        (json_int_t)machine.cpus, "memory_bytes", (json_int_t)machine.memory_bytes, "disk_bytes",
-        (json_int_t)disk, "user", json_get_text(image, "user"), "cwd", json_get_text(image, "cwd"),
-        "env", env, "labels", labels);
+    AUTO_JSON *document =
+        json_pack("{s:s, s:s, s:s, s:s, s:s, s:s, s:s, s:i, s:I, s:I, s:I, s:s?, s:s?, s:O, s:O}",
+                  "from", request->from, "image", json_get_text(image, "name"), "image_digest",
+                  json_get_text(image, "digest"), "kernel", json_get_text(kernel, "name"),
+                  "kernel_digest", json_get_text(kernel, "digest"), "vmm", machine.ops->name,
+                  "accel", accel_name(machine.accel), "hardware", machine.hardware, "cpus",
+                  (json_int_t)machine.cpus, "memory_bytes", (json_int_t)machine.memory_bytes,
+                  "disk_bytes", (json_int_t)disk, "user", json_get_text(image, "user"), "cwd",
+                  json_get_text(image, "cwd"), "env", env, "labels", labels);
     return profile_load(document, out, err);
 }
 
@@ -108,27 +110,45 @@ int profile_load(json_t *document, struct profile *out, struct error *err)
     struct profile profile = {
         .disk_bytes = (uint64_t)json_get_int(document, "disk_bytes"),
         .from = json_get_text(document, "from"),
+        .image = json_get_text(document, "image"),
         .image_digest = json_get_text(document, "image_digest"),
         .kernel = json_get_text(document, "kernel"),
         .kernel_digest = json_get_text(document, "kernel_digest"),
         .user = json_get_text(document, "user"),
         .cwd = json_get_text(document, "cwd"),
-        .env = json_object_get(document, "env"),
-        .labels = json_object_get(document, "labels"),
     };
+    int64_t cpus = json_get_int(document, "cpus");
+    uint64_t memory = (uint64_t)json_get_int(document, "memory_bytes");
 
+    profile.image = profile.image ? profile.image : profile.from;
+    if (json_field_map(document, "env", &profile.env, err) < 0 ||
+        json_field_map(document, "labels", &profile.labels, err) < 0 ||
+        profile_check_env(profile.env, err) < 0)
+        return error_wrap(err, "the stored profile");
+    if (cpus < 1 || cpus > VMM_MAX_CPUS || memory < MIN_MEMORY_BYTES ||
+        memory > MAX_STORED_MEMORY_BYTES || profile.disk_bytes < MIN_DISK_BYTES ||
+        profile.disk_bytes > MAX_DISK_BYTES || (memory | profile.disk_bytes) % MIB)
+        return error_set(err, ERROR_DAMAGED, "the stored profile has sizes that are out of range");
     if (!profile.from || !profile.image_digest || !profile.kernel || !profile.kernel_digest ||
         !profile.env || !profile.labels)
-        return error_set(err, ERROR_INTERNAL, "a stored profile is incomplete");
+        return error_set(err, ERROR_DAMAGED, "the stored profile is incomplete");
     if (machine_from_names(json_get_text(document, "vmm"), json_get_text(document, "accel"),
                            &profile.machine, err) < 0)
         return -1;
     profile.machine.hardware = (int)json_get_int(document, "hardware");
-    profile.machine.cpus = (int)json_get_int(document, "cpus");
-    profile.machine.memory_bytes = (uint64_t)json_get_int(document, "memory_bytes");
+    profile.machine.cpus = (int)cpus;
+    profile.machine.memory_bytes = memory;
     profile.document = json_incref(document);
     *out = profile;
     return 0;
+}
+
+json_t *profile_impersonal(const struct profile *profile)
+{
+    json_t *document = json_copy(profile->document);
+
+    json_object_update_new(document, json_pack("{s:{}, s:{}}", "env", "labels"));
+    return document;
 }
 
 void profile_copy(const struct profile *profile, struct profile *out)

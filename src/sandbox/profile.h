@@ -11,7 +11,8 @@ struct profile {
     json_t *document; /* as the catalog stores it; owns all below */
     struct machine machine;
     uint64_t disk_bytes;
-    const char *from;
+    const char *from; /* an image or a snapshot */
+    const char *image;
     const char *image_digest;
     const char *kernel;
     const char *kernel_digest;
@@ -29,7 +30,8 @@ struct profile_request {
     int64_t cpus; /* 0 takes the default, as for the sizes */
     int64_t memory_bytes;
     int64_t disk_bytes;
-    json_t *env; /* may be NULL */
+    bool boot_disk; /* of a snapshot, leaving its memory aside */
+    json_t *env;    /* may be NULL */
     json_t *labels;
 };
 
@@ -39,7 +41,12 @@ int profile_check(const struct profile_request *request, struct error *err);
 /* For a checked request. `image` and `kernel` are rows of the catalog. */
 int profile_build(const struct profile_request *request, const json_t *image, const json_t *kernel,
                   struct profile *out, struct error *err);
+
+/* The document may come from an archive, so only values that a request could have are taken. */
 int profile_load(json_t *document, struct profile *out, struct error *err);
+
+/* Its document without the variables and labels. */
+json_t *profile_impersonal(const struct profile *profile);
 void profile_copy(const struct profile *profile, struct profile *out);
 void profile_clear(struct profile *profile);
 

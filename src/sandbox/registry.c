@@ -43,20 +43,33 @@ static struct sandbox *find_exact(const struct registry *registry, const char *r
     return NULL;
 }
 
-int registry_add(struct registry *registry, struct sandbox *const *sandboxes, int count,
-                 int64_t limit, struct error *err)
+static int check_room(const struct registry *registry, int count, int64_t limit, struct error *err)
 {
-    LOCKED(&registry->lock);
     int64_t live = 0;
 
     for (guint i = 0; i < registry->sandboxes->len; i++)
-        live += sandbox_state(registry->sandboxes->pdata[i]) != SANDBOX_FAILED;
+        live += sandbox_state(registry->sandboxes->pdata[i]) <= SANDBOX_RUNNING;
     if (live + count > limit)
         return error_set(err, ERROR_LIMIT,
                          "%ld sandboxes are running, and %d more would pass the limit of %ld; "
                          "remove some, or raise max_sandboxes under [limits] in config.ini",
                          live, count, limit);
+    return 0;
+}
 
+int registry_check_room(struct registry *registry, int64_t limit, struct error *err)
+{
+    LOCKED(&registry->lock);
+    return check_room(registry, 1, limit, err);
+}
+
+int registry_add(struct registry *registry, struct sandbox *const *sandboxes, int count,
+                 int64_t limit, struct error *err)
+{
+    LOCKED(&registry->lock);
+
+    if (check_room(registry, count, limit, err) < 0)
+        return -1;
     for (int i = 0; i < count; i++) {
         const char *name = sandboxes[i]->name;
         const struct sandbox *other = name ? find_exact(registry, name) : NULL;

@@ -12,6 +12,9 @@ void registry_free(struct registry *registry);
 int registry_add(struct registry *registry, struct sandbox *const *sandboxes, int count,
                  int64_t limit, struct error *err);
 
+/* Whether one more may be live, for a resume. */
+int registry_check_room(struct registry *registry, int64_t limit, struct error *err);
+
 /* False if it was not there. */
 bool registry_remove(struct registry *registry, struct sandbox *sandbox);
 

@@ -18,6 +18,8 @@ struct reseal {
     const struct identity *identity; /* NULL when the guest keeps its own */
     enum link_peer peer;
     bool frozen;
+    bool must_be_frozen;
+    bool rehearsal;
     struct wait wait; /* for the current step */
 };
 
@@ -34,7 +36,7 @@ static int step_hello(struct reseal *reseal, struct error *err)
 {
     if (link_hello(reseal->link, reseal->peer, reseal->wait, &reseal->frozen, err) < 0)
         return -1;
-    if (reseal->identity && !reseal->frozen)
+    if (reseal->must_be_frozen && !reseal->frozen)
         return error_set(err, ERROR_INTERNAL, "the workload is not frozen");
     return 0;
 }
@@ -162,6 +164,8 @@ static int run(struct vm *vm, struct reseal *reseal, int64_t timeout_ms, json_t 
 
         if (step->new_identity_only && !reseal->identity)
             continue;
+        if (step->run == step_thaw && reseal->rehearsal)
+            return 0;
         reseal->wait = wait_for_ms(timeout_ms);
         if (step->run(reseal, err) < 0) {
             vm_explain(vm, err);
@@ -183,9 +187,23 @@ static int run(struct vm *vm, struct reseal *reseal, int64_t timeout_ms, json_t 
 int reseal_new(struct vm *vm, const struct identity *identity, int64_t step_timeout_ms,
                json_t *steps, struct error *err)
 {
-    struct reseal reseal = { .link = vm->link, .identity = identity, .peer = LINK_RESTORED };
+    struct reseal reseal = {
+        .link = vm->link, .identity = identity, .peer = LINK_RESTORED, .must_be_frozen = true
+    };
 
     return run(vm, &reseal, step_timeout_ms, steps, err);
+}
+
+int reseal_rehearse(struct vm *vm, const struct identity *identity, int64_t step_timeout_ms,
+                    struct error *err)
+{
+    struct reseal reseal = { .link = vm->link,
+                             .identity = identity,
+                             .peer = LINK_RESTORED,
+                             .must_be_frozen = true,
+                             .rehearsal = true };
+
+    return run(vm, &reseal, step_timeout_ms, NULL, err);
 }
 
 int reseal_same(struct vm *vm, enum link_peer peer, struct error *err)

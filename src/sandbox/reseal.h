@@ -13,10 +13,15 @@ struct identity {
 /*
  * For a guest that vm_restore has just started. Runs every step, thaws the workload last, and
  * opens the link's gate. Appends {name, ms} to `steps` for each step that ended. On failure the
- * error names the step, and the caller must destroy the VM.
+ * error names the step, and the caller must destroy the VM. With `identity` NULL, the guest keeps
+ * its own.
  */
 int reseal_new(struct vm *vm, const struct identity *identity, int64_t step_timeout_ms,
                json_t *steps, struct error *err);
+
+/* The same up to the thaw, which is left out. A real reseal must follow. */
+int reseal_rehearse(struct vm *vm, const struct identity *identity, int64_t step_timeout_ms,
+                    struct error *err);
 
 /*
  * For a guest that goes on under its own identity: after a capture, or under a new daemon. If its

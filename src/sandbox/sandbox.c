@@ -9,6 +9,7 @@
 static const char *const state_names[] = {
     [SANDBOX_RESEALING] = "resealing",
     [SANDBOX_RUNNING] = "running",
+    [SANDBOX_PAUSED] = "paused",
     [SANDBOX_FAILED] = "failed",
 };
 
@@ -70,14 +71,15 @@ json_t *sandbox_to_row(struct sandbox *sandbox)
 {
     LOCKED(&sandbox->lock);
     return json_pack(
-        "{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:b, s:I, s:I, s:I, s:O, s:O}", "id",
-        sandbox->id, "name", sandbox->name, "state", state_names[sandbox->state], "reason",
+        "{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:b, s:I, s:I, s:I, s:O, s:O, s:b, s:s?}",
+        "id", sandbox->id, "name", sandbox->name, "state", state_names[sandbox->state], "reason",
         json_text(sandbox->reason), "parent", sandbox->parent, "epoch", (json_int_t)sandbox->epoch,
         "sibling", (json_int_t)sandbox->index, "token", sandbox->token, "generation",
         sandbox->vm.generation, "bound", sandbox->bound, "created_ms",
         (json_int_t)sandbox->created_ms, "ttl_ms", (json_int_t)sandbox->ttl_ms, "expires_ms",
         (json_int_t)sandbox->expires_ms, "profile", sandbox->profile.document, "report",
-        sandbox->report);
+        sandbox->report, "pause_on_ttl", sandbox->pause_on_ttl, "manifest",
+        sandbox->manifest.hex[0] ? sandbox->manifest.hex : NULL);
 }
 
 struct sandbox *sandbox_from_row(const json_t *row, struct error *err)
@@ -88,6 +90,7 @@ struct sandbox *sandbox_from_row(const json_t *row, struct error *err)
         return NULL;
 
     struct sandbox *sandbox = sandbox_new(&profile);
+    const char *manifest = json_get_text(row, "manifest");
     bool running = g_strcmp0(json_get_text(row, "state"), state_names[SANDBOX_RUNNING]) == 0;
 
     g_strlcpy(sandbox->id, json_get_text(row, "id"), sizeof(sandbox->id));
@@ -95,7 +98,9 @@ struct sandbox *sandbox_from_row(const json_t *row, struct error *err)
     g_strlcpy(sandbox->vm.generation, json_get_text(row, "generation"),
               sizeof(sandbox->vm.generation));
     sandbox->vm.machine = profile.machine;
-    sandbox->state = running ? SANDBOX_RUNNING : SANDBOX_FAILED;
+    sandbox->state = running ? SANDBOX_RUNNING : manifest ? SANDBOX_PAUSED : SANDBOX_FAILED;
+    g_strlcpy(sandbox->manifest.hex, manifest ? manifest : "", sizeof(sandbox->manifest.hex));
+    sandbox->pause_on_ttl = json_get_int(row, "pause_on_ttl");
     sandbox->name = g_strdup(json_get_text(row, "name"));
     sandbox->reason = g_strdup(json_get_text(row, "reason"));
     sandbox->parent = g_strdup(json_get_text(row, "parent"));
@@ -118,7 +123,7 @@ json_t *sandbox_describe(struct sandbox *sandbox)
 
     return json_pack(
         "{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:s, s:s, s:o, s:i, s:I, s:I, s:O, s:s, "
-        "s:s?, s:O}",
+        "s:s?, s:s, s:s, s:O}",
         "id", sandbox->id, "name", sandbox->name, "state", state_names[sandbox->state], "reason",
         json_text(sandbox->reason), "parent", sandbox->parent, "epoch", (json_int_t)sandbox->epoch,
         "index", (json_int_t)sandbox->index, "from", profile->from, "kernel", profile->kernel,
@@ -126,13 +131,25 @@ json_t *sandbox_describe(struct sandbox *sandbox)
         sandbox->vmm_pid ? json_integer(sandbox->vmm_pid) : json_null(), "cpus",
         profile->machine.cpus, "memory_bytes", (json_int_t)profile->machine.memory_bytes,
         "disk_bytes", (json_int_t)profile->disk_bytes, "labels", profile->labels, "created_at",
-        created, "expires_at", expires, "reseal", sandbox->report);
+        created, "expires_at", expires, "on_ttl", sandbox->pause_on_ttl ? "pause" : "kill", "image",
+        profile->image, "reseal", sandbox->report);
 }
 
 enum sandbox_state sandbox_state(struct sandbox *sandbox)
 {
     LOCKED(&sandbox->lock);
     return sandbox->state;
+}
+
+const char *sandbox_state_name(enum sandbox_state state)
+{
+    return state_names[state];
+}
+
+bool sandbox_is_removed(struct sandbox *sandbox)
+{
+    LOCKED(&sandbox->lock);
+    return sandbox->removed;
 }
 
 struct link *sandbox_link(struct sandbox *sandbox, struct error *err)
@@ -144,6 +161,9 @@ struct link *sandbox_link(struct sandbox *sandbox, struct error *err)
     else if (sandbox->state == SANDBOX_FAILED)
         error_set(err, ERROR_NOT_RUNNING, "sandbox %s has failed: %s", sandbox->id,
                   sandbox->reason);
+    else if (sandbox->state == SANDBOX_PAUSED)
+        error_set(err, ERROR_NOT_RUNNING, "sandbox %s is paused; continue it with: ramet resume %s",
+                  sandbox->id, sandbox->id);
     else if (!sandbox->link)
         error_set(err, ERROR_NOT_RUNNING, "sandbox %s is still being resealed", sandbox->id);
     else

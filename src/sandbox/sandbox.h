@@ -6,7 +6,7 @@
 
 enum { SANDBOX_ID_LENGTH = 20, SANDBOX_TOKEN_LENGTH = 64 };
 
-enum sandbox_state { SANDBOX_RESEALING, SANDBOX_RUNNING, SANDBOX_FAILED };
+enum sandbox_state { SANDBOX_RESEALING, SANDBOX_RUNNING, SANDBOX_PAUSED, SANDBOX_FAILED };
 
 struct sandbox {
     /* Fixed once it is registered. */
@@ -16,6 +16,7 @@ struct sandbox {
     int64_t index;
     struct profile profile;
     int64_t created_ms;
+    bool pause_on_ttl;
     bool bound; /* to a client's connection, so it does not outlive the daemon either */
 
     /* Held for a whole start, capture or removal. Take it before `lock`. */
@@ -28,7 +29,8 @@ struct sandbox {
     bool removed;
     char *name;
     char *reason;
-    char token[SANDBOX_TOKEN_LENGTH + 1]; /* empty unless it is running */
+    char token[SANDBOX_TOKEN_LENGTH + 1]; /* empty unless it is running or paused */
+    struct digest manifest;               /* set while it is paused; changed under `busy` too */
     struct link *link;                    /* set while it is running */
     pid_t vmm_pid;
     int64_t ttl_ms;     /* 0 for none */
@@ -53,6 +55,8 @@ struct sandbox *sandbox_from_row(const json_t *row, struct error *err);
 json_t *sandbox_describe(struct sandbox *sandbox);
 
 enum sandbox_state sandbox_state(struct sandbox *sandbox);
+const char *sandbox_state_name(enum sandbox_state state);
+bool sandbox_is_removed(struct sandbox *sandbox);
 
 /* A new reference to its link, or ERROR_NOT_RUNNING with the reason. */
 struct link *sandbox_link(struct sandbox *sandbox, struct error *err);
@@ -60,5 +64,5 @@ struct link *sandbox_link(struct sandbox *sandbox, struct error *err);
 /* Free with g_free. */
 char *sandbox_token(struct sandbox *sandbox);
 
-/* In constant time. A sandbox that is not running accepts none. */
+/* In constant time. */
 bool sandbox_accepts_token(struct sandbox *sandbox, const char *token);

@@ -6,6 +6,7 @@
 
 enum {
     FREEZE_TIMEOUT_MS = 60000, /* longer than the agent's own limit, so that it can say why */
+    SYNC_TIMEOUT_MS = 300 * 1000,
     EXIT_GRACE_MS = 2000,
 };
 
@@ -95,7 +96,7 @@ struct capture *vm_capture(struct vm *vm, int scratch, struct error *err)
         return NULL;
     }
     capture->devices = state.devices;
-    capture->stopped_ms = state.stopped_ms;
+    capture->agent_protocol = link_protocol(vm->link);
     g_strlcpy(capture->generation, vm->generation, sizeof(capture->generation));
     capture_complete(capture, vm->vmm->memory);
     return TAKE(capture);
@@ -118,11 +119,14 @@ static void list_shared(struct reader *frozen, json_t *shared)
     }
 }
 
-struct capture *vm_freeze_and_capture(struct vm *vm, int scratch, struct error *err)
+struct capture *vm_freeze_and_capture(struct vm *vm, int scratch, bool sync, struct error *err)
 {
     AUTO(reply_clear) struct reply frozen = { 0 };
+    AUTO(writer_clear) struct writer args = { 0 };
+    struct wait wait = wait_for_ms(sync ? SYNC_TIMEOUT_MS : FREEZE_TIMEOUT_MS);
 
-    if (link_call(vm->link, OP_FREEZE, NULL, wait_for_ms(FREEZE_TIMEOUT_MS), &frozen, err) < 0) {
+    put_u8(&args, sync);
+    if (link_call(vm->link, OP_FREEZE, &args, wait, &frozen, err) < 0) {
         vm_explain(vm, err);
         error_wrap(err, "freeze the workload");
         return NULL;

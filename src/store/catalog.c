@@ -22,18 +22,30 @@ static const char *const migrations[] = {
     "  token TEXT NOT NULL, generation TEXT NOT NULL, bound INTEGER NOT NULL,"
     "  created_ms INTEGER NOT NULL, ttl_ms INTEGER NOT NULL, expires_ms INTEGER NOT NULL,"
     "  profile " JSON_COLUMN " NOT NULL, report " JSON_COLUMN " NOT NULL);",
+
+    "ALTER TABLE sandboxes ADD manifest TEXT;"
+    "ALTER TABLE sandboxes ADD pause_on_ttl INTEGER NOT NULL DEFAULT 0;"
+    "CREATE TABLE snapshots (name TEXT PRIMARY KEY, manifest TEXT NOT NULL,"
+    "  summary " JSON_COLUMN " NOT NULL);"
+    "CREATE TABLE boot_snapshots (slot TEXT PRIMARY KEY, manifest TEXT NOT NULL,"
+    "  stage TEXT NOT NULL, image_digest TEXT NOT NULL, kernel_digest TEXT NOT NULL,"
+    "  build " JSON_COLUMN " NOT NULL, used_ms INTEGER NOT NULL);"
+    "CREATE TABLE pools (key TEXT PRIMARY KEY, shape " JSON_COLUMN " NOT NULL,"
+    "  target INTEGER NOT NULL);",
 };
 
 static const struct table {
     const char *name;
     const char *key;
     const char *noun;
-    bool durable;
 } tables[] = {
-    [CATALOG_SETTINGS] = { "settings", "name", "setting", true },
-    [CATALOG_KERNELS] = { "kernels", "name", "kernel", true },
-    [CATALOG_IMAGES] = { "images", "name", "image", true },
-    [CATALOG_SANDBOXES] = { "sandboxes", "id", "sandbox", false },
+    [CATALOG_SETTINGS] = { "settings", "name", "setting" },
+    [CATALOG_KERNELS] = { "kernels", "name", "kernel" },
+    [CATALOG_IMAGES] = { "images", "name", "image" },
+    [CATALOG_SANDBOXES] = { "sandboxes", "id", "sandbox" },
+    [CATALOG_SNAPSHOTS] = { "snapshots", "name", "snapshot" },
+    [CATALOG_BOOT_SNAPSHOTS] = { "boot_snapshots", "slot", "boot snapshot" },
+    [CATALOG_POOLS] = { "pools", "key", "pool" },
 };
 
 struct catalog {
@@ -113,13 +125,13 @@ static json_t *query(struct catalog *catalog, const char *sql, json_t *values, s
     return TAKE(rows);
 }
 
-static int change(struct catalog *catalog, const struct table *table, const char *sql,
-                  json_t *values, struct error *err)
+static int change(struct catalog *catalog, bool durable, const char *sql, json_t *values,
+                  struct error *err)
 {
     LOCKED(&catalog->lock);
 
-    if (execute(catalog, table->durable ? "PRAGMA synchronous=FULL" : "PRAGMA synchronous=NORMAL",
-                err) < 0) {
+    if (execute(catalog, durable ? "PRAGMA synchronous=FULL" : "PRAGMA synchronous=NORMAL", err) <
+        0) {
         json_decref(values);
         return -1;
     }
@@ -127,7 +139,7 @@ static int change(struct catalog *catalog, const struct table *table, const char
     return rows ? 0 : -1;
 }
 
-int catalog_put(struct catalog *catalog, enum catalog_table table, const json_t *row,
+int catalog_put(struct catalog *catalog, enum catalog_table table, const json_t *row, bool durable,
                 struct error *err)
 {
     g_autoptr(GString) columns = g_string_new(NULL);
@@ -143,16 +155,16 @@ int catalog_put(struct catalog *catalog, enum catalog_table table, const json_t 
     }
     g_autofree char *sql = g_strdup_printf("INSERT OR REPLACE INTO %s (%s) VALUES (%s)",
                                            tables[table].name, columns->str, marks->str);
-    return change(catalog, &tables[table], sql, values, err);
+    return change(catalog, durable, sql, values, err);
 }
 
-int catalog_delete(struct catalog *catalog, enum catalog_table table, const char *key,
+int catalog_delete(struct catalog *catalog, enum catalog_table table, const char *key, bool durable,
                    struct error *err)
 {
     g_autofree char *sql =
         g_strdup_printf("DELETE FROM %s WHERE %s = ?", tables[table].name, tables[table].key);
 
-    return change(catalog, &tables[table], sql, json_pack("[o]", json_text(key)), err);
+    return change(catalog, durable, sql, json_pack("[o]", json_text(key)), err);
 }
 
 json_t *catalog_get(struct catalog *catalog, enum catalog_table table, const char *key,

@@ -11,6 +11,9 @@ enum catalog_table {
     CATALOG_KERNELS,
     CATALOG_IMAGES,
     CATALOG_SANDBOXES,
+    CATALOG_SNAPSHOTS,
+    CATALOG_BOOT_SNAPSHOTS,
+    CATALOG_POOLS,
 };
 
 struct catalog;
@@ -19,10 +22,10 @@ struct catalog;
 struct catalog *catalog_open(int home_dir, struct error *err);
 void catalog_close(struct catalog *catalog);
 
-/* Inserts or replaces. All but sandboxes, which a power cut ends anyway, are then on disk. */
-int catalog_put(struct catalog *catalog, enum catalog_table table, const json_t *row,
+/* Inserts or replaces. A change that is not `durable` survives the daemon, but not a power cut. */
+int catalog_put(struct catalog *catalog, enum catalog_table table, const json_t *row, bool durable,
                 struct error *err);
-int catalog_delete(struct catalog *catalog, enum catalog_table table, const char *key,
+int catalog_delete(struct catalog *catalog, enum catalog_table table, const char *key, bool durable,
                    struct error *err);
 
 /* ERROR_NOT_FOUND if there is no such row. */

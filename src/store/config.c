@@ -23,6 +23,21 @@ static int parse_timeout(const char *text, int64_t *out, struct error *err)
     return *out > 0 ? 0 : error_set(err, ERROR_INVALID, "the time must be more than zero");
 }
 
+static int parse_ready(const char *text, int64_t *out, struct error *err)
+{
+    return text_parse_count(text, 0, 100, out, err);
+}
+
+static int parse_size(const char *text, int64_t *out, struct error *err)
+{
+    uint64_t bytes = 0;
+
+    if (strcmp(text, "0") != 0 && text_parse_size(text, &bytes, err) < 0)
+        return -1;
+    *out = (int64_t)bytes;
+    return 0;
+}
+
 static const struct setting {
     const char *section;
     const char *key;
@@ -33,6 +48,12 @@ static const struct setting {
     { "limits", "max_sandboxes", offsetof(struct config, max_sandboxes), 512, parse_count },
     { "limits", "reseal_timeout", offsetof(struct config, reseal_timeout_ms), 30000,
       parse_timeout },
+    { "store", "max_size", offsetof(struct config, store_max_bytes), 0, parse_size },
+    { "store", "min_free", offsetof(struct config, store_min_free_bytes), 512 * MIB, parse_size },
+    { "store", "memory_cache", offsetof(struct config, memory_cache_bytes), 8 * GIB, parse_size },
+    { "pool", "ready", offsetof(struct config, pool_ready), 2, parse_ready },
+    { "pool", "idle", offsetof(struct config, pool_idle_ms), 600000, parse_timeout },
+    { "pool", "max_memory", offsetof(struct config, pool_max_bytes), GIB, parse_size },
 };
 
 struct parser {
@@ -62,6 +83,16 @@ static int parse_section(struct parser *parser, char *line, struct error *err)
     return error_set(err, ERROR_INVALID, "unknown section [%s]", name);
 }
 
+static const char *unquoted(char *value)
+{
+    size_t length = strlen(value);
+
+    if (length < 2 || !strchr("\"'", value[0]) || value[length - 1] != value[0])
+        return value;
+    value[length - 1] = '\0';
+    return value + 1;
+}
+
 static int parse_setting(struct parser *parser, char *line, int number, struct error *err)
 {
     g_autoptr(GString) known = g_string_new(NULL);
@@ -71,7 +102,9 @@ static int parse_setting(struct parser *parser, char *line, int number, struct e
         return error_set(err, ERROR_INVALID, "expected KEY = VALUE or [SECTION]");
     *equals = '\0';
 
-    const char *key = g_strstrip(line);
+    g_autofree char *key = text_trimmed(line);
+    g_autofree char *value = text_trimmed(equals + 1);
+
     if (!parser->section)
         return error_set(err, ERROR_INVALID, "'%s' comes before any [SECTION]", key);
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
@@ -86,7 +119,7 @@ static int parse_setting(struct parser *parser, char *line, int number, struct e
             return error_set(err, ERROR_INVALID, "%s is already set on line %d", key,
                              parser->set_on_line[i]);
         parser->set_on_line[i] = number;
-        if (setting->parse(g_strstrip(equals + 1), field(parser->config, setting), err) < 0)
+        if (setting->parse(unquoted(value), field(parser->config, setting), err) < 0)
             return error_wrap(err, "%s", key);
         return 0;
     }

@@ -50,7 +50,8 @@ static int claim(struct home *home, struct error *err)
         int *fd;
     } folders[] = {
         { "kernels", &home->kernels },       { "images", &home->images },
-        { "boot-snapshots", &home->boot },   { "sandboxes", &home->sandboxes },
+        { "objects", &home->objects },       { "layers", &home->layers },
+        { "manifests", &home->manifests },   { "sandboxes", &home->sandboxes },
         { "ramet-scratch", &home->scratch },
     };
 
@@ -91,7 +92,9 @@ void home_free(struct home *home)
 {
     closep(&home->kernels);
     closep(&home->images);
-    closep(&home->boot);
+    closep(&home->objects);
+    closep(&home->layers);
+    closep(&home->manifests);
     closep(&home->sandboxes);
     closep(&home->scratch);
     closep(&home->dir);

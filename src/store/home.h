@@ -7,6 +7,7 @@
 #define HOME_LOCK "daemon.lock"
 #define HOME_LOG "daemon.log"
 #define HOME_API_KEY "api-key"
+#define HOME_HOST_KEY "host-key"
 
 struct home {
     char *path;
@@ -14,7 +15,9 @@ struct home {
     int lock;
     int kernels;
     int images;
-    int boot;      /* boot snapshots */
+    int objects;
+    int layers;
+    int manifests;
     int sandboxes; /* a folder for each VM */
     int scratch;   /* emptied whenever a daemon starts */
 };

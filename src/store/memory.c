@@ -35,7 +35,8 @@ static size_t word_count(const struct memory_image *image)
 static void mark(uint64_t *bits, uint64_t start, uint64_t end)
 {
     for (uint64_t page = start / MEMORY_PAGE_BYTES; page < end / MEMORY_PAGE_BYTES; page++)
-        bits[page / WORD_BITS] |= UINT64_C(1) << (page % WORD_BITS);
+        __atomic_fetch_or(&bits[page / WORD_BITS], UINT64_C(1) << (page % WORD_BITS),
+                          __ATOMIC_RELAXED);
 }
 
 /* The first page at or after `page` whose bit is `value`, or `pages`. */

@@ -29,7 +29,7 @@ uint64_t memory_image_size(const struct memory_image *image);
 /* Host memory that holds only zeros: a guest that touches a hole makes the kernel fill it. */
 uint64_t memory_image_waste(const struct memory_image *image);
 
-/* Sets whole pages, each at most once. Pages of zeros stay holes. One thread at a time. */
+/* Sets whole pages, each at most once. Pages of zeros stay holes. Any thread may call. */
 int memory_image_write(struct memory_image *image, uint64_t offset, const void *data, size_t size,
                        struct error *err);
 

@@ -1,5 +1,5 @@
 /* Which VMM and which accelerator a VM gets. */
-#include "base/file.h"
+#include "base/io.h"
 #include "vmm/backend.h"
 
 #include <cpuid.h>
@@ -11,6 +11,31 @@ static const char *const accel_names[] = { [ACCEL_KVM] = "kvm", [ACCEL_TCG] = "t
 const char *accel_name(enum accel accel)
 {
     return accel_names[accel];
+}
+
+static void *describe_host_cpu(void *unused)
+{
+    static const char *const fields[] = { "\nmodel name", "\nflags" };
+    g_autoptr(GString) facts = g_string_new(NULL);
+    char text[8192];
+
+    (void)unused;
+    io_read_text(AT_FDCWD, "/proc/cpuinfo", text, sizeof(text));
+    for (size_t i = 0; i < COUNT_OF(fields); i++) {
+        const char *line = strstr(text, fields[i]);
+        if (line)
+            g_string_append_len(facts, line, (gssize)strcspn(line + 1, "\n") + 1);
+    }
+
+    struct digest digest = digest_of(facts->str, facts->len);
+    return g_memdup2(&digest, sizeof(digest));
+}
+
+struct digest machine_host_cpu(void)
+{
+    static GOnce once = G_ONCE_INIT;
+
+    return *(const struct digest *)g_once(&once, describe_host_cpu, NULL);
 }
 
 /* /dev/kvm alone proves nothing: a software KVM opens, but cannot run a stock kernel. */

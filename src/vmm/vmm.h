@@ -6,13 +6,16 @@
  */
 #pragma once
 
+#include "base/digest.h"
 #include "base/process.h"
 #include "store/memory.h"
 
 #include <glib.h>
 
-/* In a folder of disk layers, the raw ext4 file at the bottom. Others are the backend's own. */
-#define VMM_BASE_DISK "disk.0"
+/* A folder of disk layers numbers them from the bottom. That one is raw ext4, and the rest are the
+ * backend's own. */
+#define VMM_LAYER_PREFIX "disk."
+#define VMM_BASE_DISK VMM_LAYER_PREFIX "0"
 
 enum {
     /* Names one set of virtual hardware. Saved state only loads into the set that it came from. */
@@ -50,7 +53,6 @@ struct vmm_state {
     int layers;                  /* in: an empty folder, which gets the frozen layers */
     struct memory_image *memory; /* in: an empty image, which gets the changed pages only */
     GBytes *devices;             /* out: CPU and device state */
-    double stopped_ms;           /* out */
 };
 
 /* The part that all backends share. Each embeds it as its first member. */
@@ -79,6 +81,9 @@ struct vmm_ops {
     /* Stops the vCPUs for as short a time as it can. They run again after a failure too. */
     int (*capture)(struct vmm *vmm, struct vmm_state *state, struct error *err);
 
+    /* A layer was written by a VMM or came in an archive. Refuses one that is not safe to open. */
+    int (*check_layer)(int fd, int index, uint64_t disk_bytes, struct error *err);
+
     /* Reconnects to the VMM in `dir`, and lets it run if a capture had stopped it. */
     struct vmm *(*adopt)(int dir, struct error *err);
 
@@ -92,6 +97,9 @@ int machine_choose(const char *vmm, const char *accel, struct machine *out, stru
 /* For names that were stored. Checks nothing about this host. */
 int machine_from_names(const char *vmm, const char *accel, struct machine *out, struct error *err);
 const char *accel_name(enum accel accel);
+
+/* Changes with the model and the features of this host's CPU. */
+struct digest machine_host_cpu(void);
 
 /* Kills the process, waits for it, and releases. The folder stays. */
 void vmm_destroy(struct vmm *vmm);

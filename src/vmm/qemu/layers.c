@@ -2,11 +2,11 @@
 
 #include "base/file.h"
 #include "vmm/qemu/qcow2.h"
+#include "vmm/vmm.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#define FILE_PREFIX "disk."
 #define NODE_PREFIX "layer"
 #define MERGE_JOB "merge"
 
@@ -25,7 +25,7 @@ static struct name file_name(int number)
 {
     struct name name;
 
-    g_snprintf(name.text, sizeof(name.text), FILE_PREFIX "%d", number);
+    g_snprintf(name.text, sizeof(name.text), VMM_LAYER_PREFIX "%d", number);
     return name;
 }
 
@@ -79,7 +79,7 @@ int layers_scan(struct layers *layers, int dir, struct error *err)
     if (!names)
         return -1;
     for (guint i = 0; i < names->len; i++) {
-        if (!parse_number(names->pdata[i], FILE_PREFIX, &number))
+        if (!parse_number(names->pdata[i], VMM_LAYER_PREFIX, &number))
             continue;
         if (layers->count == LAYERS_MAX)
             return too_many(err);

@@ -1,7 +1,8 @@
 /*
  * A QEMU guest's disk: the files "disk.N" in its folder, lowest N at the bottom. disk.0 is raw,
  * the others are qcow2, and only the top one is written. VMs share a frozen layer by a hard link,
- * so the filesystem counts its users, and removing the last of them frees it.
+ * so the filesystem counts its users, and removing the last of them frees it. A layer in the
+ * store is a symbolic link, which is shared in the same way.
  *
  * QEMU gets each layer as a descriptor and each backing layer by name, so it never follows a
  * path that a layer's header holds.

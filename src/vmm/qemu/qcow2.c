@@ -10,6 +10,7 @@
 enum {
     CLUSTER_BITS = 16,
     HEADER_BYTES = 104,
+    SNAPSHOT_COUNT_OFFSET = 60,
     REFCOUNT_ORDER = 4, /* 16-bit counts */
 };
 
@@ -54,5 +55,32 @@ int qcow2_format(int fd, uint64_t size, struct error *err)
         io_pwrite_all(fd, counts.data, counts.size, REFCOUNT_BLOCK * CLUSTER_BYTES) < 0 ||
         ftruncate(fd, CLUSTER_COUNT * CLUSTER_BYTES) < 0)
         return error_sys(err, errno, "create a disk layer");
+    return 0;
+}
+
+int qcow2_check(int fd, uint64_t size, struct error *err)
+{
+    uint8_t bytes[HEADER_BYTES];
+    struct reader header = { .data = bytes, .size = sizeof(bytes) };
+
+    if (io_pread_all(fd, bytes, sizeof(bytes), 0) != sizeof(bytes) ||
+        get_u64(&header) != UINT64_C(0x514649fb00000003))
+        return error_set(err, ERROR_DAMAGED, "it is no qcow2 file of version 3");
+
+    /* A backing file may be named. QEMU is always told what to use instead. */
+    get_u64(&header);
+    get_u32(&header);
+    if (get_u32(&header) != CLUSTER_BITS || get_u64(&header) != size)
+        return error_set(err, ERROR_DAMAGED, "its qcow2 header has the wrong sizes");
+
+    uint32_t encryption = get_u32(&header);
+    header = (struct reader){ .data = bytes + SNAPSHOT_COUNT_OFFSET,
+                              .size = sizeof(bytes) - SNAPSHOT_COUNT_OFFSET };
+    uint32_t snapshots = get_u32(&header);
+    get_u64(&header);
+    /* An external data file, which can be any path on the host, is an incompatible feature. */
+    if (encryption || snapshots || get_u64(&header))
+        return error_set(err, ERROR_DAMAGED,
+                         "its qcow2 header asks for features that ramet never uses");
     return 0;
 }

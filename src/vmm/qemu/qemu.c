@@ -5,6 +5,7 @@
 #include "vmm/backend.h"
 #include "vmm/changed_pages.h"
 #include "vmm/qemu/command_line.h"
+#include "vmm/qemu/qcow2.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -275,7 +276,6 @@ static int save_devices(struct qmp *qmp, struct error *err)
 static int capture_stopped(struct qemu *qemu, const struct changed_pages *pages,
                            struct vmm_state *state, struct error *err)
 {
-    int64_t start_us = clock_monotonic_us();
     struct error later;
     int result = 0;
 
@@ -285,7 +285,6 @@ static int capture_stopped(struct qemu *qemu, const struct changed_pages *pages,
         result = -1;
     if (qmp_do(qemu->qmp, "cont", NULL, result < 0 ? &later : err) < 0)
         result = -1;
-    state->stopped_ms = clock_ms_since(start_us);
     return result;
 }
 
@@ -319,6 +318,15 @@ static int qemu_capture(struct vmm *vmm, struct vmm_state *state, struct error *
     return state->devices ? 0 : -1;
 }
 
+static int qemu_check_layer(int fd, int index, uint64_t disk_bytes, struct error *err)
+{
+    if (index > 0)
+        return qcow2_check(fd, disk_bytes, err);
+    if (lseek(fd, 0, SEEK_END) != (off_t)disk_bytes)
+        return error_set(err, ERROR_DAMAGED, "it does not have the disk's size");
+    return 0;
+}
+
 static struct vmm *qemu_adopt(int dir, struct error *err)
 {
     AUTO(vmm_destroyp) struct vmm *vmm = NULL;
@@ -343,6 +351,7 @@ const struct vmm_ops qemu_ops = {
     .resume = qemu_resume,
     .prepare_capture = qemu_prepare_capture,
     .capture = qemu_capture,
+    .check_layer = qemu_check_layer,
     .adopt = qemu_adopt,
     .release = qemu_release,
 };

@@ -1,0 +1,140 @@
+/* A sandbox's own state in the store: saving it for a snapshot, pausing, and resuming. */
+#include "base/lock.h"
+#include "sandbox/boot.h"
+#include "sandbox/lifecycle.h"
+#include "sandbox/saved.h"
+#include "sandbox/space.h"
+#include "sandbox/states.h"
+
+static char *purpose_of(const struct sandbox *sandbox)
+{
+    return g_strconcat("paused:", sandbox->id, NULL);
+}
+
+static json_t *write_state(struct host *host, const struct sandbox *sandbox,
+                           struct capture *capture, bool with_memory, uint64_t *added,
+                           struct error *err)
+{
+    json_t *manifest =
+        saved_write(host->store, capture, &sandbox->profile, with_memory, added, err);
+
+    json_object_update_new(manifest, json_pack("{s:s, s:I}", "source", sandbox->id, "epoch",
+                                               (json_int_t)sandbox->epoch));
+    return manifest;
+}
+
+/* The caller holds `busy`, which keeps sandbox->manifest from changing. */
+static json_t *paused_manifest(struct host *host, const struct sandbox *sandbox, struct error *err)
+{
+    g_autofree char *purpose = purpose_of(sandbox);
+
+    return manifest_get(host->store, sandbox->manifest.hex, purpose, err);
+}
+
+static json_t *copy_paused(struct host *host, const struct sandbox *sandbox, bool with_memory,
+                           struct error *err)
+{
+    static const char *const memory_members[] = { "memory", "devices", "memory_used_bytes",
+                                                  "shared" };
+    json_t *manifest = paused_manifest(host, sandbox, err);
+
+    for (size_t i = 0; manifest && !with_memory && i < COUNT_OF(memory_members); i++)
+        json_object_del(manifest, memory_members[i]);
+    return manifest;
+}
+
+json_t *lifecycle_save(struct host *host, struct sandbox *sandbox, bool with_memory,
+                       uint64_t *added, struct error *err)
+{
+    g_autoptr(GMutexLocker) busy = g_mutex_locker_new(&sandbox->busy);
+
+    if (sandbox_state(sandbox) == SANDBOX_PAUSED && !sandbox_is_removed(sandbox))
+        return copy_paused(host, sandbox, with_memory, err);
+    if (states_require_running(host, sandbox, err) < 0)
+        return NULL;
+
+    AUTO(capture_unrefp) struct capture *capture = states_capture(host, sandbox, true, err);
+    if (states_carry_on(host, sandbox, err) < 0 || !capture)
+        return NULL;
+    /* Hashing and storing come after: the sandbox runs on meanwhile. */
+    g_clear_pointer(&busy, g_mutex_locker_free);
+    return write_state(host, sandbox, capture, with_memory, added, err);
+}
+
+/* The workload stays frozen throughout, or what it did after the capture would be done twice. */
+static int pause_held(struct host *host, struct sandbox *sandbox, bool with_memory,
+                      struct error *err)
+{
+    STORE_HELD(host->store);
+    LOCKED(&sandbox->busy);
+    g_autofree char *purpose = purpose_of(sandbox);
+    uint64_t added = 0;
+    struct digest id;
+
+    if (sandbox_state(sandbox) == SANDBOX_PAUSED)
+        return error_set(err, ERROR_CONFLICT, "it is already paused");
+    if (sandbox->bound)
+        return error_set(err, ERROR_INVALID, "it ends with the client that started it");
+    if (states_require_running(host, sandbox, err) < 0)
+        return -1;
+
+    AUTO(capture_unrefp) struct capture *capture = states_capture(host, sandbox, true, err);
+    AUTO_JSON *manifest =
+        capture ? write_state(host, sandbox, capture, with_memory, &added, err) : NULL;
+    if (manifest && saved_commit(host->store, manifest, purpose, true, &id, err) == 0 &&
+        states_enter_paused(host, sandbox, id.hex, err) == 0)
+        return 0;
+    if (states_carry_on(host, sandbox, err) == 0)
+        error_set(err, err->kind, "%s; it runs on", err->message);
+    return -1;
+}
+
+int lifecycle_pause(struct host *host, struct sandbox *sandbox, bool with_memory, struct error *err)
+{
+    if (pause_held(host, sandbox, with_memory, err) == 0)
+        return 0;
+    space_collect_soon(host);
+    return error_wrap(err, "pause sandbox %s", sandbox->id);
+}
+
+static int restart(struct host *host, struct sandbox *sandbox, const json_t *manifest,
+                   bool boot_disk, struct error *err)
+{
+    const struct machine *saved = &sandbox->profile.machine;
+    bool resumes = saved_has_memory(manifest) && !boot_disk;
+    struct machine usable;
+
+    if (machine_choose(saved->ops->name, accel_name(saved->accel), &usable, err) < 0 ||
+        saved_check_disk(host->store, manifest, false, err) < 0)
+        return -1;
+
+    /* Past the caches: nothing else will ever be started from this. */
+    AUTO(capture_unrefp)
+    struct capture *capture = resumes ? saved_load(host->store, manifest, err)
+                                      : boot_cold(host->store, &sandbox->profile, manifest, err);
+    states_remove_folder(host, sandbox); /* of an earlier attempt */
+    return capture ? states_enter_running(host, sandbox, capture,
+                                          resumes ? ENTER_RESUMED : ENTER_REBOOTED, err)
+                   : -1;
+}
+
+int lifecycle_resume(struct host *host, struct sandbox *sandbox, bool boot_disk, struct error *err)
+{
+    STORE_HELD(host->store);
+    LOCKED(&sandbox->busy);
+
+    if (sandbox_state(sandbox) != SANDBOX_PAUSED || sandbox_is_removed(sandbox))
+        return states_require_running(host, sandbox, err);
+    if (registry_check_room(host->registry, host->config.max_sandboxes, err) < 0)
+        return -1;
+
+    AUTO_JSON *manifest = paused_manifest(host, sandbox, err);
+    if (manifest && restart(host, sandbox, manifest, boot_disk, err) == 0) {
+        host->has_garbage = true;
+        return 1;
+    }
+
+    g_autofree char *command = g_strdup_printf("ramet resume %s --boot-disk", sandbox->id);
+    error_wrap(err, "sandbox %s stays paused", sandbox->id);
+    return boot_disk ? -1 : origin_refuse(host, manifest, command, err);
+}

@@ -1,0 +1,332 @@
+#include "sandbox/pool.h"
+
+#include "base/lock.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "sandbox/parked.h"
+
+#define FIRST_GUESS_BYTES (64 * MIB)
+
+enum {
+    /* A refill would take the CPU from the sandbox that has just been handed out. */
+    REFILL_DELAY_MS = 300,
+    RETRY_MS = 30 * 1000,
+    RECHECK_MS = 1000,
+};
+
+/* The parked VMs of one image or snapshot, in one size. */
+struct group {
+    char *key;
+    json_t *shape; /* from, kernel, vmm, accel and the sizes */
+    int target;
+    bool chosen; /* by pool_set; otherwise by recent use */
+    GPtrArray *ready;
+    uint64_t each_bytes;
+    int64_t used_ms;
+    int64_t not_before_ms;
+    char *problem;
+};
+
+struct pool {
+    struct host *host;
+    GThread *thread;
+    GMutex lock; /* for all below */
+    GCond changed;
+    GPtrArray *groups;
+    GPtrArray *doomed; /* parked VMs for the thread to destroy, off the callers' path */
+    bool closing;
+};
+
+static void drop_parked(void *parked)
+{
+    parked_free(parked);
+}
+
+static void group_free(void *data)
+{
+    struct group *group = data;
+
+    g_ptr_array_unref(group->ready);
+    json_decref(group->shape);
+    g_free(group->key);
+    g_free(group->problem);
+    g_free(group);
+}
+
+static json_t *shape_of(const struct profile *profile)
+{
+    const struct machine *machine = &profile->machine;
+
+    return json_pack("{s:s, s:s, s:s, s:s, s:i, s:I, s:I}", "from", profile->from, "kernel",
+                     profile->kernel, "vmm", machine->ops->name, "accel",
+                     accel_name(machine->accel), "cpus", machine->cpus, "memory_bytes",
+                     (json_int_t)machine->memory_bytes, "disk_bytes",
+                     (json_int_t)profile->disk_bytes);
+}
+
+static struct profile_request request_for(const json_t *shape)
+{
+    return (struct profile_request){
+        .from = json_get_text(shape, "from"),
+        .kernel = json_get_text(shape, "kernel"),
+        .vmm = json_get_text(shape, "vmm"),
+        .accel = json_get_text(shape, "accel"),
+        .cpus = json_get_int(shape, "cpus"),
+        .memory_bytes = json_get_int(shape, "memory_bytes"),
+        .disk_bytes = json_get_int(shape, "disk_bytes"),
+    };
+}
+
+static struct group *find_group(struct pool *pool, json_t *shape, bool create)
+{
+    for (guint i = 0; i < pool->groups->len; i++) {
+        struct group *group = pool->groups->pdata[i];
+        if (json_equal(group->shape, shape))
+            return group;
+    }
+    if (!create)
+        return NULL;
+
+    struct group *group = g_new0(struct group, 1);
+    group->key = json_encode(shape, JSON_COMPACT | JSON_SORT_KEYS);
+    group->shape = json_incref(shape);
+    group->ready = g_ptr_array_new_with_free_func(drop_parked);
+    group->each_bytes = FIRST_GUESS_BYTES;
+    g_ptr_array_add(pool->groups, group);
+    return group;
+}
+
+static void doom(struct pool *pool, struct group *group, guint index)
+{
+    g_ptr_array_add(pool->doomed, g_ptr_array_steal_index(group->ready, index));
+}
+
+/* Dooms what is dead or no longer wanted, and returns the memory that the rest take. */
+static uint64_t prune(struct pool *pool)
+{
+    uint64_t bytes = 0;
+
+    for (guint i = pool->groups->len; i-- > 0;) {
+        struct group *group = pool->groups->pdata[i];
+
+        if (!group->chosen &&
+            clock_monotonic_ms() - group->used_ms > pool->host->config.pool_idle_ms)
+            group->target = 0;
+        for (guint j = group->ready->len; j-- > 0;) {
+            struct parked *parked = group->ready->pdata[j];
+            if ((int)j >= group->target || !parked_is_alive(parked))
+                doom(pool, group, j);
+            else
+                bytes += parked->private_bytes;
+        }
+        if (group->target == 0)
+            g_ptr_array_remove_index(pool->groups, i);
+    }
+    return bytes;
+}
+
+static bool fits(const struct pool *pool, const struct group *group, uint64_t bytes)
+{
+    return bytes + group->each_bytes <= (uint64_t)pool->host->config.pool_max_bytes;
+}
+
+/* The emptiest group that may be filled now. Brings `*wake_ms` forward for one that must wait. */
+static struct group *neediest(struct pool *pool, uint64_t bytes, int64_t *wake_ms)
+{
+    struct group *best = NULL;
+
+    for (guint i = 0; i < pool->groups->len; i++) {
+        struct group *group = pool->groups->pdata[i];
+
+        if ((int)group->ready->len >= group->target || !fits(pool, group, bytes))
+            continue;
+        if (group->not_before_ms > clock_monotonic_ms())
+            *wake_ms = MIN(*wake_ms, group->not_before_ms);
+        else if (!best || group->ready->len < best->ready->len)
+            best = group;
+    }
+    return best;
+}
+
+/* Drops the lock meanwhile, so the group may be gone when the VM is ready. */
+static void fill_one(struct pool *pool, json_t *group_shape)
+{
+    AUTO_JSON *shape = json_incref(group_shape);
+    const struct profile_request request = request_for(shape);
+    struct error err;
+
+    g_mutex_unlock(&pool->lock);
+    struct parked *parked = parked_new(pool->host, &request, &err);
+    g_mutex_lock(&pool->lock);
+
+    uint64_t bytes = prune(pool);
+    struct group *group = find_group(pool, shape, false);
+    if (group) {
+        g_free(group->problem);
+        group->problem = parked ? NULL : g_strdup(err.message);
+        group->each_bytes = parked ? parked->private_bytes : group->each_bytes;
+    }
+    if (parked) {
+        g_ptr_array_add(group && fits(pool, group, bytes) ? group->ready : pool->doomed, parked);
+    } else if (group) {
+        log_warn("fill the pool of %s: %s", request.from, err.message);
+        group->not_before_ms = clock_monotonic_ms() + RETRY_MS;
+    }
+}
+
+static void *run(void *data)
+{
+    struct pool *pool = data;
+
+    LOCKED(&pool->lock);
+    while (!pool->closing) {
+        int64_t wake_ms = clock_monotonic_ms() + RECHECK_MS;
+        struct group *group = neediest(pool, prune(pool), &wake_ms);
+
+        if (pool->doomed->len > 0) {
+            struct parked *parked = g_ptr_array_steal_index(pool->doomed, 0);
+            g_mutex_unlock(&pool->lock);
+            parked_free(parked);
+            pool->host->has_garbage = pool->host->has_garbage || pool->host->has_pinned_layers;
+            g_mutex_lock(&pool->lock);
+        } else if (group) {
+            fill_one(pool, group->shape);
+        } else {
+            g_cond_wait_until(&pool->changed, &pool->lock, wake_ms * 1000);
+        }
+    }
+    return NULL;
+}
+
+struct pool *pool_new(struct host *host)
+{
+    struct pool *pool = g_new0(struct pool, 1);
+    struct error err;
+    AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_POOLS, &err);
+    const json_t *row;
+    size_t i;
+
+    pool->host = host;
+    pool->groups = g_ptr_array_new_with_free_func(group_free);
+    pool->doomed = g_ptr_array_new_with_free_func(drop_parked);
+    g_mutex_init(&pool->lock);
+    g_cond_init(&pool->changed);
+    json_array_foreach (rows, i, row) {
+        struct group *group = find_group(pool, json_object_get(row, "shape"), true);
+        group->target = (int)json_get_int(row, "target");
+        group->chosen = true;
+    }
+    pool->thread = g_thread_new("pool", run, pool);
+    return pool;
+}
+
+void pool_free(struct pool *pool)
+{
+    g_mutex_lock(&pool->lock);
+    pool->closing = true;
+    g_cond_signal(&pool->changed);
+    g_mutex_unlock(&pool->lock);
+    g_thread_join(pool->thread);
+
+    g_ptr_array_unref(pool->groups);
+    g_ptr_array_unref(pool->doomed);
+    g_cond_clear(&pool->changed);
+    g_mutex_clear(&pool->lock);
+    g_free(pool);
+}
+
+bool pool_take(struct pool *pool, const struct origin *origin, const struct capture *capture,
+               struct sandbox *sandbox)
+{
+    AUTO_JSON *shape = shape_of(&origin->profile);
+    int unasked = origin->manifest ? 0 : (int)pool->host->config.pool_ready;
+
+    LOCKED(&pool->lock);
+    struct group *group = find_group(pool, shape, unasked > 0);
+    if (!group)
+        return false;
+    if (!group->chosen)
+        group->target = unasked;
+    group->used_ms = clock_monotonic_ms();
+    group->not_before_ms = MAX(group->not_before_ms, group->used_ms + REFILL_DELAY_MS);
+    g_cond_signal(&pool->changed);
+
+    /* The manifest's id covers all that went into the VM, so one with another id is stale. */
+    while (group->ready->len > 0) {
+        struct parked *parked = group->ready->pdata[0];
+        bool taken = strcmp(parked->manifest_id.hex, capture->manifest_id.hex) == 0 &&
+                     parked_is_alive(parked) && parked_hand_over(parked, sandbox);
+
+        doom(pool, group, 0);
+        if (taken)
+            return true;
+    }
+    return false;
+}
+
+static int set_target(struct pool *pool, struct group *group, int count, struct error *err)
+{
+    struct catalog *catalog = pool->host->catalog;
+    AUTO_JSON *row =
+        json_pack("{s:s, s:O, s:i}", "key", group->key, "shape", group->shape, "target", count);
+
+    if ((count ? catalog_put(catalog, CATALOG_POOLS, row, true, err)
+               : catalog_delete(catalog, CATALOG_POOLS, group->key, true, err)) < 0)
+        return -1;
+    group->target = count;
+    group->chosen = true;
+    group->not_before_ms = 0;
+    g_cond_signal(&pool->changed);
+    return 0;
+}
+
+int pool_set(struct pool *pool, const struct profile_request *request, int count, struct error *err)
+{
+    STORE_HELD(pool->host->store);
+    AUTO(origin_clear) struct origin origin = { 0 };
+
+    if (origin_resolve(pool->host, request, &origin, err) < 0)
+        return -1;
+
+    AUTO_JSON *shape = shape_of(&origin.profile);
+    LOCKED(&pool->lock);
+    return set_target(pool, find_group(pool, shape, true), count, err);
+}
+
+void pool_forget(struct pool *pool, const char *member, const char *name)
+{
+    struct error err;
+
+    LOCKED(&pool->lock);
+    for (guint i = 0; i < pool->groups->len; i++) {
+        struct group *group = pool->groups->pdata[i];
+        if (g_strcmp0(json_get_text(group->shape, member), name) == 0 &&
+            set_target(pool, group, 0, &err) < 0)
+            log_warn("stop pooling %s: %s", name, err.message);
+    }
+}
+
+json_t *pool_list(struct pool *pool)
+{
+    LOCKED(&pool->lock);
+    uint64_t total = prune(pool);
+    json_t *list = json_array();
+
+    for (guint i = 0; i < pool->groups->len; i++) {
+        const struct group *group = pool->groups->pdata[i];
+        bool starved = (int)group->ready->len < group->target && !fits(pool, group, total);
+        const char *problem =
+            starved ? "more would pass max_memory under [pool] in config.ini" : group->problem;
+        json_t *item = json_copy(group->shape);
+        uint64_t bytes = 0;
+
+        for (guint j = 0; j < group->ready->len; j++)
+            bytes += ((const struct parked *)group->ready->pdata[j])->private_bytes;
+        json_object_update_new(item, json_pack("{s:i, s:i, s:b, s:I, s:o}", "ready",
+                                               (int)group->ready->len, "target", group->target,
+                                               "automatic", !group->chosen, "host_memory_bytes",
+                                               (json_int_t)bytes, "problem", json_text(problem)));
+        json_array_append_new(list, item);
+    }
+    return list;
+}

@@ -1,0 +1,121 @@
+#include "sandbox/space.h"
+
+#include "base/log.h"
+#include "sandbox/boot_cache.h"
+#include "sandbox/library.h"
+#include "store/collect.h"
+
+#include <fcntl.h>
+#include <sys/statvfs.h>
+
+/* One that cannot be read might own anything, so then nothing is freed. */
+static int keep_owned(struct host *host, struct collection *collection, enum catalog_table table,
+                      const char *noun, const char *key, struct error *err)
+{
+    AUTO_JSON *rows = catalog_list(host->catalog, table, err);
+    const json_t *row;
+    size_t i;
+
+    json_array_foreach (rows, i, row) {
+        const char *id = json_get_text(row, "manifest");
+        if (id && collection_keep(collection, id, err) < 0)
+            return error_wrap(err, "nothing is freed until %s '%s' is mended or removed", noun,
+                              json_get_text(row, key));
+    }
+    return rows ? 0 : -1;
+}
+
+static int keep_boot_snapshots(struct host *host, struct collection *collection, bool dry_run,
+                               struct error *err)
+{
+    AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_BOOT_SNAPSHOTS, err);
+    const json_t *row;
+    size_t i;
+
+    json_array_foreach (rows, i, row) {
+        bool useful =
+            faccessat(host->home->images, json_get_text(row, "image_digest"), F_OK, 0) == 0 &&
+            faccessat(host->home->kernels, json_get_text(row, "kernel_digest"), F_OK, 0) == 0;
+
+        /* A damaged one keeps its row, so that the next start can say why it boots. */
+        if (useful)
+            collection_keep(collection, json_get_text(row, "manifest"), err);
+        else if (!dry_run)
+            boot_cache_drop(host, row);
+    }
+    return rows ? 0 : -1;
+}
+
+/* The caller holds the store for writing. */
+static int collect(struct host *host, bool dry_run, uint64_t *bytes, struct error *err)
+{
+    AUTO(collection_clear) struct collection collection = collection_new(host->store);
+
+    if (!dry_run && g_mutex_trylock(&host->library_lock)) {
+        library_sweep(host);
+        g_mutex_unlock(&host->library_lock);
+    }
+    int result = keep_boot_snapshots(host, &collection, dry_run, err);
+    if (!dry_run)
+        host->has_garbage = false;
+    if (result < 0 ||
+        keep_owned(host, &collection, CATALOG_SNAPSHOTS, "snapshot", "name", err) < 0 ||
+        keep_owned(host, &collection, CATALOG_SANDBOXES, "the paused sandbox", "id", err) < 0 ||
+        collection_sweep(&collection, dry_run, bytes, err) < 0)
+        return -1;
+    host->has_pinned_layers = collection.pinned;
+    return 0;
+}
+
+int space_collect(struct host *host, bool dry_run, uint64_t *bytes, struct error *err)
+{
+    g_rw_lock_writer_lock(&host->store->users);
+    int result = collect(host, dry_run, bytes, err);
+    g_rw_lock_writer_unlock(&host->store->users);
+    return result;
+}
+
+void space_collect_soon(struct host *host)
+{
+    uint64_t bytes = 0;
+    struct error err;
+
+    host->has_garbage = true;
+    if (!g_rw_lock_writer_trylock(&host->store->users))
+        return;
+    if (collect(host, false, &bytes, &err) < 0)
+        log_warn("%s", err.message);
+    g_rw_lock_writer_unlock(&host->store->users);
+}
+
+json_t *space_describe(struct host *host)
+{
+    const struct home *home = host->home;
+    const struct {
+        const char *name;
+        int dir;
+    } folders[] = {
+        { "kernels_bytes", home->kernels },         { "images_bytes", home->images },
+        { "snapshot_memory_bytes", home->objects }, { "snapshot_disk_bytes", home->layers },
+        { "sandboxes_bytes", home->sandboxes },
+    };
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    json_t *report = json_object();
+    struct statvfs disk = { 0 };
+    uint64_t total = 0;
+
+    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+        uint64_t bytes = store_measure(folders[i].dir, seen);
+        json_object_set_new(report, folders[i].name, json_integer((json_int_t)bytes));
+        total += bytes;
+    }
+    fstatvfs(home->objects, &disk);
+
+    uint64_t free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
+    json_object_update_new(report,
+                           json_pack("{s:I, s:I, s:I, s:I}", "total_bytes", (json_int_t)total,
+                                     "free_bytes", (json_int_t)free_bytes, "max_size_bytes",
+                                     (json_int_t)host->config.store_max_bytes, "min_free_bytes",
+                                     (json_int_t)host->config.store_min_free_bytes));
+    return report;
+}

@@ -1,0 +1,14 @@
+/* Disk space: what takes it, and freeing what nothing refers to. The caller must not hold the
+ * store. */
+#pragma once
+
+#include "sandbox/host.h"
+
+/* Waits until no snapshot is being written or loaded. Adds the space freed to `*bytes`. */
+int space_collect(struct host *host, bool dry_run, uint64_t *bytes, struct error *err);
+
+/* Collects now if the store is idle, and otherwise leaves it to the keeper. */
+void space_collect_soon(struct host *host);
+
+/* What `ramet df --json` prints. */
+json_t *space_describe(struct host *host);

@@ -1,0 +1,42 @@
+/* The changes of a sandbox's state, for lifecycle.h's operations. The caller holds its `busy` lock.
+ */
+#pragma once
+
+#include "sandbox/host.h"
+
+enum entry {
+    ENTER_NEW,      /* created or forked: a new identity and a new token */
+    ENTER_RESUMED,  /* from its own saved memory */
+    ENTER_REBOOTED, /* from its own saved disk: the id and the token stay, the rest is new */
+};
+
+/*
+ * The one way into Running. Restores `from`, unless the sandbox has a VM from the pool, and
+ * reseals it. After a failure the VM is destroyed, its logs remain, and the state is unchanged.
+ */
+int states_enter_running(struct host *host, struct sandbox *sandbox, struct capture *from,
+                         enum entry entry, struct error *err);
+
+/* For a sandbox whose state is stored under `manifest`. After a failure it is unchanged. */
+int states_enter_paused(struct host *host, struct sandbox *sandbox, const char *manifest,
+                        struct error *err);
+
+/* Destroys the VM. The record and the logs stay for a day. */
+void states_enter_failed(struct host *host, struct sandbox *sandbox, const struct error *why);
+
+/* Lets clients reach a guest that has been adopted. */
+void states_publish(struct sandbox *sandbox);
+
+int states_persist(struct host *host, struct sandbox *sandbox, bool durable, struct error *err);
+
+/* Notices a death, and fails with the reason unless the sandbox is running. */
+int states_require_running(struct host *host, struct sandbox *sandbox, struct error *err);
+
+/* Freezes and captures a running sandbox. Whatever the result, states_carry_on must follow. */
+struct capture *states_capture(struct host *host, struct sandbox *sandbox, bool sync,
+                               struct error *err);
+
+/* Reseeds and thaws it. If that fails, so has the sandbox. */
+int states_carry_on(struct host *host, struct sandbox *sandbox, struct error *err);
+
+void states_remove_folder(struct host *host, struct sandbox *sandbox);

@@ -1,0 +1,202 @@
+#include "store/chunks.h"
+
+#include "base/io.h"
+#include "base/parallel.h"
+#include "proto/frame.h"
+
+#include <stdatomic.h>
+
+enum {
+    PAGE = MEMORY_PAGE_BYTES,
+    WINDOW_PAGES = 16,
+    WINDOW_BYTES = WINDOW_PAGES * PAGE,
+    RECORD_BYTES = 8 + BLAKE3_OUT_LEN,
+};
+
+struct chunk {
+    uint32_t window;
+    uint32_t mask;
+    struct digest digest;
+};
+
+struct work {
+    struct store *store;
+    GArray *chunks;
+    int memory_fd;              /* to store from */
+    struct memory_image *image; /* to load into */
+    uint64_t *added;
+    atomic_bool failed;
+    struct error *err; /* the first failure's */
+};
+
+static void note_failure(struct work *work, const struct error *failure)
+{
+    if (!atomic_exchange(&work->failed, true))
+        *work->err = *failure;
+}
+
+static int run(struct work *work, void (*each)(int index, void *data))
+{
+    parallel_for((int)work->chunks->len, (int)g_get_num_processors(), each, work);
+    return work->failed ? -1 : 0;
+}
+
+static uint64_t offset_of(const struct chunk *chunk, int page)
+{
+    return (uint64_t)chunk->window * WINDOW_BYTES + (uint64_t)page * PAGE;
+}
+
+static size_t size_of(const struct chunk *chunk)
+{
+    return (size_t)__builtin_popcount(chunk->mask) * PAGE;
+}
+
+static void store_one(int index, void *data)
+{
+    struct work *work = data;
+    struct chunk *chunk = &g_array_index(work->chunks, struct chunk, index);
+    uint8_t pages[WINDOW_BYTES];
+    struct error err;
+
+    if (work->failed)
+        return;
+
+    ssize_t size = io_pread_all(work->memory_fd, pages, sizeof(pages), (off_t)offset_of(chunk, 0));
+    for (ssize_t page = 0; page < size / PAGE; page++) {
+        if (digest_all_zero(pages + page * PAGE, PAGE))
+            continue;
+        memmove(pages + size_of(chunk), pages + page * PAGE, PAGE);
+        chunk->mask |= 1U << page;
+    }
+    if ((size < 0 && error_sys(&err, errno, "read the memory image")) ||
+        (chunk->mask &&
+         store_put(work->store, pages, size_of(chunk), &chunk->digest, work->added, &err) < 0))
+        note_failure(work, &err);
+}
+
+static void put_record(struct writer *records, const struct chunk *chunk)
+{
+    put_u32(records, chunk->window);
+    put_u32(records, chunk->mask);
+    for (const char *hex = chunk->digest.hex; *hex; hex += 2)
+        put_u8(records,
+               (uint8_t)(g_ascii_xdigit_value(hex[0]) * 16 + g_ascii_xdigit_value(hex[1])));
+}
+
+int chunks_store(struct store *store, const struct memory_image *image, struct digest *index,
+                 uint64_t *used, uint64_t *added, struct error *err)
+{
+    g_autoptr(GArray) chunks = g_array_new(FALSE, FALSE, sizeof(struct chunk));
+    AUTO(writer_clear) struct writer records = { 0 };
+    struct work work = { .store = store,
+                         .chunks = chunks,
+                         .memory_fd = memory_image_fd(image),
+                         .added = added,
+                         .err = err };
+
+    /* Only windows that are in use are looked at, so the cost does not follow the guest's size. */
+    for (uint64_t at = 0, end; memory_image_next_run(image, &at, &end);) {
+        for (at -= at % WINDOW_BYTES; at < end; at += WINDOW_BYTES) {
+            const struct chunk chunk = { .window = (uint32_t)(at / WINDOW_BYTES) };
+            g_array_append_val(chunks, chunk);
+        }
+    }
+    if (run(&work, store_one) < 0)
+        return -1;
+
+    *used = 0;
+    writer_extend(&records, 0);
+    for (guint i = 0; i < chunks->len; i++) {
+        const struct chunk *chunk = &g_array_index(chunks, struct chunk, i);
+        if (chunk->mask)
+            put_record(&records, chunk);
+        *used += size_of(chunk);
+    }
+    return store_put(store, records.data, records.size, index, added, err);
+}
+
+/* An index may come from an imported archive, so its digest says nothing about its sense. */
+static GArray *read_index(struct store *store, const char *index, uint64_t memory_bytes,
+                          struct error *err)
+{
+    g_autoptr(GBytes) bytes = store_get(store, index, err);
+    g_autoptr(GArray) chunks = g_array_new(FALSE, FALSE, sizeof(struct chunk));
+    uint64_t next_window = 0;
+
+    if (!bytes) {
+        error_wrap(err, "the memory's index");
+        return NULL;
+    }
+
+    const uint8_t *data = g_bytes_get_data(bytes, NULL);
+    for (size_t left = g_bytes_get_size(bytes); left > 0;
+         left -= RECORD_BYTES, data += RECORD_BYTES) {
+        struct reader record = { .data = data, .size = left };
+        struct chunk chunk = { .window = get_u32(&record) };
+
+        chunk.mask = get_u32(&record);
+        if (left < RECORD_BYTES || chunk.window < next_window || chunk.mask == 0 ||
+            chunk.mask >> WINDOW_PAGES ||
+            offset_of(&chunk, (int)g_bit_storage(chunk.mask)) > memory_bytes) {
+            error_set(err, ERROR_DAMAGED, "the memory's index is malformed at record %u",
+                      chunks->len);
+            return NULL;
+        }
+        io_hex(record.data, BLAKE3_OUT_LEN, chunk.digest.hex);
+        g_array_append_val(chunks, chunk);
+        next_window = (uint64_t)chunk.window + 1;
+    }
+    return TAKE(chunks);
+}
+
+static int place_pages(struct memory_image *image, const struct chunk *chunk, const uint8_t *pages,
+                       struct error *err)
+{
+    for (int first = 0, end; first < WINDOW_PAGES; first = end + 1) {
+        for (end = first; chunk->mask >> end & 1;)
+            end++;
+
+        size_t size = (size_t)(end - first) * PAGE;
+        if (size > 0 && memory_image_write(image, offset_of(chunk, first), pages, size, err) < 0)
+            return -1;
+        pages += size;
+    }
+    return 0;
+}
+
+/* The file is read once, into memory of our own, so what is placed is what was checked. */
+static void load_one(int index, void *data)
+{
+    struct work *work = data;
+    const struct chunk *chunk = &g_array_index(work->chunks, struct chunk, index);
+    uint8_t pages[WINDOW_BYTES];
+    struct error err;
+
+    if (!work->failed &&
+        (store_read(work->store, chunk->digest.hex, pages, size_of(chunk), &err) < 0 ||
+         (work->image && place_pages(work->image, chunk, pages, &err) < 0))) {
+        error_wrap(&err, "the memory at %#lx", offset_of(chunk, 0));
+        note_failure(work, &err);
+    }
+}
+
+int chunks_load(struct store *store, const char *index, uint64_t memory_bytes,
+                struct memory_image *image, struct error *err)
+{
+    g_autoptr(GArray) chunks = read_index(store, index, memory_bytes, err);
+    struct work work = { .store = store, .chunks = chunks, .image = image, .err = err };
+
+    return chunks ? run(&work, load_one) : -1;
+}
+
+int chunks_list(struct store *store, const char *index, GHashTable *digests, struct error *err)
+{
+    g_autoptr(GArray) chunks = read_index(store, index, UINT64_MAX, err);
+
+    if (!chunks)
+        return -1;
+    g_hash_table_add(digests, g_strdup(index));
+    for (guint i = 0; i < chunks->len; i++)
+        g_hash_table_add(digests, g_strdup(g_array_index(chunks, struct chunk, i).digest.hex));
+    return 0;
+}
