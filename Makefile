@@ -30,10 +30,11 @@ test-unit:
 
 test-e2e: all
 	@scripts/install-packages.sh test
-	$(PYTHON) -m pytest tests/e2e $(PYTEST_FLAGS)
+	$(PYTHON) -m pytest -n 2 tests/e2e $(PYTEST_FLAGS)
 
 bench: all
-	$(PYTHON) bench/fork.py
+	@scripts/install-packages.sh test
+	$(PYTHON) bench/main.py
 
 # ruff is not in Debian 12: pipx install ruff
 lint:

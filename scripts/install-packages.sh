@@ -15,7 +15,7 @@ packages_of() {
         echo qemu-system-x86 e2fsprogs mmdebstrap squashfs-tools-ng debian-archive-keyring gpg \
             uidmap fakeroot fakechroot
         ;;
-    test) echo libcmocka-dev python3-pytest qemu-utils b3sum ;;
+    test) echo libcmocka-dev python3-pytest python3-pytest-xdist qemu-utils b3sum strace ;;
     lint) echo clang-format clang-tidy shellcheck mypy ;;
     ci) echo python3-venv ;;
     *)

@@ -1,3 +1,4 @@
+import fcntl
 import json
 import os
 import shutil
@@ -8,6 +9,24 @@ import pytest
 from harness import USER, Ramet, give_to_user
 
 HERE = Path(__file__).parent
+
+
+def pytest_configure(config):
+    """The workers inherit one folder, for their locks and for nobody's cache."""
+    config.addinivalue_line("markers", "alone: loads every CPU, so no other test runs beside it")
+    if "RAMET_TEST_RUN" not in os.environ:
+        os.environ["RAMET_TEST_RUN"] = run = give_to_user(tempfile.mkdtemp(prefix="ramet-run-"))
+        config.add_cleanup(lambda: shutil.rmtree(run))
+
+
+@pytest.fixture(autouse=True)
+def turn(request):
+    run = Path(os.environ["RAMET_TEST_RUN"])
+    with (run / "queue").open("a") as queue, (run / "cpus").open("a") as cpus:
+        fcntl.flock(queue, fcntl.LOCK_EX)
+        fcntl.flock(cpus, fcntl.LOCK_EX if "alone" in request.keywords else fcntl.LOCK_SH)
+        fcntl.flock(queue, fcntl.LOCK_UN)
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -28,10 +47,11 @@ def folder(area):
 
 
 @pytest.fixture(scope="session")
-def cache(area):
+def cache():
     """The user's own cache, so that the image is built once. nobody gets a new one."""
     own = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("RAMET_TEST_CACHE") or (area / "cache" if USER else own))
+    usual = os.environ["RAMET_TEST_RUN"] if USER else own
+    return Path(os.environ.get("RAMET_TEST_CACHE") or usual)
 
 
 @pytest.fixture(scope="session")
@@ -42,7 +62,7 @@ def template(area, cache):
         assert ramet("run", "--", "echo", "first") == "first"
     finally:
         ramet.stop()
-    return ramet
+    return ramet.configure("")
 
 
 @pytest.fixture(scope="session")
@@ -101,8 +121,7 @@ def faults(area):
 def faulty_home(area, cache, template, faults):
     environment = {"RAMET_QEMU": str(area / "faulty_qemu.py"), "FAULTS": str(faults.folder)}
     ramet = Ramet(area / "ramet", area / "faulty", cache, **environment).copy_from(template)
-    (ramet.home / "config.ini").write_text("[limits]\nreseal_timeout = 8s\n")
-    give_to_user(ramet.home)
+    ramet.configure("[limits]\nreseal_timeout = 12s\n")
     yield ramet
     ramet.stop()
 

@@ -4,6 +4,7 @@
 The folder $FAULTS holds plan.json:
   pin     true gives every VM the same generation id
   exit    a message to fail with at once
+  replace [OPTION, VALUE] gives that option another value
   agents  a rule for each of the next restored VMs, applied to the host's requests with one op:
           skip (claim success), drop (never answer), break (the agent gets nonsense),
           hold (delay the answer until the file "release" exists),
@@ -114,10 +115,13 @@ def main():
     plan = json.loads((FOLDER / "plan.json").read_text())
     argv = sys.argv[1:]
     if plan.get("exit") and "--version" not in argv:
+        (FOLDER / "exited").touch()
         sys.exit(plan["exit"])
     if plan.get("pin"):
         pinned = "guid=11111111-2222-4333-8444-555555555555"
         argv = [re.sub(r"guid=[-0-9a-f]+", pinned, word) for word in argv]
+    if "replace" in plan and plan["replace"][0] in argv:
+        argv[argv.index(plan["replace"][0]) + 1] = plan["replace"][1]
     if "-incoming" in argv and (rule := claim(plan.get("agents", []))):
         interpose(rule, int(re.search(r"id=agent,fd=(\d+)", " ".join(argv))[1]))
     os.execvp("qemu-system-x86_64", ["qemu-system-x86_64", *argv])

@@ -5,7 +5,7 @@ import http.client
 import json
 import os
 import pwd
-import shutil
+import signal
 import socket
 import struct
 import subprocess
@@ -46,9 +46,52 @@ def eventually(check, what, seconds=60):
 
 def is_alive(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+        states = (task.read_text() for task in Path(f"/proc/{pid}/task").glob("*/stat"))
+        return any(state.rpartition(") ")[2][0] not in "ZX" for state in states)
     except OSError:
         return False
+
+
+def only_links(folder):
+    try:
+        return {path.is_symlink() for path in folder.iterdir()} == {True}
+    except OSError:
+        return False
+
+
+def kill_daemon(ramet):
+    pid = ramet.daemon_pid()
+    os.kill(pid, signal.SIGKILL)
+    eventually(lambda: not is_alive(pid), "the daemon to die")
+
+
+@contextmanager
+def changed(path, how):
+    """Changes a file in place with its mtime put back, and restores it afterwards."""
+    before = path.stat()
+    backup = path.parent.parent / "backup"
+    subprocess.run(["cp", "-a", path, backup], check=True)
+    how(path)
+    if path.exists():
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    try:
+        yield
+    finally:
+        backup.replace(path)
+
+
+def flip(path, offset=None):
+    with path.open("r+b") as file:
+        offset = min(path.stat().st_size // 2, 70_000) if offset is None else offset
+        byte = os.pread(file.fileno(), 1, offset)[0]
+        os.pwrite(file.fileno(), bytes([byte ^ 1]), offset)
+
+
+def b3sum(path, key=None):
+    options = ["--keyed"] if key else []
+    return (
+        subprocess.check_output(["b3sum", "--no-names", *options, path], input=key).decode().strip()
+    )
 
 
 def peak_memory(pid):
@@ -108,12 +151,29 @@ class Ramet:
     def copy_from(self, other):
         """Takes the kernel, the image and the boot snapshots of a home whose daemon is stopped."""
         self.home.mkdir(parents=True)
-        folders = [other.home / name for name in ("kernels", "images")]
-        subprocess.run(["cp", "-al", *folders, self.home], check=True)
-        subprocess.run(["cp", "-a", other.home / "boot-snapshots", self.home], check=True)
-        shutil.copy(other.home / "catalog.db", self.home)
+        subprocess.run(["cp", "-al", other.home / "kernels", self.home], check=True)
+        stored = (
+            "images",
+            "objects",
+            "layers",
+            "manifests",
+            "host-key",
+            "catalog.db",
+            "config.ini",
+        )
+        subprocess.run(["cp", "-a", *(other.home / name for name in stored), self.home], check=True)
         give_to_user(self.home)
         return self
+
+    def configure(self, text):
+        """Takes effect with the next daemon. Without a [pool] section, the pool is off."""
+        path = self.home / "config.ini"
+        path.write_text(text if "[pool]" in text else f"{text}\n[pool]\nready = 0\n")
+        give_to_user(path)
+        return self
+
+    def manifest(self, name):
+        return self.home / "manifests" / self.json("snapshot", "inspect", name)["manifest"]
 
     def start(self, *arguments, env=None, **options):
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "cwd": "/"}
@@ -129,7 +189,7 @@ class Ramet:
             options["stdin"] = subprocess.PIPE
         with self.start(*arguments, **options) as process:
             try:
-                out, err = process.communicate(input, timeout=480)
+                out, err = process.communicate(input, timeout=300)
             finally:
                 process.kill()
         return subprocess.CompletedProcess(arguments, process.returncode, out, err.decode())
@@ -213,25 +273,30 @@ class Ramet:
             except FileNotFoundError:
                 continue
             held.append(target.partition(":[")[0])
-        boot_folders = [name for name in held if "/boot-snapshots/" in name]
+        # A cached capture has a memory image, and a folder of nothing but links into the store.
+        paths = [path for name in folders for path in (self.home / name).iterdir()]
+        cached = [str(path) for path in paths if only_links(path)]
         memory = [name for name in held if "ramet-memory" in name]
-        found = Counter(name for name in held if name not in boot_folders + memory)
+        found = Counter(
+            name for name in held + list(map(str, paths)) if name not in cached + memory
+        )
         found.update(f"process {other}" for other in self.processes() - {pid})
-        found.update(str(path) for name in folders for path in (self.home / name).iterdir())
         found["threads"] = len(os.listdir(f"/proc/{pid}/task"))
-        found["memory images beyond boot snapshots"] = len(memory) - len(boot_folders)
+        found["memory images beyond the cache"] = len(memory) - len(cached)
         return found
 
     @contextmanager
     def leaving_nothing(self):
-        """Removes every sandbox afterwards, and checks that nothing else is left of them."""
+        """Removes sandboxes and snapshots afterwards, and checks that nothing is left of them."""
         self("ls")
         pid = self.daemon_pid()
-        eventually(lambda: self.leftovers(pid)["threads"] <= 3, "the daemon to be idle")
+        eventually(lambda: self.leftovers(pid)["threads"] <= 4, "the daemon to be idle")
         before = self.leftovers(pid)
         yield self
         if sandboxes := self("ls", "-q").split():
             self("rm", *sandboxes)
+        if snapshots := [snapshot["name"] for snapshot in self.json("snapshot", "ls")]:
+            self("snapshot", "rm", *snapshots)
 
         def news():
             return self.leftovers(pid) - before

@@ -75,7 +75,7 @@ def test_bad_requests_are_refused_by_name(ramet, sandbox):
         ({"timeout": "soon"}, 400, "timeout must be a whole number"),
         ({"metadata": {"a": 1}}, 400, "metadata"),
         ({"envVars": {"A=B": "c"}}, 400, "environment variable"),
-        ({"templateID": "../absent"}, 404, "no image named '../absent'"),
+        ({"templateID": "../absent"}, 404, "no image or snapshot named '../absent'"),
         ({"ramet": {"name": "../x"}}, 400, "must be 1 to 63"),
         ({"network": {"denyOut": ["0.0.0.0/0"]}}, 501, "does not support network"),
     ]
@@ -85,7 +85,7 @@ def test_bad_requests_are_refused_by_name(ramet, sandbox):
         assert cause in error["message"]
     huge = ramet.http("POST", "/sandboxes", None, {"content-length": str(1 << 30)})
     assert "over the limit" in huge[1]["message"]
-    assert ramet.http("POST", f"/sandboxes/{sandbox}/pause", {})[0] == 501
+    assert ramet.http("GET", f"/sandboxes/{sandbox}/metrics")[0] == 501
     assert ramet.http("POST", f"/sandboxes/{sandbox}/fork", {"count": 0})[0] == 400
     for start in (b"", b"\0\0\0\0\x09{}", envelope({"process": {"cmd": 5}})):
         [(flag, end)] = unwrap(ramet.rpc(sandbox, "Start", start)[1])

@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from harness import USER, eventually, give_to_user, is_alive
+import pytest
+from harness import USER, eventually, give_to_user, is_alive, kill_daemon
 from protocol import OP_FREEZE
 
 
@@ -26,12 +27,6 @@ def serving(ramet, address):
         finally:
             daemon.terminate()
         assert daemon.wait() == 0
-
-
-def kill_daemon(ramet):
-    pid = ramet.daemon_pid()
-    os.kill(pid, signal.SIGKILL)
-    eventually(lambda: not is_alive(pid), "the daemon to die")
 
 
 def path_of_length(folder, length):
@@ -146,32 +141,20 @@ def test_a_parent_that_a_dead_daemon_left_frozen_is_thawed(faulty_home, faults):
     eventually(lambda: len(ramet.processes()) == 1, "all but the daemon to end")
 
 
-def test_first_commands_at_once_share_one_daemon_and_one_boot(new_home):
+@pytest.mark.alone
+def test_eight_first_runs_at_once_share_one_daemon_and_one_boot(new_home):
     ramet = new_home()
     size = ("--memory", "333M", "--cpus", "3")
     script = "nproc; grep MemTotal /proc/meminfo"
-    with ThreadPoolExecutor(4) as pool:
-        runs = list(pool.map(lambda _: ramet.json("run", *size, "--shell", script), range(4)))
-    assert sorted(run["start"] for run in runs) == ["boot", "restore", "restore", "restore"]
+    with ThreadPoolExecutor(8) as pool:
+        runs = list(pool.map(lambda _: ramet.json("run", *size, "--shell", script), range(8)))
+    assert sorted(run["start"] for run in runs) == ["boot"] + ["restore"] * 7
+    assert (ramet.home / "daemon.log").read_text().count("built a boot snapshot") == 1
     for run in runs:
         cpus, _, kibibytes, _ = run["stdout"].split()
         assert cpus == "3"
         assert 270 < int(kibibytes) / 1024 < 333
-    assert len(ramet.processes()) == 1
-
-
-def test_a_damaged_boot_snapshot_is_built_again(new_home):
-    ramet = new_home()
-    assert ramet.json("run", "--", "true")["start"] == "restore"
-    ramet("shutdown")
-    with next(ramet.home.glob("boot-snapshots/*/memory")).open("r+b") as memory:
-        memory.seek(30_000_000)
-        byte = memory.read(1)[0]
-        memory.seek(30_000_000)
-        memory.write(bytes([byte ^ 1]))
-    result = ramet.json("run", "--", "echo", "fine")
-    assert (result["stdout"], result["start"]) == ("fine\n", "boot")
-    assert "boot snapshot was damaged" in result["notes"][0]
+    eventually(lambda: len(ramet.processes()) == 1, "all but the daemon to end")
 
 
 def test_config_is_checked_and_its_limit_holds(new_home):
@@ -186,7 +169,10 @@ def test_config_is_checked_and_its_limit_holds(new_home):
     error = ramet.json("fork", sandbox, "-n", "2")["error"]
     assert (error["code"], error["retryable"]) == ("limit_exceeded", True)
     assert "1 sandboxes are running, and 2 more would pass the limit of 2" in error["message"]
-    assert len(ramet.fork(sandbox)) == 1
+    [child] = ramet.fork(sandbox)
+    ramet("pause", child)
+    ramet.fork(sandbox)
+    assert "pass the limit of 2" in ramet.fails("resume", child)
 
 
 def test_a_catalog_from_a_newer_ramet_is_refused_untouched(new_home):
@@ -198,3 +184,19 @@ def test_a_catalog_from_a_newer_ramet_is_refused_untouched(new_home):
     error = json.loads(ramet.run("ls", "--json").stdout)["error"]
     assert "has format 99" in error["message"]
     assert catalog.read_bytes() == before
+
+
+def test_a_catalog_of_format_1_is_migrated(new_home):
+    ramet = new_home()
+    sandbox = ramet("create", "--name", "old")
+    ramet("shutdown")
+    with closing(sqlite3.connect(ramet.home / "catalog.db")) as database:
+        database.executescript(
+            "DROP TABLE snapshots; DROP TABLE boot_snapshots; DROP TABLE pools;"
+            "ALTER TABLE sandboxes DROP manifest; ALTER TABLE sandboxes DROP pause_on_ttl;"
+            "UPDATE sandboxes SET profile = json_remove(profile, '$.image');"
+            "PRAGMA user_version = 1"
+        )
+    ramet("pause", "old")
+    ramet("resume", "old")
+    assert ramet("exec", "old", "--", "hostname") == sandbox

@@ -94,7 +94,7 @@ def test_arguments_environment_user_and_directory(ramet, folder):
 
 
 def test_a_timeout_ends_the_whole_tree(ramet, sandbox):
-    result = ramet.json("exec", sandbox, "--timeout", "5s", "--", "bash", "-c", TREE)
+    result = ramet.json("exec", sandbox, "--timeout", "8s", "--", "bash", "-c", TREE)
     assert (result["stdout"], result["exit_code"], result["timed_out"]) == ("ready\n", 124, True)
     assert sleepers(ramet, sandbox) == ""
 

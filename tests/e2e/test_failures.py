@@ -16,7 +16,7 @@ TICKER = "echo ready; while :; do echo '<0>workload-tick' >/dev/kmsg; sleep 0.05
     ("op", "action", "expected"),
     [
         (OP_RESEED, "break", "reseal step 'entropy' failed: a message between host and agent"),
-        (OP_HOSTNAME, "drop", "reseal step 'hostname' failed: no answer within 8 s"),
+        (OP_HOSTNAME, "drop", "reseal step 'hostname' failed: no answer within 12 s"),
     ],
 )
 def test_a_reseal_that_fails_or_hangs_destroys_only_that_child(
@@ -57,10 +57,9 @@ def test_a_vmm_that_exits_at_start_is_reported_with_its_own_words(faulty, faults
     parent = faulty("create")
     faults.plan(exit="qemu: no such \x1b[31mdevice")
     for arguments in (["create"], ["create", "--memory", "200M"], ["fork", parent]):
-        start = time.monotonic()
         message = faulty.fails(*arguments)
         # Not a measure of speed: the deadlines that it must not have waited for are 30 s and more.
-        assert time.monotonic() - start < 1
+        assert time.time() - (faults.folder / "exited").stat().st_mtime < 1
         assert "qemu exited with status 1: qemu: no such \\x1b[31mdevice" in message
     assert faulty("exec", parent, "--", "echo", "well") == "well"
 

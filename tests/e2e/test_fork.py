@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 from harness import eventually
 from protocol import OP_FREEZE
 
@@ -52,6 +53,7 @@ def test_files_written_just_before_are_in_every_child(ramet, sandbox):
         assert ramet.root(child, read).split() == ["synced", "unsynced", "memory"]
 
 
+@pytest.mark.alone
 def test_eight_children_write_their_own_50_mb_to_one_path(ramet, sandbox):
     ramet.sh(sandbox, "echo parent >data; sync")
     children = ramet.fork(sandbox, 8)
@@ -89,6 +91,7 @@ def test_children_share_unchanged_memory_and_disk(ramet, sandbox):
     assert disk_use(ramet) - disk_before < 10 * MIB
 
 
+@pytest.mark.alone
 def test_100_children_from_one_capture(ramet, sandbox):
     assert "from 1 to 100" in ramet.fails("fork", sandbox, "-n", "101", status=2)
     children = ramet.json("fork", sandbox, "-n", "100")
@@ -99,16 +102,40 @@ def test_100_children_from_one_capture(ramet, sandbox):
         assert ramet("exec", child["id"], "--", "hostname") == child["id"]
 
 
-def test_a_long_line_of_forks_keeps_every_write_in_few_layers(ramet, sandbox):
-    for number in range(26):
-        ramet.sh(sandbox, f"echo {number} >file{number}; sync")
-        child = ramet.fork(sandbox)[0]
-        if number < 25:
-            ramet("rm", child)
-    for one in (sandbox, child):
-        read = "echo 3 >/proc/sys/vm/drop_caches; cat file{0..25}"
-        assert ramet.root(one, read).split() == [str(number) for number in range(26)]
+def test_200_forks_in_a_row_of_a_writing_sandbox_lose_nothing(ramet, sandbox):
+    # Each number is synced and leaves the page cache, so it can only be read from the layers.
+    writer = """
+import os, time
+name, file, count = os.uname().nodename, os.open("data", os.O_RDWR | os.O_CREAT), 0
+print("ready", flush=True)
+while os.uname().nodename == name and not os.path.exists("stop"):
+    os.pwrite(file, b"%8d" % count, count * 8192)
+    os.fsync(file)
+    count += 1
+    time.sleep(0.05)
+while not os.path.exists("stop"):
+    time.sleep(0.2)
+os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+print(count, sum(os.pread(file, 8, n * 8192) != b"%8d" % n for n in range(count)))
+"""
+    pid = ramet.background(sandbox, "python3", "-S", "-c", writer)
+    kept = []
+    for number in range(200):
+        [item] = ramet.http("POST", f"/sandboxes/{sandbox}/fork", {"timeout": 999})[1]
+        if number % 50 == 49:
+            kept.append(item["sandbox"]["sandboxID"])
+        else:
+            ramet.http("DELETE", f"/sandboxes/{item['sandbox']['sandboxID']}")
+
+    counts = []
+    for one in (*kept, sandbox):
+        ramet.sh(one, "touch stop")
+        _, count, wrong = ramet("wait", one, pid).split()
+        assert wrong == "0"
         assert len(list((ramet.home / "sandboxes" / one).glob("disk.*"))) <= 13
+        counts.append(int(count))
+    assert counts == sorted(counts)
+    assert counts[-1] > 200
 
 
 def test_a_request_during_the_capture_runs_in_the_parent_only(faulty, faults):

@@ -37,12 +37,14 @@ def generation_reseeds(ramet, sandbox):
     return ramet.root(sandbox, "dmesg").count("reseeded due to virtual machine fork")
 
 
+@pytest.mark.alone
 def test_no_draw_repeats_among_16_children_and_their_parent(ramet, sandbox):
     draws, children = draws_after_fork(ramet, sandbox, 16)
     assert len(set(draws)) == len(draws)
     assert generation_reseeds(ramet, children[0]) == generation_reseeds(ramet, sandbox) + 1
 
 
+@pytest.mark.alone
 def test_no_draw_repeats_with_the_generation_id_pinned(faulty, faults):
     faults.plan(pin=True)
     parent = faulty("create")
@@ -51,6 +53,7 @@ def test_no_draw_repeats_with_the_generation_id_pinned(faulty, faults):
     assert generation_reseeds(faulty, children[0]) == generation_reseeds(faulty, parent)
 
 
+@pytest.mark.alone
 def test_control_draws_repeat_when_the_reseed_is_withheld(faulty, faults):
     faults.plan(pin=True)
     parent = faulty("create")
@@ -63,6 +66,7 @@ def test_control_draws_repeat_when_the_reseed_is_withheld(faulty, faults):
     pytest.fail("clones that were not reseeded never repeated a draw")
 
 
+@pytest.mark.alone
 def test_audit_passes_and_its_controls_repeat(ramet):
     report = ramet.json("audit", "-n", "4")
     rows = {row["source"]: row for row in report["rows"]}

@@ -3,6 +3,7 @@ support = static_library('support', 'support.c', c_args: strict, dependencies: [
 
 suites = {
   'args': [],
+  'chunks': [],
   'config': [],
   'digest': [],
   'frame': [],

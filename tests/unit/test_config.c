@@ -8,6 +8,7 @@ static void test_config_reads_the_same_however_it_was_saved(void **state G_GNUC_
 {
     GBytes *files[] = {
         FILE_OF("[limits]\nmax_sandboxes=7\n"),
+        FILE_OF("[limits]\nmax_sandboxes\xc2\xa0=\xc2\xa0\"7\"\n"),
         FILE_OF("\xef\xbb\xbf[limits]\r\nmax_sandboxes = 7\r\n"),
         FILE_OF("; note\r  [ Limits ]\xc2\xa0\r\tmax_sandboxes\t=\t7  # why"),
         FILE_OF("\xff\xfe[\0l\0i\0m\0i\0t\0s\0]\0\n\0m\0a\0x\0_\0s\0a\0n\0d\0b\0o\0x\0e\0s\0=\0"

@@ -29,6 +29,30 @@ static void test_qemu_accepts_our_qcow2_files(void **state G_GNUC_UNUSED)
     }
 }
 
+static void test_only_plain_layers_pass_the_check(void **state G_GNUC_UNUSED)
+{
+    static const char *const cases[][2] = {
+        { "-o data_file=secret", "features that ramet never uses" },
+        { "-o extended_l2=on", "features that ramet never uses" },
+        { "-o cluster_size=4096", "wrong sizes" },
+        { "-o compat=0.10", "no qcow2 file of version 3" },
+        { "", NULL },
+    };
+    struct error err;
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        g_autofree char *script =
+            g_strdup_printf("qemu-img create -q -f qcow2 %s layer 16M", cases[i][0]);
+
+        g_free(shell(script));
+        AUTO(closep) int fd = file_open(AT_FDCWD, "layer", &err);
+        if (cases[i][1])
+            assert_fails(qcow2_check(fd, 16 << 20, &err) < 0, err, cases[i][1]);
+        else
+            assert_ok(qcow2_check(fd, 16 << 20, &err), err);
+    }
+}
+
 /* Runs one command against a monitor that greets, says `reply`, and then no more. */
 static int ask(const char *reply, struct error *err)
 {
@@ -65,6 +89,7 @@ static void test_the_monitor_takes_only_the_reply_to_its_own_command(void **stat
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        in_folder(test_only_plain_layers_pass_the_check),
         in_folder(test_qemu_accepts_our_qcow2_files),
         cmocka_unit_test(test_the_monitor_takes_only_the_reply_to_its_own_command),
     };

@@ -1,0 +1,84 @@
+"""The warm pool."""
+
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import eventually, kill_daemon
+
+PROBE = "hostname; cat /etc/machine-id /proc/sys/kernel/random/{uuid,boot_id}; ls; touch used"
+
+
+def await_ready(ramet, *counts):
+    eventually(
+        lambda: [one["ready"] for one in ramet.json("pool", "ls")] == list(counts), "the pool"
+    )
+    return ramet.processes() - {ramet.daemon_pid()}
+
+
+def test_an_image_in_use_is_pooled_and_each_vm_is_handed_out_once(new_home):
+    ramet = new_home().configure("[pool]\nready = 3\n")
+    assert ramet.json("run", "--", "true")["start"] == "restore"
+    parked = await_ready(ramet, 3)
+    with ThreadPoolExecutor(5) as pool:
+        sandboxes = list(pool.map(lambda _: ramet.json("create"), range(5)))
+    from_pool = [one for one in sandboxes if one["vmm_pid"] in parked]
+    assert [one["start"] for one in from_pool] == ["pool"] * 3
+    assert len({one["vmm_pid"] for one in sandboxes}) == 5
+    assert len({len(one["reseal"]["steps"]) for one in sandboxes}) == 1
+
+    values = [value for one in sandboxes for value in ramet.sh(one["id"], PROBE).split()]
+    assert len(values) == len(set(values)) == 5 * 4
+    child = ramet.fork(from_pool[0]["id"])[0]
+    assert ramet.sh(child, "ls; grep -c parked /etc/hosts || true") == "used\n0"
+
+    ramet("rm", *ramet("ls", "-q").split())
+    for pid in await_ready(ramet, 3):
+        os.kill(pid, signal.SIGKILL)
+    assert ramet("run", "--", "echo", "still") == "still"
+
+    await_ready(ramet, 3)
+    kill_daemon(ramet)
+    ramet.configure("[pool]\nidle = 2s\n")
+    assert ramet.json("pool", "ls") == []
+    assert len(ramet.processes()) == 1
+    ramet("run", "--", "true")
+    await_ready(ramet)
+    eventually(lambda: len(ramet.processes()) == 1, "the idle pool to end")
+
+
+def test_a_snapshot_is_pooled_only_when_asked_and_stays_frozen_there(new_home):
+    ramet = new_home()
+    source = ramet("create")
+    ticker = "echo ready; while :; do hostname >>ticks; sleep 0.1; done"
+    ramet.background(source, "sh", "-c", ticker)
+    ramet("snapshot", "create", source, "s")
+    ramet("rm", source)
+    ramet("shutdown")
+
+    ramet.configure("[pool]\nready = 2\n")
+    ramet("run", "--from", "s", "--", "true")
+    assert ramet.json("pool", "ls") == []
+    ramet("pool", "set", "s", "1")
+    ramet("shutdown")
+    await_ready(ramet, 1)
+    time.sleep(1)
+    one = ramet.json("create", "--from", "s")
+    assert one["start"] == "pool"
+    assert set(ramet.sh(one["id"], "sleep 0.5; cat ticks").split()) - {source} == {one["id"]}
+
+    ramet("snapshot", "rm", "s")
+    await_ready(ramet)
+
+
+def test_the_pool_keeps_to_its_memory_budget(new_home):
+    ramet = new_home().configure("[pool]\nmax_memory = 200M\n")
+    ramet("pool", "set", "base", "20")
+    [group] = eventually(
+        lambda: [one for one in ramet.json("pool", "ls") if one["problem"]], "a stop"
+    )
+    assert "max_memory" in group["problem"]
+    assert 0 < group["ready"] < 20
+    assert 0 < group["host_memory_bytes"] <= 200 << 20
+    assert ramet.json("pool", "set", "base", "0") == []

@@ -1,0 +1,83 @@
+"""snapshot export and import."""
+
+import json
+import os
+import tarfile
+
+from harness import b3sum, give_to_user
+
+
+def contents(ramet):
+    folders = ("objects", "layers", "manifests", "images", "ramet-scratch")
+    return [sorted(os.listdir(ramet.home / name)) for name in folders]
+
+
+def entry(name, data=b"", **fields):
+    info = tarfile.TarInfo(name)
+    info.size = len(data)
+    for field, value in fields.items():
+        setattr(info, field, value)
+    return info.tobuf() + data + bytes(-len(data) % 512)
+
+
+def test_a_snapshot_moves_to_another_home_and_bad_archives_do_not(new_home, folder):
+    first, second = new_home(), new_home()
+    source = first("create")
+    first.sh(source, "echo disk >file; echo memory >/dev/shm/file")
+    first("snapshot", "create", source, "moved")
+    archive = folder / "archive"
+    first("snapshot", "export", "moved", archive)
+    first.stop()
+    assert archive.stat().st_mode & 0o777 == 0o600
+
+    whole = archive.read_bytes()
+    with tarfile.open(archive) as tar:
+        members = tar.getmembers()
+        manifest = json.load(tar.extractfile(members[0]))
+    rest = whole[members[1].offset :]
+    devices = next(member for member in members if member.name.endswith(manifest["devices"]))
+    layer = next(member for member in members if member.name.endswith(manifest["layers"][-1]))
+
+    def flipped(offset):
+        return whole[:offset] + bytes([whole[offset] ^ 1]) + whole[offset + 1 :]
+
+    def with_manifest(profile=None, **changes):
+        document = manifest | changes | {"profile": manifest["profile"] | (profile or {})}
+        (folder / "part").write_text(json.dumps(document))
+        return entry(f"manifests/{b3sum(folder / 'part')}", json.dumps(document).encode()) + rest
+
+    after_devices = devices.offset_data + devices.size + -devices.size % 512
+    cases = [
+        (b"", "it is empty"),
+        (b"not an archive" * 100, "damaged or truncated"),
+        (whole[: len(whole) // 2], "damaged or truncated"),
+        (flipped(members[0].offset_data + 20), "does not match its digest"),
+        (flipped(members[1].offset_data + 99_999), "does not match its digest"),
+        (flipped(layer.offset_data + 1000), "does not match its digest"),
+        (flipped(devices.offset_data + 1000), "does not match its digest"),
+        (whole[: devices.offset] + whole[after_devices:], "the device state"),
+        (whole[: members[1].offset] + entry("../../escape", b"x") + rest, "has no place"),
+        (entry(members[0].name, type=tarfile.SYMTYPE, linkname="/etc/passwd"), "has no place"),
+        (with_manifest(format=2), "upgrade ramet"),
+        (with_manifest(layers=["../host-key"]), "malformed"),
+        (with_manifest(layers=[*manifest["layers"], manifest["layers"][0]]), "no qcow2 file"),
+        (with_manifest(purpose="snapshot:../x"), "must be 1 to 63"),
+        (with_manifest({"cpus": 9999}), "out of range"),
+        (with_manifest({"memory_bytes": 128 << 20}), "index is malformed"),
+        (with_manifest({"kernel_digest": "0" * 64}), "not admitted here"),
+    ]
+    second("gc")
+    before = contents(second)
+    for data, cause in cases:
+        (folder / "bad").write_bytes(data)
+        assert cause in second.fails("snapshot", "import", give_to_user(folder / "bad"))
+        assert contents(second) == before, cause
+        assert second.json("snapshot", "ls") == []
+
+    # The archive must not depend on the first home's key.
+    second("shutdown")
+    (second.home / "host-key").unlink()
+    assert second("snapshot", "import", archive) == "moved"
+    assert "--replace" in second.fails("snapshot", "import", archive)
+    assert second("snapshot", "import", "-", "copy", input=whole) == "copy"
+    assert second("run", "--from", "copy", "--", "cat", "file", "/dev/shm/file") == "disk\nmemory"

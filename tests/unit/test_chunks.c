@@ -1,0 +1,248 @@
+/* Properties of chunking, manifests and collection. */
+#include "base/file.h"
+#include "base/io.h"
+#include "proto/frame.h"
+#include "store/chunks.h"
+#include "store/collect.h"
+#include "store/manifest.h"
+#include "support.h"
+
+#include <fcntl.h>
+
+/* Not a whole number of windows. */
+enum { PAGES = 300, PAGE = MEMORY_PAGE_BYTES, SIZE = PAGES * PAGE, WINDOW = 16 * PAGE };
+
+struct fixture {
+    struct config config;
+    struct home *home;
+    struct store *store;
+    GRand *rand;
+    uint8_t *memory;
+};
+
+static void fixture_open(struct fixture *fixture)
+{
+    struct error err;
+
+    fixture->home = home_claim("home", &err);
+    fixture->store = store_open(fixture->home, &fixture->config, &err);
+    fixture->rand = g_rand_new_with_seed(6);
+    fixture->memory = g_malloc0(SIZE);
+}
+
+static void fixture_close(struct fixture *fixture)
+{
+    store_close(fixture->store);
+    home_free(fixture->home);
+    g_rand_free(fixture->rand);
+    g_free(fixture->memory);
+}
+
+static void scribble(struct fixture *fixture, int pages)
+{
+    for (int i = 0; i < pages; i++) {
+        uint8_t *page = fixture->memory + (size_t)g_rand_int_range(fixture->rand, 0, PAGES) * PAGE;
+
+        memset(page, 0, PAGE);
+        if (g_rand_int_range(fixture->rand, 0, 3))
+            fill_random(fixture->rand, page + g_rand_int_range(fixture->rand, 0, PAGE - 8), 8);
+    }
+}
+
+static int save(struct fixture *fixture, struct digest *index, uint64_t *added, struct error *err)
+{
+    AUTO(memory_image_unrefp) struct memory_image *image = memory_image_new(SIZE, err);
+    uint64_t expected = 0;
+    uint64_t used;
+
+    *added = 0;
+    for (size_t at = 0; at < SIZE; at += PAGE)
+        expected += digest_all_zero(fixture->memory + at, PAGE) ? 0 : PAGE;
+    assert_ok(memory_image_write(image, 0, fixture->memory, SIZE, err), *err);
+    if (chunks_store(fixture->store, image, index, &used, added, err) < 0)
+        return -1;
+    assert_int_equal(used, expected);
+    return 0;
+}
+
+static void assert_loads(const struct fixture *fixture, const struct digest *index)
+{
+    struct error err;
+    AUTO(memory_image_unrefp) struct memory_image *image = memory_image_new(SIZE, &err);
+    g_autofree uint8_t *found = g_malloc(SIZE);
+
+    assert_ok(chunks_load(fixture->store, index->hex, SIZE, image, &err), err);
+    assert_int_equal(io_pread_all(memory_image_fd(image), found, SIZE, 0), SIZE);
+    assert_memory_equal(found, fixture->memory, SIZE);
+}
+
+static void flip(int dir, const char *name, off_t offset)
+{
+    AUTO(closep) int fd = openat(dir, name, O_RDWR);
+    uint8_t byte = 0;
+
+    assert_int_equal(pread(fd, &byte, 1, offset), 1);
+    byte ^= 1;
+    assert_int_equal(pwrite(fd, &byte, 1, offset), 1);
+}
+
+static void test_memory_round_trips_and_a_change_costs_only_its_chunks(void **state G_GNUC_UNUSED)
+{
+    AUTO(fixture_close) struct fixture fixture = { 0 };
+    struct digest index;
+    struct error err;
+    uint64_t added;
+
+    fixture_open(&fixture);
+    for (int round = 0; round < 40; round++) {
+        int pages = round % 4 == 1 ? 200 : round % 4;
+
+        scribble(&fixture, pages);
+        assert_ok(save(&fixture, &index, &added, &err), err);
+        assert_true(added <= (uint64_t)pages * WINDOW + (pages ? PAGE : 0));
+        assert_loads(&fixture, &index);
+    }
+}
+
+static void test_any_flipped_bit_is_caught_and_the_next_save_mends_it(void **state G_GNUC_UNUSED)
+{
+    AUTO(fixture_close) struct fixture fixture = { 0 };
+    struct digest index;
+    struct error err;
+    uint64_t added;
+
+    fixture_open(&fixture);
+    scribble(&fixture, 200);
+    assert_ok(save(&fixture, &index, &added, &err), err);
+
+    g_autoptr(GPtrArray) names = dir_list(fixture.home->objects, &err);
+    assert_true(names->len > 10);
+    for (guint i = 0; i < names->len; i++) {
+        const char *name = names->pdata[i];
+        bool is_index = strcmp(name, index.hex) == 0;
+
+        flip(fixture.home->objects, name, g_rand_int_range(fixture.rand, 0, is_index ? 400 : PAGE));
+        assert_fails(chunks_load(fixture.store, index.hex, SIZE, NULL, &err) < 0, err, name);
+        assert_ok(save(&fixture, &index, &added, &err), err);
+        assert_loads(&fixture, &index);
+    }
+}
+
+static void test_a_hostile_index_is_refused(void **state G_GNUC_UNUSED)
+{
+    /* The window and mask of the record that follows one for window 1. */
+    static const uint32_t cases[][2] = { { 1, 1 },       { 0, 1 },        { 2, 0 },
+                                         { 2, 1 << 16 }, { 18, 1 << 12 }, { UINT32_MAX, 1 } };
+    static const uint8_t digest[BLAKE3_OUT_LEN];
+    AUTO(fixture_close) struct fixture fixture = { 0 };
+    struct digest index;
+    struct error err;
+    uint64_t added = 0;
+
+    fixture_open(&fixture);
+    for (size_t i = 0; i <= COUNT_OF(cases); i++) {
+        AUTO(writer_clear) struct writer records = { 0 };
+        bool cut = i == COUNT_OF(cases);
+
+        put_u64(&records, UINT64_C(0x100000001));
+        put_raw(&records, digest, sizeof(digest));
+        put_u32(&records, cut ? 2 : cases[i][0]);
+        put_u32(&records, cut ? 1 : cases[i][1]);
+        put_raw(&records, digest, sizeof(digest) - cut);
+        assert_ok(store_put(fixture.store, records.data, records.size, &index, &added, &err), err);
+        assert_fails(chunks_load(fixture.store, index.hex, SIZE, NULL, &err) < 0, err,
+                     "malformed at record 1");
+    }
+}
+
+static json_t *manifest_of(const struct digest *index)
+{
+    return json_pack("{s:i, s:s, s:s, s:s, s:[s], s:{s:s, s:s}}", "format", MANIFEST_FORMAT,
+                     "purpose", "test", "memory", index->hex, "devices", index->hex, "layers",
+                     index->hex, "profile", "image_digest", index->hex, "kernel_digest",
+                     index->hex);
+}
+
+static void
+test_a_manifest_is_bound_to_each_byte_its_key_and_its_purpose(void **state G_GNUC_UNUSED)
+{
+    AUTO(fixture_close) struct fixture fixture = { 0 };
+    struct digest index = digest_of("", 0);
+    AUTO_JSON *manifest = manifest_of(&index);
+    struct digest id;
+    struct error err;
+
+    fixture_open(&fixture);
+    assert_ok(manifest_put(fixture.store, manifest, false, &id, &err), err);
+    for (size_t at = 0; at < json_dumpb(manifest, NULL, 0, JSON_COMPACT); at++) {
+        flip(fixture.home->manifests, id.hex, (off_t)at);
+        assert_fails(!manifest_get(fixture.store, id.hex, "test", &err), err, "does not match");
+        flip(fixture.home->manifests, id.hex, (off_t)at);
+    }
+
+    AUTO_JSON *found = manifest_get(fixture.store, id.hex, "test", &err);
+    assert_true(json_equal(found, manifest));
+    assert_fails(!manifest_get(fixture.store, id.hex, "other", &err), err, "another snapshot");
+    assert_fails(!manifest_get(fixture.store, "../host-key", NULL, &err), err, "names none");
+    fixture.store->key[0] ^= 1;
+    assert_fails(!manifest_get(fixture.store, id.hex, "test", &err), err, "does not match");
+
+    json_object_set_new(manifest, "devices", json_string("../host-key"));
+    assert_fails(manifest_put(fixture.store, manifest, false, &id, &err) < 0, err, "malformed");
+    json_object_set_new(manifest, "format", json_integer(MANIFEST_FORMAT + 1));
+    assert_fails(manifest_put(fixture.store, manifest, false, &id, &err) < 0, err, "upgrade ramet");
+}
+
+static void test_collection_frees_all_that_is_not_kept_and_nothing_else(void **state G_GNUC_UNUSED)
+{
+    AUTO(fixture_close) struct fixture fixture = { 0 };
+    struct digest index;
+    struct digest id;
+    struct error err;
+    uint64_t added;
+
+    fixture_open(&fixture);
+    for (int round = 0; round < 10; round++) {
+        AUTO(collection_clear) struct collection collection = collection_new(fixture.store);
+        uint64_t freed = 0;
+
+        scribble(&fixture, 20);
+        assert_ok(save(&fixture, &index, &added, &err), err);
+        AUTO_JSON *manifest = manifest_of(&index);
+        assert_ok(manifest_put(fixture.store, manifest, false, &id, &err), err);
+        assert_ok(collection_keep(&collection, id.hex, &err), err);
+        assert_ok(collection_sweep(&collection, false, &freed, &err), err);
+
+        g_autoptr(GPtrArray) left = dir_list(fixture.home->objects, &err);
+        assert_int_equal(left->len, g_hash_table_size(collection.objects));
+        assert_int_equal(freed > 0, round > 0);
+        assert_loads(&fixture, &index);
+    }
+}
+
+static void test_the_store_keeps_to_its_size(void **state G_GNUC_UNUSED)
+{
+    AUTO(fixture_close) struct fixture fixture = { .config.store_max_bytes = SIZE / 4 };
+    struct digest index;
+    struct error err;
+    uint64_t added;
+
+    fixture_open(&fixture);
+    fill_random(fixture.rand, fixture.memory, SIZE);
+    assert_fails(save(&fixture, &index, &added, &err) < 0, err, "max_size = 300K");
+    assert_true(store_measure(fixture.home->objects, NULL) <= SIZE / 4);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        in_folder(test_memory_round_trips_and_a_change_costs_only_its_chunks),
+        in_folder(test_any_flipped_bit_is_caught_and_the_next_save_mends_it),
+        in_folder(test_a_hostile_index_is_refused),
+        in_folder(test_a_manifest_is_bound_to_each_byte_its_key_and_its_purpose),
+        in_folder(test_collection_frees_all_that_is_not_kept_and_nothing_else),
+        in_folder(test_the_store_keeps_to_its_size),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
