@@ -1,0 +1,112 @@
+"""Starts from the pool and from the store, and what snapshots cost."""
+
+import json
+import re
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from bare import Template
+from driver import Row, create, home, in_turn, ramet
+from forks import restore_to_first_command
+
+MIB = 1 << 20
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def run_true(expected_start: str) -> float:
+    start = time.perf_counter()
+    result = ramet("run", "--json", "--", "true")
+    seconds = time.perf_counter() - start
+    if json.loads(result)["start"] != expected_start:
+        raise RuntimeError(f"not a start by {expected_start}: {result}")
+    settle()
+    return seconds
+
+
+def settle() -> None:
+    """Waits out the teardown and the refill, which would otherwise slow the baseline."""
+    time.sleep(0.1)
+    while any(one["ready"] < one["target"] for one in json.loads(ramet("pool", "ls", "--json"))):
+        time.sleep(0.1)
+
+
+def measure_runs(template: Template, rounds: int) -> list[Row]:
+    def bare() -> float:
+        return restore_to_first_command(template, 1)
+
+    ramet("rm", create())
+    empty = in_turn("`run -- true`, pool empty", 1.4, rounds, lambda: run_true("restore"), bare)
+    ramet("pool", "set", "base", "1")
+    settle()
+    pooled = in_turn("`run -- true` from the pool", 0.25, rounds, lambda: run_true("pool"), bare)
+    ramet("pool", "set", "base", "0")
+    return [pooled, empty]
+
+
+def first_load_seconds(name: str) -> float:
+    """By the daemon's log, in a new daemon. The second start must not load again."""
+    ramet("shutdown")
+    log = home() / "daemon.log"
+    seen = log.stat().st_size
+    ramet("rm", create("--from", name), create("--from", name))
+    [ms] = re.findall(rf"for snapshot:{name} in ([0-9.]+) ms", log.read_bytes()[seen:].decode())
+    return float(ms) / 1000
+
+
+def check_seconds(name: str) -> float:
+    ramet("snapshot", "verify", name)
+    log = (home() / "daemon.log").read_text()
+    return float(re.findall(r"bytes of memory in ([0-9.]+) ms", log)[-1]) / 1000
+
+
+def measure_loads(folder: Path, rounds: int) -> list[Row]:
+    source = create()
+    ramet("exec", source, "--", "sh", "-c", "head -c 256M /dev/urandom >/dev/shm/data")
+    manifest_id = json.loads(ramet("snapshot", "create", source, "large", "--json"))["manifest"]
+    ramet("rm", source)
+
+    manifest = json.loads((home() / "manifests" / manifest_id).read_text())
+    index = (home() / "objects" / manifest["memory"]).read_bytes()
+    with (folder / "pages").open("wb") as pages:
+        for at in range(8, len(index), 40):
+            pages.write((home() / "objects" / index[at : at + 32].hex()).read_bytes())
+
+    def b3sum() -> float:
+        return seconds_of(lambda: subprocess.check_output(["b3sum", folder / "pages"]))
+
+    size = f"{manifest['memory_used_bytes'] // MIB} MiB"
+    target = round(1 / 0.7, 2)
+    load = f"First load of {size}: read, hash, copy and seal"
+    return [
+        in_turn(load, target, rounds, lambda: first_load_seconds("large"), b3sum),
+        in_turn(
+            "Its reading and hashing alone", target, rounds, lambda: check_seconds("large"), b3sum
+        ),
+    ]
+
+
+def size_costs(memory: str, rounds: int) -> str:
+    """A row of the second table, for an idle guest of this size."""
+    source = create("--memory", memory)
+    ramet("snapshot", "create", source, "sized", "--replace")
+    added, saves = [], []
+    for _ in range(rounds):
+        ramet("exec", source, "--", "sh", "-c", "head -c 10M /dev/urandom >/dev/shm/data")
+        start = time.perf_counter()
+        snapshot = json.loads(ramet("snapshot", "create", source, "sized", "--replace", "--json"))
+        saves.append(time.perf_counter() - start)
+        added.append(snapshot["added_bytes"])
+    ramet("rm", source)
+    loads = [first_load_seconds("sized") for _ in range(rounds)]
+    return (
+        f"| {memory} | {snapshot['memory_used_bytes'] / MIB:.0f} | {max(added) / MIB:.1f} "
+        f"| {1000 * statistics.median(saves):.0f} | {1000 * statistics.median(loads):.0f} |"
+    )
