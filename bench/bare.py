@@ -138,7 +138,8 @@ class Template:
         self.size = options["-m"].removesuffix("B")
         self.common = ["qemu-system-x86_64", "-nodefaults", "-no-user-config", "-display", "none"]
         self.common += [word for pair in pairs if pair[0] in HARDWARE_OPTIONS for word in pair]
-        self.common += ["-blockdev", f"driver=file,node-name=image,read-only=on,filename={image}"]
+        shared = f"driver=file,node-name=image,read-only=on,drop-cache=off,filename={image}"
+        self.common += ["-blockdev", shared]
 
         self.base = folder / "disk.raw"
         with self.base.open("wb") as disk:
@@ -164,7 +165,7 @@ class Template:
         return [
             *self.common,
             *("-object", f"memory-backend-file,id=ram,{memory}"),
-            *("-blockdev", f"{layer},cache.no-flush=on"),
+            *("-blockdev", f"{layer},cache.no-flush=on,file.drop-cache=off"),
         ]
 
     def new_disk(self) -> Path:

@@ -13,7 +13,7 @@ HERE = Path(__file__).parent
 
 def pytest_configure(config):
     """The workers inherit one folder, for their locks and for nobody's cache."""
-    config.addinivalue_line("markers", "alone: loads every CPU, so no other test runs beside it")
+    config.addinivalue_line("markers", "alone: no other test runs beside it")
     if "RAMET_TEST_RUN" not in os.environ:
         os.environ["RAMET_TEST_RUN"] = run = give_to_user(tempfile.mkdtemp(prefix="ramet-run-"))
         config.add_cleanup(lambda: shutil.rmtree(run))

@@ -113,3 +113,10 @@ def test_the_smallest_guest_survives_running_out_of_memory_and_disk(ramet):
     assert "No space left" in ramet.fails("exec", small, "--", "cp", "/dev/zero", "full")
     child = ramet.fork(small)[0]
     assert ramet("exec", child, "--", "cat", "/etc/hostname") == child
+
+
+def test_a_kernel_that_patches_its_own_code_on_two_vcpus_does_not_panic(ramet, sandbox):
+    toggle = "while :; do for on in 1 0; do echo $on >/proc/sys/kernel/sched_schedstats; done; done"
+    script = f"({toggle}) & ({toggle}) & while :; do sleep 0.01; done"
+    result = ramet.run("exec", sandbox, "-u", "root", "--timeout", "10s", "--", "sh", "-c", script)
+    assert result.returncode == 124, result.stderr

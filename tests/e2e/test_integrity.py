@@ -139,6 +139,7 @@ def test_data_replaced_with_its_digests_needs_the_host_key(stored, folder):
     assert ramet("run", "--from", "s", "--", "cat", "/dev/shm/file") == "forged"
 
 
+@pytest.mark.alone
 def test_the_identity_check_on_disks_misses_a_write_through_a_dirty_mapping(stored):
     """The other limit that SECURITY.md states. Such a write changes neither mtime nor ctime."""
     with stored.layer.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:

@@ -8,6 +8,12 @@
     "pc-q35-7.2,sata=off,smbus=off,usb=off,vmport=off,i8042=off,smm=off,graphics=off," \
     "suppress-vmdesc=on,memory-backend=ram"
 
+/*
+ * One thread for all vCPUs. With one for each, QEMU 7.2 can keep a stale translation of code that
+ * another vCPU has patched, and Linux, which patches itself as it runs, then panics on an int3.
+ */
+#define EMULATOR "tcg,thread=single,tb-size=256"
+
 /* x86-64-v2 with AES. Spelled out, because "max" differs from one QEMU to the next. */
 #define EMULATED_CPU \
     "qemu64,-svm,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+movbe,+rdtscp,+rdrand,+arat"
@@ -37,7 +43,7 @@ static void add_machine(GPtrArray *argv, const struct vmm_launch *launch)
     bool kvm = machine->accel == ACCEL_KVM;
 
     add(argv, "-machine", MACHINE);
-    add(argv, "-accel", kvm ? "kvm" : "tcg,tb-size=256");
+    add(argv, "-accel", kvm ? "kvm" : EMULATOR);
     add(argv, "-cpu", kvm ? "host,-vmx,-svm" : EMULATED_CPU);
     add(argv, "-smp", "%d,sockets=1,cores=%d", machine->cpus, machine->cpus);
     add(argv, "-m", "%luB", machine->memory_bytes);
@@ -71,7 +77,8 @@ static void add_disks(GPtrArray *argv, const struct layers *layers)
     g_autofree char *top_node = layers_node(top);
 
     add(argv, "-add-fd", "fd=%d,set=%d", QEMU_FD_IMAGE, QEMU_FDSET_IMAGE);
-    add(argv, "-blockdev", "driver=file,node-name=image,read-only=on,filename=/dev/fdset/%d",
+    add(argv, "-blockdev",
+        "driver=file,node-name=image,read-only=on,drop-cache=off,filename=/dev/fdset/%d",
         QEMU_FDSET_IMAGE);
     add(argv, "-device", "%s,addr=2,drive=image", device);
 

@@ -137,12 +137,15 @@ int layers_open(const struct layers *layers, int index, bool writable, struct er
 json_t *layers_blockdev(const struct layers *layers, int index)
 {
     int number = layers->numbers[index];
-    /* No flush reaches the host's disk: a running sandbox does not survive a power cut anyway. */
-    json_t *options =
-        json_pack("{s:s, s:o, s:b, s:s, s:{s:b}, s:{s:s, s:o}}", "driver", number ? "qcow2" : "raw",
-                  "node-name", node_json(number), "read-only", index < layers->count - 1, "discard",
-                  "unmap", "cache", "no-flush", true, "file", "driver", "file", "filename",
-                  json_sprintf("/dev/fdset/%d", layers_fdset(number)));
+    /*
+     * No flush reaches the host's disk: a running sandbox does not survive a power cut anyway.
+     * And by default, each restore would drop the file from the page cache that all VMs share.
+     */
+    json_t *options = json_pack("{s:s, s:o, s:b, s:s, s:{s:b}, s:{s:s, s:b, s:o}}", "driver",
+                                number ? "qcow2" : "raw", "node-name", node_json(number),
+                                "read-only", index < layers->count - 1, "discard", "unmap", "cache",
+                                "no-flush", true, "file", "driver", "file", "drop-cache", false,
+                                "filename", json_sprintf("/dev/fdset/%d", layers_fdset(number)));
 
     if (index > 0)
         json_object_set_new(options, "backing", node_json(layers->numbers[index - 1]));
