@@ -100,7 +100,7 @@ def test_ssh_host_keys_are_replaced_by_keys_that_openssh_accepts(ramet, sandbox)
 
 def test_boot_id_is_renewed_behind_a_proc_that_the_workload_mounted(ramet, sandbox):
     read = "cat /proc/sys/kernel/random/boot_id"
-    script = f"{read}; echo ready; read </tmp/go; {read}"
+    script = f"{read}; echo ready; read line </tmp/go; {read}"
     ramet.sh(sandbox, "mkfifo /tmp/go")
     pid = ramet.background(sandbox, "unshare", "-Urpf", "--mount-proc", "sh", "-c", script)
     values = {}
