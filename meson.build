@@ -43,6 +43,7 @@ common_sources = files(
 )
 
 subdir('guest/agent')
+subdir('guest/runtimes')
 subdir('src')
 
 ramet = executable('ramet', 'src/cli/main.c', c_args: strict, dependencies: libramet)

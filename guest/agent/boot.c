@@ -2,6 +2,7 @@
 
 #include "agent/cgroup.h"
 #include "agent/identity.h"
+#include "agent/runtimes.h"
 #include "base/io.h"
 #include "base/scope.h"
 #include "base/wait.h"
@@ -168,7 +169,10 @@ int boot_enter_root(struct error *err)
     };
     static const char *const shared_folders[] = { "/tmp", "/run/lock" };
     const struct rlimit files = { .rlim_cur = 65536, .rlim_max = 1048576 };
+    AUTO(closep) int hooks = open_tree(AT_FDCWD, "/runtime", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
 
+    if (hooks < 0)
+        return error_sys(err, errno, "keep the initramfs's /runtime");
     umask(022);
     if (switch_root(err) < 0 || mount_all(late, COUNT_OF(late), err) < 0)
         return -1;
@@ -180,9 +184,9 @@ int boot_enter_root(struct error *err)
             chmod(shared_folders[i], 01777);
     if (setrlimit(RLIMIT_NOFILE, &files) < 0)
         return error_sys(err, errno, "raise the limit on open files");
-    if (raise_loopback(err) < 0 || cgroup_prepare(err) < 0)
+    if (raise_loopback(err) < 0 || cgroup_prepare(err) < 0 || identity_prepare(err) < 0)
         return -1;
-    return identity_prepare(err);
+    return runtimes_prepare(hooks, err);
 }
 
 int boot_open_port(struct error *err)

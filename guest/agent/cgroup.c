@@ -3,7 +3,6 @@
 #include "base/io.h"
 #include "base/scope.h"
 #include "base/wait.h"
-#include "proto/protocol.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -22,7 +21,9 @@ static struct path command_path(uint64_t number, const char *file)
 {
     struct path path;
 
-    snprintf(path.text, sizeof(path.text), WORKLOAD "/command-%lu/%s", number, file);
+    snprintf(path.text, sizeof(path.text), "%s/command-%lu/%s",
+             number & CGROUP_BESIDE_WORKLOAD ? CGROUP_ROOT : WORKLOAD,
+             number & ~CGROUP_BESIDE_WORKLOAD, file);
     return path;
 }
 
@@ -134,30 +135,17 @@ static bool outside_workload(int proc, pid_t pid)
            !(strstr(text, "\nState:\tZ") && strstr(text, "\nThreads:\t1\n"));
 }
 
-static void list_process(int proc, pid_t pid, struct writer *reply)
-{
-    char path[32];
-    char name[32];
-
-    snprintf(path, sizeof(path), "%d/comm", pid);
-    io_read_text(proc, path, name, sizeof(name));
-    name[strcspn(name, "\n")] = '\0';
-    put_u32(reply, (uint32_t)pid);
-    put_text(reply, name);
-}
-
 /* Root can move a process out of the workload. Brings those back, and returns how many. */
-static int gather(struct namespaces *found, struct writer *reply, struct error *err)
+static int gather(struct namespaces *found, struct writer *pids, struct error *err)
 {
     AUTO(closedirp) DIR *proc = opendir("/proc");
     int strays = 0;
-    int listed = 0;
 
     if (!proc)
         return error_sys(err, errno, "list /proc");
 
     ino_t own = mount_namespace(dirfd(proc), 1);
-    found->count = reply->size = 0;
+    found->count = pids->size = 0;
     for (const struct dirent *entry; (entry = readdir(proc));) {
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
         if (pid <= 1 || getsid(pid) <= 0)
@@ -166,8 +154,7 @@ static int gather(struct namespaces *found, struct writer *reply, struct error *
         ino_t inode = mount_namespace(dirfd(proc), pid);
         if (inode != 0 && inode != own)
             note_namespace(found, pid, inode);
-        if (inode != 0 && listed++ < PROTOCOL_MAX_LISTED)
-            list_process(dirfd(proc), pid, reply);
+        put_raw(pids, &pid, sizeof(pid));
         if (!outside_workload(dirfd(proc), pid))
             continue;
         strays++;
@@ -198,7 +185,7 @@ static int await_frozen(struct wait wait, struct error *err)
     }
 }
 
-int cgroup_freeze(struct namespaces *found, struct writer *reply, struct error *err)
+int cgroup_freeze(struct namespaces *found, struct writer *pids, struct error *err)
 {
     struct wait wait = wait_for_ms(FREEZE_WAIT_MS);
     struct error ignored;
@@ -207,7 +194,7 @@ int cgroup_freeze(struct namespaces *found, struct writer *reply, struct error *
     if (io_write_text(AT_FDCWD, WORKLOAD "/cgroup.freeze", "1") < 0)
         return error_sys(err, errno, "write " WORKLOAD "/cgroup.freeze");
     do
-        strays = await_frozen(wait, err) < 0 ? -1 : gather(found, reply, err);
+        strays = await_frozen(wait, err) < 0 ? -1 : gather(found, pids, err);
     while (strays > 0);
     if (strays < 0)
         cgroup_thaw(&ignored);

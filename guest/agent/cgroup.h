@@ -9,6 +9,9 @@
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
 
+/* In a command's number: the freeze does not hold it. */
+#define CGROUP_BESIDE_WORKLOAD (UINT64_C(1) << 63)
+
 int cgroup_prepare(struct error *err);
 
 /* Returns a descriptor for CLONE_INTO_CGROUP. */
@@ -30,8 +33,8 @@ struct namespaces {
 };
 
 /*
- * Blocks until every process but the agent is frozen, and writes the reply to OP_FREEZE.
+ * Blocks until every process but the agent is frozen, and fills `pids` with a pid_t for each.
  * A failure leaves all of them running.
  */
-int cgroup_freeze(struct namespaces *found, struct writer *reply, struct error *err);
+int cgroup_freeze(struct namespaces *found, struct writer *pids, struct error *err);
 int cgroup_thaw(struct error *err);

@@ -79,6 +79,7 @@ static int launch(struct command *command, const struct command_request *request
         .user = request->user,
         .cwd = request->cwd,
         .helper = command->helper,
+        .runtime_hooks = request->runtime_hooks && !command->helper,
         .cgroup = cgroup_create(command->cgroup, err),
         .stdio = { -1, -1, -1 },
         .failure = -1,
@@ -120,7 +121,7 @@ struct command *commands_start(struct commands *commands, const struct command_r
     *command = (struct command){
         .next = commands->first,
         .key = request->key,
-        .cgroup = ++commands->last_cgroup,
+        .cgroup = ++commands->last_cgroup | (request->beside_workload ? CGROUP_BESIDE_WORKLOAD : 0),
         .holder = request->holder,
         .deadline_ms =
             request->timeout_ms ? clock_monotonic_ms() + (int64_t)request->timeout_ms : 0,
@@ -137,6 +138,15 @@ struct command *commands_start(struct commands *commands, const struct command_r
     put_texts(&command->listing, request->argv);
     commands->first = command;
     return TAKE(command);
+}
+
+struct command *commands_find(const struct commands *commands, uint64_t key)
+{
+    struct command *command = commands->first;
+
+    while (command && command->key != key)
+        command = command->next;
+    return command;
 }
 
 void command_kill(struct command *command)
@@ -167,6 +177,8 @@ void commands_abandon(struct commands *commands)
 {
     for (struct command *command = commands->first; command; command = command->next) {
         command->holder = 0;
+        if (command->cgroup & CGROUP_BESIDE_WORKLOAD)
+            command_kill(command);
         if (command->helper) {
             close_streams(command);
             command->delivered = true;

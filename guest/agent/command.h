@@ -42,6 +42,8 @@ struct commands {
 struct command_request {
     uint64_t key;
     uint32_t flags;
+    bool beside_workload;
+    bool runtime_hooks;
     uint64_t timeout_ms;
     uint64_t holder;
     const char *user;
@@ -53,11 +55,16 @@ struct command_request {
 struct command *commands_start(struct commands *commands, const struct command_request *request,
                                struct error *err);
 
+struct command *commands_find(const struct commands *commands, uint64_t key);
+
 /* Ends the process and all that it started. */
 void command_kill(struct command *command);
 void command_flush_stdin(struct command *command);
 
-/* The host's side of every stream is gone: commands run on, and helpers see their pipes close. */
+/*
+ * The host's side of every stream is gone: commands run on, helpers see their pipes close, and
+ * hooks are killed.
+ */
 void commands_abandon(struct commands *commands);
 
 /* For the event loop. Fill and service walk the same list, so start nothing between them. */

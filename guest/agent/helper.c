@@ -1,6 +1,7 @@
 #include "agent/helper.h"
 
 #include "agent/account.h"
+#include "agent/hooks.h"
 #include "base/io.h"
 #include "base/scope.h"
 #include "proto/tree.h"
@@ -75,6 +76,8 @@ static int run(int argc, char **argv, struct error *err)
         return tree_pack(expand(argv[1], buffer), argv[2][0] == '1', STDOUT_FILENO, err);
     if (argc == 4 && strcmp(argv[0], "unpack") == 0)
         return unpack(argv, err);
+    if (argc == 2 && strcmp(argv[0], "hooks") == 0)
+        return hooks_run(argv[1], err);
     if (argc == 1 && strcmp(argv[0], "probe") == 0)
         return probe();
     return error_set(err, ERROR_UNSUPPORTED, "this sandbox's agent has no such helper");

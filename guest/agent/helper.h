@@ -4,6 +4,7 @@
  *
  *   pack PATH FOLLOW                     writes a tar stream
  *   unpack SOURCE DESTINATION PARENTS    reads one
+ *   hooks EVENT                          runs the image's hooks, and alone is not frozen
  *   probe                                prints "SOURCE<tab>VALUE" lines for the audit
  */
 #pragma once

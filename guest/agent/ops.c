@@ -1,15 +1,19 @@
 #include "agent/ops.h"
 
+#include "agent/credentials.h"
+#include "agent/hooks.h"
 #include "agent/identity.h"
 #include "base/scope.h"
+#include "base/wait.h"
 
 #include <fcntl.h>
 #include <signal.h>
 
-static int op_start(struct commands *commands, struct reader *args, struct writer *reply,
+static int op_start(struct guest *guest, struct reader *args, struct writer *reply,
                     struct error *err)
 {
-    struct command_request request;
+    struct command_request request = { .runtime_hooks = !guest->runtimes.off };
+    struct commands *commands = &guest->commands;
 
     request.key = get_u64(args);
     request.flags = get_u32(args);
@@ -26,9 +30,7 @@ static int op_start(struct commands *commands, struct reader *args, struct write
     if (!argv[0])
         return error_set(err, ERROR_INVALID, "the command is empty");
 
-    struct command *command = commands->first;
-    while (command && command->key != request.key)
-        command = command->next;
+    struct command *command = commands_find(commands, request.key);
     if (!command && !(command = commands_start(commands, &request, err)))
         return -1;
     if (command->failure_fd >= 0)
@@ -174,8 +176,9 @@ static int run_reseal_step(struct guest *guest, uint8_t op, struct reader *args,
     size_t size = 0;
     const uint8_t *entropy = op == OP_RESEED ? get_bytes(args, &size) : NULL;
     uint64_t nanoseconds = op == OP_CLOCK ? get_u64(args) : 0;
+    bool enabled = op == OP_RUNTIMES && get_u8(args);
 
-    for (size_t i = 0; i < COUNT_OF(texts) && args->size > 0; i++)
+    for (size_t i = 0; i < COUNT_OF(texts) && args->size > 0 && op != OP_CREDENTIALS; i++)
         texts[i] = get_text(args);
     if (reader_check(args, err) < 0)
         return -1;
@@ -202,6 +205,10 @@ static int run_reseal_step(struct guest *guest, uint8_t op, struct reader *args,
         return identity_list_ssh_keys(reply, err);
     case OP_SSH_KEY:
         return identity_set_ssh_key(texts[0], texts[1], texts[2], err);
+    case OP_RUNTIMES:
+        return runtimes_renew(&guest->runtimes, &guest->survey, enabled, err);
+    case OP_CREDENTIALS:
+        return credentials_replace(args, err);
     default:
         return identity_next_generation(err);
     }
@@ -210,11 +217,20 @@ static int run_reseal_step(struct guest *guest, uint8_t op, struct reader *args,
 static int op_freeze(struct guest *guest, struct reader *args, struct writer *reply,
                      struct error *err)
 {
+    AUTO(writer_clear) struct writer pids = { 0 };
     bool sync = args->size > 0 && get_u8(args);
 
-    guest->frozen = cgroup_freeze(&guest->namespaces, reply, err) == 0;
-    if (!guest->frozen || !sync)
-        return guest->frozen ? 0 : -1;
+    guest->frozen = cgroup_freeze(&guest->namespaces, &pids, err) == 0;
+    guest->has = (hooks_exist(HOOKS_AFTER_FORK) ? HAS_AFTER_FORK : 0) |
+                 (hooks_exist(HOOKS_AFTER_RESUME) ? HAS_AFTER_RESUME : 0) |
+                 (credentials_exist() ? HAS_CREDENTIALS : 0);
+    if (!guest->frozen)
+        return -1;
+    guest->runtimes.frozen_at_ms = clock_wall_ms();
+    survey_take(&guest->survey, (const pid_t *)pids.data, pids.size / sizeof(pid_t));
+    survey_put(&guest->survey, reply);
+    if (!sync)
+        return 0;
 
     /* Not sync(2): it would wait for ever on a FUSE mount whose server is frozen. */
     AUTO(closep) int root = open("/", O_RDONLY | O_CLOEXEC);
@@ -224,7 +240,7 @@ static int op_freeze(struct guest *guest, struct reader *args, struct writer *re
 int ops_run(struct guest *guest, uint8_t op, struct reader *args, struct writer *reply,
             struct error *err)
 {
-    if (op >= OP_RESEED && op <= OP_GENERATION)
+    if (op >= OP_RESEED && op <= OP_CREDENTIALS)
         return run_reseal_step(guest, op, args, reply, err);
     if (op >= OP_READ && op <= OP_SIGNAL)
         return run_on_command(&guest->commands, op, args, reply, err);
@@ -237,8 +253,10 @@ int ops_run(struct guest *guest, uint8_t op, struct reader *args, struct writer 
             return -1;
         guest->frozen = false;
         return 0;
+    case OP_HOOKS:
+        return hooks_op(&guest->commands, args, reply, err);
     case OP_START:
-        return op_start(&guest->commands, args, reply, err);
+        return op_start(guest, args, reply, err);
     case OP_LIST:
         return op_list(&guest->commands, reply, err);
     default:

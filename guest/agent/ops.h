@@ -3,10 +3,14 @@
 
 #include "agent/cgroup.h"
 #include "agent/command.h"
+#include "agent/runtimes.h"
 
 struct guest {
     struct commands commands;
     struct namespaces namespaces;
+    struct survey survey;
+    struct runtimes runtimes;
+    uint32_t has; /* HAS_* */
     bool frozen;
 };
 

@@ -142,6 +142,7 @@ static void greet(struct server *server, const struct frame *request)
     put_raw(&server->out, nonce, size);
     put_u32(&server->reply, PROTOCOL_VERSION);
     put_u8(&server->reply, server->guest.frozen);
+    put_u32(&server->reply, server->guest.has);
     put_frame(&server->out, REPLY_OK, request->id, server->reply.data, server->reply.size);
 }
 

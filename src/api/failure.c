@@ -26,6 +26,8 @@ static const struct wording {
     [ERROR_NO_USER] = { MHD_HTTP_UNAUTHORIZED, "unauthenticated" },
     [ERROR_KERNEL_REFUSED] = { MHD_HTTP_BAD_REQUEST, "invalid_argument" },
     [ERROR_DAMAGED] = { MHD_HTTP_UNPROCESSABLE_CONTENT, "data_loss" },
+    [ERROR_FORK_UNSAFE] = { MHD_HTTP_CONFLICT, "failed_precondition" },
+    [ERROR_HOOK_FAILED] = { MHD_HTTP_UNPROCESSABLE_CONTENT, "failed_precondition" },
     [ERROR_RESEAL_FAILED] = { MHD_HTTP_INTERNAL_SERVER_ERROR, "internal" },
 };
 

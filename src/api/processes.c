@@ -53,18 +53,14 @@ static GPtrArray *read_argv(const json_t *process, struct error *err)
 static GPtrArray *read_environment(const struct profile *profile, const json_t *process,
                                    struct error *err)
 {
-    json_t *layers[] = { profile->env, NULL };
-    const char *name;
-    json_t *value;
+    json_t *own = NULL;
 
-    if (json_field_map(process, "envs", &layers[1], err) < 0 ||
-        profile_check_env(layers[1], err) < 0)
+    if (json_field_map(process, "envs", &own, err) < 0 || profile_check_env(own, err) < 0)
         return NULL;
 
     GPtrArray *entries = g_ptr_array_new_with_free_func(g_free);
-    for (size_t i = 0; i < COUNT_OF(layers); i++)
-        json_object_foreach (layers[i], name, value)
-            g_ptr_array_add(entries, g_strconcat(name, "=", json_string_value(value), NULL));
+    profile_add_environment(profile->env, entries);
+    profile_add_environment(own, entries);
     g_ptr_array_add(entries, NULL);
     return entries;
 }

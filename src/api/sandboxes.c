@@ -44,6 +44,7 @@ static int read_create(const json_t *body, struct create_request *create, bool *
                        struct error *err)
 {
     struct profile_request *profile = &create->profile;
+    bool runtime_hooks = true;
     json_t *own = NULL;
 
     if (json_is_false(json_object_get(body, "autoPauseMemory")))
@@ -64,8 +65,11 @@ static int read_create(const json_t *body, struct create_request *create, bool *
         json_field_int(own, "disk_bytes", 1, INT64_MAX / 2, &profile->disk_bytes, err) < 0 ||
         json_field_int(own, "ttl_ms", 0, TTL_MAX_S * 1000, &create->ttl_ms, err) < 0 ||
         json_field_flag(own, "boot_disk", &profile->boot_disk, err) < 0 ||
-        json_field_flag(own, "bound", &create->bound, err) < 0)
+        json_field_flag(own, "bound", &create->bound, err) < 0 ||
+        json_field_flag(own, "runtime_hooks", &runtime_hooks, err) < 0 ||
+        json_field_texts(own, "credentials", &profile->credentials, err) < 0)
         return -1;
+    profile->no_runtime_hooks = !runtime_hooks;
     return json_field_flag(own, "setup", set_up, err);
 }
 
@@ -223,7 +227,8 @@ static int read_fork(const json_t *body, struct fork_request *fork, struct error
 
     if (json_field_int(body, "count", 1, FORK_MAX_CHILDREN, &count, err) < 0 ||
         read_timeout(body, DEFAULT_FORK_TIMEOUT_S, &fork->ttl_ms, err) < 0 ||
-        json_field_object(body, "ramet", &own, err) < 0)
+        json_field_object(body, "ramet", &own, err) < 0 ||
+        json_field_flag(own, "strict", &fork->strict, err) < 0)
         return -1;
     fork->count = (int)count;
     return json_field_int(own, "ttl_ms", TTL_INHERIT, TTL_MAX_S * 1000, &fork->ttl_ms, err);

@@ -23,6 +23,8 @@ static const char *const kind_names[ERROR_KIND_COUNT] = {
     [ERROR_KERNEL_REFUSED] = "kernel_refused",
     [ERROR_RESEAL_FAILED] = "reseal_failed",
     [ERROR_DAMAGED] = "damaged",
+    [ERROR_FORK_UNSAFE] = "fork_unsafe",
+    [ERROR_HOOK_FAILED] = "hook_failed",
 };
 
 /* Stores "HEAD: CAUSE". A long head is cut in the middle, so that the cause always shows. */

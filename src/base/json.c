@@ -122,3 +122,18 @@ int json_field_map(const json_t *object, const char *key, json_t **out, struct e
         *out = map;
     return 0;
 }
+
+int json_field_texts(const json_t *object, const char *key, json_t **out, struct error *err)
+{
+    json_t *value = json_object_get(object, key);
+    bool valid = json_is_array(value);
+
+    if (!value || json_is_null(value))
+        return 0;
+    for (size_t i = 0; i < json_array_size(value); i++)
+        valid = valid && json_is_string(json_array_get(value, i));
+    if (!valid)
+        return error_set(err, ERROR_INVALID, "%s must be an array of strings", key);
+    *out = value;
+    return 0;
+}

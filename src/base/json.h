@@ -32,3 +32,5 @@ int json_field_int(const json_t *object, const char *key, int64_t min, int64_t m
 int json_field_object(const json_t *object, const char *key, json_t **out, struct error *err);
 /* An object whose values are all strings. */
 int json_field_map(const json_t *object, const char *key, json_t **out, struct error *err);
+/* An array of strings. */
+int json_field_texts(const json_t *object, const char *key, json_t **out, struct error *err);

@@ -65,7 +65,8 @@ __attribute__((no_sanitize("address", "thread"))) static int child_main(void *da
         signal(SIGPIPE, SIG_DFL);
         sigemptyset(&none);
         sigprocmask(SIG_SETMASK, &none, NULL);
-        execv(spec->path, (char *const *)spec->argv);
+        execve(spec->path, (char *const *)spec->argv,
+               spec->environment ? spec->environment : environ);
     }
     launch->errnum = errno;
     return 127;
@@ -128,6 +129,13 @@ bool process_ended(const struct process *process, int timeout_ms, char *how, siz
     else
         snprintf(how, how_size, "was killed by signal %d", info.si_status);
     return true;
+}
+
+bool process_succeeded(const struct process *process)
+{
+    siginfo_t info;
+
+    return peek_status(process, &info) && info.si_code == CLD_EXITED && info.si_status == 0;
 }
 
 void process_kill(struct process *process)
@@ -241,9 +249,8 @@ int process_run(const char *const *argv, int cwd, int file, int64_t timeout_ms,
         return error_wrap(err, "run %s", argv[0]);
     }
 
-    siginfo_t info;
     char how[64] = "";
-    if (peek_status(&child, &info) && info.si_code == CLD_EXITED && info.si_status == 0)
+    if (process_succeeded(&child))
         return 0;
     process_ended(&child, 0, how, sizeof(how));
     return error_set(err, ERROR_INTERNAL, "%s %s:\n%s", argv[0], how, g_strchomp(tail->str));

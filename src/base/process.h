@@ -11,6 +11,7 @@ enum { PROCESS_MAX_FDS = 96 };
 struct process_spec {
     const char *path;
     const char *const *argv;
+    char *const *environment; /* NULL for our own */
     /* fds[n] becomes descriptor n, and -1 becomes /dev/null. All others are closed. */
     const int *fds;
     int fd_count; /* at least 3 */
@@ -33,6 +34,9 @@ int process_spawn(const struct process_spec *spec, struct process *out, struct e
 
 /* Waits for the end and says how it came, as in "exited with status 1". Does not reap. */
 bool process_ended(const struct process *process, int timeout_ms, char *how, size_t how_size);
+
+/* Whether our own child has exited with status 0. Does not wait or reap. */
+bool process_succeeded(const struct process *process);
 
 /* Kills and reaps. Does nothing to PROCESS_NONE, which it leaves behind. */
 void process_kill(struct process *process);

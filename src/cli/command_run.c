@@ -16,6 +16,8 @@ static const struct option_spec sandbox_options[] = {
     { "boot-disk", 0, NULL, "boot from the snapshot's disk, without its memory" },
     { "label", 'l', "KEY=VALUE", "add a label" },
     { "ttl", 0, "DURATION", "end the sandbox after this long (default: never)" },
+    { "credential", 0, "NAME", "issue a credential from config.ini into the guest" },
+    { "no-runtime-hooks", 0, NULL, "leave the generators of running processes alone at a fork" },
     { "copy-in", 0, "HOST:GUEST", "copy a file or folder in first" },
     { 0 },
 };
@@ -25,7 +27,6 @@ static const struct option_spec run_options[] = {
     { "commit", 0, "NAME", "if the command exits 0, keep the disk as a stage" },
     { "replace", 0, NULL, "let --commit take the name from another snapshot" },
     { "keep", 0, NULL, "leave the sandbox running" },
-    { "max-output", 0, "SIZE", "with --json, keep this much of each stream (default: 16M)" },
     { 0 },
 };
 
@@ -120,6 +121,12 @@ static json_t *read_request(struct cli *cli, bool bound, struct error *err)
         return NULL;
     }
 
+    json_t *credentials = json_array();
+    for (const char *const *name = args_all(args, "credential"); *name; name++)
+        json_array_append_new(credentials, json_text(*name));
+    json_object_update_new(own, json_pack("{s:o, s:b}", "credentials", credentials, "runtime_hooks",
+                                          !args_flag(args, "no-runtime-hooks")));
+
     /* We run the setup ourselves, so that its progress can be shown. */
     json_object_update_new(own, json_pack("{s:o, s:I, s:b, s:b, s:b}", "name",
                                           json_text(args_text(args, "name")), "ttl_ms",
@@ -147,6 +154,7 @@ static void print_notes(const json_t *sandbox)
 
     for (size_t i = 0; i + chosen < json_array_size(notes); i++)
         output_notice("%s", json_string_value(json_array_get(notes, i)));
+    output_reseal_notices(sandbox);
 }
 
 /* `owner` is the connection that a bound sandbox lives by. */
@@ -277,7 +285,7 @@ const struct cli_command run_command = {
     .takes_rest = true,
     .passes_status = true,
     .options = { sandbox_options, shape_options, session_options, session_env_options,
-                 run_options },
+                 session_output_options, run_options },
 };
 
 const struct cli_command create_command = {

@@ -19,12 +19,15 @@ static int run_fork(struct cli *cli, struct error *err)
         return CLI_BAD_USAGE;
 
     AUTO_JSON *children = cli_client(cli, err)
-                              ? sandboxes_fork(cli->client, cli->args.words[0], count, ttl_ms, err)
+                              ? sandboxes_fork(cli->client, cli->args.words[0], count, ttl_ms,
+                                               args_flag(&cli->args, "strict"), err)
                               : NULL;
     if (!children)
         return CLI_FAILED;
     json_array_foreach (children, i, child) {
         if (json_get_text(child, "id")) {
+            if (!cli->json && i == (size_t)failures)
+                output_reseal_notices(child);
             if (!cli->json)
                 output_line("%s", json_get_text(child, "id"));
             continue;
@@ -146,6 +149,7 @@ static int run_rm(struct cli *cli, struct error *err)
 
 static const struct option_spec fork_options[] = {
     { "count", 'n', "N", "how many children, 1 to 100 (default: 1)" },
+    { "strict", 0, NULL, "refuse if keys or credentials could repeat in the children" },
     { "ttl", 0, "DURATION", "end each after this long (default: the parent's; 0 for never)" },
     { 0 },
 };
@@ -164,7 +168,7 @@ static const struct option_spec rm_options[] = {
 
 const struct cli_command fork_command = {
     .name = "fork",
-    .usage = "ID [-n N]",
+    .usage = "ID [-n N] [--strict]",
     .summary = "Fork a running sandbox into resealed children, and print their ids",
     .run = run_fork,
     .min_words = 1,

@@ -50,6 +50,31 @@ void output_progress(void *unused, const char *line)
     output_notice("%s", line);
 }
 
+void output_reseal_notices(const json_t *sandbox)
+{
+    const json_t *report = json_object_get(sandbox, "reseal");
+    const json_t *first = NULL;
+    const json_t *item;
+    int count = 0;
+    size_t i;
+
+    json_array_foreach (json_object_get(report, "warnings"), i, item)
+        output_notice("%s", json_is_string(item) ? json_string_value(item) : "");
+    json_array_foreach (json_object_get(report, "shared"), i, item)
+        if (strcmp(table_cell(item, "risk"), "cryptographic") == 0 && count++ == 0)
+            first = item;
+    if (!first)
+        return;
+
+    const char *what = table_cell(first, "what");
+    int64_t pid = json_get_int(first, "pid");
+    g_autofree char *number = pid ? g_strdup_printf(" (pid %ld)", pid) : g_strdup("");
+    g_autofree char *more = count > 1 ? g_strdup_printf("; and %d more", count - 1) : g_strdup("");
+    output_notice("cryptographic risk in %s%s: %.*s%s. See: ramet inspect %s",
+                  table_cell(first, "command"), number, (int)strcspn(what, ";"), what, more,
+                  table_cell(sandbox, "id"));
+}
+
 json_t *output_error_json(const struct error *err)
 {
     bool retryable =

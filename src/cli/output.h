@@ -12,6 +12,9 @@ void output_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void output_notice(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void output_progress(void *unused, const char *line);
 
+/* A line for each warning of a sandbox's reseal, and one for all its cryptographic risks. */
+void output_reseal_notices(const json_t *sandbox);
+
 /* {code, message, retryable} */
 json_t *output_error_json(const struct error *err);
 void output_error(bool json, const struct error *err);

@@ -94,11 +94,11 @@ json_t *sandboxes_list(struct client *client, const char *const *labels, struct 
 }
 
 json_t *sandboxes_fork(struct client *client, const char *reference, int64_t count, int64_t ttl_ms,
-                       struct error *err)
+                       bool strict, struct error *err)
 {
     g_autofree char *path = sandbox_path("/sandboxes/", reference, "/fork", err);
-    AUTO_JSON *body = json_pack("{s:I, s:{s:I}}", "count", (json_int_t)count, "ramet", "ttl_ms",
-                                (json_int_t)ttl_ms);
+    AUTO_JSON *body = json_pack("{s:I, s:{s:I, s:b}}", "count", (json_int_t)count, "ramet",
+                                "ttl_ms", (json_int_t)ttl_ms, "strict", strict);
     const struct call call = { .method = "POST", .path = path, .body = body };
     AUTO_JSON *children = json_array();
     AUTO_JSON *items = NULL;

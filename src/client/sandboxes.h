@@ -15,7 +15,7 @@ json_t *sandboxes_list(struct client *client, const char *const *labels, struct 
 
 /* An array with a description or an {"error": ...} as the daemon sent it for each child. */
 json_t *sandboxes_fork(struct client *client, const char *reference, int64_t count, int64_t ttl_ms,
-                       struct error *err);
+                       bool strict, struct error *err);
 
 int sandboxes_remove(struct client *client, const char *reference, struct error *err);
 

@@ -1,16 +1,45 @@
-/* See embedded.h. The build defines both paths. */
-    .section .rodata
-    .global embedded_agent, embedded_agent_size, embedded_recipe
+/* See embedded.h. The build puts the source's root and its own on the search path. */
+    .macro guest_file name, mode
+    .pushsection .data.rel.ro, "aw"
+    .quad 7f, 8f, 9f - 8f, \mode
+    .popsection
+7:  .asciz "\name"
+8:
+    .endm
 
-embedded_agent:
-    .incbin AGENT_PATH
-1:
+    .macro guest_copy name, path, mode=0644
+    guest_file "\name", \mode
+    .incbin "\path"
+9:
+    .endm
+
+    .global embedded_files, embedded_guest, embedded_guest_end, embedded_recipe
+    .section .data.rel.ro, "aw"
     .balign 8
-embedded_agent_size:
-    .quad 1b - embedded_agent
+embedded_files:
+
+    .section .rodata
+embedded_guest:
+    guest_copy "init", "guest/agent/ramet-agent", 0755
+    guest_copy "runtime/ramet-openssl.so", "guest/runtimes/libramet-openssl.so"
+    guest_copy "runtime/node/addon.node", "guest/runtimes/libramet-node.so"
+    guest_copy "runtime/node/hook.cjs", "guest/runtimes/node/hook.cjs"
+    guest_copy "runtime/python/_ramet.abi3.so", "guest/runtimes/libramet-python.so"
+    guest_copy "runtime/python/numpy_hook.py", "guest/runtimes/python/numpy_hook.py"
+    guest_copy "runtime/python/sitecustomize.py", "guest/runtimes/python/sitecustomize.py"
+    guest_copy "runtime/audit/probe.cjs", "guest/runtimes/audit/probe.cjs"
+    guest_copy "runtime/audit/probe.py", "guest/runtimes/audit/probe.py"
+    guest_copy "runtime/audit/probe.sh", "guest/runtimes/audit/probe.sh"
+    guest_file "runtime/audit/Probe.class", 0644
+#include "guest/runtimes/audit/Probe.S"
+9:
+embedded_guest_end:
 
 embedded_recipe:
-    .incbin RECIPE_PATH
+    .incbin "src/image/build-base.sh"
     .byte 0
+
+    .section .data.rel.ro, "aw"
+    .quad 0, 0, 0, 0
 
     .section .note.GNU-stack, "", @progbits

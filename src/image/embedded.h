@@ -3,8 +3,16 @@
 
 #include <stddef.h>
 
-extern const char embedded_agent[];
-extern const size_t embedded_agent_size;
+struct embedded_file {
+    const char *path; /* in the initramfs; NULL ends the list */
+    const char *data;
+    size_t size;
+    size_t mode;
+};
+
+/* The agent and the runtime hooks. All of their names and bytes lie between the two marks. */
+extern const struct embedded_file embedded_files[];
+extern const char embedded_guest[], embedded_guest_end[];
 
 /* build-base.sh, with a NUL after it. */
 extern const char embedded_recipe[];

@@ -40,6 +40,21 @@ static int add_entry(struct archive *archive, const char *path, mode_t mode, con
     return 0;
 }
 
+static int add_own_files(struct archive *archive, struct error *err)
+{
+    static const char *const folders[] = { "dev",           "modules",      "runtime",
+                                           "runtime/audit", "runtime/node", "runtime/python" };
+
+    for (size_t i = 0; i < COUNT_OF(folders); i++)
+        if (add_entry(archive, folders[i], S_IFDIR | 0755, NULL, 0, err) < 0)
+            return -1;
+    for (const struct embedded_file *file = embedded_files; file->path; file++)
+        if (add_entry(archive, file->path, S_IFREG | (mode_t)file->mode, file->data, file->size,
+                      err) < 0)
+            return -1;
+    return add_entry(archive, "dev/console", S_IFCHR | 0600, NULL, 0, err);
+}
+
 /* Unpacked here, where it is quick, and numbered so that each follows those it depends on. */
 static int add_module(struct builder *builder, const char *name, struct error *err)
 {
@@ -78,12 +93,7 @@ int initramfs_build(int kernel, struct error *err)
     archive_write_set_format_cpio_newc(archive);
     archive_write_open_fd(archive, fd);
 
-    int result = 0;
-    if (add_entry(archive, "init", S_IFREG | 0755, embedded_agent, embedded_agent_size, err) < 0 ||
-        add_entry(archive, "dev", S_IFDIR | 0755, NULL, 0, err) < 0 ||
-        add_entry(archive, "dev/console", S_IFCHR | 0600, NULL, 0, err) < 0 ||
-        add_entry(archive, "modules", S_IFDIR | 0755, NULL, 0, err) < 0)
-        result = -1;
+    int result = add_own_files(archive, err);
     for (size_t i = 0; result == 0 && i < COUNT_OF(wanted_modules); i++)
         result = add_module(&builder, wanted_modules[i], err);
     if (result == 0 && archive_write_close(archive) != ARCHIVE_OK)

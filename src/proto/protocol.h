@@ -12,20 +12,24 @@
 
 #include <stdint.h>
 
-enum { PROTOCOL_VERSION = 1 };
+enum {
+    PROTOCOL_RUNTIMES = 2, /* the first with the survey, and with OP_RUNTIMES to OP_HOOKS */
+    PROTOCOL_VERSION = 2,
+};
 
 enum op {
     /*
      * Starts a connection and drops all waiting requests and unsent replies. The reply is
      * preceded by the bare nonce, which the host scans for.
-     * bytes nonce, u8 HELLO_* -> u32 version, u8 frozen
+     * bytes nonce, u8 HELLO_* -> u32 version, u8 frozen, u32 HAS_* (from version 2)
      */
     OP_HELLO = 1,
     OP_CANCEL = 2, /* drops the waiting request with this frame's id; no reply */
     /*
      * A barrier: whether it fails or not, nothing but OP_HELLO is obeyed or answered after it.
      * Optional: u8, set to write the guest's cache out to its disk once it is frozen.
-     * -> for each frozen process, up to PROTOCOL_MAX_LISTED: u32 pid, text name
+     * -> u32 count, and for up to PROTOCOL_MAX_SURVEYED processes: u32 pid, text name, u32 FACT_*
+     * Version 1 gives the pids and names alone, of up to 256.
      */
     OP_FREEZE = 3,
     OP_THAW = 4,
@@ -41,6 +45,11 @@ enum op {
     OP_SSH_LIST = 23, /* -> texts: the types of the host keys present */
     OP_SSH_KEY = 24,  /* text type, text private, text public; empty keys remove it */
     OP_GENERATION = 25,
+    OP_RUNTIMES = 26,    /* u8 whether commands get the runtime hooks from now on */
+    OP_CREDENTIALS = 27, /* until the end: text name, bytes value. All others are removed. */
+
+    /* Frozen or not. u64 key, u64 timeout_ms, text HOOKS_* -> until the end: text warning */
+    OP_HOOKS = 28,
 
     /*
      * u64 key (a repeat finds the same command), u32 START_*, u64 timeout_ms, u64 holder,
@@ -68,6 +77,39 @@ enum {
     HELLO_NEW_HOST = 1, /* no stream will be carried on: this is a child, or a new daemon */
 };
 
+/* What the last freeze found, so that the host can leave out a step that has nothing to do. */
+enum { HAS_AFTER_FORK = 1, HAS_AFTER_RESUME = 2, HAS_CREDENTIALS = 4 };
+
+#define HOOKS_BEFORE_CAPTURE "before-capture"
+#define HOOKS_AFTER_FORK "after-fork"
+#define HOOKS_AFTER_RESUME "after-resume"
+
+/* What is seen in a process. The host draws the conclusions. */
+enum {
+    FACT_PYTHON = 1 << 0,
+    FACT_PYTHON_HOOK = 1 << 1,
+    FACT_NUMPY = 1 << 2,
+    FACT_NUMPY_HOOK = 1 << 3,
+    FACT_NODE = 1 << 4,
+    FACT_NODE_HOOK = 1 << 5,
+    FACT_HOOK_REFUSED = 1 << 6,
+    FACT_OPENSSL = 1 << 7,
+    FACT_OLD_OPENSSL = 1 << 8,
+    FACT_PROVIDER = 1 << 9,
+    FACT_AWS_LC = 1 << 10,
+    FACT_OTHER_TLS = 1 << 11,
+    FACT_WIPED_PAGE = 1 << 12,
+    FACT_JVM = 1 << 13,
+    FACT_JVM_SEED_CHANGED = 1 << 14,
+    FACT_RUST = 1 << 15,
+    FACT_GO = 1 << 16,
+    FACT_TORCH = 1 << 17,
+    FACT_RUBY = 1 << 18,
+    FACT_PERL = 1 << 19,
+    FACT_SHELL = 1 << 20,
+    FACT_LIBC_RAND = 1 << 21,
+};
+
 enum {
     START_STDIN = 1,
     START_HELPER =
@@ -91,7 +133,7 @@ enum { STREAM_STDOUT, STREAM_STDERR, STREAM_COUNT };
 enum {
     PROTOCOL_CHUNK_BYTES = 120 * 1024, /* of one stream in one message */
     PROTOCOL_MAX_WAITING = 2048,
-    PROTOCOL_MAX_LISTED = 256,
+    PROTOCOL_MAX_SURVEYED = 8192,
 };
 
 #define OFFSET_NOW UINT64_MAX

@@ -47,7 +47,7 @@ struct capture *boot_cold(struct store *store, const struct profile *profile, co
     AUTO(scratch_discard) struct scratch disk = SCRATCH_NONE;
     AUTO(scratch_discard) struct scratch folder = SCRATCH_NONE;
     AUTO(vm_destroy) struct vm vm = { 0 };
-    bool frozen;
+    struct greeting greeting;
 
     if (image < 0 || scratch_create(&disk, home->scratch, err) < 0 ||
         scratch_create(&folder, home->scratch, err) < 0 ||
@@ -57,12 +57,12 @@ struct capture *boot_cold(struct store *store, const struct profile *profile, co
 
     const struct vm_site site = { .dir = folder.fd, .image = image, .alarm = -1 };
     if (vm_boot(&vm, &profile->machine, &site, kernel, disk.fd, "quiet", err) < 0 ||
-        link_hello(vm.link, LINK_RESTORED, wait_for_ms(BOOT_TIMEOUT_MS), &frozen, err) < 0) {
+        link_hello(vm.link, LINK_RESTORED, wait_for_ms(BOOT_TIMEOUT_MS), &greeting, err) < 0) {
         vm_explain(&vm, err);
         error_wrap(err, "boot");
         return NULL;
     }
     link_open_gate(vm.link);
     boot_warm_up(vm.link, profile);
-    return vm_freeze_and_capture(&vm, home->scratch, false, err);
+    return vm_freeze(&vm, false, NULL, err) < 0 ? NULL : vm_capture(&vm, home->scratch, err);
 }

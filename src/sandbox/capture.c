@@ -10,6 +10,7 @@ struct capture *capture_new(const struct machine *machine, struct error *err)
     capture->machine = *machine;
     capture->layers = SCRATCH_NONE;
     capture->shared = json_array();
+    capture->warnings = json_array();
     capture->memory = memory_image_new(machine->memory_bytes, err);
     return capture->memory ? TAKE(capture) : NULL;
 }
@@ -29,6 +30,7 @@ static void clear(void *data)
     g_clear_pointer(&capture->memory, memory_image_unref);
     g_clear_pointer(&capture->devices, g_bytes_unref);
     json_decref(capture->shared);
+    json_decref(capture->warnings);
     g_mutex_clear(&capture->lock);
 }
 

@@ -13,7 +13,8 @@ struct capture {
     struct scratch layers; /* the frozen disk layers */
     struct memory_image *memory;
     GBytes *devices;
-    json_t *shared; /* the processes that every clone carries, as the reseal report lists them */
+    json_t *shared;   /* what every clone carries; see risks.h */
+    json_t *warnings; /* from the parent's hooks, for the reports of its children */
     uint32_t agent_protocol;
     struct digest manifest_id; /* if it came through the memory cache; otherwise empty */
 

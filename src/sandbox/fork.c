@@ -1,16 +1,22 @@
 #include "base/lock.h"
 #include "base/parallel.h"
 #include "sandbox/lifecycle.h"
+#include "sandbox/risks.h"
 #include "sandbox/states.h"
 
-static struct capture *capture_parent(struct host *host, struct sandbox *parent, struct error *err)
+static struct capture *capture_parent(struct host *host, struct sandbox *parent, bool strict,
+                                      struct error *err)
 {
     LOCKED(&parent->busy);
 
     if (states_require_running(host, parent, err) < 0)
         return NULL;
-    AUTO(capture_unrefp) struct capture *capture = states_capture(host, parent, false, err);
-    return states_carry_on(host, parent, err) < 0 ? NULL : TAKE(capture);
+    AUTO(capture_unrefp)
+    struct capture *capture = states_capture(host, parent, strict ? CAPTURE_STRICT : 0, err);
+    if (states_carry_on(host, parent, capture, err) < 0 || !capture)
+        return NULL;
+    /* Again, for a credential that could not be revoked. */
+    return strict && risks_refuse(capture->shared, err) < 0 ? NULL : TAKE(capture);
 }
 
 struct fork_job {
@@ -65,7 +71,7 @@ int lifecycle_fork(struct host *host, struct sandbox *parent, const struct fork_
         return -1;
 
     result->failures = g_new0(struct error, (size_t)request->count);
-    result->capture = capture_parent(host, parent, err);
+    result->capture = capture_parent(host, parent, request->strict, err);
     if (result->capture)
         parallel_for(request->count, host_parallelism(), start_child, &job);
 

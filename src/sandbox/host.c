@@ -4,6 +4,7 @@
 #include "base/parallel.h"
 #include "image/embedded.h"
 #include "sandbox/boot.h"
+#include "sandbox/credentials.h"
 #include "sandbox/library.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/pool.h"
@@ -123,8 +124,10 @@ static int open_parts(struct host *host, const char *home_path, struct error *er
     host->store = store_open(host->home, &host->config, err);
     if (!host->store)
         return -1;
+    host->credentials = credentials_new(&host->config, host->catalog, host->home->dir);
     host->memory_cache = memory_cache_new(host->store);
-    host->agent = digest_of(embedded_agent, embedded_agent_size);
+    host->agent =
+        digest_of(embedded_guest, (uintptr_t)embedded_guest_end - (uintptr_t)embedded_guest);
     host->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (host->alarm < 0)
         return error_sys(err, errno, "create an eventfd");
@@ -134,6 +137,8 @@ static int open_parts(struct host *host, const char *home_path, struct error *er
     g_autoptr(GPtrArray) sandboxes = registry_list(host->registry);
     struct adoption adoption = { .host = host, .sandboxes = sandboxes };
     parallel_for((int)sandboxes->len, host_parallelism(), adopt_one, &adoption);
+    if (credentials_start(host->credentials, host->registry, err) < 0)
+        return -1;
     host->has_garbage = true; /* the last daemon may have died in the middle of anything */
     host->pool = pool_new(host);
     host->keeper = g_thread_new("keeper", keep, host);
@@ -161,10 +166,12 @@ void host_close(struct host *host)
         g_thread_join(host->keeper);
     }
     g_clear_pointer(&host->pool, pool_free);
+    g_clear_pointer(&host->credentials, credentials_free);
     registry_free(host->registry);
     g_clear_pointer(&host->memory_cache, memory_cache_free);
     g_clear_pointer(&host->store, store_close);
     g_clear_pointer(&host->catalog, catalog_close);
+    config_clear(&host->config);
     closep(&host->alarm);
     g_clear_pointer(&host->home, home_free);
     g_mutex_clear(&host->library_lock);

@@ -17,6 +17,7 @@ struct host {
     struct store *store; /* hold it before a sandbox's `busy` or library_lock */
     struct memory_cache *memory_cache;
     struct pool *pool;
+    struct credentials *credentials;
     struct digest agent;
     GMutex boot_locks[16]; /* a boot snapshot is built under one of these */
     GMutex names_lock;     /* held while a snapshot gets or loses its name */

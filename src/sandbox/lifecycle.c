@@ -5,6 +5,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "sandbox/credentials.h"
 #include "sandbox/pool.h"
 #include "sandbox/reseal.h"
 #include "sandbox/states.h"
@@ -53,6 +54,7 @@ struct sandbox *lifecycle_create(struct host *host, const struct create_request 
     AUTO(origin_clear) struct origin origin = { 0 };
 
     if ((request->name && text_check_name("the name", request->name, err) < 0) ||
+        credentials_check(host->credentials, request->profile.credentials, err) < 0 ||
         origin_resolve(host, &request->profile, &origin, err) < 0)
         return NULL;
 
@@ -92,7 +94,7 @@ bool lifecycle_unlist(struct host *host, struct sandbox *sandbox, const char *wh
 }
 
 /* The row goes first: if we die after that, the next daemon clears the folder away. */
-static void dismantle(struct host *host, struct sandbox *sandbox)
+static void dismantle(struct host *host, struct sandbox *sandbox, bool await_revocation)
 {
     bool paused = sandbox_state(sandbox) == SANDBOX_PAUSED;
     struct error err;
@@ -101,6 +103,7 @@ static void dismantle(struct host *host, struct sandbox *sandbox)
         log_warn("forget sandbox %s: %s", sandbox->id, err.message);
     vm_destroy(&sandbox->vm);
     states_remove_folder(host, sandbox);
+    credentials_end(host->credentials, sandbox, await_revocation);
     if (paused)
         host->has_garbage = true;
     log_info("sandbox %s is gone: %s", sandbox->id, sandbox->reason);
@@ -109,7 +112,7 @@ static void dismantle(struct host *host, struct sandbox *sandbox)
 void lifecycle_dismantle(struct host *host, struct sandbox *sandbox)
 {
     LOCKED(&sandbox->busy);
-    dismantle(host, sandbox);
+    dismantle(host, sandbox, true);
 }
 
 void lifecycle_remove(struct host *host, struct sandbox *sandbox, const char *why)
@@ -175,7 +178,7 @@ void lifecycle_adopt(struct host *host, struct sandbox *sandbox)
 
     LOCKED(&sandbox->busy);
     if (dir < 0 || vm_adopt(&sandbox->vm, &site, &err) < 0 ||
-        reseal_same(&sandbox->vm, LINK_ADOPTED, &err) < 0) {
+        reseal_same(host, sandbox, LINK_ADOPTED, &(struct reseal_report){ 0 }, &err) < 0) {
         states_enter_failed(host, sandbox, &err);
         return;
     }
@@ -205,7 +208,7 @@ void lifecycle_tend(struct host *host, struct sandbox *sandbox)
     if (running)
         vmm_trim_log(sandbox->vm.vmm->dir);
     if (expired && !pauses && lifecycle_unlist(host, sandbox, why))
-        dismantle(host, sandbox);
+        dismantle(host, sandbox, false);
     /* Its owner asked for it to be kept, so a pause that fails is tried again, and never a kill. */
     if (pauses)
         set_expiry(sandbox, clock_wall_ms() + PAUSE_RETRY_MS);

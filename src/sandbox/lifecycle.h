@@ -28,6 +28,7 @@ struct fork_request {
     int count;
     int64_t ttl_ms; /* 0 for none, or TTL_INHERIT */
     bool bound;
+    bool strict;   /* refuses a cryptographic risk */
     int hangup_fd; /* children that have not been started when this hangs up are dropped */
 };
 

@@ -415,7 +415,7 @@ static void begin_connection(struct link *link, enum link_peer peer, struct writ
     put_u8(hello, peer == LINK_SAME ? 0 : HELLO_NEW_HOST);
 }
 
-int link_hello(struct link *link, enum link_peer peer, struct wait wait, bool *frozen,
+int link_hello(struct link *link, enum link_peer peer, struct wait wait, struct greeting *out,
                struct error *err)
 {
     AUTO(writer_clear) struct writer args = { 0 };
@@ -426,7 +426,8 @@ int link_hello(struct link *link, enum link_peer peer, struct wait wait, bool *f
         return -1;
 
     uint32_t version = link->protocol = get_u32(&reply.fields);
-    *frozen = get_u8(&reply.fields);
+    out->frozen = get_u8(&reply.fields);
+    out->has = version >= PROTOCOL_RUNTIMES ? get_u32(&reply.fields) : 0;
     if (version == 0 || version > PROTOCOL_VERSION)
         return error_set(err, ERROR_UNSUPPORTED,
                          "the guest's agent speaks protocol %u and this ramet knows up to %d",

@@ -40,12 +40,17 @@ enum link_peer {
     LINK_SAME,     /* the one that this link froze: its waiting calls carry on */
 };
 
-/* Starts a connection, and tells whether the workload is frozen. */
-int link_hello(struct link *link, enum link_peer peer, struct wait wait, bool *frozen,
+struct greeting {
+    bool frozen;
+    uint32_t has; /* HAS_* */
+};
+
+/* Starts a connection. */
+int link_hello(struct link *link, enum link_peer peer, struct wait wait, struct greeting *out,
                struct error *err);
 void link_open_gate(struct link *link);
 
-/* The version that the last hello gave. Only for the thread that called that. */
+/* The version that the last hello gave. For whoever may call that. */
 uint32_t link_protocol(const struct link *link);
 
 /* `args` and `reply` may be NULL. A call that is given up may still take effect. */

@@ -59,6 +59,7 @@ static int resolve_memory(struct host *host, struct profile_request *request,
     if (request->kernel && strcmp(request->kernel, saved->kernel) != 0)
         return error_set(err, ERROR_INVALID, "a snapshot keeps its kernel, and this one has %s",
                          saved->kernel);
+    request->no_runtime_hooks |= !saved->runtime_hooks;
     if (keep_size("vCPUs", &request->cpus, saved->machine.cpus, 1, err) < 0 ||
         keep_size("memory size", &request->memory_bytes, (int64_t)saved->machine.memory_bytes, MIB,
                   err) < 0 ||

@@ -26,17 +26,16 @@ static uint64_t private_bytes_of(pid_t pid)
  */
 static int warm(struct parked *parked, const struct origin *origin, struct error *err)
 {
-    const struct identity throwaway = { .id = parked->folder };
-    int64_t timeout_ms = parked->host->config.reseal_timeout_ms;
     struct vm *vm = &parked->vm;
 
-    if (origin->resumes)
-        return reseal_rehearse(vm, &throwaway, timeout_ms, err);
-    if (reseal_new(vm, &throwaway, timeout_ms, NULL, err) < 0)
+    if (reseal_rehearse(parked->host, vm, &origin->profile, !origin->resumes, err) < 0)
         return -1;
+    if (origin->resumes)
+        return 0;
     boot_warm_up(vm->link, &origin->profile);
     boot_warm_up(vm->link, &origin->profile);
-    return link_call(vm->link, OP_FREEZE, NULL, wait_for_ms(timeout_ms), NULL, err);
+    return link_call(vm->link, OP_FREEZE, NULL, wait_for_ms(parked->host->config.reseal_timeout_ms),
+                     NULL, err);
 }
 
 struct parked *parked_new(struct host *host, const struct profile_request *request,

@@ -53,8 +53,8 @@ json_t *lifecycle_save(struct host *host, struct sandbox *sandbox, bool with_mem
     if (states_require_running(host, sandbox, err) < 0)
         return NULL;
 
-    AUTO(capture_unrefp) struct capture *capture = states_capture(host, sandbox, true, err);
-    if (states_carry_on(host, sandbox, err) < 0 || !capture)
+    AUTO(capture_unrefp) struct capture *capture = states_capture(host, sandbox, CAPTURE_SYNC, err);
+    if (states_carry_on(host, sandbox, capture, err) < 0 || !capture)
         return NULL;
     /* Hashing and storing come after: the sandbox runs on meanwhile. */
     g_clear_pointer(&busy, g_mutex_locker_free);
@@ -78,13 +78,13 @@ static int pause_held(struct host *host, struct sandbox *sandbox, bool with_memo
     if (states_require_running(host, sandbox, err) < 0)
         return -1;
 
-    AUTO(capture_unrefp) struct capture *capture = states_capture(host, sandbox, true, err);
+    AUTO(capture_unrefp) struct capture *capture = states_capture(host, sandbox, CAPTURE_SYNC, err);
     AUTO_JSON *manifest =
         capture ? write_state(host, sandbox, capture, with_memory, &added, err) : NULL;
     if (manifest && saved_commit(host->store, manifest, purpose, true, &id, err) == 0 &&
         states_enter_paused(host, sandbox, id.hex, err) == 0)
         return 0;
-    if (states_carry_on(host, sandbox, err) == 0)
+    if (states_carry_on(host, sandbox, NULL, err) == 0)
         error_set(err, err->kind, "%s; it runs on", err->message);
     return -1;
 }

@@ -9,7 +9,7 @@
 #define MIN_DISK_BYTES (16 * MIB)
 #define MAX_DISK_BYTES (1024 * GIB)
 
-enum { DEFAULT_CPUS = 2, MAP_MAX_BYTES = 128 * 1024 };
+enum { DEFAULT_CPUS = 2, MAP_MAX_BYTES = 128 * 1024, MAX_CREDENTIALS = 8 };
 
 /* Rounds up to whole mebibytes. */
 static int choose_size(const char *what, int64_t asked, uint64_t fallback, uint64_t min,
@@ -40,6 +40,15 @@ int profile_check_env(json_t *env, struct error *err)
     return 0;
 }
 
+void profile_add_environment(json_t *env, GPtrArray *entries)
+{
+    const char *name;
+    json_t *value;
+
+    json_object_foreach (env, name, value)
+        g_ptr_array_add(entries, g_strconcat(name, "=", json_string_value(value), NULL));
+}
+
 static int check_map_size(const char *what, const json_t *map, struct error *err)
 {
     size_t size = json_dumpb(map, NULL, 0, JSON_COMPACT);
@@ -47,6 +56,19 @@ static int check_map_size(const char *what, const json_t *map, struct error *err
     if (size > MAP_MAX_BYTES)
         return error_set(err, ERROR_INVALID, "the %s take %zu bytes, and the limit is %d", what,
                          size, MAP_MAX_BYTES);
+    return 0;
+}
+
+static int check_credentials(const json_t *names, struct error *err)
+{
+    if (json_array_size(names) > MAX_CREDENTIALS)
+        return error_set(err, ERROR_INVALID, "a sandbox can have up to %d credentials",
+                         MAX_CREDENTIALS);
+    for (size_t i = 0; i < json_array_size(names); i++)
+        for (size_t earlier = 0; earlier < i; earlier++)
+            if (json_equal(json_array_get(names, i), json_array_get(names, earlier)))
+                return error_set(err, ERROR_INVALID, "the credential %.100s is named twice",
+                                 json_string_value(json_array_get(names, i)));
     return 0;
 }
 
@@ -74,6 +96,7 @@ int profile_check(const struct profile_request *request, struct error *err)
     uint64_t disk;
 
     if (profile_check_env(request->env, err) < 0 ||
+        check_credentials(request->credentials, err) < 0 ||
         check_map_size("environment variables", request->env, err) < 0 ||
         check_map_size("labels", request->labels, err) < 0)
         return -1;
@@ -102,6 +125,9 @@ int profile_build(const struct profile_request *request, const json_t *image, co
                   (json_int_t)machine.cpus, "memory_bytes", (json_int_t)machine.memory_bytes,
                   "disk_bytes", (json_int_t)disk, "user", json_get_text(image, "user"), "cwd",
                   json_get_text(image, "cwd"), "env", env, "labels", labels);
+    json_object_update_new(document,
+                           json_pack("{s:b, s:O*}", "runtime_hooks", !request->no_runtime_hooks,
+                                     "credentials", request->credentials));
     return profile_load(document, out, err);
 }
 
@@ -116,6 +142,7 @@ int profile_load(json_t *document, struct profile *out, struct error *err)
         .kernel_digest = json_get_text(document, "kernel_digest"),
         .user = json_get_text(document, "user"),
         .cwd = json_get_text(document, "cwd"),
+        .runtime_hooks = !json_is_false(json_object_get(document, "runtime_hooks")),
     };
     int64_t cpus = json_get_int(document, "cpus");
     uint64_t memory = (uint64_t)json_get_int(document, "memory_bytes");
@@ -123,6 +150,7 @@ int profile_load(json_t *document, struct profile *out, struct error *err)
     profile.image = profile.image ? profile.image : profile.from;
     if (json_field_map(document, "env", &profile.env, err) < 0 ||
         json_field_map(document, "labels", &profile.labels, err) < 0 ||
+        json_field_texts(document, "credentials", &profile.credentials, err) < 0 ||
         profile_check_env(profile.env, err) < 0)
         return error_wrap(err, "the stored profile");
     if (cpus < 1 || cpus > VMM_MAX_CPUS || memory < MIN_MEMORY_BYTES ||
@@ -147,7 +175,8 @@ json_t *profile_impersonal(const struct profile *profile)
 {
     json_t *document = json_copy(profile->document);
 
-    json_object_update_new(document, json_pack("{s:{}, s:{}}", "env", "labels"));
+    json_object_update_new(document,
+                           json_pack("{s:{}, s:{}, s:[]}", "env", "labels", "credentials"));
     return document;
 }
 

@@ -20,6 +20,8 @@ struct profile {
     const char *cwd;  /* NULL for / */
     json_t *env;
     json_t *labels;
+    json_t *credentials; /* their names; may be NULL */
+    bool runtime_hooks;
 };
 
 struct profile_request {
@@ -31,8 +33,10 @@ struct profile_request {
     int64_t memory_bytes;
     int64_t disk_bytes;
     bool boot_disk; /* of a snapshot, leaving its memory aside */
-    json_t *env;    /* may be NULL */
+    bool no_runtime_hooks;
+    json_t *env; /* may be NULL, as may the next two */
     json_t *labels;
+    json_t *credentials;
 };
 
 /* Checks all but the names, against this host. */
@@ -45,10 +49,13 @@ int profile_build(const struct profile_request *request, const json_t *image, co
 /* The document may come from an archive, so only values that a request could have are taken. */
 int profile_load(json_t *document, struct profile *out, struct error *err);
 
-/* Its document without the variables and labels. */
+/* Its document without the variables, labels and credentials. */
 json_t *profile_impersonal(const struct profile *profile);
 void profile_copy(const struct profile *profile, struct profile *out);
 void profile_clear(struct profile *profile);
 
 /* Checks that each name in a map of strings can be an environment variable's. */
 int profile_check_env(json_t *env, struct error *err);
+
+/* Appends NAME=VALUE for each, to be freed by g_free. `env` may be NULL. */
+void profile_add_environment(json_t *env, GPtrArray *entries);

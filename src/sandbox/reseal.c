@@ -1,7 +1,9 @@
 #include "sandbox/reseal.h"
 
 #include "base/io.h"
+#include "base/log.h"
 #include "base/text.h"
+#include "sandbox/credentials.h"
 #include "sandbox/ssh_key.h"
 
 #include <time.h>
@@ -9,17 +11,34 @@
 enum {
     ENTROPY_BYTES = 64,
     SSH_MAX_KEYS = 16,
+    HOOKS_GRACE_MS = 10 * 1000,
+    MAX_WARNINGS = 16,
     /* Giving up on a guest that holds someone's work is the last resort. */
     SAME_STEP_TIMEOUT_MS = 120 * 1000,
 };
 
+enum { STEP_NOT_NEEDED = 1 };
+
+struct identity {
+    const char *id;
+    const char *parent; /* NULL for a sandbox that was created, not forked */
+    int64_t epoch;
+    int64_t index;
+};
+
 struct reseal {
+    struct host *host;
+    struct vm *vm;
     struct link *link;
+    struct sandbox *sandbox; /* NULL in a rehearsal */
+    const struct profile *profile;
     const struct identity *identity; /* NULL when the guest keeps its own */
+    struct reseal_report *report;
     enum link_peer peer;
-    bool frozen;
-    bool must_be_frozen;
-    bool rehearsal;
+    bool stays_frozen;
+    int64_t timeout_ms;
+
+    struct greeting greeting;
     struct wait wait; /* for the current step */
 };
 
@@ -34,9 +53,9 @@ static int call(const struct reseal *reseal, enum op op, const char *text, struc
 
 static int step_hello(struct reseal *reseal, struct error *err)
 {
-    if (link_hello(reseal->link, reseal->peer, reseal->wait, &reseal->frozen, err) < 0)
+    if (link_hello(reseal->link, reseal->peer, reseal->wait, &reseal->greeting, err) < 0)
         return -1;
-    if (reseal->must_be_frozen && !reseal->frozen)
+    if (reseal->peer == LINK_RESTORED && !reseal->greeting.frozen)
         return error_set(err, ERROR_INTERNAL, "the workload is not frozen");
     return 0;
 }
@@ -127,88 +146,195 @@ static int step_ssh_keys(struct reseal *reseal, struct error *err)
     return reader_check(&reply.fields, err);
 }
 
+static int step_runtimes(struct reseal *reseal, struct error *err)
+{
+    AUTO(writer_clear) struct writer args = { 0 };
+
+    if (link_protocol(reseal->link) < PROTOCOL_RUNTIMES)
+        return STEP_NOT_NEEDED;
+    put_u8(&args, reseal->profile->runtime_hooks);
+    return link_call(reseal->link, OP_RUNTIMES, &args, reseal->wait, NULL, err);
+}
+
+/* A guest that was given none may still hold those of the sandbox that it is a snapshot of. */
+static int step_credentials(struct reseal *reseal, struct error *err)
+{
+    bool wanted = json_array_size(reseal->profile->credentials) > 0;
+
+    if (!reseal->sandbox || (!wanted && !(reseal->greeting.has & HAS_CREDENTIALS)))
+        return STEP_NOT_NEEDED;
+    if (link_protocol(reseal->link) < PROTOCOL_RUNTIMES)
+        return error_set(
+            err, ERROR_UNSUPPORTED,
+            "this memory was saved by a ramet that had no credentials; add --boot-disk");
+    if (credentials_renew(reseal->host->credentials, reseal->sandbox, reseal->timeout_ms,
+                          reseal->report->risks, err) == 0)
+        return 0;
+    reseal->report->spoiled = true;
+    reseal->report->why_spoiled = *err;
+    return -1;
+}
+
 static int step_generation(struct reseal *reseal, struct error *err)
 {
     return call(reseal, OP_GENERATION, NULL, err);
 }
 
+static void warn(json_t *warnings, const char *text)
+{
+    g_autofree char *printable = text_printable(text, (gssize)strnlen(text, ERROR_MESSAGE_BYTES));
+
+    if (warnings && json_array_size(warnings) < MAX_WARNINGS)
+        json_array_append_new(warnings, json_string(printable));
+}
+
+int reseal_run_hooks(struct host *host, struct link *link, const char *event, json_t *warnings,
+                     struct error *err)
+{
+    AUTO(writer_clear) struct writer args = { 0 };
+    AUTO(reply_clear) struct reply reply = { 0 };
+    int64_t timeout_ms = host->config.hook_timeout_ms;
+
+    if (link_protocol(link) < PROTOCOL_RUNTIMES)
+        return 0;
+    io_random(writer_extend(&args, sizeof(uint64_t)), sizeof(uint64_t));
+    put_u64(&args, (uint64_t)timeout_ms);
+    put_text(&args, event);
+    if (link_call(link, OP_HOOKS, &args, wait_for_ms(timeout_ms + HOOKS_GRACE_MS), &reply, err) < 0)
+        return error_as(err, err->kind == ERROR_NOT_RUNNING ? err->kind : ERROR_HOOK_FAILED);
+    while (reply.fields.size > 0 && !reply.fields.bad)
+        warn(warnings, get_text(&reply.fields));
+    return 0;
+}
+
+static int step_hooks(struct reseal *reseal, struct error *err)
+{
+    if (!reseal->sandbox ||
+        !(reseal->greeting.has & (reseal->identity ? HAS_AFTER_FORK : HAS_AFTER_RESUME)))
+        return STEP_NOT_NEEDED;
+    return reseal_run_hooks(reseal->host, reseal->link,
+                            reseal->identity ? HOOKS_AFTER_FORK : HOOKS_AFTER_RESUME,
+                            reseal->report->warnings, err);
+}
+
 static int step_thaw(struct reseal *reseal, struct error *err)
 {
-    return call(reseal, OP_THAW, NULL, err);
+    return reseal->stays_frozen ? STEP_NOT_NEEDED : call(reseal, OP_THAW, NULL, err);
 }
 
 static const struct step {
     const char *name;
-    bool new_identity_only;
+    enum { ALWAYS, NEW_IDENTITY_ONLY, PARENT_SURVIVES_FAILURE } kind;
     int (*run)(struct reseal *reseal, struct error *err);
 } steps_in_order[] = {
-    { "hello", false, step_hello },
-    { "entropy", false, step_entropy },
-    { "clock", false, step_clock },
-    { "identity", true, step_identity },
-    { "hostname", true, step_hostname },
-    { "boot_id", true, step_boot_id },
-    { "machine-id", true, step_machine_id },
-    { "seed-files", true, step_seed_files },
-    { "ssh-host-keys", true, step_ssh_keys },
-    { "generation", false, step_generation },
-    { "thaw", false, step_thaw },
+    { "hello", ALWAYS, step_hello },
+    { "entropy", ALWAYS, step_entropy },
+    { "clock", ALWAYS, step_clock },
+    { "identity", NEW_IDENTITY_ONLY, step_identity },
+    { "hostname", NEW_IDENTITY_ONLY, step_hostname },
+    { "boot_id", NEW_IDENTITY_ONLY, step_boot_id },
+    { "machine-id", NEW_IDENTITY_ONLY, step_machine_id },
+    { "seed-files", NEW_IDENTITY_ONLY, step_seed_files },
+    { "ssh-host-keys", NEW_IDENTITY_ONLY, step_ssh_keys },
+    { "runtimes", PARENT_SURVIVES_FAILURE, step_runtimes },
+    { "credentials", PARENT_SURVIVES_FAILURE, step_credentials },
+    { "generation", ALWAYS, step_generation },
+    { "hooks", PARENT_SURVIVES_FAILURE, step_hooks },
+    { "thaw", ALWAYS, step_thaw },
 };
 
-static int run(struct vm *vm, struct reseal *reseal, int64_t timeout_ms, json_t *report,
-               struct error *err)
+/* Returns 0 if the reseal goes on. */
+static int step_failed(const struct reseal *reseal, const struct step *step, struct error *err)
 {
+    vm_explain(reseal->vm, err);
+    if (err->kind == ERROR_TIMEOUT)
+        error_set(err, ERROR_TIMEOUT, "no answer within %g s", (double)reseal->timeout_ms / 1000);
+    error_set(err, ERROR_RESEAL_FAILED, "reseal step '%s' failed: %s", step->name, err->message);
+    if (step->kind != PARENT_SURVIVES_FAILURE || reseal->peer == LINK_RESTORED)
+        return -1;
+    error_set(err, err->kind, "sandbox %s runs on, but its %s", reseal->sandbox->id, err->message);
+    log_warn("%s", err->message);
+    warn(reseal->report->warnings, err->message);
+    return 0;
+}
+
+static int run(struct reseal *reseal, struct error *err)
+{
+    reseal->link = reseal->vm->link;
     for (size_t i = 0; i < COUNT_OF(steps_in_order); i++) {
         const struct step *step = &steps_in_order[i];
         int64_t start_us = clock_monotonic_us();
 
-        if (step->new_identity_only && !reseal->identity)
+        if (step->kind == NEW_IDENTITY_ONLY && !reseal->identity)
             continue;
-        if (step->run == step_thaw && reseal->rehearsal)
-            return 0;
-        reseal->wait = wait_for_ms(timeout_ms);
-        if (step->run(reseal, err) < 0) {
-            vm_explain(vm, err);
-            if (err->kind == ERROR_TIMEOUT)
-                error_set(err, ERROR_TIMEOUT, "no answer within %g s", (double)timeout_ms / 1000);
-            return error_set(err, ERROR_RESEAL_FAILED, "reseal step '%s' failed: %s", step->name,
-                             err->message);
-        }
-        if (report)
-            json_array_append_new(report, json_pack("{s:s, s:f}", "name", step->name, "ms",
-                                                    clock_ms_since(start_us)));
-        if (!reseal->frozen)
+        reseal->wait = wait_for_ms(reseal->timeout_ms);
+        int result = step->run(reseal, err);
+        if (result < 0 && step_failed(reseal, step, err) < 0)
+            return -1;
+        if (result == 0 && reseal->report->steps)
+            json_array_append_new(reseal->report->steps, json_pack("{s:s, s:f}", "name", step->name,
+                                                                   "ms", clock_ms_since(start_us)));
+        if (!reseal->greeting.frozen)
             break; /* it has been running all along, and was never captured */
     }
-    link_open_gate(vm->link);
+    if (!reseal->stays_frozen)
+        link_open_gate(reseal->link);
     return 0;
 }
 
-int reseal_new(struct vm *vm, const struct identity *identity, int64_t step_timeout_ms,
-               json_t *steps, struct error *err)
+int reseal_new(struct host *host, struct sandbox *sandbox, bool new_identity,
+               struct reseal_report *report, struct error *err)
 {
+    const struct identity identity = { .id = sandbox->id,
+                                       .parent = sandbox->parent,
+                                       .epoch = sandbox->epoch,
+                                       .index = sandbox->index };
     struct reseal reseal = {
-        .link = vm->link, .identity = identity, .peer = LINK_RESTORED, .must_be_frozen = true
+        .host = host,
+        .vm = &sandbox->vm,
+        .sandbox = sandbox,
+        .profile = &sandbox->profile,
+        .identity = new_identity ? &identity : NULL,
+        .report = report,
+        .peer = LINK_RESTORED,
+        .timeout_ms = host->config.reseal_timeout_ms,
     };
 
-    return run(vm, &reseal, step_timeout_ms, steps, err);
+    return run(&reseal, err);
 }
 
-int reseal_rehearse(struct vm *vm, const struct identity *identity, int64_t step_timeout_ms,
+int reseal_same(struct host *host, struct sandbox *sandbox, enum link_peer peer,
+                struct reseal_report *report, struct error *err)
+{
+    struct reseal reseal = {
+        .host = host,
+        .vm = &sandbox->vm,
+        .sandbox = sandbox,
+        .profile = &sandbox->profile,
+        .report = report,
+        .peer = peer,
+        .timeout_ms = SAME_STEP_TIMEOUT_MS,
+    };
+
+    return run(&reseal, err);
+}
+
+int reseal_rehearse(struct host *host, struct vm *vm, const struct profile *profile, bool thaw,
                     struct error *err)
 {
-    struct reseal reseal = { .link = vm->link,
-                             .identity = identity,
-                             .peer = LINK_RESTORED,
-                             .must_be_frozen = true,
-                             .rehearsal = true };
+    g_autofree char *id = text_random_hex(SANDBOX_ID_LENGTH / 2);
+    const struct identity throwaway = { .id = id };
+    struct reseal_report report = { 0 };
+    struct reseal reseal = {
+        .host = host,
+        .vm = vm,
+        .profile = profile,
+        .identity = &throwaway,
+        .report = &report,
+        .peer = LINK_RESTORED,
+        .stays_frozen = !thaw,
+        .timeout_ms = host->config.reseal_timeout_ms,
+    };
 
-    return run(vm, &reseal, step_timeout_ms, NULL, err);
-}
-
-int reseal_same(struct vm *vm, enum link_peer peer, struct error *err)
-{
-    struct reseal reseal = { .link = vm->link, .peer = peer };
-
-    return run(vm, &reseal, SAME_STEP_TIMEOUT_MS, NULL, err);
+    return run(&reseal, err);
 }

@@ -1,33 +1,42 @@
 /* The reseal: what makes a restored guest its own machine before its workload runs. */
 #pragma once
 
-#include "sandbox/vm.h"
+#include "sandbox/host.h"
 
-struct identity {
-    const char *id;
-    const char *parent; /* NULL for a sandbox that was created, not forked */
-    int64_t epoch;
-    int64_t index;
+/* The arrays are the caller's, and any may be NULL. */
+struct reseal_report {
+    json_t *steps;    /* {name, ms} for each that ended */
+    json_t *warnings; /* texts */
+    json_t *risks;    /* credentials that could not be revoked */
+
+    /* From reseal_same: the guest kept its credentials, so its capture must not be used. */
+    bool spoiled;
+    struct error why_spoiled;
 };
 
 /*
- * For a guest that vm_restore has just started. Runs every step, thaws the workload last, and
- * opens the link's gate. Appends {name, ms} to `steps` for each step that ended. On failure the
- * error names the step, and the caller must destroy the VM. With `identity` NULL, the guest keeps
- * its own.
+ * For a sandbox whose VM vm_restore has just started. Runs every step, thaws the workload last, and
+ * opens the link's gate. On failure the error names the step, and the caller must destroy the VM.
+ * The caller of this and of the next holds the sandbox's `busy`.
  */
-int reseal_new(struct vm *vm, const struct identity *identity, int64_t step_timeout_ms,
-               json_t *steps, struct error *err);
-
-/* The same up to the thaw, which is left out. A real reseal must follow. */
-int reseal_rehearse(struct vm *vm, const struct identity *identity, int64_t step_timeout_ms,
-                    struct error *err);
+int reseal_new(struct host *host, struct sandbox *sandbox, bool new_identity,
+               struct reseal_report *report, struct error *err);
 
 /*
- * For a guest that goes on under its own identity: after a capture, or under a new daemon. If its
- * workload is frozen, a copy of its memory may exist, so it is reseeded before the thaw.
+ * For a sandbox that goes on: after a capture, or under a new daemon. If its workload is frozen, a
+ * copy of its memory may exist, so it is reseeded before the thaw. It holds someone's work, so
+ * runtimes, credentials or hooks that fail are only a warning.
  */
-int reseal_same(struct vm *vm, enum link_peer peer, struct error *err);
+int reseal_same(struct host *host, struct sandbox *sandbox, enum link_peer peer,
+                struct reseal_report *report, struct error *err);
+
+/* For a parked VM: a reseal with no credentials and no hooks. A real one must follow. */
+int reseal_rehearse(struct host *host, struct vm *vm, const struct profile *profile, bool thaw,
+                    struct error *err);
+
+/* Runs the image's hooks for one of HOOKS_*. */
+int reseal_run_hooks(struct host *host, struct link *link, const char *event, json_t *warnings,
+                     struct error *err);
 
 /* Gives the guest a new host key of one type, whether it had one or not. */
 int reseal_ssh_key(struct link *link, const char *type, const char *id, struct wait wait,

@@ -28,7 +28,7 @@ struct sandbox *sandbox_new(const struct profile *profile)
     g_mutex_init(&sandbox->lock);
     sandbox->epoch = 1;
     sandbox->created_ms = clock_wall_ms();
-    sandbox->report = json_pack("{s:[], s:[]}", "steps", "shared");
+    sandbox->report = json_pack("{s:[], s:[], s:[]}", "steps", "shared", "warnings");
     return sandbox;
 }
 
@@ -123,7 +123,7 @@ json_t *sandbox_describe(struct sandbox *sandbox)
 
     return json_pack(
         "{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:s, s:s, s:o, s:i, s:I, s:I, s:O, s:s, "
-        "s:s?, s:s, s:s, s:O}",
+        "s:s?, s:s, s:s, s:b, s:o, s:O}",
         "id", sandbox->id, "name", sandbox->name, "state", state_names[sandbox->state], "reason",
         json_text(sandbox->reason), "parent", sandbox->parent, "epoch", (json_int_t)sandbox->epoch,
         "index", (json_int_t)sandbox->index, "from", profile->from, "kernel", profile->kernel,
@@ -132,7 +132,9 @@ json_t *sandbox_describe(struct sandbox *sandbox)
         profile->machine.cpus, "memory_bytes", (json_int_t)profile->machine.memory_bytes,
         "disk_bytes", (json_int_t)profile->disk_bytes, "labels", profile->labels, "created_at",
         created, "expires_at", expires, "on_ttl", sandbox->pause_on_ttl ? "pause" : "kill", "image",
-        profile->image, "reseal", sandbox->report);
+        profile->image, "runtime_hooks", profile->runtime_hooks, "credentials",
+        profile->credentials ? json_incref(profile->credentials) : json_array(), "reseal",
+        sandbox->report);
 }
 
 enum sandbox_state sandbox_state(struct sandbox *sandbox)

@@ -3,7 +3,9 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "sandbox/credentials.h"
 #include "sandbox/reseal.h"
+#include "sandbox/risks.h"
 
 enum { FAILED_KEEP_MS = 24 * 3600 * 1000 };
 
@@ -59,6 +61,7 @@ void states_enter_failed(struct host *host, struct sandbox *sandbox, const struc
     g_mutex_unlock(&sandbox->lock);
 
     vm_destroy(&sandbox->vm);
+    credentials_end(host->credentials, sandbox, false);
     if (news)
         log_warn("sandbox %s failed: %s", sandbox->id, why->message);
     if (states_persist(host, sandbox, false, &err) < 0)
@@ -85,6 +88,7 @@ int states_enter_paused(struct host *host, struct sandbox *sandbox, const char *
 
     vm_destroy(&sandbox->vm);
     states_remove_folder(host, sandbox);
+    credentials_end(host->credentials, sandbox, true);
     log_info("sandbox %s is paused", sandbox->id);
     return 0;
 }
@@ -99,20 +103,14 @@ void states_publish(struct sandbox *sandbox)
 }
 
 static int restore_and_reseal(struct host *host, struct sandbox *sandbox, struct capture *from,
-                              enum entry entry, json_t *steps, struct error *err)
+                              enum entry entry, struct reseal_report *report, struct error *err)
 {
-    const struct identity identity = { .id = sandbox->id,
-                                       .parent = sandbox->parent,
-                                       .epoch = sandbox->epoch,
-                                       .index = sandbox->index };
-
     if (sandbox_is_removed(sandbox))
         return error_set(err, ERROR_CONFLICT, "it was removed as it started");
     if (!sandbox->vm.vmm &&
         host_restore(host, &sandbox->vm, sandbox->id, &sandbox->profile, from, err) < 0)
         return -1;
-    return reseal_new(&sandbox->vm, entry == ENTER_RESUMED ? NULL : &identity,
-                      host->config.reseal_timeout_ms, steps, err);
+    return reseal_new(host, sandbox, entry != ENTER_RESUMED, report, err);
 }
 
 static void issue_token(struct sandbox *sandbox, json_t *steps)
@@ -130,13 +128,16 @@ int states_enter_running(struct host *host, struct sandbox *sandbox, struct capt
                          enum entry entry, struct error *err)
 {
     AUTO_JSON *steps = json_array();
-    int result = restore_and_reseal(host, sandbox, from, entry, steps, err);
+    AUTO_JSON *warnings = json_copy(from->warnings);
+    struct reseal_report report = { .steps = steps, .warnings = warnings };
+    int result = restore_and_reseal(host, sandbox, from, entry, &report, err);
 
     if (result == 0 && entry == ENTER_NEW)
         issue_token(sandbox, steps);
     g_mutex_lock(&sandbox->lock);
     json_decref(sandbox->report);
-    sandbox->report = json_pack("{s:O, s:O}", "steps", steps, "shared", from->shared);
+    sandbox->report =
+        json_pack("{s:O, s:O, s:O}", "steps", steps, "shared", from->shared, "warnings", warnings);
     if (result == 0 && !sandbox->expires_ms && sandbox->ttl_ms)
         sandbox->expires_ms = clock_wall_ms() + sandbox->ttl_ms;
     g_mutex_unlock(&sandbox->lock);
@@ -149,6 +150,7 @@ int states_enter_running(struct host *host, struct sandbox *sandbox, struct capt
             entry != ENTER_NEW, err);
     if (result < 0) {
         vm_destroy(&sandbox->vm);
+        credentials_end(host->credentials, sandbox, true);
         return -1;
     }
     states_publish(sandbox);
@@ -170,22 +172,70 @@ int states_require_running(struct host *host, struct sandbox *sandbox, struct er
     return link ? 0 : -1;
 }
 
-struct capture *states_capture(struct host *host, struct sandbox *sandbox, bool sync,
+static int check_strict(const struct vm *vm, const json_t *risks, struct error *err)
+{
+    if (link_protocol(vm->link) < PROTOCOL_RUNTIMES && json_array_size(risks) > 0)
+        return error_set(err, ERROR_FORK_UNSAFE,
+                         "strict mode cannot examine a sandbox whose memory comes from an earlier "
+                         "ramet; it runs on");
+    return risks_refuse(risks, err);
+}
+
+struct capture *states_capture(struct host *host, struct sandbox *sandbox, int flags,
                                struct error *err)
 {
+    AUTO(reply_clear) struct reply survey = { 0 };
+    AUTO_JSON *warnings = json_array();
     struct vm *vm = &sandbox->vm;
+    struct error later;
 
     if (vm->machine.ops->prepare_capture(vm->vmm, err) < 0)
         log_warn("sandbox %s: %s", sandbox->id, err->message);
-    return vm_freeze_and_capture(vm, host->home->scratch, sync, err);
+
+    /* Frozen even if a hook fails, so that the after-resume hooks undo what the others began. */
+    bool ready = reseal_run_hooks(host, vm->link, HOOKS_BEFORE_CAPTURE, warnings, err) == 0;
+    if (vm_freeze(vm, flags & CAPTURE_SYNC, &survey, ready ? err : &later) < 0 || !ready)
+        return NULL;
+
+    AUTO_JSON *risks =
+        risks_of_processes(&survey.fields, link_protocol(vm->link), sandbox->profile.runtime_hooks);
+    credentials_list_unrevocable(host->credentials, sandbox, risks);
+    if ((flags & CAPTURE_STRICT) && check_strict(vm, risks, err) < 0)
+        return NULL;
+
+    struct capture *capture = vm_capture(vm, host->home->scratch, err);
+    if (capture) {
+        json_array_extend(capture->shared, risks);
+        json_array_extend(capture->warnings, warnings);
+    }
+    return capture;
 }
 
-int states_carry_on(struct host *host, struct sandbox *sandbox, struct error *err)
+static void show_warnings(struct sandbox *sandbox, json_t *warnings)
 {
+    LOCKED(&sandbox->lock);
+    AUTO_JSON *old = sandbox->report; /* which other threads may be reading */
+
+    sandbox->report = json_copy(old);
+    json_object_set(sandbox->report, "warnings", warnings);
+}
+
+int states_carry_on(struct host *host, struct sandbox *sandbox, struct capture *capture,
+                    struct error *err)
+{
+    AUTO_JSON *warnings = capture ? json_incref(capture->warnings) : json_array();
+    struct reseal_report report = { .warnings = warnings,
+                                    .risks = capture ? capture->shared : NULL };
     struct error why;
 
-    if (reseal_same(&sandbox->vm, LINK_SAME, &why) == 0)
-        return 0;
-    states_enter_failed(host, sandbox, &why);
-    return states_require_running(host, sandbox, err);
+    if (reseal_same(host, sandbox, LINK_SAME, &report, &why) < 0) {
+        states_enter_failed(host, sandbox, &why);
+        return states_require_running(host, sandbox, err);
+    }
+    show_warnings(sandbox, warnings);
+    if (capture && report.spoiled)
+        return error_set(err, ERROR_RESEAL_FAILED,
+                         "%s; the sandbox runs on with the credentials that it had",
+                         report.why_spoiled.message);
+    return 0;
 }

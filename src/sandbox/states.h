@@ -32,11 +32,20 @@ int states_persist(struct host *host, struct sandbox *sandbox, bool durable, str
 /* Notices a death, and fails with the reason unless the sandbox is running. */
 int states_require_running(struct host *host, struct sandbox *sandbox, struct error *err);
 
+enum {
+    CAPTURE_SYNC = 1,   /* so that the disk boots without the memory */
+    CAPTURE_STRICT = 2, /* refuses a cryptographic risk */
+};
+
 /* Freezes and captures a running sandbox. Whatever the result, states_carry_on must follow. */
-struct capture *states_capture(struct host *host, struct sandbox *sandbox, bool sync,
+struct capture *states_capture(struct host *host, struct sandbox *sandbox, int flags,
                                struct error *err);
 
-/* Reseeds and thaws it. If that fails, so has the sandbox. */
-int states_carry_on(struct host *host, struct sandbox *sandbox, struct error *err);
+/*
+ * Reseeds and thaws it, and completes the report in `capture`, which may be NULL. After a failure
+ * that must not be used, and the sandbox may have failed.
+ */
+int states_carry_on(struct host *host, struct sandbox *sandbox, struct capture *capture,
+                    struct error *err);
 
 void states_remove_folder(struct host *host, struct sandbox *sandbox);

@@ -102,40 +102,16 @@ struct capture *vm_capture(struct vm *vm, int scratch, struct error *err)
     return TAKE(capture);
 }
 
-/* No process is examined, so none is called safe. */
-static void list_shared(struct reader *frozen, json_t *shared)
+int vm_freeze(struct vm *vm, bool sync, struct reply *survey, struct error *err)
 {
-    enum { NAME_MAX_BYTES = 64 };
-
-    while (frozen->size > 0 && !frozen->bad && json_array_size(shared) < PROTOCOL_MAX_LISTED) {
-        uint32_t pid = get_u32(frozen);
-        const char *raw = get_text(frozen);
-        g_autofree char *name = text_printable(raw, (gssize)strnlen(raw, NAME_MAX_BYTES));
-
-        json_array_append_new(shared,
-                              json_pack("{s:I, s:s, s:s, s:s}", "pid", (json_int_t)pid, "command",
-                                        name, "risk", "unknown", "what",
-                                        "its memory, with any generator state or secret in it"));
-    }
-}
-
-struct capture *vm_freeze_and_capture(struct vm *vm, int scratch, bool sync, struct error *err)
-{
-    AUTO(reply_clear) struct reply frozen = { 0 };
     AUTO(writer_clear) struct writer args = { 0 };
     struct wait wait = wait_for_ms(sync ? SYNC_TIMEOUT_MS : FREEZE_TIMEOUT_MS);
 
     put_u8(&args, sync);
-    if (link_call(vm->link, OP_FREEZE, &args, wait, &frozen, err) < 0) {
-        vm_explain(vm, err);
-        error_wrap(err, "freeze the workload");
-        return NULL;
-    }
-
-    struct capture *capture = vm_capture(vm, scratch, err);
-    if (capture)
-        list_shared(&frozen.fields, capture->shared);
-    return capture;
+    if (link_call(vm->link, OP_FREEZE, &args, wait, survey, err) == 0)
+        return 0;
+    vm_explain(vm, err);
+    return error_wrap(err, "freeze the workload");
 }
 
 int vm_explain(struct vm *vm, struct error *err)

@@ -35,9 +35,11 @@ int vm_adopt(struct vm *vm, const struct vm_site *site, struct error *err);
 /* Captures the VM as it is. `scratch` is the folder to keep the capture's layers in. */
 struct capture *vm_capture(struct vm *vm, int scratch, struct error *err);
 
-/* Freezes the workload first, and with `sync` makes the disk bootable without the memory. Even
- * after a failure, the agent then waits for a new hello. */
-struct capture *vm_freeze_and_capture(struct vm *vm, int scratch, bool sync, struct error *err);
+/*
+ * Freezes the workload, and with `sync` makes the disk bootable without the memory. `survey` may be
+ * NULL. Even after a failure, the agent then waits for a new hello.
+ */
+int vm_freeze(struct vm *vm, bool sync, struct reply *survey, struct error *err);
 
 /* After a failure: if the VMM's death lies behind it, says that instead. Returns -1. */
 int vm_explain(struct vm *vm, struct error *err);

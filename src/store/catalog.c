@@ -32,6 +32,10 @@ static const char *const migrations[] = {
     "  build " JSON_COLUMN " NOT NULL, used_ms INTEGER NOT NULL);"
     "CREATE TABLE pools (key TEXT PRIMARY KEY, shape " JSON_COLUMN " NOT NULL,"
     "  target INTEGER NOT NULL);",
+
+    "CREATE TABLE credentials (id TEXT PRIMARY KEY, name TEXT NOT NULL, sandbox TEXT NOT NULL,"
+    "  parent TEXT, epoch INTEGER NOT NULL, revoke TEXT NOT NULL, secret TEXT,"
+    "  due_ms INTEGER NOT NULL, failures INTEGER NOT NULL);",
 };
 
 static const struct table {
@@ -46,6 +50,7 @@ static const struct table {
     [CATALOG_SNAPSHOTS] = { "snapshots", "name", "snapshot" },
     [CATALOG_BOOT_SNAPSHOTS] = { "boot_snapshots", "slot", "boot snapshot" },
     [CATALOG_POOLS] = { "pools", "key", "pool" },
+    [CATALOG_CREDENTIALS] = { "credentials", "id", "credential" },
 };
 
 struct catalog {
@@ -202,7 +207,8 @@ static int migrate(struct catalog *catalog, struct error *err)
                          CATALOG_FILE
                          " has format %zu and this ramet knows up to %zu; upgrade ramet",
                          format, COUNT_OF(migrations));
-    if (execute(catalog, "PRAGMA journal_mode=WAL; PRAGMA foreign_keys=ON", err) < 0)
+    if (execute(catalog, "PRAGMA journal_mode=WAL; PRAGMA foreign_keys=ON; PRAGMA secure_delete=ON",
+                err) < 0)
         return -1;
     for (; format < COUNT_OF(migrations); format++) {
         g_autofree char *sql = g_strdup_printf("BEGIN; %s PRAGMA user_version=%zu; COMMIT",

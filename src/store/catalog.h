@@ -14,6 +14,7 @@ enum catalog_table {
     CATALOG_SNAPSHOTS,
     CATALOG_BOOT_SNAPSHOTS,
     CATALOG_POOLS,
+    CATALOG_CREDENTIALS,
 };
 
 struct catalog;

@@ -11,86 +11,155 @@
 
 enum { CONFIG_MAX_BYTES = 1024 * 1024 };
 
-static int parse_count(const char *text, int64_t *out, struct error *err)
+#define CREDENTIAL "credential"
+
+static int parse_count(const char *text, void *out, struct error *err)
 {
     return text_parse_count(text, 1, 100000, out, err);
 }
 
-static int parse_timeout(const char *text, int64_t *out, struct error *err)
+static int parse_timeout(const char *text, void *out, struct error *err)
 {
     if (text_parse_duration(text, out, err) < 0)
         return -1;
-    return *out > 0 ? 0 : error_set(err, ERROR_INVALID, "the time must be more than zero");
+    return *(int64_t *)out > 0 ? 0
+                               : error_set(err, ERROR_INVALID, "the time must be more than zero");
 }
 
-static int parse_ready(const char *text, int64_t *out, struct error *err)
+static int parse_ready(const char *text, void *out, struct error *err)
 {
     return text_parse_count(text, 0, 100, out, err);
 }
 
-static int parse_size(const char *text, int64_t *out, struct error *err)
+static int parse_size(const char *text, void *out, struct error *err)
 {
     uint64_t bytes = 0;
 
     if (strcmp(text, "0") != 0 && text_parse_size(text, &bytes, err) < 0)
         return -1;
-    *out = (int64_t)bytes;
+    *(int64_t *)out = (int64_t)bytes;
     return 0;
 }
+
+/* Its words may hold a secret, so no error quotes them. */
+static int parse_command(const char *text, void *out, struct error *err)
+{
+    static const char *const operators[] = { "|", "||", "&&", ">", ">>", "<" };
+    g_auto(GStrv) words = NULL;
+
+    if (!g_shell_parse_argv(text, NULL, &words, NULL))
+        return error_set(err, ERROR_INVALID, "%s",
+                         *text ? "a quotation mark is not closed" : "the command is empty");
+    for (size_t i = 0; i < COUNT_OF(operators); i++)
+        if (g_strv_contains((const char *const *)words, operators[i]))
+            return error_set(err, ERROR_INVALID,
+                             "no shell reads the command; for '%s', use sh -c '...'", operators[i]);
+    *(char **)out = g_strdup(text);
+    return 0;
+}
+
+#define GLOBAL(member) offsetof(struct config, member)
+#define NAMED(member) offsetof(struct config_credential, member)
 
 static const struct setting {
     const char *section;
     const char *key;
     size_t offset;
-    int64_t fallback;
-    int (*parse)(const char *text, int64_t *out, struct error *err);
+    int64_t fallback; /* of a number */
+    int (*parse)(const char *text, void *out, struct error *err);
 } settings[] = {
-    { "limits", "max_sandboxes", offsetof(struct config, max_sandboxes), 512, parse_count },
-    { "limits", "reseal_timeout", offsetof(struct config, reseal_timeout_ms), 30000,
-      parse_timeout },
-    { "store", "max_size", offsetof(struct config, store_max_bytes), 0, parse_size },
-    { "store", "min_free", offsetof(struct config, store_min_free_bytes), 512 * MIB, parse_size },
-    { "store", "memory_cache", offsetof(struct config, memory_cache_bytes), 8 * GIB, parse_size },
-    { "pool", "ready", offsetof(struct config, pool_ready), 2, parse_ready },
-    { "pool", "idle", offsetof(struct config, pool_idle_ms), 600000, parse_timeout },
-    { "pool", "max_memory", offsetof(struct config, pool_max_bytes), GIB, parse_size },
+    { "limits", "max_sandboxes", GLOBAL(max_sandboxes), 512, parse_count },
+    { "limits", "reseal_timeout", GLOBAL(reseal_timeout_ms), 30000, parse_timeout },
+    { "limits", "hook_timeout", GLOBAL(hook_timeout_ms), 30000, parse_timeout },
+    { "store", "max_size", GLOBAL(store_max_bytes), 0, parse_size },
+    { "store", "min_free", GLOBAL(store_min_free_bytes), 512 * MIB, parse_size },
+    { "store", "memory_cache", GLOBAL(memory_cache_bytes), 8 * GIB, parse_size },
+    { "pool", "ready", GLOBAL(pool_ready), 2, parse_ready },
+    { "pool", "idle", GLOBAL(pool_idle_ms), 600000, parse_timeout },
+    { "pool", "max_memory", GLOBAL(pool_max_bytes), GIB, parse_size },
+    { CREDENTIAL, "issue", NAMED(issue), 0, parse_command },
+    { CREDENTIAL, "revoke", NAMED(revoke), 0, parse_command },
+    { CREDENTIAL, "timeout", NAMED(timeout_ms), CONFIG_CREDENTIAL_TIMEOUT_MS, parse_timeout },
 };
 
 struct parser {
     struct config *config;
     const char *section;
+    int section_line;
+    void *target; /* what the section's offsets count from */
     int set_on_line[COUNT_OF(settings)];
 };
 
-static int64_t *field(struct config *config, const struct setting *setting)
+static void set_defaults(struct parser *parser, bool named)
 {
-    return (int64_t *)((char *)config + setting->offset);
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        if ((strcmp(settings[i].section, CREDENTIAL) == 0) != named)
+            continue;
+        parser->set_on_line[i] = 0;
+        if (settings[i].fallback)
+            *(int64_t *)((char *)parser->target + settings[i].offset) = settings[i].fallback;
+    }
 }
 
-static int parse_section(struct parser *parser, char *line, struct error *err)
+static int begin_credential(struct parser *parser, const char *name, struct error *err)
 {
-    if (!g_str_has_suffix(line, "]"))
-        return error_set(err, ERROR_INVALID, "a section's name must end with ']'");
-    line[strlen(line) - 1] = '\0';
+    struct config *config = parser->config;
 
-    const char *name = g_strstrip(line + 1);
-    for (size_t i = 0; i < COUNT_OF(settings); i++) {
-        if (g_ascii_strcasecmp(name, settings[i].section) == 0) {
-            parser->section = settings[i].section;
-            return 0;
-        }
-    }
-    return error_set(err, ERROR_INVALID, "unknown section [%s]", name);
+    if (text_check_name("the credential's name", name, err) < 0)
+        return -1;
+    if (config_credential(config, name))
+        return error_set(err, ERROR_INVALID, "there is already a [" CREDENTIAL " %s]", name);
+    config->credentials =
+        g_renew(struct config_credential, config->credentials, config->credential_count + 1);
+    config->credentials[config->credential_count] =
+        (struct config_credential){ .name = g_strdup(name) };
+    parser->target = &config->credentials[config->credential_count++];
+    set_defaults(parser, true);
+    return 0;
+}
+
+static int end_section(const struct parser *parser, struct error *err)
+{
+    const struct config_credential *credential = parser->target;
+
+    if (parser->target == parser->config || credential->issue)
+        return 0;
+    return error_set(err, ERROR_INVALID,
+                     CONFIG_FILE " line %d: [" CREDENTIAL " %s] needs an issue command",
+                     parser->section_line, credential->name);
 }
 
 static const char *unquoted(char *value)
 {
     size_t length = strlen(value);
 
-    if (length < 2 || !strchr("\"'", value[0]) || value[length - 1] != value[0])
+    if (length < 2 || !strchr("\"'", value[0]) || strchr(value + 1, value[0]) != value + length - 1)
         return value;
     value[length - 1] = '\0';
     return value + 1;
+}
+
+static int parse_section(struct parser *parser, char *line, int number, struct error *err)
+{
+    if (!g_str_has_suffix(line, "]"))
+        return error_set(err, ERROR_INVALID, "a section's name must end with ']'");
+    line[strlen(line) - 1] = '\0';
+
+    g_autofree char *title = text_trimmed(line + 1);
+    g_autofree char *kind = g_strndup(title, strcspn(title, " \t\xc2"));
+    g_autofree char *name = text_trimmed(title + strlen(kind));
+    parser->section_line = number;
+    parser->target = parser->config;
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        if (g_ascii_strcasecmp(kind, settings[i].section) != 0)
+            continue;
+        parser->section = settings[i].section;
+        if (strcmp(parser->section, CREDENTIAL) == 0)
+            return begin_credential(parser, unquoted(name), err);
+        if (!*name)
+            return 0;
+    }
+    return error_set(err, ERROR_INVALID, "unknown section [%s]", title);
 }
 
 static int parse_setting(struct parser *parser, char *line, int number, struct error *err)
@@ -119,7 +188,7 @@ static int parse_setting(struct parser *parser, char *line, int number, struct e
             return error_set(err, ERROR_INVALID, "%s is already set on line %d", key,
                              parser->set_on_line[i]);
         parser->set_on_line[i] = number;
-        if (setting->parse(unquoted(value), field(parser->config, setting), err) < 0)
+        if (setting->parse(unquoted(value), (char *)parser->target + setting->offset, err) < 0)
             return error_wrap(err, "%s", key);
         return 0;
     }
@@ -127,11 +196,16 @@ static int parse_setting(struct parser *parser, char *line, int number, struct e
                      known->str);
 }
 
-/* A comment starts a line, or follows a space. */
+/* A comment starts a line, or follows a space outside quotation marks. */
 static char *without_comment(char *line)
 {
-    for (char *at = line; *at; at++) {
-        if ((*at == '#' || *at == ';') && (at == line || g_ascii_isspace(at[-1]))) {
+    for (char *at = line, quote = 0; *at; at++) {
+        if (*at == '\\' && at[1] && quote != '\'') {
+            at++;
+        } else if (quote ? *at == quote : *at == '"' || *at == '\'') {
+            quote = (char)(quote ? 0 : *at);
+        } else if (!quote && (*at == '#' || *at == ';') &&
+                   (at == line || g_ascii_isspace(at[-1]))) {
             *at = '\0';
             break;
         }
@@ -141,21 +215,42 @@ static char *without_comment(char *line)
 
 int config_parse(GBytes *file, struct config *out, struct error *err)
 {
-    struct parser parser = { .config = out };
+    struct parser parser = { .config = out, .target = out };
     g_auto(GStrv) lines = text_lines(file, err);
 
+    *out = (struct config){ 0 };
     if (!lines)
         return error_wrap(err, CONFIG_FILE);
-    for (size_t i = 0; i < COUNT_OF(settings); i++)
-        *field(out, &settings[i]) = settings[i].fallback;
+    set_defaults(&parser, false);
     for (int i = 0; lines[i]; i++) {
         char *line = without_comment(lines[i]);
 
-        if (line[0] && (line[0] == '[' ? parse_section(&parser, line, err)
-                                       : parse_setting(&parser, line, i + 1, err)) < 0)
+        if (line[0] == '[' && end_section(&parser, err) < 0)
+            return -1;
+        if (line[0] &&
+            (line[0] == '[' ? parse_section : parse_setting)(&parser, line, i + 1, err) < 0)
             return error_wrap(err, CONFIG_FILE " line %d", i + 1);
     }
-    return 0;
+    return end_section(&parser, err);
+}
+
+void config_clear(struct config *config)
+{
+    for (size_t i = 0; i < config->credential_count; i++) {
+        g_free(config->credentials[i].name);
+        g_free(config->credentials[i].issue);
+        g_free(config->credentials[i].revoke);
+    }
+    g_free(config->credentials);
+    *config = (struct config){ 0 };
+}
+
+const struct config_credential *config_credential(const struct config *config, const char *name)
+{
+    for (size_t i = 0; i < config->credential_count; i++)
+        if (strcmp(config->credentials[i].name, name) == 0)
+            return &config->credentials[i];
+    return NULL;
 }
 
 int config_load(int home_dir, struct config *out, struct error *err)

@@ -6,17 +6,33 @@
 #include <glib.h>
 #include <stdint.h>
 
+enum { CONFIG_CREDENTIAL_TIMEOUT_MS = 30 * 1000 };
+
+struct config_credential {
+    char *name;
+    char *issue;  /* a command line */
+    char *revoke; /* may be NULL */
+    int64_t timeout_ms;
+};
+
 struct config {
     int64_t max_sandboxes;
     int64_t reseal_timeout_ms; /* for each step */
+    int64_t hook_timeout_ms;   /* for all the hooks of one event */
     int64_t store_max_bytes;   /* 0 for no limit, as for the next */
     int64_t store_min_free_bytes;
     int64_t memory_cache_bytes;
     int64_t pool_ready; /* of each image in recent use */
     int64_t pool_idle_ms;
     int64_t pool_max_bytes;
+    struct config_credential *credentials;
+    size_t credential_count;
 };
 
-/* A missing file gives the defaults. An error names its line. */
+/* A missing file gives the defaults. An error names its line. Clear `out` either way. */
 int config_load(int home_dir, struct config *out, struct error *err);
 int config_parse(GBytes *file, struct config *out, struct error *err);
+void config_clear(struct config *config);
+
+/* NULL if there is no such section. */
+const struct config_credential *config_credential(const struct config *config, const char *name);

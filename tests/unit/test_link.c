@@ -22,11 +22,11 @@ struct pending {
 static void *make_call(void *data)
 {
     struct pending *call = data;
-    bool frozen;
+    struct greeting greeting;
 
     call->result =
         call->op == OP_HELLO
-            ? link_hello(call->link, LINK_SAME, wait_for_ms(30000), &frozen, &call->err)
+            ? link_hello(call->link, LINK_SAME, wait_for_ms(30000), &greeting, &call->err)
             : link_call(call->link, call->op, NULL, wait_for_ms(30000), NULL, &call->err);
     return NULL;
 }

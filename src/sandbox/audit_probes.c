@@ -1,0 +1,143 @@
+#include "sandbox/audit_probes.h"
+
+#include "sandbox/command.h"
+
+#define RESIDENTS_DIR "/run/ramet/runtime/audit"
+#define RESIDENT_END "end\n"
+
+#define PYTHON_PROBE                                               \
+    "import os, random, ssl\n"                                     \
+    "print('python-random', random.getrandbits(128), sep='\\t')\n" \
+    "print('python-urandom', os.urandom(16).hex(), sep='\\t')\n"   \
+    "print('python-ssl', ssl.RAND_bytes(16).hex(), sep='\\t')\n"
+
+enum { ANSWER_MAX_BYTES = 16 * 1024 };
+
+const struct source probe_sources[] = {
+    { "getrandom", "getrandom", SOURCE_SYSTEM },
+    { "urandom", "/dev/urandom", SOURCE_SYSTEM },
+    { "uuid", "kernel UUID", SOURCE_SYSTEM },
+    { "aslr", "ASLR of a new process", SOURCE_SYSTEM },
+    { "boot_id", "boot_id", SOURCE_SYSTEM },
+    { "machine-id", "machine-id", SOURCE_SYSTEM },
+    { "hostname", "hostname", SOURCE_SYSTEM },
+    { "ssh", "SSH host key", SOURCE_SYSTEM },
+    { "token", "access token", SOURCE_SYSTEM },
+    { "python-random", "new Python: random", SOURCE_NEW },
+    { "python-urandom", "new Python: os.urandom", SOURCE_NEW },
+    { "python-ssl", "new Python: ssl.RAND_bytes", SOURCE_NEW },
+    { "running-random", "running Python: random", SOURCE_HOOKED },
+    { "running-instance", "running Python: Random()", SOURCE_HOOKED },
+    { "running-tempfile", "running Python: tempfile names", SOURCE_HOOKED },
+    { "running-openssl", "running OpenSSL: RAND_bytes", SOURCE_HOOKED },
+    { "numpy-global", "running NumPy: global generator", SOURCE_HOOKED },
+    { "numpy-generator", "running NumPy: default_rng()", SOURCE_HOOKED },
+    { "node-math", "running Node: Math.random", SOURCE_HOOKED },
+    { "node-uuid", "running Node: randomUUID", SOURCE_HOOKED },
+    { "node-int", "running Node: randomInt", SOURCE_HOOKED },
+    { "node-bytes", "running Node: randomBytes", SOURCE_HOOKED },
+    { "node-web", "running Node: Web Crypto", SOURCE_HOOKED },
+    { "java-secure", "running Java: SecureRandom", SOURCE_HOOKED },
+    { "running-hash", "hash seed of a running Python", SOURCE_SHARED },
+    { "running-aslr", "ASLR of a running process", SOURCE_SHARED },
+    { "bash-random", "$RANDOM of a running bash", SOURCE_SHARED },
+    { 0 },
+};
+
+static const char *const resident_commands[RESIDENT_COUNT][6] = {
+    { "python3", RESIDENTS_DIR "/probe.py" },
+    { "node", RESIDENTS_DIR "/probe.cjs" },
+    { "java", "-Xint", "-cp", RESIDENTS_DIR, "Probe" },
+    { "bash", RESIDENTS_DIR "/probe.sh" },
+};
+
+/* The first value of a source stands. */
+static void record_lines(const char *output, json_t *values)
+{
+    g_auto(GStrv) lines = g_strsplit(output, "\n", -1);
+
+    for (char **line = lines; *line; line++) {
+        g_auto(GStrv) fields = g_strsplit(*line, "\t", 2);
+
+        if (g_strv_length(fields) == 2 && !json_object_get(values, fields[0]))
+            json_object_set_new(values, fields[0], json_text(fields[1]));
+    }
+}
+
+static int run_probe(struct link *link, const char *const *argv, uint32_t flags, struct wait wait,
+                     struct sample *sample)
+{
+    const struct command_spec spec = { .argv = argv, .flags = flags };
+    AUTO(command_clear) struct command command = { 0 };
+    g_autoptr(GString) output = g_string_new(NULL);
+
+    if (command_start(link, &spec, &command, &sample->failure) < 0)
+        return sample->failure.kind == ERROR_NO_PROGRAM ? 0 : -1;
+    if (command_collect(&command, wait, output, NULL, &sample->failure) < 0)
+        return -1;
+    record_lines(output->str, sample->values);
+    return 0;
+}
+
+/* One that has ended gives nothing. */
+static int ask_resident(struct link *link, uint32_t pid, struct wait wait, json_t *values,
+                        struct error *err)
+{
+    AUTO(command_clear) struct command command = { 0 };
+    g_autoptr(GString) answer = g_string_new(NULL);
+
+    command_attach(link, pid, OFFSET_NOW, false, &command);
+    for (bool asked = false; !g_str_has_suffix(answer->str, RESIDENT_END); asked = true) {
+        AUTO(command_output_clear) struct command_output output = { 0 };
+        const struct command_chunk *chunk = &output.chunks[STREAM_STDOUT];
+
+        if (command_read(&command, asked ? 0 : READ_NO_WAIT, wait, &output, err) < 0 ||
+            (!asked && command_write(link, pid, "\n", 1, wait.hangup_fd, err) < 0))
+            return err->kind == ERROR_CONFLICT || err->kind == ERROR_NOT_FOUND ? 0 : -1;
+        if (command.ended || answer->len > ANSWER_MAX_BYTES)
+            return 0;
+        g_string_append_len(answer, (const char *)chunk->data, (gssize)chunk->size);
+    }
+    record_lines(answer->str, values);
+    return 0;
+}
+
+int probes_start_residents(struct link *link, const struct profile *profile, struct residents *out,
+                           struct error *err)
+{
+    g_autoptr(GPtrArray) environment = g_ptr_array_new_with_free_func(g_free);
+
+    profile_add_environment(profile->env, environment);
+    g_ptr_array_add(environment, NULL);
+    for (int i = 0; i < RESIDENT_COUNT; i++) {
+        const struct command_spec spec = { .argv = resident_commands[i],
+                                           .environment = (const char *const *)environment->pdata,
+                                           .user = profile->user,
+                                           .flags = START_STDIN,
+                                           .detached = true };
+        AUTO(command_clear) struct command command = { 0 };
+
+        if (command_start(link, &spec, &command, err) < 0 && err->kind != ERROR_NO_PROGRAM)
+            return error_wrap(err, "start the probe for %s", spec.argv[0]);
+        out->pids[i] = command.pid;
+    }
+    return 0;
+}
+
+/* Quick ones first: the longer a control runs, the likelier its kernel reseeds by itself. */
+void probes_sample(struct link *link, const struct residents *residents, const char *token,
+                   int hangup_fd, struct sample *sample)
+{
+    static const char *const native[] = { "probe", NULL };
+    static const char *const python[] = { "python3", "-c", PYTHON_PROBE, NULL };
+    struct wait wait = wait_for_ms(PROBE_TIMEOUT_MS);
+
+    /* Before all else, so that nothing a guest prints can stand in for it. */
+    sample->values = json_pack("{s:s}", "token", token);
+    wait.hangup_fd = hangup_fd;
+    sample->failed = run_probe(link, native, START_HELPER, wait, sample) < 0;
+    for (int i = 0; i < RESIDENT_COUNT && !sample->failed; i++)
+        sample->failed = residents->pids[i] && ask_resident(link, residents->pids[i], wait,
+                                                            sample->values, &sample->failure) < 0;
+    sample->failed = sample->failed || run_probe(link, python, 0, wait, sample) < 0;
+}

@@ -1,0 +1,36 @@
+/* What the audit reads in one guest, and how. */
+#pragma once
+
+#include "sandbox/link.h"
+#include "sandbox/profile.h"
+
+enum { PROBE_TIMEOUT_MS = 120 * 1000, RESIDENT_COUNT = 4 };
+
+struct source {
+    const char *key; /* as the probes print it; NULL ends the table */
+    const char *name;
+    enum {
+        SOURCE_SYSTEM, /* every guest has it; the rest depend on the image */
+        SOURCE_NEW,    /* in a process started after the fork */
+        SOURCE_HOOKED, /* in one started before, and renewed by a runtime hook */
+        SOURCE_SHARED,
+    } kind;
+};
+
+extern const struct source probe_sources[];
+
+struct sample {
+    json_t *values; /* by key */
+    bool failed;
+    struct error failure;
+};
+
+/* Probes that are started in the parent, and that draw whenever they are asked, in any clone. */
+struct residents {
+    uint32_t pids[RESIDENT_COUNT]; /* 0 where the image lacks the program */
+};
+
+int probes_start_residents(struct link *link, const struct profile *profile, struct residents *out,
+                           struct error *err);
+void probes_sample(struct link *link, const struct residents *residents, const char *token,
+                   int hangup_fd, struct sample *sample);

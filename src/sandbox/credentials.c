@@ -1,0 +1,271 @@
+#include "sandbox/credentials.h"
+
+#include "base/lock.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "sandbox/issuer.h"
+#include "sandbox/registry.h"
+#include "sandbox/risks.h"
+
+/* A row's due_ms is 0 while the credential is in use. After that it is when to revoke it next. */
+enum { FIRST_RETRY_MS = 2000, MAX_DOUBLINGS = 10, IDLE_MS = 3600 * 1000 };
+
+struct credentials {
+    const struct config *config;
+    struct catalog *catalog;
+    int cwd;
+
+    GThread *revoker;
+    GMutex lock;
+    GCond changed;
+    bool has_news;
+    bool closing;
+};
+
+struct credentials *credentials_new(const struct config *config, struct catalog *catalog, int cwd)
+{
+    struct credentials *credentials = g_new0(struct credentials, 1);
+
+    *credentials = (struct credentials){ .config = config, .catalog = catalog, .cwd = cwd };
+    g_mutex_init(&credentials->lock);
+    g_cond_init(&credentials->changed);
+    return credentials;
+}
+
+static void wake(struct credentials *credentials, bool closing)
+{
+    LOCKED(&credentials->lock);
+    credentials->has_news = true;
+    credentials->closing |= closing;
+    g_cond_signal(&credentials->changed);
+}
+
+void credentials_free(struct credentials *credentials)
+{
+    wake(credentials, true);
+    if (credentials->revoker)
+        g_thread_join(credentials->revoker);
+    g_cond_clear(&credentials->changed);
+    g_mutex_clear(&credentials->lock);
+    g_free(credentials);
+}
+
+static const struct config_credential *find(const struct credentials *credentials, const char *name,
+                                            struct error *err)
+{
+    const struct config_credential *found = config_credential(credentials->config, name);
+
+    if (!found)
+        error_set(err, ERROR_INVALID,
+                  "config.ini has no [credential %.100s]; after adding one, run 'ramet shutdown' "
+                  "so that it is read",
+                  name);
+    return found;
+}
+
+int credentials_check(const struct credentials *credentials, const json_t *names, struct error *err)
+{
+    for (size_t i = 0; i < json_array_size(names); i++)
+        if (!find(credentials, json_string_value(json_array_get(names, i)), err))
+            return -1;
+    return 0;
+}
+
+void credentials_list_unrevocable(const struct credentials *credentials,
+                                  const struct sandbox *sandbox, json_t *risks)
+{
+    for (size_t i = 0; i < json_array_size(sandbox->profile.credentials); i++) {
+        const char *name = json_string_value(json_array_get(sandbox->profile.credentials, i));
+        const struct config_credential *found = config_credential(credentials->config, name);
+
+        if (found && !found->revoke)
+            risks_add_credential(risks, name, "it has no revoke command");
+    }
+}
+
+static void set_due(struct credentials *credentials, json_t *row, int64_t due_ms)
+{
+    struct error err;
+
+    json_object_set_new(row, "due_ms", json_integer(due_ms));
+    if (catalog_put(credentials->catalog, CATALOG_CREDENTIALS, row, false, &err) < 0)
+        log_warn("record a credential of sandbox %s: %s", json_get_text(row, "sandbox"),
+                 err.message);
+}
+
+/* Today's command if there is one, since it may have been mended; else the one of its issue. */
+static int revoke_row(struct credentials *credentials, json_t *row, struct error *err)
+{
+    const char *name = json_get_text(row, "name");
+    const char *stored = json_get_text(row, "secret");
+    const struct config_credential *now = config_credential(credentials->config, name);
+    const struct issuer_call call = {
+        .command = now && now->revoke ? now->revoke : json_get_text(row, "revoke"),
+        .timeout_ms = now ? now->timeout_ms : CONFIG_CREDENTIAL_TIMEOUT_MS,
+        .cwd = credentials->cwd,
+        .row = row,
+    };
+    int64_t failures = json_get_int(row, "failures");
+    gsize size = 0;
+    g_autofree guchar *secret = stored ? g_base64_decode(stored, &size) : NULL;
+    struct error ignored;
+
+    int result = issuer_revoke(&call, secret, size, err);
+    if (result < 0)
+        log_warn("credential %s of sandbox %s: %s", name, json_get_text(row, "sandbox"),
+                 err->message);
+    /* One whose issue never ended may not exist, so it gets a single attempt. */
+    if (result == 0 || !stored) {
+        catalog_delete(credentials->catalog, CATALOG_CREDENTIALS, json_get_text(row, "id"), false,
+                       &ignored);
+        return 0;
+    }
+    json_object_set_new(row, "failures", json_integer(failures + 1));
+    set_due(credentials, row, clock_wall_ms() + (FIRST_RETRY_MS << MIN(failures, MAX_DOUBLINGS)));
+    wake(credentials, false);
+    return -1;
+}
+
+/* Returns when to look again. */
+static int64_t revoke_due(struct credentials *credentials)
+{
+    struct error err;
+    AUTO_JSON *rows = catalog_list(credentials->catalog, CATALOG_CREDENTIALS, &err);
+    int64_t next_ms = clock_wall_ms() + IDLE_MS;
+    json_t *row;
+    size_t i;
+
+    json_array_foreach (rows, i, row) {
+        int64_t due_ms = json_get_int(row, "due_ms");
+
+        if (due_ms && due_ms <= clock_wall_ms())
+            revoke_row(credentials, row, &err);
+        else if (due_ms)
+            next_ms = MIN(next_ms, due_ms);
+    }
+    return next_ms;
+}
+
+static void *revoke_in_background(void *data)
+{
+    struct credentials *credentials = data;
+
+    for (bool last = false;;) {
+        int64_t next_ms = revoke_due(credentials);
+        int64_t until_us = g_get_monotonic_time() + 1000 * (next_ms - clock_wall_ms());
+
+        if (last)
+            return NULL;
+        LOCKED(&credentials->lock);
+        if (!credentials->has_news)
+            g_cond_wait_until(&credentials->changed, &credentials->lock, until_us);
+        credentials->has_news = false;
+        last = credentials->closing;
+    }
+}
+
+int credentials_start(struct credentials *credentials, struct registry *registry, struct error *err)
+{
+    AUTO_JSON *rows = catalog_list(credentials->catalog, CATALOG_CREDENTIALS, err);
+    json_t *row;
+    size_t i;
+
+    json_array_foreach (rows, i, row) {
+        AUTO(sandbox_unrefp)
+        struct sandbox *holder = registry_find(registry, json_get_text(row, "sandbox"), err);
+
+        if (!holder || sandbox_state(holder) != SANDBOX_RUNNING || json_get_int(row, "due_ms") ||
+            !json_get_text(row, "secret"))
+            set_due(credentials, row, 1);
+    }
+    if (json_array_size(rows) > 0 || credentials->config->credential_count > 0)
+        credentials->revoker = g_thread_new("revoker", revoke_in_background, credentials);
+    return rows ? 0 : -1;
+}
+
+/* Those of the sandbox's that are in use and, by `inside`, among `ids` or not among them. */
+static void retire(struct credentials *credentials, const struct sandbox *sandbox,
+                   const json_t *ids, bool inside, bool now, json_t *risks)
+{
+    struct error err;
+    AUTO_JSON *rows = catalog_list(credentials->catalog, CATALOG_CREDENTIALS, &err);
+    json_t *row;
+    size_t i;
+
+    json_array_foreach (rows, i, row) {
+        if (json_get_int(row, "due_ms") ||
+            strcmp(json_get_text(row, "sandbox"), sandbox->id) != 0 ||
+            (json_object_get(ids, json_get_text(row, "id")) != NULL) != inside)
+            continue;
+        /* While we are at it, it is not due for the other thread. */
+        set_due(credentials, row, now ? INT64_MAX : 1);
+        if (now && revoke_row(credentials, row, &err) < 0 && risks)
+            risks_add_credential(risks, json_get_text(row, "name"), err.message);
+    }
+    if (!now)
+        wake(credentials, false);
+}
+
+static int issue(struct credentials *credentials, const struct sandbox *sandbox, const char *name,
+                 json_t *ids, struct writer *args, struct error *err)
+{
+    const struct config_credential *settings = find(credentials, name, err);
+    g_autofree char *id = text_random_hex(16);
+    g_autoptr(GString) secret = g_string_new(NULL);
+    struct error unrecorded;
+
+    if (!settings)
+        return -1;
+    AUTO_JSON *row =
+        json_pack("{s:s, s:s, s:s, s:s?, s:I, s:s?, s:i, s:i}", "id", id, "name", name, "sandbox",
+                  sandbox->id, "parent", sandbox->parent, "epoch", (json_int_t)sandbox->epoch,
+                  "revoke", settings->revoke, "due_ms", 0, "failures", 0);
+    const struct issuer_call call = { .command = settings->issue,
+                                      .timeout_ms = settings->timeout_ms,
+                                      .cwd = credentials->cwd,
+                                      .row = row };
+
+    json_object_set_new(ids, id, json_true());
+    if (settings->revoke &&
+        catalog_put(credentials->catalog, CATALOG_CREDENTIALS, row, false, err) < 0)
+        return -1;
+
+    int result = issuer_issue(&call, secret, err);
+    json_object_set_new(row, "secret", json_base64(secret->str, secret->len));
+    if (settings->revoke && secret->len > 0 &&
+        catalog_put(credentials->catalog, CATALOG_CREDENTIALS, row, true, &unrecorded) < 0) {
+        revoke_row(credentials, row, err);
+        *err = unrecorded;
+        return -1;
+    }
+    put_text(args, name);
+    put_bytes(args, secret->str, secret->len);
+    return result;
+}
+
+int credentials_renew(struct credentials *credentials, struct sandbox *sandbox,
+                      int64_t guest_timeout_ms, json_t *risks, struct error *err)
+{
+    const json_t *names = sandbox->profile.credentials;
+    AUTO(writer_clear) struct writer args = { 0 };
+    AUTO_JSON *ids = json_object();
+    int result = 0;
+
+    for (size_t i = 0; result == 0 && i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+
+        if (issue(credentials, sandbox, name, ids, &args, err) < 0)
+            result = error_wrap(err, "credential %s", name);
+    }
+    if (result == 0)
+        result = link_call(sandbox->vm.link, OP_CREDENTIALS, &args, wait_for_ms(guest_timeout_ms),
+                           NULL, err);
+    retire(credentials, sandbox, ids, result < 0, true, result < 0 ? NULL : risks);
+    return result;
+}
+
+void credentials_end(struct credentials *credentials, const struct sandbox *sandbox, bool now)
+{
+    if (json_array_size(sandbox->profile.credentials) > 0)
+        retire(credentials, sandbox, NULL, false, now, NULL);
+}
