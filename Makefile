@@ -7,10 +7,11 @@ MESON_FLAGS ?=
 PYTEST_FLAGS ?=
 
 C_FILES = $(shell find src guest tests -name '*.[ch]')
-SHELL_FILES = .ci/run $(shell find scripts src examples -name '*.sh')
+SHELL_FILES = .ci/run $(shell find scripts src guest bench examples -name '*.sh')
+export PATH := $(abspath $(BUILD))/tools/bin:$(abspath $(BUILD))/tools/node_modules/.bin:$(PATH)
 export RAMET = $(abspath $(BUILD))/ramet
 
-.PHONY: all demo test test-unit test-e2e bench lint format clean
+.PHONY: all demo test test-unit test-e2e test-slow bench lint format clean
 
 all:
 	@scripts/install-packages.sh build run
@@ -30,15 +31,19 @@ test-unit:
 
 test-e2e: all
 	@scripts/install-packages.sh test
-	$(PYTHON) -m pytest -n 2 tests/e2e $(PYTEST_FLAGS)
+	$(PYTHON) -m pytest -n 2 tests/e2e -m 'not slow' $(PYTEST_FLAGS)
+
+test-slow: all
+	@scripts/install-packages.sh test
+	$(PYTHON) -m pytest -n 2 tests/e2e -m slow $(PYTEST_FLAGS)
 
 bench: all
 	@scripts/install-packages.sh test
-	$(PYTHON) bench/main.py
+	PYTHONPATH=tests/e2e $(PYTHON) bench/main.py
 
-# ruff is not in Debian 12: pipx install ruff
 lint:
 	@scripts/install-packages.sh build test lint
+	@scripts/install-linters.sh $(BUILD)/tools
 	@test -f $(BUILD)/lint/build.ninja || meson setup -Dtests=true -Dwerror=true $(BUILD)/lint
 	ninja -C $(BUILD)/lint
 	clang-format --dry-run --Werror $(C_FILES)
@@ -47,6 +52,9 @@ lint:
 	ruff check .
 	ruff format --check .
 	mypy
+	mypy --python-version 3.9 guest/runtimes/python/*.py guest/runtimes/python/*.pyi guest/runtimes/audit
+	NODE_PATH=$(BUILD)/tools/node_modules eslint .
+	tsc --typeRoots $(BUILD)/tools/node_modules/@types
 
 format:
 	clang-format -i $(C_FILES)

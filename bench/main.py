@@ -9,6 +9,7 @@ from pathlib import Path
 from bare import Template
 from driver import HERE, Row, create, daemon, home, in_turn, ramet
 from forks import measure_forks, stopped_for_fork, stopped_for_save
+from runtimes import measure_runtimes
 from starts import measure_loads, measure_runs, size_costs
 
 
@@ -38,6 +39,7 @@ def measure(folder: Path, rounds: int) -> list[Row]:
             stopped,
             *measure_runs(template, 2 * rounds),
             *measure_loads(folder, rounds),
+            *measure_runtimes(rounds),
         ]
 
 

@@ -1,6 +1,7 @@
 """Holds state in memory and on disk, and carries on in its own way in each fork."""
 
 import json
+import random
 import secrets
 import time
 from pathlib import Path
@@ -22,7 +23,7 @@ def main() -> None:
     index = json.loads(IDENTITY.read_text())["index"]
     with JOURNAL.open("a") as journal:
         journal.write(f" child{index}:{total * (index + 2)}")
-    print(f"memory {in_memory}   disk '{JOURNAL.read_text()}'   new draw {secrets.token_hex(4)}")
+    print(f"memory {in_memory}   disk '{JOURNAL.read_text()}'   random() {random.random():.6f}")
 
 
 if __name__ == "__main__":

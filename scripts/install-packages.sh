@@ -16,8 +16,10 @@ packages_of() {
             uidmap fakeroot fakechroot
         ;;
     test) echo libcmocka-dev python3-pytest python3-pytest-xdist qemu-utils b3sum strace ;;
-    lint) echo clang-format clang-tidy shellcheck mypy ;;
-    ci) echo python3-venv ;;
+    lint)
+        echo clang-format clang-tidy shellcheck mypy python3-venv
+        command -v npm >/dev/null || echo npm
+        ;;
     *)
         echo "$0: unknown group '$1'" >&2
         exit 2

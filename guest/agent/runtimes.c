@@ -46,12 +46,12 @@ int runtimes_prepare(int folder, struct error *err)
 static void prepend(const char *name, const char *ours, const char *separator)
 {
     const char *theirs = getenv(name);
-    char *joined;
+    AUTO(freep) char *joined = NULL;
 
     if (!theirs || !*theirs)
         setenv(name, ours, 1);
     else if (!strstr(theirs, ours) && asprintf(&joined, "%s%s%s", ours, separator, theirs) > 0)
-        putenv(joined);
+        setenv(name, joined, 1);
 }
 
 void runtimes_set_environment(void)

@@ -159,7 +159,7 @@ static json_t *tabulate(const struct round *round, bool *conclusive)
         else if (strcmp(source->key, "token") == 0)
             note = "controls are issued none";
         ok = ok && (!promised || distinct == round->count);
-        *conclusive = *conclusive && (control < round->count || source->kind != SOURCE_SYSTEM);
+        *conclusive = *conclusive && (control < round->count || !promised);
         json_array_append_new(rows, json_pack("{s:s, s:b, s:i, s:i, s:s?}", "source", source->name,
                                               "promised", promised, "distinct", distinct,
                                               "control_distinct", control, "note", note));

@@ -194,8 +194,11 @@ struct capture *states_capture(struct host *host, struct sandbox *sandbox, int f
 
     /* Frozen even if a hook fails, so that the after-resume hooks undo what the others began. */
     bool ready = reseal_run_hooks(host, vm->link, HOOKS_BEFORE_CAPTURE, warnings, err) == 0;
+    int64_t start_us = clock_monotonic_us();
     if (vm_freeze(vm, flags & CAPTURE_SYNC, &survey, ready ? err : &later) < 0 || !ready)
         return NULL;
+    log_info("sandbox %s was frozen and surveyed in %.1f ms", sandbox->id,
+             clock_ms_since(start_us));
 
     AUTO_JSON *risks =
         risks_of_processes(&survey.fields, link_protocol(vm->link), sandbox->profile.runtime_hooks);

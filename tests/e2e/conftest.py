@@ -14,6 +14,7 @@ HERE = Path(__file__).parent
 def pytest_configure(config):
     """The workers inherit one folder, for their locks and for nobody's cache."""
     config.addinivalue_line("markers", "alone: no other test runs beside it")
+    config.addinivalue_line("markers", "slow: left to `make test-slow`")
     if "RAMET_TEST_RUN" not in os.environ:
         os.environ["RAMET_TEST_RUN"] = run = give_to_user(tempfile.mkdtemp(prefix="ramet-run-"))
         config.add_cleanup(lambda: shutil.rmtree(run))
@@ -96,6 +97,13 @@ def new_home(area, cache, template, folder):
     yield make
     for home in homes:
         home.stop()
+
+
+@pytest.fixture(scope="module")
+def module_home(area, cache, template, request):
+    ramet = Ramet(area / "ramet", area / request.module.__name__, cache).copy_from(template)
+    yield ramet
+    ramet.stop()
 
 
 class Faults:

@@ -251,6 +251,11 @@ class Ramet:
         daemon = self.json("version")["daemon"]
         return daemon and daemon["pid"]
 
+    def kill(self, pid):
+        assert pid in self.processes()
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: not is_alive(pid), f"process {pid} to die")
+
     def processes(self):
         """Every live process that was started with this RAMET_HOME."""
         mark = b"\0RAMET_HOME=" + os.fsencode(self.home) + b"\0"

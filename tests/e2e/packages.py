@@ -2,17 +2,20 @@
 
 import shutil
 import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
 
 # What their install scripts would have made.
 LINKS = {
     "usr/lib/x86_64-linux-gnu/libblas.so.3": "blas/libblas.so.3",
     "usr/lib/x86_64-linux-gnu/liblapack.so.3": "lapack/liblapack.so.3",
-    "usr/bin/java": "/usr/lib/jvm/java-17-openjdk-amd64/bin/java",
+    "usr/bin/java": "../lib/jvm/java-17-openjdk-amd64/bin/java",
 }
 UNNEEDED = ("usr/share/doc", "usr/share/man", "usr/include", "lib", "bin", "sbin")
 
 
-def unpack(folder, status, packages):
+def unpack(folder: Path, status: Path, packages: list[str]) -> Path:
     """Returns a tree with these and all that they need beyond the dpkg `status` of the image."""
     archives, tree = folder / "archives", folder / "tree"
     (archives / "partial").mkdir(parents=True)
@@ -31,15 +34,21 @@ def unpack(folder, status, packages):
     for path in UNNEEDED:
         shutil.rmtree(tree / path, ignore_errors=True)
     for link, target in LINKS.items():
-        if (tree / link).parent.joinpath(target).exists() or (tree / target[1:]).exists():
+        if (tree / link).parent.joinpath(target).exists():
             (tree / link).symlink_to(target)
+    subprocess.run(["chmod", "-R", "a+rX", tree], check=True)
     return tree
 
 
-def install(ramet, folder, name, packages):
-    """Makes the stage `name`: the base image with these packages."""
-    status = folder / "status"
-    status.write_text(ramet("run", "--", "cat", "/var/lib/dpkg/status") + "\n")
-    tree = unpack(folder, status, packages)
-    ramet("run", "-u", "root", "--copy-in", f"{tree}/.:/", "--commit", name, "--", "ldconfig")
-    shutil.rmtree(tree)
+def install(
+    ramet: Callable[..., str], name: str, packages: list[str], copy: Path | None = None
+) -> None:
+    """Makes the stage `name`: the base image with these, and the files of `copy` in its home."""
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        folder.chmod(0o755)
+        (folder / "status").write_text(ramet("run", "--", "cat", "/var/lib/dpkg/status") + "\n")
+        tree = unpack(folder, folder / "status", packages)
+        if copy:
+            shutil.copytree(copy, tree / "home/user")
+        ramet("run", "-u", "root", "--copy-in", f"{tree}/.:/", "--commit", name, "--", "ldconfig")

@@ -50,6 +50,7 @@ def test_the_report_names_each_step_and_what_is_still_shared(ramet, sandbox):
         "machine-id",
         "seed-files",
         "ssh-host-keys",
+        "runtimes",
         "generation",
         "thaw",
         "tokens",

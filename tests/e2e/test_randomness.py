@@ -6,6 +6,7 @@ import pytest
 from protocol import OP_BOOT_ID, OP_RESEED
 
 DRAWS = 200
+SHARED = ("hash seed of a running Python", "ASLR of a running process", "$RANDOM of a running bash")
 
 # Draws all the time, and prints those that it began after it had seen the generation change.
 DRAWER = f"""
@@ -85,12 +86,20 @@ def test_audit_passes_and_its_controls_repeat(ramet):
         "new Python: random",
         "new Python: os.urandom",
         "new Python: ssl.RAND_bytes",
+        "running Python: random",
+        "running Python: Random()",
+        "running Python: tempfile names",
+        "running OpenSSL: RAND_bytes",
+        *SHARED,
     ]
+    for source in SHARED:
+        row = rows.pop(source)
+        assert (row["promised"], row["distinct"], row["note"]) == (False, 1, "not promised")
     for source, row in rows.items():
         assert row["promised"] is True
         assert row["distinct"] == 4, source
         assert ("did not repeat" in (row["note"] or "")) == (row["control_distinct"] == 4), source
-        if "Python" not in source:
+        if "new Python" not in source:
             assert 1 <= row["control_distinct"] < 4, source
     assert ramet("ls", "-q") == ""
 

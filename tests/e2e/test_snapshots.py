@@ -119,7 +119,7 @@ def test_20_rounds_of_write_pause_and_resume_lose_nothing(new_home):
     assert "paused 1 sandbox" in ramet("shutdown", "--pause")
     assert ramet.processes() == set()
     steps = [step["name"] for step in ramet.json("resume", "work")["reseal"]["steps"]]
-    assert steps == ["hello", "entropy", "clock", "generation", "thaw"]
+    assert steps == ["hello", "entropy", "clock", "runtimes", "generation", "thaw"]
     assert abs(float(ramet.sh("work", "date +%s")) - time.time()) < 30
 
 

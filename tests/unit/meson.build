@@ -10,9 +10,11 @@ suites = {
   'kernel_file': [],
   'link': [],
   'memory': [],
+  'openssl_config': files('../../guest/agent/openssl_config.c'),
   'output': files('../../guest/agent/output.c'),
   'process': [],
   'qemu': [],
+  'survey': files('../../guest/agent/maps.c', '../../guest/agent/program.c'),
   'text': [],
   'tree': [],
 }

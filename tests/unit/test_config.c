@@ -21,6 +21,7 @@ static void test_config_reads_the_same_however_it_was_saved(void **state G_GNUC_
         assert_ok(config_parse(files[i], &config, &err), err);
         assert_int_equal(config.max_sandboxes, 7);
         assert_int_equal(config.reseal_timeout_ms, 30000);
+        config_clear(&config);
         g_bytes_unref(files[i]);
     }
 }
@@ -35,6 +36,11 @@ static void test_config_errors_name_their_line(void **state G_GNUC_UNUSED)
         { "[limits]\nreseal_timeout = 1\nreseal_timeout = 2", "line 3: reseal_timeout is already" },
         { "[limits]\nmax_sandboxes", "line 2: expected KEY = VALUE" },
         { "[limits]\n# caf\xe9", "line 2 is not UTF-8" },
+        { "[credential a]\nrevoke = x\n[pool]", "line 1: [credential a] needs an issue command" },
+        { "[credential a]\nissue = x\n[credential a]", "line 3: there is already" },
+        { "[credential ../a]", "line 1: the credential's name" },
+        { "[credential a]\nissue = x | y", "line 2: issue: no shell reads" },
+        { "[credential a]\nissue = x 'y", "line 2: issue: a quotation mark" },
     };
     struct config config;
     struct error err;
@@ -42,7 +48,23 @@ static void test_config_errors_name_their_line(void **state G_GNUC_UNUSED)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         g_autoptr(GBytes) file = g_bytes_new_static(cases[i][0], strlen(cases[i][0]));
         assert_fails(config_parse(file, &config, &err) < 0, err, cases[i][1]);
+        config_clear(&config);
     }
+}
+
+static void test_credentials_keep_their_commands_as_typed(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(GBytes) file = FILE_OF("[credential a]\nissue = sh -c 'x; y #z' # why\ntimeout = 2s\n"
+                                     "[Credential \"b\"]\nissue = \"p q\" \"r\"\nrevoke = s");
+    AUTO(config_clear) struct config config;
+    struct error err;
+
+    assert_ok(config_parse(file, &config, &err), err);
+    assert_string_equal(config_credential(&config, "a")->issue, "sh -c 'x; y #z'");
+    assert_null(config_credential(&config, "a")->revoke);
+    assert_int_equal(config_credential(&config, "a")->timeout_ms, 2000);
+    assert_string_equal(config_credential(&config, "b")->issue, "\"p q\" \"r\"");
+    assert_int_equal(config_credential(&config, "b")->timeout_ms, CONFIG_CREDENTIAL_TIMEOUT_MS);
 }
 
 static void test_env_files(void **state G_GNUC_UNUSED)
@@ -67,6 +89,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_config_reads_the_same_however_it_was_saved),
         cmocka_unit_test(test_config_errors_name_their_line),
+        cmocka_unit_test(test_credentials_keep_their_commands_as_typed),
         cmocka_unit_test(test_env_files),
     };
 

@@ -24,12 +24,12 @@ function drawThroughFork(prefix, started) {
   const seen = generation();
   drawAll(prefix);
   started();
-  while (generation() === seen) drawAll(prefix);
+  while (generation() === seen) if (!process.argv.includes('step')) drawAll(prefix);
   return drawAll(prefix);
 }
 
 if (isMainThread) {
-  const worker = new Worker(new URL(import.meta.url));
+  const worker = new Worker(new URL(import.meta.url), { argv: process.argv.slice(2) });
   await once(worker, 'message');
   let draws = drawThroughFork('', () => console.log('ready'));
   Object.assign(draws, (await once(worker, 'message'))[0]);

@@ -1,6 +1,7 @@
 """Draws from each generator on a thread of its own, straight through the first fork.
 
-After each fork it prints, as one JSON line, the first draws that began after it.
+After each fork it prints, as one JSON line, the first draws that began after it. With `step` the
+threads rest across the fork, so that children without the hooks draw from the very same place.
 """
 
 import json
@@ -9,6 +10,7 @@ import os
 import random
 import ssl
 import struct
+import sys
 import tempfile
 import threading
 import time
@@ -78,10 +80,15 @@ for _ in range(500):  # generators that come and go leave the others listed
     random.Random(), np.random.default_rng()
 
 draws = {}
+begun = threading.Semaphore(0)
 
 
 def keep_drawing(name, draw, seen):
     kept = []
+    draw()
+    begun.release()
+    while "step" in sys.argv and generation[:] == seen:
+        time.sleep(0.2)
     while len(kept) < 3:
         forked = generation[:] != seen
         value = draw()
@@ -94,6 +101,7 @@ seen = generation[:]
 threads = [threading.Thread(target=keep_drawing, args=(*item, seen)) for item in busy.items()]
 for thread in threads:
     thread.start()
+    begun.acquire()
 print("ready", flush=True)
 for thread in threads:
     thread.join()
