@@ -203,7 +203,7 @@ def hook(random: Any) -> None:
     hook_legacy(random, spare_normal)
     layouts.update(found)
 
-    samples = (random.default_rng().bit_generator, random.RandomState(1)._bit_generator)
+    samples = (random.PCG64(), random.RandomState(1)._bit_generator)
     if [id(sample) in unseeded.items for sample in samples] != [True, False]:
         raise LookupError("this NumPy seeds its generators in another way")
     enlist(random.mtrand._rand._bit_generator, -1)
