@@ -1,6 +1,7 @@
 #include "agent/boot.h"
 
 #include "agent/cgroup.h"
+#include "agent/channel.h"
 #include "agent/identity.h"
 #include "agent/runtimes.h"
 #include "base/io.h"
@@ -73,18 +74,23 @@ void boot_report_admission(void)
         const char *option;
         const char *path;
         const char *text; /* that the file must hold; NULL if its presence is enough */
+        enum { ALWAYS, FOR_PORT, FOR_VSOCK } when;
     } needs[] = {
-        { "CONFIG_VIRTIO_PCI", "/sys/bus/pci/drivers/virtio-pci", NULL },
-        { "CONFIG_VIRTIO_BLK", "/sys/bus/virtio/drivers/virtio_blk", NULL },
-        { "CONFIG_VIRTIO_CONSOLE", "/sys/bus/virtio/drivers/virtio_console", NULL },
-        { "CONFIG_EXT4_FS", "/proc/filesystems", "\text4\n" },
-        { "CONFIG_SQUASHFS", "/proc/filesystems", "\tsquashfs\n" },
-        { "CONFIG_OVERLAY_FS", "/proc/filesystems", "\toverlay\n" },
-        { "CONFIG_CGROUPS", "/proc/filesystems", "\tcgroup2\n" },
+        { "CONFIG_VIRTIO_PCI", "/sys/bus/pci/drivers/virtio-pci", NULL, FOR_PORT },
+        { "CONFIG_VIRTIO_BLK", "/sys/bus/virtio/drivers/virtio_blk", NULL, ALWAYS },
+        { "CONFIG_VIRTIO_CONSOLE", "/sys/bus/virtio/drivers/virtio_console", NULL, FOR_PORT },
+        { "CONFIG_EXT4_FS", "/proc/filesystems", "\text4\n", ALWAYS },
+        { "CONFIG_SQUASHFS", "/proc/filesystems", "\tsquashfs\n", ALWAYS },
+        { "CONFIG_OVERLAY_FS", "/proc/filesystems", "\toverlay\n", ALWAYS },
+        { "CONFIG_CGROUPS", "/proc/filesystems", "\tcgroup2\n", ALWAYS },
+        { "CONFIG_VIRTIO_MMIO", "/sys/bus/platform/drivers/virtio-mmio", NULL, FOR_VSOCK },
+        { "CONFIG_VIRTIO_VSOCKETS", "/sys/bus/virtio/drivers/vmw_vsock_virtio_transport", NULL, FOR_VSOCK },
     };
     char text[8192];
 
     for (size_t i = 0; i < COUNT_OF(needs); i++) {
+        if (needs[i].when == (channel_is_vsock() ? FOR_PORT : FOR_VSOCK))
+            continue;
         io_read_text(AT_FDCWD, needs[i].path, text, sizeof(text));
         if (needs[i].text ? !strstr(text, needs[i].text) : access(needs[i].path, F_OK) < 0)
             printf(ADMISSION_MISSING "%s\n", needs[i].option);
@@ -95,8 +101,7 @@ void boot_report_admission(void)
     fflush(stdout);
 }
 
-/* Waits for a file that matches `pattern` and, unless that is NULL, holds `content`. */
-static int await_file(const char *pattern, const char *content, char *path, size_t size,
+int boot_await_file(const char *pattern, const char *content, char *path, size_t size,
                       struct error *err)
 {
     for (int64_t end = clock_monotonic_ms() + DEVICE_WAIT_MS; clock_monotonic_ms() < end;) {
@@ -131,7 +136,7 @@ static int switch_root(struct error *err)
     };
     char path[PATH_MAX];
 
-    if (await_file("/dev/vdb", NULL, path, sizeof(path), err) < 0 ||
+    if (boot_await_file("/dev/vdb", NULL, path, sizeof(path), err) < 0 ||
         mount_all(disks, COUNT_OF(disks), err) < 0)
         return -1;
     mkdir("/disk/root", 0755);
@@ -187,19 +192,4 @@ int boot_enter_root(struct error *err)
     if (raise_loopback(err) < 0 || cgroup_prepare(err) < 0 || identity_prepare(err) < 0)
         return -1;
     return runtimes_prepare(hooks, err);
-}
-
-int boot_open_port(struct error *err)
-{
-    char path[PATH_MAX];
-    char device[PATH_MAX];
-
-    if (await_file("/sys/class/virtio-ports/*/name", AGENT_PORT_NAME "\n", path, sizeof(path),
-                   err) < 0)
-        return -1;
-    *strrchr(path, '/') = '\0';
-    snprintf(device, sizeof(device), "/dev%s", strrchr(path, '/'));
-
-    int fd = open(device, O_RDWR | O_CLOEXEC | O_NONBLOCK);
-    return fd < 0 ? error_sys(err, errno, "open %s", device) : fd;
 }

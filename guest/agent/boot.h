@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 
-#include <stdbool.h>
+#include <stddef.h>
 
 /* Mounts the kernel's own filesystems and loads the modules that the initramfs holds. */
 int boot_load_drivers(struct error *err);
@@ -14,5 +14,5 @@ void boot_report_admission(void);
 /* Makes the overlay of the image and the private disk the root, and furnishes it. */
 int boot_enter_root(struct error *err);
 
-/* Returns the non-blocking descriptor that leads to the host. */
-int boot_open_port(struct error *err);
+/* Waits for a file that matches `pattern` and, unless that is NULL, holds `content`. */
+int boot_await_file(const char *pattern, const char *content, char *path, size_t size, struct error *err);

@@ -68,6 +68,13 @@ static int probe(void)
     return 0;
 }
 
+/* Where ACPI's event device announces a new VM generation id, the kernel no longer hears of it. */
+static int mute_generation_id(void)
+{
+    io_write_text(AT_FDCWD, "/sys/bus/platform/drivers/acpi-ged/unbind", "ACPI0013:00");
+    return 0;
+}
+
 static int run(int argc, char **argv, struct error *err)
 {
     char buffer[PATH_MAX];
@@ -80,6 +87,8 @@ static int run(int argc, char **argv, struct error *err)
         return hooks_run(argv[1], err);
     if (argc == 1 && strcmp(argv[0], "probe") == 0)
         return probe();
+    if (argc == 1 && strcmp(argv[0], "mute-generation-id") == 0)
+        return mute_generation_id();
     return error_set(err, ERROR_UNSUPPORTED, "this sandbox's agent has no such helper");
 }
 

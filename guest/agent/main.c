@@ -4,6 +4,7 @@
 #include "agent/server.h"
 #include "proto/protocol.h"
 
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/reboot.h>
@@ -21,11 +22,7 @@ static int run_init(bool admission, struct error *err)
         for (;;)
             pause();
     }
-    if (boot_enter_root(err) < 0)
-        return -1;
-
-    int port = boot_open_port(err);
-    return port < 0 ? -1 : server_run(port, err);
+    return boot_enter_root(err) < 0 ? -1 : server_run(err);
 }
 
 int main(int argc, char **argv)

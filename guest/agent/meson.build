@@ -6,6 +6,7 @@ agent = executable(
   'account.c',
   'boot.c',
   'cgroup.c',
+  'channel.c',
   'command.c',
   'credentials.c',
   'helper.c',

@@ -1,5 +1,6 @@
 #include "agent/server.h"
 
+#include "agent/channel.h"
 #include "agent/ops.h"
 #include "base/scope.h"
 
@@ -14,7 +15,7 @@ enum {
     SEND_BACKLOG_BYTES = 1024 * 1024,
 };
 
-enum { SLOT_PORT, SLOT_SIGNALS, SLOT_COMMANDS };
+enum { SLOT_PORT, SLOT_LISTENER, SLOT_SIGNALS, SLOT_COMMANDS };
 
 struct waiting {
     struct waiting *next;
@@ -25,7 +26,7 @@ struct waiting {
 };
 
 struct server {
-    int port;
+    struct channel channel;
     int signals;
     bool greeted;   /* false from a freeze until the next hello: the barrier */
     bool host_away; /* the port then polls as ready for ever, so it is left out for a while */
@@ -163,12 +164,15 @@ static void handle(struct server *server, const struct frame *request)
 
 static void receive(struct server *server)
 {
-    ssize_t count = read(server->port, writer_extend(&server->in, READ_BYTES), READ_BYTES);
+    ssize_t count = read(server->channel.stream, writer_extend(&server->in, READ_BYTES), READ_BYTES);
     struct frame frame;
     struct error err;
     size_t used = 0;
 
-    server->host_away = count == 0;
+    if (server->channel.listener < 0)
+        server->host_away = count == 0;
+    else if (count == 0 || (count < 0 && errno != EAGAIN))
+        closep(&server->channel.stream);
     server->in.size -= READ_BYTES - (count > 0 ? (size_t)count : 0);
     while ((count = frame_parse(server->in.data + used, server->in.size - used, &frame, &err))) {
         /* Only a hello, after its padding, can bring the two sides back in step. */
@@ -185,7 +189,7 @@ static void receive(struct server *server)
 static void flush(struct server *server)
 {
     while (server->out_sent < server->out.size) {
-        ssize_t count = write(server->port, server->out.data + server->out_sent,
+        ssize_t count = write(server->channel.stream, server->out.data + server->out_sent,
                               server->out.size - server->out_sent);
         if (count <= 0)
             break;
@@ -205,9 +209,10 @@ static int turn(struct server *server, struct error *err)
     size_t count = SLOT_COMMANDS;
 
     fds[SLOT_PORT] = (struct pollfd){
-        .fd = server->host_away ? -1 : server->port,
+        .fd = server->host_away ? -1 : server->channel.stream,
         .events = POLLIN | (server->out_sent < server->out.size ? POLLOUT : 0),
     };
+    fds[SLOT_LISTENER] = (struct pollfd){ .fd = server->channel.listener, .events = POLLIN };
     fds[SLOT_SIGNALS] = (struct pollfd){ .fd = server->signals, .events = POLLIN };
     count += commands_fill_poll(&server->guest.commands, fds + count, &timeout_ms);
     if (poll(fds, count, timeout_ms) < 0)
@@ -215,8 +220,13 @@ static int turn(struct server *server, struct error *err)
 
     bool child_exited = fds[SLOT_SIGNALS].revents && read(server->signals, &signal, sizeof(signal));
     commands_service(&server->guest.commands, fds + SLOT_COMMANDS, child_exited);
-    if (server->host_away || (fds[SLOT_PORT].revents & ~POLLOUT))
+    if (fds[SLOT_LISTENER].revents && channel_accept(&server->channel)) {
+        server->greeted = false;
+        server->in.size = server->out.size = server->out_sent = 0;
         receive(server);
+    } else if (server->host_away || (fds[SLOT_PORT].revents & ~POLLOUT)) {
+        receive(server);
+    }
 
     /* Until nothing moves: a flush can end the backlog that held waiting requests up. */
     size_t before;
@@ -229,7 +239,7 @@ static int turn(struct server *server, struct error *err)
     return 0;
 }
 
-int server_run(int port, struct error *err)
+int server_run(struct error *err)
 {
     AUTO(freep) struct server *server = calloc(1, sizeof(*server));
     sigset_t children;
@@ -240,7 +250,8 @@ int server_run(int port, struct error *err)
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
     sigprocmask(SIG_BLOCK, &children, NULL);
-    server->port = port;
+    if (channel_open(&server->channel, err) < 0)
+        return -1;
     server->signals = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
     if (server->signals < 0)
         return error_sys(err, errno, "watch for child processes");

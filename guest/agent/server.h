@@ -3,5 +3,5 @@
 
 #include "base/error.h"
 
-/* Serves the host on `port`. Returns only on failure. */
-int server_run(int port, struct error *err);
+/* Serves the host. Returns only on failure. */
+int server_run(struct error *err);

@@ -70,7 +70,7 @@ static int serve(struct host *host, struct listener *extra, int signals, int *re
     if (fd < 0 || !(first = server_start(host, fd, NULL, stop, err)))
         return -1;
 
-    if (machine_choose(NULL, NULL, &machine, err) == 0 && machine.accel == ACCEL_TCG)
+    if (machine_choose(NULL, NULL, 1, &machine, err) == 0 && machine.accel == ACCEL_TCG)
         log_warn(EMULATION_NOTICE);
     log_info("ramet " RAMET_VERSION " is serving %s", host->home->path);
     closep(ready);

@@ -138,6 +138,16 @@ int file_create(int dir, const char *name, struct error *err)
     return fd < 0 ? error_sys(err, errno, "create %s", name) : fd;
 }
 
+int file_protect(int fd, struct error *err)
+{
+    struct stat status;
+
+    if (fstat(fd, &status) < 0 ||
+        (S_ISREG(status.st_mode) && (status.st_mode & 0222) && fchmod(fd, 0400) < 0))
+        return error_sys(err, errno, "make a file read-only");
+    return 0;
+}
+
 GBytes *file_read_fd(int fd, const char *name, size_t max_bytes, struct error *err)
 {
     g_autoptr(GString) data = g_string_new(NULL);

@@ -34,6 +34,9 @@ void scratch_discard(struct scratch *scratch);
 int file_open(int dir, const char *name, struct error *err);
 int file_create(int dir, const char *name, struct error *err);
 
+/* Takes the write permission from a regular file, whose ctime changes only if it had any. */
+int file_protect(int fd, struct error *err);
+
 /* The bytes are followed by a NUL that their size does not count. */
 GBytes *file_read(int dir, const char *name, size_t max_bytes, struct error *err);
 GBytes *file_read_fd(int fd, const char *name, size_t max_bytes, struct error *err);

@@ -5,11 +5,13 @@
 
 #include <fcntl.h>
 #include <glib.h>
+#include <linux/sched.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 enum {
@@ -38,6 +40,7 @@ struct launch {
     const struct process_spec *spec;
     int null_fd;
     int errnum; /* set by the child, which shares our memory until it has called exec */
+    const char *failed_step;
 };
 
 /* Only system calls: the other threads of the parent run on in this address space. */
@@ -58,7 +61,10 @@ __attribute__((no_sanitize("address", "thread"))) static int child_main(void *da
     for (int i = 0; ok && i < spec->fd_count; i++)
         ok = dup2(moved[i], i) == i;
     ok = ok && close_range((unsigned)spec->fd_count, ~0U, 0) == 0;
-    ok = ok && (spec->outlive || prctl(PR_SET_PDEATHSIG, SIGTERM) == 0);
+    if (ok && spec->confinement)
+        ok = !(launch->failed_step = spec->confinement->enter(spec->confinement->data));
+    /* The first process of a namespace does not get a SIGTERM that it has no handler for. */
+    ok = ok && (spec->outlive || prctl(PR_SET_PDEATHSIG, spec->confinement ? SIGKILL : SIGTERM) == 0);
     if (ok) {
         if (spec->traceable)
             prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); /* fails where there is no Yama to ask */
@@ -72,10 +78,53 @@ __attribute__((no_sanitize("address", "thread"))) static int child_main(void *da
     return 127;
 }
 
+/*
+ * Moving a process into a cgroup waits for all CPUs, so it is born there instead. Only clone3 can
+ * do that, and libc has no wrapper which would call a function on the new stack.
+ */
+static pid_t clone_into_cgroup(const struct clone_args *arguments, struct launch *launch)
+{
+    long result = SYS_clone3;
+
+    __asm__ volatile("syscall\n"
+                     "test %%rax, %%rax\n"
+                     "jnz 1f\n"
+                     "mov %%rdx, %%rdi\n"
+                     "call *%%rbx\n"
+                     "mov %%eax, %%edi\n"
+                     "mov %[exit], %%eax\n"
+                     "syscall\n"
+                     "1:"
+                     : "+a"(result)
+                     : "D"(arguments), "S"(sizeof(*arguments)), "d"(launch), "b"(child_main),
+                       [exit] "i"(SYS_exit)
+                     : "rcx", "r11", "memory");
+    if (result < 0)
+        errno = (int)-result;
+    return (pid_t)MAX(result, -1);
+}
+
+/* Not fork: copying the daemon's page tables would be paid for every child of a fork. */
+static pid_t start_child(struct launch *launch, int *pidfd)
+{
+    const struct confinement *confinement = launch->spec->confinement;
+    g_autofree char *stack = g_malloc(CHILD_STACK_BYTES);
+    uint64_t flags = CLONE_VM | CLONE_VFORK | CLONE_PIDFD | (confinement ? confinement->namespaces : 0);
+
+    if (!confinement || confinement->cgroup < 0)
+        return clone(child_main, stack + CHILD_STACK_BYTES, (int)flags | SIGCHLD, launch, pidfd);
+    return clone_into_cgroup(&(struct clone_args){ .flags = flags | CLONE_INTO_CGROUP,
+                                                   .pidfd = (uintptr_t)pidfd,
+                                                   .exit_signal = SIGCHLD,
+                                                   .stack = (uintptr_t)stack,
+                                                   .stack_size = CHILD_STACK_BYTES,
+                                                   .cgroup = (uint64_t)confinement->cgroup },
+                             launch);
+}
+
 int process_spawn(const struct process_spec *spec, struct process *out, struct error *err)
 {
     AUTO(closep) int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
-    g_autofree char *stack = g_malloc(CHILD_STACK_BYTES);
     struct launch launch = { .spec = spec, .null_fd = null_fd };
     struct process child = PROCESS_NONE;
     sigset_t all;
@@ -85,17 +134,19 @@ int process_spawn(const struct process_spec *spec, struct process *out, struct e
     if (null_fd < 0)
         return error_sys(err, errno, "open /dev/null");
 
-    /* Not fork: copying the daemon's page tables would be paid for every child of a fork. */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    child.pid = clone(child_main, stack + CHILD_STACK_BYTES,
-                      CLONE_VM | CLONE_VFORK | CLONE_PIDFD | SIGCHLD, &launch, &child.pidfd);
+    child.pid = start_child(&launch, &child.pidfd);
     int errnum = child.pid < 0 ? errno : launch.errnum;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 
+    if (child.pid < 0 && spec->confinement && errnum != EAGAIN && errnum != ENOMEM)
+        launch.failed_step = "make namespaces";
     if (errnum) {
         process_kill(&child);
-        return error_sys(err, errnum, "start %s", spec->path);
+        if (!launch.failed_step)
+            return error_sys(err, errnum, "start %s", spec->path);
+        return error_set(err, ERROR_UNSUPPORTED, "it could not %s: %s", launch.failed_step, g_strerror(errnum));
     }
     *out = child;
     return 0;

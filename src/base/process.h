@@ -8,6 +8,14 @@
 
 enum { PROCESS_MAX_FDS = 96 };
 
+struct confinement {
+    uint64_t namespaces; /* CLONE_NEW* */
+    int cgroup;          /* a folder, or -1 */
+    /* Runs in the child, whose descriptors are in place. Returns what it could not do, or NULL. */
+    const char *(*enter)(const void *data);
+    const void *data;
+};
+
 struct process_spec {
     const char *path;
     const char *const *argv;
@@ -18,6 +26,7 @@ struct process_spec {
     int cwd;
     bool outlive;   /* otherwise it gets SIGTERM when the calling thread ends */
     bool traceable; /* a later daemon may read its memory, also under Yama */
+    const struct confinement *confinement; /* may be NULL; ERROR_UNSUPPORTED if it fails */
 };
 
 struct process {

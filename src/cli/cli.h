@@ -44,6 +44,9 @@ json_t *cli_set_up(struct cli *cli, bool refresh, struct error *err);
 /* After a failure: if a setup would mend it, runs one. True if the request is worth repeating. */
 bool cli_set_up_if_needed(struct cli *cli, struct error *err);
 
+/* Waits for a local one to end. Returns its reply. */
+json_t *cli_stop_daemon(struct cli *cli, bool kill, bool pause, struct error *err);
+
 /* One call on the control plane. Takes `body`, which may be NULL. No reply gives JSON's null. */
 json_t *cli_ask(struct cli *cli, const char *method, const char *path, json_t *body,
                 struct error *err);

@@ -1,6 +1,7 @@
 /* setup, doctor and audit. */
 #include "cli/cli.h"
 #include "cli/output.h"
+#include "jail/apparmor.h"
 
 enum { AUDIT_MIN_CHILDREN = 2, AUDIT_MAX_CHILDREN = 100 };
 
@@ -34,6 +35,21 @@ static json_t *examine(struct cli *cli, struct error *err)
     return cli_ask(cli, "GET", path->str, NULL, err);
 }
 
+/* A profile applies from a program's start, so a daemon that is running makes way for a new one. */
+static int allow_namespaces(struct cli *cli, struct error *err)
+{
+    const struct progress progress = { .report = output_progress, .hangup_fd = -1 };
+    const char *url = g_getenv("RAMET_URL");
+    int installed = url && *url ? 0 : apparmor_install(&progress, err);
+
+    if (installed <= 0)
+        return installed;
+    cli->client = client_new(false, err);
+    AUTO_JSON *stopped = cli->client ? cli_stop_daemon(cli, false, false, err) : NULL;
+    g_clear_pointer(&cli->client, client_free);
+    return 0;
+}
+
 static int run_doctor(struct cli *cli, struct error *err)
 {
     g_autoptr(GPtrArray) table = table_new();
@@ -42,7 +58,7 @@ static int run_doctor(struct cli *cli, struct error *err)
 
     /* If the setup fails, the table shows what stands in its way. */
     if (args_flag(&cli->args, "fix")) {
-        AUTO_JSON *done = cli_set_up(cli, false, err);
+        AUTO_JSON *done = allow_namespaces(cli, err) < 0 ? NULL : cli_set_up(cli, false, err);
         if (!done)
             output_notice("%s", err->message);
     }
@@ -119,7 +135,7 @@ static const struct option_spec setup_options[] = {
 };
 
 static const struct option_spec doctor_options[] = {
-    { "fix", 0, NULL, "install the kernel and the image if they are missing" },
+    { "fix", 0, NULL, "install what is missing: the kernel, the image, an AppArmor profile" },
     { 0 },
 };
 

@@ -56,12 +56,23 @@ static void describe_shutdown(const json_t *reply)
         output_line("the daemon has stopped; no sandbox is running");
 }
 
+json_t *cli_stop_daemon(struct cli *cli, bool kill, bool pause, struct error *err)
+{
+    AUTO_JSON *reply = cli_ask(cli, "POST", "/ramet/v1/shutdown",
+                               json_pack("{s:b, s:b}", "kill", kill, "pause", pause), err);
+    AUTO(closep)
+    int daemon = reply && client_is_local(cli->client) ? pidfd_open((pid_t)json_get_int(reply, "pid"), 0) : -1;
+
+    if (daemon < 0 || wait_fd(wait_for_ms(EXIT_WAIT_MS), daemon, POLLIN, err) == 0)
+        return TAKE(reply);
+    error_wrap(err, "wait for the daemon to end");
+    return NULL;
+}
+
 static int run_shutdown(struct cli *cli, struct error *err)
 {
     bool kill = args_flag(&cli->args, "kill");
     bool pause = args_flag(&cli->args, "pause");
-    AUTO_JSON *body = json_pack("{s:b, s:b}", "kill", kill, "pause", pause);
-    const struct call call = { .method = "POST", .path = "/ramet/v1/shutdown", .body = body };
     AUTO_JSON *reply = NULL;
 
     /* Sandboxes that an earlier daemon left running take a daemon to kill or pause. */
@@ -74,14 +85,8 @@ static int run_shutdown(struct cli *cli, struct error *err)
             output_line("%s", err->message);
         return 0;
     }
-    if (!cli->client || client_call(cli->client, &call, &reply, err) < 0)
+    if (!cli->client || !(reply = cli_stop_daemon(cli, kill, pause, err)))
         return CLI_FAILED;
-
-    AUTO(closep)
-    int daemon =
-        client_is_local(cli->client) ? pidfd_open((pid_t)json_get_int(reply, "pid"), 0) : -1;
-    if (daemon >= 0 && wait_fd(wait_for_ms(EXIT_WAIT_MS), daemon, POLLIN, err) < 0)
-        return error_wrap(err, "wait for the daemon to end");
     json_object_set_new(reply, "stopped", json_true());
     if (cli->json)
         output_json(reply);

@@ -12,7 +12,7 @@ enum { MODULE_MAX_BYTES = 64 * 1024 * 1024, MODULES_MAX = 99 };
 
 /* One that the kernel's folder lacks is taken to be built in. Admission checks that it is. */
 static const char *const wanted_modules[] = {
-    "vmgenid",        "virtio_pci", "virtio_console", "virtio_blk",
+    "vmgenid", "virtio_blk",
     "crc32c_generic", "ext4",       "squashfs",       "overlay",
 };
 
@@ -80,7 +80,7 @@ static int add_module(struct builder *builder, const char *name, struct error *e
                      g_bytes_get_size(module), err);
 }
 
-int initramfs_build(int kernel, struct error *err)
+int initramfs_build(int kernel, const char *const *drivers, struct error *err)
 {
     AUTO(closep) int modules = dir_open(kernel, KERNEL_MODULES, err);
     AUTO(closep) int fd = modules < 0 ? -1 : file_anonymous("initramfs", NULL, 0, err);
@@ -94,6 +94,8 @@ int initramfs_build(int kernel, struct error *err)
     archive_write_open_fd(archive, fd);
 
     int result = add_own_files(archive, err);
+    for (const char *const *driver = drivers; result == 0 && *driver; driver++)
+        result = add_module(&builder, *driver, err);
     for (size_t i = 0; result == 0 && i < COUNT_OF(wanted_modules); i++)
         result = add_module(&builder, wanted_modules[i], err);
     if (result == 0 && archive_write_close(archive) != ARCHIVE_OK)

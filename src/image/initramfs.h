@@ -3,5 +3,8 @@
 
 #include "base/error.h"
 
-/* `kernel` is a folder in the layout of kernel.h. Returns the descriptor of an anonymous file. */
-int initramfs_build(int kernel, struct error *err);
+/*
+ * `kernel` is a folder in the layout of kernel.h, and `drivers` names more modules, up to a NULL.
+ * Returns the descriptor of an anonymous file.
+ */
+int initramfs_build(int kernel, const char *const *drivers, struct error *err);

@@ -146,3 +146,7 @@ enum {
 /* How the agent marks the reason for a failed boot on the console. */
 #define AGENT_FATAL "ramet-agent: "
 #define AGENT_PORT_NAME "ramet.agent"
+
+/* Set by the kernel's command line where the host comes over vsock, to a port that only root may bind. */
+#define AGENT_VSOCK_VARIABLE "RAMET_VSOCK"
+#define AGENT_VSOCK_PORT 700

@@ -48,9 +48,8 @@ static struct capture *boot_trial(int kernel, int scratch, int hangup_fd, char *
     AUTO(vm_destroy) struct vm vm = { 0 };
     struct machine machine;
 
-    if (machine_choose(NULL, NULL, &machine, err) < 0 || scratch_create(&folder, scratch, err) < 0)
+    if (machine_choose(NULL, NULL, 1, &machine, err) < 0 || scratch_create(&folder, scratch, err) < 0)
         return NULL;
-    machine.cpus = 1;
     machine.memory_bytes = TRIAL_MEMORY_BYTES;
 
     const struct vm_site site = { .dir = folder.fd, .image = -1, .alarm = -1 };

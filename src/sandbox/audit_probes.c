@@ -102,11 +102,28 @@ static int ask_resident(struct link *link, uint32_t pid, struct wait wait, json_
     return 0;
 }
 
+/*
+ * Some VMMs give every restore a new generation id, on which the controls would reseed. An agent
+ * without this helper comes from a ramet whose only VMM did not.
+ */
+static int mute_generation_id(struct link *link, struct error *err)
+{
+    static const char *const argv[] = { "mute-generation-id", NULL };
+    const struct command_spec spec = { .argv = argv, .flags = START_HELPER };
+    AUTO(command_clear) struct command command = { 0 };
+
+    if (command_start(link, &spec, &command, err) < 0)
+        return -1;
+    return command_collect(&command, wait_for_ms(PROBE_TIMEOUT_MS), NULL, NULL, err) < 0 ? -1 : 0;
+}
+
 int probes_start_residents(struct link *link, const struct profile *profile, struct residents *out,
                            struct error *err)
 {
     g_autoptr(GPtrArray) environment = g_ptr_array_new_with_free_func(g_free);
 
+    if (mute_generation_id(link, err) < 0)
+        return -1;
     profile_add_environment(profile->env, environment);
     g_ptr_array_add(environment, NULL);
     for (int i = 0; i < RESIDENT_COUNT; i++) {

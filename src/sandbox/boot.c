@@ -6,7 +6,7 @@
 #include "sandbox/vm.h"
 #include "store/disks.h"
 
-enum { BOOT_TIMEOUT_MS = 180 * 1000, WARM_UP_TIMEOUT_MS = 20 * 1000 };
+enum { WARM_UP_TIMEOUT_MS = 20 * 1000 };
 
 int boot_open_image(struct store *store, const struct profile *profile, struct error *err)
 {
@@ -56,8 +56,9 @@ struct capture *boot_cold(struct store *store, const struct profile *profile, co
         return NULL;
 
     const struct vm_site site = { .dir = folder.fd, .image = image, .alarm = -1 };
-    if (vm_boot(&vm, &profile->machine, &site, kernel, disk.fd, "quiet", err) < 0 ||
-        link_hello(vm.link, LINK_RESTORED, wait_for_ms(BOOT_TIMEOUT_MS), &greeting, err) < 0) {
+    if (vm_boot(&vm, &profile->machine, &site, kernel, disk.fd, "quiet", err) < 0)
+        return NULL;
+    if (link_hello(vm.link, LINK_RESTORED, wait_for_ms(VMM_BOOT_TIMEOUT_MS), &greeting, err) < 0) {
         vm_explain(&vm, err);
         error_wrap(err, "boot");
         return NULL;

@@ -34,9 +34,9 @@ static int make_key(const struct host *host, const struct boot_request *request,
 {
     const struct profile *profile = request->profile;
     const struct machine *machine = &profile->machine;
-    g_autofree char *vmm = NULL;
+    g_autofree char *vmm = program_fingerprint(&machine->ops->program, err);
 
-    if (machine->ops->fingerprint(&vmm, err) < 0)
+    if (!vmm)
         return -1;
     key->stage = digest_json(json_object_get(request->stage, "layers"));
 

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "image/debian.h"
 #include "image/disk.h"
+#include "jail/jail.h"
 #include "sandbox/library.h"
 
 #include <fcntl.h>
@@ -17,27 +18,63 @@ static void add(json_t *checks, const char *name, const char *status, const char
                                             "detail", json_text(detail)));
 }
 
-static void check_machine(json_t *checks, const char *vmm, const char *accel)
+static void check_vmm(json_t *checks, const struct machine *machine, bool automatic)
 {
-    g_autofree char *version = NULL;
-    struct machine machine;
+    struct error err;
+    g_autofree char *version = program_describe(&machine->ops->program, &err);
+
+    if (version && automatic && machine->accel == ACCEL_KVM && machine_lacks_better(machine, &err)) {
+        g_autofree char *detail = g_strdup_printf("%s, since %s", version, err.message);
+        add(checks, "vmm", "warn", detail);
+    } else {
+        add(checks, "vmm", version ? "ok" : "fail", version ? version : err.message);
+    }
+}
+
+static void check_machine(json_t *checks, const struct home *home, const char *vmm, const char *accel)
+{
+    struct machine machine = { 0 };
     struct error err;
 
-    if (machine_choose(vmm, "tcg", &machine, &err) < 0 || machine.ops->describe(&version, &err) < 0)
-        add(checks, "vmm", "fail", err.message);
-    else
-        add(checks, "vmm", "ok", version);
+    /* A VMM that is known can be examined even if the accelerator is at fault. */
+    int result = machine_choose(vmm, accel, 1, &machine, &err);
+    if (machine.ops)
+        check_vmm(checks, &machine, machine_is_automatic(vmm));
 
-    if (machine_choose("auto", accel, &machine, &err) < 0)
-        add(checks, "accelerator", "fail", err.message);
+    if (result < 0)
+        add(checks, machine.ops ? "accelerator" : "vmm", "fail", err.message);
     else if (machine.accel == ACCEL_TCG)
         add(checks, "accelerator", "warn", EMULATION_NOTICE "; use a host with KVM for that");
     else
         add(checks, "accelerator", "ok", "KVM");
+    if (machine.ops)
+        add(checks, "disk copies", "ok", machine.ops->disk_method(home->scratch));
+}
 
-    add(checks, "jail", "warn",
-        "seccomp only: a guest that breaks out of the VMM has your user's files; give ramet an "
-        "account of its own");
+static void check_jail(json_t *checks)
+{
+    g_autoptr(GString) detail = g_string_new(NULL);
+    struct error err;
+    uint32_t layers;
+
+    if (!jail_is_on()) {
+        add(checks, "jail", "warn",
+            "turned off in config.ini: a guest that breaks out of its VMM has all that your user has");
+        return;
+    }
+    if (jail_try(&layers, &err) < 0) {
+        add(checks, "jail", "fail", err.message);
+        return;
+    }
+
+    AUTO_JSON *names = jail_layer_names(layers);
+    for (size_t i = 0; i < json_array_size(names); i++)
+        g_string_append_printf(detail, "%s%s", i ? ", " : "", json_string_value(json_array_get(names, i)));
+    add(checks, "jail", "ok", detail->str);
+    if (!(layers & JAIL_MEMORY_LIMIT))
+        add(checks, "limits", "warn",
+            "VMMs have no memory limit, as the daemon has no cgroup of its own; start it with: "
+            "systemd-run --user --scope -p Delegate=yes ramet serve");
 }
 
 static void check_fork(json_t *checks)
@@ -45,7 +82,7 @@ static void check_fork(json_t *checks)
     char scope[8];
 
     io_read_text(AT_FDCWD, "/proc/sys/kernel/yama/ptrace_scope", scope, sizeof(scope));
-    if (scope[0] == '3' || (scope[0] == '2' && geteuid() != 0))
+    if (scope[0] == '3' || (scope[0] == '2' && geteuid() != 0 && !jail_is_on()))
         add(checks, "fork", "fail",
             "Yama forbids reading a VMM's memory; run: sudo sysctl kernel.yama.ptrace_scope=1");
     else
@@ -93,7 +130,8 @@ json_t *doctor_run(struct host *host, const char *vmm, const char *accel)
     bool ok = true;
     size_t i;
 
-    check_machine(checks, vmm, accel);
+    check_machine(checks, host->home, vmm, accel);
+    check_jail(checks);
     check_fork(checks);
     check_library(checks, host);
     check_disk(checks, host->home);

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/parallel.h"
 #include "image/embedded.h"
+#include "jail/jail.h"
 #include "sandbox/boot.h"
 #include "sandbox/credentials.h"
 #include "sandbox/library.h"
@@ -118,6 +119,7 @@ static int open_parts(struct host *host, const char *home_path, struct error *er
     host->home = home_claim(home_path, err);
     if (!host->home || config_load(host->home->dir, &host->config, err) < 0)
         return -1;
+    jail_configure(host->config.jail_enabled ? UINT32_MAX : 0);
     host->catalog = catalog_open(host->home->dir, err);
     if (!host->catalog)
         return -1;

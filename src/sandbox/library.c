@@ -304,7 +304,6 @@ int library_setup(struct host *host, bool refresh, const struct progress *progre
 {
     const struct kernel_request request = { .replace = true, .make_default = true };
     g_autofree char *cache_path = home_cache_path();
-    g_autofree char *version = NULL;
     struct machine machine;
 
     LOCKED(&host->library_lock);
@@ -317,7 +316,7 @@ int library_setup(struct host *host, bool refresh, const struct progress *progre
         return 0;
 
     /* Admission needs a VMM, so learn that it is missing before the download and not after. */
-    if (machine_choose(NULL, NULL, &machine, err) < 0 || machine.ops->describe(&version, err) < 0)
+    if (machine_choose(NULL, NULL, 1, &machine, err) < 0 || machine_check(&machine, err) < 0)
         return -1;
     AUTO(closep) int cache = debian_fetch(cache_path, refresh, progress, err);
     if (cache < 0)

@@ -4,6 +4,7 @@
 #include "base/lock.h"
 #include "base/text.h"
 
+#include <fcntl.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
@@ -33,6 +34,7 @@ struct link {
     uint32_t last_id;
     struct writer out;
     struct writer in;
+    bool suspended;
     bool gate_open;
     bool at_barrier; /* the agent has answered OP_FREEZE, and so all that took effect before it */
     bool in_step;    /* the nonce has come back; until then input is the last connection's */
@@ -77,6 +79,7 @@ static void go_down(struct link *link, const char *why)
     link->down = true;
     error_set(&link->why_down, ERROR_NOT_RUNNING, "%s", why);
     shutdown(link->socket, SHUT_RDWR);
+    eventfd_write(link->wake, 1);
     while (link->calls.head)
         finish(link, link->calls.head->data, &link->why_down);
     if (link->alarm >= 0)
@@ -107,7 +110,7 @@ static bool queue_next_frame(struct link *link)
 /* Sends what the socket takes now. One frame at a time, so that a stalled guest costs no memory. */
 static void send_more(struct link *link)
 {
-    while (!link->down && (link->out.size > 0 || queue_next_frame(link))) {
+    while (!link->down && !link->suspended && (link->out.size > 0 || queue_next_frame(link))) {
         ssize_t count =
             send(link->socket, link->out.data, link->out.size, MSG_NOSIGNAL | MSG_DONTWAIT);
 
@@ -227,11 +230,12 @@ static void *pump(void *data)
             eventfd_read(link->wake, &ignored);
 
         LOCKED(&link->lock);
-        if (fds[0].revents & ~POLLOUT)
+        if (!link->suspended && (fds[0].revents & ~POLLOUT))
             receive(link);
         send_more(link);
         if (link->down)
             return NULL;
+        fds[0].fd = link->suspended ? -1 : link->socket;
         fds[0].events = POLLIN | (link->out.size > 0 ? POLLOUT : 0);
     }
 }
@@ -294,6 +298,26 @@ bool link_is_down(struct link *link, struct error *err)
     if (link->down)
         *err = link->why_down;
     return link->down;
+}
+
+void link_suspend(struct link *link)
+{
+    LOCKED(&link->lock);
+    link->suspended = true;
+}
+
+void link_carry_on(struct link *link, int socket)
+{
+    LOCKED(&link->lock);
+    /* Under the old number, which the thread may be polling. */
+    if (socket >= 0 && !link->down && dup3(socket, link->socket, O_CLOEXEC) >= 0) {
+        link->in.size = link->out.size = 0;
+        link->in_step = false;
+        io_random(link->nonce, sizeof(link->nonce));
+    }
+    closep(&socket);
+    link->suspended = false;
+    eventfd_write(link->wake, 1);
 }
 
 void link_open_gate(struct link *link)

@@ -34,6 +34,13 @@ void link_close(struct link *link);
 /* If the connection has broken or been closed, says why in `err`. */
 bool link_is_down(struct link *link, struct error *err);
 
+/*
+ * Around a capture, which may break the socket. link_carry_on takes a new one, or -1 to keep the
+ * old. A hello must follow.
+ */
+void link_suspend(struct link *link);
+void link_carry_on(struct link *link, int socket);
+
 enum link_peer {
     LINK_RESTORED, /* a guest that was just booted or restored */
     LINK_ADOPTED,  /* one that another daemon may have left halfway through a frame */

@@ -48,6 +48,14 @@ static int keep_size(const char *what, int64_t *asked, int64_t saved, int64_t un
     return 0;
 }
 
+static bool has_kvm(const struct profile_request *request)
+{
+    struct machine machine;
+    struct error ignored;
+
+    return machine_choose("auto", request->accel, 1, &machine, &ignored) == 0 && machine.accel == ACCEL_KVM;
+}
+
 static int resolve_memory(struct host *host, struct profile_request *request,
                           const struct profile *saved, const json_t *image, struct origin *out,
                           struct error *err)
@@ -59,6 +67,8 @@ static int resolve_memory(struct host *host, struct profile_request *request,
     if (request->kernel && strcmp(request->kernel, saved->kernel) != 0)
         return error_set(err, ERROR_INVALID, "a snapshot keeps its kernel, and this one has %s",
                          saved->kernel);
+    if (machine_is_automatic(request->vmm) && (!saved->machine.ops->needs_kvm || has_kvm(request)))
+        request->vmm = saved->machine.ops->name;
     request->no_runtime_hooks |= !saved->runtime_hooks;
     if (keep_size("vCPUs", &request->cpus, saved->machine.cpus, 1, err) < 0 ||
         keep_size("memory size", &request->memory_bytes, (int64_t)saved->machine.memory_bytes, MIB,
@@ -69,7 +79,7 @@ static int resolve_memory(struct host *host, struct profile_request *request,
         now->hardware == saved->machine.hardware)
         return 0;
     error_set(err, ERROR_UNSUPPORTED,
-              "its memory needs RAMET_VMM=%s and RAMET_ACCEL=%s, with virtual hardware version %d",
+              "its memory loads only into the VMM that saved it, so it needs RAMET_VMM=%s and RAMET_ACCEL=%s, with virtual hardware version %d",
               saved->machine.ops->name, accel_name(saved->machine.accel), saved->machine.hardware);
     return refuse_snapshot(host, out, request->from, err);
 }

@@ -104,7 +104,7 @@ static int restart(struct host *host, struct sandbox *sandbox, const json_t *man
     bool resumes = saved_has_memory(manifest) && !boot_disk;
     struct machine usable;
 
-    if (machine_choose(saved->ops->name, accel_name(saved->accel), &usable, err) < 0 ||
+    if (machine_choose(saved->ops->name, accel_name(saved->accel), saved->cpus, &usable, err) < 0 ||
         saved_check_disk(host->store, manifest, false, err) < 0)
         return -1;
 

@@ -81,11 +81,10 @@ static int choose_machine(const struct profile_request *request, struct machine 
     if (cpus < 1 || cpus > VMM_MAX_CPUS)
         return error_set(err, ERROR_INVALID, "%ld vCPUs are out of range: choose from 1 to %d",
                          cpus, VMM_MAX_CPUS);
-    if (machine_choose(request->vmm, request->accel, machine, err) < 0 ||
+    if (machine_choose(request->vmm, request->accel, (int)cpus, machine, err) < 0 ||
         choose_size("memory", request->memory_bytes, DEFAULT_MEMORY_BYTES, MIN_MEMORY_BYTES,
                     host_bytes, &machine->memory_bytes, err) < 0)
         return -1;
-    machine->cpus = (int)cpus;
     return choose_size("a disk", request->disk_bytes, DEFAULT_DISK_BYTES, MIN_DISK_BYTES,
                        MAX_DISK_BYTES, disk_bytes, err);
 }

@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "base/lock.h"
 #include "base/text.h"
+#include "jail/jail.h"
 
 #include <openssl/crypto.h>
 
@@ -123,7 +124,7 @@ json_t *sandbox_describe(struct sandbox *sandbox)
 
     return json_pack(
         "{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:s, s:s, s:o, s:i, s:I, s:I, s:O, s:s, "
-        "s:s?, s:s, s:s, s:b, s:o, s:O}",
+        "s:s?, s:s, s:s, s:b, s:o, s:o, s:O}",
         "id", sandbox->id, "name", sandbox->name, "state", state_names[sandbox->state], "reason",
         json_text(sandbox->reason), "parent", sandbox->parent, "epoch", (json_int_t)sandbox->epoch,
         "index", (json_int_t)sandbox->index, "from", profile->from, "kernel", profile->kernel,
@@ -133,7 +134,7 @@ json_t *sandbox_describe(struct sandbox *sandbox)
         "disk_bytes", (json_int_t)profile->disk_bytes, "labels", profile->labels, "created_at",
         created, "expires_at", expires, "on_ttl", sandbox->pause_on_ttl ? "pause" : "kill", "image",
         profile->image, "runtime_hooks", profile->runtime_hooks, "credentials",
-        profile->credentials ? json_incref(profile->credentials) : json_array(), "reseal",
+        profile->credentials ? json_incref(profile->credentials) : json_array(), "jail", jail_layer_names(sandbox->jail), "reseal",
         sandbox->report);
 }
 

@@ -33,6 +33,7 @@ struct sandbox {
     struct digest manifest;               /* set while it is paused; changed under `busy` too */
     struct link *link;                    /* set while it is running */
     pid_t vmm_pid;
+    uint32_t jail;      /* the layers around that process */
     int64_t ttl_ms;     /* 0 for none */
     int64_t expires_ms; /* by the wall clock; 0 for never */
     json_t *report;     /* of its reseal */

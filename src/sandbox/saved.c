@@ -28,12 +28,12 @@ static int write_layer(struct store *store, int dir, const char *name, struct di
 static int write_memory(struct store *store, struct capture *capture, json_t *manifest,
                         uint64_t *added, struct error *err)
 {
-    g_autofree char *build = NULL;
+    g_autofree char *build = program_fingerprint(&capture->machine.ops->program, err);
     struct digest memory;
     struct digest devices;
     uint64_t used;
 
-    if (capture_wait(capture, err) < 0 || capture->machine.ops->fingerprint(&build, err) < 0 ||
+    if (!build || capture_wait(capture, err) < 0 ||
         chunks_store(store, capture->memory, &memory, &used, added, err) < 0 ||
         store_put(store, g_bytes_get_data(capture->devices, NULL),
                   g_bytes_get_size(capture->devices), &devices, added, err) < 0)
@@ -94,7 +94,7 @@ int saved_check_disk(struct store *store, const json_t *manifest, bool rehash, s
 
     json_array_foreach (json_object_get(manifest, "layers"), i, layer) {
         AUTO(closep) int fd = disks_open(store, DISK_LAYER, json_string_value(layer), rehash, err);
-        if (fd < 0 || profile.machine.ops->check_layer(fd, (int)i, profile.disk_bytes, err) < 0)
+        if (fd < 0 || vmm_check_layer(fd, (int)i, profile.disk_bytes, err) < 0)
             return error_wrap(err, "disk layer %zu", i);
     }
     return 0;

@@ -39,6 +39,7 @@ void states_remove_folder(struct host *host, struct sandbox *sandbox)
 static void withdraw(struct sandbox *sandbox)
 {
     sandbox->vmm_pid = 0;
+    sandbox->jail = 0;
     g_clear_pointer(&sandbox->link, link_unref);
 }
 
@@ -98,6 +99,7 @@ void states_publish(struct sandbox *sandbox)
     LOCKED(&sandbox->lock);
     sandbox->link = link_ref(sandbox->vm.link);
     sandbox->vmm_pid = sandbox->vm.vmm->process.pid;
+    sandbox->jail = sandbox->vm.vmm->jail;
     sandbox->state = SANDBOX_RUNNING;
     sandbox->manifest.hex[0] = '\0';
 }

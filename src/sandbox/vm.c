@@ -7,12 +7,13 @@
 enum {
     FREEZE_TIMEOUT_MS = 60000, /* longer than the agent's own limit, so that it can say why */
     SYNC_TIMEOUT_MS = 300 * 1000,
-    EXIT_GRACE_MS = 2000,
 };
 
 static int attach(struct vm *vm, const struct vm_site *site, struct error *err)
 {
-    vm->link = vm->vmm ? link_new(take_fd(&vm->vmm->agent), site->alarm, err) : NULL;
+    if (site->image < 0)
+        return 0;
+    vm->link = link_new(take_fd(&vm->vmm->agent), site->alarm, err);
     return vm->link ? 0 : -1;
 }
 
@@ -29,20 +30,14 @@ static int start(struct vm *vm, struct vmm_launch *launch, const struct vm_site 
     launch->image = site->image;
     launch->outlive = site->outlive;
     vm->vmm = vm->machine.ops->start(launch, err);
-    return attach(vm, site, err);
+    return vm->vmm ? 0 : -1;
 }
 
 int vm_boot(struct vm *vm, const struct machine *machine, const struct vm_site *site, int kernel,
             int layers, const char *arguments, struct error *err)
 {
-    g_autofree char *version = NULL;
-
-    /* Checked here, where its cost is lost in the boot's. Restores come from a boot. */
-    if (machine->ops->describe(&version, err) < 0)
-        return -1;
-
     AUTO(closep) int elf = file_open(kernel, KERNEL_ELF, err);
-    AUTO(closep) int initramfs = elf < 0 ? -1 : initramfs_build(kernel, err);
+    AUTO(closep) int initramfs = elf < 0 ? -1 : initramfs_build(kernel, machine->ops->modules, err);
     /* An empty image: all that the boot writes is a changed page, as for any other capture. */
     AUTO(memory_image_unrefp)
     struct memory_image *memory =
@@ -58,7 +53,7 @@ int vm_boot(struct vm *vm, const struct machine *machine, const struct vm_site *
 
     if (!memory || memory_image_seal(memory, err) < 0)
         return -1;
-    return start(vm, &launch, site, err);
+    return start(vm, &launch, site, err) < 0 ? -1 : attach(vm, site, err);
 }
 
 int vm_restore(struct vm *vm, struct capture *from, const struct vm_site *site,
@@ -74,13 +69,24 @@ int vm_restore(struct vm *vm, struct capture *from, const struct vm_site *site,
 
     if (start(vm, &launch, site, err) < 0 || capture_wait(from, err) < 0)
         return -1;
-    return vm->machine.ops->resume(vm->vmm, from->devices, err) < 0 ? vm_explain(vm, err) : 0;
+    return vm->machine.ops->resume(vm->vmm, from->devices, err) < 0 ? vm_explain(vm, err) : attach(vm, site, err);
 }
 
 int vm_adopt(struct vm *vm, const struct vm_site *site, struct error *err)
 {
     vm->vmm = vm->machine.ops->adopt(site->dir, err);
-    return attach(vm, site, err);
+    return vm->vmm ? attach(vm, site, err) : -1;
+}
+
+static int capture_linked(struct vm *vm, struct vmm_state *state, struct error *err)
+{
+    if (vm->link)
+        link_suspend(vm->link);
+
+    int result = vm->machine.ops->capture(vm->vmm, state, err);
+    if (vm->link)
+        link_carry_on(vm->link, take_fd(&vm->vmm->agent));
+    return result;
 }
 
 struct capture *vm_capture(struct vm *vm, int scratch, struct error *err)
@@ -91,12 +97,12 @@ struct capture *vm_capture(struct vm *vm, int scratch, struct error *err)
         return NULL;
 
     struct vmm_state state = { .layers = capture->layers.fd, .memory = capture->memory };
-    if (vm->machine.ops->capture(vm->vmm, &state, err) < 0) {
+    if (capture_linked(vm, &state, err) < 0) {
         vm_explain(vm, err);
         return NULL;
     }
     capture->devices = state.devices;
-    capture->agent_protocol = link_protocol(vm->link);
+    capture->agent_protocol = vm->link ? link_protocol(vm->link) : 0;
     g_strlcpy(capture->generation, vm->generation, sizeof(capture->generation));
     capture_complete(capture, vm->vmm->memory);
     return TAKE(capture);
@@ -116,9 +122,8 @@ int vm_freeze(struct vm *vm, bool sync, struct reply *survey, struct error *err)
 
 int vm_explain(struct vm *vm, struct error *err)
 {
-    /* A dying process closes its sockets just before it can be seen to have ended. */
     if (vm->vmm)
-        vmm_explain_exit(vm->vmm, err->kind == ERROR_NOT_RUNNING ? EXIT_GRACE_MS : 0, err);
+        vmm_explain(vm->vmm, err);
     return -1;
 }
 

@@ -14,18 +14,18 @@ struct vm {
 /* Descriptors are borrowed for the call. */
 struct vm_site {
     int dir;   /* an empty folder for the VM */
-    int image; /* -1 for a VM without disks */
+    int image; /* -1 for a VM without disks, which has no link either */
     int alarm; /* an eventfd for link_new, or -1 */
     bool outlive;
 };
 
-/* `kernel` is a kernel's folder, and `layers` holds the disk. Returns before the guest is up. */
+/* `kernel` is a kernel's folder, and `layers` holds the disk. May return before the guest is up. */
 int vm_boot(struct vm *vm, const struct machine *machine, const struct vm_site *site, int kernel,
             int layers, const char *arguments, struct error *err);
 
 /*
  * The guest runs on return, with its workload frozen and the link's gate closed.
- * `generation` NULL gives it a new VM generation id.
+ * `generation` NULL gives it a new VM generation id, as some VMMs do in any case.
  */
 int vm_restore(struct vm *vm, struct capture *from, const struct vm_site *site,
                const char *generation, struct error *err);

@@ -41,6 +41,19 @@ static int parse_size(const char *text, void *out, struct error *err)
     return 0;
 }
 
+static int parse_switch(const char *text, void *out, struct error *err)
+{
+    static const char *const words[] = { "false", "true", "no", "yes", "off", "on", "0", "1" };
+
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (g_ascii_strcasecmp(text, words[i]) == 0) {
+            *(int64_t *)out = (int64_t)i % 2;
+            return 0;
+        }
+    }
+    return error_set(err, ERROR_INVALID, "'%.100s' is neither true nor false", text);
+}
+
 /* Its words may hold a secret, so no error quotes them. */
 static int parse_command(const char *text, void *out, struct error *err)
 {
@@ -77,6 +90,7 @@ static const struct setting {
     { "pool", "ready", GLOBAL(pool_ready), 2, parse_ready },
     { "pool", "idle", GLOBAL(pool_idle_ms), 600000, parse_timeout },
     { "pool", "max_memory", GLOBAL(pool_max_bytes), GIB, parse_size },
+    { "jail", "enabled", GLOBAL(jail_enabled), true, parse_switch },
     { CREDENTIAL, "issue", NAMED(issue), 0, parse_command },
     { CREDENTIAL, "revoke", NAMED(revoke), 0, parse_command },
     { CREDENTIAL, "timeout", NAMED(timeout_ms), CONFIG_CREDENTIAL_TIMEOUT_MS, parse_timeout },

@@ -25,6 +25,7 @@ struct config {
     int64_t pool_ready; /* of each image in recent use */
     int64_t pool_idle_ms;
     int64_t pool_max_bytes;
+    int64_t jail_enabled;
     struct config_credential *credentials;
     size_t credential_count;
 };

@@ -45,6 +45,10 @@ int disks_open(struct store *store, enum disk_kind kind, const char *digest, boo
     if (fd < 0)
         return err->errnum == ENOENT ? error_set(err, ERROR_DAMAGED, "%s is missing", path) : -1;
 
+    /* The jail would do this later, and so change its ctime. */
+    if (file_protect(fd, err) < 0)
+        return error_wrap(err, "%s", path);
+
     /* Taken before the hash, so that a change during it is seen the next time. */
     g_autofree char *identity = identity_of(fd);
     if (!rehash && is_checked(store, path, identity))

@@ -19,6 +19,28 @@ enum {
     COPY_PAGES = 64, /* small enough to stay in the CPU's cache between the read and the write */
 };
 
+/* Joins a line's range to the part before it, if it continues that. */
+static bool add_part(struct changed_pages *pages, struct mapped_part part)
+{
+    struct mapped_part *last = pages->count ? &pages->parts[pages->count - 1] : NULL;
+
+    if (last && last->address + last->size == part.address && last->offset + last->size == part.offset)
+        last->size += part.size;
+    else if (pages->count < CHANGED_PAGES_MAX_PARTS)
+        pages->parts[pages->count++] = part;
+    else
+        return false;
+    return true;
+}
+
+static int compare_parts(const void *a, const void *b)
+{
+    const struct mapped_part *first = a;
+    const struct mapped_part *second = b;
+
+    return (first->offset > second->offset) - (first->offset < second->offset);
+}
+
 /* Lines of /proc/PID/maps read "START-END rw-p OFFSET MAJOR:MINOR INODE NAME". */
 static int find_mapping(struct changed_pages *pages, const char *maps, const struct stat *file,
                         struct error *err)
@@ -26,32 +48,31 @@ static int find_mapping(struct changed_pages *pages, const char *maps, const str
     g_autofree char *identity =
         g_strdup_printf(" %02x:%02x %lu ", major(file->st_dev), minor(file->st_dev), file->st_ino);
     uint64_t covered = 0;
+    bool sound = true;
 
-    for (const char *match = maps; (match = strstr(match, identity)); match++) {
+    for (const char *match = maps; sound && (match = strstr(match, identity)); match++) {
         const char *line = memrchr(maps, '\n', (size_t)(match - maps));
         char *at;
         uint64_t start = strtoull(line ? line + 1 : maps, &at, 16);
         uint64_t end = strtoull(at + 1, &at, 16);
 
         /* A shared mapping has no private pages, and would seem not to have changed. */
-        if (!g_str_has_prefix(at, " rw-p ") || strtoull(at + strlen(" rw-p "), NULL, 16) != covered)
-            break;
-        if (covered == 0)
-            pages->address = start;
-        if (start != pages->address + covered)
-            break;
-        covered += end - start;
+        sound = g_str_has_prefix(at, " rw-p ") &&
+                add_part(pages, (struct mapped_part){ start, strtoull(at + strlen(" rw-p "), NULL, 16), end - start });
     }
-    if (covered != pages->size)
+    qsort(pages->parts, (size_t)pages->count, sizeof(pages->parts[0]), compare_parts);
+    for (int i = 0; i < pages->count; covered += pages->parts[i++].size)
+        sound = sound && pages->parts[i].offset == covered;
+    if (!sound || covered != (uint64_t)file->st_size)
         return error_set(err, ERROR_INTERNAL, "the VMM does not map its memory image privately");
     return 0;
 }
 
-static int read_memory(const struct changed_pages *pages, uint64_t offset, void *data, size_t size,
+static int read_memory(const struct changed_pages *pages, uintptr_t address, void *data, size_t size,
                        struct error *err)
 {
     const struct iovec local = { .iov_base = data, .iov_len = size };
-    const struct iovec remote = { .iov_base = GSIZE_TO_POINTER(pages->address + offset),
+    const struct iovec remote = { .iov_base = GSIZE_TO_POINTER(address),
                                   .iov_len = size };
     ssize_t count = process_vm_readv(pages->pid, &local, 1, &remote, 1, 0);
 
@@ -73,13 +94,13 @@ int changed_pages_open(struct changed_pages *pages, pid_t pid, const struct memo
     struct stat file;
     uint8_t trial;
 
-    *pages = (struct changed_pages){ .pid = pid, .pagemap = -1, .size = memory_image_size(base) };
+    *pages = (struct changed_pages){ .pid = pid, .pagemap = -1 };
     if (!maps)
         return error_wrap(err, "%s", path);
     if (fstat(memory_image_fd(base), &file) < 0)
         return error_sys(err, errno, "identify the memory image");
     if (find_mapping(pages, g_bytes_get_data(maps, NULL), &file, err) < 0 ||
-        read_memory(pages, 0, &trial, sizeof(trial), err) < 0)
+        read_memory(pages, pages->parts[0].address, &trial, sizeof(trial), err) < 0)
         return -1;
     pages->pagemap = file_open(proc, "pagemap", err);
     return pages->pagemap < 0 ? error_wrap(err, "%s", path) : 0;
@@ -96,17 +117,17 @@ static bool is_changed(uint64_t entry)
     return (entry & PAGEMAP_SWAPPED) || ((entry & PAGEMAP_PRESENT) && !(entry & PAGEMAP_FILE));
 }
 
-int changed_pages_copy(const struct changed_pages *pages, struct memory_image *out,
+static int copy_part(const struct changed_pages *pages, const struct mapped_part *part, struct memory_image *out,
                        struct error *err)
 {
     g_autofree uint64_t *entries = g_new(uint64_t, SCAN_PAGES);
     g_autofree uint8_t *data = g_malloc((size_t)COPY_PAGES * MEMORY_PAGE_BYTES);
-    uint64_t total = pages->size / MEMORY_PAGE_BYTES;
+    uint64_t total = part->size / MEMORY_PAGE_BYTES;
 
     for (uint64_t base = 0; base < total; base += SCAN_PAGES) {
         size_t count = MIN(SCAN_PAGES, total - base);
         size_t wanted = count * sizeof(*entries);
-        off_t position = (off_t)((pages->address / MEMORY_PAGE_BYTES + base) * sizeof(*entries));
+        off_t position = (off_t)((part->address / MEMORY_PAGE_BYTES + base) * sizeof(*entries));
         ssize_t got = io_pread_all(pages->pagemap, entries, wanted, position);
 
         if (got != (ssize_t)wanted)
@@ -117,10 +138,19 @@ int changed_pages_copy(const struct changed_pages *pages, struct memory_image *o
 
             uint64_t offset = (base + first) * MEMORY_PAGE_BYTES;
             size_t size = (end - first) * MEMORY_PAGE_BYTES;
-            if (size > 0 && (read_memory(pages, offset, data, size, err) < 0 ||
-                             memory_image_write(out, offset, data, size, err) < 0))
+            if (size > 0 && (read_memory(pages, part->address + offset, data, size, err) < 0 ||
+                             memory_image_write(out, part->offset + offset, data, size, err) < 0))
                 return -1;
         }
     }
+    return 0;
+}
+
+int changed_pages_copy(const struct changed_pages *pages, struct memory_image *out,
+                       struct error *err)
+{
+    for (int i = 0; i < pages->count; i++)
+        if (copy_part(pages, &pages->parts[i], out, err) < 0)
+            return -1;
     return 0;
 }

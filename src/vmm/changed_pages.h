@@ -5,11 +5,20 @@
 
 #include <sys/types.h>
 
+/* A VMM may map the memory above 4 GiB apart from that below. */
+enum { CHANGED_PAGES_MAX_PARTS = 4 };
+
+struct mapped_part {
+    uintptr_t address; /* in the VMM */
+    uint64_t offset;
+    uint64_t size;
+};
+
 struct changed_pages {
     pid_t pid;
     int pagemap;
-    uintptr_t address; /* of the mapping, in the VMM */
-    uint64_t size;
+    struct mapped_part parts[CHANGED_PAGES_MAX_PARTS];
+    int count;
 };
 #define CHANGED_PAGES_NONE ((struct changed_pages){ .pagemap = -1 })
 

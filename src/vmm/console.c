@@ -6,13 +6,14 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/socket.h>
+#include <sys/eventfd.h>
 #include <sys/stat.h>
 
 enum { LOG_KEEP_BYTES = 64 * 1024, LOG_MAX_BYTES = 2 * LOG_KEEP_BYTES };
 
 struct console {
-    int socket;
+    int stream;
+    int stop; /* an eventfd */
     int log;
     GThread *thread;
 };
@@ -58,28 +59,32 @@ char *bounded_log_text(int dir, const char *name)
 static void *drain(void *data)
 {
     const struct console *console = data;
-    struct pollfd ready = { .fd = console->socket, .events = POLLIN };
+    struct pollfd fds[] = { { .fd = console->stream, .events = POLLIN },
+                            { .fd = console->stop, .events = POLLIN } };
     char block[4096];
 
-    for (;;) {
-        poll(&ready, 1, -1);
-        ssize_t count = read(console->socket, block, sizeof(block));
-        if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR))
-            return NULL;
+    for (size_t after_stop = 0; after_stop < LOG_MAX_BYTES;) {
+        poll(fds, COUNT_OF(fds), -1);
+        ssize_t count = read(console->stream, block, sizeof(block));
+        if (count == 0 || (count < 0 && (fds[1].revents || (errno != EAGAIN && errno != EINTR))))
+            break;
+        after_stop += fds[1].revents ? (size_t)count : 0;
         /* A full disk loses console text, and must not stop the guest. */
         if (count > 0 && io_write_all(console->log, block, (size_t)count) == 0)
             bounded_log_trim(console->log);
     }
+    return NULL;
 }
 
-struct console *console_start(int socket, int dir, struct error *err)
+struct console *console_start(int stream, int dir, struct error *err)
 {
     struct console *console = g_new0(struct console, 1);
 
-    console->socket = socket;
+    console->stream = stream;
+    console->stop = eventfd(0, EFD_CLOEXEC);
     console->log = bounded_log_open(dir, CONSOLE_FILE, err);
     if (console->log >= 0) {
-        console->thread = g_thread_try_new("console", drain, console, NULL);
+        console->thread = console->stop < 0 ? NULL : g_thread_try_new("console", drain, console, NULL);
         if (console->thread)
             return console;
         error_sys(err, EAGAIN, "start a thread");
@@ -90,10 +95,11 @@ struct console *console_start(int socket, int dir, struct error *err)
 
 void console_stop(struct console *console)
 {
-    shutdown(console->socket, SHUT_RDWR);
+    eventfd_write(console->stop, 1);
     if (console->thread)
         g_thread_join(console->thread);
-    closep(&console->socket);
+    closep(&console->stream);
+    closep(&console->stop);
     closep(&console->log);
     g_free(console);
 }

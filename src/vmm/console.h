@@ -7,8 +7,8 @@
 
 struct console;
 
-/* Takes `socket`, and drains it on a thread of its own. */
-struct console *console_start(int socket, int dir, struct error *err);
+/* Takes `stream`, which is non-blocking, and drains it on a thread of its own. */
+struct console *console_start(int stream, int dir, struct error *err);
 
 /* Stores what has already arrived, then stops. */
 void console_stop(struct console *console);

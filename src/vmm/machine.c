@@ -5,7 +5,8 @@
 #include <cpuid.h>
 #include <fcntl.h>
 
-static const struct vmm_ops *const backends[] = { &qemu_ops };
+/* The best first. The last one runs anywhere. */
+static const struct vmm_ops *const backends[] = { &firecracker_ops, &qemu_ops };
 static const char *const accel_names[] = { [ACCEL_KVM] = "kvm", [ACCEL_TCG] = "tcg" };
 
 const char *accel_name(enum accel accel)
@@ -76,7 +77,7 @@ int machine_from_names(const char *vmm, const char *accel, struct machine *out, 
         if (g_strcmp0(vmm, backends[i]->name) == 0)
             out->ops = backends[i];
     if (!out->ops)
-        return error_set(err, ERROR_UNSUPPORTED, "RAMET_VMM must be auto or qemu, not '%s'", vmm);
+        return error_set(err, ERROR_UNSUPPORTED, "RAMET_VMM must be auto, firecracker or qemu, not '%s'", vmm);
 
     for (size_t i = 0; i < COUNT_OF(accel_names); i++) {
         if (g_strcmp0(accel, accel_names[i]) == 0) {
@@ -94,11 +95,63 @@ static const char *choice(const char *given, const char *variable, const char *a
     return value && *value && strcmp(value, "auto") != 0 ? value : automatic;
 }
 
-int machine_choose(const char *vmm, const char *accel, struct machine *out, struct error *err)
+bool machine_is_automatic(const char *vmm)
 {
-    if (machine_from_names(choice(vmm, "RAMET_VMM", backends[0]->name),
-                           choice(accel, "RAMET_ACCEL", cpu_virtualizes() ? "kvm" : "tcg"), out,
-                           err) < 0)
+    return !choice(vmm, "RAMET_VMM", NULL);
+}
+
+static int check_suits(const struct vmm_ops *ops, bool kvm, int cpus, struct error *err)
+{
+    if (ops->needs_kvm && !kvm)
+        return error_set(err, ERROR_UNSUPPORTED, "%s needs KVM, and %s; RAMET_VMM=qemu can emulate",
+                         ops->program.title,
+                         cpu_virtualizes() ? "the accelerator is set to tcg" : "this CPU offers neither vmx nor svm");
+    if (cpus > ops->max_cpus)
+        return error_set(err, ERROR_INVALID, "%s runs up to %d vCPUs", ops->program.title, ops->max_cpus);
+    return 0;
+}
+
+/* One that its variable names is taken even if it is unusable, so that the user hears of it. */
+static bool is_offered(const struct vmm_ops *ops, struct error *why_not)
+{
+    g_autofree char *path = program_find(&ops->program, why_not);
+
+    return path || program_is_chosen(&ops->program);
+}
+
+static const struct vmm_ops *best_backend(bool kvm, int cpus)
+{
+    struct error ignored;
+    size_t i = 0;
+
+    while (i + 1 < COUNT_OF(backends) &&
+           (check_suits(backends[i], kvm, cpus, &ignored) < 0 || !is_offered(backends[i], &ignored)))
+        i++;
+    return backends[i];
+}
+
+int machine_choose(const char *vmm, const char *accel, int cpus, struct machine *out, struct error *err)
+{
+    accel = choice(accel, "RAMET_ACCEL", cpu_virtualizes() ? "kvm" : "tcg");
+
+    bool kvm = strcmp(accel, accel_name(ACCEL_KVM)) == 0;
+    vmm = choice(vmm, "RAMET_VMM", NULL);
+    if (machine_from_names(vmm ? vmm : best_backend(kvm, cpus)->name, accel, out, err) < 0 ||
+        check_suits(out->ops, kvm, cpus, err) < 0)
         return -1;
-    return out->accel == ACCEL_KVM ? check_kvm(err) : 0;
+    out->cpus = cpus;
+    return kvm ? check_kvm(err) : 0;
+}
+
+bool machine_lacks_better(const struct machine *chosen, struct error *why)
+{
+    return chosen->ops != backends[0] && !is_offered(backends[0], why);
+}
+
+int machine_check(const struct machine *machine, struct error *err)
+{
+    g_autofree char *path = program_find(&machine->ops->program, err);
+    uint32_t layers;
+
+    return path ? jail_try(&layers, err) : -1;
 }

@@ -1,6 +1,5 @@
 #include "base/file.h"
 #include "base/io.h"
-#include "base/socket.h"
 #include "base/text.h"
 #include "proto/protocol.h"
 #include "vmm/backend.h"
@@ -9,9 +8,10 @@
 #include <fcntl.h>
 
 #define PROCESS_FILE "vmm.pid"
+#define JAIL_FILE "vmm.jail"
 #define LOG_FILE "vmm.log"
 
-enum { LAST_WORDS_BYTES = 600, PROCESS_TEXT_BYTES = 128 };
+enum { LAST_WORDS_BYTES = 600, PROCESS_TEXT_BYTES = 128, EXIT_GRACE_MS = 2000 };
 
 int vmm_init(struct vmm *vmm, const struct vmm_ops *ops, int dir, struct error *err)
 {
@@ -32,21 +32,14 @@ void vmm_clear(struct vmm *vmm)
 void vmm_destroy(struct vmm *vmm)
 {
     process_kill(&vmm->process);
+    jail_release(vmm->dir);
     vmm->ops->release(vmm);
 }
 
-int vmm_connect(struct vmm *vmm, struct error *err)
+int vmm_spawn(struct vmm *vmm, const struct vmm_launch *launch, struct jail_spec jail,
+              const char *const *argv, int *fds, int fd_count, struct error *err)
 {
-    int console = socket_connect(vmm->dir, VMM_CONSOLE_SOCKET, err);
-
-    vmm->console = console < 0 ? NULL : console_start(console, vmm->dir, err);
-    vmm->agent = vmm->console ? socket_connect(vmm->dir, VMM_AGENT_SOCKET, err) : -1;
-    return vmm->agent < 0 ? -1 : 0;
-}
-
-int vmm_spawn(struct vmm *vmm, const char *const *argv, int *fds, int fd_count, bool outlive,
-              struct error *err)
-{
+    const struct machine *machine = launch->machine;
     AUTO(closep) int log = bounded_log_open(vmm->dir, LOG_FILE, err);
     const struct process_spec spec = {
         .path = argv[0],
@@ -54,17 +47,27 @@ int vmm_spawn(struct vmm *vmm, const char *const *argv, int *fds, int fd_count, 
         .fds = fds,
         .fd_count = fd_count,
         .cwd = vmm->dir,
-        .outlive = outlive,
-        .traceable = outlive,
+        .outlive = launch->outlive,
+        .traceable = launch->outlive,
     };
     char text[PROCESS_TEXT_BYTES];
 
+    if (machine->hardware != VMM_HARDWARE_VERSION)
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "it needs virtual hardware version %d, and this ramet has %d",
+                         machine->hardware, VMM_HARDWARE_VERSION);
     fds[0] = -1;
     fds[1] = fds[2] = log;
-    if (log < 0 || process_spawn(&spec, &vmm->process, err) < 0 ||
-        process_save(&vmm->process, text, sizeof(text), err) < 0)
+    jail.kvm = machine->accel == ACCEL_KVM;
+    jail.cpus = machine->cpus;
+    jail.memory_bytes = machine->memory_bytes;
+    vmm->memory = memory_image_ref(launch->memory);
+    if (log < 0 || jail_spawn(&jail, &spec, &vmm->process, &vmm->jail, err) < 0 ||
+        process_save(&vmm->process, text, sizeof(text), err) < 0 ||
+        file_write(vmm->dir, PROCESS_FILE, text, strlen(text), false, err) < 0)
         return -1;
-    return file_write(vmm->dir, PROCESS_FILE, text, strlen(text), false, err);
+    g_snprintf(text, sizeof(text), "%u", vmm->jail);
+    return file_write(vmm->dir, JAIL_FILE, text, strlen(text), false, err);
 }
 
 static int find_process(int dir, struct process *out, struct error *err)
@@ -77,13 +80,23 @@ static int find_process(int dir, struct process *out, struct error *err)
     return 0;
 }
 
+int vmm_open_held(const struct vmm *vmm, int number, struct error *err)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/fd/%d", vmm->process.pid, number);
+
+    return file_open(AT_FDCWD, path, err);
+}
+
 int vmm_find(struct vmm *vmm, int memory_fd, struct error *err)
 {
+    char layers[16];
+
     if (find_process(vmm->dir, &vmm->process, err) < 0)
         return -1;
+    io_read_text(vmm->dir, JAIL_FILE, layers, sizeof(layers));
+    vmm->jail = (uint32_t)strtoul(layers, NULL, 10);
 
-    g_autofree char *path = g_strdup_printf("/proc/%d/fd/%d", vmm->process.pid, memory_fd);
-    int fd = file_open(AT_FDCWD, path, err);
+    int fd = vmm_open_held(vmm, memory_fd, err);
     vmm->memory = fd < 0 ? NULL : memory_image_adopt(fd, err);
     return vmm->memory ? 0 : -1;
 }
@@ -95,6 +108,7 @@ void vmm_reap(int dir)
 
     if (find_process(dir, &process, &ignored) == 0)
         process_kill(&process);
+    jail_release(dir);
 }
 
 char *vmm_console_text(int dir)
@@ -151,4 +165,10 @@ bool vmm_explain_exit(struct vmm *vmm, int wait_ms, struct error *err)
         error_set(err, ERROR_INTERNAL, "%s %s%s%s", vmm->ops->name, how, *log ? ": " : "",
                   last_words);
     return true;
+}
+
+void vmm_explain(struct vmm *vmm, struct error *err)
+{
+    /* A dying process closes its sockets just before it can be seen to have ended. */
+    vmm_explain_exit(vmm, err->kind == ERROR_NOT_RUNNING ? EXIT_GRACE_MS : 0, err);
 }

@@ -9,11 +9,11 @@
 #include "base/digest.h"
 #include "base/process.h"
 #include "store/memory.h"
+#include "vmm/program.h"
 
 #include <glib.h>
 
-/* A folder of disk layers numbers them from the bottom. That one is raw ext4, and the rest are the
- * backend's own. */
+/* See layers.h. */
 #define VMM_LAYER_PREFIX "disk."
 #define VMM_BASE_DISK VMM_LAYER_PREFIX "0"
 
@@ -21,6 +21,7 @@ enum {
     /* Names one set of virtual hardware. Saved state only loads into the set that it came from. */
     VMM_HARDWARE_VERSION = 1,
     VMM_MAX_CPUS = 64,
+    VMM_BOOT_TIMEOUT_MS = 180 * 1000,
 };
 
 enum accel { ACCEL_KVM, ACCEL_TCG };
@@ -40,7 +41,7 @@ struct vmm_launch {
     int image;                   /* -1 for a VM without disks */
     int layers;                  /* the folder of frozen layers that its disk starts from */
     struct memory_image *memory; /* may be filled and sealed as late as `resume` */
-    const char *generation;      /* the VM generation id, a UUID */
+    const char *generation;      /* a UUID, for a VMM that lets us choose the generation id */
     bool outlive;                /* keeps running when the daemon ends */
 
     /* For a cold boot, which runs at once. Otherwise `kernel` is -1. */
@@ -62,15 +63,20 @@ struct vmm {
     struct process process;
     struct memory_image *memory; /* what it was started from */
     struct console *console;
-    int agent; /* a byte stream to the guest agent, for the caller to take */
+    uint32_t jail; /* the JAIL_* layers around it */
+    /* A byte stream to the guest agent, for the caller to take once the guest runs. */
+    int agent;
 };
 
 struct vmm_ops {
     const char *name;
+    struct vmm_program program;
+    bool needs_kvm;
+    int max_cpus;
+    const char *const *modules; /* of the guest's kernel, for devices that only this VMM has */
 
-    /* A line for people, and a text that changes when saved state might no longer load. */
-    int (*describe)(char **version, struct error *err);
-    int (*fingerprint)(char **text, struct error *err);
+    /* For people: what a fork does with the disk, for a VM whose folder is beside `dir`. */
+    const char *(*disk_method)(int dir);
 
     /* Without a kernel, the process starts but no guest instruction runs before `resume`. */
     struct vmm *(*start)(const struct vmm_launch *launch, struct error *err);
@@ -78,11 +84,11 @@ struct vmm_ops {
 
     /* Slow work ahead of a capture, while the guest runs on. */
     int (*prepare_capture)(struct vmm *vmm, struct error *err);
-    /* Stops the vCPUs for as short a time as it can. They run again after a failure too. */
+    /*
+     * Stops the vCPUs for as short a time as it can. They run again after a failure too. If it
+     * breaks the stream to the agent, it leaves a new one. A VM that was booted has one capture.
+     */
     int (*capture)(struct vmm *vmm, struct vmm_state *state, struct error *err);
-
-    /* A layer was written by a VMM or came in an archive. Refuses one that is not safe to open. */
-    int (*check_layer)(int fd, int index, uint64_t disk_bytes, struct error *err);
 
     /* Reconnects to the VMM in `dir`, and lets it run if a capture had stopped it. */
     struct vmm *(*adopt)(int dir, struct error *err);
@@ -91,8 +97,18 @@ struct vmm_ops {
     void (*release)(struct vmm *vmm);
 };
 
-/* `vmm` and `accel` are names or "auto"; NULL takes RAMET_VMM and RAMET_ACCEL. Sets no sizes. */
-int machine_choose(const char *vmm, const char *accel, struct machine *out, struct error *err);
+/*
+ * `vmm` and `accel` are names or "auto"; NULL takes RAMET_VMM and RAMET_ACCEL. A name is never
+ * swapped for another. Of the sizes it sets only `cpus`.
+ */
+int machine_choose(const char *vmm, const char *accel, int cpus, struct machine *out, struct error *err);
+bool machine_is_automatic(const char *vmm);
+
+/* If "auto" would prefer a VMM that this host lacks or has too old, says so. */
+bool machine_lacks_better(const struct machine *chosen, struct error *why);
+
+/* That its VMM is there and new enough, and that the jail works. */
+int machine_check(const struct machine *machine, struct error *err);
 
 /* For names that were stored. Checks nothing about this host. */
 int machine_from_names(const char *vmm, const char *accel, struct machine *out, struct error *err);
@@ -100,6 +116,9 @@ const char *accel_name(enum accel accel);
 
 /* Changes with the model and the features of this host's CPU. */
 struct digest machine_host_cpu(void);
+
+/* A layer was written by a VMM or came in an archive. Refuses one that is not safe to open. */
+int vmm_check_layer(int fd, int index, uint64_t disk_bytes, struct error *err);
 
 /* Kills the process, waits for it, and releases. The folder stays. */
 void vmm_destroy(struct vmm *vmm);
@@ -110,6 +129,9 @@ void vmm_reap(int dir);
 
 /* If the process ends within `wait_ms`, replaces `err` by why it did and returns true. */
 bool vmm_explain_exit(struct vmm *vmm, int wait_ms, struct error *err);
+
+/* After a failure: if the VMM's death lies behind it, says that instead. */
+void vmm_explain(struct vmm *vmm, struct error *err);
 
 /* What the guest's console and the VMM have printed, made safe for a terminal. */
 char *vmm_console_text(int dir);

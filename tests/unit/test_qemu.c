@@ -1,7 +1,7 @@
 #include "base/file.h"
 #include "base/io.h"
 #include "support.h"
-#include "vmm/qemu/qcow2.h"
+#include "vmm/qcow2.h"
 #include "vmm/qemu/qmp.h"
 
 #include <fcntl.h>

@@ -1,6 +1,7 @@
 /* Any change that a guest can see needs a new VMM_HARDWARE_VERSION, with the old one kept. */
 #include "vmm/qemu/command_line.h"
 
+#include "base/tool_output.h"
 #include "proto/protocol.h"
 
 /* q35 is the smallest machine that describes a VM generation id to the guest. */
@@ -78,7 +79,7 @@ static void add_disks(GPtrArray *argv, const struct layers *layers)
 
     add(argv, "-add-fd", "fd=%d,set=%d", QEMU_FD_IMAGE, QEMU_FDSET_IMAGE);
     add(argv, "-blockdev",
-        "driver=file,node-name=image,read-only=on,drop-cache=off,filename=/dev/fdset/%d",
+        "driver=file,node-name=image,read-only=on,locking=off,drop-cache=off,filename=/dev/fdset/%d",
         QEMU_FDSET_IMAGE);
     add(argv, "-device", "%s,addr=2,drive=image", device);
 
@@ -120,4 +121,24 @@ GPtrArray *qemu_command_line(const char *program, const struct vmm_launch *launc
     }
     g_ptr_array_add(argv, NULL);
     return argv;
+}
+
+GPtrArray *qemu_own_files(const char *program)
+{
+    static const char *const firmware[] = { "bios-256k.bin", "kvmvapic.bin", "pvh.bin" };
+    static const char *const libraries[] = { "lib/x86_64-linux-gnu", "lib64", "lib" };
+    const char *const argv[] = { program, "-L", "help", NULL };
+    GPtrArray *files = g_ptr_array_new_with_free_func(g_free);
+    struct error ignored; /* QEMU will say what it misses */
+    g_auto(GStrv) folders = tool_output(argv, program, &ignored);
+    AUTO(freep) char *real = realpath(program, NULL);
+    g_autofree char *bin = g_path_get_dirname(real ? real : program);
+
+    for (char **folder = folders; folder && *folder; folder++)
+        for (size_t i = 0; i < COUNT_OF(firmware); i++)
+            g_ptr_array_add(files, g_build_filename(*folder, firmware[i], NULL));
+    for (size_t i = 0; i < COUNT_OF(libraries); i++)
+        g_ptr_array_add(files, g_build_filename(bin, "..", libraries[i], "qemu/accel-tcg-x86_64.so", NULL));
+    g_ptr_array_add(files, NULL);
+    return files;
 }

@@ -1,7 +1,7 @@
 /* The virtual hardware, as QEMU's arguments and the descriptors that they refer to. */
 #pragma once
 
-#include "vmm/qemu/layers.h"
+#include "vmm/qemu/chain.h"
 #include "vmm/vmm.h"
 
 /* The numbers that QEMU sees. Layers follow. */
@@ -21,3 +21,6 @@ enum { QEMU_FDSET_IMAGE = 1, QEMU_FDSET_DEVICES };
 /* Each layer has a read-only descriptor, in order, and the top one a writable one after those. */
 GPtrArray *qemu_command_line(const char *program, const struct vmm_launch *launch,
                              const struct layers *layers);
+
+/* Where this QEMU may keep the firmware and the module that this hardware needs. Ends with NULL. */
+GPtrArray *qemu_own_files(const char *program);

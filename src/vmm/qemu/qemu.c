@@ -5,21 +5,16 @@
 #include "vmm/backend.h"
 #include "vmm/changed_pages.h"
 #include "vmm/qemu/command_line.h"
-#include "vmm/qemu/qcow2.h"
+#include "vmm/console.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #define QMP_SOCKET "qmp.sock"
+#define AGENT_SOCKET "agent.sock"
+#define CONSOLE_SOCKET "console.sock"
 
-enum {
-    OLDEST_MAJOR = 7,
-    OLDEST_MINOR = 2,
-    VERSION_TIMEOUT_MS = 10000,
-    LOAD_TIMEOUT_MS = 60000,
-    DEVICES_MAX_BYTES = 16 * 1024 * 1024,
-};
+enum { LOAD_TIMEOUT_MS = 60000 };
 
 struct qemu {
     struct vmm vmm;
@@ -37,58 +32,6 @@ struct inherited {
 static struct qemu *qemu_of(struct vmm *vmm)
 {
     return (struct qemu *)vmm;
-}
-
-static char *find_program(struct error *err)
-{
-    const char *chosen = g_getenv("RAMET_QEMU");
-
-    return process_find(chosen && *chosen ? chosen : "qemu-system-x86_64", "qemu-system-x86", err);
-}
-
-static void keep_version(void *data, const char *line)
-{
-    const char *found = strstr(line, "version ");
-    char **version = data;
-
-    if (found && !*version)
-        *version = g_strdup(found + strlen("version "));
-}
-
-static int qemu_describe(char **version, struct error *err)
-{
-    g_autofree char *program = find_program(err);
-    g_autofree char *text = NULL;
-    const struct progress lines = { .report = keep_version, .data = &text, .hangup_fd = -1 };
-    const char *const argv[] = { program, "--version", NULL };
-    AUTO(closep) int root = program ? dir_open(AT_FDCWD, "/", err) : -1;
-    char *rest;
-
-    if (root < 0 || process_run(argv, root, -1, VERSION_TIMEOUT_MS, &lines, err) < 0)
-        return -1;
-    if (!text)
-        return error_set(err, ERROR_UNSUPPORTED, "%s --version printed no version", program);
-
-    long major = strtol(text, &rest, 10);
-    long minor = *rest == '.' ? strtol(rest + 1, NULL, 10) : 0;
-    if (major < OLDEST_MAJOR || (major == OLDEST_MAJOR && minor < OLDEST_MINOR))
-        return error_set(err, ERROR_UNSUPPORTED, "%s is QEMU %ld.%ld; ramet needs %d.%d or later",
-                         program, major, minor, OLDEST_MAJOR, OLDEST_MINOR);
-    *version = g_strdup_printf("QEMU %.*s at %s", (int)strcspn(text, " "), text, program);
-    return 0;
-}
-
-static int qemu_fingerprint(char **text, struct error *err)
-{
-    g_autofree char *program = find_program(err);
-    struct stat status;
-
-    if (!program)
-        return -1;
-    if (stat(program, &status) < 0)
-        return error_sys(err, errno, "%s", program);
-    *text = g_strdup_printf("%s %ld %ld", program, status.st_size, status.st_mtime);
-    return 0;
 }
 
 static void qemu_release(struct vmm *vmm)
@@ -110,11 +53,16 @@ static int qemu_new(int dir, struct vmm **out, struct error *err)
     return vmm_init(&qemu->vmm, &qemu_ops, dir, err);
 }
 
+/* The listeners need not accept yet. */
 static int qemu_connect(struct qemu *qemu, struct error *err)
 {
-    int monitor =
-        vmm_connect(&qemu->vmm, err) < 0 ? -1 : socket_connect(qemu->vmm.dir, QMP_SOCKET, err);
+    struct vmm *vmm = &qemu->vmm;
+    int console = socket_connect(vmm->dir, CONSOLE_SOCKET, err);
 
+    vmm->console = console < 0 ? NULL : console_start(console, vmm->dir, err);
+    vmm->agent = vmm->console ? socket_connect(vmm->dir, AGENT_SOCKET, err) : -1;
+
+    int monitor = vmm->agent < 0 ? -1 : socket_connect(vmm->dir, QMP_SOCKET, err);
     if (monitor < 0)
         return -1;
     qemu->qmp = qmp_new(monitor);
@@ -164,8 +112,8 @@ static int inherit_all(struct qemu *qemu, const struct vmm_launch *launch,
     int dir = qemu->vmm.dir;
 
     if (inherit(inherited, socket_listen(dir, QMP_SOCKET, err)) < 0 ||
-        inherit(inherited, socket_listen(dir, VMM_AGENT_SOCKET, err)) < 0 ||
-        inherit(inherited, socket_listen(dir, VMM_CONSOLE_SOCKET, err)) < 0 ||
+        inherit(inherited, socket_listen(dir, AGENT_SOCKET, err)) < 0 ||
+        inherit(inherited, socket_listen(dir, CONSOLE_SOCKET, err)) < 0 ||
         inherit_copy(inherited, memory_image_fd(launch->memory), err) < 0 ||
         inherit_state(qemu, inherited, launch->kernel, err) < 0 ||
         inherit_copy(inherited, launch->kernel < 0 ? -1 : launch->initramfs, err) < 0)
@@ -173,8 +121,7 @@ static int inherit_all(struct qemu *qemu, const struct vmm_launch *launch,
     if (launch->image < 0)
         return 0;
 
-    /* Opened anew: QEMU's locks belong to the open file, which copies of a descriptor share. */
-    if (inherit(inherited, file_open(AT_FDCWD, io_fd_path(launch->image, NULL).text, err)) < 0)
+    if (inherit_copy(inherited, launch->image, err) < 0)
         return -1;
     for (int i = 0; i < layers->count; i++)
         if (inherit(inherited, layers_open(layers, i, false, err)) < 0)
@@ -185,14 +132,10 @@ static int inherit_all(struct qemu *qemu, const struct vmm_launch *launch,
 static int launch_process(struct qemu *qemu, const struct vmm_launch *launch, struct error *err)
 {
     AUTO(inherited_close) struct inherited inherited = { .count = QEMU_FD_QMP };
-    g_autofree char *program = find_program(err);
+    g_autofree char *program = program_find(&qemu_ops.program, err);
 
     if (!program)
         return -1;
-    if (launch->machine->hardware != VMM_HARDWARE_VERSION)
-        return error_set(err, ERROR_UNSUPPORTED,
-                         "it needs virtual hardware version %d, and this ramet has %d",
-                         launch->machine->hardware, VMM_HARDWARE_VERSION);
     if (launch->image >= 0 && layers_branch(&qemu->layers, launch->layers, qemu->vmm.dir, err) < 0)
         return -1;
     /* Connected before QEMU starts, so that the guest never sees the host as away. */
@@ -200,8 +143,9 @@ static int launch_process(struct qemu *qemu, const struct vmm_launch *launch, st
         return -1;
 
     g_autoptr(GPtrArray) argv = qemu_command_line(program, launch, &qemu->layers);
-    return vmm_spawn(&qemu->vmm, (const char *const *)argv->pdata, inherited.fds, inherited.count,
-                     launch->outlive, err);
+    g_autoptr(GPtrArray) files = jail_is_on() ? qemu_own_files(program) : NULL;
+    const struct jail_spec jail = { .files = files ? (const char *const *)files->pdata : NULL };
+    return vmm_spawn(&qemu->vmm, launch, jail, (const char *const *)argv->pdata, inherited.fds, inherited.count, err);
 }
 
 static struct vmm *qemu_start(const struct vmm_launch *launch, struct error *err)
@@ -210,7 +154,6 @@ static struct vmm *qemu_start(const struct vmm_launch *launch, struct error *err
 
     if (qemu_new(launch->dir, &vmm, err) < 0 || launch_process(qemu_of(vmm), launch, err) < 0)
         return NULL;
-    vmm->memory = memory_image_ref(launch->memory);
     return TAKE(vmm);
 }
 
@@ -314,17 +257,14 @@ static int qemu_capture(struct vmm *vmm, struct vmm_state *state, struct error *
         if (layers_share(&qemu->layers, state->layers, err) < 0)
             return -1;
     }
-    state->devices = file_read_fd(file, "the device state", DEVICES_MAX_BYTES, err);
+    state->devices = file_read_fd(file, "the device state", VMM_DEVICES_MAX_BYTES, err);
     return state->devices ? 0 : -1;
 }
 
-static int qemu_check_layer(int fd, int index, uint64_t disk_bytes, struct error *err)
+static const char *qemu_disk_method(int dir)
 {
-    if (index > 0)
-        return qcow2_check(fd, disk_bytes, err);
-    if (lseek(fd, 0, SEEK_END) != (off_t)disk_bytes)
-        return error_set(err, ERROR_DAMAGED, "it does not have the disk's size");
-    return 0;
+    (void)dir;
+    return "a fork shares its parent's disk layers, and copies none";
 }
 
 static struct vmm *qemu_adopt(int dir, struct error *err)
@@ -345,13 +285,19 @@ static struct vmm *qemu_adopt(int dir, struct error *err)
 
 const struct vmm_ops qemu_ops = {
     .name = "qemu",
-    .describe = qemu_describe,
-    .fingerprint = qemu_fingerprint,
+    .program = { .title = "QEMU",
+                 .command = "qemu-system-x86_64",
+                 .variable = "RAMET_QEMU",
+                 .where_to_get = "install it with: sudo apt install qemu-system-x86",
+                 .before_version = "version ",
+                 .oldest = { 7, 2, 0 } },
+    .max_cpus = VMM_MAX_CPUS,
+    .modules = (const char *const[]){ "virtio_pci", "virtio_console", NULL },
+    .disk_method = qemu_disk_method,
     .start = qemu_start,
     .resume = qemu_resume,
     .prepare_capture = qemu_prepare_capture,
     .capture = qemu_capture,
-    .check_layer = qemu_check_layer,
     .adopt = qemu_adopt,
     .release = qemu_release,
 };

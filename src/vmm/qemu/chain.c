@@ -1,7 +1,7 @@
-#include "vmm/qemu/layers.h"
+#include "vmm/qemu/chain.h"
 
 #include "base/file.h"
-#include "vmm/qemu/qcow2.h"
+#include "vmm/qcow2.h"
 #include "vmm/vmm.h"
 
 #include <fcntl.h>
@@ -16,18 +16,6 @@ enum {
     COMPACT_KEEP_LAYERS = 6,
     MERGE_TIMEOUT_MS = 600 * 1000,
 };
-
-struct name {
-    char text[32];
-};
-
-static struct name file_name(int number)
-{
-    struct name name;
-
-    g_snprintf(name.text, sizeof(name.text), VMM_LAYER_PREFIX "%d", number);
-    return name;
-}
 
 int layers_fdset(int number)
 {
@@ -49,52 +37,10 @@ static int top(const struct layers *layers)
     return layers->numbers[layers->count - 1];
 }
 
-static bool parse_number(const char *text, const char *prefix, int *number)
-{
-    gint64 value;
-
-    if (!text || !g_str_has_prefix(text, prefix) ||
-        !g_ascii_string_to_signed(text + strlen(prefix), 10, 0, G_MAXINT / 2, &value, NULL))
-        return false;
-    *number = (int)value;
-    return true;
-}
-
-static int compare_numbers(const void *a, const void *b)
-{
-    return *(const int *)a - *(const int *)b;
-}
-
-static int too_many(struct error *err)
-{
-    return error_set(err, ERROR_LIMIT, "the disk has %d layers, which is the limit", LAYERS_MAX);
-}
-
-int layers_scan(struct layers *layers, int dir, struct error *err)
-{
-    g_autoptr(GPtrArray) names = dir_list(dir, err);
-    int number;
-
-    *layers = (struct layers){ .dir = dir };
-    if (!names)
-        return -1;
-    for (guint i = 0; i < names->len; i++) {
-        if (!parse_number(names->pdata[i], VMM_LAYER_PREFIX, &number))
-            continue;
-        if (layers->count == LAYERS_MAX)
-            return too_many(err);
-        layers->numbers[layers->count++] = number;
-    }
-    qsort(layers->numbers, (size_t)layers->count, sizeof(int), compare_numbers);
-    if (layers->count == 0 || layers->numbers[0] != 0)
-        return error_set(err, ERROR_INTERNAL, "the disk has lost its bottom layer");
-    return 0;
-}
-
 static int link_layers(const struct layers *layers, int count, int dir, struct error *err)
 {
     for (int i = 0; i < count; i++) {
-        struct name name = file_name(layers->numbers[i]);
+        struct layer_name name = layers_file_name(layers->numbers[i]);
         if (linkat(layers->dir, name.text, dir, name.text, 0) < 0)
             return error_sys(err, errno, "link %s", name.text);
     }
@@ -105,13 +51,13 @@ static int push_empty(struct layers *layers, struct error *err)
 {
     struct stat bottom;
 
-    if (layers->count == LAYERS_MAX)
-        return too_many(err);
-    if (fstatat(layers->dir, file_name(0).text, &bottom, 0) < 0)
+    if (layers_require_room(layers, err) < 0)
+        return -1;
+    if (fstatat(layers->dir, layers_file_name(0).text, &bottom, 0) < 0)
         return error_sys(err, errno, "find the disk's bottom layer");
 
     int number = top(layers) + 1;
-    AUTO(closep) int fd = file_create(layers->dir, file_name(number).text, err);
+    AUTO(closep) int fd = file_create(layers->dir, layers_file_name(number).text, err);
     if (fd < 0)
         return -1;
     layers->numbers[layers->count++] = number;
@@ -126,25 +72,18 @@ int layers_branch(struct layers *layers, int from, int dir, struct error *err)
     return push_empty(layers, err);
 }
 
-int layers_open(const struct layers *layers, int index, bool writable, struct error *err)
-{
-    struct name name = file_name(layers->numbers[index]);
-    int fd = openat(layers->dir, name.text, (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC);
-
-    return fd < 0 ? error_sys(err, errno, "open %s", name.text) : fd;
-}
-
 json_t *layers_blockdev(const struct layers *layers, int index)
 {
     int number = layers->numbers[index];
     /*
      * No flush reaches the host's disk: a running sandbox does not survive a power cut anyway.
      * And by default, each restore would drop the file from the page cache that all VMs share.
+     * The jail allows no locks.
      */
-    json_t *options = json_pack("{s:s, s:o, s:b, s:s, s:{s:b}, s:{s:s, s:b, s:o}}", "driver",
+    json_t *options = json_pack("{s:s, s:o, s:b, s:s, s:{s:b}, s:{s:s, s:s, s:b, s:o}}", "driver",
                                 number ? "qcow2" : "raw", "node-name", node_json(number),
                                 "read-only", index < layers->count - 1, "discard", "unmap", "cache",
-                                "no-flush", true, "file", "driver", "file", "drop-cache", false,
+                                "no-flush", true, "file", "driver", "file", "locking", "off", "drop-cache", false,
                                 "filename", json_sprintf("/dev/fdset/%d", layers_fdset(number)));
 
     if (index > 0)
@@ -160,7 +99,7 @@ int layers_prepare(struct layers *layers, struct qmp *qmp, struct error *err)
     /* Without a read-only descriptor too, QEMU would keep the layer writable once it is frozen. */
     for (int writable = 0; writable <= 1; writable++) {
         AUTO(closep) int fd = layers_open(layers, layers->count - 1, writable, err);
-        if (fd < 0)
+        if (fd < 0 || (writable && file_protect(fd, err) < 0))
             return -1;
         AUTO_JSON *added = qmp_query(
             qmp, "add-fd", json_pack("{s:i}", "fdset-id", layers_fdset(top(layers))), fd, err);
@@ -207,7 +146,7 @@ static void remove_layer(struct layers *layers, int index, struct qmp *qmp)
 
     qmp_do(qmp, "blockdev-del", json_pack("{s:o}", "node-name", node_json(number)), &ignored);
     remove_fdset(qmp, number);
-    unlinkat(layers->dir, file_name(number).text, 0);
+    unlinkat(layers->dir, layers_file_name(number).text, 0);
     layers->count--;
     memmove(&layers->numbers[index], &layers->numbers[index + 1],
             (size_t)(layers->count - index) * sizeof(int));
@@ -226,7 +165,7 @@ int layers_recover(struct layers *layers, struct qmp *qmp, struct error *err)
     if (!devices)
         return -1;
     json_array_foreach (devices, i, device)
-        parse_number(json_get_text(json_object_get(device, "inserted"), "node-name"), NODE_PREFIX,
+        layers_parse_number(json_get_text(json_object_get(device, "inserted"), "node-name"), NODE_PREFIX,
                      &in_use);
     if (in_use < 1)
         return error_set(err, ERROR_INTERNAL, "QEMU has no writable disk");
@@ -242,7 +181,7 @@ static int merge_above(struct layers *layers, int base, struct qmp *qmp, struct 
     if (qmp_do(qmp, "block-stream",
                json_pack("{s:s, s:o, s:o, s:s}", "job-id", MERGE_JOB, "device",
                          node_json(top(layers)), "base-node", node_json(layers->numbers[base]),
-                         "backing-file", file_name(layers->numbers[base]).text),
+                         "backing-file", layers_file_name(layers->numbers[base]).text),
                err) < 0)
         return -1;
 
@@ -267,7 +206,7 @@ int layers_compact(struct layers *layers, struct qmp *qmp, struct error *err)
         return 0;
     for (int i = 1; i < layers->count; i++) {
         struct stat status;
-        if (fstatat(layers->dir, file_name(layers->numbers[i]).text, &status, 0) == 0)
+        if (fstatat(layers->dir, layers_file_name(layers->numbers[i]).text, &status, 0) == 0)
             sizes[i] = status.st_blocks;
         above += sizes[i];
     }

@@ -1,4 +1,4 @@
-/* qcow2 headers. Handled here because starting qemu-img would add to every fork. */
+/* qcow2, handled here because qemu-img would add to every fork, and a host may have no QEMU. */
 #pragma once
 
 #include "base/error.h"
@@ -10,3 +10,6 @@ int qcow2_format(int fd, uint64_t size, struct error *err);
 
 /* Refuses a header that could make QEMU open another file, or that differs from ours in kind. */
 int qcow2_check(int fd, uint64_t size, struct error *err);
+
+/* Writes what the layer `fd` holds onto the raw disk `raw`. The layer may be hostile. */
+int qcow2_apply(int fd, int raw, struct error *err);

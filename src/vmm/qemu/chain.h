@@ -1,31 +1,17 @@
 /*
- * A QEMU guest's disk: the files "disk.N" in its folder, lowest N at the bottom. disk.0 is raw,
- * the others are qcow2, and only the top one is written. VMs share a frozen layer by a hard link,
- * so the filesystem counts its users, and removing the last of them frees it. A layer in the
- * store is a symbolic link, which is shared in the same way.
+ * A QEMU guest's disk: a chain of layers, of which only the top one is written. VMs share a frozen
+ * layer by a hard link, so the filesystem counts its users, and removing the last of them frees it.
  *
  * QEMU gets each layer as a descriptor and each backing layer by name, so it never follows a
  * path that a layer's header holds.
  */
 #pragma once
 
+#include "vmm/layers.h"
 #include "vmm/qemu/qmp.h"
-
-enum { LAYERS_MAX = 48 };
-
-struct layers {
-    int dir; /* borrowed */
-    int count;
-    int numbers[LAYERS_MAX];
-};
-
-int layers_scan(struct layers *layers, int dir, struct error *err);
 
 /* Links all of `from` into the empty folder `dir`, and puts a new layer on top. */
 int layers_branch(struct layers *layers, int from, int dir, struct error *err);
-
-/* Returns a descriptor. */
-int layers_open(const struct layers *layers, int index, bool writable, struct error *err);
 
 /* QEMU's descriptor set, node name and -blockdev options for a layer. */
 int layers_fdset(int number);

@@ -1,0 +1,188 @@
+#include "jail/jail.h"
+
+#include "base/file.h"
+#include "base/io.h"
+#include "jail/apparmor.h"
+#include "jail/cgroup.h"
+#include "jail/landlock.h"
+#include "jail/root.h"
+#include "jail/seccomp.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+/* Any but root, so that the exec leaves no capability. */
+#define INNER_ID "65534"
+
+enum {
+    NAMESPACES = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWNET |
+                 CLONE_NEWUTS | CLONE_NEWCGROUP,
+    TRIAL_TIMEOUT_MS = 30000,
+};
+
+static uint32_t available;
+
+struct plan {
+    char uid_map[32];
+    char gid_map[32];
+    struct root root;
+    GBytes *filter;
+    int fd_count;
+};
+
+static void plan_clear(struct plan *plan)
+{
+    root_clear(&plan->root);
+    g_clear_pointer(&plan->filter, g_bytes_unref);
+}
+
+void jail_configure(uint32_t wanted)
+{
+    available = 0;
+    if (wanted & JAIL_NAMESPACES)
+        available = wanted & (JAIL_NAMESPACES | JAIL_SECCOMP |
+                              (landlock_is_available() ? JAIL_LANDLOCK : 0) | cgroup_claim());
+}
+
+bool jail_is_on(void)
+{
+    return available;
+}
+
+/* In the child, which may make system calls and nothing else. */
+static const char *enter(const void *data)
+{
+    const struct plan *plan = data;
+    const char *failed;
+
+    if (io_write_text(AT_FDCWD, "/proc/self/setgroups", "deny") < 0 ||
+        io_write_text(AT_FDCWD, "/proc/self/uid_map", plan->uid_map) < 0 ||
+        io_write_text(AT_FDCWD, "/proc/self/gid_map", plan->gid_map) < 0)
+        return "become the user of a new namespace";
+    if ((failed = root_enter(&plan->root)))
+        return failed;
+
+    for (unsigned long capability = 0; prctl(PR_CAPBSET_DROP, capability) == 0;)
+        capability++;
+    /* A core would hold a guest's memory. */
+    if (errno != EINVAL || prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL) < 0 ||
+        setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 }) < 0)
+        return "give up its privileges";
+    if ((available & JAIL_LANDLOCK) && landlock_enter(plan->fd_count) < 0)
+        return "apply Landlock";
+    if ((available & JAIL_SECCOMP) && seccomp_enter(plan->filter) < 0)
+        return "apply the seccomp filter";
+    return NULL;
+}
+
+/* The daemon's own may hold secrets. RAMET_HOME tells whose process it is. */
+static char **bare_environment(void)
+{
+    static const char *const kept[] = { "PATH", "LD_LIBRARY_PATH", "RAMET_HOME" };
+    char **environment = g_new0(char *, 1);
+
+    for (size_t i = 0; i < COUNT_OF(kept); i++)
+        if (g_getenv(kept[i]))
+            environment = g_environ_setenv(environment, kept[i], g_getenv(kept[i]), TRUE);
+    return environment;
+}
+
+static int refuse(struct error *err)
+{
+    const char *fix = "Allow user namespaces: see the sysctls user.max_user_namespaces and "
+                      "kernel.unprivileged_userns_clone, or in a container its seccomp profile";
+
+    if (apparmor_restricts_namespaces())
+        fix = "AppArmor restricts user namespaces here; run 'ramet doctor --fix', which installs "
+              "a profile that allows them to this binary";
+    return error_set(err, ERROR_UNSUPPORTED,
+                     "this host forbids the VMM's jail (%s). %s. To run without a jail, set "
+                     "'enabled = false' under [jail] in config.ini and run 'ramet shutdown'",
+                     err->message, fix);
+}
+
+int jail_spawn(const struct jail_spec *jail, const struct process_spec *process,
+               struct process *out, uint32_t *layers, struct error *err)
+{
+    AUTO(plan_clear) struct plan plan = { .fd_count = process->fd_count };
+    g_auto(GStrv) environment = bare_environment();
+    AUTO(closep) int cgroup = -1;
+
+    *layers = available;
+    if (!available)
+        return process_spawn(process, out, err);
+    for (int i = 0; i < process->fd_count; i++)
+        if (process->fds[i] >= 0 && (fcntl(process->fds[i], F_GETFL) & O_ACCMODE) == O_RDONLY &&
+            file_protect(process->fds[i], err) < 0)
+            return -1;
+
+    g_snprintf(plan.uid_map, sizeof(plan.uid_map), INNER_ID " %u 1", geteuid());
+    g_snprintf(plan.gid_map, sizeof(plan.gid_map), INNER_ID " %u 1", getegid());
+    if (root_plan(&plan.root, process->path, jail, err) < 0 ||
+        !(plan.filter = seccomp_filter(plan.root.is_script, err)) ||
+        cgroup_create(process->cwd, jail, &cgroup, err) < 0)
+        return -1;
+
+    const struct confinement confinement = {
+        .namespaces = NAMESPACES, .cgroup = cgroup, .enter = enter, .data = &plan
+    };
+    struct process_spec confined = *process;
+    confined.environment = environment;
+    confined.confinement = &confinement;
+    confined.traceable = false; /* the owner of its namespace may trace it anyway */
+    if (process_spawn(&confined, out, err) == 0)
+        return 0;
+    return err->kind == ERROR_UNSUPPORTED ? refuse(err) : -1;
+}
+
+void jail_release(int dir)
+{
+    cgroup_remove(dir);
+}
+
+int jail_try(uint32_t *layers, struct error *err)
+{
+    const char *const argv[] = { "/bin/true", NULL };
+    AUTO(process_kill) struct process child = PROCESS_NONE;
+    AUTO(closep) int cwd = dir_open(AT_FDCWD, "/", err);
+    const struct process_spec spec = {
+        .path = argv[0], .argv = argv, .fds = (int[]){ -1, -1, -1 }, .fd_count = 3, .cwd = cwd
+    };
+    char how[64] = "hung";
+
+    if (cwd < 0 || jail_spawn(&(struct jail_spec){ 0 }, &spec, &child, layers, err) < 0)
+        return -1;
+    if (process_ended(&child, TRIAL_TIMEOUT_MS, how, sizeof(how)) && process_succeeded(&child))
+        return 0;
+    error_set(err, ERROR_UNSUPPORTED, "in it, %s %s", argv[0], how);
+    return refuse(err);
+}
+
+json_t *jail_layer_names(uint32_t layers)
+{
+    static const struct {
+        enum jail_layer layer;
+        const char *name;
+    } names[] = {
+        { JAIL_NAMESPACES, "user-namespace" },
+        { JAIL_NAMESPACES, "mount-namespace" },
+        { JAIL_NAMESPACES, "pid-namespace" },
+        { JAIL_NAMESPACES, "ipc-namespace" },
+        { JAIL_NAMESPACES, "network-namespace" },
+        { JAIL_NAMESPACES, "read-only-root" },
+        { JAIL_NAMESPACES, "no-capabilities" },
+        { JAIL_SECCOMP, "seccomp" },
+        { JAIL_LANDLOCK, "landlock" },
+        { JAIL_MEMORY_LIMIT, "memory-limit" },
+        { JAIL_CPU_LIMIT, "cpu-limit" },
+        { JAIL_PROCESS_LIMIT, "process-limit" },
+    };
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (layers & names[i].layer)
+            json_array_append_new(list, json_string(names[i].name));
+    return list;
+}

@@ -1,0 +1,120 @@
+#include "jail/seccomp.h"
+
+#include "base/file.h"
+#include "base/lock.h"
+#include "base/scope.h"
+
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/kvm.h>
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+/* None changes a file's mode, owner, times or attributes, which a read-only descriptor would allow. */
+static const char allowed[] =
+    "read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek "
+    "open openat close close_range dup dup2 dup3 pipe pipe2 memfd_create unlink umask "
+    "stat fstat lstat newfstatat statx statfs fstatfs access faccessat faccessat2 "
+    "readlink readlinkat getdents64 getcwd fsync fdatasync ftruncate fallocate fadvise64 "
+    "brk mmap munmap mremap mprotect madvise msync mincore membarrier "
+    "execve exit exit_group wait4 arch_prctl prctl seccomp set_tid_address set_robust_list rseq "
+    "futex sched_yield sched_getaffinity getcpu restart_syscall "
+    "rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending rt_sigtimedwait rt_sigsuspend "
+    "sigaltstack signalfd4 kill tkill tgkill "
+    "poll ppoll select pselect6 epoll_create1 epoll_ctl epoll_wait epoll_pwait eventfd2 "
+    "timerfd_create timerfd_settime timerfd_gettime nanosleep clock_nanosleep "
+    "clock_gettime clock_getres gettimeofday time "
+    "getpid getppid gettid getuid geteuid getgid getegid getresuid getresgid getpgrp "
+    "uname sysinfo getrandom getrusage getrlimit prlimit64 "
+    "socketpair bind listen accept accept4 connect shutdown getsockname getpeername "
+    "getsockopt setsockopt sendto sendmsg recvfrom recvmsg";
+
+enum {
+    ALL_BITS = -1,
+    NEW_NAMESPACES = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWNET |
+                     CLONE_NEWUTS | CLONE_NEWCGROUP,
+    FILTER_MAX_BYTES = BPF_MAXINSNS * sizeof(struct sock_filter),
+};
+
+static const struct {
+    int call;
+    unsigned argument;
+    int mask;
+    unsigned value;
+} allowed_if[] = {
+    { SCMP_SYS(clone), 0, CLONE_THREAD | NEW_NAMESPACES, CLONE_THREAD },
+    { SCMP_SYS(socket), 0, ALL_BITS, AF_UNIX },
+    { SCMP_SYS(ioctl), 1, _IOC_TYPEMASK << _IOC_TYPESHIFT, KVMIO << _IOC_TYPESHIFT },
+    { SCMP_SYS(ioctl), 1, ALL_BITS, FIONBIO },
+    { SCMP_SYS(ioctl), 1, ALL_BITS, FIONREAD },
+    { SCMP_SYS(ioctl), 1, ALL_BITS, FIOCLEX },
+    /* No locks or leases, with which one VMM could keep others from a file that they share. */
+    { SCMP_SYS(fcntl), 1, ALL_BITS, F_DUPFD },
+    { SCMP_SYS(fcntl), 1, ALL_BITS, F_DUPFD_CLOEXEC },
+    { SCMP_SYS(fcntl), 1, ALL_BITS, F_GETFD },
+    { SCMP_SYS(fcntl), 1, ALL_BITS, F_SETFD },
+    { SCMP_SYS(fcntl), 1, ALL_BITS, F_GETFL },
+    { SCMP_SYS(fcntl), 1, ALL_BITS, F_SETFL },
+    { SCMP_SYS(fcntl), 1, ALL_BITS, F_ADD_SEALS },
+};
+
+/* Returns 0 or a negative errno. */
+static int add_rules(scmp_filter_ctx rules, bool may_fork)
+{
+    g_auto(GStrv) names = g_strsplit(allowed, " ", -1);
+    int result = seccomp_attr_set(rules, SCMP_FLTATR_CTL_OPTIMIZE, 2);
+
+    for (char **name = names; result == 0 && *name; name++)
+        result = seccomp_rule_add(rules, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(*name), 0);
+    for (size_t i = 0; result == 0 && i < COUNT_OF(allowed_if); i++)
+        result = seccomp_rule_add(rules, SCMP_ACT_ALLOW, allowed_if[i].call, 1,
+                                  SCMP_CMP(allowed_if[i].argument, SCMP_CMP_MASKED_EQ,
+                                           (uint32_t)allowed_if[i].mask, allowed_if[i].value));
+    if (result == 0 && may_fork)
+        result = seccomp_rule_add(rules, SCMP_ACT_ALLOW, SCMP_SYS(clone), 1,
+                                  SCMP_A0(SCMP_CMP_MASKED_EQ, NEW_NAMESPACES, 0));
+    if (result == 0 && may_fork)
+        result = seccomp_rule_add(rules, SCMP_ACT_ALLOW, SCMP_SYS(vfork), 0);
+    return result;
+}
+
+/* ENOSYS for the rest, on which libc falls back from a newer call to an older one. */
+static GBytes *compile(bool may_fork, struct error *err)
+{
+    AUTO(closep) int file = file_anonymous("seccomp filter", NULL, 0, err);
+    scmp_filter_ctx rules = file < 0 ? NULL : seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
+    int result = rules ? add_rules(rules, may_fork) : -ENOMEM;
+
+    if (result == 0)
+        result = seccomp_export_bpf(rules, file);
+    seccomp_release(rules);
+    if (result == 0 && lseek(file, 0, SEEK_SET) == 0)
+        return file_read_fd(file, "the seccomp filter", FILTER_MAX_BYTES, err);
+    error_sys(err, -result, "compile the seccomp filter");
+    return NULL;
+}
+
+GBytes *seccomp_filter(bool may_fork, struct error *err)
+{
+    static GMutex lock;
+    static GBytes *compiled[2];
+
+    LOCKED(&lock);
+    if (!compiled[may_fork])
+        compiled[may_fork] = compile(may_fork, err);
+    return compiled[may_fork] ? g_bytes_ref(compiled[may_fork]) : NULL;
+}
+
+int seccomp_enter(GBytes *filter)
+{
+    const struct sock_fprog program = {
+        .len = (unsigned short)(g_bytes_get_size(filter) / sizeof(struct sock_filter)),
+        .filter = (struct sock_filter *)g_bytes_get_data(filter, NULL),
+    };
+
+    return prctl(PR_SET_SECCOMP, (unsigned long)SECCOMP_MODE_FILTER, &program);
+}

@@ -1,0 +1,283 @@
+/* The Firecracker backend. */
+#include "base/file.h"
+#include "base/io.h"
+#include "vmm/backend.h"
+#include "vmm/changed_pages.h"
+#include "vmm/console.h"
+#include "vmm/firecracker/api.h"
+#include "vmm/firecracker/disk.h"
+#include "vmm/firecracker/hardware.h"
+#include "vmm/firecracker/vsock.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#define CONSOLE_FIFO "console.fifo"
+
+enum { MAX_CPUS = 32, DIFF_BLOCK_BYTES = 256 * 1024 };
+
+struct firecracker {
+    struct vmm vmm;
+    int state; /* anonymous files that it reads and writes snapshots through */
+    int diff;
+    bool has_devices;
+    bool booted; /* its memory is then its own, not a mapping of the image */
+};
+
+static struct firecracker *firecracker_of(struct vmm *vmm)
+{
+    return (struct firecracker *)vmm;
+}
+
+static void firecracker_release(struct vmm *vmm)
+{
+    closep(&firecracker_of(vmm)->state);
+    closep(&firecracker_of(vmm)->diff);
+    vmm_clear(vmm);
+    g_free(vmm);
+}
+
+static int firecracker_new(int dir, struct vmm **out, struct error *err)
+{
+    struct firecracker *fc = g_new0(struct firecracker, 1);
+
+    fc->state = fc->diff = -1;
+    *out = &fc->vmm;
+    return vmm_init(&fc->vmm, &firecracker_ops, dir, err);
+}
+
+/* A FIFO, so that a later daemon can read on. */
+static int open_console(struct vmm *vmm, int flags, struct error *err)
+{
+    int fd = openat(vmm->dir, CONSOLE_FIFO, flags | O_NONBLOCK | O_CLOEXEC);
+
+    return fd < 0 ? error_sys(err, errno, "open " CONSOLE_FIFO) : fd;
+}
+
+static int read_console(struct vmm *vmm, struct error *err)
+{
+    int fifo = open_console(vmm, O_RDONLY, err);
+
+    vmm->console = fifo < 0 ? NULL : console_start(fifo, vmm->dir, err);
+    return vmm->console ? 0 : -1;
+}
+
+static int launch_process(struct firecracker *fc, const struct vmm_launch *launch, struct error *err)
+{
+    struct vmm *vmm = &fc->vmm;
+    g_autofree char *program = program_find(&firecracker_ops.program, err);
+    const char *const argv[] = { program, "--api-sock", API_SOCKET, "--level", "Error", NULL };
+    AUTO(closep) int console = -1;
+    AUTO(closep) int disk = -1;
+
+    if (!program)
+        return -1;
+    if (mkfifoat(vmm->dir, CONSOLE_FIFO, 0600) < 0)
+        return error_sys(err, errno, "create " CONSOLE_FIFO);
+    if ((console = open_console(vmm, O_RDWR, err)) < 0 || read_console(vmm, err) < 0 ||
+        (fc->state = file_anonymous("device state", NULL, 0, err)) < 0 ||
+        (fc->diff = file_anonymous("changed pages", NULL, 0, err)) < 0 ||
+        (fc->has_devices && (disk = disk_flatten(launch->layers, vmm->dir, err)) < 0))
+        return -1;
+
+    int fds[FC_FD_COUNT] = {
+        [FC_FD_MEMORY] = memory_image_fd(launch->memory),
+        [FC_FD_STATE] = fc->state,
+        [FC_FD_DIFF] = fc->diff,
+        [FC_FD_CONSOLE] = console,
+        [FC_FD_IMAGE] = launch->image,
+        [FC_FD_DISK] = disk,
+        [FC_FD_KERNEL] = launch->kernel,
+        [FC_FD_INITRAMFS] = fc->booted ? launch->initramfs : -1,
+    };
+    return vmm_spawn(vmm, launch, (struct jail_spec){ .binds_sockets = true }, argv, fds, FC_FD_COUNT, err);
+}
+
+static struct vmm *firecracker_start(const struct vmm_launch *launch, struct error *err)
+{
+    AUTO(vmm_destroyp) struct vmm *vmm = NULL;
+
+    if (firecracker_new(launch->dir, &vmm, err) < 0)
+        return NULL;
+
+    struct firecracker *fc = firecracker_of(vmm);
+    fc->has_devices = launch->image >= 0;
+    fc->booted = launch->kernel >= 0;
+    if (launch_process(fc, launch, err) < 0)
+        return NULL;
+    if (fc->booted && (hardware_boot(vmm, launch, err) < 0 || (fc->has_devices && vsock_await(vmm, err) < 0))) {
+        vmm_explain(vmm, err);
+        error_wrap(err, "boot");
+        return NULL;
+    }
+    return TAKE(vmm);
+}
+
+static int firecracker_resume(struct vmm *vmm, GBytes *devices, struct error *err)
+{
+    struct firecracker *fc = firecracker_of(vmm);
+
+    if (io_pwrite_all(fc->state, g_bytes_get_data(devices, NULL), g_bytes_get_size(devices), 0) < 0)
+        return error_sys(err, errno, "hand over the device state");
+    if (hardware_load(vmm, err) < 0)
+        return -1;
+    return fc->has_devices ? vsock_connect(vmm, err) : 0;
+}
+
+/* A snapshot syncs the disk. Better that most of that is done while the guest runs. */
+static int firecracker_prepare_capture(struct vmm *vmm, struct error *err)
+{
+    AUTO(closep) int disk = file_open(vmm->dir, VMM_BASE_DISK, err);
+
+    if (disk >= 0 && fdatasync(disk) < 0)
+        return error_sys(err, errno, "write the disk out");
+    return disk < 0 ? -1 : 0;
+}
+
+static int set_state(struct vmm *vmm, const char *state, struct error *err)
+{
+    return api_do(vmm, "PATCH", "/vm", json_pack("{s:s}", "state", state), err);
+}
+
+static int take_snapshot(struct vmm *vmm, struct error *err)
+{
+    return api_do(vmm, "PUT", "/snapshot/create",
+                  json_pack("{s:s, s:o, s:o}", "snapshot_type", "Diff", "snapshot_path",
+                            hardware_path(FC_FD_STATE), "mem_file_path", hardware_path(FC_FD_DIFF)),
+                  err);
+}
+
+static void drop_diff(const struct firecracker *fc)
+{
+    G_GNUC_UNUSED int ignored = ftruncate(fc->diff, 0);
+}
+
+/*
+ * For a VM in an unknown state. In 1.16.1 a resume leaves vsock waiting for the guest to confirm a
+ * reset that only a snapshot sends. So one comes first, even if it fails, and a VM that is running
+ * gets no resume.
+ */
+static int let_run(struct firecracker *fc, struct error *err)
+{
+    AUTO_JSON *instance = api_query(&fc->vmm, "GET", "/", NULL, err);
+
+    if (g_strcmp0(json_get_text(instance, "state"), "Paused") != 0)
+        return instance ? 0 : -1;
+    take_snapshot(&fc->vmm, err);
+    return set_state(&fc->vmm, "Resumed", err);
+}
+
+/* After a boot, the first diff holds all that was ever written. */
+static int copy_diff(int diff, struct memory_image *out, struct error *err)
+{
+    g_autofree char *block = g_malloc(DIFF_BLOCK_BYTES);
+    off_t at = 0;
+    off_t end = 0;
+    int found;
+
+    while ((found = file_next_extent(diff, &at, &end, err)) > 0) {
+        for (ssize_t count; at < end; at += count) {
+            count = io_pread_all(diff, block, (size_t)MIN(end - at, DIFF_BLOCK_BYTES), at);
+            if (count <= 0)
+                return error_sys(err, count < 0 ? errno : EIO, "read the guest's memory");
+            if (memory_image_write(out, (uint64_t)at, block, (size_t)count, err) < 0)
+                return -1;
+        }
+    }
+    return found;
+}
+
+/*
+ * Firecracker saves no state without memory. A diff holds the pages since the last snapshot, and
+ * those since the start are needed, so for a restored VM it is dropped and the page map is used.
+ * That keeps nothing between captures, and so loses nothing with a daemon.
+ */
+static int capture_stopped(struct firecracker *fc, const struct changed_pages *pages,
+                           struct vmm_state *state, struct error *err)
+{
+    struct vmm *vmm = &fc->vmm;
+    AUTO(closep) int disk = -1;
+
+    if (set_state(vmm, "Paused", err) < 0 || take_snapshot(vmm, err) < 0 ||
+        (fc->booted ? copy_diff(fc->diff, state->memory, err)
+                    : changed_pages_copy(pages, state->memory, err)) < 0 ||
+        (fc->has_devices && (disk = disk_flatten(vmm->dir, state->layers, err)) < 0))
+        return -1;
+    return set_state(vmm, "Resumed", err);
+}
+
+static int firecracker_capture(struct vmm *vmm, struct vmm_state *state, struct error *err)
+{
+    struct firecracker *fc = firecracker_of(vmm);
+    AUTO(changed_pages_close) struct changed_pages pages = CHANGED_PAGES_NONE;
+    struct error later;
+
+    if (!fc->booted && changed_pages_open(&pages, vmm->process.pid, vmm->memory, err) < 0)
+        return -1;
+
+    int result = capture_stopped(fc, &pages, state, err);
+    if (result < 0)
+        let_run(fc, &later);
+    if (fc->has_devices && vsock_connect(vmm, result < 0 ? &later : err) < 0)
+        result = -1;
+    drop_diff(fc);
+    if (result < 0)
+        return -1;
+    lseek(fc->state, 0, SEEK_SET);
+    state->devices = file_read_fd(fc->state, "the device state", VMM_DEVICES_MAX_BYTES, err);
+    return state->devices ? 0 : -1;
+}
+
+/* Only a memfd is opened for writing: the VMM may have put any file of its own at that number. */
+static int find_anonymous(struct vmm *vmm, int number, struct error *err)
+{
+    AUTO(closep) int held = vmm_open_held(vmm, number, err);
+
+    if (held < 0)
+        return -1;
+    /* Any other file has no seals, or on tmpfs the one that forbids more. */
+    if (fcntl(held, F_GET_SEALS) & F_SEAL_SEAL)
+        return error_set(err, ERROR_INTERNAL, "Firecracker has lost its descriptor %d", number);
+
+    int fd = open(io_fd_path(held, NULL).text, O_RDWR | O_CLOEXEC);
+    return fd < 0 ? error_sys(err, errno, "open Firecracker's descriptor %d", number) : fd;
+}
+
+static struct vmm *firecracker_adopt(int dir, struct error *err)
+{
+    AUTO(vmm_destroyp) struct vmm *vmm = NULL;
+
+    if (firecracker_new(dir, &vmm, err) < 0)
+        return NULL;
+
+    struct firecracker *fc = firecracker_of(vmm);
+    fc->has_devices = true;
+    if (vmm_find(vmm, FC_FD_MEMORY, err) < 0 || read_console(vmm, err) < 0 ||
+        (fc->state = find_anonymous(vmm, FC_FD_STATE, err)) < 0 ||
+        (fc->diff = find_anonymous(vmm, FC_FD_DIFF, err)) < 0 || let_run(fc, err) < 0 ||
+        vsock_connect(vmm, err) < 0)
+        return NULL;
+    drop_diff(fc);
+    return TAKE(vmm);
+}
+
+const struct vmm_ops firecracker_ops = {
+    .name = "firecracker",
+    .program = { .title = "Firecracker",
+                 .command = "firecracker",
+                 .variable = "RAMET_FIRECRACKER",
+                 .where_to_get = "get it from https://github.com/firecracker-microvm/firecracker/releases, "
+                                 "and put it on PATH as firecracker or name it in RAMET_FIRECRACKER",
+                 .before_version = "Firecracker v",
+                 .oldest = { 1, 16, 1 } },
+    .needs_kvm = true,
+    .max_cpus = MAX_CPUS,
+    .modules = (const char *const[]){ "virtio_mmio", "vmw_vsock_virtio_transport", NULL },
+    .disk_method = disk_method,
+    .start = firecracker_start,
+    .resume = firecracker_resume,
+    .prepare_capture = firecracker_prepare_capture,
+    .capture = firecracker_capture,
+    .adopt = firecracker_adopt,
+    .release = firecracker_release,
+};

@@ -1,0 +1,73 @@
+/* Any change that a guest can see needs a new VMM_HARDWARE_VERSION, with the old one kept. */
+#include "vmm/firecracker/hardware.h"
+
+#include "base/text.h"
+#include "proto/protocol.h"
+#include "vmm/firecracker/api.h"
+#include "vmm/firecracker/vsock.h"
+
+/* A panic reboots, through the keyboard controller, and that ends Firecracker. */
+#define KERNEL_ARGUMENTS \
+    "console=ttyS0 panic=-1 reboot=k no_timer_check pci=off swiotlb=noforce i8042.noaux i8042.nokbd " AGENT_VSOCK_VARIABLE "=1"
+
+enum { GUEST_CID = 3 };
+
+json_t *hardware_path(int fd)
+{
+    return json_sprintf("/proc/self/fd/%d", fd);
+}
+
+static int add_console(struct vmm *vmm, struct error *err)
+{
+    return api_do(vmm, "PUT", "/serial",
+                  json_pack("{s:o}", "serial_out_path", hardware_path(FC_FD_CONSOLE)), err);
+}
+
+/* The default cache type passes no flush on: a running sandbox does not survive a power cut anyway. */
+static int add_drive(struct vmm *vmm, const char *name, int fd, struct error *err)
+{
+    g_autofree char *path = g_strconcat("/drives/", name, NULL);
+
+    return api_do(vmm, "PUT", path,
+                  json_pack("{s:s, s:o, s:b, s:b}", "drive_id", name, "path_on_host",
+                            hardware_path(fd), "is_root_device", false, "is_read_only",
+                            fd == FC_FD_IMAGE),
+                  err);
+}
+
+static int add_devices(struct vmm *vmm, struct error *err)
+{
+    if (add_drive(vmm, "image", FC_FD_IMAGE, err) < 0 || add_drive(vmm, "disk", FC_FD_DISK, err) < 0)
+        return -1;
+    return api_do(vmm, "PUT", "/vsock",
+                  json_pack("{s:i, s:s}", "guest_cid", GUEST_CID, "uds_path", VSOCK_SOCKET), err);
+}
+
+int hardware_boot(struct vmm *vmm, const struct vmm_launch *launch, struct error *err)
+{
+    if (api_do(vmm, "PUT", "/machine-config",
+               json_pack("{s:i, s:I, s:b}", "vcpu_count", launch->machine->cpus, "mem_size_mib",
+                         (json_int_t)(launch->machine->memory_bytes / MIB), "track_dirty_pages", true),
+               err) < 0 ||
+        api_do(vmm, "PUT", "/boot-source",
+               json_pack("{s:o, s:o, s:o}", "kernel_image_path", hardware_path(FC_FD_KERNEL),
+                         "initrd_path", hardware_path(FC_FD_INITRAMFS), "boot_args",
+                         json_sprintf(KERNEL_ARGUMENTS " %s", launch->arguments)),
+               err) < 0 ||
+        add_console(vmm, err) < 0 || (launch->image >= 0 && add_devices(vmm, err) < 0))
+        return -1;
+    return api_do(vmm, "PUT", "/actions", json_pack("{s:s}", "action_type", "InstanceStart"), err);
+}
+
+/* Without tracking, a later snapshot would write every page that is resident. */
+int hardware_load(struct vmm *vmm, struct error *err)
+{
+    if (add_console(vmm, err) < 0)
+        return -1;
+    return api_do(vmm, "PUT", "/snapshot/load",
+                  json_pack("{s:o, s:{s:s, s:o}, s:b, s:b}", "snapshot_path",
+                            hardware_path(FC_FD_STATE), "mem_backend", "backend_type", "File",
+                            "backend_path", hardware_path(FC_FD_MEMORY), "track_dirty_pages", true,
+                            "resume_vm", true),
+                  err);
+}

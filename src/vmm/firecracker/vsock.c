@@ -1,0 +1,37 @@
+#include "vmm/firecracker/vsock.h"
+
+#include "base/socket.h"
+#include "proto/protocol.h"
+#include "vmm/firecracker/api.h"
+
+enum { CONNECT_TIMEOUT_MS = 30 * 1000, RETRY_MS = 10 };
+
+/* Firecracker's "OK" is left in the stream: a hello discards all that comes before its answer. */
+int vsock_connect(struct vmm *vmm, struct error *err)
+{
+    g_autofree char *request = g_strdup_printf("CONNECT %d\n", AGENT_VSOCK_PORT);
+    struct wait wait = wait_for_ms(CONNECT_TIMEOUT_MS);
+    AUTO(closep) int socket = api_connect(vmm, VSOCK_SOCKET, wait, err);
+
+    closep(&vmm->agent);
+    if (socket < 0 || socket_send(socket, request, strlen(request), -1, wait, err) < 0)
+        return -1;
+    vmm->agent = take_fd(&socket);
+    return 0;
+}
+
+/* A request waits for the guest's driver, and is closed if nothing listens by then. */
+int vsock_await(struct vmm *vmm, struct error *err)
+{
+    struct wait wait = wait_for_ms(VMM_BOOT_TIMEOUT_MS);
+    char first;
+
+    while (vsock_connect(vmm, err) == 0) {
+        if (wait_fd(wait, vmm->agent, POLLIN, err) < 0 || clock_monotonic_ms() > wait.deadline_ms)
+            return error_set(err, ERROR_TIMEOUT, "the guest did not answer in time");
+        if (read(vmm->agent, &first, 1) == 1)
+            return 0;
+        g_usleep(RETRY_MS * G_TIME_SPAN_MILLISECOND);
+    }
+    return -1;
+}
