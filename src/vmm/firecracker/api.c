@@ -1,8 +1,6 @@
 #include "vmm/firecracker/api.h"
 
-#include "base/file.h"
 #include "base/io.h"
-#include "base/socket.h"
 #include "base/text.h"
 
 #include <curl/curl.h>
@@ -15,39 +13,29 @@ enum {
     CONNECT_TIMEOUT_MS = 30 * 1000,
     CALL_TIMEOUT_MS = 120 * 1000, /* a snapshot writes all that has changed */
     RETRY_US = 250,
+    MAX_RETRY_US = 20000,
 };
 
 DEFINE_CLEANUP(CURL *, curl_easy_cleanup)
 DEFINE_CLEANUP(struct curl_slist *, curl_slist_free_all)
 
-/* Never through a link, which could lead to another's socket. */
-static int connect_once(pid_t pid, const char *name, struct error *err)
+int api_find_socket(const struct vmm *vmm, const char *name, struct error *err)
 {
-    g_autofree char *path = g_strdup_printf("/proc/%d/cwd/%s", pid, name);
+    g_autofree char *path = g_strdup_printf("/proc/%d/cwd/%s", vmm->process.pid, name);
     AUTO(closep) int node = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    int errnum = node < 0 ? errno : 0;
     struct stat status;
+    char how[64];
 
-    if (node < 0 || fstat(node, &status) < 0)
-        return error_sys(err, errno, "find Firecracker's %s", name);
-    if (!S_ISSOCK(status.st_mode))
+    /* After the open, so that its pid cannot have been another process's. */
+    if (process_ended(&vmm->process, 0, how, sizeof(how)))
+        return error_set(err, ERROR_NOT_RUNNING, "Firecracker %s", how);
+    if (errnum)
+        return error_sys(err, errnum, "find Firecracker's %s", name);
+    /* A link could lead to another's socket. */
+    if (fstat(node, &status) < 0 || !S_ISSOCK(status.st_mode))
         return error_set(err, ERROR_INTERNAL, "Firecracker's %s is no socket", name);
-    return socket_connect(AT_FDCWD, io_fd_path(node, NULL).text, err);
-}
-
-int api_connect(struct vmm *vmm, const char *name, struct wait wait, struct error *err)
-{
-    struct pollfd ended = { .fd = vmm->process.pidfd, .events = POLLIN };
-
-    for (long pause_us = RETRY_US;; pause_us = MIN(pause_us + pause_us / 8, 20000)) {
-        AUTO(closep) int fd = connect_once(vmm->process.pid, name, err);
-        const struct timespec pause = { .tv_nsec = fd < 0 ? 1000 * pause_us : 0 };
-
-        /* After the connect, so that its pid cannot have been another process's. */
-        if (ppoll(&ended, 1, &pause, NULL) > 0)
-            return error_set(err, ERROR_NOT_RUNNING, "Firecracker has ended");
-        if (fd >= 0 || !err->errnum || clock_monotonic_ms() > wait.deadline_ms)
-            return take_fd(&fd);
-    }
+    return take_fd(&node);
 }
 
 static size_t keep_answer(char *data, size_t one, size_t size, void *context)
@@ -59,23 +47,8 @@ static size_t keep_answer(char *data, size_t one, size_t size, void *context)
     return answer->len > ANSWER_MAX_BYTES ? 0 : size;
 }
 
-static curl_socket_t hand_over(void *context, curlsocktype purpose, struct curl_sockaddr *address)
-{
-    (void)purpose;
-    (void)address;
-    return take_fd(context);
-}
-
-static int is_connected(void *context, curl_socket_t fd, curlsocktype purpose)
-{
-    (void)context;
-    (void)fd;
-    (void)purpose;
-    return CURL_SOCKOPT_ALREADY_CONNECTED;
-}
-
 /* Returns the status. */
-static long exchange(int *socket, const char *method, const char *path, const char *body,
+static long exchange(int socket, const char *method, const char *path, const char *body,
                      GString *answer, struct error *err)
 {
     AUTO(curl_slist_free_allp) struct curl_slist *headers = curl_slist_append(NULL, "Content-Type: application/json");
@@ -85,10 +58,7 @@ static long exchange(int *socket, const char *method, const char *path, const ch
 
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_PROXY, "");
-    curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, API_SOCKET);
-    curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, hand_over);
-    curl_easy_setopt(curl, CURLOPT_OPENSOCKETDATA, socket);
-    curl_easy_setopt(curl, CURLOPT_SOCKOPTFUNCTION, is_connected);
+    curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, io_fd_path(socket, NULL).text);
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, keep_answer);
@@ -102,9 +72,27 @@ static long exchange(int *socket, const char *method, const char *path, const ch
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
     if (code == CURLE_OK)
         return status;
+    if (code == CURLE_COULDNT_CONNECT)
+        return error_sys(err, ECONNREFUSED, "connect to Firecracker");
     return error_set(err, code == CURLE_OPERATION_TIMEDOUT ? ERROR_TIMEOUT : ERROR_NOT_RUNNING,
                      "Firecracker gave no proper answer to %s %s: %s", method, path,
                      curl_easy_strerror(code));
+}
+
+/* One that has just started has no socket yet, or does not listen on it. */
+static long exchange_once_up(struct vmm *vmm, const char *method, const char *path, const char *body,
+                             GString *answer, struct error *err)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + CONNECT_TIMEOUT_MS;
+
+    for (gulong pause_us = RETRY_US;; pause_us = MIN(pause_us + pause_us / 8, MAX_RETRY_US)) {
+        AUTO(closep) int socket = api_find_socket(vmm, API_SOCKET, err);
+        long status = socket < 0 ? -1 : exchange(socket, method, path, body, answer, err);
+
+        if (status >= 0 || !err->errnum || clock_monotonic_ms() > deadline_ms)
+            return status;
+        g_usleep(pause_us);
+    }
 }
 
 json_t *api_query(struct vmm *vmm, const char *method, const char *path, json_t *body,
@@ -113,8 +101,7 @@ json_t *api_query(struct vmm *vmm, const char *method, const char *path, json_t 
     AUTO_JSON *owned = body;
     g_autofree char *text = owned ? json_encode(owned, 0) : NULL;
     g_autoptr(GString) answer = g_string_new(NULL);
-    AUTO(closep) int socket = api_connect(vmm, API_SOCKET, wait_for_ms(CONNECT_TIMEOUT_MS), err);
-    long status = socket < 0 ? -1 : exchange(&socket, method, path, text, answer, err);
+    long status = exchange_once_up(vmm, method, path, text, answer, err);
 
     if (status < 0)
         return NULL;
