@@ -5,13 +5,14 @@ BUILD ?= build
 PYTHON ?= /usr/bin/python3
 MESON_FLAGS ?=
 PYTEST_FLAGS ?=
+BENCH_FLAGS ?=
 
 C_FILES = $(shell find src guest tests -name '*.[ch]')
-SHELL_FILES = .ci/run $(shell find scripts src guest bench examples -name '*.sh')
+SHELL_FILES = .ci/run $(shell find scripts src guest tests bench examples -name '*.sh')
 export PATH := $(abspath $(BUILD))/tools/bin:$(abspath $(BUILD))/tools/node_modules/.bin:$(PATH)
 export RAMET = $(abspath $(BUILD))/ramet
 
-.PHONY: all demo test test-unit test-e2e test-slow bench lint format clean
+.PHONY: all demo test test-unit test-e2e test-slow test-kvm bench bench-kvm lint format clean
 
 all:
 	@scripts/install-packages.sh build run
@@ -37,9 +38,17 @@ test-slow: all
 	@scripts/install-packages.sh test
 	$(PYTHON) -m pytest -n 2 tests/e2e -m slow $(PYTEST_FLAGS)
 
+test-kvm: all
+	@scripts/install-packages.sh test
+	tests/kvm/run.sh $(PYTHON) -m pytest tests/e2e $(PYTEST_FLAGS)
+
 bench: all
 	@scripts/install-packages.sh test
-	PYTHONPATH=tests/e2e $(PYTHON) bench/main.py
+	PYTHONPATH=tests/e2e $(PYTHON) bench/main.py $(BENCH_FLAGS)
+
+bench-kvm: all
+	@scripts/install-packages.sh test
+	tests/kvm/run.sh env PYTHONPATH=tests/e2e $(PYTHON) bench/main.py --backend-only $(BENCH_FLAGS)
 
 lint:
 	@scripts/install-packages.sh build test lint

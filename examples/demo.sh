@@ -24,6 +24,11 @@ fi
 trap clean_up EXIT
 trap 'exit 130' INT TERM
 
+if grep -qs 1 /proc/sys/kernel/apparmor_restrict_unprivileged_userns; then
+    step "Allowing this binary the namespaces of its jail"
+    "$ramet" doctor --fix
+fi
+
 step "Starting a sandbox"
 parent=$("$ramet" create --label "$label" --copy-in "$here/counter.py:counter.py")
 pid=$("$ramet" exec "$parent" -d -- python3 counter.py)

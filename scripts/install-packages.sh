@@ -16,6 +16,7 @@ packages_of() {
             uidmap fakeroot fakechroot
         ;;
     test) echo libcmocka-dev python3-pytest python3-pytest-xdist qemu-utils b3sum strace ;;
+    kvm) echo busybox-static kmod xfsprogs xz-utils ;;
     lint)
         echo clang-format clang-tidy shellcheck mypy python3-venv
         command -v npm >/dev/null || echo npm

@@ -84,7 +84,8 @@ void boot_report_admission(void)
         { "CONFIG_OVERLAY_FS", "/proc/filesystems", "\toverlay\n", ALWAYS },
         { "CONFIG_CGROUPS", "/proc/filesystems", "\tcgroup2\n", ALWAYS },
         { "CONFIG_VIRTIO_MMIO", "/sys/bus/platform/drivers/virtio-mmio", NULL, FOR_VSOCK },
-        { "CONFIG_VIRTIO_VSOCKETS", "/sys/bus/virtio/drivers/vmw_vsock_virtio_transport", NULL, FOR_VSOCK },
+        { "CONFIG_VIRTIO_VSOCKETS", "/sys/bus/virtio/drivers/vmw_vsock_virtio_transport", NULL,
+          FOR_VSOCK },
     };
     char text[8192];
 
@@ -102,7 +103,7 @@ void boot_report_admission(void)
 }
 
 int boot_await_file(const char *pattern, const char *content, char *path, size_t size,
-                      struct error *err)
+                    struct error *err)
 {
     for (int64_t end = clock_monotonic_ms() + DEVICE_WAIT_MS; clock_monotonic_ms() < end;) {
         AUTO(globfree) glob_t found = { 0 };

@@ -15,4 +15,5 @@ void boot_report_admission(void);
 int boot_enter_root(struct error *err);
 
 /* Waits for a file that matches `pattern` and, unless that is NULL, holds `content`. */
-int boot_await_file(const char *pattern, const char *content, char *path, size_t size, struct error *err);
+int boot_await_file(const char *pattern, const char *content, char *path, size_t size,
+                    struct error *err);

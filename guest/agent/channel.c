@@ -54,7 +54,9 @@ bool channel_accept(struct channel *channel)
 {
     struct sockaddr_vm peer = { 0 };
     socklen_t size = sizeof(peer);
-    AUTO(closep) int fd = accept4(channel->listener, (struct sockaddr *)&peer, &size, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    AUTO(closep)
+    int fd =
+        accept4(channel->listener, (struct sockaddr *)&peer, &size, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
     /* With a loopback transport, any user of the guest could connect. */
     if (fd < 0 || peer.svm_cid != VMADDR_CID_HOST)

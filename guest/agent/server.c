@@ -164,7 +164,8 @@ static void handle(struct server *server, const struct frame *request)
 
 static void receive(struct server *server)
 {
-    ssize_t count = read(server->channel.stream, writer_extend(&server->in, READ_BYTES), READ_BYTES);
+    ssize_t count =
+        read(server->channel.stream, writer_extend(&server->in, READ_BYTES), READ_BYTES);
     struct frame frame;
     struct error err;
     size_t used = 0;

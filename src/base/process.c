@@ -64,7 +64,8 @@ __attribute__((no_sanitize("address", "thread"))) static int child_main(void *da
     if (ok && spec->confinement)
         ok = !(launch->failed_step = spec->confinement->enter(spec->confinement->data));
     /* The first process of a namespace does not get a SIGTERM that it has no handler for. */
-    ok = ok && (spec->outlive || prctl(PR_SET_PDEATHSIG, spec->confinement ? SIGKILL : SIGTERM) == 0);
+    ok = ok &&
+         (spec->outlive || prctl(PR_SET_PDEATHSIG, spec->confinement ? SIGKILL : SIGTERM) == 0);
     if (ok) {
         if (spec->traceable)
             prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); /* fails where there is no Yama to ask */
@@ -96,8 +97,8 @@ static pid_t clone_into_cgroup(const struct clone_args *arguments, struct launch
                      "syscall\n"
                      "1:"
                      : "+a"(result)
-                     : "D"(arguments), "S"(sizeof(*arguments)), "d"(launch), "b"(child_main),
-                       [exit] "i"(SYS_exit)
+                     : "D"(arguments), "S"(sizeof(*arguments)), "d"(launch),
+                       "b"(child_main), [exit] "i"(SYS_exit)
                      : "rcx", "r11", "memory");
     if (result < 0)
         errno = (int)-result;
@@ -109,7 +110,8 @@ static pid_t start_child(struct launch *launch, int *pidfd)
 {
     const struct confinement *confinement = launch->spec->confinement;
     g_autofree char *stack = g_malloc(CHILD_STACK_BYTES);
-    uint64_t flags = CLONE_VM | CLONE_VFORK | CLONE_PIDFD | (confinement ? confinement->namespaces : 0);
+    uint64_t flags =
+        CLONE_VM | CLONE_VFORK | CLONE_PIDFD | (confinement ? confinement->namespaces : 0);
 
     if (!confinement || confinement->cgroup < 0)
         return clone(child_main, stack + CHILD_STACK_BYTES, (int)flags | SIGCHLD, launch, pidfd);
@@ -146,7 +148,8 @@ int process_spawn(const struct process_spec *spec, struct process *out, struct e
         process_kill(&child);
         if (!launch.failed_step)
             return error_sys(err, errnum, "start %s", spec->path);
-        return error_set(err, ERROR_UNSUPPORTED, "it could not %s: %s", launch.failed_step, g_strerror(errnum));
+        return error_set(err, ERROR_UNSUPPORTED, "it could not %s: %s", launch.failed_step,
+                         g_strerror(errnum));
     }
     *out = child;
     return 0;

@@ -61,7 +61,9 @@ json_t *cli_stop_daemon(struct cli *cli, bool kill, bool pause, struct error *er
     AUTO_JSON *reply = cli_ask(cli, "POST", "/ramet/v1/shutdown",
                                json_pack("{s:b, s:b}", "kill", kill, "pause", pause), err);
     AUTO(closep)
-    int daemon = reply && client_is_local(cli->client) ? pidfd_open((pid_t)json_get_int(reply, "pid"), 0) : -1;
+    int daemon = reply && client_is_local(cli->client)
+                     ? pidfd_open((pid_t)json_get_int(reply, "pid"), 0)
+                     : -1;
 
     if (daemon < 0 || wait_fd(wait_for_ms(EXIT_WAIT_MS), daemon, POLLIN, err) == 0)
         return TAKE(reply);

@@ -7,12 +7,12 @@
 
 #include <fcntl.h>
 
-#define PROFILE                                                                  \
-    "# Lets ramet make the user namespaces of its jail. It confines nothing.\n"  \
-    "abi <abi/4.0>,\n"                                                           \
-    "\n"                                                                         \
-    "profile %s \"%s\" flags=(unconfined) {\n"                                   \
-    "  userns,\n"                                                                \
+#define PROFILE                                                                 \
+    "# Lets ramet make the user namespaces of its jail. It confines nothing.\n" \
+    "abi <abi/4.0>,\n"                                                          \
+    "\n"                                                                        \
+    "profile %s \"%s\" flags=(unconfined) {\n"                                  \
+    "  userns,\n"                                                               \
     "}\n"
 
 bool apparmor_restricts_namespaces(void)
@@ -61,7 +61,8 @@ int apparmor_install(const struct progress *progress, struct error *err)
     progress_report(progress, "installing %s, so that %s may make user namespaces", file, self);
     /* On our terminal, where sudo can ask for a password. */
     if (!g_spawn_sync(NULL, (char **)argv + (geteuid() == 0), NULL,
-                      G_SPAWN_SEARCH_PATH | G_SPAWN_CHILD_INHERITS_STDIN | G_SPAWN_STDOUT_TO_DEV_NULL,
+                      G_SPAWN_SEARCH_PATH | G_SPAWN_CHILD_INHERITS_STDIN |
+                          G_SPAWN_STDOUT_TO_DEV_NULL,
                       NULL, NULL, NULL, NULL, &status, &failure) ||
         status != 0)
         return error_set(err, ERROR_UNSUPPORTED,

@@ -8,7 +8,8 @@
 
 bool apparmor_restricts_namespaces(void);
 
-/* The profile for the binary at `path`, and the name of its file. NULL if `path` cannot be named. */
+/* The profile for the binary at `path`, and the name of its file. NULL if `path` cannot be named.
+ */
 char *apparmor_profile(const char *path, char **name, struct error *err);
 
 /*

@@ -54,7 +54,8 @@ uint32_t cgroup_claim(void)
         return limits;
 
     bool in_leaf = g_str_has_suffix(own, "/" OWN_LEAF);
-    g_autofree char *path = g_strconcat("/sys/fs/cgroup", own + strlen("0::"), in_leaf ? "/.." : "", NULL);
+    g_autofree char *path =
+        g_strconcat("/sys/fs/cgroup", own + strlen("0::"), in_leaf ? "/.." : "", NULL);
     AUTO(closep) int dir = dir_open(AT_FDCWD, path, &ignored);
     if (dir < 0 || (!in_leaf && !move_into_leaf(dir)))
         return 0;

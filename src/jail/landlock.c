@@ -32,7 +32,8 @@ int landlock_enter(int fd_count)
         const char *path;
         uint64_t access;
     } rules[] = {
-        { "/", LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR | LANDLOCK_ACCESS_FS_EXECUTE },
+        { "/",
+          LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR | LANDLOCK_ACCESS_FS_EXECUTE },
         { "/dev", LANDLOCK_ACCESS_FS_WRITE_FILE },
         { ROOT_SOCKETS, LANDLOCK_ACCESS_FS_MAKE_SOCK | LANDLOCK_ACCESS_FS_REMOVE_FILE },
     };
@@ -41,7 +42,8 @@ int landlock_enter(int fd_count)
         .handled_access_fs = (ACCESS_REFER - 1) | (level >= 2 ? ACCESS_REFER : 0) |
                              (level >= 3 ? ACCESS_TRUNCATE : 0),
     };
-    AUTO(closep) int ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof(handled), 0);
+    AUTO(closep)
+    int ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof(handled), 0);
 
     if (ruleset < 0)
         return -1;
@@ -57,7 +59,8 @@ int landlock_enter(int fd_count)
                                : LANDLOCK_ACCESS_FS_WRITE_FILE | ACCESS_TRUNCATE;
 
         /* Sockets and anonymous files are outside Landlock, and take no rule. */
-        if (allow(ruleset, fd, (LANDLOCK_ACCESS_FS_READ_FILE | writing) & handled.handled_access_fs) < 0 &&
+        if (allow(ruleset, fd,
+                  (LANDLOCK_ACCESS_FS_READ_FILE | writing) & handled.handled_access_fs) < 0 &&
             errno != EBADFD)
             return -1;
     }

@@ -156,7 +156,8 @@ static int furnish(const struct root *root)
         (root->has_sockets && mkdir("." ROOT_SOCKETS, 0700) < 0))
         return -1;
     for (guint i = 0; i < root->mounts->len; i++)
-        if (mount(root->mounts->pdata[i], inside(root->mounts, i), NULL, MS_BIND | MS_REC, NULL) < 0)
+        if (mount(root->mounts->pdata[i], inside(root->mounts, i), NULL, MS_BIND | MS_REC, NULL) <
+            0)
             return -1;
     return 0;
 }

@@ -14,7 +14,8 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
-/* None changes a file's mode, owner, times or attributes, which a read-only descriptor would allow. */
+/* None changes a file's mode, owner, times or attributes, which a read-only descriptor would allow.
+ */
 static const char allowed[] =
     "read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek "
     "open openat close close_range dup dup2 dup3 pipe pipe2 memfd_create unlink umask "

@@ -147,6 +147,7 @@ enum {
 #define AGENT_FATAL "ramet-agent: "
 #define AGENT_PORT_NAME "ramet.agent"
 
-/* Set by the kernel's command line where the host comes over vsock, to a port that only root may bind. */
+/* Set by the kernel's command line where the host comes over vsock, to a port that only root may
+ * bind. */
 #define AGENT_VSOCK_VARIABLE "RAMET_VSOCK"
 #define AGENT_VSOCK_PORT 700

@@ -48,7 +48,8 @@ static struct capture *boot_trial(int kernel, int scratch, int hangup_fd, char *
     AUTO(vm_destroy) struct vm vm = { 0 };
     struct machine machine;
 
-    if (machine_choose(NULL, NULL, 1, &machine, err) < 0 || scratch_create(&folder, scratch, err) < 0)
+    if (machine_choose(NULL, NULL, 1, &machine, err) < 0 ||
+        scratch_create(&folder, scratch, err) < 0)
         return NULL;
     machine.memory_bytes = TRIAL_MEMORY_BYTES;
 

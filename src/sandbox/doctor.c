@@ -23,7 +23,8 @@ static void check_vmm(json_t *checks, const struct machine *machine, bool automa
     struct error err;
     g_autofree char *version = program_describe(&machine->ops->program, &err);
 
-    if (version && automatic && machine->accel == ACCEL_KVM && machine_lacks_better(machine, &err)) {
+    if (version && automatic && machine->accel == ACCEL_KVM &&
+        machine_lacks_better(machine, &err)) {
         g_autofree char *detail = g_strdup_printf("%s, since %s", version, err.message);
         add(checks, "vmm", "warn", detail);
     } else {
@@ -31,7 +32,8 @@ static void check_vmm(json_t *checks, const struct machine *machine, bool automa
     }
 }
 
-static void check_machine(json_t *checks, const struct home *home, const char *vmm, const char *accel)
+static void check_machine(json_t *checks, const struct home *home, const char *vmm,
+                          const char *accel)
 {
     struct machine machine = { 0 };
     struct error err;
@@ -59,7 +61,8 @@ static void check_jail(json_t *checks)
 
     if (!jail_is_on()) {
         add(checks, "jail", "warn",
-            "turned off in config.ini: a guest that breaks out of its VMM has all that your user has");
+            "turned off in config.ini: a guest that breaks out of its VMM has all that your user "
+            "has");
         return;
     }
     if (jail_try(&layers, &err) < 0) {
@@ -69,7 +72,8 @@ static void check_jail(json_t *checks)
 
     AUTO_JSON *names = jail_layer_names(layers);
     for (size_t i = 0; i < json_array_size(names); i++)
-        g_string_append_printf(detail, "%s%s", i ? ", " : "", json_string_value(json_array_get(names, i)));
+        g_string_append_printf(detail, "%s%s", i ? ", " : "",
+                               json_string_value(json_array_get(names, i)));
     add(checks, "jail", "ok", detail->str);
     if (!(layers & JAIL_MEMORY_LIMIT))
         add(checks, "limits", "warn",

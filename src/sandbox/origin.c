@@ -53,7 +53,8 @@ static bool has_kvm(const struct profile_request *request)
     struct machine machine;
     struct error ignored;
 
-    return machine_choose("auto", request->accel, 1, &machine, &ignored) == 0 && machine.accel == ACCEL_KVM;
+    return machine_choose("auto", request->accel, 1, &machine, &ignored) == 0 &&
+           machine.accel == ACCEL_KVM;
 }
 
 static int resolve_memory(struct host *host, struct profile_request *request,
@@ -79,7 +80,8 @@ static int resolve_memory(struct host *host, struct profile_request *request,
         now->hardware == saved->machine.hardware)
         return 0;
     error_set(err, ERROR_UNSUPPORTED,
-              "its memory loads only into the VMM that saved it, so it needs RAMET_VMM=%s and RAMET_ACCEL=%s, with virtual hardware version %d",
+              "its memory loads only into the VMM that saved it, so it needs RAMET_VMM=%s and "
+              "RAMET_ACCEL=%s, with virtual hardware version %d",
               saved->machine.ops->name, accel_name(saved->machine.accel), saved->machine.hardware);
     return refuse_snapshot(host, out, request->from, err);
 }

@@ -134,8 +134,8 @@ json_t *sandbox_describe(struct sandbox *sandbox)
         "disk_bytes", (json_int_t)profile->disk_bytes, "labels", profile->labels, "created_at",
         created, "expires_at", expires, "on_ttl", sandbox->pause_on_ttl ? "pause" : "kill", "image",
         profile->image, "runtime_hooks", profile->runtime_hooks, "credentials",
-        profile->credentials ? json_incref(profile->credentials) : json_array(), "jail", jail_layer_names(sandbox->jail), "reseal",
-        sandbox->report);
+        profile->credentials ? json_incref(profile->credentials) : json_array(), "jail",
+        jail_layer_names(sandbox->jail), "reseal", sandbox->report);
 }
 
 enum sandbox_state sandbox_state(struct sandbox *sandbox)

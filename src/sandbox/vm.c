@@ -1,5 +1,6 @@
 #include "sandbox/vm.h"
 
+#include "base/log.h"
 #include "base/text.h"
 #include "image/initramfs.h"
 #include "image/kernel.h"
@@ -69,7 +70,8 @@ int vm_restore(struct vm *vm, struct capture *from, const struct vm_site *site,
 
     if (start(vm, &launch, site, err) < 0 || capture_wait(from, err) < 0)
         return -1;
-    return vm->machine.ops->resume(vm->vmm, from->devices, err) < 0 ? vm_explain(vm, err) : attach(vm, site, err);
+    return vm->machine.ops->resume(vm->vmm, from->devices, err) < 0 ? vm_explain(vm, err)
+                                                                    : attach(vm, site, err);
 }
 
 int vm_adopt(struct vm *vm, const struct vm_site *site, struct error *err)
@@ -101,6 +103,8 @@ struct capture *vm_capture(struct vm *vm, int scratch, struct error *err)
         vm_explain(vm, err);
         return NULL;
     }
+    log_info("a capture stopped its guest for %.1f ms, of which %.1f ms went to copying its disk",
+             state.stopped_ms, state.disk_copy_ms);
     capture->devices = state.devices;
     capture->agent_protocol = vm->link ? link_protocol(vm->link) : 0;
     g_strlcpy(capture->generation, vm->generation, sizeof(capture->generation));

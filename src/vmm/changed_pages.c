@@ -24,7 +24,8 @@ static bool add_part(struct changed_pages *pages, struct mapped_part part)
 {
     struct mapped_part *last = pages->count ? &pages->parts[pages->count - 1] : NULL;
 
-    if (last && last->address + last->size == part.address && last->offset + last->size == part.offset)
+    if (last && last->address + last->size == part.address &&
+        last->offset + last->size == part.offset)
         last->size += part.size;
     else if (pages->count < CHANGED_PAGES_MAX_PARTS)
         pages->parts[pages->count++] = part;
@@ -57,8 +58,10 @@ static int find_mapping(struct changed_pages *pages, const char *maps, const str
         uint64_t end = strtoull(at + 1, &at, 16);
 
         /* A shared mapping has no private pages, and would seem not to have changed. */
-        sound = g_str_has_prefix(at, " rw-p ") &&
-                add_part(pages, (struct mapped_part){ start, strtoull(at + strlen(" rw-p "), NULL, 16), end - start });
+        sound =
+            g_str_has_prefix(at, " rw-p ") &&
+            add_part(pages, (struct mapped_part){ start, strtoull(at + strlen(" rw-p "), NULL, 16),
+                                                  end - start });
     }
     qsort(pages->parts, (size_t)pages->count, sizeof(pages->parts[0]), compare_parts);
     for (int i = 0; i < pages->count; covered += pages->parts[i++].size)
@@ -68,12 +71,11 @@ static int find_mapping(struct changed_pages *pages, const char *maps, const str
     return 0;
 }
 
-static int read_memory(const struct changed_pages *pages, uintptr_t address, void *data, size_t size,
-                       struct error *err)
+static int read_memory(const struct changed_pages *pages, uintptr_t address, void *data,
+                       size_t size, struct error *err)
 {
     const struct iovec local = { .iov_base = data, .iov_len = size };
-    const struct iovec remote = { .iov_base = GSIZE_TO_POINTER(address),
-                                  .iov_len = size };
+    const struct iovec remote = { .iov_base = GSIZE_TO_POINTER(address), .iov_len = size };
     ssize_t count = process_vm_readv(pages->pid, &local, 1, &remote, 1, 0);
 
     if (count < 0 && errno == EPERM)
@@ -117,8 +119,8 @@ static bool is_changed(uint64_t entry)
     return (entry & PAGEMAP_SWAPPED) || ((entry & PAGEMAP_PRESENT) && !(entry & PAGEMAP_FILE));
 }
 
-static int copy_part(const struct changed_pages *pages, const struct mapped_part *part, struct memory_image *out,
-                       struct error *err)
+static int copy_part(const struct changed_pages *pages, const struct mapped_part *part,
+                     struct memory_image *out, struct error *err)
 {
     g_autofree uint64_t *entries = g_new(uint64_t, SCAN_PAGES);
     g_autofree uint8_t *data = g_malloc((size_t)COPY_PAGES * MEMORY_PAGE_BYTES);

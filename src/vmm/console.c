@@ -6,7 +6,9 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <sys/eventfd.h>
+#include <sys/pidfd.h>
 #include <sys/stat.h>
 
 enum { LOG_KEEP_BYTES = 64 * 1024, LOG_MAX_BYTES = 2 * LOG_KEEP_BYTES };
@@ -14,6 +16,8 @@ enum { LOG_KEEP_BYTES = 64 * 1024, LOG_MAX_BYTES = 2 * LOG_KEEP_BYTES };
 struct console {
     int stream;
     int stop; /* an eventfd */
+    int pidfd;
+    size_t matched; /* of CONSOLE_POWER_DOWN */
     int log;
     GThread *thread;
 };
@@ -56,9 +60,21 @@ char *bounded_log_text(int dir, const char *name)
     return text_printable(tail, (gssize)read_tail(log, tail, LOG_MAX_BYTES));
 }
 
+static void watch(struct console *console, const char *text, ssize_t size)
+{
+    for (ssize_t i = 0; i < size && console->pidfd >= 0; i++) {
+        console->matched =
+            text[i] == CONSOLE_POWER_DOWN[console->matched] ? console->matched + 1 : 0;
+        if (console->matched == strlen(CONSOLE_POWER_DOWN)) {
+            pidfd_send_signal(console->pidfd, SIGKILL, NULL, 0);
+            closep(&console->pidfd);
+        }
+    }
+}
+
 static void *drain(void *data)
 {
-    const struct console *console = data;
+    struct console *console = data;
     struct pollfd fds[] = { { .fd = console->stream, .events = POLLIN },
                             { .fd = console->stop, .events = POLLIN } };
     char block[4096];
@@ -72,19 +88,22 @@ static void *drain(void *data)
         /* A full disk loses console text, and must not stop the guest. */
         if (count > 0 && io_write_all(console->log, block, (size_t)count) == 0)
             bounded_log_trim(console->log);
+        watch(console, block, count);
     }
     return NULL;
 }
 
-struct console *console_start(int stream, int dir, struct error *err)
+struct console *console_start(int stream, int dir, int pidfd, struct error *err)
 {
     struct console *console = g_new0(struct console, 1);
 
     console->stream = stream;
+    console->pidfd = fcntl(pidfd, F_DUPFD_CLOEXEC, 0);
     console->stop = eventfd(0, EFD_CLOEXEC);
     console->log = bounded_log_open(dir, CONSOLE_FILE, err);
     if (console->log >= 0) {
-        console->thread = console->stop < 0 ? NULL : g_thread_try_new("console", drain, console, NULL);
+        console->thread =
+            console->stop < 0 ? NULL : g_thread_try_new("console", drain, console, NULL);
         if (console->thread)
             return console;
         error_sys(err, EAGAIN, "start a thread");
@@ -100,6 +119,7 @@ void console_stop(struct console *console)
         g_thread_join(console->thread);
     closep(&console->stream);
     closep(&console->stop);
+    closep(&console->pidfd);
     closep(&console->log);
     g_free(console);
 }

@@ -4,11 +4,15 @@
 #include "base/error.h"
 
 #define CONSOLE_FILE "console.log"
+#define CONSOLE_POWER_DOWN "reboot: Power down"
 
 struct console;
 
-/* Takes `stream`, which is non-blocking, and drains it on a thread of its own. */
-struct console *console_start(int stream, int dir, struct error *err);
+/*
+ * Takes `stream`, which is non-blocking, and drains it on a thread of its own. For a VMM that has
+ * no power switch, `pidfd` is killed at the guest's last words. It is borrowed, and may be -1.
+ */
+struct console *console_start(int stream, int dir, int pidfd, struct error *err);
 
 /* Stores what has already arrived, then stops. */
 void console_stop(struct console *console);

@@ -33,7 +33,8 @@ static int compare_numbers(const void *a, const void *b)
 int layers_require_room(const struct layers *layers, struct error *err)
 {
     if (layers->count == LAYERS_MAX)
-        return error_set(err, ERROR_LIMIT, "the disk has %d layers, which is the limit", LAYERS_MAX);
+        return error_set(err, ERROR_LIMIT, "the disk has %d layers, which is the limit",
+                         LAYERS_MAX);
     return 0;
 }
 

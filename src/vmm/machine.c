@@ -77,7 +77,8 @@ int machine_from_names(const char *vmm, const char *accel, struct machine *out, 
         if (g_strcmp0(vmm, backends[i]->name) == 0)
             out->ops = backends[i];
     if (!out->ops)
-        return error_set(err, ERROR_UNSUPPORTED, "RAMET_VMM must be auto, firecracker or qemu, not '%s'", vmm);
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "RAMET_VMM must be auto, firecracker or qemu, not '%s'", vmm);
 
     for (size_t i = 0; i < COUNT_OF(accel_names); i++) {
         if (g_strcmp0(accel, accel_names[i]) == 0) {
@@ -105,9 +106,11 @@ static int check_suits(const struct vmm_ops *ops, bool kvm, int cpus, struct err
     if (ops->needs_kvm && !kvm)
         return error_set(err, ERROR_UNSUPPORTED, "%s needs KVM, and %s; RAMET_VMM=qemu can emulate",
                          ops->program.title,
-                         cpu_virtualizes() ? "the accelerator is set to tcg" : "this CPU offers neither vmx nor svm");
+                         cpu_virtualizes() ? "the accelerator is set to tcg"
+                                           : "this CPU offers neither vmx nor svm");
     if (cpus > ops->max_cpus)
-        return error_set(err, ERROR_INVALID, "%s runs up to %d vCPUs", ops->program.title, ops->max_cpus);
+        return error_set(err, ERROR_INVALID, "%s runs up to %d vCPUs", ops->program.title,
+                         ops->max_cpus);
     return 0;
 }
 
@@ -124,13 +127,14 @@ static const struct vmm_ops *best_backend(bool kvm, int cpus)
     struct error ignored;
     size_t i = 0;
 
-    while (i + 1 < COUNT_OF(backends) &&
-           (check_suits(backends[i], kvm, cpus, &ignored) < 0 || !is_offered(backends[i], &ignored)))
+    while (i + 1 < COUNT_OF(backends) && (check_suits(backends[i], kvm, cpus, &ignored) < 0 ||
+                                          !is_offered(backends[i], &ignored)))
         i++;
     return backends[i];
 }
 
-int machine_choose(const char *vmm, const char *accel, int cpus, struct machine *out, struct error *err)
+int machine_choose(const char *vmm, const char *accel, int cpus, struct machine *out,
+                   struct error *err)
 {
     accel = choice(accel, "RAMET_ACCEL", cpu_virtualizes() ? "kvm" : "tcg");
 

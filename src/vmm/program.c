@@ -54,13 +54,14 @@ static char *checked_version(const struct vmm_program *program, const char *path
         g_autofree char *version = g_strndup(found, strspn(found, "0123456789."));
         if (!is_too_old(program, version))
             return TAKE(version);
-        error_set(err, ERROR_UNSUPPORTED, "%s is %s %s, and ramet needs %d.%d.%d or later; %s", path,
-                  program->title, version, program->oldest[0], program->oldest[1],
+        error_set(err, ERROR_UNSUPPORTED, "%s is %s %s, and ramet needs %d.%d.%d or later; %s",
+                  path, program->title, version, program->oldest[0], program->oldest[1],
                   program->oldest[2], program->where_to_get);
         return NULL;
     }
     if (lines)
-        error_set(err, ERROR_UNSUPPORTED, "%s --version printed no version of %s", path, program->title);
+        error_set(err, ERROR_UNSUPPORTED, "%s --version printed no version of %s", path,
+                  program->title);
     return NULL;
 }
 

@@ -105,14 +105,16 @@ static int read_cluster(int fd, uint64_t offset, void *cluster, struct error *er
     return 0;
 }
 
-static int apply_entry(int fd, uint64_t entry, int raw, uint64_t at, void *buffer, struct error *err)
+static int apply_entry(int fd, uint64_t entry, int raw, uint64_t at, void *buffer,
+                       struct error *err)
 {
     int result = 0;
 
     if (entry & ENTRY_COMPRESSED)
         return error_set(err, ERROR_DAMAGED, "a disk layer is compressed, which ramet never does");
     if (entry & ENTRY_ZEROS) {
-        result = fallocate(raw, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)at, CLUSTER_BYTES);
+        result =
+            fallocate(raw, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)at, CLUSTER_BYTES);
     } else if (entry & ENTRY_OFFSET) {
         if (read_cluster(fd, entry & ENTRY_OFFSET, buffer, err) < 0)
             return -1;
@@ -130,7 +132,8 @@ int qcow2_apply(int fd, int raw, struct error *err)
     uint64_t clusters = MIN(size / CLUSTER_BYTES, TABLE_ENTRIES * TABLE_ENTRIES);
 
     if (qcow2_check(fd, size, err) < 0 || read_cluster(fd, 0, buffer, err) < 0 ||
-        read_cluster(fd, GUINT64_FROM_BE(buffer[L1_POSITION_OFFSET / 8]) & ENTRY_OFFSET, l1, err) < 0)
+        read_cluster(fd, GUINT64_FROM_BE(buffer[L1_POSITION_OFFSET / 8]) & ENTRY_OFFSET, l1, err) <
+            0)
         return -1;
     for (uint64_t first = 0; first < clusters; first += TABLE_ENTRIES) {
         uint64_t table = GUINT64_FROM_BE(l1[first / TABLE_ENTRIES]) & ENTRY_OFFSET;
@@ -138,7 +141,8 @@ int qcow2_apply(int fd, int raw, struct error *err)
         if (table && read_cluster(fd, table, l2, err) < 0)
             return -1;
         for (uint64_t i = 0; table && i < MIN(TABLE_ENTRIES, clusters - first); i++)
-            if (apply_entry(fd, GUINT64_FROM_BE(l2[i]), raw, (first + i) * CLUSTER_BYTES, buffer, err) < 0)
+            if (apply_entry(fd, GUINT64_FROM_BE(l2[i]), raw, (first + i) * CLUSTER_BYTES, buffer,
+                            err) < 0)
                 return -1;
     }
     return 0;

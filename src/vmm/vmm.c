@@ -159,7 +159,8 @@ bool vmm_explain_exit(struct vmm *vmm, int wait_ms, struct error *err)
         error_set(err, ERROR_INTERNAL, "the guest's kernel panicked: %s", panic);
     else if (fatal)
         error_set(err, ERROR_INTERNAL, "the guest's agent gave up: %s", fatal);
-    else if (!*log && strcmp(how, "exited with status 0") == 0)
+    else if (strstr(console, CONSOLE_POWER_DOWN) ||
+             (!*log && strcmp(how, "exited with status 0") == 0))
         error_set(err, ERROR_INTERNAL, "the guest powered off or rebooted");
     else
         error_set(err, ERROR_INTERNAL, "%s %s%s%s", vmm->ops->name, how, *log ? ": " : "",

@@ -54,6 +54,8 @@ struct vmm_state {
     int layers;                  /* in: an empty folder, which gets the frozen layers */
     struct memory_image *memory; /* in: an empty image, which gets the changed pages only */
     GBytes *devices;             /* out: CPU and device state */
+    double stopped_ms;           /* out: from the request to stop until the vCPUs ran again */
+    double disk_copy_ms;         /* out: of that */
 };
 
 /* The part that all backends share. Each embeds it as its first member. */
@@ -101,7 +103,8 @@ struct vmm_ops {
  * `vmm` and `accel` are names or "auto"; NULL takes RAMET_VMM and RAMET_ACCEL. A name is never
  * swapped for another. Of the sizes it sets only `cpus`.
  */
-int machine_choose(const char *vmm, const char *accel, int cpus, struct machine *out, struct error *err);
+int machine_choose(const char *vmm, const char *accel, int cpus, struct machine *out,
+                   struct error *err);
 bool machine_is_automatic(const char *vmm);
 
 /* If "auto" would prefer a VMM that this host lacks or has too old, says so. */

@@ -6,15 +6,40 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import USER, Ramet, give_to_user
+from harness import EMULATED, NO_JAIL, USER, VMM, Ramet, give_to_user
 
 HERE = Path(__file__).parent
 
 
+# Whether a test with this marker belongs to this run.
+MARKERS = {
+    "alone: no other test runs beside it": True,
+    "slow: left to `make test-slow`": True,
+    "core: what CI runs on KVM": True,
+    "qemu: about QEMU, or with faulty_qemu.py in its place": VMM == "qemu",
+    "firecracker: needs a real Firecracker": VMM == "firecracker",
+    "emulated_host: changes the host as root": EMULATED,
+    "native: needs apt or a host of ordinary speed": not EMULATED,
+}
+
+
+def pytest_collection_modifyitems(config, items):
+    unwanted = {marker.partition(":")[0] for marker, wanted in MARKERS.items() if not wanted}
+
+    def belongs(item):
+        markers = {marker.name for marker in item.iter_markers()}
+        markers |= {"qemu"} if "faults" in item.fixturenames else set()
+        markers |= {"native"} if "old_deb" in item.fixturenames else set()
+        return not markers & unwanted
+
+    config.hook.pytest_deselected(items=[item for item in items if not belongs(item)])
+    items[:] = filter(belongs, items)
+
+
 def pytest_configure(config):
     """The workers inherit one folder, for their locks and for nobody's cache."""
-    config.addinivalue_line("markers", "alone: no other test runs beside it")
-    config.addinivalue_line("markers", "slow: left to `make test-slow`")
+    for marker in MARKERS:
+        config.addinivalue_line("markers", marker)
     if "RAMET_TEST_RUN" not in os.environ:
         os.environ["RAMET_TEST_RUN"] = run = give_to_user(tempfile.mkdtemp(prefix="ramet-run-"))
         config.add_cleanup(lambda: shutil.rmtree(run))
@@ -51,6 +76,9 @@ def folder(area):
 def cache():
     """The user's own cache, so that the image is built once. nobody gets a new one."""
     own = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    if EMULATED:
+        shutil.copytree(own / "ramet", Path(os.environ["RAMET_TEST_RUN"]) / "ramet")
+        return give_to_user(Path(os.environ["RAMET_TEST_RUN"]))
     usual = os.environ["RAMET_TEST_RUN"] if USER else own
     return Path(os.environ.get("RAMET_TEST_CACHE") or usual)
 
@@ -129,14 +157,14 @@ def faults(area):
 def faulty_home(area, cache, template, faults):
     environment = {"RAMET_QEMU": str(area / "faulty_qemu.py"), "FAULTS": str(faults.folder)}
     ramet = Ramet(area / "ramet", area / "faulty", cache, **environment).copy_from(template)
-    ramet.configure("[limits]\nreseal_timeout = 12s\n")
+    ramet.configure(f"{NO_JAIL}[limits]\nreseal_timeout = 12s\n")
     yield ramet
     ramet.stop()
 
 
 @pytest.fixture
 def faulty(faulty_home, faults):
-    """Like `ramet`, with faulty_qemu.py in QEMU's place."""
+    """Like `ramet`, with faulty_qemu.py in QEMU's place, and so without the jail."""
     faults.plan()
     with faulty_home.leaving_nothing():
         yield faulty_home

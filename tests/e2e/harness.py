@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import pwd
+import shutil
 import signal
 import socket
 import struct
@@ -15,6 +16,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 KVM = Path("/dev/kvm")
+
+VMM = os.environ.get("RAMET_VMM", "qemu")
+VMM_VARIABLE = f"RAMET_{VMM.upper()}"
+PROGRAM = os.environ.get(VMM_VARIABLE) or shutil.which({"qemu": "qemu-system-x86_64"}.get(VMM, VMM))
+PASSED_ON = ("RAMET_DEBIAN_SOURCES", "RAMET_ACCEL", "RAMET_FIRECRACKER")
+
+NO_JAIL = "[jail]\nenabled = false\n"
+
+# Inside tests/kvm/emulated-host.sh. PATIENCE stretches the limits that keep a failure from hanging.
+EMULATED = "RAMET_TEST_EMULATED" in os.environ
+PATIENCE = 8 if EMULATED else 1
 
 
 def ordinary_user():
@@ -37,10 +49,10 @@ def give_to_user(path):
 
 def eventually(check, what, seconds=60):
     """Polls for a state that must come. The limit only keeps a failure from hanging."""
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds * PATIENCE
     while not (result := check()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(0.05 * PATIENCE)
     return result
 
 
@@ -71,6 +83,7 @@ def changed(path, how):
     before = path.stat()
     backup = path.parent.parent / "backup"
     subprocess.run(["cp", "-a", path, backup], check=True)
+    path.chmod(0o600)
     how(path)
     if path.exists():
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
@@ -81,6 +94,7 @@ def changed(path, how):
 
 
 def flip(path, offset=None):
+    path.chmod(0o600)
     with path.open("r+b") as file:
         offset = min(path.stat().st_size // 2, 70_000) if offset is None else offset
         byte = os.pread(file.fileno(), 1, offset)[0]
@@ -101,7 +115,7 @@ def peak_memory(pid):
 
 class Connection(http.client.HTTPConnection):
     def __init__(self, folder):
-        super().__init__("ramet", timeout=120)
+        super().__init__("ramet", timeout=120 * PATIENCE)
         self.folder = folder
 
     def connect(self):
@@ -137,10 +151,11 @@ class Ramet:
     def __init__(self, binary, home, cache, **environment):
         self.binary = binary
         self.home = Path(home)
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("RAMET_")}
-        if "RAMET_DEBIAN_SOURCES" in os.environ:
-            inherited["RAMET_DEBIAN_SOURCES"] = os.environ["RAMET_DEBIAN_SOURCES"]
+        inherited = {
+            k: v for k, v in os.environ.items() if k in PASSED_ON or not k.startswith("RAMET_")
+        }
         self.env = inherited | {
+            "RAMET_VMM": VMM,
             "PATH": "/usr/bin:/bin",
             "HOME": "/nonexistent",
             "RAMET_HOME": str(home),
@@ -189,7 +204,7 @@ class Ramet:
             options["stdin"] = subprocess.PIPE
         with self.start(*arguments, **options) as process:
             try:
-                out, err = process.communicate(input, timeout=300)
+                out, err = process.communicate(input, timeout=300 * PATIENCE)
             finally:
                 process.kill()
         return subprocess.CompletedProcess(arguments, process.returncode, out, err.decode())
@@ -226,6 +241,9 @@ class Ramet:
 
     def inspect(self, sandbox):
         return self.json("inspect", sandbox)
+
+    def check(self, name, **options):
+        return next(one for one in self.json("doctor", **options)["checks"] if one["name"] == name)
 
     def http(self, method, path, body=None, headers=None):
         connection = Connection(self.home)
@@ -306,7 +324,7 @@ class Ramet:
         def news():
             return self.leftovers(pid) - before
 
-        deadline = time.monotonic() + 10
+        deadline = time.monotonic() + 10 * PATIENCE
         while news() and time.monotonic() < deadline:
             time.sleep(0.05)
         assert not news(), news()

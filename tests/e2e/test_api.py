@@ -5,6 +5,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
+import pytest
 from harness import envelope, eventually, stdout_of, unwrap
 
 
@@ -134,6 +135,8 @@ def test_bad_usage_is_refused_before_any_work(new_home):
     assert ramet.json("kernel", "ls") == []
 
 
+@pytest.mark.qemu
+@pytest.mark.native
 def test_emulation_is_announced_unless_it_was_chosen(ramet):
     result = ramet.run("create")
     emulated = ramet.inspect(result.stdout.decode().strip())["accel"] == "tcg"

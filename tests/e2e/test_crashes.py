@@ -2,16 +2,18 @@
 
 import os
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
-from harness import USER, eventually, is_alive
+from harness import USER, VMM, eventually, is_alive
 
 # The daemon is killed as one of its threads enters this system call for the nth time.
 STEPS = [
     ("memfd_create", 1, "old"),  # the workload is frozen
-    ("sendmsg", 6, "old"),  # the vCPUs are stopped, and the new layer is not yet in use
+    # The vCPUs are stopped, and no state is saved yet.
+    ("sendmsg", 6, "old") if VMM == "qemu" else ("connect", 2, "old"),
     ("process_vm_readv", 3, "old"),  # halfway through the changed pages
-    ("linkat", 1, "old"),  # running again, still frozen
+    ("linkat", 1, "old") if VMM == "qemu" else ("connect", 4, "old"),  # running again, still frozen
     ("renameat", 1, "old"),  # the first layer is copied, and has no name yet
     ("renameat", 12, "old"),  # among the chunks
     ("syncfs", 1, "old"),  # the manifest is written
@@ -20,18 +22,35 @@ STEPS = [
 ]
 
 
-def cut_short(ramet, call, nth, *arguments):
-    pid = ramet.daemon_pid()
-    only = [] if nth else ["-P", str(ramet.home / "catalog.db-wal")]
-    inject = ["-e", f"trace={call}", "-e", f"inject={call}:signal=KILL:when={nth or 1}"]
+@contextmanager
+def injecting(pid, call, fault, *only):
+    inject = ["-e", f"trace={call}", "-e", f"inject={call}:{fault}"]
     tracer = ["strace", "-fo/dev/null", "-p", str(pid), *only, *inject]
     with subprocess.Popen(tracer, stderr=subprocess.PIPE) as strace:
         assert b"attached" in strace.stderr.readline()
         try:
-            assert "lost the connection" in ramet.fails(*arguments), call
-            eventually(lambda: not is_alive(pid), "the daemon to die")
+            yield
         finally:
             strace.kill()
+
+
+def cut_short(ramet, call, nth, *arguments):
+    pid = ramet.daemon_pid()
+    only = [] if nth else ["-P", str(ramet.home / "catalog.db-wal")]
+    with injecting(pid, call, f"signal=KILL:when={nth or 1}", *only):
+        assert "lost the connection" in ramet.fails(*arguments), call
+        eventually(lambda: not is_alive(pid), "the daemon to die")
+
+
+def test_an_aborted_capture_leaves_the_parent_and_its_streams_working(ramet, sandbox):
+    ramet.sh(sandbox, "mkfifo go; echo kept >file")
+    with ramet.start("exec", sandbox, "--", "sh", "-c", "echo; cat go") as attached:
+        attached.stdout.readline()
+        with injecting(ramet.daemon_pid(), "process_vm_readv", "error=EIO:when=3"):
+            assert "read the guest's memory: Input/output error" in ramet.fails("fork", sandbox)
+        ramet.sh(sandbox, "echo heard >go")
+        assert attached.communicate()[0] == b"heard\n"
+    assert ramet.sh(ramet.fork(sandbox)[0], "cat file") == "kept"
 
 
 def test_a_daemon_killed_at_each_step_of_a_snapshot(new_home):
@@ -59,7 +78,7 @@ def test_a_daemon_killed_at_each_step_of_a_snapshot(new_home):
     ramet("snapshot", "rm", "s")
     ramet("gc")
     assert len(os.listdir(ramet.home / "manifests")) == 1
-    assert len(os.listdir(ramet.home / "layers")) == 2
+    assert len(os.listdir(ramet.home / "layers")) == (2 if VMM == "qemu" else 1)
 
 
 def test_a_full_disk(new_home):

@@ -5,7 +5,7 @@ import signal
 import time
 
 import pytest
-from harness import eventually, is_alive
+from harness import VMM, eventually, is_alive
 from protocol import OP_HOSTNAME, OP_RESEED
 
 # The kernel prints this to the console before the write returns, so no tick is ever in flight.
@@ -64,6 +64,7 @@ def test_a_vmm_that_exits_at_start_is_reported_with_its_own_words(faulty, faults
     assert faulty("exec", parent, "--", "echo", "well") == "well"
 
 
+@pytest.mark.qemu
 def test_a_missing_qemu_names_the_package(new_home):
     ramet = new_home(PATH="/nonexistent")
     assert "sudo apt install qemu-system-x86" in ramet.fails("run", "--", "true", status=125)
@@ -85,10 +86,17 @@ def test_a_guest_that_panics_fails_with_the_panic(ramet, sandbox):
     assert ramet("ls", "-q") == child == ramet("exec", child, "--", "hostname")
 
 
+@pytest.mark.parametrize("key", ["o", "b"])
+def test_a_guest_that_powers_off_or_reboots_says_so(ramet, sandbox, key):
+    script = f"echo {key} >/proc/sysrq-trigger; sleep 999"
+    message = ramet.fails("exec", sandbox, "-u", "root", "--shell", script, status=125)
+    assert "the guest powered off or rebooted" in message
+
+
 def test_a_killed_vmm_is_noticed_without_a_request(ramet, sandbox):
     os.kill(ramet.inspect(sandbox)["vmm_pid"], signal.SIGKILL)
     reason = eventually(lambda: ramet.inspect(sandbox)["reason"], "the failure")
-    assert reason == "qemu was killed by signal 9"
+    assert reason == f"{VMM} was killed by signal 9"
 
 
 def test_a_stopped_vmm_can_be_removed_under_a_waiting_fork(ramet, sandbox):

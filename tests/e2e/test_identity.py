@@ -3,6 +3,7 @@
 import json
 import time
 
+import pytest
 from harness import envelope, stdout_of, unwrap
 from protocol import OP_CLOCK
 
@@ -12,6 +13,7 @@ READ_IDENTITY = (
 )
 
 
+@pytest.mark.core
 def test_each_child_has_its_own_identity_and_the_parent_keeps_its(ramet, sandbox):
     ramet.root(sandbox, "echo 10.9.8.7 added >>/etc/hosts")
     before = ramet.sh(sandbox, READ_IDENTITY)

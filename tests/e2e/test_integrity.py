@@ -8,7 +8,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from harness import b3sum, changed, flip, give_to_user
+from harness import NO_JAIL, b3sum, changed, flip, give_to_user
 
 
 class Stored:
@@ -63,6 +63,7 @@ def truncate(path):
     os.truncate(path, path.stat().st_size - 1)
 
 
+@pytest.mark.core
 def test_damage_to_any_part_is_caught_and_named(stored):
     ramet = stored.ramet
     parts = [
@@ -94,6 +95,7 @@ def test_a_damaged_snapshot_boots_from_its_disk_and_is_never_collected(stored):
     assert stored.works()
 
 
+@pytest.mark.core
 def test_changes_after_a_load_reach_no_running_or_later_sandbox(stored):
     ramet = stored.ramet
     running = ramet("create", "--from", "s")
@@ -142,7 +144,9 @@ def test_data_replaced_with_its_digests_needs_the_host_key(stored, folder):
 @pytest.mark.alone
 def test_the_identity_check_on_disks_misses_a_write_through_a_dirty_mapping(stored):
     """The other limit that SECURITY.md states. Such a write changes neither mtime nor ctime."""
+    stored.layer.chmod(0o600)
     with stored.layer.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+        stored.layer.chmod(0o400)
         # A sync by anyone in between cleans the page, and the write is then seen after all.
         for _ in range(10):
             mapping[4000] = 0
@@ -181,7 +185,10 @@ def test_another_vmm_costs_a_boot_snapshot_but_no_users_state(new_home, area, fa
     ramet("pause", paused)
     ramet("shutdown")
 
-    ramet.env |= {"RAMET_QEMU": str(area / "faulty_qemu.py"), "FAULTS": str(faults.folder)}
+    ramet.configure(NO_JAIL).env |= {
+        "RAMET_QEMU": str(area / "faulty_qemu.py"),
+        "FAULTS": str(faults.folder),
+    }
     faults.plan()
     assert "made with another VMM build" in ramet.json("run", "--", "true")["notes"][0]
 

@@ -10,7 +10,7 @@ import pytest
 from harness import eventually
 
 # The stage takes a while to make, so one worker runs them all.
-pytestmark = pytest.mark.xdist_group("runtimes")
+pytestmark = [pytest.mark.xdist_group("runtimes"), pytest.mark.native]
 
 GUEST = Path(__file__).with_name("guest")
 PROGRAMS = {"python": ("python3", "draw.py"), "node": ("node", "draw.mjs")}

@@ -3,7 +3,7 @@
 import json
 import time
 
-from harness import eventually, is_alive, kill_daemon
+from harness import VMM, eventually, is_alive, kill_daemon
 
 MIB = 1 << 20
 IDENTITY = "hostname; cat /etc/machine-id /proc/sys/kernel/random/boot_id /run/ramet/identity.json"
@@ -61,7 +61,7 @@ def test_a_snapshot_starts_resealed_sandboxes_at_the_right_time(ramet):
         for name in ("objects", "layers", "manifests")
         for path in (ramet.home / name).iterdir()
     ]
-    assert {path.stat().st_mode & 0o777 for path in stored} == {0o600}
+    assert {path.stat().st_mode & 0o777 for path in stored} == {0o600, 0o400}
 
 
 def test_a_second_snapshot_stores_what_changed_and_removal_frees_it(ramet, sandbox):
@@ -72,7 +72,9 @@ def test_a_second_snapshot_stores_what_changed_and_removal_frees_it(ramet, sandb
     ramet.sh(sandbox, "head -c 10M /dev/urandom >/dev/shm/more")
     second = ramet.json("snapshot", "create", sandbox, "second")
     assert first["added_bytes"] > 40 * MIB
-    assert 10 * MIB < second["added_bytes"] < 25 * MIB
+    # Firecracker has no layers, so each snapshot has the whole disk.
+    disk = 0 if VMM == "qemu" else 30 * MIB
+    assert 10 * MIB < second["added_bytes"] < 25 * MIB + disk
 
     survivor = ramet("create", "--from", "second")
     ramet("rm", sandbox)

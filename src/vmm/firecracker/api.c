@@ -51,7 +51,8 @@ static size_t keep_answer(char *data, size_t one, size_t size, void *context)
 static long exchange(int socket, const char *method, const char *path, const char *body,
                      GString *answer, struct error *err)
 {
-    AUTO(curl_slist_free_allp) struct curl_slist *headers = curl_slist_append(NULL, "Content-Type: application/json");
+    AUTO(curl_slist_free_allp)
+    struct curl_slist *headers = curl_slist_append(NULL, "Content-Type: application/json");
     AUTO(curl_easy_cleanupp) CURL *curl = curl_easy_init();
     g_autofree char *url = g_strconcat("http://localhost", path, NULL);
     long status = 0;
@@ -80,8 +81,8 @@ static long exchange(int socket, const char *method, const char *path, const cha
 }
 
 /* One that has just started has no socket yet, or does not listen on it. */
-static long exchange_once_up(struct vmm *vmm, const char *method, const char *path, const char *body,
-                             GString *answer, struct error *err)
+static long exchange_once_up(struct vmm *vmm, const char *method, const char *path,
+                             const char *body, GString *answer, struct error *err)
 {
     int64_t deadline_ms = clock_monotonic_ms() + CONNECT_TIMEOUT_MS;
 
@@ -106,14 +107,16 @@ json_t *api_query(struct vmm *vmm, const char *method, const char *path, json_t 
     if (status < 0)
         return NULL;
 
-    AUTO_JSON *document = answer->len ? json_decode_object(answer->str, answer->len, err) : json_object();
+    AUTO_JSON *document =
+        answer->len ? json_decode_object(answer->str, answer->len, err) : json_object();
     if (document && status / 100 == 2)
         return TAKE(document);
 
     const char *fault = json_get_text(document, "fault_message");
     const char *raw = fault ? fault : answer->str;
     g_autofree char *why = text_printable(raw, (gssize)strnlen(raw, FAULT_MAX_BYTES));
-    error_set(err, ERROR_INTERNAL, "Firecracker answered %s %s with %ld: %s", method, path, status, why);
+    error_set(err, ERROR_INTERNAL, "Firecracker answered %s %s with %ld: %s", method, path, status,
+              why);
     return NULL;
 }
 

@@ -34,7 +34,8 @@ static int copy_raw(int source, int copy, struct error *err)
 int disk_flatten(int from, int to, struct error *err)
 {
     struct layers layers;
-    AUTO(closep) int disk = layers_scan(&layers, from, err) < 0 ? -1 : file_create(to, VMM_BASE_DISK, err);
+    AUTO(closep)
+    int disk = layers_scan(&layers, from, err) < 0 ? -1 : file_create(to, VMM_BASE_DISK, err);
 
     for (int i = 0; disk >= 0 && i < layers.count; i++) {
         AUTO(closep) int layer = layers_open(&layers, i, false, err);

@@ -58,11 +58,12 @@ static int read_console(struct vmm *vmm, struct error *err)
 {
     int fifo = open_console(vmm, O_RDONLY, err);
 
-    vmm->console = fifo < 0 ? NULL : console_start(fifo, vmm->dir, err);
+    vmm->console = fifo < 0 ? NULL : console_start(fifo, vmm->dir, vmm->process.pidfd, err);
     return vmm->console ? 0 : -1;
 }
 
-static int launch_process(struct firecracker *fc, const struct vmm_launch *launch, struct error *err)
+static int launch_process(struct firecracker *fc, const struct vmm_launch *launch,
+                          struct error *err)
 {
     struct vmm *vmm = &fc->vmm;
     g_autofree char *program = program_find(&firecracker_ops.program, err);
@@ -74,7 +75,7 @@ static int launch_process(struct firecracker *fc, const struct vmm_launch *launc
         return -1;
     if (mkfifoat(vmm->dir, CONSOLE_FIFO, 0600) < 0)
         return error_sys(err, errno, "create " CONSOLE_FIFO);
-    if ((console = open_console(vmm, O_RDWR, err)) < 0 || read_console(vmm, err) < 0 ||
+    if ((console = open_console(vmm, O_RDWR, err)) < 0 ||
         (fc->state = file_anonymous("device state", NULL, 0, err)) < 0 ||
         (fc->diff = file_anonymous("changed pages", NULL, 0, err)) < 0 ||
         (fc->has_devices && (disk = disk_flatten(launch->layers, vmm->dir, err)) < 0))
@@ -90,7 +91,8 @@ static int launch_process(struct firecracker *fc, const struct vmm_launch *launc
         [FC_FD_KERNEL] = launch->kernel,
         [FC_FD_INITRAMFS] = fc->booted ? launch->initramfs : -1,
     };
-    return vmm_spawn(vmm, launch, (struct jail_spec){ .binds_sockets = true }, argv, fds, FC_FD_COUNT, err);
+    return vmm_spawn(vmm, launch, (struct jail_spec){ .binds_sockets = true }, argv, fds,
+                     FC_FD_COUNT, err);
 }
 
 static struct vmm *firecracker_start(const struct vmm_launch *launch, struct error *err)
@@ -103,9 +105,10 @@ static struct vmm *firecracker_start(const struct vmm_launch *launch, struct err
     struct firecracker *fc = firecracker_of(vmm);
     fc->has_devices = launch->image >= 0;
     fc->booted = launch->kernel >= 0;
-    if (launch_process(fc, launch, err) < 0)
+    if (launch_process(fc, launch, err) < 0 || read_console(vmm, err) < 0)
         return NULL;
-    if (fc->booted && (hardware_boot(vmm, launch, err) < 0 || (fc->has_devices && vsock_await(vmm, err) < 0))) {
+    if (fc->booted &&
+        (hardware_boot(vmm, launch, err) < 0 || (fc->has_devices && vsock_await(vmm, err) < 0))) {
         vmm_explain(vmm, err);
         error_wrap(err, "boot");
         return NULL;
@@ -196,14 +199,20 @@ static int capture_stopped(struct firecracker *fc, const struct changed_pages *p
                            struct vmm_state *state, struct error *err)
 {
     struct vmm *vmm = &fc->vmm;
-    AUTO(closep) int disk = -1;
+    int64_t start_us = clock_monotonic_us();
 
     if (set_state(vmm, "Paused", err) < 0 || take_snapshot(vmm, err) < 0 ||
         (fc->booted ? copy_diff(fc->diff, state->memory, err)
-                    : changed_pages_copy(pages, state->memory, err)) < 0 ||
-        (fc->has_devices && (disk = disk_flatten(vmm->dir, state->layers, err)) < 0))
+                    : changed_pages_copy(pages, state->memory, err)) < 0)
         return -1;
-    return set_state(vmm, "Resumed", err);
+
+    int64_t copy_us = clock_monotonic_us();
+    AUTO(closep) int disk = fc->has_devices ? disk_flatten(vmm->dir, state->layers, err) : -1;
+    state->disk_copy_ms = clock_ms_since(copy_us);
+    if ((fc->has_devices && disk < 0) || set_state(vmm, "Resumed", err) < 0)
+        return -1;
+    state->stopped_ms = clock_ms_since(start_us);
+    return 0;
 }
 
 static int firecracker_capture(struct vmm *vmm, struct vmm_state *state, struct error *err)
@@ -266,8 +275,9 @@ const struct vmm_ops firecracker_ops = {
     .program = { .title = "Firecracker",
                  .command = "firecracker",
                  .variable = "RAMET_FIRECRACKER",
-                 .where_to_get = "get it from https://github.com/firecracker-microvm/firecracker/releases, "
-                                 "and put it on PATH as firecracker or name it in RAMET_FIRECRACKER",
+                 .where_to_get =
+                     "get it from https://github.com/firecracker-microvm/firecracker/releases, "
+                     "and put it on PATH as firecracker or name it in RAMET_FIRECRACKER",
                  .before_version = "Firecracker v",
                  .oldest = { 1, 16, 1 } },
     .needs_kvm = true,

@@ -7,8 +7,9 @@
 #include "vmm/firecracker/vsock.h"
 
 /* A panic reboots, through the keyboard controller, and that ends Firecracker. */
-#define KERNEL_ARGUMENTS \
-    "console=ttyS0 panic=-1 reboot=k no_timer_check pci=off swiotlb=noforce i8042.noaux i8042.nokbd " AGENT_VSOCK_VARIABLE "=1"
+#define KERNEL_ARGUMENTS                                                                  \
+    "console=ttyS0 panic=-1 reboot=k no_timer_check pci=off swiotlb=noforce i8042.noaux " \
+    "i8042.nokbd " AGENT_VSOCK_VARIABLE "=1"
 
 enum { GUEST_CID = 3 };
 
@@ -23,7 +24,8 @@ static int add_console(struct vmm *vmm, struct error *err)
                   json_pack("{s:o}", "serial_out_path", hardware_path(FC_FD_CONSOLE)), err);
 }
 
-/* The default cache type passes no flush on: a running sandbox does not survive a power cut anyway. */
+/* The default cache type passes no flush on: a running sandbox does not survive a power cut anyway.
+ */
 static int add_drive(struct vmm *vmm, const char *name, int fd, struct error *err)
 {
     g_autofree char *path = g_strconcat("/drives/", name, NULL);
@@ -37,7 +39,8 @@ static int add_drive(struct vmm *vmm, const char *name, int fd, struct error *er
 
 static int add_devices(struct vmm *vmm, struct error *err)
 {
-    if (add_drive(vmm, "image", FC_FD_IMAGE, err) < 0 || add_drive(vmm, "disk", FC_FD_DISK, err) < 0)
+    if (add_drive(vmm, "image", FC_FD_IMAGE, err) < 0 ||
+        add_drive(vmm, "disk", FC_FD_DISK, err) < 0)
         return -1;
     return api_do(vmm, "PUT", "/vsock",
                   json_pack("{s:i, s:s}", "guest_cid", GUEST_CID, "uds_path", VSOCK_SOCKET), err);
@@ -47,7 +50,8 @@ int hardware_boot(struct vmm *vmm, const struct vmm_launch *launch, struct error
 {
     if (api_do(vmm, "PUT", "/machine-config",
                json_pack("{s:i, s:I, s:b}", "vcpu_count", launch->machine->cpus, "mem_size_mib",
-                         (json_int_t)(launch->machine->memory_bytes / MIB), "track_dirty_pages", true),
+                         (json_int_t)(launch->machine->memory_bytes / MIB), "track_dirty_pages",
+                         true),
                err) < 0 ||
         api_do(vmm, "PUT", "/boot-source",
                json_pack("{s:o, s:o, s:o}", "kernel_image_path", hardware_path(FC_FD_KERNEL),

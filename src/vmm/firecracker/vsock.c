@@ -15,7 +15,8 @@ int vsock_connect(struct vmm *vmm, struct error *err)
     g_autofree char *request = g_strdup_printf("CONNECT %d\n", AGENT_VSOCK_PORT);
     struct wait wait = wait_for_ms(CONNECT_TIMEOUT_MS);
     AUTO(closep) int node = api_find_socket(vmm, VSOCK_SOCKET, err);
-    AUTO(closep) int socket = node < 0 ? -1 : socket_connect(AT_FDCWD, io_fd_path(node, NULL).text, err);
+    AUTO(closep)
+    int socket = node < 0 ? -1 : socket_connect(AT_FDCWD, io_fd_path(node, NULL).text, err);
 
     closep(&vmm->agent);
     if (socket < 0 || socket_send(socket, request, strlen(request), -1, wait, err) < 0)

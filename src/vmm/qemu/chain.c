@@ -80,11 +80,11 @@ json_t *layers_blockdev(const struct layers *layers, int index)
      * And by default, each restore would drop the file from the page cache that all VMs share.
      * The jail allows no locks.
      */
-    json_t *options = json_pack("{s:s, s:o, s:b, s:s, s:{s:b}, s:{s:s, s:s, s:b, s:o}}", "driver",
-                                number ? "qcow2" : "raw", "node-name", node_json(number),
-                                "read-only", index < layers->count - 1, "discard", "unmap", "cache",
-                                "no-flush", true, "file", "driver", "file", "locking", "off", "drop-cache", false,
-                                "filename", json_sprintf("/dev/fdset/%d", layers_fdset(number)));
+    json_t *options = json_pack(
+        "{s:s, s:o, s:b, s:s, s:{s:b}, s:{s:s, s:s, s:b, s:o}}", "driver", number ? "qcow2" : "raw",
+        "node-name", node_json(number), "read-only", index < layers->count - 1, "discard", "unmap",
+        "cache", "no-flush", true, "file", "driver", "file", "locking", "off", "drop-cache", false,
+        "filename", json_sprintf("/dev/fdset/%d", layers_fdset(number)));
 
     if (index > 0)
         json_object_set_new(options, "backing", node_json(layers->numbers[index - 1]));
@@ -165,8 +165,8 @@ int layers_recover(struct layers *layers, struct qmp *qmp, struct error *err)
     if (!devices)
         return -1;
     json_array_foreach (devices, i, device)
-        layers_parse_number(json_get_text(json_object_get(device, "inserted"), "node-name"), NODE_PREFIX,
-                     &in_use);
+        layers_parse_number(json_get_text(json_object_get(device, "inserted"), "node-name"),
+                            NODE_PREFIX, &in_use);
     if (in_use < 1)
         return error_set(err, ERROR_INTERNAL, "QEMU has no writable disk");
     while (top(layers) > in_use)

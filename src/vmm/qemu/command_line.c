@@ -79,7 +79,8 @@ static void add_disks(GPtrArray *argv, const struct layers *layers)
 
     add(argv, "-add-fd", "fd=%d,set=%d", QEMU_FD_IMAGE, QEMU_FDSET_IMAGE);
     add(argv, "-blockdev",
-        "driver=file,node-name=image,read-only=on,locking=off,drop-cache=off,filename=/dev/fdset/%d",
+        "driver=file,node-name=image,read-only=on,locking=off,drop-cache=off,filename=/dev/fdset/"
+        "%d",
         QEMU_FDSET_IMAGE);
     add(argv, "-device", "%s,addr=2,drive=image", device);
 
@@ -138,7 +139,8 @@ GPtrArray *qemu_own_files(const char *program)
         for (size_t i = 0; i < COUNT_OF(firmware); i++)
             g_ptr_array_add(files, g_build_filename(*folder, firmware[i], NULL));
     for (size_t i = 0; i < COUNT_OF(libraries); i++)
-        g_ptr_array_add(files, g_build_filename(bin, "..", libraries[i], "qemu/accel-tcg-x86_64.so", NULL));
+        g_ptr_array_add(
+            files, g_build_filename(bin, "..", libraries[i], "qemu/accel-tcg-x86_64.so", NULL));
     g_ptr_array_add(files, NULL);
     return files;
 }

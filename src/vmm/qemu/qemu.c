@@ -4,8 +4,8 @@
 #include "base/socket.h"
 #include "vmm/backend.h"
 #include "vmm/changed_pages.h"
-#include "vmm/qemu/command_line.h"
 #include "vmm/console.h"
+#include "vmm/qemu/command_line.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -59,7 +59,7 @@ static int qemu_connect(struct qemu *qemu, struct error *err)
     struct vmm *vmm = &qemu->vmm;
     int console = socket_connect(vmm->dir, CONSOLE_SOCKET, err);
 
-    vmm->console = console < 0 ? NULL : console_start(console, vmm->dir, err);
+    vmm->console = console < 0 ? NULL : console_start(console, vmm->dir, -1, err);
     vmm->agent = vmm->console ? socket_connect(vmm->dir, AGENT_SOCKET, err) : -1;
 
     int monitor = vmm->agent < 0 ? -1 : socket_connect(vmm->dir, QMP_SOCKET, err);
@@ -145,7 +145,8 @@ static int launch_process(struct qemu *qemu, const struct vmm_launch *launch, st
     g_autoptr(GPtrArray) argv = qemu_command_line(program, launch, &qemu->layers);
     g_autoptr(GPtrArray) files = jail_is_on() ? qemu_own_files(program) : NULL;
     const struct jail_spec jail = { .files = files ? (const char *const *)files->pdata : NULL };
-    return vmm_spawn(&qemu->vmm, launch, jail, (const char *const *)argv->pdata, inherited.fds, inherited.count, err);
+    return vmm_spawn(&qemu->vmm, launch, jail, (const char *const *)argv->pdata, inherited.fds,
+                     inherited.count, err);
 }
 
 static struct vmm *qemu_start(const struct vmm_launch *launch, struct error *err)
@@ -220,6 +221,7 @@ static int capture_stopped(struct qemu *qemu, const struct changed_pages *pages,
                            struct vmm_state *state, struct error *err)
 {
     struct error later;
+    int64_t start_us = clock_monotonic_us();
     int result = 0;
 
     if (qmp_do(qemu->qmp, "stop", NULL, err) < 0 ||
@@ -228,6 +230,7 @@ static int capture_stopped(struct qemu *qemu, const struct changed_pages *pages,
         result = -1;
     if (qmp_do(qemu->qmp, "cont", NULL, result < 0 ? &later : err) < 0)
         result = -1;
+    state->stopped_ms = clock_ms_since(start_us);
     return result;
 }
 

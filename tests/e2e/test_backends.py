@@ -1,0 +1,69 @@
+"""The choice of a VMM, and what moves between the two."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+SOURCE = Path(__file__).parents[2] / "src"
+AUTO, QEMU = {"RAMET_VMM": "auto"}, {"RAMET_VMM": "qemu"}
+
+
+def old_firecracker(folder):
+    path = folder / "firecracker"
+    path.write_text("#!/bin/sh\necho Firecracker v1.16.0")
+    path.chmod(0o755)
+    return path
+
+
+def test_no_code_outside_src_vmm_asks_which_backend_it_has():
+    asks = re.compile(
+        r'"(qemu|firecracker)"|(qemu|firecracker)[_/]|backend\.h|(cmp|0)\(.*ops->name'
+    )
+    found = {
+        path.relative_to(SOURCE).parts[0]
+        for path in SOURCE.rglob("*.[ch]")
+        if asks.search(path.read_text())
+    }
+    assert found == {"vmm"}
+
+
+def test_a_choice_is_never_swapped_and_doctor_says_where_to_get_firecracker(new_home, folder):
+    ramet = new_home(RAMET_VMM="firecracker", RAMET_FIRECRACKER="", PATH=f"{folder}:/usr/bin")
+    assert "Firecracker needs KVM" in ramet.fails("create", env={"RAMET_ACCEL": "tcg"})
+    assert "auto, firecracker or qemu" in ramet.fails("create", env={"RAMET_VMM": "xen"})
+    missing = ramet.check("vmm")
+    assert (missing["status"], "firecracker/releases" in missing["detail"]) == ("fail", True)
+
+    old_firecracker(folder)
+    old = ramet.check("vmm")
+    assert old["status"] == "fail"
+    assert "is Firecracker 1.16.0, and ramet needs 1.16.1 or later" in old["detail"]
+    assert "Firecracker" in ramet.fails("create")
+    assert ramet.check("vmm", env=AUTO)["detail"].startswith("QEMU")
+
+
+@pytest.mark.firecracker
+def test_auto_takes_the_best_that_suits(ramet):
+    assert ramet.json("create", env=AUTO)["vmm"] == "firecracker"
+    assert "up to 32 vCPUs" in ramet.fails("create", "--cpus", "33")
+    assert ramet.check("vmm", env=AUTO | {"RAMET_ACCEL": "tcg"})["detail"].startswith("QEMU")
+
+
+@pytest.mark.firecracker
+def test_a_disk_moves_between_backends_and_memory_does_not(new_home):
+    ramet = new_home()
+    source = ramet("create", env=QEMU)
+    ramet.sh(source, "head -c 3M /dev/urandom >data; md5sum data >sum; echo memory >/dev/shm/file")
+    ramet("snapshot", "create", source, "whole")
+    refusal = ramet.fails("create", "--from", "whole")
+    assert "loads only into the VMM that saved it, so it needs RAMET_VMM=qemu" in refusal
+    assert ramet("run", "--from", "whole", "--", "cat", "/dev/shm/file", env=AUTO) == "memory"
+
+    moved = ramet.json("create", "--from", "whole", "--boot-disk")
+    assert moved["vmm"] == "firecracker"
+    assert ramet.sh(moved["id"], "md5sum -c sum; echo both >file") == "data: OK"
+    ramet("snapshot", "create", moved["id"], "back")
+    assert "needs RAMET_VMM=firecracker" in ramet.fails("create", "--from", "back", env=QEMU)
+    check = ("--boot-disk", "--shell", "md5sum -c sum; cat file")
+    assert ramet("run", "--from", "back", *check, env=QEMU) == "data: OK\nboth"

@@ -1,0 +1,171 @@
+"""The jail around each VMM, and what a VMM that misbehaves can cost."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import NO_JAIL, PROGRAM, USER, VMM_VARIABLE, eventually, give_to_user, is_alive
+
+PROBE = Path(__file__).with_name("jail_probe.py").read_text()
+ALWAYS = {"user-namespace", "network-namespace", "read-only-root", "no-capabilities", "seccomp"}
+
+
+@pytest.fixture
+def swappable(new_home, folder):
+    """A home whose VMM is a link, and a function that puts the probe there."""
+    link = folder / "vmm"
+    link.symlink_to(PROGRAM)
+
+    def swap(**targets):
+        link.unlink()
+        if not targets.pop("real", False):
+            link.write_text(PROBE.replace("TARGETS = {}", f"TARGETS = {targets!r}"))
+            link.chmod(0o755)
+        else:
+            link.symlink_to(PROGRAM)
+
+    return new_home(**{VMM_VARIABLE: str(link), "SECRET": "of the daemon"}), swap
+
+
+def test_a_probe_in_the_vmms_place_reaches_nothing_and_everything_with_the_jail_off(swappable):
+    ramet, swap = swappable
+    other = ramet("create")
+    ramet("snapshot", "create", other, "s")
+
+    def reached():
+        return re.search(r"reached \[(.*)\]", ramet.fails("create", "--from", "s"))[1]
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        swap(
+            key=str(ramet.home / "host-key"),
+            manifest=str(ramet.manifest("s")),
+            daemon=str(ramet.home / "daemon.sock"),
+            port=server.getsockname()[1],
+            vmm=ramet.inspect(other)["vmm_pid"],
+        )
+        assert reached() == ""
+        ramet("shutdown")
+        ramet.configure(NO_JAIL)
+        assert reached() == "key snapshot descriptor daemon network sandbox memory variable"
+
+    swap(real=True)
+    assert set(ramet.inspect(other)["jail"]) >= ALWAYS
+    assert ramet.json("create", "--from", "s")["jail"] == []
+    assert ramet.check("jail")["status"] == "warn"
+
+
+@pytest.mark.core
+def test_a_running_vmm_has_the_layers_that_are_listed(ramet, sandbox):
+    described = ramet.inspect(sandbox)
+    proc = Path(f"/proc/{described['vmm_pid']}")
+    assert set(described["jail"]) >= ALWAYS
+    assert ramet.check("jail")["detail"] == ", ".join(described["jail"])
+
+    for kind in ("user", "mnt", "pid", "ipc", "net"):
+        assert os.readlink(proc / "ns" / kind) != os.readlink(f"/proc/self/ns/{kind}")
+    status = dict(re.findall(r"(\w+):\s+(\S+)", (proc / "status").read_text()))
+    assert {int(status[name], 16) for name in ("CapEff", "CapPrm", "CapBnd", "CapAmb")} == {0}
+    assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
+
+    mounts = {line.split()[4]: line.split()[5] for line in (proc / "mountinfo").open()}
+    assert {path for path, options in mounts.items() if not options.startswith("ro")} <= {
+        "/sockets"
+    }
+    folders = {path for path in mounts if (proc / "root" / path[1:]).is_dir()}
+    assert folders <= {"/", "/proc/self/fd", "/sockets"}
+
+
+def test_a_vmm_that_babbles_is_killed_or_is_stopped_costs_only_its_own_sandbox(swappable):
+    ramet, swap = swappable
+    parent = ramet("create")
+    killed, stopped = ramet.fork(parent, 2)
+    os.kill(ramet.inspect(killed)["vmm_pid"], signal.SIGKILL)
+    frozen = ramet.inspect(stopped)["vmm_pid"]
+    os.kill(frozen, signal.SIGSTOP)
+
+    with ramet.start("exec", stopped, "--", "true") as waiting:
+        swap()
+        assert "\x1b" not in ramet.fails("fork", parent)
+        swap(real=True)
+        child = ramet.fork(parent)[0]
+        assert [ramet.sh(one, "hostname") for one in (parent, child)] == [parent, child]
+        ramet("rm", stopped)
+        assert waiting.wait() == 125
+    assert not is_alive(frozen)
+    assert [one["state"] for one in ramet.json("ls")] == ["running", "failed", "failed", "running"]
+    eventually(lambda: len(ramet.processes()) == 3, "the other VMMs to be gone")
+
+
+def without_namespaces(ramet, script):
+    """Runs a script in a user namespace that may have no others inside it."""
+    script = f"""echo 0 >/proc/sys/user/max_user_namespaces; ramet=$0
+        trap '$ramet shutdown --kill' EXIT; exec 2>&1; {script}"""
+    command = ["unshare", "-rm", "sh", "-c", script, ramet.binary]
+    return subprocess.run(
+        command, env=ramet.env, cwd="/", stdout=subprocess.PIPE, text=True, **USER
+    ).stdout
+
+
+def test_where_namespaces_are_forbidden_it_refuses_and_names_the_setting(new_home):
+    script = """$ramet run -- echo ran; $ramet doctor | grep ^jail; $ramet shutdown; echo ---
+        printf '[jail]\\nenabled = false\\n' >>"$RAMET_HOME/config.ini"; $ramet run -- echo ran"""
+    refused, unjailed = without_namespaces(new_home(), script).split("---")
+    assert refused.count("user.max_user_namespaces") == refused.count("'enabled = false'") == 2
+    assert ("ran" in refused.split(), "ran" in unjailed.split()) == (False, True)
+
+
+def test_doctor_installs_an_apparmor_profile_where_one_is_needed(new_home, folder):
+    # Ubuntu's setting and its parser are imitated. Loading a profile is what allows namespaces.
+    parser = folder / "apparmor_parser"
+    parser.write_text('#!/bin/sh\ncat "$2" >&2; echo 99 >/proc/sys/user/max_user_namespaces')
+    parser.chmod(0o755)
+    script = f"""cd {folder}; mkdir -p kernel/random etc work; cp /proc/sys/kernel/random/boot_id kernel/random
+        echo 1 >kernel/apparmor_restrict_unprivileged_userns; mount --bind kernel /proc/sys/kernel
+        mkdir etc/apparmor.d; cp /etc/ld.so.cache /etc/passwd etc; mount --bind etc /etc
+        $ramet doctor | grep ^jail; echo ---; PATH=$PWD:$PATH $ramet doctor --fix"""
+    ramet = new_home()
+    before, after = without_namespaces(ramet, script).split("---")
+    assert "AppArmor restricts user namespaces here; run 'ramet doctor --fix'" in before
+    assert f'"{ramet.binary}" flags=(unconfined) {{\n  userns,\n}}' in after
+    assert re.search(r"^jail +ok", after, re.MULTILINE)
+
+
+@pytest.mark.core
+@pytest.mark.emulated_host
+def test_a_delegated_cgroup_limits_each_vmm(new_home):
+    top = Path("/sys/fs/cgroup")
+    (top / "cgroup.subtree_control").write_text("+memory +cpu +pids")
+    given = top / f"given-{os.getpid()}"
+    given.mkdir()
+    give_to_user(given)
+    ramet = new_home()
+    assert ramet.check("limits")["status"] == "warn"
+    ramet("shutdown")
+
+    command = ["sh", "-c", 'read _; exec "$0" serve', ramet.binary]
+    with subprocess.Popen(command, env=ramet.env, cwd="/", stdin=subprocess.PIPE, **USER) as daemon:
+        try:
+            (given / "cgroup.procs").write_text(str(daemon.pid))
+            daemon.stdin.close()
+            eventually(ramet.daemon_pid, "the daemon")
+            parent = ramet.json("create")
+            assert {"memory-limit", "cpu-limit", "process-limit"} < set(parent["jail"])
+            [group] = given.glob("vm-*")
+            files = ("cgroup.procs", "memory.max", "cpu.max", "pids.max")
+            assert [(group / name).read_text().strip() for name in files] == [
+                str(parent["vmm_pid"]),
+                str(3584 << 20),
+                "300000 100000",
+                "130",
+            ]
+            child = ramet.fork(parent["id"])[0]
+            ramet("rm", parent["id"])
+            assert not group.exists()
+            assert ramet.sh(child, "hostname") == child
+        finally:
+            ramet.run("shutdown", "--kill")
+            daemon.kill()
