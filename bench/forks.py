@@ -1,14 +1,15 @@
 """Forks, beside bare restores and a full save."""
 
 import json
-import socket
+import re
+import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from bare import Monitor, Template, Vm
-from driver import Row, create, in_turn, ramet
+from bare import Template, Vm
+from driver import Row, create, home, in_turn, ramet
 
 CHANGE_20_MIB = ("sh", "-c", "head -c 20M /dev/urandom >/dev/shm/changed")
 
@@ -37,17 +38,14 @@ def restore_to_first_command(template: Template, count: int) -> float:
     return seconds
 
 
-def stopped_for_fork(folder: Path) -> float:
+def capture_seconds(*change: str) -> tuple[float, float]:
+    """How long the parent was stopped, apart from the copy of its disk, and for that."""
     parent = create()
-    ramet("exec", parent, "--", *CHANGE_20_MIB)
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.connect(f"{folder}/monitor-{json.loads(ramet('inspect', parent))['vmm_pid']}")
-        monitor = Monitor(connection)
-        child = ramet("fork", parent).strip()
-        stopped = monitor.await_event("STOP")
-        seconds = monitor.await_event("RESUME") - stopped
-    ramet("rm", parent, child)
-    return seconds
+    ramet("exec", parent, "--", *change)
+    ramet("rm", ramet("fork", parent).strip(), parent)
+    log = (home() / "daemon.log").read_text()
+    whole, copy = map(float, re.findall(r"guest for ([0-9.]+) ms, of which ([0-9.]+) ms", log)[-1])
+    return (whole - copy) / 1000, copy / 1000
 
 
 def stopped_for_save(template: Template) -> float:
@@ -69,3 +67,28 @@ def measure_forks(template: Template, count: int, rounds: int) -> Row:
     )
     ramet("rm", parent)
     return row
+
+
+def measure_stop(template: Template, rounds: int) -> Row:
+    return in_turn(
+        "Parent stopped, 20 MiB changed",
+        0.2,
+        rounds,
+        lambda: capture_seconds(*CHANGE_20_MIB)[0],
+        lambda: stopped_for_save(template),
+    )
+
+
+def disk_copy_costs(rounds: int) -> str:
+    """A row of the table for Firecracker's copy of a disk."""
+    [method] = (
+        one["detail"]
+        for one in json.loads(ramet("doctor", "--json"))["checks"]
+        if one["name"] == "disk copies"
+    )
+    changes = (("true",), ("sh", "-c", "yes | head -c 100M >data; sync"))
+    times = (
+        statistics.median(capture_seconds(*change)[1] for _ in range(rounds)) for change in changes
+    )
+    kind = "Sparse copy" if "sparse" in method else "Reflink"
+    return f"| {kind} | {' | '.join(f'{1000 * seconds:.0f}' for seconds in times)} |"

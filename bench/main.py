@@ -1,46 +1,54 @@
 """Measures ramet and its baselines in turn, and prints the tables of docs/performance.md."""
 
 import argparse
+import json
 import os
+import re
 import statistics
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from bare import Template
-from driver import HERE, Row, create, daemon, home, in_turn, ramet
-from forks import measure_forks, stopped_for_fork, stopped_for_save
+from bare_firecracker import FirecrackerTemplate
+from bare_qemu import QemuTemplate
+from driver import HERE, Row, create, daemon, home, ramet
+from forks import disk_copy_costs, measure_forks, measure_stop
 from runtimes import measure_runtimes
 from starts import measure_loads, measure_runs, size_costs
 
+NO_POOL = "[pool]\nready = 0\n"
+
 
 def record_template(folder: Path) -> Template:
-    ramet("rm", create())
-    image = next((home() / "images").iterdir())
-    return Template(folder, (folder / "arguments").read_text().splitlines(), image)
-
-
-def measure(folder: Path, rounds: int) -> list[Row]:
+    """The recorder needs the folder, so the jail is off for this alone."""
     with daemon():
         ramet("setup")
-    (home() / "config.ini").write_text("[pool]\nready = 0\n")
-    with daemon(RAMET_QEMU=str(HERE / "recording-qemu.sh"), BENCH_FOLDER=str(folder)):
-        template = record_template(folder)
-        stopped = in_turn(
-            "Parent stopped, 20 MiB changed",
-            0.2,
-            rounds,
-            lambda: stopped_for_fork(folder),
-            lambda: stopped_for_save(template),
+        [vmm] = (
+            one for one in json.loads(ramet("doctor", "--json"))["checks"] if one["name"] == "vmm"
         )
+    name, program = re.findall(r"^(\w+) \S+ at ([^,]+)", vmm["detail"])[0]
+    os.environ["RAMET_VMM"] = name.lower()
+    recorder = {f"RAMET_{name.upper()}": str(HERE / "recording-vmm.sh"), "BENCH_VMM": program}
+
+    (home() / "config.ini").write_text(f"{NO_POOL}[jail]\nenabled = false\n")
+    with daemon(**recorder, BENCH_FOLDER=str(folder)):
+        ramet("rm", create())
+    (home() / "config.ini").write_text(NO_POOL)
+    kind = QemuTemplate if name == "QEMU" else FirecrackerTemplate
+    return kind(program, folder, next((home() / "images").iterdir()))
+
+
+def measure(folder: Path, rounds: int, backend_only: bool) -> Iterator[Row]:
+    template = record_template(folder)
     with daemon():
-        return [
-            measure_forks(template, 1, 2 * rounds),
-            measure_forks(template, 16, rounds),
-            stopped,
-            *measure_runs(template, 2 * rounds),
-            *measure_loads(folder, rounds),
-            *measure_runtimes(rounds),
-        ]
+        yield measure_forks(template, 1, 2 * rounds)
+        yield measure_forks(template, 16, rounds)
+        yield measure_stop(template, rounds)
+        yield from measure_runs(template, 2 * rounds)
+        if not backend_only:
+            yield from measure_loads(folder, rounds)
+            yield from measure_runtimes(rounds)
 
 
 def summary(seconds: list[float]) -> str:
@@ -48,27 +56,46 @@ def summary(seconds: list[float]) -> str:
     return f"{statistics.median(ms):.0f} ({min(ms):.0f} to {max(ms):.0f})"
 
 
+def print_sizes() -> None:
+    print("\n| Guest | In use, MiB | Stored after 10 MiB of change, MiB | Save, ms | Load, ms |")
+    with daemon():
+        print("|---|---|---|---|---|", *(size_costs(size, 3) for size in ("256M", "3G")), sep="\n")
+
+
+def print_disk_copies(other_folder: str) -> None:
+    print("\n| Copy of a disk | Empty, ms | With 100 MiB, ms |\n|---|---|---|")
+    with daemon():
+        print(disk_copy_costs(3), flush=True)
+    with tempfile.TemporaryDirectory(dir=other_folder) as folder:
+        os.environ["RAMET_HOME"] = folder
+        (home() / "config.ini").write_text(NO_POOL)
+        with daemon():
+            ramet("setup")
+            print(disk_copy_costs(3))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--backend-only", action="store_true", help="only forks and starts")
+    parser.add_argument("--other-folder", default="/dev/shm", help="a home without reflinks")
+    options = parser.parse_args()
 
     with tempfile.TemporaryDirectory(prefix="ramet-bench-") as folder:
         os.environ.pop("RAMET_URL", None)
         os.environ["RAMET_HOME"] = f"{folder}/home"
-        rows = measure(Path(folder), rounds)
-        with daemon():
-            sizes = [size_costs(memory, 3) for memory in ("256M", "3G")]
-
-    print("| Work | ramet, ms | Baseline, ms | Ratio | Target |\n|---|---|---|---|---|")
-    for row in rows:
-        verdict = "" if row.ratio <= row.target else " (missed)"
-        print(
-            f"| {row.work} | {summary(row.ramet)} | {summary(row.bare)} "
-            f"| {row.ratio:.2f}x | {row.target}x{verdict} |"
-        )
-    print("\n| Guest | In use, MiB | Stored after 10 MiB of change, MiB | Save, ms | Load, ms |")
-    print("|---|---|---|---|---|", *sizes, sep="\n")
+        print("| Work | ramet, ms | Baseline, ms | Ratio | Target |\n|---|---|---|---|---|")
+        for row in measure(Path(folder), options.rounds, options.backend_only):
+            verdict = "" if row.ratio <= row.target else " (missed)"
+            print(
+                f"| {row.work} | {summary(row.ramet)} | {summary(row.bare)} "
+                f"| {row.ratio:.2f}x | {row.target}x{verdict} |",
+                flush=True,
+            )
+        if not options.backend_only:
+            print_sizes()
+        if os.environ["RAMET_VMM"] == "firecracker":
+            print_disk_copies(options.other_folder)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,9 @@ suites = {
   'chunks': [],
   'config': [],
   'digest': [],
+  'firecracker': [],
   'frame': [],
+  'jail': [],
   'kernel_file': [],
   'link': [],
   'memory': [],
@@ -31,7 +33,12 @@ foreach name, extra : suites
       link_with: support,
       dependencies: [libramet, cmocka],
     ),
-    env: {'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1', 'G_DEBUG': 'fatal-criticals', 'G_SLICE': 'always-malloc'},
+    env: {
+      'G_DEBUG': 'fatal-criticals',
+      'G_SLICE': 'always-malloc',
+      'RAMET_FIRECRACKER': meson.current_source_dir() / 'fake_firecracker.py',
+      'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1',
+    },
     timeout: 120,
   )
 endforeach

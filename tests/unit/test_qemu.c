@@ -1,6 +1,7 @@
 #include "base/file.h"
 #include "base/io.h"
 #include "support.h"
+#include "vmm/firecracker/disk.h"
 #include "vmm/qcow2.h"
 #include "vmm/qemu/qmp.h"
 
@@ -53,6 +54,36 @@ static void test_only_plain_layers_pass_the_check(void **state G_GNUC_UNUSED)
     }
 }
 
+static void test_a_chain_is_flattened_as_qemu_reads_it(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(GRand) rand = g_rand_new_with_seed(5);
+    struct error err;
+
+    g_free(shell("mkdir from to; cd from; yes | head -c 1M >disk.0; truncate -s 1025M disk.0;"
+                 "qemu-img create -q -f qcow2 -F raw -b disk.0 disk.1;"
+                 "qemu-io -c 'write -q -P 1 100k 200k' -c 'write -q -P 2 1024M 1M' disk.1;"
+                 "qemu-img create -q -f qcow2 -F qcow2 -b disk.1 disk.5;"
+                 "qemu-io -c 'write -qz 128k 64k' -c 'discard -q 512k 128k' -c 'write -q -P 3 1k "
+                 "1k' disk.5"));
+    AUTO(closep) int from = dir_open(AT_FDCWD, "from", &err);
+    AUTO(closep) int to = dir_open(AT_FDCWD, "to", &err);
+    AUTO(closep) int flat = disk_flatten(from, to, &err);
+    assert_ok(flat, err);
+    assert_shell("qemu-img compare from/disk.5 to/disk.0", "Images are identical.");
+    assert_shell("test $(du -m to | cut -f1) -lt 5", "");
+
+    /* Tables that lead anywhere read as data or fail, and the disk keeps its size. */
+    AUTO(closep) int layer = openat(from, "disk.5", O_RDWR | O_CLOEXEC);
+    for (int round = 0; round < 200; round++) {
+        uint8_t byte = (uint8_t)g_rand_int(rand);
+
+        io_pwrite_all(layer, &byte, 1,
+                      (3L + round % 2) * 65536 + g_rand_int_range(rand, round % 2 ? 0 : 16, 128));
+        qcow2_apply(layer, flat, &err);
+        assert_int_equal(lseek(flat, 0, SEEK_END), 1025L << 20);
+    }
+}
+
 /* Runs one command against a monitor that greets, says `reply`, and then no more. */
 static int ask(const char *reply, struct error *err)
 {
@@ -89,6 +120,7 @@ static void test_the_monitor_takes_only_the_reply_to_its_own_command(void **stat
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        in_folder(test_a_chain_is_flattened_as_qemu_reads_it),
         in_folder(test_only_plain_layers_pass_the_check),
         in_folder(test_qemu_accepts_our_qcow2_files),
         cmocka_unit_test(test_the_monitor_takes_only_the_reply_to_its_own_command),

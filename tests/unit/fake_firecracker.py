@@ -1,0 +1,173 @@
+#!/usr/bin/python3
+"""A strict stand-in for Firecracker 1.16.1's API. It refuses what that would, and unknown members.
+
+Its guest writes "boot" to page 1 when it boots, and "load" to page 2 when it is restored. Its agent
+echoes. A saved state is JSON, whose "fault" makes the restored VM misbehave.
+"""
+
+import json
+import mmap
+import os
+import socket
+import sys
+import threading
+from pathlib import Path
+
+PAGE = 4096
+
+# For each request: the states that allow it, its required members and its optional ones.
+REQUESTS = {
+    "GET /": ({"Not started", "Running", "Paused"}, {}, {}),
+    "PUT /machine-config": (
+        {"Not started"},
+        {"vcpu_count": range(1, 33), "mem_size_mib": int},
+        {"track_dirty_pages": bool},
+    ),
+    "PUT /boot-source": (
+        {"Not started"},
+        {"kernel_image_path": str},
+        {"initrd_path": str, "boot_args": str},
+    ),
+    "PUT /serial": ({"Not started"}, {}, {"serial_out_path": str}),
+    "PUT /drives": (
+        {"Not started"},
+        {"drive_id": str, "is_root_device": bool, "path_on_host": str},
+        {"is_read_only": bool},
+    ),
+    "PUT /vsock": ({"Not started"}, {"guest_cid": range(3, 1 << 32), "uds_path": str}, {}),
+    "PUT /actions": ({"Not started"}, {"action_type": ["InstanceStart"]}, {}),
+    "PATCH /vm": ({"Running", "Paused"}, {"state": ["Paused", "Resumed"]}, {}),
+    "PUT /snapshot/create": (
+        {"Paused"},
+        {"snapshot_path": str, "mem_file_path": str},
+        {"snapshot_type": ["Full", "Diff"]},
+    ),
+    "PUT /snapshot/load": (
+        {"Not started"},
+        {"snapshot_path": str, "mem_backend": dict},
+        {"track_dirty_pages": bool, "resume_vm": bool},
+    ),
+}
+
+
+class Vm:
+    def __init__(self):
+        self.state, self.saved, self.dirty = "Not started", {}, set()
+        self.connections, self.reset_sent, self.vsock_hangs = [], False, False
+
+    def check(self, name, body):
+        states, required, optional = REQUESTS[name]
+        assert self.state in states, f"not allowed while {self.state}"
+        assert required.keys() <= body.keys() <= required.keys() | optional.keys(), "wrong members"
+        for member, value in body.items():
+            kind = (required | optional)[member]
+            assert type(value) is kind if isinstance(kind, type) else value in kind, member
+
+    def handle(self, method, path, body):
+        name = f"{method} {'/drives' if path.startswith('/drives/') else path}"
+        self.check(name, body)
+        if name == "GET /":
+            return {"state": self.state}
+        if name == "PUT /serial":
+            self.serial = os.open(body["serial_out_path"], os.O_RDWR)
+        elif name == "PUT /actions":
+            self.boot()
+        elif name == "PATCH /vm":
+            self.vsock_hangs |= body["state"] == "Resumed" and not self.reset_sent
+            self.state = body["state"].replace("Resumed", "Running")
+            self.reset_sent = False
+        elif name == "PUT /snapshot/create":
+            self.save(body)
+        elif name == "PUT /snapshot/load":
+            self.load(body)
+        else:
+            assert name != "PUT /drives" or path == f"/drives/{body['drive_id']}"
+            self.saved[path] = body
+        return None
+
+    def run(self, page, text):
+        for path, drive in self.saved.items():
+            if path.startswith("/drives/"):
+                os.open(drive["path_on_host"], os.O_RDONLY if drive["is_read_only"] else os.O_RDWR)
+        self.memory[page * PAGE : page * PAGE + 4] = text
+        self.dirty.add(page)
+        os.write(self.serial, text)
+        listener = socket.create_server(self.saved["/vsock"]["uds_path"], family=socket.AF_UNIX)
+        threading.Thread(target=self.serve_vsock, args=[listener], daemon=True).start()
+        self.state = "Running"
+
+    def boot(self):
+        source, machine = self.saved["/boot-source"], self.saved["/machine-config"]
+        assert Path(source["kernel_image_path"]).read_text() == "kernel"
+        assert Path(source["initrd_path"]).read_text() == "initramfs"
+        self.tracks = machine.get("track_dirty_pages")
+        self.memory = mmap.mmap(-1, machine["mem_size_mib"] << 20)
+        self.run(1, b"boot")
+
+    def load(self, body):
+        assert not self.saved, "a snapshot cannot be loaded after boot settings"
+        assert body["mem_backend"].keys() == {"backend_type", "backend_path"}
+        assert body["mem_backend"]["backend_type"] == "File" and body.get("resume_vm")
+        self.saved = json.loads(Path(body["snapshot_path"]).read_text())
+        self.tracks = body.get("track_dirty_pages")
+        with open(body["mem_backend"]["backend_path"], "rb") as file:
+            self.memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        self.run(2, b"load")
+
+    def save(self, body):
+        assert body.get("snapshot_type") == "Diff" and self.tracks, "this would write all memory"
+        self.reset_sent = True
+        while self.connections:
+            self.connections.pop().shutdown(socket.SHUT_RDWR)
+        assert self.saved.get("fault") != "full", "No space left on device"
+        Path(body["snapshot_path"]).write_text(json.dumps(self.saved))
+        diff = os.open(body["mem_file_path"], os.O_WRONLY)
+        os.ftruncate(diff, len(self.memory))
+        while self.dirty:
+            at = self.dirty.pop() * PAGE
+            os.pwrite(diff, self.memory[at : at + PAGE], at)
+
+    def serve_vsock(self, listener):
+        while True:
+            connection = listener.accept()[0]
+            if connection.recv(12) == b"CONNECT 700\n" and not self.vsock_hangs:
+                self.connections.append(connection)
+                connection.sendall(b"OK 1073741824\n")
+                threading.Thread(target=echo, args=[connection], daemon=True).start()
+            else:
+                connection.close()
+
+
+def echo(connection):
+    while data := connection.recv(100):
+        connection.sendall(data)
+
+
+def answer(vm, stream):
+    method, path, _ = stream.readline().decode().split()
+    lines = iter(lambda: stream.readline().decode().strip().lower(), "")
+    headers = dict(line.split(": ") for line in lines)
+    body = json.loads(stream.read(int(headers.get("content-length", 0))) or "{}")
+    try:
+        result = vm.handle(method, path, body)
+    except (AssertionError, KeyError, OSError, ValueError) as error:
+        status, result = 400, {"fault_message": repr(error)}
+    else:
+        status = 200 if result else 204
+    if vm.saved.get("fault") == "garbage" and vm.state == "Paused" and method == "PATCH":
+        return b"\x1b[2J" * 100
+    text = json.dumps(result) if result else ""
+    return f"HTTP/1.1 {status} \r\nContent-Length: {len(text)}\r\n\r\n{text}".encode()
+
+
+def main():
+    if sys.argv[1:] == ["--version"]:
+        return print("Firecracker v1.16.1")
+    assert sys.argv[1::2] == ["--api-sock", "--level"]
+    listener, vm = socket.create_server(sys.argv[2], family=socket.AF_UNIX), Vm()
+    while True:
+        with listener.accept()[0] as connection:
+            connection.sendall(answer(vm, connection.makefile("rb")))
+
+
+main()

@@ -1,0 +1,64 @@
+#include "base/file.h"
+#include "jail/apparmor.h"
+#include "jail/jail.h"
+#include "support.h"
+
+#include <fcntl.h>
+
+/* Whether a script, in a jail with these layers, can write to a file that it was given to read. */
+static bool can_write(uint32_t wanted, uint32_t *layers)
+{
+    struct error err;
+    char how[64];
+
+    assert_shell("rm -f shared; touch shared; printf '#!/bin/sh\\nchmod 600 /proc/self/fd/3\\n"
+                 "echo >/proc/self/fd/3' >script; chmod +x script",
+                 "");
+    g_autofree char *script = g_canonicalize_filename("script", NULL);
+    AUTO(closep) int shared = file_open(AT_FDCWD, "shared", &err);
+    AUTO(closep) int cwd = dir_open(AT_FDCWD, ".", &err);
+    AUTO(process_kill) struct process child = PROCESS_NONE;
+    const struct process_spec spec = { .path = script,
+                                       .argv = (const char *[]){ script, NULL },
+                                       .fds = (int[]){ -1, -1, -1, shared },
+                                       .fd_count = 4,
+                                       .cwd = cwd };
+
+    /* Its children have no /proc/self/fd of their own, and see the script's. */
+    jail_configure(JAIL_NAMESPACES | wanted);
+    assert_ok(jail_spawn(&(struct jail_spec){ 0 }, &spec, &child, layers, &err), err);
+    assert_true(process_ended(&child, 30000, how, sizeof(how)));
+    return lseek(shared, 0, SEEK_END) > 0;
+}
+
+static void test_seccomp_and_landlock_each_keep_a_descriptor_read_only(void **state G_GNUC_UNUSED)
+{
+    uint32_t layers;
+
+    assert_true(can_write(0, &layers));
+    assert_false(can_write(JAIL_SECCOMP, &layers));
+
+    bool written = can_write(JAIL_LANDLOCK, &layers);
+    assert_int_equal(written, !(layers & JAIL_LANDLOCK));
+}
+
+static void test_a_path_stays_a_path_in_an_apparmor_profile(void **state G_GNUC_UNUSED)
+{
+    g_autofree char *name = NULL;
+    struct error err;
+    g_autofree char *profile = apparmor_profile("/opt/my tools/ramet", &name, &err);
+
+    assert_non_null(strstr(profile, " \"/opt/my tools/ramet\" "));
+    assert_fails(!apparmor_profile("/tmp/**", &name, &err), err, "wildcards");
+    assert_fails(!apparmor_profile("/tmp/a\" {\n", &name, &err), err, "quotation marks");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        in_folder(test_seccomp_and_landlock_each_keep_a_descriptor_read_only),
+        cmocka_unit_test(test_a_path_stays_a_path_in_an_apparmor_profile),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
