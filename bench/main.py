@@ -6,7 +6,7 @@ import os
 import re
 import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bare import Template
@@ -35,6 +35,7 @@ def record_template(folder: Path) -> Template:
     with daemon(**recorder, BENCH_FOLDER=str(folder)):
         ramet("rm", create())
     (home() / "config.ini").write_text(NO_POOL)
+    kind: Callable[[str, Path, Path], Template]
     kind = QemuTemplate if name == "QEMU" else FirecrackerTemplate
     return kind(program, folder, next((home() / "images").iterdir()))
 

@@ -28,6 +28,16 @@ NO_JAIL = "[jail]\nenabled = false\n"
 EMULATED = "RAMET_TEST_EMULATED" in os.environ
 PATIENCE = 8 if EMULATED else 1
 
+READ_AT_THAW = """
+import mmap, os, sys
+generation = mmap.mmap(os.open("/run/ramet/generation", os.O_RDONLY), 8, prot=mmap.PROT_READ)
+seen = generation[:]
+print("ready", flush=True)
+while generation[:] == seen:
+    pass
+print(open(sys.argv[1]).read())
+"""
+
 
 def ordinary_user():
     """Arguments for Popen. Root runs everything as nobody, who may still use KVM."""
@@ -233,6 +243,10 @@ class Ramet:
         pid = self("exec", sandbox, "-d", "--user", user, "--", *argv)
         eventually(lambda: ready in self("logs", sandbox, pid), f"{ready} from {argv}")
         return pid
+
+    def read_at_thaw(self, sandbox, path):
+        """Starts a command whose first act after the next thaw is to print this file."""
+        return self.background(sandbox, "python3", "-S", "-c", READ_AT_THAW, path)
 
     def fork(self, sandbox, count=1):
         children = self("fork", sandbox, "-n", str(count)).split()

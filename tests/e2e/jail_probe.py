@@ -43,7 +43,7 @@ def succeeds(attempt):
 
 
 def babble():
-    """Answers every connection, to a socket that it was given or to Firecracker's, with nonsense."""
+    """Answers each connection to QEMU's monitor or Firecracker's API with nonsense."""
     if "--api-sock" in sys.argv:
         listener = socket.create_server("api.sock", family=socket.AF_UNIX)
     else:

@@ -11,17 +11,6 @@ from harness import eventually, kill_daemon
 
 FILE = "/run/ramet/credentials/api"
 
-# Prints the credential that it finds as its first act after the thaw.
-WATCHER = f"""
-import mmap, os
-generation = mmap.mmap(os.open("/run/ramet/generation", os.O_RDONLY), 8, prot=mmap.PROT_READ)
-seen = generation[:]
-print("ready", flush=True)
-while generation[:] == seen:
-    pass
-print(open("{FILE}").read())
-"""
-
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
@@ -83,7 +72,7 @@ def test_each_child_and_the_parent_get_their_own_and_the_old_one_is_revoked(rame
     parent = ramet("create", "--credential", "api")
     old = held(ramet, parent)
     assert service.accepts(old)
-    pid = ramet.background(parent, "python3", "-S", "-c", WATCHER)
+    pid = ramet.read_at_thaw(parent, FILE)
     children = ramet("fork", parent, "-n", "2", "--strict").split()
     assert not service.accepts(old)
 

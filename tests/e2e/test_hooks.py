@@ -3,17 +3,6 @@
 import json
 import shlex
 
-# Notes what the hooks had written by the time that it ran again.
-WATCHER = """
-import mmap, os
-generation = mmap.mmap(os.open("/run/ramet/generation", os.O_RDONLY), 8, prot=mmap.PROT_READ)
-seen = generation[:]
-print("ready", flush=True)
-while generation[:] == seen:
-    pass
-print(open("/run/events").read())
-"""
-
 
 def add_hook(ramet, sandbox, event, script, name="hook", mode="755"):
     path = f"/etc/ramet/hooks/{event}.d/{name}"
@@ -28,7 +17,7 @@ def test_hooks_run_in_order_after_the_reseed_and_before_the_thaw(ramet, sandbox)
     add_hook(ramet, sandbox, "after-fork", f"sleep 0.5; echo {draw} >>/run/events", "10")
     add_hook(ramet, sandbox, "after-fork", "cat /run/ramet/identity.json >>/run/events", "20")
     add_hook(ramet, sandbox, "after-fork", "exit 1", "30", mode="644")
-    pid = ramet.background(sandbox, "python3", "-S", "-c", WATCHER)
+    pid = ramet.read_at_thaw(sandbox, "/run/events")
     result = ramet.run("fork", sandbox, "-n", "2")
     assert "after-fork.d/30 is not an executable file" in result.stderr
 

@@ -123,7 +123,8 @@ def test_doctor_installs_an_apparmor_profile_where_one_is_needed(new_home, folde
     parser = folder / "apparmor_parser"
     parser.write_text('#!/bin/sh\ncat "$2" >&2; echo 99 >/proc/sys/user/max_user_namespaces')
     parser.chmod(0o755)
-    script = f"""cd {folder}; mkdir -p kernel/random etc work; cp /proc/sys/kernel/random/boot_id kernel/random
+    script = f"""cd {folder}; mkdir -p kernel/random etc
+        cp /proc/sys/kernel/random/boot_id kernel/random
         echo 1 >kernel/apparmor_restrict_unprivileged_userns; mount --bind kernel /proc/sys/kernel
         mkdir etc/apparmor.d; cp /etc/ld.so.cache /etc/passwd etc; mount --bind etc /etc
         $ramet doctor | grep ^jail; echo ---; PATH=$PWD:$PATH $ramet doctor --fix"""

@@ -68,24 +68,15 @@ def test_8_children_their_parent_and_forks_of_forks_all_differ(ramet, runtime):
     assert repeating({name: first[name] + values for name, values in second.items()}) == set()
 
 
-def test_control_python_repeats_with_the_hooks_off(ramet):
+@pytest.mark.parametrize("runtime", PROGRAMS)
+def test_control_every_generator_repeats_with_the_hooks_off(ramet, runtime):
     parent = create(ramet, "--no-runtime-hooks")
-    pid = ramet.background(parent, *PROGRAMS["python"], "step")
+    pid = ramet.background(parent, *PROGRAMS[runtime], "step")
     children = ramet.fork(parent, 2)
     draws = draws_of(ramet, children, pid)
-    assert repeating(draws) == set(draws)
-    assert {"ClientHello random", "key share", "default_rng()"} < set(draws)
+    assert len(repeating(draws)) == len(draws) >= 12
     assert risks(ramet, children[0])[pid]["risk"] == "cryptographic"
     assert "ramet/runtime" not in ramet.sh(children[0], "env")
-
-
-def test_control_node_repeats_with_the_hooks_off(ramet):
-    parent = create(ramet, "--no-runtime-hooks")
-    pid = ramet.background(parent, *PROGRAMS["node"], "step")
-    children = ramet.fork(parent, 2)
-    draws = draws_of(ramet, children, pid)
-    assert repeating(draws) == set(draws)
-    assert risks(ramet, children[0])[pid]["risk"] == "cryptographic"
 
 
 def test_a_deliberate_seed_gives_every_child_the_sequence_of_an_unhooked_python(ramet):
@@ -177,10 +168,8 @@ def test_the_images_openssl_policy_stays_in_force(ramet):
     )
     ciphers, generators = ramet.sh(sandbox, show).split("\n", 1)
     assert "ramet" in generators
-    python = (
-        "import ssl; ssl.RAND_bytes(1); print('ramet-openssl' in open('/proc/self/maps').read())"
-    )
-    assert ramet("exec", sandbox, "--", "python3", "-c", python) == "True"
+    python = "import ssl; ssl.RAND_bytes(1); print(open('/proc/self/maps').read())"
+    assert "ramet-openssl.so" in ramet("exec", sandbox, "--", "python3", "-c", python)
     assert ciphers == ramet.sh(sandbox, f"unset OPENSSL_CONF; {show}").split("\n")[0]
     assert ciphers == "AES128-SHA"
 
@@ -250,6 +239,6 @@ def test_the_audit_has_a_row_for_each_runtime_and_java_outlasts_its_buffer(ramet
         draws = set()
         for child in ramet.fork(parent, 2):
             ramet.sh(child, "touch go")
-            eventually(lambda one=child: ramet("logs", one, pid).count("end") == 2, "a draw")
+            eventually(lambda at=(child, pid): ramet("logs", *at).count("end") == 2, "a draw")
             draws.add(ramet("logs", child, pid))
         assert len(draws) == distinct

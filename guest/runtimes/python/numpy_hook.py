@@ -179,7 +179,8 @@ def hook_legacy(random: Any, spare_normal: int) -> None:
 
     wrap(random.RandomState, "__init__", give_generator)
     adopt(random.mtrand._rand)
-    if setter := getattr(random, "set_bit_generator", None):
+    setter: Any = getattr(random, "set_bit_generator", None)
+    if setter:
         set_bit_generator.__doc__ = setter.__doc__
         random.set_bit_generator = set_bit_generator
 
@@ -211,8 +212,11 @@ def hook(random: Any) -> None:
 
 def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
     """Finds numpy.random as Python would, and has it hooked once it has loaded."""
-    others = (getattr(one, "find_spec", None) for one in sys.meta_path if one is not _ramet)
-    spec = next(filter(None, (find(name, path, target) for find in others if find)), None)
+    finders: list[object] = list(sys.meta_path)
+    others = (getattr(one, "find_spec", None) for one in finders if one is not _ramet)
+    spec: ModuleSpec | None = next(
+        filter(None, (find(name, path, target) for find in others if find)), None
+    )
     if spec is None:
         return None
     loader: Any = spec.loader
@@ -230,4 +234,4 @@ def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | N
             _ramet.numpy_hooked(bool(layouts))
 
     loader.exec_module = exec_module
-    return spec  # type: ignore[no-any-return]
+    return spec
