@@ -6,7 +6,7 @@ import os
 import re
 import statistics
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from bare import Template
@@ -35,9 +35,10 @@ def record_template(folder: Path) -> Template:
     with daemon(**recorder, BENCH_FOLDER=str(folder)):
         ramet("rm", create())
     (home() / "config.ini").write_text(NO_POOL)
-    kind: Callable[[str, Path, Path], Template]
-    kind = QemuTemplate if name == "QEMU" else FirecrackerTemplate
-    return kind(program, folder, next((home() / "images").iterdir()))
+    image = next((home() / "images").iterdir())
+    if name == "QEMU":
+        return QemuTemplate(program, folder, image)
+    return FirecrackerTemplate(program, folder, image)
 
 
 def measure(folder: Path, rounds: int, backend_only: bool) -> Iterator[Row]:

@@ -178,8 +178,8 @@ def test_pip_openssl_and_curl_behave_as_before(ramet):
     sandbox = create(ramet)
     ramet.sh(
         sandbox,
-        """openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost \
-            -keyout key.pem -out cert.pem 2>/dev/null
+        """openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes \
+            -subj /CN=localhost -keyout key.pem -out cert.pem 2>/dev/null
         mkdir -p tiny-1.dist-info; echo 'print("installed")' >tiny.py
         printf 'Metadata-Version: 2.1\\nName: tiny\\nVersion: 1\\n' >tiny-1.dist-info/METADATA
         printf 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n' >tiny-1.dist-info/WHEEL
