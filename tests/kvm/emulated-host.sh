@@ -52,7 +52,7 @@ qemu-system-x86_64 -nodefaults -no-user-config -no-reboot -display none -machine
     -accel tcg,thread=single -cpu EPYC,+svm,+npt,check=off \
     -kernel "$kept/vmlinuz" -initrd "$work/initramfs.cpio" \
     -append 'console=ttyS0 panic=-1 mitigations=off tsc=reliable no_timer_check' \
-    -serial "file:$work/console" \
+    -serial "file:$work/console" -monitor "unix:$work/monitor,server=on,wait=off" \
     -chardev stdio,id=output,signal=on -device virtio-serial -device virtconsole,chardev=output \
     -drive "file=$work/disk,format=raw,if=virtio,cache=unsafe,discard=unmap" \
     -virtfs local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap \
