@@ -6,7 +6,8 @@ packages_of() {
     case $1 in
     build)
         echo gcc libc6-dev meson ninja-build pkg-config libarchive-dev libglib2.0-dev \
-            libjansson-dev libmicrohttpd-dev libpython3-dev libseccomp-dev libsqlite3-dev libssl-dev
+            libjansson-dev libmicrohttpd-dev libpython3-dev libseccomp-dev libslirp-dev \
+            libsqlite3-dev libssl-dev
         # Any flavour of libcurl will do, and they exclude each other.
         pkg-config --exists libcurl 2>/dev/null || echo libcurl4-openssl-dev
         pkg-config --exists libblake3 2>/dev/null || echo librust-blake3-dev
@@ -15,7 +16,10 @@ packages_of() {
         echo qemu-system-x86 e2fsprogs mmdebstrap squashfs-tools-ng debian-archive-keyring gpg \
             uidmap fakeroot fakechroot
         ;;
-    test) echo libcmocka-dev python3-pytest python3-pytest-xdist qemu-utils b3sum strace ;;
+    test)
+        echo libcmocka-dev python3-pytest python3-pytest-xdist qemu-utils b3sum strace curl git \
+            iproute2 openssl
+        ;;
     kvm) echo busybox-static kmod xfsprogs xz-utils ;;
     lint)
         echo clang-format clang-tidy shellcheck mypy python3-venv

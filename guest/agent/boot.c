@@ -3,6 +3,7 @@
 #include "agent/cgroup.h"
 #include "agent/channel.h"
 #include "agent/identity.h"
+#include "agent/network.h"
 #include "agent/runtimes.h"
 #include "base/io.h"
 #include "base/scope.h"
@@ -12,9 +13,7 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
-#include <net/if.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -149,16 +148,6 @@ static int switch_root(struct error *err)
     return 0;
 }
 
-static int raise_loopback(struct error *err)
-{
-    AUTO(closep) int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    struct ifreq request = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK };
-
-    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &request) < 0)
-        return error_sys(err, errno, "bring up the loopback interface");
-    return 0;
-}
-
 int boot_enter_root(struct error *err)
 {
     static const struct mount_entry late[] = {
@@ -190,7 +179,9 @@ int boot_enter_root(struct error *err)
             chmod(shared_folders[i], 01777);
     if (setrlimit(RLIMIT_NOFILE, &files) < 0)
         return error_sys(err, errno, "raise the limit on open files");
-    if (raise_loopback(err) < 0 || cgroup_prepare(err) < 0 || identity_prepare(err) < 0)
+
+    int networked = network_prepare(err);
+    if (networked < 0 || cgroup_prepare(err) < 0 || identity_prepare(networked, err) < 0)
         return -1;
     return runtimes_prepare(hooks, err);
 }

@@ -2,6 +2,7 @@
 
 #include "agent/account.h"
 #include "agent/hooks.h"
+#include "agent/network.h"
 #include "base/io.h"
 #include "base/scope.h"
 #include "proto/tree.h"
@@ -85,6 +86,8 @@ static int run(int argc, char **argv, struct error *err)
         return unpack(argv, err);
     if (argc == 2 && strcmp(argv[0], "hooks") == 0)
         return hooks_run(argv[1], err);
+    if (argc == 2 && strcmp(argv[0], "bridge") == 0)
+        return network_bridge(argv[1], err);
     if (argc == 1 && strcmp(argv[0], "probe") == 0)
         return probe();
     if (argc == 1 && strcmp(argv[0], "mute-generation-id") == 0)

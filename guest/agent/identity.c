@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "base/scope.h"
+#include "proto/protocol.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -59,7 +60,7 @@ static int cover(const char *source, const char *text, const char *target, struc
     return 0;
 }
 
-int identity_prepare(struct error *err)
+int identity_prepare(bool networked, struct error *err)
 {
     static const char hosts[] = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n";
 
@@ -74,6 +75,7 @@ int identity_prepare(struct error *err)
         cover(PRIVATE "/machine-id", "\n", "/etc/machine-id", err) < 0 ||
         cover(PRIVATE "/hostname", "\n", "/etc/hostname", err) < 0 ||
         cover(PRIVATE "/hosts", hosts, "/etc/hosts", err) < 0 ||
+        (networked && cover(PRIVATE "/resolv.conf", "nameserver " NET_SERVICES_TEXT "\n", "/etc/resolv.conf", err) < 0) ||
         identity_set_document("{}", err) < 0)
         return -1;
     return identity_next_generation(err);

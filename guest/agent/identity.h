@@ -5,7 +5,7 @@
 #include "proto/frame.h"
 
 /* At boot: puts the files that a reseal rewrites in place. */
-int identity_prepare(struct error *err);
+int identity_prepare(bool networked, struct error *err);
 
 int identity_reseed(const uint8_t *entropy, size_t size, struct error *err);
 int identity_set_clock(uint64_t nanoseconds, struct error *err);

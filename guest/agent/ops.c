@@ -1,5 +1,6 @@
 #include "agent/ops.h"
 
+#include "agent/connections.h"
 #include "agent/credentials.h"
 #include "agent/hooks.h"
 #include "agent/identity.h"
@@ -228,6 +229,7 @@ static int op_freeze(struct guest *guest, struct reader *args, struct writer *re
         return -1;
     guest->runtimes.frozen_at_ms = clock_wall_ms();
     survey_take(&guest->survey, (const pid_t *)pids.data, pids.size / sizeof(pid_t));
+    guest->has |= connections_survey(&guest->survey) ? HAS_CONNECTIONS : 0;
     survey_put(&guest->survey, reply);
     if (!sync)
         return 0;
@@ -255,6 +257,8 @@ int ops_run(struct guest *guest, uint8_t op, struct reader *args, struct writer 
         return 0;
     case OP_HOOKS:
         return hooks_op(&guest->commands, args, reply, err);
+    case OP_CONNECTIONS:
+        return connections_destroy(err);
     case OP_START:
         return op_start(guest, args, reply, err);
     case OP_LIST:

@@ -66,19 +66,21 @@ void failure_reply(struct request *request, const struct error *err)
     enum plane plane = request->route ? request->route->plane : PLANE_CONTROL;
     unsigned status = wordings[err->kind].status;
 
+    if (request->guest_port && err->kind == ERROR_UNAUTHENTICATED)
+        status = MHD_HTTP_FORBIDDEN; /* as at E2B. A 401 would be taken for the guest's server's. */
     if (err->kind == ERROR_INTERNAL)
         log_warn("%s: %s", request->route ? request->route->pattern : "request", err->message);
 
     if (plane != PLANE_CONTROL && err->kind == ERROR_NOT_RUNNING) {
         json_t *body = describe(json_integer(MHD_HTTP_BAD_GATEWAY), err);
         json_object_set_new(body, "sandboxId",
-                            json_text(request_header(request, "e2b-sandbox-id")));
+                            json_text(request->sandbox_id));
         reply_json(request, MHD_HTTP_BAD_GATEWAY, body);
     } else if (plane == PLANE_STREAM && err->kind != ERROR_UNAUTHENTICATED) {
         reply_end_frame(request, err);
     } else {
         reply_json(request, status,
-                   plane >= PLANE_RPC ? failure_connect_json(err) : failure_json(err));
+                   plane >= PLANE_RPC ? failure_connect_json(err) : describe(json_integer(status), err));
     }
     /* The SDKs would repeat a create or a fork, which is not safe. */
     if (request->response)

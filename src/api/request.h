@@ -5,6 +5,8 @@
 
 #include <microhttpd.h>
 
+#define TRAFFIC_TOKEN_HEADER "e2b-traffic-access-token"
+
 /* Decides how a request is authorised, how its body is read, and how errors are worded. */
 enum plane {
     PLANE_CONTROL, /* the API key on TCP; JSON */
@@ -29,6 +31,11 @@ struct request {
     struct host *host;
     struct MHD_Connection *connection;
     const struct route *route;
+    struct upgrades *upgrades;
+    const char *method;
+    char *target;            /* as it came, with its query */
+    char *sandbox_id;        /* on the data plane, from a header or the host name */
+    int guest_port;          /* 0 unless it is for a server in the guest */
     int socket;              /* for noticing that the client has gone */
     bool local;              /* it came over a Unix socket */
     char *parameter;         /* what "*" matched, decoded */

@@ -18,6 +18,7 @@ static const struct route routes[] = {
     { "POST", "/sandboxes/*/fork", PLANE_CONTROL, handle_fork, NULL },
     { "POST", "/sandboxes/*/pause", PLANE_CONTROL, handle_pause, NULL },
     { "POST", "/sandboxes/*/snapshots", PLANE_CONTROL, handle_snapshot_create, NULL },
+    { "PUT", "/sandboxes/*/network", PLANE_CONTROL, handle_network, NULL },
     { "GET", "/snapshots", PLANE_CONTROL, handle_snapshot_list, NULL },
     { "DELETE", "/templates/*", PLANE_CONTROL, handle_snapshot_remove, NULL },
 
@@ -33,6 +34,9 @@ static const struct route routes[] = {
     { "PUT", "/ramet/v1/archive", PLANE_DATA, handle_archive_put, receive_archive },
 
     { "GET", "/ramet/v1/sandboxes/*/logs", PLANE_CONTROL, handle_logs, NULL },
+    { "GET", "/ramet/v1/sandboxes/*/egress", PLANE_CONTROL, handle_egress, NULL },
+    { "POST", "/ramet/v1/sandboxes/*/ports", PLANE_CONTROL, handle_port_open, NULL },
+    { "DELETE", "/ramet/v1/sandboxes/*/ports", PLANE_CONTROL, handle_port_close, NULL },
     { "PUT", "/ramet/v1/snapshots", PLANE_CONTROL, handle_snapshot_import, receive_snapshot },
     { "GET", "/ramet/v1/snapshots/*", PLANE_CONTROL, handle_snapshot_info, NULL },
     { "GET", "/ramet/v1/snapshots/*/available", PLANE_CONTROL, handle_snapshot_name, NULL },

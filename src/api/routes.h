@@ -18,6 +18,9 @@ handler handle_snapshot_create, handle_snapshot_list, handle_snapshot_info, hand
     handle_df, handle_gc;
 int receive_snapshot(struct request *request, const void *data, size_t size, struct error *err);
 
+/* network.c */
+handler handle_network, handle_egress, handle_port_open, handle_port_close;
+
 /* listing.c */
 handler handle_list;
 

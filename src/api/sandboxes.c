@@ -1,5 +1,6 @@
 /* The control plane's routes for one sandbox. What E2B's bodies lack is under "ramet" in them. */
 #include "api/failure.h"
+#include "api/network.h"
 #include "api/routes.h"
 #include "api/views.h"
 #include "sandbox/doctor.h"
@@ -24,10 +25,10 @@ static int read_timeout(const json_t *body, int64_t fallback_s, int64_t *ttl_ms,
     return 0;
 }
 
-/* Silence would let a caller believe in, say, a network rule that is not in force. */
+/* Silence would let a caller believe in something that is not in force. */
 static int refuse_unsupported(const json_t *body, struct error *err)
 {
-    static const char *const fields[] = { "autoResume", "volumeMounts", "network", "mcp", "iam" };
+    static const char *const fields[] = { "autoResume", "volumeMounts", "mcp", "iam" };
 
     for (size_t i = 0; i < COUNT_OF(fields); i++) {
         const json_t *value = json_object_get(body, fields[i]);
@@ -80,8 +81,9 @@ int handle_create(struct request *request, struct error *err)
     AUTO_JSON *notes = json_array();
     struct create_result result = { .origin.notes = notes };
     bool set_up = true;
+    AUTO_JSON *network = create.network = network_from_create(request->json, err);
 
-    if (read_create(request->json, &create, &set_up, err) < 0)
+    if (!network || read_create(request->json, &create, &set_up, err) < 0)
         return -1;
     struct sandbox *sandbox = lifecycle_create(request->host, &create, &result, err);
     if (!sandbox && err->kind == ERROR_NOT_SET_UP && set_up &&
@@ -187,11 +189,10 @@ int handle_info(struct request *request, struct error *err)
         return -1;
 
     AUTO_JSON *view = view_info(request->sandbox);
-    g_autofree char *token = sandbox_token(request->sandbox);
     if (!view_state_wanted(request, view))
         return error_set(err, ERROR_NOT_FOUND, "sandbox %s was not found: its state is '%s'",
                          request->sandbox->id, json_get_text(view, "state"));
-    json_object_set_new(view, "envdAccessToken", json_string(token));
+    view_add_tokens(view, request->sandbox);
     return reply_json(request, MHD_HTTP_OK, TAKE(view));
 }
 

@@ -1,17 +1,19 @@
 #include "api/server.h"
 
 #include "api/failure.h"
+#include "api/guest_port.h"
 #include "api/routes.h"
 #include "base/digest.h"
+#include "base/text.h"
 #include "proto/connect.h"
 #include "sandbox/lifecycle.h"
+#include "sandbox/port.h"
 
 #include <openssl/crypto.h>
 #include <sys/eventfd.h>
 
-#define AGENT_PORT "49983" /* where E2B's clients look for the guest's daemon */
-
 enum {
+    AGENT_PORT = 49983, /* where E2B's clients look for the guest's daemon */
     BODY_MAX_BYTES = 4 * 1024 * 1024,
     CONNECTION_LIMIT = 4096,
     CONNECTION_MEMORY_BYTES = 256 * 1024, /* holds the headers, and sets the size of a chunk */
@@ -21,6 +23,7 @@ enum {
 struct server {
     struct host *host;
     struct MHD_Daemon *daemon;
+    struct upgrades upgrades;
     char *api_key;
     int stop;
 };
@@ -28,6 +31,7 @@ struct server {
 struct exchange {
     struct request request;
     GByteArray *body;
+    bool begun;
     bool failed; /* no reply can be sent during an upload, so the rest of it is thrown away */
     struct error failure;
 };
@@ -41,16 +45,45 @@ static bool key_matches(const char *given, const char *expected)
     return CRYPTO_memcmp(a.hex, b.hex, sizeof(a.hex)) == 0;
 }
 
-static int authorise_data(struct request *request, struct error *err)
+/* By E2B's headers, or else by a host name of the form PORT-ID.DOMAIN. */
+static int read_destination(struct request *request, struct error *err)
 {
+    const char *host = request_header(request, MHD_HTTP_HEADER_HOST);
     const char *id = request_header(request, "e2b-sandbox-id");
     const char *port = request_header(request, "e2b-sandbox-port");
+    g_autofree char *label = host ? g_ascii_strdown(host, (gssize)strcspn(host, ".:")) : NULL;
+    char *dash = label ? label + strspn(label, G_CSET_DIGITS) : NULL;
+    int64_t number = AGENT_PORT;
+
+    if (!id && dash && dash > label && *dash == '-' && strlen(dash + 1) == SANDBOX_ID_LENGTH) {
+        *dash = '\0';
+        port = label;
+        id = dash + 1;
+    }
+    request->sandbox_id = g_strdup(id);
+    if (id && port && text_parse_count(port, 1, PORT_MAX, &number, err) < 0)
+        return error_wrap(err, "the sandbox's port");
+    request->guest_port = number == AGENT_PORT ? 0 : (int)number;
+    return 0;
+}
+
+static int authorise_traffic(const struct request *request, struct error *err)
+{
+    AUTO_JSON *network = network_document(request->sandbox->network);
+
+    if (json_get_flag(network, "public_traffic") ||
+        sandbox_accepts_traffic_token(request->sandbox, request_header(request, TRAFFIC_TOKEN_HEADER)))
+        return 0;
+    return error_set(err, ERROR_UNAUTHENTICATED, TRAFFIC_TOKEN_HEADER " is not this sandbox's; each sandbox and each fork has its own");
+}
+
+static int authorise_data(struct request *request, struct error *err)
+{
+    const char *id = request->sandbox_id;
     bool health = strcmp(request->route->pattern, "/health") == 0;
 
     if (!id)
         return health ? 0 : error_set(err, ERROR_INVALID, "the header e2b-sandbox-id is missing");
-    if (port && strcmp(port, AGENT_PORT) != 0)
-        return error_set(err, ERROR_UNSUPPORTED, "only port " AGENT_PORT " of a guest is served");
 
     /* By whole id only: before the token is checked, names and prefixes would be an oracle. */
     request->sandbox = registry_find(request->host->registry, id, err);
@@ -59,6 +92,8 @@ static int authorise_data(struct request *request, struct error *err)
     request->link = sandbox_link(request->sandbox, err);
     if (!request->link)
         return -1;
+    if (request->guest_port)
+        return authorise_traffic(request, err);
     if (!health &&
         !sandbox_accepts_token(request->sandbox, request_header(request, "x-access-token")))
         return error_set(
@@ -85,7 +120,12 @@ static int begin(const struct server *server, struct request *request, const cha
 {
     const char *key = request_header(request, "x-api-key");
 
-    if (routes_match(request, method, path, err) < 0)
+    request->method = method;
+    if (read_destination(request, err) < 0)
+        return -1;
+    if (request->guest_port)
+        request->route = &guest_port_route;
+    else if (routes_match(request, method, path, err) < 0)
         return -1;
     if (request->route->plane != PLANE_CONTROL && authorise_data(request, err) < 0)
         return -1;
@@ -141,14 +181,18 @@ static enum MHD_Result respond(struct exchange *exchange)
                : MHD_NO;
 }
 
-static struct exchange *exchange_new(const struct server *server, struct MHD_Connection *connection)
+/* Called for the request's first line. */
+static void *exchange_new(void *data, const char *target, struct MHD_Connection *connection)
 {
+    struct server *server = data;
     struct exchange *exchange = g_new0(struct exchange, 1);
 
     exchange->body = g_byte_array_new();
     exchange->request = (struct request){
         .host = server->host,
         .connection = connection,
+        .upgrades = &server->upgrades,
+        .target = g_strdup(target),
         .socket =
             MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
         .local = !server->api_key,
@@ -165,8 +209,9 @@ static enum MHD_Result on_request(void *data, struct MHD_Connection *connection,
     struct exchange *exchange = *context;
 
     (void)version;
-    if (!exchange) {
-        exchange = *context = exchange_new(data, connection);
+    (void)connection;
+    if (!exchange->begun) {
+        exchange->begun = true;
         exchange->failed = begin(data, &exchange->request, method, path, &exchange->failure) < 0;
 
         /* An early reply closes the connection, and a client that is still sending may miss it. */
@@ -207,6 +252,8 @@ static void on_completed(void *data, struct MHD_Connection *connection, void **c
     g_ptr_array_unref(request->strings);
     json_decref(request->json);
     g_free(request->parameter);
+    g_free(request->target);
+    g_free(request->sandbox_id);
     g_byte_array_unref(exchange->body);
     g_free(exchange);
 }
@@ -244,12 +291,12 @@ struct server *server_start(struct host *host, int listener, const char *api_key
 
     *server = (struct server){ .host = host, .api_key = g_strdup(api_key), .stop = stop };
     server->daemon = MHD_start_daemon(
-        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL,
+        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_ALLOW_UPGRADE, 0, NULL, NULL,
         on_request, server, MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_CONNECTION_LIMIT,
         (unsigned)CONNECTION_LIMIT, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
         (size_t)CONNECTION_MEMORY_BYTES, MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_TIMEOUT_S,
         MHD_OPTION_NOTIFY_COMPLETED, on_completed, server, MHD_OPTION_NOTIFY_CONNECTION,
-        on_connection, server, MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, NULL, MHD_OPTION_END);
+        on_connection, server, MHD_OPTION_URI_LOG_CALLBACK, exchange_new, server, MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, NULL, MHD_OPTION_END);
     if (!server->daemon) {
         error_sys(err, errno, "start the HTTP server");
         return NULL;
@@ -259,6 +306,7 @@ struct server *server_start(struct host *host, int listener, const char *api_key
 
 void server_stop(struct server *server)
 {
+    upgrades_close(&server->upgrades);
     if (server->daemon)
         MHD_stop_daemon(server->daemon);
     g_free(server->api_key);

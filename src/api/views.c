@@ -14,12 +14,19 @@ static json_t *view_base(struct sandbox *sandbox)
                      "ramet", sandbox_describe(sandbox));
 }
 
-json_t *view_sandbox(struct sandbox *sandbox)
+void view_add_tokens(json_t *view, struct sandbox *sandbox)
 {
     g_autofree char *token = sandbox_token(sandbox);
+    g_autofree char *traffic = sandbox_traffic_token(sandbox);
+
+    json_object_update_new(view, json_pack("{s:s, s:s}", "envdAccessToken", token, "trafficAccessToken", traffic));
+}
+
+json_t *view_sandbox(struct sandbox *sandbox)
+{
     json_t *view = view_base(sandbox);
 
-    json_object_set_new(view, "envdAccessToken", json_string(token));
+    view_add_tokens(view, sandbox);
     return view;
 }
 
@@ -36,6 +43,12 @@ json_t *view_info(struct sandbox *sandbox)
                         "cpuCount", profile->machine.cpus, "memoryMB",
                         (json_int_t)(profile->machine.memory_bytes / MIB), "diskSizeMB",
                         (json_int_t)(profile->disk_bytes / MIB), "metadata", profile->labels));
+
+    const json_t *network = json_object_get(own, "network");
+    json_object_update_new(view, json_pack("{s:b, s:{s:O*, s:O*, s:b}}", "allowInternetAccess",
+                                           strcmp(json_get_text(network, "mode"), "public") == 0, "network", "allowOut",
+                                           json_object_get(network, "allow"), "denyOut", json_object_get(network, "deny"),
+                                           "allowPublicTraffic", json_get_flag(network, "public_traffic")));
     return view;
 }
 

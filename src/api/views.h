@@ -11,3 +11,5 @@ json_t *view_info(struct sandbox *sandbox);
 
 /* Whether the query's `state` list takes in this view. E2B's clients know only two states. */
 bool view_state_wanted(struct request *request, const json_t *view);
+
+void view_add_tokens(json_t *view, struct sandbox *sandbox);

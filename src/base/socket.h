@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/wait.h"
 
-#include <stddef.h>
+#include <sys/types.h>
 
 enum { SOCKET_PATH_MAX_BYTES = 107 };
 
@@ -18,3 +18,6 @@ int socket_connect(int dir, const char *name, struct error *err);
 /* Sends all of `data`. Unless `fd` is -1, it travels with the first byte. */
 int socket_send(int socket, const void *data, size_t size, int fd, struct wait wait,
                 struct error *err);
+
+/* One message, without waiting, and the first descriptor that came with it or -1. Sets errno. */
+ssize_t socket_receive(int socket, void *data, size_t size, int *fd);

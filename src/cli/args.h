@@ -15,7 +15,7 @@ struct option_spec {
     const char *help;  /* NULL hides it */
 };
 
-enum { ARGS_MAX_TABLES = 7 };
+enum { ARGS_MAX_TABLES = 8 };
 
 struct args {
     GHashTable *values; /* an option's name to a NULL-terminated array of what it was given */

@@ -59,6 +59,8 @@ int cli_remove_each(struct cli *cli,
                     int (*remove)(struct client *client, const char *name, struct error *err),
                     struct error *err);
 
+/* command_network.c */
+extern const struct cli_command network_command, egress_command, port_command;
 /* command_pause.c */
 extern const struct cli_command pause_command, resume_command, ttl_command;
 /* command_snapshot.c */

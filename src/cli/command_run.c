@@ -1,5 +1,6 @@
 /* run and create. */
 #include "base/wait.h"
+#include "cli/command_network.h"
 #include "cli/env_file.h"
 #include "cli/output.h"
 #include "cli/session.h"
@@ -132,8 +133,10 @@ static json_t *read_request(struct cli *cli, bool bound, struct error *err)
                                           json_text(args_text(args, "name")), "ttl_ms",
                                           (json_int_t)ttl_ms, "bound", bound, "boot_disk",
                                           args_flag(args, "boot-disk"), "setup", false));
-    return json_pack("{s:o, s:O, s:b, s:O}", "templateID", json_text(from ? from : "base"),
+
+    AUTO_JSON *body = json_pack("{s:o, s:O, s:b, s:O}", "templateID", json_text(from ? from : "base"),
                      "metadata", labels, "autoPause", pauses, "ramet", own);
+    return network_add_to_create(args, body, err) < 0 ? NULL : TAKE(body);
 }
 
 static json_t *create_once(struct client *client, const json_t *request, struct target *target,
@@ -201,18 +204,19 @@ struct timings {
 };
 
 static void report_run(const struct session *session, const json_t *sandbox,
-                       const struct timings *timings, const struct error *afterwards)
+                       const struct timings *timings, json_t *egress, const struct error *afterwards)
 {
     AUTO_JSON *report = session->cli->json ? session_json(session) : NULL;
 
     if (!report) {
         session_explain(session, sandbox);
+        network_explain_denials(egress);
         if (afterwards)
             output_notice("%s", afterwards->message);
         return;
     }
     json_object_update_new(report,
-                           json_pack("{s:O, s:O, s:O}", "id", json_object_get(sandbox, "id"),
+                           json_pack("{s:O?, s:O, s:O, s:O}", "egress", egress, "id", json_object_get(sandbox, "id"),
                                      "start", json_object_get(sandbox, "start"), "notes",
                                      json_object_get(sandbox, "notes")));
     json_object_update_new(json_object_get(report, "timings_ms"),
@@ -266,6 +270,7 @@ static int run_run(struct cli *cli, struct error *err)
     bool ran = session_run(&session, &target, err) == 0;
     int status = session_exit_status(&session);
     bool wrapped = wrap_up(cli, &target, ran && status == 0, &afterwards) == 0;
+    AUTO_JSON *egress = ran && (cli->json || status != 0) ? network_fetch_egress(cli, target.id, &ignored) : NULL;
     if (!keep)
         sandboxes_remove(cli->client, target.id, &ignored);
     else if (!cli->json)
@@ -273,7 +278,7 @@ static int run_run(struct cli *cli, struct error *err)
     if (!ran)
         return CLI_FAILED;
 
-    report_run(&session, sandbox, &timings, wrapped ? NULL : &afterwards);
+    report_run(&session, sandbox, &timings, egress, wrapped ? NULL : &afterwards);
     return status == 0 && !wrapped ? EXIT_RAMET_FAILED : status;
 }
 
@@ -284,7 +289,7 @@ const struct cli_command run_command = {
     .run = run_run,
     .takes_rest = true,
     .passes_status = true,
-    .options = { sandbox_options, shape_options, session_options, session_env_options,
+    .options = { sandbox_options, network_options, shape_options, session_options, session_env_options,
                  session_output_options, run_options },
 };
 
@@ -293,5 +298,5 @@ const struct cli_command create_command = {
     .usage = "[OPTIONS]",
     .summary = "Start a sandbox and print its id",
     .run = run_create,
-    .options = { sandbox_options, create_options, shape_options, session_env_options },
+    .options = { sandbox_options, create_options, network_options, shape_options, session_env_options },
 };

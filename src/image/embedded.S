@@ -14,6 +14,7 @@
     .endm
 
     .global embedded_files, embedded_guest, embedded_guest_end, embedded_recipe
+    .global embedded_net_stack, embedded_net_stack_end
     .section .data.rel.ro, "aw"
     .balign 8
 embedded_files:
@@ -34,6 +35,10 @@ embedded_guest:
 #include "guest/runtimes/audit/Probe.S"
 9:
 embedded_guest_end:
+
+embedded_net_stack:
+    .incbin "src/net/stack/ramet-net"
+embedded_net_stack_end:
 
 embedded_recipe:
     .incbin "src/image/build-base.sh"

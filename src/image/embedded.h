@@ -16,3 +16,6 @@ extern const char embedded_guest[], embedded_guest_end[];
 
 /* build-base.sh, with a NUL after it. */
 extern const char embedded_recipe[];
+
+/* The program in src/net/stack. */
+extern const char embedded_net_stack[], embedded_net_stack_end[];

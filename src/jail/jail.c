@@ -7,6 +7,7 @@
 #include "jail/landlock.h"
 #include "jail/root.h"
 #include "jail/seccomp.h"
+#include "jail/tap.h"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -30,6 +31,7 @@ struct plan {
     struct root root;
     GBytes *filter;
     int fd_count;
+    int tap_fd;
 };
 
 static void plan_clear(struct plan *plan)
@@ -61,6 +63,10 @@ static const char *enter(const void *data)
         io_write_text(AT_FDCWD, "/proc/self/uid_map", plan->uid_map) < 0 ||
         io_write_text(AT_FDCWD, "/proc/self/gid_map", plan->gid_map) < 0)
         return "become the user of a new namespace";
+    if (plan->tap_fd && tap_create(plan->tap_fd) < 0)
+        return "make a tap device, for which " TAP_DEVICE " must be open to you";
+    if (!available)
+        return NULL;
     if ((failed = root_enter(&plan->root)))
         return failed;
 
@@ -94,6 +100,8 @@ static int refuse(struct error *err)
     const char *fix = "Allow user namespaces: see the sysctls user.max_user_namespaces and "
                       "kernel.unprivileged_userns_clone, or in a container its seccomp profile";
 
+    if (!available || strstr(err->message, TAP_DEVICE))
+        return error_set(err, ERROR_UNSUPPORTED, "this VMM's network needs a namespace with a tap device (%s); RAMET_VMM=qemu needs neither", err->message);
     if (apparmor_restricts_namespaces())
         fix = "AppArmor restricts user namespaces here; run 'ramet doctor --fix', which installs "
               "a profile that allows them to this binary";
@@ -103,33 +111,39 @@ static int refuse(struct error *err)
                      err->message, fix);
 }
 
-int jail_spawn(const struct jail_spec *jail, const struct process_spec *process,
-               struct process *out, uint32_t *layers, struct error *err)
+static int prepare(struct plan *plan, const struct jail_spec *jail, const struct process_spec *process, struct error *err)
 {
-    AUTO(plan_clear) struct plan plan = { .fd_count = process->fd_count };
-    g_auto(GStrv) environment = bare_environment();
-    AUTO(closep) int cgroup = -1;
-
-    *layers = available;
-    if (!available)
-        return process_spawn(process, out, err);
     for (int i = 0; i < process->fd_count; i++)
         if (process->fds[i] >= 0 && (fcntl(process->fds[i], F_GETFL) & O_ACCMODE) == O_RDONLY &&
             file_protect(process->fds[i], err) < 0)
             return -1;
+    if (root_plan(&plan->root, process->path, jail, err) < 0)
+        return -1;
+    plan->filter = seccomp_filter(plan->root.is_script, err);
+    return plan->filter ? 0 : -1;
+}
 
+int jail_spawn(const struct jail_spec *jail, const struct process_spec *process,
+               struct process *out, uint32_t *layers, struct error *err)
+{
+    AUTO(plan_clear) struct plan plan = { .fd_count = process->fd_count, .tap_fd = jail->tap_fd };
+    g_auto(GStrv) environment = bare_environment();
+    AUTO(closep) int cgroup = -1;
+    struct confinement confinement = { .namespaces = CLONE_NEWUSER | CLONE_NEWNET, .enter = enter, .data = &plan };
+    struct process_spec confined = *process;
+
+    *layers = available;
+    if (!available && !jail->tap_fd)
+        return process_spawn(process, out, err);
     g_snprintf(plan.uid_map, sizeof(plan.uid_map), INNER_ID " %u 1", geteuid());
     g_snprintf(plan.gid_map, sizeof(plan.gid_map), INNER_ID " %u 1", getegid());
-    if (root_plan(&plan.root, process->path, jail, err) < 0 ||
-        !(plan.filter = seccomp_filter(plan.root.is_script, err)) ||
-        cgroup_create(process->cwd, jail, &cgroup, err) < 0)
-        return -1;
-
-    const struct confinement confinement = {
-        .namespaces = NAMESPACES, .cgroup = cgroup, .enter = enter, .data = &plan
-    };
-    struct process_spec confined = *process;
-    confined.environment = environment;
+    if (available) {
+        if (prepare(&plan, jail, process, err) < 0 || cgroup_create(process->cwd, jail, &cgroup, err) < 0)
+            return -1;
+        confinement.namespaces = NAMESPACES;
+        confined.environment = environment;
+    }
+    confinement.cgroup = cgroup;
     confined.confinement = &confinement;
     confined.traceable = false; /* the owner of its namespace may trace it anyway */
     if (process_spawn(&confined, out, err) == 0)

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/io.h"
 #include "base/tool_output.h"
+#include "jail/tap.h"
 
 #include <elf.h>
 #include <fcntl.h>
@@ -96,8 +97,8 @@ int root_plan(struct root *root, const char *program, const struct jail_spec *ja
     static const char *const system[] = { "/usr", "/bin", "/lib", "/lib64", "/etc/alternatives" };
     static const char *const always[] = { "/etc/ld.so.cache", "/dev/null", "/dev/urandom",
                                           OWN_DESCRIPTORS };
-    AUTO(freep) char *real = realpath(program, NULL);
-    AUTO(closep) int fd = file_open(AT_FDCWD, program, err);
+    AUTO(freep) char *real = jail->program_outside ? strdup(jail->program_outside) : realpath(program, NULL);
+    AUTO(closep) int fd = file_open(AT_FDCWD, real ? real : program, err);
     char loader[PATH_MAX] = "";
 
     *root = (struct root){
@@ -118,8 +119,12 @@ int root_plan(struct root *root, const char *program, const struct jail_spec *ja
         add(root, *file);
     if (jail->kvm)
         add(root, "/dev/kvm");
-    add(root, program);
-    add(root, root->program);
+    if (jail->tap_fd)
+        add(root, TAP_DEVICE);
+    if (!jail->program_outside) {
+        add(root, program);
+        add(root, root->program);
+    }
     return loader[0] ? add_libraries(root, loader, err) : 0;
 }
 

@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <linux/filter.h>
+#include <linux/if_tun.h>
 #include <linux/kvm.h>
 #include <linux/seccomp.h>
 #include <sched.h>
@@ -30,7 +31,7 @@ static const char allowed[] =
     "timerfd_create timerfd_settime timerfd_gettime nanosleep clock_nanosleep "
     "clock_gettime clock_getres gettimeofday time "
     "getpid getppid gettid getuid geteuid getgid getegid getresuid getresgid getpgrp "
-    "uname sysinfo getrandom getrusage getrlimit prlimit64 "
+    "uname sysinfo getrandom getrusage getrlimit setrlimit prlimit64 "
     "socketpair bind listen accept accept4 connect shutdown getsockname getpeername "
     "getsockopt setsockopt sendto sendmsg recvfrom recvmsg";
 
@@ -53,6 +54,9 @@ static const struct {
     { SCMP_SYS(ioctl), 1, ALL_BITS, FIONBIO },
     { SCMP_SYS(ioctl), 1, ALL_BITS, FIONREAD },
     { SCMP_SYS(ioctl), 1, ALL_BITS, FIOCLEX },
+    { SCMP_SYS(ioctl), 1, ALL_BITS, TUNSETIFF },
+    { SCMP_SYS(ioctl), 1, ALL_BITS, TUNSETOFFLOAD },
+    { SCMP_SYS(ioctl), 1, ALL_BITS, TUNSETVNETHDRSZ },
     /* No locks or leases, with which one VMM could keep others from a file that they share. */
     { SCMP_SYS(fcntl), 1, ALL_BITS, F_DUPFD },
     { SCMP_SYS(fcntl), 1, ALL_BITS, F_DUPFD_CLOEXEC },

@@ -13,7 +13,7 @@
 #include <stdint.h>
 
 enum {
-    PROTOCOL_RUNTIMES = 2, /* the first with the survey, and with OP_RUNTIMES to OP_HOOKS */
+    PROTOCOL_RUNTIMES = 2, /* the first with the survey, and with OP_RUNTIMES to OP_CONNECTIONS */
     PROTOCOL_VERSION = 2,
 };
 
@@ -50,6 +50,7 @@ enum op {
 
     /* Frozen or not. u64 key, u64 timeout_ms, text HOOKS_* -> until the end: text warning */
     OP_HOOKS = 28,
+    OP_CONNECTIONS = 29, /* destroys the sockets that are connected to the outside */
 
     /*
      * u64 key (a repeat finds the same command), u32 START_*, u64 timeout_ms, u64 holder,
@@ -78,7 +79,7 @@ enum {
 };
 
 /* What the last freeze found, so that the host can leave out a step that has nothing to do. */
-enum { HAS_AFTER_FORK = 1, HAS_AFTER_RESUME = 2, HAS_CREDENTIALS = 4 };
+enum { HAS_AFTER_FORK = 1, HAS_AFTER_RESUME = 2, HAS_CREDENTIALS = 4, HAS_CONNECTIONS = 8 };
 
 #define HOOKS_BEFORE_CAPTURE "before-capture"
 #define HOOKS_AFTER_FORK "after-fork"
@@ -108,6 +109,7 @@ enum {
     FACT_PERL = 1 << 19,
     FACT_SHELL = 1 << 20,
     FACT_LIBC_RAND = 1 << 21,
+    FACT_UDP_SOCKET = 1 << 22, /* an unconnected one that is not bound to loopback */
 };
 
 enum {
@@ -135,6 +137,17 @@ enum {
     PROTOCOL_MAX_WAITING = 2048,
     PROTOCOL_MAX_SURVEYED = 8192,
 };
+
+/* Every guest has the same addresses, on a network of its own. They are in host order. */
+#define NET_MASK UINT32_C(0xfffffff8)
+#define NET_GATEWAY UINT32_C(0x0a000201) /* 10.0.2.1, which stands for the host's loopback */
+#define NET_GUEST UINT32_C(0x0a000202)
+#define NET_SERVICES UINT32_C(0x0a00020a) /* beyond the mask, so that libslirp passes it on */
+#define NET_SERVICES_TEXT "10.0.2.10"
+#define NET_SERVICES_NAME "ramet.internal"
+#define NET_HOST_NAME "host.ramet.internal"
+#define NET_GUEST_MAC "52:54:0a:00:02:02"
+#define NET_MTU 9000
 
 #define OFFSET_NOW UINT64_MAX
 

@@ -217,7 +217,8 @@ json_t *audit_run(struct host *host, const struct profile_request *request, int 
                   const struct progress *progress, struct error *err)
 {
     /* One vCPU, because each has a generator of its own and controls would differ by chance. */
-    struct create_request create = { .profile = *request, .bound = true, .unpooled = true };
+    AUTO_JSON *network = json_pack("{s:s}", "mode", "none");
+    struct create_request create = { .profile = *request, .network = network, .bound = true, .unpooled = true };
     AUTO_JSON *notes = json_array();
     struct create_result result = { .origin.notes = notes };
 

@@ -63,9 +63,13 @@ int lifecycle_fork(struct host *host, struct sandbox *parent, const struct fork_
     STORE_HELD(host->store);
     struct fork_job job = { .host = host, .request = request, .result = result };
     GPtrArray *children = result->children = sandbox_array_new();
+    AUTO_JSON *network = network_document(parent->network);
 
-    for (int i = 0; i < request->count; i++)
+    for (int i = 0; i < request->count; i++) {
         g_ptr_array_add(children, child_new(parent, request, i));
+        if (sandbox_set_network(children->pdata[i], host->config.network, network, parent, err) < 0)
+            return -1;
+    }
     if (registry_add(host->registry, (struct sandbox **)children->pdata, request->count,
                      host->config.max_sandboxes, err) < 0)
         return -1;

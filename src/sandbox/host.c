@@ -72,7 +72,7 @@ static int load_sandboxes(struct host *host, struct error *err)
     if (!rows)
         return -1;
     json_array_foreach (rows, i, row) {
-        struct sandbox *sandbox = sandbox_from_row(row, err);
+        struct sandbox *sandbox = sandbox_from_row(row, host->config.network, err);
         if (!sandbox)
             return error_wrap(err, "sandbox %s", json_get_text(row, "id"));
         g_ptr_array_add(sandboxes, sandbox);

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "sandbox/credentials.h"
+#include "sandbox/forwards.h"
 #include "sandbox/pool.h"
 #include "sandbox/reseal.h"
 #include "sandbox/states.h"
@@ -47,6 +48,19 @@ static int start(struct host *host, struct sandbox *sandbox, const struct origin
     return error_wrap(err, "start sandbox %s", sandbox->id);
 }
 
+/* Memory from before guests had a network still starts, as it did, unless a rule counts on one. */
+static int give_network(struct host *host, struct sandbox *sandbox, json_t *wanted, struct error *err)
+{
+    AUTO_JSON *document = json_copy(wanted);
+
+    if (sandbox_require_network(sandbox, err) < 0) {
+        if (json_array_size(json_object_get(wanted, "allow")) || json_array_size(json_object_get(wanted, "brokers")))
+            return -1;
+        json_object_set_new(document, "mode", json_string("none"));
+    }
+    return sandbox_set_network(sandbox, host->config.network, document, NULL, err);
+}
+
 struct sandbox *lifecycle_create(struct host *host, const struct create_request *request,
                                  struct create_result *result, struct error *err)
 {
@@ -55,6 +69,7 @@ struct sandbox *lifecycle_create(struct host *host, const struct create_request 
 
     if ((request->name && text_check_name("the name", request->name, err) < 0) ||
         credentials_check(host->credentials, request->profile.credentials, err) < 0 ||
+        network_check(host->config.network, request->network, err) < 0 ||
         origin_resolve(host, &request->profile, &origin, err) < 0)
         return NULL;
 
@@ -65,7 +80,8 @@ struct sandbox *lifecycle_create(struct host *host, const struct create_request 
     sandbox->bound = request->bound;
     if (origin.resumes)
         sandbox->epoch += CLAMP(json_get_int(origin.manifest, "epoch"), 0, G_MAXINT32);
-    if (registry_add(host->registry, &sandbox, 1, host->config.max_sandboxes, err) < 0)
+    if (give_network(host, sandbox, request->network, err) < 0 ||
+        registry_add(host->registry, &sandbox, 1, host->config.max_sandboxes, err) < 0)
         return NULL;
 
     AUTO(capture_unrefp)
@@ -101,6 +117,7 @@ static void dismantle(struct host *host, struct sandbox *sandbox, bool await_rev
 
     if (catalog_delete(host->catalog, CATALOG_SANDBOXES, sandbox->id, paused, &err) < 0)
         log_warn("forget sandbox %s: %s", sandbox->id, err.message);
+    forwards_close(sandbox, 0);
     vm_destroy(&sandbox->vm);
     states_remove_folder(host, sandbox);
     credentials_end(host->credentials, sandbox, await_revocation);
@@ -151,6 +168,20 @@ int lifecycle_set_ttl(struct host *host, struct sandbox *sandbox, int64_t ttl_ms
     return states_persist(host, sandbox, paused, err);
 }
 
+int lifecycle_set_network(struct host *host, struct sandbox *sandbox, json_t *changes, struct error *err)
+{
+    LOCKED(&sandbox->busy);
+    AUTO_JSON *before = network_document(sandbox->network);
+    AUTO_JSON *document = json_copy(before);
+
+    /* The changes alone are checked, since a broker that it has may have left config.ini. */
+    json_object_update(document, changes);
+    if (sandbox_require_network(sandbox, err) < 0 || network_check(host->config.network, changes, err) < 0 ||
+        network_change(sandbox->network, document, err) < 0)
+        return -1;
+    return states_persist(host, sandbox, sandbox_state(sandbox) == SANDBOX_PAUSED, err);
+}
+
 int lifecycle_explain(struct host *host, struct sandbox *sandbox, struct error *err)
 {
     if (err->kind == ERROR_NOT_RUNNING) {
@@ -178,7 +209,8 @@ void lifecycle_adopt(struct host *host, struct sandbox *sandbox)
 
     LOCKED(&sandbox->busy);
     if (dir < 0 || vm_adopt(&sandbox->vm, &site, &err) < 0 ||
-        reseal_same(host, sandbox, LINK_ADOPTED, &(struct reseal_report){ 0 }, &err) < 0) {
+        reseal_same(host, sandbox, LINK_ADOPTED, &(struct reseal_report){ 0 }, &err) < 0 ||
+        vm_connect(&sandbox->vm, sandbox->network, true, &err) < 0) {
         states_enter_failed(host, sandbox, &err);
         return;
     }

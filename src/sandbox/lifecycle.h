@@ -10,6 +10,7 @@ enum { FORK_MAX_CHILDREN = 100 };
 struct create_request {
     struct profile_request profile;
     const char *name; /* may be NULL */
+    json_t *network;  /* see network_new */
     int64_t ttl_ms;   /* 0 for none */
     bool pause_on_ttl;
     bool bound;
@@ -68,6 +69,9 @@ void lifecycle_abandon(struct host *host, struct sandbox *sandbox);
 /* Restarts its time to live; 0 is for ever. With `extend_only`, never brings its end nearer. */
 int lifecycle_set_ttl(struct host *host, struct sandbox *sandbox, int64_t ttl_ms, bool extend_only,
                       struct error *err);
+
+/* Replaces the members of its network's document that `changes` has. */
+int lifecycle_set_network(struct host *host, struct sandbox *sandbox, json_t *changes, struct error *err);
 
 /* After a call on its link failed: if the sandbox has ended, says why. Returns -1. */
 int lifecycle_explain(struct host *host, struct sandbox *sandbox, struct error *err);

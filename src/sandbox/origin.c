@@ -70,6 +70,7 @@ static int resolve_memory(struct host *host, struct profile_request *request,
                          saved->kernel);
     if (machine_is_automatic(request->vmm) && (!saved->machine.ops->needs_kvm || has_kvm(request)))
         request->vmm = saved->machine.ops->name;
+    request->hardware = MIN(saved->machine.hardware, VMM_HARDWARE_VERSION);
     request->no_runtime_hooks |= !saved->runtime_hooks;
     if (keep_size("vCPUs", &request->cpus, saved->machine.cpus, 1, err) < 0 ||
         keep_size("memory size", &request->memory_bytes, (int64_t)saved->machine.memory_bytes, MIB,

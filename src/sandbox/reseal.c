@@ -19,20 +19,13 @@ enum {
 
 enum { STEP_NOT_NEEDED = 1 };
 
-struct identity {
-    const char *id;
-    const char *parent; /* NULL for a sandbox that was created, not forked */
-    int64_t epoch;
-    int64_t index;
-};
-
 struct reseal {
     struct host *host;
     struct vm *vm;
     struct link *link;
     struct sandbox *sandbox; /* NULL in a rehearsal */
     const struct profile *profile;
-    const struct identity *identity; /* NULL when the guest keeps its own */
+    const json_t *identity; /* NULL when the guest keeps its own */
     struct reseal_report *report;
     enum link_peer peer;
     bool stays_frozen;
@@ -81,18 +74,14 @@ static int step_clock(struct reseal *reseal, struct error *err)
 
 static int step_identity(struct reseal *reseal, struct error *err)
 {
-    const struct identity *identity = reseal->identity;
-    AUTO_JSON *document =
-        json_pack("{s:s, s:s?, s:I, s:I}", "id", identity->id, "parent", identity->parent, "epoch",
-                  (json_int_t)identity->epoch, "index", (json_int_t)identity->index);
-    g_autofree char *text = json_encode(document, 0);
+    g_autofree char *text = json_encode(reseal->identity, 0);
 
     return call(reseal, OP_IDENTITY, text, err);
 }
 
 static int step_hostname(struct reseal *reseal, struct error *err)
 {
-    return call(reseal, OP_HOSTNAME, reseal->identity->id, err);
+    return call(reseal, OP_HOSTNAME, json_get_text(reseal->identity, "id"), err);
 }
 
 static int step_boot_id(struct reseal *reseal, struct error *err)
@@ -140,7 +129,7 @@ static int step_ssh_keys(struct reseal *reseal, struct error *err)
     for (int i = 0; types[i] && !reply.fields.bad; i++) {
         if (i == SSH_MAX_KEYS)
             return error_set(err, ERROR_LIMIT, "the guest lists over %d keys", SSH_MAX_KEYS);
-        if (reseal_ssh_key(reseal->link, types[i], reseal->identity->id, reseal->wait, err) < 0)
+        if (reseal_ssh_key(reseal->link, types[i], json_get_text(reseal->identity, "id"), reseal->wait, err) < 0)
             return -1;
     }
     return reader_check(&reply.fields, err);
@@ -217,8 +206,18 @@ static int step_hooks(struct reseal *reseal, struct error *err)
                             reseal->report->warnings, err);
 }
 
+/* The parent keeps its connections, and so no clone may. */
+static int step_connections(struct reseal *reseal, struct error *err)
+{
+    if (reseal->peer != LINK_RESTORED || !(reseal->greeting.has & HAS_CONNECTIONS))
+        return STEP_NOT_NEEDED;
+    return call(reseal, OP_CONNECTIONS, NULL, err);
+}
+
 static int step_thaw(struct reseal *reseal, struct error *err)
 {
+    if (reseal->sandbox && reseal->peer == LINK_RESTORED && vm_connect(reseal->vm, reseal->sandbox->network, false, err) < 0)
+        return -1;
     return reseal->stays_frozen ? STEP_NOT_NEEDED : call(reseal, OP_THAW, NULL, err);
 }
 
@@ -236,6 +235,7 @@ static const struct step {
     { "machine-id", NEW_IDENTITY_ONLY, step_machine_id },
     { "seed-files", NEW_IDENTITY_ONLY, step_seed_files },
     { "ssh-host-keys", NEW_IDENTITY_ONLY, step_ssh_keys },
+    { "connections", ALWAYS, step_connections },
     { "runtimes", PARENT_SURVIVES_FAILURE, step_runtimes },
     { "credentials", PARENT_SURVIVES_FAILURE, step_credentials },
     { "generation", ALWAYS, step_generation },
@@ -285,16 +285,13 @@ static int run(struct reseal *reseal, struct error *err)
 int reseal_new(struct host *host, struct sandbox *sandbox, bool new_identity,
                struct reseal_report *report, struct error *err)
 {
-    const struct identity identity = { .id = sandbox->id,
-                                       .parent = sandbox->parent,
-                                       .epoch = sandbox->epoch,
-                                       .index = sandbox->index };
+    AUTO_JSON *identity = sandbox_identity(sandbox);
     struct reseal reseal = {
         .host = host,
         .vm = &sandbox->vm,
         .sandbox = sandbox,
         .profile = &sandbox->profile,
-        .identity = new_identity ? &identity : NULL,
+        .identity = new_identity ? identity : NULL,
         .report = report,
         .peer = LINK_RESTORED,
         .timeout_ms = host->config.reseal_timeout_ms,
@@ -323,13 +320,13 @@ int reseal_rehearse(struct host *host, struct vm *vm, const struct profile *prof
                     struct error *err)
 {
     g_autofree char *id = text_random_hex(SANDBOX_ID_LENGTH / 2);
-    const struct identity throwaway = { .id = id };
+    AUTO_JSON *throwaway = json_pack("{s:s}", "id", id);
     struct reseal_report report = { 0 };
     struct reseal reseal = {
         .host = host,
         .vm = vm,
         .profile = profile,
-        .identity = &throwaway,
+        .identity = throwaway,
         .report = &report,
         .peer = LINK_RESTORED,
         .stays_frozen = !thaw,

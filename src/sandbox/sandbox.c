@@ -4,6 +4,7 @@
 #include "base/lock.h"
 #include "base/text.h"
 #include "jail/jail.h"
+#include "sandbox/forwards.h"
 
 #include <openssl/crypto.h>
 
@@ -42,8 +43,10 @@ static void clear(void *data)
 {
     struct sandbox *sandbox = data;
 
+    forwards_close(sandbox, 0);
     g_clear_pointer(&sandbox->link, link_unref);
     vm_release(&sandbox->vm);
+    g_clear_pointer(&sandbox->network, network_unref);
     profile_clear(&sandbox->profile);
     json_decref(sandbox->report);
     g_free(sandbox->parent);
@@ -56,6 +59,26 @@ static void clear(void *data)
 void sandbox_unref(struct sandbox *sandbox)
 {
     g_atomic_rc_box_release_full(sandbox, clear);
+}
+
+json_t *sandbox_identity(const struct sandbox *sandbox)
+{
+    return json_pack("{s:s, s:s?, s:I, s:I}", "id", sandbox->id, "parent", sandbox->parent, "epoch",
+                     (json_int_t)sandbox->epoch, "index", (json_int_t)sandbox->index);
+}
+
+int sandbox_set_network(struct sandbox *sandbox, struct config_network *settings, json_t *document, const struct sandbox *parent, struct error *err)
+{
+    sandbox->network = network_new(settings, document, sandbox_identity(sandbox), parent ? parent->network : NULL, err);
+    return sandbox->network ? 0 : -1;
+}
+
+int sandbox_require_network(const struct sandbox *sandbox, struct error *err)
+{
+    if (sandbox->profile.machine.hardware >= VMM_HARDWARE_NETWORK)
+        return 0;
+    return error_set(err, ERROR_UNSUPPORTED,
+                     "this sandbox comes from a ramet that had no networking; one that is started from a disk-only snapshot of it has");
 }
 
 static void unref_item(void *sandbox)
@@ -72,7 +95,7 @@ json_t *sandbox_to_row(struct sandbox *sandbox)
 {
     LOCKED(&sandbox->lock);
     return json_pack(
-        "{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:b, s:I, s:I, s:I, s:O, s:O, s:b, s:s?}",
+        "{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:b, s:I, s:I, s:I, s:O, s:O, s:b, s:s?, s:o}",
         "id", sandbox->id, "name", sandbox->name, "state", state_names[sandbox->state], "reason",
         json_text(sandbox->reason), "parent", sandbox->parent, "epoch", (json_int_t)sandbox->epoch,
         "sibling", (json_int_t)sandbox->index, "token", sandbox->token, "generation",
@@ -80,17 +103,17 @@ json_t *sandbox_to_row(struct sandbox *sandbox)
         (json_int_t)sandbox->created_ms, "ttl_ms", (json_int_t)sandbox->ttl_ms, "expires_ms",
         (json_int_t)sandbox->expires_ms, "profile", sandbox->profile.document, "report",
         sandbox->report, "pause_on_ttl", sandbox->pause_on_ttl, "manifest",
-        sandbox->manifest.hex[0] ? sandbox->manifest.hex : NULL);
+        sandbox->manifest.hex[0] ? sandbox->manifest.hex : NULL, "network", network_document(sandbox->network));
 }
 
-struct sandbox *sandbox_from_row(const json_t *row, struct error *err)
+struct sandbox *sandbox_from_row(const json_t *row, struct config_network *settings, struct error *err)
 {
     AUTO(profile_clear) struct profile profile = { 0 };
 
     if (profile_load(json_object_get(row, "profile"), &profile, err) < 0)
         return NULL;
 
-    struct sandbox *sandbox = sandbox_new(&profile);
+    AUTO(sandbox_unrefp) struct sandbox *sandbox = sandbox_new(&profile);
     const char *manifest = json_get_text(row, "manifest");
     bool running = g_strcmp0(json_get_text(row, "state"), state_names[SANDBOX_RUNNING]) == 0;
 
@@ -112,7 +135,7 @@ struct sandbox *sandbox_from_row(const json_t *row, struct error *err)
     sandbox->ttl_ms = json_get_int(row, "ttl_ms");
     sandbox->expires_ms = json_get_int(row, "expires_ms");
     json_object_update(sandbox->report, json_object_get(row, "report"));
-    return sandbox;
+    return sandbox_set_network(sandbox, settings, json_object_get(row, "network"), NULL, err) < 0 ? NULL : TAKE(sandbox);
 }
 
 json_t *sandbox_describe(struct sandbox *sandbox)
@@ -124,7 +147,7 @@ json_t *sandbox_describe(struct sandbox *sandbox)
 
     return json_pack(
         "{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:s, s:s, s:o, s:i, s:I, s:I, s:O, s:s, "
-        "s:s?, s:s, s:s, s:b, s:o, s:o, s:O}",
+        "s:s?, s:s, s:s, s:b, s:o, s:o, s:o, s:o, s:O}",
         "id", sandbox->id, "name", sandbox->name, "state", state_names[sandbox->state], "reason",
         json_text(sandbox->reason), "parent", sandbox->parent, "epoch", (json_int_t)sandbox->epoch,
         "index", (json_int_t)sandbox->index, "from", profile->from, "kernel", profile->kernel,
@@ -135,7 +158,7 @@ json_t *sandbox_describe(struct sandbox *sandbox)
         created, "expires_at", expires, "on_ttl", sandbox->pause_on_ttl ? "pause" : "kill", "image",
         profile->image, "runtime_hooks", profile->runtime_hooks, "credentials",
         profile->credentials ? json_incref(profile->credentials) : json_array(), "jail",
-        jail_layer_names(sandbox->jail), "reseal", sandbox->report);
+        jail_layer_names(sandbox->jail), "network", network_document(sandbox->network), "ports", forwards_describe(sandbox), "reseal", sandbox->report);
 }
 
 enum sandbox_state sandbox_state(struct sandbox *sandbox)
@@ -185,4 +208,19 @@ bool sandbox_accepts_token(struct sandbox *sandbox, const char *token)
     LOCKED(&sandbox->lock);
     return token && sandbox->token[0] && strlen(token) == SANDBOX_TOKEN_LENGTH &&
            CRYPTO_memcmp(token, sandbox->token, SANDBOX_TOKEN_LENGTH) == 0;
+}
+
+char *sandbox_traffic_token(struct sandbox *sandbox)
+{
+    g_autofree char *token = sandbox_token(sandbox);
+    g_autofree char *input = g_strconcat("traffic ", token, NULL);
+
+    return g_strdup(*token ? digest_of(input, strlen(input)).hex : "");
+}
+
+bool sandbox_accepts_traffic_token(struct sandbox *sandbox, const char *token)
+{
+    g_autofree char *expected = sandbox_traffic_token(sandbox);
+
+    return token && *expected && strlen(token) == strlen(expected) && CRYPTO_memcmp(token, expected, strlen(expected)) == 0;
 }

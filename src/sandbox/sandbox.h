@@ -15,6 +15,7 @@ struct sandbox {
     int64_t epoch;
     int64_t index;
     struct profile profile;
+    struct network *network;
     int64_t created_ms;
     bool pause_on_ttl;
     bool bound; /* to a client's connection, so it does not outlive the daemon either */
@@ -37,6 +38,7 @@ struct sandbox {
     int64_t ttl_ms;     /* 0 for none */
     int64_t expires_ms; /* by the wall clock; 0 for never */
     json_t *report;     /* of its reseal */
+    GQueue forwards;
 };
 
 /* A record with a new id, in the state "resealing". */
@@ -45,12 +47,21 @@ struct sandbox *sandbox_ref(struct sandbox *sandbox);
 void sandbox_unref(struct sandbox *sandbox);
 DEFINE_CLEANUP(struct sandbox *, sandbox_unref)
 
+/* Once its lineage is set, and before it is registered. `parent` may be NULL. */
+int sandbox_set_network(struct sandbox *sandbox, struct config_network *settings, json_t *document, const struct sandbox *parent, struct error *err);
+
+/* Fails for one whose memory comes from before guests had a network. */
+int sandbox_require_network(const struct sandbox *sandbox, struct error *err);
+
+/* {id, parent, epoch, index} */
+json_t *sandbox_identity(const struct sandbox *sandbox);
+
 /* An array that owns a reference to each sandbox in it. */
 GPtrArray *sandbox_array_new(void);
 
 /* To and from the catalog. The caller of sandbox_to_row holds `busy`. */
 json_t *sandbox_to_row(struct sandbox *sandbox);
-struct sandbox *sandbox_from_row(const json_t *row, struct error *err);
+struct sandbox *sandbox_from_row(const json_t *row, struct config_network *settings, struct error *err);
 
 /* What `ramet inspect` prints. It holds no secret. */
 json_t *sandbox_describe(struct sandbox *sandbox);
@@ -65,5 +76,9 @@ struct link *sandbox_link(struct sandbox *sandbox, struct error *err);
 /* Free with g_free. */
 char *sandbox_token(struct sandbox *sandbox);
 
+/* For requests to its ports. Derived from its token, which it does not reveal. */
+char *sandbox_traffic_token(struct sandbox *sandbox);
+
 /* In constant time. */
 bool sandbox_accepts_token(struct sandbox *sandbox, const char *token);
+bool sandbox_accepts_traffic_token(struct sandbox *sandbox, const char *token);

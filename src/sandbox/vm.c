@@ -80,6 +80,22 @@ int vm_adopt(struct vm *vm, const struct vm_site *site, struct error *err)
     return vm->vmm ? attach(vm, site, err) : -1;
 }
 
+/* Or its programs would wait for ever on connections that are no more. */
+static void destroy_connections(void *link)
+{
+    link_notify(link, OP_CONNECTIONS, NULL);
+}
+
+int vm_connect(struct vm *vm, struct network *network, bool after_loss, struct error *err)
+{
+    if (vm->machine.hardware < VMM_HARDWARE_NETWORK)
+        return 0;
+    if (after_loss)
+        destroy_connections(vm->link);
+    vm->gateway = gateway_start(network, vm->vmm, destroy_connections, vm->link, err);
+    return vm->gateway ? 0 : error_wrap(err, "connect its network");
+}
+
 static int capture_linked(struct vm *vm, struct vmm_state *state, struct error *err)
 {
     if (vm->link)
@@ -133,6 +149,7 @@ int vm_explain(struct vm *vm, struct error *err)
 
 void vm_release(struct vm *vm)
 {
+    g_clear_pointer(&vm->gateway, gateway_stop);
     if (vm->link)
         link_close(vm->link);
     g_clear_pointer(&vm->link, link_unref);
@@ -142,6 +159,7 @@ void vm_release(struct vm *vm)
 
 void vm_destroy(struct vm *vm)
 {
+    g_clear_pointer(&vm->gateway, gateway_stop);
     if (vm->link)
         link_close(vm->link);
     g_clear_pointer(&vm->vmm, vmm_destroy);

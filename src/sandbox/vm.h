@@ -1,12 +1,14 @@
 /* A VMM and the link to its guest's agent. It has no identity: that is a sandbox's. */
 #pragma once
 
+#include "net/gateway.h"
 #include "sandbox/capture.h"
 #include "sandbox/link.h"
 
 struct vm {
     struct vmm *vmm;
     struct link *link;
+    struct gateway *gateway;
     struct machine machine;
     char generation[UUID_TEXT_BYTES];
 };
@@ -31,6 +33,9 @@ int vm_restore(struct vm *vm, struct capture *from, const struct vm_site *site,
                const char *generation, struct error *err);
 
 int vm_adopt(struct vm *vm, const struct vm_site *site, struct error *err);
+
+/* Lets its frames through, if it has a network device. `after_loss`: of an earlier daemon's connections. */
+int vm_connect(struct vm *vm, struct network *network, bool after_loss, struct error *err);
 
 /* Captures the VM as it is. `scratch` is the folder to keep the capture's layers in. */
 struct capture *vm_capture(struct vm *vm, int scratch, struct error *err);

@@ -9,9 +9,11 @@
 
 #define CONFIG_FILE "config.ini"
 
-enum { CONFIG_MAX_BYTES = 1024 * 1024 };
+enum { CONFIG_MAX_BYTES = 1024 * 1024, REQUIRED = -1 };
 
 #define CREDENTIAL "credential"
+#define BROKER "broker"
+#define NETWORK "network"
 
 static int parse_count(const char *text, void *out, struct error *err)
 {
@@ -73,13 +75,14 @@ static int parse_command(const char *text, void *out, struct error *err)
 
 #define GLOBAL(member) offsetof(struct config, member)
 #define NAMED(member) offsetof(struct config_credential, member)
+#define BROKERS(member) offsetof(struct config_broker, member)
 
 static const struct setting {
     const char *section;
     const char *key;
     size_t offset;
-    int64_t fallback; /* of a number */
-    int (*parse)(const char *text, void *out, struct error *err);
+    int64_t fallback; /* of a number, or REQUIRED */
+    config_parser *parse;
 } settings[] = {
     { "limits", "max_sandboxes", GLOBAL(max_sandboxes), 512, parse_count },
     { "limits", "reseal_timeout", GLOBAL(reseal_timeout_ms), 30000, parse_timeout },
@@ -91,9 +94,17 @@ static const struct setting {
     { "pool", "idle", GLOBAL(pool_idle_ms), 600000, parse_timeout },
     { "pool", "max_memory", GLOBAL(pool_max_bytes), GIB, parse_size },
     { "jail", "enabled", GLOBAL(jail_enabled), true, parse_switch },
-    { CREDENTIAL, "issue", NAMED(issue), 0, parse_command },
+    { CREDENTIAL, "issue", NAMED(issue), REQUIRED, parse_command },
     { CREDENTIAL, "revoke", NAMED(revoke), 0, parse_command },
     { CREDENTIAL, "timeout", NAMED(timeout_ms), CONFIG_CREDENTIAL_TIMEOUT_MS, parse_timeout },
+    { NETWORK, "proxy", offsetof(struct config_network, proxy), 0, config_parse_proxy },
+    { BROKER, "upstream", BROKERS(upstream), REQUIRED, config_parse_upstream },
+    { BROKER, "source", BROKERS(source), REQUIRED, config_parse_source },
+    { BROKER, "header", BROKERS(header), REQUIRED, config_parse_header },
+    { BROKER, "methods", BROKERS(methods), REQUIRED, config_parse_methods },
+    { BROKER, "paths", BROKERS(paths), REQUIRED, config_parse_paths },
+    { BROKER, "ca_file", BROKERS(ca_file), 0, config_parse_file },
+    { BROKER, "direct", BROKERS(direct), 0, parse_switch },
 };
 
 struct parser {
@@ -104,15 +115,29 @@ struct parser {
     int set_on_line[COUNT_OF(settings)];
 };
 
-static void set_defaults(struct parser *parser, bool named)
+static bool is_named(const char *section)
+{
+    return strcmp(section, CREDENTIAL) == 0 || strcmp(section, BROKER) == 0;
+}
+
+/* Of one kind of named section, or with NULL of all the others. */
+static void set_defaults(struct parser *parser, const char *section)
 {
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
-        if ((strcmp(settings[i].section, CREDENTIAL) == 0) != named)
+        if (section ? strcmp(settings[i].section, section) != 0 : is_named(settings[i].section))
             continue;
         parser->set_on_line[i] = 0;
-        if (settings[i].fallback)
+        if (settings[i].fallback > 0)
             *(int64_t *)((char *)parser->target + settings[i].offset) = settings[i].fallback;
     }
+}
+
+static int begin_broker(struct parser *parser, const char *name, struct error *err)
+{
+    parser->target = config_broker_add(parser->config->network, name, err);
+    if (parser->target)
+        set_defaults(parser, BROKER);
+    return parser->target ? 0 : -1;
 }
 
 static int begin_credential(struct parser *parser, const char *name, struct error *err)
@@ -128,19 +153,16 @@ static int begin_credential(struct parser *parser, const char *name, struct erro
     config->credentials[config->credential_count] =
         (struct config_credential){ .name = g_strdup(name) };
     parser->target = &config->credentials[config->credential_count++];
-    set_defaults(parser, true);
+    set_defaults(parser, CREDENTIAL);
     return 0;
 }
 
 static int end_section(const struct parser *parser, struct error *err)
 {
-    const struct config_credential *credential = parser->target;
-
-    if (parser->target == parser->config || credential->issue)
-        return 0;
-    return error_set(err, ERROR_INVALID,
-                     CONFIG_FILE " line %d: [" CREDENTIAL " %s] needs an issue command",
-                     parser->section_line, credential->name);
+    for (size_t i = 0; parser->section && i < COUNT_OF(settings); i++)
+        if (settings[i].fallback == REQUIRED && !parser->set_on_line[i] && strcmp(settings[i].section, parser->section) == 0)
+            return error_set(err, ERROR_INVALID, CONFIG_FILE " line %d: this [%s] needs '%s'", parser->section_line, parser->section, settings[i].key);
+    return 0;
 }
 
 static const char *unquoted(char *value)
@@ -170,6 +192,10 @@ static int parse_section(struct parser *parser, char *line, int number, struct e
         parser->section = settings[i].section;
         if (strcmp(parser->section, CREDENTIAL) == 0)
             return begin_credential(parser, unquoted(name), err);
+        if (strcmp(parser->section, BROKER) == 0)
+            return begin_broker(parser, unquoted(name), err);
+        if (strcmp(parser->section, NETWORK) == 0)
+            parser->target = parser->config->network;
         if (!*name)
             return 0;
     }
@@ -232,10 +258,10 @@ int config_parse(GBytes *file, struct config *out, struct error *err)
     struct parser parser = { .config = out, .target = out };
     g_auto(GStrv) lines = text_lines(file, err);
 
-    *out = (struct config){ 0 };
+    *out = (struct config){ .network = config_network_new() };
     if (!lines)
         return error_wrap(err, CONFIG_FILE);
-    set_defaults(&parser, false);
+    set_defaults(&parser, NULL);
     for (int i = 0; lines[i]; i++) {
         char *line = without_comment(lines[i]);
 
@@ -256,6 +282,7 @@ void config_clear(struct config *config)
         g_free(config->credentials[i].revoke);
     }
     g_free(config->credentials);
+    g_clear_pointer(&config->network, config_network_unref);
     *config = (struct config){ 0 };
 }
 

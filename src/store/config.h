@@ -1,7 +1,7 @@
 /* RAMET_HOME/config.ini, read once when the daemon starts. */
 #pragma once
 
-#include "base/error.h"
+#include "store/config_network.h"
 
 #include <glib.h>
 #include <stdint.h>
@@ -26,6 +26,7 @@ struct config {
     int64_t pool_idle_ms;
     int64_t pool_max_bytes;
     int64_t jail_enabled;
+    struct config_network *network;
     struct config_credential *credentials;
     size_t credential_count;
 };

@@ -22,3 +22,8 @@ int vmm_find(struct vmm *vmm, int memory_fd, struct error *err);
 
 /* Opens, for reading, the file that the process holds as descriptor `number`. */
 int vmm_open_held(const struct vmm *vmm, int number, struct error *err);
+
+static inline bool vmm_has_network(const struct vmm_launch *launch)
+{
+    return launch->image >= 0 && launch->machine->hardware >= VMM_HARDWARE_NETWORK;
+}

@@ -19,7 +19,8 @@
 
 enum {
     /* Names one set of virtual hardware. Saved state only loads into the set that it came from. */
-    VMM_HARDWARE_VERSION = 1,
+    VMM_HARDWARE_VERSION = 2,
+    VMM_HARDWARE_NETWORK = 2, /* the first with a network device */
     VMM_MAX_CPUS = 64,
     VMM_BOOT_TIMEOUT_MS = 180 * 1000,
 };
@@ -74,6 +75,7 @@ struct vmm_ops {
     const char *name;
     struct vmm_program program;
     bool needs_kvm;
+    bool needs_tap;
     int max_cpus;
     const char *const *modules; /* of the guest's kernel, for devices that only this VMM has */
 
@@ -91,6 +93,12 @@ struct vmm_ops {
      * breaks the stream to the agent, it leaves a new one. A VM that was booted has one capture.
      */
     int (*capture)(struct vmm *vmm, struct vmm_state *state, struct error *err);
+
+    /*
+     * A socket with the guest's Ethernet frames from now on: a message each, or on a stream each
+     * after its length. Any thread may call.
+     */
+    int (*open_frames)(int dir, int pidfd, struct error *err);
 
     /* Reconnects to the VMM in `dir`, and lets it run if a capture had stopped it. */
     struct vmm *(*adopt)(int dir, struct error *err);

@@ -6,7 +6,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import EMULATED, NO_JAIL, USER, VMM, Ramet, give_to_user
+from harness import EMULATED, NO_JAIL, USER, VMM, Ramet, eventually, give_to_user
+from lab import Lab
 
 HERE = Path(__file__).parent
 
@@ -132,6 +133,38 @@ def module_home(area, cache, template, request):
     ramet = Ramet(area / "ramet", area / request.module.__name__, cache).copy_from(template)
     yield ramet
     ramet.stop()
+
+
+@pytest.fixture(scope="session")
+def lab(area):
+    (area / "lab").mkdir()
+    with Lab(give_to_user(area / "lab"), USER) as lab:
+        lab.open()
+        yield lab
+
+
+@pytest.fixture(scope="session")
+def lab_home(area, cache, template, lab):
+    ramet = Ramet(area / "ramet", area / "networked", cache).copy_from(template)
+    ramet.lab = lab
+    yield ramet
+    ramet.stop()
+
+
+@pytest.fixture
+def networked(lab_home, lab):
+    """Like `ramet`, in the lab. A test may stop its daemon, and change its settings."""
+    settings = (lab_home.home / "config.ini").read_text()
+    lab.requests()
+    yield lab_home
+    if sandboxes := lab_home("ls", "-q").split():
+        lab_home("rm", *sandboxes)
+    eventually(lambda: len(lab_home.processes()) == 1, "all but the daemon to end")
+    pid = lab_home.daemon_pid()
+    eventually(lambda: lab_home.leftovers(pid)["threads"] <= 4, "all connections to end")
+    if (lab_home.home / "config.ini").read_text() != settings:
+        lab_home("shutdown")
+        lab_home.configure(settings)
 
 
 class Faults:

@@ -161,6 +161,7 @@ class Ramet:
     def __init__(self, binary, home, cache, **environment):
         self.binary = binary
         self.home = Path(home)
+        self.lab = None
         inherited = {
             k: v for k, v in os.environ.items() if k in PASSED_ON or not k.startswith("RAMET_")
         }
@@ -202,8 +203,12 @@ class Ramet:
 
     def start(self, *arguments, env=None, **options):
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "cwd": "/"}
+        # Outside a lab, no guest may reach anything.
+        if not self.lab and (command := next((a for a in arguments[:2] if a in ("create", "run")), None)) and arguments[0] != "snapshot":
+            at = arguments.index(command) + 1
+            arguments = (*arguments[:at], "--network=none", *arguments[at:])
         return subprocess.Popen(
-            [self.binary, *map(os.fsdecode, arguments)],
+            [*(self.lab.prefix if self.lab else ()), self.binary, *map(os.fsdecode, arguments)],
             env=self.env | (env or {}),
             **USER,
             **(defaults | {"stderr": subprocess.PIPE} | options),
@@ -243,6 +248,10 @@ class Ramet:
         pid = self("exec", sandbox, "-d", "--user", user, "--", *argv)
         eventually(lambda: ready in self("logs", sandbox, pid), f"{ready} from {argv}")
         return pid
+
+    def create(self, *options):
+        """A sandbox that has the lab's certificate."""
+        return self("create", "--copy-in", f"{self.lab.folder}/cert.pem:cert.pem", *options)
 
     def read_at_thaw(self, sandbox, path):
         """Starts a command whose first act after the next thaw is to print this file."""

@@ -193,7 +193,7 @@ def test_a_catalog_of_format_1_is_migrated(new_home):
     with closing(sqlite3.connect(ramet.home / "catalog.db")) as database:
         database.executescript(
             "DROP TABLE snapshots; DROP TABLE boot_snapshots; DROP TABLE pools;"
-            "DROP TABLE credentials;"
+            "DROP TABLE credentials; ALTER TABLE sandboxes DROP network;"
             "ALTER TABLE sandboxes DROP manifest; ALTER TABLE sandboxes DROP pause_on_ttl;"
             "UPDATE sandboxes SET profile = json_remove(profile, '$.image');"
             "PRAGMA user_version = 1"

@@ -5,7 +5,7 @@
 set -euo pipefail
 
 here=$(dirname "$(realpath "$0")")
-kept=${XDG_CACHE_HOME:-$HOME/.cache}/ramet/kvm-host
+kept=${XDG_CACHE_HOME:-$HOME/.cache}/ramet/kvm-host-$(cksum <"$0" | cut -d" " -f1)
 export PATH=$PATH:/usr/sbin:/sbin
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -23,7 +23,7 @@ fetch_kernel() {
 
     mkdir -p "$kept/modules"
     modprobe -d "$work/package" -S "$release" --show-depends --all \
-        crc32c_generic virtio_pci virtio_blk virtio_console 9pnet_virtio 9p overlay xfs kvm-amd |
+        crc32c_generic virtio_pci virtio_blk virtio_console 9pnet_virtio 9p overlay xfs tun veth kvm-amd |
         awk '$1 == "insmod" && !seen[$2]++ { printf "%02d %s\n", n++, $2 }' |
         while read -r number module; do xz -dcf "$module" >"$kept/modules/$number.ko"; done
     cp "$work"/package/boot/vmlinuz-* "$kept/vmlinuz"

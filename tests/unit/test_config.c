@@ -36,7 +36,7 @@ static void test_config_errors_name_their_line(void **state G_GNUC_UNUSED)
         { "[limits]\nreseal_timeout = 1\nreseal_timeout = 2", "line 3: reseal_timeout is already" },
         { "[limits]\nmax_sandboxes", "line 2: expected KEY = VALUE" },
         { "[limits]\n# caf\xe9", "line 2 is not UTF-8" },
-        { "[credential a]\nrevoke = x\n[pool]", "line 1: [credential a] needs an issue command" },
+        { "[credential a]\nrevoke = x\n[pool]", "line 1: this [credential] needs 'issue'" },
         { "[credential a]\nissue = x\n[credential a]", "line 3: there is already" },
         { "[credential ../a]", "line 1: the credential's name" },
         { "[credential a]\nissue = x | y", "line 2: issue: no shell reads" },

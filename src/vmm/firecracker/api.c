@@ -1,9 +1,9 @@
 #include "vmm/firecracker/api.h"
 
+#include "base/curl.h"
 #include "base/io.h"
 #include "base/text.h"
 
-#include <curl/curl.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 
@@ -15,9 +15,6 @@ enum {
     RETRY_US = 250,
     MAX_RETRY_US = 20000,
 };
-
-DEFINE_CLEANUP(CURL *, curl_easy_cleanup)
-DEFINE_CLEANUP(struct curl_slist *, curl_slist_free_all)
 
 int api_find_socket(const struct vmm *vmm, const char *name, struct error *err)
 {

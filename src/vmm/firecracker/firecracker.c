@@ -10,11 +10,13 @@
 #include "vmm/firecracker/vsock.h"
 
 #include <fcntl.h>
+#include <sys/pidfd.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #define CONSOLE_FIFO "console.fifo"
 
-enum { MAX_CPUS = 32, DIFF_BLOCK_BYTES = 256 * 1024 };
+enum { MAX_CPUS = 32, MAX_STALE_FRAMES = 65536, DIFF_BLOCK_BYTES = 256 * 1024 };
 
 struct firecracker {
     struct vmm vmm;
@@ -90,8 +92,10 @@ static int launch_process(struct firecracker *fc, const struct vmm_launch *launc
         [FC_FD_DISK] = disk,
         [FC_FD_KERNEL] = launch->kernel,
         [FC_FD_INITRAMFS] = fc->booted ? launch->initramfs : -1,
+        [FC_FD_FRAMES] = -1,
     };
-    return vmm_spawn(vmm, launch, (struct jail_spec){ .binds_sockets = true }, argv, fds,
+    const struct jail_spec jail = { .binds_sockets = true, .tap_fd = vmm_has_network(launch) ? FC_FD_FRAMES : 0 };
+    return vmm_spawn(vmm, launch, jail, argv, fds,
                      FC_FD_COUNT, err);
 }
 
@@ -237,6 +241,20 @@ static int firecracker_capture(struct vmm *vmm, struct vmm_state *state, struct 
     return state->devices ? 0 : -1;
 }
 
+/* The socket has been filling since the guest began to run. */
+static int firecracker_open_frames(int dir, int pidfd, struct error *err)
+{
+    AUTO(closep) int frames = pidfd_getfd(pidfd, FC_FD_FRAMES, 0);
+    int domain = 0;
+
+    (void)dir;
+    if (frames < 0 || getsockopt(frames, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){ sizeof(domain) }) < 0 || domain != AF_PACKET)
+        return error_sys(err, errno, "reach Firecracker's tap device");
+    for (int i = 0; i < MAX_STALE_FRAMES && recv(frames, NULL, 0, MSG_DONTWAIT) >= 0;)
+        i++;
+    return take_fd(&frames);
+}
+
 /* Only a memfd is opened for writing: the VMM may have put any file of its own at that number. */
 static int find_anonymous(struct vmm *vmm, int number, struct error *err)
 {
@@ -281,6 +299,7 @@ const struct vmm_ops firecracker_ops = {
                  .before_version = "Firecracker v",
                  .oldest = { 1, 16, 1 } },
     .needs_kvm = true,
+    .needs_tap = true,
     .max_cpus = MAX_CPUS,
     .modules = (const char *const[]){ "virtio_mmio", "vmw_vsock_virtio_transport", NULL },
     .disk_method = disk_method,
@@ -288,6 +307,7 @@ const struct vmm_ops firecracker_ops = {
     .resume = firecracker_resume,
     .prepare_capture = firecracker_prepare_capture,
     .capture = firecracker_capture,
+    .open_frames = firecracker_open_frames,
     .adopt = firecracker_adopt,
     .release = firecracker_release,
 };

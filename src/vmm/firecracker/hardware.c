@@ -2,7 +2,9 @@
 #include "vmm/firecracker/hardware.h"
 
 #include "base/text.h"
+#include "jail/tap.h"
 #include "proto/protocol.h"
+#include "vmm/backend.h"
 #include "vmm/firecracker/api.h"
 #include "vmm/firecracker/vsock.h"
 
@@ -37,10 +39,14 @@ static int add_drive(struct vmm *vmm, const char *name, int fd, struct error *er
                   err);
 }
 
-static int add_devices(struct vmm *vmm, struct error *err)
+static int add_devices(struct vmm *vmm, const struct vmm_launch *launch, struct error *err)
 {
     if (add_drive(vmm, "image", FC_FD_IMAGE, err) < 0 ||
         add_drive(vmm, "disk", FC_FD_DISK, err) < 0)
+        return -1;
+    if (vmm_has_network(launch) &&
+        api_do(vmm, "PUT", "/network-interfaces/net",
+               json_pack("{s:s, s:s, s:s}", "iface_id", "net", "host_dev_name", TAP_NAME, "guest_mac", NET_GUEST_MAC), err) < 0)
         return -1;
     return api_do(vmm, "PUT", "/vsock",
                   json_pack("{s:i, s:s}", "guest_cid", GUEST_CID, "uds_path", VSOCK_SOCKET), err);
@@ -58,7 +64,7 @@ int hardware_boot(struct vmm *vmm, const struct vmm_launch *launch, struct error
                          "initrd_path", hardware_path(FC_FD_INITRAMFS), "boot_args",
                          json_sprintf(KERNEL_ARGUMENTS " %s", launch->arguments)),
                err) < 0 ||
-        add_console(vmm, err) < 0 || (launch->image >= 0 && add_devices(vmm, err) < 0))
+        add_console(vmm, err) < 0 || (launch->image >= 0 && add_devices(vmm, launch, err) < 0))
         return -1;
     return api_do(vmm, "PUT", "/actions", json_pack("{s:s}", "action_type", "InstanceStart"), err);
 }

@@ -14,6 +14,7 @@ enum {
     FC_FD_DISK,
     FC_FD_KERNEL,
     FC_FD_INITRAMFS,
+    FC_FD_FRAMES, /* it only holds this for us */
     FC_FD_COUNT,
 };
 

@@ -3,6 +3,7 @@
 
 #include "base/tool_output.h"
 #include "proto/protocol.h"
+#include "vmm/backend.h"
 
 /* q35 is the smallest machine that describes a VM generation id to the guest. */
 #define MACHINE                                                                        \
@@ -95,6 +96,14 @@ static void add_disks(GPtrArray *argv, const struct layers *layers)
     add(argv, "-device", "%s,addr=3,drive=%s", device, top_node);
 }
 
+/* Frames are dropped while nobody is connected. A restored guest is announced to nobody. */
+static void add_network(GPtrArray *argv)
+{
+    add(argv, "-netdev", "stream,id=net,server=on,addr.type=fd,addr.str=%d", QEMU_FD_FRAMES);
+    add(argv, "-device", "virtio-net-pci,addr=4,netdev=net,disable-legacy=on,guest_announce=off,romfile=,mac=" NET_GUEST_MAC);
+    add(argv, "-global", "migration.announce-rounds=0");
+}
+
 GPtrArray *qemu_command_line(const char *program, const struct vmm_launch *launch,
                              const struct layers *layers)
 {
@@ -110,6 +119,8 @@ GPtrArray *qemu_command_line(const char *program, const struct vmm_launch *launc
     add_channels(argv);
     if (launch->image >= 0)
         add_disks(argv, layers);
+    if (vmm_has_network(launch))
+        add_network(argv);
 
     if (launch->kernel >= 0) {
         add(argv, "-kernel", "/proc/self/fd/%d", QEMU_FD_STATE);

@@ -13,6 +13,7 @@ enum {
     QEMU_FD_STATE, /* the kernel for a cold boot, else the incoming device state */
     QEMU_FD_INITRAMFS,
     QEMU_FD_IMAGE,
+    QEMU_FD_FRAMES,
     QEMU_FD_LAYERS,
 };
 

@@ -12,6 +12,7 @@
 
 #define QMP_SOCKET "qmp.sock"
 #define AGENT_SOCKET "agent.sock"
+#define FRAMES_SOCKET "frames.sock"
 #define CONSOLE_SOCKET "console.sock"
 
 enum { LOAD_TIMEOUT_MS = 60000 };
@@ -121,7 +122,7 @@ static int inherit_all(struct qemu *qemu, const struct vmm_launch *launch,
     if (launch->image < 0)
         return 0;
 
-    if (inherit_copy(inherited, launch->image, err) < 0)
+    if (inherit_copy(inherited, launch->image, err) < 0 || inherit(inherited, socket_listen(dir, FRAMES_SOCKET, err)) < 0)
         return -1;
     for (int i = 0; i < layers->count; i++)
         if (inherit(inherited, layers_open(layers, i, false, err)) < 0)
@@ -270,6 +271,12 @@ static const char *qemu_disk_method(int dir)
     return "a fork shares its parent's disk layers, and copies none";
 }
 
+static int qemu_open_frames(int dir, int pidfd, struct error *err)
+{
+    (void)pidfd;
+    return socket_connect(dir, FRAMES_SOCKET, err);
+}
+
 static struct vmm *qemu_adopt(int dir, struct error *err)
 {
     AUTO(vmm_destroyp) struct vmm *vmm = NULL;
@@ -301,6 +308,7 @@ const struct vmm_ops qemu_ops = {
     .resume = qemu_resume,
     .prepare_capture = qemu_prepare_capture,
     .capture = qemu_capture,
+    .open_frames = qemu_open_frames,
     .adopt = qemu_adopt,
     .release = qemu_release,
 };

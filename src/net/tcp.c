@@ -1,0 +1,222 @@
+/* One TCP connection of a guest's: the decision, the way out, and the relay. */
+#include "net/broker.h"
+#include "net/dns.h"
+#include "net/inspector.h"
+#include "net/resolver.h"
+#include "net/upstream.h"
+#include "proto/protocol.h"
+
+#include <arpa/inet.h>
+
+/* A fatal alert: access_denied. */
+#define TLS_DENIAL "\x15\x03\x03\x00\x02\x02\x31"
+
+enum { FIRST_NAME_TIMEOUT_MS = 30 * 1000 };
+
+struct tcp {
+    struct flow *flow;
+    struct endpoint to;
+    enum verdict verdict;
+    bool by_proxy;
+    struct inspector inspector;
+    struct record_entry *entry;
+    const char *why_denied; /* more exactly than the inspector knows */
+};
+
+/* Plain HTTP goes to a proxy as requests, since many refuse a tunnel to port 80. */
+static int go_out(struct tcp *tcp, struct endpoint to)
+{
+    struct flow *flow = tcp->flow;
+    struct error err;
+    int result = !tcp->by_proxy          ? upstream_connect(flow, to, &err)
+                 : to.port == HTTP_PORT ? upstream_connect_proxy(flow, &err)
+                                        : upstream_tunnel(flow, to, &err);
+
+    if (result < 0)
+        flow_record(flow, OUTCOME_FAILED, err.message);
+    return result;
+}
+
+/* Where a name leads now, by the host's resolver. False if that is only to where none may. */
+static bool find_address(struct tcp *tcp, const struct policy *policy, const char *name, struct endpoint *to)
+{
+    uint32_t addresses[UPSTREAM_MAX_ADDRESSES];
+    int count = upstream_resolve(name, addresses);
+
+    tcp->why_denied = "it does not resolve";
+    for (int i = 0; i < count; i++) {
+        *to = (struct endpoint){ .address = addresses[i], .port = tcp->to.port };
+        if (policy_admits(policy, *to, upstream_is_host(to->address), &tcp->why_denied))
+            return true;
+    }
+    return count <= 0 && tcp->by_proxy;
+}
+
+/* `name` is as a Host header has it if it is no proper name. */
+static bool allows(void *data, const char *name)
+{
+    struct tcp *tcp = data;
+    struct flow *flow = tcp->flow;
+    AUTO(policy_unrefp) struct policy *policy = network_policy(flow->network);
+    struct endpoint to = tcp->to;
+    char normal[POLICY_NAME_BYTES];
+    char dialled[INET_ADDRSTRLEN];
+    bool is_name = policy_normalise_name(name, strlen(name), normal);
+    bool is_news = strcmp(name, flow->name) != 0;
+
+    tcp->why_denied = NULL;
+    if (is_name)
+        flow_set_name(flow, name);
+    if (tcp->verdict == VERDICT_BY_NAME && !(is_name && policy_allows_name(policy, name, to.port)))
+        return false;
+
+    /* A proxy goes where a request says, so that has to be checked as the address was. */
+    inet_ntop(AF_INET, &(uint32_t){ htonl(to.address) }, dialled, sizeof(dialled));
+    if (!is_name)
+        return strcmp(name, dialled) == 0;
+    if (flow->remote >= 0 && !(is_news && tcp->inspector.proxy_headers))
+        return true;
+    if (!find_address(tcp, policy, name, &to))
+        return false;
+    if (flow->remote < 0) {
+        if (go_out(tcp, to) < 0)
+            flow->cut = true;
+        return true;
+    }
+    return tcp->verdict == VERDICT_BY_NAME || policy_check(policy, to, false, &tcp->why_denied) >= VERDICT_ALLOWED;
+}
+
+static void deny(struct tcp *tcp, const char *why)
+{
+    struct flow *flow = tcp->flow;
+    g_autofree char *text = g_strdup_printf("ramet's network policy denies this: %s", why);
+    g_autofree char *response = http_plain_response(403, "text/plain", text);
+    const char *last_words = tcp->inspector.is_tls ? TLS_DENIAL : response;
+
+    flow_record(flow, OUTCOME_DENIED, why);
+    flow_write(flow->guest, last_words, tcp->inspector.is_tls ? sizeof(TLS_DENIAL) - 1 : strlen(response));
+}
+
+struct direction {
+    GByteArray *bytes;
+    bool ended;
+    bool told;
+};
+
+/* Returns how much it sent, or -1. Passes the end on once all is out. */
+static ssize_t push(struct direction *direction, int fd)
+{
+    GByteArray *bytes = direction->bytes;
+    ssize_t count = bytes->len && fd >= 0 ? send(fd, bytes->data, bytes->len, MSG_NOSIGNAL | MSG_DONTWAIT) : 0;
+
+    if (count < 0)
+        return errno == EAGAIN ? 0 : -1;
+    g_byte_array_remove_range(bytes, 0, (guint)count);
+    if (direction->ended && !bytes->len && !direction->told) {
+        shutdown(fd, SHUT_WR);
+        direction->told = true;
+    }
+    return count;
+}
+
+static struct pollfd watch(int fd, const struct direction *from, const struct direction *to)
+{
+    short events = (short)((from->ended || from->bytes->len ? 0 : POLLIN) | (to->bytes->len ? POLLOUT : 0));
+
+    return (struct pollfd){ .fd = events ? fd : -1, .events = events };
+}
+
+static bool from_guest(struct tcp *tcp, GByteArray *unchecked, struct direction *out)
+{
+    out->ended = !flow_read(tcp->flow->guest, unchecked, wait_for_ms(FIRST_NAME_TIMEOUT_MS));
+
+    const char *why = inspector_pass(&tcp->inspector, unchecked, out->bytes);
+    if (why)
+        deny(tcp, tcp->why_denied ? tcp->why_denied : why);
+    return !why && !tcp->flow->cut && (tcp->flow->remote >= 0 || !out->ended);
+}
+
+static void relay(struct tcp *tcp)
+{
+    struct flow *flow = tcp->flow;
+    g_autoptr(GByteArray) unchecked = g_byte_array_new();
+    g_autoptr(GByteArray) outward = g_byte_array_new();
+    g_autoptr(GByteArray) inward = g_byte_array_new();
+    struct direction out = { .bytes = outward };
+    struct direction in = { .bytes = inward };
+
+    while (!flow->cut && !(out.told && in.told)) {
+        struct pollfd fds[] = { watch(flow->guest, &out, &in), watch(flow->remote, &in, &out) };
+
+        if (poll(fds, COUNT_OF(fds), flow->remote < 0 ? FIRST_NAME_TIMEOUT_MS : -1) <= 0 ||
+            ((fds[0].events & POLLIN) && (fds[0].revents & ~POLLOUT) && !from_guest(tcp, unchecked, &out)))
+            return;
+        if ((fds[1].events & POLLIN) && (fds[1].revents & ~POLLOUT))
+            in.ended = !flow_read(flow->remote, inward, wait_for_ms(FIRST_NAME_TIMEOUT_MS));
+
+        ssize_t sent = flow->cut ? -1 : push(&out, flow->remote);
+        ssize_t received = push(&in, flow->guest);
+        /* A server that stops reading may still have an answer for the guest. */
+        if (sent < 0) {
+            out.ended = out.told = true;
+            g_byte_array_set_size(outward, 0);
+        }
+        if (received < 0)
+            return;
+        if (!tcp->entry && (sent > 0 || received > 0))
+            tcp->entry = flow_record(flow, OUTCOME_ALLOWED, NULL);
+        if (tcp->entry)
+            record_bytes(tcp->entry, (size_t)MAX(sent, 0), (size_t)received);
+    }
+}
+
+/* Returns NULL or why not. Sets `*now` unless the way out must wait for a name. */
+static const char *decide(struct tcp *tcp, bool *now)
+{
+    struct network *network = tcp->flow->network;
+    AUTO(policy_unrefp) struct policy *policy = network_policy(network);
+    bool web = tcp->to.port == HTTP_PORT || tcp->to.port == HTTPS_PORT;
+    char name[POLICY_NAME_BYTES];
+    const char *why;
+
+    names_find(network->names, tcp->to, policy, name);
+    flow_set_name(tcp->flow, name);
+    tcp->verdict = policy_check(policy, tcp->to, upstream_is_host(tcp->to.address), &why);
+    tcp->by_proxy = network->settings->proxy && tcp->verdict != VERDICT_OPENED;
+    tcp->inspector.may_be_other = !web;
+    *now = tcp->verdict != VERDICT_BY_NAME || policy_allows_name(policy, name, tcp->to.port);
+    /* A guest may remember an address for longer than we do. On the web it will show the name. */
+    if (tcp->by_proxy && upstream_is_stand_in(tcp->to.address) && !name[0])
+        *now = false;
+    if (tcp->verdict == VERDICT_DENIED || (!*now && !web))
+        return why ? why : "not an allowed address";
+    if (*now && tcp->verdict != VERDICT_BY_NAME && !(tcp->by_proxy && tcp->to.port == HTTP_PORT))
+        tcp->inspector.state = INSPECT_NOTHING;
+    return NULL;
+}
+
+void flow_serve_tcp(struct flow *flow)
+{
+    struct tcp tcp = { .flow = flow, .to = flow->request.to, .inspector = { .allows = allows, .data = &tcp } };
+    g_autofree char *proxy_headers = NULL;
+    bool now;
+
+    if (tcp.to.address == NET_SERVICES && (tcp.to.port == HTTP_PORT || tcp.to.port == DNS_PORT)) {
+        if (flow_write(flow->guest, WIRE_CONNECTED, 1))
+            (tcp.to.port == DNS_PORT ? resolver_serve_tcp : broker_serve)(flow);
+        return;
+    }
+
+    const char *why = decide(&tcp, &now);
+    if (why) {
+        flow_record(flow, OUTCOME_DENIED, why);
+        return;
+    }
+    if (tcp.by_proxy && tcp.to.port == HTTP_PORT)
+        tcp.inspector.proxy_headers = proxy_headers = upstream_proxy_authorization(flow->network->settings);
+    if ((now && go_out(&tcp, tcp.to) < 0) || !flow_write(flow->guest, WIRE_CONNECTED, 1))
+        return;
+    if (tcp.inspector.state == INSPECT_NOTHING)
+        tcp.entry = flow_record(flow, OUTCOME_ALLOWED, NULL);
+    relay(&tcp);
+}

@@ -1,0 +1,130 @@
+/* One UDP socket of a guest's. A datagram shows no name, so only an address can allow it. */
+#include "net/dns.h"
+#include "net/resolver.h"
+#include "net/upstream.h"
+#include "proto/protocol.h"
+
+#include <arpa/nameser.h>
+
+enum { MAX_PEERS = 64, DATAGRAM_MAX_BYTES = 65535, IDLE_MS = 180 * 1000, LOOKUP_IDLE_MS = 1000 };
+
+struct datagram {
+    struct endpoint peer;
+    uint8_t data[DATAGRAM_MAX_BYTES];
+};
+
+struct peer {
+    struct endpoint at;
+    struct record_entry *entry; /* NULL if it is denied */
+};
+
+struct udp {
+    struct flow *flow;
+    struct policy *policy; /* that the peers were checked by */
+    struct peer peers[MAX_PEERS];
+    size_t peer_count;
+    struct datagram datagram;
+};
+
+static struct peer *find_peer(struct udp *udp, struct endpoint at)
+{
+    AUTO(policy_unrefp) struct policy *before = udp->policy;
+
+    udp->policy = network_policy(udp->flow->network);
+    if (udp->policy != before)
+        udp->peer_count = 0;
+    for (size_t i = 0; i < MIN(udp->peer_count, MAX_PEERS); i++)
+        if (udp->peers[i].at.address == at.address && udp->peers[i].at.port == at.port)
+            return &udp->peers[i];
+    return NULL;
+}
+
+static struct peer *add_peer(struct udp *udp, struct endpoint at)
+{
+    struct network *network = udp->flow->network;
+    struct peer *peer = &udp->peers[udp->peer_count++ % MAX_PEERS];
+    char name[POLICY_NAME_BYTES];
+    const char *why;
+    enum verdict verdict = policy_check(udp->policy, at, upstream_is_host(at.address), &why);
+    bool allowed = verdict == VERDICT_OPENED || (verdict == VERDICT_ALLOWED && !network->settings->proxy);
+
+    names_find(network->names, at, udp->policy, name);
+    if (verdict == VERDICT_ALLOWED)
+        why = "the proxy carries no UDP";
+    struct record_entry *entry = record_add(network->record, allowed ? OUTCOME_ALLOWED : OUTCOME_DENIED,
+                                            &(struct attempt){ "udp", name, at }, allowed ? NULL : why);
+    *peer = (struct peer){ at, allowed ? entry : NULL };
+    return peer;
+}
+
+static void send_out(struct udp *udp, size_t size)
+{
+    struct flow *flow = udp->flow;
+    struct endpoint to = udp->datagram.peer;
+    const struct sockaddr_in address = upstream_address(to);
+    struct peer *peer = find_peer(udp, to);
+
+    if (!peer)
+        peer = add_peer(udp, to);
+    if (!peer->entry) {
+        send(flow->guest, &(struct endpoint){ 0 }, sizeof(struct endpoint), MSG_NOSIGNAL | MSG_DONTWAIT);
+        return;
+    }
+    if (flow->remote < 0)
+        flow_set_remote(flow, socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    if (sendto(flow->remote, udp->datagram.data, size, 0, (const struct sockaddr *)&address, sizeof(address)) >= 0)
+        record_bytes(peer->entry, size, 0);
+}
+
+static bool from_guest(struct udp *udp)
+{
+    struct datagram *datagram = &udp->datagram;
+    ssize_t count = recv(udp->flow->guest, datagram, sizeof(*datagram), MSG_DONTWAIT);
+    AUTO(writer_clear) struct writer answer = { 0 };
+
+    if (count < (ssize_t)sizeof(datagram->peer))
+        return false;
+
+    size_t size = (size_t)count - sizeof(datagram->peer);
+    if (datagram->peer.address != NET_SERVICES || datagram->peer.port != DNS_PORT) {
+        send_out(udp, size);
+        return true;
+    }
+    put_raw(&answer, &datagram->peer, sizeof(datagram->peer));
+    resolver_answer(udp->flow->network, datagram->data, size, NS_PACKETSZ, &answer);
+    if (answer.size > sizeof(datagram->peer))
+        send(udp->flow->guest, answer.data, answer.size, MSG_NOSIGNAL | MSG_DONTWAIT);
+    return true;
+}
+
+/* Only from a peer that the guest has sent to. */
+static void from_remote(struct udp *udp)
+{
+    struct datagram *datagram = &udp->datagram;
+    struct sockaddr_in from = { 0 };
+    ssize_t count = recvfrom(udp->flow->remote, datagram->data, sizeof(datagram->data), 0,
+                             (struct sockaddr *)&from, &(socklen_t){ sizeof(from) });
+
+    datagram->peer = (struct endpoint){ .address = ntohl(from.sin_addr.s_addr), .port = ntohs(from.sin_port) };
+
+    const struct peer *peer = count < 0 ? NULL : find_peer(udp, datagram->peer);
+    if (peer && peer->entry && send(udp->flow->guest, datagram, sizeof(datagram->peer) + (size_t)count, MSG_NOSIGNAL | MSG_DONTWAIT) > 0)
+        record_bytes(peer->entry, 0, (size_t)count);
+}
+
+void flow_serve_udp(struct flow *flow)
+{
+    g_autofree struct udp *udp = g_new0(struct udp, 1);
+
+    udp->flow = flow;
+    while (!flow->cut) {
+        struct pollfd fds[] = { { flow->guest, POLLIN, 0 }, { flow->remote, POLLIN, 0 } };
+
+        if (poll(fds, COUNT_OF(fds), flow->remote < 0 ? LOOKUP_IDLE_MS : IDLE_MS) <= 0 ||
+            (fds[0].revents && !from_guest(udp)))
+            break;
+        if (fds[1].revents)
+            from_remote(udp);
+    }
+    g_clear_pointer(&udp->policy, policy_unref);
+}

@@ -1,0 +1,145 @@
+#include "net/upstream.h"
+
+#include "net/http.h"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+
+/* 198.18.0.0/15 is for benchmarks, and on no network. */
+#define STAND_INS UINT32_C(0xc6120000)
+#define STAND_IN_BITS UINT32_C(0x1ffff)
+
+enum { CONNECT_TIMEOUT_MS = 30 * 1000 };
+
+DEFINE_CLEANUP(struct addrinfo *, freeaddrinfo)
+DEFINE_CLEANUP(struct ifaddrs *, freeifaddrs)
+
+static uint32_t address_of(const struct sockaddr *address)
+{
+    return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr);
+}
+
+bool upstream_is_host(uint32_t address)
+{
+    AUTO(freeifaddrsp) struct ifaddrs *all = NULL;
+
+    if (getifaddrs(&all) < 0)
+        return true;
+    for (const struct ifaddrs *one = all; one; one = one->ifa_next)
+        if (one->ifa_addr && one->ifa_addr->sa_family == AF_INET && address_of(one->ifa_addr) == address)
+            return true;
+    return false;
+}
+
+struct sockaddr_in upstream_address(struct endpoint endpoint)
+{
+    return (struct sockaddr_in){ .sin_family = AF_INET, .sin_port = htons(endpoint.port), .sin_addr.s_addr = htonl(endpoint.address) };
+}
+
+int upstream_resolve(const char *name, uint32_t addresses[UPSTREAM_MAX_ADDRESSES])
+{
+    const struct addrinfo hints = { .ai_family = AF_INET, .ai_socktype = SOCK_STREAM };
+    AUTO(freeaddrinfop) struct addrinfo *found = NULL;
+    int result = getaddrinfo(name, NULL, &hints, &found);
+    int count = 0;
+
+    for (const struct addrinfo *one = found; one && count < UPSTREAM_MAX_ADDRESSES; one = one->ai_next)
+        addresses[count++] = address_of(one->ai_addr);
+    return result == 0 || result == EAI_NONAME || result == EAI_NODATA ? count : -1;
+}
+
+uint32_t upstream_stand_in(const char *name)
+{
+    return STAND_INS | (g_str_hash(name) & STAND_IN_BITS);
+}
+
+bool upstream_is_stand_in(uint32_t address)
+{
+    return (address & ~STAND_IN_BITS) == STAND_INS;
+}
+
+static int connect_to(struct flow *flow, const struct sockaddr *address, socklen_t size, struct error *err)
+{
+    int fd = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    const struct wait wait = { .deadline_ms = clock_monotonic_ms() + CONNECT_TIMEOUT_MS, .hangup_fd = -1 };
+    int errnum = ETIMEDOUT;
+
+    if (fd < 0)
+        return error_sys(err, errno, "connect");
+    if (!flow_set_remote(flow, fd))
+        return error_sys(err, ECANCELED, "connect");
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
+    if (connect(fd, address, size) < 0 && errno != EINPROGRESS)
+        errnum = errno;
+    else if (wait_fd(wait, fd, POLLOUT, err) == 0)
+        getsockopt(fd, SOL_SOCKET, SO_ERROR, &errnum, &(socklen_t){ sizeof(errnum) });
+    return errnum ? error_sys(err, errnum, "connect") : 0;
+}
+
+int upstream_connect(struct flow *flow, struct endpoint to, struct error *err)
+{
+    const struct sockaddr_in address = upstream_address(to);
+
+    return connect_to(flow, (const struct sockaddr *)&address, sizeof(address), err);
+}
+
+int upstream_connect_proxy(struct flow *flow, struct error *err)
+{
+    GUri *proxy = flow->network->settings->proxy;
+    const struct addrinfo hints = { .ai_socktype = SOCK_STREAM };
+    g_autofree char *port = g_strdup_printf("%d", g_uri_get_port(proxy) < 0 ? HTTP_PORT : g_uri_get_port(proxy));
+    AUTO(freeaddrinfop) struct addrinfo *found = NULL;
+
+    if (getaddrinfo(g_uri_get_host(proxy), port, &hints, &found) != 0)
+        return error_set(err, ERROR_UNAVAILABLE, "the proxy's name does not resolve");
+    for (const struct addrinfo *one = found; one; one = one->ai_next)
+        if (connect_to(flow, one->ai_addr, one->ai_addrlen, err) == 0)
+            return 0;
+    return error_wrap(err, "the proxy");
+}
+
+char *upstream_proxy_authorization(const struct config_network *settings)
+{
+    const char *user = g_uri_get_user(settings->proxy);
+    g_autofree char *pair = g_strconcat(user ? user : "", ":", g_uri_get_password(settings->proxy), NULL);
+    g_autofree char *encoded = g_base64_encode((const guchar *)pair, strlen(pair));
+
+    return user ? g_strdup_printf("Proxy-Authorization: Basic %s\r\n", encoded) : g_strdup("");
+}
+
+/* Byte by byte, because what follows the head is the server's. */
+static int read_proxy_answer(int fd, struct error *err)
+{
+    AUTO(http_head_clear) struct http_head head = { 0 };
+    g_autoptr(GByteArray) text = g_byte_array_new();
+    struct wait wait = wait_for_ms(CONNECT_TIMEOUT_MS);
+    ssize_t size = 0;
+
+    for (uint8_t byte; size == 0 && wait_fd(wait, fd, POLLIN, err) == 0 && read(fd, &byte, 1) == 1;) {
+        g_byte_array_append(text, &byte, 1);
+        size = byte == '\n' || text->len >= HTTP_HEAD_MAX_BYTES ? http_parse_head(text->data, text->len, &head) : 0;
+    }
+    if (size <= 0)
+        return error_set(err, ERROR_UNAVAILABLE, "the proxy gave no proper answer");
+    if (head.words[1][0] != '2')
+        return error_set(err, ERROR_UNAVAILABLE, "the proxy answered %.3s", head.words[1]);
+    return 0;
+}
+
+int upstream_tunnel(struct flow *flow, struct endpoint to, struct error *err)
+{
+    g_autofree char *authorization = upstream_proxy_authorization(flow->network->settings);
+    char address[INET_ADDRSTRLEN];
+
+    inet_ntop(AF_INET, &(uint32_t){ htonl(to.address) }, address, sizeof(address));
+
+    const char *host = flow->name[0] ? flow->name : address;
+    g_autofree char *request = g_strdup_printf("CONNECT %s:%d HTTP/1.1\r\nHost: %s:%d\r\n%s\r\n", host, to.port, host, to.port, authorization);
+    if (upstream_connect_proxy(flow, err) < 0)
+        return -1;
+    flow_write(flow->remote, request, strlen(request));
+    return read_proxy_answer(flow->remote, err);
+}

@@ -1,0 +1,39 @@
+/* The [network] and [broker NAME] sections. Counted, since a connection may outlast the daemon's config. */
+#pragma once
+
+#include "base/error.h"
+
+#include <glib.h>
+#include <stdbool.h>
+
+#define CONFIG_SECRET_MARK "{}"
+#define CONFIG_IDENTITY_PATH "identity" /* which no broker can be named */
+
+struct config_broker {
+    char *name;
+    char *upstream; /* a URL that does not end with a slash */
+    char *source;   /* "env:NAME" or "file:PATH" */
+    char *header;   /* "Name: text", with CONFIG_SECRET_MARK in the text */
+    char **methods;
+    char **paths;
+    char *ca_file;  /* may be NULL */
+    int64_t direct; /* not through the proxy */
+};
+
+struct config_network {
+    GUri *proxy; /* may be NULL */
+    GPtrArray *brokers;
+};
+
+struct config_network *config_network_new(void);
+struct config_network *config_network_ref(struct config_network *network);
+void config_network_unref(struct config_network *network);
+
+/* NULL if there is no such section. */
+const struct config_broker *config_broker(const struct config_network *network, const char *name);
+
+/* For config.c. No error quotes a value, which may hold a secret. */
+struct config_broker *config_broker_add(struct config_network *network, const char *name, struct error *err);
+typedef int config_parser(const char *text, void *out, struct error *err);
+config_parser config_parse_proxy, config_parse_upstream, config_parse_source, config_parse_header,
+    config_parse_methods, config_parse_paths, config_parse_file;
