@@ -218,7 +218,8 @@ bool policy_admits(const struct policy *policy, struct endpoint to, bool is_host
 
 enum verdict policy_check(const struct policy *policy, struct endpoint to, bool is_host, const char **why)
 {
-    if (!policy_admits(policy, to, is_host, why))
+    *why = "port 0";
+    if (to.port == PORT_ANY || !policy_admits(policy, to, is_host, why))
         return VERDICT_DENIED;
     if (*why)
         return VERDICT_OPENED;

@@ -42,7 +42,7 @@ class Lab(ExitStack):
     def open(self) -> None:
         shutil.copy(Path(__file__).with_name("lab_servers.py"), self.folder)
         host = self.hold("unshare", "-rnm", "sh", "-c", "echo; cat")
-        self.prefix = ["nsenter", "--preserve-credentials", "-Unm", "-t", str(host)]
+        self.prefix = ["nsenter", "--preserve-credentials", "-U", "-n", "-m", "-t", str(host)]
         world = self.hold(*self.prefix, "unshare", "-n", "sh", "-c", "echo; cat")
         beyond = [*self.prefix[:-1], str(world)]
         closed = " ".join(CLOSED.values())

@@ -88,6 +88,7 @@ def test_requests_are_routed_by_header_or_host_name_and_need_the_traffic_token(r
 
 def test_a_websocket_passes_through_and_does_not_hold_the_daemon_up(new_home):
     ramet = new_home()
+    ramet("ls")
     sandbox = ramet.http("POST", "/sandboxes", {"allow_internet_access": False})[1]["sandboxID"]
     connection = Connection(ramet.home)
     connection.connect()

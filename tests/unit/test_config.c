@@ -38,6 +38,14 @@ static void test_config_errors_name_their_line(void **state G_GNUC_UNUSED)
         { "[limits]\n# caf\xe9", "line 2 is not UTF-8" },
         { "[credential a]\nrevoke = x\n[pool]", "line 1: this [credential] needs 'issue'" },
         { "[credential a]\nissue = x\n[credential a]", "line 3: there is already" },
+        { "[network]\nproxy = socks5://a:secret@b", "line 2: proxy: write http://" },
+        { "[broker identity]", "line 1: the name identity is taken" },
+        { "[broker a]\nupstream = http://a.test", "only localhost may be reached by http" },
+        { "[broker a]\nupstream = https://a.test\n[pool]", "line 1: this [broker] needs 'source'" },
+        { "[broker a]\nsource = secret", "source: write env:VARIABLE" },
+        { "[broker a]\nheader = Authorization: secret", "with {} for the secret" },
+        { "[broker a]\nmethods = get, trace", "other than TRACE" },
+        { "[broker a]\npaths =", "start with a slash" },
         { "[credential ../a]", "line 1: the credential's name" },
         { "[credential a]\nissue = x | y", "line 2: issue: no shell reads" },
         { "[credential a]\nissue = x 'y", "line 2: issue: a quotation mark" },
@@ -48,6 +56,7 @@ static void test_config_errors_name_their_line(void **state G_GNUC_UNUSED)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         g_autoptr(GBytes) file = g_bytes_new_static(cases[i][0], strlen(cases[i][0]));
         assert_fails(config_parse(file, &config, &err) < 0, err, cases[i][1]);
+        assert_null(strstr(err.message, ":secret"));
         config_clear(&config);
     }
 }

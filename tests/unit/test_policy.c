@@ -1,0 +1,142 @@
+#include "net/broker.h"
+#include "net/forwarding.h"
+#include "net/policy.h"
+#include "support.h"
+
+#include <arpa/inet.h>
+
+static struct policy *policy_of(const char *mode, const char *rule, struct error *err)
+{
+    AUTO_JSON *document = json_pack("{s:s, s:[s*]}", "mode", mode, "allow", rule);
+
+    return policy_new(document, err);
+}
+
+static enum verdict verdict_of(const char *mode, const char *rule, const char *address, uint16_t port, bool is_host)
+{
+    struct error err;
+    AUTO(policy_unrefp) struct policy *policy = policy_of(mode, rule, &err);
+    const char *why;
+
+    assert_ok(policy ? 0 : -1, err);
+    return policy_check(policy, (struct endpoint){ ntohl(inet_addr(address)), port, 0 }, is_host, &why);
+}
+
+static void test_public_ends_exactly_at_each_closed_range(void **state G_GNUC_UNUSED)
+{
+    /* The first and the last address of each, between its open neighbours. */
+    static const char *const edges[][4] = {
+        { NULL, "0.0.0.0", "0.255.255.255", "1.0.0.0" },
+        { "9.255.255.255", "10.0.0.0", "10.255.255.255", "11.0.0.0" },
+        { "100.63.255.255", "100.64.0.0", "100.127.255.255", "100.128.0.0" },
+        { "126.255.255.255", "127.0.0.0", "127.255.255.255", "128.0.0.0" },
+        { "168.63.129.15", "168.63.129.16", "168.63.129.16", "168.63.129.17" },
+        { "169.253.255.255", "169.254.0.0", "169.254.255.255", "169.255.0.0" },
+        { "172.15.255.255", "172.16.0.0", "172.31.255.255", "172.32.0.0" },
+        { "192.167.255.255", "192.168.0.0", "192.168.255.255", "192.169.0.0" },
+        { "223.255.255.255", "224.0.0.0", "255.255.255.255", NULL },
+    };
+
+    for (size_t i = 0; i < COUNT_OF(edges); i++) {
+        for (int at = 0; at < 4; at++) {
+            enum verdict expected = at % 3 ? VERDICT_DENIED : VERDICT_ALLOWED;
+
+            if (!edges[i][at])
+                continue;
+            assert_int_equal(verdict_of("public", NULL, edges[i][at], 80, false), expected);
+            assert_int_equal(verdict_of("none", "0.0.0.0/0", edges[i][at], 80, false), expected);
+            assert_int_equal(verdict_of("none", NULL, edges[i][at], 80, false), VERDICT_DENIED);
+        }
+    }
+}
+
+static void test_a_rule_opens_what_it_names_and_no_more(void **state G_GNUC_UNUSED)
+{
+    assert_int_equal(verdict_of("none", "10.1.0.0/16:5432", "10.1.2.3", 5432, false), VERDICT_OPENED);
+    assert_int_equal(verdict_of("none", "10.1.0.0/16:5432", "10.1.2.3", 22, false), VERDICT_DENIED);
+    assert_int_equal(verdict_of("none", "10.1.0.0/16", "10.1.2.3", 22, true), VERDICT_DENIED);
+    assert_int_equal(verdict_of("none", "10.1.2.3", "10.1.2.3", 22, true), VERDICT_OPENED);
+    assert_int_equal(verdict_of("none", "8.0.0.0/6", "10.1.2.3", 22, false), VERDICT_DENIED);
+    assert_int_equal(verdict_of("none", "*:443", "203.0.113.1", 443, false), VERDICT_ALLOWED);
+    assert_int_equal(verdict_of("none", ":443", "203.0.113.1", 80, false), VERDICT_DENIED);
+    assert_int_equal(verdict_of("none", "a.test", "203.0.113.1", 80, false), VERDICT_BY_NAME);
+    assert_int_equal(verdict_of("none", "a.test", "169.254.169.254", 80, false), VERDICT_DENIED);
+    assert_int_equal(verdict_of("none", "10.1.2.3:22", "10.1.2.3", 0, false), VERDICT_DENIED);
+}
+
+static void test_names_match_whole_labels_and_are_never_addresses(void **state G_GNUC_UNUSED)
+{
+    static const char *const bad[] = { "2130706433", "0x7f000001", "0177.1", "127.1", "a.1", "a b", "*a.test", "a.*", "." };
+    struct error err;
+    AUTO(policy_unrefp) struct policy *policy = policy_of("none", "*.Wild.Test.:443", &err);
+
+    assert_true(policy_allows_name(policy, "a.b.wild.test", 443));
+    assert_true(policy_allows_name(policy, "a.wild.test", PORT_ANY));
+    assert_false(policy_allows_name(policy, "a.wild.test", 80));
+    assert_false(policy_allows_name(policy, "wild.test", 443));
+    assert_false(policy_allows_name(policy, "rewild.test", 443));
+    for (size_t i = 0; i < COUNT_OF(bad); i++)
+        assert_fails(!policy_of("none", bad[i], &err), err, "write NAME");
+}
+
+static void test_a_brokers_path_is_allowed_however_a_server_reads_it(void **state G_GNUC_UNUSED)
+{
+    static const char *const refused[] = { "/b", "/a/../b", "/a/%2e%2E/b", "/a/..;/b", "/a/%252e%252e/b", "/a/x\\..\\..\\b",
+                                           "/a/%", "/a/%00", "/b#/end", "/b%3f/end", "/b?/end", "//a/x", "/a/%c0%ae%c0%ae/b" };
+    const struct config_broker broker = { .methods = (char *[]){ "GET", NULL }, .paths = (char *[]){ "/a/*", "/*/end", NULL } };
+    const char *why;
+
+    assert_true(broker_allows(&broker, "GET", "/a/b%20c%2Fd.txt?x=../y", &why));
+    assert_false(broker_allows(&broker, "get", "/a/b", &why));
+    for (size_t i = 0; i < COUNT_OF(refused); i++)
+        assert_false(broker_allows(&broker, "GET", refused[i], &why));
+}
+
+static void test_a_secret_is_hidden_wherever_the_pieces_are_cut(void **state G_GNUC_UNUSED)
+{
+    static const char text[] = "ababac-abac-aba";
+
+    for (size_t piece = 1; piece < sizeof(text); piece++) {
+        g_autoptr(GByteArray) pending = g_byte_array_new();
+        g_autoptr(GString) sent = g_string_new(NULL);
+
+        for (size_t at = 0; at < strlen(text); at += piece) {
+            g_byte_array_append(pending, (const uint8_t *)text + at, (guint)MIN(piece, strlen(text) - at));
+            size_t ready = forwarding_hide(pending, "abac");
+            g_string_append_len(sent, (const char *)pending->data, (gssize)ready);
+            g_byte_array_remove_range(pending, 0, (guint)ready);
+        }
+        assert_string_equal(sent->str, "ab****-****-");
+    }
+}
+
+static void test_the_record_is_bounded_and_denials_cannot_crowd_out_the_rest(void **state G_GNUC_UNUSED)
+{
+    struct record *record = record_new();
+
+    for (uint16_t port = 1; port <= 1000; port++)
+        record_bytes(record_add(record, OUTCOME_DENIED, &(struct attempt){ "tcp", "", { 1, port, 0 } }, NULL), 1, 0);
+    record_add(record, OUTCOME_ALLOWED, &(struct attempt){ .protocol = "dns", .name = "a\033" }, NULL);
+
+    AUTO_JSON *described = record_describe(record);
+    const json_t *entries = json_object_get(described, "entries");
+    record_free(record);
+    assert_int_equal(json_array_size(entries), RECORD_MAX_ENTRIES + 1);
+    assert_string_equal(json_get_text(json_array_get(entries, RECORD_MAX_ENTRIES), "name"), "a\\x1b");
+    assert_int_equal(json_get_int(described, "unlisted"), 1000 - RECORD_MAX_ENTRIES);
+    assert_int_equal(json_get_int(described, "sent_bytes"), 1000);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_public_ends_exactly_at_each_closed_range),
+        cmocka_unit_test(test_a_rule_opens_what_it_names_and_no_more),
+        cmocka_unit_test(test_names_match_whole_labels_and_are_never_addresses),
+        cmocka_unit_test(test_a_brokers_path_is_allowed_however_a_server_reads_it),
+        cmocka_unit_test(test_a_secret_is_hidden_wherever_the_pieces_are_cut),
+        cmocka_unit_test(test_the_record_is_bounded_and_denials_cannot_crowd_out_the_rest),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
