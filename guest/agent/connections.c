@@ -21,7 +21,7 @@ struct request {
 };
 
 struct found {
-    struct writer outward; /* a request to destroy each */
+    struct writer outward;     /* a request to destroy each */
     struct writer unconnected; /* their inodes */
 };
 
@@ -47,10 +47,14 @@ static void consider(const struct inet_diag_msg *socket, uint8_t protocol, struc
     uint32_t to = address_of(socket, socket->id.idiag_dst);
     const struct request destroy = {
         .header = { sizeof(destroy), SOCK_DESTROY, NLM_F_REQUEST | NLM_F_ACK, 0, 0 },
-        .body = { .sdiag_family = socket->idiag_family, .sdiag_protocol = protocol, .idiag_states = ~0U, .id = socket->id },
+        .body = { .sdiag_family = socket->idiag_family,
+                  .sdiag_protocol = protocol,
+                  .idiag_states = ~0U,
+                  .id = socket->id },
     };
 
-    if (socket->id.idiag_dport && from == NET_GUEST && to != NET_GUEST && to >> IN_CLASSA_NSHIFT != IN_LOOPBACKNET)
+    if (socket->id.idiag_dport && from == NET_GUEST && to != NET_GUEST &&
+        to >> IN_CLASSA_NSHIFT != IN_LOOPBACKNET)
         put_raw(&found->outward, &destroy, sizeof(destroy));
     else if (protocol == IPPROTO_UDP && !socket->id.idiag_dport && (!from || from == NET_GUEST))
         put_u32(&found->unconnected, socket->idiag_inode);
@@ -61,13 +65,16 @@ static int dump(int netlink, uint8_t family, uint8_t protocol, struct found *fou
     static struct nlmsghdr buffer[DUMP_BYTES / sizeof(struct nlmsghdr)];
     const struct request request = {
         .header = { sizeof(request), SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST | NLM_F_DUMP, 0, 0 },
-        .body = { .sdiag_family = family, .sdiag_protocol = protocol, .idiag_states = ~(1U << TCP_LISTEN | 1U << TCP_TIME_WAIT) },
+        .body = { .sdiag_family = family,
+                  .sdiag_protocol = protocol,
+                  .idiag_states = ~(1U << TCP_LISTEN | 1U << TCP_TIME_WAIT) },
     };
 
     if (send(netlink, &request, sizeof(request), 0) < 0)
         return -1;
     for (ssize_t size; (size = recv(netlink, buffer, sizeof(buffer), 0)) > 0;) {
-        for (const struct nlmsghdr *one = buffer; NLMSG_OK(one, size); one = NLMSG_NEXT(one, size)) {
+        for (const struct nlmsghdr *one = buffer; NLMSG_OK(one, size);
+             one = NLMSG_NEXT(one, size)) {
             if (one->nlmsg_type == NLMSG_DONE || one->nlmsg_type == NLMSG_ERROR)
                 return (errno = -*(const int *)NLMSG_DATA(one)) ? -1 : 0;
             consider(NLMSG_DATA(one), protocol, found);
@@ -120,7 +127,8 @@ static bool holds_any(pid_t pid, const struct writer *inodes)
     snprintf(text, sizeof(text), "/proc/%d/fd", pid);
     AUTO(closedirp) DIR *dir = opendir(text);
     for (const struct dirent *entry; dir && (entry = readdir(dir));) {
-        if (readlinkat(dirfd(dir), entry->d_name, text, sizeof(text) - 1) < 0 || strncmp(text, prefix, strlen(prefix)) != 0)
+        if (readlinkat(dirfd(dir), entry->d_name, text, sizeof(text) - 1) < 0 ||
+            strncmp(text, prefix, strlen(prefix)) != 0)
             continue;
         for (struct reader at = { .data = inodes->data, .size = inodes->size }; at.size > 0;)
             if (get_u32(&at) == strtoul(text + strlen(prefix), NULL, 10))
@@ -156,11 +164,13 @@ int connections_destroy(struct error *err)
             struct nlmsgerr result;
         } answer;
 
-        if (send(netlink, found.outward.data + at, sizeof(struct request), 0) < 0 || recv(netlink, &answer, sizeof(answer), 0) < 0)
+        if (send(netlink, found.outward.data + at, sizeof(struct request), 0) < 0 ||
+            recv(netlink, &answer, sizeof(answer), 0) < 0)
             return error_sys(err, errno, "destroy a connection");
         /* One that has closed meanwhile is gone too. */
         if (answer.result.error && answer.result.error != -ENOENT && answer.result.error != -ESTALE)
-            return error_sys(err, -answer.result.error, "destroy a connection (CONFIG_INET_DIAG_DESTROY)");
+            return error_sys(err, -answer.result.error,
+                             "destroy a connection (CONFIG_INET_DIAG_DESTROY)");
     }
     return 0;
 }

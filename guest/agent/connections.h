@@ -3,7 +3,8 @@
 
 #include "agent/survey.h"
 
-/* Marks each process that has an unconnected UDP socket. True if any socket is connected outward. */
+/* Marks each process that has an unconnected UDP socket. True if any socket is connected outward.
+ */
 bool connections_survey(struct survey *survey);
 
 /* Destroys those. Their programs get ECONNABORTED. */

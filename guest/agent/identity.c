@@ -75,7 +75,8 @@ int identity_prepare(bool networked, struct error *err)
         cover(PRIVATE "/machine-id", "\n", "/etc/machine-id", err) < 0 ||
         cover(PRIVATE "/hostname", "\n", "/etc/hostname", err) < 0 ||
         cover(PRIVATE "/hosts", hosts, "/etc/hosts", err) < 0 ||
-        (networked && cover(PRIVATE "/resolv.conf", "nameserver " NET_SERVICES_TEXT "\n", "/etc/resolv.conf", err) < 0) ||
+        (networked && cover(PRIVATE "/resolv.conf", "nameserver " NET_SERVICES_TEXT "\n",
+                            "/etc/resolv.conf", err) < 0) ||
         identity_set_document("{}", err) < 0)
         return -1;
     return identity_next_generation(err);

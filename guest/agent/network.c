@@ -29,7 +29,8 @@ static struct sockaddr address_of(uint32_t address)
     return both.any;
 }
 
-#define SET(fd, call, ...) ioctl(fd, call, &(struct ifreq){ .ifr_name = NETWORK_INTERFACE, __VA_ARGS__ })
+#define SET(fd, call, ...) \
+    ioctl(fd, call, &(struct ifreq){ .ifr_name = NETWORK_INTERFACE, __VA_ARGS__ })
 
 int network_prepare(struct error *err)
 {
@@ -39,7 +40,9 @@ int network_prepare(struct error *err)
                              .rt_gateway = address_of(NET_GATEWAY),
                              .rt_flags = RTF_UP | RTF_GATEWAY };
 
-    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &(struct ifreq){ .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK }) < 0)
+    if (fd < 0 ||
+        ioctl(fd, SIOCSIFFLAGS,
+              &(struct ifreq){ .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK }) < 0)
         return error_sys(err, errno, "bring up the loopback interface");
     if (!if_nametoindex(NETWORK_INTERFACE))
         return 0;
@@ -47,7 +50,8 @@ int network_prepare(struct error *err)
     /* So that an idle guest sends nothing, and a tap carries whole frames with their checksums. */
     io_write_text(AT_FDCWD, "/proc/sys/net/ipv6/conf/" NETWORK_INTERFACE "/disable_ipv6", "1");
     SET(fd, SIOCETHTOOL, .ifr_data = (void *)&(struct ethtool_value){ ETHTOOL_STXCSUM, 0 });
-    if (SET(fd, SIOCSIFMTU, .ifr_mtu = NET_MTU) < 0 || SET(fd, SIOCSIFADDR, .ifr_addr = address_of(NET_GUEST)) < 0 ||
+    if (SET(fd, SIOCSIFMTU, .ifr_mtu = NET_MTU) < 0 ||
+        SET(fd, SIOCSIFADDR, .ifr_addr = address_of(NET_GUEST)) < 0 ||
         SET(fd, SIOCSIFNETMASK, .ifr_addr = address_of(NET_MASK)) < 0 ||
         SET(fd, SIOCSIFFLAGS, .ifr_flags = IFF_UP) < 0 || ioctl(fd, SIOCADDRT, &route) < 0)
         return error_sys(err, errno, "bring up " NETWORK_INTERFACE);
@@ -56,7 +60,8 @@ int network_prepare(struct error *err)
 
 static int connect_to(const void *address, socklen_t size)
 {
-    AUTO(closep) int fd = socket(((const struct sockaddr *)address)->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    AUTO(closep)
+    int fd = socket(((const struct sockaddr *)address)->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
     return fd < 0 || connect(fd, address, size) < 0 ? -1 : take_fd(&fd);
 }
@@ -69,7 +74,9 @@ static void relay(int server)
     ssize_t held = 0;
 
     for (int input = STDIN_FILENO;;) {
-        struct pollfd fds[] = { { held ? -1 : input, POLLIN, 0 }, { server, POLLIN | (held ? POLLOUT : 0), 0 }, { STDOUT_FILENO, 0, 0 } };
+        struct pollfd fds[] = { { held ? -1 : input, POLLIN, 0 },
+                                { server, POLLIN | (held ? POLLOUT : 0), 0 },
+                                { STDOUT_FILENO, 0, 0 } };
 
         if (poll(fds, COUNT_OF(fds), -1) < 0 || fds[2].revents)
             return;
@@ -84,7 +91,8 @@ static void relay(int server)
             count = errno == EAGAIN ? 0 : held;
         memmove(inward, inward + count, (size_t)(held -= count));
         if ((fds[1].revents & ~POLLOUT) &&
-            ((count = read(server, outward, sizeof(outward))) <= 0 || io_write_all(STDOUT_FILENO, outward, (size_t)count) < 0))
+            ((count = read(server, outward, sizeof(outward))) <= 0 ||
+             io_write_all(STDOUT_FILENO, outward, (size_t)count) < 0))
             return;
     }
 }

@@ -73,14 +73,14 @@ void failure_reply(struct request *request, const struct error *err)
 
     if (plane != PLANE_CONTROL && err->kind == ERROR_NOT_RUNNING) {
         json_t *body = describe(json_integer(MHD_HTTP_BAD_GATEWAY), err);
-        json_object_set_new(body, "sandboxId",
-                            json_text(request->sandbox_id));
+        json_object_set_new(body, "sandboxId", json_text(request->sandbox_id));
         reply_json(request, MHD_HTTP_BAD_GATEWAY, body);
     } else if (plane == PLANE_STREAM && err->kind != ERROR_UNAUTHENTICATED) {
         reply_end_frame(request, err);
     } else {
         reply_json(request, status,
-                   plane >= PLANE_RPC ? failure_connect_json(err) : describe(json_integer(status), err));
+                   plane >= PLANE_RPC ? failure_connect_json(err)
+                                      : describe(json_integer(status), err));
     }
     /* The SDKs would repeat a create or a fork, which is not safe. */
     if (request->response)

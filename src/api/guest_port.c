@@ -27,13 +27,16 @@ static void passage_free(void *data)
 }
 
 /* ramet's own secrets are not the guest's business. */
-static enum MHD_Result add_header(void *data, enum MHD_ValueKind kind, const char *name, const char *value)
+static enum MHD_Result add_header(void *data, enum MHD_ValueKind kind, const char *name,
+                                  const char *value)
 {
-    static const char *const withheld[] = { "x-api-key", "x-access-token", TRAFFIC_TOKEN_HEADER, NULL };
+    static const char *const withheld[] = { "x-api-key", "x-access-token", TRAFFIC_TOKEN_HEADER,
+                                            NULL };
     g_autofree char *lower = g_ascii_strdown(name, -1);
 
     (void)kind;
-    if (http_is_token(name) && value && !strpbrk(value, "\r\n") && !http_is_hop_header(name) && !g_strv_contains(withheld, lower))
+    if (http_is_token(name) && value && !strpbrk(value, "\r\n") && !http_is_hop_header(name) &&
+        !g_strv_contains(withheld, lower))
         g_string_append_printf(data, "%s: %s\r\n", name, value);
     return MHD_YES;
 }
@@ -42,7 +45,8 @@ static int pass_on(struct passage *passage, const void *data, size_t size, struc
 {
     const struct request *request = passage->request;
 
-    if (passage->unwanted || command_write(request->link, passage->port.pid, data, size, request->socket, err) == 0)
+    if (passage->unwanted ||
+        command_write(request->link, passage->port.pid, data, size, request->socket, err) == 0)
         return 0;
     passage->unwanted = err->kind == ERROR_CONFLICT || err->kind == ERROR_NOT_FOUND;
     return passage->unwanted ? 0 : -1;
@@ -75,7 +79,8 @@ static struct passage *begin(struct request *request, struct error *err)
         g_string_append(head, "Connection: close\r\n\r\n");
 
     if (sandbox_require_network(request->sandbox, err) < 0 ||
-        port_open(request->link, request->guest_port, request->socket, &passage->port, passage->input, err) < 0)
+        port_open(request->link, request->guest_port, request->socket, &passage->port,
+                  passage->input, err) < 0)
         return NULL;
     return pass_on(passage, head->str, head->len, err) < 0 ? NULL : passage;
 }
@@ -94,7 +99,8 @@ static int receive(struct request *request, const void *data, size_t size, struc
 
 static int bad_response(const struct passage *passage, struct error *err)
 {
-    return error_set(err, ERROR_NOT_RUNNING, "the server on port %d gave no proper HTTP response", passage->request->guest_port);
+    return error_set(err, ERROR_NOT_RUNNING, "the server on port %d gave no proper HTTP response",
+                     passage->request->guest_port);
 }
 
 /* Returns the status, past any that is only informational. */
@@ -131,7 +137,8 @@ static ssize_t read_content(void *data, uint64_t position, char *out, size_t cap
             return size;
         if (passage->body.state == BODY_DONE || (ended && passage->body.state == BODY_UNTIL_CLOSE))
             return MHD_CONTENT_READER_END_OF_STREAM;
-        if (size < 0 || ended || port_read(&passage->port, passage->request->socket, passage->input, &ignored) < 0)
+        if (size < 0 || ended ||
+            port_read(&passage->port, passage->request->socket, passage->input, &ignored) < 0)
             return MHD_CONTENT_READER_END_WITH_ERROR;
     }
 }
@@ -143,8 +150,9 @@ static bool enlist(struct upgrades *upgrades, int fd)
     return !upgrades->closing;
 }
 
-static void on_upgrade(void *data, struct MHD_Connection *connection, void *context, const char *early,
-                       size_t early_size, MHD_socket fd, struct MHD_UpgradeResponseHandle *handle)
+static void on_upgrade(void *data, struct MHD_Connection *connection, void *context,
+                       const char *early, size_t early_size, MHD_socket fd,
+                       struct MHD_UpgradeResponseHandle *handle)
 {
     struct passage *passage = data;
     struct upgrades *upgrades = passage->request->upgrades;
@@ -176,24 +184,29 @@ static int handle(struct request *request, struct error *err)
     AUTO(http_head_clear) struct http_head head = { 0 };
     struct passage *passage = begin(request, err);
 
-    if (!passage || (passage->chunked && pass_on(passage, "0\r\n\r\n", strlen("0\r\n\r\n"), err) < 0))
+    if (!passage ||
+        (passage->chunked && pass_on(passage, "0\r\n\r\n", strlen("0\r\n\r\n"), err) < 0))
         return -1;
 
     int status = read_head(passage, &head, err);
     const char *upgrade = http_header(&head, MHD_HTTP_HEADER_UPGRADE);
     if (status < 0)
         return -1;
-    if (status == MHD_HTTP_SWITCHING_PROTOCOLS && !(upgrade && request_header(request, MHD_HTTP_HEADER_UPGRADE)))
+    if (status == MHD_HTTP_SWITCHING_PROTOCOLS &&
+        !(upgrade && request_header(request, MHD_HTTP_HEADER_UPGRADE)))
         return bad_response(passage, err);
 
     bool counted = http_header(&head, MHD_HTTP_HEADER_CONTENT_LENGTH);
     request->status = (unsigned)status;
-    request->response = status == MHD_HTTP_SWITCHING_PROTOCOLS
-                            ? MHD_create_response_for_upgrade(on_upgrade, passage)
-                            : MHD_create_response_from_callback(counted ? passage->body.left : MHD_SIZE_UNKNOWN,
-                                                                RESPONSE_BLOCK_BYTES, read_content, passage, NULL);
-    for (const struct http_header *header = head.headers; request->response && header < head.headers + head.count; header++)
-        if (!http_is_hop_header(header->name) || (header->value == upgrade && status == MHD_HTTP_SWITCHING_PROTOCOLS))
+    request->response =
+        status == MHD_HTTP_SWITCHING_PROTOCOLS
+            ? MHD_create_response_for_upgrade(on_upgrade, passage)
+            : MHD_create_response_from_callback(counted ? passage->body.left : MHD_SIZE_UNKNOWN,
+                                                RESPONSE_BLOCK_BYTES, read_content, passage, NULL);
+    for (const struct http_header *header = head.headers;
+         request->response && header < head.headers + head.count; header++)
+        if (!http_is_hop_header(header->name) ||
+            (header->value == upgrade && status == MHD_HTTP_SWITCHING_PROTOCOLS))
             MHD_add_response_header(request->response, header->name, header->value);
     MHD_set_connection_option(request->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
     return 0;

@@ -1,4 +1,5 @@
-/* Requests for a server inside a guest, chosen by E2B's headers or host names, and passed through. */
+/* Requests for a server inside a guest, chosen by E2B's headers or host names, and passed through.
+ */
 #pragma once
 
 #include "api/request.h"

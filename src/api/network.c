@@ -11,12 +11,15 @@
 /* Silence would let a caller believe in a rule that is not in force. */
 static int refuse_others(json_t *rules, struct error *err)
 {
-    static const char *const known[] = { "allowOut", "denyOut", "allowPublicTraffic", "allow_internet_access", "ramet", NULL };
+    static const char *const known[] = {
+        "allowOut", "denyOut", "allowPublicTraffic", "allow_internet_access", "ramet", NULL
+    };
     const char *key;
     json_t *value;
 
     json_object_foreach (rules, key, value)
-        if (!g_strv_contains(known, key) && (json_is_true(value) || json_string_length(value) || json_array_size(value) || json_object_size(value)))
+        if (!g_strv_contains(known, key) && (json_is_true(value) || json_string_length(value) ||
+                                             json_array_size(value) || json_object_size(value)))
             return error_set(err, ERROR_UNSUPPORTED, "ramet does not support network.%.100s", key);
     return 0;
 }
@@ -29,8 +32,10 @@ static int read_rules(json_t *rules, const json_t *body, json_t *document, struc
     json_t *denied = NULL;
     bool is_public = true;
 
-    if (refuse_others(rules, err) < 0 || json_field_flag(body, "allow_internet_access", &is_public, err) < 0 ||
-        json_field_texts(rules, "allowOut", &allow, err) < 0 || json_field_texts(rules, "denyOut", &denied, err) < 0)
+    if (refuse_others(rules, err) < 0 ||
+        json_field_flag(body, "allow_internet_access", &is_public, err) < 0 ||
+        json_field_texts(rules, "allowOut", &allow, err) < 0 ||
+        json_field_texts(rules, "denyOut", &denied, err) < 0)
         return -1;
     for (size_t i = 0; i < json_array_size(denied); i++) {
         if (strcmp(json_string_value(json_array_get(denied, i)), EVERYTHING) == 0)
@@ -38,8 +43,9 @@ static int read_rules(json_t *rules, const json_t *body, json_t *document, struc
         else
             json_array_append(deny, json_array_get(denied, i));
     }
-    return json_object_update_new(document, json_pack("{s:s, s:o, s:O}", "mode", is_public ? "public" : "none", "allow",
-                                                      allow ? json_incref(allow) : json_array(), "deny", deny));
+    return json_object_update_new(
+        document, json_pack("{s:s, s:o, s:O}", "mode", is_public ? "public" : "none", "allow",
+                            allow ? json_incref(allow) : json_array(), "deny", deny));
 }
 
 static int read_brokers(const json_t *body, json_t *document, struct error *err)
@@ -47,7 +53,8 @@ static int read_brokers(const json_t *body, json_t *document, struct error *err)
     json_t *brokers = NULL;
     json_t *own = NULL;
 
-    if (json_field_object(body, "ramet", &own, err) < 0 || json_field_texts(own, "brokers", &brokers, err) < 0)
+    if (json_field_object(body, "ramet", &own, err) < 0 ||
+        json_field_texts(own, "brokers", &brokers, err) < 0)
         return -1;
     return brokers ? json_object_set(document, "brokers", brokers) : 0;
 }
@@ -58,10 +65,12 @@ json_t *network_from_create(const json_t *body, struct error *err)
     bool public_traffic = true;
     json_t *rules = NULL;
 
-    if (json_field_object(body, "network", &rules, err) < 0 || read_rules(rules, body, document, err) < 0 ||
+    if (json_field_object(body, "network", &rules, err) < 0 ||
+        read_rules(rules, body, document, err) < 0 ||
         json_field_flag(rules, "allowPublicTraffic", &public_traffic, err) < 0)
         return NULL;
-    json_object_update_new(document, json_pack("{s:[], s:b}", "brokers", "public_traffic", public_traffic));
+    json_object_update_new(document,
+                           json_pack("{s:[], s:b}", "brokers", "public_traffic", public_traffic));
     return read_brokers(body, document, err) < 0 ? NULL : TAKE(document);
 }
 
@@ -69,7 +78,8 @@ int handle_network(struct request *request, struct error *err)
 {
     AUTO_JSON *changes = json_object();
 
-    if (!request_sandbox(request, err) || read_rules(request->json, request->json, changes, err) < 0 ||
+    if (!request_sandbox(request, err) ||
+        read_rules(request->json, request->json, changes, err) < 0 ||
         read_brokers(request->json, changes, err) < 0 ||
         lifecycle_set_network(request->host, request->sandbox, changes, err) < 0)
         return -1;
@@ -88,7 +98,8 @@ int handle_port_open(struct request *request, struct error *err)
     int64_t port = 0;
     int64_t host_port = 0;
 
-    if (!request_sandbox(request, err) || json_field_int(request->json, "port", 1, PORT_MAX, &port, err) < 0 ||
+    if (!request_sandbox(request, err) ||
+        json_field_int(request->json, "port", 1, PORT_MAX, &port, err) < 0 ||
         json_field_int(request->json, "host_port", 0, PORT_MAX, &host_port, err) < 0)
         return -1;
     if (!port)
@@ -104,7 +115,8 @@ int handle_port_close(struct request *request, struct error *err)
 {
     int64_t port;
 
-    if (!request_sandbox(request, err) || text_parse_count(request_query(request, "port", ""), 1, PORT_MAX, &port, err) < 0)
+    if (!request_sandbox(request, err) ||
+        text_parse_count(request_query(request, "port", ""), 1, PORT_MAX, &port, err) < 0)
         return -1;
     if (!forwards_close(request->sandbox, (int)port))
         return error_set(err, ERROR_NOT_FOUND, "port %ld is not forwarded", port);

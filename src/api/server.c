@@ -72,9 +72,12 @@ static int authorise_traffic(const struct request *request, struct error *err)
     AUTO_JSON *network = network_document(request->sandbox->network);
 
     if (json_get_flag(network, "public_traffic") ||
-        sandbox_accepts_traffic_token(request->sandbox, request_header(request, TRAFFIC_TOKEN_HEADER)))
+        sandbox_accepts_traffic_token(request->sandbox,
+                                      request_header(request, TRAFFIC_TOKEN_HEADER)))
         return 0;
-    return error_set(err, ERROR_UNAUTHENTICATED, TRAFFIC_TOKEN_HEADER " is not this sandbox's; each sandbox and each fork has its own");
+    return error_set(err, ERROR_UNAUTHENTICATED,
+                     TRAFFIC_TOKEN_HEADER
+                     " is not this sandbox's; each sandbox and each fork has its own");
 }
 
 static int authorise_data(struct request *request, struct error *err)
@@ -291,12 +294,14 @@ struct server *server_start(struct host *host, int listener, const char *api_key
 
     *server = (struct server){ .host = host, .api_key = g_strdup(api_key), .stop = stop };
     server->daemon = MHD_start_daemon(
-        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_ALLOW_UPGRADE, 0, NULL, NULL,
-        on_request, server, MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_CONNECTION_LIMIT,
-        (unsigned)CONNECTION_LIMIT, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
+        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
+            MHD_ALLOW_UPGRADE,
+        0, NULL, NULL, on_request, server, MHD_OPTION_LISTEN_SOCKET, listener,
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)CONNECTION_LIMIT, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
         (size_t)CONNECTION_MEMORY_BYTES, MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_TIMEOUT_S,
         MHD_OPTION_NOTIFY_COMPLETED, on_completed, server, MHD_OPTION_NOTIFY_CONNECTION,
-        on_connection, server, MHD_OPTION_URI_LOG_CALLBACK, exchange_new, server, MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, NULL, MHD_OPTION_END);
+        on_connection, server, MHD_OPTION_URI_LOG_CALLBACK, exchange_new, server,
+        MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, NULL, MHD_OPTION_END);
     if (!server->daemon) {
         error_sys(err, errno, "start the HTTP server");
         return NULL;

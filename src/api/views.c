@@ -19,7 +19,8 @@ void view_add_tokens(json_t *view, struct sandbox *sandbox)
     g_autofree char *token = sandbox_token(sandbox);
     g_autofree char *traffic = sandbox_traffic_token(sandbox);
 
-    json_object_update_new(view, json_pack("{s:s, s:s}", "envdAccessToken", token, "trafficAccessToken", traffic));
+    json_object_update_new(
+        view, json_pack("{s:s, s:s}", "envdAccessToken", token, "trafficAccessToken", traffic));
 }
 
 json_t *view_sandbox(struct sandbox *sandbox)
@@ -46,9 +47,11 @@ json_t *view_info(struct sandbox *sandbox)
 
     const json_t *network = json_object_get(own, "network");
     json_object_update_new(view, json_pack("{s:b, s:{s:O*, s:O*, s:b}}", "allowInternetAccess",
-                                           strcmp(json_get_text(network, "mode"), "public") == 0, "network", "allowOut",
-                                           json_object_get(network, "allow"), "denyOut", json_object_get(network, "deny"),
-                                           "allowPublicTraffic", json_get_flag(network, "public_traffic")));
+                                           strcmp(json_get_text(network, "mode"), "public") == 0,
+                                           "network", "allowOut", json_object_get(network, "allow"),
+                                           "denyOut", json_object_get(network, "deny"),
+                                           "allowPublicTraffic",
+                                           json_get_flag(network, "public_traffic")));
     return view;
 }
 

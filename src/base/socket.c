@@ -102,11 +102,15 @@ ssize_t socket_receive(int socket, void *data, size_t size, int *fd)
     } control = { .bytes = { 0 } };
     struct iovec whole = { .iov_base = data, .iov_len = size };
     /* With room for exactly one descriptor, the kernel closes any others. */
-    struct msghdr message = { .msg_iov = &whole, .msg_iovlen = 1, .msg_control = control.bytes, .msg_controllen = CMSG_LEN(sizeof(int)) };
+    struct msghdr message = { .msg_iov = &whole,
+                              .msg_iovlen = 1,
+                              .msg_control = control.bytes,
+                              .msg_controllen = CMSG_LEN(sizeof(int)) };
     ssize_t count = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
 
     *fd = -1;
-    if (count >= 0 && control.header.cmsg_type == SCM_RIGHTS && control.header.cmsg_len == CMSG_LEN(sizeof(int)))
+    if (count >= 0 && control.header.cmsg_type == SCM_RIGHTS &&
+        control.header.cmsg_len == CMSG_LEN(sizeof(int)))
         memcpy(fd, CMSG_DATA(&control.header), sizeof(*fd));
     return count;
 }

@@ -46,16 +46,20 @@ int network_add_to_create(const struct args *args, json_t *body, struct error *e
     if (read_mode(args, &is_public, err) < 0)
         return -1;
     json_object_set_new(json_object_get(body, "ramet"), "brokers", list_of(args, "broker"));
-    return json_object_update_new(body, json_pack("{s:b, s:{s:o, s:b}}", "allow_internet_access", is_public, "network",
-                                                  "allowOut", list_of(args, "allow"), "allowPublicTraffic", false));
+    return json_object_update_new(
+        body, json_pack("{s:b, s:{s:o, s:b}}", "allow_internet_access", is_public, "network",
+                        "allowOut", list_of(args, "allow"), "allowPublicTraffic", false));
 }
 
 static json_t *change_for(const struct args *args, const json_t *now, bool is_public)
 {
-    json_t *body = args_text(args, "network") || args_text(args, "allow")
-                       ? json_pack("{s:b, s:o}", "allow_internet_access", is_public, "allowOut", list_of(args, "allow"))
-                       : json_pack("{s:b, s:O*, s:O*}", "allow_internet_access", !strcmp(table_cell(now, "mode"), "public"),
-                                   "allowOut", json_object_get(now, "allow"), "denyOut", json_object_get(now, "deny"));
+    json_t *body =
+        args_text(args, "network") || args_text(args, "allow")
+            ? json_pack("{s:b, s:o}", "allow_internet_access", is_public, "allowOut",
+                        list_of(args, "allow"))
+            : json_pack("{s:b, s:O*, s:O*}", "allow_internet_access",
+                        !strcmp(table_cell(now, "mode"), "public"), "allowOut",
+                        json_object_get(now, "allow"), "denyOut", json_object_get(now, "deny"));
 
     if (args_text(args, "broker"))
         json_object_set_new(body, "ramet", json_pack("{s:o}", "brokers", list_of(args, "broker")));
@@ -71,9 +75,13 @@ static int run_network(struct cli *cli, struct error *err)
     if (read_mode(args, &is_public, err) < 0)
         return CLI_BAD_USAGE;
 
-    AUTO_JSON *sandbox = cli_client(cli, err) ? sandboxes_get(cli->client, args->words[0], NULL, err) : NULL;
-    if (sandbox && (args_text(args, "network") || args_text(args, "allow") || args_text(args, "broker"))) {
-        AUTO_JSON *done = cli_ask(cli, "PUT", path, change_for(args, json_object_get(sandbox, "network"), is_public), err);
+    AUTO_JSON *sandbox =
+        cli_client(cli, err) ? sandboxes_get(cli->client, args->words[0], NULL, err) : NULL;
+    if (sandbox &&
+        (args_text(args, "network") || args_text(args, "allow") || args_text(args, "broker"))) {
+        AUTO_JSON *done =
+            cli_ask(cli, "PUT", path,
+                    change_for(args, json_object_get(sandbox, "network"), is_public), err);
 
         json_decref(sandbox);
         sandbox = done ? sandboxes_get(cli->client, args->words[0], NULL, err) : NULL;
@@ -95,7 +103,9 @@ static char *destination_of(const json_t *entry)
 {
     const char *host = table_cell(entry, json_get_text(entry, "name") ? "name" : "address");
 
-    return json_get_int(entry, "port") ? g_strdup_printf("%s:%ld", host, json_get_int(entry, "port")) : g_strdup(host);
+    return json_get_int(entry, "port")
+               ? g_strdup_printf("%s:%ld", host, json_get_int(entry, "port"))
+               : g_strdup(host);
 }
 
 void network_explain_denials(const json_t *egress)
@@ -108,8 +118,11 @@ void network_explain_denials(const json_t *egress)
 
         if (strcmp(table_cell(entry, "outcome"), "denied") != 0)
             continue;
-        output_notice("the network policy denied %s (%s)%s", destination, table_cell(entry, "reason"),
-                      json_get_int(egress, "denied") > json_get_int(entry, "count") ? ", and more; --json lists all" : "");
+        output_notice("the network policy denied %s (%s)%s", destination,
+                      table_cell(entry, "reason"),
+                      json_get_int(egress, "denied") > json_get_int(entry, "count")
+                          ? ", and more; --json lists all"
+                          : "");
         return;
     }
 }
@@ -130,8 +143,8 @@ static int run_egress(struct cli *cli, struct error *err)
         g_autofree char *sent = text_size((uint64_t)json_get_int(entry, "sent_bytes"));
         g_autofree char *received = text_size((uint64_t)json_get_int(entry, "received_bytes"));
 
-        table_add(table, table_cell(entry, "outcome"), table_cell(entry, "protocol"), destination, count, sent,
-                  received, table_cell(entry, "reason"), NULL);
+        table_add(table, table_cell(entry, "outcome"), table_cell(entry, "protocol"), destination,
+                  count, sent, received, table_cell(entry, "reason"), NULL);
     }
     cli_print(cli, egress, table);
     if (!cli->json && json_get_int(egress, "unlisted"))
@@ -152,7 +165,10 @@ static int run_port(struct cli *cli, struct error *err)
     g_autofree char *suffix = g_strdup_printf(closes ? "/ports?port=%ld" : "/ports", port);
     g_autofree char *path = client_path("/ramet/v1/sandboxes/", cli->args.words[0], suffix);
     AUTO_JSON *forward = cli_ask(cli, closes ? "DELETE" : "POST", path,
-                                 closes ? NULL : json_pack("{s:I, s:I}", "port", (json_int_t)port, "host_port", (json_int_t)host_port), err);
+                                 closes ? NULL
+                                        : json_pack("{s:I, s:I}", "port", (json_int_t)port,
+                                                    "host_port", (json_int_t)host_port),
+                                 err);
     if (!forward)
         return CLI_FAILED;
     if (!closes && !cli->json)

@@ -134,8 +134,9 @@ static json_t *read_request(struct cli *cli, bool bound, struct error *err)
                                           (json_int_t)ttl_ms, "bound", bound, "boot_disk",
                                           args_flag(args, "boot-disk"), "setup", false));
 
-    AUTO_JSON *body = json_pack("{s:o, s:O, s:b, s:O}", "templateID", json_text(from ? from : "base"),
-                     "metadata", labels, "autoPause", pauses, "ramet", own);
+    AUTO_JSON *body =
+        json_pack("{s:o, s:O, s:b, s:O}", "templateID", json_text(from ? from : "base"), "metadata",
+                  labels, "autoPause", pauses, "ramet", own);
     return network_add_to_create(args, body, err) < 0 ? NULL : TAKE(body);
 }
 
@@ -204,7 +205,8 @@ struct timings {
 };
 
 static void report_run(const struct session *session, const json_t *sandbox,
-                       const struct timings *timings, json_t *egress, const struct error *afterwards)
+                       const struct timings *timings, json_t *egress,
+                       const struct error *afterwards)
 {
     AUTO_JSON *report = session->cli->json ? session_json(session) : NULL;
 
@@ -215,10 +217,10 @@ static void report_run(const struct session *session, const json_t *sandbox,
             output_notice("%s", afterwards->message);
         return;
     }
-    json_object_update_new(report,
-                           json_pack("{s:O?, s:O, s:O, s:O}", "egress", egress, "id", json_object_get(sandbox, "id"),
-                                     "start", json_object_get(sandbox, "start"), "notes",
-                                     json_object_get(sandbox, "notes")));
+    json_object_update_new(report, json_pack("{s:O?, s:O, s:O, s:O}", "egress", egress, "id",
+                                             json_object_get(sandbox, "id"), "start",
+                                             json_object_get(sandbox, "start"), "notes",
+                                             json_object_get(sandbox, "notes")));
     json_object_update_new(json_object_get(report, "timings_ms"),
                            json_pack("{s:f, s:f}", "start", timings->create_ms, "total",
                                      clock_ms_since(timings->start_us)));
@@ -270,7 +272,8 @@ static int run_run(struct cli *cli, struct error *err)
     bool ran = session_run(&session, &target, err) == 0;
     int status = session_exit_status(&session);
     bool wrapped = wrap_up(cli, &target, ran && status == 0, &afterwards) == 0;
-    AUTO_JSON *egress = ran && (cli->json || status != 0) ? network_fetch_egress(cli, target.id, &ignored) : NULL;
+    AUTO_JSON *egress =
+        ran && (cli->json || status != 0) ? network_fetch_egress(cli, target.id, &ignored) : NULL;
     if (!keep)
         sandboxes_remove(cli->client, target.id, &ignored);
     else if (!cli->json)
@@ -289,8 +292,8 @@ const struct cli_command run_command = {
     .run = run_run,
     .takes_rest = true,
     .passes_status = true,
-    .options = { sandbox_options, network_options, shape_options, session_options, session_env_options,
-                 session_output_options, run_options },
+    .options = { sandbox_options, network_options, shape_options, session_options,
+                 session_env_options, session_output_options, run_options },
 };
 
 const struct cli_command create_command = {
@@ -298,5 +301,6 @@ const struct cli_command create_command = {
     .usage = "[OPTIONS]",
     .summary = "Start a sandbox and print its id",
     .run = run_create,
-    .options = { sandbox_options, create_options, network_options, shape_options, session_env_options },
+    .options = { sandbox_options, create_options, network_options, shape_options,
+                 session_env_options },
 };

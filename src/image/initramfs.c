@@ -12,7 +12,8 @@ enum { MODULE_MAX_BYTES = 64 * 1024 * 1024, MODULES_MAX = 99 };
 
 /* One that the kernel's folder lacks is taken to be built in. Admission checks that it is. */
 static const char *const wanted_modules[] = {
-    "vmgenid", "virtio_blk", "crc32c_generic", "ext4", "squashfs", "overlay", "virtio_net", "tcp_diag", "udp_diag",
+    "vmgenid", "virtio_blk", "crc32c_generic", "ext4",     "squashfs",
+    "overlay", "virtio_net", "tcp_diag",       "udp_diag",
 };
 
 struct builder {

@@ -101,7 +101,10 @@ static int refuse(struct error *err)
                       "kernel.unprivileged_userns_clone, or in a container its seccomp profile";
 
     if (!available || strstr(err->message, TAP_DEVICE))
-        return error_set(err, ERROR_UNSUPPORTED, "this VMM's network needs a namespace with a tap device (%s); RAMET_VMM=qemu needs neither", err->message);
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "this VMM's network needs a namespace with a tap device (%s); "
+                         "RAMET_VMM=qemu needs neither",
+                         err->message);
     if (apparmor_restricts_namespaces())
         fix = "AppArmor restricts user namespaces here; run 'ramet doctor --fix', which installs "
               "a profile that allows them to this binary";
@@ -111,7 +114,8 @@ static int refuse(struct error *err)
                      err->message, fix);
 }
 
-static int prepare(struct plan *plan, const struct jail_spec *jail, const struct process_spec *process, struct error *err)
+static int prepare(struct plan *plan, const struct jail_spec *jail,
+                   const struct process_spec *process, struct error *err)
 {
     for (int i = 0; i < process->fd_count; i++)
         if (process->fds[i] >= 0 && (fcntl(process->fds[i], F_GETFL) & O_ACCMODE) == O_RDONLY &&
@@ -129,7 +133,9 @@ int jail_spawn(const struct jail_spec *jail, const struct process_spec *process,
     AUTO(plan_clear) struct plan plan = { .fd_count = process->fd_count, .tap_fd = jail->tap_fd };
     g_auto(GStrv) environment = bare_environment();
     AUTO(closep) int cgroup = -1;
-    struct confinement confinement = { .namespaces = CLONE_NEWUSER | CLONE_NEWNET, .enter = enter, .data = &plan };
+    struct confinement confinement = { .namespaces = CLONE_NEWUSER | CLONE_NEWNET,
+                                       .enter = enter,
+                                       .data = &plan };
     struct process_spec confined = *process;
 
     *layers = available;
@@ -138,7 +144,8 @@ int jail_spawn(const struct jail_spec *jail, const struct process_spec *process,
     g_snprintf(plan.uid_map, sizeof(plan.uid_map), INNER_ID " %u 1", geteuid());
     g_snprintf(plan.gid_map, sizeof(plan.gid_map), INNER_ID " %u 1", getegid());
     if (available) {
-        if (prepare(&plan, jail, process, err) < 0 || cgroup_create(process->cwd, jail, &cgroup, err) < 0)
+        if (prepare(&plan, jail, process, err) < 0 ||
+            cgroup_create(process->cwd, jail, &cgroup, err) < 0)
             return -1;
         confinement.namespaces = NAMESPACES;
         confined.environment = environment;

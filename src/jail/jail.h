@@ -19,7 +19,8 @@ enum jail_layer {
 
 struct jail_spec {
     const char *const *files; /* beside the program and its libraries; missing ones are left out */
-    const char *program_outside; /* if the program is a descriptor, a path that reaches it from here */
+    const char
+        *program_outside; /* if the program is a descriptor, a path that reaches it from here */
     int tap_fd; /* if not 0, see tap.h. The process then has namespaces even with the jail off. */
     bool kvm;
     bool binds_sockets; /* its working directory is then a small folder of its own, for them */

@@ -97,7 +97,8 @@ int root_plan(struct root *root, const char *program, const struct jail_spec *ja
     static const char *const system[] = { "/usr", "/bin", "/lib", "/lib64", "/etc/alternatives" };
     static const char *const always[] = { "/etc/ld.so.cache", "/dev/null", "/dev/urandom",
                                           OWN_DESCRIPTORS };
-    AUTO(freep) char *real = jail->program_outside ? strdup(jail->program_outside) : realpath(program, NULL);
+    AUTO(freep)
+    char *real = jail->program_outside ? strdup(jail->program_outside) : realpath(program, NULL);
     AUTO(closep) int fd = file_open(AT_FDCWD, real ? real : program, err);
     char loader[PATH_MAX] = "";
 

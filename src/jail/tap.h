@@ -4,5 +4,6 @@
 #define TAP_NAME "tap0"
 #define TAP_DEVICE "/dev/net/tun"
 
-/* In the child. Leaves a packet socket on the tap's other side as descriptor `number`. Sets errno. */
+/* In the child. Leaves a packet socket on the tap's other side as descriptor `number`. Sets errno.
+ */
 int tap_create(int number);

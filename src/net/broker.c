@@ -23,8 +23,10 @@ static bool matches_any(char **patterns, const char *path)
     return false;
 }
 
-/* A server may decode a path and then tidy it, so it must be allowed both ways and need no tidying. */
-bool broker_allows(const struct config_broker *broker, const char *method, const char *target, const char **why)
+/* A server may decode a path and then tidy it, so it must be allowed both ways and need no tidying.
+ */
+bool broker_allows(const struct config_broker *broker, const char *method, const char *target,
+                   const char **why)
 {
     g_autofree char *path = g_strndup(target, strcspn(target, "?"));
     g_autofree char *decoded = g_uri_unescape_string(path, NULL);
@@ -33,8 +35,9 @@ bool broker_allows(const struct config_broker *broker, const char *method, const
     if (!g_strv_contains((const char *const *)broker->methods, method))
         return false;
     *why = "the path has a dot segment, a backslash or a doubtful escape";
-    if (!decoded || !g_utf8_validate(decoded, -1, NULL) || strchr(target, '#') || strpbrk(decoded, "%\\?#;\t\r\n") ||
-        strstr(decoded, "//") || strstr(decoded, "/./") || strstr(decoded, "/..") || g_str_has_suffix(decoded, "/."))
+    if (!decoded || !g_utf8_validate(decoded, -1, NULL) || strchr(target, '#') ||
+        strpbrk(decoded, "%\\?#;\t\r\n") || strstr(decoded, "//") || strstr(decoded, "/./") ||
+        strstr(decoded, "/..") || g_str_has_suffix(decoded, "/."))
         return false;
     *why = "this path is not allowed";
     return matches_any(broker->paths, path) && matches_any(broker->paths, decoded);
@@ -51,7 +54,8 @@ static char *read_secret(const struct config_broker *broker, struct error *err)
 
     if (*secret && !strpbrk(secret, "\r\n"))
         return TAKE(secret);
-    error_set(err, ERROR_UNAVAILABLE, "its source, in the host's config.ini, is missing, empty or not one line");
+    error_set(err, ERROR_UNAVAILABLE,
+              "its source, in the host's config.ini, is missing, empty or not one line");
     return NULL;
 }
 
@@ -81,7 +85,10 @@ static void serve_brokered(struct flow *flow, const struct http_head *head, GByt
     const char *target = head->words[1] + 1 + strcspn(head->words[1] + 1, "/?");
     g_autofree char *name = g_strndup(head->words[1] + 1, (size_t)(target - head->words[1] - 1));
     g_autofree char *rooted = g_strconcat(*target == '/' ? "" : "/", target, NULL);
-    struct forwarding forwarding = { .flow = flow, .head = head, .input = input, .target = rooted,
+    struct forwarding forwarding = { .flow = flow,
+                                     .head = head,
+                                     .input = input,
+                                     .target = rooted,
                                      .broker = config_broker(flow->network->settings, name) };
     const char *why = "this sandbox has no broker of that name";
     struct error err;
@@ -122,6 +129,7 @@ void broker_serve(struct flow *flow)
 
     /* Closing with a body unread would reset the connection before the guest has the answer. */
     shutdown(flow->guest, SHUT_WR);
-    for (wait = wait_for_ms(HEAD_TIMEOUT_MS); flow_read(flow->guest, input, wait) && clock_monotonic_ms() < wait.deadline_ms;)
+    for (wait = wait_for_ms(HEAD_TIMEOUT_MS);
+         flow_read(flow->guest, input, wait) && clock_monotonic_ms() < wait.deadline_ms;)
         g_byte_array_set_size(input, 0);
 }

@@ -7,4 +7,5 @@
 void broker_serve(struct flow *flow);
 
 /* Whether the broker's rules allow this. `target` follows the broker's name, and has any query. */
-bool broker_allows(const struct config_broker *broker, const char *method, const char *target, const char **why);
+bool broker_allows(const struct config_broker *broker, const char *method, const char *target,
+                   const char **why);

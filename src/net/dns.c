@@ -30,7 +30,9 @@ bool dns_parse(const uint8_t *message, size_t size, struct dns_query *query)
     }
 
     uint32_t type_and_class = get_u32(&fields);
-    *query = (struct dns_query){ .type = type_and_class >> 16, .message = message, .size = size - fields.size };
+    *query = (struct dns_query){ .type = type_and_class >> 16,
+                                 .message = message,
+                                 .size = size - fields.size };
     if (dotted || !policy_normalise_name(text, length, query->name))
         query->name[0] = '\0';
     return !fields.bad && (type_and_class & 0xffff) == ns_c_in;
@@ -41,7 +43,8 @@ void dns_answer(const struct dns_query *query, int code, const uint32_t *address
 {
     struct reader header = { .data = query->message, .size = query->size };
 
-    put_u32(out, (get_u32(&header) & (0xffff0000 | FLAG_RECURSE)) | FLAG_ANSWER | FLAG_CAN_RECURSE | (uint32_t)code);
+    put_u32(out, (get_u32(&header) & (0xffff0000 | FLAG_RECURSE)) | FLAG_ANSWER | FLAG_CAN_RECURSE |
+                     (uint32_t)code);
     put_u64(out, UINT64_C(1) << 48 | (uint64_t)count << 32);
     put_raw(out, query->message + DNS_HEADER_BYTES, query->size - DNS_HEADER_BYTES);
     for (size_t i = 0; i < count; i++) {

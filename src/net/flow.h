@@ -1,4 +1,5 @@
-/* For this folder only: one connection of a guest's, or one of its UDP sockets, on its own thread. */
+/* For this folder only: one connection of a guest's, or one of its UDP sockets, on its own thread.
+ */
 #pragma once
 
 #include "base/wait.h"

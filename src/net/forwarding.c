@@ -19,7 +19,9 @@ size_t forwarding_hide(GByteArray *bytes, const char *secret)
 {
     size_t length = strlen(secret);
 
-    for (uint8_t *at = bytes->data; bytes->len && (at = memmem(at, bytes->len - (size_t)(at - bytes->data), secret, length)); at += length)
+    for (uint8_t *at = bytes->data;
+         bytes->len && (at = memmem(at, bytes->len - (size_t)(at - bytes->data), secret, length));
+         at += length)
         memset(at, '*', length);
     for (size_t held = MIN(length - 1, bytes->len); held > 0; held--)
         if (memcmp(bytes->data + bytes->len - held, secret, held) == 0)
@@ -27,11 +29,14 @@ size_t forwarding_hide(GByteArray *bytes, const char *secret)
     return bytes->len;
 }
 
-/* Those that could change what is asked, or make the answer one in which a secret cannot be seen. */
+/* Those that could change what is asked, or make the answer one in which a secret cannot be seen.
+ */
 static bool is_withheld(const char *name, const char *ours)
 {
-    static const char *const starts[] = { "host", "authorization", "accept-encoding", "forwarded", "x-forwarded-",
-                                          "x-http-method", "x-method-override", "x-original-", "x-rewrite-" };
+    static const char *const starts[] = {
+        "host",          "authorization",     "accept-encoding", "forwarded", "x-forwarded-",
+        "x-http-method", "x-method-override", "x-original-",     "x-rewrite-"
+    };
 
     for (size_t i = 0; i < COUNT_OF(starts); i++)
         if (g_ascii_strncasecmp(name, starts[i], strlen(starts[i])) == 0)
@@ -47,7 +52,8 @@ static struct curl_slist *build_headers(const struct forwarding *request)
 
     for (int i = 0; i < request->head->count; i++) {
         const struct http_header *header = &request->head->headers[i];
-        g_autofree char *line = g_strconcat(header->name, *header->value ? ": " : ";", header->value, NULL);
+        g_autofree char *line =
+            g_strconcat(header->name, *header->value ? ": " : ";", header->value, NULL);
 
         if (!is_withheld(header->name, ours->str))
             list = curl_slist_append(list, line);
@@ -68,7 +74,8 @@ static size_t read_body(char *out, size_t one, size_t capacity, void *data)
         transfer->sent += (size_t)MAX(size, 0);
         if (size > 0 || transfer->body.state == BODY_DONE)
             return (size_t)size;
-        if (size < 0 || !flow_read(transfer->request->flow->guest, input, wait_for_ms(BODY_IDLE_MS)))
+        if (size < 0 ||
+            !flow_read(transfer->request->flow->guest, input, wait_for_ms(BODY_IDLE_MS)))
             return CURL_READFUNC_ABORT;
     }
 }
@@ -78,17 +85,21 @@ static bool send_head(struct transfer *transfer, const struct http_head *head)
 {
     const struct forwarding *request = transfer->request;
     g_autoptr(GString) text = g_string_new(NULL);
-    bool is_empty = strcmp(request->head->words[0], "HEAD") == 0 || strcmp(head->words[1], "204") == 0 || strcmp(head->words[1], "304") == 0;
+    bool is_empty = strcmp(request->head->words[0], "HEAD") == 0 ||
+                    strcmp(head->words[1], "204") == 0 || strcmp(head->words[1], "304") == 0;
     const char *length = http_header(head, "content-length");
 
     transfer->chunked = !is_empty && !length && strcmp(request->head->words[2], "HTTP/1.1") == 0;
-    g_string_printf(text, "HTTP/1.1 %s %s\r\nConnection: close\r\n", head->words[1], head->words[2]);
-    for (const struct http_header *header = head->headers; header < head->headers + head->count; header++)
+    g_string_printf(text, "HTTP/1.1 %s %s\r\nConnection: close\r\n", head->words[1],
+                    head->words[2]);
+    for (const struct http_header *header = head->headers; header < head->headers + head->count;
+         header++)
         if (!http_is_hop_header(header->name) || header->value == length)
             g_string_append_printf(text, "%s: %s\r\n", header->name, header->value);
     g_string_append(text, transfer->chunked ? "Transfer-Encoding: chunked\r\n\r\n" : "\r\n");
-    transfer->entry = record_add(request->flow->network->record, OUTCOME_ALLOWED,
-                                 &(struct attempt){ .protocol = "broker", .name = request->broker->name }, NULL);
+    transfer->entry =
+        record_add(request->flow->network->record, OUTCOME_ALLOWED,
+                   &(struct attempt){ .protocol = "broker", .name = request->broker->name }, NULL);
     return flow_write(request->flow->guest, text->str, text->len);
 }
 
@@ -133,10 +144,14 @@ static size_t take_content(char *bytes, size_t one, size_t size, void *data)
 
     (void)one;
     g_byte_array_append(transfer->pending, (const uint8_t *)bytes, (guint)size);
-    return transfer->entry && send_content(transfer, forwarding_hide(transfer->pending, transfer->request->secret)) ? size : 0;
+    return transfer->entry && send_content(transfer, forwarding_hide(transfer->pending,
+                                                                     transfer->request->secret))
+               ? size
+               : 0;
 }
 
-static int is_abandoned(void *data, curl_off_t down_total, curl_off_t down, curl_off_t up_total, curl_off_t up)
+static int is_abandoned(void *data, curl_off_t down_total, curl_off_t down, curl_off_t up_total,
+                        curl_off_t up)
 {
     struct flow *flow = data;
 
@@ -175,7 +190,8 @@ static void set_exchange(CURL *curl, struct transfer *transfer)
     if (transfer->body.state != BODY_DONE || http_header(head, "content-length")) {
         curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
         curl_easy_setopt(curl, CURLOPT_INFILESIZE_LARGE,
-                         transfer->body.state == BODY_CHUNK_SIZE ? (curl_off_t)-1 : (curl_off_t)transfer->body.left);
+                         transfer->body.state == BODY_CHUNK_SIZE ? (curl_off_t)-1
+                                                                 : (curl_off_t)transfer->body.left);
     }
     if (strcmp(head->words[0], "HEAD") == 0)
         curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);

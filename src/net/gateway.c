@@ -35,8 +35,11 @@ static int open_program(struct error *err)
     if (program >= 0)
         return program;
 
-    AUTO(closep) int fd = file_anonymous("ramet-net", embedded_net_stack, (uintptr_t)embedded_net_stack_end - (uintptr_t)embedded_net_stack, err);
-    if (fd >= 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)
+    AUTO(closep)
+    int fd = file_anonymous("ramet-net", embedded_net_stack,
+                            (uintptr_t)embedded_net_stack_end - (uintptr_t)embedded_net_stack, err);
+    if (fd >= 0 &&
+        fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)
         return error_sys(err, errno, "seal the network program");
     program = take_fd(&fd);
     return program;
@@ -64,7 +67,10 @@ static int spawn(struct gateway *gateway, struct process *process, struct error 
                                        .fds = fds,
                                        .fd_count = WIRE_FD_COUNT,
                                        .cwd = gateway->dir };
-    return jail_spawn(&(struct jail_spec){ .program_outside = ours }, &spec, process, &layers, err) < 0 ? -1 : take_fd(&control);
+    return jail_spawn(&(struct jail_spec){ .program_outside = ours }, &spec, process, &layers,
+                      err) < 0
+               ? -1
+               : take_fd(&control);
 }
 
 /* False once we are to stop. */
@@ -84,7 +90,8 @@ static bool serve_request(struct gateway *gateway, int control)
     int domain = 0;
 
     if (socket_receive(control, &request, sizeof(request), &fd) != sizeof(request) ||
-        getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){ sizeof(domain) }) < 0 || domain != AF_UNIX)
+        getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){ sizeof(domain) }) < 0 ||
+        domain != AF_UNIX)
         return false;
     request.kind = request.kind == WIRE_UDP ? WIRE_UDP : WIRE_TCP;
     network_serve(gateway->network, &request, take_fd(&fd));
@@ -132,8 +139,8 @@ static void *supervise(void *data)
     return NULL;
 }
 
-struct gateway *gateway_start(struct network *network, const struct vmm *vmm, void (*on_loss)(void *data),
-                              void *data, struct error *err)
+struct gateway *gateway_start(struct network *network, const struct vmm *vmm,
+                              void (*on_loss)(void *data), void *data, struct error *err)
 {
     struct gateway *gateway = g_new0(struct gateway, 1);
 

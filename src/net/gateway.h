@@ -10,8 +10,8 @@
 struct gateway;
 
 /* Frames from before this are dropped. `on_loss` is called when all connections have been lost. */
-struct gateway *gateway_start(struct network *network, const struct vmm *vmm, void (*on_loss)(void *data),
-                              void *data, struct error *err);
+struct gateway *gateway_start(struct network *network, const struct vmm *vmm,
+                              void (*on_loss)(void *data), void *data, struct error *err);
 
 /* Ends the process and cuts all connections. */
 void gateway_stop(struct gateway *gateway);

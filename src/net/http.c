@@ -33,7 +33,8 @@ static bool add_header(struct http_head *head, char *line)
 
 ssize_t http_parse_head(const uint8_t *data, size_t size, struct http_head *head)
 {
-    const uint8_t *blank = size ? memmem(data, MIN(size, HTTP_HEAD_MAX_BYTES), LINE_END LINE_END, 4) : NULL;
+    const uint8_t *blank =
+        size ? memmem(data, MIN(size, HTTP_HEAD_MAX_BYTES), LINE_END LINE_END, 4) : NULL;
 
     if (!blank)
         return size >= HTTP_HEAD_MAX_BYTES ? -1 : 0;
@@ -41,10 +42,12 @@ ssize_t http_parse_head(const uint8_t *data, size_t size, struct http_head *head
     size_t length = (size_t)(blank - data) + strlen(LINE_END);
     http_head_clear(head);
     head->storage = g_memdup2(data, length);
-    for (char *line = head->storage, *end; line < head->storage + length; line = end + strlen(LINE_END)) {
+    for (char *line = head->storage, *end; line < head->storage + length;
+         line = end + strlen(LINE_END)) {
         end = memmem(line, length - (size_t)(line - head->storage), LINE_END, strlen(LINE_END));
         *end = '\0';
-        if (!is_one_line(line, (size_t)(end - line)) || (line > head->storage && !add_header(head, line)))
+        if (!is_one_line(line, (size_t)(end - line)) ||
+            (line > head->storage && !add_header(head, line)))
             return -1;
     }
 
@@ -91,8 +94,11 @@ const char *http_header(const struct http_head *head, const char *name)
 
 bool http_is_hop_header(const char *name)
 {
-    static const char *const names[] = { "connection", "content-length", "expect", "keep-alive", "proxy-authorization",
-                                         "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade" };
+    static const char *const names[] = {
+        "connection",          "content-length",   "expect", "keep-alive",
+        "proxy-authorization", "proxy-connection", "te",     "trailer",
+        "transfer-encoding",   "upgrade"
+    };
 
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (g_ascii_strcasecmp(name, names[i]) == 0)
@@ -107,7 +113,8 @@ bool http_body_begin(struct http_body *body, const struct http_head *head, bool 
     guint64 left = 0;
 
     if (find(head, "transfer-encoding", &encoding) + find(head, "content-length", &length) > 1 ||
-        (encoding && (g_ascii_strcasecmp(encoding, "chunked") != 0 || strcmp(head->words[2], "HTTP/1.0") == 0)) ||
+        (encoding && (g_ascii_strcasecmp(encoding, "chunked") != 0 ||
+                      strcmp(head->words[2], "HTTP/1.0") == 0)) ||
         (length && !g_ascii_string_to_unsigned(length, 10, 0, G_MAXINT64, &left, NULL)))
         return false;
     *body = (struct http_body){ .state = left ? BODY_COUNTED : BODY_DONE, .left = left };
@@ -130,7 +137,8 @@ static ssize_t next_line(struct http_body *body, const char *line, size_t size)
     if (body->state == BODY_CHUNK_SIZE) {
         size_t digits = 0;
 
-        for (body->left = 0; g_ascii_isxdigit(line[digits]) && digits < CHUNK_SIZE_MAX_DIGITS; digits++)
+        for (body->left = 0; g_ascii_isxdigit(line[digits]) && digits < CHUNK_SIZE_MAX_DIGITS;
+             digits++)
             body->left = 16 * body->left + (uint64_t)g_ascii_xdigit_value(line[digits]);
         if (digits == 0 || line + digits != end)
             return -1;
@@ -145,7 +153,8 @@ static ssize_t next_line(struct http_body *body, const char *line, size_t size)
 
 static bool is_in_content(const struct http_body *body)
 {
-    return body->state == BODY_COUNTED || body->state == BODY_CHUNK || body->state == BODY_UNTIL_CLOSE;
+    return body->state == BODY_COUNTED || body->state == BODY_CHUNK ||
+           body->state == BODY_UNTIL_CLOSE;
 }
 
 ssize_t http_body_next(struct http_body *body, const uint8_t *data, size_t size)
@@ -168,7 +177,8 @@ ssize_t http_body_read(struct http_body *body, GByteArray *input, void *out, siz
 {
     for (;;) {
         bool is_content = is_in_content(body);
-        ssize_t size = http_body_next(body, input->data, is_content ? MIN(input->len, capacity) : input->len);
+        ssize_t size =
+            http_body_next(body, input->data, is_content ? MIN(input->len, capacity) : input->len);
 
         if (size <= 0)
             return size;
@@ -182,6 +192,8 @@ ssize_t http_body_read(struct http_body *body, GByteArray *input, void *out, siz
 
 char *http_plain_response(int status, const char *content_type, const char *text)
 {
-    return g_strdup_printf("HTTP/1.1 %d %s\r\nContent-Type: %s\r\nContent-Length: %zu\r\nConnection: close\r\n\r\n%s\n",
-                           status, MHD_get_reason_phrase_for((unsigned)status), content_type, strlen(text) + 1, text);
+    return g_strdup_printf("HTTP/1.1 %d %s\r\nContent-Type: %s\r\nContent-Length: "
+                           "%zu\r\nConnection: close\r\n\r\n%s\n",
+                           status, MHD_get_reason_phrase_for((unsigned)status), content_type,
+                           strlen(text) + 1, text);
 }

@@ -34,11 +34,20 @@ const char *http_header(const struct http_head *head, const char *name);
 
 bool http_is_token(const char *text);
 
-/* True for a header that belongs to one connection or frames its body, and so is never passed on. */
+/* True for a header that belongs to one connection or frames its body, and so is never passed on.
+ */
 bool http_is_hop_header(const char *name);
 
 struct http_body {
-    enum { BODY_DONE, BODY_COUNTED, BODY_UNTIL_CLOSE, BODY_CHUNK_SIZE, BODY_CHUNK, BODY_CHUNK_END, BODY_TRAILER } state;
+    enum {
+        BODY_DONE,
+        BODY_COUNTED,
+        BODY_UNTIL_CLOSE,
+        BODY_CHUNK_SIZE,
+        BODY_CHUNK,
+        BODY_CHUNK_END,
+        BODY_TRAILER
+    } state;
     uint64_t left;
 };
 

@@ -20,7 +20,10 @@ static int is_other(const GByteArray *input)
 
     if (memcmp(input->data, SSH_BANNER, MIN(input->len, strlen(SSH_BANNER))) == 0)
         return input->len >= strlen(SSH_BANNER);
-    return g_ascii_isalpha(first) || g_ascii_isspace(first) || (first >= TLS_LOWEST_TYPE && first <= TLS_HIGHEST_TYPE) ? -1 : 1;
+    return g_ascii_isalpha(first) || g_ascii_isspace(first) ||
+                   (first >= TLS_LOWEST_TYPE && first <= TLS_HIGHEST_TYPE)
+               ? -1
+               : 1;
 }
 
 static const char *classify(struct inspector *inspector, const GByteArray *input)
@@ -50,8 +53,10 @@ static void rewrite_for_proxy(const struct inspector *inspector, const struct ht
 {
     g_autoptr(GString) text = g_string_new(NULL);
 
-    g_string_printf(text, "%s http://%s%s %s\r\n%s", head->words[0], host, head->words[1], head->words[2], inspector->proxy_headers);
-    for (const struct http_header *header = head->headers; header < head->headers + head->count; header++)
+    g_string_printf(text, "%s http://%s%s %s\r\n%s", head->words[0], host, head->words[1],
+                    head->words[2], inspector->proxy_headers);
+    for (const struct http_header *header = head->headers; header < head->headers + head->count;
+         header++)
         if (g_ascii_strcasecmp(header->name, "proxy-authorization") != 0)
             g_string_append_printf(text, "%s: %s\r\n", header->name, header->value);
     g_string_append(text, "\r\n");
@@ -66,7 +71,8 @@ static const char *pass_head(struct inspector *inspector, GByteArray *input, GBy
 
     if (size == 0)
         return NULL;
-    if (size < 0 || !http_is_plain_request(&head) || !http_body_begin(&inspector->body, &head, true))
+    if (size < 0 || !http_is_plain_request(&head) ||
+        !http_body_begin(&inspector->body, &head, true))
         return "it is no plain HTTP request";
 
     const char *value = http_header(&head, "host");
@@ -91,11 +97,13 @@ static const char *pass_head(struct inspector *inspector, GByteArray *input, GBy
 
 const char *inspector_pass(struct inspector *inspector, GByteArray *input, GByteArray *output)
 {
-    const char *why = input->len > 0 && inspector->state == INSPECT_FIRST ? classify(inspector, input) : NULL;
+    const char *why =
+        input->len > 0 && inspector->state == INSPECT_FIRST ? classify(inspector, input) : NULL;
 
     if (!why && inspector->state == INSPECT_NOTHING)
         move(input, input->len, output);
-    for (guint before = 0; !why && inspector->state == INSPECT_HTTP && input->len > 0 && input->len != before;) {
+    for (guint before = 0;
+         !why && inspector->state == INSPECT_HTTP && input->len > 0 && input->len != before;) {
         before = input->len;
         if (inspector->body.state == BODY_DONE) {
             why = pass_head(inspector, input, output);

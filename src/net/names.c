@@ -61,7 +61,8 @@ void names_add(struct names *names, uint32_t address, const char *name)
     g_queue_push_head(&names->known, known_new(address, name));
 }
 
-void names_find(struct names *names, struct endpoint to, const struct policy *policy, char name[POLICY_NAME_BYTES])
+void names_find(struct names *names, struct endpoint to, const struct policy *policy,
+                char name[POLICY_NAME_BYTES])
 {
     LOCKED(&names->lock);
     name[0] = '\0';

@@ -12,4 +12,5 @@ void names_free(struct names *names);
 void names_add(struct names *names, uint32_t address, const char *name);
 
 /* The latest name for this address, preferring one that the policy allows. Else leaves it empty. */
-void names_find(struct names *names, struct endpoint to, const struct policy *policy, char name[POLICY_NAME_BYTES]);
+void names_find(struct names *names, struct endpoint to, const struct policy *policy,
+                char name[POLICY_NAME_BYTES]);

@@ -23,7 +23,9 @@ int network_check(const struct config_network *settings, json_t *document, struc
 
         if (!config_broker(settings, name))
             return error_set(err, ERROR_INVALID,
-                             "config.ini has no [broker %.100s]; after adding one, run 'ramet shutdown' so that it is read", name);
+                             "config.ini has no [broker %.100s]; after adding one, run 'ramet "
+                             "shutdown' so that it is read",
+                             name);
     }
     return 0;
 }
@@ -110,7 +112,8 @@ static bool may_go_on(const struct flow *flow)
         return !flow->broker || is_granted(flow->network, flow->broker);
 
     enum verdict verdict = policy_check(policy, to, upstream_is_host(to.address), &why);
-    return verdict == VERDICT_BY_NAME ? policy_allows_name(policy, flow->name, to.port) : verdict != VERDICT_DENIED;
+    return verdict == VERDICT_BY_NAME ? policy_allows_name(policy, flow->name, to.port)
+                                      : verdict != VERDICT_DENIED;
 }
 
 int network_change(struct network *network, json_t *document, struct error *err)
@@ -167,7 +170,9 @@ void network_serve(struct network *network, const struct wire_request *request, 
 {
     struct flow *flow = g_new0(struct flow, 1);
 
-    *flow = (struct flow){ .network = network_ref(network), .request = *request, .guest = fd, .remote = -1 };
+    *flow = (struct flow){
+        .network = network_ref(network), .request = *request, .guest = fd, .remote = -1
+    };
 
     GThread *thread = enlist(flow) ? g_thread_try_new("flow", serve, flow, NULL) : NULL;
     if (thread) {
@@ -201,7 +206,8 @@ bool flow_use_broker(struct flow *flow, const char *name)
 
 struct record_entry *flow_record(struct flow *flow, enum outcome outcome, const char *reason)
 {
-    const struct attempt attempt = { flow->request.kind == WIRE_UDP ? "udp" : "tcp", flow->name, flow->request.to };
+    const struct attempt attempt = { flow->request.kind == WIRE_UDP ? "udp" : "tcp", flow->name,
+                                     flow->request.to };
 
     return record_add(flow->network->record, outcome, &attempt, reason);
 }
@@ -225,5 +231,7 @@ bool flow_write(int fd, const void *data, size_t size)
 {
     struct error ignored;
 
-    return socket_send(fd, data, size, -1, (struct wait){ .deadline_ms = WAIT_FOREVER, .hangup_fd = -1 }, &ignored) == 0;
+    return socket_send(fd, data, size, -1,
+                       (struct wait){ .deadline_ms = WAIT_FOREVER, .hangup_fd = -1 },
+                       &ignored) == 0;
 }

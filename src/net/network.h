@@ -31,6 +31,7 @@ struct policy *network_policy(struct network *network);
 json_t *network_document(struct network *network);
 json_t *network_record(struct network *network);
 
-/* Serves a socket from the network process on a thread of its own, if the limit allows. Takes `fd`. */
+/* Serves a socket from the network process on a thread of its own, if the limit allows. Takes `fd`.
+ */
 void network_serve(struct network *network, const struct wire_request *request, int fd);
 void network_cut_all(struct network *network);

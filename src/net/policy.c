@@ -56,7 +56,8 @@ bool policy_normalise_name(const char *text, size_t size, char name[POLICY_NAME_
     if (size == 0 || size >= POLICY_NAME_BYTES)
         return false;
     for (size_t i = 0; i < size; i++) {
-        if (text[i] == '.' ? i == label : !g_ascii_isalnum(text[i]) && text[i] != '-' && text[i] != '_')
+        if (text[i] == '.' ? i == label
+                           : !g_ascii_isalnum(text[i]) && text[i] != '-' && text[i] != '_')
             return false;
         label = text[i] == '.' ? i + 1 : label;
         if (i + 1 - label > LABEL_MAX_BYTES)
@@ -67,7 +68,8 @@ bool policy_normalise_name(const char *text, size_t size, char name[POLICY_NAME_
 
     /* As "2130706433" and "0x7f.1" do. */
     struct in_addr ignored;
-    return label < size && !inet_aton(name, &ignored) && strspn(name + label, "0123456789") < size - label;
+    return label < size && !inet_aton(name, &ignored) &&
+           strspn(name + label, "0123456789") < size - label;
 }
 
 static bool parse_range(char *text, struct range *range)
@@ -78,8 +80,9 @@ static bool parse_range(char *text, struct range *range)
 
     if (slash)
         *slash = '\0';
-    bool valid = inet_pton(AF_INET, text, &address) == 1 &&
-                 (!slash || g_ascii_string_to_unsigned(slash + 1, 10, 0, ADDRESS_BITS, &bits, NULL));
+    bool valid =
+        inet_pton(AF_INET, text, &address) == 1 &&
+        (!slash || g_ascii_string_to_unsigned(slash + 1, 10, 0, ADDRESS_BITS, &bits, NULL));
     if (slash)
         *slash = '/';
     if (valid)
@@ -123,7 +126,8 @@ static int parse_rules(const json_t *document, const char *key, GArray *rules, s
     if (json_field_texts(document, key, &texts, err) < 0)
         return -1;
     if (json_array_size(texts) > POLICY_MAX_RULES)
-        return error_set(err, ERROR_INVALID, "a policy can %s up to %d things", key, POLICY_MAX_RULES);
+        return error_set(err, ERROR_INVALID, "a policy can %s up to %d things", key,
+                         POLICY_MAX_RULES);
     for (size_t i = 0; i < json_array_size(texts); i++) {
         const char *text = json_string_value(json_array_get(texts, i));
         struct rule rule = { 0 };
@@ -131,7 +135,8 @@ static int parse_rules(const json_t *document, const char *key, GArray *rules, s
         if (parse_rule(text, &rule, err) < 0)
             return error_wrap(err, "cannot %s '%.300s'", key, text);
         if (strcmp(key, "deny") == 0 && rule.kind != RULE_RANGE)
-            return error_set(err, ERROR_INVALID, "cannot deny '%.300s': only addresses and ranges can be", text);
+            return error_set(err, ERROR_INVALID,
+                             "cannot deny '%.300s': only addresses and ranges can be", text);
         g_array_append_val(rules, rule);
     }
     return 0;
@@ -147,10 +152,12 @@ struct policy *policy_new(json_t *document, struct error *err)
     policy->allow = g_array_new(FALSE, FALSE, sizeof(struct rule));
     policy->deny = g_array_new(FALSE, FALSE, sizeof(struct rule));
     if (!policy->is_public && g_strcmp0(mode, "none") != 0) {
-        error_set(err, ERROR_INVALID, "the network must be public or none, not '%.100s'", mode ? mode : "");
+        error_set(err, ERROR_INVALID, "the network must be public or none, not '%.100s'",
+                  mode ? mode : "");
         return NULL;
     }
-    if (parse_rules(document, "allow", policy->allow, err) < 0 || parse_rules(document, "deny", policy->deny, err) < 0)
+    if (parse_rules(document, "allow", policy->allow, err) < 0 ||
+        parse_rules(document, "deny", policy->deny, err) < 0)
         return NULL;
     return TAKE(policy);
 }
@@ -216,7 +223,8 @@ bool policy_admits(const struct policy *policy, struct endpoint to, bool is_host
     return !closed.what || listed(policy->allow, to, closed.range.bits);
 }
 
-enum verdict policy_check(const struct policy *policy, struct endpoint to, bool is_host, const char **why)
+enum verdict policy_check(const struct policy *policy, struct endpoint to, bool is_host,
+                          const char **why)
 {
     *why = "port 0";
     if (to.port == PORT_ANY || !policy_admits(policy, to, is_host, why))

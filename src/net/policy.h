@@ -26,7 +26,8 @@ enum verdict {
 enum { PORT_ANY = 0 };
 
 /* `is_host` says that the address is one of the host's own. `why` is set unless it is allowed. */
-enum verdict policy_check(const struct policy *policy, struct endpoint to, bool is_host, const char **why);
+enum verdict policy_check(const struct policy *policy, struct endpoint to, bool is_host,
+                          const char **why);
 
 /* Whether an allowed name may lead to this address. */
 bool policy_admits(const struct policy *policy, struct endpoint to, bool is_host, const char **why);

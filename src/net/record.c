@@ -53,7 +53,8 @@ void record_free(struct record *record)
 
 static json_t *short_text(const char *text)
 {
-    g_autofree char *printable = text && *text ? text_printable(text, (gssize)MIN(strlen(text), TEXT_MAX_BYTES)) : NULL;
+    g_autofree char *printable =
+        text && *text ? text_printable(text, (gssize)MIN(strlen(text), TEXT_MAX_BYTES)) : NULL;
 
     return json_text(printable);
 }
@@ -76,17 +77,18 @@ static struct record_entry *find(struct record *record, json_t *what, int *liste
     return entry;
 }
 
-struct record_entry *record_add(struct record *record, enum outcome outcome, const struct attempt *attempt,
-                                const char *reason)
+struct record_entry *record_add(struct record *record, enum outcome outcome,
+                                const struct attempt *attempt, const char *reason)
 {
     char address[INET_ADDRSTRLEN] = "";
 
     if (attempt->to.address || attempt->to.port)
         inet_ntop(AF_INET, &(uint32_t){ htonl(attempt->to.address) }, address, sizeof(address));
-    AUTO_JSON *what = json_pack("{s:o, s:o, s:o, s:s, s:s, s:o}", "name", short_text(attempt->name), "address",
-                                short_text(address), "port",
-                                attempt->to.port ? json_integer(attempt->to.port) : json_null(), "protocol",
-                                attempt->protocol, "outcome", outcome_names[outcome], "reason", short_text(reason));
+    AUTO_JSON *what = json_pack("{s:o, s:o, s:o, s:s, s:s, s:o}", "name", short_text(attempt->name),
+                                "address", short_text(address), "port",
+                                attempt->to.port ? json_integer(attempt->to.port) : json_null(),
+                                "protocol", attempt->protocol, "outcome", outcome_names[outcome],
+                                "reason", short_text(reason));
 
     LOCKED(&record->lock);
     struct record_entry *entry = find(record, what, &record->listed[outcome != OUTCOME_ALLOWED]);
@@ -114,16 +116,18 @@ json_t *record_describe(struct record *record)
         g_autofree char *last = text_timestamp(entry->last_ms);
         json_t *described = json_copy(entry->what);
 
-        json_object_update_new(described, json_pack("{s:I, s:I, s:I, s:s}", "count", (json_int_t)entry->count,
-                                                    "sent_bytes", (json_int_t)entry->sent, "received_bytes",
-                                                    (json_int_t)entry->received, "last_at", last));
+        json_object_update_new(described,
+                               json_pack("{s:I, s:I, s:I, s:s}", "count", (json_int_t)entry->count,
+                                         "sent_bytes", (json_int_t)entry->sent, "received_bytes",
+                                         (json_int_t)entry->received, "last_at", last));
         sent += json_get_int(described, "sent_bytes");
         received += json_get_int(described, "received_bytes");
         json_array_append_new(entries, described);
     }
 
     json_t *result = json_pack("{s:o, s:I, s:I, s:I}", "entries", entries, "unlisted",
-                               (json_int_t)record->unlisted.count, "sent_bytes", sent, "received_bytes", received);
+                               (json_int_t)record->unlisted.count, "sent_bytes", sent,
+                               "received_bytes", received);
     for (int i = 0; i < OUTCOME_COUNT; i++)
         json_object_set_new(result, outcome_names[i], json_integer(record->totals[i]));
     return result;

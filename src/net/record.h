@@ -21,8 +21,8 @@ struct record *record_new(void);
 void record_free(struct record *record);
 
 /* Counts an attempt. `reason` may be NULL. The entry lasts as long as the record. */
-struct record_entry *record_add(struct record *record, enum outcome outcome, const struct attempt *attempt,
-                                const char *reason);
+struct record_entry *record_add(struct record *record, enum outcome outcome,
+                                const struct attempt *attempt, const char *reason);
 void record_bytes(struct record_entry *entry, size_t sent, size_t received);
 
 /* {entries, allowed, denied, failed, unlisted, sent_bytes, received_bytes} */

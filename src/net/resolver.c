@@ -9,12 +9,15 @@
 
 enum { TCP_IDLE_MS = 10 * 1000, FLAG_TRUNCATED = 0x02 };
 
-static void note(struct network *network, const struct dns_query *query, enum outcome outcome, const char *why)
+static void note(struct network *network, const struct dns_query *query, enum outcome outcome,
+                 const char *why)
 {
-    record_add(network->record, outcome, &(struct attempt){ .protocol = "dns", .name = query->name }, why);
+    record_add(network->record, outcome,
+               &(struct attempt){ .protocol = "dns", .name = query->name }, why);
 }
 
-/* An address that the guest could not reach is left out, so it learns nothing of the host's network. */
+/* An address that the guest could not reach is left out, so it learns nothing of the host's
+ * network. */
 static void answer_addresses(struct network *network, const struct policy *policy,
                              const struct dns_query *query, struct writer *out)
 {
@@ -28,7 +31,8 @@ static void answer_addresses(struct network *network, const struct policy *polic
         found = 1;
     }
     for (int i = 0; i < found; i++) {
-        if (!policy_admits(policy, (struct endpoint){ .address = addresses[i] }, upstream_is_host(addresses[i]), &why))
+        if (!policy_admits(policy, (struct endpoint){ .address = addresses[i] },
+                           upstream_is_host(addresses[i]), &why))
             continue;
         names_add(network->names, addresses[i], query->name);
         addresses[count++] = addresses[i];
@@ -36,12 +40,18 @@ static void answer_addresses(struct network *network, const struct policy *polic
     if (count > 0)
         note(network, query, OUTCOME_ALLOWED, NULL);
     else
-        note(network, query, found > 0 ? OUTCOME_DENIED : OUTCOME_FAILED, found > 0 ? why : "it does not resolve");
-    dns_answer(query, count ? ns_r_noerror : found < 0 ? ns_r_servfail : ns_r_nxdomain, addresses, count, out);
+        note(network, query, found > 0 ? OUTCOME_DENIED : OUTCOME_FAILED,
+             found > 0 ? why : "it does not resolve");
+    dns_answer(query,
+               count       ? ns_r_noerror
+               : found < 0 ? ns_r_servfail
+                           : ns_r_nxdomain,
+               addresses, count, out);
 }
 
 /* Asked anew, so that nothing of the guest's message but its name and type leaves the host. */
-static void answer_other(struct network *network, const struct dns_query *query, size_t max_bytes, struct writer *out)
+static void answer_other(struct network *network, const struct dns_query *query, size_t max_bytes,
+                         struct writer *out)
 {
     g_autofree uint8_t *answer = g_malloc(NS_MAXMSG);
     struct __res_state state = { 0 };
@@ -60,7 +70,11 @@ static void answer_other(struct network *network, const struct dns_query *query,
 
     size_t start = out->size;
     bool exists = size > 0 || state.res_h_errno == NO_DATA;
-    dns_answer(query, exists ? ns_r_noerror : state.res_h_errno == HOST_NOT_FOUND ? ns_r_nxdomain : ns_r_servfail, NULL, 0, out);
+    dns_answer(query,
+               exists                                ? ns_r_noerror
+               : state.res_h_errno == HOST_NOT_FOUND ? ns_r_nxdomain
+                                                     : ns_r_servfail,
+               NULL, 0, out);
     out->data[start + 2] |= size > 0 ? FLAG_TRUNCATED : 0;
 }
 
@@ -76,7 +90,8 @@ void resolver_answer(struct network *network, const uint8_t *message, size_t siz
     uint32_t own = strcmp(query.name, NET_SERVICES_NAME) == 0 ? NET_SERVICES
                    : strcmp(query.name, NET_HOST_NAME) == 0   ? NET_GATEWAY
                                                               : 0;
-    /* A guest asks for both kinds of address, so the other's answer is empty and goes unrecorded. */
+    /* A guest asks for both kinds of address, so the other's answer is empty and goes unrecorded.
+     */
     if (own || query.type == ns_t_aaaa) {
         dns_answer(&query, ns_r_noerror, &own, query.type == ns_t_a, out);
     } else if (!query.name[0] || !policy_allows_name(policy, query.name, PORT_ANY)) {

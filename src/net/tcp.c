@@ -28,7 +28,7 @@ static int go_out(struct tcp *tcp, struct endpoint to)
 {
     struct flow *flow = tcp->flow;
     struct error err;
-    int result = !tcp->by_proxy          ? upstream_connect(flow, to, &err)
+    int result = !tcp->by_proxy         ? upstream_connect(flow, to, &err)
                  : to.port == HTTP_PORT ? upstream_connect_proxy(flow, &err)
                                         : upstream_tunnel(flow, to, &err);
 
@@ -38,7 +38,8 @@ static int go_out(struct tcp *tcp, struct endpoint to)
 }
 
 /* Where a name leads now, by the host's resolver. False if that is only to where none may. */
-static bool find_address(struct tcp *tcp, const struct policy *policy, const char *name, struct endpoint *to)
+static bool find_address(struct tcp *tcp, const struct policy *policy, const char *name,
+                         struct endpoint *to)
 {
     uint32_t addresses[UPSTREAM_MAX_ADDRESSES];
     int count = upstream_resolve(name, addresses);
@@ -83,7 +84,8 @@ static bool allows(void *data, const char *name)
             flow->cut = true;
         return true;
     }
-    return tcp->verdict == VERDICT_BY_NAME || policy_check(policy, to, false, &tcp->why_denied) >= VERDICT_ALLOWED;
+    return tcp->verdict == VERDICT_BY_NAME ||
+           policy_check(policy, to, false, &tcp->why_denied) >= VERDICT_ALLOWED;
 }
 
 static void deny(struct tcp *tcp, const char *why)
@@ -94,7 +96,8 @@ static void deny(struct tcp *tcp, const char *why)
     const char *last_words = tcp->inspector.is_tls ? TLS_DENIAL : response;
 
     flow_record(flow, OUTCOME_DENIED, why);
-    flow_write(flow->guest, last_words, tcp->inspector.is_tls ? sizeof(TLS_DENIAL) - 1 : strlen(response));
+    flow_write(flow->guest, last_words,
+               tcp->inspector.is_tls ? sizeof(TLS_DENIAL) - 1 : strlen(response));
 }
 
 struct direction {
@@ -107,7 +110,8 @@ struct direction {
 static ssize_t push(struct direction *direction, int fd)
 {
     GByteArray *bytes = direction->bytes;
-    ssize_t count = bytes->len && fd >= 0 ? send(fd, bytes->data, bytes->len, MSG_NOSIGNAL | MSG_DONTWAIT) : 0;
+    ssize_t count =
+        bytes->len && fd >= 0 ? send(fd, bytes->data, bytes->len, MSG_NOSIGNAL | MSG_DONTWAIT) : 0;
 
     if (count < 0)
         return errno == EAGAIN ? 0 : -1;
@@ -121,7 +125,8 @@ static ssize_t push(struct direction *direction, int fd)
 
 static struct pollfd watch(int fd, const struct direction *from, const struct direction *to)
 {
-    short events = (short)((from->ended || from->bytes->len ? 0 : POLLIN) | (to->bytes->len ? POLLOUT : 0));
+    short events =
+        (short)((from->ended || from->bytes->len ? 0 : POLLIN) | (to->bytes->len ? POLLOUT : 0));
 
     return (struct pollfd){ .fd = events ? fd : -1, .events = events };
 }
@@ -149,7 +154,8 @@ static void relay(struct tcp *tcp)
         struct pollfd fds[] = { watch(flow->guest, &out, &in), watch(flow->remote, &in, &out) };
 
         if (poll(fds, COUNT_OF(fds), flow->remote < 0 ? FIRST_NAME_TIMEOUT_MS : -1) <= 0 ||
-            ((fds[0].events & POLLIN) && (fds[0].revents & ~POLLOUT) && !from_guest(tcp, unchecked, &out)))
+            ((fds[0].events & POLLIN) && (fds[0].revents & ~POLLOUT) &&
+             !from_guest(tcp, unchecked, &out)))
             return;
         if ((fds[1].events & POLLIN) && (fds[1].revents & ~POLLOUT))
             in.ended = !flow_read(flow->remote, inward, wait_for_ms(FIRST_NAME_TIMEOUT_MS));
@@ -197,7 +203,9 @@ static const char *decide(struct tcp *tcp, bool *now)
 
 void flow_serve_tcp(struct flow *flow)
 {
-    struct tcp tcp = { .flow = flow, .to = flow->request.to, .inspector = { .allows = allows, .data = &tcp } };
+    struct tcp tcp = { .flow = flow,
+                       .to = flow->request.to,
+                       .inspector = { .allows = allows, .data = &tcp } };
     g_autofree char *proxy_headers = NULL;
     bool now;
 
@@ -213,7 +221,8 @@ void flow_serve_tcp(struct flow *flow)
         return;
     }
     if (tcp.by_proxy && tcp.to.port == HTTP_PORT)
-        tcp.inspector.proxy_headers = proxy_headers = upstream_proxy_authorization(flow->network->settings);
+        tcp.inspector.proxy_headers = proxy_headers =
+            upstream_proxy_authorization(flow->network->settings);
     if ((now && go_out(&tcp, tcp.to) < 0) || !flow_write(flow->guest, WIRE_CONNECTED, 1))
         return;
     if (tcp.inspector.state == INSPECT_NOTHING)

@@ -46,13 +46,15 @@ static struct peer *add_peer(struct udp *udp, struct endpoint at)
     char name[POLICY_NAME_BYTES];
     const char *why;
     enum verdict verdict = policy_check(udp->policy, at, upstream_is_host(at.address), &why);
-    bool allowed = verdict == VERDICT_OPENED || (verdict == VERDICT_ALLOWED && !network->settings->proxy);
+    bool allowed =
+        verdict == VERDICT_OPENED || (verdict == VERDICT_ALLOWED && !network->settings->proxy);
 
     names_find(network->names, at, udp->policy, name);
     if (verdict == VERDICT_ALLOWED)
         why = "the proxy carries no UDP";
-    struct record_entry *entry = record_add(network->record, allowed ? OUTCOME_ALLOWED : OUTCOME_DENIED,
-                                            &(struct attempt){ "udp", name, at }, allowed ? NULL : why);
+    struct record_entry *entry =
+        record_add(network->record, allowed ? OUTCOME_ALLOWED : OUTCOME_DENIED,
+                   &(struct attempt){ "udp", name, at }, allowed ? NULL : why);
     *peer = (struct peer){ at, allowed ? entry : NULL };
     return peer;
 }
@@ -67,12 +69,14 @@ static void send_out(struct udp *udp, size_t size)
     if (!peer)
         peer = add_peer(udp, to);
     if (!peer->entry) {
-        send(flow->guest, &(struct endpoint){ 0 }, sizeof(struct endpoint), MSG_NOSIGNAL | MSG_DONTWAIT);
+        send(flow->guest, &(struct endpoint){ 0 }, sizeof(struct endpoint),
+             MSG_NOSIGNAL | MSG_DONTWAIT);
         return;
     }
     if (flow->remote < 0)
         flow_set_remote(flow, socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-    if (sendto(flow->remote, udp->datagram.data, size, 0, (const struct sockaddr *)&address, sizeof(address)) >= 0)
+    if (sendto(flow->remote, udp->datagram.data, size, 0, (const struct sockaddr *)&address,
+               sizeof(address)) >= 0)
         record_bytes(peer->entry, size, 0);
 }
 
@@ -105,10 +109,13 @@ static void from_remote(struct udp *udp)
     ssize_t count = recvfrom(udp->flow->remote, datagram->data, sizeof(datagram->data), 0,
                              (struct sockaddr *)&from, &(socklen_t){ sizeof(from) });
 
-    datagram->peer = (struct endpoint){ .address = ntohl(from.sin_addr.s_addr), .port = ntohs(from.sin_port) };
+    datagram->peer =
+        (struct endpoint){ .address = ntohl(from.sin_addr.s_addr), .port = ntohs(from.sin_port) };
 
     const struct peer *peer = count < 0 ? NULL : find_peer(udp, datagram->peer);
-    if (peer && peer->entry && send(udp->flow->guest, datagram, sizeof(datagram->peer) + (size_t)count, MSG_NOSIGNAL | MSG_DONTWAIT) > 0)
+    if (peer && peer->entry &&
+        send(udp->flow->guest, datagram, sizeof(datagram->peer) + (size_t)count,
+             MSG_NOSIGNAL | MSG_DONTWAIT) > 0)
         record_bytes(peer->entry, 0, (size_t)count);
 }
 

@@ -28,14 +28,17 @@ bool upstream_is_host(uint32_t address)
     if (getifaddrs(&all) < 0)
         return true;
     for (const struct ifaddrs *one = all; one; one = one->ifa_next)
-        if (one->ifa_addr && one->ifa_addr->sa_family == AF_INET && address_of(one->ifa_addr) == address)
+        if (one->ifa_addr && one->ifa_addr->sa_family == AF_INET &&
+            address_of(one->ifa_addr) == address)
             return true;
     return false;
 }
 
 struct sockaddr_in upstream_address(struct endpoint endpoint)
 {
-    return (struct sockaddr_in){ .sin_family = AF_INET, .sin_port = htons(endpoint.port), .sin_addr.s_addr = htonl(endpoint.address) };
+    return (struct sockaddr_in){ .sin_family = AF_INET,
+                                 .sin_port = htons(endpoint.port),
+                                 .sin_addr.s_addr = htonl(endpoint.address) };
 }
 
 int upstream_resolve(const char *name, uint32_t addresses[UPSTREAM_MAX_ADDRESSES])
@@ -45,7 +48,8 @@ int upstream_resolve(const char *name, uint32_t addresses[UPSTREAM_MAX_ADDRESSES
     int result = getaddrinfo(name, NULL, &hints, &found);
     int count = 0;
 
-    for (const struct addrinfo *one = found; one && count < UPSTREAM_MAX_ADDRESSES; one = one->ai_next)
+    for (const struct addrinfo *one = found; one && count < UPSTREAM_MAX_ADDRESSES;
+         one = one->ai_next)
         addresses[count++] = address_of(one->ai_addr);
     return result == 0 || result == EAI_NONAME || result == EAI_NODATA ? count : -1;
 }
@@ -60,10 +64,12 @@ bool upstream_is_stand_in(uint32_t address)
     return (address & ~STAND_IN_BITS) == STAND_INS;
 }
 
-static int connect_to(struct flow *flow, const struct sockaddr *address, socklen_t size, struct error *err)
+static int connect_to(struct flow *flow, const struct sockaddr *address, socklen_t size,
+                      struct error *err)
 {
     int fd = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    const struct wait wait = { .deadline_ms = clock_monotonic_ms() + CONNECT_TIMEOUT_MS, .hangup_fd = -1 };
+    const struct wait wait = { .deadline_ms = clock_monotonic_ms() + CONNECT_TIMEOUT_MS,
+                               .hangup_fd = -1 };
     int errnum = ETIMEDOUT;
 
     if (fd < 0)
@@ -90,7 +96,8 @@ int upstream_connect_proxy(struct flow *flow, struct error *err)
 {
     GUri *proxy = flow->network->settings->proxy;
     const struct addrinfo hints = { .ai_socktype = SOCK_STREAM };
-    g_autofree char *port = g_strdup_printf("%d", g_uri_get_port(proxy) < 0 ? HTTP_PORT : g_uri_get_port(proxy));
+    g_autofree char *port =
+        g_strdup_printf("%d", g_uri_get_port(proxy) < 0 ? HTTP_PORT : g_uri_get_port(proxy));
     AUTO(freeaddrinfop) struct addrinfo *found = NULL;
 
     if (getaddrinfo(g_uri_get_host(proxy), port, &hints, &found) != 0)
@@ -104,7 +111,8 @@ int upstream_connect_proxy(struct flow *flow, struct error *err)
 char *upstream_proxy_authorization(const struct config_network *settings)
 {
     const char *user = g_uri_get_user(settings->proxy);
-    g_autofree char *pair = g_strconcat(user ? user : "", ":", g_uri_get_password(settings->proxy), NULL);
+    g_autofree char *pair =
+        g_strconcat(user ? user : "", ":", g_uri_get_password(settings->proxy), NULL);
     g_autofree char *encoded = g_base64_encode((const guchar *)pair, strlen(pair));
 
     return user ? g_strdup_printf("Proxy-Authorization: Basic %s\r\n", encoded) : g_strdup("");
@@ -118,9 +126,12 @@ static int read_proxy_answer(int fd, struct error *err)
     struct wait wait = wait_for_ms(CONNECT_TIMEOUT_MS);
     ssize_t size = 0;
 
-    for (uint8_t byte; size == 0 && wait_fd(wait, fd, POLLIN, err) == 0 && read(fd, &byte, 1) == 1;) {
+    for (uint8_t byte;
+         size == 0 && wait_fd(wait, fd, POLLIN, err) == 0 && read(fd, &byte, 1) == 1;) {
         g_byte_array_append(text, &byte, 1);
-        size = byte == '\n' || text->len >= HTTP_HEAD_MAX_BYTES ? http_parse_head(text->data, text->len, &head) : 0;
+        size = byte == '\n' || text->len >= HTTP_HEAD_MAX_BYTES
+                   ? http_parse_head(text->data, text->len, &head)
+                   : 0;
     }
     if (size <= 0)
         return error_set(err, ERROR_UNAVAILABLE, "the proxy gave no proper answer");
@@ -137,7 +148,8 @@ int upstream_tunnel(struct flow *flow, struct endpoint to, struct error *err)
     inet_ntop(AF_INET, &(uint32_t){ htonl(to.address) }, address, sizeof(address));
 
     const char *host = flow->name[0] ? flow->name : address;
-    g_autofree char *request = g_strdup_printf("CONNECT %s:%d HTTP/1.1\r\nHost: %s:%d\r\n%s\r\n", host, to.port, host, to.port, authorization);
+    g_autofree char *request = g_strdup_printf("CONNECT %s:%d HTTP/1.1\r\nHost: %s:%d\r\n%s\r\n",
+                                               host, to.port, host, to.port, authorization);
     if (upstream_connect_proxy(flow, err) < 0)
         return -1;
     flow_write(flow->remote, request, strlen(request));

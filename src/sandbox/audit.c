@@ -218,7 +218,9 @@ json_t *audit_run(struct host *host, const struct profile_request *request, int 
 {
     /* One vCPU, because each has a generator of its own and controls would differ by chance. */
     AUTO_JSON *network = json_pack("{s:s}", "mode", "none");
-    struct create_request create = { .profile = *request, .network = network, .bound = true, .unpooled = true };
+    struct create_request create = {
+        .profile = *request, .network = network, .bound = true, .unpooled = true
+    };
     AUTO_JSON *notes = json_array();
     struct create_result result = { .origin.notes = notes };
 

@@ -50,11 +50,15 @@ static void *accept_visits(void *data)
     const struct forward *forward = data;
     struct error ignored;
 
-    for (int fd; (fd = accept4(forward->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0 || errno != EINVAL;) {
+    for (int fd;
+         (fd = accept4(forward->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0 || errno != EINVAL;) {
         struct visit *visit = g_new0(struct visit, 1);
 
-        *visit = (struct visit){ .link = sandbox_link(forward->sandbox, &ignored), .port = forward->port, .fd = fd };
-        GThread *thread = fd >= 0 && visit->link ? g_thread_try_new("visit", serve_visit, visit, NULL) : NULL;
+        *visit = (struct visit){ .link = sandbox_link(forward->sandbox, &ignored),
+                                 .port = forward->port,
+                                 .fd = fd };
+        GThread *thread =
+            fd >= 0 && visit->link ? g_thread_try_new("visit", serve_visit, visit, NULL) : NULL;
         if (thread)
             g_thread_unref(thread);
         else
@@ -77,17 +81,23 @@ DEFINE_CLEANUP(struct forward *, forward_free)
 
 static json_t *describe(const struct forward *forward)
 {
-    return json_pack("{s:i, s:o}", "port", forward->port, "address", json_sprintf("127.0.0.1:%d", forward->host_port));
+    return json_pack("{s:i, s:o}", "port", forward->port, "address",
+                     json_sprintf("127.0.0.1:%d", forward->host_port));
 }
 
 static int start(struct forward *forward, struct error *err)
 {
-    struct sockaddr_in address = { .sin_family = AF_INET, .sin_port = htons((uint16_t)forward->host_port), .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+    struct sockaddr_in address = { .sin_family = AF_INET,
+                                   .sin_port = htons((uint16_t)forward->host_port),
+                                   .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
 
     forward->listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (forward->listener < 0 || setsockopt(forward->listener, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
-        bind(forward->listener, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(forward->listener, SOMAXCONN) < 0 ||
-        getsockname(forward->listener, (struct sockaddr *)&address, &(socklen_t){ sizeof(address) }) < 0) {
+    if (forward->listener < 0 ||
+        setsockopt(forward->listener, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
+        bind(forward->listener, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+        listen(forward->listener, SOMAXCONN) < 0 ||
+        getsockname(forward->listener, (struct sockaddr *)&address,
+                    &(socklen_t){ sizeof(address) }) < 0) {
         error_sys(err, errno, "listen on 127.0.0.1:%d", forward->host_port);
         return error_as(err, ERROR_CONFLICT);
     }
@@ -100,7 +110,9 @@ json_t *forwards_open(struct sandbox *sandbox, int port, int host_port, struct e
 {
     AUTO(forward_freep) struct forward *forward = g_new0(struct forward, 1);
 
-    *forward = (struct forward){ .sandbox = sandbox, .port = port, .host_port = host_port, .listener = -1 };
+    *forward = (struct forward){
+        .sandbox = sandbox, .port = port, .host_port = host_port, .listener = -1
+    };
     LOCKED(&sandbox->lock);
     for (const GList *item = sandbox->forwards.head; item; item = item->next) {
         const struct forward *other = item->data;
@@ -109,7 +121,8 @@ json_t *forwards_open(struct sandbox *sandbox, int port, int host_port, struct e
             return describe(other);
     }
     if (sandbox->removed)
-        error_set(err, ERROR_NOT_FOUND, "sandbox %s was not found: %s", sandbox->id, sandbox->reason);
+        error_set(err, ERROR_NOT_FOUND, "sandbox %s was not found: %s", sandbox->id,
+                  sandbox->reason);
     else if (sandbox->forwards.length == MAX_FORWARDS)
         error_set(err, ERROR_LIMIT, "a sandbox can have up to %d forwarded ports", MAX_FORWARDS);
     if (sandbox->removed || sandbox->forwards.length == MAX_FORWARDS || start(forward, err) < 0)

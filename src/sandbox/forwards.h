@@ -1,4 +1,5 @@
-/* Ports on the host's loopback that lead to ports in one sandbox. They end with it, or the daemon. */
+/* Ports on the host's loopback that lead to ports in one sandbox. They end with it, or the daemon.
+ */
 #pragma once
 
 #include "base/json.h"

@@ -49,12 +49,14 @@ static int start(struct host *host, struct sandbox *sandbox, const struct origin
 }
 
 /* Memory from before guests had a network still starts, as it did, unless a rule counts on one. */
-static int give_network(struct host *host, struct sandbox *sandbox, json_t *wanted, struct error *err)
+static int give_network(struct host *host, struct sandbox *sandbox, json_t *wanted,
+                        struct error *err)
 {
     AUTO_JSON *document = json_copy(wanted);
 
     if (sandbox_require_network(sandbox, err) < 0) {
-        if (json_array_size(json_object_get(wanted, "allow")) || json_array_size(json_object_get(wanted, "brokers")))
+        if (json_array_size(json_object_get(wanted, "allow")) ||
+            json_array_size(json_object_get(wanted, "brokers")))
             return -1;
         json_object_set_new(document, "mode", json_string("none"));
     }
@@ -168,7 +170,8 @@ int lifecycle_set_ttl(struct host *host, struct sandbox *sandbox, int64_t ttl_ms
     return states_persist(host, sandbox, paused, err);
 }
 
-int lifecycle_set_network(struct host *host, struct sandbox *sandbox, json_t *changes, struct error *err)
+int lifecycle_set_network(struct host *host, struct sandbox *sandbox, json_t *changes,
+                          struct error *err)
 {
     LOCKED(&sandbox->busy);
     AUTO_JSON *before = network_document(sandbox->network);
@@ -176,7 +179,8 @@ int lifecycle_set_network(struct host *host, struct sandbox *sandbox, json_t *ch
 
     /* The changes alone are checked, since a broker that it has may have left config.ini. */
     json_object_update(document, changes);
-    if (sandbox_require_network(sandbox, err) < 0 || network_check(host->config.network, changes, err) < 0 ||
+    if (sandbox_require_network(sandbox, err) < 0 ||
+        network_check(host->config.network, changes, err) < 0 ||
         network_change(sandbox->network, document, err) < 0)
         return -1;
     return states_persist(host, sandbox, sandbox_state(sandbox) == SANDBOX_PAUSED, err);

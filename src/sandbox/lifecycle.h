@@ -71,7 +71,8 @@ int lifecycle_set_ttl(struct host *host, struct sandbox *sandbox, int64_t ttl_ms
                       struct error *err);
 
 /* Replaces the members of its network's document that `changes` has. */
-int lifecycle_set_network(struct host *host, struct sandbox *sandbox, json_t *changes, struct error *err);
+int lifecycle_set_network(struct host *host, struct sandbox *sandbox, json_t *changes,
+                          struct error *err);
 
 /* After a call on its link failed: if the sandbox has ended, says why. Returns -1. */
 int lifecycle_explain(struct host *host, struct sandbox *sandbox, struct error *err);

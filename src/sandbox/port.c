@@ -17,7 +17,8 @@ static int read_more(struct command *port, struct wait wait, GByteArray *out, st
 
     if (command_read(port, 0, wait, &output, err) < 0)
         return -1;
-    g_byte_array_append(out, output.chunks[STREAM_STDOUT].data, (guint)output.chunks[STREAM_STDOUT].size);
+    g_byte_array_append(out, output.chunks[STREAM_STDOUT].data,
+                        (guint)output.chunks[STREAM_STDOUT].size);
     return 0;
 }
 
@@ -26,10 +27,12 @@ int port_read(struct command *port, int hangup_fd, GByteArray *out, struct error
     return read_more(port, until_hangup(hangup_fd), out, err);
 }
 
-int port_open(struct link *link, int port, int hangup_fd, struct command *out, GByteArray *first, struct error *err)
+int port_open(struct link *link, int port, int hangup_fd, struct command *out, GByteArray *first,
+              struct error *err)
 {
     g_autofree char *number = g_strdup_printf("%d", port);
-    const struct command_spec spec = { .argv = (const char *[]){ "bridge", number, NULL }, .flags = START_HELPER | START_STDIN };
+    const struct command_spec spec = { .argv = (const char *[]){ "bridge", number, NULL },
+                                       .flags = START_HELPER | START_STDIN };
     struct wait wait = wait_for_ms(OPEN_TIMEOUT_MS);
 
     wait.hangup_fd = hangup_fd;
@@ -40,7 +43,9 @@ int port_open(struct link *link, int port, int hangup_fd, struct command *out, G
         if (read_more(out, wait, first, err) < 0)
             return -1;
     if (first->len == 0)
-        return error_set(err, ERROR_NOT_RUNNING, "the sandbox is running, but its port is not open: nothing listens on %d", port);
+        return error_set(err, ERROR_NOT_RUNNING,
+                         "the sandbox is running, but its port is not open: nothing listens on %d",
+                         port);
     g_byte_array_remove_range(first, 0, 1);
     return 0;
 }
@@ -62,7 +67,9 @@ static void *pass_inward(void *data)
 
     while (count != 0 && wait_fd(wait, inward->fd, POLLIN, &ignored) == 0) {
         count = recv(inward->fd, block, PROTOCOL_CHUNK_BYTES, MSG_DONTWAIT);
-        if (count < 0 ? errno != EAGAIN : command_write(inward->link, inward->pid, block, (size_t)count, wait.hangup_fd, &ignored) < 0)
+        if (count < 0 ? errno != EAGAIN
+                      : command_write(inward->link, inward->pid, block, (size_t)count,
+                                      wait.hangup_fd, &ignored) < 0)
             break;
     }
     /* A client that has only finished sending still gets the answer. */
@@ -81,7 +88,10 @@ void port_relay(struct command *port, GByteArray *first, int fd)
         return;
 
     GThread *thread = g_thread_try_new("port", pass_inward, &inward, NULL);
-    while (thread && socket_send(fd, first->data, first->len, -1, until_hangup(inward.cancel[0]), &ignored) == 0 && !port->ended) {
+    while (thread &&
+           socket_send(fd, first->data, first->len, -1, until_hangup(inward.cancel[0]), &ignored) ==
+               0 &&
+           !port->ended) {
         g_byte_array_set_size(first, 0);
         if (port_read(port, inward.cancel[0], first, &ignored) < 0)
             break;

@@ -9,7 +9,8 @@
 enum { PORT_MAX = 65535 };
 
 /* ERROR_NOT_RUNNING if nothing listens there. `first` gets what the server has already said. */
-int port_open(struct link *link, int port, int hangup_fd, struct command *out, GByteArray *first, struct error *err);
+int port_open(struct link *link, int port, int hangup_fd, struct command *out, GByteArray *first,
+              struct error *err);
 
 /* Appends what the server says next. port->ended is set at its end. */
 int port_read(struct command *port, int hangup_fd, GByteArray *out, struct error *err);

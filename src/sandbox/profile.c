@@ -120,7 +120,8 @@ int profile_build(const struct profile_request *request, const json_t *image, co
                   "from", request->from, "image", json_get_text(image, "name"), "image_digest",
                   json_get_text(image, "digest"), "kernel", json_get_text(kernel, "name"),
                   "kernel_digest", json_get_text(kernel, "digest"), "vmm", machine.ops->name,
-                  "accel", accel_name(machine.accel), "hardware", request->hardware ? request->hardware : machine.hardware, "cpus",
+                  "accel", accel_name(machine.accel), "hardware",
+                  request->hardware ? request->hardware : machine.hardware, "cpus",
                   (json_int_t)machine.cpus, "memory_bytes", (json_int_t)machine.memory_bytes,
                   "disk_bytes", (json_int_t)disk, "user", json_get_text(image, "user"), "cwd",
                   json_get_text(image, "cwd"), "env", env, "labels", labels);

@@ -129,7 +129,8 @@ static int step_ssh_keys(struct reseal *reseal, struct error *err)
     for (int i = 0; types[i] && !reply.fields.bad; i++) {
         if (i == SSH_MAX_KEYS)
             return error_set(err, ERROR_LIMIT, "the guest lists over %d keys", SSH_MAX_KEYS);
-        if (reseal_ssh_key(reseal->link, types[i], json_get_text(reseal->identity, "id"), reseal->wait, err) < 0)
+        if (reseal_ssh_key(reseal->link, types[i], json_get_text(reseal->identity, "id"),
+                           reseal->wait, err) < 0)
             return -1;
     }
     return reader_check(&reply.fields, err);
@@ -216,7 +217,8 @@ static int step_connections(struct reseal *reseal, struct error *err)
 
 static int step_thaw(struct reseal *reseal, struct error *err)
 {
-    if (reseal->sandbox && reseal->peer == LINK_RESTORED && vm_connect(reseal->vm, reseal->sandbox->network, false, err) < 0)
+    if (reseal->sandbox && reseal->peer == LINK_RESTORED &&
+        vm_connect(reseal->vm, reseal->sandbox->network, false, err) < 0)
         return -1;
     return reseal->stays_frozen ? STEP_NOT_NEEDED : call(reseal, OP_THAW, NULL, err);
 }

@@ -53,7 +53,8 @@ static const struct rule {
     { FACT_LIBC_RAND, 0, REPEATS, "it uses libc's rand or its kin, which repeat" },
 
     { FACT_UDP_SOCKET, 0, UNKNOWN,
-      "it has an unconnected UDP socket, over which each clone can go on with the same session and keys, as in QUIC" },
+      "it has an unconnected UDP socket, over which each clone can go on with the same session and "
+      "keys, as in QUIC" },
 
     { FACT_PYTHON_HOOK, FACT_HOOK_REFUSED, COVERED, "Python's unseeded generators are renewed" },
     { FACT_NUMPY_HOOK, FACT_HOOK_REFUSED, COVERED, "NumPy's unseeded generators are renewed" },

@@ -67,9 +67,11 @@ json_t *sandbox_identity(const struct sandbox *sandbox)
                      (json_int_t)sandbox->epoch, "index", (json_int_t)sandbox->index);
 }
 
-int sandbox_set_network(struct sandbox *sandbox, struct config_network *settings, json_t *document, const struct sandbox *parent, struct error *err)
+int sandbox_set_network(struct sandbox *sandbox, struct config_network *settings, json_t *document,
+                        const struct sandbox *parent, struct error *err)
 {
-    sandbox->network = network_new(settings, document, sandbox_identity(sandbox), parent ? parent->network : NULL, err);
+    sandbox->network = network_new(settings, document, sandbox_identity(sandbox),
+                                   parent ? parent->network : NULL, err);
     return sandbox->network ? 0 : -1;
 }
 
@@ -78,7 +80,8 @@ int sandbox_require_network(const struct sandbox *sandbox, struct error *err)
     if (sandbox->profile.machine.hardware >= VMM_HARDWARE_NETWORK)
         return 0;
     return error_set(err, ERROR_UNSUPPORTED,
-                     "this sandbox comes from a ramet that had no networking; one that is started from a disk-only snapshot of it has");
+                     "this sandbox comes from a ramet that had no networking; one that is started "
+                     "from a disk-only snapshot of it has");
 }
 
 static void unref_item(void *sandbox)
@@ -94,19 +97,22 @@ GPtrArray *sandbox_array_new(void)
 json_t *sandbox_to_row(struct sandbox *sandbox)
 {
     LOCKED(&sandbox->lock);
-    return json_pack(
-        "{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:b, s:I, s:I, s:I, s:O, s:O, s:b, s:s?, s:o}",
-        "id", sandbox->id, "name", sandbox->name, "state", state_names[sandbox->state], "reason",
-        json_text(sandbox->reason), "parent", sandbox->parent, "epoch", (json_int_t)sandbox->epoch,
-        "sibling", (json_int_t)sandbox->index, "token", sandbox->token, "generation",
-        sandbox->vm.generation, "bound", sandbox->bound, "created_ms",
-        (json_int_t)sandbox->created_ms, "ttl_ms", (json_int_t)sandbox->ttl_ms, "expires_ms",
-        (json_int_t)sandbox->expires_ms, "profile", sandbox->profile.document, "report",
-        sandbox->report, "pause_on_ttl", sandbox->pause_on_ttl, "manifest",
-        sandbox->manifest.hex[0] ? sandbox->manifest.hex : NULL, "network", network_document(sandbox->network));
+    return json_pack("{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:b, s:I, s:I, s:I, s:O, "
+                     "s:O, s:b, s:s?, s:o}",
+                     "id", sandbox->id, "name", sandbox->name, "state", state_names[sandbox->state],
+                     "reason", json_text(sandbox->reason), "parent", sandbox->parent, "epoch",
+                     (json_int_t)sandbox->epoch, "sibling", (json_int_t)sandbox->index, "token",
+                     sandbox->token, "generation", sandbox->vm.generation, "bound", sandbox->bound,
+                     "created_ms", (json_int_t)sandbox->created_ms, "ttl_ms",
+                     (json_int_t)sandbox->ttl_ms, "expires_ms", (json_int_t)sandbox->expires_ms,
+                     "profile", sandbox->profile.document, "report", sandbox->report,
+                     "pause_on_ttl", sandbox->pause_on_ttl, "manifest",
+                     sandbox->manifest.hex[0] ? sandbox->manifest.hex : NULL, "network",
+                     network_document(sandbox->network));
 }
 
-struct sandbox *sandbox_from_row(const json_t *row, struct config_network *settings, struct error *err)
+struct sandbox *sandbox_from_row(const json_t *row, struct config_network *settings,
+                                 struct error *err)
 {
     AUTO(profile_clear) struct profile profile = { 0 };
 
@@ -135,7 +141,9 @@ struct sandbox *sandbox_from_row(const json_t *row, struct config_network *setti
     sandbox->ttl_ms = json_get_int(row, "ttl_ms");
     sandbox->expires_ms = json_get_int(row, "expires_ms");
     json_object_update(sandbox->report, json_object_get(row, "report"));
-    return sandbox_set_network(sandbox, settings, json_object_get(row, "network"), NULL, err) < 0 ? NULL : TAKE(sandbox);
+    return sandbox_set_network(sandbox, settings, json_object_get(row, "network"), NULL, err) < 0
+               ? NULL
+               : TAKE(sandbox);
 }
 
 json_t *sandbox_describe(struct sandbox *sandbox)
@@ -158,7 +166,8 @@ json_t *sandbox_describe(struct sandbox *sandbox)
         created, "expires_at", expires, "on_ttl", sandbox->pause_on_ttl ? "pause" : "kill", "image",
         profile->image, "runtime_hooks", profile->runtime_hooks, "credentials",
         profile->credentials ? json_incref(profile->credentials) : json_array(), "jail",
-        jail_layer_names(sandbox->jail), "network", network_document(sandbox->network), "ports", forwards_describe(sandbox), "reseal", sandbox->report);
+        jail_layer_names(sandbox->jail), "network", network_document(sandbox->network), "ports",
+        forwards_describe(sandbox), "reseal", sandbox->report);
 }
 
 enum sandbox_state sandbox_state(struct sandbox *sandbox)
@@ -222,5 +231,6 @@ bool sandbox_accepts_traffic_token(struct sandbox *sandbox, const char *token)
 {
     g_autofree char *expected = sandbox_traffic_token(sandbox);
 
-    return token && *expected && strlen(token) == strlen(expected) && CRYPTO_memcmp(token, expected, strlen(expected)) == 0;
+    return token && *expected && strlen(token) == strlen(expected) &&
+           CRYPTO_memcmp(token, expected, strlen(expected)) == 0;
 }

@@ -48,7 +48,8 @@ void sandbox_unref(struct sandbox *sandbox);
 DEFINE_CLEANUP(struct sandbox *, sandbox_unref)
 
 /* Once its lineage is set, and before it is registered. `parent` may be NULL. */
-int sandbox_set_network(struct sandbox *sandbox, struct config_network *settings, json_t *document, const struct sandbox *parent, struct error *err);
+int sandbox_set_network(struct sandbox *sandbox, struct config_network *settings, json_t *document,
+                        const struct sandbox *parent, struct error *err);
 
 /* Fails for one whose memory comes from before guests had a network. */
 int sandbox_require_network(const struct sandbox *sandbox, struct error *err);
@@ -61,7 +62,8 @@ GPtrArray *sandbox_array_new(void);
 
 /* To and from the catalog. The caller of sandbox_to_row holds `busy`. */
 json_t *sandbox_to_row(struct sandbox *sandbox);
-struct sandbox *sandbox_from_row(const json_t *row, struct config_network *settings, struct error *err);
+struct sandbox *sandbox_from_row(const json_t *row, struct config_network *settings,
+                                 struct error *err);
 
 /* What `ramet inspect` prints. It holds no secret. */
 json_t *sandbox_describe(struct sandbox *sandbox);

@@ -34,7 +34,8 @@ int vm_restore(struct vm *vm, struct capture *from, const struct vm_site *site,
 
 int vm_adopt(struct vm *vm, const struct vm_site *site, struct error *err);
 
-/* Lets its frames through, if it has a network device. `after_loss`: of an earlier daemon's connections. */
+/* Lets its frames through, if it has a network device. `after_loss`: of an earlier daemon's
+ * connections. */
 int vm_connect(struct vm *vm, struct network *network, bool after_loss, struct error *err);
 
 /* Captures the VM as it is. `scratch` is the folder to keep the capture's layers in. */

@@ -37,7 +37,8 @@ static const char *const migrations[] = {
     "  parent TEXT, epoch INTEGER NOT NULL, revoke TEXT NOT NULL, secret TEXT,"
     "  due_ms INTEGER NOT NULL, failures INTEGER NOT NULL);"
     "ALTER TABLE sandboxes ADD network " JSON_COLUMN " NOT NULL DEFAULT"
-    "  '{\"mode\": \"none\", \"allow\": [], \"deny\": [], \"brokers\": [], \"public_traffic\": false}';",
+    "  '{\"mode\": \"none\", \"allow\": [], \"deny\": [], \"brokers\": [], \"public_traffic\": "
+    "false}';",
 };
 
 static const struct table {

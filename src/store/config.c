@@ -160,8 +160,10 @@ static int begin_credential(struct parser *parser, const char *name, struct erro
 static int end_section(const struct parser *parser, struct error *err)
 {
     for (size_t i = 0; parser->section && i < COUNT_OF(settings); i++)
-        if (settings[i].fallback == REQUIRED && !parser->set_on_line[i] && strcmp(settings[i].section, parser->section) == 0)
-            return error_set(err, ERROR_INVALID, CONFIG_FILE " line %d: this [%s] needs '%s'", parser->section_line, parser->section, settings[i].key);
+        if (settings[i].fallback == REQUIRED && !parser->set_on_line[i] &&
+            strcmp(settings[i].section, parser->section) == 0)
+            return error_set(err, ERROR_INVALID, CONFIG_FILE " line %d: this [%s] needs '%s'",
+                             parser->section_line, parser->section, settings[i].key);
     return 0;
 }
 

@@ -53,7 +53,8 @@ const struct config_broker *config_broker(const struct config_network *network, 
     return NULL;
 }
 
-struct config_broker *config_broker_add(struct config_network *network, const char *name, struct error *err)
+struct config_broker *config_broker_add(struct config_network *network, const char *name,
+                                        struct error *err)
 {
     if (text_check_name("the broker's name", name, err) < 0)
         return NULL;
@@ -81,7 +82,9 @@ static GUri *parse_url(const char *text, const char *scheme)
 int config_parse_proxy(const char *text, void *out, struct error *err)
 {
     *(GUri **)out = *text ? parse_url(text, "http") : NULL;
-    return *(GUri **)out || !*text ? 0 : error_set(err, ERROR_INVALID, "write http://[USER:PASSWORD@]HOST:PORT");
+    return *(GUri **)out || !*text
+               ? 0
+               : error_set(err, ERROR_INVALID, "write http://[USER:PASSWORD@]HOST:PORT");
 }
 
 int config_parse_upstream(const char *text, void *out, struct error *err)
@@ -91,7 +94,8 @@ int config_parse_upstream(const char *text, void *out, struct error *err)
     const char *const loopback[] = { "localhost", "127.0.0.1", "::1", NULL };
 
     if (!secure && !(plain && g_strv_contains(loopback, g_uri_get_host(plain))))
-        return error_set(err, ERROR_INVALID, "write https://HOST[/PATH]; only localhost may be reached by http");
+        return error_set(err, ERROR_INVALID,
+                         "write https://HOST[/PATH]; only localhost may be reached by http");
     if (g_uri_get_user(secure ? secure : plain))
         return error_set(err, ERROR_INVALID, "a password belongs in the source, not in the URL");
     *(char **)out = g_strndup(text, strlen(text) - g_str_has_suffix(text, "/"));
@@ -112,8 +116,12 @@ int config_parse_source(const char *text, void *out, struct error *err)
 
 int config_parse_header(const char *text, void *out, struct error *err)
 {
-    return keep_if(g_regex_match_simple("^[A-Za-z0-9_-]+: ?[ -~]*$", text, 0, 0) && strstr(text, CONFIG_SECRET_MARK), text, out,
-                   "a header with " CONFIG_SECRET_MARK " for the secret, as in 'Authorization: Bearer " CONFIG_SECRET_MARK "'", err);
+    return keep_if(g_regex_match_simple("^[A-Za-z0-9_-]+: ?[ -~]*$", text, 0, 0) &&
+                       strstr(text, CONFIG_SECRET_MARK),
+                   text, out,
+                   "a header with " CONFIG_SECRET_MARK
+                   " for the secret, as in 'Authorization: Bearer " CONFIG_SECRET_MARK "'",
+                   err);
 }
 
 int config_parse_file(const char *text, void *out, struct error *err)
@@ -121,7 +129,8 @@ int config_parse_file(const char *text, void *out, struct error *err)
     return keep_if(text[0] == '/', text, out, "an absolute path", err);
 }
 
-static int parse_list(const char *text, const char *pattern, void *out, const char *form, struct error *err)
+static int parse_list(const char *text, const char *pattern, void *out, const char *form,
+                      struct error *err)
 {
     char **words = *(char ***)out = g_regex_split_simple("[,\\s\\x{a0}]+", text, 0, 0);
 
@@ -136,10 +145,13 @@ int config_parse_methods(const char *text, void *out, struct error *err)
 {
     g_autofree char *upper = g_ascii_strup(text, -1);
 
-    return parse_list(upper, "^(?!TRACE$|CONNECT$)[A-Z]+$", out, "methods, as in 'GET POST', other than TRACE and CONNECT", err);
+    return parse_list(upper, "^(?!TRACE$|CONNECT$)[A-Z]+$", out,
+                      "methods, as in 'GET POST', other than TRACE and CONNECT", err);
 }
 
 int config_parse_paths(const char *text, void *out, struct error *err)
 {
-    return parse_list(text, "^/[^?#]*$", out, "paths that start with a slash and have no query, as in '/user /repos/acme/*'", err);
+    return parse_list(
+        text, "^/[^?#]*$", out,
+        "paths that start with a slash and have no query, as in '/user /repos/acme/*'", err);
 }

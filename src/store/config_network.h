@@ -1,4 +1,5 @@
-/* The [network] and [broker NAME] sections. Counted, since a connection may outlast the daemon's config. */
+/* The [network] and [broker NAME] sections. Counted, since a connection may outlast the daemon's
+ * config. */
 #pragma once
 
 #include "base/error.h"
@@ -33,7 +34,8 @@ void config_network_unref(struct config_network *network);
 const struct config_broker *config_broker(const struct config_network *network, const char *name);
 
 /* For config.c. No error quotes a value, which may hold a secret. */
-struct config_broker *config_broker_add(struct config_network *network, const char *name, struct error *err);
+struct config_broker *config_broker_add(struct config_network *network, const char *name,
+                                        struct error *err);
 typedef int config_parser(const char *text, void *out, struct error *err);
 config_parser config_parse_proxy, config_parse_upstream, config_parse_source, config_parse_header,
     config_parse_methods, config_parse_paths, config_parse_file;

@@ -120,8 +120,10 @@ static bool is_offered(const struct vmm_ops *ops, struct error *why_not)
 {
     g_autofree char *path = program_find(&ops->program, why_not);
 
-    if (path && ops->needs_tap && (!jail_is_on() || faccessat(AT_FDCWD, TAP_DEVICE, R_OK | W_OK, AT_EACCESS) < 0)) {
-        error_set(why_not, ERROR_UNSUPPORTED, "%s needs the jail, and access to " TAP_DEVICE, ops->program.title);
+    if (path && ops->needs_tap &&
+        (!jail_is_on() || faccessat(AT_FDCWD, TAP_DEVICE, R_OK | W_OK, AT_EACCESS) < 0)) {
+        error_set(why_not, ERROR_UNSUPPORTED, "%s needs the jail, and access to " TAP_DEVICE,
+                  ops->program.title);
         return program_is_chosen(&ops->program) && jail_is_on();
     }
     return path || program_is_chosen(&ops->program);

@@ -204,7 +204,11 @@ class Ramet:
     def start(self, *arguments, env=None, **options):
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "cwd": "/"}
         # Outside a lab, no guest may reach anything.
-        if not self.lab and (command := next((a for a in arguments[:2] if a in ("create", "run")), None)) and arguments[0] != "snapshot":
+        if (
+            not self.lab
+            and (command := next((a for a in arguments[:2] if a in ("create", "run")), None))
+            and arguments[0] != "snapshot"
+        ):
             at = arguments.index(command) + 1
             arguments = (*arguments[:at], "--network=none", *arguments[at:])
         return subprocess.Popen(

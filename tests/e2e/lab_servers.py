@@ -33,7 +33,9 @@ class Dns(socketserver.DatagramRequestHandler):
         note(dns=name)
         data = {1: socket.inet_aton(NAMES.get(name, "0.0.0.0")), 16: b"\4text"}.get(kind)
         found = name in NAMES and data is not None
-        self.wfile.write(query[:2] + struct.pack(">5H", 0x8180 | 3 * (name not in NAMES), 1, found, 0, 0))
+        self.wfile.write(
+            query[:2] + struct.pack(">5H", 0x8180 | 3 * (name not in NAMES), 1, found, 0, 0)
+        )
         self.wfile.write(query[12 : at + 5])
         if found:
             self.wfile.write(struct.pack(">3HIH", 0xC00C, kind, 1, 1, len(data)) + data)

@@ -16,7 +16,7 @@ import socket, sys
 udp = socket.socket(type=socket.SOCK_DGRAM)
 udp.settimeout(60)
 udp.connect((sys.argv[1], 7))
-udp.send(b"x" * 20000)
+udp.send(b"x" * 8900)
 try:
     print(len(udp.recv(65535)))
 except ConnectionRefusedError:
@@ -85,7 +85,11 @@ def test_curl_git_and_pip_work_before_and_after_a_fork(lab, networked):
             -i https://site.test/simple --target . tiny; python3 -c 'import tiny'"""
     parent = networked.create("--allow", "site.test")
     assert networked.sh(parent, script).split() == ["hello", "cloned", "installed"]
-    assert networked.sh(networked.fork(parent)[0], script).split() == ["hello", "cloned", "installed"]
+    assert networked.sh(networked.fork(parent)[0], script).split() == [
+        "hello",
+        "cloned",
+        "installed",
+    ]
 
 
 @pytest.mark.core
@@ -94,7 +98,7 @@ def test_bytes_pass_unchanged_and_are_counted(lab, networked):
     script = f"""curl -fsS site.test/big | curl -fsS --data-binary @- site.test/echo | md5sum
         python3 -c '{UDP}' {SITE}"""
     result = networked.json("run", "--shell", script)
-    assert result["stdout"].split() == [digest, "-", "20000"]
+    assert result["stdout"].split() == [digest, "-", "8900"]
     egress = result["egress"]
     assert (egress["denied"], egress["failed"]) == (0, 0)
     [web] = [one for one in egress["entries"] if one["port"] == 80]
@@ -110,7 +114,9 @@ def test_public_denies_the_host_and_closed_ranges_in_every_spelling(lab, network
     assert networked("exec", sandbox, "--", "python3", "-c", UDP, CLOSED["private"]) == "refused"
     assert [one["host"] for one in lab.requests() if "dns" not in one] == [SITE]
     denied = entries(networked, sandbox, "denied")
-    assert denied["tcp", HOST]["reason"] == denied["dns", "self.test"]["reason"] == "the host itself"
+    assert (
+        denied["tcp", HOST]["reason"] == denied["dns", "self.test"]["reason"] == "the host itself"
+    )
     assert "a private range" in networked("egress", sandbox)
 
     networked("network", sandbox, "--allow", "0.0.0.0/0,private.test")
@@ -137,11 +143,16 @@ def test_an_allowed_name_opens_nothing_else(lab, networked):
     ]
     assert reaches(networked, sandbox, *denied) == [False] * len(denied)
     assert networked("exec", sandbox, "--", "python3", "-c", UDP, "site.test") == "refused"
-    assert [one for one in lab.requests() if one.get("dns") not in ("a.wild.test", "site.test")] == []
+    assert [
+        one for one in lab.requests() if one.get("dns") not in ("a.wild.test", "site.test")
+    ] == []
 
     # The second request on a connection is checked too.
     both = "curl -s site.test/hello --next -s -H Host:other.test site.test/hello"
-    assert networked.sh(sandbox, both) == "helloramet's network policy denies this: not an allowed name"
+    assert (
+        networked.sh(sandbox, both)
+        == "helloramet's network policy denies this: not an allowed name"
+    )
     talk = "exec 3<>/dev/tcp/site.test/7; echo {} >&3; head -2 <&3"
     assert networked.sh(sandbox, talk.format("SSH-2.0")) == "welcome\nSSH-2.0"
     assert "403" in networked.sh(sandbox, talk.format("-e 'GET / HTTP/1.1\\r\\nHost: x\\r\\n\\r'"))
@@ -186,6 +197,7 @@ for _ in range(3000):
     start = bytes(12) + rand.choice([b"\\x08\\x06", b"\\x08\\x00\\x45", b"\\x86\\xdd"])
     frame = bytearray(start + rand.randbytes(rand.randrange(20, 200)))
     frame[16:18], frame[23] = struct.pack(">H", len(frame) - 14), rand.choice([1, 6, 17])
+    frame[20:22] = rand.choice([bytes(2), frame[20:22]])
     frame[24:26], frame[30:34] = bytes(2), socket.inet_aton("{CLOSED["private"]}")
     total = sum(struct.unpack(">10H", frame[14:34]))
     frame[24:26] = struct.pack(">H", 0xffff - total % 0xffff)
@@ -230,7 +242,18 @@ def test_no_frame_leaves_before_the_reseal_has_ended(lab, networked):
     for event in ("after-fork", "after-resume"):
         path = f"/etc/ramet/hooks/{event}.d/send"
         text = f"#!/bin/sh\nset {event}\n{send}; sleep 1"
-        networked("exec", parent, "-iu", "root", "--", "install", "-D", "/dev/stdin", path, input=text.encode())
+        networked(
+            "exec",
+            parent,
+            "-iu",
+            "root",
+            "--",
+            "install",
+            "-D",
+            "/dev/stdin",
+            path,
+            input=text.encode(),
+        )
     lab.requests()
     assert reaches(networked, networked.fork(parent)[0], SITE) == [True]
     # The parent's hook is the control: its network is never interrupted.
@@ -289,5 +312,7 @@ def test_an_upstream_proxy_carries_all_that_is_allowed(lab, networked):
     networked("network", sandbox, "--network", "public")
     for host in ("private.test", CLOSED["private"]):
         assert "denies" in networked.sh(sandbox, f"curl -s -H Host:{host} site.test/hello")
-    assert networked.sh(sandbox, "curl -s -H Host:other.test site.test/hello") == "proxied other.test"
+    assert (
+        networked.sh(sandbox, "curl -s -H Host:other.test site.test/hello") == "proxied other.test"
+    )
     assert "p%40ss" not in json.dumps(networked.json("egress", sandbox))

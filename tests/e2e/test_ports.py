@@ -67,12 +67,18 @@ def test_a_forwarded_port_leads_to_that_sandbox_alone(ramet, sandbox):
 
 def test_requests_are_routed_by_header_or_host_name_and_need_the_traffic_token(ramet, sandbox):
     child = ramet.fork(serving(ramet, sandbox))[0]
-    tokens = {one: ramet.http("GET", f"/sandboxes/{one}")[1]["trafficAccessToken"] for one in (sandbox, child)}
+    tokens = {
+        one: ramet.http("GET", f"/sandboxes/{one}")[1]["trafficAccessToken"]
+        for one in (sandbox, child)
+    }
     by_name = {"Host": f"8000-{child}.example.test", "e2b-traffic-access-token": tokens[child]}
     by_header = {"e2b-sandbox-id": sandbox, "e2b-sandbox-port": "8000"}
 
     assert ramet.http("GET", "/", None, by_header)[0] == 403
-    assert ramet.http("GET", "/", None, by_name | {"e2b-traffic-access-token": tokens[sandbox]})[0] == 403
+    assert (
+        ramet.http("GET", "/", None, by_name | {"e2b-traffic-access-token": tokens[sandbox]})[0]
+        == 403
+    )
     status, body, headers = ramet.http("GET", "/sandboxes/a%2Fb?c=%26", None, by_name)
     assert (status, headers["x-own"]) == (418, "1")
     assert body.decode().startswith(f"{child} /sandboxes/a%2Fb?c=%26 ")

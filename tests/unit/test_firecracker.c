@@ -10,8 +10,7 @@
 #include <fcntl.h>
 
 /* The stand-in needs no /dev/kvm, and this hardware no /dev/net/tun. */
-static const struct machine machine = { &firecracker_ops, ACCEL_TCG, 1, 2,
-                                        128 * MIB };
+static const struct machine machine = { &firecracker_ops, ACCEL_TCG, 1, 2, 128 * MIB };
 
 static int new_folder(void)
 {

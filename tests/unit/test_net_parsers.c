@@ -8,7 +8,9 @@
 #include <openssl/ssl.h>
 
 #define QUERY "\x12\x34\1\0\0\1\0\0\0\0\0\0\4Site\4test\0\0\1\0\1"
-#define REQUEST "POST /a HTTP/1.1\r\nHost: site.test:80\r\nTransfer-Encoding: chunked\r\n\r\n3\r\nabc\r\n0\r\n\r\n"
+#define REQUEST                                                     \
+    "POST /a HTTP/1.1\r\nHost: site.test:80\r\nTransfer-Encoding: " \
+    "chunked\r\n\r\n3\r\nabc\r\n0\r\n\r\n"
 
 static GByteArray *bytes_of(const void *data, size_t size)
 {
@@ -155,7 +157,8 @@ static void test_http(void **state G_GNUC_UNUSED)
         "GET http://other.test/ HTTP/1.1\r\nHost: site.test\r\n\r\n",
         "CONNECT / HTTP/1.1\r\nHost: site.test\r\n\r\n",
         "PRI * HTTP/2.0\r\n\r\n",
-        "PUT / HTTP/1.1\r\nHost: site.test\r\nContent-Length: 3\r\nTransfer-Encoding: chunked\r\n\r\n",
+        "PUT / HTTP/1.1\r\nHost: site.test\r\nContent-Length: 3\r\nTransfer-Encoding: "
+        "chunked\r\n\r\n",
         "PUT / HTTP/1.1\r\nHost: site.test\r\nContent-Length: +3\r\n\r\n",
     };
 
@@ -199,10 +202,12 @@ static void test_frames(void **state G_GNUC_UNUSED)
 {
     const uint8_t tcp[44] = { [3] = 40, [16] = 8, [18] = 0x45, [27] = 6 };
     const uint8_t icmp[44] = { [3] = 40, [16] = 8, [18] = 0x45, [27] = 1 };
+    const uint8_t fragment[44] = { [3] = 40, [16] = 8, [18] = 0x45, [25] = 1, [27] = 6 };
     g_autofree uint8_t *too_long = g_malloc0(4 + 65536 + sizeof(tcp));
 
     assert_int_equal(split(tcp, sizeof(tcp), 1), 40);
     assert_int_equal(split(icmp, sizeof(icmp), 1), 0);
+    assert_int_equal(split(fragment, sizeof(fragment), 1), 0);
     memcpy(too_long + 4, tcp + 4, sizeof(tcp) - 4);
     memcpy(too_long + 4 + 65536, tcp, sizeof(tcp));
     too_long[1] = 1;

@@ -12,14 +12,16 @@ static struct policy *policy_of(const char *mode, const char *rule, struct error
     return policy_new(document, err);
 }
 
-static enum verdict verdict_of(const char *mode, const char *rule, const char *address, uint16_t port, bool is_host)
+static enum verdict verdict_of(const char *mode, const char *rule, const char *address,
+                               uint16_t port, bool is_host)
 {
     struct error err;
     AUTO(policy_unrefp) struct policy *policy = policy_of(mode, rule, &err);
     const char *why;
 
     assert_ok(policy ? 0 : -1, err);
-    return policy_check(policy, (struct endpoint){ ntohl(inet_addr(address)), port, 0 }, is_host, &why);
+    return policy_check(policy, (struct endpoint){ ntohl(inet_addr(address)), port, 0 }, is_host,
+                        &why);
 }
 
 static void test_public_ends_exactly_at_each_closed_range(void **state G_GNUC_UNUSED)
@@ -52,7 +54,8 @@ static void test_public_ends_exactly_at_each_closed_range(void **state G_GNUC_UN
 
 static void test_a_rule_opens_what_it_names_and_no_more(void **state G_GNUC_UNUSED)
 {
-    assert_int_equal(verdict_of("none", "10.1.0.0/16:5432", "10.1.2.3", 5432, false), VERDICT_OPENED);
+    assert_int_equal(verdict_of("none", "10.1.0.0/16:5432", "10.1.2.3", 5432, false),
+                     VERDICT_OPENED);
     assert_int_equal(verdict_of("none", "10.1.0.0/16:5432", "10.1.2.3", 22, false), VERDICT_DENIED);
     assert_int_equal(verdict_of("none", "10.1.0.0/16", "10.1.2.3", 22, true), VERDICT_DENIED);
     assert_int_equal(verdict_of("none", "10.1.2.3", "10.1.2.3", 22, true), VERDICT_OPENED);
@@ -66,7 +69,8 @@ static void test_a_rule_opens_what_it_names_and_no_more(void **state G_GNUC_UNUS
 
 static void test_names_match_whole_labels_and_are_never_addresses(void **state G_GNUC_UNUSED)
 {
-    static const char *const bad[] = { "2130706433", "0x7f000001", "0177.1", "127.1", "a.1", "a b", "*a.test", "a.*", "." };
+    static const char *const bad[] = { "2130706433", "0x7f000001", "0177.1", "127.1", "a.1",
+                                       "a b",        "*a.test",    "a.*",    "." };
     struct error err;
     AUTO(policy_unrefp) struct policy *policy = policy_of("none", "*.Wild.Test.:443", &err);
 
@@ -81,9 +85,21 @@ static void test_names_match_whole_labels_and_are_never_addresses(void **state G
 
 static void test_a_brokers_path_is_allowed_however_a_server_reads_it(void **state G_GNUC_UNUSED)
 {
-    static const char *const refused[] = { "/b", "/a/../b", "/a/%2e%2E/b", "/a/..;/b", "/a/%252e%252e/b", "/a/x\\..\\..\\b",
-                                           "/a/%", "/a/%00", "/b#/end", "/b%3f/end", "/b?/end", "//a/x", "/a/%c0%ae%c0%ae/b" };
-    const struct config_broker broker = { .methods = (char *[]){ "GET", NULL }, .paths = (char *[]){ "/a/*", "/*/end", NULL } };
+    static const char *const refused[] = { "/b",
+                                           "/a/../b",
+                                           "/a/%2e%2E/b",
+                                           "/a/..;/b",
+                                           "/a/%252e%252e/b",
+                                           "/a/x\\..\\..\\b",
+                                           "/a/%",
+                                           "/a/%00",
+                                           "/b#/end",
+                                           "/b%3f/end",
+                                           "/b?/end",
+                                           "//a/x",
+                                           "/a/%c0%ae%c0%ae/b" };
+    const struct config_broker broker = { .methods = (char *[]){ "GET", NULL },
+                                          .paths = (char *[]){ "/a/*", "/*/end", NULL } };
     const char *why;
 
     assert_true(broker_allows(&broker, "GET", "/a/b%20c%2Fd.txt?x=../y", &why));
@@ -101,7 +117,8 @@ static void test_a_secret_is_hidden_wherever_the_pieces_are_cut(void **state G_G
         g_autoptr(GString) sent = g_string_new(NULL);
 
         for (size_t at = 0; at < strlen(text); at += piece) {
-            g_byte_array_append(pending, (const uint8_t *)text + at, (guint)MIN(piece, strlen(text) - at));
+            g_byte_array_append(pending, (const uint8_t *)text + at,
+                                (guint)MIN(piece, strlen(text) - at));
             size_t ready = forwarding_hide(pending, "abac");
             g_string_append_len(sent, (const char *)pending->data, (gssize)ready);
             g_byte_array_remove_range(pending, 0, (guint)ready);
@@ -110,19 +127,24 @@ static void test_a_secret_is_hidden_wherever_the_pieces_are_cut(void **state G_G
     }
 }
 
-static void test_the_record_is_bounded_and_denials_cannot_crowd_out_the_rest(void **state G_GNUC_UNUSED)
+static void
+test_the_record_is_bounded_and_denials_cannot_crowd_out_the_rest(void **state G_GNUC_UNUSED)
 {
     struct record *record = record_new();
 
     for (uint16_t port = 1; port <= 1000; port++)
-        record_bytes(record_add(record, OUTCOME_DENIED, &(struct attempt){ "tcp", "", { 1, port, 0 } }, NULL), 1, 0);
-    record_add(record, OUTCOME_ALLOWED, &(struct attempt){ .protocol = "dns", .name = "a\033" }, NULL);
+        record_bytes(record_add(record, OUTCOME_DENIED,
+                                &(struct attempt){ "tcp", "", { 1, port, 0 } }, NULL),
+                     1, 0);
+    record_add(record, OUTCOME_ALLOWED, &(struct attempt){ .protocol = "dns", .name = "a\033" },
+               NULL);
 
     AUTO_JSON *described = record_describe(record);
     const json_t *entries = json_object_get(described, "entries");
     record_free(record);
     assert_int_equal(json_array_size(entries), RECORD_MAX_ENTRIES + 1);
-    assert_string_equal(json_get_text(json_array_get(entries, RECORD_MAX_ENTRIES), "name"), "a\\x1b");
+    assert_string_equal(json_get_text(json_array_get(entries, RECORD_MAX_ENTRIES), "name"),
+                        "a\\x1b");
     assert_int_equal(json_get_int(described, "unlisted"), 1000 - RECORD_MAX_ENTRIES);
     assert_int_equal(json_get_int(described, "sent_bytes"), 1000);
 }

@@ -2,10 +2,17 @@
 
 #include <net/ethernet.h>
 #include <netinet/in.h>
+#include <netinet/ip.h>
 #include <string.h>
 #include <sys/param.h>
 
-enum { ARP_BYTES = 28, IP_BYTES = 20, IP_PLAIN = 0x45, IP_PROTOCOL_OFFSET = 9 };
+enum {
+    ARP_BYTES = 28,
+    IP_BYTES = 20,
+    IP_PLAIN = 0x45,
+    IP_FLAGS_OFFSET = 6,
+    IP_PROTOCOL_OFFSET = 9
+};
 
 bool frames_wanted(const uint8_t *frame, size_t size)
 {
@@ -17,6 +24,7 @@ bool frames_wanted(const uint8_t *frame, size_t size)
     if (type == ETHERTYPE_ARP)
         return size >= FRAMES_HEADER_BYTES + ARP_BYTES;
     return type == ETHERTYPE_IP && packet[0] == IP_PLAIN &&
+           ((packet[IP_FLAGS_OFFSET] << 8 | packet[IP_FLAGS_OFFSET + 1]) & ~IP_DF) == 0 &&
            (packet[IP_PROTOCOL_OFFSET] == IPPROTO_TCP || packet[IP_PROTOCOL_OFFSET] == IPPROTO_UDP);
 }
 

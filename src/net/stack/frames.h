@@ -7,9 +7,16 @@
 #include <stddef.h>
 #include <sys/types.h>
 
-enum { FRAMES_HEADER_BYTES = 14, FRAMES_MAX_BYTES = FRAMES_HEADER_BYTES + NET_MTU, FRAMES_PREFIX_BYTES = 4 };
+enum {
+    FRAMES_HEADER_BYTES = 14,
+    FRAMES_MAX_BYTES = FRAMES_HEADER_BYTES + NET_MTU,
+    FRAMES_PREFIX_BYTES = 4
+};
 
-/* Only ARP, and TCP and UDP over IPv4 without options, reach libslirp. */
+/*
+ * Only ARP, and TCP and UDP in whole IPv4 packets without options, reach libslirp. Random
+ * fragments crash the reassembly of its version 4.7.
+ */
 bool frames_wanted(const uint8_t *frame, size_t size);
 
 /* On a stream, each frame follows its length. Start it zeroed. */

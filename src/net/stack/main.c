@@ -17,7 +17,10 @@ enum { SLOT_CONTROL, SLOT_FRAMES, SLOT_SOCKETS };
 enum { MEMORY_MAX_BYTES = 512 << 20, FRAMES_PER_TURN = 64 };
 
 static const int event_names[][2] = {
-    { SLIRP_POLL_IN, POLLIN }, { SLIRP_POLL_OUT, POLLOUT }, { SLIRP_POLL_ERR, POLLERR }, { SLIRP_POLL_HUP, POLLHUP },
+    { SLIRP_POLL_IN, POLLIN },
+    { SLIRP_POLL_OUT, POLLOUT },
+    { SLIRP_POLL_ERR, POLLERR },
+    { SLIRP_POLL_HUP, POLLHUP },
 };
 
 static Slirp *slirp;

@@ -19,7 +19,8 @@ static struct endpoint endpoint_of(const struct sockaddr *address)
 {
     const struct sockaddr_in *inet = (const struct sockaddr_in *)address;
 
-    return (struct endpoint){ .address = ntohl(inet->sin_addr.s_addr), .port = ntohs(inet->sin_port) };
+    return (struct endpoint){ .address = ntohl(inet->sin_addr.s_addr),
+                              .port = ntohs(inet->sin_port) };
 }
 
 /* Makes `fd` one end of a pair whose other end goes to the daemon. */
@@ -30,9 +31,10 @@ static int pair_with_daemon(int fd, int type, struct wire_request request)
         char bytes[CMSG_SPACE(sizeof(int))];
     } control = { .header = { CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS } };
     struct iovec data = { &request, sizeof(request) };
-    const struct msghdr message = {
-        .msg_iov = &data, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof(control)
-    };
+    const struct msghdr message = { .msg_iov = &data,
+                                    .msg_iovlen = 1,
+                                    .msg_control = &control,
+                                    .msg_controllen = sizeof(control) };
     int ends[2];
 
     if (socketpair(AF_UNIX, type | SOCK_NONBLOCK, 0, ends) < 0)
@@ -46,7 +48,9 @@ static int pair_with_daemon(int fd, int type, struct wire_request request)
 /* Only a placeholder, until it is known where to. */
 int socket(int domain, int type, int protocol)
 {
-    AUTO(closep) int fd = domain == AF_INET && !protocol ? (int)syscall(SYS_socket, AF_UNIX, SOCK_STREAM, 0) : -1;
+    AUTO(closep)
+    int fd =
+        domain == AF_INET && !protocol ? (int)syscall(SYS_socket, AF_UNIX, SOCK_STREAM, 0) : -1;
 
     errno = ENETUNREACH;
     if (fd < 0 || fd >= SOCKETS_MAX)
@@ -66,7 +70,8 @@ int connect(int fd, const struct sockaddr *addr, socklen_t len)
 }
 
 /* The daemon closes a pair that has been idle, and the next datagram makes a new one. */
-ssize_t sendto(int fd, const void *buf, size_t n, int flags, const struct sockaddr *addr, socklen_t addr_len)
+ssize_t sendto(int fd, const void *buf, size_t n, int flags, const struct sockaddr *addr,
+               socklen_t addr_len)
 {
     struct endpoint to = endpoint_of(addr);
     struct iovec parts[] = { { &to, sizeof(to) }, { (void *)buf, n } };
@@ -130,7 +135,8 @@ void sockets_after_poll(struct pollfd *entry)
             shutdown(entry->fd, SHUT_RDWR);
         states[entry->fd] = TCP_OPEN;
         entry->revents = POLLOUT;
-    } else if (states[entry->fd] == UDP_OPEN && (entry->revents & POLLHUP) && recv(entry->fd, &verdict, 1, MSG_PEEK) <= 0) {
+    } else if (states[entry->fd] == UDP_OPEN && (entry->revents & POLLHUP) &&
+               recv(entry->fd, &verdict, 1, MSG_PEEK) <= 0) {
         states[entry->fd] = UDP_UNPAIRED;
         entry->revents = 0;
     }

@@ -94,9 +94,9 @@ static int launch_process(struct firecracker *fc, const struct vmm_launch *launc
         [FC_FD_INITRAMFS] = fc->booted ? launch->initramfs : -1,
         [FC_FD_FRAMES] = -1,
     };
-    const struct jail_spec jail = { .binds_sockets = true, .tap_fd = vmm_has_network(launch) ? FC_FD_FRAMES : 0 };
-    return vmm_spawn(vmm, launch, jail, argv, fds,
-                     FC_FD_COUNT, err);
+    const struct jail_spec jail = { .binds_sockets = true,
+                                    .tap_fd = vmm_has_network(launch) ? FC_FD_FRAMES : 0 };
+    return vmm_spawn(vmm, launch, jail, argv, fds, FC_FD_COUNT, err);
 }
 
 static struct vmm *firecracker_start(const struct vmm_launch *launch, struct error *err)
@@ -248,7 +248,9 @@ static int firecracker_open_frames(int dir, int pidfd, struct error *err)
     int domain = 0;
 
     (void)dir;
-    if (frames < 0 || getsockopt(frames, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){ sizeof(domain) }) < 0 || domain != AF_PACKET)
+    if (frames < 0 ||
+        getsockopt(frames, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){ sizeof(domain) }) < 0 ||
+        domain != AF_PACKET)
         return error_sys(err, errno, "reach Firecracker's tap device");
     for (int i = 0; i < MAX_STALE_FRAMES && recv(frames, NULL, 0, MSG_DONTWAIT) >= 0;)
         i++;

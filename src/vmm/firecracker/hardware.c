@@ -46,7 +46,9 @@ static int add_devices(struct vmm *vmm, const struct vmm_launch *launch, struct 
         return -1;
     if (vmm_has_network(launch) &&
         api_do(vmm, "PUT", "/network-interfaces/net",
-               json_pack("{s:s, s:s, s:s}", "iface_id", "net", "host_dev_name", TAP_NAME, "guest_mac", NET_GUEST_MAC), err) < 0)
+               json_pack("{s:s, s:s, s:s}", "iface_id", "net", "host_dev_name", TAP_NAME,
+                         "guest_mac", NET_GUEST_MAC),
+               err) < 0)
         return -1;
     return api_do(vmm, "PUT", "/vsock",
                   json_pack("{s:i, s:s}", "guest_cid", GUEST_CID, "uds_path", VSOCK_SOCKET), err);

@@ -100,7 +100,9 @@ static void add_disks(GPtrArray *argv, const struct layers *layers)
 static void add_network(GPtrArray *argv)
 {
     add(argv, "-netdev", "stream,id=net,server=on,addr.type=fd,addr.str=%d", QEMU_FD_FRAMES);
-    add(argv, "-device", "virtio-net-pci,addr=4,netdev=net,disable-legacy=on,guest_announce=off,romfile=,mac=" NET_GUEST_MAC);
+    add(argv, "-device",
+        "virtio-net-pci,addr=4,netdev=net,disable-legacy=on,guest_announce=off,romfile=,"
+        "mac=" NET_GUEST_MAC);
     add(argv, "-global", "migration.announce-rounds=0");
 }
 
