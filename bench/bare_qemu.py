@@ -97,7 +97,7 @@ class QemuTemplate:
         self.common = [program, "-nodefaults", "-no-user-config", "-display", "none"]
         self.common += [word for pair in pairs if pair[0] in HARDWARE_OPTIONS for word in pair]
         shared = f"driver=file,node-name=image,read-only=on,drop-cache=off,filename={image}"
-        self.common += ["-blockdev", shared]
+        self.common += ["-blockdev", shared, "-netdev", "user,id=net,host=10.0.2.1,ipv6=off"]
 
         self.base = format_disk(folder / "disk.raw")
         boot = ["-kernel", f"{folder}/kernel", "-initrd", f"{folder}/initramfs"]

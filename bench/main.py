@@ -14,6 +14,7 @@ from bare_firecracker import FirecrackerTemplate
 from bare_qemu import QemuTemplate
 from driver import HERE, Row, create, daemon, home, ramet
 from forks import disk_copy_costs, measure_forks, measure_stop
+from network import measure_download
 from runtimes import measure_runtimes
 from starts import measure_loads, measure_runs, size_costs
 
@@ -48,6 +49,8 @@ def measure(folder: Path, rounds: int, backend_only: bool) -> Iterator[Row]:
         yield measure_forks(template, 16, rounds)
         yield measure_stop(template, rounds)
         yield from measure_runs(template, 2 * rounds)
+        if isinstance(template, QemuTemplate):
+            yield measure_download(template, rounds)
         if not backend_only:
             yield from measure_loads(folder, rounds)
             yield from measure_runtimes(rounds)
@@ -79,7 +82,7 @@ def print_disk_copies(other_folder: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--backend-only", action="store_true", help="only forks and starts")
+    parser.add_argument("--backend-only", action="store_true", help="only what depends on the VMM")
     parser.add_argument("--other-folder", default="/dev/shm", help="a home without reflinks")
     options = parser.parse_args()
 

@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import NO_JAIL, PROGRAM, USER, VMM_VARIABLE, eventually, give_to_user, is_alive
+from harness import NO_JAIL, PROGRAM, USER, VMM, VMM_VARIABLE, eventually, give_to_user, is_alive
 
 PROBE = Path(__file__).with_name("jail_probe.py").read_text()
 ALWAYS = {"user-namespace", "network-namespace", "read-only-root", "no-capabilities", "seccomp"}
@@ -50,7 +50,9 @@ def test_a_probe_in_the_vmms_place_reaches_nothing_and_everything_with_the_jail_
         assert reached() == ""
         ramet("shutdown")
         ramet.configure(NO_JAIL)
-        assert reached() == "key snapshot descriptor daemon network sandbox memory variable"
+        # Firecracker keeps the user and network namespaces of its tap device.
+        rest = "network sandbox memory" if VMM == "qemu" else "sandbox"
+        assert reached() == f"key snapshot descriptor daemon {rest} variable"
 
     swap(real=True)
     assert set(ramet.inspect(other)["jail"]) >= ALWAYS
@@ -111,9 +113,11 @@ def without_namespaces(ramet, script):
 
 
 def test_where_namespaces_are_forbidden_it_refuses_and_names_the_setting(new_home):
-    script = """$ramet run -- echo ran; $ramet doctor | grep ^jail; $ramet shutdown; echo ---
-        printf '[jail]\\nenabled = false\\n' >>"$RAMET_HOME/config.ini"; $ramet run -- echo ran"""
-    refused, unjailed = without_namespaces(new_home(), script).split("---")
+    script = """$ramet run --network none -- echo ran; $ramet doctor | grep ^jail
+        $ramet shutdown; echo ---
+        printf '[jail]\\nenabled = false\\n' >>"$RAMET_HOME/config.ini"
+        $ramet run --network none -- echo ran"""
+    refused, unjailed = without_namespaces(new_home(RAMET_VMM="auto"), script).split("---")
     assert refused.count("user.max_user_namespaces") == refused.count("'enabled = false'") == 2
     assert ("ran" in refused.split(), "ran" in unjailed.split()) == (False, True)
 
