@@ -37,20 +37,23 @@ static int go_out(struct tcp *tcp, struct endpoint to)
     return result;
 }
 
-/* Where a name leads now, by the host's resolver. False if that is only to where none may. */
-static bool find_address(struct tcp *tcp, const struct policy *policy, const char *name,
-                         struct endpoint *to)
+/*
+ * Where a name leads now, by the host's resolver. False if that is only to where none may go. Unless
+ * the name itself is what allows the connection, its address must be allowed.
+ */
+static bool find_address(struct tcp *tcp, const struct policy *policy, const char *name, struct endpoint *to)
 {
     uint32_t addresses[UPSTREAM_MAX_ADDRESSES];
     int count = upstream_resolve(name, addresses);
+    enum verdict enough = tcp->verdict == VERDICT_BY_NAME ? VERDICT_BY_NAME : VERDICT_ALLOWED;
 
     tcp->why_denied = "it does not resolve";
     for (int i = 0; i < count; i++) {
         *to = (struct endpoint){ .address = addresses[i], .port = tcp->to.port };
-        if (policy_admits(policy, *to, upstream_is_host(to->address), &tcp->why_denied))
+        if (policy_check(policy, *to, upstream_is_host(to->address), &tcp->why_denied) >= enough)
             return true;
     }
-    return count <= 0 && tcp->by_proxy;
+    return count <= 0 && tcp->by_proxy && policy_allows_name(policy, name, PORT_ANY);
 }
 
 /* `name` is as a Host header has it if it is no proper name. */
@@ -79,13 +82,10 @@ static bool allows(void *data, const char *name)
         return true;
     if (!find_address(tcp, policy, name, &to))
         return false;
-    if (flow->remote < 0) {
-        if (go_out(tcp, to) < 0)
-            flow->cut = true;
-        return true;
-    }
-    return tcp->verdict == VERDICT_BY_NAME ||
-           policy_check(policy, to, false, &tcp->why_denied) >= VERDICT_ALLOWED;
+    if (flow->remote < 0 && go_out(tcp, to) < 0)
+        flow->cut = true;
+    tcp->why_denied = NULL;
+    return true;
 }
 
 static void deny(struct tcp *tcp, const char *why)

@@ -78,7 +78,8 @@ def test_bad_requests_are_refused_by_name(ramet, sandbox):
         ({"envVars": {"A=B": "c"}}, 400, "environment variable"),
         ({"templateID": "../absent"}, 404, "no image or snapshot named '../absent'"),
         ({"ramet": {"name": "../x"}}, 400, "must be 1 to 63"),
-        ({"network": {"denyOut": ["0.0.0.0/0"]}}, 501, "does not support network"),
+        ({"network": {"egressProxy": {"address": "a"}}}, 501, "does not support network"),
+        ({"network": {"denyOut": ["a.test"]}}, 400, "only addresses and ranges"),
     ]
     for body, expected, cause in cases:
         status, error, headers = ramet.http("POST", "/sandboxes", body)

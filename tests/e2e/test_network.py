@@ -315,4 +315,7 @@ def test_an_upstream_proxy_carries_all_that_is_allowed(lab, networked):
     assert (
         networked.sh(sandbox, "curl -s -H Host:other.test site.test/hello") == "proxied other.test"
     )
+    networked("network", sandbox, "--allow", SITE)
+    assert networked.sh(sandbox, f"curl -s {SITE}/hello") == f"proxied {SITE}"
+    assert "denies" in networked.sh(sandbox, f"curl -s -H Host:hidden.test {SITE}/hello")
     assert "p%40ss" not in json.dumps(networked.json("egress", sandbox))

@@ -73,12 +73,17 @@ def test_a_snapshot_is_pooled_only_when_asked_and_stays_frozen_there(new_home):
 
 
 def test_the_pool_keeps_to_its_memory_budget(new_home):
-    ramet = new_home().configure("[pool]\nmax_memory = 200M\n")
+    ramet = new_home()
+    ramet("pool", "set", "base", "1")
+    await_ready(ramet, 1)
+    budget = 3 * ramet.json("pool", "ls")[0]["host_memory_bytes"] >> 20
+    ramet("shutdown")
+    ramet.configure(f"[pool]\nmax_memory = {budget}M\n")
     ramet("pool", "set", "base", "20")
     [group] = eventually(
         lambda: [one for one in ramet.json("pool", "ls") if one["problem"]], "a stop"
     )
     assert "max_memory" in group["problem"]
     assert 0 < group["ready"] < 20
-    assert 0 < group["host_memory_bytes"] <= 200 << 20
+    assert 0 < group["host_memory_bytes"] <= 1.25 * (budget << 20)  # a VM's size is known afterwards
     assert ramet.json("pool", "set", "base", "0") == []
