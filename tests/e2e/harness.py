@@ -322,7 +322,8 @@ class Ramet:
                 target = os.readlink(fd)
             except FileNotFoundError:
                 continue
-            held.append(target.partition(":[")[0])
+            if "memfd:ramet-net" not in target:  # the one copy of that program
+                held.append(target.partition(":[")[0])
         # A cached capture has a memory image, and a folder of nothing but links into the store.
         paths = [path for name in folders for path in (self.home / name).iterdir()]
         cached = [str(path) for path in paths if only_links(path)]
