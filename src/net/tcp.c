@@ -38,10 +38,11 @@ static int go_out(struct tcp *tcp, struct endpoint to)
 }
 
 /*
- * Where a name leads now, by the host's resolver. False if that is only to where none may go. Unless
- * the name itself is what allows the connection, its address must be allowed.
+ * Where a name leads now, by the host's resolver. False if that is only to where none may go.
+ * Unless the name itself is what allows the connection, its address must be allowed.
  */
-static bool find_address(struct tcp *tcp, const struct policy *policy, const char *name, struct endpoint *to)
+static bool find_address(struct tcp *tcp, const struct policy *policy, const char *name,
+                         struct endpoint *to)
 {
     uint32_t addresses[UPSTREAM_MAX_ADDRESSES];
     int count = upstream_resolve(name, addresses);

@@ -85,5 +85,7 @@ def test_the_pool_keeps_to_its_memory_budget(new_home):
     )
     assert "max_memory" in group["problem"]
     assert 0 < group["ready"] < 20
-    assert 0 < group["host_memory_bytes"] <= 1.25 * (budget << 20)  # a VM's size is known afterwards
+    assert (
+        0 < group["host_memory_bytes"] <= 1.25 * (budget << 20)
+    )  # a VM's size is known afterwards
     assert ramet.json("pool", "set", "base", "0") == []
