@@ -45,7 +45,8 @@ static int allow_namespaces(struct cli *cli, struct error *err)
     if (installed <= 0)
         return installed;
     cli->client = client_new(false, err);
-    AUTO_JSON *stopped = cli->client ? cli_stop_daemon(cli, false, false, err) : NULL;
+    if (cli->client)
+        json_decref(cli_stop_daemon(cli, false, false, err));
     g_clear_pointer(&cli->client, client_free);
     return 0;
 }

@@ -1,4 +1,4 @@
-"""Two network namespaces with no route out: the host that ramet runs on, and the world beyond it."""
+"""Two network namespaces with no route out: ramet's host, and the world beyond it."""
 
 import json
 import shutil

@@ -63,7 +63,6 @@ def truncate(path):
     os.truncate(path, path.stat().st_size - 1)
 
 
-@pytest.mark.core
 def test_damage_to_any_part_is_caught_and_named(stored):
     ramet = stored.ramet
     parts = [
@@ -110,6 +109,7 @@ def test_changes_after_a_load_reach_no_running_or_later_sandbox(stored):
     assert "the device state" in stored.refusal()
 
 
+@pytest.mark.core
 def test_data_replaced_with_its_digests_needs_the_host_key(stored, folder):
     """Also asserts the limit that SECURITY.md states: whoever can read the key can forge."""
     ramet = stored.ramet
@@ -142,6 +142,7 @@ def test_data_replaced_with_its_digests_needs_the_host_key(stored, folder):
 
 
 @pytest.mark.alone
+@pytest.mark.qemu  # Firecracker's reflink cleans the page
 def test_the_identity_check_on_disks_misses_a_write_through_a_dirty_mapping(stored):
     """The other limit that SECURITY.md states. Such a write changes neither mtime nor ctime."""
     stored.layer.chmod(0o600)

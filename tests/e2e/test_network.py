@@ -76,7 +76,7 @@ def test_curl_git_and_pip_work_before_and_after_a_fork(lab, networked):
         printf 'Metadata-Version: 2.1\\nName: tiny\\nVersion: 1\\n' >tiny-1.dist-info/METADATA
         printf 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n' >tiny-1.dist-info/WHEEL
         touch tiny-1.dist-info/RECORD
-        python3 -m zipfile -c ../www/simple/tiny/tiny-1-py3-none-any.whl tiny.py tiny-1.dist-info""",
+        python3 -m zipfile -c ../www/simple/tiny/tiny-1-py3-none-any.whl tiny*""",
     )
     script = """mkdir $HOSTNAME; cd $HOSTNAME
         curl -fsS --cacert ../cert.pem https://site.test/hello; echo
@@ -204,7 +204,8 @@ for _ in range(3000):
     raw.send(frame)
 def inet(text): return struct.pack("H2x4s8x", socket.AF_INET, socket.inet_aton(text))
 fcntl.ioctl(control, 0x8916, b"eth0".ljust(16, b"\\0") + inet("10.0.2.5"))
-fcntl.ioctl(control, 0x890B, bytes(8) + inet("0.0.0.0") + inet("10.0.2.1") + inet("0.0.0.0") + b"\\3" + bytes(63))
+route = inet("0.0.0.0") + inet("10.0.2.1") + inet("0.0.0.0")
+fcntl.ioctl(control, 0x890B, bytes(8) + route + b"\\3" + bytes(63))
 open("/etc/resolv.conf", "w").write("nameserver 10.0.2.1\\nnameserver 10.0.2.3\\noptions timeout:1")
 open("/etc/hosts", "a").write("{CLOSED["private"]} site.test\\n{SITE} other.test a.wild.test\\n")
 """

@@ -13,18 +13,20 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     def do_GET(self):
         if self.headers["upgrade"]:
-            self.wfile.write(b"HTTP/1.1 101 Yes\\r\\nUpgrade: websocket\\r\\nConnection: Upgrade\\r\\n\\r\\nfirst\\n")
+            self.wfile.write(b"HTTP/1.1 101 Yes\\r\\nUpgrade: websocket\\r\\n")
+            self.wfile.write(b"Connection: Upgrade\\r\\n\\r\\nfirst\\n")
             for line in self.rfile:
                 self.wfile.write(line.upper())
             return
         text = f"{os.uname().nodename} {self.path} {self.headers}".encode()
-        self.wfile.write(b"HTTP/1.1 418 Tea\\r\\nX-Own: 1\\r\\nTransfer-Encoding: chunked\\r\\n\\r\\n")
+        self.wfile.write(b"HTTP/1.1 418 Tea\\r\\nX-Own: 1\\r\\n")
+        self.wfile.write(b"Transfer-Encoding: chunked\\r\\n\\r\\n")
         self.wfile.write(b"%x\\r\\n%s\\r\\n0\\r\\n\\r\\n" % (len(text), text))
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         while self.headers["transfer-encoding"] and (size := int(self.rfile.readline(), 16)):
             body += self.rfile.read(size + 2)[:-2]
-        self.wfile.write(b"HTTP/1.1 200 OK\\r\\nContent-Length: %d\\r\\n\\r\\n%s" % (len(body), body))
+        self.wfile.write(b"HTTP/1.1 200 OK\\r\\nContent-Length: %d\\r\\n\\r\\n" % len(body) + body)
 server = ThreadingHTTPServer(("127.0.0.1", 8000), Handler)
 print("ready", flush=True)
 server.serve_forever()

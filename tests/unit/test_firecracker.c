@@ -151,7 +151,8 @@ static bool answers_when_adopted(struct vmm **vmm, const char *const *states)
         assert_ok(api_do(*vmm, "PATCH", "/vm", json_pack("{s:s}", "state", *states), &err), err);
     firecracker_ops.release(*vmm);
     *vmm = firecracker_ops.adopt(dir, &err);
-    assert_ok(*vmm ? 0 : -1, err);
+    if (!*vmm)
+        g_error("%s", err.message);
     return agent_answers(*vmm);
 }
 

@@ -157,8 +157,8 @@ static void test_http(void **state G_GNUC_UNUSED)
         "GET http://other.test/ HTTP/1.1\r\nHost: site.test\r\n\r\n",
         "CONNECT / HTTP/1.1\r\nHost: site.test\r\n\r\n",
         "PRI * HTTP/2.0\r\n\r\n",
-        "PUT / HTTP/1.1\r\nHost: site.test\r\nContent-Length: 3\r\nTransfer-Encoding: "
-        "chunked\r\n\r\n",
+        ("PUT / HTTP/1.1\r\nHost: site.test\r\nContent-Length: 3\r\n"
+         "Transfer-Encoding: chunked\r\n\r\n"),
         "PUT / HTTP/1.1\r\nHost: site.test\r\nContent-Length: +3\r\n\r\n",
     };
 
