@@ -56,6 +56,7 @@ def test_files_written_just_before_are_in_every_child(ramet, sandbox):
 
 
 @pytest.mark.alone
+@pytest.mark.slow
 def test_eight_children_write_their_own_50_mb_to_one_path(ramet, sandbox):
     ramet.sh(sandbox, "echo parent >data; sync")
     children = ramet.fork(sandbox, 8)

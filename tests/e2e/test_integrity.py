@@ -180,6 +180,7 @@ def test_a_boot_snapshot_that_fails_its_check_is_set_aside_and_rebuilt(new_home)
     assert ramet.json("run", "--", "true")["start"] == "restore"
 
 
+@pytest.mark.slow
 def test_another_vmm_costs_a_boot_snapshot_but_no_users_state(new_home, area, faults):
     ramet = Stored(new_home()).ramet
     paused = ramet("create", "--from", "s")

@@ -80,6 +80,7 @@ def test_the_6_1_kernel_is_refused_by_its_config(ramet, old_deb, folder):
     assert by_config in vmgenid_refusal(ramet, unpack(old_deb, folder)[0])
 
 
+@pytest.mark.slow
 def test_the_6_1_kernel_is_refused_by_its_behaviour(ramet, old_deb, folder):
     kernel, config = unpack(old_deb, folder)
     config.write_text("CONFIG_VMGENID=y\n")

@@ -3,6 +3,7 @@
 import json
 import time
 
+import pytest
 from harness import VMM, eventually, is_alive, kill_daemon
 
 MIB = 1 << 20
@@ -90,6 +91,7 @@ def test_a_second_snapshot_stores_what_changed_and_removal_frees_it(ramet, sandb
     assert ramet.json("gc", "--dry-run")["freed_bytes"] == 0
 
 
+@pytest.mark.slow
 def test_20_rounds_of_write_pause_and_resume_lose_nothing(new_home):
     ramet = new_home()
     sandbox = ramet("create", "--name", "work")
