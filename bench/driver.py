@@ -23,10 +23,11 @@ class Row:
     target: float
     ramet: list[float]
     bare: list[float]
+    typical: Callable[[list[float]], float] = statistics.median
 
     @property
     def ratio(self) -> float:
-        return statistics.median(self.ramet) / statistics.median(self.bare)
+        return self.typical(self.ramet) / self.typical(self.bare)
 
 
 def ramet(*arguments: str) -> str:

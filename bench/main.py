@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import re
-import statistics
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -56,9 +55,9 @@ def measure(folder: Path, rounds: int, backend_only: bool) -> Iterator[Row]:
             yield from measure_runtimes(rounds)
 
 
-def summary(seconds: list[float]) -> str:
+def summary(row: Row, seconds: list[float]) -> str:
     ms = [1000 * value for value in seconds]
-    return f"{statistics.median(ms):.0f} ({min(ms):.0f} to {max(ms):.0f})"
+    return f"{row.typical(ms):.0f} ({min(ms):.0f} to {max(ms):.0f})"
 
 
 def print_sizes() -> None:
@@ -93,7 +92,7 @@ def main() -> None:
         for row in measure(Path(folder), options.rounds, options.backend_only):
             verdict = "" if row.ratio <= row.target else " (missed)"
             print(
-                f"| {row.work} | {summary(row.ramet)} | {summary(row.bare)} "
+                f"| {row.work} | {summary(row, row.ramet)} | {summary(row, row.bare)} "
                 f"| {row.ratio:.2f}x | {row.target}x{verdict} |",
                 flush=True,
             )

@@ -55,7 +55,9 @@ def measure_in_guest(sandbox: str, work: str, rounds: int) -> Row:
     def seconds(*prefix: str) -> float:
         return float(ramet("exec", sandbox, "--", *prefix, *WORK[work]).split()[0])
 
-    return in_turn(work, 1.1, rounds, lambda: seconds("env"), lambda: seconds(*UNHOOKED))
+    row = in_turn(work, 1.1, 2 * rounds, lambda: seconds("env"), lambda: seconds(*UNHOOKED))
+    row.typical = min  # the same work each time, so all above that is the host's noise
+    return row
 
 
 def fork_and_step_seconds(parent: str) -> tuple[float, float]:

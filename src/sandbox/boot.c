@@ -16,25 +16,39 @@ int boot_open_image(struct store *store, const struct profile *profile, struct e
                   : fd;
 }
 
-void boot_warm_up(struct link *link, const struct profile *profile)
+/* An image need have none of these programs. */
+static void try_running(struct link *link, const struct profile *profile, const char *user,
+                        const char *const *argv)
 {
-    static const char *const commands[][4] = { { "/bin/sh", "-c", ":" }, { "true" } };
     const char *path = json_get_text(profile->env, "PATH");
     g_autofree char *setting = path ? g_strconcat("PATH=", path, NULL) : NULL;
-    const char *const environment[] = { setting, NULL };
-    struct error ignored; /* an image need have neither */
+    const struct command_spec spec = { .argv = argv,
+                                       .environment = (const char *[]){ setting, NULL },
+                                       .user = user,
+                                       .cwd = profile->cwd,
+                                       .timeout_ms = WARM_UP_TIMEOUT_MS };
+    AUTO(command_clear) struct command command = { 0 };
+    struct error ignored;
 
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        const struct command_spec spec = { .argv = commands[i],
-                                           .environment = environment,
-                                           .user = profile->user,
-                                           .cwd = profile->cwd,
-                                           .timeout_ms = WARM_UP_TIMEOUT_MS };
-        AUTO(command_clear) struct command command = { 0 };
+    if (command_start(link, &spec, &command, &ignored) == 0)
+        command_collect(&command, wait_for_ms(2L * WARM_UP_TIMEOUT_MS), NULL, NULL, &ignored);
+}
 
-        if (command_start(link, &spec, &command, &ignored) == 0)
-            command_collect(&command, wait_for_ms(2L * WARM_UP_TIMEOUT_MS), NULL, NULL, &ignored);
-    }
+void boot_warm_up(struct link *link, const struct profile *profile)
+{
+    try_running(link, profile, profile->user, (const char *[]){ "/bin/sh", "-c", ":", NULL });
+    try_running(link, profile, profile->user, (const char *[]){ "true", NULL });
+}
+
+/* Only root can cache their bytecode, and compiling would add a tenth to every Python's start. */
+static void compile_python_hooks(struct link *link, const struct profile *profile)
+{
+    static const char script[] =
+        "from _frozen_importlib_external import SourceFileLoader\n"
+        "for name in 'sitecustomize', 'numpy_hook':\n"
+        "    SourceFileLoader(name, '/run/ramet/runtime/python/%s.py' % name).get_code(name)";
+
+    try_running(link, profile, NULL, (const char *[]){ "python3", "-I", "-S", "-c", script, NULL });
 }
 
 struct capture *boot_cold(struct store *store, const struct profile *profile, const json_t *stage,
@@ -64,6 +78,7 @@ struct capture *boot_cold(struct store *store, const struct profile *profile, co
         return NULL;
     }
     link_open_gate(vm.link);
+    compile_python_hooks(vm.link, profile);
     boot_warm_up(vm.link, profile);
     return vm_freeze(&vm, false, NULL, err) < 0 ? NULL : vm_capture(&vm, home->scratch, err);
 }

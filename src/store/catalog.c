@@ -35,7 +35,8 @@ static const char *const migrations[] = {
 
     "CREATE TABLE credentials (id TEXT PRIMARY KEY, name TEXT NOT NULL, sandbox TEXT NOT NULL,"
     "  parent TEXT, epoch INTEGER NOT NULL, revoke TEXT NOT NULL, secret TEXT,"
-    "  due_ms INTEGER NOT NULL, failures INTEGER NOT NULL);"
+    "  due_ms INTEGER NOT NULL, failures INTEGER NOT NULL);",
+
     "ALTER TABLE sandboxes ADD network " JSON_COLUMN " NOT NULL DEFAULT"
     "  '{\"mode\": \"none\", \"allow\": [], \"deny\": [], \"brokers\": [], \"public_traffic\": "
     "false}';",

@@ -125,6 +125,7 @@ def test_a_process_is_covered_or_reported_however_it_was_started(ramet):
 def test_the_images_own_sitecustomize_runs_also_in_a_virtual_environment(ramet):
     sandbox = create(ramet)
     show = "import sys, sitecustomize as s; print(s.__file__, '_ramet' in sys.modules, sys.path)"
+    assert "sitecustomize" in ramet.sh(sandbox, "ls /run/ramet/runtime/python/__pycache__")
     ramet.sh(sandbox, "python3 -m venv --without-pip venv; mkdir own; touch own/sitecustomize.py")
     for python in ("python3", "venv/bin/python"):
         file, hooked, path = ramet.sh(sandbox, f'{python} -c "{show}"').split(" ", 2)
