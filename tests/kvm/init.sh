@@ -35,5 +35,5 @@ mount --move /dev /new/dev
 
 export TMPDIR=/emulated/tmp RESULTS=/emulated/results
 # shellcheck disable=SC2016 # for the next shell
-exec switch_root /new /bin/bash -c 'bash /emulated/command </dev/null >/dev/hvc0 2>&1
-    echo $? >$RESULTS/status; sleep 1; echo b >/proc/sysrq-trigger'
+exec switch_root /new /bin/bash -c 'bash /emulated/command </dev/null 2>&1 | cat >/dev/hvc0
+    echo ${PIPESTATUS[0]} >$RESULTS/status; sleep 1; echo b >/proc/sysrq-trigger'
