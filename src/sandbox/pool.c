@@ -91,7 +91,7 @@ static struct group *find_group(struct pool *pool, json_t *shape, bool create)
     group->key = json_encode(shape, JSON_COMPACT | JSON_SORT_KEYS);
     group->shape = json_incref(shape);
     group->ready = g_ptr_array_new_with_free_func(drop_parked);
-    group->each_bytes = FIRST_GUESS_BYTES;
+    group->each_bytes = MIN(FIRST_GUESS_BYTES, (uint64_t)pool->host->config.pool_max_bytes);
     g_ptr_array_add(pool->groups, group);
     return group;
 }
