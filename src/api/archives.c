@@ -35,11 +35,6 @@ static void upload_free(void *data)
     transfer_free(data);
 }
 
-static struct wait until_hangup(const struct request *request)
-{
-    return (struct wait){ .deadline_ms = WAIT_FOREVER, .hangup_fd = request->socket };
-}
-
 static const char *flag(struct request *request, const char *name)
 {
     return strcmp(request_query(request, name, "false"), "true") == 0 ? "1" : "0";
@@ -82,7 +77,7 @@ static int read_archive(struct request *request, GByteArray *out, struct error *
     const struct command_chunk *data = &output.chunks[STREAM_STDOUT];
     const struct command_chunk *errors = &output.chunks[STREAM_STDERR];
 
-    if (command_read(&transfer->command, 0, until_hangup(request), &output, err) < 0)
+    if (command_read(&transfer->command, 0, wait_until_hangup(request->socket), &output, err) < 0)
         return -1;
     g_byte_array_append(out, data->data, (guint)data->size);
     g_string_append_len(transfer->errors, (const char *)errors->data,
@@ -152,8 +147,8 @@ int handle_archive_put(struct request *request, struct error *err)
         command_close_stdin(request->link, transfer->command.pid, err) < 0)
         return -1;
 
-    int status =
-        command_collect(&transfer->command, until_hangup(request), NULL, transfer->errors, err);
+    int status = command_collect(&transfer->command, wait_until_hangup(request->socket), NULL,
+                                 transfer->errors, err);
     if (status < 0 || command_helper_result(status, transfer->errors, err) < 0)
         return -1;
     return reply_empty(request, MHD_HTTP_NO_CONTENT);

@@ -75,8 +75,7 @@ static int serve(struct host *host, struct listener *extra, int signals, int *re
     log_info("ramet " RAMET_VERSION " is serving %s", host->home->path);
     closep(ready);
 
-    int result = wait_poll((struct wait){ .deadline_ms = WAIT_FOREVER, .hangup_fd = -1 }, stopping,
-                           COUNT_OF(stopping), err);
+    int result = wait_poll(wait_until_hangup(-1), stopping, COUNT_OF(stopping), err);
     unlinkat(host->home->dir, HOME_SOCKET, 0);
     return result;
 }

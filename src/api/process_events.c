@@ -136,7 +136,7 @@ static int next_events(struct request *request, GByteArray *out)
 static int open_attached(struct request *request, struct events *events, struct error *err)
 {
     AUTO(command_output_clear) struct command_output output = { 0 };
-    const struct wait wait = { .deadline_ms = WAIT_FOREVER, .hangup_fd = request->socket };
+    const struct wait wait = wait_until_hangup(request->socket);
 
     if (command_read(&events->command, read_flags(events) | READ_NO_WAIT, wait, &output, err) < 0)
         return -1;

@@ -9,7 +9,6 @@
 #include "sandbox/lifecycle.h"
 #include "sandbox/port.h"
 
-#include <openssl/crypto.h>
 #include <sys/eventfd.h>
 
 enum {
@@ -35,15 +34,6 @@ struct exchange {
     bool failed; /* no reply can be sent during an upload, so the rest of it is thrown away */
     struct error failure;
 };
-
-/* Digests are compared, so that the time taken says nothing of the key's length either. */
-static bool key_matches(const char *given, const char *expected)
-{
-    struct digest a = digest_of(given, strlen(given));
-    struct digest b = digest_of(expected, strlen(expected));
-
-    return CRYPTO_memcmp(a.hex, b.hex, sizeof(a.hex)) == 0;
-}
 
 /* By E2B's headers, or else by a host name of the form PORT-ID.DOMAIN. */
 static int read_destination(struct request *request, struct error *err)
@@ -133,7 +123,7 @@ static int begin(const struct server *server, struct request *request, const cha
     if (request->route->plane != PLANE_CONTROL && authorise_data(request, err) < 0)
         return -1;
     if (request->route->plane == PLANE_CONTROL && server->api_key &&
-        !(key && key_matches(key, server->api_key)))
+        !digest_secret_matches(key, server->api_key))
         return error_set(err, ERROR_UNAUTHENTICATED,
                          "x-api-key is missing or wrong; the key is in the file " HOME_API_KEY
                          " in the daemon's RAMET_HOME");

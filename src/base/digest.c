@@ -4,6 +4,7 @@
 #include "base/io.h"
 
 #include <errno.h>
+#include <openssl/crypto.h>
 #include <sys/stat.h>
 
 enum { BLOCK_BYTES = 64 * 1024 };
@@ -47,6 +48,17 @@ int digest_file(int fd, struct digest *out, struct error *err)
         return error_sys(err, errno, "read");
     *out = digest_finish(&hasher);
     return 0;
+}
+
+/* Digests are compared, so that the time taken says nothing of the secret's length either. */
+bool digest_secret_matches(const char *given, const char *secret)
+{
+    if (!given || !*secret)
+        return false;
+
+    struct digest a = digest_of(given, strlen(given));
+    struct digest b = digest_of(secret, strlen(secret));
+    return CRYPTO_memcmp(a.hex, b.hex, sizeof(a.hex)) == 0;
 }
 
 bool digest_all_zero(const void *data, size_t size)

@@ -23,4 +23,7 @@ int digest_file(int fd, struct digest *out, struct error *err);
 /* Covers the size and each non-zero block with its offset, so holes cost nothing. */
 int digest_sparse_file(int fd, struct digest *out, struct error *err);
 
+/* In a time that depends on neither text's contents. False if `given` is NULL or `secret` empty. */
+bool digest_secret_matches(const char *given, const char *secret);
+
 bool digest_all_zero(const void *data, size_t size);

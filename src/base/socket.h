@@ -6,7 +6,7 @@
 
 #include <sys/types.h>
 
-enum { SOCKET_PATH_MAX_BYTES = 107 };
+enum { SOCKET_PATH_MAX_BYTES = 107, PORT_MAX = 65535 };
 
 /* For a path that a user chose: says how far over the limit it is. */
 int socket_check_path(const char *path, struct error *err);

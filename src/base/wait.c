@@ -42,6 +42,11 @@ struct wait wait_for_ms(int64_t timeout_ms)
     return (struct wait){ .deadline_ms = clock_monotonic_ms() + timeout_ms, .hangup_fd = -1 };
 }
 
+struct wait wait_until_hangup(int hangup_fd)
+{
+    return (struct wait){ .deadline_ms = WAIT_FOREVER, .hangup_fd = hangup_fd };
+}
+
 bool wait_hung_up(int hangup_fd)
 {
     struct pollfd fd = { .fd = hangup_fd, .events = POLLRDHUP };

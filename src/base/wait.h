@@ -22,6 +22,7 @@ int64_t clock_wall_ms(void);
 double clock_ms_since(int64_t start_us);
 
 struct wait wait_for_ms(int64_t timeout_ms);
+struct wait wait_until_hangup(int hangup_fd); /* -1 waits for ever */
 bool wait_hung_up(int hangup_fd);
 
 /* Blocks until one of at most four descriptors is ready; else ERROR_TIMEOUT or ERROR_CANCELLED. */

@@ -39,7 +39,7 @@ static bool await(const struct attendant *attendant, int fd, struct wait wait, b
 static void *feed(void *data)
 {
     const struct attendant *attendant = data;
-    const struct wait forever = { .deadline_ms = WAIT_FOREVER, .hangup_fd = -1 };
+    const struct wait forever = wait_until_hangup(-1);
     AUTO(client_freep) struct client *client = client_clone(attendant->client);
     g_autofree char *block = g_malloc(PROTOCOL_CHUNK_BYTES);
     struct error ignored; /* the command has closed its input, or its stream reports the failure */
@@ -71,7 +71,7 @@ static void *kill_tree(void *data)
 static void *watch(void *data)
 {
     struct attendant *attendant = data;
-    const struct wait forever = { .deadline_ms = WAIT_FOREVER, .hangup_fd = -1 };
+    const struct wait forever = wait_until_hangup(-1);
     struct signalfd_siginfo info;
     bool finished;
 

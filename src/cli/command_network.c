@@ -1,11 +1,10 @@
 /* network, egress and port. */
 #include "cli/command_network.h"
 
+#include "base/socket.h"
 #include "base/text.h"
 #include "cli/output.h"
 #include "client/sandboxes.h"
-
-enum { PORT_MAX = 65535 };
 
 const struct option_spec network_options[] = {
     { "network", 0, "public|none", "what it may reach (default: public, or none with --allow)" },

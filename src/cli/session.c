@@ -107,7 +107,7 @@ static void on_started(void *data, int64_t pid)
 /* Some callers leave their descriptors non-blocking. */
 static int write_out(int fd, const char *bytes, size_t size, struct error *err)
 {
-    const struct wait forever = { .deadline_ms = WAIT_FOREVER, .hangup_fd = -1 };
+    const struct wait forever = wait_until_hangup(-1);
 
     while (size > 0) {
         ssize_t count = write(fd, bytes, size);

@@ -231,7 +231,5 @@ bool flow_write(int fd, const void *data, size_t size)
 {
     struct error ignored;
 
-    return socket_send(fd, data, size, -1,
-                       (struct wait){ .deadline_ms = WAIT_FOREVER, .hangup_fd = -1 },
-                       &ignored) == 0;
+    return socket_send(fd, data, size, -1, wait_until_hangup(-1), &ignored) == 0;
 }

@@ -162,7 +162,7 @@ int command_write(struct link *link, uint32_t pid, const void *data, size_t size
                   struct error *err)
 {
     /* No deadline: like a pipe, it waits for as long as the command does not read. */
-    const struct wait wait = { .deadline_ms = WAIT_FOREVER, .hangup_fd = hangup_fd };
+    const struct wait wait = wait_until_hangup(hangup_fd);
 
     for (size_t done = 0; done < size; done += PROTOCOL_CHUNK_BYTES) {
         AUTO(writer_clear) struct writer args = { 0 };

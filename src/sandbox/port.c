@@ -6,11 +6,6 @@
 
 enum { OPEN_TIMEOUT_MS = 120 * 1000 };
 
-static struct wait until_hangup(int hangup_fd)
-{
-    return (struct wait){ .deadline_ms = WAIT_FOREVER, .hangup_fd = hangup_fd };
-}
-
 static int read_more(struct command *port, struct wait wait, GByteArray *out, struct error *err)
 {
     AUTO(command_output_clear) struct command_output output = { 0 };
@@ -24,7 +19,7 @@ static int read_more(struct command *port, struct wait wait, GByteArray *out, st
 
 int port_read(struct command *port, int hangup_fd, GByteArray *out, struct error *err)
 {
-    return read_more(port, until_hangup(hangup_fd), out, err);
+    return read_more(port, wait_until_hangup(hangup_fd), out, err);
 }
 
 int port_open(struct link *link, int port, int hangup_fd, struct command *out, GByteArray *first,
@@ -61,7 +56,7 @@ static void *pass_inward(void *data)
 {
     const struct inward *inward = data;
     g_autofree char *block = g_malloc(PROTOCOL_CHUNK_BYTES);
-    struct wait wait = until_hangup(inward->cancel[0]);
+    struct wait wait = wait_until_hangup(inward->cancel[0]);
     struct error ignored;
     ssize_t count = 1;
 
@@ -89,8 +84,8 @@ void port_relay(struct command *port, GByteArray *first, int fd)
 
     GThread *thread = g_thread_try_new("port", pass_inward, &inward, NULL);
     while (thread &&
-           socket_send(fd, first->data, first->len, -1, until_hangup(inward.cancel[0]), &ignored) ==
-               0 &&
+           socket_send(fd, first->data, first->len, -1, wait_until_hangup(inward.cancel[0]),
+                       &ignored) == 0 &&
            !port->ended) {
         g_byte_array_set_size(first, 0);
         if (port_read(port, inward.cancel[0], first, &ignored) < 0)

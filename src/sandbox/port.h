@@ -4,9 +4,8 @@
  */
 #pragma once
 
+#include "base/socket.h"
 #include "sandbox/command.h"
-
-enum { PORT_MAX = 65535 };
 
 /* ERROR_NOT_RUNNING if nothing listens there. `first` gets what the server has already said. */
 int port_open(struct link *link, int port, int hangup_fd, struct command *out, GByteArray *first,

@@ -6,8 +6,6 @@
 #include "jail/jail.h"
 #include "sandbox/forwards.h"
 
-#include <openssl/crypto.h>
-
 static const char *const state_names[] = {
     [SANDBOX_RESEALING] = "resealing",
     [SANDBOX_RUNNING] = "running",
@@ -215,8 +213,7 @@ char *sandbox_token(struct sandbox *sandbox)
 bool sandbox_accepts_token(struct sandbox *sandbox, const char *token)
 {
     LOCKED(&sandbox->lock);
-    return token && sandbox->token[0] && strlen(token) == SANDBOX_TOKEN_LENGTH &&
-           CRYPTO_memcmp(token, sandbox->token, SANDBOX_TOKEN_LENGTH) == 0;
+    return digest_secret_matches(token, sandbox->token);
 }
 
 char *sandbox_traffic_token(struct sandbox *sandbox)
@@ -231,6 +228,5 @@ bool sandbox_accepts_traffic_token(struct sandbox *sandbox, const char *token)
 {
     g_autofree char *expected = sandbox_traffic_token(sandbox);
 
-    return token && *expected && strlen(token) == strlen(expected) &&
-           CRYPTO_memcmp(token, expected, strlen(expected)) == 0;
+    return digest_secret_matches(token, expected);
 }
