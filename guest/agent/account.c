@@ -73,6 +73,46 @@ int account_find(const char *user, struct account *out, struct error *err)
     return find_groups(colon ? colon + 1 : NULL, out, err);
 }
 
+struct remembered {
+    unsigned id;
+    char name[LOGIN_NAME_MAX];
+};
+
+/* True if it had to forget another id. The name is then the number. */
+static bool turn_to(struct remembered *last, unsigned id)
+{
+    if (last->name[0] && last->id == id)
+        return false;
+    last->id = id;
+    snprintf(last->name, sizeof(last->name), "%u", id);
+    return true;
+}
+
+const char *account_user_name(uid_t uid)
+{
+    static struct remembered last;
+    struct account account;
+    struct error ignored;
+
+    if (turn_to(&last, uid) && find_user(last.name, &account, &ignored) == 0)
+        memcpy(last.name, account.name, sizeof(last.name));
+    return last.name;
+}
+
+const char *account_group_name(gid_t gid)
+{
+    static struct remembered last;
+    AUTO(fclosep) FILE *file = turn_to(&last, gid) ? fopen("/etc/group", "re") : NULL;
+
+    for (const struct group *entry; file && (entry = fgetgrent(file));) {
+        if (entry->gr_gid == gid) {
+            snprintf(last.name, sizeof(last.name), "%s", entry->gr_name);
+            break;
+        }
+    }
+    return last.name;
+}
+
 const char *account_expand(const char *path, const char *home, char buffer[PATH_MAX])
 {
     if (path[0] != '~' || (path[1] != '\0' && path[1] != '/') ||

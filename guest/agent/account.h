@@ -20,5 +20,9 @@ struct account {
 /* `user` is NAME or UID, with an optional :GROUP or :GID. A number need not be listed. */
 int account_find(const char *user, struct account *out, struct error *err);
 
+/* The name for an id, or else its number. The text lasts until the next call for another id. */
+const char *account_user_name(uid_t uid);
+const char *account_group_name(gid_t gid);
+
 /* Resolves a leading "~". Returns `path` or `buffer`. */
 const char *account_expand(const char *path, const char *home, char buffer[PATH_MAX]);

@@ -2,6 +2,7 @@
 
 #include "agent/cgroup.h"
 #include "agent/spawn.h"
+#include "agent/terminal.h"
 #include "base/scope.h"
 #include "base/wait.h"
 
@@ -14,7 +15,9 @@ enum {
     KEEP_UNDELIVERED = 256,
     KEEP_DELIVERED = 32,
     KEEP_LOG_BYTES = 16 * 1024 * 1024,
+    KEEP_DELIVERED_LOG_MS = 30 * 1000, /* for a client that lost the last of it on the way */
 
+    TERMINAL_BUFFER_BYTES = 128 * 1024, /* more than the kernel holds for one */
     PIPE_BYTES = 256 * 1024,
     KILL_RECHECK_MS = 50,
     POLL_MAX_MS = 3600 * 1000,
@@ -40,6 +43,7 @@ static void command_free(struct command *command)
     if (command->cgroup)
         cgroup_remove(command->cgroup);
     writer_clear(&command->listing);
+    writer_clear(&command->note);
     free(command->failure);
     free(command);
 }
@@ -70,6 +74,34 @@ static void spawn_close(struct spawn *spawn)
         closep(&spawn->stdio[i]);
 }
 
+static int open_pipes(struct command *command, struct spawn *spawn, struct error *err)
+{
+    if (((command->flags & START_STDIN) && open_pipe(&command->stdin_fd, &spawn->stdio[0], true)) ||
+        open_pipe(&command->outputs[STREAM_STDOUT].fd, &spawn->stdio[1], false) ||
+        open_pipe(&command->outputs[STREAM_STDERR].fd, &spawn->stdio[2], false))
+        return error_sys(err, errno, "create a pipe in the guest");
+
+    /* Larger pipes mean fewer switches for bulk data. The default size works too. */
+    fcntl(spawn->stdio[0], F_SETPIPE_SZ, PIPE_BYTES);
+    fcntl(spawn->stdio[1], F_SETPIPE_SZ, PIPE_BYTES);
+    return 0;
+}
+
+static int open_terminal(struct command *command, const struct command_request *request,
+                         struct spawn *spawn, struct error *err)
+{
+    int master = terminal_open(request->columns, request->rows, &spawn->stdio[0], err);
+
+    if (master < 0)
+        return -1;
+    command->outputs[STREAM_STDOUT].fd = master;
+    if ((command->stdin_fd = fcntl(master, F_DUPFD_CLOEXEC, 0)) < 0 ||
+        (spawn->stdio[1] = fcntl(spawn->stdio[0], F_DUPFD_CLOEXEC, 0)) < 0 ||
+        (spawn->stdio[2] = fcntl(spawn->stdio[0], F_DUPFD_CLOEXEC, 0)) < 0)
+        return error_sys(err, errno, "open a terminal in the guest");
+    return 0;
+}
+
 static int launch(struct command *command, const struct command_request *request, struct error *err)
 {
     AUTO(spawn_close)
@@ -78,24 +110,19 @@ static int launch(struct command *command, const struct command_request *request
         .environment = request->environment,
         .user = request->user,
         .cwd = request->cwd,
-        .helper = command->helper,
-        .runtime_hooks = request->runtime_hooks && !command->helper,
+        .helper = command->flags & START_HELPER,
+        .terminal = command->flags & START_TERMINAL,
+        .runtime_hooks = request->runtime_hooks && !(command->flags & START_HELPER),
         .cgroup = cgroup_create(command->cgroup, err),
         .stdio = { -1, -1, -1 },
         .failure = -1,
     };
 
-    if (spawn.cgroup < 0)
+    if (spawn.cgroup < 0 || (spawn.terminal ? open_terminal(command, request, &spawn, err)
+                                            : open_pipes(command, &spawn, err)) < 0)
         return -1;
-    if (((request->flags & START_STDIN) && open_pipe(&command->stdin_fd, &spawn.stdio[0], true)) ||
-        open_pipe(&command->outputs[STREAM_STDOUT].fd, &spawn.stdio[1], false) ||
-        open_pipe(&command->outputs[STREAM_STDERR].fd, &spawn.stdio[2], false) ||
-        open_pipe(&command->failure_fd, &spawn.failure, false))
+    if (open_pipe(&command->failure_fd, &spawn.failure, false) < 0)
         return error_sys(err, errno, "create a pipe in the guest");
-
-    /* Larger pipes mean fewer switches for bulk data. The default size works too. */
-    fcntl(spawn.stdio[0], F_SETPIPE_SZ, PIPE_BYTES);
-    fcntl(spawn.stdio[1], F_SETPIPE_SZ, PIPE_BYTES);
     command->pid = spawn_process(&spawn, err);
     return command->pid < 0 ? -1 : 0;
 }
@@ -122,10 +149,10 @@ struct command *commands_start(struct commands *commands, const struct command_r
         .next = commands->first,
         .key = request->key,
         .cgroup = ++commands->last_cgroup | (request->beside_workload ? CGROUP_BESIDE_WORKLOAD : 0),
-        .holder = request->holder,
+        .holders = { .all[0].key = request->holder, .count = request->holder != 0 },
         .deadline_ms =
             request->timeout_ms ? clock_monotonic_ms() + (int64_t)request->timeout_ms : 0,
-        .helper = request->flags & START_HELPER,
+        .flags = request->flags,
         .failure_fd = -1,
         .stdin_fd = -1,
         .outputs = { { .fd = -1 }, { .fd = -1 } },
@@ -136,6 +163,8 @@ struct command *commands_start(struct commands *commands, const struct command_r
     put_u32(&command->listing, (uint32_t)command->pid);
     put_text(&command->listing, request->cwd);
     put_texts(&command->listing, request->argv);
+    put_text(&command->note, request->tag);
+    put_texts(&command->note, request->shown_environment);
     commands->first = command;
     return TAKE(command);
 }
@@ -176,12 +205,12 @@ void command_flush_stdin(struct command *command)
 void commands_abandon(struct commands *commands)
 {
     for (struct command *command = commands->first; command; command = command->next) {
-        command->holder = 0;
+        command->holders.count = 0;
         if (command->cgroup & CGROUP_BESIDE_WORKLOAD)
             command_kill(command);
-        if (command->helper) {
+        if ((command->flags & (START_HELPER | START_LASTING)) == START_HELPER) {
             close_streams(command);
-            command->delivered = true;
+            command->delivered_ms = clock_monotonic_ms();
         }
     }
 }
@@ -191,7 +220,26 @@ static bool deadline_applies(const struct command *command)
 {
     return command->deadline_ms && !command->killed &&
            (!(command->end & END_EXITED) ||
-            (command->holder && command->cgroup && !command->delivered));
+            (command->holders.count && command->cgroup && !command->delivered_ms));
+}
+
+/* A terminal ends with its command, once what that wrote is read, whoever else has it open. */
+static bool terminal_is_draining(const struct command *command)
+{
+    const struct output *output = &command->outputs[STREAM_STDOUT];
+
+    return (command->flags & START_TERMINAL) && (command->end & END_EXITED) && output->fd >= 0 &&
+           output_has_room(output, command->holders.count);
+}
+
+static void drain_terminal(struct command *command)
+{
+    struct output *output = &command->outputs[STREAM_STDOUT];
+    uint64_t before = output->total;
+
+    output_fill(output, command->holders.count);
+    if (output->total == before || output->total > output->end_mark + TERMINAL_BUFFER_BYTES)
+        closep(&output->fd);
 }
 
 static void shorten(int *timeout_ms, int64_t ms)
@@ -211,7 +259,7 @@ size_t commands_fill_poll(const struct commands *commands, struct pollfd *fds, i
         for (int i = 0; i < STREAM_COUNT; i++) {
             const struct output *output = &command->outputs[i];
             slots[i] = (struct pollfd){
-                .fd = output_has_room(output, command->holder) ? output->fd : -1,
+                .fd = output_has_room(output, command->holders.count) ? output->fd : -1,
                 .events = POLLIN,
             };
         }
@@ -226,6 +274,8 @@ size_t commands_fill_poll(const struct commands *commands, struct pollfd *fds, i
             shorten(timeout_ms, command->deadline_ms - clock_monotonic_ms());
         if (command->killed && command->cgroup)
             shorten(timeout_ms, KILL_RECHECK_MS);
+        if (terminal_is_draining(command))
+            shorten(timeout_ms, 0);
     }
     return (size_t)(slots - fds);
 }
@@ -262,26 +312,34 @@ static void reap(struct commands *commands)
     }
 }
 
+static bool log_has_lapsed(const struct command *command, int64_t now_ms)
+{
+    return command->delivered_ms && ((command->flags & START_HELPER) ||
+                                     now_ms - command->delivered_ms > KEEP_DELIVERED_LOG_MS);
+}
+
 /* Bounds what finished commands hold: first their output goes, then their status. */
 static void forget_old(struct commands *commands)
 {
+    int64_t now_ms = clock_monotonic_ms();
     size_t counts[2] = { 0, 0 };
-    uint64_t log_bytes = 0;
+    uint64_t log_bytes[2] = { 0, 0 };
 
     for (struct command **link = &commands->first; *link;) {
         struct command *command = *link;
+        bool delivered = command->delivered_ms;
 
-        if (!is_live(command) && !command->holder) {
-            if (++counts[command->delivered] >
-                (command->delivered ? KEEP_DELIVERED : KEEP_UNDELIVERED)) {
+        if (!is_live(command) && !command->holders.count) {
+            if (++counts[delivered] > (delivered ? KEEP_DELIVERED : KEEP_UNDELIVERED)) {
                 *link = command->next;
                 command_free(command);
                 continue;
             }
             writer_clear(&command->listing);
+            writer_clear(&command->note);
             for (int i = 0; i < STREAM_COUNT; i++) {
-                log_bytes += command->outputs[i].total - command->outputs[i].oldest;
-                if (command->delivered || log_bytes > KEEP_LOG_BYTES)
+                log_bytes[delivered] += command->outputs[i].total - command->outputs[i].oldest;
+                if (log_has_lapsed(command, now_ms) || log_bytes[delivered] > KEEP_LOG_BYTES)
                     output_drop_log(&command->outputs[i]);
             }
         }
@@ -296,7 +354,7 @@ void commands_service(struct commands *commands, const struct pollfd *fds, bool 
             continue;
         for (int i = 0; i < STREAM_COUNT; i++) {
             if (fds[i].revents & POLLIN)
-                output_fill(&command->outputs[i], command->holder);
+                output_fill(&command->outputs[i], command->holders.count);
             else if (fds[i].revents)
                 closep(&command->outputs[i].fd);
         }
@@ -310,6 +368,8 @@ void commands_service(struct commands *commands, const struct pollfd *fds, bool 
     if (child_exited)
         reap(commands);
     for (struct command *command = commands->first; command; command = command->next) {
+        if (terminal_is_draining(command))
+            drain_terminal(command);
         if (command->cgroup && (command->end & END_EXITED) && (child_exited || command->killed) &&
             cgroup_remove(command->cgroup))
             command->cgroup = 0;

@@ -1,8 +1,7 @@
 /* The commands that the host started, running or lately finished, and their life cycle. */
 #pragma once
 
-#include "agent/output.h"
-#include "proto/protocol.h"
+#include "agent/holders.h"
 
 #include <poll.h>
 
@@ -15,18 +14,20 @@ struct command {
     struct command *next; /* newest first */
     uint64_t key;
     uint64_t cgroup; /* its number, or 0 once it is removed */
-    uint64_t holder;
+    struct holders holders;
     int64_t deadline_ms; /* 0 for none */
+    uint32_t flags;      /* START_* */
     pid_t pid;
     uint32_t end; /* END_* */
     int status;
-    bool helper;
     bool killed;
-    bool delivered;
+    int64_t delivered_ms; /* when whoever started it had all of its output, or 0 */
+    uint64_t cursor;      /* see OP_CURSOR */
 
     int failure_fd;        /* open until the program has started, or failed to */
     struct error *failure; /* why it did not start */
     struct writer listing; /* its entry in OP_LIST */
+    struct writer note;    /* the reply to OP_NOTE */
 
     int stdin_fd;
     struct writer stdin_pending;
@@ -50,6 +51,10 @@ struct command_request {
     const char *cwd;
     const char *const *argv;
     const char *const *environment;
+    const char *const *shown_environment; /* may be NULL, as may `tag` */
+    const char *tag;
+    uint32_t columns;
+    uint32_t rows;
 };
 
 struct command *commands_start(struct commands *commands, const struct command_request *request,
@@ -62,8 +67,8 @@ void command_kill(struct command *command);
 void command_flush_stdin(struct command *command);
 
 /*
- * The host's side of every stream is gone: commands run on, helpers see their pipes close, and
- * hooks are killed.
+ * The host's side of every stream is gone: commands run on, helpers that are not lasting see their
+ * pipes close, and hooks are killed.
  */
 void commands_abandon(struct commands *commands);
 

@@ -1,6 +1,7 @@
 #include "agent/helper.h"
 
 #include "agent/account.h"
+#include "agent/files/files.h"
 #include "agent/hooks.h"
 #include "agent/network.h"
 #include "base/io.h"
@@ -11,27 +12,44 @@
 #include <string.h>
 #include <sys/auxv.h>
 
-static const char *expand(const char *path, char buffer[PATH_MAX])
+struct helper_owner helper_owner(void)
+{
+    char *text = getenv(HELPER_OWNER);
+    struct helper_owner owner = { 0 };
+
+    if (text) {
+        owner.uid = (uid_t)strtoul(text, &text, 10);
+        owner.gid = (gid_t)strtoul(text + 1, NULL, 10);
+    }
+    return owner;
+}
+
+const char *helper_home(void)
 {
     const char *home = getenv("HOME");
 
-    return account_expand(path, home ? home : "/", buffer);
+    return home ? home : "/";
+}
+
+static int pack(char **argv, struct error *err)
+{
+    char buffer[PATH_MAX];
+
+    return tree_pack(account_expand(argv[0], helper_home(), buffer), argv[1][0] == '1',
+                     STDOUT_FILENO, err);
 }
 
 static int unpack(char **argv, struct error *err)
 {
-    char *owner = getenv(HELPER_OWNER);
     char buffer[PATH_MAX];
-    struct tree_target target = {
-        .source = argv[1],
-        .destination = expand(argv[2], buffer),
-        .make_parents = argv[3][0] == '1',
+    const struct tree_target target = {
+        .source = argv[0],
+        .destination = account_expand(argv[1], helper_home(), buffer),
+        .make_parents = argv[2][0] == '1',
+        .uid = helper_owner().uid,
+        .gid = helper_owner().gid,
     };
 
-    if (!owner)
-        return error_set(err, ERROR_INVALID, HELPER_OWNER " is not set");
-    target.uid = (uid_t)strtoul(owner, &owner, 10);
-    target.gid = (gid_t)strtoul(owner + 1, NULL, 10);
     return tree_unpack(STDIN_FILENO, &target, err);
 }
 
@@ -78,12 +96,20 @@ static int mute_generation_id(void)
 
 static int run(int argc, char **argv, struct error *err)
 {
-    char buffer[PATH_MAX];
+    static const struct {
+        const char *name;
+        int least_arguments;
+        int (*run)(char **argv, struct error *err);
+    } helpers[] = {
+        { "pack", 2, pack },           { "unpack", 3, unpack },     { "stat", 1, files_stat },
+        { "list", 2, files_list },     { "mkdir", 1, files_mkdir }, { "move", 2, files_move },
+        { "remove", 1, files_remove }, { "read", 3, files_read },   { "write", 0, files_write },
+        { "watch", 2, files_watch },
+    };
 
-    if (argc == 3 && strcmp(argv[0], "pack") == 0)
-        return tree_pack(expand(argv[1], buffer), argv[2][0] == '1', STDOUT_FILENO, err);
-    if (argc == 4 && strcmp(argv[0], "unpack") == 0)
-        return unpack(argv, err);
+    for (size_t i = 0; i < COUNT_OF(helpers); i++)
+        if (argc > helpers[i].least_arguments && strcmp(argv[0], helpers[i].name) == 0)
+            return helpers[i].run(argv + 1, err);
     if (argc == 2 && strcmp(argv[0], "hooks") == 0)
         return hooks_run(argv[1], err);
     if (argc == 2 && strcmp(argv[0], "bridge") == 0)

@@ -2,6 +2,7 @@
 
 #include "agent/ops.h"
 #include "base/scope.h"
+#include "base/wait.h"
 
 #include <glob.h>
 #include <limits.h>
@@ -72,7 +73,8 @@ static void read_tail(const struct output *output, char *text, size_t size)
     AUTO(writer_clear) struct writer chunk = { 0 };
     size_t count;
 
-    output_put(output, output->total < size ? 0 : output->total - size + 1, &chunk);
+    output_put(output, output->total < size ? 0 : output->total - size + 1, PROTOCOL_CHUNK_BYTES,
+               &chunk);
 
     struct reader fields = { .data = chunk.data, .size = chunk.size };
     get_u64(&fields);
@@ -137,6 +139,6 @@ int hooks_op(struct commands *commands, struct reader *args, struct writer *repl
     if (command->cgroup || command->failure_fd >= 0)
         return OP_WAITS;
 
-    command->delivered = true;
+    command->delivered_ms = clock_monotonic_ms();
     return conclude(command, request.timeout_ms, reply, err);
 }

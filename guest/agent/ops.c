@@ -8,167 +8,6 @@
 #include "base/wait.h"
 
 #include <fcntl.h>
-#include <signal.h>
-
-static int op_start(struct guest *guest, struct reader *args, struct writer *reply,
-                    struct error *err)
-{
-    struct command_request request = { .runtime_hooks = !guest->runtimes.off };
-    struct commands *commands = &guest->commands;
-
-    request.key = get_u64(args);
-    request.flags = get_u32(args);
-    request.timeout_ms = get_u64(args);
-    request.holder = get_u64(args);
-    request.user = get_text(args);
-    request.cwd = get_text(args);
-    AUTO(freep) const char **argv = get_texts(args);
-    AUTO(freep) const char **environment = get_texts(args);
-    request.argv = argv;
-    request.environment = environment;
-    if (reader_check(args, err) < 0)
-        return -1;
-    if (!argv[0])
-        return error_set(err, ERROR_INVALID, "the command is empty");
-
-    struct command *command = commands_find(commands, request.key);
-    if (!command && !(command = commands_start(commands, &request, err)))
-        return -1;
-    if (command->failure_fd >= 0)
-        return OP_WAITS;
-    if (command->failure) {
-        command->holder = 0;
-        command->delivered = true;
-        *err = *command->failure;
-        return -1;
-    }
-    put_u32(reply, (uint32_t)command->pid);
-    return 0;
-}
-
-static int op_list(const struct commands *commands, struct writer *reply, struct error *err)
-{
-    for (const struct command *command = commands->first; command; command = command->next)
-        if (!(command->end & END_EXITED) && !command->helper)
-            put_raw(reply, command->listing.data, command->listing.size);
-    if (reply->size > FRAME_MAX_PAYLOAD)
-        return error_set(err, ERROR_LIMIT, "the list of commands is over %d bytes",
-                         FRAME_MAX_PAYLOAD);
-    return 0;
-}
-
-static int op_read(struct command *command, struct reader *args, struct writer *reply,
-                   struct error *err)
-{
-    uint32_t flags = get_u32(args);
-    uint64_t holder = get_u64(args);
-    uint64_t offsets[STREAM_COUNT];
-    /* The end of a killed command is not reported while any of its tree is left. */
-    bool ended = (command->end & END_EXITED) && !(command->killed && command->cgroup);
-    bool news = false;
-
-    for (int i = 0; i < STREAM_COUNT; i++)
-        offsets[i] = get_u64(args);
-    if (reader_check(args, err) < 0)
-        return -1;
-    if (!command->holder)
-        command->holder = holder;
-
-    for (int i = 0; i < STREAM_COUNT; i++) {
-        struct output *output = &command->outputs[i];
-
-        if (holder && holder == command->holder)
-            output->taken = offsets[i] < output->total ? offsets[i] : output->total;
-        uint64_t next = output_put(output, offsets[i], reply);
-        bool at_eof = output->fd < 0 && next == output->total;
-        bool until_eof = (flags & READ_UNTIL_EOF) && !command->killed;
-
-        news = news || next != offsets[i];
-        ended = ended && (at_eof || (!until_eof && next >= output->end_mark));
-    }
-    put_u32(reply, ended ? command->end : 0);
-    put_u32(reply, (uint32_t)command->status);
-    return news || ended || (flags & READ_NO_WAIT) ? 0 : OP_WAITS;
-}
-
-static int op_release(struct command *command, struct reader *args, struct error *err)
-{
-    uint64_t holder = get_u64(args);
-    uint32_t flags = get_u32(args);
-
-    if (reader_check(args, err) < 0)
-        return -1;
-    if (command->holder == holder)
-        command->holder = 0;
-    if (flags & RELEASE_KILL)
-        command_kill(command);
-    if (flags & RELEASE_DELIVERED)
-        command->delivered = true;
-    return 0;
-}
-
-static int op_write(struct command *command, struct reader *args, struct error *err)
-{
-    size_t size;
-    const uint8_t *data = get_bytes(args, &size);
-
-    if (reader_check(args, err) < 0)
-        return -1;
-    if (command->stdin_fd < 0 || command->stdin_closing)
-        return error_set(err, ERROR_CONFLICT, "the standard input of process %d is closed",
-                         command->pid);
-    if (command->stdin_pending.size > 0)
-        return OP_WAITS;
-    put_raw(&command->stdin_pending, data, size);
-    command_flush_stdin(command);
-    return 0;
-}
-
-static int op_signal(struct command *command, struct reader *args, struct error *err)
-{
-    int signal = (int)get_u32(args);
-    bool tree = get_u8(args);
-    bool exited = command->end & END_EXITED;
-
-    if (reader_check(args, err) < 0)
-        return -1;
-    if (exited && !(tree && command->cgroup))
-        return error_set(err, ERROR_NOT_FOUND, "process %d has already ended", command->pid);
-    if (tree && signal == SIGKILL)
-        command_kill(command);
-    else if ((tree ? cgroup_signal(command->cgroup, signal) : kill(command->pid, signal)) < 0)
-        return error_sys(err, errno, "send signal %d to process %d", signal, command->pid);
-    return 0;
-}
-
-static int run_on_command(struct commands *commands, uint8_t op, struct reader *args,
-                          struct writer *reply, struct error *err)
-{
-    uint32_t pid = get_u32(args);
-    struct command *command = commands->first;
-
-    while (command && (uint32_t)command->pid != pid)
-        command = command->next;
-    if (!command)
-        return error_set(err, ERROR_NOT_FOUND,
-                         "no command with pid %u was started in this sandbox, or it ended long ago",
-                         pid);
-
-    switch (op) {
-    case OP_READ:
-        return op_read(command, args, reply, err);
-    case OP_RELEASE:
-        return op_release(command, args, err);
-    case OP_WRITE:
-        return op_write(command, args, err);
-    case OP_SIGNAL:
-        return op_signal(command, args, err);
-    default:
-        command->stdin_closing = true;
-        command_flush_stdin(command);
-        return 0;
-    }
-}
 
 static int run_reseal_step(struct guest *guest, uint8_t op, struct reader *args,
                            struct writer *reply, struct error *err)
@@ -244,8 +83,8 @@ int ops_run(struct guest *guest, uint8_t op, struct reader *args, struct writer 
 {
     if (op >= OP_RESEED && op <= OP_CREDENTIALS)
         return run_reseal_step(guest, op, args, reply, err);
-    if (op >= OP_READ && op <= OP_SIGNAL)
-        return run_on_command(&guest->commands, op, args, reply, err);
+    if (op >= OP_READ && op <= OP_CURSOR && op != OP_LIST)
+        return command_ops_run(&guest->commands, op, args, reply, err);
 
     switch (op) {
     case OP_FREEZE:
@@ -260,9 +99,12 @@ int ops_run(struct guest *guest, uint8_t op, struct reader *args, struct writer 
     case OP_CONNECTIONS:
         return connections_destroy(err);
     case OP_START:
-        return op_start(guest, args, reply, err);
+        return command_ops_start(&guest->commands, !guest->runtimes.off, args, reply, err);
     case OP_LIST:
-        return op_list(&guest->commands, reply, err);
+        return command_ops_list(&guest->commands, reply, err);
+    case OP_USAGE:
+        usage_put(&guest->usage, get_u64(args), reply);
+        return 0;
     default:
         return error_set(err, ERROR_UNSUPPORTED, "this sandbox's agent does not know request %u",
                          op);

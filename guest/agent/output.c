@@ -1,17 +1,18 @@
 #include "agent/output.h"
 
 #include "base/scope.h"
-#include "proto/protocol.h"
 
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 
 static size_t room(const struct output *output, bool held)
 {
-    uint64_t owed = held ? output->total - MAX(output->taken, output->oldest) : 0;
+    uint64_t read = MAX(MAX(output->taken, output->lead), output->oldest);
+    uint64_t owed = held ? output->total - read : 0;
 
-    return OUTPUT_LOG_BYTES - owed;
+    return OUTPUT_LOG_BYTES - MIN(owed, OUTPUT_LOG_BYTES);
 }
 
 bool output_has_room(const struct output *output, bool held)
@@ -19,31 +20,53 @@ bool output_has_room(const struct output *output, bool held)
     return room(output, held) > 0;
 }
 
+static void grow(struct output *output)
+{
+    size_t capacity = output->ring ? 2 * output->capacity : OUTPUT_LOG_BYTES;
+    uint8_t *ring = mmap(NULL, capacity, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+    if (ring == MAP_FAILED)
+        return;
+    /* Neighbouring logs would otherwise be merged into huge pages, and copied by each fork. */
+    madvise(ring, capacity, MADV_NOHUGEPAGE);
+    madvise(ring, capacity, MADV_DONTFORK);
+    if (output->ring) {
+        for (uint64_t offset = output->oldest, size; offset < output->total; offset += size) {
+            size_t from = offset % output->capacity;
+
+            size = MIN(output->total - offset, output->capacity - from);
+            memcpy(ring + offset % capacity, output->ring + from, size);
+        }
+        munmap(output->ring, output->capacity);
+    }
+    output->ring = ring;
+    output->capacity = capacity;
+}
+
 void output_fill(struct output *output, bool held)
 {
-    size_t at = output->total % OUTPUT_LOG_BYTES;
-    size_t size = MIN(room(output, held), OUTPUT_LOG_BYTES - at);
+    uint64_t unread = held ? output->total - MAX(output->taken, output->oldest) : 0;
 
-    if (output->fd < 0 || size == 0)
+    if (output->fd < 0 || !output_has_room(output, held))
         return;
-    if (!output->ring) {
-        uint8_t *ring = mmap(NULL, OUTPUT_LOG_BYTES, PROT_READ | PROT_WRITE,
-                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        if (ring == MAP_FAILED)
-            return;
-        /* Neighbouring logs would otherwise be merged into huge pages, and copied by each fork. */
-        madvise(ring, OUTPUT_LOG_BYTES, MADV_NOHUGEPAGE);
-        madvise(ring, OUTPUT_LOG_BYTES, MADV_DONTFORK);
-        output->ring = ring;
-    }
+    if (!output->ring || (unread == output->capacity && unread < OUTPUT_LOG_MAX_BYTES))
+        grow(output);
+    if (!output->ring)
+        return;
+
+    size_t at = output->total % output->capacity;
+    size_t size = MIN(room(output, held), output->capacity - at);
+    if (unread < output->capacity)
+        size = MIN(size, output->capacity - unread);
 
     ssize_t count = read(output->fd, output->ring + at, size);
     if (count > 0)
         output->total += (uint64_t)count;
     else if (count == 0 || errno != EAGAIN)
         closep(&output->fd);
-    if (output->total - output->oldest > OUTPUT_LOG_BYTES)
-        output->oldest = output->total - OUTPUT_LOG_BYTES;
+    if (output->total - output->oldest > output->capacity)
+        output->oldest = output->total - output->capacity;
 }
 
 void output_mark_end(struct output *output)
@@ -55,11 +78,12 @@ void output_mark_end(struct output *output)
     output->end_mark = output->total + (uint64_t)unread;
 }
 
-uint64_t output_put(const struct output *output, uint64_t offset, struct writer *reply)
+uint64_t output_put(const struct output *output, uint64_t offset, size_t max_bytes,
+                    struct writer *reply)
 {
     uint64_t start = MIN(MAX(offset, output->oldest), output->total);
-    size_t at = start % OUTPUT_LOG_BYTES;
-    size_t size = MIN(MIN(output->total - start, PROTOCOL_CHUNK_BYTES), OUTPUT_LOG_BYTES - at);
+    size_t at = output->ring ? start % output->capacity : 0;
+    size_t size = MIN(MIN(output->total - start, max_bytes), output->capacity - at);
 
     put_u64(reply, start);
     put_bytes(reply, size ? output->ring + at : NULL, size);
@@ -70,7 +94,8 @@ uint64_t output_put(const struct output *output, uint64_t offset, struct writer 
 void output_drop_log(struct output *output)
 {
     if (output->ring)
-        munmap(output->ring, OUTPUT_LOG_BYTES);
+        munmap(output->ring, output->capacity);
     output->ring = NULL;
+    output->capacity = 0;
     output->oldest = output->total;
 }

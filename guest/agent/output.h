@@ -3,23 +3,30 @@
 
 #include "proto/frame.h"
 
-enum { OUTPUT_LOG_BYTES = 1024 * 1024 };
+enum {
+    OUTPUT_LOG_BYTES = 1024 * 1024,
+    /* The log grows to this for a holder that another reader has left behind. */
+    OUTPUT_LOG_MAX_BYTES = 16 * 1024 * 1024,
+};
 
 struct output {
     int fd;            /* -1 after the end of the pipe */
     uint8_t *ring;     /* mapped at the first byte */
-    uint64_t total;    /* bytes so far; the log keeps the last OUTPUT_LOG_BYTES */
+    size_t capacity;   /* of the ring */
+    uint64_t total;    /* bytes so far */
     uint64_t oldest;   /* offset of the first byte kept */
-    uint64_t taken;    /* the holder has all bytes before this */
+    uint64_t taken;    /* every holder has all bytes before this */
+    uint64_t lead;     /* the furthest reader has all bytes before this */
     uint64_t end_mark; /* what had been written when the command exited */
 };
 
-/* Whether reading the pipe now would lose nothing that a holder is owed. */
+/* False while a held command must wait for its furthest reader. */
 bool output_has_room(const struct output *output, bool held);
 void output_fill(struct output *output, bool held);
 void output_mark_end(struct output *output);
 
 /* Appends one stream's part of an OP_READ reply, and returns the offset after it. */
-uint64_t output_put(const struct output *output, uint64_t offset, struct writer *reply);
+uint64_t output_put(const struct output *output, uint64_t offset, size_t max_bytes,
+                    struct writer *reply);
 
 void output_drop_log(struct output *output);

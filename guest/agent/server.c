@@ -206,9 +206,11 @@ static int turn(struct server *server, struct error *err)
 {
     struct pollfd *fds = server->fds;
     struct signalfd_siginfo signal;
-    int timeout_ms = server->host_away ? HOST_RECHECK_MS : -1;
+    int timeout_ms = server->guest.frozen ? -1 : usage_tend(&server->guest.usage);
     size_t count = SLOT_COMMANDS;
 
+    if (server->host_away)
+        timeout_ms = HOST_RECHECK_MS;
     fds[SLOT_PORT] = (struct pollfd){
         .fd = server->host_away ? -1 : server->channel.stream,
         .events = POLLIN | (server->out_sent < server->out.size ? POLLOUT : 0),

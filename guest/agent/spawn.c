@@ -13,6 +13,7 @@
 #include <signal.h>
 #include <stdint.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -23,9 +24,12 @@ static int attach_stdio(const struct spawn *spawn, const struct account *account
         int fd = spawn->stdio[i] < 0 ? open("/dev/null", O_RDWR | O_CLOEXEC) : spawn->stdio[i];
         /* Opening /dev/stdout opens the pipe anew, which only its owner may do. */
         if (fd < 0 || dup2(fd, i) < 0 ||
-            (spawn->stdio[i] >= 0 && fchown(i, account->uid, account->gid) < 0))
+            (spawn->stdio[i] >= 0 &&
+             fchown(i, account->uid, spawn->terminal ? (gid_t)-1 : account->gid) < 0))
             return error_sys(err, errno, "attach the standard streams");
     }
+    if (spawn->terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0)
+        return error_sys(err, errno, "attach the terminal");
     return 0;
 }
 

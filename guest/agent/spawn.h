@@ -13,6 +13,7 @@ struct spawn {
     const char *cwd;  /* empty for / */
     bool helper;      /* runs the agent itself as root, and tells it the user */
     bool runtime_hooks;
+    bool terminal; /* `stdio` is one, and becomes its controlling terminal */
     int cgroup;
     int stdio[3]; /* -1 for /dev/null */
     int failure;  /* gets a struct error if the program cannot be started, else only its close */

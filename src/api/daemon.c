@@ -1,8 +1,9 @@
 #include "api/daemon.h"
 
-#include "api/server.h"
+#include "api/endpoints.h"
+#include "api/meters.h"
+#include "api/replies.h"
 #include "base/log.h"
-#include "base/socket.h"
 #include "sandbox/doctor.h"
 #include "sandbox/lifecycle.h"
 
@@ -34,50 +35,36 @@ static int prepare_process(struct error *err)
     return fd < 0 ? error_sys(err, errno, "watch for signals") : fd;
 }
 
-static struct server *serve_extra(struct host *host, struct listener *extra, int stop,
-                                  struct error *err)
+static void service_clear(struct service *service)
 {
-    g_autofree char *key = extra->path ? NULL : listener_api_key(host->home->dir, err);
-    g_autofree char *url = NULL;
-    int fd = extra->path || key ? listener_open(extra, &url, err) : -1;
-
-    if (fd < 0)
-        return NULL;
-    log_info("listening on %s", url);
-    if (key)
-        log_info("clients need the key in %s/" HOME_API_KEY, host->home->path);
-    return server_start(host, fd, key, stop, err);
+    if (service->endpoints)
+        endpoints_close(service->endpoints);
+    replies_free(service->replies);
+    meters_free(service->meters);
+    closep(&service->stop);
 }
 
 static int serve(struct host *host, struct listener *extra, int signals, int *ready,
                  struct error *err)
 {
-    AUTO(closep) int stop = eventfd(0, EFD_CLOEXEC);
-    AUTO(server_stopp) struct server *second = NULL;
-    AUTO(server_stopp) struct server *first = NULL;
+    AUTO(service_clear)
+    struct service service = { .host = host,
+                               .meters = meters_new(),
+                               .replies = replies_new(),
+                               .stop = eventfd(0, EFD_CLOEXEC) };
     struct pollfd stopping[] = { { .fd = signals, .events = POLLIN },
-                                 { .fd = stop, .events = POLLIN } };
+                                 { .fd = service.stop, .events = POLLIN } };
     struct machine machine;
 
-    if (stop < 0)
+    if (service.stop < 0)
         return error_sys(err, errno, "create an eventfd");
-    if (extra && !(second = serve_extra(host, extra, stop, err)))
+    if (endpoints_open(&service, extra, err) < 0)
         return -1;
-
-    /* We hold the home's lock, so a socket that is there was left by a daemon that died. */
-    unlinkat(host->home->dir, HOME_SOCKET, 0);
-    int fd = socket_listen(host->home->dir, HOME_SOCKET, err);
-    if (fd < 0 || !(first = server_start(host, fd, NULL, stop, err)))
-        return -1;
-
     if (machine_choose(NULL, NULL, 1, &machine, err) == 0 && machine.accel == ACCEL_TCG)
         log_warn(EMULATION_NOTICE);
     log_info("ramet " RAMET_VERSION " is serving %s", host->home->path);
     closep(ready);
-
-    int result = wait_poll(wait_until_hangup(-1), stopping, COUNT_OF(stopping), err);
-    unlinkat(host->home->dir, HOME_SOCKET, 0);
-    return result;
+    return wait_poll(wait_until_hangup(-1), stopping, COUNT_OF(stopping), err);
 }
 
 int daemon_run(struct listener *extra, int *ready, struct error *err)

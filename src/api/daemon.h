@@ -4,7 +4,8 @@
 #include "api/listener.h"
 
 /*
- * Runs until a signal or a client stops it. `extra` may be NULL. Once it is serving, it closes
+ * Runs until a signal or a client stops it. `extra` may have no address. Once it is serving, it
+ * closes
  * `*ready`, unless that is -1. Call it before any other thread exists.
  */
 int daemon_run(struct listener *extra, int *ready, struct error *err);

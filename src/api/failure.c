@@ -1,5 +1,6 @@
 #include "api/failure.h"
 
+#include "api/access.h"
 #include "base/log.h"
 #include "proto/connect.h"
 
@@ -28,6 +29,8 @@ static const struct wording {
     [ERROR_DAMAGED] = { MHD_HTTP_UNPROCESSABLE_CONTENT, "data_loss" },
     [ERROR_FORK_UNSAFE] = { MHD_HTTP_CONFLICT, "failed_precondition" },
     [ERROR_HOOK_FAILED] = { MHD_HTTP_UNPROCESSABLE_CONTENT, "failed_precondition" },
+    [ERROR_EXISTS] = { MHD_HTTP_CONFLICT, "already_exists" },
+    [ERROR_NO_SPACE] = { MHD_HTTP_INSUFFICIENT_STORAGE, "resource_exhausted" },
     [ERROR_RESEAL_FAILED] = { MHD_HTTP_INTERNAL_SERVER_ERROR, "internal" },
 };
 
@@ -47,18 +50,38 @@ json_t *failure_connect_json(const struct error *err)
     return describe(json_string(wordings[err->kind].connect), err);
 }
 
+int failure_end_stream(GByteArray *out, const struct error *failure)
+{
+    AUTO_JSON *end =
+        failure ? json_pack("{s:o}", "error", failure_connect_json(failure)) : json_object();
+
+    connect_put(out, CONNECT_END, end);
+    return STREAM_END;
+}
+
 static void reply_end_frame(struct request *request, const struct error *err)
 {
-    AUTO_JSON *end = json_pack("{s:o}", "error", failure_connect_json(err));
     g_autoptr(GByteArray) frame = g_byte_array_new();
 
-    connect_put(frame, CONNECT_END, end);
-    request->status = MHD_HTTP_OK;
-    request->response =
-        MHD_create_response_from_buffer(frame->len, frame->data, MHD_RESPMEM_MUST_COPY);
-    if (request->response)
-        MHD_add_response_header(request->response, MHD_HTTP_HEADER_CONTENT_TYPE,
-                                CONNECT_STREAM_TYPE);
+    failure_end_stream(frame, err);
+    reply_text(request, CONNECT_STREAM_TYPE,
+               g_string_new_len((const char *)frame->data, frame->len));
+}
+
+/* E2B's clients tell a sandbox that is not running from a broken path by these words. */
+static void reply_not_running(struct request *request, const struct error *err)
+{
+    json_t *body = describe(json_integer(MHD_HTTP_BAD_GATEWAY), err);
+
+    if (!request->link && !strstr(err->message, "was not found")) {
+        json_object_set(body, "reason", json_object_get(body, "message"));
+        json_object_set_new(
+            body, "message",
+            json_sprintf("a running sandbox was not found: %s", json_get_text(body, "reason")));
+    }
+    json_object_set_new(body, "sandboxId",
+                        json_text(request->sandbox ? request->sandbox->id : request->sandbox_id));
+    reply_json(request, MHD_HTTP_BAD_GATEWAY, body);
 }
 
 void failure_reply(struct request *request, const struct error *err)
@@ -72,9 +95,11 @@ void failure_reply(struct request *request, const struct error *err)
         log_warn("%s: %s", request->route ? request->route->pattern : "request", err->message);
 
     if (plane != PLANE_CONTROL && err->kind == ERROR_NOT_RUNNING) {
-        json_t *body = describe(json_integer(MHD_HTTP_BAD_GATEWAY), err);
-        json_object_set_new(body, "sandboxId", json_text(request->sandbox_id));
-        reply_json(request, MHD_HTTP_BAD_GATEWAY, body);
+        reply_not_running(request, err);
+    } else if (strcmp(err->message, SIGNATURE_EXPIRED) == 0) {
+        /* Clients compare this whole body. */
+        reply_json(request, status,
+                   json_pack("{s:i, s:s}", "code", status, "message", err->message));
     } else if (plane == PLANE_STREAM && err->kind != ERROR_UNAUTHENTICATED) {
         reply_end_frame(request, err);
     } else {
@@ -83,6 +108,5 @@ void failure_reply(struct request *request, const struct error *err)
                                       : describe(json_integer(status), err));
     }
     /* The SDKs would repeat a create or a fork, which is not safe. */
-    if (request->response)
-        MHD_add_response_header(request->response, "Should-Retry", "false");
+    reply_header(request, "Should-Retry", "false");
 }

@@ -52,10 +52,8 @@ static int next_line(struct request *request, GByteArray *out)
 {
     const struct job *job = request->state;
     AUTO_JSON *line = g_async_queue_pop(job->lines);
-    g_autofree char *text = json_encode(line, 0);
 
-    g_byte_array_append(out, (const uint8_t *)text, (guint)strlen(text));
-    g_byte_array_append(out, (const uint8_t *)"\n", 1);
+    json_append_line(out, line);
     return json_object_get(line, "progress") ? STREAM_MORE : STREAM_END;
 }
 

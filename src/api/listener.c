@@ -27,15 +27,19 @@ int listener_parse(const char *address, struct listener *out, struct error *err)
         out->path = g_strdup(address + strlen(UNIX_PREFIX));
         return 0;
     }
-    if (!colon || colon == address)
+    if (!colon && !g_ascii_isdigit(address[0]))
         return error_set(err, ERROR_INVALID,
-                         "'%s' is neither HOST:PORT, as in 127.0.0.1:7070, nor unix:PATH", address);
-    if (text_parse_count(colon + 1, 0, 65535, &port, err) < 0)
+                         "'%s' is neither PORT, HOST:PORT, as in 127.0.0.1:7070, nor unix:PATH",
+                         address);
+    if (text_parse_count(colon ? colon + 1 : address, 0, PORT_MAX, &port, err) < 0)
         return error_wrap(err, "the port");
 
-    bool bracketed = address[0] == '[' && colon[-1] == ']';
-    out->host = g_strndup(address + bracketed, (size_t)(colon - address) - (bracketed ? 2 : 0));
-    out->port = g_strdup(colon + 1);
+    bool bracketed = colon && address[0] == '[' && colon[-1] == ']';
+    out->host =
+        colon && colon > address
+            ? g_strndup(address + bracketed, (size_t)(colon - address) - (bracketed ? 2 : 0))
+            : g_strdup("127.0.0.1");
+    out->port = g_strdup_printf("%ld", port);
     return 0;
 }
 
@@ -77,8 +81,8 @@ static int open_tcp(const struct listener *listener, char **url, struct error *e
         getnameinfo((struct sockaddr *)&actual, size, host, sizeof(host), port, sizeof(port),
                     NI_NUMERICHOST | NI_NUMERICSERV) != 0)
         return error_sys(err, errno, "listen on %s:%s", listener->host, listener->port);
-    *url = g_strdup_printf(found->ai_family == AF_INET6 ? "http://[%s]:%s" : "http://%s:%s", host,
-                           port);
+    *url = g_strdup_printf(found->ai_family == AF_INET6 ? "%s://[%s]:%s" : "%s://%s:%s",
+                           listener->tls.key ? "https" : "http", host, port);
     return take_fd(&fd);
 }
 
@@ -94,9 +98,10 @@ void listener_clear(struct listener *listener)
     g_free(listener->path);
     g_free(listener->host);
     g_free(listener->port);
+    tls_clear(&listener->tls);
 }
 
-char *listener_api_key(int home_dir, struct error *err)
+int listener_make_api_key(int home_dir, struct error *err)
 {
     /* Some of E2B's clients accept only keys of this form. */
     g_autofree char *random = text_random_hex(32);
@@ -104,6 +109,13 @@ char *listener_api_key(int home_dir, struct error *err)
 
     if (file_write(home_dir, HOME_API_KEY, fresh, strlen(fresh), true, err) < 0 &&
         err->errnum != EEXIST)
+        return -1;
+    return 0;
+}
+
+char *listener_api_key(int home_dir, struct error *err)
+{
+    if (listener_make_api_key(home_dir, err) < 0)
         return NULL;
 
     g_autoptr(GBytes) file = file_read(home_dir, HOME_API_KEY, API_KEY_MAX_BYTES, err);

@@ -1,14 +1,15 @@
 /* The addresses that `serve --listen` takes, and the API key that guards those on TCP. */
 #pragma once
 
-#include "base/error.h"
+#include "api/tls.h"
 
 #include <stdbool.h>
 
 struct listener {
     char *path; /* for "unix:PATH" */
-    char *host; /* for "HOST:PORT" */
+    char *host; /* for "HOST:PORT", and "PORT" on loopback */
     char *port;
+    struct tls tls; /* empty for plain HTTP */
     bool bound;
 };
 
@@ -20,6 +21,9 @@ int listener_open(struct listener *listener, char **url, struct error *err);
 
 /* Also removes the socket file that listener_open made. */
 void listener_clear(struct listener *listener);
+
+/* Makes the home's key unless it has one. */
+int listener_make_api_key(int home_dir, struct error *err);
 
 /* Reads the home's key, making it first if need be. Free with g_free. */
 char *listener_api_key(int home_dir, struct error *err);

@@ -1,9 +1,7 @@
-/* GET /v2/sandboxes: filters and pages. */
+/* Lists of sandboxes: filters and pages. */
 #include "api/routes.h"
 #include "api/views.h"
-#include "base/text.h"
-
-enum { PAGE_MAX = 100 };
+#include "sandbox/snapshots.h"
 
 /* E2B's clients encode each key and value twice, inside the query's own encoding. */
 static char *decode_twice(const char *text)
@@ -60,18 +58,50 @@ static int read_started_after(struct request *request, int64_t *ms, struct error
     return 0;
 }
 
+/* For GET /sandboxes, which has no pages, and no paused sandboxes. */
+int handle_list_running(struct request *request, struct error *err)
+{
+    g_autoptr(GPtrArray) sandboxes = registry_list(request->host->registry);
+    json_t *views = json_array();
+
+    (void)err;
+    for (guint i = sandboxes->len; i > 0; i--) {
+        struct sandbox *sandbox = sandboxes->pdata[i - 1];
+
+        if (sandbox_state(sandbox) == SANDBOX_RUNNING &&
+            labels_match(sandbox->profile.labels, request_query(request, "metadata", "")))
+            json_array_append_new(views, view_info(sandbox));
+    }
+    return reply_json(request, MHD_HTTP_OK, views);
+}
+
+static int check_filters(struct request *request, struct error *err)
+{
+    static const char *const known[] = { "running", "paused", "resealing", "failed", "any", NULL };
+    g_auto(GStrv) states = g_strsplit(request_query(request, "state", ""), ",", -1);
+    const char *order = request_query(request, "order", "desc");
+
+    for (char **state = states; *state; state++)
+        if (!g_strv_contains(known, *state))
+            return error_set(err, ERROR_INVALID, "'%.100s' is no state; write running or paused",
+                             *state);
+    if (strcmp(order, "asc") != 0 && strcmp(order, "desc") != 0)
+        return error_set(err, ERROR_INVALID, "order must be asc or desc");
+    return 0;
+}
+
 int handle_list(struct request *request, struct error *err)
 {
-    const char *from = request_query(request, "template", NULL);
+    const char *template = request_query(request, "template", NULL);
+    g_autofree char *from = template ? snapshots_plain_name(template) : NULL;
     const char *labels = request_query(request, "metadata", "");
     const char *after = request_query(request, "nextToken", NULL);
     bool ascending = strcmp(request_query(request, "order", "desc"), "asc") == 0;
     int64_t started_after_ms;
-    int64_t limit;
+    int64_t limit = PAGE_MAX;
 
-    if (text_parse_count(request_query(request, "limit", "100"), 1, PAGE_MAX, &limit, err) < 0)
-        return error_wrap(err, "limit");
-    if (read_started_after(request, &started_after_ms, err) < 0)
+    if (request_query_int(request, "limit", 1, PAGE_MAX, &limit, err) < 0 ||
+        check_filters(request, err) < 0 || read_started_after(request, &started_after_ms, err) < 0)
         return -1;
 
     g_autoptr(GPtrArray) sandboxes = registry_list(request->host->registry);
@@ -85,7 +115,7 @@ int handle_list(struct request *request, struct error *err)
         g_autofree char *position = position_of(sandbox);
 
         if ((after && in_order(position, after, ascending) <= 0) ||
-            sandbox->created_ms <= started_after_ms ||
+            sandbox->created_ms < started_after_ms ||
             (from && strcmp(from, sandbox->profile.from) != 0) ||
             !labels_match(sandbox->profile.labels, labels))
             continue;
@@ -101,7 +131,6 @@ int handle_list(struct request *request, struct error *err)
         }
     }
     reply_json(request, MHD_HTTP_OK, page);
-    if (more && request->response)
-        MHD_add_response_header(request->response, "X-Next-Token", last);
+    reply_header(request, NEXT_TOKEN_HEADER, more ? last : NULL);
     return 0;
 }

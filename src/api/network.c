@@ -17,10 +17,16 @@ static int refuse_others(json_t *rules, struct error *err)
     const char *key;
     json_t *value;
 
-    json_object_foreach (rules, key, value)
-        if (!g_strv_contains(known, key) && (json_is_true(value) || json_string_length(value) ||
-                                             json_array_size(value) || json_object_size(value)))
+    json_object_foreach (rules, key, value) {
+        /* A server on a guest's loopback is always reached, so there it is false that asks. */
+        bool asks = strcmp(key, "exposeLocalhostPorts") == 0
+                        ? json_is_false(value)
+                        : json_is_true(value) || json_string_length(value) ||
+                              json_array_size(value) || json_object_size(value);
+
+        if (asks && !g_strv_contains(known, key))
             return error_set(err, ERROR_UNSUPPORTED, "ramet does not support network.%.100s", key);
+    }
     return 0;
 }
 

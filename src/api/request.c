@@ -1,6 +1,13 @@
 #include "api/request.h"
 
-enum { STREAM_BLOCK_BYTES = 128 * 1024 };
+#include "base/text.h"
+
+enum {
+    STREAM_BLOCK_BYTES = 64 * 1024,
+    ALL_READS_BYTES = 4 * 1024 * 1024,
+    LEAST_READ_BYTES = 12 * 1024,
+    DEFAULT_KEEPALIVE_S = 50,
+};
 
 const char *request_header(const struct request *request, const char *name)
 {
@@ -10,12 +17,72 @@ const char *request_header(const struct request *request, const char *name)
 const char *request_query(struct request *request, const char *name, const char *fallback)
 {
     const char *raw = MHD_lookup_connection_value(request->connection, MHD_GET_ARGUMENT_KIND, name);
-    char *text = raw ? g_uri_unescape_string(raw, NULL) : NULL;
 
-    if (!text)
+    if (!raw)
         return fallback;
+
+    /* What does not decode is taken as it stands, so that it is not mistaken for no value. */
+    char *text = g_uri_unescape_string(raw, NULL);
+    if (!text)
+        return raw;
     g_ptr_array_add(request->strings, text);
     return text;
+}
+
+int request_query_int(struct request *request, const char *name, int64_t min, int64_t max,
+                      int64_t *out, struct error *err)
+{
+    const char *text = request_query(request, name, NULL);
+
+    return text && text_parse_count(text, min, max, out, err) < 0 ? error_wrap(err, "%s", name) : 0;
+}
+
+bool request_query_flag(struct request *request, const char *name)
+{
+    return strcmp(request_query(request, name, "false"), "true") == 0;
+}
+
+/* "Basic base64(NAME:)". Only the last colon ends the name, so "USER:GROUP" can be said. */
+const char *request_user(struct request *request, struct error *err)
+{
+    static const char scheme[] = "Basic ";
+    const char *header = request_header(request, MHD_HTTP_HEADER_AUTHORIZATION);
+    const char *fallback = request->sandbox->profile.user;
+
+    if (!header)
+        return fallback ? fallback : "";
+
+    g_autoptr(GBytes) decoded = g_ascii_strncasecmp(header, scheme, strlen(scheme)) == 0
+                                    ? text_decode_base64(header + strlen(scheme))
+                                    : NULL;
+    if (!decoded || g_bytes_get_size(decoded) == 0) {
+        error_set(err, ERROR_INVALID, "authorization must be Basic, with the user's name");
+        return NULL;
+    }
+
+    char *user = g_strndup(g_bytes_get_data(decoded, NULL), g_bytes_get_size(decoded));
+    char *colon = strrchr(user, ':');
+    if (colon)
+        *colon = '\0';
+    g_ptr_array_add(request->strings, user);
+    return user;
+}
+
+int64_t request_keepalive_ms(const struct request *request)
+{
+    const char *interval = request_header(request, "keepalive-ping-interval");
+    gint64 seconds;
+
+    if (!interval || !g_ascii_string_to_signed(interval, 10, 1, 3600, &seconds, NULL))
+        seconds = DEFAULT_KEEPALIVE_S;
+    return seconds * 1000;
+}
+
+uint32_t request_read_bytes(const struct request *request)
+{
+    int share = ALL_READS_BYTES / (request->service->streams + 1);
+
+    return (uint32_t)CLAMP(share, LEAST_READ_BYTES, PROTOCOL_CHUNK_BYTES);
 }
 
 struct sandbox *request_sandbox(struct request *request, struct error *err)
@@ -26,11 +93,13 @@ struct sandbox *request_sandbox(struct request *request, struct error *err)
 
 void request_bind(struct request *request, struct sandbox *sandbox)
 {
-    const union MHD_ConnectionInfo *info =
-        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT);
+    g_ptr_array_add(request->peer->bound, sandbox_ref(sandbox));
+}
 
-    g_ptr_array_add(info->socket_context, sandbox_ref(sandbox));
-    MHD_set_connection_option(request->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+void reply_header(struct request *request, const char *name, const char *value)
+{
+    if (request->response && value)
+        MHD_add_response_header(request->response, name, value);
 }
 
 static int reply(struct request *request, unsigned status, const char *content_type,
@@ -38,8 +107,7 @@ static int reply(struct request *request, unsigned status, const char *content_t
 {
     request->status = status;
     request->response = response;
-    if (response && content_type)
-        MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, content_type);
+    reply_header(request, MHD_HTTP_HEADER_CONTENT_TYPE, content_type);
     return 0;
 }
 
@@ -58,7 +126,17 @@ int reply_json(struct request *request, unsigned status, json_t *body)
                  MHD_create_response_from_buffer(strlen(text), text, MHD_RESPMEM_MUST_FREE));
 }
 
+int reply_text(struct request *request, const char *content_type, GString *text)
+{
+    size_t size = text->len;
+
+    return reply(
+        request, MHD_HTTP_OK, content_type,
+        MHD_create_response_from_buffer(size, g_string_free(text, FALSE), MHD_RESPMEM_MUST_FREE));
+}
+
 struct stream {
+    struct service *service; /* the request may be gone when the stream is freed */
     struct request *request;
     int (*next)(struct request *request, GByteArray *out);
     GByteArray *pending;
@@ -90,6 +168,7 @@ static void stream_free(void *data)
 {
     struct stream *stream = data;
 
+    stream->service->streams--;
     g_byte_array_unref(stream->pending);
     g_free(stream);
 }
@@ -97,12 +176,21 @@ static void stream_free(void *data)
 int reply_stream(struct request *request, const char *content_type,
                  int (*next)(struct request *request, GByteArray *out))
 {
+    return reply_stream_of(request, MHD_SIZE_UNKNOWN, content_type, next);
+}
+
+int reply_stream_of(struct request *request, uint64_t size, const char *content_type,
+                    int (*next)(struct request *request, GByteArray *out))
+{
     struct stream *stream = g_new0(struct stream, 1);
 
-    *stream = (struct stream){ .request = request, .next = next, .pending = g_byte_array_new() };
+    *stream = (struct stream){
+        .service = request->service, .request = request, .next = next, .pending = g_byte_array_new()
+    };
+    request->service->streams++;
     /* A reader may pause for as long as it likes, as on a pipe. */
     MHD_set_connection_option(request->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
     return reply(request, MHD_HTTP_OK, content_type,
-                 MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES,
-                                                   stream_read, stream, stream_free));
+                 MHD_create_response_from_callback(size, STREAM_BLOCK_BYTES, stream_read, stream,
+                                                   stream_free));
 }

@@ -1,7 +1,7 @@
 /* One HTTP request, as a route's handler sees it, and the ways to answer it. */
 #pragma once
 
-#include "sandbox/host.h"
+#include "api/service.h"
 
 #include <microhttpd.h>
 
@@ -27,8 +27,17 @@ struct route {
     int (*receive)(struct request *request, const void *data, size_t size, struct error *err);
 };
 
+/* What lasts as long as a client's connection. */
+struct peer {
+    GPtrArray *bound; /* sandboxes that end with it */
+    bool over_limit;
+    bool trusted; /* it has shown a key or a token */
+};
+
 struct request {
+    struct service *service;
     struct host *host;
+    struct peer *peer;
     struct MHD_Connection *connection;
     const struct route *route;
     struct upgrades *upgrades;
@@ -57,18 +66,40 @@ const char *request_header(const struct request *request, const char *name);
 /* A decoded query parameter, or `fallback`. The request owns the text. */
 const char *request_query(struct request *request, const char *name, const char *fallback);
 
+/* For a whole number in the query. A missing one leaves `*out` alone. */
+int request_query_int(struct request *request, const char *name, int64_t min, int64_t max,
+                      int64_t *out, struct error *err);
+bool request_query_flag(struct request *request, const char *name);
+
+/* Whom a Connect call works for: NULL with `err` set, or text that the request owns. */
+const char *request_user(struct request *request, struct error *err);
+
+/* How long a stream may be silent before its client wants a sign of life. */
+int64_t request_keepalive_ms(const struct request *request);
+
+/* How much a stream should take from a guest at once: less when there are many, to bound memory. */
+uint32_t request_read_bytes(const struct request *request);
+
 /* The sandbox that "*" names. The request owns the reference. */
 struct sandbox *request_sandbox(struct request *request, struct error *err);
 
 /* Removes the sandbox when this request's connection closes. */
 void request_bind(struct request *request, struct sandbox *sandbox);
 
-/* Each returns 0. reply_json takes `body`. */
+/* Each returns 0. reply_json takes `body`, and reply_text `text`. */
 int reply_empty(struct request *request, unsigned status);
 int reply_json(struct request *request, unsigned status, json_t *body);
+int reply_text(struct request *request, const char *content_type, GString *text);
+
+/* After one of those. */
+void reply_header(struct request *request, const char *name, const char *value);
 
 enum { STREAM_MORE, STREAM_END, STREAM_ABORT };
 
 /* `next` may block. It appends to `out` and returns STREAM_*. It can use request->state. */
 int reply_stream(struct request *request, const char *content_type,
                  int (*next)(struct request *request, GByteArray *out));
+
+/* Likewise, for a body whose size is known. */
+int reply_stream_of(struct request *request, uint64_t size, const char *content_type,
+                    int (*next)(struct request *request, GByteArray *out));

@@ -1,38 +1,64 @@
-/* Every route of the API. docs/api.md describes them. */
+/* Every route of the API. docs/openapi.yaml describes them. */
 #pragma once
 
 #include "api/request.h"
+
+#define NEXT_TOKEN_HEADER "X-Next-Token"
+
+enum { PAGE_MAX = 100 };
 
 /* Fills request->route and request->parameter. `path` is as it came, not decoded. */
 int routes_match(struct request *request, const char *method, const char *path, struct error *err);
 
 typedef int handler(struct request *request, struct error *err);
 
+typedef int receiver(struct request *request, const void *data, size_t size, struct error *err);
+
+/* starts.c */
+handler handle_create, handle_fork, handle_pool_list, handle_pool_set;
+
 /* sandboxes.c */
-handler handle_create, handle_connect, handle_info, handle_kill, handle_timeout, handle_fork,
-    handle_logs, handle_pause, handle_pool_list, handle_pool_set;
+handler handle_connect, handle_resume, handle_info, handle_kill, handle_timeout, handle_refresh,
+    handle_retention, handle_logs, handle_pause;
+
+/* usage.c, meters.c and events.c */
+handler handle_usage, handle_usage_of_many, handle_meters, handle_events;
 
 /* snapshots.c */
 handler handle_snapshot_create, handle_snapshot_list, handle_snapshot_info, handle_snapshot_name,
     handle_snapshot_remove, handle_snapshot_verify, handle_snapshot_export, handle_snapshot_import,
     handle_df, handle_gc;
-int receive_snapshot(struct request *request, const void *data, size_t size, struct error *err);
+receiver receive_snapshot;
 
 /* network.c */
 handler handle_network, handle_egress, handle_port_open, handle_port_close;
 
 /* listing.c */
-handler handle_list;
+handler handle_list, handle_list_running;
 
 /* processes.c */
-handler handle_process_start, handle_process_connect, handle_process_list, handle_process_input,
-    handle_process_close_stdin, handle_process_signal;
+handler handle_process_start, handle_process_connect, handle_process_list, handle_environment;
+
+/* process_input.c */
+handler handle_process_input, handle_process_input_stream, handle_process_close_stdin,
+    handle_process_signal, handle_process_update;
+receiver receive_process_input;
 
 /* archives.c */
 handler handle_archive_get, handle_archive_put;
-int receive_archive(struct request *request, const void *data, size_t size, struct error *err);
+receiver receive_archive;
+
+/* filesystem.c */
+handler handle_stat, handle_list_dir, handle_make_dir, handle_move, handle_remove;
+
+/* watchers.c */
+handler handle_watch, handle_watcher_create, handle_watcher_events, handle_watcher_remove;
+
+/* downloads.c and uploads.c */
+handler handle_download, handle_upload;
+receiver receive_upload;
 
 /* admin.c */
 handler handle_version, handle_doctor, handle_setup, handle_audit, handle_kernel_add,
     handle_kernel_list, handle_kernel_remove, handle_image_list, handle_image_remove,
-    handle_shutdown;
+    handle_loopback_open, handle_loopback_close, handle_shutdown;

@@ -1,99 +1,41 @@
 #include "api/server.h"
 
+#include "api/access.h"
 #include "api/failure.h"
 #include "api/guest_port.h"
+#include "api/meters.h"
 #include "api/routes.h"
-#include "base/digest.h"
-#include "base/text.h"
+#include "base/log.h"
 #include "proto/connect.h"
 #include "sandbox/lifecycle.h"
-#include "sandbox/port.h"
 
 #include <sys/eventfd.h>
 
 enum {
-    AGENT_PORT = 49983, /* where E2B's clients look for the guest's daemon */
     BODY_MAX_BYTES = 4 * 1024 * 1024,
-    CONNECTION_LIMIT = 4096,
-    CONNECTION_MEMORY_BYTES = 256 * 1024, /* holds the headers, and sets the size of a chunk */
+    HEAD_MAX_BYTES = 32 * 1024,
+    CONNECTION_MEMORY_BYTES = 64 * 1024, /* holds the headers, and sets the size of a chunk */
+    REFUSING_CONNECTIONS = 256,          /* taken beyond the limit, only to be told of it */
+    STRANGER_TIMEOUT_S = 30,
     IDLE_TIMEOUT_S = 600,
 };
 
 struct server {
-    struct host *host;
+    struct service *service;
     struct MHD_Daemon *daemon;
     struct upgrades upgrades;
     char *api_key;
-    int stop;
+    atomic_int connections;
 };
 
 struct exchange {
     struct request request;
     GByteArray *body;
+    int64_t start_us;
     bool begun;
     bool failed; /* no reply can be sent during an upload, so the rest of it is thrown away */
     struct error failure;
 };
-
-/* By E2B's headers, or else by a host name of the form PORT-ID.DOMAIN. */
-static int read_destination(struct request *request, struct error *err)
-{
-    const char *host = request_header(request, MHD_HTTP_HEADER_HOST);
-    const char *id = request_header(request, "e2b-sandbox-id");
-    const char *port = request_header(request, "e2b-sandbox-port");
-    g_autofree char *label = host ? g_ascii_strdown(host, (gssize)strcspn(host, ".:")) : NULL;
-    char *dash = label ? label + strspn(label, G_CSET_DIGITS) : NULL;
-    int64_t number = AGENT_PORT;
-
-    if (!id && dash && dash > label && *dash == '-' && strlen(dash + 1) == SANDBOX_ID_LENGTH) {
-        *dash = '\0';
-        port = label;
-        id = dash + 1;
-    }
-    request->sandbox_id = g_strdup(id);
-    if (id && port && text_parse_count(port, 1, PORT_MAX, &number, err) < 0)
-        return error_wrap(err, "the sandbox's port");
-    request->guest_port = number == AGENT_PORT ? 0 : (int)number;
-    return 0;
-}
-
-static int authorise_traffic(const struct request *request, struct error *err)
-{
-    AUTO_JSON *network = network_document(request->sandbox->network);
-
-    if (json_get_flag(network, "public_traffic") ||
-        sandbox_accepts_traffic_token(request->sandbox,
-                                      request_header(request, TRAFFIC_TOKEN_HEADER)))
-        return 0;
-    return error_set(err, ERROR_UNAUTHENTICATED,
-                     TRAFFIC_TOKEN_HEADER
-                     " is not this sandbox's; each sandbox and each fork has its own");
-}
-
-static int authorise_data(struct request *request, struct error *err)
-{
-    const char *id = request->sandbox_id;
-    bool health = strcmp(request->route->pattern, "/health") == 0;
-
-    if (!id)
-        return health ? 0 : error_set(err, ERROR_INVALID, "the header e2b-sandbox-id is missing");
-
-    /* By whole id only: before the token is checked, names and prefixes would be an oracle. */
-    request->sandbox = registry_find(request->host->registry, id, err);
-    if (!request->sandbox || strcmp(request->sandbox->id, id) != 0)
-        return error_set(err, ERROR_NOT_RUNNING, "sandbox '%.100s' was not found", id);
-    request->link = sandbox_link(request->sandbox, err);
-    if (!request->link)
-        return -1;
-    if (request->guest_port)
-        return authorise_traffic(request, err);
-    if (!health &&
-        !sandbox_accepts_token(request->sandbox, request_header(request, "x-access-token")))
-        return error_set(
-            err, ERROR_UNAUTHENTICATED,
-            "x-access-token is not this sandbox's; each sandbox and each fork has its own");
-    return 0;
-}
 
 static int body_too_large(struct error *err)
 {
@@ -108,28 +50,55 @@ static bool declares_large_body(const struct request *request)
     return length && g_ascii_strtoull(length, NULL, 10) > BODY_MAX_BYTES;
 }
 
+static int check_limits(const struct request *request, struct error *err)
+{
+    size_t head_bytes =
+        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)
+            ->header_size;
+
+    if (request->peer->over_limit)
+        return error_set(err, ERROR_LIMIT,
+                         "this listener has %ld connections, which is its limit; close "
+                         "some, or raise max_connections under [limits] in config.ini",
+                         request->host->config.max_connections);
+    if (head_bytes > HEAD_MAX_BYTES)
+        return error_set(err, ERROR_INVALID,
+                         "the request's line and headers take %zu bytes, and the "
+                         "limit is %d",
+                         head_bytes, HEAD_MAX_BYTES);
+    return !request->route->receive && declares_large_body(request) ? body_too_large(err) : 0;
+}
+
 static int begin(const struct server *server, struct request *request, const char *method,
                  const char *path, struct error *err)
 {
-    const char *key = request_header(request, "x-api-key");
-
     request->method = method;
-    if (read_destination(request, err) < 0)
+    if (access_read_destination(request, err) < 0)
         return -1;
-    if (request->guest_port)
+    if (request->guest_port) {
         request->route = &guest_port_route;
-    else if (routes_match(request, method, path, err) < 0)
+    } else if (routes_match(request, method, path, err) < 0) {
+        if (!request->sandbox_id)
+            access_check_key(request, server->api_key, err);
         return -1;
-    if (request->route->plane != PLANE_CONTROL && authorise_data(request, err) < 0)
+    }
+    if (check_limits(request, err) < 0)
         return -1;
-    if (request->route->plane == PLANE_CONTROL && server->api_key &&
-        !digest_secret_matches(key, server->api_key))
-        return error_set(err, ERROR_UNAUTHENTICATED,
-                         "x-api-key is missing or wrong; the key is in the file " HOME_API_KEY
-                         " in the daemon's RAMET_HOME");
-    if (!request->route->receive && declares_large_body(request))
-        return body_too_large(err);
+    if (request->route->plane != PLANE_CONTROL)
+        return access_open_sandbox(request, err);
+    if (access_check_key(request, server->api_key, err) < 0)
+        return -1;
+    request->peer->trusted = true;
     return 0;
+}
+
+static void set_timeout(const struct request *request)
+{
+    const struct peer *peer = request->peer;
+    unsigned seconds = peer->trusted ? IDLE_TIMEOUT_S : STRANGER_TIMEOUT_S;
+
+    MHD_set_connection_option(request->connection, MHD_CONNECTION_OPTION_TIMEOUT,
+                              peer->bound->len > 0 ? 0 : seconds);
 }
 
 static int receive(struct exchange *exchange, const char *data, size_t size, struct error *err)
@@ -150,7 +119,7 @@ static int finish(struct exchange *exchange, struct error *err)
     const GByteArray *body = exchange->body;
     uint8_t flag;
 
-    if (request->route->plane == PLANE_STREAM) {
+    if (request->route->plane == PLANE_STREAM && !request->route->receive) {
         ssize_t used = connect_parse(body->data, body->len, &flag, &request->json, err);
         if (used == 0)
             return error_set(err, ERROR_INVALID, "the body must be one whole Connect envelope");
@@ -158,6 +127,25 @@ static int finish(struct exchange *exchange, struct error *err)
         request->json = body->len ? json_decode_object(body->data, body->len, err) : json_object();
     }
     return request->json ? request->route->handle(request, err) : -1;
+}
+
+/* By the route's pattern and never by its path, which may hold a signature. */
+static void record(const struct exchange *exchange)
+{
+    const struct request *request = &exchange->request;
+    double ms = clock_ms_since(exchange->start_us);
+
+    meters_record(request->service->meters, request->route, request->status, ms / 1000);
+    if (!request->host->config.log_requests)
+        return;
+
+    AUTO_JSON *fields =
+        json_pack("{s:s*, s:s*, s:i, s:I, s:s*, s:s*}", "method",
+                  request->route ? request->route->method : NULL, "route",
+                  request->route ? request->route->pattern : NULL, "status", request->status, "ms",
+                  (json_int_t)ms, "sandbox", request->sandbox ? request->sandbox->id : NULL,
+                  "error", exchange->failed ? error_kind_name(exchange->failure.kind) : NULL);
+    log_line("info", fields, "request");
 }
 
 static enum MHD_Result respond(struct exchange *exchange)
@@ -169,6 +157,9 @@ static enum MHD_Result respond(struct exchange *exchange)
             lifecycle_explain(request->host, request->sandbox, &exchange->failure);
         failure_reply(request, &exchange->failure);
     }
+    if (request->peer->over_limit)
+        reply_header(request, MHD_HTTP_HEADER_CONNECTION, "close");
+    record(exchange);
     return request->response
                ? MHD_queue_response(request->connection, request->status, request->response)
                : MHD_NO;
@@ -180,9 +171,13 @@ static void *exchange_new(void *data, const char *target, struct MHD_Connection 
     struct server *server = data;
     struct exchange *exchange = g_new0(struct exchange, 1);
 
+    exchange->start_us = clock_monotonic_us();
     exchange->body = g_byte_array_new();
     exchange->request = (struct request){
-        .host = server->host,
+        .service = server->service,
+        .host = server->service->host,
+        .peer =
+            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context,
         .connection = connection,
         .upgrades = &server->upgrades,
         .target = g_strdup(target),
@@ -211,6 +206,7 @@ static enum MHD_Result on_request(void *data, struct MHD_Connection *connection,
         const struct request *request = &exchange->request;
         bool long_body =
             declares_large_body(request) || (request->route && request->route->receive);
+        set_timeout(request);
         return exchange->failed && long_body ? respond(exchange) : MHD_YES;
     }
     if (*upload_size > 0) {
@@ -230,13 +226,14 @@ static void on_completed(void *data, struct MHD_Connection *connection, void **c
     struct exchange *exchange = TAKE(*context);
 
     (void)connection;
-    (void)reason;
     if (!exchange)
         return;
 
     struct request *request = &exchange->request;
     if (request->stop_daemon)
-        eventfd_write(server->stop, 1);
+        eventfd_write(server->service->stop, 1);
+    if (reason == MHD_REQUEST_TERMINATED_COMPLETED_OK)
+        set_timeout(request);
     if (request->state)
         request->free_state(request->state);
     g_clear_pointer(&request->response, MHD_destroy_response);
@@ -251,21 +248,30 @@ static void on_completed(void *data, struct MHD_Connection *connection, void **c
     g_free(exchange);
 }
 
-/* A connection's context is the array of sandboxes that are bound to it. */
 static void on_connection(void *data, struct MHD_Connection *connection, void **context,
                           enum MHD_ConnectionNotificationCode event)
 {
-    const struct server *server = data;
+    struct server *server = data;
+    struct service *service = server->service;
 
     (void)connection;
     if (event == MHD_CONNECTION_NOTIFY_STARTED) {
-        *context = sandbox_array_new();
+        struct peer *peer = *context = g_new0(struct peer, 1);
+
+        peer->bound = sandbox_array_new();
+        peer->trusted = !server->api_key;
+        peer->over_limit = server->connections >= service->host->config.max_connections;
+        server->connections += !peer->over_limit;
+        service->connections++;
         return;
     }
 
-    g_autoptr(GPtrArray) bound = TAKE(*context);
-    for (guint i = 0; i < bound->len; i++)
-        lifecycle_abandon(server->host, bound->pdata[i]);
+    g_autofree struct peer *peer = TAKE(*context);
+    for (guint i = 0; i < peer->bound->len; i++)
+        lifecycle_abandon(service->host, peer->bound->pdata[i]);
+    g_ptr_array_unref(peer->bound);
+    server->connections -= !peer->over_limit;
+    service->connections--;
 }
 
 /* Decoding "%2F" before routing would split a name in two. Each part is decoded where it is used.
@@ -277,21 +283,30 @@ static size_t keep_escapes(void *data, struct MHD_Connection *connection, char *
     return strlen(text);
 }
 
-struct server *server_start(struct host *host, int listener, const char *api_key, int stop,
-                            struct error *err)
+struct server *server_start(struct service *service, int listener, const char *api_key,
+                            const struct tls *tls, struct error *err)
 {
     AUTO(server_stopp) struct server *server = g_new0(struct server, 1);
+    unsigned most_connections =
+        (unsigned)service->host->config.max_connections + REFUSING_CONNECTIONS;
+    const struct MHD_OptionItem secure[] = {
+        { tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, tls ? tls->certificate : NULL },
+        { MHD_OPTION_HTTPS_MEM_KEY, 0, tls ? tls->key : NULL },
+        { MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1" },
+        { MHD_OPTION_END, 0, NULL },
+    };
 
-    *server = (struct server){ .host = host, .api_key = g_strdup(api_key), .stop = stop };
+    *server = (struct server){ .service = service, .api_key = g_strdup(api_key) };
     server->daemon = MHD_start_daemon(
         MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
-            MHD_ALLOW_UPGRADE,
+            MHD_ALLOW_UPGRADE | (tls ? MHD_USE_TLS : 0),
         0, NULL, NULL, on_request, server, MHD_OPTION_LISTEN_SOCKET, listener,
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)CONNECTION_LIMIT, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
-        (size_t)CONNECTION_MEMORY_BYTES, MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_TIMEOUT_S,
-        MHD_OPTION_NOTIFY_COMPLETED, on_completed, server, MHD_OPTION_NOTIFY_CONNECTION,
-        on_connection, server, MHD_OPTION_URI_LOG_CALLBACK, exchange_new, server,
-        MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, NULL, MHD_OPTION_END);
+        MHD_OPTION_CONNECTION_LIMIT, most_connections, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
+        (size_t)CONNECTION_MEMORY_BYTES, MHD_OPTION_CONNECTION_TIMEOUT,
+        (unsigned)(api_key ? STRANGER_TIMEOUT_S : IDLE_TIMEOUT_S), MHD_OPTION_NOTIFY_COMPLETED,
+        on_completed, server, MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
+        MHD_OPTION_URI_LOG_CALLBACK, exchange_new, server, MHD_OPTION_UNESCAPE_CALLBACK,
+        keep_escapes, NULL, MHD_OPTION_ARRAY, secure, MHD_OPTION_END);
     if (!server->daemon) {
         error_sys(err, errno, "start the HTTP server");
         return NULL;

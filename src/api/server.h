@@ -1,16 +1,15 @@
 /* An HTTP server on one listening socket, with a thread for each connection. */
 #pragma once
 
-#include "sandbox/host.h"
+#include "api/service.h"
+#include "api/tls.h"
 
 struct server;
 
-/*
- * Takes `listener`. `api_key` is NULL on a Unix socket, whose file mode is its guard.
- * The eventfd `stop` is written when a client asks the daemon to end.
- */
-struct server *server_start(struct host *host, int listener, const char *api_key, int stop,
-                            struct error *err);
+/* Takes `listener`. `api_key` is NULL on a Unix socket, whose file mode is its guard. So may `tls`
+ * be. */
+struct server *server_start(struct service *service, int listener, const char *api_key,
+                            const struct tls *tls, struct error *err);
 
 /* Closes every connection and waits for their requests to end. */
 void server_stop(struct server *server);

@@ -35,23 +35,45 @@ int handle_snapshot_create(struct request *request, struct error *err)
                           snapshots_create(request->host, request->sandbox, &snapshot, err));
 }
 
+/* A name without a tag takes in all of its tags. */
+static bool is_named(const char *name, const char *wanted)
+{
+    g_autofree char *plain = snapshots_plain_name(wanted);
+
+    return strcmp(name, plain) == 0 ||
+           (g_str_has_prefix(name, wanted) && name[strlen(wanted)] == ':');
+}
+
+/* In the order of their names, the last of which is the token. Without a limit, in one page. */
 int handle_snapshot_list(struct request *request, struct error *err)
 {
     AUTO_JSON *all = snapshots_list(request->host, err);
     const char *source = request_query(request, "sandboxID", NULL);
-    const char *name = request_query(request, "name", NULL);
-    json_t *snapshot;
-    size_t i;
+    const char *wanted = request_query(request, "name", NULL);
+    const char *last = request_query(request, "nextToken", "");
+    int64_t limit = INT64_MAX;
+    bool more = false;
 
-    if (!all)
+    if (!all || request_query_int(request, "limit", 1, PAGE_MAX, &limit, err) < 0)
         return -1;
 
     json_t *views = json_array();
-    json_array_foreach (all, i, snapshot)
-        if ((!source || g_strcmp0(source, json_get_text(snapshot, "source")) == 0) &&
-            (!name || strcmp(name, json_get_text(snapshot, "name")) == 0))
+    for (size_t i = 0; i < json_array_size(all) && !more; i++) {
+        json_t *snapshot = json_array_get(all, i);
+        const char *name = json_get_text(snapshot, "name");
+
+        if (strcmp(name, last) <= 0 || (wanted && !is_named(name, wanted)) ||
+            (source && g_strcmp0(source, json_get_text(snapshot, "source")) != 0))
+            continue;
+        more = json_array_size(views) == (size_t)limit;
+        if (!more) {
             json_array_append_new(views, view_snapshot(json_incref(snapshot)));
-    return reply_json(request, MHD_HTTP_OK, views);
+            last = name;
+        }
+    }
+    reply_json(request, MHD_HTTP_OK, views);
+    reply_header(request, NEXT_TOKEN_HEADER, more ? last : NULL);
+    return 0;
 }
 
 int handle_snapshot_info(struct request *request, struct error *err)
@@ -62,9 +84,8 @@ int handle_snapshot_info(struct request *request, struct error *err)
 
 static struct snapshot_request read_naming(struct request *request, const char *name)
 {
-    return (struct snapshot_request){
-        .name = name, .replace = strcmp(request_query(request, "replace", "false"), "true") == 0
-    };
+    return (struct snapshot_request){ .name = name,
+                                      .replace = request_query_flag(request, "replace") };
 }
 
 int handle_snapshot_name(struct request *request, struct error *err)

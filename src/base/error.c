@@ -25,6 +25,8 @@ static const char *const kind_names[ERROR_KIND_COUNT] = {
     [ERROR_DAMAGED] = "damaged",
     [ERROR_FORK_UNSAFE] = "fork_unsafe",
     [ERROR_HOOK_FAILED] = "hook_failed",
+    [ERROR_EXISTS] = "already_exists",
+    [ERROR_NO_SPACE] = "no_space",
 };
 
 /* Stores "HEAD: CAUSE". A long head is cut in the middle, so that the cause always shows. */

@@ -23,6 +23,8 @@ enum error_kind {
     ERROR_DAMAGED,
     ERROR_FORK_UNSAFE,
     ERROR_HOOK_FAILED,
+    ERROR_EXISTS,
+    ERROR_NO_SPACE,
     ERROR_KIND_COUNT,
 };
 

@@ -22,14 +22,64 @@ char *json_encode(const json_t *value, size_t flags)
     return json_dumps(value, (flags ? flags : JSON_COMPACT) | JSON_REAL_PRECISION(10));
 }
 
+void json_append_line(GByteArray *out, const json_t *value)
+{
+    g_autofree char *text = json_encode(value, 0);
+
+    g_byte_array_append(out, (const uint8_t *)text, (guint)strlen(text));
+    g_byte_array_append(out, (const uint8_t *)"\n", 1);
+}
+
+char *json_pairs(const json_t *object)
+{
+    static const char plain[] = G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-/:*";
+    GString *pairs = g_string_new(NULL);
+    const char *key;
+    json_t *value;
+
+    json_object_foreach ((json_t *)object, key, value) {
+        const char *text = json_string_value(value);
+        g_autofree char *quoted =
+            json_encode(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_COMPACT);
+
+        g_string_append_printf(pairs, "%s%s=%s", pairs->len ? " " : "", key,
+                               text && *text && !text[strspn(text, plain)] ? text : quoted);
+    }
+    return g_string_free(pairs, FALSE);
+}
+
+static bool is_deeper(json_t *value, int levels)
+{
+    const char *key;
+    json_t *inner;
+    size_t i;
+
+    if (levels == 0)
+        return json_is_object(value) || json_is_array(value);
+    json_object_foreach (value, key, inner)
+        if (is_deeper(inner, levels - 1))
+            return true;
+    json_array_foreach (value, i, inner)
+        if (is_deeper(inner, levels - 1))
+            return true;
+    return false;
+}
+
 json_t *json_decode_object(const void *data, size_t size, struct error *err)
 {
     json_error_t problem;
     AUTO_JSON *value = json_loadb(size ? data : "", size, JSON_DECODE_ANY, &problem);
 
-    if (json_is_object(value))
+    if (value ? is_deeper(value, JSON_MAX_DEPTH)
+              : json_error_code(&problem) == json_error_stack_overflow)
+        error_set(err, ERROR_INVALID, "bad JSON: it is nested deeper than the limit of %d",
+                  JSON_MAX_DEPTH);
+    else if (json_is_object(value))
         return TAKE(value);
-    if (value)
+    else if (!value && json_error_code(&problem) == json_error_null_character)
+        error_set(err, ERROR_INVALID, "bad JSON at byte %d: a string may not hold \\u0000",
+                  problem.position);
+    else if (value)
         error_set(err, ERROR_INVALID, "expected a JSON object");
     else
         error_set(err, ERROR_INVALID, "bad JSON at byte %d: %s", problem.position, problem.text);

@@ -17,6 +17,13 @@ json_t *json_base64(const void *data, size_t size);
 
 /* Compact text, freed by g_free. */
 char *json_encode(const json_t *value, size_t flags);
+void json_append_line(GByteArray *out, const json_t *value);
+
+/* An object as "KEY=VALUE KEY=VALUE" in ASCII, with quotation marks around all but plain words. */
+char *json_pairs(const json_t *object);
+
+enum { JSON_MAX_DEPTH = 32 };
+
 json_t *json_decode_object(const void *data, size_t size, struct error *err);
 
 /* For JSON that is known to be well formed. A missing member gives NULL, 0 or false. */

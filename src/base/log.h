@@ -1,7 +1,14 @@
 /* The daemon's log: one line for each event, on standard error. */
 #pragma once
 
-void log_line(const char *level, const char *format, ...) __attribute__((format(printf, 2, 3)));
+#include "base/json.h"
 
-#define log_info(...) log_line("info", __VA_ARGS__)
-#define log_warn(...) log_line("warn", __VA_ARGS__)
+/* Before any other thread runs. Otherwise a line is "TIME LEVEL MESSAGE KEY=VALUE...". */
+void log_as_json(bool json);
+
+/* `fields` is an object of texts and numbers, or NULL. */
+void log_line(const char *level, const json_t *fields, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+#define log_info(...) log_line("info", NULL, __VA_ARGS__)
+#define log_warn(...) log_line("warn", NULL, __VA_ARGS__)

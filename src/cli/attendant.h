@@ -1,13 +1,14 @@
-/* While the main thread reads a command's output: feeds it our input, and kills it on Ctrl-C. */
+/* While the main thread reads a command's output: feeds it our input and our terminal's size, and
+ * kills it on Ctrl-C. */
 #pragma once
 
-#include "client/client.h"
+#include "client/processes.h"
 
 struct attendant;
 
-/* Borrows `client` and `target` until attendant_finish. */
+/* Borrows its arguments until attendant_finish. */
 struct attendant *attendant_new(const struct client *client, const struct target *target,
-                                bool with_stdin, struct error *err);
+                                const struct process_request *request, struct error *err);
 
 /* Until now a signal ends this process as usual, and the daemon then ends the command. */
 void attendant_started(struct attendant *attendant, int64_t pid);

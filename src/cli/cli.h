@@ -82,5 +82,7 @@ extern const struct cli_command fork_command, ls_command, inspect_command, rm_co
 extern const struct cli_command kernel_add_command, kernel_ls_command, kernel_rm_command;
 /* command_checks.c */
 extern const struct cli_command setup_command, doctor_command, audit_command;
+/* command_env.c, command_events.c and command_mcp.c */
+extern const struct cli_command env_command, events_command, mcp_command;
 /* command_daemon.c */
 extern const struct cli_command serve_command, shutdown_command, version_command;

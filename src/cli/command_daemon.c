@@ -13,6 +13,8 @@ enum { EXIT_WAIT_MS = 300 * 1000 };
 static int run_serve(struct cli *cli, struct error *err)
 {
     const char *address = args_text(&cli->args, "listen");
+    const char *certificate = args_text(&cli->args, "tls-certificate");
+    const char *key = args_text(&cli->args, "tls-key");
     AUTO(listener_clear) struct listener extra = { 0 };
     int64_t ready_fd = -1;
 
@@ -23,8 +25,11 @@ static int run_serve(struct cli *cli, struct error *err)
         return CLI_BAD_USAGE;
     }
 
+    if ((certificate || key) && tls_load(certificate, key, &extra.tls, err) < 0)
+        return CLI_BAD_USAGE;
+
     AUTO(closep) int ready = (int)ready_fd;
-    if (daemon_run(address ? &extra : NULL, &ready, err) == 0)
+    if (daemon_run(&extra, &ready, err) == 0)
         return 0;
     if (ready < 0)
         return CLI_FAILED;
@@ -119,7 +124,9 @@ static int run_version(struct cli *cli, struct error *err)
 }
 
 static const struct option_spec serve_options[] = {
-    { "listen", 0, "ADDR", "also serve HOST:PORT (with an API key) or unix:PATH" },
+    { "listen", 0, "ADDR", "also serve PORT on loopback, HOST:PORT or unix:PATH" },
+    { "tls-certificate", 0, "FILE", "serve that address over TLS, with this PEM chain" },
+    { "tls-key", 0, "FILE", "its PEM key" },
     { "ready-fd", 0, "FD", NULL },
     { 0 },
 };
@@ -132,7 +139,7 @@ static const struct option_spec shutdown_options[] = {
 
 const struct cli_command serve_command = {
     .name = "serve",
-    .usage = "[--listen ADDR]",
+    .usage = "[--listen ADDR] [--tls-certificate FILE --tls-key FILE]",
     .summary = "Run the daemon in the foreground",
     .run = run_serve,
     .options = { serve_options },

@@ -217,7 +217,7 @@ const struct cli_command wait_command = {
     .min_words = 2,
     .max_words = 2,
     .passes_status = true,
-    .options = { session_output_options },
+    .options = { session_attach_options, session_output_options },
 };
 
 const struct cli_command kill_command = {
@@ -237,7 +237,7 @@ const struct cli_command logs_command = {
     .run = run_logs,
     .min_words = 1,
     .max_words = 2,
-    .options = { logs_options, session_output_options },
+    .options = { logs_options, session_attach_options, session_output_options },
 };
 
 const struct cli_command ps_command = {

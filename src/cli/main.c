@@ -40,6 +40,8 @@ static const struct cli_command *const commands[] = {
     &image_rm_command,
     &df_command,
     &gc_command,
+    &env_command,
+    &events_command,
     &audit_command,
     &setup_command,
     &doctor_command,

@@ -6,6 +6,7 @@
 #include "cli/attendant.h"
 #include "cli/env_file.h"
 #include "cli/output.h"
+#include "cli/terminal.h"
 
 #include <signal.h>
 
@@ -15,6 +16,7 @@ static const char *const stream_names[STREAM_COUNT] = { "stdout", "stderr" };
 
 const struct option_spec session_options[] = {
     { "interactive", 'i', NULL, "pass standard input to the command" },
+    { "tty", 't', NULL, "give the command a terminal; without a command, open a shell" },
     { "cwd", 'w', "DIR", "working directory (default: the image's)" },
     { "user", 'u', "NAME", "user, as NAME or UID with an optional :GROUP" },
     { "timeout", 0, "DURATION", "end the command and all it started after this long" },
@@ -28,10 +30,25 @@ const struct option_spec session_env_options[] = {
     { 0 },
 };
 
+const struct option_spec session_attach_options[] = {
+    { "offset", 0, "OUT[,ERR]", "skip this many bytes of stdout and stderr" },
+    { 0 },
+};
+
 const struct option_spec session_output_options[] = {
     { "max-output", 0, "SIZE", "with --json, keep this much of each stream (default: 16M)" },
     { 0 },
 };
+
+static int read_offsets(struct session *session, const char *text, struct error *err)
+{
+    g_auto(GStrv) numbers = g_strsplit(text ? text : "", ",", STREAM_COUNT);
+
+    for (int i = 0; numbers[i]; i++)
+        if (text_parse_count(numbers[i], 0, INT64_MAX, &session->offsets[i], err) < 0)
+            return -1;
+    return 0;
+}
 
 int session_init(struct session *session, struct cli *cli, struct error *err)
 {
@@ -39,26 +56,44 @@ int session_init(struct session *session, struct cli *cli, struct error *err)
     session->max_output = DEFAULT_MAX_OUTPUT_BYTES;
     for (int i = 0; i < STREAM_COUNT; i++)
         session->kept[i] = g_string_new(NULL);
+    if (read_offsets(session, args_text(&cli->args, "offset"), err) < 0)
+        return error_wrap(err, "--offset");
     return args_size(&cli->args, "max-output", &session->max_output, err);
 }
 
 static int read_argv(struct session *session, const struct args *args, struct error *err)
 {
     const char *script = args_text(args, "shell");
-    const char *const through_shell[] = { "/bin/bash", "-l", "-c", script, NULL };
-    const char *const *words = script ? through_shell : (const char *const *)args->rest;
+    const char *const through_shell[] = { "/bin/bash", "-l", script ? "-c" : NULL, script, NULL };
+    bool has_rest = args->rest && args->rest[0];
 
-    if (script && args->rest && args->rest[0])
+    session->through_shell = script || (!has_rest && args_flag(args, "tty"));
+
+    const char *const *words =
+        session->through_shell ? through_shell : (const char *const *)args->rest;
+    if (script && has_rest)
         return error_set(err, ERROR_INVALID, "give either --shell STRING or -- CMD, not both");
     if (!words || !words[0])
         return error_set(err, ERROR_INVALID, "no command was given; put it after --");
 
-    session->through_shell = script;
     session->argv = json_array();
     for (; *words; words++)
         if (json_array_append_new(session->argv, cli_json_text("an argument", *words, err)) < 0)
             return -1;
     return 0;
+}
+
+static void ask_for_terminal(struct process_request *request)
+{
+    const char *type = g_getenv("TERM");
+
+    request->terminal = true;
+    terminal_size(&request->columns, &request->rows);
+    /* Not from the background, where reading the terminal would stop us. */
+    if (!request->detach && tcgetpgrp(STDIN_FILENO) == getpgrp())
+        request->with_stdin = true;
+    if (!json_object_get(request->env, "TERM"))
+        json_object_set_new(request->env, "TERM", json_text(type && *type ? type : "xterm"));
 }
 
 int session_init_command(struct session *session, struct cli *cli, struct error *err)
@@ -79,6 +114,8 @@ int session_init_command(struct session *session, struct cli *cli, struct error 
 
     AUTO_JSON *cwd = cli_json_text("--cwd", request->cwd ? request->cwd : "", err);
     request->env = cwd ? env_from_args(args, err) : NULL;
+    if (request->env && args_flag(args, "tty"))
+        ask_for_terminal(request);
     return request->env ? 0 : -1;
 }
 
@@ -140,9 +177,11 @@ static void on_dropped(void *data, int stream, int64_t size)
     struct session *session = ((struct watch *)data)->session;
 
     session->truncated[stream] = true;
+    if (session->kept[stream]->len < session->max_output)
+        session->dropped[stream] += size;
     if (!session->cli->json)
         output_notice(
-            "%ld bytes of %s are missing here: the guest keeps the last 1M of unread output", size,
+            "%ld bytes of %s are missing here: the guest keeps only so much unread output", size,
             stream_names[stream]);
 }
 
@@ -162,7 +201,7 @@ int session_run(struct session *session, const struct target *target, struct err
     int64_t start_us = clock_monotonic_us();
 
     if (!session->request.detach &&
-        !(watch.attendant = attendant_new(client, target, session->request.with_stdin, err)))
+        !(watch.attendant = attendant_new(client, target, &session->request, err)))
         return -1;
 
     int result =
@@ -190,8 +229,8 @@ int session_attach(struct session *session, const struct target *target, int64_t
     struct watch watch = { .session = session };
     const struct process_observer observer = { NULL, on_output, on_dropped, &watch };
     int64_t start_us = clock_monotonic_us();
-    int result =
-        processes_attach(session->cli->client, target, pid, how, &observer, &session->result, err);
+    int result = processes_attach(session->cli->client, target, pid, session->offsets, how,
+                                  &observer, &session->result, err);
 
     session->command_ms = clock_ms_since(start_us);
     return settle(session, result, err);
@@ -239,16 +278,23 @@ static void add_stream(json_t *report, const struct session *session, int stream
     const GString *kept = session->kept[stream];
     g_autofree char *flag = g_strconcat(stream_names[stream], "_truncated", NULL);
     g_autofree char *twin = g_strconcat(stream_names[stream], "_base64", NULL);
-    json_t *text =
-        json_stringn(kept->str, session->truncated[stream] ? whole_characters(kept) : kept->len);
+    g_autofree char *dropped = g_strconcat(stream_names[stream], "_dropped", NULL);
+    g_autofree char *offset = g_strconcat(stream_names[stream], "_offset", NULL);
+    size_t size = session->truncated[stream] ? whole_characters(kept) : kept->len;
+    json_t *text = json_stringn(kept->str, size);
 
     if (!text) {
         g_autofree char *valid = g_utf8_make_valid(kept->str, (gssize)kept->len);
         text = json_string(valid);
+        size = kept->len;
         json_object_set_new(report, twin, json_base64(kept->str, kept->len));
     }
     json_object_set_new(report, stream_names[stream], text);
     json_object_set_new(report, flag, json_boolean(session->truncated[stream]));
+    json_object_set_new(report, dropped, json_integer(session->dropped[stream]));
+    json_object_set_new(
+        report, offset,
+        json_integer(session->offsets[stream] + session->dropped[stream] + (json_int_t)size));
 }
 
 json_t *session_json(const struct session *session)

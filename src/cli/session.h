@@ -9,6 +9,7 @@ enum { EXIT_TIMED_OUT = 124, EXIT_RAMET_FAILED = 125, EXIT_CANNOT_RUN = 126, EXI
 
 extern const struct option_spec session_options[];
 extern const struct option_spec session_output_options[];
+extern const struct option_spec session_attach_options[];
 extern const struct option_spec session_env_options[];
 
 struct session {
@@ -17,10 +18,12 @@ struct session {
     json_t *argv;
     bool through_shell;
     uint64_t max_output;
+    int64_t offsets[STREAM_COUNT]; /* where to begin */
 
     /* With --json, output is kept instead of passed on. */
     GString *kept[STREAM_COUNT];
     bool truncated[STREAM_COUNT];
+    int64_t dropped[STREAM_COUNT]; /* by the guest, before or among what is kept */
 
     struct process_result result;
     int interrupted_by; /* the signal that made us kill it, or 0 */

@@ -23,9 +23,12 @@ struct client {
     char *socket_path;
     char *where; /* for messages */
     int home_dir;
+    bool (*goes_on)(void *data);
+    void *goes_on_data;
 };
 
 struct transfer {
+    const struct client *client;
     const struct call *call;
     CURL *curl;
     GByteArray *body;
@@ -46,7 +49,8 @@ static int locate(struct client *client, bool autostart, struct error *err)
                                                                    : 0;
         }
         if (!g_str_has_prefix(url, "http://") && !g_str_has_prefix(url, "https://"))
-            return error_set(err, ERROR_INVALID, "RAMET_URL must be http://HOST:PORT or unix:PATH");
+            return error_set(err, ERROR_INVALID,
+                             "RAMET_URL must be http://HOST:PORT, https://HOST:PORT or unix:PATH");
         client->url = g_strndup(url, strlen(url) - g_str_has_suffix(url, "/"));
         return 0;
     }
@@ -92,6 +96,12 @@ void client_free(struct client *client)
     g_free(client);
 }
 
+void client_supervise(struct client *client, bool (*goes_on)(void *data), void *data)
+{
+    client->goes_on = goes_on;
+    client->goes_on_data = data;
+}
+
 bool client_is_local(const struct client *client)
 {
     return client->home_dir >= 0;
@@ -112,7 +122,8 @@ char *client_path(const char *prefix, const char *text, const char *suffix)
 
 int client_error(const json_t *failure, struct error *err)
 {
-    const char *message = json_get_text(failure, "message");
+    const char *message =
+        json_get_text(failure, json_get_text(failure, "reason") ? "reason" : "message");
 
     return error_set(err, error_kind_parse(json_get_text(failure, "error_code")), "%s",
                      message ? message : "the daemon sent an error without a message");
@@ -156,12 +167,17 @@ static size_t on_upload(char *bytes, size_t one, size_t size, void *data)
 static int on_progress(void *data, curl_off_t down_total, curl_off_t down, curl_off_t up_total,
                        curl_off_t up)
 {
-    const struct call *call = data;
+    struct transfer *transfer = data;
+    const struct client *client = transfer->client;
+    const struct call *call = transfer->call;
 
     (void)down_total;
     (void)up_total;
-    call->tick(call->data, (uint64_t)(down + up));
-    return 0;
+    if (call->tick)
+        call->tick(call->data, (uint64_t)(down + up));
+    if (client->goes_on && !client->goes_on(client->goes_on_data))
+        transfer->failed = error_set(transfer->err, ERROR_CANCELLED, "it was cancelled");
+    return transfer->failed;
 }
 
 static void transfer_clear(struct transfer *transfer)
@@ -185,7 +201,7 @@ static void set_body(struct transfer *transfer)
     g_autoptr(GByteArray) bytes = g_byte_array_new();
 
     if (call->upload > 0) {
-        add_header(transfer, "Content-Type", "application/x-tar");
+        add_header(transfer, "Content-Type", "application/octet-stream");
         curl_easy_setopt(transfer->curl, CURLOPT_UPLOAD, 1L);
         curl_easy_setopt(transfer->curl, CURLOPT_UPLOAD_BUFFERSIZE, (long)TRANSFER_BUFFER_BYTES);
         curl_easy_setopt(transfer->curl, CURLOPT_READFUNCTION, on_upload);
@@ -217,6 +233,8 @@ static void prepare(const struct client *client, struct transfer *transfer)
     curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
     curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, client->socket_path);
     curl_easy_setopt(curl, CURLOPT_PROXY, ""); /* keys and tokens go to the daemon alone */
+    if (g_getenv("SSL_CERT_FILE"))
+        curl_easy_setopt(curl, CURLOPT_CAINFO, g_getenv("SSL_CERT_FILE"));
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_S);
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, call->method);
@@ -224,9 +242,9 @@ static void prepare(const struct client *client, struct transfer *transfer)
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
     if (call->receive)
         curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)TRANSFER_BUFFER_BYTES);
-    if (call->tick) {
+    if (call->tick || client->goes_on) {
         curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
-        curl_easy_setopt(curl, CURLOPT_XFERINFODATA, call);
+        curl_easy_setopt(curl, CURLOPT_XFERINFODATA, transfer);
         curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
     }
     set_body(transfer);
@@ -247,7 +265,7 @@ int client_call(struct client *client, const struct call *call, json_t **reply, 
 {
     AUTO(transfer_clear)
     struct transfer transfer = {
-        .call = call, .curl = client->curl, .body = g_byte_array_new(), .err = err
+        .client = client, .call = call, .curl = client->curl, .body = g_byte_array_new(), .err = err
     };
     struct curl_header *header;
 
@@ -261,8 +279,9 @@ int client_call(struct client *client, const struct call *call, json_t **reply, 
         return client_error(body, err);
     if (result != CURLE_OK)
         return error_set(err, ERROR_UNAVAILABLE, "%s the daemon at %s: %s",
-                         result == CURLE_COULDNT_CONNECT ? "cannot reach"
-                                                         : "lost the connection to",
+                         result == CURLE_COULDNT_CONNECT || result == CURLE_PEER_FAILED_VERIFICATION
+                             ? "cannot reach"
+                             : "lost the connection to",
                          client->where, curl_easy_strerror(result));
     if (!succeeded(client->curl) || (transfer.body->len > 0 && !body))
         return error_set(err, ERROR_UNAVAILABLE, "what answers at %s is no ramet daemon",
@@ -287,31 +306,55 @@ int client_delete(struct client *client, const char *prefix, const char *name, s
                  : error_set(err, ERROR_INVALID, "the name is empty");
 }
 
-struct job {
+struct lines {
     GString *input;
+    int (*take)(void *data, json_t *line, struct error *err);
+    void *data;
+};
+
+static int receive_lines(void *data, const void *bytes, size_t size, struct error *err)
+{
+    const struct lines *lines = data;
+    GString *input = g_string_append_len(lines->input, bytes, (gssize)size);
+
+    for (const char *end; (end = memchr(input->str, '\n', input->len));) {
+        AUTO_JSON *line = json_decode_object(input->str, (size_t)(end - input->str), err);
+
+        if (!line || lines->take(lines->data, line, err) < 0)
+            return -1;
+        g_string_erase(input, 0, end + 1 - input->str);
+    }
+    return 0;
+}
+
+int client_lines(struct client *client, struct call call,
+                 int (*take)(void *data, json_t *line, struct error *err), void *data,
+                 struct error *err)
+{
+    g_autoptr(GString) input = g_string_new(NULL);
+    struct lines lines = { .input = input, .take = take, .data = data };
+
+    call.receive = receive_lines;
+    call.data = &lines;
+    return client_call(client, &call, NULL, err);
+}
+
+struct job {
     void (*progress)(void *data, const char *line);
     void *data;
     json_t *result;
 };
 
-static int receive_job(void *data, const void *bytes, size_t size, struct error *err)
+static int take_job_line(void *data, json_t *line, struct error *err)
 {
     struct job *job = data;
 
-    g_string_append_len(job->input, bytes, (gssize)size);
-    for (const char *end; (end = memchr(job->input->str, '\n', job->input->len));) {
-        AUTO_JSON *line = json_decode_object(job->input->str, (size_t)(end - job->input->str), err);
-
-        if (!line)
-            return -1;
-        g_string_erase(job->input, 0, end + 1 - job->input->str);
-        if (json_object_get(line, "error"))
-            return client_error(json_object_get(line, "error"), err);
-        if (json_get_text(line, "progress"))
-            job->progress(job->data, json_get_text(line, "progress"));
-        else if (!job->result)
-            job->result = json_incref(json_object_get(line, "result"));
-    }
+    if (json_object_get(line, "error"))
+        return client_error(json_object_get(line, "error"), err);
+    if (json_get_text(line, "progress"))
+        job->progress(job->data, json_get_text(line, "progress"));
+    else if (!job->result)
+        job->result = json_incref(json_object_get(line, "result"));
     return 0;
 }
 
@@ -319,13 +362,10 @@ json_t *client_job(struct client *client, const char *path, json_t *body,
                    void (*progress)(void *data, const char *line), void *data, struct error *err)
 {
     AUTO_JSON *owned = body;
-    g_autoptr(GString) input = g_string_new(NULL);
-    struct job job = { .input = input, .progress = progress, .data = data };
-    const struct call call = {
-        .method = "POST", .path = path, .body = owned, .receive = receive_job, .data = &job
-    };
+    struct job job = { .progress = progress, .data = data };
+    const struct call call = { .method = "POST", .path = path, .body = owned };
 
-    if (client_call(client, &call, NULL, err) == 0 && !job.result)
+    if (client_lines(client, call, take_job_line, &job, err) == 0 && !job.result)
         error_set(err, ERROR_UNAVAILABLE, "the daemon ended its reply without a result");
     return job.result;
 }

@@ -14,6 +14,10 @@ struct client *client_clone(const struct client *client);
 void client_free(struct client *client);
 DEFINE_CLEANUP(struct client *, client_free)
 
+/* `goes_on` is asked at least each second of a call, which it ends with ERROR_CANCELLED. May be
+ * NULL. */
+void client_supervise(struct client *client, bool (*goes_on)(void *data), void *data);
+
 /* True if the daemon is the one in RAMET_HOME, and so a process of this host. */
 bool client_is_local(const struct client *client);
 
@@ -48,6 +52,11 @@ int client_call(struct client *client, const struct call *call, json_t **reply, 
 
 /* Deletes what `prefix` and then `name` lead to. */
 int client_delete(struct client *client, const char *prefix, const char *name, struct error *err);
+
+/* For a reply with a JSON object on each line. */
+int client_lines(struct client *client, struct call call,
+                 int (*take)(void *data, json_t *line, struct error *err), void *data,
+                 struct error *err);
 
 /* For work that reports progress line by line. Takes `body`, and returns the result. */
 json_t *client_job(struct client *client, const char *path, json_t *body,

@@ -1,7 +1,6 @@
 #include "client/processes.h"
 
 #include "proto/connect.h"
-#include "proto/protocol.h"
 
 #define SERVICE "/process.Process/"
 
@@ -27,7 +26,9 @@ static int on_event(struct events *events, const json_t *event, struct error *er
     }
     for (int i = 0; i < STREAM_COUNT; i++) {
         int64_t dropped = json_get_int(json_object_get(event, "dropped"), streams[i]);
-        const char *encoded = json_get_text(json_object_get(event, "data"), streams[i]);
+        const json_t *data = json_object_get(event, "data");
+        const char *encoded = json_get_text(
+            data, i == STREAM_STDOUT && json_object_get(data, "pty") ? "pty" : streams[i]);
         gsize size = 0;
         g_autofree guchar *bytes = encoded ? g_base64_decode(encoded, &size) : NULL;
 
@@ -96,6 +97,11 @@ static char *basic_authorization(const char *user)
     return g_strconcat("Basic ", encoded, NULL);
 }
 
+static json_t *terminal_json(int columns, int rows)
+{
+    return json_pack("{s:{s:i, s:i}}", "size", "cols", columns, "rows", rows);
+}
+
 int processes_start(struct client *client, const struct target *target,
                     const struct process_request *request, const struct process_observer *observer,
                     struct process_result *result, struct error *err)
@@ -115,17 +121,22 @@ int processes_start(struct client *client, const struct target *target,
     struct call call = {
         .path = SERVICE "Start", .body = body, .target = target, .headers = headers
     };
+
+    if (request->terminal)
+        json_object_set_new(body, "pty", terminal_json(request->columns, request->rows));
     return stream(client, &call, observer, result, err);
 }
 
 int processes_attach(struct client *client, const struct target *target, int64_t pid,
-                     enum process_attach how, const struct process_observer *observer,
-                     struct process_result *result, struct error *err)
+                     const int64_t offsets[STREAM_COUNT], enum process_attach how,
+                     const struct process_observer *observer, struct process_result *result,
+                     struct error *err)
 {
     AUTO_JSON *body =
-        json_pack("{s:{s:I}, s:{s:b, s:b, s:b, s:b}}", "process", "pid", (json_int_t)pid, "ramet",
-                  "replay", true, "until_exit", how == ATTACH_HOLD, "follow", how != ATTACH_SO_FAR,
-                  "hold", how == ATTACH_HOLD);
+        json_pack("{s:{s:I}, s:{s:{s:I, s:I}, s:b, s:b, s:b, s:b}}", "process", "pid",
+                  (json_int_t)pid, "ramet", "offsets", "stdout", (json_int_t)offsets[STREAM_STDOUT],
+                  "stderr", (json_int_t)offsets[STREAM_STDERR], "replay", true, "until_exit",
+                  how == ATTACH_HOLD, "follow", how != ATTACH_SO_FAR, "hold", how == ATTACH_HOLD);
     struct call call = { .path = SERVICE "Connect", .body = body, .target = target };
 
     return stream(client, &call, observer, result, err);
@@ -149,6 +160,13 @@ int processes_input(struct client *client, const struct target *target, int64_t 
         return call_on_process(client, target, SERVICE "CloseStdin", pid, json_object(), err);
     return call_on_process(client, target, SERVICE "SendInput", pid,
                            json_pack("{s:{s:o}}", "input", "stdin", json_base64(bytes, size)), err);
+}
+
+int processes_resize(struct client *client, const struct target *target, int64_t pid, int columns,
+                     int rows, struct error *err)
+{
+    return call_on_process(client, target, SERVICE "Update", pid,
+                           json_pack("{s:o}", "pty", terminal_json(columns, rows)), err);
 }
 
 int processes_signal(struct client *client, const struct target *target, int64_t pid, int signal,

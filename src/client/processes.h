@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/client.h"
+#include "proto/protocol.h"
 
 struct process_request {
     const json_t *argv; /* an array of strings */
@@ -10,6 +11,9 @@ struct process_request {
     const char *user;
     int64_t timeout_ms; /* 0 for none */
     bool with_stdin;
+    bool terminal; /* of this size: */
+    int columns;
+    int rows;
     bool detach; /* otherwise the command's tree is killed if this client goes away */
 };
 
@@ -40,12 +44,16 @@ enum process_attach {
 };
 
 int processes_attach(struct client *client, const struct target *target, int64_t pid,
-                     enum process_attach how, const struct process_observer *observer,
-                     struct process_result *result, struct error *err);
+                     const int64_t offsets[STREAM_COUNT], enum process_attach how,
+                     const struct process_observer *observer, struct process_result *result,
+                     struct error *err);
 
 /* No bytes closes the command's input. */
 int processes_input(struct client *client, const struct target *target, int64_t pid,
                     const void *bytes, size_t size, struct error *err);
+
+int processes_resize(struct client *client, const struct target *target, int64_t pid, int columns,
+                     int rows, struct error *err);
 
 /* Signals the command and all that it started. */
 int processes_signal(struct client *client, const struct target *target, int64_t pid, int signal,

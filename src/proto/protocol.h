@@ -14,7 +14,8 @@
 
 enum {
     PROTOCOL_RUNTIMES = 2, /* the first with the survey, and with OP_RUNTIMES to OP_CONNECTIONS */
-    PROTOCOL_VERSION = 2,
+    PROTOCOL_FILES = 3,    /* the first with terminals, files.h, and OP_RESIZE to OP_USAGE */
+    PROTOCOL_VERSION = 3,
 };
 
 enum op {
@@ -54,14 +55,16 @@ enum op {
 
     /*
      * u64 key (a repeat finds the same command), u32 START_*, u64 timeout_ms, u64 holder,
-     * text user, text cwd, texts argv, texts environment -> u32 pid
+     * text user, text cwd, texts argv, texts environment; from version 3: u32 columns, u32 rows,
+     * text tag, u32 how many of the last variables OP_NOTE shows -> u32 pid
      */
     OP_START = 32,
     /*
-     * Waits for output or the end. While `holder` holds a command, output that it has not read
-     * blocks the command; with no holder the oldest output is dropped.
-     * u32 pid, u32 READ_*, u64 holder, u64 offset for each stream ->
-     * for each stream (u64 offset, bytes data, u64 total), u32 END_*, u32 wait status
+     * Waits for output or the end. While a command has holders, it waits for its furthest reader;
+     * with none, the oldest output is dropped. Before version 3 it has one holder, and waits for
+     * that. u32 pid, u32 READ_*, u64 holder, u64 offset for each stream; from version 3: u32 most
+     * bytes -> for each stream (u64 offset, bytes data, u64 total), u32 END_*, u32 wait status;
+     * from version 3: u32 START_*
      */
     OP_READ = 33,
     OP_RELEASE = 34,     /* u32 pid, u64 holder, u32 RELEASE_* */
@@ -69,6 +72,23 @@ enum op {
     OP_CLOSE_STDIN = 36, /* u32 pid */
     OP_SIGNAL = 37,      /* u32 pid, u32 signal, u8 whole tree */
     OP_LIST = 38,        /* -> until the end: u32 pid, text cwd, texts argv */
+    OP_RESIZE = 39,      /* u32 pid, u32 columns, u32 rows */
+    OP_NOTE = 40,        /* u32 pid -> text tag, texts environment */
+    /* A place in a lasting helper's output, which only moves on. u32 pid, u64 offset -> u64 */
+    OP_CURSOR = 41,
+    /* u64 wall_ms, before which the last sample must not lie -> oldest first: u64s for USAGE_* */
+    OP_USAGE = 42,
+};
+
+enum {
+    USAGE_WALL_MS,
+    USAGE_CPU_PER_10000, /* of all vCPUs, since the sample before */
+    USAGE_MEMORY_USED,
+    USAGE_MEMORY_TOTAL,
+    USAGE_MEMORY_CACHE,
+    USAGE_DISK_USED,
+    USAGE_DISK_TOTAL,
+    USAGE_FIELDS,
 };
 
 enum { REPLY_OK = 0x80, REPLY_ERROR = 0x81 };
@@ -114,8 +134,10 @@ enum {
 
 enum {
     START_STDIN = 1,
-    START_HELPER =
-        2, /* argv names a helper built into the agent, which exits with 1 + error_kind */
+    /* argv names a helper built into the agent, which exits with 1 + error_kind. */
+    START_HELPER = 2,
+    START_TERMINAL = 4, /* all of its output is then in STREAM_STDOUT */
+    START_LASTING = 8,  /* a helper that outlives the host's connection, as commands do */
 };
 
 enum {

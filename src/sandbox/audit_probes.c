@@ -86,7 +86,7 @@ static int ask_resident(struct link *link, uint32_t pid, struct wait wait, json_
     AUTO(command_clear) struct command command = { 0 };
     g_autoptr(GString) answer = g_string_new(NULL);
 
-    command_attach(link, pid, OFFSET_NOW, false, &command);
+    command_attach(link, pid, (const uint64_t[]){ OFFSET_NOW, OFFSET_NOW }, false, &command);
     for (bool asked = false; !g_str_has_suffix(answer->str, RESIDENT_END); asked = true) {
         AUTO(command_output_clear) struct command_output output = { 0 };
         const struct command_chunk *chunk = &output.chunks[STREAM_STDOUT];

@@ -6,12 +6,11 @@
 #include <sys/wait.h>
 
 enum {
-    /* For requests that a healthy guest answers at once. They may first wait for a capture. */
-    ANSWER_TIMEOUT_MS = 120 * 1000,
     /* Past its time limit, a command has this long and this much output left to report its end. */
     OVERDUE_GRACE_MS = 30 * 1000,
     OVERDUE_MAX_BYTES = 8 * 1024 * 1024,
     COLLECT_MAX_BYTES = 64 * 1024,
+    NOTES_MAX_BYTES = 4 * 1024 * 1024,
 };
 
 static uint64_t random_key(void)
@@ -30,6 +29,9 @@ int command_start(struct link *link, const struct command_spec *spec, struct com
     uint64_t key = random_key();
     uint64_t holder = spec->detached ? 0 : key;
 
+    if (((spec->flags & START_TERMINAL) || spec->tag) &&
+        link_require(link, PROTOCOL_FILES, "terminals and tags", err) < 0)
+        return -1;
     put_u64(&args, key);
     put_u32(&args, spec->flags);
     put_u64(&args, (uint64_t)spec->timeout_ms);
@@ -38,6 +40,10 @@ int command_start(struct link *link, const struct command_spec *spec, struct com
     put_text(&args, spec->cwd);
     put_texts(&args, spec->argv);
     put_texts(&args, spec->environment);
+    put_u32(&args, spec->size.columns);
+    put_u32(&args, spec->size.rows);
+    put_text(&args, spec->tag);
+    put_u32(&args, (uint32_t)spec->shown_variables);
     if (link_call(link, OP_START, &args, wait_for_ms(ANSWER_TIMEOUT_MS), &reply, err) < 0)
         return -1;
 
@@ -47,18 +53,19 @@ int command_start(struct link *link, const struct command_spec *spec, struct com
         .holder = holder,
         .deadline_ms = spec->timeout_ms ? clock_monotonic_ms() + spec->timeout_ms : 0,
         .started_here = true,
+        .terminal = spec->flags & START_TERMINAL,
     };
     return reader_check(&reply.fields, err);
 }
 
-void command_attach(struct link *link, uint32_t pid, uint64_t offset, bool hold,
-                    struct command *out)
+void command_attach(struct link *link, uint32_t pid, const uint64_t offsets[STREAM_COUNT],
+                    bool hold, struct command *out)
 {
     *out = (struct command){
         .link = link_ref(link),
         .pid = pid,
         .holder = hold ? random_key() : 0,
-        .offsets = { offset, offset },
+        .offsets = { offsets[STREAM_STDOUT], offsets[STREAM_STDERR] },
     };
 }
 
@@ -102,6 +109,7 @@ int command_read(struct command *command, uint32_t flags, struct wait wait,
     put_u64(&args, command->holder);
     for (int i = 0; i < STREAM_COUNT; i++)
         put_u64(&args, command->offsets[i]);
+    put_u32(&args, command->most_bytes ? command->most_bytes : PROTOCOL_CHUNK_BYTES);
     wait.deadline_ms = MIN(wait.deadline_ms, limit_ms);
     if (link_call(command->link, OP_READ, &args, wait, &out->reply, err) < 0) {
         if (late || clock_monotonic_ms() >= limit_ms)
@@ -122,6 +130,7 @@ int command_read(struct command *command, uint32_t flags, struct wait wait,
     }
     out->end = get_u32(fields);
     out->status = (int)(get_u32(fields) & 0xffff);
+    command->terminal = fields->size > 0 && (get_u32(fields) & START_TERMINAL);
     command->ended = out->end != 0;
     return reader_check(fields, err);
 }
@@ -151,7 +160,8 @@ int command_helper_result(int status, const GString *errors, struct error *err)
     if (status == 0)
         return 0;
     if (!WIFEXITED(status))
-        return error_set(err, ERROR_INTERNAL, "the copy was killed in the guest by signal %d",
+        return error_set(err, ERROR_INTERNAL,
+                         "the agent's helper was killed in the guest by signal %d",
                          WTERMSIG(status));
 
     g_autofree char *message = text_printable(errors->str, (gssize)errors->len);
@@ -193,13 +203,66 @@ int command_signal(struct link *link, uint32_t pid, int signal, bool tree, struc
     return link_call(link, OP_SIGNAL, &args, wait_for_ms(ANSWER_TIMEOUT_MS), NULL, err);
 }
 
+int command_resize(struct link *link, uint32_t pid, struct terminal_size size, struct error *err)
+{
+    AUTO(writer_clear) struct writer args = { 0 };
+
+    put_u32(&args, pid);
+    put_u32(&args, size.columns);
+    put_u32(&args, size.rows);
+    return link_call(link, OP_RESIZE, &args, wait_for_ms(ANSWER_TIMEOUT_MS), NULL, err);
+}
+
+int command_cursor(struct link *link, uint32_t pid, uint64_t *offset, struct error *err)
+{
+    AUTO(writer_clear) struct writer args = { 0 };
+    AUTO(reply_clear) struct reply reply = { 0 };
+
+    put_u32(&args, pid);
+    put_u64(&args, *offset);
+    if (link_call(link, OP_CURSOR, &args, wait_for_ms(ANSWER_TIMEOUT_MS), &reply, err) < 0)
+        return -1;
+    *offset = get_u64(&reply.fields);
+    return reader_check(&reply.fields, err);
+}
+
+/* Adds its tag and variables. `budget` counts down the bytes that the guest may still send. */
+static int add_note(struct link *link, json_t *command, struct wait wait, size_t *budget,
+                    struct error *err)
+{
+    AUTO(writer_clear) struct writer args = { 0 };
+    AUTO(reply_clear) struct reply reply = { 0 };
+
+    put_u32(&args, (uint32_t)json_get_int(command, "pid"));
+    if (link_call(link, OP_NOTE, &args, wait, &reply, err) < 0)
+        return err->kind == ERROR_NOT_FOUND ? 0 : -1;
+    if (reply.fields.size > *budget)
+        return error_set(err, ERROR_LIMIT, "the commands' variables add up to over %d bytes",
+                         NOTES_MAX_BYTES);
+    *budget -= reply.fields.size;
+
+    const char *tag = get_text(&reply.fields);
+    AUTO(freep) const char **variables = get_texts(&reply.fields);
+    if (*tag)
+        json_object_set_new(command, "tag", json_text(tag));
+    for (const char **variable = variables; *variable; variable++) {
+        g_auto(GStrv) parts = g_strsplit(*variable, "=", 2);
+
+        if (parts[0] && parts[1])
+            json_object_set_new(json_object_get(command, "env"), parts[0], json_text(parts[1]));
+    }
+    return 0;
+}
+
 json_t *command_list(struct link *link, struct error *err)
 {
     AUTO(reply_clear) struct reply reply = { 0 };
     AUTO_JSON *list = json_array();
     struct reader *fields = &reply.fields;
+    const struct wait wait = wait_for_ms(ANSWER_TIMEOUT_MS);
+    size_t budget = NOTES_MAX_BYTES;
 
-    if (link_call(link, OP_LIST, NULL, wait_for_ms(ANSWER_TIMEOUT_MS), &reply, err) < 0)
+    if (link_call(link, OP_LIST, NULL, wait, &reply, err) < 0)
         return NULL;
     while (fields->size > 0 && !fields->bad) {
         uint32_t pid = get_u32(fields);
@@ -209,8 +272,13 @@ json_t *command_list(struct link *link, struct error *err)
 
         for (const char **argument = argv; *argument; argument++)
             json_array_append_new(arguments, json_text(*argument));
-        json_array_append_new(list, json_pack("{s:I, s:o, s:o}", "pid", (json_int_t)pid, "cwd",
-                                              json_text(cwd), "argv", arguments));
+
+        json_t *command = json_pack("{s:I, s:o, s:o, s:{}}", "pid", (json_int_t)pid, "cwd",
+                                    json_text(cwd), "argv", arguments, "env");
+        json_array_append_new(list, command);
+        if (link_protocol(link) >= PROTOCOL_FILES &&
+            add_note(link, command, wait, &budget, err) < 0)
+            return NULL;
     }
     return reader_check(fields, err) < 0 ? NULL : TAKE(list);
 }

@@ -4,6 +4,11 @@
 #include "base/json.h"
 #include "sandbox/link.h"
 
+struct terminal_size {
+    uint32_t columns;
+    uint32_t rows;
+};
+
 struct command_spec {
     const char *const *argv;
     const char *const *environment; /* NAME=VALUE; later ones win. May be NULL. */
@@ -12,6 +17,9 @@ struct command_spec {
     uint32_t flags;                 /* START_* */
     int64_t timeout_ms;             /* 0 for none */
     bool detached;                  /* nobody will read its output as it comes */
+    struct terminal_size size;      /* with START_TERMINAL */
+    const char *tag;                /* a name for it; may be NULL */
+    size_t shown_variables;         /* how many of the last in `environment` command_list shows */
 };
 
 /* One reader's place in one command's output. Start it zeroed. */
@@ -20,10 +28,12 @@ struct command {
     uint32_t pid;
     uint64_t holder; /* if set, the command waits for this reader instead of dropping output */
     uint64_t offsets[STREAM_COUNT];
+    uint32_t most_bytes; /* of a stream in one read; 0 for as much as fits */
     int64_t deadline_ms;
     uint64_t late_bytes;
     bool started_here;
     bool kill_if_abandoned;
+    bool terminal; /* known once it has been started here, or read */
     bool ended;
 };
 
@@ -42,9 +52,9 @@ struct command_output {
 int command_start(struct link *link, const struct command_spec *spec, struct command *out,
                   struct error *err);
 
-/* Checks nothing: the first read does. `offset` is 0 or OFFSET_NOW. */
-void command_attach(struct link *link, uint32_t pid, uint64_t offset, bool hold,
-                    struct command *out);
+/* Checks nothing: the first read does. An offset may be OFFSET_NOW. */
+void command_attach(struct link *link, uint32_t pid, const uint64_t offsets[STREAM_COUNT],
+                    bool hold, struct command *out);
 
 /* Lets go of the command, and ends it if `kill_if_abandoned` is set and its end was not read. */
 void command_clear(struct command *command);
@@ -69,5 +79,10 @@ int command_write(struct link *link, uint32_t pid, const void *data, size_t size
 int command_close_stdin(struct link *link, uint32_t pid, struct error *err);
 int command_signal(struct link *link, uint32_t pid, int signal, bool tree, struct error *err);
 
-/* [{pid, cwd, argv}] for the commands that are running. */
+int command_resize(struct link *link, uint32_t pid, struct terminal_size size, struct error *err);
+
+/* Moves a lasting helper's cursor up to `*offset`, and tells where it is then. */
+int command_cursor(struct link *link, uint32_t pid, uint64_t *offset, struct error *err);
+
+/* [{pid, cwd, argv, env, tag}] for the commands that are running. */
 json_t *command_list(struct link *link, struct error *err);

@@ -52,7 +52,9 @@ static struct sandbox *child_new(struct sandbox *parent, const struct fork_reque
     child->epoch = parent->epoch + 1;
     child->index = index;
     child->ttl_ms = request->ttl_ms == TTL_INHERIT ? parent->ttl_ms : request->ttl_ms;
-    child->pause_on_ttl = parent->pause_on_ttl;
+    child->retention_ms = parent->retention_ms;
+    child->policy = request->bound ? (struct ttl_policy){ 0 } : parent->policy;
+    child->request = g_strdup(request->request);
     child->bound = request->bound;
     return child;
 }

@@ -38,8 +38,8 @@ static void *keep(void *data)
     struct error ignored;
     eventfd_t count;
 
-    while (!host->closing) {
-        if (wait_fd(wait_for_ms(KEEPER_INTERVAL_MS), host->alarm, POLLIN, &ignored) == 0)
+    for (int64_t idle_ms = KEEPER_INTERVAL_MS; !host->closing;) {
+        if (wait_fd(wait_for_ms(idle_ms), host->alarm, POLLIN, &ignored) == 0)
             eventfd_read(host->alarm, &count);
 
         g_autoptr(GPtrArray) sandboxes = registry_list(host->registry);
@@ -48,6 +48,12 @@ static void *keep(void *data)
         memory_cache_trim(host->memory_cache);
         if (host->has_garbage && !host->closing)
             space_collect_soon(host);
+        idle_ms = KEEPER_INTERVAL_MS;
+        for (guint i = 0; i < sandboxes->len; i++) {
+            int64_t left_ms = sandbox_end_ms(sandboxes->pdata[i]) - clock_wall_ms();
+
+            idle_ms = left_ms > 0 ? MIN(idle_ms, left_ms) : idle_ms;
+        }
     }
     return NULL;
 }
@@ -119,6 +125,7 @@ static int open_parts(struct host *host, const char *home_path, struct error *er
     host->home = home_claim(home_path, err);
     if (!host->home || config_load(host->home->dir, &host->config, err) < 0)
         return -1;
+    log_as_json(host->config.log_json);
     jail_configure(host->config.jail_enabled ? UINT32_MAX : 0);
     host->catalog = catalog_open(host->home->dir, err);
     if (!host->catalog)
@@ -151,6 +158,7 @@ struct host *host_open(const char *home_path, struct error *err)
 {
     AUTO(host_closep) struct host *host = g_new0(struct host, 1);
 
+    host->events = events_new();
     g_mutex_init(&host->library_lock);
     g_mutex_init(&host->names_lock);
     for (size_t i = 0; i < COUNT_OF(host->boot_locks); i++)
@@ -173,6 +181,7 @@ void host_close(struct host *host)
     g_clear_pointer(&host->memory_cache, memory_cache_free);
     g_clear_pointer(&host->store, store_close);
     g_clear_pointer(&host->catalog, catalog_close);
+    events_free(host->events);
     config_clear(&host->config);
     closep(&host->alarm);
     g_clear_pointer(&host->home, home_free);

@@ -1,6 +1,7 @@
 /* All that one daemon holds, and the thread that tends it. */
 #pragma once
 
+#include "sandbox/events.h"
 #include "sandbox/memory_cache.h"
 #include "sandbox/registry.h"
 #include "store/catalog.h"
@@ -18,6 +19,7 @@ struct host {
     struct memory_cache *memory_cache;
     struct pool *pool;
     struct credentials *credentials;
+    struct events *events;
     struct digest agent;
     GMutex boot_locks[16]; /* a boot snapshot is built under one of these */
     GMutex names_lock;     /* held while a snapshot gets or loses its name */

@@ -78,7 +78,9 @@ struct sandbox *lifecycle_create(struct host *host, const struct create_request 
     AUTO(sandbox_unrefp) struct sandbox *sandbox = sandbox_new(&origin.profile);
     sandbox->name = g_strdup(request->name);
     sandbox->ttl_ms = request->ttl_ms;
-    sandbox->pause_on_ttl = request->pause_on_ttl && !request->bound;
+    sandbox->retention_ms = request->retention_ms;
+    sandbox->policy = request->bound ? (struct ttl_policy){ 0 } : request->policy;
+    sandbox->request = g_strdup(request->request);
     sandbox->bound = request->bound;
     if (origin.resumes)
         sandbox->epoch += CLAMP(json_get_int(origin.manifest, "epoch"), 0, G_MAXINT32);
@@ -125,7 +127,7 @@ static void dismantle(struct host *host, struct sandbox *sandbox, bool await_rev
     credentials_end(host->credentials, sandbox, await_revocation);
     if (paused)
         host->has_garbage = true;
-    log_info("sandbox %s is gone: %s", sandbox->id, sandbox->reason);
+    events_emit(host->events, EVENT_REMOVED, sandbox_event(sandbox));
 }
 
 void lifecycle_dismantle(struct host *host, struct sandbox *sandbox)
@@ -166,6 +168,22 @@ int lifecycle_set_ttl(struct host *host, struct sandbox *sandbox, int64_t ttl_ms
         sandbox->ttl_ms = ttl_ms;
         sandbox->expires_ms = expires_ms;
     }
+    g_mutex_unlock(&sandbox->lock);
+    return states_persist(host, sandbox, paused, err);
+}
+
+int lifecycle_set_retention(struct host *host, struct sandbox *sandbox, int64_t retention_ms,
+                            struct error *err)
+{
+    LOCKED(&sandbox->busy);
+    bool paused = sandbox_state(sandbox) == SANDBOX_PAUSED && !sandbox_is_removed(sandbox);
+
+    if (!paused && states_require_running(host, sandbox, err) < 0)
+        return -1;
+    g_mutex_lock(&sandbox->lock);
+    sandbox->retention_ms = retention_ms;
+    if (paused && !sandbox->paused_ms)
+        sandbox->paused_ms = clock_wall_ms();
     g_mutex_unlock(&sandbox->lock);
     return states_persist(host, sandbox, paused, err);
 }
@@ -219,37 +237,37 @@ void lifecycle_adopt(struct host *host, struct sandbox *sandbox)
         return;
     }
     states_publish(sandbox);
-    log_info("adopted sandbox %s", sandbox->id);
+    events_emit(host->events, EVENT_ADOPTED, sandbox_event(sandbox));
 }
 
-static bool has_expired(struct sandbox *sandbox)
+static const char *why_expired(struct sandbox *sandbox)
 {
-    LOCKED(&sandbox->lock);
-    return sandbox->expires_ms && clock_wall_ms() >= sandbox->expires_ms &&
-           sandbox->state != SANDBOX_PAUSED;
+    if (sandbox_state(sandbox) == SANDBOX_PAUSED)
+        return "it was paused for longer than its retention";
+    return sandbox->bound ? "its client went away" : "its time to live ran out";
 }
 
 void lifecycle_tend(struct host *host, struct sandbox *sandbox)
 {
-    const char *why = sandbox->bound ? "its client went away" : "its time to live ran out";
     struct error err;
 
     /* Whoever holds the lock will notice a death, and the keeper comes round again. */
     if (!g_mutex_trylock(&sandbox->busy))
         return;
     bool running = states_require_running(host, sandbox, &err) == 0;
-    bool expired = has_expired(sandbox);
-    bool pauses = expired && running && sandbox->pause_on_ttl;
+    int64_t end_ms = sandbox_end_ms(sandbox);
+    bool expired = end_ms && clock_wall_ms() >= end_ms;
+    bool pauses = expired && running && sandbox->policy.pauses;
 
     if (running)
         vmm_trim_log(sandbox->vm.vmm->dir);
-    if (expired && !pauses && lifecycle_unlist(host, sandbox, why))
+    if (expired && !pauses && lifecycle_unlist(host, sandbox, why_expired(sandbox)))
         dismantle(host, sandbox, false);
     /* Its owner asked for it to be kept, so a pause that fails is tried again, and never a kill. */
     if (pauses)
         set_expiry(sandbox, clock_wall_ms() + PAUSE_RETRY_MS);
     g_mutex_unlock(&sandbox->busy);
 
-    if (pauses && lifecycle_pause(host, sandbox, true, &err) < 0)
+    if (pauses && lifecycle_pause(host, sandbox, !sandbox->policy.drops_memory, &err) < 0)
         log_warn("%s", err.message);
 }

@@ -9,10 +9,12 @@ enum { FORK_MAX_CHILDREN = 100 };
 
 struct create_request {
     struct profile_request profile;
-    const char *name; /* may be NULL */
-    json_t *network;  /* see network_new */
-    int64_t ttl_ms;   /* 0 for none */
-    bool pause_on_ttl;
+    const char *name;     /* may be NULL */
+    json_t *network;      /* see network_new */
+    int64_t ttl_ms;       /* 0 for none */
+    int64_t retention_ms; /* as a paused one; 0 for ever */
+    struct ttl_policy policy;
+    const char *request; /* see struct sandbox */
     bool bound;
     bool unpooled; /* neither takes from the pool nor counts as a use */
 };
@@ -27,7 +29,8 @@ struct sandbox *lifecycle_create(struct host *host, const struct create_request 
 
 struct fork_request {
     int count;
-    int64_t ttl_ms; /* 0 for none, or TTL_INHERIT */
+    int64_t ttl_ms;      /* 0 for none, or TTL_INHERIT */
+    const char *request; /* see struct sandbox */
     bool bound;
     bool strict;   /* refuses a cryptographic risk */
     int hangup_fd; /* children that have not been started when this hangs up are dropped */
@@ -62,6 +65,13 @@ int lifecycle_pause(struct host *host, struct sandbox *sandbox, bool with_memory
 
 /* Returns 1 if it was resumed, and 0 if it was running. After a failure it is still paused. */
 int lifecycle_resume(struct host *host, struct sandbox *sandbox, bool boot_disk, struct error *err);
+
+/* Resumes it if it is paused with its memory and has asked to be woken by requests. */
+int lifecycle_wake(struct host *host, struct sandbox *sandbox, struct error *err);
+
+/* How long it may stay paused before it is removed; 0 is for ever. */
+int lifecycle_set_retention(struct host *host, struct sandbox *sandbox, int64_t retention_ms,
+                            struct error *err);
 
 /* Has the keeper remove it. Does not block. */
 void lifecycle_abandon(struct host *host, struct sandbox *sandbox);

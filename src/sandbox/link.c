@@ -27,7 +27,7 @@ struct link {
     int wake; /* tells the thread that there is something left to send */
     int alarm;
     GThread *thread;
-    uint32_t protocol;
+    _Atomic uint32_t protocol;
 
     GMutex lock;  /* guards all below */
     GQueue calls; /* unanswered, oldest first */
@@ -151,6 +151,8 @@ enum error_kind link_guest_error_kind(uint32_t number)
     case ERROR_NO_PROGRAM:
     case ERROR_CANNOT_RUN:
     case ERROR_NO_USER:
+    case ERROR_EXISTS:
+    case ERROR_NO_SPACE:
         return (enum error_kind)number;
     default:
         return ERROR_INTERNAL;
@@ -462,4 +464,14 @@ int link_hello(struct link *link, enum link_peer peer, struct wait wait, struct 
 uint32_t link_protocol(const struct link *link)
 {
     return link->protocol;
+}
+
+int link_require(const struct link *link, uint32_t version, const char *what, struct error *err)
+{
+    if (link->protocol >= version)
+        return 0;
+    return error_set(err, ERROR_UNSUPPORTED,
+                     "this sandbox's memory comes from an earlier ramet, whose agent has no %s; "
+                     "boot from its disk (--boot-disk) to get the present one",
+                     what);
 }

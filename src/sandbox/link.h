@@ -13,6 +13,9 @@
 #include "proto/frame.h"
 #include "proto/protocol.h"
 
+/* For requests that a healthy guest answers at once. They may first wait for a capture. */
+enum { ANSWER_TIMEOUT_MS = 120 * 1000 };
+
 struct link;
 
 struct reply {
@@ -57,8 +60,11 @@ int link_hello(struct link *link, enum link_peer peer, struct wait wait, struct 
                struct error *err);
 void link_open_gate(struct link *link);
 
-/* The version that the last hello gave. For whoever may call that. */
+/* The version that the last hello gave. */
 uint32_t link_protocol(const struct link *link);
+
+/* Fails if the agent is older than `version`. `what` names what it then lacks. */
+int link_require(const struct link *link, uint32_t version, const char *what, struct error *err);
 
 /* `args` and `reply` may be NULL. A call that is given up may still take effect. */
 int link_call(struct link *link, enum op op, const struct writer *args, struct wait wait,

@@ -6,6 +6,8 @@
 #include "sandbox/space.h"
 #include "sandbox/states.h"
 
+enum { WOKEN_TTL_MS = 300 * 1000 };
+
 static char *purpose_of(const struct sandbox *sandbox)
 {
     return g_strconcat("paused:", sandbox->id, NULL);
@@ -82,7 +84,7 @@ static int pause_held(struct host *host, struct sandbox *sandbox, bool with_memo
     AUTO_JSON *manifest =
         capture ? write_state(host, sandbox, capture, with_memory, &added, err) : NULL;
     if (manifest && saved_commit(host->store, manifest, purpose, true, &id, err) == 0 &&
-        states_enter_paused(host, sandbox, id.hex, err) == 0)
+        states_enter_paused(host, sandbox, id.hex, with_memory, err) == 0)
         return 0;
     if (states_carry_on(host, sandbox, NULL, err) == 0)
         error_set(err, err->kind, "%s; it runs on", err->message);
@@ -137,4 +139,21 @@ int lifecycle_resume(struct host *host, struct sandbox *sandbox, bool boot_disk,
     g_autofree char *command = g_strdup_printf("ramet resume %s --boot-disk", sandbox->id);
     error_wrap(err, "sandbox %s stays paused", sandbox->id);
     return boot_disk ? -1 : origin_refuse(host, manifest, command, err);
+}
+
+/* Waits for a pause that is under way, so that a request which meets one wakes the sandbox again.
+ */
+static bool is_asleep(struct sandbox *sandbox)
+{
+    LOCKED(&sandbox->busy);
+    return sandbox_state(sandbox) == SANDBOX_PAUSED && !sandbox->paused_disk_only;
+}
+
+int lifecycle_wake(struct host *host, struct sandbox *sandbox, struct error *err)
+{
+    if (!sandbox->policy.auto_resume || !is_asleep(sandbox))
+        return 0;
+
+    int resumed = lifecycle_resume(host, sandbox, false, err);
+    return resumed > 0 ? lifecycle_set_ttl(host, sandbox, WOKEN_TTL_MS, true, err) : resumed;
 }

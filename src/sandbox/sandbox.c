@@ -48,6 +48,7 @@ static void clear(void *data)
     profile_clear(&sandbox->profile);
     json_decref(sandbox->report);
     g_free(sandbox->parent);
+    g_free(sandbox->request);
     g_free(sandbox->name);
     g_free(sandbox->reason);
     g_mutex_clear(&sandbox->busy);
@@ -95,18 +96,26 @@ GPtrArray *sandbox_array_new(void)
 json_t *sandbox_to_row(struct sandbox *sandbox)
 {
     LOCKED(&sandbox->lock);
-    return json_pack("{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:b, s:I, s:I, s:I, s:O, "
-                     "s:O, s:b, s:s?, s:o}",
-                     "id", sandbox->id, "name", sandbox->name, "state", state_names[sandbox->state],
-                     "reason", json_text(sandbox->reason), "parent", sandbox->parent, "epoch",
-                     (json_int_t)sandbox->epoch, "sibling", (json_int_t)sandbox->index, "token",
-                     sandbox->token, "generation", sandbox->vm.generation, "bound", sandbox->bound,
-                     "created_ms", (json_int_t)sandbox->created_ms, "ttl_ms",
-                     (json_int_t)sandbox->ttl_ms, "expires_ms", (json_int_t)sandbox->expires_ms,
-                     "profile", sandbox->profile.document, "report", sandbox->report,
-                     "pause_on_ttl", sandbox->pause_on_ttl, "manifest",
-                     sandbox->manifest.hex[0] ? sandbox->manifest.hex : NULL, "network",
-                     network_document(sandbox->network));
+    json_t *row = json_pack(
+        "{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:b, s:I, s:I, s:I, s:O, "
+        "s:O, s:b, s:s?, s:o}",
+        "id", sandbox->id, "name", sandbox->name, "state", state_names[sandbox->state], "reason",
+        json_text(sandbox->reason), "parent", sandbox->parent, "epoch", (json_int_t)sandbox->epoch,
+        "sibling", (json_int_t)sandbox->index, "token", sandbox->token, "generation",
+        sandbox->vm.generation, "bound", sandbox->bound, "created_ms",
+        (json_int_t)sandbox->created_ms, "ttl_ms", (json_int_t)sandbox->ttl_ms, "expires_ms",
+        (json_int_t)sandbox->expires_ms, "profile", sandbox->profile.document, "report",
+        sandbox->report, "pause_on_ttl", sandbox->policy.pauses, "manifest",
+        sandbox->manifest.hex[0] ? sandbox->manifest.hex : NULL, "network",
+        network_document(sandbox->network));
+
+    json_object_update_new(row, json_pack("{s:b, s:b, s:I, s:I, s:b, s:s?}", "drops_memory",
+                                          sandbox->policy.drops_memory, "auto_resume",
+                                          sandbox->policy.auto_resume, "retention_ms",
+                                          (json_int_t)sandbox->retention_ms, "paused_ms",
+                                          (json_int_t)sandbox->paused_ms, "paused_disk_only",
+                                          sandbox->paused_disk_only, "request", sandbox->request));
+    return row;
 }
 
 struct sandbox *sandbox_from_row(const json_t *row, struct config_network *settings,
@@ -128,7 +137,13 @@ struct sandbox *sandbox_from_row(const json_t *row, struct config_network *setti
     sandbox->vm.machine = profile.machine;
     sandbox->state = running ? SANDBOX_RUNNING : manifest ? SANDBOX_PAUSED : SANDBOX_FAILED;
     g_strlcpy(sandbox->manifest.hex, manifest ? manifest : "", sizeof(sandbox->manifest.hex));
-    sandbox->pause_on_ttl = json_get_int(row, "pause_on_ttl");
+    sandbox->policy = (struct ttl_policy){ .pauses = json_get_int(row, "pause_on_ttl"),
+                                           .drops_memory = json_get_int(row, "drops_memory"),
+                                           .auto_resume = json_get_int(row, "auto_resume") };
+    sandbox->retention_ms = json_get_int(row, "retention_ms");
+    sandbox->paused_ms = json_get_int(row, "paused_ms");
+    sandbox->paused_disk_only = json_get_int(row, "paused_disk_only");
+    sandbox->request = g_strdup(json_get_text(row, "request"));
     sandbox->name = g_strdup(json_get_text(row, "name"));
     sandbox->reason = g_strdup(json_get_text(row, "reason"));
     sandbox->parent = g_strdup(json_get_text(row, "parent"));
@@ -161,8 +176,8 @@ json_t *sandbox_describe(struct sandbox *sandbox)
         sandbox->vmm_pid ? json_integer(sandbox->vmm_pid) : json_null(), "cpus",
         profile->machine.cpus, "memory_bytes", (json_int_t)profile->machine.memory_bytes,
         "disk_bytes", (json_int_t)profile->disk_bytes, "labels", profile->labels, "created_at",
-        created, "expires_at", expires, "on_ttl", sandbox->pause_on_ttl ? "pause" : "kill", "image",
-        profile->image, "runtime_hooks", profile->runtime_hooks, "credentials",
+        created, "expires_at", expires, "on_ttl", sandbox->policy.pauses ? "pause" : "kill",
+        "image", profile->image, "runtime_hooks", profile->runtime_hooks, "credentials",
         profile->credentials ? json_incref(profile->credentials) : json_array(), "jail",
         jail_layer_names(sandbox->jail), "network", network_document(sandbox->network), "ports",
         forwards_describe(sandbox), "reseal", sandbox->report);
@@ -183,6 +198,22 @@ bool sandbox_is_removed(struct sandbox *sandbox)
 {
     LOCKED(&sandbox->lock);
     return sandbox->removed;
+}
+
+int64_t sandbox_end_ms(struct sandbox *sandbox)
+{
+    LOCKED(&sandbox->lock);
+    if (sandbox->state != SANDBOX_PAUSED)
+        return sandbox->expires_ms;
+    return sandbox->retention_ms ? sandbox->paused_ms + sandbox->retention_ms : 0;
+}
+
+json_t *sandbox_event(struct sandbox *sandbox)
+{
+    LOCKED(&sandbox->lock);
+    return json_pack("{s:s, s:s*, s:s*, s:s, s:s*}", "sandbox", sandbox->id, "name", sandbox->name,
+                     "parent", sandbox->parent, "from", sandbox->profile.from, "reason",
+                     sandbox->reason);
 }
 
 struct link *sandbox_link(struct sandbox *sandbox, struct error *err)

@@ -8,6 +8,13 @@ enum { SANDBOX_ID_LENGTH = 20, SANDBOX_TOKEN_LENGTH = 64 };
 
 enum sandbox_state { SANDBOX_RESEALING, SANDBOX_RUNNING, SANDBOX_PAUSED, SANDBOX_FAILED };
 
+/* What becomes of it at the end of its time to live. Children inherit it. */
+struct ttl_policy {
+    bool pauses;
+    bool drops_memory; /* when it pauses */
+    bool auto_resume;  /* at a request to its data plane, however it was paused */
+};
+
 struct sandbox {
     /* Fixed once it is registered. */
     char id[SANDBOX_ID_LENGTH + 1];
@@ -17,8 +24,9 @@ struct sandbox {
     struct profile profile;
     struct network *network;
     int64_t created_ms;
-    bool pause_on_ttl;
-    bool bound; /* to a client's connection, so it does not outlive the daemon either */
+    struct ttl_policy policy;
+    char *request; /* stands for the idempotency key under which it was made; may be NULL */
+    bool bound;    /* to a client's connection, so it does not outlive the daemon either */
 
     /* Held for a whole start, capture or removal. Take it before `lock`. */
     GMutex busy;
@@ -34,10 +42,13 @@ struct sandbox {
     struct digest manifest;               /* set while it is paused; changed under `busy` too */
     struct link *link;                    /* set while it is running */
     pid_t vmm_pid;
-    uint32_t jail;      /* the layers around that process */
-    int64_t ttl_ms;     /* 0 for none */
-    int64_t expires_ms; /* by the wall clock; 0 for never */
-    json_t *report;     /* of its reseal */
+    uint32_t jail;        /* the layers around that process */
+    int64_t ttl_ms;       /* 0 for none */
+    int64_t expires_ms;   /* by the wall clock; 0 for never */
+    int64_t retention_ms; /* how long it may stay paused; 0 for ever */
+    int64_t paused_ms;    /* when it last was; 0 if that is not known */
+    bool paused_disk_only;
+    json_t *report; /* of its reseal */
     GQueue forwards;
 };
 
@@ -71,6 +82,12 @@ json_t *sandbox_describe(struct sandbox *sandbox);
 enum sandbox_state sandbox_state(struct sandbox *sandbox);
 const char *sandbox_state_name(enum sandbox_state state);
 bool sandbox_is_removed(struct sandbox *sandbox);
+
+/* By the wall clock, when its time to live or its time as a paused one ends; 0 for never. */
+int64_t sandbox_end_ms(struct sandbox *sandbox);
+
+/* The fields by which an event names it. */
+json_t *sandbox_event(struct sandbox *sandbox);
 
 /* A new reference to its link, or ERROR_NOT_RUNNING with the reason. */
 struct link *sandbox_link(struct sandbox *sandbox, struct error *err);

@@ -1,7 +1,6 @@
 #include "sandbox/snapshots.h"
 
 #include "base/lock.h"
-#include "base/log.h"
 #include "base/text.h"
 #include "sandbox/boot_cache.h"
 #include "sandbox/library.h"
@@ -13,7 +12,7 @@
 
 #define DEFAULT_TAG ":default"
 
-static char *plain_name(const char *name)
+char *snapshots_plain_name(const char *name)
 {
     return g_strndup(name, strlen(name) -
                                (g_str_has_suffix(name, DEFAULT_TAG) ? strlen(DEFAULT_TAG) : 0));
@@ -26,7 +25,7 @@ char *snapshots_purpose(const char *name)
 
 json_t *snapshots_find(struct host *host, const char *name, struct error *err)
 {
-    g_autofree char *plain = plain_name(name);
+    g_autofree char *plain = snapshots_plain_name(name);
 
     return catalog_get(host->catalog, CATALOG_SNAPSHOTS, plain, err);
 }
@@ -34,7 +33,7 @@ json_t *snapshots_find(struct host *host, const char *name, struct error *err)
 int snapshots_check_name(struct host *host, const struct snapshot_request *request,
                          struct error *err)
 {
-    g_autofree char *name = plain_name(request->name);
+    g_autofree char *name = snapshots_plain_name(request->name);
     g_auto(GStrv) parts = g_strsplit(name, ":", 2);
 
     if (text_check_name("the snapshot's name", parts[0] ? parts[0] : "", err) < 0 ||
@@ -96,7 +95,7 @@ static void release(struct host *host, const json_t *row)
 json_t *snapshots_commit(struct host *host, json_t *manifest,
                          const struct snapshot_request *request, uint64_t added, struct error *err)
 {
-    g_autofree char *name = plain_name(request->name);
+    g_autofree char *name = snapshots_plain_name(request->name);
     g_autofree char *purpose = snapshots_purpose(name);
     struct digest id;
 
@@ -112,7 +111,9 @@ json_t *snapshots_commit(struct host *host, json_t *manifest,
         return NULL;
     if (replaced)
         release(host, replaced);
-    log_info("stored snapshot %s", name);
+    events_emit(
+        host->events, EVENT_SNAPSHOT_CREATED,
+        json_pack("{s:s, s:s*}", "snapshot", name, "sandbox", json_get_text(manifest, "source")));
     return describe(row);
 }
 
@@ -172,6 +173,8 @@ int snapshots_remove(struct host *host, const char *name, struct error *err)
 
     pool_forget(host->pool, "from", json_get_text(row, "name"));
     release(host, row);
+    events_emit(host->events, EVENT_SNAPSHOT_REMOVED,
+                json_pack("{s:s}", "snapshot", json_get_text(row, "name")));
     space_collect_soon(host);
     return 0;
 }

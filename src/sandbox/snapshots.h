@@ -9,6 +9,9 @@ struct snapshot_request {
     bool replace;
 };
 
+/* Without the tag "default". Free with g_free. */
+char *snapshots_plain_name(const char *name);
+
 /* Fails on a name that is malformed or taken. */
 int snapshots_check_name(struct host *host, const struct snapshot_request *request,
                          struct error *err);

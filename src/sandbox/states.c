@@ -64,14 +64,19 @@ void states_enter_failed(struct host *host, struct sandbox *sandbox, const struc
     vm_destroy(&sandbox->vm);
     credentials_end(host->credentials, sandbox, false);
     if (news)
-        log_warn("sandbox %s failed: %s", sandbox->id, why->message);
+        events_emit(host->events, EVENT_FAILED, sandbox_event(sandbox));
     if (states_persist(host, sandbox, false, &err) < 0)
         log_warn("record sandbox %s: %s", sandbox->id, err.message);
 }
 
 int states_enter_paused(struct host *host, struct sandbox *sandbox, const char *manifest,
-                        struct error *err)
+                        bool with_memory, struct error *err)
 {
+    g_mutex_lock(&sandbox->lock);
+    sandbox->paused_ms = clock_wall_ms();
+    sandbox->paused_disk_only = !with_memory;
+    g_mutex_unlock(&sandbox->lock);
+
     /* The row first. If we die after it, the next daemon kills the VMM, whose workload is frozen.
      */
     if (put_row(host, sandbox,
@@ -90,7 +95,7 @@ int states_enter_paused(struct host *host, struct sandbox *sandbox, const char *
     vm_destroy(&sandbox->vm);
     states_remove_folder(host, sandbox);
     credentials_end(host->credentials, sandbox, true);
-    log_info("sandbox %s is paused", sandbox->id);
+    events_emit(host->events, EVENT_PAUSED, sandbox_event(sandbox));
     return 0;
 }
 
@@ -156,8 +161,11 @@ int states_enter_running(struct host *host, struct sandbox *sandbox, struct capt
         return -1;
     }
     states_publish(sandbox);
-    log_info("sandbox %s is running%s%s", sandbox->id, sandbox->parent ? ", a child of " : "",
-             sandbox->parent ? sandbox->parent : "");
+    events_emit(host->events,
+                entry != ENTER_NEW ? EVENT_RESUMED
+                : sandbox->parent  ? EVENT_FORKED
+                                   : EVENT_CREATED,
+                sandbox_event(sandbox));
     return 0;
 }
 

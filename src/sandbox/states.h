@@ -19,7 +19,7 @@ int states_enter_running(struct host *host, struct sandbox *sandbox, struct capt
 
 /* For a sandbox whose state is stored under `manifest`. After a failure it is unchanged. */
 int states_enter_paused(struct host *host, struct sandbox *sandbox, const char *manifest,
-                        struct error *err);
+                        bool with_memory, struct error *err);
 
 /* Destroys the VM. The record and the logs stay for a day. */
 void states_enter_failed(struct host *host, struct sandbox *sandbox, const struct error *why);

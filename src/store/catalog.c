@@ -40,6 +40,16 @@ static const char *const migrations[] = {
     "ALTER TABLE sandboxes ADD network " JSON_COLUMN " NOT NULL DEFAULT"
     "  '{\"mode\": \"none\", \"allow\": [], \"deny\": [], \"brokers\": [], \"public_traffic\": "
     "false}';",
+
+    "ALTER TABLE sandboxes ADD drops_memory INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE sandboxes ADD auto_resume INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE sandboxes ADD retention_ms INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE sandboxes ADD paused_ms INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE sandboxes ADD paused_disk_only INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE sandboxes ADD request TEXT;"
+    "CREATE TABLE replies (request TEXT PRIMARY KEY, asked TEXT NOT NULL,"
+    "  body " JSON_COLUMN " NOT NULL, expires_ms INTEGER NOT NULL);"
+    "CREATE INDEX replies_by_age ON replies (expires_ms);",
 };
 
 static const struct table {
@@ -55,6 +65,7 @@ static const struct table {
     [CATALOG_BOOT_SNAPSHOTS] = { "boot_snapshots", "slot", "boot snapshot" },
     [CATALOG_POOLS] = { "pools", "key", "pool" },
     [CATALOG_CREDENTIALS] = { "credentials", "id", "credential" },
+    [CATALOG_REPLIES] = { "replies", "request", "reply" },
 };
 
 struct catalog {
@@ -174,6 +185,15 @@ int catalog_delete(struct catalog *catalog, enum catalog_table table, const char
         g_strdup_printf("DELETE FROM %s WHERE %s = ?", tables[table].name, tables[table].key);
 
     return change(catalog, durable, sql, json_pack("[o]", json_text(key)), err);
+}
+
+int catalog_expire(struct catalog *catalog, enum catalog_table table, int64_t now_ms,
+                   struct error *err)
+{
+    g_autofree char *sql =
+        g_strdup_printf("DELETE FROM %s WHERE expires_ms <= ?", tables[table].name);
+
+    return change(catalog, false, sql, json_pack("[I]", (json_int_t)now_ms), err);
 }
 
 json_t *catalog_get(struct catalog *catalog, enum catalog_table table, const char *key,

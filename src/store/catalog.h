@@ -15,6 +15,7 @@ enum catalog_table {
     CATALOG_BOOT_SNAPSHOTS,
     CATALOG_POOLS,
     CATALOG_CREDENTIALS,
+    CATALOG_REPLIES,
 };
 
 struct catalog;
@@ -27,6 +28,10 @@ void catalog_close(struct catalog *catalog);
 int catalog_put(struct catalog *catalog, enum catalog_table table, const json_t *row, bool durable,
                 struct error *err);
 int catalog_delete(struct catalog *catalog, enum catalog_table table, const char *key, bool durable,
+                   struct error *err);
+
+/* Deletes the rows whose `expires_ms` has come. */
+int catalog_expire(struct catalog *catalog, enum catalog_table table, int64_t now_ms,
                    struct error *err);
 
 /* ERROR_NOT_FOUND if there is no such row. */

@@ -56,6 +56,32 @@ static int parse_switch(const char *text, void *out, struct error *err)
     return error_set(err, ERROR_INVALID, "'%.100s' is neither true nor false", text);
 }
 
+static int parse_log_format(const char *text, void *out, struct error *err)
+{
+    bool json = g_ascii_strcasecmp(text, "json") == 0;
+
+    *(int64_t *)out = json;
+    if (json || g_ascii_strcasecmp(text, "text") == 0)
+        return 0;
+    return error_set(err, ERROR_INVALID, "'%.100s' is neither text nor json", text);
+}
+
+static int parse_text(const char *text, void *out, struct error *err)
+{
+    if (!*text)
+        return error_set(err, ERROR_INVALID, "the value is empty");
+    *(char **)out = g_strdup(text);
+    return 0;
+}
+
+static int parse_domain(const char *text, void *out, struct error *err)
+{
+    if (!g_regex_match_simple("^[a-z0-9][a-z0-9.-]*(:[0-9]+)?$", text, G_REGEX_CASELESS, 0))
+        return error_set(err, ERROR_INVALID,
+                         "write NAME or NAME:PORT, as in sandboxes.example.com");
+    return parse_text(text, out, err);
+}
+
 /* Its words may hold a secret, so no error quotes them. */
 static int parse_command(const char *text, void *out, struct error *err)
 {
@@ -85,6 +111,7 @@ static const struct setting {
     config_parser *parse;
 } settings[] = {
     { "limits", "max_sandboxes", GLOBAL(max_sandboxes), 512, parse_count },
+    { "limits", "max_connections", GLOBAL(max_connections), 4096, parse_count },
     { "limits", "reseal_timeout", GLOBAL(reseal_timeout_ms), 30000, parse_timeout },
     { "limits", "hook_timeout", GLOBAL(hook_timeout_ms), 30000, parse_timeout },
     { "store", "max_size", GLOBAL(store_max_bytes), 0, parse_size },
@@ -94,6 +121,12 @@ static const struct setting {
     { "pool", "idle", GLOBAL(pool_idle_ms), 600000, parse_timeout },
     { "pool", "max_memory", GLOBAL(pool_max_bytes), GIB, parse_size },
     { "jail", "enabled", GLOBAL(jail_enabled), true, parse_switch },
+    { "log", "format", GLOBAL(log_json), false, parse_log_format },
+    { "log", "requests", GLOBAL(log_requests), false, parse_switch },
+    { "api", "listen", GLOBAL(listen), 0, parse_text },
+    { "api", "domain", GLOBAL(domain), 0, parse_domain },
+    { "api", "tls_certificate", GLOBAL(tls_certificate), 0, config_parse_file },
+    { "api", "tls_key", GLOBAL(tls_key), 0, config_parse_file },
     { CREDENTIAL, "issue", NAMED(issue), REQUIRED, parse_command },
     { CREDENTIAL, "revoke", NAMED(revoke), 0, parse_command },
     { CREDENTIAL, "timeout", NAMED(timeout_ms), CONFIG_CREDENTIAL_TIMEOUT_MS, parse_timeout },
@@ -284,6 +317,10 @@ void config_clear(struct config *config)
         g_free(config->credentials[i].revoke);
     }
     g_free(config->credentials);
+    g_free(config->listen);
+    g_free(config->domain);
+    g_free(config->tls_certificate);
+    g_free(config->tls_key);
     g_clear_pointer(&config->network, config_network_unref);
     *config = (struct config){ 0 };
 }

@@ -17,6 +17,7 @@ struct config_credential {
 
 struct config {
     int64_t max_sandboxes;
+    int64_t max_connections;   /* of each listener */
     int64_t reseal_timeout_ms; /* for each step */
     int64_t hook_timeout_ms;   /* for all the hooks of one event */
     int64_t store_max_bytes;   /* 0 for no limit, as for the next */
@@ -26,6 +27,12 @@ struct config {
     int64_t pool_idle_ms;
     int64_t pool_max_bytes;
     int64_t jail_enabled;
+    int64_t log_json;
+    int64_t log_requests;
+    char *listen; /* may be NULL, as may the next three */
+    char *domain;
+    char *tls_certificate;
+    char *tls_key;
     struct config_network *network;
     struct config_credential *credentials;
     size_t credential_count;

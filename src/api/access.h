@@ -1,0 +1,15 @@
+/* Which sandbox a request is for, and whether it may be served. */
+#pragma once
+
+#include "api/request.h"
+
+#define SIGNATURE_EXPIRED "signature is already expired"
+
+/* Fills request->sandbox_id and request->guest_port. */
+int access_read_destination(struct request *request, struct error *err);
+
+/* `api_key` is NULL on a Unix socket. */
+int access_check_key(const struct request *request, const char *api_key, struct error *err);
+
+/* For the data plane. Fills request->sandbox and request->link, and may wake the sandbox. */
+int access_open_sandbox(struct request *request, struct error *err);

@@ -1,0 +1,14 @@
+/* What all of a daemon's listeners share. */
+#pragma once
+
+#include "sandbox/host.h"
+
+struct service {
+    struct host *host;
+    struct endpoints *endpoints;
+    struct meters *meters;
+    struct replies *replies;
+    int stop; /* an eventfd, written when a client asks the daemon to end */
+    atomic_int connections;
+    atomic_int streams; /* replies that are being sent as they come */
+};

@@ -1,0 +1,43 @@
+/* E2B's routes for a sandbox's metrics. */
+#include "sandbox/usage.h"
+#include "api/routes.h"
+
+enum { ALL_ANSWERS_MS = 10 * 1000 };
+
+int handle_usage(struct request *request, struct error *err)
+{
+    struct wait wait = wait_for_ms(ANSWER_TIMEOUT_MS);
+    int64_t start_s = 0;
+    int64_t end_s = INT64_MAX;
+
+    if (!request_sandbox(request, err) ||
+        request_query_int(request, "start", 0, INT64_MAX, &start_s, err) < 0 ||
+        request_query_int(request, "end", 0, INT64_MAX, &end_s, err) < 0)
+        return -1;
+    wait.hangup_fd = request->socket;
+
+    json_t *samples = usage_samples(request->sandbox, start_s, end_s, wait, err);
+    return samples ? reply_json(request, MHD_HTTP_OK, samples) : -1;
+}
+
+/* The latest of each. One that is not running, or does not answer, is left out. */
+int handle_usage_of_many(struct request *request, struct error *err)
+{
+    g_auto(GStrv) ids = g_strsplit(request_query(request, "sandbox_ids", ""), ",", -1);
+    const struct wait wait = wait_for_ms(ALL_ANSWERS_MS);
+
+    if (!ids[0] || g_strv_length(ids) > PAGE_MAX)
+        return error_set(err, ERROR_INVALID, "sandbox_ids must list 1 to %d ids", PAGE_MAX);
+
+    json_t *latest = json_object();
+    for (char **id = ids; *id; id++) {
+        AUTO(sandbox_unrefp)
+        struct sandbox *sandbox = registry_find(request->host->registry, *id, err);
+        AUTO_JSON *samples = sandbox ? usage_samples(sandbox, 0, INT64_MAX, wait, err) : NULL;
+
+        if (sandbox && json_array_size(samples) > 0)
+            json_object_set(latest, sandbox->id,
+                            json_array_get(samples, json_array_size(samples) - 1));
+    }
+    return reply_json(request, MHD_HTTP_OK, json_pack("{s:o}", "sandboxes", latest));
+}

@@ -1,0 +1,41 @@
+/* What has happened to sandboxes and snapshots: logged, counted, and kept for followers. */
+#pragma once
+
+#include "base/json.h"
+#include "base/wait.h"
+
+enum event_type {
+    EVENT_CREATED,
+    EVENT_FORKED,
+    EVENT_PAUSED,
+    EVENT_RESUMED,
+    EVENT_ADOPTED,
+    EVENT_FAILED,
+    EVENT_REMOVED,
+    EVENT_SNAPSHOT_CREATED,
+    EVENT_SNAPSHOT_REMOVED,
+    EVENT_TYPE_COUNT,
+};
+
+enum { EVENTS_KEPT = 4096 };
+
+struct events;
+
+/* Any thread may call all but these two. */
+struct events *events_new(void);
+void events_free(struct events *events);
+
+/* Takes `fields`. Never waits for a follower. */
+void events_emit(struct events *events, enum event_type type, json_t *fields);
+
+const char *events_type_name(enum event_type type);
+uint64_t events_count(struct events *events, enum event_type type);
+
+/* The number of the latest event. They count from 1. */
+int64_t events_latest(struct events *events);
+
+/*
+ * Those after `*seen`, which it advances: [{seq, time, type, ...}]. Any that are no longer kept
+ * become one {type: "dropped", count}. If there are none by `wait`, fails as wait_poll does.
+ */
+json_t *events_after(struct events *events, int64_t *seen, struct wait wait, struct error *err);
