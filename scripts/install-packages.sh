@@ -14,10 +14,10 @@ packages_of() {
         ;;
     run)
         echo qemu-system-x86 e2fsprogs mmdebstrap squashfs-tools-ng debian-archive-keyring gpg \
-            uidmap fakeroot fakechroot
+            uidmap fakeroot fakechroot git
         ;;
     test)
-        echo libcmocka-dev python3-pytest python3-pytest-xdist qemu-utils b3sum strace curl git \
+        echo libcmocka-dev python3-pytest python3-pytest-xdist qemu-utils b3sum strace curl \
             iproute2 openssl
         ;;
     kvm) echo busybox-static kmod xfsprogs xz-utils ;;

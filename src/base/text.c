@@ -228,3 +228,12 @@ char *text_random_uuid(void)
     return g_strdup_printf("%.8s-%.4s-4%.3s-%c%.3s-%.12s", hex, hex + 8, hex + 13, variant,
                            hex + 17, hex + 20);
 }
+
+size_t text_whole_characters(const char *text, size_t size)
+{
+    const char *last = size ? g_utf8_find_prev_char(text, text + size) : NULL;
+
+    if (last && *last && g_utf8_get_char_validated(last, text + size - last) == (gunichar)-2)
+        return (size_t)(last - text);
+    return size;
+}

@@ -32,6 +32,9 @@ char *text_trimmed(const char *line);
 /* The lines of a file that a person saved: UTF-8 or UTF-16, any line ending, each line trimmed. */
 char **text_lines(GBytes *file, struct error *err);
 
+/* The size without a last character that a limit has cut in two. */
+size_t text_whole_characters(const char *text, size_t size);
+
 /* Strict base64, in either alphabet, padded or not. NULL if it is anything else. */
 GBytes *text_decode_base64(const char *text);
 

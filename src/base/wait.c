@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { WAIT_MAX_FDS = 4 };
 
@@ -87,6 +88,21 @@ int wait_fd(struct wait wait, int fd, short events, struct error *err)
     struct pollfd one = { .fd = fd, .events = events };
 
     return wait_poll(wait, &one, 1, err);
+}
+
+int wait_write_all(int fd, const void *data, size_t size, struct error *err)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = write(fd, (const char *)data + done, size - done);
+
+        if (count >= 0)
+            done += (size_t)count;
+        else if (errno != EAGAIN && errno != EINTR)
+            return error_sys(err, errno, "write the output");
+        else if (wait_fd(wait_until_hangup(-1), fd, POLLOUT, err) < 0)
+            return -1;
+    }
+    return 0;
 }
 
 void progress_report(const struct progress *progress, const char *format, ...)

@@ -5,6 +5,7 @@
 
 #include <poll.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #define WAIT_FOREVER INT64_MAX
@@ -28,6 +29,9 @@ bool wait_hung_up(int hangup_fd);
 /* Blocks until one of at most four descriptors is ready; else ERROR_TIMEOUT or ERROR_CANCELLED. */
 int wait_poll(struct wait wait, struct pollfd *fds, int count, struct error *err);
 int wait_fd(struct wait wait, int fd, short events, struct error *err);
+
+/* Also to a descriptor that whoever started us has left non-blocking. */
+int wait_write_all(int fd, const void *data, size_t size, struct error *err);
 
 /* How long work tells its caller what it is doing, and learns that the caller has gone. */
 struct progress {

@@ -1,29 +1,16 @@
 /* run and create. */
 #include "base/wait.h"
 #include "cli/command_network.h"
+#include "cli/creation.h"
 #include "cli/env_file.h"
 #include "cli/output.h"
 #include "cli/session.h"
 #include "cli/shape.h"
-#include "client/copy.h"
 #include "client/sandboxes.h"
 #include "client/snapshots.h"
 
-#include <sys/stat.h>
-
-static const struct option_spec sandbox_options[] = {
-    { "from", 0, "NAME", "image or snapshot to start from (default: base)" },
-    { "name", 0, "NAME", "a name to use instead of the id" },
-    { "boot-disk", 0, NULL, "boot from the snapshot's disk, without its memory" },
-    { "label", 'l', "KEY=VALUE", "add a label" },
-    { "ttl", 0, "DURATION", "end the sandbox after this long (default: never)" },
-    { "credential", 0, "NAME", "issue a credential from config.ini into the guest" },
-    { "no-runtime-hooks", 0, NULL, "leave the generators of running processes alone at a fork" },
-    { "copy-in", 0, "HOST:GUEST", "copy a file or folder in first" },
-    { 0 },
-};
-
 static const struct option_spec run_options[] = {
+    { "name", 0, "NAME", "a name to use instead of the id" },
     { "copy-out", 0, "GUEST:HOST", "copy a file or folder out afterwards, even after a failure" },
     { "commit", 0, "NAME", "if the command exits 0, keep the disk as a stage" },
     { "replace", 0, NULL, "let --commit take the name from another snapshot" },
@@ -32,113 +19,10 @@ static const struct option_spec run_options[] = {
 };
 
 static const struct option_spec create_options[] = {
+    { "name", 0, "NAME", "a name to use instead of the id" },
     { "on-ttl", 0, "kill|pause", "how --ttl ends it (default: kill)" },
     { 0 },
 };
-
-/* The guest's path is the one that may not hold a colon. */
-static char **split_copy(const char *option, const char *value, struct error *err)
-{
-    bool inward = strcmp(option, "copy-in") == 0;
-    const char *colon = inward ? strrchr(value, ':') : strchr(value, ':');
-    struct stat status;
-
-    if (!colon || colon == value || colon[1] == '\0') {
-        error_set(err, ERROR_INVALID, "--%s needs %s, not '%s'", option,
-                  inward ? "HOST:GUEST" : "GUEST:HOST", value);
-        return NULL;
-    }
-
-    g_auto(GStrv) paths = g_new0(char *, 3);
-    paths[0] = g_strndup(value, (size_t)(colon - value));
-    paths[1] = g_strdup(colon + 1);
-    if (inward && lstat(paths[0], &status) < 0) {
-        error_sys(err, errno, "--copy-in %s", paths[0]);
-        error_as(err, ERROR_NOT_FOUND);
-        return NULL;
-    }
-    return TAKE(paths);
-}
-
-/* With no target, only checks what was typed. All copies are tried, and the last failure is kept.
- */
-static int copy_all(struct cli *cli, const char *option, const struct target *target,
-                    struct error *err)
-{
-    int result = 0;
-
-    for (const char *const *value = args_all(&cli->args, option); *value; value++) {
-        struct error failure;
-        g_auto(GStrv) paths = split_copy(option, *value, err);
-        AUTO(status_line_clear) struct status_line status = status_line_new("copying", true);
-
-        if (!paths)
-            return -1;
-
-        bool inward = strcmp(option, "copy-in") == 0;
-        const struct copy copy = {
-            .source = paths[0],
-            .destination = paths[1],
-            .follow = inward,
-            .make_parents = true,
-            .tick = status_line_tick,
-            .data = &status,
-        };
-        if (target && (inward ? copy_in : copy_out)(cli->client, target, &copy, &failure) < 0)
-            result = error_set(err, failure.kind, "--%s %s: %s", option, *value, failure.message);
-    }
-    return result;
-}
-
-static int read_labels(const struct args *args, json_t *labels, struct error *err)
-{
-    for (const char *const *label = args_all(args, "label"); *label; label++) {
-        g_auto(GStrv) parts = g_strsplit(*label, "=", 2);
-
-        if (!parts[0] || !parts[0][0] ||
-            json_object_set_new(labels, parts[0], json_string(parts[1] ? parts[1] : "")) < 0)
-            return error_set(err, ERROR_INVALID, "--label needs KEY=VALUE in UTF-8, not '%s'",
-                             *label);
-    }
-    return 0;
-}
-
-static json_t *read_request(struct cli *cli, bool bound, struct error *err)
-{
-    const struct args *args = &cli->args;
-    const char *from = args_text(args, "from");
-    const char *on_ttl = args_text(args, "on-ttl");
-    bool pauses = g_strcmp0(on_ttl, "pause") == 0;
-    AUTO_JSON *own = shape_from_args(args, err);
-    AUTO_JSON *labels = json_object();
-    int64_t ttl_ms = 0;
-
-    if (!own || args_duration(args, "ttl", &ttl_ms, err) < 0 ||
-        read_labels(args, labels, err) < 0 || copy_all(cli, "copy-in", NULL, err) < 0 ||
-        copy_all(cli, "copy-out", NULL, err) < 0)
-        return NULL;
-    if (on_ttl && !pauses && strcmp(on_ttl, "kill") != 0) {
-        error_set(err, ERROR_INVALID, "--on-ttl must be kill or pause, not '%s'", on_ttl);
-        return NULL;
-    }
-
-    json_t *credentials = json_array();
-    for (const char *const *name = args_all(args, "credential"); *name; name++)
-        json_array_append_new(credentials, json_text(*name));
-    json_object_update_new(own, json_pack("{s:o, s:b}", "credentials", credentials, "runtime_hooks",
-                                          !args_flag(args, "no-runtime-hooks")));
-
-    /* We run the setup ourselves, so that its progress can be shown. */
-    json_object_update_new(own, json_pack("{s:o, s:I, s:b, s:b, s:b}", "name",
-                                          json_text(args_text(args, "name")), "ttl_ms",
-                                          (json_int_t)ttl_ms, "bound", bound, "boot_disk",
-                                          args_flag(args, "boot-disk"), "setup", false));
-
-    AUTO_JSON *body =
-        json_pack("{s:o, s:O, s:b, s:O}", "templateID", json_text(from ? from : "base"), "metadata",
-                  labels, "autoPause", pauses, "ramet", own);
-    return network_add_to_create(args, body, err) < 0 ? NULL : TAKE(body);
-}
 
 static json_t *create_once(struct client *client, const json_t *request, struct target *target,
                            struct error *err)
@@ -174,7 +58,7 @@ static json_t *create(struct cli *cli, struct client *owner, const json_t *reque
         return NULL;
     if (!cli->json)
         print_notes(sandbox);
-    if (copy_all(cli, "copy-in", target, err) == 0)
+    if (creation_copy(&cli->args, "copy-in", cli->client, target, err) == 0)
         return TAKE(sandbox);
     sandboxes_remove(cli->client, target->id, &ignored);
     return NULL;
@@ -182,7 +66,7 @@ static json_t *create(struct cli *cli, struct client *owner, const json_t *reque
 
 static int run_create(struct cli *cli, struct error *err)
 {
-    AUTO_JSON *request = read_request(cli, false, err);
+    AUTO_JSON *request = creation_request(&cli->args, false, err);
     AUTO(target_clear) struct target target = { 0 };
 
     if (!request || json_object_set_new(request, "envVars", env_from_args(&cli->args, err)) < 0)
@@ -233,7 +117,7 @@ static void report_run(const struct session *session, const json_t *sandbox,
 static int wrap_up(struct cli *cli, const struct target *target, bool succeeded, struct error *err)
 {
     const char *name = args_text(&cli->args, "commit");
-    int copied = copy_all(cli, "copy-out", target, err);
+    int copied = creation_copy(&cli->args, "copy-out", cli->client, target, err);
 
     if (!name || !succeeded)
         return copied;
@@ -250,8 +134,9 @@ static int run_run(struct cli *cli, struct error *err)
     bool keep = args_flag(&cli->args, "keep");
     AUTO(session_clear) struct session session = { 0 };
     AUTO(target_clear) struct target target = { 0 };
-    AUTO_JSON *request =
-        session_init_command(&session, cli, err) < 0 ? NULL : read_request(cli, !keep, err);
+    AUTO_JSON *request = session_init_command(&session, cli, err) < 0
+                             ? NULL
+                             : creation_request(&cli->args, !keep, err);
     struct error afterwards;
     struct error ignored;
 
@@ -292,7 +177,7 @@ const struct cli_command run_command = {
     .run = run_run,
     .takes_rest = true,
     .passes_status = true,
-    .options = { sandbox_options, network_options, shape_options, session_options,
+    .options = { creation_options, network_options, shape_options, session_options,
                  session_env_options, session_output_options, run_options },
 };
 
@@ -301,6 +186,6 @@ const struct cli_command create_command = {
     .usage = "[OPTIONS]",
     .summary = "Start a sandbox and print its id",
     .run = run_create,
-    .options = { sandbox_options, create_options, network_options, shape_options,
+    .options = { creation_options, create_options, network_options, shape_options,
                  session_env_options },
 };

@@ -4,23 +4,23 @@
 #include "cli/output.h"
 #include "client/sandboxes.h"
 
-enum { MAX_CHILDREN = 100, TTL_AS_PARENT = -1 };
+enum { MAX_CHILDREN = 100 };
 
 static int run_fork(struct cli *cli, struct error *err)
 {
-    int64_t count = 1;
-    int64_t ttl_ms = TTL_AS_PARENT;
+    struct fork_options options = { .count = 1,
+                                    .ttl_ms = TTL_AS_PARENT,
+                                    .strict = args_flag(&cli->args, "strict") };
     int failures = 0;
     json_t *child;
     size_t i;
 
-    if (args_count(&cli->args, "count", 1, MAX_CHILDREN, &count, err) < 0 ||
-        args_duration(&cli->args, "ttl", &ttl_ms, err) < 0)
+    if (args_count(&cli->args, "count", 1, MAX_CHILDREN, &options.count, err) < 0 ||
+        args_duration(&cli->args, "ttl", &options.ttl_ms, err) < 0)
         return CLI_BAD_USAGE;
 
     AUTO_JSON *children = cli_client(cli, err)
-                              ? sandboxes_fork(cli->client, cli->args.words[0], count, ttl_ms,
-                                               args_flag(&cli->args, "strict"), err)
+                              ? sandboxes_fork(cli->client, cli->args.words[0], &options, NULL, err)
                               : NULL;
     if (!children)
         return CLI_FAILED;

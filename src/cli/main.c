@@ -41,6 +41,7 @@ static const struct cli_command *const commands[] = {
     &df_command,
     &gc_command,
     &env_command,
+    &mcp_command,
     &events_command,
     &audit_command,
     &setup_command,

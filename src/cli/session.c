@@ -67,10 +67,10 @@ static int read_argv(struct session *session, const struct args *args, struct er
     const char *const through_shell[] = { "/bin/bash", "-l", script ? "-c" : NULL, script, NULL };
     bool has_rest = args->rest && args->rest[0];
 
-    session->through_shell = script || (!has_rest && args_flag(args, "tty"));
+    session->request.through_shell = script || (!has_rest && args_flag(args, "tty"));
 
     const char *const *words =
-        session->through_shell ? through_shell : (const char *const *)args->rest;
+        session->request.through_shell ? through_shell : (const char *const *)args->rest;
     if (script && has_rest)
         return error_set(err, ERROR_INVALID, "give either --shell STRING or -- CMD, not both");
     if (!words || !words[0])
@@ -141,24 +141,6 @@ static void on_started(void *data, int64_t pid)
         attendant_started(watch->attendant, pid);
 }
 
-/* Some callers leave their descriptors non-blocking. */
-static int write_out(int fd, const char *bytes, size_t size, struct error *err)
-{
-    const struct wait forever = wait_until_hangup(-1);
-
-    while (size > 0) {
-        ssize_t count = write(fd, bytes, size);
-
-        if (count < 0 && errno != EAGAIN && errno != EINTR)
-            return error_sys(err, errno, "write the command's output");
-        if (count < 0 && wait_fd(forever, fd, POLLOUT, err) < 0)
-            return -1;
-        bytes += MAX(count, 0);
-        size -= (size_t)MAX(count, 0);
-    }
-    return 0;
-}
-
 static int on_output(void *data, int stream, const void *bytes, size_t size, struct error *err)
 {
     struct session *session = ((struct watch *)data)->session;
@@ -166,7 +148,8 @@ static int on_output(void *data, int stream, const void *bytes, size_t size, str
     size_t room = session->max_output - kept->len;
 
     if (!session->cli->json)
-        return write_out(stream == STREAM_STDOUT ? STDOUT_FILENO : STDERR_FILENO, bytes, size, err);
+        return wait_write_all(stream == STREAM_STDOUT ? STDOUT_FILENO : STDERR_FILENO, bytes, size,
+                              err);
     g_string_append_len(kept, bytes, (gssize)MIN(size, room));
     session->truncated[stream] = session->truncated[stream] || size > room;
     return 0;
@@ -206,11 +189,6 @@ int session_run(struct session *session, const struct target *target, struct err
 
     int result =
         processes_start(client, target, &session->request, &observer, &session->result, err);
-    if (result < 0 && err->kind == ERROR_NO_PROGRAM && session->through_shell) {
-        json_array_set_new(session->argv, 0, json_string("/bin/sh"));
-        result =
-            processes_start(client, target, &session->request, &observer, &session->result, err);
-    }
     if (watch.attendant)
         session->interrupted_by = attendant_finish(watch.attendant);
     session->command_ms = clock_ms_since(start_us);
@@ -263,16 +241,6 @@ void session_explain(const struct session *session, const json_t *sandbox)
                       memory);
 }
 
-/* The size without a last character that the limit has cut in two. */
-static size_t whole_characters(const GString *text)
-{
-    const char *last = g_utf8_find_prev_char(text->str, text->str + text->len);
-
-    if (last && g_utf8_get_char_validated(last, text->str + text->len - last) == (gunichar)-2)
-        return (size_t)(last - text->str);
-    return text->len;
-}
-
 static void add_stream(json_t *report, const struct session *session, int stream)
 {
     const GString *kept = session->kept[stream];
@@ -280,7 +248,8 @@ static void add_stream(json_t *report, const struct session *session, int stream
     g_autofree char *twin = g_strconcat(stream_names[stream], "_base64", NULL);
     g_autofree char *dropped = g_strconcat(stream_names[stream], "_dropped", NULL);
     g_autofree char *offset = g_strconcat(stream_names[stream], "_offset", NULL);
-    size_t size = session->truncated[stream] ? whole_characters(kept) : kept->len;
+    size_t size =
+        session->truncated[stream] ? text_whole_characters(kept->str, kept->len) : kept->len;
     json_t *text = json_stringn(kept->str, size);
 
     if (!text) {

@@ -16,7 +16,6 @@ struct session {
     struct cli *cli;
     struct process_request request;
     json_t *argv;
-    bool through_shell;
     uint64_t max_output;
     int64_t offsets[STREAM_COUNT]; /* where to begin */
 

@@ -124,6 +124,11 @@ int processes_start(struct client *client, const struct target *target,
 
     if (request->terminal)
         json_object_set_new(body, "pty", terminal_json(request->columns, request->rows));
+    if (stream(client, &call, observer, result, err) == 0)
+        return 0;
+    if (err->kind != ERROR_NO_PROGRAM || !request->through_shell)
+        return -1;
+    json_object_set_new(json_object_get(body, "process"), "cmd", json_string("/bin/sh"));
     return stream(client, &call, observer, result, err);
 }
 

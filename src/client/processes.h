@@ -10,6 +10,7 @@ struct process_request {
     const char *cwd;    /* NULL takes the image's, as does `user` */
     const char *user;
     int64_t timeout_ms; /* 0 for none */
+    bool through_shell; /* argv[0] is bash, and sh will do where there is none */
     bool with_stdin;
     bool terminal; /* of this size: */
     int columns;

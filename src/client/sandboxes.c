@@ -93,12 +93,14 @@ json_t *sandboxes_list(struct client *client, const char *const *labels, struct 
     return TAKE(all);
 }
 
-json_t *sandboxes_fork(struct client *client, const char *reference, int64_t count, int64_t ttl_ms,
-                       bool strict, struct error *err)
+json_t *sandboxes_fork(struct client *client, const char *reference,
+                       const struct fork_options *options, struct target *targets,
+                       struct error *err)
 {
     g_autofree char *path = sandbox_path("/sandboxes/", reference, "/fork", err);
-    AUTO_JSON *body = json_pack("{s:I, s:{s:I, s:b}}", "count", (json_int_t)count, "ramet",
-                                "ttl_ms", (json_int_t)ttl_ms, "strict", strict);
+    AUTO_JSON *body = json_pack("{s:I, s:{s:I, s:b, s:b}}", "count", (json_int_t)options->count,
+                                "ramet", "ttl_ms", (json_int_t)options->ttl_ms, "strict",
+                                options->strict, "bound", options->bound);
     const struct call call = { .method = "POST", .path = path, .body = body };
     AUTO_JSON *children = json_array();
     AUTO_JSON *items = NULL;
@@ -109,8 +111,10 @@ json_t *sandboxes_fork(struct client *client, const char *reference, int64_t cou
         return NULL;
     json_array_foreach (items, i, item) {
         const json_t *view = json_object_get(item, "sandbox");
+        struct target *target = targets && (int64_t)i < options->count ? &targets[i] : NULL;
+
         if (json_array_append_new(children,
-                                  view ? description_of(view, NULL, err) : json_incref(item)) < 0)
+                                  view ? description_of(view, target, err) : json_incref(item)) < 0)
             return NULL;
     }
     return TAKE(children);

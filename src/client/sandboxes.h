@@ -13,9 +13,22 @@ json_t *sandboxes_get(struct client *client, const char *reference, struct targe
 /* Oldest first. `labels` are "KEY=VALUE" or "KEY", and all must match. */
 json_t *sandboxes_list(struct client *client, const char *const *labels, struct error *err);
 
-/* An array with a description or an {"error": ...} as the daemon sent it for each child. */
-json_t *sandboxes_fork(struct client *client, const char *reference, int64_t count, int64_t ttl_ms,
-                       bool strict, struct error *err);
+enum { TTL_AS_PARENT = -1 };
+
+struct fork_options {
+    int64_t count;
+    int64_t ttl_ms; /* 0 for never, or TTL_AS_PARENT */
+    bool strict;
+    bool bound; /* to this client's connection */
+};
+
+/*
+ * An array with a description or an {"error": ...} as the daemon sent it for each child. `targets`
+ * is NULL, or has room for each.
+ */
+json_t *sandboxes_fork(struct client *client, const char *reference,
+                       const struct fork_options *options, struct target *targets,
+                       struct error *err);
 
 int sandboxes_remove(struct client *client, const char *reference, struct error *err);
 

@@ -14,7 +14,7 @@
     .endm
 
     .global embedded_files, embedded_guest, embedded_guest_end, embedded_recipe
-    .global embedded_net_stack, embedded_net_stack_end
+    .global embedded_net_stack, embedded_net_stack_end, embedded_mcp_tools
     .section .data.rel.ro, "aw"
     .balign 8
 embedded_files:
@@ -39,6 +39,10 @@ embedded_guest_end:
 embedded_net_stack:
     .incbin "src/net/stack/ramet-net"
 embedded_net_stack_end:
+
+embedded_mcp_tools:
+    .incbin "src/mcp/tools.json"
+    .byte 0
 
 embedded_recipe:
     .incbin "src/image/build-base.sh"

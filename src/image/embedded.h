@@ -14,8 +14,8 @@ struct embedded_file {
 extern const struct embedded_file embedded_files[];
 extern const char embedded_guest[], embedded_guest_end[];
 
-/* build-base.sh, with a NUL after it. */
-extern const char embedded_recipe[];
+/* build-base.sh and mcp/tools.json, each with a NUL after it. */
+extern const char embedded_recipe[], embedded_mcp_tools[];
 
 /* The program in src/net/stack. */
 extern const char embedded_net_stack[], embedded_net_stack_end[];

@@ -40,6 +40,14 @@ void boot_warm_up(struct link *link, const struct profile *profile)
     try_running(link, profile, profile->user, (const char *[]){ "true", NULL });
 }
 
+/* No profile is read: that is the image's own code, which must not run before a reseal. */
+void boot_warm_up_shell(struct link *link, const struct profile *profile)
+{
+    try_running(
+        link, profile, profile->user,
+        (const char *[]){ "/bin/bash", "--noprofile", "--norc", "-c", "[ $(id -u) ]", NULL });
+}
+
 /* Only root can cache their bytecode, and compiling would add a tenth to every Python's start. */
 static void compile_python_hooks(struct link *link, const struct profile *profile)
 {
@@ -79,6 +87,7 @@ struct capture *boot_cold(struct store *store, const struct profile *profile, co
     }
     link_open_gate(vm.link);
     compile_python_hooks(vm.link, profile);
+    boot_warm_up_shell(vm.link, profile);
     boot_warm_up(vm.link, profile);
     return vm_freeze(&vm, false, NULL, err) < 0 ? NULL : vm_capture(&vm, home->scratch, err);
 }

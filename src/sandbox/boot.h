@@ -13,5 +13,8 @@ struct capture *boot_cold(struct store *store, const struct profile *profile, co
 /* Runs commands that do nothing, so that what the next one needs is in the guest's caches. */
 void boot_warm_up(struct link *link, const struct profile *profile);
 
+/* The same for bash, through which E2B's clients run every command. */
+void boot_warm_up_shell(struct link *link, const struct profile *profile);
+
 /* Returns a descriptor for the profile's image, checked. */
 int boot_open_image(struct store *store, const struct profile *profile, struct error *err);

@@ -32,6 +32,7 @@ static int warm(struct parked *parked, const struct origin *origin, struct error
         return -1;
     if (origin->resumes)
         return 0;
+    boot_warm_up_shell(vm->link, &origin->profile);
     boot_warm_up(vm->link, &origin->profile);
     boot_warm_up(vm->link, &origin->profile);
     return link_call(vm->link, OP_FREEZE, NULL, wait_for_ms(parked->host->config.reseal_timeout_ms),

@@ -12,7 +12,7 @@ import struct
 import subprocess
 import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 KVM = Path("/dev/kvm")
@@ -85,6 +85,32 @@ def kill_daemon(ramet):
     pid = ramet.daemon_pid()
     os.kill(pid, signal.SIGKILL)
     eventually(lambda: not is_alive(pid), "the daemon to die")
+
+
+@contextmanager
+def serving(ramet, address, *options):
+    """Runs the daemon in the foreground, and yields the URL that it says it listens on."""
+    with ramet.start("serve", "--listen", address, *options) as daemon:
+        try:
+            lines = (line.decode() for line in daemon.stderr)
+            url = next(line for line in lines if "listening on" in line).split()[-1]
+            next(line for line in lines if "is serving" in line)
+            yield url
+        finally:
+            daemon.terminate()
+        assert daemon.wait() == 0
+
+
+@contextmanager
+def injecting(pid, call, fault, *only):
+    inject = ["-e", f"trace={call}", "-e", f"inject={call}:{fault}"]
+    tracer = ["strace", "-fo/dev/null", "-p", str(pid), *only, *inject]
+    with subprocess.Popen(tracer, stderr=subprocess.PIPE) as strace:
+        assert b"attached" in strace.stderr.readline()
+        try:
+            yield
+        finally:
+            strace.kill()
 
 
 @contextmanager
@@ -287,10 +313,32 @@ class Ramet:
     def token(self, sandbox):
         return self.http("GET", f"/sandboxes/{sandbox}")[1]["envdAccessToken"]
 
-    def rpc(self, sandbox, method, body, token=None, **headers):
-        token = self.token(sandbox) if token is None else token
-        headers |= {"e2b-sandbox-id": sandbox, "x-access-token": token}
-        return self.http("POST", f"/process.Process/{method}", body, headers)[:2]
+    def access(self, sandbox, token=None):
+        return {
+            "e2b-sandbox-id": sandbox,
+            "x-access-token": self.token(sandbox) if token is None else token,
+        }
+
+    def rpc(self, sandbox, method, body, token=None, service="process.Process", **headers):
+        headers |= self.access(sandbox, token)
+        return self.http("POST", f"/{service}/{method}", body, headers)[:2]
+
+    def files(self, sandbox, method, **body):
+        return self.rpc(sandbox, method, body, service="filesystem.Filesystem")
+
+    @contextmanager
+    def stream(self, sandbox, method, body):
+        """Yields an iterator over the messages of a streaming call, which reads only when asked."""
+
+        def messages(response):
+            while head := response.read(5):
+                yield json.loads(response.read(struct.unpack(">BI", head)[1]))
+
+        with closing(Connection(self.home)) as connection:
+            path = f"/process.Process/{method}"
+            connection.request("POST", path, envelope(body), self.access(sandbox))
+            with connection.getresponse() as response:
+                yield messages(response)
 
     def daemon_pid(self):
         daemon = self.json("version")["daemon"]

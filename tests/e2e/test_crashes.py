@@ -2,10 +2,9 @@
 
 import os
 import subprocess
-from contextlib import contextmanager
 from pathlib import Path
 
-from harness import USER, VMM, eventually, is_alive
+from harness import USER, VMM, eventually, injecting, is_alive
 
 # The daemon is killed as one of its threads enters this system call for the nth time.
 STEPS = [
@@ -20,18 +19,6 @@ STEPS = [
     ("pwrite64", None, "old"),  # the catalog's row is being written
     ("fdatasync", None, "new"),  # it is written, and not acknowledged
 ]
-
-
-@contextmanager
-def injecting(pid, call, fault, *only):
-    inject = ["-e", f"trace={call}", "-e", f"inject={call}:{fault}"]
-    tracer = ["strace", "-fo/dev/null", "-p", str(pid), *only, *inject]
-    with subprocess.Popen(tracer, stderr=subprocess.PIPE) as strace:
-        assert b"attached" in strace.stderr.readline()
-        try:
-            yield
-        finally:
-            strace.kill()
 
 
 def cut_short(ramet, call, nth, *arguments):

@@ -7,26 +7,12 @@ import sqlite3
 import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import pytest
-from harness import USER, eventually, give_to_user, is_alive, kill_daemon
+from harness import USER, eventually, give_to_user, is_alive, kill_daemon, serving
 from protocol import OP_FREEZE
-
-
-@contextmanager
-def serving(ramet, address):
-    """Runs the daemon in the foreground, and yields the URL that it says it listens on."""
-    with ramet.start("serve", "--listen", address) as daemon:
-        try:
-            lines = (line.decode() for line in daemon.stderr)
-            url = next(line for line in lines if "listening on" in line).split()[-1]
-            next(line for line in lines if "is serving" in line)
-            yield url
-        finally:
-            daemon.terminate()
-        assert daemon.wait() == 0
 
 
 def path_of_length(folder, length):
@@ -195,6 +181,10 @@ def test_a_catalog_of_format_1_is_migrated(new_home):
             "DROP TABLE snapshots; DROP TABLE boot_snapshots; DROP TABLE pools;"
             "DROP TABLE credentials; ALTER TABLE sandboxes DROP network;"
             "ALTER TABLE sandboxes DROP manifest; ALTER TABLE sandboxes DROP pause_on_ttl;"
+            "DROP TABLE replies; ALTER TABLE sandboxes DROP drops_memory;"
+            "ALTER TABLE sandboxes DROP auto_resume; ALTER TABLE sandboxes DROP retention_ms;"
+            "ALTER TABLE sandboxes DROP paused_ms; ALTER TABLE sandboxes DROP paused_disk_only;"
+            "ALTER TABLE sandboxes DROP request;"
             "UPDATE sandboxes SET profile = json_remove(profile, '$.image');"
             "PRAGMA user_version = 1"
         )

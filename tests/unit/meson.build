@@ -14,7 +14,7 @@ suites = {
   'memory': [],
   'net_parsers': files('../../src/net/stack/frames.c'),
   'openssl_config': files('../../guest/agent/openssl_config.c'),
-  'output': files('../../guest/agent/output.c'),
+  'output': files('../../guest/agent/holders.c', '../../guest/agent/output.c'),
   'policy': [],
   'process': [],
   'qemu': [],

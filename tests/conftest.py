@@ -60,8 +60,8 @@ def turn(request):
 def area():
     """Not under pytest's own folder or the checkout, which the ordinary user may not reach."""
     folder = Path(tempfile.mkdtemp(prefix="ramet-test-"))
-    shutil.copy(os.environ.get("RAMET", HERE.parent.parent / "build/ramet"), folder / "ramet")
-    shutil.copy(HERE / "faulty_qemu.py", folder)
+    shutil.copy(os.environ.get("RAMET", HERE.parent / "build/ramet"), folder / "ramet")
+    shutil.copy(HERE / "e2e/faulty_qemu.py", folder)
     yield give_to_user(folder)
     shutil.rmtree(folder)
 

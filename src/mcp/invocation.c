@@ -1,0 +1,50 @@
+#include "mcp/invocation.h"
+
+#include "base/wait.h"
+#include "mcp/wire.h"
+
+enum { REPEAT_MS = 2000 };
+
+static void send_progress(struct invocation *invocation)
+{
+    invocation->reported_ms = clock_monotonic_ms();
+    if (invocation->progress_token && !invocation->cancelled)
+        wire_notify("notifications/progress",
+                    json_pack("{s:O, s:I, s:o}", "progressToken", invocation->progress_token,
+                              "progress", (json_int_t)++invocation->steps, "message",
+                              json_text(invocation->status)));
+}
+
+void invocation_report(struct invocation *invocation, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    g_vsnprintf(invocation->status, sizeof(invocation->status), format, args);
+    va_end(args);
+    send_progress(invocation);
+}
+
+static bool goes_on(void *data)
+{
+    struct invocation *invocation = data;
+
+    if (invocation->status[0] && clock_monotonic_ms() - invocation->reported_ms >= REPEAT_MS)
+        send_progress(invocation);
+    return !invocation->cancelled;
+}
+
+struct client *invocation_new_client(struct invocation *invocation, struct error *err)
+{
+    struct client *client = client_new(true, err);
+
+    if (client)
+        client_supervise(client, goes_on, invocation);
+    return client;
+}
+
+struct holding *invocation_sandbox(const struct invocation *invocation, struct error *err)
+{
+    return holdings_find(invocation->holdings, json_get_text(invocation->arguments, "sandbox_id"),
+                         err);
+}

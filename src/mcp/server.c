@@ -1,0 +1,296 @@
+#include "mcp/server.h"
+
+#include "base/lock.h"
+#include "base/wait.h"
+#include "mcp/tools.h"
+#include "mcp/wire.h"
+
+#include <signal.h>
+#include <sys/signalfd.h>
+
+/* From this revision on there is no handshake, and each request names its revision. */
+#define STATELESS_REVISION "2026-07-28"
+#define META "io.modelcontextprotocol/"
+
+#define INSTRUCTIONS                                                                         \
+    "Sandboxes are Linux microVMs in which any code may be run. To try several approaches, " \
+    "prepare one "                                                                           \
+    "sandbox and fork it. All of them are removed when this session ends."
+#define WORKSPACE_INSTRUCTIONS \
+    " Each new sandbox has its own copy of the user's project in " WORKSPACE_PATH "."
+
+enum { LINE_MAX_BYTES = 16 * 1024 * 1024, READ_BYTES = 64 * 1024, CALLS_MAX = 64 };
+
+static const char *const handshake_revisions[] = { "2025-11-25", "2025-06-18", "2025-03-26",
+                                                   "2024-11-05", NULL };
+
+struct server {
+    struct holdings holdings;
+    json_t *tools;
+    GMutex lock;
+    GCond changed;
+    GQueue tasks; /* those that are running */
+};
+
+struct task {
+    struct server *server;
+    json_t *message;
+    const json_t *description;
+    struct invocation invocation;
+};
+
+static const json_t *meta_of(const json_t *message)
+{
+    return json_object_get(json_object_get(message, "params"), "_meta");
+}
+
+static json_t *server_info(void)
+{
+    return json_pack("{s:s, s:s}", "name", "ramet", "version", RAMET_VERSION);
+}
+
+/* Takes `result`. */
+static void answer(const json_t *message, json_t *result, bool cacheable)
+{
+    if (json_object_get(meta_of(message), META "protocolVersion")) {
+        json_object_update_new(result, json_pack("{s:s, s:{s:o}}", "resultType", "complete",
+                                                 "_meta", META "serverInfo", server_info()));
+        if (cacheable)
+            json_object_update_new(result,
+                                   json_pack("{s:i, s:s}", "ttlMs", 0, "cacheScope", "private"));
+    }
+    wire_result(json_object_get(message, "id"), result);
+}
+
+static void task_end(struct task *task)
+{
+    struct server *server = task->server;
+
+    LOCKED(&server->lock);
+    g_queue_remove(&server->tasks, task);
+    json_decref(task->invocation.arguments);
+    json_decref(task->message);
+    g_free(task);
+    g_cond_broadcast(&server->changed);
+}
+
+static void *task_run(void *data)
+{
+    struct task *task = data;
+    AUTO_JSON *result = tools_call(task->description, &task->invocation);
+
+    if (!task->invocation.cancelled)
+        answer(task->message, TAKE(result), false);
+    task_end(task);
+    return NULL;
+}
+
+static const json_t *find_tool(const struct server *server, const char *name)
+{
+    const json_t *description;
+    size_t i;
+
+    json_array_foreach (server->tools, i, description)
+        if (g_strcmp0(json_get_text(description, "name"), name) == 0)
+            return description;
+    return NULL;
+}
+
+static bool enlist(struct server *server, struct task *task)
+{
+    LOCKED(&server->lock);
+    g_queue_push_tail(&server->tasks, task);
+    return server->tasks.length <= CALLS_MAX;
+}
+
+static void call_tool(struct server *server, json_t *message)
+{
+    const json_t *id = json_object_get(message, "id");
+    const json_t *params = json_object_get(message, "params");
+    const char *name = json_get_text(params, "name");
+    const json_t *description = find_tool(server, name);
+    json_t *arguments = NULL;
+    struct error err;
+
+    if (!description)
+        error_set(&err, ERROR_INVALID, "there is no tool '%.100s'", name ? name : "");
+    if (!description || json_field_object(params, "arguments", &arguments, &err) < 0) {
+        wire_error(id, RPC_INVALID_PARAMS, NULL, "%s", err.message);
+        return;
+    }
+
+    struct task *task = g_new(struct task, 1);
+    *task = (struct task){
+        .server = server,
+        .message = json_incref(message),
+        .description = description,
+        .invocation = { .holdings = &server->holdings,
+                        .settings = server->holdings.settings,
+                        .arguments = arguments ? json_copy(arguments) : json_object(),
+                        .progress_token = json_object_get(meta_of(message), "progressToken") },
+    };
+
+    GThread *thread = enlist(server, task) ? g_thread_try_new("tool", task_run, task, NULL) : NULL;
+    if (thread) {
+        g_thread_unref(thread);
+        return;
+    }
+    wire_error(id, RPC_INVALID_REQUEST, NULL, "too many calls are under way; the limit is %d",
+               CALLS_MAX);
+    task_end(task);
+}
+
+/* `id` NULL stands for all, and then it waits for their end. */
+static void cancel(struct server *server, const json_t *id)
+{
+    LOCKED(&server->lock);
+    for (const GList *item = server->tasks.head; item; item = item->next) {
+        struct task *task = item->data;
+
+        if (!id || json_equal(id, json_object_get(task->message, "id")))
+            task->invocation.cancelled = true;
+    }
+    while (!id && server->tasks.length > 0)
+        g_cond_wait(&server->changed, &server->lock);
+}
+
+static json_t *introduction(const struct server *server)
+{
+    return json_pack("{s:{s:{}}, s:s}", "capabilities", "tools", "instructions",
+                     server->holdings.project ? INSTRUCTIONS WORKSPACE_INSTRUCTIONS : INSTRUCTIONS);
+}
+
+static json_t *all_revisions(void)
+{
+    json_t *revisions = json_pack("[s]", STATELESS_REVISION);
+
+    for (const char *const *revision = handshake_revisions; *revision; revision++)
+        json_array_append_new(revisions, json_string(*revision));
+    return revisions;
+}
+
+static void initialize(const struct server *server, const json_t *message)
+{
+    const char *asked = json_get_text(json_object_get(message, "params"), "protocolVersion");
+    json_t *result = introduction(server);
+
+    json_object_update_new(result, json_pack("{s:s, s:o}", "protocolVersion",
+                                             asked && g_strv_contains(handshake_revisions, asked)
+                                                 ? asked
+                                                 : handshake_revisions[0],
+                                             "serverInfo", server_info()));
+    answer(message, result, false);
+}
+
+static void discover(const struct server *server, const json_t *message)
+{
+    json_t *result = introduction(server);
+
+    json_object_set_new(result, "supportedVersions", all_revisions());
+    answer(message, result, true);
+}
+
+static void on_request(struct server *server, json_t *message, const char *method)
+{
+    const char *revision = json_get_text(meta_of(message), META "protocolVersion");
+    const json_t *id = json_object_get(message, "id");
+
+    if (revision && strcmp(revision, STATELESS_REVISION) != 0)
+        wire_error(id, RPC_UNSUPPORTED_VERSION,
+                   json_pack("{s:o, s:s}", "supported", all_revisions(), "requested", revision),
+                   "this revision of the protocol is not supported");
+    else if (strcmp(method, "initialize") == 0)
+        initialize(server, message);
+    else if (strcmp(method, "server/discover") == 0)
+        discover(server, message);
+    else if (strcmp(method, "ping") == 0)
+        answer(message, json_object(), false);
+    else if (strcmp(method, "tools/list") == 0)
+        answer(message, json_pack("{s:O}", "tools", server->tools), true);
+    else if (strcmp(method, "tools/call") == 0)
+        call_tool(server, message);
+    else
+        wire_error(id, RPC_NO_METHOD, NULL, "there is no method '%.100s'", method);
+}
+
+static void on_line(struct server *server, const char *line, size_t size)
+{
+    json_error_t problem;
+    AUTO_JSON *message = json_loadb(line, size, JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem);
+    const char *method = json_get_text(message, "method");
+    const json_t *id = json_object_get(message, "id");
+    const json_t *cancelled = json_object_get(json_object_get(message, "params"), "requestId");
+
+    if (!message)
+        wire_error(NULL, RPC_PARSE_ERROR, NULL, "bad JSON at byte %d: %s", problem.position,
+                   problem.text);
+    else if (!method && !json_object_get(message, "result") && !json_object_get(message, "error"))
+        wire_error(id, RPC_INVALID_REQUEST, NULL, "each line must be one object with a method");
+    else if (method && id)
+        on_request(server, message, method);
+    else if (method && cancelled && strcmp(method, "notifications/cancelled") == 0)
+        cancel(server, cancelled);
+}
+
+/* `line` holds the start of the next. One that is too long stays just over the limit until its end.
+ */
+static void on_input(struct server *server, GString *line, const char *bytes, size_t size)
+{
+    while (size > 0) {
+        const char *end = memchr(bytes, '\n', size);
+        size_t part = end ? (size_t)(end - bytes) : size;
+
+        g_string_append_len(line, bytes, (gssize)MIN(part, LINE_MAX_BYTES + 1 - line->len));
+        if (!end)
+            return;
+        if (line->len > LINE_MAX_BYTES)
+            wire_error(NULL, RPC_INVALID_REQUEST, NULL, "a message is over the limit of %d bytes",
+                       LINE_MAX_BYTES);
+        else if (strspn(line->str, " \t\r") < line->len)
+            on_line(server, line->str, line->len);
+        g_string_truncate(line, 0);
+        bytes += part + 1;
+        size -= part + 1;
+    }
+}
+
+static int read_all(struct server *server, struct error *err)
+{
+    g_autoptr(GString) line = g_string_new(NULL);
+    g_autofree char *block = g_malloc(READ_BYTES);
+    sigset_t stopping;
+
+    sigemptyset(&stopping);
+    sigaddset(&stopping, SIGINT);
+    sigaddset(&stopping, SIGTERM);
+    sigaddset(&stopping, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &stopping, NULL);
+
+    AUTO(closep) int signals = signalfd(-1, &stopping, SFD_CLOEXEC);
+    struct pollfd fds[] = { { .fd = STDIN_FILENO, .events = POLLIN },
+                            { .fd = signals, .events = POLLIN },
+                            { .fd = STDOUT_FILENO } };
+    if (signals < 0)
+        return error_sys(err, errno, "watch for signals");
+    while (wait_poll(wait_until_hangup(-1), fds, COUNT_OF(fds), err) == 0) {
+        ssize_t count =
+            fds[1].revents || fds[2].revents ? 0 : read(STDIN_FILENO, block, READ_BYTES);
+
+        if (count > 0)
+            on_input(server, line, block, (size_t)count);
+        else if (count == 0 || (errno != EAGAIN && errno != EINTR))
+            return 0;
+    }
+    return -1;
+}
+
+int mcp_serve(const struct mcp_settings *settings, struct error *err)
+{
+    AUTO_JSON *tools = tools_offered(settings);
+    struct server server = { .tools = tools };
+    int result = holdings_init(&server.holdings, settings, err) < 0 ? -1 : read_all(&server, err);
+
+    cancel(&server, NULL);
+    holdings_clear(&server.holdings);
+    return result;
+}

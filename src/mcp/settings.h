@@ -1,0 +1,17 @@
+/* What the user has allowed a model. No tool's argument widens any of it. */
+#pragma once
+
+#include "client/client.h"
+
+struct mcp_settings {
+    json_t *request; /* the body of a create */
+    /* Runs on each sandbox that does not come from a fork or one of the model's snapshots. */
+    int (*prepare)(const void *data, struct client *client, const struct target *target,
+                   struct error *err);
+    const void *prepare_data;
+    const char *workspace; /* may be NULL */
+    bool write_back;
+    bool keep_snapshots;
+    int64_t max_sandboxes;
+    uint64_t max_output_bytes;
+};

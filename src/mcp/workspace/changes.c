@@ -1,0 +1,202 @@
+#include "mcp/workspace/changes.h"
+
+#include "client/files.h"
+#include "mcp/workspace/walk.h"
+
+#include <sys/stat.h>
+
+enum { CHANGES_MAX = 10000, CHANGED_MAX_BYTES = 256 * 1024 * 1024 };
+
+struct search {
+    const struct baseline *baseline;
+    struct client *client;
+    const struct target *target;
+    struct changes *changes;
+    size_t room;
+};
+
+static void change_clear(void *data)
+{
+    struct change *change = data;
+
+    g_free(change->path);
+    version_unrefp(&change->before);
+    version_unrefp(&change->after);
+}
+
+static bool is_wanted(const json_t *only, const char *path)
+{
+    g_autofree char *whole = g_strconcat(WORKSPACE_PATH "/", path, "/", NULL);
+
+    for (size_t i = 0; i < json_array_size(only); i++) {
+        g_autofree char *wanted =
+            g_canonicalize_filename(json_string_value(json_array_get(only, i)), WORKSPACE_PATH);
+
+        if (g_str_has_prefix(whole, wanted) && whole[strlen(wanted)] == '/')
+            return true;
+    }
+    return !only;
+}
+
+/* With ".." only at its start, no other link can change where it leads. */
+static bool link_stays_inside(const char *path, const char *link)
+{
+    g_auto(GStrv) parts = g_strsplit(link, "/", -1);
+    const char *folder = strchr(path, '/');
+    char **part = parts;
+
+    for (; *part && folder && strcmp(*part, "..") == 0; part++)
+        folder = strchr(folder + 1, '/');
+    return link[0] != '\0' && link[0] != '/' && !g_strv_contains((const char *const *)part, "..") &&
+           !project_path_is_git(link);
+}
+
+/* Such a file makes its folder a repository, whose settings can have git run any command. */
+static bool is_git_head(const char *path, const struct version *version)
+{
+    g_autofree char *name = g_path_get_basename(path);
+    size_t size;
+    const char *data = g_bytes_get_data(version->content, &size);
+    g_autofree char *start = g_strndup(size ? data : "", MIN(size, 40));
+
+    return g_ascii_strcasecmp(name, "HEAD") == 0 &&
+           (S_ISLNK(version->mode) || g_str_has_prefix(start, "ref:") ||
+            strspn(start, "0123456789abcdefABCDEF") == 40);
+}
+
+static GBytes *fetch(struct search *search, const json_t *entry, struct error *err)
+{
+    const char *path = json_get_text(entry, "path");
+    uint64_t size = (uint64_t)json_get_int(entry, "size");
+    g_autoptr(GBytes) content = size > search->room
+                                    ? NULL
+                                    : files_client_read(search->client, search->target, path, size,
+                                                        0, search->room + 1, err);
+
+    if (size > search->room || (content && g_bytes_get_size(content) > search->room)) {
+        error_set(err, ERROR_LIMIT,
+                  "with %s, the changed files are over the limit of 256M; give fewer paths", path);
+        return NULL;
+    }
+    return TAKE(content);
+}
+
+static int add(struct search *search, const char *path, struct version *after, struct error *err)
+{
+    struct change change = {
+        .path = g_strdup(path),
+        .before = version_ref(g_hash_table_lookup(search->baseline->versions, path)),
+        .after = version_ref(after),
+    };
+
+    search->room -= after ? MIN(g_bytes_get_size(after->content), search->room) : 0;
+    if (g_array_append_val(search->changes->list, change)->len > CHANGES_MAX)
+        return error_set(err, ERROR_LIMIT, "over %d files have changed; give fewer paths",
+                         CHANGES_MAX);
+    return 0;
+}
+
+static int compare(struct search *search, const char *path, const json_t *entry, struct error *err)
+{
+    const struct version *before = g_hash_table_lookup(search->baseline->versions, path);
+    const json_t *own = json_object_get(entry, "ramet");
+    const char *stamp = json_get_text(own, "stamp");
+    const char *link = json_get_text(own, "link");
+    mode_t mode = (mode_t)json_get_int(own, "mode");
+
+    if (before && g_strcmp0(before->stamp, stamp) == 0)
+        return 0;
+
+    GBytes *content = S_ISLNK(mode) ? g_bytes_new(link, strlen(link)) : fetch(search, entry, err);
+    if (!content)
+        return -1;
+
+    AUTO(version_unrefp) struct version *after = version_new(mode, content, stamp);
+    if (version_equal(before, after))
+        return 0;
+    if (S_ISLNK(mode) && !link_stays_inside(path, link))
+        walk_skip(search->changes->skipped, path, "it is a link that may lead out of the project");
+    else if (is_git_head(path, after))
+        walk_skip(search->changes->skipped, path, "it would make its folder a git repository");
+    else
+        return add(search, path, after, err);
+    return 0;
+}
+
+static int compare_paths(const void *a, const void *b)
+{
+    return strcmp(((const struct change *)a)->path, ((const struct change *)b)->path);
+}
+
+int changes_find(struct project *project, const struct baseline *baseline, struct client *client,
+                 const struct target *target, const json_t *only, struct changes *out,
+                 struct error *err)
+{
+    struct search search = { .baseline = baseline,
+                             .client = client,
+                             .target = target,
+                             .changes = out,
+                             .room = CHANGED_MAX_BYTES };
+    g_autoptr(GList) known = g_hash_table_get_keys(baseline->versions);
+    const char *path;
+    json_t *entry;
+
+    out->list = g_array_new(FALSE, FALSE, sizeof(struct change));
+    g_array_set_clear_func(out->list, change_clear);
+    out->skipped = json_array();
+
+    AUTO_JSON *found = walk_workspace(project, baseline, client, target, out->skipped, err);
+    if (!found)
+        return -1;
+    json_object_foreach (found, path, entry)
+        if (is_wanted(only, path) && compare(&search, path, entry, err) < 0)
+            return -1;
+    for (const GList *item = known; item; item = item->next)
+        if (!json_object_get(found, item->data) && is_wanted(only, item->data) &&
+            add(&search, item->data, NULL, err) < 0)
+            return -1;
+    g_array_sort(out->list, compare_paths);
+    return 0;
+}
+
+void changes_clear(struct changes *changes)
+{
+    g_clear_pointer(&changes->list, g_array_unref);
+    json_decref(changes->skipped);
+}
+
+json_t *changes_describe(const struct changes *changes)
+{
+    json_t *views = json_array();
+
+    for (guint i = 0; i < changes->list->len; i++) {
+        const struct change *change = &g_array_index(changes->list, struct change, i);
+
+        json_array_append_new(views, json_pack("{s:s, s:s}", "path", change->path, "change",
+                                               !change->before ? "added"
+                                               : change->after ? "modified"
+                                                               : "deleted"));
+    }
+    return views;
+}
+
+static void carry_over(void *path, void *version, void *baseline)
+{
+    baseline_add(baseline, path, version_ref(version));
+}
+
+struct baseline *changes_onto(const struct changes *changes, const struct baseline *baseline)
+{
+    struct baseline *next = baseline_new();
+
+    g_hash_table_foreach(baseline->versions, carry_over, next);
+    for (guint i = 0; i < changes->list->len; i++) {
+        const struct change *change = &g_array_index(changes->list, struct change, i);
+
+        if (change->after)
+            baseline_add(next, change->path, version_ref(change->after));
+        else
+            g_hash_table_remove(next->versions, change->path);
+    }
+    return next;
+}
