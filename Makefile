@@ -7,12 +7,13 @@ MESON_FLAGS ?=
 PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
 
+CLIENTS = $(abspath $(BUILD))/clients
 C_FILES = $(shell find src guest tests -name '*.[ch]')
 SHELL_FILES = .ci/run $(shell find scripts src guest tests bench examples -name '*.sh')
 export PATH := $(abspath $(BUILD))/tools/bin:$(abspath $(BUILD))/tools/node_modules/.bin:$(PATH)
 export RAMET = $(abspath $(BUILD))/ramet
 
-.PHONY: all demo test test-unit test-e2e test-slow test-kvm bench bench-kvm lint format clean
+.PHONY: all demo test test-unit test-e2e test-slow test-clients test-kvm clients bench bench-kvm lint format clean
 
 all:
 	@scripts/install-packages.sh build run
@@ -38,19 +39,26 @@ test-slow: all
 	@scripts/install-packages.sh test
 	$(PYTHON) -m pytest -n 2 tests/e2e -m slow $(PYTEST_FLAGS)
 
+clients:
+	@scripts/install-packages.sh clients
+	@scripts/install-clients.sh $(CLIENTS)
+
+test-clients: all clients
+	$(CLIENTS)/bin/python -m pytest -n 2 tests/clients $(PYTEST_FLAGS)
+
 test-kvm: all
 	@scripts/install-packages.sh test
 	tests/kvm/run.sh $(PYTHON) -m pytest tests/e2e $(PYTEST_FLAGS)
 
-bench: all
+bench: all clients
 	@scripts/install-packages.sh test
-	PYTHONPATH=tests/e2e $(PYTHON) bench/main.py $(BENCH_FLAGS)
+	PYTHONPATH=tests/e2e $(CLIENTS)/bin/python bench/main.py $(BENCH_FLAGS)
 
-bench-kvm: all
+bench-kvm: all clients
 	@scripts/install-packages.sh test
-	tests/kvm/run.sh env PYTHONPATH=tests/e2e $(PYTHON) bench/main.py --backend-only $(BENCH_FLAGS)
+	tests/kvm/run.sh env PYTHONPATH=tests/e2e $(CLIENTS)/bin/python bench/main.py --backend-only $(BENCH_FLAGS)
 
-lint:
+lint: clients
 	@scripts/install-packages.sh build test lint
 	@scripts/install-linters.sh $(BUILD)/tools
 	@test -f $(BUILD)/lint/build.ninja || meson setup -Dtests=true -Dwerror=true $(BUILD)/lint
@@ -60,7 +68,7 @@ lint:
 	shellcheck $(SHELL_FILES)
 	ruff check .
 	ruff format --check .
-	mypy
+	mypy --python-executable $(CLIENTS)/bin/python
 	mypy --python-version 3.9 guest/runtimes/python/*.py guest/runtimes/python/*.pyi guest/runtimes/audit
 	NODE_PATH=$(BUILD)/tools/node_modules eslint .
 	tsc --typeRoots $(BUILD)/tools/node_modules/@types

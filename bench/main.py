@@ -11,6 +11,7 @@ from pathlib import Path
 from bare import Template
 from bare_firecracker import FirecrackerTemplate
 from bare_qemu import QemuTemplate
+from clients import measure_commands, memory_rows
 from driver import HERE, Row, create, daemon, home, ramet
 from forks import disk_copy_costs, measure_forks, measure_stop
 from network import measure_download
@@ -51,6 +52,7 @@ def measure(folder: Path, rounds: int, backend_only: bool) -> Iterator[Row]:
         if isinstance(template, QemuTemplate):
             yield measure_download(template, rounds)
         if not backend_only:
+            yield from measure_commands(template, 6 * rounds)
             yield from measure_loads(folder, rounds)
             yield from measure_runtimes(rounds)
 
@@ -64,6 +66,13 @@ def print_sizes() -> None:
     print("\n| Guest | In use, MiB | Stored after 10 MiB of change, MiB | Save, ms | Load, ms |")
     with daemon():
         print("|---|---|---|---|---|", *(size_costs(size, 3) for size in ("256M", "3G")), sep="\n")
+
+
+def print_memory() -> None:
+    print("\n| Work | The daemon's peak, MiB | Target |\n|---|---|---|")
+    with daemon():
+        for row in memory_rows():
+            print(row, flush=True)
 
 
 def print_disk_copies(other_folder: str) -> None:
@@ -98,6 +107,7 @@ def main() -> None:
             )
         if not options.backend_only:
             print_sizes()
+            print_memory()
         if os.environ["RAMET_VMM"] == "firecracker":
             print_disk_copies(options.other_folder)
 

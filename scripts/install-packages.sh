@@ -20,6 +20,7 @@ packages_of() {
         echo libcmocka-dev python3-pytest python3-pytest-xdist qemu-utils b3sum strace curl \
             iproute2 openssl
         ;;
+    clients) echo python3-venv ;;
     kvm) echo busybox-static kmod xfsprogs xz-utils ;;
     lint)
         echo clang-format clang-tidy shellcheck mypy python3-venv

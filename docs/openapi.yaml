@@ -1,0 +1,1053 @@
+openapi: 3.1.0
+info:
+  title: ramet
+  version: 0.1.0
+  license: {name: Apache-2.0, identifier: Apache-2.0}
+  description: >-
+    E2B's routes, with ramet's additions in members named `ramet` and under /ramet/v1. api.md explains
+    access, limits and errors. A member that is null counts as absent, and one that is not listed is
+    ignored, except in `network`. The daemon's Unix socket needs no key.
+servers:
+  - {url: "http://127.0.0.1:{port}", description: The port that `ramet env` prints, variables: {port: {default: "7070"}}}
+security: [{apiKey: []}, {bearer: []}]
+tags:
+  - {name: sandboxes}
+  - {name: snapshots}
+  - {name: commands, description: "Connect calls with the JSON codec, for one sandbox"}
+  - {name: files, description: For one sandbox}
+  - {name: host}
+
+paths:
+  /v2/sandboxes:
+    post: &create
+      tags: [sandboxes]
+      summary: Create a sandbox
+      parameters: [$ref: "#/components/parameters/IdempotencyKey"]
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/NewSandbox"}}}
+      responses:
+        "201": &sandbox {$ref: "#/components/responses/Sandbox"}
+        default: &error {$ref: "#/components/responses/Error"}
+    get:
+      tags: [sandboxes]
+      summary: List sandboxes
+      parameters:
+        - $ref: "#/components/parameters/Metadata"
+        - $ref: "#/components/parameters/State"
+        - {name: template, in: query, schema: {type: string}}
+        - {name: startedAfter, in: query, description: Inclusive, schema: {type: string, format: date-time}}
+        - {name: order, in: query, description: By age, schema: {type: string, enum: [asc, desc], default: desc}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 100, default: 100}}
+        - $ref: "#/components/parameters/NextToken"
+      responses:
+        "200": &infos
+          description: Sandboxes, without their tokens
+          headers: &paged
+            X-Next-Token: {description: Present if there is more, schema: {type: string}}
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Info"}}}}
+        default: *error
+  /sandboxes:
+    post: *create
+    get:
+      tags: [sandboxes]
+      summary: List running sandboxes, in one page
+      parameters: [$ref: "#/components/parameters/Metadata"]
+      responses: {"200": *infos, default: *error}
+  /sandboxes/metrics:
+    get:
+      tags: [sandboxes]
+      summary: The latest metrics of several sandboxes
+      parameters:
+        - {name: sandbox_ids, in: query, required: true, description: Up to 100 ids with commas between, schema: {type: string}}
+      responses:
+        "200":
+          description: By id. One that is not running, or has not answered after 10 s, is left out.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [sandboxes]
+                properties:
+                  sandboxes: {type: object, additionalProperties: {$ref: "#/components/schemas/Metric"}}
+        default: *error
+  /sandboxes/{id}:
+    parameters: &id [$ref: "#/components/parameters/Id"]
+    get:
+      tags: [sandboxes]
+      summary: Describe a sandbox
+      parameters: [$ref: "#/components/parameters/State"]
+      responses:
+        "200":
+          description: The sandbox, with its tokens
+          content: {application/json: {schema: {$ref: "#/components/schemas/Info"}}}
+        default: *error
+    delete:
+      tags: [sandboxes]
+      summary: Kill and remove a sandbox
+      responses: &nothing {"204": {description: Done}, default: *error}
+  /v2/sandboxes/{id}/connect: &connect
+    parameters: *id
+    post:
+      tags: [sandboxes]
+      summary: Get a sandbox's tokens, and resume it if it is paused (201)
+      requestBody: &resumption
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                timeout: {$ref: "#/components/schemas/Timeout", description: Only ever extends. Default 300.}
+                memory: {type: [boolean, "null"], description: False boots a paused sandbox from its disk}
+                cpuCount: {type: [integer, "null"], description: Refused unless it is the sandbox's own}
+                memoryMB: {type: [integer, "null"], description: Likewise}
+                ramet:
+                  type: [object, "null"]
+                  properties:
+                    keep_ttl: {type: [boolean, "null"], description: Leaves its time to live alone}
+      responses: {"200": *sandbox, "201": *sandbox, default: *error}
+  /sandboxes/{id}/connect: *connect
+  /sandboxes/{id}/resume:
+    parameters: *id
+    post:
+      tags: [sandboxes]
+      summary: Resume a sandbox; 409 if it is running
+      requestBody: *resumption
+      responses: {"201": *sandbox, default: *error}
+  /sandboxes/{id}/timeout:
+    parameters: *id
+    post:
+      tags: [sandboxes]
+      summary: Restart a sandbox's time to live
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [timeout]
+              properties:
+                timeout: {$ref: "#/components/schemas/Timeout"}
+                ramet:
+                  type: [object, "null"]
+                  properties: {ttl_ms: {$ref: "#/components/schemas/TtlMs"}}
+      responses: *nothing
+  /sandboxes/{id}/refreshes:
+    parameters: *id
+    post:
+      tags: [sandboxes]
+      summary: Keep a sandbox for at least so many more seconds
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties: {duration: {type: [integer, "null"], minimum: 0, maximum: 3600, default: 15}}
+      responses: *nothing
+  /sandboxes/{id}/paused-retention:
+    parameters: *id
+    put:
+      tags: [sandboxes]
+      summary: Set how long a sandbox may stay paused
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties: {pausedRetentionSeconds: {$ref: "#/components/schemas/Retention"}}
+      responses: *nothing
+  /sandboxes/{id}/pause:
+    parameters: *id
+    post:
+      tags: [sandboxes]
+      summary: Pause a sandbox; 409 if it is paused
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties: {memory: {type: [boolean, "null"], description: False keeps the disk alone}}
+      responses: *nothing
+  /sandboxes/{id}/fork:
+    parameters: *id
+    post:
+      tags: [sandboxes]
+      summary: Fork a running sandbox into resealed children
+      parameters: [$ref: "#/components/parameters/IdempotencyKey"]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                count: {type: [integer, "null"], minimum: 1, maximum: 100, default: 1}
+                timeout: {$ref: "#/components/schemas/Timeout", description: Default 15}
+                ramet:
+                  type: [object, "null"]
+                  properties:
+                    ttl_ms: {type: [integer, "null"], minimum: -1, description: "0 is never, and -1 the parent's"}
+                    strict: {type: [boolean, "null"], description: Refuses a cryptographic risk}
+                    bound: &bound {type: [boolean, "null"], description: Removed when this connection closes}
+      responses:
+        "201":
+          description: A result for each child. Any other status means that none was tried.
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    sandbox: {$ref: "#/components/schemas/Sandbox"}
+                    error: {$ref: "#/components/schemas/Error"}
+        default: *error
+  /sandboxes/{id}/metrics:
+    parameters: *id
+    get:
+      tags: [sandboxes]
+      summary: A running guest's samples of up to the last hour, five seconds apart
+      parameters:
+        - {name: start, in: query, description: Unix seconds, schema: {type: integer, minimum: 0}}
+        - {name: end, in: query, description: Unix seconds, schema: {type: integer, minimum: 0}}
+      responses:
+        "200":
+          description: Oldest first
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Metric"}}}}
+        default: *error
+  /sandboxes/{id}/network:
+    parameters: *id
+    put:
+      tags: [sandboxes]
+      summary: Replace all of a sandbox's egress rules
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                allow_internet_access: {type: [boolean, "null"], default: true}
+                allowOut: &allow {$ref: "#/components/schemas/Texts", description: "Rules as in network.md, which win over denyOut. Alone, they deny nothing."}
+                denyOut: &deny {$ref: "#/components/schemas/Texts", description: Addresses and ranges}
+                ramet:
+                  type: [object, "null"]
+                  properties: {brokers: {$ref: "#/components/schemas/Texts"}}
+      responses: *nothing
+  /ramet/v1/sandboxes/{id}/logs:
+    parameters: *id
+    get:
+      tags: [sandboxes]
+      summary: The guest's console and the VMM's log
+      responses:
+        "200":
+          description: Their last parts
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [console, vmm, ended]
+                properties: {console: {type: string}, vmm: {type: string}, ended: {type: boolean}}
+        default: *error
+  /ramet/v1/sandboxes/{id}/egress:
+    parameters: *id
+    get:
+      tags: [sandboxes]
+      summary: What a sandbox has tried to reach
+      responses: &object
+        "200":
+          description: As the CLI's --json prints it; see cli.md
+          content: {application/json: {schema: {type: object}}}
+        default: *error
+  /ramet/v1/sandboxes/{id}/ports:
+    parameters: *id
+    post:
+      tags: [sandboxes]
+      summary: Forward a port of the host's loopback to the guest
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [port]
+              properties:
+                port: &port {type: integer, minimum: 1, maximum: 65535}
+                host_port: {type: [integer, "null"], minimum: 0, maximum: 65535}
+      responses: *object
+    delete:
+      tags: [sandboxes]
+      summary: Stop forwarding a port
+      parameters: [{name: port, in: query, required: true, schema: *port}]
+      responses: *nothing
+
+  /sandboxes/{id}/snapshots:
+    parameters: *id
+    post:
+      tags: [snapshots]
+      summary: Store a snapshot, whose id serves as a templateID
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                name: {type: [string, "null"], description: NAME or NAME:TAG; random if absent}
+                memory: {type: [boolean, "null"], default: true}
+                ramet:
+                  type: [object, "null"]
+                  properties:
+                    replace: {type: [boolean, "null"], default: true, description: False refuses a name that is taken}
+      responses:
+        "201": &snapshot
+          description: The snapshot
+          content: {application/json: {schema: {$ref: "#/components/schemas/Snapshot"}}}
+        default: *error
+  /snapshots:
+    get:
+      tags: [snapshots]
+      summary: List snapshots, by name
+      parameters:
+        - {name: sandboxID, in: query, schema: {type: string}}
+        - {name: name, in: query, description: Without a tag it takes in all of its tags, schema: {type: string}}
+        - {name: limit, in: query, description: Without it there is one page, schema: {type: integer, minimum: 1, maximum: 100}}
+        - $ref: "#/components/parameters/NextToken"
+      responses:
+        "200":
+          description: Snapshots
+          headers: *paged
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Snapshot"}}}}
+        default: *error
+  /templates/{name}:
+    parameters: &name [{name: name, in: path, required: true, schema: {type: string, minLength: 1}}]
+    delete: {tags: [snapshots], summary: Remove a snapshot, responses: *nothing}
+  /ramet/v1/snapshots:
+    put:
+      tags: [snapshots]
+      summary: Import an archive
+      parameters:
+        - {name: name, in: query, schema: {type: string}}
+        - &replace {name: replace, in: query, schema: {type: boolean}}
+      requestBody: &tar
+        required: true
+        content: {application/x-tar: {schema: {type: string, format: binary}}}
+      responses: {"201": *snapshot, default: *error}
+  /ramet/v1/snapshots/{name}:
+    parameters: *name
+    get: {tags: [snapshots], summary: Describe a snapshot, responses: {"200": *snapshot, default: *error}}
+  /ramet/v1/snapshots/{name}/available:
+    parameters: *name
+    get: {tags: [snapshots], summary: Whether a snapshot could take this name, parameters: [*replace], responses: *nothing}
+  /ramet/v1/snapshots/{name}/export:
+    parameters: *name
+    get:
+      tags: [snapshots]
+      summary: Export a snapshot
+      responses: &archive
+        "200": {description: A tar stream. A failure midway cuts it short., content: {application/x-tar: {}}}
+        default: *error
+  /ramet/v1/snapshots/{name}/verify:
+    parameters: *name
+    post: {tags: [snapshots], summary: Hash all of a snapshot anew, responses: {"200": *snapshot, default: *error}}
+
+  /health:
+    get:
+      tags: [host]
+      summary: Whether the daemon answers; with e2b-sandbox-id, whether that sandbox runs (else 502)
+      security: []
+      parameters: [{name: e2b-sandbox-id, in: header, schema: {type: string}}]
+      responses: *nothing
+  /envs:
+    parameters: &inside [$ref: "#/components/parameters/SandboxId"]
+    get:
+      tags: [commands]
+      summary: The variables that each command gets
+      security: &token [{accessToken: []}]
+      responses:
+        "200":
+          description: By name
+          content: {application/json: {schema: {$ref: "#/components/schemas/Map"}}}
+        default: *error
+  /process.Process/Start:
+    parameters: *inside
+    post:
+      tags: [commands]
+      summary: Start a command, and stream its events
+      security: *token
+      parameters:
+        - {name: connect-timeout-ms, in: header, description: Then the command is killed, schema: {type: integer, minimum: 0}}
+        - &keepalive {name: keepalive-ping-interval, in: header, description: Seconds of silence before a keepalive, schema: {type: integer, default: 50}}
+      requestBody:
+        required: true
+        content: {application/connect+json: {schema: {$ref: "#/components/schemas/Start"}}}
+      responses: &events
+        "200":
+          description: Envelopes of events. The last is {} or {error}.
+          content: {application/connect+json: {schema: {$ref: "#/components/schemas/ProcessEvent"}}}
+        default: *error
+  /process.Process/Connect:
+    parameters: *inside
+    post:
+      tags: [commands]
+      summary: Stream the events of a command that runs, or has lately ended
+      security: *token
+      parameters: [*keepalive]
+      requestBody:
+        required: true
+        content:
+          application/connect+json:
+            schema:
+              type: object
+              required: [process]
+              properties:
+                process: &selector {$ref: "#/components/schemas/Selector"}
+                ramet:
+                  type: object
+                  properties:
+                    offsets:
+                      type: object
+                      description: The first bytes wanted. A stream that is left out starts at 0.
+                      properties: {stdout: {type: integer, minimum: 0}, stderr: {type: integer, minimum: 0}}
+                    replay: {type: boolean, description: The same as offsets of 0}
+                    follow: {type: boolean, default: true, description: False stops at what is there}
+                    hold: {type: boolean, description: The command waits for this reader. True only without `ramet`.}
+                    until_exit: &until {type: boolean, description: Does not wait for descendants to close the pipes}
+      responses: *events
+  /process.Process/List:
+    parameters: *inside
+    post:
+      tags: [commands]
+      summary: List running commands
+      security: *token
+      requestBody: &optional
+        content: {application/json: {schema: {type: object}}}
+      responses:
+        "200":
+          description: Newest first
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [processes]
+                properties:
+                  processes:
+                    type: array
+                    items:
+                      type: object
+                      required: [pid, config]
+                      properties: {pid: {type: integer}, tag: {type: string}, config: {$ref: "#/components/schemas/Process"}}
+        default: *error
+  /process.Process/SendInput:
+    parameters: *inside
+    post:
+      tags: [commands]
+      summary: Write to a command's standard input or terminal
+      security: *token
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [process, input]
+              properties: {process: *selector, input: &input {$ref: "#/components/schemas/Input"}}
+      responses: &done
+        "200": {description: Done, content: {application/json: {schema: {type: object}}}}
+        default: *error
+  /process.Process/StreamInput:
+    parameters: *inside
+    post:
+      tags: [commands]
+      summary: The same, from a stream of envelopes that begins with `start`
+      security: *token
+      requestBody:
+        required: true
+        content:
+          application/connect+json:
+            schema:
+              type: object
+              properties:
+                start: {type: object, properties: {process: *selector}}
+                data: {type: object, properties: {input: *input}}
+                keepalive: {type: object}
+      responses:
+        "200": {description: "An envelope of {}, and the last", content: {application/connect+json: {}}}
+        default: *error
+  /process.Process/CloseStdin:
+    parameters: *inside
+    post:
+      tags: [commands]
+      summary: End a command's standard input
+      security: *token
+      requestBody:
+        required: true
+        content: {application/json: {schema: {type: object, required: [process], properties: {process: *selector}}}}
+      responses: *done
+  /process.Process/SendSignal:
+    parameters: *inside
+    post:
+      tags: [commands]
+      summary: Signal a command
+      security: *token
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [process, signal]
+              properties:
+                process: *selector
+                signal: {oneOf: [{enum: [SIGNAL_SIGKILL, SIGNAL_SIGTERM]}, {type: integer, minimum: 1, maximum: 64}]}
+                ramet:
+                  type: [object, "null"]
+                  properties: {tree: {type: [boolean, "null"], description: Also its descendants}}
+      responses: *done
+  /process.Process/Update:
+    parameters: *inside
+    post:
+      tags: [commands]
+      summary: Resize a command's terminal
+      security: *token
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [process, pty]
+              properties: {process: *selector, pty: {$ref: "#/components/schemas/Terminal"}}
+      responses: *done
+
+  /files:
+    parameters:
+      - {name: e2b-sandbox-id, in: header, description: Not needed with a signature, schema: {type: string}}
+      - {name: path, in: query, description: A relative one starts in the user's home, schema: {type: string}}
+      - &username {name: username, in: query, schema: {type: string}}
+      - {name: signature_expiration, in: query, description: Unix seconds, schema: {type: integer}}
+    get:
+      tags: [files]
+      summary: Download a file, or one Range of it
+      security: &signed [{accessToken: []}, {signature: []}]
+      responses:
+        "200": &bytes {description: Its bytes, content: {application/octet-stream: {}}}
+        "206": *bytes
+        "416": {description: The range lies past the end}
+        default: *error
+    post:
+      tags: [files]
+      summary: Upload files, making their folders
+      description: Each header X-Metadata-KEY is kept as the extended attribute user.e2b.KEY, in place of the old ones.
+      security: *signed
+      parameters: [{name: Content-Encoding, in: header, schema: {type: string, enum: [gzip, identity]}}]
+      requestBody:
+        content:
+          application/octet-stream: {schema: {type: string, format: binary}}
+          multipart/form-data:
+            schema:
+              type: object
+              properties:
+                file: {type: string, format: binary, description: "Without `path`, any number, each with its path as filename"}
+      responses:
+        "200":
+          description: What was written
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  required: [name, path, type]
+                  properties: {name: {type: string}, path: {type: string}, type: {const: file}, metadata: {$ref: "#/components/schemas/Map"}}
+        default: *error
+  /filesystem.Filesystem/Stat:
+    parameters: *inside
+    post:
+      tags: [files]
+      summary: Describe an entry
+      security: *token
+      requestBody: &path
+        content: {application/json: {schema: {type: object, properties: {path: {type: [string, "null"]}}}}}
+      responses: &entry
+        "200":
+          description: The entry
+          content:
+            application/json:
+              schema: {type: object, required: [entry], properties: {entry: {$ref: "#/components/schemas/Entry"}}}
+        default: *error
+  /filesystem.Filesystem/ListDir:
+    parameters: *inside
+    post:
+      tags: [files]
+      summary: List a folder, depth first and by name
+      security: *token
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                path: {type: [string, "null"]}
+                depth: {type: [integer, "null"], minimum: 0, default: 1}
+                ramet:
+                  type: [object, "null"]
+                  properties: {more_paths: {$ref: "#/components/schemas/Texts", description: Listed after `path`}}
+      responses:
+        "200":
+          description: The entries
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [entries]
+                properties: {entries: {type: array, items: {$ref: "#/components/schemas/Entry"}}}
+        default: *error
+  /filesystem.Filesystem/MakeDir:
+    parameters: *inside
+    post: {tags: [files], summary: Make a folder and those above it, security: *token, requestBody: *path, responses: *entry}
+  /filesystem.Filesystem/Move:
+    parameters: *inside
+    post:
+      tags: [files]
+      summary: Rename an entry, making the destination's folders
+      security: *token
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [source, destination]
+              properties: {source: {type: string}, destination: {type: string}}
+      responses: *entry
+  /filesystem.Filesystem/Remove:
+    parameters: *inside
+    post: {tags: [files], summary: Remove a file or a tree; a missing one is no error, security: *token, requestBody: *path, responses: *done}
+  /filesystem.Filesystem/WatchDir:
+    parameters: *inside
+    post:
+      tags: [files]
+      summary: Stream the changes in a folder
+      security: *token
+      parameters: [*keepalive]
+      requestBody:
+        required: true
+        content: {application/connect+json: {schema: {$ref: "#/components/schemas/Watch"}}}
+      responses:
+        "200":
+          description: Envelopes, of which the first is `start`
+          content:
+            application/connect+json:
+              schema:
+                type: object
+                properties: {start: {type: object}, keepalive: {type: object}, filesystem: {$ref: "#/components/schemas/Change"}}
+        default: *error
+  /filesystem.Filesystem/CreateWatcher:
+    parameters: *inside
+    post:
+      tags: [files]
+      summary: Begin to collect the changes in a folder
+      security: *token
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/Watch"}}}
+      responses:
+        "200": &watcher
+          description: The watcher
+          content: {application/json: {schema: {type: object, required: [watcherId], properties: {watcherId: {type: string}}}}}
+        default: *error
+  /filesystem.Filesystem/GetWatcherEvents:
+    parameters: *inside
+    post:
+      tags: [files]
+      summary: Take the changes since the last call
+      security: *token
+      requestBody: *watcher
+      responses:
+        "200":
+          description: Oldest first
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [events]
+                properties: {events: {type: array, items: {$ref: "#/components/schemas/Change"}}}
+        default: *error
+  /filesystem.Filesystem/RemoveWatcher:
+    parameters: *inside
+    post: {tags: [files], summary: End a watcher, security: *token, requestBody: *watcher, responses: *done}
+  /ramet/v1/archive:
+    parameters:
+      - $ref: "#/components/parameters/SandboxId"
+      - {name: path, in: query, required: true, description: A relative one starts in the image's directory, schema: {type: string}}
+      - *username
+    get:
+      tags: [files]
+      summary: Copy a file or a tree out
+      security: *token
+      parameters: [{name: follow, in: query, description: A link that `path` itself names, schema: {type: boolean}}]
+      responses: *archive
+    put:
+      tags: [files]
+      summary: Copy in a tar stream with one root, which comes first
+      security: *token
+      parameters:
+        - {name: source, in: query, description: The name to use inside a folder, schema: {type: string}}
+        - {name: parents, in: query, description: Makes missing folders, schema: {type: boolean}}
+      requestBody: *tar
+      responses: *nothing
+
+  /metrics:
+    get:
+      tags: [host]
+      summary: The daemon's metrics
+      responses:
+        "200": {description: In Prometheus's text format, content: {text/plain: {}}}
+        default: *error
+  /ramet/v1/events:
+    get:
+      tags: [host]
+      summary: What happens to sandboxes and snapshots
+      parameters:
+        - {name: since, in: query, description: Begins after this number. The default is the latest., schema: {type: integer, minimum: 0}}
+        - {name: follow, in: query, schema: {type: boolean, default: true}}
+      responses:
+        "200": {description: A line of JSON for each, content: {application/x-ndjson: {}}}
+        default: *error
+  /ramet/v1/pool:
+    get:
+      tags: [host]
+      summary: List the pool
+      responses: &array
+        "200":
+          description: As the CLI's --json prints it; see cli.md
+          content: {application/json: {schema: {type: array, items: {type: object}}}}
+        default: *error
+    put:
+      tags: [host]
+      summary: Keep so many sandboxes of a kind ready
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/NewSandbox"
+              properties: {count: {type: [integer, "null"], minimum: 0}}
+      responses: *array
+  /ramet/v1/images:
+    get: {tags: [host], summary: List images, responses: *array}
+  /ramet/v1/images/{name}:
+    parameters: *name
+    delete: {tags: [host], summary: Remove an image that is not in use, responses: *nothing}
+  /ramet/v1/kernels:
+    get: {tags: [host], summary: List kernels, responses: *array}
+    post:
+      tags: [host]
+      summary: Admit a kernel from the daemon's host. Unix sockets only.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [path]
+              properties:
+                path: {type: string}
+                modules: {type: [string, "null"]}
+                name: {type: [string, "null"]}
+                default: {type: [boolean, "null"]}
+                replace: {type: [boolean, "null"]}
+      responses: &job
+        "200":
+          description: A line of JSON for each {progress}, and then one {result} or {error}
+          content: {application/x-ndjson: {}}
+        default: *error
+  /ramet/v1/kernels/{name}:
+    parameters: *name
+    delete: {tags: [host], summary: Remove a kernel that is not in use, responses: *nothing}
+  /ramet/v1/setup:
+    post:
+      tags: [host]
+      summary: Install the default kernel and the base image
+      requestBody:
+        content: {application/json: {schema: {type: object, properties: {refresh: {type: [boolean, "null"]}}}}}
+      responses: *job
+  /ramet/v1/audit:
+    post:
+      tags: [host]
+      summary: Compare resealed children with unsealed controls
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                count: {type: [integer, "null"], minimum: 2, maximum: 100, default: 8}
+                from: {type: [string, "null"]}
+                kernel: {type: [string, "null"]}
+                vmm: &vmm {enum: [auto, qemu, firecracker, null]}
+                accel: &accel {enum: [auto, kvm, tcg, null]}
+      responses: *job
+  /ramet/v1/df:
+    get: {tags: [host], summary: The disk in use, responses: *object}
+  /ramet/v1/gc:
+    post:
+      tags: [host]
+      summary: Free what nothing refers to
+      requestBody:
+        content: {application/json: {schema: {type: object, properties: {dry_run: {type: [boolean, "null"]}}}}}
+      responses: *object
+  /ramet/v1/doctor:
+    get:
+      tags: [host]
+      summary: Check the host
+      parameters: [{name: vmm, in: query, schema: {type: string}}, {name: accel, in: query, schema: {type: string}}]
+      responses: *object
+  /ramet/v1/version:
+    get: {tags: [host], summary: "The daemon's `version` and `pid`", responses: *object}
+  /ramet/v1/loopback:
+    put:
+      tags: [host]
+      summary: "Open the port of `ramet env`, and get its `url` and `api_key`. Unix sockets only."
+      requestBody: *optional
+      responses: *object
+    delete: {tags: [host], summary: Close that port. Unix sockets only., responses: *nothing}
+  /ramet/v1/shutdown:
+    post:
+      tags: [host]
+      summary: "Stop the daemon. The reply counts what is `running`, `paused` and `killed`."
+      requestBody:
+        content:
+          application/json:
+            schema: {type: object, properties: {kill: {type: [boolean, "null"]}, pause: {type: [boolean, "null"]}}}
+      responses: *object
+
+components:
+  securitySchemes:
+    apiKey: {type: apiKey, in: header, name: x-api-key}
+    bearer: {type: http, scheme: bearer, description: The same key}
+    accessToken:
+      type: apiKey
+      in: header
+      name: x-access-token
+      description: The sandbox's envdAccessToken. On a Connect call, Basic authorization names the user.
+    signature: {type: apiKey, in: query, name: signature, description: As E2B's SDKs make it}
+
+  parameters:
+    Id: {name: id, in: path, required: true, description: "An id, a name, or a prefix of an id", schema: {type: string, minLength: 1}}
+    SandboxId: {name: e2b-sandbox-id, in: header, required: true, description: The whole id, schema: {type: string}}
+    IdempotencyKey: {name: Idempotency-Key, in: header, schema: {type: string, minLength: 1, maxLength: 255}}
+    NextToken: {name: nextToken, in: query, schema: {type: string}}
+    Metadata: {name: metadata, in: query, description: "KEY=VALUE&..., each part percent-encoded twice", schema: {type: string}}
+    State:
+      name: state
+      in: query
+      description: With commas between, any of running, paused, resealing, failed and any
+      schema: {type: string, default: "running,paused"}
+
+  responses:
+    Sandbox:
+      description: The sandbox, with its tokens
+      content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}
+    Error:
+      description: A failure
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+
+  schemas:
+    Map: {type: [object, "null"], additionalProperties: {type: string}}
+    Texts: {type: [array, "null"], items: {type: string}}
+    Timeout: {type: [integer, "null"], minimum: 0, maximum: 315360000, description: Seconds from now}
+    TtlMs: {type: [integer, "null"], minimum: 0, description: In place of `timeout`. 0 is never.}
+    Retention:
+      type: [integer, "null"]
+      minimum: 1
+      maximum: 3155760000
+      description: Seconds after a pause at which it is removed. Null is never.
+    Error:
+      type: object
+      required: [code, message]
+      properties:
+        code: {type: [integer, string], description: "The HTTP status, or on a Connect call Connect's name for it"}
+        message: {type: string}
+        error_code: {type: string}
+        reason: {type: string, description: "On a 502, the message without the words that E2B's clients look for"}
+    NewSandbox:
+      type: object
+      properties:
+        templateID: {type: [string, "null"], default: base, description: An image or a snapshot}
+        timeout: {$ref: "#/components/schemas/Timeout", description: Default 300}
+        cpuCount: &cpus {type: [integer, "null"], minimum: 1, maximum: 64}
+        memoryMB: {type: [integer, "null"], minimum: 1}
+        metadata: {$ref: "#/components/schemas/Map"}
+        envVars: {$ref: "#/components/schemas/Map"}
+        autoPause: {type: [boolean, "null"], description: Pauses it at its timeout}
+        autoPauseMemory: {type: [boolean, "null"], default: true}
+        autoResume:
+          type: [object, boolean, "null"]
+          properties: {enabled: {type: [boolean, "null"]}}
+        pausedRetentionSeconds: {$ref: "#/components/schemas/Retention"}
+        allow_internet_access: {type: [boolean, "null"], default: true}
+        network:
+          type: [object, "null"]
+          properties:
+            allowOut: *allow
+            denyOut: *deny
+            allowPublicTraffic: {type: [boolean, "null"], default: true, description: False makes its ports need the traffic token}
+        ramet:
+          type: [object, "null"]
+          properties:
+            name: {type: [string, "null"]}
+            kernel: {type: [string, "null"]}
+            cpus: *cpus
+            memory_bytes: {type: [integer, "null"], minimum: 1}
+            disk_bytes: {type: [integer, "null"], minimum: 1}
+            vmm: *vmm
+            accel: *accel
+            boot_disk: {type: [boolean, "null"], description: Leaves a snapshot's memory aside}
+            runtime_hooks: {type: [boolean, "null"], default: true}
+            credentials: {$ref: "#/components/schemas/Texts"}
+            brokers: {$ref: "#/components/schemas/Texts"}
+            ttl_ms: {$ref: "#/components/schemas/TtlMs"}
+            bound: *bound
+            setup: {type: [boolean, "null"], default: true, description: False fails with not_set_up instead of running the setup}
+    Sandbox:
+      type: object
+      required: [sandboxID, templateID, clientID, envdVersion, cpuCount, memoryMB, ramet]
+      properties:
+        sandboxID: {type: string}
+        templateID: {type: string}
+        alias: {type: string}
+        clientID: {type: string}
+        envdVersion: {type: string}
+        cpuCount: {type: integer}
+        memoryMB: {type: integer}
+        envdAccessToken: {type: string}
+        trafficAccessToken: {type: string}
+        domain: {type: string, description: Its ports are at PORT-ID.DOMAIN}
+        ramet: {type: object, description: What `ramet inspect` prints}
+    Info:
+      $ref: "#/components/schemas/Sandbox"
+      required: [state, startedAt, endAt, diskSizeMB, metadata, lifecycle, pausedRetentionSeconds, expiresAt]
+      properties:
+        state: {enum: [running, paused, resealing, failed]}
+        startedAt: {type: string, format: date-time}
+        endAt: {type: string, format: date-time, description: In the year 9999 if it has no end or is paused}
+        expiresAt: {type: [string, "null"], format: date-time, description: When a paused one is removed}
+        pausedRetentionSeconds: {$ref: "#/components/schemas/Retention"}
+        pauseMode: {enum: [full, filesystem]}
+        diskSizeMB: {type: integer}
+        metadata: {$ref: "#/components/schemas/Map"}
+        allowInternetAccess: {type: boolean}
+        network: {type: object}
+        lifecycle:
+          type: object
+          properties: {onTimeout: {enum: [kill, pause]}, autoResume: {type: boolean}}
+    Metric:
+      type: object
+      required: [timestamp, timestampUnix, cpuCount, cpuUsedPct, memUsed, memTotal, memCache, diskUsed, diskTotal]
+      properties:
+        timestamp: {type: string, format: date-time}
+        cpuUsedPct: {type: number, minimum: 0, maximum: 100}
+      additionalProperties: {type: integer}
+    Snapshot:
+      type: object
+      required: [snapshotID, names, ramet]
+      properties:
+        snapshotID: {type: string}
+        names: {$ref: "#/components/schemas/Texts"}
+        ramet: {type: object, description: What `ramet snapshot inspect` prints}
+    Selector:
+      type: object
+      properties: {pid: {type: [integer, "null"], minimum: 1}, tag: {type: [string, "null"]}}
+    Input:
+      type: object
+      properties: {stdin: &base64 {type: string, contentEncoding: base64}, pty: *base64}
+    Terminal:
+      type: object
+      properties:
+        size:
+          type: [object, "null"]
+          properties: {cols: &cells {type: [integer, "null"], minimum: 0, maximum: 65535}, rows: *cells}
+    Process:
+      type: object
+      required: [cmd]
+      properties:
+        cmd: {type: string}
+        args: {$ref: "#/components/schemas/Texts"}
+        envs: {$ref: "#/components/schemas/Map"}
+        cwd: {type: string}
+    Start:
+      type: object
+      required: [process]
+      properties:
+        process: {$ref: "#/components/schemas/Process"}
+        pty: {$ref: "#/components/schemas/Terminal"}
+        tag: {type: string}
+        stdin: {type: boolean, default: true}
+        ramet:
+          type: object
+          properties:
+            detach: {type: boolean, description: Ends the stream after `start`}
+            kill_on_disconnect: {type: boolean}
+            until_exit: *until
+    ProcessEvent:
+      type: object
+      description: "`dropped`, `offset` and `ramet` come only if the request had `ramet`."
+      properties:
+        event:
+          type: object
+          properties:
+            start: {type: object, properties: {pid: {type: integer}}}
+            data:
+              type: object
+              properties:
+                stdout: *base64
+                stderr: *base64
+                pty: *base64
+                offset: {type: integer, description: Of its first byte. A terminal's counts as stdout's.}
+            dropped: {type: object, properties: {stdout: {type: integer}, stderr: {type: integer}}}
+            keepalive: {type: object}
+            end:
+              type: object
+              properties:
+                exitCode: {type: integer, description: -1 after a signal}
+                exited: {type: boolean}
+                status: {type: string}
+                error: {type: string}
+                ramet:
+                  type: object
+                  properties: {signal: {type: integer}, timed_out: {type: boolean}, oom_killed: {type: boolean}}
+        error: {$ref: "#/components/schemas/Error"}
+    Entry:
+      type: object
+      required: [name, path, type, size, mode, permissions, owner, group, modifiedTime]
+      properties:
+        name: {type: string}
+        path: {type: string}
+        type: {enum: [FILE_TYPE_FILE, FILE_TYPE_DIRECTORY, FILE_TYPE_SYMLINK], description: "A link has its target's type and mode, if it has one"}
+        size: {type: integer}
+        mode: {type: integer}
+        permissions: {type: string}
+        owner: {type: string}
+        group: {type: string}
+        modifiedTime: {type: string, format: date-time}
+        isSymlink: {type: boolean}
+        symlinkTarget: {type: string}
+        metadata: {$ref: "#/components/schemas/Map"}
+        ramet:
+          type: object
+          description: Only if the request had `ramet`
+          properties:
+            mode: {type: integer, description: As from lstat}
+            link: {type: string, description: As from readlink}
+            stamp: {type: string, description: Changes whenever the entry does}
+            utf8: {type: boolean, description: False if bytes of its path or link were replaced}
+    Watch:
+      type: object
+      properties:
+        path: {type: [string, "null"]}
+        recursive: {type: [boolean, "null"]}
+        includeEntry: {type: [boolean, "null"]}
+        allowNetworkMounts: {type: [boolean, "null"]}
+    Change:
+      type: object
+      required: [name, type]
+      properties:
+        name: {type: string, description: Relative to the watched folder}
+        type: {enum: [EVENT_TYPE_CREATE, EVENT_TYPE_WRITE, EVENT_TYPE_REMOVE, EVENT_TYPE_RENAME, EVENT_TYPE_CHMOD]}
+        entry: {$ref: "#/components/schemas/Entry"}

@@ -1,0 +1,168 @@
+"""`ramet mcp`: its tools, and what a model cannot reach."""
+
+import asyncio
+import base64
+import json
+import subprocess
+
+import pytest
+from harness import eventually
+from mcp_client import connect
+
+TOOLS = """sandbox_run sandbox_create sandbox_exec sandbox_fork sandbox_list sandbox_remove
+file_read file_write workspace_diff snapshot_create snapshot_list"""
+
+
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+def test_both_kinds_of_client(served, mode):
+    async def scenario():
+        async with connect(served, "-e", "GIVEN=1", mode=mode) as tools:
+            assert (tools.client.protocol_version == "2026-07-28") == (mode == "auto")
+            assert [one.name for one in (await tools.client.list_tools()).tools] == TOOLS.split()
+            script = "echo $GIVEN $A; cat >&2; exit 3"
+            result = await tools(
+                "sandbox_run", command=script, env={"A": "$(x)"}, stdin="é", cwd=None
+            )
+            assert (result["stdout"], result["stderr"], result["exit_code"]) == ("1 $(x)\n", "é", 3)
+            assert await tools("sandbox_list") == {"sandboxes": []}
+
+    asyncio.run(scenario())
+
+
+def test_forks_snapshots_files_and_caps(served):
+    async def scenario():
+        async with connect(served, "--max-output", "1K", "--max-sandboxes", "4") as tools:
+            parent = await tools.create()
+            binary = base64.b64encode(bytes(range(256)) * 4).decode()
+            await tools("file_write", sandbox_id=parent, path="d/text", content="aé" * 500)
+            await tools(
+                "file_write", sandbox_id=parent, path="bin", content=binary, encoding="base64"
+            )
+            await tools("snapshot_create", sandbox_id=parent, name="ready")
+            children = (await tools("sandbox_fork", sandbox_id=parent, count=2))["sandbox_ids"]
+            assert [await tools.sh(one, "hostname") for one in children] == [
+                f"{one}\n" for one in children
+            ]
+            assert "limit of 4" in await tools.refused("sandbox_fork", sandbox_id=parent, count=2)
+            await tools("sandbox_remove", sandbox_id=parent)
+            listed = (await tools("sandbox_list"))["sandboxes"]
+            assert [(one["sandbox_id"], one["parent"]) for one in listed] == [
+                (c, parent) for c in children
+            ]
+
+            assert [one["name"] for one in (await tools("snapshot_list"))["snapshots"]] == ["ready"]
+            again = await tools.create(snapshot="ready")
+            first = await tools("file_read", sandbox_id=again, path="d/text")
+            rest = await tools(
+                "file_read", sandbox_id=again, path="d/text", offset=first["next_offset"]
+            )
+            assert (first["truncated"], rest["truncated"]) == (True, False)
+            assert first["content"] + rest["content"] == "aé" * 500
+            read = await tools("file_read", sandbox_id=again, path="bin")
+            assert (read["encoding"], read["content"]) == ("base64", binary[:1024])
+            assert "not a regular file" in await tools.refused(
+                "file_read", sandbox_id=again, path="/dev/zero"
+            )
+
+            flood = await tools("sandbox_exec", sandbox_id=again, command="seq 100000")
+            assert flood["truncated"] and len(flood["stdout"]) < 1200
+            assert flood["stdout"].startswith("1\n2\n") and flood["stdout"].endswith("\n100000\n")
+            assert "587871 of 588895 bytes left out" in flood["stdout"]
+            slow = await tools(
+                "sandbox_exec", sandbox_id=again, command="sleep 99", timeout_seconds=1
+            )
+            assert slow["timed_out"]
+            assert len(served.json("snapshot", "ls")) == 1
+
+    asyncio.run(scenario())
+    assert (served("ls", "-q"), served.json("snapshot", "ls")) == ("", [])
+
+
+def test_a_model_reaches_only_what_is_its_own(served):
+    foreign = served("create", "--name", "foreign")
+    served("snapshot", "create", foreign, "theirs", "--disk-only")
+
+    async def scenario():
+        async with connect(served, "--allow", "127.0.0.1:9") as tools, connect(served) as other:
+            own, closed = await tools.create(), await tools.create(network=False)
+            policies = [served.inspect(one)["network"] for one in (own, closed)]
+            assert [(one["mode"], one["allow"]) for one in policies] == [
+                ("none", ["127.0.0.1:9"]),
+                ("none", []),
+            ]
+            for name in (foreign, "foreign", own[:8], await other.create()):
+                for tool, more in (
+                    ("sandbox_exec", {"command": "true"}),
+                    ("sandbox_remove", {}),
+                    ("sandbox_fork", {}),
+                ):
+                    assert "has no sandbox" in await tools.refused(tool, sandbox_id=name, **more)
+            assert await tools.sh(own, "echo control") == "control\n"
+            assert len((await tools("sandbox_list"))["sandboxes"]) == 2
+            assert "has no snapshot" in await tools.refused("sandbox_create", snapshot="theirs")
+            await tools("snapshot_create", sandbox_id=own, name="theirs")
+            for arguments, cause in (
+                ({"allow": ["*"]}, "no argument 'allow'"),
+                ({"network": "public"}, "must be of type boolean"),
+            ):
+                assert cause in await tools.refused("sandbox_create", **arguments)
+            assert "u0000" in await tools.refused("sandbox_exec", sandbox_id=own, command="a\0b")
+            assert "no workspace" in await tools.refused("workspace_diff", sandbox_id=own)
+
+    asyncio.run(scenario())
+    assert served("ls", "-q") == foreign
+    assert [(one["name"], one["memory"]) for one in served.json("snapshot", "ls")] == [
+        ("theirs", False)
+    ]
+    served("snapshot", "rm", "theirs")
+
+
+def test_progress_and_cancellation(served):
+    async def scenario():
+        async with connect(served) as tools:
+            sandbox = await tools.create()
+            reports = asyncio.Queue()
+
+            async def on_progress(progress, total, message):
+                reports.put_nowait((progress, message))
+
+            arguments = {"sandbox_id": sandbox, "command": "echo 12345; sleep 1000"}
+            call = asyncio.create_task(
+                tools.client.call_tool("sandbox_exec", arguments, progress_callback=on_progress)
+            )
+            assert await reports.get() == (1, "running")
+            while "6 bytes of output" not in (await asyncio.wait_for(reports.get(), 60))[1]:
+                pass
+            assert "sleep" in await tools.sh(sandbox, "ps -eo comm")
+            call.cancel()
+            await asyncio.to_thread(
+                eventually, lambda: "sleep" not in served("ps", sandbox), "its end"
+            )
+
+    asyncio.run(scenario())
+
+
+def test_bad_lines_are_answered_and_a_killed_server_leaves_no_sandbox(served):
+    with served.start("mcp", "--network=none", stdin=subprocess.PIPE) as server:
+
+        def send(line):
+            server.stdin.write(line + b"\r\n\n")
+            server.stdin.flush()
+            return json.loads(server.stdout.readline())
+
+        def call(tool, **arguments):
+            params = {"name": tool, "arguments": arguments}
+            return send(json.dumps({"id": 1, "method": "tools/call", "params": params}).encode())
+
+        lines = (b"{", b"[]", b'{"id": 1, "method": "x"}', b'"' + b"a" * (17 << 20))
+        assert [send(line)["error"]["code"] for line in lines] == [-32700, -32600, -32601, -32600]
+        assert call("workspace_apply")["error"]["code"] == -32602
+        call(
+            "sandbox_fork",
+            sandbox_id=call("sandbox_create")["result"]["structuredContent"]["sandbox_id"],
+        )
+        assert len(served("ls", "-q").split()) == 2
+        server.kill()
+    eventually(lambda: served("ls", "-q") == "", "the sandboxes to go")
+    assert "needs --workspace" in served.fails("mcp", "--write-back", status=2)
+    assert "No such file" in served.fails("mcp", "--workspace", "/absent")
