@@ -1,4 +1,4 @@
-"""E2B's Python SDK: the cost of a command, and the daemon's memory under streams and large files."""
+"""E2B's Python SDK: a command's cost, and the daemon's memory under streams and large files."""
 
 import http.client
 import json
@@ -66,7 +66,8 @@ def streams_peak(script: str) -> float:
             if b'"start"' not in response.read(25):
                 raise RuntimeError("a command did not start")
         time.sleep(5)
-        return peak_mib(pid)
+        peak = peak_mib(pid)
+    return peak
 
 
 def file_costs(size_mib: int) -> tuple[float, str]:

@@ -22,7 +22,7 @@ bool output_has_room(const struct output *output, bool held)
 
 static void grow(struct output *output)
 {
-    size_t capacity = output->ring ? 2 * output->capacity : OUTPUT_LOG_BYTES;
+    size_t capacity = output->capacity ? 2 * output->capacity : OUTPUT_LOG_BYTES;
     uint8_t *ring = mmap(NULL, capacity, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
@@ -31,7 +31,7 @@ static void grow(struct output *output)
     /* Neighbouring logs would otherwise be merged into huge pages, and copied by each fork. */
     madvise(ring, capacity, MADV_NOHUGEPAGE);
     madvise(ring, capacity, MADV_DONTFORK);
-    if (output->ring) {
+    if (output->capacity) {
         for (uint64_t offset = output->oldest, size; offset < output->total; offset += size) {
             size_t from = offset % output->capacity;
 
@@ -50,9 +50,9 @@ void output_fill(struct output *output, bool held)
 
     if (output->fd < 0 || !output_has_room(output, held))
         return;
-    if (!output->ring || (unread == output->capacity && unread < OUTPUT_LOG_MAX_BYTES))
+    if (!output->capacity || (unread == output->capacity && unread < OUTPUT_LOG_MAX_BYTES))
         grow(output);
-    if (!output->ring)
+    if (!output->capacity)
         return;
 
     size_t at = output->total % output->capacity;
@@ -82,7 +82,7 @@ uint64_t output_put(const struct output *output, uint64_t offset, size_t max_byt
                     struct writer *reply)
 {
     uint64_t start = MIN(MAX(offset, output->oldest), output->total);
-    size_t at = output->ring ? start % output->capacity : 0;
+    size_t at = output->capacity ? start % output->capacity : 0;
     size_t size = MIN(MIN(output->total - start, max_bytes), output->capacity - at);
 
     put_u64(reply, start);

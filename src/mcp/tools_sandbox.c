@@ -77,8 +77,7 @@ static int reserve(const struct invocation *invocation, int64_t count, struct er
 {
     if (holdings_reserve(invocation->holdings, count, err) == 0)
         return 0;
-
-    AUTO_JSON *alive = holdings_describe(invocation->holdings, invocation->client, err);
+    json_decref(holdings_describe(invocation->holdings, invocation->client, err));
     return holdings_reserve(invocation->holdings, count, err);
 }
 

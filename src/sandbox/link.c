@@ -451,7 +451,8 @@ int link_hello(struct link *link, enum link_peer peer, struct wait wait, struct 
     if (link_call(link, OP_HELLO, &args, wait, &reply, err) < 0)
         return -1;
 
-    uint32_t version = link->protocol = get_u32(&reply.fields);
+    uint32_t version = get_u32(&reply.fields);
+    link->protocol = version;
     out->frozen = get_u8(&reply.fields);
     out->has = version >= PROTOCOL_RUNTIMES ? get_u32(&reply.fields) : 0;
     if (version == 0 || version > PROTOCOL_VERSION)

@@ -51,7 +51,7 @@ def test_the_copy_honours_gitignore(served, project, repository):
     if repository:
         shell(
             project,
-            """git init -q; echo f >forced.log; git add -f . ':!.env' ':!build' ':!logs'; git commit -qm m
+            """git init -q; touch forced.log; git add .; git add -f forced.log; git commit -qm m
             echo mine >>.git/info/exclude; touch mine; git init -q inner; touch inner/i inner/no
             echo no >inner/.git/info/exclude""",
         )
@@ -79,7 +79,8 @@ def test_the_copy_honours_gitignore(served, project, repository):
 
 
 def test_one_forks_changes_come_home(served, project):
-    edit = """echo 4 >>src/a; chmod +x src/b; rm src/c empty; mkdir -p empty/deep logs; echo n >empty/deep/n
+    edit = """echo 4 >>src/a; chmod +x src/b; rm src/c empty
+        mkdir -p empty/deep logs; echo n >empty/deep/n
         echo kept >logs/README; ln -s ../src/a empty/link; printf '\\0' >blob"""
 
     async def scenario():

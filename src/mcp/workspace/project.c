@@ -42,10 +42,9 @@ static GBytes *git(const struct repository *repository, const char *const *words
                       err);
 }
 
-#define FOR_EACH_NAME(name, bytes)                                    \
-    for (const char *name = g_bytes_get_data(bytes, NULL),            \
-                    *end_of_names = (name) + g_bytes_get_size(bytes); \
-         (name) < end_of_names; (name) += strlen(name) + 1)
+/* In what git prints with -z. No name is empty, and filter_run puts a NUL after the last. */
+#define FOR_EACH_NAME(bytes) \
+    for (const char *name = g_bytes_get_data(bytes, NULL); *name; name += strlen(name) + 1)
 
 int project_open_path(const struct project *project, const char *path, int flags)
 {
@@ -134,13 +133,13 @@ static int note_hidden(struct project *project, const struct repository *reposit
         return -1;
 
     GString *names = g_string_new(NULL);
-    FOR_EACH_NAME (name, listed)
+    FOR_EACH_NAME (listed)
         add_name(names, name);
 
     g_autoptr(GBytes) ignored = check_ignore(repository, names, err);
     if (!ignored)
         return -1;
-    FOR_EACH_NAME (name, ignored)
+    FOR_EACH_NAME (ignored)
         hide(project, prefix, name + strlen("./"));
     return 0;
 }
@@ -174,7 +173,7 @@ static int list_repository(struct project *project, const struct repository *rep
 
     if (!listed)
         return -1;
-    FOR_EACH_NAME (name, listed) {
+    FOR_EACH_NAME (listed) {
         g_autofree char *path = g_strconcat(prefix, name, NULL);
 
         if (is_hidden(project, path) || project_path_is_git(path) ||
@@ -233,7 +232,7 @@ GHashTable *project_ignored(struct project *project, const GPtrArray *paths, str
     g_autoptr(GBytes) named = check_ignore(&repository, names, err);
     if (!named)
         return NULL;
-    FOR_EACH_NAME (name, named)
+    FOR_EACH_NAME (named)
         g_hash_table_add(ignored, g_strdup(name + strlen("./")));
     return TAKE(ignored);
 }
