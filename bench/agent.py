@@ -39,6 +39,6 @@ class Agent:
         head = os.urandom(8) + struct.pack(">IQQ", 0, 0, 0) + text("user") + text("/home/user")
         self.send(OP_START, head + words + struct.pack(">I", 0))
         self.send(OP_READ, self.receive() + struct.pack(">IQQQ", 0, 0, 0, 0))
-        ended, status = struct.unpack(">II", self.receive()[-8:])
+        ended, status = struct.unpack(">II", self.receive()[-12:-4])
         if not ended or status:
             raise RuntimeError(f"{argv} failed")
