@@ -3,7 +3,7 @@
 # E2B's npm package, and as bin/node a Node that is new enough for it.
 set -eu
 
-node_packages='e2b@2.62.1'
+node_packages='e2b@2.62.1 @e2b/code-interpreter@2.9.1'
 requirements=$(dirname "$0")/../tests/clients/requirements.txt
 wanted="$(cat "$requirements") $node_packages"
 

@@ -18,7 +18,8 @@ packages_of() {
         ;;
     test)
         echo libcmocka-dev python3-pytest python3-pytest-xdist qemu-utils b3sum strace curl \
-            iproute2 openssl
+            iproute2 openssl docker-registry skopeo umoci busybox-static musl-tools zstd \
+            apache2-utils
         ;;
     clients) echo python3-venv ;;
     kvm) echo busybox-static kmod xfsprogs xz-utils ;;

@@ -21,6 +21,13 @@ int access_check_key(const struct request *request, const char *api_key, struct 
                      " in the daemon's RAMET_HOME");
 }
 
+int access_require_local(const struct request *request, const char *what, struct error *err)
+{
+    if (request->local)
+        return 0;
+    return error_set(err, ERROR_UNSUPPORTED, "%s on the daemon's host, over its Unix socket", what);
+}
+
 /* By E2B's headers, or else by a host name of the form PORT-ID.DOMAIN. */
 int access_read_destination(struct request *request, struct error *err)
 {

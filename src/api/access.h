@@ -13,3 +13,6 @@ int access_check_key(const struct request *request, const char *api_key, struct 
 
 /* For the data plane. Fills request->sandbox and request->link, and may wake the sandbox. */
 int access_open_sandbox(struct request *request, struct error *err);
+
+/* The API key gives no right to the files and ports of the daemon's host. */
+int access_require_local(const struct request *request, const char *what, struct error *err);

@@ -1,4 +1,5 @@
 /* The routes under /ramet/v1 that concern the host and not one sandbox. */
+#include "api/access.h"
 #include "api/endpoints.h"
 #include "api/job.h"
 #include "api/routes.h"
@@ -82,17 +83,9 @@ static json_t *run_kernel_add(const struct request *request, const struct progre
     return library_add_kernel(request->host, &kernel, progress, err);
 }
 
-/* The API key gives no right to the files and ports of the daemon's host. */
-static int require_local(const struct request *request, const char *what, struct error *err)
-{
-    if (request->local)
-        return 0;
-    return error_set(err, ERROR_UNSUPPORTED, "%s on the daemon's host, over its Unix socket", what);
-}
-
 int handle_kernel_add(struct request *request, struct error *err)
 {
-    if (require_local(request, "a kernel can only be added", err) < 0)
+    if (access_require_local(request, "a kernel can only be added", err) < 0)
         return -1;
     return job_reply(request, run_kernel_add, err);
 }
@@ -111,23 +104,9 @@ int handle_kernel_remove(struct request *request, struct error *err)
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
 
-int handle_image_list(struct request *request, struct error *err)
-{
-    json_t *images = library_list_images(request->host, err);
-
-    return images ? reply_json(request, MHD_HTTP_OK, images) : -1;
-}
-
-int handle_image_remove(struct request *request, struct error *err)
-{
-    if (library_remove_image(request->host, request->parameter, err) < 0)
-        return -1;
-    return reply_empty(request, MHD_HTTP_NO_CONTENT);
-}
-
 int handle_loopback_open(struct request *request, struct error *err)
 {
-    json_t *port = require_local(request, "a port can only be opened", err) < 0
+    json_t *port = access_require_local(request, "a port can only be opened", err) < 0
                        ? NULL
                        : endpoints_open_loopback(request->service->endpoints, err);
 
@@ -136,7 +115,7 @@ int handle_loopback_open(struct request *request, struct error *err)
 
 int handle_loopback_close(struct request *request, struct error *err)
 {
-    if (require_local(request, "a port can only be closed", err) < 0 ||
+    if (access_require_local(request, "a port can only be closed", err) < 0 ||
         endpoints_close_loopback(request->service->endpoints, err) < 0)
         return -1;
     return reply_empty(request, MHD_HTTP_NO_CONTENT);

@@ -19,7 +19,7 @@ struct request;
 
 struct route {
     const char *method;
-    const char *pattern; /* one segment may be "*" */
+    const char *pattern; /* two segments may be "*" */
     enum plane plane;
     /* Runs once the body has come. Answers through a reply_ function, or fails. */
     int (*handle)(struct request *request, struct error *err);
@@ -48,7 +48,9 @@ struct request {
     int socket;              /* for noticing that the client has gone */
     bool local;              /* it came over a Unix socket */
     char *parameter;         /* what "*" matched, decoded */
+    char *second_parameter;  /* and the next */
     json_t *json;            /* the body; {} if there was none */
+    struct spool *spool;     /* or the body as a file */
     struct sandbox *sandbox; /* on the data plane, with its link */
     struct link *link;
 

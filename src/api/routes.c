@@ -1,5 +1,7 @@
 #include "api/routes.h"
 
+#include "api/spool.h"
+
 static int handle_health(struct request *request, struct error *err)
 {
     (void)err;
@@ -67,6 +69,8 @@ static const struct route routes[] = {
     { "GET", "/ramet/v1/pool", PLANE_CONTROL, handle_pool_list, NULL },
     { "PUT", "/ramet/v1/pool", PLANE_CONTROL, handle_pool_set, NULL },
     { "GET", "/ramet/v1/images", PLANE_CONTROL, handle_image_list, NULL },
+    { "POST", "/ramet/v1/images", PLANE_CONTROL, handle_image_import, NULL },
+    { "PUT", "/ramet/v1/images", PLANE_CONTROL, handle_image_upload, spool_receive },
     { "DELETE", "/ramet/v1/images/*", PLANE_CONTROL, handle_image_remove, NULL },
     { "GET", "/ramet/v1/df", PLANE_CONTROL, handle_df, NULL },
     { "POST", "/ramet/v1/gc", PLANE_CONTROL, handle_gc, NULL },
@@ -84,7 +88,8 @@ static const struct route routes[] = {
     { "POST", "/ramet/v1/shutdown", PLANE_CONTROL, handle_shutdown, NULL },
 };
 
-static bool matches(const char *pattern, const char *path, char **parameter)
+/* Sets a parameter for each "*", and none unless all of it matches. */
+static bool matches(const char *pattern, const char *path, char **const *parameters)
 {
     const char *star = strchr(pattern, '*');
 
@@ -95,17 +100,19 @@ static bool matches(const char *pattern, const char *path, char **parameter)
 
     const char *start = path + (star - pattern);
     const char *end = strchrnul(start, '/');
-    if (end == start || strcmp(star + 1, end) != 0)
+    g_autofree char *text = end == start ? NULL : g_uri_unescape_segment(start, end, NULL);
+    if (!text || !matches(star + 1, end, parameters + 1))
         return false;
-    *parameter = g_uri_unescape_segment(start, end, NULL);
-    return *parameter;
+    **parameters = TAKE(text);
+    return true;
 }
 
 int routes_match(struct request *request, const char *method, const char *path, struct error *err)
 {
     for (size_t i = 0; i < COUNT_OF(routes); i++) {
         if (strcmp(routes[i].method, method) == 0 &&
-            matches(routes[i].pattern, path, &request->parameter)) {
+            matches(routes[i].pattern, path,
+                    (char **[]){ &request->parameter, &request->second_parameter })) {
             request->route = &routes[i];
             return 0;
         }

@@ -58,7 +58,10 @@ handler handle_watch, handle_watcher_create, handle_watcher_events, handle_watch
 handler handle_download, handle_upload;
 receiver receive_upload;
 
+/* images.c */
+handler handle_image_list, handle_image_remove, handle_image_import, handle_image_upload;
+
 /* admin.c */
 handler handle_version, handle_doctor, handle_setup, handle_audit, handle_kernel_add,
-    handle_kernel_list, handle_kernel_remove, handle_image_list, handle_image_remove,
-    handle_loopback_open, handle_loopback_close, handle_shutdown;
+    handle_kernel_list, handle_kernel_remove, handle_loopback_open, handle_loopback_close,
+    handle_shutdown;

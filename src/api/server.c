@@ -5,6 +5,7 @@
 #include "api/guest_port.h"
 #include "api/meters.h"
 #include "api/routes.h"
+#include "api/spool.h"
 #include "base/log.h"
 #include "proto/connect.h"
 #include "sandbox/lifecycle.h"
@@ -236,12 +237,14 @@ static void on_completed(void *data, struct MHD_Connection *connection, void **c
         set_timeout(request);
     if (request->state)
         request->free_state(request->state);
+    g_clear_pointer(&request->spool, spool_free);
     g_clear_pointer(&request->response, MHD_destroy_response);
     g_clear_pointer(&request->link, link_unref);
     g_clear_pointer(&request->sandbox, sandbox_unref);
     g_ptr_array_unref(request->strings);
     json_decref(request->json);
     g_free(request->parameter);
+    g_free(request->second_parameter);
     g_free(request->target);
     g_free(request->sandbox_id);
     g_byte_array_unref(exchange->body);

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "sandbox/space.h"
 #include "sandbox/transfer.h"
+#include "store/downloads.h"
 
 /* Takes `description`. */
 static json_t *view_snapshot(json_t *description)
@@ -164,11 +165,14 @@ int handle_df(struct request *request, struct error *err)
 int handle_gc(struct request *request, struct error *err)
 {
     bool dry_run = false;
+    bool cache = false;
     uint64_t bytes = 0;
 
     if (json_field_flag(request->json, "dry_run", &dry_run, err) < 0 ||
+        json_field_flag(request->json, "cache", &cache, err) < 0 ||
         space_collect(request->host, dry_run, &bytes, err) < 0)
         return -1;
+    bytes += cache ? downloads_trim(request->host->store, 0, dry_run) : 0;
     return reply_json(
         request, MHD_HTTP_OK,
         json_pack("{s:I, s:b}", "freed_bytes", (json_int_t)bytes, "dry_run", dry_run));

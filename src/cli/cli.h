@@ -68,8 +68,9 @@ extern const struct cli_command snapshot_create_command, snapshot_ls_command,
     snapshot_inspect_command, snapshot_rm_command, snapshot_verify_command, snapshot_export_command,
     snapshot_import_command;
 /* command_store.c */
-extern const struct cli_command pool_ls_command, pool_set_command, image_ls_command,
-    image_rm_command, df_command, gc_command;
+extern const struct cli_command pool_ls_command, pool_set_command, df_command, gc_command;
+/* command_image.c */
+extern const struct cli_command image_import_command, image_ls_command, image_rm_command;
 /* command_run.c */
 extern const struct cli_command run_command, create_command;
 /* command_exec.c */

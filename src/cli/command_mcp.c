@@ -1,5 +1,6 @@
 /* mcp: reads the flags that bound what a model may do, and serves it. */
 #include "base/text.h"
+#include "cli/command_image.h"
 #include "cli/command_network.h"
 #include "cli/creation.h"
 #include "cli/env_file.h"
@@ -52,7 +53,7 @@ static int run_mcp(struct cli *cli, struct error *err)
     cli->json = false; /* standard output is the client's */
     if (!request || read_settings(args, &settings, err) < 0)
         return CLI_BAD_USAGE;
-    return mcp_serve(&settings, err) < 0 ? CLI_FAILED : 0;
+    return image_pull_for(cli, request, err) < 0 || mcp_serve(&settings, err) < 0 ? CLI_FAILED : 0;
 }
 
 static const struct option_spec mcp_options[] = {

@@ -1,5 +1,6 @@
 /* run and create. */
 #include "base/wait.h"
+#include "cli/command_image.h"
 #include "cli/command_network.h"
 #include "cli/creation.h"
 #include "cli/env_file.h"
@@ -46,9 +47,12 @@ static void print_notes(const json_t *sandbox)
 }
 
 /* `owner` is the connection that a bound sandbox lives by. */
-static json_t *create(struct cli *cli, struct client *owner, const json_t *request,
-                      struct target *target, struct error *err)
+static json_t *create(struct cli *cli, struct client *owner, json_t *request, struct target *target,
+                      struct error *err)
 {
+    if (image_pull_for(cli, request, err) < 0)
+        return NULL;
+
     AUTO_JSON *sandbox = create_once(owner, request, target, err);
     struct error ignored;
 

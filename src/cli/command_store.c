@@ -1,11 +1,10 @@
-/* pool ls, pool set, image ls, image rm, df and gc. */
+/* pool ls, pool set, df and gc. */
 #include "base/text.h"
 #include "cli/cli.h"
 #include "cli/output.h"
 #include "cli/shape.h"
 
 #define POOL "/ramet/v1/pool"
-#define IMAGES "/ramet/v1/images"
 
 enum { POOL_MAX_READY = 100 };
 
@@ -62,33 +61,6 @@ static int run_pool_set(struct cli *cli, struct error *err)
     return print_pool(cli, groups);
 }
 
-static int run_image_ls(struct cli *cli, struct error *err)
-{
-    AUTO_JSON *images = cli_ask(cli, "GET", IMAGES, NULL, err);
-    g_autoptr(GPtrArray) table = table_new();
-    const json_t *image;
-    size_t i;
-
-    table_add(table, "NAME", "SIZE", "DIGEST", NULL);
-    json_array_foreach (images, i, image) {
-        g_autofree char *size = size_cell(image, "size_bytes");
-        g_autofree char *digest = g_strndup(table_cell(image, "digest"), 12);
-
-        table_add(table, table_cell(image, "name"), size, digest, NULL);
-    }
-    return images ? cli_print(cli, images, table) : CLI_FAILED;
-}
-
-static int remove_image(struct client *client, const char *name, struct error *err)
-{
-    return client_delete(client, IMAGES "/", name, err);
-}
-
-static int run_image_rm(struct cli *cli, struct error *err)
-{
-    return cli_remove_each(cli, remove_image, err);
-}
-
 static int run_df(struct cli *cli, struct error *err)
 {
     static const char *const rows[][2] = {
@@ -97,6 +69,7 @@ static int run_df(struct cli *cli, struct error *err)
         { "snapshots: memory", "snapshot_memory_bytes" },
         { "snapshots: disk", "snapshot_disk_bytes" },
         { "running sandboxes", "sandboxes_bytes" },
+        { "downloaded layers", "downloads_bytes" },
         { "total", "total_bytes" },
         { "free on the disk", "free_bytes" },
         { "limit: max_size", "max_size_bytes" },
@@ -118,8 +91,9 @@ static int run_df(struct cli *cli, struct error *err)
 static int run_gc(struct cli *cli, struct error *err)
 {
     bool dry_run = args_flag(&cli->args, "dry-run");
-    AUTO_JSON *report =
-        cli_ask(cli, "POST", "/ramet/v1/gc", json_pack("{s:b}", "dry_run", dry_run), err);
+    AUTO_JSON *report = cli_ask(
+        cli, "POST", "/ramet/v1/gc",
+        json_pack("{s:b, s:b}", "dry_run", dry_run, "cache", args_flag(&cli->args, "cache")), err);
     g_autofree char *size = size_cell(report, "freed_bytes");
 
     if (report && !cli->json)
@@ -129,6 +103,7 @@ static int run_gc(struct cli *cli, struct error *err)
 
 static const struct option_spec gc_options[] = {
     { "dry-run", 0, NULL, "only say how much" },
+    { "cache", 0, NULL, "also free downloaded layers and the cached steps of template builds" },
     { 0 },
 };
 
@@ -149,22 +124,6 @@ const struct cli_command pool_set_command = {
     .options = { shape_options },
 };
 
-const struct cli_command image_ls_command = {
-    .name = "image ls",
-    .usage = "",
-    .summary = "List images",
-    .run = run_image_ls,
-};
-
-const struct cli_command image_rm_command = {
-    .name = "image rm",
-    .usage = "NAME...",
-    .summary = "Remove images that nothing uses",
-    .run = run_image_rm,
-    .min_words = 1,
-    .max_words = G_MAXINT,
-};
-
 const struct cli_command df_command = {
     .name = "df",
     .usage = "",
@@ -174,7 +133,7 @@ const struct cli_command df_command = {
 
 const struct cli_command gc_command = {
     .name = "gc",
-    .usage = "[--dry-run]",
+    .usage = "[--dry-run] [--cache]",
     .summary = "Free what nothing refers to",
     .run = run_gc,
     .options = { gc_options },

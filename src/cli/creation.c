@@ -9,6 +9,7 @@
 
 const struct option_spec creation_options[] = {
     { "from", 0, "NAME", "image or snapshot to start from (default: base)" },
+    { "pull", 0, NULL, "take --from as a registry's image, and import it the first time" },
     { "boot-disk", 0, NULL, "boot from the snapshot's disk, without its memory" },
     { "label", 'l', "KEY=VALUE", "add a label" },
     { "ttl", 0, "DURATION", "end the sandbox after this long (default: never)" },

@@ -36,6 +36,7 @@ static const struct cli_command *const commands[] = {
     &snapshot_import_command,
     &pool_ls_command,
     &pool_set_command,
+    &image_import_command,
     &image_ls_command,
     &image_rm_command,
     &df_command,

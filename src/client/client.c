@@ -362,8 +362,16 @@ json_t *client_job(struct client *client, const char *path, json_t *body,
                    void (*progress)(void *data, const char *line), void *data, struct error *err)
 {
     AUTO_JSON *owned = body;
+
+    return client_job_call(client, (struct call){ .method = "POST", .path = path, .body = owned },
+                           progress, data, err);
+}
+
+json_t *client_job_call(struct client *client, struct call call,
+                        void (*progress)(void *data, const char *line), void *data,
+                        struct error *err)
+{
     struct job job = { .progress = progress, .data = data };
-    const struct call call = { .method = "POST", .path = path, .body = owned };
 
     if (client_lines(client, call, take_job_line, &job, err) == 0 && !job.result)
         error_set(err, ERROR_UNAVAILABLE, "the daemon ended its reply without a result");

@@ -61,6 +61,9 @@ int client_lines(struct client *client, struct call call,
 /* For work that reports progress line by line. Takes `body`, and returns the result. */
 json_t *client_job(struct client *client, const char *path, json_t *body,
                    void (*progress)(void *data, const char *line), void *data, struct error *err);
+json_t *client_job_call(struct client *client, struct call call,
+                        void (*progress)(void *data, const char *line), void *data,
+                        struct error *err);
 
 /* Sets `err` from an error as the daemon sends it. Returns -1. */
 int client_error(const json_t *failure, struct error *err);

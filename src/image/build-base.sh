@@ -1,7 +1,8 @@
 #!/bin/sh
 # Builds the base image and downloads the default kernel from Debian's signed archive.
 # ramet embeds this script and runs it in an empty folder, where it leaves base.squashfs and
-# kernel.deb. A changed script gives a new cache key.
+# kernel.deb. A changed script gives a new cache key. An argument lists more packages, for an image
+# that goes without a kernel.
 set -eu
 
 umask 022
@@ -9,6 +10,7 @@ suite=bookworm
 keyring=/usr/share/keyrings/debian-archive-keyring.gpg
 packages=bash,ca-certificates,curl,git,less,netbase,openssh-client,procps,sudo
 packages=$packages,python3,python3-pip,python3-venv,python-is-python3
+more=${1:-}
 
 # Prints the host's own apt sources for the suite. With none (Ubuntu, or a host that has not
 # fetched its lists), mmdebstrap uses Debian's default mirrors.
@@ -53,7 +55,7 @@ HOOK
 customize=$(
     cat <<'HOOK'
 set -eu
-rm "$1/tmp/kernel.deb"
+rm -f "$1/tmp/kernel.deb"
 chroot "$1" useradd --create-home --uid 1000 --user-group --groups sudo --shell /bin/bash user
 echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >"$1/etc/sudoers.d/user"
 chmod 0440 "$1/etc/sudoers.d/user"
@@ -65,24 +67,25 @@ sed -i -E 's,://[^/ ]*@,://,' "$1/etc/apt/sources.list"
 HOOK
 )
 
-set --
+set -- "$suite" -
 lines=$(sources)
 if [ -n "$lines" ]; then
-    set -- "$lines"
+    set -- "$@" "$lines"
+fi
+set -- --customize-hook="$customize" "$@"
+if [ -z "$more" ]; then
+    set -- --customize-hook="$fetch_kernel" --customize-hook='download /tmp/kernel.deb kernel.deb' "$@"
 fi
 
 mmdebstrap --variant=apt --architectures=amd64 --format=tar --keyring="$keyring" \
-    --include="$packages" \
+    --include="$packages${more:+,$more}" \
     --dpkgopt='path-exclude=/usr/share/man/*' \
     --dpkgopt='path-exclude=/usr/share/info/*' \
     --dpkgopt='path-exclude=/usr/share/locale/*/*' \
     --dpkgopt='path-exclude=/usr/share/doc/*' \
     --dpkgopt='path-include=/usr/share/doc/*/copyright' \
     --dpkgopt='path-include=/usr/share/man/man[1-8]' \
-    --customize-hook="$fetch_kernel" \
-    --customize-hook='download /tmp/kernel.deb kernel.deb' \
-    --customize-hook="$customize" \
-    "$suite" - "$@" >base.tar
+    "$@" >base.tar
 
 echo "I: packing the image..." >&2
 tar2sqfs --quiet --no-skip --compressor lz4 base.squashfs <base.tar

@@ -63,9 +63,11 @@ static int sync_file(int dir, const char *name, struct error *err)
     return fsync(fd) < 0 ? error_sys(err, errno, "write %s", name) : 0;
 }
 
-static int build(int cache, const char *name, const struct progress *progress, struct error *err)
+static int build(int cache, const char *name, const char *more, const struct progress *progress,
+                 struct error *err)
 {
-    const char *const argv[] = { "/bin/sh", "-c", embedded_recipe, "build-base", NULL };
+    const char *const argv[] = { "/bin/sh", "-c", embedded_recipe, "build-base", more, NULL };
+    const char *what = more ? "an image" : "the base image";
     const struct progress stages = { .report = report_stage,
                                      .data = (void *)progress,
                                      .hangup_fd = progress->hangup_fd };
@@ -78,26 +80,29 @@ static int build(int cache, const char *name, const struct progress *progress, s
     if (area < 0 || scratch_create(&work, area, err) < 0)
         return -1;
 
-    progress_report(progress, "building the base image from Debian's archive (about a minute)");
+    progress_report(progress, "building %s from Debian's archive (%s)", what,
+                    more ? "a few minutes" : "about a minute");
     if (process_run(argv, work.fd, -1, BUILD_TIMEOUT_MS, &stages, err) < 0 ||
-        sync_file(work.fd, DEBIAN_KERNEL, err) < 0 || sync_file(work.fd, DEBIAN_IMAGE, err) < 0)
-        return error_wrap(err, "build the base image");
+        (!more && sync_file(work.fd, DEBIAN_KERNEL, err) < 0) ||
+        sync_file(work.fd, DEBIAN_IMAGE, err) < 0)
+        return error_wrap(err, "build %s", what);
     return scratch_commit(&work, cache, name, err);
 }
 
-int debian_fetch(const char *cache_path, bool refresh, const struct progress *progress,
-                 struct error *err)
+int debian_fetch(const char *cache_path, const char *more, bool refresh,
+                 const struct progress *progress, struct error *err)
 {
-    struct digest recipe = digest_of(embedded_recipe, strlen(embedded_recipe));
-    g_autofree char *name = g_strdup_printf("base-%.16s", recipe.hex);
+    g_autofree char *recipe = g_strconcat(embedded_recipe, more, NULL);
+    g_autofree char *name =
+        g_strdup_printf("%s-%.16s", more ? "image" : "base", digest_of(recipe, strlen(recipe)).hex);
     AUTO(closep) int cache = dir_ensure(AT_FDCWD, cache_path, err);
 
     if (cache < 0 || lock_cache(cache, progress, err) < 0)
         return -1;
 
     AUTO(closep) int dir = refresh ? -1 : dir_open(cache, name, err);
-    if (dir >= 0 && faccessat(dir, DEBIAN_KERNEL, R_OK, 0) == 0 &&
+    if (dir >= 0 && (more || faccessat(dir, DEBIAN_KERNEL, R_OK, 0) == 0) &&
         faccessat(dir, DEBIAN_IMAGE, R_OK, 0) == 0)
         return take_fd(&dir);
-    return build(cache, name, progress, err) < 0 ? -1 : dir_open(cache, name, err);
+    return build(cache, name, more, progress, err) < 0 ? -1 : dir_open(cache, name, err);
 }

@@ -11,9 +11,10 @@
 /*
  * Returns a descriptor for the cache folder that holds both files, building them first if they
  * are missing or `refresh` is set. That takes about a minute, and waits for any other builder.
+ * `more`, unless it is NULL, has more packages, with commas between; there is then no kernel.
  */
-int debian_fetch(const char *cache_path, bool refresh, const struct progress *progress,
-                 struct error *err);
+int debian_fetch(const char *cache_path, const char *more, bool refresh,
+                 const struct progress *progress, struct error *err);
 
 /* Fails, naming the package, if a tool or the archive's keys are missing. */
 int debian_check_tools(struct error *err);

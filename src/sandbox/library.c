@@ -258,6 +258,18 @@ int library_remove_image(struct host *host, const char *name, struct error *err)
     return remove_unused(host, CATALOG_IMAGES, "image", name, err);
 }
 
+json_t *library_describe_image(const json_t *row)
+{
+    g_autofree char *added = text_timestamp(json_get_int(row, "added_ms"));
+
+    return json_pack(
+        "{s:s, s:s, s:I, s:s?, s:s?, s:s?, s:s?, s:O, s:s}", "name", json_get_text(row, "name"),
+        "digest", json_get_text(row, "digest"), "size_bytes", (json_int_t)json_get_int(row, "size"),
+        "source", json_get_text(row, "source"), "source_digest",
+        json_get_text(row, "source_digest"), "user", json_get_text(row, "user"), "cwd",
+        json_get_text(row, "cwd"), "env", json_object_get(row, "env"), "added_at", added);
+}
+
 json_t *library_list_images(struct host *host, struct error *err)
 {
     AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_IMAGES, err);
@@ -266,37 +278,50 @@ json_t *library_list_images(struct host *host, struct error *err)
     size_t i;
 
     json_array_foreach (rows, i, row)
-        json_array_append_new(images,
-                              json_pack("{s:O, s:O, s:O}", "name", json_object_get(row, "name"),
-                                        "digest", json_object_get(row, "digest"), "size_bytes",
-                                        json_object_get(row, "size")));
+        json_array_append_new(images, library_describe_image(row));
     return images;
 }
 
-static int add_base_image(struct host *host, int cache, struct error *err)
+int library_measure_image(int dir, const char *file, json_t *row, struct error *err)
 {
-    AUTO(closep) int source = file_open(cache, DEBIAN_IMAGE, err);
-    AUTO(scratch_discard) struct scratch folder = SCRATCH_NONE;
+    AUTO(closep) int fd = file_open(dir, file, err);
     struct digest digest;
     struct stat status;
 
+    if (fd < 0 || digest_file(fd, &digest, err) < 0)
+        return -1;
+    if (fchmod(fd, 0600) < 0 || fstat(fd, &status) < 0 || fsync(fd) < 0)
+        return error_sys(err, errno, "write the image");
+    return json_object_update_new(
+        row, json_pack("{s:s, s:I}", "digest", digest.hex, "size", (json_int_t)status.st_size));
+}
+
+int library_put_image(struct host *host, int dir, const char *file, json_t *row, struct error *err)
+{
+    const char *digest = json_get_text(row, "digest");
+    int images = host->home->images;
+
+    if (dir < 0 ? faccessat(images, digest, F_OK, 0) < 0
+                : renameat(dir, file, images, digest) < 0 || fsync(images) < 0)
+        return error_sys(err, errno, "store the image");
+    json_object_set_new(row, "added_ms", json_integer(clock_wall_ms()));
+    host->has_garbage = true; /* the boot snapshots of one that it replaces */
+    return catalog_put(host->catalog, CATALOG_IMAGES, row, true, err);
+}
+
+static int add_debian_image(struct host *host, int cache, const char *name, struct error *err)
+{
+    AUTO(closep) int source = file_open(cache, DEBIAN_IMAGE, err);
+    AUTO(scratch_discard) struct scratch folder = SCRATCH_NONE;
+    AUTO_JSON *row = json_pack("{s:s, s:s, s:s, s:{s:s, s:s}}", "name", name, "user", "user", "cwd",
+                               "/home/user", "env", "PATH", BASE_PATH, "LANG", "C.UTF-8");
+
     /* A copy, so that nothing done to the cache can reach this home's guests. */
     if (source < 0 || scratch_create(&folder, host->home->scratch, err) < 0 ||
-        file_copy(source, folder.fd, DEBIAN_IMAGE, err) < 0)
+        file_copy(source, folder.fd, DEBIAN_IMAGE, err) < 0 ||
+        library_measure_image(folder.fd, DEBIAN_IMAGE, row, err) < 0)
         return -1;
-    AUTO(closep) int copy = file_open(folder.fd, DEBIAN_IMAGE, err);
-    if (copy < 0 || digest_file(copy, &digest, err) < 0)
-        return -1;
-    if (fstat(copy, &status) < 0 ||
-        renameat(folder.fd, DEBIAN_IMAGE, host->home->images, digest.hex) < 0 ||
-        fsync(host->home->images) < 0)
-        return error_sys(err, errno, "store the base image");
-
-    AUTO_JSON *row = json_pack(
-        "{s:s, s:s, s:I, s:s, s:s, s:{s:s, s:s}, s:I}", "name", DEFAULT_IMAGE, "digest", digest.hex,
-        "size", (json_int_t)status.st_size, "user", "user", "cwd", "/home/user", "env", "PATH",
-        BASE_PATH, "LANG", "C.UTF-8", "added_ms", (json_int_t)clock_wall_ms());
-    return catalog_put(host->catalog, CATALOG_IMAGES, row, true, err);
+    return library_put_image(host, folder.fd, DEBIAN_IMAGE, row, err);
 }
 
 int library_setup(struct host *host, bool refresh, const struct progress *progress,
@@ -318,7 +343,7 @@ int library_setup(struct host *host, bool refresh, const struct progress *progre
     /* Admission needs a VMM, so learn that it is missing before the download and not after. */
     if (machine_choose(NULL, NULL, 1, &machine, err) < 0 || machine_check(&machine, err) < 0)
         return -1;
-    AUTO(closep) int cache = debian_fetch(cache_path, refresh, progress, err);
+    AUTO(closep) int cache = debian_fetch(cache_path, NULL, refresh, progress, err);
     if (cache < 0)
         return -1;
 
@@ -329,7 +354,24 @@ int library_setup(struct host *host, bool refresh, const struct progress *progre
                              err);
         return -1;
     }
-    if (whole < 0 && add_base_image(host, cache, err) < 0)
+    if (whole < 0 && add_debian_image(host, cache, DEFAULT_IMAGE, err) < 0)
+        return -1;
+    library_sweep(host);
+    return 0;
+}
+
+int library_setup_variant(struct host *host, const char *name, const char *packages, bool refresh,
+                          const struct progress *progress, struct error *err)
+{
+    g_autofree char *cache_path = home_cache_path();
+    AUTO_JSON *image = refresh ? NULL : library_find_image(host, name, err);
+
+    if (image)
+        return 0;
+
+    AUTO(closep) int cache = debian_fetch(cache_path, packages, refresh, progress, err);
+    LOCKED(&host->library_lock);
+    if (cache < 0 || add_debian_image(host, cache, name, err) < 0)
         return -1;
     library_sweep(host);
     return 0;

@@ -9,6 +9,10 @@
 int library_setup(struct host *host, bool refresh, const struct progress *progress,
                   struct error *err);
 
+/* Likewise for an image that is `base` with more packages, with commas between. */
+int library_setup_variant(struct host *host, const char *name, const char *packages, bool refresh,
+                          const struct progress *progress, struct error *err);
+
 struct kernel_request {
     const char *path;
     const char *modules; /* a folder, or NULL */
@@ -23,9 +27,16 @@ json_t *library_add_kernel(struct host *host, const struct kernel_request *reque
 json_t *library_list_kernels(struct host *host, struct error *err);
 int library_remove_kernel(struct host *host, const char *name, struct error *err);
 
-/* [{name, digest, size_bytes}] */
+/* An image is described as `ramet image ls --json` prints it. */
+json_t *library_describe_image(const json_t *row);
 json_t *library_list_images(struct host *host, struct error *err);
 int library_remove_image(struct host *host, const char *name, struct error *err);
+
+/* Syncs an image's file, and adds its digest and size to its row. */
+int library_measure_image(int dir, const char *file, json_t *row, struct error *err);
+
+/* Moves that file in, unless `dir` is -1, and stores the row. Needs library_lock. */
+int library_put_image(struct host *host, int dir, const char *file, json_t *row, struct error *err);
 
 /* Rows of the catalog whose files are in place. `name` NULL means the default kernel. */
 json_t *library_find_kernel(struct host *host, const char *name, struct error *err);

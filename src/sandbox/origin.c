@@ -125,7 +125,9 @@ int origin_resolve(struct host *host, const struct profile_request *request, str
 
     AUTO_JSON *image = library_find_image(host, request->from, err);
     if (!image && err->kind == ERROR_NOT_FOUND)
-        return error_set(err, ERROR_NOT_FOUND, "there is no image or snapshot named '%s'",
+        return error_set(err, ERROR_NOT_FOUND,
+                         "there is no image or snapshot named '%s'; a registry's image needs "
+                         "`ramet image import` or --pull",
                          request->from);
     AUTO_JSON *kernel = image ? library_find_kernel(host, request->kernel, err) : NULL;
     return kernel ? profile_build(request, image, kernel, &out->profile, err) : -1;

@@ -30,14 +30,21 @@ json_t *snapshots_find(struct host *host, const char *name, struct error *err)
     return catalog_get(host->catalog, CATALOG_SNAPSHOTS, plain, err);
 }
 
+int snapshots_check_form(const char *what, const char *name, struct error *err)
+{
+    g_auto(GStrv) parts = g_strsplit(name, ":", 2);
+
+    if (text_check_name(what, parts[0] ? parts[0] : "", err) < 0)
+        return -1;
+    return parts[0] && parts[1] ? text_check_name("the tag", parts[1], err) : 0;
+}
+
 int snapshots_check_name(struct host *host, const struct snapshot_request *request,
                          struct error *err)
 {
     g_autofree char *name = snapshots_plain_name(request->name);
-    g_auto(GStrv) parts = g_strsplit(name, ":", 2);
 
-    if (text_check_name("the snapshot's name", parts[0] ? parts[0] : "", err) < 0 ||
-        (parts[0] && parts[1] && text_check_name("the tag", parts[1], err) < 0))
+    if (snapshots_check_form("the snapshot's name", name, err) < 0)
         return -1;
 
     AUTO_JSON *image = catalog_get(host->catalog, CATALOG_IMAGES, name, err);

@@ -12,6 +12,9 @@ struct snapshot_request {
 /* Without the tag "default". Free with g_free. */
 char *snapshots_plain_name(const char *name);
 
+/* For NAME or NAME:TAG, as images have too. `what` names it in the error. */
+int snapshots_check_form(const char *what, const char *name, struct error *err);
+
 /* Fails on a name that is malformed or taken. */
 int snapshots_check_name(struct host *host, const struct snapshot_request *request,
                          struct error *err);

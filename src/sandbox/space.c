@@ -97,7 +97,7 @@ json_t *space_describe(struct host *host)
     } folders[] = {
         { "kernels_bytes", home->kernels },         { "images_bytes", home->images },
         { "snapshot_memory_bytes", home->objects }, { "snapshot_disk_bytes", home->layers },
-        { "sandboxes_bytes", home->sandboxes },
+        { "sandboxes_bytes", home->sandboxes },     { "downloads_bytes", home->downloads },
     };
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
     json_t *report = json_object();

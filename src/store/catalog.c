@@ -49,7 +49,9 @@ static const char *const migrations[] = {
     "ALTER TABLE sandboxes ADD request TEXT;"
     "CREATE TABLE replies (request TEXT PRIMARY KEY, asked TEXT NOT NULL,"
     "  body " JSON_COLUMN " NOT NULL, expires_ms INTEGER NOT NULL);"
-    "CREATE INDEX replies_by_age ON replies (expires_ms);",
+    "CREATE INDEX replies_by_age ON replies (expires_ms);"
+    "ALTER TABLE images ADD source TEXT;"
+    "ALTER TABLE images ADD source_digest TEXT;",
 };
 
 static const struct table {

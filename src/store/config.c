@@ -20,6 +20,11 @@ static int parse_count(const char *text, void *out, struct error *err)
     return text_parse_count(text, 1, 100000, out, err);
 }
 
+static int parse_large_count(const char *text, void *out, struct error *err)
+{
+    return text_parse_count(text, 1, 100000000, out, err);
+}
+
 static int parse_timeout(const char *text, void *out, struct error *err)
 {
     if (text_parse_duration(text, out, err) < 0)
@@ -56,14 +61,23 @@ static int parse_switch(const char *text, void *out, struct error *err)
     return error_set(err, ERROR_INVALID, "'%.100s' is neither true nor false", text);
 }
 
+static int parse_either(const char *text, const char *no, const char *yes, void *out,
+                        struct error *err)
+{
+    *(int64_t *)out = g_ascii_strcasecmp(text, yes) == 0;
+    if (*(int64_t *)out || g_ascii_strcasecmp(text, no) == 0)
+        return 0;
+    return error_set(err, ERROR_INVALID, "'%.100s' is neither %s nor %s", text, no, yes);
+}
+
 static int parse_log_format(const char *text, void *out, struct error *err)
 {
-    bool json = g_ascii_strcasecmp(text, "json") == 0;
+    return parse_either(text, "text", "json", out, err);
+}
 
-    *(int64_t *)out = json;
-    if (json || g_ascii_strcasecmp(text, "text") == 0)
-        return 0;
-    return error_set(err, ERROR_INVALID, "'%.100s' is neither text nor json", text);
+static int parse_network_mode(const char *text, void *out, struct error *err)
+{
+    return parse_either(text, "none", "public", out, err);
 }
 
 static int parse_text(const char *text, void *out, struct error *err)
@@ -112,11 +126,14 @@ static const struct setting {
 } settings[] = {
     { "limits", "max_sandboxes", GLOBAL(max_sandboxes), 512, parse_count },
     { "limits", "max_connections", GLOBAL(max_connections), 4096, parse_count },
+    { "limits", "max_image_size", GLOBAL(max_image_bytes), 64 * GIB, parse_size },
+    { "limits", "max_image_entries", GLOBAL(max_image_entries), 2000000, parse_large_count },
     { "limits", "reseal_timeout", GLOBAL(reseal_timeout_ms), 30000, parse_timeout },
     { "limits", "hook_timeout", GLOBAL(hook_timeout_ms), 30000, parse_timeout },
     { "store", "max_size", GLOBAL(store_max_bytes), 0, parse_size },
     { "store", "min_free", GLOBAL(store_min_free_bytes), 512 * MIB, parse_size },
     { "store", "memory_cache", GLOBAL(memory_cache_bytes), 8 * GIB, parse_size },
+    { "store", "download_cache", GLOBAL(download_cache_bytes), 10 * GIB, parse_size },
     { "pool", "ready", GLOBAL(pool_ready), 2, parse_ready },
     { "pool", "idle", GLOBAL(pool_idle_ms), 600000, parse_timeout },
     { "pool", "max_memory", GLOBAL(pool_max_bytes), GIB, parse_size },
@@ -127,6 +144,11 @@ static const struct setting {
     { "api", "domain", GLOBAL(domain), 0, parse_domain },
     { "api", "tls_certificate", GLOBAL(tls_certificate), 0, config_parse_file },
     { "api", "tls_key", GLOBAL(tls_key), 0, config_parse_file },
+    { "images", "mirror", GLOBAL(mirror), 0, parse_text },
+    { "builds", "network", GLOBAL(build_public), true, parse_network_mode },
+    { "builds", "allow", GLOBAL(build_allow), 0, parse_text },
+    { "builds", "step_timeout", GLOBAL(build_step_timeout_ms), 3600000, parse_timeout },
+    { "builds", "ready_timeout", GLOBAL(build_ready_timeout_ms), 600000, parse_timeout },
     { CREDENTIAL, "issue", NAMED(issue), REQUIRED, parse_command },
     { CREDENTIAL, "revoke", NAMED(revoke), 0, parse_command },
     { CREDENTIAL, "timeout", NAMED(timeout_ms), CONFIG_CREDENTIAL_TIMEOUT_MS, parse_timeout },
@@ -318,6 +340,8 @@ void config_clear(struct config *config)
     }
     g_free(config->credentials);
     g_free(config->listen);
+    g_free(config->mirror);
+    g_free(config->build_allow);
     g_free(config->domain);
     g_free(config->tls_certificate);
     g_free(config->tls_key);

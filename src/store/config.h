@@ -17,12 +17,15 @@ struct config_credential {
 
 struct config {
     int64_t max_sandboxes;
-    int64_t max_connections;   /* of each listener */
+    int64_t max_connections; /* of each listener */
+    int64_t max_image_bytes; /* unpacked; 0 for no limit */
+    int64_t max_image_entries;
     int64_t reseal_timeout_ms; /* for each step */
     int64_t hook_timeout_ms;   /* for all the hooks of one event */
     int64_t store_max_bytes;   /* 0 for no limit, as for the next */
     int64_t store_min_free_bytes;
     int64_t memory_cache_bytes;
+    int64_t download_cache_bytes;
     int64_t pool_ready; /* of each image in recent use */
     int64_t pool_idle_ms;
     int64_t pool_max_bytes;
@@ -33,6 +36,11 @@ struct config {
     char *domain;
     char *tls_certificate;
     char *tls_key;
+    char *mirror;      /* of Docker Hub; may be NULL, as may the next */
+    char *build_allow; /* rules, with commas or spaces between */
+    int64_t build_public;
+    int64_t build_step_timeout_ms;
+    int64_t build_ready_timeout_ms;
     struct config_network *network;
     struct config_credential *credentials;
     size_t credential_count;

@@ -49,10 +49,10 @@ static int claim(struct home *home, struct error *err)
         const char *name;
         int *fd;
     } folders[] = {
-        { "kernels", &home->kernels },       { "images", &home->images },
-        { "objects", &home->objects },       { "layers", &home->layers },
-        { "manifests", &home->manifests },   { "sandboxes", &home->sandboxes },
-        { "ramet-scratch", &home->scratch },
+        { "kernels", &home->kernels },     { "images", &home->images },
+        { "objects", &home->objects },     { "layers", &home->layers },
+        { "manifests", &home->manifests }, { "sandboxes", &home->sandboxes },
+        { "downloads", &home->downloads }, { "ramet-scratch", &home->scratch },
     };
 
     for (size_t i = 0; i < COUNT_OF(folders); i++)
@@ -95,6 +95,7 @@ void home_free(struct home *home)
     closep(&home->objects);
     closep(&home->layers);
     closep(&home->manifests);
+    closep(&home->downloads);
     closep(&home->sandboxes);
     closep(&home->scratch);
     closep(&home->dir);

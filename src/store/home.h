@@ -18,6 +18,7 @@ struct home {
     int objects;
     int layers;
     int manifests;
+    int downloads;
     int sandboxes; /* a folder for each VM */
     int scratch;   /* emptied whenever a daemon starts */
 };

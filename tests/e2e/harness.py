@@ -224,6 +224,12 @@ class Ramet:
         give_to_user(path)
         return self
 
+    def stored(self):
+        """The images, and the files that an import could leave."""
+        images = self.json("image", "ls")
+        folders = ("images", "downloads", "ramet-scratch")
+        return images, {path for name in folders for path in (self.home / name).iterdir()}
+
     def manifest(self, name):
         return self.home / "manifests" / self.json("snapshot", "inspect", name)["manifest"]
 

@@ -184,7 +184,8 @@ def test_a_catalog_of_format_1_is_migrated(new_home):
             "DROP TABLE replies; ALTER TABLE sandboxes DROP drops_memory;"
             "ALTER TABLE sandboxes DROP auto_resume; ALTER TABLE sandboxes DROP retention_ms;"
             "ALTER TABLE sandboxes DROP paused_ms; ALTER TABLE sandboxes DROP paused_disk_only;"
-            "ALTER TABLE sandboxes DROP request;"
+            "ALTER TABLE sandboxes DROP request; ALTER TABLE images DROP source;"
+            "ALTER TABLE images DROP source_digest;"
             "UPDATE sandboxes SET profile = json_remove(profile, '$.image');"
             "PRAGMA user_version = 1"
         )

@@ -1,7 +1,7 @@
 #include "mcp/workspace/diff.h"
 
+#include "base/filter.h"
 #include "base/text.h"
-#include "mcp/workspace/filter.h"
 
 #include <fcntl.h>
 

@@ -1,8 +1,8 @@
 #include "mcp/workspace/project.h"
 
 #include "base/file.h"
+#include "base/filter.h"
 #include "base/lock.h"
-#include "mcp/workspace/filter.h"
 #include "store/home.h"
 
 #include <fcntl.h>

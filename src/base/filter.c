@@ -1,4 +1,4 @@
-#include "mcp/workspace/filter.h"
+#include "base/filter.h"
 
 #include "base/file.h"
 #include "base/process.h"

@@ -1,4 +1,4 @@
-/* Running git or diff on bytes. */
+/* Running a program such as git or diff on bytes. */
 #pragma once
 
 #include "base/error.h"

@@ -1,0 +1,85 @@
+#include "image/oci/budget.h"
+
+#include "base/file.h"
+#include "base/io.h"
+#include "base/text.h"
+#include "base/wait.h"
+
+enum {
+    BLOCK_BYTES = 128 * 1024,
+    CHECK_BYTES = 16 * 1024 * 1024,
+    CHECK_ENTRIES = 1024,
+    NAME_BYTES_PER_ENTRY = 256
+};
+
+bool budget_goes_on(void *data)
+{
+    const struct budget *budget = data;
+
+    return !budget->given_up && !wait_hung_up(budget->hangup_fd);
+}
+
+static int check_wanted(struct budget *budget, struct error *err)
+{
+    return budget_goes_on(budget) ? 0 : error_set(err, ERROR_CANCELLED, "it was given up");
+}
+
+int budget_take_bytes(struct budget *budget, uint64_t bytes, struct error *err)
+{
+    uint64_t limit = (uint64_t)budget->store->config->max_image_bytes;
+    uint64_t before = atomic_fetch_add(&budget->bytes, bytes);
+
+    if (limit && (bytes > limit || before + bytes > limit)) {
+        g_autofree char *text = text_size(limit);
+
+        return error_set(err, ERROR_LIMIT,
+                         "the image unpacks to more than the limit of %s; that is "
+                         "max_image_size under [limits] in config.ini",
+                         text);
+    }
+    if (before / CHECK_BYTES == (before + bytes) / CHECK_BYTES)
+        return 0;
+    return check_wanted(budget, err) < 0 ? -1 : store_check_free(budget->store, CHECK_BYTES, err);
+}
+
+int budget_take_entry(struct budget *budget, size_t name_bytes, struct error *err)
+{
+    uint64_t limit = (uint64_t)budget->store->config->max_image_entries;
+    uint64_t entries = atomic_fetch_add(&budget->entries, 1) + 1;
+
+    if (entries > limit || atomic_fetch_add(&budget->name_bytes, name_bytes) + name_bytes >
+                               limit * NAME_BYTES_PER_ENTRY)
+        return error_set(
+            err, ERROR_LIMIT,
+            "the image has more than the limit of %lu entries, or of %d bytes of names and "
+            "attributes "
+            "for each of those; that is max_image_entries under [limits] in config.ini",
+            limit, NAME_BYTES_PER_ENTRY);
+    return entries % CHECK_ENTRIES == 0 ? check_wanted(budget, err) : 0;
+}
+
+int budget_spool(const struct budget *budget, struct error *err)
+{
+    g_autofree char *name = text_random_hex(8);
+    int fd = file_create(budget->scratch, name, err);
+
+    unlinkat(budget->scratch, name, 0);
+    return fd;
+}
+
+int budget_copy(struct budget *budget, struct archive *archive, int spool, uint64_t *end,
+                struct error *err)
+{
+    char block[BLOCK_BYTES];
+
+    for (ssize_t count; (count = archive_read_data(archive, block, sizeof(block))) != 0;
+         *end += (uint64_t)count) {
+        if (count < 0)
+            return unpack_failed(archive, err);
+        if (budget_take_bytes(budget, (uint64_t)count, err) < 0)
+            return -1;
+        if (io_pwrite_all(spool, block, (size_t)count, (off_t)*end) < 0)
+            return error_sys(err, errno, "store its files");
+    }
+    return 0;
+}

@@ -1,0 +1,226 @@
+#include "image/oci/flatten.h"
+
+#include <sys/stat.h>
+
+#define WHITEOUT ".wh."
+#define OPAQUE WHITEOUT WHITEOUT ".opq"
+
+enum { LINKS_MAX = 40 };
+
+struct walk {
+    struct node *root;
+    struct budget *budget;
+    int layer;
+    bool makes; /* the folders that are missing */
+    int links;
+};
+
+static int compare_names(const void *a, const void *b, void *unused)
+{
+    (void)unused;
+    return strcmp(a, b);
+}
+
+/* Takes `inode`. */
+static struct node *node_new(const char *name, struct inode *inode)
+{
+    struct node *node = g_malloc0(sizeof(*node) + strlen(name) + 1);
+
+    memcpy(node->name, name, strlen(name) + 1);
+    node->inode = inode;
+    if (S_ISDIR(inode->mode))
+        node->children = g_tree_new_full(compare_names, NULL, NULL, flatten_free);
+    return node;
+}
+
+struct node *flatten_new_root(void)
+{
+    struct node *root = node_new("", inode_new(S_IFDIR | 0755));
+
+    return root->parent = root;
+}
+
+void flatten_free(void *data)
+{
+    struct node *node = data;
+
+    g_clear_pointer(&node->children, g_tree_unref);
+    inode_unref(node->inode);
+    g_free(node);
+}
+
+/* Takes `inode`, and replaces what had that name. Links can make a path longer than its entry's. */
+static struct node *add_child(const struct walk *walk, struct node *folder, const char *name,
+                              struct inode *inode, struct error *err)
+{
+    if (strlen(name) > NAME_MAX || (size_t)folder->path_bytes + 1 + strlen(name) >= PATH_MAX) {
+        inode_unref(inode);
+        error_set(err, ERROR_LIMIT, "a name may be %d bytes long, and a path %d", NAME_MAX,
+                  PATH_MAX - 1);
+        return NULL;
+    }
+
+    struct node *node = node_new(name, inode);
+    node->parent = folder;
+    node->layer = walk->layer;
+    node->path_bytes = folder->path_bytes + 1 + (int)strlen(name);
+    g_tree_replace(folder->children, node->name, node);
+    for (; folder->layer != walk->layer; folder = folder->parent)
+        folder->layer = walk->layer;
+    return node;
+}
+
+static struct node *find_folder(struct walk *walk, struct node *from, const char *path,
+                                struct error *err);
+
+/* As the kernel would after a chroot, so no link leads out. */
+static struct node *step(struct walk *walk, struct node *folder, const char *name,
+                         struct error *err)
+{
+    struct node *node = g_tree_lookup(folder->children, name);
+
+    if (strcmp(name, "..") == 0)
+        return folder->parent;
+    if (!*name || strcmp(name, ".") == 0)
+        return folder;
+    if (!node && walk->makes)
+        return budget_take_entry(walk->budget, strlen(name), err) < 0
+                   ? NULL
+                   : add_child(walk, folder, name, inode_new(S_IFDIR | 0755), err);
+    if (node && node->inode->link && ++walk->links <= LINKS_MAX)
+        return find_folder(walk, node->inode->link[0] == '/' ? walk->root : folder,
+                           node->inode->link, err);
+    if (node && node->children)
+        return node;
+    error_set(err, ERROR_INVALID, "'%.255s' on its way is %s", name,
+              !node               ? "missing"
+              : node->inode->link ? "a loop of links"
+                                  : "not a folder");
+    return NULL;
+}
+
+static struct node *find_folder(struct walk *walk, struct node *from, const char *path,
+                                struct error *err)
+{
+    g_autofree char *copy = g_strdup(path);
+
+    for (char *rest = copy; from && rest;)
+        from = step(walk, from, strsep(&rest, "/"), err);
+    return from;
+}
+
+/* Sets `*name` to the last part of `path`. */
+static struct node *find_parent(struct walk walk, const char *path, const char **name,
+                                struct error *err)
+{
+    const char *slash = strrchr(path, '/');
+    g_autofree char *folder = g_strndup(path, slash ? (size_t)(slash - path) : 0);
+
+    *name = slash ? slash + 1 : path;
+    return find_folder(&walk, walk.root, folder, err);
+}
+
+static void remove_lower(struct node *node, int layer);
+
+static void remove_lower_children(const struct node *folder, int layer)
+{
+    g_autoptr(GPtrArray) children = g_ptr_array_new();
+
+    for (GTreeNode *at = g_tree_node_first(folder->children); at; at = g_tree_node_next(at))
+        g_ptr_array_add(children, g_tree_node_value(at));
+    for (guint i = 0; i < children->len; i++)
+        remove_lower(children->pdata[i], layer);
+}
+
+/* A whiteout hides only what lower layers gave, wherever it stands in its own. */
+static void remove_lower(struct node *node, int layer)
+{
+    if (node->layer != layer)
+        g_tree_remove(node->parent->children, node->name);
+    else if (node->children)
+        remove_lower_children(node, layer);
+}
+
+static void apply_whiteout(struct walk walk, const char *path)
+{
+    struct error ignored; /* there is then nothing to hide */
+    const char *name;
+    struct node *folder = find_parent(walk, path, &name, &ignored);
+    struct node *hidden = folder ? g_tree_lookup(folder->children, name + strlen(WHITEOUT)) : NULL;
+
+    if (folder && strcmp(name, OPAQUE) == 0)
+        remove_lower_children(folder, walk.layer);
+    else if (hidden)
+        remove_lower(hidden, walk.layer);
+}
+
+static struct inode *find_target(struct walk walk, const char *path, struct error *err)
+{
+    const char *name;
+    const struct node *folder = find_parent(walk, path, &name, err);
+    const struct node *node = folder ? g_tree_lookup(folder->children, name) : NULL;
+
+    if (node && !node->children) {
+        node->inode->linked = true;
+        return node->inode;
+    }
+    error_set(err, ERROR_INVALID, "it is a hard link to '%.300s', which is %s", path,
+              node ? "a folder" : "not in the image");
+    return NULL;
+}
+
+static int apply_entry(struct walk walk, const struct layer_entry *entry, struct error *err)
+{
+    struct inode *inode = entry->inode ? entry->inode : find_target(walk, entry->target, err);
+    const char *name;
+
+    walk.makes = true;
+
+    struct node *folder = inode ? find_parent(walk, entry->path, &name, err) : NULL;
+    if (!folder)
+        return -1;
+
+    struct node *old = *name ? g_tree_lookup(folder->children, name) : walk.root;
+    if (old == walk.root && !S_ISDIR(inode->mode))
+        return error_set(err, ERROR_INVALID, "the root must be a folder");
+    if (!old || !old->children || !S_ISDIR(inode->mode))
+        return add_child(&walk, folder, name, g_rc_box_acquire(inode), err) ? 0 : -1;
+
+    /* A folder over a folder keeps what is in it. */
+    inode_unref(old->inode);
+    old->inode = g_rc_box_acquire(inode);
+    for (; old->layer != walk.layer; old = old->parent)
+        old->layer = walk.layer;
+    return 0;
+}
+
+int flatten_apply(struct node *root, const struct layer *layer, int number, struct budget *budget,
+                  struct error *err)
+{
+    const struct walk walk = { .root = root, .budget = budget, .layer = number };
+
+    root->layer = number;
+    for (guint i = 0; i < layer->entries->len; i++) {
+        const struct layer_entry *entry = &g_array_index(layer->entries, struct layer_entry, i);
+        const char *mark = g_str_has_prefix(entry->path, WHITEOUT)
+                               ? entry->path
+                               : strstr(entry->path, "/" WHITEOUT);
+
+        if (i % 1024 == 0 && !budget_goes_on(budget))
+            return error_set(err, ERROR_CANCELLED, "it was given up");
+        /* What lies inside a whiteout is AUFS's own bookkeeping. */
+        if (mark && !strchr(mark + 1, '/'))
+            apply_whiteout(walk, entry->path);
+        else if (!mark && apply_entry(walk, entry, err) < 0)
+            return error_wrap(err, "the entry '%.300s'", entry->path);
+    }
+    return 0;
+}
+
+int flatten_make_folder(struct node *root, const char *path, struct budget *budget,
+                        struct error *err)
+{
+    struct walk walk = { .root = root, .budget = budget, .layer = root->layer, .makes = true };
+
+    return find_folder(&walk, root, path, err) ? 0 : -1;
+}

@@ -1,0 +1,164 @@
+#include "image/oci/layer.h"
+
+#include "image/oci/tar.h"
+
+#include <sys/stat.h>
+
+struct inode *inode_new(mode_t mode)
+{
+    struct inode *inode = g_rc_box_new0(struct inode);
+
+    inode->mode = mode;
+    return inode;
+}
+
+static void inode_clear(void *data)
+{
+    struct inode *inode = data;
+
+    g_clear_pointer(&inode->attributes, g_array_unref);
+    g_free(inode->link);
+    g_free(inode->written_as);
+}
+
+void inode_unref(struct inode *inode)
+{
+    g_rc_box_release_full(inode, inode_clear);
+}
+
+static void attribute_clear(void *data)
+{
+    struct attribute *attribute = data;
+
+    g_free(attribute->name);
+    g_bytes_unref(attribute->value);
+}
+
+static void entry_clear(void *data)
+{
+    struct layer_entry *entry = data;
+
+    g_clear_pointer(&entry->inode, inode_unref);
+    g_free(entry->path);
+    g_free(entry->target);
+}
+
+static int compare_attributes(const void *a, const void *b)
+{
+    return strcmp(((const struct attribute *)a)->name, ((const struct attribute *)b)->name);
+}
+
+/* These describe the machine that built the image, and the guest's own overlay would obey the first
+ * two. */
+static bool is_foreign(const char *name)
+{
+    return g_str_has_prefix(name, "trusted.overlay.") || g_str_has_prefix(name, "user.overlay.") ||
+           strcmp(name, "security.selinux") == 0;
+}
+
+static bool can_be_held(const char *name)
+{
+    return g_str_has_prefix(name, "user.") || g_str_has_prefix(name, "trusted.") ||
+           g_str_has_prefix(name, "security.");
+}
+
+/* Returns the memory that they take. An archive may give each in two forms. */
+static size_t read_attributes(struct archive_entry *entry, struct inode *inode, struct layer *layer)
+{
+    const void *value;
+    const char *name;
+    size_t total = 0;
+    size_t size;
+
+    if (archive_entry_xattr_reset(entry) == 0)
+        return 0;
+
+    GArray *attributes = inode->attributes = g_array_new(FALSE, FALSE, sizeof(struct attribute));
+    g_array_set_clear_func(attributes, attribute_clear);
+    while (archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK) {
+        layer->lost_attributes += !can_be_held(name);
+        if (is_foreign(name) || !can_be_held(name))
+            continue;
+        g_array_append_val(attributes,
+                           ((struct attribute){ g_strdup(name), g_bytes_new(value, size) }));
+        total += strlen(name) + size + sizeof(struct inode);
+    }
+    g_array_sort(attributes, compare_attributes);
+    for (guint i = attributes->len; i > 1; i--)
+        if (compare_attributes(&g_array_index(attributes, struct attribute, i - 1),
+                               &g_array_index(attributes, struct attribute, i - 2)) == 0)
+            g_array_remove_index(attributes, i - 1);
+    return total;
+}
+
+static int read_inode(struct archive_entry *entry, struct inode *inode, struct error *err)
+{
+    const char *link = archive_entry_symlink(entry);
+    la_int64_t uid = archive_entry_uid(entry);
+    la_int64_t gid = archive_entry_gid(entry);
+
+    if (uid < 0 || gid < 0 || uid >= UINT32_MAX || gid >= UINT32_MAX)
+        return error_set(err, ERROR_INVALID, "its owner is out of range");
+    if (S_ISLNK(inode->mode) && (!link || !*link || strlen(link) >= PATH_MAX))
+        return error_set(err, ERROR_INVALID, "a link must be 1 to %d bytes long", PATH_MAX - 1);
+    inode->uid = (uint32_t)uid;
+    inode->gid = (uint32_t)gid;
+    inode->mtime = (uint32_t)CLAMP(archive_entry_mtime(entry), 0, (time_t)UINT32_MAX);
+    inode->device = archive_entry_rdev(entry);
+    inode->link = S_ISLNK(inode->mode) ? g_strdup(link) : NULL;
+    return 0;
+}
+
+static int read_entry(struct archive *archive, struct archive_entry *header, struct budget *budget,
+                      struct layer *layer, struct error *err)
+{
+    const char *hard_link = archive_entry_hardlink(header);
+    guint index = layer->entries->len;
+    struct layer_entry *entry =
+        &g_array_index(g_array_set_size(layer->entries, index + 1), struct layer_entry, index);
+
+    entry->path = tar_clean_path(archive_entry_pathname(header));
+    entry->target = hard_link ? tar_clean_path(hard_link) : NULL;
+    if (!entry->path || (hard_link && !entry->target))
+        return error_set(err, ERROR_INVALID, "%s climbs out of the image",
+                         entry->path ? "the target of its hard link" : "its path");
+    if (hard_link)
+        return budget_take_entry(budget, strlen(entry->path) + strlen(entry->target), err);
+
+    struct inode *inode = entry->inode = inode_new(archive_entry_mode(header));
+    size_t attribute_bytes = read_attributes(header, inode, layer);
+    layer->lost_attributes += archive_entry_acl_types(header) != 0;
+    if (read_inode(header, inode, err) < 0 ||
+        budget_take_entry(
+            budget, strlen(entry->path) + (inode->link ? strlen(inode->link) : 0) + attribute_bytes,
+            err) < 0)
+        return -1;
+    inode->spool = layer->spool;
+    inode->offset = layer->bytes;
+    if (budget_copy(budget, archive, layer->spool, &layer->bytes, err) < 0)
+        return -1;
+    inode->size = S_ISREG(inode->mode) ? layer->bytes - inode->offset : 0;
+    return 0;
+}
+
+int layer_read(const struct blob *blob, struct budget *budget, struct layer *out, struct error *err)
+{
+    AUTO(archive_read_freep) struct archive *archive = tar_open(blob, false, err);
+    struct archive_entry *header;
+    int found;
+
+    out->entries = g_array_new(FALSE, TRUE, sizeof(struct layer_entry));
+    g_array_set_clear_func(out->entries, entry_clear);
+    if (!archive || (out->spool = budget_spool(budget, err)) < 0)
+        return -1;
+    while ((found = tar_next(archive, &header, err)) > 0)
+        if (read_entry(archive, header, budget, out, err) < 0)
+            return error_wrap(err, "the entry '%.300s'", archive_entry_pathname(header));
+    return found;
+}
+
+void layer_clear(struct layer *layer)
+{
+    g_clear_pointer(&layer->entries, g_array_unref);
+    closep(&layer->spool);
+}

@@ -1,0 +1,326 @@
+#include "image/oci/local.h"
+
+#include "base/file.h"
+#include "base/io.h"
+#include "image/oci/tar.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#define REF_NAME "org.opencontainers.image.ref.name"
+#define FULL_NAME "io.containerd.image.name"
+
+/* What the archive of an image may hold at its top. Anything else makes it a root filesystem. */
+#define MEMBERS \
+    "^(blobs|repositories|oci-layout|[^/]+\\.json|(sha256:)?[0-9a-f]{64}(\\.[a-z.]+)?)?(/|\\z)"
+
+enum { MEMBERS_MAX = 100000, LINKS_MAX = 8, BLOCK_BYTES = 256 * 1024 };
+
+struct local {
+    struct source source;
+    int dir;           /* or, if that is -1: */
+    struct blob whole; /* the archive */
+    json_t *members;   /* by name: {offset, size} or {link} */
+};
+
+static int open_member(const struct local *local, const char *name, struct blob *out,
+                       struct error *err)
+{
+    const json_t *member = json_object_get(local->members, name);
+    struct stat status;
+
+    if (local->dir >= 0) {
+        if ((out->fd = file_open(local->dir, name, err)) < 0)
+            return error_as(err, ERROR_NOT_FOUND);
+        out->size = fstat(out->fd, &status) == 0 ? (uint64_t)status.st_size : 0;
+        return 0;
+    }
+    for (int i = 0; i < LINKS_MAX && json_get_text(member, "link"); i++)
+        member = json_object_get(local->members, json_get_text(member, "link"));
+    if (!json_object_get(member, "size"))
+        return error_set(err, ERROR_NOT_FOUND, "the archive has no %.200s", name);
+    *out = (struct blob){ .fd = fcntl(local->whole.fd, F_DUPFD_CLOEXEC, 0),
+                          .offset = json_get_int(member, "offset"),
+                          .size = (uint64_t)json_get_int(member, "size") };
+    return out->fd < 0 ? error_sys(err, errno, "open %s", name) : 0;
+}
+
+static int open_by_digest(struct source *source, const json_t *descriptor, bool is_manifest,
+                          struct blob *out, struct error *err)
+{
+    const char *digest = json_get_text(descriptor, "digest");
+    g_autofree char *name = g_strdelimit(g_strconcat("blobs/", digest, NULL), ":", '/');
+    g_autofree char *actual = open_member((struct local *)source, name, out, err) < 0
+                                  ? NULL
+                                  : blob_checksum(out, digest, err);
+
+    (void)is_manifest;
+    return actual ? checksum_compare(actual, digest, err) : -1;
+}
+
+/* Docker names a file by its digest, and its configuration has the digest of each layer as a tar.
+ */
+static int open_by_path(struct source *source, const json_t *descriptor, bool is_manifest,
+                        struct blob *out, struct error *err)
+{
+    const char *digest = json_get_text(descriptor, "digest");
+    const char *given = json_get_text(descriptor, "path");
+    g_autofree char *name = given ? tar_clean_path(given) : NULL;
+
+    (void)is_manifest;
+    if (!name)
+        return error_set(err, ERROR_INVALID,
+                         "manifest.json names no file inside the archive for it");
+
+    g_autofree char *actual = open_member((struct local *)source, name, out, err) < 0
+                                  ? NULL
+                                  : blob_checksum(out, NULL, err);
+    if (!actual)
+        return -1;
+    return strstr(name, strchr(actual, ':') + 1)
+               ? 0
+               : checksum_compare(actual, digest ? digest : "the one in its name", err);
+}
+
+static int open_whole(struct source *source, const json_t *descriptor, bool is_manifest,
+                      struct blob *out, struct error *err)
+{
+    (void)descriptor;
+    (void)is_manifest;
+    *out = ((struct local *)source)->whole;
+    out->fd = fcntl(out->fd, F_DUPFD_CLOEXEC, 0);
+    return out->fd < 0 ? error_sys(err, errno, "open it") : 0;
+}
+
+static json_t *read_member(const struct local *local, const char *name, struct error *err)
+{
+    AUTO(blob_close) struct blob blob = BLOB_NONE;
+    json_t *document =
+        open_member(local, name, &blob, err) < 0 ? NULL : source_read_document(&blob, err);
+
+    if (!document && err->kind != ERROR_NOT_FOUND)
+        error_wrap(err, "%s", name);
+    return document;
+}
+
+/* By its whole name, or by what follows a slash or a colon in it. */
+static bool is_called(const char *name, const char *wanted)
+{
+    size_t extra = strlen(name) - strlen(wanted);
+
+    return g_str_has_suffix(name, wanted) && (extra == 0 || strchr("/:", name[extra - 1]));
+}
+
+/* `names` has an array of the items of each name. Returns the one that is wanted, or the only one.
+ */
+static json_t *choose(json_t *names, const char *wanted, struct recipe *out, struct error *err)
+{
+    g_autoptr(GString) known = g_string_new(NULL);
+    json_t *chosen = NULL;
+    bool several = false;
+    const char *name;
+    json_t *items;
+
+    json_object_foreach (names, name, items) {
+        g_string_append_printf(known, "%s%s", known->len ? ", " : "",
+                               *name ? name : "one without a name");
+        if (wanted && !is_called(name, wanted))
+            continue;
+        several = several || (chosen && !json_equal(chosen, items));
+        if (!chosen && strpbrk(name, "/:"))
+            out->name = g_strdup(name);
+        chosen = items;
+    }
+    if (chosen && !several)
+        return chosen;
+    error_set(err, ERROR_INVALID, "choose one of its images, as PATH:NAME; it has %.1000s",
+              known->len ? known->str : "none");
+    return NULL;
+}
+
+static void file_under(json_t *names, const char *name, json_t *item)
+{
+    if (!json_object_get(names, name ? name : ""))
+        json_object_set_new(names, name ? name : "", json_array());
+    json_array_append(json_object_get(names, name ? name : ""), item);
+}
+
+static int read_layout(struct local *local, const json_t *index, const char *wanted,
+                       struct recipe *out, struct error *err)
+{
+    AUTO_JSON *names = json_object();
+    json_t *descriptor;
+    size_t i;
+
+    json_array_foreach (json_object_get(index, "manifests"), i, descriptor) {
+        const json_t *notes = json_object_get(descriptor, "annotations");
+        AUTO_JSON *bare = json_copy(descriptor);
+
+        json_object_del(bare, "annotations");
+        file_under(names,
+                   json_get_text(notes, json_get_text(notes, FULL_NAME) ? FULL_NAME : REF_NAME),
+                   bare);
+    }
+
+    json_t *chosen = choose(names, wanted, out, err);
+    AUTO_JSON *narrowed = chosen ? json_pack("{s:O}", "manifests", chosen) : NULL;
+    local->source.open = open_by_digest;
+    return narrowed ? source_resolve(&local->source, narrowed, NULL, out, err) : -1;
+}
+
+static int read_saved(struct local *local, const json_t *manifest, const char *wanted,
+                      struct recipe *out, struct error *err)
+{
+    AUTO(blob_close) struct blob config = BLOB_NONE;
+    AUTO_JSON *names = json_object();
+    json_t *item;
+    size_t i;
+
+    json_array_foreach (manifest, i, item) {
+        const json_t *tags = json_object_get(item, "RepoTags");
+
+        for (size_t tag = 0; tag < MAX(json_array_size(tags), 1); tag++)
+            file_under(names, json_string_value(json_array_get(tags, tag)), item);
+    }
+
+    const json_t *image = json_array_get(choose(names, wanted, out, err), 0);
+    AUTO_JSON *descriptor = json_pack("{s:O*}", "path", json_object_get(image, "Config"));
+    local->source.open = open_by_path;
+    if (!image)
+        return -1;
+    if (open_by_path(&local->source, descriptor, false, &config, err) < 0 ||
+        !(out->config = source_read_document(&config, err)))
+        return error_wrap(err, "the configuration");
+
+    const json_t *digests = json_object_get(json_object_get(out->config, "rootfs"), "diff_ids");
+    out->layers = json_array();
+    json_array_foreach (json_object_get(image, "Layers"), i, item)
+        json_array_append_new(out->layers, json_pack("{s:O, s:O*}", "path", item, "digest",
+                                                     json_array_get(digests, i)));
+    if (json_array_size(digests) != json_array_size(out->layers))
+        return error_set(err, ERROR_DAMAGED,
+                         "manifest.json lists %zu layers, and the configuration %zu",
+                         json_array_size(out->layers), json_array_size(digests));
+    return 0;
+}
+
+static json_t *describe_member(struct archive *archive, struct archive_entry *entry,
+                               const char *name)
+{
+    g_autofree char *folder = g_path_get_dirname(name);
+    g_autofree char *joined = archive_entry_symlink(entry)
+                                  ? g_strconcat(folder, "/", archive_entry_symlink(entry), NULL)
+                                  : g_strdup(archive_entry_hardlink(entry));
+    g_autofree char *link = joined ? tar_clean_path(joined) : NULL;
+
+    if (joined)
+        return json_pack("{s:o}", "link", json_text(link));
+    return json_pack("{s:I, s:I}", "offset", (json_int_t)archive_filter_bytes(archive, 0), "size",
+                     (json_int_t)archive_entry_size(entry));
+}
+
+/* Returns 1 if it may be the archive of an image, and 0 if it is a root filesystem. */
+static int list_members(struct local *local, bool *compressed, struct error *err)
+{
+    AUTO(archive_read_freep) struct archive *archive = tar_open(&local->whole, false, err);
+    g_autoptr(GRegex) expected = g_regex_new(MEMBERS, G_REGEX_RAW, 0, NULL);
+    struct archive_entry *entry;
+    int found = -1;
+
+    for (int count = 0; archive && (found = tar_next(archive, &entry, err)) > 0; count++) {
+        g_autofree char *name = tar_clean_path(archive_entry_pathname(entry));
+
+        if (!name || !g_regex_match(expected, name, 0, NULL) || count > MEMBERS_MAX)
+            return 0;
+        *compressed = archive_filter_code(archive, 0) != ARCHIVE_FILTER_NONE;
+        if (*compressed && *name)
+            return 1;
+        json_object_set_new(local->members, name, describe_member(archive, entry, name));
+    }
+    return found < 0 ? -1 : 1;
+}
+
+/* Its members are read in any order, which a compressed stream does not allow. */
+static int decompress(struct local *local, struct budget *budget, struct error *err)
+{
+    AUTO(archive_read_freep) struct archive *archive = tar_open(&local->whole, true, err);
+    AUTO(blob_close) struct blob plain = { .fd = archive ? budget_spool(budget, err) : -1 };
+    struct archive_entry *entry;
+
+    if (plain.fd < 0 || tar_next(archive, &entry, err) < 0 ||
+        budget_copy(budget, archive, plain.fd, &plain.size, err) < 0)
+        return -1;
+    budget->bytes = 0; /* the layers are yet to be counted */
+    blob_close(&local->whole);
+    local->whole = (struct blob){ .fd = take_fd(&plain.fd), .size = plain.size };
+    return 0;
+}
+
+/* Returns 0 for a root filesystem. */
+static int open_archive(struct local *local, struct budget *budget, struct error *err)
+{
+    bool compressed = false;
+    int found = list_members(local, &compressed, err);
+
+    if (found <= 0 || !compressed)
+        return found;
+    if (decompress(local, budget, err) < 0 || (found = list_members(local, &compressed, err)) < 0)
+        return -1;
+    return compressed ? error_set(err, ERROR_INVALID, "it is compressed twice") : found;
+}
+
+/* Returns 0 if it has neither kind of listing. */
+static int read_image(struct local *local, const char *wanted, struct recipe *out,
+                      struct error *err)
+{
+    AUTO_JSON *index = read_member(local, "index.json", err);
+    AUTO_JSON *manifest =
+        index || err->kind != ERROR_NOT_FOUND ? NULL : read_member(local, "manifest.json", err);
+
+    if (!index && !manifest)
+        return err->kind == ERROR_NOT_FOUND ? 0 : -1;
+    return (index ? read_layout(local, index, wanted, out, err)
+                  : read_saved(local, manifest, wanted, out, err)) < 0
+               ? -1
+               : 1;
+}
+
+static void free_local(struct source *source)
+{
+    struct local *local = (struct local *)source;
+
+    blob_close(&local->whole);
+    json_decref(local->members);
+    g_free(local);
+}
+
+struct source *local_source_open(int fd, const char *wanted, struct budget *budget,
+                                 struct recipe *out, struct error *err)
+{
+    struct local *local = g_new0(struct local, 1);
+    AUTO(source_freep) struct source *source = &local->source;
+    struct stat status = { 0 };
+
+    fstat(fd, &status);
+    *local = (struct local){
+        .source = { .open = open_whole, .free = free_local },
+        .dir = S_ISDIR(status.st_mode) ? fd : -1,
+        .whole = { .fd = fcntl(fd, F_DUPFD_CLOEXEC, 0), .size = (uint64_t)status.st_size },
+        .members = json_object(),
+    };
+
+    int found = local->dir >= 0 ? 1 : open_archive(local, budget, err);
+    if (found > 0)
+        found = read_image(local, wanted, out, err);
+    if (found != 0)
+        return found < 0 ? NULL : TAKE(source);
+    if (local->dir >= 0 || status.st_size == 0) {
+        error_set(err, ERROR_INVALID,
+                  local->dir >= 0 ? "the folder has no index.json, so it is no OCI layout; "
+                                    "a root filesystem must be a tar archive"
+                                  : "it is empty");
+        return NULL;
+    }
+    out->layers = json_pack("[{}]");
+    return TAKE(source);
+}
