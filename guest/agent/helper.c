@@ -4,6 +4,7 @@
 #include "agent/files/files.h"
 #include "agent/hooks.h"
 #include "agent/network.h"
+#include "agent/new_user.h"
 #include "base/io.h"
 #include "base/scope.h"
 #include "proto/tree.h"
@@ -101,10 +102,10 @@ static int run(int argc, char **argv, struct error *err)
         int least_arguments;
         int (*run)(char **argv, struct error *err);
     } helpers[] = {
-        { "pack", 2, pack },           { "unpack", 3, unpack },     { "stat", 1, files_stat },
-        { "list", 2, files_list },     { "mkdir", 1, files_mkdir }, { "move", 2, files_move },
-        { "remove", 1, files_remove }, { "read", 3, files_read },   { "write", 0, files_write },
-        { "watch", 2, files_watch },
+        { "pack", 2, pack },           { "unpack", 3, unpack },        { "stat", 1, files_stat },
+        { "list", 2, files_list },     { "mkdir", 1, files_mkdir },    { "move", 2, files_move },
+        { "remove", 1, files_remove }, { "read", 3, files_read },      { "write", 0, files_write },
+        { "watch", 2, files_watch },   { "user", 1, new_user_ensure },
     };
 
     for (size_t i = 0; i < COUNT_OF(helpers); i++)

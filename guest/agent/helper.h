@@ -5,6 +5,7 @@
  *   pack PATH FOLLOW                     writes a tar stream
  *   unpack SOURCE DESTINATION PARENTS    reads one
  *   hooks EVENT                          runs the image's hooks, and alone is not frozen
+ *   user NAME                            see new_user.h
  *   probe                                prints "SOURCE<tab>VALUE" lines for the audit
  *
  * proto/files.h has those for E2B's file calls.

@@ -22,6 +22,7 @@ agent = executable(
   'main.c',
   'maps.c',
   'network.c',
+  'new_user.c',
   'openssl_config.c',
   'ops.c',
   'output.c',

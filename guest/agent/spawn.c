@@ -5,6 +5,7 @@
 #include "agent/runtimes.h"
 #include "base/io.h"
 #include "base/scope.h"
+#include "proto/protocol.h"
 
 #include <fcntl.h>
 #include <grp.h>
@@ -15,8 +16,6 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
-
-#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 static int attach_stdio(const struct spawn *spawn, const struct account *account, struct error *err)
 {

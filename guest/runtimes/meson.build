@@ -29,6 +29,7 @@ runtime_texts = files(
   'audit/probe.py',
   'audit/probe.sh',
   'node/hook.cjs',
+  'path.sh',
   'python/numpy_hook.py',
   'python/sitecustomize.py',
 )

@@ -5,6 +5,7 @@
 #include "sandbox/lifecycle.h"
 
 enum { AGENT_PORT = 49983 }; /* where E2B's clients look for the guest's daemon */
+enum { TICKET_LIFE_S = 24 * 3600 };
 
 int access_check_key(const struct request *request, const char *api_key, struct error *err)
 {
@@ -26,6 +27,39 @@ int access_require_local(const struct request *request, const char *what, struct
     if (request->local)
         return 0;
     return error_set(err, ERROR_UNSUPPORTED, "%s on the daemon's host, over its Unix socket", what);
+}
+
+static struct digest sign_ticket(const struct service *service, const char *subject,
+                                 int64_t expiry_s)
+{
+    g_autofree char *text = g_strdup_printf("%ld %s", expiry_s, subject);
+    blake3_hasher hasher;
+
+    blake3_hasher_init_keyed(&hasher, service->ticket_key);
+    blake3_hasher_update(&hasher, text, strlen(text));
+    return digest_finish(&hasher);
+}
+
+char *access_make_ticket(const struct service *service, const char *subject)
+{
+    int64_t expiry_s = clock_wall_ms() / 1000 + TICKET_LIFE_S;
+
+    return g_strdup_printf("expires=%ld&ticket=%s", expiry_s,
+                           sign_ticket(service, subject, expiry_s).hex);
+}
+
+int access_check_ticket(struct request *request, struct error *err)
+{
+    int64_t expiry_s = g_ascii_strtoll(request_query(request, "expires", ""), NULL, 10);
+
+    if (expiry_s < clock_wall_ms() / 1000 ||
+        !digest_secret_matches(request_query(request, "ticket", NULL),
+                               sign_ticket(request->service, request->parameter, expiry_s).hex))
+        return error_set(
+            err, ERROR_UNAUTHENTICATED,
+            "the URL was changed, or has expired, or is from before the daemon started");
+    request->peer->trusted = true;
+    return 0;
 }
 
 /* By E2B's headers, or else by a host name of the form PORT-ID.DOMAIN. */

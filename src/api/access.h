@@ -16,3 +16,7 @@ int access_open_sandbox(struct request *request, struct error *err);
 
 /* The API key gives no right to the files and ports of the daemon's host. */
 int access_require_local(const struct request *request, const char *what, struct error *err);
+
+/* A query that allows, for a day, requests whose parameter is `subject`. Free with g_free. */
+char *access_make_ticket(const struct service *service, const char *subject);
+int access_check_ticket(struct request *request, struct error *err);

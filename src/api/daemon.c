@@ -3,9 +3,11 @@
 #include "api/endpoints.h"
 #include "api/meters.h"
 #include "api/replies.h"
+#include "base/io.h"
 #include "base/log.h"
 #include "sandbox/doctor.h"
 #include "sandbox/lifecycle.h"
+#include "template/builds.h"
 
 #include <signal.h>
 #include <sys/eventfd.h>
@@ -39,6 +41,7 @@ static void service_clear(struct service *service)
 {
     if (service->endpoints)
         endpoints_close(service->endpoints);
+    builds_free(service->builds);
     replies_free(service->replies);
     meters_free(service->meters);
     closep(&service->stop);
@@ -51,11 +54,13 @@ static int serve(struct host *host, struct listener *extra, int signals, int *re
     struct service service = { .host = host,
                                .meters = meters_new(),
                                .replies = replies_new(),
+                               .builds = builds_new(host),
                                .stop = eventfd(0, EFD_CLOEXEC) };
     struct pollfd stopping[] = { { .fd = signals, .events = POLLIN },
                                  { .fd = service.stop, .events = POLLIN } };
     struct machine machine;
 
+    io_random(service.ticket_key, sizeof(service.ticket_key));
     if (service.stop < 0)
         return error_sys(err, errno, "create an eventfd");
     if (endpoints_open(&service, extra, err) < 0)

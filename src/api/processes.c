@@ -4,6 +4,7 @@
 #include "api/process_fields.h"
 #include "api/routes.h"
 #include "base/text.h"
+#include "sandbox/shell.h"
 
 #define TIMEOUT_MAX_MS (INT64_C(3650) * 86400 * 1000)
 
@@ -112,7 +113,7 @@ int handle_process_start(struct request *request, struct error *err)
     spec.shown_variables = json_object_size(json_object_get(process, "envs"));
     spec.flags = (with_stdin ? START_STDIN : 0) | (terminal ? START_TERMINAL : 0);
     spec.detached = options.start_only;
-    if (command_start(request->link, &spec, &command, err) < 0)
+    if ((own ? command_start : shell_start)(request->link, &spec, &command, err) < 0)
         return -1;
     command.kill_if_abandoned = kill_on_disconnect;
     return process_events_reply(request, &command, &options, err);

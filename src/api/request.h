@@ -10,6 +10,7 @@
 /* Decides how a request is authorised, how its body is read, and how errors are worded. */
 enum plane {
     PLANE_CONTROL, /* the API key on TCP; JSON */
+    PLANE_TICKET,  /* a ticket in the query; any body */
     PLANE_DATA,    /* one sandbox's token; any body */
     PLANE_RPC,     /* the token; a unary Connect call */
     PLANE_STREAM,  /* the token; a streaming Connect call */

@@ -28,6 +28,16 @@ static const struct route routes[] = {
     { "POST", "/sandboxes/*/snapshots", PLANE_CONTROL, handle_snapshot_create, NULL },
     { "PUT", "/sandboxes/*/network", PLANE_CONTROL, handle_network, NULL },
     { "GET", "/snapshots", PLANE_CONTROL, handle_snapshot_list, NULL },
+
+    { "POST", "/v3/templates", PLANE_CONTROL, handle_build_add, NULL },
+    { "GET", "/templates/*/files/*", PLANE_CONTROL, handle_build_files, NULL },
+    { "PUT", "/ramet/v1/uploads/*", PLANE_TICKET, handle_build_upload, spool_receive },
+    { "POST", "/v2/templates/*/builds/*", PLANE_CONTROL, handle_build_start, NULL },
+    { "GET", "/templates/*/builds/*/status", PLANE_CONTROL, handle_build_status, NULL },
+    { "GET", "/templates/aliases/*", PLANE_CONTROL, handle_template_alias, NULL },
+    { "GET", "/templates/*/tags", PLANE_CONTROL, handle_tags_list, NULL },
+    { "POST", "/templates/tags", PLANE_CONTROL, handle_tags_assign, NULL },
+    { "DELETE", "/templates/tags", PLANE_CONTROL, handle_tags_remove, NULL },
     { "DELETE", "/templates/*", PLANE_CONTROL, handle_snapshot_remove, NULL },
 
     { "GET", "/health", PLANE_DATA, handle_health, NULL },

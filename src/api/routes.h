@@ -58,6 +58,11 @@ handler handle_watch, handle_watcher_create, handle_watcher_events, handle_watch
 handler handle_download, handle_upload;
 receiver receive_upload;
 
+/* templates.c */
+handler handle_build_add, handle_build_start, handle_build_status, handle_build_files,
+    handle_build_upload, handle_template_alias, handle_tags_assign, handle_tags_remove,
+    handle_tags_list;
+
 /* images.c */
 handler handle_image_list, handle_image_remove, handle_image_import, handle_image_upload;
 

@@ -85,6 +85,8 @@ static int begin(const struct server *server, struct request *request, const cha
     }
     if (check_limits(request, err) < 0)
         return -1;
+    if (request->route->plane == PLANE_TICKET)
+        return access_check_ticket(request, err);
     if (request->route->plane != PLANE_CONTROL)
         return access_open_sandbox(request, err);
     if (access_check_key(request, server->api_key, err) < 0)

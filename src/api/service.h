@@ -8,6 +8,8 @@ struct service {
     struct endpoints *endpoints;
     struct meters *meters;
     struct replies *replies;
+    struct builds *builds;
+    uint8_t ticket_key[BLAKE3_KEY_LEN];
     int stop; /* an eventfd, written when a client asks the daemon to end */
     atomic_int connections;
     atomic_int streams; /* replies that are being sent as they come */

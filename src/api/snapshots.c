@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "sandbox/space.h"
 #include "sandbox/transfer.h"
-#include "store/downloads.h"
+#include "template/tags.h"
 
 /* Takes `description`. */
 static json_t *view_snapshot(json_t *description)
@@ -63,7 +63,8 @@ int handle_snapshot_list(struct request *request, struct error *err)
         json_t *snapshot = json_array_get(all, i);
         const char *name = json_get_text(snapshot, "name");
 
-        if (strcmp(name, last) <= 0 || (wanted && !is_named(name, wanted)) ||
+        if (strcmp(name, last) <= 0 || snapshots_is_cached(name) ||
+            (wanted && !is_named(name, wanted)) ||
             (source && g_strcmp0(source, json_get_text(snapshot, "source")) != 0))
             continue;
         more = json_array_size(views) == (size_t)limit;
@@ -100,7 +101,7 @@ int handle_snapshot_name(struct request *request, struct error *err)
 
 int handle_snapshot_remove(struct request *request, struct error *err)
 {
-    return snapshots_remove(request->host, request->parameter, err) < 0
+    return tags_remove_template(request->host, request->parameter, err) < 0
                ? -1
                : reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
@@ -170,9 +171,8 @@ int handle_gc(struct request *request, struct error *err)
 
     if (json_field_flag(request->json, "dry_run", &dry_run, err) < 0 ||
         json_field_flag(request->json, "cache", &cache, err) < 0 ||
-        space_collect(request->host, dry_run, &bytes, err) < 0)
+        space_collect(request->host, dry_run, cache, &bytes, err) < 0)
         return -1;
-    bytes += cache ? downloads_trim(request->host->store, 0, dry_run) : 0;
     return reply_json(
         request, MHD_HTTP_OK,
         json_pack("{s:I, s:b}", "freed_bytes", (json_int_t)bytes, "dry_run", dry_run));

@@ -85,7 +85,11 @@ static int run_verify(struct cli *cli, struct error *err)
 
 static int remove_one(struct client *client, const char *name, struct error *err)
 {
-    return client_delete(client, "/templates/", name, err);
+    /* A bare name would take a template's other tags too. */
+    g_autofree char *tagged =
+        g_strconcat(name, !*name || strchr(name, ':') ? "" : ":default", NULL);
+
+    return client_delete(client, "/templates/", tagged, err);
 }
 
 static int run_rm(struct cli *cli, struct error *err)

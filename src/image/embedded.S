@@ -23,6 +23,7 @@ embedded_files:
 embedded_guest:
     guest_copy "init", "guest/agent/ramet-agent", 0755
     guest_copy "runtime/ramet-openssl.so", "guest/runtimes/libramet-openssl.so"
+    guest_copy "runtime/path.sh", "guest/runtimes/path.sh"
     guest_copy "runtime/node/addon.node", "guest/runtimes/libramet-node.so"
     guest_copy "runtime/node/hook.cjs", "guest/runtimes/node/hook.cjs"
     guest_copy "runtime/python/_ramet.abi3.so", "guest/runtimes/libramet-python.so"

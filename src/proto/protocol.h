@@ -173,6 +173,9 @@ enum {
 
 #define OFFSET_NOW UINT64_MAX
 
+/* Of a command whose environment has none. */
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 /* For kernel admission, the agent reports on the console alone and needs no other device. */
 #define ADMISSION_ARGUMENT "ramet-admission"
 #define ADMISSION_MISSING "ramet: missing "

@@ -223,6 +223,8 @@ static json_t *import_held(struct host *host, int in, struct snapshot_request re
         saved_check_memory(host->store, import.manifest, err) < 0)
         return NULL;
     request.name = name; /* it may have pointed into the purpose, which is about to be replaced */
+    /* Or an archive could pass for the result of any build. */
+    json_object_del(json_object_get(import.manifest, "build"), "key");
     return snapshots_commit(host, import.manifest, &request, import.added, err);
 }
 

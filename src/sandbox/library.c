@@ -14,10 +14,6 @@
 
 #define DEFAULT_KERNEL_SETTING "default_kernel"
 
-/* pip puts a user's programs in ~/.local/bin. */
-#define BASE_PATH \
-    "/home/user/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
 static json_t *with_file(json_t *found, int dir, struct error *err)
 {
     AUTO_JSON *row = found;
@@ -227,6 +223,7 @@ static int check_unused(struct host *host, const char *member, const char *name,
     /* A stage boots on any kernel. */
     json_array_foreach (snapshots, i, snapshot)
         if (g_strcmp0(json_get_text(snapshot, member), name) == 0 &&
+            !snapshots_is_cached(json_get_text(snapshot, "name")) &&
             (strcmp(member, "image") == 0 || json_get_flag(snapshot, "memory")))
             return error_set(err, ERROR_CONFLICT, "%s '%s' is in use by snapshot '%s'", member,
                              name, json_get_text(snapshot, "name"));
@@ -242,6 +239,8 @@ static int remove_unused(struct host *host, enum catalog_table table, const char
     if (!row || check_unused(host, member, name, err) < 0 ||
         catalog_delete(host->catalog, table, name, true, err) < 0)
         return -1;
+    if (table == CATALOG_IMAGES)
+        snapshots_drop_cached(host, name, 0);
     pool_forget(host->pool, table == CATALOG_IMAGES ? "from" : "kernel", name);
     library_sweep(host);
     host->has_garbage = true; /* its boot snapshots */

@@ -5,6 +5,10 @@
 
 #define DEFAULT_IMAGE "base"
 
+/* pip puts a user's programs in ~/.local/bin. */
+#define BASE_PATH \
+    "/home/user/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 /* Installs the default kernel and image unless they are there. `refresh` takes today's anyway. */
 int library_setup(struct host *host, bool refresh, const struct progress *progress,
                   struct error *err);

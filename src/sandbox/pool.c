@@ -239,7 +239,8 @@ bool pool_take(struct pool *pool, const struct origin *origin, const struct capt
                struct sandbox *sandbox)
 {
     AUTO_JSON *shape = shape_of(&origin->profile);
-    int unasked = origin->manifest ? 0 : (int)pool->host->config.pool_ready;
+    bool one_off = origin->manifest && !json_object_get(origin->manifest, "build");
+    int unasked = one_off ? 0 : (int)pool->host->config.pool_ready;
 
     LOCKED(&pool->lock);
     struct group *group = find_group(pool, shape, unasked > 0);

@@ -16,7 +16,7 @@ void pool_free(struct pool *pool);
 
 /*
  * Moves a parked VM that was restored from `capture` into the sandbox, folder and all, if there is
- * one. An image that is asked for in this way is kept ready for a while.
+ * one. An image or a template that is asked for in this way is kept ready for a while.
  */
 bool pool_take(struct pool *pool, const struct origin *origin, const struct capture *capture,
                struct sandbox *sandbox);

@@ -59,6 +59,11 @@ static int check_map_size(const char *what, const json_t *map, struct error *err
     return 0;
 }
 
+int profile_check_variables(json_t *env, struct error *err)
+{
+    return profile_check_env(env, err) < 0 ? -1 : check_map_size("environment variables", env, err);
+}
+
 static int check_credentials(const json_t *names, struct error *err)
 {
     if (json_array_size(names) > MAX_CREDENTIALS)
@@ -94,9 +99,8 @@ int profile_check(const struct profile_request *request, struct error *err)
     struct machine machine;
     uint64_t disk;
 
-    if (profile_check_env(request->env, err) < 0 ||
+    if (profile_check_variables(request->env, err) < 0 ||
         check_credentials(request->credentials, err) < 0 ||
-        check_map_size("environment variables", request->env, err) < 0 ||
         check_map_size("labels", request->labels, err) < 0)
         return -1;
     return choose_machine(request, &machine, &disk, err);

@@ -58,5 +58,8 @@ void profile_clear(struct profile *profile);
 /* Checks that each name in a map of strings can be an environment variable's. */
 int profile_check_env(json_t *env, struct error *err);
 
+/* The same, and that all of them are not too much for a sandbox. */
+int profile_check_variables(json_t *env, struct error *err);
+
 /* Appends NAME=VALUE for each, to be freed by g_free. `env` may be NULL. */
 void profile_add_environment(json_t *env, GPtrArray *entries);

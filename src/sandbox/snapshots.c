@@ -18,6 +18,11 @@ char *snapshots_plain_name(const char *name)
                                (g_str_has_suffix(name, DEFAULT_TAG) ? strlen(DEFAULT_TAG) : 0));
 }
 
+bool snapshots_is_cached(const char *name)
+{
+    return g_str_has_prefix(name, SNAPSHOT_CACHED);
+}
+
 char *snapshots_purpose(const char *name)
 {
     return g_strconcat("snapshot:", name, NULL);
@@ -44,7 +49,7 @@ int snapshots_check_name(struct host *host, const struct snapshot_request *reque
 {
     g_autofree char *name = snapshots_plain_name(request->name);
 
-    if (snapshots_check_form("the snapshot's name", name, err) < 0)
+    if (!request->cached && snapshots_check_form("the snapshot's name", name, err) < 0)
         return -1;
 
     AUTO_JSON *image = catalog_get(host->catalog, CATALOG_IMAGES, name, err);
@@ -73,6 +78,7 @@ static json_t *summarise(const json_t *manifest, uint64_t added)
         (json_int_t)json_array_size(json_object_get(manifest, "layers")), "memory_used_bytes",
         (json_int_t)json_get_int(manifest, "memory_used_bytes"), "added_bytes", (json_int_t)added);
 
+    json_object_set(summary, "build", json_object_get(json_object_get(manifest, "build"), "id"));
     for (size_t i = 0; i < COUNT_OF(from_profile); i++)
         json_object_set(summary, from_profile[i], json_object_get(profile, from_profile[i]));
     return summary;
@@ -118,9 +124,10 @@ json_t *snapshots_commit(struct host *host, json_t *manifest,
         return NULL;
     if (replaced)
         release(host, replaced);
-    events_emit(
-        host->events, EVENT_SNAPSHOT_CREATED,
-        json_pack("{s:s, s:s*}", "snapshot", name, "sandbox", json_get_text(manifest, "source")));
+    if (!request->cached)
+        events_emit(host->events, EVENT_SNAPSHOT_CREATED,
+                    json_pack("{s:s, s:s*}", "snapshot", name, "sandbox",
+                              json_get_text(manifest, "source")));
     return describe(row);
 }
 
@@ -184,6 +191,33 @@ int snapshots_remove(struct host *host, const char *name, struct error *err)
                 json_pack("{s:s}", "snapshot", json_get_text(row, "name")));
     space_collect_soon(host);
     return 0;
+}
+
+static int newest_first(const void *a, const void *b)
+{
+    return g_strcmp0(json_get_text(json_object_get(*(json_t *const *)b, "summary"), "created_at"),
+                     json_get_text(json_object_get(*(json_t *const *)a, "summary"), "created_at"));
+}
+
+void snapshots_drop_cached(struct host *host, const char *image, size_t keep)
+{
+    struct error ignored; /* it is only a cache */
+    g_autoptr(GPtrArray) cached = g_ptr_array_new();
+    json_t *row;
+    size_t i;
+
+    LOCKED(&host->names_lock);
+    AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_SNAPSHOTS, &ignored);
+    json_array_foreach (rows, i, row)
+        if (snapshots_is_cached(json_get_text(row, "name")) &&
+            (!image ||
+             g_strcmp0(json_get_text(json_object_get(row, "summary"), "image"), image) == 0))
+            g_ptr_array_add(cached, row);
+    g_ptr_array_sort(cached, newest_first);
+    for (i = keep; i < cached->len; i++)
+        if (catalog_delete(host->catalog, CATALOG_SNAPSHOTS,
+                           json_get_text(cached->pdata[i], "name"), true, &ignored) == 0)
+            release(host, cached->pdata[i]);
 }
 
 json_t *snapshots_verify(struct host *host, const char *name, struct error *err)

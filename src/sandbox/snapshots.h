@@ -7,7 +7,16 @@ struct snapshot_request {
     const char *name; /* NAME or NAME:TAG. The tag "default" is the same as none. */
     bool with_memory;
     bool replace;
+    bool cached; /* a template's step, whose name starts with SNAPSHOT_CACHED */
 };
+
+/* No name of a user's can start so. */
+#define SNAPSHOT_CACHED "@"
+
+bool snapshots_is_cached(const char *name);
+
+/* Drops the cached steps on `image` (NULL for any), but for the newest `keep`. */
+void snapshots_drop_cached(struct host *host, const char *image, size_t keep);
 
 /* Without the tag "default". Free with g_free. */
 char *snapshots_plain_name(const char *name);

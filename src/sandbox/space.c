@@ -3,14 +3,16 @@
 #include "base/log.h"
 #include "sandbox/boot_cache.h"
 #include "sandbox/library.h"
+#include "sandbox/snapshots.h"
 #include "store/collect.h"
+#include "store/downloads.h"
 
 #include <fcntl.h>
 #include <sys/statvfs.h>
 
 /* One that cannot be read might own anything, so then nothing is freed. */
 static int keep_owned(struct host *host, struct collection *collection, enum catalog_table table,
-                      const char *noun, const char *key, struct error *err)
+                      const char *noun, const char *key, bool but_cached, struct error *err)
 {
     AUTO_JSON *rows = catalog_list(host->catalog, table, err);
     const json_t *row;
@@ -18,6 +20,8 @@ static int keep_owned(struct host *host, struct collection *collection, enum cat
 
     json_array_foreach (rows, i, row) {
         const char *id = json_get_text(row, "manifest");
+        if (but_cached && snapshots_is_cached(json_get_text(row, key)))
+            continue;
         if (id && collection_keep(collection, id, err) < 0)
             return error_wrap(err, "nothing is freed until %s '%s' is mended or removed", noun,
                               json_get_text(row, key));
@@ -47,10 +51,12 @@ static int keep_boot_snapshots(struct host *host, struct collection *collection,
 }
 
 /* The caller holds the store for writing. */
-static int collect(struct host *host, bool dry_run, uint64_t *bytes, struct error *err)
+static int collect(struct host *host, bool dry_run, bool cache, uint64_t *bytes, struct error *err)
 {
     AUTO(collection_clear) struct collection collection = collection_new(host->store);
 
+    if (cache && !dry_run)
+        snapshots_drop_cached(host, NULL, 0);
     if (!dry_run && g_mutex_trylock(&host->library_lock)) {
         library_sweep(host);
         g_mutex_unlock(&host->library_lock);
@@ -59,18 +65,20 @@ static int collect(struct host *host, bool dry_run, uint64_t *bytes, struct erro
     if (!dry_run)
         host->has_garbage = false;
     if (result < 0 ||
-        keep_owned(host, &collection, CATALOG_SNAPSHOTS, "snapshot", "name", err) < 0 ||
-        keep_owned(host, &collection, CATALOG_SANDBOXES, "the paused sandbox", "id", err) < 0 ||
+        keep_owned(host, &collection, CATALOG_SNAPSHOTS, "snapshot", "name", cache, err) < 0 ||
+        keep_owned(host, &collection, CATALOG_SANDBOXES, "the paused sandbox", "id", false, err) <
+            0 ||
         collection_sweep(&collection, dry_run, bytes, err) < 0)
         return -1;
     host->has_pinned_layers = collection.pinned;
+    *bytes += cache ? downloads_trim(host->store, 0, dry_run) : 0;
     return 0;
 }
 
-int space_collect(struct host *host, bool dry_run, uint64_t *bytes, struct error *err)
+int space_collect(struct host *host, bool dry_run, bool cache, uint64_t *bytes, struct error *err)
 {
     g_rw_lock_writer_lock(&host->store->users);
-    int result = collect(host, dry_run, bytes, err);
+    int result = collect(host, dry_run, cache, bytes, err);
     g_rw_lock_writer_unlock(&host->store->users);
     return result;
 }
@@ -83,7 +91,7 @@ void space_collect_soon(struct host *host)
     host->has_garbage = true;
     if (!g_rw_lock_writer_trylock(&host->store->users))
         return;
-    if (collect(host, false, &bytes, &err) < 0)
+    if (collect(host, false, false, &bytes, &err) < 0)
         log_warn("%s", err.message);
     g_rw_lock_writer_unlock(&host->store->users);
 }

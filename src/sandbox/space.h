@@ -5,7 +5,7 @@
 #include "sandbox/host.h"
 
 /* Waits until no snapshot is being written or loaded. Adds the space freed to `*bytes`. */
-int space_collect(struct host *host, bool dry_run, uint64_t *bytes, struct error *err);
+int space_collect(struct host *host, bool dry_run, bool cache, uint64_t *bytes, struct error *err);
 
 /* Collects now if the store is idle, and otherwise leaves it to the keeper. */
 void space_collect_soon(struct host *host);

@@ -1,0 +1,249 @@
+#include "template/builder.h"
+
+#include "base/text.h"
+#include "image/oci/reference.h"
+#include "sandbox/images.h"
+#include "sandbox/library.h"
+#include "template/cache.h"
+#include "template/start.h"
+#include "template/steps.h"
+#include "template/tags.h"
+
+#define USUAL_DISK_BYTES ((int64_t)(10 * GIB))
+
+struct builder {
+    struct host *host;
+    const struct plan *plan;
+    const struct progress *progress;
+    size_t *reached;
+    size_t count;        /* of the steps */
+    struct digest *keys; /* of the base, and after each step */
+    char *base;
+    struct origin origin;
+    struct workshop workshop;
+};
+
+static void builder_clear(struct builder *builder)
+{
+    workshop_close(&builder->workshop);
+    origin_clear(&builder->origin);
+    g_free(builder->base);
+    g_free(builder->keys);
+    cache_trim(builder->host);
+}
+
+static const json_t *step_at(const struct builder *builder, size_t number)
+{
+    return json_array_get(builder->plan->steps, number - 1);
+}
+
+/* An image of that name, unless it is to be fetched anew; else the registry's. */
+static char *find_image(const struct builder *builder, struct error *err)
+{
+    const struct plan *plan = builder->plan;
+    const struct image_request request = {
+        .reference = plan->image, .login = plan->login, .only_for_use = true, .refresh = plan->force
+    };
+    AUTO(reference_clear) struct reference reference = { 0 };
+    g_autofree char *origin =
+        reference_parse(plan->image, &reference, err) == 0 ? reference_text(&reference) : NULL;
+
+    if (g_strcmp0(origin, "e2bdev/base:latest") == 0)
+        return g_strdup(DEFAULT_IMAGE);
+
+    AUTO_JSON *local = library_find_image(builder->host, plan->image, err);
+    if (local && !(plan->force && origin && g_strcmp0(json_get_text(local, "source"), origin) == 0))
+        return g_strdup(plan->image);
+
+    AUTO_JSON *image = images_import(builder->host, &request, builder->progress, err);
+    return g_strdup(json_get_text(image, "name"));
+}
+
+/* A snapshot keeps its disk's size. */
+static struct profile_request request_for(const struct builder *builder, const char *from)
+{
+    const struct plan *plan = builder->plan;
+    bool sized = from == builder->base && plan->image && plan->free_bytes;
+
+    return (struct profile_request){ .from = from,
+                                     .cpus = plan->cpus,
+                                     .memory_bytes = plan->memory_bytes,
+                                     .disk_bytes = sized ? USUAL_DISK_BYTES + plan->free_bytes : 0,
+                                     .boot_disk = true };
+}
+
+static int resolve(const struct builder *builder, struct origin *out, struct error *err)
+{
+    STORE_HELD(builder->host->store);
+    const struct profile_request request = request_for(builder, builder->base);
+
+    return origin_resolve(builder->host, &request, out, err);
+}
+
+static int find_base(struct builder *builder, struct error *err)
+{
+    const struct plan *plan = builder->plan;
+
+    if (library_setup(builder->host, false, builder->progress, err) < 0)
+        return -1;
+    builder->base = plan->parent ? g_strdup(plan->parent) : find_image(builder, err);
+    if (!builder->base || resolve(builder, &builder->origin, err) < 0)
+        return -1;
+    if ((uint64_t)plan->free_bytes > builder->origin.profile.disk_bytes)
+        return error_set(err, ERROR_INVALID,
+                         "minFreeDiskMb is more than the disk of '%s', whose size a template keeps",
+                         builder->base);
+    progress_report(builder->progress, "FROM %s", builder->base);
+
+    builder->keys[0] = cache_key_of_origin(&builder->origin);
+    for (size_t i = 1; i <= builder->count; i++) {
+        const json_t *step = step_at(builder, i);
+
+        builder->keys[i] =
+            cache_key(&builder->keys[i - 1],
+                      json_pack("[O, O, s?]", json_object_get(step, "type"),
+                                json_object_get(step, "args"), json_get_text(step, "filesHash")));
+    }
+    return 0;
+}
+
+/* How many steps may come from the cache. */
+static size_t unforced_steps(const struct builder *builder)
+{
+    size_t count = 0;
+
+    while (!builder->plan->force && count < builder->count &&
+           !json_get_flag(step_at(builder, count + 1), "force"))
+        count++;
+    return count;
+}
+
+/* Starts a sandbox as it was after that many steps. */
+static int open_after(struct builder *builder, size_t done, struct error *err)
+{
+    g_autofree char *stage = cache_stage_name(&builder->keys[done]);
+    const struct profile_request request = request_for(builder, done ? stage : builder->base);
+    AUTO(origin_clear) struct origin now = { 0 };
+
+    workshop_close(&builder->workshop);
+    if (workshop_open(&builder->workshop, &request, builder->plan->id, err) < 0 ||
+        (!done && resolve(builder, &now, err) < 0))
+        return -1;
+    /* Or the stages would be kept under the keys of what it was. */
+    if (!done && strcmp(cache_key_of_origin(&now).hex, builder->keys[0].hex) != 0)
+        return error_set(err, ERROR_CONFLICT, "'%s' was replaced during the build", builder->base);
+    return 0;
+}
+
+static int run_steps(struct builder *builder, struct error *err)
+{
+    size_t cached = unforced_steps(builder);
+    size_t last_kept = builder->count;
+
+    while (cached > 0 && !cache_has_stage(builder->host, &builder->keys[cached]))
+        cached--;
+    while (last_kept > 0 && !step_is_kept(step_at(builder, last_kept)))
+        last_kept--;
+    for (size_t i = 1; i <= builder->count; i++) {
+        const json_t *step = step_at(builder, i);
+        g_autofree char *description = step_describe(step);
+
+        if (i == cached + 1 && open_after(builder, cached, err) < 0)
+            return -1;
+        *builder->reached = i;
+        progress_report(builder->progress, "[%zu/%zu] %s%s", i, builder->count,
+                        i <= cached ? "CACHED " : "", description);
+        if (i <= cached)
+            continue;
+        if (step_run(&builder->workshop, step, err) < 0 ||
+            (step_is_kept(step) &&
+             cache_keep_stage(&builder->workshop, &builder->keys[i], err) < 0))
+            return error_wrap(err, "step %zu, %s", i, description);
+        /* A new boot, so that the template's memory holds nothing that the steps had in theirs. */
+        if (i == last_kept && open_after(builder, i, err) < 0)
+            return -1;
+    }
+    return cached == builder->count ? open_after(builder, cached, err) : 0;
+}
+
+/* A template on another starts as that one does, unless it is told otherwise. */
+static json_t *choose_start(const struct builder *builder)
+{
+    const struct plan *plan = builder->plan;
+    json_t *inherited =
+        json_object_get(json_object_get(builder->origin.manifest, "build"), "start");
+    json_t *start =
+        !plan->start && json_is_object(inherited) ? json_copy(inherited) : json_object();
+
+    json_object_update_new(start,
+                           json_pack("{s:s*, s:s*}", "command", plan->start, "ready", plan->ready));
+    return start;
+}
+
+static int finish(struct builder *builder, const struct digest *key, json_t *start,
+                  struct error *err)
+{
+    struct workshop *workshop = &builder->workshop;
+    uint64_t added = 0;
+
+    *builder->reached = builder->count + 1;
+    if (!workshop->cwd)
+        workshop->cwd = g_strdup(workshop->home);
+    if (json_object_size(start) > 0)
+        json_object_update_missing_new(start,
+                                       json_pack("{s:o, s:o}", "user", json_text(workshop->user),
+                                                 "cwd", json_text(workshop->cwd)));
+    if (start_run(workshop, start, err) < 0)
+        return -1;
+    progress_report(builder->progress, "taking the snapshot");
+
+    STORE_HELD(builder->host->store);
+    AUTO_JSON *manifest = workshop_save(workshop, true, &added, err);
+    if (!manifest)
+        return -1;
+    json_object_set_new(manifest, "build",
+                        json_pack("{s:s, s:s, s:I, s:O}", "id", builder->plan->id, "key", key->hex,
+                                  "made_ms", (json_int_t)clock_wall_ms(), "start", start));
+    return tags_commit(builder->host, manifest, builder->plan->names, added, err);
+}
+
+/* Returns 1 if an earlier build has the same result. */
+static int reuse(const struct builder *builder, const struct digest *key, struct error *err)
+{
+    STORE_HELD(builder->host->store);
+    bool forced = builder->plan->force || unforced_steps(builder) < builder->count;
+    AUTO_JSON *manifest = forced ? NULL : cache_find_template(builder->host, key);
+
+    if (!manifest)
+        return 0;
+    progress_report(builder->progress, "CACHED: nothing has changed since build %s",
+                    json_get_text(json_object_get(manifest, "build"), "id"));
+    return tags_commit(builder->host, manifest, builder->plan->names, 0, err) < 0 ? -1 : 1;
+}
+
+int builder_run(struct host *host, const struct plan *plan, const struct progress *progress,
+                size_t *reached, struct error *err)
+{
+    AUTO(builder_clear)
+    struct builder builder = {
+        .host = host,
+        .plan = plan,
+        .progress = progress,
+        .reached = reached,
+        .count = json_array_size(plan->steps),
+        .keys = g_new0(struct digest, json_array_size(plan->steps) + 1),
+        .workshop = { .host = host, .progress = progress },
+    };
+
+    *reached = 0;
+    if (tags_check(host, plan->names, err) < 0 || find_base(&builder, err) < 0)
+        return -1;
+
+    AUTO_JSON *start = choose_start(&builder);
+    const struct digest key =
+        cache_key_of_template(host, &builder.keys[builder.count], &builder.origin.profile, start);
+    int reused = reuse(&builder, &key, err);
+    if (reused != 0)
+        return MIN(reused, 0);
+    return run_steps(&builder, err) < 0 ? -1 : finish(&builder, &key, start, err);
+}

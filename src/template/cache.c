@@ -1,0 +1,106 @@
+#include "template/cache.h"
+
+#include "sandbox/saved.h"
+#include "store/downloads.h"
+#include "template/tags.h"
+
+enum { STAGES_MAX = 256 };
+
+struct digest cache_key(const struct digest *before, json_t *more)
+{
+    AUTO_JSON *both = json_pack("[s?, o]", before ? before->hex : NULL, more);
+    g_autofree char *text = json_encode(both, JSON_COMPACT | JSON_SORT_KEYS);
+
+    return digest_of(text, strlen(text));
+}
+
+struct digest cache_key_of_origin(const struct origin *origin)
+{
+    const struct profile *profile = &origin->profile;
+
+    return cache_key(NULL,
+                     json_pack("[s, s, O?, s?, s?, O, I]", profile->image, profile->image_digest,
+                               json_object_get(origin->manifest, "layers"), profile->user,
+                               profile->cwd, profile->env, (json_int_t)profile->disk_bytes));
+}
+
+/* Its memory also holds the kernel and the agent, and loads only into the same VMM. */
+struct digest cache_key_of_template(const struct host *host, const struct digest *steps,
+                                    const struct profile *profile, const json_t *start)
+{
+    const struct machine *machine = &profile->machine;
+    struct error ignored;
+    g_autofree char *vmm = program_fingerprint(&machine->ops->program, &ignored);
+
+    return cache_key(steps, json_pack("[O, s, s, o, s, s, i, i, I]", start, profile->kernel_digest,
+                                      host->agent.hex, json_text(vmm), machine_host_cpu().hex,
+                                      accel_name(machine->accel), machine->hardware, machine->cpus,
+                                      (json_int_t)machine->memory_bytes));
+}
+
+char *cache_stage_name(const struct digest *key)
+{
+    return g_strdup_printf(SNAPSHOT_CACHED "step-%.32s", key->hex);
+}
+
+bool cache_has_stage(struct host *host, const struct digest *key)
+{
+    STORE_HELD(host->store);
+    struct error ignored;
+    g_autofree char *name = cache_stage_name(key);
+    AUTO_JSON *manifest = tags_manifest(host, name, &ignored);
+
+    return manifest && saved_check_disk(host->store, manifest, false, &ignored) == 0;
+}
+
+int cache_keep_stage(struct workshop *workshop, const struct digest *key, struct error *err)
+{
+    STORE_HELD(workshop->host->store);
+    g_autofree char *name = cache_stage_name(key);
+    const struct snapshot_request request = { .name = name, .replace = true, .cached = true };
+    uint64_t added = 0;
+    AUTO_JSON *manifest = workshop_save(workshop, false, &added, err);
+    AUTO_JSON *stage =
+        manifest ? snapshots_commit(workshop->host, manifest, &request, added, err) : NULL;
+
+    return stage ? 0 : error_wrap(err, "keep its result");
+}
+
+json_t *cache_find_template(struct host *host, const struct digest *key)
+{
+    struct error ignored;
+    AUTO_JSON *all = snapshots_list(host, &ignored);
+    const json_t *newest = NULL;
+    int64_t newest_ms = 0;
+    const json_t *one;
+    size_t i;
+
+    /* A forced build has the same key as the one before it. */
+    json_array_foreach (all, i, one) {
+        AUTO_JSON *manifest = json_get_text(one, "build")
+                                  ? tags_manifest(host, json_get_text(one, "name"), &ignored)
+                                  : NULL;
+        const json_t *build = json_object_get(manifest, "build");
+
+        if (g_strcmp0(json_get_text(build, "key"), key->hex) == 0 &&
+            json_get_int(build, "made_ms") > newest_ms) {
+            newest = one;
+            newest_ms = json_get_int(build, "made_ms");
+        }
+    }
+    if (!newest)
+        return NULL;
+
+    g_autofree char *purpose = snapshots_purpose(json_get_text(newest, "name"));
+    AUTO(capture_unrefp)
+    struct capture *whole =
+        memory_cache_get(host->memory_cache, json_get_text(newest, "manifest"), purpose, &ignored);
+    return whole ? manifest_get(host->store, json_get_text(newest, "manifest"), purpose, &ignored)
+                 : NULL;
+}
+
+void cache_trim(struct host *host)
+{
+    snapshots_drop_cached(host, NULL, STAGES_MAX);
+    downloads_trim(host->store, (uint64_t)host->config.download_cache_bytes, false);
+}

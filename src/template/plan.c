@@ -1,0 +1,147 @@
+#include "template/plan.h"
+
+#include "base/text.h"
+#include "template/tags.h"
+
+enum { STEPS_MAX = 500, COMMAND_MAX_BYTES = 100 * 1024 };
+
+static const struct {
+    const char *name;
+    size_t least_arguments;
+    size_t most_arguments;
+} kinds[] = {
+    [STEP_COPY] = { "COPY", 2, 4 },  [STEP_RUN] = { "RUN", 1, 2 },
+    [STEP_ENV] = { "ENV", 2, 2000 }, [STEP_WORKDIR] = { "WORKDIR", 1, 1 },
+    [STEP_USER] = { "USER", 1, 1 },
+};
+
+enum step_kind step_kind(const json_t *step)
+{
+    size_t i = 0;
+
+    while (i < COUNT_OF(kinds) && g_strcmp0(kinds[i].name, json_get_text(step, "type")) != 0)
+        i++;
+    return (enum step_kind)i;
+}
+
+const char *step_argument(const json_t *step, size_t index)
+{
+    const char *text = json_string_value(json_array_get(json_object_get(step, "args"), index));
+
+    return text ? text : "";
+}
+
+int plan_read_order(const json_t *body, struct plan *plan, struct error *err)
+{
+    AUTO_JSON *all = json_array();
+    const char *name = "";
+    json_t *tags = NULL;
+    int64_t memory_mib = 0;
+    int64_t free_mib = 0;
+
+    if (json_field_text(body, "alias", &name, err) < 0 ||
+        json_field_text(body, "name", &name, err) < 0 ||
+        json_field_texts(body, "tags", &tags, err) < 0 ||
+        json_field_int(body, "cpuCount", 1, VMM_MAX_CPUS, &plan->cpus, err) < 0 ||
+        json_field_int(body, "memoryMB", 1, INT32_MAX, &memory_mib, err) < 0 ||
+        json_field_int(body, "minFreeDiskMb", 0, INT32_MAX, &free_mib, err) < 0)
+        return -1;
+    if (json_get_int(body, "maxCpuCount") > plan->cpus ||
+        json_get_int(body, "maxMemoryMB") > memory_mib)
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "ramet does not support maxCpuCount and maxMemoryMB: a sandbox keeps its "
+                         "template's size");
+    if (strchr(name, ':') || json_array_size(tags) == 0)
+        json_array_append_new(all, json_string(strchr(name, ':') ? name : "default"));
+    json_array_extend(all, tags);
+    plan->id = text_random_uuid();
+    plan->memory_bytes = memory_mib * (int64_t)MIB;
+    plan->free_bytes = free_mib * (int64_t)MIB;
+    plan->names = tags_names(name, all, err);
+    return plan->names ? 0 : -1;
+}
+
+static int check_command(const char *command, struct error *err)
+{
+    if (command && strlen(command) > COMMAND_MAX_BYTES)
+        return error_set(err, ERROR_INVALID, "a command may be %d bytes long", COMMAND_MAX_BYTES);
+    return 0;
+}
+
+static int check_step(const json_t *step, struct error *err)
+{
+    enum step_kind kind = step_kind(step);
+    json_t *arguments = NULL;
+    const char *type = "";
+    bool force;
+
+    if (json_field_text(step, "type", &type, err) < 0 ||
+        json_field_texts(step, "args", &arguments, err) < 0 ||
+        json_field_flag(step, "force", &force, err) < 0)
+        return -1;
+    if (kind >= COUNT_OF(kinds))
+        return error_set(
+            err, ERROR_UNSUPPORTED,
+            "ramet does not support the step '%.40s'; it has COPY, RUN, ENV, WORKDIR and USER",
+            type);
+
+    size_t count = json_array_size(arguments);
+    if (count < kinds[kind].least_arguments || count > kinds[kind].most_arguments ||
+        (kind == STEP_ENV && count % 2))
+        return error_set(err, ERROR_INVALID, "%s cannot have %zu arguments", type, count);
+    if (kind != STEP_RUN &&
+        (!*step_argument(step, 0) || (kind == STEP_COPY && !*step_argument(step, 1))))
+        return error_set(err, ERROR_INVALID, "%s has an empty argument", type);
+    if (kind == STEP_COPY && !digest_is_valid(json_get_text(step, "filesHash")))
+        return error_set(err, ERROR_INVALID, "COPY needs a filesHash of 64 hexadecimal digits");
+    if (kind == STEP_COPY &&
+        !g_regex_match_simple("^0*[0-7]{0,4}\\z", step_argument(step, 3), 0, 0))
+        return error_set(err, ERROR_INVALID, "COPY's mode must be octal, such as 0644");
+    return kind == STEP_RUN ? check_command(step_argument(step, 0), err) : 0;
+}
+
+/* An empty text is none. */
+static int read_text(const json_t *body, const char *key, const char **out, struct error *err)
+{
+    *out = NULL;
+    if (json_field_text(body, key, out, err) < 0)
+        return -1;
+    *out = *out && **out ? *out : NULL;
+    return 0;
+}
+
+int plan_read_recipe(const json_t *body, struct plan *plan, struct error *err)
+{
+    json_t *steps = json_object_get(body, "steps");
+
+    plan->login = NULL;
+    plan->force = false;
+    if (read_text(body, "fromImage", &plan->image, err) < 0 ||
+        read_text(body, "fromTemplate", &plan->parent, err) < 0 ||
+        read_text(body, "startCmd", &plan->start, err) < 0 ||
+        read_text(body, "readyCmd", &plan->ready, err) < 0 ||
+        json_field_map(body, "fromImageRegistry", &plan->login, err) < 0 ||
+        json_field_flag(body, "force", &plan->force, err) < 0 ||
+        check_command(plan->start, err) < 0 || check_command(plan->ready, err) < 0)
+        return -1;
+    if (!plan->image == !plan->parent)
+        return error_set(err, ERROR_INVALID, "give either fromImage or fromTemplate");
+    if (plan->login && !json_get_text(plan->login, "username"))
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "ramet logs in to registries by username and password alone; AWS and GCP "
+                         "issue those too");
+    if ((steps && !json_is_null(steps) && !json_is_array(steps)) ||
+        json_array_size(steps) > STEPS_MAX)
+        return error_set(err, ERROR_INVALID, "steps must be an array of up to %d", STEPS_MAX);
+    for (size_t i = 0; i < json_array_size(steps); i++)
+        if (check_step(json_array_get(steps, i), err) < 0)
+            return error_wrap(err, "step %zu", i + 1);
+    plan->steps = steps;
+    return 0;
+}
+
+void plan_clear(struct plan *plan)
+{
+    g_free(plan->id);
+    json_decref(plan->names);
+}

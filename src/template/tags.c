@@ -1,0 +1,191 @@
+#include "template/tags.h"
+
+#include "store/manifest.h"
+
+#define DEFAULT_TAG "default"
+
+enum { TAGS_MAX = 32 };
+
+char *tags_template(const char *name)
+{
+    return g_strndup(name, strcspn(name, ":"));
+}
+
+static const char *tag_of(const char *name)
+{
+    return strchr(name, ':') ? strchr(name, ':') + 1 : DEFAULT_TAG;
+}
+
+static bool belongs_to(const char *name, const char *template)
+{
+    g_autofree char *own = tags_template(name);
+
+    return strcmp(own, template) == 0 && !snapshots_is_cached(name);
+}
+
+json_t *tags_names(const char *name, const json_t *tags, struct error *err)
+{
+    g_autofree char *template = tags_template(name);
+    AUTO_JSON *seen = json_object();
+    AUTO_JSON *names = json_array();
+
+    if (json_array_size(tags) < 1 || json_array_size(tags) > TAGS_MAX) {
+        error_set(err, ERROR_INVALID, "give from 1 to %d tags", TAGS_MAX);
+        return NULL;
+    }
+    for (size_t i = 0; i < json_array_size(tags); i++) {
+        const char *tag = json_string_value(json_array_get(tags, i));
+        g_autofree char *whole =
+            strchr(tag, ':') ? g_strdup(tag) : g_strconcat(template, ":", tag, NULL);
+        g_autofree char *plain = snapshots_plain_name(whole);
+
+        if (snapshots_check_form("the template's name", whole, err) < 0)
+            return NULL;
+        if (!belongs_to(whole, template)) {
+            error_set(err, ERROR_INVALID, "'%s' is not a tag of '%.100s'", whole, template);
+            return NULL;
+        }
+        if (!json_object_get(seen, plain))
+            json_array_append_new(names, json_string(plain));
+        json_object_set_new(seen, plain, json_true());
+    }
+    return TAKE(names);
+}
+
+json_t *tags_of(const json_t *names)
+{
+    json_t *tags = json_array();
+
+    for (size_t i = 0; i < json_array_size(names); i++)
+        json_array_append_new(tags,
+                              json_string(tag_of(json_string_value(json_array_get(names, i)))));
+    return tags;
+}
+
+static struct snapshot_request naming(struct host *host, const char *name)
+{
+    struct error ignored;
+    AUTO_JSON *there = snapshots_describe(host, name, &ignored);
+
+    return (struct snapshot_request){ .name = name, .replace = json_get_text(there, "build") };
+}
+
+int tags_check(struct host *host, const json_t *names, struct error *err)
+{
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        struct snapshot_request request = naming(host, json_string_value(json_array_get(names, i)));
+        AUTO_JSON *other = request.replace ? NULL : snapshots_find(host, request.name, err);
+
+        if (other)
+            return error_set(
+                err, ERROR_CONFLICT,
+                "'%s' is a snapshot that no build made; remove it, or choose another name",
+                request.name);
+        if (snapshots_check_name(host, &request, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+json_t *tags_manifest(struct host *host, const char *name, struct error *err)
+{
+    AUTO_JSON *row = snapshots_find(host, name, err);
+    g_autofree char *purpose = snapshots_purpose(json_get_text(row, "name"));
+
+    return row ? manifest_get(host->store, json_get_text(row, "manifest"), purpose, err) : NULL;
+}
+
+int tags_commit(struct host *host, json_t *manifest, const json_t *names, uint64_t added,
+                struct error *err)
+{
+    if (tags_check(host, names, err) < 0)
+        return -1;
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const struct snapshot_request request =
+            naming(host, json_string_value(json_array_get(names, i)));
+        AUTO_JSON *there = tags_manifest(host, request.name, err);
+        AUTO_JSON *copy = json_copy(manifest);
+
+        /* One that is the same already keeps its checked memory and its pool. */
+        json_object_set(copy, "purpose", json_object_get(there, "purpose"));
+        if (json_equal(there, copy))
+            continue;
+
+        AUTO_JSON *description = snapshots_commit(host, copy, &request, i == 0 ? added : 0, err);
+        if (!description)
+            return -1;
+    }
+    return 0;
+}
+
+/* Clients want a UUID even of a snapshot that no build made. */
+static json_t *build_id(const json_t *description)
+{
+    const char *id = json_get_text(description, "build");
+    const char *hex = json_get_text(description, "manifest");
+
+    return id && g_uuid_string_is_valid(id) ? json_string(id)
+                                            : json_sprintf("%.8s-%.4s-%.4s-%.4s-%.12s", hex,
+                                                           hex + 8, hex + 12, hex + 16, hex + 20);
+}
+
+json_t *tags_assign(struct host *host, const char *target, const json_t *tags, struct error *err)
+{
+    STORE_HELD(host->store);
+    AUTO_JSON *names = tags_names(target, tags, err);
+    AUTO_JSON *description = names ? snapshots_describe(host, target, err) : NULL;
+    AUTO_JSON *manifest = description ? tags_manifest(host, target, err) : NULL;
+
+    if (!manifest || tags_commit(host, manifest, names, 0, err) < 0)
+        return NULL;
+    return json_pack("{s:o, s:o}", "buildID", build_id(description), "tags", tags_of(names));
+}
+
+json_t *tags_list(struct host *host, const char *name, struct error *err)
+{
+    g_autofree char *template = tags_template(name);
+    AUTO_JSON *all = snapshots_list(host, err);
+    AUTO_JSON *tags = json_array();
+    const json_t *one;
+    size_t i;
+
+    json_array_foreach (all, i, one)
+        if (belongs_to(json_get_text(one, "name"), template))
+            json_array_append_new(tags, json_pack("{s:s, s:o, s:s}", "tag",
+                                                  tag_of(json_get_text(one, "name")), "buildID",
+                                                  build_id(one), "createdAt",
+                                                  json_get_text(one, "created_at")));
+    if (all && json_array_size(tags) == 0)
+        error_set(err, ERROR_NOT_FOUND, "there is no template named '%.100s'", template);
+    return json_array_size(tags) ? TAKE(tags) : NULL;
+}
+
+int tags_remove(struct host *host, const char *name, const json_t *tags, struct error *err)
+{
+    AUTO_JSON *names = tags_names(name, tags, err);
+    AUTO_JSON *present = names ? tags_list(host, name, err) : NULL;
+
+    for (size_t i = 0; present && i < json_array_size(names); i++)
+        if (snapshots_remove(host, json_string_value(json_array_get(names, i)), err) < 0 &&
+            err->kind != ERROR_NOT_FOUND)
+            return -1;
+    return present ? 0 : -1;
+}
+
+int tags_remove_template(struct host *host, const char *name, struct error *err)
+{
+    AUTO_JSON *all = strchr(name, ':') ? NULL : snapshots_list(host, err);
+    bool removed = false;
+    const json_t *one;
+    size_t i;
+
+    json_array_foreach (all, i, one) {
+        if (!belongs_to(json_get_text(one, "name"), name) || !json_get_text(one, "build"))
+            continue;
+        if (snapshots_remove(host, json_get_text(one, "name"), err) < 0)
+            return -1;
+        removed = true;
+    }
+    return snapshots_remove(host, name, err) == 0 || (removed && err->kind == ERROR_NOT_FOUND) ? 0
+                                                                                               : -1;
+}

@@ -1,0 +1,35 @@
+/*
+ * A template is the snapshots NAME and NAME:TAG that builds have made. Their manifests have
+ * "build": {id, key, made_ms, start}. Any thread may call.
+ */
+#pragma once
+
+#include "sandbox/snapshots.h"
+
+/* The template's name in NAME or NAME:TAG. Free with g_free. */
+char *tags_template(const char *name);
+
+/* The snapshots' names for `tags`, an array of TAG or NAME:TAG, in the template of `name`. */
+json_t *tags_names(const char *name, const json_t *tags, struct error *err);
+
+/* The other way. */
+json_t *tags_of(const json_t *names);
+
+/* Fails unless each is free or a build's: no template replaces a snapshot that somebody took. */
+int tags_check(struct host *host, const json_t *names, struct error *err);
+
+/* Gives each of the names to a manifest whose parts are stored. The caller holds the store. */
+int tags_commit(struct host *host, json_t *manifest, const json_t *names, uint64_t added,
+                struct error *err);
+
+/* A snapshot's manifest, or NULL. The caller holds the store. */
+json_t *tags_manifest(struct host *host, const char *name, struct error *err);
+
+/* These answer as E2B does: {buildID, tags}, and [{tag, buildID, createdAt}]. */
+json_t *tags_assign(struct host *host, const char *target, const json_t *tags, struct error *err);
+json_t *tags_list(struct host *host, const char *name, struct error *err);
+
+int tags_remove(struct host *host, const char *name, const json_t *tags, struct error *err);
+
+/* Removes that snapshot and, unless `name` has a tag, all of the template's. */
+int tags_remove_template(struct host *host, const char *name, struct error *err);

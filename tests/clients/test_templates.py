@@ -1,0 +1,258 @@
+"""Template.build in the Python SDK. Builds have no network, and Docker Hub is a registry here."""
+
+import http.client
+import os
+import re
+from contextlib import closing
+from urllib.parse import urlsplit
+
+import pytest
+from containers import Layout, busybox, entry, skopeo, tar
+from e2b import BuildException, Sandbox, Template, wait_for_file, wait_for_port
+from harness import Ramet, eventually
+from registries import PASSWORD, USERNAME, htpasswd, registry
+
+SETTINGS = "[builds]\nnetwork = none\nready_timeout = 10s\n[images]\nmirror = {}\n"
+SERVER = """
+import http.server, random
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(f"{at_start} {random.random()}".encode())
+at_start = random.random()
+http.server.HTTPServer(("127.0.0.1", 8000), Handler).serve_forever()
+"""
+
+
+@pytest.fixture(scope="module")
+def hub(area):
+    (place := area / "template-registries").mkdir()
+    image = Layout(place / "layout").add(
+        "tiny", busybox(), config=["--config.env", "PATH=/opt/bin:/bin", "--config.env", "A=image"]
+    )
+    with (
+        registry(place, "open") as address,
+        registry(place, "closed", auth=htpasswd(place)) as closed,
+    ):
+        skopeo(f"oci:{image}", f"docker://{address}/library/tiny:1")
+        yield address, closed
+
+
+@pytest.fixture(scope="module")
+def served_home(area, cache, template, hub):
+    ramet = Ramet(area / "ramet", area / "building", cache).copy_from(template)
+    yield ramet.configure(SETTINGS.format(hub[0]))
+    ramet.stop()
+
+
+def build(template, name, **options):
+    """Returns the log."""
+    log = []
+    Template.build(template, name, on_build_logs=lambda line: log.append(line.message), **options)
+    return "\n".join(log)
+
+
+def start(name):
+    return Sandbox.create(name, allow_internet_access=False)
+
+
+def output(sandbox, command, **options):
+    return sandbox.commands.run(command, **options).stdout.rstrip("\n")
+
+
+def files(folder, **contents):
+    for name, text in contents.items():
+        path = folder / name.replace("__", "/").replace("_", ".")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    return folder
+
+
+def test_every_step_and_a_start_command_that_is_running_and_resealed(tmp_path):
+    files(tmp_path, server_py=SERVER, src__a_txt="a", src__deep__b_txt="b", src__c_md="c")
+    template = (
+        Template(file_context_path=tmp_path)
+        .from_base_image()
+        .set_envs({"GREETING": "it's `here`", "PATH": "/opt/bin:$PATH"})
+        .set_user("builder")
+        .set_workdir("/srv/app")
+        .copy("server.py", ".")
+        .copy("server.py", "renamed.py", mode=0o600)
+        .copy("src", "tree")
+        .copy("src/*.txt", "/texts/", user="root")
+        .run_cmd('echo "$GREETING from $(id -un) in $PWD" | tee made')
+        .run_cmd("id -un >/etc/by", user="root")
+        .set_start_cmd("python3 server.py", wait_for_port(8000))
+    )
+    log = build(template, "whole", memory_mb=384, cpu_count=1)
+    assert "it's `here` from builder in /srv/app" in log
+
+    first, second = start("whole"), start("whole")
+    assert output(first, "find . /texts -type f -printf '%p %u %m\\n' | sort").split("\n") == [
+        "./made builder 644",
+        "./renamed.py builder 600",
+        "./server.py builder 644",
+        "./tree/a.txt builder 644",
+        "./tree/c.md builder 644",
+        "./tree/deep/b.txt builder 644",
+        "/texts/a.txt root 644",
+    ]
+    said = output(first, 'echo "$(id -un) $PWD $(cat /etc/by) $GREETING ${PATH%%:*}"')
+    assert said == "builder /srv/app root it's `here` /opt/bin"
+    assert first.get_info().memory_mb == 384
+
+    one, other = (output(sandbox, "curl -s localhost:8000").split() for sandbox in (first, second))
+    assert one[0] == other[0], "both have the process that the build started"
+    assert one[1] != other[1]
+
+
+def test_steps_come_from_the_cache_until_one_changes(tmp_path, served):
+    def template(last="true"):
+        return (
+            Template(file_context_path=tmp_path)
+            .from_image("tiny:1")
+            .run_cmd("cat /proc/sys/kernel/random/uuid >one")
+            .copy("input.txt", "input.txt")
+            .run_cmd(f"cat /proc/sys/kernel/random/uuid >two; {last}")
+        )
+
+    def made(**options):
+        log = build(template(options.pop("last", "true")), "cached", **options)
+        return log, output(start("cached"), "cat one two input.txt").split()
+
+    files(tmp_path, input_txt="first")
+    _, original = made()
+    log, again = made()
+    assert again == original
+    assert "nothing has changed" in log
+
+    log, changed = made(last="echo changed")
+    assert (changed[0], changed[2]) == (original[0], "first")
+    assert changed[1] != original[1]
+    assert "[2/3] CACHED COPY" in log
+
+    files(tmp_path, input_txt="second")
+    log, copied = made()
+    assert (copied[0], copied[2]) == (original[0], "second")
+    assert "[1/3] CACHED RUN" in log
+
+    log, forced = made(skip_cache=True)
+    assert forced[0] != original[0]
+    assert "CACHED" not in log
+
+    assert "@step" not in served("snapshot", "ls")
+    served("gc", "--cache")
+    assert output(start("cached"), "cat one") == forced[0]
+    assert made(last="echo new")[1][0] != forced[0]
+
+
+def test_a_dockerfile_on_an_image_without_bash(tmp_path):
+    files(tmp_path, tool="#!/bin/sh\necho tool of $A and $B\n")
+    (tmp_path / "tool").chmod(0o755)
+    dockerfile = """
+        FROM tiny:1
+        ENV B=${A}-file
+        COPY tool /opt/bin/
+        WORKDIR /data
+        RUN tool >said && id -u >>said
+        USER app
+        CMD touch /tmp/up && sleep 1000
+    """
+    template = Template(file_context_path=tmp_path).from_dockerfile(dockerfile)
+    build(template.set_ready_cmd(wait_for_file("/tmp/up")), "file")
+    sandbox = start("file")
+    assert output(sandbox, "cat said; tool; id -un; ls /tmp/up").split("\n") == [
+        "tool of image and image-file",
+        "0",
+        "tool of image and image-file",
+        "app",
+        "/tmp/up",
+    ]
+
+
+def test_tags_and_a_template_on_another(served):
+    first = Template().from_image("tiny:1").run_cmd("echo 1 >version")
+    started = first.set_start_cmd("cp version /tmp/seen; sleep 1000", wait_for_file("/tmp/seen"))
+    build(started, "tagged", tags=["v1", "default"])
+    build(Template().from_template("tagged:v1").run_cmd("echo 2 >version"), "tagged:v2")
+    Template.assign_tags("tagged:v2", "stable")
+    assert {one.tag for one in Template.get_tags("tagged")} == {"default", "v1", "v2", "stable"}
+    seen = [output(start(name), "cat /tmp/seen") for name in ("tagged", "tagged:stable")]
+    assert seen == ["1", "2"]
+
+    Template.remove_tags("tagged", ["v2"])
+    assert Template.exists("tagged:stable")
+    assert not Template.exists("tagged:v2")
+    assert served.http("DELETE", "/templates/tagged")[0] == 204
+    assert not Template.exists("tagged")
+
+
+def test_a_private_registry_needs_its_password(hub):
+    image = f"{hub[1]}/library/tiny:1"
+    with pytest.raises(BuildException, match=r"(?i)log ?in|password"):
+        build(Template().from_image(image, username=USERNAME, password="wrong"), "private")
+    build(Template().from_image(image, username=USERNAME, password=PASSWORD), "private")
+    assert output(start("private"), "echo $A") == "image"
+
+
+def test_a_failed_build_says_why_and_leaves_the_template_as_it_was(served):
+    def tiny():
+        return Template().from_image("tiny:1")
+
+    build(tiny().run_cmd("echo good >state"), "kept")
+    failing = {
+        "step 1, RUN .*status 3.*no luck": tiny().run_cmd("echo no luck >&2; exit 3"),
+        "the start command.*status 127": tiny().set_start_cmd("absent", "false"),
+        "not ready in 10 s": tiny().set_ready_cmd("false"),
+        "absent": Template().from_image("absent:1"),
+        "no image or snapshot named 'nothing'": Template().from_template("nothing"),
+    }
+    for reason, template in failing.items():
+        with pytest.raises(BuildException, match=f"(?s){reason}"):
+            build(template, "kept")
+    eventually(lambda: not served("ls", "-q"), "the builds' sandboxes to go")
+    assert output(start("kept"), "cat state") == "good"
+
+    served("snapshot", "create", start("kept").sandbox_id, "mine")
+    with pytest.raises(BuildException, match="mine"):
+        build(tiny(), "mine")
+
+
+def order(served, name):
+    build_id = served.http("POST", "/v3/templates", {"name": name})[1]["buildID"]
+    return f"/templates/{name}/builds/{build_id}"
+
+
+def test_what_ramet_lacks_is_refused_by_name(served):
+    for recipe, named in (
+        ({"steps": [{"type": "VOLUME", "args": ["/data"]}]}, "step 1: .* 'VOLUME'"),
+        ({"fromImageRegistry": {"type": "aws"}}, "AWS"),
+    ):
+        body = {"fromImage": "tiny:1"} | recipe
+        status, reply, _ = served.http("POST", f"/v2{order(served, 'refused')}", body)
+        assert status == 501
+        assert re.search(named, reply["message"])
+
+
+def test_an_upload_needs_its_own_ticket_and_stays_under_its_source(served):
+    def put(url, data):
+        parts = urlsplit(url)
+        connection = http.client.HTTPConnection(urlsplit(os.environ["E2B_API_URL"]).netloc)
+        with closing(connection):
+            connection.request("PUT", f"{parts.path}?{parts.query}", data)
+            return connection.getresponse().status
+
+    ours, other = "a" * 64, "b" * 64
+    url = served.http("GET", f"/templates/up/files/{ours}")[1]["url"]
+    climbing = tar([entry("src/fine"), entry("src/../../etc/passwd")])
+    assert put(url.replace(ours, other), climbing) == 401
+    assert put(url.replace("expires=", "expires=1"), climbing) == 401
+    assert not served.http("GET", f"/templates/up/files/{other}")[1]["present"]
+    assert put(url, climbing) == 200
+
+    path = order(served, "up")
+    step = {"type": "COPY", "args": ["src", "/to"], "filesHash": ours}
+    assert served.http("POST", f"/v2{path}", {"fromImage": "tiny:1", "steps": [step]})[0] == 202
+    reason = eventually(lambda: served.http("GET", f"{path}/status")[1].get("reason"), "its end")
+    assert "'src/../../etc/passwd', which is not under 'src'" in reason["message"]
