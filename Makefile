@@ -70,6 +70,8 @@ lint: clients
 	ruff format --check .
 	mypy --python-executable $(CLIENTS)/bin/python
 	mypy --python-version 3.9 guest/runtimes/python/*.py guest/runtimes/python/*.pyi guest/runtimes/audit
+	mypy --python-version 3.11 --ignore-missing-imports --allow-subclassing-any --allow-untyped-calls \
+		guest/runtimes/interpreter
 	NODE_PATH=$(BUILD)/tools/node_modules eslint .
 	tsc --typeRoots $(BUILD)/tools/node_modules/@types
 

@@ -6,6 +6,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from bare import Template
@@ -14,11 +15,12 @@ from bare_qemu import QemuTemplate
 from clients import measure_commands, memory_rows
 from driver import HERE, Row, create, daemon, home, ramet
 from forks import disk_copy_costs, measure_forks, measure_stop
+from images import import_memory_rows, measure_import, measure_rebuild
 from network import measure_download
 from runtimes import measure_runtimes
 from starts import measure_loads, measure_runs, size_costs
 
-NO_POOL = "[pool]\nready = 0\n"
+SETTINGS = "[pool]\nready = 0\n[builds]\nnetwork = none\n"
 
 
 def record_template(folder: Path) -> Template:
@@ -32,10 +34,10 @@ def record_template(folder: Path) -> Template:
     os.environ["RAMET_VMM"] = name.lower()
     recorder = {f"RAMET_{name.upper()}": str(HERE / "recording-vmm.sh"), "BENCH_VMM": program}
 
-    (home() / "config.ini").write_text(f"{NO_POOL}[jail]\nenabled = false\n")
+    (home() / "config.ini").write_text(f"{SETTINGS}[jail]\nenabled = false\n")
     with daemon(**recorder, BENCH_FOLDER=str(folder)):
         ramet("rm", create())
-    (home() / "config.ini").write_text(NO_POOL)
+    (home() / "config.ini").write_text(SETTINGS)
     image = next((home() / "images").iterdir())
     if name == "QEMU":
         return QemuTemplate(program, folder, image)
@@ -55,6 +57,8 @@ def measure(folder: Path, rounds: int, backend_only: bool) -> Iterator[Row]:
             yield from measure_commands(template, 6 * rounds)
             yield from measure_loads(folder, rounds)
             yield from measure_runtimes(rounds)
+            yield measure_import(folder, rounds)
+            yield measure_rebuild(folder, rounds)
 
 
 def summary(row: Row, seconds: list[float]) -> str:
@@ -68,10 +72,10 @@ def print_sizes() -> None:
         print("|---|---|---|---|---|", *(size_costs(size, 3) for size in ("256M", "3G")), sep="\n")
 
 
-def print_memory() -> None:
+def print_memory(folder: Path) -> None:
     print("\n| Work | The daemon's peak, MiB | Target |\n|---|---|---|")
     with daemon():
-        for row in memory_rows():
+        for row in chain(memory_rows(), import_memory_rows(folder)):
             print(row, flush=True)
 
 
@@ -81,7 +85,7 @@ def print_disk_copies(other_folder: str) -> None:
         print(disk_copy_costs(3), flush=True)
     with tempfile.TemporaryDirectory(dir=other_folder) as folder:
         os.environ["RAMET_HOME"] = folder
-        (home() / "config.ini").write_text(NO_POOL)
+        (home() / "config.ini").write_text(SETTINGS)
         with daemon():
             ramet("setup")
             print(disk_copy_costs(3))
@@ -107,7 +111,7 @@ def main() -> None:
             )
         if not options.backend_only:
             print_sizes()
-            print_memory()
+            print_memory(Path(folder))
         if os.environ["RAMET_VMM"] == "firecracker":
             print_disk_copies(options.other_folder)
 

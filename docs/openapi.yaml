@@ -13,6 +13,7 @@ security: [{apiKey: []}, {bearer: []}]
 tags:
   - {name: sandboxes}
   - {name: snapshots}
+  - {name: templates}
   - {name: commands, description: "Connect calls with the JSON codec, for one sandbox"}
   - {name: files, description: For one sandbox}
   - {name: host}
@@ -317,7 +318,7 @@ paths:
         default: *error
   /templates/{name}:
     parameters: &name [{name: name, in: path, required: true, schema: {type: string, minLength: 1}}]
-    delete: {tags: [snapshots], summary: Remove a snapshot, responses: *nothing}
+    delete: {tags: [snapshots], summary: "Remove a snapshot, or a template with all its tags", responses: *nothing}
   /ramet/v1/snapshots:
     put:
       tags: [snapshots]
@@ -346,6 +347,147 @@ paths:
   /ramet/v1/snapshots/{name}/verify:
     parameters: *name
     post: {tags: [snapshots], summary: Hash all of a snapshot anew, responses: {"200": *snapshot, default: *error}}
+
+  /v3/templates:
+    post:
+      tags: [templates]
+      summary: Ask for a build, which waits to be started
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                name: {type: [string, "null"], description: NAME or NAME:TAG}
+                alias: {type: [string, "null"], description: The same as name}
+                tags: {type: [array, "null"], items: {type: string}, maxItems: 32}
+                cpuCount: {type: [integer, "null"], minimum: 1}
+                memoryMB: {type: [integer, "null"], minimum: 1}
+                minFreeDiskMb: {type: [integer, "null"], minimum: 0}
+      responses:
+        "202":
+          description: The build
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [templateID, buildID, tags]
+                properties: {templateID: {type: string}, buildID: {type: string}, tags: &texts {type: array, items: {type: string}}}
+        default: *error
+  /templates/{name}/files/{hash}:
+    parameters:
+      - &template {name: name, in: path, required: true, schema: {type: string, minLength: 1}}
+      - &hash {name: hash, in: path, required: true, schema: {type: string, pattern: "^[0-9a-f]{64}$"}}
+    get:
+      tags: [templates]
+      summary: Whether the files of a COPY are there, and where to put them
+      responses:
+        "201":
+          description: The URL holds for 24 hours, or until the daemon stops
+          content:
+            application/json:
+              schema: {type: object, required: [present, url], properties: {present: {type: boolean}, url: {type: string}}}
+        default: *error
+  /ramet/v1/uploads/{hash}:
+    parameters: [*hash]
+    put:
+      tags: [templates]
+      summary: Upload those files, as a tar archive that may be compressed
+      security: [{ticket: []}]
+      parameters: [{name: expires, in: query, required: true, schema: {type: integer}}]
+      requestBody: *tar
+      responses: {"200": {description: Stored}, default: *error}
+  /v2/templates/{name}/builds/{build}:
+    parameters: &build [*template, {name: build, in: path, required: true, schema: {type: string, minLength: 1}}]
+    post:
+      tags: [templates]
+      summary: Start a build, on either an image or a template
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                fromImage: {type: [string, "null"]}
+                fromImageRegistry: &login {type: [object, "null"], properties: {username: {type: string}, password: {type: string}}}
+                fromTemplate: {type: [string, "null"]}
+                force: {type: [boolean, "null"], description: Takes nothing from the cache}
+                startCmd: {type: [string, "null"]}
+                readyCmd: {type: [string, "null"]}
+                steps:
+                  type: [array, "null"]
+                  maxItems: 500
+                  items:
+                    type: object
+                    required: [type, args]
+                    properties:
+                      type: {enum: [COPY, RUN, ENV, WORKDIR, USER]}
+                      args: *texts
+                      filesHash: {type: [string, "null"]}
+                      force: {type: [boolean, "null"], description: From this step on}
+      responses: {"202": {description: Started}, default: *error}
+  /templates/{name}/builds/{build}/status:
+    parameters: *build
+    get:
+      tags: [templates]
+      summary: A build's state and log
+      parameters:
+        - {name: logsOffset, in: query, schema: {type: integer, minimum: 0}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 0, maximum: 1000, default: 1000}}
+      responses:
+        "200":
+          description: The build
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [templateID, buildID, status, logEntries]
+                properties:
+                  status: {enum: [waiting, building, ready, error]}
+                  logEntries: {type: array, items: {type: object, required: [timestamp, level, message]}}
+                  reason: {type: object, required: [message, step]}
+        default: *error
+  /templates/aliases/{name}:
+    parameters: *name
+    get:
+      tags: [templates]
+      summary: Whether a template, a snapshot or an image has this name
+      responses:
+        "200": {description: It has, content: {application/json: {schema: {type: object, required: [templateID]}}}}
+        default: *error
+  /templates/{name}/tags:
+    parameters: *name
+    get:
+      tags: [templates]
+      summary: List a template's tags
+      responses:
+        "200":
+          description: Its tags
+          content: {application/json: {schema: {type: array, items: {type: object, required: [tag, buildID, createdAt]}}}}
+        default: *error
+  /templates/tags:
+    post:
+      tags: [templates]
+      summary: Give more tags to a build
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object, required: [target, tags], properties: {target: {type: string, description: NAME or NAME:TAG}, tags: *texts}}
+      responses:
+        "201": {description: The build, content: {application/json: {schema: {type: object, required: [buildID, tags]}}}}
+        default: *error
+    delete:
+      tags: [templates]
+      summary: Remove tags
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object, required: [name, tags], properties: {name: {type: string}, tags: *texts}}
+      responses: *nothing
 
   /health:
     get:
@@ -731,6 +873,35 @@ paths:
       responses: *array
   /ramet/v1/images:
     get: {tags: [host], summary: List images, responses: *array}
+    post:
+      tags: [host]
+      summary: Import an image from a registry or, over a Unix socket, from a path on the daemon's host
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                reference: {type: [string, "null"]}
+                path: {type: [string, "null"], description: Absolute}
+                choice: {type: [string, "null"], description: Which of the images at that path}
+                name: {type: [string, "null"]}
+                replace: {type: [boolean, "null"]}
+                if_missing: {type: [boolean, "null"], description: Asks no registry if the reference was imported before}
+                login: *login
+                authorities: {type: [string, "null"], description: "The certificates to trust, as PEM"}
+      responses: &job
+        "200":
+          description: A line of JSON for each {progress}, and then one {result} or {error}
+          content: {application/x-ndjson: {}}
+        default: *error
+    put:
+      tags: [host]
+      summary: Import the archive in the body
+      parameters: [{name: name, in: query, schema: {type: string}}, {name: choice, in: query, schema: {type: string}}, *replace]
+      requestBody: *tar
+      responses: *job
   /ramet/v1/images/{name}:
     parameters: *name
     delete: {tags: [host], summary: Remove an image that is not in use, responses: *nothing}
@@ -752,11 +923,7 @@ paths:
                 name: {type: [string, "null"]}
                 default: {type: [boolean, "null"]}
                 replace: {type: [boolean, "null"]}
-      responses: &job
-        "200":
-          description: A line of JSON for each {progress}, and then one {result} or {error}
-          content: {application/x-ndjson: {}}
-        default: *error
+      responses: *job
   /ramet/v1/kernels/{name}:
     parameters: *name
     delete: {tags: [host], summary: Remove a kernel that is not in use, responses: *nothing}
@@ -765,7 +932,13 @@ paths:
       tags: [host]
       summary: Install the default kernel and the base image
       requestBody:
-        content: {application/json: {schema: {type: object, properties: {refresh: {type: [boolean, "null"]}}}}}
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                refresh: {type: [boolean, "null"]}
+                code_interpreter: {type: [boolean, "null"], description: Also builds code-interpreter-v1}
       responses: *job
   /ramet/v1/audit:
     post:
@@ -790,7 +963,13 @@ paths:
       tags: [host]
       summary: Free what nothing refers to
       requestBody:
-        content: {application/json: {schema: {type: object, properties: {dry_run: {type: [boolean, "null"]}}}}}
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                dry_run: {type: [boolean, "null"]}
+                cache: {type: [boolean, "null"], description: "Also downloads, uploads and the steps of builds"}
       responses: *object
   /ramet/v1/doctor:
     get:
@@ -826,6 +1005,7 @@ components:
       in: header
       name: x-access-token
       description: The sandbox's envdAccessToken. On a Connect call, Basic authorization names the user.
+    ticket: {type: apiKey, in: query, name: ticket, description: Part of the URL for one upload}
     signature: {type: apiKey, in: query, name: signature, description: As E2B's SDKs make it}
 
   parameters:

@@ -233,6 +233,7 @@ sources = files(
   'template/cache.c',
   'template/copy.c',
   'template/expand.c',
+  'template/interpreter.c',
   'template/plan.c',
   'template/start.c',
   'template/steps.c',

@@ -3,6 +3,7 @@
 #include "base/socket.h"
 #include "base/text.h"
 #include "sandbox/lifecycle.h"
+#include "template/interpreter.h"
 
 enum { AGENT_PORT = 49983 }; /* where E2B's clients look for the guest's daemon */
 enum { TICKET_LIFE_S = 24 * 3600 };
@@ -87,8 +88,10 @@ int access_read_destination(struct request *request, struct error *err)
 static int authorise_traffic(const struct request *request, struct error *err)
 {
     AUTO_JSON *network = network_document(request->sandbox->network);
+    /* That one runs whatever it is sent, so it is never public. */
+    bool interpreter = interpreter_serves(&request->sandbox->profile, request->guest_port);
 
-    if (json_get_flag(network, "public_traffic") ||
+    if ((json_get_flag(network, "public_traffic") && !interpreter) ||
         sandbox_accepts_traffic_token(request->sandbox,
                                       request_header(request, TRAFFIC_TOKEN_HEADER)))
         return 0;

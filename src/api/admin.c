@@ -7,6 +7,7 @@
 #include "sandbox/doctor.h"
 #include "sandbox/library.h"
 #include "sandbox/lifecycle.h"
+#include "template/interpreter.h"
 
 int handle_version(struct request *request, struct error *err)
 {
@@ -27,14 +28,17 @@ static json_t *run_setup(const struct request *request, const struct progress *p
                          struct error *err)
 {
     bool refresh = false;
+    bool interpreter = false;
 
     if (json_field_flag(request->json, "refresh", &refresh, err) < 0 ||
-        library_setup(request->host, refresh, progress, err) < 0)
+        json_field_flag(request->json, "code_interpreter", &interpreter, err) < 0 ||
+        library_setup(request->host, refresh, progress, err) < 0 ||
+        (interpreter && interpreter_setup(request->host, refresh, progress, err) < 0))
         return NULL;
 
     AUTO_JSON *kernel = library_find_kernel(request->host, NULL, err);
-    return kernel ? json_pack("{s:s, s:s}", "kernel", json_get_text(kernel, "name"), "image",
-                              DEFAULT_IMAGE)
+    return kernel ? json_pack("{s:s, s:s, s:s*}", "kernel", json_get_text(kernel, "name"), "image",
+                              DEFAULT_IMAGE, "template", interpreter ? INTERPRETER_TEMPLATE : NULL)
                   : NULL;
 }
 

@@ -1,8 +1,10 @@
 #include "api/guest_port.h"
 
+#include "api/views.h"
 #include "base/lock.h"
 #include "net/http.h"
 #include "sandbox/port.h"
+#include "template/interpreter.h"
 
 #include <sys/socket.h>
 
@@ -41,6 +43,18 @@ static enum MHD_Result add_header(void *data, enum MHD_ValueKind kind, const cha
     return MHD_YES;
 }
 
+/* The code interpreter was started in the template, before the sandbox had its variables. */
+static void add_environment(GString *head, const struct sandbox *sandbox)
+{
+    AUTO_JSON *variables = view_variables(sandbox);
+
+    json_object_update(variables, sandbox->profile.env);
+
+    g_autofree char *text = json_encode(variables, JSON_COMPACT);
+    g_autofree char *encoded = g_base64_encode((const guchar *)text, strlen(text));
+    g_string_append_printf(head, "Ramet-Environment: %s\r\n", encoded);
+}
+
 static int pass_on(struct passage *passage, const void *data, size_t size, struct error *err)
 {
     const struct request *request = passage->request;
@@ -69,6 +83,8 @@ static struct passage *begin(struct request *request, struct error *err)
 
     g_string_printf(head, "%s %s HTTP/1.1\r\n", request->method, request->target);
     MHD_get_connection_values(request->connection, MHD_HEADER_KIND, add_header, head);
+    if (interpreter_serves(&request->sandbox->profile, request->guest_port))
+        add_environment(head, request->sandbox);
     if (passage->chunked)
         g_string_append(head, "Transfer-Encoding: chunked\r\n");
     else if (length)

@@ -3,6 +3,7 @@
 #include "api/process_events.h"
 #include "api/process_fields.h"
 #include "api/routes.h"
+#include "api/views.h"
 #include "base/text.h"
 #include "sandbox/shell.h"
 
@@ -26,17 +27,10 @@ static GPtrArray *read_argv(const json_t *process, struct error *err)
     return TAKE(argv);
 }
 
-/* What E2B tells a command about its sandbox. */
-static json_t *sandbox_variables(const struct sandbox *sandbox)
-{
-    return json_pack("{s:s, s:s, s:s}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID", sandbox->id,
-                     "E2B_TEMPLATE_ID", sandbox->profile.from);
-}
-
 static GPtrArray *read_environment(const struct request *request, const json_t *process,
                                    bool for_e2b, struct error *err)
 {
-    AUTO_JSON *given = for_e2b ? sandbox_variables(request->sandbox) : NULL;
+    AUTO_JSON *given = for_e2b ? view_variables(request->sandbox) : NULL;
     json_t *own = NULL;
 
     if (json_field_map(process, "envs", &own, err) < 0 || profile_check_env(own, err) < 0)
@@ -186,7 +180,7 @@ int handle_process_list(struct request *request, struct error *err)
 
 int handle_environment(struct request *request, struct error *err)
 {
-    json_t *variables = sandbox_variables(request->sandbox);
+    json_t *variables = view_variables(request->sandbox);
 
     (void)err;
     json_object_update(variables, request->sandbox->profile.env);

@@ -101,3 +101,9 @@ bool view_state_wanted(struct request *request, const json_t *view)
     return g_strv_contains((const char *const *)states, "any") ||
            g_strv_contains((const char *const *)states, json_get_text(view, "state"));
 }
+
+json_t *view_variables(const struct sandbox *sandbox)
+{
+    return json_pack("{s:s, s:s, s:s}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID", sandbox->id,
+                     "E2B_TEMPLATE_ID", sandbox->profile.from);
+}

@@ -14,3 +14,6 @@ bool view_state_wanted(struct request *request, const json_t *view);
 
 /* Adds its tokens, and the domain under which this client reaches its ports. */
 void view_add_access(const struct request *request, json_t *view, struct sandbox *sandbox);
+
+/* What E2B tells a command about its sandbox. */
+json_t *view_variables(const struct sandbox *sandbox);

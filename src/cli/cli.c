@@ -35,17 +35,18 @@ void cli_add_machine(json_t *request)
     }
 }
 
-json_t *cli_set_up(struct cli *cli, bool refresh, struct error *err)
+json_t *cli_set_up(struct cli *cli, json_t *options, struct error *err)
 {
+    AUTO_JSON *body = options ? options : json_object();
+
     if (!cli_client(cli, err))
         return NULL;
-    return client_job(cli->client, "/ramet/v1/setup", json_pack("{s:b}", "refresh", refresh),
-                      output_progress, NULL, err);
+    return client_job(cli->client, "/ramet/v1/setup", TAKE(body), output_progress, NULL, err);
 }
 
 bool cli_set_up_if_needed(struct cli *cli, struct error *err)
 {
-    AUTO_JSON *done = err->kind == ERROR_NOT_SET_UP ? cli_set_up(cli, false, err) : NULL;
+    AUTO_JSON *done = err->kind == ERROR_NOT_SET_UP ? cli_set_up(cli, NULL, err) : NULL;
 
     return done;
 }

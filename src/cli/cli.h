@@ -38,8 +38,8 @@ json_t *cli_json_text(const char *what, const char *text, struct error *err);
 /* Adds this process's RAMET_VMM and RAMET_ACCEL to a request, where they are set. */
 void cli_add_machine(json_t *request);
 
-/* Runs the daemon's setup, and shows its progress. Returns {kernel, image}. */
-json_t *cli_set_up(struct cli *cli, bool refresh, struct error *err);
+/* Runs the daemon's setup, and shows its progress. Takes `options`, which may be NULL. */
+json_t *cli_set_up(struct cli *cli, json_t *options, struct error *err);
 
 /* After a failure: if a setup would mend it, runs one. True if the request is worth repeating. */
 bool cli_set_up_if_needed(struct cli *cli, struct error *err);

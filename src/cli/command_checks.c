@@ -7,15 +7,21 @@ enum { AUDIT_MIN_CHILDREN = 2, AUDIT_MAX_CHILDREN = 100 };
 
 static int run_setup(struct cli *cli, struct error *err)
 {
-    AUTO_JSON *done = cli_set_up(cli, args_flag(&cli->args, "refresh"), err);
+    bool interpreter = args_flag(&cli->args, "code-interpreter");
+    AUTO_JSON *done =
+        cli_set_up(cli,
+                   json_pack("{s:b, s:b}", "refresh", args_flag(&cli->args, "refresh"),
+                             "code_interpreter", interpreter),
+                   err);
 
     if (!done)
         return CLI_FAILED;
     if (cli->json)
         output_json(done);
     else
-        output_line("ready: kernel %s, image %s", table_cell(done, "kernel"),
-                    table_cell(done, "image"));
+        output_line("ready: kernel %s, image %s%s%s", table_cell(done, "kernel"),
+                    table_cell(done, "image"), interpreter ? ", template " : "",
+                    interpreter ? table_cell(done, "template") : "");
     return 0;
 }
 
@@ -59,7 +65,7 @@ static int run_doctor(struct cli *cli, struct error *err)
 
     /* If the setup fails, the table shows what stands in its way. */
     if (args_flag(&cli->args, "fix")) {
-        AUTO_JSON *done = allow_namespaces(cli, err) < 0 ? NULL : cli_set_up(cli, false, err);
+        AUTO_JSON *done = allow_namespaces(cli, err) < 0 ? NULL : cli_set_up(cli, NULL, err);
         if (!done)
             output_notice("%s", err->message);
     }
@@ -132,6 +138,7 @@ static int run_audit(struct cli *cli, struct error *err)
 
 static const struct option_spec setup_options[] = {
     { "refresh", 0, NULL, "fetch today's kernel and rebuild the image, for their updates" },
+    { "code-interpreter", 0, NULL, "also build the template for E2B's code-interpreter SDKs" },
     { 0 },
 };
 
@@ -149,7 +156,7 @@ static const struct option_spec audit_options[] = {
 
 const struct cli_command setup_command = {
     .name = "setup",
-    .usage = "[--refresh]",
+    .usage = "[--refresh] [--code-interpreter]",
     .summary = "Install the default kernel and the base image",
     .run = run_setup,
     .options = { setup_options },

@@ -69,7 +69,7 @@ static int run_env(struct cli *cli, struct error *err)
     }
 
     /* An SDK would give up on a first create that has to wait for this. */
-    AUTO_JSON *set_up = cli_set_up(cli, false, err);
+    AUTO_JSON *set_up = cli_set_up(cli, NULL, err);
     AUTO_JSON *port = set_up ? find_port(cli, err) : NULL;
     if (!port)
         return CLI_FAILED;

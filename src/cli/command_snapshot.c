@@ -191,7 +191,7 @@ static int run_import(struct cli *cli, struct error *err)
         return error_sys(err, errno, "open %s", file);
 
     /* Its memory needs the kernel to be admitted here, and its disk needs one to boot on. */
-    AUTO_JSON *ready = cli_set_up(cli, false, err);
+    AUTO_JSON *ready = cli_set_up(cli, NULL, err);
     if (!ready || (name && snapshot_client_check_name(cli->client, name, replace, err) < 0) ||
         client_call(cli->client, &call, &view, err) < 0)
         return CLI_FAILED;

@@ -42,8 +42,10 @@ static int add_entry(struct archive *archive, const char *path, mode_t mode, con
 
 static int add_own_files(struct archive *archive, struct error *err)
 {
-    static const char *const folders[] = { "dev",           "modules",      "runtime",
-                                           "runtime/audit", "runtime/node", "runtime/python" };
+    static const char *const folders[] = {
+        "dev",          "modules",       "runtime", "runtime/audit", "runtime/interpreter",
+        "runtime/node", "runtime/python"
+    };
 
     for (size_t i = 0; i < COUNT_OF(folders); i++)
         if (add_entry(archive, folders[i], S_IFDIR | 0755, NULL, 0, err) < 0)

@@ -4,6 +4,7 @@
 #include "sandbox/host.h"
 
 #define DEFAULT_IMAGE "base"
+#define INTERPRETER_TEMPLATE "code-interpreter-v1"
 
 /* pip puts a user's programs in ~/.local/bin. */
 #define BASE_PATH \

@@ -124,6 +124,10 @@ int origin_resolve(struct host *host, const struct profile_request *request, str
         return resolve_snapshot(host, *request, row, out, err);
 
     AUTO_JSON *image = library_find_image(host, request->from, err);
+    if (!image && err->kind == ERROR_NOT_FOUND && strcmp(request->from, INTERPRETER_TEMPLATE) == 0)
+        return error_set(err, ERROR_NOT_FOUND,
+                         "the template " INTERPRETER_TEMPLATE
+                         " has not been built; run: ramet setup --code-interpreter");
     if (!image && err->kind == ERROR_NOT_FOUND)
         return error_set(err, ERROR_NOT_FOUND,
                          "there is no image or snapshot named '%s'; a registry's image needs "

@@ -13,6 +13,8 @@ SPEC = ROOT / "docs/openapi.yaml"
 
 # Left out, since they would end the run, never end, or take minutes and the network.
 DISRUPTIVE = "/(shutdown|setup|audit|events|WatchDir)$"
+# Left out, since a made-up reference could name any host.
+PULLING = ("POST /ramet/v1/images", "POST /v2/templates/{name}/builds/{build}")
 CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"
     "response_headers_conformance,response_schema_conformance,ignored_auth"
@@ -57,6 +59,7 @@ def test_schemathesis_finds_no_fault(new_home, tmp_path):
                 variables["E2B_API_URL"],
             ),
             *("--checks", CHECKS, "--exclude-path-regex", DISRUPTIVE),
+            *(f"--exclude-name={name}" for name in PULLING),
             *("--phases", "coverage,fuzzing", "--max-examples", "15", "--seed", "7"),
             *(f"--header={name}: {value}" for name, value in headers.items()),
         ],

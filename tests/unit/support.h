@@ -37,3 +37,10 @@ char *shell(const char *script);
 void assert_shell(const char *script, const char *expected);
 
 void fill_random(GRand *rand, void *data, size_t size);
+
+/* FUZZ_ROUNDS asks for a longer run. */
+long fuzz_rounds(long usual);
+
+/* Checks that many mutants of the sample, the same ones each time. */
+void fuzz(long rounds, const void *sample, size_t size,
+          void (*check)(const uint8_t *data, size_t size));

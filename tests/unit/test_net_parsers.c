@@ -1,4 +1,4 @@
-/* What a guest sends, whole, in pieces and mutated. FUZZ_ROUNDS asks for a longer run. */
+/* What a guest sends, whole, in pieces and mutated. */
 #include "net/dns.h"
 #include "net/inspector.h"
 #include "net/sni.h"
@@ -12,37 +12,11 @@
     "POST /a HTTP/1.1\r\nHost: site.test:80\r\nTransfer-Encoding: " \
     "chunked\r\n\r\n3\r\nabc\r\n0\r\n\r\n"
 
+enum { ROUNDS = 20000 };
+
 static GByteArray *bytes_of(const void *data, size_t size)
 {
     return g_byte_array_append(g_byte_array_new(), data, (guint)size);
-}
-
-/* Each mutant has an allocation of its exact size, so that the sanitizer sees any overrun. */
-static void fuzz(const void *sample, size_t size, void (*check)(const uint8_t *data, size_t size))
-{
-    g_autoptr(GRand) rand = g_rand_new_with_seed(6);
-    const char *asked = g_getenv("FUZZ_ROUNDS");
-
-    for (long round = asked ? strtol(asked, NULL, 10) : 20000; round > 0; round--) {
-        g_autoptr(GByteArray) mutant = bytes_of(sample, size);
-
-        for (int edits = g_rand_int_range(rand, 1, 5); edits > 0 && mutant->len > 1; edits--) {
-            guint at = (guint)g_rand_int_range(rand, 0, (int)mutant->len);
-            int how = g_rand_int_range(rand, 0, 8);
-
-            if (how == 0)
-                g_byte_array_set_size(mutant, at + 1);
-            else if (how == 1)
-                g_byte_array_remove_index(mutant, at);
-            else if (how == 2)
-                g_byte_array_append(mutant, sample, (guint)size);
-            else
-                mutant->data[at] = how == 3 ? 0xff : how == 4 ? 0 : (uint8_t)g_rand_int(rand);
-        }
-
-        g_autofree uint8_t *exact = g_memdup2(mutant->data, mutant->len);
-        check(exact, mutant->len);
-    }
 }
 
 static void assert_normal(const char *name)
@@ -73,7 +47,7 @@ static void test_dns(void **state G_GNUC_UNUSED)
 
     assert_true(dns_parse((const uint8_t *)QUERY, sizeof(QUERY) - 1, &query));
     assert_string_equal(query.name, "site.test");
-    fuzz(QUERY, sizeof(QUERY) - 1, check_dns);
+    fuzz(ROUNDS, QUERY, sizeof(QUERY) - 1, check_dns);
 }
 
 static GByteArray *hello_for(const char *name)
@@ -116,7 +90,7 @@ static void test_sni(void **state G_GNUC_UNUSED)
     assert_int_equal(sni_parse(crumbs->data, crumbs->len, name), 1);
     assert_string_equal(name, "site.test");
     assert_int_equal(sni_parse(nameless->data, nameless->len, name), -1);
-    fuzz(hello->data, hello->len, check_sni);
+    fuzz(ROUNDS, hello->data, hello->len, check_sni);
 }
 
 static bool allows_site(void *unused G_GNUC_UNUSED, const char *name)
@@ -168,7 +142,7 @@ static void test_http(void **state G_GNUC_UNUSED)
 
         assert_int_equal(passed(both, strlen(both), 1), strlen(REQUEST));
     }
-    fuzz(REQUEST REQUEST, 2 * strlen(REQUEST), check_http);
+    fuzz(ROUNDS, REQUEST REQUEST, 2 * strlen(REQUEST), check_http);
 }
 
 static size_t delivered;
@@ -212,7 +186,7 @@ static void test_frames(void **state G_GNUC_UNUSED)
     memcpy(too_long + 4 + 65536, tcp, sizeof(tcp));
     too_long[1] = 1;
     assert_int_equal(split(too_long, 4 + 65536 + sizeof(tcp), 1000), 40);
-    fuzz(tcp, sizeof(tcp), check_frames);
+    fuzz(ROUNDS, tcp, sizeof(tcp), check_frames);
 }
 
 int main(void)

@@ -16,9 +16,13 @@
  */
 #define EMULATOR "tcg,thread=single,tb-size=256"
 
-/* x86-64-v2 with AES. Spelled out, because "max" differs from one QEMU to the next. */
-#define EMULATED_CPU \
-    "qemu64,-svm,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+movbe,+rdtscp,+rdrand,+arat"
+/*
+ * x86-64-v2 with AES. Spelled out, because "max" differs from one QEMU to the next. OpenBLAS, and
+ * so NumPy, takes this model for an Opteron, and uses 3DNow! without asking for it.
+ */
+#define EMULATED_CPU                                                                           \
+    "qemu64,-svm,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+movbe,+rdtscp,+rdrand,+arat," \
+    "+3dnow,+3dnowext"
 
 /* A panic reboots, by triple fault, and a reboot ends QEMU: the daemon sees both at once. */
 #define KERNEL_ARGUMENTS "console=ttyS0 panic=-1 reboot=t no_timer_check pci=lastbus=0"

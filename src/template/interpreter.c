@@ -1,0 +1,40 @@
+#include "template/interpreter.h"
+
+#include "base/text.h"
+#include "sandbox/library.h"
+#include "template/builder.h"
+
+#define IMAGE "code-interpreter-base"
+#define PORT 49999
+#define PACKAGES                                                                             \
+    "python3-ipykernel,python3-jupyter-client,python3-matplotlib,python3-matplotlib-inline," \
+    "python3-numpy,python3-pandas,python3-pil,python3-tornado"
+
+/* The server listens once its first kernel is warm. If it is killed, it comes back. */
+#define START                                                                                 \
+    "until /usr/bin/python3 /run/ramet/runtime/interpreter/server.py; [ $? -le 128 ]; do :; " \
+    "done; exit 1"
+#define READY "ss -tuln | grep :" G_STRINGIFY(PORT)
+
+int interpreter_setup(struct host *host, bool refresh, const struct progress *progress,
+                      struct error *err)
+{
+    AUTO(plan_clear)
+    struct plan plan = { .id = text_random_uuid(),
+                         .names = json_pack("[s]", INTERPRETER_TEMPLATE),
+                         .memory_bytes = (int64_t)GIB,
+                         .image = IMAGE,
+                         .start = START,
+                         .ready = READY };
+    size_t reached;
+
+    if (library_setup_variant(host, IMAGE, PACKAGES, refresh, progress, err) < 0 ||
+        builder_run(host, &plan, progress, &reached, err) < 0)
+        return error_wrap(err, "build " INTERPRETER_TEMPLATE);
+    return 0;
+}
+
+bool interpreter_serves(const struct profile *profile, int port)
+{
+    return port == PORT && strcmp(profile->image, IMAGE) == 0;
+}
