@@ -98,10 +98,10 @@ static const struct route routes[] = {
     { "POST", "/ramet/v1/shutdown", PLANE_CONTROL, handle_shutdown, NULL },
 };
 
-/* Sets a parameter for each "*", and none unless all of it matches. */
-static bool matches(const char *pattern, const char *path, char **const *parameters)
+/* Sets `first` and `second` for up to two "*", and neither unless all of it matches. */
+static bool matches(const char *pattern, const char *path, char **first, char **second)
 {
-    const char *star = strchr(pattern, '*');
+    const char *star = first ? strchr(pattern, '*') : NULL;
 
     if (!star)
         return strcmp(pattern, path) == 0;
@@ -111,9 +111,9 @@ static bool matches(const char *pattern, const char *path, char **const *paramet
     const char *start = path + (star - pattern);
     const char *end = strchrnul(start, '/');
     g_autofree char *text = end == start ? NULL : g_uri_unescape_segment(start, end, NULL);
-    if (!text || !matches(star + 1, end, parameters + 1))
+    if (!text || !matches(star + 1, end, second, NULL))
         return false;
-    **parameters = TAKE(text);
+    *first = TAKE(text);
     return true;
 }
 
@@ -121,8 +121,7 @@ int routes_match(struct request *request, const char *method, const char *path, 
 {
     for (size_t i = 0; i < COUNT_OF(routes); i++) {
         if (strcmp(routes[i].method, method) == 0 &&
-            matches(routes[i].pattern, path,
-                    (char **[]){ &request->parameter, &request->second_parameter })) {
+            matches(routes[i].pattern, path, &request->parameter, &request->second_parameter)) {
             request->route = &routes[i];
             return 0;
         }

@@ -4,7 +4,10 @@
 
 #include "sandbox/host.h"
 
-/* Waits until no snapshot is being written or loaded. Adds the space freed to `*bytes`. */
+/*
+ * Waits until no snapshot is being written or loaded. `cache` also drops downloads and the steps of
+ * builds. Adds the space freed to `*bytes`.
+ */
 int space_collect(struct host *host, bool dry_run, bool cache, uint64_t *bytes, struct error *err);
 
 /* Collects now if the store is idle, and otherwise leaves it to the keeper. */

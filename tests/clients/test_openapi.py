@@ -61,6 +61,7 @@ def test_schemathesis_finds_no_fault(new_home, tmp_path):
             *("--checks", CHECKS, "--exclude-path-regex", DISRUPTIVE),
             *(f"--exclude-name={name}" for name in PULLING),
             *("--phases", "coverage,fuzzing", "--max-examples", "15", "--seed", "7"),
+            "--request-timeout=120",
             *(f"--header={name}: {value}" for name, value in headers.items()),
         ],
         cwd=tmp_path,

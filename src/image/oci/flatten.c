@@ -202,9 +202,8 @@ int flatten_apply(struct node *root, const struct layer *layer, int number, stru
     root->layer = number;
     for (guint i = 0; i < layer->entries->len; i++) {
         const struct layer_entry *entry = &g_array_index(layer->entries, struct layer_entry, i);
-        const char *mark = g_str_has_prefix(entry->path, WHITEOUT)
-                               ? entry->path
-                               : strstr(entry->path, "/" WHITEOUT);
+        g_autofree char *rooted = g_strconcat("/", entry->path, NULL);
+        const char *mark = strstr(rooted, "/" WHITEOUT);
 
         if (i % 1024 == 0 && !budget_goes_on(budget))
             return error_set(err, ERROR_CANCELLED, "it was given up");

@@ -13,7 +13,7 @@ struct node {
 };
 
 struct node *flatten_new_root(void);
-void flatten_free(void *node);
+void flatten_free(void *data); /* a node */
 
 /* `number` counts up from 1. */
 int flatten_apply(struct node *root, const struct layer *layer, int number, struct budget *budget,
