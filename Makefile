@@ -6,19 +6,30 @@ PYTHON ?= /usr/bin/python3
 MESON_FLAGS ?=
 PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
+PREFIX ?= /usr/local
 
 CLIENTS = $(abspath $(BUILD))/clients
-C_FILES = $(shell find src guest tests -name '*.[ch]')
-SHELL_FILES = .ci/run $(shell find scripts src guest tests bench examples -name '*.sh')
+C_FILES = $(shell find src guest tests packaging -name '*.[ch]')
+SHELL_FILES = .ci/run packaging/completion.bash $(shell find packaging scripts src guest tests bench examples -name '*.sh')
 export PATH := $(abspath $(BUILD))/tools/bin:$(abspath $(BUILD))/tools/node_modules/.bin:$(PATH)
 export RAMET = $(abspath $(BUILD))/ramet
 
-.PHONY: all demo test test-unit test-e2e test-slow test-clients test-kvm clients bench bench-kvm lint format clean
+.PHONY: all install uninstall deb demo test test-unit test-e2e test-slow test-clients test-kvm clients bench bench-kvm lint format clean
 
 all:
 	@scripts/install-packages.sh build run
 	@test -f $(BUILD)/build.ninja || meson setup $(MESON_FLAGS) $(BUILD)
 	@ninja -C $(BUILD)
+
+# A shell leaves the tilde of PREFIX=~/.local alone, unless it is bash.
+install uninstall: export RAMET_PREFIX = $(if $(filter ~/%,$(PREFIX)),$(HOME)$(PREFIX:~%=%),$(PREFIX))
+install: all
+install uninstall:
+	@packaging/install.sh $@ $(BUILD) "$$RAMET_PREFIX"
+
+deb: all
+	@scripts/install-packages.sh deb
+	@packaging/deb.sh $(BUILD)
 
 demo: all
 	@examples/demo.sh

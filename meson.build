@@ -48,6 +48,8 @@ subdir('src')
 
 ramet = executable('ramet', 'src/cli/main.c', c_args: strict, dependencies: libramet)
 
+executable('describe', 'packaging/describe.c', c_args: strict, dependencies: libramet)
+
 if get_option('tests')
   subdir('tests/unit')
 endif

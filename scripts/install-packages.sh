@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs the Debian packages of the named groups that are missing. Only this needs root.
+# With --list first, it prints all of them instead.
 set -eu
 
 packages_of() {
@@ -19,10 +20,11 @@ packages_of() {
     test)
         echo libcmocka-dev python3-pytest python3-pytest-xdist qemu-utils b3sum strace curl \
             iproute2 openssl docker-registry skopeo umoci busybox-static musl-tools zstd \
-            apache2-utils
+            apache2-utils dpkg-dev man-db
         ;;
+    deb) echo dpkg-dev ;;
     clients) echo python3-venv ;;
-    kvm) echo busybox-static kmod xfsprogs xz-utils ;;
+    kvm) echo busybox-static kmod systemd xfsprogs xz-utils ;;
     lint)
         echo clang-format clang-tidy shellcheck mypy python3-venv
         command -v npm >/dev/null || echo npm
@@ -33,6 +35,11 @@ packages_of() {
         ;;
     esac
 }
+
+if [ "${1:-}" = --list ]; then
+    packages_of "$2"
+    exit 0
+fi
 
 wanted=$(for group; do packages_of "$group"; done | tr '\n' ' ')
 

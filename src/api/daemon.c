@@ -13,7 +13,9 @@
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 
 /* Returns a descriptor that reports the signals which end the daemon. */
 static int prepare_process(struct error *err)
@@ -35,6 +37,21 @@ static int prepare_process(struct error *err)
 
     int fd = signalfd(-1, &stopping, SFD_CLOEXEC);
     return fd < 0 ? error_sys(err, errno, "watch for signals") : fd;
+}
+
+/* systemd's protocol for Type=notify. */
+static void tell_manager_ready(const char *address)
+{
+    struct sockaddr_un to = { .sun_family = AF_UNIX };
+    size_t length = g_strlcpy(to.sun_path, address, sizeof(to.sun_path));
+    AUTO(closep) int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    if (address[0] == '@')
+        to.sun_path[0] = '\0';
+    if (length >= sizeof(to.sun_path) ||
+        sendto(fd, "READY=1", strlen("READY=1"), MSG_NOSIGNAL, (struct sockaddr *)&to,
+               (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length)) < 0)
+        log_warn("the service manager could not be told that the daemon is ready");
 }
 
 static void service_clear(struct service *service)
@@ -68,6 +85,8 @@ static int serve(struct host *host, struct listener *extra, int signals, int *re
     if (machine_choose(NULL, NULL, 1, &machine, err) == 0 && machine.accel == ACCEL_TCG)
         log_warn(EMULATION_NOTICE);
     log_info("ramet " RAMET_VERSION " is serving %s", host->home->path);
+    if (*ready < 0 && g_getenv("NOTIFY_SOCKET"))
+        tell_manager_ready(g_getenv("NOTIFY_SOCKET"));
     closep(ready);
     return wait_poll(wait_until_hangup(-1), stopping, COUNT_OF(stopping), err);
 }

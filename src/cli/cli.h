@@ -85,5 +85,7 @@ extern const struct cli_command kernel_add_command, kernel_ls_command, kernel_rm
 extern const struct cli_command setup_command, doctor_command, audit_command;
 /* command_env.c, command_events.c and command_mcp.c */
 extern const struct cli_command env_command, events_command, mcp_command;
+/* command_complete.c */
+extern const struct cli_command complete_command;
 /* command_daemon.c */
 extern const struct cli_command serve_command, shutdown_command, version_command;

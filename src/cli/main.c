@@ -1,5 +1,5 @@
 /* Finds the command, parses its line, and reports its failure once. */
-#include "cli/cli.h"
+#include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/session.h"
 
@@ -8,90 +8,16 @@
 
 enum { EXIT_BAD_USAGE = 2 };
 
-static const struct cli_command *const commands[] = {
-    &run_command,
-    &create_command,
-    &exec_command,
-    &fork_command,
-    &ls_command,
-    &inspect_command,
-    &rm_command,
-    &cp_command,
-    &ps_command,
-    &wait_command,
-    &kill_command,
-    &logs_command,
-    &pause_command,
-    &resume_command,
-    &ttl_command,
-    &network_command,
-    &egress_command,
-    &port_command,
-    &snapshot_create_command,
-    &snapshot_ls_command,
-    &snapshot_inspect_command,
-    &snapshot_rm_command,
-    &snapshot_verify_command,
-    &snapshot_export_command,
-    &snapshot_import_command,
-    &pool_ls_command,
-    &pool_set_command,
-    &image_import_command,
-    &image_ls_command,
-    &image_rm_command,
-    &df_command,
-    &gc_command,
-    &env_command,
-    &mcp_command,
-    &events_command,
-    &audit_command,
-    &setup_command,
-    &doctor_command,
-    &kernel_add_command,
-    &kernel_ls_command,
-    &kernel_rm_command,
-    &serve_command,
-    &shutdown_command,
-    &version_command,
-};
-
-static const struct option_spec common_options[] = {
-    { "json", 0, NULL, "print JSON" },
-    { "help", 'h', NULL, "show this help" },
-    { 0 },
-};
-
 /* Lists the commands whose name starts with `prefix`. */
 static void print_overview(FILE *stream, const char *prefix)
 {
     fputs("ramet runs code in microVMs, and forks a running one into independent children.\n\n"
           "Usage: ramet COMMAND [OPTIONS]\n\n",
           stream);
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (g_str_has_prefix(commands[i]->name, prefix))
+    for (size_t i = 0; commands[i]; i++)
+        if (commands[i]->summary && g_str_has_prefix(commands[i]->name, prefix))
             fprintf(stream, "  %-16s %s\n", commands[i]->name, commands[i]->summary);
     fputs("\nEach command takes --json, and explains itself with --help.\n", stream);
-}
-
-/* `*words` is how many of the arguments the name took. */
-static const struct cli_command *find_command(char **argv, int *words)
-{
-    g_autofree char *pair = g_strjoin(" ", argv[0], argv[1], NULL);
-
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        *words = strchr(commands[i]->name, ' ') ? 2 : 1;
-        if (strcmp(commands[i]->name, *words == 2 ? pair : argv[0]) == 0 && argv[*words - 1])
-            return commands[i];
-    }
-    return NULL;
-}
-
-static bool is_group(const char *prefix)
-{
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (g_str_has_prefix(commands[i]->name, prefix))
-            return true;
-    return false;
 }
 
 /* Known before parsing, so that a bad command line is reported as JSON too. */
@@ -119,11 +45,11 @@ static int check_words(const struct cli_command *command, const struct args *arg
 static int parse_and_run(const struct cli_command *command, struct cli *cli, int argc, char **argv,
                          struct error *err)
 {
-    const struct option_spec *tables[ARGS_MAX_TABLES] = { [ARGS_MAX_TABLES - 1] = common_options };
+    const struct option_spec *tables[ARGS_MAX_TABLES];
 
-    memcpy(tables, command->options, sizeof(command->options));
+    commands_options(command, tables);
     bool parsed = args_parse(argc, argv, tables, &cli->args, err) == 0;
-    if (parsed && args_flag(&cli->args, "help")) {
+    if (parsed && args_flag(&cli->args, "help") && command->summary) {
         printf("Usage: ramet %s %s\n\n%s.\n\n", command->name, command->usage, command->summary);
         args_print_help(tables);
         return 0;
@@ -164,13 +90,13 @@ static int no_command(char **argv, bool json)
     bool help = has_word(argv, "--help") || has_word(argv, "-h") || has_word(argv, "help");
     struct error err;
 
-    if (help || (!json && (!argv[0] || (is_group(group) && !argv[1])))) {
-        print_overview(help ? stdout : stderr, is_group(group) ? group : "");
+    if (help || (!json && (!argv[0] || (commands_is_group(group) && !argv[1])))) {
+        print_overview(help ? stdout : stderr, commands_is_group(group) ? group : "");
         return help ? 0 : EXIT_BAD_USAGE;
     }
     error_set(&err, ERROR_INVALID, "unknown command '%s%s'; see: ramet --help",
-              is_group(group) ? group : "",
-              argv[0] && argv[is_group(group)] ? argv[is_group(group)] : "");
+              commands_is_group(group) ? group : "",
+              argv[0] && argv[commands_is_group(group)] ? argv[commands_is_group(group)] : "");
     output_error(json, &err);
     return EXIT_BAD_USAGE;
 }
@@ -190,7 +116,7 @@ int main(int argc, char **argv)
     const struct cli_command *command = NULL;
     if (first < argc)
         command = strcmp(argv[first], "--version") == 0 ? &version_command
-                                                        : find_command(argv + first, &words);
+                                                        : commands_find(argv + first, &words);
     if (!command)
         return no_command(argv + MIN(first, argc), json);
     return run(command, json, argc - first - words + 1, argv + first + words - 1);
