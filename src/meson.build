@@ -15,6 +15,7 @@ libraries = [
 ]
 
 subdir('net/stack')
+subdir('vmm/qemu/mapper')
 
 embedded = custom_target(
   input: [
@@ -22,6 +23,7 @@ embedded = custom_target(
     'image/build-base.sh',
     'mcp/tools.json',
     agent,
+    mapper,
     net_stack,
     runtime_modules,
     runtime_texts,
@@ -229,6 +231,7 @@ sources = files(
   'store/home.c',
   'store/manifest.c',
   'store/memory.c',
+  'store/memory_layout.c',
   'store/store.c',
   'template/builder.c',
   'template/builds.c',
@@ -255,6 +258,7 @@ sources = files(
   'vmm/qcow2.c',
   'vmm/qemu/chain.c',
   'vmm/qemu/command_line.c',
+  'vmm/qemu/mapping.c',
   'vmm/qemu/qemu.c',
   'vmm/qemu/qmp.c',
   'vmm/vmm.c',

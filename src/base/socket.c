@@ -65,23 +65,31 @@ int socket_connect(int dir, const char *name, struct error *err)
 int socket_send(int socket, const void *data, size_t size, int fd, struct wait wait,
                 struct error *err)
 {
+    return socket_send_many(socket, data, size, &fd, fd >= 0, wait, err);
+}
+
+int socket_send_many(int socket, const void *data, size_t size, const int *fds, int fd_count,
+                     struct wait wait, struct error *err)
+{
+    size_t fd_bytes = (size_t)fd_count * sizeof(int);
     union {
         struct cmsghdr header;
-        char bytes[CMSG_SPACE(sizeof(int))];
+        char bytes[CMSG_SPACE(SOCKET_MAX_FDS * sizeof(int))];
     } control = { .bytes = { 0 } };
 
     control.header.cmsg_level = SOL_SOCKET;
     control.header.cmsg_type = SCM_RIGHTS;
-    control.header.cmsg_len = CMSG_LEN(sizeof(int));
-    memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
+    control.header.cmsg_len = CMSG_LEN(fd_bytes);
+    if (fd_count > 0)
+        memcpy(CMSG_DATA(&control.header), fds, fd_bytes);
 
     for (size_t done = 0; done < size;) {
         struct iovec rest = { .iov_base = (char *)data + done, .iov_len = size - done };
         struct msghdr message = { .msg_iov = &rest, .msg_iovlen = 1 };
 
-        if (fd >= 0 && done == 0) {
+        if (fd_count > 0 && done == 0) {
             message.msg_control = control.bytes;
-            message.msg_controllen = sizeof(control.bytes);
+            message.msg_controllen = CMSG_SPACE(fd_bytes);
         }
         ssize_t count = sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
         if (count > 0)

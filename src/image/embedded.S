@@ -15,6 +15,7 @@
 
     .global embedded_files, embedded_guest, embedded_guest_end, embedded_recipe
     .global embedded_net_stack, embedded_net_stack_end, embedded_mcp_tools
+    .global embedded_mapper, embedded_mapper_end
     .section .data.rel.ro, "aw"
     .balign 8
 embedded_files:
@@ -46,6 +47,10 @@ embedded_guest_end:
 embedded_net_stack:
     .incbin "src/net/stack/ramet-net"
 embedded_net_stack_end:
+
+embedded_mapper:
+    .incbin "src/vmm/qemu/mapper/libramet-mapper.so"
+embedded_mapper_end:
 
 embedded_mcp_tools:
     .incbin "src/mcp/tools.json"

@@ -19,3 +19,6 @@ extern const char embedded_recipe[], embedded_mcp_tools[];
 
 /* The program in src/net/stack. */
 extern const char embedded_net_stack[], embedded_net_stack_end[];
+
+/* The library in src/vmm/qemu/mapper. */
+extern const char embedded_mapper[], embedded_mapper_end[];

@@ -131,7 +131,7 @@ int jail_spawn(const struct jail_spec *jail, const struct process_spec *process,
                struct process *out, uint32_t *layers, struct error *err)
 {
     AUTO(plan_clear) struct plan plan = { .fd_count = process->fd_count, .tap_fd = jail->tap_fd };
-    g_auto(GStrv) environment = bare_environment();
+    g_auto(GStrv) environment = available ? bare_environment() : g_get_environ();
     AUTO(closep) int cgroup = -1;
     struct confinement confinement = { .namespaces = CLONE_NEWUSER | CLONE_NEWNET,
                                        .enter = enter,
@@ -139,8 +139,11 @@ int jail_spawn(const struct jail_spec *jail, const struct process_spec *process,
     struct process_spec confined = *process;
 
     *layers = available;
+    if (jail->preload)
+        environment = g_environ_setenv(environment, "LD_PRELOAD", jail->preload, TRUE);
+    confined.environment = environment;
     if (!available && !jail->tap_fd)
-        return process_spawn(process, out, err);
+        return process_spawn(&confined, out, err);
     g_snprintf(plan.uid_map, sizeof(plan.uid_map), INNER_ID " %u 1", geteuid());
     g_snprintf(plan.gid_map, sizeof(plan.gid_map), INNER_ID " %u 1", getegid());
     if (available) {
@@ -148,7 +151,6 @@ int jail_spawn(const struct jail_spec *jail, const struct process_spec *process,
             cgroup_create(process->cwd, jail, &cgroup, err) < 0)
             return -1;
         confinement.namespaces = NAMESPACES;
-        confined.environment = environment;
     }
     confinement.cgroup = cgroup;
     confined.confinement = &confinement;

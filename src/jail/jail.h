@@ -22,6 +22,7 @@ struct jail_spec {
     const char
         *program_outside; /* if the program is a descriptor, a path that reaches it from here */
     int tap_fd; /* if not 0, see tap.h. The process then has namespaces even with the jail off. */
+    const char *preload; /* a library for LD_PRELOAD, or NULL */
     bool kvm;
     bool binds_sockets; /* its working directory is then a small folder of its own, for them */
     int cpus;           /* 0 for no limits */

@@ -43,15 +43,17 @@ static void *fill(void *data)
 {
     struct capture *capture = data;
 
-    capture->failed = memory_image_inherit(capture->memory, capture->base, &capture->failure) < 0 ||
+    capture->failed = memory_image_inherit(capture->memory, capture->base, capture->sharing,
+                                           &capture->failure) < 0 ||
                       memory_image_seal(capture->memory, &capture->failure) < 0;
     g_clear_pointer(&capture->base, memory_image_unref);
     return NULL;
 }
 
-void capture_complete(struct capture *capture, struct memory_image *base)
+void capture_complete(struct capture *capture, const struct vmm *vmm)
 {
-    capture->base = memory_image_ref(base);
+    capture->base = memory_image_ref(vmm->memory);
+    capture->sharing = vmm->layered_at ? MEMORY_LAYERED : MEMORY_FLAT;
     capture->filler = g_thread_try_new("fill", fill, capture, NULL);
     if (!capture->filler)
         fill(capture);

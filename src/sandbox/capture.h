@@ -21,6 +21,7 @@ struct capture {
     GMutex lock;
     GThread *filler;
     struct memory_image *base;
+    enum memory_sharing sharing;
     bool failed;
     struct error failure;
 };
@@ -30,8 +31,8 @@ struct capture *capture_ref(struct capture *capture);
 void capture_unref(struct capture *capture);
 DEFINE_CLEANUP(struct capture *, capture_unref)
 
-/* Adds the unchanged pages of `base` and seals the memory, on a thread, while VMMs start. */
-void capture_complete(struct capture *capture, struct memory_image *base);
+/* Adds the pages that `vmm` has not changed and seals the memory, on a thread, while VMMs start. */
+void capture_complete(struct capture *capture, const struct vmm *vmm);
 
 /* Blocks until the memory is whole and sealed. Any thread may call. */
 int capture_wait(struct capture *capture, struct error *err);

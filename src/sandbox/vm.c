@@ -124,7 +124,8 @@ struct capture *vm_capture(struct vm *vm, int scratch, struct error *err)
     capture->devices = state.devices;
     capture->agent_protocol = vm->link ? link_protocol(vm->link) : 0;
     g_strlcpy(capture->generation, vm->generation, sizeof(capture->generation));
-    capture_complete(capture, vm->vmm->memory);
+    if (!state.memory_sealed)
+        capture_complete(capture, vm->vmm);
     return TAKE(capture);
 }
 

@@ -4,14 +4,17 @@
 #include "base/parallel.h"
 #include "proto/frame.h"
 
+#include <assert.h>
 #include <stdatomic.h>
 
 enum {
     PAGE = MEMORY_PAGE_BYTES,
-    WINDOW_PAGES = 16,
+    WINDOW_PAGES = 16, /* of the stored format */
     WINDOW_BYTES = WINDOW_PAGES * PAGE,
     RECORD_BYTES = 8 + BLAKE3_OUT_LEN,
 };
+
+static_assert((int)WINDOW_BYTES == (int)MEMORY_WINDOW_BYTES, "a chunk is read as one window");
 
 struct chunk {
     uint32_t window;
@@ -22,8 +25,8 @@ struct chunk {
 struct work {
     struct store *store;
     GArray *chunks;
-    int memory_fd;              /* to store from */
-    struct memory_image *image; /* to load into */
+    const struct memory_image *source; /* to store from */
+    struct memory_image *image;        /* to load into */
     uint64_t *added;
     atomic_bool failed;
     struct error *err; /* the first failure's */
@@ -61,16 +64,15 @@ static void store_one(int index, void *data)
     if (work->failed)
         return;
 
-    ssize_t size = io_pread_all(work->memory_fd, pages, sizeof(pages), (off_t)offset_of(chunk, 0));
+    ssize_t size = memory_image_read(work->source, chunk->window, pages, &err);
     for (ssize_t page = 0; page < size / PAGE; page++) {
         if (digest_all_zero(pages + page * PAGE, PAGE))
             continue;
         memmove(pages + size_of(chunk), pages + page * PAGE, PAGE);
         chunk->mask |= 1U << page;
     }
-    if ((size < 0 && error_sys(&err, errno, "read the memory image")) ||
-        (chunk->mask &&
-         store_put(work->store, pages, size_of(chunk), &chunk->digest, work->added, &err) < 0))
+    if (size < 0 || (chunk->mask && store_put(work->store, pages, size_of(chunk), &chunk->digest,
+                                              work->added, &err) < 0))
         note_failure(work, &err);
 }
 
@@ -88,18 +90,16 @@ int chunks_store(struct store *store, const struct memory_image *image, struct d
 {
     g_autoptr(GArray) chunks = g_array_new(FALSE, FALSE, sizeof(struct chunk));
     AUTO(writer_clear) struct writer records = { 0 };
-    struct work work = { .store = store,
-                         .chunks = chunks,
-                         .memory_fd = memory_image_fd(image),
-                         .added = added,
-                         .err = err };
+    struct work work = {
+        .store = store, .chunks = chunks, .source = image, .added = added, .err = err
+    };
 
     /* Only windows that are in use are looked at, so the cost does not follow the guest's size. */
-    for (uint64_t at = 0, end; memory_image_next_run(image, &at, &end);) {
-        for (at -= at % WINDOW_BYTES; at < end; at += WINDOW_BYTES) {
-            const struct chunk chunk = { .window = (uint32_t)(at / WINDOW_BYTES) };
+    for (size_t window = 0; window < memory_image_windows(image); window++) {
+        const struct chunk chunk = { .window = (uint32_t)window };
+
+        if (memory_image_uses(image, window))
             g_array_append_val(chunks, chunk);
-        }
     }
     if (run(&work, store_one) < 0)
         return -1;

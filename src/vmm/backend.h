@@ -17,8 +17,11 @@ void vmm_clear(struct vmm *vmm);
 int vmm_spawn(struct vmm *vmm, const struct vmm_launch *launch, struct jail_spec jail,
               const char *const *argv, int *fds, int fd_count, struct error *err);
 
-/* Finds the process again, and the memory image that it holds as descriptor `memory_fd`. */
-int vmm_find(struct vmm *vmm, int memory_fd, struct error *err);
+/* Finds the process again. */
+int vmm_find(struct vmm *vmm, struct error *err);
+
+/* Finds the flat memory image that the process holds as descriptor `number`. */
+int vmm_adopt_flat(struct vmm *vmm, int number, struct error *err);
 
 /* Opens, for reading, the file that the process holds as descriptor `number`. */
 int vmm_open_held(const struct vmm *vmm, int number, struct error *err);

@@ -87,25 +87,41 @@ static int read_memory(const struct changed_pages *pages, uintptr_t address, voi
     return 0;
 }
 
-int changed_pages_open(struct changed_pages *pages, pid_t pid, const struct memory_image *base,
-                       struct error *err)
+GBytes *changed_pages_read_maps(pid_t pid, struct error *err)
 {
-    g_autofree char *path = g_strdup_printf("/proc/%d", pid);
-    AUTO(closep) int proc = dir_open(AT_FDCWD, path, err);
-    g_autoptr(GBytes) maps = proc < 0 ? NULL : file_read(proc, "maps", MAPS_MAX_BYTES, err);
-    struct stat file;
-    uint8_t trial;
+    g_autofree char *path = g_strdup_printf("/proc/%d/maps", pid);
 
-    *pages = (struct changed_pages){ .pid = pid, .pagemap = -1 };
-    if (!maps)
-        return error_wrap(err, "%s", path);
+    return file_read(AT_FDCWD, path, MAPS_MAX_BYTES, err);
+}
+
+int changed_pages_locate(struct changed_pages *pages, GBytes *maps, const struct memory_image *base,
+                         struct error *err)
+{
+    struct stat file;
+
     if (fstat(memory_image_fd(base), &file) < 0)
         return error_sys(err, errno, "identify the memory image");
-    if (find_mapping(pages, g_bytes_get_data(maps, NULL), &file, err) < 0 ||
-        read_memory(pages, pages->parts[0].address, &trial, sizeof(trial), err) < 0)
+    return find_mapping(pages, g_bytes_get_data(maps, NULL), &file, err);
+}
+
+int changed_pages_open(struct changed_pages *pages, const struct vmm *vmm, struct error *err)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/pagemap", vmm->process.pid);
+    uint8_t trial;
+
+    *pages = (struct changed_pages){ .pid = vmm->process.pid, .pagemap = -1 };
+    if (vmm->layered_at) {
+        add_part(pages, (struct mapped_part){ vmm->layered_at, 0, memory_image_size(vmm->memory) });
+    } else {
+        g_autoptr(GBytes) maps = changed_pages_read_maps(pages->pid, err);
+
+        if (!maps || changed_pages_locate(pages, maps, vmm->memory, err) < 0)
+            return -1;
+    }
+    if (read_memory(pages, pages->parts[0].address, &trial, sizeof(trial), err) < 0)
         return -1;
-    pages->pagemap = file_open(proc, "pagemap", err);
-    return pages->pagemap < 0 ? error_wrap(err, "%s", path) : 0;
+    pages->pagemap = file_open(AT_FDCWD, path, err);
+    return pages->pagemap < 0 ? -1 : 0;
 }
 
 void changed_pages_close(struct changed_pages *pages)

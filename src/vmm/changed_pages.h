@@ -1,7 +1,7 @@
 /* The pages that a VMM has written since it mapped its memory image, read from outside. */
 #pragma once
 
-#include "store/memory.h"
+#include "vmm/vmm.h"
 
 #include <sys/types.h>
 
@@ -22,9 +22,14 @@ struct changed_pages {
 };
 #define CHANGED_PAGES_NONE ((struct changed_pages){ .pagemap = -1 })
 
-/* Finds the private mapping of `base` and checks that we may read it. The VMM may be running. */
-int changed_pages_open(struct changed_pages *pages, pid_t pid, const struct memory_image *base,
-                       struct error *err);
+GBytes *changed_pages_read_maps(pid_t pid, struct error *err);
+
+/* Sets the parts from the private mapping of all of layer 0 of `base`. */
+int changed_pages_locate(struct changed_pages *pages, GBytes *maps, const struct memory_image *base,
+                         struct error *err);
+
+/* Finds the guest's memory and checks that we may read it. The VMM may be running. */
+int changed_pages_open(struct changed_pages *pages, const struct vmm *vmm, struct error *err);
 void changed_pages_close(struct changed_pages *pages);
 
 /* The VMM must be stopped. */

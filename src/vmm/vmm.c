@@ -87,7 +87,7 @@ int vmm_open_held(const struct vmm *vmm, int number, struct error *err)
     return file_open(AT_FDCWD, path, err);
 }
 
-int vmm_find(struct vmm *vmm, int memory_fd, struct error *err)
+int vmm_find(struct vmm *vmm, struct error *err)
 {
     char layers[16];
 
@@ -95,9 +95,14 @@ int vmm_find(struct vmm *vmm, int memory_fd, struct error *err)
         return -1;
     io_read_text(vmm->dir, JAIL_FILE, layers, sizeof(layers));
     vmm->jail = (uint32_t)strtoul(layers, NULL, 10);
+    return 0;
+}
 
-    int fd = vmm_open_held(vmm, memory_fd, err);
-    vmm->memory = fd < 0 ? NULL : memory_image_adopt(fd, err);
+int vmm_adopt_flat(struct vmm *vmm, int number, struct error *err)
+{
+    int fd = vmm_open_held(vmm, number, err);
+
+    vmm->memory = fd < 0 ? NULL : memory_image_adopt(&fd, 1, NULL, 0, err);
     return vmm->memory ? 0 : -1;
 }
 

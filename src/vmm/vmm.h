@@ -53,7 +53,8 @@ struct vmm_launch {
 
 struct vmm_state {
     int layers;                  /* in: an empty folder, which gets the frozen layers */
-    struct memory_image *memory; /* in: an empty image, which gets the changed pages only */
+    struct memory_image *memory; /* in: an empty image, which gets the changed pages */
+    bool memory_sealed;          /* out: it got the other pages too, and has been sealed */
     GBytes *devices;             /* out: CPU and device state */
     double stopped_ms;           /* out: from the request to stop until the vCPUs ran again */
     double disk_copy_ms;         /* out: of that */
@@ -64,7 +65,8 @@ struct vmm {
     const struct vmm_ops *ops;
     int dir;
     struct process process;
-    struct memory_image *memory; /* what it was started from */
+    struct memory_image *memory; /* what lies below the pages that its guest has changed */
+    uintptr_t layered_at; /* if it can map an image with several layers: where, in its process */
     struct console *console;
     uint32_t jail; /* the JAIL_* layers around it */
     /* A byte stream to the guest agent, for the caller to take once the guest runs. */

@@ -1,66 +1,209 @@
 #include "base/io.h"
+#include "base/text.h"
 #include "support.h"
 #include "vmm/changed_pages.h"
 
 #include <sys/mman.h>
 
-enum { PAGES = 333, PAGE = MEMORY_PAGE_BYTES, SIZE = PAGES * PAGE };
+enum { PAGES = 1333, PAGE = MEMORY_PAGE_BYTES, SIZE = PAGES * PAGE, WINDOW = MEMORY_WINDOW_BYTES };
 
-static void assert_holds(const struct memory_image *image, const uint8_t *expected)
+/* As the mapper does. */
+static uint8_t *map_layers(const struct memory_image *image)
 {
-    g_autofree uint8_t *found = g_malloc(SIZE);
+    g_autoptr(GArray) runs = memory_image_runs(image);
+    uint8_t *memory =
+        mmap(NULL, memory_image_size(image), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    int fds[MEMORY_MAX_LAYERS];
 
-    assert_int_equal(io_pread_all(memory_image_fd(image), found, SIZE, 0), SIZE);
-    assert_memory_equal(found, expected, SIZE);
+    assert_in_range(memory_image_layers(image, fds), 1, MEMORY_MAX_LAYERS);
+    assert_in_range(runs->len, 1, MEMORY_MAX_RUNS);
+    for (guint i = 0; i < runs->len; i++) {
+        const struct memory_run *run = &g_array_index(runs, struct memory_run, i);
+        bool zeros = run->layer == MEMORY_ZEROS;
+
+        assert_ptr_equal(mmap(memory + run->offset, run->size, PROT_READ | PROT_WRITE,
+                              MAP_FIXED | MAP_PRIVATE | (zeros ? MAP_ANONYMOUS : 0),
+                              zeros ? -1 : fds[run->layer], zeros ? 0 : (off_t)run->offset),
+                         memory + run->offset);
+    }
+    return memory;
 }
 
-/* Does what a guest does to a private mapping, and captures that as a fork does. */
-static struct memory_image *next_generation(struct memory_image *base, GRand *rand)
+/* As a later daemon would hold it, from descriptors alone. */
+static struct memory_image *adopt_copy(const struct memory_image *image, struct error *err)
 {
-    uint8_t *guest =
-        mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE, memory_image_fd(base), 0);
+    g_autoptr(GArray) runs = memory_image_runs(image);
+    int fds[MEMORY_MAX_LAYERS];
+    int count = memory_image_layers(image, fds);
+
+    for (int i = 0; i < count; i++)
+        fds[i] = dup(fds[i]);
+    return memory_image_adopt(fds, count, (struct memory_run *)(void *)runs->data,
+                              count > 1 ? runs->len : 0, err);
+}
+
+/* Through its runs, as a guest sees it, and window by window, as a snapshot does. */
+static void assert_holds(const struct memory_image *image, const uint8_t *expected)
+{
+    uint64_t size = memory_image_size(image);
+    uint8_t *guest = map_layers(image);
+    struct error err;
+
+    assert_true(memcmp(guest, expected, size) == 0);
+    munmap(guest, size);
+    for (size_t i = 0; i < memory_image_windows(image); i++) {
+        uint8_t window[WINDOW] = { 0 };
+
+        if (memory_image_uses(image, i))
+            assert_ok(memory_image_read(image, i, window, &err), err);
+        assert_true(memcmp(window, expected + i * WINDOW, MIN(WINDOW, size - i * WINDOW)) == 0);
+    }
+}
+
+/* Captures a mapping of `base` as a fork does, and unmaps it. */
+static struct memory_image *capture(struct memory_image *base, uint8_t *guest,
+                                    enum memory_sharing sharing)
+{
+    const struct vmm vmm = { .process.pid = getpid(),
+                             .memory = base,
+                             .layered_at = (uintptr_t)guest };
     AUTO(changed_pages_close) struct changed_pages pages = CHANGED_PAGES_NONE;
     struct error err;
-    struct memory_image *next = memory_image_new(SIZE, &err);
+    struct memory_image *next = memory_image_new(memory_image_size(base), &err);
 
-    for (int write = 0; write < 12; write++) {
+    assert_ok(changed_pages_open(&pages, &vmm, &err), err);
+    assert_ok(changed_pages_copy(&pages, next, &err), err);
+    assert_ok(memory_image_inherit(next, base, sharing, &err), err);
+    assert_ok(memory_image_seal(next, &err), err);
+    assert_holds(next, guest);
+    munmap(guest, memory_image_size(base));
+    return next;
+}
+
+static struct memory_image *sealed_zeros(uint64_t size)
+{
+    struct error err;
+    struct memory_image *image = memory_image_new(size, &err);
+
+    assert_ok(memory_image_seal(image, &err), err);
+    return image;
+}
+
+static void scribble(uint8_t *guest, GRand *rand)
+{
+    for (int write = 0; write < 6; write++) {
         size_t start = (size_t)g_rand_int_range(rand, 0, SIZE);
-        size_t size = (size_t)g_rand_int_range(rand, 1, write ? 3 * PAGE : 100 * PAGE);
+        size_t size = (size_t)g_rand_int_range(rand, 1, write ? 3 * PAGE : 200 * PAGE);
 
         size = MIN(size, SIZE - start);
-        if (g_rand_boolean(rand))
+        if (g_rand_int_range(rand, 0, 3))
             fill_random(rand, guest + start, size);
         else
             memset(guest + start, 0, size);
     }
-    assert_ok(changed_pages_open(&pages, getpid(), base, &err), err);
-    assert_ok(changed_pages_copy(&pages, next, &err), err);
-    assert_ok(memory_image_inherit(next, base, &err), err);
-    assert_ok(memory_image_seal(next, &err), err);
-    assert_holds(next, guest);
-    munmap(guest, SIZE);
-    return next;
 }
 
 static void test_captures_of_captures_hold_exactly_what_the_guest_saw(void **state G_GNUC_UNUSED)
 {
     g_autoptr(GRand) rand = g_rand_new_with_seed(3);
+    struct memory_image *image = sealed_zeros(SIZE);
+    int fds[MEMORY_MAX_LAYERS];
+    int most_layers = 0;
     struct error err;
-    struct memory_image *image = memory_image_new(SIZE, &err);
 
-    assert_ok(memory_image_seal(image, &err), err);
-    for (int generation = 0; generation < 40; generation++) {
-        /* Half the time as a later daemon would hold it, from the descriptor alone. */
+    for (int generation = 0; generation < 90; generation++) {
+        bool flat = generation % 30 >= 28;
+        uint8_t *guest = map_layers(image);
         AUTO(memory_image_unrefp)
-        struct memory_image *base = generation % 2
-                                        ? memory_image_ref(image)
-                                        : memory_image_adopt(dup(memory_image_fd(image)), &err);
+        struct memory_image *base =
+            g_rand_boolean(rand) ? memory_image_ref(image) : adopt_copy(image, &err);
 
         assert_non_null(base);
         memory_image_unref(image);
-        image = next_generation(base, rand);
+        scribble(guest, rand);
+        image = capture(base, guest, flat ? MEMORY_FLAT : MEMORY_LAYERED);
+        most_layers = MAX(most_layers, memory_image_layers(image, fds));
+        assert_true(!flat || memory_image_layers(image, fds) == 1);
     }
+    assert_int_equal(most_layers, MEMORY_MAX_LAYERS);
     memory_image_unref(image);
+}
+
+static struct memory_image *after_writing(struct memory_image *base, uint64_t bytes,
+                                          enum memory_sharing sharing)
+{
+    uint8_t *guest = map_layers(base);
+
+    memset(guest, guest[0] + 1, bytes);
+    return capture(base, guest, sharing);
+}
+
+static void test_unchanged_memory_is_shared_until_little_of_it_is_left(void **state G_GNUC_UNUSED)
+{
+    AUTO(memory_image_unrefp) struct memory_image *zeros = sealed_zeros(128 * MIB);
+    AUTO(memory_image_unrefp)
+    struct memory_image *base = after_writing(zeros, 100 * MIB, MEMORY_FLAT);
+    static const struct {
+        uint64_t changed;
+        enum memory_sharing sharing;
+        uint64_t copied;
+    } cases[] = {
+        { 1, MEMORY_LAYERED, WINDOW },
+        { 1, MEMORY_FLAT, 100 * MIB },
+        { 60 * MIB, MEMORY_LAYERED, 60 * MIB },
+        { 60 * MIB, MEMORY_REPLACES_BASE, 100 * MIB },
+    };
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO(memory_image_unrefp)
+        struct memory_image *next = after_writing(base, cases[i].changed, cases[i].sharing);
+
+        assert_int_equal(memory_image_written(next), cases[i].copied);
+    }
+}
+
+static void test_scattered_changes_need_a_bounded_number_of_mappings(void **state G_GNUC_UNUSED)
+{
+    const uint64_t size = UINT64_C(3) * MEMORY_MAX_RUNS / 2 * WINDOW;
+    struct error err;
+    AUTO(memory_image_unrefp) struct memory_image *base = memory_image_new(size, &err);
+
+    for (uint64_t at = 0; at < size; at += WINDOW)
+        assert_ok(memory_image_write(base, at, (uint8_t[PAGE]){ at / WINDOW % 2 }, PAGE, &err),
+                  err);
+    assert_ok(memory_image_seal(base, &err), err);
+
+    /* Data alternates with zeros in the first, and with the base's data in the second. */
+    g_autoptr(GArray) first = memory_image_runs(base);
+    assert_in_range(first->len, 1, MEMORY_MAX_RUNS);
+
+    AUTO(memory_image_unrefp) struct memory_image *next = memory_image_new(size, &err);
+    for (uint64_t at = 0; at < size; at += UINT64_C(2) * WINDOW)
+        assert_ok(memory_image_write(next, at, (uint8_t[PAGE]){ 2 }, PAGE, &err), err);
+    assert_ok(memory_image_inherit(next, base, MEMORY_LAYERED, &err), err);
+    uint8_t *guest = map_layers(next);
+    for (uint64_t at = 0; at < size; at += WINDOW)
+        assert_int_equal(guest[at], 2 - at / WINDOW % 2);
+    munmap(guest, size);
+}
+
+static void test_runs_from_a_vmm_must_cover_the_memory(void **state G_GNUC_UNUSED)
+{
+    static const struct memory_run cases[][2] = {
+        { { 0, WINDOW, 0 }, { WINDOW, SIZE, 0 } },
+        { { 0, WINDOW, 0 }, { WINDOW, WINDOW, 0 } },
+        { { 0, PAGE, 0 }, { PAGE, SIZE - PAGE, 0 } },
+        { { 0, WINDOW, 1 }, { WINDOW, SIZE - WINDOW, 0 } },
+        { { 0, WINDOW, -2 }, { WINDOW, SIZE - WINDOW, 0 } },
+        { { WINDOW, SIZE - WINDOW, 0 }, { 0, WINDOW, 0 } },
+    };
+    AUTO(memory_image_unrefp) struct memory_image *image = sealed_zeros(SIZE);
+    struct error err;
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_fails(
+            !memory_image_adopt(&(int){ dup(memory_image_fd(image)) }, 1, cases[i], 2, &err), err,
+            "do not fit");
 }
 
 static void test_a_sealed_image_cannot_be_changed(void **state G_GNUC_UNUSED)
@@ -70,7 +213,7 @@ static void test_a_sealed_image_cannot_be_changed(void **state G_GNUC_UNUSED)
     int fd = memory_image_fd(image);
 
     assert_int_equal(pwrite(fd, "x", 1, 0), 1);
-    assert_fails(!memory_image_adopt(dup(fd), &err), err, "not sealed");
+    assert_fails(!adopt_copy(image, &err), err, "not sealed");
     assert_ok(memory_image_seal(image, &err), err);
     assert_int_equal(pwrite(fd, "y", 1, 0), -1);
     assert_int_equal(ftruncate(fd, 0), -1);
@@ -83,8 +226,9 @@ static void test_a_shared_mapping_is_not_taken_for_an_unchanged_one(void **state
     AUTO(memory_image_unrefp) struct memory_image *image = memory_image_new(SIZE, &err);
     AUTO(changed_pages_close) struct changed_pages pages = CHANGED_PAGES_NONE;
     void *guest = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, memory_image_fd(image), 0);
+    const struct vmm vmm = { .process.pid = getpid(), .memory = image };
 
-    assert_fails(changed_pages_open(&pages, getpid(), image, &err) < 0, err, "privately");
+    assert_fails(changed_pages_open(&pages, &vmm, &err) < 0, err, "privately");
     munmap(guest, SIZE);
 }
 
@@ -104,6 +248,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_captures_of_captures_hold_exactly_what_the_guest_saw),
+        cmocka_unit_test(test_unchanged_memory_is_shared_until_little_of_it_is_left),
+        cmocka_unit_test(test_scattered_changes_need_a_bounded_number_of_mappings),
+        cmocka_unit_test(test_runs_from_a_vmm_must_cover_the_memory),
         cmocka_unit_test(test_a_sealed_image_cannot_be_changed),
         cmocka_unit_test(test_a_shared_mapping_is_not_taken_for_an_unchanged_one),
         cmocka_unit_test(test_writes_outside_the_image_are_refused),

@@ -225,7 +225,7 @@ static int firecracker_capture(struct vmm *vmm, struct vmm_state *state, struct 
     AUTO(changed_pages_close) struct changed_pages pages = CHANGED_PAGES_NONE;
     struct error later;
 
-    if (!fc->booted && changed_pages_open(&pages, vmm->process.pid, vmm->memory, err) < 0)
+    if (!fc->booted && changed_pages_open(&pages, vmm, err) < 0)
         return -1;
 
     int result = capture_stopped(fc, &pages, state, err);
@@ -281,8 +281,8 @@ static struct vmm *firecracker_adopt(int dir, struct error *err)
 
     struct firecracker *fc = firecracker_of(vmm);
     fc->has_devices = true;
-    if (vmm_find(vmm, FC_FD_MEMORY, err) < 0 || read_console(vmm, err) < 0 ||
-        (fc->state = find_anonymous(vmm, FC_FD_STATE, err)) < 0 ||
+    if (vmm_find(vmm, err) < 0 || vmm_adopt_flat(vmm, FC_FD_MEMORY, err) < 0 ||
+        read_console(vmm, err) < 0 || (fc->state = find_anonymous(vmm, FC_FD_STATE, err)) < 0 ||
         (fc->diff = find_anonymous(vmm, FC_FD_DIFF, err)) < 0 || let_run(fc, err) < 0 ||
         vsock_connect(vmm, err) < 0)
         return NULL;

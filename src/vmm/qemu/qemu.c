@@ -1,11 +1,14 @@
 /* The QEMU backend. */
 #include "base/file.h"
 #include "base/io.h"
+#include "base/log.h"
 #include "base/socket.h"
+#include "base/text.h"
 #include "vmm/backend.h"
 #include "vmm/changed_pages.h"
 #include "vmm/console.h"
 #include "vmm/qemu/command_line.h"
+#include "vmm/qemu/mapping.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -15,6 +18,9 @@
 #define FRAMES_SOCKET "frames.sock"
 #define CONSOLE_SOCKET "console.sock"
 
+/* A guest that has changed this much moves onto its capture, so that the next copies none of it. */
+#define MOVE_BYTES (32 * MIB)
+
 enum { LOAD_TIMEOUT_MS = 60000 };
 
 struct qemu {
@@ -22,6 +28,7 @@ struct qemu {
     struct qmp *qmp;
     struct layers layers; /* none in a VM without disks */
     int incoming;         /* where the device state goes, until it has been sent */
+    int agent;            /* a copy, for the mapper */
 };
 
 /* What QEMU inherits. We close our copies, so that its death breaks each connection at once. */
@@ -41,6 +48,7 @@ static void qemu_release(struct vmm *vmm)
 
     g_clear_pointer(&qemu->qmp, qmp_free);
     closep(&qemu->incoming);
+    closep(&qemu->agent);
     vmm_clear(vmm);
     g_free(qemu);
 }
@@ -49,7 +57,7 @@ static int qemu_new(int dir, struct vmm **out, struct error *err)
 {
     struct qemu *qemu = g_new0(struct qemu, 1);
 
-    qemu->incoming = -1;
+    qemu->incoming = qemu->agent = -1;
     *out = &qemu->vmm;
     return vmm_init(&qemu->vmm, &qemu_ops, dir, err);
 }
@@ -67,7 +75,8 @@ static int qemu_connect(struct qemu *qemu, struct error *err)
     if (monitor < 0)
         return -1;
     qemu->qmp = qmp_new(monitor);
-    return 0;
+    qemu->agent = fcntl(vmm->agent, F_DUPFD_CLOEXEC, 0);
+    return qemu->agent < 0 ? error_sys(err, errno, "copy a descriptor") : 0;
 }
 
 static void inherited_close(struct inherited *inherited)
@@ -123,7 +132,9 @@ static int inherit_all(struct qemu *qemu, const struct vmm_launch *launch,
         return 0;
 
     if (inherit_copy(inherited, launch->image, err) < 0 ||
-        inherit(inherited, socket_listen(dir, FRAMES_SOCKET, err)) < 0)
+        inherit(inherited, socket_listen(dir, FRAMES_SOCKET, err)) < 0 ||
+        inherit(inherited, socket_listen(dir, MAPPING_SOCKET, err)) < 0 ||
+        inherit(inherited, mapping_open_library(err)) < 0)
         return -1;
     for (int i = 0; i < layers->count; i++)
         if (inherit(inherited, layers_open(layers, i, false, err)) < 0)
@@ -146,7 +157,12 @@ static int launch_process(struct qemu *qemu, const struct vmm_launch *launch, st
 
     g_autoptr(GPtrArray) argv = qemu_command_line(program, launch, &qemu->layers);
     g_autoptr(GPtrArray) files = jail_is_on() ? qemu_own_files(program) : NULL;
-    const struct jail_spec jail = { .files = files ? (const char *const *)files->pdata : NULL };
+    g_autofree char *mapper = g_strdup_printf("/proc/self/fd/%d", QEMU_FD_MAPPER_LIBRARY);
+    bool restores_sandbox = launch->image >= 0 && launch->kernel < 0;
+    const struct jail_spec jail = {
+        .files = files ? (const char *const *)files->pdata : NULL,
+        .preload = restores_sandbox && mapping_suits(program) ? mapper : NULL,
+    };
     return vmm_spawn(&qemu->vmm, launch, jail, (const char *const *)argv->pdata, inherited.fds,
                      inherited.count, err);
 }
@@ -165,7 +181,7 @@ static int qemu_resume(struct vmm *vmm, GBytes *devices, struct error *err)
     struct qemu *qemu = qemu_of(vmm);
     struct wait wait = wait_for_ms(LOAD_TIMEOUT_MS);
 
-    if (qmp_greet(qemu->qmp, err) < 0)
+    if (qmp_greet(qemu->qmp, err) < 0 || mapping_begin(vmm, err) < 0)
         return -1;
     qmp_expect(qemu->qmp, "RESUME");
     if (socket_send(qemu->incoming, g_bytes_get_data(devices, NULL), g_bytes_get_size(devices), -1,
@@ -219,6 +235,21 @@ static int save_devices(struct qmp *qmp, struct error *err)
                   err);
 }
 
+static int move_if_worth_it(struct vmm *vmm, struct vmm_state *state, struct error *err)
+{
+    struct error why_not;
+
+    if (!vmm->layered_at || memory_image_written(state->memory) < MOVE_BYTES)
+        return 0;
+    if (memory_image_inherit(state->memory, vmm->memory, MEMORY_REPLACES_BASE, err) < 0 ||
+        memory_image_seal(state->memory, err) < 0)
+        return -1;
+    state->memory_sealed = true;
+    if (mapping_replace(vmm, state->memory, qemu_of(vmm)->agent, &why_not) < 0)
+        log_warn("a guest did not move onto its capture: %s", why_not.message);
+    return 0;
+}
+
 static int capture_stopped(struct qemu *qemu, const struct changed_pages *pages,
                            struct vmm_state *state, struct error *err)
 {
@@ -228,7 +259,8 @@ static int capture_stopped(struct qemu *qemu, const struct changed_pages *pages,
 
     if (qmp_do(qemu->qmp, "stop", NULL, err) < 0 ||
         (qemu->layers.count > 0 && layers_switch(&qemu->layers, qemu->qmp, err) < 0) ||
-        save_devices(qemu->qmp, err) < 0 || changed_pages_copy(pages, state->memory, err) < 0)
+        save_devices(qemu->qmp, err) < 0 || changed_pages_copy(pages, state->memory, err) < 0 ||
+        move_if_worth_it(&qemu->vmm, state, err) < 0)
         result = -1;
     if (qmp_do(qemu->qmp, "cont", NULL, result < 0 ? &later : err) < 0)
         result = -1;
@@ -243,7 +275,7 @@ static int qemu_capture(struct vmm *vmm, struct vmm_state *state, struct error *
     bool has_disk = qemu->layers.count > 0;
     struct error ignored;
 
-    if (changed_pages_open(&pages, vmm->process.pid, vmm->memory, err) < 0)
+    if (changed_pages_open(&pages, vmm, err) < 0)
         return -1;
     AUTO(closep) int file = offer_state_file(qemu->qmp, err);
     if (file < 0)
@@ -286,7 +318,7 @@ static struct vmm *qemu_adopt(int dir, struct error *err)
         return NULL;
 
     struct qemu *qemu = qemu_of(vmm);
-    if (vmm_find(vmm, QEMU_FD_MEMORY, err) < 0 || qemu_connect(qemu, err) < 0 ||
+    if (vmm_find(vmm, err) < 0 || mapping_adopt(vmm, err) < 0 || qemu_connect(qemu, err) < 0 ||
         layers_scan(&qemu->layers, vmm->dir, err) < 0 || qmp_do(qemu->qmp, "cont", NULL, err) < 0 ||
         layers_recover(&qemu->layers, qemu->qmp, err) < 0)
         return NULL;

@@ -1,0 +1,177 @@
+#include "vmm/qemu/mapping.h"
+
+#include "base/file.h"
+#include "base/io.h"
+#include "base/socket.h"
+#include "image/embedded.h"
+#include "vmm/backend.h"
+#include "vmm/changed_pages.h"
+#include "vmm/qemu/command_line.h"
+#include "vmm/qemu/mapper/wire.h"
+
+#include <assert.h>
+#include <elf.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/pidfd.h>
+#include <sys/socket.h>
+
+enum {
+    ANSWER_MS = 120 * 1000,
+    PLAN_MAX_BYTES = sizeof(struct mapper_plan) + MEMORY_MAX_RUNS * sizeof(struct memory_run),
+};
+
+static_assert((int)MAPPER_FD_LISTENER == (int)QEMU_FD_MAPPER_LISTENER, "one descriptor");
+
+bool mapping_suits(const char *program)
+{
+    char start[SELFMAG + 1];
+
+    io_read_text(AT_FDCWD, program, start, sizeof(start));
+    return strcmp(start, ELFMAG) == 0;
+}
+
+int mapping_open_library(struct error *err)
+{
+    return file_anonymous(MAPPER_NAME, embedded_mapper,
+                          (uintptr_t)embedded_mapper_end - (uintptr_t)embedded_mapper, err);
+}
+
+/* Returns the connection that the reply will come on. */
+static int ask(const struct vmm *vmm, const int *fds, int count, struct error *err)
+{
+    AUTO(closep) int connection = socket_connect(vmm->dir, MAPPING_SOCKET, err);
+
+    if (connection < 0 ||
+        socket_send_many(connection, "?", 1, fds, count, wait_for_ms(ANSWER_MS), err) < 0)
+        return -1;
+    return take_fd(&connection);
+}
+
+static int await_reply(int connection, struct mapper_reply *reply, struct error *err)
+{
+    if (wait_fd(wait_for_ms(ANSWER_MS), connection, POLLIN, err) < 0)
+        return error_wrap(err, "wait for QEMU's mapper");
+    if (recv(connection, reply, sizeof(*reply), MSG_DONTWAIT) != sizeof(*reply))
+        return error_set(err, ERROR_NOT_RUNNING, "QEMU's mapper did not answer");
+    return 0;
+}
+
+static int write_plan(const struct memory_image *image, uintptr_t address, struct error *err)
+{
+    g_autoptr(GArray) runs = memory_image_runs(image);
+    size_t size = runs->len * sizeof(struct memory_run);
+    g_autofree struct mapper_plan *plan = g_malloc(sizeof(*plan) + size);
+
+    *plan = (struct mapper_plan){ address, memory_image_size(image), runs->len };
+    memcpy(plan->runs, runs->data, size);
+    return file_anonymous("memory plan", plan, sizeof(*plan) + size, err);
+}
+
+/*
+ * If this daemon died during the change, QEMU would tell the guest that the agent's socket has
+ * closed, in a page that may be about to be replaced. So the mapper keeps that socket open.
+ */
+static int map_image(struct vmm *vmm, const struct memory_image *image, int agent,
+                     struct error *err)
+{
+    AUTO(closep) int plan = write_plan(image, vmm->layered_at, err);
+    int fds[MAPPER_SENT_MAX] = { [MAPPER_SENT_KEEPALIVE] = agent, [MAPPER_SENT_PLAN] = plan };
+    int count = MAPPER_SENT_LAYERS + memory_image_layers(image, fds + MAPPER_SENT_LAYERS);
+    AUTO(closep) int connection = plan < 0 ? -1 : ask(vmm, fds, count, err);
+    struct mapper_reply reply = { 0 };
+
+    if (connection < 0)
+        return -1;
+    if (await_reply(connection, &reply, err) < 0) {
+        /* The change could still come, and undo what the guest has done since. */
+        pidfd_send_signal(vmm->process.pidfd, SIGKILL, NULL, 0);
+        return -1;
+    }
+    return reply.replaced ? 0 : error_set(err, ERROR_LIMIT, "QEMU could not take a memory image");
+}
+
+int mapping_begin(struct vmm *vmm, struct error *err)
+{
+    g_autoptr(GBytes) maps = changed_pages_read_maps(vmm->process.pid, err);
+    struct changed_pages pages = CHANGED_PAGES_NONE;
+    int fds[MEMORY_MAX_LAYERS];
+
+    if (!maps)
+        return -1;
+    if (!strstr(g_bytes_get_data(maps, NULL), "/memfd:" MAPPER_NAME)) {
+        if (memory_image_layers(vmm->memory, fds) == 1)
+            return 0;
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "this QEMU cannot preload a library, unlike the one that its parent runs "
+                         "in; pause and resume the parent, then fork again");
+    }
+    if (changed_pages_locate(&pages, maps, vmm->memory, err) < 0)
+        return -1;
+    vmm->layered_at = pages.parts[0].address;
+    return map_image(vmm, vmm->memory, vmm->agent, err);
+}
+
+int mapping_replace(struct vmm *vmm, struct memory_image *image, int agent, struct error *err)
+{
+    if (map_image(vmm, image, agent, err) < 0)
+        return -1;
+    memory_image_unref(vmm->memory);
+    vmm->memory = memory_image_ref(image);
+    return 0;
+}
+
+static GBytes *read_plan(const struct vmm *vmm, const struct mapper_reply *reply, struct error *err)
+{
+    AUTO(closep) int file = vmm_open_held(vmm, reply->plan, err);
+    g_autoptr(GBytes) bytes =
+        file < 0 ? NULL : file_read_fd(file, "the plan of its memory", PLAN_MAX_BYTES, err);
+    size_t size = 0;
+    const struct mapper_plan *plan = bytes ? g_bytes_get_data(bytes, &size) : NULL;
+
+    if (bytes && (size <= sizeof(*plan) || reply->layer_count > MEMORY_MAX_LAYERS ||
+                  plan->run_count != (size - sizeof(*plan)) / sizeof(plan->runs[0]))) {
+        error_set(err, ERROR_INTERNAL, "the plan of its memory is damaged");
+        return NULL;
+    }
+    return TAKE(bytes);
+}
+
+static int adopt_layers(struct vmm *vmm, const struct mapper_reply *reply, struct error *err)
+{
+    g_autoptr(GBytes) bytes = read_plan(vmm, reply, err);
+    int fds[MEMORY_MAX_LAYERS];
+
+    if (!bytes)
+        return -1;
+    for (int i = 0; i < reply->layer_count; i++) {
+        fds[i] = vmm_open_held(vmm, reply->layers[i], err);
+        if (fds[i] < 0) {
+            while (i-- > 0)
+                close(fds[i]);
+            return -1;
+        }
+    }
+
+    const struct mapper_plan *plan = g_bytes_get_data(bytes, NULL);
+    vmm->layered_at = plan->address;
+    vmm->memory = memory_image_adopt(fds, reply->layer_count, plan->runs, plan->run_count, err);
+    return vmm->memory ? 0 : -1;
+}
+
+int mapping_adopt(struct vmm *vmm, struct error *err)
+{
+    g_autoptr(GBytes) maps = changed_pages_read_maps(vmm->process.pid, err);
+    struct mapper_reply reply = { 0 };
+
+    if (!maps)
+        return -1;
+    if (strstr(g_bytes_get_data(maps, NULL), "/memfd:" MAPPER_NAME)) {
+        AUTO(closep) int connection = ask(vmm, NULL, 0, err);
+
+        if (connection < 0 || await_reply(connection, &reply, err) < 0)
+            return -1;
+    }
+    return reply.layer_count > 0 ? adopt_layers(vmm, &reply, err)
+                                 : vmm_adopt_flat(vmm, QEMU_FD_MEMORY, err);
+}
