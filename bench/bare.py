@@ -13,6 +13,7 @@ from agent import Agent
 
 class Vm(Protocol):
     agent: Agent
+    process: subprocess.Popen[bytes]
 
     def full_save_seconds(self) -> float:
         """From the request to stop until all of the guest has been saved to memory."""

@@ -24,6 +24,7 @@ class Row:
     ramet: list[float]
     bare: list[float]
     typical: Callable[[list[float]], float] = statistics.median
+    unit: str = "ms"  # for which the values are seconds
 
     @property
     def ratio(self) -> float:

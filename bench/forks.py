@@ -43,6 +43,10 @@ def capture_seconds(*change: str) -> tuple[float, float]:
     parent = create()
     ramet("exec", parent, "--", *change)
     ramet("rm", ramet("fork", parent).strip(), parent)
+    return last_capture_seconds()
+
+
+def last_capture_seconds() -> tuple[float, float]:
     log = (home() / "daemon.log").read_text()
     whole, copy = map(float, re.findall(r"guest for ([0-9.]+) ms, of which ([0-9.]+) ms", log)[-1])
     return (whole - copy) / 1000, copy / 1000
@@ -60,7 +64,7 @@ def measure_forks(template: Template, count: int, rounds: int) -> Row:
     ramet("exec", parent, "--", "true")
     row = in_turn(
         f"Fork to first command, {count} {'child' if count == 1 else 'children'}",
-        1.5,
+        1.1,
         rounds,
         lambda: fork_to_first_command(parent, count),
         lambda: restore_to_first_command(template, count),
@@ -72,7 +76,7 @@ def measure_forks(template: Template, count: int, rounds: int) -> Row:
 def measure_stop(template: Template, rounds: int) -> Row:
     return in_turn(
         "Parent stopped, 20 MiB changed",
-        0.2,
+        0.1,
         rounds,
         lambda: capture_seconds(*CHANGE_20_MIB)[0],
         lambda: stopped_for_save(template),

@@ -1,11 +1,12 @@
-"""Measures ramet and its baselines in turn, and prints the tables of docs/performance.md."""
+"""Measures ramet and its baselines in turn, for the tables and the chart of docs/performance.md."""
 
 import argparse
 import json
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
@@ -13,25 +14,33 @@ from bare import Template
 from bare_firecracker import FirecrackerTemplate
 from bare_qemu import QemuTemplate
 from clients import measure_commands, memory_rows
-from driver import HERE, Row, create, daemon, home, ramet
+from driver import HERE, RAMET, Row, create, daemon, home, ramet
 from forks import disk_copy_costs, measure_forks, measure_stop
 from images import import_memory_rows, measure_import, measure_rebuild
+from large import measure_idle, measure_large
 from network import measure_download
+from report import HEADER, chart, table_line
 from runtimes import measure_runtimes
 from starts import measure_loads, measure_runs, size_costs
 
 SETTINGS = "[pool]\nready = 0\n[builds]\nnetwork = none\n"
+BACKEND_PARTS = ["fork", "fork16", "fork100", "stop", "run", "large", "idle", "download", "disk"]
+ALL_PARTS = [*BACKEND_PARTS, "sdk", "load", "runtimes", "import", "rebuild", "sizes", "memory"]
+
+
+def chosen_vmm() -> tuple[str, str]:
+    """Its name and its program."""
+    checks = json.loads(ramet("doctor", "--json"))["checks"]
+    [vmm] = (one["detail"] for one in checks if one["name"] == "vmm")
+    name, program = re.findall(r"^(\w+) \S+ at ([^,]+)", vmm)[0]
+    return name, program
 
 
 def record_template(folder: Path) -> Template:
     """The recorder needs the folder, so the jail is off for this alone."""
     with daemon():
         ramet("setup")
-        [vmm] = (
-            one for one in json.loads(ramet("doctor", "--json"))["checks"] if one["name"] == "vmm"
-        )
-    name, program = re.findall(r"^(\w+) \S+ at ([^,]+)", vmm["detail"])[0]
-    os.environ["RAMET_VMM"] = name.lower()
+        name, program = chosen_vmm()
     recorder = {f"RAMET_{name.upper()}": str(HERE / "recording-vmm.sh"), "BENCH_VMM": program}
 
     (home() / "config.ini").write_text(f"{SETTINGS}[jail]\nenabled = false\n")
@@ -44,26 +53,45 @@ def record_template(folder: Path) -> Template:
     return FirecrackerTemplate(program, folder, image)
 
 
-def measure(folder: Path, rounds: int, backend_only: bool) -> Iterator[Row]:
-    template = record_template(folder)
+def backends() -> list[str]:
+    """The one that RAMET_VMM names, or all that this host can run. QEMU is last."""
+    if os.environ.get("RAMET_VMM", "auto") != "auto":
+        return [os.environ["RAMET_VMM"]]
     with daemon():
-        yield measure_forks(template, 1, 2 * rounds)
-        yield measure_forks(template, 16, rounds)
-        yield measure_stop(template, rounds)
-        yield from measure_runs(template, 2 * rounds)
-        if isinstance(template, QemuTemplate):
-            yield measure_download(template, rounds)
-        if not backend_only:
-            yield from measure_commands(template, 6 * rounds)
-            yield from measure_loads(folder, rounds)
-            yield from measure_runtimes(rounds)
-            yield measure_import(folder, rounds)
-            yield measure_rebuild(folder, rounds)
+        return list(dict.fromkeys([chosen_vmm()[0].lower(), "qemu"]))
 
 
-def summary(row: Row, seconds: list[float]) -> str:
-    ms = [1000 * value for value in seconds]
-    return f"{row.typical(ms):.0f} ({min(ms):.0f} to {max(ms):.0f})"
+def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[], Iterable[Row]]]:
+    return {
+        "fork": lambda: [measure_forks(template, 1, 4 * rounds)],
+        "fork16": lambda: [measure_forks(template, 16, rounds)],
+        "fork100": lambda: [measure_forks(template, 100, max(1, rounds // 2))],
+        "stop": lambda: [measure_stop(template, 2 * rounds)],
+        "run": lambda: measure_runs(template, 4 * rounds),
+        "large": lambda: measure_large(2 * rounds),
+        "idle": lambda: [measure_idle(template)],
+        "download": lambda: (
+            [measure_download(template, rounds)] if isinstance(template, QemuTemplate) else []
+        ),
+        "sdk": lambda: measure_commands(template, 6 * rounds),
+        "load": lambda: measure_loads(folder, rounds),
+        "runtimes": lambda: measure_runtimes(rounds),
+        "import": lambda: [measure_import(folder, rounds)],
+        "rebuild": lambda: [measure_rebuild(folder, rounds)],
+    }
+
+
+def print_ratios(folder: Path, wanted: list[str], rounds: int) -> list[Row]:
+    template = record_template(folder)
+    rows = []
+    print(HEADER)
+    for name, measure in parts(folder, template, rounds).items():
+        if name in wanted:
+            with daemon():
+                for row in measure():
+                    rows.append(row)
+                    print(table_line(row), flush=True)
+    return rows
 
 
 def print_sizes() -> None:
@@ -91,29 +119,45 @@ def print_disk_copies(other_folder: str) -> None:
             print(disk_copy_costs(3))
 
 
+def describe_host() -> str:
+    [model, *_] = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / (1 << 30)
+    return f"{os.cpu_count()} cores of {model}, {memory:.0f} GiB, Linux {os.uname().release}"
+
+
+@contextmanager
+def new_home() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="ramet-bench-") as folder:
+        os.environ["RAMET_HOME"] = f"{folder}/home"
+        yield Path(folder)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", nargs="+", choices=ALL_PARTS, default=ALL_PARTS, metavar="PART")
     parser.add_argument("--backend-only", action="store_true", help="only what depends on the VMM")
     parser.add_argument("--other-folder", default="/dev/shm", help="a home without reflinks")
+    parser.add_argument("--charts", type=Path, default=Path(RAMET).parent, help="a folder for them")
     options = parser.parse_args()
 
-    with tempfile.TemporaryDirectory(prefix="ramet-bench-") as folder:
-        os.environ.pop("RAMET_URL", None)
-        os.environ["RAMET_HOME"] = f"{folder}/home"
-        print("| Work | ramet, ms | Baseline, ms | Ratio | Target |\n|---|---|---|---|---|")
-        for row in measure(Path(folder), options.rounds, options.backend_only):
-            verdict = "" if row.ratio <= row.target else " (missed)"
-            print(
-                f"| {row.work} | {summary(row, row.ramet)} | {summary(row, row.bare)} "
-                f"| {row.ratio:.2f}x | {row.target}x{verdict} |",
-                flush=True,
-            )
-        if not options.backend_only:
-            print_sizes()
-            print_memory(Path(folder))
-        if os.environ["RAMET_VMM"] == "firecracker":
-            print_disk_copies(options.other_folder)
+    os.environ.pop("RAMET_URL", None)
+    with new_home():
+        vmms = backends()
+    for vmm in vmms:
+        everything = vmm == vmms[-1] and not options.backend_only
+        wanted = [part for part in options.only if everything or part in BACKEND_PARTS]
+        os.environ["RAMET_VMM"] = vmm
+        print(f"\n{vmm}, on {describe_host()}\n")
+        with new_home() as folder:
+            rows = print_ratios(folder, wanted, options.rounds)
+            (options.charts / f"performance-{vmm}.svg").write_text(chart(vmm, rows))
+            if "sizes" in wanted:
+                print_sizes()
+            if "memory" in wanted:
+                print_memory(folder)
+            if "disk" in wanted and vmm == "firecracker":
+                print_disk_copies(options.other_folder)
 
 
 if __name__ == "__main__":

@@ -43,10 +43,10 @@ def measure_runs(template: Template, rounds: int) -> list[Row]:
         return restore_to_first_command(template, 1)
 
     ramet("rm", create())
-    empty = in_turn("`run -- true`, pool empty", 1.4, rounds, lambda: run_true("restore"), bare)
+    empty = in_turn("`run -- true`, pool empty", 1.1, rounds, lambda: run_true("restore"), bare)
     ramet("pool", "set", "base", "1")
     settle()
-    pooled = in_turn("`run -- true` from the pool", 0.25, rounds, lambda: run_true("pool"), bare)
+    pooled = in_turn("`run -- true` from the pool", 0.1, rounds, lambda: run_true("pool"), bare)
     ramet("pool", "set", "base", "0")
     return [pooled, empty]
 

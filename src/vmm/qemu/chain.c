@@ -14,6 +14,11 @@ enum {
     FIRST_FDSET = 16, /* the sets below are for the image and the device state */
     COMPACT_AT_LAYERS = 12,
     COMPACT_KEEP_LAYERS = 6,
+    /* Until the chain is this long, a fork waits only for a small merge that ends several layers.
+     */
+    COMPACT_FULLY_AT_LAYERS = 20,
+    SMALL_MERGE_BLOCKS = 32 * 1024 * 1024 / 512,
+    SMALL_MERGE_LAYERS = 4,
     MERGE_TIMEOUT_MS = 600 * 1000,
 };
 
@@ -214,6 +219,10 @@ int layers_compact(struct layers *layers, struct qmp *qmp, struct error *err)
     /* Merging from the lowest layer that is outweighed by those above it copies a byte rarely. */
     while (base + 1 < COMPACT_KEEP_LAYERS && 2 * sizes[base + 1] >= above)
         above -= sizes[++base];
+    while (layers->count < COMPACT_FULLY_AT_LAYERS && above > SMALL_MERGE_BLOCKS)
+        above -= sizes[++base];
+    if (layers->count - 2 - base < SMALL_MERGE_LAYERS)
+        return 0;
 
     /* A daemon that died in an earlier merge may have left us a base that QEMU has dropped. */
     if (merge_above(layers, base, qmp, err) < 0 &&

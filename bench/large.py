@@ -1,0 +1,97 @@
+"""Forks of a large guest, and the host memory of guests."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from bare import Template
+from driver import Row, create, ramet
+from forks import fork_to_first_command, last_capture_seconds
+from starts import MIB
+
+FILL_MEMORY = "yes | head -c 1G >/dev/shm/data"
+FILL_DISK = "yes | head -c 1G >data; sync"
+CHANGE_A_LITTLE = "head -c 1M /dev/urandom | tee /dev/shm/little >little; sync"
+FORKS_BEFORE = 9
+IDLE_CHILDREN = 16
+IDLE_ALLOWANCE_MIB = 4
+
+
+def held_mib(pids: Iterable[int]) -> float:
+    """What the host cannot reclaim: private pages, page tables, and each file in memory once."""
+    files, private = {}, 0
+    for pid in pids:
+        for line in Path(f"/proc/{pid}/status").read_text().splitlines():
+            if line.startswith(("RssAnon:", "VmPTE:", "VmSwap:")):
+                private += 1024 * int(line.split()[1])
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                if os.readlink(link).startswith("/memfd:"):
+                    files[link.stat().st_ino] = 512 * link.stat().st_blocks
+    return (private + sum(files.values())) / MIB
+
+
+def vmm_pid(sandbox: str) -> int:
+    return int(json.loads(ramet("inspect", sandbox))["vmm_pid"])
+
+
+def all_pids() -> list[int]:
+    daemon = int(json.loads(ramet("version", "--json"))["daemon"]["pid"])
+    lists = Path(f"/proc/{daemon}/task").glob("*/children")
+    return [daemon, *(int(pid) for one in lists for pid in one.read_text().split())]
+
+
+def fork_and_pause_seconds(parent: str) -> tuple[float, float]:
+    ramet("exec", parent, "--", "sh", "-c", CHANGE_A_LITTLE)
+    return fork_to_first_command(parent, 1), sum(last_capture_seconds())
+
+
+def measure_large(rounds: int) -> Iterator[Row]:
+    large, small = create("--memory", "3G"), create()
+    ramet("exec", large, "--", "sh", "-c", FILL_MEMORY)
+    work = "Host memory of a guest that wrote 1 GiB"
+    yield Row(work, 1.2, [held_mib([vmm_pid(large)])], [1024], unit="MiB")
+    fork_and_pause_seconds(large)
+    yield Row("The same after a fork", 1.2, [held_mib([vmm_pid(large)])], [1024], unit="MiB")
+
+    ramet("exec", large, "--", "sh", "-c", FILL_DISK)
+    fork_and_pause_seconds(small)
+    pairs = [
+        (fork_and_pause_seconds(large), fork_and_pause_seconds(small))
+        for _ in range(FORKS_BEFORE - 1 + rounds)
+    ][FORKS_BEFORE - 1 :]
+    ramet("rm", large, small)
+    for at, work in enumerate(("Tenth and later forks of a large parent", "That parent stopped")):
+        yield Row(work, 2, [ours[at] for ours, _ in pairs], [other[at] for _, other in pairs])
+
+
+def idle_child_mib() -> float:
+    parent = create()
+    ramet("exec", parent, "--", "true")
+    before = held_mib(all_pids())
+    children = ramet("fork", parent, "-n", str(IDLE_CHILDREN)).split()
+    for child in children:
+        ramet("exec", child, "--", "true")
+    after = held_mib(all_pids())
+    ramet("rm", parent, *children)
+    return (after - before) / IDLE_CHILDREN
+
+
+def idle_bare_mib(template: Template) -> float:
+    """The first holds the file that all share, as the parent does for its children."""
+    with ExitStack() as cleanup:
+        pids, before = [], 0.0
+        for _ in range(IDLE_CHILDREN + 1):
+            vm = cleanup.enter_context(closing(template.restore(template.new_disk())))
+            vm.agent.run("true")
+            pids.append(vm.process.pid)
+            before = before or held_mib(pids)
+        return (held_mib(pids) - before) / IDLE_CHILDREN
+
+
+def measure_idle(template: Template) -> Row:
+    ours, bare = idle_child_mib(), idle_bare_mib(template)
+    target = round((bare + IDLE_ALLOWANCE_MIB) / bare, 2)
+    return Row("Host memory for each idle child", target, [ours], [bare], unit="MiB")
