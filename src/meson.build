@@ -187,6 +187,7 @@ sources = files(
   'sandbox/audit_probes.c',
   'sandbox/boot.c',
   'sandbox/boot_cache.c',
+  'sandbox/capacity.c',
   'sandbox/capture.c',
   'sandbox/command.c',
   'sandbox/credentials.c',
@@ -195,6 +196,7 @@ sources = files(
   'sandbox/export.c',
   'sandbox/fork.c',
   'sandbox/forwards.c',
+  'sandbox/guard.c',
   'sandbox/host.c',
   'sandbox/images.c',
   'sandbox/import.c',
@@ -228,6 +230,8 @@ sources = files(
   'store/config_network.c',
   'store/disks.c',
   'store/downloads.c',
+  'store/gauges.c',
+  'store/headroom.c',
   'store/home.c',
   'store/manifest.c',
   'store/memory.c',
@@ -263,6 +267,10 @@ sources = files(
   'vmm/qemu/qmp.c',
   'vmm/vmm.c',
 )
+
+if get_option('b_sanitize') == 'thread'
+  sources += files('base/lock_annotations.c')
+endif
 
 libramet = declare_dependency(
   link_with: static_library(

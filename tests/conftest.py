@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import EMULATED, NO_JAIL, USER, VMM, Ramet, eventually, give_to_user
+from harness import EMULATED, IDLE_THREADS, NO_JAIL, USER, VMM, Ramet, eventually, give_to_user
 from lab import Lab
 
 HERE = Path(__file__).parent
@@ -161,7 +161,7 @@ def networked(lab_home, lab):
         lab_home("rm", *sandboxes)
     eventually(lambda: len(lab_home.processes()) == 1, "all but the daemon to end")
     pid = lab_home.daemon_pid()
-    eventually(lambda: lab_home.leftovers(pid)["threads"] <= 4, "all connections to end")
+    eventually(lambda: lab_home.leftovers(pid)["threads"] <= IDLE_THREADS, "all connections to end")
     if (lab_home.home / "config.ini").read_text() != settings:
         lab_home("shutdown")
         lab_home.configure(settings)

@@ -129,6 +129,17 @@ static void put_sandboxes(GString *out, struct host *host)
                                events_count(host->events, type));
 }
 
+static void put_headroom(GString *out, struct headroom *headroom)
+{
+    uint64_t memory = headroom_measure(headroom, RESOURCE_MEMORY).available_bytes;
+    uint64_t disk = headroom_measure(headroom, RESOURCE_DISK).available_bytes;
+
+    put_gauge(out, "ramet_memory_available_bytes", "Memory that admission finds, with its reserve.",
+              (int64_t)MIN(memory, INT64_MAX));
+    put_gauge(out, "ramet_disk_available_bytes",
+              "Disk space that admission finds, with its reserve.", (int64_t)MIN(disk, INT64_MAX));
+}
+
 static int64_t resident_bytes(void)
 {
     char text[128] = "";
@@ -146,6 +157,7 @@ int handle_meters(struct request *request, struct error *err)
     put_family(out, "ramet_build_info", "gauge", "The daemon's version.");
     g_string_append(out, "ramet_build_info{version=\"" RAMET_VERSION "\"} 1\n");
     put_sandboxes(out, request->host);
+    put_headroom(out, request->host->store->headroom);
     put_gauge(out, "ramet_http_connections", "Open connections.", service->connections);
     put_gauge(out, "ramet_http_streams", "Replies that are being streamed.", service->streams);
     put_gauge(out, "process_resident_memory_bytes", "The daemon's resident memory.",

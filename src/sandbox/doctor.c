@@ -127,6 +127,15 @@ static void check_disk(json_t *checks, const struct home *home)
     add(checks, "disk", low ? "warn" : "ok", detail);
 }
 
+static void check_memory(json_t *checks, struct headroom *headroom)
+{
+    struct gauge gauge = headroom_measure(headroom, RESOURCE_MEMORY);
+    g_autofree char *detail = headroom_describe(headroom, RESOURCE_MEMORY, &gauge);
+    bool low = gauge.available_bytes < 2 * headroom_reserve(headroom, RESOURCE_MEMORY);
+
+    add(checks, "memory", low ? "warn" : "ok", detail);
+}
+
 json_t *doctor_run(struct host *host, const char *vmm, const char *accel)
 {
     json_t *checks = json_array();
@@ -138,6 +147,7 @@ json_t *doctor_run(struct host *host, const char *vmm, const char *accel)
     check_jail(checks);
     check_fork(checks);
     check_library(checks, host);
+    check_memory(checks, host->store->headroom);
     check_disk(checks, host->home);
     json_array_foreach (checks, i, check)
         ok = ok && strcmp(json_get_text(check, "status"), "fail") != 0;

@@ -1,5 +1,6 @@
 #include "base/lock.h"
 #include "base/parallel.h"
+#include "sandbox/capacity.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/risks.h"
 #include "sandbox/states.h"
@@ -72,12 +73,13 @@ int lifecycle_fork(struct host *host, struct sandbox *parent, const struct fork_
         if (sandbox_set_network(children->pdata[i], host->config.network, network, parent, err) < 0)
             return -1;
     }
-    if (registry_add(host->registry, (struct sandbox **)children->pdata, request->count,
-                     host->config.max_sandboxes, err) < 0)
+    AUTO(claim_release) struct claim copy = { 0 };
+    if (capacity_admit_fork(host, parent, children, &copy, err) < 0)
         return -1;
 
     result->failures = g_new0(struct error, (size_t)request->count);
     result->capture = capture_parent(host, parent, request->strict, err);
+    claim_release(&copy);
     if (result->capture)
         parallel_for(request->count, host_parallelism(), start_child, &job);
 

@@ -5,7 +5,9 @@
 #include "image/embedded.h"
 #include "jail/jail.h"
 #include "sandbox/boot.h"
+#include "sandbox/capacity.h"
 #include "sandbox/credentials.h"
+#include "sandbox/guard.h"
 #include "sandbox/library.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/pool.h"
@@ -85,7 +87,7 @@ static int load_sandboxes(struct host *host, struct error *err)
     }
     g_ptr_array_sort(sandboxes, compare_age);
     return registry_add(host->registry, (struct sandbox **)sandboxes->pdata, (int)sandboxes->len,
-                        INT64_MAX, err);
+                        NULL, err);
 }
 
 /* A folder without a row belongs to a start or a removal that a daemon did not live to finish. */
@@ -135,6 +137,7 @@ static int open_parts(struct host *host, const char *home_path, struct error *er
         return -1;
     host->credentials = credentials_new(&host->config, host->catalog, host->home->dir);
     host->memory_cache = memory_cache_new(host->store);
+    capacity_attach(host);
     host->agent =
         digest_of(embedded_guest, (uintptr_t)embedded_guest_end - (uintptr_t)embedded_guest);
     host->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -150,6 +153,7 @@ static int open_parts(struct host *host, const char *home_path, struct error *er
         return -1;
     host->has_garbage = true; /* the last daemon may have died in the middle of anything */
     host->pool = pool_new(host);
+    host->guard = guard_start(host);
     host->keeper = g_thread_new("keeper", keep, host);
     return 0;
 }
@@ -175,7 +179,9 @@ void host_close(struct host *host)
         eventfd_write(host->alarm, 1);
         g_thread_join(host->keeper);
     }
-    g_clear_pointer(&host->pool, pool_free);
+    g_clear_pointer(&host->guard, guard_stop);
+    if (host->pool)
+        pool_free(atomic_exchange(&host->pool, NULL));
     g_clear_pointer(&host->credentials, credentials_free);
     registry_free(host->registry);
     g_clear_pointer(&host->memory_cache, memory_cache_free);

@@ -17,7 +17,8 @@ struct host {
     struct registry *registry;
     struct store *store; /* hold it before a sandbox's `busy` or library_lock */
     struct memory_cache *memory_cache;
-    struct pool *pool;
+    struct pool *_Atomic pool; /* whose thread may look for it before it is set */
+    struct guard *guard;
     struct credentials *credentials;
     struct events *events;
     struct digest agent;

@@ -5,6 +5,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "sandbox/capacity.h"
 #include "sandbox/credentials.h"
 #include "sandbox/forwards.h"
 #include "sandbox/pool.h"
@@ -68,6 +69,7 @@ struct sandbox *lifecycle_create(struct host *host, const struct create_request 
 {
     STORE_HELD(host->store);
     AUTO(origin_clear) struct origin origin = { 0 };
+    AUTO(claim_release) struct claim boot = { 0 };
 
     if ((request->name && text_check_name("the name", request->name, err) < 0) ||
         credentials_check(host->credentials, request->profile.credentials, err) < 0 ||
@@ -85,11 +87,12 @@ struct sandbox *lifecycle_create(struct host *host, const struct create_request 
     if (origin.resumes)
         sandbox->epoch += CLAMP(json_get_int(origin.manifest, "epoch"), 0, G_MAXINT32);
     if (give_network(host, sandbox, request->network, err) < 0 ||
-        registry_add(host->registry, &sandbox, 1, host->config.max_sandboxes, err) < 0)
+        capacity_admit(host, sandbox, !origin.resumes, &boot, err) < 0)
         return NULL;
 
     AUTO(capture_unrefp)
     struct capture *from = origin_capture(host, &origin, NULL, &result->origin, err);
+    claim_release(&boot);
     if (from && start(host, sandbox, &origin, from, !request->unpooled, result, err) == 0)
         return TAKE(sandbox);
     if (!from || request->bound)
@@ -123,6 +126,7 @@ static void dismantle(struct host *host, struct sandbox *sandbox, bool await_rev
         log_warn("forget sandbox %s: %s", sandbox->id, err.message);
     forwards_close(sandbox, 0);
     vm_destroy(&sandbox->vm);
+    capacity_settle(sandbox);
     states_remove_folder(host, sandbox);
     credentials_end(host->credentials, sandbox, await_revocation);
     if (paused)

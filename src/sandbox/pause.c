@@ -1,6 +1,7 @@
 /* A sandbox's own state in the store: saving it for a snapshot, pausing, and resuming. */
 #include "base/lock.h"
 #include "sandbox/boot.h"
+#include "sandbox/capacity.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/saved.h"
 #include "sandbox/space.h"
@@ -49,13 +50,16 @@ json_t *lifecycle_save(struct host *host, struct sandbox *sandbox, bool with_mem
                        uint64_t *added, struct error *err)
 {
     g_autoptr(GMutexLocker) busy = g_mutex_locker_new(&sandbox->busy);
+    struct claim copy;
 
     if (sandbox_state(sandbox) == SANDBOX_PAUSED && !sandbox_is_removed(sandbox))
         return copy_paused(host, sandbox, with_memory, err);
-    if (states_require_running(host, sandbox, err) < 0)
+    if (states_require_running(host, sandbox, err) < 0 ||
+        capacity_claim_capture(host, sandbox, &copy, err) < 0)
         return NULL;
 
     AUTO(capture_unrefp) struct capture *capture = states_capture(host, sandbox, CAPTURE_SYNC, err);
+    claim_release(&copy);
     if (states_carry_on(host, sandbox, capture, err) < 0 || !capture)
         return NULL;
     /* Hashing and storing come after: the sandbox runs on meanwhile. */
@@ -71,16 +75,19 @@ static int pause_held(struct host *host, struct sandbox *sandbox, bool with_memo
     LOCKED(&sandbox->busy);
     g_autofree char *purpose = purpose_of(sandbox);
     uint64_t added = 0;
+    struct claim copy;
     struct digest id;
 
     if (sandbox_state(sandbox) == SANDBOX_PAUSED)
         return error_set(err, ERROR_CONFLICT, "it is already paused");
     if (sandbox->bound)
         return error_set(err, ERROR_INVALID, "it ends with the client that started it");
-    if (states_require_running(host, sandbox, err) < 0)
+    if (states_require_running(host, sandbox, err) < 0 ||
+        capacity_claim_capture(host, sandbox, &copy, err) < 0)
         return -1;
 
     AUTO(capture_unrefp) struct capture *capture = states_capture(host, sandbox, CAPTURE_SYNC, err);
+    claim_release(&copy);
     AUTO_JSON *manifest =
         capture ? write_state(host, sandbox, capture, with_memory, &added, err) : NULL;
     if (manifest && saved_commit(host->store, manifest, purpose, true, &id, err) == 0 &&
@@ -127,14 +134,16 @@ int lifecycle_resume(struct host *host, struct sandbox *sandbox, bool boot_disk,
 
     if (sandbox_state(sandbox) != SANDBOX_PAUSED || sandbox_is_removed(sandbox))
         return states_require_running(host, sandbox, err);
-    if (registry_check_room(host->registry, host->config.max_sandboxes, err) < 0)
-        return -1;
 
     AUTO_JSON *manifest = paused_manifest(host, sandbox, err);
+    if (manifest &&
+        capacity_admit_paused(host, sandbox, boot_disk || !saved_has_memory(manifest), err) < 0)
+        return -1;
     if (manifest && restart(host, sandbox, manifest, boot_disk, err) == 0) {
         host->has_garbage = true;
         return 1;
     }
+    capacity_settle(sandbox);
 
     g_autofree char *command = g_strdup_printf("ramet resume %s --boot-disk", sandbox->id);
     error_wrap(err, "sandbox %s stays paused", sandbox->id);

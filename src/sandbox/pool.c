@@ -3,6 +3,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "sandbox/capacity.h"
 #include "sandbox/parked.h"
 
 #define FIRST_GUESS_BYTES (64 * MIB)
@@ -156,7 +157,10 @@ static void fill_one(struct pool *pool, json_t *group_shape)
     struct error err;
 
     g_mutex_unlock(&pool->lock);
-    struct parked *parked = parked_new(pool->host, &request, &err);
+    AUTO(claim_release) struct claim claim = { 0 };
+    struct parked *parked = capacity_claim_parked(pool->host, &claim, &err) < 0
+                                ? NULL
+                                : parked_new(pool->host, &request, &err);
     g_mutex_lock(&pool->lock);
 
     uint64_t bytes = prune(pool);
@@ -304,6 +308,19 @@ void pool_forget(struct pool *pool, const char *member, const char *name)
         if (g_strcmp0(json_get_text(group->shape, member), name) == 0 &&
             set_target(pool, group, 0, &err) < 0)
             log_warn("stop pooling %s: %s", name, err.message);
+    }
+}
+
+void pool_shed(struct pool *pool)
+{
+    g_autoptr(GPtrArray) parked = g_ptr_array_new_with_free_func(drop_parked);
+
+    LOCKED(&pool->lock); /* which ends first */
+    for (guint i = 0; i < pool->groups->len; i++) {
+        struct group *group = pool->groups->pdata[i];
+        while (group->ready->len > 0)
+            g_ptr_array_add(parked, g_ptr_array_steal_index(group->ready, 0));
+        group->not_before_ms = clock_monotonic_ms() + RETRY_MS;
     }
 }
 

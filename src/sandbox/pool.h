@@ -28,5 +28,8 @@ int pool_set(struct pool *pool, const struct profile_request *request, int count
 /* Stops pooling all whose `member`, "from" or "kernel", is `name`. */
 void pool_forget(struct pool *pool, const char *member, const char *name);
 
+/* Destroys the parked VMs before it returns, and parks no more for a while. */
+void pool_shed(struct pool *pool);
+
 /* What `ramet pool ls --json` prints. */
 json_t *pool_list(struct pool *pool);

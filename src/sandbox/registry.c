@@ -1,6 +1,7 @@
 #include "sandbox/registry.h"
 
 #include "base/lock.h"
+#include "base/text.h"
 
 enum { MIN_PREFIX_LENGTH = 6 };
 
@@ -43,32 +44,65 @@ static struct sandbox *find_exact(const struct registry *registry, const char *r
     return NULL;
 }
 
-static int check_room(const struct registry *registry, int count, int64_t limit, struct error *err)
+static int refuse_overcommit(uint64_t live_bytes, uint64_t more_bytes, const struct quota *quota,
+                             struct error *err)
+{
+    g_autofree char *live = text_size(live_bytes);
+    g_autofree char *more = text_size(more_bytes);
+    g_autofree char *memory = text_size(quota->memory_bytes);
+
+    return error_set(err, ERROR_LIMIT,
+                     "the running sandboxes' memory sizes add up to %s, and %s more would pass %ld "
+                     "times the %s that ramet can use; remove some, or raise overcommit under "
+                     "[limits] in config.ini",
+                     live, more, quota->overcommit, memory);
+}
+
+static int check_quota(const struct registry *registry, struct sandbox *const *sandboxes, int count,
+                       const struct quota *quota, struct error *err)
 {
     int64_t live = 0;
+    uint64_t live_bytes = 0;
+    uint64_t more_bytes = 0;
 
-    for (guint i = 0; i < registry->sandboxes->len; i++)
-        live += sandbox_state(registry->sandboxes->pdata[i]) <= SANDBOX_RUNNING;
-    if (live + count > limit)
+    for (guint i = 0; i < registry->sandboxes->len; i++) {
+        struct sandbox *sandbox = registry->sandboxes->pdata[i];
+
+        if (sandbox_is_live(sandbox)) {
+            live++;
+            live_bytes += sandbox->profile.machine.memory_bytes;
+        }
+    }
+    for (int i = 0; i < count; i++)
+        more_bytes += sandboxes[i]->profile.machine.memory_bytes;
+
+    if (live + count > quota->sandboxes)
         return error_set(err, ERROR_LIMIT,
                          "%ld sandboxes are running, and %d more would pass the limit of %ld; "
                          "remove some, or raise max_sandboxes under [limits] in config.ini",
-                         live, count, limit);
+                         live, count, quota->sandboxes);
+    if ((live_bytes + more_bytes) / (uint64_t)quota->overcommit > quota->memory_bytes)
+        return refuse_overcommit(live_bytes, more_bytes, quota, err);
     return 0;
 }
 
-int registry_check_room(struct registry *registry, int64_t limit, struct error *err)
+int registry_revive(struct registry *registry, struct sandbox *sandbox, const struct quota *quota,
+                    struct error *err)
 {
     LOCKED(&registry->lock);
-    return check_room(registry, 1, limit, err);
+
+    if (check_quota(registry, &sandbox, 1, quota, err) < 0)
+        return -1;
+    sandbox_set_resuming(sandbox, true);
+    return 0;
 }
 
 int registry_add(struct registry *registry, struct sandbox *const *sandboxes, int count,
-                 int64_t limit, struct error *err)
+                 const struct quota *quota, struct error *err)
 {
     LOCKED(&registry->lock);
 
-    if (check_room(registry, count, limit, err) < 0)
+    if (quota && check_quota(registry, sandboxes, count, quota, err) < 0)
         return -1;
     for (int i = 0; i < count; i++) {
         const char *name = sandboxes[i]->name;

@@ -8,12 +8,20 @@ struct registry;
 struct registry *registry_new(void);
 void registry_free(struct registry *registry);
 
-/* Adds all or none. Fails on a name that is taken, or if more than `limit` would then be live. */
-int registry_add(struct registry *registry, struct sandbox *const *sandboxes, int count,
-                 int64_t limit, struct error *err);
+/* How many may be live, and how many times `memory_bytes` their sizes may add up to. */
+struct quota {
+    int64_t sandboxes;
+    int64_t overcommit;
+    uint64_t memory_bytes;
+};
 
-/* Whether one more may be live, for a resume. */
-int registry_check_room(struct registry *registry, int64_t limit, struct error *err);
+/* Adds all or none. Fails on a name that is taken, or beyond the quota, which may be NULL. */
+int registry_add(struct registry *registry, struct sandbox *const *sandboxes, int count,
+                 const struct quota *quota, struct error *err);
+
+/* Marks a paused one as resuming, if the quota has room for it. */
+int registry_revive(struct registry *registry, struct sandbox *sandbox, const struct quota *quota,
+                    struct error *err);
 
 /* False if it was not there. */
 bool registry_remove(struct registry *registry, struct sandbox *sandbox);

@@ -6,6 +6,10 @@
 #include "jail/jail.h"
 #include "sandbox/forwards.h"
 
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/pidfd.h>
+
 static const char *const state_names[] = {
     [SANDBOX_RESEALING] = "resealing",
     [SANDBOX_RUNNING] = "running",
@@ -44,6 +48,7 @@ static void clear(void *data)
     forwards_close(sandbox, 0);
     g_clear_pointer(&sandbox->link, link_unref);
     vm_release(&sandbox->vm);
+    claim_release(&sandbox->claim);
     g_clear_pointer(&sandbox->network, network_unref);
     profile_clear(&sandbox->profile);
     json_decref(sandbox->report);
@@ -51,6 +56,7 @@ static void clear(void *data)
     g_free(sandbox->request);
     g_free(sandbox->name);
     g_free(sandbox->reason);
+    g_free(sandbox->verdict);
     g_mutex_clear(&sandbox->busy);
     g_mutex_clear(&sandbox->lock);
 }
@@ -198,6 +204,48 @@ bool sandbox_is_removed(struct sandbox *sandbox)
 {
     LOCKED(&sandbox->lock);
     return sandbox->removed;
+}
+
+bool sandbox_is_live(struct sandbox *sandbox)
+{
+    LOCKED(&sandbox->lock);
+    return sandbox->state <= SANDBOX_RUNNING || sandbox->resuming;
+}
+
+void sandbox_set_resuming(struct sandbox *sandbox, bool resuming)
+{
+    LOCKED(&sandbox->lock);
+    sandbox->resuming = resuming;
+}
+
+uint64_t sandbox_private_bytes(struct sandbox *sandbox)
+{
+    g_mutex_lock(&sandbox->lock);
+    pid_t pid = sandbox->vmm_pid;
+    g_mutex_unlock(&sandbox->lock);
+
+    return pid ? gauges_private_bytes(pid) : 0;
+}
+
+static bool can_stop(const struct sandbox *sandbox)
+{
+    return sandbox->vmm_pid && !sandbox->removed && !sandbox->verdict;
+}
+
+bool sandbox_can_stop(struct sandbox *sandbox)
+{
+    LOCKED(&sandbox->lock);
+    return can_stop(sandbox);
+}
+
+int sandbox_stop(struct sandbox *sandbox, const char *why)
+{
+    LOCKED(&sandbox->lock);
+    if (!can_stop(sandbox))
+        return -1;
+    sandbox->verdict = g_strdup(why);
+    pidfd_send_signal(sandbox->vmm_pidfd, SIGKILL, NULL, 0);
+    return fcntl(sandbox->vmm_pidfd, F_DUPFD_CLOEXEC, 0);
 }
 
 int64_t sandbox_end_ms(struct sandbox *sandbox)

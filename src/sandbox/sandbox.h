@@ -3,6 +3,7 @@
 
 #include "sandbox/profile.h"
 #include "sandbox/vm.h"
+#include "store/headroom.h"
 
 enum { SANDBOX_ID_LENGTH = 20, SANDBOX_TOKEN_LENGTH = 64 };
 
@@ -31,17 +32,24 @@ struct sandbox {
     /* Held for a whole start, capture or removal. Take it before `lock`. */
     GMutex busy;
     struct vm vm;
+    struct claim claim; /* while it starts */
+
+    /* The guard's own: what it used when the host last had room. */
+    uint64_t settled_bytes[RESOURCE_COUNT];
 
     /* Held briefly, for all below. */
     GMutex lock;
     enum sandbox_state state;
     bool removed;
+    bool resuming; /* so it counts as live, though it is paused */
     char *name;
     char *reason;
+    char *verdict; /* why its VMM was killed, until it has failed for that reason */
     char token[SANDBOX_TOKEN_LENGTH + 1]; /* empty unless it is running or paused */
     struct digest manifest;               /* set while it is paused; changed under `busy` too */
     struct link *link;                    /* set while it is running */
     pid_t vmm_pid;
+    int vmm_pidfd;        /* borrowed from `vm`; valid with vmm_pid, unless it is removed */
     uint32_t jail;        /* the layers around that process */
     int64_t ttl_ms;       /* 0 for none */
     int64_t expires_ms;   /* by the wall clock; 0 for never */
@@ -82,6 +90,20 @@ json_t *sandbox_describe(struct sandbox *sandbox);
 enum sandbox_state sandbox_state(struct sandbox *sandbox);
 const char *sandbox_state_name(enum sandbox_state state);
 bool sandbox_is_removed(struct sandbox *sandbox);
+
+/* Whether it has a VM, or has been promised one. */
+bool sandbox_is_live(struct sandbox *sandbox);
+void sandbox_set_resuming(struct sandbox *sandbox, bool resuming);
+
+/* The host memory that its VMM shares with no other. 0 unless it is running. */
+uint64_t sandbox_private_bytes(struct sandbox *sandbox);
+
+/*
+ * Kills its VMM without waiting for `busy`. Whoever notices has it fail with `why`. Returns a pidfd
+ * for the caller to close, or -1 if there was nothing to stop.
+ */
+int sandbox_stop(struct sandbox *sandbox, const char *why);
+bool sandbox_can_stop(struct sandbox *sandbox);
 
 /* By the wall clock, when its time to live or its time as a paused one ends; 0 for never. */
 int64_t sandbox_end_ms(struct sandbox *sandbox);

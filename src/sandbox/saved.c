@@ -153,12 +153,26 @@ static int check_compatible(const json_t *manifest, const struct machine *machin
     return 0;
 }
 
+/* A boot snapshot's room was claimed with its sandbox, and to refuse it here would cause a boot. */
+static int claim_room(struct store *store, const json_t *manifest, struct claim *out,
+                      struct error *err)
+{
+    const struct demand demand = { .bytes[RESOURCE_MEMORY] = (uint64_t)MAX(
+                                       json_get_int(manifest, "memory_used_bytes"), 0) };
+
+    if (g_str_has_prefix(json_get_text(manifest, "purpose"), "boot:"))
+        return 0;
+    return headroom_claim(store->headroom, demand, "its stored memory", out, err);
+}
+
 struct capture *saved_load(struct store *store, const json_t *manifest, struct error *err)
 {
     AUTO(profile_clear) struct profile profile = { 0 };
+    AUTO(claim_release) struct claim claim = { 0 };
 
     if (profile_load(json_object_get(manifest, "profile"), &profile, err) < 0 ||
-        check_compatible(manifest, &profile.machine, err) < 0)
+        check_compatible(manifest, &profile.machine, err) < 0 ||
+        claim_room(store, manifest, &claim, err) < 0)
         return NULL;
 
     AUTO(capture_unrefp) struct capture *capture = capture_new(&profile.machine, err);

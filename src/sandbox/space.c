@@ -83,7 +83,7 @@ int space_collect(struct host *host, bool dry_run, bool cache, uint64_t *bytes, 
     return result;
 }
 
-void space_collect_soon(struct host *host)
+static void collect_if_idle(struct host *host, bool cache)
 {
     uint64_t bytes = 0;
     struct error err;
@@ -91,9 +91,19 @@ void space_collect_soon(struct host *host)
     host->has_garbage = true;
     if (!g_rw_lock_writer_trylock(&host->store->users))
         return;
-    if (collect(host, false, false, &bytes, &err) < 0)
+    if (collect(host, false, cache, &bytes, &err) < 0)
         log_warn("%s", err.message);
     g_rw_lock_writer_unlock(&host->store->users);
+}
+
+void space_collect_soon(struct host *host)
+{
+    collect_if_idle(host, false);
+}
+
+void space_shed(struct host *host)
+{
+    collect_if_idle(host, true);
 }
 
 json_t *space_describe(struct host *host)

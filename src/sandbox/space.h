@@ -13,5 +13,8 @@ int space_collect(struct host *host, bool dry_run, bool cache, uint64_t *bytes, 
 /* Collects now if the store is idle, and otherwise leaves it to the keeper. */
 void space_collect_soon(struct host *host);
 
+/* If the store is idle, collects now, with the downloads and the steps of builds. */
+void space_shed(struct host *host);
+
 /* What `ramet df --json` prints. */
 json_t *space_describe(struct host *host);

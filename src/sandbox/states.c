@@ -3,6 +3,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "sandbox/capacity.h"
 #include "sandbox/credentials.h"
 #include "sandbox/reseal.h"
 #include "sandbox/risks.h"
@@ -39,6 +40,7 @@ void states_remove_folder(struct host *host, struct sandbox *sandbox)
 static void withdraw(struct sandbox *sandbox)
 {
     sandbox->vmm_pid = 0;
+    g_clear_pointer(&sandbox->verdict, g_free);
     sandbox->jail = 0;
     g_clear_pointer(&sandbox->link, link_unref);
 }
@@ -54,7 +56,7 @@ void states_enter_failed(struct host *host, struct sandbox *sandbox, const struc
         if (sandbox->state == SANDBOX_RESEALING)
             g_clear_pointer(&sandbox->name, g_free);
         sandbox->state = SANDBOX_FAILED;
-        sandbox->reason = text_printable(why->message, -1);
+        sandbox->reason = text_printable(sandbox->verdict ? sandbox->verdict : why->message, -1);
         sandbox->expires_ms = clock_wall_ms() + FAILED_KEEP_MS;
     }
     sandbox->token[0] = '\0';
@@ -62,6 +64,7 @@ void states_enter_failed(struct host *host, struct sandbox *sandbox, const struc
     g_mutex_unlock(&sandbox->lock);
 
     vm_destroy(&sandbox->vm);
+    capacity_settle(sandbox);
     credentials_end(host->credentials, sandbox, false);
     if (news)
         events_emit(host->events, EVENT_FAILED, sandbox_event(sandbox));
@@ -104,6 +107,7 @@ void states_publish(struct sandbox *sandbox)
     LOCKED(&sandbox->lock);
     sandbox->link = link_ref(sandbox->vm.link);
     sandbox->vmm_pid = sandbox->vm.vmm->process.pid;
+    sandbox->vmm_pidfd = sandbox->vm.vmm->process.pidfd;
     sandbox->jail = sandbox->vm.vmm->jail;
     sandbox->state = SANDBOX_RUNNING;
     sandbox->manifest.hex[0] = '\0';
@@ -161,6 +165,7 @@ int states_enter_running(struct host *host, struct sandbox *sandbox, struct capt
         return -1;
     }
     states_publish(sandbox);
+    capacity_settle(sandbox);
     events_emit(host->events,
                 entry != ENTER_NEW ? EVENT_RESUMED
                 : sandbox->parent  ? EVENT_FORKED

@@ -125,6 +125,10 @@ static const struct setting {
     config_parser *parse;
 } settings[] = {
     { "limits", "max_sandboxes", GLOBAL(max_sandboxes), 512, parse_count },
+    { "limits", "overcommit", GLOBAL(overcommit), 16, parse_count },
+    { "limits", "max_memory", GLOBAL(max_memory_bytes), 0, parse_size },
+    { "limits", "min_free_memory", GLOBAL(min_free_memory_bytes), 512 * MIB, parse_size },
+    { "limits", "min_free_disk", GLOBAL(min_free_disk_bytes), 256 * MIB, parse_size },
     { "limits", "max_connections", GLOBAL(max_connections), 4096, parse_count },
     { "limits", "max_image_size", GLOBAL(max_image_bytes), 64 * GIB, parse_size },
     { "limits", "max_image_entries", GLOBAL(max_image_entries), 2000000, parse_large_count },
@@ -310,6 +314,18 @@ static char *without_comment(char *line)
     return g_strchomp(line);
 }
 
+static int check_budget(const struct config *config, struct error *err)
+{
+    g_autofree char *reserve = text_size((uint64_t)config->min_free_memory_bytes);
+
+    if (config->max_memory_bytes && config->max_memory_bytes <= config->min_free_memory_bytes)
+        return error_set(err, ERROR_INVALID,
+                         CONFIG_FILE ": max_memory under [limits] must be more than "
+                                     "min_free_memory, which keeps %s of it free",
+                         reserve);
+    return 0;
+}
+
 int config_parse(GBytes *file, struct config *out, struct error *err)
 {
     struct parser parser = { .config = out, .target = out };
@@ -328,7 +344,7 @@ int config_parse(GBytes *file, struct config *out, struct error *err)
             (line[0] == '[' ? parse_section : parse_setting)(&parser, line, i + 1, err) < 0)
             return error_wrap(err, CONFIG_FILE " line %d", i + 1);
     }
-    return end_section(&parser, err);
+    return end_section(&parser, err) < 0 ? -1 : check_budget(out, err);
 }
 
 void config_clear(struct config *config)

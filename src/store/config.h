@@ -17,6 +17,10 @@ struct config_credential {
 
 struct config {
     int64_t max_sandboxes;
+    int64_t overcommit;       /* the guests' sizes may add up to this many times the memory */
+    int64_t max_memory_bytes; /* in real use; 0 for no limit, as for the next two */
+    int64_t min_free_memory_bytes;
+    int64_t min_free_disk_bytes;
     int64_t max_connections; /* of each listener */
     int64_t max_image_bytes; /* unpacked; 0 for no limit */
     int64_t max_image_entries;

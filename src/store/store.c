@@ -48,6 +48,7 @@ struct store *store_open(const struct home *home, const struct config *config, s
 
     store->home = home;
     store->config = config;
+    store->headroom = headroom_new(config, home->sandboxes);
     store->used_bytes = -1;
     store->checked = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     g_rw_lock_init(&store->users);
@@ -57,6 +58,7 @@ struct store *store_open(const struct home *home, const struct config *config, s
 
 void store_close(struct store *store)
 {
+    headroom_free(store->headroom);
     g_hash_table_unref(store->checked);
     g_rw_lock_clear(&store->users);
     g_mutex_clear(&store->lock);

@@ -7,6 +7,7 @@
 #include "base/digest.h"
 #include "base/scope.h"
 #include "store/config.h"
+#include "store/headroom.h"
 #include "store/home.h"
 
 enum { STORE_OBJECT_MAX_BYTES = 256 * 1024 * 1024 };
@@ -14,6 +15,7 @@ enum { STORE_OBJECT_MAX_BYTES = 256 * 1024 * 1024 };
 struct store {
     const struct home *home;
     const struct config *config;
+    struct headroom *headroom;
     uint8_t key[BLAKE3_KEY_LEN];
     /* Held for reading by whoever adds or takes up a reference, and for writing by collection. */
     GRWLock users;

@@ -22,6 +22,7 @@ VMM_VARIABLE = f"RAMET_{VMM.upper()}"
 PROGRAM = os.environ.get(VMM_VARIABLE) or shutil.which({"qemu": "qemu-system-x86_64"}.get(VMM, VMM))
 PASSED_ON = ("RAMET_DEBIAN_SOURCES", "RAMET_ACCEL", "RAMET_FIRECRACKER")
 
+IDLE_THREADS = 5
 NO_JAIL = "[jail]\nenabled = false\n"
 
 # Inside tests/kvm/emulated-host.sh. PATIENCE stretches the limits that keep a failure from hanging.
@@ -102,6 +103,38 @@ def serving(ramet, address, *options):
 
 
 @contextmanager
+def in_own_mounts(ramet, script):
+    """Runs the daemon after `script`, in a mount namespace of its own, and yields its client."""
+    command = ["unshare", "-rm", "sh", "-ec", f'{script}\nexec "$0" serve', ramet.binary]
+    with subprocess.Popen(command, env=ramet.env, cwd="/", **USER) as daemon:
+        inside = Path(f"/proc/{daemon.pid}/root{ramet.home}")
+        client = Ramet(ramet.binary, inside, ramet.env["XDG_CACHE_HOME"])
+        try:
+            eventually(lambda: daemon.poll() is not None or client.daemon_pid(), "the daemon")
+            assert daemon.poll() is None
+            yield client
+        finally:
+            client.run("shutdown", "--kill")
+            daemon.kill()
+
+
+def on_small_disk(ramet, free_bytes):
+    """The same, with a copy of the home on a tmpfs that has this much left."""
+    script = f"""cd "$RAMET_HOME"; size=$(($(du -sB1 . | cut -f1) + {free_bytes}))
+        mount -t tmpfs -o size=$size,mode=700 small "$PWD"; cp -a . "$PWD"; cd /"""
+    return in_own_mounts(ramet, script)
+
+
+@contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+@contextmanager
 def injecting(pid, call, fault, *only):
     inject = ["-e", f"trace={call}", "-e", f"inject={call}:{fault}"]
     tracer = ["strace", "-fo/dev/null", "-p", str(pid), *only, *inject]
@@ -144,9 +177,13 @@ def b3sum(path, key=None):
     )
 
 
-def peak_memory(pid):
+def status_bytes(pid, field):
     status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) * 1024
+    return int(status.split(f"{field}:")[1].split()[0]) * 1024
+
+
+def peak_memory(pid):
+    return status_bytes(pid, "VmHWM")
 
 
 class Connection(http.client.HTTPConnection):
@@ -395,7 +432,7 @@ class Ramet:
         """Removes sandboxes and snapshots afterwards, and checks that nothing is left of them."""
         self("ls")
         pid = self.daemon_pid()
-        eventually(lambda: self.leftovers(pid)["threads"] <= 4, "the daemon to be idle")
+        eventually(lambda: self.leftovers(pid)["threads"] <= IDLE_THREADS, "the daemon to be idle")
         before = self.leftovers(pid)
         yield self
         if sandboxes := self("ls", "-q").split():

@@ -1,0 +1,38 @@
+/*
+ * Admission: whether the host can take a start or a capture, by count, memory and disk. A refusal
+ * is ERROR_LIMIT with the numbers. Any thread may call, and no call waits for room.
+ */
+#pragma once
+
+#include "sandbox/host.h"
+
+/* Has the store's headroom count this host's VMs. Before any other thread runs. */
+void capacity_attach(struct host *host);
+
+/*
+ * Registers a new sandbox, with a claim that lasts until it has started. If it `boots`, that is
+ * from a boot snapshot, `boot` gets the claim for making one. Release that after a failure too.
+ */
+int capacity_admit(struct host *host, struct sandbox *sandbox, bool boots, struct claim *boot,
+                   struct error *err);
+
+/* The same for all of a fork's children or none, and for the capture of their parent. */
+int capacity_admit_fork(struct host *host, struct sandbox *parent, GPtrArray *children,
+                        struct claim *capture, struct error *err);
+
+/* For a paused one, whose `busy` the caller holds until capacity_settle. */
+int capacity_admit_paused(struct host *host, struct sandbox *sandbox, bool boots,
+                          struct error *err);
+
+/* Its start is over, for better or worse. The caller holds `busy`. */
+void capacity_settle(struct sandbox *sandbox);
+
+/* For the copy of its memory that a snapshot or a pause makes. */
+int capacity_claim_capture(struct host *host, struct sandbox *sandbox, struct claim *out,
+                           struct error *err);
+
+/* For one more VM in the pool. */
+int capacity_claim_parked(struct host *host, struct claim *out, struct error *err);
+
+/* Ends the parked VMs, and drops the cached memory of snapshots that no sandbox shares. */
+void capacity_shed(struct host *host);
