@@ -1,0 +1,98 @@
+/*
+ * In a build for ThreadSanitizer only. GLib synchronises with futexes and atomics of its own, which
+ * the sanitizer cannot see. These functions stand in front of GLib's and tell it what happens.
+ */
+#include <dlfcn.h>
+#include <glib.h>
+#include <sanitizer/tsan_interface.h>
+
+#define REAL(name)                                                     \
+    __extension__({                                                    \
+        static __typeof__(name) *found;                        \
+        __typeof__(name) *real = __atomic_load_n(&found, __ATOMIC_RELAXED); \
+        if (!real) {                                                   \
+            real = dlsym(RTLD_NEXT, #name);                            \
+            __atomic_store_n(&found, real, __ATOMIC_RELAXED);          \
+        }                                                              \
+        real;                                                          \
+    })
+
+void(g_mutex_lock)(GMutex *mutex)
+{
+    __tsan_mutex_pre_lock(mutex, 0);
+    REAL(g_mutex_lock)(mutex);
+    __tsan_mutex_post_lock(mutex, 0, 0);
+}
+
+gboolean(g_mutex_trylock)(GMutex *mutex)
+{
+    __tsan_mutex_pre_lock(mutex, __tsan_mutex_try_lock);
+    gboolean locked = REAL(g_mutex_trylock)(mutex);
+    __tsan_mutex_post_lock(mutex, __tsan_mutex_try_lock | (locked ? 0 : __tsan_mutex_try_lock_failed), 0);
+    return locked;
+}
+
+void(g_mutex_unlock)(GMutex *mutex)
+{
+    __tsan_mutex_pre_unlock(mutex, 0);
+    REAL(g_mutex_unlock)(mutex);
+    __tsan_mutex_post_unlock(mutex, 0);
+}
+
+static void note_unlock(GMutex *mutex)
+{
+    __tsan_mutex_pre_unlock(mutex, 0);
+    __tsan_mutex_post_unlock(mutex, 0);
+}
+
+static void note_lock(GMutex *mutex)
+{
+    __tsan_mutex_pre_lock(mutex, 0);
+    __tsan_mutex_post_lock(mutex, 0, 0);
+}
+
+void g_cond_wait(GCond *cond, GMutex *mutex)
+{
+    note_unlock(mutex);
+    REAL(g_cond_wait)(cond, mutex);
+    note_lock(mutex);
+}
+
+gboolean g_cond_wait_until(GCond *cond, GMutex *mutex, gint64 end_time)
+{
+    note_unlock(mutex);
+    gboolean signalled = REAL(g_cond_wait_until)(cond, mutex, end_time);
+    note_lock(mutex);
+    return signalled;
+}
+
+/* The last reference sees all that was done under the others. */
+static _Thread_local GDestroyNotify box_clear;
+
+static void acquire_and_clear(void *box)
+{
+    __tsan_acquire(box);
+    if (box_clear)
+        box_clear(box);
+}
+
+void g_atomic_rc_box_release_full(gpointer mem_block, GDestroyNotify clear_func)
+{
+    box_clear = clear_func;
+    __tsan_release(mem_block);
+    REAL(g_atomic_rc_box_release_full)(mem_block, acquire_and_clear);
+}
+
+void g_async_queue_push(GAsyncQueue *queue, gpointer data)
+{
+    __tsan_release(queue);
+    REAL(g_async_queue_push)(queue, data);
+}
+
+gpointer g_async_queue_pop(GAsyncQueue *queue)
+{
+    void *item = REAL(g_async_queue_pop)(queue);
+
+    __tsan_acquire(queue);
+    return item;
+}
