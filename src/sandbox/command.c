@@ -165,7 +165,8 @@ int command_helper_result(int status, const GString *errors, struct error *err)
                          WTERMSIG(status));
 
     g_autofree char *message = text_printable(errors->str, (gssize)errors->len);
-    return error_set(err, link_guest_error_kind((uint32_t)WEXITSTATUS(status) - 1), "%s", message);
+    return error_set(err, link_guest_error_kind((uint32_t)WEXITSTATUS(status) - 1), "%s",
+                     *message ? message : "the agent's helper failed, and gave no reason");
 }
 
 int command_write(struct link *link, uint32_t pid, const void *data, size_t size, int hangup_fd,

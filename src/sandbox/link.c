@@ -10,6 +10,13 @@
 
 enum { RECEIVE_BYTES = 256 * 1024, MAX_CALLS = 2 * PROTOCOL_MAX_WAITING };
 
+/*
+ * An agent only ever answers, so the host sets the pace. What it sends unasked has a limit, or a
+ * flood would keep the thread busy and the lock held for ever. The limit leaves room for all that
+ * an honest agent still had to send when a hello came. A small frame costs as much as a page.
+ */
+enum { UNASKED_MAX_BYTES = 32 * 1024 * 1024, UNASKED_FRAME_MIN_BYTES = 4096 };
+
 struct call {
     uint32_t id;
     enum op op;
@@ -39,6 +46,7 @@ struct link {
     bool at_barrier; /* the agent has answered OP_FREEZE, and so all that took effect before it */
     bool in_step;    /* the nonce has come back; until then input is the last connection's */
     uint8_t nonce[HELLO_NONCE_BYTES];
+    size_t unasked_bytes; /* since the last hello, less the answers to calls that were given up */
     bool down;
     struct error why_down;
 };
@@ -137,7 +145,12 @@ static void read_guest_error(const struct frame *frame, struct error *err)
     const char *raw = get_text(&fields);
     g_autofree char *message = text_printable(raw, (gssize)strnlen(raw, ERROR_MESSAGE_BYTES));
 
-    error_set(err, link_guest_error_kind(kind), "%s", message);
+    if (frame->type != REPLY_ERROR)
+        error_set(err, ERROR_INTERNAL, "the guest's agent sent a reply of the unknown type %#x",
+                  frame->type);
+    else if (reader_check(&fields, err) == 0)
+        error_set(err, link_guest_error_kind(kind), "%s",
+                  *message ? message : "the guest's agent failed, and gave no reason");
 }
 
 enum error_kind link_guest_error_kind(uint32_t number)
@@ -159,7 +172,8 @@ enum error_kind link_guest_error_kind(uint32_t number)
     }
 }
 
-static void deliver(struct link *link, const struct frame *frame)
+/* False if no call waits for it. */
+static bool deliver(struct link *link, const struct frame *frame)
 {
     struct error failure;
 
@@ -178,8 +192,9 @@ static void deliver(struct link *link, const struct frame *frame)
             read_guest_error(frame, &failure);
         }
         finish(link, call, frame->type == REPLY_OK ? NULL : &failure);
-        return;
+        return true;
     }
+    return false;
 }
 
 /* Returns how much of the input can be dropped. */
@@ -193,30 +208,48 @@ static size_t seek_nonce(struct link *link)
     return link->in.size - MIN(link->in.size, sizeof(link->nonce));
 }
 
+static int count_unasked(struct link *link, size_t bytes, struct error *err)
+{
+    link->unasked_bytes += bytes;
+    if (link->unasked_bytes > UNASKED_MAX_BYTES)
+        return error_set(err, ERROR_LIMIT, "it keeps sending what was not asked for");
+    return 0;
+}
+
+static int take_input(struct link *link, struct error *err)
+{
+    size_t used = link->in_step ? 0 : seek_nonce(link);
+    struct frame frame;
+    ssize_t size;
+
+    if (count_unasked(link, used, err) < 0)
+        return -1;
+    while (link->in_step &&
+           (size = frame_parse(link->in.data + used, link->in.size - used, &frame, err)) != 0) {
+        if (size < 0)
+            return -1;
+        if ((frame.type == 0 || !deliver(link, &frame)) &&
+            count_unasked(link, (size_t)MAX(size, UNASKED_FRAME_MIN_BYTES), err) < 0)
+            return -1;
+        used += (size_t)size;
+    }
+    writer_consume(&link->in, used);
+    return 0;
+}
+
 static void receive(struct link *link)
 {
     ssize_t count =
         recv(link->socket, writer_extend(&link->in, RECEIVE_BYTES), RECEIVE_BYTES, MSG_DONTWAIT);
-    struct frame frame;
     struct error err;
 
     link->in.size -= RECEIVE_BYTES - (size_t)MAX(count, 0);
-    if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR))
+    if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR)) {
         go_down(link, "the connection to the guest was lost");
-
-    size_t used = link->in_step ? 0 : seek_nonce(link);
-    while (link->in_step &&
-           (count = frame_parse(link->in.data + used, link->in.size - used, &frame, &err)) != 0) {
-        if (count < 0) {
-            error_wrap(&err, "the guest's agent broke the protocol");
-            go_down(link, err.message);
-            return;
-        }
-        if (frame.type != 0)
-            deliver(link, &frame);
-        used += (size_t)count;
+    } else if (take_input(link, &err) < 0) {
+        error_wrap(&err, "the guest's agent broke the protocol");
+        go_down(link, err.message);
     }
-    writer_consume(&link->in, used);
 }
 
 static void *pump(void *data)
@@ -400,6 +433,8 @@ int link_call(struct link *link, enum op op, const struct writer *args, struct w
     LOCKED(&link->lock);
     if (!call->done) {
         g_queue_remove(&link->calls, call);
+        if (call->sent)
+            link->unasked_bytes -= MIN(link->unasked_bytes, FRAME_MAX_BYTES);
         if (call->sent && op >= OP_START) {
             struct call *cancel = call_new(OP_CANCEL, NULL);
             cancel->id = call->id;
@@ -434,6 +469,7 @@ static void begin_connection(struct link *link, enum link_peer peer, struct writ
             call->sent = false;
     }
     link->gate_open = link->in_step = link->at_barrier = false;
+    link->unasked_bytes = 0;
     io_random(link->nonce, sizeof(link->nonce));
     if (peer == LINK_ADOPTED)
         memset(writer_extend(&link->out, FRAME_MAX_BYTES), 0, FRAME_MAX_BYTES);

@@ -1,6 +1,7 @@
 /*
  * The host's end of the connection to one guest agent. Any number of threads may call at once.
- * The guest is hostile: every reply is bounded, and every call ends by its `wait`.
+ * The guest is hostile: every reply is bounded, every call ends by its `wait`, and a flood of
+ * what was not asked for ends the connection.
  *
  * The link has a gate. While it is closed, only the freeze, the hello and the reseal get through,
  * and all other calls wait on the host. It starts closed, and OP_FREEZE closes it again, so no

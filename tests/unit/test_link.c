@@ -5,6 +5,8 @@
 
 #include <sys/socket.h>
 
+enum { FLOOD_BYTES = 64 * 1024 * 1024 };
+
 struct pair {
     struct link *link;
     int agent;
@@ -171,6 +173,73 @@ static void test_a_huge_frame_ends_the_link(void **state G_GNUC_UNUSED)
     assert_int_equal(err.kind, ERROR_NOT_RUNNING);
 }
 
+static void test_an_error_always_says_something(void **state G_GNUC_UNUSED)
+{
+    static const struct {
+        uint8_t type;
+        size_t size;
+        const char *expected;
+    } cases[] = {
+        { REPLY_ERROR, 9, "gave no reason" },
+        { REPLY_ERROR, 3, "malformed" },
+        { OP_START, 9, "unknown type 0x20" },
+    };
+    AUTO(pair_clear) struct pair pair = pair_new();
+    struct pending call;
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        begin(&pair, OP_LIST, &call);
+        answer(&pair, cases[i].type, expect(&pair, OP_LIST, NULL), "\0\0\0\1\0\0\0\1",
+               cases[i].size);
+        assert_fails(end(&call) < 0, call.err, cases[i].expected);
+    }
+}
+
+static void test_a_flood_ends_the_link(void **state G_GNUC_UNUSED)
+{
+    static const struct {
+        enum op op;
+        int frames; /* in each block; the rest is padding */
+    } cases[] = { { OP_LIST, 0 }, { OP_LIST, FRAME_MAX_BYTES / 10 }, { OP_HELLO, 0 } };
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO(pair_clear) struct pair pair = pair_new();
+        AUTO(writer_clear) struct writer block = { 0 };
+        struct pending call;
+
+        for (int frame = 0; frame < cases[i].frames; frame++)
+            put_frame(&block, REPLY_OK, 0, NULL, 0);
+
+        size_t padding = FRAME_MAX_BYTES - block.size;
+        memset(writer_extend(&block, padding), 0, padding);
+        begin(&pair, cases[i].op, &call);
+        expect(&pair, cases[i].op, NULL);
+        for (size_t sent = 0; sent < FLOOD_BYTES; sent += block.size)
+            if (send(pair.agent, block.data, block.size, MSG_NOSIGNAL) < 0)
+                break;
+        assert_fails(end(&call) < 0, call.err, "not asked for");
+    }
+}
+
+static void test_late_answers_are_no_flood(void **state G_GNUC_UNUSED)
+{
+    AUTO(pair_clear) struct pair pair = pair_new();
+    g_autofree uint8_t *late = g_malloc0(FRAME_MAX_PAYLOAD);
+    struct pending call;
+    struct error err;
+
+    for (size_t sent = 0; sent < FLOOD_BYTES; sent += FRAME_MAX_PAYLOAD) {
+        assert_fails(link_call(pair.link, OP_READ, NULL, wait_for_ms(0), NULL, &err) < 0, err,
+                     "in time");
+        uint32_t id = expect(&pair, OP_READ, NULL);
+        expect(&pair, OP_CANCEL, NULL);
+        answer(&pair, REPLY_OK, id, late, FRAME_MAX_PAYLOAD);
+    }
+    begin(&pair, OP_LIST, &call);
+    answer(&pair, REPLY_OK, expect(&pair, OP_LIST, NULL), NULL, 0);
+    assert_ok(end(&call), call.err);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -179,6 +248,9 @@ int main(void)
         cmocka_unit_test(test_a_call_that_is_given_up_is_cancelled),
         cmocka_unit_test(test_a_guests_error_is_tamed),
         cmocka_unit_test(test_a_huge_frame_ends_the_link),
+        cmocka_unit_test(test_an_error_always_says_something),
+        cmocka_unit_test(test_a_flood_ends_the_link),
+        cmocka_unit_test(test_late_answers_are_no_flood),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
