@@ -48,6 +48,7 @@ static void test_references(void **state G_GNUC_UNUSED)
     static const char *const forms[][3] = {
         { "alpine", "library/alpine:latest", "alpine" },
         { "docker.io/team/app:1.2", "team/app:1.2", "app:1.2" },
+        { "https://library/alpine", "https://library/alpine:latest", "alpine" },
         { "docker://localhost/app", "localhost/app:latest", "app" },
         { "[::1]:5000/a/b@sha256:" HEX, "[::1]:5000/a/b@sha256:" HEX, "b" },
     };

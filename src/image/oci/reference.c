@@ -25,6 +25,12 @@ static bool is_hub(const char *host)
     return g_strv_contains((const char *[]){ HUB, HUB_API, HUB_INDEX, NULL }, host);
 }
 
+/* Without a scheme, Docker takes any other first part for a user's name on the Hub. */
+static bool starts_with_host(const char *text)
+{
+    return strcspn(text, ".:") < strcspn(text, "/") || g_str_has_prefix(text, "localhost/");
+}
+
 static char *cut_at(char *separator)
 {
     if (!separator)
@@ -65,8 +71,7 @@ int reference_parse(const char *text, struct reference *out, struct error *err)
     out->digest = cut_at(strchr(copy, '@'));
 
     size_t first = strcspn(copy, "/");
-    if (copy[first] && (strcspn(copy, ".:") < first || g_str_has_prefix(copy, "localhost/") ||
-                        out->plain || out->secure)) {
+    if (copy[first] && (starts_with_host(copy) || out->plain || out->secure)) {
         copy[first] = '\0';
         out->registry = is_hub(copy) ? NULL : g_strdup(copy);
         name = copy + first + 1;
@@ -95,7 +100,14 @@ char *reference_text(const struct reference *reference)
     g_autofree char *tagged = g_strjoin(":", reference->repository, tag, NULL);
     g_autofree char *pinned = g_strjoin("@", tagged, reference->digest, NULL);
 
-    return reference->registry ? g_strconcat(reference->registry, "/", pinned, NULL) : TAKE(pinned);
+    if (!reference->registry)
+        return TAKE(pinned);
+
+    /* Images are found again by this text, so another registry's must not pass for the Hub's. */
+    g_autofree char *whole = g_strconcat(reference->registry, "/", pinned, NULL);
+    return starts_with_host(whole)
+               ? TAKE(whole)
+               : g_strconcat(reference->plain ? "http://" : "https://", whole, NULL);
 }
 
 char *reference_local_name(const struct reference *reference)
