@@ -53,3 +53,6 @@ executable('describe', 'packaging/describe.c', c_args: strict, dependencies: lib
 if get_option('tests')
   subdir('tests/unit')
 endif
+if get_option('tests') or get_option('fuzz')
+  subdir('tests/fuzz')
+endif

@@ -22,6 +22,7 @@ packages_of() {
             iproute2 openssl docker-registry skopeo umoci busybox-static musl-tools zstd \
             apache2-utils dpkg-dev man-db
         ;;
+    fuzz) echo clang libclang-rt-dev llvm python3 ;;
     deb) echo dpkg-dev ;;
     clients) echo python3-venv ;;
     kvm) echo busybox-static kmod systemd xfsprogs xz-utils ;;

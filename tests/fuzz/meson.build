@@ -1,0 +1,43 @@
+targets = files(
+  'agent.c',
+  'guest.c',
+  'images.c',
+  'main.c',
+  'net.c',
+  'requests.c',
+  'settings.c',
+  'store.c',
+  'support.c',
+  'vmm.c',
+)
+target_includes = [includes, include_directories('../../guest')]
+
+if get_option('fuzz')
+  # The agent and the hooks that are built in must stay plain, so the flags are not the project's.
+  sanitizers = ['-fsanitize=fuzzer,address,undefined', '-fno-sanitize-recover=all']
+  executable(
+    'ramet-fuzz',
+    targets,
+    common_sources,
+    sources,
+    embedded,
+    '../../guest/agent/maps.c',
+    '../../guest/agent/openssl_config.c',
+    '../../guest/agent/program.c',
+    '../../src/net/stack/frames.c',
+    c_args: strict + sanitizers + ['-gline-tables-only'],
+    link_args: sanitizers,
+    include_directories: target_includes,
+    implicit_include_directories: false,
+    dependencies: libraries,
+  )
+else
+  # Any compiler can check them.
+  static_library(
+    'fuzz',
+    targets,
+    c_args: strict,
+    include_directories: target_includes,
+    dependencies: libraries,
+  )
+endif

@@ -1,0 +1,146 @@
+/* Snapshots that come from elsewhere. */
+#include "fuzz.h"
+
+#include "base/io.h"
+#include "base/text.h"
+#include "image/unpack.h"
+#include "sandbox/transfer.h"
+#include "store/chunks.h"
+#include "store/manifest.h"
+
+#include <sys/stat.h>
+
+#define DISK_BYTES (16 * MIB)
+#define IMAGE "an image"
+
+/* One for the whole run, without sandboxes. */
+static struct host *the_host(void)
+{
+    static const char settings[] = "[store]\nmin_free = 1M\n[pool]\nready = 0\n";
+    static struct host *host;
+    struct error err;
+
+    if (!host) {
+        REQUIRE(mkdir("home", 0700) == 0);
+        fuzz_write("home/config.ini", settings, strlen(settings));
+        host = host_open("home", &err);
+    }
+    REQUIRE(host);
+    return host;
+}
+
+static bool manifest(const uint8_t *data, size_t size)
+{
+    struct error err;
+    AUTO_JSON *parsed = manifest_parse(data, size, &err);
+    AUTO(profile_clear) struct profile profile = { 0 };
+    g_autoptr(GHashTable) layers = digest_set_new();
+
+    if (!parsed || profile_load(json_object_get(parsed, "profile"), &profile, &err) < 0)
+        return false;
+    manifest_list_layers(parsed, layers);
+
+    g_autoptr(GList) names = g_hash_table_get_keys(layers);
+    for (const GList *name = names; name; name = name->next)
+        REQUIRE(digest_is_valid(name->data));
+    REQUIRE(names && digest_is_valid(profile.image_digest) && profile.machine.ops);
+    REQUIRE(profile.machine.cpus >= 1 && profile.machine.cpus <= VMM_MAX_CPUS);
+    return true;
+}
+
+static bool memory_index(const uint8_t *data, size_t size)
+{
+    struct store *store = the_host()->store;
+    g_autoptr(GHashTable) digests = digest_set_new();
+    struct digest index;
+    uint64_t added = 0;
+    struct error err;
+    int result;
+
+    {
+        STORE_HELD(store);
+        REQUIRE(store_put(store, data, size, &index, &added, &err) == 0);
+        result = chunks_list(store, index.hex, digests, &err);
+    }
+    the_host()->has_garbage = true;
+
+    g_autoptr(GList) names = g_hash_table_get_keys(digests);
+    for (const GList *name = names; name; name = name->next)
+        REQUIRE(digest_is_valid(name->data));
+    return result == 0;
+}
+
+/* What is imported must be whole, and usable under the name that it gave itself. */
+static bool import(int fd)
+{
+    struct host *host = the_host();
+    struct error err;
+    AUTO_JSON *description = transfer_import(host, fd, &(struct snapshot_request){ 0 }, &err);
+    const char *name = json_get_text(description, "name");
+
+    if (!description)
+        return false;
+    REQUIRE(fuzz_is_json(description) && snapshots_check_form("it", name, &err) == 0);
+    {
+        STORE_HELD(host->store);
+        AUTO_JSON *verified = snapshots_verify(host, name, &err);
+        REQUIRE(verified);
+    }
+    REQUIRE(snapshots_remove(host, name, &err) == 0);
+    return true;
+}
+
+/* A file of `size` bytes that starts with `text`, and ends in a hole. */
+static void add_entry(struct archive *archive, const char *folder, struct digest digest,
+                      const char *text, uint64_t size)
+{
+    AUTO(archive_entry_freep) struct archive_entry *entry = archive_entry_new();
+    g_autofree char *path = g_strconcat(folder, digest.hex, NULL);
+
+    archive_entry_set_pathname(entry, path);
+    archive_entry_set_mode(entry, AE_IFREG | 0600);
+    archive_entry_set_size(entry, (la_int64_t)size);
+    if (size > strlen(text))
+        archive_entry_sparse_add_entry(entry, 0, (la_int64_t)strlen(text));
+    REQUIRE(archive_write_header(archive, entry) == ARCHIVE_OK);
+    archive_write_data(archive, text, strlen(text));
+    archive_write_finish_entry(archive);
+}
+
+/*
+ * A mutation would break every digest, so the archive is made here. The input is a manifest, in
+ * which @image and @layer stand for those of a sound image and layer, then a NUL and the rest of
+ * the tar stream.
+ */
+static bool snapshot_archive(const uint8_t *data, size_t size)
+{
+    g_autofree char *text = fuzz_text(data, size);
+    size_t used = MIN(strlen(text) + 1, size);
+    g_autoptr(GString) root = g_string_new(text);
+    AUTO(closep) int disk = fuzz_file((const uint8_t *)"disk", strlen("disk"));
+    AUTO(closep) int fd = fuzz_file(NULL, 0);
+    AUTO(archive_write_freep) struct archive *archive = archive_write_new();
+    const struct digest image = digest_of(IMAGE, strlen(IMAGE));
+    struct digest layer;
+    struct error err;
+
+    REQUIRE(ftruncate(disk, DISK_BYTES) == 0 && digest_sparse_file(disk, &layer, &err) == 0);
+    g_string_replace(root, "@image", image.hex, 0);
+    g_string_replace(root, "@layer", layer.hex, 0);
+    archive_write_set_format_pax_restricted(archive);
+    archive_write_set_bytes_per_block(archive, 0);
+    REQUIRE(archive_write_open_fd(archive, fd) == ARCHIVE_OK);
+    add_entry(archive, "manifests/", digest_of(root->str, root->len), root->str, root->len);
+    add_entry(archive, "images/", image, IMAGE, strlen(IMAGE));
+    add_entry(archive, "layers/", layer, "disk", DISK_BYTES);
+    REQUIRE(io_write_all(fd, data + used, size - used) == 0);
+    REQUIRE(archive_write_close(archive) == ARCHIVE_OK && lseek(fd, 0, SEEK_SET) == 0);
+    return import(fd);
+}
+
+const struct fuzz_target fuzz_store[] = {
+    { "store_manifest", manifest },
+    { "store_memory_index", memory_index },
+    { "store_archive", snapshot_archive },
+    { 0 },
+};
