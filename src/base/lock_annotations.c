@@ -5,16 +5,17 @@
 #include <dlfcn.h>
 #include <glib.h>
 #include <sanitizer/tsan_interface.h>
+#include <sched.h>
 
-#define REAL(name)                                                     \
-    __extension__({                                                    \
-        static __typeof__(name) *found;                        \
+#define REAL(name)                                                          \
+    __extension__({                                                         \
+        static __typeof__(name) *found;                                     \
         __typeof__(name) *real = __atomic_load_n(&found, __ATOMIC_RELAXED); \
-        if (!real) {                                                   \
-            real = dlsym(RTLD_NEXT, #name);                            \
-            __atomic_store_n(&found, real, __ATOMIC_RELAXED);          \
-        }                                                              \
-        real;                                                          \
+        if (!real) {                                                        \
+            real = dlsym(RTLD_NEXT, #name);                                 \
+            __atomic_store_n(&found, real, __ATOMIC_RELAXED);               \
+        }                                                                   \
+        real;                                                               \
     })
 
 void(g_mutex_lock)(GMutex *mutex)
@@ -28,7 +29,8 @@ gboolean(g_mutex_trylock)(GMutex *mutex)
 {
     __tsan_mutex_pre_lock(mutex, __tsan_mutex_try_lock);
     gboolean locked = REAL(g_mutex_trylock)(mutex);
-    __tsan_mutex_post_lock(mutex, __tsan_mutex_try_lock | (locked ? 0 : __tsan_mutex_try_lock_failed), 0);
+    __tsan_mutex_post_lock(mutex,
+                           __tsan_mutex_try_lock | (locked ? 0 : __tsan_mutex_try_lock_failed), 0);
     return locked;
 }
 
@@ -81,6 +83,19 @@ void g_atomic_rc_box_release_full(gpointer mem_block, GDestroyNotify clear_func)
     box_clear = clear_func;
     __tsan_release(mem_block);
     REAL(g_atomic_rc_box_release_full)(mem_block, acquire_and_clear);
+}
+
+/* The sanitizer's own takes every clone for a fork, and would reset itself in the parent's memory.
+ */
+int clone(int (*function)(void *), void *stack, int flags, void *data, ...)
+{
+    __typeof__(clone) *real = dlsym(RTLD_NEXT, "__clone");
+    va_list rest;
+
+    va_start(rest, data);
+    int *pidfd = va_arg(rest, int *);
+    va_end(rest);
+    return real(function, stack, flags, data, pidfd);
 }
 
 void g_async_queue_push(GAsyncQueue *queue, gpointer data)

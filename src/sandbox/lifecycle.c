@@ -100,8 +100,23 @@ struct sandbox *lifecycle_create(struct host *host, const struct create_request 
     return NULL;
 }
 
+/* If we die after this, the next daemon clears the folder away. */
+static void delete_row(struct host *host, struct sandbox *sandbox)
+{
+    struct error err;
+
+    if (catalog_delete(host->catalog, CATALOG_SANDBOXES, sandbox->id, sandbox->row_is_durable,
+                       &err) < 0)
+        log_warn("forget sandbox %s: %s", sandbox->id, err.message);
+}
+
 bool lifecycle_unlist(struct host *host, struct sandbox *sandbox, const char *why)
 {
+    LOCKED(&sandbox->recording);
+
+    /* Before any client can learn that it is gone. No daemon would bring a bound one back. */
+    if (!sandbox->bound && !sandbox_is_removed(sandbox))
+        delete_row(host, sandbox);
     if (!registry_remove(host->registry, sandbox))
         return false;
 
@@ -116,14 +131,12 @@ bool lifecycle_unlist(struct host *host, struct sandbox *sandbox, const char *wh
     return true;
 }
 
-/* The row goes first: if we die after that, the next daemon clears the folder away. */
 static void dismantle(struct host *host, struct sandbox *sandbox, bool await_revocation)
 {
     bool paused = sandbox_state(sandbox) == SANDBOX_PAUSED;
-    struct error err;
 
-    if (catalog_delete(host->catalog, CATALOG_SANDBOXES, sandbox->id, paused, &err) < 0)
-        log_warn("forget sandbox %s: %s", sandbox->id, err.message);
+    if (sandbox->bound)
+        delete_row(host, sandbox);
     forwards_close(sandbox, 0);
     vm_destroy(&sandbox->vm);
     capacity_settle(sandbox);

@@ -78,7 +78,7 @@ static int pause_held(struct host *host, struct sandbox *sandbox, bool with_memo
     struct claim copy;
     struct digest id;
 
-    if (sandbox_state(sandbox) == SANDBOX_PAUSED)
+    if (sandbox_state(sandbox) == SANDBOX_PAUSED && !sandbox_is_removed(sandbox))
         return error_set(err, ERROR_CONFLICT, "it is already paused");
     if (sandbox->bound)
         return error_set(err, ERROR_INVALID, "it ends with the client that started it");
@@ -144,6 +144,8 @@ int lifecycle_resume(struct host *host, struct sandbox *sandbox, bool boot_disk,
         return 1;
     }
     capacity_settle(sandbox);
+    if (sandbox_is_removed(sandbox))
+        return states_require_running(host, sandbox, err);
 
     g_autofree char *command = g_strdup_printf("ramet resume %s --boot-disk", sandbox->id);
     error_wrap(err, "sandbox %s stays paused", sandbox->id);

@@ -29,6 +29,7 @@ struct sandbox *sandbox_new(const struct profile *profile)
 
     profile_copy(profile, &sandbox->profile);
     g_mutex_init(&sandbox->busy);
+    g_mutex_init(&sandbox->recording);
     g_mutex_init(&sandbox->lock);
     sandbox->epoch = 1;
     sandbox->created_ms = clock_wall_ms();
@@ -58,6 +59,7 @@ static void clear(void *data)
     g_free(sandbox->reason);
     g_free(sandbox->verdict);
     g_mutex_clear(&sandbox->busy);
+    g_mutex_clear(&sandbox->recording);
     g_mutex_clear(&sandbox->lock);
 }
 
@@ -142,6 +144,7 @@ struct sandbox *sandbox_from_row(const json_t *row, struct config_network *setti
               sizeof(sandbox->vm.generation));
     sandbox->vm.machine = profile.machine;
     sandbox->state = running ? SANDBOX_RUNNING : manifest ? SANDBOX_PAUSED : SANDBOX_FAILED;
+    sandbox->row_is_durable = manifest;
     g_strlcpy(sandbox->manifest.hex, manifest ? manifest : "", sizeof(sandbox->manifest.hex));
     sandbox->policy = (struct ttl_policy){ .pauses = json_get_int(row, "pause_on_ttl"),
                                            .drops_memory = json_get_int(row, "drops_memory"),

@@ -34,6 +34,10 @@ struct sandbox {
     struct vm vm;
     struct claim claim; /* while it starts */
 
+    /* Held while its row is written or deleted. Take it after `busy`, and before all others. */
+    GMutex recording;
+    bool row_is_durable;
+
     /* The guard's own: what it used when the host last had room. */
     uint64_t settled_bytes[RESOURCE_COUNT];
 

@@ -16,9 +16,14 @@ static int put_row(struct host *host, struct sandbox *sandbox, json_t *changes, 
     AUTO_JSON *row = sandbox_to_row(sandbox);
 
     json_object_update_new(row, changes);
-    return sandbox_is_removed(sandbox)
-               ? 0
-               : catalog_put(host->catalog, CATALOG_SANDBOXES, row, durable, err);
+
+    LOCKED(&sandbox->recording);
+    if (sandbox_is_removed(sandbox))
+        return 0;
+    if (catalog_put(host->catalog, CATALOG_SANDBOXES, row, durable, err) < 0)
+        return -1;
+    sandbox->row_is_durable = durable && json_get_text(row, "manifest");
+    return 0;
 }
 
 int states_persist(struct host *host, struct sandbox *sandbox, bool durable, struct error *err)
