@@ -1,4 +1,4 @@
-"""Admission and the guard, against a budget, a small tmpfs, and stand-ins for the kernel's files."""
+"""Admission and the guard, against a budget, a small tmpfs and stand-ins for kernel files."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
