@@ -85,7 +85,13 @@ void g_atomic_rc_box_release_full(gpointer mem_block, GDestroyNotify clear_func)
     REAL(g_atomic_rc_box_release_full)(mem_block, acquire_and_clear);
 }
 
-/* The sanitizer's own takes every clone for a fork, and would reset itself in the parent's memory.
+/* The sanitizer's library has these, and its header does not. */
+void AnnotateIgnoreWritesBegin(const char *file, int line);
+void AnnotateIgnoreWritesEnd(const char *file, int line);
+
+/*
+ * Our child shares this thread's memory until its exec, but has descriptors of its own. The sanitizer
+ * would take it for a fork, and what it does to its descriptors for changes to ours.
  */
 int clone(int (*function)(void *), void *stack, int flags, void *data, ...)
 {
@@ -95,7 +101,11 @@ int clone(int (*function)(void *), void *stack, int flags, void *data, ...)
     va_start(rest, data);
     int *pidfd = va_arg(rest, int *);
     va_end(rest);
-    return real(function, stack, flags, data, pidfd);
+
+    AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+    int pid = real(function, stack, flags, data, pidfd);
+    AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+    return pid;
 }
 
 void g_async_queue_push(GAsyncQueue *queue, gpointer data)

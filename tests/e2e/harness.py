@@ -428,11 +428,11 @@ class Ramet:
         return found
 
     @contextmanager
-    def leaving_nothing(self):
+    def leaving_nothing(self, idle_threads=IDLE_THREADS):
         """Removes sandboxes and snapshots afterwards, and checks that nothing is left of them."""
         self("ls")
         pid = self.daemon_pid()
-        eventually(lambda: self.leftovers(pid)["threads"] <= IDLE_THREADS, "the daemon to be idle")
+        eventually(lambda: self.leftovers(pid)["threads"] <= idle_threads, "the daemon to be idle")
         before = self.leftovers(pid)
         yield self
         if sandboxes := self("ls", "-q").split():

@@ -5,7 +5,7 @@ import sys
 import time
 from contextlib import contextmanager
 
-from harness import eventually, status_bytes
+from harness import IDLE_THREADS, eventually, status_bytes
 from workload import Workload
 
 MIB = 1 << 20
@@ -25,8 +25,9 @@ def test_many_sandboxes_at_once_and_then_racing_clients(daemon, sizes, pytestcon
     ramet = daemon.ramet
     ramet("run", "--", "true")
     stored, resident = daemon.stored(), daemon.resident_bytes()
+    sanitized = bool(pytestconfig.getoption("thread_sanitizer"))  # with a thread of its own
 
-    with ramet.leaving_nothing(), pooling(ramet):
+    with ramet.leaving_nothing(IDLE_THREADS + sanitized), pooling(ramet):
         work = Workload(ramet, sizes.population)
         work.create(work.seed)
         work.fork(*work.sandboxes.values(), sizes.sandboxes - 1)
@@ -50,7 +51,7 @@ def test_many_sandboxes_at_once_and_then_racing_clients(daemon, sizes, pytestcon
 
     eventually(lambda: daemon.stored() == stored, "the store to be as it was")
     print(f"the daemon had {resident // MIB} MiB, and has {daemon.resident_bytes() // MIB} MiB")
-    if not pytestconfig.getoption("thread_sanitizer"):  # whose shadow memory only grows
+    if not sanitized:  # whose shadow memory only grows
         eventually(lambda: daemon.resident_bytes() < resident + KEPT_BYTES, "memory to be freed")
 
 
