@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import re
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -30,7 +31,8 @@ ALL_PARTS = [*BACKEND_PARTS, "sdk", "load", "runtimes", "import", "rebuild", "si
 
 def chosen_vmm() -> tuple[str, str]:
     """Its name and its program."""
-    checks = json.loads(ramet("doctor", "--json"))["checks"]
+    doctor = subprocess.run([RAMET, "doctor", "--json"], check=False, stdout=subprocess.PIPE)
+    checks = json.loads(doctor.stdout)["checks"]  # it fails before the setup
     [vmm] = (one["detail"] for one in checks if one["name"] == "vmm")
     name, program = re.findall(r"^(\w+) \S+ at ([^,]+)", vmm)[0]
     return name, program

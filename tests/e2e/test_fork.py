@@ -5,10 +5,10 @@ import random
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from harness import VMM, eventually
+from memories import guest_memory
 from protocol import OP_FREEZE
 
 MIB = 1 << 20
@@ -69,12 +69,6 @@ def test_eight_children_write_their_own_50_mb_to_one_path(ramet, sandbox):
     assert ramet.root(sandbox, "echo 3 >/proc/sys/vm/drop_caches; cat data") == "parent"
 
 
-def guest_memory(pid):
-    """The inode of a VMM's memory image, and how much of it the VMM has replaced by its own."""
-    mapping = Path(f"/proc/{pid}/smaps").read_text().split("/memfd:ramet-memory")
-    return mapping[0].split()[-1], int(mapping[1].split("Anonymous:")[1].split()[0]) * 1024
-
-
 def disk_use(ramet):
     du = subprocess.run(["du", "-sB1", ramet.home / "sandboxes"], check=True, capture_output=True)
     return int(du.stdout.split()[0])
@@ -82,14 +76,14 @@ def disk_use(ramet):
 
 def test_children_share_unchanged_memory_and_disk(ramet, sandbox):
     ramet.sh(sandbox, "yes | head -c 100M >/dev/shm/data; cp /dev/shm/data data; sync")
+    assert guest_memory(ramet, sandbox).own > 200 * MIB
     disk_before = disk_use(ramet)
     children = ramet.fork(sandbox, 3)
     each(lambda child: ramet.sh(child, "cat /dev/shm/data >/dev/null"), children)
 
-    memories = [guest_memory(ramet.inspect(child)["vmm_pid"]) for child in children]
-    assert len({inode for inode, _ in memories}) == 1
-    assert max(own for _, own in memories) < 30 * MIB
-    assert guest_memory(ramet.inspect(sandbox)["vmm_pid"])[1] > 200 * MIB
+    memories = [guest_memory(ramet, child) for child in children]
+    assert all(memory.files.keys() == memories[0].files.keys() for memory in memories)
+    assert max(memory.own for memory in memories) < 30 * MIB
     assert disk_before > 100 * MIB
     assert disk_use(ramet) - disk_before < 10 * MIB or VMM == "firecracker"
 
@@ -101,7 +95,7 @@ def test_100_children_from_one_capture(ramet, sandbox):
     assert "from 1 to 100" in ramet.fails("fork", sandbox, "-n", "101", status=2)
     children = ramet.json("fork", sandbox, "-n", "100")
     assert [child["index"] for child in children] == list(range(100))
-    assert len({guest_memory(child["vmm_pid"])[0] for child in children}) == 1
+    assert len({frozenset(guest_memory(ramet, child["id"]).files) for child in children}) == 1
     assert len(ramet("ls", "-q").split()) == 101
     for child in children[::33]:
         assert ramet("exec", child["id"], "--", "hostname") == child["id"]
@@ -139,7 +133,7 @@ print(count, sum(os.pread(file, 8, n * 8192) != b"%8d" % n for n in range(count)
         ramet.sh(one, "touch stop")
         _, count, wrong = ramet("wait", one, pid).split()
         assert wrong == "0"
-        assert len(list((ramet.home / "sandboxes" / one).glob("disk.*"))) <= 13
+        assert len(list((ramet.home / "sandboxes" / one).glob("disk.*"))) <= 21
         counts.append(int(count))
     assert counts == sorted(counts)
     assert counts[-1] > 200

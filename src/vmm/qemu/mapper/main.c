@@ -114,6 +114,7 @@ static void *listen_for_ever(void *unused)
 {
     struct pollfd listener = { .fd = MAPPER_FD_LISTENER, .events = POLLIN };
 
+    pthread_setname_np(pthread_self(), MAPPER_NAME);
     while (poll(&listener, 1, -1) < 0 || listener.revents == POLLIN) {
         int connection = accept4(listener.fd, NULL, NULL, SOCK_CLOEXEC);
 

@@ -1,0 +1,31 @@
+"""A guest's memory as the host's kernel sees it."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+
+def held_files(pid):
+    """The bytes in each memory file that a process has open, by inode."""
+    files = {}
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            if "ramet-memory" in os.readlink(link):
+                files[link.stat().st_ino] = link.stat().st_blocks * 512
+    return files
+
+
+def guest_memory(ramet, sandbox):
+    """`files` are the layers of its image, and `own` the bytes that it has changed."""
+    pid = ramet.inspect(sandbox)["vmm_pid"]
+    own, in_image = 0, False
+    for line in Path(f"/proc/{pid}/smaps").read_text().splitlines():
+        name, *fields = line.split()
+        if not name.endswith(":"):
+            in_image = "ramet-memory" in line
+        elif name == "Anonymous:":
+            anonymous = int(fields[0]) * 1024
+        elif name == "VmFlags:" and (in_image or {"dd", "nh"} <= set(fields)):
+            own += anonymous
+    return SimpleNamespace(pid=pid, files=held_files(pid), own=own)
