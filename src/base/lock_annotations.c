@@ -90,20 +90,20 @@ void AnnotateIgnoreWritesBegin(const char *file, int line);
 void AnnotateIgnoreWritesEnd(const char *file, int line);
 
 /*
- * Our child shares this thread's memory until its exec, but has descriptors of its own. The sanitizer
- * would take it for a fork, and what it does to its descriptors for changes to ours.
+ * Our child shares this thread's memory until its exec, but has descriptors of its own. The
+ * sanitizer would take it for a fork, and what it does to its descriptors for changes to ours.
  */
-int clone(int (*function)(void *), void *stack, int flags, void *data, ...)
+int clone(int (*fn)(void *), void *stack, int flags, void *arg, ...)
 {
     __typeof__(clone) *real = dlsym(RTLD_NEXT, "__clone");
     va_list rest;
 
-    va_start(rest, data);
+    va_start(rest, arg);
     int *pidfd = va_arg(rest, int *);
     va_end(rest);
 
     AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
-    int pid = real(function, stack, flags, data, pidfd);
+    int pid = real(fn, stack, flags, arg, pidfd);
     AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
     return pid;
 }

@@ -26,8 +26,8 @@ struct sandbox {
     struct network *network;
     int64_t created_ms;
     struct ttl_policy policy;
-    char *request; /* stands for the idempotency key under which it was made; may be NULL */
     bool bound;    /* to a client's connection, so it does not outlive the daemon either */
+    char *request; /* stands for the idempotency key under which it was made; may be NULL */
 
     /* Held for a whole start, capture or removal. Take it before `lock`. */
     GMutex busy;
@@ -46,6 +46,7 @@ struct sandbox {
     enum sandbox_state state;
     bool removed;
     bool resuming; /* so it counts as live, though it is paused */
+    bool paused_disk_only;
     char *name;
     char *reason;
     char *verdict; /* why its VMM was killed, until it has failed for that reason */
@@ -59,8 +60,7 @@ struct sandbox {
     int64_t expires_ms;   /* by the wall clock; 0 for never */
     int64_t retention_ms; /* how long it may stay paused; 0 for ever */
     int64_t paused_ms;    /* when it last was; 0 if that is not known */
-    bool paused_disk_only;
-    json_t *report; /* of its reseal */
+    json_t *report;       /* of its reseal */
     GQueue forwards;
 };
 
