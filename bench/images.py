@@ -107,19 +107,19 @@ def import_memory_rows(folder: Path) -> Iterator[str]:
 def measure_rebuild(folder: Path, rounds: int) -> Row:
     os.environ.update(json.loads(ramet("env", "--json")))
     (folder / "app.py").write_text("print('hello')\n")
-    template = (
-        Template(file_context_path=folder)
-        .from_base_image()
-        .copy("app.py", "app.py")
-        .run_cmd("python3 -m venv --without-pip venv && venv/bin/python app.py")
-        .set_start_cmd("python3 -m http.server 8000", "curl -so /dev/null 127.0.0.1:8000")
-    )
-    row = in_turn(
-        "Unchanged rebuild of a template",
-        0.05,
-        rounds,
-        partial(seconds_of, partial(Template.build, template, "measured")),
-        partial(seconds_of, partial(Template.build, template, "measured", skip_cache=True)),
-    )
+
+    def build(skip_cache: bool) -> float:
+        # A new one each time, since the SDK remembers skip_cache in it.
+        template = (
+            Template(file_context_path=folder)
+            .from_base_image()
+            .copy("app.py", "app.py")
+            .run_cmd("python3 -m venv --without-pip venv && venv/bin/python app.py")
+            .set_start_cmd("python3 -m http.server 8000", "curl -so /dev/null 127.0.0.1:8000")
+        )
+        return seconds_of(partial(Template.build, template, "measured", skip_cache=skip_cache))
+
+    work = "Unchanged rebuild of a template"
+    row = in_turn(work, 0.05, rounds, partial(build, False), partial(build, True))
     ramet("snapshot", "rm", "measured")
     return row

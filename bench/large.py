@@ -19,18 +19,22 @@ IDLE_CHILDREN = 16
 IDLE_ALLOWANCE_MIB = 4
 
 
-def held_mib(pids: Iterable[int]) -> float:
-    """What the host cannot reclaim: private pages, page tables, and each file in memory once."""
-    files, private = {}, 0
-    for pid in pids:
-        for line in Path(f"/proc/{pid}/status").read_text().splitlines():
-            if line.startswith(("RssAnon:", "VmPTE:", "VmSwap:")):
-                private += 1024 * int(line.split()[1])
-        for link in Path(f"/proc/{pid}/fd").iterdir():
-            with suppress(FileNotFoundError):
-                if os.readlink(link).startswith("/memfd:"):
-                    files[link.stat().st_ino] = 512 * link.stat().st_blocks
-    return (private + sum(files.values())) / MIB
+def files_mib(pids: Iterable[int]) -> float:
+    """Of the files in memory that they hold, each counted once."""
+    files = {}
+    for link in (link for pid in pids for link in Path(f"/proc/{pid}/fd").iterdir()):
+        with suppress(FileNotFoundError):
+            if os.readlink(link).startswith("/memfd:"):
+                files[link.stat().st_ino] = 512 * link.stat().st_blocks
+    return sum(files.values()) / MIB
+
+
+def held_mib(pids: list[int]) -> float:
+    """What the host cannot reclaim: those files, private pages and page tables."""
+    lines = (line for pid in pids for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    private = ("RssAnon:", "VmPTE:", "VmSwap:")
+    kib = sum(int(line.split()[1]) for line in lines if line.startswith(private))
+    return kib / 1024 + files_mib(pids)
 
 
 def vmm_pid(sandbox: str) -> int:
@@ -50,11 +54,17 @@ def fork_and_pause_seconds(parent: str) -> tuple[float, float]:
 
 def measure_large(rounds: int) -> Iterator[Row]:
     large, small = create("--memory", "3G"), create()
+    vmm = [vmm_pid(large)]
+    shared = files_mib(vmm)
     ramet("exec", large, "--", "sh", "-c", FILL_MEMORY)
-    work = "Host memory of a guest that wrote 1 GiB"
-    yield Row(work, 1.2, [held_mib([vmm_pid(large)])], [1024], unit="MiB")
+    held = held_mib(vmm)
     fork_and_pause_seconds(large)
-    yield Row("The same after a fork", 1.2, [held_mib([vmm_pid(large)])], [1024], unit="MiB")
+    for work, mib in (
+        ("Host memory of a guest that wrote 1 GiB", held - shared),
+        ("The same after a fork", held_mib(vmm) - shared),
+        ("The first, with the boot snapshot that it shares", held),
+    ):
+        yield Row(work, 1.2, [mib], [1024], unit="MiB")
 
     ramet("exec", large, "--", "sh", "-c", FILL_DISK)
     fork_and_pause_seconds(small)

@@ -79,7 +79,7 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         "load": lambda: measure_loads(folder, rounds),
         "runtimes": lambda: measure_runtimes(rounds),
         "import": lambda: [measure_import(folder, rounds)],
-        "rebuild": lambda: [measure_rebuild(folder, rounds)],
+        "rebuild": lambda: [measure_rebuild(folder, max(1, rounds // 2))],
     }
 
 
