@@ -49,6 +49,7 @@ static void test_references(void **state G_GNUC_UNUSED)
         { "alpine", "library/alpine:latest", "alpine" },
         { "docker.io/team/app:1.2", "team/app:1.2", "app:1.2" },
         { "https://library/alpine", "https://library/alpine:latest", "alpine" },
+        { "docker.io/images.test/app", "docker.io/images.test/app:latest", "app" },
         { "docker://localhost/app", "localhost/app:latest", "app" },
         { "[::1]:5000/a/b@sha256:" HEX, "[::1]:5000/a/b@sha256:" HEX, "b" },
     };

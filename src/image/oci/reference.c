@@ -100,10 +100,10 @@ char *reference_text(const struct reference *reference)
     g_autofree char *tagged = g_strjoin(":", reference->repository, tag, NULL);
     g_autofree char *pinned = g_strjoin("@", tagged, reference->digest, NULL);
 
+    /* Images are found again by this text, so one registry's must not pass for another's. */
     if (!reference->registry)
-        return TAKE(pinned);
+        return starts_with_host(pinned) ? g_strconcat(HUB "/", pinned, NULL) : TAKE(pinned);
 
-    /* Images are found again by this text, so another registry's must not pass for the Hub's. */
     g_autofree char *whole = g_strconcat(reference->registry, "/", pinned, NULL);
     return starts_with_host(whole)
                ? TAKE(whole)
