@@ -3,6 +3,7 @@ targets = files(
   'guest.c',
   'images.c',
   'main.c',
+  'mutator.c',
   'net.c',
   'requests.c',
   'settings.c',

@@ -20,7 +20,7 @@ run_target() {
 
     if ! FUZZ_TARGET=$target TMPDIR=$work G_SLICE=always-malloc UBSAN_OPTIONS=print_stacktrace=1 \
         "$build/tests/fuzz/ramet-fuzz" -seed="${FUZZ_SEED:-1}" -max_total_time="${FUZZ_SECONDS:-1}" \
-        -max_len=16384 -timeout=60 -close_fd_mask=3 -print_funcs=0 -print_final_stats=1 \
+        -max_len=16384 -len_control=100 -timeout=60 -close_fd_mask=3 -print_funcs=0 -print_final_stats=1 \
         -artifact_prefix="$build/findings/$target-" "$work/corpus" "$build/seeds/$target" \
         </dev/null >"$log" 2>&1; then
         grep -v '^#[0-9]' "$log" >&2

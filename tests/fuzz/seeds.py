@@ -186,6 +186,8 @@ def images():
             b"https://images.test:5000/team/my-app:v1.2",
             f"[::1]:5000/a/b@sha256:{HEX}".encode(),
             b"docker://alpine",
+            b"docker.io/images.test/app",
+            b"https://library/alpine",
         ],
         "image_challenge": [b'Basic realm=x, Bearer Realm = "http://a.test/?b=1,2",scope="c\\"d"'],
         "image_tar_path": [b"./a//b/../.../c/./..d/../"],
