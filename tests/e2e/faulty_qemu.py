@@ -8,7 +8,8 @@ The folder $FAULTS holds plan.json:
   agents  a rule for each of the next restored VMs, applied to the host's requests with one op:
           skip (claim success), drop (never answer), break (the agent gets nonsense),
           hold (delay the answer until the file "release" exists),
-          before, after (slip a command in around it)
+          before, after (slip a command in around it),
+          hostile (hostile_agent.py, which must lie beside this file, takes the agent's place)
 """
 
 import json
@@ -59,6 +60,10 @@ def apply(rule, request, host, guest):
 
 def relay(rule, host, guest):
     """Returns True when the host has gone, and False when the guest has."""
+    if rule["action"] == "hostile":
+        import hostile_agent
+
+        return hostile_agent.relay(FOLDER, host, guest)
     pending = b""
     while True:
         for side in select.select([host, guest], [], [])[0]:

@@ -2,7 +2,7 @@
 
 It passes all on until the file "mood.json" exists, which holds {"how", "ops", "seed"}. Then the
 method of Agent that `how` names gets each request with one of those ops. The size of the file
-"asked" counts them, and that of "sent" is what it has sent, in KiB.
+"asked" counts them.
 """
 
 import json
@@ -13,8 +13,8 @@ import struct
 import time
 
 REPLY_OK, REPLY_ERROR = 0x80, 0x81
-HELLO, CANCEL, FREEZE, HOOKS = 1, 2, 3, 28
-START, READ, LIST, NOTE, CURSOR, USAGE = 32, 33, 38, 40, 41, 42
+HELLO, FREEZE, HOOKS = 1, 3, 28
+START, READ, RELEASE, CLOSE_STDIN, LIST, NOTE, CURSOR, USAGE = 32, 33, 34, 36, 38, 40, 41, 42
 MAX_PAYLOAD = 256 * 1024
 CHUNK = 120 * 1024
 
@@ -32,7 +32,8 @@ NASTY = (
 EDGES = (0, 1, 2**31 - 1, 2**31, 2**32 - 1, 2**63 - 1, 2**63, 2**64 - 1)
 RESPONSES = (
     b"+HTTP/1.1 200 OK\r\nContent-Length: 2\r\nX: y\r\n\r\nab",
-    b"+HTTP/1.1 100 On\r\n\r\nHTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n",
+    b"+HTTP/1.1 100 On\r\n\r\nHTTP/1.1 204 None\r\n\r\n",
+    b"+HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n",
     b"+HTTP/1.1 101 Up\r\nUpgrade: websocket\r\n\r\n",
 )
 
@@ -62,20 +63,13 @@ class Agent:
         self.folder, self.host, self.guest = folder, host, guest
         self.mood = None
         self.random = random.Random()
-        self.sent = 0
         self.stalled = False
         self.helper = b""  # the request that started the last command
         self.forged = {}  # what to put in place of the guest's replies, by id
 
-    def count(self, name, size):
-        with (self.folder / name).open("ab") as file:
-            file.truncate(size if size is not None else file.tell() + 1)
-
     def send(self, data):
         if not self.stalled:
             self.host.sendall(data)
-            self.sent += len(data)
-            self.count("sent", self.sent // 1024)
 
     def pour(self, data):
         """Until the host hangs up."""
@@ -92,7 +86,8 @@ class Agent:
         if op == START:
             self.helper = request
         if mood and op in mood["ops"]:
-            self.count("asked", None)
+            with (self.folder / "asked").open("ab") as asked:
+                asked.write(b".")
             getattr(self, mood["how"])(op, number, request)
         else:
             self.guest.sendall(request)
@@ -203,6 +198,10 @@ class Agent:
 
     def nonsense(self, op, number, request):
         """Mostly of the right type and shape, so that the host reads on."""
+        # These may come after their call has ended, and must not move the next one's draws.
+        if op in (RELEASE, CLOSE_STDIN):
+            self.send(frame(REPLY_OK, number))
+            return
         kind = self.random.choice((*[REPLY_OK] * 16, REPLY_ERROR, self.random.randrange(1, 256)))
         error = u32(self.random.randrange(30)) + self.text()
         payload = error if kind == REPLY_ERROR else self.payload(op, request)

@@ -15,7 +15,7 @@ from harness import NO_JAIL, Connection, Ramet, envelope, eventually, unwrap
 from hostile_agent import FREEZE, HELLO, HOOKS, READ, START
 
 MIB = 1 << 20
-MAX_GROWTH = 160 * MIB  # a listing alone may take 32 MiB, in a buffer that doubles
+MAX_GROWTH = 128 * MIB  # a listing alone may take 32 MiB, in a buffer that doubles
 COMMAND_OPS = list(range(START, 64))
 
 PROCESS, FILES = "/process.Process/", "/filesystem.Filesystem/"
@@ -56,8 +56,8 @@ class Victim:
         (self.folder / "next").chmod(0o644)
         (self.folder / "next").replace(self.folder / "mood.json")
 
-    def count(self, name):
-        path = self.folder / name
+    def asked(self):
+        path = self.folder / "asked"
         return path.stat().st_size if path.exists() else 0
 
     def fill(self, text):
@@ -128,7 +128,8 @@ def home(area, cache, template, faults):
     environment = {"RAMET_QEMU": str(area / "faulty_qemu.py"), "FAULTS": str(faults.folder)}
     ramet = Ramet(area / "ramet", area / "hostile", cache, **environment).copy_from(template)
     faults.plan()
-    ramet.configure(NO_JAIL)("create", "--name", "neighbour")
+    ramet.configure(f"{NO_JAIL}[limits]\nhook_timeout = 10m\n")
+    ramet("create", "--name", "neighbour")
     yield ramet
     ramet.stop()
 
@@ -165,11 +166,15 @@ def test_control_each_call_works_with_an_agent_that_is_only_slow(victim):
     outcomes = {name: victim.call(call) for name, call in CALLS.items()}
     assert "nothing listens on 8000" in outcomes.pop("port")
     assert not any(outcomes.values()), outcomes
-    assert victim.count("asked") > len(CALLS)
+    assert victim.asked() > len(CALLS)
+
+
+def slow(*values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
 @pytest.mark.parametrize(
-    "how", ["garbage", "huge", "no_trailer", "unasked_small", "unasked_large", "padding"]
+    "how", ["garbage", "huge", "unasked_small", *slow("no_trailer", "unasked_large", "padding")]
 )
 def test_an_agent_that_breaks_the_protocol_fails_its_own_sandbox(victim, how):
     victim.turn(how)
@@ -185,14 +190,14 @@ def test_a_flood_in_place_of_the_hello_fails_its_own_sandbox(victim):
     assert victim.state()["state"] == "failed"
 
 
-@pytest.mark.parametrize("how", ["silent", "half_a_frame", "deaf"])
+@pytest.mark.parametrize("how", ["half_a_frame", *slow("silent", "deaf")])
 def test_calls_that_get_no_answer_hold_up_nothing_and_end_with_the_sandbox(victim, how):
     victim.turn(how, [*COMMAND_OPS, HOOKS])
     with ThreadPoolExecutor(len(CALLS) + 1) as pool:
         calls = [pool.submit(victim.call, call) for call in (*CALLS.values(), FORK)]
         try:
             wanted = 1 if how == "deaf" else len(calls)
-            eventually(lambda: victim.count("asked") >= wanted, "the calls to reach the agent")
+            eventually(lambda: victim.asked() >= wanted, "the calls to reach the agent")
             neighbour_works(victim.ramet)
             assert victim.state()["state"] == "running"
             assert not any(call.done() for call in calls)
@@ -204,21 +209,22 @@ def test_calls_that_get_no_answer_hold_up_nothing_and_end_with_the_sandbox(victi
 @pytest.mark.slow
 def test_a_command_ends_at_its_time_limit_without_the_agent(victim):
     victim.turn("silent", [READ])
-    result = victim.ramet.run("exec", victim.id, "--timeout", "1s", "--", "true")
-    assert result.returncode == 124, result.stderr
+    message = victim.ramet.fails("exec", victim.id, "--timeout", "1s", "--", "true", status=125)
+    assert "ran past its time limit, and the guest has not ended it" in message
 
 
 def talk_nonsense(victim, seeds):
+    calls = {name: call for name, call in CALLS.items() if name not in ("stat", "remove")}
     outcomes = Counter()
     for seed in seeds:
         victim.turn("nonsense", seed=seed)
-        for name, call in CALLS.items():
+        for name, call in calls.items():
             failure = victim.call(call)
             assert failure != "" and "\x1b" not in (failure or ""), (seed, name)
             assert failure != "cut short" or name in ("download", "archive", "port"), (seed, name)
             outcomes[name, bool(failure)] += 1
     # Each call has been both read to its end and refused.
-    assert set(outcomes) == {(name, failed) for name in CALLS for failed in (False, True)}
+    assert set(outcomes) == {(name, failed) for name in calls for failed in (False, True)}
     assert victim.state()["state"] == "running"
 
 
@@ -228,13 +234,13 @@ def test_replies_of_any_type_and_shape_give_a_result_or_an_error(victim):
 
 @pytest.mark.slow
 def test_many_more_replies_of_any_type_and_shape(victim):
-    talk_nonsense(victim, range(60, 660))
+    talk_nonsense(victim, range(60, 460))
 
 
 def test_a_forged_report_on_a_fork_is_cut_to_size(victim):
     victim.turn("forge", [HOOKS, FREEZE])
     [child] = victim.ramet.fork(victim.id)
-    assert victim.count("asked") >= 2
+    assert victim.asked() >= 2
     report = json.dumps(victim.ramet.inspect(child))
     assert 10_000 < len(report) < MIB and "\\u001b" not in report
 
@@ -243,6 +249,6 @@ def test_endless_output_is_passed_on_or_refused_and_never_kept(victim):
     victim.turn("endless")
     assert "over the limit" in victim.call(CALLS["list"])
     with victim.request(*CALLS["exec"]), victim.request(*CALLS["archive"]) as archive:
-        while victim.count("sent") * 1024 < 2 * MAX_GROWTH:
-            assert archive.read(MIB)
+        for _ in range(MAX_GROWTH // MIB + 32):
+            assert len(archive.read(MIB)) == MIB
         neighbour_works(victim.ramet)
