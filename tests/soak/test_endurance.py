@@ -46,13 +46,13 @@ def test_many_sandboxes_at_once_and_then_racing_clients(daemon, sizes, pytestcon
                 pass
             work.audit()
         work.visit(everything=True)
-        print(work.summary())
-        assert not work.faults, "\n".join(work.faults)
+        print(work.summary(), *work.faults, sep="\n")
 
     eventually(lambda: daemon.stored() == stored, "the store to be as it was")
     print(f"the daemon had {resident // MIB} MiB, and has {daemon.resident_bytes() // MIB} MiB")
     if not sanitized:  # whose shadow memory only grows
         eventually(lambda: daemon.resident_bytes() < resident + KEPT_BYTES, "memory to be freed")
+    assert not work.faults
 
 
 def test_a_daemon_that_is_killed_at_random_moments(daemon, sizes):
@@ -79,8 +79,8 @@ def test_a_daemon_that_is_killed_at_random_moments(daemon, sizes):
             work.visit()
             eventually(lambda: not daemon.strays(), f"strays to be reaped after kill {number}", 20)
         work.visit(everything=True)
-    print(work.summary())
-    assert not work.faults, "\n".join(work.faults)
+    print(work.summary(), *work.faults, sep="\n")
+    assert not work.faults
 
     ramet("rm", *work.sandboxes)
     ramet("snapshot", "rm", work.seed.name, *work.snapshots)

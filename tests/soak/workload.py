@@ -151,7 +151,7 @@ class Workload:
 
     def remove(self, sandbox):
         with suppress(Refused, OSError, http.client.HTTPException):
-            self.note_panic(sandbox.name)
+            self.note_failure(sandbox.name)
         with self.calling(sandbox, "remove"):
             self.ask("DELETE", f"/sandboxes/{sandbox.name}")
 
@@ -219,21 +219,22 @@ class Workload:
             if state not in ("running", "paused"):
                 del subjects[subject.name]
 
-    def note_panic(self, name):
-        """Keeps the console of a guest that has panicked, in a file that outlasts the run."""
-        console = self.ask("GET", f"/ramet/v1/sandboxes/{name}/logs")["console"]
-        if "Kernel panic" in console:
+    def note_failure(self, name):
+        """Its console has the trace of any panic, so it goes into a file that outlasts the run."""
+        own = self.ask("GET", f"/sandboxes/{name}?state=any")["ramet"]
+        if own["state"] == "failed":
+            logs = self.ask("GET", f"/ramet/v1/sandboxes/{name}/logs")
             with tempfile.NamedTemporaryFile("w", prefix=f"ramet-{name}-", delete=False) as file:
-                file.write(console)
-            self.faults.append(f"{name} panicked; its console is in {file.name}")
+                file.write(logs["console"] + logs["vmm"])
+            self.faults.append(f"{name}: {own['reason']}; its logs are in {file.name}")
 
     def audit(self):
         """While no client runs. Removes what was made but never acknowledged."""
         listed = {one["id"]: one for one in self.ramet.json("ls")}
         for name, one in listed.items():
             if one["state"] not in ("running", "paused"):
-                self.faults.append(f"{name}: {one['reason']}")
-                self.note_panic(name)
+                self.faults.append(f"{name} is {one['state']}")
+                self.note_failure(name)
         strangers = listed.keys() - self.sandboxes.keys()
         if len(strangers) > self.unacknowledged:
             self.faults.append(f"nobody asked for {strangers}")
