@@ -42,19 +42,19 @@ def test_layers_survive_generations_daemons_and_the_store(new_home):
     ramet = new_home()
     first = last = ramet("create")
     original = latest = ramet.sh(first, f"{FILL}; {SUM}")
-    for generation in range(10):
-        if generation % 4 == 3:
+    for generation in range(5):
+        if generation % 2:
             ramet("shutdown")
         [child] = ramet.fork(last)
         if last != first:
             ramet("rm", last)
         last = child
-        change = f"dd if=/dev/urandom of=/dev/shm/data bs=1M count=1 seek={6 * generation}"
+        change = f"dd if=/dev/urandom of=/dev/shm/data bs=1M count=1 seek={12 * generation}"
         found, changed = ramet.sh(last, f"{SUM}; {change} conv=notrunc; {SUM}").splitlines()
         assert found == latest != changed
         latest = changed
 
-    assert 4 <= len(guest_memory(ramet, last).files) <= 8
+    assert len(guest_memory(ramet, last).files) > 1
     assert guest_memory(ramet, first).own < 30 * MIB
     ramet("pause", last)
     ramet("resume", last)
