@@ -88,10 +88,10 @@ int entries_collect(struct helper *helper, bool extended, void (*shape)(json_t *
 {
     const struct wait wait = wait_until_hangup(helper->request->socket);
     struct frame frame;
+    int count = 0;
     int found;
 
-    for (const char *comma = ""; (found = helper_next_frame(helper, wait, &frame, err)) > 0;
-         comma = ",") {
+    for (; (found = helper_next_frame(helper, wait, &frame, err)) > 0; count++) {
         struct reader fields = { .data = frame.data, .size = frame.size };
         AUTO_JSON *entry = entries_parse(&fields, extended, err);
 
@@ -101,12 +101,12 @@ int entries_collect(struct helper *helper, bool extended, void (*shape)(json_t *
             shape(entry);
 
         g_autofree char *text = json_encode(entry, 0);
-        g_string_append(g_string_append(out, comma), text);
+        g_string_append(g_string_append(out, count ? "," : ""), text);
         if (out->len > ENTRIES_MAX_BYTES)
             return error_set(err, ERROR_LIMIT,
                              "the list is over the limit of %d bytes; ask for less of it "
                              "at once",
                              ENTRIES_MAX_BYTES);
     }
-    return found;
+    return found < 0 ? -1 : count;
 }

@@ -9,7 +9,7 @@ json_t *entries_parse(struct reader *fields, bool extended, struct error *err);
 
 /*
  * Appends all that are left of the helper's, with commas between them, after `shape` has had each.
- * That may be NULL. Kept as text, since a guest chooses how many there are.
+ * That may be NULL. Kept as text, since a guest chooses how many there are. Returns that number.
  */
 int entries_collect(struct helper *helper, bool extended, void (*shape)(json_t *entry),
                     GString *out, struct error *err);

@@ -2,24 +2,32 @@
 #include "api/entries.h"
 #include "api/routes.h"
 
-/* The reply is what the helper gives, between `opening` and `closing`. */
-static int reply_entries(struct request *request, const char *const *argv, const char *opening,
-                         const char *closing, struct error *err)
+enum { ANY_NUMBER = -1 };
+
+/* The reply is the `wanted` entries that the helper gives, between `opening` and `closing`. */
+static int reply_entries(struct request *request, const char *const *argv, int wanted,
+                         const char *opening, const char *closing, struct error *err)
 {
     AUTO(helper_clear) struct helper helper = { 0 };
     g_autoptr(GString) body = g_string_new(opening);
+    bool extended = json_is_object(json_object_get(request->json, "ramet"));
     const char *user = request_user(request, err);
 
-    if (!user || helper_start_files(&helper, request, argv, user, 0, err) < 0 ||
-        entries_collect(&helper, json_is_object(json_object_get(request->json, "ramet")), NULL,
-                        body, err) < 0)
+    if (!user || helper_start_files(&helper, request, argv, user, 0, err) < 0)
         return -1;
+
+    int count = entries_collect(&helper, extended, NULL, body, err);
+    if (count < 0)
+        return -1;
+    if (wanted != ANY_NUMBER && count != wanted)
+        return error_set(err, ERROR_INTERNAL, "the guest's agent gave %d entries instead of %d",
+                         count, wanted);
     return reply_text(request, "application/json", g_string_append(TAKE(body), closing));
 }
 
 static int reply_entry(struct request *request, const char *const *argv, struct error *err)
 {
-    return reply_entries(request, argv, "{\"entry\":", "}", err);
+    return reply_entries(request, argv, 1, "{\"entry\":", "}", err);
 }
 
 /* An empty path is the user's home, which nobody means to move or remove that way. */
@@ -62,7 +70,8 @@ int handle_list_dir(struct request *request, struct error *err)
     for (size_t i = 0; i < json_array_size(more); i++)
         g_ptr_array_add(argv, (char *)json_string_value(json_array_get(more, i)));
     g_ptr_array_add(argv, NULL);
-    return reply_entries(request, (const char *const *)argv->pdata, "{\"entries\":[", "]}", err);
+    return reply_entries(request, (const char *const *)argv->pdata, ANY_NUMBER, "{\"entries\":[",
+                         "]}", err);
 }
 
 int handle_make_dir(struct request *request, struct error *err)
@@ -88,5 +97,5 @@ int handle_remove(struct request *request, struct error *err)
 
     return require_path(request, "path", &argv[1], err) < 0
                ? -1
-               : reply_entries(request, argv, "{", "}", err);
+               : reply_entries(request, argv, 0, "{", "}", err);
 }

@@ -214,17 +214,16 @@ def test_a_command_ends_at_its_time_limit_without_the_agent(victim):
 
 
 def talk_nonsense(victim, seeds):
-    calls = {name: call for name, call in CALLS.items() if name not in ("stat", "remove")}
     outcomes = Counter()
     for seed in seeds:
         victim.turn("nonsense", seed=seed)
-        for name, call in calls.items():
+        for name, call in CALLS.items():
             failure = victim.call(call)
             assert failure != "" and "\x1b" not in (failure or ""), (seed, name)
             assert failure != "cut short" or name in ("download", "archive", "port"), (seed, name)
             outcomes[name, bool(failure)] += 1
     # Each call has been both read to its end and refused.
-    assert set(outcomes) == {(name, failed) for name in calls for failed in (False, True)}
+    assert set(outcomes) == {(name, failed) for name in CALLS for failed in (False, True)}
     assert victim.state()["state"] == "running"
 
 
