@@ -14,7 +14,7 @@ SHELL_FILES = .ci/run packaging/completion.bash $(shell find packaging scripts s
 export PATH := $(abspath $(BUILD))/tools/bin:$(abspath $(BUILD))/tools/node_modules/.bin:$(PATH)
 export RAMET = $(abspath $(BUILD))/ramet
 
-.PHONY: all install uninstall deb demo test test-unit test-e2e test-slow test-clients test-kvm clients bench bench-kvm lint format clean
+.PHONY: all install uninstall deb demo test test-unit test-e2e test-slow test-clients test-kvm fuzz clients bench bench-kvm lint format clean
 
 all:
 	@scripts/install-packages.sh build run
@@ -60,6 +60,10 @@ test-clients: all clients
 test-kvm: all
 	@scripts/install-packages.sh test
 	tests/kvm/run.sh $(PYTHON) -m pytest tests/e2e $(PYTEST_FLAGS)
+
+fuzz:
+	@scripts/install-packages.sh build fuzz
+	tests/fuzz/run.sh $(BUILD)/fuzz $(FUZZ_TARGETS)
 
 bench: all clients
 	@scripts/install-packages.sh test
