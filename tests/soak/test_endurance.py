@@ -24,6 +24,7 @@ def pooling(ramet):
 def test_many_sandboxes_at_once_and_then_racing_clients(daemon, sizes, pytestconfig):
     ramet = daemon.ramet
     ramet("run", "--", "true")
+    ramet("gc")
     stored, resident = daemon.stored(), daemon.resident_bytes()
     sanitized = bool(pytestconfig.getoption("thread_sanitizer"))  # with a thread of its own
 
@@ -59,6 +60,7 @@ def test_a_daemon_that_is_killed_at_random_moments(daemon, sizes):
     ramet = daemon.ramet
     dice = random.Random(sizes.seed)
     ramet("run", "--", "true")
+    ramet("gc")
     stored = daemon.stored()
     work = Workload(ramet, min(sizes.population, 8))
     work.create(work.seed)
