@@ -5,6 +5,8 @@ import subprocess
 import pytest
 from harness import eventually, status_bytes
 
+pytestmark = pytest.mark.slow
+
 MIB = 1 << 20
 SMALL = ("--memory", "128M", "--disk", "16M", "--cpus", "1")
 
@@ -28,7 +30,6 @@ def folder_bytes(ramet, sandbox):
     return sum(file.lstat().st_blocks * 512 for file in files)
 
 
-@pytest.mark.slow
 def test_a_fork_bomb(ramet, pair):
     rogue, sibling = pair
     vmm = ramet.inspect(rogue)["vmm_pid"]
