@@ -10,4 +10,5 @@ shift
     meson setup -Db_sanitize=thread -Doptimization=1 "$build/threads"
 ninja -C "$build/threads" ramet
 RAMET=$build/ramet exec "${PYTHON:-/usr/bin/python3}" -m pytest -s tests/soak/test_endurance.py \
-    --short --sandboxes 8 --kills 2 --thread-sanitizer "$build/threads/ramet" "$@"
+    --short --sandboxes 8 --operations 80 --kills 2 \
+    --thread-sanitizer "$build/threads/ramet" "$@"
