@@ -6,6 +6,7 @@ PYTHON ?= /usr/bin/python3
 MESON_FLAGS ?=
 PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
+SOAK_FLAGS ?=
 PREFIX ?= /usr/local
 
 CLIENTS = $(abspath $(BUILD))/clients
@@ -14,7 +15,7 @@ SHELL_FILES = .ci/run packaging/completion.bash $(shell find packaging scripts s
 export PATH := $(abspath $(BUILD))/tools/bin:$(abspath $(BUILD))/tools/node_modules/.bin:$(PATH)
 export RAMET = $(abspath $(BUILD))/ramet
 
-.PHONY: all install uninstall deb demo test test-unit test-e2e test-slow test-clients test-kvm fuzz clients bench bench-kvm lint format clean
+.PHONY: all install uninstall deb demo test test-unit test-e2e test-slow test-clients test-kvm test-threads soak fuzz clients bench bench-kvm lint format clean
 
 all:
 	@scripts/install-packages.sh build run
@@ -60,6 +61,14 @@ test-clients: all clients
 test-kvm: all
 	@scripts/install-packages.sh test
 	tests/kvm/run.sh $(PYTHON) -m pytest tests/e2e $(PYTEST_FLAGS)
+
+test-threads: all
+	@scripts/install-packages.sh test
+	PYTHON=$(PYTHON) tests/soak/threads.sh $(BUILD) $(PYTEST_FLAGS)
+
+soak: all
+	@scripts/install-packages.sh test
+	$(PYTHON) -m pytest -s tests/soak $(SOAK_FLAGS)
 
 fuzz:
 	@scripts/install-packages.sh build fuzz

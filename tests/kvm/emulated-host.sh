@@ -51,7 +51,7 @@ results=${RESULTS:-$work/results}
 qemu-system-x86_64 -nodefaults -no-user-config -no-reboot -display none -machine q35 -m "${MEMORY:-6G}" \
     -accel tcg,thread=single -cpu EPYC,+svm,+npt,check=off \
     -kernel "$kept/vmlinuz" -initrd "$work/initramfs.cpio" \
-    -append 'console=ttyS0 panic=-1 mitigations=off tsc=reliable no_timer_check' \
+    -append 'console=ttyS0 panic=-1 mitigations=off clearcpuid=cx16 tsc=reliable no_timer_check' \
     -serial "file:$work/console" -monitor "unix:$work/monitor,server=on,wait=off" \
     -chardev stdio,id=output,signal=on -device virtio-serial -device virtconsole,chardev=output \
     -drive "file=$work/disk,format=raw,if=virtio,cache=unsafe,discard=unmap" \

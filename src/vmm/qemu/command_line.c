@@ -27,8 +27,12 @@
 /* A panic reboots, by triple fault, and a reboot ends QEMU: the daemon sees both at once. */
 #define KERNEL_ARGUMENTS "console=ttyS0 panic=-1 reboot=t no_timer_check pci=lastbus=0"
 
-/* An emulated CPU does not speculate, and its counter is the host's, equal on all vCPUs. */
-#define EMULATED_KERNEL_ARGUMENTS " mitigations=off tsc=reliable"
+/*
+ * An emulated CPU does not speculate, and its counter is the host's, equal on all vCPUs.
+ * QEMU 7.2's cmpxchg16b can leave an operand of an earlier instruction in the flags. Linux's
+ * allocator uses it, and about one restore in a thousand then copies memory backwards and crashes.
+ */
+#define EMULATED_KERNEL_ARGUMENTS " mitigations=off tsc=reliable clearcpuid=cx16"
 
 static void add(GPtrArray *argv, const char *option, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
