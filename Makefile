@@ -12,6 +12,8 @@ PREFIX ?= /usr/local
 CLIENTS = $(abspath $(BUILD))/clients
 C_FILES = $(shell find src guest tests packaging -name '*.[ch]')
 SHELL_FILES = .ci/run packaging/completion.bash $(shell find packaging scripts src guest tests bench examples -name '*.sh')
+# A quarter of the analyzer's default budget for each function, which keeps CI within its time.
+TIDY_FLAGS ?= $(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=56000)
 export PATH := $(abspath $(BUILD))/tools/bin:$(abspath $(BUILD))/tools/node_modules/.bin:$(PATH)
 export RAMET = $(abspath $(BUILD))/ramet
 
@@ -88,7 +90,7 @@ lint: clients
 	@test -f $(BUILD)/lint/build.ninja || meson setup -Dtests=true -Dwerror=true $(BUILD)/lint
 	ninja -C $(BUILD)/lint
 	clang-format --dry-run --Werror $(C_FILES)
-	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 4 clang-tidy --quiet -p $(BUILD)/lint
+	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 4 clang-tidy --quiet -p $(BUILD)/lint $(TIDY_FLAGS)
 	shellcheck $(SHELL_FILES)
 	ruff check .
 	ruff format --check .

@@ -20,5 +20,5 @@ extern const char embedded_recipe[], embedded_mcp_tools[];
 /* The program in src/net/stack. */
 extern const char embedded_net_stack[], embedded_net_stack_end[];
 
-/* The library in src/vmm/qemu/mapper. */
+/* The library that maps the layers of a memory image in a VMM. */
 extern const char embedded_mapper[], embedded_mapper_end[];

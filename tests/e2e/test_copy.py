@@ -4,6 +4,7 @@ import os
 import stat
 import subprocess
 
+import pytest
 from harness import give_to_user
 
 
@@ -72,6 +73,7 @@ def test_run_copies_in_and_out_even_after_a_failure(ramet, folder):
     assert "/absent" in ramet.fails("run", "--copy-out", "/absent:x", "--", "true", status=125)
 
 
+@pytest.mark.slow
 def test_the_base_image_has_working_tools(ramet, folder):
     wheel = folder / "wheel"
     files = {

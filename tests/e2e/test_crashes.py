@@ -4,6 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
 from harness import USER, VMM, eventually, injecting, is_alive
 
 # The daemon is killed as one of its threads enters this system call for the nth time.
@@ -40,6 +41,7 @@ def test_an_aborted_capture_leaves_the_parent_and_its_streams_working(ramet, san
     assert ramet.sh(ramet.fork(sandbox)[0], "cat file") == "kept"
 
 
+@pytest.mark.slow
 def test_a_daemon_killed_at_each_step_of_a_snapshot(new_home):
     ramet = new_home()
     source = ramet("create")

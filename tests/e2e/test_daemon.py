@@ -22,6 +22,7 @@ def path_of_length(folder, length):
     return Path(path + "/" + "h" * (length - len(path) - 1))
 
 
+@pytest.mark.slow
 def test_a_300_byte_home_works_as_an_ordinary_user(new_home, folder):
     ramet = new_home(path_of_length(folder, 300), empty=True)
     assert len(str(ramet.home)) == 300

@@ -89,6 +89,7 @@ def test_the_6_1_kernel_is_refused_by_its_behaviour(ramet, old_deb, folder):
     assert "did not reseed" in vmgenid_refusal(ramet, kernel, "--modules", folder / "lib/modules")
 
 
+@pytest.mark.slow
 def test_a_good_kernel_is_refused_if_it_is_not_seen_to_react(faulty, faults, good_deb):
     faults.plan(pin=True)
     assert "did not reseed" in vmgenid_refusal(faulty, good_deb)

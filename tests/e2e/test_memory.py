@@ -61,6 +61,7 @@ def test_layers_survive_generations_daemons_and_the_store(new_home):
     assert (ramet.sh(first, SUM), ramet.sh(last, SUM)) == (original, latest)
 
 
+@pytest.mark.slow
 def test_a_daemon_killed_while_the_parent_moves_onto_its_capture(new_home):
     ramet = new_home()
     parent = ramet("create")

@@ -66,6 +66,7 @@ def network_processes(ramet):
     return {pid for pid in found if Path(f"/proc/{pid}/comm").read_text() == "ramet-net\n"}
 
 
+@pytest.mark.slow
 def test_curl_git_and_pip_work_before_and_after_a_fork(lab, networked):
     lab.sh(
         lab.prefix,

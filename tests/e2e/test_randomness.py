@@ -105,6 +105,7 @@ def test_audit_passes_and_its_controls_repeat(ramet):
     assert ramet("ls", "-q") == ""
 
 
+@pytest.mark.slow
 def test_audit_fails_when_a_step_is_withheld(faulty, faults):
     faults.plan(agents=[None] + [{"op": OP_BOOT_ID, "action": "skip"}] * 2)
     result = faulty.run("audit", "-n", "2")

@@ -79,6 +79,7 @@ def test_control_every_generator_repeats_with_the_hooks_off(ramet, runtime):
     assert "ramet/runtime" not in ramet.sh(children[0], "env")
 
 
+@pytest.mark.slow
 def test_a_deliberate_seed_gives_every_child_the_sequence_of_an_unhooked_python(ramet):
     parent = create(ramet)
     pid = ramet.background(parent, "python3", "seeded.py")
@@ -175,6 +176,7 @@ def test_the_images_openssl_policy_stays_in_force(ramet):
     assert ciphers == "AES128-SHA"
 
 
+@pytest.mark.slow
 def test_pip_openssl_and_curl_behave_as_before(ramet):
     sandbox = create(ramet)
     ramet.sh(

@@ -141,6 +141,7 @@ def test_a_time_to_live_can_end_in_a_pause(ramet):
     assert ramet.inspect(sandbox)["expires_at"] is None
 
 
+@pytest.mark.slow
 def test_stages_stack_start_warm_and_hold_their_image(new_home):
     ramet = new_home()
     assert ramet.run("run", "--commit", "one", "--", "false").returncode == 1

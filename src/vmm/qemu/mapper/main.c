@@ -27,7 +27,6 @@ static void give_up(const char *what)
 
 static void map_runs(const struct mapper_plan *plan, const int *layers)
 {
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the daemon read it from our list of mappings */
     char *memory = (char *)plan->address;
 
     for (const struct memory_run *run = plan->runs; run < plan->runs + plan->run_count; run++) {
