@@ -11,8 +11,9 @@ from driver import Row, create, ramet
 from forks import fork_to_first_command, last_capture_seconds
 from starts import MIB
 
-FILL_MEMORY = "yes | head -c 1G >/dev/shm/data"
-FILL_DISK = "yes | head -c 1G >data; sync"
+GIGABYTE = """python3 -Sc 'import os; [os.write(1, b"y" * 2**20) for _ in range(1024)]'"""
+FILL_MEMORY = f"{GIGABYTE} >/dev/shm/data"
+FILL_DISK = f"{GIGABYTE} >data; sync"
 CHANGE_A_LITTLE = "head -c 1M /dev/urandom | tee /dev/shm/little >little; sync"
 FORKS_BEFORE = 9
 IDLE_CHILDREN = 16
