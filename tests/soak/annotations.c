@@ -21,9 +21,9 @@ int __clone(int (*function)(void *), void *stack, int flags, void *argument, ...
 
 enum { TRY_LOCK = 1 << 4 };
 
-#define REAL(name)                                                           \
-    __extension__({                                                          \
-        static __typeof__(name) *_Atomic real;                               \
+#define REAL(name)                                                          \
+    __extension__({                                                         \
+        static __typeof__(name) *_Atomic real;                              \
         real ? real : (real = (__typeof__(name) *)dlsym(RTLD_NEXT, #name)); \
     })
 
