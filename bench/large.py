@@ -99,7 +99,8 @@ def idle_bare_mib(template: Template) -> float:
             vm.agent.run("true")
             pids.append(vm.process.pid)
             before = before or held_mib(pids)
-        return (held_mib(pids) - before) / IDLE_CHILDREN
+        after = held_mib(pids)
+    return (after - before) / IDLE_CHILDREN
 
 
 def measure_idle(template: Template) -> Row:
