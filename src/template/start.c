@@ -35,13 +35,18 @@ static int ask(struct workshop *workshop, const struct script *ready, struct wai
                struct error *err)
 {
     AUTO(transcript_clear) struct transcript transcript = { 0 };
+    int port = awaited_port(ready->text);
 
-    if (listens(workshop, awaited_port(ready->text)))
+    if (listens(workshop, port))
         return 1;
     if (workshop_start_script(workshop, ready, &transcript.command, err) < 0 ||
         transcript_read_all(&transcript, wait, err) < 0)
         return -1;
-    return transcript_result(&transcript, err) == 0;
+    if (transcript_result(&transcript, err) == 0)
+        return 1;
+    if (port)
+        error_set(err, err->kind, "nothing listens on port %d", port);
+    return 0;
 }
 
 /* One that ends with status 0 may have left a daemon. */

@@ -12,7 +12,7 @@ from e2b import BuildException, Sandbox, Template, wait_for_file, wait_for_port
 from harness import Ramet, eventually
 from registries import PASSWORD, USERNAME, htpasswd, registry
 
-SETTINGS = "[builds]\nnetwork = none\nready_timeout = 10s\n[images]\nmirror = {}\n"
+SETTINGS = "[builds]\nnetwork = none\n[images]\nmirror = {}\n"
 SERVER = """
 import http.server, random
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -204,7 +204,6 @@ def test_a_failed_build_says_why_and_leaves_the_template_as_it_was(served):
     failing = {
         "step 1, RUN .*status 3.*no luck": tiny().run_cmd("echo no luck >&2; exit 3"),
         "the start command.*status 127": tiny().set_start_cmd("absent", "false"),
-        "not ready in 10 s": tiny().set_ready_cmd("false"),
         "absent": Template().from_image("absent:1"),
         "no image or snapshot named 'nothing'": Template().from_template("nothing"),
     }
@@ -217,6 +216,18 @@ def test_a_failed_build_says_why_and_leaves_the_template_as_it_was(served):
     served("snapshot", "create", start("kept").sandbox_id, "mine")
     with pytest.raises(BuildException, match="mine"):
         build(tiny(), "mine")
+
+
+def test_a_template_that_is_never_ready(served):
+    settings = (served.home / "config.ini").read_text()
+    served("shutdown")
+    served.configure(settings.replace("[builds]\n", "[builds]\nready_timeout = 8s\n"))("ls")
+    try:
+        with pytest.raises(BuildException, match="not ready in 8 s"):
+            build(Template().from_image("tiny:1").set_ready_cmd("false"), "never")
+    finally:
+        served("shutdown")
+        served.configure(settings)
 
 
 def order(served, name):
