@@ -24,7 +24,6 @@ def second_fork_copies(ramet):
     return doubled, sum(size for inode, size in second.items() if inode not in first)
 
 
-@pytest.mark.core
 def test_written_memory_is_held_once_and_copied_once(ramet):
     doubled, copied = second_fork_copies(ramet)
     assert doubled < 10 * MIB
