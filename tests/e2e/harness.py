@@ -440,13 +440,11 @@ class Ramet:
         if snapshots := [snapshot["name"] for snapshot in self.json("snapshot", "ls")]:
             self("snapshot", "rm", *snapshots)
 
-        def news():
-            return self.leftovers(pid) - before
-
+        # One clean look is enough: the daemon's periodic work opens files for a moment.
         deadline = time.monotonic() + 10 * PATIENCE
-        while news() and time.monotonic() < deadline:
+        while (news := self.leftovers(pid) - before) and time.monotonic() < deadline:
             time.sleep(0.05)
-        assert not news(), news()
+        assert not news, news
 
     def stop(self):
         self.run("shutdown", "--kill")
