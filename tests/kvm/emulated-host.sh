@@ -46,13 +46,19 @@ cp "$here/init.sh" "$work/initramfs/init"
 truncate -s 100G "$work/disk"
 mkfs.xfs -q "$work/disk"
 
+# With a nested guest, QEMU 7.2 can lose a timer's interrupt, and then delivers it only with the next
+# one, of which an idle machine has none. So a key is pressed every second, for as long as this runs.
+mkfifo "$work/keys.in"
+ln -s /dev/null "$work/keys.out"
+while [ -d "$work" ] && kill -0 $$; do echo sendkey shift && sleep 1; done 1<>"$work/keys.in" 2>/dev/null &
+
 results=${RESULTS:-$work/results}
 # One CPU: see "Backends" in docs/architecture.md.
 qemu-system-x86_64 -nodefaults -no-user-config -no-reboot -display none -machine q35 -m "${MEMORY:-6G}" \
     -accel tcg,thread=single -cpu EPYC,+svm,+npt,check=off \
     -kernel "$kept/vmlinuz" -initrd "$work/initramfs.cpio" \
     -append 'console=ttyS0 panic=-1 mitigations=off clearcpuid=cx16 tsc=reliable no_timer_check' \
-    -serial "file:$work/console" -monitor "unix:$work/monitor,server=on,wait=off" \
+    -serial "file:$work/console" -monitor "unix:$work/monitor,server=on,wait=off" -monitor "pipe:$work/keys" \
     -chardev stdio,id=output,signal=on -device virtio-serial -device virtconsole,chardev=output \
     -drive "file=$work/disk,format=raw,if=virtio,cache=unsafe,discard=unmap" \
     -virtfs local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap \
