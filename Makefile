@@ -10,14 +10,15 @@ SOAK_FLAGS ?=
 PREFIX ?= /usr/local
 
 CLIENTS = $(abspath $(BUILD))/clients
+CLUSTER_TOOLS = $(abspath $(BUILD))/cluster
 C_FILES = $(shell find src guest tests packaging -name '*.[ch]')
 SHELL_FILES = .ci/run packaging/completion.bash $(shell find packaging scripts src guest tests bench examples -name '*.sh')
 # A quarter of the analyzer's default budget for each function, which keeps CI within its time.
 TIDY_FLAGS ?= $(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=56000)
-export PATH := $(abspath $(BUILD))/tools/bin:$(abspath $(BUILD))/tools/node_modules/.bin:$(PATH)
+export PATH := $(abspath $(BUILD))/tools/bin:$(abspath $(BUILD))/tools/node_modules/.bin:$(PATH):$(CLUSTER_TOOLS)/bin
 export RAMET = $(abspath $(BUILD))/ramet
 
-.PHONY: all install uninstall deb demo test test-unit test-e2e test-slow test-clients test-kvm test-threads soak fuzz clients bench bench-kvm lint format clean
+.PHONY: all install uninstall deb demo test test-unit test-e2e test-slow test-clients test-cluster cluster-tools test-kvm test-threads soak fuzz clients bench bench-kvm lint format clean
 
 all:
 	@scripts/install-packages.sh build run
@@ -60,6 +61,13 @@ clients:
 test-clients: all clients
 	$(CLIENTS)/bin/python -m pytest -n 2 tests/clients $(PYTEST_FLAGS)
 
+cluster-tools:
+	@scripts/install-packages.sh test cluster
+	@scripts/install-cluster-tools.sh $(CLUSTER_TOOLS)
+
+test-cluster: all clients cluster-tools
+	$(CLIENTS)/bin/python -m pytest tests/cluster $(PYTEST_FLAGS)
+
 test-kvm: all
 	@scripts/install-packages.sh test
 	tests/kvm/run.sh $(PYTHON) -m pytest tests/e2e $(PYTEST_FLAGS)
@@ -76,7 +84,7 @@ fuzz:
 	@scripts/install-packages.sh build fuzz
 	tests/fuzz/run.sh $(BUILD)/fuzz $(FUZZ_TARGETS)
 
-bench: all clients
+bench: all clients cluster-tools
 	@scripts/install-packages.sh test
 	PYTHONPATH=tests/e2e $(CLIENTS)/bin/python bench/main.py $(BENCH_FLAGS)
 

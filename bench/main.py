@@ -20,13 +20,24 @@ from forks import disk_copy_costs, measure_forks, measure_stop
 from images import import_memory_rows, measure_import, measure_rebuild
 from large import measure_idle, measure_large
 from network import measure_download
+from nodes import measure_cluster
 from report import HEADER, chart, table_line
 from runtimes import measure_runtimes
 from starts import measure_loads, measure_runs, size_costs
 
 SETTINGS = "[pool]\nready = 0\n[builds]\nnetwork = none\n"
 BACKEND_PARTS = ["fork", "fork16", "fork100", "stop", "run", "large", "idle", "download", "disk"]
-ALL_PARTS = [*BACKEND_PARTS, "sdk", "load", "runtimes", "import", "rebuild", "sizes", "memory"]
+ALL_PARTS = [
+    *BACKEND_PARTS,
+    "sdk",
+    "load",
+    "runtimes",
+    "import",
+    "rebuild",
+    "cluster",
+    "sizes",
+    "memory",
+]
 
 
 def chosen_vmm() -> tuple[str, str]:
@@ -80,6 +91,7 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         "runtimes": lambda: measure_runtimes(rounds),
         "import": lambda: [measure_import(folder, rounds)],
         "rebuild": lambda: [measure_rebuild(folder, max(1, rounds // 2))],
+        "cluster": lambda: measure_cluster(rounds),
     }
 
 

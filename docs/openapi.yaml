@@ -104,6 +104,7 @@ paths:
                 ramet:
                   type: [object, "null"]
                   properties:
+                    node: {type: [string, "null"], description: "In a cluster, the node to run on"}
                     keep_ttl: {type: [boolean, "null"], description: Leaves its time to live alone}
       responses: {"200": *sandbox, "201": *sandbox, default: *error}
   /sandboxes/{id}/connect: *connect
@@ -186,6 +187,7 @@ paths:
                   type: [object, "null"]
                   properties:
                     ttl_ms: {type: [integer, "null"], minimum: -1, description: "0 is never, and -1 the parent's"}
+                    node: {type: [string, "null"], description: "In a cluster, the node to run on"}
                     strict: {type: [boolean, "null"], description: Refuses a cryptographic risk}
                     bound: &bound {type: [boolean, "null"], description: Removed when this connection closes}
       responses:
@@ -492,7 +494,7 @@ paths:
   /health:
     get:
       tags: [host]
-      summary: Whether the daemon answers; with e2b-sandbox-id, whether that sandbox runs (else 502)
+      summary: Whether the daemon answers; with e2b-sandbox-id, whether that sandbox runs (else 502). 503 on a node without its lease.
       security: []
       parameters: [{name: e2b-sandbox-id, in: header, schema: {type: string}}]
       responses: *nothing
@@ -956,6 +958,15 @@ paths:
                 vmm: &vmm {enum: [auto, qemu, firecracker, null]}
                 accel: &accel {enum: [auto, kvm, tcg, null]}
       responses: *job
+  /ramet/v1/nodes:
+    get: {tags: [host], summary: "The cluster's nodes. This and the next two are 501 without a cluster.", responses: *array}
+  /ramet/v1/nodes/{name}/drain:
+    parameters: [{name: name, in: path, required: true, schema: {type: string, minLength: 1}}]
+    post: {tags: [host], summary: "Move all sandboxes off a node, and keep new ones away", requestBody: *optional, responses: *job}
+    delete: {tags: [host], summary: Let it take sandboxes again, responses: *nothing}
+  /ramet/v1/drain:
+    post: {tags: [host], summary: Drain the node that is asked, requestBody: *optional, responses: *job}
+    delete: {tags: [host], summary: Let it take sandboxes again, responses: *nothing}
   /ramet/v1/df:
     get: {tags: [host], summary: The disk in use, responses: *object}
   /ramet/v1/gc:
@@ -1078,6 +1089,7 @@ components:
             disk_bytes: {type: [integer, "null"], minimum: 1}
             vmm: *vmm
             accel: *accel
+            node: {type: [string, "null"], description: "In a cluster, the node to run on"}
             boot_disk: {type: [boolean, "null"], description: Leaves a snapshot's memory aside}
             runtime_hooks: {type: [boolean, "null"], default: true}
             credentials: {$ref: "#/components/schemas/Texts"}

@@ -23,6 +23,7 @@ packages_of() {
             apache2-utils dpkg-dev man-db
         ;;
     fuzz) echo clang libclang-rt-dev llvm python3 ;;
+    cluster) echo etcd-server etcd-client ;;
     deb) echo dpkg-dev ;;
     clients) echo python3-venv ;;
     kvm) echo busybox-static kmod systemd xfsprogs xz-utils ;;

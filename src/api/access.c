@@ -1,5 +1,6 @@
 #include "api/access.h"
 
+#include "api/routes.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "sandbox/lifecycle.h"
@@ -7,6 +8,14 @@
 
 enum { AGENT_PORT = 49983 }; /* where E2B's clients look for the guest's daemon */
 enum { TICKET_LIFE_S = 24 * 3600 };
+
+int access_check_node(const struct request *request, struct error *err)
+{
+    if (digest_secret_matches(request_header(request, LINK_KEY_HEADER),
+                              request->service->cluster->keys.link.hex))
+        return 0;
+    return error_set(err, ERROR_UNAUTHENTICATED, "this port is for the cluster's nodes alone");
+}
 
 int access_check_key(const struct request *request, const char *api_key, struct error *err)
 {
@@ -16,7 +25,7 @@ int access_check_key(const struct request *request, const char *api_key, struct 
 
     if (!key && authorization && g_ascii_strncasecmp(authorization, bearer, strlen(bearer)) == 0)
         key = authorization + strlen(bearer);
-    if (!api_key || digest_secret_matches(key, api_key))
+    if (!api_key || request->from_node || digest_secret_matches(key, api_key))
         return 0;
     return error_set(err, ERROR_UNAUTHENTICATED,
                      "x-api-key is missing or wrong; the key is in the file " HOME_API_KEY
@@ -125,12 +134,48 @@ static bool signature_fits(struct sandbox *sandbox, const char *prefix, const ch
     return *token && digest_secret_matches(signature, expected);
 }
 
+static const char *signature_of(struct request *request)
+{
+    return strcmp(request->route->pattern, "/files") == 0
+               ? request_query(request, "signature", NULL)
+               : NULL;
+}
+
+static struct sandbox *signer_among(struct request *request, const GPtrArray *sandboxes,
+                                    const char *signature)
+{
+    const char *expiry = request_query(request, "signature_expiration", NULL);
+    g_autofree char *prefix = signed_prefix(request);
+
+    for (guint i = 0; sandboxes && i < sandboxes->len; i++) {
+        struct sandbox *sandbox = sandboxes->pdata[i];
+
+        if ((!request->sandbox_id || strcmp(request->sandbox_id, sandbox->id) == 0) &&
+            signature_fits(sandbox, prefix, expiry, signature))
+            return sandbox;
+    }
+    return NULL;
+}
+
+char *access_find_signer_anywhere(struct request *request)
+{
+    const char *signature = signature_of(request);
+    g_autoptr(GPtrArray) here = signature ? registry_list(request->host->registry) : NULL;
+    struct error ignored;
+
+    if (!signature || signer_among(request, here, signature))
+        return NULL;
+
+    g_autoptr(GPtrArray) all = listing_all(request, &ignored);
+    const struct sandbox *signer = signer_among(request, all, signature);
+    return signer ? g_strdup(signer->id) : NULL;
+}
+
 /* A signed URL names no sandbox. Each has a token of its own, so the signature does. */
 static int find_signer(struct request *request, const char *signature, struct error *err)
 {
     const char *expiry = request_query(request, "signature_expiration", NULL);
     g_autoptr(GPtrArray) sandboxes = registry_list(request->host->registry);
-    g_autofree char *prefix = signed_prefix(request);
     gint64 expiry_s = G_MAXINT64;
 
     if (expiry && !g_ascii_string_to_signed(expiry, 10, G_MININT64, G_MAXINT64, &expiry_s, NULL))
@@ -138,14 +183,10 @@ static int find_signer(struct request *request, const char *signature, struct er
     /* Or one signature would also fit a shorter path, with the rest of it as the user. */
     if (strchr(request_query(request, "username", ""), ':'))
         return error_set(err, ERROR_INVALID, "the username of a signed URL may not hold a colon");
-    for (guint i = 0; i < sandboxes->len && !request->sandbox; i++) {
-        struct sandbox *sandbox = sandboxes->pdata[i];
 
-        if ((!request->sandbox_id || strcmp(request->sandbox_id, sandbox->id) == 0) &&
-            signature_fits(sandbox, prefix, expiry, signature))
-            request->sandbox = sandbox_ref(sandbox);
-    }
-    if (!request->sandbox)
+    struct sandbox *signer = signer_among(request, sandboxes, signature);
+    request->sandbox = signer ? sandbox_ref(signer) : NULL;
+    if (!signer)
         return error_set(
             err, ERROR_UNAUTHENTICATED,
             "the signature fits no sandbox: the URL was changed, or its sandbox is gone");
@@ -179,8 +220,7 @@ static int authorise_token(const struct request *request, struct error *err)
 int access_open_sandbox(struct request *request, struct error *err)
 {
     const char *pattern = request->route->pattern;
-    const char *signature =
-        strcmp(pattern, "/files") == 0 ? request_query(request, "signature", NULL) : NULL;
+    const char *signature = signature_of(request);
     bool health = strcmp(pattern, "/health") == 0;
     struct error refusal;
 

@@ -1,6 +1,7 @@
 /* The routes under /ramet/v1 that concern the host and not one sandbox. */
 #include "api/access.h"
 #include "api/endpoints.h"
+#include "api/forks.h"
 #include "api/job.h"
 #include "api/routes.h"
 #include "sandbox/audit.h"
@@ -60,7 +61,7 @@ static json_t *run_audit(const struct request *request, const struct progress *p
         json_field_text(body, "accel", &profile.accel, err) < 0 ||
         json_field_int(body, "count", AUDIT_MIN_CHILDREN, FORK_MAX_CHILDREN, &count, err) < 0)
         return NULL;
-    return audit_run(request->host, &profile, (int)count, progress, err);
+    return forks_audit(request, &profile, (int)count, progress, err);
 }
 
 int handle_audit(struct request *request, struct error *err)

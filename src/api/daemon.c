@@ -5,6 +5,7 @@
 #include "api/replies.h"
 #include "base/io.h"
 #include "base/log.h"
+#include "cluster/cluster.h"
 #include "sandbox/doctor.h"
 #include "sandbox/lifecycle.h"
 #include "template/builds.h"
@@ -16,6 +17,8 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
+
+#define DEFAULT_LINK "0.0.0.0:7071"
 
 /* Returns a descriptor that reports the signals which end the daemon. */
 static int prepare_process(struct error *err)
@@ -64,11 +67,31 @@ static void service_clear(struct service *service)
     closep(&service->stop);
 }
 
-static int serve(struct host *host, struct listener *extra, int signals, int *ready,
-                 struct error *err)
+/* Returns the socket for the link. Calls wait in its queue until the daemon serves. */
+static int join(struct cluster *cluster, struct error *err)
+{
+    AUTO(listener_clear) struct listener listener = { 0 };
+    const char *address = cluster->config->listen ? cluster->config->listen : DEFAULT_LINK;
+    g_autofree char *url = NULL;
+
+    if (listener_parse(address, &listener, err) < 0)
+        return error_wrap(err, "listen under [cluster] in config.ini");
+    if (listener.path)
+        return error_set(err, ERROR_INVALID,
+                         "listen under [cluster] in config.ini must be HOST:PORT");
+
+    AUTO(closep) int fd = listener_open(&listener, &url, err);
+    if (fd < 0)
+        return error_wrap(err, "the link for other nodes");
+    return cluster_join(cluster, strrchr(url, ':') + 1, err) < 0 ? -1 : take_fd(&fd);
+}
+
+static int serve(struct host *host, struct cluster *cluster, int link, struct listener *extra,
+                 int signals, int *ready, struct error *err)
 {
     AUTO(service_clear)
     struct service service = { .host = host,
+                               .cluster = cluster,
                                .meters = meters_new(),
                                .replies = replies_new(),
                                .builds = builds_new(host),
@@ -80,7 +103,7 @@ static int serve(struct host *host, struct listener *extra, int signals, int *re
     io_random(service.ticket_key, sizeof(service.ticket_key));
     if (service.stop < 0)
         return error_sys(err, errno, "create an eventfd");
-    if (endpoints_open(&service, extra, err) < 0)
+    if (endpoints_open(&service, extra, link, err) < 0)
         return -1;
     if (machine_choose(NULL, NULL, 1, &machine, err) == 0 && machine.accel == ACCEL_TCG)
         log_warn(EMULATION_NOTICE);
@@ -99,11 +122,17 @@ int daemon_run(struct listener *extra, int *ready, struct error *err)
 
     if (!host)
         return -1;
+    AUTO(cluster_closep)
+    struct cluster *cluster = host->config.cluster.etcd ? cluster_open(host, err) : NULL;
+    int link = cluster ? join(cluster, err) : -1;
+    if (host->config.cluster.etcd ? link < 0 : host_start(host, err) < 0)
+        return -1;
+
     /* One that a client started must not keep that client's folder busy. */
     if (*ready >= 0 && chdir("/") < 0)
         return error_sys(err, errno, "leave the working directory");
 
-    int result = serve(host, extra, signals, ready, err);
+    int result = serve(host, cluster, link, extra, signals, ready, err);
     g_autoptr(GPtrArray) sandboxes = registry_list(host->registry);
     for (guint i = 0; i < sandboxes->len; i++) {
         struct sandbox *sandbox = sandboxes->pdata[i];

@@ -4,6 +4,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/socket.h"
+#include "cluster/cluster.h"
 
 #define LOOPBACK_SETTING "loopback_port"
 
@@ -17,6 +18,7 @@ struct endpoints {
     struct service *service;
     struct outlet home;
     struct outlet extra;
+    struct outlet link;
     GMutex lock; /* for the next */
     struct outlet loopback;
 };
@@ -79,7 +81,7 @@ static int complete(struct listener *extra, const struct config *config, struct 
     return 0;
 }
 
-int endpoints_open(struct service *service, struct listener *extra, struct error *err)
+int endpoints_open(struct service *service, struct listener *extra, int link, struct error *err)
 {
     struct endpoints *endpoints = service->endpoints = g_new0(struct endpoints, 1);
     struct host *host = service->host;
@@ -87,7 +89,10 @@ int endpoints_open(struct service *service, struct listener *extra, struct error
 
     endpoints->service = service;
     /* A full disk must not keep a daemon from starting. Whatever needs the key reports it. */
-    listener_make_api_key(host->home->dir, err);
+    listener_make_api_key(host->home->dir, service->cluster ? service->cluster->keys.api.hex : NULL,
+                          err);
+    if (link >= 0 && !(endpoints->link.server = server_start_link(service, link, err)))
+        return -1;
     if (complete(extra, &host->config, err) < 0 ||
         ((extra->path || extra->host) && outlet_open(service, extra, &endpoints->extra, err) < 0))
         return -1;
@@ -107,6 +112,7 @@ void endpoints_close(struct endpoints *endpoints)
         unlinkat(endpoints->service->host->home->dir, HOME_SOCKET, 0);
     outlet_close(&endpoints->home);
     outlet_close(&endpoints->extra);
+    outlet_close(&endpoints->link);
     outlet_close(&endpoints->loopback);
     g_free(endpoints);
 }

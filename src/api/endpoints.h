@@ -7,8 +7,11 @@
 
 struct endpoints;
 
-/* Sets service->endpoints, after a failure too. `extra` has no address if none was given. */
-int endpoints_open(struct service *service, struct listener *extra, struct error *err);
+/*
+ * Sets service->endpoints, after a failure too. `extra` has no address if none was given. Takes
+ * `link`, the socket on which other nodes call, or -1.
+ */
+int endpoints_open(struct service *service, struct listener *extra, int link, struct error *err);
 
 /* Waits for every request to end. */
 void endpoints_close(struct endpoints *endpoints);

@@ -101,11 +101,11 @@ void listener_clear(struct listener *listener)
     tls_clear(&listener->tls);
 }
 
-int listener_make_api_key(int home_dir, struct error *err)
+int listener_make_api_key(int home_dir, const char *digits, struct error *err)
 {
     /* Some of E2B's clients accept only keys of this form. */
     g_autofree char *random = text_random_hex(32);
-    g_autofree char *fresh = g_strconcat("e2b_", random, "\n", NULL);
+    g_autofree char *fresh = g_strconcat("e2b_", digits ? digits : random, "\n", NULL);
 
     if (file_write(home_dir, HOME_API_KEY, fresh, strlen(fresh), true, err) < 0 &&
         err->errnum != EEXIST)
@@ -115,7 +115,7 @@ int listener_make_api_key(int home_dir, struct error *err)
 
 char *listener_api_key(int home_dir, struct error *err)
 {
-    if (listener_make_api_key(home_dir, err) < 0)
+    if (listener_make_api_key(home_dir, NULL, err) < 0)
         return NULL;
 
     g_autoptr(GBytes) file = file_read(home_dir, HOME_API_KEY, API_KEY_MAX_BYTES, err);

@@ -22,8 +22,8 @@ int listener_open(struct listener *listener, char **url, struct error *err);
 /* Also removes the socket file that listener_open made. */
 void listener_clear(struct listener *listener);
 
-/* Makes the home's key unless it has one. */
-int listener_make_api_key(int home_dir, struct error *err);
+/* Makes the home's key unless it has one: from `digits`, or with NULL at random. */
+int listener_make_api_key(int home_dir, const char *digits, struct error *err);
 
 /* Reads the home's key, making it first if need be. Free with g_free. */
 char *listener_api_key(int home_dir, struct error *err);

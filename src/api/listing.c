@@ -1,6 +1,7 @@
 /* Lists of sandboxes: filters and pages. */
 #include "api/routes.h"
 #include "api/views.h"
+#include "cluster/roster.h"
 #include "sandbox/snapshots.h"
 
 /* E2B's clients encode each key and value twice, inside the query's own encoding. */
@@ -58,13 +59,42 @@ static int read_started_after(struct request *request, int64_t *ms, struct error
     return 0;
 }
 
+GPtrArray *listing_all(const struct request *request, struct error *err)
+{
+    struct cluster *cluster = request->service->cluster;
+    g_autoptr(GPtrArray) sandboxes = registry_list(request->host->registry);
+    g_autoptr(GHashTable) here = g_hash_table_new(g_str_hash, g_str_equal);
+
+    if (!cluster)
+        return TAKE(sandboxes);
+
+    AUTO_JSON *entries = roster_list(cluster, err);
+    for (guint i = 0; i < sandboxes->len; i++)
+        g_hash_table_add(here, ((struct sandbox *)sandboxes->pdata[i])->id);
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        const json_t *entry = json_array_get(entries, i);
+
+        if (g_hash_table_contains(here, json_get_text(roster_row(entry), "id")))
+            continue;
+
+        struct sandbox *sandbox = roster_sandbox(cluster, entry, err);
+        if (!sandbox)
+            return NULL;
+        g_ptr_array_add(sandboxes, sandbox);
+    }
+    g_ptr_array_sort_with_data(sandboxes, compare_positions, &(bool){ true });
+    return entries ? TAKE(sandboxes) : NULL;
+}
+
 /* For GET /sandboxes, which has no pages, and no paused sandboxes. */
 int handle_list_running(struct request *request, struct error *err)
 {
-    g_autoptr(GPtrArray) sandboxes = registry_list(request->host->registry);
-    json_t *views = json_array();
+    g_autoptr(GPtrArray) sandboxes = listing_all(request, err);
 
-    (void)err;
+    if (!sandboxes)
+        return -1;
+
+    json_t *views = json_array();
     for (guint i = sandboxes->len; i > 0; i--) {
         struct sandbox *sandbox = sandboxes->pdata[i - 1];
 
@@ -104,7 +134,10 @@ int handle_list(struct request *request, struct error *err)
         check_filters(request, err) < 0 || read_started_after(request, &started_after_ms, err) < 0)
         return -1;
 
-    g_autoptr(GPtrArray) sandboxes = registry_list(request->host->registry);
+    g_autoptr(GPtrArray) sandboxes = listing_all(request, err);
+    if (!sandboxes)
+        return -1;
+
     g_autofree char *last = NULL;
     json_t *page = json_array();
     bool more = false;

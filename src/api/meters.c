@@ -3,6 +3,7 @@
 #include "api/routes.h"
 #include "base/io.h"
 #include "base/lock.h"
+#include "cluster/custody.h"
 #include "sandbox/pool.h"
 
 #include <fcntl.h>
@@ -140,6 +141,20 @@ static void put_headroom(GString *out, struct headroom *headroom)
               "Disk space that admission finds, with its reserve.", (int64_t)MIN(disk, INT64_MAX));
 }
 
+static void put_cluster(GString *out, struct cluster *cluster)
+{
+    struct error ignored;
+
+    put_gauge(out, "ramet_cluster_serving", "1 while this node has its lease.",
+              custody_check(cluster, &ignored) == 0);
+    put_family(out, "ramet_s3_bytes_total", "counter",
+               "Bytes of objects that have moved to and from S3.");
+    g_string_append_printf(out,
+                           "ramet_s3_bytes_total{direction=\"sent\"} "
+                           "%lu\nramet_s3_bytes_total{direction=\"received\"} %lu\n",
+                           s3_traffic(cluster->s3, true), s3_traffic(cluster->s3, false));
+}
+
 static int64_t resident_bytes(void)
 {
     char text[128] = "";
@@ -162,6 +177,8 @@ int handle_meters(struct request *request, struct error *err)
     put_gauge(out, "ramet_http_streams", "Replies that are being streamed.", service->streams);
     put_gauge(out, "process_resident_memory_bytes", "The daemon's resident memory.",
               resident_bytes());
+    if (service->cluster)
+        put_cluster(out, service->cluster);
     put_requests(out, service->meters);
     return reply_text(request, "text/plain; version=0.0.4; charset=utf-8", out);
 }

@@ -14,6 +14,15 @@ const char *request_header(const struct request *request, const char *name)
     return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
 }
 
+bool request_is_secure(const struct request *request)
+{
+    const union MHD_ConnectionInfo *tls =
+        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_GNUTLS_SESSION);
+
+    return (tls && tls->tls_session && !request->from_node) ||
+           g_strcmp0(request_header(request, "x-forwarded-proto"), "https") == 0;
+}
+
 const char *request_query(struct request *request, const char *name, const char *fallback)
 {
     const char *raw = MHD_lookup_connection_value(request->connection, MHD_GET_ARGUMENT_KIND, name);

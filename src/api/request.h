@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/service.h"
+#include "cluster/channel.h"
 
 #include <microhttpd.h>
 
@@ -31,6 +32,7 @@ struct route {
 /* What lasts as long as a client's connection. */
 struct peer {
     GPtrArray *bound; /* sandboxes that end with it */
+    struct channels channels;
     bool over_limit;
     bool trusted; /* it has shown a key or a token */
 };
@@ -48,6 +50,8 @@ struct request {
     int guest_port;          /* 0 unless it is for a server in the guest */
     int socket;              /* for noticing that the client has gone */
     bool local;              /* it came over a Unix socket */
+    bool from_node;          /* it came over the link, from a node that has checked its key */
+    struct passage *passage; /* set while it is being passed on */
     char *parameter;         /* what "*" matched, decoded */
     char *second_parameter;  /* and the next */
     json_t *json;            /* the body; {} if there was none */
@@ -65,6 +69,9 @@ struct request {
 };
 
 const char *request_header(const struct request *request, const char *name);
+
+/* Whether the client used TLS, as far as this daemon can tell. */
+bool request_is_secure(const struct request *request);
 
 /* A decoded query parameter, or `fallback`. The request owns the text. */
 const char *request_query(struct request *request, const char *name, const char *fallback);

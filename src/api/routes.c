@@ -82,6 +82,11 @@ static const struct route routes[] = {
     { "POST", "/ramet/v1/images", PLANE_CONTROL, handle_image_import, NULL },
     { "PUT", "/ramet/v1/images", PLANE_CONTROL, handle_image_upload, spool_receive },
     { "DELETE", "/ramet/v1/images/*", PLANE_CONTROL, handle_image_remove, NULL },
+    { "GET", "/ramet/v1/nodes", PLANE_CONTROL, handle_node_list, NULL },
+    { "POST", "/ramet/v1/nodes/*/drain", PLANE_CONTROL, handle_node_drain, NULL },
+    { "DELETE", "/ramet/v1/nodes/*/drain", PLANE_CONTROL, handle_node_undrain, NULL },
+    { "POST", "/ramet/v1/drain", PLANE_CONTROL, handle_node_drain, NULL },
+    { "DELETE", "/ramet/v1/drain", PLANE_CONTROL, handle_node_undrain, NULL },
     { "GET", "/ramet/v1/df", PLANE_CONTROL, handle_df, NULL },
     { "POST", "/ramet/v1/gc", PLANE_CONTROL, handle_gc, NULL },
     { "GET", "/ramet/v1/kernels", PLANE_CONTROL, handle_kernel_list, NULL },
@@ -96,6 +101,14 @@ static const struct route routes[] = {
     { "GET", "/ramet/v1/doctor", PLANE_CONTROL, handle_doctor, NULL },
     { "GET", "/ramet/v1/version", PLANE_CONTROL, handle_version, NULL },
     { "POST", "/ramet/v1/shutdown", PLANE_CONTROL, handle_shutdown, NULL },
+};
+
+/* Only on the link between nodes, and no part of the API. */
+static const struct route link_routes[] = {
+    { "POST", LINK_ROUTES "room", PLANE_CONTROL, handle_link_room, NULL },
+    { "POST", LINK_ROUTES "children", PLANE_CONTROL, handle_link_children, NULL },
+    { "POST", LINK_ROUTES "audit", PLANE_CONTROL, handle_link_audit, NULL },
+    { "POST", LINK_ROUTES "sandboxes/*/resume", PLANE_CONTROL, handle_link_resume, NULL },
 };
 
 /* Sets `first` and `second` for up to two "*", and neither unless all of it matches. */
@@ -119,10 +132,14 @@ static bool matches(const char *pattern, const char *path, char **first, char **
 
 int routes_match(struct request *request, const char *method, const char *path, struct error *err)
 {
-    for (size_t i = 0; i < COUNT_OF(routes); i++) {
-        if (strcmp(routes[i].method, method) == 0 &&
-            matches(routes[i].pattern, path, &request->parameter, &request->second_parameter)) {
-            request->route = &routes[i];
+    for (size_t i = 0; i < COUNT_OF(routes) + (request->from_node ? COUNT_OF(link_routes) : 0);
+         i++) {
+        const struct route *route =
+            i < COUNT_OF(routes) ? &routes[i] : &link_routes[i - COUNT_OF(routes)];
+
+        if (strcmp(route->method, method) == 0 &&
+            matches(route->pattern, path, &request->parameter, &request->second_parameter)) {
+            request->route = route;
             return 0;
         }
     }

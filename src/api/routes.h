@@ -21,6 +21,15 @@ handler handle_create, handle_fork, handle_pool_list, handle_pool_set;
 handler handle_connect, handle_resume, handle_info, handle_kill, handle_timeout, handle_refresh,
     handle_retention, handle_logs, handle_pause;
 
+/* forks.c and sandboxes.c, for other nodes alone */
+handler handle_link_room, handle_link_children, handle_link_audit, handle_link_resume;
+
+/* nodes.c */
+handler handle_node_list, handle_node_drain, handle_node_undrain;
+
+/* Fails if the body names a node, and there is no cluster. */
+int nodes_refuse_choice(const struct request *request, struct error *err);
+
 /* usage.c, meters.c and events.c */
 handler handle_usage, handle_usage_of_many, handle_meters, handle_events;
 
@@ -35,6 +44,9 @@ handler handle_network, handle_egress, handle_port_open, handle_port_close;
 
 /* listing.c */
 handler handle_list, handle_list_running;
+
+/* Those of all nodes, the oldest first. */
+GPtrArray *listing_all(const struct request *request, struct error *err);
 
 /* processes.c */
 handler handle_process_start, handle_process_connect, handle_process_list, handle_environment;

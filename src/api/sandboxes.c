@@ -42,6 +42,7 @@ static int connect_to(struct request *request, struct error *err)
     int64_t ttl_ms;
 
     if (lifetimes_read_timeout(request->json, DEFAULT_TIMEOUT_S, &ttl_ms, err) < 0 ||
+        nodes_refuse_choice(request, err) < 0 ||
         refuse_changes(request->json, request->sandbox, err) < 0 ||
         json_field_flag(request->json, "memory", &with_memory, err) < 0 ||
         json_field_object(request->json, "ramet", &own, err) < 0 ||
@@ -69,12 +70,29 @@ int handle_resume(struct request *request, struct error *err)
 {
     if (!request_sandbox(request, err))
         return -1;
-    if (sandbox_state(request->sandbox) == SANDBOX_RUNNING)
-        return error_set(err, ERROR_CONFLICT, "sandbox %s is already running",
-                         request->sandbox->id);
-    if (connect_to(request, err) < 0)
-        return -1;
+
+    /* Of two that race, one finds it running only after it has waited for the other. */
+    int resumed = sandbox_state(request->sandbox) == SANDBOX_RUNNING ? 0 : connect_to(request, err);
+    if (resumed <= 0)
+        return resumed < 0 ? -1
+                           : error_set(err, ERROR_CONFLICT, "sandbox %s is already running",
+                                       request->sandbox->id);
     return reply_json(request, MHD_HTTP_CREATED, view_sandbox(request, request->sandbox));
+}
+
+/* For a drain, after which it ends when it would have. */
+int handle_link_resume(struct request *request, struct error *err)
+{
+    int resumed = request_sandbox(request, err)
+                      ? lifecycle_resume(request->host, request->sandbox, false, err)
+                      : -1;
+
+    if (resumed < 0 ||
+        (resumed > 0 && lifecycle_set_end(request->host, request->sandbox,
+                                          json_get_int(request->json, "end_ms"), err) < 0))
+        return -1;
+    return reply_json(request, MHD_HTTP_OK,
+                      json_pack("{s:s}", "node", request->service->cluster->node));
 }
 
 int handle_refresh(struct request *request, struct error *err)
@@ -151,8 +169,14 @@ static void dismantle_after_reply(void *data)
 int handle_kill(struct request *request, struct error *err)
 {
     static const char why[] = "it was removed";
+    struct custodian *custodian = request->host->custodian;
 
     if (!request_sandbox(request, err))
+        return -1;
+
+    /* Or another node could bring it back. */
+    if (custodian && !request->sandbox->bound &&
+        custodian->forget(custodian, request->sandbox, err) < 0)
         return -1;
 
     /* No later daemon would bring a bound one back, so its client need not wait for the teardown.

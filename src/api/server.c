@@ -4,7 +4,10 @@
 #include "api/failure.h"
 #include "api/guest_port.h"
 #include "api/meters.h"
+#include "api/passage.h"
+#include "api/relay.h"
 #include "api/routes.h"
+#include "api/routing.h"
 #include "api/spool.h"
 #include "base/log.h"
 #include "proto/connect.h"
@@ -26,6 +29,7 @@ struct server {
     struct MHD_Daemon *daemon;
     struct upgrades upgrades;
     char *api_key;
+    bool is_link;
     atomic_int connections;
 };
 
@@ -74,7 +78,8 @@ static int begin(const struct server *server, struct request *request, const cha
                  const char *path, struct error *err)
 {
     request->method = method;
-    if (access_read_destination(request, err) < 0)
+    if ((request->from_node && access_check_node(request, err) < 0) ||
+        access_read_destination(request, err) < 0)
         return -1;
     if (request->guest_port) {
         request->route = &guest_port_route;
@@ -85,14 +90,19 @@ static int begin(const struct server *server, struct request *request, const cha
     }
     if (check_limits(request, err) < 0)
         return -1;
-    if (request->route->plane == PLANE_TICKET)
-        return access_check_ticket(request, err);
-    if (request->route->plane != PLANE_CONTROL)
-        return access_open_sandbox(request, err);
-    if (access_check_key(request, server->api_key, err) < 0)
+    request->peer->trusted |= request->from_node;
+    if (request->route->plane == PLANE_CONTROL) {
+        if (access_check_key(request, server->api_key, err) < 0)
+            return -1;
+        request->peer->trusted = true;
+        return routing_admit(request, err);
+    }
+    if (routing_admit(request, err) < 0 || routing_begin(request, err) < 0)
         return -1;
-    request->peer->trusted = true;
-    return 0;
+    if (request->passage)
+        return 0;
+    return (request->route->plane == PLANE_TICKET ? access_check_ticket
+                                                  : access_open_sandbox)(request, err);
 }
 
 static void set_timeout(const struct request *request)
@@ -101,13 +111,15 @@ static void set_timeout(const struct request *request)
     unsigned seconds = peer->trusted ? IDLE_TIMEOUT_S : STRANGER_TIMEOUT_S;
 
     MHD_set_connection_option(request->connection, MHD_CONNECTION_OPTION_TIMEOUT,
-                              peer->bound->len > 0 ? 0 : seconds);
+                              peer->bound->len > 0 || peer->channels.bind ? 0 : seconds);
 }
 
 static int receive(struct exchange *exchange, const char *data, size_t size, struct error *err)
 {
     struct request *request = &exchange->request;
 
+    if (request->passage)
+        return passage_receive(request, data, size, err);
     if (request->route->receive)
         return request->route->receive(request, data, size, err);
     if (size > BODY_MAX_BYTES - exchange->body->len)
@@ -122,6 +134,8 @@ static int finish(struct exchange *exchange, struct error *err)
     const GByteArray *body = exchange->body;
     uint8_t flag;
 
+    if (request->passage)
+        return relay_finish(request, err);
     if (request->route->plane == PLANE_STREAM && !request->route->receive) {
         ssize_t used = connect_parse(body->data, body->len, &flag, &request->json, err);
         if (used == 0)
@@ -129,7 +143,10 @@ static int finish(struct exchange *exchange, struct error *err)
     } else {
         request->json = body->len ? json_decode_object(body->data, body->len, err) : json_object();
     }
-    return request->json ? request->route->handle(request, err) : -1;
+    if (!request->json)
+        return -1;
+    return request->route->plane == PLANE_CONTROL ? routing_handle(request, body, err)
+                                                  : request->route->handle(request, err);
 }
 
 /* By the route's pattern and never by its path, which may hold a signature. */
@@ -187,6 +204,7 @@ static void *exchange_new(void *data, const char *target, struct MHD_Connection 
         .socket =
             MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
         .local = !server->api_key,
+        .from_node = server->is_link,
         .strings = g_ptr_array_new_with_free_func(g_free),
     };
     return exchange;
@@ -239,6 +257,7 @@ static void on_completed(void *data, struct MHD_Connection *connection, void **c
         set_timeout(request);
     if (request->state)
         request->free_state(request->state);
+    passage_close(request);
     g_clear_pointer(&request->spool, spool_free);
     g_clear_pointer(&request->response, MHD_destroy_response);
     g_clear_pointer(&request->link, link_unref);
@@ -275,6 +294,7 @@ static void on_connection(void *data, struct MHD_Connection *connection, void **
     for (guint i = 0; i < peer->bound->len; i++)
         lifecycle_abandon(service->host, peer->bound->pdata[i]);
     g_ptr_array_unref(peer->bound);
+    channels_clear(&peer->channels);
     server->connections -= !peer->over_limit;
     service->connections--;
 }
@@ -288,8 +308,8 @@ static size_t keep_escapes(void *data, struct MHD_Connection *connection, char *
     return strlen(text);
 }
 
-struct server *server_start(struct service *service, int listener, const char *api_key,
-                            const struct tls *tls, struct error *err)
+static struct server *start(struct service *service, int listener, const char *api_key,
+                            bool is_link, const struct tls *tls, struct error *err)
 {
     AUTO(server_stopp) struct server *server = g_new0(struct server, 1);
     unsigned most_connections =
@@ -301,7 +321,8 @@ struct server *server_start(struct service *service, int listener, const char *a
         { MHD_OPTION_END, 0, NULL },
     };
 
-    *server = (struct server){ .service = service, .api_key = g_strdup(api_key) };
+    *server =
+        (struct server){ .service = service, .api_key = g_strdup(api_key), .is_link = is_link };
     server->daemon = MHD_start_daemon(
         MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
             MHD_ALLOW_UPGRADE | (tls ? MHD_USE_TLS : 0),
@@ -317,6 +338,20 @@ struct server *server_start(struct service *service, int listener, const char *a
         return NULL;
     }
     return TAKE(server);
+}
+
+struct server *server_start(struct service *service, int listener, const char *api_key,
+                            const struct tls *tls, struct error *err)
+{
+    return start(service, listener, api_key, false, tls, err);
+}
+
+struct server *server_start_link(struct service *service, int listener, struct error *err)
+{
+    const struct keys *keys = &service->cluster->keys;
+    const struct tls tls = { .certificate = keys->certificate, .key = keys->private_key };
+
+    return start(service, listener, keys->link.hex, true, &tls, err);
 }
 
 void server_stop(struct server *server)

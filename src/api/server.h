@@ -11,6 +11,9 @@ struct server;
 struct server *server_start(struct service *service, int listener, const char *api_key,
                             const struct tls *tls, struct error *err);
 
+/* The same for the link between nodes. */
+struct server *server_start_link(struct service *service, int listener, struct error *err);
+
 /* Closes every connection and waits for their requests to end. */
 void server_stop(struct server *server);
 DEFINE_CLEANUP(struct server *, server_stop)

@@ -5,6 +5,7 @@
 
 struct service {
     struct host *host;
+    struct cluster *cluster; /* NULL on a host of its own */
     struct endpoints *endpoints;
     struct meters *meters;
     struct replies *replies;

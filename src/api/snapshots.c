@@ -2,6 +2,7 @@
 #include "api/piped.h"
 #include "api/routes.h"
 #include "base/text.h"
+#include "cluster/sweep.h"
 #include "sandbox/space.h"
 #include "sandbox/transfer.h"
 #include "template/tags.h"
@@ -173,7 +174,13 @@ int handle_gc(struct request *request, struct error *err)
         json_field_flag(request->json, "cache", &cache, err) < 0 ||
         space_collect(request->host, dry_run, cache, &bytes, err) < 0)
         return -1;
-    return reply_json(
-        request, MHD_HTTP_OK,
-        json_pack("{s:I, s:b}", "freed_bytes", (json_int_t)bytes, "dry_run", dry_run));
+
+    struct cluster *cluster = request->service->cluster;
+    uint64_t remote_bytes = 0;
+    if (cluster && sweep_bucket(cluster, dry_run, &remote_bytes, err) < 0)
+        return -1;
+    return reply_json(request, MHD_HTTP_OK,
+                      json_pack("{s:I, s:b, s:o*}", "freed_bytes", (json_int_t)bytes, "dry_run",
+                                dry_run, "s3_freed_bytes",
+                                cluster ? json_integer((json_int_t)remote_bytes) : NULL));
 }

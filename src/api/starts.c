@@ -1,5 +1,5 @@
 /* The routes that start sandboxes. What E2B's bodies lack is under "ramet" in them. */
-#include "api/failure.h"
+#include "api/forks.h"
 #include "api/lifetimes.h"
 #include "api/network.h"
 #include "api/replies.h"
@@ -93,7 +93,8 @@ static json_t *make_sandbox(struct request *request, const char *attempt, struct
     bool set_up = true;
     AUTO_JSON *network = create.network = network_from_create(request->json, err);
 
-    if (!network || read_create(request->json, &create, &set_up, err) < 0)
+    if (!network || nodes_refuse_choice(request, err) < 0 ||
+        read_create(request->json, &create, &set_up, err) < 0)
         return NULL;
     struct sandbox *sandbox = lifecycle_create(request->host, &create, &result, err);
     if (!sandbox && err->kind == ERROR_NOT_SET_UP && set_up &&
@@ -143,25 +144,13 @@ static int read_fork(const json_t *body, struct fork_request *fork, struct error
 static json_t *make_children(struct request *request, const char *attempt, struct error *err)
 {
     struct fork_request fork = { .request = attempt, .hangup_fd = attempt ? -1 : request->socket };
-    AUTO(fork_result_clear) struct fork_result result = { 0 };
+    const char *node = NULL;
 
     if (!request_sandbox(request, err) || read_fork(request->json, &fork, err) < 0 ||
-        lifecycle_fork(request->host, request->sandbox, &fork, &result, err) < 0)
+        nodes_refuse_choice(request, err) < 0 ||
+        json_field_text(json_object_get(request->json, "ramet"), "node", &node, err) < 0)
         return NULL;
-
-    json_t *items = json_array();
-    for (int i = 0; i < fork.count; i++) {
-        const struct error *failure = &result.failures[i];
-
-        if (fork.bound)
-            request_bind(request, result.children->pdata[i]);
-        json_array_append_new(
-            items,
-            failure->message[0]
-                ? json_pack("{s:o}", "error", failure_json(failure))
-                : json_pack("{s:o}", "sandbox", view_sandbox(request, result.children->pdata[i])));
-    }
-    return items;
+    return forks_run(request, fork, node, err);
 }
 
 int handle_fork(struct request *request, struct error *err)

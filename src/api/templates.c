@@ -40,18 +40,16 @@ int handle_build_files(struct request *request, struct error *err)
 {
     const char *hash = request->second_parameter;
     const char *host = request_header(request, MHD_HTTP_HEADER_HOST);
-    const union MHD_ConnectionInfo *tls =
-        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_GNUTLS_SESSION);
-    bool secure = (tls && tls->tls_session) ||
-                  g_strcmp0(request_header(request, "x-forwarded-proto"), "https") == 0;
+    const struct cluster *cluster = request->service->cluster;
 
     if (!digest_is_valid(hash))
         return error_set(err, ERROR_INVALID, "the hash must be 64 hexadecimal digits");
 
     g_autofree char *ticket = access_make_ticket(request->service, hash);
-    g_autofree char *url =
-        g_strdup_printf("%s://%s/ramet/v1/uploads/%s?%s", secure ? "https" : "http",
-                        host ? host : "localhost", hash, ticket);
+    g_autofree char *node = g_uri_escape_string(cluster ? cluster->node : "", NULL, FALSE);
+    g_autofree char *url = g_strdup_printf(
+        "%s://%s/ramet/v1/uploads/%s?%s%s%s", request_is_secure(request) ? "https" : "http",
+        host ? host : "localhost", hash, ticket, cluster ? "&node=" : "", node);
     return reply_json(request, MHD_HTTP_CREATED,
                       json_pack("{s:b, s:o}", "present",
                                 copy_has_upload(request->host->store, hash), "url",

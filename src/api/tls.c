@@ -1,16 +1,11 @@
 #include "api/tls.h"
 
 #include "base/file.h"
-#include "base/scope.h"
+#include "base/openssl.h"
 
 #include <fcntl.h>
-#include <openssl/pem.h>
 
 enum { PEM_MAX_BYTES = 1024 * 1024 };
-
-DEFINE_CLEANUP(BIO *, BIO_free)
-DEFINE_CLEANUP(X509 *, X509_free)
-DEFINE_CLEANUP(EVP_PKEY *, EVP_PKEY_free)
 
 static char *read_text(const char *path, struct error *err)
 {

@@ -1,5 +1,6 @@
 /* E2B's routes for a sandbox's metrics. */
 #include "sandbox/usage.h"
+#include "api/locating.h"
 #include "api/routes.h"
 
 enum { ALL_ANSWERS_MS = 10 * 1000 };
@@ -20,6 +21,28 @@ int handle_usage(struct request *request, struct error *err)
     return samples ? reply_json(request, MHD_HTTP_OK, samples) : -1;
 }
 
+/* True if another node holds it. */
+static bool add_from_holder(struct request *request, const char *id, json_t *latest)
+{
+    struct cluster *cluster = request->service->cluster;
+    struct error ignored;
+    AUTO_JSON *holder = NULL;
+    AUTO_JSON *entry =
+        cluster && !request->from_node ? locating_find(cluster, id, &holder, &ignored) : NULL;
+    AUTO(channel_closep)
+    struct channel *channel =
+        holder ? channels_take(&request->peer->channels, cluster, holder, &ignored) : NULL;
+    g_autofree char *escaped = g_uri_escape_string(id, NULL, FALSE);
+    g_autofree char *path = g_strconcat("/sandboxes/metrics?sandbox_ids=", escaped, NULL);
+    AUTO_JSON *reply =
+        channel ? channel_call(channel, path, NULL, request->socket, &ignored) : NULL;
+
+    if (reply)
+        channels_put_back(&request->peer->channels, TAKE(channel));
+    json_object_update(latest, json_object_get(reply, "sandboxes"));
+    return holder;
+}
+
 /* The latest of each. One that is not running, or does not answer, is left out. */
 int handle_usage_of_many(struct request *request, struct error *err)
 {
@@ -31,6 +54,9 @@ int handle_usage_of_many(struct request *request, struct error *err)
 
     json_t *latest = json_object();
     for (char **id = ids; *id; id++) {
+        if (clock_monotonic_ms() < wait.deadline_ms && add_from_holder(request, *id, latest))
+            continue;
+
         AUTO(sandbox_unrefp)
         struct sandbox *sandbox = registry_find(request->host->registry, *id, err);
         AUTO_JSON *samples = sandbox ? usage_samples(sandbox, 0, INT64_MAX, wait, err) : NULL;

@@ -33,15 +33,21 @@ static char *domain_for(const struct request *request)
     return g_strdup(host);
 }
 
-void view_add_access(const struct request *request, json_t *view, struct sandbox *sandbox)
+void view_add_domain(const struct request *request, json_t *view)
 {
     g_autofree char *domain = domain_for(request);
+
+    json_object_set_new(view, "domain", json_text(domain));
+}
+
+void view_add_access(const struct request *request, json_t *view, struct sandbox *sandbox)
+{
     g_autofree char *token = sandbox_token(sandbox);
     g_autofree char *traffic = sandbox_traffic_token(sandbox);
 
-    json_object_update_new(view,
-                           json_pack("{s:s, s:s, s:o}", "envdAccessToken", token,
-                                     "trafficAccessToken", traffic, "domain", json_text(domain)));
+    json_object_update_new(
+        view, json_pack("{s:s, s:s}", "envdAccessToken", token, "trafficAccessToken", traffic));
+    view_add_domain(request, view);
 }
 
 json_t *view_sandbox(const struct request *request, struct sandbox *sandbox)

@@ -15,5 +15,8 @@ bool view_state_wanted(struct request *request, const json_t *view);
 /* Adds its tokens, and the domain under which this client reaches its ports. */
 void view_add_access(const struct request *request, json_t *view, struct sandbox *sandbox);
 
+/* The domain alone. `view` may be NULL. */
+void view_add_domain(const struct request *request, json_t *view);
+
 /* What E2B tells a command about its sandbox. */
 json_t *view_variables(const struct sandbox *sandbox);

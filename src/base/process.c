@@ -237,6 +237,7 @@ int process_adopt(const char *text, struct process *out, struct error *err)
         closep(&found.pidfd);
         return error_set(err, ERROR_NOT_FOUND, "process %d is gone", found.pid);
     }
+    pidfd_send_signal(found.pidfd, SIGCONT, NULL, 0);
     *out = found;
     return 0;
 }

@@ -52,6 +52,8 @@ void process_kill(struct process *process);
 
 /* A text that names this process and never a later one with its pid, and the way back. */
 int process_save(const struct process *process, char *text, size_t size, struct error *err);
+
+/* Lets the process go on if it was stopped. */
 int process_adopt(const char *text, struct process *out, struct error *err);
 
 /*

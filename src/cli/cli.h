@@ -69,6 +69,9 @@ extern const struct cli_command snapshot_create_command, snapshot_ls_command,
     snapshot_import_command;
 /* command_store.c */
 extern const struct cli_command pool_ls_command, pool_set_command, df_command, gc_command;
+/* command_node.c */
+extern const struct cli_command node_ls_command, node_drain_command;
+
 /* command_image.c */
 extern const struct cli_command image_import_command, image_ls_command, image_rm_command;
 /* command_run.c */

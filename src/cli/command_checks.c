@@ -101,6 +101,9 @@ static void print_audit(const json_t *report)
     output_line("Distinct values among %ld resealed children, and among %ld unsealed controls:\n",
                 children, children);
     table_print(table);
+    if (json_object_get(report, "nodes"))
+        output_line("\nThe children ran on %zu of the cluster's nodes.",
+                    json_array_size(json_object_get(report, "nodes")));
     output_line("\n%s", json_get_flag(report, "ok") ? "PASS: no promised source repeats."
                                                     : "FAIL: a promised source repeats.");
 }

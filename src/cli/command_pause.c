@@ -25,8 +25,9 @@ static int run_pause(struct cli *cli, struct error *err)
 static int run_resume(struct cli *cli, struct error *err)
 {
     return act(cli, "/connect",
-               json_pack("{s:b, s:{s:b}}", "memory", !args_flag(&cli->args, "boot-disk"), "ramet",
-                         "keep_ttl", true),
+               json_pack("{s:b, s:{s:b, s:o}}", "memory", !args_flag(&cli->args, "boot-disk"),
+                         "ramet", "keep_ttl", true, "node",
+                         json_text(args_text(&cli->args, "node"))),
                err);
 }
 
@@ -48,6 +49,7 @@ static const struct option_spec pause_options[] = {
 
 static const struct option_spec resume_options[] = {
     { "boot-disk", 0, NULL, "boot from its disk, and drop its saved memory" },
+    { "node", 0, "NAME", "in a cluster, the node to run on (default: the best)" },
     { 0 },
 };
 

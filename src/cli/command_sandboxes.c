@@ -10,6 +10,7 @@ static int run_fork(struct cli *cli, struct error *err)
 {
     struct fork_options options = { .count = 1,
                                     .ttl_ms = TTL_AS_PARENT,
+                                    .node = args_text(&cli->args, "node"),
                                     .strict = args_flag(&cli->args, "strict") };
     int failures = 0;
     json_t *child;
@@ -149,6 +150,7 @@ static int run_rm(struct cli *cli, struct error *err)
 
 static const struct option_spec fork_options[] = {
     { "count", 'n', "N", "how many children, 1 to 100 (default: 1)" },
+    { "node", 0, "NAME", "in a cluster, the node for all children (default: where there is room)" },
     { "strict", 0, NULL, "refuse if keys or credentials could repeat in the children" },
     { "ttl", 0, "DURATION", "end each after this long (default: the parent's; 0 for never)" },
     { 0 },

@@ -98,6 +98,10 @@ static int run_gc(struct cli *cli, struct error *err)
 
     if (report && !cli->json)
         output_line("%s %s", dry_run ? "would free" : "freed", size);
+
+    g_autofree char *remote = size_cell(report, "s3_freed_bytes");
+    if (json_object_get(report, "s3_freed_bytes") && !cli->json)
+        output_line("%s %s in S3", dry_run ? "would free" : "freed", remote);
     return report ? cli_print(cli, report, NULL) : CLI_FAILED;
 }
 

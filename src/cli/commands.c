@@ -31,6 +31,8 @@ const struct cli_command *const commands[] = {
     &image_import_command,
     &image_ls_command,
     &image_rm_command,
+    &node_ls_command,
+    &node_drain_command,
     &df_command,
     &gc_command,
     &env_command,

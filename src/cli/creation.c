@@ -15,6 +15,7 @@ const struct option_spec creation_options[] = {
     { "ttl", 0, "DURATION", "end the sandbox after this long (default: never)" },
     { "credential", 0, "NAME", "issue a credential from config.ini into the guest" },
     { "no-runtime-hooks", 0, NULL, "leave the generators of running processes alone at a fork" },
+    { "node", 0, "NAME", "in a cluster, the node to run on (default: the best)" },
     { "copy-in", 0, "HOST:GUEST", "copy a file or folder in first" },
     { 0 },
 };
@@ -108,6 +109,9 @@ json_t *creation_request(const struct args *args, bool bound, struct error *err)
         json_array_append_new(credentials, json_text(*name));
     json_object_update_new(own, json_pack("{s:o, s:b}", "credentials", credentials, "runtime_hooks",
                                           !args_flag(args, "no-runtime-hooks")));
+
+    if (args_text(args, "node"))
+        json_object_set_new(own, "node", json_text(args_text(args, "node")));
 
     /* We run the setup ourselves, so that its progress can be shown. */
     json_object_update_new(own, json_pack("{s:o, s:I, s:b, s:b, s:b}", "name",

@@ -98,9 +98,10 @@ json_t *sandboxes_fork(struct client *client, const char *reference,
                        struct error *err)
 {
     g_autofree char *path = sandbox_path("/sandboxes/", reference, "/fork", err);
-    AUTO_JSON *body = json_pack("{s:I, s:{s:I, s:b, s:b}}", "count", (json_int_t)options->count,
-                                "ramet", "ttl_ms", (json_int_t)options->ttl_ms, "strict",
-                                options->strict, "bound", options->bound);
+    AUTO_JSON *body =
+        json_pack("{s:I, s:{s:I, s:b, s:b, s:o}}", "count", (json_int_t)options->count, "ramet",
+                  "ttl_ms", (json_int_t)options->ttl_ms, "strict", options->strict, "bound",
+                  options->bound, "node", json_text(options->node));
     const struct call call = { .method = "POST", .path = path, .body = body };
     AUTO_JSON *children = json_array();
     AUTO_JSON *items = NULL;

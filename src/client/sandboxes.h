@@ -17,7 +17,8 @@ enum { TTL_AS_PARENT = -1 };
 
 struct fork_options {
     int64_t count;
-    int64_t ttl_ms; /* 0 for never, or TTL_AS_PARENT */
+    int64_t ttl_ms;   /* 0 for never, or TTL_AS_PARENT */
+    const char *node; /* may be NULL */
     bool strict;
     bool bound; /* to this client's connection */
 };

@@ -2,7 +2,6 @@
 
 #include "base/parallel.h"
 #include "base/text.h"
-#include "sandbox/audit_probes.h"
 #include "sandbox/boot.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/reseal.h"
@@ -16,8 +15,10 @@ struct round {
     struct host *host;
     struct sandbox *parent;
     int count;
+    int here; /* of the children; the rest are on other nodes */
+    struct audit_away *away;
     int hangup_fd;
-    struct residents *residents;
+    const struct residents *residents;
     struct fork_result fork;
     struct sample *samples; /* the children, the controls, then the parent before and after */
 };
@@ -81,9 +82,9 @@ static void sample_one(int index, void *data)
     const struct round *round = data;
     struct sample *sample = &round->samples[index];
 
-    if (index < round->count)
+    if (index < round->here)
         sample_sandbox(round, round->fork.children->pdata[index], sample);
-    else
+    else if (index >= round->count)
         sample_control(round, sample);
 }
 
@@ -100,9 +101,52 @@ static int first_failure(const struct round *round, struct error *err)
     return 0;
 }
 
+static int sample_away(struct round *round, struct error *err)
+{
+    AUTO_JSON *all =
+        round->away->probe(round->away, round->parent, round->fork.capture, round->residents, err);
+
+    if (!all)
+        return -1;
+    if (json_array_size(all) != (size_t)(round->count - round->here))
+        return error_set(err, ERROR_INTERNAL,
+                         "the other nodes did not probe all of their children");
+    for (int i = round->here; i < round->count; i++)
+        round->samples[i].values = json_incref(json_array_get(all, (size_t)(i - round->here)));
+    return 0;
+}
+
+json_t *audit_children(struct host *host, struct sandbox *parent, struct capture *capture,
+                       int count, const struct residents *residents, int hangup_fd,
+                       struct error *err)
+{
+    const struct fork_request request = {
+        .count = count, .capture = capture, .bound = true, .hangup_fd = hangup_fd
+    };
+    AUTO(round_clear)
+    struct round round = { .host = host,
+                           .parent = parent,
+                           .count = count,
+                           .here = count,
+                           .hangup_fd = hangup_fd,
+                           .residents = residents };
+
+    round.samples = g_new0(struct sample, 2 * (size_t)count + 2);
+    if (lifecycle_fork(host, parent, &request, &round.fork, err) < 0)
+        return NULL;
+    parallel_for(count, (int)g_get_num_processors(), sample_one, &round);
+    if (first_failure(&round, err) < 0)
+        return NULL;
+
+    json_t *all = json_array();
+    for (int i = 0; i < count; i++)
+        json_array_append(all, round.samples[i].values);
+    return all;
+}
+
 static int run_round(struct round *round, struct error *err)
 {
-    const struct fork_request request = { .count = round->count,
+    const struct fork_request request = { .count = round->here,
                                           .bound = true,
                                           .hangup_fd = round->hangup_fd };
 
@@ -114,7 +158,9 @@ static int run_round(struct round *round, struct error *err)
     sample_sandbox(round, round->parent, &parent_samples(round)[1]);
     /* One for each CPU: the longer a control runs, the likelier its kernel reseeds by itself. */
     parallel_for(2 * round->count, (int)g_get_num_processors(), sample_one, round);
-    return first_failure(round, err);
+    if (first_failure(round, err) < 0)
+        return -1;
+    return round->here < round->count ? sample_away(round, err) : 0;
 }
 
 /* How many different values `samples` hold that none of `others` holds. */
@@ -185,7 +231,8 @@ static int prepare(struct sandbox *parent, struct residents *residents, struct e
  * A round in which children repeat is never run again.
  */
 static json_t *run_rounds(struct host *host, struct sandbox *parent, int count,
-                          const struct progress *progress, struct error *err)
+                          struct audit_away *away, const struct progress *progress,
+                          struct error *err)
 {
     struct residents residents;
 
@@ -197,6 +244,8 @@ static json_t *run_rounds(struct host *host, struct sandbox *parent, int count,
             .host = host,
             .parent = parent,
             .count = count,
+            .here = count - (away ? away->share(away, parent, count) : 0),
+            .away = away,
             .hangup_fd = progress->hangup_fd,
             .residents = &residents,
         };
@@ -214,7 +263,7 @@ static json_t *run_rounds(struct host *host, struct sandbox *parent, int count,
 }
 
 json_t *audit_run(struct host *host, const struct profile_request *request, int count,
-                  const struct progress *progress, struct error *err)
+                  struct audit_away *away, const struct progress *progress, struct error *err)
 {
     /* One vCPU, because each has a generator of its own and controls would differ by chance. */
     AUTO_JSON *network = json_pack("{s:s}", "mode", "none");
@@ -234,7 +283,7 @@ json_t *audit_run(struct host *host, const struct profile_request *request, int 
     if (!parent)
         return NULL;
 
-    json_t *report = run_rounds(host, parent, count, progress, err);
+    json_t *report = run_rounds(host, parent, count, away, progress, err);
     lifecycle_remove(host, parent, "its audit is over");
     return report;
 }

@@ -64,6 +64,9 @@ struct capture *boot_cold(struct store *store, const struct profile *profile, co
 {
     const struct home *home = store->home;
 
+    if (store_need(store, STORED_KERNEL, profile->kernel_digest, err) < 0)
+        return NULL;
+
     AUTO(closep) int kernel = dir_open(home->kernels, profile->kernel_digest, err);
     AUTO(closep) int image = kernel < 0 ? -1 : boot_open_image(store, profile, err);
     AUTO(scratch_discard) struct scratch disk = SCRATCH_NONE;

@@ -155,6 +155,23 @@ int capacity_claim_capture(struct host *host, struct sandbox *sandbox, struct cl
     return headroom_claim(host->store->headroom, demand, "a copy of its changed memory", out, err);
 }
 
+int capacity_room(struct host *host, uint64_t memory_bytes, uint64_t first_bytes)
+{
+    struct headroom *headroom = host->store->headroom;
+    const struct quota quota = quota_of(host);
+    int64_t room = registry_room(host->registry, memory_bytes, &quota);
+
+    for (enum resource resource = 0; resource < RESOURCE_COUNT; resource++) {
+        uint64_t available = headroom_measure(headroom, resource).available_bytes;
+        uint64_t taken =
+            headroom_reserve(headroom, resource) + (resource == RESOURCE_MEMORY ? first_bytes : 0);
+        uint64_t starts = available > taken ? (available - taken) / one_start.bytes[resource] : 0;
+
+        room = (int64_t)MIN((uint64_t)room, starts);
+    }
+    return (int)room;
+}
+
 int capacity_claim_parked(struct host *host, struct claim *out, struct error *err)
 {
     struct demand demand = one_start;

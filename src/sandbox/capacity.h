@@ -31,6 +31,9 @@ void capacity_settle(struct sandbox *sandbox);
 int capacity_claim_capture(struct host *host, struct sandbox *sandbox, struct claim *out,
                            struct error *err);
 
+/* How many more sandboxes of this size would be admitted now, after `first_bytes` of memory. */
+int capacity_room(struct host *host, uint64_t memory_bytes, uint64_t first_bytes);
+
 /* For one more VM in the pool. */
 int capacity_claim_parked(struct host *host, struct claim *out, struct error *err);
 

@@ -51,7 +51,7 @@ static struct sandbox *child_new(struct sandbox *parent, const struct fork_reque
     LOCKED(&parent->lock);
     child->parent = g_strdup(parent->id);
     child->epoch = parent->epoch + 1;
-    child->index = index;
+    child->index = request->first_index + index;
     child->ttl_ms = request->ttl_ms == TTL_INHERIT ? parent->ttl_ms : request->ttl_ms;
     child->retention_ms = parent->retention_ms;
     child->policy = request->bound ? (struct ttl_policy){ 0 } : parent->policy;
@@ -78,7 +78,8 @@ int lifecycle_fork(struct host *host, struct sandbox *parent, const struct fork_
         return -1;
 
     result->failures = g_new0(struct error, (size_t)request->count);
-    result->capture = capture_parent(host, parent, request->strict, err);
+    result->capture = request->capture ? capture_ref(request->capture)
+                                       : capture_parent(host, parent, request->strict, err);
     claim_release(&copy);
     if (result->capture)
         parallel_for(request->count, host_parallelism(), start_child, &job);

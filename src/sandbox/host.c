@@ -45,7 +45,8 @@ static void *keep(void *data)
             eventfd_read(host->alarm, &count);
 
         g_autoptr(GPtrArray) sandboxes = registry_list(host->registry);
-        for (guint i = 0; i < sandboxes->len && !host->closing; i++)
+        bool frozen = host->custodian && host->custodian->check(host->custodian, &ignored) < 0;
+        for (guint i = 0; i < sandboxes->len && !host->closing && !frozen; i++)
             lifecycle_tend(host, sandboxes->pdata[i]);
         memory_cache_trim(host->memory_cache);
         if (host->has_garbage && !host->closing)
@@ -141,8 +142,11 @@ static int open_parts(struct host *host, const char *home_path, struct error *er
     host->agent =
         digest_of(embedded_guest, (uintptr_t)embedded_guest_end - (uintptr_t)embedded_guest);
     host->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (host->alarm < 0)
-        return error_sys(err, errno, "create an eventfd");
+    return host->alarm < 0 ? error_sys(err, errno, "create an eventfd") : 0;
+}
+
+int host_start(struct host *host, struct error *err)
+{
     if (load_sandboxes(host, err) < 0 || reap_orphans(host, err) < 0)
         return -1;
 
@@ -172,16 +176,21 @@ struct host *host_open(const char *home_path, struct error *err)
     return open_parts(host, home_path, err) < 0 ? NULL : TAKE(host);
 }
 
-void host_close(struct host *host)
+void host_stop(struct host *host)
 {
     host->closing = true;
     if (host->keeper) {
         eventfd_write(host->alarm, 1);
-        g_thread_join(host->keeper);
+        g_thread_join(TAKE(host->keeper));
     }
     g_clear_pointer(&host->guard, guard_stop);
     if (host->pool)
         pool_free(atomic_exchange(&host->pool, NULL));
+}
+
+void host_close(struct host *host)
+{
+    host_stop(host);
     g_clear_pointer(&host->credentials, credentials_free);
     registry_free(host->registry);
     g_clear_pointer(&host->memory_cache, memory_cache_free);

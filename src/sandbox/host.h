@@ -10,7 +10,19 @@
 
 #include <stdatomic.h>
 
+/* The cluster's record of this node's sandboxes. src/cluster/custody.c provides it. */
+struct custodian {
+    /* ERROR_CONFLICT if the sandbox is another node's now. Other failures are made good later. */
+    int (*record)(struct custodian *custodian, struct sandbox *sandbox, const json_t *row,
+                  struct error *err);
+    int (*forget)(struct custodian *custodian, struct sandbox *sandbox, struct error *err);
+
+    /* Fails while the node is without its lease. */
+    int (*check)(struct custodian *custodian, struct error *err);
+};
+
 struct host {
+    struct custodian *custodian; /* NULL on a host of its own */
     struct home *home;
     struct config config;
     struct catalog *catalog;
@@ -33,8 +45,14 @@ struct host {
     atomic_bool has_pinned_layers; /* so the end of a VM may leave garbage */
 };
 
-/* Claims the home, adopts the sandboxes that are still running, and clears away the rest. */
+/* Claims the home and opens what is stored there. */
 struct host *host_open(const char *home_path, struct error *err);
+
+/* Adopts the sandboxes that are still running, clears away the rest, and starts the threads. */
+int host_start(struct host *host, struct error *err);
+
+/* Ends those threads. May be repeated. */
+void host_stop(struct host *host);
 
 /* Sandboxes run on. No other thread may still be using the host. */
 void host_close(struct host *host);

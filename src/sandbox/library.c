@@ -12,13 +12,12 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#define DEFAULT_KERNEL_SETTING "default_kernel"
-
-static json_t *with_file(json_t *found, int dir, struct error *err)
+/* A node of a cluster fetches the files when it needs them. */
+static json_t *with_file(const struct host *host, json_t *found, int dir, struct error *err)
 {
     AUTO_JSON *row = found;
 
-    if (row && faccessat(dir, json_get_text(row, "digest"), F_OK, 0) < 0) {
+    if (row && !host->store->remote && faccessat(dir, json_get_text(row, "digest"), F_OK, 0) < 0) {
         error_set(err, ERROR_NOT_FOUND, "the files of '%s' are missing from RAMET_HOME",
                   json_get_text(row, "name"));
         return NULL;
@@ -28,7 +27,7 @@ static json_t *with_file(json_t *found, int dir, struct error *err)
 
 static char *default_kernel_name(struct host *host, struct error *err)
 {
-    AUTO_JSON *setting = catalog_get(host->catalog, CATALOG_SETTINGS, DEFAULT_KERNEL_SETTING, err);
+    AUTO_JSON *setting = catalog_get(host->catalog, CATALOG_SETTINGS, CATALOG_DEFAULT_KERNEL, err);
 
     return g_strdup(json_get_text(setting, "value"));
 }
@@ -38,7 +37,7 @@ json_t *library_find_kernel(struct host *host, const char *name, struct error *e
     g_autofree char *chosen = name ? g_strdup(name) : default_kernel_name(host, err);
     json_t *row = chosen ? catalog_get(host->catalog, CATALOG_KERNELS, chosen, err) : NULL;
 
-    row = with_file(row, host->home->kernels, err);
+    row = with_file(host, row, host->home->kernels, err);
     if (!row && !name && err->kind == ERROR_NOT_FOUND)
         error_set(err, ERROR_NOT_SET_UP, "no default kernel is installed; run: ramet setup");
     return row;
@@ -46,8 +45,8 @@ json_t *library_find_kernel(struct host *host, const char *name, struct error *e
 
 json_t *library_find_image(struct host *host, const char *name, struct error *err)
 {
-    json_t *row =
-        with_file(catalog_get(host->catalog, CATALOG_IMAGES, name, err), host->home->images, err);
+    json_t *row = with_file(host, catalog_get(host->catalog, CATALOG_IMAGES, name, err),
+                            host->home->images, err);
 
     if (!row && err->kind == ERROR_NOT_FOUND && strcmp(name, DEFAULT_IMAGE) == 0)
         error_set(err, ERROR_NOT_SET_UP, "the base image is not installed; run: ramet setup");
@@ -57,7 +56,7 @@ json_t *library_find_image(struct host *host, const char *name, struct error *er
 static void sweep_folder(struct host *host, int dir, enum catalog_table table, GHashTable *in_use)
 {
     struct error err;
-    AUTO_JSON *rows = catalog_list(host->catalog, table, &err);
+    AUTO_JSON *rows = catalog_list_own(host->catalog, table, &err);
     g_autoptr(GPtrArray) names = rows ? dir_list(dir, &err) : NULL;
     const json_t *row;
     size_t i;
@@ -70,29 +69,36 @@ static void sweep_folder(struct host *host, int dir, enum catalog_table table, G
             log_warn("%s", err.message);
 }
 
-void library_sweep(struct host *host)
+void library_sweep_except(struct host *host, GHashTable *in_use)
 {
-    g_autoptr(GHashTable) in_use = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GPtrArray) sandboxes = registry_list(host->registry);
+    struct error err;
+    AUTO_JSON *snapshots = catalog_list_own(host->catalog, CATALOG_SNAPSHOTS, &err);
 
+    if (!snapshots)
+        return;
     for (guint i = 0; i < sandboxes->len; i++) {
         const struct sandbox *sandbox = sandboxes->pdata[i];
         g_hash_table_add(in_use, g_strdup(sandbox->profile.image_digest));
         g_hash_table_add(in_use, g_strdup(sandbox->profile.kernel_digest));
     }
-
-    struct error err;
-    AUTO_JSON *snapshots = snapshots_list(host, &err);
-    const json_t *snapshot;
-    size_t index;
-    if (!snapshots)
-        return;
-    json_array_foreach (snapshots, index, snapshot) {
-        g_hash_table_add(in_use, g_strdup(json_get_text(snapshot, "image_digest")));
-        g_hash_table_add(in_use, g_strdup(json_get_text(snapshot, "kernel_digest")));
+    for (size_t i = 0; i < json_array_size(snapshots); i++) {
+        const json_t *summary = json_object_get(json_array_get(snapshots, i), "summary");
+        g_hash_table_add(in_use, g_strdup(json_get_text(summary, "image_digest")));
+        g_hash_table_add(in_use, g_strdup(json_get_text(summary, "kernel_digest")));
     }
     sweep_folder(host, host->home->kernels, CATALOG_KERNELS, in_use);
     sweep_folder(host, host->home->images, CATALOG_IMAGES, in_use);
+}
+
+void library_sweep(struct host *host)
+{
+    g_autoptr(GHashTable) in_use = digest_set_new();
+
+    if (host->store->remote)
+        host->has_garbage = true; /* only a collection knows what the cache keeps */
+    else
+        library_sweep_except(host, in_use);
 }
 
 static json_t *describe_kernel(struct host *host, const json_t *row)
@@ -123,7 +129,7 @@ static int check_name_free(struct host *host, const char *name, const struct ker
 static int record_kernel(struct host *host, const json_t *row, bool make_default, struct error *err)
 {
     AUTO_JSON *current = library_find_kernel(host, NULL, err);
-    AUTO_JSON *setting = json_pack("{s:s, s:s}", "name", DEFAULT_KERNEL_SETTING, "value",
+    AUTO_JSON *setting = json_pack("{s:s, s:s}", "name", CATALOG_DEFAULT_KERNEL, "value",
                                    json_get_text(row, "name"));
 
     if (catalog_put(host->catalog, CATALOG_KERNELS, row, true, err) < 0)

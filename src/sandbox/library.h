@@ -49,3 +49,6 @@ json_t *library_find_image(struct host *host, const char *name, struct error *er
 
 /* Removes the files that no name, snapshot or sandbox refers to. Needs library_lock. */
 void library_sweep(struct host *host);
+
+/* The same, also in a cluster, but for the digests in a set, to which it adds. */
+void library_sweep_except(struct host *host, GHashTable *in_use);

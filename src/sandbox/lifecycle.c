@@ -105,6 +105,9 @@ static void delete_row(struct host *host, struct sandbox *sandbox)
 {
     struct error err;
 
+    if (host->custodian && sandbox->recorded &&
+        host->custodian->forget(host->custodian, sandbox, &err) < 0)
+        log_warn("tell the cluster that sandbox %s is gone: %s", sandbox->id, err.message);
     if (catalog_delete(host->catalog, CATALOG_SANDBOXES, sandbox->id, sandbox->row_is_durable,
                        &err) < 0)
         log_warn("forget sandbox %s: %s", sandbox->id, err.message);
@@ -187,6 +190,15 @@ int lifecycle_set_ttl(struct host *host, struct sandbox *sandbox, int64_t ttl_ms
     }
     g_mutex_unlock(&sandbox->lock);
     return states_persist(host, sandbox, paused, err);
+}
+
+int lifecycle_set_end(struct host *host, struct sandbox *sandbox, int64_t end_ms, struct error *err)
+{
+    LOCKED(&sandbox->busy);
+    if (states_require_running(host, sandbox, err) < 0)
+        return -1;
+    set_expiry(sandbox, end_ms);
+    return states_persist(host, sandbox, false, err);
 }
 
 int lifecycle_set_retention(struct host *host, struct sandbox *sandbox, int64_t retention_ms,

@@ -29,8 +29,10 @@ struct sandbox *lifecycle_create(struct host *host, const struct create_request 
 
 struct fork_request {
     int count;
-    int64_t ttl_ms;      /* 0 for none, or TTL_INHERIT */
-    const char *request; /* see struct sandbox */
+    int first_index;
+    struct capture *capture; /* of a parent on another node; NULL captures it now */
+    int64_t ttl_ms;          /* 0 for none, or TTL_INHERIT */
+    const char *request;     /* see struct sandbox */
     bool bound;
     bool strict;   /* refuses a cryptographic risk */
     int hangup_fd; /* children that have not been started when this hangs up are dropped */
@@ -78,6 +80,10 @@ void lifecycle_abandon(struct host *host, struct sandbox *sandbox);
 
 /* Restarts its time to live; 0 is for ever. With `extend_only`, never brings its end nearer. */
 int lifecycle_set_ttl(struct host *host, struct sandbox *sandbox, int64_t ttl_ms, bool extend_only,
+                      struct error *err);
+
+/* Sets when it ends, by the wall clock, and leaves its time to live as it is. 0 is never. */
+int lifecycle_set_end(struct host *host, struct sandbox *sandbox, int64_t end_ms,
                       struct error *err);
 
 /* Replaces the members of its network's document that `changes` has. */

@@ -18,7 +18,8 @@ int origin_refuse(struct host *host, const json_t *manifest, const char *command
 {
     struct error disk;
 
-    if (manifest && saved_check_disk(host->store, manifest, false, &disk) == 0)
+    if (manifest && err->kind != ERROR_UNAVAILABLE &&
+        saved_check_disk(host->store, manifest, false, &disk) == 0)
         return error_set(
             err, err->kind,
             "%s. Nothing was deleted, and its disk is whole; to boot from that, run: %s",
@@ -122,6 +123,8 @@ int origin_resolve(struct host *host, const struct profile_request *request, str
     AUTO_JSON *row = snapshots_find(host, request->from, err);
     if (row)
         return resolve_snapshot(host, *request, row, out, err);
+    if (err->kind == ERROR_UNAVAILABLE)
+        return -1;
 
     AUTO_JSON *image = library_find_image(host, request->from, err);
     if (!image && err->kind == ERROR_NOT_FOUND && strcmp(request->from, INTERPRETER_TEMPLATE) == 0)

@@ -1,23 +1,8 @@
 #include "sandbox/parked.h"
 
-#include "base/io.h"
 #include "base/text.h"
 #include "sandbox/boot.h"
 #include "sandbox/reseal.h"
-
-#include <fcntl.h>
-
-static uint64_t private_bytes_of(pid_t pid)
-{
-    static const char field[] = "\nRssAnon:";
-    g_autofree char *path = g_strdup_printf("/proc/%d/status", pid);
-    char status[4096];
-
-    io_read_text(AT_FDCWD, path, status, sizeof(status));
-
-    const char *found = strstr(status, field);
-    return found ? strtoull(found + strlen(field), NULL, 10) * 1024 : 0;
-}
 
 /*
  * A restored guest is slow the first time it does anything: its pages are not mapped yet, and an
@@ -66,7 +51,7 @@ struct parked *parked_new(struct host *host, const struct profile_request *reque
     if (host_restore(host, &parked->vm, parked->folder, &origin.profile, capture, err) < 0 ||
         warm(parked, &origin, err) < 0)
         return NULL;
-    parked->private_bytes = private_bytes_of(parked->vm.vmm->process.pid);
+    parked->private_bytes = gauges_private_bytes(parked->vm.vmm->process.pid);
     return TAKE(parked);
 }
 

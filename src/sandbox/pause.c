@@ -1,5 +1,6 @@
 /* A sandbox's own state in the store: saving it for a snapshot, pausing, and resuming. */
 #include "base/lock.h"
+#include "base/log.h"
 #include "sandbox/boot.h"
 #include "sandbox/capacity.h"
 #include "sandbox/lifecycle.h"
@@ -67,6 +68,15 @@ json_t *lifecycle_save(struct host *host, struct sandbox *sandbox, bool with_mem
     return write_state(host, sandbox, capture, with_memory, added, err);
 }
 
+/* A write that seems to fail may have come through, so the sandbox cannot run on after this. */
+static int announce_pause(struct host *host, struct sandbox *sandbox, struct error *err)
+{
+    if (!host->custodian || states_persist(host, sandbox, true, err) == 0)
+        return 0;
+    return error_set(err, err->kind, "%s; it is paused, but only this node knows so far",
+                     err->message);
+}
+
 /* The workload stays frozen throughout, or what it did after the capture would be done twice. */
 static int pause_held(struct host *host, struct sandbox *sandbox, bool with_memory,
                       struct error *err)
@@ -91,8 +101,9 @@ static int pause_held(struct host *host, struct sandbox *sandbox, bool with_memo
     AUTO_JSON *manifest =
         capture ? write_state(host, sandbox, capture, with_memory, &added, err) : NULL;
     if (manifest && saved_commit(host->store, manifest, purpose, true, &id, err) == 0 &&
+        store_publish(host->store, id.hex, err) == 0 &&
         states_enter_paused(host, sandbox, id.hex, with_memory, err) == 0)
-        return 0;
+        return announce_pause(host, sandbox, err);
     if (states_carry_on(host, sandbox, NULL, err) == 0)
         error_set(err, err->kind, "%s; it runs on", err->message);
     return -1;
@@ -127,6 +138,15 @@ static int restart(struct host *host, struct sandbox *sandbox, const json_t *man
                    : -1;
 }
 
+/* After a resume, for better or worse: the cluster has only seen its claim, if that. */
+static void announce_outcome(struct host *host, struct sandbox *sandbox)
+{
+    struct error err;
+
+    if (host->custodian && states_persist(host, sandbox, true, &err) < 0)
+        log_warn("record sandbox %s: %s", sandbox->id, err.message);
+}
+
 int lifecycle_resume(struct host *host, struct sandbox *sandbox, bool boot_disk, struct error *err)
 {
     STORE_HELD(host->store);
@@ -139,7 +159,9 @@ int lifecycle_resume(struct host *host, struct sandbox *sandbox, bool boot_disk,
     if (manifest &&
         capacity_admit_paused(host, sandbox, boot_disk || !saved_has_memory(manifest), err) < 0)
         return -1;
-    if (manifest && restart(host, sandbox, manifest, boot_disk, err) == 0) {
+    bool resumed = manifest && restart(host, sandbox, manifest, boot_disk, err) == 0;
+    announce_outcome(host, sandbox);
+    if (resumed) {
         host->has_garbage = true;
         return 1;
     }

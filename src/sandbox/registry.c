@@ -3,8 +3,6 @@
 #include "base/lock.h"
 #include "base/text.h"
 
-enum { MIN_PREFIX_LENGTH = 6 };
-
 struct registry {
     GMutex lock; /* taken before any sandbox's own */
     GPtrArray *sandboxes;
@@ -58,21 +56,40 @@ static int refuse_overcommit(uint64_t live_bytes, uint64_t more_bytes, const str
                      live, more, quota->overcommit, memory);
 }
 
-static int check_quota(const struct registry *registry, struct sandbox *const *sandboxes, int count,
-                       const struct quota *quota, struct error *err)
+static int64_t count_live(const struct registry *registry, uint64_t *bytes)
 {
     int64_t live = 0;
-    uint64_t live_bytes = 0;
-    uint64_t more_bytes = 0;
 
     for (guint i = 0; i < registry->sandboxes->len; i++) {
         struct sandbox *sandbox = registry->sandboxes->pdata[i];
 
         if (sandbox_is_live(sandbox)) {
             live++;
-            live_bytes += sandbox->profile.machine.memory_bytes;
+            *bytes += sandbox->profile.machine.memory_bytes;
         }
     }
+    return live;
+}
+
+int64_t registry_room(struct registry *registry, uint64_t memory_bytes, const struct quota *quota)
+{
+    LOCKED(&registry->lock);
+    uint64_t most_bytes = quota->memory_bytes * (uint64_t)quota->overcommit;
+    uint64_t live_bytes = 0;
+    int64_t by_count = quota->sandboxes - count_live(registry, &live_bytes);
+
+    if (by_count <= 0 || live_bytes >= most_bytes)
+        return 0;
+    return (int64_t)MIN((uint64_t)by_count, (most_bytes - live_bytes) / MAX(memory_bytes, 1));
+}
+
+static int check_quota(const struct registry *registry, struct sandbox *const *sandboxes, int count,
+                       const struct quota *quota, struct error *err)
+{
+    uint64_t live_bytes = 0;
+    uint64_t more_bytes = 0;
+    int64_t live = count_live(registry, &live_bytes);
+
     for (int i = 0; i < count; i++)
         more_bytes += sandboxes[i]->profile.machine.memory_bytes;
 
@@ -123,6 +140,14 @@ bool registry_remove(struct registry *registry, struct sandbox *sandbox)
     return g_ptr_array_remove(registry->sandboxes, sandbox);
 }
 
+struct sandbox *registry_find_exact(struct registry *registry, const char *reference)
+{
+    LOCKED(&registry->lock);
+    struct sandbox *found = find_exact(registry, reference);
+
+    return found ? sandbox_ref(found) : NULL;
+}
+
 struct sandbox *registry_find(struct registry *registry, const char *reference, struct error *err)
 {
     LOCKED(&registry->lock);
@@ -139,7 +164,7 @@ struct sandbox *registry_find(struct registry *registry, const char *reference, 
         }
     }
 
-    bool too_short = strlen(reference) < MIN_PREFIX_LENGTH;
+    bool too_short = strlen(reference) < REGISTRY_MIN_PREFIX;
     if (matches == 1 && !too_short)
         return sandbox_ref(found);
     if (matches > 1 && !too_short)

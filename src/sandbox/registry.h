@@ -3,6 +3,8 @@
 
 #include "sandbox/sandbox.h"
 
+enum { REGISTRY_MIN_PREFIX = 6 };
+
 struct registry;
 
 struct registry *registry_new(void);
@@ -23,11 +25,17 @@ int registry_add(struct registry *registry, struct sandbox *const *sandboxes, in
 int registry_revive(struct registry *registry, struct sandbox *sandbox, const struct quota *quota,
                     struct error *err);
 
+/* How many more of this size the quota has room for. */
+int64_t registry_room(struct registry *registry, uint64_t memory_bytes, const struct quota *quota);
+
 /* False if it was not there. */
 bool registry_remove(struct registry *registry, struct sandbox *sandbox);
 
 /* `reference` is an id, a name, or a unique prefix of an id of at least six characters. */
 struct sandbox *registry_find(struct registry *registry, const char *reference, struct error *err);
+
+/* By an id or a name alone; NULL if there is none. */
+struct sandbox *registry_find_exact(struct registry *registry, const char *reference);
 
 /* In the order that they were added. */
 GPtrArray *registry_list(struct registry *registry);

@@ -56,6 +56,7 @@ static void clear(void *data)
     g_free(sandbox->parent);
     g_free(sandbox->request);
     g_free(sandbox->name);
+    g_free(sandbox->node);
     g_free(sandbox->reason);
     g_free(sandbox->verdict);
     g_mutex_clear(&sandbox->busy);
@@ -105,8 +106,8 @@ json_t *sandbox_to_row(struct sandbox *sandbox)
 {
     LOCKED(&sandbox->lock);
     json_t *row = json_pack(
-        "{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:b, s:I, s:I, s:I, s:O, "
-        "s:O, s:b, s:s?, s:o}",
+        "{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:i, s:I, s:I, s:I, s:O, "
+        "s:O, s:i, s:s?, s:o}",
         "id", sandbox->id, "name", sandbox->name, "state", state_names[sandbox->state], "reason",
         json_text(sandbox->reason), "parent", sandbox->parent, "epoch", (json_int_t)sandbox->epoch,
         "sibling", (json_int_t)sandbox->index, "token", sandbox->token, "generation",
@@ -117,7 +118,7 @@ json_t *sandbox_to_row(struct sandbox *sandbox)
         sandbox->manifest.hex[0] ? sandbox->manifest.hex : NULL, "network",
         network_document(sandbox->network));
 
-    json_object_update_new(row, json_pack("{s:b, s:b, s:I, s:I, s:b, s:s?}", "drops_memory",
+    json_object_update_new(row, json_pack("{s:i, s:i, s:I, s:I, s:i, s:s?}", "drops_memory",
                                           sandbox->policy.drops_memory, "auto_resume",
                                           sandbox->policy.auto_resume, "retention_ms",
                                           (json_int_t)sandbox->retention_ms, "paused_ms",
@@ -145,6 +146,7 @@ struct sandbox *sandbox_from_row(const json_t *row, struct config_network *setti
     sandbox->vm.machine = profile.machine;
     sandbox->state = running ? SANDBOX_RUNNING : manifest ? SANDBOX_PAUSED : SANDBOX_FAILED;
     sandbox->row_is_durable = manifest;
+    sandbox->recorded = true;
     g_strlcpy(sandbox->manifest.hex, manifest ? manifest : "", sizeof(sandbox->manifest.hex));
     sandbox->policy = (struct ttl_policy){ .pauses = json_get_int(row, "pause_on_ttl"),
                                            .drops_memory = json_get_int(row, "drops_memory"),
@@ -177,7 +179,7 @@ json_t *sandbox_describe(struct sandbox *sandbox)
 
     return json_pack(
         "{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:s, s:s, s:o, s:i, s:I, s:I, s:O, s:s, "
-        "s:s?, s:s, s:s, s:b, s:o, s:o, s:o, s:o, s:O}",
+        "s:s?, s:s, s:s, s:b, s:o, s:o, s:o, s:o, s:O, s:s*}",
         "id", sandbox->id, "name", sandbox->name, "state", state_names[sandbox->state], "reason",
         json_text(sandbox->reason), "parent", sandbox->parent, "epoch", (json_int_t)sandbox->epoch,
         "index", (json_int_t)sandbox->index, "from", profile->from, "kernel", profile->kernel,
@@ -189,7 +191,7 @@ json_t *sandbox_describe(struct sandbox *sandbox)
         "image", profile->image, "runtime_hooks", profile->runtime_hooks, "credentials",
         profile->credentials ? json_incref(profile->credentials) : json_array(), "jail",
         jail_layer_names(sandbox->jail), "network", network_document(sandbox->network), "ports",
-        forwards_describe(sandbox), "reseal", sandbox->report);
+        forwards_describe(sandbox), "reseal", sandbox->report, "node", sandbox->node);
 }
 
 enum sandbox_state sandbox_state(struct sandbox *sandbox)
@@ -249,6 +251,20 @@ int sandbox_stop(struct sandbox *sandbox, const char *why)
     sandbox->verdict = g_strdup(why);
     pidfd_send_signal(sandbox->vmm_pidfd, SIGKILL, NULL, 0);
     return fcntl(sandbox->vmm_pidfd, F_DUPFD_CLOEXEC, 0);
+}
+
+void sandbox_signal(struct sandbox *sandbox, int signal)
+{
+    LOCKED(&sandbox->lock);
+    if (can_stop(sandbox))
+        pidfd_send_signal(sandbox->vmm_pidfd, signal, NULL, 0);
+}
+
+void sandbox_set_node(struct sandbox *sandbox, const char *node)
+{
+    LOCKED(&sandbox->lock);
+    g_free(sandbox->node);
+    sandbox->node = g_strdup(node);
 }
 
 int64_t sandbox_end_ms(struct sandbox *sandbox)

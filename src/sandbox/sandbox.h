@@ -7,6 +7,8 @@
 
 enum { SANDBOX_ID_LENGTH = 20, SANDBOX_TOKEN_LENGTH = 64 };
 
+enum { SANDBOX_FAILED_KEEP_MS = 24 * 3600 * 1000 };
+
 enum sandbox_state { SANDBOX_RESEALING, SANDBOX_RUNNING, SANDBOX_PAUSED, SANDBOX_FAILED };
 
 /* What becomes of it at the end of its time to live. Children inherit it. */
@@ -37,6 +39,7 @@ struct sandbox {
     /* Held while its row is written or deleted. Take it after `busy`, and before all others. */
     GMutex recording;
     bool row_is_durable;
+    bool recorded; /* in the cluster */
 
     /* The guard's own: what it used when the host last had room. */
     uint64_t settled_bytes[RESOURCE_COUNT];
@@ -48,6 +51,7 @@ struct sandbox {
     bool resuming; /* so it counts as live, though it is paused */
     bool paused_disk_only;
     char *name;
+    char *node; /* that has or had it; NULL outside a cluster */
     char *reason;
     char *verdict; /* why its VMM was killed, until it has failed for that reason */
     char token[SANDBOX_TOKEN_LENGTH + 1]; /* empty unless it is running or paused */
@@ -108,6 +112,11 @@ uint64_t sandbox_private_bytes(struct sandbox *sandbox);
  */
 int sandbox_stop(struct sandbox *sandbox, const char *why);
 bool sandbox_can_stop(struct sandbox *sandbox);
+
+/* Sends a signal to its VMM, if it is running. */
+void sandbox_signal(struct sandbox *sandbox, int signal);
+
+void sandbox_set_node(struct sandbox *sandbox, const char *node);
 
 /* By the wall clock, when its time to live or its time as a paused one ends; 0 for never. */
 int64_t sandbox_end_ms(struct sandbox *sandbox);

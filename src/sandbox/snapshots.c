@@ -54,6 +54,8 @@ int snapshots_check_name(struct host *host, const struct snapshot_request *reque
 
     AUTO_JSON *image = catalog_get(host->catalog, CATALOG_IMAGES, name, err);
     AUTO_JSON *other = request->replace ? NULL : snapshots_find(host, name, err);
+    if (!image && !other && err->kind == ERROR_UNAVAILABLE)
+        return -1;
     if (image || strcmp(name, DEFAULT_IMAGE) == 0)
         return error_set(err, ERROR_CONFLICT, "the name '%s' belongs to an image", name);
     if (other)
@@ -79,6 +81,7 @@ static json_t *summarise(const json_t *manifest, uint64_t added)
         (json_int_t)json_get_int(manifest, "memory_used_bytes"), "added_bytes", (json_int_t)added);
 
     json_object_set(summary, "build", json_object_get(json_object_get(manifest, "build"), "id"));
+    json_object_set(summary, "host_cpu", json_object_get(manifest, "host_cpu"));
     for (size_t i = 0; i < COUNT_OF(from_profile); i++)
         json_object_set(summary, from_profile[i], json_object_get(profile, from_profile[i]));
     return summary;
@@ -112,7 +115,8 @@ json_t *snapshots_commit(struct host *host, json_t *manifest,
     g_autofree char *purpose = snapshots_purpose(name);
     struct digest id;
 
-    if (saved_commit(host->store, manifest, purpose, true, &id, err) < 0)
+    if (saved_commit(host->store, manifest, purpose, true, &id, err) < 0 ||
+        store_publish(host->store, id.hex, err) < 0)
         return NULL;
 
     LOCKED(&host->names_lock);
@@ -120,7 +124,8 @@ json_t *snapshots_commit(struct host *host, json_t *manifest,
     AUTO_JSON *row = json_pack("{s:s, s:s, s:o}", "name", name, "manifest", id.hex, "summary",
                                summarise(manifest, added));
     if (snapshots_check_name(host, request, err) < 0 ||
-        catalog_put(host->catalog, CATALOG_SNAPSHOTS, row, true, err) < 0)
+        (request->replace ? catalog_put(host->catalog, CATALOG_SNAPSHOTS, row, true, err)
+                          : catalog_add(host->catalog, CATALOG_SNAPSHOTS, row, err)) < 0)
         return NULL;
     if (replaced)
         release(host, replaced);

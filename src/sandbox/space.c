@@ -14,7 +14,7 @@
 static int keep_owned(struct host *host, struct collection *collection, enum catalog_table table,
                       const char *noun, const char *key, bool but_cached, struct error *err)
 {
-    AUTO_JSON *rows = catalog_list(host->catalog, table, err);
+    AUTO_JSON *rows = catalog_list_own(host->catalog, table, err);
     const json_t *row;
     size_t i;
 
@@ -22,6 +22,8 @@ static int keep_owned(struct host *host, struct collection *collection, enum cat
         const char *id = json_get_text(row, "manifest");
         if (but_cached && snapshots_is_cached(json_get_text(row, key)))
             continue;
+        if (id && host->store->remote && !collection_has_listing(collection, id))
+            continue; /* it was taken over from another node, and has not been fetched */
         if (id && collection_keep(collection, id, err) < 0)
             return error_wrap(err, "nothing is freed until %s '%s' is mended or removed", noun,
                               json_get_text(row, key));
@@ -50,15 +52,35 @@ static int keep_boot_snapshots(struct host *host, struct collection *collection,
     return rows ? 0 : -1;
 }
 
+/* Returns the digests of the images and kernels to keep. */
+static GHashTable *keep_cached(struct collection *collection, bool drop_cache)
+{
+    struct store_remote *remote = collection->store->remote;
+    g_autoptr(GHashTable) manifests = digest_set_new();
+    GHashTable *files = digest_set_new();
+    struct error ignored; /* the cluster has it */
+    GHashTableIter each;
+    void *id;
+
+    if (remote && !drop_cache)
+        remote->choose_cached(remote, manifests, files);
+    g_hash_table_iter_init(&each, manifests);
+    while (g_hash_table_iter_next(&each, &id, NULL))
+        collection_keep(collection, id, &ignored);
+    return files;
+}
+
 /* The caller holds the store for writing. */
 static int collect(struct host *host, bool dry_run, bool cache, uint64_t *bytes, struct error *err)
 {
     AUTO(collection_clear) struct collection collection = collection_new(host->store);
 
+    g_autoptr(GHashTable) files = keep_cached(&collection, cache);
+
     if (cache && !dry_run)
         snapshots_drop_cached(host, NULL, 0);
     if (!dry_run && g_mutex_trylock(&host->library_lock)) {
-        library_sweep(host);
+        library_sweep_except(host, files);
         g_mutex_unlock(&host->library_lock);
     }
     int result = keep_boot_snapshots(host, &collection, dry_run, err);

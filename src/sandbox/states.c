@@ -8,27 +8,48 @@
 #include "sandbox/reseal.h"
 #include "sandbox/risks.h"
 
-enum { FAILED_KEEP_MS = 24 * 3600 * 1000 };
+static int record(struct host *host, struct sandbox *sandbox, const json_t *row, struct error *err)
+{
+    return host->custodian ? host->custodian->record(host->custodian, sandbox, row, err) : 0;
+}
 
-static int put_row(struct host *host, struct sandbox *sandbox, json_t *changes, bool durable,
+enum { ROW_DURABLE = 1, ROW_LOCAL = 2 /* the cluster is not told */ };
+
+static int put_row(struct host *host, struct sandbox *sandbox, json_t *changes, int flags,
                    struct error *err)
 {
     AUTO_JSON *row = sandbox_to_row(sandbox);
 
     json_object_update_new(row, changes);
-
     LOCKED(&sandbox->recording);
     if (sandbox_is_removed(sandbox))
         return 0;
-    if (catalog_put(host->catalog, CATALOG_SANDBOXES, row, durable, err) < 0)
+    if (catalog_put(host->catalog, CATALOG_SANDBOXES, row, flags & ROW_DURABLE, err) < 0)
         return -1;
-    sandbox->row_is_durable = durable && json_get_text(row, "manifest");
-    return 0;
+    sandbox->row_is_durable = (flags & ROW_DURABLE) && json_get_text(row, "manifest");
+    return flags & ROW_LOCAL ? 0 : record(host, sandbox, row, err);
 }
 
 int states_persist(struct host *host, struct sandbox *sandbox, bool durable, struct error *err)
 {
-    return put_row(host, sandbox, json_object(), durable, err);
+    return put_row(host, sandbox, json_object(), durable ? ROW_DURABLE : 0, err);
+}
+
+static json_t *as_running(void)
+{
+    return json_pack("{s:s, s:n}", "state", sandbox_state_name(SANDBOX_RUNNING), "manifest");
+}
+
+/* Once this has succeeded, no node resumes the saved state again, even if this one is lost. */
+static int claim_resume(struct host *host, struct sandbox *sandbox, struct error *err)
+{
+    AUTO_JSON *row = sandbox_to_row(sandbox);
+
+    json_object_update_new(row, as_running());
+    LOCKED(&sandbox->recording);
+    if (sandbox_is_removed(sandbox))
+        return error_set(err, ERROR_CONFLICT, "it was removed as it started");
+    return record(host, sandbox, row, err);
 }
 
 void states_remove_folder(struct host *host, struct sandbox *sandbox)
@@ -62,7 +83,7 @@ void states_enter_failed(struct host *host, struct sandbox *sandbox, const struc
             g_clear_pointer(&sandbox->name, g_free);
         sandbox->state = SANDBOX_FAILED;
         sandbox->reason = text_printable(sandbox->verdict ? sandbox->verdict : why->message, -1);
-        sandbox->expires_ms = clock_wall_ms() + FAILED_KEEP_MS;
+        sandbox->expires_ms = clock_wall_ms() + SANDBOX_FAILED_KEEP_MS;
     }
     sandbox->token[0] = '\0';
     withdraw(sandbox);
@@ -90,7 +111,7 @@ int states_enter_paused(struct host *host, struct sandbox *sandbox, const char *
     if (put_row(host, sandbox,
                 json_pack("{s:s, s:s, s:i}", "state", sandbox_state_name(SANDBOX_PAUSED),
                           "manifest", manifest, "expires_ms", 0),
-                true, err) < 0)
+                ROW_DURABLE | ROW_LOCAL, err) < 0)
         return -1;
 
     g_mutex_lock(&sandbox->lock);
@@ -126,6 +147,8 @@ static int restore_and_reseal(struct host *host, struct sandbox *sandbox, struct
     if (!sandbox->vm.vmm &&
         host_restore(host, &sandbox->vm, sandbox->id, &sandbox->profile, from, err) < 0)
         return -1;
+    if (entry != ENTER_NEW && host->custodian && claim_resume(host, sandbox, err) < 0)
+        return -1;
     return reseal_new(host, sandbox, entry != ENTER_RESUMED, report, err);
 }
 
@@ -160,10 +183,8 @@ int states_enter_running(struct host *host, struct sandbox *sandbox, struct capt
 
     /* A row that still said "paused" after a power cut would name a manifest that is collected. */
     if (result == 0)
-        result = put_row(
-            host, sandbox,
-            json_pack("{s:s, s:n}", "state", sandbox_state_name(SANDBOX_RUNNING), "manifest"),
-            entry != ENTER_NEW, err);
+        result = put_row(host, sandbox, as_running(),
+                         entry == ENTER_NEW ? 0 : ROW_DURABLE | ROW_LOCAL, err);
     if (result < 0) {
         vm_destroy(&sandbox->vm);
         credentials_end(host->credentials, sandbox, true);

@@ -17,7 +17,8 @@ enum entry {
 int states_enter_running(struct host *host, struct sandbox *sandbox, struct capture *from,
                          enum entry entry, struct error *err);
 
-/* For a sandbox whose state is stored under `manifest`. After a failure it is unchanged. */
+/* For a sandbox whose state is stored under `manifest`. After a failure it is unchanged. The
+ * cluster is not told. */
 int states_enter_paused(struct host *host, struct sandbox *sandbox, const char *manifest,
                         bool with_memory, struct error *err);
 

@@ -72,6 +72,7 @@ static const struct table {
 
 struct catalog {
     GMutex lock;
+    struct catalog_share *share;
     sqlite3 *db;
     sqlite3_vfs vfs;
     char vfs_name[32];
@@ -161,9 +162,38 @@ static int change(struct catalog *catalog, bool durable, const char *sql, json_t
     return rows ? 0 : -1;
 }
 
+void catalog_set_share(struct catalog *catalog, struct catalog_share *share)
+{
+    catalog->share = share;
+}
+
+const char *catalog_table_name(enum catalog_table table)
+{
+    return tables[table].name;
+}
+
+static bool is_shared(const struct catalog *catalog, enum catalog_table table, const char *key)
+{
+    if (table == CATALOG_SETTINGS)
+        return catalog->share && g_strcmp0(key, CATALOG_DEFAULT_KERNEL) == 0;
+    return catalog->share &&
+           (table == CATALOG_SNAPSHOTS || table == CATALOG_IMAGES || table == CATALOG_KERNELS);
+}
+
+int catalog_add(struct catalog *catalog, enum catalog_table table, const json_t *row,
+                struct error *err)
+{
+    if (is_shared(catalog, table, json_get_text(row, "name")))
+        return catalog->share->put(catalog->share, table, row, false, err);
+    return catalog_put(catalog, table, row, true, err);
+}
+
 int catalog_put(struct catalog *catalog, enum catalog_table table, const json_t *row, bool durable,
                 struct error *err)
 {
+    if (is_shared(catalog, table, json_get_text(row, "name")))
+        return catalog->share->put(catalog->share, table, row, true, err);
+
     g_autoptr(GString) columns = g_string_new(NULL);
     g_autoptr(GString) marks = g_string_new(NULL);
     json_t *values = json_array();
@@ -183,6 +213,9 @@ int catalog_put(struct catalog *catalog, enum catalog_table table, const json_t 
 int catalog_delete(struct catalog *catalog, enum catalog_table table, const char *key, bool durable,
                    struct error *err)
 {
+    if (is_shared(catalog, table, key))
+        return catalog->share->remove(catalog->share, table, key, err);
+
     g_autofree char *sql =
         g_strdup_printf("DELETE FROM %s WHERE %s = ?", tables[table].name, tables[table].key);
 
@@ -198,13 +231,22 @@ int catalog_expire(struct catalog *catalog, enum catalog_table table, int64_t no
     return change(catalog, false, sql, json_pack("[I]", (json_int_t)now_ms), err);
 }
 
-json_t *catalog_get(struct catalog *catalog, enum catalog_table table, const char *key,
-                    struct error *err)
+static json_t *select_own(struct catalog *catalog, enum catalog_table table, const char *key,
+                          struct error *err)
 {
     LOCKED(&catalog->lock);
     g_autofree char *sql =
         g_strdup_printf("SELECT * FROM %s WHERE %s = ?", tables[table].name, tables[table].key);
-    AUTO_JSON *rows = query(catalog, sql, json_pack("[o]", json_text(key)), err);
+
+    return query(catalog, sql, json_pack("[o]", json_text(key)), err);
+}
+
+json_t *catalog_get(struct catalog *catalog, enum catalog_table table, const char *key,
+                    struct error *err)
+{
+    AUTO_JSON *rows = is_shared(catalog, table, key)
+                          ? catalog->share->select(catalog->share, table, key, err)
+                          : select_own(catalog, table, key, err);
 
     if (rows && json_array_size(rows) == 0)
         error_set(err, ERROR_NOT_FOUND, "there is no %s named '%s'", tables[table].noun, key);
@@ -212,6 +254,13 @@ json_t *catalog_get(struct catalog *catalog, enum catalog_table table, const cha
 }
 
 json_t *catalog_list(struct catalog *catalog, enum catalog_table table, struct error *err)
+{
+    return is_shared(catalog, table, NULL)
+               ? catalog->share->select(catalog->share, table, NULL, err)
+               : catalog_list_own(catalog, table, err);
+}
+
+json_t *catalog_list_own(struct catalog *catalog, enum catalog_table table, struct error *err)
 {
     LOCKED(&catalog->lock);
     g_autofree char *sql =

@@ -18,11 +18,34 @@ enum catalog_table {
     CATALOG_REPLIES,
 };
 
+#define CATALOG_DEFAULT_KERNEL "default_kernel" /* a setting */
+
 struct catalog;
+
+/* Keeps a cluster's snapshots, images, kernels and default kernel. The calls are those below. */
+struct catalog_share {
+    int (*put)(struct catalog_share *share, enum catalog_table table, const json_t *row,
+               bool replace, struct error *err);
+    int (*remove)(struct catalog_share *share, enum catalog_table table, const char *key,
+                  struct error *err);
+
+    /* An array with the row that has `key`, or with all if that is NULL. */
+    json_t *(*select)(struct catalog_share *share, enum catalog_table table, const char *key,
+                      struct error *err);
+};
 
 /* Creates or migrates it. One from a newer ramet is refused untouched. */
 struct catalog *catalog_open(int home_dir, struct error *err);
 void catalog_close(struct catalog *catalog);
+
+/* Before any other thread uses it. */
+void catalog_set_share(struct catalog *catalog, struct catalog_share *share);
+
+const char *catalog_table_name(enum catalog_table table);
+
+/* A durable put of a row that the caller found missing. ERROR_EXISTS if another node was first. */
+int catalog_add(struct catalog *catalog, enum catalog_table table, const json_t *row,
+                struct error *err);
 
 /* Inserts or replaces. A change that is not `durable` survives the daemon, but not a power cut. */
 int catalog_put(struct catalog *catalog, enum catalog_table table, const json_t *row, bool durable,
@@ -38,3 +61,6 @@ int catalog_expire(struct catalog *catalog, enum catalog_table table, int64_t no
 json_t *catalog_get(struct catalog *catalog, enum catalog_table table, const char *key,
                     struct error *err);
 json_t *catalog_list(struct catalog *catalog, enum catalog_table table, struct error *err);
+
+/* The rows in this home's own file, shared table or not. */
+json_t *catalog_list_own(struct catalog *catalog, enum catalog_table table, struct error *err);

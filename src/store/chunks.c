@@ -116,10 +116,8 @@ int chunks_store(struct store *store, const struct memory_image *image, struct d
 }
 
 /* An index may come from an imported archive, so its digest says nothing about its sense. */
-static GArray *read_index(struct store *store, const char *index, uint64_t memory_bytes,
-                          struct error *err)
+static GArray *parse_index(GBytes *bytes, uint64_t memory_bytes, struct error *err)
 {
-    g_autoptr(GBytes) bytes = store_get(store, index, err);
     g_autoptr(GArray) chunks = g_array_new(FALSE, FALSE, sizeof(struct chunk));
     uint64_t next_window = 0;
 
@@ -180,23 +178,47 @@ static void load_one(int index, void *data)
     }
 }
 
+static void add_digests(const GArray *chunks, GHashTable *digests)
+{
+    for (guint i = 0; i < chunks->len; i++)
+        g_hash_table_add(digests, g_strdup(g_array_index(chunks, struct chunk, i).digest.hex));
+}
+
+static int fetch_missing(struct store_remote *remote, const GArray *chunks, struct error *err)
+{
+    g_autoptr(GHashTable) digests = digest_set_new();
+
+    add_digests(chunks, digests);
+    return remote->fetch_objects(remote, digests, err);
+}
+
 int chunks_load(struct store *store, const char *index, uint64_t memory_bytes,
                 struct memory_image *image, struct error *err)
 {
-    g_autoptr(GArray) chunks = read_index(store, index, memory_bytes, err);
+    g_autoptr(GBytes) bytes = store_get(store, index, err);
+    g_autoptr(GArray) chunks = parse_index(bytes, memory_bytes, err);
     struct work work = { .store = store, .chunks = chunks, .image = image, .err = err };
 
-    return chunks ? run(&work, load_one) : -1;
+    if (!chunks || (store->remote && fetch_missing(store->remote, chunks, err) < 0))
+        return -1;
+    return run(&work, load_one);
+}
+
+int chunks_list_index(GBytes *index, GHashTable *digests, struct error *err)
+{
+    g_autoptr(GArray) chunks = parse_index(index, UINT64_MAX, err);
+
+    if (chunks)
+        add_digests(chunks, digests);
+    return chunks ? 0 : -1;
 }
 
 int chunks_list(struct store *store, const char *index, GHashTable *digests, struct error *err)
 {
-    g_autoptr(GArray) chunks = read_index(store, index, UINT64_MAX, err);
+    g_autoptr(GBytes) bytes = store_get(store, index, err);
 
-    if (!chunks)
+    if (chunks_list_index(bytes, digests, err) < 0)
         return -1;
     g_hash_table_add(digests, g_strdup(index));
-    for (guint i = 0; i < chunks->len; i++)
-        g_hash_table_add(digests, g_strdup(g_array_index(chunks, struct chunk, i).digest.hex));
     return 0;
 }

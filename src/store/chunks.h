@@ -18,3 +18,6 @@ int chunks_load(struct store *store, const char *index, uint64_t memory_bytes,
 
 /* Adds the index's digest and those of its chunks to a set of strings that g_free frees. */
 int chunks_list(struct store *store, const char *index, GHashTable *digests, struct error *err);
+
+/* Only those of the chunks, given an index's bytes; or NULL, with `err` set. */
+int chunks_list_index(GBytes *index, GHashTable *digests, struct error *err);

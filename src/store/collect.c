@@ -24,6 +24,16 @@ void collection_clear(struct collection *collection)
     g_hash_table_unref(collection->layers);
 }
 
+static bool is_in(int dir, const char *name)
+{
+    return faccessat(dir, name, F_OK, 0) == 0;
+}
+
+bool collection_has_listing(const struct collection *collection, const char *id)
+{
+    return is_in(collection->store->home->manifests, id);
+}
+
 int collection_keep(struct collection *collection, const char *id, struct error *err)
 {
     AUTO_JSON *manifest = manifest_get(collection->store, id, NULL, err);
@@ -32,6 +42,10 @@ int collection_keep(struct collection *collection, const char *id, struct error 
         return -1;
     g_hash_table_add(collection->manifests, g_strdup(id));
     manifest_list_layers(manifest, collection->layers);
+    /* A cache has no chunk of a manifest whose index it has not fetched. */
+    const char *index = json_get_text(manifest, "memory");
+    if (index && collection->store->remote && !is_in(collection->store->home->objects, index))
+        return 0;
     return manifest_list_objects(collection->store, manifest, collection->objects, err);
 }
 

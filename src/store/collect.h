@@ -14,6 +14,9 @@ struct collection {
 struct collection collection_new(struct store *store);
 void collection_clear(struct collection *collection);
 
+/* Whether the manifest is here, so that collection_keep can say what it names. */
+bool collection_has_listing(const struct collection *collection, const char *id);
+
 /* Keeps a manifest and all that it names. Fails if it is too damaged to say what that is. */
 int collection_keep(struct collection *collection, const char *id, struct error *err);
 

@@ -113,6 +113,41 @@ static int parse_command(const char *text, void *out, struct error *err)
     return 0;
 }
 
+static int parse_name(const char *text, void *out, struct error *err)
+{
+    return text_check_name("the name", text, err) < 0 ? -1 : parse_text(text, out, err);
+}
+
+#define URL_START "https?://([a-z0-9._-]+|\\[[0-9a-f:.]+\\])(:[0-9]{1,5})?"
+
+static int parse_etcd(const char *text, void *out, struct error *err)
+{
+    if (!g_regex_match_simple("^" URL_START "/?([, ]+" URL_START "/?)*,?$", text, G_REGEX_CASELESS,
+                              0))
+        return error_set(err, ERROR_INVALID,
+                         "write URLs with commas between, as in https://etcd1.example.com:2379");
+    return parse_text(text, out, err);
+}
+
+static int parse_bucket(const char *text, void *out, struct error *err)
+{
+    if (!g_regex_match_simple("^" URL_START "(/[a-z0-9_-][a-z0-9._-]*)+/?$", text, G_REGEX_CASELESS,
+                              0))
+        return error_set(err, ERROR_INVALID,
+                         "write the server's URL, then the bucket and any folder, as in "
+                         "https://s3.example.com/BUCKET/FOLDER");
+    return parse_text(text, out, err);
+}
+
+static int parse_lease(const char *text, void *out, struct error *err)
+{
+    if (text_parse_duration(text, out, err) < 0)
+        return -1;
+    if (*(int64_t *)out < 3000 || *(int64_t *)out > 3600000 || *(int64_t *)out % 1000)
+        return error_set(err, ERROR_INVALID, "choose whole seconds, from 3s to 1h");
+    return 0;
+}
+
 #define GLOBAL(member) offsetof(struct config, member)
 #define NAMED(member) offsetof(struct config_credential, member)
 #define BROKERS(member) offsetof(struct config_broker, member)
@@ -153,6 +188,21 @@ static const struct setting {
     { "builds", "allow", GLOBAL(build_allow), 0, parse_text },
     { "builds", "step_timeout", GLOBAL(build_step_timeout_ms), 3600000, parse_timeout },
     { "builds", "ready_timeout", GLOBAL(build_ready_timeout_ms), 600000, parse_timeout },
+    { "cluster", "etcd", GLOBAL(cluster.etcd), 0, parse_etcd },
+    { "cluster", "etcd_ca_file", GLOBAL(cluster.etcd_ca_file), 0, config_parse_file },
+    { "cluster", "etcd_certificate", GLOBAL(cluster.etcd_certificate), 0, config_parse_file },
+    { "cluster", "etcd_key", GLOBAL(cluster.etcd_key), 0, config_parse_file },
+    { "cluster", "s3", GLOBAL(cluster.s3), 0, parse_bucket },
+    { "cluster", "s3_region", GLOBAL(cluster.s3_region), 0, parse_name },
+    { "cluster", "s3_ca_file", GLOBAL(cluster.s3_ca_file), 0, config_parse_file },
+    { "cluster", "name", GLOBAL(cluster.name), 0, parse_name },
+    { "cluster", "node", GLOBAL(cluster.node), 0, parse_name },
+    { "cluster", "key_file", GLOBAL(cluster.key_file), 0, config_parse_file },
+    { "cluster", "listen", GLOBAL(cluster.listen), 0, parse_text },
+    { "cluster", "advertise", GLOBAL(cluster.advertise), 0, parse_text },
+    { "cluster", "lease", GLOBAL(cluster.lease_ms), 15000, parse_lease },
+    { "cluster", "cache", GLOBAL(cluster.cache_bytes), 20 * GIB, parse_size },
+    { "cluster", "collect_every", GLOBAL(cluster.collect_ms), 3600000, parse_timeout },
     { CREDENTIAL, "issue", NAMED(issue), REQUIRED, parse_command },
     { CREDENTIAL, "revoke", NAMED(revoke), 0, parse_command },
     { CREDENTIAL, "timeout", NAMED(timeout_ms), CONFIG_CREDENTIAL_TIMEOUT_MS, parse_timeout },
@@ -326,6 +376,13 @@ static int check_budget(const struct config *config, struct error *err)
     return 0;
 }
 
+static int check_cluster(const struct config_cluster *cluster, struct error *err)
+{
+    if (!cluster->etcd != !cluster->s3)
+        return error_set(err, ERROR_INVALID, CONFIG_FILE ": [cluster] needs both 'etcd' and 's3'");
+    return 0;
+}
+
 int config_parse(GBytes *file, struct config *out, struct error *err)
 {
     struct parser parser = { .config = out, .target = out };
@@ -344,11 +401,25 @@ int config_parse(GBytes *file, struct config *out, struct error *err)
             (line[0] == '[' ? parse_section : parse_setting)(&parser, line, i + 1, err) < 0)
             return error_wrap(err, CONFIG_FILE " line %d", i + 1);
     }
-    return end_section(&parser, err) < 0 ? -1 : check_budget(out, err);
+    if (end_section(&parser, err) < 0 || check_cluster(&out->cluster, err) < 0)
+        return -1;
+    return check_budget(out, err);
+}
+
+static void cluster_clear(struct config_cluster *cluster)
+{
+    char *texts[] = { cluster->etcd,       cluster->etcd_ca_file, cluster->etcd_certificate,
+                      cluster->etcd_key,   cluster->s3,           cluster->s3_region,
+                      cluster->s3_ca_file, cluster->name,         cluster->node,
+                      cluster->key_file,   cluster->listen,       cluster->advertise };
+
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        g_free(texts[i]);
 }
 
 void config_clear(struct config *config)
 {
+    cluster_clear(&config->cluster);
     for (size_t i = 0; i < config->credential_count; i++) {
         g_free(config->credentials[i].name);
         g_free(config->credentials[i].issue);

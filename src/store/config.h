@@ -15,6 +15,25 @@ struct config_credential {
     int64_t timeout_ms;
 };
 
+/* `etcd` and `s3` are both set or both NULL. Any other text may be NULL. */
+struct config_cluster {
+    char *etcd; /* URLs, with commas or spaces between */
+    char *etcd_ca_file;
+    char *etcd_certificate;
+    char *etcd_key;
+    char *s3; /* the URL of a bucket, or of a folder in one */
+    char *s3_region;
+    char *s3_ca_file;
+    char *name;
+    char *node;
+    char *key_file;
+    char *listen;
+    char *advertise;
+    int64_t lease_ms;
+    int64_t cache_bytes;
+    int64_t collect_ms;
+};
+
 struct config {
     int64_t max_sandboxes;
     int64_t overcommit;       /* the guests' sizes may add up to this many times the memory */
@@ -45,6 +64,7 @@ struct config {
     int64_t build_public;
     int64_t build_step_timeout_ms;
     int64_t build_ready_timeout_ms;
+    struct config_cluster cluster;
     struct config_network *network;
     struct config_credential *credentials;
     size_t credential_count;

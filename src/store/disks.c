@@ -35,8 +35,8 @@ static void set_checked(struct store *store, const char *path, const char *ident
     g_hash_table_insert(store->checked, g_strdup(path), g_strdup(identity));
 }
 
-int disks_open(struct store *store, enum disk_kind kind, const char *digest, bool rehash,
-               struct error *err)
+static int open_cached(struct store *store, enum disk_kind kind, const char *digest, bool rehash,
+                       struct error *err)
 {
     g_autofree char *path = g_strconcat(kind == DISK_IMAGE ? "images/" : "layers/", digest, NULL);
     AUTO(closep) int fd = file_open(store->home->dir, path, err);
@@ -60,6 +60,19 @@ int disks_open(struct store *store, enum disk_kind kind, const char *digest, boo
     set_checked(store, path, whole ? identity : NULL);
     return whole ? take_fd(&fd)
                  : error_set(err, ERROR_DAMAGED, "%s does not match its digest", path);
+}
+
+int disks_open(struct store *store, enum disk_kind kind, const char *digest, bool rehash,
+               struct error *err)
+{
+    enum stored_kind stored = kind == DISK_IMAGE ? STORED_IMAGE : STORED_LAYER;
+    int fd = open_cached(store, kind, digest, rehash, err);
+
+    if (store->remote)
+        store->remote->use(store->remote, stored, digest);
+    return fd < 0 && store_mend(store, stored, digest, err)
+               ? open_cached(store, kind, digest, true, err)
+               : fd;
 }
 
 static int copy_sparse(struct store *store, int source, int copy, uint64_t *added,
@@ -97,7 +110,7 @@ int disks_put_layer(struct store *store, int source, struct digest *digest, uint
 
     if (digest_sparse_file(source, digest, err) < 0)
         return -1;
-    AUTO(closep) int existing = disks_open(store, DISK_LAYER, digest->hex, false, err);
+    AUTO(closep) int existing = open_cached(store, DISK_LAYER, digest->hex, false, err);
     if (existing >= 0)
         return 0;
 

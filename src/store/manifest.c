@@ -5,11 +5,11 @@
 
 #include <openssl/crypto.h>
 
-static struct digest keyed_digest(const struct store *store, const void *data, size_t size)
+static struct digest keyed_digest(const uint8_t key[BLAKE3_KEY_LEN], const void *data, size_t size)
 {
     blake3_hasher hasher;
 
-    blake3_hasher_init_keyed(&hasher, store->key);
+    blake3_hasher_init_keyed(&hasher, key);
     blake3_hasher_update(&hasher, data, size);
     return digest_finish(&hasher);
 }
@@ -25,7 +25,7 @@ int manifest_put(struct store *store, const json_t *manifest, bool durable, stru
     AUTO_JSON *readable = manifest_parse(text, size, err);
     if (!readable)
         return -1;
-    *id = keyed_digest(store, text, size);
+    *id = keyed_digest(store->key, text, size);
     if (store_write(store, store->home->manifests, id->hex, text, size, &added, err) < 0)
         return -1;
     return durable ? store_sync(store, err) : 0;
@@ -66,28 +66,39 @@ json_t *manifest_parse(const void *data, size_t size, struct error *err)
     return NULL;
 }
 
-json_t *manifest_get(struct store *store, const char *id, const char *purpose, struct error *err)
+bool manifest_is_authentic(const uint8_t key[BLAKE3_KEY_LEN], GBytes *file, const char *id)
+{
+    struct digest found = keyed_digest(key, g_bytes_get_data(file, NULL), g_bytes_get_size(file));
+
+    return CRYPTO_memcmp(found.hex, id, sizeof(found.hex)) == 0;
+}
+
+static json_t *read_manifest(struct store *store, const char *id, struct error *err)
 {
     g_autoptr(GBytes) file =
         digest_is_valid(id) ? file_read(store->home->manifests, id, MANIFEST_MAX_BYTES, err) : NULL;
 
-    if (!file) {
+    if (!file)
         error_set(err, ERROR_DAMAGED, "the manifest: %s",
                   digest_is_valid(id) ? err->message : "the catalog names none");
-        return NULL;
-    }
-
-    gsize size;
-    const void *data = g_bytes_get_data(file, &size);
-    struct digest found = keyed_digest(store, data, size);
-    if (CRYPTO_memcmp(found.hex, id, sizeof(found.hex)) != 0) {
+    else if (!manifest_is_authentic(store->key, file, id) &&
+             !manifest_is_authentic(store->host_key, file, id))
         error_set(err, ERROR_DAMAGED,
                   "the manifest: manifests/%s does not match its digest under this " HOME_HOST_KEY,
                   id);
-        return NULL;
-    }
+    else
+        return manifest_parse(g_bytes_get_data(file, NULL), g_bytes_get_size(file), err);
+    return NULL;
+}
 
-    AUTO_JSON *manifest = manifest_parse(data, size, err);
+json_t *manifest_get(struct store *store, const char *id, const char *purpose, struct error *err)
+{
+    if (purpose && store_need(store, STORED_MANIFEST, id, err) < 0)
+        return NULL;
+
+    AUTO_JSON *manifest = read_manifest(store, id, err);
+    if (!manifest && purpose && store_mend(store, STORED_MANIFEST, id, err))
+        manifest = read_manifest(store, id, err);
     if (manifest && purpose && strcmp(json_get_text(manifest, "purpose"), purpose) != 0) {
         error_set(err, ERROR_DAMAGED, "the manifest: manifests/%s belongs to another snapshot", id);
         return NULL;
@@ -113,9 +124,4 @@ void manifest_list_layers(const json_t *manifest, GHashTable *digests)
 
     json_array_foreach (json_object_get(manifest, "layers"), i, layer)
         g_hash_table_add(digests, g_strdup(json_string_value(layer)));
-}
-
-GHashTable *digest_set_new(void)
-{
-    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 }

@@ -16,9 +16,12 @@ int manifest_put(struct store *store, const json_t *manifest, bool durable, stru
 
 /*
  * `purpose`, unless NULL, must be the manifest's own: the catalog is not keyed, and must not be
- * able to pass one snapshot off as another.
+ * able to pass one snapshot off as another. With NULL, the cluster is not asked for it.
  */
 json_t *manifest_get(struct store *store, const char *id, const char *purpose, struct error *err);
+
+/* Whether `id`, a valid digest, is that of these bytes under `key`. */
+bool manifest_is_authentic(const uint8_t key[BLAKE3_KEY_LEN], GBytes *file, const char *id);
 
 /* Checks the format and each member that names a file. A newer format is ERROR_UNSUPPORTED. */
 json_t *manifest_parse(const void *data, size_t size, struct error *err);
@@ -27,5 +30,3 @@ json_t *manifest_parse(const void *data, size_t size, struct error *err);
 int manifest_list_objects(struct store *store, const json_t *manifest, GHashTable *digests,
                           struct error *err);
 void manifest_list_layers(const json_t *manifest, GHashTable *digests);
-
-GHashTable *digest_set_new(void);

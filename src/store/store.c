@@ -39,6 +39,7 @@ static int load_key(struct store *store, struct error *err)
                          HOME_HOST_KEY
                          " is damaged; restore it, or remove it and lose every snapshot");
     memcpy(store->key, g_bytes_get_data(key, NULL), sizeof(store->key));
+    memcpy(store->host_key, store->key, sizeof(store->key));
     return 0;
 }
 
@@ -63,6 +64,54 @@ void store_close(struct store *store)
     g_rw_lock_clear(&store->users);
     g_mutex_clear(&store->lock);
     g_free(store);
+}
+
+struct store *store_hold(struct store *store)
+{
+    g_rw_lock_reader_lock(&store->users);
+    if (store->remote)
+        store->remote->enter(store->remote);
+    return store;
+}
+
+void store_release(struct store *store)
+{
+    if (store->remote)
+        store->remote->leave(store->remote);
+    g_rw_lock_reader_unlock(&store->users);
+}
+
+const char *store_folder_name(enum stored_kind kind)
+{
+    static const char *const names[STORED_KIND_COUNT] = {
+        [STORED_MANIFEST] = "manifests", [STORED_KERNEL] = "kernels", [STORED_IMAGE] = "images",
+        [STORED_LAYER] = "layers",       [STORED_OBJECT] = "objects",
+    };
+
+    return names[kind];
+}
+
+int store_need(struct store *store, enum stored_kind kind, const char *digest, struct error *err)
+{
+    if (!store->remote || !digest_is_valid(digest))
+        return 0;
+
+    g_autofree char *path = g_strjoin("/", store_folder_name(kind), digest, NULL);
+    store->remote->use(store->remote, kind, digest);
+    if (faccessat(store->home->dir, path, F_OK, 0) == 0)
+        return 0;
+    return store->remote->fetch(store->remote, kind, digest, err);
+}
+
+bool store_mend(struct store *store, enum stored_kind kind, const char *digest, struct error *err)
+{
+    return store->remote && err->kind == ERROR_DAMAGED && digest_is_valid(digest) &&
+           store->remote->fetch(store->remote, kind, digest, err) == 0;
+}
+
+int store_publish(struct store *store, const char *manifest, struct error *err)
+{
+    return store->remote ? store->remote->publish(store->remote, manifest, err) : 0;
 }
 
 uint64_t store_measure(int dir, GHashTable *seen)
@@ -199,7 +248,8 @@ static int open_object(const struct store *store, const char *digest, struct err
     return fd < 0 ? error_sys(err, errno, "open objects/%s", digest) : fd;
 }
 
-int store_read(struct store *store, const char *digest, void *data, size_t size, struct error *err)
+static int read_object(struct store *store, const char *digest, void *data, size_t size,
+                       struct error *err)
 {
     AUTO(closep) int fd = open_object(store, digest, err);
 
@@ -214,7 +264,16 @@ int store_read(struct store *store, const char *digest, void *data, size_t size,
     return check(digest, data, size, err);
 }
 
-GBytes *store_get(struct store *store, const char *digest, struct error *err)
+int store_read(struct store *store, const char *digest, void *data, size_t size, struct error *err)
+{
+    if (read_object(store, digest, data, size, err) == 0)
+        return 0;
+    return store_mend(store, STORED_OBJECT, digest, err)
+               ? read_object(store, digest, data, size, err)
+               : -1;
+}
+
+GBytes *store_get_cached(struct store *store, const char *digest, struct error *err)
 {
     AUTO(closep) int fd = open_object(store, digest, err);
     g_autoptr(GBytes) bytes = fd < 0 ? NULL : file_read_fd(fd, digest, STORE_OBJECT_MAX_BYTES, err);
@@ -222,4 +281,18 @@ GBytes *store_get(struct store *store, const char *digest, struct error *err)
     if (!bytes || check(digest, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), err) < 0)
         return NULL;
     return TAKE(bytes);
+}
+
+GBytes *store_get(struct store *store, const char *digest, struct error *err)
+{
+    GBytes *bytes = store_get_cached(store, digest, err);
+
+    return !bytes && store_mend(store, STORED_OBJECT, digest, err)
+               ? store_get_cached(store, digest, err)
+               : bytes;
+}
+
+GHashTable *digest_set_new(void)
+{
+    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 }

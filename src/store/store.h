@@ -9,6 +9,7 @@
 #include "store/config.h"
 #include "store/headroom.h"
 #include "store/home.h"
+#include "store/remote.h"
 
 enum { STORE_OBJECT_MAX_BYTES = 256 * 1024 * 1024 };
 
@@ -16,7 +17,9 @@ struct store {
     const struct home *home;
     const struct config *config;
     struct headroom *headroom;
-    uint8_t key[BLAKE3_KEY_LEN];
+    uint8_t key[BLAKE3_KEY_LEN];      /* for manifests: the host's, or the cluster's */
+    uint8_t host_key[BLAKE3_KEY_LEN]; /* which still opens those from before the cluster */
+    struct store_remote *remote;      /* NULL on a host of its own */
     /* Held for reading by whoever adds or takes up a reference, and for writing by collection. */
     GRWLock users;
 
@@ -25,9 +28,13 @@ struct store {
     int64_t used_bytes; /* -1 until it is needed */
 };
 
-#define STORE_HELD(store)                                                   \
-    G_GNUC_UNUSED g_autoptr(GRWLockReaderLocker) G_PASTE(held_, __LINE__) = \
-        g_rw_lock_reader_locker_new(&(store)->users)
+struct store *store_hold(struct store *store);
+void store_release(struct store *store);
+DEFINE_CLEANUP(struct store *, store_release)
+
+#define STORE_HELD(held)               \
+    G_GNUC_UNUSED AUTO(store_releasep) \
+    struct store *G_PASTE(held_, __LINE__) = store_hold(held)
 
 /* Makes the host key if there is none. */
 struct store *store_open(const struct home *home, const struct config *config, struct error *err);
@@ -56,6 +63,24 @@ int store_put(struct store *store, const void *data, size_t size, struct digest 
 /* For an object whose size is known, and for one whose size is not. */
 int store_read(struct store *store, const char *digest, void *data, size_t size, struct error *err);
 GBytes *store_get(struct store *store, const char *digest, struct error *err);
+
+/* The same, but never from the cluster. */
+GBytes *store_get_cached(struct store *store, const char *digest, struct error *err);
+
+/* Its folder in the home, and in a cluster's bucket. */
+const char *store_folder_name(enum stored_kind kind);
+
+/* Notes the use of a manifest or a kernel, and fetches it if only the cluster has it. */
+int store_need(struct store *store, enum stored_kind kind, const char *digest, struct error *err);
+
+/* After a failure: if that was damage, fetches the cluster's copy. True if it is worth a retry. */
+bool store_mend(struct store *store, enum stored_kind kind, const char *digest, struct error *err);
+
+/* Gives the cluster, if there is one, a manifest and all that it names. Hold the store. */
+int store_publish(struct store *store, const char *manifest, struct error *err);
+
+/* A set of strings that g_free frees. */
+GHashTable *digest_set_new(void);
 
 /* The disk space below `dir`. A file with several names counts once; `seen` may span calls. */
 uint64_t store_measure(int dir, GHashTable *seen);

@@ -154,6 +154,21 @@ int machine_choose(const char *vmm, const char *accel, int cpus, struct machine 
     return kvm ? check_kvm(err) : 0;
 }
 
+json_t *machine_list_usable(void)
+{
+    json_t *pairs = json_array();
+    struct machine machine;
+    struct error ignored;
+
+    for (size_t i = 0; i < COUNT_OF(backends); i++)
+        for (size_t j = 0; j < COUNT_OF(accel_names); j++)
+            if (machine_choose(backends[i]->name, accel_names[j], 1, &machine, &ignored) == 0 &&
+                is_offered(backends[i], &ignored))
+                json_array_append_new(pairs, json_pack("{s:s, s:s}", "vmm", backends[i]->name,
+                                                       "accel", accel_names[j]));
+    return pairs;
+}
+
 bool machine_lacks_better(const struct machine *chosen, struct error *why)
 {
     return chosen->ops != backends[0] && !is_offered(backends[0], why);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/digest.h"
+#include "base/json.h"
 #include "base/process.h"
 #include "store/memory.h"
 #include "vmm/program.h"
@@ -116,6 +117,9 @@ struct vmm_ops {
 int machine_choose(const char *vmm, const char *accel, int cpus, struct machine *out,
                    struct error *err);
 bool machine_is_automatic(const char *vmm);
+
+/* [{vmm, accel}] for each pair that this host can run. */
+json_t *machine_list_usable(void);
 
 /* If "auto" would prefer a VMM that this host lacks or has too old, says so. */
 bool machine_lacks_better(const struct machine *chosen, struct error *why);

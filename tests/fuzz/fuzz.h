@@ -9,8 +9,8 @@ struct fuzz_target {
     bool (*run)(const uint8_t *data, size_t size); /* true if the parser accepted the input */
 };
 
-extern const struct fuzz_target fuzz_agent[], fuzz_guest[], fuzz_images[], fuzz_net[],
-    fuzz_requests[], fuzz_settings[], fuzz_store[], fuzz_vmm[];
+extern const struct fuzz_target fuzz_agent[], fuzz_cluster[], fuzz_guest[], fuzz_images[],
+    fuzz_net[], fuzz_requests[], fuzz_settings[], fuzz_store[], fuzz_vmm[];
 
 #define REQUIRE(condition) ((condition) ? (void)0 : fuzz_fail(__FILE__, __LINE__, #condition))
 _Noreturn void fuzz_fail(const char *file, int line, const char *condition);

@@ -14,7 +14,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static const struct fuzz_target *const tables[] = { fuzz_agent, fuzz_guest,    fuzz_images,
                                                     fuzz_net,   fuzz_requests, fuzz_settings,
-                                                    fuzz_store, fuzz_vmm };
+                                                    fuzz_store, fuzz_vmm,      fuzz_cluster };
 
 static struct {
     const struct fuzz_target *target;

@@ -1,5 +1,6 @@
 targets = files(
   'agent.c',
+  'cluster.c',
   'guest.c',
   'images.c',
   'main.c',

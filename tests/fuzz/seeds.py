@@ -101,6 +101,12 @@ def agent():
     }
 
 
+def cluster():
+    entry = f"<Contents><Key>objects/{HEX}</Key><Size>7</Size></Contents>"
+    more = "<IsTruncated>true</IsTruncated><NextContinuationToken>a&amp;</NextContinuationToken>"
+    return {"s3_listing": [f"<ListBucketResult>{more}{entry}</ListBucketResult>".encode()]}
+
+
 def guest():
     return {
         "guest_maps": [
@@ -242,9 +248,10 @@ def settings():
         "[broker a]\nupstream = https://a.test/b\nsource = env:A\nheader = X-Key: {}\n"
         "methods = GET, post\npaths = /v1/*\n"
     )
+    nodes = "[cluster]\netcd = http://a.test:1, https://[::1]\ns3 = http://b.test/c/d\nlease = 9s\n"
     env = "A=b\nexport C = 'd'\n# e\nUNSET\n"
     return {
-        "config_ini": [ini.encode(), broker.encode(), broker.encode("utf-16")],
+        "config_ini": [ini.encode(), nodes.encode(), broker.encode(), broker.encode("utf-16")],
         "env_file": [env.encode(), env.encode("utf-16")],
         "docker_config": [
             lines({"auths": {"https://images.test/v1/": {"auth": "YTpi"}}}),
@@ -294,7 +301,7 @@ def vmm():
     }
 
 
-for group in (agent, guest, images, net, requests, settings, store, vmm):
+for group in (agent, cluster, guest, images, net, requests, settings, store, vmm):
     for target, seeds in group().items():
         folder = Path(sys.argv[1], target)
         folder.mkdir(parents=True, exist_ok=True)

@@ -24,8 +24,8 @@ static struct host *the_host(void)
         REQUIRE(mkdir("home", 0700) == 0);
         fuzz_write("home/config.ini", settings, strlen(settings));
         host = host_open("home", &err);
+        REQUIRE(host && host_start(host, &err) == 0);
     }
-    REQUIRE(host);
     return host;
 }
 

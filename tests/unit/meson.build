@@ -4,6 +4,7 @@ support = static_library('support', 'support.c', c_args: strict, dependencies: [
 suites = {
   'args': [],
   'chunks': [],
+  'cluster': [],
   'config': [],
   'digest': [],
   'firecracker': [],

@@ -91,6 +91,11 @@ static int map_image(struct vmm *vmm, const struct memory_image *image, int agen
     return reply.replaced ? 0 : error_set(err, ERROR_LIMIT, "QEMU could not take a memory image");
 }
 
+static bool has_mapper(GBytes *maps)
+{
+    return strstr(g_bytes_get_data(maps, NULL), "/memfd:" MAPPER_NAME);
+}
+
 int mapping_begin(struct vmm *vmm, struct error *err)
 {
     g_autoptr(GBytes) maps = changed_pages_read_maps(vmm->process.pid, err);
@@ -99,7 +104,7 @@ int mapping_begin(struct vmm *vmm, struct error *err)
 
     if (!maps)
         return -1;
-    if (!strstr(g_bytes_get_data(maps, NULL), "/memfd:" MAPPER_NAME)) {
+    if (!has_mapper(maps)) {
         if (memory_image_layers(vmm->memory, fds) == 1)
             return 0;
         return error_set(err, ERROR_UNSUPPORTED,
@@ -166,7 +171,7 @@ int mapping_adopt(struct vmm *vmm, struct error *err)
 
     if (!maps)
         return -1;
-    if (strstr(g_bytes_get_data(maps, NULL), "/memfd:" MAPPER_NAME)) {
+    if (has_mapper(maps)) {
         AUTO(closep) int connection = ask(vmm, NULL, 0, err);
 
         if (connection < 0 || await_reply(connection, &reply, err) < 0)

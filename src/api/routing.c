@@ -1,0 +1,109 @@
+#include "api/routing.h"
+
+#include "api/access.h"
+#include "api/locating.h"
+#include "api/placing.h"
+#include "api/relay.h"
+#include "api/routes.h"
+#include "cluster/custody.h"
+#include "cluster/membership.h"
+
+static bool is_among(const struct request *request, handler *const *handlers, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (request->route->handle == handlers[i])
+            return true;
+    return false;
+}
+
+int routing_admit(struct request *request, struct error *err)
+{
+    static handler *const about_itself[] = { handle_version, handle_shutdown, handle_meters,
+                                             handle_events, handle_df };
+    struct cluster *cluster = request->service->cluster;
+
+    if (!cluster || is_among(request, about_itself, COUNT_OF(about_itself)))
+        return 0;
+    return custody_check(cluster, err);
+}
+
+/* Passes it on unless that is this node. */
+static int go_to(struct request *request, const char *name, const GByteArray *body,
+                 struct error *err)
+{
+    struct cluster *cluster = request->service->cluster;
+
+    if (!name || request->from_node || strcmp(name, cluster->node) == 0)
+        return 0;
+
+    AUTO_JSON *node = membership_find(cluster, name, err);
+    return node ? relay_begin(request, node, body, true, err) : -1;
+}
+
+int routing_begin(struct request *request, struct error *err)
+{
+    if (!request->service->cluster)
+        return 0;
+    if (request->route->plane == PLANE_TICKET)
+        return go_to(request, request_query(request, "node", NULL), NULL, err);
+
+    g_autofree char *signer = request->sandbox_id ? NULL : access_find_signer_anywhere(request);
+    const char *id = signer ? signer : request->sandbox_id;
+    return id ? locating_holder(request, id, NULL, err) : 0;
+}
+
+static int serve(struct request *request, struct error *err)
+{
+    return request->passage ? relay_finish(request, err) : request->route->handle(request, err);
+}
+
+static bool has_left(struct request *request, const struct error *err)
+{
+    AUTO(sandbox_unrefp)
+    struct sandbox *sandbox =
+        request->sandbox ? registry_find_exact(request->host->registry, request->sandbox->id)
+                         : NULL;
+
+    return !request->passage && !sandbox &&
+           (err->kind == ERROR_NOT_FOUND || err->kind == ERROR_NOT_RUNNING);
+}
+
+/* Twice, since a drain may take the sandbox away between the look and the work. */
+static int serve_sandbox(struct request *request, const GByteArray *body, struct error *err)
+{
+    static handler *const resuming[] = { handle_connect, handle_resume, handle_link_resume };
+
+    for (int try = 0;; try++) {
+        int served = is_among(request, resuming, COUNT_OF(resuming))
+                         ? placing_resume(request, body, err)
+                         : locating_holder(request, request->parameter, body, err);
+
+        if (served != 0)
+            return MIN(served, 0);
+        if (serve(request, err) == 0)
+            return 0;
+        if (try > 0 || !has_left(request, err))
+            return -1;
+        g_clear_pointer(&request->sandbox, sandbox_unref);
+    }
+}
+
+int routing_handle(struct request *request, const GByteArray *body, struct error *err)
+{
+    static handler *const building[] = { handle_build_add, handle_build_files, handle_build_start,
+                                         handle_build_status };
+    handler *handle = request->route->handle;
+    int result = 0;
+
+    if (!request->service->cluster)
+        return handle(request, err);
+    if (strstr(request->route->pattern, "/sandboxes/*"))
+        return serve_sandbox(request, body, err);
+    if (handle == handle_create)
+        return placing_create(request, body, err);
+    if (handle == handle_node_drain || handle == handle_node_undrain)
+        result = go_to(request, request->parameter, body, err);
+    else if (is_among(request, building, COUNT_OF(building)))
+        result = placing_build(request, body, err);
+    return result < 0 ? -1 : serve(request, err);
+}

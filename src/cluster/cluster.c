@@ -1,0 +1,277 @@
+#include "cluster/cluster.h"
+
+#include "base/io.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "cluster/custody.h"
+#include "cluster/holds.h"
+#include "cluster/membership.h"
+#include "cluster/names.h"
+#include "cluster/recency.h"
+#include "cluster/replica.h"
+#include "cluster/sweep.h"
+
+#include <fcntl.h>
+#include <sys/eventfd.h>
+#include <sys/stat.h>
+
+#define IDENTITY "cluster" /* in etcd, in the bucket, and among the home's settings */
+
+enum { CLUSTER_FORMAT = 1, IDENTITY_MAX_BYTES = 4096, FENCE_MS = 100, MEND_MS = 250 };
+
+bool cluster_sleep(const struct cluster *cluster, int64_t ms)
+{
+    struct error ignored;
+
+    return wait_fd(wait_for_ms(ms), cluster->closing, POLLIN, &ignored) < 0;
+}
+
+static int name_node(struct cluster *cluster, struct error *err)
+{
+    char boot_id[64] = "";
+    struct stat status;
+
+    if (fstat(cluster->host->home->dir, &status) < 0 ||
+        io_read_text(AT_FDCWD, "/proc/sys/kernel/random/boot_id", boot_id, sizeof(boot_id)) < 0)
+        return error_sys(err, errno, "identify this node");
+
+    g_autofree char *facts = g_strdup_printf("%s %lu %lu", boot_id, status.st_dev, status.st_ino);
+    cluster->home = digest_of(facts, strlen(facts));
+    cluster->node = g_strdup(cluster->config->node ? cluster->config->node : g_get_host_name());
+    if (text_check_name("the host's name", cluster->node, err) < 0)
+        return error_set(err, err->kind, "%s; set node under [cluster] in config.ini",
+                         err->message);
+    return 0;
+}
+
+static int read_identity(struct cluster *cluster, struct error *err)
+{
+    g_autofree char *id = text_random_hex(16);
+    AUTO_JSON *fresh = json_pack("{s:i, s:s}", "format", CLUSTER_FORMAT, "id", id);
+    AUTO_JSON *entry = etcd_add(cluster->etcd, IDENTITY, fresh, 0, err) < 0
+                           ? NULL
+                           : etcd_get(cluster->etcd, IDENTITY, err);
+    int64_t format = json_get_int(etcd_value(entry), "format");
+
+    if (format > CLUSTER_FORMAT)
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "it has format %ld and this ramet knows up to %d; upgrade ramet", format,
+                         CLUSTER_FORMAT);
+    if (entry && !format)
+        return error_set(err, ERROR_CONFLICT, "its keys in etcd are being removed");
+    cluster->id = g_strdup(json_get_text(etcd_value(entry), "id"));
+    return entry ? 0 : -1;
+}
+
+/* Two clusters in one folder would each collect what the other stores. */
+int cluster_check_bucket(struct cluster *cluster, struct error *err)
+{
+    g_autoptr(GBytes) ours = g_bytes_new(cluster->id, strlen(cluster->id));
+    g_autoptr(GBytes) found = s3_get(cluster->s3, IDENTITY, IDENTITY_MAX_BYTES, err);
+
+    if (!found)
+        return err->kind == ERROR_NOT_FOUND ? s3_put(cluster->s3, IDENTITY, ours, err) : -1;
+    if (!g_bytes_equal(found, ours))
+        return error_set(err, ERROR_CONFLICT,
+                         "%s belongs to another cluster, or etcd has lost its data; restore etcd, "
+                         "or choose an empty folder",
+                         cluster->config->s3);
+    return 0;
+}
+
+/* 1 if this home has been a node of the cluster before. */
+static int check_home(struct cluster *cluster, struct error *err)
+{
+    struct catalog *catalog = cluster->host->catalog;
+    AUTO_JSON *setting = catalog_get(catalog, CATALOG_SETTINGS, IDENTITY, err);
+
+    if (g_strcmp0(json_get_text(setting, "value"), cluster->id) == 0)
+        return 1;
+
+    AUTO_JSON *sandboxes = catalog_list(catalog, CATALOG_SANDBOXES, err);
+    if (json_array_size(sandboxes) > 0)
+        return error_set(err, ERROR_CONFLICT,
+                         "this home has %zu sandboxes from outside it; start without [cluster], "
+                         "make snapshots of those that you need, and remove them all",
+                         json_array_size(sandboxes));
+    return sandboxes ? 0 : -1;
+}
+
+static int open_parts(struct cluster *cluster, struct error *err)
+{
+    if (cluster->closing < 0)
+        return error_sys(err, errno, "create an eventfd");
+    if (keys_load(cluster->host->home->dir, cluster->config->key_file, &cluster->keys, err) < 0 ||
+        name_node(cluster, err) < 0)
+        return -1;
+    cluster->etcd = etcd_new(cluster->config, &cluster->keys);
+    cluster->s3 = s3_new(cluster->config, err);
+    if (!cluster->s3 || read_identity(cluster, err) < 0 || check_home(cluster, err) < 0)
+        return -1;
+    if (cluster_check_bucket(cluster, err) == 0)
+        return 0;
+    if (err->kind != ERROR_UNAVAILABLE)
+        return -1;
+    log_warn("%s", err->message); /* running sandboxes can be served without it */
+    return 0;
+}
+
+struct cluster *cluster_open(struct host *host, struct error *err)
+{
+    AUTO(cluster_closep) struct cluster *cluster = g_new0(struct cluster, 1);
+
+    cluster->host = host;
+    cluster->config = &host->config.cluster;
+    cluster->closing = eventfd(0, EFD_CLOEXEC);
+    cluster->membership = membership_new();
+    cluster->custody = custody_new();
+    cluster->recency = recency_new();
+    cluster->presence = presence_new();
+    if (open_parts(cluster, err) == 0)
+        return TAKE(cluster);
+    error_wrap(err, "join the cluster");
+    return NULL;
+}
+
+static void *keep_lease(void *data)
+{
+    struct cluster *cluster = data;
+
+    while (cluster_sleep(cluster, membership_beat(cluster)))
+        continue;
+    return NULL;
+}
+
+/* On a thread that waits for nothing else, so that nothing can make it late. */
+static void *fence(void *data)
+{
+    struct cluster *cluster = data;
+
+    while (cluster_sleep(cluster, FENCE_MS))
+        custody_fence(cluster);
+    return NULL;
+}
+
+static void *mend(void *data)
+{
+    struct cluster *cluster = data;
+
+    while (cluster_sleep(cluster, MEND_MS)) {
+        custody_mend(cluster);
+        membership_advertise(cluster);
+    }
+    return NULL;
+}
+
+/* In each period, the first node to ask does it for all. */
+static void *tidy(void *data)
+{
+    struct cluster *cluster = data;
+    AUTO_JSON *claim = json_pack("{s:s}", "node", cluster->node);
+    int64_t period_ms = cluster->config->collect_ms;
+    struct error err;
+
+    while (cluster_sleep(cluster, period_ms)) {
+        int64_t lease = etcd_grant(cluster->etcd, period_ms * 9 / 10 + 1, &err);
+        int turn = lease < 0 ? -1 : etcd_add(cluster->etcd, "turn", claim, lease, &err);
+        uint64_t bytes = 0;
+
+        if (turn > 0 && custody_take_expired(cluster, &err) == 0 &&
+            sweep_bucket(cluster, false, &bytes, &err) == 0)
+            log_info("freed %lu bytes in S3", bytes);
+        else if (turn != 0)
+            log_warn("collect in the cluster: %s", err.message);
+    }
+    return NULL;
+}
+
+static int choose_address(struct cluster *cluster, const char *port, struct error *err)
+{
+    const char *given = cluster->config->advertise;
+    g_autofree char *host = given ? g_strdup(given) : etcd_local_address(cluster->etcd, err);
+    const char *colon = host ? strrchr(host, ':') : NULL;
+
+    if (!host)
+        return -1;
+    if (colon && g_hostname_is_ip_address(host))
+        cluster->address = g_strdup_printf("[%s]:%s", host, port);
+    else if (colon && !g_str_has_suffix(host, "]"))
+        cluster->address = TAKE(host);
+    else
+        cluster->address = g_strdup_printf("%s:%s", host, port);
+    return 0;
+}
+
+static int bring_own(struct cluster *cluster, struct error *err)
+{
+    AUTO_JSON *setting = json_pack("{s:s, s:s}", "name", IDENTITY, "value", cluster->id);
+    int known = check_home(cluster, err);
+
+    if (known != 0)
+        return known;
+    if (cluster_check_bucket(cluster, err) < 0 || names_offer_own(cluster, err) < 0)
+        return -1;
+    return catalog_put(cluster->host->catalog, CATALOG_SETTINGS, setting, true, err);
+}
+
+int cluster_join(struct cluster *cluster, const char *link_port, struct error *err)
+{
+    replica_attach(cluster);
+    custody_attach(cluster);
+    if (choose_address(cluster, link_port, err) < 0 || membership_join(cluster, err) < 0)
+        return error_wrap(err, "join the cluster");
+    cluster->threads[0] = g_thread_new("lease", keep_lease, cluster);
+    if (bring_own(cluster, err) < 0 || custody_review_catalog(cluster, err) < 0)
+        return error_wrap(err, "join the cluster");
+
+    names_attach(cluster);
+    if (host_start(cluster->host, err) < 0)
+        return -1;
+    custody_begin(cluster);
+    membership_advertise(cluster);
+    cluster->threads[1] = g_thread_new("fence", fence, cluster);
+    cluster->threads[2] = g_thread_new("mend", mend, cluster);
+    cluster->threads[3] = g_thread_new("tidy", tidy, cluster);
+    log_info("joined the cluster as node %s, at %s", cluster->node, cluster->address);
+    return 0;
+}
+
+static bool runs_nothing(struct host *host)
+{
+    struct error ignored;
+    AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_SANDBOXES, &ignored);
+
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        if (g_strcmp0(json_get_text(json_array_get(rows, i), "state"),
+                      sandbox_state_name(SANDBOX_RUNNING)) == 0)
+            return false;
+    return rows;
+}
+
+void cluster_close(struct cluster *cluster)
+{
+    struct host *host = cluster->host;
+
+    eventfd_write(cluster->closing, 1);
+    for (size_t i = 0; i < COUNT_OF(cluster->threads); i++)
+        g_clear_pointer(&cluster->threads[i], g_thread_join);
+    host_stop(host);
+    if (runs_nothing(host))
+        membership_leave(cluster);
+
+    host->custodian = NULL;
+    host->store->remote = NULL;
+    catalog_set_share(host->catalog, NULL);
+    presence_free(cluster->presence);
+    recency_free(cluster->recency);
+    custody_free(cluster->custody);
+    membership_free(cluster->membership);
+    g_clear_pointer(&cluster->s3, s3_free);
+    g_clear_pointer(&cluster->etcd, etcd_free);
+    keys_clear(&cluster->keys);
+    closep(&cluster->closing);
+    g_free(cluster->id);
+    g_free(cluster->node);
+    g_free(cluster->address);
+    g_free(cluster);
+}

@@ -1,0 +1,111 @@
+#include "cluster/drain.h"
+
+#include "base/lock.h"
+#include "base/parallel.h"
+#include "cluster/channel.h"
+#include "cluster/custody.h"
+#include "cluster/membership.h"
+#include "cluster/placement.h"
+#include "sandbox/lifecycle.h"
+
+enum { MAX_TRIES = 4, MAX_PASSES = 3, START_WAIT_MS = 100 };
+
+struct drain {
+    struct cluster *cluster;
+    const struct progress *progress;
+    GPtrArray *sandboxes;
+    GMutex lock;
+    json_t *report;
+};
+
+static void note(struct drain *drain, const char *list, const struct sandbox *sandbox,
+                 const char *key, const char *text)
+{
+    LOCKED(&drain->lock);
+    json_array_append_new(json_object_get(drain->report, list),
+                          json_pack("{s:s, s:o}", "id", sandbox->id, key, json_text(text)));
+}
+
+/* Returns the name of the node that runs it now. */
+static char *resume_elsewhere(struct cluster *cluster, struct sandbox *sandbox, int64_t end_ms,
+                              struct error *err)
+{
+    AUTO_JSON *wish = placement_wish_saved(sandbox->profile.document, machine_host_cpu().hex,
+                                           sandbox->profile.image_digest);
+    AUTO_JSON *order = json_pack("{s:I}", "end_ms", (json_int_t)end_ms);
+    AUTO_JSON *nodes = placement_rank(cluster, wish, err);
+    g_autofree char *path = g_strconcat(LINK_ROUTES "sandboxes/", sandbox->id, "/resume", NULL);
+
+    if (nodes)
+        error_set(err, ERROR_LIMIT, "no other node can run it");
+    for (size_t i = 0; i < MIN(json_array_size(nodes), MAX_TRIES); i++) {
+        const json_t *node = json_array_get(nodes, i);
+        AUTO(channel_closep)
+        struct channel *channel =
+            membership_is_self(cluster, node) ? NULL : channel_open(cluster, node, err);
+        AUTO_JSON *reply = channel ? channel_call(channel, path, order, -1, err) : NULL;
+
+        if (reply)
+            return g_strdup(json_get_text(reply, "node"));
+    }
+    return NULL;
+}
+
+/* Once it is paused it is seen through, even if the client goes away. */
+static void move_one(int index, void *data)
+{
+    struct drain *drain = data;
+    struct cluster *cluster = drain->cluster;
+    struct sandbox *sandbox = drain->sandboxes->pdata[index];
+    struct error err;
+
+    while (sandbox_is_live(sandbox) && sandbox_state(sandbox) != SANDBOX_RUNNING &&
+           !sandbox_is_removed(sandbox))
+        g_usleep(START_WAIT_MS * G_TIME_SPAN_MILLISECOND);
+
+    bool running = sandbox_state(sandbox) == SANDBOX_RUNNING;
+    int64_t end_ms = sandbox_end_ms(sandbox);
+    if (wait_hung_up(drain->progress->hangup_fd) || !cluster->draining) {
+        note(drain, "stayed", sandbox, "reason", "the drain was called off");
+    } else if ((running && lifecycle_pause(cluster->host, sandbox, true, &err) < 0) ||
+               custody_release(cluster, sandbox, &err) < 0) {
+        if (!sandbox_is_removed(sandbox))
+            note(drain, "stayed", sandbox, "reason", err.message);
+    } else if (running) {
+        g_autofree char *node = resume_elsewhere(cluster, sandbox, end_ms, &err);
+
+        note(drain, node ? "moved" : "paused", sandbox, node ? "node" : "reason",
+             node ? node : err.message);
+        progress_report(drain->progress, "%s %s%s", sandbox->id,
+                        node ? "now runs on " : "is paused", node ? node : "");
+    }
+}
+
+json_t *drain_node(struct cluster *cluster, const struct progress *progress, struct error *err)
+{
+    struct drain drain = { .cluster = cluster, .progress = progress };
+
+    if (custody_check(cluster, err) < 0)
+        return NULL;
+    cluster->draining = true;
+    membership_advertise(cluster);
+    drain.report =
+        json_pack("{s:s, s:[], s:[], s:[]}", "node", cluster->node, "moved", "paused", "stayed");
+
+    /* Again, for what was on its way here. */
+    for (int pass = 0; pass < MAX_PASSES; pass++) {
+        g_autoptr(GPtrArray) sandboxes = drain.sandboxes = registry_list(cluster->host->registry);
+
+        json_array_clear(json_object_get(drain.report, "stayed"));
+        parallel_for((int)sandboxes->len, (int)g_get_num_processors(), move_one, &drain);
+        if (json_array_size(json_object_get(drain.report, "stayed")) == sandboxes->len)
+            break;
+    }
+    return drain.report;
+}
+
+void drain_undo(struct cluster *cluster)
+{
+    cluster->draining = false;
+    membership_advertise(cluster);
+}

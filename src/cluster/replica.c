@@ -1,0 +1,201 @@
+#include "cluster/replica.h"
+
+#include "base/lock.h"
+#include "cluster/bundles.h"
+#include "cluster/holds.h"
+#include "cluster/publish.h"
+#include "cluster/recency.h"
+#include "store/manifest.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+char *replica_name(enum stored_kind kind, const char *digest)
+{
+    return g_strjoin("/", store_folder_name(kind), digest, NULL);
+}
+
+static bool matches(const struct cluster *cluster, enum stored_kind kind, const char *digest,
+                    GBytes *bytes)
+{
+    if (kind == STORED_MANIFEST)
+        return manifest_is_authentic(cluster->keys.manifests, bytes, digest);
+    return strcmp(digest_of(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)).hex, digest) ==
+           0;
+}
+
+static GBytes *get_checked(struct cluster *cluster, enum stored_kind kind, const char *digest,
+                           size_t most_bytes, struct error *err)
+{
+    if (!digest_is_valid(digest)) {
+        error_set(err, ERROR_DAMAGED, "a digest is malformed");
+        return NULL;
+    }
+
+    g_autofree char *name = replica_name(kind, digest);
+    g_autoptr(GBytes) bytes = s3_get(cluster->s3, name, most_bytes, err);
+    if (!bytes || matches(cluster, kind, digest, bytes))
+        return TAKE(bytes);
+    error_set(err, ERROR_DAMAGED, "%s in S3 does not match its digest%s", name,
+              kind == STORED_MANIFEST ? " under the cluster key" : "");
+    return NULL;
+}
+
+GBytes *replica_get_object(struct cluster *cluster, const char *digest, struct error *err)
+{
+    return get_checked(cluster, STORED_OBJECT, digest, STORE_OBJECT_MAX_BYTES, err);
+}
+
+GBytes *replica_get_manifest(struct cluster *cluster, const char *id, struct error *err)
+{
+    return get_checked(cluster, STORED_MANIFEST, id, MANIFEST_MAX_BYTES, err);
+}
+
+/* Takes `bytes`, which are NULL after a failure. */
+static int keep(struct cluster *cluster, int dir, const char *digest, GBytes *bytes,
+                struct error *err)
+{
+    g_autoptr(GBytes) owned = bytes;
+    uint64_t added = 0;
+
+    return owned ? store_write(cluster->host->store, dir, digest, g_bytes_get_data(owned, NULL),
+                               g_bytes_get_size(owned), &added, err)
+                 : -1;
+}
+
+static ino_t inode_of(const struct cluster *cluster, const char *path)
+{
+    struct stat status;
+
+    return fstatat(cluster->host->home->dir, path, &status, 0) == 0 ? status.st_ino : 0;
+}
+
+/* Threads that want the same file share one download. */
+static int fetch_bundle(struct cluster *cluster, enum stored_kind kind, const char *digest,
+                        struct error *err)
+{
+    g_autofree char *path = replica_name(kind, digest);
+    ino_t before = inode_of(cluster, path);
+
+    LOCKED(&cluster->fetching[g_str_hash(digest) % COUNT_OF(cluster->fetching)]);
+    ino_t now = inode_of(cluster, path);
+    return now != before || (now && kind == STORED_KERNEL)
+               ? 0
+               : bundle_fetch(cluster, kind, digest, err);
+}
+
+/* To the store's users, what is missing is damage. */
+static int conclude(struct cluster *cluster, int result, struct error *err)
+{
+    cluster->host->has_garbage = true; /* the cache may be over its bound */
+    return result < 0 && err->kind == ERROR_NOT_FOUND ? error_as(err, ERROR_DAMAGED) : result;
+}
+
+static int fetch(struct store_remote *remote, enum stored_kind kind, const char *digest,
+                 struct error *err)
+{
+    struct cluster *cluster = CLUSTER_OF(remote, remote);
+    const struct home *home = cluster->host->home;
+    int result;
+
+    HOLDING(cluster);
+    hold_note(kind, digest);
+    if (hold_take(cluster, NULL, err) < 0)
+        return -1;
+    if (kind == STORED_MANIFEST)
+        result =
+            keep(cluster, home->manifests, digest, replica_get_manifest(cluster, digest, err), err);
+    else if (kind == STORED_OBJECT)
+        result =
+            keep(cluster, home->objects, digest, replica_get_object(cluster, digest, err), err);
+    else
+        result = fetch_bundle(cluster, kind, digest, err);
+    return conclude(cluster, result, err);
+}
+
+struct shortage {
+    struct cluster *cluster;
+    GPtrArray *digests;
+};
+
+static int fetch_object(int index, void *data, struct error *err)
+{
+    const struct shortage *shortage = data;
+    const char *digest = shortage->digests->pdata[index];
+
+    return keep(shortage->cluster, shortage->cluster->host->home->objects, digest,
+                replica_get_object(shortage->cluster, digest, err), err);
+}
+
+/* The caller has read their manifest, so the hold covers them. */
+static int fetch_objects(struct store_remote *remote, GHashTable *digests, struct error *err)
+{
+    struct cluster *cluster = CLUSTER_OF(remote, remote);
+    g_autoptr(GPtrArray) missing = g_ptr_array_new();
+    GHashTableIter each;
+    void *digest;
+
+    g_hash_table_iter_init(&each, digests);
+    while (g_hash_table_iter_next(&each, &digest, NULL))
+        if (faccessat(cluster->host->home->objects, digest, F_OK, 0) < 0)
+            g_ptr_array_add(missing, digest);
+    if (missing->len == 0)
+        return 0;
+
+    HOLDING(cluster);
+    if (hold_take(cluster, NULL, err) < 0 ||
+        s3_in_parallel((int)missing->len, fetch_object, &(struct shortage){ cluster, missing },
+                       err) < 0)
+        return conclude(cluster, -1, err);
+    for (guint i = 0; i < missing->len; i++)
+        hold_saw(cluster, missing->pdata[i]);
+    return conclude(cluster, 0, err);
+}
+
+static void enter(struct store_remote *remote)
+{
+    hold_enter(CLUSTER_OF(remote, remote));
+}
+
+static void leave(struct store_remote *remote)
+{
+    hold_leave(CLUSTER_OF(remote, remote));
+}
+
+static void use(struct store_remote *remote, enum stored_kind kind, const char *digest)
+{
+    hold_note(kind, digest);
+    if (kind != STORED_LAYER)
+        recency_note(CLUSTER_OF(remote, remote)->recency, digest);
+}
+
+static int publish_manifest(struct store_remote *remote, const char *manifest, struct error *err)
+{
+    struct cluster *cluster = CLUSTER_OF(remote, remote);
+
+    recency_note(cluster->recency, manifest);
+    return conclude(cluster, publish(cluster, STORED_MANIFEST, manifest, err), err);
+}
+
+static void choose_cached(struct store_remote *remote, GHashTable *manifests, GHashTable *files)
+{
+    struct cluster *cluster = CLUSTER_OF(remote, remote);
+
+    recency_choose(cluster->recency, cluster->host->store, (uint64_t)cluster->config->cache_bytes,
+                   manifests, files);
+}
+
+void replica_attach(struct cluster *cluster)
+{
+    struct store *store = cluster->host->store;
+
+    cluster->remote = (struct store_remote){ .enter = enter,
+                                             .leave = leave,
+                                             .use = use,
+                                             .fetch = fetch,
+                                             .fetch_objects = fetch_objects,
+                                             .publish = publish_manifest,
+                                             .choose_cached = choose_cached };
+    memcpy(store->key, cluster->keys.manifests, sizeof(store->key));
+    store->remote = &cluster->remote;
+}

@@ -1,0 +1,92 @@
+#include "cluster/web.h"
+
+enum { CONNECT_TIMEOUT_MS = 2000, MAX_IDLE = 32 };
+
+static void drop_handle(void *curl)
+{
+    curl_easy_cleanup(curl);
+}
+
+struct web web_new(void (*prepare)(CURL *curl, const void *data), const void *data)
+{
+    return (struct web){ g_async_queue_new_full(drop_handle), prepare, data };
+}
+
+void web_clear(struct web *web)
+{
+    g_clear_pointer(&web->idle, g_async_queue_unref);
+}
+
+struct sink {
+    GString *bytes;
+    size_t most_bytes;
+};
+
+static size_t keep(const char *data, size_t one, size_t size, void *context)
+{
+    struct sink *sink = context;
+
+    (void)one;
+    if (size > sink->most_bytes - sink->bytes->len)
+        return 0;
+    g_string_append_len(sink->bytes, data, (gssize)size);
+    return size;
+}
+
+static void describe(CURL *curl, const struct web_call *call, struct sink *sink, char *why)
+{
+    curl_easy_setopt(curl, CURLOPT_URL, call->url);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, (long)CONNECT_TIMEOUT_MS);
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, why);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, call->headers);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, keep);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, sink);
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, call->method);
+    if (strcmp(call->method, "HEAD") == 0)
+        curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
+    if (call->body) {
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)call->body_size);
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, call->body);
+    }
+}
+
+int web_perform(const struct web *web, struct web_call *call, struct error *err)
+{
+    AUTO(curl_easy_cleanupp) CURL *curl = g_async_queue_try_pop(web->idle);
+    struct sink sink = { g_string_new(NULL), call->most_bytes };
+    char why[CURL_ERROR_SIZE] = "";
+    const char *address = NULL;
+
+    curl = curl ? curl : curl_easy_init();
+    describe(curl, call, &sink, why);
+    web->prepare(curl, web->data);
+
+    CURLcode result = curl_easy_perform(curl);
+    g_clear_pointer(&call->reply, g_bytes_unref);
+    call->reply = g_string_free_to_bytes(sink.bytes);
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &call->status);
+    curl_easy_getinfo(curl, CURLINFO_LOCAL_IP, &address);
+    g_strlcpy(call->local_address, address ? address : "", sizeof(call->local_address));
+    curl_easy_reset(curl);
+
+    if (result == CURLE_WRITE_ERROR)
+        return error_set(err, ERROR_DAMAGED, "the reply is over the limit of %zu bytes",
+                         call->most_bytes);
+    if (result != CURLE_OK) {
+        /* The other connections are likely to be dead too, and each would cost a wait. */
+        for (CURL *other; (other = g_async_queue_try_pop(web->idle));)
+            curl_easy_cleanup(other);
+        return error_set(err, ERROR_UNAVAILABLE, "%s", *why ? why : curl_easy_strerror(result));
+    }
+    if (g_async_queue_length(web->idle) < MAX_IDLE)
+        g_async_queue_push(web->idle, TAKE(curl));
+    return 0;
+}
+
+void web_call_clear(struct web_call *call)
+{
+    g_clear_pointer(&call->headers, curl_slist_free_all);
+    g_clear_pointer(&call->reply, g_bytes_unref);
+}

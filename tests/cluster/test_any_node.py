@@ -1,0 +1,163 @@
+"""Any node answers any request."""
+
+import json
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+from clusters import API_PORT
+from harness import Connection, eventually
+
+SMALL = {"cpuCount": 1, "memoryMB": 256, "allow_internet_access": False}
+ECHO = """
+import socket
+server = socket.create_server(("127.0.0.1", 9000))
+print("ready", flush=True)
+client, _ = server.accept()
+head = client.recv(65536)
+client.sendall(b"HTTP/1.1 101 Go\\r\\nConnection: Upgrade\\r\\nUpgrade: echo\\r\\n\\r\\n")
+client.sendall(b"leaked" if b"ramet-link" in head.lower() else b"sealed")
+while data := client.recv(65536):
+    client.sendall(data)
+"""
+
+
+def test_a_node_with_an_empty_home_runs_what_another_brought(nodes):
+    a, b, c = nodes
+    assert a.names() == b.names() == c.names() == ["a", "b", "c"]
+    assert "ready" in b("node", "ls")
+    assert c.json("image", "ls") == a.json("image", "ls") != []
+    assert (
+        b("run", "--node", "c", "-m", "256M", "--cpus", "1", "-i", "--", "cat", input=b"in") == "in"
+    )
+    assert len(list((c.home / "kernels").iterdir())) == 1
+    assert (b.home / "api-key").read_text() == (c.home / "api-key").read_text()
+
+
+def test_the_sdk_works_through_any_node(nodes):
+    a, b, c = nodes
+    assert b.sdk("build", "small") == "small"
+    sandbox = c.sdk("create", "small")
+    assert a.sh(sandbox, "cat /note") == "copied in"
+    for node in nodes:
+        assert node.sdk("use", sandbox, node.name) == {
+            "port": f"{node.name}\n",
+            "signed": f"{node.name}\n",
+            "listed": [sandbox],
+            "metadata": {"made": "by the SDK"},
+            "domain": f"localhost:{API_PORT}",
+        }
+        assert (
+            sandbox in node.http("GET", f"/sandboxes/metrics?sandbox_ids={sandbox}")[1]["sandboxes"]
+        )
+    assert a.sdk("pause", sandbox)
+    assert b.sdk("use", sandbox, "again")["port"] == "again\n"
+    assert c.sdk("kill", sandbox)
+    assert not a.sdk("kill", sandbox)
+
+
+def test_names_prefixes_and_upgrades_cross_nodes(nodes):
+    a, b, c = nodes
+    sandbox = a.create("--name", "web")
+    assert b.inspect("web")["id"] == c.inspect(sandbox[:8])["id"] == sandbox
+    assert f"taken by sandbox {sandbox}" in b.fails("create", "--name", "web", "--node", "b")
+    assert "was not found" in c.fails("inspect", "nothing")
+    assert "no node named 'z'" in c.fails("create", "--node", "z")
+
+    b.background("web", "python3", "-c", ECHO)
+    token = c.http("GET", f"/sandboxes/{sandbox}")[1]["trafficAccessToken"]
+    with closing(Connection(c.home)) as connection:
+        connection.connect()
+        connection.sock.sendall(
+            f"GET / HTTP/1.1\r\nHost: 9000-{sandbox}.test\r\ne2b-traffic-access-token: {token}\r\n"
+            "Connection: Upgrade\r\nUpgrade: echo\r\n\r\n".encode()
+        )
+        with connection.sock.makefile("rb") as reply:
+            assert b" 101 " in reply.readline()
+            while reply.readline().strip():
+                pass
+            assert reply.read(6) == b"sealed"
+            data = bytes(range(256)) * 4096
+            with ThreadPoolExecutor() as pool:
+                pool.submit(connection.sock.sendall, data)
+                assert reply.read(len(data)) == data
+        connection.sock.shutdown(socket.SHUT_RDWR)
+
+    c("rm", "web")
+    assert b.where(b.create("--name", "web")) == "b"
+
+
+def test_a_bound_sandbox_ends_with_its_connection_to_another_node(nodes):
+    a, _, c = nodes
+    with closing(Connection(c.home)) as connection:
+        body = SMALL | {"ramet": {"bound": True, "node": "a"}}
+        connection.request("POST", "/sandboxes", json.dumps(body))
+        sandbox = json.load(connection.getresponse())["sandboxID"]
+        assert a.sh(sandbox, "echo alive") == "alive"
+    eventually(lambda: not a.json("ls"), "the sandbox to end")
+
+
+def test_a_retry_through_another_node_makes_no_second_sandbox(nodes):
+    key = {"idempotency-key": "once"}
+    replies = [node.http("POST", "/sandboxes", SMALL, key) for node in nodes]
+    assert [status for status, _, _ in replies] == [201] * 3
+    assert {body["sandboxID"] for _, body, _ in replies} == {nodes[0]("ls", "-q")}
+
+
+def test_the_link_and_the_api_refuse_strangers(nodes, site):
+    a, b, _ = nodes
+    sandbox = a.create()
+    link = f"https://{a.lab.address}:7071"
+    key = (a.home / "api-key").read_text().strip()
+    for header in ("x-nothing: 1", f"x-api-key: {key}", "ramet-link-key: " + "0" * 64):
+        assert site.curl("-k", "-H", header, f"{link}/v2/sandboxes")[0] == 401
+
+    api = f"http://{b.lab.address}:{API_PORT}"
+    own_key = ("-H", "x-api-key: " + (b.home / "api-key").read_text().strip())
+    assert site.curl(*own_key, f"{api}/sandboxes/{sandbox}")[0] == 200
+    assert site.curl("-H", "ramet-link-placed: true", f"{api}/sandboxes/{sandbox}")[0] == 401
+    assert site.curl(*own_key, f"{api}/ramet/v1/link/room", body=b"{}")[0] == 501
+    assert b.rpc(sandbox, "List", {})[0] == 200
+    assert b.rpc(sandbox, "List", {}, token="0" * 64)[0] == 401
+
+    dump = [
+        *site.hub.own,
+        "etcdctl",
+        f"--endpoints={site.hub.address}:2379",
+        "get",
+        "--prefix",
+        "/",
+    ]
+    stored = subprocess.check_output(dump, env={"ETCDCTL_API": "3", "PATH": "/usr/bin:/bin"})
+    assert sandbox.encode() in stored
+    assert a.token(sandbox).encode() not in stored
+
+
+def test_a_node_that_does_not_belong_is_refused(nodes, new_node, template):
+    stranger = new_node("d")
+    assert "another cluster key" in stranger.set_up(key="k" * 32).fails("ls")
+    assert "shorter than 32" in stranger.set_up(key="short").fails("ls")
+    assert "belongs to another cluster" in stranger.set_up("name = other").fails("ls")
+    assert "AWS_ACCESS_KEY_ID" in stranger.set_up().fails("ls", env={"AWS_ACCESS_KEY_ID": ""})
+    assert "HTTP 403" in stranger.fails("ls", env={"AWS_SECRET_ACCESS_KEY": "wrong"})
+    (stranger.home / "cluster-key").unlink()
+    assert "openssl rand" in stranger.fails("ls")
+    assert "already named 'a'" in new_node("a", home="twin").set_up().fails("ls")
+    assert nodes[0].names() == ["a", "b", "c"]
+
+    # A home brings its snapshots along, but has to part with its sandboxes.
+    veteran = new_node("e").copy_from(template)
+    sandbox = veteran("create", "--network=none")
+    veteran.sh(sandbox, "echo from before > note")
+    veteran("snapshot", "create", sandbox, "old")
+    veteran("shutdown")
+    assert "1 sandboxes from outside it" in veteran.set_up().fails("ls")
+    assert veteran.configure("").sh(sandbox, "cat note") == "from before"
+    veteran("shutdown", "--kill")
+    assert "e" in veteran.set_up().names()
+    veteran("shutdown")
+    assert nodes[1]("run", "--from", "old", "--", "cat", "note") == "from before"
+    assert veteran.configure("")("run", "--from", "old", "--", "cat", "note") == "from before"
+    assert "in no cluster" in veteran.fails("node", "ls")
+    veteran.stop()

@@ -1,0 +1,136 @@
+"""What each failure costs."""
+
+from pathlib import Path
+
+from harness import eventually, is_alive, kill_daemon
+
+PROBE = ("sh", "-c", "echo ready; exec sleep 1000")
+
+
+def is_frozen(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("T")
+
+
+def leave_work(node):
+    """A running sandbox, a paused one and a snapshot."""
+    running = node.create()
+    node.sh(running, "echo kept > /dev/shm/note")
+    node("snapshot", "create", running, "saved")
+    [paused] = node.fork(running)
+    node("pause", paused)
+    return running, paused
+
+
+def check_only_the_running_one_is_lost(survivor, running, paused, lost_node):
+    eventually(lambda: lost_node.name not in survivor.names(), "the lease to end")
+    lost = {one["id"]: one for one in survivor.json("ls")}[running]
+    assert lost["state"] == "failed"
+    assert f"lost with node {lost_node.name}" in lost["reason"]
+    assert "lost with node" in survivor.fails("exec", running, "--", "true", status=125)
+    assert survivor.http("GET", f"/sandboxes/{running}")[0] == 404
+    survivor("resume", paused)
+    assert survivor.sh(paused, "cat /dev/shm/note") == "kept"
+    assert survivor("run", "--from", "saved", "--", "cat", "/dev/shm/note") == "kept"
+
+
+def test_a_killed_node_loses_only_what_was_running(nodes):
+    a, b, _ = nodes
+    running, paused = leave_work(b)
+    vmm = b.inspect(running)["vmm_pid"]
+    kill_daemon(b)
+    assert "node b at" in a.fails("inspect", running)
+    check_only_the_running_one_is_lost(a, running, paused, b)
+
+    # Its VMM has outlived the daemon, and the next one must not adopt it.
+    assert is_alive(vmm)
+    assert b.inspect(running)["state"] == "failed"
+    assert not is_alive(vmm)
+    assert b.where(paused) != "b"
+    assert not b.vmms()
+
+
+def test_a_daemon_that_is_back_within_its_lease_loses_nothing(nodes):
+    a, b, _ = nodes
+    sandbox = b.create()
+    pid = b.background(sandbox, *PROBE)
+    kill_daemon(b)
+    b("node", "ls")
+    assert a.sh(sandbox, f"cat /proc/{pid}/comm") == "sleep"
+
+
+def test_a_node_that_is_cut_off_freezes_before_another_takes_over(nodes, site):
+    a, _, c = nodes
+    running, paused = leave_work(c)
+    vmm = c.inspect(running)["vmm_pid"]
+    assert not is_frozen(vmm)
+
+    with site.cut_off(c.lab):
+        eventually(lambda: "c" not in a.names(), "the lease to end")
+        assert is_frozen(vmm)
+        assert "cannot renew its lease" in c.fails("exec", running, "--", "true", status=125)
+        assert "cannot renew its lease" in c.fails("resume", paused)
+        assert c.http("GET", "/health")[0] == 503
+        check_only_the_running_one_is_lost(a, running, paused, c)
+        a.sh(paused, "echo moved on > /dev/shm/note")
+
+    eventually(c.serves, "the node to come back")
+    assert not is_alive(vmm)
+    c("resume", paused)
+    assert c.sh(paused, "cat /dev/shm/note") == "moved on"
+    assert not c.vmms()
+
+
+def test_a_resume_whose_claim_cannot_be_made_runs_nothing(nodes, site):
+    a, b, _ = nodes
+    sandbox = b.create()
+    b("pause", sandbox)
+    with site.cut_off(b.lab):
+        assert "etcd is unavailable" in b.fails("resume", sandbox)
+        assert not b.vmms()
+        eventually(lambda: "b" not in a.names(), "the lease to end")
+        a("resume", sandbox)
+    eventually(b.serves, "the node to come back")
+    assert sum(len(node.vmms()) for node in nodes) == 1
+
+
+def test_without_etcd_requests_fail_and_all_recovers(nodes, etcd):
+    a, b, _ = nodes
+    running, paused = leave_work(a)
+    pid = a.background(running, *PROBE)
+    vmm = a.inspect(running)["vmm_pid"]
+
+    with etcd.down():
+        for command in (("create",), ("ls",), ("rm", paused), ("pause", running)):
+            assert "etcd" in b.fails(*command)
+        eventually(lambda: is_frozen(vmm), "the sandbox to be frozen")
+        assert "etcd is unavailable" in a.fails("ls")
+    for node in nodes:
+        eventually(node.serves, "the node to serve")
+    assert b.sh(running, f"cat /proc/{pid}/comm") == "sleep"
+
+    # One that hangs for longer than the leases last.
+    with etcd.silent():
+        assert "etcd" in b.fails("create")
+        eventually(lambda: is_frozen(vmm), "the sandbox to be frozen")
+    for node in nodes:
+        eventually(node.serves, "the node to serve")
+    assert b.sh(running, f"cat /proc/{pid}/comm") == "sleep"
+    b("resume", paused)
+
+
+def test_without_s3_only_what_needs_it_fails(nodes, s3):
+    a, b, _ = nodes
+    running, paused = leave_work(a)
+
+    with s3.down():
+        message = b.fails("pause", running)
+        assert "S3 is unavailable" in message
+        assert "it runs on" in message
+        assert "S3 is unavailable" in b.fails("snapshot", "create", running, "more")
+        assert "S3 is unavailable" in b.fails("resume", paused, "--node", "b")
+        assert "S3 is unavailable" in b.fails("gc")
+        assert b.sh(b("fork", running), "cat /dev/shm/note") == "kept"
+    assert [one["name"] for one in b.json("snapshot", "ls")] == ["saved"]
+    b("resume", paused, "--node", "b")
+    assert b.sh(paused, "cat /dev/shm/note") == "kept"
+    b("pause", running)

@@ -1,0 +1,143 @@
+/* The cluster's keys, its settings, S3's listings, and the choice of a node. */
+#include "cluster/placement.h"
+#include "support.h"
+
+#define SECRET "0123456789abcdef0123456789abcdef"
+
+static void test_a_record_opens_only_whole_under_its_key_and_its_name(void **state)
+{
+    AUTO(keys_clear) struct keys keys = { 0 };
+    AUTO(keys_clear) struct keys same = { 0 };
+    AUTO(keys_clear) struct keys other = { 0 };
+    AUTO_JSON *value = json_pack("{s:s}", "token", "hidden");
+    struct error err;
+
+    (void)state;
+    assert_int_equal(keys_derive(SECRET, &keys, &err), 0);
+    assert_int_equal(keys_derive(SECRET, &same, &err), 0);
+    assert_int_equal(keys_derive(SECRET "0", &other, &err), 0);
+    assert_string_equal(keys.pin, same.pin);
+    assert_string_not_equal(keys.pin, other.pin);
+    assert_string_not_equal(keys.link.hex, keys.api.hex);
+
+    g_autoptr(GBytes) sealed = keys_seal(&keys, "a", value);
+    AUTO_JSON *opened = keys_unseal(&same, "a", sealed, &err);
+    size_t size = g_bytes_get_size(sealed);
+    assert_true(json_equal(opened, value));
+    assert_null(memmem(g_bytes_get_data(sealed, NULL), size, "hidden", strlen("hidden")));
+    assert_null(keys_unseal(&other, "a", sealed, &err));
+    assert_null(keys_unseal(&keys, "b", sealed, &err));
+    for (size_t i = 0; i < size; i++) {
+        uint8_t *copy = g_memdup2(g_bytes_get_data(sealed, NULL), size);
+        copy[i] ^= 1;
+        g_autoptr(GBytes) flipped = g_bytes_new_take(copy, size);
+        g_autoptr(GBytes) cut = g_bytes_new_from_bytes(sealed, 0, i);
+
+        assert_null(keys_unseal(&keys, "a", flipped, &err));
+        assert_null(keys_unseal(&keys, "a", cut, &err));
+    }
+}
+
+/* Every stored cluster depends on this. The value is that of `b3sum --derive-key`. */
+static void test_keys_are_derived_as_in_format_1(void **state)
+{
+    AUTO(keys_clear) struct keys keys = { 0 };
+    struct error err;
+
+    (void)state;
+    assert_int_equal(keys_derive(SECRET, &keys, &err), 0);
+    assert_string_equal(keys.api.hex,
+                        "165bc60570f4ca95c310a2bbc6bf2e59b8653c3337b15ccdaa2dd350cb9ae28a");
+}
+
+static void test_settings_say_what_is_wrong(void **state)
+{
+    static const char *const cases[][2] = {
+        { "etcd = http://a:1,https://[::1]:2/ http://b\ns3 = https://c/d/e.f/", NULL },
+        { "etcd = http://a", "needs both" },
+        { "s3 = http://a/b", "needs both" },
+        { "etcd = a:2379", "line 2: etcd: write URLs" },
+        { "s3 = s3://bucket", "then the bucket" },
+        { "s3 = https://bucket.example.com", "then the bucket" },
+        { "s3 = https://a/b/../c", "then the bucket" },
+        { "node = a/b", "line 2: node" },
+        { "lease = 1s", "from 3s to 1h" },
+    };
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        char *text = g_strconcat("[cluster]\n", cases[i][0], NULL);
+        g_autoptr(GBytes) file = g_bytes_new_take(text, strlen(text));
+        AUTO(config_clear) struct config config = { 0 };
+        struct error err;
+
+        assert_int_equal(config_parse(file, &config, &err), cases[i][1] ? -1 : 0);
+        if (cases[i][1])
+            assert_non_null(strstr(err.message, cases[i][1]));
+    }
+}
+
+static void test_a_listing_that_is_cut_short_is_refused(void **state)
+{
+    static const char text[] =
+        "<?xml version=\"1.0\"?><ListBucketResult xmlns=\"x\"><IsTruncated>true</IsTruncated>"
+        "<Contents><Key>a&amp;b</Key><Size>5000000000</Size></Contents>"
+        "<NextContinuationToken>next</NextContinuationToken></ListBucketResult>";
+    g_autoptr(GBytes) whole = g_bytes_new_static(text, strlen(text));
+    g_autofree char *token = NULL;
+    struct error err;
+
+    (void)state;
+    for (size_t size = 0; size < strlen(text); size++) {
+        g_autoptr(GBytes) part = g_bytes_new_static(text, size);
+        assert_null(s3_parse_listing(part, &token, &err));
+    }
+
+    g_autoptr(GArray) entries = s3_parse_listing(whole, &token, &err);
+    assert_string_equal(token, "next");
+    assert_int_equal(entries->len, 1);
+    assert_string_equal(g_array_index(entries, struct s3_entry, 0).name, "a&b");
+    assert_int_equal(g_array_index(entries, struct s3_entry, 0).size, 5000000000);
+}
+
+static json_t *node(const char *name, const char *changes)
+{
+    json_t *record =
+        json_pack("{s:s, s:i, s:i, s:s, s:[{s:s, s:s}]}", "name", name, "cpus", 2, "room", 9,
+                  "host_cpu", "x", "machines", "vmm", "qemu", "accel", "kvm");
+
+    json_object_update_new(record, json_loads(changes, 0, NULL));
+    return record;
+}
+
+static void test_nodes_are_ranked_by_room_data_and_load(void **state)
+{
+    AUTO_JSON *profile = json_pack("{s:s, s:s}", "vmm", "qemu", "accel", "kvm");
+    AUTO_JSON *wish = placement_wish_saved(profile, "x", "abcdef0123");
+    AUTO_JSON *nodes = json_pack(
+        "[o, o, o, o, o, o, o, o]", node("full", "{\"room\": 0, \"has\": [\"abcdef01\"]}"),
+        node("idle", "{}"), node("busy", "{\"running\": 20, \"has\": [\"abcdef01\"]}"),
+        node("self", "{}"), node("warm", "{\"running\": 2, \"has\": [\"abcdef01\"]}"),
+        node("drained", "{\"draining\": true}"), node("other CPU", "{\"host_cpu\": \"y\"}"),
+        node("no KVM", "{\"machines\": [{\"vmm\": \"qemu\", \"accel\": \"tcg\"}]}"));
+    AUTO_JSON *sorted = placement_sort(nodes, wish, "self");
+    static const char *const expected[] = { "warm", "self", "idle", "busy", "full" };
+
+    (void)state;
+    assert_int_equal(json_array_size(sorted), COUNT_OF(expected));
+    for (size_t i = 0; i < COUNT_OF(expected); i++)
+        assert_string_equal(json_get_text(json_array_get(sorted, i), "name"), expected[i]);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_a_record_opens_only_whole_under_its_key_and_its_name),
+        cmocka_unit_test(test_keys_are_derived_as_in_format_1),
+        cmocka_unit_test(test_settings_say_what_is_wrong),
+        cmocka_unit_test(test_a_listing_that_is_cut_short_is_refused),
+        cmocka_unit_test(test_nodes_are_ranked_by_room_data_and_load),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
