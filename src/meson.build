@@ -150,6 +150,7 @@ sources = files(
   'cluster/s3_listing.c',
   'cluster/spread.c',
   'cluster/sweep.c',
+  'cluster/tunnels.c',
   'cluster/web.c',
   'image/debian.c',
   'image/disk.c',

@@ -125,8 +125,9 @@ int daemon_run(struct listener *extra, int *ready, struct error *err)
     AUTO(cluster_closep)
     struct cluster *cluster = host->config.cluster.etcd ? cluster_open(host, err) : NULL;
     int link = cluster ? join(cluster, err) : -1;
+    /* To a client that starts the daemon, a conflict means that another one has the home. */
     if (host->config.cluster.etcd ? link < 0 : host_start(host, err) < 0)
-        return -1;
+        return err->kind == ERROR_CONFLICT ? error_as(err, ERROR_INVALID) : -1;
 
     /* One that a client started must not keep that client's folder busy. */
     if (*ready >= 0 && chdir("/") < 0)

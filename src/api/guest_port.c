@@ -1,7 +1,9 @@
 #include "api/guest_port.h"
 
 #include "api/passage.h"
+#include "api/routes.h"
 #include "api/views.h"
+#include "base/text.h"
 #include "sandbox/port.h"
 #include "template/interpreter.h"
 
@@ -61,6 +63,35 @@ static void add_environment(GString *head, const struct sandbox *sandbox)
     g_string_append_printf(head, "Ramet-Environment: %s\r\n", encoded);
 }
 
+static int open_port(struct request *request, int port, struct error *err)
+{
+    struct to_guest *guest = g_new0(struct to_guest, 1);
+
+    guest->carrier = (struct carrier){ .send = send_on,
+                                       .receive = receive_more,
+                                       .relay = relay,
+                                       .explain_nonsense = explain_nonsense,
+                                       .close = close_port };
+    passage_open(request, &guest->carrier);
+    if (sandbox_require_network(request->sandbox, err) < 0)
+        return -1;
+    return port_open(request->link, port, request->socket, &guest->port, guest->carrier.input, err);
+}
+
+int handle_link_port(struct request *request, struct error *err)
+{
+    int64_t port;
+
+    if (!request_sandbox(request, err) ||
+        text_parse_count(request->second_parameter, 1, PORT_MAX, &port, err) < 0)
+        return -1;
+    request->link = sandbox_link(request->sandbox, err);
+    if (!request->link || open_port(request, (int)port, err) < 0)
+        return -1;
+    passage_switch(request);
+    return 0;
+}
+
 static int begin(struct request *request, struct error *err)
 {
     /* ramet's own secrets are not the guest's business. */
@@ -71,20 +102,11 @@ static int begin(struct request *request, struct error *err)
         return 0;
 
     g_autoptr(GString) head = passage_head(request, withheld);
-    struct to_guest *guest = g_new0(struct to_guest, 1);
-    guest->carrier = (struct carrier){ .send = send_on,
-                                       .receive = receive_more,
-                                       .relay = relay,
-                                       .explain_nonsense = explain_nonsense,
-                                       .close = close_port };
-    passage_open(request, &guest->carrier);
     if (interpreter_serves(&request->sandbox->profile, request->guest_port))
         add_environment(head, request->sandbox);
-    if (sandbox_require_network(request->sandbox, err) < 0 ||
-        port_open(request->link, request->guest_port, request->socket, &guest->port,
-                  guest->carrier.input, err) < 0)
-        return -1;
-    return passage_begin(request, head, NULL, false, err);
+    return open_port(request, request->guest_port, err) < 0
+               ? -1
+               : passage_begin(request, head, NULL, false, err);
 }
 
 static int receive(struct request *request, const void *data, size_t size, struct error *err)

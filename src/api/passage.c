@@ -34,15 +34,20 @@ static bool is_whole(const struct passage *passage)
            !(connection && g_ascii_strcasecmp(connection, "close") == 0);
 }
 
+static void close_carrier(struct carrier *carrier, bool whole)
+{
+    g_byte_array_unref(carrier->input);
+    carrier->close(carrier, whole);
+}
+
 void passage_close(struct request *request)
 {
     g_autofree struct passage *passage = TAKE(request->passage);
 
     if (!passage)
         return;
-
-    g_autoptr(GByteArray) input = passage->carrier->input;
-    passage->carrier->close(passage->carrier, is_whole(passage));
+    if (passage->carrier)
+        close_carrier(passage->carrier, is_whole(passage));
     http_head_clear(&passage->head);
 }
 
@@ -184,23 +189,57 @@ static bool enlist(struct upgrades *upgrades, int fd)
     return !upgrades->closing;
 }
 
+/* An upgraded connection, which outlasts its request. */
+struct upgraded {
+    struct carrier *carrier;
+    struct upgrades *upgrades;
+    struct MHD_UpgradeResponseHandle *handle;
+    int fd;
+    bool usable;
+};
+
+static void *serve_upgraded(void *data)
+{
+    g_autofree struct upgraded *upgraded = data;
+    struct upgrades *upgrades = upgraded->upgrades;
+
+    if (upgraded->usable)
+        upgraded->carrier->relay(upgraded->carrier, upgraded->fd);
+    close_carrier(upgraded->carrier, false);
+
+    LOCKED(&upgrades->lock);
+    g_queue_remove(&upgrades->sockets, GINT_TO_POINTER(upgraded->fd));
+    MHD_upgrade_action(upgraded->handle, MHD_UPGRADE_ACTION_CLOSE);
+    g_cond_broadcast(&upgrades->changed);
+    return NULL;
+}
+
+/* Must not wait: under TLS, this thread is the one that moves the connection's bytes. */
 static void on_upgrade(void *data, struct MHD_Connection *connection, void *context,
                        const char *early, size_t early_size, MHD_socket fd,
                        struct MHD_UpgradeResponseHandle *handle)
 {
     struct passage *passage = data;
-    struct upgrades *upgrades = passage->carrier->request->upgrades;
+    struct upgraded *upgraded = g_new0(struct upgraded, 1);
     struct error ignored;
 
     (void)connection;
     (void)context;
-    if (enlist(upgrades, fd) && pass_on(passage, early, early_size, &ignored) == 0)
-        passage->carrier->relay(passage->carrier, fd);
+    *upgraded = (struct upgraded){ .upgrades = passage->carrier->request->upgrades,
+                                   .handle = handle,
+                                   .fd = fd };
+    upgraded->usable =
+        enlist(upgraded->upgrades, fd) && pass_on(passage, early, early_size, &ignored) == 0;
+    upgraded->carrier = TAKE(passage->carrier);
+    upgraded->carrier->request = NULL;
 
-    LOCKED(&upgrades->lock);
-    g_queue_remove(&upgrades->sockets, GINT_TO_POINTER(fd));
-    MHD_upgrade_action(handle, MHD_UPGRADE_ACTION_CLOSE);
-    g_cond_broadcast(&upgrades->changed);
+    GThread *thread = g_thread_try_new("upgraded", serve_upgraded, upgraded, NULL);
+    if (thread) {
+        g_thread_unref(thread);
+        return;
+    }
+    upgraded->usable = false;
+    serve_upgraded(upgraded);
 }
 
 void upgrades_close(struct upgrades *upgrades)
@@ -232,4 +271,11 @@ void passage_reply(struct request *request)
         if (!http_is_hop_header(header->name) || (header->value == upgrade && switches))
             MHD_add_response_header(request->response, header->name, header->value);
     MHD_set_connection_option(request->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+}
+
+void passage_switch(struct request *request)
+{
+    request->status = MHD_HTTP_SWITCHING_PROTOCOLS;
+    request->response = MHD_create_response_for_upgrade(on_upgrade, request->passage);
+    reply_header(request, MHD_HTTP_HEADER_UPGRADE, "tcp");
 }

@@ -18,7 +18,7 @@ struct carrier {
     /* Frees it, but for `input`. `whole` if the request and its reply both came to their ends. */
     void (*close)(struct carrier *carrier, bool whole);
 
-    struct request *request;
+    struct request *request; /* NULL after an upgrade */
     GByteArray *input;
 };
 
@@ -47,3 +47,6 @@ int passage_receive(struct request *request, const void *data, size_t size, stru
 /* Ends the request, and returns the reply's status. Then passage_reply makes that the answer. */
 int passage_await(struct request *request, struct error *err);
 void passage_reply(struct request *request);
+
+/* In place of all those: answers that the connection is now the carrier's byte stream. */
+void passage_switch(struct request *request);

@@ -96,7 +96,8 @@ uint32_t request_read_bytes(const struct request *request)
 
 struct sandbox *request_sandbox(struct request *request, struct error *err)
 {
-    request->sandbox = registry_find(request->host->registry, request->parameter, err);
+    if (!request->sandbox)
+        request->sandbox = registry_find(request->host->registry, request->parameter, err);
     return request->sandbox;
 }
 

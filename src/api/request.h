@@ -90,7 +90,7 @@ int64_t request_keepalive_ms(const struct request *request);
 /* How much a stream should take from a guest at once: less when there are many, to bound memory. */
 uint32_t request_read_bytes(const struct request *request);
 
-/* The sandbox that "*" names. The request owns the reference. */
+/* The sandbox that "*" names, or its stand-in. The request owns the reference. */
 struct sandbox *request_sandbox(struct request *request, struct error *err);
 
 /* Removes the sandbox when this request's connection closes. */

@@ -109,6 +109,7 @@ static const struct route link_routes[] = {
     { "POST", LINK_ROUTES "children", PLANE_CONTROL, handle_link_children, NULL },
     { "POST", LINK_ROUTES "audit", PLANE_CONTROL, handle_link_audit, NULL },
     { "POST", LINK_ROUTES "sandboxes/*/resume", PLANE_CONTROL, handle_link_resume, NULL },
+    { "GET", LINK_ROUTES "sandboxes/*/ports/*", PLANE_CONTROL, handle_link_port, NULL },
 };
 
 /* Sets `first` and `second` for up to two "*", and neither unless all of it matches. */

@@ -21,8 +21,9 @@ handler handle_create, handle_fork, handle_pool_list, handle_pool_set;
 handler handle_connect, handle_resume, handle_info, handle_kill, handle_timeout, handle_refresh,
     handle_retention, handle_logs, handle_pause;
 
-/* forks.c and sandboxes.c, for other nodes alone */
-handler handle_link_room, handle_link_children, handle_link_audit, handle_link_resume;
+/* forks.c, sandboxes.c and guest_port.c, for other nodes alone */
+handler handle_link_room, handle_link_children, handle_link_audit, handle_link_resume,
+    handle_link_port;
 
 /* nodes.c */
 handler handle_node_list, handle_node_drain, handle_node_undrain;

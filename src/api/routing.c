@@ -7,6 +7,8 @@
 #include "api/routes.h"
 #include "cluster/custody.h"
 #include "cluster/membership.h"
+#include "cluster/roster.h"
+#include "cluster/tunnels.h"
 
 static bool is_among(const struct request *request, handler *const *handlers, size_t count)
 {
@@ -88,6 +90,25 @@ static int serve_sandbox(struct request *request, const GByteArray *body, struct
     }
 }
 
+/* A forwarded port is for this host's loopback, wherever the sandbox is. */
+static int serve_port(struct request *request, const GByteArray *body, struct error *err)
+{
+    struct cluster *cluster = request->service->cluster;
+    AUTO_JSON *entry = roster_find(cluster, request->parameter, err);
+    const char *id = json_get_text(roster_row(entry), "id");
+    bool opens = request->route->handle == handle_port_open;
+    int64_t port = opens ? json_get_int(request->json, "port")
+                         : g_ascii_strtoll(request_query(request, "port", ""), NULL, 10);
+
+    if (!entry)
+        return -1;
+    if (!id || !(tunnels_lead_to(cluster->tunnels, id, port) ||
+                 (opens && !roster_is_ours(cluster, entry))))
+        return serve_sandbox(request, body, err);
+    request->sandbox = tunnels_stand_in(cluster->tunnels, entry, err);
+    return request->sandbox ? request->route->handle(request, err) : -1;
+}
+
 int routing_handle(struct request *request, const GByteArray *body, struct error *err)
 {
     static handler *const building[] = { handle_build_add, handle_build_files, handle_build_start,
@@ -97,6 +118,8 @@ int routing_handle(struct request *request, const GByteArray *body, struct error
 
     if (!request->service->cluster)
         return handle(request, err);
+    if (handle == handle_port_open || handle == handle_port_close)
+        return serve_port(request, body, err);
     if (strstr(request->route->pattern, "/sandboxes/*"))
         return serve_sandbox(request, body, err);
     if (handle == handle_create)

@@ -225,40 +225,62 @@ void channel_relay(struct channel *channel, GByteArray *first, int fd)
     }
 }
 
-static int read_reply(struct channel *channel, GByteArray *content, int hangup_fd,
-                      struct error *err)
+/* Sends a request, and reads its reply's head. What follows that is left in `input`. */
+static int exchange(struct channel *channel, const char *path, const char *headers,
+                    const json_t *body, struct http_head *head, GByteArray *input, int hangup_fd,
+                    struct error *err)
 {
-    AUTO(http_head_clear) struct http_head head = { 0 };
-    g_autoptr(GByteArray) input = g_byte_array_new();
-    struct http_body body;
+    g_autofree char *text = body ? json_encode(body, JSON_COMPACT) : g_strdup("");
+    g_autofree char *request = g_strdup_printf(
+        "%s %s HTTP/1.1\r\nHost: localhost\r\n" LINK_KEY_HEADER ": %s\r\n" LINK_PLACED_HEADER
+        ": true\r\n%sContent-Length: %zu\r\n\r\n%s",
+        body ? "POST" : "GET", path, channel->cluster->keys.link.hex, headers, strlen(text), text);
     ssize_t size;
 
-    while ((size = http_parse_head(input->data, input->len, &head)) == 0)
+    if (channel_send(channel, request, strlen(request), hangup_fd, err) < 0)
+        return -1;
+    while ((size = http_parse_head(input->data, input->len, head)) == 0)
         if (channel_receive(channel, input, hangup_fd, err) < 0)
             return -1;
-    if (size < 0 || !http_body_begin(&body, &head, false) || body.state > BODY_COUNTED ||
+    if (size < 0)
+        return unreachable(channel, "its reply is malformed", err);
+    g_byte_array_remove_range(input, 0, (guint)size);
+    return 0;
+}
+
+int channel_upgrade(struct channel *channel, const char *path, GByteArray *first, struct error *err)
+{
+    AUTO(http_head_clear) struct http_head head = { 0 };
+
+    if (exchange(channel, path, "Connection: Upgrade\r\nUpgrade: tcp\r\n", NULL, &head, first, -1,
+                 err) < 0)
+        return -1;
+    return strcmp(head.words[1], "101") == 0 ? 0
+                                             : unreachable(channel, "it refused the stream", err);
+}
+
+static int read_content(struct channel *channel, const struct http_head *head, GByteArray *content,
+                        int hangup_fd, struct error *err)
+{
+    struct http_body body;
+
+    if (!http_body_begin(&body, head, false) || body.state > BODY_COUNTED ||
         body.left > REPLY_MAX_BYTES)
         return unreachable(channel, "its reply is malformed", err);
-
-    g_byte_array_append(content, input->data + size, input->len - (guint)size);
     while (content->len < body.left)
         if (channel_receive(channel, content, hangup_fd, err) < 0)
             return -1;
-    return head.words[1][0] == '2';
+    return head->words[1][0] == '2';
 }
 
 json_t *channel_call(struct channel *channel, const char *path, const json_t *body, int hangup_fd,
                      struct error *err)
 {
-    g_autofree char *text = body ? json_encode(body, JSON_COMPACT) : g_strdup("");
-    g_autofree char *request = g_strdup_printf(
-        "%s %s HTTP/1.1\r\nHost: localhost\r\n" LINK_KEY_HEADER ": %s\r\n" LINK_PLACED_HEADER
-        ": true\r\nContent-Length: %zu\r\n\r\n%s",
-        body ? "POST" : "GET", path, channel->cluster->keys.link.hex, strlen(text), text);
+    AUTO(http_head_clear) struct http_head head = { 0 };
     g_autoptr(GByteArray) content = g_byte_array_new();
-    int succeeded = channel_send(channel, request, strlen(request), hangup_fd, err) < 0
+    int succeeded = exchange(channel, path, "", body, &head, content, hangup_fd, err) < 0
                         ? -1
-                        : read_reply(channel, content, hangup_fd, err);
+                        : read_content(channel, &head, content, hangup_fd, err);
     AUTO_JSON *reply = succeeded < 0 ? NULL : json_decode_object(content->data, content->len, err);
 
     if (!reply || succeeded)

@@ -35,6 +35,10 @@ void channel_relay(struct channel *channel, GByteArray *first, int fd);
 json_t *channel_call(struct channel *channel, const char *path, const json_t *body, int hangup_fd,
                      struct error *err);
 
+/* Has the other node turn it into a byte stream, whose start is left in `first`. */
+int channel_upgrade(struct channel *channel, const char *path, GByteArray *first,
+                    struct error *err);
+
 /*
  * The channels that serve one client's connection, and end with it. So a sandbox that is bound to
  * that connection can be on any node. Start it zeroed.

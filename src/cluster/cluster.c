@@ -10,6 +10,7 @@
 #include "cluster/recency.h"
 #include "cluster/replica.h"
 #include "cluster/sweep.h"
+#include "cluster/tunnels.h"
 
 #include <fcntl.h>
 #include <sys/eventfd.h>
@@ -127,6 +128,7 @@ struct cluster *cluster_open(struct host *host, struct error *err)
     cluster->custody = custody_new();
     cluster->recency = recency_new();
     cluster->presence = presence_new();
+    cluster->tunnels = tunnels_new(cluster);
     if (open_parts(cluster, err) == 0)
         return TAKE(cluster);
     error_wrap(err, "join the cluster");
@@ -158,6 +160,7 @@ static void *mend(void *data)
 
     while (cluster_sleep(cluster, MEND_MS)) {
         custody_mend(cluster);
+        tunnels_tend(cluster->tunnels);
         membership_advertise(cluster);
     }
     return NULL;
@@ -255,6 +258,7 @@ void cluster_close(struct cluster *cluster)
     eventfd_write(cluster->closing, 1);
     for (size_t i = 0; i < COUNT_OF(cluster->threads); i++)
         g_clear_pointer(&cluster->threads[i], g_thread_join);
+    tunnels_free(cluster->tunnels);
     host_stop(host);
     if (runs_nothing(host))
         membership_leave(cluster);

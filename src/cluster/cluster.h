@@ -31,6 +31,7 @@ struct cluster {
     struct custody *custody;
     struct recency *recency;
     struct presence *presence;
+    struct tunnels *tunnels;
     GMutex fetching[16]; /* a file is fetched under one of these */
 
     GThread *threads[CLUSTER_THREADS];

@@ -18,7 +18,8 @@ struct forward {
 };
 
 struct visit {
-    struct link *link;
+    struct link *link; /* or else: */
+    struct sandbox *stand_in;
     int port;
     int fd;
 };
@@ -26,6 +27,7 @@ struct visit {
 static void visit_free(struct visit *visit)
 {
     g_clear_pointer(&visit->link, link_unref);
+    g_clear_pointer(&visit->stand_in, sandbox_unref);
     closep(&visit->fd);
     g_free(visit);
 }
@@ -39,7 +41,10 @@ static void *serve_visit(void *data)
     struct error ignored;
 
     setsockopt(visit->fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-    if (port_open(visit->link, visit->port, -1, &port, first, &ignored) == 0)
+    if (visit->stand_in)
+        visit->stand_in->tunnel->carry(visit->stand_in->tunnel, visit->stand_in, visit->port,
+                                       visit->fd);
+    else if (port_open(visit->link, visit->port, -1, &port, first, &ignored) == 0)
         port_relay(&port, first, visit->fd);
     return NULL;
 }
@@ -57,8 +62,12 @@ static void *accept_visits(void *data)
         *visit = (struct visit){ .link = sandbox_link(forward->sandbox, &ignored),
                                  .port = forward->port,
                                  .fd = fd };
-        GThread *thread =
-            fd >= 0 && visit->link ? g_thread_try_new("visit", serve_visit, visit, NULL) : NULL;
+        if (fd >= 0 && forward->sandbox->tunnel)
+            visit->stand_in = sandbox_ref(forward->sandbox);
+
+        GThread *thread = fd >= 0 && (visit->link || visit->stand_in)
+                              ? g_thread_try_new("visit", serve_visit, visit, NULL)
+                              : NULL;
         if (thread)
             g_thread_unref(thread);
         else

@@ -48,6 +48,7 @@ static void clear(void *data)
 
     forwards_close(sandbox, 0);
     g_clear_pointer(&sandbox->link, link_unref);
+    g_clear_pointer(&sandbox->tunnel, g_atomic_rc_box_release);
     vm_release(&sandbox->vm);
     claim_release(&sandbox->claim);
     g_clear_pointer(&sandbox->network, network_unref);

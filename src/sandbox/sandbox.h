@@ -18,6 +18,13 @@ struct ttl_policy {
     bool auto_resume;  /* at a request to its data plane, however it was paused */
 };
 
+struct sandbox;
+
+/* Carries the connections to a stand-in's forwarded ports to wherever the real sandbox is. */
+struct tunnel {
+    void (*carry)(struct tunnel *tunnel, struct sandbox *stand_in, int port, int fd);
+};
+
 struct sandbox {
     /* Fixed once it is registered. */
     char id[SANDBOX_ID_LENGTH + 1];
@@ -26,6 +33,7 @@ struct sandbox {
     int64_t index;
     struct profile profile;
     struct network *network;
+    struct tunnel *tunnel; /* set for a stand-in; a g_atomic_rc_box, of which it owns a reference */
     int64_t created_ms;
     struct ttl_policy policy;
     bool bound;    /* to a client's connection, so it does not outlive the daemon either */

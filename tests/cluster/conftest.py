@@ -34,6 +34,9 @@ class Node(Ramet):
             self("shutdown")
             self.set_up()("node", "ls")
 
+    def json(self, *arguments, **options):
+        return json.loads(self("--json", *arguments, **options))
+
     def create(self, *options):
         """On this node. No guest has a route out of the site anyway."""
         return self("create", *SMALL, "--node", self.name, *options)

@@ -88,6 +88,28 @@ def test_names_prefixes_and_upgrades_cross_nodes(nodes):
     assert b.where(b.create("--name", "web")) == "b"
 
 
+def test_a_forwarded_port_is_on_the_node_that_was_asked(nodes):
+    a, b, c = nodes
+    sandbox = a.create()
+    a.sh(sandbox, "echo served > note")
+    a.background(sandbox, "python3", "-um", "http.server", "8000", ready="Serving")
+
+    def fetch(address):
+        command = [*b.lab.own, "curl", "-s", "--noproxy", "*", f"http://{address}/note"]
+        return subprocess.run(command, stdout=subprocess.PIPE, check=False)
+
+    address = b("port", sandbox, "8000")
+    assert fetch(address).stdout == b"served\n"
+    for node in (c, b):
+        a("pause", sandbox)
+        assert fetch(address).stdout == b""
+        a("resume", sandbox, "--node", node.name)
+        assert fetch(address).stdout == b"served\n"
+    assert b("port", sandbox, "8000") == address
+    a("rm", sandbox)
+    eventually(lambda: fetch(address).returncode == 7, "the port to close")
+
+
 def test_a_bound_sandbox_ends_with_its_connection_to_another_node(nodes):
     a, _, c = nodes
     with closing(Connection(c.home)) as connection:

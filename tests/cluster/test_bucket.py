@@ -48,7 +48,7 @@ def test_a_damaged_object_is_refused(nodes, site):
 
 def test_collection_frees_what_no_node_uses(nodes, site):
     a, b, c = nodes
-    a("gc")
+    a("gc", "--cache")
     before = site.stored("objects")
     source = a.create()
     sums = a.sh(source, WRITE)

@@ -92,8 +92,9 @@ class Site(ExitStack):
         self.hosts = 0
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="ramet-site-")))
         self.hub = Namespace(self.hold("unshare", "-rn"), HUB)
-        self.ip(self.hub, "link set lo up", "link add hub type bridge", "link set hub up")
-        self.ip(self.hub, f"addr add {HUB}/24 dev hub")
+        # Without an address of its own, a bridge takes that of a port, and changes it as they come.
+        self.ip(self.hub, "link set lo up", "link add hub address 02:00:00:00:00:01 type bridge")
+        self.ip(self.hub, "link set hub up", f"addr add {HUB}/24 dev hub")
 
     def hold(self, *argv: str) -> int:
         process = subprocess.Popen(

@@ -45,7 +45,6 @@ def test_a_running_command_continues_in_children_and_grandchildren(ramet, sandbo
         assert result.returncode == 7
 
 
-@pytest.mark.core
 def test_files_written_just_before_are_in_every_child(ramet, sandbox):
     ramet.sh(sandbox, "echo synced >a; sync; echo unsynced >b; echo memory >/dev/shm/c")
     children = ramet.fork(sandbox, 3)

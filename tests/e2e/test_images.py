@@ -247,7 +247,6 @@ def test_a_changed_blob_or_another_architecture_is_refused(strict, layout, folde
     assert strict.stored() == before
 
 
-@pytest.mark.core
 def test_an_image_runs_with_its_defaults_and_forks(home, layout):
     extras = [
         program("setuid/busybox", "/bin/busybox", 0o4755, uid=7),

@@ -109,7 +109,6 @@ def test_changes_after_a_load_reach_no_running_or_later_sandbox(stored):
     assert "the device state" in stored.refusal()
 
 
-@pytest.mark.core
 def test_data_replaced_with_its_digests_needs_the_host_key(stored, folder):
     """Also asserts the limit that SECURITY.md states: whoever can read the key can forge."""
     ramet = stored.ramet

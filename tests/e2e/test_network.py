@@ -93,7 +93,6 @@ def test_curl_git_and_pip_work_before_and_after_a_fork(lab, networked):
     ]
 
 
-@pytest.mark.core
 def test_bytes_pass_unchanged_and_are_counted(lab, networked):
     digest = lab.sh(lab.prefix, "head -c 8M /dev/urandom >www/big; md5sum <www/big").split()[0]
     script = f"""curl -fsS site.test/big | curl -fsS --data-binary @- site.test/echo | md5sum

@@ -68,7 +68,6 @@ def test_control_draws_repeat_when_the_reseed_is_withheld(faulty, faults):
 
 
 @pytest.mark.alone
-@pytest.mark.core
 def test_audit_passes_and_its_controls_repeat(ramet):
     report = ramet.json("audit", "-n", "4")
     rows = {row["source"]: row for row in report["rows"]}
