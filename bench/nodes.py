@@ -3,16 +3,18 @@
 import json
 import os
 import re
+import struct
 import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 from clusters import API_PORT, CREDENTIALS, Site
 from driver import RAMET, Row, in_turn
 
-MIB = 1 << 20
+MIB, PAGE = 1 << 20, 4096
 
 
 class Node:
@@ -39,14 +41,43 @@ class Node:
         return int(re.findall(rf'direction="{direction}"}} (\d+)', text)[0]) / MIB
 
 
-def fork_moves_mib(here: Node, there: Node, parent: str, change_mib: int) -> float:
-    """The larger of what the one sends and what the other receives."""
-    half = f"head -c {change_mib * 512}K /dev/urandom"
+def latest_fork(node: Node) -> dict[str, Any]:
+    files = sorted((node.home / "manifests").iterdir(), key=lambda path: -path.stat().st_mtime_ns)
+    manifests: Iterator[dict[str, Any]] = (json.loads(path.read_text()) for path in files)
+    return next(manifest for manifest in manifests if manifest["purpose"] == "fork")
+
+
+def pages_of(node: Node, manifest: dict[str, Any]) -> set[tuple[int, int]]:
+    """The number and a hash of each page that is not zeros."""
+    objects = node.home / "objects"
+    pages: set[tuple[int, int]] = set()
+    index = (objects / manifest["memory"]).read_bytes()
+    for window, mask, digest in struct.iter_unpack(">II32s", index):
+        chunk = (objects / digest.hex()).read_bytes()
+        numbers = (16 * window + bit for bit in range(16) if mask >> bit & 1)
+        pages.update(
+            (page, hash(chunk[at * PAGE : (at + 1) * PAGE])) for at, page in enumerate(numbers)
+        )
+    return pages
+
+
+def changed_mib(node: Node, before: dict[str, Any], after: dict[str, Any]) -> float:
+    """The pages that differ, and the disk layers that are new."""
+    layers = (node.home / "layers" / one for one in set(after["layers"]) - set(before["layers"]))
+    pages = pages_of(node, after) - pages_of(node, before)
+    blocks: int = sum(layer.stat().st_blocks for layer in layers)
+    return (PAGE * len(pages) + 512 * blocks) / MIB
+
+
+def fork_costs(here: Node, there: Node, parent: str, written_mib: int) -> tuple[float, float]:
+    """The larger of what the one sends and what the other receives; and what had changed."""
+    half = f"head -c {written_mib * 512}K /dev/urandom"
     to_disk = "dd of=changed bs=1M oflag=direct iflag=fullblock status=none"
     here("exec", parent, "--", "sh", "-ec", f"{half} >/dev/shm/changed; {half} | {to_disk}")
-    sent, received = here.moved_mib("sent"), there.moved_mib("received")
+    sent, received, before = here.moved_mib("sent"), there.moved_mib("received"), latest_fork(here)
     here("rm", here("fork", parent, "--node", "there"))
-    return max(here.moved_mib("sent") - sent, there.moved_mib("received") - received)
+    moved = max(here.moved_mib("sent") - sent, there.moved_mib("received") - received)
+    return moved, changed_mib(here, before, latest_fork(here))
 
 
 def measure_cluster(rounds: int) -> Iterator[Row]:
@@ -65,8 +96,9 @@ def measure_cluster(rounds: int) -> Iterator[Row]:
             partial(there.command_seconds, parent),
             partial(here.command_seconds, parent),
         )
-        fork_moves_mib(here, there, parent, 1)
-        for change_mib in (100, 20):
-            moved = [fork_moves_mib(here, there, parent, change_mib) for _ in range(rounds)]
-            work = f"Moved by a fork onto another node, {change_mib} MiB changed"
-            yield Row(work, 1.5, moved, [change_mib] * rounds, unit="MiB")
+        here("rm", here("fork", parent, "--node", "there"))
+        for written_mib in (100, 20):
+            costs = [fork_costs(here, there, parent, written_mib) for _ in range(rounds)]
+            moved, changed = [cost[0] for cost in costs], [cost[1] for cost in costs]
+            work = f"Moved by a fork to another node, {written_mib} MiB written"
+            yield Row(work, 1.5, moved, changed, unit="MiB")

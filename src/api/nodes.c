@@ -19,6 +19,18 @@ int nodes_refuse_choice(const struct request *request, struct error *err)
     return chosen && !cluster_of(request, err) ? error_wrap(err, "choose a node") : 0;
 }
 
+int nodes_refuse_drained(const struct request *request, struct error *err)
+{
+    const struct cluster *cluster = request->service->cluster;
+
+    if (cluster && cluster->draining)
+        return error_set(
+            err, ERROR_LIMIT,
+            "node %s is drained, and no other node has room or can run this; see: ramet node ls",
+            cluster->node);
+    return 0;
+}
+
 int handle_node_list(struct request *request, struct error *err)
 {
     struct cluster *cluster = cluster_of(request, err);

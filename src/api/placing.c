@@ -22,14 +22,6 @@ static const json_t *own_fields(const struct request *request)
     return json_object_get(request->json, "ramet");
 }
 
-static int refuse_drained(const struct cluster *cluster, struct error *err)
-{
-    return error_set(
-        err, ERROR_LIMIT,
-        "node %s is drained, and no other node has room or can run this; see: ramet node ls",
-        cluster->node);
-}
-
 static int offer_here(struct request *request, struct error *err)
 {
     g_clear_pointer(&request->sandbox, sandbox_unref);
@@ -42,8 +34,9 @@ static int offer_here(struct request *request, struct error *err)
 static int offer_to(struct request *request, const json_t *node, const GByteArray *body,
                     bool is_last, struct error *err)
 {
+    /* With a key, a node that does not answer may have done it before. */
     if (relay_begin(request, node, body, true, err) < 0)
-        return request->passage ? FAILED : REFUSED;
+        return request->passage || request_header(request, "idempotency-key") ? FAILED : REFUSED;
 
     int status = passage_await(request, err);
     if (status < 0)
@@ -114,16 +107,6 @@ static json_t *rank_for_create(struct request *request, struct error *err)
     return wish ? placement_rank(cluster, wish, err) : NULL;
 }
 
-static int create_here(struct request *request, struct error *err)
-{
-    struct cluster *cluster = request->service->cluster;
-
-    if (!cluster->draining)
-        return offer_here(request, err);
-    refuse_drained(cluster, err);
-    return REFUSED;
-}
-
 int placing_create(struct request *request, const GByteArray *body, struct error *err)
 {
     struct cluster *cluster = request->service->cluster;
@@ -135,7 +118,7 @@ int placing_create(struct request *request, const GByteArray *body, struct error
     AUTO_JSON *node = NULL;
 
     /* If no node suits, this one's own attempt says why. */
-    int result = !nodes ? FAILED : count == 0 ? create_here(request, err) : REFUSED;
+    int result = !nodes ? FAILED : count == 0 ? offer_here(request, err) : REFUSED;
     for (size_t i = 0; i < count && result == REFUSED; i++) {
         AUTO_JSON *refuser = node;
         json_t *next = json_array_get(nodes, i);
@@ -144,7 +127,7 @@ int placing_create(struct request *request, const GByteArray *body, struct error
         if (!node)
             return -1;
         result = membership_is_self(cluster, node)
-                     ? create_here(request, err)
+                     ? offer_here(request, err)
                      : offer_to(request, node, body, i + 1 == count, err);
     }
     return result == ANSWERED ? 0 : -1;

@@ -30,6 +30,7 @@ handler handle_node_list, handle_node_drain, handle_node_undrain;
 
 /* Fails if the body names a node, and there is no cluster. */
 int nodes_refuse_choice(const struct request *request, struct error *err);
+int nodes_refuse_drained(const struct request *request, struct error *err);
 
 /* usage.c, meters.c and events.c */
 handler handle_usage, handle_usage_of_many, handle_meters, handle_events;

@@ -94,6 +94,7 @@ static json_t *make_sandbox(struct request *request, const char *attempt, struct
     AUTO_JSON *network = create.network = network_from_create(request->json, err);
 
     if (!network || nodes_refuse_choice(request, err) < 0 ||
+        nodes_refuse_drained(request, err) < 0 ||
         read_create(request->json, &create, &set_up, err) < 0)
         return NULL;
     struct sandbox *sandbox = lifecycle_create(request->host, &create, &result, err);

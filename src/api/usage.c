@@ -27,8 +27,10 @@ static bool add_from_holder(struct request *request, const char *id, json_t *lat
     struct cluster *cluster = request->service->cluster;
     struct error ignored;
     AUTO_JSON *holder = NULL;
-    AUTO_JSON *entry =
-        cluster && !request->from_node ? locating_find(cluster, id, &holder, &ignored) : NULL;
+
+    if (cluster && !request->from_node)
+        json_decref(locating_find(cluster, id, &holder, &ignored));
+
     AUTO(channel_closep)
     struct channel *channel =
         holder ? channels_take(&request->peer->channels, cluster, holder, &ignored) : NULL;

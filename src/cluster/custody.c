@@ -202,7 +202,9 @@ static int verify(struct cluster *cluster, struct sandbox *sandbox, struct error
     if (!entry)
         return -1;
     if (!json_is_null(entry) && !roster_is_ours(cluster, entry)) {
-        AUTO(closep) int killed = sandbox_stop(sandbox, TAKEN);
+        int pidfd = sandbox_stop(sandbox, TAKEN); /* a frozen VMM would answer nothing */
+
+        closep(&pidfd);
         lifecycle_remove(cluster->host, sandbox, TAKEN);
     }
     return 0;

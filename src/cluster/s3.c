@@ -2,11 +2,12 @@
 
 #include "base/parallel.h"
 #include "base/text.h"
+#include "base/wait.h"
 #include "cluster/web.h"
 
 #include <stdatomic.h>
 
-enum { TRIES = 3, FIRST_WAIT_MS = 100, STALL_S = 10, PARALLEL_CALLS = 16 };
+enum { TRIES = 3, FIRST_WAIT_MS = 100, STALL_S = 8, MAX_STALLS = 2, PARALLEL_CALLS = 16 };
 enum { ERROR_MAX_BYTES = 64 * 1024, LISTING_MAX_BYTES = 16 * 1024 * 1024 };
 
 struct s3 {
@@ -128,12 +129,15 @@ static int perform(struct s3 *s3, const char *name, const char *query, struct we
     call->url = url;
     call->most_bytes = MAX(call->most_bytes, ERROR_MAX_BYTES);
     add_headers(s3, call);
-    for (int try = 0; try < TRIES; try++) {
+    for (int try = 0, stalls = 0; try < TRIES && stalls < MAX_STALLS; try++) {
+        int64_t start_ms = clock_monotonic_ms();
+
         if (try > 0)
             g_usleep((gulong)g_random_int_range(1000, 2000) * ((gulong)FIRST_WAIT_MS << (try - 1)));
         if (web_perform(&s3->web, call, err) < 0) {
             if (err->kind == ERROR_DAMAGED)
                 return error_wrap(err, "%s in S3", name);
+            stalls += clock_monotonic_ms() - start_ms >= (int64_t)STALL_S * 1000;
         } else if (call->status / 100 == 2) {
             return 0;
         } else if (call->status >= 500 || call->status == 429 || call->status == 408) {

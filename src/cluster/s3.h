@@ -1,4 +1,4 @@
-/* Objects in one folder of an S3 bucket. Any thread may call, and each call is tried three times.
+/* Objects in one folder of an S3 bucket. Any thread may call, and each call has up to three tries.
  */
 #pragma once
 

@@ -126,6 +126,12 @@ def test_a_retry_through_another_node_makes_no_second_sandbox(nodes):
     assert [status for status, _, _ in replies] == [201] * 3
     assert {body["sandboxID"] for _, body, _ in replies} == {nodes[0]("ls", "-q")}
 
+    sandbox = nodes[0]("ls", "-q")
+    nodes[0]("node", "drain", nodes[0].where(sandbox))
+    assert {node.http("POST", "/sandboxes", SMALL, key)[1]["sandboxID"] for node in nodes} == {
+        sandbox
+    }
+
 
 def test_the_link_and_the_api_refuse_strangers(nodes, site):
     a, b, _ = nodes

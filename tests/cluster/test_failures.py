@@ -130,6 +130,8 @@ def test_without_s3_only_what_needs_it_fails(nodes, s3):
         assert "S3 is unavailable" in b.fails("resume", paused, "--node", "b")
         assert "S3 is unavailable" in b.fails("gc")
         assert b.sh(b("fork", running), "cat /dev/shm/note") == "kept"
+    with s3.silent():
+        assert "S3 is unavailable" in b.fails("pause", running)
     assert [one["name"] for one in b.json("snapshot", "ls")] == ["saved"]
     b("resume", paused, "--node", "b")
     assert b.sh(paused, "cat /dev/shm/note") == "kept"
