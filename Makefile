@@ -48,11 +48,11 @@ test-unit:
 
 test-e2e: all
 	@scripts/install-packages.sh test
-	$(PYTHON) -m pytest -n 2 tests/e2e -m 'not slow' $(PYTEST_FLAGS)
+	$(PYTHON) -m pytest -n 2 tests/e2e -m 'not slow and not long' $(PYTEST_FLAGS)
 
 test-slow: all
 	@scripts/install-packages.sh test
-	$(PYTHON) -m pytest -n 2 tests/e2e -m slow $(PYTEST_FLAGS)
+	$(PYTHON) -m pytest -n 2 tests/e2e -m 'slow or long' $(PYTEST_FLAGS)
 
 clients:
 	@scripts/install-packages.sh clients

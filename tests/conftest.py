@@ -15,6 +15,7 @@ HERE = Path(__file__).parent
 # Whether a test with this marker belongs to this run.
 MARKERS = {
     "alone: no other test runs beside it": True,
+    "long: left to `make test-slow`, and to CI": True,
     "slow: left to `make test-slow`": True,
     "core: what CI runs on KVM": True,
     "qemu: about QEMU, or with faulty_qemu.py in its place": VMM == "qemu",

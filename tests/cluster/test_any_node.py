@@ -6,8 +6,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from clusters import API_PORT
-from harness import Connection, eventually
+from clusters import API_PORT, BUCKET, HUB, program
+from harness import Connection, eventually, give_to_user
 
 SMALL = {"cpuCount": 1, "memoryMB": 256, "allow_internet_access": False}
 ECHO = """
@@ -183,9 +183,39 @@ def test_a_node_that_does_not_belong_is_refused(nodes, new_node, template):
     assert "1 sandboxes from outside it" in veteran.set_up().fails("ls")
     assert veteran.configure("").sh(sandbox, "cat note") == "from before"
     veteran("shutdown", "--kill")
-    assert "e" in veteran.set_up().names()
+    assert "e" in veteran.set_up(key=f"\ufeff{veteran.site.key} \r").names()
     veteran("shutdown")
     assert nodes[1]("run", "--from", "old", "--", "cat", "note") == "from before"
     assert veteran.configure("")("run", "--from", "old", "--", "cat", "note") == "from before"
     assert "in no cluster" in veteran.fails("node", "ls")
     veteran.stop()
+
+
+def test_a_cluster_on_etcd_with_tls_and_a_folder_of_the_bucket(new_node, site, folder):
+    url, pem, key = f"https://{HUB}:2479", folder / "etcd.pem", folder / "etcd.key"
+    make = f"""openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /O=test
+        -addext subjectAltName=IP:{HUB} -keyout {key} -out {pem}"""
+    subprocess.run(make.split(), check=True)
+    give_to_user(folder)
+    argv = [
+        program("etcd"),
+        f"--data-dir={folder}/data",
+        "--listen-peer-urls=http://127.0.0.1:2480",
+    ]
+    argv += [f"--listen-client-urls={url}", f"--advertise-client-urls={url}", "--client-cert-auth"]
+    argv += [f"--cert-file={pem}", f"--key-file={key}", f"--trusted-ca-file={pem}"]
+    login = ("--cacert", pem, "--cert", pem, "--key", key)
+    etcd = site.serve("etcd-tls", argv, lambda: site.curl(*login, f"{url}/health")[0] == 200)
+
+    node = new_node("secure").set_up()
+    settings = f"[cluster]\netcd = {url}\ns3 = {BUCKET}/second/one/\n"
+    assert "certificate" in node.configure(settings).fails("ls")
+    settings += f"etcd_ca_file = {pem}\n"
+    assert "etcd is unavailable" in node.configure(settings).fails("ls")
+    node.configure(f"{settings}etcd_certificate = {pem}\netcd_key = {key}\nnode = secure")
+    assert node.names() == ["secure"]
+    site.s3("PUT", "/second/one/objects/" + "1" * 64, b"stray")
+    assert node.json("gc")["s3_freed_bytes"] == len(b"stray")
+    assert site.stored("second") == {"one/cluster"}
+    node.stop()
+    etcd.stop()

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from harness import give_to_user
 
-pytestmark = pytest.mark.xdist_group("lab")
+pytestmark = [pytest.mark.xdist_group("lab"), pytest.mark.long]
 
 SECRET = "s3cr3t-0f-the-h0st-4d1f9b"
 BROKER = "http://ramet.internal"

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness import eventually, give_to_user, in_own_mounts, on_small_disk, stopped
 
+pytestmark = pytest.mark.long
+
 MIB = 1 << 20
 GIB = 1 << 30
 STOPPED = "it was stopped to protect the host"

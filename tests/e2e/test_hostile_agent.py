@@ -14,6 +14,8 @@ import pytest
 from harness import NO_JAIL, Connection, Ramet, envelope, eventually, unwrap
 from hostile_agent import FREEZE, HELLO, HOOKS, READ, START
 
+pytestmark = pytest.mark.long
+
 MIB = 1 << 20
 MAX_GROWTH = 128 * MIB  # a listing alone may take 32 MiB, in a buffer that doubles
 COMMAND_OPS = list(range(START, 64))

@@ -7,6 +7,8 @@ import subprocess
 import pytest
 from harness import give_to_user
 
+pytestmark = pytest.mark.long
+
 CONSEQUENCE = "clones of one memory image can return the same random numbers"
 
 

@@ -5,7 +5,10 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from harness import eventually, kill_daemon
+
+pytestmark = pytest.mark.long
 
 PROBE = "hostname; cat /etc/machine-id /proc/sys/kernel/random/{uuid,boot_id}; ls; touch used"
 

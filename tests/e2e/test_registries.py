@@ -20,6 +20,8 @@ from registries import (
     registry,
 )
 
+pytestmark = pytest.mark.long
+
 LOGIN = ("--username", USERNAME, "--password-stdin")
 TYPED = f"{PASSWORD}\r\n".encode()
 

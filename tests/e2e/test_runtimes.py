@@ -10,7 +10,7 @@ import pytest
 from harness import eventually
 
 # The stage takes a while to make, so one worker runs them all.
-pytestmark = [pytest.mark.xdist_group("runtimes"), pytest.mark.native]
+pytestmark = [pytest.mark.xdist_group("runtimes"), pytest.mark.native, pytest.mark.long]
 
 GUEST = Path(__file__).with_name("guest")
 PROGRAMS = {"python": ("python3", "draw.py"), "node": ("node", "draw.mjs")}
