@@ -184,7 +184,12 @@ test_a_manifest_is_bound_to_each_byte_its_key_and_its_purpose(void **state G_GNU
     assert_true(json_equal(found, manifest));
     assert_fails(!manifest_get(fixture.store, id.hex, "other", &err), err, "another snapshot");
     assert_fails(!manifest_get(fixture.store, "../host-key", NULL, &err), err, "names none");
+
+    /* As when the home joins a cluster, and then as in another home. */
     fixture.store->key[0] ^= 1;
+    AUTO_JSON *from_before = manifest_get(fixture.store, id.hex, "test", &err);
+    assert_non_null(from_before);
+    fixture.store->host_key[0] ^= 1;
     assert_fails(!manifest_get(fixture.store, id.hex, "test", &err), err, "does not match");
 
     json_object_set_new(manifest, "devices", json_string("../host-key"));
