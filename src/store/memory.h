@@ -18,6 +18,7 @@ enum {
     MEMORY_PAGE_BYTES = 4096,
     MEMORY_WINDOW_PAGES = 16, /* a window lies wholly in one layer */
     MEMORY_WINDOW_BYTES = MEMORY_WINDOW_PAGES * MEMORY_PAGE_BYTES,
+    MEMORY_SMALL_BYTES = 32 * 1024 * 1024, /* what a fork copies without being noticed */
 };
 
 enum memory_sharing {

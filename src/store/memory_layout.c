@@ -2,9 +2,6 @@
 
 #include "base/text.h"
 
-/* What a fork copies without being noticed. */
-#define SMALL_BYTES (32 * MIB)
-
 enum { CANDIDATES = MEMORY_MAX_LAYERS + 1 };
 
 /* A layer that is mostly superseded is copied, so that it can be freed. So are any too many. */
@@ -16,7 +13,7 @@ static void choose_kept(const uint64_t *live, const uint64_t *held, enum memory_
 
     for (int layer = 1; layer < CANDIDATES; layer++) {
         bool wasteful = 2 * live[layer] < held[layer - 1] &&
-                        (sharing == MEMORY_REPLACES_BASE || live[layer] <= SMALL_BYTES);
+                        (sharing == MEMORY_REPLACES_BASE || live[layer] <= MEMORY_SMALL_BYTES);
 
         kept[layer] = sharing != MEMORY_FLAT && live[layer] > 0 && !wasteful;
         count += kept[layer];

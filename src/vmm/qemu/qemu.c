@@ -18,9 +18,6 @@
 #define FRAMES_SOCKET "frames.sock"
 #define CONSOLE_SOCKET "console.sock"
 
-/* A guest that has changed this much moves onto its capture, so that the next copies none of it. */
-#define MOVE_BYTES (32 * MIB)
-
 enum { LOAD_TIMEOUT_MS = 60000 };
 
 struct qemu {
@@ -235,11 +232,12 @@ static int save_devices(struct qmp *qmp, struct error *err)
                   err);
 }
 
+/* A guest that has changed much moves onto its capture, so that the next copies none of it. */
 static int move_if_worth_it(struct vmm *vmm, struct vmm_state *state, struct error *err)
 {
     struct error why_not;
 
-    if (!vmm->layered_at || memory_image_written(state->memory) < MOVE_BYTES)
+    if (!vmm->layered_at || memory_image_written(state->memory) < MEMORY_SMALL_BYTES)
         return 0;
     if (memory_image_inherit(state->memory, vmm->memory, MEMORY_REPLACES_BASE, err) < 0 ||
         memory_image_seal(state->memory, err) < 0)
