@@ -4,6 +4,7 @@
 
 enum {
     STREAM_BLOCK_BYTES = 64 * 1024,
+    CHUNKED_BLOCK_BYTES = 4 * 1024, /* unused but for HTTP/1.0: chunks skip this buffer */
     ALL_READS_BYTES = 4 * 1024 * 1024,
     LEAST_READ_BYTES = 12 * 1024,
     DEFAULT_KEEPALIVE_S = 50,
@@ -193,6 +194,7 @@ int reply_stream_of(struct request *request, uint64_t size, const char *content_
                     int (*next)(struct request *request, GByteArray *out))
 {
     struct stream *stream = g_new0(struct stream, 1);
+    size_t block = size == MHD_SIZE_UNKNOWN ? CHUNKED_BLOCK_BYTES : STREAM_BLOCK_BYTES;
 
     *stream = (struct stream){
         .service = request->service, .request = request, .next = next, .pending = g_byte_array_new()
@@ -201,6 +203,5 @@ int reply_stream_of(struct request *request, uint64_t size, const char *content_
     /* A reader may pause for as long as it likes, as on a pipe. */
     MHD_set_connection_option(request->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
     return reply(request, MHD_HTTP_OK, content_type,
-                 MHD_create_response_from_callback(size, STREAM_BLOCK_BYTES, stream_read, stream,
-                                                   stream_free));
+                 MHD_create_response_from_callback(size, block, stream_read, stream, stream_free));
 }
