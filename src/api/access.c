@@ -161,12 +161,11 @@ char *access_find_signer_anywhere(struct request *request)
 {
     const char *signature = signature_of(request);
     g_autoptr(GPtrArray) here = signature ? registry_list(request->host->registry) : NULL;
-    struct error ignored;
 
     if (!signature || signer_among(request, here, signature))
         return NULL;
 
-    g_autoptr(GPtrArray) all = listing_all(request, &ignored);
+    g_autoptr(GPtrArray) all = listing_shared(request);
     const struct sandbox *signer = signer_among(request, all, signature);
     return signer ? g_strdup(signer->id) : NULL;
 }

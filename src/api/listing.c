@@ -1,6 +1,7 @@
 /* Lists of sandboxes: filters and pages. */
 #include "api/routes.h"
 #include "api/views.h"
+#include "base/lock.h"
 #include "cluster/roster.h"
 #include "sandbox/snapshots.h"
 
@@ -84,6 +85,26 @@ GPtrArray *listing_all(const struct request *request, struct error *err)
     }
     g_ptr_array_sort_with_data(sandboxes, compare_positions, &(bool){ true });
     return entries ? TAKE(sandboxes) : NULL;
+}
+
+GPtrArray *listing_shared(const struct request *request)
+{
+    struct shared_listing *shared = &request->service->listing;
+    struct error ignored;
+
+    shared->askers++;
+
+    unsigned long begun_before = shared->begun;
+    LOCKED(&shared->lock);
+    /* One that began before this request came may lack a new sandbox. */
+    if (shared->begun == begun_before) {
+        shared->begun++;
+        g_clear_pointer(&shared->last, g_ptr_array_unref);
+        shared->last = listing_all(request, &ignored);
+    }
+    if (--shared->askers == 0)
+        return TAKE(shared->last);
+    return shared->last ? g_ptr_array_ref(shared->last) : NULL;
 }
 
 /* For GET /sandboxes, which has no pages, and no paused sandboxes. */

@@ -1,9 +1,7 @@
 #include "api/passage.h"
 
-#include "base/lock.h"
+#include "api/upgrade.h"
 #include "net/http.h"
-
-#include <sys/socket.h>
 
 enum { RESPONSE_BLOCK_BYTES = 128 * 1024 };
 
@@ -34,20 +32,16 @@ static bool is_whole(const struct passage *passage)
            !(connection && g_ascii_strcasecmp(connection, "close") == 0);
 }
 
-static void close_carrier(struct carrier *carrier, bool whole)
-{
-    g_byte_array_unref(carrier->input);
-    carrier->close(carrier, whole);
-}
-
 void passage_close(struct request *request)
 {
     g_autofree struct passage *passage = TAKE(request->passage);
 
     if (!passage)
         return;
-    if (passage->carrier)
-        close_carrier(passage->carrier, is_whole(passage));
+
+    bool whole = is_whole(passage);
+    g_byte_array_unref(passage->carrier->input);
+    passage->carrier->close(passage->carrier, whole);
     http_head_clear(&passage->head);
 }
 
@@ -182,74 +176,27 @@ static ssize_t read_content(void *data, uint64_t position, char *out, size_t cap
     }
 }
 
-static bool enlist(struct upgrades *upgrades, int fd)
+static void relay(void *data, int fd)
 {
-    LOCKED(&upgrades->lock);
-    g_queue_push_tail(&upgrades->sockets, GINT_TO_POINTER(fd));
-    return !upgrades->closing;
+    struct carrier *carrier = data;
+
+    carrier->relay(carrier, fd);
 }
 
-/* An upgraded connection, which outlasts its request. */
-struct upgraded {
-    struct carrier *carrier;
-    struct upgrades *upgrades;
-    struct MHD_UpgradeResponseHandle *handle;
-    int fd;
-    bool usable;
-};
-
-static void *serve_upgraded(void *data)
-{
-    g_autofree struct upgraded *upgraded = data;
-    struct upgrades *upgrades = upgraded->upgrades;
-
-    if (upgraded->usable)
-        upgraded->carrier->relay(upgraded->carrier, upgraded->fd);
-    close_carrier(upgraded->carrier, false);
-
-    LOCKED(&upgrades->lock);
-    g_queue_remove(&upgrades->sockets, GINT_TO_POINTER(upgraded->fd));
-    MHD_upgrade_action(upgraded->handle, MHD_UPGRADE_ACTION_CLOSE);
-    g_cond_broadcast(&upgrades->changed);
-    return NULL;
-}
-
-/* Must not wait: under TLS, this thread is the one that moves the connection's bytes. */
 static void on_upgrade(void *data, struct MHD_Connection *connection, void *context,
                        const char *early, size_t early_size, MHD_socket fd,
                        struct MHD_UpgradeResponseHandle *handle)
 {
     struct passage *passage = data;
-    struct upgraded *upgraded = g_new0(struct upgraded, 1);
     struct error ignored;
 
     (void)connection;
     (void)context;
-    *upgraded = (struct upgraded){ .upgrades = passage->carrier->request->upgrades,
-                                   .handle = handle,
-                                   .fd = fd };
-    upgraded->usable =
-        enlist(upgraded->upgrades, fd) && pass_on(passage, early, early_size, &ignored) == 0;
-    upgraded->carrier = TAKE(passage->carrier);
-    upgraded->carrier->request = NULL;
-
-    GThread *thread = g_thread_try_new("upgraded", serve_upgraded, upgraded, NULL);
-    if (thread) {
-        g_thread_unref(thread);
-        return;
-    }
-    upgraded->usable = false;
-    serve_upgraded(upgraded);
-}
-
-void upgrades_close(struct upgrades *upgrades)
-{
-    LOCKED(&upgrades->lock);
-    upgrades->closing = true;
-    for (const GList *item = upgrades->sockets.head; item; item = item->next)
-        shutdown(GPOINTER_TO_INT(item->data), SHUT_RDWR);
-    while (upgrades->sockets.length > 0)
-        g_cond_wait(&upgrades->changed, &upgrades->lock);
+    (void)fd;
+    if (pass_on(passage, early, early_size, &ignored) == 0)
+        upgrade_serve(passage->carrier->request, handle, relay, passage->carrier);
+    else
+        MHD_upgrade_action(handle, MHD_UPGRADE_ACTION_CLOSE);
 }
 
 void passage_reply(struct request *request)

@@ -11,26 +11,17 @@ struct carrier {
     /* Appends to `input`. Returns 0 once there is no more, and otherwise 1. */
     int (*receive)(struct carrier *carrier, struct error *err);
 
-    /* After an upgrade: sends `input` to the socket, then joins the two until either has ended. */
+    /* After an upgrade: sends `input` to the socket, then joins the two until the server has ended.
+     */
     void (*relay)(struct carrier *carrier, int fd);
     int (*explain_nonsense)(struct carrier *carrier, struct error *err);
 
     /* Frees it, but for `input`. `whole` if the request and its reply both came to their ends. */
     void (*close)(struct carrier *carrier, bool whole);
 
-    struct request *request; /* NULL after an upgrade */
+    struct request *request;
     GByteArray *input;
 };
-
-/* The connections that have been upgraded, which the HTTP server no longer ends by itself. */
-struct upgrades {
-    GMutex lock;
-    GCond changed;
-    GQueue sockets;
-    bool closing;
-};
-
-void upgrades_close(struct upgrades *upgrades);
 
 /* Sets request->passage, which owns the carrier, and the carrier's last two members. */
 void passage_open(struct request *request, struct carrier *carrier);

@@ -50,7 +50,7 @@ static int offer_to(struct request *request, const json_t *node, const GByteArra
 }
 
 /*
- * Some state is one node's alone: a build, or the reply for an idempotency key. A key in etcd names
+ * Some state is one node's alone: a build, or a create that a retry waits for. A key in etcd names
  * that node for a day. Returns the node that it names now: the one from before if that is still a
  * member and not `overruled`, or else `wanted`.
  */

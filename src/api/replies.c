@@ -1,8 +1,9 @@
 #include "api/replies.h"
 
+#include "api/attempts.h"
 #include "base/lock.h"
 #include "base/text.h"
-#include "sandbox/lifecycle.h"
+#include "cluster/receipts.h"
 
 enum { KEEP_MS = 24 * 3600 * 1000, KEY_MAX_BYTES = 255 };
 
@@ -50,61 +51,67 @@ static struct digest what_is_asked(const struct request *request)
     return digest_of(text, strlen(text));
 }
 
-/* Nobody has learnt the ids of these. */
-static void undo(struct host *host, const char *attempt)
+static json_t *recall(const struct service *service, const char *key, struct error *err)
 {
-    g_autoptr(GPtrArray) sandboxes = registry_list(host->registry);
+    struct catalog *catalog = service->host->catalog;
 
-    for (guint i = 0; attempt && i < sandboxes->len; i++) {
-        struct sandbox *sandbox = sandboxes->pdata[i];
+    if (service->cluster)
+        return receipts_get(service->cluster, key, err);
+    return catalog_expire(catalog, CATALOG_REPLIES, clock_wall_ms(), err) < 0
+               ? NULL
+               : catalog_get(catalog, CATALOG_REPLIES, key, err);
+}
 
-        if (g_strcmp0(sandbox->request, attempt) == 0)
-            lifecycle_remove(host, sandbox, "the request that made it did not finish");
-    }
+static int keep(const struct service *service, const char *earlier, const json_t *row,
+                struct error *err)
+{
+    return service->cluster ? receipts_replace(service->cluster, earlier, row, err)
+                            : catalog_put(service->host->catalog, CATALOG_REPLIES, row, false, err);
 }
 
 /* The row comes first and names the attempt, so a retry can clear up after a daemon that died. */
-static json_t *make_and_keep(struct request *request, const char *key, const char *asked,
+static json_t *make_and_keep(struct request *request, const char *key, const char *earlier,
                              replies_maker *make, struct error *err)
 {
-    struct catalog *catalog = request->host->catalog;
-    g_autofree char *attempt = text_random_hex(16);
+    g_autofree char *attempt = attempts_next(earlier);
+    struct digest asked = what_is_asked(request);
     AUTO_JSON *row =
-        json_pack("{s:s, s:s, s:{s:s}, s:I}", "request", key, "asked", asked, "body", "attempt",
+        json_pack("{s:s, s:s, s:{s:s}, s:I}", "request", key, "asked", asked.hex, "body", "attempt",
                   attempt, "expires_ms", (json_int_t)clock_wall_ms() + KEEP_MS);
+    struct error ignored;
 
-    if (catalog_put(catalog, CATALOG_REPLIES, row, false, err) < 0)
+    if (keep(request->service, earlier, row, err) < 0 ||
+        (earlier && attempts_undo(request, earlier, err) < 0))
         return NULL;
 
     AUTO_JSON *reply = make(request, attempt, err);
     if (!reply)
         return NULL;
     json_object_set(json_object_get(row, "body"), "reply", reply);
-    if (catalog_put(catalog, CATALOG_REPLIES, row, false, err) == 0)
+    if (keep(request->service, attempt, row, err) == 0)
         return TAKE(reply);
-    undo(request->host, attempt);
+
+    /* A write to etcd that seems to fail may have come through. */
+    AUTO_JSON *now = request->service->cluster ? recall(request->service, key, &ignored) : NULL;
+    const char *latest = json_get_text(json_object_get(now, "body"), "attempt");
+    if (!request->service->cluster || (latest && strcmp(latest, attempt) != 0))
+        attempts_undo(request, attempt, &ignored);
     return NULL;
 }
 
 static int answer(struct request *request, const char *key, replies_maker *make, struct error *err)
 {
-    struct catalog *catalog = request->host->catalog;
-    struct digest asked = what_is_asked(request);
-
-    if (catalog_expire(catalog, CATALOG_REPLIES, clock_wall_ms(), err) < 0)
-        return -1;
-
-    AUTO_JSON *row = catalog_get(catalog, CATALOG_REPLIES, key, err);
+    AUTO_JSON *row = recall(request->service, key, err);
     const json_t *earlier = json_object_get(row, "body");
     json_t *reply = json_object_get(earlier, "reply");
+
     if (!row && err->kind != ERROR_NOT_FOUND)
         return -1;
     if (!reply) {
-        undo(request->host, json_get_text(earlier, "attempt"));
-        reply = make_and_keep(request, key, asked.hex, make, err);
+        reply = make_and_keep(request, key, json_get_text(earlier, "attempt"), make, err);
         return reply ? reply_json(request, MHD_HTTP_CREATED, reply) : -1;
     }
-    if (g_strcmp0(json_get_text(row, "asked"), asked.hex) != 0)
+    if (g_strcmp0(json_get_text(row, "asked"), what_is_asked(request).hex) != 0)
         return error_set(err, ERROR_CONFLICT,
                          "this idempotency key was used for a different request");
     reply_json(request, MHD_HTTP_CREATED, json_incref(reply));

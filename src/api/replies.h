@@ -1,5 +1,4 @@
-/* Idempotency keys: a request that makes sandboxes is done once, and its reply is kept for a day.
- */
+/* Idempotency keys: what makes sandboxes is done once, and its reply is kept for a day. */
 #pragma once
 
 #include "api/request.h"

@@ -107,6 +107,7 @@ static const struct route routes[] = {
 static const struct route link_routes[] = {
     { "POST", LINK_ROUTES "room", PLANE_CONTROL, handle_link_room, NULL },
     { "POST", LINK_ROUTES "children", PLANE_CONTROL, handle_link_children, NULL },
+    { "POST", LINK_ROUTES "undo", PLANE_CONTROL, handle_link_undo, NULL },
     { "POST", LINK_ROUTES "audit", PLANE_CONTROL, handle_link_audit, NULL },
     { "POST", LINK_ROUTES "sandboxes/*/resume", PLANE_CONTROL, handle_link_resume, NULL },
     { "GET", LINK_ROUTES "sandboxes/*/ports/*", PLANE_CONTROL, handle_link_port, NULL },

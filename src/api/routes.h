@@ -23,7 +23,7 @@ handler handle_connect, handle_resume, handle_info, handle_kill, handle_timeout,
 
 /* forks.c, sandboxes.c and guest_port.c, for other nodes alone */
 handler handle_link_room, handle_link_children, handle_link_audit, handle_link_resume,
-    handle_link_port;
+    handle_link_port, handle_link_undo;
 
 /* nodes.c */
 handler handle_node_list, handle_node_drain, handle_node_undrain;
@@ -49,6 +49,9 @@ handler handle_list, handle_list_running;
 
 /* Those of all nodes, the oldest first. */
 GPtrArray *listing_all(const struct request *request, struct error *err);
+
+/* The same, or NULL, for those without a key: however many ask, one listing at a time is made. */
+GPtrArray *listing_shared(const struct request *request);
 
 /* processes.c */
 handler handle_process_start, handle_process_connect, handle_process_list, handle_environment;

@@ -9,6 +9,7 @@
 #include "api/routes.h"
 #include "api/routing.h"
 #include "api/spool.h"
+#include "api/upgrade.h"
 #include "base/log.h"
 #include "proto/connect.h"
 #include "sandbox/lifecycle.h"

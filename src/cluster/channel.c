@@ -1,5 +1,6 @@
 #include "cluster/channel.h"
 
+#include "base/conduit.h"
 #include "base/curl.h"
 #include "net/http.h"
 
@@ -9,9 +10,7 @@
 
 enum {
     CONNECT_TIMEOUT_MS = 5000,
-    SILENCE_MS = 10 * 1000, /* of the other host's kernel, and not of its daemon */
     PROBE_S = 3,
-    BLOCK_BYTES = 64 * 1024,
     REPLY_MAX_BYTES = 64 * 1024 * 1024,
     MAX_IDLE = 16,
     IDLE_LIFE_MS = 300 * 1000, /* less than the other side waits */
@@ -78,7 +77,7 @@ struct channel *channel_open(const struct cluster *cluster, const json_t *node, 
         return NULL;
     }
     curl_easy_getinfo(curl, CURLINFO_ACTIVESOCKET, &channel->fd);
-    setsockopt(channel->fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){ SILENCE_MS / 1000 / PROBE_S },
+    setsockopt(channel->fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){ CONDUIT_SILENCE_MS / 1000 / PROBE_S },
                sizeof(int));
     return TAKE(channel);
 }
@@ -91,64 +90,53 @@ bool channel_is_idle(struct channel *channel)
     return curl_easy_recv(channel->curl, &byte, 1, &count) == CURLE_AGAIN;
 }
 
-/* Keepalives cover only a connection with nothing in flight, and TCP would retry for minutes. */
-static bool has_fallen_silent(const struct channel *channel)
-{
-    struct tcp_info info;
-
-    return getsockopt(channel->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) }) ==
-               0 &&
-           (info.tcpi_retransmits > 0 || info.tcpi_probes > 1) &&
-           info.tcpi_last_ack_recv > SILENCE_MS;
-}
-
-/* The first of `fds` is the channel's. */
-static int await(const struct channel *channel, struct pollfd *fds, int count, int hangup_fd,
-                 struct error *err)
-{
-    for (;;) {
-        struct wait wait = wait_for_ms(1000);
-
-        wait.hangup_fd = hangup_fd;
-        if (wait_poll(wait, fds, count, err) == 0)
-            return 0;
-        if (err->kind != ERROR_TIMEOUT)
-            return -1;
-        if (has_fallen_silent(channel))
-            return unreachable(channel, "it has fallen silent", err);
-    }
-}
-
-/* These two return the bytes moved, 0 if they would block, or -1 at the end. */
-static ssize_t try_send(struct channel *channel, const void *data, size_t size)
+static ssize_t try_send(const struct conduit *conduit, const void *data, size_t size)
 {
     size_t count = 0;
-    CURLcode result = curl_easy_send(channel->curl, data, size, &count);
+    CURLcode result = curl_easy_send(conduit->state, data, size, &count);
 
     return result == CURLE_OK || result == CURLE_AGAIN ? (ssize_t)count : -1;
 }
 
-static ssize_t try_receive(struct channel *channel, GByteArray *out)
+static ssize_t try_receive(const struct conduit *conduit, void *data, size_t size)
 {
-    guint had = out->len;
     size_t count = 0;
+    CURLcode result = curl_easy_recv(conduit->state, data, size, &count);
 
-    g_byte_array_set_size(out, had + BLOCK_BYTES);
-    CURLcode result = curl_easy_recv(channel->curl, out->data + had, BLOCK_BYTES, &count);
-    g_byte_array_set_size(out, had + (guint)count);
     return count > 0 || result == CURLE_AGAIN ? (ssize_t)count : -1;
+}
+
+static struct conduit conduit_of(const struct channel *channel)
+{
+    return (struct conduit){ channel->fd, channel->curl, try_send, try_receive };
+}
+
+static int await(const struct channel *channel, short events, int hangup_fd, struct error *err)
+{
+    for (struct conduit conduit = conduit_of(channel);;) {
+        struct wait wait = wait_for_ms(1000);
+
+        wait.hangup_fd = hangup_fd;
+        if (wait_fd(wait, channel->fd, events, err) == 0)
+            return 0;
+        if (err->kind != ERROR_TIMEOUT)
+            return -1;
+        if (conduit_has_fallen_silent(&conduit))
+            return unreachable(channel, "it has fallen silent", err);
+    }
 }
 
 int channel_send(struct channel *channel, const void *data, size_t size, int hangup_fd,
                  struct error *err)
 {
+    struct conduit conduit = conduit_of(channel);
+
     for (size_t sent = 0; sent < size;) {
-        ssize_t count = try_send(channel, (const char *)data + sent, size - sent);
+        ssize_t count = try_send(&conduit, (const char *)data + sent, size - sent);
 
         if (count < 0)
             return unreachable(channel, "it closed the connection", err);
-        if (count == 0 && await(channel, &(struct pollfd){ .fd = channel->fd, .events = POLLOUT },
-                                1, hangup_fd, err) < 0)
+        if (count == 0 && await(channel, POLLOUT, hangup_fd, err) < 0)
             return -1;
         sent += (size_t)count;
     }
@@ -157,72 +145,20 @@ int channel_send(struct channel *channel, const void *data, size_t size, int han
 
 int channel_receive(struct channel *channel, GByteArray *out, int hangup_fd, struct error *err)
 {
-    for (ssize_t count; (count = try_receive(channel, out)) <= 0;) {
+    struct conduit conduit = conduit_of(channel);
+
+    for (ssize_t count; (count = conduit_read(&conduit, out)) <= 0;) {
         if (count < 0)
             return unreachable(channel, "the connection has ended", err);
-        if (await(channel, &(struct pollfd){ .fd = channel->fd, .events = POLLIN }, 1, hangup_fd,
-                  err) < 0)
+        if (await(channel, POLLIN, hangup_fd, err) < 0)
             return -1;
     }
     return 0;
 }
 
-static ssize_t plain_result(ssize_t count)
-{
-    if (count < 0 && errno == EAGAIN)
-        return 0;
-    return count > 0 ? count : -1;
-}
-
-/* Each of the next two makes one step in its direction, and returns as try_send does. */
-static ssize_t step_outward(struct channel *channel, GByteArray *pending, int fd)
-{
-    if (pending->len == 0)
-        return try_receive(channel, pending);
-
-    ssize_t count =
-        plain_result(send(fd, pending->data, pending->len, MSG_DONTWAIT | MSG_NOSIGNAL));
-    g_byte_array_remove_range(pending, 0, (guint)MAX(count, 0));
-    return count;
-}
-
-static ssize_t step_inward(struct channel *channel, GByteArray *pending, int fd)
-{
-    ssize_t count;
-
-    if (pending->len > 0) {
-        count = try_send(channel, pending->data, pending->len);
-        g_byte_array_remove_range(pending, 0, (guint)MAX(count, 0));
-    } else {
-        g_byte_array_set_size(pending, BLOCK_BYTES);
-        count = plain_result(recv(fd, pending->data, BLOCK_BYTES, MSG_DONTWAIT));
-        g_byte_array_set_size(pending, (guint)MAX(count, 0));
-    }
-    return count;
-}
-
 void channel_relay(struct channel *channel, GByteArray *first, int fd)
 {
-    g_autoptr(GByteArray) inward = g_byte_array_new();
-    struct error ignored;
-
-    for (;;) {
-        ssize_t out = step_outward(channel, first, fd);
-        ssize_t in = step_inward(channel, inward, fd);
-        struct pollfd fds[] = {
-            { .fd = channel->fd,
-              .events = (short)((first->len ? 0 : POLLIN) | (inward->len ? POLLOUT : 0)) },
-            { .fd = fd,
-              .events = (short)((inward->len ? 0 : POLLIN) | (first->len ? POLLOUT : 0)) },
-        };
-
-        if (out < 0 || in < 0)
-            return;
-        if (out == 0 && in == 0 &&
-            (await(channel, fds, COUNT_OF(fds), -1, &ignored) < 0 || (fds[0].revents & POLLERR) ||
-             (fds[1].revents & POLLERR) || (inward->len && (fds[1].revents & POLLHUP))))
-            return;
-    }
+    conduit_join(conduit_plain(fd), conduit_of(channel), first);
 }
 
 /* Sends a request, and reads its reply's head. What follows that is left in `input`. */

@@ -27,7 +27,7 @@ int channel_send(struct channel *channel, const void *data, size_t size, int han
                  struct error *err);
 int channel_receive(struct channel *channel, GByteArray *out, int hangup_fd, struct error *err);
 
-/* Sends `first` to the socket `fd`, then joins the two until either has ended. */
+/* As conduit_join, with the socket `fd` as the client. */
 void channel_relay(struct channel *channel, GByteArray *first, int fd);
 
 /* A POST of `body`, or with NULL a GET. Returns the reply, an object. An error of the other node's

@@ -17,8 +17,7 @@ void etcd_free(struct etcd *etcd);
 /* This host's address on the way to etcd. Free with g_free. */
 char *etcd_local_address(struct etcd *etcd, struct error *err);
 
-/* An entry is {key, value, revision, created, lease}. One that is missing is {}, with revision 0.
- */
+/* An entry is {key, value, revision, created, lease}. A missing one is {}, with revision 0. */
 json_t *etcd_get(struct etcd *etcd, const char *key, struct error *err);
 
 static inline json_t *etcd_value(const json_t *entry)

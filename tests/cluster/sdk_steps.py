@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from e2b import Sandbox, Template
@@ -39,9 +40,14 @@ def use(sandbox_id, word):
 
     sandbox.commands.run("until (: </dev/tcp/127.0.0.1/8000) 2>/dev/null; do sleep 0.2; done")
     host = f"{sandbox.get_host(8000)}"
+    signed = sandbox.download_url("word")
+    with ThreadPoolExecutor(16) as pool:
+        forged = [pool.submit(fetch, signed.replace("=word", "=blob")) for _ in range(12)]
+        [fetched] = set(pool.map(fetch, [signed] * 4))
+    assert {one.exception().code for one in forged} == {401}
     return {
         "port": fetch(f"{URL}/word", Host=host),
-        "signed": fetch(sandbox.download_url("word")),
+        "signed": fetched,
         "listed": [one.sandbox_id for one in Sandbox.list().next_items()],
         "metadata": sandbox.get_info().metadata,
         "domain": host.partition(".")[2],

@@ -1,8 +1,11 @@
 """Any node answers any request."""
 
+import base64
 import json
+import random
 import socket
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -20,6 +23,20 @@ client.sendall(b"HTTP/1.1 101 Go\\r\\nConnection: Upgrade\\r\\nUpgrade: echo\\r\
 client.sendall(b"leaked" if b"ramet-link" in head.lower() else b"sealed")
 while data := client.recv(65536):
     client.sendall(data)
+"""
+ANSWER_AT_END = """
+import socket
+server = socket.create_server(("127.0.0.1", 9000))
+print("ready", flush=True)
+client, _ = server.accept()
+client.sendall(client.makefile("rb").read())
+"""
+SEND_THEN_READ = """
+import socket, sys
+server = socket.create_connection(("127.0.0.1", int(sys.argv[1])))
+server.sendall(sys.stdin.buffer.read())
+server.shutdown(socket.SHUT_WR)
+sys.stdout.buffer.write(server.makefile("rb").read())
 """
 
 
@@ -106,6 +123,13 @@ def test_a_forwarded_port_is_on_the_node_that_was_asked(nodes):
         a("resume", sandbox, "--node", node.name)
         assert fetch(address).stdout == b"served\n"
     assert b("port", sandbox, "8000") == address
+
+    # The guest answers only once the client has finished sending.
+    a.background(sandbox, "python3", "-c", ANSWER_AT_END)
+    data = random.Random(0).randbytes(3 << 20)
+    port = c("port", sandbox, "9000").partition(":")[2]
+    client = [*c.lab.own, sys.executable, "-c", SEND_THEN_READ, port]
+    assert subprocess.check_output(client, input=data, timeout=120) == data
     a("rm", sandbox)
     eventually(lambda: fetch(address).returncode == 7, "the port to close")
 
@@ -133,6 +157,39 @@ def test_a_retry_through_another_node_makes_no_second_sandbox(nodes):
     }
 
 
+def test_a_retried_fork_makes_no_duplicates_wherever_its_parent_has_gone(nodes, site):
+    a, b, c = nodes
+    parent = a.create()
+
+    def fork(key):
+        body = {"count": 1, "timeout": 600, "ramet": {"node": "c"}}
+        status, items, _ = b.http("POST", f"/sandboxes/{parent}/fork", body, key)
+        assert status == 201, items
+        return items[0]["sandbox"]["sandboxID"]
+
+    def children():
+        return set(a("ls", "-q").split()) - {parent}
+
+    key = {"idempotency-key": "fork"}
+    first = fork(key)
+    a("pause", parent)
+    a("resume", parent, "--node", "b")
+    assert {fork(key)} == {first} == children()
+
+    # The record as it stood before the reply, which is what a daemon leaves that dies then.
+    records = json.loads(site.etcdctl("get", "-wjson", "--prefix", "/ramet/default/replies/"))
+    record = max(records["kvs"], key=lambda one: one["mod_revision"])
+    name, made = base64.b64decode(record["key"]).decode(), f"--rev={record['create_revision']}"
+    [unfinished] = json.loads(site.etcdctl("get", "-wjson", made, name))["kvs"]
+    site.etcdctl("put", name, given=base64.b64decode(unfinished["value"]))
+    second = fork(key)
+    assert children() == {second} != {first}
+    assert len(c.vmms()) == 1
+
+    # The control: without the key, each request counts.
+    assert {second, fork({})} == children() != {second}
+
+
 def test_the_link_and_the_api_refuse_strangers(nodes, site):
     a, b, _ = nodes
     sandbox = a.create()
@@ -149,15 +206,7 @@ def test_the_link_and_the_api_refuse_strangers(nodes, site):
     assert b.rpc(sandbox, "List", {})[0] == 200
     assert b.rpc(sandbox, "List", {}, token="0" * 64)[0] == 401
 
-    dump = [
-        *site.hub.own,
-        "etcdctl",
-        f"--endpoints={site.hub.address}:2379",
-        "get",
-        "--prefix",
-        "/",
-    ]
-    stored = subprocess.check_output(dump, env={"ETCDCTL_API": "3", "PATH": "/usr/bin:/bin"})
+    stored = site.etcdctl("get", "--prefix", "/")
     assert sandbox.encode() in stored
     assert a.token(sandbox).encode() not in stored
 

@@ -141,6 +141,11 @@ class Site(ExitStack):
         )
         return int(done.stdout[-3:]), done.stdout[:-3]
 
+    def etcdctl(self, *arguments: str, given: bytes = b"") -> bytes:
+        argv = [*self.hub.own, "etcdctl", f"--endpoints={ETCD}", *arguments]
+        environment = {"ETCDCTL_API": "3", "PATH": "/usr/bin:/bin"}
+        return subprocess.check_output(argv, input=given, env=environment)
+
     def s3(self, method: str, path: str, body: bytes | None = None) -> tuple[int, bytes]:
         login = ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", ":".join(CREDENTIALS.values())]
         headers = ["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "-H", "Content-Type: text/plain"]

@@ -4,6 +4,7 @@ import http.client
 import json
 import re
 import socket
+import ssl
 import stat
 import subprocess
 from contextlib import ExitStack, closing
@@ -11,6 +12,16 @@ from urllib.parse import urlsplit
 
 import pytest
 from harness import eventually, give_to_user, serving
+
+COUNT_AT_END = """
+import socket
+server = socket.create_server(("127.0.0.1", 9000))
+print("ready", flush=True)
+client, _ = server.accept()
+client.recv(65536)
+client.sendall(b"HTTP/1.1 101 Yes\\r\\nUpgrade: count\\r\\n\\r\\n")
+client.sendall(b"%d" % len(client.makefile("rb").read()))
+"""
 
 
 def ask(url, path, method="GET", body=None, **headers):
@@ -86,6 +97,23 @@ def test_tls(new_home, folder):
         assert "cannot reach" in ramet.fails("ls", env=remote | {"SSL_CERT_FILE": str(other)})
         with pytest.raises((ConnectionError, http.client.BadStatusLine)):
             ask(url, "/health")
+
+        # The guest learns when an upgraded connection's client has finished.
+        sandbox = ramet("create")
+        ramet.background(sandbox, "python3", "-S", "-c", COUNT_AT_END)
+        token = ramet.http("GET", f"/sandboxes/{sandbox}")[1]["trafficAccessToken"]
+        plain = socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=120)
+        trust = ssl.create_default_context(cafile=own)
+        client = trust.wrap_socket(plain, server_hostname="127.0.0.1")
+        with client, client.makefile("rb") as reply:
+            client.sendall(
+                f"GET / HTTP/1.1\r\nHost: 9000-{sandbox}.test\r\nConnection: Upgrade\r\n"
+                f"Upgrade: count\r\ne2b-traffic-access-token: {token}\r\n\r\n".encode()
+            )
+            assert b"".join(iter(reply.readline, b"\r\n")).startswith(b"HTTP/1.1 101")
+            client.sendall(bytes(500_000))
+            socket.socket.shutdown(client, socket.SHUT_WR)
+            assert reply.read() == b"500000"
 
 
 def test_each_limit_is_named_in_its_refusal(new_home):
