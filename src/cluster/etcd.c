@@ -264,11 +264,39 @@ void etcd_then_delete(const struct etcd *etcd, json_t *txn, const char *key)
         json_pack("{s:{s:o}}", "request_delete_range", "key", wire_key(etcd, key)));
 }
 
+static const json_t *first_put(const json_t *txn)
+{
+    const json_t *step;
+    size_t i;
+
+    json_array_foreach (json_object_get(txn, "success"), i, step)
+        if (json_object_get(step, "request_put"))
+            return json_object_get(step, "request_put");
+    return NULL;
+}
+
+/*
+ * A member may carry it out and then fail to answer, so that it is refused at the next. No two
+ * sealed values are alike, so finding its own value there tells that case from a lost race.
+ */
 int etcd_commit(struct etcd *etcd, const json_t *txn, struct error *err)
 {
-    AUTO_JSON *reply = ask(etcd, "kv/txn", json_incref((json_t *)txn), err);
+    const json_t *put = first_put(txn);
+    json_t *request = json_copy((json_t *)txn);
+    const char *there = NULL;
 
-    return reply ? json_get_flag(reply, "succeeded") : -1;
+    if (put)
+        json_object_set_new(
+            request, "failure",
+            json_pack("[{s:{s:O}}]", "request_range", "key", json_object_get(put, "key")));
+
+    AUTO_JSON *reply = ask(etcd, "kv/txn", request, err);
+    if (!reply)
+        return -1;
+    return json_get_flag(reply, "succeeded") ||
+           (json_unpack(reply, "{s:[{s:{s:[{s:s}]}}]}", "responses", "response_range", "kvs",
+                        "value", &there) == 0 &&
+            g_strcmp0(there, json_get_text(put, "value")) == 0);
 }
 
 int etcd_put(struct etcd *etcd, const char *key, const json_t *value, int64_t lease,

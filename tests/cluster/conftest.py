@@ -18,17 +18,17 @@ class Node(Ramet):
         self.site, self.name = site, name
         self.lab = site.add_host()
 
-    def set_up(self, more="", key=None):
+    def set_up(self, more="", key=None, **settings):
         self.home.mkdir(exist_ok=True)
         (self.home / "cluster-key").write_text(f"{key or self.site.key}\n")
         give_to_user(self.home)
-        return self.configure(self.site.settings(self.name, LEASE + more))
+        return self.configure(self.site.settings(self.name, LEASE + more, **settings))
 
     @contextmanager
-    def with_settings(self, more):
+    def with_settings(self, more="", **settings):
         self("shutdown")
-        self.set_up(more)("node", "ls")
         try:
+            self.set_up(more, **settings)("node", "ls")
             yield
         finally:
             self("shutdown")

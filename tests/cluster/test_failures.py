@@ -1,7 +1,9 @@
 """What each failure costs."""
 
+import sys
 from pathlib import Path
 
+from clusters import ETCD, HUB
 from harness import eventually, is_alive, kill_daemon
 
 PROBE = ("sh", "-c", "echo ready; exec sleep 1000")
@@ -116,6 +118,28 @@ def test_without_etcd_requests_fail_and_all_recovers(nodes, etcd):
         eventually(node.serves, "the node to serve")
     assert b.sh(running, f"cat /proc/{pid}/comm") == "sleep"
     b("resume", paused)
+
+
+def test_a_write_whose_reply_is_lost_counts_once(nodes, site):
+    a, b, _ = nodes
+    members = [f"http://{HUB}:{port}" for port in (2579, 2679)]
+    argv = [sys.executable, Path(__file__).with_name("lossy_etcd.py"), ETCD, HUB, "2579", "2679"]
+    lossy = site.serve("lossy", argv, lambda: site.curl(members[1])[0])
+
+    with b.with_settings(etcd=", ".join(members)):
+        running, paused = leave_work(b)
+        b("resume", paused)
+        b("node", "drain")
+        assert {a.sh(one, "cat /dev/shm/note") for one in (running, paused)} == {"kept"}
+        b("node", "drain", "--undo")
+        a("pause", paused)
+        a("resume", paused, "--node", "b")
+        b("rm", running, paused)
+        b("snapshot", "rm", "saved")
+        b("gc")
+        assert a.json("ls") == a.json("snapshot", "ls") == []
+    lossy.stop()
+    assert "lost a reply" in lossy.log.read_text()
 
 
 def test_without_s3_only_what_needs_it_fails(nodes, s3):

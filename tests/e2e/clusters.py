@@ -199,7 +199,7 @@ class Site(ExitStack):
 
         return self.serve("s3", argv, is_up)
 
-    def settings(self, node: str, more: str = "") -> str:
+    def settings(self, node: str, more: str = "", etcd: str = ETCD) -> str:
         """Of a node's config.ini, with `more` under [cluster]."""
-        cluster = f"[cluster]\netcd = {ETCD}\ns3 = {BUCKET}\nnode = {node}\n{more}"
+        cluster = f"[cluster]\netcd = {etcd}\ns3 = {BUCKET}\nnode = {node}\n{more}"
         return f"[api]\nlisten = 0.0.0.0:{API_PORT}\n{cluster}\n"
