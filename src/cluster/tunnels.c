@@ -44,11 +44,21 @@ static void carry(struct tunnel *tunnel, struct sandbox *stand_in, int port, int
         channel_relay(channel, first, fd);
 }
 
+static void clear(void *data)
+{
+    g_rw_lock_clear(&((struct tunnels *)data)->using);
+}
+
+static void unref(struct tunnel *tunnel)
+{
+    g_atomic_rc_box_release_full(tunnel, clear);
+}
+
 struct tunnels *tunnels_new(struct cluster *cluster)
 {
     struct tunnels *tunnels = g_atomic_rc_box_new0(struct tunnels);
 
-    tunnels->tunnel.carry = carry;
+    tunnels->tunnel = (struct tunnel){ carry, unref };
     tunnels->cluster = cluster;
     tunnels->stand_ins = registry_new();
     return tunnels;
@@ -75,7 +85,7 @@ void tunnels_free(struct tunnels *tunnels)
     tunnels->cluster = NULL;
     g_rw_lock_writer_unlock(&tunnels->using);
     registry_free(tunnels->stand_ins);
-    g_atomic_rc_box_release(tunnels);
+    unref(&tunnels->tunnel);
 }
 
 struct sandbox *tunnels_stand_in(struct tunnels *tunnels, const json_t *entry, struct error *err)

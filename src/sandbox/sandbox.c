@@ -48,7 +48,8 @@ static void clear(void *data)
 
     forwards_close(sandbox, 0);
     g_clear_pointer(&sandbox->link, link_unref);
-    g_clear_pointer(&sandbox->tunnel, g_atomic_rc_box_release);
+    if (sandbox->tunnel)
+        sandbox->tunnel->unref(sandbox->tunnel);
     vm_release(&sandbox->vm);
     claim_release(&sandbox->claim);
     g_clear_pointer(&sandbox->network, network_unref);

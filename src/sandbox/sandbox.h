@@ -23,6 +23,7 @@ struct sandbox;
 /* Carries the connections to a stand-in's forwarded ports to wherever the real sandbox is. */
 struct tunnel {
     void (*carry)(struct tunnel *tunnel, struct sandbox *stand_in, int port, int fd);
+    void (*unref)(struct tunnel *tunnel);
 };
 
 struct sandbox {
