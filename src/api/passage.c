@@ -176,13 +176,6 @@ static ssize_t read_content(void *data, uint64_t position, char *out, size_t cap
     }
 }
 
-static void relay(void *data, int fd)
-{
-    struct carrier *carrier = data;
-
-    carrier->relay(carrier, fd);
-}
-
 static void on_upgrade(void *data, struct MHD_Connection *connection, void *context,
                        const char *early, size_t early_size, MHD_socket fd,
                        struct MHD_UpgradeResponseHandle *handle)
@@ -194,7 +187,7 @@ static void on_upgrade(void *data, struct MHD_Connection *connection, void *cont
     (void)context;
     (void)fd;
     if (pass_on(passage, early, early_size, &ignored) == 0)
-        upgrade_serve(passage->carrier->request, handle, relay, passage->carrier);
+        upgrade_serve(passage->carrier, handle);
     else
         MHD_upgrade_action(handle, MHD_UPGRADE_ACTION_CLOSE);
 }

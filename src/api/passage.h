@@ -11,8 +11,7 @@ struct carrier {
     /* Appends to `input`. Returns 0 once there is no more, and otherwise 1. */
     int (*receive)(struct carrier *carrier, struct error *err);
 
-    /* After an upgrade: sends `input` to the socket, then joins the two until the server has ended.
-     */
+    /* After an upgrade: sends `input` to the socket, then joins the two until the server ends. */
     void (*relay)(struct carrier *carrier, int fd);
     int (*explain_nonsense)(struct carrier *carrier, struct error *err);
 

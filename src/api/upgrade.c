@@ -28,8 +28,7 @@ static ssize_t tls_receive(const struct conduit *conduit, void *data, size_t siz
 }
 
 struct serving {
-    void (*serve)(void *data, int fd);
-    void *data;
+    struct carrier *carrier;
     int fd;
 };
 
@@ -37,22 +36,22 @@ static void *serve_and_end(void *data)
 {
     const struct serving *serving = data;
 
-    serving->serve(serving->data, serving->fd);
+    serving->carrier->relay(serving->carrier, serving->fd);
     shutdown(serving->fd, SHUT_RDWR);
     return NULL;
 }
 
 /* libmicrohttpd has a plain socket of its own to offer, but that never shows the client's end. */
-static void serve_through_tls(int socket, gnutls_session_t session, struct serving *serving)
+static void serve_through_tls(int socket, gnutls_session_t session, struct carrier *carrier)
 {
     g_autoptr(GByteArray) outward = g_byte_array_new();
     int pair[2];
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
         return;
-    serving->fd = pair[1];
 
-    GThread *thread = g_thread_try_new("upgraded", serve_and_end, serving, NULL);
+    struct serving serving = { carrier, pair[1] };
+    GThread *thread = g_thread_try_new("upgraded", serve_and_end, &serving, NULL);
     if (thread) {
         conduit_join((struct conduit){ socket, session, tls_send, tls_receive },
                      conduit_plain(pair[0]), outward);
@@ -70,19 +69,18 @@ static bool enlist(struct upgrades *upgrades, int socket)
     return !upgrades->closing;
 }
 
-void upgrade_serve(const struct request *request, struct MHD_UpgradeResponseHandle *handle,
-                   void (*serve)(void *data, int fd), void *data)
+void upgrade_serve(struct carrier *carrier, struct MHD_UpgradeResponseHandle *handle)
 {
+    const struct request *request = carrier->request;
     const union MHD_ConnectionInfo *tls =
         MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_GNUTLS_SESSION);
     struct upgrades *upgrades = request->upgrades;
 
     if (enlist(upgrades, request->socket)) {
         if (tls)
-            serve_through_tls(request->socket, tls->tls_session,
-                              &(struct serving){ .serve = serve, .data = data });
+            serve_through_tls(request->socket, tls->tls_session, carrier);
         else
-            serve(data, request->socket);
+            carrier->relay(carrier, request->socket);
     }
 
     LOCKED(&upgrades->lock);

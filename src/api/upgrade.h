@@ -1,7 +1,7 @@
 /* Connections that have been upgraded, which the HTTP server no longer ends by itself. */
 #pragma once
 
-#include "api/request.h"
+#include "api/passage.h"
 
 struct upgrades {
     GMutex lock;
@@ -12,6 +12,5 @@ struct upgrades {
 
 void upgrades_close(struct upgrades *upgrades);
 
-/* For the upgrade handler: has `serve` work on a plain socket, then ends the connection. */
-void upgrade_serve(const struct request *request, struct MHD_UpgradeResponseHandle *handle,
-                   void (*serve)(void *data, int fd), void *data);
+/* For the upgrade handler: has the carrier relay a plain socket, then ends the connection. */
+void upgrade_serve(struct carrier *carrier, struct MHD_UpgradeResponseHandle *handle);
