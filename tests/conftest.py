@@ -16,7 +16,7 @@ HERE = Path(__file__).parent
 MARKERS = {
     "alone: no other test runs beside it": True,
     "long: left to `make test-slow`, and to CI": True,
-    "slow: left to `make test-slow`": True,
+    "slow: left out of `make test` and of CI": True,
     "core: what CI runs on KVM": True,
     "qemu: about QEMU, or with faulty_qemu.py in its place": VMM == "qemu",
     "firecracker: needs a real Firecracker": VMM == "firecracker",

@@ -8,8 +8,8 @@ from e2b import NotFoundException, SandboxException, TimeoutException
 from e2b_code_interpreter import Sandbox
 from harness import Ramet, eventually
 
-# One worker, so that the template is built once.
-pytestmark = pytest.mark.xdist_group("interpreter")
+# One worker, so that the template is built once. That alone takes minutes.
+pytestmark = [pytest.mark.xdist_group("interpreter"), pytest.mark.slow]
 
 DRAW = "[random.random(), numpy.random.rand(), generator.random(), seeded.random()]"
 
