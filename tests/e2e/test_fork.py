@@ -138,6 +138,24 @@ print(count, sum(os.pread(file, 8, n * 8192) != b"%8d" % n for n in range(count)
     assert counts[-1] > 200
 
 
+@pytest.mark.slow
+@pytest.mark.qemu
+def test_a_large_merge_waits_for_a_long_chain_and_loses_nothing(ramet, sandbox):
+    depths, sums, child = [], [], None
+    for number in range(21):
+        write = f"head -c 12M /dev/urandom | tee part{number:02} | cksum; sync"
+        sums.append(ramet.sh(sandbox, write))
+        if child:
+            ramet("rm", child)
+        [child] = ramet.fork(sandbox)
+        depths.append(len(list((ramet.home / "sandboxes" / sandbox).glob("disk.*"))))
+
+    assert 20 <= max(depths) <= 21 and depths[-1] < 12, depths
+    for one in (sandbox, child):
+        ramet.root(one, "echo 3 >/proc/sys/vm/drop_caches")
+        assert ramet.sh(one, 'for part in part*; do cksum <"$part"; done').splitlines() == sums
+
+
 def test_a_request_during_the_capture_runs_in_the_parent_only(faulty, faults):
     faults.plan(agents=[{"op": OP_FREEZE, "action": "hold"}])
     parent = faulty("create")
