@@ -58,7 +58,7 @@ static struct capture *boot_trial(int kernel, int scratch, int hangup_fd, char *
         return NULL;
     *console = await_console(&vm, ADMISSION_READY, BOOT_TIMEOUT_MS, hangup_fd, err);
     if (*console)
-        return vm_capture(&vm, scratch, err);
+        return vm_capture(&vm, NULL, scratch, err);
 
     /* A VMM that complains has a problem of its own, which says nothing about the kernel. */
     g_autofree char *complaint = vmm_log_text(folder.fd);

@@ -92,5 +92,5 @@ struct capture *boot_cold(struct store *store, const struct profile *profile, co
     compile_python_hooks(vm.link, profile);
     boot_warm_up_shell(vm.link, profile);
     boot_warm_up(vm.link, profile);
-    return vm_freeze(&vm, false, NULL, err) < 0 ? NULL : vm_capture(&vm, home->scratch, err);
+    return vm_freeze(&vm, false, NULL, err) < 0 ? NULL : vm_capture(&vm, NULL, home->scratch, err);
 }

@@ -232,6 +232,7 @@ struct capture *states_capture(struct host *host, struct sandbox *sandbox, int f
 
     if (vm->machine.ops->prepare_capture(vm->vmm, err) < 0)
         log_warn("sandbox %s: %s", sandbox->id, err->message);
+    AUTO(capture_unrefp) struct capture *begun = vm_begin_capture(vm);
 
     /* Frozen even if a hook fails, so that the after-resume hooks undo what the others began. */
     bool ready = reseal_run_hooks(host, vm->link, HOOKS_BEFORE_CAPTURE, warnings, err) == 0;
@@ -247,7 +248,7 @@ struct capture *states_capture(struct host *host, struct sandbox *sandbox, int f
     if ((flags & CAPTURE_STRICT) && check_strict(vm, risks, err) < 0)
         return NULL;
 
-    struct capture *capture = vm_capture(vm, host->home->scratch, err);
+    struct capture *capture = vm_capture(vm, begun, host->home->scratch, err);
     if (capture) {
         json_array_extend(capture->shared, risks);
         json_array_extend(capture->warnings, warnings);

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "image/initramfs.h"
 #include "image/kernel.h"
+#include "vmm/changed_pages.h"
 
 enum {
     FREEZE_TIMEOUT_MS = 60000, /* longer than the agent's own limit, so that it can say why */
@@ -107,9 +108,23 @@ static int capture_linked(struct vm *vm, struct vmm_state *state, struct error *
     return result;
 }
 
-struct capture *vm_capture(struct vm *vm, int scratch, struct error *err)
+struct capture *vm_begin_capture(struct vm *vm)
 {
-    AUTO(capture_unrefp) struct capture *capture = capture_new(&vm->machine, err);
+    int64_t start_us = clock_monotonic_us();
+    struct error ignored;
+    struct capture *capture = capture_new(&vm->machine, &ignored);
+
+    if (!capture)
+        return NULL;
+    changed_pages_reserve(vm->vmm, capture->memory);
+    log_info("a capture reserved its pages in %.1f ms", clock_ms_since(start_us));
+    return capture;
+}
+
+struct capture *vm_capture(struct vm *vm, struct capture *begun, int scratch, struct error *err)
+{
+    AUTO(capture_unrefp)
+    struct capture *capture = begun ? capture_ref(begun) : capture_new(&vm->machine, err);
 
     if (!capture || scratch_create(&capture->layers, scratch, err) < 0)
         return NULL;

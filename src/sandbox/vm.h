@@ -38,8 +38,14 @@ int vm_adopt(struct vm *vm, const struct vm_site *site, struct error *err);
  * connections. */
 int vm_connect(struct vm *vm, struct network *network, bool after_loss, struct error *err);
 
-/* Captures the VM as it is. `scratch` is the folder to keep the capture's layers in. */
-struct capture *vm_capture(struct vm *vm, int scratch, struct error *err);
+/* Does the part of a restored VM's capture that needs no stop. May return NULL. */
+struct capture *vm_begin_capture(struct vm *vm);
+
+/*
+ * Captures the VM as it is, into `begun` unless that is NULL. `scratch` is the folder to keep the
+ * capture's layers in.
+ */
+struct capture *vm_capture(struct vm *vm, struct capture *begun, int scratch, struct error *err);
 
 /*
  * Freezes the workload, and with `sync` makes the disk bootable without the memory. `survey` may be

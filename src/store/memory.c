@@ -24,6 +24,7 @@ struct memory_image {
     struct memory_layout layout;
     int *layers[MEMORY_MAX_LAYERS]; /* counted references to descriptors */
     int layer_count;
+    uint8_t *view; /* of layer 0, from the first reservation until the seal */
 };
 
 static struct memory_image *empty_image(uint64_t size)
@@ -133,10 +134,17 @@ static void close_layer(void *fd)
     closep(fd);
 }
 
+static void drop_view(struct memory_image *image)
+{
+    if (image->view)
+        munmap(TAKE(image->view), image->size);
+}
+
 static void clear(void *data)
 {
     struct memory_image *image = data;
 
+    drop_view(image);
     for (int i = 0; i < image->layer_count; i++)
         g_atomic_rc_box_release_full(image->layers[i], close_layer);
     g_free(image->layout.windows);
@@ -193,12 +201,46 @@ uint64_t memory_image_waste(const struct memory_image *image)
     return held - MIN(held, memory_image_written(image));
 }
 
+static bool are_whole_pages(const struct memory_image *image, uint64_t offset, size_t size)
+{
+    return (offset | size) % PAGE == 0 && offset <= image->size && size <= image->size - offset;
+}
+
+bool memory_image_reserve(struct memory_image *image, uint64_t offset, size_t size)
+{
+    if (!image->view) {
+        void *view =
+            mmap(NULL, image->size, PROT_READ | PROT_WRITE, MAP_SHARED, *image->layers[0], 0);
+
+        if (view == MAP_FAILED)
+            return false;
+        image->view = view;
+        /* A copy of the mapping in a child would keep the image from being sealed. */
+        madvise(view, image->size, MADV_DONTFORK);
+    }
+    if (!are_whole_pages(image, offset, size) ||
+        madvise(image->view + offset, size, MADV_POPULATE_WRITE) < 0)
+        return false;
+    for (uint64_t at = offset; at < offset + size; at += PAGE)
+        window_at(image, at)->reserved |= bit_at(at);
+    return true;
+}
+
+uint8_t *memory_image_place(const struct memory_image *image, uint64_t offset)
+{
+    bool reserved =
+        image->view && offset < image->size && window_at(image, offset)->reserved & bit_at(offset);
+
+    return reserved ? image->view + offset : NULL;
+}
+
 int memory_image_write(struct memory_image *image, uint64_t offset, const void *data, size_t size,
                        struct error *err)
 {
     const uint8_t *bytes = data;
+    bool in_place = bytes == memory_image_place(image, offset);
 
-    if ((offset | size) % PAGE || offset > image->size || size > image->size - offset)
+    if (!are_whole_pages(image, offset, size))
         return error_set(err, ERROR_INVALID, "%zu bytes at %lu are not whole pages of this memory",
                          size, offset);
     for (uint64_t at = offset; at < offset + size; at += PAGE)
@@ -208,8 +250,8 @@ int memory_image_write(struct memory_image *image, uint64_t offset, const void *
         for (end = start; end < size && !digest_all_zero(bytes + end, PAGE); end += PAGE)
             __atomic_fetch_or(&window_at(image, offset + end)->used, bit_at(offset + end),
                               __ATOMIC_RELAXED);
-        if (io_pwrite_all(*image->layers[0], bytes + start, end - start, (off_t)(offset + start)) <
-            0)
+        if (!in_place && io_pwrite_all(*image->layers[0], bytes + start, end - start,
+                                       (off_t)(offset + start)) < 0)
             return error_sys(err, errno, "fill a memory image");
     }
     return 0;
@@ -281,8 +323,31 @@ int memory_image_inherit(struct memory_image *image, const struct memory_image *
     return copy_unshared(image, base, err);
 }
 
+static bool is_spare(const struct memory_image *image, uint64_t offset)
+{
+    const struct memory_window *window = window_at(image, offset);
+
+    return window->reserved & ~(window->layer == 0 ? window->used : 0U) & bit_at(offset);
+}
+
+/* A failure only costs memory: the pages hold zeros. */
+static void free_spare_pages(const struct memory_image *image)
+{
+    for (uint64_t start = 0, end = 0; start < image->size; start = end + PAGE) {
+        for (end = start; end < image->size && is_spare(image, end);)
+            end += PAGE;
+        if (end > start)
+            fallocate(*image->layers[0], FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)start,
+                      (off_t)(end - start));
+    }
+}
+
 int memory_image_seal(struct memory_image *image, struct error *err)
 {
+    if (image->view) {
+        drop_view(image);
+        free_spare_pages(image);
+    }
     if (fcntl(*image->layers[0], F_ADD_SEALS, SEALS) < 0)
         return error_sys(err, errno, "seal a memory image");
     return 0;

@@ -54,6 +54,15 @@ uint64_t memory_image_waste(const struct memory_image *image);
 int memory_image_write(struct memory_image *image, uint64_t offset, const void *data, size_t size,
                        struct error *err);
 
+/*
+ * Allocates and maps whole pages ahead of their write, which is most of its cost. False if the host
+ * will not. Sealing frees those that are still zeros.
+ */
+bool memory_image_reserve(struct memory_image *image, uint64_t offset, size_t size);
+
+/* NULL unless the page is reserved. What is put there, memory_image_write takes without a copy. */
+uint8_t *memory_image_place(const struct memory_image *image, uint64_t offset);
+
 /* The bytes that have been written, without pages of zeros. */
 uint64_t memory_image_written(const struct memory_image *image);
 

@@ -5,9 +5,10 @@
 
 /* A bit for each page. The files' own holes cannot serve: guests fill them with zeros. */
 struct memory_window {
-    uint16_t used; /* may hold something other than zeros */
-    uint16_t set;  /* written since the image was made */
-    int8_t layer;  /* holds all of its pages. Only an adopted image has MEMORY_ZEROS. */
+    uint16_t used;     /* may hold something other than zeros */
+    uint16_t set;      /* written since the image was made */
+    uint16_t reserved; /* allocated in layer 0 ahead of a write */
+    int8_t layer;      /* holds all of its pages. Only an adopted image has MEMORY_ZEROS. */
 };
 
 struct memory_layout {

@@ -17,7 +17,22 @@ enum {
     MAPS_MAX_BYTES = 16 * 1024 * 1024,
     SCAN_PAGES = 16384,
     COPY_PAGES = 64, /* small enough to stay in the CPU's cache between the read and the write */
+    /* Reserving shortens the guest's stop, but lengthens the whole capture. */
+    RESERVED_MAX_BYTES = 64 * 1024 * 1024,
 };
+
+/* Pages that one system call reads, each into its reserved place or else into `buffer`. */
+struct batch {
+    struct iovec local[COPY_PAGES];
+    struct iovec remote[COPY_PAGES];
+    uint64_t offsets[COPY_PAGES];
+    size_t count;
+    size_t size;
+    uint8_t buffer[(size_t)COPY_PAGES * MEMORY_PAGE_BYTES];
+};
+
+/* Gets each run of changed pages in turn. Returns 0 to go on. */
+typedef int visit_run(void *context, struct mapped_part run, struct error *err);
 
 /* Joins a line's range to the part before it, if it continues that. */
 static bool add_part(struct changed_pages *pages, struct mapped_part part)
@@ -71,12 +86,10 @@ static int find_mapping(struct changed_pages *pages, const char *maps, const str
     return 0;
 }
 
-static int read_memory(const struct changed_pages *pages, uintptr_t address, void *data,
-                       size_t size, struct error *err)
+static int read_memory(const struct changed_pages *pages, const struct iovec *local,
+                       const struct iovec *remote, size_t runs, size_t size, struct error *err)
 {
-    const struct iovec local = { .iov_base = data, .iov_len = size };
-    const struct iovec remote = { .iov_base = GSIZE_TO_POINTER(address), .iov_len = size };
-    ssize_t count = process_vm_readv(pages->pid, &local, 1, &remote, 1, 0);
+    ssize_t count = process_vm_readv(pages->pid, local, runs, remote, runs, 0);
 
     if (count < 0 && errno == EPERM)
         return error_set(err, ERROR_UNSUPPORTED,
@@ -118,7 +131,8 @@ int changed_pages_open(struct changed_pages *pages, const struct vmm *vmm, struc
         if (!maps || changed_pages_locate(pages, maps, vmm->memory, err) < 0)
             return -1;
     }
-    if (read_memory(pages, pages->parts[0].address, &trial, sizeof(trial), err) < 0)
+    if (read_memory(pages, &(struct iovec){ &trial, 1 },
+                    &(struct iovec){ GSIZE_TO_POINTER(pages->parts[0].address), 1 }, 1, 1, err) < 0)
         return -1;
     pages->pagemap = file_open(AT_FDCWD, path, err);
     return pages->pagemap < 0 ? -1 : 0;
@@ -135,11 +149,10 @@ static bool is_changed(uint64_t entry)
     return (entry & PAGEMAP_SWAPPED) || ((entry & PAGEMAP_PRESENT) && !(entry & PAGEMAP_FILE));
 }
 
-static int copy_part(const struct changed_pages *pages, const struct mapped_part *part,
-                     struct memory_image *out, struct error *err)
+static int scan_part(const struct changed_pages *pages, const struct mapped_part *part,
+                     visit_run *visit, void *context, struct error *err)
 {
     g_autofree uint64_t *entries = g_new(uint64_t, SCAN_PAGES);
-    g_autofree uint8_t *data = g_malloc((size_t)COPY_PAGES * MEMORY_PAGE_BYTES);
     uint64_t total = part->size / MEMORY_PAGE_BYTES;
 
     for (uint64_t base = 0; base < total; base += SCAN_PAGES) {
@@ -150,16 +163,97 @@ static int copy_part(const struct changed_pages *pages, const struct mapped_part
 
         if (got != (ssize_t)wanted)
             return error_sys(err, got < 0 ? errno : ESRCH, "read the VMM's page map");
-        for (size_t first = 0, end; first < count; first = MAX(end, first + 1)) {
-            for (end = first; end < count && end - first < COPY_PAGES && is_changed(entries[end]);)
+        for (size_t first = 0, end; first < count; first = end + 1) {
+            for (end = first; end < count && is_changed(entries[end]);)
                 end++;
 
             uint64_t offset = (base + first) * MEMORY_PAGE_BYTES;
-            size_t size = (end - first) * MEMORY_PAGE_BYTES;
-            if (size > 0 && (read_memory(pages, part->address + offset, data, size, err) < 0 ||
-                             memory_image_write(out, part->offset + offset, data, size, err) < 0))
+            struct mapped_part run = { part->address + offset, part->offset + offset,
+                                       (end - first) * MEMORY_PAGE_BYTES };
+            if (run.size > 0 && visit(context, run, err) < 0)
                 return -1;
         }
+    }
+    return 0;
+}
+
+static int scan(const struct changed_pages *pages, visit_run *visit, void *context,
+                struct error *err)
+{
+    for (int i = 0; i < pages->count; i++)
+        if (scan_part(pages, &pages->parts[i], visit, context, err) < 0)
+            return -1;
+    return 0;
+}
+
+struct reservation {
+    struct memory_image *out;
+    uint64_t left;
+};
+
+static int reserve_run(void *context, struct mapped_part run, struct error *err G_GNUC_UNUSED)
+{
+    struct reservation *reservation = context;
+    uint64_t size = MIN(run.size, reservation->left);
+
+    reservation->left -= size;
+    return memory_image_reserve(reservation->out, run.offset, size) && reservation->left ? 0 : -1;
+}
+
+void changed_pages_reserve(const struct vmm *vmm, struct memory_image *out)
+{
+    AUTO(changed_pages_close) struct changed_pages pages = CHANGED_PAGES_NONE;
+    struct error ignored;
+
+    if (changed_pages_open(&pages, vmm, &ignored) == 0)
+        scan(&pages, reserve_run, &(struct reservation){ out, RESERVED_MAX_BYTES }, &ignored);
+}
+
+struct copy {
+    const struct changed_pages *pages;
+    struct memory_image *out;
+    struct batch *batch;
+};
+
+static int copy_batch(const struct copy *copy, struct error *err)
+{
+    struct batch *batch = copy->batch;
+
+    if (read_memory(copy->pages, batch->local, batch->remote, batch->count, batch->size, err) < 0)
+        return -1;
+    for (size_t i = 0; i < batch->count; i++)
+        if (memory_image_write(copy->out, batch->offsets[i], batch->local[i].iov_base,
+                               batch->local[i].iov_len, err) < 0)
+            return -1;
+    batch->count = batch->size = 0;
+    return 0;
+}
+
+static bool ends_at(const struct iovec *run, const void *address)
+{
+    return (const uint8_t *)run->iov_base + run->iov_len == address;
+}
+
+static int copy_run(void *context, struct mapped_part run, struct error *err)
+{
+    const struct copy *copy = context;
+    struct batch *batch = copy->batch;
+
+    for (uint64_t at = 0; at < run.size; at += MEMORY_PAGE_BYTES) {
+        uint8_t *place = memory_image_place(copy->out, run.offset + at);
+        void *to = place ? place : batch->buffer + batch->size;
+        size_t last = batch->count - 1;
+
+        if (at == 0 || batch->count == 0 || !ends_at(&batch->local[last], to)) {
+            last = batch->count++;
+            batch->local[last] = (struct iovec){ to, 0 };
+            batch->remote[last] = (struct iovec){ GSIZE_TO_POINTER(run.address + at), 0 };
+            batch->offsets[last] = run.offset + at;
+        }
+        batch->remote[last].iov_len = batch->local[last].iov_len += MEMORY_PAGE_BYTES;
+        batch->size += MEMORY_PAGE_BYTES;
+        if (batch->size == sizeof(batch->buffer) && copy_batch(copy, err) < 0)
+            return -1;
     }
     return 0;
 }
@@ -167,8 +261,8 @@ static int copy_part(const struct changed_pages *pages, const struct mapped_part
 int changed_pages_copy(const struct changed_pages *pages, struct memory_image *out,
                        struct error *err)
 {
-    for (int i = 0; i < pages->count; i++)
-        if (copy_part(pages, &pages->parts[i], out, err) < 0)
-            return -1;
-    return 0;
+    g_autofree struct batch *batch = g_new0(struct batch, 1);
+    struct copy copy = { pages, out, batch };
+
+    return scan(pages, copy_run, &copy, err) < 0 ? -1 : copy_batch(&copy, err);
 }

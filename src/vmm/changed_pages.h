@@ -32,6 +32,9 @@ int changed_pages_locate(struct changed_pages *pages, GBytes *maps, const struct
 int changed_pages_open(struct changed_pages *pages, const struct vmm *vmm, struct error *err);
 void changed_pages_close(struct changed_pages *pages);
 
+/* While the VMM runs: readies `out` for the pages changed so far, as far as it can. */
+void changed_pages_reserve(const struct vmm *vmm, struct memory_image *out);
+
 /* The VMM must be stopped. */
 int changed_pages_copy(const struct changed_pages *pages, struct memory_image *out,
                        struct error *err);

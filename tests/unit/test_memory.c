@@ -60,21 +60,34 @@ static void assert_holds(const struct memory_image *image, const uint8_t *expect
     }
 }
 
-/* Captures a mapping of `base` as a fork does, and unmaps it. */
-static struct memory_image *capture(struct memory_image *base, uint8_t *guest,
-                                    enum memory_sharing sharing)
+static struct vmm vmm_with(struct memory_image *base, const uint8_t *guest)
 {
-    const struct vmm vmm = { .process.pid = getpid(),
-                             .memory = base,
-                             .layered_at = (uintptr_t)guest };
-    AUTO(changed_pages_close) struct changed_pages pages = CHANGED_PAGES_NONE;
+    return (struct vmm){ .process.pid = getpid(), .memory = base, .layered_at = (uintptr_t)guest };
+}
+
+static struct memory_image *begin_capture(struct memory_image *base, const uint8_t *guest)
+{
+    const struct vmm vmm = vmm_with(base, guest);
     struct error err;
     struct memory_image *next = memory_image_new(memory_image_size(base), &err);
+
+    changed_pages_reserve(&vmm, next);
+    return next;
+}
+
+/* Captures a mapping of `base` into `next` as a fork does, and unmaps it. */
+static struct memory_image *capture(struct memory_image *next, struct memory_image *base,
+                                    uint8_t *guest, enum memory_sharing sharing)
+{
+    const struct vmm vmm = vmm_with(base, guest);
+    AUTO(changed_pages_close) struct changed_pages pages = CHANGED_PAGES_NONE;
+    struct error err;
 
     assert_ok(changed_pages_open(&pages, &vmm, &err), err);
     assert_ok(changed_pages_copy(&pages, next, &err), err);
     assert_ok(memory_image_inherit(next, base, sharing, &err), err);
     assert_ok(memory_image_seal(next, &err), err);
+    assert_int_equal(memory_image_waste(next), 0);
     assert_holds(next, guest);
     munmap(guest, memory_image_size(base));
     return next;
@@ -89,11 +102,11 @@ static struct memory_image *sealed_zeros(uint64_t size)
     return image;
 }
 
-static void scribble(uint8_t *guest, GRand *rand)
+static void scribble(uint8_t *guest, int most_pages, GRand *rand)
 {
     for (int write = 0; write < 6; write++) {
         size_t start = (size_t)g_rand_int_range(rand, 0, SIZE);
-        size_t size = (size_t)g_rand_int_range(rand, 1, write ? 3 * PAGE : 200 * PAGE);
+        size_t size = (size_t)g_rand_int_range(rand, 1, (write ? 3 : most_pages) * PAGE);
 
         size = MIN(size, SIZE - start);
         if (g_rand_int_range(rand, 0, 3))
@@ -120,8 +133,15 @@ static void test_captures_of_captures_hold_exactly_what_the_guest_saw(void **sta
 
         assert_non_null(base);
         memory_image_unref(image);
-        scribble(guest, rand);
-        image = capture(base, guest, flat ? MEMORY_FLAT : MEMORY_LAYERED);
+        scribble(guest, generation < 60 ? 200 : 3, rand); /* small changes pile layers up */
+        image = generation % 4 ? begin_capture(base, guest) : memory_image_new(SIZE, &err);
+        /* The guest runs on: it changes more pages, and gives some up. */
+        if (generation % 2) {
+            scribble(guest, 3, rand);
+            madvise(guest + (size_t)g_rand_int_range(rand, 0, PAGES - 99) * PAGE, (size_t)99 * PAGE,
+                    MADV_DONTNEED);
+        }
+        capture(image, base, guest, flat ? MEMORY_FLAT : MEMORY_LAYERED);
         most_layers = MAX(most_layers, memory_image_layers(image, fds));
         assert_true(!flat || memory_image_layers(image, fds) == 1);
     }
@@ -135,7 +155,25 @@ static struct memory_image *after_writing(struct memory_image *base, uint64_t by
     uint8_t *guest = map_layers(base);
 
     memset(guest, guest[0] + 1, bytes);
-    return capture(base, guest, sharing);
+    return capture(begin_capture(base, guest), base, guest, sharing);
+}
+
+static void test_only_changed_pages_are_reserved_and_only_so_many(void **state G_GNUC_UNUSED)
+{
+    AUTO(memory_image_unrefp) struct memory_image *zeros = sealed_zeros(128 * MIB);
+    uint8_t *guest = map_layers(zeros);
+
+    memset(guest + MIB, 1, 100 * MIB);
+    AUTO(memory_image_unrefp) struct memory_image *next = begin_capture(zeros, guest);
+    assert_null(memory_image_place(next, MIB - PAGE));
+    assert_non_null(memory_image_place(next, MIB));
+    assert_null(memory_image_place(next, 65 * MIB));
+    assert_int_equal(memory_image_waste(next), 64 * MIB);
+
+    memset(guest + MIB, 0, 10 * MIB);
+    capture(next, zeros, guest, MEMORY_LAYERED);
+    assert_int_equal(memory_image_written(next), 90 * MIB);
+    assert_null(memory_image_place(next, 20 * MIB));
 }
 
 static void test_unchanged_memory_is_shared_until_little_of_it_is_left(void **state G_GNUC_UNUSED)
@@ -248,6 +286,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_captures_of_captures_hold_exactly_what_the_guest_saw),
+        cmocka_unit_test(test_only_changed_pages_are_reserved_and_only_so_many),
         cmocka_unit_test(test_unchanged_memory_is_shared_until_little_of_it_is_left),
         cmocka_unit_test(test_scattered_changes_need_a_bounded_number_of_mappings),
         cmocka_unit_test(test_runs_from_a_vmm_must_cover_the_memory),
