@@ -9,7 +9,7 @@
 
 #define TRIAL_MEMORY_BYTES (512 * MIB)
 
-enum { BOOT_TIMEOUT_MS = 120 * 1000, REACTION_TIMEOUT_MS = 6000, CONSOLE_POLL_MS = 10 };
+enum { REACTION_TIMEOUT_MS = 6000, CONSOLE_POLL_MS = 10 };
 
 int admission_refuse(struct error *err)
 {
@@ -56,7 +56,7 @@ static struct capture *boot_trial(int kernel, int scratch, int hangup_fd, char *
     const struct vm_site site = { .dir = folder.fd, .image = -1, .alarm = -1 };
     if (vm_boot(&vm, &machine, &site, kernel, -1, "loglevel=6 -- " ADMISSION_ARGUMENT, err) < 0)
         return NULL;
-    *console = await_console(&vm, ADMISSION_READY, BOOT_TIMEOUT_MS, hangup_fd, err);
+    *console = await_console(&vm, ADMISSION_READY, VMM_BOOT_TIMEOUT_MS, hangup_fd, err);
     if (*console)
         return vm_capture(&vm, NULL, scratch, err);
 
