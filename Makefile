@@ -95,7 +95,8 @@ bench-kvm: all clients
 lint: clients
 	@scripts/install-packages.sh build test lint
 	@scripts/install-linters.sh $(BUILD)/tools
-	@test -f $(BUILD)/lint/build.ninja || meson setup -Dtests=true -Dwerror=true $(BUILD)/lint
+	@test -f $(BUILD)/lint/build.ninja || meson setup -Dtests=true -Dwerror=true \
+		-Doptimization=0 -Ddebug=false $(BUILD)/lint
 	ninja -C $(BUILD)/lint
 	clang-format --dry-run --Werror $(C_FILES)
 	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 4 clang-tidy --quiet -p $(BUILD)/lint $(TIDY_FLAGS)

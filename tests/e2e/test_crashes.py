@@ -98,6 +98,7 @@ def test_a_full_disk(new_home):
             daemon.kill()
 
 
+@pytest.mark.slow
 def test_the_stores_limits_refuse_a_snapshot_but_not_a_run(new_home):
     ramet = new_home().configure("[store]\nmin_free = 1000T\n")
     result = ramet.json("create", "--memory", "128M", "--cpus", "1")

@@ -129,6 +129,7 @@ def test_a_parent_that_a_dead_daemon_left_frozen_is_thawed(faulty_home, faults):
 
 
 @pytest.mark.alone
+@pytest.mark.slow
 def test_eight_first_runs_at_once_share_one_daemon_and_one_boot(new_home):
     ramet = new_home()
     size = ("--memory", "333M", "--cpus", "3")

@@ -53,6 +53,7 @@ def vmgenid_refusal(ramet, *arguments):
     return message
 
 
+@pytest.mark.slow
 def test_every_installed_kernel_passes_admission_again_and_runs(new_home):
     ramet = new_home()
     [kernel] = ramet.json("kernel", "ls")
@@ -97,6 +98,7 @@ def test_a_good_kernel_is_refused_if_it_is_not_seen_to_react(faulty, faults, goo
     assert "did not reseed" in vmgenid_refusal(faulty, good_deb)
 
 
+@pytest.mark.slow
 def test_setup_refuses_such_a_kernel_too(new_home, good_deb, old_deb, folder):
     poisoned = folder / "cache/ramet" / good_deb.parent.name
     poisoned.mkdir(parents=True)

@@ -123,6 +123,7 @@ def test_a_process_is_covered_or_reported_however_it_was_started(ramet):
     }
 
 
+@pytest.mark.slow
 def test_the_images_own_sitecustomize_runs_also_in_a_virtual_environment(ramet):
     sandbox = create(ramet)
     show = "import sys, sitecustomize as s; print(s.__file__, '_ramet' in sys.modules, sys.path)"
