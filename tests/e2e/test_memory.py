@@ -30,7 +30,6 @@ def test_written_memory_is_held_once_and_copied_once(ramet):
     assert copied < 30 * MIB
 
 
-@pytest.mark.slow
 def test_a_script_in_qemus_place_gets_flat_images(faulty):
     doubled, copied = second_fork_copies(faulty)
     assert doubled > 50 * MIB
