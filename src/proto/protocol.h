@@ -15,6 +15,7 @@
 enum {
     PROTOCOL_RUNTIMES = 2, /* the first with the survey, and with OP_RUNTIMES to OP_CONNECTIONS */
     PROTOCOL_FILES = 3,    /* the first with terminals, files.h, and OP_RESIZE to OP_USAGE */
+    PROTOCOL_FINDINGS = 4, /* the first that finds generators in memory */
     PROTOCOL_VERSION = 3,
 };
 
@@ -29,7 +30,10 @@ enum op {
     /*
      * A barrier: whether it fails or not, nothing but OP_HELLO is obeyed or answered after it.
      * Optional: u8, set to write the guest's cache out to its disk once it is frozen.
-     * -> u32 count, and for up to PROTOCOL_MAX_SURVEYED processes: u32 pid, text name, u32 FACT_*
+     * -> u8 how many findings, and for each: text generator, u8 makes keys, u8 OUTCOME_*, text
+     * reason; u32 how many processes; and until the end, for as many as fit, those that share a
+     * generator of keys first: u32 pid, text name, bytes indexes of its findings.
+     * Version 3 gives u32 count, and for each process: u32 pid, text name, u32 FACT_*.
      * Version 1 gives the pids and names alone, of up to 256.
      */
     OP_FREEZE = 3,
@@ -105,7 +109,16 @@ enum { HAS_AFTER_FORK = 1, HAS_AFTER_RESUME = 2, HAS_CREDENTIALS = 4, HAS_CONNEC
 #define HOOKS_AFTER_FORK "after-fork"
 #define HOOKS_AFTER_RESUME "after-resume"
 
-/* What is seen in a process. The host draws the conclusions. */
+/* What a fork does to a generator that was found in a process. */
+enum outcome {
+    OUTCOME_RENEWED,   /* if the runtime hooks are on */
+    OUTCOME_KEPT,      /* the program seeded it on purpose */
+    OUTCOME_SHARED,    /* its state was seen, and cannot be renewed */
+    OUTCOME_SUSPECTED, /* there are signs of one, but its state was not found */
+    OUTCOME_COUNT,
+};
+
+/* What an agent of version 3 sees in a process. It goes by the names of libraries. */
 enum {
     FACT_PYTHON = 1 << 0,
     FACT_PYTHON_HOOK = 1 << 1,
