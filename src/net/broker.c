@@ -75,7 +75,7 @@ static void refuse(struct flow *flow, const char *name, int status, const char *
 {
     g_autofree char *text = g_strdup_printf("ramet's broker: %s", why);
 
-    record_add(flow->network->record, status < 500 ? OUTCOME_DENIED : OUTCOME_FAILED,
+    record_add(flow->network->record, status < 500 ? ATTEMPT_DENIED : ATTEMPT_FAILED,
                &(struct attempt){ .protocol = "broker", .name = name }, why);
     respond(flow, status, "text/plain", text);
 }

@@ -41,7 +41,8 @@ void flow_set_name(struct flow *flow, const char *name);
 /* False if the sandbox has no grant for it. */
 bool flow_use_broker(struct flow *flow, const char *name);
 
-struct record_entry *flow_record(struct flow *flow, enum outcome outcome, const char *reason);
+struct record_entry *flow_record(struct flow *flow, enum attempt_outcome outcome,
+                                 const char *reason);
 
 /* Waits for more from `fd`. False at its end. */
 bool flow_read(int fd, GByteArray *buffer, struct wait wait);

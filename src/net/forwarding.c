@@ -98,7 +98,7 @@ static bool send_head(struct transfer *transfer, const struct http_head *head)
             g_string_append_printf(text, "%s: %s\r\n", header->name, header->value);
     g_string_append(text, transfer->chunked ? "Transfer-Encoding: chunked\r\n\r\n" : "\r\n");
     transfer->entry =
-        record_add(request->flow->network->record, OUTCOME_ALLOWED,
+        record_add(request->flow->network->record, ATTEMPT_ALLOWED,
                    &(struct attempt){ .protocol = "broker", .name = request->broker->name }, NULL);
     return flow_write(request->flow->guest, text->str, text->len);
 }

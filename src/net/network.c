@@ -179,7 +179,7 @@ void network_serve(struct network *network, const struct wire_request *request, 
         g_thread_unref(thread);
         return;
     }
-    flow_record(flow, OUTCOME_FAILED, "the sandbox has too many connections");
+    flow_record(flow, ATTEMPT_FAILED, "the sandbox has too many connections");
     flow_free(flow);
 }
 
@@ -204,7 +204,8 @@ bool flow_use_broker(struct flow *flow, const char *name)
     return is_granted(flow->network, name) && !flow->cut;
 }
 
-struct record_entry *flow_record(struct flow *flow, enum outcome outcome, const char *reason)
+struct record_entry *flow_record(struct flow *flow, enum attempt_outcome outcome,
+                                 const char *reason)
 {
     const struct attempt attempt = { flow->request.kind == WIRE_UDP ? "udp" : "tcp", flow->name,
                                      flow->request.to };

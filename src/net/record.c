@@ -7,9 +7,9 @@
 #include <arpa/inet.h>
 #include <stdatomic.h>
 
-enum { OUTCOME_COUNT = OUTCOME_FAILED + 1, TEXT_MAX_BYTES = 300 };
+enum { ATTEMPT_COUNT = ATTEMPT_FAILED + 1, TEXT_MAX_BYTES = 300 };
 
-static const char *const outcome_names[OUTCOME_COUNT] = { "allowed", "denied", "failed" };
+static const char *const outcome_names[ATTEMPT_COUNT] = { "allowed", "denied", "failed" };
 
 struct record_entry {
     json_t *what;
@@ -23,7 +23,7 @@ struct record {
     GMutex lock;
     GPtrArray *entries;
     int listed[2]; /* of those allowed, and of the others */
-    int64_t totals[OUTCOME_COUNT];
+    int64_t totals[ATTEMPT_COUNT];
     struct record_entry unlisted;
 };
 
@@ -77,7 +77,7 @@ static struct record_entry *find(struct record *record, json_t *what, int *liste
     return entry;
 }
 
-struct record_entry *record_add(struct record *record, enum outcome outcome,
+struct record_entry *record_add(struct record *record, enum attempt_outcome outcome,
                                 const struct attempt *attempt, const char *reason)
 {
     char address[INET_ADDRSTRLEN] = "";
@@ -91,7 +91,7 @@ struct record_entry *record_add(struct record *record, enum outcome outcome,
                                 "reason", short_text(reason));
 
     LOCKED(&record->lock);
-    struct record_entry *entry = find(record, what, &record->listed[outcome != OUTCOME_ALLOWED]);
+    struct record_entry *entry = find(record, what, &record->listed[outcome != ATTEMPT_ALLOWED]);
     entry->count++;
     entry->last_ms = clock_wall_ms();
     record->totals[outcome]++;
@@ -128,7 +128,7 @@ json_t *record_describe(struct record *record)
     json_t *result = json_pack("{s:o, s:I, s:I, s:I}", "entries", entries, "unlisted",
                                (json_int_t)record->unlisted.count, "sent_bytes", sent,
                                "received_bytes", received);
-    for (int i = 0; i < OUTCOME_COUNT; i++)
+    for (int i = 0; i < ATTEMPT_COUNT; i++)
         json_object_set_new(result, outcome_names[i], json_integer(record->totals[i]));
     return result;
 }

@@ -6,7 +6,7 @@
 
 enum { RECORD_MAX_ENTRIES = 256 }; /* allowed ones, and as many that are not */
 
-enum outcome { OUTCOME_ALLOWED, OUTCOME_DENIED, OUTCOME_FAILED };
+enum attempt_outcome { ATTEMPT_ALLOWED, ATTEMPT_DENIED, ATTEMPT_FAILED };
 
 struct attempt {
     const char *protocol; /* a constant */
@@ -21,7 +21,7 @@ struct record *record_new(void);
 void record_free(struct record *record);
 
 /* Counts an attempt. `reason` may be NULL. The entry lasts as long as the record. */
-struct record_entry *record_add(struct record *record, enum outcome outcome,
+struct record_entry *record_add(struct record *record, enum attempt_outcome outcome,
                                 const struct attempt *attempt, const char *reason);
 void record_bytes(struct record_entry *entry, size_t sent, size_t received);
 

@@ -9,8 +9,8 @@
 
 enum { TCP_IDLE_MS = 10 * 1000, FLAG_TRUNCATED = 0x02 };
 
-static void note(struct network *network, const struct dns_query *query, enum outcome outcome,
-                 const char *why)
+static void note(struct network *network, const struct dns_query *query,
+                 enum attempt_outcome outcome, const char *why)
 {
     record_add(network->record, outcome,
                &(struct attempt){ .protocol = "dns", .name = query->name }, why);
@@ -38,9 +38,9 @@ static void answer_addresses(struct network *network, const struct policy *polic
         addresses[count++] = addresses[i];
     }
     if (count > 0)
-        note(network, query, OUTCOME_ALLOWED, NULL);
+        note(network, query, ATTEMPT_ALLOWED, NULL);
     else
-        note(network, query, found > 0 ? OUTCOME_DENIED : OUTCOME_FAILED,
+        note(network, query, found > 0 ? ATTEMPT_DENIED : ATTEMPT_FAILED,
              found > 0 ? why : "it does not resolve");
     dns_answer(query,
                count       ? ns_r_noerror
@@ -61,7 +61,7 @@ static void answer_other(struct network *network, const struct dns_query *query,
         size = res_nquery(&state, query->name, ns_c_in, query->type, answer, NS_MAXMSG);
         res_nclose(&state);
     }
-    note(network, query, OUTCOME_ALLOWED, NULL);
+    note(network, query, ATTEMPT_ALLOWED, NULL);
     if (size >= DNS_HEADER_BYTES && (size_t)size <= max_bytes) {
         memcpy(answer, query->message, sizeof(uint16_t));
         put_raw(out, answer, (size_t)size);
@@ -95,7 +95,7 @@ void resolver_answer(struct network *network, const uint8_t *message, size_t siz
     if (own || query.type == ns_t_aaaa) {
         dns_answer(&query, ns_r_noerror, &own, query.type == ns_t_a, out);
     } else if (!query.name[0] || !policy_allows_name(policy, query.name, PORT_ANY)) {
-        note(network, &query, OUTCOME_DENIED, "not an allowed name");
+        note(network, &query, ATTEMPT_DENIED, "not an allowed name");
         dns_answer(&query, ns_r_nxdomain, NULL, 0, out);
     } else if (query.type == ns_t_a) {
         answer_addresses(network, policy, &query, out);

@@ -33,7 +33,7 @@ static int go_out(struct tcp *tcp, struct endpoint to)
                                         : upstream_tunnel(flow, to, &err);
 
     if (result < 0)
-        flow_record(flow, OUTCOME_FAILED, err.message);
+        flow_record(flow, ATTEMPT_FAILED, err.message);
     return result;
 }
 
@@ -96,7 +96,7 @@ static void deny(struct tcp *tcp, const char *why)
     g_autofree char *response = http_plain_response(403, "text/plain", text);
     const char *last_words = tcp->inspector.is_tls ? TLS_DENIAL : response;
 
-    flow_record(flow, OUTCOME_DENIED, why);
+    flow_record(flow, ATTEMPT_DENIED, why);
     flow_write(flow->guest, last_words,
                tcp->inspector.is_tls ? sizeof(TLS_DENIAL) - 1 : strlen(response));
 }
@@ -171,7 +171,7 @@ static void relay(struct tcp *tcp)
         if (received < 0)
             return;
         if (!tcp->entry && (sent > 0 || received > 0))
-            tcp->entry = flow_record(flow, OUTCOME_ALLOWED, NULL);
+            tcp->entry = flow_record(flow, ATTEMPT_ALLOWED, NULL);
         if (tcp->entry)
             record_bytes(tcp->entry, (size_t)MAX(sent, 0), (size_t)received);
     }
@@ -218,7 +218,7 @@ void flow_serve_tcp(struct flow *flow)
 
     const char *why = decide(&tcp, &now);
     if (why) {
-        flow_record(flow, OUTCOME_DENIED, why);
+        flow_record(flow, ATTEMPT_DENIED, why);
         return;
     }
     if (tcp.by_proxy && tcp.to.port == HTTP_PORT)
@@ -227,6 +227,6 @@ void flow_serve_tcp(struct flow *flow)
     if ((now && go_out(&tcp, tcp.to) < 0) || !flow_write(flow->guest, WIRE_CONNECTED, 1))
         return;
     if (tcp.inspector.state == INSPECT_NOTHING)
-        tcp.entry = flow_record(flow, OUTCOME_ALLOWED, NULL);
+        tcp.entry = flow_record(flow, ATTEMPT_ALLOWED, NULL);
     relay(&tcp);
 }

@@ -53,7 +53,7 @@ static struct peer *add_peer(struct udp *udp, struct endpoint at)
     if (verdict == VERDICT_ALLOWED)
         why = "the proxy carries no UDP";
     struct record_entry *entry =
-        record_add(network->record, allowed ? OUTCOME_ALLOWED : OUTCOME_DENIED,
+        record_add(network->record, allowed ? ATTEMPT_ALLOWED : ATTEMPT_DENIED,
                    &(struct attempt){ "udp", name, at }, allowed ? NULL : why);
     *peer = (struct peer){ at, allowed ? entry : NULL };
     return peer;

@@ -133,10 +133,10 @@ test_the_record_is_bounded_and_denials_cannot_crowd_out_the_rest(void **state G_
     struct record *record = record_new();
 
     for (uint16_t port = 1; port <= 1000; port++)
-        record_bytes(record_add(record, OUTCOME_DENIED,
+        record_bytes(record_add(record, ATTEMPT_DENIED,
                                 &(struct attempt){ "tcp", "", { 1, port, 0 } }, NULL),
                      1, 0);
-    record_add(record, OUTCOME_ALLOWED, &(struct attempt){ .protocol = "dns", .name = "a\033" },
+    record_add(record, ATTEMPT_ALLOWED, &(struct attempt){ .protocol = "dns", .name = "a\033" },
                NULL);
 
     AUTO_JSON *described = record_describe(record);
