@@ -110,7 +110,7 @@ enum { HAS_AFTER_FORK = 1, HAS_AFTER_RESUME = 2, HAS_CREDENTIALS = 4, HAS_CONNEC
 #define HOOKS_AFTER_RESUME "after-resume"
 
 /* What a fork does to a generator that was found in a process. */
-enum outcome {
+enum fork_outcome {
     OUTCOME_RENEWED,   /* if the runtime hooks are on */
     OUTCOME_KEPT,      /* the program seeded it on purpose */
     OUTCOME_SHARED,    /* its state was seen, and cannot be renewed */

@@ -62,7 +62,7 @@ struct thread {
 struct finding {
     const char *generator; /* such as "OpenSSL" or "Go's math/rand" */
     bool makes_keys;
-    enum outcome outcome;
+    enum fork_outcome outcome;
     const char *reason; /* why it is shared or suspected, as a clause; otherwise NULL */
 };
 
