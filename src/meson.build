@@ -228,6 +228,7 @@ sources = files(
   'sandbox/doctor.c',
   'sandbox/events.c',
   'sandbox/export.c',
+  'sandbox/facts.c',
   'sandbox/fork.c',
   'sandbox/forwards.c',
   'sandbox/guard.c',

@@ -2,127 +2,247 @@
 
 #include "base/text.h"
 #include "proto/protocol.h"
+#include "sandbox/facts.h"
 
-enum risk { CRYPTOGRAPHIC, REPEATS, UNKNOWN, COVERED, RISK_COUNT };
+static const char *const risk_names[RISK_COUNT] = { "cryptographic", "suspected", "repeats",
+                                                    "unknown", "covered" };
+static const char *const outcome_names[OUTCOME_COUNT] = { "renewed", "kept", "shared",
+                                                          "suspected" };
 
-static const char *const risk_names[] = { "cryptographic", "repeats", "unknown", "covered" };
-
-enum { NAME_MAX_BYTES = 64, MAX_NAMED = 3 };
-
-/* Not the agent's: the host knows this of the whole sandbox. */
-#define HOOKS_OFF (UINT32_C(1) << 31)
-
-/* A process gets the worst risk of the rules that apply, and the words of all, worst first. */
-static const struct rule {
-    uint32_t all;
-    uint32_t none;
-    enum risk risk;
-    const char *what;
-} rules[] = {
-    { FACT_OPENSSL, FACT_PROVIDER, CRYPTOGRAPHIC,
-      "OpenSSL is loaded without ramet's provider, so keys and TLS key shares repeat" },
-    { FACT_OLD_OPENSSL, 0, CRYPTOGRAPHIC,
-      "OpenSSL before 3.0 takes no provider, so its state is cloned" },
-    { FACT_NODE, FACT_PROVIDER | FACT_OPENSSL, CRYPTOGRAPHIC,
-      "Node runs without ramet's OpenSSL provider, so randomBytes and keys repeat" },
-    { FACT_NODE, FACT_NODE_HOOK, CRYPTOGRAPHIC,
-      "Node runs without ramet's hook, so randomUUID, randomInt and Math.random repeat" },
-    { FACT_OTHER_TLS, FACT_PROVIDER, CRYPTOGRAPHIC,
-      "the generator of GnuTLS, NSS, Mbed TLS or wolfSSL is cloned" },
-    { FACT_WIPED_PAGE, 0, CRYPTOGRAPHIC,
-      "a library, such as BoringSSL, waits for fork(2) to wipe a page before it reseeds" },
-    { FACT_RUST, 0, CRYPTOGRAPHIC,
-      "a Rust program: ThreadRng repeats, and keys are often made with it" },
-    { FACT_JVM | FACT_JVM_SEED_CHANGED, 0, CRYPTOGRAPHIC,
-      "java.security.egd selects a DRBG, so Java's SecureRandom repeats" },
-    { FACT_JVM | HOOKS_OFF, FACT_JVM_SEED_CHANGED, CRYPTOGRAPHIC,
-      "Java's SecureRandom can repeat for 100 ms" },
-
-    { FACT_PYTHON, FACT_PYTHON_HOOK | FACT_HOOK_REFUSED, REPEATS,
-      "Python runs without ramet's hook, so random and tempfile names repeat" },
-    { FACT_HOOK_REFUSED, 0, REPEATS,
-      "the hook failed its self-test or could not list a generator, so random or NumPy repeats" },
-    { FACT_NUMPY, FACT_NUMPY_HOOK | FACT_HOOK_REFUSED, REPEATS,
-      "NumPy is loaded without the hook, so its generators repeat" },
-    { FACT_TORCH, 0, REPEATS, "PyTorch's generators repeat" },
-    { FACT_JVM, 0, REPEATS, "Java's Random, Math.random and ThreadLocalRandom repeat" },
-    { FACT_GO, 0, REPEATS, "Go's math/rand repeats, and crypto/rand does not" },
-    { FACT_RUBY, 0, REPEATS, "Ruby's rand repeats, and SecureRandom does not" },
-    { FACT_PERL, 0, REPEATS, "Perl's rand repeats" },
-    { FACT_SHELL, 0, REPEATS, "the shell's $RANDOM repeats" },
-    { FACT_LIBC_RAND, 0, REPEATS, "it uses libc's rand or its kin, which repeat" },
-
-    { FACT_UDP_SOCKET, 0, UNKNOWN,
-      "it has an unconnected UDP socket, over which each clone can go on with the same session and "
-      "keys, as in QUIC" },
-
-    { FACT_PYTHON_HOOK, FACT_HOOK_REFUSED, COVERED, "Python's unseeded generators are renewed" },
-    { FACT_NUMPY_HOOK, FACT_HOOK_REFUSED, COVERED, "NumPy's unseeded generators are renewed" },
-    { FACT_NODE_HOOK | FACT_PROVIDER, 0, COVERED,
-      "Node's generators are renewed, but for Math.random in vm contexts" },
-    { FACT_PROVIDER, 0, COVERED, "OpenSSL reads the kernel for every byte" },
-    { FACT_OTHER_TLS | FACT_PROVIDER, 0, COVERED,
-      "another TLS library is loaded too, whose generator is cloned if it is in use" },
-    { FACT_AWS_LC, 0, COVERED, "AWS-LC is told to reseed" },
-    { FACT_JVM, FACT_JVM_SEED_CHANGED | HOOKS_OFF, COVERED,
-      "Java's default SecureRandom is renewed" },
+enum {
+    NAME_MAX_BYTES = 64,
+    GENERATOR_MAX_BYTES = 96,
+    REASON_MAX_BYTES = 256,
+    MAX_FINDINGS = UINT8_MAX,
+    MAX_NAMED = 3,
 };
 
-static enum risk judge(uint32_t facts, GString *what)
-{
-    enum risk worst = RISK_COUNT;
+struct finding {
+    char *generator;
+    char *reason; /* may be NULL */
+    bool makes_keys;
+    enum outcome outcome;
+    enum risk risk;
+    bool attributed; /* to a process that the reply lists */
+};
 
-    for (const struct rule *rule = rules; rule < rules + COUNT_OF(rules); rule++) {
-        if ((facts & rule->all) != rule->all || (facts & rule->none))
-            continue;
-        worst = MIN(worst, rule->risk);
-        g_string_append_printf(what, "%s%s", what->len ? "; " : "", rule->what);
+/* It borrows from the reply. */
+struct surveyed {
+    uint32_t pid;
+    const char *name;
+    uint32_t facts; /* before PROTOCOL_FINDINGS */
+    const uint8_t *indexes;
+    size_t index_count;
+    enum risk risk;
+};
+
+struct survey {
+    uint32_t protocol;
+    bool runtime_hooks;
+    struct finding findings[MAX_FINDINGS];
+    size_t finding_count;
+    GArray *processes;
+};
+
+static void survey_clear(struct survey *survey)
+{
+    for (size_t i = 0; i < survey->finding_count; i++) {
+        g_free(survey->findings[i].generator);
+        g_free(survey->findings[i].reason);
     }
-    if (worst == RISK_COUNT)
-        g_string_append(what, "its memory, with any generator state or secret in it");
-    return worst == RISK_COUNT ? UNKNOWN : worst;
+    g_array_unref(survey->processes);
 }
 
-static json_t *entry_new(uint32_t pid, const char *command, enum risk risk, const char *what)
+/* One line, without the semicolon that parts the clauses of `what`. */
+static char *clean_text(const char *raw, size_t max_bytes)
 {
-    return json_pack("{s:I, s:s, s:s, s:s}", "pid", (json_int_t)pid, "command", command, "risk",
-                     risk_names[risk], "what", what);
+    char *text = text_printable(raw, (gssize)strnlen(raw, max_bytes));
+
+    return g_strdelimit(g_strdelimit(text, "\n\t", ' '), ";", ',');
+}
+
+static enum risk risk_of_finding(const struct finding *finding)
+{
+    if (finding->outcome == OUTCOME_SHARED)
+        return finding->makes_keys ? RISK_CRYPTOGRAPHIC : RISK_REPEATS;
+    if (finding->outcome == OUTCOME_SUSPECTED)
+        return finding->makes_keys ? RISK_SUSPECTED : RISK_UNKNOWN;
+    return RISK_COVERED;
+}
+
+static void read_findings(struct reader *reply, struct survey *survey)
+{
+    size_t count = get_u8(reply);
+
+    while (survey->finding_count < count && !reply->bad) {
+        struct finding *finding = &survey->findings[survey->finding_count++];
+
+        finding->generator = clean_text(get_text(reply), GENERATOR_MAX_BYTES);
+        finding->makes_keys = get_u8(reply);
+
+        uint8_t outcome = get_u8(reply);
+        const char *reason = get_text(reply);
+        if (outcome == OUTCOME_RENEWED && !survey->runtime_hooks) {
+            outcome = OUTCOME_SHARED;
+            reason = "the runtime hooks are off";
+        }
+        reply->bad |= outcome >= OUTCOME_COUNT;
+        finding->outcome = outcome < OUTCOME_COUNT ? outcome : OUTCOME_SHARED;
+        finding->reason = *reason ? clean_text(reason, REASON_MAX_BYTES) : NULL;
+        finding->risk = risk_of_finding(finding);
+    }
+}
+
+/* Marks the reply as bad if an index names no finding. */
+static enum risk judge_findings(struct reader *reply, struct survey *survey,
+                                const struct surveyed *process)
+{
+    enum risk worst = process->index_count ? RISK_COVERED : RISK_UNKNOWN;
+
+    for (size_t i = 0; i < process->index_count && !reply->bad; i++) {
+        if (process->indexes[i] < survey->finding_count) {
+            survey->findings[process->indexes[i]].attributed = true;
+            worst = MIN(worst, survey->findings[process->indexes[i]].risk);
+        } else {
+            reply->bad = true;
+        }
+    }
+    return worst;
+}
+
+static void read_processes(struct reader *reply, struct survey *survey)
+{
+    while (reply->size > 0 && !reply->bad) {
+        struct surveyed process = { .pid = get_u32(reply) };
+
+        process.name = get_text(reply);
+        if (survey->protocol >= PROTOCOL_FINDINGS) {
+            process.indexes = get_bytes(reply, &process.index_count);
+            process.risk = judge_findings(reply, survey, &process);
+        } else {
+            process.facts = survey->protocol >= PROTOCOL_RUNTIMES ? get_u32(reply) : 0;
+            process.risk = facts_judge(process.facts, survey->runtime_hooks, NULL);
+        }
+        if (!reply->bad)
+            g_array_append_val(survey->processes, process);
+    }
+}
+
+/* Takes `generators`. */
+static json_t *entry_new(uint32_t pid, const char *command, enum risk risk, const char *what,
+                         json_t *generators)
+{
+    return json_pack("{s:I, s:s, s:s, s:s, s:o}", "pid", (json_int_t)pid, "command", command,
+                     "risk", risk_names[risk], "what", what, "generators", generators);
+}
+
+/* Lists the findings that `chosen` marks, worst first, and appends each to `what`. */
+static json_t *describe_findings(const struct survey *survey, const bool *chosen, GString *what)
+{
+    json_t *generators = json_array();
+
+    for (enum risk risk = 0; risk < RISK_COUNT; risk++) {
+        for (size_t i = 0; i < survey->finding_count; i++) {
+            const struct finding *finding = &survey->findings[i];
+            const char *outcome = outcome_names[finding->outcome];
+
+            if (!chosen[i] || finding->risk != risk ||
+                json_array_size(generators) == RISKS_MAX_GENERATORS)
+                continue;
+            json_array_append_new(generators,
+                                  json_pack("{s:s, s:b, s:s, s:s?}", "generator",
+                                            finding->generator, "keys", finding->makes_keys,
+                                            "outcome", outcome, "reason", finding->reason));
+            g_string_append_printf(what, "%s%s (%s%s%s)", what->len ? "; " : "", finding->generator,
+                                   outcome, finding->reason ? ": " : "",
+                                   finding->reason ? finding->reason : "");
+        }
+    }
+    return generators;
+}
+
+static json_t *describe_process(const struct survey *survey, const struct surveyed *process)
+{
+    g_autofree char *name = clean_text(process->name, NAME_MAX_BYTES);
+    g_autoptr(GString) what = g_string_new(NULL);
+    bool chosen[MAX_FINDINGS] = { false };
+
+    for (size_t i = 0; i < process->index_count; i++)
+        chosen[process->indexes[i]] = true;
+
+    json_t *generators = describe_findings(survey, chosen, what);
+    if (survey->protocol < PROTOCOL_FINDINGS)
+        facts_judge(process->facts, survey->runtime_hooks, what);
+    if (what->len == 0)
+        g_string_append(what, "its memory, with any generator state or secret in it");
+    return entry_new(process->pid, name, process->risk, what->str, generators);
+}
+
+/* The processes that did not fit in the reply hold whatever findings the listed ones do not. */
+static json_t *describe_unlisted(const struct survey *survey, enum risk *risk)
+{
+    g_autoptr(GString) what = g_string_new(NULL);
+    bool chosen[MAX_FINDINGS] = { false };
+
+    *risk = survey->protocol >= PROTOCOL_FINDINGS ? RISK_UNKNOWN : RISK_CRYPTOGRAPHIC;
+    for (size_t i = 0; i < survey->finding_count; i++) {
+        chosen[i] = !survey->findings[i].attributed;
+        if (chosen[i])
+            *risk = MIN(*risk, survey->findings[i].risk);
+    }
+
+    json_t *generators = describe_findings(survey, chosen, what);
+    g_string_append_printf(what, "%sthere are too many to report on", what->len ? "; " : "");
+    return entry_new(0, "other processes", *risk, what->str, generators);
+}
+
+struct listing {
+    json_t *entries;
+    size_t bytes;
+};
+
+static bool has_room(const struct listing *listing)
+{
+    return json_array_size(listing->entries) < RISKS_MAX_LISTED && listing->bytes < RISKS_MAX_BYTES;
+}
+
+/* Takes `entry`. */
+static void list_entry(struct listing *listing, json_t *entry)
+{
+    listing->bytes += json_dumpb(entry, NULL, 0, JSON_COMPACT);
+    json_array_append_new(listing->entries, entry);
 }
 
 json_t *risks_of_processes(struct reader *reply, uint32_t protocol, bool runtime_hooks)
 {
-    bool surveyed = protocol >= PROTOCOL_RUNTIMES;
-    uint32_t total = surveyed ? get_u32(reply) : 0;
-    json_t *groups[RISK_COUNT];
-    uint32_t count = 0;
+    AUTO(survey_clear)
+    struct survey survey = { .protocol = protocol,
+                             .runtime_hooks = runtime_hooks,
+                             .processes = g_array_new(false, false, sizeof(struct surveyed)) };
+    struct listing listing = { .entries = json_array() };
+    enum risk unlisted_risk = RISK_COUNT;
 
-    for (int i = 0; i < RISK_COUNT; i++)
-        groups[i] = json_array();
-    for (; reply->size > 0 && !reply->bad; count++) {
-        uint32_t pid = get_u32(reply);
-        const char *raw = get_text(reply);
-        uint32_t facts =
-            (surveyed ? get_u32(reply) & ~HOOKS_OFF : 0) | (runtime_hooks ? 0 : HOOKS_OFF);
-        g_autofree char *name = text_printable(raw, (gssize)strnlen(raw, NAME_MAX_BYTES));
-        g_autoptr(GString) what = g_string_new(NULL);
-        enum risk risk = judge(facts, what);
+    if (protocol >= PROTOCOL_FINDINGS)
+        read_findings(reply, &survey);
+    uint32_t total = protocol >= PROTOCOL_RUNTIMES ? get_u32(reply) : 0;
+    read_processes(reply, &survey);
 
-        if (json_array_size(groups[risk]) < RISKS_MAX_LISTED)
-            json_array_append_new(groups[risk],
-                                  entry_new(pid, g_strdelimit(name, "\n\t", ' '), risk, what->str));
+    AUTO_JSON *unlisted =
+        survey.processes->len < total ? describe_unlisted(&survey, &unlisted_risk) : NULL;
+    if (reply->bad)
+        list_entry(&listing, entry_new(0, "the guest", RISK_CRYPTOGRAPHIC,
+                                       "its report is malformed", json_array()));
+    for (enum risk risk = 0; risk < RISK_COUNT; risk++) {
+        if (risk == unlisted_risk && has_room(&listing))
+            list_entry(&listing, json_incref(unlisted));
+        for (guint i = 0; i < survey.processes->len && has_room(&listing); i++) {
+            const struct surveyed *process = &g_array_index(survey.processes, struct surveyed, i);
+
+            if (process->risk == risk)
+                list_entry(&listing, describe_process(&survey, process));
+        }
     }
-
-    json_t *risks = json_array();
-    if (count < total)
-        json_array_append_new(risks, entry_new(0, "other processes", CRYPTOGRAPHIC,
-                                               "there are too many to report on"));
-    for (int i = 0; i < RISK_COUNT; i++) {
-        for (size_t at = 0;
-             at < json_array_size(groups[i]) && json_array_size(risks) < RISKS_MAX_LISTED; at++)
-            json_array_append(risks, json_array_get(groups[i], at));
-        json_decref(groups[i]);
-    }
-    return risks;
+    return listing.entries;
 }
 
 void risks_add_credential(json_t *risks, const char *name, const char *why)
@@ -132,7 +252,8 @@ void risks_add_credential(json_t *risks, const char *name, const char *why)
         g_strconcat("its earlier value is in every clone's memory and is still valid: ", why, NULL);
     g_autofree char *printable = text_printable(what, -1);
 
-    json_array_insert_new(risks, 0, entry_new(0, command, CRYPTOGRAPHIC, printable));
+    json_array_insert_new(risks, 0,
+                          entry_new(0, command, RISK_CRYPTOGRAPHIC, printable, json_array()));
 }
 
 int risks_refuse(const json_t *risks, struct error *err)
@@ -145,7 +266,7 @@ int risks_refuse(const json_t *risks, struct error *err)
     json_array_foreach (risks, i, entry) {
         const char *what = json_get_text(entry, "what");
 
-        if (strcmp(json_get_text(entry, "risk"), risk_names[CRYPTOGRAPHIC]) != 0 ||
+        if (strcmp(json_get_text(entry, "risk"), risk_names[RISK_CRYPTOGRAPHIC]) != 0 ||
             count++ >= MAX_NAMED)
             continue;
         g_string_append_printf(list, "%s%s", list->len ? "; " : "",

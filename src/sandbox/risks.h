@@ -1,12 +1,25 @@
-/* The report on what clones of a guest share: a list of {pid, command, risk, what}, worst first. */
+/*
+ * The report on what clones of a guest share: a list, worst first, of
+ * {pid, command, risk, what, generators: [{generator, keys, outcome, reason}]}.
+ */
 #pragma once
 
 #include "base/json.h"
 #include "proto/frame.h"
 
-enum { RISKS_MAX_LISTED = 256 };
+enum risk {
+    RISK_CRYPTOGRAPHIC, /* a generator of keys was seen, and is not renewed */
+    RISK_SUSPECTED,     /* there are signs of one */
+    RISK_REPEATS,
+    RISK_UNKNOWN,
+    RISK_COVERED,
+    RISK_COUNT,
+};
 
-/* From the reply to OP_FREEZE of an agent that speaks `protocol`. */
+/* The list ends at either of the first two. Every child's record and a manifest hold a copy. */
+enum { RISKS_MAX_LISTED = 256, RISKS_MAX_BYTES = 192 * 1024, RISKS_MAX_GENERATORS = 24 };
+
+/* From the reply to OP_FREEZE of an agent that speaks `protocol`. A bad one is a risk itself. */
 json_t *risks_of_processes(struct reader *reply, uint32_t protocol, bool runtime_hooks);
 
 /* Adds a credential whose old value stays valid. Its pid is 0. */

@@ -7,7 +7,9 @@
 #include "vmm/changed_pages.h"
 
 enum {
-    FREEZE_TIMEOUT_MS = 60000, /* longer than the agent's own limit, so that it can say why */
+    /* Longer than the agent's own limit, so that it can say why, and than its first reading of
+     * large programs takes under emulation. */
+    FREEZE_TIMEOUT_MS = 180 * 1000,
     SYNC_TIMEOUT_MS = 300 * 1000,
 };
 

@@ -21,6 +21,7 @@ suites = {
   'policy': [],
   'process': [],
   'qemu': [],
+  'risks': [],
   'survey': files('../../guest/agent/maps.c', '../../guest/agent/program.c'),
   'text': [],
   'tree': [],

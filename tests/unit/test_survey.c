@@ -1,10 +1,9 @@
-/* From what the agent reads of a process to the class that the host gives it. */
+/* What the agent reads of a process. */
 #include "agent/maps.h"
 #include "agent/program.h"
 #include "base/file.h"
 #include "proto/protocol.h"
 #include "runtimes/table.h"
-#include "sandbox/risks.h"
 #include "support.h"
 
 #include <fcntl.h>
@@ -63,70 +62,12 @@ static void test_programs_are_examined_whatever_their_bytes(void **state G_GNUC_
     }
 }
 
-static json_t *report_of(uint32_t facts, uint32_t listed, uint32_t total, bool hooks)
-{
-    AUTO(writer_clear) struct writer survey = { 0 };
-
-    put_u32(&survey, total);
-    for (uint32_t pid = 1; pid <= listed; pid++) {
-        put_u32(&survey, pid);
-        put_text(&survey, "a\033b");
-        put_u32(&survey, pid == listed ? facts : 0);
-    }
-    struct reader reply = { .data = survey.data, .size = survey.size };
-    return risks_of_processes(&reply, PROTOCOL_RUNTIMES, hooks);
-}
-
-static void test_covered_needs_the_hook_and_no_other_generator(void **state G_GNUC_UNUSED)
-{
-    enum { HOOKED = FACT_PYTHON | FACT_PYTHON_HOOK };
-    static const struct {
-        uint32_t facts;
-        bool hooks;
-        const char *risk;
-    } cases[] = {
-        { 0, true, "unknown" },
-        { FACT_PYTHON, true, "repeats" },
-        { HOOKED, true, "covered" },
-        { HOOKED | FACT_NUMPY, true, "repeats" },
-        { HOOKED | FACT_HOOK_REFUSED, true, "repeats" },
-        { HOOKED | FACT_OPENSSL, true, "cryptographic" },
-        { HOOKED | FACT_PROVIDER | FACT_OLD_OPENSSL, true, "cryptographic" },
-        { FACT_NODE | FACT_NODE_HOOK, true, "cryptographic" },
-        { FACT_NODE | FACT_PROVIDER, true, "cryptographic" },
-        { FACT_JVM, true, "repeats" },
-        { FACT_JVM, false, "cryptographic" },
-    };
-
-    for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        AUTO_JSON *report = report_of(cases[i].facts, 1, 1, cases[i].hooks);
-
-        assert_string_equal(json_get_text(json_array_get(report, 0), "risk"), cases[i].risk);
-        assert_null(strchr(json_get_text(json_array_get(report, 0), "command"), '\033'));
-    }
-}
-
-static void test_a_risk_is_not_lost_in_a_crowd(void **state G_GNUC_UNUSED)
-{
-    AUTO_JSON *harmless = report_of(0, 1000, 1000, true);
-    AUTO_JSON *last = report_of(FACT_OPENSSL, 1000, 1000, true);
-    AUTO_JSON *unlisted = report_of(0, 1000, 1001, true);
-    struct error err;
-
-    assert_int_equal(json_array_size(harmless), RISKS_MAX_LISTED);
-    assert_ok(risks_refuse(harmless, &err), err);
-    assert_fails(risks_refuse(last, &err) < 0, err, "(pid 1000)");
-    assert_fails(risks_refuse(unlisted, &err) < 0, err, "too many");
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_libraries_are_known_by_name),
         cmocka_unit_test(test_only_code_counts_as_a_library),
         in_folder(test_programs_are_examined_whatever_their_bytes),
-        cmocka_unit_test(test_covered_needs_the_hook_and_no_other_generator),
-        cmocka_unit_test(test_a_risk_is_not_lost_in_a_crowd),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
