@@ -21,7 +21,7 @@ struct finding {
     char *generator;
     char *reason; /* may be NULL */
     bool makes_keys;
-    enum outcome outcome;
+    enum fork_outcome outcome;
     enum risk risk;
     bool attributed; /* to a process that the reply lists */
 };
