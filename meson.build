@@ -50,6 +50,17 @@ ramet = executable('ramet', 'src/cli/main.c', c_args: strict, dependencies: libr
 
 executable('describe', 'packaging/describe.c', c_args: strict, dependencies: libramet)
 
+executable(
+  'find-generators',
+  'tests/tools/find_generators.c',
+  common_sources,
+  generator_sources,
+  c_args: strict,
+  include_directories: [includes, include_directories('guest')],
+  dependencies: dependency('libarchive'),
+  build_by_default: get_option('tests'),
+)
+
 if get_option('tests')
   subdir('tests/unit')
 endif

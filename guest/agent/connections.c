@@ -15,6 +15,11 @@
 
 enum { DUMP_BYTES = 32 * 1024 };
 
+static const struct finding unconnected_socket = {
+    "an unconnected UDP socket", false, OUTCOME_SUSPECTED,
+    "each clone can go on over it with the same session and keys, as in QUIC"
+};
+
 struct request {
     struct nlmsghdr header;
     struct inet_diag_req_v2 body;
@@ -147,7 +152,7 @@ bool connections_survey(struct survey *survey)
         return true;
     for (size_t i = 0; found.unconnected.size > 0 && i < survey->count; i++)
         if (holds_any(survey->processes[i].thread, &found.unconnected))
-            survey->processes[i].facts |= FACT_UDP_SOCKET;
+            survey_add_finding(survey, i, &unconnected_socket);
     return found.outward.size > 0;
 }
 

@@ -1,19 +1,25 @@
-/* What the lines of /proc/PID/maps say about the generators in a process. */
+/* The mappings of a process, from /proc/PID/maps and smaps. */
 #pragma once
 
-#include "agent/survey.h"
+#include <stdbool.h>
+#include <stdint.h>
 
-struct maps {
-    uint32_t facts;
-    uint64_t tables[SURVEY_MAX_TABLES];
-    bool has_lone_page; /* such as libraries ask to have wiped on a fork */
+struct mapping {
+    uint64_t start;
+    uint64_t end;
+    uint64_t offset;
+    uint64_t device; /* as makedev() gives it */
+    uint64_t inode;  /* 0 for anonymous memory */
+    const char *path;
+    bool executable;
+    bool is_data; /* private and writable */
 };
 
-/* Changes `text`. */
-void maps_parse(char *text, struct maps *out);
+/* Takes the next line off `*text`, which it changes and borrows from. False at the end. */
+bool maps_next(char **text, struct mapping *out);
 
-/* From the name of a program or a library. */
-uint32_t maps_name_facts(const char *path);
-
-/* How many mappings in /proc/PID/smaps a fork would wipe, the kernel's droppable ones aside. */
-int maps_count_wiped(const char *smaps);
+/*
+ * Whether fork(2) would wipe the mapping at `start`. The kernel's droppable ones do not count.
+ * It moves `*smaps` on to that mapping, so ask in rising order.
+ */
+bool maps_is_wiped(const char **smaps, uint64_t start);

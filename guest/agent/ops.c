@@ -8,6 +8,14 @@
 #include "base/wait.h"
 
 #include <fcntl.h>
+#include <sys/param.h>
+
+enum {
+    SETTLE_MS = 10 * 1000,
+    SETTLE_STEP_US = 200,
+    SETTLE_MAX_RUN_US = 10 * 1000,
+    SETTLE_HOLD_ROUNDS = 64,
+};
 
 static int run_reseal_step(struct guest *guest, uint8_t op, struct reader *args,
                            struct writer *reply, struct error *err)
@@ -54,20 +62,56 @@ static int run_reseal_step(struct guest *guest, uint8_t op, struct reader *args,
     }
 }
 
+static int freeze_and_scan(struct guest *guest, bool again, bool *at_rest, struct error *err)
+{
+    AUTO(writer_clear) struct writer pids = { 0 };
+
+    guest->frozen = cgroup_freeze(&guest->namespaces, &pids, err) == 0;
+    if (!guest->frozen)
+        return -1;
+    *at_rest = survey_take(&guest->survey, ITEMS(pid_t, pids), ITEM_COUNT(pid_t, pids), again);
+    return 0;
+}
+
+/*
+ * A thread that is frozen in the middle of a refill would undo the renewal of its generator, so the
+ * workload runs on until none is. One that is frozen already may be a clone, and must not run.
+ */
+static int freeze_at_rest(struct guest *guest, struct error *err)
+{
+    bool may_run = !guest->frozen && !guest->runtimes.off;
+    bool at_rest;
+    int result = freeze_and_scan(guest, false, &at_rest, err);
+    int64_t deadline_ms = clock_monotonic_ms() + SETTLE_MS;
+
+    for (unsigned round = 1; result == 0 && !at_rest && may_run; round++) {
+        /* A stopped thread may hold a lock that a running one needs. */
+        if (round % SETTLE_HOLD_ROUNDS == 0)
+            survey_release(&guest->survey);
+        else
+            survey_hold(&guest->survey);
+        if ((result = cgroup_thaw(err)) < 0)
+            break;
+        usleep(MIN(round * SETTLE_STEP_US, SETTLE_MAX_RUN_US));
+        may_run = clock_monotonic_ms() < deadline_ms;
+        result = freeze_and_scan(guest, may_run, &at_rest, err);
+    }
+    survey_release(&guest->survey);
+    return result;
+}
+
 static int op_freeze(struct guest *guest, struct reader *args, struct writer *reply,
                      struct error *err)
 {
-    AUTO(writer_clear) struct writer pids = { 0 };
     bool sync = args->size > 0 && get_u8(args);
+    int result = freeze_at_rest(guest, err);
 
-    guest->frozen = cgroup_freeze(&guest->namespaces, &pids, err) == 0;
     guest->has = (hooks_exist(HOOKS_AFTER_FORK) ? HAS_AFTER_FORK : 0) |
                  (hooks_exist(HOOKS_AFTER_RESUME) ? HAS_AFTER_RESUME : 0) |
                  (credentials_exist() ? HAS_CREDENTIALS : 0);
-    if (!guest->frozen)
+    if (result < 0)
         return -1;
     guest->runtimes.frozen_at_ms = clock_wall_ms();
-    survey_take(&guest->survey, (const pid_t *)pids.data, pids.size / sizeof(pid_t));
     guest->has |= connections_survey(&guest->survey) ? HAS_CONNECTIONS : 0;
     survey_put(&guest->survey, reply);
     if (!sync)

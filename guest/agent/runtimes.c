@@ -1,24 +1,17 @@
 #include "agent/runtimes.h"
 
-#include "agent/openssl_config.h"
 #include "base/io.h"
 #include "base/scope.h"
 #include "base/wait.h"
 #include "proto/protocol.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <string.h>
 #include <sys/mount.h>
-#include <sys/param.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <time.h>
 
-#define SYSGENID_LINK "/dev/sysgenid"
-
 enum {
-    BATCH_ENTRIES = 16,
     /* Java's SecureRandom keeps what it has read from the kernel for 100 ms of the wall clock. */
     JAVA_BUFFER_MS = 102,
     JAVA_MAX_WAIT_MS = 250,
@@ -36,11 +29,7 @@ int runtimes_prepare(int folder, struct error *err)
     if (mkdir(RUNTIME_DIR, 0755) < 0 ||
         move_mount(folder, "", AT_FDCWD, RUNTIME_DIR, MOVE_MOUNT_F_EMPTY_PATH) < 0)
         return error_sys(err, errno, "mount " RUNTIME_DIR);
-    if (create_page(TABLE_PATH, err) < 0 || create_page(SYSGENID_PATH, err) < 0)
-        return -1;
-    return symlink(SYSGENID_PATH, SYSGENID_LINK) < 0
-               ? error_sys(err, errno, "create " SYSGENID_LINK)
-               : 0;
+    return create_page(TABLE_PATH, err);
 }
 
 static void prepend(const char *name, const char *ours, const char *separator)
@@ -56,108 +45,8 @@ static void prepend(const char *name, const char *ours, const char *separator)
 
 void runtimes_set_environment(void)
 {
-    char config[PATH_MAX];
-
     prepend("PYTHONPATH", RUNTIME_DIR "/python", ":");
     prepend("NODE_OPTIONS", "--require " RUNTIME_DIR "/node/hook.cjs", " ");
-    if (openssl_config_provide(getenv("OPENSSL_CONF"), RUNTIME_DIR, config))
-        setenv("OPENSSL_CONF", config, 1);
-}
-
-/* Writes that go to one process in one call. They obey its page protection. */
-struct batch {
-    struct iovec targets[BATCH_ENTRIES * TABLE_RANGES + 1];
-    size_t count;
-    struct writer bytes;
-};
-
-static void add_range(struct batch *batch, const struct table_range *range)
-{
-    size_t size = range->size ? MIN(range->size, TABLE_RANGE_MAX_BYTES) : sizeof(range->word);
-
-    if (range->size)
-        io_random(writer_extend(&batch->bytes, size), size);
-    else
-        put_raw(&batch->bytes, &range->word, size);
-    batch->targets[batch->count++] = (struct iovec){ (void *)range->address, size };
-}
-
-static bool flush(struct batch *batch, pid_t pid)
-{
-    const struct iovec source = { batch->bytes.data, batch->bytes.size };
-    ssize_t count = process_vm_writev(pid, &source, 1, batch->targets, batch->count, 0);
-
-    batch->count = batch->bytes.size = 0;
-    errno = count < 0 ? errno : EFAULT;
-    return count == (ssize_t)source.iov_len;
-}
-
-static bool renew_table(struct batch *batch, pid_t pid, uint64_t address)
-{
-    struct table_entry entries[BATCH_ENTRIES];
-    struct table table;
-    uint64_t count = 0;
-
-    if (!survey_peek(pid, address, &table, sizeof(table)) ||
-        (table.slots && !survey_peek(pid, table.slots, &count, sizeof(count))))
-        return false;
-    add_range(batch, &(struct table_range){ .address = address + offsetof(struct table, renewals),
-                                            .word = table.renewals + 1 });
-
-    count = MIN(count, TABLE_MAX_SLOTS);
-    for (uint64_t first = 0; first < count; first += BATCH_ENTRIES) {
-        size_t taken = MIN(count - first, BATCH_ENTRIES);
-
-        if (!survey_peek(pid, table.slots + sizeof(struct table_slots) + first * sizeof(entries[0]),
-                         entries, taken * sizeof(entries[0])))
-            return false;
-        for (const struct table_entry *entry = entries; entry < entries + taken; entry++)
-            for (int i = 0;
-                 entry->key > TABLE_KEY_REMOVED && i < TABLE_RANGES && entry->ranges[i].address;
-                 i++)
-                add_range(batch, &entry->ranges[i]);
-        if (batch->count > 0 && !flush(batch, pid))
-            return false;
-    }
-    return batch->count == 0 || flush(batch, pid);
-}
-
-static void batch_clear(struct batch *batch)
-{
-    if (batch->bytes.data)
-        explicit_bzero(batch->bytes.data, batch->bytes.capacity);
-    writer_clear(&batch->bytes);
-}
-
-static int renew_tables(const struct survey *survey, struct error *err)
-{
-    AUTO(batch_clear) struct batch batch = { 0 };
-
-    for (const struct surveyed *process = survey->processes;
-         process < survey->processes + survey->count; process++) {
-        for (int i = 0; i < SURVEY_MAX_TABLES && (process->facts & FACT_PYTHON_HOOK); i++) {
-            /* A frozen process can still be killed, as when its time runs out. */
-            if (process->tables[i] && !renew_table(&batch, process->thread, process->tables[i]) &&
-                errno != ESRCH)
-                return error_sys(err, errno, "renew the generators of process %d (%s)",
-                                 process->pid, process->name);
-            batch.count = batch.bytes.size = 0;
-        }
-    }
-    return 0;
-}
-
-static int count_generation(struct error *err)
-{
-    AUTO(closep) int fd = open(SYSGENID_PATH, O_RDWR | O_CLOEXEC | O_NONBLOCK);
-    uint32_t number = 0;
-
-    if (fd < 0 || pread(fd, &number, sizeof(number), 0) < 0)
-        return error_sys(err, errno, "read " SYSGENID_PATH);
-    number++;
-    if (io_pwrite_all(fd, &number, sizeof(number), 0) < 0)
-        return error_sys(err, errno, "write " SYSGENID_PATH);
-    return 0;
 }
 
 /* Waiting keeps the clock right. Only one that was far ahead of the host's is left ahead. */
@@ -174,19 +63,24 @@ static int outlast_java_buffer(int64_t frozen_at_ms, struct error *err)
     return 0;
 }
 
+static bool has_java(const struct survey *survey)
+{
+    for (size_t i = 0; i < survey->count; i++)
+        for (size_t at = 0; at < survey->processes[i].finding_count; at++)
+            if (survey->processes[i].findings[at] == &java_buffer)
+                return true;
+    return false;
+}
+
 int runtimes_renew(struct runtimes *runtimes, const struct survey *survey, bool enabled,
                    struct error *err)
 {
-    bool java_waits = !runtimes->off && (survey->facts & FACT_JVM);
+    bool renews = enabled || !runtimes->off;
 
-    if (renew_tables(survey, err) < 0 ||
-        ((survey->facts & FACT_AWS_LC) && count_generation(err) < 0) ||
-        (java_waits && outlast_java_buffer(runtimes->frozen_at_ms, err) < 0))
-        return -1;
-    if (enabled && runtimes->off && symlink(SYSGENID_PATH, SYSGENID_LINK) < 0 && errno != EEXIST)
-        return error_sys(err, errno, "create " SYSGENID_LINK);
-    if (!enabled && !runtimes->off)
-        unlink(SYSGENID_LINK);
     runtimes->off = !enabled;
-    return 0;
+    if (!renews)
+        return 0;
+    if (survey_renew(survey, err) < 0)
+        return -1;
+    return has_java(survey) ? outlast_java_buffer(runtimes->frozen_at_ms, err) : 0;
 }

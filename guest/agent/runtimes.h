@@ -4,9 +4,6 @@
 #include "agent/survey.h"
 #include "runtimes/table.h"
 
-/* AWS-LC maps /dev/sysgenid, which leads here, and reseeds when the number in it has changed. */
-#define SYSGENID_PATH RUNTIME_DIR "/sysgenid"
-
 /* Start it zeroed, which is with the hooks on. */
 struct runtimes {
     bool off;
@@ -19,6 +16,6 @@ int runtimes_prepare(int folder, struct error *err);
 /* In a new process, as root: adds the hooks to its environment. What fails is left out. */
 void runtimes_set_environment(void);
 
-/* The reseal step. Processes that have a hook are renewed even if `enabled` is false. */
+/* The reseal step. What ran with the hooks on is renewed even if `enabled` is false. */
 int runtimes_renew(struct runtimes *runtimes, const struct survey *survey, bool enabled,
                    struct error *err);

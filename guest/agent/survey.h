@@ -1,41 +1,32 @@
-/* Looks at each frozen process, for the host's report and for the tables that a reseal renews. */
+/* The scan of all frozen processes: what the host is told of them, and what a reseal renews. */
 #pragma once
 
-#include "proto/frame.h"
-
-#include <sys/types.h>
-
-enum { SURVEY_MAX_TABLES = 2, SURVEY_NAME_BYTES = 16 };
-
-struct surveyed {
-    pid_t pid;
-    pid_t thread; /* one that is alive */
-    uint32_t facts;
-    uint64_t tables[SURVEY_MAX_TABLES]; /* addresses; 0 for none */
-    char name[SURVEY_NAME_BYTES];
-
-    /* While these stay the same, it has loaded nothing new. */
-    uint64_t started;
-    uint64_t activity;
-    uint32_t mapped_facts;
-};
+#include "agent/generators/process.h"
 
 /* Start it zeroed. It lasts from one freeze to the next, and children inherit it. */
 struct survey {
-    struct surveyed *processes;
+    struct process *processes;
     size_t count;
-    uint32_t facts; /* of all of them */
-    struct known_program {
-        uint64_t identity;
-        uint32_t facts;
-    } programs[64];
+    struct module_files files;
+    struct writer settled; /* pid_t: busy threads that the last scan found at a good place */
+    struct writer held;    /* pid_t: those of them that are stopped */
 };
 
-/* `pids` are in rising order. */
-void survey_take(struct survey *survey, const pid_t *pids, size_t count);
+/*
+ * Scans the processes, whose `pids` are in rising order. Returns whether every generator was at
+ * rest. If `again`, the workload has run only since survey_hold, and others are scanned only once
+ * those that were not at rest are.
+ */
+bool survey_take(struct survey *survey, const pid_t *pids, size_t count, bool again);
+
+/* After a scan that found a generator in mid-change: keeps other busy threads from running on. */
+void survey_hold(struct survey *survey);
+void survey_release(struct survey *survey);
+
+void survey_add_finding(struct survey *survey, size_t index, const struct finding *finding);
 
 /* Writes the reply to OP_FREEZE. */
 void survey_put(const struct survey *survey, struct writer *reply);
 
-/* Reads another process's memory. */
-bool survey_peek(pid_t pid, uint64_t address, void *data, size_t size);
+/* Makes the writes that the last scan queued. The workload has not run since. */
+int survey_renew(const struct survey *survey, struct error *err);

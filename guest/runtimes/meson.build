@@ -12,7 +12,6 @@ python_headers = dependency('python3', method: 'pkg-config', include_type: 'syst
 
 # The rest of the folder is text, which src/image/embedded.S takes from here.
 runtime_modules = [
-  shared_module('ramet-openssl', 'openssl.c', kwargs: hook_options),
   shared_module('ramet-node', 'node/addon.c', kwargs: hook_options),
   shared_module(
     'ramet-python',

@@ -23,7 +23,6 @@ embedded_files:
     .section .rodata
 embedded_guest:
     guest_copy "init", "guest/agent/ramet-agent", 0755
-    guest_copy "runtime/ramet-openssl.so", "guest/runtimes/libramet-openssl.so"
     guest_copy "runtime/path.sh", "guest/runtimes/path.sh"
     guest_copy "runtime/node/addon.node", "guest/runtimes/libramet-node.so"
     guest_copy "runtime/node/hook.cjs", "guest/runtimes/node/hook.cjs"

@@ -1,54 +1,41 @@
-/* What the agent reads of an image and of the workload's processes. */
+/* What the agent reads of the workload's processes and of the files that they have loaded. */
 #include "fuzz.h"
 
+#include "agent/elf_file.h"
+#include "agent/generators/markers.h"
 #include "agent/maps.h"
-#include "agent/openssl_config.h"
-#include "agent/program.h"
-#include "proto/protocol.h"
-
-#define HERE "/proc/self/cwd/"
 
 static bool maps(const uint8_t *data, size_t size)
 {
     g_autofree char *text = fuzz_text(data, size);
-    struct maps found;
+    const char *smaps = text;
+    bool found = maps_is_wiped(&smaps, 0x7000);
+    char *rest = text;
 
-    REQUIRE((size_t)maps_count_wiped(text) <= size / strlen("VmFlags:"));
-    maps_name_facts(text);
-    maps_parse(text, &found);
-    return found.facts != 0;
+    for (struct mapping mapping; maps_next(&rest, &mapping); found = true)
+        REQUIRE(mapping.start < mapping.end && mapping.path >= text && mapping.path <= rest);
+    return found;
 }
 
 static bool program(const uint8_t *data, size_t size)
 {
     AUTO(closep) int fd = fuzz_file(data, size);
-    uint32_t facts = program_facts(fd);
+    uint8_t found[RECOGNIZERS_MAX] = { 0 };
+    struct elf_file elf;
+    Elf64_Shdr section;
+    Elf64_Sym symbol;
 
-    REQUIRE(!facts || facts == FACT_GO || facts == FACT_RUST || facts == FACT_LIBC_RAND);
-    return facts != 0;
-}
-
-/* Each slash becomes the target's folder, so that an include can name no file outside it. */
-static bool openssl_cnf(const uint8_t *data, size_t size)
-{
-    g_autofree char *raw = fuzz_text(data, size);
-    g_autoptr(GString) text = g_string_new(raw);
-    g_autofree char *written = NULL;
-    char path[PATH_MAX];
-
-    g_string_replace(text, "..", "__", 0);
-    g_string_replace(text, "/", HERE, 0);
-    fuzz_write("original.cnf", text->str, text->len);
-    if (!openssl_config_provide(HERE "original.cnf", ".", path))
-        return false;
-    REQUIRE(g_file_get_contents(path, &written, NULL, NULL) && unlink(path) == 0);
-    REQUIRE(strstr(written, "\nramet = ramet_provider\n"));
-    return true;
+    markers_search(data, size, found);
+    for (size_t r = 0; recognizers[r]; r++)
+        for (size_t m = 0; m < RECOGNIZER_MARKERS && recognizers[r]->markers[m]; m++)
+            REQUIRE(!(found[r] & 1 << m) == !memmem(data, size, recognizers[r]->markers[m],
+                                                    strlen(recognizers[r]->markers[m])));
+    return elf_file_load(&elf, fd) &&
+           (elf_file_symbol(&elf, "main", &symbol) || elf_file_section(&elf, ".rodata", &section));
 }
 
 const struct fuzz_target fuzz_guest[] = {
     { "guest_maps", maps },
     { "guest_program", program },
-    { "guest_openssl_cnf", openssl_cnf },
     { 0 },
 };

@@ -113,16 +113,7 @@ def guest():
             b"2000-3000 r-xp 0 00:01 2 /lib/libcrypto.so.3 (deleted)\n"
             b"3000-4000 r-xp 0 00:01 3 /bin/python3.11\n7000-8000 rw-p 0 00:00 0\nVmFlags: rd wf\n"
         ],
-        "guest_program": [
-            elf({b".dynstr": b"\0srand\0"}),
-            elf({b".gcc_except_table": b"", b".tbss": b"", b".rodata": b"RUST_BACKTRACE"}),
-        ],
-        "guest_openssl_cnf": [
-            b"openssl_conf = init\n[init]\nproviders = 'all' # a\nalg_section = evp\n"
-            b"[all]\nbase = one\n[one]\nactivate = 1\n[evp]\ndefault_properties = x\n",
-            b".include = /\n",
-            b".include /missing\n",
-        ],
+        "guest_program": [elf({b".bss": b"", b".rodata": b"a reseed_time_interval"})],
     }
 
 

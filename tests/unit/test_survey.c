@@ -1,73 +1,116 @@
-/* What the agent reads of a process. */
+/* What the agent reads of a process's mappings, and of the files behind them. */
+#include "agent/elf_file.h"
+#include "agent/generators/markers.h"
 #include "agent/maps.h"
-#include "agent/program.h"
 #include "base/file.h"
-#include "proto/protocol.h"
-#include "runtimes/table.h"
 #include "support.h"
 
-#include <fcntl.h>
-
-static void test_libraries_are_known_by_name(void **state G_GNUC_UNUSED)
+static void test_mappings_are_read_and_other_lines_are_skipped(void **state G_GNUC_UNUSED)
 {
-    assert_int_equal(maps_name_facts("/usr/bin/python3.11 (deleted)"), FACT_PYTHON);
-    assert_int_equal(maps_name_facts("/usr/bin/pythonic"), 0);
-    assert_int_equal(maps_name_facts("/python/tool"), 0);
-    assert_int_equal(maps_name_facts("/lib/libcrypto.so.3"), FACT_OPENSSL);
-    assert_int_equal(maps_name_facts("/wheel.libs/libcrypto-0f3a.so.1.1"), FACT_OLD_OPENSSL);
-    assert_int_equal(maps_name_facts("/lib/libcrypt.so.1"), 0);
-}
-
-static void test_only_code_counts_as_a_library(void **state G_GNUC_UNUSED)
-{
-    char text[] = "1000-2000 r--p 0 00:01 1 /lib/libjvm.so\n"
-                  "2000-3000 r-xp 0 00:01 2 /lib/libnode.so.108\n"
+    char text[] = "2000-3000 r-xp 00001000 00:1a 27   /a b/libnode.so (deleted)\n"
                   "nonsense\n"
-                  "7000-8000 rw-p 0 00:01 3 " TABLE_PATH "\n";
-    struct maps maps;
+                  "7000-8000 rw-p 00000000 00:00 0";
+    char *rest = text;
+    struct mapping mapping;
 
-    maps_parse(text, &maps);
-    assert_int_equal(maps.facts, FACT_NODE);
-    assert_int_equal(maps.tables[0], 0x7000);
-    assert_false(maps.has_lone_page);
-    assert_int_equal(maps_count_wiped("a\nVmFlags: rd wf\nVmFlags: wf dp\nVmFlags: rd"), 1);
+    assert_true(maps_next(&rest, &mapping));
+    assert_true(mapping.executable && !mapping.is_data);
+    assert_int_equal(mapping.offset, 0x1000);
+    assert_int_equal(mapping.inode, 27);
+    assert_string_equal(mapping.path, "/a b/libnode.so (deleted)");
+    assert_true(maps_next(&rest, &mapping));
+    assert_true(mapping.is_data && mapping.start == 0x7000 && mapping.inode == 0);
+    assert_false(maps_next(&rest, &mapping));
 }
 
-static uint32_t facts_of(const void *program, size_t size)
+static void test_a_droppable_page_does_not_count_as_wiped(void **state G_GNUC_UNUSED)
+{
+    const char *smaps = "00001000-00002000\nVmFlags: rd wf\n00002000-00003000\nVmFlags: wf dp\n"
+                        "00003000-00004000\nVmFlags: rd\n00004000-00005000\nVmFlags: wf";
+
+    assert_true(maps_is_wiped(&smaps, 0x1000));
+    assert_false(maps_is_wiped(&smaps, 0x2000));
+    assert_false(maps_is_wiped(&smaps, 0x3000));
+    assert_true(maps_is_wiped(&smaps, 0x4000));
+}
+
+static void test_each_marker_is_found_at_any_offset_and_only_whole(void **state G_GNUC_UNUSED)
+{
+    for (size_t r = 0; recognizers[r]; r++) {
+        for (size_t m = 0; m < RECOGNIZER_MARKERS && recognizers[r]->markers[m]; m++) {
+            for (int offset = 0; offset < 16; offset++) {
+                g_autofree char *text =
+                    g_strdup_printf("%*s%s", offset, "", recognizers[r]->markers[m]);
+                uint8_t found[RECOGNIZERS_MAX] = { 0 };
+
+                markers_search((const uint8_t *)text, strlen(text) - 1, found);
+                assert_false(found[r] & 1 << m);
+                markers_search((const uint8_t *)text, strlen(text), found);
+                assert_true(found[r] & 1 << m);
+            }
+        }
+    }
+}
+
+static void test_a_file_that_is_cut_short_is_unreadable(void **state G_GNUC_UNUSED)
+{
+    uint8_t found[RECOGNIZERS_MAX] = { 0 };
+    struct error err;
+    AUTO(closep) int fd = file_anonymous("short", "text", 4, &err);
+
+    assert_true(markers_search_file(fd, 0, 4, found));
+    assert_false(markers_search_file(fd, 0, 1 << 20, found));
+}
+
+static bool exports(const void *library, size_t size, const char *name)
 {
     struct error err;
-    AUTO(closep) int fd = file_anonymous("program", program, size, &err);
+    AUTO(closep) int fd = file_anonymous("library", library, size, &err);
+    struct elf_file elf;
+    Elf64_Shdr section;
+    Elf64_Sym symbol;
 
     assert_ok(fd, err);
-    return program_facts(fd);
+    return elf_file_load(&elf, fd) && elf_file_symbol(&elf, name, &symbol) &&
+           elf_file_section(&elf, ".text", &section);
 }
 
-static void test_programs_are_examined_whatever_their_bytes(void **state G_GNUC_UNUSED)
+static void test_symbols_are_found_by_either_hash_whatever_the_bytes(void **state G_GNUC_UNUSED)
 {
+    static const char *const commands[] = {
+        "cc -shared -Wl,--hash-style=gnu draws.c -o draws",
+        "cc -shared -Wl,--hash-style=sysv draws.c -o draws",
+    };
     g_autoptr(GRand) rand = g_rand_new_with_seed(1);
-    g_autofree char *program = NULL;
-    gsize size;
 
-    assert_shell("echo 'int rand(void); int main(void) { return rand(); }' | cc -xc - -o draws",
-                 "");
-    assert_true(g_file_get_contents("draws", &program, &size, NULL));
-    assert_int_equal(facts_of(program, size), FACT_LIBC_RAND);
-    assert_int_equal(facts_of("#!/bin/sh", 9), 0);
-    for (int round = 0; round < 500; round++) {
-        g_autofree char *damaged = g_memdup2(program, size);
+    assert_shell("echo 'int rand(void); int draw(void) { return rand(); }' >draws.c", "");
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        g_autofree char *library = NULL;
+        gsize size;
 
-        fill_random(rand, damaged + g_rand_int_range(rand, 4, 62), (size_t)round % 2);
-        fill_random(rand, damaged + size - g_rand_int_range(rand, 64, 2048), 64);
-        assert_int_equal(facts_of(damaged, size) & ~FACT_LIBC_RAND, 0);
+        assert_shell(commands[i], "");
+        assert_true(g_file_get_contents("draws", &library, &size, NULL));
+        assert_true(exports(library, size, "draw"));
+        assert_false(exports(library, size, "rand"));
+        for (int round = 0; round < 300; round++) {
+            g_autofree char *damaged = g_memdup2(library, size);
+
+            fill_random(rand, damaged + g_rand_int_range(rand, 4, 1024), 16);
+            fill_random(rand, damaged + size - g_rand_int_range(rand, 64, 2048), 64);
+            assert_false(exports(damaged, size, "absent"));
+        }
     }
+    assert_false(exports("#!/bin/sh", 9, "draw"));
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_libraries_are_known_by_name),
-        cmocka_unit_test(test_only_code_counts_as_a_library),
-        in_folder(test_programs_are_examined_whatever_their_bytes),
+        cmocka_unit_test(test_mappings_are_read_and_other_lines_are_skipped),
+        cmocka_unit_test(test_a_droppable_page_does_not_count_as_wiped),
+        cmocka_unit_test(test_each_marker_is_found_at_any_offset_and_only_whole),
+        cmocka_unit_test(test_a_file_that_is_cut_short_is_unreadable),
+        in_folder(test_symbols_are_found_by_either_hash_whatever_the_bytes),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -3,5 +3,13 @@
 
 #include "agent/generators/scan.h"
 
+enum { RECOGNIZERS_MAX = 32 };
+
 /* Ends with NULL. */
-extern const struct recognizer *const recognizers[];
+extern const struct recognizer *const recognizers[RECOGNIZERS_MAX + 1];
+
+extern const struct recognizer java_recognizer;
+extern const struct recognizer openssl_recognizer;
+extern const struct recognizer python_recognizer;
+
+extern const struct finding java_buffer;

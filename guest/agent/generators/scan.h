@@ -39,6 +39,7 @@ struct module {
     uint64_t base;     /* add it to an address in the file; 0 for a program at a fixed address */
     struct range span; /* all of its segments */
     struct range data; /* its writable variables: .data and .bss */
+    struct range bss;  /* those of them that begin as zeros */
     unsigned markers;  /* bit N is set if it holds the recognizer's marker N */
 
     /*
@@ -47,12 +48,13 @@ struct module {
      */
     uint64_t *notes;
 
-    struct module_file *file; /* private to the scan */
+    const struct loaded_module *loaded; /* private to the scan */
 };
 
 struct thread {
     pid_t id;
-    /* It stopped in its own code or in a brief system call, and so maybe in the middle of a draw. */
+    /* It stopped in its own code or in a brief system call, and so maybe in the middle of a draw.
+     */
     bool busy;
     uint64_t stack_pointer;
     uint64_t program_counter;
@@ -78,8 +80,8 @@ struct recognizer {
 
 /* The process. */
 
-pid_t scan_pid(const struct scan *scan);       /* as the agent sees it, for /proc */
-pid_t scan_own_pid(struct scan *scan);         /* what getpid() returns to the process */
+pid_t scan_pid(const struct scan *scan); /* as the agent sees it, for /proc */
+pid_t scan_own_pid(struct scan *scan);   /* what getpid() returns to the process */
 struct thread *scan_threads(struct scan *scan, size_t *count);
 
 /* The start of /proc/PID/`file`, with a NUL after it. It lasts until the next call. */
@@ -107,6 +109,12 @@ typedef void pointer_visitor(struct scan *scan, uint64_t slot, uint64_t pointer,
 
 /* Visits the aligned pointers in a range, such as a module's data. Unwritten pages cost nothing. */
 void scan_pointers(struct scan *scan, struct range range, pointer_visitor *visit, void *context);
+
+/* The base of the thread's FS segment, or 0. */
+uint64_t scan_thread_pointer(struct scan *scan, struct thread *thread);
+
+/* Where a thread's copy of the module's thread-local variables begins. It may not exist yet. */
+uint64_t scan_thread_block(struct scan *scan, struct thread *thread, const struct module *module);
 
 /* Visits the pointers in a thread's copy of the module's thread-local variables. */
 void scan_thread_locals(struct scan *scan, struct thread *thread, const struct module *module,

@@ -1,0 +1,91 @@
+#include "agent/generators/patches.h"
+
+#include "base/scope.h"
+
+#include <string.h>
+#include <sys/uio.h>
+
+enum { BATCH_WRITES = 128, BATCH_BYTES = 64 * 1024 };
+
+/* Its data follows it, if it has any. */
+struct record {
+    uint64_t address;
+    patch_renewer *renew;
+    size_t size;
+    bool has_data;
+};
+
+/* Writes that go to the process in one call. */
+struct batch {
+    struct iovec targets[BATCH_WRITES];
+    size_t count;
+    struct writer bytes;
+};
+
+void patches_add(struct patches *patches, uint64_t address, const void *data, size_t size,
+                 patch_renewer *renew)
+{
+    const struct record record = { address, renew, size, data != NULL };
+
+    put_raw(&patches->records, &record, sizeof(record));
+    if (data)
+        put_raw(&patches->records, data, size);
+}
+
+static void wipe(struct writer *writer)
+{
+    if (writer->data)
+        explicit_bzero(writer->data, writer->size);
+    writer_clear(writer);
+}
+
+/* The next capture must not hold this sandbox's new states anywhere but in their processes. */
+static void batch_clear(struct batch *batch)
+{
+    wipe(&batch->bytes);
+}
+
+static int flush(struct batch *batch, pid_t pid)
+{
+    const struct iovec source = { batch->bytes.data, batch->bytes.size };
+    ssize_t count = process_vm_writev(pid, &source, 1, batch->targets, batch->count, 0);
+
+    errno = count < 0 ? errno : EFAULT;
+    explicit_bzero(source.iov_base, source.iov_len);
+    batch->count = batch->bytes.size = 0;
+    return count == (ssize_t)source.iov_len ? 0 : -1;
+}
+
+int patches_apply(const struct patches *patches, pid_t pid)
+{
+    AUTO(batch_clear) struct batch batch = { .count = 0 };
+
+    for (size_t at = 0; at < patches->records.size;) {
+        struct record record;
+
+        memcpy(&record, patches->records.data + at, sizeof(record));
+        at += sizeof(record);
+
+        /* A renewer may take its bytes for a structure, so they start the buffer, aligned. */
+        if (record.has_data && record.renew && batch.count > 0 && flush(&batch, pid) < 0)
+            return -1;
+
+        uint8_t *bytes = writer_extend(&batch.bytes, record.size);
+        if (record.has_data) {
+            memcpy(bytes, patches->records.data + at, record.size);
+            at += record.size;
+        }
+        if (record.renew)
+            record.renew(bytes, record.size);
+        batch.targets[batch.count++] = (struct iovec){ (void *)record.address, record.size };
+        if ((batch.count == BATCH_WRITES || batch.bytes.size >= BATCH_BYTES) &&
+            flush(&batch, pid) < 0)
+            return -1;
+    }
+    return batch.count > 0 ? flush(&batch, pid) : 0;
+}
+
+void patches_clear(struct patches *patches)
+{
+    wipe(&patches->records);
+}

@@ -1,0 +1,19 @@
+/* The writes that renew the generators of one process. Start it zeroed. */
+#pragma once
+
+#include "proto/frame.h"
+
+typedef void patch_renewer(void *data, size_t size);
+
+struct patches {
+    struct writer records;
+};
+
+/* `renew` gets a copy of `data` at each application, and either may be NULL. */
+void patches_add(struct patches *patches, uint64_t address, const void *data, size_t size,
+                 patch_renewer *renew);
+
+/* The writes obey the process's page protection. Sets errno on failure. */
+int patches_apply(const struct patches *patches, pid_t pid);
+
+void patches_clear(struct patches *patches);

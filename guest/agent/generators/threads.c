@@ -1,0 +1,195 @@
+/* What scan.h offers of a process's threads: where they stopped, and their local storage. */
+#include "agent/generators/process.h"
+#include "agent/generators/tracing.h"
+#include "base/io.h"
+#include "base/scope.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/syscall.h>
+
+enum {
+    WORD = sizeof(uint64_t),
+    SEED_MAX_BYTES = 4096,
+    BLOCK_MAX_BYTES = 1024 * 1024,
+    MAX_MODULE_ID = 1 << 16,
+
+    /* From the thread pointer, in glibc's struct pthread. Debuggers rely on its first part. */
+    GLIBC_ROBUST_LIST = 0x2e0,
+    GLIBC_KEY_BLOCKS = 0x510,
+    GLIBC_BLOCK_COUNT = 32,
+    GLIBC_BLOCK_BYTES = 32 * 2 * WORD,
+
+    /* In musl's, the pointer to the keys' values has moved between releases, within these words. */
+    MUSL_KEYS_FIRST_WORD = 14,
+    MUSL_KEYS_WORDS = 6,
+    MUSL_KEYS_BYTES = 128 * WORD,
+};
+
+static const struct finding traced = {
+    "a thread's own generators", true, OUTCOME_SUSPECTED,
+    "a debugger is attached, so the thread's local storage could not be found"
+};
+
+/* Calls that a generator makes as it draws, or that a signal handler makes on top of a draw. */
+static bool is_brief(long call)
+{
+    return call < 0 || call == SYS_getrandom || call == SYS_getpid || call == SYS_gettid ||
+           call == SYS_tgkill || call == SYS_rt_sigreturn || call == SYS_rt_sigprocmask ||
+           call == SYS_sigaltstack || call == SYS_clock_gettime || call == SYS_getrusage;
+}
+
+/* The file holds "CALL [6 ARGUMENTS] SP PC", in which a CALL of -1 has no arguments. */
+static void add_thread(struct scan *scan, pid_t id)
+{
+    const struct thread_state state = { 0 };
+    uint64_t numbers[8] = { 0 };
+    size_t count = 0;
+    char path[64];
+    char text[256];
+    char *at;
+
+    snprintf(path, sizeof(path), "/proc/%d/syscall", id);
+    io_read_text(AT_FDCWD, path, text, sizeof(text));
+
+    long call = strtol(text, &at, 10);
+    while (count < COUNT_OF(numbers) && *at == ' ')
+        numbers[count++] = strtoull(at + 1, &at, 16);
+    if (count >= 2 && numbers[count - 2] == 0)
+        return; /* it has ended, or it is a worker of the kernel's */
+
+    const struct thread thread = {
+        .id = id,
+        .busy = count < 2 || is_brief(call),
+        .stack_pointer = count < 2 ? 0 : numbers[count - 2],
+        .program_counter = count < 2 ? 0 : numbers[count - 1],
+    };
+    put_raw(&scan->threads, &thread, sizeof(thread));
+    put_raw(&scan->thread_states, &state, sizeof(state));
+
+    /* A seed that the kernel has given, and that the thread has not yet seen, is renewed too. */
+    if (call == SYS_getrandom && count == COUNT_OF(numbers) && scan_is_data(scan, numbers[0]) &&
+        numbers[1] > 0 && numbers[1] <= SEED_MAX_BYTES &&
+        scan_is_data(scan, numbers[0] + numbers[1] - 1))
+        scan_write_random(scan, numbers[0], numbers[1]);
+}
+
+static void list_threads(struct scan *scan)
+{
+    char path[32];
+
+    if (scan->process->thread_count == 1) {
+        add_thread(scan, scan->process->thread);
+        return;
+    }
+    snprintf(path, sizeof(path), "/proc/%d/task", scan->process->pid);
+
+    AUTO(closedirp) DIR *tasks = opendir(path);
+    for (const struct dirent *entry; tasks && (entry = readdir(tasks));)
+        if (entry->d_name[0] != '.')
+            add_thread(scan, (pid_t)strtol(entry->d_name, NULL, 10));
+}
+
+struct thread *scan_threads(struct scan *scan, size_t *count)
+{
+    if (scan->threads.size == 0)
+        list_threads(scan);
+    *count = ITEM_COUNT(struct thread, scan->threads);
+    return ITEMS(struct thread, scan->threads);
+}
+
+/*
+ * glibc registers a list inside each thread's control block, whose address the kernel tells in one
+ * call, even while a debugger is attached. For other threads it takes the registers.
+ */
+static const struct thread_state *locate(struct scan *scan, const struct thread *thread)
+{
+    struct thread_state *state = ITEMS(struct thread_state, scan->thread_states) +
+                                 (thread - ITEMS(struct thread, scan->threads));
+    struct user_regs_struct registers;
+    uint64_t list = 0;
+    size_t size;
+
+    if (state->asked)
+        return state;
+    state->asked = true;
+    syscall(SYS_get_robust_list, thread->id, &list, &size);
+    state->is_glibc = list && scan_word(scan, list - GLIBC_ROBUST_LIST) == list - GLIBC_ROBUST_LIST;
+    if (state->is_glibc) {
+        state->pointer = list - GLIBC_ROBUST_LIST;
+    } else if (tracing_read_registers(thread->id, &registers)) {
+        state->pointer = registers.fs_base;
+        /* A sandbox's filter may have refused the list. The first block of keys gives glibc away.
+         */
+        state->is_glibc = scan_word(scan, state->pointer + GLIBC_KEY_BLOCKS) ==
+                          state->pointer + GLIBC_KEY_BLOCKS - GLIBC_BLOCK_BYTES;
+    } else {
+        scan_report(scan, &traced);
+    }
+    return state;
+}
+
+uint64_t scan_thread_pointer(struct scan *scan, struct thread *thread)
+{
+    return locate(scan, thread)->pointer;
+}
+
+/* The second word of the control block is the vector of blocks. glibc's entries have two words. */
+static uint64_t block_by_id(struct scan *scan, const struct thread_state *state, uint64_t id)
+{
+    uint64_t entry_bytes = state->is_glibc ? 2 * WORD : WORD;
+    uint64_t vector = scan_word(scan, state->pointer + WORD);
+    uint64_t length = scan_word(scan, state->is_glibc ? vector - entry_bytes : vector);
+
+    return id > 0 && id <= MIN(length, MAX_MODULE_ID) ? scan_word(scan, vector + id * entry_bytes)
+                                                      : 0;
+}
+
+uint64_t scan_thread_block(struct scan *scan, struct thread *thread, const struct module *module)
+{
+    const struct thread_block *block = &module->loaded->file->thread_block;
+
+    if (block->kind == BLOCK_NONE)
+        return 0;
+
+    const struct thread_state *state = locate(scan, thread);
+    uint64_t slot = module->base + block->slot;
+    if (!state->pointer)
+        return 0;
+    if (block->kind == BLOCK_OF_PROGRAM)
+        return state->pointer - block->addend;
+    if (block->kind == BLOCK_BY_ID)
+        return block_by_id(scan, state, scan_word(scan, slot));
+
+    /* A descriptor's second word is a distance too, or else points to the module's index. */
+    uint64_t value = scan_word(scan, block->kind == BLOCK_BY_DESCRIPTOR ? slot + WORD : slot);
+    return (int64_t)value < 0 ? state->pointer + value - block->addend
+                              : block_by_id(scan, state, scan_word(scan, value));
+}
+
+void scan_thread_locals(struct scan *scan, struct thread *thread, const struct module *module,
+                        pointer_visitor *visit, void *context)
+{
+    uint64_t start = scan_thread_block(scan, thread, module);
+    uint64_t size = MIN(module->loaded->file->thread_block.size, BLOCK_MAX_BYTES);
+
+    if (scan_is_data(scan, start))
+        scan_pointers(scan, (struct range){ start, start + size }, visit, context);
+}
+
+void scan_thread_keys(struct scan *scan, struct thread *thread, pointer_visitor *visit,
+                      void *context)
+{
+    const struct thread_state *state = locate(scan, thread);
+    uint64_t blocks[GLIBC_BLOCK_COUNT];
+    size_t count = state->is_glibc ? GLIBC_BLOCK_COUNT : MUSL_KEYS_WORDS;
+    uint64_t offset = state->is_glibc ? GLIBC_KEY_BLOCKS : MUSL_KEYS_FIRST_WORD * WORD;
+    uint64_t size = state->is_glibc ? GLIBC_BLOCK_BYTES : MUSL_KEYS_BYTES;
+
+    if (!state->pointer || !scan_read(scan, state->pointer + offset, blocks, count * WORD))
+        return;
+    for (size_t i = 0; i < count; i++)
+        if (scan_is_data(scan, blocks[i]))
+            scan_pointers(scan, (struct range){ blocks[i], blocks[i] + size }, visit, context);
+}
