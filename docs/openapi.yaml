@@ -188,7 +188,8 @@ paths:
                   properties:
                     ttl_ms: {type: [integer, "null"], minimum: -1, description: "0 is never, and -1 the parent's"}
                     node: {type: [string, "null"], description: "In a cluster, the node to run on"}
-                    strict: {type: [boolean, "null"], description: Refuses a cryptographic risk}
+                    allow_shared: &allow_shared {type: [boolean, "null"], description: "Goes on although a generator of keys cannot be renewed, which is otherwise the error fork_unsafe. Not with strict."}
+                    strict: &strict {type: [boolean, "null"], description: "Also refuses a suspected generator, or a credential that cannot be revoked, whatever the daemon's setting"}
                     bound: &bound {type: [boolean, "null"], description: Removed when this connection closes}
       responses:
         "201":
@@ -259,6 +260,12 @@ paths:
           description: As the CLI's --json prints it; see cli.md
           content: {application/json: {schema: {type: object}}}
         default: *error
+  /ramet/v1/sandboxes/{id}/audit:
+    parameters: *id
+    post:
+      tags: [sandboxes]
+      summary: What a fork of a running sandbox would renew, keep and share
+      responses: *object
   /ramet/v1/sandboxes/{id}/ports:
     parameters: *id
     post:
@@ -298,6 +305,8 @@ paths:
                   type: [object, "null"]
                   properties:
                     replace: {type: [boolean, "null"], default: true, description: False refuses a name that is taken}
+                    allow_shared: *allow_shared
+                    strict: *strict
       responses:
         "201": &snapshot
           description: The snapshot
@@ -416,6 +425,7 @@ paths:
                 fromImageRegistry: &login {type: [object, "null"], properties: {username: {type: string}, password: {type: string}}}
                 fromTemplate: {type: [string, "null"]}
                 force: {type: [boolean, "null"], description: Takes nothing from the cache}
+                ramet: {type: [object, "null"], properties: {allow_shared: *allow_shared, strict: *strict}}
                 startCmd: {type: [string, "null"]}
                 readyCmd: {type: [string, "null"]}
                 steps:

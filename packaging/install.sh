@@ -48,7 +48,8 @@ put share/fish/vendor_completions.d/ramet.fish <"$here/completion.fish"
 # Under share, systemd finds it with the prefixes /usr, /usr/local and ~/.local alike.
 sed "s|@BINARY@|$binary|" "$here/ramet.service" | put share/systemd/user/ramet.service
 printf '%s\n' "$profile" | put share/ramet/apparmor-profile
-for page in "$here"/../README.md "$here"/../SECURITY.md "$here"/../LICENSE "$here"/../docs/*; do
+for page in "$here"/../README.md "$here"/../CHANGELOG.md "$here"/../SECURITY.md "$here"/../LICENSE \
+    "$here"/../docs/*; do
     put "share/doc/ramet/${page#"$here"/../}" <"$page"
 done
 [ "$action" = install ] ||

@@ -103,6 +103,7 @@ sources = files(
   'cli/args.c',
   'cli/attendant.c',
   'cli/cli.c',
+  'cli/command_audit.c',
   'cli/command_checks.c',
   'cli/command_complete.c',
   'cli/command_cp.c',

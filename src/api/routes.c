@@ -68,6 +68,7 @@ static const struct route routes[] = {
     { "PUT", "/ramet/v1/archive", PLANE_DATA, handle_archive_put, receive_archive },
 
     { "GET", "/ramet/v1/sandboxes/*/logs", PLANE_CONTROL, handle_logs, NULL },
+    { "POST", "/ramet/v1/sandboxes/*/audit", PLANE_CONTROL, handle_sandbox_audit, NULL },
     { "GET", "/ramet/v1/sandboxes/*/egress", PLANE_CONTROL, handle_egress, NULL },
     { "POST", "/ramet/v1/sandboxes/*/ports", PLANE_CONTROL, handle_port_open, NULL },
     { "DELETE", "/ramet/v1/sandboxes/*/ports", PLANE_CONTROL, handle_port_close, NULL },

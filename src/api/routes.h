@@ -19,7 +19,7 @@ handler handle_create, handle_fork, handle_pool_list, handle_pool_set;
 
 /* sandboxes.c */
 handler handle_connect, handle_resume, handle_info, handle_kill, handle_timeout, handle_refresh,
-    handle_retention, handle_logs, handle_pause;
+    handle_retention, handle_logs, handle_pause, handle_sandbox_audit;
 
 /* forks.c, sandboxes.c, guest_port.c and attempts.c, for other nodes alone */
 handler handle_link_room, handle_link_children, handle_link_audit, handle_link_resume,

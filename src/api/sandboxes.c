@@ -3,6 +3,7 @@
 #include "api/routes.h"
 #include "api/views.h"
 #include "base/text.h"
+#include "sandbox/audit.h"
 #include "sandbox/lifecycle.h"
 
 enum { DEFAULT_REFRESH_S = 15, REFRESH_MAX_S = 3600 };
@@ -188,6 +189,14 @@ int handle_kill(struct request *request, struct error *err)
         request->free_state = dismantle_after_reply;
     }
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
+}
+
+int handle_sandbox_audit(struct request *request, struct error *err)
+{
+    json_t *report =
+        request_sandbox(request, err) ? audit_sandbox(request->host, request->sandbox, err) : NULL;
+
+    return report ? reply_json(request, MHD_HTTP_OK, report) : -1;
 }
 
 int handle_logs(struct request *request, struct error *err)

@@ -31,7 +31,8 @@ int handle_snapshot_create(struct request *request, struct error *err)
         json_field_text(request->json, "name", &snapshot.name, err) < 0 ||
         json_field_flag(request->json, "memory", &snapshot.with_memory, err) < 0 ||
         json_field_object(request->json, "ramet", &own, err) < 0 ||
-        json_field_flag(own, "replace", &snapshot.replace, err) < 0)
+        json_field_flag(own, "replace", &snapshot.replace, err) < 0 ||
+        risks_read_tolerance(request->json, &snapshot.tolerance, err) < 0)
         return -1;
     return reply_snapshot(request, MHD_HTTP_CREATED,
                           snapshots_create(request->host, request->sandbox, &snapshot, err));

@@ -136,7 +136,7 @@ static int read_fork(const json_t *body, struct fork_request *fork, struct error
         lifetimes_read_timeout(body, DEFAULT_FORK_TIMEOUT_S, &fork->ttl_ms, err) < 0 ||
         json_field_object(body, "ramet", &own, err) < 0 ||
         json_field_flag(own, "bound", &fork->bound, err) < 0 ||
-        json_field_flag(own, "strict", &fork->strict, err) < 0)
+        risks_read_tolerance(body, &fork->tolerance, err) < 0)
         return -1;
     fork->count = (int)count;
     return json_field_int(own, "ttl_ms", TTL_INHERIT, TTL_MAX_S * 1000, &fork->ttl_ms, err);

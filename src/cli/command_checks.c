@@ -1,9 +1,7 @@
-/* setup, doctor and audit. */
+/* setup and doctor. */
 #include "cli/cli.h"
 #include "cli/output.h"
 #include "jail/apparmor.h"
-
-enum { AUDIT_MIN_CHILDREN = 2, AUDIT_MAX_CHILDREN = 100 };
 
 static int run_setup(struct cli *cli, struct error *err)
 {
@@ -81,64 +79,6 @@ static int run_doctor(struct cli *cli, struct error *err)
     return !json_get_flag(report, "ok");
 }
 
-static void print_audit(const json_t *report)
-{
-    g_autoptr(GPtrArray) table = table_new();
-    int64_t children = json_get_int(report, "children");
-    const json_t *row;
-    size_t i;
-
-    table_add(table, "SOURCE", "RESEALED", "UNSEALED", "NOTE", NULL);
-    json_array_foreach (json_object_get(report, "rows"), i, row) {
-        g_autofree char *resealed =
-            g_strdup_printf("%ld of %ld", json_get_int(row, "distinct"), children);
-        g_autofree char *unsealed =
-            g_strdup_printf("%ld of %ld", json_get_int(row, "control_distinct"), children);
-        const char *note = json_get_text(row, "note");
-
-        table_add(table, table_cell(row, "source"), resealed, unsealed, note ? note : "", NULL);
-    }
-    output_line("Distinct values among %ld resealed children, and among %ld unsealed controls:\n",
-                children, children);
-    table_print(table);
-    if (json_object_get(report, "nodes"))
-        output_line("\nThe children ran on %zu of the cluster's nodes.",
-                    json_array_size(json_object_get(report, "nodes")));
-    output_line("\n%s", json_get_flag(report, "ok") ? "PASS: no promised source repeats."
-                                                    : "FAIL: a promised source repeats.");
-}
-
-static json_t *ask_audit(struct cli *cli, json_t *body, struct error *err)
-{
-    return client_job(cli->client, "/ramet/v1/audit", json_incref(body), output_progress, NULL,
-                      err);
-}
-
-static int run_audit(struct cli *cli, struct error *err)
-{
-    int64_t count = 0;
-
-    if (args_count(&cli->args, "count", AUDIT_MIN_CHILDREN, AUDIT_MAX_CHILDREN, &count, err) < 0)
-        return CLI_BAD_USAGE;
-    if (!cli_client(cli, err))
-        return CLI_FAILED;
-
-    AUTO_JSON *body = json_pack(
-        "{s:o, s:o, s:o*}", "from", json_text(args_text(&cli->args, "from")), "kernel",
-        json_text(args_text(&cli->args, "kernel")), "count", count ? json_integer(count) : NULL);
-    cli_add_machine(body);
-    AUTO_JSON *report = ask_audit(cli, body, err);
-    if (!report && cli_set_up_if_needed(cli, err))
-        report = ask_audit(cli, body, err);
-    if (!report)
-        return CLI_FAILED;
-    if (cli->json)
-        output_json(report);
-    else
-        print_audit(report);
-    return !json_get_flag(report, "ok");
-}
-
 static const struct option_spec setup_options[] = {
     { "refresh", 0, NULL, "fetch today's kernel and rebuild the image, for their updates" },
     { "code-interpreter", 0, NULL, "also build the template for E2B's code-interpreter SDKs" },
@@ -147,13 +87,6 @@ static const struct option_spec setup_options[] = {
 
 static const struct option_spec doctor_options[] = {
     { "fix", 0, NULL, "install what is missing: the kernel, the image, an AppArmor profile" },
-    { 0 },
-};
-
-static const struct option_spec audit_options[] = {
-    { "count", 'n', "N", "children, and as many controls: 2 to 100 (default: 8)" },
-    { "from", 0, "NAME", "image or snapshot to audit (default: base)" },
-    { "kernel", 0, "NAME", "kernel to audit (default: see kernel ls)" },
     { 0 },
 };
 
@@ -171,12 +104,4 @@ const struct cli_command doctor_command = {
     .summary = "Check this host, and say how to fix each fault",
     .run = run_doctor,
     .options = { doctor_options },
-};
-
-const struct cli_command audit_command = {
-    .name = "audit",
-    .usage = "[-n N] [--from NAME]",
-    .summary = "Show that forks differ where unsealed clones repeat",
-    .run = run_audit,
-    .options = { audit_options },
 };

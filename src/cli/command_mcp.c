@@ -46,6 +46,7 @@ static int run_mcp(struct cli *cli, struct error *err)
         .workspace = args_text(args, "workspace"),
         .write_back = args_flag(args, "write-back"),
         .keep_snapshots = args_flag(args, "keep-snapshots"),
+        .allow_shared = args_flag(args, "allow-shared"),
         .max_sandboxes = DEFAULT_MAX_SANDBOXES,
         .max_output_bytes = DEFAULT_MAX_OUTPUT_BYTES,
     };
@@ -63,6 +64,7 @@ static const struct option_spec mcp_options[] = {
     { "max-sandboxes", 0, "N", "how many the model may have at once (default: 32)" },
     { "max-output", 0, "SIZE", "of each stream, file or diff in a result (default: 32K)" },
     { "keep-snapshots", 0, NULL, "do not remove the model's snapshots at the end" },
+    { "allow-shared", 0, NULL, "fork and snapshot although a generator of keys cannot be renewed" },
     { 0 },
 };
 

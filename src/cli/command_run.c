@@ -126,8 +126,9 @@ static int wrap_up(struct cli *cli, const struct target *target, bool succeeded,
     if (!name || !succeeded)
         return copied;
 
-    AUTO_JSON *stage = snapshot_client_create(cli->client, target->id, name, false,
-                                              args_flag(&cli->args, "replace"), err);
+    const struct snapshot_options options = { .disk_only = true,
+                                              .replace = args_flag(&cli->args, "replace") };
+    AUTO_JSON *stage = snapshot_client_create(cli->client, target->id, name, &options, err);
     return stage ? copied : -1;
 }
 

@@ -11,7 +11,8 @@ static int run_fork(struct cli *cli, struct error *err)
     struct fork_options options = { .count = 1,
                                     .ttl_ms = TTL_AS_PARENT,
                                     .node = args_text(&cli->args, "node"),
-                                    .strict = args_flag(&cli->args, "strict") };
+                                    .strict = args_flag(&cli->args, "strict"),
+                                    .allow_shared = args_flag(&cli->args, "allow-shared") };
     int failures = 0;
     json_t *child;
     size_t i;
@@ -19,6 +20,10 @@ static int run_fork(struct cli *cli, struct error *err)
     if (args_count(&cli->args, "count", 1, MAX_CHILDREN, &options.count, err) < 0 ||
         args_duration(&cli->args, "ttl", &options.ttl_ms, err) < 0)
         return CLI_BAD_USAGE;
+    if (options.strict && options.allow_shared) {
+        error_set(err, ERROR_INVALID, "choose either --strict or --allow-shared");
+        return CLI_BAD_USAGE;
+    }
 
     AUTO_JSON *children = cli_client(cli, err)
                               ? sandboxes_fork(cli->client, cli->args.words[0], &options, NULL, err)
@@ -151,7 +156,8 @@ static int run_rm(struct cli *cli, struct error *err)
 static const struct option_spec fork_options[] = {
     { "count", 'n', "N", "how many children, 1 to 100 (default: 1)" },
     { "node", 0, "NAME", "in a cluster, the node for all children (default: where there is room)" },
-    { "strict", 0, NULL, "refuse if keys or credentials could repeat in the children" },
+    { "allow-shared", 0, NULL, "go on although a generator of keys cannot be renewed" },
+    { "strict", 0, NULL, "also refuse a suspected generator, or an unrevoked credential" },
     { "ttl", 0, "DURATION", "end each after this long (default: the parent's; 0 for never)" },
     { 0 },
 };
@@ -170,7 +176,7 @@ static const struct option_spec rm_options[] = {
 
 const struct cli_command fork_command = {
     .name = "fork",
-    .usage = "ID [-n N] [--strict]",
+    .usage = "ID [-n N] [--allow-shared | --strict]",
     .summary = "Fork a running sandbox into resealed children, and print their ids",
     .run = run_fork,
     .min_words = 1,

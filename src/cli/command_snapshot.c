@@ -25,14 +25,15 @@ static int print_named(const struct cli *cli, json_t *snapshot, const char *suff
 static int run_create(struct cli *cli, struct error *err)
 {
     const struct args *args = &cli->args;
+    const struct snapshot_options options = { .disk_only = args_flag(args, "disk-only"),
+                                              .replace = args_flag(args, "replace"),
+                                              .allow_shared = args_flag(args, "allow-shared") };
 
     if (!cli_client(cli, err))
         return CLI_FAILED;
-    return print_named(cli,
-                       snapshot_client_create(cli->client, args->words[0], args->words[1],
-                                              !args_flag(args, "disk-only"),
-                                              args_flag(args, "replace"), err),
-                       "");
+    return print_named(
+        cli, snapshot_client_create(cli->client, args->words[0], args->words[1], &options, err),
+        "");
 }
 
 static int run_ls(struct cli *cli, struct error *err)
@@ -200,6 +201,7 @@ static int run_import(struct cli *cli, struct error *err)
 }
 
 static const struct option_spec create_options[] = {
+    { "allow-shared", 0, NULL, "go on although a generator of keys cannot be renewed" },
     { "disk-only", 0, NULL, "keep only the disk, as a stage" },
     { "replace", 0, NULL, "take the name from another snapshot" },
     { 0 },

@@ -53,24 +53,28 @@ void output_progress(void *unused, const char *line)
 void output_reseal_notices(const json_t *sandbox)
 {
     const json_t *report = json_object_get(sandbox, "reseal");
-    const json_t *first = NULL;
     const json_t *item;
     int count = 0;
     size_t i;
 
     json_array_foreach (json_object_get(report, "warnings"), i, item)
         output_notice("%s", json_is_string(item) ? json_string_value(item) : "");
-    json_array_foreach (json_object_get(report, "shared"), i, item)
-        if (strcmp(table_cell(item, "risk"), "cryptographic") == 0 && count++ == 0)
-            first = item;
-    if (!first)
+
+    /* The worst come first. */
+    const json_t *first = json_array_get(json_object_get(report, "shared"), 0);
+    const char *risk = table_cell(first, "risk");
+    if (strcmp(risk, "cryptographic") != 0 && strcmp(risk, "suspected") != 0)
         return;
+    json_array_foreach (json_object_get(report, "shared"), i, item)
+        count += strcmp(table_cell(item, "risk"), risk) == 0;
 
     const char *what = table_cell(first, "what");
     int64_t pid = json_get_int(first, "pid");
     g_autofree char *number = pid ? g_strdup_printf(" (pid %ld)", pid) : g_strdup("");
     g_autofree char *more = count > 1 ? g_strdup_printf("; and %d more", count - 1) : g_strdup("");
-    output_notice("cryptographic risk in %s%s: %.*s%s. See: ramet inspect %s",
+    output_notice("%s in %s%s: %.*s%s. See: ramet inspect %s",
+                  strcmp(risk, "suspected") == 0 ? "suspected generator of keys"
+                                                 : "cryptographic risk",
                   table_cell(first, "command"), number, (int)strcspn(what, ";"), what, more,
                   table_cell(sandbox, "id"));
 }

@@ -12,7 +12,7 @@ void output_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void output_notice(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void output_progress(void *unused, const char *line);
 
-/* A line for each warning of a sandbox's reseal, and one for all its cryptographic risks. */
+/* A line for each warning of a sandbox's reseal, and one for all its worst risks to keys. */
 void output_reseal_notices(const json_t *sandbox);
 
 /* {code, message, retryable} */

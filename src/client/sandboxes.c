@@ -98,10 +98,10 @@ json_t *sandboxes_fork(struct client *client, const char *reference,
                        struct error *err)
 {
     g_autofree char *path = sandbox_path("/sandboxes/", reference, "/fork", err);
-    AUTO_JSON *body =
-        json_pack("{s:I, s:{s:I, s:b, s:b, s:o}}", "count", (json_int_t)options->count, "ramet",
-                  "ttl_ms", (json_int_t)options->ttl_ms, "strict", options->strict, "bound",
-                  options->bound, "node", json_text(options->node));
+    AUTO_JSON *body = json_pack(
+        "{s:I, s:{s:I, s:b, s:b, s:b, s:o}}", "count", (json_int_t)options->count, "ramet",
+        "ttl_ms", (json_int_t)options->ttl_ms, "strict", options->strict, "allow_shared",
+        options->allow_shared, "bound", options->bound, "node", json_text(options->node));
     const struct call call = { .method = "POST", .path = path, .body = body };
     AUTO_JSON *children = json_array();
     AUTO_JSON *items = NULL;
@@ -124,6 +124,21 @@ json_t *sandboxes_fork(struct client *client, const char *reference,
 int sandboxes_remove(struct client *client, const char *reference, struct error *err)
 {
     return client_delete(client, "/sandboxes/", reference, err);
+}
+
+json_t *sandboxes_audit(struct client *client, const char *reference, struct error *err)
+{
+    g_autofree char *path = sandbox_path("/ramet/v1/sandboxes/", reference, "/audit", err);
+    const struct call call = { .method = "POST", .path = path };
+    AUTO_JSON *report = NULL;
+
+    if (!path || client_call(client, &call, &report, err) < 0)
+        return NULL;
+    if (!json_object_get(report, "processes")) {
+        error_set(err, ERROR_UNAVAILABLE, "the reply holds no report");
+        return NULL;
+    }
+    return TAKE(report);
 }
 
 json_t *sandboxes_logs(struct client *client, const char *reference, struct error *err)

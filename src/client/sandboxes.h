@@ -20,6 +20,7 @@ struct fork_options {
     int64_t ttl_ms;   /* 0 for never, or TTL_AS_PARENT */
     const char *node; /* may be NULL */
     bool strict;
+    bool allow_shared;
     bool bound; /* to this client's connection */
 };
 
@@ -35,3 +36,6 @@ int sandboxes_remove(struct client *client, const char *reference, struct error 
 
 /* {console, vmm, ended} */
 json_t *sandboxes_logs(struct client *client, const char *reference, struct error *err);
+
+/* What a fork would do, as `ramet audit --sandbox` prints it. */
+json_t *sandboxes_audit(struct client *client, const char *reference, struct error *err);

@@ -10,11 +10,12 @@ json_t *snapshot_client_description(const json_t *view, struct error *err)
 }
 
 json_t *snapshot_client_create(struct client *client, const char *sandbox, const char *name,
-                               bool with_memory, bool replace, struct error *err)
+                               const struct snapshot_options *options, struct error *err)
 {
     g_autofree char *path = client_path("/sandboxes/", sandbox, "/snapshots");
-    AUTO_JSON *body = json_pack("{s:o, s:b, s:{s:b}}", "name", json_text(name), "memory",
-                                with_memory, "ramet", "replace", replace);
+    AUTO_JSON *body = json_pack("{s:o, s:b, s:{s:b, s:b}}", "name", json_text(name), "memory",
+                                !options->disk_only, "ramet", "replace", options->replace,
+                                "allow_shared", options->allow_shared);
     const struct call call = { .method = "POST", .path = path, .body = body };
     AUTO_JSON *view = NULL;
 

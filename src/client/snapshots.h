@@ -5,9 +5,15 @@
 
 #define SNAPSHOTS_PATH "/ramet/v1/snapshots"
 
+struct snapshot_options {
+    bool disk_only;
+    bool replace;
+    bool allow_shared;
+};
+
 /* These return descriptions, as `ramet snapshot inspect` prints them. */
 json_t *snapshot_client_create(struct client *client, const char *sandbox, const char *name,
-                               bool with_memory, bool replace, struct error *err);
+                               const struct snapshot_options *options, struct error *err);
 json_t *snapshot_client_description(const json_t *view, struct error *err);
 
 /* Fails if a snapshot could not be given this name now. */

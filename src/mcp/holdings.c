@@ -222,6 +222,7 @@ static int check_new_checkpoint(struct holdings *holdings, const char *name, str
 json_t *holdings_checkpoint(struct holdings *holdings, struct client *client,
                             const struct holding *holding, const char *name, struct error *err)
 {
+    const struct snapshot_options options = { .allow_shared = holdings->settings->allow_shared };
     g_autofree char *stored = holdings_stored_name(holdings, name);
 
     if (check_new_checkpoint(holdings, name, err) < 0)
@@ -229,8 +230,7 @@ json_t *holdings_checkpoint(struct holdings *holdings, struct client *client,
     /* The daemon would finish one that we gave up on, and nobody would remove it. */
     client_supervise(client, NULL, NULL);
 
-    AUTO_JSON *snapshot =
-        snapshot_client_create(client, holding->target.id, stored, true, false, err);
+    AUTO_JSON *snapshot = snapshot_client_create(client, holding->target.id, stored, &options, err);
     if (!snapshot)
         return NULL;
 

@@ -12,6 +12,7 @@ struct mcp_settings {
     const char *workspace; /* may be NULL */
     bool write_back;
     bool keep_snapshots;
+    bool allow_shared;
     int64_t max_sandboxes;
     uint64_t max_output_bytes;
 };

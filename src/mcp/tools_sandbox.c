@@ -143,7 +143,10 @@ static json_t *list_shared(const json_t *child)
 static json_t *fork_children(struct invocation *invocation, const struct holding *parent,
                              int64_t count, struct error *err)
 {
-    const struct fork_options options = { .count = count, .ttl_ms = TTL_AS_PARENT, .bound = true };
+    const struct fork_options options = { .count = count,
+                                          .ttl_ms = TTL_AS_PARENT,
+                                          .allow_shared = invocation->settings->allow_shared,
+                                          .bound = true };
     g_autofree struct target *targets = g_new0(struct target, (size_t)count);
     AUTO(client_freep) struct client *owner = invocation_new_client(invocation, err);
     AUTO_JSON *children =

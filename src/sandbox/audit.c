@@ -1,11 +1,13 @@
 #include "sandbox/audit.h"
 
+#include "base/lock.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "sandbox/boot.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/reseal.h"
 #include "sandbox/snapshots.h"
+#include "sandbox/states.h"
 
 #define AUDIT_MEMORY_BYTES (512 * MIB)
 
@@ -50,7 +52,7 @@ static void sample_sandbox(const struct round *round, struct sandbox *sandbox,
 }
 
 /*
- * The only place where a workload is thawed without a reseal. A control is a plain restore of the
+ * The only place where a copy is thawed without a reseal. A control is a plain restore of the
  * capture, generation id included. It is no sandbox: it has no id and no token, no client can
  * reach it, and it is destroyed before this returns.
  */
@@ -148,6 +150,7 @@ static int run_round(struct round *round, struct error *err)
 {
     const struct fork_request request = { .count = round->here,
                                           .bound = true,
+                                          .tolerance = TOLERATE_SHARED,
                                           .hangup_fd = round->hangup_fd };
 
     round->samples = g_new0(struct sample, 2 * (size_t)round->count + 2);
@@ -286,4 +289,29 @@ json_t *audit_run(struct host *host, const struct profile_request *request, int 
     json_t *report = run_rounds(host, parent, count, away, progress, err);
     lifecycle_remove(host, parent, "its audit is over");
     return report;
+}
+
+/* The message with which a fork would be refused, or null. */
+static json_t *refusal(const struct host *host, const struct sandbox *sandbox, const json_t *risks,
+                       enum tolerance tolerance)
+{
+    struct error why;
+
+    return states_refuse(host, &sandbox->profile, risks, tolerance, &why) < 0
+               ? json_text(why.message)
+               : json_null();
+}
+
+json_t *audit_sandbox(struct host *host, struct sandbox *sandbox, struct error *err)
+{
+    LOCKED(&sandbox->busy);
+    json_t *risks = states_survey(host, sandbox, err);
+
+    if (!risks)
+        return NULL;
+
+    json_t *usual = refusal(host, sandbox, risks, TOLERATE_USUAL);
+    return json_pack("{s:b, s:s, s:o, s:o, s:o}", "ok", json_is_null(usual), "sandbox", sandbox->id,
+                     "refusal", usual, "strict_refusal",
+                     refusal(host, sandbox, risks, TOLERATE_STRICT), "processes", risks);
 }

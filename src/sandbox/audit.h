@@ -28,3 +28,9 @@ json_t *audit_run(struct host *host, const struct profile_request *request, int 
 json_t *audit_children(struct host *host, struct sandbox *parent, struct capture *capture,
                        int count, const struct residents *residents, int hangup_fd,
                        struct error *err);
+
+/*
+ * What a fork of a running sandbox would do now: {ok, sandbox, refusal, strict_refusal, processes}.
+ * Nothing is captured or renewed, and no hook runs.
+ */
+json_t *audit_sandbox(struct host *host, struct sandbox *sandbox, struct error *err);

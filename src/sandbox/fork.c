@@ -2,22 +2,23 @@
 #include "base/parallel.h"
 #include "sandbox/capacity.h"
 #include "sandbox/lifecycle.h"
-#include "sandbox/risks.h"
 #include "sandbox/states.h"
 
-static struct capture *capture_parent(struct host *host, struct sandbox *parent, bool strict,
-                                      struct error *err)
+static struct capture *capture_parent(struct host *host, struct sandbox *parent,
+                                      enum tolerance tolerance, struct error *err)
 {
     LOCKED(&parent->busy);
 
     if (states_require_running(host, parent, err) < 0)
         return NULL;
     AUTO(capture_unrefp)
-    struct capture *capture = states_capture(host, parent, strict ? CAPTURE_STRICT : 0, err);
+    struct capture *capture = states_capture(host, parent, false, tolerance, err);
     if (states_carry_on(host, parent, capture, err) < 0 || !capture)
         return NULL;
     /* Again, for a credential that could not be revoked. */
-    return strict && risks_refuse(capture->shared, err) < 0 ? NULL : TAKE(capture);
+    if (states_refuse(host, &parent->profile, capture->shared, tolerance, err) < 0)
+        return NULL;
+    return TAKE(capture);
 }
 
 struct fork_job {
@@ -79,7 +80,7 @@ int lifecycle_fork(struct host *host, struct sandbox *parent, const struct fork_
 
     result->failures = g_new0(struct error, (size_t)request->count);
     result->capture = request->capture ? capture_ref(request->capture)
-                                       : capture_parent(host, parent, request->strict, err);
+                                       : capture_parent(host, parent, request->tolerance, err);
     claim_release(&copy);
     if (result->capture)
         parallel_for(request->count, host_parallelism(), start_child, &job);

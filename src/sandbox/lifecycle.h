@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sandbox/origin.h"
+#include "sandbox/risks.h"
 
 enum { FORK_MAX_CHILDREN = 100 };
 
@@ -34,7 +35,7 @@ struct fork_request {
     int64_t ttl_ms;          /* 0 for none, or TTL_INHERIT */
     const char *request;     /* see struct sandbox */
     bool bound;
-    bool strict;   /* refuses a cryptographic risk */
+    enum tolerance tolerance;
     int hangup_fd; /* children that have not been started when this hangs up are dropped */
 };
 
@@ -56,10 +57,12 @@ void lifecycle_remove(struct host *host, struct sandbox *sandbox, const char *wh
 bool lifecycle_unlist(struct host *host, struct sandbox *sandbox, const char *why);
 void lifecycle_dismantle(struct host *host, struct sandbox *sandbox);
 
-/* Stores its state, as saved_write does. It runs on, or stays paused. The caller holds the store.
+/*
+ * Stores its state, as saved_write does, for others to start from. It runs on, or stays paused.
+ * `tolerance` counts only with the memory. The caller holds the store.
  */
 json_t *lifecycle_save(struct host *host, struct sandbox *sandbox, bool with_memory,
-                       uint64_t *added, struct error *err);
+                       enum tolerance tolerance, uint64_t *added, struct error *err);
 
 /* Stores its state durably and ends its VMM. After a failure it runs on. */
 int lifecycle_pause(struct host *host, struct sandbox *sandbox, bool with_memory,

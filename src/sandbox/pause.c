@@ -36,30 +36,36 @@ static json_t *paused_manifest(struct host *host, const struct sandbox *sandbox,
 }
 
 static json_t *copy_paused(struct host *host, const struct sandbox *sandbox, bool with_memory,
-                           struct error *err)
+                           enum tolerance tolerance, struct error *err)
 {
     static const char *const memory_members[] = { "memory", "devices", "memory_used_bytes",
                                                   "shared" };
-    json_t *manifest = paused_manifest(host, sandbox, err);
+    AUTO_JSON *manifest = paused_manifest(host, sandbox, err);
 
-    for (size_t i = 0; manifest && !with_memory && i < COUNT_OF(memory_members); i++)
+    if (!manifest || states_refuse(host, &sandbox->profile, json_object_get(manifest, "shared"),
+                                   tolerance, err) < 0)
+        return NULL;
+    for (size_t i = 0; !with_memory && i < COUNT_OF(memory_members); i++)
         json_object_del(manifest, memory_members[i]);
-    return manifest;
+    return TAKE(manifest);
 }
 
 json_t *lifecycle_save(struct host *host, struct sandbox *sandbox, bool with_memory,
-                       uint64_t *added, struct error *err)
+                       enum tolerance tolerance, uint64_t *added, struct error *err)
 {
     g_autoptr(GMutexLocker) busy = g_mutex_locker_new(&sandbox->busy);
     struct claim copy;
 
+    if (!with_memory)
+        tolerance = TOLERATE_SHARED;
     if (sandbox_state(sandbox) == SANDBOX_PAUSED && !sandbox_is_removed(sandbox))
-        return copy_paused(host, sandbox, with_memory, err);
+        return copy_paused(host, sandbox, with_memory, tolerance, err);
     if (states_require_running(host, sandbox, err) < 0 ||
         capacity_claim_capture(host, sandbox, &copy, err) < 0)
         return NULL;
 
-    AUTO(capture_unrefp) struct capture *capture = states_capture(host, sandbox, CAPTURE_SYNC, err);
+    AUTO(capture_unrefp)
+    struct capture *capture = states_capture(host, sandbox, true, tolerance, err);
     claim_release(&copy);
     if (states_carry_on(host, sandbox, capture, err) < 0 || !capture)
         return NULL;
@@ -96,7 +102,9 @@ static int pause_held(struct host *host, struct sandbox *sandbox, bool with_memo
         capacity_claim_capture(host, sandbox, &copy, err) < 0)
         return -1;
 
-    AUTO(capture_unrefp) struct capture *capture = states_capture(host, sandbox, CAPTURE_SYNC, err);
+    /* This memory is resumed once. A snapshot of it is judged by the report in its manifest. */
+    AUTO(capture_unrefp)
+    struct capture *capture = states_capture(host, sandbox, true, TOLERATE_SHARED, err);
     claim_release(&copy);
     AUTO_JSON *manifest =
         capture ? write_state(host, sandbox, capture, with_memory, &added, err) : NULL;

@@ -318,6 +318,21 @@ int reseal_same(struct host *host, struct sandbox *sandbox, enum link_peer peer,
     return run(&reseal, err);
 }
 
+int reseal_uncaptured(struct sandbox *sandbox, struct error *err)
+{
+    struct link *link = sandbox->vm.link;
+    struct wait wait = wait_for_ms(SAME_STEP_TIMEOUT_MS);
+    struct greeting greeting;
+
+    if (link_hello(link, LINK_SAME, wait, &greeting, err) < 0 ||
+        (greeting.frozen && link_call(link, OP_THAW, NULL, wait, NULL, err) < 0)) {
+        vm_explain(&sandbox->vm, err);
+        return error_wrap(err, "thaw the workload");
+    }
+    link_open_gate(link);
+    return 0;
+}
+
 int reseal_rehearse(struct host *host, struct vm *vm, const struct profile *profile, bool thaw,
                     struct error *err)
 {

@@ -30,6 +30,9 @@ int reseal_new(struct host *host, struct sandbox *sandbox, bool new_identity,
 int reseal_same(struct host *host, struct sandbox *sandbox, enum link_peer peer,
                 struct reseal_report *report, struct error *err);
 
+/* Only thaws a sandbox that was frozen and not captured, so that no copy of its memory exists. */
+int reseal_uncaptured(struct sandbox *sandbox, struct error *err);
+
 /* For a parked VM: a reseal with no credentials and no hooks. A real one must follow. */
 int reseal_rehearse(struct host *host, struct vm *vm, const struct profile *profile, bool thaw,
                     struct error *err);

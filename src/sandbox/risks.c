@@ -4,6 +4,8 @@
 #include "proto/protocol.h"
 #include "sandbox/facts.h"
 
+#define CREDENTIAL_PREFIX "credential "
+
 static const char *const risk_names[RISK_COUNT] = { "cryptographic", "suspected", "repeats",
                                                     "unknown", "covered" };
 static const char *const outcome_names[OUTCOME_COUNT] = { "renewed", "kept", "shared",
@@ -119,9 +121,11 @@ static void read_processes(struct reader *reply, struct survey *survey)
         if (survey->protocol >= PROTOCOL_FINDINGS) {
             process.indexes = get_bytes(reply, &process.index_count);
             process.risk = judge_findings(reply, survey, &process);
-        } else {
-            process.facts = survey->protocol >= PROTOCOL_RUNTIMES ? get_u32(reply) : 0;
+        } else if (survey->protocol >= PROTOCOL_RUNTIMES) {
+            process.facts = get_u32(reply);
             process.risk = facts_judge(process.facts, survey->runtime_hooks, NULL);
+        } else {
+            process.risk = RISK_SUSPECTED;
         }
         if (!reply->bad)
             g_array_append_val(survey->processes, process);
@@ -171,7 +175,9 @@ static json_t *describe_process(const struct survey *survey, const struct survey
         chosen[process->indexes[i]] = true;
 
     json_t *generators = describe_findings(survey, chosen, what);
-    if (survey->protocol < PROTOCOL_FINDINGS)
+    if (survey->protocol < PROTOCOL_RUNTIMES)
+        g_string_append(what, "it cannot be examined, as its memory comes from an earlier ramet");
+    else if (survey->protocol < PROTOCOL_FINDINGS)
         facts_judge(process->facts, survey->runtime_hooks, what);
     if (what->len == 0)
         g_string_append(what, "its memory, with any generator state or secret in it");
@@ -247,7 +253,7 @@ json_t *risks_of_processes(struct reader *reply, uint32_t protocol, bool runtime
 
 void risks_add_credential(json_t *risks, const char *name, const char *why)
 {
-    g_autofree char *command = g_strconcat("credential ", name, NULL);
+    g_autofree char *command = g_strconcat(CREDENTIAL_PREFIX, name, NULL);
     g_autofree char *what =
         g_strconcat("its earlier value is in every clone's memory and is still valid: ", why, NULL);
     g_autofree char *printable = text_printable(what, -1);
@@ -256,7 +262,42 @@ void risks_add_credential(json_t *risks, const char *name, const char *why)
                           entry_new(0, command, RISK_CRYPTOGRAPHIC, printable, json_array()));
 }
 
-int risks_refuse(const json_t *risks, struct error *err)
+int risks_read_tolerance(const json_t *body, enum tolerance *out, struct error *err)
+{
+    bool allow_shared = false;
+    bool strict = false;
+    json_t *own = NULL;
+
+    if (json_field_object(body, "ramet", &own, err) < 0 ||
+        json_field_flag(own, "allow_shared", &allow_shared, err) < 0 ||
+        json_field_flag(own, "strict", &strict, err) < 0)
+        return -1;
+    if (allow_shared && strict)
+        return error_set(err, ERROR_INVALID, "choose either strict or allow_shared");
+    *out = strict ? TOLERATE_STRICT : allow_shared ? TOLERATE_SHARED : TOLERATE_USUAL;
+    return 0;
+}
+
+/* A report in a manifest may come from an archive, and lack any member. */
+static const char *member(const json_t *entry, const char *key)
+{
+    const char *text = json_get_text(entry, key);
+
+    return text ? text : "";
+}
+
+static bool is_refused(const json_t *entry, enum tolerance tolerance)
+{
+    bool cryptographic = strcmp(member(entry, "risk"), risk_names[RISK_CRYPTOGRAPHIC]) == 0;
+    bool credential = json_get_int(entry, "pid") == 0 &&
+                      g_str_has_prefix(member(entry, "command"), CREDENTIAL_PREFIX);
+
+    if (tolerance == TOLERATE_STRICT)
+        return cryptographic || strcmp(member(entry, "risk"), risk_names[RISK_SUSPECTED]) == 0;
+    return tolerance == TOLERATE_USUAL && cryptographic && !credential;
+}
+
+int risks_refuse(const json_t *risks, enum tolerance tolerance, struct error *err)
 {
     g_autoptr(GString) list = g_string_new(NULL);
     const json_t *entry;
@@ -264,13 +305,11 @@ int risks_refuse(const json_t *risks, struct error *err)
     size_t i;
 
     json_array_foreach (risks, i, entry) {
-        const char *what = json_get_text(entry, "what");
+        const char *what = member(entry, "what");
 
-        if (strcmp(json_get_text(entry, "risk"), risk_names[RISK_CRYPTOGRAPHIC]) != 0 ||
-            count++ >= MAX_NAMED)
+        if (!is_refused(entry, tolerance) || count++ >= MAX_NAMED)
             continue;
-        g_string_append_printf(list, "%s%s", list->len ? "; " : "",
-                               json_get_text(entry, "command"));
+        g_string_append_printf(list, "%s%s", list->len ? "; " : "", member(entry, "command"));
         if (json_get_int(entry, "pid"))
             g_string_append_printf(list, " (pid %ld)", json_get_int(entry, "pid"));
         g_string_append_printf(list, ": %.*s", (int)strcspn(what, ";"), what);
@@ -279,7 +318,14 @@ int risks_refuse(const json_t *risks, struct error *err)
         g_string_append_printf(list, "; and %d more", count - MAX_NAMED);
     if (count == 0)
         return 0;
-    return error_set(err, ERROR_FORK_UNSAFE,
-                     "strict mode refuses a cryptographic risk, and the parent runs on: %s",
-                     list->str);
+    if (tolerance == TOLERATE_STRICT)
+        return error_set(err, ERROR_FORK_UNSAFE,
+                         "strict mode refuses a cryptographic risk, seen or suspected: %s",
+                         list->str);
+    return error_set(
+        err, ERROR_FORK_UNSAFE,
+        "refused, since clones could make the same keys: %s. End %s first, or accept "
+        "the risk with --allow-shared, with \"ramet\": {\"allow_shared\": true} in the "
+        "API's request, or with allow_shared = true under [fork] in config.ini",
+        list->str, count > 1 ? "those processes" : "that process");
 }

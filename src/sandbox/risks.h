@@ -25,5 +25,15 @@ json_t *risks_of_processes(struct reader *reply, uint32_t protocol, bool runtime
 /* Adds a credential whose old value stays valid. Its pid is 0. */
 void risks_add_credential(json_t *risks, const char *name, const char *why);
 
-/* Fails with ERROR_FORK_UNSAFE, and names them, if any is cryptographic. */
-int risks_refuse(const json_t *risks, struct error *err);
+/* What keeps a guest's memory from being cloned. */
+enum tolerance {
+    TOLERATE_USUAL,  /* a process of RISK_CRYPTOGRAPHIC */
+    TOLERATE_SHARED, /* nothing */
+    TOLERATE_STRICT, /* also one of RISK_SUSPECTED, and a credential */
+};
+
+/* From "allow_shared" and "strict" under "ramet" in the body of a request. */
+int risks_read_tolerance(const json_t *body, enum tolerance *out, struct error *err);
+
+/* Fails with ERROR_FORK_UNSAFE, and names the first few. `risks` may be any JSON, or NULL. */
+int risks_refuse(const json_t *risks, enum tolerance tolerance, struct error *err);

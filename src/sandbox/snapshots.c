@@ -141,7 +141,8 @@ static json_t *create(struct host *host, struct sandbox *sandbox,
 {
     STORE_HELD(host->store);
     uint64_t added = 0;
-    AUTO_JSON *manifest = lifecycle_save(host, sandbox, request->with_memory, &added, err);
+    AUTO_JSON *manifest =
+        lifecycle_save(host, sandbox, request->with_memory, request->tolerance, &added, err);
 
     return manifest ? snapshots_commit(host, manifest, request, added, err) : NULL;
 }

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "sandbox/host.h"
+#include "sandbox/risks.h"
 
 struct snapshot_request {
     const char *name; /* NAME or NAME:TAG. The tag "default" is the same as none. */
     bool with_memory;
+    enum tolerance tolerance;
     bool replace;
     bool cached; /* a template's step, whose name starts with SNAPSHOT_CACHED */
 };

@@ -6,7 +6,6 @@
 #include "sandbox/capacity.h"
 #include "sandbox/credentials.h"
 #include "sandbox/reseal.h"
-#include "sandbox/risks.h"
 
 static int record(struct host *host, struct sandbox *sandbox, const json_t *row, struct error *err)
 {
@@ -213,17 +212,25 @@ int states_require_running(struct host *host, struct sandbox *sandbox, struct er
     return link ? 0 : -1;
 }
 
-static int check_strict(const struct vm *vm, const json_t *risks, struct error *err)
+int states_refuse(const struct host *host, const struct profile *profile, const json_t *risks,
+                  enum tolerance tolerance, struct error *err)
 {
-    if (link_protocol(vm->link) < PROTOCOL_RUNTIMES && json_array_size(risks) > 0)
-        return error_set(err, ERROR_FORK_UNSAFE,
-                         "strict mode cannot examine a sandbox whose memory comes from an earlier "
-                         "ramet; it runs on");
-    return risks_refuse(risks, err);
+    if (tolerance == TOLERATE_USUAL && (host->config.allow_shared || !profile->runtime_hooks))
+        return 0;
+    return risks_refuse(risks, tolerance, err);
 }
 
-struct capture *states_capture(struct host *host, struct sandbox *sandbox, int flags,
-                               struct error *err)
+static json_t *read_survey(struct host *host, const struct sandbox *sandbox, struct reply *survey)
+{
+    json_t *risks = risks_of_processes(&survey->fields, link_protocol(sandbox->vm.link),
+                                       sandbox->profile.runtime_hooks);
+
+    credentials_list_unrevocable(host->credentials, sandbox, risks);
+    return risks;
+}
+
+struct capture *states_capture(struct host *host, struct sandbox *sandbox, bool sync,
+                               enum tolerance tolerance, struct error *err)
 {
     AUTO(reply_clear) struct reply survey = { 0 };
     AUTO_JSON *warnings = json_array();
@@ -237,15 +244,13 @@ struct capture *states_capture(struct host *host, struct sandbox *sandbox, int f
     /* Frozen even if a hook fails, so that the after-resume hooks undo what the others began. */
     bool ready = reseal_run_hooks(host, vm->link, HOOKS_BEFORE_CAPTURE, warnings, err) == 0;
     int64_t start_us = clock_monotonic_us();
-    if (vm_freeze(vm, flags & CAPTURE_SYNC, &survey, ready ? err : &later) < 0 || !ready)
+    if (vm_freeze(vm, sync, &survey, ready ? err : &later) < 0 || !ready)
         return NULL;
     log_info("sandbox %s was frozen and surveyed in %.1f ms", sandbox->id,
              clock_ms_since(start_us));
 
-    AUTO_JSON *risks =
-        risks_of_processes(&survey.fields, link_protocol(vm->link), sandbox->profile.runtime_hooks);
-    credentials_list_unrevocable(host->credentials, sandbox, risks);
-    if ((flags & CAPTURE_STRICT) && check_strict(vm, risks, err) < 0)
+    AUTO_JSON *risks = read_survey(host, sandbox, &survey);
+    if (states_refuse(host, &sandbox->profile, risks, tolerance, err) < 0)
         return NULL;
 
     struct capture *capture = vm_capture(vm, begun, host->home->scratch, err);
@@ -254,6 +259,23 @@ struct capture *states_capture(struct host *host, struct sandbox *sandbox, int f
         json_array_extend(capture->warnings, warnings);
     }
     return capture;
+}
+
+json_t *states_survey(struct host *host, struct sandbox *sandbox, struct error *err)
+{
+    AUTO(reply_clear) struct reply survey = { 0 };
+    struct error why;
+
+    if (states_require_running(host, sandbox, err) < 0)
+        return NULL;
+
+    int frozen = vm_freeze(&sandbox->vm, false, &survey, err);
+    if (reseal_uncaptured(sandbox, &why) < 0) {
+        states_enter_failed(host, sandbox, &why);
+        states_require_running(host, sandbox, err);
+        return NULL;
+    }
+    return frozen < 0 ? NULL : read_survey(host, sandbox, &survey);
 }
 
 static void show_warnings(struct sandbox *sandbox, json_t *warnings)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "sandbox/host.h"
+#include "sandbox/risks.h"
 
 enum entry {
     ENTER_NEW,      /* created or forked: a new identity and a new token */
@@ -33,14 +34,19 @@ int states_persist(struct host *host, struct sandbox *sandbox, bool durable, str
 /* Notices a death, and fails with the reason unless the sandbox is running. */
 int states_require_running(struct host *host, struct sandbox *sandbox, struct error *err);
 
-enum {
-    CAPTURE_SYNC = 1,   /* so that the disk boots without the memory */
-    CAPTURE_STRICT = 2, /* refuses a cryptographic risk */
-};
+/* As risks_refuse, but TOLERATE_USUAL gives way to the host's setting and to hooks that are off. */
+int states_refuse(const struct host *host, const struct profile *profile, const json_t *risks,
+                  enum tolerance tolerance, struct error *err);
 
-/* Freezes and captures a running sandbox. Whatever the result, states_carry_on must follow. */
-struct capture *states_capture(struct host *host, struct sandbox *sandbox, int flags,
-                               struct error *err);
+/*
+ * Freezes and captures a running sandbox. With `sync`, its disk boots without the memory. Whatever
+ * the result, states_carry_on must follow.
+ */
+struct capture *states_capture(struct host *host, struct sandbox *sandbox, bool sync,
+                               enum tolerance tolerance, struct error *err);
+
+/* Freezes a running sandbox just long enough to return what a capture would report. */
+json_t *states_survey(struct host *host, struct sandbox *sandbox, struct error *err);
 
 /*
  * Reseeds and thaws it, and completes the report in `capture`, which may be NULL. After a failure

@@ -4,6 +4,7 @@
 #include "image/oci/reference.h"
 #include "sandbox/images.h"
 #include "sandbox/library.h"
+#include "sandbox/states.h"
 #include "template/cache.h"
 #include "template/start.h"
 #include "template/steps.h"
@@ -198,7 +199,7 @@ static int finish(struct builder *builder, const struct digest *key, json_t *sta
     progress_report(builder->progress, "taking the snapshot");
 
     STORE_HELD(builder->host->store);
-    AUTO_JSON *manifest = workshop_save(workshop, true, &added, err);
+    AUTO_JSON *manifest = workshop_save(workshop, true, builder->plan->tolerance, &added, err);
     if (!manifest)
         return -1;
     json_object_set_new(manifest, "build",
@@ -214,7 +215,10 @@ static int reuse(const struct builder *builder, const struct digest *key, struct
     bool forced = builder->plan->force || unforced_steps(builder) < builder->count;
     AUTO_JSON *manifest = forced ? NULL : cache_find_template(builder->host, key);
 
-    if (!manifest)
+    /* That build may have been allowed what this one is not. */
+    if (!manifest ||
+        states_refuse(builder->host, &builder->origin.profile, json_object_get(manifest, "shared"),
+                      builder->plan->tolerance, err) < 0)
         return 0;
     progress_report(builder->progress, "CACHED: nothing has changed since build %s",
                     json_get_text(json_object_get(manifest, "build"), "id"));

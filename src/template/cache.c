@@ -59,7 +59,7 @@ int cache_keep_stage(struct workshop *workshop, const struct digest *key, struct
     g_autofree char *name = cache_stage_name(key);
     const struct snapshot_request request = { .name = name, .replace = true, .cached = true };
     uint64_t added = 0;
-    AUTO_JSON *manifest = workshop_save(workshop, false, &added, err);
+    AUTO_JSON *manifest = workshop_save(workshop, false, TOLERATE_USUAL, &added, err);
     AUTO_JSON *stage =
         manifest ? snapshots_commit(workshop->host, manifest, &request, added, err) : NULL;
 

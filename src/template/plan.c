@@ -122,6 +122,7 @@ int plan_read_recipe(const json_t *body, struct plan *plan, struct error *err)
         read_text(body, "readyCmd", &plan->ready, err) < 0 ||
         json_field_map(body, "fromImageRegistry", &plan->login, err) < 0 ||
         json_field_flag(body, "force", &plan->force, err) < 0 ||
+        risks_read_tolerance(body, &plan->tolerance, err) < 0 ||
         check_command(plan->start, err) < 0 || check_command(plan->ready, err) < 0)
         return -1;
     if (!plan->image == !plan->parent)

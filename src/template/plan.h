@@ -1,7 +1,7 @@
 /* What a build is asked to do. It borrows from the two bodies that E2B's clients send. */
 #pragma once
 
-#include "base/json.h"
+#include "sandbox/risks.h"
 
 enum step_kind { STEP_COPY, STEP_RUN, STEP_ENV, STEP_WORKDIR, STEP_USER };
 
@@ -20,6 +20,7 @@ struct plan {
     const char *start;
     const char *ready;
     bool force;
+    enum tolerance tolerance;
 };
 
 /* Of the request for a build, and of the one that starts it. */

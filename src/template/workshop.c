@@ -55,10 +55,11 @@ void workshop_close(struct workshop *workshop)
     *workshop = (struct workshop){ .host = workshop->host, .progress = workshop->progress };
 }
 
-json_t *workshop_save(struct workshop *workshop, bool with_memory, uint64_t *added,
-                      struct error *err)
+json_t *workshop_save(struct workshop *workshop, bool with_memory, enum tolerance tolerance,
+                      uint64_t *added, struct error *err)
 {
-    json_t *manifest = lifecycle_save(workshop->host, workshop->sandbox, with_memory, added, err);
+    json_t *manifest =
+        lifecycle_save(workshop->host, workshop->sandbox, with_memory, tolerance, added, err);
 
     if (!manifest)
         return NULL;

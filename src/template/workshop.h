@@ -3,6 +3,7 @@
 
 #include "sandbox/command.h"
 #include "sandbox/host.h"
+#include "sandbox/risks.h"
 
 #define TEMPLATE_USER "user" /* as at E2B, unless the image names another */
 
@@ -26,8 +27,8 @@ int workshop_open(struct workshop *workshop, const struct profile_request *from,
 void workshop_close(struct workshop *workshop);
 
 /* A manifest of its state, with the defaults. The caller holds the store. */
-json_t *workshop_save(struct workshop *workshop, bool with_memory, uint64_t *added,
-                      struct error *err);
+json_t *workshop_save(struct workshop *workshop, bool with_memory, enum tolerance tolerance,
+                      uint64_t *added, struct error *err);
 
 /* Adds the user to the image if need be. */
 int workshop_set_user(struct workshop *workshop, const char *user, struct error *err);

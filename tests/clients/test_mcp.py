@@ -3,11 +3,13 @@
 import asyncio
 import base64
 import json
+import shlex
 import subprocess
 
 import pytest
 from harness import eventually
 from mcp_client import connect
+from unrenewable import SHARED, check_refusal
 
 TOOLS = """sandbox_run sandbox_create sandbox_exec sandbox_fork sandbox_list sandbox_remove
 file_read file_write workspace_diff snapshot_create snapshot_list"""
@@ -76,6 +78,27 @@ def test_forks_snapshots_files_and_caps(served):
 
     asyncio.run(scenario())
     assert (served("ls", "-q"), served.json("snapshot", "ls")) == ("", [])
+
+
+def test_a_model_is_told_of_a_refusal_and_only_the_flag_lifts_it(served):
+    async def holding_keys(tools):
+        parent = await tools.create()
+        start = f"{shlex.join(SHARED)} >log 2>&1 & until test -s log; do sleep 0.1; done"
+        await tools.sh(parent, start)
+        return parent
+
+    async def scenario():
+        async with connect(served) as tools:
+            parent = await holding_keys(tools)
+            check_refusal(await tools.refused("sandbox_fork", sandbox_id=parent))
+            check_refusal(await tools.refused("snapshot_create", sandbox_id=parent, name="a"))
+        async with connect(served, "--allow-shared") as tools:
+            parent = await holding_keys(tools)
+            forked = await tools("sandbox_fork", sandbox_id=parent)
+            assert "cryptographic risk" in forked["shared"][0]
+            await tools("snapshot_create", sandbox_id=parent, name="a")
+
+    asyncio.run(scenario())
 
 
 def test_a_model_reaches_only_what_is_its_own(served):

@@ -4,6 +4,7 @@ import asyncio
 import io
 import os
 import random
+import shlex
 import urllib.request
 from urllib.parse import urlsplit
 
@@ -11,6 +12,7 @@ import e2b
 import pytest
 from e2b import AsyncSandbox, PtySize, Sandbox, SandboxQuery, SandboxState
 from harness import eventually
+from unrenewable import SHARED, check_refusal
 
 CLOSED = {"allow_internet_access": False}
 DRAW = "import random, sys\nfor line in sys.stdin: print(random.random(), flush=True)"
@@ -39,6 +41,17 @@ def test_a_fork_is_resealed(box):
     assert [one.commands.run("echo $KEPT $(hostname)").stdout for one in family] == [
         f"1 {one.sandbox_id}\n" for one in family
     ]
+
+
+def test_a_refusal_is_an_exception_that_says_why(box):
+    holder = box.commands.run(f"exec {shlex.join(SHARED)}", background=True, timeout=0)
+    next(iter(holder))
+    holder.disconnect()
+    for clone in (box.fork, box.create_snapshot):
+        with pytest.raises(e2b.SandboxException) as refusal:
+            clone()
+        check_refusal(str(refusal.value), holder.pid)
+    assert box.commands.kill(holder.pid)
 
 
 def test_the_control_plane(box, served):

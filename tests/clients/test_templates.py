@@ -3,6 +3,7 @@
 import http.client
 import os
 import re
+import shlex
 from contextlib import closing
 from urllib.parse import urlsplit
 
@@ -11,6 +12,7 @@ from containers import Layout, busybox, entry, skopeo, tar
 from e2b import BuildException, Sandbox, Template, wait_for_file, wait_for_port
 from harness import Ramet, eventually
 from registries import PASSWORD, USERNAME, htpasswd, registry
+from unrenewable import SHARED, check_refusal
 
 SETTINGS = "[builds]\nnetwork = none\n[images]\nmirror = {}\n"
 SERVER = """
@@ -217,6 +219,24 @@ def test_a_failed_build_says_why_and_leaves_the_template_as_it_was(served):
     served("snapshot", "create", start("kept").sandbox_id, "mine")
     with pytest.raises(BuildException, match="mine"):
         build(tiny(), "mine")
+
+
+def test_a_template_with_a_shared_generator_of_keys_is_refused_even_from_the_cache(served):
+    start_command = f"exec {shlex.join(SHARED)} >/tmp/log"
+    template = Template().from_base_image().set_start_cmd(start_command, "test -s /tmp/log")
+    settings = (served.home / "config.ini").read_text()
+    served("shutdown")
+    served.configure(f"{settings}[fork]\nallow_shared = true\n")("ls")
+    try:
+        build(template, "accepted")
+    finally:
+        served("shutdown")
+        served.configure(settings)("ls")
+
+    with pytest.raises(BuildException) as refusal:
+        build(template, "refused")
+    check_refusal(str(refusal.value))
+    served.fails("snapshot", "inspect", "refused")
 
 
 def test_a_template_that_is_never_ready(served):

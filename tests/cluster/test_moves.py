@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import eventually
+from unrenewable import SHARED, check_refusal
 
 DRAW = "head -c16 /dev/urandom | od -An -tx1; cat /etc/machine-id"
 SMALL = ("--memory", "256M", "--cpus", "1")
@@ -45,6 +46,18 @@ def test_creates_and_forks_go_where_there_is_room(nodes):
         assert a.where(a("create", *SMALL)) in ("a", "c")
         a("resume", ids[0])
         assert sorted(one["node"] for one in a.json("ls")) == ["a", "a", "b", "b", "c"]
+
+
+def test_a_refusal_and_its_override_pass_through_other_nodes(nodes):
+    a, b, c = nodes
+    parent = a.create()
+    pid = a.background(parent, *SHARED)
+    check_refusal(b.fails("fork", parent, "--node", "c"), pid)
+    check_refusal(b.json("audit", "--sandbox", parent)["refusal"], pid)
+    [child] = b.json("fork", parent, "--node", "c", "--allow-shared")
+    assert (child["node"], child["reseal"]["shared"][0]["risk"]) == ("c", "cryptographic")
+    a("pause", parent)
+    check_refusal(c.fails("snapshot", "create", parent, "refused"), pid)
 
 
 def test_a_create_prefers_the_node_that_has_the_data(nodes):

@@ -17,6 +17,7 @@ HELLO, FREEZE, HOOKS = 1, 3, 28
 START, READ, RELEASE, CLOSE_STDIN, LIST, NOTE, CURSOR, USAGE = 32, 33, 34, 36, 38, 40, 41, 42
 MAX_PAYLOAD = 256 * 1024
 CHUNK = 120 * 1024
+FINDINGS = 8
 
 NASTY = (
     b"",
@@ -167,6 +168,16 @@ class Agent:
             (*[data] * 12, data[:at], data[:at] + noise + data[at + len(noise) :], noise)
         )
 
+    def findings(self):
+        def finding():
+            keys_and_outcome = bytes([self.random.randrange(256), self.random.randrange(4)])
+            return self.text() + keys_and_outcome + self.text()
+
+        return bytes([FINDINGS]) + b"".join(finding() for _ in range(FINDINGS))
+
+    def process(self):
+        return self.fields("4t") + sized(bytes(self.several(lambda: self.random.randrange(FINDINGS))))
+
     def helper_output(self):
         entry = "t448tt8488tt"
         if text(b"bridge") in self.helper:
@@ -190,7 +201,7 @@ class Agent:
                 request, self.damaged(self.helper_output()), self.text(), end, status
             )
         if op == FREEZE:
-            return self.fields("4") + self.repeated("4t4")
+            return self.findings() + self.fields("4") + b"".join(self.several(self.process))
         lists = {HOOKS: "t", LIST: "4tT", USAGE: "8888888"}
         if op in lists:
             return self.repeated(lists[op])
@@ -210,7 +221,8 @@ class Agent:
     def forge(self, op, number, request):
         """Lets the guest obey, and replaces its answer."""
         self.guest.sendall(request)
-        self.forged[number] = self.payload(op, request) + self.fields("4t4") * 9000
+        more = u32(1) + text(b"\x1b") + sized(bytes(range(FINDINGS)) * 2)
+        self.forged[number] = self.payload(op, request) + more * 9000
 
     def endless(self, op, number, request):
         """Each command starts, and writes directory entries for ever."""

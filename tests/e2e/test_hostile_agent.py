@@ -240,7 +240,8 @@ def test_many_more_replies_of_any_type_and_shape(victim):
 
 def test_a_forged_report_on_a_fork_is_cut_to_size(victim):
     victim.turn("forge", [HOOKS, FREEZE])
-    [child] = victim.ramet.fork(victim.id)
+    assert "its report is malformed" in victim.ramet.fails("fork", victim.id)
+    child = victim.ramet("fork", victim.id, "--allow-shared")
     assert victim.asked() >= 2
     report = json.dumps(victim.ramet.inspect(child))
     assert 10_000 < len(report) < MIB and "\\u001b" not in report

@@ -7,6 +7,7 @@
 #include "proto/tree.h"
 #include "sandbox/command.h"
 #include "sandbox/risks.h"
+#include "store/manifest.h"
 
 #include <fcntl.h>
 #include <ftw.h>
@@ -143,15 +144,21 @@ static bool survey(const uint8_t *data, size_t size)
 {
     struct reader reply = { .data = data, .size = size };
     uint8_t choice = get_u8(&reply);
-    AUTO_JSON *risks = risks_of_processes(&reply, choice % (PROTOCOL_VERSION + 1), choice >> 7);
+    AUTO_JSON *risks = risks_of_processes(&reply, choice & 7, choice < 0x80);
     const json_t *risk;
     struct error err;
     size_t i;
 
     REQUIRE(fuzz_is_json(risks) && json_array_size(risks) <= RISKS_MAX_LISTED);
+    REQUIRE(json_dumpb(risks, NULL, 0, JSON_COMPACT) < MANIFEST_MAX_BYTES / 2);
     json_array_foreach (risks, i, risk)
-        REQUIRE(fuzz_is_printable(json_get_text(risk, "command")));
-    risks_refuse(risks, &err);
+        REQUIRE(fuzz_is_printable(json_get_text(risk, "command")) &&
+                fuzz_is_printable(json_get_text(risk, "what")) &&
+                json_array_size(json_object_get(risk, "generators")) <= RISKS_MAX_GENERATORS);
+
+    bool refused = risks_refuse(risks, TOLERATE_USUAL, &err) < 0;
+    REQUIRE(refused ? strstr(err.message, "--allow-shared") != NULL : !reply.bad);
+    REQUIRE(risks_refuse(risks, TOLERATE_STRICT, &err) < 0 || !refused);
     return !reply.bad;
 }
 

@@ -82,6 +82,7 @@ def agent():
     started = hello + listed + frame(u32(7)) + frame(u64(0))
     entry = text("/a/b") + u32(0o120777, 0o40755) + u64(5) + text("user", "group") + u64(9)
     root = ("root", tarfile.DIRTYPE, "")
+    findings = b"\2" + text("a") + b"\1\0" + text("", "b") + b"\1\2" + text("why")
     return {
         "agent_frames": [frame(texts("a", "bc")) + bytes(3) + frame(b"", 1)],
         "agent_replies": [
@@ -90,7 +91,11 @@ def agent():
             hello + frame(u32(2) + text("none"), 0x81),
         ],
         "agent_file_entry": [entry + u32(1) + u64(2, 3) + text("c", "/a/c", "key", "value")],
-        "agent_survey": [b"\x83" + u32(2, 5) + text("python") + u32(3, 6) + text("n") + u32(144)],
+        "agent_survey": [
+            b"\x03" + u32(2, 5) + text("python") + u32(3, 6) + text("n") + u32(144),
+            b"\x04" + findings + u32(1, 5) + text("python") + sized(b"\0\1"),
+            b"\x04" + findings + u32(2, 5) + text("python") + sized(b"\0"),
+        ],
         "agent_tree": [
             tar(("root", b"a file")),
             tar(root, ("root/a", b"text"), ("root/b", tarfile.LNKTYPE, "root/a")),

@@ -54,9 +54,9 @@ static void test_a_risk_is_not_lost_in_a_crowd(void **state G_GNUC_UNUSED)
     struct error err;
 
     assert_int_equal(json_array_size(harmless), RISKS_MAX_LISTED);
-    assert_ok(risks_refuse(harmless, &err), err);
-    assert_fails(risks_refuse(last, &err) < 0, err, "(pid 1000)");
-    assert_fails(risks_refuse(unlisted, &err) < 0, err, "too many");
+    assert_ok(risks_refuse(harmless, TOLERATE_USUAL, &err), err);
+    assert_fails(risks_refuse(last, TOLERATE_USUAL, &err) < 0, err, "(pid 1000)");
+    assert_fails(risks_refuse(unlisted, TOLERATE_USUAL, &err) < 0, err, "too many");
 }
 
 /* The indexes of the findings that begin_survey lists. */
@@ -174,6 +174,26 @@ static void test_a_long_report_is_cut_after_its_worst(void **state G_GNUC_UNUSED
                     RISKS_MAX_BYTES + 8192);
 }
 
+static void test_what_each_tolerance_refuses(void **state G_GNUC_UNUSED)
+{
+    AUTO_JSON *shared = report_of_findings(SHARED_KEYS, true);
+    AUTO_JSON *suspected = report_of_findings(SUSPECTED_KEYS, true);
+    AUTO_JSON *harmless = report_of_findings(SHARED SUSPECTED, true);
+    AUTO_JSON *damaged = json_pack("[i, {}, {s:s}]", 1, "risk", "cryptographic");
+    struct error err;
+
+    assert_ok(risks_refuse(shared, TOLERATE_SHARED, &err), err);
+    assert_fails(risks_refuse(shared, TOLERATE_USUAL, &err) < 0, err, "program (pid 7): a");
+    assert_fails(risks_refuse(damaged, TOLERATE_USUAL, &err) < 0, err, "--allow-shared");
+    assert_ok(risks_refuse(suspected, TOLERATE_USUAL, &err), err);
+    assert_fails(risks_refuse(suspected, TOLERATE_STRICT, &err) < 0, err, "(suspected: why)");
+    assert_ok(risks_refuse(harmless, TOLERATE_STRICT, &err), err);
+
+    risks_add_credential(harmless, "api", "it has no revoke command");
+    assert_ok(risks_refuse(harmless, TOLERATE_USUAL, &err), err);
+    assert_fails(risks_refuse(harmless, TOLERATE_STRICT, &err) < 0, err, "credential api");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -182,6 +202,7 @@ int main(void)
         cmocka_unit_test(test_a_process_has_the_risk_of_its_worst_finding),
         cmocka_unit_test(test_findings_are_listed_worst_first_once_and_clean),
         cmocka_unit_test(test_unlisted_processes_hold_the_other_findings),
+        cmocka_unit_test(test_what_each_tolerance_refuses),
         cmocka_unit_test(test_a_long_report_is_cut_after_its_worst),
     };
 
