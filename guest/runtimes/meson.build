@@ -25,7 +25,9 @@ runtime_modules = [
 runtime_texts = files(
   'audit/Probe.S',
   'audit/probe.cjs',
+  'audit/probe.pl',
   'audit/probe.py',
+  'audit/probe.rb',
   'audit/probe.sh',
   'interpreter/context.py',
   'interpreter/events.py',

@@ -36,7 +36,9 @@ embedded_guest:
     guest_copy "runtime/interpreter/ramet_plain.py", "guest/runtimes/interpreter/ramet_plain.py"
     guest_copy "runtime/interpreter/server.py", "guest/runtimes/interpreter/server.py"
     guest_copy "runtime/audit/probe.cjs", "guest/runtimes/audit/probe.cjs"
+    guest_copy "runtime/audit/probe.pl", "guest/runtimes/audit/probe.pl"
     guest_copy "runtime/audit/probe.py", "guest/runtimes/audit/probe.py"
+    guest_copy "runtime/audit/probe.rb", "guest/runtimes/audit/probe.rb"
     guest_copy "runtime/audit/probe.sh", "guest/runtimes/audit/probe.sh"
     guest_file "runtime/audit/Probe.class", 0644
 #include "guest/runtimes/audit/Probe.S"

@@ -179,7 +179,10 @@ static int count_distinct(const struct sample *samples, int count, const struct 
     return (int)json_object_size(values);
 }
 
-/* Sets `*conclusive` unless controls that should have repeated did not. */
+/*
+ * Sets `*conclusive` unless the controls' kernels have reseeded. A generator in a running process
+ * is no sign of that: some mix in the time, and their controls would differ in every round.
+ */
 static json_t *tabulate(const struct round *round, bool *conclusive)
 {
     const struct sample *parent = parent_samples(round);
@@ -208,7 +211,8 @@ static json_t *tabulate(const struct round *round, bool *conclusive)
         else if (strcmp(source->key, "token") == 0)
             note = "controls are issued none";
         ok = ok && (!promised || distinct == round->count);
-        *conclusive = *conclusive && (control < round->count || !promised);
+        if (promised && source->kind != SOURCE_HOOKED && control == round->count)
+            *conclusive = false;
         json_array_append_new(rows, json_pack("{s:s, s:b, s:i, s:i, s:s?}", "source", source->name,
                                               "promised", promised, "distinct", distinct,
                                               "control_distinct", control, "note", note));

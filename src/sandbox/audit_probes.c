@@ -4,6 +4,11 @@
 
 #define RESIDENTS_DIR "/run/ramet/runtime/audit"
 #define RESIDENT_END "end\n"
+#define PYTHON_RESIDENT RESIDENTS_DIR "/probe.py"
+
+/* The launcher drops the image's PATH, so Python is looked up before it. */
+#define PYTHON_UNDER(launcher, groups) \
+    "python=$(command -v python3) && exec " launcher " \"$python\" " PYTHON_RESIDENT " " groups
 
 #define PYTHON_PROBE                                               \
     "import os, random, ssl\n"                                     \
@@ -30,37 +35,68 @@ const struct source probe_sources[] = {
     { "running-instance", "running Python: Random()", SOURCE_HOOKED },
     { "running-tempfile", "running Python: tempfile names", SOURCE_HOOKED },
     { "running-openssl", "running OpenSSL: RAND_bytes", SOURCE_HOOKED },
+    { "sudo:running-random", "running Python under sudo: random", SOURCE_HOOKED },
+    { "sudo:running-openssl", "running OpenSSL under sudo: RAND_bytes", SOURCE_HOOKED },
+    { "bare:running-random", "running Python under env -i: random", SOURCE_HOOKED },
+    { "bare:running-openssl", "running OpenSSL under env -i: RAND_bytes", SOURCE_HOOKED },
+    { "isolated:running-random", "running python -I: random", SOURCE_HOOKED },
+    { "path:running-random", "running Python with PYTHONPATH: random", SOURCE_HOOKED },
+    { "cryptography", "running cryptography: X25519 key", SOURCE_HOOKED },
+    { "sudo:cryptography", "running cryptography under sudo: X25519 key", SOURCE_HOOKED },
+    { "gnutls", "running GnuTLS: gnutls_rnd", SOURCE_HOOKED },
+    { "libgcrypt", "running libgcrypt: gcry_create_nonce", SOURCE_HOOKED },
+    { "nss", "running NSS: PK11_GenerateRandom", SOURCE_HOOKED },
+    { "sqlite", "running SQLite: random()", SOURCE_HOOKED },
     { "numpy-global", "running NumPy: global generator", SOURCE_HOOKED },
     { "numpy-generator", "running NumPy: default_rng()", SOURCE_HOOKED },
+    { "torch", "running PyTorch: rand", SOURCE_HOOKED },
     { "node-math", "running Node: Math.random", SOURCE_HOOKED },
     { "node-uuid", "running Node: randomUUID", SOURCE_HOOKED },
+    { "node-uuid7", "running Node: randomUUIDv7", SOURCE_HOOKED },
     { "node-int", "running Node: randomInt", SOURCE_HOOKED },
     { "node-bytes", "running Node: randomBytes", SOURCE_HOOKED },
     { "node-web", "running Node: Web Crypto", SOURCE_HOOKED },
     { "java-secure", "running Java: SecureRandom", SOURCE_HOOKED },
+    { "egd:java-secure", "running Java with egd: SecureRandom", SOURCE_HOOKED },
+    { "perl-rand", "running Perl: rand", SOURCE_HOOKED },
+    { "ruby-rand", "running Ruby: rand", SOURCE_HOOKED },
+    { "bash-random", "running bash: $RANDOM", SOURCE_HOOKED },
     { "running-hash", "hash seed of a running Python", SOURCE_SHARED },
     { "running-aslr", "ASLR of a running process", SOURCE_SHARED },
-    { "bash-random", "$RANDOM of a running bash", SOURCE_SHARED },
     { 0 },
 };
 
-static const char *const resident_commands[RESIDENT_COUNT][6] = {
-    { "python3", RESIDENTS_DIR "/probe.py" },
-    { "node", RESIDENTS_DIR "/probe.cjs" },
-    { "java", "-Xint", "-cp", RESIDENTS_DIR, "Probe" },
-    { "bash", RESIDENTS_DIR "/probe.sh" },
+/* Nodes of a cluster name these by their place, so a new one goes last. */
+static const struct resident {
+    const char *prefix; /* tells its keys from those of the same probe started in another way */
+    const char *argv[8];
+} resident_probes[RESIDENT_COUNT] = {
+    { "", { "python3", PYTHON_RESIDENT } },
+    { "", { "node", RESIDENTS_DIR "/probe.cjs" } },
+    { "", { "java", "-Xint", "-cp", RESIDENTS_DIR, "Probe" } },
+    { "", { "bash", RESIDENTS_DIR "/probe.sh" } },
+    { "", { "perl", RESIDENTS_DIR "/probe.pl" } },
+    { "", { "ruby", "--disable-gems", RESIDENTS_DIR "/probe.rb" } },
+    { "sudo:", { "sh", "-c", PYTHON_UNDER("sudo -n", "random openssl cryptography") } },
+    { "bare:", { "sh", "-c", PYTHON_UNDER("env -i", "random openssl") } },
+    { "isolated:", { "python3", "-I", PYTHON_RESIDENT, "random" } },
+    { "path:", { "env", "PYTHONPATH=/nonexistent", "python3", PYTHON_RESIDENT, "random" } },
+    { "egd:",
+      { "java", "-Xint", "-Djava.security.egd=file:/dev/./urandom", "-cp", RESIDENTS_DIR,
+        "Probe" } },
 };
 
 /* The first value of a source stands. */
-static void record_lines(const char *output, json_t *values)
+static void record_lines(const char *output, const char *prefix, json_t *values)
 {
     g_auto(GStrv) lines = g_strsplit(output, "\n", -1);
 
     for (char **line = lines; *line; line++) {
         g_auto(GStrv) fields = g_strsplit(*line, "\t", 2);
+        g_autofree char *key = g_strconcat(prefix, fields[0], NULL);
 
-        if (g_strv_length(fields) == 2 && !json_object_get(values, fields[0]))
-            json_object_set_new(values, fields[0], json_text(fields[1]));
+        if (g_strv_length(fields) == 2 && !json_object_get(values, key))
+            json_object_set_new(values, key, json_text(fields[1]));
     }
 }
 
@@ -75,13 +111,13 @@ static int run_probe(struct link *link, const char *const *argv, uint32_t flags,
         return sample->failure.kind == ERROR_NO_PROGRAM ? 0 : -1;
     if (command_collect(&command, wait, output, NULL, &sample->failure) < 0)
         return -1;
-    record_lines(output->str, sample->values);
+    record_lines(output->str, "", sample->values);
     return 0;
 }
 
 /* One that has ended gives nothing. */
-static int ask_resident(struct link *link, uint32_t pid, struct wait wait, json_t *values,
-                        struct error *err)
+static int ask_resident(struct link *link, uint32_t pid, const char *prefix, struct wait wait,
+                        json_t *values, struct error *err)
 {
     AUTO(command_clear) struct command command = { 0 };
     g_autoptr(GString) answer = g_string_new(NULL);
@@ -98,7 +134,7 @@ static int ask_resident(struct link *link, uint32_t pid, struct wait wait, json_
             return 0;
         g_string_append_len(answer, (const char *)chunk->data, (gssize)chunk->size);
     }
-    record_lines(answer->str, values);
+    record_lines(answer->str, prefix, values);
     return 0;
 }
 
@@ -127,7 +163,7 @@ int probes_start_residents(struct link *link, const struct profile *profile, str
     profile_add_environment(profile->env, environment);
     g_ptr_array_add(environment, NULL);
     for (int i = 0; i < RESIDENT_COUNT; i++) {
-        const struct command_spec spec = { .argv = resident_commands[i],
+        const struct command_spec spec = { .argv = resident_probes[i].argv,
                                            .environment = (const char *const *)environment->pdata,
                                            .user = profile->user,
                                            .flags = START_STDIN,
@@ -154,7 +190,8 @@ void probes_sample(struct link *link, const struct residents *residents, const c
     wait.hangup_fd = hangup_fd;
     sample->failed = run_probe(link, native, START_HELPER, wait, sample) < 0;
     for (int i = 0; i < RESIDENT_COUNT && !sample->failed; i++)
-        sample->failed = residents->pids[i] && ask_resident(link, residents->pids[i], wait,
-                                                            sample->values, &sample->failure) < 0;
+        sample->failed =
+            residents->pids[i] && ask_resident(link, residents->pids[i], resident_probes[i].prefix,
+                                               wait, sample->values, &sample->failure) < 0;
     sample->failed = sample->failed || run_probe(link, python, 0, wait, sample) < 0;
 }

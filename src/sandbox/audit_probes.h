@@ -4,15 +4,15 @@
 #include "sandbox/link.h"
 #include "sandbox/profile.h"
 
-enum { PROBE_TIMEOUT_MS = 120 * 1000, RESIDENT_COUNT = 4 };
+enum { PROBE_TIMEOUT_MS = 120 * 1000, RESIDENT_COUNT = 11 };
 
 struct source {
-    const char *key; /* as the probes print it; NULL ends the table */
+    const char *key; /* as a probe prints it, after that probe's prefix; NULL ends the table */
     const char *name;
     enum {
         SOURCE_SYSTEM, /* every guest has it; the rest depend on the image */
         SOURCE_NEW,    /* in a process started after the fork */
-        SOURCE_HOOKED, /* in one started before, and renewed by a runtime hook */
+        SOURCE_HOOKED, /* in one started before, and renewed if the runtime hooks are on */
         SOURCE_SHARED,
     } kind;
 };

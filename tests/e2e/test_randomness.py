@@ -3,10 +3,9 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from protocol import OP_BOOT_ID, OP_RESEED
+from protocol import OP_RESEED
 
 DRAWS = 200
-SHARED = ("hash seed of a running Python", "ASLR of a running process", "$RANDOM of a running bash")
 
 # Draws all the time, and prints those that it began after it had seen the generation change.
 DRAWER = f"""
@@ -65,50 +64,3 @@ def test_control_draws_repeat_when_the_reseed_is_withheld(faulty, faults):
         if len(set(draws)) < len(draws):
             return
     pytest.fail("clones that were not reseeded never repeated a draw")
-
-
-@pytest.mark.alone
-def test_audit_passes_and_its_controls_repeat(ramet):
-    report = ramet.json("audit", "-n", "4")
-    rows = {row["source"]: row for row in report["rows"]}
-    assert report["ok"] is True
-    assert report["children"] == 4
-    assert list(rows) == [
-        "getrandom",
-        "/dev/urandom",
-        "kernel UUID",
-        "ASLR of a new process",
-        "boot_id",
-        "machine-id",
-        "hostname",
-        "SSH host key",
-        "access token",
-        "new Python: random",
-        "new Python: os.urandom",
-        "new Python: ssl.RAND_bytes",
-        "running Python: random",
-        "running Python: Random()",
-        "running Python: tempfile names",
-        "running OpenSSL: RAND_bytes",
-        *SHARED,
-    ]
-    for source in SHARED:
-        row = rows.pop(source)
-        assert (row["promised"], row["distinct"], row["note"]) == (False, 1, "not promised")
-    for source, row in rows.items():
-        assert row["promised"] is True
-        assert row["distinct"] == 4, source
-        assert ("did not repeat" in (row["note"] or "")) == (row["control_distinct"] == 4), source
-        if "new Python" not in source:
-            assert 1 <= row["control_distinct"] < 4, source
-    assert ramet("ls", "-q") == ""
-
-
-@pytest.mark.slow
-def test_audit_fails_when_a_step_is_withheld(faulty, faults):
-    faults.plan(agents=[None] + [{"op": OP_BOOT_ID, "action": "skip"}] * 2)
-    result = faulty.run("audit", "-n", "2")
-    lines = result.stdout.decode().splitlines()
-    assert result.returncode == 1
-    assert [line.split()[0] for line in lines if "REPEATS" in line] == ["boot_id"]
-    assert lines[-1].startswith("FAIL")

@@ -12,6 +12,12 @@ const sources = {
   'node-web': () => crypto.webcrypto.getRandomValues(new Uint32Array(4)).join(),
 };
 
+const { randomUUIDv7 } = /** @type {{ randomUUIDv7?: () => string }} */ (crypto);
+if (randomUUIDv7) {
+  // Its first half holds the time, which would make the controls differ.
+  sources['node-uuid7'] = () => randomUUIDv7().slice(19);
+}
+
 process.stdin.on('data', () => {
   const lines = Object.entries(sources).map(([key, draw]) => `${key}\t${draw()}\n`);
   process.stdout.write(`${lines.join('')}end\n`);
