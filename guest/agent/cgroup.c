@@ -100,26 +100,6 @@ bool cgroup_remove(uint64_t number)
     return rmdir(command_path(number, "").text) == 0 || errno == ENOENT;
 }
 
-static void note_namespace(struct namespaces *found, pid_t pid, ino_t inode)
-{
-    for (size_t i = 0; i < found->count; i++)
-        if (found->members[i].inode == inode)
-            return;
-    found->members = reallocarray(found->members, found->count + 1, sizeof(*found->members));
-    if (!found->members)
-        abort();
-    found->members[found->count++] = (struct namespace_member){ .pid = pid, .inode = inode };
-}
-
-static ino_t mount_namespace(int proc, pid_t pid)
-{
-    struct stat status;
-    char path[32];
-
-    snprintf(path, sizeof(path), "%d/ns/mnt", pid);
-    return fstatat(proc, path, &status, 0) == 0 ? status.st_ino : 0;
-}
-
 static bool outside_workload(int proc, pid_t pid)
 {
     char path[32];
@@ -136,7 +116,7 @@ static bool outside_workload(int proc, pid_t pid)
 }
 
 /* Root can move a process out of the workload. Brings those back, and returns how many. */
-static int gather(struct namespaces *found, struct writer *pids, struct error *err)
+static int gather(struct writer *pids, struct error *err)
 {
     AUTO(closedirp) DIR *proc = opendir("/proc");
     int strays = 0;
@@ -144,16 +124,11 @@ static int gather(struct namespaces *found, struct writer *pids, struct error *e
     if (!proc)
         return error_sys(err, errno, "list /proc");
 
-    ino_t own = mount_namespace(dirfd(proc), 1);
-    found->count = pids->size = 0;
+    pids->size = 0;
     for (const struct dirent *entry; (entry = readdir(proc));) {
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
         if (pid <= 1 || getsid(pid) <= 0)
             continue;
-
-        ino_t inode = mount_namespace(dirfd(proc), pid);
-        if (inode != 0 && inode != own)
-            note_namespace(found, pid, inode);
         put_raw(pids, &pid, sizeof(pid));
         if (!outside_workload(dirfd(proc), pid))
             continue;
@@ -185,7 +160,7 @@ static int await_frozen(struct wait wait, struct error *err)
     }
 }
 
-int cgroup_freeze(struct namespaces *found, struct writer *pids, struct error *err)
+int cgroup_freeze(struct writer *pids, struct error *err)
 {
     struct wait wait = wait_for_ms(FREEZE_WAIT_MS);
     struct error ignored;
@@ -194,7 +169,7 @@ int cgroup_freeze(struct namespaces *found, struct writer *pids, struct error *e
     if (io_write_text(AT_FDCWD, WORKLOAD "/cgroup.freeze", "1") < 0)
         return error_sys(err, errno, "write " WORKLOAD "/cgroup.freeze");
     do
-        strays = await_frozen(wait, err) < 0 ? -1 : gather(found, pids, err);
+        strays = await_frozen(wait, err) < 0 ? -1 : gather(pids, err);
     while (strays > 0);
     if (strays < 0)
         cgroup_thaw(&ignored);

@@ -23,18 +23,9 @@ bool cgroup_saw_oom_kill(uint64_t number);
 /* False while processes are left in it. */
 bool cgroup_remove(uint64_t number);
 
-/* One process from each mount namespace other than the agent's, as the freeze found them. */
-struct namespaces {
-    struct namespace_member {
-        pid_t pid;
-        ino_t inode;
-    } * members;
-    size_t count;
-};
-
 /*
  * Blocks until every process but the agent is frozen, and fills `pids` with a pid_t for each.
  * A failure leaves all of them running.
  */
-int cgroup_freeze(struct namespaces *found, struct writer *pids, struct error *err);
+int cgroup_freeze(struct writer *pids, struct error *err);
 int cgroup_thaw(struct error *err);

@@ -1,5 +1,6 @@
 #include "agent/connections.h"
 
+#include "agent/net_namespaces.h"
 #include "base/io.h"
 #include "base/scope.h"
 #include "proto/protocol.h"
@@ -7,13 +8,15 @@
 #include <fcntl.h>
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
+#include <linux/rtnetlink.h>
 #include <linux/sock_diag.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/socket.h>
 
-enum { DUMP_BYTES = 32 * 1024 };
+enum { DUMP_BYTES = 32 * 1024, IPV4_IN_IPV6_BITS = 96 };
 
 static const struct finding unconnected_socket = {
     "an unconnected UDP socket", false, OUTCOME_SUSPECTED,
@@ -25,64 +28,129 @@ struct request {
     struct inet_diag_req_v2 body;
 };
 
-struct found {
-    struct writer outward;     /* a request to destroy each */
-    struct writer unconnected; /* their inodes */
+/* Here a namespace is an index into `namespaces`, and an IPv4 address is mapped into IPv6. */
+struct connection {
+    size_t namespace;
+    struct in6_addr peer;
+    struct request destroy;
 };
+
+struct local_port {
+    size_t namespace;
+    uint8_t protocol;
+    in_port_t port;
+};
+
+struct local_prefix {
+    size_t namespace;
+    struct in6_addr address;
+    unsigned bits;
+};
+
+struct found {
+    struct net_namespaces namespaces;
+    size_t current;            /* the one that the agent is in */
+    uint8_t protocol;          /* of the dump under way */
+    struct writer connections; /* all but those over loopback */
+    struct writer ports;
+    struct writer prefixes;
+    struct writer unconnected; /* the inodes of such UDP sockets */
+};
+
+static int enter(struct found *found, size_t namespace)
+{
+    if (namespace != found->current &&
+        setns(found->namespaces.members[namespace].fd, CLONE_NEWNET) < 0)
+        return -1;
+    found->current = namespace;
+    return 0;
+}
 
 static void found_clear(struct found *found)
 {
-    writer_clear(&found->outward);
+    /* Every later command would start in a container's namespace. */
+    if (enter(found, 0) < 0)
+        abort();
+    net_namespaces_clear(&found->namespaces);
+    writer_clear(&found->connections);
+    writer_clear(&found->ports);
+    writer_clear(&found->prefixes);
     writer_clear(&found->unconnected);
 }
 
-/* In host order. An IPv6 address that stands for no IPv4 one leads nowhere, like loopback. */
-static uint32_t address_of(const struct inet_diag_msg *socket, const uint32_t words[4])
+static struct in6_addr address_of(uint8_t family, const void *bytes)
 {
-    if (socket->idiag_family == AF_INET)
-        return ntohl(words[0]);
-    if (IN6_IS_ADDR_UNSPECIFIED((const struct in6_addr *)words))
-        return 0;
-    return IN6_IS_ADDR_V4MAPPED((const struct in6_addr *)words) ? ntohl(words[3]) : INADDR_LOOPBACK;
+    struct in6_addr address = { .s6_addr = { [10] = 0xff, [11] = 0xff } };
+
+    if (family == AF_INET)
+        memcpy(&address.s6_addr32[3], bytes, sizeof(struct in_addr));
+    else
+        memcpy(&address, bytes, sizeof(address));
+    return address;
 }
 
-static void consider(const struct inet_diag_msg *socket, uint8_t protocol, struct found *found)
+static bool is_loopback(const struct in6_addr *address)
 {
-    uint32_t from = address_of(socket, socket->id.idiag_src);
-    uint32_t to = address_of(socket, socket->id.idiag_dst);
-    const struct request destroy = {
-        .header = { sizeof(destroy), SOCK_DESTROY, NLM_F_REQUEST | NLM_F_ACK, 0, 0 },
-        .body = { .sdiag_family = socket->idiag_family,
-                  .sdiag_protocol = protocol,
-                  .idiag_states = ~0U,
-                  .id = socket->id },
+    return IN6_IS_ADDR_LOOPBACK(address) ||
+           (IN6_IS_ADDR_V4MAPPED(address) && address->s6_addr[12] == IN_LOOPBACKNET);
+}
+
+static void note_socket(const struct nlmsghdr *message, struct found *found)
+{
+    const struct inet_diag_msg *socket = NLMSG_DATA(message);
+    const struct in6_addr own = address_of(socket->idiag_family, socket->id.idiag_src);
+    const struct local_port port = { found->current, found->protocol, socket->id.idiag_sport };
+    const struct connection connection = {
+        .namespace = found->current,
+        .peer = address_of(socket->idiag_family, socket->id.idiag_dst),
+        .destroy.header = { sizeof(struct request), SOCK_DESTROY, NLM_F_REQUEST | NLM_F_ACK, 0, 0 },
+        .destroy.body = { .sdiag_family = socket->idiag_family,
+                          .sdiag_protocol = found->protocol,
+                          .idiag_states = ~0U,
+                          .id = socket->id },
     };
 
-    if (socket->id.idiag_dport && from == NET_GUEST && to != NET_GUEST &&
-        to >> IN_CLASSA_NSHIFT != IN_LOOPBACKNET)
-        put_raw(&found->outward, &destroy, sizeof(destroy));
-    else if (protocol == IPPROTO_UDP && !socket->id.idiag_dport && (!from || from == NET_GUEST))
+    put_raw(&found->ports, &port, sizeof(port));
+    if (socket->id.idiag_dport && !is_loopback(&connection.peer))
+        put_raw(&found->connections, &connection, sizeof(connection));
+    else if (found->protocol == IPPROTO_UDP && !socket->id.idiag_dport && !is_loopback(&own))
         put_u32(&found->unconnected, socket->idiag_inode);
 }
 
-static int dump(int netlink, uint8_t family, uint8_t protocol, struct found *found)
+static void note_route(const struct nlmsghdr *message, struct found *found)
+{
+    const struct rtmsg *route = NLMSG_DATA(message);
+    size_t size = RTM_PAYLOAD(message);
+
+    if (route->rtm_type != RTN_LOCAL || route->rtm_table != RT_TABLE_LOCAL)
+        return;
+    for (const struct rtattr *one = RTM_RTA(route); RTA_OK(one, size); one = RTA_NEXT(one, size)) {
+        if (one->rta_type != RTA_DST)
+            continue;
+
+        const struct local_prefix prefix = {
+            .namespace = found->current,
+            .address = address_of(route->rtm_family, RTA_DATA(one)),
+            .bits = route->rtm_dst_len + (route->rtm_family == AF_INET ? IPV4_IN_IPV6_BITS : 0),
+        };
+        put_raw(&found->prefixes, &prefix, sizeof(prefix));
+    }
+}
+
+static int dump(int subsystem, const struct nlmsghdr *request,
+                void (*note)(const struct nlmsghdr *, struct found *), struct found *found)
 {
     static struct nlmsghdr buffer[DUMP_BYTES / sizeof(struct nlmsghdr)];
-    const struct request request = {
-        .header = { sizeof(request), SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST | NLM_F_DUMP, 0, 0 },
-        .body = { .sdiag_family = family,
-                  .sdiag_protocol = protocol,
-                  .idiag_states = ~(1U << TCP_LISTEN | 1U << TCP_TIME_WAIT) },
-    };
+    AUTO(closep) int netlink = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, subsystem);
 
-    if (send(netlink, &request, sizeof(request), 0) < 0)
+    if (netlink < 0 || send(netlink, request, request->nlmsg_len, 0) < 0)
         return -1;
     for (ssize_t size; (size = recv(netlink, buffer, sizeof(buffer), 0)) > 0;) {
         for (const struct nlmsghdr *one = buffer; NLMSG_OK(one, size);
              one = NLMSG_NEXT(one, size)) {
             if (one->nlmsg_type == NLMSG_DONE || one->nlmsg_type == NLMSG_ERROR)
                 return (errno = -*(const int *)NLMSG_DATA(one)) ? -1 : 0;
-            consider(NLMSG_DATA(one), protocol, found);
+            note(one, found);
         }
     }
     return -1;
@@ -99,7 +167,7 @@ static bool is_in_use(const char *file, const char *label)
     return count && count[strlen(label)] != '0';
 }
 
-static int find(int *netlink, struct found *found)
+static int find_sockets(struct found *found)
 {
     static const struct {
         uint8_t family;
@@ -114,13 +182,93 @@ static int find(int *netlink, struct found *found)
     };
 
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        if (!is_in_use(kinds[i].file, kinds[i].label))
-            continue;
-        if (*netlink < 0)
-            *netlink = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
-        if (*netlink < 0 || dump(*netlink, kinds[i].family, kinds[i].protocol, found) < 0)
+        const struct request request = {
+            .header = { sizeof(request), SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST | NLM_F_DUMP, 0, 0 },
+            .body = { .sdiag_family = kinds[i].family,
+                      .sdiag_protocol = kinds[i].protocol,
+                      .idiag_states = ~(1U << TCP_TIME_WAIT) },
+        };
+
+        found->protocol = kinds[i].protocol;
+        if (is_in_use(kinds[i].file, kinds[i].label) &&
+            dump(NETLINK_SOCK_DIAG, &request.header, note_socket, found) < 0)
             return -1;
     }
+    return 0;
+}
+
+static int find_prefixes(struct found *found)
+{
+    const struct {
+        struct nlmsghdr header;
+        struct rtmsg body;
+    } request = { .header = { sizeof(request), RTM_GETROUTE, NLM_F_REQUEST | NLM_F_DUMP, 0, 0 } };
+
+    return dump(NETLINK_ROUTE, &request.header, note_route, found);
+}
+
+static int in_each_namespace(struct found *found, int (*step)(struct found *))
+{
+    for (size_t i = 0; i == 0 || i < found->namespaces.count; i++)
+        if (enter(found, i) < 0 || step(found) < 0)
+            return -1;
+    return 0;
+}
+
+static bool prefix_holds(const struct local_prefix *prefix, const struct in6_addr *address)
+{
+    size_t bytes = prefix->bits / 8;
+    unsigned rest = prefix->bits % 8;
+
+    return memcmp(&prefix->address, address, bytes) == 0 &&
+           (!rest || (prefix->address.s6_addr[bytes] ^ address->s6_addr[bytes]) >> (8 - rest) == 0);
+}
+
+static bool has_peer_port(const struct found *found, size_t namespace,
+                          const struct inet_diag_req_v2 *socket)
+{
+    const struct local_port *ports = (const struct local_port *)found->ports.data;
+
+    for (size_t i = 0; i < found->ports.size / sizeof(*ports); i++)
+        if (ports[i].namespace == namespace && ports[i].protocol == socket->sdiag_protocol &&
+            ports[i].port == socket->id.idiag_dport)
+            return true;
+    return false;
+}
+
+/*
+ * An address of the guest's own is enough, since a port that a container publishes there has no
+ * socket. Another container must have the port too: it may be cut off, and use an outside address.
+ */
+static bool stays_inside(const struct found *found, const struct connection *connection)
+{
+    const struct local_prefix *prefixes = (const struct local_prefix *)found->prefixes.data;
+
+    for (size_t i = 0; i < found->prefixes.size / sizeof(*prefixes); i++) {
+        size_t owner = prefixes[i].namespace;
+
+        if (prefix_holds(&prefixes[i], &connection->peer) &&
+            (owner == 0 || owner == connection->namespace ||
+             has_peer_port(found, owner, &connection->destroy.body)))
+            return true;
+    }
+    return false;
+}
+
+/* Leaves only the outward connections in `found`. */
+static int find(const struct survey *survey, struct found *found)
+{
+    if (net_namespaces_find(survey, &found->namespaces) < 0 ||
+        in_each_namespace(found, find_sockets) < 0 ||
+        (found->connections.size > 0 && in_each_namespace(found, find_prefixes) < 0))
+        return -1;
+
+    struct connection *connections = (struct connection *)found->connections.data;
+    size_t outward = 0;
+    for (size_t i = 0; i < found->connections.size / sizeof(*connections); i++)
+        if (!stays_inside(found, &connections[i]))
+            connections[outward++] = connections[i];
+    found->connections.size = outward * sizeof(*connections);
     return 0;
 }
 
@@ -146,36 +294,45 @@ static bool holds_any(pid_t pid, const struct writer *inodes)
 bool connections_survey(struct survey *survey)
 {
     AUTO(found_clear) struct found found = { 0 };
-    AUTO(closep) int netlink = -1;
 
-    if (find(&netlink, &found) < 0)
+    if (find(survey, &found) < 0)
         return true;
     for (size_t i = 0; found.unconnected.size > 0 && i < survey->count; i++)
         if (holds_any(survey->processes[i].thread, &found.unconnected))
             survey_add_finding(survey, i, &unconnected_socket);
-    return found.outward.size > 0;
+    return found.connections.size > 0;
 }
 
-int connections_destroy(struct error *err)
+static int destroy(struct found *found, const struct connection *connection)
+{
+    struct {
+        struct nlmsghdr header;
+        struct nlmsgerr result;
+    } answer;
+
+    if (enter(found, connection->namespace) < 0)
+        return -1;
+
+    AUTO(closep) int netlink = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+    if (netlink < 0 || send(netlink, &connection->destroy, sizeof(connection->destroy), 0) < 0 ||
+        recv(netlink, &answer, sizeof(answer), 0) < 0)
+        return -1;
+
+    /* One that has closed meanwhile is gone too. */
+    errno = -answer.result.error;
+    return errno && errno != ENOENT && errno != ESTALE ? -1 : 0;
+}
+
+int connections_destroy(const struct survey *survey, struct error *err)
 {
     AUTO(found_clear) struct found found = { 0 };
-    AUTO(closep) int netlink = -1;
 
-    if (find(&netlink, &found) < 0)
+    if (find(survey, &found) < 0)
         return error_sys(err, errno, "list the sockets (CONFIG_INET_DIAG, CONFIG_INET_UDP_DIAG)");
-    for (size_t at = 0; at < found.outward.size; at += sizeof(struct request)) {
-        struct {
-            struct nlmsghdr header;
-            struct nlmsgerr result;
-        } answer;
 
-        if (send(netlink, found.outward.data + at, sizeof(struct request), 0) < 0 ||
-            recv(netlink, &answer, sizeof(answer), 0) < 0)
-            return error_sys(err, errno, "destroy a connection");
-        /* One that has closed meanwhile is gone too. */
-        if (answer.result.error && answer.result.error != -ENOENT && answer.result.error != -ESTALE)
-            return error_sys(err, -answer.result.error,
-                             "destroy a connection (CONFIG_INET_DIAG_DESTROY)");
-    }
+    const struct connection *connections = (const struct connection *)found.connections.data;
+    for (size_t i = 0; i < found.connections.size / sizeof(*connections); i++)
+        if (destroy(&found, &connections[i]) < 0)
+            return error_sys(err, errno, "destroy a connection (CONFIG_INET_DIAG_DESTROY)");
     return 0;
 }

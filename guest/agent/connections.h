@@ -1,4 +1,4 @@
-/* The sockets that a clone must not go on using. See sock_diag(7). */
+/* The sockets that a clone must not go on using, in every network namespace. See sock_diag(7). */
 #pragma once
 
 #include "agent/survey.h"
@@ -8,4 +8,4 @@
 bool connections_survey(struct survey *survey);
 
 /* Destroys those. Their programs get ECONNABORTED. */
-int connections_destroy(struct error *err);
+int connections_destroy(const struct survey *survey, struct error *err);

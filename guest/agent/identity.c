@@ -7,17 +7,13 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/random.h>
-#include <sched.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <time.h>
 
 #define RUN "/run/ramet"
-#define PRIVATE RUN "/private"
-#define BOOT_ID "/proc/sys/kernel/random/boot_id"
 #define SSH_DIR "/etc/ssh"
 #define SSH_KEY_PREFIX "ssh_host_"
 #define SSH_KEY_SUFFIX "_key"
@@ -25,9 +21,8 @@
 
 enum { ENTROPY_MAX_BYTES = 256, HOSTS_MAX_BYTES = 64 * 1024, SSH_MAX_KEYS = 16 };
 
-/* In place, so that mounts of the file and descriptors on it see the new text. */
-static int rewrite(const char *path, const char *text, const char *ending, mode_t mode,
-                   struct error *err)
+int identity_rewrite(const char *path, const char *text, const char *ending, mode_t mode,
+                     struct error *err)
 {
     AUTO(closep) int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, mode);
     off_t size = (off_t)(strlen(text) + strlen(ending));
@@ -40,19 +35,15 @@ static int rewrite(const char *path, const char *text, const char *ending, mode_
     return 0;
 }
 
-/*
- * Mounts a file that lives in memory over `target`, as container runtimes do. A reseal then
- * writes nothing to the disk, and works when that is full.
- */
-static int cover(const char *source, const char *text, const char *target, struct error *err)
+int identity_cover(const char *source, const char *text, const char *target, struct error *err)
 {
     struct stat status;
 
-    if (rewrite(source, text, "", 0644, err) < 0)
+    if (identity_rewrite(source, text, "", 0644, err) < 0)
         return -1;
     if (lstat(target, &status) < 0 || !S_ISREG(status.st_mode)) {
         unlink(target);
-        if (rewrite(target, "", "", 0644, err) < 0)
+        if (identity_rewrite(target, "", "", 0644, err) < 0)
             return -1;
     }
     if (mount(source, target, NULL, MS_BIND, NULL) < 0)
@@ -65,18 +56,14 @@ int identity_prepare(bool networked, struct error *err)
     static const char hosts[] = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n";
 
     mkdir("/etc", 0755);
-    if (mkdir(RUN, 0755) < 0 || mkdir(PRIVATE, 0700) < 0 || mkdir(PRIVATE "/proc", 0700) < 0)
-        return error_sys(err, errno, "create " PRIVATE);
-
-    /* A user namespace may mount /proc only while some mount of it has nothing covered. */
-    if (mount("proc", PRIVATE "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
-        return error_sys(err, errno, "mount " PRIVATE "/proc");
-    if (cover(PRIVATE "/boot_id", "\n", BOOT_ID, err) < 0 ||
-        cover(PRIVATE "/machine-id", "\n", "/etc/machine-id", err) < 0 ||
-        cover(PRIVATE "/hostname", "\n", "/etc/hostname", err) < 0 ||
-        cover(PRIVATE "/hosts", hosts, "/etc/hosts", err) < 0 ||
-        (networked && cover(PRIVATE "/resolv.conf", "nameserver " NET_SERVICES_TEXT "\n",
-                            "/etc/resolv.conf", err) < 0) ||
+    if (mkdir(RUN, 0755) < 0 || mkdir(IDENTITY_PRIVATE, 0700) < 0)
+        return error_sys(err, errno, "create " IDENTITY_PRIVATE);
+    if (identity_cover(IDENTITY_PRIVATE "/machine-id", "\n", "/etc/machine-id", err) < 0 ||
+        identity_cover(IDENTITY_PRIVATE "/hostname", "\n", "/etc/hostname", err) < 0 ||
+        identity_cover(IDENTITY_PRIVATE "/hosts", hosts, "/etc/hosts", err) < 0 ||
+        (networked &&
+         identity_cover(IDENTITY_PRIVATE "/resolv.conf", "nameserver " NET_SERVICES_TEXT "\n",
+                        "/etc/resolv.conf", err) < 0) ||
         identity_set_document("{}", err) < 0)
         return -1;
     return identity_next_generation(err);
@@ -113,7 +100,7 @@ int identity_set_clock(uint64_t nanoseconds, struct error *err)
 
 int identity_set_document(const char *json, struct error *err)
 {
-    return rewrite(RUN "/identity.json", json, "\n", 0644, err);
+    return identity_rewrite(RUN "/identity.json", json, "\n", 0644, err);
 }
 
 /* Keeps what the workload added to /etc/hosts, and replaces the one line that is ours. */
@@ -135,73 +122,16 @@ static int rename_in_hosts(const char *name, struct error *err)
     size_t length = strlen(text);
     snprintf(line, sizeof(line), "%s" OWN_HOST_ADDRESS "%s\n",
              length > 0 && text[length - 1] == '\n' ? "" : "\n", name);
-    return rewrite("/etc/hosts", text, line, 0644, err);
+    return identity_rewrite("/etc/hosts", text, line, 0644, err);
 }
 
 int identity_set_hostname(const char *name, struct error *err)
 {
     if (sethostname(name, strlen(name)) < 0)
         return error_sys(err, errno, "set the hostname");
-    if (rewrite("/etc/hostname", name, "\n", 0644, err) < 0)
+    if (identity_rewrite("/etc/hostname", name, "\n", 0644, err) < 0)
         return -1;
     return rename_in_hosts(name, err);
-}
-
-/* True where the kernel's own value, which cannot be changed, is what a process would read. */
-static bool boot_id_exposed(const char *path, const struct stat *ours)
-{
-    struct stat status;
-
-    return stat(path, &status) == 0 &&
-           (status.st_dev != ours->st_dev || status.st_ino != ours->st_ino);
-}
-
-/* In a child process, because entering a mount namespace also changes the root. */
-static int cover_boot_id_of(pid_t pid, const char *path, struct error *err)
-{
-    AUTO(closep)
-    int source = open_tree(AT_FDCWD, PRIVATE "/boot_id", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
-    AUTO(closep) int target = open(path, O_PATH | O_CLOEXEC);
-    char name[64];
-    int status;
-
-    snprintf(name, sizeof(name), "/proc/%d/ns/mnt", pid);
-    AUTO(closep) int namespace = open(name, O_RDONLY | O_CLOEXEC);
-    pid_t child = source < 0 || target < 0 || namespace < 0 ? -1 : fork();
-    if (child == 0) {
-        bool done = setns(namespace, CLONE_NEWNS) == 0 &&
-                    move_mount(source, "", target, "",
-                               MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) == 0;
-        _exit(done ? 0 : errno);
-    }
-    if (child < 0 || waitpid(child, &status, 0) < 0)
-        return error_sys(err, errno, "mount over %s", path);
-    if (status != 0)
-        return error_sys(err, WIFEXITED(status) ? WEXITSTATUS(status) : EINTR, "mount over %s",
-                         path);
-    return 0;
-}
-
-int identity_set_boot_id(const char *id, const struct namespaces *others, struct error *err)
-{
-    struct stat ours;
-
-    if (rewrite(PRIVATE "/boot_id", id, "\n", 0644, err) < 0)
-        return -1;
-    if (stat(PRIVATE "/boot_id", &ours) < 0)
-        return error_sys(err, errno, "find " PRIVATE "/boot_id");
-
-    /* The workload may have unmounted ours, or mounted a /proc of its own somewhere. */
-    for (size_t i = 0; i <= others->count; i++) {
-        pid_t pid = i < others->count ? others->members[i].pid : 1;
-        char path[96] = BOOT_ID;
-
-        if (pid != 1)
-            snprintf(path, sizeof(path), "/proc/%d/root" BOOT_ID, pid);
-        if (boot_id_exposed(path, &ours) && cover_boot_id_of(pid, path, err) < 0)
-            return -1;
-    }
-    return 0;
 }
 
 int identity_set_machine_id(const char *id, struct error *err)
@@ -209,10 +139,10 @@ int identity_set_machine_id(const char *id, struct error *err)
     static const char dbus_copy[] = "/var/lib/dbus/machine-id";
     struct stat status;
 
-    if (rewrite("/etc/machine-id", id, "\n", 0444, err) < 0)
+    if (identity_rewrite("/etc/machine-id", id, "\n", 0444, err) < 0)
         return -1;
     if (lstat(dbus_copy, &status) == 0 && S_ISREG(status.st_mode))
-        return rewrite(dbus_copy, id, "\n", 0444, err);
+        return identity_rewrite(dbus_copy, id, "\n", 0444, err);
     return 0;
 }
 
@@ -273,7 +203,7 @@ int identity_set_ssh_key(const char *type, const char *private_key, const char *
 
         snprintf(path, sizeof(path), SSH_DIR "/" SSH_KEY_PREFIX "%s" SSH_KEY_SUFFIX "%s", type,
                  files[i].suffix);
-        if (files[i].text[0] && rewrite(path, files[i].text, "", files[i].mode, err) < 0)
+        if (files[i].text[0] && identity_rewrite(path, files[i].text, "", files[i].mode, err) < 0)
             return -1;
         if (!files[i].text[0] && unlink(path) < 0 && errno != ENOENT)
             return error_sys(err, errno, "remove %s", path);

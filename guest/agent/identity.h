@@ -1,8 +1,19 @@
 /* The guest's half of the reseal. The host chooses every value, and the order of the steps. */
 #pragma once
 
-#include "agent/cgroup.h"
 #include "proto/frame.h"
+
+#define IDENTITY_PRIVATE "/run/ramet/private"
+
+/* In place, so that mounts of the file and descriptors on it see the new text. */
+int identity_rewrite(const char *path, const char *text, const char *ending, mode_t mode,
+                     struct error *err);
+
+/*
+ * Mounts a file that lives in memory over `target`, as container runtimes do. A reseal then
+ * writes nothing to the disk, and works when that is full.
+ */
+int identity_cover(const char *source, const char *text, const char *target, struct error *err);
 
 /* At boot: puts the files that a reseal rewrites in place. */
 int identity_prepare(bool networked, struct error *err);
@@ -11,7 +22,6 @@ int identity_reseed(const uint8_t *entropy, size_t size, struct error *err);
 int identity_set_clock(uint64_t nanoseconds, struct error *err);
 int identity_set_document(const char *json, struct error *err);
 int identity_set_hostname(const char *name, struct error *err);
-int identity_set_boot_id(const char *id, const struct namespaces *others, struct error *err);
 int identity_set_machine_id(const char *id, struct error *err);
 int identity_remove_seed_files(struct error *err);
 int identity_list_ssh_keys(struct writer *reply, struct error *err);

@@ -44,7 +44,7 @@ static int run_reseal_step(struct guest *guest, uint8_t op, struct reader *args,
     case OP_HOSTNAME:
         return identity_set_hostname(texts[0], err);
     case OP_BOOT_ID:
-        return identity_set_boot_id(texts[0], &guest->namespaces, err);
+        return boot_id_set(&guest->boot_id, texts[0], err);
     case OP_MACHINE_ID:
         return identity_set_machine_id(texts[0], err);
     case OP_SEED_FILES:
@@ -66,7 +66,7 @@ static int freeze_and_scan(struct guest *guest, bool again, bool *at_rest, struc
 {
     AUTO(writer_clear) struct writer pids = { 0 };
 
-    guest->frozen = cgroup_freeze(&guest->namespaces, &pids, err) == 0;
+    guest->frozen = cgroup_freeze(&pids, err) == 0;
     if (!guest->frozen)
         return -1;
     *at_rest = survey_take(&guest->survey, ITEMS(pid_t, pids), ITEM_COUNT(pid_t, pids), again);
@@ -141,7 +141,7 @@ int ops_run(struct guest *guest, uint8_t op, struct reader *args, struct writer 
     case OP_HOOKS:
         return hooks_op(&guest->commands, args, reply, err);
     case OP_CONNECTIONS:
-        return connections_destroy(err);
+        return connections_destroy(&guest->survey, err);
     case OP_START:
         return command_ops_start(&guest->commands, !guest->runtimes.off, args, reply, err);
     case OP_LIST:

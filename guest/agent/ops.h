@@ -1,6 +1,7 @@
 /* What each of the host's requests does. */
 #pragma once
 
+#include "agent/boot_id.h"
 #include "agent/cgroup.h"
 #include "agent/command_ops.h"
 #include "agent/runtimes.h"
@@ -8,7 +9,7 @@
 
 struct guest {
     struct commands commands;
-    struct namespaces namespaces;
+    struct boot_id boot_id;
     struct survey survey;
     struct runtimes runtimes;
     struct usage usage;

@@ -253,7 +253,7 @@ int server_run(struct error *err)
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
     sigprocmask(SIG_BLOCK, &children, NULL);
-    if (channel_open(&server->channel, err) < 0)
+    if (boot_id_prepare(&server->guest.boot_id, err) < 0 || channel_open(&server->channel, err) < 0)
         return -1;
     server->signals = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
     if (server->signals < 0)

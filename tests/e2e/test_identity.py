@@ -116,6 +116,47 @@ def test_boot_id_is_renewed_behind_a_proc_that_the_workload_mounted(ramet, sandb
         assert before != after == ramet.sh(child, read)
 
 
+# Mounts proc in a chroot, in a namespace that only a mount holds, and in part. Each is then read.
+PROCS = """mkdir -p '/srv/a chroot/proc' /srv/held /srv/part
+mount -t proc proc '/srv/a chroot/proc'
+touch /srv/namespace
+unshare --mount=/srv/namespace mount -t proc proc /srv/held
+mount --bind /proc/sys/kernel /srv/part"""
+READ_PROCS = """cat '/srv/a chroot/proc/sys/kernel/random/boot_id' /srv/part/random/boot_id
+nsenter --mount=/srv/namespace cat /srv/held/sys/kernel/random/boot_id"""
+
+# A container with a root of its own, which starts another when it is told to.
+NESTING = """mount -t tmpfs root /mnt; cd /mnt; mkdir old proc usr tmp
+mount --rbind /usr usr; mount --bind /tmp tmp; cp -P /bin /lib /lib64 .; mount -t proc proc proc
+/sbin/pivot_root . old; umount -l /old
+echo ready; read line </tmp/go
+cat /proc/sys/kernel/random/boot_id; unshare -Urpf --mount-proc echo nested"""
+
+
+def test_boot_id_is_renewed_behind_every_proc_and_containers_still_nest(ramet, sandbox):
+    ramet.sh(sandbox, "mkfifo /tmp/go")
+    ramet.root(sandbox, PROCS)
+    pid = ramet.background(sandbox, "unshare", "-Urmpf", "sh", "-ec", NESTING)
+    before = ramet.root(sandbox, READ_PROCS).split()
+    child = ramet.fork(sandbox)[0]
+    for one in (child, *ramet.fork(child)):
+        own = ramet.sh(one, "echo >/tmp/go; cat /proc/sys/kernel/random/boot_id")
+        assert own not in before
+        assert ramet.root(one, READ_PROCS).split() == [own] * 3
+        assert ramet("wait", one, pid).split() == ["ready", own, "nested"]
+        assert ramet.sh(one, "unshare -Urpf --mount-proc echo nested") == "nested"
+    assert ramet.root(sandbox, READ_PROCS).split() == before
+
+
+def test_a_proc_mounted_after_the_fork_differs_if_the_kernels_boot_id_was_never_read(
+    ramet, sandbox
+):
+    read = "cat /proc/sys/kernel/random/boot_id"
+    ramet.sh(sandbox, read)
+    clones = (sandbox, *ramet.fork(sandbox, 2))
+    assert len({ramet.sh(one, f"unshare -Urpf --mount-proc {read}") for one in clones}) == 3
+
+
 def clock_error_of_a_child(ramet, parent):
     ramet.root(parent, "date -s 2001-01-01")
     child = ramet.fork(parent)[0]

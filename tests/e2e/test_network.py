@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -43,6 +44,58 @@ for name, out, back in (("tcp", tcp, tcp), ("udp", udp, udp), ("inside", inside,
         print(name, bool(back.recv(100)))
     except OSError:
         print(name, False)
+"""
+
+# The guest's device goes to a namespace that then has no process in it, and that no mount
+# holds. A veth pair joins that to the first namespace, and another to a second container.
+CONTAINERS = f"""
+import ctypes, os, socket, subprocess, time
+libc, NEWNET = ctypes.CDLL(None), 0x40000000
+def ip(*commands):
+    for command in commands:
+        subprocess.run(["./busybox", "ip", *command.split()], check=True)
+def enter(namespace=None):
+    assert (libc.setns(namespace, NEWNET) if namespace else libc.unshare(NEWNET)) == 0
+    ip("link set lo up")
+    return os.open("/proc/self/ns/net", os.O_RDONLY)
+def pair(server, address):
+    return socket.create_connection((address, 9000)), server.accept()[0]
+first = os.open("/proc/self/ns/net", os.O_RDONLY)
+at_first = socket.create_server(("", 9000))
+holders, namespaces = [], []
+for _ in range(2):
+    namespaces.append(enter())
+    holders.append(subprocess.Popen(["sleep", "1000"]))
+enter(first)
+ip("link add type veth", "link add type veth", f"link set veth3 netns {{holders[1].pid}}")
+ip(*(f"link set {{name}} netns {{holders[0].pid}}" for name in ("eth0", "veth1", "veth2")))
+ip("addr add 172.17.0.1/24 dev veth0", "link set veth0 up")
+enter(namespaces[1])
+ip("addr add 172.18.0.3/24 dev veth3", "link set veth3 up")
+at_second = socket.create_server(("", 9000))
+enter(namespaces[0])
+for name, address in (("eth0", "10.0.2.2"), ("veth1", "172.17.0.2"), ("veth2", "172.18.0.2")):
+    ip(f"addr add {{address}}/24 dev {{name}}", f"link set {{name}} up")
+ip("route add default via 10.0.2.1")
+tcp, udp = socket.create_connection(("{SITE}", 7)), socket.socket(type=socket.SOCK_DGRAM)
+tcp.recv(100)
+udp.connect(("{SITE}", 7))
+own = socket.create_server(("", 9000))
+pairs = [(tcp, tcp), (udp, udp), pair(own, "127.0.0.1"), pair(own, "10.0.2.2")]
+pairs += [pair(at_first, "172.17.0.1"), pair(at_second, "172.18.0.3")]
+enter(first)
+for holder in holders:
+    holder.kill()
+    holder.wait()
+print("ready", flush=True)
+while not os.path.exists("go"):
+    time.sleep(0.2)
+for out, back in pairs:
+    try:
+        out.send(os.uname().nodename.encode() + b"\\n")
+        print(bool(back.recv(100)))
+    except OSError:
+        print(False)
 """
 
 
@@ -233,6 +286,23 @@ def test_a_child_loses_its_outside_connections_and_the_parent_keeps_them(lab, ne
         networked.sh(one, "touch go")
         works[one] = networked("wait", one, pid).split()[2::2]
     assert works == {parent: ["True"] * 3, child["id"]: ["False", "False", "True"]}
+    assert lab.requests() == [{"tcp": parent}, {"udp": f"{parent}\n"}]
+
+
+def test_a_child_loses_the_outside_connections_of_its_containers_too(lab, networked):
+    veth = next(networked.home.glob("kernels/*/**/veth.ko*"))
+    busybox = shutil.which("busybox")
+    parent = networked.create("--copy-in", f"{veth}:veth.ko", "--copy-in", f"{busybox}:busybox")
+    networked.root(parent, "~user/busybox insmod ~user/veth.ko")
+    script = f"import os; os.chdir('/home/user')\n{CONTAINERS}"
+    pid = networked.background(parent, "python3", "-S", "-c", script, user="root")
+    [child] = networked.fork(parent)
+
+    works = {}
+    for one in (child, parent):
+        networked.sh(one, "touch go")
+        works[one] = networked("wait", one, pid).split()[1:]
+    assert works == {parent: ["True"] * 6, child: ["False"] * 2 + ["True"] * 4}
     assert lab.requests() == [{"tcp": parent}, {"udp": f"{parent}\n"}]
 
 
