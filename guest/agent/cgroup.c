@@ -127,7 +127,8 @@ static int gather(struct writer *pids, struct error *err)
     pids->size = 0;
     for (const struct dirent *entry; (entry = readdir(proc));) {
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        if (pid <= 1 || getsid(pid) <= 0)
+        /* Session 0 is the kernel's, and session 1 the agent's, which every command leaves. */
+        if (pid <= 1 || getsid(pid) <= 1)
             continue;
         put_raw(pids, &pid, sizeof(pid));
         if (!outside_workload(dirfd(proc), pid))

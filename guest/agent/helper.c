@@ -3,6 +3,7 @@
 #include "agent/account.h"
 #include "agent/files/files.h"
 #include "agent/hooks.h"
+#include "agent/injection/injector.h"
 #include "agent/network.h"
 #include "agent/new_user.h"
 #include "base/io.h"
@@ -115,6 +116,8 @@ static int run(int argc, char **argv, struct error *err)
         return hooks_run(argv[1], err);
     if (argc == 2 && strcmp(argv[0], "bridge") == 0)
         return network_bridge(argv[1], err);
+    if (argc == 1 && strcmp(argv[0], "inject") == 0)
+        return injector_run(err);
     if (argc == 1 && strcmp(argv[0], "probe") == 0)
         return probe();
     if (argc == 1 && strcmp(argv[0], "mute-generation-id") == 0)

@@ -4,7 +4,8 @@
  *
  *   pack PATH FOLLOW                     writes a tar stream
  *   unpack SOURCE DESTINATION PARENTS    reads one
- *   hooks EVENT                          runs the image's hooks, and alone is not frozen
+ *   hooks EVENT                          runs the image's hooks, and is not frozen
+ *   inject                               see injection/injector.h; it is outside the workload
  *   user NAME                            see new_user.h
  *   probe                                prints "SOURCE<tab>VALUE" lines for the audit
  *

@@ -45,7 +45,6 @@ static void prepend(const char *name, const char *ours, const char *separator)
 
 void runtimes_set_environment(void)
 {
-    prepend("PYTHONPATH", RUNTIME_DIR "/python", ":");
     prepend("NODE_OPTIONS", "--require " RUNTIME_DIR "/node/hook.cjs", " ");
 }
 
@@ -78,6 +77,7 @@ int runtimes_renew(struct runtimes *runtimes, const struct survey *survey, bool 
     bool renews = enabled || !runtimes->off;
 
     runtimes->off = !enabled;
+    injector_tend(&runtimes->injector, enabled);
     if (!renews)
         return 0;
     if (survey_renew(survey, err) < 0)

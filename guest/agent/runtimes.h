@@ -1,12 +1,14 @@
 /* The agent's half of the runtime hooks: it hands them to commands, and renews what they list. */
 #pragma once
 
+#include "agent/injection/injector.h"
 #include "agent/survey.h"
 #include "runtimes/table.h"
 
 /* Start it zeroed, which is with the hooks on. */
 struct runtimes {
     bool off;
+    struct injector injector;
     int64_t frozen_at_ms; /* by the wall clock */
 };
 

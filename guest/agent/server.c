@@ -223,6 +223,8 @@ static int turn(struct server *server, struct error *err)
 
     bool child_exited = fds[SLOT_SIGNALS].revents && read(server->signals, &signal, sizeof(signal));
     commands_service(&server->guest.commands, fds + SLOT_COMMANDS, child_exited);
+    if (child_exited)
+        injector_tend(&server->guest.runtimes.injector, !server->guest.runtimes.off);
     if (fds[SLOT_LISTENER].revents && channel_accept(&server->channel)) {
         server->greeted = false;
         server->in.size = server->out.size = server->out_sent = 0;
@@ -258,6 +260,7 @@ int server_run(struct error *err)
     server->signals = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
     if (server->signals < 0)
         return error_sys(err, errno, "watch for child processes");
+    injector_tend(&server->guest.runtimes.injector, true);
 
     for (;;)
         if (turn(server, err) < 0)

@@ -10,16 +10,29 @@ hook_options = {
 
 python_headers = dependency('python3', method: 'pkg-config', include_type: 'system')
 
+python_sources = custom_target(
+  input: ['python/sources.S', 'python/common.py', 'python/numpy_hook.py', 'python/torch_hook.py'],
+  output: 'python_sources.o',
+  command: [cc.cmd_array(), '-c', '-I' + meson.current_source_dir(), '@INPUT0@', '-o', '@OUTPUT@'],
+)
+
 # The rest of the folder is text, which src/image/embedded.S takes from here.
 runtime_modules = [
   shared_module('ramet-node', 'node/addon.c', kwargs: hook_options),
   shared_module(
     'ramet-python',
+    'python/entry.c',
     'python/listing.c',
     'python/module.c',
     'python/random.c',
+    'python/types.c',
+    python_sources,
     dependencies: python_headers.partial_dependency(compile_args: true, includes: true),
-    kwargs: hook_options,
+    # guest/agent/injection/payload.c loads it, and knows neither a PLT nor a third segment.
+    kwargs: hook_options + {
+      'c_args': hook_options['c_args'] + ['-fno-plt'],
+      'link_args': hook_options['link_args'] + ['-Wl,-e,entry', '-Wl,-z,norelro'],
+    },
   ),
 ]
 runtime_texts = files(
@@ -37,6 +50,4 @@ runtime_texts = files(
   'interpreter/server.py',
   'node/hook.cjs',
   'path.sh',
-  'python/numpy_hook.py',
-  'python/sitecustomize.py',
 )

@@ -43,8 +43,7 @@ static int add_entry(struct archive *archive, const char *path, mode_t mode, con
 static int add_own_files(struct archive *archive, struct error *err)
 {
     static const char *const folders[] = {
-        "dev",          "modules",       "runtime", "runtime/audit", "runtime/interpreter",
-        "runtime/node", "runtime/python"
+        "dev", "modules", "runtime", "runtime/audit", "runtime/interpreter", "runtime/node"
     };
 
     for (size_t i = 0; i < COUNT_OF(folders); i++)

@@ -48,15 +48,10 @@ void boot_warm_up_shell(struct link *link, const struct profile *profile)
         (const char *[]){ "/bin/bash", "--noprofile", "--norc", "-c", "[ $(id -u) ]", NULL });
 }
 
-/* Only root can cache their bytecode, and compiling would add a tenth to every Python's start. */
-static void compile_python_hooks(struct link *link, const struct profile *profile)
+/* The agent reads the interpreter's symbols at its first start, which every sandbox is spared. */
+static void warm_up_python(struct link *link, const struct profile *profile)
 {
-    static const char script[] =
-        "from _frozen_importlib_external import SourceFileLoader\n"
-        "for name in 'sitecustomize', 'numpy_hook':\n"
-        "    SourceFileLoader(name, '/run/ramet/runtime/python/%s.py' % name).get_code(name)";
-
-    try_running(link, profile, NULL, (const char *[]){ "python3", "-I", "-S", "-c", script, NULL });
+    try_running(link, profile, NULL, (const char *[]){ "python3", "-I", "-S", "-c", "", NULL });
 }
 
 struct capture *boot_cold(struct store *store, const struct profile *profile, const json_t *stage,
@@ -89,7 +84,7 @@ struct capture *boot_cold(struct store *store, const struct profile *profile, co
         return NULL;
     }
     link_open_gate(vm.link);
-    compile_python_hooks(vm.link, profile);
+    warm_up_python(vm.link, profile);
     boot_warm_up_shell(vm.link, profile);
     boot_warm_up(vm.link, profile);
     return vm_freeze(&vm, false, NULL, err) < 0 ? NULL : vm_capture(&vm, NULL, home->scratch, err);

@@ -17,7 +17,7 @@ from ramet_charts import chart_of
 from ramet_plain import plain
 
 # What the runtime hooks have put there stays in front, as it does for a command.
-SEPARATORS = {"PYTHONPATH": ":", "NODE_OPTIONS": " "}
+SEPARATORS = {"NODE_OPTIONS": " "}
 HOOKED = {name: os.environ[name] for name in SEPARATORS if "/run/ramet/" in os.getenv(name, "")}
 
 

@@ -1,38 +1,32 @@
 /* An open-addressed hash table, which the agent reads as a plain array. */
 #include "runtimes/python/listing.h"
 
-#include "runtimes/system.h"
+#include <asm/unistd.h>
 
 enum { FIRST_SLOTS = 4 };
 
 #define PUBLISH(field, value) __atomic_store_n(&(field), (uint64_t)(value), __ATOMIC_SEQ_CST)
 
-/* One for the process, like the interpreter's own state. */
-static struct table *table;
+struct table table;
 static uint64_t live;
 static uint64_t taken; /* slots that are not free */
 
-bool listing_open(void)
-{
-    if (!table)
-        table = system_map(TABLE_PATH, TABLE_BYTES, true);
-    return table;
-}
-
 void listing_close(void)
 {
-    PUBLISH(table->slots, 0);
-    table->flags = live = taken = 0;
+    PUBLISH(table.slots, 0);
+    live = taken = 0;
+    for (int i = 0; i < LIBRARY_COUNT; i++)
+        table.marks[i] = 0;
 }
 
-void listing_mark(uint64_t flag)
+void listing_mark(enum library library, uint8_t mark)
 {
-    table->flags |= flag;
+    __atomic_fetch_or(&table.marks[library], mark, __ATOMIC_SEQ_CST);
 }
 
-uint64_t listing_renewals(void)
+uint64_t listing_generation(void)
 {
-    return __atomic_load_n(&table->renewals, __ATOMIC_SEQ_CST);
+    return __atomic_load_n(&table.generation, __ATOMIC_SEQ_CST);
 }
 
 /* The key's entry, or the free one that ends its chain. */
@@ -46,9 +40,12 @@ static struct table_entry *find(struct table_slots *slots, uint64_t key)
     }
 }
 
-static void fill(struct table_entry *entry, uint64_t key, uint64_t keeper,
+static void fill(struct table_slots *slots, uint64_t key, uint64_t keeper, uint64_t library,
                  const struct table_range *ranges)
 {
+    struct table_entry *entry = find(slots, key);
+
+    entry->library = library;
     entry->keeper = keeper;
     for (int i = 0; i < TABLE_RANGES; i++)
         entry->ranges[i] = ranges[i];
@@ -57,7 +54,7 @@ static void fill(struct table_entry *entry, uint64_t key, uint64_t keeper,
 
 static bool make_room(void)
 {
-    struct table_slots *old = (struct table_slots *)table->slots;
+    struct table_slots *old = (struct table_slots *)table.slots;
     uint64_t count = FIRST_SLOTS;
 
     if (old && 4 * (taken + 1) <= 3 * old->count)
@@ -76,45 +73,65 @@ static bool make_room(void)
         const struct table_entry *entry = &old->entries[i];
 
         if (entry->key > TABLE_KEY_REMOVED)
-            fill(find(slots, entry->key), entry->key, entry->keeper, entry->ranges);
+            fill(slots, entry->key, entry->keeper, entry->library, entry->ranges);
     }
-    PUBLISH(table->slots, slots);
+    PUBLISH(table.slots, slots);
     taken = live;
     PyMem_Free(old);
     return true;
 }
 
-static void renew(const struct table_range *ranges)
+static bool fill_randomly(uint64_t address, uint64_t size)
+{
+    while (size > 0) {
+        long count = __NR_getrandom;
+
+        __asm__ volatile("syscall"
+                         : "+a"(count)
+                         : "D"(address), "S"(size), "d"(0)
+                         : "rcx", "r11", "memory");
+        if (count < 0 && count != -EINTR)
+            return false;
+        if (count > 0) {
+            address += (uint64_t)count;
+            size -= (uint64_t)count;
+        }
+    }
+    return true;
+}
+
+static bool renew(const struct table_range *ranges)
 {
     for (const struct table_range *range = ranges; range < ranges + TABLE_RANGES && range->address;
          range++) {
-        if (range->size == 0)
-            *(uint64_t *)range->address = range->word;
-        else if (!system_random((void *)range->address, range->size))
-            listing_mark(TABLE_REFUSED);
+        if (range->value != TABLE_RANDOM)
+            for (uint64_t i = 0; i < range->size; i++)
+                ((uint8_t *)range->address)[i] = (uint8_t)(range->value >> 8 * i);
+        else if (!fill_randomly(range->address, range->size))
+            return false;
     }
+    return true;
 }
 
-void listing_put(const void *key, PyObject *keeper, const struct table_range ranges[TABLE_RANGES],
-                 uint64_t since)
+void listing_put(enum library library, const void *key, PyObject *keeper,
+                 const struct table_range ranges[TABLE_RANGES], uint64_t since)
 {
     listing_drop(key);
     if (!make_room()) {
-        listing_mark(TABLE_REFUSED);
+        listing_mark(library, MARK_FAILED);
         Py_DecRef(keeper);
         return;
     }
-    fill(find((struct table_slots *)table->slots, (uint64_t)key), (uint64_t)key, (uint64_t)keeper,
-         ranges);
+    fill((struct table_slots *)table.slots, (uint64_t)key, (uint64_t)keeper, library, ranges);
     live++;
     taken++;
-    if (listing_renewals() != since)
-        renew(ranges);
+    if (listing_generation() != since && !renew(ranges))
+        listing_mark(library, MARK_FAILED);
 }
 
 bool listing_drop(const void *key)
 {
-    struct table_slots *slots = (struct table_slots *)table->slots;
+    struct table_slots *slots = (struct table_slots *)table.slots;
     struct table_entry *entry = slots ? find(slots, (uint64_t)key) : NULL;
 
     if (!entry || entry->key == TABLE_KEY_FREE)

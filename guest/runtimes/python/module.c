@@ -1,48 +1,32 @@
-/*
- * The module _ramet, for any CPython from 3.9 on, through the stable ABI. It is C because it loads
- * at every start, and Python source in a read-only folder would be compiled each time.
- *
- * It hooks `random` at once. It is also an import finder, which hands numpy.random to
- * numpy_hook.py; _ramet.pyi describes what it offers to that.
- */
-#include "runtimes/python/random.h"
-#include "runtimes/system.h"
+/* The module _ramet, which _ramet.pyi describes, and the loading of the modules that use it. */
+#include "runtimes/python/module.h"
 
-static PyObject *find_spec(PyObject *module, PyObject *args, PyObject *keywords)
-{
-    PyObject *name = PyTuple_Size(args) > 0 ? PyTuple_GetItem(args, 0) : NULL;
+#include "runtimes/python/types.h"
 
-    (void)module;
-    if (!name || !PyType_IsSubtype(Py_TYPE(name), &PyUnicode_Type) ||
-        PyUnicode_CompareWithASCIIString(name, "numpy.random") != 0)
-        return Py_BuildValue("");
+/* From sources.S. */
+#pragma GCC visibility push(hidden)
+extern const char common_source[], numpy_source[], torch_source[];
+#pragma GCC visibility pop
 
-    PyObject *hook = PyImport_ImportModule("_ramet.numpy_hook");
-    PyObject *find = hook ? PyObject_GetAttrString(hook, "find_spec") : NULL;
-    PyObject *spec = find ? PyObject_Call(find, args, keywords) : NULL;
-
-    Py_DecRef(hook);
-    Py_DecRef(find);
-    if (spec || !PyErr_ExceptionMatches(PyExc_Exception))
-        return spec;
-    PyErr_Clear(); /* NumPy then loads without the hook, and the report says so */
-    return Py_BuildValue("");
-}
+static PyObject *ramet;
+static PyObject *common;
 
 static PyObject *put(PyObject *module, PyObject *args)
 {
     struct table_range ranges[TABLE_RANGES] = { 0 };
-    unsigned long long since;
+    unsigned long since;
     PyObject *generator;
     PyObject *list;
+    int library;
 
     (void)module;
-    if (!PyArg_ParseTuple(args, "OO!K", &generator, &PyList_Type, &list, &since))
+    if (!PyArg_ParseTuple(args, "iOO!k", &library, &generator, &PyList_Type, &list, &since))
         return NULL;
     for (Py_ssize_t i = 0; i < PyList_Size(list) && i < TABLE_RANGES; i++)
-        if (!PyArg_ParseTuple(PyList_GetItem(list, i), "kk", &ranges[i].address, &ranges[i].size))
+        if (!PyArg_ParseTuple(PyList_GetItem(list, i), "kkk", &ranges[i].address, &ranges[i].size,
+                              &ranges[i].value))
             return NULL;
-    listing_put(generator, NULL, ranges, since);
+    listing_put(library, generator, NULL, ranges, since);
     return Py_BuildValue("");
 }
 
@@ -52,11 +36,37 @@ static PyObject *drop(PyObject *module, PyObject *generator)
     return PyBool_FromLong(listing_drop(generator));
 }
 
-static PyObject *renewals(PyObject *module, PyObject *unused)
+static PyObject *generation(PyObject *module, PyObject *unused)
 {
     (void)module;
     (void)unused;
-    return PyLong_FromUnsignedLong(listing_renewals());
+    return Py_BuildValue("k", listing_generation());
+}
+
+static PyObject *mark(PyObject *module, PyObject *args)
+{
+    int library;
+    uint8_t bit;
+
+    (void)module;
+    if (!PyArg_ParseTuple(args, "ib", &library, &bit))
+        return NULL;
+    if (bit == MARK_HOOKED)
+        __atomic_fetch_and(&table.marks[library], ~MARK_SEEDED, __ATOMIC_SEQ_CST);
+    listing_mark(library, bit);
+    return Py_BuildValue("");
+}
+
+static PyObject *set_code(PyObject *module, PyObject *args)
+{
+    unsigned long index;
+    unsigned long address;
+
+    (void)module;
+    if (!PyArg_ParseTuple(args, "kk", &index, &address))
+        return NULL;
+    table.codes[index % TABLE_CODES] = address;
+    return Py_BuildValue("");
 }
 
 static PyObject *keep_for_ever(PyObject *module, PyObject *object)
@@ -66,94 +76,96 @@ static PyObject *keep_for_ever(PyObject *module, PyObject *object)
     return Py_BuildValue("");
 }
 
-static PyObject *memory_of(PyObject *module, PyObject *object)
+static PyObject *memory_at(PyObject *module, PyObject *args)
 {
-    long size = attribute_number((PyObject *)Py_TYPE(object), "__basicsize__");
+    unsigned long address;
+    Py_ssize_t size;
 
     (void)module;
-    return size < 0 ? NULL : PyBytes_FromStringAndSize((const char *)object, size);
+    return PyArg_ParseTuple(args, "kn", &address, &size)
+               ? PyBytes_FromStringAndSize((const char *)address, size)
+               : NULL;
 }
 
-/* Python refuses to change a compiled type by a flag alone, so that is set aside for the call. */
 static PyObject *patch(PyObject *module, PyObject *args)
 {
-    enum { FLAGS_OFFSET = 168, IMMUTABLE = 1 << 8, HEAP = 1 << 9 };
     PyObject *type;
-    PyObject *name;
+    const char *name;
     PyObject *value;
 
     (void)module;
-    if (!PyArg_ParseTuple(args, "O!UO", &PyType_Type, &type, &name, &value))
+    if (!PyArg_ParseTuple(args, "O!sO", &PyType_Type, &type, &name, &value))
         return NULL;
-
-    unsigned long *flags = (unsigned long *)((char *)type + FLAGS_OFFSET);
-    unsigned long before = *flags;
-    if (before != PyType_GetFlags((PyTypeObject *)type))
-        return PyErr_Format(PyExc_TypeError, "a type has another layout here");
-
-    /* 3.9 has no flag for this, and goes by whether the type is on the heap. */
-    bool has_flag = PyType_GetFlags(&PyType_Type) & IMMUTABLE;
-    unsigned long flipped = has_flag ? before & IMMUTABLE : ~before & HEAP;
-    *flags ^= flipped;
-    int result = PyObject_SetAttr(type, name, value);
-    *flags ^= flipped;
-    return result < 0 ? NULL : Py_BuildValue("");
+    return types_patch(type, name, value) ? Py_BuildValue("") : NULL;
 }
 
-static PyObject *numpy_hooked(PyObject *module, PyObject *passed)
+/* Returns a new module that has run `source`. */
+static PyObject *run(const char *name, const char *source)
+{
+    PyObject *module = PyModule_New(name);
+    PyObject *globals = module ? PyModule_GetDict(module) : NULL;
+    bool ready = globals && PyDict_SetItemString(globals, "_ramet", ramet) == 0 &&
+                 PyDict_SetItemString(globals, "common", common ? common : Py_None) == 0 &&
+                 PyDict_SetItemString(globals, "__builtins__", PyEval_GetBuiltins()) == 0;
+    PyObject *code = ready ? Py_CompileString(source, name, Py_file_input) : NULL;
+    PyObject *result = code ? PyEval_EvalCode(code, globals, globals) : NULL;
+
+    Py_DecRef(code);
+    Py_DecRef(result);
+    if (!result)
+        Py_DecRef(module);
+    return result ? module : NULL;
+}
+
+static PyObject *load_hook(PyObject *module, PyObject *library)
 {
     (void)module;
-    listing_mark(passed == Py_True ? TABLE_NUMPY : TABLE_REFUSED);
-    return Py_BuildValue("");
+    return PyLong_AsLong(library) == LIBRARY_NUMPY ? run("<ramet's NumPy hook>", numpy_source)
+                                                   : run("<ramet's PyTorch hook>", torch_source);
 }
 
-static PyMethodDef functions[] = {
-    { "find_spec", (PyCFunction)(void (*)(void))find_spec, METH_VARARGS | METH_KEYWORDS, NULL },
-    { "put", put, METH_VARARGS, NULL },
-    { "drop", drop, METH_O, NULL },
-    { "renewals", renewals, METH_NOARGS, NULL },
-    { "keep_for_ever", keep_for_ever, METH_O, NULL },
-    { "memory_of", memory_of, METH_O, NULL },
-    { "patch", patch, METH_VARARGS, NULL },
-    { "numpy_hooked", numpy_hooked, METH_O, NULL },
-    { 0 },
-};
-
-static bool add_finder(PyObject *module)
+static PyObject *make_ramet(void)
 {
-    PyObject *path = Py_BuildValue("[s]", RUNTIME_DIR "/python");
-    PyObject *finders = PySys_GetObject("meta_path");
-    bool done = path && finders && PyObject_SetAttrString(module, "__path__", path) == 0 &&
-                PyList_Insert(finders, 0, module) == 0;
-
-    Py_DecRef(path);
-    return done;
-}
-
-EXPORTED PyObject *PyInit__ramet(void);
-
-PyObject *PyInit__ramet(void)
-{
-    static struct PyModuleDef definition = {
-        PyModuleDef_HEAD_INIT,
-        .m_name = "_ramet",
-        .m_doc = "Has ramet renew unseeded generators when this sandbox is forked.",
-        .m_size = -1,
-        .m_methods = functions,
+    static PyMethodDef functions[] = {
+        { "put", put, METH_VARARGS, NULL },
+        { "drop", drop, METH_O, NULL },
+        { "generation", generation, METH_NOARGS, NULL },
+        { "mark", mark, METH_VARARGS, NULL },
+        { "set_code", set_code, METH_VARARGS, NULL },
+        { "keep_for_ever", keep_for_ever, METH_O, NULL },
+        { "memory_at", memory_at, METH_VARARGS, NULL },
+        { "patch", patch, METH_VARARGS, NULL },
+        { "load_hook", load_hook, METH_O, NULL },
+        { 0 },
     };
+    PyObject *module = PyModule_New("_ramet");
 
-    /* One list cannot serve two interpreters, which may not even share a lock. */
-    if (PyInterpreterState_GetID(PyInterpreterState_Get()) != 0 || !listing_open())
-        return PyErr_Format(PyExc_ImportError, "ramet's hook does not serve this interpreter");
+    if (module && PyModule_AddFunctions(module, functions) == 0 &&
+        PyModule_AddIntConstant(module, "NUMPY", LIBRARY_NUMPY) == 0 &&
+        PyModule_AddIntConstant(module, "TORCH", LIBRARY_TORCH) == 0 &&
+        PyModule_AddIntConstant(module, "HOOKED", MARK_HOOKED) == 0 &&
+        PyModule_AddIntConstant(module, "SEEDED", MARK_SEEDED) == 0 &&
+        PyModule_AddIntConstant(module, "FAILED", MARK_FAILED) == 0 &&
+        PyModule_AddIntConstant(module, "RANDOM", (long)TABLE_RANDOM) == 0)
+        return module;
+    Py_DecRef(module);
+    return NULL;
+}
 
-    PyObject *module = PyModule_Create(&definition);
-    if (!module)
-        return NULL;
-    if (Py_AtExit(listing_close) == 0 && random_install() && add_finder(module)) {
-        listing_mark(TABLE_PYTHON);
-    } else {
-        PyErr_Clear();
-        listing_mark(TABLE_REFUSED);
-    }
-    return module;
+bool module_hook_later(enum library library, PyObject *created)
+{
+    if (!ramet)
+        ramet = make_ramet();
+    if (ramet && !common)
+        common = run("<ramet's hook>", common_source);
+
+    PyObject *result =
+        common ? PyObject_CallMethod(common, "after_loading", "iO", library, created) : NULL;
+    Py_DecRef(result);
+    return result;
+}
+
+void module_close(void)
+{
+    ramet = common = NULL;
 }

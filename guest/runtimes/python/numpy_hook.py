@@ -8,61 +8,41 @@ from __future__ import annotations
 
 import sys
 
-import _ramet
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from importlib.machinery import ModuleSpec
     from typing import Any
 
+    import _ramet
+    import common
+
 KINDS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+TYPE_NEW_OFFSET = 312
 
-
-class Held:
-    """Objects by their id, until nothing else refers to them. NumPy's take no weak reference."""
-
-    def __init__(self, release: Callable[[Any], object]) -> None:
-        self.items: dict[int, tuple[Any, int]] = {}
-        self.release = release
-        self.limit = 64
-        # Even while the interpreter ends, a listed address must not be freed.
-        _ramet.keep_for_ever(self.items)
-
-    def add(self, key: object, value: object, number: int = 0) -> None:
-        self.items[id(key)] = (value, number)
-        if len(self.items) > self.limit:
-            self.sweep()
-
-    def sweep(self) -> None:
-        unused = (object(), 0)
-        for key, item in self.items.copy().items():
-            value, spare = item[0], unused[0]
-            if sys.getrefcount(value) <= sys.getrefcount(spare) and self.items.get(key) is item:
-                self.items.pop(key, None)
-                self.release(value)
-        self.limit = 2 * len(self.items) + 64
+SeedSequence: Any = sys.modules["numpy.random"].SeedSequence
+entropy_field = vars(SeedSequence)["entropy"]
 
 
 def relist(generator: Any) -> None:
     if id(generator) in unseeded.items:
-        enlist(generator, _ramet.renewals())
+        enlist(generator, _ramet.generation())
 
 
 layouts: dict[type, list[tuple[int, int]]] = {}
-entropies = Held(lambda _: None)  # each with the count of renewals when it was drawn
-unseeded = Held(_ramet.drop)
-legacies = Held(lambda legacy: relist(legacy._bit_generator))  # each RandomState, by its generator
+entropies = common.Held(lambda _: None)  # each with the generation in which it was drawn
+unseeded = common.Held(_ramet.drop)
+# Each RandomState, by its generator.
+legacies = common.Held(lambda legacy: relist(legacy._bit_generator))
+jumping: set[object] = set()
 
 
 def enlist(generator: Any, since: int) -> None:
     layout = layouts.get(type(generator))
     if layout:
-        ranges = [(id(generator) + offset, size) for offset, size in layout]
+        ranges = [(id(generator) + offset, size, _ramet.RANDOM) for offset, size in layout]
         if legacy := legacies.items.get(id(generator)):
-            ranges.append((id(legacy[0]) + legacy[1], 0))
+            ranges.append((id(legacy[0]) + legacy[1], 1, 0))
         unseeded.add(generator, generator)
-        _ramet.put(generator, ranges, since)
+        _ramet.put(_ramet.NUMPY, generator, ranges, since)
 
 
 def delist(generator: Any) -> bool:
@@ -71,8 +51,17 @@ def delist(generator: Any) -> bool:
     return was_listed
 
 
+def note_seed() -> None:
+    if not jumping:  # jumped() copies a state, which is no seed of the program's
+        _ramet.mark(_ramet.NUMPY, _ramet.SEEDED)
+
+
+def memory_of(value: object) -> bytes:
+    return _ramet.memory_at(id(value), type(value).__basicsize__)
+
+
 def locate(value: object, content: bytes) -> int:
-    memory = _ramet.memory_of(value)
+    memory = memory_of(value)
     if memory.count(content) != 1:
         raise LookupError("the state is not where it should be")
     return memory.index(content)
@@ -101,47 +90,52 @@ def measure_spare_normal(random: Any) -> int:
     legacy.standard_normal()
     spare = legacy.get_state(legacy=False)["gauss"]
     offset = locate(legacy, sys.modules["numpy"].float64(spare).tobytes()) - 8
-    before = _ramet.memory_of(legacy)[offset]
+    before = memory_of(legacy)[offset]
     legacy.standard_normal()
-    if (before, _ramet.memory_of(legacy)[offset]) != (1, 0):
+    if (before, memory_of(legacy)[offset]) != (1, 0):
         raise LookupError("the flag is not where it should be")
     return offset
 
 
-def wrap(kind: type, name: str, replacement: Callable[..., Any]) -> None:
-    """`replacement` gets the original method before the caller's arguments."""
-    original = getattr(kind, name, None)
+def entropy_of(sequence: Any) -> object:
+    return entropy_field.__get__(sequence) if isinstance(sequence, SeedSequence) else None
 
-    def method(*args: Any, **kwargs: Any) -> Any:
-        return replacement(original, *args, **kwargs)
 
-    if original:
-        method.__dict__["__wrapped__"] = original
-        method.__name__, method.__doc__ = name, original.__doc__
-        _ramet.patch(kind, name, method)
+def copy_entropy(sequence: Any) -> object:
+    """A program that reads the entropy may give it as a seed, so it gets another object."""
+    entropy: Any = entropy_of(sequence)
+    return entropy + 0 if id(entropy) in entropies.items else entropy
 
 
 def initialise(original: Any, generator: Any, *args: Any, **kwargs: Any) -> None:
     delist(generator)
     original(generator, *args, **kwargs)
-    if drawn := entropies.items.get(id(getattr(generator._seed_seq, "entropy", None))):
+    if drawn := entropies.items.get(id(entropy_of(generator._seed_seq))):
         enlist(generator, drawn[1])
+    else:
+        note_seed()
 
 
 def give_state(original: Any, generator: Any, seed: Any) -> None:
-    since = _ramet.renewals()
+    since = _ramet.generation()
     listed = delist(generator)
     try:
         original(generator, seed)
         listed = seed is None
+        if not listed:
+            note_seed()
     finally:
         if listed:
             enlist(generator, since)
 
 
 def jump(original: Any, generator: Any, *args: Any, **kwargs: Any) -> Any:
-    since = _ramet.renewals()
-    jumped = original(generator, *args, **kwargs)
+    since = _ramet.generation()
+    jumping.add(generator)
+    try:
+        jumped = original(generator, *args, **kwargs)
+    finally:
+        jumping.discard(generator)
     if id(generator) in unseeded.items:
         enlist(jumped, since)
     return jumped
@@ -154,9 +148,9 @@ def hook_kind(kind: type) -> None:
         give_state(state.__set__, generator, value)
 
     _ramet.patch(kind, "state", property(state.__get__, set_state, doc=state.__doc__))
-    wrap(kind, "__init__", initialise)
-    wrap(kind, "_legacy_seeding", give_state)
-    wrap(kind, "jumped", jump)
+    common.wrap(kind, "__init__", initialise)
+    common.wrap(kind, "_legacy_seeding", give_state)
+    common.wrap(kind, "jumped", jump)
 
 
 def hook_legacy(random: Any, spare_normal: int) -> None:
@@ -177,7 +171,7 @@ def hook_legacy(random: Any, spare_normal: int) -> None:
     def set_bit_generator(bitgen: Any) -> None:
         give_generator(lambda _: setter(bitgen), random.mtrand._rand)
 
-    wrap(random.RandomState, "__init__", give_generator)
+    common.wrap(random.RandomState, "__init__", give_generator)
     adopt(random.mtrand._rand)
     setter: Any = getattr(random, "set_bit_generator", None)
     if setter:
@@ -185,53 +179,33 @@ def hook_legacy(random: Any, spare_normal: int) -> None:
         random.set_bit_generator = set_bit_generator
 
 
-def hook(random: Any) -> None:
+def hook(random: Any, since: int) -> None:
     kinds = [getattr(random, name) for name in KINDS if hasattr(random, name)]
     found = {kind: measure(kind) for kind in kinds}
     spare_normal = measure_spare_normal(random)
-    source: Any = sys.modules[random.SeedSequence.__module__]
+    source: Any = sys.modules[SeedSequence.__module__]
     randbits = source.randbits
 
     def draw_entropy(bits: int) -> Any:
-        since = _ramet.renewals()
+        since = _ramet.generation()
         entropy = randbits(bits)
         entropies.add(entropy, entropy, since)
         return entropy
 
     source.randbits = draw_entropy
+    _ramet.patch(SeedSequence, "entropy", property(copy_entropy))
     for kind in kinds:
         hook_kind(kind)
     hook_legacy(random, spare_normal)
+    for index, kind in enumerate(kinds):
+        constructor = _ramet.memory_at(id(kind) + TYPE_NEW_OFFSET, 8)
+        _ramet.set_code(index, int.from_bytes(constructor, "little"))
+
     layouts.update(found)
-
     samples = (random.PCG64(), random.RandomState(1)._bit_generator)
-    if [id(sample) in unseeded.items for sample in samples] != [True, False]:
+    if [delist(sample) for sample in samples] != [True, False]:
+        layouts.clear()
+        for generator, _ in unseeded.items.copy().values():
+            delist(generator)
         raise LookupError("this NumPy seeds its generators in another way")
-    enlist(random.mtrand._rand._bit_generator, -1)
-
-
-def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-    """Finds numpy.random as Python would, and has it hooked once it has loaded."""
-    finders: list[object] = list(sys.meta_path)
-    others = (getattr(one, "find_spec", None) for one in finders if one is not _ramet)
-    spec: ModuleSpec | None = next(
-        filter(None, (find(name, path, target) for find in others if find)), None
-    )
-    if spec is None:
-        return None
-    loader: Any = spec.loader
-    execute = loader.exec_module
-
-    def exec_module(module: Any) -> None:
-        execute(module)
-        if module.__name__ == name and not layouts:
-            try:
-                hook(module)
-            except Exception:
-                layouts.clear()
-                for generator, _ in unseeded.items.copy().values():
-                    delist(generator)
-            _ramet.numpy_hooked(bool(layouts))
-
-    loader.exec_module = exec_module
-    return spec
+    enlist(random.mtrand._rand._bit_generator, since)

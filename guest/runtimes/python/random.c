@@ -4,6 +4,8 @@
  */
 #include "runtimes/python/random.h"
 
+#include "runtimes/python/types.h"
+
 enum { STATE_WORDS = 624, STATE_BYTES = 4 * STATE_WORDS, UNTESTED = 0, FAILED = -1 };
 
 static struct {
@@ -15,7 +17,8 @@ static struct {
     long state_offset; /* or UNTESTED or FAILED */
 } hook;
 
-long attribute_number(PyObject *object, const char *name)
+/* Returns -1 with an exception set. */
+static long attribute_number(PyObject *object, const char *name)
 {
     PyObject *value = PyObject_GetAttrString(object, name);
     long number = value ? PyLong_AsLong(value) : -1;
@@ -75,7 +78,7 @@ static void list_generator(PyObject *generator, uint64_t since)
     PyObject *keeper = hook.state_offset == FAILED ? NULL : watch(generator);
     if (!keeper) {
         PyErr_Clear();
-        listing_mark(TABLE_REFUSED);
+        listing_mark(LIBRARY_RANDOM, MARK_FAILED);
         return;
     }
 
@@ -83,20 +86,23 @@ static void list_generator(PyObject *generator, uint64_t since)
         hook.slotted && PyType_IsSubtype(Py_TYPE(generator), (PyTypeObject *)hook.slotted);
     const uint64_t address = (uint64_t)generator;
     const struct table_range ranges[TABLE_RANGES] = {
-        { address + (uint64_t)hook.state_offset, STATE_BYTES, 0 },
-        { slotted ? address + (uint64_t)hook.base_bytes : 0, 0, (uint64_t)Py_None },
+        { address + (uint64_t)hook.state_offset, STATE_BYTES, TABLE_RANDOM },
+        { slotted ? address + (uint64_t)hook.base_bytes : 0, sizeof(PyObject *),
+          (uint64_t)Py_None },
     };
-    listing_put(generator, keeper, ranges, since);
+    listing_put(LIBRARY_RANDOM, generator, keeper, ranges, since);
 }
 
 /* The entry goes first, or a fork could overwrite a seed that was just given. */
 static PyObject *give_state(PyObject *method, PyObject *generator, PyObject *value)
 {
-    uint64_t since = listing_renewals();
+    uint64_t since = listing_generation();
     bool was_listed = listing_drop(generator);
     PyObject *result = PyObject_CallFunctionObjArgs(method, generator, value, NULL);
     PyObject *failure[3];
 
+    if (result && value != Py_None)
+        listing_mark(LIBRARY_RANDOM, MARK_SEEDED);
     if (result ? value == Py_None : was_listed) {
         PyErr_Fetch(&failure[0], &failure[1], &failure[2]);
         list_generator(generator, since);
@@ -123,7 +129,7 @@ static PyObject *replace(PyMethodDef *method)
 {
     PyObject *original = PyObject_GetAttrString(hook.base, method->ml_name);
     PyObject *ours = original ? PyDescr_NewMethod((PyTypeObject *)hook.base, method) : NULL;
-    bool done = ours && PyObject_SetAttrString(hook.base, method->ml_name, ours) == 0;
+    bool done = ours && types_patch(hook.base, method->ml_name, ours);
 
     Py_DecRef(ours);
     return done ? original : NULL;
@@ -158,23 +164,19 @@ bool random_install(void)
     static PyMethodDef setstate = { "setstate", hooked_setstate, METH_O,
                                     "setstate(state) -> None. Restores the generator's state." };
     PyObject *module = PyImport_ImportModule("_random");
+    PyObject *type = module ? PyObject_GetAttrString(module, "Random") : NULL;
+
+    /* For `random` imported anew. A second `_random` has another type, which is left alone. */
+    if (table.marks[LIBRARY_RANDOM] & MARK_HOOKED)
+        return type && (type == hook.slotted || type == hook.base);
 
     hook.slotted = NULL;
-    hook.base = module ? PyObject_GetAttrString(module, "Random") : NULL;
+    hook.base = type;
     hook.base_bytes = hook.base ? attribute_number(hook.base, "__basicsize__") : -1;
     hook.seed = hook.base_bytes < 0 ? NULL : replace(&seed);
     hook.setstate = hook.seed ? replace(&setstate) : NULL;
     if (!hook.setstate)
         return false;
-
-    /* A .pth file may have imported it before us. */
-    PyObject *early = PyDict_GetItemString(PyImport_GetModuleDict(), "random");
-    if (!early)
-        return add_gauss_slot(module);
-
-    PyObject *global = PyObject_GetAttrString(early, "_inst");
-    if (global)
-        list_generator(global, listing_renewals());
-    Py_DecRef(global);
-    return global;
+    listing_mark(LIBRARY_RANDOM, MARK_HOOKED);
+    return add_gauss_slot(module);
 }

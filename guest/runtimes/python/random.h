@@ -3,8 +3,5 @@
 
 #include "runtimes/python/listing.h"
 
-/* Returns false with an exception set. */
+/* For when `random` is about to run. If it returns false, an exception may be set. */
 bool random_install(void);
-
-/* A member that is a number, or -1 with an exception set. */
-long attribute_number(PyObject *object, const char *name);

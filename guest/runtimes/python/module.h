@@ -1,0 +1,10 @@
+/* Runs the hooks that are written in Python. Callers hold the GIL. */
+#pragma once
+
+#include "runtimes/python/listing.h"
+
+/* Has the library hooked once `created`, its module, has run. False with an exception set. */
+bool module_hook_later(enum library library, PyObject *created);
+
+/* For the end of the interpreter. Calls nothing of Python's. */
+void module_close(void);
