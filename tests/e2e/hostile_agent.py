@@ -176,7 +176,9 @@ class Agent:
         return bytes([FINDINGS]) + b"".join(finding() for _ in range(FINDINGS))
 
     def process(self):
-        return self.fields("4t") + sized(bytes(self.several(lambda: self.random.randrange(FINDINGS))))
+        return self.fields("4t") + sized(
+            bytes(self.several(lambda: self.random.randrange(FINDINGS)))
+        )
 
     def helper_output(self):
         entry = "t448tt8488tt"

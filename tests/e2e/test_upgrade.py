@@ -17,9 +17,7 @@ RELEASE = "9a07a40f0f8122c16846b454238e624a63b6d2df"
 
 # The release has this probe for its audit, and it draws as drawing.py asks.
 PYTHON = "python3 /run/ramet/runtime/audit/probe.py"
-RENEWED = {
-    f"python: running-{source}" for source in ("random", "instance", "tempfile", "openssl")
-}
+RENEWED = {f"python: running-{source}" for source in ("random", "instance", "tempfile", "openssl")}
 
 
 @pytest.fixture(scope="module")
