@@ -29,10 +29,8 @@ static void list_processes(struct survey *survey, const pid_t *pids, size_t coun
             continue;
         while (next < before_count && before[next].pid < process.pid)
             next++;
-        if (next < before_count && before[next].pid == process.pid) {
+        if (next < before_count && before[next].pid == process.pid)
             process_inherit(&process, &before[next]);
-            process.unsettled = before[next].unsettled;
-        }
         survey->processes[survey->count++] = process;
     }
     for (size_t i = 0; i < before_count; i++)

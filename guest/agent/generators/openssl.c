@@ -270,8 +270,7 @@ static void examine(struct scan *scan, const struct module *module)
         const struct range top = { thread->stack_pointer,
                                    MIN(stack.end, thread->stack_pointer + STACK_BYTES) };
 
-        /* A process may hold several copies of OpenSSL, and the threads lead to the DRBGs of all.
-         */
+        /* A process may hold several copies of OpenSSL, and a thread leads to the DRBGs of all. */
         if (!scan_first_visit(scan, (uint64_t)thread->id))
             continue;
         scan_thread_keys(scan, thread, try_context, NULL);

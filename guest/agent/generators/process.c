@@ -14,8 +14,7 @@ static const struct finding unreadable_code = {
 static const struct finding narrow_code = { "a 32-bit program", true, OUTCOME_SUSPECTED,
                                             "only 64-bit code is examined" };
 
-/* A process lives on in its other threads when the first has ended, and only they show its memory.
- */
+/* When its first thread has ended, only a process's other threads show its memory. */
 static pid_t living_thread(pid_t pid)
 {
     char path[32];
@@ -60,7 +59,14 @@ bool process_identify(struct process *process)
 
 void process_inherit(struct process *process, struct process *earlier)
 {
-    if (earlier->started != process->started || earlier->activity != process->activity)
+    if (earlier->started != process->started)
+        return;
+    if (earlier->unsettled) {
+        process->unsettled = true;
+        process->watched = earlier->watched;
+        earlier->watched = (struct writer){ 0 };
+    }
+    if (earlier->activity != process->activity)
         return;
     process->layout = earlier->layout;
     earlier->layout = (struct layout){ 0 };
@@ -136,7 +142,7 @@ static void scan_clear(struct scan *scan)
 
 void process_scan(struct process *process, struct module_files *files, struct writer *holds)
 {
-    AUTO(scan_clear) struct scan scan = { .process = process, .holds = holds, .pagemap = -1 };
+    AUTO(scan_clear) struct scan scan = { .process = process, .pagemap = -1 };
     struct layout *layout = &process->layout;
 
     process->finding_count = 0;
@@ -153,6 +159,7 @@ void process_scan(struct process *process, struct module_files *files, struct wr
         examine_module(&scan, loaded);
     }
     wiped_pages_examine(&scan);
+    threads_put_holds(&scan, holds);
 }
 
 static bool shares_keys(const struct finding *finding)
@@ -190,5 +197,6 @@ void layout_clear(struct layout *layout)
 void process_clear(struct process *process)
 {
     layout_clear(&process->layout);
+    writer_clear(&process->watched);
     patches_clear(&process->patches);
 }

@@ -31,6 +31,14 @@ struct layout {
     const struct finding *unread; /* if some of its code could not be examined */
 };
 
+/* A state that scan_left_alone watches. */
+struct watched_state {
+    uint64_t address;
+    pid_t thread;
+    uint64_t hash;
+    uint64_t ticks; /* the thread's CPU time when the state first had that hash */
+};
+
 struct process {
     pid_t pid;
     pid_t thread; /* one that is alive */
@@ -39,6 +47,7 @@ struct process {
     uint64_t started;
     uint64_t activity; /* changes with each page fault, and with the size of its mappings */
     struct layout layout;
+    struct writer watched; /* struct watched_state */
 
     const struct finding *findings[PROCESS_MAX_FINDINGS];
     size_t finding_count;
@@ -54,11 +63,12 @@ struct thread_state {
     uint64_t pointer; /* the thread pointer; 0 if it is not known */
     bool asked;
     bool is_glibc;
+    bool may_hold;
+    bool must_run;
 };
 
 struct scan {
     struct process *process;
-    struct writer *holds; /* pid_t: the threads to keep stopped during a retry */
     pid_t own_pid;
     struct writer threads;       /* struct thread */
     struct writer thread_states; /* struct thread_state, one for each */
@@ -71,7 +81,7 @@ struct scan {
 /* Reads the status. False for a process that has ended. */
 bool process_identify(struct process *process);
 
-/* Takes over the layout of an earlier scan if that still holds. */
+/* Takes over what an earlier scan learnt, as far as that still holds. */
 void process_inherit(struct process *process, struct process *earlier);
 
 /* Replaces its findings and patches, and adds to `holds`. It must be frozen. */
@@ -81,6 +91,9 @@ void process_report(struct process *process, const struct finding *finding);
 bool process_shares_keys(const struct process *process);
 void process_clear(struct process *process);
 void layout_clear(struct layout *layout);
+
+/* Adds the threads to keep stopped during a retry, as pid_t. */
+void threads_put_holds(const struct scan *scan, struct writer *holds);
 
 /* The parts of a scan that belong to no module. */
 void wiped_pages_examine(struct scan *scan);

@@ -254,8 +254,3 @@ void scan_retry(struct scan *scan, const struct finding *otherwise)
     scan->process->unsettled = true;
     scan_report(scan, otherwise);
 }
-
-void scan_hold(struct scan *scan, const struct thread *thread)
-{
-    put_raw(scan->holds, &thread->id, sizeof(thread->id));
-}

@@ -53,7 +53,7 @@ struct module {
 
 struct thread {
     pid_t id;
-    /* It stopped in its own code or in a brief system call, and so maybe in the middle of a draw.
+    /* It stopped in its own code or in a brief system call, so it may be in the middle of a draw.
      */
     bool busy;
     uint64_t stack_pointer;
@@ -83,6 +83,7 @@ struct recognizer {
 pid_t scan_pid(const struct scan *scan); /* as the agent sees it, for /proc */
 pid_t scan_own_pid(struct scan *scan);   /* what getpid() returns to the process */
 struct thread *scan_threads(struct scan *scan, size_t *count);
+const struct thread *scan_busy_thread(struct scan *scan); /* any one, or NULL */
 
 /* The start of /proc/PID/`file`, with a NUL after it. It lasts until the next call. */
 const char *scan_proc_file(struct scan *scan, const char *file, size_t *size);
@@ -113,8 +114,9 @@ void scan_pointers(struct scan *scan, struct range range, pointer_visitor *visit
 /* The base of the thread's FS segment, or 0. */
 uint64_t scan_thread_pointer(struct scan *scan, struct thread *thread);
 
-/* Where a thread's copy of the module's thread-local variables begins. It may not exist yet. */
-uint64_t scan_thread_block(struct scan *scan, struct thread *thread, const struct module *module);
+/* A thread's copy of the module's thread-local variables. It is empty if there is none yet. */
+struct range scan_thread_block(struct scan *scan, struct thread *thread,
+                               const struct module *module);
 
 /* Visits the pointers in a thread's copy of the module's thread-local variables. */
 void scan_thread_locals(struct scan *scan, struct thread *thread, const struct module *module,
@@ -151,3 +153,11 @@ void scan_retry(struct scan *scan, const struct finding *otherwise);
  * another generator's sake, so that many busy threads need not reach good places at one moment.
  */
 void scan_hold(struct scan *scan, const struct thread *thread);
+
+/*
+ * For a state that looks the same at rest and in the middle of a change. True once the thread has
+ * run for far longer than a change takes, between scans that all saw these bytes at this address.
+ * Until then the thread is not held, and the recognizer should ask for a retry.
+ */
+bool scan_left_alone(struct scan *scan, const struct thread *thread, uint64_t address,
+                     const void *state, size_t size);

@@ -14,6 +14,8 @@ enum {
     SEED_MAX_BYTES = 4096,
     BLOCK_MAX_BYTES = 1024 * 1024,
     MAX_MODULE_ID = 1 << 16,
+    MAX_WATCHED = 1024,
+    LEFT_ALONE_TICKS = 2, /* of 10 ms each, so at least 10 ms */
 
     /* From the thread pointer, in glibc's struct pthread. Debuggers rely on its first part. */
     GLIBC_ROBUST_LIST = 0x2e0,
@@ -99,14 +101,82 @@ struct thread *scan_threads(struct scan *scan, size_t *count)
     return ITEMS(struct thread, scan->threads);
 }
 
+const struct thread *scan_busy_thread(struct scan *scan)
+{
+    size_t count;
+    const struct thread *threads = scan_threads(scan, &count);
+
+    for (const struct thread *thread = threads; thread < threads + count; thread++)
+        if (thread->busy)
+            return thread;
+    return NULL;
+}
+
+static struct thread_state *state_of(const struct scan *scan, const struct thread *thread)
+{
+    return ITEMS(struct thread_state, scan->thread_states) +
+           (thread - ITEMS(struct thread, scan->threads));
+}
+
+void scan_hold(struct scan *scan, const struct thread *thread)
+{
+    state_of(scan, thread)->may_hold = true;
+}
+
+void threads_put_holds(const struct scan *scan, struct writer *holds)
+{
+    const struct thread *threads = ITEMS(struct thread, scan->threads);
+
+    for (size_t i = 0; i < ITEM_COUNT(struct thread, scan->threads); i++)
+        if (state_of(scan, threads + i)->may_hold && !state_of(scan, threads + i)->must_run)
+            put_raw(holds, &threads[i].id, sizeof(pid_t));
+}
+
+/* The time in user mode, which is the twelfth field after the name. */
+static uint64_t user_ticks(const struct scan *scan, const struct thread *thread)
+{
+    enum { USER_TIME = 12 };
+    char path[64];
+    char text[1024];
+
+    snprintf(path, sizeof(path), "/proc/%d/task/%d/stat", scan->process->pid, thread->id);
+    io_read_text(AT_FDCWD, path, text, sizeof(text));
+
+    const char *field = strrchr(text, ')');
+    for (int i = 0; i < USER_TIME && field; i++)
+        field = strchr(field + 1, ' ');
+    return field ? strtoull(field, NULL, 10) : 0;
+}
+
+bool scan_left_alone(struct scan *scan, const struct thread *thread, uint64_t address,
+                     const void *state, size_t size)
+{
+    struct writer *watched = &scan->process->watched;
+    struct watched_state *known = ITEMS(struct watched_state, *watched);
+    const struct watched_state *end = known + ITEM_COUNT(struct watched_state, *watched);
+    struct watched_state now = { address, thread->id, 0, user_ticks(scan, thread) };
+
+    for (size_t i = 0; i < size; i++)
+        now.hash = (now.hash ^ ((const uint8_t *)state)[i]) * UINT64_C(0x100000001b3);
+    while (known < end && (known->address != address || known->thread != thread->id))
+        known++;
+    if (known < end && known->hash != now.hash)
+        *known = now;
+    else if (known < end && now.ticks >= known->ticks + LEFT_ALONE_TICKS)
+        return true;
+    else if (known == end && ITEM_COUNT(struct watched_state, *watched) < MAX_WATCHED)
+        put_raw(watched, &now, sizeof(now));
+    state_of(scan, thread)->must_run = true;
+    return false;
+}
+
 /*
  * glibc registers a list inside each thread's control block, whose address the kernel tells in one
  * call, even while a debugger is attached. For other threads it takes the registers.
  */
 static const struct thread_state *locate(struct scan *scan, const struct thread *thread)
 {
-    struct thread_state *state = ITEMS(struct thread_state, scan->thread_states) +
-                                 (thread - ITEMS(struct thread, scan->threads));
+    struct thread_state *state = state_of(scan, thread);
     struct user_regs_struct registers;
     uint64_t list = 0;
     size_t size;
@@ -120,8 +190,7 @@ static const struct thread_state *locate(struct scan *scan, const struct thread 
         state->pointer = list - GLIBC_ROBUST_LIST;
     } else if (tracing_read_registers(thread->id, &registers)) {
         state->pointer = registers.fs_base;
-        /* A sandbox's filter may have refused the list. The first block of keys gives glibc away.
-         */
+        /* A seccomp filter may have refused the list. The first block of keys shows glibc too. */
         state->is_glibc = scan_word(scan, state->pointer + GLIBC_KEY_BLOCKS) ==
                           state->pointer + GLIBC_KEY_BLOCKS - GLIBC_BLOCK_BYTES;
     } else {
@@ -146,7 +215,7 @@ static uint64_t block_by_id(struct scan *scan, const struct thread_state *state,
                                                       : 0;
 }
 
-uint64_t scan_thread_block(struct scan *scan, struct thread *thread, const struct module *module)
+static uint64_t block_start(struct scan *scan, struct thread *thread, const struct module *module)
 {
     const struct thread_block *block = &module->loaded->file->thread_block;
 
@@ -168,14 +237,19 @@ uint64_t scan_thread_block(struct scan *scan, struct thread *thread, const struc
                               : block_by_id(scan, state, scan_word(scan, value));
 }
 
+struct range scan_thread_block(struct scan *scan, struct thread *thread,
+                               const struct module *module)
+{
+    uint64_t start = block_start(scan, thread, module);
+    uint64_t size = MIN(module->loaded->file->thread_block.size, BLOCK_MAX_BYTES);
+
+    return scan_is_data(scan, start) ? (struct range){ start, start + size } : (struct range){ 0 };
+}
+
 void scan_thread_locals(struct scan *scan, struct thread *thread, const struct module *module,
                         pointer_visitor *visit, void *context)
 {
-    uint64_t start = scan_thread_block(scan, thread, module);
-    uint64_t size = MIN(module->loaded->file->thread_block.size, BLOCK_MAX_BYTES);
-
-    if (scan_is_data(scan, start))
-        scan_pointers(scan, (struct range){ start, start + size }, visit, context);
+    scan_pointers(scan, scan_thread_block(scan, thread, module), visit, context);
 }
 
 void scan_thread_keys(struct scan *scan, struct thread *thread, pointer_visitor *visit,

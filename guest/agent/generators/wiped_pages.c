@@ -46,7 +46,8 @@ void wiped_pages_examine(struct scan *scan)
     uint64_t words[PAGE_WORDS];
 
     for (size_t i = 0; i < count; i++) {
-        if (pages[i].on_fork == PAGE_COPIED ||
+        /* A recognizer may have taken the page. */
+        if (pages[i].on_fork == PAGE_COPIED || !scan_first_visit(scan, pages[i].address) ||
             !scan_read(scan, pages[i].address, words, sizeof(words)))
             continue;
 
@@ -60,6 +61,7 @@ void wiped_pages_examine(struct scan *scan)
         } else if (words[0] <= 1) {
             scan_write(scan, pages[i].address, &zero, sizeof(zero));
             scan_report(scan, &flag);
+            scan_busy_thread(scan); /* which renews a seed that getrandom is returning */
         } else if (words[0] != (uint64_t)scan_own_pid(scan)) { /* a cached pid stays right */
             scan_report(scan, &unknown_flag);
         }

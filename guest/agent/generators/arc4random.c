@@ -1,0 +1,130 @@
+/*
+ * OpenBSD's arc4random, as libbsd, LibreSSL and OpenSSH carry it. glibc's own keeps no state.
+ *
+ * It reseeds when the pid that it has stored is not the process's. Clearing that pid holds even
+ * in the middle of a reseed, but its place is up to the linker, so the state is replaced as well.
+ */
+#include "agent/generators/chacha.h"
+#include "agent/generators/recognizers.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+#define NAME "arc4random"
+
+static const struct finding renewed = { NAME, true, OUTCOME_RENEWED, NULL };
+
+enum { MARKER_OPENSSH = 1 << 1 };
+enum { NOTE_STATE_POINTER, NOTE_COUNTS_POINTER };
+
+enum {
+    WORD = sizeof(uint64_t),
+    BUFFER_BYTES = 1024,
+    MAX_UNTIL_RESEED = 2 * 1024 * 1024,
+    PID_BEFORE_POINTERS = 72, /* GCC puts a flag and the mutex between them */
+    BSS_MAX_BYTES = 32 * 1024,
+};
+
+/* This and the state each have a page of their own. */
+struct counts {
+    uint64_t buffered;
+    uint64_t until_reseed;
+};
+
+/* Before OpenSSH 9.1 the state is in plain variables. */
+struct variables {
+    struct chacha chacha;
+    int32_t pid;
+    int32_t initialized;
+};
+
+static const int32_t no_pid = 0;
+
+static bool is_chacha(const struct chacha *chacha)
+{
+    return memcmp(chacha->constant, CHACHA_CONSTANT, sizeof(chacha->constant)) == 0;
+}
+
+static bool is_page(const struct scan *scan, uint64_t address)
+{
+    return address % PAGE_BYTES == 0 && scan_is_data(scan, address);
+}
+
+static bool renew_pages(struct scan *scan, uint64_t state_slot, uint64_t counts_slot)
+{
+    const uint64_t pid_slot = MIN(state_slot, counts_slot) - PID_BEFORE_POINTERS;
+    const uint64_t state = scan_word(scan, state_slot);
+    const uint64_t counts_at = scan_word(scan, counts_slot);
+    const uint64_t now = 0;
+    struct counts counts;
+    struct chacha chacha;
+
+    if (!is_page(scan, state) || !is_page(scan, counts_at) ||
+        !scan_read(scan, state, &chacha, sizeof(chacha)) || !is_chacha(&chacha) ||
+        !scan_read(scan, counts_at, &counts, sizeof(counts)) || counts.buffered > BUFFER_BYTES ||
+        counts.until_reseed > MAX_UNTIL_RESEED)
+        return false;
+
+    /* Some builds have the kernel wipe them at a fork. */
+    scan_first_visit(scan, state);
+    scan_first_visit(scan, counts_at);
+    scan_write_random(scan, state + offsetof(struct chacha, key), sizeof(chacha.key));
+    scan_write_random(scan, state + sizeof(chacha), BUFFER_BYTES);
+    scan_write(scan, counts_at + offsetof(struct counts, until_reseed), &now, sizeof(now));
+    if (scan_word(scan, pid_slot) == (uint64_t)scan_own_pid(scan))
+        scan_write(scan, pid_slot, &no_pid, sizeof(no_pid));
+    scan_report(scan, &renewed);
+    return true;
+}
+
+/* The two pointers are neighbours, in either order. */
+static void try_pages(struct scan *scan, uint64_t slot, uint64_t pointer, void *context)
+{
+    const struct module *module = context;
+
+    for (uint64_t other = slot - WORD; other <= slot + WORD; other += 2 * WORD) {
+        if (pointer % PAGE_BYTES == 0 && renew_pages(scan, slot, other)) {
+            module->notes[NOTE_STATE_POINTER] = slot - module->base;
+            module->notes[NOTE_COUNTS_POINTER] = other - module->base;
+        }
+    }
+}
+
+static void renew_variables(struct scan *scan, const struct module *module)
+{
+    uint8_t bytes[BSS_MAX_BYTES];
+    uint64_t start = roundup(module->bss.start, WORD);
+    size_t size = module->bss.end > start ? MIN(sizeof(bytes), module->bss.end - start) : 0;
+    struct variables variables;
+
+    if (!scan_read(scan, start, bytes, size))
+        return;
+    for (size_t at = 0; at + sizeof(variables) <= size; at += WORD) {
+        memcpy(&variables, bytes + at, sizeof(variables));
+        if (is_chacha(&variables.chacha) && variables.initialized == 1 &&
+            (variables.pid == no_pid || variables.pid == scan_own_pid(scan))) {
+            scan_write(scan, start + at + offsetof(struct variables, pid), &no_pid, sizeof(no_pid));
+            scan_report(scan, &renewed);
+        }
+    }
+}
+
+static void examine(struct scan *scan, const struct module *module)
+{
+    const uint64_t *notes = module->notes;
+
+    if (notes[NOTE_STATE_POINTER]) {
+        renew_pages(scan, module->base + notes[NOTE_STATE_POINTER],
+                    module->base + notes[NOTE_COUNTS_POINTER]);
+        return;
+    }
+    scan_pointers(scan, module->bss, try_pages, (void *)module);
+    if (module->markers & MARKER_OPENSSH)
+        renew_variables(scan, module);
+}
+
+const struct recognizer arc4random_recognizer = {
+    .markers = { CHACHA_CONSTANT, "Couldn't obtain random bytes" },
+    .symbol = "arc4random_stir",
+    .examine = examine,
+};
