@@ -14,6 +14,32 @@ LINKS = {
 }
 UNNEEDED = ("usr/share/doc", "usr/share/man", "usr/include", "lib", "bin", "sbin")
 
+# What `service NAME start` needs of these packages' install scripts, which take minutes under
+# emulation. PostgreSQL has TLS on, and a superuser and a database for the default user.
+SERVICES = {
+    "postgresql": """
+        groupadd -r ssl-cert
+        useradd -r -U -G ssl-cert -m -d /var/lib/postgresql -s /bin/bash postgres
+        openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost \\
+            -keyout /etc/ssl/private/ssl-cert-snakeoil.key -out /etc/ssl/certs/ssl-cert-snakeoil.pem
+        chgrp -R ssl-cert /etc/ssl/private
+        chmod -R g+rX /etc/ssl/private
+        install -d -o postgres -g postgres /etc/postgresql /var/log/postgresql
+        cp /usr/share/postgresql-common/createcluster.conf /etc/postgresql-common
+        pg_createcluster --locale C.UTF-8 15 main -- --no-sync
+        printf '%s\\n' 'CREATE ROLE "user" LOGIN SUPERUSER' 'CREATE DATABASE "user"' |
+            runuser -u postgres -- /usr/lib/postgresql/15/bin/postgres --single -F \\
+                -D /etc/postgresql/15/main""",
+    "redis-server": """
+        useradd -r -U redis
+        install -d -o redis -g redis /var/lib/redis /var/log/redis""",
+    "nginx": "ln -s ../sites-available/default /etc/nginx/sites-enabled",
+    "openssh-server": """
+        useradd -r -d /run/sshd sshd
+        cp /usr/share/openssh/sshd_config /etc/ssh
+        ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/ssh_host_ed25519_key""",
+}
+
 
 def unpack(folder: Path, status: Path, packages: list[str]) -> Path:
     """Returns a tree with these and all that they need beyond the dpkg `status` of the image."""
@@ -51,4 +77,6 @@ def install(
         tree = unpack(folder, folder / "status", packages)
         if copy:
             shutil.copytree(copy, tree / "home/user")
-        ramet("run", "-u", "root", "--copy-in", f"{tree}/.:/", "--commit", name, "--", "ldconfig")
+        script = "\n".join(["ldconfig", *(SERVICES.get(package, "") for package in packages)])
+        options = ["-u", "root", "--copy-in", f"{tree}/.:/", "--commit", name]
+        ramet("run", *options, "--", "sh", "-ec", script)
