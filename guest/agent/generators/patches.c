@@ -13,6 +13,7 @@ struct record {
     patch_renewer *renew;
     size_t size;
     bool has_data;
+    uint64_t second_address; /* if it is not 0, the second half goes there */
 };
 
 /* Writes that go to the process in one call. */
@@ -25,11 +26,19 @@ struct batch {
 void patches_add(struct patches *patches, uint64_t address, const void *data, size_t size,
                  patch_renewer *renew)
 {
-    const struct record record = { address, renew, size, data != NULL };
+    const struct record record = { address, renew, size, data != NULL, 0 };
 
     put_raw(&patches->records, &record, sizeof(record));
     if (data)
         put_raw(&patches->records, data, size);
+}
+
+void patches_add_pair(struct patches *patches, uint64_t first, uint64_t second, size_t size,
+                      patch_renewer *renew)
+{
+    const struct record record = { first, renew, size, false, second };
+
+    put_raw(&patches->records, &record, sizeof(record));
 }
 
 static void wipe(struct writer *writer)
@@ -77,8 +86,12 @@ int patches_apply(const struct patches *patches, pid_t pid)
         }
         if (record.renew)
             record.renew(bytes, record.size);
-        batch.targets[batch.count++] = (struct iovec){ (void *)record.address, record.size };
-        if ((batch.count == BATCH_WRITES || batch.bytes.size >= BATCH_BYTES) &&
+
+        size_t size = record.second_address ? record.size / 2 : record.size;
+        batch.targets[batch.count++] = (struct iovec){ (void *)record.address, size };
+        if (record.second_address)
+            batch.targets[batch.count++] = (struct iovec){ (void *)record.second_address, size };
+        if ((batch.count + 2 > BATCH_WRITES || batch.bytes.size >= BATCH_BYTES) &&
             flush(&batch, pid) < 0)
             return -1;
     }

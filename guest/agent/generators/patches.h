@@ -13,6 +13,10 @@ struct patches {
 void patches_add(struct patches *patches, uint64_t address, const void *data, size_t size,
                  patch_renewer *renew);
 
+/* `renew` fills `size` bytes, and half of them go to each address. */
+void patches_add_pair(struct patches *patches, uint64_t first, uint64_t second, size_t size,
+                      patch_renewer *renew);
+
 /* The writes obey the process's page protection. Sets errno on failure. */
 int patches_apply(const struct patches *patches, pid_t pid);
 

@@ -17,7 +17,7 @@ enum {
     FIRST_VISITED_SLOTS = 64,
 };
 
-#define POINTERS_MAX_BYTES (UINT64_C(16) << 30)
+#define RANGE_MAX_BYTES (UINT64_C(16) << 30)
 #define PAGEMAP_PRESENT (UINT64_C(1) << 63)
 #define PAGEMAP_SWAPPED (UINT64_C(1) << 62)
 
@@ -71,6 +71,27 @@ uint64_t scan_symbol(struct scan *scan, const struct module *module, const char 
     return elf_file_load(&elf, fd) && elf_file_symbol(&elf, name, &symbol)
                ? module->base + symbol.st_value
                : 0;
+}
+
+uint64_t scan_operand(struct scan *scan, const struct module *module, const char *function,
+                      const char opcode[2], size_t immediate_bytes)
+{
+    enum { CODE_BYTES = 256, OPCODE_BYTES = 2 };
+    uint64_t start = scan_symbol(scan, module, function);
+    uint8_t code[CODE_BYTES];
+    int32_t offset;
+
+    if (!start || !scan_read(scan, start, code, sizeof(code)))
+        return 0;
+
+    const uint8_t *at = memmem(code, sizeof(code) - sizeof(offset), opcode, OPCODE_BYTES);
+    if (!at)
+        return 0;
+    memcpy(&offset, at + OPCODE_BYTES, sizeof(offset));
+
+    uint64_t next = start + (size_t)(at - code) + OPCODE_BYTES + sizeof(offset) + immediate_bytes;
+    uint64_t address = next + (uint64_t)(int64_t)offset;
+    return range_holds(module->data, address) ? address : 0;
 }
 
 struct range scan_section(struct scan *scan, const struct module *module, const char *name)
@@ -137,24 +158,8 @@ struct range scan_mapping(const struct scan *scan, uint64_t address)
     return region ? region->range : (struct range){ 0 };
 }
 
-static void visit_range(struct scan *scan, struct range range, pointer_visitor *visit,
-                        void *context)
-{
-    uint64_t words[CHUNK_BYTES / WORD];
-
-    for (uint64_t at = range.start; at < range.end; at += CHUNK_BYTES) {
-        const struct iovec theirs = { (void *)at, MIN(CHUNK_BYTES, range.end - at) };
-        const struct iovec ours = { words, theirs.iov_len };
-        ssize_t size = process_vm_readv(scan->process->thread, &ours, 1, &theirs, 1, 0);
-
-        for (ssize_t i = 0; i < size / WORD; i++)
-            if (words[i] && words[i] % WORD == 0 && scan_is_data(scan, words[i]))
-                visit(scan, at + (uint64_t)i * WORD, words[i], context);
-    }
-}
-
-/* A page that was never touched holds no pointer, and reading it would bring it into memory. */
-static void visit_touched(struct scan *scan, struct range range, pointer_visitor *visit,
+/* Reading a page that was never touched would bring it into memory. */
+static void visit_touched(struct scan *scan, struct range range, range_visitor *visit,
                           void *context)
 {
     uint64_t first = range.start / PAGE_BYTES;
@@ -168,20 +173,19 @@ static void visit_touched(struct scan *scan, struct range range, pointer_visitor
     for (size_t start = 0, end; start < count; start = end + 1) {
         for (end = start; end < count && (pages[end] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED));)
             end++;
-        visit_range(scan,
-                    (struct range){ MAX(range.start, (first + start) * PAGE_BYTES),
-                                    MIN(range.end, (first + end) * PAGE_BYTES) },
-                    visit, context);
+        visit(scan,
+              (struct range){ MAX(range.start, (first + start) * PAGE_BYTES),
+                              MIN(range.end, (first + end) * PAGE_BYTES) },
+              context);
     }
 }
 
-void scan_pointers(struct scan *scan, struct range range, pointer_visitor *visit, void *context)
+void scan_touched(struct scan *scan, struct range range, range_visitor *visit, void *context)
 {
-    range.start = roundup(range.start, WORD);
-    if (range.end <= range.start || range.end - range.start > POINTERS_MAX_BYTES)
+    if (range.end <= range.start || range.end - range.start > RANGE_MAX_BYTES)
         return;
     if (range.end - range.start <= CHUNK_BYTES) {
-        visit_range(scan, range, visit, context);
+        visit(scan, range, context);
         return;
     }
     for (uint64_t at = range.start, end; at < range.end; at = end) {
@@ -190,6 +194,35 @@ void scan_pointers(struct scan *scan, struct range range, pointer_visitor *visit
             break;
         visit_touched(scan, (struct range){ at, end }, visit, context);
     }
+}
+
+struct pointer_search {
+    pointer_visitor *visit;
+    void *context;
+};
+
+static void visit_pointers(struct scan *scan, struct range range, void *context)
+{
+    const struct pointer_search *search = context;
+    uint64_t words[CHUNK_BYTES / WORD];
+
+    for (uint64_t at = range.start; at < range.end; at += CHUNK_BYTES) {
+        const struct iovec theirs = { (void *)at, MIN(CHUNK_BYTES, range.end - at) };
+        const struct iovec ours = { words, theirs.iov_len };
+        ssize_t size = process_vm_readv(scan->process->thread, &ours, 1, &theirs, 1, 0);
+
+        for (ssize_t i = 0; i < size / WORD; i++)
+            if (words[i] && words[i] % WORD == 0 && scan_is_data(scan, words[i]))
+                search->visit(scan, at + (uint64_t)i * WORD, words[i], search->context);
+    }
+}
+
+void scan_pointers(struct scan *scan, struct range range, pointer_visitor *visit, void *context)
+{
+    struct pointer_search search = { visit, context };
+
+    range.start = roundup(range.start, WORD);
+    scan_touched(scan, range, visit_pointers, &search);
 }
 
 void scan_report(struct scan *scan, const struct finding *finding)
@@ -247,6 +280,12 @@ void scan_write_with(struct scan *scan, uint64_t address, const void *data, size
                      void (*renew)(void *data, size_t size))
 {
     patches_add(&scan->process->patches, address, data, size, renew);
+}
+
+void scan_write_pair(struct scan *scan, uint64_t first, uint64_t second, size_t size,
+                     void (*renew)(void *data, size_t size))
+{
+    patches_add_pair(&scan->process->patches, first, second, size, renew);
 }
 
 void scan_retry(struct scan *scan, const struct finding *otherwise)

@@ -91,6 +91,14 @@ const char *scan_proc_file(struct scan *scan, const char *file, size_t *size);
 /* The address of a symbol that the module exports, or 0. It reads the file, so note the result. */
 uint64_t scan_symbol(struct scan *scan, const struct module *module, const char *name);
 
+/*
+ * The address of a variable that is not exported, or 0. It is the operand of the first instruction
+ * near the start of an exported function that has this two-byte opcode, then an offset from the
+ * program counter, and then an immediate of this size. Note the result.
+ */
+uint64_t scan_operand(struct scan *scan, const struct module *module, const char *function,
+                      const char opcode[2], size_t immediate_bytes);
+
 /* A section of the module by its name, or an empty range. It reads the file too. */
 struct range scan_section(struct scan *scan, const struct module *module, const char *name);
 
@@ -104,6 +112,11 @@ bool scan_is_data(const struct scan *scan, uint64_t address);
 
 /* The mapping that holds the address, or an empty range. It makes no system call. */
 struct range scan_mapping(const struct scan *scan, uint64_t address);
+
+typedef void range_visitor(struct scan *scan, struct range range, void *context);
+
+/* Visits the parts of a range whose pages have been touched. The others were never written. */
+void scan_touched(struct scan *scan, struct range range, range_visitor *visit, void *context);
 
 /* Gets a pointer into private writable memory, and the address at which it is stored. */
 typedef void pointer_visitor(struct scan *scan, uint64_t slot, uint64_t pointer, void *context);
@@ -139,6 +152,10 @@ void scan_write_random(struct scan *scan, uint64_t address, size_t size);
 
 /* For a state whose parts must agree. At each renewal `renew` changes a copy of `data` in place. */
 void scan_write_with(struct scan *scan, uint64_t address, const void *data, size_t size,
+                     void (*renew)(void *data, size_t size));
+
+/* For two variables that must agree. `renew` fills `size` bytes, and half of them go to each. */
+void scan_write_pair(struct scan *scan, uint64_t first, uint64_t second, size_t size,
                      void (*renew)(void *data, size_t size));
 
 /*
