@@ -112,7 +112,6 @@ static int launch(struct command *command, const struct command_request *request
         .cwd = request->cwd,
         .helper = command->flags & START_HELPER,
         .terminal = command->flags & START_TERMINAL,
-        .runtime_hooks = request->runtime_hooks && !(command->flags & START_HELPER),
         .cgroup = cgroup_create(command->cgroup, err),
         .stdio = { -1, -1, -1 },
         .failure = -1,

@@ -44,7 +44,6 @@ struct command_request {
     uint64_t key;
     uint32_t flags;
     bool beside_workload;
-    bool runtime_hooks;
     uint64_t timeout_ms;
     uint64_t holder;
     const char *user;

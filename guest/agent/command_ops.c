@@ -22,10 +22,10 @@ static void read_details(struct reader *args, struct command_request *request)
     request->shown_environment = request->environment + count - MIN(shown, count);
 }
 
-int command_ops_start(struct commands *commands, bool runtime_hooks, struct reader *args,
+int command_ops_start(struct commands *commands, struct reader *args,
                       struct writer *reply, struct error *err)
 {
-    struct command_request request = { .runtime_hooks = runtime_hooks };
+    struct command_request request = { 0 };
 
     request.key = get_u64(args);
     request.flags = get_u32(args);

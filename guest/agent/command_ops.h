@@ -5,7 +5,7 @@
 
 enum { OP_WAITS = 1 };
 
-int command_ops_start(struct commands *commands, bool runtime_hooks, struct reader *args,
+int command_ops_start(struct commands *commands, struct reader *args,
                       struct writer *reply, struct error *err);
 int command_ops_list(const struct commands *commands, struct writer *reply, struct error *err);
 

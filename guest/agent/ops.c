@@ -143,7 +143,7 @@ int ops_run(struct guest *guest, uint8_t op, struct reader *args, struct writer 
     case OP_CONNECTIONS:
         return connections_destroy(&guest->survey, err);
     case OP_START:
-        return command_ops_start(&guest->commands, !guest->runtimes.off, args, reply, err);
+        return command_ops_start(&guest->commands, args, reply, err);
     case OP_LIST:
         return command_ops_list(&guest->commands, reply, err);
     case OP_USAGE:

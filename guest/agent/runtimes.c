@@ -17,35 +17,12 @@ enum {
     JAVA_MAX_WAIT_MS = 250,
 };
 
-static int create_page(const char *path, struct error *err)
-{
-    AUTO(closep) int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
-
-    return fd < 0 || ftruncate(fd, TABLE_BYTES) < 0 ? error_sys(err, errno, "create %s", path) : 0;
-}
-
 int runtimes_prepare(int folder, struct error *err)
 {
     if (mkdir(RUNTIME_DIR, 0755) < 0 ||
         move_mount(folder, "", AT_FDCWD, RUNTIME_DIR, MOVE_MOUNT_F_EMPTY_PATH) < 0)
         return error_sys(err, errno, "mount " RUNTIME_DIR);
-    return create_page(TABLE_PATH, err);
-}
-
-static void prepend(const char *name, const char *ours, const char *separator)
-{
-    const char *theirs = getenv(name);
-    AUTO(freep) char *joined = NULL;
-
-    if (!theirs || !*theirs)
-        setenv(name, ours, 1);
-    else if (!strstr(theirs, ours) && asprintf(&joined, "%s%s%s", ours, separator, theirs) > 0)
-        setenv(name, joined, 1);
-}
-
-void runtimes_set_environment(void)
-{
-    prepend("NODE_OPTIONS", "--require " RUNTIME_DIR "/node/hook.cjs", " ");
+    return 0;
 }
 
 /* Waiting keeps the clock right. Only one that was far ahead of the host's is left ahead. */

@@ -1,9 +1,10 @@
-/* The agent's half of the runtime hooks: it hands them to commands, and renews what they list. */
+/* The files that ramet adds to a guest, and the step of a reseal that renews its generators. */
 #pragma once
 
 #include "agent/injection/injector.h"
 #include "agent/survey.h"
-#include "runtimes/table.h"
+
+#define RUNTIME_DIR "/run/ramet/runtime"
 
 /* Start it zeroed, which is with the hooks on. */
 struct runtimes {
@@ -14,9 +15,6 @@ struct runtimes {
 
 /* At boot. `folder` is a detached mount of the initramfs's runtime folder. */
 int runtimes_prepare(int folder, struct error *err);
-
-/* In a new process, as root: adds the hooks to its environment. What fails is left out. */
-void runtimes_set_environment(void);
 
 /* The reseal step. What ran with the hooks on is renewed even if `enabled` is false. */
 int runtimes_renew(struct runtimes *runtimes, const struct survey *survey, bool enabled,

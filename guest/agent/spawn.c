@@ -2,7 +2,6 @@
 
 #include "agent/account.h"
 #include "agent/helper.h"
-#include "agent/runtimes.h"
 #include "base/io.h"
 #include "base/scope.h"
 #include "proto/protocol.h"
@@ -43,8 +42,6 @@ static void set_environment(const struct spawn *spawn, const struct account *acc
     setenv("LOGNAME", account->name, 1);
     for (const char *const *entry = spawn->environment; *entry; entry++)
         putenv((char *)*entry);
-    if (spawn->runtime_hooks)
-        runtimes_set_environment();
     if (spawn->helper) {
         snprintf(owner, sizeof(owner), "%u:%u", account->uid, account->gid);
         setenv(HELPER_OWNER, owner, 1);

@@ -1,13 +1,3 @@
-# No libc, so that glibc and musl images load them alike. The host program supplies all they call.
-hook_options = {
-  'c_args': strict + ['-ffreestanding', '-fno-stack-protector', '-U_FORTIFY_SOURCE'],
-  'gnu_symbol_visibility': 'hidden',
-  'include_directories': include_directories('..'),
-  'implicit_include_directories': false,
-  'link_args': ['-nostdlib', '-s', '-Wl,-z,noseparate-code'],
-  'override_options': ['b_sanitize=none'],
-}
-
 python_headers = dependency('python3', method: 'pkg-config', include_type: 'system')
 
 python_sources = custom_target(
@@ -18,7 +8,6 @@ python_sources = custom_target(
 
 # The rest of the folder is text, which src/image/embedded.S takes from here.
 runtime_modules = [
-  shared_module('ramet-node', 'node/addon.c', kwargs: hook_options),
   shared_module(
     'ramet-python',
     'python/entry.c',
@@ -28,11 +17,14 @@ runtime_modules = [
     'python/types.c',
     python_sources,
     dependencies: python_headers.partial_dependency(compile_args: true, includes: true),
+    # No libc, so that glibc and musl images load it alike. Python supplies all that it calls.
     # guest/agent/injection/payload.c loads it, and knows neither a PLT nor a third segment.
-    kwargs: hook_options + {
-      'c_args': hook_options['c_args'] + ['-fno-plt'],
-      'link_args': hook_options['link_args'] + ['-Wl,-e,entry', '-Wl,-z,norelro'],
-    },
+    c_args: strict + ['-ffreestanding', '-fno-stack-protector', '-U_FORTIFY_SOURCE', '-fno-plt'],
+    link_args: ['-nostdlib', '-s', '-Wl,-z,noseparate-code', '-Wl,-e,entry', '-Wl,-z,norelro'],
+    gnu_symbol_visibility: 'hidden',
+    include_directories: include_directories('..'),
+    implicit_include_directories: false,
+    override_options: ['b_sanitize=none'],
   ),
 ]
 runtime_texts = files(
@@ -48,6 +40,5 @@ runtime_texts = files(
   'interpreter/ramet_extension.py',
   'interpreter/ramet_plain.py',
   'interpreter/server.py',
-  'node/hook.cjs',
   'path.sh',
 )

@@ -24,8 +24,6 @@ embedded_files:
 embedded_guest:
     guest_copy "init", "guest/agent/ramet-agent", 0755
     guest_copy "runtime/path.sh", "guest/runtimes/path.sh"
-    guest_copy "runtime/node/addon.node", "guest/runtimes/libramet-node.so"
-    guest_copy "runtime/node/hook.cjs", "guest/runtimes/node/hook.cjs"
     guest_copy "runtime/python-hook.so", "guest/runtimes/libramet-python.so"
     guest_copy "runtime/interpreter/context.py", "guest/runtimes/interpreter/context.py"
     guest_copy "runtime/interpreter/events.py", "guest/runtimes/interpreter/events.py"

@@ -30,10 +30,9 @@ RUNNING_IN_BASE = [
     "running GnuTLS: gnutls_rnd",
     "running libgcrypt: gcry_create_nonce",
     "running SQLite: random()",
-    "running Perl: rand",
     "running bash: $RANDOM",
 ]
-SHARED = ["hash seed of a running Python", "ASLR of a running process"]
+SHARED = ["running Perl: rand", "hash seed of a running Python", "ASLR of a running process"]
 
 # Debian's Node is too old for randomUUIDv7.
 RUNNING_IN_PACKAGE = {

@@ -16,15 +16,9 @@ from IPython.core.getipython import get_ipython
 from ramet_charts import chart_of
 from ramet_plain import plain
 
-# What the runtime hooks have put there stays in front, as it does for a command.
-SEPARATORS = {"NODE_OPTIONS": " "}
-HOOKED = {name: os.environ[name] for name in SEPARATORS if "/run/ramet/" in os.getenv(name, "")}
-
 
 def set_variables(variables: dict[str, str]) -> None:
-    for name, value in variables.items():
-        hooked = name in HOOKED and not HOOKED[name].endswith(value)
-        os.environ[name] = HOOKED[name] + SEPARATORS[name] + value if hooked else value
+    os.environ.update(variables)
 
 
 def set_for_next_cell(variables: dict[str, str]) -> None:

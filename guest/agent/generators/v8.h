@@ -1,0 +1,81 @@
+/*
+ * The objects of V8 as Node builds it, with tagged values of 64 bits. The numbers that change
+ * between versions come from the `v8dbg_` symbols, which V8 exports for debuggers.
+ */
+#pragma once
+
+#include "agent/generators/heap_reader.h"
+
+enum { V8_WORD = sizeof(uint64_t), V8_ARRAY_HEADER = 2 * V8_WORD };
+
+enum v8_constant {
+    V8_FIRST_CONTEXT,
+    V8_LAST_CONTEXT,
+    V8_BYTE_ARRAY,
+    V8_DOUBLE_ARRAY,
+    V8_PROPERTY_ARRAY,
+    V8_JS_OBJECT,
+    V8_JS_MAP,
+    V8_TYPED_ARRAY,
+    V8_EMBEDDER_DATA_AT,
+    V8_FUNCTION_CONTEXT_AT,
+    V8_VIEW_LENGTH_AT,
+    V8_VIEW_DATA_AT,
+    V8_CONTEXT_CELL, /* only from V8 14 on */
+    V8_CONSTANT_COUNT,
+};
+
+enum { V8_PATH_STEPS = 8 };
+
+/* What is known of one build. It is kept in the module's notes. An offset of 0 is not known yet. */
+struct __attribute__((may_alias)) v8_notes {
+    enum { V8_NOT_READ, V8_READABLE, V8_UNREADABLE } state;
+    uint16_t constants[V8_CONSTANT_COUNT];
+    uint16_t path[V8_PATH_STEPS]; /* for each step to Node's caches, the slot that served last */
+    bool isolate_in_keys;
+    bool isolate_in_locals;
+    uint32_t isolate_local_at; /* in a thread's local variables */
+    uint32_t contexts_at;      /* in an isolate: the head of its list of native contexts */
+    uint32_t seeder_at;        /* in an isolate: its RandomNumberGenerator */
+    uint32_t math_at;          /* in a native context: Math.random's index, state and cache */
+    uint64_t seed_flag;        /* in the file: the value of --random-seed */
+};
+
+struct v8 {
+    struct scan *scan;
+    const struct module *module;
+    struct v8_notes *notes;
+    struct heap_reader reader;
+};
+
+/* False if this build's objects cannot be read, as with Electron's compressed pointers. */
+bool v8_open(struct v8 *v8, struct scan *scan, const struct module *module);
+
+/* Fills `out` with the isolates that threads have entered, and returns their number. */
+size_t v8_isolates(struct v8 *v8, uint64_t *out, size_t capacity);
+
+/* These give 0 after the last native context. */
+uint64_t v8_first_context(struct v8 *v8, uint64_t isolate);
+uint64_t v8_next_context(struct v8 *v8, uint64_t context);
+
+/* The object that the slot refers to, without its tag and wherever a collection has moved it. */
+uint64_t v8_object_at(struct v8 *v8, uint64_t slot);
+
+/* Its instance type. It is UINT16_MAX for what is no object. */
+uint16_t v8_type(struct v8 *v8, uint64_t object);
+
+bool v8_is(struct v8 *v8, uint64_t object, enum v8_constant type);
+bool v8_is_context(struct v8 *v8, uint64_t object);
+bool v8_is_js_object(struct v8 *v8, uint64_t object);
+bool v8_is_string(struct v8 *v8, uint64_t object, const char *text);
+
+/* The length of an array or a context, and the slots that it counts. */
+uint32_t v8_length(struct v8 *v8, uint64_t array);
+struct range v8_elements(struct v8 *v8, uint64_t array);
+
+/* A JavaScript object keeps its properties' values in itself, and in a store beside it. */
+struct range v8_inner_properties(struct v8 *v8, uint64_t object);
+struct range v8_outer_properties(struct v8 *v8, uint64_t object);
+
+/* Whether the thread was stopped in native code. Compiled JavaScript is in writable memory. */
+bool v8_runs_native_code(const struct v8 *v8, const struct thread *thread);
