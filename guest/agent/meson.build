@@ -8,6 +8,7 @@ generator_sources = files(
   'generators/gnutls.c',
   'generators/go.c',
   'generators/heap_reader.c',
+  'generators/hotspot.c',
   'generators/java.c',
   'generators/markers.c',
   'generators/module_files.c',

@@ -6,8 +6,8 @@
  * in the parent and in every child, each time with new random bytes. So a recognizer only reads.
  *
  * Rules for a recognizer:
- * - It starts from roots (a module's data, a thread's locals) and follows pointers. It never
- *   searches a heap, whose size has no bound.
+ * - It starts from roots (a module's data, a thread's locals) and follows pointers. It does not
+ *   search a heap, whose size has no bound. java.c has the one exception.
  * - It queues a write only for what it has positively recognized, and never for a generator that
  *   the program seeded on purpose.
  * - The memory is hostile, and the agent is process 1: every loop over it has a limit.

@@ -137,7 +137,8 @@ static void renew_rc4(struct scan *scan, uint64_t address)
     scan_report(scan, &renewed);
 }
 
-/* The state is all zeros until the first draw, so the search goes on until some process has drawn. */
+/* The state is all zeros until the first draw, so the search goes on until some process has drawn.
+ */
 static void examine(struct scan *scan, const struct module *module)
 {
     const uint64_t *notes = module->notes;
