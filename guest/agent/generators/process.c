@@ -101,9 +101,11 @@ static void read_layout(struct scan *scan, struct module_files *files)
         const struct region region = { { mapping.start, mapping.end }, mapping.is_data };
         const struct lone_page page = { .address = mapping.start };
         bool ends_bss = previous.inode && previous.is_data && previous.end == mapping.start;
+        /* Code that is apart from the rest of its file is a second view, such as V8 makes. */
+        bool is_loaded = mapping.offset == 0 || previous.inode == mapping.inode;
 
         put_raw(&layout->regions, &region, sizeof(region));
-        if (mapping.executable && mapping.inode)
+        if (mapping.executable && mapping.inode && is_loaded)
             add_module(layout, module_files_get(files, scan->process->thread, &mapping), &mapping);
         else if (mapping.is_data && !mapping.inode && mapping.end - mapping.start == PAGE_BYTES &&
                  !ends_bss)
