@@ -20,7 +20,7 @@ packages_of() {
     test)
         echo libcmocka-dev python3-pytest python3-pytest-xdist qemu-utils b3sum strace curl \
             iproute2 openssl docker-registry skopeo umoci busybox-static musl-tools zstd \
-            apache2-utils dpkg-dev man-db
+            apache2-utils dpkg-dev man-db python3-pip
         ;;
     fuzz) echo clang libclang-rt-dev llvm python3 ;;
     cluster) echo etcd-server etcd-client ;;

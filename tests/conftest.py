@@ -9,6 +9,8 @@ import pytest
 from harness import EMULATED, IDLE_THREADS, NO_JAIL, USER, VMM, Ramet, eventually, give_to_user
 from lab import Lab
 
+pytest.register_assert_rewrite("drawing", "unrenewable")
+
 HERE = Path(__file__).parent
 
 

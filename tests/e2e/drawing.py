@@ -75,3 +75,24 @@ def check_control(ramet, parent):
 def report(ramet, sandbox):
     """The fork report's entries for the processes that the sandbox inherited."""
     return ramet.inspect(sandbox)["reseal"]["shared"]
+
+
+def outcomes(ramet, sandbox):
+    """{(generator, outcome)} over all of those processes."""
+    found = (one for entry in report(ramet, sandbox) for one in entry["generators"])
+    return {(one["generator"], one["outcome"]) for one in found}
+
+
+def check_tight_loops(ramet, parent, programs, forks):
+    """For programs in their `busy` mode. Returns all that they drew after the thaws."""
+    values = start(ramet, parent, programs)
+    for _ in range(forks):
+        [child] = ramet.fork(parent)
+        for source, drawn in ask(ramet, [parent, child]).items():
+            values[source] += drawn
+        assert [found for found in outcomes(ramet, child) if "shared" in found] == []
+        ramet("rm", child)
+    assert all(len(drawn) % (2 * forks + 1) == 0 for drawn in values.values())
+    assert repeating(values) == set()
+    assert all(value.strip("0.-") for drawn in values.values() for value in drawn)
+    return values

@@ -428,15 +428,20 @@ class Ramet:
         return found
 
     @contextmanager
+    def removing_sandboxes(self):
+        yield self
+        if sandboxes := self("ls", "-q").split():
+            self("rm", *sandboxes)
+
+    @contextmanager
     def leaving_nothing(self, idle_threads=IDLE_THREADS):
         """Removes sandboxes and snapshots afterwards, and checks that nothing is left of them."""
         self("ls")
         pid = self.daemon_pid()
         eventually(lambda: self.leftovers(pid)["threads"] <= idle_threads, "the daemon to be idle")
         before = self.leftovers(pid)
-        yield self
-        if sandboxes := self("ls", "-q").split():
-            self("rm", *sandboxes)
+        with self.removing_sandboxes():
+            yield self
         if snapshots := [snapshot["name"] for snapshot in self.json("snapshot", "ls")]:
             self("snapshot", "rm", *snapshots)
 

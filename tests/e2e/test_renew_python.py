@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import conda
 import drawing
 import packages
 import pytest
@@ -64,9 +65,8 @@ def staged(module_home):
 
 @pytest.fixture
 def ramet(staged):
-    yield staged
-    if sandboxes := staged("ls", "-q").split():
-        staged("rm", *sandboxes)
+    with staged.removing_sandboxes():
+        yield staged
 
 
 @pytest.fixture
@@ -248,23 +248,9 @@ def test_a_hook_that_comes_late_reports_what_was_imported_before_it(ramet, sandb
     assert ramet("wait", child, pid).split()[-1] == "0.13436424411240122"
 
 
-def check_tight_loops(ramet, parent, command):
-    values = drawing.start(ramet, parent, {"busy": f"{command} busy"})
-    for _ in range(50):
-        [child] = ramet.fork(parent)
-        for source, drawn in drawing.ask(ramet, [parent, child]).items():
-            values[source] += drawn
-        reported = findings_by_pid(ramet, child).values()
-        assert "shared" not in {outcome for found in reported for _, outcome in found}
-        ramet("rm", child)
-    assert {len(drawn) for drawn in values.values()} == {3 * 101}
-    assert drawing.repeating(values) == set()
-    assert all(float(value) > 0 for drawn in values.values() for value in drawn)
-
-
 @pytest.mark.slow
 def test_threads_in_tight_loops_repeat_nothing_across_50_forks(ramet, sandbox):
-    check_tight_loops(ramet, sandbox, f"python3 {DRAW} numpy")
+    drawing.check_tight_loops(ramet, sandbox, {"busy": f"python3 {DRAW} numpy busy"}, 50)
 
 
 @pytest.mark.slow
@@ -289,24 +275,13 @@ VERSIONS = {
     "3.15": (["python=3.15", "numpy"], "numpy"),
     "torch": (["python=3.13", "pytorch=*=cpu_generic*"], "torch"),
 }
-needs_conda = pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba")
-
-
-def create_with_conda(ramet, folder, specs):
-    """A sandbox whose /opt/conda has these packages of conda-forge."""
-    create = ["micromamba", "create", "-qy", "--override-channels", "-c", "conda-forge"]
-    subprocess.run([*create, "--no-pyc", "-p", folder / "conda", *specs], check=True)
-    shutil.rmtree(folder / "conda/include")
-    subprocess.run(["chmod", "-R", "a+rX", folder / "conda"], check=True)
-    return ramet("create", "--from", "python", "--copy-in", f"{folder}/conda:/opt/conda")
 
 
 @pytest.mark.slow
-@needs_conda
 @pytest.mark.parametrize("version", VERSIONS)
 def test_each_version_is_renewed_and_keeps_its_seeds(ramet, folder, version):
     specs, library = VERSIONS[version]
-    parent = create_with_conda(ramet, folder, specs)
+    parent = ramet("create", "--from", "python", *conda.copy_in(folder, specs))
     command = f"/opt/conda/bin/python {DRAW} {library}"
     drawing.start(ramet, parent, {"sudo": f"sudo env -i {command}"})
     drawing.start(ramet, parent, {"seeds": f"{command} seeded"})
@@ -320,12 +295,11 @@ def test_each_version_is_renewed_and_keeps_its_seeds(ramet, folder, version):
 
 
 @pytest.mark.slow
-@needs_conda
 @pytest.mark.parametrize(
     "specs", [["python=3.8"], ["python=3.14", "python-freethreading"]], ids=str
 )
 def test_an_older_or_free_threaded_python_repeats_and_is_reported(ramet, folder, specs):
-    parent = create_with_conda(ramet, folder, specs)
+    parent = ramet("create", "--from", "python", *conda.copy_in(folder, specs))
     drawing.start(ramet, parent, {"other": f"/opt/conda/bin/python {DRAW}"})
     children = ramet.fork(parent, 2)
     assert "other: random" in drawing.repeating(drawing.ask(ramet, children))

@@ -29,6 +29,8 @@ later)
     RANDOM=1
     ;;
 subshell)
+    # Just after the shell's start, a subshell's seed is recognized as the shell's own.
+    sleep 2
     (answer)
     ;;
 busy)

@@ -1,0 +1,97 @@
+"""The generators of compiled code across a fork: crypto libraries, SQLite, Rust and Go."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import conda
+import drawing
+import packages
+import pytest
+
+pytestmark = [pytest.mark.xdist_group("libraries"), pytest.mark.native, pytest.mark.long]
+
+GUEST = Path(__file__).with_name("guest")
+LIBRARIES = "libcrypto.so.3 libgnutls.so.30 libnss3.so libgcrypt.so.20 libbsd.so.0"
+
+# The root holds nothing but the program, which has the process id 1 there.
+CONTAINED = "sudo unshare -pf chroot --userspec=99:99 alone"
+PROGRAMS = {
+    "libraries": f"sudo env -i ./draw_keys {LIBRARIES}",
+    "static": f"{CONTAINED} /draw_static libcrypto",
+    "wheel": "sudo PYTHONPATH=wheel python3 draw_keys.py",
+    "rust": "sudo ./draw_rust",
+    "go": f"{CONTAINED} /draw_go",
+    "sqlite": "./draw_sqlite",
+    "sqlite with a seed": "./draw_sqlite seeded",
+}
+BUSY = {
+    "libraries": f"./draw_keys busy {LIBRARIES}",
+    "rust": "./draw_rust busy",
+    "go": "alone/draw_go busy",
+    "sqlite": "./draw_sqlite busy",
+}
+
+
+def build_programs(home, work):
+    """All are stripped."""
+    tools = conda.create(work / "tools", ["rust", "go-nocgo"]) / "bin"
+    env = os.environ | {"PATH": f"{os.environ['PATH']}:{tools}", "GOCACHE": str(work / "go")}
+    rust = shutil.copytree(GUEST / "draw_rust", work / "rust")
+    cc = ["cc", "-O2", "-s", "-o"]
+    static = ["-static", "-DSTATIC_OPENSSL", "-lcrypto"]
+    go = [tools / "go", "-C", "draw_go", "build", "-buildvcs=false", "-ldflags=-s"]
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--only-binary=:all:"]
+    for command in (
+        [*cc, home / "draw_keys", "draw_keys.c"],
+        [*cc, home / "alone/draw_static", "draw_keys.c", *static],
+        [*cc, home / "draw_sqlite", "draw_sqlite.c", "-lsqlite3"],
+        [*go, "-o", home / "alone/draw_go"],
+        [tools / "cargo", "build", "-q", "--release", "--manifest-path", rust / "Cargo.toml"],
+        [*pip, "--target", home / "wheel", "cryptography"],
+    ):
+        subprocess.run(command, cwd=GUEST, env=env | {"RUSTC": tools / "rustc"}, check=True)
+    shutil.copy(rust / "target/release/draw_rust", home)
+    shutil.copy(GUEST / "draw_keys.py", home)
+
+
+@pytest.fixture(scope="module")
+def staged(module_home, tmp_path_factory):
+    work = tmp_path_factory.mktemp("programs")
+    (work / "home/alone").mkdir(parents=True)
+    build_programs(work / "home", work)
+    packages.install(module_home, "libraries", ["libnss3", "libbsd0"], copy=work / "home")
+    shutil.rmtree(work)
+    return module_home
+
+
+@pytest.fixture
+def ramet(staged):
+    with staged.removing_sandboxes():
+        yield staged
+
+
+def test_children_differ_and_seeded_twins_are_equal(ramet):
+    parent = ramet("create", "--from", "libraries")
+    drawing.start(ramet, parent, PROGRAMS)
+    children, draws = drawing.check_renewed(ramet, parent)
+    assert {source.partition(":")[0] for source in draws} == set(PROGRAMS)
+    assert {"wheel: X25519", "rust: seeded StdRng", "go: seeded NewChaCha8"} < set(draws)
+    assert {entry["risk"] for entry in drawing.report(ramet, children[0])} == {"covered"}
+
+    ramet("rm", parent, *children[1:])
+    drawing.check_renewed(ramet, children[0], 2)
+
+
+def test_control_they_repeat_without_renewal(ramet):
+    parent = ramet("create", "--from", "libraries", "--no-runtime-hooks")
+    drawing.start(ramet, parent, PROGRAMS)
+    assert drawing.check_control(ramet, parent) == set()
+
+
+@pytest.mark.parametrize("forks", [5, pytest.param(50, marks=pytest.mark.slow)])
+def test_threads_in_tight_loops_repeat_nothing(ramet, forks):
+    programs = {name: f"nice -n 19 {command}" for name, command in BUSY.items()}
+    drawing.check_tight_loops(ramet, ramet("create", "--from", "libraries"), programs, forks)
