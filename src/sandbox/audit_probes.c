@@ -58,9 +58,9 @@ const struct source probe_sources[] = {
     { "node-web", "running Node: Web Crypto", SOURCE_HOOKED },
     { "java-secure", "running Java: SecureRandom", SOURCE_HOOKED },
     { "egd:java-secure", "running Java with egd: SecureRandom", SOURCE_HOOKED },
-    { "ruby-rand", "running Ruby: rand", SOURCE_HOOKED },
     { "bash-random", "running bash: $RANDOM", SOURCE_HOOKED },
     { "perl-rand", "running Perl: rand", SOURCE_SHARED },
+    { "ruby-rand", "running Ruby: rand", SOURCE_SHARED },
     { "running-hash", "hash seed of a running Python", SOURCE_SHARED },
     { "running-aslr", "ASLR of a running process", SOURCE_SHARED },
     { 0 },
@@ -82,7 +82,7 @@ static const struct resident {
     { "isolated:", { "python3", "-I", PYTHON_RESIDENT, "random" } },
     { "path:", { "env", "PYTHONPATH=/nonexistent", "python3", PYTHON_RESIDENT, "random" } },
     { "egd:",
-      { "java", "-Xint", "-Djava.security.egd=file:/dev/./urandom", "-cp", RESIDENTS_DIR,
+      { "java", "-Djava.security.egd=file:/dev/./urandom", "-cp", RESIDENTS_DIR,
         "Probe" } },
 };
 

@@ -61,7 +61,7 @@ def passing_rows(ramet, children, *options):
     assert [row for row in report["rows"] if "REPEATS" in (row["note"] or "")] == []
     assert (report["ok"], report["children"]) == (True, children)
     for row in report["rows"]:
-        if row["source"] in SHARED:
+        if row["source"] in SHARED + RUNNING_IN_PACKAGE["ruby"]:
             assert (row["promised"], row["distinct"], row["note"]) == (False, 1, "not promised")
             continue
         assert (row["promised"], row["distinct"]) == (True, children), row

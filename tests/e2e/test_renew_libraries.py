@@ -1,6 +1,7 @@
 """The generators of compiled code across a fork: crypto libraries, SQLite, Rust and Go."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -27,6 +28,7 @@ PROGRAMS = {
     "sqlite": "./draw_sqlite",
     "sqlite with a seed": "./draw_sqlite seeded",
 }
+MAY_DIFFER = r"gnutls_rnd . in a new thread|gcry_randomize|^go: (?!seeded)"
 BUSY = {
     "libraries": f"./draw_keys busy {LIBRARIES}",
     "rust": "./draw_rust busy",
@@ -79,7 +81,7 @@ def test_children_differ_and_seeded_twins_are_equal(ramet):
     children, draws = drawing.check_renewed(ramet, parent)
     assert {source.partition(":")[0] for source in draws} == set(PROGRAMS)
     assert {"wheel: X25519", "rust: seeded StdRng", "go: seeded NewChaCha8"} < set(draws)
-    assert {entry["risk"] for entry in drawing.report(ramet, children[0])} == {"covered"}
+    assert {outcome for _, outcome in drawing.outcomes(ramet, children[0])} == {"renewed", "kept"}
 
     ramet("rm", parent, *children[1:])
     drawing.check_renewed(ramet, children[0], 2)
@@ -88,7 +90,11 @@ def test_children_differ_and_seeded_twins_are_equal(ramet):
 def test_control_they_repeat_without_renewal(ramet):
     parent = ramet("create", "--from", "libraries", "--no-runtime-hooks")
     drawing.start(ramet, parent, PROGRAMS)
-    assert drawing.check_control(ramet, parent) == set()
+    differing = drawing.check_control(ramet, parent)
+
+    # Some draws take a new seed or mix in a timer, and Go's depend on how threads were scheduled.
+    assert [one for one in differing if not re.search(MAY_DIFFER, one)] == []
+    assert not differing >= {"go: an old thread", "go: a new thread", "go: math/rand"}
 
 
 @pytest.mark.parametrize("forks", [5, pytest.param(50, marks=pytest.mark.slow)])

@@ -13,6 +13,7 @@ pytestmark = [pytest.mark.xdist_group("runtimes"), pytest.mark.native, pytest.ma
 
 GUEST = Path(__file__).with_name("guest")
 NODE = "/opt/conda/bin/node"
+PROBE = "/run/ramet/runtime/audit/probe"
 EGD = "-Djava.security.egd=file:/dev/./urandom"
 JAVA = "java -XX:TieredStopAtLevel=1"
 
@@ -21,9 +22,6 @@ PROGRAMS = {
     "node with a seed": f"{NODE} --random-seed=7 draw_node.mjs seeded",
     "java": f"{JAVA} Draw seeded",
     "java with egd": f"sudo {JAVA} {EGD} Draw SHA1PRNG",
-    "ruby": "sudo ruby --disable-gems draw.rb",
-    "ruby after srand": "ruby --disable-gems draw.rb srand",
-    "ruby with a seed": "ruby --disable-gems draw.rb seeded 42",
     "bash": "sudo bash draw.sh",
     "bash that drew often": "bash draw.sh worn",
     "bash with a seed": "bash draw.sh seeded 42",
@@ -60,7 +58,6 @@ def test_children_differ_and_seeded_twins_are_equal(ramet):
     unsure = {found for found in drawing.outcomes(ramet, children[0]) if found[1] != "renewed"}
     assert unsure - {("Java's ThreadLocalRandom", "suspected")} == {
         ("Node's Math.random", "kept"),
-        ("Ruby's rand", "kept"),
         ("bash's $RANDOM", "kept"),
         ("Java's Random objects", "suspected"),
     }
@@ -71,7 +68,7 @@ def test_children_differ_and_seeded_twins_are_equal(ramet):
 
 def test_control_they_repeat_without_renewal(ramet):
     parent = ramet("create", "--from", "node", "--no-runtime-hooks")
-    programs = {name: PROGRAMS[name] for name in ("node", "java with egd", "ruby", "bash")}
+    programs = {name: PROGRAMS[name] for name in ("node", "java with egd", "bash")}
     drawing.start(ramet, parent, programs)
     assert drawing.check_control(ramet, parent) == set()
 
@@ -90,17 +87,19 @@ def test_a_sha1prng_that_may_have_a_deliberate_seed_is_neither_changed_nor_clone
     assert drawing.repeating(draws) >= {"java: SHA1PRNG", "java: seeded SHA1PRNG"}
 
 
-def test_shells_and_perl_are_renewed_or_reported(ramet):
+def test_what_cannot_be_told_from_a_deliberate_seed_is_kept_and_reported(ramet):
     parent = ramet("create", "--from", "runtimes")
     programs = {name: f"bash draw.sh {name}" for name in ("unused", "later", "subshell")}
-    drawing.start(ramet, parent, programs | {"perl": "perl /run/ramet/runtime/audit/probe.pl"})
+    programs |= {"perl": f"perl {PROBE}.pl", "ruby": f"ruby --disable-gems {PROBE}.rb"}
+    drawing.start(ramet, parent, programs)
     children = ramet.fork(parent, 2)
-    assert drawing.repeating(drawing.ask(ramet, children)) == {
-        "subshell: RANDOM",
-        "perl: perl-rand",
+    repeating = drawing.repeating(drawing.ask(ramet, children))
+    assert repeating == {"subshell: RANDOM", "perl: perl-rand", "ruby: ruby-rand"}
+    assert drawing.outcomes(ramet, children[0]) > {
+        ("bash's $RANDOM", "shared"),
+        ("Perl's rand", "suspected"),
+        ("Ruby's rand", "suspected"),
     }
-    reported = drawing.outcomes(ramet, children[0])
-    assert reported > {("bash's $RANDOM", "shared"), ("Perl's rand", "suspected")}
 
     # `later` has now assigned RANDOM, after a renewal.
     assert "later: seeded" in drawing.repeating(drawing.ask(ramet, ramet.fork(children[0], 2)))
@@ -113,7 +112,6 @@ def test_shells_and_perl_are_renewed_or_reported(ramet):
         f"{NODE} draw_node.mjs busy",
         f"{JAVA} {EGD} Draw busy SHA1PRNG",
         f"{JAVA} Draw busy",
-        "ruby --disable-gems draw.rb busy",
         "bash draw.sh busy",
     ],
 )
@@ -128,7 +126,6 @@ def test_threads_in_tight_loops_repeat_nothing_across_50_forks(ramet, command):
         *((f"nodejs={version}", "node draw_node.mjs") for version in (18, 20, 22, 26)),
         *((f"openjdk={version}", f"{JAVA} {EGD} Draw SHA1PRNG") for version in (8, 11, 21, 25)),
         ("openjdk=25", f"{JAVA} -XX:+UseG1GC -XX:+UseCompactObjectHeaders Draw DRBG"),
-        ("ruby", "ruby --disable-gems draw.rb"),
     ],
 )
 def test_other_versions_are_renewed(ramet, folder, spec, command):

@@ -129,7 +129,10 @@ static void examine_module(struct scan *scan, const struct loaded_module *loaded
             continue;
         module.markers = file->matches[i] & ~MATCHED_SYMBOL;
         module.notes = file->notes[i];
-        recognizers[i]->examine(scan, &module);
+        if (recognizers[i]->examine)
+            recognizers[i]->examine(scan, &module);
+        else
+            scan_report(scan, recognizers[i]->finding);
     }
 }
 

@@ -76,6 +76,7 @@ struct recognizer {
     const char *markers[RECOGNIZER_MARKERS];
     const char *symbol;
     void (*examine)(struct scan *scan, const struct module *module);
+    const struct finding *finding; /* without `examine`, what is reported for such a module */
 };
 
 /* The process. */
