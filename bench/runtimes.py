@@ -1,13 +1,12 @@
-"""What the runtime hooks cost: in a draw, at Python's start, and in a fork."""
+"""What the renewal of generators costs: in a draw, at a process's start, and in a fork."""
 
 import json
 import re
 import time
+from collections.abc import Callable, Iterator
 
 import packages
 from driver import Row, create, home, in_turn, ramet
-
-UNHOOKED = ("env", "-u", "PYTHONPATH", "-u", "NODE_OPTIONS", "-u", "OPENSSL_CONF")
 
 # Each prints the seconds that the quickest of several batches took.
 PYTHON_DRAW = "import timeit; print(min(timeit.repeat({!r}, {!r}, number={}, repeat=5)))"
@@ -21,9 +20,9 @@ const batch = () => {{
 }};
 console.log(Math.min(...Array.from({{ length: 8 }}, batch)), kept);
 """
-PYTHON_START = """
+START = """
 for _ in 1 2 3 4 5; do
-    start=$EPOCHREALTIME; python3 -c pass; echo "$start $EPOCHREALTIME"
+    start=$EPOCHREALTIME; eval "$0"; echo "$start $EPOCHREALTIME"
 done | awk '{ print $2 - $1 }' | sort -g
 """
 WORK = {
@@ -46,16 +45,28 @@ WORK = {
         *("node", "-e"),
         NODE_DRAW.format("crypto.randomUUID().length", 20_000),
     ),
-    "Python's start": ("bash", "-c", PYTHON_START),
+    "Python's start": ("bash", "-c", START, "python3 -c pass"),
+    "The same with `import random`": ("bash", "-c", START, "python3 -c 'import random'"),
+    "20 starts of `/bin/true`": ("bash", "-c", START, "for _ in {1..20}; do /bin/true; done"),
 }
-RESIDENT = "import random, ssl, time; print(flush=True); time.sleep(9999)"
+
+# Each draws, prints and stays.
+PYTHON = """
+import random, ssl, time
+heap = [random.randbytes(8) * 512 for _ in range({} * 256)]
+print(ssl.RAND_bytes(1), flush=True); time.sleep(9999)
+"""
+JAVA = (
+    "{{ echo; sleep 9999; }} | java -Xms{0}m -Xmx{0}m -XX:+AlwaysPreTouch"
+    " -Djava.security.egd=file:{1} -cp /run/ramet/runtime/audit Probe"
+)
 
 
-def measure_in_guest(sandbox: str, work: str, rounds: int) -> Row:
-    def seconds(*prefix: str) -> float:
-        return float(ramet("exec", sandbox, "--", *prefix, *WORK[work]).split()[0])
+def measure_in_guest(sandbox: str, baseline: str, work: str, rounds: int) -> Row:
+    def seconds(where: str) -> float:
+        return float(ramet("exec", where, "--", *WORK[work]).split()[0])
 
-    row = in_turn(work, 1.1, 2 * rounds, lambda: seconds("env"), lambda: seconds(*UNHOOKED))
+    row = in_turn(work, 1.1, 2 * rounds, lambda: seconds(sandbox), lambda: seconds(baseline))
     row.typical = min  # the same work each time, so all above that is the host's noise
     return row
 
@@ -72,20 +83,64 @@ def fork_and_step_seconds(parent: str) -> tuple[float, float]:
     return whole, (float(survey[-1]) + 2 * renewal) / 1000
 
 
-def measure_step(rounds: int) -> Row:
-    parent = create()
-    for _ in range(20):
-        pid = ramet("exec", parent, "-d", "--", "python3", "-c", RESIDENT).strip()
-        while not ramet("logs", parent, pid):
+def running(*argv: str, count: int = 1, memory: str = "1G") -> str:
+    """A sandbox in which each of these processes has printed something."""
+    sandbox = create("--from", "runtimes", "--memory", memory)
+    for _ in range(count):
+        pid = ramet("exec", sandbox, "-d", "--", *argv).strip()
+        while not ramet("logs", sandbox, pid):
             time.sleep(0.1)
-    wholes, steps = zip(*(fork_and_step_seconds(parent) for _ in range(rounds)), strict=True)
-    ramet("rm", parent)
-    return Row("Survey and renewal of 20 Pythons, in their fork", 0.2, list(steps), list(wholes))
+    return sandbox
 
 
-def measure_runtimes(rounds: int) -> list[Row]:
-    packages.install(ramet, "runtimes", ["python3-numpy", "nodejs"])
+def measure_steps(rounds: int) -> list[Row]:
+    """A first fork also searches each program's file, whose results later ones reuse."""
+    firsts, laters = [], []
+    for _ in range(max(1, rounds // 2)):
+        parent = running("python3", "-c", PYTHON.format(0), count=20)
+        firsts.append(fork_and_step_seconds(parent))
+        laters += [fork_and_step_seconds(parent) for _ in range(4)]
+        ramet("rm", parent)
+    return [
+        Row(work, 0.2, [step for _, step in pairs], [whole for whole, _ in pairs])
+        for work, pairs in (
+            ("Survey and renewal of 20 Pythons, in their fork", laters),
+            ("The same in their first fork", firsts),
+        )
+    ]
+
+
+def measure_heap(work: str, argv: Callable[[int], tuple[str, ...]], rounds: int) -> Row:
+    large, small = (running(*argv(mebibytes), memory="2G") for mebibytes in (1024, 10))
+    row = in_turn(
+        work,
+        2,
+        rounds,
+        lambda: fork_and_step_seconds(large)[1],
+        lambda: fork_and_step_seconds(small)[1],
+    )
+    ramet("rm", large, small)
+    return row
+
+
+HEAPS: dict[str, Callable[[int], tuple[str, ...]]] = {
+    "Survey and renewal of a Python with 1 GiB of heap": lambda size: (
+        *("python3", "-c"),
+        PYTHON.format(size),
+    ),
+    "The same of a JVM": lambda size: ("sh", "-c", JAVA.format(size, "/dev/urandom")),
+    "The same of a JVM that uses a DRBG": lambda size: (
+        *("sh", "-c"),
+        JAVA.format(size, "/dev/./urandom"),
+    ),
+}
+
+
+def measure_runtimes(rounds: int) -> Iterator[Row]:
+    packages.install(ramet, "runtimes", ["python3-numpy", "nodejs", "openjdk-17-jre-headless"])
     sandbox = create("--from", "runtimes")
-    rows = [measure_in_guest(sandbox, work, rounds) for work in WORK]
-    ramet("rm", sandbox)
-    return [*rows, measure_step(rounds)]
+    baseline = create("--from", "runtimes", "--no-runtime-hooks")
+    yield from (measure_in_guest(sandbox, baseline, work, rounds) for work in WORK)
+    ramet("rm", sandbox, baseline)
+    yield from measure_steps(rounds)
+    yield from (measure_heap(work, argv, rounds) for work, argv in HEAPS.items())

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Forks a running Python process into four children, then audits the reseal.
+# Forks a Python process, which runs under sudo, into four children, then audits the reseal.
 set -eu
 
 here=$(dirname "$0")
@@ -31,7 +31,7 @@ fi
 
 step "Starting a sandbox"
 parent=$("$ramet" create --label "$label" --copy-in "$here/counter.py:counter.py")
-pid=$("$ramet" exec "$parent" -d -- python3 counter.py)
+pid=$("$ramet" exec "$parent" -d -- sudo python3 counter.py)
 until [ -n "$("$ramet" logs "$parent" "$pid")" ]; do
     "$ramet" kill "$parent" "$pid" -s CONT # fails if the process has died
     sleep 0.2

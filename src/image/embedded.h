@@ -10,7 +10,7 @@ struct embedded_file {
     size_t mode;
 };
 
-/* The agent and the runtime hooks. All of their names and bytes lie between the two marks. */
+/* The agent and its files. All of their names and bytes lie between the two marks. */
 extern const struct embedded_file embedded_files[];
 extern const char embedded_guest[], embedded_guest_end[];
 

@@ -50,7 +50,7 @@ enum op {
     OP_SSH_LIST = 23, /* -> texts: the types of the host keys present */
     OP_SSH_KEY = 24,  /* text type, text private, text public; empty keys remove it */
     OP_GENERATION = 25,
-    OP_RUNTIMES = 26,    /* u8 whether commands get the runtime hooks from now on */
+    OP_RUNTIMES = 26,    /* u8 whether generators are renewed from now on */
     OP_CREDENTIALS = 27, /* until the end: text name, bytes value. All others are removed. */
 
     /* Frozen or not. u64 key, u64 timeout_ms, text HOOKS_* -> until the end: text warning */
