@@ -1,6 +1,7 @@
 #include "agent/command.h"
 
 #include "agent/cgroup.h"
+#include "agent/generators/tracing.h"
 #include "agent/spawn.h"
 #include "agent/terminal.h"
 #include "base/scope.h"
@@ -296,6 +297,11 @@ static void reap(struct commands *commands)
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         struct command *command = commands->first;
 
+        /* A scan gave up waiting for this thread to stop, and it is still traced. */
+        if (WIFSTOPPED(status)) {
+            tracing_release(pid);
+            continue;
+        }
         while (command && (command->pid != pid || (command->end & END_EXITED)))
             command = command->next;
         if (!command)

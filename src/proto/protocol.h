@@ -170,7 +170,6 @@ enum { STREAM_STDOUT, STREAM_STDERR, STREAM_COUNT };
 enum {
     PROTOCOL_CHUNK_BYTES = 120 * 1024, /* of one stream in one message */
     PROTOCOL_MAX_WAITING = 2048,
-    PROTOCOL_MAX_SURVEYED = 8192,
 };
 
 /* Every guest has the same addresses, on a network of its own. They are in host order. */

@@ -45,24 +45,34 @@ static bool is_chacha(const struct chacha *chacha)
     return memcmp(chacha->constant, CHACHA_CONSTANT, sizeof(chacha->constant)) == 0;
 }
 
-static bool is_page(const struct scan *scan, uint64_t address)
+/* Reads the first `size` bytes of a page that holds nothing after its first `used`. */
+static bool read_page(struct scan *scan, uint64_t address, void *data, size_t size, size_t used)
 {
-    return address % PAGE_BYTES == 0 && scan_is_data(scan, address);
+    static const uint8_t zeros[PAGE_BYTES];
+    uint8_t page[PAGE_BYTES];
+
+    if (address % PAGE_BYTES != 0 || !scan_is_data(scan, address) ||
+        !scan_read(scan, address, page, sizeof(page)))
+        return false;
+    memcpy(data, page, size);
+    return memcmp(page + used, zeros, PAGE_BYTES - used) == 0;
 }
 
-static bool renew_pages(struct scan *scan, uint64_t state_slot, uint64_t counts_slot)
+/* Counts of zero could be any empty page, so they pass only at slots that are known already. */
+static bool renew_pages(struct scan *scan, uint64_t state_slot, uint64_t counts_slot, bool known)
 {
     const uint64_t pid_slot = MIN(state_slot, counts_slot) - PID_BEFORE_POINTERS;
     const uint64_t state = scan_word(scan, state_slot);
     const uint64_t counts_at = scan_word(scan, counts_slot);
-    const uint64_t now = 0;
+    const uint64_t now = 1; /* a draw of this many bytes reseeds first */
     struct counts counts;
     struct chacha chacha;
 
-    if (!is_page(scan, state) || !is_page(scan, counts_at) ||
-        !scan_read(scan, state, &chacha, sizeof(chacha)) || !is_chacha(&chacha) ||
-        !scan_read(scan, counts_at, &counts, sizeof(counts)) || counts.buffered > BUFFER_BYTES ||
-        counts.until_reseed > MAX_UNTIL_RESEED)
+    if (!read_page(scan, state, &chacha, sizeof(chacha), sizeof(chacha) + BUFFER_BYTES) ||
+        !is_chacha(&chacha) ||
+        !read_page(scan, counts_at, &counts, sizeof(counts), sizeof(counts)) ||
+        counts.buffered > BUFFER_BYTES || counts.until_reseed > MAX_UNTIL_RESEED ||
+        (counts.until_reseed == 0 && !known))
         return false;
 
     /* Some builds have the kernel wipe them at a fork. */
@@ -83,7 +93,7 @@ static void try_pages(struct scan *scan, uint64_t slot, uint64_t pointer, void *
     const struct module *module = context;
 
     for (uint64_t other = slot - WORD; other <= slot + WORD; other += 2 * WORD) {
-        if (pointer % PAGE_BYTES == 0 && renew_pages(scan, slot, other)) {
+        if (pointer % PAGE_BYTES == 0 && renew_pages(scan, slot, other, false)) {
             module->notes[NOTE_STATE_POINTER] = slot - module->base;
             module->notes[NOTE_COUNTS_POINTER] = other - module->base;
         }
@@ -115,7 +125,7 @@ static void examine(struct scan *scan, const struct module *module)
 
     if (notes[NOTE_STATE_POINTER]) {
         renew_pages(scan, module->base + notes[NOTE_STATE_POINTER],
-                    module->base + notes[NOTE_COUNTS_POINTER]);
+                    module->base + notes[NOTE_COUNTS_POINTER], true);
         return;
     }
     scan_pointers(scan, module->bss, try_pages, (void *)module);

@@ -138,7 +138,7 @@ static void take_notes(struct hotspot *vm, struct hotspot_notes *notes)
     uint32_t found = 0;
 
     for (size_t i = 0; i < MAX_ITEMS; i++, at += sizeof(entry)) {
-        char type[NAME_BYTES] = "", name[NAME_BYTES] = "", both[2 * NAME_BYTES];
+        char type[NAME_BYTES] = "", name[NAME_BYTES] = "", both[2 * NAME_BYTES + 1];
 
         if (!heap_read(&vm->reader, at, &entry, sizeof(entry)) ||
             !heap_read(&vm->reader, entry.type, type, sizeof(type) - 1) ||

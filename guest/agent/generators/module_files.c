@@ -147,8 +147,8 @@ static void classify(struct module_file *file, int fd)
         if (!file->notes[i])
             abort();
     }
+    note_segments(file, &elf);
     if (file->matched) {
-        note_segments(file, &elf);
         /* patchelf fills it in when it adds a segment, so the segments alone do not always tell. */
         if (elf_file_section(&elf, ".bss", &section))
             extend(&file->bss, section.sh_addr, section.sh_addr + section.sh_size);

@@ -20,6 +20,8 @@ static const struct finding unknown_cache = { NAME, true, OUTCOME_SHARED,
                                               "they have a cache that ramet does not know" };
 static const struct finding refilling = { NAME, true, OUTCOME_SHARED,
                                           "a thread stayed in the middle of a refill" };
+static const struct finding too_large = { NAME, true, OUTCOME_SHARED,
+                                          "the search for their caches reached its limit" };
 static const struct finding unseen = {
     NAME, true, OUTCOME_SUSPECTED,
     "their caches could not be looked for: Node is still starting, or its layout is not known"
@@ -330,7 +332,11 @@ static void examine(struct scan *scan, const struct module *module)
 
     for (size_t i = 0; i < count; i++)
         complete &= renew_caches(&v8, isolates[i]);
-    if (!complete || v8.reader.reads_left == 0)
+    if (v8.reader.reads_left == 0)
+        scan_report(scan, &too_large);
+    else if (!complete && count > 0 && scan_busy_thread(scan))
+        scan_retry(scan, &unseen); /* the collector may be moving what leads to the caches */
+    else if (!complete)
         scan_report(scan, &unseen);
     for (size_t i = 0; i < count; i++)
         v8_math_examine(&v8, isolates[i]);

@@ -14,14 +14,16 @@
 #include <sys/param.h>
 
 #define NAME "OpenSSL"
+#define OLD_NAME "OpenSSL before 1.1.1"
 
 static const struct finding renewed = { NAME, true, OUTCOME_RENEWED, NULL };
 static const struct finding unknown_layout = {
     NAME, true, OUTCOME_SHARED, "its DRBG is in use, and has a layout that ramet does not know"
 };
-static const struct finding too_old = { "OpenSSL before 1.1.1, or a derivative of it", true,
-                                        OUTCOME_SUSPECTED,
-                                        "it has no DRBG, and its pool is not renewed" };
+static const struct finding old_pool = { OLD_NAME, true, OUTCOME_SHARED,
+                                         "its pool is in use, and is not renewed" };
+static const struct finding too_old = { OLD_NAME, true, OUTCOME_SUSPECTED,
+                                        "it has not drawn, but may have seeded its pool" };
 
 enum { MARKER_PROVIDERS = 1 << 0, MARKER_1_1_1 = 1 << 1 };
 enum { NOTE_ROOT_COUNT, NOTE_FIRST_ROOT, MAX_ROOTS = 8 };
@@ -254,12 +256,34 @@ static void try_context(struct scan *scan, uint64_t slot, uint64_t pointer, void
         renew_context(scan, pointer);
 }
 
+/* Before 1.1.1, the first draw fills a variable of 1,023 bytes with output of a hash. */
+static bool has_old_pool(struct scan *scan, const struct module *module)
+{
+    enum { POOL_WORDS = 1023 / WORD - 1, CHUNK_WORDS = 512, SMALL_BITS = 32 };
+    uint64_t words[CHUNK_WORDS];
+    size_t run = 0;
+
+    for (uint64_t at = roundup(module->bss.start, WORD); at < module->bss.end;
+         at += sizeof(words)) {
+        size_t count = MIN(CHUNK_WORDS, (module->bss.end - at) / WORD);
+
+        if (!scan_read(scan, at, words, count * WORD))
+            return false;
+        for (size_t i = 0; i < count; i++) {
+            run = words[i] >> SMALL_BITS && !scan_mapping(scan, words[i]).end ? run + 1 : 0;
+            if (run == POOL_WORDS)
+                return true;
+        }
+    }
+    return false;
+}
+
 static void examine(struct scan *scan, const struct module *module)
 {
     size_t count;
 
     if (!(module->markers & (MARKER_PROVIDERS | MARKER_1_1_1))) {
-        scan_report(scan, &too_old);
+        scan_report(scan, has_old_pool(scan, module) ? &old_pool : &too_old);
         return;
     }
     renew_primary(scan, module);

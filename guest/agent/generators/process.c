@@ -13,6 +13,10 @@ static const struct finding unreadable_code = {
 };
 static const struct finding narrow_code = { "a 32-bit program", true, OUTCOME_SUSPECTED,
                                             "only 64-bit code is examined" };
+static const struct finding too_much = {
+    "generators that were not reached", true, OUTCOME_SHARED,
+    "the search of one process ends after a million reads, or 16 MiB of renewals"
+};
 
 /* When its first thread has ended, only a process's other threads show its memory. */
 static pid_t living_thread(pid_t pid)
@@ -72,8 +76,9 @@ void process_inherit(struct process *process, struct process *earlier)
     earlier->layout = (struct layout){ 0 };
 }
 
-static void add_module(struct layout *layout, struct module_file *file,
-                       const struct mapping *mapping)
+/* Returns the address at which the file's variables end, or 0. */
+static uint64_t add_module(struct layout *layout, struct module_file *file,
+                           const struct mapping *mapping)
 {
     struct loaded_module module = { .file = file, .mapping = { mapping->start, mapping->end } };
     const struct loaded_module *known = ITEMS(struct loaded_module, layout->modules);
@@ -83,15 +88,19 @@ static void add_module(struct layout *layout, struct module_file *file,
         layout->unread = &unreadable_code;
     else if (file->kind == FILE_ELF_32)
         layout->unread = &narrow_code;
-    if (file->matched && module_file_base(file, mapping, &module.base) &&
+    if (!module_file_base(file, mapping, &module.base))
+        return 0;
+    if (file->matched &&
         !(count > 0 && known[count - 1].file == file && known[count - 1].base == module.base))
         put_raw(&layout->modules, &module, sizeof(module));
+    return module.base + file->data.end;
 }
 
 static void read_layout(struct scan *scan, struct module_files *files)
 {
     struct layout *layout = &scan->process->layout;
     struct mapping previous = { 0 };
+    uint64_t bss_end = 0;
     size_t size;
 
     scan_proc_file(scan, "maps", &size);
@@ -99,17 +108,17 @@ static void read_layout(struct scan *scan, struct module_files *files)
     char *text = (char *)scan->text.data;
     for (struct mapping mapping; maps_next(&text, &mapping); previous = mapping) {
         const struct region region = { { mapping.start, mapping.end }, mapping.is_data };
-        const struct lone_page page = { .address = mapping.start };
-        bool ends_bss = previous.inode && previous.is_data && previous.end == mapping.start;
+        const struct small_mapping small = { .range = region.range };
         /* Code that is apart from the rest of its file is a second view, such as V8 makes. */
         bool is_loaded = mapping.offset == 0 || previous.inode == mapping.inode;
 
         put_raw(&layout->regions, &region, sizeof(region));
         if (mapping.executable && mapping.inode && is_loaded)
-            add_module(layout, module_files_get(files, scan->process->thread, &mapping), &mapping);
-        else if (mapping.is_data && !mapping.inode && mapping.end - mapping.start == PAGE_BYTES &&
-                 !ends_bss)
-            put_raw(&layout->lone_pages, &page, sizeof(page));
+            bss_end = add_module(layout, module_files_get(files, scan->process->thread, &mapping),
+                                 &mapping);
+        else if (mapping.is_data && !mapping.inode && mapping.start >= bss_end &&
+                 mapping.end - mapping.start <= SMALL_MAPPING_PAGES * PAGE_BYTES)
+            put_raw(&layout->small_mappings, &small, sizeof(small));
     }
 }
 
@@ -164,6 +173,8 @@ void process_scan(struct process *process, struct module_files *files, struct wr
         examine_module(&scan, loaded);
     }
     wiped_pages_examine(&scan);
+    if (scan_is_exhausted(&scan))
+        process_report(process, &too_much);
     threads_put_holds(&scan, holds);
 }
 
@@ -195,7 +206,7 @@ void layout_clear(struct layout *layout)
 {
     writer_clear(&layout->regions);
     writer_clear(&layout->modules);
-    writer_clear(&layout->lone_pages);
+    writer_clear(&layout->small_mappings);
     layout->unread = NULL;
 }
 

@@ -4,7 +4,7 @@
 #include "agent/generators/module_files.h"
 #include "agent/generators/patches.h"
 
-enum { PROCESS_NAME_BYTES = 16, PROCESS_MAX_FINDINGS = 24 };
+enum { PROCESS_NAME_BYTES = 16, PROCESS_MAX_FINDINGS = 24, SMALL_MAPPING_PAGES = 4 };
 
 struct region {
     struct range range;
@@ -17,17 +17,17 @@ struct loaded_module {
     struct range mapping;
 };
 
-/* An anonymous mapping of one page. That is how a page that fork(2) wipes shows in the maps. */
-struct lone_page {
-    uint64_t address;
-    enum { PAGE_NOT_ASKED, PAGE_WIPED, PAGE_COPIED } on_fork;
+/* A page that fork(2) wipes is an anonymous mapping of its own, or of a few such neighbours. */
+struct small_mapping {
+    struct range range;
+    enum { PAGES_NOT_ASKED, PAGES_WIPED, PAGES_COPIED } on_fork;
 };
 
 /* What /proc/PID/maps gives. It holds for as long as the process has no page fault. */
 struct layout {
     struct writer regions;        /* struct region, in rising order */
     struct writer modules;        /* struct loaded_module: those that a recognizer matched */
-    struct writer lone_pages;     /* struct lone_page */
+    struct writer small_mappings; /* struct small_mapping */
     const struct finding *unread; /* if some of its code could not be examined */
 };
 
@@ -74,6 +74,7 @@ struct scan {
     struct writer thread_states; /* struct thread_state, one for each */
     struct writer visited;       /* an open-addressed set of addresses */
     size_t visited_count;
+    size_t read_count;
     struct writer text;
     int pagemap;
 };
@@ -91,6 +92,9 @@ void process_report(struct process *process, const struct finding *finding);
 bool process_shares_keys(const struct process *process);
 void process_clear(struct process *process);
 void layout_clear(struct layout *layout);
+
+/* Whether it has made as many reads or queued as many writes as it may. All reads then fail. */
+bool scan_is_exhausted(const struct scan *scan);
 
 /* Adds the threads to keep stopped during a retry, as pid_t. */
 void threads_put_holds(const struct scan *scan, struct writer *holds);

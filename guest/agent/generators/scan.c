@@ -15,6 +15,8 @@ enum {
     CHUNK_BYTES = 4 * PAGE_BYTES,
     PAGEMAP_BATCH = 256,
     FIRST_VISITED_SLOTS = 64,
+    MAX_READS = 1 << 20,
+    MAX_PATCH_BYTES = 16 * 1024 * 1024,
 };
 
 #define RANGE_MAX_BYTES (UINT64_C(16) << 30)
@@ -42,11 +44,6 @@ const char *scan_proc_file(struct scan *scan, const char *file, size_t *size)
     *size = text->size;
     put_u8(text, 0);
     return (const char *)text->data;
-}
-
-pid_t scan_pid(const struct scan *scan)
-{
-    return scan->process->thread;
 }
 
 pid_t scan_own_pid(struct scan *scan)
@@ -106,12 +103,26 @@ struct range scan_section(struct scan *scan, const struct module *module, const 
                            module->base + section.sh_addr + section.sh_size };
 }
 
-bool scan_read(struct scan *scan, uint64_t address, void *data, size_t size)
+bool scan_is_exhausted(const struct scan *scan)
+{
+    return scan->read_count >= MAX_READS || scan->process->patches.records.size >= MAX_PATCH_BYTES;
+}
+
+/* Returns how many bytes could be read, or -1. */
+static ssize_t read_some(struct scan *scan, uint64_t address, void *data, size_t size)
 {
     const struct iovec ours = { .iov_base = data, .iov_len = size };
     const struct iovec theirs = { .iov_base = (void *)address, .iov_len = size };
 
-    return process_vm_readv(scan->process->thread, &ours, 1, &theirs, 1, 0) == (ssize_t)size;
+    if (scan_is_exhausted(scan))
+        return -1;
+    scan->read_count++;
+    return process_vm_readv(scan->process->thread, &ours, 1, &theirs, 1, 0);
+}
+
+bool scan_read(struct scan *scan, uint64_t address, void *data, size_t size)
+{
+    return read_some(scan, address, data, size) == (ssize_t)size;
 }
 
 uint64_t scan_word(struct scan *scan, uint64_t address)
@@ -207,9 +218,7 @@ static void visit_pointers(struct scan *scan, struct range range, void *context)
     uint64_t words[CHUNK_BYTES / WORD];
 
     for (uint64_t at = range.start; at < range.end; at += CHUNK_BYTES) {
-        const struct iovec theirs = { (void *)at, MIN(CHUNK_BYTES, range.end - at) };
-        const struct iovec ours = { words, theirs.iov_len };
-        ssize_t size = process_vm_readv(scan->process->thread, &ours, 1, &theirs, 1, 0);
+        ssize_t size = read_some(scan, at, words, MIN(CHUNK_BYTES, range.end - at));
 
         for (ssize_t i = 0; i < size / WORD; i++)
             if (words[i] && words[i] % WORD == 0 && scan_is_data(scan, words[i]))

@@ -53,9 +53,8 @@ struct module {
 
 struct thread {
     pid_t id;
-    /* It stopped in its own code or in a brief system call, so it may be in the middle of a draw.
-     */
-    bool busy;
+    bool busy;     /* in its own code or a brief system call, so perhaps in the middle of a draw */
+    bool spawning; /* in a call that starts a process, and perhaps waiting for that one's exec */
     uint64_t stack_pointer;
     uint64_t program_counter;
 };
@@ -81,8 +80,7 @@ struct recognizer {
 
 /* The process. */
 
-pid_t scan_pid(const struct scan *scan); /* as the agent sees it, for /proc */
-pid_t scan_own_pid(struct scan *scan);   /* what getpid() returns to the process */
+pid_t scan_own_pid(struct scan *scan); /* what getpid() returns to the process */
 struct thread *scan_threads(struct scan *scan, size_t *count);
 const struct thread *scan_busy_thread(struct scan *scan); /* any one, or NULL */
 
@@ -124,9 +122,6 @@ typedef void pointer_visitor(struct scan *scan, uint64_t slot, uint64_t pointer,
 
 /* Visits the aligned pointers in a range, such as a module's data. Unwritten pages cost nothing. */
 void scan_pointers(struct scan *scan, struct range range, pointer_visitor *visit, void *context);
-
-/* The base of the thread's FS segment, or 0. */
-uint64_t scan_thread_pointer(struct scan *scan, struct thread *thread);
 
 /* A thread's copy of the module's thread-local variables. It is empty if there is none yet. */
 struct range scan_thread_block(struct scan *scan, struct thread *thread,

@@ -33,6 +33,10 @@ static const struct finding traced = {
     "a thread's own generators", true, OUTCOME_SUSPECTED,
     "a debugger is attached, so the thread's local storage could not be found"
 };
+static const struct finding in_vfork = {
+    "a thread's own generators", true, OUTCOME_SUSPECTED,
+    "the thread stayed in vfork, so its local storage could not be found"
+};
 
 /* Calls that a generator makes as it draws, or that a signal handler makes on top of a draw. */
 static bool is_brief(long call)
@@ -64,6 +68,7 @@ static void add_thread(struct scan *scan, pid_t id)
     const struct thread thread = {
         .id = id,
         .busy = count < 2 || is_brief(call),
+        .spawning = call == SYS_vfork || call == SYS_clone || call == SYS_clone3,
         .stack_pointer = count < 2 ? 0 : numbers[count - 2],
         .program_counter = count < 2 ? 0 : numbers[count - 1],
     };
@@ -188,6 +193,9 @@ static const struct thread_state *locate(struct scan *scan, const struct thread 
     state->is_glibc = list && scan_word(scan, list - GLIBC_ROBUST_LIST) == list - GLIBC_ROBUST_LIST;
     if (state->is_glibc) {
         state->pointer = list - GLIBC_ROBUST_LIST;
+    } else if (thread->spawning) {
+        /* A thread that waits in vfork counts as frozen, but ptrace cannot stop it. */
+        scan_retry(scan, &in_vfork);
     } else if (tracing_read_registers(thread->id, &registers)) {
         state->pointer = registers.fs_base;
         /* A seccomp filter may have refused the list. The first block of keys shows glibc too. */
@@ -197,11 +205,6 @@ static const struct thread_state *locate(struct scan *scan, const struct thread 
         scan_report(scan, &traced);
     }
     return state;
-}
-
-uint64_t scan_thread_pointer(struct scan *scan, struct thread *thread)
-{
-    return locate(scan, thread)->pointer;
 }
 
 /* The second word of the control block is the vector of blocks. glibc's entries have two words. */

@@ -28,42 +28,65 @@ static size_t used_words(const uint64_t *words)
     return count;
 }
 
-/* smaps walks all of a process's page tables, so it is read only when a page holds something. */
-static void ask_kernel(struct scan *scan, struct lone_page *pages, size_t count)
+static bool is_flag(const uint64_t *words)
+{
+    return words[0] == 1 && used_words(words) == 1;
+}
+
+/*
+ * smaps walks all of a process's page tables, and every process has mappings of a few pages. So it
+ * is read only for a single page that holds something, or for a flag among merged pages.
+ */
+static bool is_worth_asking(const uint64_t *words, size_t pages)
+{
+    for (size_t i = 0; i < pages; i++)
+        if (is_flag(words + i * PAGE_WORDS))
+            return true;
+    return pages == 1 && used_words(words) > 0;
+}
+
+static void ask_kernel(struct scan *scan, struct small_mapping *mappings, size_t count)
 {
     size_t size;
     const char *smaps = scan_proc_file(scan, "smaps", &size);
 
-    for (size_t i = 0; i < count; i++)
-        pages[i].on_fork = maps_is_wiped(&smaps, pages[i].address) ? PAGE_WIPED : PAGE_COPIED;
+    for (struct small_mapping *one = mappings; one < mappings + count; one++)
+        one->on_fork = maps_is_wiped(&smaps, one->range.start) ? PAGES_WIPED : PAGES_COPIED;
+}
+
+static void examine_page(struct scan *scan, uint64_t address, const uint64_t *words)
+{
+    const uint64_t zero = 0;
+
+    if (!scan_first_visit(scan, address))
+        return; /* a recognizer has taken it */
+    if (used_words(words) > 1) {
+        scan_report(scan, &unknown_state);
+    } else if (words[0] <= 1) {
+        scan_write(scan, address, &zero, sizeof(zero));
+        scan_report(scan, &flag);
+        scan_busy_thread(scan); /* which renews a seed that getrandom is returning */
+    } else if (words[0] != (uint64_t)scan_own_pid(scan)) { /* a cached pid stays right */
+        scan_report(scan, &unknown_flag);
+    }
 }
 
 void wiped_pages_examine(struct scan *scan)
 {
-    struct lone_page *pages = ITEMS(struct lone_page, scan->process->layout.lone_pages);
-    size_t count = ITEM_COUNT(struct lone_page, scan->process->layout.lone_pages);
-    const uint64_t zero = 0;
-    uint64_t words[PAGE_WORDS];
+    const struct writer *list = &scan->process->layout.small_mappings;
+    struct small_mapping *mappings = ITEMS(struct small_mapping, *list);
+    size_t count = ITEM_COUNT(struct small_mapping, *list);
+    uint64_t words[SMALL_MAPPING_PAGES * PAGE_WORDS];
 
-    for (size_t i = 0; i < count; i++) {
-        /* A recognizer may have taken the page. */
-        if (pages[i].on_fork == PAGE_COPIED || !scan_first_visit(scan, pages[i].address) ||
-            !scan_read(scan, pages[i].address, words, sizeof(words)))
-            continue;
+    for (const struct small_mapping *one = mappings; one < mappings + count; one++) {
+        size_t pages = (one->range.end - one->range.start) / PAGE_BYTES;
 
-        size_t used = used_words(words);
-        if (used > 0 && pages[i].on_fork == PAGE_NOT_ASKED)
-            ask_kernel(scan, pages, count);
-        if (pages[i].on_fork != PAGE_WIPED)
+        if (one->on_fork == PAGES_COPIED ||
+            !scan_read(scan, one->range.start, words, pages * PAGE_BYTES))
             continue;
-        if (used > 1) {
-            scan_report(scan, &unknown_state);
-        } else if (words[0] <= 1) {
-            scan_write(scan, pages[i].address, &zero, sizeof(zero));
-            scan_report(scan, &flag);
-            scan_busy_thread(scan); /* which renews a seed that getrandom is returning */
-        } else if (words[0] != (uint64_t)scan_own_pid(scan)) { /* a cached pid stays right */
-            scan_report(scan, &unknown_flag);
-        }
+        if (one->on_fork == PAGES_NOT_ASKED && is_worth_asking(words, pages))
+            ask_kernel(scan, mappings, count);
+        for (size_t i = 0; i < pages && one->on_fork == PAGES_WIPED; i++)
+            examine_page(scan, one->range.start + i * PAGE_BYTES, words + i * PAGE_WORDS);
     }
 }
