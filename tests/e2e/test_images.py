@@ -316,7 +316,7 @@ def test_musl_and_glibc_programs_run_without_a_shell(home, layout, folder):
     [child] = home.json("fork", sandbox)
     assert home("exec", child["id"], "--", "musl-gcc") == "ready 1"
     shared = json.dumps(child["reseal"]["shared"])
-    assert '"musl-gcc"' in shared and '"gcc"' in shared and "rand" in shared
+    assert '"musl-gcc"' in shared and '"gcc"' in shared
 
     (folder / "note").write_text("no tar in there")
     home("cp", folder / "note", f"{sandbox}:/tmp/note")

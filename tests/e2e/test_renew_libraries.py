@@ -17,11 +17,14 @@ pytestmark = [pytest.mark.xdist_group("libraries"), pytest.mark.native, pytest.m
 GUEST = Path(__file__).with_name("guest")
 LIBRARIES = "libcrypto.so.3 libgnutls.so.30 libnss3.so libgcrypt.so.20 libbsd.so.0"
 
-# The root holds nothing but the program, which has the process id 1 there.
+# The root has no /proc, /dev or glibc, and the program has the process id 1 there.
 CONTAINED = "sudo unshare -pf chroot --userspec=99:99 alone"
 PROGRAMS = {
     "libraries": f"sudo env -i ./draw_keys {LIBRARIES}",
     "static": f"{CONTAINED} /draw_static libcrypto",
+    "musl": f"{CONTAINED} /draw_musl /libcrypto.so",
+    "openssl 1.1.1": "sudo ./draw_keys ./libcrypto.so.1.1",
+    "pages": "./draw_pages",
     "wheel": "sudo PYTHONPATH=wheel python3 draw_keys.py",
     "rust": "sudo ./draw_rust",
     "go": f"{CONTAINED} /draw_go",
@@ -31,10 +34,24 @@ PROGRAMS = {
 MAY_DIFFER = r"gnutls_rnd . in a new thread|gcry_randomize|^go: (?!seeded)"
 BUSY = {
     "libraries": f"./draw_keys busy {LIBRARIES}",
+    "musl": "alone/lib/ld-musl-x86_64.so.1 alone/draw_musl busy alone/libcrypto.so",
     "rust": "./draw_rust busy",
     "go": "alone/draw_go busy",
     "sqlite": "./draw_sqlite busy",
 }
+
+
+def fetch_libraries(home, work):
+    """Builds that Debian lacks: old OpenSSLs, one for musl, and those inside wheels."""
+    for version, name in (("1.1.1", "libcrypto.so.1.1"), ("1.0.2", "libcrypto.so.1.0.0")):
+        shutil.copy(conda.create(work / version, [f"openssl={version}"]) / "lib" / name, home)
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--only-binary=:all:", "--target"]
+    musl = ["--no-deps", "--platform", "musllinux_1_2_x86_64", "--python-version", "3.12"]
+    subprocess.run([*pip, home / "wheel", "cryptography", "awscrt"], check=True)
+    subprocess.run([*pip, work / "musl", *musl, "psycopg-binary"], check=True)
+    [library] = (work / "musl").glob("*.libs/libcrypto-*.so.3")
+    shutil.copy(library, home / "alone/libcrypto.so")
+    shutil.copy("/lib/ld-musl-x86_64.so.1", home / "alone/lib")
 
 
 def build_programs(home, work):
@@ -45,14 +62,14 @@ def build_programs(home, work):
     cc = ["cc", "-O2", "-s", "-o"]
     static = ["-static", "-DSTATIC_OPENSSL", "-lcrypto"]
     go = [tools / "go", "-C", "draw_go", "build", "-buildvcs=false", "-ldflags=-s"]
-    pip = [sys.executable, "-m", "pip", "install", "-q", "--only-binary=:all:"]
     for command in (
         [*cc, home / "draw_keys", "draw_keys.c"],
         [*cc, home / "alone/draw_static", "draw_keys.c", *static],
+        ["musl-gcc", *cc[1:], home / "alone/draw_musl", "draw_keys.c"],
+        [*cc, home / "draw_pages", "draw_pages.c"],
         [*cc, home / "draw_sqlite", "draw_sqlite.c", "-lsqlite3"],
         [*go, "-o", home / "alone/draw_go"],
         [tools / "cargo", "build", "-q", "--release", "--manifest-path", rust / "Cargo.toml"],
-        [*pip, "--target", home / "wheel", "cryptography"],
     ):
         subprocess.run(command, cwd=GUEST, env=env | {"RUSTC": tools / "rustc"}, check=True)
     shutil.copy(rust / "target/release/draw_rust", home)
@@ -62,7 +79,8 @@ def build_programs(home, work):
 @pytest.fixture(scope="module")
 def staged(module_home, tmp_path_factory):
     work = tmp_path_factory.mktemp("programs")
-    (work / "home/alone").mkdir(parents=True)
+    (work / "home/alone/lib").mkdir(parents=True)
+    fetch_libraries(work / "home", work)
     build_programs(work / "home", work)
     packages.install(module_home, "libraries", ["libnss3", "libbsd0"], copy=work / "home")
     shutil.rmtree(work)
@@ -95,6 +113,16 @@ def test_control_they_repeat_without_renewal(ramet):
     # Some draws take a new seed or mix in a timer, and Go's depend on how threads were scheduled.
     assert [one for one in differing if not re.search(MAY_DIFFER, one)] == []
     assert not differing >= {"go: an old thread", "go: a new thread", "go: math/rand"}
+
+
+def test_an_openssl_that_cannot_be_renewed_refuses_the_fork(ramet):
+    parent = ramet("create", "--from", "libraries")
+    drawing.start(ramet, parent, {"old": "./draw_keys ./libcrypto.so.1.0.0"})
+    message = ramet.fails("fork", parent)
+    assert "draw_keys (pid " in message and "OpenSSL before 1.1.1" in message
+
+    children = ramet("fork", parent, "-n", "2", "--allow-shared").split()
+    assert ("OpenSSL before 1.1.1", "shared") in drawing.outcomes(ramet, children[0])
 
 
 @pytest.mark.parametrize("forks", [5, pytest.param(50, marks=pytest.mark.slow)])

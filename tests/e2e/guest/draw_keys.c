@@ -12,7 +12,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
+
+#ifndef RTLD_DEEPBIND /* as in musl */
+#define RTLD_DEEPBIND 0
+#endif
 
 enum { MAX_SOURCES = 32, KEPT = 160 };
 
@@ -46,6 +51,7 @@ static const struct source known[] = {
 static struct source sources[MAX_SOURCES];
 static size_t source_count;
 static const volatile uint64_t *generation;
+static _Atomic uint64_t spawned;
 
 #ifdef STATIC_OPENSSL
 any_function RAND_bytes, RAND_priv_bytes;
@@ -107,8 +113,26 @@ static void *draw_for_ever(void *argument)
     return NULL;
 }
 
+/* A thread that waits in vfork cannot be stopped, and must not be left stopped afterwards. */
+static void *spawn_for_ever(void *unused)
+{
+    for (;; spawned++) {
+        /* NOLINTBEGIN(clang-analyzer-*fork): the child only sleeps */
+        if (vfork() == 0) {
+            usleep(200000);
+            _exit(0);
+        }
+        /* NOLINTEND(clang-analyzer-*fork) */
+        wait(NULL);
+        usleep(200000);
+    }
+    return unused;
+}
+
 static void answer_busy(void)
 {
+    for (uint64_t before = spawned; spawned == before;)
+        usleep(10000);
     for (const struct source *source = sources; source < sources + source_count; source++) {
         while (source->done != *generation + 1)
             usleep(10000);
@@ -168,6 +192,7 @@ int main(int argc, char **argv)
                           open("/run/ramet/generation", O_RDONLY | O_CLOEXEC), 0);
         for (size_t i = 0; i < source_count; i++)
             pthread_create(&thread, NULL, draw_for_ever, &sources[i]);
+        pthread_create(&thread, NULL, spawn_for_ever, NULL);
     } else {
         pthread_barrier_init(&barrier, NULL, 2);
         pthread_create(&thread, NULL, answer_in_turn, &barrier);

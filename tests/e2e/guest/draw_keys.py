@@ -1,8 +1,9 @@
-"""Draws from OpenSSL through Python, as drawing.py describes."""
+"""Draws from OpenSSL and AWS-LC through Python, as drawing.py describes."""
 
 import ssl
 import sys
 
+from awscrt.crypto import ED25519, ED25519ExportFormat
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 
@@ -19,4 +20,6 @@ for _ in sys.stdin:
     print("ssl.RAND_bytes", ssl.RAND_bytes(16).hex(), sep="\t")
     print("ClientHello", client_random().hex(), sep="\t")
     print("X25519", X25519PrivateKey.generate().private_bytes_raw().hex(), sep="\t")
+    key = ED25519.new_generate().export_public_key(ED25519ExportFormat.RAW)
+    print("Ed25519 of AWS-LC", key.hex(), sep="\t")
     print("end", flush=True)
