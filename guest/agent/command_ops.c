@@ -22,8 +22,8 @@ static void read_details(struct reader *args, struct command_request *request)
     request->shown_environment = request->environment + count - MIN(shown, count);
 }
 
-int command_ops_start(struct commands *commands, struct reader *args,
-                      struct writer *reply, struct error *err)
+int command_ops_start(struct commands *commands, struct reader *args, struct writer *reply,
+                      struct error *err)
 {
     struct command_request request = { 0 };
 

@@ -5,8 +5,8 @@
 
 enum { OP_WAITS = 1 };
 
-int command_ops_start(struct commands *commands, struct reader *args,
-                      struct writer *reply, struct error *err);
+int command_ops_start(struct commands *commands, struct reader *args, struct writer *reply,
+                      struct error *err);
 int command_ops_list(const struct commands *commands, struct writer *reply, struct error *err);
 
 /* Those whose first field is a pid. */

@@ -12,7 +12,7 @@ struct spawn {
     const char *user; /* NAME or UID, with an optional :GROUP or :GID; empty for root */
     const char *cwd;  /* empty for / */
     bool helper;      /* runs the agent itself as root, and tells it the user */
-    bool terminal; /* `stdio` is one, and becomes its controlling terminal */
+    bool terminal;    /* `stdio` is one, and becomes its controlling terminal */
     int cgroup;
     int stdio[3]; /* -1 for /dev/null */
     int failure;  /* gets a struct error if the program cannot be started, else only its close */

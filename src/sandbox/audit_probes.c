@@ -82,8 +82,7 @@ static const struct resident {
     { "isolated:", { "python3", "-I", PYTHON_RESIDENT, "random" } },
     { "path:", { "env", "PYTHONPATH=/nonexistent", "python3", PYTHON_RESIDENT, "random" } },
     { "egd:",
-      { "java", "-Djava.security.egd=file:/dev/./urandom", "-cp", RESIDENTS_DIR,
-        "Probe" } },
+      { "java", "-Djava.security.egd=file:/dev/./urandom", "-cp", RESIDENTS_DIR, "Probe" } },
 };
 
 /* The first value of a source stands. */

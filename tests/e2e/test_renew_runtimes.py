@@ -24,6 +24,7 @@ PROGRAMS = {
     "java with egd": f"sudo {JAVA} {EGD} Draw SHA1PRNG",
     "bash": "sudo bash draw.sh",
     "bash that drew often": "bash draw.sh worn",
+    "bash that started slowly": "bash draw.sh late",
     "bash with a seed": "bash draw.sh seeded 42",
 }
 

@@ -4,7 +4,7 @@
  * bash does not record whether RANDOM was assigned, but its table of variables counts how often
  * each name was looked up, which is once for each draw and at least once for each assignment. So a
  * shell whose count is zero was never seeded on purpose. Otherwise that many draws are undone, and
- * the result must be the seed that bash makes from its ids and the time just after its start.
+ * the result must be a seed that bash can have made from its ids and the time.
  *
  * A renewal sets the count, which bash never reads, to a large random number, and the state to the
  * multiplier raised to that power. Draws keep this relation, and an assignment breaks it.
@@ -14,6 +14,7 @@
 #include "base/scope.h"
 
 #include <string.h>
+#include <sys/param.h>
 #include <sys/time.h>
 
 #define NAME "bash's $RANDOM"
@@ -57,9 +58,11 @@ enum {
     RENEWED_COUNTS = 1 << 30,
     /* One draw in 32,768 repeats the last value, and takes a second step that is not counted. */
     MAX_UNCOUNTED_STEPS = 1024,
-    /* A deliberate seed passes for the automatic one with a chance of this in 2^31. */
-    SEEDING_MAX_US = 1 << 18,
-    SECOND_US = 1000000,
+    /* The microseconds fill these bits of a seed. One number in 2,048 agrees in the others. */
+    MICROSECOND_BITS = 20,
+    SEEDING_MAX_SECONDS = 600,
+    /* Seeds below this count as deliberate, although one automatic seed in 8,192 looks like one. */
+    TYPED_SEED_LIMIT = 1 << 17,
     MAX_CHAIN = 64,
     DRAW_CODE_BYTES = 256,
 };
@@ -183,13 +186,14 @@ static bool is_automatic(struct scan *scan, const struct module *module, uint32_
 
     if (!scan_read(scan, module->base + module->notes[NOTE_START_TIME], &start, sizeof(start)))
         return false;
-    for (uint64_t seed = residue; seed <= UINT32_MAX; seed += MODULUS) {
-        for (uint32_t later = 0; later < 2; later++) {
-            uint32_t us = (uint32_t)seed ^ known ^ ((uint32_t)start.tv_sec + later);
 
-            if (us < SECOND_US && later * SECOND_US + us - (uint32_t)start.tv_usec < SEEDING_MAX_US)
-                return true;
-        }
+    uint32_t first = (uint32_t)start.tv_sec;
+    uint32_t last = first + SEEDING_MAX_SECONDS;
+    for (uint64_t seed = residue; seed <= UINT32_MAX; seed += MODULUS) {
+        uint32_t time = (uint32_t)seed ^ known;
+
+        if ((time ^ first) >> MICROSECOND_BITS == 0 || (time ^ last) >> MICROSECOND_BITS == 0)
+            return true;
     }
     return false;
 }
@@ -212,9 +216,11 @@ static const struct finding *judge(struct scan *scan, const struct module *modul
         return &far_from_seed;
     } else {
         uint32_t next = undo_draws(state, lookups - 1);
+        /* A plain assignment looks the name up once, and `export` or `let` twice. */
+        bool typed = MIN(next, multiply(next, MULTIPLIER)) < TYPED_SEED_LIMIT;
 
-        if (is_automatic(scan, module, undo_draws(next, 1)) ||
-            (busy && is_automatic(scan, module, next)))
+        if (!typed && (is_automatic(scan, module, undo_draws(next, 1)) ||
+                       (busy && is_automatic(scan, module, next))))
             return &renewed;
     }
     return read_int(scan, module, NOTE_SUBSHELL) ? &in_subshell : &kept;

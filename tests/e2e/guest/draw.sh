@@ -29,9 +29,16 @@ later)
     RANDOM=1
     ;;
 subshell)
-    # Just after the shell's start, a subshell's seed is recognized as the shell's own.
-    sleep 2
+    # Before the shell's first draw, a subshell's seed is recognized as the shell's own.
+    : "$RANDOM"
     (answer)
+    ;;
+late)
+    # The new shell warns of its level before it seeds itself, and has to wait for a full pipe.
+    {
+        head -c 65536 /dev/zero >&2
+        SHLVL=1000 exec bash "$0"
+    } 2> >(sleep 2 && exec cat >/dev/null)
     ;;
 busy)
     while read -r _; do
