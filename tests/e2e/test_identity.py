@@ -1,6 +1,7 @@
 """What the reseal makes new in each child, and leaves alone in the parent."""
 
 import json
+import shutil
 import time
 
 import pytest
@@ -133,7 +134,9 @@ echo ready; read line </tmp/go
 cat /proc/sys/kernel/random/boot_id; unshare -Urpf --mount-proc echo nested"""
 
 
-def test_boot_id_is_renewed_behind_every_proc_and_containers_still_nest(ramet, sandbox):
+def test_boot_id_is_renewed_behind_every_proc_and_containers_still_nest(ramet):
+    sandbox = ramet("create", "--copy-in", f"{shutil.which('busybox')}:busybox")
+    ramet.root(sandbox, "for name in mount umount; do install ~user/busybox /usr/bin/$name; done")
     ramet.sh(sandbox, "mkfifo /tmp/go")
     ramet.root(sandbox, PROCS)
     pid = ramet.background(sandbox, "unshare", "-Urmpf", "sh", "-ec", NESTING)

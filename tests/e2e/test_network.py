@@ -1,6 +1,7 @@
 """What a guest can reach, in a lab with no route out. Each denial has an allowed control."""
 
 import json
+import lzma
 import os
 import shutil
 import signal
@@ -289,8 +290,9 @@ def test_a_child_loses_its_outside_connections_and_the_parent_keeps_them(lab, ne
     assert lab.requests() == [{"tcp": parent}, {"udp": f"{parent}\n"}]
 
 
-def test_a_child_loses_the_outside_connections_of_its_containers_too(lab, networked):
-    veth = next(networked.home.glob("kernels/*/**/veth.ko*"))
+def test_a_child_loses_the_outside_connections_of_its_containers_too(lab, networked, folder):
+    veth = folder / "veth.ko"
+    veth.write_bytes(lzma.decompress(next(networked.home.glob("kernels/*/*/veth")).read_bytes()))
     busybox = shutil.which("busybox")
     parent = networked.create("--copy-in", f"{veth}:veth.ko", "--copy-in", f"{busybox}:busybox")
     networked.root(parent, "~user/busybox insmod ~user/veth.ko")

@@ -22,7 +22,7 @@ CONTAINED = "sudo unshare -pf chroot --userspec=99:99 alone"
 PROGRAMS = {
     "libraries": f"sudo env -i ./draw_keys {LIBRARIES}",
     "static": f"{CONTAINED} /draw_static libcrypto",
-    "musl": f"{CONTAINED} /draw_musl /libcrypto.so",
+    "musl": f"{CONTAINED} /draw_musl /libcrypto.so.1.1",
     "openssl 1.1.1": "sudo ./draw_keys ./libcrypto.so.1.1",
     "pages": "./draw_pages",
     "wheel": "sudo PYTHONPATH=wheel python3 draw_keys.py",
@@ -31,10 +31,13 @@ PROGRAMS = {
     "sqlite": "./draw_sqlite",
     "sqlite with a seed": "./draw_sqlite seeded",
 }
-MAY_DIFFER = r"gnutls_rnd . in a new thread|gcry_randomize|^go: (?!seeded)"
+MAY_DIFFER = (
+    r"(gnutls_rnd|DRBG_generate) . in a new thread|gcry_randomize|^go: (?!seeded)"
+    r"|so\.1\.1 RAND_\w*bytes"
+)
 BUSY = {
     "libraries": f"./draw_keys busy {LIBRARIES}",
-    "musl": "alone/lib/ld-musl-x86_64.so.1 alone/draw_musl busy alone/libcrypto.so",
+    "musl": "alone/lib/ld-musl-x86_64.so.1 alone/draw_musl busy alone/libcrypto.so.1.1",
     "rust": "./draw_rust busy",
     "go": "alone/draw_go busy",
     "sqlite": "./draw_sqlite busy",
@@ -46,11 +49,12 @@ def fetch_libraries(home, work):
     for version, name in (("1.1.1", "libcrypto.so.1.1"), ("1.0.2", "libcrypto.so.1.0.0")):
         shutil.copy(conda.create(work / version, [f"openssl={version}"]) / "lib" / name, home)
     pip = [sys.executable, "-m", "pip", "install", "-q", "--only-binary=:all:", "--target"]
-    musl = ["--no-deps", "--platform", "musllinux_1_2_x86_64", "--python-version", "3.12"]
+    # Wheels for later musls have relocations that Debian's cannot load.
+    musl = ["--no-deps", "--platform", "musllinux_1_1_x86_64", "--python-version", "3.12"]
     subprocess.run([*pip, home / "wheel", "cryptography", "awscrt"], check=True)
     subprocess.run([*pip, work / "musl", *musl, "psycopg-binary"], check=True)
-    [library] = (work / "musl").glob("*.libs/libcrypto-*.so.3")
-    shutil.copy(library, home / "alone/libcrypto.so")
+    [library] = (work / "musl").glob("*.libs/libcrypto-*")
+    shutil.copy(library, home / "alone/libcrypto.so.1.1")
     shutil.copy("/lib/ld-musl-x86_64.so.1", home / "alone/lib")
 
 
@@ -123,6 +127,7 @@ def test_an_openssl_that_cannot_be_renewed_refuses_the_fork(ramet):
 
     children = ramet("fork", parent, "-n", "2", "--allow-shared").split()
     assert ("OpenSSL before 1.1.1", "shared") in drawing.outcomes(ramet, children[0])
+    assert drawing.repeating(drawing.ask(ramet, children))
 
 
 @pytest.mark.parametrize("forks", [5, pytest.param(50, marks=pytest.mark.slow)])

@@ -26,20 +26,24 @@ typedef void any_function(void);
 struct source {
     const char *library;
     const char *function;
-    /* The call is function([level,] buffer, size[, level]). */
-    enum { BUFFER_FIRST, LEVEL_FIRST } form;
+    /* The call is function([level,] buffer, size[, level]), or RAND_DRBG_generate's. */
+    enum { BUFFER_FIRST, LEVEL_FIRST, DRBG_FIRST } form;
     int level;
     const char *setup;
+    const char *lacking; /* a version of the library without the function */
 
     any_function *draw;
+    any_function *get_drbg;
     const char *path;
     _Atomic uint64_t done; /* the generation that `values` are from, plus 1 */
     uint64_t values[KEPT];
 };
 
 static const struct source known[] = {
+    /* It comes first, because in this version the next two mix a timer into the state. */
+    { .library = "libcrypto.so.1.1", .function = "RAND_DRBG_generate", .form = DRBG_FIRST },
     { .library = "libcrypto", .function = "RAND_bytes" },
-    { .library = "libcrypto", .function = "RAND_priv_bytes" },
+    { .library = "libcrypto", .function = "RAND_priv_bytes", .lacking = ".so.1.0" },
     { .library = "libgnutls", .function = "gnutls_rnd", .form = LEVEL_FIRST, .level = 0 },
     { .library = "libgnutls", .function = "gnutls_rnd", .form = LEVEL_FIRST, .level = 1 },
     { .library = "libnss3", .function = "PK11_GenerateRandom", .setup = "NSS_NoDB_Init" },
@@ -83,6 +87,9 @@ static uint64_t draw(const struct source *source)
 
     if (source->form == LEVEL_FIRST)
         ((int (*)(int, void *, size_t))source->draw)(source->level, &value, sizeof(value));
+    else if (source->form == DRBG_FIRST)
+        ((int (*)(void *, void *, size_t, int, void *, size_t))source->draw)(
+            ((void *(*)(void))source->get_drbg)(), &value, sizeof(value), 0, NULL, 0);
     else
         ((int (*)(void *, size_t, int))source->draw)(&value, sizeof(value), source->level);
     return value;
@@ -166,13 +173,16 @@ static void *answer_once(void *unused)
 static void add_library(const char *path)
 {
     for (size_t i = 0; i < sizeof(known) / sizeof(known[0]); i++) {
-        if (!strstr(path, known[i].library) || source_count == MAX_SOURCES)
+        if (!strstr(path, known[i].library) || source_count == MAX_SOURCES ||
+            (known[i].lacking && strstr(path, known[i].lacking)))
             continue;
 
         struct source *source = &sources[source_count++];
         *source = known[i];
         source->path = path;
         source->draw = find(path, source->function);
+        if (source->form == DRBG_FIRST)
+            source->get_drbg = find(path, "RAND_DRBG_get0_public");
         if (source->setup)
             ((void (*)(void *))find(path, source->setup))(NULL);
     }
