@@ -8,13 +8,12 @@
 #include "base/wait.h"
 
 #include <fcntl.h>
-#include <sys/param.h>
 
 enum {
     SETTLE_MS = 10 * 1000,
-    SETTLE_STEP_US = 200,
-    SETTLE_MAX_RUN_US = 10 * 1000,
-    SETTLE_HOLD_ROUNDS = 64,
+    SETTLE_SHORTEST_RUN_US = 200,
+    SETTLE_RUN_LENGTHS = 10,
+    SETTLE_STALLED_ROUNDS = 64,
 };
 
 static int run_reseal_step(struct guest *guest, uint8_t op, struct reader *args,
@@ -83,16 +82,17 @@ static int freeze_at_rest(struct guest *guest, struct error *err)
     bool at_rest;
     int result = freeze_and_scan(guest, false, &at_rest, err);
     int64_t deadline_ms = clock_monotonic_ms() + SETTLE_MS;
+    unsigned stalled = 0;
 
     for (unsigned round = 1; result == 0 && !at_rest && may_run; round++) {
+        stalled = survey_hold(&guest->survey) ? 0 : stalled + 1;
         /* A stopped thread may hold a lock that a running one needs. */
-        if (round % SETTLE_HOLD_ROUNDS == 0)
+        if (stalled > 0 && stalled % SETTLE_STALLED_ROUNDS == 0)
             survey_release(&guest->survey);
-        else
-            survey_hold(&guest->survey);
         if ((result = cgroup_thaw(err)) < 0)
             break;
-        usleep(MIN(round * SETTLE_STEP_US, SETTLE_MAX_RUN_US));
+        /* Short runs give many tries. Only a long one gives each of many busy threads a turn. */
+        usleep(SETTLE_SHORTEST_RUN_US << (round - 1) % SETTLE_RUN_LENGTHS);
         may_run = clock_monotonic_ms() < deadline_ms;
         result = freeze_and_scan(guest, may_run, &at_rest, err);
     }

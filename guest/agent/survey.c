@@ -37,11 +37,11 @@ static void list_processes(struct survey *survey, const pid_t *pids, size_t coun
         process_clear(&before[i]);
 }
 
-static bool scan_one(struct survey *survey, size_t index)
+static bool scan_one(struct survey *survey, size_t index, bool again)
 {
     struct process *process = &survey->processes[index];
 
-    process_scan(process, &survey->files, &survey->settled);
+    process_scan(process, &survey->files, again ? &survey->settled : NULL);
     if (index >= MAX_KEPT_LAYOUTS)
         layout_clear(&process->layout);
     return !process->unsettled;
@@ -59,25 +59,31 @@ bool survey_take(struct survey *survey, const pid_t *pids, size_t count, bool ag
     survey->settled.size = 0;
     for (size_t i = 0; again && i < survey->count; i++) {
         scanned[i] = survey->processes[i].unsettled;
-        if (scanned[i] && !scan_one(survey, i))
+        if (scanned[i] && !scan_one(survey, i, again))
             at_rest = false;
     }
     if (!at_rest)
         return false;
     for (size_t i = 0; i < survey->count; i++)
-        if (!scanned[i] && !scan_one(survey, i))
+        if (!scanned[i] && !scan_one(survey, i, again))
             at_rest = false;
     module_files_end_round(&survey->files);
+
+    /* Not before all are at rest: a held thread cannot show again that it leaves a state alone. */
+    for (size_t i = 0; at_rest && i < survey->count; i++)
+        writer_clear(&survey->processes[i].watched);
     return at_rest;
 }
 
-void survey_hold(struct survey *survey)
+bool survey_hold(struct survey *survey)
 {
     const pid_t *threads = ITEMS(pid_t, survey->settled);
+    size_t before = survey->held.size;
 
     for (size_t i = 0; i < ITEM_COUNT(pid_t, survey->settled); i++)
         if (tracing_stop(threads[i]))
             put_raw(&survey->held, &threads[i], sizeof(pid_t));
+    return survey->held.size > before;
 }
 
 void survey_release(struct survey *survey)

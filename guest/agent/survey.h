@@ -19,8 +19,11 @@ struct survey {
  */
 bool survey_take(struct survey *survey, const pid_t *pids, size_t count, bool again);
 
-/* After a scan that found a generator in mid-change: keeps other busy threads from running on. */
-void survey_hold(struct survey *survey);
+/*
+ * After a scan that found a generator in mid-change: keeps other busy threads from running on.
+ * Returns whether it stopped any more of them.
+ */
+bool survey_hold(struct survey *survey);
 void survey_release(struct survey *survey);
 
 void survey_add_finding(struct survey *survey, size_t index, const struct finding *finding);

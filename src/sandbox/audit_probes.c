@@ -80,7 +80,7 @@ static const struct resident {
     { "sudo:", { "sh", "-c", PYTHON_UNDER("sudo -n", "random openssl cryptography") } },
     { "bare:", { "sh", "-c", PYTHON_UNDER("env -i", "random openssl") } },
     { "isolated:", { "python3", "-I", PYTHON_RESIDENT, "random" } },
-    { "path:", { "env", "PYTHONPATH=/nonexistent", "python3", PYTHON_RESIDENT, "random" } },
+    { "path:", { "env", "PYTHONPATH=/nonexistent", "python3", (PYTHON_RESIDENT), "random" } },
     { "egd:",
       { "java", "-Djava.security.egd=file:/dev/./urandom", "-cp", RESIDENTS_DIR, "Probe" } },
 };

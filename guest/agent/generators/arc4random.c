@@ -92,7 +92,7 @@ static void try_pages(struct scan *scan, uint64_t slot, uint64_t pointer, void *
 {
     const struct module *module = context;
 
-    for (uint64_t other = slot - WORD; other <= slot + WORD; other += 2 * WORD) {
+    for (uint64_t other = slot - WORD; other <= slot + WORD; other += 2 * sizeof(slot)) {
         if (pointer % PAGE_BYTES == 0 && renew_pages(scan, slot, other, false)) {
             module->notes[NOTE_STATE_POINTER] = slot - module->base;
             module->notes[NOTE_COUNTS_POINTER] = other - module->base;

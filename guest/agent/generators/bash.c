@@ -244,7 +244,7 @@ static void take_notes(struct scan *scan, const struct module *module)
 
 static void examine(struct scan *scan, const struct module *module)
 {
-    struct entry entry;
+    struct entry entry = { 0 };
 
     if (!module->notes[NOTE_SEARCHED])
         take_notes(scan, module);

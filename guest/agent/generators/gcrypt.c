@@ -121,7 +121,7 @@ static void examine(struct scan *scan, const struct module *module)
     uint64_t pool = notes[NOTE_POOL] ? scan_word(scan, module->base + notes[NOTE_POOL]) : 0;
     if (!scan_is_data(scan, pool) || !scan_is_data(scan, pool + sizeof(struct pool) - 1))
         return;
-    scan_write_random(scan, pool, POOL_WORDS * WORD);
+    scan_write_random(scan, pool, offsetof(struct pool, scratch));
     if (!notes[NOTE_NONCES])
         find_nonces(scan, module);
     if (notes[NOTE_NONCES])

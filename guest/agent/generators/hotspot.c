@@ -92,7 +92,8 @@ struct __attribute__((may_alias)) hotspot_notes {
     uint32_t at[MEMBER_COUNT];
 };
 
-_Static_assert(sizeof(struct hotspot_notes) <= MODULE_NOTE_WORDS * WORD, "the notes fit");
+_Static_assert(sizeof(struct hotspot_notes) <= sizeof(uint64_t[MODULE_NOTE_WORDS]),
+               "the notes fit");
 
 struct member_entry {
     uint64_t type;

@@ -49,7 +49,7 @@ static void fill_table(void)
         for (uint8_t m = 0; m < RECOGNIZER_MARKERS && recognizers[r]->markers[m]; m++) {
             if (strlen(recognizers[r]->markers[m]) < MARKER_MIN_BYTES)
                 abort();
-            for (uint8_t shift = 0; shift < WORD; shift++) {
+            for (uint8_t shift = 0; shift < (uint8_t)WORD; shift++) {
                 uint16_t *head = &table[hash_word(recognizers[r]->markers[m] + shift)];
 
                 entries[++count] = (struct entry){ *head, r, m, shift };

@@ -65,11 +65,9 @@ void process_inherit(struct process *process, struct process *earlier)
 {
     if (earlier->started != process->started)
         return;
-    if (earlier->unsettled) {
-        process->unsettled = true;
-        process->watched = earlier->watched;
-        earlier->watched = (struct writer){ 0 };
-    }
+    process->unsettled = earlier->unsettled;
+    process->watched = earlier->watched;
+    earlier->watched = (struct writer){ 0 };
     if (earlier->activity != process->activity)
         return;
     process->layout = earlier->layout;
@@ -117,7 +115,7 @@ static void read_layout(struct scan *scan, struct module_files *files)
             bss_end = add_module(layout, module_files_get(files, scan->process->thread, &mapping),
                                  &mapping);
         else if (mapping.is_data && !mapping.inode && mapping.start >= bss_end &&
-                 mapping.end - mapping.start <= SMALL_MAPPING_PAGES * PAGE_BYTES)
+                 mapping.end - mapping.start <= (uint64_t)SMALL_MAPPING_PAGES * PAGE_BYTES)
             put_raw(&layout->small_mappings, &small, sizeof(small));
     }
 }
@@ -154,6 +152,14 @@ static void scan_clear(struct scan *scan)
     closep(&scan->pagemap);
 }
 
+static bool renews_any(const struct process *process)
+{
+    for (size_t i = 0; i < process->finding_count; i++)
+        if (process->findings[i]->outcome == OUTCOME_RENEWED)
+            return true;
+    return false;
+}
+
 void process_scan(struct process *process, struct module_files *files, struct writer *holds)
 {
     AUTO(scan_clear) struct scan scan = { .process = process, .pagemap = -1 };
@@ -175,7 +181,9 @@ void process_scan(struct process *process, struct module_files *files, struct wr
     wiped_pages_examine(&scan);
     if (scan_is_exhausted(&scan))
         process_report(process, &too_much);
-    threads_put_holds(&scan, holds);
+    /* A process that has come to rest stays so while the others take their turn. */
+    if (holds)
+        threads_put_holds(&scan, !process->unsettled && renews_any(process), holds);
 }
 
 static bool shares_keys(const struct finding *finding)

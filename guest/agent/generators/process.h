@@ -85,7 +85,7 @@ bool process_identify(struct process *process);
 /* Takes over what an earlier scan learnt, as far as that still holds. */
 void process_inherit(struct process *process, struct process *earlier);
 
-/* Replaces its findings and patches, and adds to `holds`. It must be frozen. */
+/* Replaces its findings and patches, and adds to `holds` unless that is NULL. It must be frozen. */
 void process_scan(struct process *process, struct module_files *files, struct writer *holds);
 
 void process_report(struct process *process, const struct finding *finding);
@@ -96,8 +96,9 @@ void layout_clear(struct layout *layout);
 /* Whether it has made as many reads or queued as many writes as it may. All reads then fail. */
 bool scan_is_exhausted(const struct scan *scan);
 
-/* Adds the threads to keep stopped during a retry, as pid_t. */
-void threads_put_holds(const struct scan *scan, struct writer *holds);
+/* Adds the threads to keep stopped during a retry, as pid_t: those of scan_hold, or all busy ones.
+ */
+void threads_put_holds(struct scan *scan, bool all_busy, struct writer *holds);
 
 /* The parts of a scan that belong to no module. */
 void wiped_pages_examine(struct scan *scan);

@@ -260,7 +260,7 @@ static void try_rc(struct scan *scan, const struct thread *thread, uint64_t addr
     if (!(scan_read(scan, address, &rc, sizeof(rc)) || scan_read(scan, address, &rc, size)) ||
         rc.weak != 1 || rc.strong == 0 || rc.strong > UINT32_MAX)
         return;
-    if (renew_at(scan, thread, address + 2 * WORD, rc.value))
+    if (renew_at(scan, thread, address + sizeof(rc.strong) + sizeof(rc.weak), rc.value))
         return;
     for (size_t i = 0; i + CORE_BYTES / WORD <= OLD_WORDS; i++)
         if (is_core(rc.value + i))

@@ -128,13 +128,18 @@ void scan_hold(struct scan *scan, const struct thread *thread)
     state_of(scan, thread)->may_hold = true;
 }
 
-void threads_put_holds(const struct scan *scan, struct writer *holds)
+void threads_put_holds(struct scan *scan, bool all_busy, struct writer *holds)
 {
-    const struct thread *threads = ITEMS(struct thread, scan->threads);
+    size_t count = ITEM_COUNT(struct thread, scan->threads);
+    const struct thread *threads =
+        all_busy ? scan_threads(scan, &count) : ITEMS(struct thread, scan->threads);
 
-    for (size_t i = 0; i < ITEM_COUNT(struct thread, scan->threads); i++)
-        if (state_of(scan, threads + i)->may_hold && !state_of(scan, threads + i)->must_run)
+    for (size_t i = 0; i < count; i++) {
+        const struct thread_state *state = state_of(scan, threads + i);
+
+        if (all_busy ? threads[i].busy : state->may_hold && !state->must_run)
             put_raw(holds, &threads[i].id, sizeof(pid_t));
+    }
 }
 
 /* The time in user mode, which is the twelfth field after the name. */

@@ -154,7 +154,7 @@ static bool read_generator(struct v8 *v8, uint64_t slot, struct generator *out)
     if ((uint32_t)index != 0 || index >> 32 > CACHE_VALUES)
         return false;
     *out = (struct generator){ index >> 32, v8_object_at(v8, slot + V8_WORD),
-                               v8_object_at(v8, slot + 2 * V8_WORD) };
+                               v8_object_at(v8, slot + 2 * sizeof(uint64_t)) };
     return v8_is(v8, out->state, V8_BYTE_ARRAY) && v8_length(v8, out->state) == STATE_BYTES &&
            v8_is(v8, out->cache, V8_DOUBLE_ARRAY) && v8_length(v8, out->cache) == CACHE_VALUES;
 }

@@ -6,7 +6,6 @@
  */
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 
@@ -41,7 +40,7 @@ int main(void)
         return 1;
     chacha.state = map(1);
     chacha.scratch = map(1);
-    strcpy((char *)chacha.state, "expand 32-byte k, and then a key of 32 bytes too");
+    snprintf((char *)chacha.state, PAGE, "expand 32-byte k, and then a key of 32 bytes too");
 
     while (fgets(line, sizeof(line), stdin)) {
         for (size_t i = 0; i < FLAGS; i++) {
