@@ -9,6 +9,7 @@ await() {
 }
 
 job() {
+    # shellcheck disable=SC2016 # the inner shell expands them
     setsid bash -c '"${@:2}"; echo $? >"$1.status"' job "$@" >"$1.log" 2>&1 </dev/null &
 }
 
