@@ -53,7 +53,7 @@ def test_a_refusal_and_its_override_pass_through_other_nodes(nodes):
     parent = a.create()
     pid = a.background(parent, *SHARED)
     check_refusal(b.fails("fork", parent, "--node", "c"), pid)
-    check_refusal(b.json("audit", "--sandbox", parent)["refusal"], pid)
+    check_refusal(json.loads(b.run("audit", "--sandbox", parent, "--json").stdout)["refusal"], pid)
     [child] = b.json("fork", parent, "--node", "c", "--allow-shared")
     assert (child["node"], child["reseal"]["shared"][0]["risk"]) == ("c", "cryptographic")
     a("pause", parent)

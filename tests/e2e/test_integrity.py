@@ -21,6 +21,7 @@ class Stored:
         ramet.sh(source, "echo disk >file; echo memory >/dev/shm/file")
         ramet("snapshot", "create", source, "s")
         ramet("rm", source)
+        ramet("gc")  # or the daemon collects by itself, while a test goes through the files
 
         self.manifest = ramet.manifest("s")
         self.document = json.loads(self.manifest.read_text())
