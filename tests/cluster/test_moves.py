@@ -1,5 +1,6 @@
 """Where sandboxes go: creates, forks, resumes and drains."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import eventually
