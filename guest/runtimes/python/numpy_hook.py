@@ -203,7 +203,9 @@ def hook(random: Any, since: int) -> None:
 
     layouts.update(found)
     samples = (random.PCG64(), random.RandomState(1)._bit_generator)
-    if [delist(sample) for sample in samples] != [True, False]:
+    if [delist(sample) for sample in samples] != [True, False] or (
+        id(samples[1]) not in legacies.items
+    ):
         layouts.clear()
         for generator, _ in unseeded.items.copy().values():
             delist(generator)

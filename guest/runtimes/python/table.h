@@ -16,7 +16,12 @@
 #define TABLE_RANDOM UINT64_MAX
 
 /* In a PyTypeObject of any CPython that has a GIL and does not trace references. */
-enum { TYPE_SIZE_OFFSET = 32, TYPE_FLAGS_OFFSET = 168, TYPE_INIT_OFFSET = 296 };
+enum {
+    TYPE_SIZE_OFFSET = 32,
+    TYPE_FLAGS_OFFSET = 168,
+    TYPE_INIT_OFFSET = 296,
+    TYPE_VECTORCALL_OFFSET = 400,
+};
 enum { TYPE_IMMUTABLE = 1 << 8, TYPE_ON_HEAP = 1 << 9, TYPE_READY = 1 << 12 };
 
 enum {

@@ -17,5 +17,8 @@ bool types_patch(PyObject *type, const char *name, PyObject *value)
     *flags ^= flipped;
     int result = PyObject_SetAttrString(type, name, value);
     *flags ^= flipped;
+
+    /* Cython gives a type an optional shortcut for calls to it, which skips a new __init__. */
+    *(void **)((char *)type + TYPE_VECTORCALL_OFFSET) = NULL;
     return result == 0;
 }
