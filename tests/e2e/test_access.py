@@ -124,8 +124,8 @@ def test_each_limit_is_named_in_its_refusal(new_home):
     sandbox = ramet("create")
     for path, body, headers, status, cause in (
         ("/sandboxes", None, {"content-length": str(5 << 20)}, 400, "limit of 4194304 bytes"),
-        ("/sandboxes", "{}", {"x-long": "a" * 33_000}, 400, "the limit is 32768"),
-        ("/sandboxes", "{}", {"x-long": "a" * 70_000}, 431, ""),
+        ("/sandboxes", None, {"x-long": "a" * 33_000}, 400, "the limit is 32768"),
+        ("/sandboxes", None, {"x-long": "a" * 70_000}, 431, ""),
         ("/sandboxes", nested, {}, 400, "deeper than the limit of 32"),
         ("/sandboxes", "{}", {}, 429, "limit of 1"),
         (f"/sandboxes/{sandbox}/fork", "{}", {}, 429, "limit of 1"),
