@@ -86,11 +86,11 @@ fuzz:
 
 bench: all clients cluster-tools
 	@scripts/install-packages.sh test
-	PYTHONPATH=tests/e2e $(CLIENTS)/bin/python bench/main.py $(BENCH_FLAGS)
+	PYTHONPATH=tests/support $(CLIENTS)/bin/python bench/main.py $(BENCH_FLAGS)
 
 bench-kvm: all clients
 	@scripts/install-packages.sh test
-	tests/kvm/run.sh env PYTHONPATH=tests/e2e $(CLIENTS)/bin/python bench/main.py --backend-only $(BENCH_FLAGS)
+	tests/kvm/run.sh env PYTHONPATH=tests/support $(CLIENTS)/bin/python bench/main.py --backend-only $(BENCH_FLAGS)
 
 lint: clients
 	@scripts/install-packages.sh build test lint

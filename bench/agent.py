@@ -4,11 +4,7 @@ import os
 import socket
 import struct
 
-OP_HELLO, OP_START, OP_READ, REPLY_OK = 1, 32, 33, 0x80
-
-
-def text(value: str) -> bytes:
-    return struct.pack(">I", len(value) + 1) + value.encode() + b"\0"
+from protocol import OP_HELLO, OP_READ, OP_START, REPLY_OK, frame, sized, start_payload
 
 
 class Agent:
@@ -17,7 +13,7 @@ class Agent:
         self.reader = connection.makefile("rb")
 
     def send(self, op: int, payload: bytes) -> None:
-        self.socket.sendall(struct.pack(">BII", op, 1, len(payload)) + payload + b"\xa5")
+        self.socket.sendall(frame(op, 1, payload))
 
     def receive(self) -> bytes:
         kind, _, size = struct.unpack(">BII", self.reader.read(9))
@@ -28,16 +24,14 @@ class Agent:
 
     def hello(self) -> None:
         nonce = os.urandom(16)
-        self.send(OP_HELLO, struct.pack(">I", len(nonce)) + nonce + b"\1")
+        self.send(OP_HELLO, sized(nonce) + b"\1")
         if self.reader.read(len(nonce)) != nonce:
             raise RuntimeError("the agent is out of step")
         self.receive()
 
     def run(self, *argv: str) -> None:
         """Runs a command that prints nothing and succeeds."""
-        words = struct.pack(">I", len(argv)) + b"".join(map(text, argv))
-        head = os.urandom(8) + struct.pack(">IQQ", 0, 0, 0) + text("user") + text("/home/user")
-        self.send(OP_START, head + words + struct.pack(">I", 0))
+        self.send(OP_START, start_payload(os.urandom(8), "user", "/home/user", list(argv)))
         self.send(OP_READ, self.receive() + struct.pack(">IQQQ", 0, 0, 0, 0))
         ended, status = struct.unpack(">II", self.receive()[-12:-4])
         if not ended or status:

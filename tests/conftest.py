@@ -64,7 +64,8 @@ def area():
     """Not under pytest's own folder or the checkout, which the ordinary user may not reach."""
     folder = Path(tempfile.mkdtemp(prefix="ramet-test-"))
     shutil.copy(os.environ.get("RAMET", HERE.parent / "build/ramet"), folder / "ramet")
-    shutil.copy(HERE / "e2e/faulty_qemu.py", folder)
+    for name in ("faulty_qemu.py", "hostile_agent.py", "protocol.py"):
+        shutil.copy(HERE / "support" / name, folder)
     yield give_to_user(folder)
     shutil.rmtree(folder)
 

@@ -69,7 +69,7 @@ def test_schemathesis_finds_no_fault(new_home, tmp_path):
         | {
             "NO_COLOR": "1",
             "SCHEMATHESIS_HOOKS": "schemathesis_hooks",
-            "PYTHONPATH": f"{ROOT}/tests/e2e:{ROOT}/tests/clients",
+            "PYTHONPATH": f"{ROOT}/tests/support:{ROOT}/tests/clients",
         },
         capture_output=True,
         text=True,

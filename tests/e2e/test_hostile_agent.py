@@ -2,23 +2,21 @@
 
 import http.client
 import json
-import shutil
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import hostile_agent
 import pytest
 from harness import NO_JAIL, Connection, Ramet, envelope, eventually, unwrap
-from hostile_agent import FREEZE, HELLO, HOOKS, READ, START
+from protocol import OP_FREEZE, OP_HELLO, OP_HOOKS, OP_READ, OP_START
 
 pytestmark = pytest.mark.long
 
 MIB = 1 << 20
 MAX_GROWTH = 128 * MIB  # a listing alone may take 32 MiB, in a buffer that doubles
-COMMAND_OPS = list(range(START, 64))
+COMMAND_OPS = list(range(OP_START, 64))
 
 PROCESS, FILES = "/process.Process/", "/filesystem.Filesystem/"
 CAT = {"process": {"pid": "{pid}"}}
@@ -126,7 +124,6 @@ def bounded_memory(pid):
 
 @pytest.fixture(scope="module")
 def home(area, cache, template, faults):
-    shutil.copy(hostile_agent.__file__, area)
     environment = {"RAMET_QEMU": str(area / "faulty_qemu.py"), "FAULTS": str(faults.folder)}
     ramet = Ramet(area / "ramet", area / "hostile", cache, **environment).copy_from(template)
     faults.plan()
@@ -187,14 +184,14 @@ def test_an_agent_that_breaks_the_protocol_fails_its_own_sandbox(victim, how):
 
 
 def test_a_flood_in_place_of_the_hello_fails_its_own_sandbox(victim):
-    victim.turn("garbage", [HELLO])
+    victim.turn("garbage", [OP_HELLO])
     assert "broke the protocol" in victim.call(FORK)
     assert victim.state()["state"] == "failed"
 
 
 @pytest.mark.parametrize("how", ["half_a_frame", *slow("silent", "deaf")])
 def test_calls_that_get_no_answer_hold_up_nothing_and_end_with_the_sandbox(victim, how):
-    victim.turn(how, [*COMMAND_OPS, HOOKS])
+    victim.turn(how, [*COMMAND_OPS, OP_HOOKS])
     with ThreadPoolExecutor(len(CALLS) + 1) as pool:
         calls = [pool.submit(victim.call, call) for call in (*CALLS.values(), FORK)]
         try:
@@ -210,7 +207,7 @@ def test_calls_that_get_no_answer_hold_up_nothing_and_end_with_the_sandbox(victi
 
 @pytest.mark.slow
 def test_a_command_ends_at_its_time_limit_without_the_agent(victim):
-    victim.turn("silent", [READ])
+    victim.turn("silent", [OP_READ])
     message = victim.ramet.fails("exec", victim.id, "--timeout", "1s", "--", "true", status=125)
     assert "ran past its time limit, and the guest has not ended it" in message
 
@@ -239,7 +236,7 @@ def test_many_more_replies_of_any_type_and_shape(victim):
 
 
 def test_a_forged_report_on_a_fork_is_cut_to_size(victim):
-    victim.turn("forge", [HOOKS, FREEZE])
+    victim.turn("forge", [OP_HOOKS, OP_FREEZE])
     assert "its report is malformed" in victim.ramet.fails("fork", victim.id)
     child = victim.ramet("fork", victim.id, "--allow-shared")
     assert victim.asked() >= 2

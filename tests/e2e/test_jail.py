@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from harness import NO_JAIL, PROGRAM, USER, VMM, VMM_VARIABLE, eventually, give_to_user, is_alive
 
-PROBE = Path(__file__).with_name("jail_probe.py").read_text()
+PROBE = (Path(__file__).parents[1] / "support/jail_probe.py").read_text()
 ALWAYS = {"user-namespace", "network-namespace", "read-only-root", "no-capabilities", "seccomp"}
 
 

@@ -12,10 +12,28 @@ import select
 import struct
 import time
 
-REPLY_OK, REPLY_ERROR = 0x80, 0x81
-HELLO, FREEZE, HOOKS = 1, 3, 28
-START, READ, RELEASE, CLOSE_STDIN, LIST, NOTE, CURSOR, USAGE = 32, 33, 34, 36, 38, 40, 41, 42
-MAX_PAYLOAD = 256 * 1024
+from protocol import (
+    MAX_PAYLOAD,
+    OP_CLOSE_STDIN,
+    OP_CURSOR,
+    OP_FREEZE,
+    OP_HOOKS,
+    OP_LIST,
+    OP_NOTE,
+    OP_READ,
+    OP_RELEASE,
+    OP_START,
+    OP_USAGE,
+    REPLY_ERROR,
+    REPLY_OK,
+    first_frame,
+    frame,
+    sized,
+    text,
+    u32,
+    u64,
+)
+
 CHUNK = 120 * 1024
 FINDINGS = 8
 
@@ -37,26 +55,6 @@ RESPONSES = (
     b"+HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n",
     b"+HTTP/1.1 101 Up\r\nUpgrade: websocket\r\n\r\n",
 )
-
-
-def u32(number):
-    return struct.pack(">I", number % 2**32)
-
-
-def u64(number):
-    return struct.pack(">Q", number % 2**64)
-
-
-def sized(data):
-    return u32(len(data)) + data
-
-
-def text(value):
-    return sized(value + b"\0")
-
-
-def frame(kind, number, payload=b""):
-    return bytes([kind]) + u32(number) + sized(payload[:MAX_PAYLOAD]) + b"\xa5"
 
 
 class Agent:
@@ -84,7 +82,7 @@ class Agent:
         if mood != self.mood:
             self.mood = mood
             self.random.seed(mood and mood["seed"])
-        if op == START:
+        if op == OP_START:
             self.helper = request
         if mood and op in mood["ops"]:
             with (self.folder / "asked").open("ab") as asked:
@@ -196,23 +194,23 @@ class Agent:
         return b"".join(chunks) + u32(end) + u32(status) + u32(0)
 
     def payload(self, op, request):
-        if op == READ:
+        if op == OP_READ:
             end = self.random.choice((0, 1, 1, 1, 1, self.number()))
             status = self.random.choice((0, 0, 0, self.number(), self.random.randrange(30) << 8))
             return self.output(
                 request, self.damaged(self.helper_output()), self.text(), end, status
             )
-        if op == FREEZE:
+        if op == OP_FREEZE:
             return self.findings() + self.fields("4") + b"".join(self.several(self.process))
-        lists = {HOOKS: "t", LIST: "4tT", USAGE: "8888888"}
+        lists = {OP_HOOKS: "t", OP_LIST: "4tT", OP_USAGE: "8888888"}
         if op in lists:
             return self.repeated(lists[op])
-        return self.fields({START: "4", NOTE: "tT", CURSOR: "8"}.get(op, ""))
+        return self.fields({OP_START: "4", OP_NOTE: "tT", OP_CURSOR: "8"}.get(op, ""))
 
     def nonsense(self, op, number, request):
         """Mostly of the right type and shape, so that the host reads on."""
         # These may come after their call has ended, and must not move the next one's draws.
-        if op in (RELEASE, CLOSE_STDIN):
+        if op in (OP_RELEASE, OP_CLOSE_STDIN):
             self.send(frame(REPLY_OK, number))
             return
         kind = self.random.choice((*[REPLY_OK] * 16, REPLY_ERROR, self.random.randrange(1, 256)))
@@ -230,7 +228,7 @@ class Agent:
         """Each command starts, and writes directory entries for ever."""
         name = text(b"a" * 1000)
         entry = frame(1, 0, name + bytes(16) + name * 2 + bytes(28) + name * 2)
-        output = self.output(request, entry * (CHUNK // len(entry))) if op == READ else u64(7)
+        output = self.output(request, entry * (CHUNK // len(entry))) if op == OP_READ else u64(7)
         self.send(frame(REPLY_OK, number, output))
 
     def on_replies(self, data):
@@ -250,11 +248,6 @@ class Agent:
             return data
         self.send(data)
         return b""
-
-
-def first_frame(data):
-    size = 10 + int.from_bytes(data[5:9], "big")
-    return data[:size] if len(data) >= size else None
 
 
 def relay(folder, host, guest):

@@ -9,7 +9,7 @@ The folder $FAULTS holds plan.json:
           skip (claim success), drop (never answer), break (the agent gets nonsense),
           hold (delay the answer until the file "release" exists),
           before, after (slip a command in around it),
-          hostile (hostile_agent.py, which must lie beside this file, takes the agent's place)
+          hostile (hostile_agent.py takes the agent's place)
 """
 
 import json
@@ -22,20 +22,13 @@ import sys
 import time
 from pathlib import Path
 
+from protocol import OP_START, REPLY_OK, first_frame, frame, start_payload
+
 FOLDER = Path(os.environ["FAULTS"])
-OP_START, REPLY_OK = 32, 0x80
-
-
-def frame(kind, number, payload=b""):
-    return struct.pack(">BII", kind, number, len(payload)) + payload + b"\xa5"
 
 
 def start_frame(argv):
-    def text(value):
-        return struct.pack(">I", len(value) + 1) + value.encode() + b"\0"
-
-    words = struct.pack(">I", len(argv)) + b"".join(map(text, argv))
-    return frame(OP_START, 0, os.urandom(8) + bytes(20) + text("") + text("") + words + bytes(4))
+    return frame(OP_START, 0, start_payload(os.urandom(8), "", "", argv))
 
 
 def apply(rule, request, host, guest):
@@ -77,11 +70,9 @@ def relay(rule, host, guest):
             if not data:
                 return side is host
             pending = (pending + data).lstrip(b"\0")
-            while len(pending) > 9 and len(pending) >= (
-                size := 10 + struct.unpack(">I", pending[5:9])[0]
-            ):
-                apply(rule, pending[:size], host, guest)
-                pending = pending[size:]
+            while request := first_frame(pending):
+                apply(rule, request, host, guest)
+                pending = pending[len(request) :]
 
 
 def interpose(rule, fd):
