@@ -29,6 +29,8 @@ if get_option('b_sanitize') == 'none' and get_option('optimization') != '0'
 endif
 
 includes = include_directories('src')
+# The guest's headers are named from the root, as "guest/agent/command.h".
+root_include = include_directories('.')
 
 subdir('deps/blake3')
 
@@ -56,7 +58,7 @@ executable(
   common_sources,
   generator_sources,
   c_args: strict,
-  include_directories: [includes, include_directories('guest')],
+  include_directories: [includes, root_include],
   dependencies: dependency('libarchive'),
   build_by_default: get_option('tests'),
 )

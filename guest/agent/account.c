@@ -1,4 +1,4 @@
-#include "agent/account.h"
+#include "guest/agent/account.h"
 
 #include "base/scope.h"
 

@@ -1,13 +1,13 @@
-#include "agent/boot.h"
+#include "guest/agent/boot.h"
 
-#include "agent/cgroup.h"
-#include "agent/channel.h"
-#include "agent/identity.h"
-#include "agent/network.h"
-#include "agent/runtimes.h"
 #include "base/io.h"
 #include "base/scope.h"
 #include "base/wait.h"
+#include "guest/agent/cgroup.h"
+#include "guest/agent/channel.h"
+#include "guest/agent/identity.h"
+#include "guest/agent/network.h"
+#include "guest/agent/runtimes.h"
 #include "proto/protocol.h"
 
 #include <fcntl.h>

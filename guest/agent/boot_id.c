@@ -1,8 +1,8 @@
-#include "agent/boot_id.h"
+#include "guest/agent/boot_id.h"
 
-#include "agent/identity.h"
 #include "base/io.h"
 #include "base/scope.h"
+#include "guest/agent/identity.h"
 
 #include <fcntl.h>
 #include <limits.h>

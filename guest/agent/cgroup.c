@@ -1,4 +1,4 @@
-#include "agent/cgroup.h"
+#include "guest/agent/cgroup.h"
 
 #include "base/io.h"
 #include "base/scope.h"

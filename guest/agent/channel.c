@@ -1,7 +1,7 @@
-#include "agent/channel.h"
+#include "guest/agent/channel.h"
 
-#include "agent/boot.h"
 #include "base/scope.h"
+#include "guest/agent/boot.h"
 #include "proto/protocol.h"
 
 #include <fcntl.h>

@@ -1,11 +1,11 @@
-#include "agent/command.h"
+#include "guest/agent/command.h"
 
-#include "agent/cgroup.h"
-#include "agent/generators/tracing.h"
-#include "agent/spawn.h"
-#include "agent/terminal.h"
 #include "base/scope.h"
 #include "base/wait.h"
+#include "guest/agent/cgroup.h"
+#include "guest/agent/generators/tracing.h"
+#include "guest/agent/spawn.h"
+#include "guest/agent/terminal.h"
 
 #include <fcntl.h>
 #include <sys/param.h>

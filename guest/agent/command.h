@@ -1,7 +1,7 @@
 /* The commands that the host started, running or lately finished, and their life cycle. */
 #pragma once
 
-#include "agent/holders.h"
+#include "guest/agent/holders.h"
 
 #include <poll.h>
 

@@ -1,9 +1,9 @@
-#include "agent/command_ops.h"
+#include "guest/agent/command_ops.h"
 
-#include "agent/cgroup.h"
-#include "agent/terminal.h"
 #include "base/scope.h"
 #include "base/wait.h"
+#include "guest/agent/cgroup.h"
+#include "guest/agent/terminal.h"
 
 #include <signal.h>
 #include <sys/param.h>

@@ -1,7 +1,7 @@
 /* The host's requests that start, read, feed and end commands. They return as ops_run does. */
 #pragma once
 
-#include "agent/command.h"
+#include "guest/agent/command.h"
 
 enum { OP_WAITS = 1 };
 

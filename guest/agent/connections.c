@@ -1,8 +1,8 @@
-#include "agent/connections.h"
+#include "guest/agent/connections.h"
 
-#include "agent/net_namespaces.h"
 #include "base/io.h"
 #include "base/scope.h"
+#include "guest/agent/net_namespaces.h"
 #include "proto/protocol.h"
 
 #include <fcntl.h>

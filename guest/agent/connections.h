@@ -1,7 +1,7 @@
 /* The sockets that a clone must not go on using, in every network namespace. See sock_diag(7). */
 #pragma once
 
-#include "agent/survey.h"
+#include "guest/agent/survey.h"
 
 /* Marks each process that has an unconnected UDP socket. True if any socket is connected outward.
  */

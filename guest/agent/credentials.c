@@ -1,4 +1,4 @@
-#include "agent/credentials.h"
+#include "guest/agent/credentials.h"
 
 #include "base/io.h"
 #include "base/scope.h"

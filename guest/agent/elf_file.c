@@ -1,4 +1,4 @@
-#include "agent/elf_file.h"
+#include "guest/agent/elf_file.h"
 
 #include <string.h>
 #include <sys/param.h>

@@ -1,13 +1,13 @@
-#include "agent/helper.h"
+#include "guest/agent/helper.h"
 
-#include "agent/account.h"
-#include "agent/files/files.h"
-#include "agent/hooks.h"
-#include "agent/injection/injector.h"
-#include "agent/network.h"
-#include "agent/new_user.h"
 #include "base/io.h"
 #include "base/scope.h"
+#include "guest/agent/account.h"
+#include "guest/agent/files/files.h"
+#include "guest/agent/hooks.h"
+#include "guest/agent/injection/injector.h"
+#include "guest/agent/network.h"
+#include "guest/agent/new_user.h"
 #include "proto/tree.h"
 
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "agent/holders.h"
+#include "guest/agent/holders.h"
 
 #include <sys/param.h>
 

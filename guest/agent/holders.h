@@ -1,7 +1,7 @@
 /* The readers that a command waits for, and how far each has come. */
 #pragma once
 
-#include "agent/output.h"
+#include "guest/agent/output.h"
 #include "proto/protocol.h"
 
 enum { HOLDERS_MAX = 8 };

@@ -1,8 +1,8 @@
-#include "agent/hooks.h"
+#include "guest/agent/hooks.h"
 
-#include "agent/ops.h"
 #include "base/scope.h"
 #include "base/wait.h"
+#include "guest/agent/ops.h"
 
 #include <glob.h>
 #include <limits.h>

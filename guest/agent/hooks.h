@@ -1,7 +1,7 @@
 /* The image's own hooks: the executables in /etc/ramet/hooks/EVENT.d. */
 #pragma once
 
-#include "agent/command.h"
+#include "guest/agent/command.h"
 
 bool hooks_exist(const char *event);
 

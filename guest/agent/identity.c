@@ -1,4 +1,4 @@
-#include "agent/identity.h"
+#include "guest/agent/identity.h"
 
 #include "base/io.h"
 #include "base/scope.h"

@@ -1,7 +1,7 @@
 /* The guest agent: process 1 of every guest. Run under any other pid, it is one of its helpers. */
-#include "agent/boot.h"
-#include "agent/helper.h"
-#include "agent/server.h"
+#include "guest/agent/boot.h"
+#include "guest/agent/helper.h"
+#include "guest/agent/server.h"
 #include "proto/protocol.h"
 
 #include <stdbool.h>

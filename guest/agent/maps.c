@@ -1,4 +1,4 @@
-#include "agent/maps.h"
+#include "guest/agent/maps.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -73,7 +73,7 @@ agent = executable(
   'terminal.c',
   'usage.c',
   c_args: strict,
-  include_directories: [includes, include_directories('..')],
+  include_directories: [includes, root_include],
   implicit_include_directories: false,
   dependencies: cc.find_library('archive', static: true),
   link_args: ['-static', '-s', '-Wl,--gc-sections'],

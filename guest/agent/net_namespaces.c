@@ -1,4 +1,4 @@
-#include "agent/net_namespaces.h"
+#include "guest/agent/net_namespaces.h"
 
 #include "base/io.h"
 #include "base/scope.h"

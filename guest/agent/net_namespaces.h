@@ -1,7 +1,7 @@
 /* The network namespaces in which the frozen workload can have a connection. */
 #pragma once
 
-#include "agent/survey.h"
+#include "guest/agent/survey.h"
 
 struct net_namespaces {
     struct net_namespace {

@@ -1,4 +1,4 @@
-#include "agent/network.h"
+#include "guest/agent/network.h"
 
 #include "base/io.h"
 #include "base/scope.h"

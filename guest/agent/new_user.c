@@ -1,8 +1,8 @@
-#include "agent/new_user.h"
+#include "guest/agent/new_user.h"
 
-#include "agent/account.h"
 #include "base/io.h"
 #include "base/scope.h"
+#include "guest/agent/account.h"
 
 #include <fcntl.h>
 #include <stdarg.h>

@@ -1,11 +1,11 @@
-#include "agent/ops.h"
+#include "guest/agent/ops.h"
 
-#include "agent/connections.h"
-#include "agent/credentials.h"
-#include "agent/hooks.h"
-#include "agent/identity.h"
 #include "base/scope.h"
 #include "base/wait.h"
+#include "guest/agent/connections.h"
+#include "guest/agent/credentials.h"
+#include "guest/agent/hooks.h"
+#include "guest/agent/identity.h"
 
 #include <fcntl.h>
 

@@ -1,11 +1,11 @@
 /* What each of the host's requests does. */
 #pragma once
 
-#include "agent/boot_id.h"
-#include "agent/cgroup.h"
-#include "agent/command_ops.h"
-#include "agent/runtimes.h"
-#include "agent/usage.h"
+#include "guest/agent/boot_id.h"
+#include "guest/agent/cgroup.h"
+#include "guest/agent/command_ops.h"
+#include "guest/agent/runtimes.h"
+#include "guest/agent/usage.h"
 
 struct guest {
     struct commands commands;

@@ -1,4 +1,4 @@
-#include "agent/output.h"
+#include "guest/agent/output.h"
 
 #include "base/scope.h"
 

@@ -1,4 +1,4 @@
-#include "agent/runtimes.h"
+#include "guest/agent/runtimes.h"
 
 #include "base/io.h"
 #include "base/scope.h"

@@ -1,8 +1,8 @@
 /* The files that ramet adds to a guest, and the step of a reseal that renews its generators. */
 #pragma once
 
-#include "agent/injection/injector.h"
-#include "agent/survey.h"
+#include "guest/agent/injection/injector.h"
+#include "guest/agent/survey.h"
 
 #define RUNTIME_DIR "/run/ramet/runtime"
 

@@ -1,8 +1,8 @@
-#include "agent/server.h"
+#include "guest/agent/server.h"
 
-#include "agent/channel.h"
-#include "agent/ops.h"
 #include "base/scope.h"
+#include "guest/agent/channel.h"
+#include "guest/agent/ops.h"
 
 #include <signal.h>
 #include <string.h>

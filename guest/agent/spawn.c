@@ -1,9 +1,9 @@
-#include "agent/spawn.h"
+#include "guest/agent/spawn.h"
 
-#include "agent/account.h"
-#include "agent/helper.h"
 #include "base/io.h"
 #include "base/scope.h"
+#include "guest/agent/account.h"
+#include "guest/agent/helper.h"
 #include "proto/protocol.h"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
-#include "agent/survey.h"
+#include "guest/agent/survey.h"
 
-#include "agent/generators/tracing.h"
 #include "base/scope.h"
+#include "guest/agent/generators/tracing.h"
 
 #include <string.h>
 

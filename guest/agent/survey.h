@@ -1,7 +1,7 @@
 /* The scan of all frozen processes: what the host is told of them, and what a reseal renews. */
 #pragma once
 
-#include "agent/generators/process.h"
+#include "guest/agent/generators/process.h"
 
 /* Start it zeroed. It lasts from one freeze to the next, and children inherit it. */
 struct survey {

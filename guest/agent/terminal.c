@@ -1,4 +1,4 @@
-#include "agent/terminal.h"
+#include "guest/agent/terminal.h"
 
 #include "base/scope.h"
 

@@ -1,4 +1,4 @@
-#include "agent/usage.h"
+#include "guest/agent/usage.h"
 
 #include "base/io.h"
 #include "base/wait.h"

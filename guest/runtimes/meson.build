@@ -6,7 +6,7 @@ python_sources = custom_target(
   command: [cc.cmd_array(), '-c', '-I' + meson.current_source_dir(), '@INPUT0@', '-o', '@OUTPUT@'],
 )
 
-# The rest of the folder is text, which src/image/embedded.S takes from here.
+# The rest of the folder is text, which src/base/embedded.S takes from here.
 runtime_modules = [
   shared_module(
     'ramet-python',
@@ -22,7 +22,7 @@ runtime_modules = [
     c_args: strict + ['-ffreestanding', '-fno-stack-protector', '-U_FORTIFY_SOURCE', '-fno-plt'],
     link_args: ['-nostdlib', '-s', '-Wl,-z,noseparate-code', '-Wl,-e,entry', '-Wl,-z,norelro'],
     gnu_symbol_visibility: 'hidden',
-    include_directories: include_directories('..'),
+    include_directories: root_include,
     implicit_include_directories: false,
     override_options: ['b_sanitize=none'],
   ),

@@ -1,9 +1,9 @@
 /* serve, shutdown and version. */
-#include "api/daemon.h"
 #include "base/io.h"
 #include "base/wait.h"
 #include "cli/cli.h"
 #include "cli/output.h"
+#include "daemon/daemon.h"
 
 #include <fcntl.h>
 #include <sys/pidfd.h>

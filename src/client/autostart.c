@@ -4,7 +4,7 @@
 #include "base/process.h"
 #include "base/socket.h"
 #include "client/client.h"
-#include "store/home.h"
+#include "config/home.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

@@ -3,8 +3,8 @@
 #include "base/io.h"
 #include "base/socket.h"
 #include "client/autostart.h"
+#include "config/home.h"
 #include "proto/connect.h"
-#include "store/home.h"
 
 #include <curl/curl.h>
 

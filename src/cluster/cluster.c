@@ -3,13 +3,13 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "cluster/custody.h"
-#include "cluster/holds.h"
+#include "cluster/bucket_gc.h"
+#include "cluster/lru.h"
 #include "cluster/membership.h"
-#include "cluster/names.h"
-#include "cluster/recency.h"
+#include "cluster/ownership.h"
+#include "cluster/pins.h"
 #include "cluster/replica.h"
-#include "cluster/sweep.h"
+#include "cluster/shared_catalog.h"
 #include "cluster/tunnels.h"
 
 #include <fcntl.h>
@@ -125,9 +125,9 @@ struct cluster *cluster_open(struct host *host, struct error *err)
     cluster->config = &host->config.cluster;
     cluster->closing = eventfd(0, EFD_CLOEXEC);
     cluster->membership = membership_new();
-    cluster->custody = custody_new();
-    cluster->recency = recency_new();
-    cluster->presence = presence_new();
+    cluster->ownership = ownership_new();
+    cluster->lru = lru_new();
+    cluster->existence_cache = existence_cache_new();
     cluster->tunnels = tunnels_new(cluster);
     if (open_parts(cluster, err) == 0)
         return TAKE(cluster);
@@ -150,7 +150,7 @@ static void *fence(void *data)
     struct cluster *cluster = data;
 
     while (cluster_sleep(cluster, FENCE_MS))
-        custody_fence(cluster);
+        ownership_fence(cluster);
     return NULL;
 }
 
@@ -159,7 +159,7 @@ static void *mend(void *data)
     struct cluster *cluster = data;
 
     while (cluster_sleep(cluster, MEND_MS)) {
-        custody_mend(cluster);
+        ownership_mend(cluster);
         tunnels_tend(cluster->tunnels);
         membership_advertise(cluster);
     }
@@ -170,16 +170,16 @@ static void *mend(void *data)
 static void *tidy(void *data)
 {
     struct cluster *cluster = data;
-    AUTO_JSON *claim = json_pack("{s:s}", "node", cluster->node);
+    AUTO_JSON *reservation = json_pack("{s:s}", "node", cluster->node);
     int64_t period_ms = cluster->config->collect_ms;
     struct error err;
 
     while (cluster_sleep(cluster, period_ms)) {
         int64_t lease = etcd_grant(cluster->etcd, period_ms * 9 / 10 + 1, &err);
-        int turn = lease < 0 ? -1 : etcd_add(cluster->etcd, "turn", claim, lease, &err);
+        int turn = lease < 0 ? -1 : etcd_add(cluster->etcd, "turn", reservation, lease, &err);
         uint64_t bytes = 0;
 
-        if (turn > 0 && custody_take_expired(cluster, &err) == 0 &&
+        if (turn > 0 && ownership_take_expired(cluster, &err) == 0 &&
             sweep_bucket(cluster, false, &bytes, &err) == 0)
             log_info("freed %lu bytes in S3", bytes);
         else if (turn != 0)
@@ -212,25 +212,25 @@ static int bring_own(struct cluster *cluster, struct error *err)
 
     if (known != 0)
         return known;
-    if (cluster_check_bucket(cluster, err) < 0 || names_offer_own(cluster, err) < 0)
+    if (cluster_check_bucket(cluster, err) < 0 || shared_catalog_offer_own(cluster, err) < 0)
         return -1;
     return catalog_put(cluster->host->catalog, CATALOG_SETTINGS, setting, true, err);
 }
 
-int cluster_join(struct cluster *cluster, const char *link_port, struct error *err)
+int cluster_join(struct cluster *cluster, const char *peer_port, struct error *err)
 {
     replica_attach(cluster);
-    custody_attach(cluster);
-    if (choose_address(cluster, link_port, err) < 0 || membership_join(cluster, err) < 0)
+    ownership_attach(cluster);
+    if (choose_address(cluster, peer_port, err) < 0 || membership_join(cluster, err) < 0)
         return error_wrap(err, "join the cluster");
     cluster->threads[0] = g_thread_new("lease", keep_lease, cluster);
-    if (bring_own(cluster, err) < 0 || custody_review_catalog(cluster, err) < 0)
+    if (bring_own(cluster, err) < 0 || ownership_review_catalog(cluster, err) < 0)
         return error_wrap(err, "join the cluster");
 
-    names_attach(cluster);
+    shared_catalog_attach(cluster);
     if (host_start(cluster->host, err) < 0)
         return -1;
-    custody_begin(cluster);
+    ownership_begin(cluster);
     membership_advertise(cluster);
     cluster->threads[1] = g_thread_new("fence", fence, cluster);
     cluster->threads[2] = g_thread_new("mend", mend, cluster);
@@ -266,9 +266,9 @@ void cluster_close(struct cluster *cluster)
     host->custodian = NULL;
     host->store->remote = NULL;
     catalog_set_share(host->catalog, NULL);
-    presence_free(cluster->presence);
-    recency_free(cluster->recency);
-    custody_free(cluster->custody);
+    existence_cache_free(cluster->existence_cache);
+    lru_free(cluster->lru);
+    ownership_free(cluster->ownership);
     membership_free(cluster->membership);
     g_clear_pointer(&cluster->s3, s3_free);
     g_clear_pointer(&cluster->etcd, etcd_free);

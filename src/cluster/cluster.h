@@ -28,9 +28,9 @@ struct cluster {
     struct custodian custodian;
 
     struct membership *membership;
-    struct custody *custody;
-    struct recency *recency;
-    struct presence *presence;
+    struct ownership *ownership;
+    struct lru *lru;
+    struct existence_cache *existence_cache;
     struct tunnels *tunnels;
     GMutex fetching[16]; /* a file is fetched under one of these */
 
@@ -41,8 +41,8 @@ struct cluster {
 /* For a host that is open and not yet started. Checks that this node belongs, and joins nothing. */
 struct cluster *cluster_open(struct host *host, struct error *err);
 
-/* Joins, and starts the host. `link_port` is where other nodes will reach this one. */
-int cluster_join(struct cluster *cluster, const char *link_port, struct error *err);
+/* Joins, and starts the host. `peer_port` is where other nodes will reach this one. */
+int cluster_join(struct cluster *cluster, const char *peer_port, struct error *err);
 
 /* Stops the host too. If no sandbox is running, the others need not wait for the lease to end. */
 void cluster_close(struct cluster *cluster);

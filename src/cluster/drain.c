@@ -2,9 +2,9 @@
 
 #include "base/lock.h"
 #include "base/parallel.h"
-#include "cluster/channel.h"
-#include "cluster/custody.h"
 #include "cluster/membership.h"
+#include "cluster/ownership.h"
+#include "cluster/peer_conn.h"
 #include "cluster/placement.h"
 #include "sandbox/lifecycle.h"
 
@@ -30,20 +30,20 @@ static void note(struct drain *drain, const char *list, const struct sandbox *sa
 static char *resume_elsewhere(struct cluster *cluster, struct sandbox *sandbox, int64_t end_ms,
                               struct error *err)
 {
-    AUTO_JSON *wish = placement_wish_saved(sandbox->profile.document, machine_host_cpu().hex,
-                                           sandbox->profile.image_digest);
+    AUTO_JSON *wish = placement_wish_saved(sandbox->spec.document, machine_host_cpu().hex,
+                                           sandbox->spec.image_digest);
     AUTO_JSON *order = json_pack("{s:I}", "end_ms", (json_int_t)end_ms);
     AUTO_JSON *nodes = placement_rank(cluster, wish, err);
-    g_autofree char *path = g_strconcat(LINK_ROUTES "sandboxes/", sandbox->id, "/resume", NULL);
+    g_autofree char *path = g_strconcat(PEER_ROUTES "sandboxes/", sandbox->id, "/resume", NULL);
 
     if (nodes)
         error_set(err, ERROR_LIMIT, "no other node can run it");
     for (size_t i = 0; i < MIN(json_array_size(nodes), MAX_TRIES); i++) {
         const json_t *node = json_array_get(nodes, i);
-        AUTO(channel_closep)
-        struct channel *channel =
-            membership_is_self(cluster, node) ? NULL : channel_open(cluster, node, err);
-        AUTO_JSON *reply = channel ? channel_call(channel, path, order, -1, err) : NULL;
+        AUTO(peer_conn_closep)
+        struct peer_conn *peer_conn =
+            membership_is_self(cluster, node) ? NULL : peer_conn_open(cluster, node, err);
+        AUTO_JSON *reply = peer_conn ? peer_conn_call(peer_conn, path, order, -1, err) : NULL;
 
         if (reply)
             return g_strdup(json_get_text(reply, "node"));
@@ -68,7 +68,7 @@ static void move_one(int index, void *data)
     if (wait_hung_up(drain->progress->hangup_fd) || !cluster->draining) {
         note(drain, "stayed", sandbox, "reason", "the drain was called off");
     } else if ((running && lifecycle_pause(cluster->host, sandbox, true, &err) < 0) ||
-               custody_release(cluster, sandbox, &err) < 0) {
+               ownership_release(cluster, sandbox, &err) < 0) {
         if (!sandbox_is_removed(sandbox))
             note(drain, "stayed", sandbox, "reason", err.message);
     } else if (running) {
@@ -85,7 +85,7 @@ json_t *drain_node(struct cluster *cluster, const struct progress *progress, str
 {
     struct drain drain = { .cluster = cluster, .progress = progress };
 
-    if (custody_check(cluster, err) < 0)
+    if (ownership_check(cluster, err) < 0)
         return NULL;
     cluster->draining = true;
     membership_advertise(cluster);
@@ -94,7 +94,8 @@ json_t *drain_node(struct cluster *cluster, const struct progress *progress, str
 
     /* Again, for what was on its way here. */
     for (int pass = 0; pass < MAX_PASSES; pass++) {
-        g_autoptr(GPtrArray) sandboxes = drain.sandboxes = registry_list(cluster->host->registry);
+        g_autoptr(GPtrArray) sandboxes = drain.sandboxes =
+            sandbox_table_list(cluster->host->sandboxes);
 
         json_array_clear(json_object_get(drain.report, "stayed"));
         parallel_for((int)sandboxes->len, (int)g_get_num_processors(), move_one, &drain);

@@ -1,7 +1,7 @@
 #include "cluster/etcd.h"
 
 #include "base/text.h"
-#include "cluster/web.h"
+#include "cluster/http_client.h"
 
 #include <stdatomic.h>
 
@@ -13,7 +13,7 @@ struct etcd {
     char *prefix;
     GPtrArray *urls;
     atomic_uint preferred;
-    struct web web;
+    struct http_client http_client;
 };
 
 static void prepare(CURL *curl, const void *data)
@@ -37,7 +37,7 @@ struct etcd *etcd_new(const struct config_cluster *config, const struct keys *ke
     etcd->keys = keys;
     etcd->prefix = g_strdup_printf("/ramet/%s/", config->name ? config->name : "default");
     etcd->urls = g_ptr_array_new_with_free_func(g_free);
-    etcd->web = web_new(prepare, config);
+    etcd->http_client = http_client_new(prepare, config);
     for (char **url = urls; *url; url++)
         if (**url)
             g_ptr_array_add(etcd->urls,
@@ -48,7 +48,7 @@ struct etcd *etcd_new(const struct config_cluster *config, const struct keys *ke
 
 void etcd_free(struct etcd *etcd)
 {
-    web_clear(&etcd->web);
+    http_client_clear(&etcd->http_client);
     g_ptr_array_unref(etcd->urls);
     g_free(etcd->prefix);
     g_free(etcd);
@@ -58,15 +58,15 @@ static json_t *ask_member(struct etcd *etcd, const char *base, const char *path,
                           struct error *err)
 {
     g_autofree char *url = g_strconcat(base, "/v3/", path, NULL);
-    AUTO(web_call_clear)
-    struct web_call call = { .method = "POST",
-                             .url = url,
-                             .headers = curl_slist_append(NULL, "Expect:"),
-                             .body = body,
-                             .body_size = strlen(body),
-                             .most_bytes = REPLY_MAX_BYTES };
+    AUTO(http_client_call_clear)
+    struct http_client_call call = { .method = "POST",
+                                     .url = url,
+                                     .headers = curl_slist_append(NULL, "Expect:"),
+                                     .body = body,
+                                     .body_size = strlen(body),
+                                     .most_bytes = REPLY_MAX_BYTES };
 
-    if (web_perform(&etcd->web, &call, err) < 0)
+    if (http_client_perform(&etcd->http_client, &call, err) < 0)
         return NULL;
 
     AUTO_JSON *reply = json_loadb(g_bytes_get_data(call.reply, NULL), g_bytes_get_size(call.reply),

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "cluster/keys.h"
-#include "store/config.h"
+#include "config/config.h"
 
 struct etcd;
 

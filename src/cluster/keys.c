@@ -78,7 +78,7 @@ int keys_derive(const char *secret, struct keys *out, struct error *err)
     derive(secret, "records", out->records);
     derive(secret, "tls", seed);
     out->api = derive_text(secret, "api");
-    out->link = derive_text(secret, "link");
+    out->peer = derive_text(secret, "link");
 
     AUTO(EVP_PKEY_freep)
     EVP_PKEY *key = EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, NULL, seed, sizeof(seed));

@@ -10,7 +10,7 @@ struct keys {
     uint8_t manifests[BLAKE3_KEY_LEN];
     uint8_t records[BLAKE3_KEY_LEN];
     struct digest api;
-    struct digest link; /* which a node shows to another */
+    struct digest peer; /* which a node shows to another */
 
     /* Every node has the same key pair for TLS, and accepts no other. */
     char *certificate;

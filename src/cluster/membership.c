@@ -3,7 +3,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "cluster/recency.h"
+#include "cluster/lru.h"
 #include "sandbox/capacity.h"
 
 #include <time.h>
@@ -63,7 +63,7 @@ static int rough_room(struct cluster *cluster)
 json_t *membership_describe(struct cluster *cluster)
 {
     struct host *host = cluster->host;
-    g_autoptr(GPtrArray) sandboxes = registry_list(host->registry);
+    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(host->sandboxes);
     int running = 0;
     int paused = 0;
 
@@ -77,9 +77,9 @@ json_t *membership_describe(struct cluster *cluster)
         "draining", (bool)cluster->draining, "running", running, "paused", paused, "room",
         cluster->draining ? 0 : rough_room(cluster), "cpus", (int)g_get_num_processors(),
         "memory_bytes",
-        (json_int_t)headroom_measure(host->store->headroom, RESOURCE_MEMORY).total_bytes,
+        (json_int_t)reservations_measure(host->store->reservations, RESOURCE_MEMORY).total_bytes,
         "machines", cluster->membership->machines, "host_cpu", machine_host_cpu().hex, "has",
-        recency_latest(cluster->recency, HAS_DIGITS));
+        lru_latest(cluster->lru, HAS_DIGITS));
 }
 
 static void extend(struct cluster *cluster, int64_t asked_ms)

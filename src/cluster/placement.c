@@ -1,19 +1,18 @@
 #include "cluster/placement.h"
 
+#include "artifacts/snapshots.h"
 #include "cluster/membership.h"
-#include "sandbox/snapshots.h"
 
 /* In running sandboxes for each CPU: how much busier a node may be, and still be chosen. */
 enum { WORTH_OF_DATA = 4, WORTH_OF_SELF = 1, WORTH_OF_ROOM = 1000000 };
 
-json_t *placement_wish_saved(const json_t *profile, const char *host_cpu, const char *manifest)
+json_t *placement_wish_saved(const json_t *spec, const char *host_cpu, const char *manifest)
 {
-    const char *accel = json_get_text(profile, "accel");
+    const char *accel = json_get_text(spec, "accel");
 
-    return json_pack("{s:s*, s:s*, s:s*, s:s*}", "vmm", json_get_text(profile, "vmm"), "accel",
-                     accel, "host_cpu",
-                     g_strcmp0(accel, accel_name(ACCEL_KVM)) == 0 ? host_cpu : NULL, "data",
-                     manifest);
+    return json_pack("{s:s*, s:s*, s:s*, s:s*}", "vmm", json_get_text(spec, "vmm"), "accel", accel,
+                     "host_cpu", g_strcmp0(accel, accel_name(ACCEL_KVM)) == 0 ? host_cpu : NULL,
+                     "data", manifest);
 }
 
 static const char *unless_automatic(const char *name)
@@ -21,7 +20,7 @@ static const char *unless_automatic(const char *name)
     return g_strcmp0(name, "auto") == 0 || (name && !*name) ? NULL : name;
 }
 
-json_t *placement_wish_new(struct cluster *cluster, const struct profile_request *request,
+json_t *placement_wish_new(struct cluster *cluster, const struct spec_request *request,
                            struct error *err)
 {
     AUTO_JSON *snapshot = snapshots_describe(cluster->host, request->from, err);

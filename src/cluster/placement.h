@@ -6,11 +6,11 @@
 /* A wish is {node, vmm, accel, host_cpu, data}, and each member may be missing. */
 
 /* For a new sandbox. `request` needs only `from`, `vmm`, `accel` and `boot_disk`. */
-json_t *placement_wish_new(struct cluster *cluster, const struct profile_request *request,
+json_t *placement_wish_new(struct cluster *cluster, const struct spec_request *request,
                            struct error *err);
 
 /* For one that goes on from the memory in `manifest`, which a CPU of that kind has saved. */
-json_t *placement_wish_saved(const json_t *profile, const char *host_cpu, const char *manifest);
+json_t *placement_wish_saved(const json_t *spec, const char *host_cpu, const char *manifest);
 
 /* Whether a node that is not draining could run it. */
 bool placement_suits(const json_t *node, const json_t *wish);

@@ -1,8 +1,8 @@
 #include "cluster/publish.h"
 
 #include "base/file.h"
-#include "cluster/bundles.h"
-#include "cluster/holds.h"
+#include "cluster/blobs.h"
+#include "cluster/pins.h"
 #include "cluster/replica.h"
 #include "store/manifest.h"
 
@@ -23,14 +23,14 @@ struct piece {
 struct shipment {
     struct cluster *cluster;
     struct bundle bundles[MANIFEST_MAX_LAYERS + 1];
-    size_t bundle_count;
+    size_t blob_count;
     GHashTable *objects; /* of the store */
     GArray *pieces;
 };
 
 static void shipment_clear(struct shipment *shipment)
 {
-    for (size_t i = 0; i < shipment->bundle_count; i++)
+    for (size_t i = 0; i < shipment->blob_count; i++)
         json_decref(shipment->bundles[i].index);
     g_hash_table_unref(shipment->objects);
     g_array_unref(shipment->pieces);
@@ -38,19 +38,19 @@ static void shipment_clear(struct shipment *shipment)
 
 static void add_bundle(struct shipment *shipment, enum stored_kind kind, const char *digest)
 {
-    hold_note(kind, digest);
-    shipment->bundles[shipment->bundle_count++] = (struct bundle){ .kind = kind, .digest = digest };
+    pin_note(kind, digest);
+    shipment->bundles[shipment->blob_count++] = (struct bundle){ .kind = kind, .digest = digest };
 }
 
 /* An index in the bucket spares the hashing, but does not prove that its blocks are there. */
 static int find_index(struct cluster *cluster, struct bundle *bundle, struct error *err)
 {
-    if (hold_has_seen(cluster, bundle->digest))
+    if (pin_has_seen(cluster, bundle->digest))
         return 0;
-    bundle->index = bundle_get_index(cluster, bundle->kind, bundle->digest, err);
+    bundle->index = blob_get_index(cluster, bundle->kind, bundle->digest, err);
     bundle->is_new = !bundle->index && (err->kind == ERROR_NOT_FOUND || err->kind == ERROR_DAMAGED);
     if (bundle->is_new)
-        bundle->index = bundle_make_index(cluster, bundle->kind, bundle->digest, err);
+        bundle->index = blob_make_index(cluster, bundle->kind, bundle->digest, err);
     return bundle->index ? 0 : -1;
 }
 
@@ -71,7 +71,7 @@ static int pin_pieces(struct shipment *shipment, struct error *err)
     while (g_hash_table_iter_next(&each, &digest, NULL))
         add_piece(shipment, pinned, (struct piece){ .digest = digest });
     for (const struct bundle *bundle = shipment->bundles;
-         bundle < shipment->bundles + shipment->bundle_count; bundle++) {
+         bundle < shipment->bundles + shipment->blob_count; bundle++) {
         const json_t *blocks = json_object_get(bundle->index, "blocks");
 
         for (size_t i = 0; i < json_array_size(blocks); i++) {
@@ -80,11 +80,11 @@ static int pin_pieces(struct shipment *shipment, struct error *err)
                       (struct piece){ json_get_text(block, "digest"), bundle, block });
         }
     }
-    if (hold_take(shipment->cluster, g_hash_table_size(pinned) ? pinned : NULL, err) < 0)
+    if (pin_take(shipment->cluster, g_hash_table_size(pinned) ? pinned : NULL, err) < 0)
         return -1;
     for (guint i = shipment->pieces->len; i > 0; i--)
-        if (hold_has_seen(shipment->cluster,
-                          g_array_index(shipment->pieces, struct piece, i - 1).digest))
+        if (pin_has_seen(shipment->cluster,
+                         g_array_index(shipment->pieces, struct piece, i - 1).digest))
             g_array_remove_index_fast(shipment->pieces, i - 1);
     return 0;
 }
@@ -97,7 +97,7 @@ static GBytes *read_piece(struct cluster *cluster, const struct piece *piece, st
         return store_get_cached(cluster->host->store, piece->digest, err);
 
     g_autoptr(GBytes) bytes =
-        bundle_read_block(cluster, bundle->kind, bundle->digest, bundle->index, piece->block, err);
+        blob_read_block(cluster, bundle->kind, bundle->digest, bundle->index, piece->block, err);
     if (!bytes || strcmp(digest_of(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)).hex,
                          piece->digest) == 0)
         return TAKE(bytes);
@@ -124,23 +124,23 @@ static int ship(struct shipment *shipment, struct error *err)
 {
     struct cluster *cluster = shipment->cluster;
 
-    if (hold_take(cluster, NULL, err) < 0)
+    if (pin_take(cluster, NULL, err) < 0)
         return -1;
-    for (size_t i = 0; i < shipment->bundle_count; i++)
+    for (size_t i = 0; i < shipment->blob_count; i++)
         if (find_index(cluster, &shipment->bundles[i], err) < 0)
             return -1;
     if (pin_pieces(shipment, err) < 0 ||
         s3_in_parallel((int)shipment->pieces->len, send_piece, shipment, err) < 0)
         return -1;
     for (guint i = 0; i < shipment->pieces->len; i++)
-        hold_saw(cluster, g_array_index(shipment->pieces, struct piece, i).digest);
+        pin_saw(cluster, g_array_index(shipment->pieces, struct piece, i).digest);
 
     for (const struct bundle *bundle = shipment->bundles;
-         bundle < shipment->bundles + shipment->bundle_count; bundle++) {
+         bundle < shipment->bundles + shipment->blob_count; bundle++) {
         if (bundle->is_new &&
-            bundle_put_index(cluster, bundle->kind, bundle->digest, bundle->index, err) < 0)
+            blob_put_index(cluster, bundle->kind, bundle->digest, bundle->index, err) < 0)
             return -1;
-        hold_saw(cluster, bundle->digest);
+        pin_saw(cluster, bundle->digest);
     }
     return 0;
 }
@@ -163,7 +163,7 @@ static int ship_manifest(struct shipment *shipment, const char *id, struct error
         add_bundle(shipment, STORED_LAYER, json_string_value(json_array_get(layers, i)));
     if (ship(shipment, err) < 0 || s3_put(cluster->s3, name, file, err) < 0)
         return -1;
-    hold_saw(cluster, id);
+    pin_saw(cluster, id);
     return 0;
 }
 
@@ -174,11 +174,11 @@ int publish(struct cluster *cluster, enum stored_kind kind, const char *digest, 
                                  .objects = digest_set_new(),
                                  .pieces = g_array_new(FALSE, FALSE, sizeof(struct piece)) };
 
-    HOLDING(cluster);
-    hold_note(kind, digest);
-    if (hold_take(cluster, NULL, err) < 0)
+    PIN_SCOPE(cluster);
+    pin_note(kind, digest);
+    if (pin_take(cluster, NULL, err) < 0)
         return -1;
-    if (hold_has_seen(cluster, digest))
+    if (pin_has_seen(cluster, digest))
         return 0;
     if (kind == STORED_MANIFEST)
         return ship_manifest(&shipment, digest, err);

@@ -1,10 +1,10 @@
 #include "cluster/replica.h"
 
 #include "base/lock.h"
-#include "cluster/bundles.h"
-#include "cluster/holds.h"
+#include "cluster/blobs.h"
+#include "cluster/lru.h"
+#include "cluster/pins.h"
 #include "cluster/publish.h"
-#include "cluster/recency.h"
 #include "store/manifest.h"
 
 #include <fcntl.h>
@@ -79,9 +79,8 @@ static int fetch_bundle(struct cluster *cluster, enum stored_kind kind, const ch
 
     LOCKED(&cluster->fetching[g_str_hash(digest) % COUNT_OF(cluster->fetching)]);
     ino_t now = inode_of(cluster, path);
-    return now != before || (now && kind == STORED_KERNEL)
-               ? 0
-               : bundle_fetch(cluster, kind, digest, err);
+    return now != before || (now && kind == STORED_KERNEL) ? 0
+                                                           : blob_fetch(cluster, kind, digest, err);
 }
 
 /* To the store's users, what is missing is damage. */
@@ -98,9 +97,9 @@ static int fetch(struct store_remote *remote, enum stored_kind kind, const char 
     const struct home *home = cluster->host->home;
     int result;
 
-    HOLDING(cluster);
-    hold_note(kind, digest);
-    if (hold_take(cluster, NULL, err) < 0)
+    PIN_SCOPE(cluster);
+    pin_note(kind, digest);
+    if (pin_take(cluster, NULL, err) < 0)
         return -1;
     if (kind == STORED_MANIFEST)
         result =
@@ -142,38 +141,38 @@ static int fetch_objects(struct store_remote *remote, GHashTable *digests, struc
     if (missing->len == 0)
         return 0;
 
-    HOLDING(cluster);
-    if (hold_take(cluster, NULL, err) < 0 ||
+    PIN_SCOPE(cluster);
+    if (pin_take(cluster, NULL, err) < 0 ||
         s3_in_parallel((int)missing->len, fetch_object, &(struct shortage){ cluster, missing },
                        err) < 0)
         return conclude(cluster, -1, err);
     for (guint i = 0; i < missing->len; i++)
-        hold_saw(cluster, missing->pdata[i]);
+        pin_saw(cluster, missing->pdata[i]);
     return conclude(cluster, 0, err);
 }
 
 static void enter(struct store_remote *remote)
 {
-    hold_enter(CLUSTER_OF(remote, remote));
+    pin_enter(CLUSTER_OF(remote, remote));
 }
 
 static void leave(struct store_remote *remote)
 {
-    hold_leave(CLUSTER_OF(remote, remote));
+    pin_leave(CLUSTER_OF(remote, remote));
 }
 
 static void use(struct store_remote *remote, enum stored_kind kind, const char *digest)
 {
-    hold_note(kind, digest);
+    pin_note(kind, digest);
     if (kind != STORED_LAYER)
-        recency_note(CLUSTER_OF(remote, remote)->recency, digest);
+        lru_note(CLUSTER_OF(remote, remote)->lru, digest);
 }
 
 static int publish_manifest(struct store_remote *remote, const char *manifest, struct error *err)
 {
     struct cluster *cluster = CLUSTER_OF(remote, remote);
 
-    recency_note(cluster->recency, manifest);
+    lru_note(cluster->lru, manifest);
     return conclude(cluster, publish(cluster, STORED_MANIFEST, manifest, err), err);
 }
 
@@ -181,8 +180,8 @@ static void choose_cached(struct store_remote *remote, GHashTable *manifests, GH
 {
     struct cluster *cluster = CLUSTER_OF(remote, remote);
 
-    recency_choose(cluster->recency, cluster->host->store, (uint64_t)cluster->config->cache_bytes,
-                   manifests, files);
+    lru_choose(cluster->lru, cluster->host->store, (uint64_t)cluster->config->cache_bytes,
+               manifests, files);
 }
 
 void replica_attach(struct cluster *cluster)

@@ -3,7 +3,7 @@
 #include "base/parallel.h"
 #include "base/text.h"
 #include "base/wait.h"
-#include "cluster/web.h"
+#include "cluster/http_client.h"
 
 #include <stdatomic.h>
 
@@ -18,7 +18,7 @@ struct s3 {
     char *id;
     char *secret;
     char *token_header;
-    struct web web;
+    struct http_client http_client;
     _Atomic uint64_t traffic[2];
 };
 
@@ -60,7 +60,7 @@ struct s3 *s3_new(const struct config_cluster *config, struct error *err)
     s3->token_header =
         token ? g_strconcat("x-amz-security-token: ", g_strdelimit(token, "\r\n", ' '), NULL)
               : NULL;
-    s3->web = web_new(prepare, s3);
+    s3->http_client = http_client_new(prepare, s3);
     if (s3->id && s3->secret)
         return s3;
 
@@ -72,7 +72,7 @@ struct s3 *s3_new(const struct config_cluster *config, struct error *err)
 
 void s3_free(struct s3 *s3)
 {
-    web_clear(&s3->web);
+    http_client_clear(&s3->http_client);
     g_free(s3->bucket);
     g_free(s3->folder);
     g_free(s3->signing);
@@ -82,7 +82,7 @@ void s3_free(struct s3 *s3)
     g_free(s3);
 }
 
-static void add_headers(const struct s3 *s3, struct web_call *call)
+static void add_headers(const struct s3 *s3, struct http_client_call *call)
 {
     g_autofree char *sum =
         g_compute_checksum_for_data(G_CHECKSUM_SHA256, call->body, call->body_size);
@@ -95,7 +95,7 @@ static void add_headers(const struct s3 *s3, struct web_call *call)
         call->headers = curl_slist_append(call->headers, s3->token_header);
 }
 
-static char *error_code_of(const struct web_call *call)
+static char *error_code_of(const struct http_client_call *call)
 {
     const char *text = g_bytes_get_data(call->reply, NULL);
     const char *start = text ? strstr(text, "<Code>") : NULL;
@@ -104,7 +104,7 @@ static char *error_code_of(const struct web_call *call)
     return g_strndup(start, MIN(strspn(start, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS), 64));
 }
 
-static int explain(const struct s3 *s3, const struct web_call *call, const char *name,
+static int explain(const struct s3 *s3, const struct http_client_call *call, const char *name,
                    struct error *err)
 {
     g_autofree char *code = error_code_of(call);
@@ -120,8 +120,8 @@ static int explain(const struct s3 *s3, const struct web_call *call, const char 
 }
 
 /* `query` is sorted and encoded, since libcurl signs it as it stands. */
-static int perform(struct s3 *s3, const char *name, const char *query, struct web_call *call,
-                   struct error *err)
+static int perform(struct s3 *s3, const char *name, const char *query,
+                   struct http_client_call *call, struct error *err)
 {
     g_autofree char *url = query ? g_strconcat(s3->bucket, "?", query, NULL)
                                  : g_strconcat(s3->bucket, "/", s3->folder, name, NULL);
@@ -134,7 +134,7 @@ static int perform(struct s3 *s3, const char *name, const char *query, struct we
 
         if (try > 0)
             g_usleep((gulong)g_random_int_range(1000, 2000) * ((gulong)FIRST_WAIT_MS << (try - 1)));
-        if (web_perform(&s3->web, call, err) < 0) {
+        if (http_client_perform(&s3->http_client, call, err) < 0) {
             if (err->kind == ERROR_DAMAGED)
                 return error_wrap(err, "%s in S3", name);
             stalls += clock_monotonic_ms() - start_ms >= (int64_t)STALL_S * 1000;
@@ -151,7 +151,8 @@ static int perform(struct s3 *s3, const char *name, const char *query, struct we
 
 GBytes *s3_get(struct s3 *s3, const char *name, size_t most_bytes, struct error *err)
 {
-    AUTO(web_call_clear) struct web_call call = { .method = "GET", .most_bytes = most_bytes };
+    AUTO(http_client_call_clear)
+    struct http_client_call call = { .method = "GET", .most_bytes = most_bytes };
 
     if (perform(s3, name, NULL, &call, err) < 0)
         return NULL;
@@ -161,7 +162,7 @@ GBytes *s3_get(struct s3 *s3, const char *name, size_t most_bytes, struct error 
 
 int s3_has(struct s3 *s3, const char *name, struct error *err)
 {
-    AUTO(web_call_clear) struct web_call call = { .method = "HEAD" };
+    AUTO(http_client_call_clear) struct http_client_call call = { .method = "HEAD" };
 
     if (perform(s3, name, NULL, &call, err) == 0)
         return 1;
@@ -171,10 +172,10 @@ int s3_has(struct s3 *s3, const char *name, struct error *err)
 int s3_put(struct s3 *s3, const char *name, GBytes *bytes, struct error *err)
 {
     size_t size = g_bytes_get_size(bytes);
-    AUTO(web_call_clear)
-    struct web_call call = { .method = "PUT",
-                             .body = size ? g_bytes_get_data(bytes, NULL) : "",
-                             .body_size = size };
+    AUTO(http_client_call_clear)
+    struct http_client_call call = { .method = "PUT",
+                                     .body = size ? g_bytes_get_data(bytes, NULL) : "",
+                                     .body_size = size };
 
     if (perform(s3, name, NULL, &call, err) < 0)
         return -1;
@@ -184,15 +185,15 @@ int s3_put(struct s3 *s3, const char *name, GBytes *bytes, struct error *err)
 
 int s3_delete(struct s3 *s3, const char *name, struct error *err)
 {
-    AUTO(web_call_clear) struct web_call call = { .method = "DELETE" };
+    AUTO(http_client_call_clear) struct http_client_call call = { .method = "DELETE" };
 
     return perform(s3, name, NULL, &call, err) == 0 || err->kind == ERROR_NOT_FOUND ? 0 : -1;
 }
 
 GArray *s3_list(struct s3 *s3, const char *folder, char **token, struct error *err)
 {
-    AUTO(web_call_clear)
-    struct web_call call = { .method = "GET", .most_bytes = LISTING_MAX_BYTES };
+    AUTO(http_client_call_clear)
+    struct http_client_call call = { .method = "GET", .most_bytes = LISTING_MAX_BYTES };
     g_autofree char *prefix = g_strconcat(s3->folder, folder, "/", NULL);
     g_autoptr(GString) query = g_string_new(NULL);
 

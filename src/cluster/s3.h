@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "store/config.h"
+#include "config/config.h"
 
 #include <stdbool.h>
 

@@ -1,8 +1,8 @@
 #include "cluster/tunnels.h"
 
 #include "base/lock.h"
-#include "cluster/channel.h"
-#include "cluster/roster.h"
+#include "cluster/peer_conn.h"
+#include "cluster/records.h"
 #include "sandbox/forwards.h"
 
 enum { TEND_MS = 5000 };
@@ -13,35 +13,36 @@ struct tunnels {
     GRWLock using; /* for the next, which is NULL once it has closed */
     struct cluster *cluster;
     GMutex adding;
-    struct registry *stand_ins;
+    struct sandbox_table *stand_ins;
     int64_t tended_ms;
 };
 
-static struct channel *reach(struct tunnels *tunnels, const char *id, int port, GByteArray *first)
+static struct peer_conn *reach(struct tunnels *tunnels, const char *id, int port, GByteArray *first)
 {
     G_GNUC_UNUSED g_autoptr(GRWLockReaderLocker) using =
         g_rw_lock_reader_locker_new(&tunnels->using);
     struct cluster *cluster = tunnels->cluster;
     struct error ignored; /* as when a local port refuses */
-    AUTO_JSON *entry = cluster ? roster_get(cluster, id, &ignored) : NULL;
+    AUTO_JSON *entry = cluster ? records_get(cluster, id, &ignored) : NULL;
     AUTO_JSON *holder =
-        roster_is(entry, SANDBOX_RUNNING) ? roster_holder(cluster, entry, &ignored) : NULL;
-    AUTO(channel_closep)
-    struct channel *channel =
-        json_is_object(holder) ? channel_open(cluster, holder, &ignored) : NULL;
-    g_autofree char *path = g_strdup_printf(LINK_ROUTES "sandboxes/%s/ports/%d", id, port);
+        records_is(entry, SANDBOX_RUNNING) ? records_owner(cluster, entry, &ignored) : NULL;
+    AUTO(peer_conn_closep)
+    struct peer_conn *peer_conn =
+        json_is_object(holder) ? peer_conn_open(cluster, holder, &ignored) : NULL;
+    g_autofree char *path = g_strdup_printf(PEER_ROUTES "sandboxes/%s/ports/%d", id, port);
 
-    return channel && channel_upgrade(channel, path, first, &ignored) == 0 ? TAKE(channel) : NULL;
+    return peer_conn && peer_conn_upgrade(peer_conn, path, first, &ignored) == 0 ? TAKE(peer_conn)
+                                                                                 : NULL;
 }
 
 static void carry(struct tunnel *tunnel, struct sandbox *stand_in, int port, int fd)
 {
     g_autoptr(GByteArray) first = g_byte_array_new();
-    AUTO(channel_closep)
-    struct channel *channel = reach((struct tunnels *)tunnel, stand_in->id, port, first);
+    AUTO(peer_conn_closep)
+    struct peer_conn *peer_conn = reach((struct tunnels *)tunnel, stand_in->id, port, first);
 
-    if (channel)
-        channel_relay(channel, first, fd);
+    if (peer_conn)
+        peer_conn_relay(peer_conn, first, fd);
 }
 
 static void clear(void *data)
@@ -60,7 +61,7 @@ struct tunnels *tunnels_new(struct cluster *cluster)
 
     tunnels->tunnel = (struct tunnel){ carry, unref };
     tunnels->cluster = cluster;
-    tunnels->stand_ins = registry_new();
+    tunnels->stand_ins = sandbox_table_new();
     return tunnels;
 }
 
@@ -72,19 +73,19 @@ static void drop(struct tunnels *tunnels, struct sandbox *stand_in)
     stand_in->removed = true;
     g_mutex_unlock(&stand_in->lock);
     forwards_close(stand_in, 0);
-    registry_remove(tunnels->stand_ins, stand_in);
+    sandbox_table_remove(tunnels->stand_ins, stand_in);
 }
 
 void tunnels_free(struct tunnels *tunnels)
 {
-    g_autoptr(GPtrArray) stand_ins = registry_list(tunnels->stand_ins);
+    g_autoptr(GPtrArray) stand_ins = sandbox_table_list(tunnels->stand_ins);
 
     for (guint i = 0; i < stand_ins->len; i++)
         drop(tunnels, stand_ins->pdata[i]);
     g_rw_lock_writer_lock(&tunnels->using);
     tunnels->cluster = NULL;
     g_rw_lock_writer_unlock(&tunnels->using);
-    registry_free(tunnels->stand_ins);
+    sandbox_table_free(tunnels->stand_ins);
     unref(&tunnels->tunnel);
 }
 
@@ -92,24 +93,25 @@ struct sandbox *tunnels_stand_in(struct tunnels *tunnels, const json_t *entry, s
 {
     LOCKED(&tunnels->adding);
     struct sandbox *stand_in =
-        registry_find_exact(tunnels->stand_ins, json_get_text(roster_row(entry), "id"));
+        sandbox_table_find_exact(tunnels->stand_ins, json_get_text(records_row(entry), "id"));
 
     if (stand_in)
         return stand_in;
-    stand_in = roster_sandbox(tunnels->cluster, entry, err);
+    stand_in = records_sandbox(tunnels->cluster, entry, err);
     if (stand_in) {
         g_clear_pointer(&stand_in->name, g_free); /* which another may come to have */
         g_free(stand_in->reason);
         stand_in->reason = g_strdup("it was removed");
         stand_in->tunnel = g_atomic_rc_box_acquire(&tunnels->tunnel);
-        registry_add(tunnels->stand_ins, &stand_in, 1, NULL, err);
+        sandbox_table_add(tunnels->stand_ins, &stand_in, 1, NULL, err);
     }
     return stand_in;
 }
 
 bool tunnels_lead_to(struct tunnels *tunnels, const char *id, int64_t port)
 {
-    AUTO(sandbox_unrefp) struct sandbox *stand_in = registry_find_exact(tunnels->stand_ins, id);
+    AUTO(sandbox_unrefp)
+    struct sandbox *stand_in = sandbox_table_find_exact(tunnels->stand_ins, id);
     AUTO_JSON *description = stand_in ? sandbox_describe(stand_in) : NULL;
     const json_t *ports = json_object_get(description, "ports");
 
@@ -126,10 +128,10 @@ void tunnels_tend(struct tunnels *tunnels)
     if (clock_monotonic_ms() - tunnels->tended_ms < TEND_MS)
         return;
 
-    g_autoptr(GPtrArray) stand_ins = registry_list(tunnels->stand_ins);
+    g_autoptr(GPtrArray) stand_ins = sandbox_table_list(tunnels->stand_ins);
     for (guint i = 0; i < stand_ins->len; i++) {
         struct sandbox *stand_in = stand_ins->pdata[i];
-        AUTO_JSON *entry = roster_get(tunnels->cluster, stand_in->id, &ignored);
+        AUTO_JSON *entry = records_get(tunnels->cluster, stand_in->id, &ignored);
 
         if (!entry)
             break;

@@ -1,10 +1,10 @@
 #include "image/debian.h"
 
 #include "base/digest.h"
+#include "base/embedded.h"
 #include "base/file.h"
 #include "base/process.h"
 #include "base/scope.h"
-#include "image/embedded.h"
 
 #include <fcntl.h>
 #include <sys/file.h>

@@ -1,7 +1,7 @@
 #include "image/initramfs.h"
 
+#include "base/embedded.h"
 #include "base/file.h"
-#include "image/embedded.h"
 #include "image/kernel.h"
 #include "image/kernel_file.h"
 #include "image/unpack.h"

@@ -1,6 +1,6 @@
 #include "mcp/tools.h"
 
-#include "image/embedded.h"
+#include "base/embedded.h"
 #include "mcp/schema.h"
 
 static const struct {

@@ -1,10 +1,10 @@
 #include "net/gateway.h"
 
+#include "base/embedded.h"
 #include "base/file.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/socket.h"
-#include "image/embedded.h"
 #include "jail/jail.h"
 
 #include <fcntl.h>

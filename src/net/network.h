@@ -4,9 +4,9 @@
  */
 #pragma once
 
+#include "config/config_network.h"
 #include "net/policy.h"
 #include "net/record.h"
-#include "store/config_network.h"
 
 struct network;
 

@@ -13,7 +13,7 @@ struct datagram {
     uint8_t data[DATAGRAM_MAX_BYTES];
 };
 
-struct peer {
+struct client_conn {
     struct endpoint at;
     struct record_entry *entry; /* NULL if it is denied */
 };
@@ -21,12 +21,12 @@ struct peer {
 struct udp {
     struct flow *flow;
     struct policy *policy; /* that the peers were checked by */
-    struct peer peers[MAX_PEERS];
+    struct client_conn peers[MAX_PEERS];
     size_t peer_count;
     struct datagram datagram;
 };
 
-static struct peer *find_peer(struct udp *udp, struct endpoint at)
+static struct client_conn *find_peer(struct udp *udp, struct endpoint at)
 {
     AUTO(policy_unrefp) struct policy *before = udp->policy;
 
@@ -39,10 +39,10 @@ static struct peer *find_peer(struct udp *udp, struct endpoint at)
     return NULL;
 }
 
-static struct peer *add_peer(struct udp *udp, struct endpoint at)
+static struct client_conn *add_peer(struct udp *udp, struct endpoint at)
 {
     struct network *network = udp->flow->network;
-    struct peer *peer = &udp->peers[udp->peer_count++ % MAX_PEERS];
+    struct client_conn *peer = &udp->peers[udp->peer_count++ % MAX_PEERS];
     char name[POLICY_NAME_BYTES];
     const char *why;
     enum verdict verdict = policy_check(udp->policy, at, upstream_is_host(at.address), &why);
@@ -55,7 +55,7 @@ static struct peer *add_peer(struct udp *udp, struct endpoint at)
     struct record_entry *entry =
         record_add(network->record, allowed ? ATTEMPT_ALLOWED : ATTEMPT_DENIED,
                    &(struct attempt){ "udp", name, at }, allowed ? NULL : why);
-    *peer = (struct peer){ at, allowed ? entry : NULL };
+    *peer = (struct client_conn){ at, allowed ? entry : NULL };
     return peer;
 }
 
@@ -64,7 +64,7 @@ static void send_out(struct udp *udp, size_t size)
     struct flow *flow = udp->flow;
     struct endpoint to = udp->datagram.peer;
     const struct sockaddr_in address = upstream_address(to);
-    struct peer *peer = find_peer(udp, to);
+    struct client_conn *peer = find_peer(udp, to);
 
     if (!peer)
         peer = add_peer(udp, to);
@@ -112,7 +112,7 @@ static void from_remote(struct udp *udp)
     datagram->peer =
         (struct endpoint){ .address = ntohl(from.sin_addr.s_addr), .port = ntohs(from.sin_port) };
 
-    const struct peer *peer = count < 0 ? NULL : find_peer(udp, datagram->peer);
+    const struct client_conn *peer = count < 0 ? NULL : find_peer(udp, datagram->peer);
     if (peer && peer->entry &&
         send(udp->flow->guest, datagram, sizeof(datagram->peer) + (size_t)count,
              MSG_NOSIGNAL | MSG_DONTWAIT) > 0)

@@ -19,7 +19,7 @@ static uint64_t private_bytes(void *data)
 {
     struct host *host = data;
     struct pool *pool = host->pool;
-    g_autoptr(GPtrArray) sandboxes = registry_list(host->registry);
+    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(host->sandboxes);
     AUTO_JSON *groups = pool ? pool_list(pool) : NULL;
     uint64_t bytes = 0;
 
@@ -34,38 +34,38 @@ static bool runs_from(const GPtrArray *sandboxes, const char *name)
 {
     for (guint i = 0; i < sandboxes->len; i++) {
         struct sandbox *sandbox = sandboxes->pdata[i];
-        if (g_strcmp0(sandbox->profile.from, name) == 0 && sandbox_is_live(sandbox))
+        if (g_strcmp0(sandbox->spec.from, name) == 0 && sandbox_is_live(sandbox))
             return true;
     }
     return false;
 }
 
-void capacity_shed(struct host *host)
+void capacity_reclaim(struct host *host)
 {
     struct error ignored;
     struct pool *pool = host->pool;
-    g_autoptr(GPtrArray) sandboxes = registry_list(host->registry);
+    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(host->sandboxes);
     AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_SNAPSHOTS, &ignored);
     const json_t *row;
     size_t i;
 
     if (pool)
-        pool_shed(pool);
+        pool_reclaim(pool);
     /* To drop what is shared would free nothing, and the next start would load a second copy. */
     json_array_foreach (rows, i, row)
         if (!runs_from(sandboxes, json_get_text(row, "name")))
             memory_cache_forget(host->memory_cache, json_get_text(row, "manifest"));
 }
 
-static void shed(void *host)
+static void reclaim(void *host)
 {
-    capacity_shed(host);
+    capacity_reclaim(host);
 }
 
 void capacity_attach(struct host *host)
 {
-    headroom_set_tenant(host->store->headroom,
-                        (struct headroom_tenant){ private_bytes, shed, host });
+    reservations_set_consumer(host->store->reservations,
+                              (struct memory_consumer){ private_bytes, reclaim, host });
 }
 
 static struct quota quota_of(struct host *host)
@@ -73,54 +73,55 @@ static struct quota quota_of(struct host *host)
     return (struct quota){
         .sandboxes = host->config.max_sandboxes,
         .overcommit = host->config.overcommit,
-        .memory_bytes = headroom_measure(host->store->headroom, RESOURCE_MEMORY).total_bytes,
+        .memory_bytes =
+            reservations_measure(host->store->reservations, RESOURCE_MEMORY).total_bytes,
     };
 }
 
 /* Whether one like it is live, whose start has thus already paid for their boot snapshot. */
-static bool has_peer(struct host *host, const struct profile *profile)
+static bool has_peer(struct host *host, const struct spec *spec)
 {
-    g_autoptr(GPtrArray) sandboxes = registry_list(host->registry);
+    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(host->sandboxes);
 
     for (guint i = 0; i < sandboxes->len; i++) {
         struct sandbox *other = sandboxes->pdata[i];
-        const struct profile *its = &other->profile;
+        const struct spec *its = &other->spec;
 
-        if (strcmp(its->from, profile->from) == 0 && its->disk_bytes == profile->disk_bytes &&
-            strcmp(its->kernel_digest, profile->kernel_digest) == 0 &&
-            its->machine.memory_bytes == profile->machine.memory_bytes &&
-            its->machine.cpus == profile->machine.cpus && sandbox_is_live(other))
+        if (strcmp(its->from, spec->from) == 0 && its->disk_bytes == spec->disk_bytes &&
+            strcmp(its->kernel_digest, spec->kernel_digest) == 0 &&
+            its->machine.memory_bytes == spec->machine.memory_bytes &&
+            its->machine.cpus == spec->machine.cpus && sandbox_is_live(other))
             return true;
     }
     return false;
 }
 
 static int admit(struct host *host, struct sandbox *const *sandboxes, int count, const char *what,
-                 uint64_t shared_bytes, struct claim *shared, struct error *err)
+                 uint64_t shared_bytes, struct reservation *shared, struct error *err)
 {
     const struct quota quota = quota_of(host);
     struct demand demand = { .bytes[RESOURCE_MEMORY] = shared_bytes };
 
     for (enum resource resource = 0; resource < RESOURCE_COUNT; resource++)
         demand.bytes[resource] += (uint64_t)count * one_start.bytes[resource];
-    if (headroom_claim(host->store->headroom, demand, what, shared, err) < 0)
+    if (reservations_take(host->store->reservations, demand, what, shared, err) < 0)
         return -1;
     for (int i = 0; i < count; i++)
-        sandboxes[i]->claim = claim_split(shared, one_start);
-    return registry_add(host->registry, sandboxes, count, &quota, err);
+        sandboxes[i]->reservation = reservation_split(shared, one_start);
+    return sandbox_table_add(host->sandboxes, sandboxes, count, &quota, err);
 }
 
-int capacity_admit(struct host *host, struct sandbox *sandbox, bool boots, struct claim *boot,
+int capacity_admit(struct host *host, struct sandbox *sandbox, bool boots, struct reservation *boot,
                    struct error *err)
 {
-    const struct profile *profile = &sandbox->profile;
-    uint64_t bytes = boots && !has_peer(host, profile) ? boot_bytes(&profile->machine) : 0;
+    const struct spec *spec = &sandbox->spec;
+    uint64_t bytes = boots && !has_peer(host, spec) ? boot_bytes(&spec->machine) : 0;
 
     return admit(host, &sandbox, 1, "a new sandbox", bytes, boot, err);
 }
 
 int capacity_admit_fork(struct host *host, struct sandbox *parent, GPtrArray *children,
-                        struct claim *capture, struct error *err)
+                        struct reservation *capture, struct error *err)
 {
     g_autofree char *what = g_strdup_printf("a fork into %u", children->len);
 
@@ -133,9 +134,10 @@ int capacity_admit_paused(struct host *host, struct sandbox *sandbox, bool boots
     const struct quota quota = quota_of(host);
     struct demand demand = one_start;
 
-    demand.bytes[RESOURCE_MEMORY] += boots ? boot_bytes(&sandbox->profile.machine) : 0;
-    if (registry_revive(host->registry, sandbox, &quota, err) == 0 &&
-        headroom_claim(host->store->headroom, demand, "a resume", &sandbox->claim, err) == 0)
+    demand.bytes[RESOURCE_MEMORY] += boots ? boot_bytes(&sandbox->spec.machine) : 0;
+    if (sandbox_table_revive(host->sandboxes, sandbox, &quota, err) == 0 &&
+        reservations_take(host->store->reservations, demand, "a resume", &sandbox->reservation,
+                          err) == 0)
         return 0;
     capacity_settle(sandbox);
     return -1;
@@ -143,28 +145,29 @@ int capacity_admit_paused(struct host *host, struct sandbox *sandbox, bool boots
 
 void capacity_settle(struct sandbox *sandbox)
 {
-    claim_release(&sandbox->claim);
+    reservation_release(&sandbox->reservation);
     sandbox_set_resuming(sandbox, false);
 }
 
-int capacity_claim_capture(struct host *host, struct sandbox *sandbox, struct claim *out,
-                           struct error *err)
+int capacity_reserve_capture(struct host *host, struct sandbox *sandbox, struct reservation *out,
+                             struct error *err)
 {
     const struct demand demand = { .bytes[RESOURCE_MEMORY] = sandbox_private_bytes(sandbox) };
 
-    return headroom_claim(host->store->headroom, demand, "a copy of its changed memory", out, err);
+    return reservations_take(host->store->reservations, demand, "a copy of its changed memory", out,
+                             err);
 }
 
 int capacity_room(struct host *host, uint64_t memory_bytes, uint64_t first_bytes)
 {
-    struct headroom *headroom = host->store->headroom;
+    struct reservations *reservations = host->store->reservations;
     const struct quota quota = quota_of(host);
-    int64_t room = registry_room(host->registry, memory_bytes, &quota);
+    int64_t room = sandbox_table_room(host->sandboxes, memory_bytes, &quota);
 
     for (enum resource resource = 0; resource < RESOURCE_COUNT; resource++) {
-        uint64_t available = headroom_measure(headroom, resource).available_bytes;
-        uint64_t taken =
-            headroom_reserve(headroom, resource) + (resource == RESOURCE_MEMORY ? first_bytes : 0);
+        uint64_t available = reservations_measure(reservations, resource).available_bytes;
+        uint64_t taken = reservations_floor(reservations, resource) +
+                         (resource == RESOURCE_MEMORY ? first_bytes : 0);
         uint64_t starts = available > taken ? (available - taken) / one_start.bytes[resource] : 0;
 
         room = (int64_t)MIN((uint64_t)room, starts);
@@ -172,10 +175,10 @@ int capacity_room(struct host *host, uint64_t memory_bytes, uint64_t first_bytes
     return (int)room;
 }
 
-int capacity_claim_parked(struct host *host, struct claim *out, struct error *err)
+int capacity_reserve_parked(struct host *host, struct reservation *out, struct error *err)
 {
     struct demand demand = one_start;
 
     demand.spare = true;
-    return headroom_claim(host->store->headroom, demand, "another VM", out, err);
+    return reservations_take(host->store->reservations, demand, "another VM", out, err);
 }

@@ -13,12 +13,12 @@ void capacity_attach(struct host *host);
  * Registers a new sandbox, with a claim that lasts until it has started. If it `boots`, that is
  * from a boot snapshot, `boot` gets the claim for making one. Release that after a failure too.
  */
-int capacity_admit(struct host *host, struct sandbox *sandbox, bool boots, struct claim *boot,
+int capacity_admit(struct host *host, struct sandbox *sandbox, bool boots, struct reservation *boot,
                    struct error *err);
 
 /* The same for all of a fork's children or none, and for the capture of their parent. */
 int capacity_admit_fork(struct host *host, struct sandbox *parent, GPtrArray *children,
-                        struct claim *capture, struct error *err);
+                        struct reservation *capture, struct error *err);
 
 /* For a paused one, whose `busy` the caller holds until capacity_settle. */
 int capacity_admit_paused(struct host *host, struct sandbox *sandbox, bool boots,
@@ -28,14 +28,14 @@ int capacity_admit_paused(struct host *host, struct sandbox *sandbox, bool boots
 void capacity_settle(struct sandbox *sandbox);
 
 /* For the copy of its memory that a snapshot or a pause makes. */
-int capacity_claim_capture(struct host *host, struct sandbox *sandbox, struct claim *out,
-                           struct error *err);
+int capacity_reserve_capture(struct host *host, struct sandbox *sandbox, struct reservation *out,
+                             struct error *err);
 
 /* How many more sandboxes of this size would be admitted now, after `first_bytes` of memory. */
 int capacity_room(struct host *host, uint64_t memory_bytes, uint64_t first_bytes);
 
 /* For one more VM in the pool. */
-int capacity_claim_parked(struct host *host, struct claim *out, struct error *err);
+int capacity_reserve_parked(struct host *host, struct reservation *out, struct error *err);
 
 /* Ends the parked VMs, and drops the cached memory of snapshots that no sandbox shares. */
-void capacity_shed(struct host *host);
+void capacity_reclaim(struct host *host);

@@ -1,11 +1,11 @@
 #include "sandbox/credentials.h"
 
+#include "agent/risks.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "sandbox/issuer.h"
-#include "sandbox/registry.h"
-#include "sandbox/risks.h"
+#include "sandbox/table.h"
 
 /* A row's due_ms is 0 while the credential is in use. After that it is when to revoke it next. */
 enum { FIRST_RETRY_MS = 2000, MAX_DOUBLINGS = 10, IDLE_MS = 3600 * 1000 };
@@ -74,8 +74,8 @@ int credentials_check(const struct credentials *credentials, const json_t *names
 void credentials_list_unrevocable(const struct credentials *credentials,
                                   const struct sandbox *sandbox, json_t *risks)
 {
-    for (size_t i = 0; i < json_array_size(sandbox->profile.credentials); i++) {
-        const char *name = json_string_value(json_array_get(sandbox->profile.credentials, i));
+    for (size_t i = 0; i < json_array_size(sandbox->spec.credentials); i++) {
+        const char *name = json_string_value(json_array_get(sandbox->spec.credentials, i));
         const struct config_credential *found = config_credential(credentials->config, name);
 
         if (found && !found->revoke)
@@ -164,7 +164,8 @@ static void *revoke_in_background(void *data)
     }
 }
 
-int credentials_start(struct credentials *credentials, struct registry *registry, struct error *err)
+int credentials_start(struct credentials *credentials, struct sandbox_table *table,
+                      struct error *err)
 {
     AUTO_JSON *rows = catalog_list(credentials->catalog, CATALOG_CREDENTIALS, err);
     json_t *row;
@@ -172,7 +173,7 @@ int credentials_start(struct credentials *credentials, struct registry *registry
 
     json_array_foreach (rows, i, row) {
         AUTO(sandbox_unrefp)
-        struct sandbox *holder = registry_find(registry, json_get_text(row, "sandbox"), err);
+        struct sandbox *holder = sandbox_table_find(table, json_get_text(row, "sandbox"), err);
 
         if (!holder || sandbox_state(holder) != SANDBOX_RUNNING || json_get_int(row, "due_ms") ||
             !json_get_text(row, "secret"))
@@ -246,7 +247,7 @@ static int issue(struct credentials *credentials, const struct sandbox *sandbox,
 int credentials_renew(struct credentials *credentials, struct sandbox *sandbox,
                       int64_t guest_timeout_ms, json_t *risks, struct error *err)
 {
-    const json_t *names = sandbox->profile.credentials;
+    const json_t *names = sandbox->spec.credentials;
     AUTO(writer_clear) struct writer args = { 0 };
     AUTO_JSON *ids = json_object();
     int result = 0;
@@ -258,14 +259,14 @@ int credentials_renew(struct credentials *credentials, struct sandbox *sandbox,
             result = error_wrap(err, "credential %s", name);
     }
     if (result == 0)
-        result = link_call(sandbox->vm.link, OP_CREDENTIALS, &args, wait_for_ms(guest_timeout_ms),
-                           NULL, err);
+        result = agent_conn_call(sandbox->vm.agent, OP_CREDENTIALS, &args,
+                                 wait_for_ms(guest_timeout_ms), NULL, err);
     retire(credentials, sandbox, ids, result < 0, true, result < 0 ? NULL : risks);
     return result;
 }
 
 void credentials_end(struct credentials *credentials, const struct sandbox *sandbox, bool now)
 {
-    if (json_array_size(sandbox->profile.credentials) > 0)
+    if (json_array_size(sandbox->spec.credentials) > 0)
         retire(credentials, sandbox, NULL, false, now, NULL);
 }

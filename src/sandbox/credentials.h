@@ -5,18 +5,18 @@
  */
 #pragma once
 
+#include "config/config.h"
 #include "sandbox/sandbox.h"
 #include "store/catalog.h"
-#include "store/config.h"
 
 struct credentials;
-struct registry;
+struct sandbox_table;
 
 /* Borrows all three. `cwd` is where the commands run. */
 struct credentials *credentials_new(const struct config *config, struct catalog *catalog, int cwd);
 
 /* After adoption: revokes what an earlier daemon left, and from then on retries what fails. */
-int credentials_start(struct credentials *credentials, struct registry *registry,
+int credentials_start(struct credentials *credentials, struct sandbox_table *table,
                       struct error *err);
 void credentials_free(struct credentials *credentials);
 

@@ -13,10 +13,10 @@ static struct capture *capture_parent(struct host *host, struct sandbox *parent,
         return NULL;
     AUTO(capture_unrefp)
     struct capture *capture = states_capture(host, parent, false, tolerance, err);
-    if (states_carry_on(host, parent, capture, err) < 0 || !capture)
+    if (states_resume_after_capture(host, parent, capture, err) < 0 || !capture)
         return NULL;
     /* Again, for a credential that could not be revoked. */
-    if (states_refuse(host, &parent->profile, capture->shared, tolerance, err) < 0)
+    if (states_refuse(host, &parent->spec, capture->shared, tolerance, err) < 0)
         return NULL;
     return TAKE(capture);
 }
@@ -47,7 +47,7 @@ static void start_child(int index, void *data)
 static struct sandbox *child_new(struct sandbox *parent, const struct fork_request *request,
                                  int index)
 {
-    struct sandbox *child = sandbox_new(&parent->profile);
+    struct sandbox *child = sandbox_new(&parent->spec);
 
     LOCKED(&parent->lock);
     child->parent = g_strdup(parent->id);
@@ -64,7 +64,7 @@ static struct sandbox *child_new(struct sandbox *parent, const struct fork_reque
 int lifecycle_fork(struct host *host, struct sandbox *parent, const struct fork_request *request,
                    struct fork_result *result, struct error *err)
 {
-    STORE_HELD(host->store);
+    STORE_LOCKED(host->store);
     struct fork_job job = { .host = host, .request = request, .result = result };
     GPtrArray *children = result->children = sandbox_array_new();
     AUTO_JSON *network = network_document(parent->network);
@@ -74,14 +74,14 @@ int lifecycle_fork(struct host *host, struct sandbox *parent, const struct fork_
         if (sandbox_set_network(children->pdata[i], host->config.network, network, parent, err) < 0)
             return -1;
     }
-    AUTO(claim_release) struct claim copy = { 0 };
+    AUTO(reservation_release) struct reservation copy = { 0 };
     if (capacity_admit_fork(host, parent, children, &copy, err) < 0)
         return -1;
 
     result->failures = g_new0(struct error, (size_t)request->count);
     result->capture = request->capture ? capture_ref(request->capture)
                                        : capture_parent(host, parent, request->tolerance, err);
-    claim_release(&copy);
+    reservation_release(&copy);
     if (result->capture)
         parallel_for(request->count, host_parallelism(), start_child, &job);
 

@@ -1,7 +1,7 @@
 #include "sandbox/forwards.h"
 
+#include "agent/port.h"
 #include "base/lock.h"
-#include "sandbox/port.h"
 #include "sandbox/sandbox.h"
 
 #include <netinet/in.h>
@@ -18,7 +18,7 @@ struct forward {
 };
 
 struct visit {
-    struct link *link; /* or else: */
+    struct agent_conn *agent; /* or else: */
     struct sandbox *stand_in;
     int port;
     int fd;
@@ -26,7 +26,7 @@ struct visit {
 
 static void visit_free(struct visit *visit)
 {
-    g_clear_pointer(&visit->link, link_unref);
+    g_clear_pointer(&visit->agent, agent_conn_unref);
     g_clear_pointer(&visit->stand_in, sandbox_unref);
     closep(&visit->fd);
     g_free(visit);
@@ -44,7 +44,7 @@ static void *serve_visit(void *data)
     if (visit->stand_in)
         visit->stand_in->tunnel->carry(visit->stand_in->tunnel, visit->stand_in, visit->port,
                                        visit->fd);
-    else if (port_open(visit->link, visit->port, -1, &port, first, &ignored) == 0)
+    else if (port_open(visit->agent, visit->port, -1, &port, first, &ignored) == 0)
         port_relay(&port, first, visit->fd);
     return NULL;
 }
@@ -59,13 +59,13 @@ static void *accept_visits(void *data)
          (fd = accept4(forward->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0 || errno != EINVAL;) {
         struct visit *visit = g_new0(struct visit, 1);
 
-        *visit = (struct visit){ .link = sandbox_link(forward->sandbox, &ignored),
+        *visit = (struct visit){ .agent = sandbox_agent(forward->sandbox, &ignored),
                                  .port = forward->port,
                                  .fd = fd };
         if (fd >= 0 && forward->sandbox->tunnel)
             visit->stand_in = sandbox_ref(forward->sandbox);
 
-        GThread *thread = fd >= 0 && (visit->link || visit->stand_in)
+        GThread *thread = fd >= 0 && (visit->agent || visit->stand_in)
                               ? g_thread_try_new("visit", serve_visit, visit, NULL)
                               : NULL;
         if (thread)

@@ -1,17 +1,17 @@
 #include "sandbox/host.h"
 
+#include "artifacts/gc.h"
+#include "artifacts/library.h"
+#include "base/embedded.h"
 #include "base/log.h"
 #include "base/parallel.h"
-#include "image/embedded.h"
+#include "daemon/evictor.h"
 #include "jail/jail.h"
-#include "sandbox/boot.h"
 #include "sandbox/capacity.h"
 #include "sandbox/credentials.h"
-#include "sandbox/guard.h"
-#include "sandbox/library.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/pool.h"
-#include "sandbox/space.h"
+#include "vm/boot.h"
 
 #include <sys/eventfd.h>
 
@@ -22,10 +22,10 @@ int host_parallelism(void)
     return 2 * (int)g_get_num_processors();
 }
 
-int host_restore(struct host *host, struct vm *vm, const char *folder,
-                 const struct profile *profile, struct capture *from, struct error *err)
+int host_restore(struct host *host, struct vm *vm, const char *folder, const struct spec *spec,
+                 struct capture *from, struct error *err)
 {
-    AUTO(closep) int image = boot_open_image(host->store, profile, err);
+    AUTO(closep) int image = boot_open_image(host->store, spec, err);
     AUTO(closep) int dir = image < 0 ? -1 : dir_ensure(host->home->sandboxes, folder, err);
     const struct vm_site site = {
         .dir = dir, .image = image, .alarm = host->alarm, .outlive = true
@@ -44,13 +44,13 @@ static void *keep(void *data)
         if (wait_fd(wait_for_ms(idle_ms), host->alarm, POLLIN, &ignored) == 0)
             eventfd_read(host->alarm, &count);
 
-        g_autoptr(GPtrArray) sandboxes = registry_list(host->registry);
+        g_autoptr(GPtrArray) sandboxes = sandbox_table_list(host->sandboxes);
         bool frozen = host->custodian && host->custodian->check(host->custodian, &ignored) < 0;
         for (guint i = 0; i < sandboxes->len && !host->closing && !frozen; i++)
-            lifecycle_tend(host, sandboxes->pdata[i]);
+            lifecycle_check_expiry(host, sandboxes->pdata[i]);
         memory_cache_trim(host->memory_cache);
         if (host->has_garbage && !host->closing)
-            space_collect_soon(host);
+            gc_collect_soon(host);
         idle_ms = KEEPER_INTERVAL_MS;
         for (guint i = 0; i < sandboxes->len; i++) {
             int64_t left_ms = sandbox_end_ms(sandboxes->pdata[i]) - clock_wall_ms();
@@ -87,8 +87,8 @@ static int load_sandboxes(struct host *host, struct error *err)
         g_ptr_array_add(sandboxes, sandbox);
     }
     g_ptr_array_sort(sandboxes, compare_age);
-    return registry_add(host->registry, (struct sandbox **)sandboxes->pdata, (int)sandboxes->len,
-                        NULL, err);
+    return sandbox_table_add(host->sandboxes, (struct sandbox **)sandboxes->pdata,
+                             (int)sandboxes->len, NULL, err);
 }
 
 /* A folder without a row belongs to a start or a removal that a daemon did not live to finish. */
@@ -98,7 +98,7 @@ static int reap_orphans(struct host *host, struct error *err)
 
     for (guint i = 0; names && i < names->len; i++) {
         const char *name = names->pdata[i];
-        AUTO(sandbox_unrefp) struct sandbox *owner = registry_find(host->registry, name, err);
+        AUTO(sandbox_unrefp) struct sandbox *owner = sandbox_table_find(host->sandboxes, name, err);
         AUTO(closep) int dir = owner ? -1 : dir_open(host->home->sandboxes, name, err);
 
         if (dir < 0)
@@ -139,7 +139,7 @@ static int open_parts(struct host *host, const char *home_path, struct error *er
     host->credentials = credentials_new(&host->config, host->catalog, host->home->dir);
     host->memory_cache = memory_cache_new(host->store);
     capacity_attach(host);
-    host->agent =
+    host->agent_digest =
         digest_of(embedded_guest, (uintptr_t)embedded_guest_end - (uintptr_t)embedded_guest);
     host->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     return host->alarm < 0 ? error_sys(err, errno, "create an eventfd") : 0;
@@ -150,15 +150,15 @@ int host_start(struct host *host, struct error *err)
     if (load_sandboxes(host, err) < 0 || reap_orphans(host, err) < 0)
         return -1;
 
-    g_autoptr(GPtrArray) sandboxes = registry_list(host->registry);
+    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(host->sandboxes);
     struct adoption adoption = { .host = host, .sandboxes = sandboxes };
     parallel_for((int)sandboxes->len, host_parallelism(), adopt_one, &adoption);
-    if (credentials_start(host->credentials, host->registry, err) < 0)
+    if (credentials_start(host->credentials, host->sandboxes, err) < 0)
         return -1;
     host->has_garbage = true; /* the last daemon may have died in the middle of anything */
     host->pool = pool_new(host);
-    host->guard = guard_start(host);
-    host->keeper = g_thread_new("keeper", keep, host);
+    host->evictor = evictor_start(host);
+    host->reaper = g_thread_new("keeper", keep, host);
     return 0;
 }
 
@@ -171,7 +171,7 @@ struct host *host_open(const char *home_path, struct error *err)
     g_mutex_init(&host->names_lock);
     for (size_t i = 0; i < COUNT_OF(host->boot_locks); i++)
         g_mutex_init(&host->boot_locks[i]);
-    host->registry = registry_new();
+    host->sandboxes = sandbox_table_new();
     host->alarm = -1;
     return open_parts(host, home_path, err) < 0 ? NULL : TAKE(host);
 }
@@ -179,11 +179,11 @@ struct host *host_open(const char *home_path, struct error *err)
 void host_stop(struct host *host)
 {
     host->closing = true;
-    if (host->keeper) {
+    if (host->reaper) {
         eventfd_write(host->alarm, 1);
-        g_thread_join(TAKE(host->keeper));
+        g_thread_join(TAKE(host->reaper));
     }
-    g_clear_pointer(&host->guard, guard_stop);
+    g_clear_pointer(&host->evictor, evictor_stop);
     if (host->pool)
         pool_free(atomic_exchange(&host->pool, NULL));
 }
@@ -192,7 +192,7 @@ void host_close(struct host *host)
 {
     host_stop(host);
     g_clear_pointer(&host->credentials, credentials_free);
-    registry_free(host->registry);
+    sandbox_table_free(host->sandboxes);
     g_clear_pointer(&host->memory_cache, memory_cache_free);
     g_clear_pointer(&host->store, store_close);
     g_clear_pointer(&host->catalog, catalog_close);

@@ -1,12 +1,12 @@
 /* All that one daemon holds, and the thread that tends it. */
 #pragma once
 
-#include "sandbox/events.h"
-#include "sandbox/memory_cache.h"
-#include "sandbox/registry.h"
+#include "artifacts/events.h"
+#include "config/config.h"
+#include "config/home.h"
+#include "sandbox/table.h"
 #include "store/catalog.h"
-#include "store/config.h"
-#include "store/home.h"
+#include "vm/memory_cache.h"
 
 #include <stdatomic.h>
 
@@ -26,20 +26,20 @@ struct host {
     struct home *home;
     struct config config;
     struct catalog *catalog;
-    struct registry *registry;
+    struct sandbox_table *sandboxes;
     struct store *store; /* hold it before a sandbox's `busy` or library_lock */
     struct memory_cache *memory_cache;
     struct pool *_Atomic pool; /* whose thread may look for it before it is set */
-    struct guard *guard;
+    struct evictor *evictor;
     struct credentials *credentials;
     struct events *events;
-    struct digest agent;
+    struct digest agent_digest;
     GMutex boot_locks[16]; /* a boot snapshot is built under one of these */
     GMutex names_lock;     /* held while a snapshot gets or loses its name */
     GMutex library_lock;   /* held while kernels or images are added or removed */
 
     int alarm; /* an eventfd that wakes the keeper */
-    GThread *keeper;
+    GThread *reaper;
     atomic_bool closing;
     atomic_bool has_garbage;       /* so the keeper should collect */
     atomic_bool has_pinned_layers; /* so the end of a VM may leave garbage */
@@ -62,5 +62,5 @@ DEFINE_CLEANUP(struct host *, host_close)
 int host_parallelism(void);
 
 /* As vm_restore, in a new folder among the sandboxes', for a VM that outlives the daemon. */
-int host_restore(struct host *host, struct vm *vm, const char *folder,
-                 const struct profile *profile, struct capture *from, struct error *err);
+int host_restore(struct host *host, struct vm *vm, const char *folder, const struct spec *spec,
+                 struct capture *from, struct error *err);

@@ -67,17 +67,17 @@ static int give_network(struct host *host, struct sandbox *sandbox, json_t *want
 struct sandbox *lifecycle_create(struct host *host, const struct create_request *request,
                                  struct create_result *result, struct error *err)
 {
-    STORE_HELD(host->store);
+    STORE_LOCKED(host->store);
     AUTO(origin_clear) struct origin origin = { 0 };
-    AUTO(claim_release) struct claim boot = { 0 };
+    AUTO(reservation_release) struct reservation boot = { 0 };
 
     if ((request->name && text_check_name("the name", request->name, err) < 0) ||
-        credentials_check(host->credentials, request->profile.credentials, err) < 0 ||
+        credentials_check(host->credentials, request->spec.credentials, err) < 0 ||
         network_check(host->config.network, request->network, err) < 0 ||
-        origin_resolve(host, &request->profile, &origin, err) < 0)
+        origin_resolve(host, &request->spec, &origin, err) < 0)
         return NULL;
 
-    AUTO(sandbox_unrefp) struct sandbox *sandbox = sandbox_new(&origin.profile);
+    AUTO(sandbox_unrefp) struct sandbox *sandbox = sandbox_new(&origin.spec);
     sandbox->name = g_strdup(request->name);
     sandbox->ttl_ms = request->ttl_ms;
     sandbox->retention_ms = request->retention_ms;
@@ -92,7 +92,7 @@ struct sandbox *lifecycle_create(struct host *host, const struct create_request 
 
     AUTO(capture_unrefp)
     struct capture *from = origin_capture(host, &origin, NULL, &result->origin, err);
-    claim_release(&boot);
+    reservation_release(&boot);
     if (from && start(host, sandbox, &origin, from, !request->unpooled, result, err) == 0)
         return TAKE(sandbox);
     if (!from || request->bound)
@@ -113,14 +113,14 @@ static void delete_row(struct host *host, struct sandbox *sandbox)
         log_warn("forget sandbox %s: %s", sandbox->id, err.message);
 }
 
-bool lifecycle_unlist(struct host *host, struct sandbox *sandbox, const char *why)
+bool lifecycle_unregister(struct host *host, struct sandbox *sandbox, const char *why)
 {
     LOCKED(&sandbox->recording);
 
     /* Before any client can learn that it is gone. No daemon would bring a bound one back. */
     if (!sandbox->bound && !sandbox_is_removed(sandbox))
         delete_row(host, sandbox);
-    if (!registry_remove(host->registry, sandbox))
+    if (!sandbox_table_remove(host->sandboxes, sandbox))
         return false;
 
     LOCKED(&sandbox->lock);
@@ -129,8 +129,8 @@ bool lifecycle_unlist(struct host *host, struct sandbox *sandbox, const char *wh
     g_free(sandbox->reason);
     sandbox->reason = g_strdup(why);
     /* Also ends a capture that is waiting for the guest, and so frees `busy`. */
-    if (sandbox->link)
-        link_close(sandbox->link);
+    if (sandbox->agent)
+        agent_conn_close(sandbox->agent);
     return true;
 }
 
@@ -150,7 +150,7 @@ static void dismantle(struct host *host, struct sandbox *sandbox, bool await_rev
     events_emit(host->events, EVENT_REMOVED, sandbox_event(sandbox));
 }
 
-void lifecycle_dismantle(struct host *host, struct sandbox *sandbox)
+void lifecycle_teardown(struct host *host, struct sandbox *sandbox)
 {
     LOCKED(&sandbox->busy);
     dismantle(host, sandbox, true);
@@ -158,8 +158,8 @@ void lifecycle_dismantle(struct host *host, struct sandbox *sandbox)
 
 void lifecycle_remove(struct host *host, struct sandbox *sandbox, const char *why)
 {
-    if (lifecycle_unlist(host, sandbox, why))
-        lifecycle_dismantle(host, sandbox);
+    if (lifecycle_unregister(host, sandbox, why))
+        lifecycle_teardown(host, sandbox);
 }
 
 static void set_expiry(struct sandbox *sandbox, int64_t expires_ms)
@@ -260,7 +260,7 @@ void lifecycle_adopt(struct host *host, struct sandbox *sandbox)
 
     LOCKED(&sandbox->busy);
     if (dir < 0 || vm_adopt(&sandbox->vm, &site, &err) < 0 ||
-        reseal_same(host, sandbox, LINK_ADOPTED, &(struct reseal_report){ 0 }, &err) < 0 ||
+        reseal_same(host, sandbox, GUEST_ADOPTED, &(struct reseal_report){ 0 }, &err) < 0 ||
         vm_connect(&sandbox->vm, sandbox->network, true, &err) < 0) {
         states_enter_failed(host, sandbox, &err);
         return;
@@ -276,7 +276,7 @@ static const char *why_expired(struct sandbox *sandbox)
     return sandbox->bound ? "its client went away" : "its time to live ran out";
 }
 
-void lifecycle_tend(struct host *host, struct sandbox *sandbox)
+void lifecycle_check_expiry(struct host *host, struct sandbox *sandbox)
 {
     struct error err;
 
@@ -290,7 +290,7 @@ void lifecycle_tend(struct host *host, struct sandbox *sandbox)
 
     if (running)
         vmm_trim_log(sandbox->vm.vmm->dir);
-    if (expired && !pauses && lifecycle_unlist(host, sandbox, why_expired(sandbox)))
+    if (expired && !pauses && lifecycle_unregister(host, sandbox, why_expired(sandbox)))
         dismantle(host, sandbox, false);
     /* Its owner asked for it to be kept, so a pause that fails is tried again, and never a kill. */
     if (pauses)

@@ -1,15 +1,15 @@
 /* What can be done to a sandbox. Any thread may call, and every call blocks. */
 #pragma once
 
-#include "sandbox/origin.h"
-#include "sandbox/risks.h"
+#include "agent/risks.h"
+#include "artifacts/origin.h"
 
 enum { FORK_MAX_CHILDREN = 100 };
 
 #define TTL_INHERIT (-1)
 
 struct create_request {
-    struct profile_request profile;
+    struct spec_request spec;
     const char *name;     /* may be NULL */
     json_t *network;      /* see network_new */
     int64_t ttl_ms;       /* 0 for none */
@@ -54,12 +54,12 @@ void fork_result_clear(struct fork_result *result);
 void lifecycle_remove(struct host *host, struct sandbox *sandbox, const char *why);
 
 /* The same in two parts, so that a caller can be answered in between. False if it was gone. */
-bool lifecycle_unlist(struct host *host, struct sandbox *sandbox, const char *why);
-void lifecycle_dismantle(struct host *host, struct sandbox *sandbox);
+bool lifecycle_unregister(struct host *host, struct sandbox *sandbox, const char *why);
+void lifecycle_teardown(struct host *host, struct sandbox *sandbox);
 
 /*
- * Stores its state, as saved_write does, for others to start from. It runs on, or stays paused.
- * `tolerance` counts only with the memory. The caller holds the store.
+ * Stores its state, as snapshot_io_write does, for others to start from. It runs on, or stays
+ * paused. `tolerance` counts only with the memory. The caller holds the store.
  */
 json_t *lifecycle_save(struct host *host, struct sandbox *sandbox, bool with_memory,
                        enum tolerance tolerance, uint64_t *added, struct error *err);
@@ -98,4 +98,4 @@ int lifecycle_explain(struct host *host, struct sandbox *sandbox, struct error *
 
 /* For the host. Takes over from an earlier daemon; notices a death or an expiry without waiting. */
 void lifecycle_adopt(struct host *host, struct sandbox *sandbox);
-void lifecycle_tend(struct host *host, struct sandbox *sandbox);
+void lifecycle_check_expiry(struct host *host, struct sandbox *sandbox);

@@ -1,12 +1,12 @@
 /* A sandbox's own state in the store: saving it for a snapshot, pausing, and resuming. */
+#include "artifacts/gc.h"
 #include "base/lock.h"
 #include "base/log.h"
-#include "sandbox/boot.h"
 #include "sandbox/capacity.h"
 #include "sandbox/lifecycle.h"
-#include "sandbox/saved.h"
-#include "sandbox/space.h"
 #include "sandbox/states.h"
+#include "vm/boot.h"
+#include "vm/snapshot_io.h"
 
 enum { WOKEN_TTL_MS = 300 * 1000 };
 
@@ -20,7 +20,7 @@ static json_t *write_state(struct host *host, const struct sandbox *sandbox,
                            struct error *err)
 {
     json_t *manifest =
-        saved_write(host->store, capture, &sandbox->profile, with_memory, added, err);
+        snapshot_io_write(host->store, capture, &sandbox->spec, with_memory, added, err);
 
     json_object_update_new(manifest, json_pack("{s:s, s:I}", "source", sandbox->id, "epoch",
                                                (json_int_t)sandbox->epoch));
@@ -42,7 +42,7 @@ static json_t *copy_paused(struct host *host, const struct sandbox *sandbox, boo
                                                   "shared" };
     AUTO_JSON *manifest = paused_manifest(host, sandbox, err);
 
-    if (!manifest || states_refuse(host, &sandbox->profile, json_object_get(manifest, "shared"),
+    if (!manifest || states_refuse(host, &sandbox->spec, json_object_get(manifest, "shared"),
                                    tolerance, err) < 0)
         return NULL;
     for (size_t i = 0; !with_memory && i < COUNT_OF(memory_members); i++)
@@ -54,20 +54,20 @@ json_t *lifecycle_save(struct host *host, struct sandbox *sandbox, bool with_mem
                        enum tolerance tolerance, uint64_t *added, struct error *err)
 {
     g_autoptr(GMutexLocker) busy = g_mutex_locker_new(&sandbox->busy);
-    struct claim copy;
+    struct reservation copy;
 
     if (!with_memory)
         tolerance = TOLERATE_SHARED;
     if (sandbox_state(sandbox) == SANDBOX_PAUSED && !sandbox_is_removed(sandbox))
         return copy_paused(host, sandbox, with_memory, tolerance, err);
     if (states_require_running(host, sandbox, err) < 0 ||
-        capacity_claim_capture(host, sandbox, &copy, err) < 0)
+        capacity_reserve_capture(host, sandbox, &copy, err) < 0)
         return NULL;
 
     AUTO(capture_unrefp)
     struct capture *capture = states_capture(host, sandbox, true, tolerance, err);
-    claim_release(&copy);
-    if (states_carry_on(host, sandbox, capture, err) < 0 || !capture)
+    reservation_release(&copy);
+    if (states_resume_after_capture(host, sandbox, capture, err) < 0 || !capture)
         return NULL;
     /* Hashing and storing come after: the sandbox runs on meanwhile. */
     g_clear_pointer(&busy, g_mutex_locker_free);
@@ -87,11 +87,11 @@ static int announce_pause(struct host *host, struct sandbox *sandbox, struct err
 static int pause_held(struct host *host, struct sandbox *sandbox, bool with_memory,
                       struct error *err)
 {
-    STORE_HELD(host->store);
+    STORE_LOCKED(host->store);
     LOCKED(&sandbox->busy);
     g_autofree char *purpose = purpose_of(sandbox);
     uint64_t added = 0;
-    struct claim copy;
+    struct reservation copy;
     struct digest id;
 
     if (sandbox_state(sandbox) == SANDBOX_PAUSED && !sandbox_is_removed(sandbox))
@@ -99,20 +99,20 @@ static int pause_held(struct host *host, struct sandbox *sandbox, bool with_memo
     if (sandbox->bound)
         return error_set(err, ERROR_INVALID, "it ends with the client that started it");
     if (states_require_running(host, sandbox, err) < 0 ||
-        capacity_claim_capture(host, sandbox, &copy, err) < 0)
+        capacity_reserve_capture(host, sandbox, &copy, err) < 0)
         return -1;
 
     /* This memory is resumed once. A snapshot of it is judged by the report in its manifest. */
     AUTO(capture_unrefp)
     struct capture *capture = states_capture(host, sandbox, true, TOLERATE_SHARED, err);
-    claim_release(&copy);
+    reservation_release(&copy);
     AUTO_JSON *manifest =
         capture ? write_state(host, sandbox, capture, with_memory, &added, err) : NULL;
-    if (manifest && saved_commit(host->store, manifest, purpose, true, &id, err) == 0 &&
+    if (manifest && snapshot_io_commit(host->store, manifest, purpose, true, &id, err) == 0 &&
         store_publish(host->store, id.hex, err) == 0 &&
         states_enter_paused(host, sandbox, id.hex, with_memory, err) == 0)
         return announce_pause(host, sandbox, err);
-    if (states_carry_on(host, sandbox, NULL, err) == 0)
+    if (states_resume_after_capture(host, sandbox, NULL, err) == 0)
         error_set(err, err->kind, "%s; it runs on", err->message);
     return -1;
 }
@@ -121,25 +121,25 @@ int lifecycle_pause(struct host *host, struct sandbox *sandbox, bool with_memory
 {
     if (pause_held(host, sandbox, with_memory, err) == 0)
         return 0;
-    space_collect_soon(host);
+    gc_collect_soon(host);
     return error_wrap(err, "pause sandbox %s", sandbox->id);
 }
 
 static int restart(struct host *host, struct sandbox *sandbox, const json_t *manifest,
                    bool boot_disk, struct error *err)
 {
-    const struct machine *saved = &sandbox->profile.machine;
+    const struct machine *saved = &sandbox->spec.machine;
     bool resumes = saved_has_memory(manifest) && !boot_disk;
     struct machine usable;
 
     if (machine_choose(saved->ops->name, accel_name(saved->accel), saved->cpus, &usable, err) < 0 ||
-        saved_check_disk(host->store, manifest, false, err) < 0)
+        snapshot_io_check_disk(host->store, manifest, false, err) < 0)
         return -1;
 
     /* Past the caches: nothing else will ever be started from this. */
     AUTO(capture_unrefp)
-    struct capture *capture = resumes ? saved_load(host->store, manifest, err)
-                                      : boot_cold(host->store, &sandbox->profile, manifest, err);
+    struct capture *capture = resumes ? snapshot_io_load(host->store, manifest, err)
+                                      : boot_cold(host->store, &sandbox->spec, manifest, err);
     states_remove_folder(host, sandbox); /* of an earlier attempt */
     return capture ? states_enter_running(host, sandbox, capture,
                                           resumes ? ENTER_RESUMED : ENTER_REBOOTED, err)
@@ -157,7 +157,7 @@ static void announce_outcome(struct host *host, struct sandbox *sandbox)
 
 int lifecycle_resume(struct host *host, struct sandbox *sandbox, bool boot_disk, struct error *err)
 {
-    STORE_HELD(host->store);
+    STORE_LOCKED(host->store);
     LOCKED(&sandbox->busy);
 
     if (sandbox_state(sandbox) != SANDBOX_PAUSED || sandbox_is_removed(sandbox))

@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "sandbox/capacity.h"
-#include "sandbox/parked.h"
+#include "sandbox/pooled_vm.h"
 
 #define FIRST_GUESS_BYTES (64 * MIB)
 
@@ -38,9 +38,9 @@ struct pool {
     bool closing;
 };
 
-static void drop_parked(void *parked)
+static void drop_parked(void *pooled)
 {
-    parked_free(parked);
+    pooled_vm_free(pooled);
 }
 
 static void group_free(void *data)
@@ -54,20 +54,19 @@ static void group_free(void *data)
     g_free(group);
 }
 
-static json_t *shape_of(const struct profile *profile)
+static json_t *shape_of(const struct spec *spec)
 {
-    const struct machine *machine = &profile->machine;
+    const struct machine *machine = &spec->machine;
 
-    return json_pack("{s:s, s:s, s:s, s:s, s:i, s:I, s:I}", "from", profile->from, "kernel",
-                     profile->kernel, "vmm", machine->ops->name, "accel",
-                     accel_name(machine->accel), "cpus", machine->cpus, "memory_bytes",
-                     (json_int_t)machine->memory_bytes, "disk_bytes",
-                     (json_int_t)profile->disk_bytes);
+    return json_pack("{s:s, s:s, s:s, s:s, s:i, s:I, s:I}", "from", spec->from, "kernel",
+                     spec->kernel, "vmm", machine->ops->name, "accel", accel_name(machine->accel),
+                     "cpus", machine->cpus, "memory_bytes", (json_int_t)machine->memory_bytes,
+                     "disk_bytes", (json_int_t)spec->disk_bytes);
 }
 
-static struct profile_request request_for(const json_t *shape)
+static struct spec_request request_for(const json_t *shape)
 {
-    return (struct profile_request){
+    return (struct spec_request){
         .from = json_get_text(shape, "from"),
         .kernel = json_get_text(shape, "kernel"),
         .vmm = json_get_text(shape, "vmm"),
@@ -114,11 +113,11 @@ static uint64_t prune(struct pool *pool)
             clock_monotonic_ms() - group->used_ms > pool->host->config.pool_idle_ms)
             group->target = 0;
         for (guint j = group->ready->len; j-- > 0;) {
-            struct parked *parked = group->ready->pdata[j];
-            if ((int)j >= group->target || !parked_is_alive(parked))
+            struct pooled_vm *pooled = group->ready->pdata[j];
+            if ((int)j >= group->target || !pooled_vm_is_alive(pooled))
                 doom(pool, group, j);
             else
-                bytes += parked->private_bytes;
+                bytes += pooled->private_bytes;
         }
         if (group->target == 0)
             g_ptr_array_remove_index(pool->groups, i);
@@ -153,25 +152,25 @@ static struct group *neediest(struct pool *pool, uint64_t bytes, int64_t *wake_m
 static void fill_one(struct pool *pool, json_t *group_shape)
 {
     AUTO_JSON *shape = json_incref(group_shape);
-    const struct profile_request request = request_for(shape);
+    const struct spec_request request = request_for(shape);
     struct error err;
 
     g_mutex_unlock(&pool->lock);
-    AUTO(claim_release) struct claim claim = { 0 };
-    struct parked *parked = capacity_claim_parked(pool->host, &claim, &err) < 0
-                                ? NULL
-                                : parked_new(pool->host, &request, &err);
+    AUTO(reservation_release) struct reservation reservation = { 0 };
+    struct pooled_vm *pooled = capacity_reserve_parked(pool->host, &reservation, &err) < 0
+                                   ? NULL
+                                   : pooled_vm_new(pool->host, &request, &err);
     g_mutex_lock(&pool->lock);
 
     uint64_t bytes = prune(pool);
     struct group *group = find_group(pool, shape, false);
     if (group) {
         g_free(group->problem);
-        group->problem = parked ? NULL : g_strdup(err.message);
-        group->each_bytes = parked ? parked->private_bytes : group->each_bytes;
+        group->problem = pooled ? NULL : g_strdup(err.message);
+        group->each_bytes = pooled ? pooled->private_bytes : group->each_bytes;
     }
-    if (parked) {
-        g_ptr_array_add(group && fits(pool, group, bytes) ? group->ready : pool->doomed, parked);
+    if (pooled) {
+        g_ptr_array_add(group && fits(pool, group, bytes) ? group->ready : pool->doomed, pooled);
     } else if (group) {
         log_warn("fill the pool of %s: %s", request.from, err.message);
         group->not_before_ms = clock_monotonic_ms() + RETRY_MS;
@@ -188,9 +187,9 @@ static void *run(void *data)
         struct group *group = neediest(pool, prune(pool), &wake_ms);
 
         if (pool->doomed->len > 0) {
-            struct parked *parked = g_ptr_array_steal_index(pool->doomed, 0);
+            struct pooled_vm *pooled = g_ptr_array_steal_index(pool->doomed, 0);
             g_mutex_unlock(&pool->lock);
-            parked_free(parked);
+            pooled_vm_free(pooled);
             pool->host->has_garbage = pool->host->has_garbage || pool->host->has_pinned_layers;
             g_mutex_lock(&pool->lock);
         } else if (group) {
@@ -242,7 +241,7 @@ void pool_free(struct pool *pool)
 bool pool_take(struct pool *pool, const struct origin *origin, const struct capture *capture,
                struct sandbox *sandbox)
 {
-    AUTO_JSON *shape = shape_of(&origin->profile);
+    AUTO_JSON *shape = shape_of(&origin->spec);
     bool one_off = origin->manifest && !json_object_get(origin->manifest, "build");
     int unasked = one_off ? 0 : (int)pool->host->config.pool_ready;
 
@@ -258,9 +257,9 @@ bool pool_take(struct pool *pool, const struct origin *origin, const struct capt
 
     /* The manifest's id covers all that went into the VM, so one with another id is stale. */
     while (group->ready->len > 0) {
-        struct parked *parked = group->ready->pdata[0];
-        bool taken = strcmp(parked->manifest_id.hex, capture->manifest_id.hex) == 0 &&
-                     parked_is_alive(parked) && parked_hand_over(parked, sandbox);
+        struct pooled_vm *pooled = group->ready->pdata[0];
+        bool taken = strcmp(pooled->manifest_id.hex, capture->manifest_id.hex) == 0 &&
+                     pooled_vm_is_alive(pooled) && pooled_vm_hand_over(pooled, sandbox);
 
         doom(pool, group, 0);
         if (taken)
@@ -285,15 +284,15 @@ static int set_target(struct pool *pool, struct group *group, int count, struct 
     return 0;
 }
 
-int pool_set(struct pool *pool, const struct profile_request *request, int count, struct error *err)
+int pool_set(struct pool *pool, const struct spec_request *request, int count, struct error *err)
 {
-    STORE_HELD(pool->host->store);
+    STORE_LOCKED(pool->host->store);
     AUTO(origin_clear) struct origin origin = { 0 };
 
     if (origin_resolve(pool->host, request, &origin, err) < 0)
         return -1;
 
-    AUTO_JSON *shape = shape_of(&origin.profile);
+    AUTO_JSON *shape = shape_of(&origin.spec);
     LOCKED(&pool->lock);
     return set_target(pool, find_group(pool, shape, true), count, err);
 }
@@ -311,15 +310,15 @@ void pool_forget(struct pool *pool, const char *member, const char *name)
     }
 }
 
-void pool_shed(struct pool *pool)
+void pool_reclaim(struct pool *pool)
 {
-    g_autoptr(GPtrArray) parked = g_ptr_array_new_with_free_func(drop_parked);
+    g_autoptr(GPtrArray) pooled = g_ptr_array_new_with_free_func(drop_parked);
 
     LOCKED(&pool->lock); /* which ends first */
     for (guint i = 0; i < pool->groups->len; i++) {
         struct group *group = pool->groups->pdata[i];
         while (group->ready->len > 0)
-            g_ptr_array_add(parked, g_ptr_array_steal_index(group->ready, 0));
+            g_ptr_array_add(pooled, g_ptr_array_steal_index(group->ready, 0));
         group->not_before_ms = clock_monotonic_ms() + RETRY_MS;
     }
 }
@@ -339,7 +338,7 @@ json_t *pool_list(struct pool *pool)
         uint64_t bytes = 0;
 
         for (guint j = 0; j < group->ready->len; j++)
-            bytes += ((const struct parked *)group->ready->pdata[j])->private_bytes;
+            bytes += ((const struct pooled_vm *)group->ready->pdata[j])->private_bytes;
         json_object_update_new(item, json_pack("{s:i, s:i, s:b, s:I, s:o}", "ready",
                                                (int)group->ready->len, "target", group->target,
                                                "automatic", !group->chosen, "host_memory_bytes",

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "sandbox/origin.h"
+#include "artifacts/origin.h"
 
 enum { POOL_MAX_READY = 100 };
 
@@ -22,14 +22,13 @@ bool pool_take(struct pool *pool, const struct origin *origin, const struct capt
                struct sandbox *sandbox);
 
 /* Keeps `count` ready from now on, across restarts. 0 stops that. */
-int pool_set(struct pool *pool, const struct profile_request *request, int count,
-             struct error *err);
+int pool_set(struct pool *pool, const struct spec_request *request, int count, struct error *err);
 
 /* Stops pooling all whose `member`, "from" or "kernel", is `name`. */
 void pool_forget(struct pool *pool, const char *member, const char *name);
 
 /* Destroys the parked VMs before it returns, and parks no more for a while. */
-void pool_shed(struct pool *pool);
+void pool_reclaim(struct pool *pool);
 
 /* What `ramet pool ls --json` prints. */
 json_t *pool_list(struct pool *pool);

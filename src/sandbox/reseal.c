@@ -22,12 +22,12 @@ enum { STEP_NOT_NEEDED = 1 };
 struct reseal {
     struct host *host;
     struct vm *vm;
-    struct link *link;
+    struct agent_conn *agent;
     struct sandbox *sandbox; /* NULL in a rehearsal */
-    const struct profile *profile;
+    const struct spec *spec;
     const json_t *identity; /* NULL when the guest keeps its own */
     struct reseal_report *report;
-    enum link_peer peer;
+    enum guest_kind peer;
     bool stays_frozen;
     int64_t timeout_ms;
 
@@ -41,14 +41,14 @@ static int call(const struct reseal *reseal, enum op op, const char *text, struc
 
     if (text)
         put_text(&args, text);
-    return link_call(reseal->link, op, &args, reseal->wait, NULL, err);
+    return agent_conn_call(reseal->agent, op, &args, reseal->wait, NULL, err);
 }
 
 static int step_hello(struct reseal *reseal, struct error *err)
 {
-    if (link_hello(reseal->link, reseal->peer, reseal->wait, &reseal->greeting, err) < 0)
+    if (agent_conn_hello(reseal->agent, reseal->peer, reseal->wait, &reseal->greeting, err) < 0)
         return -1;
-    if (reseal->peer == LINK_RESTORED && !reseal->greeting.frozen)
+    if (reseal->peer == GUEST_RESTORED && !reseal->greeting.frozen)
         return error_set(err, ERROR_INTERNAL, "the workload is not frozen");
     return 0;
 }
@@ -59,7 +59,7 @@ static int step_entropy(struct reseal *reseal, struct error *err)
 
     put_u32(&args, ENTROPY_BYTES);
     io_random(writer_extend(&args, ENTROPY_BYTES), ENTROPY_BYTES);
-    return link_call(reseal->link, OP_RESEED, &args, reseal->wait, NULL, err);
+    return agent_conn_call(reseal->agent, OP_RESEED, &args, reseal->wait, NULL, err);
 }
 
 static int step_clock(struct reseal *reseal, struct error *err)
@@ -69,7 +69,7 @@ static int step_clock(struct reseal *reseal, struct error *err)
 
     clock_gettime(CLOCK_REALTIME, &now);
     put_u64(&args, (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec);
-    return link_call(reseal->link, OP_CLOCK, &args, reseal->wait, NULL, err);
+    return agent_conn_call(reseal->agent, OP_CLOCK, &args, reseal->wait, NULL, err);
 }
 
 static int step_identity(struct reseal *reseal, struct error *err)
@@ -103,7 +103,7 @@ static int step_seed_files(struct reseal *reseal, struct error *err)
     return call(reseal, OP_SEED_FILES, NULL, err);
 }
 
-int reseal_ssh_key(struct link *link, const char *type, const char *id, struct wait wait,
+int reseal_ssh_key(struct agent_conn *agent, const char *type, const char *id, struct wait wait,
                    struct error *err)
 {
     AUTO(ssh_key_clear) struct ssh_key key = { 0 };
@@ -115,21 +115,21 @@ int reseal_ssh_key(struct link *link, const char *type, const char *id, struct w
     put_text(&args, type);
     put_text(&args, key.private_text);
     put_text(&args, key.public_text);
-    return link_call(link, OP_SSH_KEY, &args, wait, NULL, err);
+    return agent_conn_call(agent, OP_SSH_KEY, &args, wait, NULL, err);
 }
 
 static int step_ssh_keys(struct reseal *reseal, struct error *err)
 {
     AUTO(reply_clear) struct reply reply = { 0 };
 
-    if (link_call(reseal->link, OP_SSH_LIST, NULL, reseal->wait, &reply, err) < 0)
+    if (agent_conn_call(reseal->agent, OP_SSH_LIST, NULL, reseal->wait, &reply, err) < 0)
         return -1;
 
     AUTO(freep) const char **types = get_texts(&reply.fields);
     for (int i = 0; types[i] && !reply.fields.bad; i++) {
         if (i == SSH_MAX_KEYS)
             return error_set(err, ERROR_LIMIT, "the guest lists over %d keys", SSH_MAX_KEYS);
-        if (reseal_ssh_key(reseal->link, types[i], json_get_text(reseal->identity, "id"),
+        if (reseal_ssh_key(reseal->agent, types[i], json_get_text(reseal->identity, "id"),
                            reseal->wait, err) < 0)
             return -1;
     }
@@ -140,20 +140,20 @@ static int step_runtimes(struct reseal *reseal, struct error *err)
 {
     AUTO(writer_clear) struct writer args = { 0 };
 
-    if (link_protocol(reseal->link) < PROTOCOL_RUNTIMES)
+    if (agent_conn_protocol(reseal->agent) < PROTOCOL_RUNTIMES)
         return STEP_NOT_NEEDED;
-    put_u8(&args, reseal->profile->runtime_hooks);
-    return link_call(reseal->link, OP_RUNTIMES, &args, reseal->wait, NULL, err);
+    put_u8(&args, reseal->spec->runtime_hooks);
+    return agent_conn_call(reseal->agent, OP_RUNTIMES, &args, reseal->wait, NULL, err);
 }
 
 /* A guest that was given none may still hold those of the sandbox that it is a snapshot of. */
 static int step_credentials(struct reseal *reseal, struct error *err)
 {
-    bool wanted = json_array_size(reseal->profile->credentials) > 0;
+    bool wanted = json_array_size(reseal->spec->credentials) > 0;
 
     if (!reseal->sandbox || (!wanted && !(reseal->greeting.has & HAS_CREDENTIALS)))
         return STEP_NOT_NEEDED;
-    if (link_protocol(reseal->link) < PROTOCOL_RUNTIMES)
+    if (agent_conn_protocol(reseal->agent) < PROTOCOL_RUNTIMES)
         return error_set(
             err, ERROR_UNSUPPORTED,
             "this memory was saved by a ramet that had no credentials; add --boot-disk");
@@ -178,19 +178,20 @@ static void warn(json_t *warnings, const char *text)
         json_array_append_new(warnings, json_string(printable));
 }
 
-int reseal_run_hooks(struct host *host, struct link *link, const char *event, json_t *warnings,
-                     struct error *err)
+int reseal_run_hooks(struct host *host, struct agent_conn *agent, const char *event,
+                     json_t *warnings, struct error *err)
 {
     AUTO(writer_clear) struct writer args = { 0 };
     AUTO(reply_clear) struct reply reply = { 0 };
     int64_t timeout_ms = host->config.hook_timeout_ms;
 
-    if (link_protocol(link) < PROTOCOL_RUNTIMES)
+    if (agent_conn_protocol(agent) < PROTOCOL_RUNTIMES)
         return 0;
     io_random(writer_extend(&args, sizeof(uint64_t)), sizeof(uint64_t));
     put_u64(&args, (uint64_t)timeout_ms);
     put_text(&args, event);
-    if (link_call(link, OP_HOOKS, &args, wait_for_ms(timeout_ms + HOOKS_GRACE_MS), &reply, err) < 0)
+    if (agent_conn_call(agent, OP_HOOKS, &args, wait_for_ms(timeout_ms + HOOKS_GRACE_MS), &reply,
+                        err) < 0)
         return error_as(err, err->kind == ERROR_NOT_RUNNING ? err->kind : ERROR_HOOK_FAILED);
     while (reply.fields.size > 0 && !reply.fields.bad)
         warn(warnings, get_text(&reply.fields));
@@ -202,7 +203,7 @@ static int step_hooks(struct reseal *reseal, struct error *err)
     if (!reseal->sandbox ||
         !(reseal->greeting.has & (reseal->identity ? HAS_AFTER_FORK : HAS_AFTER_RESUME)))
         return STEP_NOT_NEEDED;
-    return reseal_run_hooks(reseal->host, reseal->link,
+    return reseal_run_hooks(reseal->host, reseal->agent,
                             reseal->identity ? HOOKS_AFTER_FORK : HOOKS_AFTER_RESUME,
                             reseal->report->warnings, err);
 }
@@ -210,14 +211,14 @@ static int step_hooks(struct reseal *reseal, struct error *err)
 /* The parent keeps its connections, and so no clone may. */
 static int step_connections(struct reseal *reseal, struct error *err)
 {
-    if (reseal->peer != LINK_RESTORED || !(reseal->greeting.has & HAS_CONNECTIONS))
+    if (reseal->peer != GUEST_RESTORED || !(reseal->greeting.has & HAS_CONNECTIONS))
         return STEP_NOT_NEEDED;
     return call(reseal, OP_CONNECTIONS, NULL, err);
 }
 
 static int step_thaw(struct reseal *reseal, struct error *err)
 {
-    if (reseal->sandbox && reseal->peer == LINK_RESTORED &&
+    if (reseal->sandbox && reseal->peer == GUEST_RESTORED &&
         vm_connect(reseal->vm, reseal->sandbox->network, false, err) < 0)
         return -1;
     return reseal->stays_frozen ? STEP_NOT_NEEDED : call(reseal, OP_THAW, NULL, err);
@@ -252,7 +253,7 @@ static int step_failed(const struct reseal *reseal, const struct step *step, str
     if (err->kind == ERROR_TIMEOUT)
         error_set(err, ERROR_TIMEOUT, "no answer within %g s", (double)reseal->timeout_ms / 1000);
     error_set(err, ERROR_RESEAL_FAILED, "reseal step '%s' failed: %s", step->name, err->message);
-    if (step->kind != PARENT_SURVIVES_FAILURE || reseal->peer == LINK_RESTORED)
+    if (step->kind != PARENT_SURVIVES_FAILURE || reseal->peer == GUEST_RESTORED)
         return -1;
     error_set(err, err->kind, "sandbox %s runs on, but its %s", reseal->sandbox->id, err->message);
     log_warn("%s", err->message);
@@ -262,7 +263,7 @@ static int step_failed(const struct reseal *reseal, const struct step *step, str
 
 static int run(struct reseal *reseal, struct error *err)
 {
-    reseal->link = reseal->vm->link;
+    reseal->agent = reseal->vm->agent;
     for (size_t i = 0; i < COUNT_OF(steps_in_order); i++) {
         const struct step *step = &steps_in_order[i];
         int64_t start_us = clock_monotonic_us();
@@ -280,7 +281,7 @@ static int run(struct reseal *reseal, struct error *err)
             break; /* it has been running all along, and was never captured */
     }
     if (!reseal->stays_frozen)
-        link_open_gate(reseal->link);
+        agent_conn_open_gate(reseal->agent);
     return 0;
 }
 
@@ -292,24 +293,24 @@ int reseal_new(struct host *host, struct sandbox *sandbox, bool new_identity,
         .host = host,
         .vm = &sandbox->vm,
         .sandbox = sandbox,
-        .profile = &sandbox->profile,
+        .spec = &sandbox->spec,
         .identity = new_identity ? identity : NULL,
         .report = report,
-        .peer = LINK_RESTORED,
+        .peer = GUEST_RESTORED,
         .timeout_ms = host->config.reseal_timeout_ms,
     };
 
     return run(&reseal, err);
 }
 
-int reseal_same(struct host *host, struct sandbox *sandbox, enum link_peer peer,
+int reseal_same(struct host *host, struct sandbox *sandbox, enum guest_kind peer,
                 struct reseal_report *report, struct error *err)
 {
     struct reseal reseal = {
         .host = host,
         .vm = &sandbox->vm,
         .sandbox = sandbox,
-        .profile = &sandbox->profile,
+        .spec = &sandbox->spec,
         .report = report,
         .peer = peer,
         .timeout_ms = SAME_STEP_TIMEOUT_MS,
@@ -320,21 +321,21 @@ int reseal_same(struct host *host, struct sandbox *sandbox, enum link_peer peer,
 
 int reseal_uncaptured(struct sandbox *sandbox, struct error *err)
 {
-    struct link *link = sandbox->vm.link;
+    struct agent_conn *agent = sandbox->vm.agent;
     struct wait wait = wait_for_ms(SAME_STEP_TIMEOUT_MS);
     struct greeting greeting;
 
-    if (link_hello(link, LINK_SAME, wait, &greeting, err) < 0 ||
-        (greeting.frozen && link_call(link, OP_THAW, NULL, wait, NULL, err) < 0)) {
+    if (agent_conn_hello(agent, GUEST_SAME, wait, &greeting, err) < 0 ||
+        (greeting.frozen && agent_conn_call(agent, OP_THAW, NULL, wait, NULL, err) < 0)) {
         vm_explain(&sandbox->vm, err);
         return error_wrap(err, "thaw the workload");
     }
-    link_open_gate(link);
+    agent_conn_open_gate(agent);
     return 0;
 }
 
-int reseal_rehearse(struct host *host, struct vm *vm, const struct profile *profile, bool thaw,
-                    struct error *err)
+int reseal_warm_up(struct host *host, struct vm *vm, const struct spec *spec, bool thaw,
+                   struct error *err)
 {
     g_autofree char *id = text_random_hex(SANDBOX_ID_LENGTH / 2);
     AUTO_JSON *throwaway = json_pack("{s:s}", "id", id);
@@ -342,10 +343,10 @@ int reseal_rehearse(struct host *host, struct vm *vm, const struct profile *prof
     struct reseal reseal = {
         .host = host,
         .vm = vm,
-        .profile = profile,
+        .spec = spec,
         .identity = throwaway,
         .report = &report,
-        .peer = LINK_RESTORED,
+        .peer = GUEST_RESTORED,
         .stays_frozen = !thaw,
         .timeout_ms = host->config.reseal_timeout_ms,
     };

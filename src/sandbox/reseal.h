@@ -27,20 +27,20 @@ int reseal_new(struct host *host, struct sandbox *sandbox, bool new_identity,
  * copy of its memory may exist, so it is reseeded before the thaw. It holds someone's work, so
  * runtimes, credentials or hooks that fail are only a warning.
  */
-int reseal_same(struct host *host, struct sandbox *sandbox, enum link_peer peer,
+int reseal_same(struct host *host, struct sandbox *sandbox, enum guest_kind peer,
                 struct reseal_report *report, struct error *err);
 
 /* Only thaws a sandbox that was frozen and not captured, so that no copy of its memory exists. */
 int reseal_uncaptured(struct sandbox *sandbox, struct error *err);
 
 /* For a parked VM: a reseal with no credentials and no hooks. A real one must follow. */
-int reseal_rehearse(struct host *host, struct vm *vm, const struct profile *profile, bool thaw,
-                    struct error *err);
+int reseal_warm_up(struct host *host, struct vm *vm, const struct spec *spec, bool thaw,
+                   struct error *err);
 
 /* Runs the image's hooks for one of HOOKS_*. */
-int reseal_run_hooks(struct host *host, struct link *link, const char *event, json_t *warnings,
-                     struct error *err);
+int reseal_run_hooks(struct host *host, struct agent_conn *agent, const char *event,
+                     json_t *warnings, struct error *err);
 
 /* Gives the guest a new host key of one type, whether it had one or not. */
-int reseal_ssh_key(struct link *link, const char *type, const char *id, struct wait wait,
+int reseal_ssh_key(struct agent_conn *agent, const char *type, const char *id, struct wait wait,
                    struct error *err);

@@ -17,7 +17,7 @@ static const char *const state_names[] = {
     [SANDBOX_FAILED] = "failed",
 };
 
-struct sandbox *sandbox_new(const struct profile *profile)
+struct sandbox *sandbox_new(const struct spec *spec)
 {
     struct sandbox *sandbox = g_atomic_rc_box_new0(struct sandbox);
     uint8_t random[SANDBOX_ID_LENGTH / 2];
@@ -27,7 +27,7 @@ struct sandbox *sandbox_new(const struct profile *profile)
     io_hex(random, sizeof(random), sandbox->id);
     sandbox->id[0] = (char)('a' + random[0] % 6);
 
-    profile_copy(profile, &sandbox->profile);
+    spec_copy(spec, &sandbox->spec);
     g_mutex_init(&sandbox->busy);
     g_mutex_init(&sandbox->recording);
     g_mutex_init(&sandbox->lock);
@@ -47,20 +47,20 @@ static void clear(void *data)
     struct sandbox *sandbox = data;
 
     forwards_close(sandbox, 0);
-    g_clear_pointer(&sandbox->link, link_unref);
+    g_clear_pointer(&sandbox->agent, agent_conn_unref);
     if (sandbox->tunnel)
         sandbox->tunnel->unref(sandbox->tunnel);
     vm_release(&sandbox->vm);
-    claim_release(&sandbox->claim);
+    reservation_release(&sandbox->reservation);
     g_clear_pointer(&sandbox->network, network_unref);
-    profile_clear(&sandbox->profile);
+    spec_clear(&sandbox->spec);
     json_decref(sandbox->report);
     g_free(sandbox->parent);
     g_free(sandbox->request);
     g_free(sandbox->name);
     g_free(sandbox->node);
     g_free(sandbox->reason);
-    g_free(sandbox->verdict);
+    g_free(sandbox->kill_reason);
     g_mutex_clear(&sandbox->busy);
     g_mutex_clear(&sandbox->recording);
     g_mutex_clear(&sandbox->lock);
@@ -87,7 +87,7 @@ int sandbox_set_network(struct sandbox *sandbox, struct config_network *settings
 
 int sandbox_require_network(const struct sandbox *sandbox, struct error *err)
 {
-    if (sandbox->profile.machine.hardware >= VMM_HARDWARE_NETWORK)
+    if (sandbox->spec.machine.hardware >= VMM_HARDWARE_NETWORK)
         return 0;
     return error_set(err, ERROR_UNSUPPORTED,
                      "this sandbox comes from a ramet that had no networking; one that is started "
@@ -115,7 +115,7 @@ json_t *sandbox_to_row(struct sandbox *sandbox)
         "sibling", (json_int_t)sandbox->index, "token", sandbox->token, "generation",
         sandbox->vm.generation, "bound", sandbox->bound, "created_ms",
         (json_int_t)sandbox->created_ms, "ttl_ms", (json_int_t)sandbox->ttl_ms, "expires_ms",
-        (json_int_t)sandbox->expires_ms, "profile", sandbox->profile.document, "report",
+        (json_int_t)sandbox->expires_ms, "profile", sandbox->spec.document, "report",
         sandbox->report, "pause_on_ttl", sandbox->policy.pauses, "manifest",
         sandbox->manifest.hex[0] ? sandbox->manifest.hex : NULL, "network",
         network_document(sandbox->network));
@@ -132,12 +132,12 @@ json_t *sandbox_to_row(struct sandbox *sandbox)
 struct sandbox *sandbox_from_row(const json_t *row, struct config_network *settings,
                                  struct error *err)
 {
-    AUTO(profile_clear) struct profile profile = { 0 };
+    AUTO(spec_clear) struct spec spec = { 0 };
 
-    if (profile_load(json_object_get(row, "profile"), &profile, err) < 0)
+    if (spec_load(json_object_get(row, "profile"), &spec, err) < 0)
         return NULL;
 
-    AUTO(sandbox_unrefp) struct sandbox *sandbox = sandbox_new(&profile);
+    AUTO(sandbox_unrefp) struct sandbox *sandbox = sandbox_new(&spec);
     const char *manifest = json_get_text(row, "manifest");
     bool running = g_strcmp0(json_get_text(row, "state"), state_names[SANDBOX_RUNNING]) == 0;
 
@@ -145,7 +145,7 @@ struct sandbox *sandbox_from_row(const json_t *row, struct config_network *setti
     g_strlcpy(sandbox->token, json_get_text(row, "token"), sizeof(sandbox->token));
     g_strlcpy(sandbox->vm.generation, json_get_text(row, "generation"),
               sizeof(sandbox->vm.generation));
-    sandbox->vm.machine = profile.machine;
+    sandbox->vm.machine = spec.machine;
     sandbox->state = running ? SANDBOX_RUNNING : manifest ? SANDBOX_PAUSED : SANDBOX_FAILED;
     sandbox->row_is_durable = manifest;
     sandbox->recorded = true;
@@ -175,7 +175,7 @@ struct sandbox *sandbox_from_row(const json_t *row, struct config_network *setti
 json_t *sandbox_describe(struct sandbox *sandbox)
 {
     LOCKED(&sandbox->lock);
-    const struct profile *profile = &sandbox->profile;
+    const struct spec *spec = &sandbox->spec;
     g_autofree char *created = text_timestamp(sandbox->created_ms);
     g_autofree char *expires = sandbox->expires_ms ? text_timestamp(sandbox->expires_ms) : NULL;
 
@@ -184,14 +184,14 @@ json_t *sandbox_describe(struct sandbox *sandbox)
         "s:s?, s:s, s:s, s:b, s:o, s:o, s:o, s:o, s:O, s:s*}",
         "id", sandbox->id, "name", sandbox->name, "state", state_names[sandbox->state], "reason",
         json_text(sandbox->reason), "parent", sandbox->parent, "epoch", (json_int_t)sandbox->epoch,
-        "index", (json_int_t)sandbox->index, "from", profile->from, "kernel", profile->kernel,
-        "vmm", profile->machine.ops->name, "accel", accel_name(profile->machine.accel), "vmm_pid",
-        sandbox->vmm_pid ? json_integer(sandbox->vmm_pid) : json_null(), "cpus",
-        profile->machine.cpus, "memory_bytes", (json_int_t)profile->machine.memory_bytes,
-        "disk_bytes", (json_int_t)profile->disk_bytes, "labels", profile->labels, "created_at",
-        created, "expires_at", expires, "on_ttl", sandbox->policy.pauses ? "pause" : "kill",
-        "image", profile->image, "runtime_hooks", profile->runtime_hooks, "credentials",
-        profile->credentials ? json_incref(profile->credentials) : json_array(), "jail",
+        "index", (json_int_t)sandbox->index, "from", spec->from, "kernel", spec->kernel, "vmm",
+        spec->machine.ops->name, "accel", accel_name(spec->machine.accel), "vmm_pid",
+        sandbox->vmm_pid ? json_integer(sandbox->vmm_pid) : json_null(), "cpus", spec->machine.cpus,
+        "memory_bytes", (json_int_t)spec->machine.memory_bytes, "disk_bytes",
+        (json_int_t)spec->disk_bytes, "labels", spec->labels, "created_at", created, "expires_at",
+        expires, "on_ttl", sandbox->policy.pauses ? "pause" : "kill", "image", spec->image,
+        "runtime_hooks", spec->runtime_hooks, "credentials",
+        spec->credentials ? json_incref(spec->credentials) : json_array(), "jail",
         jail_layer_names(sandbox->jail), "network", network_document(sandbox->network), "ports",
         forwards_describe(sandbox), "reseal", sandbox->report, "node", sandbox->node);
 }
@@ -231,12 +231,12 @@ uint64_t sandbox_private_bytes(struct sandbox *sandbox)
     pid_t pid = sandbox->vmm_pid;
     g_mutex_unlock(&sandbox->lock);
 
-    return pid ? gauges_private_bytes(pid) : 0;
+    return pid ? host_stats_private_bytes(pid) : 0;
 }
 
 static bool can_stop(const struct sandbox *sandbox)
 {
-    return sandbox->vmm_pid && !sandbox->removed && !sandbox->verdict;
+    return sandbox->vmm_pid && !sandbox->removed && !sandbox->kill_reason;
 }
 
 bool sandbox_can_stop(struct sandbox *sandbox)
@@ -250,7 +250,7 @@ int sandbox_stop(struct sandbox *sandbox, const char *why)
     LOCKED(&sandbox->lock);
     if (!can_stop(sandbox))
         return -1;
-    sandbox->verdict = g_strdup(why);
+    sandbox->kill_reason = g_strdup(why);
     pidfd_send_signal(sandbox->vmm_pidfd, SIGKILL, NULL, 0);
     return fcntl(sandbox->vmm_pidfd, F_DUPFD_CLOEXEC, 0);
 }
@@ -281,11 +281,11 @@ json_t *sandbox_event(struct sandbox *sandbox)
 {
     LOCKED(&sandbox->lock);
     return json_pack("{s:s, s:s*, s:s*, s:s, s:s*}", "sandbox", sandbox->id, "name", sandbox->name,
-                     "parent", sandbox->parent, "from", sandbox->profile.from, "reason",
+                     "parent", sandbox->parent, "from", sandbox->spec.from, "reason",
                      sandbox->reason);
 }
 
-struct link *sandbox_link(struct sandbox *sandbox, struct error *err)
+struct agent_conn *sandbox_agent(struct sandbox *sandbox, struct error *err)
 {
     LOCKED(&sandbox->lock);
     if (sandbox->removed)
@@ -297,10 +297,10 @@ struct link *sandbox_link(struct sandbox *sandbox, struct error *err)
     else if (sandbox->state == SANDBOX_PAUSED)
         error_set(err, ERROR_NOT_RUNNING, "sandbox %s is paused; continue it with: ramet resume %s",
                   sandbox->id, sandbox->id);
-    else if (!sandbox->link)
+    else if (!sandbox->agent)
         error_set(err, ERROR_NOT_RUNNING, "sandbox %s is still being resealed", sandbox->id);
     else
-        return link_ref(sandbox->link);
+        return agent_conn_ref(sandbox->agent);
     return NULL;
 }
 

@@ -1,9 +1,9 @@
 /* A sandbox: a VM with an identity. This is its record; lifecycle.h has what can be done to it. */
 #pragma once
 
-#include "sandbox/profile.h"
-#include "sandbox/vm.h"
-#include "store/headroom.h"
+#include "resources/reservations.h"
+#include "vm/spec.h"
+#include "vm/vm.h"
 
 enum { SANDBOX_ID_LENGTH = 20, SANDBOX_TOKEN_LENGTH = 64 };
 
@@ -32,7 +32,7 @@ struct sandbox {
     char *parent;
     int64_t epoch;
     int64_t index;
-    struct profile profile;
+    struct spec spec;
     struct network *network;
     struct tunnel *tunnel; /* set for a stand-in; a g_atomic_rc_box, of which it owns a reference */
     int64_t created_ms;
@@ -43,7 +43,7 @@ struct sandbox {
     /* Held for a whole start, capture or removal. Take it before `lock`. */
     GMutex busy;
     struct vm vm;
-    struct claim claim; /* while it starts */
+    struct reservation reservation; /* while it starts */
 
     /* Held while its row is written or deleted. Take it after `busy`, and before all others. */
     GMutex recording;
@@ -62,10 +62,10 @@ struct sandbox {
     char *name;
     char *node; /* that has or had it; NULL outside a cluster */
     char *reason;
-    char *verdict; /* why its VMM was killed, until it has failed for that reason */
+    char *kill_reason; /* why its VMM was killed, until it has failed for that reason */
     char token[SANDBOX_TOKEN_LENGTH + 1]; /* empty unless it is running or paused */
     struct digest manifest;               /* set while it is paused; changed under `busy` too */
-    struct link *link;                    /* set while it is running */
+    struct agent_conn *agent;             /* set while it is running */
     pid_t vmm_pid;
     int vmm_pidfd;        /* borrowed from `vm`; valid with vmm_pid, unless it is removed */
     uint32_t jail;        /* the layers around that process */
@@ -78,7 +78,7 @@ struct sandbox {
 };
 
 /* A record with a new id, in the state "resealing". */
-struct sandbox *sandbox_new(const struct profile *profile);
+struct sandbox *sandbox_new(const struct spec *spec);
 struct sandbox *sandbox_ref(struct sandbox *sandbox);
 void sandbox_unref(struct sandbox *sandbox);
 DEFINE_CLEANUP(struct sandbox *, sandbox_unref)
@@ -134,7 +134,7 @@ int64_t sandbox_end_ms(struct sandbox *sandbox);
 json_t *sandbox_event(struct sandbox *sandbox);
 
 /* A new reference to its link, or ERROR_NOT_RUNNING with the reason. */
-struct link *sandbox_link(struct sandbox *sandbox, struct error *err);
+struct agent_conn *sandbox_agent(struct sandbox *sandbox, struct error *err);
 
 /* Free with g_free. */
 char *sandbox_token(struct sandbox *sandbox);

@@ -65,9 +65,9 @@ void states_remove_folder(struct host *host, struct sandbox *sandbox)
 static void withdraw(struct sandbox *sandbox)
 {
     sandbox->vmm_pid = 0;
-    g_clear_pointer(&sandbox->verdict, g_free);
+    g_clear_pointer(&sandbox->kill_reason, g_free);
     sandbox->jail = 0;
-    g_clear_pointer(&sandbox->link, link_unref);
+    g_clear_pointer(&sandbox->agent, agent_conn_unref);
 }
 
 void states_enter_failed(struct host *host, struct sandbox *sandbox, const struct error *why)
@@ -81,7 +81,8 @@ void states_enter_failed(struct host *host, struct sandbox *sandbox, const struc
         if (sandbox->state == SANDBOX_RESEALING)
             g_clear_pointer(&sandbox->name, g_free);
         sandbox->state = SANDBOX_FAILED;
-        sandbox->reason = text_printable(sandbox->verdict ? sandbox->verdict : why->message, -1);
+        sandbox->reason =
+            text_printable(sandbox->kill_reason ? sandbox->kill_reason : why->message, -1);
         sandbox->expires_ms = clock_wall_ms() + SANDBOX_FAILED_KEEP_MS;
     }
     sandbox->token[0] = '\0';
@@ -130,7 +131,7 @@ int states_enter_paused(struct host *host, struct sandbox *sandbox, const char *
 void states_publish(struct sandbox *sandbox)
 {
     LOCKED(&sandbox->lock);
-    sandbox->link = link_ref(sandbox->vm.link);
+    sandbox->agent = agent_conn_ref(sandbox->vm.agent);
     sandbox->vmm_pid = sandbox->vm.vmm->process.pid;
     sandbox->vmm_pidfd = sandbox->vm.vmm->process.pidfd;
     sandbox->jail = sandbox->vm.vmm->jail;
@@ -144,7 +145,7 @@ static int restore_and_reseal(struct host *host, struct sandbox *sandbox, struct
     if (sandbox_is_removed(sandbox))
         return error_set(err, ERROR_CONFLICT, "it was removed as it started");
     if (!sandbox->vm.vmm &&
-        host_restore(host, &sandbox->vm, sandbox->id, &sandbox->profile, from, err) < 0)
+        host_restore(host, &sandbox->vm, sandbox->id, &sandbox->spec, from, err) < 0)
         return -1;
     if (entry != ENTER_NEW && host->custodian && claim_resume(host, sandbox, err) < 0)
         return -1;
@@ -204,26 +205,26 @@ int states_require_running(struct host *host, struct sandbox *sandbox, struct er
     struct error why;
 
     if (sandbox_state(sandbox) == SANDBOX_RUNNING && !sandbox_is_removed(sandbox) &&
-        link_is_down(sandbox->vm.link, &why)) {
+        agent_conn_is_down(sandbox->vm.agent, &why)) {
         vm_explain(&sandbox->vm, &why);
         states_enter_failed(host, sandbox, &why);
     }
-    AUTO(link_unrefp) struct link *link = sandbox_link(sandbox, err);
-    return link ? 0 : -1;
+    AUTO(agent_conn_unrefp) struct agent_conn *agent = sandbox_agent(sandbox, err);
+    return agent ? 0 : -1;
 }
 
-int states_refuse(const struct host *host, const struct profile *profile, const json_t *risks,
+int states_refuse(const struct host *host, const struct spec *spec, const json_t *risks,
                   enum tolerance tolerance, struct error *err)
 {
-    if (tolerance == TOLERATE_USUAL && (host->config.allow_shared || !profile->runtime_hooks))
+    if (tolerance == TOLERATE_USUAL && (host->config.allow_shared || !spec->runtime_hooks))
         return 0;
     return risks_refuse(risks, tolerance, err);
 }
 
 static json_t *read_survey(struct host *host, const struct sandbox *sandbox, struct reply *survey)
 {
-    json_t *risks = risks_of_processes(&survey->fields, link_protocol(sandbox->vm.link),
-                                       sandbox->profile.runtime_hooks);
+    json_t *risks = risks_of_processes(&survey->fields, agent_conn_protocol(sandbox->vm.agent),
+                                       sandbox->spec.runtime_hooks);
 
     credentials_list_unrevocable(host->credentials, sandbox, risks);
     return risks;
@@ -242,7 +243,7 @@ struct capture *states_capture(struct host *host, struct sandbox *sandbox, bool 
     AUTO(capture_unrefp) struct capture *begun = vm_begin_capture(vm);
 
     /* Frozen even if a hook fails, so that the after-resume hooks undo what the others began. */
-    bool ready = reseal_run_hooks(host, vm->link, HOOKS_BEFORE_CAPTURE, warnings, err) == 0;
+    bool ready = reseal_run_hooks(host, vm->agent, HOOKS_BEFORE_CAPTURE, warnings, err) == 0;
     int64_t start_us = clock_monotonic_us();
     if (vm_freeze(vm, sync, &survey, ready ? err : &later) < 0 || !ready)
         return NULL;
@@ -250,7 +251,7 @@ struct capture *states_capture(struct host *host, struct sandbox *sandbox, bool 
              clock_ms_since(start_us));
 
     AUTO_JSON *risks = read_survey(host, sandbox, &survey);
-    if (states_refuse(host, &sandbox->profile, risks, tolerance, err) < 0)
+    if (states_refuse(host, &sandbox->spec, risks, tolerance, err) < 0)
         return NULL;
 
     struct capture *capture = vm_capture(vm, begun, host->home->scratch, err);
@@ -287,15 +288,15 @@ static void show_warnings(struct sandbox *sandbox, json_t *warnings)
     json_object_set(sandbox->report, "warnings", warnings);
 }
 
-int states_carry_on(struct host *host, struct sandbox *sandbox, struct capture *capture,
-                    struct error *err)
+int states_resume_after_capture(struct host *host, struct sandbox *sandbox, struct capture *capture,
+                                struct error *err)
 {
     AUTO_JSON *warnings = capture ? json_incref(capture->warnings) : json_array();
     struct reseal_report report = { .warnings = warnings,
                                     .risks = capture ? capture->shared : NULL };
     struct error why;
 
-    if (reseal_same(host, sandbox, LINK_SAME, &report, &why) < 0) {
+    if (reseal_same(host, sandbox, GUEST_SAME, &report, &why) < 0) {
         states_enter_failed(host, sandbox, &why);
         return states_require_running(host, sandbox, err);
     }

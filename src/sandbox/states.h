@@ -2,8 +2,8 @@
  */
 #pragma once
 
+#include "agent/risks.h"
 #include "sandbox/host.h"
-#include "sandbox/risks.h"
 
 enum entry {
     ENTER_NEW,      /* created or forked: a new identity and a new token */
@@ -35,12 +35,12 @@ int states_persist(struct host *host, struct sandbox *sandbox, bool durable, str
 int states_require_running(struct host *host, struct sandbox *sandbox, struct error *err);
 
 /* As risks_refuse, but TOLERATE_USUAL gives way to the host's setting and to hooks that are off. */
-int states_refuse(const struct host *host, const struct profile *profile, const json_t *risks,
+int states_refuse(const struct host *host, const struct spec *spec, const json_t *risks,
                   enum tolerance tolerance, struct error *err);
 
 /*
  * Freezes and captures a running sandbox. With `sync`, its disk boots without the memory. Whatever
- * the result, states_carry_on must follow.
+ * the result, states_resume_after_capture must follow.
  */
 struct capture *states_capture(struct host *host, struct sandbox *sandbox, bool sync,
                                enum tolerance tolerance, struct error *err);
@@ -52,7 +52,7 @@ json_t *states_survey(struct host *host, struct sandbox *sandbox, struct error *
  * Reseeds and thaws it, and completes the report in `capture`, which may be NULL. After a failure
  * that must not be used, and the sandbox may have failed.
  */
-int states_carry_on(struct host *host, struct sandbox *sandbox, struct capture *capture,
-                    struct error *err);
+int states_resume_after_capture(struct host *host, struct sandbox *sandbox, struct capture *capture,
+                                struct error *err);
 
 void states_remove_folder(struct host *host, struct sandbox *sandbox);

@@ -8,7 +8,7 @@ static json_t *describe(const struct sandbox *sandbox, const json_int_t sample[U
 
     return json_pack(
         "{s:s, s:I, s:i, s:f, s:I, s:I, s:I, s:I, s:I}", "timestamp", time, "timestampUnix",
-        sample[USAGE_WALL_MS] / 1000, "cpuCount", sandbox->profile.machine.cpus, "cpuUsedPct",
+        sample[USAGE_WALL_MS] / 1000, "cpuCount", sandbox->spec.machine.cpus, "cpuUsedPct",
         (double)MIN(sample[USAGE_CPU_PER_10000], 10000) / 100, "memUsed", sample[USAGE_MEMORY_USED],
         "memTotal", sample[USAGE_MEMORY_TOTAL], "memCache", sample[USAGE_MEMORY_CACHE], "diskUsed",
         sample[USAGE_DISK_USED], "diskTotal", sample[USAGE_DISK_TOTAL]);
@@ -17,13 +17,13 @@ static json_t *describe(const struct sandbox *sandbox, const json_int_t sample[U
 json_t *usage_samples(struct sandbox *sandbox, int64_t start_s, int64_t end_s, struct wait wait,
                       struct error *err)
 {
-    AUTO(link_unrefp) struct link *link = sandbox_link(sandbox, err);
+    AUTO(agent_conn_unrefp) struct agent_conn *agent = sandbox_agent(sandbox, err);
     AUTO(writer_clear) struct writer args = { 0 };
     AUTO(reply_clear) struct reply reply = { 0 };
 
     put_u64(&args, (uint64_t)sandbox->created_ms);
-    if (!link || link_require(link, PROTOCOL_FILES, "metrics", err) < 0 ||
-        link_call(link, OP_USAGE, &args, wait, &reply, err) < 0)
+    if (!agent || agent_conn_require(agent, PROTOCOL_FILES, "metrics", err) < 0 ||
+        agent_conn_call(agent, OP_USAGE, &args, wait, &reply, err) < 0)
         return NULL;
 
     json_t *samples = json_array();

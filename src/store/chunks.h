@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "store/memory.h"
+#include "memory/memory.h"
 #include "store/store.h"
 
 /* `*used` is the memory that is not zeros. Adds to `*added` what the store did not have yet. */

@@ -70,7 +70,7 @@ int disks_open(struct store *store, enum disk_kind kind, const char *digest, boo
 
     if (store->remote)
         store->remote->use(store->remote, stored, digest);
-    return fd < 0 && store_mend(store, stored, digest, err)
+    return fd < 0 && store_repair(store, stored, digest, err)
                ? open_cached(store, kind, digest, true, err)
                : fd;
 }

@@ -34,7 +34,7 @@ int manifest_put(struct store *store, const json_t *manifest, bool durable, stru
 static bool is_well_formed(const json_t *manifest)
 {
     const json_t *layers = json_object_get(manifest, "layers");
-    const json_t *profile = json_object_get(manifest, "profile");
+    const json_t *spec = json_object_get(manifest, "profile");
     const json_t *layer;
     size_t i;
 
@@ -47,8 +47,8 @@ static bool is_well_formed(const json_t *manifest)
         return false;
     return json_get_int(manifest, "format") > 0 && json_get_text(manifest, "purpose") &&
            json_array_size(layers) > 0 && json_array_size(layers) <= MANIFEST_MAX_LAYERS &&
-           digest_is_valid(json_get_text(profile, "image_digest")) &&
-           digest_is_valid(json_get_text(profile, "kernel_digest"));
+           digest_is_valid(json_get_text(spec, "image_digest")) &&
+           digest_is_valid(json_get_text(spec, "kernel_digest"));
 }
 
 json_t *manifest_parse(const void *data, size_t size, struct error *err)
@@ -97,7 +97,7 @@ json_t *manifest_get(struct store *store, const char *id, const char *purpose, s
         return NULL;
 
     AUTO_JSON *manifest = read_manifest(store, id, err);
-    if (!manifest && purpose && store_mend(store, STORED_MANIFEST, id, err))
+    if (!manifest && purpose && store_repair(store, STORED_MANIFEST, id, err))
         manifest = read_manifest(store, id, err);
     if (manifest && purpose && strcmp(json_get_text(manifest, "purpose"), purpose) != 0) {
         error_set(err, ERROR_DAMAGED, "the manifest: manifests/%s belongs to another snapshot", id);

@@ -16,7 +16,7 @@ enum stored_kind {
 };
 
 struct store_remote {
-    /* Around STORE_HELD. What a thread uses or publishes in between is collected by no node. */
+    /* Around STORE_LOCKED. What a thread uses or publishes in between is collected by no node. */
     void (*enter)(struct store_remote *remote);
     void (*leave)(struct store_remote *remote);
     void (*use)(struct store_remote *remote, enum stored_kind kind, const char *digest);

@@ -49,7 +49,7 @@ struct store *store_open(const struct home *home, const struct config *config, s
 
     store->home = home;
     store->config = config;
-    store->headroom = headroom_new(config, home->sandboxes);
+    store->reservations = reservations_new(config, home->sandboxes);
     store->used_bytes = -1;
     store->checked = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     g_rw_lock_init(&store->users);
@@ -59,14 +59,14 @@ struct store *store_open(const struct home *home, const struct config *config, s
 
 void store_close(struct store *store)
 {
-    headroom_free(store->headroom);
+    reservations_free(store->reservations);
     g_hash_table_unref(store->checked);
     g_rw_lock_clear(&store->users);
     g_mutex_clear(&store->lock);
     g_free(store);
 }
 
-struct store *store_hold(struct store *store)
+struct store *store_lock_shared(struct store *store)
 {
     g_rw_lock_reader_lock(&store->users);
     if (store->remote)
@@ -74,7 +74,7 @@ struct store *store_hold(struct store *store)
     return store;
 }
 
-void store_release(struct store *store)
+void store_unlock_shared(struct store *store)
 {
     if (store->remote)
         store->remote->leave(store->remote);
@@ -103,7 +103,7 @@ int store_need(struct store *store, enum stored_kind kind, const char *digest, s
     return store->remote->fetch(store->remote, kind, digest, err);
 }
 
-bool store_mend(struct store *store, enum stored_kind kind, const char *digest, struct error *err)
+bool store_repair(struct store *store, enum stored_kind kind, const char *digest, struct error *err)
 {
     return store->remote && err->kind == ERROR_DAMAGED && digest_is_valid(digest) &&
            store->remote->fetch(store->remote, kind, digest, err) == 0;
@@ -268,7 +268,7 @@ int store_read(struct store *store, const char *digest, void *data, size_t size,
 {
     if (read_object(store, digest, data, size, err) == 0)
         return 0;
-    return store_mend(store, STORED_OBJECT, digest, err)
+    return store_repair(store, STORED_OBJECT, digest, err)
                ? read_object(store, digest, data, size, err)
                : -1;
 }
@@ -287,7 +287,7 @@ GBytes *store_get(struct store *store, const char *digest, struct error *err)
 {
     GBytes *bytes = store_get_cached(store, digest, err);
 
-    return !bytes && store_mend(store, STORED_OBJECT, digest, err)
+    return !bytes && store_repair(store, STORED_OBJECT, digest, err)
                ? store_get_cached(store, digest, err)
                : bytes;
 }

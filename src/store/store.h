@@ -6,9 +6,9 @@
 
 #include "base/digest.h"
 #include "base/scope.h"
-#include "store/config.h"
-#include "store/headroom.h"
-#include "store/home.h"
+#include "config/config.h"
+#include "config/home.h"
+#include "resources/reservations.h"
 #include "store/remote.h"
 
 enum { STORE_OBJECT_MAX_BYTES = 256 * 1024 * 1024 };
@@ -16,7 +16,7 @@ enum { STORE_OBJECT_MAX_BYTES = 256 * 1024 * 1024 };
 struct store {
     const struct home *home;
     const struct config *config;
-    struct headroom *headroom;
+    struct reservations *reservations;
     uint8_t key[BLAKE3_KEY_LEN];      /* for manifests: the host's, or the cluster's */
     uint8_t host_key[BLAKE3_KEY_LEN]; /* which still opens those from before the cluster */
     struct store_remote *remote;      /* NULL on a host of its own */
@@ -28,13 +28,13 @@ struct store {
     int64_t used_bytes; /* -1 until it is needed */
 };
 
-struct store *store_hold(struct store *store);
-void store_release(struct store *store);
-DEFINE_CLEANUP(struct store *, store_release)
+struct store *store_lock_shared(struct store *store);
+void store_unlock_shared(struct store *store);
+DEFINE_CLEANUP(struct store *, store_unlock_shared)
 
-#define STORE_HELD(held)               \
-    G_GNUC_UNUSED AUTO(store_releasep) \
-    struct store *G_PASTE(held_, __LINE__) = store_hold(held)
+#define STORE_LOCKED(held)                   \
+    G_GNUC_UNUSED AUTO(store_unlock_sharedp) \
+    struct store *G_PASTE(held_, __LINE__) = store_lock_shared(held)
 
 /* Makes the host key if there is none. */
 struct store *store_open(const struct home *home, const struct config *config, struct error *err);
@@ -74,7 +74,8 @@ const char *store_folder_name(enum stored_kind kind);
 int store_need(struct store *store, enum stored_kind kind, const char *digest, struct error *err);
 
 /* After a failure: if that was damage, fetches the cluster's copy. True if it is worth a retry. */
-bool store_mend(struct store *store, enum stored_kind kind, const char *digest, struct error *err);
+bool store_repair(struct store *store, enum stored_kind kind, const char *digest,
+                  struct error *err);
 
 /* Gives the cluster, if there is one, a manifest and all that it names. Hold the store. */
 int store_publish(struct store *store, const char *manifest, struct error *err);

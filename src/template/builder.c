@@ -1,9 +1,9 @@
 #include "template/builder.h"
 
+#include "artifacts/image_import.h"
+#include "artifacts/library.h"
 #include "base/text.h"
 #include "image/oci/reference.h"
-#include "sandbox/images.h"
-#include "sandbox/library.h"
 #include "sandbox/states.h"
 #include "template/cache.h"
 #include "template/start.h"
@@ -21,12 +21,12 @@ struct builder {
     struct digest *keys; /* of the base, and after each step */
     char *base;
     struct origin origin;
-    struct workshop workshop;
+    struct build_sandbox build_sandbox;
 };
 
 static void builder_clear(struct builder *builder)
 {
-    workshop_close(&builder->workshop);
+    build_sandbox_close(&builder->build_sandbox);
     origin_clear(&builder->origin);
     g_free(builder->base);
     g_free(builder->keys);
@@ -61,22 +61,22 @@ static char *find_image(const struct builder *builder, struct error *err)
 }
 
 /* A snapshot keeps its disk's size. */
-static struct profile_request request_for(const struct builder *builder, const char *from)
+static struct spec_request request_for(const struct builder *builder, const char *from)
 {
     const struct plan *plan = builder->plan;
     bool sized = from == builder->base && plan->image && plan->free_bytes;
 
-    return (struct profile_request){ .from = from,
-                                     .cpus = plan->cpus,
-                                     .memory_bytes = plan->memory_bytes,
-                                     .disk_bytes = sized ? USUAL_DISK_BYTES + plan->free_bytes : 0,
-                                     .boot_disk = true };
+    return (struct spec_request){ .from = from,
+                                  .cpus = plan->cpus,
+                                  .memory_bytes = plan->memory_bytes,
+                                  .disk_bytes = sized ? USUAL_DISK_BYTES + plan->free_bytes : 0,
+                                  .boot_disk = true };
 }
 
 static int resolve(const struct builder *builder, struct origin *out, struct error *err)
 {
-    STORE_HELD(builder->host->store);
-    const struct profile_request request = request_for(builder, builder->base);
+    STORE_LOCKED(builder->host->store);
+    const struct spec_request request = request_for(builder, builder->base);
 
     return origin_resolve(builder->host, &request, out, err);
 }
@@ -90,7 +90,7 @@ static int find_base(struct builder *builder, struct error *err)
     builder->base = plan->parent ? g_strdup(plan->parent) : find_image(builder, err);
     if (!builder->base || resolve(builder, &builder->origin, err) < 0)
         return -1;
-    if ((uint64_t)plan->free_bytes > builder->origin.profile.disk_bytes)
+    if ((uint64_t)plan->free_bytes > builder->origin.spec.disk_bytes)
         return error_set(err, ERROR_INVALID,
                          "minFreeDiskMb is more than the disk of '%s', whose size a template keeps",
                          builder->base);
@@ -123,11 +123,11 @@ static size_t unforced_steps(const struct builder *builder)
 static int open_after(struct builder *builder, size_t done, struct error *err)
 {
     g_autofree char *stage = cache_stage_name(&builder->keys[done]);
-    const struct profile_request request = request_for(builder, done ? stage : builder->base);
+    const struct spec_request request = request_for(builder, done ? stage : builder->base);
     AUTO(origin_clear) struct origin now = { 0 };
 
-    workshop_close(&builder->workshop);
-    if (workshop_open(&builder->workshop, &request, builder->plan->id, err) < 0 ||
+    build_sandbox_close(&builder->build_sandbox);
+    if (build_sandbox_open(&builder->build_sandbox, &request, builder->plan->id, err) < 0 ||
         (!done && resolve(builder, &now, err) < 0))
         return -1;
     /* Or the stages would be kept under the keys of what it was. */
@@ -156,9 +156,9 @@ static int run_steps(struct builder *builder, struct error *err)
                         i <= cached ? "CACHED " : "", description);
         if (i <= cached)
             continue;
-        if (step_run(&builder->workshop, step, err) < 0 ||
+        if (step_run(&builder->build_sandbox, step, err) < 0 ||
             (step_is_kept(step) &&
-             cache_keep_stage(&builder->workshop, &builder->keys[i], err) < 0))
+             cache_keep_stage(&builder->build_sandbox, &builder->keys[i], err) < 0))
             return error_wrap(err, "step %zu, %s", i, description);
         /* A new boot, so that the template's memory holds nothing that the steps had in theirs. */
         if (i == last_kept && open_after(builder, i, err) < 0)
@@ -184,22 +184,23 @@ static json_t *choose_start(const struct builder *builder)
 static int finish(struct builder *builder, const struct digest *key, json_t *start,
                   struct error *err)
 {
-    struct workshop *workshop = &builder->workshop;
+    struct build_sandbox *build_sandbox = &builder->build_sandbox;
     uint64_t added = 0;
 
     *builder->reached = builder->count + 1;
-    if (!workshop->cwd)
-        workshop->cwd = g_strdup(workshop->home);
+    if (!build_sandbox->cwd)
+        build_sandbox->cwd = g_strdup(build_sandbox->home);
     if (json_object_size(start) > 0)
-        json_object_update_missing_new(start,
-                                       json_pack("{s:o, s:o}", "user", json_text(workshop->user),
-                                                 "cwd", json_text(workshop->cwd)));
-    if (start_run(workshop, start, err) < 0)
+        json_object_update_missing_new(start, json_pack("{s:o, s:o}", "user",
+                                                        json_text(build_sandbox->user), "cwd",
+                                                        json_text(build_sandbox->cwd)));
+    if (start_run(build_sandbox, start, err) < 0)
         return -1;
     progress_report(builder->progress, "taking the snapshot");
 
-    STORE_HELD(builder->host->store);
-    AUTO_JSON *manifest = workshop_save(workshop, true, builder->plan->tolerance, &added, err);
+    STORE_LOCKED(builder->host->store);
+    AUTO_JSON *manifest =
+        build_sandbox_save(build_sandbox, true, builder->plan->tolerance, &added, err);
     if (!manifest)
         return -1;
     json_object_set_new(manifest, "build",
@@ -211,13 +212,13 @@ static int finish(struct builder *builder, const struct digest *key, json_t *sta
 /* Returns 1 if an earlier build has the same result. */
 static int reuse(const struct builder *builder, const struct digest *key, struct error *err)
 {
-    STORE_HELD(builder->host->store);
+    STORE_LOCKED(builder->host->store);
     bool forced = builder->plan->force || unforced_steps(builder) < builder->count;
     AUTO_JSON *manifest = forced ? NULL : cache_find_template(builder->host, key);
 
     /* That build may have been allowed what this one is not. */
     if (!manifest ||
-        states_refuse(builder->host, &builder->origin.profile, json_object_get(manifest, "shared"),
+        states_refuse(builder->host, &builder->origin.spec, json_object_get(manifest, "shared"),
                       builder->plan->tolerance, err) < 0)
         return 0;
     progress_report(builder->progress, "CACHED: nothing has changed since build %s",
@@ -236,7 +237,7 @@ int builder_run(struct host *host, const struct plan *plan, const struct progres
         .reached = reached,
         .count = json_array_size(plan->steps),
         .keys = g_new0(struct digest, json_array_size(plan->steps) + 1),
-        .workshop = { .host = host, .progress = progress },
+        .build_sandbox = { .host = host, .progress = progress },
     };
 
     *reached = 0;
@@ -245,7 +246,7 @@ int builder_run(struct host *host, const struct plan *plan, const struct progres
 
     AUTO_JSON *start = choose_start(&builder);
     const struct digest key =
-        cache_key_of_template(host, &builder.keys[builder.count], &builder.origin.profile, start);
+        cache_key_of_template(host, &builder.keys[builder.count], &builder.origin.spec, start);
     int reused = reuse(&builder, &key, err);
     if (reused != 0)
         return MIN(reused, 0);

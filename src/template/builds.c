@@ -108,9 +108,8 @@ json_t *builds_add(struct builds *builds, const json_t *order, struct error *err
     AUTO(plan_clear) struct plan plan = { 0 };
 
     if (plan_read_order(order, &plan, err) < 0 || tags_check(builds->host, plan.names, err) < 0 ||
-        profile_check(
-            &(struct profile_request){ .cpus = plan.cpus, .memory_bytes = plan.memory_bytes },
-            err) < 0)
+        spec_check(&(struct spec_request){ .cpus = plan.cpus, .memory_bytes = plan.memory_bytes },
+                   err) < 0)
         return NULL;
 
     LOCKED(&builds->lock);

@@ -1,8 +1,8 @@
 #include "template/cache.h"
 
-#include "sandbox/saved.h"
 #include "store/downloads.h"
 #include "template/tags.h"
+#include "vm/snapshot_io.h"
 
 enum { STAGES_MAX = 256 };
 
@@ -16,26 +16,26 @@ struct digest cache_key(const struct digest *before, json_t *more)
 
 struct digest cache_key_of_origin(const struct origin *origin)
 {
-    const struct profile *profile = &origin->profile;
+    const struct spec *spec = &origin->spec;
 
-    return cache_key(NULL,
-                     json_pack("[s, s, O?, s?, s?, O, I]", profile->image, profile->image_digest,
-                               json_object_get(origin->manifest, "layers"), profile->user,
-                               profile->cwd, profile->env, (json_int_t)profile->disk_bytes));
+    return cache_key(NULL, json_pack("[s, s, O?, s?, s?, O, I]", spec->image, spec->image_digest,
+                                     json_object_get(origin->manifest, "layers"), spec->user,
+                                     spec->cwd, spec->env, (json_int_t)spec->disk_bytes));
 }
 
 /* Its memory also holds the kernel and the agent, and loads only into the same VMM. */
 struct digest cache_key_of_template(const struct host *host, const struct digest *steps,
-                                    const struct profile *profile, const json_t *start)
+                                    const struct spec *spec, const json_t *start)
 {
-    const struct machine *machine = &profile->machine;
+    const struct machine *machine = &spec->machine;
     struct error ignored;
     g_autofree char *vmm = program_fingerprint(&machine->ops->program, &ignored);
 
-    return cache_key(steps, json_pack("[O, s, s, o, s, s, i, i, I]", start, profile->kernel_digest,
-                                      host->agent.hex, json_text(vmm), machine_host_cpu().hex,
-                                      accel_name(machine->accel), machine->hardware, machine->cpus,
-                                      (json_int_t)machine->memory_bytes));
+    return cache_key(steps,
+                     json_pack("[O, s, s, o, s, s, i, i, I]", start, spec->kernel_digest,
+                               host->agent_digest.hex, json_text(vmm), machine_host_cpu().hex,
+                               accel_name(machine->accel), machine->hardware, machine->cpus,
+                               (json_int_t)machine->memory_bytes));
 }
 
 char *cache_stage_name(const struct digest *key)
@@ -45,23 +45,24 @@ char *cache_stage_name(const struct digest *key)
 
 bool cache_has_stage(struct host *host, const struct digest *key)
 {
-    STORE_HELD(host->store);
+    STORE_LOCKED(host->store);
     struct error ignored;
     g_autofree char *name = cache_stage_name(key);
     AUTO_JSON *manifest = tags_manifest(host, name, &ignored);
 
-    return manifest && saved_check_disk(host->store, manifest, false, &ignored) == 0;
+    return manifest && snapshot_io_check_disk(host->store, manifest, false, &ignored) == 0;
 }
 
-int cache_keep_stage(struct workshop *workshop, const struct digest *key, struct error *err)
+int cache_keep_stage(struct build_sandbox *build_sandbox, const struct digest *key,
+                     struct error *err)
 {
-    STORE_HELD(workshop->host->store);
+    STORE_LOCKED(build_sandbox->host->store);
     g_autofree char *name = cache_stage_name(key);
     const struct snapshot_request request = { .name = name, .replace = true, .cached = true };
     uint64_t added = 0;
-    AUTO_JSON *manifest = workshop_save(workshop, false, TOLERATE_USUAL, &added, err);
+    AUTO_JSON *manifest = build_sandbox_save(build_sandbox, false, TOLERATE_USUAL, &added, err);
     AUTO_JSON *stage =
-        manifest ? snapshots_commit(workshop->host, manifest, &request, added, err) : NULL;
+        manifest ? snapshots_commit(build_sandbox->host, manifest, &request, added, err) : NULL;
 
     return stage ? 0 : error_wrap(err, "keep its result");
 }

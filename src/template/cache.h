@@ -1,9 +1,9 @@
 /* What builds need not do again: the stages after their steps, and whole templates. */
 #pragma once
 
+#include "artifacts/origin.h"
 #include "base/digest.h"
-#include "sandbox/origin.h"
-#include "template/workshop.h"
+#include "template/build_sandbox.h"
 
 /* A key stands for all that went into a result. This takes `more`; `before` may be NULL. */
 struct digest cache_key(const struct digest *before, json_t *more);
@@ -11,14 +11,15 @@ struct digest cache_key(const struct digest *before, json_t *more);
 /* The first key of a build, and its last. */
 struct digest cache_key_of_origin(const struct origin *origin);
 struct digest cache_key_of_template(const struct host *host, const struct digest *steps,
-                                    const struct profile *profile, const json_t *start);
+                                    const struct spec *spec, const json_t *start);
 
 /* The name of that stage as a snapshot. Free with g_free. */
 char *cache_stage_name(const struct digest *key);
 
 /* One that is damaged is as good as missing. */
 bool cache_has_stage(struct host *host, const struct digest *key);
-int cache_keep_stage(struct workshop *workshop, const struct digest *key, struct error *err);
+int cache_keep_stage(struct build_sandbox *build_sandbox, const struct digest *key,
+                     struct error *err);
 
 /* The manifest of a template with that key, if one is whole. The caller holds the store. */
 json_t *cache_find_template(struct host *host, const struct digest *key);

@@ -12,7 +12,7 @@ enum { FOLDERS_MAX = 1000000 };
 
 struct sender {
     const struct copy_step *step;
-    struct workshop *workshop;
+    struct build_sandbox *build_sandbox;
     struct command helper;
     struct archive *out;
     char *prefix;        /* what every name starts with, and loses */
@@ -100,9 +100,9 @@ static la_ssize_t on_write(struct archive *archive, void *data, const void *byte
     struct error ignored;
 
     (void)archive;
-    sender->refused =
-        sender->refused || command_write(sender->workshop->link, sender->helper.pid, bytes, size,
-                                         sender->workshop->progress->hangup_fd, &ignored) < 0;
+    sender->refused = sender->refused ||
+                      command_write(sender->build_sandbox->agent, sender->helper.pid, bytes, size,
+                                    sender->build_sandbox->progress->hangup_fd, &ignored) < 0;
     return sender->refused ? -1 : (la_ssize_t)size;
 }
 
@@ -143,11 +143,11 @@ static int send_entry(struct sender *sender, struct archive *in, struct archive_
 {
     const char *target = archive_entry_hardlink(entry);
     g_autofree char *path = sent_name(sender, archive_entry_pathname(entry), err);
-    g_autofree char *link = target ? sent_name(sender, target, err) : NULL;
+    g_autofree char *agent = target ? sent_name(sender, target, err) : NULL;
     char block[PROTOCOL_CHUNK_BYTES];
     ssize_t count = 0;
 
-    if (!path || (target && !link))
+    if (!path || (target && !agent))
         return -1;
     if (g_hash_table_size(sender->folders) > FOLDERS_MAX)
         return error_set(err, ERROR_LIMIT, "its upload has over %d folders", FOLDERS_MAX);
@@ -155,8 +155,8 @@ static int send_entry(struct sender *sender, struct archive *in, struct archive_
     if (archive_entry_filetype(entry) == AE_IFDIR)
         is_new_folder(sender, path, strlen(path));
     archive_entry_copy_pathname(entry, path);
-    if (link)
-        archive_entry_copy_hardlink(entry, link);
+    if (agent)
+        archive_entry_copy_hardlink(entry, agent);
     /* As with Docker, the destination folder itself is no copy. */
     if (archive_entry_filetype(entry) == AE_IFDIR && strcmp(path, ROOT) == 0)
         archive_entry_set_perm(entry, 0755);
@@ -187,19 +187,20 @@ static int send_all(struct sender *sender, const struct blob *blob, struct error
     if (found < 0)
         return -1;
     archive_write_close(sender->out);
-    command_close_stdin(sender->workshop->link, sender->helper.pid, &ignored);
-    return workshop_end_helper(sender->workshop, &sender->helper, NULL, err);
+    command_close_stdin(sender->build_sandbox->agent, sender->helper.pid, &ignored);
+    return build_sandbox_end_helper(sender->build_sandbox, &sender->helper, NULL, err);
 }
 
-int copy_step_run(struct workshop *workshop, const struct copy_step *step, struct error *err)
+int copy_step_run(struct build_sandbox *build_sandbox, const struct copy_step *step,
+                  struct error *err)
 {
     g_autofree char *name = upload_name(step->hash);
     AUTO(blob_close)
-    struct blob blob = { .fd = file_open(workshop->host->home->downloads, name, err) };
+    struct blob blob = { .fd = file_open(build_sandbox->host->home->downloads, name, err) };
     AUTO(sender_clear)
     struct sender sender = {
         .step = step,
-        .workshop = workshop,
+        .build_sandbox = build_sandbox,
         .out = archive_write_new(),
         .prefix = fixed_part(step->source),
         .folders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
@@ -222,8 +223,9 @@ int copy_step_run(struct workshop *workshop, const struct copy_step *step, struc
         g_free(sender.prefix);
         sender.prefix = TAKE(single);
     }
-    if (workshop_start_helper(workshop, (const char *[]){ "unpack", file, destination, "1", NULL },
-                              step->owner, &sender.helper, err) < 0)
+    if (build_sandbox_start_helper(build_sandbox,
+                                   (const char *[]){ "unpack", file, destination, "1", NULL },
+                                   step->owner, &sender.helper, err) < 0)
         return -1;
     return send_all(&sender, &blob, err);
 }

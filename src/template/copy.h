@@ -1,7 +1,7 @@
 /* The step COPY: from the archive that a client has uploaded, into the guest. */
 #pragma once
 
-#include "template/workshop.h"
+#include "template/build_sandbox.h"
 
 struct copy_step {
     const char *hash;
@@ -11,7 +11,8 @@ struct copy_step {
     int mode; /* -1 keeps each file's */
 };
 
-int copy_step_run(struct workshop *workshop, const struct copy_step *step, struct error *err);
+int copy_step_run(struct build_sandbox *build_sandbox, const struct copy_step *step,
+                  struct error *err);
 
 /* Whether that upload is here. It then counts as used. */
 bool copy_has_upload(struct store *store, const char *hash);

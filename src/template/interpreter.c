@@ -1,7 +1,7 @@
 #include "template/interpreter.h"
 
+#include "artifacts/library.h"
 #include "base/text.h"
-#include "sandbox/library.h"
 #include "template/builder.h"
 
 #define IMAGE "code-interpreter-base"
@@ -34,7 +34,7 @@ int interpreter_setup(struct host *host, bool refresh, const struct progress *pr
     return 0;
 }
 
-bool interpreter_serves(const struct profile *profile, int port)
+bool interpreter_serves(const struct spec *spec, int port)
 {
-    return port == PORT && strcmp(profile->image, IMAGE) == 0;
+    return port == PORT && strcmp(spec->image, IMAGE) == 0;
 }

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "sandbox/host.h"
-#include "sandbox/profile.h"
+#include "vm/spec.h"
 
 /* Builds its image and the template, or whichever is missing or out of date. It blocks. */
 int interpreter_setup(struct host *host, bool refresh, const struct progress *progress,
                       struct error *err);
 
 /* True for the server's port, in a sandbox of this template or of one that is built on it. */
-bool interpreter_serves(const struct profile *profile, int port);
+bool interpreter_serves(const struct spec *spec, int port);

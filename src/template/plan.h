@@ -1,7 +1,7 @@
 /* What a build is asked to do. It borrows from the two bodies that E2B's clients send. */
 #pragma once
 
-#include "sandbox/risks.h"
+#include "agent/risks.h"
 
 enum step_kind { STEP_COPY, STEP_RUN, STEP_ENV, STEP_WORKDIR, STEP_USER };
 

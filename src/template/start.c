@@ -1,7 +1,7 @@
 #include "template/start.h"
 
-#include "sandbox/port.h"
-#include "template/transcript.h"
+#include "agent/port.h"
+#include "template/build_log.h"
 
 #define UNTOLD_READY "sleep 20" /* E2B's wait for a start command without a ready command */
 
@@ -20,29 +20,29 @@ static int awaited_port(const char *ready)
     return number ? (int)strtol(number, NULL, 10) : 0;
 }
 
-static bool listens(const struct workshop *workshop, int port)
+static bool listens(const struct build_sandbox *build_sandbox, int port)
 {
     AUTO(command_clear) struct command connection = { 0 };
     g_autoptr(GByteArray) said = g_byte_array_new();
     struct error ignored;
 
-    return port && port_open(workshop->link, port, workshop->progress->hangup_fd, &connection, said,
-                             &ignored) == 0;
+    return port && port_open(build_sandbox->agent, port, build_sandbox->progress->hangup_fd,
+                             &connection, said, &ignored) == 0;
 }
 
 /* Returns 1 if it is ready. With 0, `err` says what the ready command said. */
-static int ask(struct workshop *workshop, const struct script *ready, struct wait wait,
+static int ask(struct build_sandbox *build_sandbox, const struct script *ready, struct wait wait,
                struct error *err)
 {
-    AUTO(transcript_clear) struct transcript transcript = { 0 };
+    AUTO(build_log_clear) struct build_log build_log = { 0 };
     int port = awaited_port(ready->text);
 
-    if (listens(workshop, port))
+    if (listens(build_sandbox, port))
         return 1;
-    if (workshop_start_script(workshop, ready, &transcript.command, err) < 0 ||
-        transcript_read_all(&transcript, wait, err) < 0)
+    if (build_sandbox_start_script(build_sandbox, ready, &build_log.command, err) < 0 ||
+        build_log_read_all(&build_log, wait, err) < 0)
         return -1;
-    if (transcript_result(&transcript, err) == 0)
+    if (build_log_result(&build_log, err) == 0)
         return 1;
     if (port)
         error_set(err, err->kind, "nothing listens on port %d", port);
@@ -50,23 +50,23 @@ static int ask(struct workshop *workshop, const struct script *ready, struct wai
 }
 
 /* One that ends with status 0 may have left a daemon. */
-static int check_started(struct transcript *started, struct wait wait, struct error *err)
+static int check_started(struct build_log *started, struct wait wait, struct error *err)
 {
-    if (started->command.link && !started->end &&
-        transcript_read(started, READ_NO_WAIT, wait, err) < 0)
+    if (started->command.agent && !started->end &&
+        build_log_read(started, READ_NO_WAIT, wait, err) < 0)
         return -1;
-    return transcript_result(started, err) < 0 ? error_wrap(err, "the start command") : 0;
+    return build_log_result(started, err) < 0 ? error_wrap(err, "the start command") : 0;
 }
 
-static int await_ready(struct workshop *workshop, struct transcript *started,
+static int await_ready(struct build_sandbox *build_sandbox, struct build_log *started,
                        const struct script *ready, struct error *err)
 {
-    int64_t limit_ms = workshop->host->config.build_ready_timeout_ms;
-    const struct wait wait = workshop_wait(workshop, limit_ms);
+    int64_t limit_ms = build_sandbox->host->config.build_ready_timeout_ms;
+    const struct wait wait = build_sandbox_wait(build_sandbox, limit_ms);
     struct error said = { .message = "it has not ended" };
 
     for (bool first = true;; first = false) {
-        int answer = ask(workshop, ready, wait, err);
+        int answer = ask(build_sandbox, ready, wait, err);
 
         if (answer == 0)
             said = *err;
@@ -80,14 +80,14 @@ static int await_ready(struct workshop *workshop, struct transcript *started,
         if (answer != 0)
             return MIN(answer, 0);
         if (first && !awaited_port(ready->text))
-            progress_report(workshop->progress, "not ready yet: %s", said.message);
+            progress_report(build_sandbox->progress, "not ready yet: %s", said.message);
         g_usleep(PAUSE_MS * G_TIME_SPAN_MILLISECOND);
     }
 }
 
-int start_run(struct workshop *workshop, const json_t *start, struct error *err)
+int start_run(struct build_sandbox *build_sandbox, const json_t *start, struct error *err)
 {
-    AUTO(transcript_clear) struct transcript started = { .progress = workshop->progress };
+    AUTO(build_log_clear) struct build_log started = { .progress = build_sandbox->progress };
     struct script script = { .text = json_get_text(start, "command"),
                              .user = json_get_text(start, "user"),
                              .cwd = json_get_text(start, "cwd") };
@@ -96,11 +96,11 @@ int start_run(struct workshop *workshop, const json_t *start, struct error *err)
     if (!script.text && !ready)
         return 0;
     if (script.text) {
-        progress_report(workshop->progress, "starting: %.200s", script.text);
-        if (workshop_start_script(workshop, &script, &started.command, err) < 0)
+        progress_report(build_sandbox->progress, "starting: %.200s", script.text);
+        if (build_sandbox_start_script(build_sandbox, &script, &started.command, err) < 0)
             return error_wrap(err, "the start command");
     }
     script.text = ready ? ready : UNTOLD_READY;
-    progress_report(workshop->progress, "waiting for: %.200s", script.text);
-    return await_ready(workshop, &started, &script, err);
+    progress_report(build_sandbox->progress, "waiting for: %.200s", script.text);
+    return await_ready(build_sandbox, &started, &script, err);
 }

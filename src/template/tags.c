@@ -131,7 +131,7 @@ static json_t *build_id(const json_t *description)
 
 json_t *tags_assign(struct host *host, const char *target, const json_t *tags, struct error *err)
 {
-    STORE_HELD(host->store);
+    STORE_LOCKED(host->store);
     AUTO_JSON *names = tags_names(target, tags, err);
     AUTO_JSON *description = names ? snapshots_describe(host, target, err) : NULL;
     AUTO_JSON *manifest = description ? tags_manifest(host, target, err) : NULL;

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "sandbox/snapshots.h"
+#include "artifacts/snapshots.h"
 
 /* The template's name in NAME or NAME:TAG. Free with g_free. */
 char *tags_template(const char *name);

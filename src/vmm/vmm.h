@@ -9,7 +9,7 @@
 #include "base/digest.h"
 #include "base/json.h"
 #include "base/process.h"
-#include "store/memory.h"
+#include "memory/memory.h"
 #include "vmm/program.h"
 
 #include <glib.h>

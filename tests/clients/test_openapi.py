@@ -31,7 +31,7 @@ parameters = {{ "path.id" = "{other}" }}
 
 
 def test_the_file_has_every_route_and_no_other():
-    table = re.findall(r'\{ "([A-Z]+)", "(/[^"]*)"', (ROOT / "src/api/routes.c").read_text())
+    table = re.findall(r'\{ "([A-Z]+)", "(/[^"]*)"', (ROOT / "src/daemon/routes.c").read_text())
     described = [
         (method.upper(), re.sub(r"\{\w+\}", "*", path))
         for path, item in yaml.safe_load(SPEC.read_text())["paths"].items()

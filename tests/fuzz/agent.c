@@ -1,12 +1,12 @@
 /* What the host reads from a guest's agent. */
 #include "fuzz.h"
 
-#include "api/entries.h"
+#include "agent/command.h"
+#include "agent/risks.h"
+#include "api/handlers/entries.h"
 #include "base/file.h"
 #include "base/io.h"
 #include "proto/tree.h"
-#include "sandbox/command.h"
-#include "sandbox/risks.h"
 #include "store/manifest.h"
 
 #include <fcntl.h>
@@ -88,7 +88,7 @@ static void *play_agent(void *data)
     return NULL;
 }
 
-static int converse(struct link *link, struct error *err)
+static int converse(struct agent_conn *agent, struct error *err)
 {
     const struct command_spec spec = { .argv = (const char *[]){ "true", NULL } };
     AUTO(command_clear) struct command command = { 0 };
@@ -97,14 +97,14 @@ static int converse(struct link *link, struct error *err)
     struct greeting greeting;
     uint64_t cursor = 0;
 
-    if (link_hello(link, LINK_RESTORED, wait, &greeting, err) < 0)
+    if (agent_conn_hello(agent, GUEST_RESTORED, wait, &greeting, err) < 0)
         return -1;
-    link_open_gate(link);
+    agent_conn_open_gate(agent);
 
-    AUTO_JSON *list = command_list(link, err);
+    AUTO_JSON *list = command_list(agent, err);
     REQUIRE(!list || fuzz_is_json(list));
-    if (!list || command_start(link, &spec, &command, err) < 0 ||
-        command_cursor(link, command.pid, &cursor, err) < 0)
+    if (!list || command_start(agent, &spec, &command, err) < 0 ||
+        command_cursor(agent, command.pid, &cursor, err) < 0)
         return -1;
 
     int status = command_collect(&command, wait, NULL, errors, err);
@@ -119,12 +119,12 @@ static bool replies(const uint8_t *data, size_t size)
     REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0);
 
     struct script script = { .socket = ends[1], .input = { .data = data, .size = size } };
-    GThread *agent = g_thread_new("agent", play_agent, &script);
-    struct link *link = link_new(ends[0], -1, &err);
-    int result = converse(link, &err);
+    GThread *guest = g_thread_new("agent", play_agent, &script);
+    struct agent_conn *agent = agent_conn_new(ends[0], -1, &err);
+    int result = converse(agent, &err);
 
-    link_unref(link);
-    g_thread_join(agent);
+    agent_conn_unref(agent);
+    g_thread_join(guest);
     close(ends[1]);
     REQUIRE(result == 0 || err.kind < ERROR_KIND_COUNT);
     return result == 0;

@@ -1,9 +1,9 @@
 /* What the agent reads of the workload's processes and of the files that they have loaded. */
 #include "fuzz.h"
 
-#include "agent/elf_file.h"
-#include "agent/generators/markers.h"
-#include "agent/maps.h"
+#include "guest/agent/elf_file.h"
+#include "guest/agent/generators/markers.h"
+#include "guest/agent/maps.h"
 
 static bool maps(const uint8_t *data, size_t size)
 {

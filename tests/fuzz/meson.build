@@ -12,7 +12,7 @@ targets = files(
   'support.c',
   'vmm.c',
 )
-target_includes = [includes, include_directories('../../guest')]
+target_includes = [includes, root_include]
 
 if get_option('fuzz')
   # The agent and the hooks that are built in must stay plain, so the flags are not the project's.

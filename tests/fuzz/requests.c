@@ -1,8 +1,8 @@
 /* What clients send: to the API, for a template's build, and over MCP. */
 #include "fuzz.h"
 
-#include "api/routes.h"
 #include "base/file.h"
+#include "daemon/routes.h"
 #include "mcp/server.h"
 #include "proto/connect.h"
 #include "template/expand.h"

@@ -5,7 +5,7 @@
 #include "cli/commands.h"
 #include "cli/docker_login.h"
 #include "cli/env_file.h"
-#include "store/config.h"
+#include "config/config.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 

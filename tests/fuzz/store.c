@@ -1,10 +1,10 @@
 /* Snapshots that come from elsewhere. */
 #include "fuzz.h"
 
+#include "artifacts/transfer.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "image/unpack.h"
-#include "sandbox/transfer.h"
 #include "store/chunks.h"
 #include "store/manifest.h"
 
@@ -33,18 +33,18 @@ static bool manifest(const uint8_t *data, size_t size)
 {
     struct error err;
     AUTO_JSON *parsed = manifest_parse(data, size, &err);
-    AUTO(profile_clear) struct profile profile = { 0 };
+    AUTO(spec_clear) struct spec spec = { 0 };
     g_autoptr(GHashTable) layers = digest_set_new();
 
-    if (!parsed || profile_load(json_object_get(parsed, "profile"), &profile, &err) < 0)
+    if (!parsed || spec_load(json_object_get(parsed, "profile"), &spec, &err) < 0)
         return false;
     manifest_list_layers(parsed, layers);
 
     g_autoptr(GList) names = g_hash_table_get_keys(layers);
     for (const GList *name = names; name; name = name->next)
         REQUIRE(digest_is_valid(name->data));
-    REQUIRE(names && digest_is_valid(profile.image_digest) && profile.machine.ops);
-    REQUIRE(profile.machine.cpus >= 1 && profile.machine.cpus <= VMM_MAX_CPUS);
+    REQUIRE(names && digest_is_valid(spec.image_digest) && spec.machine.ops);
+    REQUIRE(spec.machine.cpus >= 1 && spec.machine.cpus <= VMM_MAX_CPUS);
     return true;
 }
 
@@ -58,7 +58,7 @@ static bool memory_index(const uint8_t *data, size_t size)
     int result;
 
     {
-        STORE_HELD(store);
+        STORE_LOCKED(store);
         REQUIRE(store_put(store, data, size, &index, &added, &err) == 0);
         result = chunks_list(store, index.hex, digests, &err);
     }
@@ -82,7 +82,7 @@ static bool import(int fd)
         return false;
     REQUIRE(fuzz_is_json(description) && snapshots_check_form("it", name, &err) == 0);
     {
-        STORE_HELD(host->store);
+        STORE_LOCKED(host->store);
         AUTO_JSON *verified = snapshots_verify(host, name, &err);
         REQUIRE(verified);
     }

@@ -2,9 +2,9 @@
  * Runs the agent's recognizers on stopped processes of this machine, to try a library's new version
  * without a guest. As root: kill -STOP PID; find-generators [--renew] PID...
  */
-#include "agent/survey.h"
 #include "base/scope.h"
 #include "base/wait.h"
+#include "guest/agent/survey.h"
 
 #include <string.h>
 

@@ -2,6 +2,7 @@ cmocka = dependency('cmocka')
 support = static_library('support', 'support.c', c_args: strict, dependencies: [libramet, cmocka])
 
 suites = {
+  'agent_conn': [],
   'args': [],
   'chunks': [],
   'cluster': [],
@@ -13,7 +14,6 @@ suites = {
   'jail': [],
   'kernel_file': [],
   'layers': [],
-  'link': [],
   'memory': [],
   'net_parsers': files('../../src/net/stack/frames.c'),
   'output': files('../../guest/agent/holders.c', '../../guest/agent/output.c'),
@@ -34,7 +34,7 @@ foreach name, extra : suites
       'test_@0@.c'.format(name),
       extra,
       c_args: strict,
-      include_directories: include_directories('../../guest'),
+      include_directories: root_include,
       link_with: support,
       dependencies: [libramet, cmocka, dependency('libssl')],
     ),

@@ -18,7 +18,7 @@ static void test_a_record_opens_only_whole_under_its_key_and_its_name(void **sta
     assert_int_equal(keys_derive(SECRET "0", &other, &err), 0);
     assert_string_equal(keys.pin, same.pin);
     assert_string_not_equal(keys.pin, other.pin);
-    assert_string_not_equal(keys.link.hex, keys.api.hex);
+    assert_string_not_equal(keys.peer.hex, keys.api.hex);
 
     g_autoptr(GBytes) sealed = keys_seal(&keys, "a", value);
     AUTO_JSON *opened = keys_unseal(&same, "a", sealed, &err);
@@ -112,8 +112,8 @@ static json_t *node(const char *name, const char *changes)
 
 static void test_nodes_are_ranked_by_room_data_and_load(void **state)
 {
-    AUTO_JSON *profile = json_pack("{s:s, s:s}", "vmm", "qemu", "accel", "kvm");
-    AUTO_JSON *wish = placement_wish_saved(profile, "x", "abcdef0123");
+    AUTO_JSON *spec = json_pack("{s:s, s:s}", "vmm", "qemu", "accel", "kvm");
+    AUTO_JSON *wish = placement_wish_saved(spec, "x", "abcdef0123");
     AUTO_JSON *nodes = json_pack(
         "[o, o, o, o, o, o, o, o]", node("full", "{\"room\": 0, \"has\": [\"abcdef01\"]}"),
         node("idle", "{}"), node("busy", "{\"running\": 20, \"has\": [\"abcdef01\"]}"),

@@ -1,5 +1,5 @@
 #include "cli/env_file.h"
-#include "store/config.h"
+#include "config/config.h"
 #include "support.h"
 
 #define FILE_OF(literal) g_bytes_new_static(literal, sizeof(literal) - 1)

@@ -1,6 +1,6 @@
 /* From an agent's reply to a freeze to the report, and to a refusal. */
+#include "agent/risks.h"
 #include "proto/protocol.h"
-#include "sandbox/risks.h"
 #include "support.h"
 
 static json_t *report_of_facts(uint32_t facts, uint32_t listed, uint32_t total, bool hooks)

@@ -1,8 +1,8 @@
 /* What the agent reads of a process's mappings, and of the files behind them. */
-#include "agent/elf_file.h"
-#include "agent/generators/markers.h"
-#include "agent/maps.h"
 #include "base/file.h"
+#include "guest/agent/elf_file.h"
+#include "guest/agent/generators/markers.h"
+#include "guest/agent/maps.h"
 #include "support.h"
 
 static void test_mappings_are_read_and_other_lines_are_skipped(void **state G_GNUC_UNUSED)

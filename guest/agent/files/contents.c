@@ -1,9 +1,9 @@
 /* Reading and writing the bytes of files, in flat memory. */
-#include "agent/files/files.h"
-#include "agent/files/paths.h"
-#include "agent/helper.h"
 #include "base/io.h"
 #include "base/scope.h"
+#include "guest/agent/files/files.h"
+#include "guest/agent/files/paths.h"
+#include "guest/agent/helper.h"
 
 #include <fcntl.h>
 #include <string.h>

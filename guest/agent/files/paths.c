@@ -1,9 +1,9 @@
-#include "agent/files/paths.h"
+#include "guest/agent/files/paths.h"
 
-#include "agent/account.h"
-#include "agent/helper.h"
 #include "base/io.h"
 #include "base/scope.h"
+#include "guest/agent/account.h"
+#include "guest/agent/helper.h"
 
 #include <string.h>
 #include <sys/stat.h>

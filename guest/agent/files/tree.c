@@ -1,7 +1,7 @@
 /* Looking at, making, moving and removing entries. */
-#include "agent/files/files.h"
-#include "agent/files/paths.h"
 #include "base/scope.h"
+#include "guest/agent/files/files.h"
+#include "guest/agent/files/paths.h"
 
 #include <ftw.h>
 #include <string.h>

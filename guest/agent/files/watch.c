@@ -1,7 +1,7 @@
 /* Changes in a folder, from inotify. */
-#include "agent/files/files.h"
-#include "agent/files/paths.h"
 #include "base/scope.h"
+#include "guest/agent/files/files.h"
+#include "guest/agent/files/paths.h"
 
 #include <linux/magic.h>
 #include <poll.h>

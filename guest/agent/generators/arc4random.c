@@ -4,8 +4,8 @@
  * It reseeds when the pid that it has stored is not the process's. Clearing that pid holds even
  * in the middle of a reseed, but its place is up to the linker, so the state is replaced as well.
  */
-#include "agent/generators/chacha.h"
-#include "agent/generators/recognizers.h"
+#include "guest/agent/generators/chacha.h"
+#include "guest/agent/generators/recognizers.h"
 
 #include <string.h>
 #include <sys/param.h>

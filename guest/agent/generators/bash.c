@@ -9,9 +9,9 @@
  * A renewal sets the count, which bash never reads, to a large random number, and the state to the
  * multiplier raised to that power. Draws keep this relation, and an assignment breaks it.
  */
-#include "agent/generators/recognizers.h"
 #include "base/io.h"
 #include "base/scope.h"
+#include "guest/agent/generators/recognizers.h"
 
 #include <string.h>
 #include <sys/param.h>

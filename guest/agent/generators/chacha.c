@@ -1,4 +1,4 @@
-#include "agent/generators/chacha.h"
+#include "guest/agent/generators/chacha.h"
 
 #include <string.h>
 

@@ -3,8 +3,8 @@
  * After a fork they take in little more than the new pid, so their states are replaced. A draw that
  * is under way mixes the new bytes in, and so does not undo that.
  */
-#include "agent/generators/recognizers.h"
 #include "base/scope.h"
+#include "guest/agent/generators/recognizers.h"
 
 #include <string.h>
 #include <sys/param.h>

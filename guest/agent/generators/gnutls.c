@@ -2,9 +2,9 @@
  * GnuTLS 3.6 and later. Each thread has two ChaCha generators, one for nonces and one for the rest.
  * Either takes a new key before its next draw if its `fork_id` is not the library's.
  */
-#include "agent/generators/chacha.h"
-#include "agent/generators/recognizers.h"
 #include "base/scope.h"
+#include "guest/agent/generators/chacha.h"
+#include "guest/agent/generators/recognizers.h"
 
 #include <string.h>
 

@@ -5,10 +5,10 @@
  * rand.NewChaCha8 makes the same state, so only what the runtime's own variables lead to is taken.
  * The places of fields differ between versions. They are found by their contents, and noted.
  */
-#include "agent/generators/chacha.h"
-#include "agent/generators/recognizers.h"
 #include "base/io.h"
 #include "base/scope.h"
+#include "guest/agent/generators/chacha.h"
+#include "guest/agent/generators/recognizers.h"
 
 #include <string.h>
 #include <sys/param.h>

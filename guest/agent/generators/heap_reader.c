@@ -1,4 +1,4 @@
-#include "agent/generators/heap_reader.h"
+#include "guest/agent/generators/heap_reader.h"
 
 #include <string.h>
 #include <sys/param.h>

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "agent/generators/scan.h"
+#include "guest/agent/generators/scan.h"
 
 enum { HEAP_LINE_BYTES = 1024, HEAP_LINES = 128 };
 

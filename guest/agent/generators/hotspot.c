@@ -1,4 +1,4 @@
-#include "agent/generators/hotspot.h"
+#include "guest/agent/generators/hotspot.h"
 
 #include "base/scope.h"
 

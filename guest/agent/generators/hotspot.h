@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "agent/generators/heap_reader.h"
+#include "guest/agent/generators/heap_reader.h"
 
 struct hotspot {
     struct scan *scan;

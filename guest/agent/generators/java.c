@@ -7,9 +7,9 @@
  * - A DRBG or a SHA1PRNG has its state in each instance. Only a JVM that has used one pays for a
  *   search of its heap.
  */
-#include "agent/generators/hotspot.h"
-#include "agent/generators/recognizers.h"
 #include "base/scope.h"
+#include "guest/agent/generators/hotspot.h"
+#include "guest/agent/generators/recognizers.h"
 
 #define SECURE "Java's DRBG or SHA1PRNG"
 #define ORDINARY "Java's Math.random and ThreadLocalRandom"

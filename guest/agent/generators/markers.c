@@ -2,7 +2,7 @@
  * A marker is at least 15 bytes long, so wherever it lies it covers an aligned 64-bit word. The
  * search therefore looks up one word in eight bytes, in a table of each marker's first eight words.
  */
-#include "agent/generators/markers.h"
+#include "guest/agent/generators/markers.h"
 
 #include "base/scope.h"
 

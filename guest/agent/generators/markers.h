@@ -1,7 +1,7 @@
 /* Searches a file for all of the recognizers' markers in one pass. */
 #pragma once
 
-#include "agent/generators/recognizers.h"
+#include "guest/agent/generators/recognizers.h"
 
 /* Sets bit N of `found[R]` where these bytes hold marker N of recognizer R. */
 void markers_search(const uint8_t *data, size_t size, uint8_t found[RECOGNIZERS_MAX]);

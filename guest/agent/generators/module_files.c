@@ -1,7 +1,7 @@
-#include "agent/generators/module_files.h"
+#include "guest/agent/generators/module_files.h"
 
-#include "agent/generators/markers.h"
 #include "base/scope.h"
+#include "guest/agent/generators/markers.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "agent/elf_file.h"
-#include "agent/generators/recognizers.h"
-#include "agent/maps.h"
+#include "guest/agent/elf_file.h"
+#include "guest/agent/generators/recognizers.h"
+#include "guest/agent/maps.h"
 
 enum { MODULE_FILE_BUCKETS = 256, MODULE_FILE_MAX_CODE = 4, MATCHED_SYMBOL = 0x80 };
 

@@ -9,9 +9,9 @@
  * Which slot leads on differs between builds, so each step searches an object's slots, and notes
  * the one that served.
  */
-#include "agent/generators/recognizers.h"
-#include "agent/generators/v8_math.h"
 #include "base/wait.h"
+#include "guest/agent/generators/recognizers.h"
+#include "guest/agent/generators/v8_math.h"
 
 #define NAME "Node's randomUUID and randomInt"
 

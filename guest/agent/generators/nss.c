@@ -2,7 +2,7 @@
  * NSS, whose freebl library has one Hash_DRBG for the process, with a cache for small draws. It
  * has no check for a fork, so its state is replaced.
  */
-#include "agent/generators/recognizers.h"
+#include "guest/agent/generators/recognizers.h"
 
 static const struct finding renewed = { "NSS", true, OUTCOME_RENEWED, NULL };
 static const struct finding restless = { "NSS", true, OUTCOME_SHARED,

@@ -7,8 +7,8 @@
  * So the primary is all that must be found. A thread's own DRBGs are marked too, since one that was
  * frozen while it reseeded would take the parent's new counter for that of its old seed.
  */
-#include "agent/generators/recognizers.h"
 #include "base/scope.h"
+#include "guest/agent/generators/recognizers.h"
 
 #include <string.h>
 #include <sys/param.h>

@@ -1,4 +1,4 @@
-#include "agent/generators/patches.h"
+#include "guest/agent/generators/patches.h"
 
 #include "base/scope.h"
 

@@ -1,4 +1,4 @@
-#include "agent/generators/process.h"
+#include "guest/agent/generators/process.h"
 
 #include "base/io.h"
 #include "base/scope.h"

@@ -1,8 +1,8 @@
 /* One process of the workload, and the state of its scan. Recognizers use scan.h instead. */
 #pragma once
 
-#include "agent/generators/module_files.h"
-#include "agent/generators/patches.h"
+#include "guest/agent/generators/module_files.h"
+#include "guest/agent/generators/patches.h"
 
 enum { PROCESS_NAME_BYTES = 16, PROCESS_MAX_FINDINGS = 24, SMALL_MAPPING_PAGES = 4 };
 

@@ -2,8 +2,8 @@
  * In CPython a seeded generator looks like an unseeded one, so a hook inside the process lists the
  * unseeded ones. runtimes/python/table.h describes the list, and the way to it.
  */
-#include "agent/generators/recognizers.h"
-#include "runtimes/python/table.h"
+#include "guest/agent/generators/recognizers.h"
+#include "guest/runtimes/python/table.h"
 
 #include <sys/param.h>
 

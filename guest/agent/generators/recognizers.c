@@ -1,4 +1,4 @@
-#include "agent/generators/recognizers.h"
+#include "guest/agent/generators/recognizers.h"
 
 /* clang-format off */
 const struct recognizer *const recognizers[RECOGNIZERS_MAX + 1] = {

@@ -1,7 +1,7 @@
 /* The recognizers, each of which has a file in this folder. */
 #pragma once
 
-#include "agent/generators/scan.h"
+#include "guest/agent/generators/scan.h"
 
 enum { RECOGNIZERS_MAX = 32 };
 

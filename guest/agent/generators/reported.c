@@ -1,5 +1,5 @@
 /* Generators of which all that can be said is that a process has their code. */
-#include "agent/generators/recognizers.h"
+#include "guest/agent/generators/recognizers.h"
 
 #define UNROOTED "its code is loaded, and a program keeps such a generator where it cannot be found"
 #define UNTOLD "it repeats once it has been called, since its seed cannot be told from srand's"

@@ -5,10 +5,10 @@
  * that a thread-local variable holds, and before 0.10 by its count of bytes until the next reseed.
  * The compiler chooses the order of the fields, so they are found by their contents.
  */
-#include "agent/generators/chacha.h"
-#include "agent/generators/recognizers.h"
 #include "base/io.h"
 #include "base/scope.h"
+#include "guest/agent/generators/chacha.h"
+#include "guest/agent/generators/recognizers.h"
 
 #include <stdlib.h>
 #include <string.h>

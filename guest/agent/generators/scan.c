@@ -1,7 +1,7 @@
 /* What scan.h offers of a process's memory and files, and for results. threads.c has the rest. */
-#include "agent/generators/process.h"
 #include "base/io.h"
 #include "base/scope.h"
+#include "guest/agent/generators/process.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -3,9 +3,9 @@
  * randomblob(), temporary names and the salts of journals. It is ChaCha20 from 3.40 on, and RC4
  * before that.
  */
-#include "agent/generators/chacha.h"
-#include "agent/generators/recognizers.h"
 #include "base/io.h"
+#include "guest/agent/generators/chacha.h"
+#include "guest/agent/generators/recognizers.h"
 
 #include <string.h>
 #include <sys/param.h>

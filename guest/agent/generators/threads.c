@@ -1,8 +1,8 @@
 /* What scan.h offers of a process's threads: where they stopped, and their local storage. */
-#include "agent/generators/process.h"
-#include "agent/generators/tracing.h"
 #include "base/io.h"
 #include "base/scope.h"
+#include "guest/agent/generators/process.h"
+#include "guest/agent/generators/tracing.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "agent/generators/tracing.h"
+#include "guest/agent/generators/tracing.h"
 
 #include "base/wait.h"
 

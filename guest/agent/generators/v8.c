@@ -1,4 +1,4 @@
-#include "agent/generators/v8.h"
+#include "guest/agent/generators/v8.h"
 
 #include "base/scope.h"
 

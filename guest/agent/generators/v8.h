@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "agent/generators/heap_reader.h"
+#include "guest/agent/generators/heap_reader.h"
 
 enum { V8_WORD = sizeof(uint64_t), V8_ARRAY_HEADER = 2 * V8_WORD };
 

@@ -1,8 +1,8 @@
-#include "agent/generators/v8_math.h"
+#include "guest/agent/generators/v8_math.h"
 
-#include "agent/generators/tracing.h"
 #include "base/io.h"
 #include "base/scope.h"
+#include "guest/agent/generators/tracing.h"
 
 #include <string.h>
 

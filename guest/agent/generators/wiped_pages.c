@@ -6,7 +6,7 @@
  * wiped: a real fork does not do that under a running thread, which would go on with a key of
  * zeros.
  */
-#include "agent/generators/process.h"
+#include "guest/agent/generators/process.h"
 
 #define WIPED_PAGE "a page marked MADV_WIPEONFORK"
 

@@ -3,7 +3,7 @@
  * its own, at real-time priority, for the execs on that CPU. It takes the CPU from the process as
  * that leaves the kernel, and does not depend on the host's running another vCPU.
  */
-#include "agent/injection/execs.h"
+#include "guest/agent/injection/execs.h"
 
 #include "base/scope.h"
 

@@ -1,9 +1,9 @@
-#include "agent/injection/injector.h"
+#include "guest/agent/injection/injector.h"
 
-#include "agent/injection/execs.h"
-#include "agent/injection/python.h"
 #include "base/io.h"
 #include "base/scope.h"
+#include "guest/agent/injection/execs.h"
+#include "guest/agent/injection/python.h"
 
 #include <fcntl.h>
 #include <signal.h>

@@ -1,7 +1,7 @@
-#include "agent/injection/payload.h"
+#include "guest/agent/injection/payload.h"
 
-#include "agent/elf_file.h"
 #include "base/scope.h"
+#include "guest/agent/elf_file.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "agent/injection/tracee.h"
 #include "base/error.h"
+#include "guest/agent/injection/tracee.h"
 
 #include <elf.h>
 

@@ -1,10 +1,10 @@
-#include "agent/injection/python.h"
+#include "guest/agent/injection/python.h"
 
-#include "agent/elf_file.h"
-#include "agent/injection/execs.h"
-#include "agent/injection/payload.h"
 #include "base/scope.h"
-#include "runtimes/python/table.h"
+#include "guest/agent/elf_file.h"
+#include "guest/agent/injection/execs.h"
+#include "guest/agent/injection/payload.h"
+#include "guest/runtimes/python/table.h"
 
 #include <fcntl.h>
 #include <pthread.h>

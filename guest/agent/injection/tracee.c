@@ -1,4 +1,4 @@
-#include "agent/injection/tracee.h"
+#include "guest/agent/injection/tracee.h"
 
 #include "base/io.h"
 #include "base/scope.h"

@@ -3,8 +3,8 @@
  * GIL, for each module that it makes for a source file, before that file runs. So a program that
  * imports no generator pays for a few comparisons alone.
  */
-#include "runtimes/python/module.h"
-#include "runtimes/python/random.h"
+#include "guest/runtimes/python/module.h"
+#include "guest/runtimes/python/random.h"
 
 #define TEXT(token) #token
 #define EXPANDED_TEXT(macro) TEXT(macro)

@@ -1,5 +1,5 @@
 /* An open-addressed hash table, which the agent reads as a plain array. */
-#include "runtimes/python/listing.h"
+#include "guest/runtimes/python/listing.h"
 
 #include <asm/unistd.h>
 

@@ -5,7 +5,7 @@
 #define Py_LIMITED_API 0x03090000
 #include <Python.h>
 
-#include "runtimes/python/table.h"
+#include "guest/runtimes/python/table.h"
 
 #include <stdbool.h>
 

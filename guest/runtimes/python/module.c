@@ -1,7 +1,7 @@
 /* The module _ramet, which _ramet.pyi describes, and the loading of the modules that use it. */
-#include "runtimes/python/module.h"
+#include "guest/runtimes/python/module.h"
 
-#include "runtimes/python/types.h"
+#include "guest/runtimes/python/types.h"
 
 /* From sources.S. */
 #pragma GCC visibility push(hidden)

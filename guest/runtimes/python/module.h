@@ -1,7 +1,7 @@
 /* Runs the hooks that are written in Python. Callers hold the GIL. */
 #pragma once
 
-#include "runtimes/python/listing.h"
+#include "guest/runtimes/python/listing.h"
 
 /* Has the library hooked once `created`, its module, has run. False with an exception set. */
 bool module_hook_later(enum library library, PyObject *created);

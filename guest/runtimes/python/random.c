@@ -2,9 +2,9 @@
  * Every generator of `random` and `tempfile` is a _random.Random, and gets its state through that
  * type's `seed` or `setstate`. One that was last seeded with None is listed, and no other.
  */
-#include "runtimes/python/random.h"
+#include "guest/runtimes/python/random.h"
 
-#include "runtimes/python/types.h"
+#include "guest/runtimes/python/types.h"
 
 enum { STATE_WORDS = 624, STATE_BYTES = 4 * STATE_WORDS, UNTESTED = 0, FAILED = -1 };
 

@@ -1,4 +1,4 @@
-#include "runtimes/python/types.h"
+#include "guest/runtimes/python/types.h"
 
 /* Python refuses to change a compiled type by a flag alone, so that is set aside for the call. */
 bool types_patch(PyObject *type, const char *name, PyObject *value)

@@ -2,8 +2,8 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "config/home.h"
 #include "mcp/workspace/walk.h"
-#include "store/home.h"
 
 #include <archive.h>
 #include <archive_entry.h>

@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/filter.h"
 #include "base/lock.h"
-#include "store/home.h"
+#include "config/home.h"
 
 #include <fcntl.h>
 #include <linux/openat2.h>

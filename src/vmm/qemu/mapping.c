@@ -1,9 +1,9 @@
 #include "vmm/qemu/mapping.h"
 
+#include "base/embedded.h"
 #include "base/file.h"
 #include "base/io.h"
 #include "base/socket.h"
-#include "image/embedded.h"
 #include "vmm/backend.h"
 #include "vmm/changed_pages.h"
 #include "vmm/qemu/command_line.h"

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "store/memory_run.h"
+#include "memory/memory_run.h"
 
 #define MAPPER_NAME "ramet-mapper"
 

@@ -1,0 +1,114 @@
+#!/usr/bin/env python3
+"""Checks that each folder of src uses only those before it, and that no modules form a cycle.
+
+A module is a .c file with the header of the same name. One module uses another if it includes that
+header, or if its object file needs a symbol that the other defines. The argument is a build folder
+in which everything has been compiled.
+"""
+
+import graphlib
+import json
+import re
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+# For each module, the modules that it uses, each with the header or symbol that shows it.
+Uses = dict[str, dict[str, str]]
+
+
+def module_of(path: Path) -> str:
+    return str(path.resolve().relative_to(ROOT).with_suffix(""))
+
+
+def folder_order() -> list[str]:
+    """The folders that src/meson.build takes sources from, with the API's parts in their order."""
+    listed = (ROOT / "src/meson.build").read_text().partition("sources = []")[2]
+    return ["src/" + name for name in re.findall(r"^subdir\('(.+)'\)", listed, re.MULTILINE)]
+
+
+def add_includes(uses: Uses) -> None:
+    for path in sorted([*ROOT.glob("src/**/*.[ch]"), *ROOT.glob("guest/**/*.[ch]")]):
+        for name in re.findall(r'^#include "(.+)"', path.read_text(), re.MULTILINE):
+            for base in (path.parent, ROOT / "src", ROOT / "guest"):
+                if (base / name).exists():
+                    uses[module_of(path)].setdefault(module_of(base / name), name)
+                    break
+
+
+def add_symbols(uses: Uses, build: Path) -> None:
+    needs: list[tuple[str, str]] = []
+    definitions: dict[str, set[str]] = defaultdict(set)
+    for unit in json.loads((build / "compile_commands.json").read_text()):
+        module = module_of(build / unit["file"]) if "deps/" not in unit["file"] else ""
+        if not module.startswith(("src/", "guest/")):
+            continue
+        command = ["nm", "--extern-only", "--portability", build / unit["output"]]
+        for line in subprocess.check_output(command, text=True).splitlines():
+            symbol, kind = line.split()[:2]
+            if kind == "U":
+                needs.append((module, symbol))
+            else:
+                definitions[symbol].add(module)
+
+    for module, symbol in needs:
+        for definer in definitions[symbol]:
+            if program_of(definer) == program_of(module):
+                uses[module].setdefault(definer, symbol)
+
+
+def program_of(module: str) -> str:
+    """Separate programs may define the same symbol."""
+    programs = ("guest/agent/", "guest/runtimes/", "src/net/stack/", "src/vmm/qemu/mapper/")
+    return next((program for program in programs if module.startswith(program)), "src/")
+
+
+def upward_uses(uses: Uses, order: list[str]) -> list[str]:
+    def rank(module: str) -> int:
+        ranks = [i for i, folder in enumerate(order) if module.startswith(folder + "/")]
+        return ranks[0] if ranks else len(order)
+
+    faults = [
+        f"{module} is in no folder that src/meson.build lists"
+        for module in uses
+        if module.startswith("src/") and rank(module) == len(order)
+    ]
+    return faults + [
+        f"{module} uses {used} ({why}), whose folder comes later"
+        for module in uses
+        for used, why in uses[module].items()
+        if rank(used) > rank(module)
+    ]
+
+
+def cycles(uses: Uses) -> list[str]:
+    graph = {module: set(used) - {module} for module, used in uses.items()}
+    faults = []
+    while True:
+        try:
+            graphlib.TopologicalSorter(graph).prepare()
+            return faults
+        except graphlib.CycleError as error:
+            cycle = error.args[1][::-1]
+        steps = [
+            f"{used} ({uses[user][used]})" for user, used in zip(cycle, cycle[1:], strict=False)
+        ]
+        faults.append("cycle: " + " -> ".join([cycle[0], *steps]))
+        graph[cycle[0]].remove(cycle[1])
+
+
+def main() -> int:
+    uses: Uses = defaultdict(dict)
+    add_includes(uses)
+    add_symbols(uses, Path(sys.argv[1]))
+    faults = upward_uses(uses, folder_order()) + cycles(uses)
+    for fault in faults:
+        print(fault, file=sys.stderr)
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

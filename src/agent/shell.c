@@ -1,0 +1,60 @@
+#include "agent/shell.h"
+
+#include "artifacts/library.h"
+
+#define PATH_SCRIPT "/run/ramet/runtime/path.sh"
+
+static const char *last_value(const char *const *environment, const char *prefix)
+{
+    const char *value = NULL;
+
+    for (; environment && *environment; environment++)
+        if (g_str_has_prefix(*environment, prefix))
+            value = *environment + strlen(prefix);
+    return value;
+}
+
+/* Ours come first, since the last of them may be shown. */
+static int start_bash(struct agent_conn *agent, struct command_spec spec, struct command *out,
+                      struct error *err)
+{
+    const char *path = last_value(spec.environment, "PATH=");
+    g_autofree char *kept = g_strconcat("RAMET_PATH=", path, NULL);
+    g_autoptr(GPtrArray) environment = g_ptr_array_new();
+
+    if (path && strcmp(path, BASE_PATH) != 0 && strcmp(spec.argv[2], "-c") == 0 &&
+        !last_value(spec.environment, "BASH_ENV=")) {
+        g_ptr_array_add(environment, kept);
+        g_ptr_array_add(environment, "BASH_ENV=" PATH_SCRIPT);
+        for (const char *const *entry = spec.environment; *entry; entry++)
+            g_ptr_array_add(environment, (char *)*entry);
+        g_ptr_array_add(environment, NULL);
+        spec.environment = (const char *const *)environment->pdata;
+    }
+    return command_start(agent, &spec, out, err);
+}
+
+int shell_start(struct agent_conn *agent, const struct command_spec *spec, struct command *out,
+                struct error *err)
+{
+    const char *const *argv = spec->argv;
+    guint count = g_strv_length((char **)argv);
+    bool runs = count == 4 && strcmp(argv[1], "-l") == 0 && strcmp(argv[2], "-c") == 0;
+    bool talks = count == 3 && strcmp(argv[1], "-i") == 0 && strcmp(argv[2], "-l") == 0;
+    struct command_spec plain = *spec;
+
+    if (strcmp(argv[0], "/bin/bash") != 0 || (!runs && !talks))
+        return command_start(agent, spec, out, err);
+    if (start_bash(agent, *spec, out, err) == 0)
+        return 0;
+    if (err->kind != ERROR_NO_PROGRAM)
+        return -1;
+
+    const char *const fallback[] = { "/bin/sh", runs ? "-c" : "-i", argv[3], NULL };
+    plain.argv = fallback;
+    if (command_start(agent, &plain, out, err) == 0)
+        return 0;
+    return err->kind == ERROR_NO_PROGRAM
+               ? error_set(err, ERROR_NO_PROGRAM, "the image has neither /bin/bash nor /bin/sh")
+               : -1;
+}

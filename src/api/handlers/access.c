@@ -1,0 +1,242 @@
+#include "api/handlers/access.h"
+
+#include "base/socket.h"
+#include "base/text.h"
+#include "daemon/routes.h"
+#include "sandbox/lifecycle.h"
+#include "template/interpreter.h"
+
+enum { AGENT_PORT = 49983 }; /* where E2B's clients look for the guest's daemon */
+enum { TICKET_LIFE_S = 24 * 3600 };
+
+int access_check_node(const struct request *request, struct error *err)
+{
+    if (digest_secret_matches(request_header(request, PEER_KEY_HEADER),
+                              request->service->cluster->keys.peer.hex))
+        return 0;
+    return error_set(err, ERROR_UNAUTHENTICATED, "this port is for the cluster's nodes alone");
+}
+
+int access_check_key(const struct request *request, const char *api_key, struct error *err)
+{
+    static const char bearer[] = "Bearer ";
+    const char *key = request_header(request, "x-api-key");
+    const char *authorization = request_header(request, MHD_HTTP_HEADER_AUTHORIZATION);
+
+    if (!key && authorization && g_ascii_strncasecmp(authorization, bearer, strlen(bearer)) == 0)
+        key = authorization + strlen(bearer);
+    if (!api_key || request->from_node || digest_secret_matches(key, api_key))
+        return 0;
+    return error_set(err, ERROR_UNAUTHENTICATED,
+                     "x-api-key is missing or wrong; the key is in the file " HOME_API_KEY
+                     " in the daemon's RAMET_HOME");
+}
+
+int access_require_local(const struct request *request, const char *what, struct error *err)
+{
+    if (request->local)
+        return 0;
+    return error_set(err, ERROR_UNSUPPORTED, "%s on the daemon's host, over its Unix socket", what);
+}
+
+static struct digest sign_ticket(const struct service *service, const char *subject,
+                                 int64_t expiry_s)
+{
+    g_autofree char *text = g_strdup_printf("%ld %s", expiry_s, subject);
+    blake3_hasher hasher;
+
+    blake3_hasher_init_keyed(&hasher, service->ticket_key);
+    blake3_hasher_update(&hasher, text, strlen(text));
+    return digest_finish(&hasher);
+}
+
+char *access_make_ticket(const struct service *service, const char *subject)
+{
+    int64_t expiry_s = clock_wall_ms() / 1000 + TICKET_LIFE_S;
+
+    return g_strdup_printf("expires=%ld&ticket=%s", expiry_s,
+                           sign_ticket(service, subject, expiry_s).hex);
+}
+
+int access_check_ticket(struct request *request, struct error *err)
+{
+    int64_t expiry_s = g_ascii_strtoll(request_query(request, "expires", ""), NULL, 10);
+
+    if (expiry_s < clock_wall_ms() / 1000 ||
+        !digest_secret_matches(request_query(request, "ticket", NULL),
+                               sign_ticket(request->service, request->parameter, expiry_s).hex))
+        return error_set(
+            err, ERROR_UNAUTHENTICATED,
+            "the URL was changed, or has expired, or is from before the daemon started");
+    request->client_conn->trusted = true;
+    return 0;
+}
+
+/* By E2B's headers, or else by a host name of the form PORT-ID.DOMAIN. */
+int access_read_destination(struct request *request, struct error *err)
+{
+    const char *host = request_header(request, MHD_HTTP_HEADER_HOST);
+    const char *id = request_header(request, "e2b-sandbox-id");
+    const char *port = request_header(request, "e2b-sandbox-port");
+    g_autofree char *label = host ? g_ascii_strdown(host, (gssize)strcspn(host, ".:")) : NULL;
+    char *dash = label ? label + strspn(label, G_CSET_DIGITS) : NULL;
+    int64_t number = AGENT_PORT;
+
+    if (!id && dash && dash > label && *dash == '-' && strlen(dash + 1) == SANDBOX_ID_LENGTH) {
+        *dash = '\0';
+        port = label;
+        id = dash + 1;
+    }
+    request->sandbox_id = g_strdup(id);
+    if (id && port && text_parse_count(port, 1, PORT_MAX, &number, err) < 0)
+        return error_wrap(err, "the sandbox's port");
+    request->guest_port = number == AGENT_PORT ? 0 : (int)number;
+    return 0;
+}
+
+static int authorise_traffic(const struct request *request, struct error *err)
+{
+    AUTO_JSON *network = network_document(request->sandbox->network);
+    /* That one runs whatever it is sent, so it is never public. */
+    bool interpreter = interpreter_serves(&request->sandbox->spec, request->guest_port);
+
+    if ((json_get_flag(network, "public_traffic") && !interpreter) ||
+        sandbox_accepts_traffic_token(request->sandbox,
+                                      request_header(request, TRAFFIC_TOKEN_HEADER)))
+        return 0;
+    return error_set(err, ERROR_UNAUTHENTICATED,
+                     TRAFFIC_TOKEN_HEADER
+                     " is not this sandbox's; each sandbox and each fork has its own");
+}
+
+/* What E2B's clients sign, up to the place where the sandbox's token goes. */
+static char *signed_prefix(struct request *request)
+{
+    return g_strjoin(":", request_query(request, "path", ""),
+                     strcmp(request->method, "GET") == 0 ? "read" : "write",
+                     request_query(request, "username", ""), "", NULL);
+}
+
+static bool signature_fits(struct sandbox *sandbox, const char *prefix, const char *expiry,
+                           const char *signature)
+{
+    g_autofree char *token = sandbox_token(sandbox);
+    g_autofree char *text = g_strconcat(prefix, token, expiry ? ":" : "", expiry, NULL);
+    g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_SHA256);
+    uint8_t digest[32];
+    gsize size = sizeof(digest);
+
+    g_checksum_update(checksum, (const guchar *)text, -1);
+    g_checksum_get_digest(checksum, digest, &size);
+
+    g_autofree char *encoded = g_base64_encode(digest, size);
+    g_autofree char *expected = g_strdup_printf("v1_%.*s", (int)strcspn(encoded, "="), encoded);
+    return *token && digest_secret_matches(signature, expected);
+}
+
+static const char *signature_of(struct request *request)
+{
+    return strcmp(request->route->pattern, "/files") == 0
+               ? request_query(request, "signature", NULL)
+               : NULL;
+}
+
+static struct sandbox *signer_among(struct request *request, const GPtrArray *sandboxes,
+                                    const char *signature)
+{
+    const char *expiry = request_query(request, "signature_expiration", NULL);
+    g_autofree char *prefix = signed_prefix(request);
+
+    for (guint i = 0; sandboxes && i < sandboxes->len; i++) {
+        struct sandbox *sandbox = sandboxes->pdata[i];
+
+        if ((!request->sandbox_id || strcmp(request->sandbox_id, sandbox->id) == 0) &&
+            signature_fits(sandbox, prefix, expiry, signature))
+            return sandbox;
+    }
+    return NULL;
+}
+
+char *access_find_signer_anywhere(struct request *request)
+{
+    const char *signature = signature_of(request);
+    g_autoptr(GPtrArray) here = signature ? sandbox_table_list(request->host->sandboxes) : NULL;
+
+    if (!signature || signer_among(request, here, signature))
+        return NULL;
+
+    g_autoptr(GPtrArray) all = listing_shared(request);
+    const struct sandbox *signer = signer_among(request, all, signature);
+    return signer ? g_strdup(signer->id) : NULL;
+}
+
+/* A signed URL names no sandbox. Each has a token of its own, so the signature does. */
+static int find_signer(struct request *request, const char *signature, struct error *err)
+{
+    const char *expiry = request_query(request, "signature_expiration", NULL);
+    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(request->host->sandboxes);
+    gint64 expiry_s = G_MAXINT64;
+
+    if (expiry && !g_ascii_string_to_signed(expiry, 10, G_MININT64, G_MAXINT64, &expiry_s, NULL))
+        return error_set(err, ERROR_INVALID, "signature_expiration must be in Unix seconds");
+    /* Or one signature would also fit a shorter path, with the rest of it as the user. */
+    if (strchr(request_query(request, "username", ""), ':'))
+        return error_set(err, ERROR_INVALID, "the username of a signed URL may not hold a colon");
+
+    struct sandbox *signer = signer_among(request, sandboxes, signature);
+    request->sandbox = signer ? sandbox_ref(signer) : NULL;
+    if (!signer)
+        return error_set(
+            err, ERROR_UNAUTHENTICATED,
+            "the signature fits no sandbox: the URL was changed, or its sandbox is gone");
+    return expiry_s < clock_wall_ms() / 1000
+               ? error_set(err, ERROR_UNAUTHENTICATED, SIGNATURE_EXPIRED)
+               : 0;
+}
+
+/* By whole id only: before the token is checked, names and prefixes would be an oracle. */
+static int find_by_id(struct request *request, struct error *err)
+{
+    const char *id = request->sandbox_id;
+
+    if (!id)
+        return error_set(err, ERROR_INVALID, "the header e2b-sandbox-id is missing");
+    request->sandbox = sandbox_table_find(request->host->sandboxes, id, err);
+    if (!request->sandbox || strcmp(request->sandbox->id, id) != 0)
+        return error_set(err, ERROR_NOT_RUNNING, "sandbox '%.100s' was not found", id);
+    return 0;
+}
+
+static int authorise_token(const struct request *request, struct error *err)
+{
+    if (sandbox_accepts_token(request->sandbox, request_header(request, "x-access-token")))
+        return 0;
+    return error_set(
+        err, ERROR_UNAUTHENTICATED,
+        "x-access-token is not this sandbox's; each sandbox and each fork has its own");
+}
+
+int access_open_sandbox(struct request *request, struct error *err)
+{
+    const char *pattern = request->route->pattern;
+    const char *signature = signature_of(request);
+    bool health = strcmp(pattern, "/health") == 0;
+    struct error refusal;
+
+    if (health && !request->sandbox_id)
+        return 0;
+    if ((signature ? find_signer(request, signature, err) : find_by_id(request, err)) < 0)
+        return -1;
+
+    bool allowed =
+        health || signature ||
+        (request->guest_port ? authorise_traffic : authorise_token)(request, &refusal) == 0;
+    if (allowed && !health && lifecycle_wake(request->host, request->sandbox, err) < 0)
+        return -1;
+    /* One that has ended has no token left, and its end is the better explanation. */
+    request->agent = sandbox_agent(request->sandbox, err);
+    if (request->agent && !allowed)
+        *err = refusal;
+    request->client_conn->trusted |= request->agent && allowed && !health;
+    return request->agent && allowed ? 0 : -1;
+}

@@ -1,0 +1,157 @@
+/* The routes under /ramet/v1 that concern the host and not one sandbox. */
+#include "api/cluster/forks.h"
+#include "api/handlers/access.h"
+#include "api/http/job.h"
+#include "artifacts/library.h"
+#include "audit/audit.h"
+#include "audit/doctor.h"
+#include "daemon/endpoints.h"
+#include "daemon/routes.h"
+#include "sandbox/lifecycle.h"
+#include "template/interpreter.h"
+
+int handle_version(struct request *request, struct error *err)
+{
+    (void)err;
+    return reply_json(request, MHD_HTTP_OK,
+                      json_pack("{s:s, s:i}", "version", RAMET_VERSION, "pid", getpid()));
+}
+
+int handle_doctor(struct request *request, struct error *err)
+{
+    (void)err;
+    return reply_json(request, MHD_HTTP_OK,
+                      doctor_run(request->host, request_query(request, "vmm", NULL),
+                                 request_query(request, "accel", NULL)));
+}
+
+static json_t *run_setup(const struct request *request, const struct progress *progress,
+                         struct error *err)
+{
+    bool refresh = false;
+    bool interpreter = false;
+
+    if (json_field_flag(request->json, "refresh", &refresh, err) < 0 ||
+        json_field_flag(request->json, "code_interpreter", &interpreter, err) < 0 ||
+        library_setup(request->host, refresh, progress, err) < 0 ||
+        (interpreter && interpreter_setup(request->host, refresh, progress, err) < 0))
+        return NULL;
+
+    AUTO_JSON *kernel = library_find_kernel(request->host, NULL, err);
+    return kernel ? json_pack("{s:s, s:s, s:s*}", "kernel", json_get_text(kernel, "name"), "image",
+                              DEFAULT_IMAGE, "template", interpreter ? INTERPRETER_TEMPLATE : NULL)
+                  : NULL;
+}
+
+int handle_setup(struct request *request, struct error *err)
+{
+    return job_reply(request, run_setup, err);
+}
+
+static json_t *run_audit(const struct request *request, const struct progress *progress,
+                         struct error *err)
+{
+    struct spec_request spec = { .from = DEFAULT_IMAGE };
+    const json_t *body = request->json;
+    int64_t count = AUDIT_DEFAULT_CHILDREN;
+
+    if (json_field_text(body, "from", &spec.from, err) < 0 ||
+        json_field_text(body, "kernel", &spec.kernel, err) < 0 ||
+        json_field_text(body, "vmm", &spec.vmm, err) < 0 ||
+        json_field_text(body, "accel", &spec.accel, err) < 0 ||
+        json_field_int(body, "count", AUDIT_MIN_CHILDREN, FORK_MAX_CHILDREN, &count, err) < 0)
+        return NULL;
+    return forks_audit(request, &spec, (int)count, progress, err);
+}
+
+int handle_audit(struct request *request, struct error *err)
+{
+    return job_reply(request, run_audit, err);
+}
+
+static json_t *run_kernel_add(const struct request *request, const struct progress *progress,
+                              struct error *err)
+{
+    struct kernel_request kernel = { .path = "" };
+    const json_t *body = request->json;
+
+    if (json_field_text(body, "path", &kernel.path, err) < 0 ||
+        json_field_text(body, "modules", &kernel.modules, err) < 0 ||
+        json_field_text(body, "name", &kernel.name, err) < 0 ||
+        json_field_flag(body, "replace", &kernel.replace, err) < 0 ||
+        json_field_flag(body, "default", &kernel.make_default, err) < 0)
+        return NULL;
+    if (kernel.path[0] != '/' || (kernel.modules && kernel.modules[0] != '/')) {
+        error_set(err, ERROR_INVALID, "path and modules must be absolute paths");
+        return NULL;
+    }
+    return library_add_kernel(request->host, &kernel, progress, err);
+}
+
+int handle_kernel_add(struct request *request, struct error *err)
+{
+    if (access_require_local(request, "a kernel can only be added", err) < 0)
+        return -1;
+    return job_reply(request, run_kernel_add, err);
+}
+
+int handle_kernel_list(struct request *request, struct error *err)
+{
+    json_t *kernels = library_list_kernels(request->host, err);
+
+    return kernels ? reply_json(request, MHD_HTTP_OK, kernels) : -1;
+}
+
+int handle_kernel_remove(struct request *request, struct error *err)
+{
+    if (library_remove_kernel(request->host, request->parameter, err) < 0)
+        return -1;
+    return reply_empty(request, MHD_HTTP_NO_CONTENT);
+}
+
+int handle_loopback_open(struct request *request, struct error *err)
+{
+    json_t *port = access_require_local(request, "a port can only be opened", err) < 0
+                       ? NULL
+                       : endpoints_open_loopback(request->service->endpoints, err);
+
+    return port ? reply_json(request, MHD_HTTP_OK, port) : -1;
+}
+
+int handle_loopback_close(struct request *request, struct error *err)
+{
+    if (access_require_local(request, "a port can only be closed", err) < 0 ||
+        endpoints_close_loopback(request->service->endpoints, err) < 0)
+        return -1;
+    return reply_empty(request, MHD_HTTP_NO_CONTENT);
+}
+
+int handle_shutdown(struct request *request, struct error *err)
+{
+    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(request->host->sandboxes);
+    bool kill = false;
+    bool pause = false;
+    int running = 0;
+
+    if (json_field_flag(request->json, "kill", &kill, err) < 0 ||
+        json_field_flag(request->json, "pause", &pause, err) < 0)
+        return -1;
+    if (kill && pause)
+        return error_set(err, ERROR_INVALID, "choose either kill or pause");
+    for (guint i = 0; i < sandboxes->len; i++) {
+        struct sandbox *sandbox = sandboxes->pdata[i];
+        enum sandbox_state state = sandbox_state(sandbox);
+        bool counts = state == SANDBOX_RUNNING && (kill || !sandbox->bound);
+
+        running += counts;
+        if (kill && state != SANDBOX_PAUSED)
+            lifecycle_remove(request->host, sandbox, "the daemon was shut down");
+        if (pause && counts && lifecycle_pause(request->host, sandbox, true, err) < 0)
+            return error_wrap(err, "the daemon runs on");
+    }
+    request->stop_daemon = true;
+    return reply_json(request, MHD_HTTP_OK,
+                      json_pack("{s:i, s:i, s:i, s:i}", "running", kill || pause ? 0 : running,
+                                "paused", pause ? running : 0, "killed", kill ? running : 0, "pid",
+                                getpid()));
+}

@@ -1,0 +1,128 @@
+#include "api/handlers/guest_port.h"
+
+#include "agent/port.h"
+#include "api/handlers/views.h"
+#include "api/http/proxy.h"
+#include "base/text.h"
+#include "daemon/routes.h"
+#include "template/interpreter.h"
+
+struct to_guest {
+    struct transport transport;
+    struct command port;
+};
+
+static struct command *port_of(struct transport *transport)
+{
+    return &((struct to_guest *)transport)->port;
+}
+
+static int send_on(struct transport *transport, const void *data, size_t size, struct error *err)
+{
+    const struct request *request = transport->request;
+
+    if (command_write(request->agent, port_of(transport)->pid, data, size, request->socket, err) ==
+        0)
+        return 0;
+    return err->kind == ERROR_CONFLICT || err->kind == ERROR_NOT_FOUND ? 1 : -1;
+}
+
+static int receive_more(struct transport *transport, struct error *err)
+{
+    if (port_of(transport)->ended)
+        return 0;
+    return port_read(port_of(transport), transport->request->socket, transport->input, err) < 0 ? -1
+                                                                                                : 1;
+}
+
+static void relay(struct transport *transport, int fd)
+{
+    port_relay(port_of(transport), transport->input, fd);
+}
+
+static int explain_nonsense(struct transport *transport, struct error *err)
+{
+    return error_set(err, ERROR_NOT_RUNNING, "the server on port %d gave no proper HTTP response",
+                     transport->request->guest_port);
+}
+
+static void close_port(struct transport *transport, bool whole)
+{
+    (void)whole;
+    command_clear(port_of(transport));
+    g_free(transport);
+}
+
+/* The code interpreter was started in the template, before the sandbox had its variables. */
+static void add_environment(GString *head, const struct sandbox *sandbox)
+{
+    AUTO_JSON *variables = view_variables(sandbox);
+
+    json_object_update(variables, sandbox->spec.env);
+
+    g_autofree char *text = json_encode(variables, JSON_COMPACT);
+    g_autofree char *encoded = g_base64_encode((const guchar *)text, strlen(text));
+    g_string_append_printf(head, "Ramet-Environment: %s\r\n", encoded);
+}
+
+static int open_port(struct request *request, int port, struct error *err)
+{
+    struct to_guest *guest = g_new0(struct to_guest, 1);
+
+    guest->transport = (struct transport){ .send = send_on,
+                                           .receive = receive_more,
+                                           .relay = relay,
+                                           .explain_nonsense = explain_nonsense,
+                                           .close = close_port };
+    proxy_open(request, &guest->transport);
+    if (sandbox_require_network(request->sandbox, err) < 0)
+        return -1;
+    return port_open(request->agent, port, request->socket, &guest->port, guest->transport.input,
+                     err);
+}
+
+int handle_peer_port(struct request *request, struct error *err)
+{
+    int64_t port;
+
+    if (!request_sandbox(request, err) ||
+        text_parse_count(request->second_parameter, 1, PORT_MAX, &port, err) < 0)
+        return -1;
+    request->agent = sandbox_agent(request->sandbox, err);
+    if (!request->agent || open_port(request, (int)port, err) < 0)
+        return -1;
+    proxy_switch(request);
+    return 0;
+}
+
+static int begin(struct request *request, struct error *err)
+{
+    /* ramet's own secrets are not the guest's business. */
+    static const char *const withheld[] = { "x-api-key", "x-access-token", TRAFFIC_TOKEN_HEADER,
+                                            NULL };
+
+    if (request->proxy)
+        return 0;
+
+    g_autoptr(GString) head = proxy_head(request, withheld);
+    if (interpreter_serves(&request->sandbox->spec, request->guest_port))
+        add_environment(head, request->sandbox);
+    return open_port(request, request->guest_port, err) < 0
+               ? -1
+               : proxy_begin(request, head, NULL, false, err);
+}
+
+static int receive(struct request *request, const void *data, size_t size, struct error *err)
+{
+    return begin(request, err) < 0 ? -1 : proxy_receive(request, data, size, err);
+}
+
+static int handle(struct request *request, struct error *err)
+{
+    if (begin(request, err) < 0 || proxy_await(request, err) < 0)
+        return -1;
+    proxy_reply(request);
+    return 0;
+}
+
+const struct route guest_port_route = { "*", "a guest's port", PLANE_DATA, handle, receive };

@@ -1,0 +1,7 @@
+/* Requests for a server inside a guest, chosen by E2B's headers or host names, and passed through.
+ */
+#pragma once
+
+#include "api/http/request.h"
+
+extern const struct route guest_port_route;

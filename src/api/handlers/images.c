@@ -1,0 +1,94 @@
+/* The routes under /ramet/v1/images. */
+#include "api/handlers/access.h"
+#include "api/http/job.h"
+#include "api/http/spool.h"
+#include "artifacts/image_import.h"
+#include "artifacts/library.h"
+#include "daemon/routes.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+int handle_image_list(struct request *request, struct error *err)
+{
+    json_t *images = library_list_images(request->host, err);
+
+    return images ? reply_json(request, MHD_HTTP_OK, images) : -1;
+}
+
+int handle_image_remove(struct request *request, struct error *err)
+{
+    if (library_remove_image(request->host, request->parameter, err) < 0)
+        return -1;
+    return reply_empty(request, MHD_HTTP_NO_CONTENT);
+}
+
+static int read_import(const json_t *body, struct image_request *image, struct error *err)
+{
+    json_t *login = NULL;
+
+    if (json_field_text(body, "reference", &image->reference, err) < 0 ||
+        json_field_text(body, "path", &image->path, err) < 0 ||
+        json_field_text(body, "choice", &image->choice, err) < 0 ||
+        json_field_text(body, "name", &image->name, err) < 0 ||
+        json_field_text(body, "authorities", &image->authorities, err) < 0 ||
+        json_field_flag(body, "replace", &image->replace, err) < 0 ||
+        json_field_flag(body, "if_missing", &image->only_for_use, err) < 0 ||
+        json_field_map(body, "login", &login, err) < 0)
+        return -1;
+    image->login = login;
+    image->only_for_use &= image->reference && !image->name;
+    return 0;
+}
+
+/* O_NONBLOCK, since opening a FIFO would wait for its writer. */
+static int open_path(const char *path, struct error *err)
+{
+    AUTO(closep) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat status;
+
+    if (fd < 0 || fstat(fd, &status) < 0) {
+        error_sys(err, errno, "open %s", path);
+        return error_as(err, ERROR_NOT_FOUND);
+    }
+    if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
+        return error_set(err, ERROR_INVALID, "%s is neither a file nor a folder", path);
+    return take_fd(&fd);
+}
+
+static json_t *run_import(const struct request *request, const struct progress *progress,
+                          struct error *err)
+{
+    struct image_request image = { 0 };
+
+    if (read_import(request->json, &image, err) < 0)
+        return NULL;
+
+    AUTO(closep) int file = image.path ? open_path(image.path, err) : -1;
+    image.fd = request->spool ? request->spool->fd : file;
+    return image.path && file < 0 ? NULL : images_import(request->host, &image, progress, err);
+}
+
+int handle_image_import(struct request *request, struct error *err)
+{
+    struct image_request image = { 0 };
+
+    if (read_import(request->json, &image, err) < 0 ||
+        (image.path && access_require_local(request, "a path can only be imported", err) < 0))
+        return -1;
+    if (!image.path == !image.reference || (image.path && image.path[0] != '/'))
+        return error_set(err, ERROR_INVALID, "give either a reference or an absolute path");
+    return job_reply(request, run_import, err);
+}
+
+int handle_image_upload(struct request *request, struct error *err)
+{
+    if (!request->spool)
+        return error_set(err, ERROR_INVALID, "import the image: it is empty");
+    json_object_update_new(request->json,
+                           json_pack("{s:o, s:o, s:b}", "name",
+                                     json_text(request_query(request, "name", NULL)), "choice",
+                                     json_text(request_query(request, "choice", NULL)), "replace",
+                                     request_query_flag(request, "replace")));
+    return job_reply(request, run_import, err);
+}

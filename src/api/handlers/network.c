@@ -1,0 +1,130 @@
+#include "api/handlers/network.h"
+
+#include "agent/port.h"
+#include "base/text.h"
+#include "daemon/routes.h"
+#include "sandbox/forwards.h"
+#include "sandbox/lifecycle.h"
+
+#define EVERYTHING "0.0.0.0/0"
+
+/* Silence would let a caller believe in a rule that is not in force. */
+static int refuse_others(json_t *rules, struct error *err)
+{
+    static const char *const known[] = {
+        "allowOut", "denyOut", "allowPublicTraffic", "allow_internet_access", "ramet", NULL
+    };
+    const char *key;
+    json_t *value;
+
+    json_object_foreach (rules, key, value) {
+        /* A server on a guest's loopback is always reached, so there it is false that asks. */
+        bool asks = strcmp(key, "exposeLocalhostPorts") == 0
+                        ? json_is_false(value)
+                        : json_is_true(value) || json_string_length(value) ||
+                              json_array_size(value) || json_object_size(value);
+
+        if (asks && !g_strv_contains(known, key))
+            return error_set(err, ERROR_UNSUPPORTED, "ramet does not support network.%.100s", key);
+    }
+    return 0;
+}
+
+/* Sets the mode and the rules of `document`. As at E2B, what is allowed wins. */
+static int read_rules(json_t *rules, const json_t *body, json_t *document, struct error *err)
+{
+    AUTO_JSON *deny = json_array();
+    json_t *allow = NULL;
+    json_t *denied = NULL;
+    bool is_public = true;
+
+    if (refuse_others(rules, err) < 0 ||
+        json_field_flag(body, "allow_internet_access", &is_public, err) < 0 ||
+        json_field_texts(rules, "allowOut", &allow, err) < 0 ||
+        json_field_texts(rules, "denyOut", &denied, err) < 0)
+        return -1;
+    for (size_t i = 0; i < json_array_size(denied); i++) {
+        if (strcmp(json_string_value(json_array_get(denied, i)), EVERYTHING) == 0)
+            is_public = false;
+        else
+            json_array_append(deny, json_array_get(denied, i));
+    }
+    return json_object_update_new(
+        document, json_pack("{s:s, s:o, s:O}", "mode", is_public ? "public" : "none", "allow",
+                            allow ? json_incref(allow) : json_array(), "deny", deny));
+}
+
+static int read_brokers(const json_t *body, json_t *document, struct error *err)
+{
+    json_t *brokers = NULL;
+    json_t *own = NULL;
+
+    if (json_field_object(body, "ramet", &own, err) < 0 ||
+        json_field_texts(own, "brokers", &brokers, err) < 0)
+        return -1;
+    return brokers ? json_object_set(document, "brokers", brokers) : 0;
+}
+
+json_t *network_from_create(const json_t *body, struct error *err)
+{
+    AUTO_JSON *document = json_object();
+    bool public_traffic = true;
+    json_t *rules = NULL;
+
+    if (json_field_object(body, "network", &rules, err) < 0 ||
+        read_rules(rules, body, document, err) < 0 ||
+        json_field_flag(rules, "allowPublicTraffic", &public_traffic, err) < 0)
+        return NULL;
+    json_object_update_new(document,
+                           json_pack("{s:[], s:b}", "brokers", "public_traffic", public_traffic));
+    return read_brokers(body, document, err) < 0 ? NULL : TAKE(document);
+}
+
+int handle_network(struct request *request, struct error *err)
+{
+    AUTO_JSON *changes = json_object();
+
+    if (!request_sandbox(request, err) ||
+        read_rules(request->json, request->json, changes, err) < 0 ||
+        read_brokers(request->json, changes, err) < 0 ||
+        lifecycle_set_network(request->host, request->sandbox, changes, err) < 0)
+        return -1;
+    return reply_empty(request, MHD_HTTP_NO_CONTENT);
+}
+
+int handle_egress(struct request *request, struct error *err)
+{
+    if (!request_sandbox(request, err))
+        return -1;
+    return reply_json(request, MHD_HTTP_OK, network_record(request->sandbox->network));
+}
+
+int handle_port_open(struct request *request, struct error *err)
+{
+    int64_t port = 0;
+    int64_t host_port = 0;
+
+    if (!request_sandbox(request, err) ||
+        json_field_int(request->json, "port", 1, PORT_MAX, &port, err) < 0 ||
+        json_field_int(request->json, "host_port", 0, PORT_MAX, &host_port, err) < 0)
+        return -1;
+    if (!port)
+        return error_set(err, ERROR_INVALID, "port is required");
+    if (sandbox_require_network(request->sandbox, err) < 0)
+        return -1;
+
+    json_t *forward = forwards_open(request->sandbox, (int)port, (int)host_port, err);
+    return forward ? reply_json(request, MHD_HTTP_OK, forward) : -1;
+}
+
+int handle_port_close(struct request *request, struct error *err)
+{
+    int64_t port;
+
+    if (!request_sandbox(request, err) ||
+        text_parse_count(request_query(request, "port", ""), 1, PORT_MAX, &port, err) < 0)
+        return -1;
+    if (!forwards_close(request->sandbox, (int)port))
+        return error_set(err, ERROR_NOT_FOUND, "port %ld is not forwarded", port);
+    return reply_empty(request, MHD_HTTP_NO_CONTENT);
+}

@@ -1,0 +1,7 @@
+/* A sandbox's network, in E2B's terms and in ramet's. */
+#pragma once
+
+#include "api/http/request.h"
+
+/* The policy that the body of a create asks for. */
+json_t *network_from_create(const json_t *body, struct error *err);

@@ -1,0 +1,22 @@
+/* Sandboxes in E2B's shapes. Each has ramet's own description under "ramet". */
+#pragma once
+
+#include "api/http/request.h"
+
+/* What create, connect and fork return. It holds the access token. */
+json_t *view_sandbox(const struct request *request, struct sandbox *sandbox);
+
+/* What list returns. It holds no token. */
+json_t *view_info(struct sandbox *sandbox);
+
+/* Whether the query's `state` list takes in this view. E2B's clients know only two states. */
+bool view_state_wanted(struct request *request, const json_t *view);
+
+/* Adds its tokens, and the domain under which this client reaches its ports. */
+void view_add_access(const struct request *request, json_t *view, struct sandbox *sandbox);
+
+/* The domain alone. `view` may be NULL. */
+void view_add_domain(const struct request *request, json_t *view);
+
+/* What E2B tells a command about its sandbox. */
+json_t *view_variables(const struct sandbox *sandbox);

@@ -1,0 +1,13 @@
+/*
+ * Long work with progress. The reply is a line of JSON for each {"progress": TEXT}, and then one
+ * for {"result": ...} or {"error": ...}. A client that hangs up cancels the work where it can.
+ */
+#pragma once
+
+#include "api/http/request.h"
+
+/* `work` runs on a thread of its own, and may only read request->host, ->json and ->spool. */
+int job_reply(struct request *request,
+              json_t *(*work)(const struct request *request, const struct progress *progress,
+                              struct error *err),
+              struct error *err);

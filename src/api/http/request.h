@@ -1,0 +1,115 @@
+/* One HTTP request, as a route's handler sees it, and the ways to answer it. */
+#pragma once
+
+#include "api/http/service.h"
+#include "cluster/peer_conn.h"
+
+#include <microhttpd.h>
+
+#define TRAFFIC_TOKEN_HEADER "e2b-traffic-access-token"
+
+/* Decides how a request is authorised, how its body is read, and how errors are worded. */
+enum plane {
+    PLANE_CONTROL, /* the API key on TCP; JSON */
+    PLANE_TICKET,  /* a ticket in the query; any body */
+    PLANE_DATA,    /* one sandbox's token; any body */
+    PLANE_RPC,     /* the token; a unary Connect call */
+    PLANE_STREAM,  /* the token; a streaming Connect call */
+};
+
+struct request;
+
+struct route {
+    const char *method;
+    const char *pattern; /* two segments may be "*" */
+    enum plane plane;
+    /* Runs once the body has come. Answers through a reply_ function, or fails. */
+    int (*handle)(struct request *request, struct error *err);
+    /* If set, the body is streamed to this instead of being held. */
+    int (*receive)(struct request *request, const void *data, size_t size, struct error *err);
+};
+
+/* What lasts as long as a client's connection. */
+struct client_conn {
+    GPtrArray *bound; /* sandboxes that end with it */
+    struct peer_conns peer_conns;
+    bool over_limit;
+    bool trusted; /* it has shown a key or a token */
+};
+
+struct request {
+    struct service *service;
+    struct host *host;
+    struct client_conn *client_conn;
+    struct MHD_Connection *connection;
+    const struct route *route;
+    struct upgrades *upgrades;
+    const char *method;
+    char *target;            /* as it came, with its query */
+    char *sandbox_id;        /* on the data plane, from a header or the host name */
+    int guest_port;          /* 0 unless it is for a server in the guest */
+    int socket;              /* for noticing that the client has gone */
+    bool local;              /* it came over a Unix socket */
+    bool from_node;          /* it came over the link, from a node that has checked its key */
+    struct proxy *proxy;     /* set while it is being passed on */
+    char *parameter;         /* what "*" matched, decoded */
+    char *second_parameter;  /* and the next */
+    json_t *json;            /* the body; {} if there was none */
+    struct spool *spool;     /* or the body as a file */
+    struct sandbox *sandbox; /* on the data plane, with its link */
+    struct agent_conn *agent;
+
+    void *state; /* the handler's own */
+    void (*free_state)(void *state);
+    GPtrArray *strings;
+
+    unsigned status;
+    struct MHD_Response *response;
+    bool stop_daemon; /* once the response has gone out */
+};
+
+const char *request_header(const struct request *request, const char *name);
+
+/* Whether the client used TLS, as far as this daemon can tell. */
+bool request_is_secure(const struct request *request);
+
+/* A decoded query parameter, or `fallback`. The request owns the text. */
+const char *request_query(struct request *request, const char *name, const char *fallback);
+
+/* For a whole number in the query. A missing one leaves `*out` alone. */
+int request_query_int(struct request *request, const char *name, int64_t min, int64_t max,
+                      int64_t *out, struct error *err);
+bool request_query_flag(struct request *request, const char *name);
+
+/* Whom a Connect call works for: NULL with `err` set, or text that the request owns. */
+const char *request_user(struct request *request, struct error *err);
+
+/* How long a stream may be silent before its client wants a sign of life. */
+int64_t request_keepalive_ms(const struct request *request);
+
+/* How much a stream should take from a guest at once: less when there are many, to bound memory. */
+uint32_t request_read_bytes(const struct request *request);
+
+/* The sandbox that "*" names, or its stand-in. The request owns the reference. */
+struct sandbox *request_sandbox(struct request *request, struct error *err);
+
+/* Removes the sandbox when this request's connection closes. */
+void request_bind(struct request *request, struct sandbox *sandbox);
+
+/* Each returns 0. reply_json takes `body`, and reply_text `text`. */
+int reply_empty(struct request *request, unsigned status);
+int reply_json(struct request *request, unsigned status, json_t *body);
+int reply_text(struct request *request, const char *content_type, GString *text);
+
+/* After one of those. */
+void reply_header(struct request *request, const char *name, const char *value);
+
+enum { STREAM_MORE, STREAM_END, STREAM_ABORT };
+
+/* `next` may block. It appends to `out` and returns STREAM_*. It can use request->state. */
+int reply_stream(struct request *request, const char *content_type,
+                 int (*next)(struct request *request, GByteArray *out));
+
+/* Likewise, for a body whose size is known. */
+int reply_stream_of(struct request *request, uint64_t size, const char *content_type,
+                    int (*next)(struct request *request, GByteArray *out));

@@ -1,0 +1,25 @@
+/* What all of a daemon's listeners share. */
+#pragma once
+
+#include "sandbox/host.h"
+
+struct shared_listing {
+    atomic_int askers;
+    atomic_ulong begun;
+    GMutex lock;     /* held while one is made, and for the next */
+    GPtrArray *last; /* kept while there are askers */
+};
+
+struct service {
+    struct host *host;
+    struct cluster *cluster; /* NULL on a host of its own */
+    struct endpoints *endpoints;
+    struct metrics *metrics;
+    struct replies *replies;
+    struct builds *builds;
+    struct shared_listing listing;
+    uint8_t ticket_key[BLAKE3_KEY_LEN];
+    int stop; /* an eventfd, written when a client asks the daemon to end */
+    atomic_int connections;
+    atomic_int streams; /* replies that are being sent as they come */
+};

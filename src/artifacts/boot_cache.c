@@ -1,0 +1,188 @@
+#include "artifacts/boot_cache.h"
+
+#include "base/lock.h"
+#include "base/log.h"
+#include "vm/boot.h"
+#include "vm/snapshot_io.h"
+
+enum { MAX_BOOT_SNAPSHOTS = 16, TOUCH_INTERVAL_MS = 60 * 1000 };
+
+/* What a boot snapshot is of, and what it was made with. A change to `build` makes it stale. */
+struct key {
+    struct digest stage;
+    struct digest slot;
+    json_t *build;
+    char *purpose;
+};
+
+static void key_clear(struct key *key)
+{
+    json_decref(key->build);
+    g_free(key->purpose);
+}
+
+static struct digest digest_json(const json_t *value)
+{
+    g_autofree char *text =
+        value ? json_encode(value, JSON_COMPACT | JSON_SORT_KEYS) : g_strdup("");
+
+    return digest_of(text, strlen(text));
+}
+
+static int make_key(const struct host *host, const struct boot_request *request, struct key *key,
+                    struct error *err)
+{
+    const struct spec *spec = request->spec;
+    const struct machine *machine = &spec->machine;
+    g_autofree char *vmm = program_fingerprint(&machine->ops->program, err);
+
+    if (!vmm)
+        return -1;
+    key->stage = digest_json(json_object_get(request->stage, "layers"));
+
+    g_autofree char *slot =
+        g_strdup_printf("%s %s %s %s %s %d %lu %lu", spec->image_digest, key->stage.hex,
+                        spec->kernel_digest, machine->ops->name, accel_name(machine->accel),
+                        machine->cpus, machine->memory_bytes, spec->disk_bytes);
+    key->slot = digest_of(slot, strlen(slot));
+    key->build = json_pack("{s:o, s:s, s:s, s:i, s:i}", "VMM build", json_text(vmm), "host CPU",
+                           machine_host_cpu().hex, "agent", host->agent_digest.hex,
+                           "virtual hardware", machine->hardware, "format", MANIFEST_FORMAT);
+    key->purpose = g_strdup_printf("boot:%s:%s", key->slot.hex, digest_json(key->build).hex);
+    return 0;
+}
+
+/* ERROR_NOT_FOUND if there is none. Any other error says why the one that is there will not do. */
+static struct capture *load(struct host *host, const struct boot_request *request,
+                            const struct key *key, struct error *err)
+{
+    AUTO_JSON *row = catalog_get(host->catalog, CATALOG_BOOT_SNAPSHOTS, key->slot.hex, err);
+    const char *id = json_get_text(row, "manifest");
+    const char *part;
+    json_t *value;
+
+    if (!row)
+        return NULL;
+    json_object_foreach (key->build, part, value) {
+        if (!json_equal(value, json_object_get(json_object_get(row, "build"), part))) {
+            error_set(err, ERROR_DAMAGED, "it was made with another %s", part);
+            return NULL;
+        }
+    }
+    if (g_strcmp0(id, request->unusable) == 0) {
+        error_set(err, ERROR_DAMAGED, "it would not load: %s", request->why_unusable);
+        return NULL;
+    }
+    if (clock_wall_ms() - json_get_int(row, "used_ms") > TOUCH_INTERVAL_MS) {
+        json_object_set_new(row, "used_ms", json_integer(clock_wall_ms()));
+        catalog_put(host->catalog, CATALOG_BOOT_SNAPSHOTS, row, false, err);
+    }
+    return memory_cache_get(host->memory_cache, id, key->purpose, err);
+}
+
+void boot_cache_drop(struct host *host, const json_t *row)
+{
+    struct error ignored; /* it is only a cache */
+
+    catalog_delete(host->catalog, CATALOG_BOOT_SNAPSHOTS, json_get_text(row, "slot"), false,
+                   &ignored);
+    memory_cache_forget(host->memory_cache, json_get_text(row, "manifest"));
+    host->has_garbage = true;
+}
+
+void boot_cache_drop_stage(struct host *host, const json_t *stage)
+{
+    struct digest digest = digest_json(json_object_get(stage, "layers"));
+    struct error ignored;
+    AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_BOOT_SNAPSHOTS, &ignored);
+    const json_t *row;
+    size_t i;
+
+    json_array_foreach (rows, i, row)
+        if (g_strcmp0(json_get_text(row, "stage"), digest.hex) == 0)
+            boot_cache_drop(host, row);
+}
+
+/* Drops the one that this slot had, or else the least recently used if there are too many. */
+static void make_room(struct host *host, const struct key *key)
+{
+    struct error ignored;
+    AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_BOOT_SNAPSHOTS, &ignored);
+    const json_t *oldest = NULL;
+    const json_t *row;
+    size_t i;
+
+    json_array_foreach (rows, i, row) {
+        if (strcmp(json_get_text(row, "slot"), key->slot.hex) == 0) {
+            boot_cache_drop(host, row);
+            return;
+        }
+        if (!oldest || json_get_int(row, "used_ms") < json_get_int(oldest, "used_ms"))
+            oldest = row;
+    }
+    if (json_array_size(rows) >= MAX_BOOT_SNAPSHOTS)
+        boot_cache_drop(host, oldest);
+}
+
+/* Nothing is synced: what a power cut damages fails its check, and is built again. */
+static struct capture *keep(struct host *host, const struct spec *spec, const struct key *key,
+                            struct capture *fresh, struct error *err)
+{
+    uint64_t added = 0;
+    AUTO_JSON *manifest = snapshot_io_write(host->store, fresh, spec, true, &added, err);
+    struct digest id;
+
+    if (!manifest)
+        return NULL;
+    /* It serves every sandbox of this size, so it keeps nothing of the one that came first. */
+    json_object_set_new(manifest, "profile", spec_impersonal(spec));
+    if (snapshot_io_commit(host->store, manifest, key->purpose, false, &id, err) < 0)
+        return NULL;
+
+    AUTO_JSON *row =
+        json_pack("{s:s, s:s, s:s, s:s, s:s, s:O, s:I}", "slot", key->slot.hex, "manifest", id.hex,
+                  "stage", key->stage.hex, "image_digest", spec->image_digest, "kernel_digest",
+                  spec->kernel_digest, "build", key->build, "used_ms", (json_int_t)clock_wall_ms());
+    make_room(host, key);
+    if (catalog_put(host->catalog, CATALOG_BOOT_SNAPSHOTS, row, false, err) < 0)
+        return NULL;
+    log_info("built a boot snapshot of %s", spec->from);
+    return memory_cache_get(host->memory_cache, id.hex, key->purpose, err);
+}
+
+static void add_note(json_t *notes, const char *what, struct error *why)
+{
+    error_wrap(why, "%s", what);
+    log_warn("%s", why->message);
+    json_array_append_new(notes, json_text(why->message));
+}
+
+struct capture *boot_cache_get(struct host *host, const struct boot_request *request, bool *booted,
+                               json_t *notes, struct error *err)
+{
+    AUTO(key_clear) struct key key = { 0 };
+
+    if (make_key(host, request, &key, err) < 0)
+        return NULL;
+    struct capture *capture = load(host, request, &key, err);
+    if (capture)
+        return capture;
+
+    /* Whoever held the lock before us may just have built it. */
+    LOCKED(&host->boot_locks[g_str_hash(key.slot.hex) % COUNT_OF(host->boot_locks)]);
+    capture = load(host, request, &key, err);
+    if (capture)
+        return capture;
+    if (err->kind != ERROR_NOT_FOUND)
+        add_note(notes, "booted, because the boot snapshot was set aside", err);
+
+    *booted = true;
+    AUTO(capture_unrefp)
+    struct capture *fresh = boot_cold(host->store, request->spec, request->stage, err);
+    capture = fresh ? keep(host, request->spec, &key, fresh, err) : NULL;
+    if (capture || !fresh)
+        return capture;
+    host->has_garbage = true;
+    add_note(notes, "the boot snapshot could not be stored, so the next start boots again", err);
+    return TAKE(fresh);
+}

@@ -1,0 +1,262 @@
+#include "artifacts/image_import.h"
+
+#include "artifacts/library.h"
+#include "artifacts/snapshots.h"
+#include "base/lock.h"
+#include "base/text.h"
+#include "image/oci/assemble.h"
+#include "image/oci/local.h"
+#include "image/oci/registry.h"
+#include "store/disks.h"
+#include "store/downloads.h"
+
+#define PACKED "image.squashfs"
+
+struct import {
+    struct host *host;
+    const struct image_request *request;
+    const struct progress *progress;
+    struct scratch work;
+    struct scratch arrived; /* joins the cache only if the import succeeds */
+    struct budget budget;
+    struct reference reference;
+    struct registry_access access;
+    struct recipe recipe;
+    struct source *source;
+    char *proxy;
+    char *origin; /* as `image ls` shows it; NULL for an upload */
+    char *name;
+};
+
+static void import_clear(struct import *import)
+{
+    g_clear_pointer(&import->source, source_free);
+    recipe_clear(&import->recipe);
+    reference_clear(&import->reference);
+    scratch_discard(&import->arrived);
+    scratch_discard(&import->work);
+    g_free(import->proxy);
+    g_free(import->origin);
+    g_free(import->name);
+}
+
+/* A row whose `column` has this value, and whose file is whole. */
+static json_t *find_by(struct host *host, const char *column, const char *value)
+{
+    struct error ignored;
+    AUTO_JSON *rows = value ? catalog_list(host->catalog, CATALOG_IMAGES, &ignored) : NULL;
+    json_t *row;
+    size_t i;
+
+    json_array_foreach (rows, i, row) {
+        AUTO(closep)
+        int whole =
+            g_strcmp0(json_get_text(row, column), value) == 0
+                ? disks_open(host->store, DISK_IMAGE, json_get_text(row, "digest"), false, &ignored)
+                : -1;
+
+        if (whole >= 0)
+            return json_incref(row);
+    }
+    return NULL;
+}
+
+/* Importing from the same place again is an update, and no clash. */
+static int check_name(const struct import *import, struct error *err)
+{
+    struct host *host = import->host;
+    const char *name = import->name;
+
+    if (snapshots_check_form("the image's name", name, err) < 0)
+        return error_set(err, ERROR_INVALID, "%s; choose one with --name", err->message);
+
+    AUTO_JSON *snapshot = snapshots_find(host, name, err);
+    AUTO_JSON *image = catalog_get(host->catalog, CATALOG_IMAGES, name, err);
+    if (snapshot || strcmp(name, DEFAULT_IMAGE) == 0)
+        return error_set(err, ERROR_CONFLICT,
+                         "the name '%s' belongs to %s; choose another with --name", name,
+                         snapshot ? "a snapshot" : "ramet's own image");
+    if (image && !import->request->replace &&
+        (!import->origin || g_strcmp0(import->origin, json_get_text(image, "source")) != 0))
+        return error_set(err, ERROR_CONFLICT,
+                         "another image is named '%s'; pass --name or --replace", name);
+    return 0;
+}
+
+/* Takes `suggested`. */
+static int choose_name(struct import *import, char *suggested, struct error *err)
+{
+    g_autofree char *owned = suggested;
+
+    import->name = snapshots_plain_name(import->request->name ? import->request->name : owned);
+    if (import->request->only_for_use && !import->request->name && check_name(import, err) < 0) {
+        g_free(import->name);
+        import->name = g_strdup_printf("%.*s-%.12s", (int)MIN(strcspn(owned, ":"), 40), owned,
+                                       digest_of(import->origin, strlen(import->origin)).hex);
+    }
+    return check_name(import, err);
+}
+
+/* A login for Docker Hub is not its mirror's business. */
+static int turn_to_mirror(struct import *import, struct error *err)
+{
+    const char *mirror = import->host->config.mirror;
+
+    if (import->reference.registry || !mirror || !*mirror)
+        return 0;
+
+    g_autofree char *mirrored =
+        g_strconcat(mirror, g_str_has_suffix(mirror, "/") ? "" : "/", import->origin, NULL);
+    import->access.login = NULL;
+    reference_clear(&import->reference);
+    if (reference_parse(mirrored, &import->reference, err) < 0 || !import->reference.registry)
+        return error_set(
+            err, ERROR_INVALID,
+            "mirror under [images] in config.ini must be HOST[:PORT][/PATH], and not '%.200s'",
+            mirror);
+    return 0;
+}
+
+static int open_registry(struct import *import, struct error *err)
+{
+    struct host *host = import->host;
+    GUri *proxy = host->config.network->proxy;
+
+    import->proxy = proxy ? g_uri_to_string(proxy) : NULL;
+    import->access = (struct registry_access){
+        .route = { .proxy = import->proxy,
+                   .authorities = import->request->authorities,
+                   .goes_on = budget_goes_on,
+                   .data = &import->budget },
+        .reference = &import->reference,
+        .login = import->request->login,
+        .progress = import->progress,
+        .store = host->store,
+        .cache = host->home->downloads,
+        .arrived = import->arrived.fd,
+    };
+    if (choose_name(import, reference_local_name(&import->reference), err) < 0 ||
+        turn_to_mirror(import, err) < 0)
+        return -1;
+    progress_report(import->progress, "asking for %s", import->origin);
+    import->source = registry_source_open(&import->access, &import->recipe, err);
+    return import->source ? 0 : -1;
+}
+
+/* The name inside the archive, or else the file's. */
+static char *suggest_name(const struct import *import)
+{
+    AUTO(reference_clear) struct reference inner = { 0 };
+    struct error ignored;
+
+    if (import->recipe.name && reference_parse(import->recipe.name, &inner, &ignored) == 0)
+        return reference_local_name(&inner);
+    if (!import->request->path)
+        return g_strdup("");
+
+    g_autofree char *file = g_path_get_basename(import->request->path);
+    g_autoptr(GRegex) ending =
+        g_regex_new("(\\.(tar|tgz|gz|zst|zstd|xz|oci))+$", G_REGEX_RAW, 0, NULL);
+    g_autofree char *stem = g_regex_replace_literal(ending, file, -1, 0, "", 0, NULL);
+    return g_strjoin(":", stem, import->request->choice, NULL);
+}
+
+static int open_local(struct import *import, struct error *err)
+{
+    const struct image_request *request = import->request;
+
+    import->origin = request->path ? g_strjoin(":", request->path, request->choice, NULL) : NULL;
+    if (request->name && choose_name(import, NULL, err) < 0)
+        return -1;
+    import->source =
+        local_source_open(request->fd, request->choice, &import->budget, &import->recipe, err);
+    if (!import->source)
+        return -1;
+    return request->name ? 0 : choose_name(import, suggest_name(import), err);
+}
+
+/* Adds to `row` the file that an earlier import made of the same manifest. */
+static bool reuse(const struct import *import, json_t *row)
+{
+    AUTO_JSON *same = find_by(import->host, "source_digest", import->recipe.identity);
+
+    json_object_update_new(row, json_pack("{s:O*, s:O*}", "digest", json_object_get(same, "digest"),
+                                          "size", json_object_get(same, "size")));
+    return same;
+}
+
+static json_t *store(struct import *import, struct error *err)
+{
+    struct host *host = import->host;
+    AUTO_JSON *row = source_defaults(import->recipe.config, err);
+
+    if (!row)
+        return NULL;
+    json_object_update_new(row,
+                           json_pack("{s:s, s:s?, s:s?}", "name", import->name, "source",
+                                     import->origin, "source_digest", import->recipe.identity));
+
+    bool reused = reuse(import, row);
+    if (reused)
+        progress_report(import->progress, "its layers are here already");
+    else if (assemble_image(import->source, import->recipe.layers, json_get_text(row, "cwd"),
+                            PACKED, &import->budget, import->progress, err) < 0 ||
+             library_measure_image(import->work.fd, PACKED, row, err) < 0)
+        return NULL;
+
+    LOCKED(&host->library_lock);
+    g_mutex_lock(&host->names_lock);
+    int result = check_name(import, err) < 0
+                     ? -1
+                     : library_put_image(host, reused ? -1 : import->work.fd, PACKED, row, err);
+    g_mutex_unlock(&host->names_lock);
+    library_sweep(host);
+    return result < 0 ? NULL : library_describe_image(row);
+}
+
+static json_t *run(struct import *import, struct error *err)
+{
+    const struct image_request *request = import->request;
+    struct host *host = import->host;
+
+    if (request->reference) {
+        if (reference_parse(request->reference, &import->reference, err) < 0)
+            return NULL;
+        import->origin = reference_text(&import->reference);
+    }
+
+    AUTO_JSON *earlier =
+        request->only_for_use && !request->refresh ? find_by(host, "source", import->origin) : NULL;
+    if (earlier)
+        return library_describe_image(earlier);
+    if (scratch_create(&import->work, host->home->scratch, err) < 0 ||
+        scratch_create(&import->arrived, import->work.fd, err) < 0)
+        return NULL;
+    import->budget.scratch = import->work.fd;
+
+    json_t *image = (request->reference ? open_registry : open_local)(import, err) < 0
+                        ? NULL
+                        : store(import, err);
+    if (image)
+        downloads_keep(host->store, import->arrived.fd);
+    return image;
+}
+
+json_t *images_import(struct host *host, const struct image_request *request,
+                      const struct progress *progress, struct error *err)
+{
+    AUTO(import_clear)
+    struct import import = {
+        .host = host,
+        .request = request,
+        .progress = progress,
+        .work = SCRATCH_NONE,
+        .arrived = SCRATCH_NONE,
+        .budget = { .store = host->store, .hangup_fd = progress->hangup_fd },
+    };
+    json_t *image = run(&import, err);
+
+    if (!image)
+        error_wrap(err, "import %s", import.origin ? import.origin : "the image");
+    return image;
+}

@@ -1,0 +1,171 @@
+#include "artifacts/origin.h"
+
+#include "artifacts/boot_cache.h"
+#include "artifacts/library.h"
+#include "artifacts/snapshots.h"
+#include "base/text.h"
+#include "vm/boot.h"
+#include "vm/snapshot_io.h"
+
+void origin_clear(struct origin *origin)
+{
+    spec_clear(&origin->spec);
+    json_decref(origin->manifest);
+    g_free(origin->purpose);
+}
+
+int origin_refuse(struct host *host, const json_t *manifest, const char *command, struct error *err)
+{
+    struct error disk;
+
+    if (manifest && err->kind != ERROR_UNAVAILABLE &&
+        snapshot_io_check_disk(host->store, manifest, false, &disk) == 0)
+        return error_set(
+            err, err->kind,
+            "%s. Nothing was deleted, and its disk is whole; to boot from that, run: %s",
+            err->message, command);
+    return error_set(err, err->kind, "%s. Nothing was deleted", err->message);
+}
+
+static int refuse_snapshot(struct host *host, const struct origin *origin, const char *name,
+                           struct error *err)
+{
+    g_autofree char *command = g_strdup_printf("ramet create --from %s --boot-disk", name);
+
+    error_wrap(err, "snapshot '%s' cannot be used", name);
+    return origin_refuse(host, origin->manifest, command, err);
+}
+
+/* Takes the saved value, unless another was asked for. */
+static int keep_size(const char *what, int64_t *asked, int64_t saved, int64_t unit,
+                     struct error *err)
+{
+    g_autofree char *text = unit == 1 ? g_strdup_printf("%ld", saved) : text_size((uint64_t)saved);
+
+    if (*asked && (*asked + unit - 1) / unit * unit != saved)
+        return error_set(err, ERROR_INVALID, "a snapshot keeps its %s, and this one has %s", what,
+                         text);
+    *asked = saved;
+    return 0;
+}
+
+static bool has_kvm(const struct spec_request *request)
+{
+    struct machine machine;
+    struct error ignored;
+
+    return machine_choose("auto", request->accel, 1, &machine, &ignored) == 0 &&
+           machine.accel == ACCEL_KVM;
+}
+
+static int resolve_memory(struct host *host, struct spec_request *request, const struct spec *saved,
+                          const json_t *image, struct origin *out, struct error *err)
+{
+    AUTO_JSON *kernel =
+        json_pack("{s:s, s:s}", "name", saved->kernel, "digest", saved->kernel_digest);
+    const struct machine *now = &out->spec.machine;
+
+    if (request->kernel && strcmp(request->kernel, saved->kernel) != 0)
+        return error_set(err, ERROR_INVALID, "a snapshot keeps its kernel, and this one has %s",
+                         saved->kernel);
+    if (machine_is_automatic(request->vmm) && (!saved->machine.ops->needs_kvm || has_kvm(request)))
+        request->vmm = saved->machine.ops->name;
+    request->hardware = MIN(saved->machine.hardware, VMM_HARDWARE_VERSION);
+    request->no_runtime_hooks |= !saved->runtime_hooks;
+    if (keep_size("vCPUs", &request->cpus, saved->machine.cpus, 1, err) < 0 ||
+        keep_size("memory size", &request->memory_bytes, (int64_t)saved->machine.memory_bytes, MIB,
+                  err) < 0 ||
+        spec_build(request, image, kernel, &out->spec, err) < 0)
+        return -1;
+    if (now->ops == saved->machine.ops && now->accel == saved->machine.accel &&
+        now->hardware == saved->machine.hardware)
+        return 0;
+    error_set(err, ERROR_UNSUPPORTED,
+              "its memory loads only into the VMM that saved it, so it needs RAMET_VMM=%s and "
+              "RAMET_ACCEL=%s, with virtual hardware version %d",
+              saved->machine.ops->name, accel_name(saved->machine.accel), saved->machine.hardware);
+    return refuse_snapshot(host, out, request->from, err);
+}
+
+static int resolve_snapshot(struct host *host, struct spec_request request, const json_t *row,
+                            struct origin *out, struct error *err)
+{
+    AUTO(spec_clear) struct spec saved = { 0 };
+
+    request.from = json_get_text(row, "name");
+    g_strlcpy(out->manifest_id.hex, json_get_text(row, "manifest"), sizeof(out->manifest_id.hex));
+    out->purpose = snapshots_purpose(request.from);
+    out->manifest = manifest_get(host->store, out->manifest_id.hex, out->purpose, err);
+    if (!out->manifest || spec_load(json_object_get(out->manifest, "profile"), &saved, err) < 0)
+        return refuse_snapshot(host, out, request.from, err);
+    if (keep_size("disk size", &request.disk_bytes, (int64_t)saved.disk_bytes, MIB, err) < 0)
+        return -1;
+
+    AUTO_JSON *image =
+        json_pack("{s:s, s:s, s:s?, s:s?, s:O}", "name", saved.image, "digest", saved.image_digest,
+                  "user", saved.user, "cwd", saved.cwd, "env", saved.env);
+    out->resumes = saved_has_memory(out->manifest) && !request.boot_disk;
+    if (out->resumes)
+        return resolve_memory(host, &request, &saved, image, out, err);
+
+    AUTO_JSON *kernel = library_find_kernel(host, request.kernel, err);
+    return kernel ? spec_build(&request, image, kernel, &out->spec, err) : -1;
+}
+
+int origin_resolve(struct host *host, const struct spec_request *request, struct origin *out,
+                   struct error *err)
+{
+    /* A request that is wrong in itself must not first cost a minute of setup. */
+    if (spec_check(request, err) < 0)
+        return -1;
+
+    AUTO_JSON *row = snapshots_find(host, request->from, err);
+    if (row)
+        return resolve_snapshot(host, *request, row, out, err);
+    if (err->kind == ERROR_UNAVAILABLE)
+        return -1;
+
+    AUTO_JSON *image = library_find_image(host, request->from, err);
+    if (!image && err->kind == ERROR_NOT_FOUND && strcmp(request->from, INTERPRETER_TEMPLATE) == 0)
+        return error_set(err, ERROR_NOT_FOUND,
+                         "the template " INTERPRETER_TEMPLATE
+                         " has not been built; run: ramet setup --code-interpreter");
+    if (!image && err->kind == ERROR_NOT_FOUND)
+        return error_set(err, ERROR_NOT_FOUND,
+                         "there is no image or snapshot named '%s'; a registry's image needs "
+                         "`ramet image import` or --pull",
+                         request->from);
+    AUTO_JSON *kernel = image ? library_find_kernel(host, request->kernel, err) : NULL;
+    return kernel ? spec_build(request, image, kernel, &out->spec, err) : -1;
+}
+
+struct capture *origin_capture(struct host *host, const struct origin *origin,
+                               const struct capture *unusable, struct origin_result *result,
+                               struct error *err)
+{
+    g_autofree char *why = unusable ? g_strdup(err->message) : NULL;
+    const struct boot_request boot = {
+        .spec = &origin->spec,
+        .stage = origin->manifest,
+        .unusable = unusable ? unusable->manifest_id.hex : NULL,
+        .why_unusable = why,
+    };
+
+    if (origin->resumes) {
+        struct capture *capture =
+            unusable ? NULL
+                     : memory_cache_get(host->memory_cache, origin->manifest_id.hex,
+                                        origin->purpose, err);
+        if (!capture)
+            refuse_snapshot(host, origin, origin->spec.from, err);
+        return capture;
+    }
+
+    /* Damage below the boot snapshot is not mended by booting again. */
+    if (origin->manifest && snapshot_io_check_disk(host->store, origin->manifest, false, err) < 0) {
+        refuse_snapshot(host, origin, origin->spec.from, err);
+        return NULL;
+    }
+    AUTO(closep) int image = boot_open_image(host->store, &origin->spec, err);
+    return image < 0 ? NULL : boot_cache_get(host, &boot, &result->booted, result->notes, err);
+}

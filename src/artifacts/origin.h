@@ -1,0 +1,34 @@
+/* What a new sandbox starts from: an image, a stage, or a snapshot with memory. */
+#pragma once
+
+#include "sandbox/host.h"
+
+struct origin {
+    struct spec spec;
+    json_t *manifest; /* a snapshot's; NULL for an image */
+    struct digest manifest_id;
+    char *purpose;
+    bool resumes; /* its memory is restored, instead of its disk booted */
+};
+
+struct origin_result {
+    bool booted;
+    json_t *notes; /* an array of the caller's, to add to */
+};
+
+/* The caller of each holds the store. ERROR_NOT_SET_UP means that a setup would mend it. */
+int origin_resolve(struct host *host, const struct spec_request *request, struct origin *out,
+                   struct error *err);
+void origin_clear(struct origin *origin);
+
+/* `unusable`, if set, is an earlier result that the VMM would not load, for the reason in `err`. */
+struct capture *origin_capture(struct host *host, const struct origin *origin,
+                               const struct capture *unusable, struct origin_result *result,
+                               struct error *err);
+
+/*
+ * For saved memory that cannot be used: adds that it is kept, and that `command` boots from its
+ * disk if that is whole. Returns -1.
+ */
+int origin_refuse(struct host *host, const json_t *manifest, const char *command,
+                  struct error *err);

@@ -1,0 +1,245 @@
+#include "artifacts/snapshots.h"
+
+#include "artifacts/boot_cache.h"
+#include "artifacts/gc.h"
+#include "artifacts/library.h"
+#include "artifacts/origin.h"
+#include "base/lock.h"
+#include "base/text.h"
+#include "sandbox/lifecycle.h"
+#include "sandbox/pool.h"
+#include "vm/snapshot_io.h"
+
+#define DEFAULT_TAG ":default"
+
+char *snapshots_plain_name(const char *name)
+{
+    return g_strndup(name, strlen(name) -
+                               (g_str_has_suffix(name, DEFAULT_TAG) ? strlen(DEFAULT_TAG) : 0));
+}
+
+bool snapshots_is_cached(const char *name)
+{
+    return g_str_has_prefix(name, SNAPSHOT_CACHED);
+}
+
+char *snapshots_purpose(const char *name)
+{
+    return g_strconcat("snapshot:", name, NULL);
+}
+
+json_t *snapshots_find(struct host *host, const char *name, struct error *err)
+{
+    g_autofree char *plain = snapshots_plain_name(name);
+
+    return catalog_get(host->catalog, CATALOG_SNAPSHOTS, plain, err);
+}
+
+int snapshots_check_form(const char *what, const char *name, struct error *err)
+{
+    g_auto(GStrv) parts = g_strsplit(name, ":", 2);
+
+    if (text_check_name(what, parts[0] ? parts[0] : "", err) < 0)
+        return -1;
+    return parts[0] && parts[1] ? text_check_name("the tag", parts[1], err) : 0;
+}
+
+int snapshots_check_name(struct host *host, const struct snapshot_request *request,
+                         struct error *err)
+{
+    g_autofree char *name = snapshots_plain_name(request->name);
+
+    if (!request->cached && snapshots_check_form("the snapshot's name", name, err) < 0)
+        return -1;
+
+    AUTO_JSON *image = catalog_get(host->catalog, CATALOG_IMAGES, name, err);
+    AUTO_JSON *other = request->replace ? NULL : snapshots_find(host, name, err);
+    if (!image && !other && err->kind == ERROR_UNAVAILABLE)
+        return -1;
+    if (image || strcmp(name, DEFAULT_IMAGE) == 0)
+        return error_set(err, ERROR_CONFLICT, "the name '%s' belongs to an image", name);
+    if (other)
+        return error_set(err, ERROR_CONFLICT,
+                         "a snapshot is already named '%s'; choose another name or pass --replace",
+                         name);
+    return 0;
+}
+
+/* Kept in the catalog, so that a snapshot whose manifest is damaged can still be listed. */
+static json_t *summarise(const json_t *manifest, uint64_t added)
+{
+    static const char *const from_profile[] = { "image",         "image_digest", "kernel",
+                                                "kernel_digest", "vmm",          "accel",
+                                                "cpus",          "memory_bytes", "disk_bytes" };
+    const json_t *spec = json_object_get(manifest, "profile");
+    g_autofree char *now = text_timestamp(clock_wall_ms());
+    json_t *summary = json_pack(
+        "{s:b, s:s?, s:s, s:I, s:I, s:I, s:I}", "memory", saved_has_memory(manifest), "source",
+        json_get_text(manifest, "source"), "created_at", now, "format",
+        (json_int_t)json_get_int(manifest, "format"), "layers",
+        (json_int_t)json_array_size(json_object_get(manifest, "layers")), "memory_used_bytes",
+        (json_int_t)json_get_int(manifest, "memory_used_bytes"), "added_bytes", (json_int_t)added);
+
+    json_object_set(summary, "build", json_object_get(json_object_get(manifest, "build"), "id"));
+    json_object_set(summary, "host_cpu", json_object_get(manifest, "host_cpu"));
+    for (size_t i = 0; i < COUNT_OF(from_profile); i++)
+        json_object_set(summary, from_profile[i], json_object_get(spec, from_profile[i]));
+    return summary;
+}
+
+static json_t *describe(const json_t *row)
+{
+    json_t *description = json_pack("{s:O, s:O}", "name", json_object_get(row, "name"), "manifest",
+                                    json_object_get(row, "manifest"));
+
+    json_object_update(description, json_object_get(row, "summary"));
+    return description;
+}
+
+/* Lets go of all that was kept for a snapshot whose row is gone. */
+static void release(struct host *host, const json_t *row)
+{
+    struct error ignored;
+    AUTO_JSON *manifest = manifest_get(host->store, json_get_text(row, "manifest"), NULL, &ignored);
+
+    memory_cache_forget(host->memory_cache, json_get_text(row, "manifest"));
+    if (manifest)
+        boot_cache_drop_stage(host, manifest);
+    host->has_garbage = true;
+}
+
+json_t *snapshots_commit(struct host *host, json_t *manifest,
+                         const struct snapshot_request *request, uint64_t added, struct error *err)
+{
+    g_autofree char *name = snapshots_plain_name(request->name);
+    g_autofree char *purpose = snapshots_purpose(name);
+    struct digest id;
+
+    if (snapshot_io_commit(host->store, manifest, purpose, true, &id, err) < 0 ||
+        store_publish(host->store, id.hex, err) < 0)
+        return NULL;
+
+    LOCKED(&host->names_lock);
+    AUTO_JSON *replaced = snapshots_find(host, name, err);
+    AUTO_JSON *row = json_pack("{s:s, s:s, s:o}", "name", name, "manifest", id.hex, "summary",
+                               summarise(manifest, added));
+    if (snapshots_check_name(host, request, err) < 0 ||
+        (request->replace ? catalog_put(host->catalog, CATALOG_SNAPSHOTS, row, true, err)
+                          : catalog_add(host->catalog, CATALOG_SNAPSHOTS, row, err)) < 0)
+        return NULL;
+    if (replaced)
+        release(host, replaced);
+    if (!request->cached)
+        events_emit(host->events, EVENT_SNAPSHOT_CREATED,
+                    json_pack("{s:s, s:s*}", "snapshot", name, "sandbox",
+                              json_get_text(manifest, "source")));
+    return describe(row);
+}
+
+static json_t *create(struct host *host, struct sandbox *sandbox,
+                      const struct snapshot_request *request, struct error *err)
+{
+    STORE_LOCKED(host->store);
+    uint64_t added = 0;
+    AUTO_JSON *manifest =
+        lifecycle_save(host, sandbox, request->with_memory, request->tolerance, &added, err);
+
+    return manifest ? snapshots_commit(host, manifest, request, added, err) : NULL;
+}
+
+json_t *snapshots_create(struct host *host, struct sandbox *sandbox,
+                         const struct snapshot_request *request, struct error *err)
+{
+    if (snapshots_check_name(host, request, err) < 0)
+        return NULL;
+
+    json_t *description = create(host, sandbox, request, err);
+    if (!description) {
+        error_wrap(err, "create snapshot '%s'", request->name);
+        gc_collect_soon(host);
+    }
+    return description;
+}
+
+json_t *snapshots_describe(struct host *host, const char *name, struct error *err)
+{
+    AUTO_JSON *row = snapshots_find(host, name, err);
+
+    return row ? describe(row) : NULL;
+}
+
+json_t *snapshots_list(struct host *host, struct error *err)
+{
+    AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_SNAPSHOTS, err);
+    json_t *descriptions = rows ? json_array() : NULL;
+    const json_t *row;
+    size_t i;
+
+    json_array_foreach (rows, i, row)
+        json_array_append_new(descriptions, describe(row));
+    return descriptions;
+}
+
+int snapshots_remove(struct host *host, const char *name, struct error *err)
+{
+    g_mutex_lock(&host->names_lock);
+    AUTO_JSON *row = snapshots_find(host, name, err);
+    int result = row ? catalog_delete(host->catalog, CATALOG_SNAPSHOTS, json_get_text(row, "name"),
+                                      true, err)
+                     : -1;
+    g_mutex_unlock(&host->names_lock);
+    if (result < 0)
+        return -1;
+
+    pool_forget(host->pool, "from", json_get_text(row, "name"));
+    release(host, row);
+    events_emit(host->events, EVENT_SNAPSHOT_REMOVED,
+                json_pack("{s:s}", "snapshot", json_get_text(row, "name")));
+    gc_collect_soon(host);
+    return 0;
+}
+
+static int newest_first(const void *a, const void *b)
+{
+    return g_strcmp0(json_get_text(json_object_get(*(json_t *const *)b, "summary"), "created_at"),
+                     json_get_text(json_object_get(*(json_t *const *)a, "summary"), "created_at"));
+}
+
+void snapshots_drop_cached(struct host *host, const char *image, size_t keep)
+{
+    struct error ignored; /* it is only a cache */
+    g_autoptr(GPtrArray) cached = g_ptr_array_new();
+    json_t *row;
+    size_t i;
+
+    LOCKED(&host->names_lock);
+    AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_SNAPSHOTS, &ignored);
+    json_array_foreach (rows, i, row)
+        if (snapshots_is_cached(json_get_text(row, "name")) &&
+            (!image ||
+             g_strcmp0(json_get_text(json_object_get(row, "summary"), "image"), image) == 0))
+            g_ptr_array_add(cached, row);
+    g_ptr_array_sort(cached, newest_first);
+    for (i = keep; i < cached->len; i++)
+        if (catalog_delete(host->catalog, CATALOG_SNAPSHOTS,
+                           json_get_text(cached->pdata[i], "name"), true, &ignored) == 0)
+            release(host, cached->pdata[i]);
+}
+
+json_t *snapshots_verify(struct host *host, const char *name, struct error *err)
+{
+    AUTO_JSON *row = snapshots_find(host, name, err);
+
+    if (!row)
+        return NULL;
+
+    g_autofree char *purpose = snapshots_purpose(json_get_text(row, "name"));
+    g_autofree char *command = g_strdup_printf("ramet create --from %s --boot-disk", name);
+    AUTO_JSON *manifest = manifest_get(host->store, json_get_text(row, "manifest"), purpose, err);
+    if (manifest && snapshot_io_check_disk(host->store, manifest, true, err) == 0 &&
+        snapshot_io_check_memory(host->store, manifest, err) == 0)
+        return TAKE(manifest);
+    error_wrap(err, "snapshot '%s' failed its check", name);
+    origin_refuse(host, manifest, command, err);
+    return NULL;
+}

@@ -1,0 +1,5 @@
+sources += files(
+  'audit.c',
+  'doctor.c',
+  'probes.c',
+)

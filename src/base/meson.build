@@ -1,0 +1,13 @@
+sources += files(
+  'byte_stream.c',
+  'digest.c',
+  'file.c',
+  'filter.c',
+  'json.c',
+  'log.c',
+  'parallel.c',
+  'process.c',
+  'socket.c',
+  'text.c',
+  'tool_output.c',
+)

@@ -1,0 +1,9 @@
+sources += files(
+  'autostart.c',
+  'client.c',
+  'copy.c',
+  'files.c',
+  'processes.c',
+  'sandboxes.c',
+  'snapshots.c',
+)

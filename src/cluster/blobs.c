@@ -1,0 +1,214 @@
+#include "cluster/blobs.h"
+
+#include "base/file.h"
+#include "base/io.h"
+#include "cluster/replica.h"
+#include "image/kernel.h"
+#include "store/disks.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+/* A block is a run of units that are not all zeros. It never crosses a multiple of BLOCK_BYTES. */
+enum { UNIT_BYTES = 64 * 1024, BLOCK_BYTES = 1024 * 1024 };
+
+/* A disk is one file, whose name in the index is empty. */
+static char *path_of(const char *start, const json_t *index, const json_t *block)
+{
+    const json_t *files = json_object_get(index, "files");
+    const char *name =
+        json_get_text(json_array_get(files, (size_t)json_get_int(block, "file")), "name");
+
+    return g_strconcat(start, name && *name ? "/" : NULL, name, NULL);
+}
+
+json_t *blob_get_index(struct cluster *cluster, enum stored_kind kind, const char *digest,
+                       struct error *err)
+{
+    g_autofree char *name = replica_name(kind, digest);
+    g_autoptr(GBytes) sealed = s3_get(cluster->s3, name, STORE_OBJECT_MAX_BYTES, err);
+    json_t *index = sealed ? keys_unseal(&cluster->keys, name, sealed, err) : NULL;
+
+    if (sealed && !index)
+        error_wrap(err, "in S3");
+    return index;
+}
+
+int blob_put_index(struct cluster *cluster, enum stored_kind kind, const char *digest,
+                   const json_t *index, struct error *err)
+{
+    g_autofree char *name = replica_name(kind, digest);
+    g_autoptr(GBytes) sealed = keys_seal(&cluster->keys, name, index);
+
+    return s3_put(cluster->s3, name, sealed, err);
+}
+
+static void add_runs(json_t *index, off_t offset, const uint8_t *data, size_t size)
+{
+    size_t file = json_array_size(json_object_get(index, "files"));
+
+    for (size_t start = 0, end; start < size; start = end + UNIT_BYTES) {
+        for (end = start; end < size && !digest_all_zero(data + end, MIN(UNIT_BYTES, size - end));)
+            end += MIN(UNIT_BYTES, size - end);
+        if (end > start)
+            json_array_append_new(json_object_get(index, "blocks"),
+                                  json_pack("{s:I, s:I, s:I, s:s}", "file", (json_int_t)file,
+                                            "offset", (json_int_t)offset + (json_int_t)start,
+                                            "size", (json_int_t)(end - start), "digest",
+                                            digest_of(data + start, end - start).hex));
+    }
+}
+
+/* Takes `fd`, which is -1 after a failure. */
+static int add_file(json_t *index, const char *name, int fd, struct error *err)
+{
+    AUTO(closep) int file = fd;
+    g_autofree uint8_t *data = g_malloc(BLOCK_BYTES);
+    struct stat status;
+    off_t at = 0;
+    off_t end = 0;
+    int found;
+
+    if (file < 0)
+        return -1;
+    if (fstat(file, &status) < 0)
+        return error_sys(err, errno, "measure a stored file");
+    while ((found = file_next_extent(file, &at, &end, err)) > 0) {
+        for (at -= at % BLOCK_BYTES; at < end; at += BLOCK_BYTES) {
+            ssize_t count = io_pread_all(file, data, BLOCK_BYTES, at);
+
+            if (count < 0)
+                return error_sys(err, errno, "read a stored file");
+            add_runs(index, at, data, (size_t)count);
+        }
+    }
+    json_array_append_new(
+        json_object_get(index, "files"),
+        json_pack("{s:s, s:I}", "name", name, "size", (json_int_t)status.st_size));
+    return found;
+}
+
+static int add_kernel(json_t *index, int kernels, const char *digest, struct error *err)
+{
+    AUTO(closep) int dir = dir_open(kernels, digest, err);
+    AUTO(closep) int modules = dir < 0 ? -1 : dir_open(dir, KERNEL_MODULES, err);
+    g_autoptr(GPtrArray) names = modules < 0 ? NULL : dir_list(modules, err);
+
+    for (guint i = 0; names && i < names->len; i++) {
+        g_autofree char *name = g_strconcat(KERNEL_MODULES "/", names->pdata[i], NULL);
+
+        if (add_file(index, name, file_open(dir, name, err), err) < 0)
+            return -1;
+    }
+    return names ? add_file(index, KERNEL_ELF, file_open(dir, KERNEL_ELF, err), err) : -1;
+}
+
+json_t *blob_make_index(struct cluster *cluster, enum stored_kind kind, const char *digest,
+                        struct error *err)
+{
+    struct store *store = cluster->host->store;
+    AUTO_JSON *index = json_pack("{s:[], s:[]}", "files", "blocks");
+    int result = kind == STORED_KERNEL
+                     ? add_kernel(index, store->home->kernels, digest, err)
+                     : add_file(index, "",
+                                disks_open(store, kind == STORED_IMAGE ? DISK_IMAGE : DISK_LAYER,
+                                           digest, false, err),
+                                err);
+
+    return result < 0 ? NULL : TAKE(index);
+}
+
+GBytes *blob_read_block(struct cluster *cluster, enum stored_kind kind, const char *digest,
+                        const json_t *index, const json_t *block, struct error *err)
+{
+    g_autofree char *start = replica_name(kind, digest);
+    g_autofree char *path = path_of(start, index, block);
+    AUTO(closep) int fd = file_open(cluster->host->home->dir, path, err);
+    size_t size = (size_t)CLAMP(json_get_int(block, "size"), 1, BLOCK_BYTES);
+    g_autofree uint8_t *data = g_malloc0(size);
+
+    if (fd >= 0 && io_pread_all(fd, data, size, json_get_int(block, "offset")) >= 0)
+        return g_bytes_new_take(TAKE(data), size);
+    if (fd >= 0)
+        error_sys(err, errno, "read %s", path);
+    return NULL;
+}
+
+struct assembly {
+    struct cluster *cluster;
+    const json_t *index;
+    const char *digest;
+    enum stored_kind kind;
+    int dir;
+};
+
+static int create_files(const struct assembly *assembly, struct error *err)
+{
+    const json_t *files = json_object_get(assembly->index, "files");
+    g_autofree char *folder = g_strconcat(assembly->digest, "/" KERNEL_MODULES, NULL);
+    AUTO(closep)
+    int modules = assembly->kind == STORED_KERNEL ? dir_ensure(assembly->dir, folder, err) : -1;
+
+    if (assembly->kind == STORED_KERNEL && modules < 0)
+        return -1;
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        AUTO_JSON *place = json_pack("{s:I}", "file", (json_int_t)i);
+        g_autofree char *path = path_of(assembly->digest, assembly->index, place);
+
+        if (strstr(path, ".."))
+            return error_set(err, ERROR_DAMAGED, "its index names a file outside its folder");
+
+        AUTO(closep) int fd = file_create(assembly->dir, path, err);
+        if (fd < 0)
+            return -1;
+        if (ftruncate(fd, json_get_int(json_array_get(files, i), "size")) < 0)
+            return error_sys(err, errno, "create %s", path);
+    }
+    return 0;
+}
+
+static int place_block(int number, void *data, struct error *err)
+{
+    const struct assembly *assembly = data;
+    struct store *store = assembly->cluster->host->store;
+    const json_t *block =
+        json_array_get(json_object_get(assembly->index, "blocks"), (size_t)number);
+    g_autoptr(GBytes) bytes =
+        replica_get_object(assembly->cluster, json_get_text(block, "digest"), err);
+    g_autofree char *path = path_of(assembly->digest, assembly->index, block);
+
+    if (!bytes || (assembly->kind == STORED_LAYER ? store_reserve : store_check_free)(
+                      store, g_bytes_get_size(bytes), err) < 0)
+        return -1;
+
+    AUTO(closep) int fd = openat(assembly->dir, path, O_WRONLY | O_CLOEXEC);
+    if (fd < 0 || io_pwrite_all(fd, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes),
+                                json_get_int(block, "offset")) < 0)
+        return error_sys(err, errno, "write %s", path);
+    return 0;
+}
+
+int blob_fetch(struct cluster *cluster, enum stored_kind kind, const char *digest,
+               struct error *err)
+{
+    struct store *store = cluster->host->store;
+    AUTO_JSON *index = blob_get_index(cluster, kind, digest, err);
+    AUTO(scratch_discard) struct scratch folder = SCRATCH_NONE;
+    g_autofree char *path = replica_name(kind, digest);
+
+    if (!index || scratch_create(&folder, store->home->scratch, err) < 0)
+        return -1;
+
+    struct assembly assembly = { cluster, index, digest, kind, folder.fd };
+    if (create_files(&assembly, err) < 0 ||
+        s3_in_parallel((int)json_array_size(json_object_get(index, "blocks")), place_block,
+                       &assembly, err) < 0)
+        return -1;
+
+    /* A disk that a power cut tears fails its check and is fetched again. A kernel has none. */
+    if (kind == STORED_KERNEL && store_sync(store, err) < 0)
+        return -1;
+    return renameat(folder.fd, digest, store->home->dir, path) < 0
+               ? error_sys(err, errno, "store %s", path)
+               : 0;
+}

@@ -1,0 +1,318 @@
+#include "cluster/bucket_gc.h"
+
+#include "cluster/blobs.h"
+#include "cluster/membership.h"
+#include "cluster/pins.h"
+#include "cluster/records.h"
+#include "cluster/replica.h"
+#include "store/chunks.h"
+#include "store/manifest.h"
+
+#define COLLECTOR "collector"
+
+static const char *const root_prefixes[] = { "snapshots/", "images/", "kernels/", SANDBOXES };
+
+struct sweep {
+    struct cluster *cluster;
+    int64_t lease;
+    GHashTable *marks;    /* the first PIN_DIGITS of each digest to keep, as a number */
+    GHashTable *followed; /* the roots whose every part is marked */
+    int64_t read_up_to[COUNT_OF(root_prefixes)];
+    const char *folder;
+    GArray *doomed; /* of one page; borrows the names */
+};
+
+static void sweep_clear(struct sweep *sweep)
+{
+    g_hash_table_unref(sweep->marks);
+    g_hash_table_unref(sweep->followed);
+    g_array_unref(sweep->doomed);
+}
+
+static void *mark_of(const char *digest)
+{
+    char start[PIN_DIGITS + 1];
+
+    g_strlcpy(start, digest, sizeof(start));
+    return GSIZE_TO_POINTER(g_ascii_strtoull(start, NULL, 16));
+}
+
+static void mark(struct sweep *sweep, const char *digest)
+{
+    g_hash_table_add(sweep->marks, mark_of(digest));
+}
+
+/* One that is not there has no parts to keep, yet. */
+static int unless_missing(const struct error *err)
+{
+    return err->kind == ERROR_NOT_FOUND ? 0 : -1;
+}
+
+/* Marks it. True if its parts are still to be marked. */
+static bool begin_root(struct sweep *sweep, const char *digest)
+{
+    if (!digest_is_valid(digest))
+        return false;
+    mark(sweep, digest);
+    return !g_hash_table_contains(sweep->followed, digest);
+}
+
+static int follow_bundle(struct sweep *sweep, enum stored_kind kind, const char *digest,
+                         struct error *err)
+{
+    if (!begin_root(sweep, digest))
+        return 0;
+
+    AUTO_JSON *index = blob_get_index(sweep->cluster, kind, digest, err);
+    const json_t *blocks = json_object_get(index, "blocks");
+    if (!index)
+        return unless_missing(err);
+    for (size_t i = 0; i < json_array_size(blocks); i++)
+        mark(sweep, json_get_text(json_array_get(blocks, i), "digest"));
+    g_hash_table_add(sweep->followed, g_strdup(digest));
+    return 0;
+}
+
+static int follow_profile(struct sweep *sweep, const json_t *spec, struct error *err)
+{
+    if (follow_bundle(sweep, STORED_IMAGE, json_get_text(spec, "image_digest"), err) < 0)
+        return -1;
+    return follow_bundle(sweep, STORED_KERNEL, json_get_text(spec, "kernel_digest"), err);
+}
+
+static int follow_memory(struct sweep *sweep, const json_t *manifest, struct error *err)
+{
+    const char *memory = json_get_text(manifest, "memory");
+    g_autoptr(GHashTable) chunks = digest_set_new();
+    GHashTableIter each;
+    void *digest;
+
+    if (!memory)
+        return 0;
+    mark(sweep, memory);
+    mark(sweep, json_get_text(manifest, "devices"));
+
+    g_autoptr(GBytes) index = replica_get_object(sweep->cluster, memory, err);
+    if (!index)
+        return unless_missing(err);
+    if (chunks_list_index(index, chunks, err) < 0)
+        return -1;
+    g_hash_table_iter_init(&each, chunks);
+    while (g_hash_table_iter_next(&each, &digest, NULL))
+        mark(sweep, digest);
+    return 0;
+}
+
+static int follow_manifest(struct sweep *sweep, const char *id, struct error *err)
+{
+    if (!begin_root(sweep, id))
+        return 0;
+
+    g_autoptr(GBytes) file = replica_get_manifest(sweep->cluster, id, err);
+    if (!file)
+        return unless_missing(err);
+
+    AUTO_JSON *manifest = manifest_parse(g_bytes_get_data(file, NULL), g_bytes_get_size(file), err);
+    const json_t *layers = json_object_get(manifest, "layers");
+    if (!manifest || follow_memory(sweep, manifest, err) < 0 ||
+        follow_profile(sweep, json_object_get(manifest, "profile"), err) < 0)
+        return -1;
+    for (size_t i = 0; i < json_array_size(layers); i++)
+        if (follow_bundle(sweep, STORED_LAYER, json_string_value(json_array_get(layers, i)), err) <
+            0)
+            return -1;
+    g_hash_table_add(sweep->followed, g_strdup(id));
+    return 0;
+}
+
+static int follow_pins(struct sweep *sweep, const char *name, const char *id, struct error *err)
+{
+    if (!begin_root(sweep, id))
+        return 0;
+
+    g_autoptr(GBytes) pins = s3_get(sweep->cluster->s3, name, STORE_OBJECT_MAX_BYTES, err);
+    if (!pins)
+        return unless_missing(err);
+    for (size_t at = 0; at + PIN_DIGITS <= g_bytes_get_size(pins); at += PIN_DIGITS) {
+        g_autofree char *start =
+            g_strndup((const char *)g_bytes_get_data(pins, NULL) + at, PIN_DIGITS);
+        mark(sweep, start);
+    }
+    g_hash_table_add(sweep->followed, g_strdup(id));
+    return 0;
+}
+
+static int follow_held(struct sweep *sweep, const char *root, struct error *err)
+{
+    g_auto(GStrv) parts = g_strsplit(root, "/", 2);
+    const char *digest = parts[0] ? parts[1] : NULL;
+
+    if (g_strcmp0(parts[0], PINS) == 0)
+        return follow_pins(sweep, root, digest, err);
+    if (g_strcmp0(parts[0], store_folder_name(STORED_MANIFEST)) == 0)
+        return follow_manifest(sweep, digest, err);
+    for (enum stored_kind kind = STORED_KERNEL; kind <= STORED_LAYER; kind++)
+        if (g_strcmp0(parts[0], store_folder_name(kind)) == 0)
+            return follow_bundle(sweep, kind, digest, err);
+    begin_root(sweep, digest);
+    return 0;
+}
+
+static int follow_entry(struct sweep *sweep, const json_t *entry, struct error *err)
+{
+    const char *key = json_get_text(entry, "key");
+    const json_t *row = g_str_has_prefix(key, SANDBOXES) ? records_row(entry) : etcd_value(entry);
+
+    if (follow_manifest(sweep, json_get_text(row, "manifest"), err) < 0 ||
+        follow_profile(sweep, json_object_get(row, "profile"), err) < 0 ||
+        follow_bundle(sweep, g_str_has_prefix(key, "kernels/") ? STORED_KERNEL : STORED_IMAGE,
+                      json_get_text(row, "digest"), err) < 0)
+        return err->kind == ERROR_UNAVAILABLE
+                   ? -1
+                   : error_wrap(err, "nothing is freed in S3 until %s is mended or removed", key);
+    return 0;
+}
+
+/* The holds first: one that ends in between has left its row. */
+static int mark_news(struct sweep *sweep, struct error *err)
+{
+    AUTO_JSON *holds = etcd_values(sweep->cluster->etcd, HOLDS, err);
+    const char *root;
+    json_t *unused;
+
+    if (!holds)
+        return -1;
+    for (size_t i = 0; i < json_array_size(holds); i++)
+        json_object_foreach (json_array_get(holds, i), root, unused)
+            if (follow_held(sweep, root, err) < 0)
+                return -1;
+
+    for (size_t i = 0; i < COUNT_OF(root_prefixes); i++) {
+        struct etcd_range range = { .prefix = root_prefixes[i], .after = sweep->read_up_to[i] };
+        AUTO_JSON *entries = etcd_list(sweep->cluster->etcd, &range, err);
+
+        if (!entries)
+            return -1;
+        for (size_t j = 0; j < json_array_size(entries); j++)
+            if (follow_entry(sweep, json_array_get(entries, j), err) < 0)
+                return -1;
+        sweep->read_up_to[i] = range.revision;
+    }
+    return 0;
+}
+
+/* A name that is no digest is not ours. Returns their size. */
+static uint64_t choose_doomed(struct sweep *sweep, const GArray *page)
+{
+    uint64_t bytes = 0;
+
+    g_array_set_size(sweep->doomed, 0);
+    for (guint i = 0; i < page->len; i++) {
+        const struct s3_entry *entry = &g_array_index(page, struct s3_entry, i);
+
+        if (digest_is_valid(entry->name) &&
+            !g_hash_table_contains(sweep->marks, mark_of(entry->name))) {
+            g_array_append_val(sweep->doomed, *entry);
+            bytes += entry->size;
+        }
+    }
+    return bytes;
+}
+
+static int delete_one(int index, void *data, struct error *err)
+{
+    const struct sweep *sweep = data;
+    struct cluster *cluster = sweep->cluster;
+    g_autofree char *name = g_strjoin(
+        "/", sweep->folder, g_array_index(sweep->doomed, struct s3_entry, index).name, NULL);
+
+    /* Writers stop waiting for the batch when its lease ends. */
+    if (membership_check(cluster, err) < 0)
+        return -1;
+    if (membership_lease(cluster) != sweep->lease || !cluster_sleep(cluster, 0))
+        return error_set(err, ERROR_UNAVAILABLE, "node %s lost its lease or is ending",
+                         cluster->node);
+    return s3_delete(cluster->s3, name, err);
+}
+
+/* A key that stayed would be in the way for as long as this node runs. */
+static void withdraw(const struct sweep *sweep, const char *key)
+{
+    struct error ignored;
+
+    while (membership_lease(sweep->cluster) == sweep->lease &&
+           etcd_delete(sweep->cluster->etcd, key, &ignored) < 0 &&
+           cluster_sleep(sweep->cluster, 1000))
+        continue;
+}
+
+static int delete_batch(struct sweep *sweep, const GArray *page, uint64_t *bytes, struct error *err)
+{
+    struct etcd *etcd = sweep->cluster->etcd;
+    AUTO_JSON *nothing = json_object();
+    AUTO_JSON *txn = etcd_begin();
+    int result = -1;
+
+    etcd_then_put(etcd, txn, SWEEP_BATCH, nothing, sweep->lease);
+    etcd_then_put(etcd, txn, SWEEP_COUNT, nothing, 0);
+    if (etcd_commit(etcd, txn, err) >= 0 && mark_news(sweep, err) == 0) {
+        *bytes += choose_doomed(sweep, page);
+        result = s3_in_parallel((int)sweep->doomed->len, delete_one, sweep, err);
+    }
+    withdraw(sweep, SWEEP_BATCH);
+    return result;
+}
+
+static int sweep_folder(struct sweep *sweep, const char *folder, bool dry_run, uint64_t *bytes,
+                        struct error *err)
+{
+    g_autofree char *token = NULL;
+
+    sweep->folder = folder;
+    do {
+        g_autoptr(GArray) page = s3_list(sweep->cluster->s3, folder, &token, err);
+
+        if (!page)
+            return -1;
+
+        uint64_t size = choose_doomed(sweep, page);
+        if (dry_run)
+            *bytes += size;
+        else if (sweep->doomed->len > 0 && delete_batch(sweep, page, bytes, err) < 0)
+            return -1;
+    } while (token);
+    return 0;
+}
+
+static int sweep_all(struct sweep *sweep, bool dry_run, uint64_t *bytes, struct error *err)
+{
+    if (cluster_check_bucket(sweep->cluster, err) < 0 || mark_news(sweep, err) < 0)
+        return -1;
+    for (enum stored_kind kind = 0; kind < STORED_KIND_COUNT; kind++)
+        if (sweep_folder(sweep, store_folder_name(kind), dry_run, bytes, err) < 0)
+            return -1;
+    return sweep_folder(sweep, PINS, dry_run, bytes, err);
+}
+
+int sweep_bucket(struct cluster *cluster, bool dry_run, uint64_t *bytes, struct error *err)
+{
+    AUTO(sweep_clear)
+    struct sweep sweep = { .cluster = cluster,
+                           .lease = membership_lease(cluster),
+                           .marks = g_hash_table_new(NULL, NULL),
+                           .followed = digest_set_new(),
+                           .doomed = g_array_new(FALSE, FALSE, sizeof(struct s3_entry)) };
+    AUTO_JSON *reservation = json_pack("{s:s}", "node", cluster->node);
+
+    if (dry_run)
+        return sweep_all(&sweep, true, bytes, err);
+
+    int ours = sweep.lease ? etcd_add(cluster->etcd, COLLECTOR, reservation, sweep.lease, err) : 0;
+    if (ours <= 0)
+        return ours < 0 ? -1
+                        : error_set(err, ERROR_CONFLICT, "another collection is under way in S3");
+
+    int result = sweep_all(&sweep, false, bytes, err);
+    withdraw(&sweep, COLLECTOR);
+    return result;
+}

@@ -1,0 +1,36 @@
+/* HTTP calls to etcd and S3, on connections that are kept open. Any thread may call. */
+#pragma once
+
+#include "base/curl.h"
+#include "base/error.h"
+
+#include <glib.h>
+
+enum { HTTP_CLIENT_ADDRESS_BYTES = 64 };
+
+struct http_client {
+    GAsyncQueue *idle;                             /* of handles */
+    void (*prepare)(CURL *curl, const void *data); /* sets what all calls have in common */
+    const void *data;
+};
+
+struct http_client_call {
+    const char *method;
+    const char *url;
+    struct curl_slist *headers;
+    const void *body; /* may be NULL */
+    size_t body_size;
+    size_t most_bytes; /* of the reply */
+
+    long status;
+    GBytes *reply; /* followed by a NUL */
+    char local_address[HTTP_CLIENT_ADDRESS_BYTES];
+};
+
+struct http_client http_client_new(void (*prepare)(CURL *curl, const void *data), const void *data);
+void http_client_clear(struct http_client *http_client);
+
+/* Succeeds with any status. A server that does not answer is ERROR_UNAVAILABLE. */
+int http_client_perform(const struct http_client *http_client, struct http_client_call *call,
+                        struct error *err);
+void http_client_call_clear(struct http_client_call *call);

@@ -1,0 +1,18 @@
+/* When each manifest, image and kernel was last used here, and so what the cache keeps. */
+#pragma once
+
+#include "base/json.h"
+#include "store/store.h"
+
+/* Any thread may call all but these two. */
+struct lru *lru_new(void);
+void lru_free(struct lru *lru);
+
+void lru_note(struct lru *lru, const char *digest);
+
+/* The starts of the digests that were used last, as a sorted array. */
+json_t *lru_latest(struct lru *lru, size_t digits);
+
+/* As store_remote's choose_cached. The others are forgotten. */
+void lru_choose(struct lru *lru, struct store *store, uint64_t most_bytes, GHashTable *manifests,
+                GHashTable *files);

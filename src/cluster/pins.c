@@ -1,0 +1,173 @@
+#include "cluster/pins.h"
+
+#include "base/lock.h"
+#include "base/text.h"
+#include "cluster/membership.h"
+
+enum { POLL_MS = 50, BATCH_WAIT_MS = 120 * 1000, MAX_SEEN = 256 * 1024 };
+
+struct existence_cache {
+    GMutex lock;
+    int64_t era;
+    GHashTable *seen;
+};
+
+static _Thread_local struct hold {
+    int depth;
+    char *key;     /* once it may be in etcd */
+    json_t *roots; /* a set */
+    bool announced;
+    size_t safe; /* how many of the roots are */
+    int64_t era; /* tells the times between batches apart; 0 during one */
+} hold;
+
+struct existence_cache *existence_cache_new(void)
+{
+    struct existence_cache *existence_cache = g_new0(struct existence_cache, 1);
+
+    existence_cache->seen = digest_set_new();
+    return existence_cache;
+}
+
+void existence_cache_free(struct existence_cache *existence_cache)
+{
+    g_hash_table_unref(existence_cache->seen);
+    g_free(existence_cache);
+}
+
+struct cluster *pin_enter(struct cluster *cluster)
+{
+    if (hold.depth++ == 0)
+        hold.roots = json_object();
+    return cluster;
+}
+
+void pin_leave(struct cluster *cluster)
+{
+    struct error ignored; /* then it ends with the lease */
+
+    if (--hold.depth > 0)
+        return;
+    if (hold.announced)
+        etcd_delete(cluster->etcd, hold.key, &ignored);
+    g_free(hold.key);
+    json_decref(hold.roots);
+    hold = (struct hold){ 0 };
+}
+
+void pin_note(enum stored_kind kind, const char *digest)
+{
+    g_autofree char *root = g_strjoin("/", store_folder_name(kind), digest, NULL);
+
+    json_object_set_new(hold.roots, root, json_true());
+}
+
+static int announce(struct cluster *cluster, struct error *err)
+{
+    AUTO_JSON *txn = etcd_begin();
+    int64_t lease = membership_lease(cluster);
+
+    if (!hold.key) {
+        g_autofree char *random = text_random_hex(16);
+        hold.key = g_strconcat(HOLDS, random, NULL);
+    }
+    pin_guard(cluster, txn);
+    etcd_then_put(cluster->etcd, txn, hold.key, hold.roots, lease);
+
+    int lasted = lease ? etcd_commit(cluster->etcd, txn, err) : 0;
+    if (lasted <= 0)
+        return lasted < 0 ? -1
+                          : error_set(err, ERROR_UNAVAILABLE, "node %s lost its lease meanwhile",
+                                      cluster->node);
+    hold.announced = true;
+    return 0;
+}
+
+static int put_pins(struct cluster *cluster, const char *name, GHashTable *pinned,
+                    struct error *err)
+{
+    GString *text = g_string_new(NULL);
+    GHashTableIter each;
+    void *digest;
+
+    g_hash_table_iter_init(&each, pinned);
+    while (g_hash_table_iter_next(&each, &digest, NULL))
+        g_string_append_len(text, digest, PIN_DIGITS);
+
+    g_autoptr(GBytes) bytes = g_string_free_to_bytes(text);
+    return s3_put(cluster->s3, name, bytes, err);
+}
+
+static int64_t revision_of(const json_t *entries, const char *key)
+{
+    for (size_t i = 0; i < json_array_size(entries); i++)
+        if (strcmp(json_get_text(json_array_get(entries, i), "key"), key) == 0)
+            return json_get_int(json_array_get(entries, i), "revision");
+    return 0;
+}
+
+/* A batch that begins later has seen the hold. */
+static int await_batch(struct cluster *cluster, struct error *err)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + BATCH_WAIT_MS;
+
+    for (int64_t awaited = 0; clock_monotonic_ms() < deadline_ms;) {
+        AUTO_JSON *entries = etcd_list(cluster->etcd, &(struct etcd_range){ .prefix = SWEEP }, err);
+        int64_t batch = revision_of(entries, SWEEP_BATCH);
+
+        if (!entries)
+            return -1;
+        if (!batch || (awaited && batch != awaited)) {
+            hold.era = batch ? 0 : revision_of(entries, SWEEP_COUNT) + 1;
+            return 0;
+        }
+        awaited = batch;
+        g_usleep(POLL_MS * G_TIME_SPAN_MILLISECOND);
+    }
+    return error_set(err, ERROR_UNAVAILABLE, "a collection in S3 has been in the way for %d s",
+                     BATCH_WAIT_MS / 1000);
+}
+
+int pin_take(struct cluster *cluster, GHashTable *pinned, struct error *err)
+{
+    g_autofree char *random = text_random_hex(BLAKE3_OUT_LEN);
+    g_autofree char *pins = g_strconcat(PINS "/", random, NULL);
+
+    if (pinned)
+        json_object_set_new(hold.roots, pins, json_true());
+    if (hold.safe == json_object_size(hold.roots))
+        return 0;
+    if (announce(cluster, err) < 0 || (pinned && put_pins(cluster, pins, pinned, err) < 0) ||
+        await_batch(cluster, err) < 0)
+        return -1;
+    hold.safe = json_object_size(hold.roots);
+    return 0;
+}
+
+void pin_guard(const struct cluster *cluster, json_t *txn)
+{
+    if (hold.announced)
+        etcd_if_present(cluster->etcd, txn, hold.key);
+}
+
+bool pin_has_seen(struct cluster *cluster, const char *digest)
+{
+    struct existence_cache *existence_cache = cluster->existence_cache;
+
+    LOCKED(&existence_cache->lock);
+    return hold.era && hold.era == existence_cache->era &&
+           g_hash_table_contains(existence_cache->seen, digest);
+}
+
+void pin_saw(struct cluster *cluster, const char *digest)
+{
+    struct existence_cache *existence_cache = cluster->existence_cache;
+
+    LOCKED(&existence_cache->lock);
+    if (!hold.era || hold.era < existence_cache->era)
+        return;
+    if (hold.era > existence_cache->era || g_hash_table_size(existence_cache->seen) >= MAX_SEEN)
+        g_hash_table_remove_all(existence_cache->seen);
+    existence_cache->era = hold.era;
+    g_hash_table_add(existence_cache->seen, g_strdup(digest));
+}

@@ -1,0 +1,132 @@
+#include "cluster/shared_catalog.h"
+
+#include "base/log.h"
+#include "cluster/pins.h"
+#include "cluster/publish.h"
+#include "store/manifest.h"
+
+static char *key_of(enum catalog_table table, const char *name)
+{
+    return g_strconcat(catalog_table_name(table), "/", name, NULL);
+}
+
+static int publish_data(struct cluster *cluster, enum catalog_table table, const json_t *row,
+                        struct error *err)
+{
+    if (table == CATALOG_SETTINGS)
+        return 0;
+    if (table == CATALOG_SNAPSHOTS)
+        return publish(cluster, STORED_MANIFEST, json_get_text(row, "manifest"), err);
+    return publish(cluster, table == CATALOG_IMAGES ? STORED_IMAGE : STORED_KERNEL,
+                   json_get_text(row, "digest"), err);
+}
+
+static int put(struct catalog_share *share, enum catalog_table table, const json_t *row,
+               bool replace, struct error *err)
+{
+    struct cluster *cluster = CLUSTER_OF(share, share);
+    g_autofree char *key = key_of(table, json_get_text(row, "name"));
+    AUTO_JSON *txn = etcd_begin();
+
+    PIN_SCOPE(cluster);
+    if (publish_data(cluster, table, row, err) < 0)
+        return -1;
+    pin_guard(cluster, txn);
+    if (!replace)
+        etcd_if_revision(cluster->etcd, txn, key, 0);
+    etcd_then_put(cluster->etcd, txn, key, row, 0);
+
+    int done = etcd_commit(cluster->etcd, txn, err);
+    AUTO_JSON *other = done == 0 ? etcd_get(cluster->etcd, key, err) : NULL;
+    if (done > 0 || json_equal(etcd_value(other), row))
+        return 0;
+    if (!other)
+        return -1;
+    if (!replace && etcd_value(other))
+        return error_set(err, ERROR_EXISTS,
+                         "the name '%s' has just been taken through another node",
+                         json_get_text(row, "name"));
+    return error_set(err, ERROR_UNAVAILABLE, "node %s lost its lease meanwhile", cluster->node);
+}
+
+static int remove_row(struct catalog_share *share, enum catalog_table table, const char *name,
+                      struct error *err)
+{
+    g_autofree char *key = key_of(table, name);
+
+    return etcd_delete(CLUSTER_OF(share, share)->etcd, key, err);
+}
+
+static json_t *select_rows(struct catalog_share *share, enum catalog_table table, const char *name,
+                           struct error *err)
+{
+    struct etcd *etcd = CLUSTER_OF(share, share)->etcd;
+    g_autofree char *key = key_of(table, name ? name : "");
+
+    if (!name)
+        return etcd_values(etcd, key, err);
+
+    AUTO_JSON *entry = etcd_get(etcd, key, err);
+    return entry ? json_pack("[O*]", etcd_value(entry)) : NULL;
+}
+
+void shared_catalog_attach(struct cluster *cluster)
+{
+    cluster->share =
+        (struct catalog_share){ .put = put, .remove = remove_row, .select = select_rows };
+    catalog_set_share(cluster->host->catalog, &cluster->share);
+}
+
+/* Gives its manifest an id under the cluster key. */
+static int rekey(struct store *store, json_t *row, struct error *err)
+{
+    AUTO_JSON *manifest = manifest_get(store, json_get_text(row, "manifest"), NULL, err);
+    struct digest id;
+
+    if (!manifest || manifest_put(store, manifest, false, &id, err) < 0)
+        return -1;
+    return json_object_set_new(row, "manifest", json_string(id.hex));
+}
+
+static int offer(struct cluster *cluster, enum catalog_table table, json_t *row, struct error *err)
+{
+    const char *name = json_get_text(row, "name");
+    AUTO_JSON *taken = select_rows(&cluster->share, table, name, err);
+
+    if (!taken)
+        return -1;
+    if (json_array_size(taken) == 0 &&
+        (table != CATALOG_SNAPSHOTS || rekey(cluster->host->store, row, err) == 0) &&
+        put(&cluster->share, table, row, false, err) == 0)
+        return 0;
+    if (json_array_size(taken) > 0)
+        log_info("the cluster already has '%s' among its %s; this home's own is kept aside", name,
+                 catalog_table_name(table));
+    else if (err->kind == ERROR_UNAVAILABLE)
+        return -1;
+    else
+        log_warn("'%s' among this home's %s is kept aside: %s", name, catalog_table_name(table),
+                 err->message);
+    return 0;
+}
+
+int shared_catalog_offer_own(struct cluster *cluster, struct error *err)
+{
+    static const enum catalog_table tables[] = { CATALOG_KERNELS, CATALOG_SETTINGS, CATALOG_IMAGES,
+                                                 CATALOG_SNAPSHOTS };
+
+    for (size_t i = 0; i < COUNT_OF(tables); i++) {
+        AUTO_JSON *rows = catalog_list_own(cluster->host->catalog, tables[i], err);
+        json_t *row;
+        size_t j;
+
+        if (!rows)
+            return -1;
+        json_array_foreach (rows, j, row)
+            if ((tables[i] != CATALOG_SETTINGS ||
+                 strcmp(json_get_text(row, "name"), CATALOG_DEFAULT_KERNEL) == 0) &&
+                offer(cluster, tables[i], row, err) < 0)
+                return -1;
+    }
+    return 0;
+}

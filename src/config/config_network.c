@@ -1,0 +1,157 @@
+#include "config/config_network.h"
+
+#include "base/text.h"
+
+static void broker_free(void *data)
+{
+    struct config_broker *broker = data;
+
+    g_free(broker->name);
+    g_free(broker->upstream);
+    g_free(broker->source);
+    g_free(broker->header);
+    g_strfreev(broker->methods);
+    g_strfreev(broker->paths);
+    g_free(broker->ca_file);
+    g_free(broker);
+}
+
+struct config_network *config_network_new(void)
+{
+    struct config_network *network = g_atomic_rc_box_new0(struct config_network);
+
+    network->brokers = g_ptr_array_new_with_free_func(broker_free);
+    return network;
+}
+
+struct config_network *config_network_ref(struct config_network *network)
+{
+    return g_atomic_rc_box_acquire(network);
+}
+
+static void clear(void *data)
+{
+    struct config_network *network = data;
+
+    g_clear_pointer(&network->proxy, g_uri_unref);
+    g_ptr_array_unref(network->brokers);
+}
+
+void config_network_unref(struct config_network *network)
+{
+    g_atomic_rc_box_release_full(network, clear);
+}
+
+const struct config_broker *config_broker(const struct config_network *network, const char *name)
+{
+    for (guint i = 0; i < network->brokers->len; i++) {
+        const struct config_broker *broker = network->brokers->pdata[i];
+
+        if (strcmp(broker->name, name) == 0)
+            return broker;
+    }
+    return NULL;
+}
+
+struct config_broker *config_broker_add(struct config_network *network, const char *name,
+                                        struct error *err)
+{
+    if (text_check_name("the broker's name", name, err) < 0)
+        return NULL;
+    if (config_broker(network, name) || strcmp(name, CONFIG_IDENTITY_PATH) == 0) {
+        error_set(err, ERROR_INVALID, "the name %s is taken", name);
+        return NULL;
+    }
+
+    struct config_broker *broker = g_new0(struct config_broker, 1);
+    broker->name = g_strdup(name);
+    g_ptr_array_add(network->brokers, broker);
+    return broker;
+}
+
+static GUri *parse_url(const char *text, const char *scheme)
+{
+    g_autoptr(GUri) url = g_uri_parse(text, G_URI_FLAGS_HAS_PASSWORD, NULL);
+
+    if (!url || strcmp(g_uri_get_scheme(url), scheme) != 0 || !g_uri_get_host(url) ||
+        !*g_uri_get_host(url) || strpbrk(text, "?# \t"))
+        return NULL;
+    return g_steal_pointer(&url);
+}
+
+int config_parse_proxy(const char *text, void *out, struct error *err)
+{
+    *(GUri **)out = *text ? parse_url(text, "http") : NULL;
+    return *(GUri **)out || !*text
+               ? 0
+               : error_set(err, ERROR_INVALID, "write http://[USER:PASSWORD@]HOST:PORT");
+}
+
+int config_parse_upstream(const char *text, void *out, struct error *err)
+{
+    g_autoptr(GUri) secure = parse_url(text, "https");
+    g_autoptr(GUri) plain = parse_url(text, "http");
+    const char *const loopback[] = { "localhost", "127.0.0.1", "::1", NULL };
+
+    if (!secure && !(plain && g_strv_contains(loopback, g_uri_get_host(plain))))
+        return error_set(err, ERROR_INVALID,
+                         "write https://HOST[/PATH]; only localhost may be reached by http");
+    if (g_uri_get_user(secure ? secure : plain))
+        return error_set(err, ERROR_INVALID, "a password belongs in the source, not in the URL");
+    *(char **)out = g_strndup(text, strlen(text) - g_str_has_suffix(text, "/"));
+    return 0;
+}
+
+static int keep_if(bool valid, const char *text, void *out, const char *form, struct error *err)
+{
+    *(char **)out = g_strdup(text);
+    return valid ? 0 : error_set(err, ERROR_INVALID, "write %s", form);
+}
+
+int config_parse_source(const char *text, void *out, struct error *err)
+{
+    return keep_if(g_regex_match_simple("^(env:[^= ]+$|file:/)", text, 0, 0), text, out,
+                   "env:VARIABLE or file:/ABSOLUTE/PATH", err);
+}
+
+int config_parse_header(const char *text, void *out, struct error *err)
+{
+    return keep_if(g_regex_match_simple("^[A-Za-z0-9_-]+: ?[ -~]*$", text, 0, 0) &&
+                       strstr(text, CONFIG_SECRET_MARK),
+                   text, out,
+                   "a header with " CONFIG_SECRET_MARK
+                   " for the secret, as in 'Authorization: Bearer " CONFIG_SECRET_MARK "'",
+                   err);
+}
+
+int config_parse_file(const char *text, void *out, struct error *err)
+{
+    return keep_if(text[0] == '/', text, out, "an absolute path", err);
+}
+
+static int parse_list(const char *text, const char *pattern, void *out, const char *form,
+                      struct error *err)
+{
+    char **words = *(char ***)out = g_regex_split_simple("[,\\s\\x{a0}]+", text, 0, 0);
+
+    for (char **word = words; word == words || *word; word++)
+        if (!*word || !g_regex_match_simple(pattern, *word, 0, 0))
+            return error_set(err, ERROR_INVALID, "write %s", form);
+    return 0;
+}
+
+/* A TRACE would send the secret back. */
+int config_parse_methods(const char *text, void *out, struct error *err)
+{
+    g_autofree char *upper = g_ascii_strup(text, -1);
+
+    return parse_list(upper, "^(?!TRACE$|CONNECT$)[A-Z]+$", out,
+                      "methods, as in 'GET POST', other than TRACE and CONNECT", err);
+}
+
+int config_parse_paths(const char *text, void *out, struct error *err)
+{
+    return parse_list(
+        text, "^/[^?#]*$", out,
+        "paths that start with a slash and have no query, as in '/user /repos/acme/*'", err);
+}

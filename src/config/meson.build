@@ -1,0 +1,5 @@
+sources += files(
+  'config.c',
+  'config_network.c',
+  'home.c',
+)

@@ -1,0 +1,9 @@
+sources += files(
+  'apparmor.c',
+  'cgroup.c',
+  'jail.c',
+  'landlock.c',
+  'root.c',
+  'seccomp.c',
+  'tap.c',
+)

@@ -1,0 +1,18 @@
+sources += files(
+  'command.c',
+  'holdings.c',
+  'invocation.c',
+  'schema.c',
+  'server.c',
+  'tools.c',
+  'tools_files.c',
+  'tools_sandbox.c',
+  'wire.c',
+  'workspace/apply.c',
+  'workspace/baseline.c',
+  'workspace/changes.c',
+  'workspace/diff.c',
+  'workspace/project.c',
+  'workspace/version.c',
+  'workspace/walk.c',
+)

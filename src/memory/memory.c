@@ -1,0 +1,373 @@
+#include "memory/memory.h"
+
+#include "base/digest.h"
+#include "base/file.h"
+#include "base/io.h"
+#include "memory/memory_layout.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+
+/* Bounds the tables for a file that a VMM claims to be its memory. */
+#define ADOPTED_MAX_BYTES (INT64_C(1) << 42)
+
+enum {
+    PAGE = MEMORY_PAGE_BYTES,
+    WINDOW = MEMORY_WINDOW_BYTES,
+    SEALS = F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL,
+};
+
+struct memory_image {
+    uint64_t size;
+    struct memory_layout layout;
+    int *layers[MEMORY_MAX_LAYERS]; /* counted references to descriptors */
+    int layer_count;
+    uint8_t *view; /* of layer 0, from the first reservation until the seal */
+};
+
+static struct memory_image *empty_image(uint64_t size)
+{
+    struct memory_image *image = g_atomic_rc_box_new0(struct memory_image);
+
+    image->size = size;
+    image->layout.count = (size + WINDOW - 1) / WINDOW;
+    image->layout.windows = g_new0(struct memory_window, image->layout.count);
+    return image;
+}
+
+static void add_layer(struct memory_image *image, int fd)
+{
+    image->layers[image->layer_count++] = g_atomic_rc_box_dup(sizeof(fd), &fd);
+}
+
+static struct memory_window *window_at(const struct memory_image *image, uint64_t offset)
+{
+    return &image->layout.windows[offset / WINDOW];
+}
+
+static uint16_t bit_at(uint64_t offset)
+{
+    return (uint16_t)(1U << (offset / PAGE % MEMORY_WINDOW_PAGES));
+}
+
+struct memory_image *memory_image_new(uint64_t size, struct error *err)
+{
+    AUTO(closep) int fd = memfd_create("ramet-memory", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+    if (fd < 0 || ftruncate(fd, (off_t)size) < 0) {
+        error_sys(err, errno, "create a memory image of %lu bytes", size);
+        return NULL;
+    }
+
+    struct memory_image *image = empty_image(size);
+    add_layer(image, take_fd(&fd));
+    return image;
+}
+
+/* 0 unless the file is sealed. */
+static uint64_t sealed_size(int fd)
+{
+    int seals = fcntl(fd, F_GET_SEALS);
+    struct stat status;
+
+    if (seals < 0 || (seals & SEALS) != SEALS || fstat(fd, &status) < 0)
+        return 0;
+    return status.st_size <= ADOPTED_MAX_BYTES ? (uint64_t)status.st_size : 0;
+}
+
+static bool adopt_runs(struct memory_image *image, const struct memory_run *runs, size_t count)
+{
+    uint64_t at = 0;
+
+    for (const struct memory_run *run = runs; run < runs + count; run++) {
+        if (run->offset != at || at % WINDOW || run->size > image->size - at ||
+            run->layer < MEMORY_ZEROS || run->layer >= image->layer_count)
+            return false;
+        for (uint64_t offset = at; offset < at + run->size; offset += WINDOW)
+            window_at(image, offset)->layer = (int8_t)run->layer;
+        at += run->size;
+    }
+    return count == 0 || at == image->size;
+}
+
+static int adopt_layer(struct memory_image *image, int layer, struct error *err)
+{
+    off_t start = 0;
+    off_t end = 0;
+    int found;
+
+    if (image->size == 0 || sealed_size(*image->layers[layer]) != image->size)
+        return error_set(err, ERROR_INTERNAL, "its memory image is not sealed");
+    for (; (found = file_next_extent(*image->layers[layer], &start, &end, err)) > 0; start = end)
+        for (uint64_t at = (uint64_t)start; at < (uint64_t)end; at += PAGE)
+            if (window_at(image, at)->layer == layer)
+                window_at(image, at)->used |= bit_at(at);
+    return found;
+}
+
+struct memory_image *memory_image_adopt(const int *fds, int fd_count, const struct memory_run *runs,
+                                        size_t run_count, struct error *err)
+{
+    AUTO(memory_image_unrefp) struct memory_image *image = empty_image(sealed_size(fds[0]));
+
+    for (int i = 0; i < fd_count; i++)
+        add_layer(image, fds[i]);
+    if (!adopt_runs(image, runs, run_count)) {
+        error_set(err, ERROR_INTERNAL, "the parts of its memory image do not fit together");
+        return NULL;
+    }
+    for (int i = 0; i < fd_count; i++)
+        if (adopt_layer(image, i, err) < 0)
+            return NULL;
+    return TAKE(image);
+}
+
+struct memory_image *memory_image_ref(struct memory_image *image)
+{
+    return g_atomic_rc_box_acquire(image);
+}
+
+static void close_layer(void *fd)
+{
+    closep(fd);
+}
+
+static void drop_view(struct memory_image *image)
+{
+    if (image->view)
+        munmap(TAKE(image->view), image->size);
+}
+
+static void clear(void *data)
+{
+    struct memory_image *image = data;
+
+    drop_view(image);
+    for (int i = 0; i < image->layer_count; i++)
+        g_atomic_rc_box_release_full(image->layers[i], close_layer);
+    g_free(image->layout.windows);
+}
+
+void memory_image_unref(struct memory_image *image)
+{
+    g_atomic_rc_box_release_full(image, clear);
+}
+
+int memory_image_fd(const struct memory_image *image)
+{
+    return *image->layers[0];
+}
+
+uint64_t memory_image_size(const struct memory_image *image)
+{
+    return image->size;
+}
+
+int memory_image_layers(const struct memory_image *image, int *fds)
+{
+    for (int i = 0; i < image->layer_count; i++)
+        fds[i] = *image->layers[i];
+    return image->layer_count;
+}
+
+GArray *memory_image_runs(const struct memory_image *image)
+{
+    return memory_layout_runs(&image->layout, image->size);
+}
+
+static uint64_t held_by(const struct memory_image *image, int layer)
+{
+    struct stat status;
+
+    return fstat(*image->layers[layer], &status) < 0 ? 0 : (uint64_t)status.st_blocks * 512;
+}
+
+uint64_t memory_image_written(const struct memory_image *image)
+{
+    uint64_t pages = 0;
+
+    for (size_t i = 0; i < image->layout.count; i++)
+        if (image->layout.windows[i].layer == 0)
+            pages += (uint64_t)__builtin_popcount(image->layout.windows[i].used);
+    return pages * PAGE;
+}
+
+uint64_t memory_image_waste(const struct memory_image *image)
+{
+    uint64_t held = held_by(image, 0);
+
+    return held - MIN(held, memory_image_written(image));
+}
+
+static bool are_whole_pages(const struct memory_image *image, uint64_t offset, size_t size)
+{
+    return (offset | size) % PAGE == 0 && offset <= image->size && size <= image->size - offset;
+}
+
+bool memory_image_reserve(struct memory_image *image, uint64_t offset, size_t size)
+{
+    if (!image->view) {
+        void *view =
+            mmap(NULL, image->size, PROT_READ | PROT_WRITE, MAP_SHARED, *image->layers[0], 0);
+
+        if (view == MAP_FAILED)
+            return false;
+        image->view = view;
+        /* A copy of the mapping in a child would keep the image from being sealed. */
+        madvise(view, image->size, MADV_DONTFORK);
+    }
+    if (!are_whole_pages(image, offset, size) ||
+        madvise(image->view + offset, size, MADV_POPULATE_WRITE) < 0)
+        return false;
+    for (uint64_t at = offset; at < offset + size; at += PAGE)
+        window_at(image, at)->reserved |= bit_at(at);
+    return true;
+}
+
+uint8_t *memory_image_place(const struct memory_image *image, uint64_t offset)
+{
+    bool reserved =
+        image->view && offset < image->size && window_at(image, offset)->reserved & bit_at(offset);
+
+    return reserved ? image->view + offset : NULL;
+}
+
+int memory_image_write(struct memory_image *image, uint64_t offset, const void *data, size_t size,
+                       struct error *err)
+{
+    const uint8_t *bytes = data;
+    bool in_place = bytes == memory_image_place(image, offset);
+
+    if (!are_whole_pages(image, offset, size))
+        return error_set(err, ERROR_INVALID, "%zu bytes at %lu are not whole pages of this memory",
+                         size, offset);
+    for (uint64_t at = offset; at < offset + size; at += PAGE)
+        __atomic_fetch_or(&window_at(image, at)->set, bit_at(at), __ATOMIC_RELAXED);
+
+    for (size_t start = 0, end = 0; start < size; start = end + PAGE) {
+        for (end = start; end < size && !digest_all_zero(bytes + end, PAGE); end += PAGE)
+            __atomic_fetch_or(&window_at(image, offset + end)->used, bit_at(offset + end),
+                              __ATOMIC_RELAXED);
+        if (!in_place && io_pwrite_all(*image->layers[0], bytes + start, end - start,
+                                       (off_t)(offset + start)) < 0)
+            return error_sys(err, errno, "fill a memory image");
+    }
+    return 0;
+}
+
+/* Pages of one file that wait to be copied in one call. */
+struct pending {
+    int from;
+    uint64_t start;
+    uint64_t end;
+};
+
+static int copy_pending(int to, const struct pending *pending, struct error *err)
+{
+    off_t at = lseek(to, (off_t)pending->start, SEEK_SET);
+
+    while (at >= 0 && (uint64_t)at < pending->end)
+        if (sendfile(to, pending->from, &at, pending->end - (uint64_t)at) <= 0)
+            at = -1;
+    return at < 0 ? error_sys(err, errno, "copy a memory image") : 0;
+}
+
+static int copy_unshared(struct memory_image *image, const struct memory_image *base,
+                         struct error *err)
+{
+    struct pending pending = { .from = -1 };
+
+    for (size_t i = 0; i < image->layout.count; i++) {
+        struct memory_window *window = &image->layout.windows[i];
+        const struct memory_window *source = &base->layout.windows[i];
+        unsigned wanted = source->used & ~(unsigned)window->set;
+
+        window->used |= (uint16_t)wanted;
+        for (; window->layer == 0 && wanted; wanted &= wanted - 1) {
+            uint64_t at = i * WINDOW + (uint64_t)__builtin_ctz(wanted) * PAGE;
+
+            if (at != pending.end || pending.from != *base->layers[source->layer]) {
+                if (copy_pending(*image->layers[0], &pending, err) < 0)
+                    return -1;
+                pending = (struct pending){ *base->layers[source->layer], at, at };
+            }
+            pending.end += PAGE;
+        }
+    }
+    return copy_pending(*image->layers[0], &pending, err);
+}
+
+int memory_image_inherit(struct memory_image *image, const struct memory_image *base,
+                         enum memory_sharing sharing, struct error *err)
+{
+    uint64_t held[MEMORY_MAX_LAYERS] = { 0 };
+    int8_t numbers[MEMORY_MAX_LAYERS + 1] = { 0 };
+
+    if (image->size != base->size)
+        return error_set(err, ERROR_INTERNAL, "its memory image has the wrong size");
+    for (int i = 0; i < base->layer_count; i++)
+        held[i] = held_by(base, i);
+    memory_layout_choose(&image->layout, &base->layout, held, sharing);
+
+    for (size_t i = 0; i < image->layout.count; i++) {
+        int8_t *layer = &image->layout.windows[i].layer;
+
+        if (*layer && !numbers[*layer]) {
+            numbers[*layer] = (int8_t)image->layer_count;
+            image->layers[image->layer_count++] = g_atomic_rc_box_acquire(base->layers[*layer - 1]);
+        }
+        *layer = numbers[*layer];
+    }
+    return copy_unshared(image, base, err);
+}
+
+static bool is_spare(const struct memory_image *image, uint64_t offset)
+{
+    const struct memory_window *window = window_at(image, offset);
+
+    return window->reserved & ~(window->layer == 0 ? window->used : 0U) & bit_at(offset);
+}
+
+/* A failure only costs memory: the pages hold zeros. */
+static void free_spare_pages(const struct memory_image *image)
+{
+    for (uint64_t start = 0, end = 0; start < image->size; start = end + PAGE) {
+        for (end = start; end < image->size && is_spare(image, end);)
+            end += PAGE;
+        if (end > start)
+            fallocate(*image->layers[0], FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)start,
+                      (off_t)(end - start));
+    }
+}
+
+int memory_image_seal(struct memory_image *image, struct error *err)
+{
+    if (image->view) {
+        drop_view(image);
+        free_spare_pages(image);
+    }
+    if (fcntl(*image->layers[0], F_ADD_SEALS, SEALS) < 0)
+        return error_sys(err, errno, "seal a memory image");
+    return 0;
+}
+
+size_t memory_image_windows(const struct memory_image *image)
+{
+    return image->layout.count;
+}
+
+bool memory_image_uses(const struct memory_image *image, size_t window)
+{
+    return image->layout.windows[window].used;
+}
+
+ssize_t memory_image_read(const struct memory_image *image, size_t window, void *data,
+                          struct error *err)
+{
+    ssize_t size = io_pread_all(*image->layers[image->layout.windows[window].layer], data, WINDOW,
+                                (off_t)(window * WINDOW));
+
+    return size < 0 ? error_sys(err, errno, "read the memory image") : size;
+}

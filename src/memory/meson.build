@@ -1,0 +1,4 @@
+sources += files(
+  'memory.c',
+  'memory_layout.c',
+)

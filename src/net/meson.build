@@ -1,0 +1,17 @@
+sources += files(
+  'broker.c',
+  'dns.c',
+  'forwarding.c',
+  'gateway.c',
+  'http.c',
+  'inspector.c',
+  'names.c',
+  'network.c',
+  'policy.c',
+  'record.c',
+  'resolver.c',
+  'sni.c',
+  'tcp.c',
+  'udp.c',
+  'upstream.c',
+)

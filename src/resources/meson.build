@@ -1,0 +1,4 @@
+sources += files(
+  'host_stats.c',
+  'reservations.c',
+)

@@ -1,0 +1,18 @@
+sources += files(
+  'capacity.c',
+  'credentials.c',
+  'fork.c',
+  'forwards.c',
+  'host.c',
+  'issuer.c',
+  'lifecycle.c',
+  'pause.c',
+  'pool.c',
+  'pooled_vm.c',
+  'reseal.c',
+  'sandbox.c',
+  'ssh_key.c',
+  'states.c',
+  'table.c',
+  'usage.c',
+)

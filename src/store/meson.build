@@ -1,0 +1,9 @@
+sources += files(
+  'catalog.c',
+  'chunks.c',
+  'collect.c',
+  'disks.c',
+  'downloads.c',
+  'manifest.c',
+  'store.c',
+)

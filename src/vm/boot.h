@@ -1,0 +1,20 @@
+/* The cold boot. It only ever makes a boot snapshot, from which sandboxes are restored. */
+#pragma once
+
+#include "agent/agent_conn.h"
+#include "store/store.h"
+#include "vm/capture.h"
+#include "vm/spec.h"
+
+/* Boots the profile's kernel and image on a manifest's disk, or a new one, and captures that. */
+struct capture *boot_cold(struct store *store, const struct spec *spec, const json_t *stage,
+                          struct error *err);
+
+/* Runs commands that do nothing, so that what the next one needs is in the guest's caches. */
+void boot_warm_up(struct agent_conn *agent, const struct spec *spec);
+
+/* The same for bash, through which E2B's clients run every command. */
+void boot_warm_up_shell(struct agent_conn *agent, const struct spec *spec);
+
+/* Returns a descriptor for the profile's image, checked. */
+int boot_open_image(struct store *store, const struct spec *spec, struct error *err);

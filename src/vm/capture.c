@@ -1,0 +1,70 @@
+#include "vm/capture.h"
+
+#include "base/lock.h"
+
+struct capture *capture_new(const struct machine *machine, struct error *err)
+{
+    AUTO(capture_unrefp) struct capture *capture = g_atomic_rc_box_new0(struct capture);
+
+    g_mutex_init(&capture->lock);
+    capture->machine = *machine;
+    capture->layers = SCRATCH_NONE;
+    capture->shared = json_array();
+    capture->warnings = json_array();
+    capture->memory = memory_image_new(machine->memory_bytes, err);
+    return capture->memory ? TAKE(capture) : NULL;
+}
+
+struct capture *capture_ref(struct capture *capture)
+{
+    return g_atomic_rc_box_acquire(capture);
+}
+
+static void clear(void *data)
+{
+    struct capture *capture = data;
+    struct error ignored;
+
+    capture_wait(capture, &ignored);
+    scratch_discard(&capture->layers);
+    g_clear_pointer(&capture->memory, memory_image_unref);
+    g_clear_pointer(&capture->devices, g_bytes_unref);
+    json_decref(capture->shared);
+    json_decref(capture->warnings);
+    g_mutex_clear(&capture->lock);
+}
+
+void capture_unref(struct capture *capture)
+{
+    g_atomic_rc_box_release_full(capture, clear);
+}
+
+static void *fill(void *data)
+{
+    struct capture *capture = data;
+
+    capture->failed = memory_image_inherit(capture->memory, capture->base, capture->sharing,
+                                           &capture->failure) < 0 ||
+                      memory_image_seal(capture->memory, &capture->failure) < 0;
+    g_clear_pointer(&capture->base, memory_image_unref);
+    return NULL;
+}
+
+void capture_complete(struct capture *capture, const struct vmm *vmm)
+{
+    capture->base = memory_image_ref(vmm->memory);
+    capture->sharing = vmm->layered_at ? MEMORY_LAYERED : MEMORY_FLAT;
+    capture->filler = g_thread_try_new("fill", fill, capture, NULL);
+    if (!capture->filler)
+        fill(capture);
+}
+
+int capture_wait(struct capture *capture, struct error *err)
+{
+    LOCKED(&capture->lock);
+    if (capture->filler)
+        g_thread_join(TAKE(capture->filler));
+    if (capture->failed)
+        *err = capture->failure;
+    return capture->failed ? -1 : 0;
+}

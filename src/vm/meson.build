@@ -1,0 +1,9 @@
+sources += files(
+  'admission.c',
+  'boot.c',
+  'capture.c',
+  'memory_cache.c',
+  'snapshot_io.c',
+  'spec.c',
+  'vm.c',
+)

@@ -1,0 +1,185 @@
+#include "vm/vm.h"
+
+#include "base/log.h"
+#include "base/text.h"
+#include "image/initramfs.h"
+#include "image/kernel.h"
+#include "vmm/changed_pages.h"
+
+enum {
+    /* Longer than the agent's own limit, so that it can say why, and than its first reading of
+     * large programs takes under emulation. */
+    FREEZE_TIMEOUT_MS = 180 * 1000,
+    SYNC_TIMEOUT_MS = 300 * 1000,
+};
+
+static int attach(struct vm *vm, const struct vm_site *site, struct error *err)
+{
+    if (site->image < 0)
+        return 0;
+    vm->agent = agent_conn_new(take_fd(&vm->vmm->agent), site->alarm, err);
+    return vm->agent ? 0 : -1;
+}
+
+static int start(struct vm *vm, struct vmm_launch *launch, const struct vm_site *site,
+                 struct error *err)
+{
+    g_autofree char *fresh = text_random_uuid();
+
+    g_strlcpy(vm->generation, launch->generation ? launch->generation : fresh,
+              sizeof(vm->generation));
+    vm->machine = *launch->machine;
+    launch->generation = vm->generation;
+    launch->dir = site->dir;
+    launch->image = site->image;
+    launch->outlive = site->outlive;
+    vm->vmm = vm->machine.ops->start(launch, err);
+    return vm->vmm ? 0 : -1;
+}
+
+int vm_boot(struct vm *vm, const struct machine *machine, const struct vm_site *site, int kernel,
+            int layers, const char *arguments, struct error *err)
+{
+    AUTO(closep) int elf = file_open(kernel, KERNEL_ELF, err);
+    AUTO(closep) int initramfs = elf < 0 ? -1 : initramfs_build(kernel, machine->ops->modules, err);
+    /* An empty image: all that the boot writes is a changed page, as for any other capture. */
+    AUTO(memory_image_unrefp)
+    struct memory_image *memory =
+        initramfs < 0 ? NULL : memory_image_new(machine->memory_bytes, err);
+    struct vmm_launch launch = {
+        .machine = machine,
+        .layers = layers,
+        .memory = memory,
+        .kernel = elf,
+        .initramfs = initramfs,
+        .arguments = arguments,
+    };
+
+    if (!memory || memory_image_seal(memory, err) < 0)
+        return -1;
+    return start(vm, &launch, site, err) < 0 ? -1 : attach(vm, site, err);
+}
+
+int vm_restore(struct vm *vm, struct capture *from, const struct vm_site *site,
+               const char *generation, struct error *err)
+{
+    struct vmm_launch launch = {
+        .machine = &from->machine,
+        .layers = from->layers.fd,
+        .memory = from->memory,
+        .generation = generation,
+        .kernel = -1,
+    };
+
+    if (start(vm, &launch, site, err) < 0 || capture_wait(from, err) < 0)
+        return -1;
+    return vm->machine.ops->resume(vm->vmm, from->devices, err) < 0 ? vm_explain(vm, err)
+                                                                    : attach(vm, site, err);
+}
+
+int vm_adopt(struct vm *vm, const struct vm_site *site, struct error *err)
+{
+    vm->vmm = vm->machine.ops->adopt(site->dir, err);
+    return vm->vmm ? attach(vm, site, err) : -1;
+}
+
+/* Or its programs would wait for ever on connections that are no more. */
+static void destroy_connections(void *agent)
+{
+    agent_conn_notify(agent, OP_CONNECTIONS, NULL);
+}
+
+int vm_connect(struct vm *vm, struct network *network, bool after_loss, struct error *err)
+{
+    if (vm->machine.hardware < VMM_HARDWARE_NETWORK)
+        return 0;
+    if (after_loss)
+        destroy_connections(vm->agent);
+    vm->gateway = gateway_start(network, vm->vmm, destroy_connections, vm->agent, err);
+    return vm->gateway ? 0 : error_wrap(err, "connect its network");
+}
+
+static int capture_linked(struct vm *vm, struct vmm_state *state, struct error *err)
+{
+    if (vm->agent)
+        agent_conn_suspend(vm->agent);
+
+    int result = vm->machine.ops->capture(vm->vmm, state, err);
+    if (vm->agent)
+        agent_conn_resume(vm->agent, take_fd(&vm->vmm->agent));
+    return result;
+}
+
+struct capture *vm_begin_capture(struct vm *vm)
+{
+    int64_t start_us = clock_monotonic_us();
+    struct error ignored;
+    struct capture *capture = capture_new(&vm->machine, &ignored);
+
+    if (!capture)
+        return NULL;
+    changed_pages_reserve(vm->vmm, capture->memory);
+    log_info("a capture reserved its pages in %.1f ms", clock_ms_since(start_us));
+    return capture;
+}
+
+struct capture *vm_capture(struct vm *vm, struct capture *begun, int scratch, struct error *err)
+{
+    AUTO(capture_unrefp)
+    struct capture *capture = begun ? capture_ref(begun) : capture_new(&vm->machine, err);
+
+    if (!capture || scratch_create(&capture->layers, scratch, err) < 0)
+        return NULL;
+
+    struct vmm_state state = { .layers = capture->layers.fd, .memory = capture->memory };
+    if (capture_linked(vm, &state, err) < 0) {
+        vm_explain(vm, err);
+        return NULL;
+    }
+    log_info("a capture stopped its guest for %.1f ms, of which %.1f ms went to copying its disk",
+             state.stopped_ms, state.disk_copy_ms);
+    capture->devices = state.devices;
+    capture->agent_protocol = vm->agent ? agent_conn_protocol(vm->agent) : 0;
+    g_strlcpy(capture->generation, vm->generation, sizeof(capture->generation));
+    if (!state.memory_sealed)
+        capture_complete(capture, vm->vmm);
+    return TAKE(capture);
+}
+
+int vm_freeze(struct vm *vm, bool sync, struct reply *survey, struct error *err)
+{
+    AUTO(writer_clear) struct writer args = { 0 };
+    struct wait wait = wait_for_ms(sync ? SYNC_TIMEOUT_MS : FREEZE_TIMEOUT_MS);
+
+    put_u8(&args, sync);
+    if (agent_conn_call(vm->agent, OP_FREEZE, &args, wait, survey, err) == 0)
+        return 0;
+    vm_explain(vm, err);
+    return error_wrap(err, "freeze the workload");
+}
+
+int vm_explain(struct vm *vm, struct error *err)
+{
+    if (vm->vmm)
+        vmm_explain(vm->vmm, err);
+    return -1;
+}
+
+void vm_release(struct vm *vm)
+{
+    g_clear_pointer(&vm->gateway, gateway_stop);
+    if (vm->agent)
+        agent_conn_close(vm->agent);
+    g_clear_pointer(&vm->agent, agent_conn_unref);
+    if (vm->vmm)
+        vm->machine.ops->release(TAKE(vm->vmm));
+}
+
+void vm_destroy(struct vm *vm)
+{
+    g_clear_pointer(&vm->gateway, gateway_stop);
+    if (vm->agent)
+        agent_conn_close(vm->agent);
+    g_clear_pointer(&vm->vmm, vmm_destroy);
+    vm_release(vm);
+}
