@@ -25,7 +25,7 @@ def module_of(path: Path) -> str:
 
 
 def folder_order() -> list[str]:
-    """The folders that src/meson.build takes sources from, with the API's parts in their order."""
+    """The folders that src/meson.build takes sources from, in its order."""
     listed = (ROOT / "src/meson.build").read_text().partition("sources = []")[2]
     return ["src/" + name for name in re.findall(r"^subdir\('(.+)'\)", listed, re.MULTILINE)]
 
@@ -33,7 +33,7 @@ def folder_order() -> list[str]:
 def add_includes(uses: Uses) -> None:
     for path in sorted([*ROOT.glob("src/**/*.[ch]"), *ROOT.glob("guest/**/*.[ch]")]):
         for name in re.findall(r'^#include "(.+)"', path.read_text(), re.MULTILINE):
-            for base in (path.parent, ROOT / "src", ROOT / "guest"):
+            for base in (path.parent, ROOT / "src", ROOT):
                 if (base / name).exists():
                     uses[module_of(path)].setdefault(module_of(base / name), name)
                     break
@@ -43,9 +43,10 @@ def add_symbols(uses: Uses, build: Path) -> None:
     needs: list[tuple[str, str]] = []
     definitions: dict[str, set[str]] = defaultdict(set)
     for unit in json.loads((build / "compile_commands.json").read_text()):
-        module = module_of(build / unit["file"]) if "deps/" not in unit["file"] else ""
-        if not module.startswith(("src/", "guest/")):
+        source = (build / unit["file"]).resolve()
+        if ROOT / "src" not in source.parents and ROOT / "guest" not in source.parents:
             continue
+        module = module_of(source)
         command = ["nm", "--extern-only", "--portability", build / unit["output"]]
         for line in subprocess.check_output(command, text=True).splitlines():
             symbol, kind = line.split()[:2]
