@@ -40,8 +40,7 @@ common_sources = files(
   'src/base/io.c',
   'src/base/wait.c',
   'src/proto/frame.c',
-  'src/proto/tree_pack.c',
-  'src/proto/tree_unpack.c',
+  'src/proto/tree.c',
 )
 
 subdir('guest/agent')

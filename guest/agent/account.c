@@ -1,12 +1,20 @@
 #include "guest/agent/account.h"
 
+#include "base/io.h"
 #include "base/scope.h"
 
+#include <fcntl.h>
 #include <grp.h>
 #include <pwd.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
+#include <sys/stat.h>
+
+#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
+
+enum { FIRST_ID = 1000, NAME_MAX_BYTES = 32 };
 
 static bool parse_id(const char *text, unsigned *id)
 {
@@ -73,13 +81,13 @@ int account_find(const char *user, struct account *out, struct error *err)
     return find_groups(colon ? colon + 1 : NULL, out, err);
 }
 
-struct remembered {
+struct name_cache {
     unsigned id;
     char name[LOGIN_NAME_MAX];
 };
 
 /* True if it had to forget another id. The name is then the number. */
-static bool turn_to(struct remembered *last, unsigned id)
+static bool cache_missed(struct name_cache *last, unsigned id)
 {
     if (last->name[0] && last->id == id)
         return false;
@@ -90,19 +98,19 @@ static bool turn_to(struct remembered *last, unsigned id)
 
 const char *account_user_name(uid_t uid)
 {
-    static struct remembered last;
+    static struct name_cache last;
     struct account account;
     struct error ignored;
 
-    if (turn_to(&last, uid) && find_user(last.name, &account, &ignored) == 0)
+    if (cache_missed(&last, uid) && find_user(last.name, &account, &ignored) == 0)
         memcpy(last.name, account.name, sizeof(last.name));
     return last.name;
 }
 
 const char *account_group_name(gid_t gid)
 {
-    static struct remembered last;
-    AUTO(fclosep) FILE *file = turn_to(&last, gid) ? fopen("/etc/group", "re") : NULL;
+    static struct name_cache last;
+    AUTO(fclosep) FILE *file = cache_missed(&last, gid) ? fopen("/etc/group", "re") : NULL;
 
     for (const struct group *entry; file && (entry = fgetgrent(file));) {
         if (entry->gr_gid == gid) {
@@ -119,4 +127,96 @@ const char *account_expand(const char *path, const char *home, char buffer[PATH_
         snprintf(buffer, PATH_MAX, "%s%s", home, path + 1) >= PATH_MAX)
         return path;
     return buffer;
+}
+
+/* With `mode` 0, a file that is missing stays so. */
+__attribute__((format(printf, 4, 5))) static int
+add_line(const char *path, mode_t mode, struct error *err, const char *format, ...)
+{
+    AUTO(closep) int fd = open(path, O_RDWR | O_APPEND | O_CLOEXEC | (mode ? O_CREAT : 0), mode);
+    char last = '\n';
+    va_list arguments;
+
+    if (fd < 0)
+        return mode ? error_sys(err, errno, "open %s", path) : 0;
+    io_pread_all(fd, &last, 1, lseek(fd, 0, SEEK_END) - 1);
+    va_start(arguments, format);
+    bool written =
+        (last == '\n' || io_write_all(fd, "\n", 1) == 0) && vdprintf(fd, format, arguments) > 0;
+    va_end(arguments);
+    return written ? 0 : error_sys(err, errno, "write %s", path);
+}
+
+/* An id without a name is given as its number. */
+static bool is_taken(unsigned id)
+{
+    char number[16];
+
+    snprintf(number, sizeof(number), "%u", id);
+    return strcmp(account_user_name(id), number) != 0 ||
+           strcmp(account_group_name(id), number) != 0;
+}
+
+static int add_user(const char *name, struct error *err)
+{
+    const char *shell = access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh";
+    struct account namesake;
+    char path[PATH_MAX];
+    unsigned id = FIRST_ID;
+
+    if (strlen(name) > NAME_MAX_BYTES || !strchr(LETTERS, name[0]) ||
+        name[strspn(name, LETTERS "0123456789-")])
+        return error_set(err, ERROR_INVALID, "'%s' cannot be the name of a new user", name);
+    while (is_taken(id))
+        id++;
+
+    snprintf(path, sizeof(path), "root:%s", name);
+    bool has_group = account_find(path, &namesake, err) == 0;
+    gid_t gid = has_group ? namesake.gid : id;
+
+    mkdir("/home", 0755);
+    snprintf(path, sizeof(path), "/home/%s", name);
+    if ((mkdir(path, 0755) < 0 && errno != EEXIST) || chown(path, id, gid) < 0)
+        return error_sys(err, errno, "create %s", path);
+    if ((!has_group && add_line("/etc/group", 0644, err, "%s:x:%u:\n", name, gid) < 0) ||
+        add_line("/etc/passwd", 0644, err, "%s:x:%u:%u::%s:%s\n", name, id, gid, path, shell) < 0 ||
+        add_line("/etc/shadow", 0, err, "%s:*:1::::::\n", name) < 0)
+        return -1;
+
+    /* Also without sudo, which a later step may install. */
+    mkdir("/etc/sudoers.d", 0755);
+    snprintf(path, sizeof(path), "/etc/sudoers.d/%s", name);
+    return add_line(path, 0440, err, "%s ALL=(ALL:ALL) NOPASSWD: ALL\n", name);
+}
+
+int account_ensure_user(char **argv, struct error *err)
+{
+    struct account account;
+    char name[LOGIN_NAME_MAX];
+
+    snprintf(name, sizeof(name), "%.*s", (int)strcspn(argv[0], ":"), argv[0]);
+    if ((account_find(name, &account, err) < 0 && add_user(name, err) < 0) ||
+        account_find(argv[0], &account, err) < 0)
+        return -1;
+    fputs(access(account.home, F_OK) == 0 ? account.home : "/", stdout);
+    return 0;
+}
+
+struct file_owner account_helper_owner(void)
+{
+    char *text = getenv(HELPER_OWNER);
+    struct file_owner owner = { 0 };
+
+    if (text) {
+        owner.uid = (uid_t)strtoul(text, &text, 10);
+        owner.gid = (gid_t)strtoul(text + 1, NULL, 10);
+    }
+    return owner;
+}
+
+const char *account_helper_home(void)
+{
+    const char *home = getenv("HOME");
+
+    return home ? home : "/";
 }

@@ -26,3 +26,17 @@ const char *account_group_name(gid_t gid);
 
 /* Resolves a leading "~". Returns `path` or `buffer`. */
 const char *account_expand(const char *path, const char *home, char buffer[PATH_MAX]);
+
+/* Adds the user argv[0], as for account_find, if the image lacks it. Prints a folder to work in. */
+int account_ensure_user(char **argv, struct error *err);
+
+/* In a helper's environment: "UID:GID" of the user that it works for. */
+#define HELPER_OWNER "RAMET_OWNER"
+
+struct file_owner {
+    uid_t uid;
+    gid_t gid;
+};
+
+struct file_owner account_helper_owner(void);
+const char *account_helper_home(void);

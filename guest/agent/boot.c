@@ -4,7 +4,6 @@
 #include "base/scope.h"
 #include "base/wait.h"
 #include "guest/agent/cgroup.h"
-#include "guest/agent/channel.h"
 #include "guest/agent/identity.h"
 #include "guest/agent/network.h"
 #include "guest/agent/runtimes.h"
@@ -67,6 +66,11 @@ int boot_load_drivers(struct error *err)
     return 0;
 }
 
+bool boot_uses_vsock(void)
+{
+    return getenv(AGENT_VSOCK_VARIABLE);
+}
+
 void boot_report_admission(void)
 {
     static const struct {
@@ -89,7 +93,7 @@ void boot_report_admission(void)
     char text[8192];
 
     for (size_t i = 0; i < COUNT_OF(needs); i++) {
-        if (needs[i].when == (channel_is_vsock() ? FOR_PORT : FOR_VSOCK))
+        if (needs[i].when == (boot_uses_vsock() ? FOR_PORT : FOR_VSOCK))
             continue;
         io_read_text(AT_FDCWD, needs[i].path, text, sizeof(text));
         if (needs[i].text ? !strstr(text, needs[i].text) : access(needs[i].path, F_OK) < 0)

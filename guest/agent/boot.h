@@ -3,10 +3,14 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 
 /* Mounts the kernel's own filesystems and loads the modules that the initramfs holds. */
 int boot_load_drivers(struct error *err);
+
+/* Whether the kernel's command line says that the host connects over vsock. */
+bool boot_uses_vsock(void);
 
 /* Names on the console each kernel feature that ramet needs and cannot find. */
 void boot_report_admission(void);

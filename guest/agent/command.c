@@ -5,11 +5,12 @@
 #include "guest/agent/cgroup.h"
 #include "guest/agent/generators/tracing.h"
 #include "guest/agent/spawn.h"
-#include "guest/agent/terminal.h"
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/param.h>
 #include <sys/wait.h>
+#include <termios.h>
 
 enum {
     /* What is remembered of finished commands. */
@@ -88,6 +89,28 @@ static int open_pipes(struct command *command, struct spawn *spawn, struct error
     return 0;
 }
 
+static int terminal_resize(int master, uint32_t columns, uint32_t rows, struct error *err)
+{
+    const struct winsize size = { .ws_col = (uint16_t)columns, .ws_row = (uint16_t)rows };
+
+    return ioctl(master, TIOCSWINSZ, &size) < 0 ? error_sys(err, errno, "resize the terminal") : 0;
+}
+
+/* Returns the non-blocking master. The caller closes `*slave`, also after a failure. */
+static int terminal_open(uint32_t columns, uint32_t rows, int *slave, struct error *err)
+{
+    AUTO(closep) int master = open("/dev/pts/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC | O_NONBLOCK);
+    struct termios modes;
+
+    if (master < 0 || unlockpt(master) < 0 ||
+        (*slave = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0 ||
+        tcgetattr(*slave, &modes) < 0)
+        return error_sys(err, errno, "open a terminal in the guest");
+    modes.c_iflag |= IUTF8;
+    tcsetattr(*slave, TCSANOW, &modes);
+    return terminal_resize(master, columns, rows, err) < 0 ? -1 : take_fd(&master);
+}
+
 static int open_terminal(struct command *command, const struct command_request *request,
                          struct spawn *spawn, struct error *err)
 {
@@ -149,7 +172,7 @@ struct command *commands_start(struct commands *commands, const struct command_r
         .next = commands->first,
         .key = request->key,
         .cgroup = ++commands->last_cgroup | (request->beside_workload ? CGROUP_BESIDE_WORKLOAD : 0),
-        .holders = { .all[0].key = request->holder, .count = request->holder != 0 },
+        .readers = { .all[0].key = request->reader_key, .count = request->reader_key != 0 },
         .deadline_ms =
             request->timeout_ms ? clock_monotonic_ms() + (int64_t)request->timeout_ms : 0,
         .flags = request->flags,
@@ -202,10 +225,16 @@ void command_flush_stdin(struct command *command)
     }
 }
 
+int command_resize_terminal(const struct command *command, uint32_t columns, uint32_t rows,
+                            struct error *err)
+{
+    return terminal_resize(command->stdin_fd, columns, rows, err);
+}
+
 void commands_abandon(struct commands *commands)
 {
     for (struct command *command = commands->first; command; command = command->next) {
-        command->holders.count = 0;
+        command->readers.count = 0;
         if (command->cgroup & CGROUP_BESIDE_WORKLOAD)
             command_kill(command);
         if ((command->flags & (START_HELPER | START_LASTING)) == START_HELPER) {
@@ -220,7 +249,7 @@ static bool deadline_applies(const struct command *command)
 {
     return command->deadline_ms && !command->killed &&
            (!(command->end & END_EXITED) ||
-            (command->holders.count && command->cgroup && !command->delivered_ms));
+            (command->readers.count && command->cgroup && !command->delivered_ms));
 }
 
 /* A terminal ends with its command, once what that wrote is read, whoever else has it open. */
@@ -229,7 +258,7 @@ static bool terminal_is_draining(const struct command *command)
     const struct output *output = &command->outputs[STREAM_STDOUT];
 
     return (command->flags & START_TERMINAL) && (command->end & END_EXITED) && output->fd >= 0 &&
-           output_has_room(output, command->holders.count);
+           output_has_room(output, command->readers.count);
 }
 
 static void drain_terminal(struct command *command)
@@ -237,7 +266,7 @@ static void drain_terminal(struct command *command)
     struct output *output = &command->outputs[STREAM_STDOUT];
     uint64_t before = output->total;
 
-    output_fill(output, command->holders.count);
+    output_fill(output, command->readers.count);
     if (output->total == before || output->total > output->end_mark + TERMINAL_BUFFER_BYTES)
         closep(&output->fd);
 }
@@ -259,7 +288,7 @@ size_t commands_fill_poll(const struct commands *commands, struct pollfd *fds, i
         for (int i = 0; i < STREAM_COUNT; i++) {
             const struct output *output = &command->outputs[i];
             slots[i] = (struct pollfd){
-                .fd = output_has_room(output, command->holders.count) ? output->fd : -1,
+                .fd = output_has_room(output, command->readers.count) ? output->fd : -1,
                 .events = POLLIN,
             };
         }
@@ -330,13 +359,13 @@ static void forget_old(struct commands *commands)
     size_t counts[2] = { 0, 0 };
     uint64_t log_bytes[2] = { 0, 0 };
 
-    for (struct command **link = &commands->first; *link;) {
-        struct command *command = *link;
+    for (struct command **place = &commands->first; *place;) {
+        struct command *command = *place;
         bool delivered = command->delivered_ms;
 
-        if (!is_live(command) && !command->holders.count) {
+        if (!is_live(command) && !command->readers.count) {
             if (++counts[delivered] > (delivered ? KEEP_DELIVERED : KEEP_UNDELIVERED)) {
-                *link = command->next;
+                *place = command->next;
                 command_free(command);
                 continue;
             }
@@ -348,7 +377,7 @@ static void forget_old(struct commands *commands)
                     output_drop_log(&command->outputs[i]);
             }
         }
-        link = &command->next;
+        place = &command->next;
     }
 }
 
@@ -359,7 +388,7 @@ void commands_service(struct commands *commands, const struct pollfd *fds, bool 
             continue;
         for (int i = 0; i < STREAM_COUNT; i++) {
             if (fds[i].revents & POLLIN)
-                output_fill(&command->outputs[i], command->holders.count);
+                output_fill(&command->outputs[i], command->readers.count);
             else if (fds[i].revents)
                 closep(&command->outputs[i].fd);
         }

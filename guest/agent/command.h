@@ -1,7 +1,7 @@
 /* The commands that the host started, running or lately finished, and their life cycle. */
 #pragma once
 
-#include "guest/agent/holders.h"
+#include "guest/agent/output.h"
 
 #include <poll.h>
 
@@ -14,7 +14,7 @@ struct command {
     struct command *next; /* newest first */
     uint64_t key;
     uint64_t cgroup; /* its number, or 0 once it is removed */
-    struct holders holders;
+    struct readers readers;
     int64_t deadline_ms; /* 0 for none */
     uint32_t flags;      /* START_* */
     pid_t pid;
@@ -45,7 +45,7 @@ struct command_request {
     uint32_t flags;
     bool beside_workload;
     uint64_t timeout_ms;
-    uint64_t holder;
+    uint64_t reader_key;
     const char *user;
     const char *cwd;
     const char *const *argv;
@@ -63,7 +63,13 @@ struct command *commands_find(const struct commands *commands, uint64_t key);
 
 /* Ends the process and all that it started. */
 void command_kill(struct command *command);
+
+/* Writes as much pending input as the pipe takes without blocking, and closes the pipe if due. */
 void command_flush_stdin(struct command *command);
+
+/* The command must have a terminal that is still open. */
+int command_resize_terminal(const struct command *command, uint32_t columns, uint32_t rows,
+                            struct error *err);
 
 /*
  * The host's side of every stream is gone: commands run on, helpers that are not lasting see their

@@ -3,7 +3,6 @@
 #include "base/scope.h"
 #include "base/wait.h"
 #include "guest/agent/cgroup.h"
-#include "guest/agent/terminal.h"
 
 #include <signal.h>
 #include <sys/param.h>
@@ -30,7 +29,7 @@ int command_ops_start(struct commands *commands, struct reader *args, struct wri
     request.key = get_u64(args);
     request.flags = get_u32(args);
     request.timeout_ms = get_u64(args);
-    request.holder = get_u64(args);
+    request.reader_key = get_u64(args);
     request.user = get_text(args);
     request.cwd = get_text(args);
     AUTO(freep) const char **argv = get_texts(args);
@@ -50,7 +49,7 @@ int command_ops_start(struct commands *commands, struct reader *args, struct wri
     if (command->failure_fd >= 0)
         return OP_WAITS;
     if (command->failure) {
-        command->holders.count = 0;
+        command->readers.count = 0;
         command->delivered_ms = clock_monotonic_ms();
         *err = *command->failure;
         return -1;
@@ -74,13 +73,13 @@ static int op_read(struct command *command, struct reader *args, struct writer *
                    struct error *err)
 {
     uint32_t flags = get_u32(args);
-    uint64_t holder = get_u64(args);
+    uint64_t reader_key = get_u64(args);
     uint64_t offsets[STREAM_COUNT];
     /* The end of a killed command is not reported while any of its tree is left. */
     bool ended = (command->end & END_EXITED) && !(command->killed && command->cgroup);
     bool until_eof = (command->flags & START_TERMINAL) ||
                      ((flags & READ_UNTIL_EOF) && !command->killed && WIFEXITED(command->status));
-    bool news = false;
+    bool has_new_output = false;
 
     for (int i = 0; i < STREAM_COUNT; i++)
         offsets[i] = get_u64(args);
@@ -88,31 +87,31 @@ static int op_read(struct command *command, struct reader *args, struct writer *
     if (reader_check(args, err) < 0)
         return -1;
     /* One that only looks at what is there does not set the pace. */
-    if (holder || !(flags & READ_NO_WAIT))
-        holders_advance(&command->holders, holder, offsets, command->outputs);
+    if (reader_key || !(flags & READ_NO_WAIT))
+        readers_advance(&command->readers, reader_key, offsets, command->outputs);
 
     for (int i = 0; i < STREAM_COUNT; i++) {
         const struct output *output = &command->outputs[i];
         uint64_t next = output_put(output, offsets[i], MIN(most, PROTOCOL_CHUNK_BYTES), reply);
         bool at_eof = output->fd < 0 && next == output->total;
 
-        news = news || next != offsets[i];
+        has_new_output = has_new_output || next != offsets[i];
         ended = ended && (at_eof || (!until_eof && next >= output->end_mark));
     }
     put_u32(reply, ended ? command->end : 0);
     put_u32(reply, (uint32_t)command->status);
     put_u32(reply, command->flags);
-    return news || ended || (flags & READ_NO_WAIT) ? 0 : OP_WAITS;
+    return has_new_output || ended || (flags & READ_NO_WAIT) ? 0 : OP_WAITS;
 }
 
 static int op_release(struct command *command, struct reader *args, struct error *err)
 {
-    uint64_t holder = get_u64(args);
+    uint64_t reader_key = get_u64(args);
     uint32_t flags = get_u32(args);
 
     if (reader_check(args, err) < 0)
         return -1;
-    holders_release(&command->holders, holder, command->outputs);
+    readers_release(&command->readers, reader_key, command->outputs);
     if (flags & RELEASE_KILL)
         command_kill(command);
     if (flags & RELEASE_DELIVERED)
@@ -177,7 +176,7 @@ static int op_resize(const struct command *command, struct reader *args, struct 
         return error_set(err, ERROR_INVALID, "process %d has no terminal", command->pid);
     if (command->stdin_fd < 0)
         return error_set(err, ERROR_NOT_FOUND, "process %d has already ended", command->pid);
-    return terminal_resize(command->stdin_fd, columns, rows, err);
+    return command_resize_terminal(command, columns, rows, err);
 }
 
 static int op_cursor(struct command *command, struct reader *args, struct writer *reply,

@@ -2,19 +2,28 @@
 
 #include "base/io.h"
 #include "base/scope.h"
-#include "guest/agent/net_namespaces.h"
 #include "proto/protocol.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
 #include <linux/rtnetlink.h>
 #include <linux/sock_diag.h>
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/pidfd.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+
+#ifndef PIDFD_THREAD
+#define PIDFD_THREAD O_EXCL /* Linux 6.9 */
+#endif
 
 enum { DUMP_BYTES = 32 * 1024, IPV4_IN_IPV6_BITS = 96 };
 
@@ -22,6 +31,105 @@ static const struct finding unconnected_socket = {
     "an unconnected UDP socket", false, OUTCOME_SUSPECTED,
     "each clone can go on over it with the same session and keys, as in QUIC"
 };
+
+struct net_namespaces {
+    struct net_namespace {
+        int fd;
+        ino_t inode;
+    } * members; /* the agent's own is the first; none if no other exists */
+    size_t count;
+};
+
+static void net_namespaces_clear(struct net_namespaces *found)
+{
+    for (size_t i = 0; i < found->count; i++)
+        closep(&found->members[i].fd);
+    free(found->members);
+    *found = (struct net_namespaces){ 0 };
+}
+
+/*
+ * The first namespace is static, and all others come from this cache. That spares an ordinary guest
+ * the look at every descriptor. A kernel that does not show the cache is always searched.
+ */
+static bool other_namespaces_may_exist(void)
+{
+    char text[32];
+
+    return io_read_text(AT_FDCWD, "/sys/kernel/slab/net_namespace/total_objects", text,
+                        sizeof(text)) <= 0 ||
+           text[0] != '0';
+}
+
+/* Takes the descriptor, which may be -1. */
+static void add_namespace(struct net_namespaces *found, int namespace)
+{
+    AUTO(closep) int fd = namespace;
+    struct stat status;
+
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return;
+    for (size_t i = 0; i < found->count; i++)
+        if (found->members[i].inode == status.st_ino)
+            return;
+    found->members = reallocarray(found->members, found->count + 1, sizeof(*found->members));
+    if (!found->members)
+        abort();
+    found->members[found->count++] = (struct net_namespace){ take_fd(&fd), status.st_ino };
+}
+
+/* The link is read first, since following it to a file could wait for a frozen FUSE server. */
+static bool is_inet_socket(pid_t thread, DIR *descriptors, const char *number)
+{
+    static const char prefix[] = "socket:";
+    char path[sizeof("/proc/4194304/fd/") + NAME_MAX];
+    char text[32] = "";
+
+    if (readlinkat(dirfd(descriptors), number, text, strlen(prefix)) < 0 ||
+        strcmp(text, prefix) != 0)
+        return false;
+    snprintf(path, sizeof(path), "/proc/%d/fd/%s", thread, number);
+    return getxattr(path, "system.sockprotoname", text, sizeof(text) - 1) > 0 &&
+           (strstr(text, "TCP") || strstr(text, "UDP"));
+}
+
+static void add_namespaces_of(struct net_namespaces *found, const struct process *process)
+{
+    AUTO(closep) int pidfd = -1;
+    char path[64];
+
+    snprintf(path, sizeof(path), "/proc/%d/ns/net", process->thread);
+    add_namespace(found, open(path, O_RDONLY | O_CLOEXEC));
+
+    snprintf(path, sizeof(path), "/proc/%d/fd", process->thread);
+    AUTO(closedirp) DIR *descriptors = opendir(path);
+    for (const struct dirent *entry; descriptors && (entry = readdir(descriptors));) {
+        if (entry->d_type != DT_LNK || !is_inet_socket(process->thread, descriptors, entry->d_name))
+            continue;
+        if (pidfd < 0)
+            pidfd = pidfd_open(process->thread, process->thread == process->pid ? 0 : PIDFD_THREAD);
+
+        AUTO(closep) int socket = pidfd_getfd(pidfd, (int)strtol(entry->d_name, NULL, 10), 0);
+        if (socket >= 0)
+            add_namespace(found, ioctl(socket, SIOCGSKNS));
+    }
+}
+
+/*
+ * Finds the namespace of each process, and of each TCP or UDP socket that one holds. So it does not
+ * matter what else keeps a namespace alive: a thread, a descriptor, a mount or the socket alone.
+ */
+static int net_namespaces_find(const struct survey *survey, struct net_namespaces *found)
+{
+    if (!other_namespaces_may_exist())
+        return 0;
+    add_namespace(found, open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC));
+    if (found->count == 0)
+        return errno == ENOENT ? 0 : -1; /* a kernel without CONFIG_NET_NS */
+    for (size_t i = 0; i < survey->count; i++)
+        add_namespaces_of(found, &survey->processes[i]);
+    return 0;
+}
 
 struct request {
     struct nlmsghdr header;

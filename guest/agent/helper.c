@@ -7,37 +7,17 @@
 #include "guest/agent/hooks.h"
 #include "guest/agent/injection/injector.h"
 #include "guest/agent/network.h"
-#include "guest/agent/new_user.h"
 #include "proto/tree.h"
 
 #include <fcntl.h>
 #include <string.h>
 #include <sys/auxv.h>
 
-struct helper_owner helper_owner(void)
-{
-    char *text = getenv(HELPER_OWNER);
-    struct helper_owner owner = { 0 };
-
-    if (text) {
-        owner.uid = (uid_t)strtoul(text, &text, 10);
-        owner.gid = (gid_t)strtoul(text + 1, NULL, 10);
-    }
-    return owner;
-}
-
-const char *helper_home(void)
-{
-    const char *home = getenv("HOME");
-
-    return home ? home : "/";
-}
-
 static int pack(char **argv, struct error *err)
 {
     char buffer[PATH_MAX];
 
-    return tree_pack(account_expand(argv[0], helper_home(), buffer), argv[1][0] == '1',
+    return tree_pack(account_expand(argv[0], account_helper_home(), buffer), argv[1][0] == '1',
                      STDOUT_FILENO, err);
 }
 
@@ -46,10 +26,10 @@ static int unpack(char **argv, struct error *err)
     char buffer[PATH_MAX];
     const struct tree_target target = {
         .source = argv[0],
-        .destination = account_expand(argv[1], helper_home(), buffer),
+        .destination = account_expand(argv[1], account_helper_home(), buffer),
         .make_parents = argv[2][0] == '1',
-        .uid = helper_owner().uid,
-        .gid = helper_owner().gid,
+        .uid = account_helper_owner().uid,
+        .gid = account_helper_owner().gid,
     };
 
     return tree_unpack(STDIN_FILENO, &target, err);
@@ -103,10 +83,17 @@ static int run(int argc, char **argv, struct error *err)
         int least_arguments;
         int (*run)(char **argv, struct error *err);
     } helpers[] = {
-        { "pack", 2, pack },           { "unpack", 3, unpack },        { "stat", 1, files_stat },
-        { "list", 2, files_list },     { "mkdir", 1, files_mkdir },    { "move", 2, files_move },
-        { "remove", 1, files_remove }, { "read", 3, files_read },      { "write", 0, files_write },
-        { "watch", 2, files_watch },   { "user", 1, new_user_ensure },
+        { "pack", 2, pack },
+        { "unpack", 3, unpack },
+        { "stat", 1, files_stat },
+        { "list", 2, files_list },
+        { "mkdir", 1, files_mkdir },
+        { "move", 2, files_move },
+        { "remove", 1, files_remove },
+        { "read", 3, files_read },
+        { "write", 0, files_write },
+        { "watch", 2, files_watch },
+        { "user", 1, account_ensure_user },
     };
 
     for (size_t i = 0; i < COUNT_OF(helpers); i++)

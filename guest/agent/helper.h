@@ -13,17 +13,4 @@
  */
 #pragma once
 
-#include <sys/types.h>
-
-/* In a helper's environment: "UID:GID" of the user that it works for. */
-#define HELPER_OWNER "RAMET_OWNER"
-
-struct helper_owner {
-    uid_t uid;
-    gid_t gid;
-};
-
-struct helper_owner helper_owner(void);
-const char *helper_home(void);
-
 int helper_main(int argc, char **argv);

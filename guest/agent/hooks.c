@@ -2,7 +2,7 @@
 
 #include "base/scope.h"
 #include "base/wait.h"
-#include "guest/agent/ops.h"
+#include "guest/agent/command_ops.h"
 
 #include <glob.h>
 #include <limits.h>

@@ -28,3 +28,8 @@ int identity_list_ssh_keys(struct writer *reply, struct error *err);
 int identity_set_ssh_key(const char *type, const char *private_key, const char *public_key,
                          struct error *err);
 int identity_next_generation(struct error *err);
+
+bool identity_has_credentials(void);
+
+/* OP_CREDENTIALS. */
+int identity_set_credentials(struct reader *args, struct error *err);

@@ -71,25 +71,26 @@ static void relay(int server)
 {
     static char inward[BLOCK_BYTES];
     static char outward[BLOCK_BYTES];
-    ssize_t held = 0;
+    ssize_t pending = 0;
 
     for (int input = STDIN_FILENO;;) {
-        struct pollfd fds[] = { { held ? -1 : input, POLLIN, 0 },
-                                { server, POLLIN | (held ? POLLOUT : 0), 0 },
+        struct pollfd fds[] = { { pending ? -1 : input, POLLIN, 0 },
+                                { server, POLLIN | (pending ? POLLOUT : 0), 0 },
                                 { STDOUT_FILENO, 0, 0 } };
 
         if (poll(fds, COUNT_OF(fds), -1) < 0 || fds[2].revents)
             return;
-        if (fds[0].revents && (held = read(input, inward, sizeof(inward))) <= 0) {
+        if (fds[0].revents && (pending = read(input, inward, sizeof(inward))) <= 0) {
             shutdown(server, SHUT_WR);
             input = -1;
-            held = 0;
+            pending = 0;
         }
 
-        ssize_t count = held ? send(server, inward, (size_t)held, MSG_DONTWAIT | MSG_NOSIGNAL) : 0;
+        ssize_t count =
+            pending ? send(server, inward, (size_t)pending, MSG_DONTWAIT | MSG_NOSIGNAL) : 0;
         if (count < 0)
-            count = errno == EAGAIN ? 0 : held;
-        memmove(inward, inward + count, (size_t)(held -= count));
+            count = errno == EAGAIN ? 0 : pending;
+        memmove(inward, inward + count, (size_t)(pending -= count));
         if ((fds[1].revents & ~POLLOUT) &&
             ((count = read(server, outward, sizeof(outward))) <= 0 ||
              io_write_all(STDOUT_FILENO, outward, (size_t)count) < 0))

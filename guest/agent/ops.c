@@ -3,7 +3,6 @@
 #include "base/scope.h"
 #include "base/wait.h"
 #include "guest/agent/connections.h"
-#include "guest/agent/credentials.h"
 #include "guest/agent/hooks.h"
 #include "guest/agent/identity.h"
 
@@ -55,7 +54,7 @@ static int run_reseal_step(struct guest *guest, uint8_t op, struct reader *args,
     case OP_RUNTIMES:
         return runtimes_renew(&guest->runtimes, &guest->survey, enabled, err);
     case OP_CREDENTIALS:
-        return credentials_replace(args, err);
+        return identity_set_credentials(args, err);
     default:
         return identity_next_generation(err);
     }
@@ -108,7 +107,7 @@ static int op_freeze(struct guest *guest, struct reader *args, struct writer *re
 
     guest->has = (hooks_exist(HOOKS_AFTER_FORK) ? HAS_AFTER_FORK : 0) |
                  (hooks_exist(HOOKS_AFTER_RESUME) ? HAS_AFTER_RESUME : 0) |
-                 (credentials_exist() ? HAS_CREDENTIALS : 0);
+                 (identity_has_credentials() ? HAS_CREDENTIALS : 0);
     if (result < 0)
         return -1;
     guest->runtimes.frozen_at_ms = clock_wall_ms();

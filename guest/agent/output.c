@@ -7,17 +7,17 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 
-static size_t room(const struct output *output, bool held)
+static size_t room(const struct output *output, bool has_readers)
 {
     uint64_t read = MAX(MAX(output->taken, output->lead), output->oldest);
-    uint64_t owed = held ? output->total - read : 0;
+    uint64_t owed = has_readers ? output->total - read : 0;
 
     return OUTPUT_LOG_BYTES - MIN(owed, OUTPUT_LOG_BYTES);
 }
 
-bool output_has_room(const struct output *output, bool held)
+bool output_has_room(const struct output *output, bool has_readers)
 {
-    return room(output, held) > 0;
+    return room(output, has_readers) > 0;
 }
 
 static void grow(struct output *output)
@@ -44,11 +44,11 @@ static void grow(struct output *output)
     output->capacity = capacity;
 }
 
-void output_fill(struct output *output, bool held)
+void output_fill(struct output *output, bool has_readers)
 {
-    uint64_t unread = held ? output->total - MAX(output->taken, output->oldest) : 0;
+    uint64_t unread = has_readers ? output->total - MAX(output->taken, output->oldest) : 0;
 
-    if (output->fd < 0 || !output_has_room(output, held))
+    if (output->fd < 0 || !output_has_room(output, has_readers))
         return;
     if (!output->capacity || (unread == output->capacity && unread < OUTPUT_LOG_MAX_BYTES))
         grow(output);
@@ -56,7 +56,7 @@ void output_fill(struct output *output, bool held)
         return;
 
     size_t at = output->total % output->capacity;
-    size_t size = MIN(room(output, held), output->capacity - at);
+    size_t size = MIN(room(output, has_readers), output->capacity - at);
     if (unread < output->capacity)
         size = MIN(size, output->capacity - unread);
 
@@ -98,4 +98,49 @@ void output_drop_log(struct output *output)
     output->ring = NULL;
     output->capacity = 0;
     output->oldest = output->total;
+}
+
+static struct reader_position *find_reader(struct readers *readers, uint64_t key)
+{
+    for (size_t i = 0; i < readers->count; i++)
+        if (readers->all[i].key == key)
+            return &readers->all[i];
+    return NULL;
+}
+
+static void update_taken(const struct readers *readers, struct output outputs[STREAM_COUNT])
+{
+    for (int stream = 0; stream < STREAM_COUNT; stream++) {
+        outputs[stream].taken = outputs[stream].total;
+        for (size_t i = 0; i < readers->count; i++)
+            outputs[stream].taken = MIN(outputs[stream].taken, readers->all[i].taken[stream]);
+    }
+}
+
+void readers_advance(struct readers *readers, uint64_t key, const uint64_t offsets[STREAM_COUNT],
+                     struct output outputs[STREAM_COUNT])
+{
+    struct reader_position *position = find_reader(readers, key);
+
+    if (key && !position && readers->count < READERS_MAX) {
+        position = &readers->all[readers->count++];
+        position->key = key;
+    }
+    for (int stream = 0; stream < STREAM_COUNT; stream++) {
+        uint64_t offset = MIN(offsets[stream], outputs[stream].total);
+
+        outputs[stream].lead = MAX(outputs[stream].lead, offset);
+        if (position)
+            position->taken[stream] = offset;
+    }
+    update_taken(readers, outputs);
+}
+
+void readers_release(struct readers *readers, uint64_t key, struct output outputs[STREAM_COUNT])
+{
+    struct reader_position *position = find_reader(readers, key);
+
+    if (position)
+        *position = readers->all[--readers->count];
+    update_taken(readers, outputs);
 }

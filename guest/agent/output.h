@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proto/frame.h"
+#include "proto/protocol.h"
 
 enum {
     OUTPUT_LOG_BYTES = 1024 * 1024,
@@ -21,8 +22,8 @@ struct output {
 };
 
 /* False while a held command must wait for its furthest reader. */
-bool output_has_room(const struct output *output, bool held);
-void output_fill(struct output *output, bool held);
+bool output_has_room(const struct output *output, bool has_readers);
+void output_fill(struct output *output, bool has_readers);
 void output_mark_end(struct output *output);
 
 /* Appends one stream's part of an OP_READ reply, and returns the offset after it. */
@@ -30,3 +31,18 @@ uint64_t output_put(const struct output *output, uint64_t offset, size_t max_byt
                     struct writer *reply);
 
 void output_drop_log(struct output *output);
+
+enum { READERS_MAX = 8 };
+
+struct readers {
+    struct reader_position {
+        uint64_t key;
+        uint64_t taken[STREAM_COUNT];
+    } all[READERS_MAX];
+    size_t count;
+};
+
+/* A reader has all before `offsets`. It holds the command unless `key` is 0 or too many do. */
+void readers_advance(struct readers *readers, uint64_t key, const uint64_t offsets[STREAM_COUNT],
+                     struct output outputs[STREAM_COUNT]);
+void readers_release(struct readers *readers, uint64_t key, struct output outputs[STREAM_COUNT]);

@@ -54,7 +54,7 @@ int runtimes_renew(struct runtimes *runtimes, const struct survey *survey, bool 
     bool renews = enabled || !runtimes->off;
 
     runtimes->off = !enabled;
-    injector_tend(&runtimes->injector, enabled);
+    injector_set_running(&runtimes->injector, enabled);
     if (!renews)
         return 0;
     if (survey_renew(survey, err) < 0)

@@ -1,14 +1,22 @@
 #include "guest/agent/server.h"
 
 #include "base/scope.h"
-#include "guest/agent/channel.h"
+#include "guest/agent/boot.h"
 #include "guest/agent/ops.h"
+#include "proto/protocol.h"
 
+#include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
+
+/* This header needs sys/socket.h before it. */
+#include <linux/vm_sockets.h>
 
 enum {
+    LISTEN_BACKLOG = 8,
     READ_BYTES = 128 * 1024,
     HOST_RECHECK_MS = 20,
     /* Waiting requests are not tried while this much is unsent, which bounds our memory. */
@@ -16,6 +24,12 @@ enum {
 };
 
 enum { SLOT_PORT, SLOT_LISTENER, SLOT_SIGNALS, SLOT_COMMANDS };
+
+/* The byte stream to the host: a virtio-serial port, or the latest vsock connection. */
+struct channel {
+    int stream;   /* non-blocking; -1 between connections */
+    int listener; /* -1 for a port */
+};
 
 struct waiting {
     struct waiting *next;
@@ -40,6 +54,54 @@ struct server {
     struct pollfd fds[SLOT_COMMANDS + COMMANDS_MAX_LIVE * COMMAND_POLL_FDS];
 };
 
+static int open_port(struct channel *channel, struct error *err)
+{
+    char path[PATH_MAX];
+    char device[PATH_MAX];
+
+    if (boot_await_file("/sys/class/virtio-ports/*/name", AGENT_PORT_NAME "\n", path, sizeof(path),
+                        err) < 0)
+        return -1;
+    *strrchr(path, '/') = '\0';
+    snprintf(device, sizeof(device), "/dev%s", strrchr(path, '/'));
+    channel->stream = open(device, O_RDWR | O_CLOEXEC | O_NONBLOCK);
+    return channel->stream < 0 ? error_sys(err, errno, "open %s", device) : 0;
+}
+
+static int channel_open(struct channel *channel, struct error *err)
+{
+    const struct sockaddr_vm address = { .svm_family = AF_VSOCK,
+                                         .svm_cid = VMADDR_CID_ANY,
+                                         .svm_port = AGENT_VSOCK_PORT };
+
+    *channel = (struct channel){ .stream = -1, .listener = -1 };
+    if (!boot_uses_vsock())
+        return open_port(channel, err);
+    channel->listener = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (channel->listener < 0 ||
+        bind(channel->listener, (const struct sockaddr *)&address, sizeof(address)) < 0 ||
+        listen(channel->listener, LISTEN_BACKLOG) < 0)
+        return error_sys(err, errno, "listen on vsock (CONFIG_VIRTIO_VSOCKETS)");
+    return 0;
+}
+
+/* Call when the listener is ready. Returns true if a new connection has replaced the stream. */
+static bool channel_accept(struct channel *channel)
+{
+    struct sockaddr_vm peer = { 0 };
+    socklen_t size = sizeof(peer);
+    AUTO(closep)
+    int fd =
+        accept4(channel->listener, (struct sockaddr *)&peer, &size, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+    /* With a loopback transport, any user of the guest could connect. */
+    if (fd < 0 || peer.svm_cid != VMADDR_CID_HOST)
+        return false;
+    closep(&channel->stream);
+    channel->stream = take_fd(&fd);
+    return true;
+}
+
 static void send_error(struct server *server, uint32_t id, const struct error *err)
 {
     server->reply.size = 0;
@@ -63,12 +125,12 @@ static bool answer(struct server *server, const struct frame *request)
     return result != OP_WAITS;
 }
 
-static void park(struct server *server, const struct frame *request)
+static void add_waiting(struct server *server, const struct frame *request)
 {
     struct waiting *entry = server->waiting_count < PROTOCOL_MAX_WAITING
                                 ? malloc(sizeof(*entry) + request->size)
                                 : NULL;
-    struct waiting **link = &server->waiting;
+    struct waiting **place = &server->waiting;
     struct error err;
 
     if (!entry) {
@@ -79,17 +141,17 @@ static void park(struct server *server, const struct frame *request)
     }
     *entry = (struct waiting){ .id = request->id, .op = request->type, .size = request->size };
     memcpy(entry->args, request->data, request->size);
-    while (*link)
-        link = &(*link)->next;
-    *link = entry;
+    while (*place)
+        place = &(*place)->next;
+    *place = entry;
     server->waiting_count++;
 }
 
-static void unpark(struct server *server, struct waiting **link)
+static void remove_waiting(struct server *server, struct waiting **place)
 {
-    struct waiting *entry = *link;
+    struct waiting *entry = *place;
 
-    *link = entry->next;
+    *place = entry->next;
     server->waiting_count--;
     free(entry);
 }
@@ -101,30 +163,30 @@ static bool backlogged(const struct server *server)
 
 static void retry_waiting(struct server *server)
 {
-    for (struct waiting **link = &server->waiting; *link && !backlogged(server);) {
-        const struct waiting *entry = *link;
+    for (struct waiting **place = &server->waiting; *place && !backlogged(server);) {
+        const struct waiting *entry = *place;
         const struct frame request = {
             .type = entry->op, .id = entry->id, .data = entry->args, .size = entry->size
         };
 
         if (answer(server, &request))
-            unpark(server, link);
+            remove_waiting(server, place);
         else
-            link = &(*link)->next;
+            place = &(*place)->next;
     }
 }
 
 static void cancel(struct server *server, uint32_t id)
 {
-    for (struct waiting **link = &server->waiting; *link; link = &(*link)->next) {
-        if ((*link)->id == id) {
-            unpark(server, link);
+    for (struct waiting **place = &server->waiting; *place; place = &(*place)->next) {
+        if ((*place)->id == id) {
+            remove_waiting(server, place);
             return;
         }
     }
 }
 
-static void greet(struct server *server, const struct frame *request)
+static void answer_hello(struct server *server, const struct frame *request)
 {
     struct reader args = { .data = request->data, .size = request->size };
     size_t size;
@@ -134,7 +196,7 @@ static void greet(struct server *server, const struct frame *request)
     if (args.bad)
         return;
     while (server->waiting)
-        unpark(server, &server->waiting);
+        remove_waiting(server, &server->waiting);
     if (flags & HELLO_NEW_HOST)
         commands_abandon(&server->guest.commands);
     server->greeted = true;
@@ -150,13 +212,13 @@ static void greet(struct server *server, const struct frame *request)
 static void handle(struct server *server, const struct frame *request)
 {
     if (request->type == OP_HELLO) {
-        greet(server, request);
+        answer_hello(server, request);
     } else if (request->type == 0 || !server->greeted) {
         return;
     } else if (request->type == OP_CANCEL) {
         cancel(server, request->id);
     } else if ((request->type == OP_READ && backlogged(server)) || !answer(server, request)) {
-        park(server, request);
+        add_waiting(server, request);
     } else if (request->type == OP_FREEZE) {
         server->greeted = false;
     }
@@ -202,11 +264,11 @@ static void flush(struct server *server)
     }
 }
 
-static int turn(struct server *server, struct error *err)
+static int run_once(struct server *server, struct error *err)
 {
     struct pollfd *fds = server->fds;
     struct signalfd_siginfo signal;
-    int timeout_ms = server->guest.frozen ? -1 : usage_tend(&server->guest.usage);
+    int timeout_ms = server->guest.frozen ? -1 : usage_sample_if_due(&server->guest.usage);
     size_t count = SLOT_COMMANDS;
 
     if (server->host_away)
@@ -224,7 +286,7 @@ static int turn(struct server *server, struct error *err)
     bool child_exited = fds[SLOT_SIGNALS].revents && read(server->signals, &signal, sizeof(signal));
     commands_service(&server->guest.commands, fds + SLOT_COMMANDS, child_exited);
     if (child_exited)
-        injector_tend(&server->guest.runtimes.injector, !server->guest.runtimes.off);
+        injector_set_running(&server->guest.runtimes.injector, !server->guest.runtimes.off);
     if (fds[SLOT_LISTENER].revents && channel_accept(&server->channel)) {
         server->greeted = false;
         server->in.size = server->out.size = server->out_sent = 0;
@@ -260,9 +322,9 @@ int server_run(struct error *err)
     server->signals = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
     if (server->signals < 0)
         return error_sys(err, errno, "watch for child processes");
-    injector_tend(&server->guest.runtimes.injector, true);
+    injector_set_running(&server->guest.runtimes.injector, true);
 
     for (;;)
-        if (turn(server, err) < 0)
+        if (run_once(server, err) < 0)
             return -1;
 }

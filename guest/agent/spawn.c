@@ -3,7 +3,6 @@
 #include "base/io.h"
 #include "base/scope.h"
 #include "guest/agent/account.h"
-#include "guest/agent/helper.h"
 #include "proto/protocol.h"
 
 #include <fcntl.h>

@@ -59,7 +59,7 @@ static void take_sample(struct usage *usage)
     sample[USAGE_DISK_USED] = (disk.f_blocks - disk.f_bfree) * disk.f_frsize;
 }
 
-int usage_tend(struct usage *usage)
+int usage_sample_if_due(struct usage *usage)
 {
     int64_t left_ms = usage->last_ms + USAGE_INTERVAL_MS - clock_monotonic_ms();
 

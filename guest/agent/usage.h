@@ -15,7 +15,7 @@ struct usage {
 };
 
 /* Takes a sample if one is due. Returns the milliseconds until the next. */
-int usage_tend(struct usage *usage);
+int usage_sample_if_due(struct usage *usage);
 
 /* The reply to OP_USAGE, which ends with the present. */
 void usage_put(struct usage *usage, uint64_t since_ms, struct writer *reply);

@@ -16,7 +16,7 @@ suites = {
   'layers': [],
   'memory': [],
   'net_parsers': files('../../src/net/stack/frames.c'),
-  'output': files('../../guest/agent/holders.c', '../../guest/agent/output.c'),
+  'output': files('../../guest/agent/output.c'),
   'policy': [],
   'process': [],
   'qemu': [],

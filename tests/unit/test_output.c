@@ -1,4 +1,4 @@
-#include "guest/agent/holders.h"
+#include "guest/agent/output.h"
 #include "support.h"
 
 #include <fcntl.h>
@@ -26,7 +26,7 @@ static uint64_t read_at(const struct output *output, uint64_t offset, uint64_t *
 }
 
 /* A fast writer and a slow reader. Returns how many bytes the reader was told it had lost. */
-static uint64_t run_stream(bool held)
+static uint64_t run_stream(bool has_readers)
 {
     g_autoptr(GRand) rand = g_rand_new_with_seed(4);
     struct output output = { 0 };
@@ -45,7 +45,7 @@ static uint64_t run_stream(bool held)
             block[i] = byte_at(written + i);
         ssize_t count = write(ends[1], block, size);
         written += (uint64_t)MAX(count, 0);
-        output_fill(&output, held);
+        output_fill(&output, has_readers);
         assert_true(output.total - output.oldest <= OUTPUT_LOG_BYTES);
         if (g_rand_int_range(rand, 0, 20) > 0)
             continue;
@@ -60,7 +60,7 @@ static uint64_t run_stream(bool held)
     return lost;
 }
 
-static void test_a_holder_loses_nothing_and_any_other_reader_is_told(void **state G_GNUC_UNUSED)
+static void test_only_an_unregistered_reader_loses_output_and_is_told(void **state G_GNUC_UNUSED)
 {
     assert_int_equal(run_stream(true), 0);
     assert_true(run_stream(false) > 0);
@@ -71,7 +71,7 @@ static void test_a_holder_loses_nothing_and_any_other_reader_is_told(void **stat
 static uint64_t overtake(uint64_t size)
 {
     struct output outputs[STREAM_COUNT] = { { 0 }, { .fd = -1 } };
-    struct holders holders = { 0 };
+    struct readers readers = { 0 };
     uint64_t offsets[STREAM_COUNT] = { 0 };
     uint64_t stalled[STREAM_COUNT] = { 0 };
     uint64_t lost = 0;
@@ -87,8 +87,8 @@ static uint64_t overtake(uint64_t size)
         written += (uint64_t)MAX(count, 0);
         if (offsets[0] < 3 * OUTPUT_LOG_BYTES / 2)
             stalled[0] = offsets[0];
-        holders_advance(&holders, 1, stalled, outputs);
-        holders_advance(&holders, 2, offsets, outputs);
+        readers_advance(&readers, 1, stalled, outputs);
+        readers_advance(&readers, 2, offsets, outputs);
         assert_true(output_has_room(&outputs[0], true));
         output_fill(&outputs[0], true);
         offsets[0] = read_at(&outputs[0], offsets[0], &lost);
@@ -103,7 +103,7 @@ static uint64_t overtake(uint64_t size)
     return lost;
 }
 
-static void test_a_stalled_holder_holds_up_no_other(void **state G_GNUC_UNUSED)
+static void test_a_stalled_reader_delays_no_other(void **state G_GNUC_UNUSED)
 {
     assert_int_equal(overtake(OUTPUT_LOG_MAX_BYTES), 0);
     assert_true(overtake(OUTPUT_LOG_MAX_BYTES + 3 * OUTPUT_LOG_BYTES) > OUTPUT_LOG_BYTES);
@@ -112,8 +112,8 @@ static void test_a_stalled_holder_holds_up_no_other(void **state G_GNUC_UNUSED)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_a_holder_loses_nothing_and_any_other_reader_is_told),
-        cmocka_unit_test(test_a_stalled_holder_holds_up_no_other),
+        cmocka_unit_test(test_only_an_unregistered_reader_loses_output_and_is_told),
+        cmocka_unit_test(test_a_stalled_reader_delays_no_other),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -5,9 +5,5 @@
 
 typedef int files_helper(char **argv, struct error *err);
 
-/* tree.c */
-files_helper files_stat, files_list, files_mkdir, files_move, files_remove;
-/* contents.c */
-files_helper files_read, files_write;
-/* watch.c */
-files_helper files_watch;
+files_helper files_stat, files_list, files_mkdir, files_move, files_remove, files_read, files_write;
+files_helper files_watch; /* defined in watch.c */

@@ -3,7 +3,6 @@
 #include "base/io.h"
 #include "base/scope.h"
 #include "guest/agent/account.h"
-#include "guest/agent/helper.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -28,7 +27,8 @@ int path_resolve(const char *given, char path[PATH_MAX], struct error *err)
     AUTO(freep) char *whole = NULL;
     char *state;
 
-    if (asprintf(&whole, "%s/%s", given[0] == '/' ? "" : helper_home(), given + tilde) < 0) {
+    if (asprintf(&whole, "%s/%s", given[0] == '/' ? "" : account_helper_home(), given + tilde) <
+        0) {
         whole = NULL;
         return error_sys(err, ENOMEM, "resolve a path");
     }
@@ -46,7 +46,7 @@ int path_resolve(const char *given, char path[PATH_MAX], struct error *err)
 
 int path_make_folder(const char *path)
 {
-    struct helper_owner owner = helper_owner();
+    struct file_owner owner = account_helper_owner();
 
     if (mkdir(path, 0755) < 0)
         return -1;

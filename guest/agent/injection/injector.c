@@ -30,7 +30,7 @@ static pid_t start(void)
     return pid > 0 && io_read_all(reader, &ready, 1) == 1 ? pid : 0;
 }
 
-void injector_tend(struct injector *injector, bool wanted)
+void injector_set_running(struct injector *injector, bool wanted)
 {
     if (injector->pid && waitpid(injector->pid, NULL, WNOHANG) != 0)
         injector->pid = 0;

@@ -17,7 +17,7 @@ struct injector {
 };
 
 /* In the agent: starts or ends the injector, or replaces one that was killed. Blocks briefly. */
-void injector_tend(struct injector *injector, bool wanted);
+void injector_set_running(struct injector *injector, bool wanted);
 
 /* The injector itself, which is one of the agent's helpers. */
 int injector_run(struct error *err);
