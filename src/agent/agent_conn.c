@@ -491,12 +491,8 @@ int agent_conn_hello(struct agent_conn *agent, enum guest_kind peer, struct wait
     uint32_t version = get_u32(&reply.fields);
     agent->protocol = version;
     out->frozen = get_u8(&reply.fields);
-    out->has = version >= PROTOCOL_RUNTIMES ? get_u32(&reply.fields) : 0;
-    if (version == 0 || version > PROTOCOL_VERSION)
-        return error_set(err, ERROR_UNSUPPORTED,
-                         "the guest's agent speaks protocol %u and this ramet knows up to %d",
-                         version, PROTOCOL_VERSION);
-    return reader_check(&reply.fields, err);
+    out->has = get_u32(&reply.fields);
+    return agent_check_protocol(version, err) < 0 ? -1 : reader_check(&reply.fields, err);
 }
 
 uint32_t agent_conn_protocol(const struct agent_conn *agent)
@@ -504,13 +500,11 @@ uint32_t agent_conn_protocol(const struct agent_conn *agent)
     return agent->protocol;
 }
 
-int agent_conn_require(const struct agent_conn *agent, uint32_t version, const char *what,
-                       struct error *err)
+int agent_check_protocol(int64_t version, struct error *err)
 {
-    if (agent->protocol >= version)
+    if (version >= PROTOCOL_OLDEST && version <= PROTOCOL_VERSION)
         return 0;
     return error_set(err, ERROR_UNSUPPORTED,
-                     "this sandbox's memory comes from an earlier ramet, whose agent has no %s; "
-                     "boot from its disk (--boot-disk) to get the present one",
-                     what);
+                     "the guest's agent speaks protocol %ld and this ramet knows %d to %d", version,
+                     PROTOCOL_OLDEST, PROTOCOL_VERSION);
 }

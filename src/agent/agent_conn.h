@@ -64,10 +64,6 @@ void agent_conn_open_gate(struct agent_conn *agent);
 /* The version that the last hello gave. */
 uint32_t agent_conn_protocol(const struct agent_conn *agent);
 
-/* Fails if the agent is older than `version`. `what` names what it then lacks. */
-int agent_conn_require(const struct agent_conn *agent, uint32_t version, const char *what,
-                       struct error *err);
-
 /* `args` and `reply` may be NULL. A call that is given up may still take effect. */
 int agent_conn_call(struct agent_conn *agent, enum op op, const struct writer *args,
                     struct wait wait, struct reply *reply, struct error *err);
@@ -77,3 +73,6 @@ void agent_conn_notify(struct agent_conn *agent, enum op op, const struct writer
 
 /* A guest may name only the kinds of error that are its own to report. */
 enum error_kind agent_conn_guest_error_kind(uint32_t number);
+
+/* Fails with ERROR_UNSUPPORTED for a version of the protocol that this ramet does not speak. */
+int agent_check_protocol(int64_t version, struct error *err);

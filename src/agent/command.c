@@ -29,9 +29,6 @@ int command_start(struct agent_conn *agent, const struct command_spec *spec, str
     uint64_t key = random_key();
     uint64_t holder = spec->detached ? 0 : key;
 
-    if (((spec->flags & START_TERMINAL) || spec->tag) &&
-        agent_conn_require(agent, PROTOCOL_FILES, "terminals and tags", err) < 0)
-        return -1;
     put_u64(&args, key);
     put_u32(&args, spec->flags);
     put_u64(&args, (uint64_t)spec->timeout_ms);
@@ -130,7 +127,7 @@ int command_read(struct command *command, uint32_t flags, struct wait wait,
     }
     out->end = get_u32(fields);
     out->status = (int)(get_u32(fields) & 0xffff);
-    command->terminal = fields->size > 0 && (get_u32(fields) & START_TERMINAL);
+    command->terminal = get_u32(fields) & START_TERMINAL;
     command->ended = out->end != 0;
     return reader_check(fields, err);
 }
@@ -278,8 +275,7 @@ json_t *command_list(struct agent_conn *agent, struct error *err)
         json_t *command = json_pack("{s:I, s:o, s:o, s:{}}", "pid", (json_int_t)pid, "cwd",
                                     json_text(cwd), "argv", arguments, "env");
         json_array_append_new(list, command);
-        if (agent_conn_protocol(agent) >= PROTOCOL_FILES &&
-            add_note(agent, command, wait, &budget, err) < 0)
+        if (add_note(agent, command, wait, &budget, err) < 0)
             return NULL;
     }
     return reader_check(fields, err) < 0 ? NULL : TAKE(list);

@@ -1,7 +1,6 @@
 sources += files(
   'agent_conn.c',
   'command.c',
-  'facts.c',
   'port.c',
   'risks.c',
   'shell.c',

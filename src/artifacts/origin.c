@@ -70,20 +70,24 @@ static int resolve_memory(struct host *host, struct spec_request *request, const
                          saved->kernel);
     if (machine_is_automatic(request->vmm) && (!saved->machine.ops->needs_kvm || has_kvm(request)))
         request->vmm = saved->machine.ops->name;
-    request->hardware = MIN(saved->machine.hardware, VMM_HARDWARE_VERSION);
+
     request->no_runtime_hooks |= !saved->runtime_hooks;
     if (keep_size("vCPUs", &request->cpus, saved->machine.cpus, 1, err) < 0 ||
         keep_size("memory size", &request->memory_bytes, (int64_t)saved->machine.memory_bytes, MIB,
                   err) < 0 ||
         spec_build(request, image, kernel, &out->spec, err) < 0)
         return -1;
-    if (now->ops == saved->machine.ops && now->accel == saved->machine.accel &&
-        now->hardware == saved->machine.hardware)
+    if (now->hardware != saved->machine.hardware)
+        error_set(err, ERROR_UNSUPPORTED,
+                  "its memory needs virtual hardware version %d, and this ramet has version %d",
+                  saved->machine.hardware, now->hardware);
+    else if (now->ops != saved->machine.ops || now->accel != saved->machine.accel)
+        error_set(err, ERROR_UNSUPPORTED,
+                  "its memory loads only into the VMM that saved it, so it needs RAMET_VMM=%s and "
+                  "RAMET_ACCEL=%s",
+                  saved->machine.ops->name, accel_name(saved->machine.accel));
+    else
         return 0;
-    error_set(err, ERROR_UNSUPPORTED,
-              "its memory loads only into the VMM that saved it, so it needs RAMET_VMM=%s and "
-              "RAMET_ACCEL=%s, with virtual hardware version %d",
-              saved->machine.ops->name, accel_name(saved->machine.accel), saved->machine.hardware);
     return refuse_snapshot(host, out, request->from, err);
 }
 

@@ -137,10 +137,7 @@ static int ask_resident(struct agent_conn *agent, uint32_t pid, const char *pref
     return 0;
 }
 
-/*
- * Some VMMs give every restore a new generation id, on which the controls would reseed. An agent
- * without this helper comes from a ramet whose only VMM did not.
- */
+/* Some VMMs give every restore a new generation id, on which the controls would reseed. */
 static int mute_generation_id(struct agent_conn *agent, struct error *err)
 {
     static const char *const argv[] = { "mute-generation-id", NULL };
@@ -149,7 +146,10 @@ static int mute_generation_id(struct agent_conn *agent, struct error *err)
 
     if (command_start(agent, &launch, &command, err) < 0)
         return -1;
-    return command_collect(&command, wait_for_ms(PROBE_TIMEOUT_MS), NULL, NULL, err) < 0 ? -1 : 0;
+
+    g_autoptr(GString) errors = g_string_new(NULL);
+    int status = command_collect(&command, wait_for_ms(PROBE_TIMEOUT_MS), NULL, errors, err);
+    return status < 0 ? -1 : command_helper_result(status, errors, err);
 }
 
 int probes_start_residents(struct agent_conn *agent, const struct spec *spec, struct residents *out,

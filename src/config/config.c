@@ -340,7 +340,11 @@ static int parse_setting(struct parser *parser, char *line, int number, struct e
             return error_set(err, ERROR_INVALID, "%s is already set on line %d", key,
                              parser->set_on_line[i]);
         parser->set_on_line[i] = number;
-        if (setting->parse(unquoted(value), (char *)parser->target + setting->offset, err) < 0)
+        const char *text = unquoted(value);
+        /* An empty value leaves the default, which is how the manual shows a setting with none. */
+        if (!*text && setting->fallback == 0)
+            return 0;
+        if (setting->parse(text, (char *)parser->target + setting->offset, err) < 0)
             return error_wrap(err, "%s", key);
         return 0;
     }

@@ -15,6 +15,7 @@
 enum {
     PROTOCOL_RUNTIMES = 2, /* the first with the survey, and with OP_RUNTIMES to OP_CONNECTIONS */
     PROTOCOL_FILES = 3,    /* the first with terminals, files.h, and OP_RESIZE to OP_USAGE */
+    PROTOCOL_OLDEST = 3,   /* the oldest that the host reads */
     PROTOCOL_FINDINGS = 4, /* the first that finds generators in memory */
     PROTOCOL_VERSION = 4,
 };

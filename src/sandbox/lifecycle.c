@@ -49,21 +49,6 @@ static int start(struct host *host, struct sandbox *sandbox, const struct origin
     return error_wrap(err, "start sandbox %s", sandbox->id);
 }
 
-/* Memory from before guests had a network still starts, as it did, unless a rule counts on one. */
-static int give_network(struct host *host, struct sandbox *sandbox, json_t *wanted,
-                        struct error *err)
-{
-    AUTO_JSON *document = json_copy(wanted);
-
-    if (sandbox_require_network(sandbox, err) < 0) {
-        if (json_array_size(json_object_get(wanted, "allow")) ||
-            json_array_size(json_object_get(wanted, "brokers")))
-            return -1;
-        json_object_set_new(document, "mode", json_string("none"));
-    }
-    return sandbox_set_network(sandbox, host->config.network, document, NULL, err);
-}
-
 struct sandbox *lifecycle_create(struct host *host, const struct create_request *request,
                                  struct create_result *result, struct error *err)
 {
@@ -86,7 +71,7 @@ struct sandbox *lifecycle_create(struct host *host, const struct create_request 
     sandbox->bound = request->bound;
     if (origin.resumes)
         sandbox->epoch += CLAMP(json_get_int(origin.manifest, "epoch"), 0, G_MAXINT32);
-    if (give_network(host, sandbox, request->network, err) < 0 ||
+    if (sandbox_set_network(sandbox, host->config.network, request->network, NULL, err) < 0 ||
         capacity_admit(host, sandbox, !origin.resumes, &boot, err) < 0)
         return NULL;
 
@@ -211,8 +196,7 @@ int lifecycle_set_retention(struct host *host, struct sandbox *sandbox, int64_t 
         return -1;
     g_mutex_lock(&sandbox->lock);
     sandbox->retention_ms = retention_ms;
-    if (paused && !sandbox->paused_ms)
-        sandbox->paused_ms = clock_wall_ms();
+
     g_mutex_unlock(&sandbox->lock);
     return states_persist(host, sandbox, paused, err);
 }
@@ -226,8 +210,7 @@ int lifecycle_set_network(struct host *host, struct sandbox *sandbox, json_t *ch
 
     /* The changes alone are checked, since a broker that it has may have left config.ini. */
     json_object_update(document, changes);
-    if (sandbox_require_network(sandbox, err) < 0 ||
-        network_check(host->config.network, changes, err) < 0 ||
+    if (network_check(host->config.network, changes, err) < 0 ||
         network_change(sandbox->network, document, err) < 0)
         return -1;
     return states_persist(host, sandbox, sandbox_state(sandbox) == SANDBOX_PAUSED, err);

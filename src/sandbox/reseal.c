@@ -140,8 +140,6 @@ static int step_runtimes(struct reseal *reseal, struct error *err)
 {
     AUTO(writer_clear) struct writer args = { 0 };
 
-    if (agent_conn_protocol(reseal->agent) < PROTOCOL_RUNTIMES)
-        return STEP_NOT_NEEDED;
     put_u8(&args, reseal->spec->runtime_hooks);
     return agent_conn_call(reseal->agent, OP_RUNTIMES, &args, reseal->wait, NULL, err);
 }
@@ -153,10 +151,7 @@ static int step_credentials(struct reseal *reseal, struct error *err)
 
     if (!reseal->sandbox || (!wanted && !(reseal->greeting.has & HAS_CREDENTIALS)))
         return STEP_NOT_NEEDED;
-    if (agent_conn_protocol(reseal->agent) < PROTOCOL_RUNTIMES)
-        return error_set(
-            err, ERROR_UNSUPPORTED,
-            "this memory was saved by a ramet that had no credentials; add --boot-disk");
+
     if (credentials_renew(reseal->host->credentials, reseal->sandbox, reseal->timeout_ms,
                           reseal->report->risks, err) == 0)
         return 0;
@@ -185,8 +180,6 @@ int reseal_run_hooks(struct host *host, struct agent_conn *agent, const char *ev
     AUTO(reply_clear) struct reply reply = { 0 };
     int64_t timeout_ms = host->config.hook_timeout_ms;
 
-    if (agent_conn_protocol(agent) < PROTOCOL_RUNTIMES)
-        return 0;
     io_random(writer_extend(&args, sizeof(uint64_t)), sizeof(uint64_t));
     put_u64(&args, (uint64_t)timeout_ms);
     put_text(&args, event);

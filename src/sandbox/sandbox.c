@@ -85,15 +85,6 @@ int sandbox_set_network(struct sandbox *sandbox, struct config_network *settings
     return sandbox->network ? 0 : -1;
 }
 
-int sandbox_require_network(const struct sandbox *sandbox, struct error *err)
-{
-    if (sandbox->spec.machine.hardware >= VMM_HARDWARE_NETWORK)
-        return 0;
-    return error_set(err, ERROR_UNSUPPORTED,
-                     "this sandbox comes from a ramet that had no networking; one that is started "
-                     "from a disk-only snapshot of it has");
-}
-
 static void unref_item(void *sandbox)
 {
     sandbox_unref(sandbox);

@@ -87,9 +87,6 @@ DEFINE_CLEANUP(struct sandbox *, sandbox_unref)
 int sandbox_set_network(struct sandbox *sandbox, struct config_network *settings, json_t *document,
                         const struct sandbox *parent, struct error *err);
 
-/* Fails for one whose memory comes from before guests had a network. */
-int sandbox_require_network(const struct sandbox *sandbox, struct error *err);
-
 /* {id, parent, epoch, index} */
 json_t *sandbox_identity(const struct sandbox *sandbox);
 

@@ -22,8 +22,7 @@ json_t *usage_samples(struct sandbox *sandbox, int64_t start_s, int64_t end_s, s
     AUTO(reply_clear) struct reply reply = { 0 };
 
     put_u64(&args, (uint64_t)sandbox->created_ms);
-    if (!agent || agent_conn_require(agent, PROTOCOL_FILES, "metrics", err) < 0 ||
-        agent_conn_call(agent, OP_USAGE, &args, wait, &reply, err) < 0)
+    if (!agent || agent_conn_call(agent, OP_USAGE, &args, wait, &reply, err) < 0)
         return NULL;
 
     json_t *samples = json_array();

@@ -10,48 +10,41 @@
 
 enum { BUSY_TIMEOUT_MS = 5000 };
 
-/* Step n takes a catalog from format n to n + 1. Released steps never change: append. */
-static const char *const migrations[] = {
+static const char schema_5[] =
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);"
     "CREATE TABLE kernels (name TEXT PRIMARY KEY, digest TEXT NOT NULL, release TEXT NOT NULL,"
     "  has_config INTEGER NOT NULL, added_ms INTEGER NOT NULL);"
     "CREATE TABLE images (name TEXT PRIMARY KEY, digest TEXT NOT NULL, size INTEGER NOT NULL,"
-    "  user TEXT, cwd TEXT, env " JSON_COLUMN " NOT NULL, added_ms INTEGER NOT NULL);"
+    "  user TEXT, cwd TEXT, env " JSON_COLUMN " NOT NULL, added_ms INTEGER NOT NULL,"
+    "  source TEXT, source_digest TEXT);"
     "CREATE TABLE sandboxes (id TEXT PRIMARY KEY, name TEXT UNIQUE, state TEXT NOT NULL,"
     "  reason TEXT, parent TEXT, epoch INTEGER NOT NULL, sibling INTEGER NOT NULL,"
     "  token TEXT NOT NULL, generation TEXT NOT NULL, bound INTEGER NOT NULL,"
     "  created_ms INTEGER NOT NULL, ttl_ms INTEGER NOT NULL, expires_ms INTEGER NOT NULL,"
-    "  profile " JSON_COLUMN " NOT NULL, report " JSON_COLUMN " NOT NULL);",
-
-    "ALTER TABLE sandboxes ADD manifest TEXT;"
-    "ALTER TABLE sandboxes ADD pause_on_ttl INTEGER NOT NULL DEFAULT 0;"
+    "  profile " JSON_COLUMN " NOT NULL, report " JSON_COLUMN " NOT NULL, manifest TEXT,"
+    "  pause_on_ttl INTEGER NOT NULL, network " JSON_COLUMN " NOT NULL,"
+    "  drops_memory INTEGER NOT NULL, auto_resume INTEGER NOT NULL, retention_ms INTEGER NOT NULL,"
+    "  paused_ms INTEGER NOT NULL, paused_disk_only INTEGER NOT NULL, request TEXT);"
     "CREATE TABLE snapshots (name TEXT PRIMARY KEY, manifest TEXT NOT NULL,"
     "  summary " JSON_COLUMN " NOT NULL);"
     "CREATE TABLE boot_snapshots (slot TEXT PRIMARY KEY, manifest TEXT NOT NULL,"
     "  stage TEXT NOT NULL, image_digest TEXT NOT NULL, kernel_digest TEXT NOT NULL,"
     "  build " JSON_COLUMN " NOT NULL, used_ms INTEGER NOT NULL);"
     "CREATE TABLE pools (key TEXT PRIMARY KEY, shape " JSON_COLUMN " NOT NULL,"
-    "  target INTEGER NOT NULL);",
-
+    "  target INTEGER NOT NULL);"
     "CREATE TABLE credentials (id TEXT PRIMARY KEY, name TEXT NOT NULL, sandbox TEXT NOT NULL,"
     "  parent TEXT, epoch INTEGER NOT NULL, revoke TEXT NOT NULL, secret TEXT,"
-    "  due_ms INTEGER NOT NULL, failures INTEGER NOT NULL);",
-
-    "ALTER TABLE sandboxes ADD network " JSON_COLUMN " NOT NULL DEFAULT"
-    "  '{\"mode\": \"none\", \"allow\": [], \"deny\": [], \"brokers\": [], \"public_traffic\": "
-    "false}';",
-
-    "ALTER TABLE sandboxes ADD drops_memory INTEGER NOT NULL DEFAULT 0;"
-    "ALTER TABLE sandboxes ADD auto_resume INTEGER NOT NULL DEFAULT 0;"
-    "ALTER TABLE sandboxes ADD retention_ms INTEGER NOT NULL DEFAULT 0;"
-    "ALTER TABLE sandboxes ADD paused_ms INTEGER NOT NULL DEFAULT 0;"
-    "ALTER TABLE sandboxes ADD paused_disk_only INTEGER NOT NULL DEFAULT 0;"
-    "ALTER TABLE sandboxes ADD request TEXT;"
+    "  due_ms INTEGER NOT NULL, failures INTEGER NOT NULL);"
     "CREATE TABLE replies (request TEXT PRIMARY KEY, asked TEXT NOT NULL,"
     "  body " JSON_COLUMN " NOT NULL, expires_ms INTEGER NOT NULL);"
-    "CREATE INDEX replies_by_age ON replies (expires_ms);"
-    "ALTER TABLE images ADD source TEXT;"
-    "ALTER TABLE images ADD source_digest TEXT;",
+    "CREATE INDEX replies_by_age ON replies (expires_ms);";
+
+/* Each step reaches `format` from the step before it. Released steps never change: append. */
+static const struct migration {
+    int64_t format;
+    const char *sql;
+} migrations[] = {
+    { 5, schema_5 },
 };
 
 static const struct table {
@@ -269,26 +262,41 @@ json_t *catalog_list_own(struct catalog *catalog, enum catalog_table table, stru
     return query(catalog, sql, NULL, err);
 }
 
+/* An empty file has format 0. */
+static int check_format(int64_t format, struct error *err)
+{
+    int64_t oldest = migrations[0].format;
+    int64_t newest = migrations[COUNT_OF(migrations) - 1].format;
+
+    if (format > newest)
+        return error_set(err, ERROR_UNSUPPORTED,
+                         CATALOG_FILE
+                         " has format %ld and this ramet knows up to %ld; upgrade ramet",
+                         format, newest);
+    if (format != 0 && format < oldest)
+        return error_set(
+            err, ERROR_UNSUPPORTED,
+            CATALOG_FILE
+            " has format %ld, which is older than any release's (%ld); choose another RAMET_HOME",
+            format, oldest);
+    return 0;
+}
+
 static int migrate(struct catalog *catalog, struct error *err)
 {
     AUTO_JSON *rows = query(catalog, "PRAGMA user_version", NULL, err);
+    int64_t format = json_get_int(json_array_get(rows, 0), "user_version");
 
-    if (!rows)
-        return -1;
-
-    size_t format = (size_t)json_get_int(json_array_get(rows, 0), "user_version");
-    if (format > COUNT_OF(migrations))
-        return error_set(err, ERROR_UNSUPPORTED,
-                         CATALOG_FILE
-                         " has format %zu and this ramet knows up to %zu; upgrade ramet",
-                         format, COUNT_OF(migrations));
-    if (execute(catalog, "PRAGMA journal_mode=WAL; PRAGMA foreign_keys=ON; PRAGMA secure_delete=ON",
+    if (!rows || check_format(format, err) < 0 ||
+        execute(catalog, "PRAGMA journal_mode=WAL; PRAGMA foreign_keys=ON; PRAGMA secure_delete=ON",
                 err) < 0)
         return -1;
-    for (; format < COUNT_OF(migrations); format++) {
-        g_autofree char *sql = g_strdup_printf("BEGIN; %s PRAGMA user_version=%zu; COMMIT",
-                                               migrations[format], format + 1);
-        if (execute(catalog, sql, err) < 0)
+    for (const struct migration *step = migrations; step < migrations + COUNT_OF(migrations);
+         step++) {
+        g_autofree char *sql =
+            g_strdup_printf("BEGIN; %s PRAGMA user_version=%ld; COMMIT", step->sql, step->format);
+
+        if (step->format > format && execute(catalog, sql, err) < 0)
             return -1;
     }
     return 0;

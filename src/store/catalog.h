@@ -34,7 +34,7 @@ struct catalog_share {
                       struct error *err);
 };
 
-/* Creates or migrates it. One from a newer ramet is refused untouched. */
+/* Creates or migrates the catalog. A format that this ramet does not read is refused untouched. */
 struct catalog *catalog_open(int home_dir, struct error *err);
 void catalog_close(struct catalog *catalog);
 

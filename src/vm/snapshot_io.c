@@ -1,5 +1,6 @@
 #include "vm/snapshot_io.h"
 
+#include "agent/agent_conn.h"
 #include "base/log.h"
 #include "proto/protocol.h"
 #include "store/chunks.h"
@@ -143,10 +144,8 @@ int snapshot_io_link_disk(const json_t *manifest, int dir, struct error *err)
 static int check_compatible(const json_t *manifest, const struct machine *machine,
                             struct error *err)
 {
-    if (json_get_int(manifest, "agent_protocol") > PROTOCOL_VERSION)
-        return error_set(err, ERROR_UNSUPPORTED,
-                         "its agent speaks protocol %ld and this ramet knows up to %d",
-                         json_get_int(manifest, "agent_protocol"), PROTOCOL_VERSION);
+    if (agent_check_protocol(json_get_int(manifest, "agent_protocol"), err) < 0)
+        return -1;
     if (machine->accel == ACCEL_KVM &&
         g_strcmp0(json_get_text(manifest, "host_cpu"), machine_host_cpu().hex) != 0)
         return error_set(err, ERROR_UNSUPPORTED,

@@ -124,8 +124,7 @@ int spec_build(const struct spec_request *request, const json_t *image, const js
                   "from", request->from, "image", json_get_text(image, "name"), "image_digest",
                   json_get_text(image, "digest"), "kernel", json_get_text(kernel, "name"),
                   "kernel_digest", json_get_text(kernel, "digest"), "vmm", machine.ops->name,
-                  "accel", accel_name(machine.accel), "hardware",
-                  request->hardware ? request->hardware : machine.hardware, "cpus",
+                  "accel", accel_name(machine.accel), "hardware", machine.hardware, "cpus",
                   (json_int_t)machine.cpus, "memory_bytes", (json_int_t)machine.memory_bytes,
                   "disk_bytes", (json_int_t)disk, "user", json_get_text(image, "user"), "cwd",
                   json_get_text(image, "cwd"), "env", env, "labels", labels);
@@ -146,12 +145,11 @@ int spec_load(json_t *document, struct spec *out, struct error *err)
         .kernel_digest = json_get_text(document, "kernel_digest"),
         .user = json_get_text(document, "user"),
         .cwd = json_get_text(document, "cwd"),
-        .runtime_hooks = !json_is_false(json_object_get(document, "runtime_hooks")),
+        .runtime_hooks = json_get_flag(document, "runtime_hooks"),
     };
     int64_t cpus = json_get_int(document, "cpus");
     uint64_t memory = (uint64_t)json_get_int(document, "memory_bytes");
 
-    spec.image = spec.image ? spec.image : spec.from;
     if (json_field_map(document, "env", &spec.env, err) < 0 ||
         json_field_map(document, "labels", &spec.labels, err) < 0 ||
         json_field_texts(document, "credentials", &spec.credentials, err) < 0 ||
@@ -161,8 +159,8 @@ int spec_load(json_t *document, struct spec *out, struct error *err)
         memory > MAX_STORED_MEMORY_BYTES || spec.disk_bytes < MIN_DISK_BYTES ||
         spec.disk_bytes > MAX_DISK_BYTES || (memory | spec.disk_bytes) % MIB)
         return error_set(err, ERROR_DAMAGED, "the stored profile has sizes that are out of range");
-    if (!spec.from || !spec.image_digest || !spec.kernel || !spec.kernel_digest || !spec.env ||
-        !spec.labels)
+    if (!spec.from || !spec.image || !spec.image_digest || !spec.kernel || !spec.kernel_digest ||
+        !spec.env || !spec.labels)
         return error_set(err, ERROR_DAMAGED, "the stored profile is incomplete");
     if (machine_from_names(json_get_text(document, "vmm"), json_get_text(document, "accel"),
                            &spec.machine, err) < 0)

@@ -32,7 +32,6 @@ struct spec_request {
     int64_t cpus; /* 0 takes the default, as for the sizes */
     int64_t memory_bytes;
     int64_t disk_bytes;
-    int hardware;   /* its version; 0 for the latest */
     bool boot_disk; /* of a snapshot, leaving its memory aside */
     bool no_runtime_hooks;
     json_t *env; /* may be NULL, as may the next two */

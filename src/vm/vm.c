@@ -91,8 +91,7 @@ static void destroy_connections(void *agent)
 
 int vm_connect(struct vm *vm, struct network *network, bool after_loss, struct error *err)
 {
-    if (vm->machine.hardware < VMM_HARDWARE_NETWORK)
-        return 0;
+
     if (after_loss)
         destroy_connections(vm->agent);
     vm->gateway = gateway_start(network, vm->vmm, destroy_connections, vm->agent, err);

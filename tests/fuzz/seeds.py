@@ -263,7 +263,8 @@ def settings():
 
 def store():
     def manifest(image, layer, **more):
-        names = {"from": "base", "image_digest": image, "kernel": "6", "kernel_digest": HEX}
+        names = {"from": "base", "image": "base", "image_digest": image}
+        names |= {"kernel": "6", "kernel_digest": HEX}
         machine = {"vmm": "qemu", "accel": "tcg", "hardware": 2, "cpus": 1}
         sizes = {"memory_bytes": 128 << 20, "disk_bytes": 16 << 20}
         profile = names | machine | sizes | {"env": {"A": "b"}, "labels": {}}

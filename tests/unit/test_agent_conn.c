@@ -79,7 +79,7 @@ static void greet(const struct pair *pair)
     io_write_all(pair->guest, stale, sizeof(stale));
     for (int i = 0; i < HELLO_NONCE_BYTES; i++)
         io_write_all(pair->guest, payload + 4 + i, 1);
-    answer(pair, REPLY_OK, id, "\0\0\0\1\1", 5);
+    answer(pair, REPLY_OK, id, "\0\0\0\3\1\0\0\0\0", 9);
     assert_ok(end(&hello), hello.err);
     agent_conn_open_gate(pair->agent);
 }

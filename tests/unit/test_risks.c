@@ -14,7 +14,7 @@ static json_t *report_of_facts(uint32_t facts, uint32_t listed, uint32_t total, 
         put_u32(&survey, pid == listed ? facts : 0);
     }
     struct reader reply = { .data = survey.data, .size = survey.size };
-    return risks_of_processes(&reply, PROTOCOL_RUNTIMES, hooks);
+    return risks_of_processes(&reply, PROTOCOL_OLDEST, hooks);
 }
 
 static void test_covered_needs_the_hook_and_no_other_generator(void **state G_GNUC_UNUSED)

@@ -59,8 +59,7 @@ int handle_download(struct request *request, struct error *err)
 
     if (!*path)
         return error_set(err, ERROR_INVALID, "the query parameter path is required");
-    if (helper_start_files(helper, request, argv, request_query(request, "username", NULL), 0,
-                           err) < 0 ||
+    if (helper_start(helper, request, argv, request_query(request, "username", NULL), 0, err) < 0 ||
         helper_next_frame(helper, wait_until_hangup(request->socket), &frame, err) < 0 ||
         reply_file(request, &(struct reader){ .data = frame.data, .size = frame.size }, range,
                    err) < 0)

@@ -13,7 +13,7 @@ static int reply_entries(struct request *request, const char *const *argv, int w
     bool extended = json_is_object(json_object_get(request->json, "ramet"));
     const char *user = request_user(request, err);
 
-    if (!user || helper_start_files(&helper, request, argv, user, 0, err) < 0)
+    if (!user || helper_start(&helper, request, argv, user, 0, err) < 0)
         return -1;
 
     int count = entries_collect(&helper, extended, NULL, body, err);

@@ -39,14 +39,6 @@ int helper_start(struct helper *helper, const struct request *request, const cha
     return 0;
 }
 
-int helper_start_files(struct helper *helper, const struct request *request,
-                       const char *const *argv, const char *user, uint32_t flags, struct error *err)
-{
-    if (agent_conn_require(request->agent, PROTOCOL_FILES, "file calls", err) < 0)
-        return -1;
-    return helper_start(helper, request, argv, user, flags, err);
-}
-
 void helper_attach(struct helper *helper, const struct request *request, uint32_t pid,
                    uint64_t offset)
 {

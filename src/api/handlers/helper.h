@@ -23,11 +23,6 @@ struct helper *helper_of(struct request *request);
 int helper_start(struct helper *helper, const struct request *request, const char *const *argv,
                  const char *user, uint32_t flags, struct error *err);
 
-/* The same for those of proto/files.h, which an older agent lacks. */
-int helper_start_files(struct helper *helper, const struct request *request,
-                       const char *const *argv, const char *user, uint32_t flags,
-                       struct error *err);
-
 /* Reads on from one that an earlier request left running. */
 void helper_attach(struct helper *helper, const struct request *request, uint32_t pid,
                    uint64_t offset);

@@ -110,8 +110,6 @@ int handle_port_open(struct request *request, struct error *err)
         return -1;
     if (!port)
         return error_set(err, ERROR_INVALID, "port is required");
-    if (sandbox_require_network(request->sandbox, err) < 0)
-        return -1;
 
     json_t *forward = forwards_open(request->sandbox, (int)port, (int)host_port, err);
     return forward ? reply_json(request, MHD_HTTP_OK, forward) : -1;

@@ -213,8 +213,8 @@ static int start(struct request *request, struct error *err)
 
     const char *const *argv = (const char *const *)words->pdata;
     if (check_metadata(argv + 1, err) < 0 || choose_decoding(upload, request, err) < 0 ||
-        helper_start_files(&upload->helper, request, argv, request_query(request, "username", NULL),
-                           START_STDIN, err) < 0)
+        helper_start(&upload->helper, request, argv, request_query(request, "username", NULL),
+                     START_STDIN, err) < 0)
         return -1;
     return upload->form ? 0 : begin_file(upload, upload->path, err);
 }

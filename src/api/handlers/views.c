@@ -73,7 +73,7 @@ static void add_lifecycle(json_t *view, struct sandbox *sandbox)
                   sandbox->policy.pauses ? "pause" : "kill", "autoResume",
                   sandbox->policy.auto_resume, "pausedRetentionSeconds",
                   sandbox->retention_ms ? json_integer(sandbox->retention_ms / 1000) : json_null(),
-                  "expiresAt", expires, "pauseMode", paused && sandbox->paused_ms ? mode : NULL));
+                  "expiresAt", expires, "pauseMode", paused ? mode : NULL));
 }
 
 json_t *view_info(struct sandbox *sandbox)

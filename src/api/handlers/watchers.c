@@ -32,8 +32,8 @@ static int start(struct request *request, struct helper *helper, uint32_t start_
     g_autofree char *flags =
         g_strdup_printf("%d", (recursive ? WATCH_RECURSIVE : 0) | (entries ? WATCH_ENTRIES : 0) |
                                   (network ? WATCH_NETWORK_MOUNTS : 0));
-    if (helper_start_files(helper, request, (const char *[]){ "watch", path, flags, NULL }, user,
-                           start_flags, err) < 0)
+    if (helper_start(helper, request, (const char *[]){ "watch", path, flags, NULL }, user,
+                     start_flags, err) < 0)
         return -1;
     return helper_next_frame(helper, wait_until_hangup(request->socket), &ready, err) < 0 ? -1 : 0;
 }
