@@ -26,7 +26,7 @@ bool apparmor_restricts_namespaces(void)
 
 char *apparmor_profile(const char *path, char **name, struct error *err)
 {
-    /* These would make it a pattern, a variable or another rule. */
+    /* These characters would turn the path into a pattern, a variable or another rule. */
     for (const char *at = path; *at; at++) {
         if (g_ascii_iscntrl(*at) || strchr("\"\\*?[]{}^", *at)) {
             error_set(err, ERROR_INVALID,
@@ -59,7 +59,7 @@ int apparmor_install(const struct progress *progress, struct error *err)
     g_autofree char *file = g_strconcat("/etc/apparmor.d/", name, NULL);
     const char *const argv[] = { "sudo", "sh", "-c", script, "sh", file, profile, NULL };
     progress_report(progress, "installing %s, so that %s may make user namespaces", file, self);
-    /* On our terminal, where sudo can ask for a password. */
+    /* sudo inherits our terminal, so that it can ask for a password. */
     if (!g_spawn_sync(NULL, (char **)argv + (geteuid() == 0), NULL,
                       G_SPAWN_SEARCH_PATH | G_SPAWN_CHILD_INHERITS_STDIN |
                           G_SPAWN_STDOUT_TO_DEV_NULL,

@@ -1,4 +1,4 @@
-/* On Ubuntu 24.04 and later, only a program that a profile names may use user namespaces. */
+/* On Ubuntu 24.04 and later, a program needs an AppArmor profile to use user namespaces. */
 #pragma once
 
 #include "base/error.h"
@@ -8,12 +8,15 @@
 
 bool apparmor_restricts_namespaces(void);
 
-/* The profile for the binary at `path`, and the name of its file. NULL if `path` cannot be named.
+/*
+ * Returns the text of the profile for the binary at `path`, and sets `name` to the profile's file
+ * name. The caller frees both. Fails if AppArmor's syntax cannot express `path`.
  */
 char *apparmor_profile(const char *path, char **name, struct error *err);
 
 /*
- * Installs and loads the profile for this binary, through sudo, unless it is in force already.
- * Returns 1 if it did. It applies to processes that start afterwards.
+ * Installs and loads the profile for this binary through sudo, and blocks until sudo ends. Returns
+ * 1 if the profile was installed, or 0 if none is needed or it is in force already. The profile
+ * applies only to processes that start afterwards.
  */
 int apparmor_install(const struct progress *progress, struct error *err);

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/io.h"
+#include "base/scope.h"
 #include "base/text.h"
 
 #include <fcntl.h>
@@ -12,14 +13,16 @@
 #define MEMORY_OVERHEAD_BYTES (512 * MIB)
 
 enum {
-    /* A guest's page can be charged as its own, in its memory image, and in a capture. */
+    /*
+     * A guest's page can be charged three times: in the VMM, in the memory image and in a capture.
+     */
     MEMORY_COPIES = 3,
     CPU_PERIOD_US = 100000,
     SPARE_THREADS = 128,
 };
 
 static const struct {
-    enum jail_layer layer;
+    enum jail_mechanism mechanism;
     const char *enable;
     const char *file;
 } controllers[] = {
@@ -36,7 +39,7 @@ static bool move_into_leaf(int dir)
     g_autofree char *only_us = g_strdup_printf("%d\n", getpid());
     char members[64];
 
-    /* The top cgroup has no type, and is nobody's to take. */
+    /* The root cgroup, which has no cgroup.type, is never taken over. */
     io_read_text(dir, "cgroup.procs", members, sizeof(members));
     return strcmp(members, only_us) == 0 && faccessat(dir, "cgroup.type", F_OK, 0) == 0 &&
            (mkdirat(dir, OWN_LEAF, 0755) == 0 || errno == EEXIST) &&
@@ -48,7 +51,7 @@ uint32_t cgroup_claim(void)
     struct error ignored;
     char own[PATH_MAX];
 
-    /* With any hierarchy of version 1, the first line is another. */
+    /* If a hierarchy of version 1 is mounted, the first line does not start with "0::/". */
     if (claimed >= 0 || io_read_text(AT_FDCWD, "/proc/self/cgroup", own, sizeof(own)) < 0 ||
         !g_str_has_prefix(g_strchomp(own), "0::/"))
         return limits;
@@ -61,9 +64,9 @@ uint32_t cgroup_claim(void)
         return 0;
     for (size_t i = 0; i < COUNT_OF(controllers); i++)
         if (io_write_text(dir, "cgroup.subtree_control", controllers[i].enable) == 0)
-            limits |= controllers[i].layer;
+            limits |= controllers[i].mechanism;
 
-    /* Those of VMMs that ended while no daemon ran. One that is in use cannot be removed. */
+    /* Remove the cgroups of VMMs that ended while no daemon ran. The kernel keeps those in use. */
     g_autoptr(GPtrArray) names = dir_list(dir, &ignored);
     for (guint i = 0; names && i < names->len; i++)
         if (g_str_has_prefix(names->pdata[i], VM_PREFIX))
@@ -73,7 +76,7 @@ uint32_t cgroup_claim(void)
     return limits;
 }
 
-/* By its inode, because a folder is renamed when the pool hands its VM out. */
+/* The name comes from the folder's inode, as the folder is renamed when a VM leaves the pool. */
 static char *name_for(int dir)
 {
     struct stat status = { 0 };
@@ -97,7 +100,8 @@ int cgroup_create(int dir, const struct jail_spec *jail, int *out, struct error 
     for (size_t i = 0; *out >= 0 && i < COUNT_OF(controllers); i++) {
         g_autofree char *text = g_strdup_printf("%lu", values[i]);
 
-        if ((limits & controllers[i].layer) && io_write_text(*out, controllers[i].file, text) < 0)
+        if ((limits & controllers[i].mechanism) &&
+            io_write_text(*out, controllers[i].file, text) < 0)
             return error_sys(err, errno, "set %s for the VMM", controllers[i].file);
     }
     return *out < 0 ? error_wrap(err, "the VMM's cgroup") : 0;

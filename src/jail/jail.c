@@ -14,7 +14,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
-/* Any but root, so that the exec leaves no capability. */
+/* The user and group inside the jail. Any id but root's makes exec drop all capabilities. */
 #define INNER_ID "65534"
 
 enum {
@@ -53,7 +53,7 @@ bool jail_is_on(void)
     return available;
 }
 
-/* In the child, which may make system calls and nothing else. */
+/* Runs in the child before exec, so it may only make system calls. Returns the step that failed. */
 static const char *enter(const void *data)
 {
     const struct plan *plan = data;
@@ -72,7 +72,7 @@ static const char *enter(const void *data)
 
     for (unsigned long capability = 0; prctl(PR_CAPBSET_DROP, capability) == 0;)
         capability++;
-    /* A core would hold a guest's memory. */
+    /* A core dump would contain the guest's memory. */
     if (errno != EINVAL || prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL) < 0 ||
         setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 }) < 0)
         return "give up its privileges";
@@ -83,7 +83,7 @@ static const char *enter(const void *data)
     return NULL;
 }
 
-/* The daemon's own may hold secrets. RAMET_HOME tells whose process it is. */
+/* The daemon's environment may contain secrets. RAMET_HOME shows which daemon owns the process. */
 static char **bare_environment(void)
 {
     static const char *const kept[] = { "PATH", "LD_LIBRARY_PATH", "RAMET_HOME" };
@@ -128,7 +128,7 @@ static int prepare(struct plan *plan, const struct jail_spec *jail,
 }
 
 int jail_spawn(const struct jail_spec *jail, const struct process_spec *process,
-               struct process *out, uint32_t *layers, struct error *err)
+               struct process *out, uint32_t *mechanisms, struct error *err)
 {
     AUTO(plan_clear) struct plan plan = { .fd_count = process->fd_count, .tap_fd = jail->tap_fd };
     g_auto(GStrv) environment = available ? bare_environment() : g_get_environ();
@@ -138,7 +138,7 @@ int jail_spawn(const struct jail_spec *jail, const struct process_spec *process,
                                        .data = &plan };
     struct process_spec confined = *process;
 
-    *layers = available;
+    *mechanisms = available;
     if (jail->preload)
         environment = g_environ_setenv(environment, "LD_PRELOAD", jail->preload, TRUE);
     confined.environment = environment;
@@ -154,7 +154,7 @@ int jail_spawn(const struct jail_spec *jail, const struct process_spec *process,
     }
     confinement.cgroup = cgroup;
     confined.confinement = &confinement;
-    confined.traceable = false; /* the owner of its namespace may trace it anyway */
+    confined.traceable = false; /* The owner of the user namespace may trace the process anyway. */
     if (process_spawn(&confined, out, err) == 0)
         return 0;
     return err->kind == ERROR_UNSUPPORTED ? refuse(err) : -1;
@@ -165,7 +165,7 @@ void jail_release(int dir)
     cgroup_remove(dir);
 }
 
-int jail_try(uint32_t *layers, struct error *err)
+int jail_try(uint32_t *mechanisms, struct error *err)
 {
     const char *const argv[] = { "/bin/true", NULL };
     AUTO(process_kill) struct process child = PROCESS_NONE;
@@ -175,7 +175,7 @@ int jail_try(uint32_t *layers, struct error *err)
     };
     char how[64] = "hung";
 
-    if (cwd < 0 || jail_spawn(&(struct jail_spec){ 0 }, &spec, &child, layers, err) < 0)
+    if (cwd < 0 || jail_spawn(&(struct jail_spec){ 0 }, &spec, &child, mechanisms, err) < 0)
         return -1;
     if (process_ended(&child, TRIAL_TIMEOUT_MS, how, sizeof(how)) && process_succeeded(&child))
         return 0;
@@ -183,10 +183,10 @@ int jail_try(uint32_t *layers, struct error *err)
     return refuse(err);
 }
 
-json_t *jail_layer_names(uint32_t layers)
+json_t *jail_layer_names(uint32_t mechanisms)
 {
     static const struct {
-        enum jail_layer layer;
+        enum jail_mechanism mechanism;
         const char *name;
     } names[] = {
         { JAIL_NAMESPACES, "user-namespace" },
@@ -205,7 +205,7 @@ json_t *jail_layer_names(uint32_t layers)
     json_t *list = json_array();
 
     for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (layers & names[i].layer)
+        if (mechanisms & names[i].mechanism)
             json_array_append_new(list, json_string(names[i].name));
     return list;
 }

@@ -1,12 +1,13 @@
 #include "jail/landlock.h"
 
+#include "base/scope.h"
 #include "jail/root.h"
 
 #include <fcntl.h>
 #include <linux/landlock.h>
 #include <sys/syscall.h>
 
-/* Newer than Debian 12's headers. */
+/* Debian 12's kernel headers lack these flags. */
 enum { ACCESS_REFER = 1 << 13, ACCESS_TRUNCATE = 1 << 14 };
 
 static long version(void)
@@ -58,7 +59,7 @@ int landlock_enter(int fd_count)
                                ? 0
                                : LANDLOCK_ACCESS_FS_WRITE_FILE | ACCESS_TRUNCATE;
 
-        /* Sockets and anonymous files are outside Landlock, and take no rule. */
+        /* Landlock does not cover sockets and anonymous files, and refuses a rule for them. */
         if (allow(ruleset, fd,
                   (LANDLOCK_ACCESS_FS_READ_FILE | writing) & handled.handled_access_fs) < 0 &&
             errno != EBADFD)

@@ -1,9 +1,12 @@
-/* Landlock: the root may be read, and a descriptor opened anew only with the access that it has. */
+/*
+ * Landlock rules for a jailed process: it may read its root, and may reopen an inherited descriptor
+ * only with the access that the descriptor already has.
+ */
 #pragma once
 
 #include <stdbool.h>
 
 bool landlock_is_available(void);
 
-/* In the child, inside its root, with its descriptors in place. Sets errno. */
+/* Call in the child, after it has entered its root and has its descriptors. Sets errno. */
 int landlock_enter(int fd_count);

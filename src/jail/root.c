@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/io.h"
+#include "base/scope.h"
 #include "base/tool_output.h"
 #include "jail/tap.h"
 
@@ -11,7 +12,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-/* All of /proc that a VMM gets. A memory image has no other path. */
+/* The only part of /proc that a VMM gets. A memory image can be opened by no other path. */
 #define OWN_DESCRIPTORS "/proc/self/fd"
 
 void root_clear(struct root *root)
@@ -53,7 +54,7 @@ static void add(struct root *root, const char *path)
     g_ptr_array_add(root->mounts, g_strdup(path));
 }
 
-/* Leaves `loader` empty for a static program. */
+/* Returns false unless `fd` is an ELF file. Leaves `loader` empty for a static program. */
 static bool read_elf(int fd, char *loader, size_t size)
 {
     Elf64_Ehdr header;
@@ -70,7 +71,7 @@ static bool read_elf(int fd, char *loader, size_t size)
     return true;
 }
 
-/* The loader prints "NAME => PATH (ADDRESS)" for each. */
+/* The loader prints "NAME => PATH (ADDRESS)" for each library. */
 static int add_libraries(struct root *root, const char *loader, struct error *err)
 {
     const char *const argv[] = { loader, "--list", root->program, NULL };
@@ -129,7 +130,10 @@ int root_plan(struct root *root, const char *program, const struct jail_spec *ja
     return loader[0] ? add_libraries(root, loader, err) : 0;
 }
 
-/* Mounted over the old root, which absolute paths still lead into until the pivot. */
+/*
+ * Mounts an empty tmpfs over the old root, and changes into it. Absolute paths still lead into the
+ * old root until the pivot.
+ */
 static int begin_root(void)
 {
     AUTO(closep) int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
@@ -149,8 +153,11 @@ static const char *inside(const GPtrArray *paths, guint index)
     return (const char *)paths->pdata[index] + 1;
 }
 
-/* A path with ".." in it can name something twice. All is made before the host's is mounted. */
-static int furnish(const struct root *root)
+/*
+ * A path with ".." can name a mount point twice, so EEXIST is no error. All mount points are
+ * created before the first host path is mounted, so that nothing is created on the host.
+ */
+static int populate(const struct root *root)
 {
     for (guint i = 0; i < root->folders->len; i++)
         if (mkdir(inside(root->folders, i), 0700) < 0 && errno != EEXIST)
@@ -174,7 +181,7 @@ const char *root_enter(const struct root *root)
 
     if (begin_root() < 0)
         return "mount a root";
-    if (furnish(root) < 0)
+    if (populate(root) < 0)
         return "mount its files";
     if (mount_setattr(AT_FDCWD, ".", AT_RECURSIVE, &read_only, sizeof(read_only)) < 0)
         return "make its root read-only";

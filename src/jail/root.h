@@ -1,23 +1,32 @@
-/* The jail's root: an empty filesystem, with each file that the program needs mounted on it. */
+/* The jail's root is an empty filesystem, on which each file that the program needs is mounted. */
 #pragma once
 
-#include "jail/jail.h"
+#include "base/error.h"
+#include "jail/jail_spec.h"
+
+#include <glib.h>
 
 #define ROOT_SOCKETS "/sockets"
 
 struct root {
-    GPtrArray *folders; /* to make, parents first */
-    GPtrArray *files;   /* to make */
-    GPtrArray *mounts;  /* each has the same path inside as outside */
+    GPtrArray *folders; /* Folders to create, parents first. */
+    GPtrArray *files;   /* Empty files to create as mount points. */
+    GPtrArray *mounts;  /* Host paths, each mounted at the same path inside. */
     char *program;
     bool has_sockets;
     bool is_script;
 };
 
-/* What a script needs is not known, so it gets the system's programs and libraries. */
+/*
+ * Lists what to mount for `program`. A script's needs are unknown, so a script gets all of the
+ * system's programs and libraries. Call root_clear afterwards, even on failure.
+ */
 int root_plan(struct root *root, const char *program, const struct jail_spec *jail,
               struct error *err);
 void root_clear(struct root *root);
 
-/* In the child, in its new namespaces. Returns NULL, or what it could not do with errno set. */
+/*
+ * Builds the root and pivots into it. Call in the child, in its new namespaces. Returns NULL, or
+ * the step that failed with errno set.
+ */
 const char *root_enter(const struct root *root);

@@ -15,7 +15,9 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
-/* None changes a file's mode, owner, times or attributes, which a read-only descriptor would allow.
+/*
+ * No call in this list changes a file's mode, owner, times or attributes, which the kernel would
+ * allow even through a read-only descriptor.
  */
 static const char allowed[] =
     "read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek "
@@ -57,7 +59,7 @@ static const struct {
     { SCMP_SYS(ioctl), 1, ALL_BITS, TUNSETIFF },
     { SCMP_SYS(ioctl), 1, ALL_BITS, TUNSETOFFLOAD },
     { SCMP_SYS(ioctl), 1, ALL_BITS, TUNSETVNETHDRSZ },
-    /* No locks or leases, with which one VMM could keep others from a file that they share. */
+    /* Locks and leases are left out: one VMM could use them to keep others from a shared file. */
     { SCMP_SYS(fcntl), 1, ALL_BITS, F_DUPFD },
     { SCMP_SYS(fcntl), 1, ALL_BITS, F_DUPFD_CLOEXEC },
     { SCMP_SYS(fcntl), 1, ALL_BITS, F_GETFD },
@@ -87,7 +89,7 @@ static int add_rules(scmp_filter_ctx rules, bool may_fork)
     return result;
 }
 
-/* ENOSYS for the rest, on which libc falls back from a newer call to an older one. */
+/* Other calls fail with ENOSYS, which makes libc fall back from a newer call to an older one. */
 static GBytes *compile(bool may_fork, struct error *err)
 {
     AUTO(closep) int file = file_anonymous("seccomp filter", NULL, 0, err);

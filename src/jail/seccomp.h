@@ -1,4 +1,4 @@
-/* The system calls that a VMM may make. Each VMM narrows this with a filter of its own. */
+/* The system calls that a jailed process may make. Each VMM adds a narrower filter of its own. */
 #pragma once
 
 #include "base/error.h"
@@ -6,8 +6,11 @@
 #include <glib.h>
 #include <stdbool.h>
 
-/* A compiled filter. Without `may_fork`, it allows threads only. */
+/*
+ * Returns a new reference to the compiled filter. Unless `may_fork` is set, the filter allows new
+ * threads but no new processes. Any thread may call.
+ */
 GBytes *seccomp_filter(bool may_fork, struct error *err);
 
-/* In the child. Sets errno. */
+/* Installs the filter. Call in the child. Sets errno. */
 int seccomp_enter(GBytes *filter);

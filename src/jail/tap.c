@@ -21,7 +21,7 @@ int tap_create(int number)
 
     if (tun < 0)
         return -1;
-    /* The namespace would otherwise greet the guest. */
+    /* With IPv6 on, the namespace's own stack would send discovery packets to the guest. */
     io_write_text(AT_FDCWD, "/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
 
     AUTO(closep) int frames = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);

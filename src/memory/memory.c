@@ -3,14 +3,13 @@
 #include "base/digest.h"
 #include "base/file.h"
 #include "base/io.h"
-#include "memory/memory_layout.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
-/* Bounds the tables for a file that a VMM claims to be its memory. */
+/* Bounds the window table for a file that an untrusted VMM presents as its memory. */
 #define ADOPTED_MAX_BYTES (INT64_C(1) << 42)
 
 enum {
@@ -22,9 +21,9 @@ enum {
 struct memory_image {
     uint64_t size;
     struct memory_layout layout;
-    int *layers[MEMORY_MAX_LAYERS]; /* counted references to descriptors */
-    int layer_count;
-    uint8_t *view; /* of layer 0, from the first reservation until the seal */
+    int *segments[MEMORY_MAX_SEGMENTS]; /* Reference-counted descriptors. */
+    int segment_count;
+    uint8_t *view; /* A mapping of segment 0, from the first reservation until the seal. */
 };
 
 static struct memory_image *empty_image(uint64_t size)
@@ -37,9 +36,9 @@ static struct memory_image *empty_image(uint64_t size)
     return image;
 }
 
-static void add_layer(struct memory_image *image, int fd)
+static void add_segment(struct memory_image *image, int fd)
 {
-    image->layers[image->layer_count++] = g_atomic_rc_box_dup(sizeof(fd), &fd);
+    image->segments[image->segment_count++] = g_atomic_rc_box_dup(sizeof(fd), &fd);
 }
 
 static struct memory_window *window_at(const struct memory_image *image, uint64_t offset)
@@ -62,11 +61,11 @@ struct memory_image *memory_image_new(uint64_t size, struct error *err)
     }
 
     struct memory_image *image = empty_image(size);
-    add_layer(image, take_fd(&fd));
+    add_segment(image, take_fd(&fd));
     return image;
 }
 
-/* 0 unless the file is sealed. */
+/* Returns the file's size, or 0 if the file is not sealed or is too large. */
 static uint64_t sealed_size(int fd)
 {
     int seals = fcntl(fd, F_GET_SEALS);
@@ -83,26 +82,27 @@ static bool adopt_runs(struct memory_image *image, const struct memory_run *runs
 
     for (const struct memory_run *run = runs; run < runs + count; run++) {
         if (run->offset != at || at % WINDOW || run->size > image->size - at ||
-            run->layer < MEMORY_ZEROS || run->layer >= image->layer_count)
+            run->segment < MEMORY_ZEROS || run->segment >= image->segment_count)
             return false;
         for (uint64_t offset = at; offset < at + run->size; offset += WINDOW)
-            window_at(image, offset)->layer = (int8_t)run->layer;
+            window_at(image, offset)->segment = (int8_t)run->segment;
         at += run->size;
     }
     return count == 0 || at == image->size;
 }
 
-static int adopt_layer(struct memory_image *image, int layer, struct error *err)
+static int adopt_segment(struct memory_image *image, int segment, struct error *err)
 {
     off_t start = 0;
     off_t end = 0;
     int found;
 
-    if (image->size == 0 || sealed_size(*image->layers[layer]) != image->size)
+    if (image->size == 0 || sealed_size(*image->segments[segment]) != image->size)
         return error_set(err, ERROR_INTERNAL, "its memory image is not sealed");
-    for (; (found = file_next_extent(*image->layers[layer], &start, &end, err)) > 0; start = end)
+    for (; (found = file_next_extent(*image->segments[segment], &start, &end, err)) > 0;
+         start = end)
         for (uint64_t at = (uint64_t)start; at < (uint64_t)end; at += PAGE)
-            if (window_at(image, at)->layer == layer)
+            if (window_at(image, at)->segment == segment)
                 window_at(image, at)->used |= bit_at(at);
     return found;
 }
@@ -113,13 +113,13 @@ struct memory_image *memory_image_adopt(const int *fds, int fd_count, const stru
     AUTO(memory_image_unrefp) struct memory_image *image = empty_image(sealed_size(fds[0]));
 
     for (int i = 0; i < fd_count; i++)
-        add_layer(image, fds[i]);
+        add_segment(image, fds[i]);
     if (!adopt_runs(image, runs, run_count)) {
         error_set(err, ERROR_INTERNAL, "the parts of its memory image do not fit together");
         return NULL;
     }
     for (int i = 0; i < fd_count; i++)
-        if (adopt_layer(image, i, err) < 0)
+        if (adopt_segment(image, i, err) < 0)
             return NULL;
     return TAKE(image);
 }
@@ -129,7 +129,7 @@ struct memory_image *memory_image_ref(struct memory_image *image)
     return g_atomic_rc_box_acquire(image);
 }
 
-static void close_layer(void *fd)
+static void close_segment(void *fd)
 {
     closep(fd);
 }
@@ -145,8 +145,8 @@ static void clear(void *data)
     struct memory_image *image = data;
 
     drop_view(image);
-    for (int i = 0; i < image->layer_count; i++)
-        g_atomic_rc_box_release_full(image->layers[i], close_layer);
+    for (int i = 0; i < image->segment_count; i++)
+        g_atomic_rc_box_release_full(image->segments[i], close_segment);
     g_free(image->layout.windows);
 }
 
@@ -157,7 +157,7 @@ void memory_image_unref(struct memory_image *image)
 
 int memory_image_fd(const struct memory_image *image)
 {
-    return *image->layers[0];
+    return *image->segments[0];
 }
 
 uint64_t memory_image_size(const struct memory_image *image)
@@ -165,11 +165,11 @@ uint64_t memory_image_size(const struct memory_image *image)
     return image->size;
 }
 
-int memory_image_layers(const struct memory_image *image, int *fds)
+int memory_image_segments(const struct memory_image *image, int *fds)
 {
-    for (int i = 0; i < image->layer_count; i++)
-        fds[i] = *image->layers[i];
-    return image->layer_count;
+    for (int i = 0; i < image->segment_count; i++)
+        fds[i] = *image->segments[i];
+    return image->segment_count;
 }
 
 GArray *memory_image_runs(const struct memory_image *image)
@@ -177,11 +177,11 @@ GArray *memory_image_runs(const struct memory_image *image)
     return memory_layout_runs(&image->layout, image->size);
 }
 
-static uint64_t held_by(const struct memory_image *image, int layer)
+static uint64_t allocated_bytes(const struct memory_image *image, int segment)
 {
     struct stat status;
 
-    return fstat(*image->layers[layer], &status) < 0 ? 0 : (uint64_t)status.st_blocks * 512;
+    return fstat(*image->segments[segment], &status) < 0 ? 0 : (uint64_t)status.st_blocks * 512;
 }
 
 uint64_t memory_image_written(const struct memory_image *image)
@@ -189,16 +189,16 @@ uint64_t memory_image_written(const struct memory_image *image)
     uint64_t pages = 0;
 
     for (size_t i = 0; i < image->layout.count; i++)
-        if (image->layout.windows[i].layer == 0)
+        if (image->layout.windows[i].segment == 0)
             pages += (uint64_t)__builtin_popcount(image->layout.windows[i].used);
     return pages * PAGE;
 }
 
 uint64_t memory_image_waste(const struct memory_image *image)
 {
-    uint64_t held = held_by(image, 0);
+    uint64_t allocated = allocated_bytes(image, 0);
 
-    return held - MIN(held, memory_image_written(image));
+    return allocated - MIN(allocated, memory_image_written(image));
 }
 
 static bool are_whole_pages(const struct memory_image *image, uint64_t offset, size_t size)
@@ -210,12 +210,12 @@ bool memory_image_reserve(struct memory_image *image, uint64_t offset, size_t si
 {
     if (!image->view) {
         void *view =
-            mmap(NULL, image->size, PROT_READ | PROT_WRITE, MAP_SHARED, *image->layers[0], 0);
+            mmap(NULL, image->size, PROT_READ | PROT_WRITE, MAP_SHARED, *image->segments[0], 0);
 
         if (view == MAP_FAILED)
             return false;
         image->view = view;
-        /* A copy of the mapping in a child would keep the image from being sealed. */
+        /* A child process that inherited this writable mapping would make the seal fail. */
         madvise(view, image->size, MADV_DONTFORK);
     }
     if (!are_whole_pages(image, offset, size) ||
@@ -250,14 +250,14 @@ int memory_image_write(struct memory_image *image, uint64_t offset, const void *
         for (end = start; end < size && !digest_all_zero(bytes + end, PAGE); end += PAGE)
             __atomic_fetch_or(&window_at(image, offset + end)->used, bit_at(offset + end),
                               __ATOMIC_RELAXED);
-        if (!in_place && io_pwrite_all(*image->layers[0], bytes + start, end - start,
+        if (!in_place && io_pwrite_all(*image->segments[0], bytes + start, end - start,
                                        (off_t)(offset + start)) < 0)
             return error_sys(err, errno, "fill a memory image");
     }
     return 0;
 }
 
-/* Pages of one file that wait to be copied in one call. */
+/* Adjacent pages of one file, collected so that a single call can copy them. */
 struct pending {
     int from;
     uint64_t start;
@@ -285,40 +285,41 @@ static int copy_unshared(struct memory_image *image, const struct memory_image *
         unsigned wanted = source->used & ~(unsigned)window->set;
 
         window->used |= (uint16_t)wanted;
-        for (; window->layer == 0 && wanted; wanted &= wanted - 1) {
+        for (; window->segment == 0 && wanted; wanted &= wanted - 1) {
             uint64_t at = i * WINDOW + (uint64_t)__builtin_ctz(wanted) * PAGE;
 
-            if (at != pending.end || pending.from != *base->layers[source->layer]) {
-                if (copy_pending(*image->layers[0], &pending, err) < 0)
+            if (at != pending.end || pending.from != *base->segments[source->segment]) {
+                if (copy_pending(*image->segments[0], &pending, err) < 0)
                     return -1;
-                pending = (struct pending){ *base->layers[source->layer], at, at };
+                pending = (struct pending){ *base->segments[source->segment], at, at };
             }
             pending.end += PAGE;
         }
     }
-    return copy_pending(*image->layers[0], &pending, err);
+    return copy_pending(*image->segments[0], &pending, err);
 }
 
 int memory_image_inherit(struct memory_image *image, const struct memory_image *base,
                          enum memory_sharing sharing, struct error *err)
 {
-    uint64_t held[MEMORY_MAX_LAYERS] = { 0 };
-    int8_t numbers[MEMORY_MAX_LAYERS + 1] = { 0 };
+    uint64_t allocated[MEMORY_MAX_SEGMENTS] = { 0 };
+    int8_t numbers[MEMORY_MAX_SEGMENTS + 1] = { 0 };
 
     if (image->size != base->size)
         return error_set(err, ERROR_INTERNAL, "its memory image has the wrong size");
-    for (int i = 0; i < base->layer_count; i++)
-        held[i] = held_by(base, i);
-    memory_layout_choose(&image->layout, &base->layout, held, sharing);
+    for (int i = 0; i < base->segment_count; i++)
+        allocated[i] = allocated_bytes(base, i);
+    memory_layout_choose(&image->layout, &base->layout, allocated, sharing);
 
     for (size_t i = 0; i < image->layout.count; i++) {
-        int8_t *layer = &image->layout.windows[i].layer;
+        int8_t *segment = &image->layout.windows[i].segment;
 
-        if (*layer && !numbers[*layer]) {
-            numbers[*layer] = (int8_t)image->layer_count;
-            image->layers[image->layer_count++] = g_atomic_rc_box_acquire(base->layers[*layer - 1]);
+        if (*segment && !numbers[*segment]) {
+            numbers[*segment] = (int8_t)image->segment_count;
+            image->segments[image->segment_count++] =
+                g_atomic_rc_box_acquire(base->segments[*segment - 1]);
         }
-        *layer = numbers[*layer];
+        *segment = numbers[*segment];
     }
     return copy_unshared(image, base, err);
 }
@@ -327,17 +328,17 @@ static bool is_spare(const struct memory_image *image, uint64_t offset)
 {
     const struct memory_window *window = window_at(image, offset);
 
-    return window->reserved & ~(window->layer == 0 ? window->used : 0U) & bit_at(offset);
+    return window->reserved & ~(window->segment == 0 ? window->used : 0U) & bit_at(offset);
 }
 
-/* A failure only costs memory: the pages hold zeros. */
+/* Frees the reserved pages that the image does not use. A failure only wastes memory. */
 static void free_spare_pages(const struct memory_image *image)
 {
     for (uint64_t start = 0, end = 0; start < image->size; start = end + PAGE) {
         for (end = start; end < image->size && is_spare(image, end);)
             end += PAGE;
         if (end > start)
-            fallocate(*image->layers[0], FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)start,
+            fallocate(*image->segments[0], FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)start,
                       (off_t)(end - start));
     }
 }
@@ -348,7 +349,7 @@ int memory_image_seal(struct memory_image *image, struct error *err)
         drop_view(image);
         free_spare_pages(image);
     }
-    if (fcntl(*image->layers[0], F_ADD_SEALS, SEALS) < 0)
+    if (fcntl(*image->segments[0], F_ADD_SEALS, SEALS) < 0)
         return error_sys(err, errno, "seal a memory image");
     return 0;
 }
@@ -366,8 +367,8 @@ bool memory_image_uses(const struct memory_image *image, size_t window)
 ssize_t memory_image_read(const struct memory_image *image, size_t window, void *data,
                           struct error *err)
 {
-    ssize_t size = io_pread_all(*image->layers[image->layout.windows[window].layer], data, WINDOW,
-                                (off_t)(window * WINDOW));
+    ssize_t size = io_pread_all(*image->segments[image->layout.windows[window].segment], data,
+                                WINDOW, (off_t)(window * WINDOW));
 
     return size < 0 ? error_sys(err, errno, "read the memory image") : size;
 }

@@ -2,25 +2,28 @@
 
 #include "base/text.h"
 
-enum { CANDIDATES = MEMORY_MAX_LAYERS + 1 };
+enum { CANDIDATES = MEMORY_MAX_SEGMENTS + 1 };
 
-/* A layer that is mostly superseded is copied, so that it can be freed. So are any too many. */
-static void choose_kept(const uint64_t *live, const uint64_t *held, enum memory_sharing sharing,
-                        bool *kept)
+/*
+ * Chooses the base's segments to share. A mostly superseded segment is copied instead, so that it
+ * can be freed. So is the smallest segment, if the new image would have too many.
+ */
+static void choose_kept(const uint64_t *live, const uint64_t *allocated,
+                        enum memory_sharing sharing, bool *kept)
 {
     int count = 0;
     int smallest = 0;
 
-    for (int layer = 1; layer < CANDIDATES; layer++) {
-        bool wasteful = 2 * live[layer] < held[layer - 1] &&
-                        (sharing == MEMORY_REPLACES_BASE || live[layer] <= MEMORY_SMALL_BYTES);
+    for (int segment = 1; segment < CANDIDATES; segment++) {
+        bool wasteful = 2 * live[segment] < allocated[segment - 1] &&
+                        (sharing == MEMORY_REPLACES_BASE || live[segment] <= MEMORY_SMALL_BYTES);
 
-        kept[layer] = sharing != MEMORY_FLAT && live[layer] > 0 && !wasteful;
-        count += kept[layer];
-        if (kept[layer] && (!smallest || live[layer] < live[smallest]))
-            smallest = layer;
+        kept[segment] = sharing != MEMORY_FLAT && live[segment] > 0 && !wasteful;
+        count += kept[segment];
+        if (kept[segment] && (!smallest || live[segment] < live[smallest]))
+            smallest = segment;
     }
-    if (count == MEMORY_MAX_LAYERS)
+    if (count == MEMORY_MAX_SEGMENTS)
         kept[smallest] = false;
 }
 
@@ -29,11 +32,14 @@ static size_t count_borders(const struct memory_window *windows, size_t count)
     size_t borders = 0;
 
     for (size_t i = 1; i < count; i++)
-        borders += windows[i].layer != windows[i - 1].layer;
+        borders += windows[i].segment != windows[i - 1].segment;
     return borders;
 }
 
-/* Each run is a mapping, which takes time to make, and of which a process may have 65,530. */
+/*
+ * Copies ever larger groups of mixed windows until few enough runs are left. Each run is a mapping,
+ * which takes time to make, and a process may have only 65,530 mappings.
+ */
 static void limit_borders(struct memory_layout *layout)
 {
     for (size_t group = 2; count_borders(layout->windows, layout->count) >= MEMORY_MAX_RUNS / 2;
@@ -43,13 +49,13 @@ static void limit_borders(struct memory_layout *layout)
 
             if (count_borders(layout->windows + first, count) > 0)
                 for (size_t i = first; i < first + count; i++)
-                    layout->windows[i].layer = 0;
+                    layout->windows[i].segment = 0;
         }
     }
 }
 
 void memory_layout_choose(struct memory_layout *layout, const struct memory_layout *base,
-                          const uint64_t *held, enum memory_sharing sharing)
+                          const uint64_t *allocated, enum memory_sharing sharing)
 {
     uint64_t live[CANDIDATES] = { 0 };
     bool kept[CANDIDATES] = { false };
@@ -57,14 +63,14 @@ void memory_layout_choose(struct memory_layout *layout, const struct memory_layo
     for (size_t i = 0; i < layout->count; i++) {
         struct memory_window *window = &layout->windows[i];
 
-        window->layer = (int8_t)(window->set ? 0 : base->windows[i].layer + 1);
-        live[window->layer] +=
+        window->segment = (int8_t)(window->set ? 0 : base->windows[i].segment + 1);
+        live[window->segment] +=
             (uint64_t)__builtin_popcount(base->windows[i].used) * MEMORY_PAGE_BYTES;
     }
-    choose_kept(live, held, sharing, kept);
+    choose_kept(live, allocated, sharing, kept);
     for (size_t i = 0; i < layout->count; i++)
-        if (!kept[layout->windows[i].layer])
-            layout->windows[i].layer = 0;
+        if (!kept[layout->windows[i].segment])
+            layout->windows[i].segment = 0;
     limit_borders(layout);
 }
 
@@ -73,13 +79,13 @@ static void add_window(GArray *runs, struct memory_run window)
     struct memory_run *last =
         runs->len ? &g_array_index(runs, struct memory_run, runs->len - 1) : NULL;
 
-    if (last && last->layer == window.layer)
+    if (last && last->segment == window.segment)
         last->size += window.size;
     else
         g_array_append_val(runs, window);
 }
 
-/* Only a whole group of empty windows counts as zeros. */
+/* Lists the runs. A larger `group` gives fewer, as only a wholly empty group counts as zeros. */
 static void list_runs(const struct memory_layout *layout, uint64_t size, size_t group, GArray *runs)
 {
     g_array_set_size(runs, 0);
@@ -91,8 +97,9 @@ static void list_runs(const struct memory_layout *layout, uint64_t size, size_t 
             used |= layout->windows[i].used;
         for (uint64_t i = first, offset = first * MEMORY_WINDOW_BYTES; i < end;
              i++, offset += MEMORY_WINDOW_BYTES)
-            add_window(runs, (struct memory_run){ offset, MIN(MEMORY_WINDOW_BYTES, size - offset),
-                                                  used ? layout->windows[i].layer : MEMORY_ZEROS });
+            add_window(runs,
+                       (struct memory_run){ offset, MIN(MEMORY_WINDOW_BYTES, size - offset),
+                                            used ? layout->windows[i].segment : MEMORY_ZEROS });
     }
 }
 

@@ -1,13 +1,13 @@
-/* How a memory image is to be mapped. Running VMMs hold these, so the layout never changes. */
+/* Says how to map a memory image. Running VMMs store this struct, so its layout must not change. */
 #pragma once
 
 #include <stdint.h>
 
-enum { MEMORY_MAX_LAYERS = 8, MEMORY_MAX_RUNS = 8192, MEMORY_ZEROS = -1 };
+enum { MEMORY_MAX_SEGMENTS = 8, MEMORY_MAX_RUNS = 8192, MEMORY_ZEROS = -1 };
 
-/* Bytes that lie at the same offset in the guest's memory and in one layer. */
+/* A range that lies at the same offset in the guest's memory and in one segment. */
 struct memory_run {
     uint64_t offset;
     uint64_t size;
-    int64_t layer; /* or MEMORY_ZEROS */
+    int64_t segment; /* The segment's index, or MEMORY_ZEROS. */
 };

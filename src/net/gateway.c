@@ -6,6 +6,8 @@
 #include "base/log.h"
 #include "base/socket.h"
 #include "jail/jail.h"
+#include "net/tcp.h"
+#include "net/udp.h"
 
 #include <fcntl.h>
 #include <sys/eventfd.h>
@@ -19,13 +21,13 @@ struct gateway {
     int dir;
     int pidfd;
     int frames;
-    int stop; /* an eventfd */
+    int stop; /* An eventfd. */
     void (*on_loss)(void *data);
     void *data;
     GThread *thread;
 };
 
-/* One sealed copy, which all network processes share. */
+/* Returns a borrowed descriptor of the sealed program, which all network processes share. */
 static int open_program(struct error *err)
 {
     static GMutex lock;
@@ -45,13 +47,16 @@ static int open_program(struct error *err)
     return program;
 }
 
-/* Returns our end of its control socket. It ends by itself when that closes. */
+/*
+ * Starts a network process, and returns our end of its control socket. The process exits when that
+ * socket closes.
+ */
 static int spawn(struct gateway *gateway, struct process *process, struct error *err)
 {
     int program = open_program(err);
     g_autofree char *ours = g_strdup_printf("/proc/%d/fd/%d", getpid(), program);
     g_autofree char *theirs = g_strdup_printf("/proc/self/fd/%d", WIRE_FD_PROGRAM);
-    uint32_t layers;
+    uint32_t mechanisms;
     int ends[2];
 
     if (program < 0)
@@ -67,13 +72,13 @@ static int spawn(struct gateway *gateway, struct process *process, struct error 
                                        .fds = fds,
                                        .fd_count = WIRE_FD_COUNT,
                                        .cwd = gateway->dir };
-    return jail_spawn(&(struct jail_spec){ .program_outside = ours }, &spec, process, &layers,
+    return jail_spawn(&(struct jail_spec){ .program_outside = ours }, &spec, process, &mechanisms,
                       err) < 0
                ? -1
                : take_fd(&control);
 }
 
-/* False once we are to stop. */
+/* Waits until `fd` is readable or the time is up. Returns false if the gateway is stopping. */
 static bool await(const struct gateway *gateway, int fd, int timeout_ms)
 {
     struct pollfd fds[] = { { gateway->stop, POLLIN, 0 }, { fd, POLLIN, 0 } };
@@ -82,7 +87,39 @@ static bool await(const struct gateway *gateway, int fd, int timeout_ms)
     return !fds[0].revents;
 }
 
-/* The process is hostile: what it sends as its end of a pair may be any descriptor. */
+static void *run_flow(void *data)
+{
+    struct flow *flow = data;
+    struct network *network = flow->network;
+
+    (flow->request.kind == WIRE_UDP ? udp_serve : tcp_serve)(flow);
+    flow_free(flow);
+    network_unref(network);
+    return NULL;
+}
+
+/*
+ * Serves a socket from the network process on a new thread, and takes ownership of `fd`. The thread
+ * is detached, because a name lookup cannot be interrupted, so it owns a reference to the network.
+ */
+static void start_flow(struct network *network, const struct wire_request *request, int fd)
+{
+    struct flow *flow = flow_new(network, request, fd);
+
+    if (!flow)
+        return;
+    network_ref(network);
+
+    GThread *thread = g_thread_try_new("flow", run_flow, flow, NULL);
+    if (thread) {
+        g_thread_unref(thread);
+        return;
+    }
+    flow_refuse(flow);
+    network_unref(network);
+}
+
+/* The network process is untrusted, so the descriptor it sends is checked to be a Unix socket. */
 static bool serve_request(struct gateway *gateway, int control)
 {
     struct wire_request request;
@@ -94,7 +131,7 @@ static bool serve_request(struct gateway *gateway, int control)
         domain != AF_UNIX)
         return false;
     request.kind = request.kind == WIRE_UDP ? WIRE_UDP : WIRE_TCP;
-    network_serve(gateway->network, &request, take_fd(&fd));
+    start_flow(gateway->network, &request, take_fd(&fd));
     return true;
 }
 
@@ -119,11 +156,11 @@ static void run_process(struct gateway *gateway)
     }
 }
 
-/* A stream may have been left in the middle of a frame, so each process gets a new one. */
+/* Each network process gets a new frames socket, as the last may have stopped in mid-frame. */
 static void *supervise(void *data)
 {
     struct gateway *gateway = data;
-    struct error ignored; /* the VMM has ended */
+    struct error ignored; /* open_frames fails when the VMM has ended. */
 
     while (await(gateway, gateway->frames, -1)) {
         if (recv(gateway->frames, &(char){ 0 }, 1, MSG_PEEK | MSG_DONTWAIT) > 0)

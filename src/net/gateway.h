@@ -1,6 +1,7 @@
 /*
- * Joins a running guest to its network. The network process starts at the guest's first frame, so
- * a sandbox that sends none costs none, and again at the next frame if it has died.
+ * The gateway connects a running guest to its network through a jailed network process. That
+ * process starts at the guest's first frame, so a sandbox that sends nothing needs no process. If
+ * the process dies, the next frame starts another.
  */
 #pragma once
 
@@ -9,9 +10,12 @@
 
 struct gateway;
 
-/* Frames from before this are dropped. `on_loss` is called when all connections have been lost. */
+/*
+ * Starts the gateway's thread. Frames that the guest sent earlier are dropped. The thread calls
+ * `on_loss` whenever the guest's connections have all been lost.
+ */
 struct gateway *gateway_start(struct network *network, const struct vmm *vmm,
                               void (*on_loss)(void *data), void *data, struct error *err);
 
-/* Ends the process and cuts all connections. */
+/* Ends the network process, cuts all connections, joins the thread and frees `gateway`. */
 void gateway_stop(struct gateway *gateway);

@@ -1,6 +1,6 @@
 /*
- * HTTP/1 heads and bodies from a guest. Whatever two parsers could read in two ways is refused,
- * since a check here is worth nothing if the next one sees another request.
+ * Parses HTTP/1 heads and bodies from a guest. Anything that two parsers could read differently is
+ * refused, since a check here is worthless if the next parser sees a different request.
  */
 #pragma once
 
@@ -11,10 +11,10 @@
 
 enum { HTTP_HEAD_MAX_BYTES = 64 * 1024, HTTP_MAX_HEADERS = 128 };
 
-/* Start it zeroed. */
+/* Initialize with zeros, and release with http_head_clear. */
 struct http_head {
     char *storage;
-    const char *words[3]; /* method, target, version; or version, status, reason */
+    const char *words[3]; /* Method, target and version; or version, status and reason. */
     struct http_header {
         const char *name;
         const char *value;
@@ -22,20 +22,19 @@ struct http_head {
     int count;
 };
 
-/* Returns its size, 0 if more is needed, or -1. */
+/* Returns the size of the head, 0 if more data is needed, or -1 if the head is malformed. */
 ssize_t http_parse_head(const uint8_t *data, size_t size, struct http_head *head);
 void http_head_clear(struct http_head *head);
 
-/* Whether it is a request of HTTP/1.0 or 1.1 for a path. */
+/* Whether the head is an HTTP/1.0 or HTTP/1.1 request for a path, other than CONNECT. */
 bool http_is_plain_request(const struct http_head *head);
 
-/* The value of a header that is there exactly once, or NULL. */
+/* Returns the value of a header that occurs exactly once, and otherwise NULL. */
 const char *http_header(const struct http_head *head, const char *name);
 
 bool http_is_token(const char *text);
 
-/* True for a header that belongs to one connection or frames its body, and so is never passed on.
- */
+/* Whether a header belongs to a single connection or frames the body, and so is not passed on. */
 bool http_is_hop_header(const char *name);
 
 struct http_body {
@@ -51,14 +50,20 @@ struct http_body {
     uint64_t left;
 };
 
-/* False if the head is unclear about its body. */
+/* Prepares to read the body that follows `head`. Returns false if the framing is ambiguous. */
 bool http_body_begin(struct http_body *body, const struct http_head *head, bool is_request);
 
-/* Returns the size of the next piece, 0 if more is needed, or -1. A piece is content or framing. */
+/*
+ * Returns the size of the next piece of `data`, which is either content or framing. Returns 0 if
+ * more data is needed or the body has ended, and -1 if the body is malformed.
+ */
 ssize_t http_body_next(struct http_body *body, const uint8_t *data, size_t size);
 
-/* Takes content out of `input`. Returns its size, 0 at the end or if more is needed, or -1. */
+/*
+ * Moves content from `input` to `out`, and drops the framing. Returns the content's size, 0 if more
+ * data is needed or the body has ended, or -1 if the body is malformed.
+ */
 ssize_t http_body_read(struct http_body *body, GByteArray *input, void *out, size_t capacity);
 
-/* A whole response with a line of text. */
+/* Returns a complete response whose body is `text` and a newline. The caller frees it. */
 char *http_plain_response(int status, const char *content_type, const char *text);

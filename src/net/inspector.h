@@ -1,21 +1,38 @@
-/* Reads the names in what a guest sends, on a connection that only a name can allow. */
+/*
+ * Finds the host names in what a guest sends, on a connection that needs a name to be allowed or
+ * that goes to an HTTP proxy.
+ */
 #pragma once
 
 #include "net/http.h"
 #include "net/policy.h"
 
-/* Start it zeroed, but for the first four. */
+/* The caller sets the first four fields, and initializes the rest with zeros. */
 struct inspector {
-    /* Is asked about a TLS connection's name, and about each HTTP request's. */
+    /*
+     * Is called with the server name of a TLS connection, and with the host of each HTTP request.
+     */
     bool (*allows)(void *data, const char *name);
     void *data;
-    bool may_be_other;         /* a protocol that shows no name is let through */
-    const char *proxy_headers; /* if set, requests are rewritten for a proxy */
+    bool may_be_other; /* Lets through a protocol that is neither HTTP nor TLS. */
+    /* If set, requests are rewritten for a proxy and get these headers. */
+    const char *proxy_headers;
 
     enum { INSPECT_FIRST, INSPECT_HTTP, INSPECT_NOTHING } state;
     bool is_tls;
     struct http_body body;
 };
 
-/* Moves from `input` to `output` what has passed. Returns NULL, or why the connection is denied. */
+/*
+ * Moves the bytes that pass inspection from `input` to `output`. Returns NULL, or the reason why
+ * the connection is denied.
+ */
 const char *inspector_pass(struct inspector *inspector, GByteArray *input, GByteArray *output);
+
+enum { SNI_FIRST_BYTE = 0x16, SNI_MAX_BYTES = 32 * 1024 };
+
+/*
+ * Finds the server name in a TLS ClientHello (RFC 8446, 4.1.2, and RFC 6066, 3). Returns 1 and sets
+ * `name`, 0 if more data is needed, or -1 if the hello does not have exactly one name.
+ */
+int sni_parse(const uint8_t *stream, size_t size, char name[POLICY_NAME_BYTES]);

@@ -1,7 +1,7 @@
 sources += files(
   'broker.c',
   'dns.c',
-  'forwarding.c',
+  'flow.c',
   'gateway.c',
   'http.c',
   'inspector.c',
@@ -9,8 +9,6 @@ sources += files(
   'network.c',
   'policy.c',
   'record.c',
-  'resolver.c',
-  'sni.c',
   'tcp.c',
   'udp.c',
   'upstream.c',

@@ -11,7 +11,7 @@ struct known {
 
 struct names {
     GMutex lock;
-    GQueue known; /* the latest first */
+    GQueue known; /* The latest first. */
 };
 
 static struct known *known_new(uint32_t address, const char *name)

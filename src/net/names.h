@@ -1,16 +1,19 @@
-/* The addresses that one guest has lately been given, and for which names. Any thread may call. */
+/* Remembers which names one guest has lately resolved to which addresses. Any thread may call. */
 #pragma once
 
 #include "net/policy.h"
 
 struct names;
 
-/* Starts as a copy of `other`, which may be NULL. */
+/* Returns a copy of `other`, or an empty cache if `other` is NULL. */
 struct names *names_new(struct names *other);
 void names_free(struct names *names);
 
 void names_add(struct names *names, uint32_t address, const char *name);
 
-/* The latest name for this address, preferring one that the policy allows. Else leaves it empty. */
+/*
+ * Sets `name` to the latest name that resolved to this address, preferring a name that the policy
+ * allows. `name` is empty if the address is unknown.
+ */
 void names_find(struct names *names, struct endpoint to, const struct policy *policy,
                 char name[POLICY_NAME_BYTES]);

@@ -1,13 +1,11 @@
-#include "net/flow.h"
+#include "net/network.h"
 
 #include "base/lock.h"
-#include "base/socket.h"
+#include "net/flow.h"
 #include "net/upstream.h"
 #include "proto/protocol.h"
 
-#include <sys/socket.h>
-
-enum { MAX_FLOWS = 512, MAX_BROKERS = 32 };
+enum { MAX_BROKERS = 32 };
 
 int network_check(const struct config_network *settings, json_t *document, struct error *err)
 {
@@ -83,33 +81,18 @@ json_t *network_record(struct network *network)
     return record_describe(network->record);
 }
 
-/* The caller holds the lock, as for the next two. */
-static void cut(struct flow *flow)
-{
-    flow->cut = true;
-    shutdown(flow->guest, SHUT_RDWR);
-    shutdown(flow->remote, SHUT_RDWR);
-}
-
-static bool is_granted(const struct network *network, const char *broker)
-{
-    const json_t *brokers = json_object_get(policy_document(network->policy), "brokers");
-
-    for (size_t i = 0; i < json_array_size(brokers); i++)
-        if (strcmp(json_string_value(json_array_get(brokers, i)), broker) == 0)
-            return true;
-    return false;
-}
-
-/* Each datagram is checked as it comes. */
-static bool may_go_on(const struct flow *flow)
+/*
+ * Whether the current policy allows an open flow. UDP is checked for each datagram instead. The
+ * caller holds the network's lock.
+ */
+static bool is_still_allowed(const struct flow *flow)
 {
     const struct policy *policy = flow->network->policy;
     struct endpoint to = flow->request.to;
     const char *why;
 
     if (flow->request.kind == WIRE_UDP || to.address == NET_SERVICES)
-        return !flow->broker || is_granted(flow->network, flow->broker);
+        return !flow->broker || flow_has_grant(flow);
 
     enum verdict verdict = policy_check(policy, to, upstream_is_host(to.address), &why);
     return verdict == VERDICT_BY_NAME ? policy_allows_name(policy, flow->name, to.port)
@@ -126,8 +109,8 @@ int network_change(struct network *network, json_t *document, struct error *err)
     policy_unref(network->policy);
     network->policy = policy;
     for (GList *item = network->flows.head; item; item = item->next)
-        if (!may_go_on(item->data))
-            cut(item->data);
+        if (!is_still_allowed(item->data))
+            flow_cut(item->data);
     return 0;
 }
 
@@ -135,102 +118,5 @@ void network_cut_all(struct network *network)
 {
     LOCKED(&network->lock);
     for (GList *item = network->flows.head; item; item = item->next)
-        cut(item->data);
-}
-
-static void flow_free(struct flow *flow)
-{
-    g_mutex_lock(&flow->network->lock);
-    g_queue_remove(&flow->network->flows, flow);
-    g_mutex_unlock(&flow->network->lock);
-    closep(&flow->guest);
-    closep(&flow->remote);
-    network_unref(flow->network);
-    g_free(flow);
-}
-
-static void *serve(void *data)
-{
-    struct flow *flow = data;
-
-    (flow->request.kind == WIRE_UDP ? flow_serve_udp : flow_serve_tcp)(flow);
-    flow_free(flow);
-    return NULL;
-}
-
-static bool enlist(struct flow *flow)
-{
-    LOCKED(&flow->network->lock);
-    g_queue_push_tail(&flow->network->flows, flow);
-    return flow->network->flows.length <= MAX_FLOWS;
-}
-
-/* Nobody joins the thread, since a lookup cannot be interrupted. It holds all that it uses. */
-void network_serve(struct network *network, const struct wire_request *request, int fd)
-{
-    struct flow *flow = g_new0(struct flow, 1);
-
-    *flow = (struct flow){
-        .network = network_ref(network), .request = *request, .guest = fd, .remote = -1
-    };
-
-    GThread *thread = enlist(flow) ? g_thread_try_new("flow", serve, flow, NULL) : NULL;
-    if (thread) {
-        g_thread_unref(thread);
-        return;
-    }
-    flow_record(flow, ATTEMPT_FAILED, "the sandbox has too many connections");
-    flow_free(flow);
-}
-
-bool flow_set_remote(struct flow *flow, int fd)
-{
-    LOCKED(&flow->network->lock);
-    closep(&flow->remote);
-    flow->remote = fd;
-    return !flow->cut && fd >= 0;
-}
-
-void flow_set_name(struct flow *flow, const char *name)
-{
-    LOCKED(&flow->network->lock);
-    g_strlcpy(flow->name, name, sizeof(flow->name));
-}
-
-bool flow_use_broker(struct flow *flow, const char *name)
-{
-    LOCKED(&flow->network->lock);
-    flow->broker = name;
-    return is_granted(flow->network, name) && !flow->cut;
-}
-
-struct record_entry *flow_record(struct flow *flow, enum attempt_outcome outcome,
-                                 const char *reason)
-{
-    const struct attempt attempt = { flow->request.kind == WIRE_UDP ? "udp" : "tcp", flow->name,
-                                     flow->request.to };
-
-    return record_add(flow->network->record, outcome, &attempt, reason);
-}
-
-bool flow_read(int fd, GByteArray *buffer, struct wait wait)
-{
-    guint before = buffer->len;
-    struct error ignored;
-
-    if (wait_fd(wait, fd, POLLIN, &ignored) < 0)
-        return false;
-    g_byte_array_set_size(buffer, before + FLOW_BLOCK_BYTES);
-
-    ssize_t count = recv(fd, buffer->data + before, FLOW_BLOCK_BYTES, MSG_DONTWAIT);
-    bool open = count > 0 || (count < 0 && errno == EAGAIN);
-    g_byte_array_set_size(buffer, before + (guint)MAX(count, 0));
-    return open;
-}
-
-bool flow_write(int fd, const void *data, size_t size)
-{
-    struct error ignored;
-
-    return socket_send(fd, data, size, -1, wait_until_hangup(-1), &ignored) == 0;
+        flow_cut(item->data);
 }

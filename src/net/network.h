@@ -1,6 +1,6 @@
 /*
- * One sandbox's side of the network: its policy, its record and its open connections. It lasts
- * across a pause. Any thread may call.
+ * One sandbox's network state: its policy, its record of attempts and its open connections. The
+ * state lasts across a pause. Any thread may call.
  */
 #pragma once
 
@@ -11,8 +11,9 @@
 struct network;
 
 /*
- * `document` is a policy's, with "brokers" and "public_traffic" too. `identity` is what the guest
- * is told of itself, and is taken. A child, whose guest remembers answers, gets `parent`'s names.
+ * `document` is what policy_new takes, and may also have "brokers" and "public_traffic". Takes
+ * ownership of `identity`, which the guest reads from ramet.internal. A forked guest remembers its
+ * parent's DNS answers, so a child starts with the name cache of `parent`, which may be NULL.
  */
 struct network *network_new(struct config_network *settings, json_t *document, json_t *identity,
                             struct network *parent, struct error *err);
@@ -20,18 +21,16 @@ struct network *network_ref(struct network *network);
 void network_unref(struct network *network);
 DEFINE_CLEANUP(struct network *, network_unref)
 
-/* Refuses a bad rule, or a broker that the settings lack. */
+/* Refuses a document with a bad rule, or with a broker that the settings do not define. */
 int network_check(const struct config_network *settings, json_t *document, struct error *err);
 
-/* Cuts the connections that the new policy would not allow. */
+/* Replaces the policy, and cuts the connections that the new policy does not allow. */
 int network_change(struct network *network, json_t *document, struct error *err);
 
-/* New references. */
+/* Each returns a new reference. */
 struct policy *network_policy(struct network *network);
 json_t *network_document(struct network *network);
 json_t *network_record(struct network *network);
 
-/* Serves a socket from the network process on a thread of its own, if the limit allows. Takes `fd`.
- */
-void network_serve(struct network *network, const struct wire_request *request, int fd);
+/* Cuts every open connection, without waiting for their threads to end. */
 void network_cut_all(struct network *network);

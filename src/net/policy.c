@@ -43,7 +43,7 @@ static const struct closed {
     { { ADDRESS(168, 63) | 129 << 8 | 16, ADDRESS_BITS }, "a cloud's metadata service" },
 };
 
-static bool holds(struct range range, uint32_t address)
+static bool contains(struct range range, uint32_t address)
 {
     return range.bits == 0 || (address ^ range.first) >> (ADDRESS_BITS - range.bits) == 0;
 }
@@ -66,7 +66,7 @@ bool policy_normalise_name(const char *text, size_t size, char name[POLICY_NAME_
     }
     name[size] = '\0';
 
-    /* As "2130706433" and "0x7f.1" do. */
+    /* Refuse names that a resolver reads as addresses, such as "2130706433" and "0x7f.1". */
     struct in_addr ignored;
     return label < size && !inet_aton(name, &ignored) &&
            strspn(name + label, "0123456789") < size - label;
@@ -191,14 +191,14 @@ static bool has_port(const struct rule *rule, uint16_t port)
     return rule->port == PORT_ANY || port == PORT_ANY || rule->port == port;
 }
 
-/* Whether a range of at least `bits` holds it. */
+/* Whether a rule with a prefix of at least `bits` bits covers the endpoint. */
 static bool listed(const GArray *rules, struct endpoint to, int bits)
 {
     for (guint i = 0; i < rules->len; i++) {
         const struct rule *rule = &g_array_index(rules, struct rule, i);
 
         if ((rule->kind == RULE_RANGE || rule->kind == RULE_ALL) && rule->range.bits >= bits &&
-            holds(rule->range, to.address) && has_port(rule, to.port))
+            contains(rule->range, to.address) && has_port(rule, to.port))
             return true;
     }
     return false;
@@ -206,16 +206,17 @@ static bool listed(const GArray *rules, struct endpoint to, int bits)
 
 static struct closed closed_by(uint32_t address, bool is_host)
 {
-    if (is_host && !holds(closed_ranges[1].range, address))
+    if (is_host && !contains(closed_ranges[1].range, address))
         return (struct closed){ { address, ADDRESS_BITS }, "the host itself" };
     for (size_t i = 0; i < COUNT_OF(closed_ranges); i++)
-        if (holds(closed_ranges[i].range, address))
+        if (contains(closed_ranges[i].range, address))
             return closed_ranges[i];
     return (struct closed){ 0 };
 }
 
-/* Only a rule that lies within a closed range opens it: 0.0.0.0/0 does not. */
-bool policy_admits(const struct policy *policy, struct endpoint to, bool is_host, const char **why)
+/* Only a rule that lies within a closed range opens that range, so 0.0.0.0/0 opens none. */
+bool policy_may_resolve_to(const struct policy *policy, struct endpoint to, bool is_host,
+                           const char **why)
 {
     struct closed closed = closed_by(to.address, is_host);
 
@@ -227,7 +228,7 @@ enum verdict policy_check(const struct policy *policy, struct endpoint to, bool 
                           const char **why)
 {
     *why = "port 0";
-    if (to.port == PORT_ANY || !policy_admits(policy, to, is_host, why))
+    if (to.port == PORT_ANY || !policy_may_resolve_to(policy, to, is_host, why))
         return VERDICT_DENIED;
     if (*why)
         return VERDICT_OPENED;

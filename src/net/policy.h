@@ -1,4 +1,4 @@
-/* What a sandbox may reach. A policy never changes, and any thread may use one. */
+/* The rules for what a sandbox may reach. A policy is immutable, so any thread may use it. */
 #pragma once
 
 #include "base/json.h"
@@ -8,7 +8,10 @@ enum { POLICY_MAX_RULES = 256, POLICY_NAME_BYTES = 254 };
 
 struct policy;
 
-/* Takes {mode: "public" or "none", allow, deny}. Other members are kept, and not read. */
+/*
+ * Parses {mode: "public" or "none", allow, deny}, and keeps a reference to `document`. Other
+ * members are ignored.
+ */
 struct policy *policy_new(json_t *document, struct error *err);
 struct policy *policy_ref(struct policy *policy);
 void policy_unref(struct policy *policy);
@@ -18,22 +21,34 @@ json_t *policy_document(const struct policy *policy);
 
 enum verdict {
     VERDICT_DENIED,
-    VERDICT_BY_NAME, /* only for a connection that shows an allowed name */
+    VERDICT_BY_NAME, /* Allowed only if the connection shows an allowed name. */
     VERDICT_ALLOWED,
-    VERDICT_OPENED, /* in a range that is otherwise denied, so no proxy would reach it */
+    VERDICT_OPENED, /* Allowed by a rule inside a closed range, which a proxy would not reach. */
 };
 
 enum { PORT_ANY = 0 };
 
-/* `is_host` says that the address is one of the host's own. `why` is set unless it is allowed. */
+/*
+ * Decides on a connection. `is_host` says that the address is one of the host's own. `why` is set
+ * to the reason for VERDICT_DENIED and VERDICT_BY_NAME.
+ */
 enum verdict policy_check(const struct policy *policy, struct endpoint to, bool is_host,
                           const char **why);
 
-/* Whether an allowed name may lead to this address. */
-bool policy_admits(const struct policy *policy, struct endpoint to, bool is_host, const char **why);
+/*
+ * Whether an allowed name may resolve to this address. An address in a closed range, such as a
+ * private range, needs a rule of its own.
+ */
+bool policy_may_resolve_to(const struct policy *policy, struct endpoint to, bool is_host,
+                           const char **why);
 
-/* For a normalised name. With PORT_ANY, whether it may be looked up. */
+/*
+ * Whether a normalised name may be reached on `port`. With PORT_ANY, whether it may be looked up.
+ */
 bool policy_allows_name(const struct policy *policy, const char *name, uint16_t port);
 
-/* Lowers the case and drops a final dot. False if it is no host name, or reads as an address. */
+/*
+ * Copies `text` to `name` in lower case and without a final dot. Returns false if `text` is not a
+ * host name, or could be read as an address.
+ */
 bool policy_normalise_name(const char *text, size_t size, char name[POLICY_NAME_BYTES]);

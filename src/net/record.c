@@ -22,7 +22,7 @@ struct record_entry {
 struct record {
     GMutex lock;
     GPtrArray *entries;
-    int listed[2]; /* of those allowed, and of the others */
+    int listed[2]; /* The number of entries for allowed attempts, and for the others. */
     int64_t totals[ATTEMPT_COUNT];
     struct record_entry unlisted;
 };

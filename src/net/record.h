@@ -1,17 +1,18 @@
-/* What one sandbox has reached and been denied. Bounded. Any thread may call. */
+/* A bounded record of what one sandbox has reached and been denied. Any thread may call. */
 #pragma once
 
 #include "base/json.h"
 #include "net/stack/wire.h"
 
-enum { RECORD_MAX_ENTRIES = 256 }; /* allowed ones, and as many that are not */
+/* The limit applies to allowed attempts, and separately to all other attempts. */
+enum { RECORD_MAX_ENTRIES = 256 };
 
 enum attempt_outcome { ATTEMPT_ALLOWED, ATTEMPT_DENIED, ATTEMPT_FAILED };
 
 struct attempt {
-    const char *protocol; /* a constant */
-    const char *name;     /* may be empty */
-    struct endpoint to;   /* may be zero */
+    const char *protocol; /* A string constant. */
+    const char *name;     /* May be empty. */
+    struct endpoint to;   /* May be zero. */
 };
 
 struct record;
@@ -20,10 +21,10 @@ struct record_entry;
 struct record *record_new(void);
 void record_free(struct record *record);
 
-/* Counts an attempt. `reason` may be NULL. The entry lasts as long as the record. */
+/* Counts an attempt. `reason` may be NULL. The returned entry lives as long as the record. */
 struct record_entry *record_add(struct record *record, enum attempt_outcome outcome,
                                 const struct attempt *attempt, const char *reason);
 void record_bytes(struct record_entry *entry, size_t sent, size_t received);
 
-/* {entries, allowed, denied, failed, unlisted, sent_bytes, received_bytes} */
+/* Returns a new {entries, allowed, denied, failed, unlisted, sent_bytes, received_bytes}. */
 json_t *record_describe(struct record *record);

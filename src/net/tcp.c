@@ -1,8 +1,9 @@
-/* One TCP connection of a guest's: the decision, the way out, and the relay. */
+#include "net/tcp.h"
+
 #include "net/broker.h"
 #include "net/dns.h"
 #include "net/inspector.h"
-#include "net/resolver.h"
+#include "net/network.h"
 #include "net/upstream.h"
 #include "proto/protocol.h"
 
@@ -20,11 +21,11 @@ struct tcp {
     bool by_proxy;
     struct inspector inspector;
     struct record_entry *entry;
-    const char *why_denied; /* more exactly than the inspector knows */
+    const char *why_denied; /* A more exact reason than the inspector's, or NULL. */
 };
 
-/* Plain HTTP goes to a proxy as requests, since many refuse a tunnel to port 80. */
-static int go_out(struct tcp *tcp, struct endpoint to)
+/* Plain HTTP goes to a proxy as requests, since many proxies refuse a tunnel to port 80. */
+static int connect_out(struct tcp *tcp, struct endpoint to)
 {
     struct flow *flow = tcp->flow;
     struct error err;
@@ -38,8 +39,9 @@ static int go_out(struct tcp *tcp, struct endpoint to)
 }
 
 /*
- * Where a name leads now, by the host's resolver. False if that is only to where none may go.
- * Unless the name itself is what allows the connection, its address must be allowed.
+ * Resolves `name` on the host, and sets `to` to the first address that the policy accepts. Returns
+ * false if there is none, unless a proxy will resolve the name. If the connection was not allowed
+ * by its name, the address itself must be allowed.
  */
 static bool find_address(struct tcp *tcp, const struct policy *policy, const char *name,
                          struct endpoint *to)
@@ -57,7 +59,10 @@ static bool find_address(struct tcp *tcp, const struct policy *policy, const cha
     return count <= 0 && tcp->by_proxy && policy_allows_name(policy, name, PORT_ANY);
 }
 
-/* `name` is as a Host header has it if it is no proper name. */
+/*
+ * The inspector's callback. `name` is normalised if it is a host name, and is otherwise the raw
+ * value from a Host header.
+ */
 static bool allows(void *data, const char *name)
 {
     struct tcp *tcp = data;
@@ -67,7 +72,7 @@ static bool allows(void *data, const char *name)
     char normal[POLICY_NAME_BYTES];
     char dialled[INET_ADDRSTRLEN];
     bool is_name = policy_normalise_name(name, strlen(name), normal);
-    bool is_news = strcmp(name, flow->name) != 0;
+    bool is_new_name = strcmp(name, flow->name) != 0;
 
     tcp->why_denied = NULL;
     if (is_name)
@@ -75,15 +80,18 @@ static bool allows(void *data, const char *name)
     if (tcp->verdict == VERDICT_BY_NAME && !(is_name && policy_allows_name(policy, name, to.port)))
         return false;
 
-    /* A proxy goes where a request says, so that has to be checked as the address was. */
+    /*
+     * A proxy connects to the host in the request, so that host needs the same check as the
+     * address.
+     */
     inet_ntop(AF_INET, &(uint32_t){ htonl(to.address) }, dialled, sizeof(dialled));
     if (!is_name)
         return strcmp(name, dialled) == 0;
-    if (flow->remote >= 0 && !(is_news && tcp->inspector.proxy_headers))
+    if (flow->remote >= 0 && !(is_new_name && tcp->inspector.proxy_headers))
         return true;
     if (!find_address(tcp, policy, name, &to))
         return false;
-    if (flow->remote < 0 && go_out(tcp, to) < 0)
+    if (flow->remote < 0 && connect_out(tcp, to) < 0)
         flow->cut = true;
     tcp->why_denied = NULL;
     return true;
@@ -94,10 +102,10 @@ static void deny(struct tcp *tcp, const char *why)
     struct flow *flow = tcp->flow;
     g_autofree char *text = g_strdup_printf("ramet's network policy denies this: %s", why);
     g_autofree char *response = http_plain_response(403, "text/plain", text);
-    const char *last_words = tcp->inspector.is_tls ? TLS_DENIAL : response;
+    const char *refusal = tcp->inspector.is_tls ? TLS_DENIAL : response;
 
     flow_record(flow, ATTEMPT_DENIED, why);
-    flow_write(flow->guest, last_words,
+    flow_write(flow->guest, refusal,
                tcp->inspector.is_tls ? sizeof(TLS_DENIAL) - 1 : strlen(response));
 }
 
@@ -107,7 +115,7 @@ struct direction {
     bool told;
 };
 
-/* Returns how much it sent, or -1. Passes the end on once all is out. */
+/* Sends buffered bytes, and returns their count or -1. Passes on the end of the stream last. */
 static ssize_t push(struct direction *direction, int fd)
 {
     GByteArray *bytes = direction->bytes;
@@ -177,7 +185,10 @@ static void relay(struct tcp *tcp)
     }
 }
 
-/* Returns NULL or why not. Sets `*now` unless the way out must wait for a name. */
+/*
+ * Applies the policy to the address. Returns NULL, or the reason for a denial. Sets `*now` to false
+ * if connecting must wait until the guest has shown a name.
+ */
 static const char *decide(struct tcp *tcp, bool *now)
 {
     struct network *network = tcp->flow->network;
@@ -192,8 +203,11 @@ static const char *decide(struct tcp *tcp, bool *now)
     tcp->by_proxy = network->settings->proxy && tcp->verdict != VERDICT_OPENED;
     tcp->inspector.may_be_other = !web;
     *now = tcp->verdict != VERDICT_BY_NAME || policy_allows_name(policy, name, tcp->to.port);
-    /* A guest may remember an address for longer than we do. On the web it will show the name. */
-    if (tcp->by_proxy && upstream_is_stand_in(tcp->to.address) && !name[0])
+    /*
+     * A guest may remember a placeholder address longer than the name cache does. On ports 80 and
+     * 443 the guest will send the name again.
+     */
+    if (tcp->by_proxy && upstream_is_placeholder(tcp->to.address) && !name[0])
         *now = false;
     if (tcp->verdict == VERDICT_DENIED || (!*now && !web))
         return why ? why : "not an allowed address";
@@ -202,7 +216,7 @@ static const char *decide(struct tcp *tcp, bool *now)
     return NULL;
 }
 
-void flow_serve_tcp(struct flow *flow)
+void tcp_serve(struct flow *flow)
 {
     struct tcp tcp = { .flow = flow,
                        .to = flow->request.to,
@@ -212,7 +226,7 @@ void flow_serve_tcp(struct flow *flow)
 
     if (tcp.to.address == NET_SERVICES && (tcp.to.port == HTTP_PORT || tcp.to.port == DNS_PORT)) {
         if (flow_write(flow->guest, WIRE_CONNECTED, 1))
-            (tcp.to.port == DNS_PORT ? resolver_serve_tcp : broker_serve)(flow);
+            (tcp.to.port == DNS_PORT ? dns_serve_tcp : broker_serve)(flow);
         return;
     }
 
@@ -224,7 +238,7 @@ void flow_serve_tcp(struct flow *flow)
     if (tcp.by_proxy && tcp.to.port == HTTP_PORT)
         tcp.inspector.proxy_headers = proxy_headers =
             upstream_proxy_authorization(flow->network->settings);
-    if ((now && go_out(&tcp, tcp.to) < 0) || !flow_write(flow->guest, WIRE_CONNECTED, 1))
+    if ((now && connect_out(&tcp, tcp.to) < 0) || !flow_write(flow->guest, WIRE_CONNECTED, 1))
         return;
     if (tcp.inspector.state == INSPECT_NOTHING)
         tcp.entry = flow_record(flow, ATTEMPT_ALLOWED, NULL);

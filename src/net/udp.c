@@ -1,6 +1,7 @@
-/* One UDP socket of a guest's. A datagram shows no name, so only an address can allow it. */
+#include "net/udp.h"
+
 #include "net/dns.h"
-#include "net/resolver.h"
+#include "net/network.h"
 #include "net/upstream.h"
 #include "proto/protocol.h"
 
@@ -13,20 +14,20 @@ struct datagram {
     uint8_t data[DATAGRAM_MAX_BYTES];
 };
 
-struct client_conn {
+struct udp_peer {
     struct endpoint at;
-    struct record_entry *entry; /* NULL if it is denied */
+    struct record_entry *entry; /* NULL if the peer is denied. */
 };
 
 struct udp {
     struct flow *flow;
-    struct policy *policy; /* that the peers were checked by */
-    struct client_conn peers[MAX_PEERS];
+    struct policy *policy; /* The policy that the peers were checked against. */
+    struct udp_peer peers[MAX_PEERS];
     size_t peer_count;
     struct datagram datagram;
 };
 
-static struct client_conn *find_peer(struct udp *udp, struct endpoint at)
+static struct udp_peer *find_peer(struct udp *udp, struct endpoint at)
 {
     AUTO(policy_unrefp) struct policy *before = udp->policy;
 
@@ -39,10 +40,10 @@ static struct client_conn *find_peer(struct udp *udp, struct endpoint at)
     return NULL;
 }
 
-static struct client_conn *add_peer(struct udp *udp, struct endpoint at)
+static struct udp_peer *add_peer(struct udp *udp, struct endpoint at)
 {
     struct network *network = udp->flow->network;
-    struct client_conn *peer = &udp->peers[udp->peer_count++ % MAX_PEERS];
+    struct udp_peer *peer = &udp->peers[udp->peer_count++ % MAX_PEERS];
     char name[POLICY_NAME_BYTES];
     const char *why;
     enum verdict verdict = policy_check(udp->policy, at, upstream_is_host(at.address), &why);
@@ -55,7 +56,7 @@ static struct client_conn *add_peer(struct udp *udp, struct endpoint at)
     struct record_entry *entry =
         record_add(network->record, allowed ? ATTEMPT_ALLOWED : ATTEMPT_DENIED,
                    &(struct attempt){ "udp", name, at }, allowed ? NULL : why);
-    *peer = (struct client_conn){ at, allowed ? entry : NULL };
+    *peer = (struct udp_peer){ at, allowed ? entry : NULL };
     return peer;
 }
 
@@ -64,7 +65,7 @@ static void send_out(struct udp *udp, size_t size)
     struct flow *flow = udp->flow;
     struct endpoint to = udp->datagram.peer;
     const struct sockaddr_in address = upstream_address(to);
-    struct client_conn *peer = find_peer(udp, to);
+    struct udp_peer *peer = find_peer(udp, to);
 
     if (!peer)
         peer = add_peer(udp, to);
@@ -95,13 +96,13 @@ static bool from_guest(struct udp *udp)
         return true;
     }
     put_raw(&answer, &datagram->peer, sizeof(datagram->peer));
-    resolver_answer(udp->flow->network, datagram->data, size, NS_PACKETSZ, &answer);
+    dns_resolve(udp->flow->network, datagram->data, size, NS_PACKETSZ, &answer);
     if (answer.size > sizeof(datagram->peer))
         send(udp->flow->guest, answer.data, answer.size, MSG_NOSIGNAL | MSG_DONTWAIT);
     return true;
 }
 
-/* Only from a peer that the guest has sent to. */
+/* Passes a datagram to the guest, but only from a peer that the guest has sent to. */
 static void from_remote(struct udp *udp)
 {
     struct datagram *datagram = &udp->datagram;
@@ -112,14 +113,14 @@ static void from_remote(struct udp *udp)
     datagram->peer =
         (struct endpoint){ .address = ntohl(from.sin_addr.s_addr), .port = ntohs(from.sin_port) };
 
-    const struct client_conn *peer = count < 0 ? NULL : find_peer(udp, datagram->peer);
+    const struct udp_peer *peer = count < 0 ? NULL : find_peer(udp, datagram->peer);
     if (peer && peer->entry &&
         send(udp->flow->guest, datagram, sizeof(datagram->peer) + (size_t)count,
              MSG_NOSIGNAL | MSG_DONTWAIT) > 0)
         record_bytes(peer->entry, 0, (size_t)count);
 }
 
-void flow_serve_udp(struct flow *flow)
+void udp_serve(struct flow *flow)
 {
     g_autofree struct udp *udp = g_new0(struct udp, 1);
 

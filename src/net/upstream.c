@@ -7,9 +7,9 @@
 #include <netdb.h>
 #include <netinet/tcp.h>
 
-/* 198.18.0.0/15 is for benchmarks, and on no network. */
-#define STAND_INS UINT32_C(0xc6120000)
-#define STAND_IN_BITS UINT32_C(0x1ffff)
+/* 198.18.0.0/15 is reserved for benchmarks, and is not routed. */
+#define PLACEHOLDERS UINT32_C(0xc6120000)
+#define PLACEHOLDER_BITS UINT32_C(0x1ffff)
 
 enum { CONNECT_TIMEOUT_MS = 30 * 1000 };
 
@@ -54,14 +54,14 @@ int upstream_resolve(const char *name, uint32_t addresses[UPSTREAM_MAX_ADDRESSES
     return result == 0 || result == EAI_NONAME || result == EAI_NODATA ? count : -1;
 }
 
-uint32_t upstream_stand_in(const char *name)
+uint32_t upstream_placeholder(const char *name)
 {
-    return STAND_INS | (g_str_hash(name) & STAND_IN_BITS);
+    return PLACEHOLDERS | (g_str_hash(name) & PLACEHOLDER_BITS);
 }
 
-bool upstream_is_stand_in(uint32_t address)
+bool upstream_is_placeholder(uint32_t address)
 {
-    return (address & ~STAND_IN_BITS) == STAND_INS;
+    return (address & ~PLACEHOLDER_BITS) == PLACEHOLDERS;
 }
 
 static int connect_to(struct flow *flow, const struct sockaddr *address, socklen_t size,
@@ -118,7 +118,7 @@ char *upstream_proxy_authorization(const struct config_network *settings)
     return user ? g_strdup_printf("Proxy-Authorization: Basic %s\r\n", encoded) : g_strdup("");
 }
 
-/* Byte by byte, because what follows the head is the server's. */
+/* Reads byte by byte, because the data after the proxy's head belongs to the tunnel. */
 static int read_proxy_answer(int fd, struct error *err)
 {
     AUTO(http_head_clear) struct http_head head = { 0 };

@@ -1,28 +1,36 @@
-/* The host's side: its resolver, its own addresses, and connections out, direct or by a proxy. */
+/*
+ * The host's side of a flow: name lookups, the host's own addresses, and outgoing connections,
+ * either direct or through a proxy.
+ */
 #pragma once
 
 #include "net/flow.h"
 
 #include <netinet/in.h>
 
-enum { UPSTREAM_MAX_ADDRESSES = 12 }; /* so that any answer fits a datagram of 512 bytes */
+enum { UPSTREAM_MAX_ADDRESSES = 12 }; /* Any answer then fits a datagram of 512 bytes. */
 
-/* Also true if that cannot be told. */
+/*
+ * Whether the address is one of the host's own. Also true if the host's addresses cannot be read.
+ */
 bool upstream_is_host(uint32_t address);
 
 struct sockaddr_in upstream_address(struct endpoint endpoint);
 
-/* Asks the host's resolver. Returns how many it found, or -1 if it could not say. */
+/* Blocks on the host's resolver. Returns the number of addresses, or -1 if the lookup failed. */
 int upstream_resolve(const char *name, uint32_t addresses[UPSTREAM_MAX_ADDRESSES]);
 
-/* Behind a proxy, a name that the host cannot resolve gets an address that stands for it. */
-uint32_t upstream_stand_in(const char *name);
-bool upstream_is_stand_in(uint32_t address);
+/* Behind a proxy, a name that the host cannot resolve gets a placeholder address. */
+uint32_t upstream_placeholder(const char *name);
+bool upstream_is_placeholder(uint32_t address);
 
-/* Each sets flow->remote. A tunnel goes to flow->name, or without one to the address. */
+/*
+ * Each call blocks until connected, and sets flow->remote. A tunnel goes through the proxy to
+ * flow->name, or to the address if the flow has no name.
+ */
 int upstream_connect(struct flow *flow, struct endpoint to, struct error *err);
 int upstream_connect_proxy(struct flow *flow, struct error *err);
 int upstream_tunnel(struct flow *flow, struct endpoint to, struct error *err);
 
-/* A header line with the proxy's user and password, or an empty text. */
+/* Returns a new header line with the proxy's user and password, or "" if there is no user. */
 char *upstream_proxy_authorization(const struct config_network *settings);

@@ -8,7 +8,7 @@
 #include <sys/sysmacros.h>
 #include <sys/uio.h>
 
-/* Documentation/admin-guide/mm/pagemap.rst */
+/* See Linux's Documentation/admin-guide/mm/pagemap.rst. */
 #define PAGEMAP_PRESENT (UINT64_C(1) << 63)
 #define PAGEMAP_SWAPPED (UINT64_C(1) << 62)
 #define PAGEMAP_FILE (UINT64_C(1) << 61)
@@ -16,7 +16,7 @@
 enum {
     MAPS_MAX_BYTES = 16 * 1024 * 1024,
     SCAN_PAGES = 16384,
-    COPY_PAGES = 64, /* small enough to stay in the CPU's cache between the read and the write */
+    COPY_PAGES = 64, /* Small enough to stay in the CPU's cache between the read and the write. */
     /* Reserving shortens the guest's stop, but lengthens the whole capture. */
     RESERVED_MAX_BYTES = 64 * 1024 * 1024,
 };
@@ -31,10 +31,12 @@ struct batch {
     uint8_t buffer[(size_t)COPY_PAGES * MEMORY_PAGE_BYTES];
 };
 
-/* Gets each run of changed pages in turn. Returns 0 to go on. */
+/* Is called for each run of changed pages. Returns 0 to continue. */
 typedef int visit_run(void *context, struct mapped_part run, struct error *err);
 
-/* Joins a line's range to the part before it, if it continues that. */
+/*
+ * Adds a part, or extends the last part if the two are adjacent. Returns false if there is no room.
+ */
 static bool add_part(struct changed_pages *pages, struct mapped_part part)
 {
     struct mapped_part *last = pages->count ? &pages->parts[pages->count - 1] : NULL;

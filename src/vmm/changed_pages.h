@@ -1,15 +1,15 @@
-/* The pages that a VMM has written since it mapped its memory image, read from outside. */
+/* Reads, from outside a VMM, the pages that it has written since it mapped its memory image. */
 #pragma once
 
 #include "vmm/vmm.h"
 
 #include <sys/types.h>
 
-/* A VMM may map the memory above 4 GiB apart from that below. */
+/* A VMM may map the memory above 4 GiB separately from the memory below. */
 enum { CHANGED_PAGES_MAX_PARTS = 4 };
 
 struct mapped_part {
-    uintptr_t address; /* in the VMM */
+    uintptr_t address; /* In the VMM's address space. */
     uint64_t offset;
     uint64_t size;
 };
@@ -22,9 +22,10 @@ struct changed_pages {
 };
 #define CHANGED_PAGES_NONE ((struct changed_pages){ .pagemap = -1 })
 
+/* Returns the text of /proc/PID/maps. */
 GBytes *changed_pages_read_maps(pid_t pid, struct error *err);
 
-/* Sets the parts from the private mapping of all of layer 0 of `base`. */
+/* Sets the parts from `maps`. Fails unless all of segment 0 of `base` is mapped privately. */
 int changed_pages_locate(struct changed_pages *pages, GBytes *maps, const struct memory_image *base,
                          struct error *err);
 
@@ -32,9 +33,12 @@ int changed_pages_locate(struct changed_pages *pages, GBytes *maps, const struct
 int changed_pages_open(struct changed_pages *pages, const struct vmm *vmm, struct error *err);
 void changed_pages_close(struct changed_pages *pages);
 
-/* While the VMM runs: readies `out` for the pages changed so far, as far as it can. */
+/*
+ * Reserves room in `out` for the pages that have changed so far, to shorten the later copy. The VMM
+ * may be running. Failures are ignored.
+ */
 void changed_pages_reserve(const struct vmm *vmm, struct memory_image *out);
 
-/* The VMM must be stopped. */
+/* Writes the changed pages to `out`. The vCPUs must be stopped. */
 int changed_pages_copy(const struct changed_pages *pages, struct memory_image *out,
                        struct error *err);

@@ -15,9 +15,9 @@ enum { LOG_KEEP_BYTES = 64 * 1024, LOG_MAX_BYTES = 2 * LOG_KEEP_BYTES };
 
 struct console {
     int stream;
-    int stop; /* an eventfd */
+    int stop; /* An eventfd. */
     int pidfd;
-    size_t matched; /* of CONSOLE_POWER_DOWN */
+    size_t matched; /* How many bytes of CONSOLE_POWER_DOWN the latest text matches. */
     int log;
     GThread *thread;
 };
@@ -85,7 +85,7 @@ static void *drain(void *data)
         if (count == 0 || (count < 0 && (fds[1].revents || (errno != EAGAIN && errno != EINTR))))
             break;
         after_stop += fds[1].revents ? (size_t)count : 0;
-        /* A full disk loses console text, and must not stop the guest. */
+        /* On a full disk the text is dropped, so that the guest does not block on its console. */
         if (count > 0 && io_write_all(console->log, block, (size_t)count) == 0)
             bounded_log_trim(console->log);
         watch(console, block, count);

@@ -1,4 +1,4 @@
-/* A guest's serial console, kept in a log that the guest cannot grow without bound. */
+/* Copies a guest's serial console to a log that the guest cannot grow without bound. */
 #pragma once
 
 #include "base/error.h"
@@ -9,15 +9,19 @@
 struct console;
 
 /*
- * Takes `stream`, which is non-blocking, and drains it on a thread of its own. For a VMM that has
- * no power switch, `pidfd` is killed at the guest's last words. It is borrowed, and may be -1.
+ * Takes ownership of `stream`, which must be non-blocking, and drains it on a new thread. `pidfd`
+ * is for a VMM that does not exit when its guest powers off: that process is killed when the
+ * console prints CONSOLE_POWER_DOWN. `pidfd` is borrowed, and may be -1.
  */
 struct console *console_start(int stream, int dir, int pidfd, struct error *err);
 
-/* Stores what has already arrived, then stops. */
+/* Logs the text that has already arrived, joins the thread and frees `console`. */
 void console_stop(struct console *console);
 
-/* A file that writers append to, and that is cut back to its last 64 KiB at twice that. */
+/*
+ * A bounded log is a file that writers append to. Trimming cuts it back to its last 64 KiB once it
+ * exceeds 128 KiB.
+ */
 int bounded_log_open(int dir, const char *name, struct error *err);
 void bounded_log_trim(int log);
 char *bounded_log_text(int dir, const char *name);

@@ -1,6 +1,7 @@
 /*
- * A disk as a folder of files "disk.N", lowest N at the bottom. disk.0 is raw and the others are
- * qcow2. A layer in the store is a symbolic link. Every backend can start from any such folder.
+ * A disk is a folder of layers named "disk.N", with the lowest N at the bottom. disk.0 is raw and
+ * the others are qcow2. A layer that lies in the store appears as a symbolic link. Every backend
+ * can start from any such folder.
  */
 #pragma once
 
@@ -11,7 +12,7 @@
 enum { LAYERS_MAX = 48 };
 
 struct layers {
-    int dir; /* borrowed */
+    int dir; /* Borrowed. */
     int count;
     int numbers[LAYERS_MAX];
 };
@@ -22,11 +23,19 @@ struct layer_name {
 
 struct layer_name layers_file_name(int number);
 
-/* The number in `text`, if that is `prefix` and a number. */
+/* Sets `number` and returns true if `text` is `prefix` followed by a number. */
 bool layers_parse_number(const char *text, const char *prefix, int *number);
 
+/* Lists the layers in `dir`, from the bottom up. */
 int layers_scan(struct layers *layers, int dir, struct error *err);
+/* Fails if the disk cannot take another layer. */
 int layers_require_room(const struct layers *layers, struct error *err);
 
-/* Returns a descriptor. */
+/* Opens the layer at `index`, counted from the bottom, and returns the descriptor. */
 int layers_open(const struct layers *layers, int index, bool writable, struct error *err);
+
+/*
+ * Copies the layers in `from` into one raw VMM_BASE_DISK in `to`, for a VMM that takes only raw
+ * disks. Returns the new disk, open for writing.
+ */
+int layers_flatten(int from, int to, struct error *err);

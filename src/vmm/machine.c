@@ -1,12 +1,14 @@
-/* Which VMM and which accelerator a VM gets. */
+/* Chooses the VMM and the accelerator for a VM. vmm.h declares these functions. */
 #include "base/io.h"
 #include "jail/tap.h"
-#include "vmm/backend.h"
+#include "vmm/firecracker/firecracker.h"
+#include "vmm/qemu/qemu.h"
+#include "vmm/vmm.h"
 
 #include <cpuid.h>
 #include <fcntl.h>
 
-/* The best first. The last one runs anywhere. */
+/* In order of preference. The last backend runs on any host. */
 static const struct vmm_ops *const backends[] = { &firecracker_ops, &qemu_ops };
 static const char *const accel_names[] = { [ACCEL_KVM] = "kvm", [ACCEL_TCG] = "tcg" };
 
@@ -102,7 +104,7 @@ bool machine_is_automatic(const char *vmm)
     return !choice(vmm, "RAMET_VMM", NULL);
 }
 
-static int check_suits(const struct vmm_ops *ops, bool kvm, int cpus, struct error *err)
+static int check_supports(const struct vmm_ops *ops, bool kvm, int cpus, struct error *err)
 {
     if (ops->needs_kvm && !kvm)
         return error_set(err, ERROR_UNSUPPORTED, "%s needs KVM, and %s; RAMET_VMM=qemu can emulate",
@@ -115,7 +117,10 @@ static int check_suits(const struct vmm_ops *ops, bool kvm, int cpus, struct err
     return 0;
 }
 
-/* One that its variable names is taken even if it is unusable, so that the user hears of it. */
+/*
+ * Whether "auto" may choose this backend. A binary that the user named in the backend's variable is
+ * chosen even if it is unusable, so that the user sees the error.
+ */
 static bool is_offered(const struct vmm_ops *ops, struct error *why_not)
 {
     g_autofree char *path = program_find(&ops->program, why_not);
@@ -134,7 +139,7 @@ static const struct vmm_ops *best_backend(bool kvm, int cpus)
     struct error ignored;
     size_t i = 0;
 
-    while (i + 1 < COUNT_OF(backends) && (check_suits(backends[i], kvm, cpus, &ignored) < 0 ||
+    while (i + 1 < COUNT_OF(backends) && (check_supports(backends[i], kvm, cpus, &ignored) < 0 ||
                                           !is_offered(backends[i], &ignored)))
         i++;
     return backends[i];
@@ -148,7 +153,7 @@ int machine_choose(const char *vmm, const char *accel, int cpus, struct machine 
     bool kvm = strcmp(accel, accel_name(ACCEL_KVM)) == 0;
     vmm = choice(vmm, "RAMET_VMM", NULL);
     if (machine_from_names(vmm ? vmm : best_backend(kvm, cpus)->name, accel, out, err) < 0 ||
-        check_suits(out->ops, kvm, cpus, err) < 0)
+        check_supports(out->ops, kvm, cpus, err) < 0)
         return -1;
     out->cpus = cpus;
     return kvm ? check_kvm(err) : 0;
@@ -177,7 +182,7 @@ bool machine_lacks_better(const struct machine *chosen, struct error *why)
 int machine_check(const struct machine *machine, struct error *err)
 {
     g_autofree char *path = program_find(&machine->ops->program, err);
-    uint32_t layers;
+    uint32_t mechanisms;
 
-    return path ? jail_try(&layers, err) : -1;
+    return path ? jail_try(&mechanisms, err) : -1;
 }

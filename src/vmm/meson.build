@@ -1,11 +1,9 @@
 sources += files(
   'changed_pages.c',
   'console.c',
-  'firecracker/api.c',
-  'firecracker/disk.c',
+  'firecracker/fc_api.c',
+  'firecracker/fc_config.c',
   'firecracker/firecracker.c',
-  'firecracker/hardware.c',
-  'firecracker/vsock.c',
   'layers.c',
   'machine.c',
   'program.c',

@@ -23,7 +23,7 @@ enum {
     REFCOUNT_ORDER = 4, /* 16-bit counts */
 };
 
-/* What each of the first clusters holds. */
+/* The first clusters of a new image, in order. */
 enum { HEADER, REFCOUNT_TABLE, REFCOUNT_BLOCK, L1_TABLE, CLUSTER_COUNT };
 
 int qcow2_format(int fd, uint64_t size, struct error *err)
@@ -76,7 +76,7 @@ int qcow2_check(int fd, uint64_t size, struct error *err)
         get_u64(&header) != UINT64_C(0x514649fb00000003))
         return error_set(err, ERROR_DAMAGED, "it is no qcow2 file of version 3");
 
-    /* A backing file may be named. QEMU is always told what to use instead. */
+    /* The header may name a backing file, because QEMU is always told which to use instead. */
     get_u64(&header);
     get_u32(&header);
     if (get_u32(&header) != CLUSTER_BITS || get_u64(&header) != size)
@@ -94,7 +94,7 @@ int qcow2_check(int fd, uint64_t size, struct error *err)
     return 0;
 }
 
-/* Beyond the end of the file there are zeros. */
+/* Bytes beyond the end of the file read as zeros. */
 static int read_cluster(int fd, uint64_t offset, void *cluster, struct error *err)
 {
     ssize_t count = io_pread_all(fd, cluster, CLUSTER_BYTES, (off_t)offset);

@@ -1,8 +1,9 @@
+#include "vmm/vmm.h"
+
 #include "base/file.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "proto/protocol.h"
-#include "vmm/backend.h"
 #include "vmm/console.h"
 
 #include <fcntl.h>
@@ -11,7 +12,7 @@
 #define JAIL_FILE "vmm.jail"
 #define LOG_FILE "vmm.log"
 
-enum { LAST_WORDS_BYTES = 600, PROCESS_TEXT_BYTES = 128, EXIT_GRACE_MS = 2000 };
+enum { EXCERPT_BYTES = 600, PROCESS_TEXT_BYTES = 128, EXIT_GRACE_MS = 2000 };
 
 int vmm_init(struct vmm *vmm, const struct vmm_ops *ops, int dir, struct error *err)
 {
@@ -80,7 +81,7 @@ static int find_process(int dir, struct process *out, struct error *err)
     return 0;
 }
 
-int vmm_open_held(const struct vmm *vmm, int number, struct error *err)
+int vmm_open_descriptor(const struct vmm *vmm, int number, struct error *err)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/fd/%d", vmm->process.pid, number);
 
@@ -89,18 +90,18 @@ int vmm_open_held(const struct vmm *vmm, int number, struct error *err)
 
 int vmm_find(struct vmm *vmm, struct error *err)
 {
-    char layers[16];
+    char mechanisms[16];
 
     if (find_process(vmm->dir, &vmm->process, err) < 0)
         return -1;
-    io_read_text(vmm->dir, JAIL_FILE, layers, sizeof(layers));
-    vmm->jail = (uint32_t)strtoul(layers, NULL, 10);
+    io_read_text(vmm->dir, JAIL_FILE, mechanisms, sizeof(mechanisms));
+    vmm->jail = (uint32_t)strtoul(mechanisms, NULL, 10);
     return 0;
 }
 
 int vmm_adopt_flat(struct vmm *vmm, int number, struct error *err)
 {
-    int fd = vmm_open_held(vmm, number, err);
+    int fd = vmm_open_descriptor(vmm, number, err);
 
     vmm->memory = fd < 0 ? NULL : memory_image_adopt(&fd, 1, NULL, 0, err);
     return vmm->memory ? 0 : -1;
@@ -135,7 +136,7 @@ void vmm_trim_log(int dir)
         bounded_log_trim(log);
 }
 
-/* The rest of the last line that holds `marker`. */
+/* Returns the rest of the line after the last `marker` in `text`, or NULL. */
 static char *line_after(const char *text, const char *marker)
 {
     const char *found = g_strrstr(text, marker);
@@ -143,7 +144,7 @@ static char *line_after(const char *text, const char *marker)
     if (!found)
         return NULL;
     found += strlen(marker);
-    return g_strndup(found, MIN(strcspn(found, "\n"), LAST_WORDS_BYTES));
+    return g_strndup(found, MIN(strcspn(found, "\n"), EXCERPT_BYTES));
 }
 
 bool vmm_explain_exit(struct vmm *vmm, int wait_ms, struct error *err)
@@ -158,7 +159,7 @@ bool vmm_explain_exit(struct vmm *vmm, int wait_ms, struct error *err)
     g_autofree char *log = g_strstrip(vmm_log_text(vmm->dir));
     g_autofree char *panic = line_after(console, "Kernel panic - not syncing: ");
     g_autofree char *fatal = line_after(console, AGENT_FATAL);
-    const char *last_words = log + strlen(log) - MIN(strlen(log), LAST_WORDS_BYTES);
+    const char *log_tail = log + strlen(log) - MIN(strlen(log), EXCERPT_BYTES);
 
     if (panic)
         error_set(err, ERROR_INTERNAL, "the guest's kernel panicked: %s", panic);
@@ -169,7 +170,7 @@ bool vmm_explain_exit(struct vmm *vmm, int wait_ms, struct error *err)
         error_set(err, ERROR_INTERNAL, "the guest powered off or rebooted");
     else
         error_set(err, ERROR_INTERNAL, "%s %s%s%s", vmm->ops->name, how, *log ? ": " : "",
-                  last_words);
+                  log_tail);
     return true;
 }
 

@@ -1,14 +1,15 @@
 /*
- * Virtual machine monitors behind one table of operations. Callers never ask which one they hold.
+ * Virtual machine monitors behind one table of operations, so callers never ask which VMM they use.
  *
- * All that belongs to a VM is in its folder, and the VMM listens on sockets there, so it can
- * outlive the daemon and be adopted by the next one. One thread at a time may use a `struct vmm`.
+ * All files of a VM are in its folder, and the VMM listens on sockets there. So a VMM can outlive
+ * the daemon and be adopted by the next daemon. One thread at a time may use a `struct vmm`.
  */
 #pragma once
 
 #include "base/digest.h"
 #include "base/json.h"
 #include "base/process.h"
+#include "jail/jail.h"
 #include "memory/memory.h"
 #include "vmm/program.h"
 
@@ -19,10 +20,11 @@
 #define VMM_BASE_DISK VMM_LAYER_PREFIX "0"
 
 enum {
-    /* Names one set of virtual hardware. Saved state only loads into the set that it came from. */
+    /* The version of the virtual hardware. Saved state loads only into the version it came from. */
     VMM_HARDWARE_VERSION = 2,
     VMM_HARDWARE_NETWORK = 2, /* the first with a network device */
     VMM_MAX_CPUS = 64,
+    VMM_DEVICES_MAX_BYTES = 16 * 1024 * 1024,
     VMM_BOOT_TIMEOUT_MS = 180 * 1000,
 };
 
@@ -36,41 +38,43 @@ struct machine {
     uint64_t memory_bytes;
 };
 
-/* Descriptors are borrowed for the call. */
+/* What `start` needs. The descriptors are borrowed for the duration of the call. */
 struct vmm_launch {
     const struct machine *machine;
-    int dir;                     /* the VM's own folder, empty */
-    int image;                   /* -1 for a VM without disks */
-    int layers;                  /* the folder of frozen layers that its disk starts from */
-    struct memory_image *memory; /* may be filled and sealed as late as `resume` */
-    const char *generation;      /* a UUID, for a VMM that lets us choose the generation id */
-    bool outlive;                /* keeps running when the daemon ends */
+    int dir;                     /* The VM's own folder, which must be empty. */
+    int image;                   /* The root image, or -1 for a VM without disks. */
+    int layers;                  /* The folder of read-only layers that the disk starts from. */
+    struct memory_image *memory; /* May be filled and sealed as late as `resume`. */
+    const char *generation;      /* A UUID, for a VMM that lets us choose the generation id. */
+    bool outlive;                /* The VMM keeps running when the daemon ends. */
 
-    /* For a cold boot, which runs at once. Otherwise `kernel` is -1. */
+    /* These three are for a cold boot, which runs at once. For a restore, `kernel` is -1. */
     int kernel;
     int initramfs;
     const char *arguments;
 };
 
+/* The arguments and results of `capture`. */
 struct vmm_state {
-    int layers;                  /* in: an empty folder, which gets the frozen layers */
-    struct memory_image *memory; /* in: an empty image, which gets the changed pages */
-    bool memory_sealed;          /* out: it got the other pages too, and has been sealed */
-    GBytes *devices;             /* out: CPU and device state */
-    double stopped_ms;           /* out: from the request to stop until the vCPUs ran again */
-    double disk_copy_ms;         /* out: of that */
+    int layers;                  /* In: an empty folder, which gets the read-only layers. */
+    struct memory_image *memory; /* In: an empty image, which gets the changed pages. */
+    bool memory_sealed;          /* Out: `memory` got all other pages too, and is sealed. */
+    GBytes *devices;             /* Out: the CPU and device state. */
+    double stopped_ms;           /* Out: from the request to stop until the vCPUs ran again. */
+    double disk_copy_ms;         /* Out: the part of `stopped_ms` spent copying the disk. */
 };
 
-/* The part that all backends share. Each embeds it as its first member. */
+/* The state that all backends share. Each backend's struct has this as its first member. */
 struct vmm {
     const struct vmm_ops *ops;
     int dir;
     struct process process;
-    struct memory_image *memory; /* what lies below the pages that its guest has changed */
-    uintptr_t layered_at; /* if it can map an image with several layers: where, in its process */
+    struct memory_image *memory; /* The image that the guest's changed pages overlay. */
+    /* The address of the guest's memory in the VMM, or 0 if the VMM can map only flat images. */
+    uintptr_t layered_at;
     struct console *console;
-    uint32_t jail; /* the JAIL_* layers around it */
-    /* A byte stream to the guest agent, for the caller to take once the guest runs. */
+    uint32_t jail; /* The JAIL_* mechanisms that confine the process. */
+    /* A byte stream to the guest agent. The caller takes ownership once the guest runs. */
     int agent;
 };
 
@@ -80,79 +84,110 @@ struct vmm_ops {
     bool needs_kvm;
     bool needs_tap;
     int max_cpus;
-    const char *const *modules; /* of the guest's kernel, for devices that only this VMM has */
+    const char *const *modules; /* Guest kernel modules for the devices that only this VMM has. */
 
-    /* For people: what a fork does with the disk, for a VM whose folder is beside `dir`. */
+    /* Tells users what a fork does with the disk, for VMs on the filesystem of `dir`. */
     const char *(*disk_method)(int dir);
 
-    /* Without a kernel, the process starts but no guest instruction runs before `resume`. */
+    /* Starts the VMM. Without a kernel, no guest instruction runs before `resume`. */
     struct vmm *(*start)(const struct vmm_launch *launch, struct error *err);
+    /* Loads the CPU and device state, and lets the guest run. */
     int (*resume)(struct vmm *vmm, GBytes *devices, struct error *err);
 
-    /* Slow work ahead of a capture, while the guest runs on. */
+    /* Does the slow work that precedes a capture, while the guest keeps running. */
     int (*prepare_capture)(struct vmm *vmm, struct error *err);
     /*
-     * Stops the vCPUs for as short a time as it can. They run again after a failure too. If it
-     * breaks the stream to the agent, it leaves a new one. A VM that was booted has one capture.
+     * Saves the VM's state, and stops the vCPUs as briefly as possible to do so. They run again
+     * after a failure too. A backend that breaks the stream to the agent leaves a new stream in
+     * vmm->agent. A VM that was booted, not restored, can be captured only once.
      */
     int (*capture)(struct vmm *vmm, struct vmm_state *state, struct error *err);
 
     /*
-     * A socket with the guest's Ethernet frames from now on: a message each, or on a stream each
-     * after its length. Any thread may call.
+     * Returns a socket that carries the guest's Ethernet frames from now on. On a stream socket
+     * each frame follows its length; otherwise each message is a frame. Any thread may call.
      */
     int (*open_frames)(int dir, int pidfd, struct error *err);
 
-    /* Reconnects to the VMM in `dir`, and lets it run if a capture had stopped it. */
+    /* Reconnects to the VMM in `dir`, and restarts the vCPUs if a capture had left them stopped. */
     struct vmm *(*adopt)(int dir, struct error *err);
 
-    /* Closes our side and frees `vmm`. The process is left as it is. */
+    /* Closes the daemon's descriptors and frees `vmm`. The VMM's process is left running. */
     void (*release)(struct vmm *vmm);
 };
 
 /*
- * `vmm` and `accel` are names or "auto"; NULL takes RAMET_VMM and RAMET_ACCEL. A name is never
- * swapped for another. Of the sizes it sets only `cpus`.
+ * Chooses a VMM and an accelerator that this host can run. `vmm` and `accel` are each a name,
+ * "auto", or NULL to use RAMET_VMM and RAMET_ACCEL. An explicit name that cannot be used is an
+ * error, and is never replaced by another. The caller sets out->memory_bytes.
  */
 int machine_choose(const char *vmm, const char *accel, int cpus, struct machine *out,
                    struct error *err);
+/* Whether machine_choose would pick the VMM itself for this argument. */
 bool machine_is_automatic(const char *vmm);
 
-/* [{vmm, accel}] for each pair that this host can run. */
+/* Returns a new array with {vmm, accel} for each pair that this host can run. */
 json_t *machine_list_usable(void);
 
-/* If "auto" would prefer a VMM that this host lacks or has too old, says so. */
+/* Returns true, with the reason, if "auto" would prefer a VMM that this host cannot offer. */
 bool machine_lacks_better(const struct machine *chosen, struct error *why);
 
-/* That its VMM is there and new enough, and that the jail works. */
+/* Checks that the machine's VMM is installed and new enough, and that the jail works. */
 int machine_check(const struct machine *machine, struct error *err);
 
-/* For names that were stored. Checks nothing about this host. */
+/* Builds a machine from stored names. Does not check that this host can run it. */
 int machine_from_names(const char *vmm, const char *accel, struct machine *out, struct error *err);
 const char *accel_name(enum accel accel);
 
-/* Changes with the model and the features of this host's CPU. */
+/* Returns a digest of the model and the features of this host's CPU. */
 struct digest machine_host_cpu(void);
 
-/* A layer was written by a VMM or came in an archive. Refuses one that is not safe to open. */
+/*
+ * Refuses a disk layer that is unsafe to open. Layers come from VMMs and from imported archives,
+ * and neither is trusted. `index` counts from the bottom of the disk.
+ */
 int vmm_check_layer(int fd, int index, uint64_t disk_bytes, struct error *err);
 
-/* Kills the process, waits for it, and releases. The folder stays. */
+/* Kills the VMM, waits for it to end, and frees `vmm`. The VM's folder stays. */
 void vmm_destroy(struct vmm *vmm);
 DEFINE_CLEANUP(struct vmm *, vmm_destroy)
 
-/* Kills whatever VMM the folder names. */
+/* Kills the VMM that the pid file in `dir` names, if it still runs, and removes its cgroup. */
 void vmm_reap(int dir);
 
-/* If the process ends within `wait_ms`, replaces `err` by why it did and returns true. */
+/* If the VMM ends within `wait_ms`, replaces `err` with the cause and returns true. */
 bool vmm_explain_exit(struct vmm *vmm, int wait_ms, struct error *err);
 
-/* After a failure: if the VMM's death lies behind it, says that instead. */
+/* Call after a failure. If the VMM has died, replaces `err` with the cause of its death. */
 void vmm_explain(struct vmm *vmm, struct error *err);
 
-/* What the guest's console and the VMM have printed, made safe for a terminal. */
+/* Return what the guest's console and the VMM have printed, made safe for a terminal. */
 char *vmm_console_text(int dir);
 char *vmm_log_text(int dir);
 
 /* Keeps the VMM's own log within its bound. */
 void vmm_trim_log(int dir);
+
+/* The rest is for backends only: the shared part of starting, adopting and releasing a VMM. */
+
+/* Initializes the shared part of a VMM. Afterwards `release` is safe, even if this call failed. */
+int vmm_init(struct vmm *vmm, const struct vmm_ops *ops, int dir, struct error *err);
+void vmm_clear(struct vmm *vmm);
+
+/* Starts the VMM in its jail. Sets fds[0] to fds[2] and the jail's limits itself. */
+int vmm_spawn(struct vmm *vmm, const struct vmm_launch *launch, struct jail_spec jail,
+              const char *const *argv, int *fds, int fd_count, struct error *err);
+
+/* Finds the VMM's process, and its jail's mechanisms, from the files in the VM's folder. */
+int vmm_find(struct vmm *vmm, struct error *err);
+
+/* Sets vmm->memory to the flat image that the VMM has open as descriptor `number`. */
+int vmm_adopt_flat(struct vmm *vmm, int number, struct error *err);
+
+/* Opens, for reading, the file that the VMM has open as descriptor `number`. */
+int vmm_open_descriptor(const struct vmm *vmm, int number, struct error *err);
+
+static inline bool vmm_has_network(const struct vmm_launch *launch)
+{
+    return launch->image >= 0 && launch->machine->hardware >= VMM_HARDWARE_NETWORK;
+}

@@ -4,7 +4,6 @@
 #include "net/broker.h"
 #include "net/dns.h"
 #include "net/inspector.h"
-#include "net/sni.h"
 #include "net/stack/frames.h"
 
 enum { SMALL_PIECE_BYTES = 7, ANSWER_BYTES = 16 };

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "proto/frame.h"
 #include "vmm/console.h"
-#include "vmm/firecracker/api.h"
+#include "vmm/firecracker/fc_api.h"
 #include "vmm/qcow2.h"
 #include "vmm/qemu/qmp.h"
 
@@ -77,16 +77,16 @@ static bool firecracker(const uint8_t *data, size_t size)
 {
     struct error err;
     AUTO(closep) int self = pidfd_open(getpid(), 0);
-    AUTO(closep) int listener = socket_listen(AT_FDCWD, API_SOCKET, &err);
+    AUTO(closep) int listener = socket_listen(AT_FDCWD, FC_API_SOCKET, &err);
     struct vmm vmm = { .process = { .pid = getpid(), .pidfd = self } };
     struct answer answer = { .listener = listener, .data = data, .size = size };
 
     REQUIRE(self >= 0 && listener >= 0);
 
     GThread *server = g_thread_new("firecracker", play_firecracker, &answer);
-    AUTO_JSON *document = api_query(&vmm, "GET", "/", NULL, &err);
+    AUTO_JSON *document = fc_api_query(&vmm, "GET", "/", NULL, &err);
     g_thread_join(server);
-    unlink(API_SOCKET);
+    unlink(FC_API_SOCKET);
     REQUIRE(!document || json_is_object(document));
     return document;
 }

@@ -4,8 +4,8 @@
 #include "base/socket.h"
 #include "base/text.h"
 #include "support.h"
-#include "vmm/backend.h"
-#include "vmm/firecracker/api.h"
+#include "vmm/firecracker/fc_api.h"
+#include "vmm/firecracker/firecracker.h"
 
 #include <fcntl.h>
 
@@ -118,9 +118,9 @@ static void test_each_capture_has_the_pages_since_the_restore(void **state G_GNU
         assert_string_equal(g_bytes_get_data(disk, NULL), "disk");
         assert_true(agent_answers(vmm));
     }
-    assert_fails(
-        api_do(vmm, "PATCH", "/vm", json_pack("{s:s, s:i}", "state", "Paused", "x", 1), &err) < 0,
-        err, "wrong members");
+    assert_fails(fc_api_do(vmm, "PATCH", "/vm", json_pack("{s:s, s:i}", "state", "Paused", "x", 1),
+                           &err) < 0,
+                 err, "wrong members");
 }
 
 static void test_a_failed_capture_leaves_the_guest_reachable(void **state G_GNUC_UNUSED)
@@ -135,7 +135,7 @@ static void test_a_failed_capture_leaves_the_guest_reachable(void **state G_GNUC
         AUTO(state_clear) struct vmm_state capture = state_new();
 
         assert_fails(firecracker_ops.capture(vmm, &capture, &err) < 0, err, cases[i][1]);
-        AUTO_JSON *instance = api_query(vmm, "GET", "/", NULL, &err);
+        AUTO_JSON *instance = fc_api_query(vmm, "GET", "/", NULL, &err);
         assert_string_equal(json_get_text(instance, "state"), "Running");
         assert_true(agent_answers(vmm));
     }
@@ -148,7 +148,7 @@ static bool answers_when_adopted(struct vmm **vmm, const char *const *states)
     AUTO(closep) int dir = dir_open((*vmm)->dir, ".", &err);
 
     for (; *states; states++)
-        assert_ok(api_do(*vmm, "PATCH", "/vm", json_pack("{s:s}", "state", *states), &err), err);
+        assert_ok(fc_api_do(*vmm, "PATCH", "/vm", json_pack("{s:s}", "state", *states), &err), err);
     firecracker_ops.release(*vmm);
     *vmm = firecracker_ops.adopt(dir, &err);
     if (!*vmm)
@@ -171,8 +171,8 @@ static void test_a_link_in_a_sockets_place_is_not_followed(void **state G_GNUC_U
     g_autofree char *path = g_strdup_printf("/proc/%d/cwd/link.sock", vmm->process.pid);
     struct error err;
 
-    assert_int_equal(symlink(API_SOCKET, path), 0);
-    assert_fails(api_find_socket(vmm, "link.sock", &err) < 0, err, "is no socket");
+    assert_int_equal(symlink(FC_API_SOCKET, path), 0);
+    assert_fails(fc_api_find_socket(vmm, "link.sock", &err) < 0, err, "is no socket");
 }
 
 int main(void)

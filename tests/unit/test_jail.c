@@ -6,7 +6,7 @@
 #include <fcntl.h>
 
 /* Whether a script, in a jail with these layers, can write to a file that it was given to read. */
-static bool can_write(uint32_t wanted, uint32_t *layers)
+static bool can_write(uint32_t wanted, uint32_t *mechanisms)
 {
     struct error err;
     char how[64];
@@ -26,20 +26,20 @@ static bool can_write(uint32_t wanted, uint32_t *layers)
 
     /* Its children have no /proc/self/fd of their own, and see the script's. */
     jail_configure(JAIL_NAMESPACES | wanted);
-    assert_ok(jail_spawn(&(struct jail_spec){ 0 }, &spec, &child, layers, &err), err);
+    assert_ok(jail_spawn(&(struct jail_spec){ 0 }, &spec, &child, mechanisms, &err), err);
     assert_true(process_ended(&child, 30000, how, sizeof(how)));
     return lseek(shared, 0, SEEK_END) > 0;
 }
 
 static void test_seccomp_and_landlock_each_keep_a_descriptor_read_only(void **state G_GNUC_UNUSED)
 {
-    uint32_t layers;
+    uint32_t mechanisms;
 
-    assert_true(can_write(0, &layers));
-    assert_false(can_write(JAIL_SECCOMP, &layers));
+    assert_true(can_write(0, &mechanisms));
+    assert_false(can_write(JAIL_SECCOMP, &mechanisms));
 
-    bool written = can_write(JAIL_LANDLOCK, &layers);
-    assert_int_equal(written, !(layers & JAIL_LANDLOCK));
+    bool written = can_write(JAIL_LANDLOCK, &mechanisms);
+    assert_int_equal(written, !(mechanisms & JAIL_LANDLOCK));
 }
 
 static void test_a_path_stays_a_path_in_an_apparmor_profile(void **state G_GNUC_UNUSED)

@@ -13,17 +13,17 @@ static uint8_t *map_layers(const struct memory_image *image)
     g_autoptr(GArray) runs = memory_image_runs(image);
     uint8_t *memory =
         mmap(NULL, memory_image_size(image), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    int fds[MEMORY_MAX_LAYERS];
+    int fds[MEMORY_MAX_SEGMENTS];
 
-    assert_in_range(memory_image_layers(image, fds), 1, MEMORY_MAX_LAYERS);
+    assert_in_range(memory_image_segments(image, fds), 1, MEMORY_MAX_SEGMENTS);
     assert_in_range(runs->len, 1, MEMORY_MAX_RUNS);
     for (guint i = 0; i < runs->len; i++) {
         const struct memory_run *run = &g_array_index(runs, struct memory_run, i);
-        bool zeros = run->layer == MEMORY_ZEROS;
+        bool zeros = run->segment == MEMORY_ZEROS;
 
         assert_ptr_equal(mmap(memory + run->offset, run->size, PROT_READ | PROT_WRITE,
                               MAP_FIXED | MAP_PRIVATE | (zeros ? MAP_ANONYMOUS : 0),
-                              zeros ? -1 : fds[run->layer], zeros ? 0 : (off_t)run->offset),
+                              zeros ? -1 : fds[run->segment], zeros ? 0 : (off_t)run->offset),
                          memory + run->offset);
     }
     return memory;
@@ -33,8 +33,8 @@ static uint8_t *map_layers(const struct memory_image *image)
 static struct memory_image *adopt_copy(const struct memory_image *image, struct error *err)
 {
     g_autoptr(GArray) runs = memory_image_runs(image);
-    int fds[MEMORY_MAX_LAYERS];
-    int count = memory_image_layers(image, fds);
+    int fds[MEMORY_MAX_SEGMENTS];
+    int count = memory_image_segments(image, fds);
 
     for (int i = 0; i < count; i++)
         fds[i] = dup(fds[i]);
@@ -120,8 +120,8 @@ static void test_captures_of_captures_hold_exactly_what_the_guest_saw(void **sta
 {
     g_autoptr(GRand) rand = g_rand_new_with_seed(3);
     struct memory_image *image = sealed_zeros(SIZE);
-    int fds[MEMORY_MAX_LAYERS];
-    int most_layers = 0;
+    int fds[MEMORY_MAX_SEGMENTS];
+    int most_segments = 0;
     struct error err;
 
     for (int generation = 0; generation < 90; generation++) {
@@ -142,10 +142,10 @@ static void test_captures_of_captures_hold_exactly_what_the_guest_saw(void **sta
                     MADV_DONTNEED);
         }
         capture(image, base, guest, flat ? MEMORY_FLAT : MEMORY_LAYERED);
-        most_layers = MAX(most_layers, memory_image_layers(image, fds));
-        assert_true(!flat || memory_image_layers(image, fds) == 1);
+        most_segments = MAX(most_segments, memory_image_segments(image, fds));
+        assert_true(!flat || memory_image_segments(image, fds) == 1);
     }
-    assert_int_equal(most_layers, MEMORY_MAX_LAYERS);
+    assert_int_equal(most_segments, MEMORY_MAX_SEGMENTS);
     memory_image_unref(image);
 }
 

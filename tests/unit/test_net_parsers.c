@@ -1,7 +1,6 @@
 /* What a guest sends, whole, in pieces and mutated. */
 #include "net/dns.h"
 #include "net/inspector.h"
-#include "net/sni.h"
 #include "net/stack/frames.h"
 #include "support.h"
 

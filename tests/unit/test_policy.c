@@ -1,5 +1,4 @@
 #include "net/broker.h"
-#include "net/forwarding.h"
 #include "net/policy.h"
 #include "support.h"
 
@@ -119,7 +118,7 @@ static void test_a_secret_is_hidden_wherever_the_pieces_are_cut(void **state G_G
         for (size_t at = 0; at < strlen(text); at += piece) {
             g_byte_array_append(pending, (const uint8_t *)text + at,
                                 (guint)MIN(piece, strlen(text) - at));
-            size_t ready = forwarding_hide(pending, "abac");
+            size_t ready = broker_hide_secret(pending, "abac");
             g_string_append_len(sent, (const char *)pending->data, (gssize)ready);
             g_byte_array_remove_range(pending, 0, (guint)ready);
         }

@@ -1,7 +1,7 @@
 #include "base/file.h"
 #include "base/io.h"
 #include "support.h"
-#include "vmm/firecracker/disk.h"
+#include "vmm/layers.h"
 #include "vmm/qcow2.h"
 #include "vmm/qemu/qmp.h"
 
@@ -67,7 +67,7 @@ static void test_a_chain_is_flattened_as_qemu_reads_it(void **state G_GNUC_UNUSE
                  "1k' disk.5"));
     AUTO(closep) int from = dir_open(AT_FDCWD, "from", &err);
     AUTO(closep) int to = dir_open(AT_FDCWD, "to", &err);
-    AUTO(closep) int flat = disk_flatten(from, to, &err);
+    AUTO(closep) int flat = layers_flatten(from, to, &err);
     assert_ok(flat, err);
     assert_shell("qemu-img compare from/disk.5 to/disk.0", "Images are identical.");
     assert_shell("test $(du -m to | cut -f1) -lt 5", "");

@@ -1,4 +1,4 @@
-/* A guest's Ethernet frames, which are hostile. */
+/* Filters and splits a guest's Ethernet frames, which may be hostile. */
 #pragma once
 
 #include "proto/protocol.h"
@@ -14,17 +14,19 @@ enum {
 };
 
 /*
- * Only ARP, and TCP and UDP in whole IPv4 packets without options, reach libslirp. Random
- * fragments crash the reassembly of its version 4.7.
+ * Whether a frame may reach libslirp. Only ARP may, and TCP and UDP in unfragmented IPv4 packets
+ * without options. Random fragments crash the reassembly in libslirp 4.7.
  */
 bool frames_wanted(const uint8_t *frame, size_t size);
 
-/* On a stream, each frame follows its length. Start it zeroed. */
+/* A buffer for a stream on which each frame follows its length. Initialize with zeros. */
 struct frames_stream {
     uint8_t bytes[16 * FRAMES_MAX_BYTES];
     size_t size;
-    size_t skip; /* what is left of a frame that is too long */
+    size_t skip; /* The bytes still to discard of a frame that is too long. */
 };
 
-/* Hands on each whole frame that is wanted, and keeps the rest for later. */
+/*
+ * Delivers each complete frame that frames_wanted accepts, and keeps an incomplete one for later.
+ */
 void frames_split(struct frames_stream *stream, void (*deliver)(const uint8_t *frame, size_t size));

@@ -1,4 +1,6 @@
-/* The network process of one sandbox: libslirp, between the guest's frames and the daemon. */
+/*
+ * The network process of one sandbox. It runs libslirp between the guest's frames and the daemon.
+ */
 #include "base/scope.h"
 #include "net/stack/frames.h"
 #include "net/stack/sockets.h"
@@ -29,7 +31,7 @@ static struct frames_stream incoming;
 static struct pollfd polled[SLOT_SOCKETS + SOCKETS_MAX];
 static int polled_count;
 
-/* A stream blocks while the guest does not read, which holds the senders back. */
+/* A write to a stream blocks while the guest does not read, which slows the remote senders. */
 static ssize_t send_frame(const void *frame, size_t size, void *unused)
 {
     uint32_t length = htonl((uint32_t)size);
@@ -86,7 +88,10 @@ static int add_poll(int fd, int events, void *unused)
     return polled_count++;
 }
 
-/* A socket whose buffer is full is not read, and its hangup must then not count as an end. */
+/*
+ * libslirp does not read a socket while its buffer is full. A hangup is hidden until then, or
+ * libslirp would drop the unread data.
+ */
 static int get_events(int index, void *unused)
 {
     (void)unused;
@@ -139,7 +144,7 @@ static void turn(void)
 
 int main(void)
 {
-    /* Timers are for IPv6 alone. */
+    /* libslirp needs timer callbacks only for IPv6. */
     static const SlirpCb callbacks = { .send_packet = send_frame,
                                        .guest_error = ignore_text,
                                        .clock_get_ns = now_ns,

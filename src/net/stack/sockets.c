@@ -1,4 +1,4 @@
-/* Without it, libc declares these calls as ISO C does, and not with unions. */
+/* Without _GNU_SOURCE, libc declares the socket calls with plain pointers instead of unions. */
 #undef _GNU_SOURCE
 #undef _FORTIFY_SOURCE
 #define _DEFAULT_SOURCE
@@ -45,7 +45,7 @@ static int pair_with_daemon(int fd, int type, struct wire_request request)
     return sendmsg(WIRE_FD_CONTROL, &message, 0) < 0 || dup2(ours, fd) < 0 ? -1 : 0;
 }
 
-/* Only a placeholder, until it is known where to. */
+/* Returns a placeholder, which connect or sendto replaces once the destination is known. */
 int socket(int domain, int type, int protocol)
 {
     AUTO(closep)
@@ -86,7 +86,7 @@ ssize_t sendto(int fd, const void *buf, size_t n, int flags, const struct sockad
     return sendmsg(fd, &message, flags) < 0 ? -1 : (ssize_t)n;
 }
 
-/* A datagram from nowhere is the daemon's refusal, which libslirp passes on as ICMP. */
+/* A datagram from address 0 is the daemon's refusal, which libslirp passes on as ICMP. */
 ssize_t recvfrom(int fd, void *buf, size_t n, int flags, struct sockaddr *addr, socklen_t *addr_len)
 {
     struct endpoint from = { 0 };
@@ -105,7 +105,7 @@ ssize_t recvfrom(int fd, void *buf, size_t n, int flags, struct sockaddr *addr, 
     return count - (ssize_t)sizeof(from);
 }
 
-/* libslirp reads only the error queue this way, and a Unix socket would give it data instead. */
+/* libslirp uses recvmsg only for the error queue, where a Unix socket would return data instead. */
 ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 {
     (void)fd;
@@ -123,7 +123,10 @@ void sockets_before_poll(struct pollfd *entry)
         entry->fd = -1;
 }
 
-/* Once it is writable, libslirp tries to send, and resets the guest's connection if that fails. */
+/*
+ * Reports a connecting socket as writable once the daemon has answered. libslirp then tries to
+ * send, and resets the guest's connection if the daemon has refused.
+ */
 void sockets_after_poll(struct pollfd *entry)
 {
     char verdict;

@@ -1,6 +1,6 @@
 /*
- * libslirp has no hook for its sockets, so sockets.c defines the calls that it makes, in libc's
- * place. Were one to get past, the jail would refuse it.
+ * libslirp has no hook for its sockets, so sockets.c replaces the libc calls that libslirp makes.
+ * If libslirp reached the kernel by another call, the jail would refuse it a network socket.
  */
 #pragma once
 
@@ -8,6 +8,6 @@
 
 enum { SOCKETS_MAX = 1024 };
 
-/* Around the poll for one of libslirp's descriptors. */
+/* Call these before and after the poll, for each of libslirp's descriptors. */
 void sockets_before_poll(struct pollfd *entry);
 void sockets_after_poll(struct pollfd *entry);

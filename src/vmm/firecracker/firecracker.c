@@ -1,29 +1,33 @@
-/* The Firecracker backend. */
+#include "vmm/firecracker/firecracker.h"
+
 #include "base/file.h"
 #include "base/io.h"
-#include "vmm/backend.h"
+#include "base/socket.h"
+#include "proto/protocol.h"
 #include "vmm/changed_pages.h"
 #include "vmm/console.h"
-#include "vmm/firecracker/api.h"
-#include "vmm/firecracker/disk.h"
-#include "vmm/firecracker/hardware.h"
-#include "vmm/firecracker/vsock.h"
+#include "vmm/firecracker/fc_api.h"
+#include "vmm/firecracker/fc_config.h"
+#include "vmm/layers.h"
 
 #include <fcntl.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
 #include <sys/pidfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
 #define CONSOLE_FIFO "console.fifo"
 
+enum { CONNECT_TIMEOUT_MS = 30 * 1000, RETRY_MS = 10 };
 enum { MAX_CPUS = 32, MAX_STALE_FRAMES = 65536, DIFF_BLOCK_BYTES = 256 * 1024 };
 
 struct firecracker {
     struct vmm vmm;
-    int state; /* anonymous files that it reads and writes snapshots through */
+    int state; /* Anonymous files through which Firecracker reads and writes snapshots. */
     int diff;
     bool has_devices;
-    bool booted; /* its memory is then its own, not a mapping of the image */
+    bool booted; /* The VM was booted, so its memory is not a mapping of the memory image. */
 };
 
 static struct firecracker *firecracker_of(struct vmm *vmm)
@@ -48,7 +52,7 @@ static int firecracker_new(int dir, struct vmm **out, struct error *err)
     return vmm_init(&fc->vmm, &firecracker_ops, dir, err);
 }
 
-/* A FIFO, so that a later daemon can read on. */
+/* The console is a FIFO, so that a later daemon can continue to read it. */
 static int open_console(struct vmm *vmm, int flags, struct error *err)
 {
     int fd = openat(vmm->dir, CONSOLE_FIFO, flags | O_NONBLOCK | O_CLOEXEC);
@@ -64,12 +68,51 @@ static int read_console(struct vmm *vmm, struct error *err)
     return vmm->console ? 0 : -1;
 }
 
+/*
+ * Connects vmm->agent to an agent that is known to listen, without waiting for the guest. Each
+ * snapshot and each restore resets the connection. Firecracker's "OK" line is left in the stream,
+ * because the agent handshake discards everything that precedes its answer.
+ */
+static int vsock_connect(struct vmm *vmm, struct error *err)
+{
+    g_autofree char *request = g_strdup_printf("CONNECT %d\n", AGENT_VSOCK_PORT);
+    struct wait wait = wait_for_ms(CONNECT_TIMEOUT_MS);
+    AUTO(closep) int node = fc_api_find_socket(vmm, FC_VSOCK_SOCKET, err);
+    AUTO(closep)
+    int socket = node < 0 ? -1 : socket_connect(AT_FDCWD, io_fd_path(node, NULL).text, err);
+
+    closep(&vmm->agent);
+    if (socket < 0 || socket_send(socket, request, strlen(request), -1, wait, err) < 0)
+        return -1;
+    vmm->agent = take_fd(&socket);
+    return 0;
+}
+
+/*
+ * Connects vmm->agent to a booting guest. Firecracker delays a request until the guest's driver is
+ * up, and then closes the connection if the agent does not listen yet.
+ */
+static int vsock_await(struct vmm *vmm, struct error *err)
+{
+    struct wait wait = wait_for_ms(VMM_BOOT_TIMEOUT_MS);
+    char first;
+
+    while (vsock_connect(vmm, err) == 0) {
+        if (wait_fd(wait, vmm->agent, POLLIN, err) < 0 || clock_monotonic_ms() > wait.deadline_ms)
+            return error_set(err, ERROR_TIMEOUT, "the guest did not answer in time");
+        if (read(vmm->agent, &first, 1) == 1)
+            return 0;
+        g_usleep(RETRY_MS * G_TIME_SPAN_MILLISECOND);
+    }
+    return -1;
+}
+
 static int launch_process(struct firecracker *fc, const struct vmm_launch *launch,
                           struct error *err)
 {
     struct vmm *vmm = &fc->vmm;
     g_autofree char *program = program_find(&firecracker_ops.program, err);
-    const char *const argv[] = { program, "--api-sock", API_SOCKET, "--level", "Error", NULL };
+    const char *const argv[] = { program, "--api-sock", FC_API_SOCKET, "--level", "Error", NULL };
     AUTO(closep) int console = -1;
     AUTO(closep) int disk = -1;
 
@@ -80,7 +123,7 @@ static int launch_process(struct firecracker *fc, const struct vmm_launch *launc
     if ((console = open_console(vmm, O_RDWR, err)) < 0 ||
         (fc->state = file_anonymous("device state", NULL, 0, err)) < 0 ||
         (fc->diff = file_anonymous("changed pages", NULL, 0, err)) < 0 ||
-        (fc->has_devices && (disk = disk_flatten(launch->layers, vmm->dir, err)) < 0))
+        (fc->has_devices && (disk = layers_flatten(launch->layers, vmm->dir, err)) < 0))
         return -1;
 
     int fds[FC_FD_COUNT] = {
@@ -112,7 +155,7 @@ static struct vmm *firecracker_start(const struct vmm_launch *launch, struct err
     if (launch_process(fc, launch, err) < 0 || read_console(vmm, err) < 0)
         return NULL;
     if (fc->booted &&
-        (hardware_boot(vmm, launch, err) < 0 || (fc->has_devices && vsock_await(vmm, err) < 0))) {
+        (fc_config_boot(vmm, launch, err) < 0 || (fc->has_devices && vsock_await(vmm, err) < 0))) {
         vmm_explain(vmm, err);
         error_wrap(err, "boot");
         return NULL;
@@ -126,12 +169,12 @@ static int firecracker_resume(struct vmm *vmm, GBytes *devices, struct error *er
 
     if (io_pwrite_all(fc->state, g_bytes_get_data(devices, NULL), g_bytes_get_size(devices), 0) < 0)
         return error_sys(err, errno, "hand over the device state");
-    if (hardware_load(vmm, err) < 0)
+    if (fc_config_load(vmm, err) < 0)
         return -1;
     return fc->has_devices ? vsock_connect(vmm, err) : 0;
 }
 
-/* A snapshot syncs the disk. Better that most of that is done while the guest runs. */
+/* A Firecracker snapshot syncs the disk. Syncing first does most of that while the guest runs. */
 static int firecracker_prepare_capture(struct vmm *vmm, struct error *err)
 {
     AUTO(closep) int disk = file_open(vmm->dir, VMM_BASE_DISK, err);
@@ -143,15 +186,16 @@ static int firecracker_prepare_capture(struct vmm *vmm, struct error *err)
 
 static int set_state(struct vmm *vmm, const char *state, struct error *err)
 {
-    return api_do(vmm, "PATCH", "/vm", json_pack("{s:s}", "state", state), err);
+    return fc_api_do(vmm, "PATCH", "/vm", json_pack("{s:s}", "state", state), err);
 }
 
 static int take_snapshot(struct vmm *vmm, struct error *err)
 {
-    return api_do(vmm, "PUT", "/snapshot/create",
-                  json_pack("{s:s, s:o, s:o}", "snapshot_type", "Diff", "snapshot_path",
-                            hardware_path(FC_FD_STATE), "mem_file_path", hardware_path(FC_FD_DIFF)),
-                  err);
+    return fc_api_do(vmm, "PUT", "/snapshot/create",
+                     json_pack("{s:s, s:o, s:o}", "snapshot_type", "Diff", "snapshot_path",
+                               fc_config_path(FC_FD_STATE), "mem_file_path",
+                               fc_config_path(FC_FD_DIFF)),
+                     err);
 }
 
 static void drop_diff(const struct firecracker *fc)
@@ -160,13 +204,13 @@ static void drop_diff(const struct firecracker *fc)
 }
 
 /*
- * For a VM in an unknown state. In 1.16.1 a resume leaves vsock waiting for the guest to confirm a
- * reset that only a snapshot sends. So one comes first, even if it fails, and a VM that is running
- * gets no resume.
+ * Makes a VM in an unknown state run. In Firecracker 1.16.1, a resume leaves vsock waiting for the
+ * guest to confirm a reset that only a snapshot sends. So a paused VM gets a snapshot request
+ * first, whose failure is ignored, and a running VM gets no resume.
  */
-static int let_run(struct firecracker *fc, struct error *err)
+static int ensure_running(struct firecracker *fc, struct error *err)
 {
-    AUTO_JSON *instance = api_query(&fc->vmm, "GET", "/", NULL, err);
+    AUTO_JSON *instance = fc_api_query(&fc->vmm, "GET", "/", NULL, err);
 
     if (g_strcmp0(json_get_text(instance, "state"), "Paused") != 0)
         return instance ? 0 : -1;
@@ -174,7 +218,7 @@ static int let_run(struct firecracker *fc, struct error *err)
     return set_state(&fc->vmm, "Resumed", err);
 }
 
-/* After a boot, the first diff holds all that was ever written. */
+/* Copies Firecracker's diff file. After a boot, the first diff has every page ever written. */
 static int copy_diff(int diff, struct memory_image *out, struct error *err)
 {
     g_autofree char *block = g_malloc(DIFF_BLOCK_BYTES);
@@ -195,9 +239,10 @@ static int copy_diff(int diff, struct memory_image *out, struct error *err)
 }
 
 /*
- * Firecracker saves no state without memory. A diff holds the pages since the last snapshot, and
- * those since the start are needed, so for a restored VM it is dropped and the page map is used.
- * That keeps nothing between captures, and so loses nothing with a daemon.
+ * Firecracker cannot save the device state without also writing memory. Its diff has the pages
+ * changed since the last snapshot, but a capture needs those changed since the restore. So for a
+ * restored VM the diff is dropped and the page map is read instead. The page map needs no state
+ * between captures, so a daemon's death loses nothing.
  */
 static int capture_stopped(struct firecracker *fc, const struct changed_pages *pages,
                            struct vmm_state *state, struct error *err)
@@ -211,7 +256,7 @@ static int capture_stopped(struct firecracker *fc, const struct changed_pages *p
         return -1;
 
     int64_t copy_us = clock_monotonic_us();
-    AUTO(closep) int disk = fc->has_devices ? disk_flatten(vmm->dir, state->layers, err) : -1;
+    AUTO(closep) int disk = fc->has_devices ? layers_flatten(vmm->dir, state->layers, err) : -1;
     state->disk_copy_ms = clock_ms_since(copy_us);
     if ((fc->has_devices && disk < 0) || set_state(vmm, "Resumed", err) < 0)
         return -1;
@@ -230,7 +275,7 @@ static int firecracker_capture(struct vmm *vmm, struct vmm_state *state, struct 
 
     int result = capture_stopped(fc, &pages, state, err);
     if (result < 0)
-        let_run(fc, &later);
+        ensure_running(fc, &later);
     if (fc->has_devices && vsock_connect(vmm, result < 0 ? &later : err) < 0)
         result = -1;
     drop_diff(fc);
@@ -241,7 +286,7 @@ static int firecracker_capture(struct vmm *vmm, struct vmm_state *state, struct 
     return state->devices ? 0 : -1;
 }
 
-/* The socket has been filling since the guest began to run. */
+/* Drops the stale frames that the socket has queued since the guest began to run. */
 static int firecracker_open_frames(int dir, int pidfd, struct error *err)
 {
     AUTO(closep) int frames = pidfd_getfd(pidfd, FC_FD_FRAMES, 0);
@@ -257,18 +302,21 @@ static int firecracker_open_frames(int dir, int pidfd, struct error *err)
     return take_fd(&frames);
 }
 
-/* Only a memfd is opened for writing: the VMM may have put any file of its own at that number. */
+/*
+ * Opens one of the VMM's memfds for writing. Any other file is refused, because a hostile VMM may
+ * have put a file of its choice at that descriptor number.
+ */
 static int find_anonymous(struct vmm *vmm, int number, struct error *err)
 {
-    AUTO(closep) int held = vmm_open_held(vmm, number, err);
+    AUTO(closep) int file = vmm_open_descriptor(vmm, number, err);
 
-    if (held < 0)
+    if (file < 0)
         return -1;
-    /* Any other file has no seals, or on tmpfs the one that forbids more. */
-    if (fcntl(held, F_GET_SEALS) & F_SEAL_SEAL)
+    /* For any other file, F_GET_SEALS returns -1 or, on tmpfs, F_SEAL_SEAL. Both have this bit. */
+    if (fcntl(file, F_GET_SEALS) & F_SEAL_SEAL)
         return error_set(err, ERROR_INTERNAL, "Firecracker has lost its descriptor %d", number);
 
-    int fd = open(io_fd_path(held, NULL).text, O_RDWR | O_CLOEXEC);
+    int fd = open(io_fd_path(file, NULL).text, O_RDWR | O_CLOEXEC);
     return fd < 0 ? error_sys(err, errno, "open Firecracker's descriptor %d", number) : fd;
 }
 
@@ -283,11 +331,23 @@ static struct vmm *firecracker_adopt(int dir, struct error *err)
     fc->has_devices = true;
     if (vmm_find(vmm, err) < 0 || vmm_adopt_flat(vmm, FC_FD_MEMORY, err) < 0 ||
         read_console(vmm, err) < 0 || (fc->state = find_anonymous(vmm, FC_FD_STATE, err)) < 0 ||
-        (fc->diff = find_anonymous(vmm, FC_FD_DIFF, err)) < 0 || let_run(fc, err) < 0 ||
+        (fc->diff = find_anonymous(vmm, FC_FD_DIFF, err)) < 0 || ensure_running(fc, err) < 0 ||
         vsock_connect(vmm, err) < 0)
         return NULL;
     drop_diff(fc);
     return TAKE(vmm);
+}
+
+/* Firecracker takes only raw disks, so each VM and each capture has a whole copy. */
+static const char *firecracker_disk_method(int dir)
+{
+    AUTO(closep) int source = openat(dir, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    AUTO(closep) int copy = openat(dir, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+
+    if (ioctl(copy, FICLONE, source) == 0)
+        return "each sandbox's disk is a reflink";
+    return "each sandbox's disk is a sparse copy, which takes time and space as it fills; "
+           "with RAMET_HOME on XFS or Btrfs it would be a reflink";
 }
 
 const struct vmm_ops firecracker_ops = {
@@ -304,7 +364,7 @@ const struct vmm_ops firecracker_ops = {
     .needs_tap = true,
     .max_cpus = MAX_CPUS,
     .modules = (const char *const[]){ "virtio_mmio", "vmw_vsock_virtio_transport", NULL },
-    .disk_method = disk_method,
+    .disk_method = firecracker_disk_method,
     .start = firecracker_start,
     .resume = firecracker_resume,
     .prepare_capture = firecracker_prepare_capture,

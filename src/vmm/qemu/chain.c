@@ -11,23 +11,22 @@
 #define MERGE_JOB "merge"
 
 enum {
-    FIRST_FDSET = 16, /* the sets below are for the image and the device state */
+    FIRST_FDSET = 16, /* Lower sets are for the image and the device state. */
     COMPACT_AT_LAYERS = 12,
     COMPACT_KEEP_LAYERS = 6,
-    /* Until the chain is this long, a fork waits only for a small merge that ends several layers.
-     */
+    /* Below this length, a fork waits only for a small merge that removes several layers. */
     COMPACT_FULLY_AT_LAYERS = 20,
     SMALL_MERGE_BLOCKS = 32 * 1024 * 1024 / 512,
     SMALL_MERGE_LAYERS = 4,
     MERGE_TIMEOUT_MS = 600 * 1000,
 };
 
-int layers_fdset(int number)
+int chain_fdset(int number)
 {
     return FIRST_FDSET + number;
 }
 
-char *layers_node(int number)
+char *chain_node(int number)
 {
     return g_strdup_printf(NODE_PREFIX "%d", number);
 }
@@ -69,7 +68,7 @@ static int push_empty(struct layers *layers, struct error *err)
     return qcow2_format(fd, (uint64_t)bottom.st_size, err);
 }
 
-int layers_branch(struct layers *layers, int from, int dir, struct error *err)
+int chain_branch(struct layers *layers, int from, int dir, struct error *err)
 {
     if (layers_scan(layers, from, err) < 0 || link_layers(layers, layers->count, dir, err) < 0)
         return -1;
@@ -77,47 +76,49 @@ int layers_branch(struct layers *layers, int from, int dir, struct error *err)
     return push_empty(layers, err);
 }
 
-json_t *layers_blockdev(const struct layers *layers, int index)
+json_t *chain_blockdev(const struct layers *layers, int index)
 {
     int number = layers->numbers[index];
     /*
-     * No flush reaches the host's disk: a running sandbox does not survive a power cut anyway.
-     * And by default, each restore would drop the file from the page cache that all VMs share.
-     * The jail allows no locks.
+     * no-flush: a running sandbox does not survive a power cut anyway. drop-cache is off because
+     * each restore would otherwise drop the file from the page cache that all VMs share. locking is
+     * off because the jail allows no locks.
      */
     json_t *options = json_pack(
         "{s:s, s:o, s:b, s:s, s:{s:b}, s:{s:s, s:s, s:b, s:o}}", "driver", number ? "qcow2" : "raw",
         "node-name", node_json(number), "read-only", index < layers->count - 1, "discard", "unmap",
         "cache", "no-flush", true, "file", "driver", "file", "locking", "off", "drop-cache", false,
-        "filename", json_sprintf("/dev/fdset/%d", layers_fdset(number)));
+        "filename", json_sprintf("/dev/fdset/%d", chain_fdset(number)));
 
     if (index > 0)
         json_object_set_new(options, "backing", node_json(layers->numbers[index - 1]));
     return options;
 }
 
-int layers_prepare(struct layers *layers, struct qmp *qmp, struct error *err)
+int chain_prepare(struct layers *layers, struct qmp *qmp, struct error *err)
 {
     if (push_empty(layers, err) < 0)
         return -1;
 
-    /* Without a read-only descriptor too, QEMU would keep the layer writable once it is frozen. */
+    /*
+     * QEMU also needs a read-only descriptor, or it would keep write access after the next switch.
+     */
     for (int writable = 0; writable <= 1; writable++) {
         AUTO(closep) int fd = layers_open(layers, layers->count - 1, writable, err);
         if (fd < 0 || (writable && file_protect(fd, err) < 0))
             return -1;
         AUTO_JSON *added = qmp_query(
-            qmp, "add-fd", json_pack("{s:i}", "fdset-id", layers_fdset(top(layers))), fd, err);
+            qmp, "add-fd", json_pack("{s:i}", "fdset-id", chain_fdset(top(layers))), fd, err);
         if (!added)
             return -1;
     }
 
-    json_t *options = layers_blockdev(layers, layers->count - 1);
+    json_t *options = chain_blockdev(layers, layers->count - 1);
     json_object_set_new(options, "backing", json_null());
     return qmp_do(qmp, "blockdev-add", options, err);
 }
 
-int layers_switch(struct layers *layers, struct qmp *qmp, struct error *err)
+int chain_switch(struct layers *layers, struct qmp *qmp, struct error *err)
 {
     return qmp_do(qmp, "blockdev-snapshot",
                   json_pack("{s:o, s:o}", "node", node_json(layers->numbers[layers->count - 2]),
@@ -125,25 +126,27 @@ int layers_switch(struct layers *layers, struct qmp *qmp, struct error *err)
                   err);
 }
 
-int layers_share(const struct layers *layers, int dir, struct error *err)
+int chain_share(const struct layers *layers, int dir, struct error *err)
 {
     return link_layers(layers, layers->count - 1, dir, err);
 }
 
-/* A layer that is open keeps its own copy of the descriptor that it uses. */
+/* An open layer is unaffected, because QEMU has duplicated the descriptor that the layer uses. */
 static void remove_fdset(struct qmp *qmp, int number)
 {
     struct error ignored;
 
-    qmp_do(qmp, "remove-fd", json_pack("{s:i}", "fdset-id", layers_fdset(number)), &ignored);
+    qmp_do(qmp, "remove-fd", json_pack("{s:i}", "fdset-id", chain_fdset(number)), &ignored);
 }
 
-void layers_drop_descriptors(const struct layers *layers, struct qmp *qmp)
+void chain_drop_descriptors(const struct layers *layers, struct qmp *qmp)
 {
     remove_fdset(qmp, layers->numbers[layers->count - 2]);
 }
 
-/* For a layer that is not in QEMU's chain. QEMU may never have heard of it. */
+/*
+ * Removes a layer that is not in QEMU's chain. Errors are ignored, as QEMU may not know the layer.
+ */
 static void remove_layer(struct layers *layers, int index, struct qmp *qmp)
 {
     int number = layers->numbers[index];
@@ -157,7 +160,7 @@ static void remove_layer(struct layers *layers, int index, struct qmp *qmp)
             (size_t)(layers->count - index) * sizeof(int));
 }
 
-int layers_recover(struct layers *layers, struct qmp *qmp, struct error *err)
+int chain_recover(struct layers *layers, struct qmp *qmp, struct error *err)
 {
     struct error ignored;
     const json_t *device;
@@ -179,7 +182,10 @@ int layers_recover(struct layers *layers, struct qmp *qmp, struct error *err)
     return 0;
 }
 
-/* Copies what the layers above `base` hold into the top one. Redundant layers do no harm. */
+/*
+ * Copies the contents of the layers above `base` into the top layer, and removes those layers. If
+ * this is interrupted, the layers that remain are redundant but harmless.
+ */
 static int merge_above(struct layers *layers, int base, struct qmp *qmp, struct error *err)
 {
     qmp_expect(qmp, "BLOCK_JOB_COMPLETED");
@@ -201,7 +207,7 @@ static int merge_above(struct layers *layers, int base, struct qmp *qmp, struct 
     return 0;
 }
 
-int layers_compact(struct layers *layers, struct qmp *qmp, struct error *err)
+int chain_compact(struct layers *layers, struct qmp *qmp, struct error *err)
 {
     int64_t sizes[LAYERS_MAX] = { 0 };
     int64_t above = 0;
@@ -216,7 +222,10 @@ int layers_compact(struct layers *layers, struct qmp *qmp, struct error *err)
         above += sizes[i];
     }
 
-    /* Merging from the lowest layer that is outweighed by those above it copies a byte rarely. */
+    /*
+     * Merge from the lowest layer that is smaller than all those above it together. That way, each
+     * byte is copied only a few times.
+     */
     while (base + 1 < COMPACT_KEEP_LAYERS && 2 * sizes[base + 1] >= above)
         above -= sizes[++base];
     while (layers->count < COMPACT_FULLY_AT_LAYERS && above > SMALL_MERGE_BLOCKS)
@@ -224,7 +233,7 @@ int layers_compact(struct layers *layers, struct qmp *qmp, struct error *err)
     if (layers->count - 2 - base < SMALL_MERGE_LAYERS)
         return 0;
 
-    /* A daemon that died in an earlier merge may have left us a base that QEMU has dropped. */
+    /* If a daemon died during an earlier merge, QEMU may already have dropped the chosen base. */
     if (merge_above(layers, base, qmp, err) < 0 &&
         (base == 0 || err->kind != ERROR_INTERNAL || merge_above(layers, 0, qmp, err) < 0))
         return error_wrap(err, "merge the disk's layers");

@@ -3,7 +3,7 @@
 
 #include "base/tool_output.h"
 #include "proto/protocol.h"
-#include "vmm/backend.h"
+#include "vmm/vmm.h"
 
 /* q35 is the smallest machine that describes a VM generation id to the guest. */
 #define MACHINE                                                                        \
@@ -11,26 +11,29 @@
     "suppress-vmdesc=on,memory-backend=ram"
 
 /*
- * One thread for all vCPUs. With one for each, QEMU 7.2 can keep a stale translation of code that
- * another vCPU has patched, and Linux, which patches itself as it runs, then panics on an int3.
+ * One thread runs all vCPUs. With a thread for each, QEMU 7.2 can keep a stale translation of code
+ * that another vCPU has patched, and Linux, which patches itself as it runs, then panics on an
+ * int3.
  */
 #define EMULATOR "tcg,thread=single,tb-size=256"
 
 /*
- * x86-64-v2 with AES. Spelled out, because "max" differs from one QEMU to the next. OpenBLAS, and
- * so NumPy, takes this model for an Opteron, and uses 3DNow! without asking for it.
+ * x86-64-v2 with AES. The features are spelled out because "max" differs between QEMU versions.
+ * 3DNow! is included because OpenBLAS, and so NumPy, takes this model for an Opteron and uses
+ * 3DNow! without checking for it.
  */
 #define EMULATED_CPU                                                                           \
     "qemu64,-svm,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+movbe,+rdtscp,+rdrand,+arat," \
     "+3dnow,+3dnowext"
 
-/* A panic reboots, by triple fault, and a reboot ends QEMU: the daemon sees both at once. */
+/* A kernel panic reboots by triple fault, and a reboot ends QEMU, so the daemon notices at once. */
 #define KERNEL_ARGUMENTS "console=ttyS0 panic=-1 reboot=t no_timer_check pci=lastbus=0"
 
 /*
- * An emulated CPU does not speculate, and its counter is the host's, equal on all vCPUs.
- * QEMU 7.2's cmpxchg16b can leave an operand of an earlier instruction in the flags. Linux's
- * allocator uses it, and about one restore in a thousand then copies memory backwards and crashes.
+ * An emulated CPU does not speculate, and its time stamp counter is the host's, so it is equal on
+ * all vCPUs. cx16 is hidden because QEMU 7.2's cmpxchg16b can leave an operand of an earlier
+ * instruction in the flags. Linux's allocator uses cmpxchg16b, and about one restore in a thousand
+ * then copies memory backwards and crashes.
  */
 #define EMULATED_KERNEL_ARGUMENTS " mitigations=off tsc=reliable clearcpuid=cx16"
 
@@ -57,12 +60,12 @@ static void add_machine(GPtrArray *argv, const struct vmm_launch *launch)
     add(argv, "-cpu", kvm ? "host,-vmx,-svm" : EMULATED_CPU);
     add(argv, "-smp", "%d,sockets=1,cores=%d", machine->cpus, machine->cpus);
     add(argv, "-m", "%luB", machine->memory_bytes);
-    /* merge=off: merging equal pages lets one guest time what another holds. */
+    /* merge=off: if equal pages were merged, a guest could learn another's memory by timing. */
     add(argv, "-object",
         "memory-backend-file,id=ram,size=%lu,mem-path=/proc/self/fd/"
         "%d,share=off,merge=off,dump=off",
         machine->memory_bytes, QEMU_FD_MEMORY);
-    /* What xen-save-devices-state writes has no configuration section. */
+    /* The stream that xen-save-devices-state writes has no configuration section. */
     add(argv, "-global", "migration.send-configuration=off");
     add(argv, "-device", "vmgenid,guid=%s", launch->generation);
 }
@@ -84,7 +87,7 @@ static void add_disks(GPtrArray *argv, const struct layers *layers)
     static const char device[] =
         "virtio-blk-pci,num-queues=1,disable-legacy=on,werror=report,rerror=report";
     int top = layers->numbers[layers->count - 1];
-    g_autofree char *top_node = layers_node(top);
+    g_autofree char *top_node = chain_node(top);
 
     add(argv, "-add-fd", "fd=%d,set=%d", QEMU_FD_IMAGE, QEMU_FDSET_IMAGE);
     add(argv, "-blockdev",
@@ -93,18 +96,18 @@ static void add_disks(GPtrArray *argv, const struct layers *layers)
         QEMU_FDSET_IMAGE);
     add(argv, "-device", "%s,addr=2,drive=image", device);
 
-    add(argv, "-add-fd", "fd=%d,set=%d", QEMU_FD_LAYERS + layers->count, layers_fdset(top));
+    add(argv, "-add-fd", "fd=%d,set=%d", QEMU_FD_LAYERS + layers->count, chain_fdset(top));
     for (int i = 0; i < layers->count; i++) {
-        AUTO_JSON *options = layers_blockdev(layers, i);
+        AUTO_JSON *options = chain_blockdev(layers, i);
         g_autofree char *text = json_encode(options, 0);
 
-        add(argv, "-add-fd", "fd=%d,set=%d", QEMU_FD_LAYERS + i, layers_fdset(layers->numbers[i]));
+        add(argv, "-add-fd", "fd=%d,set=%d", QEMU_FD_LAYERS + i, chain_fdset(layers->numbers[i]));
         add(argv, "-blockdev", "%s", text);
     }
     add(argv, "-device", "%s,addr=3,drive=%s", device, top_node);
 }
 
-/* Frames are dropped while nobody is connected. A restored guest is announced to nobody. */
+/* QEMU drops frames while the daemon is not connected. A restored guest needs no announcement. */
 static void add_network(GPtrArray *argv)
 {
     add(argv, "-netdev", "stream,id=net,server=on,addr.type=fd,addr.str=%d", QEMU_FD_FRAMES);

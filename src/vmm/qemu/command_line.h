@@ -1,16 +1,16 @@
-/* The virtual hardware, as QEMU's arguments and the descriptors that they refer to. */
+/* Configures QEMU: the arguments that define the VM, and the descriptors that they name. */
 #pragma once
 
 #include "vmm/qemu/chain.h"
 #include "vmm/vmm.h"
 
-/* The numbers that QEMU sees. Layers follow. */
+/* The descriptor numbers inside QEMU. The disk's layers start at QEMU_FD_LAYERS. */
 enum {
     QEMU_FD_QMP = 3,
     QEMU_FD_AGENT,
     QEMU_FD_CONSOLE,
     QEMU_FD_MEMORY,
-    QEMU_FD_STATE, /* the kernel for a cold boot, else the incoming device state */
+    QEMU_FD_STATE, /* The kernel for a cold boot, otherwise the incoming device state. */
     QEMU_FD_INITRAMFS,
     QEMU_FD_IMAGE,
     QEMU_FD_FRAMES,
@@ -21,9 +21,15 @@ enum {
 
 enum { QEMU_FDSET_IMAGE = 1, QEMU_FDSET_DEVICES };
 
-/* Each layer has a read-only descriptor, in order, and the top one a writable one after those. */
+/*
+ * Returns QEMU's arguments, ending with NULL. They expect a read-only descriptor for each layer, in
+ * order, and then a writable descriptor for the top layer.
+ */
 GPtrArray *qemu_command_line(const char *program, const struct vmm_launch *launch,
                              const struct layers *layers);
 
-/* Where this QEMU may keep the firmware and the module that this hardware needs. Ends with NULL. */
+/*
+ * Returns the paths where this QEMU may keep the firmware and the TCG module, for the jail to
+ * mount. The list ends with NULL.
+ */
 GPtrArray *qemu_own_files(const char *program);

@@ -4,10 +4,10 @@
 #include "base/file.h"
 #include "base/io.h"
 #include "base/socket.h"
-#include "vmm/backend.h"
 #include "vmm/changed_pages.h"
 #include "vmm/qemu/command_line.h"
-#include "vmm/qemu/mapper/wire.h"
+#include "vmm/qemu/mapper/mapper.h"
+#include "vmm/vmm.h"
 
 #include <assert.h>
 #include <elf.h>
@@ -23,7 +23,7 @@ enum {
 
 static_assert((int)MAPPER_FD_LISTENER == (int)QEMU_FD_MAPPER_LISTENER, "one descriptor");
 
-bool mapping_suits(const char *program)
+bool mapping_can_preload(const char *program)
 {
     char start[SELFMAG + 1];
 
@@ -37,7 +37,7 @@ int mapping_open_library(struct error *err)
                           (uintptr_t)embedded_mapper_end - (uintptr_t)embedded_mapper, err);
 }
 
-/* Returns the connection that the reply will come on. */
+/* Sends a request to the mapper. Returns the connection on which the reply will come. */
 static int ask(const struct vmm *vmm, const int *fds, int count, struct error *err)
 {
     AUTO(closep) int connection = socket_connect(vmm->dir, MAPPING_SOCKET, err);
@@ -69,22 +69,23 @@ static int write_plan(const struct memory_image *image, uintptr_t address, struc
 }
 
 /*
- * If this daemon died during the change, QEMU would tell the guest that the agent's socket has
- * closed, in a page that may be about to be replaced. So the mapper keeps that socket open.
+ * The mapper is sent `agent` to keep open. Otherwise, if the daemon died during the change, QEMU
+ * would tell the guest that the agent's socket has closed, by writing to a page that may be about
+ * to be replaced.
  */
 static int map_image(struct vmm *vmm, const struct memory_image *image, int agent,
                      struct error *err)
 {
     AUTO(closep) int plan = write_plan(image, vmm->layered_at, err);
     int fds[MAPPER_SENT_MAX] = { [MAPPER_SENT_KEEPALIVE] = agent, [MAPPER_SENT_PLAN] = plan };
-    int count = MAPPER_SENT_LAYERS + memory_image_layers(image, fds + MAPPER_SENT_LAYERS);
+    int count = MAPPER_SENT_SEGMENTS + memory_image_segments(image, fds + MAPPER_SENT_SEGMENTS);
     AUTO(closep) int connection = plan < 0 ? -1 : ask(vmm, fds, count, err);
     struct mapper_reply reply = { 0 };
 
     if (connection < 0)
         return -1;
     if (await_reply(connection, &reply, err) < 0) {
-        /* The change could still come, and undo what the guest has done since. */
+        /* The mapper could still replace the memory later, and undo the guest's newer writes. */
         pidfd_send_signal(vmm->process.pidfd, SIGKILL, NULL, 0);
         return -1;
     }
@@ -100,12 +101,12 @@ int mapping_begin(struct vmm *vmm, struct error *err)
 {
     g_autoptr(GBytes) maps = changed_pages_read_maps(vmm->process.pid, err);
     struct changed_pages pages = CHANGED_PAGES_NONE;
-    int fds[MEMORY_MAX_LAYERS];
+    int fds[MEMORY_MAX_SEGMENTS];
 
     if (!maps)
         return -1;
     if (!has_mapper(maps)) {
-        if (memory_image_layers(vmm->memory, fds) == 1)
+        if (memory_image_segments(vmm->memory, fds) == 1)
             return 0;
         return error_set(err, ERROR_UNSUPPORTED,
                          "this QEMU cannot preload a library, unlike the one that its parent runs "
@@ -128,13 +129,13 @@ int mapping_replace(struct vmm *vmm, struct memory_image *image, int agent, stru
 
 static GBytes *read_plan(const struct vmm *vmm, const struct mapper_reply *reply, struct error *err)
 {
-    AUTO(closep) int file = vmm_open_held(vmm, reply->plan, err);
+    AUTO(closep) int file = vmm_open_descriptor(vmm, reply->plan, err);
     g_autoptr(GBytes) bytes =
         file < 0 ? NULL : file_read_fd(file, "the plan of its memory", PLAN_MAX_BYTES, err);
     size_t size = 0;
     const struct mapper_plan *plan = bytes ? g_bytes_get_data(bytes, &size) : NULL;
 
-    if (bytes && (size <= sizeof(*plan) || reply->layer_count > MEMORY_MAX_LAYERS ||
+    if (bytes && (size <= sizeof(*plan) || reply->segment_count > MEMORY_MAX_SEGMENTS ||
                   plan->run_count != (size - sizeof(*plan)) / sizeof(plan->runs[0]))) {
         error_set(err, ERROR_INTERNAL, "the plan of its memory is damaged");
         return NULL;
@@ -142,15 +143,15 @@ static GBytes *read_plan(const struct vmm *vmm, const struct mapper_reply *reply
     return TAKE(bytes);
 }
 
-static int adopt_layers(struct vmm *vmm, const struct mapper_reply *reply, struct error *err)
+static int adopt_segments(struct vmm *vmm, const struct mapper_reply *reply, struct error *err)
 {
     g_autoptr(GBytes) bytes = read_plan(vmm, reply, err);
-    int fds[MEMORY_MAX_LAYERS];
+    int fds[MEMORY_MAX_SEGMENTS];
 
     if (!bytes)
         return -1;
-    for (int i = 0; i < reply->layer_count; i++) {
-        fds[i] = vmm_open_held(vmm, reply->layers[i], err);
+    for (int i = 0; i < reply->segment_count; i++) {
+        fds[i] = vmm_open_descriptor(vmm, reply->segments[i], err);
         if (fds[i] < 0) {
             while (i-- > 0)
                 close(fds[i]);
@@ -160,7 +161,7 @@ static int adopt_layers(struct vmm *vmm, const struct mapper_reply *reply, struc
 
     const struct mapper_plan *plan = g_bytes_get_data(bytes, NULL);
     vmm->layered_at = plan->address;
-    vmm->memory = memory_image_adopt(fds, reply->layer_count, plan->runs, plan->run_count, err);
+    vmm->memory = memory_image_adopt(fds, reply->segment_count, plan->runs, plan->run_count, err);
     return vmm->memory ? 0 : -1;
 }
 
@@ -177,6 +178,6 @@ int mapping_adopt(struct vmm *vmm, struct error *err)
         if (connection < 0 || await_reply(connection, &reply, err) < 0)
             return -1;
     }
-    return reply.layer_count > 0 ? adopt_layers(vmm, &reply, err)
-                                 : vmm_adopt_flat(vmm, QEMU_FD_MEMORY, err);
+    return reply.segment_count > 0 ? adopt_segments(vmm, &reply, err)
+                                   : vmm_adopt_flat(vmm, QEMU_FD_MEMORY, err);
 }

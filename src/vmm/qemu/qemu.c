@@ -1,10 +1,10 @@
-/* The QEMU backend. */
+#include "vmm/qemu/qemu.h"
+
 #include "base/file.h"
 #include "base/io.h"
 #include "base/log.h"
 #include "base/socket.h"
 #include "base/text.h"
-#include "vmm/backend.h"
 #include "vmm/changed_pages.h"
 #include "vmm/console.h"
 #include "vmm/qemu/command_line.h"
@@ -23,12 +23,15 @@ enum { LOAD_TIMEOUT_MS = 60000 };
 struct qemu {
     struct vmm vmm;
     struct qmp *qmp;
-    struct layers layers; /* none in a VM without disks */
-    int incoming;         /* where the device state goes, until it has been sent */
-    int agent;            /* a copy, for the mapper */
+    struct layers layers; /* Empty in a VM without disks. */
+    int incoming;         /* The socket for the device state, until that has been sent. */
+    int agent;            /* A duplicate of vmm.agent, for the mapper. */
 };
 
-/* What QEMU inherits. We close our copies, so that its death breaks each connection at once. */
+/*
+ * The descriptors that QEMU inherits. The daemon closes its copies, so that QEMU's death breaks
+ * each connection at once.
+ */
 struct inherited {
     int fds[QEMU_FD_LAYERS + LAYERS_MAX + 1];
     int count;
@@ -59,7 +62,7 @@ static int qemu_new(int dir, struct vmm **out, struct error *err)
     return vmm_init(&qemu->vmm, &qemu_ops, dir, err);
 }
 
-/* The listeners need not accept yet. */
+/* Connects to QEMU's sockets. They only have to listen, so QEMU need not be running yet. */
 static int qemu_connect(struct qemu *qemu, struct error *err)
 {
     struct vmm *vmm = &qemu->vmm;
@@ -82,14 +85,14 @@ static void inherited_close(struct inherited *inherited)
         closep(&inherited->fds[i]);
 }
 
-/* Takes `fd`, the result of a call that has set `err` if it is negative. */
+/* Takes ownership of `fd`, and returns it. If `fd` is negative, its maker has set the error. */
 static int inherit(struct inherited *inherited, int fd)
 {
     inherited->fds[inherited->count++] = fd;
     return fd;
 }
 
-/* An absent descriptor leaves /dev/null in its place. */
+/* Adds a duplicate of `fd`. If `fd` is -1, QEMU gets /dev/null at that number. */
 static int inherit_copy(struct inherited *inherited, int fd, struct error *err)
 {
     if (inherit(inherited, fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0 && fd >= 0)
@@ -111,7 +114,7 @@ static int inherit_state(struct qemu *qemu, struct inherited *inherited, int ker
     return inherit(inherited, ends[1]);
 }
 
-/* In the order of the QEMU_FD_ numbers. */
+/* Collects the descriptors in the order of the QEMU_FD_ numbers. */
 static int inherit_all(struct qemu *qemu, const struct vmm_launch *launch,
                        struct inherited *inherited, struct error *err)
 {
@@ -146,9 +149,9 @@ static int launch_process(struct qemu *qemu, const struct vmm_launch *launch, st
 
     if (!program)
         return -1;
-    if (launch->image >= 0 && layers_branch(&qemu->layers, launch->layers, qemu->vmm.dir, err) < 0)
+    if (launch->image >= 0 && chain_branch(&qemu->layers, launch->layers, qemu->vmm.dir, err) < 0)
         return -1;
-    /* Connected before QEMU starts, so that the guest never sees the host as away. */
+    /* Connect before QEMU starts, so that the guest never sees the host as disconnected. */
     if (inherit_all(qemu, launch, &inherited, err) < 0 || qemu_connect(qemu, err) < 0)
         return -1;
 
@@ -158,7 +161,7 @@ static int launch_process(struct qemu *qemu, const struct vmm_launch *launch, st
     bool restores_sandbox = launch->image >= 0 && launch->kernel < 0;
     const struct jail_spec jail = {
         .files = files ? (const char *const *)files->pdata : NULL,
-        .preload = restores_sandbox && mapping_suits(program) ? mapper : NULL,
+        .preload = restores_sandbox && mapping_can_preload(program) ? mapper : NULL,
     };
     return vmm_spawn(&qemu->vmm, launch, jail, (const char *const *)argv->pdata, inherited.fds,
                      inherited.count, err);
@@ -193,7 +196,7 @@ static int qemu_resume(struct vmm *vmm, GBytes *devices, struct error *err)
 
 static int qemu_prepare_capture(struct vmm *vmm, struct error *err)
 {
-    return layers_compact(&qemu_of(vmm)->layers, qemu_of(vmm)->qmp, err);
+    return chain_compact(&qemu_of(vmm)->layers, qemu_of(vmm)->qmp, err);
 }
 
 /* Returns the anonymous file that QEMU will write the device state to. */
@@ -204,7 +207,7 @@ static int offer_state_file(struct qmp *qmp, struct error *err)
     if (file < 0)
         return -1;
 
-    /* QEMU picks from a set by access mode, and asks for write-only. */
+    /* QEMU picks a descriptor from a set by its access mode, and wants a write-only one here. */
     AUTO(closep) int writer = open(io_fd_path(file, NULL).text, O_WRONLY | O_CLOEXEC);
     if (writer < 0)
         return error_sys(err, errno, "open the file for the device state");
@@ -232,7 +235,10 @@ static int save_devices(struct qmp *qmp, struct error *err)
                   err);
 }
 
-/* A guest that has changed much moves onto its capture, so that the next copies none of it. */
+/*
+ * Moves a guest that has changed much memory onto its capture, so that the next capture need not
+ * copy those pages again.
+ */
 static int move_if_worth_it(struct vmm *vmm, struct vmm_state *state, struct error *err)
 {
     struct error why_not;
@@ -256,7 +262,7 @@ static int capture_stopped(struct qemu *qemu, const struct changed_pages *pages,
     int result = 0;
 
     if (qmp_do(qemu->qmp, "stop", NULL, err) < 0 ||
-        (qemu->layers.count > 0 && layers_switch(&qemu->layers, qemu->qmp, err) < 0) ||
+        (qemu->layers.count > 0 && chain_switch(&qemu->layers, qemu->qmp, err) < 0) ||
         save_devices(qemu->qmp, err) < 0 || changed_pages_copy(pages, state->memory, err) < 0 ||
         move_if_worth_it(&qemu->vmm, state, err) < 0)
         result = -1;
@@ -279,17 +285,17 @@ static int qemu_capture(struct vmm *vmm, struct vmm_state *state, struct error *
     if (file < 0)
         return -1;
 
-    bool failed = (has_disk && layers_prepare(&qemu->layers, qemu->qmp, err) < 0) ||
+    bool failed = (has_disk && chain_prepare(&qemu->layers, qemu->qmp, err) < 0) ||
                   capture_stopped(qemu, &pages, state, err) < 0;
     withdraw_state_file(qemu->qmp);
     if (failed) {
         if (has_disk)
-            layers_recover(&qemu->layers, qemu->qmp, &ignored);
+            chain_recover(&qemu->layers, qemu->qmp, &ignored);
         return -1;
     }
     if (has_disk) {
-        layers_drop_descriptors(&qemu->layers, qemu->qmp);
-        if (layers_share(&qemu->layers, state->layers, err) < 0)
+        chain_drop_descriptors(&qemu->layers, qemu->qmp);
+        if (chain_share(&qemu->layers, state->layers, err) < 0)
             return -1;
     }
     state->devices = file_read_fd(file, "the device state", VMM_DEVICES_MAX_BYTES, err);
@@ -318,7 +324,7 @@ static struct vmm *qemu_adopt(int dir, struct error *err)
     struct qemu *qemu = qemu_of(vmm);
     if (vmm_find(vmm, err) < 0 || mapping_adopt(vmm, err) < 0 || qemu_connect(qemu, err) < 0 ||
         layers_scan(&qemu->layers, vmm->dir, err) < 0 || qmp_do(qemu->qmp, "cont", NULL, err) < 0 ||
-        layers_recover(&qemu->layers, qemu->qmp, err) < 0)
+        chain_recover(&qemu->layers, qemu->qmp, err) < 0)
         return NULL;
     withdraw_state_file(qemu->qmp);
     return TAKE(vmm);

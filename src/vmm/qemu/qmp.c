@@ -84,7 +84,7 @@ static json_t *exchange(struct qmp *qmp, const char *command, json_t *arguments,
         if (!message)
             return NULL;
         if (json_get_int(message, "id") != qmp->last_id)
-            continue; /* an event, the greeting, or the reply to a command that timed out */
+            continue; /* An event, the greeting, or the reply to a command that timed out. */
         if (json_object_get(message, "return"))
             return json_incref(json_object_get(message, "return"));
 

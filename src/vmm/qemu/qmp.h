@@ -1,4 +1,4 @@
-/* A client for QEMU's monitor protocol. It trusts the peer with nothing, and bounds every wait. */
+/* A client for QEMU's monitor protocol. QEMU is untrusted, and every wait has a deadline. */
 #pragma once
 
 #include "base/json.h"
@@ -6,18 +6,24 @@
 
 struct qmp;
 
-/* Takes `socket`. Nothing is exchanged before the first call. */
+/* Takes ownership of `socket`. Nothing is sent or read before the first command. */
 struct qmp *qmp_new(int socket);
 void qmp_free(struct qmp *qmp);
 
-/* Takes `arguments`, which may be NULL. `fd`, unless -1, travels with the command. */
+/*
+ * Both calls run a command and wait for its result. They take ownership of `arguments`, which may
+ * be NULL. `fd`, unless it is -1, is sent with the command.
+ */
 json_t *qmp_query(struct qmp *qmp, const char *command, json_t *arguments, int fd,
                   struct error *err);
 int qmp_do(struct qmp *qmp, const char *command, json_t *arguments, struct error *err);
 
-/* Names the one event that is kept from now on, and waits for it. Returns the whole event. */
+/*
+ * qmp_expect names the one event to keep from now on. qmp_await waits for that event, and returns a
+ * new reference to the whole message.
+ */
 void qmp_expect(struct qmp *qmp, const char *event);
 json_t *qmp_await(struct qmp *qmp, struct wait wait, struct error *err);
 
-/* Returns once QEMU has started and answers. */
+/* Blocks until QEMU has started and answers. */
 int qmp_greet(struct qmp *qmp, struct error *err);

@@ -1,8 +1,9 @@
 /*
- * Loaded into QEMU, which can map only one file as its guest's memory. While the guest is stopped,
- * this thread maps the layers of a memory image over that range.
+ * The mapper is a library that QEMU preloads, because QEMU can map only one file as its guest's
+ * memory. While the vCPUs are stopped, the mapper's thread maps the segments of a memory image over
+ * that range.
  */
-#include "vmm/qemu/mapper/wire.h"
+#include "vmm/qemu/mapper/mapper.h"
 
 #include <poll.h>
 #include <pthread.h>
@@ -16,26 +17,26 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static struct mapper_reply held = { .plan = -1 };
+static struct mapper_reply current = { .plan = -1 };
 
-/* A guest must not run on with a hole in its memory. */
-static void give_up(const char *what)
+/* Ends QEMU, because a guest must not continue with a hole in its memory. */
+static void die(const char *what)
 {
     perror(what);
     _exit(EXIT_FAILURE);
 }
 
-static void map_runs(const struct mapper_plan *plan, const int *layers)
+static void map_runs(const struct mapper_plan *plan, const int *segments)
 {
     char *memory = (char *)plan->address;
 
     for (const struct memory_run *run = plan->runs; run < plan->runs + plan->run_count; run++) {
-        bool zeros = run->layer == MEMORY_ZEROS;
+        bool zeros = run->segment == MEMORY_ZEROS;
 
         if (mmap(memory + run->offset, run->size, PROT_READ | PROT_WRITE,
                  MAP_FIXED | MAP_PRIVATE | MAP_NORESERVE | (zeros ? MAP_ANONYMOUS : 0),
-                 zeros ? -1 : layers[run->layer], zeros ? 0 : (off_t)run->offset) == MAP_FAILED)
-            give_up("map the guest's memory");
+                 zeros ? -1 : segments[run->segment], zeros ? 0 : (off_t)run->offset) == MAP_FAILED)
+            die("map the guest's memory");
     }
     /* With huge pages, one written byte would count as 2 MiB of change. */
     madvise(memory, plan->size, MADV_NOHUGEPAGE);
@@ -48,18 +49,18 @@ static void close_all(const int *fds, int count)
         close(fds[i]);
 }
 
-static bool carry_out(const int *fds, int count)
+static bool apply_plan(const int *fds, int count)
 {
     struct stat status;
 
-    if (count <= MAPPER_SENT_LAYERS || fstat(fds[MAPPER_SENT_PLAN], &status) < 0)
+    if (count <= MAPPER_SENT_SEGMENTS || fstat(fds[MAPPER_SENT_PLAN], &status) < 0)
         return false;
 
     void *plan =
         mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fds[MAPPER_SENT_PLAN], 0);
     if (plan == MAP_FAILED)
         return false;
-    map_runs(plan, fds + MAPPER_SENT_LAYERS);
+    map_runs(plan, fds + MAPPER_SENT_SEGMENTS);
     munmap(plan, (size_t)status.st_size);
     return true;
 }
@@ -91,21 +92,22 @@ static int receive(int connection, int *fds)
 
 static void serve(int connection)
 {
-    const struct mapper_reply before = held;
+    const struct mapper_reply before = current;
     int fds[MAPPER_SENT_MAX];
     int count = receive(connection, fds);
 
-    held.replaced = carry_out(fds, count);
-    if (held.replaced) {
-        held.plan = fds[MAPPER_SENT_PLAN];
-        held.layer_count = count - MAPPER_SENT_LAYERS;
-        memcpy(held.layers, fds + MAPPER_SENT_LAYERS, (size_t)held.layer_count * sizeof(int));
+    current.replaced = apply_plan(fds, count);
+    if (current.replaced) {
+        current.plan = fds[MAPPER_SENT_PLAN];
+        current.segment_count = count - MAPPER_SENT_SEGMENTS;
+        memcpy(current.segments, fds + MAPPER_SENT_SEGMENTS,
+               (size_t)current.segment_count * sizeof(int));
     }
-    close_all(fds, held.replaced ? MAPPER_SENT_PLAN : count);
-    send(connection, &held, sizeof(held), MSG_NOSIGNAL);
-    if (held.replaced && before.layer_count > 0) {
+    close_all(fds, current.replaced ? MAPPER_SENT_PLAN : count);
+    send(connection, &current, sizeof(current), MSG_NOSIGNAL);
+    if (current.replaced && before.segment_count > 0) {
         close(before.plan);
-        close_all(before.layers, before.layer_count);
+        close_all(before.segments, before.segment_count);
     }
 }
 
@@ -125,7 +127,7 @@ static void *listen_for_ever(void *unused)
     return unused;
 }
 
-/* QEMU expects its signals on its own threads. */
+/* Starts the mapper's thread with all signals blocked, as QEMU expects them on its own threads. */
 __attribute__((constructor)) static void start(void)
 {
     pthread_t thread;
@@ -135,7 +137,7 @@ __attribute__((constructor)) static void start(void)
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     if (pthread_create(&thread, NULL, listen_for_ever, NULL) != 0)
-        give_up("start the thread that maps the guest's memory");
+        die("start the thread that maps the guest's memory");
     pthread_detach(thread);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }

@@ -1,4 +1,4 @@
-#include "vmm/firecracker/api.h"
+#include "vmm/firecracker/fc_api.h"
 
 #include "base/curl.h"
 #include "base/io.h"
@@ -11,12 +11,12 @@ enum {
     ANSWER_MAX_BYTES = 64 * 1024,
     FAULT_MAX_BYTES = 600,
     CONNECT_TIMEOUT_MS = 30 * 1000,
-    CALL_TIMEOUT_MS = 120 * 1000, /* a snapshot writes all that has changed */
+    CALL_TIMEOUT_MS = 120 * 1000, /* A snapshot request writes all changed memory. */
     RETRY_US = 250,
     MAX_RETRY_US = 20000,
 };
 
-int api_find_socket(const struct vmm *vmm, const char *name, struct error *err)
+int fc_api_find_socket(const struct vmm *vmm, const char *name, struct error *err)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/cwd/%s", vmm->process.pid, name);
     AUTO(closep) int node = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
@@ -24,12 +24,12 @@ int api_find_socket(const struct vmm *vmm, const char *name, struct error *err)
     struct stat status;
     char how[64];
 
-    /* After the open, so that its pid cannot have been another process's. */
+    /* Checked after the open: if the VMM still lives, the pid in the path was not reused. */
     if (process_ended(&vmm->process, 0, how, sizeof(how)))
         return error_set(err, ERROR_NOT_RUNNING, "Firecracker %s", how);
     if (errnum)
         return error_sys(err, errnum, "find Firecracker's %s", name);
-    /* A link could lead to another's socket. */
+    /* A symbolic link could lead to another process's socket. */
     if (fstat(node, &status) < 0 || !S_ISSOCK(status.st_mode))
         return error_set(err, ERROR_INTERNAL, "Firecracker's %s is no socket", name);
     return take_fd(&node);
@@ -44,7 +44,7 @@ static size_t keep_answer(char *data, size_t one, size_t size, void *context)
     return answer->len > ANSWER_MAX_BYTES ? 0 : size;
 }
 
-/* Returns the status. */
+/* Returns the HTTP status, or -1. */
 static long exchange(int socket, const char *method, const char *path, const char *body,
                      GString *answer, struct error *err)
 {
@@ -77,14 +77,16 @@ static long exchange(int socket, const char *method, const char *path, const cha
                      curl_easy_strerror(code));
 }
 
-/* One that has just started has no socket yet, or does not listen on it. */
+/*
+ * Retries, because a Firecracker that has just started has no socket yet or does not listen on it.
+ */
 static long exchange_once_up(struct vmm *vmm, const char *method, const char *path,
                              const char *body, GString *answer, struct error *err)
 {
     int64_t deadline_ms = clock_monotonic_ms() + CONNECT_TIMEOUT_MS;
 
     for (gulong pause_us = RETRY_US;; pause_us = MIN(pause_us + pause_us / 8, MAX_RETRY_US)) {
-        AUTO(closep) int socket = api_find_socket(vmm, API_SOCKET, err);
+        AUTO(closep) int socket = fc_api_find_socket(vmm, FC_API_SOCKET, err);
         long status = socket < 0 ? -1 : exchange(socket, method, path, body, answer, err);
 
         if (status >= 0 || !err->errnum || clock_monotonic_ms() > deadline_ms)
@@ -93,8 +95,8 @@ static long exchange_once_up(struct vmm *vmm, const char *method, const char *pa
     }
 }
 
-json_t *api_query(struct vmm *vmm, const char *method, const char *path, json_t *body,
-                  struct error *err)
+json_t *fc_api_query(struct vmm *vmm, const char *method, const char *path, json_t *body,
+                     struct error *err)
 {
     AUTO_JSON *owned = body;
     g_autofree char *text = owned ? json_encode(owned, 0) : NULL;
@@ -117,9 +119,10 @@ json_t *api_query(struct vmm *vmm, const char *method, const char *path, json_t 
     return NULL;
 }
 
-int api_do(struct vmm *vmm, const char *method, const char *path, json_t *body, struct error *err)
+int fc_api_do(struct vmm *vmm, const char *method, const char *path, json_t *body,
+              struct error *err)
 {
-    AUTO_JSON *answer = api_query(vmm, method, path, body, err);
+    AUTO_JSON *answer = fc_api_query(vmm, method, path, body, err);
 
     return answer ? 0 : -1;
 }

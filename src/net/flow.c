@@ -1,0 +1,112 @@
+#include "net/flow.h"
+
+#include "base/lock.h"
+#include "base/socket.h"
+
+#include <sys/socket.h>
+
+enum { MAX_FLOWS = 512 };
+
+/* Returns false if the network now has too many flows. */
+static bool add_to_network(struct flow *flow)
+{
+    LOCKED(&flow->network->lock);
+    g_queue_push_tail(&flow->network->flows, flow);
+    return flow->network->flows.length <= MAX_FLOWS;
+}
+
+struct flow *flow_new(struct network *network, const struct wire_request *request, int fd)
+{
+    struct flow *flow = g_new0(struct flow, 1);
+
+    *flow = (struct flow){ .network = network, .request = *request, .guest = fd, .remote = -1 };
+    if (add_to_network(flow))
+        return flow;
+    flow_refuse(flow);
+    return NULL;
+}
+
+void flow_free(struct flow *flow)
+{
+    g_mutex_lock(&flow->network->lock);
+    g_queue_remove(&flow->network->flows, flow);
+    g_mutex_unlock(&flow->network->lock);
+    closep(&flow->guest);
+    closep(&flow->remote);
+    g_free(flow);
+}
+
+void flow_refuse(struct flow *flow)
+{
+    flow_record(flow, ATTEMPT_FAILED, "the sandbox has too many connections");
+    flow_free(flow);
+}
+
+void flow_cut(struct flow *flow)
+{
+    flow->cut = true;
+    shutdown(flow->guest, SHUT_RDWR);
+    shutdown(flow->remote, SHUT_RDWR);
+}
+
+bool flow_has_grant(const struct flow *flow)
+{
+    const json_t *brokers = json_object_get(policy_document(flow->network->policy), "brokers");
+
+    for (size_t i = 0; i < json_array_size(brokers); i++)
+        if (strcmp(json_string_value(json_array_get(brokers, i)), flow->broker) == 0)
+            return true;
+    return false;
+}
+
+bool flow_set_remote(struct flow *flow, int fd)
+{
+    LOCKED(&flow->network->lock);
+    closep(&flow->remote);
+    flow->remote = fd;
+    return !flow->cut && fd >= 0;
+}
+
+void flow_set_name(struct flow *flow, const char *name)
+{
+    LOCKED(&flow->network->lock);
+    g_strlcpy(flow->name, name, sizeof(flow->name));
+}
+
+bool flow_use_broker(struct flow *flow, const char *name)
+{
+    LOCKED(&flow->network->lock);
+    flow->broker = name;
+    return flow_has_grant(flow) && !flow->cut;
+}
+
+struct record_entry *flow_record(struct flow *flow, enum attempt_outcome outcome,
+                                 const char *reason)
+{
+    const struct attempt attempt = { flow->request.kind == WIRE_UDP ? "udp" : "tcp", flow->name,
+                                     flow->request.to };
+
+    return record_add(flow->network->record, outcome, &attempt, reason);
+}
+
+bool flow_read(int fd, GByteArray *buffer, struct wait wait)
+{
+    guint before = buffer->len;
+    struct error ignored;
+
+    if (wait_fd(wait, fd, POLLIN, &ignored) < 0)
+        return false;
+    g_byte_array_set_size(buffer, before + FLOW_BLOCK_BYTES);
+
+    ssize_t count = recv(fd, buffer->data + before, FLOW_BLOCK_BYTES, MSG_DONTWAIT);
+    bool open = count > 0 || (count < 0 && errno == EAGAIN);
+    g_byte_array_set_size(buffer, before + (guint)MAX(count, 0));
+    return open;
+}
+
+bool flow_write(int fd, const void *data, size_t size)
+{
+    struct error ignored;
+
+    return socket_send(fd, data, size, -1, wait_until_hangup(-1), &ignored) == 0;
+}

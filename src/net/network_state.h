@@ -1,0 +1,18 @@
+/* The fields of a sandbox's network, which the network shares with its flows. For src/net only. */
+#pragma once
+
+#include "config/config_network.h"
+#include "net/names.h"
+#include "net/policy.h"
+#include "net/record.h"
+
+struct network {
+    struct config_network *settings;
+    json_t *identity;
+    struct record *record;
+    struct names *names;
+
+    GMutex lock; /* Protects the fields below, and each flow's `remote`, `name` and `broker`. */
+    struct policy *policy;
+    GQueue flows;
+};

@@ -1,0 +1,28 @@
+/* Configures Firecracker: the API requests that define the VM, and the descriptors they name. */
+#pragma once
+
+#include "base/json.h"
+#include "vmm/vmm.h"
+
+#define FC_VSOCK_SOCKET "vsock.sock"
+
+/* Saved state names files by these descriptor numbers, so the numbers must never change. */
+enum {
+    FC_FD_MEMORY = 3,
+    FC_FD_STATE,
+    FC_FD_DIFF,
+    FC_FD_CONSOLE,
+    FC_FD_IMAGE,
+    FC_FD_DISK,
+    FC_FD_KERNEL,
+    FC_FD_INITRAMFS,
+    FC_FD_FRAMES, /* The tap's packet socket, which Firecracker only keeps open for the daemon. */
+    FC_FD_COUNT,
+};
+
+/* Returns the path by which Firecracker opens its descriptor `fd`, as a new JSON string. */
+json_t *fc_config_path(int fd);
+
+/* Both calls start the guest. fc_config_load restores the state that is in FC_FD_STATE. */
+int fc_config_boot(struct vmm *vmm, const struct vmm_launch *launch, struct error *err);
+int fc_config_load(struct vmm *vmm, struct error *err);

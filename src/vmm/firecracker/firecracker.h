@@ -1,0 +1,6 @@
+/* The Firecracker backend. */
+#pragma once
+
+#include "vmm/vmm.h"
+
+extern const struct vmm_ops firecracker_ops;

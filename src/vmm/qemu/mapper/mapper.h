@@ -1,0 +1,41 @@
+/*
+ * The protocol between the daemon and the mapper in a QEMU. A newer daemon talks to mappers that an
+ * older daemon started, so nothing here may change.
+ *
+ * On each connection the daemon sends one byte, and the mapper answers with a struct mapper_reply.
+ * If the byte comes with descriptors, the mapper first replaces the guest's memory according to the
+ * plan among them. The mapper serves one connection at a time.
+ */
+#pragma once
+
+#include "memory/memory_run.h"
+
+#define MAPPER_NAME "ramet-mapper"
+
+enum { MAPPER_FD_LISTENER = 11 };
+
+enum {
+    MAPPER_SENT_KEEPALIVE, /* The mapper keeps this open until the memory is in place. */
+    MAPPER_SENT_PLAN,
+    MAPPER_SENT_SEGMENTS,
+    MAPPER_SENT_MAX = MAPPER_SENT_SEGMENTS + MEMORY_MAX_SEGMENTS,
+};
+
+struct mapper_plan {
+    uint64_t address;
+    uint64_t size;
+    uint64_t run_count;
+    struct memory_run runs[];
+};
+
+/*
+ * The mapper keeps open the files of the last plan that it applied. The reply has their descriptor
+ * numbers.
+ */
+struct mapper_reply {
+    /* Whether this request replaced the memory. If not, the memory is untouched. */
+    int32_t replaced;
+    int32_t plan;
+    int32_t segment_count; /* 0 before the first plan. */
+    int32_t segments[MEMORY_MAX_SEGMENTS];
+};

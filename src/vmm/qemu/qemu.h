@@ -1,0 +1,6 @@
+/* The QEMU backend. */
+#pragma once
+
+#include "vmm/vmm.h"
+
+extern const struct vmm_ops qemu_ops;
