@@ -3,7 +3,7 @@
 #include "base/scope.h"
 #include "base/wait.h"
 #include "guest/agent/cgroup.h"
-#include "guest/agent/generators/tracing.h"
+#include "guest/agent/generators/threads.h"
 #include "guest/agent/spawn.h"
 
 #include <fcntl.h>
@@ -328,7 +328,7 @@ static void reap(struct commands *commands)
 
         /* A scan gave up waiting for this thread to stop, and it is still traced. */
         if (WIFSTOPPED(status)) {
-            tracing_release(pid);
+            thread_resume(pid);
             continue;
         }
         while (command && (command->pid != pid || (command->end & END_EXITED)))

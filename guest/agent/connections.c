@@ -119,15 +119,15 @@ static void add_namespaces_of(struct net_namespaces *found, const struct process
  * Finds the namespace of each process, and of each TCP or UDP socket that one holds. So it does not
  * matter what else keeps a namespace alive: a thread, a descriptor, a mount or the socket alone.
  */
-static int net_namespaces_find(const struct survey *survey, struct net_namespaces *found)
+static int net_namespaces_find(const struct process_scan *scan, struct net_namespaces *found)
 {
     if (!other_namespaces_may_exist())
         return 0;
     add_namespace(found, open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC));
     if (found->count == 0)
         return errno == ENOENT ? 0 : -1; /* a kernel without CONFIG_NET_NS */
-    for (size_t i = 0; i < survey->count; i++)
-        add_namespaces_of(found, &survey->processes[i]);
+    for (size_t i = 0; i < scan->count; i++)
+        add_namespaces_of(found, &scan->processes[i]);
     return 0;
 }
 
@@ -323,7 +323,7 @@ static int in_each_namespace(struct found *found, int (*step)(struct found *))
     return 0;
 }
 
-static bool prefix_holds(const struct local_prefix *prefix, const struct in6_addr *address)
+static bool prefix_contains(const struct local_prefix *prefix, const struct in6_addr *address)
 {
     size_t bytes = prefix->bits / 8;
     unsigned rest = prefix->bits % 8;
@@ -355,7 +355,7 @@ static bool stays_inside(const struct found *found, const struct connection *con
     for (size_t i = 0; i < found->prefixes.size / sizeof(*prefixes); i++) {
         size_t owner = prefixes[i].namespace;
 
-        if (prefix_holds(&prefixes[i], &connection->peer) &&
+        if (prefix_contains(&prefixes[i], &connection->peer) &&
             (owner == 0 || owner == connection->namespace ||
              has_peer_port(found, owner, &connection->destroy.body)))
             return true;
@@ -364,9 +364,9 @@ static bool stays_inside(const struct found *found, const struct connection *con
 }
 
 /* Leaves only the outward connections in `found`. */
-static int find(const struct survey *survey, struct found *found)
+static int find(const struct process_scan *scan, struct found *found)
 {
-    if (net_namespaces_find(survey, &found->namespaces) < 0 ||
+    if (net_namespaces_find(scan, &found->namespaces) < 0 ||
         in_each_namespace(found, find_sockets) < 0 ||
         (found->connections.size > 0 && in_each_namespace(found, find_prefixes) < 0))
         return -1;
@@ -380,7 +380,7 @@ static int find(const struct survey *survey, struct found *found)
     return 0;
 }
 
-static bool holds_any(pid_t pid, const struct writer *inodes)
+static bool has_any_socket(pid_t pid, const struct writer *inodes)
 {
     static const char prefix[] = "socket:[";
     char text[64];
@@ -399,15 +399,15 @@ static bool holds_any(pid_t pid, const struct writer *inodes)
 }
 
 /* If they cannot be listed, the clone's attempt to destroy them will say why. */
-bool connections_survey(struct survey *survey)
+bool connections_scan(struct process_scan *scan)
 {
     AUTO(found_clear) struct found found = { 0 };
 
-    if (find(survey, &found) < 0)
+    if (find(scan, &found) < 0)
         return true;
-    for (size_t i = 0; found.unconnected.size > 0 && i < survey->count; i++)
-        if (holds_any(survey->processes[i].thread, &found.unconnected))
-            survey_add_finding(survey, i, &unconnected_socket);
+    for (size_t i = 0; found.unconnected.size > 0 && i < scan->count; i++)
+        if (has_any_socket(scan->processes[i].thread, &found.unconnected))
+            process_scan_add_finding(scan, i, &unconnected_socket);
     return found.connections.size > 0;
 }
 
@@ -431,11 +431,11 @@ static int destroy(struct found *found, const struct connection *connection)
     return errno && errno != ENOENT && errno != ESTALE ? -1 : 0;
 }
 
-int connections_destroy(const struct survey *survey, struct error *err)
+int connections_destroy(const struct process_scan *scan, struct error *err)
 {
     AUTO(found_clear) struct found found = { 0 };
 
-    if (find(survey, &found) < 0)
+    if (find(scan, &found) < 0)
         return error_sys(err, errno, "list the sockets (CONFIG_INET_DIAG, CONFIG_INET_UDP_DIAG)");
 
     const struct connection *connections = (const struct connection *)found.connections.data;

@@ -9,10 +9,10 @@
 #include <fcntl.h>
 
 enum {
-    SETTLE_MS = 10 * 1000,
-    SETTLE_SHORTEST_RUN_US = 200,
-    SETTLE_RUN_LENGTHS = 10,
-    SETTLE_STALLED_ROUNDS = 64,
+    QUIESCE_TIMEOUT_MS = 10 * 1000,
+    QUIESCE_SHORTEST_RUN_US = 200,
+    QUIESCE_RUN_LENGTHS = 10,
+    QUIESCE_STALLED_ROUNDS = 64,
 };
 
 static int run_reseal_step(struct guest *guest, uint8_t op, struct reader *args,
@@ -52,7 +52,7 @@ static int run_reseal_step(struct guest *guest, uint8_t op, struct reader *args,
     case OP_SSH_KEY:
         return identity_set_ssh_key(texts[0], texts[1], texts[2], err);
     case OP_RUNTIMES:
-        return runtimes_renew(&guest->runtimes, &guest->survey, enabled, err);
+        return runtimes_renew(&guest->runtimes, &guest->scan, enabled, err);
     case OP_CREDENTIALS:
         return identity_set_credentials(args, err);
     default:
@@ -67,7 +67,7 @@ static int freeze_and_scan(struct guest *guest, bool again, bool *at_rest, struc
     guest->frozen = cgroup_freeze(&pids, err) == 0;
     if (!guest->frozen)
         return -1;
-    *at_rest = survey_take(&guest->survey, ITEMS(pid_t, pids), ITEM_COUNT(pid_t, pids), again);
+    *at_rest = process_scan_run(&guest->scan, ITEMS(pid_t, pids), ITEM_COUNT(pid_t, pids), again);
     return 0;
 }
 
@@ -80,22 +80,22 @@ static int freeze_at_rest(struct guest *guest, struct error *err)
     bool may_run = !guest->frozen && !guest->runtimes.off;
     bool at_rest;
     int result = freeze_and_scan(guest, false, &at_rest, err);
-    int64_t deadline_ms = clock_monotonic_ms() + SETTLE_MS;
+    int64_t deadline_ms = clock_monotonic_ms() + QUIESCE_TIMEOUT_MS;
     unsigned stalled = 0;
 
     for (unsigned round = 1; result == 0 && !at_rest && may_run; round++) {
-        stalled = survey_hold(&guest->survey) ? 0 : stalled + 1;
+        stalled = process_scan_stop_threads(&guest->scan) ? 0 : stalled + 1;
         /* A stopped thread may hold a lock that a running one needs. */
-        if (stalled > 0 && stalled % SETTLE_STALLED_ROUNDS == 0)
-            survey_release(&guest->survey);
+        if (stalled > 0 && stalled % QUIESCE_STALLED_ROUNDS == 0)
+            process_scan_resume_threads(&guest->scan);
         if ((result = cgroup_thaw(err)) < 0)
             break;
         /* Short runs give many tries. Only a long one gives each of many busy threads a turn. */
-        usleep(SETTLE_SHORTEST_RUN_US << (round - 1) % SETTLE_RUN_LENGTHS);
+        usleep(QUIESCE_SHORTEST_RUN_US << (round - 1) % QUIESCE_RUN_LENGTHS);
         may_run = clock_monotonic_ms() < deadline_ms;
         result = freeze_and_scan(guest, may_run, &at_rest, err);
     }
-    survey_release(&guest->survey);
+    process_scan_resume_threads(&guest->scan);
     return result;
 }
 
@@ -111,8 +111,8 @@ static int op_freeze(struct guest *guest, struct reader *args, struct writer *re
     if (result < 0)
         return -1;
     guest->runtimes.frozen_at_ms = clock_wall_ms();
-    guest->has |= connections_survey(&guest->survey) ? HAS_CONNECTIONS : 0;
-    survey_put(&guest->survey, reply);
+    guest->has |= connections_scan(&guest->scan) ? HAS_CONNECTIONS : 0;
+    process_scan_put_report(&guest->scan, reply);
     if (!sync)
         return 0;
 
@@ -140,7 +140,7 @@ int ops_run(struct guest *guest, uint8_t op, struct reader *args, struct writer 
     case OP_HOOKS:
         return hooks_op(&guest->commands, args, reply, err);
     case OP_CONNECTIONS:
-        return connections_destroy(&guest->survey, err);
+        return connections_destroy(&guest->scan, err);
     case OP_START:
         return command_ops_start(&guest->commands, args, reply, err);
     case OP_LIST:

@@ -10,7 +10,7 @@
 struct guest {
     struct commands commands;
     struct boot_id boot_id;
-    struct survey survey;
+    struct process_scan scan;
     struct runtimes runtimes;
     struct usage usage;
     uint32_t has; /* HAS_* */

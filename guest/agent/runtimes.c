@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "base/scope.h"
 #include "base/wait.h"
+#include "guest/agent/generators/java.h"
 #include "proto/protocol.h"
 
 #include <fcntl.h>
@@ -39,16 +40,16 @@ static int outlast_java_buffer(int64_t frozen_at_ms, struct error *err)
     return 0;
 }
 
-static bool has_java(const struct survey *survey)
+static bool has_java(const struct process_scan *scan)
 {
-    for (size_t i = 0; i < survey->count; i++)
-        for (size_t at = 0; at < survey->processes[i].finding_count; at++)
-            if (survey->processes[i].findings[at] == &java_buffer)
+    for (size_t i = 0; i < scan->count; i++)
+        for (size_t at = 0; at < scan->processes[i].finding_count; at++)
+            if (scan->processes[i].findings[at] == &java_buffer)
                 return true;
     return false;
 }
 
-int runtimes_renew(struct runtimes *runtimes, const struct survey *survey, bool enabled,
+int runtimes_renew(struct runtimes *runtimes, const struct process_scan *scan, bool enabled,
                    struct error *err)
 {
     bool renews = enabled || !runtimes->off;
@@ -57,7 +58,7 @@ int runtimes_renew(struct runtimes *runtimes, const struct survey *survey, bool 
     injector_set_running(&runtimes->injector, enabled);
     if (!renews)
         return 0;
-    if (survey_renew(survey, err) < 0)
+    if (process_scan_renew(scan, err) < 0)
         return -1;
-    return has_java(survey) ? outlast_java_buffer(runtimes->frozen_at_ms, err) : 0;
+    return has_java(scan) ? outlast_java_buffer(runtimes->frozen_at_ms, err) : 0;
 }

@@ -1,8 +1,8 @@
 /* The files that ramet adds to a guest, and the step of a reseal that renews its generators. */
 #pragma once
 
+#include "guest/agent/generators/process_scan.h"
 #include "guest/agent/injection/injector.h"
-#include "guest/agent/survey.h"
 
 #define RUNTIME_DIR "/run/ramet/runtime"
 
@@ -17,5 +17,5 @@ struct runtimes {
 int runtimes_prepare(int folder, struct error *err);
 
 /* The reseal step. What ran with the hooks on is renewed even if `enabled` is false. */
-int runtimes_renew(struct runtimes *runtimes, const struct survey *survey, bool enabled,
+int runtimes_renew(struct runtimes *runtimes, const struct process_scan *scan, bool enabled,
                    struct error *err);

@@ -313,6 +313,7 @@ int server_run(struct error *err)
 
     if (!server)
         return error_sys(err, ENOMEM, "start the agent");
+    process_scan_init(&server->guest.scan);
     signal(SIGPIPE, SIG_IGN);
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);

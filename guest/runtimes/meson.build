@@ -14,7 +14,6 @@ runtime_modules = [
     'python/listing.c',
     'python/module.c',
     'python/random.c',
-    'python/types.c',
     python_sources,
     dependencies: python_headers.partial_dependency(compile_args: true, includes: true),
     # No libc, so that glibc and musl images load it alike. Python supplies all that it calls.

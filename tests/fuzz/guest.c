@@ -3,6 +3,7 @@
 
 #include "guest/agent/elf_file.h"
 #include "guest/agent/generators/markers.h"
+#include "guest/agent/generators/recognizers.h"
 #include "guest/agent/maps.h"
 
 static bool maps(const uint8_t *data, size_t size)
@@ -19,13 +20,16 @@ static bool maps(const uint8_t *data, size_t size)
 
 static bool program(const uint8_t *data, size_t size)
 {
+    static struct markers markers;
     AUTO(closep) int fd = fuzz_file(data, size);
     uint8_t found[RECOGNIZERS_MAX] = { 0 };
     struct elf_file elf;
     Elf64_Shdr section;
     Elf64_Sym symbol;
 
-    markers_search(data, size, found);
+    if (!markers.recognizers)
+        markers_init(&markers, recognizers);
+    markers_search(&markers, data, size, found);
     for (size_t r = 0; recognizers[r]; r++)
         for (size_t m = 0; m < RECOGNIZER_MARKERS && recognizers[r]->markers[m]; m++)
             REQUIRE(!(found[r] & 1 << m) == !memmem(data, size, recognizers[r]->markers[m],

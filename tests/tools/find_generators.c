@@ -4,7 +4,7 @@
  */
 #include "base/scope.h"
 #include "base/wait.h"
-#include "guest/agent/survey.h"
+#include "guest/agent/generators/process_scan.h"
 
 #include <string.h>
 
@@ -18,17 +18,18 @@ static void print_findings(const struct process *process)
         printf("%d\t%s\t%s%s\t%s\n", process->pid, outcomes[finding->outcome], finding->generator,
                finding->makes_keys ? " (keys)" : "", finding->reason ? finding->reason : "");
     }
-    if (process->unsettled)
+    if (process->needs_retry)
         printf("%d\ta generator is in the middle of a change\n", process->pid);
 }
 
 int main(int argc, char **argv)
 {
-    static struct survey survey;
+    static struct process_scan scan;
     bool renew = argc > 1 && strcmp(argv[1], "--renew") == 0;
     AUTO(writer_clear) struct writer pids = { 0 };
     struct error err;
 
+    process_scan_init(&scan);
     for (int i = 1 + renew; i < argc; i++) {
         pid_t pid = (pid_t)strtol(argv[i], NULL, 10);
         put_raw(&pids, &pid, sizeof(pid));
@@ -37,12 +38,12 @@ int main(int argc, char **argv)
     for (int round = 1; round <= 2; round++) {
         int64_t start_us = clock_monotonic_us();
 
-        survey_take(&survey, ITEMS(pid_t, pids), ITEM_COUNT(pid_t, pids), false);
+        process_scan_run(&scan, ITEMS(pid_t, pids), ITEM_COUNT(pid_t, pids), false);
         fprintf(stderr, "scan %d took %.2f ms\n", round, clock_ms_since(start_us));
     }
-    for (size_t i = 0; i < survey.count; i++)
-        print_findings(&survey.processes[i]);
-    if (renew && survey_renew(&survey, &err) < 0) {
+    for (size_t i = 0; i < scan.count; i++)
+        print_findings(&scan.processes[i]);
+    if (renew && process_scan_renew(&scan, &err) < 0) {
         fprintf(stderr, "%s\n", err.message);
         return 1;
     }

@@ -19,9 +19,9 @@ suites = {
   'output': files('../../guest/agent/output.c'),
   'policy': [],
   'process': [],
+  'process_scan': generator_sources,
   'qemu': [],
   'risks': [],
-  'survey': generator_sources,
   'text': [],
   'tree': [],
 }

@@ -5,7 +5,7 @@
  * in the middle of a reseed, but its place is up to the linker, so the state is replaced as well.
  */
 #include "guest/agent/generators/chacha.h"
-#include "guest/agent/generators/recognizers.h"
+#include "guest/agent/generators/scan.h"
 
 #include <string.h>
 #include <sys/param.h>

@@ -11,7 +11,8 @@
  */
 #include "base/io.h"
 #include "base/scope.h"
-#include "guest/agent/generators/recognizers.h"
+#include "guest/agent/generators/scan.h"
+#include "guest/agent/generators/threads.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -26,8 +27,8 @@ static const struct finding in_subshell = {
 };
 static const struct finding far_from_seed = { NAME, false, OUTCOME_SHARED,
                                               "it has been drawn too often to trace its seed" };
-static const struct finding restless = { NAME, false, OUTCOME_SHARED,
-                                         "the shell was drawing whenever it was stopped" };
+static const struct finding never_at_rest = { NAME, false, OUTCOME_SHARED,
+                                              "the shell was drawing whenever it was stopped" };
 
 enum {
     NOTE_SEARCHED,
@@ -206,9 +207,9 @@ static const struct finding *judge(struct scan *scan, const struct module *modul
     uint64_t draw = module->base + module->notes[NOTE_DRAW_FUNCTION];
 
     /* The old state may be in a register, from which it would be stored again. */
-    if (busy && range_holds((struct range){ draw - DRAW_CODE_BYTES, draw + DRAW_CODE_BYTES },
-                            busy->program_counter))
-        return &restless;
+    if (busy && range_contains((struct range){ draw - DRAW_CODE_BYTES, draw + DRAW_CODE_BYTES },
+                               busy->program_counter))
+        return &never_at_rest;
     if (lookups >= RENEWED_MIN_COUNT) {
         if (follows_renewal(state, lookups))
             return &renewed;
@@ -257,7 +258,7 @@ static void examine(struct scan *scan, const struct module *module)
     if (finding == &renewed)
         scan_write_pair(scan, address + offsetof(struct entry, lookups),
                         module->base + module->notes[NOTE_STATE], 2 * sizeof(uint32_t), renew);
-    if (finding == &restless)
+    if (finding == &never_at_rest)
         scan_retry(scan, finding);
     else
         scan_report(scan, finding);

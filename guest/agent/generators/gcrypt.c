@@ -4,14 +4,16 @@
  * is under way mixes the new bytes in, and so does not undo that.
  */
 #include "base/scope.h"
-#include "guest/agent/generators/recognizers.h"
+#include "guest/agent/generators/scan.h"
+#include "guest/agent/generators/threads.h"
 
 #include <string.h>
 #include <sys/param.h>
 
 static const struct finding renewed = { "libgcrypt", true, OUTCOME_RENEWED, NULL };
-static const struct finding restless = { "libgcrypt", true, OUTCOME_SHARED,
-                                         "a thread was drawing from it whenever it was stopped" };
+static const struct finding never_at_rest = {
+    "libgcrypt", true, OUTCOME_SHARED, "a thread was drawing from it whenever it was stopped"
+};
 
 enum { NOTE_POOL, NOTE_NONCES };
 
@@ -57,7 +59,7 @@ static void try_pool(struct scan *scan, uint64_t slot, uint64_t pointer, void *c
     struct pool pool;
     struct pool copy;
 
-    if (module->notes[NOTE_POOL] || range_holds(module->span, pointer) ||
+    if (module->notes[NOTE_POOL] || range_contains(module->span, pointer) ||
         !scan_read(scan, pointer, &pool, sizeof(pool)) || !is_noise(scan, pool.words, POOL_WORDS) ||
         !is_noise(scan, pool.scratch, SCRATCH_WORDS))
         return;
@@ -72,7 +74,7 @@ static void try_pool(struct scan *scan, uint64_t slot, uint64_t pointer, void *c
         if (is_clear(copy.words, POOL_WORDS) && (was_used || follows))
             module->notes[NOTE_POOL] = slot - module->base;
         else if ((was_used || follows) && scan_busy_thread(scan))
-            scan_retry(scan, &restless);
+            scan_retry(scan, &never_at_rest);
     }
 }
 

@@ -4,13 +4,14 @@
  */
 #include "base/scope.h"
 #include "guest/agent/generators/chacha.h"
-#include "guest/agent/generators/recognizers.h"
+#include "guest/agent/generators/scan.h"
+#include "guest/agent/generators/threads.h"
 
 #include <string.h>
 
 static const struct finding renewed = { "GnuTLS", true, OUTCOME_RENEWED, NULL };
-static const struct finding restless = { "GnuTLS", true, OUTCOME_SHARED,
-                                         "a thread was reseeding it whenever it was stopped" };
+static const struct finding never_at_rest = { "GnuTLS", true, OUTCOME_SHARED,
+                                              "a thread was reseeding it whenever it was stopped" };
 
 enum { RESEED_BYTES = 2 * 1024 * 1024, EARLIEST_TIME = 1 << 20, TIME_BITS = 36 };
 
@@ -63,7 +64,7 @@ static void try_generators(struct scan *scan, uint64_t slot, uint64_t pointer, v
     if (at_rest)
         scan_report(scan, &renewed);
     else
-        scan_retry(scan, &restless);
+        scan_retry(scan, &never_at_rest);
 }
 
 /* The pointer was a thread-local variable, and is now the value of a key. */

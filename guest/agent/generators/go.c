@@ -8,7 +8,8 @@
 #include "base/io.h"
 #include "base/scope.h"
 #include "guest/agent/generators/chacha.h"
-#include "guest/agent/generators/recognizers.h"
+#include "guest/agent/generators/scan.h"
+#include "guest/agent/generators/threads.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -16,8 +17,8 @@
 #define NAME "Go's math/rand"
 
 static const struct finding renewed = { NAME, false, OUTCOME_RENEWED, NULL };
-static const struct finding restless = { NAME, false, OUTCOME_SHARED,
-                                         "a thread was refilling it whenever it was stopped" };
+static const struct finding never_at_rest = { NAME, false, OUTCOME_SHARED,
+                                              "a thread was refilling it whenever it was stopped" };
 static const struct finding unknown_layout = { NAME, false, OUTCOME_SHARED,
                                                "it has a layout that ramet does not know" };
 static const struct finding too_old = { NAME, false, OUTCOME_SHARED,
@@ -36,7 +37,7 @@ enum {
     G_M = 6 * WORD, /* after a g's stack, its two guards, _panic and _defer */
     M_BYTES = 4096,
     M_PROCID_WORDS = 10, /* the thread's id is among the first words */
-    M_LINK_WORDS = 80,
+    M_NEXT_WORDS = 80,
     MAX_THREADS = 16384,
     MAX_CANDIDATES = 64,
     /* The linker sorts variables by size, so the global state comes early. */
@@ -142,13 +143,14 @@ static bool is_m(struct scan *scan, uint64_t address)
 }
 
 /* The list of all ends with the first thread's m, which is a variable. */
-static size_t list_length(struct scan *scan, const struct module *module, uint64_t m, uint64_t link)
+static size_t list_length(struct scan *scan, const struct module *module, uint64_t m,
+                          uint64_t next_offset)
 {
     for (size_t length = 1; length <= MAX_THREADS && is_m(scan, m); length++) {
-        uint64_t next = scan_word(scan, m + link);
+        uint64_t next = scan_word(scan, m + next_offset);
 
         if (next == 0 || next == m)
-            return next == 0 && range_holds(module->data, m) ? length : 0;
+            return next == 0 && range_contains(module->data, m) ? length : 0;
         m = next;
     }
     return 0;
@@ -164,13 +166,13 @@ struct search {
 static void try_list(struct scan *scan, uint64_t slot, uint64_t m, void *context)
 {
     struct search *search = context;
-    uint64_t words[M_LINK_WORDS];
+    uint64_t words[M_NEXT_WORDS];
 
-    if (range_holds(search->module->span, m) || search->candidates == MAX_CANDIDATES ||
+    if (range_contains(search->module->span, m) || search->candidates == MAX_CANDIDATES ||
         !is_m(scan, m) || !scan_read(scan, m, words, sizeof(words)))
         return;
     search->candidates++;
-    for (size_t i = 1; i < M_LINK_WORDS; i++) {
+    for (size_t i = 1; i < M_NEXT_WORDS; i++) {
         size_t length = is_m(scan, words[i]) ? list_length(scan, search->module, m, i * WORD) : 0;
 
         if (length > search->longest) {
@@ -234,7 +236,7 @@ static bool renew_state(struct scan *scan, uint64_t address)
 }
 
 /* In a pid namespace the ids differ, and the threads are not held. */
-static void hold_owner(struct scan *scan, uint64_t m)
+static void keep_owner_stopped(struct scan *scan, uint64_t m)
 {
     uint64_t words[M_PROCID_WORDS];
     size_t count;
@@ -245,7 +247,7 @@ static void hold_owner(struct scan *scan, uint64_t m)
     for (const struct thread *thread = threads; thread < threads + count; thread++)
         if (thread->busy && (words[M_PROCID_WORDS - 2] == (uint64_t)thread->id ||
                              words[M_PROCID_WORDS - 1] == (uint64_t)thread->id))
-            scan_hold(scan, thread);
+            scan_keep_stopped(scan, thread);
 }
 
 static bool renew_all(struct scan *scan, const struct module *module, bool busy)
@@ -259,7 +261,7 @@ static bool renew_all(struct scan *scan, const struct module *module, bool busy)
         if (!renew_state(scan, m + notes[NOTE_STATE]))
             whole = false;
         else if (busy)
-            hold_owner(scan, m);
+            keep_owner_stopped(scan, m);
         m = scan_word(scan, m + notes[NOTE_ALLLINK]);
     }
     return whole && scan_word(scan, global + offsetof(struct global, lock)) == 0;
@@ -282,7 +284,7 @@ static void examine(struct scan *scan, const struct module *module)
     } else if (renew_all(scan, module, busy)) {
         scan_report(scan, &renewed);
     } else if (busy) {
-        scan_retry(scan, &restless);
+        scan_retry(scan, &never_at_rest);
     } else {
         scan_report(scan, &unknown_layout);
     }

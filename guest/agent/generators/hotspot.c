@@ -311,7 +311,8 @@ uint32_t hotspot_field(struct hotspot *vm, uint64_t class, const char *name)
 
 static uint64_t in_heap(const struct hotspot *vm, uint64_t address)
 {
-    return address % WORD == 0 && range_holds(vm->heap, address) && scan_is_data(vm->scan, address)
+    return address % WORD == 0 && range_contains(vm->heap, address) &&
+                   scan_is_data(vm->scan, address)
                ? address
                : 0;
 }
@@ -328,7 +329,8 @@ static uint64_t object_of(struct hotspot *vm, uint64_t owner, enum member member
 {
     uint64_t pointer = word(vm, owner, member);
 
-    return in_heap(vm, range_holds(vm->heap, pointer) ? pointer : heap_word(&vm->reader, pointer));
+    return in_heap(vm,
+                   range_contains(vm->heap, pointer) ? pointer : heap_word(&vm->reader, pointer));
 }
 
 uint64_t hotspot_static(struct hotspot *vm, uint64_t class, const char *name)

@@ -7,9 +7,12 @@
  * - A DRBG or a SHA1PRNG has its state in each instance. Only a JVM that has used one pays for a
  *   search of its heap.
  */
+#include "guest/agent/generators/java.h"
+
 #include "base/scope.h"
 #include "guest/agent/generators/hotspot.h"
-#include "guest/agent/generators/recognizers.h"
+#include "guest/agent/generators/scan.h"
+#include "guest/agent/generators/threads.h"
 
 #define SECURE "Java's DRBG or SHA1PRNG"
 #define ORDINARY "Java's Math.random and ThreadLocalRandom"
@@ -30,7 +33,7 @@ static const struct finding maybe_seeded = {
     "a SHA1PRNG that seeded itself cannot be told from a deliberately seeded one in a JVM that has "
     "called setSeed, or that runs with -Xint"
 };
-static const struct finding restless = {
+static const struct finding never_at_rest = {
     SECURE, true, OUTCOME_SHARED, "the JVM was drawing or collecting whenever it was stopped"
 };
 static const struct finding ordinary_renewed = { ORDINARY, false, OUTCOME_RENEWED, NULL };
@@ -128,7 +131,7 @@ static void renew_secure(struct hotspot *vm, uint64_t object, void *context)
     /* One that is taking its seed has it in hand. */
     bool seeded = arrays[0].end && arrays[1].end;
     if ((kind->keeps_output || !seeded) && lock != LOCK_FREE && scan_busy_thread(vm->scan))
-        scan_retry(vm->scan, &restless);
+        scan_retry(vm->scan, &never_at_rest);
     for (size_t i = 0; seeded && i < COUNT_OF(arrays); i++)
         scan_write_random(vm->scan, arrays[i].start, arrays[i].end - arrays[i].start);
     search->renewed += seeded;
@@ -147,7 +150,7 @@ static void renew_all_secure(struct hotspot *vm, const uint64_t *classes,
     };
 
     if (hotspot_collects(vm)) {
-        scan_retry(vm->scan, &restless);
+        scan_retry(vm->scan, &never_at_rest);
         return;
     }
     if (search.digest_at && search.arrays_at[0] && search.arrays_at[1])

@@ -15,44 +15,32 @@
 
 enum {
     WORD = sizeof(uint64_t),
-    TABLE_BITS = 14,
     WINDOW_BYTES = 2 * 1024 * 1024,
     WINDOW_PAGES = WINDOW_BYTES / PAGE_BYTES,
 };
-
-struct entry {
-    uint16_t next; /* with the same hash; 0 for none */
-    uint8_t recognizer;
-    uint8_t marker;
-    uint8_t shift; /* where in the marker the word begins */
-};
-
-/* Filled once, from constants. Entry 0 is not used. */
-static uint16_t table[1 << TABLE_BITS];
-static struct entry entries[1 + RECOGNIZERS_MAX * RECOGNIZER_MARKERS * WORD];
 
 static inline size_t hash_word(const void *bytes)
 {
     uint64_t word;
 
     memcpy(&word, bytes, WORD);
-    return (word * UINT64_C(0x9e3779b97f4a7c15)) >> (64 - TABLE_BITS);
+    return (word * UINT64_C(0x9e3779b97f4a7c15)) >> (64 - MARKER_TABLE_BITS);
 }
 
-static void fill_table(void)
+void markers_init(struct markers *markers, const struct recognizer *const *recognizers)
 {
-    static uint16_t count;
+    uint16_t count = 0;
 
-    if (count > 0)
-        return;
+    markers->recognizers = recognizers;
+    memset(markers->table, 0, sizeof(markers->table));
     for (uint8_t r = 0; recognizers[r]; r++) {
         for (uint8_t m = 0; m < RECOGNIZER_MARKERS && recognizers[r]->markers[m]; m++) {
             if (strlen(recognizers[r]->markers[m]) < MARKER_MIN_BYTES)
                 abort();
             for (uint8_t shift = 0; shift < (uint8_t)WORD; shift++) {
-                uint16_t *head = &table[hash_word(recognizers[r]->markers[m] + shift)];
+                uint16_t *head = &markers->table[hash_word(recognizers[r]->markers[m] + shift)];
 
-                entries[++count] = (struct entry){ *head, r, m, shift };
+                markers->entries[++count] = (struct marker_entry){ *head, r, m, shift };
                 *head = count;
             }
         }
@@ -60,12 +48,13 @@ static void fill_table(void)
 }
 
 /* Takes the words that begin from `at` up to `stop`. A marker may reach beyond those. */
-static void search(const uint8_t *data, size_t size, size_t at, size_t stop, uint8_t *found)
+static void search(const struct markers *markers, const uint8_t *data, size_t size, size_t at,
+                   size_t stop, uint8_t *found)
 {
     for (stop = MIN(stop, size / WORD * WORD); at < stop; at += WORD) {
-        for (uint16_t i = table[hash_word(data + at)]; i; i = entries[i].next) {
-            const struct entry *entry = &entries[i];
-            const char *marker = recognizers[entry->recognizer]->markers[entry->marker];
+        for (uint16_t i = markers->table[hash_word(data + at)]; i; i = markers->entries[i].next) {
+            const struct marker_entry *entry = &markers->entries[i];
+            const char *marker = markers->recognizers[entry->recognizer]->markers[entry->marker];
 
             if (memcmp(data + at, marker + entry->shift, WORD) == 0 && at >= entry->shift &&
                 strlen(marker) <= size - (at - entry->shift) &&
@@ -75,22 +64,22 @@ static void search(const uint8_t *data, size_t size, size_t at, size_t stop, uin
     }
 }
 
-void markers_search(const uint8_t *data, size_t size, uint8_t found[RECOGNIZERS_MAX])
+void markers_search(const struct markers *markers, const uint8_t *data, size_t size,
+                    uint8_t found[RECOGNIZERS_MAX])
 {
-    fill_table();
-    search(data, size, 0, size, found);
+    search(markers, data, size, 0, size, found);
 }
 
 /* What is read for the search alone is dropped again, or every capture would carry it. */
-static void search_window(int fd, uint64_t offset, uint8_t *data, size_t size, size_t at,
-                          uint8_t *found)
+static void search_window(const struct markers *markers, int fd, uint64_t offset, uint8_t *data,
+                          size_t size, size_t at, uint8_t *found)
 {
     size_t length = MIN(WINDOW_BYTES, size - at);
     size_t pages = howmany(length, PAGE_BYTES);
     unsigned char cached[WINDOW_PAGES];
     bool known = mincore(data + at, length, cached) == 0;
 
-    search(data, size, at, at + length, found);
+    search(markers, data, size, at, at + length, found);
     madvise(data + at, length, MADV_DONTNEED);
     for (size_t first = 0, end; known && first < pages; first = end + 1) {
         for (end = first; end < pages && !(cached[end] & 1);)
@@ -110,16 +99,18 @@ static void on_bus_error(int signal)
     siglongjmp(unreadable, 1);
 }
 
-static bool search_mapped(int fd, uint64_t offset, uint8_t *data, size_t size, uint8_t *found)
+static bool search_mapped(const struct markers *markers, int fd, uint64_t offset, uint8_t *data,
+                          size_t size, uint8_t *found)
 {
     if (sigsetjmp(unreadable, 1))
         return false;
     for (size_t at = 0; at < size; at += WINDOW_BYTES)
-        search_window(fd, offset, data, size, at, found);
+        search_window(markers, fd, offset, data, size, at, found);
     return true;
 }
 
-bool markers_search_file(int fd, uint64_t offset, uint64_t size, uint8_t found[RECOGNIZERS_MAX])
+bool markers_search_file(const struct markers *markers, int fd, uint64_t offset, uint64_t size,
+                         uint8_t found[RECOGNIZERS_MAX])
 {
     const struct sigaction ours = { .sa_handler = on_bus_error };
     struct sigaction before;
@@ -129,9 +120,8 @@ bool markers_search_file(int fd, uint64_t offset, uint64_t size, uint8_t found[R
 
     if (data == MAP_FAILED)
         return size == 0;
-    fill_table();
     sigaction(SIGBUS, &ours, &before);
-    bool read = search_mapped(fd, offset - slack, data, size + slack, found);
+    bool read = search_mapped(markers, fd, offset - slack, data, size + slack, found);
     sigaction(SIGBUS, &before, NULL);
     munmap(data, size + slack);
     return read;

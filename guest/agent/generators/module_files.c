@@ -1,7 +1,6 @@
 #include "guest/agent/generators/module_files.h"
 
 #include "base/scope.h"
-#include "guest/agent/generators/markers.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -107,25 +106,28 @@ static void note_thread_block(struct thread_block *block, const struct elf_file 
     block->addend = block->size + (-(segment->p_vaddr + block->size) & (alignment - 1));
 }
 
-static bool search_constants(struct module_file *file, const struct elf_file *elf)
+static bool search_constants(const struct markers *markers, struct module_file *file,
+                             const struct elf_file *elf)
 {
     Elf64_Shdr section;
 
     if (elf_file_section(elf, ".rodata", &section))
         return section.sh_size <= SEARCH_MAX_BYTES &&
-               markers_search_file(elf->fd, section.sh_offset, section.sh_size, file->matches);
+               markers_search_file(markers, elf->fd, section.sh_offset, section.sh_size,
+                                   file->matches);
 
     /* A file can go without its table of sections. */
     for (const Elf64_Phdr *one = elf->segments; one < elf->segments + elf->segment_count; one++)
         if (one->p_type == PT_LOAD && !(one->p_flags & PF_W) &&
             (one->p_filesz > SEARCH_MAX_BYTES ||
-             !markers_search_file(elf->fd, one->p_offset, one->p_filesz, file->matches)))
+             !markers_search_file(markers, elf->fd, one->p_offset, one->p_filesz, file->matches)))
             return false;
     return true;
 }
 
-static void classify(struct module_file *file, int fd)
+static void classify(const struct markers *markers, struct module_file *file, int fd)
 {
+    const struct recognizer *const *recognizers = markers->recognizers;
     struct elf_file elf;
     Elf64_Shdr section;
     Elf64_Sym symbol;
@@ -134,7 +136,7 @@ static void classify(struct module_file *file, int fd)
         file->kind = memcmp(elf.header.e_ident, ELFMAG, SELFMAG) == 0 ? FILE_ELF_32 : FILE_OTHER;
         return;
     }
-    if (!search_constants(file, &elf))
+    if (!search_constants(markers, file, &elf))
         return;
     file->kind = FILE_ELF;
     for (size_t i = 0; recognizers[i]; i++) {
@@ -197,7 +199,8 @@ static bool is_agent(const struct statx *status)
            own.stx_dev_minor == status->stx_dev_minor;
 }
 
-static void refresh(struct module_file *file, pid_t pid, struct range mapping)
+static void refresh(const struct markers *markers, struct module_file *file, pid_t pid,
+                    struct range mapping)
 {
     struct statx status;
 
@@ -218,8 +221,14 @@ static void refresh(struct module_file *file, pid_t pid, struct range mapping)
     } else if (!is_on_fuse(pid, &status)) {
         AUTO(closep) int fd = module_file_open(pid, mapping);
         if (fd >= 0)
-            classify(file, fd);
+            classify(markers, file, fd);
     }
+}
+
+void module_files_init(struct module_files *files, const struct recognizer *const *recognizers)
+{
+    memset(files, 0, sizeof(*files));
+    markers_init(&files->markers, recognizers);
 }
 
 struct module_file *module_files_get(struct module_files *files, pid_t pid,
@@ -231,20 +240,20 @@ struct module_file *module_files_get(struct module_files *files, pid_t pid,
     for (const char *at = mapping->path; *at; at++)
         key = mix(key, (uint8_t)*at);
 
-    struct module_file **link = &files->buckets[key % MODULE_FILE_BUCKETS];
-    while (*link && (*link)->key != key)
-        link = &(*link)->next;
-    if (!*link) {
-        *link = malloc(sizeof(**link));
-        if (!*link)
+    struct module_file **place = &files->buckets[key % MODULE_FILE_BUCKETS];
+    while (*place && (*place)->key != key)
+        place = &(*place)->next;
+    if (!*place) {
+        *place = malloc(sizeof(**place));
+        if (!*place)
             abort();
-        **link = (struct module_file){ .kind = FILE_UNREADABLE, .key = key };
+        **place = (struct module_file){ .kind = FILE_UNREADABLE, .key = key };
         files->count++;
     }
-    if ((*link)->checked_in != files->round || (*link)->kind == FILE_UNREADABLE)
-        refresh(*link, pid, (struct range){ mapping->start, mapping->end });
-    module_files_keep(files, *link);
-    return *link;
+    if ((*place)->checked_in != files->round || (*place)->kind == FILE_UNREADABLE)
+        refresh(&files->markers, *place, pid, (struct range){ mapping->start, mapping->end });
+    module_files_keep(files, *place);
+    return *place;
 }
 
 void module_files_keep(const struct module_files *files, struct module_file *file)
@@ -260,15 +269,15 @@ void module_files_begin_round(struct module_files *files)
 void module_files_end_round(struct module_files *files)
 {
     for (size_t i = 0; i < MODULE_FILE_BUCKETS; i++) {
-        for (struct module_file **link = &files->buckets[i];
-             *link && files->count > MAX_UNUSED_FILES;) {
-            struct module_file *file = *link;
+        for (struct module_file **place = &files->buckets[i];
+             *place && files->count > MAX_UNUSED_FILES;) {
+            struct module_file *file = *place;
 
             if (file->checked_in == files->round) {
-                link = &file->next;
+                place = &file->next;
                 continue;
             }
-            *link = file->next;
+            *place = file->next;
             forget(file);
             free(file);
             files->count--;

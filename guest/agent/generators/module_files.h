@@ -5,7 +5,7 @@
 #pragma once
 
 #include "guest/agent/elf_file.h"
-#include "guest/agent/generators/recognizers.h"
+#include "guest/agent/generators/markers.h"
 #include "guest/agent/maps.h"
 
 enum { MODULE_FILE_BUCKETS = 256, MODULE_FILE_MAX_CODE = 4, MATCHED_SYMBOL = 0x80 };
@@ -42,12 +42,15 @@ struct module_file {
     uint64_t checked_in;
 };
 
-/* Start it zeroed. */
 struct module_files {
+    struct markers markers;
     struct module_file *buckets[MODULE_FILE_BUCKETS];
     size_t count;
     uint64_t round;
 };
+
+/* Makes an empty cache. It borrows `recognizers`, which ends with NULL. */
+void module_files_init(struct module_files *files, const struct recognizer *const *recognizers);
 
 /* Files may have changed since the last round. */
 void module_files_begin_round(struct module_files *files);

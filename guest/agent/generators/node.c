@@ -10,7 +10,8 @@
  * the one that served.
  */
 #include "base/wait.h"
-#include "guest/agent/generators/recognizers.h"
+#include "guest/agent/generators/scan.h"
+#include "guest/agent/generators/threads.h"
 #include "guest/agent/generators/v8_math.h"
 
 #define NAME "Node's randomUUID and randomInt"
@@ -250,7 +251,7 @@ static void renew_uuids(struct v8 *v8, struct range cache, int64_t position)
     enum { TIME_BYTES = 6, TOP_BYTE_SHIFT = 40 };
     uint64_t entry = cache.start + (uint64_t)position * UUID_BYTES;
 
-    if (range_holds(cache, entry) &&
+    if (range_contains(cache, entry) &&
         heap_number(&v8->reader, entry, 1) == (uint64_t)clock_wall_ms() >> TOP_BYTE_SHIFT) {
         scan_write_random(v8->scan, cache.start, entry - cache.start);
         cache.start = entry + TIME_BYTES;

@@ -2,11 +2,13 @@
  * NSS, whose freebl library has one Hash_DRBG for the process, with a cache for small draws. It
  * has no check for a fork, so its state is replaced.
  */
-#include "guest/agent/generators/recognizers.h"
+#include "guest/agent/generators/scan.h"
+#include "guest/agent/generators/threads.h"
 
 static const struct finding renewed = { "NSS", true, OUTCOME_RENEWED, NULL };
-static const struct finding restless = { "NSS", true, OUTCOME_SHARED,
-                                         "a thread was drawing from it whenever it was stopped" };
+static const struct finding never_at_rest = {
+    "NSS", true, OUTCOME_SHARED, "a thread was drawing from it whenever it was stopped"
+};
 
 enum { NOTE_ROOT };
 enum { SEED_BYTES = 55, LAST_TYPE = 3, ADDITIONAL_BYTES = 8192 };
@@ -39,7 +41,7 @@ static bool renew_context(struct scan *scan, const struct module *module, uint64
     struct head head;
     struct tail tail;
 
-    if (!range_holds(module->bss, address) || !scan_read(scan, address, &head, sizeof(head)) ||
+    if (!range_contains(module->bss, address) || !scan_read(scan, address, &head, sizeof(head)) ||
         !scan_is_data(scan, head.lock) || head.type > LAST_TYPE || head.reseed_counter[0] > 1 ||
         head.cached > sizeof(head.cache) ||
         !scan_read(scan, address + TAIL_OFFSET, &tail, sizeof(tail)) ||
@@ -51,7 +53,7 @@ static bool renew_context(struct scan *scan, const struct module *module, uint64
 
     /* A draw that is under way may yet fill the cache from the old state. */
     if (is_locked(scan, &head) && scan_busy_thread(scan))
-        scan_retry(scan, &restless);
+        scan_retry(scan, &never_at_rest);
     else
         scan_report(scan, &renewed);
     return true;

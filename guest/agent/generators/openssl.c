@@ -8,7 +8,8 @@
  * frozen while it reseeded would take the parent's new counter for that of its old seed.
  */
 #include "base/scope.h"
-#include "guest/agent/generators/recognizers.h"
+#include "guest/agent/generators/scan.h"
+#include "guest/agent/generators/threads.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -158,7 +159,7 @@ static bool renew_drbg(struct scan *scan, uint64_t address, const uint64_t *word
     return true;
 }
 
-static bool renew_lineage(struct scan *scan, uint64_t address, uint64_t words[DRBG_WORDS])
+static bool renew_with_ancestors(struct scan *scan, uint64_t address, uint64_t words[DRBG_WORDS])
 {
     if (!renew_drbg(scan, address, words, &address))
         return false;
@@ -174,11 +175,11 @@ static bool renew_context(struct scan *scan, uint64_t address)
 
     if (!read_words(scan, address, words, DRBG_WORDS))
         return false;
-    if (renew_lineage(scan, address, words))
+    if (renew_with_ancestors(scan, address, words))
         return true;
     address = words[1];
     return scan_is_data(scan, words[0]) && read_words(scan, address, words, DRBG_WORDS) &&
-           renew_lineage(scan, address, words);
+           renew_with_ancestors(scan, address, words);
 }
 
 /* A library context's RAND_GLOBAL begins with a lock, and the primary is among the next fields. */
@@ -218,7 +219,7 @@ static void try_root(struct scan *scan, uint64_t slot, uint64_t pointer, void *c
     const struct module *module = context;
     uint64_t *notes = module->notes;
 
-    if (!range_holds(module->span, pointer) && renew_root(scan, module, pointer) &&
+    if (!range_contains(module->span, pointer) && renew_root(scan, module, pointer) &&
         notes[NOTE_ROOT_COUNT] < MAX_ROOTS)
         notes[NOTE_FIRST_ROOT + notes[NOTE_ROOT_COUNT]++] = slot - module->base;
 }
@@ -252,7 +253,7 @@ static void try_context(struct scan *scan, uint64_t slot, uint64_t pointer, void
     const struct range *stack = context;
 
     (void)slot;
-    if (!stack || !range_holds(*stack, pointer))
+    if (!stack || !range_contains(*stack, pointer))
         renew_context(scan, pointer);
 }
 

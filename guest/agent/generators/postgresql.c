@@ -3,7 +3,7 @@
  * and a deliberate seed may lie any number of draws back. A backend that has not drawn yet takes
  * its seed from OpenSSL, as gen_random_uuid() does at each call.
  */
-#include "guest/agent/generators/recognizers.h"
+#include "guest/agent/generators/scan.h"
 
 static const struct finding shared = {
     "PostgreSQL's random()", false, OUTCOME_SHARED,

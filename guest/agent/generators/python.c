@@ -2,7 +2,8 @@
  * In CPython a seeded generator looks like an unseeded one, so a hook inside the process lists the
  * unseeded ones. runtimes/python/table.h describes the list, and the way to it.
  */
-#include "guest/agent/generators/recognizers.h"
+#include "guest/agent/generators/scan.h"
+#include "guest/agent/generators/threads.h"
 #include "guest/runtimes/python/table.h"
 
 #include <sys/param.h>
@@ -98,11 +99,11 @@ static void await_draws(struct scan *scan, const struct table *table)
         bool inside = false;
 
         for (size_t i = 0; i < TABLE_CODES; i++)
-            inside |= range_holds(code, table->codes[i]);
+            inside |= range_contains(code, table->codes[i]);
         if (inside)
             scan_retry(scan, &drawing);
         else if (thread->busy)
-            scan_hold(scan, thread);
+            scan_keep_stopped(scan, thread);
     }
 }
 
@@ -128,7 +129,7 @@ static void examine_table(struct scan *scan, uint64_t address, const struct tabl
 static void examine_interpreter(struct scan *scan, uint64_t module_type)
 {
     uint64_t type[TYPE_INIT_OFFSET / sizeof(uint64_t) + 1];
-    struct table_sign sign;
+    struct table_locator locator;
     struct table table;
 
     /* Where objects have a longer head, a field that is zero takes the size's place. */
@@ -143,9 +144,9 @@ static void examine_interpreter(struct scan *scan, uint64_t module_type)
         return;
 
     uint64_t entry = type[TYPE_INIT_OFFSET / sizeof(uint64_t)];
-    bool hooked =
-        scan_read(scan, entry - sizeof(sign), &sign, sizeof(sign)) && sign.magic == TABLE_MAGIC;
-    uint64_t address = hooked ? entry + (uint64_t)sign.table_offset : 0;
+    bool hooked = scan_read(scan, entry - sizeof(locator), &locator, sizeof(locator)) &&
+                  locator.magic == TABLE_MAGIC;
+    uint64_t address = hooked ? entry + (uint64_t)locator.table_offset : 0;
     if (scan_is_data(scan, address) && scan_read(scan, address, &table, sizeof(table)))
         examine_table(scan, address, &table);
     else

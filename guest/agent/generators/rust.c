@@ -8,7 +8,8 @@
 #include "base/io.h"
 #include "base/scope.h"
 #include "guest/agent/generators/chacha.h"
-#include "guest/agent/generators/recognizers.h"
+#include "guest/agent/generators/scan.h"
+#include "guest/agent/generators/threads.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -17,8 +18,8 @@
 #define NAME "Rust's ThreadRng"
 
 static const struct finding renewed = { NAME, true, OUTCOME_RENEWED, NULL };
-static const struct finding restless = { NAME, true, OUTCOME_SHARED,
-                                         "a thread was refilling it whenever it was stopped" };
+static const struct finding never_at_rest = { NAME, true, OUTCOME_SHARED,
+                                              "a thread was refilling it whenever it was stopped" };
 static const struct finding unknown_layout = {
     NAME, true, OUTCOME_SHARED, "it is in use, and has a layout that ramet does not know"
 };
@@ -47,7 +48,7 @@ enum {
 };
 
 /* The offsets of the fields in a generator's bytes. */
-struct shape {
+struct rng_layout {
     size_t size;
     size_t key; /* the block counter and the stream follow it */
     size_t buffer;
@@ -57,23 +58,24 @@ struct shape {
     int rounds; /* 0 if the buffer does not follow from the key */
 };
 
-static void fill(const uint8_t *bytes, const struct shape *shape, int rounds, uint32_t *buffer)
+static void fill(const uint8_t *bytes, const struct rng_layout *layout, int rounds,
+                 uint32_t *buffer)
 {
-    struct chacha state = chacha_start(bytes + shape->key, shape->counter - BLOCKS);
+    struct chacha state = chacha_start(bytes + layout->key, layout->counter - BLOCKS);
 
     for (size_t i = 0; i < BLOCKS; i++, state.counter++)
         chacha_block(&state, rounds, buffer + i * CHACHA_WORDS);
 }
 
-static int rounds_of(const uint8_t *bytes, const struct shape *shape)
+static int rounds_of(const uint8_t *bytes, const struct rng_layout *layout)
 {
     static const int choices[] = { 12, 20 };
     uint32_t buffer[EMPTY_INDEX];
-    size_t skipped = shape->is_new * sizeof(buffer[0]);
+    size_t skipped = layout->is_new * sizeof(buffer[0]);
 
-    for (size_t i = 0; i < COUNT_OF(choices) && shape->counter > 0; i++) {
-        fill(bytes, shape, choices[i], buffer);
-        if (memcmp(bytes + shape->buffer + skipped, (uint8_t *)buffer + skipped,
+    for (size_t i = 0; i < COUNT_OF(choices) && layout->counter > 0; i++) {
+        fill(bytes, layout, choices[i], buffer);
+        if (memcmp(bytes + layout->buffer + skipped, (uint8_t *)buffer + skipped,
                    BUFFER_BYTES - skipped) == 0)
             return choices[i];
     }
@@ -93,7 +95,7 @@ static bool is_key(const uint64_t *words)
     return true;
 }
 
-static bool match_new(const uint64_t *words, struct shape *shape)
+static bool match_new(const uint64_t *words, struct rng_layout *layout)
 {
     for (size_t core = 0; core <= BUFFER_BYTES; core += BUFFER_BYTES) {
         size_t key = core + offsetof(struct chacha, key);
@@ -101,7 +103,7 @@ static bool match_new(const uint64_t *words, struct shape *shape)
         if (memcmp(words + core / WORD, CHACHA_CONSTANT, offsetof(struct chacha, key)) != 0 ||
             !is_position(words + key / WORD + KEY_WORDS))
             continue;
-        *shape = (struct shape){
+        *layout = (struct rng_layout){
             .size = NEW_BYTES,
             .key = key,
             .buffer = core ? 0 : sizeof(struct chacha),
@@ -109,7 +111,7 @@ static bool match_new(const uint64_t *words, struct shape *shape)
             .is_new = true,
             .counts_agree = true,
         };
-        shape->rounds = rounds_of((const uint8_t *)words, shape);
+        layout->rounds = rounds_of((const uint8_t *)words, layout);
         return true;
     }
     return false;
@@ -126,7 +128,7 @@ static bool is_core(const uint64_t *words)
 }
 
 /* Either the core or the buffer comes first. */
-static bool match_old(const uint64_t *words, size_t size, struct shape *shape)
+static bool match_old(const uint64_t *words, size_t size, struct rng_layout *layout)
 {
     bool found = false;
 
@@ -136,24 +138,24 @@ static bool match_old(const uint64_t *words, size_t size, struct shape *shape)
 
         if (!is_core(words + core / WORD) || !is_position(position))
             continue;
-        *shape = (struct shape){
+        *layout = (struct rng_layout){
             .size = BUFFER_BYTES + gap + CORE_BYTES,
             .key = core,
             .buffer = core ? 0 : CORE_BYTES + gap,
             .counter = position[0],
             .counts_agree = position[0] * BLOCK_BYTES == RESEED_BYTES - position[3],
         };
-        shape->rounds = rounds_of((const uint8_t *)words, shape);
+        layout->rounds = rounds_of((const uint8_t *)words, layout);
         found = true;
-        if (shape->rounds || shape->counter == 0)
+        if (layout->rounds || layout->counter == 0)
             break;
     }
     return found;
 }
 
-static bool match(const uint64_t *words, size_t size, struct shape *shape)
+static bool match(const uint64_t *words, size_t size, struct rng_layout *layout)
 {
-    return match_new(words, shape) || match_old(words, size, shape);
+    return match_new(words, layout) || match_old(words, size, layout);
 }
 
 /* The buffer is made from the new key, so that the next scan recognizes the two. */
@@ -161,17 +163,17 @@ static void renew(void *data, size_t size)
 {
     uint32_t buffer[EMPTY_INDEX];
     uint8_t *bytes = data;
-    struct shape shape;
+    struct rng_layout layout;
 
-    if (!match(data, size, &shape))
+    if (!match(data, size, &layout))
         abort();
-    io_random(bytes + shape.key, KEY_BYTES);
-    if (!shape.rounds)
+    io_random(bytes + layout.key, KEY_BYTES);
+    if (!layout.rounds)
         return;
 
-    size_t skipped = shape.is_new * sizeof(buffer[0]);
-    fill(bytes, &shape, shape.rounds, buffer);
-    memcpy(bytes + shape.buffer + skipped, (uint8_t *)buffer + skipped, BUFFER_BYTES - skipped);
+    size_t skipped = layout.is_new * sizeof(buffer[0]);
+    fill(bytes, &layout, layout.rounds, buffer);
+    memcpy(bytes + layout.buffer + skipped, (uint8_t *)buffer + skipped, BUFFER_BYTES - skipped);
     explicit_bzero(buffer, sizeof(buffer));
 }
 
@@ -214,34 +216,34 @@ static bool has_key_on_stack(struct scan *scan, const struct thread *thread, con
  * and any other has a copy of the key in its frame. A new seed may be on its way when one is due.
  */
 static bool may_be_refilling(struct scan *scan, const struct thread *thread, const uint8_t *bytes,
-                             const struct shape *shape)
+                             const struct rng_layout *layout)
 {
-    if (shape->counter == RESEED_BLOCKS || shape->counter == 0)
+    if (layout->counter == RESEED_BLOCKS || layout->counter == 0)
         return true;
-    return shape->is_new &&
-           (is_in_vector_code(scan, thread) || has_key_on_stack(scan, thread, bytes + shape->key));
+    return layout->is_new &&
+           (is_in_vector_code(scan, thread) || has_key_on_stack(scan, thread, bytes + layout->key));
 }
 
 static bool renew_at(struct scan *scan, const struct thread *thread, uint64_t address,
                      const uint64_t *words)
 {
-    struct shape shape;
+    struct rng_layout layout;
 
-    if (!match(words, OLD_BYTES, &shape))
+    if (!match(words, OLD_BYTES, &layout))
         return false;
     if (!scan_first_visit(scan, address))
         return true;
 
     const uint8_t *bytes = (const uint8_t *)words;
-    bool whole = shape.counts_agree && (shape.rounds || shape.counter == 0);
-    if (thread->busy && (!whole || may_be_refilling(scan, thread, bytes, &shape)) &&
-        !scan_left_alone(scan, thread, address, bytes, shape.size)) {
-        scan_retry(scan, &restless);
+    bool whole = layout.counts_agree && (layout.rounds || layout.counter == 0);
+    if (thread->busy && (!whole || may_be_refilling(scan, thread, bytes, &layout)) &&
+        !scan_left_alone(scan, thread, address, bytes, layout.size)) {
+        scan_retry(scan, &never_at_rest);
     } else if (whole) {
-        scan_write_with(scan, address, bytes, shape.size, renew);
+        scan_write_with(scan, address, bytes, layout.size, renew);
         scan_report(scan, &renewed);
         if (thread->busy)
-            scan_hold(scan, thread);
+            scan_keep_stopped(scan, thread);
     } else {
         scan_report(scan, &unknown_layout);
     }

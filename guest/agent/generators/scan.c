@@ -1,7 +1,8 @@
-/* What scan.h offers of a process's memory and files, and for results. threads.c has the rest. */
+#include "guest/agent/generators/scan.h"
+
 #include "base/io.h"
 #include "base/scope.h"
-#include "guest/agent/generators/process.h"
+#include "guest/agent/generators/scan_state.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -88,7 +89,7 @@ uint64_t scan_operand(struct scan *scan, const struct module *module, const char
 
     uint64_t next = start + (size_t)(at - code) + OPCODE_BYTES + sizeof(offset) + immediate_bytes;
     uint64_t address = next + (uint64_t)(int64_t)offset;
-    return range_holds(module->data, address) ? address : 0;
+    return range_contains(module->data, address) ? address : 0;
 }
 
 struct range scan_section(struct scan *scan, const struct module *module, const char *name)
@@ -299,6 +300,6 @@ void scan_write_pair(struct scan *scan, uint64_t first, uint64_t second, size_t 
 
 void scan_retry(struct scan *scan, const struct finding *otherwise)
 {
-    scan->process->unsettled = true;
+    scan->process->needs_retry = true;
     scan_report(scan, otherwise);
 }

@@ -14,75 +14,11 @@
  */
 #pragma once
 
-#include "proto/protocol.h"
-
-#include <stdbool.h>
-#include <stddef.h>
-#include <sys/types.h>
-
-struct scan;
-
-enum { PAGE_BYTES = 4096, MODULE_NOTE_WORDS = 16, RECOGNIZER_MARKERS = 4, MARKER_MIN_BYTES = 15 };
-
-struct range {
-    uint64_t start;
-    uint64_t end;
-};
-
-static inline bool range_holds(struct range range, uint64_t address)
-{
-    return address >= range.start && address < range.end;
-}
-
-/* An ELF file that the process has loaded: its program, or a library. */
-struct module {
-    uint64_t base;     /* add it to an address in the file; 0 for a program at a fixed address */
-    struct range span; /* all of its segments */
-    struct range data; /* its writable variables: .data and .bss */
-    struct range bss;  /* those of them that begin as zeros */
-    unsigned markers;  /* bit N is set if it holds the recognizer's marker N */
-
-    /*
-     * The recognizer's own notes on the file, zero at first, such as the offset at which it found a
-     * root. They serve every process that loads the same file, in this scan and in later ones.
-     */
-    uint64_t *notes;
-
-    const struct loaded_module *loaded; /* private to the scan */
-};
-
-struct thread {
-    pid_t id;
-    bool busy;     /* in its own code or a brief system call, so perhaps in the middle of a draw */
-    bool spawning; /* in a call that starts a process, and perhaps waiting for that one's exec */
-    uint64_t stack_pointer;
-    uint64_t program_counter;
-};
-
-/* What is said about one kind of generator. Define each once, as a constant. */
-struct finding {
-    const char *generator; /* such as "OpenSSL" or "Go's math/rand" */
-    bool makes_keys;
-    enum fork_outcome outcome;
-    const char *reason; /* why it is shared or suspected, as a clause; otherwise NULL */
-};
-
-struct recognizer {
-    /*
-     * Texts of at least MARKER_MIN_BYTES. `examine` is called for each module whose read-only data
-     * holds one of them, or which exports `symbol`. Either may be left out.
-     */
-    const char *markers[RECOGNIZER_MARKERS];
-    const char *symbol;
-    void (*examine)(struct scan *scan, const struct module *module);
-    const struct finding *finding; /* without `examine`, what is reported for such a module */
-};
+#include "guest/agent/generators/types.h"
 
 /* The process. */
 
 pid_t scan_own_pid(struct scan *scan); /* what getpid() returns to the process */
-struct thread *scan_threads(struct scan *scan, size_t *count);
-const struct thread *scan_busy_thread(struct scan *scan); /* any one, or NULL */
 
 /* The start of /proc/PID/`file`, with a NUL after it. It lasts until the next call. */
 const char *scan_proc_file(struct scan *scan, const char *file, size_t *size);
@@ -123,18 +59,6 @@ typedef void pointer_visitor(struct scan *scan, uint64_t slot, uint64_t pointer,
 /* Visits the aligned pointers in a range, such as a module's data. Unwritten pages cost nothing. */
 void scan_pointers(struct scan *scan, struct range range, pointer_visitor *visit, void *context);
 
-/* A thread's copy of the module's thread-local variables. It is empty if there is none yet. */
-struct range scan_thread_block(struct scan *scan, struct thread *thread,
-                               const struct module *module);
-
-/* Visits the pointers in a thread's copy of the module's thread-local variables. */
-void scan_thread_locals(struct scan *scan, struct thread *thread, const struct module *module,
-                        pointer_visitor *visit, void *context);
-
-/* Visits what a thread has stored with pthread_setspecific. */
-void scan_thread_keys(struct scan *scan, struct thread *thread, pointer_visitor *visit,
-                      void *context);
-
 /* The results. */
 
 /* Repeats are dropped. */
@@ -161,16 +85,5 @@ void scan_write_pair(struct scan *scan, uint64_t first, uint64_t second, size_t 
  */
 void scan_retry(struct scan *scan, const struct finding *otherwise);
 
-/*
- * Says that this busy thread is at a good place. It stays stopped while the workload runs on for
- * another generator's sake, so that many busy threads need not reach good places at one moment.
- */
-void scan_hold(struct scan *scan, const struct thread *thread);
-
-/*
- * For a state that looks the same at rest and in the middle of a change. True once the thread has
- * run for far longer than a change takes, between scans that all saw these bytes at this address.
- * Until then the thread is not held, and the recognizer should ask for a retry.
- */
-bool scan_left_alone(struct scan *scan, const struct thread *thread, uint64_t address,
-                     const void *state, size_t size);
+/* Whether the scan has reached its limit of reads or of queued writes. All reads then fail. */
+bool scan_is_exhausted(const struct scan *scan);

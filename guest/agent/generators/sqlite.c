@@ -5,7 +5,8 @@
  */
 #include "base/io.h"
 #include "guest/agent/generators/chacha.h"
-#include "guest/agent/generators/recognizers.h"
+#include "guest/agent/generators/scan.h"
+#include "guest/agent/generators/threads.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -14,8 +15,8 @@
 
 static const struct finding renewed = { NAME, false, OUTCOME_RENEWED, NULL };
 static const struct finding kept = { NAME, false, OUTCOME_KEPT, NULL };
-static const struct finding restless = { NAME, false, OUTCOME_SHARED,
-                                         "a thread was refilling it whenever it was stopped" };
+static const struct finding never_at_rest = { NAME, false, OUTCOME_SHARED,
+                                              "a thread was refilling it whenever it was stopped" };
 
 enum { NOTE_CHACHA, NOTE_RC4 };
 enum { ROUNDS = 20, CHUNK_BYTES = 4 * PAGE_BYTES, RC4_ALIGNMENT = 16 };
@@ -125,7 +126,7 @@ static void renew_chacha(struct scan *scan, uint64_t address)
     if (has_block(&generator, 0) || !scan_busy_thread(scan))
         scan_report(scan, &renewed);
     else
-        scan_retry(scan, &restless);
+        scan_retry(scan, &never_at_rest);
 }
 
 /* This is all that sqlite3_randomness(0, NULL) does. The next draw takes a new seed. */

@@ -1,13 +1,17 @@
-/* What scan.h offers of a process's threads: where they stopped, and their local storage. */
+#include "guest/agent/generators/threads.h"
+
 #include "base/io.h"
 #include "base/scope.h"
-#include "guest/agent/generators/process.h"
-#include "guest/agent/generators/tracing.h"
+#include "base/wait.h"
+#include "guest/agent/generators/scan.h"
+#include "guest/agent/generators/scan_state.h"
 
 #include <fcntl.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/ptrace.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 enum {
     WORD = sizeof(uint64_t),
@@ -15,6 +19,8 @@ enum {
     BLOCK_MAX_BYTES = 1024 * 1024,
     MAX_MODULE_ID = 1 << 16,
     MAX_WATCHED = 1024,
+    STOP_WAIT_MS = 1000,
+    STOP_POLL_US = 50,
     LEFT_ALONE_TICKS = 2, /* of 10 ms each, so at least 10 ms */
 
     /* From the thread pointer, in glibc's struct pthread. Debuggers rely on its first part. */
@@ -123,12 +129,12 @@ static struct thread_state *state_of(const struct scan *scan, const struct threa
            (thread - ITEMS(struct thread, scan->threads));
 }
 
-void scan_hold(struct scan *scan, const struct thread *thread)
+void scan_keep_stopped(struct scan *scan, const struct thread *thread)
 {
-    state_of(scan, thread)->may_hold = true;
+    state_of(scan, thread)->may_stop = true;
 }
 
-void threads_put_holds(struct scan *scan, bool all_busy, struct writer *holds)
+void threads_list_stoppable(struct scan *scan, bool all_busy, struct writer *out)
 {
     size_t count = ITEM_COUNT(struct thread, scan->threads);
     const struct thread *threads =
@@ -137,8 +143,8 @@ void threads_put_holds(struct scan *scan, bool all_busy, struct writer *holds)
     for (size_t i = 0; i < count; i++) {
         const struct thread_state *state = state_of(scan, threads + i);
 
-        if (all_busy ? threads[i].busy : state->may_hold && !state->must_run)
-            put_raw(holds, &threads[i].id, sizeof(pid_t));
+        if (all_busy ? threads[i].busy : state->may_stop && !state->must_run)
+            put_raw(out, &threads[i].id, sizeof(pid_t));
     }
 }
 
@@ -201,7 +207,7 @@ static const struct thread_state *locate(struct scan *scan, const struct thread 
     } else if (thread->spawning) {
         /* A thread that waits in vfork counts as frozen, but ptrace cannot stop it. */
         scan_retry(scan, &in_vfork);
-    } else if (tracing_read_registers(thread->id, &registers)) {
+    } else if (thread_read_registers(thread->id, &registers)) {
         state->pointer = registers.fs_base;
         /* A seccomp filter may have refused the list. The first block of keys shows glibc too. */
         state->is_glibc = scan_word(scan, state->pointer + GLIBC_KEY_BLOCKS) ==
@@ -274,4 +280,43 @@ void scan_thread_keys(struct scan *scan, struct thread *thread, pointer_visitor 
     for (size_t i = 0; i < count; i++)
         if (scan_is_data(scan, blocks[i]))
             scan_pointers(scan, (struct range){ blocks[i], blocks[i] + size }, visit, context);
+}
+
+static bool get_registers(pid_t thread, struct user_regs_struct *out)
+{
+    return ptrace(PTRACE_GETREGS, thread, NULL, out) == 0;
+}
+
+/* It polls, because a wait could take the exit status of a command that has just been killed. */
+bool thread_stop(pid_t thread)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + STOP_WAIT_MS;
+    struct user_regs_struct registers;
+
+    if (ptrace(PTRACE_SEIZE, thread, NULL, NULL) < 0)
+        return false;
+    ptrace(PTRACE_INTERRUPT, thread, NULL, NULL);
+    while (!get_registers(thread, &registers)) {
+        if (clock_monotonic_ms() > deadline_ms)
+            return false;
+        usleep(STOP_POLL_US);
+    }
+    return true;
+}
+
+void thread_resume(pid_t thread)
+{
+    ptrace(PTRACE_DETACH, thread, NULL, NULL);
+}
+
+bool thread_read_registers(pid_t thread, struct user_regs_struct *out)
+{
+    if (get_registers(thread, out))
+        return true;
+    if (!thread_stop(thread))
+        return false;
+
+    bool read = get_registers(thread, out);
+    thread_resume(thread);
+    return read;
 }

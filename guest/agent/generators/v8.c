@@ -1,6 +1,7 @@
 #include "guest/agent/generators/v8.h"
 
 #include "base/scope.h"
+#include "guest/agent/generators/threads.h"
 
 #include <string.h>
 #include <sys/param.h>

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "guest/agent/generators/heap_reader.h"
+#include "guest/agent/generators/threads.h"
 
 enum { V8_WORD = sizeof(uint64_t), V8_ARRAY_HEADER = 2 * V8_WORD };
 

@@ -2,7 +2,7 @@
 
 #include "base/io.h"
 #include "base/scope.h"
-#include "guest/agent/generators/tracing.h"
+#include "guest/agent/generators/threads.h"
 
 #include <string.h>
 
@@ -45,7 +45,7 @@ static uint64_t find_seed_flag(struct v8 *v8)
     for (uint64_t at = module->data.start / V8_WORD * V8_WORD; at < module->bss.start;
          at += V8_WORD) {
         if (heap_read(&v8->reader, at, &flag, sizeof(flag)) && flag.type == TYPE_INT &&
-            range_holds(module->span, flag.name) && range_holds(module->data, flag.value) &&
+            range_contains(module->span, flag.name) && range_contains(module->data, flag.value) &&
             heap_equals(&v8->reader, flag.name, name, sizeof(name)))
             return flag.value - module->base;
     }
@@ -180,12 +180,12 @@ static bool is_refilling(struct v8 *v8, const struct generator *generator)
     const struct thread *threads = scan_threads(v8->scan, &count);
 
     for (const struct thread *thread = threads; thread < threads + count; thread++) {
-        if (!thread->busy || !range_holds(v8->module->span, thread->program_counter) ||
-            !tracing_read_registers(thread->id, &registers))
+        if (!thread->busy || !range_contains(v8->module->span, thread->program_counter) ||
+            !thread_read_registers(thread->id, &registers))
             continue;
         memcpy(words, &registers, sizeof(words));
         for (size_t i = 0; i < COUNT_OF(words); i++)
-            if (range_holds(state, words[i]))
+            if (range_contains(state, words[i]))
                 return true;
     }
     return false;

@@ -6,7 +6,11 @@
  * wiped: a real fork does not do that under a running thread, which would go on with a key of
  * zeros.
  */
-#include "guest/agent/generators/process.h"
+#include "guest/agent/generators/wiped_pages.h"
+
+#include "guest/agent/generators/scan.h"
+#include "guest/agent/generators/scan_state.h"
+#include "guest/agent/generators/threads.h"
 
 #define WIPED_PAGE "a page marked MADV_WIPEONFORK"
 

@@ -99,7 +99,7 @@ static void *run_job(void *argument)
     return NULL;
 }
 
-static void hear(struct execs *execs, pid_t pid)
+static void on_exec(struct execs *execs, pid_t pid)
 {
     uint64_t identity = execs_program_identity(pid);
     pthread_t thread;
@@ -129,7 +129,7 @@ static void *run_listener(void *argument)
         if (size != sizeof(message))
             continue;
         memcpy(&event, message + EVENT_OFFSET, sizeof(event));
-        hear(listener->execs, event.event_data.exec.process_pid);
+        on_exec(listener->execs, event.event_data.exec.process_pid);
     }
 }
 

@@ -210,7 +210,7 @@ static uint64_t module_type(const struct loaded *program, const struct loaded *i
     return resolve(program, program->file.module_type, interpreter, interpreter->file.module_type);
 }
 
-static bool holds(const struct loaded *loaded, uint64_t address)
+static bool contains(const struct loaded *loaded, uint64_t address)
 {
     return address > loaded->base + loaded->file.start && address < loaded->base + loaded->file.end;
 }
@@ -251,9 +251,9 @@ static bool await_interpreter(struct python_hook *hook, struct tracee *tracee,
         /* It has the hook already if it ran the same program twice, and we heard of both late. */
         uint64_t init = tracee_word(tracee, module_type(program, interpreter) + TYPE_INIT_OFFSET);
         if (!can_serve(hook, &interpreter->file) ||
-            tracee_word(tracee, init - sizeof(struct table_sign)) == TABLE_MAGIC)
+            tracee_word(tracee, init - sizeof(struct table_locator)) == TABLE_MAGIC)
             return false;
-        if (holds(interpreter, init))
+        if (contains(interpreter, init))
             return true;
     }
     return false;
@@ -264,7 +264,7 @@ static void install(const struct payload *payload, struct tracee *tracee,
 {
     uint64_t addresses[PAYLOAD_MAX_SYMBOLS];
     uint64_t type = module_type(program, interpreter);
-    struct table_sign sign;
+    struct table_locator locator;
 
     for (size_t i = 0; i < PAYLOAD_MAX_SYMBOLS; i++)
         addresses[i] =
@@ -276,9 +276,9 @@ static void install(const struct payload *payload, struct tracee *tracee,
         .original_init = tracee_word(tracee, type + TYPE_INIT_OFFSET),
         .late = tracee_word(tracee, type + TYPE_FLAGS_OFFSET) & TYPE_READY,
     };
-    memcpy(&sign, payload->image + payload->entry - sizeof(sign), sizeof(sign));
+    memcpy(&locator, payload->image + payload->entry - sizeof(locator), sizeof(locator));
     if (base && table.original_init &&
-        tracee_write(tracee, entry + (uint64_t)sign.table_offset, &table, sizeof(table)))
+        tracee_write(tracee, entry + (uint64_t)locator.table_offset, &table, sizeof(table)))
         tracee_write(tracee, type + TYPE_INIT_OFFSET, &entry, sizeof(entry));
 }
 

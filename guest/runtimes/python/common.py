@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import _ramet
 
 
-class Held:
+class KeptAlive:
     """Objects by their id, until nothing else refers to them. These take no weak reference."""
 
     def __init__(self, release: Callable[[Any], object]) -> None:

@@ -9,7 +9,7 @@
 #define TEXT(token) #token
 #define EXPANDED_TEXT(macro) TEXT(macro)
 
-/* A struct table_sign, and the entry after it. */
+/* A struct table_locator, and the entry after it. */
 __asm__(".pushsection .text\n"
         ".balign 16\n"
         ".quad " EXPANDED_TEXT(TABLE_MAGIC) ", table - entry\n"

@@ -40,13 +40,13 @@ static struct table_entry *find(struct table_slots *slots, uint64_t key)
     }
 }
 
-static void fill(struct table_slots *slots, uint64_t key, uint64_t keeper, uint64_t library,
+static void fill(struct table_slots *slots, uint64_t key, uint64_t weak_reference, uint64_t library,
                  const struct table_range *ranges)
 {
     struct table_entry *entry = find(slots, key);
 
     entry->library = library;
-    entry->keeper = keeper;
+    entry->weak_reference = weak_reference;
     for (int i = 0; i < TABLE_RANGES; i++)
         entry->ranges[i] = ranges[i];
     PUBLISH(entry->key, key);
@@ -73,7 +73,7 @@ static bool make_room(void)
         const struct table_entry *entry = &old->entries[i];
 
         if (entry->key > TABLE_KEY_REMOVED)
-            fill(slots, entry->key, entry->keeper, entry->library, entry->ranges);
+            fill(slots, entry->key, entry->weak_reference, entry->library, entry->ranges);
     }
     PUBLISH(table.slots, slots);
     taken = live;
@@ -113,16 +113,17 @@ static bool renew(const struct table_range *ranges)
     return true;
 }
 
-void listing_put(enum library library, const void *key, PyObject *keeper,
+void listing_put(enum library library, const void *key, PyObject *weak_reference,
                  const struct table_range ranges[TABLE_RANGES], uint64_t since)
 {
     listing_drop(key);
     if (!make_room()) {
         listing_mark(library, MARK_FAILED);
-        Py_DecRef(keeper);
+        Py_DecRef(weak_reference);
         return;
     }
-    fill((struct table_slots *)table.slots, (uint64_t)key, (uint64_t)keeper, library, ranges);
+    fill((struct table_slots *)table.slots, (uint64_t)key, (uint64_t)weak_reference, library,
+         ranges);
     live++;
     taken++;
     if (listing_generation() != since && !renew(ranges))
@@ -138,6 +139,6 @@ bool listing_drop(const void *key)
         return false;
     PUBLISH(entry->key, TABLE_KEY_REMOVED);
     live--;
-    Py_DecRef((PyObject *)entry->keeper);
+    Py_DecRef((PyObject *)entry->weak_reference);
     return true;
 }

@@ -22,10 +22,10 @@ uint64_t listing_generation(void);
 
 /*
  * Lists a generator whose seed was drawn when listing_generation() was `since`. If a fork has come
- * between, its state is renewed here. Takes `keeper`, which may be NULL, and keeps it with the
- * entry.
+ * between, its state is renewed here. Takes `weak_reference`, which may be NULL, and keeps it with
+ * the entry.
  */
-void listing_put(enum library library, const void *key, PyObject *keeper,
+void listing_put(enum library library, const void *key, PyObject *weak_reference,
                  const struct table_range ranges[TABLE_RANGES], uint64_t since);
 
 /* Returns whether it was listed. */

@@ -1,8 +1,6 @@
 /* The module _ramet, which _ramet.pyi describes, and the loading of the modules that use it. */
 #include "guest/runtimes/python/module.h"
 
-#include "guest/runtimes/python/types.h"
-
 /* From sources.S. */
 #pragma GCC visibility push(hidden)
 extern const char common_source[], numpy_source[], torch_source[];
@@ -87,6 +85,29 @@ static PyObject *memory_at(PyObject *module, PyObject *args)
                : NULL;
 }
 
+/* Python refuses to change a compiled type by a flag alone, so that is set aside for the call. */
+bool module_patch_type(PyObject *type, const char *name, PyObject *value)
+{
+    unsigned long *flags = (unsigned long *)((char *)type + TYPE_FLAGS_OFFSET);
+    unsigned long before = *flags;
+
+    if (before != PyType_GetFlags((PyTypeObject *)type)) {
+        PyErr_SetString(PyExc_TypeError, "a type has another layout here");
+        return false;
+    }
+
+    /* 3.9 has no flag for this, and goes by whether the type is on the heap. */
+    bool has_flag = PyType_GetFlags(&PyType_Type) & TYPE_IMMUTABLE;
+    unsigned long flipped = has_flag ? before & TYPE_IMMUTABLE : ~before & TYPE_ON_HEAP;
+    *flags ^= flipped;
+    int result = PyObject_SetAttrString(type, name, value);
+    *flags ^= flipped;
+
+    /* Cython gives a type an optional shortcut for calls to it, which skips a new __init__. */
+    *(void **)((char *)type + TYPE_VECTORCALL_OFFSET) = NULL;
+    return result == 0;
+}
+
 static PyObject *patch(PyObject *module, PyObject *args)
 {
     PyObject *type;
@@ -96,7 +117,7 @@ static PyObject *patch(PyObject *module, PyObject *args)
     (void)module;
     if (!PyArg_ParseTuple(args, "O!sO", &PyType_Type, &type, &name, &value))
         return NULL;
-    return types_patch(type, name, value) ? Py_BuildValue("") : NULL;
+    return module_patch_type(type, name, value) ? Py_BuildValue("") : NULL;
 }
 
 /* Returns a new module that has run `source`. */

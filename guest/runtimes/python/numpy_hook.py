@@ -28,10 +28,10 @@ def relist(generator: Any) -> None:
 
 
 layouts: dict[type, list[tuple[int, int]]] = {}
-entropies = common.Held(lambda _: None)  # each with the generation in which it was drawn
-unseeded = common.Held(_ramet.drop)
+entropies = common.KeptAlive(lambda _: None)  # each with the generation in which it was drawn
+unseeded = common.KeptAlive(_ramet.drop)
 # Each RandomState, by its generator.
-legacies = common.Held(lambda legacy: relist(legacy._bit_generator))
+legacies = common.KeptAlive(lambda legacy: relist(legacy._bit_generator))
 jumping: set[object] = set()
 
 
@@ -160,8 +160,8 @@ def hook_legacy(random: Any, spare_normal: int) -> None:
 
     def give_generator(original: Any, legacy: Any, *args: Any, **kwargs: Any) -> None:
         old = getattr(legacy, "_bit_generator", None)
-        if held := legacies.items.pop(id(old), None):
-            legacies.release(held[0])
+        if entry := legacies.items.pop(id(old), None):
+            legacies.release(entry[0])
         try:
             original(legacy, *args, **kwargs)
         finally:

@@ -4,7 +4,7 @@
  */
 #include "guest/runtimes/python/random.h"
 
-#include "guest/runtimes/python/types.h"
+#include "guest/runtimes/python/module.h"
 
 enum { STATE_WORDS = 624, STATE_BYTES = 4 * STATE_WORDS, UNTESTED = 0, FAILED = -1 };
 
@@ -27,7 +27,7 @@ static long attribute_number(PyObject *object, const char *name)
     return number;
 }
 
-static bool holds_state(const uint32_t *words, PyObject *state)
+static bool contains_state(const uint32_t *words, PyObject *state)
 {
     for (int i = 0; i < STATE_WORDS; i++)
         if (words[i] != PyLong_AsUnsignedLong(PyTuple_GetItem(state, i)))
@@ -43,7 +43,7 @@ static long find_state(PyObject *generator)
     long found = FAILED;
 
     for (long at = sizeof(PyObject); usable && at + STATE_BYTES <= hook.base_bytes; at += 4)
-        if (holds_state((const uint32_t *)((const char *)generator + at), state))
+        if (contains_state((const uint32_t *)((const char *)generator + at), state))
             found = at;
     Py_DecRef(state);
     PyErr_Clear();
@@ -75,8 +75,8 @@ static void list_generator(PyObject *generator, uint64_t since)
     if (hook.state_offset == UNTESTED)
         hook.state_offset = find_state(generator);
 
-    PyObject *keeper = hook.state_offset == FAILED ? NULL : watch(generator);
-    if (!keeper) {
+    PyObject *weak_reference = hook.state_offset == FAILED ? NULL : watch(generator);
+    if (!weak_reference) {
         PyErr_Clear();
         listing_mark(LIBRARY_RANDOM, MARK_FAILED);
         return;
@@ -90,7 +90,7 @@ static void list_generator(PyObject *generator, uint64_t since)
         { slotted ? address + (uint64_t)hook.base_bytes : 0, sizeof(PyObject *),
           (uint64_t)Py_None },
     };
-    listing_put(LIBRARY_RANDOM, generator, keeper, ranges, since);
+    listing_put(LIBRARY_RANDOM, generator, weak_reference, ranges, since);
 }
 
 /* The entry goes first, or a fork could overwrite a seed that was just given. */
@@ -129,7 +129,7 @@ static PyObject *replace(PyMethodDef *method)
 {
     PyObject *original = PyObject_GetAttrString(hook.base, method->ml_name);
     PyObject *ours = original ? PyDescr_NewMethod((PyTypeObject *)hook.base, method) : NULL;
-    bool done = ours && types_patch(hook.base, method->ml_name, ours);
+    bool done = ours && module_patch_type(hook.base, method->ml_name, ours);
 
     Py_DecRef(ours);
     return done ? original : NULL;

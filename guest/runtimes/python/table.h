@@ -3,7 +3,7 @@
  * overwrites each listed range. So a draw costs nothing more, and no thread can race it.
  *
  * The agent copies the hook into the process, and points `tp_init` of PyModule_Type at its entry.
- * A `struct table_sign` lies just before the entry, so the same pointer leads to the table.
+ * A `struct table_locator` lies just before the entry, so the same pointer leads to the table.
  *
  * A freeze can come between any two instructions: one aligned store publishes each change.
  * A hook and its agent come from one initramfs, so this layout has no version.
@@ -51,7 +51,7 @@ struct table_range {
 
 struct table_entry {
     uint64_t key; /* the generator's address, or TABLE_KEY_* */
-    uint64_t keeper;
+    uint64_t weak_reference;
     uint64_t library;
     struct table_range ranges[TABLE_RANGES];
 };
@@ -73,7 +73,7 @@ struct table {
     uint8_t marks[LIBRARY_COUNT];
 };
 
-struct table_sign {
+struct table_locator {
     uint64_t magic;
     int64_t table_offset; /* from the entry */
 };

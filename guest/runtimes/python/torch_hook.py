@@ -22,7 +22,7 @@ SAVED_WORDS = slice(24, 24 + 624 * 8)
 SAVED_NORMALS = ((5024, 8, 5040), (5048, 4, 5052))  # a value's offset and size, its flag's offset
 
 layout: list[tuple[int, int, int]] = []
-unseeded = common.Held(_ramet.drop)
+unseeded = common.KeptAlive(_ramet.drop)
 
 
 def measure_normal(generator: Any, tail: int, value_at: int, size: int, flag_at: int) -> int:
@@ -32,12 +32,12 @@ def measure_normal(generator: Any, tail: int, value_at: int, size: int, flag_at:
     saved[value_at : value_at + size] = saved.new_tensor(list(value))
     saved[flag_at] = 1
     generator.set_state(saved)
-    held = _ramet.memory_at(tail, TAIL_BYTES)
+    filled = _ramet.memory_at(tail, TAIL_BYTES)
     generator.manual_seed(1)
     cleared = _ramet.memory_at(tail, TAIL_BYTES)
     # std::optional has it after the value, and c10::optional before.
-    places = (held.index(value) + size, held.index(value) - size)
-    [flag] = (at for at in places if 0 <= at < TAIL_BYTES and (held[at], cleared[at]) == (1, 0))
+    places = (filled.index(value) + size, filled.index(value) - size)
+    [flag] = (at for at in places if 0 <= at < TAIL_BYTES and (filled[at], cleared[at]) == (1, 0))
     return flag
 
 

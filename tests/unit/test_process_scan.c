@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "guest/agent/elf_file.h"
 #include "guest/agent/generators/markers.h"
+#include "guest/agent/generators/recognizers.h"
 #include "guest/agent/maps.h"
 #include "support.h"
 
@@ -36,6 +37,9 @@ static void test_a_droppable_page_does_not_count_as_wiped(void **state G_GNUC_UN
 
 static void test_each_marker_is_found_at_any_offset_and_only_whole(void **state G_GNUC_UNUSED)
 {
+    struct markers markers;
+
+    markers_init(&markers, recognizers);
     for (size_t r = 0; recognizers[r]; r++) {
         for (size_t m = 0; m < RECOGNIZER_MARKERS && recognizers[r]->markers[m]; m++) {
             for (int offset = 0; offset < 16; offset++) {
@@ -43,9 +47,9 @@ static void test_each_marker_is_found_at_any_offset_and_only_whole(void **state 
                     g_strdup_printf("%*s%s", offset, "", recognizers[r]->markers[m]);
                 uint8_t found[RECOGNIZERS_MAX] = { 0 };
 
-                markers_search((const uint8_t *)text, strlen(text) - 1, found);
+                markers_search(&markers, (const uint8_t *)text, strlen(text) - 1, found);
                 assert_false(found[r] & 1 << m);
-                markers_search((const uint8_t *)text, strlen(text), found);
+                markers_search(&markers, (const uint8_t *)text, strlen(text), found);
                 assert_true(found[r] & 1 << m);
             }
         }
@@ -55,11 +59,13 @@ static void test_each_marker_is_found_at_any_offset_and_only_whole(void **state 
 static void test_a_file_that_is_cut_short_is_unreadable(void **state G_GNUC_UNUSED)
 {
     uint8_t found[RECOGNIZERS_MAX] = { 0 };
+    struct markers markers;
     struct error err;
     AUTO(closep) int fd = file_anonymous("short", "text", 4, &err);
 
-    assert_true(markers_search_file(fd, 0, 4, found));
-    assert_false(markers_search_file(fd, 0, 1 << 20, found));
+    markers_init(&markers, recognizers);
+    assert_true(markers_search_file(&markers, fd, 0, 4, found));
+    assert_false(markers_search_file(&markers, fd, 0, 1 << 20, found));
 }
 
 static bool exports(const void *library, size_t size, const char *name)
