@@ -86,7 +86,7 @@ struct name_cache {
     char name[LOGIN_NAME_MAX];
 };
 
-/* True if it had to forget another id. The name is then the number. */
+/* Returns true if the cache had another id. The cached name is then the new id's number. */
 static bool cache_missed(struct name_cache *last, unsigned id)
 {
     if (last->name[0] && last->id == id)
@@ -129,7 +129,7 @@ const char *account_expand(const char *path, const char *home, char buffer[PATH_
     return buffer;
 }
 
-/* With `mode` 0, a file that is missing stays so. */
+/* Appends a line to a file. A missing file is created with `mode`, or skipped if `mode` is 0. */
 __attribute__((format(printf, 4, 5))) static int
 add_line(const char *path, mode_t mode, struct error *err, const char *format, ...)
 {
@@ -147,7 +147,7 @@ add_line(const char *path, mode_t mode, struct error *err, const char *format, .
     return written ? 0 : error_sys(err, errno, "write %s", path);
 }
 
-/* An id without a name is given as its number. */
+/* An id is free if it has no name, in which case the lookups return its number. */
 static bool is_taken(unsigned id)
 {
     char number[16];
@@ -183,7 +183,7 @@ static int add_user(const char *name, struct error *err)
         add_line("/etc/shadow", 0, err, "%s:*:1::::::\n", name) < 0)
         return -1;
 
-    /* Also without sudo, which a later step may install. */
+    /* The rule is written even if sudo is missing, since a later build step may install it. */
     mkdir("/etc/sudoers.d", 0755);
     snprintf(path, sizeof(path), "/etc/sudoers.d/%s", name);
     return add_line(path, 0440, err, "%s ALL=(ALL:ALL) NOPASSWD: ALL\n", name);

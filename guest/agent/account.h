@@ -1,4 +1,7 @@
-/* Users and groups, from the image's /etc/passwd and /etc/group. A static program has no NSS. */
+/*
+ * Users and groups, read from the image's /etc/passwd and /etc/group since a static program has no
+ * NSS, and the user on whose behalf a helper runs.
+ */
 #pragma once
 
 #include "base/error.h"
@@ -17,20 +20,26 @@ struct account {
     char home[PATH_MAX];
 };
 
-/* `user` is NAME or UID, with an optional :GROUP or :GID. A number need not be listed. */
+/*
+ * Looks up `user`, which is NAME or UID with an optional :GROUP or :GID. An empty name means root.
+ * A numeric id need not be listed in the files.
+ */
 int account_find(const char *user, struct account *out, struct error *err);
 
-/* The name for an id, or else its number. The text lasts until the next call for another id. */
+/* Both return the id's name, or else its number. The text lasts until a call for another id. */
 const char *account_user_name(uid_t uid);
 const char *account_group_name(gid_t gid);
 
-/* Resolves a leading "~". Returns `path` or `buffer`. */
+/* Replaces a leading "~" with `home`. Returns either `path` or `buffer`. */
 const char *account_expand(const char *path, const char *home, char buffer[PATH_MAX]);
 
-/* Adds the user argv[0], as for account_find, if the image lacks it. Prints a folder to work in. */
+/*
+ * The helper "user", for template builds. Adds the user argv[0], in the form that account_find
+ * takes, if the image lacks it. Prints the user's home, or "/" if that does not exist.
+ */
 int account_ensure_user(char **argv, struct error *err);
 
-/* In a helper's environment: "UID:GID" of the user that it works for. */
+/* The variable that tells a helper the "UID:GID" of the user on whose behalf it runs. */
 #define HELPER_OWNER "RAMET_OWNER"
 
 struct file_owner {
@@ -38,5 +47,6 @@ struct file_owner {
     gid_t gid;
 };
 
+/* In a helper, these return that user's ids and home. The defaults are root and "/". */
 struct file_owner account_helper_owner(void);
 const char *account_helper_home(void);

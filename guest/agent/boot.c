@@ -54,11 +54,13 @@ int boot_load_drivers(struct error *err)
     if (mount_all(early, COUNT_OF(early), err) < 0)
         return -1;
 
-    /* Their names sort in the order that they need. */
+    /* The modules are named so that each sorts after those that it depends on. */
     glob("/modules/*.ko", 0, NULL, &modules);
     for (size_t i = 0; i < modules.gl_pathc; i++) {
         AUTO(closep) int fd = open(modules.gl_pathv[i], O_RDONLY | O_CLOEXEC);
-        /* No failure here is final: a driver that matters is missed later, by name. */
+        /*
+         * A failure is not fatal here. If the driver matters, a later step reports what is missing.
+         */
         if (fd < 0 || (syscall(SYS_finit_module, fd, "", 0) < 0 && errno != EEXIST))
             fprintf(stderr, "ramet: load %s: %s\n", modules.gl_pathv[i], strerror(errno));
         unlink(modules.gl_pathv[i]);
@@ -76,7 +78,7 @@ void boot_report_admission(void)
     static const struct {
         const char *option;
         const char *path;
-        const char *text; /* that the file must hold; NULL if its presence is enough */
+        const char *text; /* what the file must contain, or NULL if it need only exist */
         enum { ALWAYS, FOR_PORT, FOR_VSOCK } when;
     } needs[] = {
         { "CONFIG_VIRTIO_PCI", "/sys/bus/pci/drivers/virtio-pci", NULL, FOR_PORT },
@@ -99,7 +101,10 @@ void boot_report_admission(void)
         if (needs[i].text ? !strstr(text, needs[i].text) : access(needs[i].path, F_OK) < 0)
             printf(ADMISSION_MISSING "%s\n", needs[i].option);
     }
-    /* The kernel reacts to a new generation only once its generator is ready. */
+    /*
+     * The kernel reacts to a new VM generation id only once its generator is ready, so wait for
+     * that.
+     */
     io_random(text, 1);
     puts(ADMISSION_READY);
     fflush(stdout);
@@ -126,7 +131,7 @@ int boot_await_file(const char *pattern, const char *content, char *path, size_t
 
 static int switch_root(struct error *err)
 {
-    /* noinit_itable: the disk is sparse, so clearing its tables would only grow every child. */
+    /* With noinit_itable, ext4 does not zero its inode tables, which would grow the sparse disk. */
     static const struct mount_entry disks[] = {
         { "/dev/vda", "/image", "squashfs", MS_RDONLY, NULL },
         { "/dev/vdb", "/disk", "ext4", MS_NOATIME, "noinit_itable" },

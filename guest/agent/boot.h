@@ -1,4 +1,4 @@
-/* From the initramfs to a working system on the image. */
+/* The guest's boot, from the initramfs to a working system on the image. */
 #pragma once
 
 #include "base/error.h"
@@ -12,12 +12,18 @@ int boot_load_drivers(struct error *err);
 /* Whether the kernel's command line says that the host connects over vsock. */
 bool boot_uses_vsock(void);
 
-/* Names on the console each kernel feature that ramet needs and cannot find. */
+/* For kernel admission: prints each feature that ramet needs and the kernel lacks. */
 void boot_report_admission(void);
 
-/* Makes the overlay of the image and the private disk the root, and furnishes it. */
+/*
+ * Switches the root to an overlay of the image and the private disk. Then prepares the mounts, the
+ * network, the cgroups and the identity files.
+ */
 int boot_enter_root(struct error *err);
 
-/* Waits for a file that matches `pattern` and, unless that is NULL, holds `content`. */
+/*
+ * Blocks for up to 30 s until a file matches the glob `pattern`, and writes its name to `path`.
+ * Unless `content` is NULL, the file must also contain exactly that text.
+ */
 int boot_await_file(const char *pattern, const char *content, char *path, size_t size,
                     struct error *err);

@@ -21,20 +21,22 @@
 /* A user namespace may mount proc only while some mount of it has nothing covered. */
 #define UNCOVERED_PROC IDENTITY_PRIVATE "/proc"
 
-/* NS_MNT_GET_NEXT, of Linux 6.12. Its argument, which may be NULL, has 16 bytes. */
+/* This is NS_MNT_GET_NEXT of Linux 6.12. Its argument has 16 bytes, and may be NULL. */
 #define NEXT_MOUNT_NAMESPACE _IOR(0xb7, 11, uint64_t[2])
 
-/* A path can lead through a FUSE mount whose server is frozen. */
+/*
+ * A lookup needs a time limit, since a path can lead through a FUSE mount whose server is frozen.
+ */
 enum { LOOKUP_TIMEOUT_S = 2 };
 
 /* A line of mountinfo. */
 struct proc_mount {
     uint64_t id;
-    const char *root; /* the part of proc that it shows; empty for all of it */
+    const char *root; /* the part of proc that the mount shows; empty for all of proc */
     const char *path;
 };
 
-/* The namespace to work in, and the agent's own, in which alone our file can be cloned. */
+/* The mount namespace to work in, and the agent's own, from which alone OUR_FILE can be cloned. */
 struct visit {
     int target;
     int home;
@@ -56,7 +58,7 @@ static char *unescape(char *text)
     return text;
 }
 
-/* Changes `line`. False unless it is a mount of proc that holds boot_id. */
+/* Parses `line` in place. Returns true only for a mount of proc that shows boot_id. */
 static bool parse_mount(char *line, struct proc_mount *out)
 {
     enum { ID, PARENT, DEVICE, ROOT, PATH, FIELDS };
@@ -88,8 +90,8 @@ static int clone_mounts(int dir, const char *path)
 }
 
 /*
- * For a container that has left UNCOVERED_PROC behind, and may start containers of its own. It gets
- * a copy of its proc, with whatever masks that has, at a place which a second mount then hides.
+ * A container has no UNCOVERED_PROC, but needs an uncovered proc to start containers of its own. So
+ * it gets a copy of its proc, with the same masks, at a place that a second mount then hides.
  */
 static int keep_uncovered_copy(const char *path)
 {
@@ -108,7 +110,7 @@ static int cover_mount(const struct visit *visit, const struct proc_mount *mount
     char path[PATH_MAX];
     struct statx status;
 
-    /* If the path leads to another mount, this one is covered already, or hidden. */
+    /* If the path leads into another mount, this mount's boot_id is already covered or hidden. */
     snprintf(path, sizeof(path), "%s%s", mount->path, &FILE_IN_PROC[strlen(mount->root)]);
     if (statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT, STATX_MNT_ID, &status) < 0 ||
         status.stx_mnt_id != mount->id)
@@ -137,7 +139,7 @@ static int cover_mounts(int namespace)
     if (home < 0 || setns(visit.target, CLONE_NEWNS) < 0)
         return -1;
 
-    /* All of it at once, since the list changes below. */
+    /* The whole list is read first, because the loop below adds mounts. */
     AUTO(fclosep) FILE *list = fdopen(openat(self, "mountinfo", O_RDONLY | O_CLOEXEC), "r");
     if (!list)
         return -1;
@@ -157,7 +159,7 @@ static int cover_mounts(int namespace)
     return 0;
 }
 
-/* -1 stands for the agent's own. */
+/* Covers boot_id throughout one mount namespace. A `namespace` of -1 means the agent's own. */
 static int cover_namespace(int namespace, struct error *err)
 {
     pid_t child = fork();
@@ -173,7 +175,7 @@ static int cover_namespace(int namespace, struct error *err)
     return 0;
 }
 
-/* The kernel's list has those too that only a thread, a descriptor or a mount holds. */
+/* The kernel's list includes namespaces that only a thread, a descriptor or a mount keeps alive. */
 static int cover_listed_namespaces(int last_at_boot, struct error *err)
 {
     AUTO(closep) int namespace = ioctl(last_at_boot, NEXT_MOUNT_NAMESPACE, NULL);

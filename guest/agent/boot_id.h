@@ -1,19 +1,21 @@
 /*
- * The kernel's boot_id cannot be changed once it has been read. So a file of ours is mounted over
- * it, behind every mount of proc.
+ * The kernel's boot_id cannot be changed once it has been read. So the agent mounts a file of its
+ * own over boot_id, in every mount of proc in every mount namespace.
  */
 #pragma once
 
 #include "base/error.h"
 
-/* What lets a reseal skip the search while nothing has been mounted. */
+/*
+ * With these, a reseal skips the search for mounts of proc if nothing has been mounted since boot.
+ */
 struct boot_id {
     int own_mounts;     /* the agent's mountinfo, which polls as ready after a change */
     int last_namespace; /* the newest mount namespace at boot; -1 if the kernel lists none */
 };
 
-/* At boot, after the agent's last mount. */
+/* Covers boot_id in /proc. Call it at boot, after the agent's last other mount. */
 int boot_id_prepare(struct boot_id *boot_id, struct error *err);
 
-/* The workload must be frozen. */
+/* Sets the id, and covers each new mount of proc. The workload must be frozen. Blocks. */
 int boot_id_set(const struct boot_id *boot_id, const char *id, struct error *err);

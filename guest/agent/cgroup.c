@@ -29,8 +29,8 @@ static struct path command_path(uint64_t number, const char *file)
 
 /*
  * Keeps some memory from the workload. A guest that runs out as a whole can thrash for minutes,
- * reading its own programs back from the image, and starve the agent. At this limit the kernel
- * kills a process instead.
+ * reading its own programs back from the image, and starve the agent. When the workload reaches its
+ * limit, the kernel kills one of its processes instead.
  */
 static void limit_memory(void)
 {
@@ -54,7 +54,9 @@ int cgroup_prepare(struct error *err)
     if (access(WORKLOAD "/cgroup.kill", F_OK) < 0)
         return error_set(err, ERROR_UNSUPPORTED, "the kernel has no cgroup.kill (Linux 5.14)");
 
-    /* A kernel without this controller will do: it only handles running out of memory worse. */
+    /*
+     * The memory controller is optional. Without it, running out of memory is only handled worse.
+     */
     io_write_text(AT_FDCWD, CGROUP_ROOT "/cgroup.subtree_control", "+memory");
     io_write_text(AT_FDCWD, WORKLOAD "/cgroup.subtree_control", "+memory");
     limit_memory();
@@ -115,7 +117,10 @@ static bool outside_workload(int proc, pid_t pid)
            !(strstr(text, "\nState:\tZ") && strstr(text, "\nThreads:\t1\n"));
 }
 
-/* Root can move a process out of the workload. Brings those back, and returns how many. */
+/*
+ * Lists the workload's processes in `pids`. Root can move a process out of the workload's cgroup,
+ * so this moves each such process back, and returns how many there were.
+ */
 static int gather(struct writer *pids, struct error *err)
 {
     AUTO(closedirp) DIR *proc = opendir("/proc");
@@ -156,7 +161,9 @@ static int await_frozen(struct wait wait, struct error *err)
                              FREEZE_WAIT_MS / 1000);
         if (strstr(events, "frozen 1"))
             return 0;
-        /* Not only poll: the kernel delays a notice that follows another within 10 ms. */
+        /*
+         * The wait is short, because the kernel delays an event that follows another within 10 ms.
+         */
         wait_fd(wait_for_ms(1), fd, POLLPRI, err);
     }
 }

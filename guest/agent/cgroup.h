@@ -1,4 +1,4 @@
-/* The workload's cgroup, with one below it for each command, and the freeze. */
+/* The workload's cgroup, the cgroup of each command below it, and freezing the workload. */
 #pragma once
 
 #include "proto/frame.h"
@@ -9,23 +9,31 @@
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
 
-/* In a command's number: the freeze does not hold it. */
+/*
+ * Set in a command's cgroup number, this puts the cgroup outside the workload, so it is never
+ * frozen.
+ */
 #define CGROUP_BESIDE_WORKLOAD (UINT64_C(1) << 63)
 
+/* At boot, creates the workload's cgroup and limits its memory. */
 int cgroup_prepare(struct error *err);
 
-/* Returns a descriptor for CLONE_INTO_CGROUP. */
+/*
+ * Creates a command's cgroup. Returns a descriptor for CLONE_INTO_CGROUP, which the caller closes.
+ */
 int cgroup_create(uint64_t number, struct error *err);
+
+/* Both reach every process in a command's cgroup, without waiting. A failure sets errno. */
 int cgroup_kill(uint64_t number);
 int cgroup_signal(uint64_t number, int signal);
 bool cgroup_saw_oom_kill(uint64_t number);
 
-/* False while processes are left in it. */
+/* Removes a command's cgroup. Returns false while processes are left in it. */
 bool cgroup_remove(uint64_t number);
 
 /*
- * Blocks until every process but the agent is frozen, and fills `pids` with a pid_t for each.
- * A failure leaves all of them running.
+ * Blocks until every process but the agent and its injector is frozen, and fills `pids` with a
+ * pid_t for each. A failure leaves all processes running.
  */
 int cgroup_freeze(struct writer *pids, struct error *err);
 int cgroup_thaw(struct error *err);

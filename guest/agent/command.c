@@ -13,13 +13,13 @@
 #include <termios.h>
 
 enum {
-    /* What is remembered of finished commands. */
+    /* Limits on what is remembered of finished commands, by whether their output was delivered. */
     KEEP_UNDELIVERED = 256,
     KEEP_DELIVERED = 32,
     KEEP_LOG_BYTES = 16 * 1024 * 1024,
-    KEEP_DELIVERED_LOG_MS = 30 * 1000, /* for a client that lost the last of it on the way */
+    KEEP_DELIVERED_LOG_MS = 30 * 1000, /* for a client that lost the end of the output */
 
-    TERMINAL_BUFFER_BYTES = 128 * 1024, /* more than the kernel holds for one */
+    TERMINAL_BUFFER_BYTES = 128 * 1024, /* more than the kernel buffers for a terminal */
     PIPE_BYTES = 256 * 1024,
     KILL_RECHECK_MS = 50,
     POLL_MAX_MS = 3600 * 1000,
@@ -83,7 +83,7 @@ static int open_pipes(struct command *command, struct spawn *spawn, struct error
         open_pipe(&command->outputs[STREAM_STDERR].fd, &spawn->stdio[2], false))
         return error_sys(err, errno, "create a pipe in the guest");
 
-    /* Larger pipes mean fewer switches for bulk data. The default size works too. */
+    /* Larger pipes mean fewer context switches for bulk data. A failure here is harmless. */
     fcntl(spawn->stdio[0], F_SETPIPE_SZ, PIPE_BYTES);
     fcntl(spawn->stdio[1], F_SETPIPE_SZ, PIPE_BYTES);
     return 0;
@@ -205,7 +205,7 @@ void command_kill(struct command *command)
 {
     if (command->cgroup)
         cgroup_kill(command->cgroup);
-    /* It may have been moved out of its cgroup. Until it is reaped, its pid is still its own. */
+    /* The process may have left its cgroup. Its pid cannot be reused until it is reaped. */
     if (!(command->end & END_EXITED))
         kill(-command->pid, SIGKILL);
     command->killed = true;
@@ -244,7 +244,7 @@ void commands_abandon(struct commands *commands)
     }
 }
 
-/* After the command's exit, its time limit still bounds a reader that waits for its pipes. */
+/* The time limit still applies after the exit, while a reader waits for the pipes to close. */
 static bool deadline_applies(const struct command *command)
 {
     return command->deadline_ms && !command->killed &&
@@ -252,7 +252,10 @@ static bool deadline_applies(const struct command *command)
             (command->readers.count && command->cgroup && !command->delivered_ms));
 }
 
-/* A terminal ends with its command, once what that wrote is read, whoever else has it open. */
+/*
+ * A terminal closes once its command has exited and the output is read, even if another process
+ * still has it open.
+ */
 static bool terminal_is_draining(const struct command *command)
 {
     const struct output *output = &command->outputs[STREAM_STDOUT];
@@ -326,7 +329,7 @@ static void reap(struct commands *commands)
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         struct command *command = commands->first;
 
-        /* A scan gave up waiting for this thread to stop, and it is still traced. */
+        /* A process scan gave up waiting for this thread to stop, and the agent still traces it. */
         if (WIFSTOPPED(status)) {
             thread_resume(pid);
             continue;
@@ -334,7 +337,7 @@ static void reap(struct commands *commands)
         while (command && (command->pid != pid || (command->end & END_EXITED)))
             command = command->next;
         if (!command)
-            continue; /* an orphan */
+            continue; /* an orphan, which process 1 inherits */
         command->status = status;
         command->end |= END_EXITED;
         if (status != 0 && cgroup_saw_oom_kill(command->cgroup))
@@ -352,7 +355,7 @@ static bool log_has_lapsed(const struct command *command, int64_t now_ms)
                                      now_ms - command->delivered_ms > KEEP_DELIVERED_LOG_MS);
 }
 
-/* Bounds what finished commands hold: first their output goes, then their status. */
+/* Bounds the memory of finished commands, by dropping first their output and later their status. */
 static void forget_old(struct commands *commands)
 {
     int64_t now_ms = clock_monotonic_ms();

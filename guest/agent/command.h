@@ -13,7 +13,7 @@ enum {
 struct command {
     struct command *next; /* newest first */
     uint64_t key;
-    uint64_t cgroup; /* its number, or 0 once it is removed */
+    uint64_t cgroup; /* the number of the command's cgroup, or 0 once that is removed */
     struct readers readers;
     int64_t deadline_ms; /* 0 for none */
     uint32_t flags;      /* START_* */
@@ -21,12 +21,12 @@ struct command {
     uint32_t end; /* END_* */
     int status;
     bool killed;
-    int64_t delivered_ms; /* when whoever started it had all of its output, or 0 */
+    int64_t delivered_ms; /* when the starter of the command had received all output, or 0 */
     uint64_t cursor;      /* see OP_CURSOR */
 
     int failure_fd;        /* open until the program has started, or failed to */
-    struct error *failure; /* why it did not start */
-    struct writer listing; /* its entry in OP_LIST */
+    struct error *failure; /* why the program did not start, or NULL */
+    struct writer listing; /* the command's entry in the reply to OP_LIST */
     struct writer note;    /* the reply to OP_NOTE */
 
     int stdin_fd;
@@ -50,18 +50,23 @@ struct command_request {
     const char *cwd;
     const char *const *argv;
     const char *const *environment;
-    const char *const *shown_environment; /* may be NULL, as may `tag` */
+    const char *const *shown_environment; /* for OP_NOTE; this and `tag` may be NULL */
     const char *tag;
     uint32_t columns;
     uint32_t rows;
 };
 
+/*
+ * Starts a command without waiting for its exec. Returns the command, which `commands` owns, or
+ * NULL. A failed exec shows later, in the command's `failure`.
+ */
 struct command *commands_start(struct commands *commands, const struct command_request *request,
                                struct error *err);
 
+/* Returns the command that was started with `key`, or NULL. */
 struct command *commands_find(const struct commands *commands, uint64_t key);
 
-/* Ends the process and all that it started. */
+/* Kills the command's process and all that it started, without waiting. */
 void command_kill(struct command *command);
 
 /* Writes as much pending input as the pipe takes without blocking, and closes the pipe if due. */
@@ -72,11 +77,15 @@ int command_resize_terminal(const struct command *command, uint32_t columns, uin
                             struct error *err);
 
 /*
- * The host's side of every stream is gone: commands run on, helpers that are not lasting see their
- * pipes close, and hooks are killed.
+ * Call when the host has lost all of its streams. Commands run on without readers, helpers without
+ * START_LASTING see their pipes close, and hooks are killed.
  */
 void commands_abandon(struct commands *commands);
 
-/* For the event loop. Fill and service walk the same list, so start nothing between them. */
+/*
+ * The event loop calls these before and after its poll. They walk the same list, so no command may
+ * start between them. commands_fill_poll returns how many `fds` it used, and may shorten the
+ * timeout.
+ */
 size_t commands_fill_poll(const struct commands *commands, struct pollfd *fds, int *timeout_ms);
 void commands_service(struct commands *commands, const struct pollfd *fds, bool child_exited);

@@ -75,7 +75,7 @@ static int op_read(struct command *command, struct reader *args, struct writer *
     uint32_t flags = get_u32(args);
     uint64_t reader_key = get_u64(args);
     uint64_t offsets[STREAM_COUNT];
-    /* The end of a killed command is not reported while any of its tree is left. */
+    /* The end of a killed command is not reported while any of its descendants is left. */
     bool ended = (command->end & END_EXITED) && !(command->killed && command->cgroup);
     bool until_eof = (command->flags & START_TERMINAL) ||
                      ((flags & READ_UNTIL_EOF) && !command->killed && WIFEXITED(command->status));
@@ -86,7 +86,9 @@ static int op_read(struct command *command, struct reader *args, struct writer *
     size_t most = args->size > 0 ? get_u32(args) : PROTOCOL_CHUNK_BYTES;
     if (reader_check(args, err) < 0)
         return -1;
-    /* One that only looks at what is there does not set the pace. */
+    /*
+     * An unregistered reader that does not wait only peeks, and must not let the command run ahead.
+     */
     if (reader_key || !(flags & READ_NO_WAIT))
         readers_advance(&command->readers, reader_key, offsets, command->outputs);
 

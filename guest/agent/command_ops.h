@@ -1,4 +1,7 @@
-/* The host's requests that start, read, feed and end commands. They return as ops_run does. */
+/*
+ * The host's requests that start, read, feed and end commands. None of them blocks. Each returns 0
+ * with `reply` filled, -1 with `err` filled, or OP_WAITS to be run again later.
+ */
 #pragma once
 
 #include "guest/agent/command.h"
@@ -9,6 +12,6 @@ int command_ops_start(struct commands *commands, struct reader *args, struct wri
                       struct error *err);
 int command_ops_list(const struct commands *commands, struct writer *reply, struct error *err);
 
-/* Those whose first field is a pid. */
+/* Runs any of the requests whose first field is the pid of a command. */
 int command_ops_run(struct commands *commands, uint8_t op, struct reader *args,
                     struct writer *reply, struct error *err);

@@ -32,11 +32,12 @@ static const struct finding unconnected_socket = {
     "each clone can go on over it with the same session and keys, as in QUIC"
 };
 
+/* The network namespaces in which the frozen workload can have a connection. */
 struct net_namespaces {
     struct net_namespace {
         int fd;
         ino_t inode;
-    } * members; /* the agent's own is the first; none if no other exists */
+    } * members; /* the agent's own comes first; empty if no other exists */
     size_t count;
 };
 
@@ -49,8 +50,8 @@ static void net_namespaces_clear(struct net_namespaces *found)
 }
 
 /*
- * The first namespace is static, and all others come from this cache. That spares an ordinary guest
- * the look at every descriptor. A kernel that does not show the cache is always searched.
+ * The initial namespace is static, and all others come from this slab cache. If the cache is empty,
+ * no descriptor need be examined. A kernel that does not show the cache is always searched.
  */
 static bool other_namespaces_may_exist(void)
 {
@@ -61,7 +62,7 @@ static bool other_namespaces_may_exist(void)
            text[0] != '0';
 }
 
-/* Takes the descriptor, which may be -1. */
+/* Adds a namespace unless it is known. Takes ownership of the descriptor, which may be -1. */
 static void add_namespace(struct net_namespaces *found, int namespace)
 {
     AUTO(closep) int fd = namespace;
@@ -116,8 +117,9 @@ static void add_namespaces_of(struct net_namespaces *found, const struct process
 }
 
 /*
- * Finds the namespace of each process, and of each TCP or UDP socket that one holds. So it does not
- * matter what else keeps a namespace alive: a thread, a descriptor, a mount or the socket alone.
+ * Finds the namespace of each process, and of each TCP or UDP socket that a process has open. So it
+ * does not matter what keeps a namespace alive: a thread, a descriptor, a mount or the socket
+ * alone.
  */
 static int net_namespaces_find(const struct process_scan *scan, struct net_namespaces *found)
 {
@@ -136,7 +138,10 @@ struct request {
     struct inet_diag_req_v2 body;
 };
 
-/* Here a namespace is an index into `namespaces`, and an IPv4 address is mapped into IPv6. */
+/*
+ * In the structs below, a namespace is an index into `found.namespaces`, and an IPv4 address is
+ * mapped into IPv6.
+ */
 struct connection {
     size_t namespace;
     struct in6_addr peer;
@@ -157,12 +162,12 @@ struct local_prefix {
 
 struct found {
     struct net_namespaces namespaces;
-    size_t current;            /* the one that the agent is in */
-    uint8_t protocol;          /* of the dump under way */
-    struct writer connections; /* all but those over loopback */
+    size_t current;            /* the namespace that the agent is in */
+    uint8_t protocol;          /* the protocol of the dump under way */
+    struct writer connections; /* struct connection, for all that are not over loopback */
     struct writer ports;
     struct writer prefixes;
-    struct writer unconnected; /* the inodes of such UDP sockets */
+    struct writer unconnected; /* the inodes of unconnected UDP sockets that are not on loopback */
 };
 
 static int enter(struct found *found, size_t namespace)
@@ -176,7 +181,7 @@ static int enter(struct found *found, size_t namespace)
 
 static void found_clear(struct found *found)
 {
-    /* Every later command would start in a container's namespace. */
+    /* If the agent stayed in a container's namespace, every later command would start there. */
     if (enter(found, 0) < 0)
         abort();
     net_namespaces_clear(&found->namespaces);
@@ -264,7 +269,10 @@ static int dump(int subsystem, const struct nlmsghdr *request,
     return -1;
 }
 
-/* A dump walks a table that is sized by the guest's memory, and most guests have no such socket. */
+/*
+ * A dump walks a table whose size grows with the guest's memory, so it is skipped for a kind of
+ * socket that the guest does not use.
+ */
 static bool is_in_use(const char *file, const char *label)
 {
     char text[1024];
@@ -345,8 +353,10 @@ static bool has_peer_port(const struct found *found, size_t namespace,
 }
 
 /*
- * An address of the guest's own is enough, since a port that a container publishes there has no
- * socket. Another container must have the port too: it may be cut off, and use an outside address.
+ * Whether the peer is inside the guest. For an address of the guest itself, or of the socket's own
+ * namespace, the address is enough: a port that a container publishes there has no socket. For an
+ * address of another container, that container must have the port too, since it may be cut off and
+ * reuse an outside address.
  */
 static bool stays_inside(const struct found *found, const struct connection *connection)
 {
@@ -363,7 +373,7 @@ static bool stays_inside(const struct found *found, const struct connection *con
     return false;
 }
 
-/* Leaves only the outward connections in `found`. */
+/* Lists the sockets, and leaves only those connected to the outside in `found->connections`. */
 static int find(const struct process_scan *scan, struct found *found)
 {
     if (net_namespaces_find(scan, &found->namespaces) < 0 ||
@@ -398,7 +408,7 @@ static bool has_any_socket(pid_t pid, const struct writer *inodes)
     return false;
 }
 
-/* If they cannot be listed, the clone's attempt to destroy them will say why. */
+/* If the sockets cannot be listed, this returns true, so that connections_destroy reports why. */
 bool connections_scan(struct process_scan *scan)
 {
     AUTO(found_clear) struct found found = { 0 };
@@ -426,7 +436,7 @@ static int destroy(struct found *found, const struct connection *connection)
         recv(netlink, &answer, sizeof(answer), 0) < 0)
         return -1;
 
-    /* One that has closed meanwhile is gone too. */
+    /* A socket that has closed in the meantime counts as destroyed. */
     errno = -answer.result.error;
     return errno && errno != ENOENT && errno != ESTALE ? -1 : 0;
 }

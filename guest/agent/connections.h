@@ -3,9 +3,11 @@
 
 #include "guest/agent/generators/process_scan.h"
 
-/* Marks each process that has an unconnected UDP socket. True if any socket is connected outward.
+/*
+ * Adds a finding to each process that has an unconnected UDP socket. Returns whether any socket is
+ * connected to the outside, or true if the sockets cannot be listed.
  */
 bool connections_scan(struct process_scan *scan);
 
-/* Destroys those. Their programs get ECONNABORTED. */
+/* Destroys the sockets that are connected to the outside. Their programs get ECONNABORTED. */
 int connections_destroy(const struct process_scan *scan, struct error *err);

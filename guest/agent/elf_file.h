@@ -1,4 +1,4 @@
-/* Reads an x86-64 ELF file of the workload, which may hold anything. */
+/* Reads an x86-64 ELF file of the workload. The file's contents are not trusted. */
 #pragma once
 
 #include <elf.h>
@@ -16,16 +16,16 @@ struct elf_file {
     size_t dynamic_count;
 };
 
-/* False for any other kind of file. `header` then holds its first bytes. */
+/* Reads the headers. Returns false for any other kind of file, with its first bytes in `header`. */
 bool elf_file_load(struct elf_file *elf, int fd);
 
-/* The first segment of this type, or NULL. */
+/* Returns the first segment of this type, or NULL. */
 const Elf64_Phdr *elf_file_segment(const struct elf_file *elf, uint32_t type);
 
-/* The value of the first dynamic entry with this tag, or 0. */
+/* Returns the value of the first dynamic entry with this tag, or 0. */
 uint64_t elf_file_dynamic(const struct elf_file *elf, int64_t tag);
 
-/* Reads by virtual address, up to the end of that segment. Returns how many bytes it read. */
+/* Reads from a virtual address, up to the end of its segment. Returns how many bytes it read. */
 size_t elf_file_read(const struct elf_file *elf, uint64_t address, void *data, size_t size);
 
 /* Finds a symbol that the file exports. */

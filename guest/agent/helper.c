@@ -61,7 +61,10 @@ static int probe(void)
     print_hex("getrandom", random, sizeof(random));
     if (io_read_all(urandom, random, sizeof(random)) == sizeof(random))
         print_hex("urandom", random, sizeof(random));
-    /* The stack and the vDSO are placed by separate draws. */
+    /*
+     * Both addresses are printed, because the kernel places the stack and the vDSO by separate
+     * draws.
+     */
     printf("aslr\t%p %lx\n", (void *)text, getauxval(AT_SYSINFO_EHDR));
     for (size_t i = 0; i < COUNT_OF(files); i++)
         if (io_read_text(AT_FDCWD, files[i][1], text, sizeof(text)) > 0)
@@ -69,7 +72,9 @@ static int probe(void)
     return 0;
 }
 
-/* Where ACPI's event device announces a new VM generation id, the kernel no longer hears of it. */
+/*
+ * Unbinds ACPI's event device, so that the kernel is not told of a new VM generation id through it.
+ */
 static int mute_generation_id(void)
 {
     io_write_text(AT_FDCWD, "/sys/bus/platform/drivers/acpi-ged/unbind", "ACPI0013:00");

@@ -1,16 +1,21 @@
 /*
- * Work that may block runs in a process of its own, inside the workload, so that it is frozen,
- * limited and killed like any command. argv[0] names it:
+ * Work that may block runs in a helper: the agent's program in a process of its own. A helper is
+ * inside the workload, so it is frozen, limited and killed like any command. argv[0] chooses it:
  *
  *   pack PATH FOLLOW                     writes a tar stream
- *   unpack SOURCE DESTINATION PARENTS    reads one
- *   hooks EVENT                          runs the image's hooks, and is not frozen
- *   inject                               see injection/injector.h; it is outside the workload
- *   user NAME                            see new_user.h
+ *   unpack SOURCE DESTINATION PARENTS    unpacks a tar stream
+ *   bridge PORT                          relays to a port on loopback; see network.h
+ *   hooks EVENT                          runs the image's hooks, outside the workload
+ *   inject                               see injection/injector.h; outside the workload
+ *   user NAME                            adds a user; see account.h
  *   probe                                prints "SOURCE<tab>VALUE" lines for the audit
+ *   mute-generation-id                   for the audit, hides new VM generation ids
  *
- * proto/files.h has those for E2B's file calls.
+ * proto/files.h lists the helpers for E2B's file calls.
  */
 #pragma once
 
+/*
+ * Runs a helper. Returns its exit status: 0, or 1 + error_kind with the message on standard error.
+ */
 int helper_main(int argc, char **argv);

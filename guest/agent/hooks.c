@@ -51,7 +51,7 @@ int hooks_run(const char *event, struct error *err)
     char pattern[PATH_MAX];
     struct stat status;
 
-    /* Not hidden files, nor an editor's backups. */
+    /* The pattern leaves out hidden files and an editor's backups. */
     snprintf(pattern, sizeof(pattern), HOOKS_DIR "/%s.d/*[!~]", event);
     glob(pattern, 0, NULL, &found);
     for (size_t i = 0; i < found.gl_pathc; i++) {
@@ -67,7 +67,7 @@ int hooks_run(const char *event, struct error *err)
     return 0;
 }
 
-/* The end of a stream, as text. */
+/* Copies the end of a stream's log to `text`, without its trailing newlines. */
 static void read_tail(const struct output *output, char *text, size_t size)
 {
     AUTO(writer_clear) struct writer chunk = { 0 };

@@ -29,7 +29,7 @@ int identity_rewrite(const char *path, const char *text, const char *ending, mod
     AUTO(closep) int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, mode);
     off_t size = (off_t)(strlen(text) + strlen(ending));
 
-    /* Most keep their length, and truncation is a long path for a freshly restored guest. */
+    /* Most files keep their length, and ftruncate is slow in a guest that was just restored. */
     if (fd < 0 || io_write_all(fd, text, strlen(text)) < 0 ||
         io_write_all(fd, ending, strlen(ending)) < 0 ||
         (lseek(fd, 0, SEEK_END) != size && ftruncate(fd, size) < 0))
@@ -84,7 +84,7 @@ int identity_reseed(const uint8_t *entropy, size_t size, struct error *err)
         return error_set(err, ERROR_INVALID, "%zu bytes of entropy", size);
     memcpy(pool.bytes, entropy, size);
 
-    /* The first call only feeds the pool. The second rekeys the generator that programs read. */
+    /* RNDADDENTROPY only feeds the pool. RNDRESEEDCRNG rekeys the generator that programs read. */
     int result = 0;
     if (fd < 0 || ioctl(fd, RNDADDENTROPY, &pool) < 0 || ioctl(fd, RNDRESEEDCRNG) < 0)
         result = error_sys(err, errno, "reseed through /dev/random");
@@ -105,14 +105,17 @@ int identity_set_document(const char *json, struct error *err)
     return identity_rewrite(RUN "/identity.json", json, "\n", 0644, err);
 }
 
-/* Keeps what the workload added to /etc/hosts, and replaces the one line that is ours. */
+/* Replaces the hostname's line in /etc/hosts, and keeps what the workload has added there. */
 static int rename_in_hosts(const char *name, struct error *err)
 {
     char text[HOSTS_MAX_BYTES];
     char line[128];
     ssize_t size = io_read_text(AT_FDCWD, "/etc/hosts", text, sizeof(text));
 
-    /* A name that does not resolve repeats nothing, so an unusable file is left alone. */
+    /*
+     * An unreadable or huge file is left alone: the name then does not resolve, which is still
+     * safe.
+     */
     if (size < 0 || size == HOSTS_MAX_BYTES - 1)
         return 0;
 
@@ -192,7 +195,7 @@ int identity_list_ssh_keys(struct writer *reply, struct error *err)
 int identity_set_ssh_key(const char *type, const char *private_key, const char *public_key,
                          struct error *err)
 {
-    /* A certificate vouches for the old key, so it always goes. */
+    /* A certificate vouches for the old key, so it is always removed. */
     const struct {
         const char *suffix;
         const char *text;

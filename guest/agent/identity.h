@@ -5,19 +5,20 @@
 
 #define IDENTITY_PRIVATE "/run/ramet/private"
 
-/* In place, so that mounts of the file and descriptors on it see the new text. */
+/* Writes `text` and `ending` to a file in place, so that its mounts and descriptors see them. */
 int identity_rewrite(const char *path, const char *text, const char *ending, mode_t mode,
                      struct error *err);
 
 /*
- * Mounts a file that lives in memory over `target`, as container runtimes do. A reseal then
- * writes nothing to the disk, and works when that is full.
+ * Mounts a file that lives in memory over `target`, as container runtimes do. A reseal then writes
+ * nothing to the disk, and works on a full disk.
  */
 int identity_cover(const char *source, const char *text, const char *target, struct error *err);
 
-/* At boot: puts the files that a reseal rewrites in place. */
+/* At boot, creates and mounts the files that a reseal rewrites. */
 int identity_prepare(bool networked, struct error *err);
 
+/* One function for each step of the reseal. proto/protocol.h describes their requests. */
 int identity_reseed(const uint8_t *entropy, size_t size, struct error *err);
 int identity_set_clock(uint64_t nanoseconds, struct error *err);
 int identity_set_document(const char *json, struct error *err);
@@ -31,5 +32,5 @@ int identity_next_generation(struct error *err);
 
 bool identity_has_credentials(void);
 
-/* OP_CREDENTIALS. */
+/* Makes /run/ramet/credentials contain exactly the files in the arguments of OP_CREDENTIALS. */
 int identity_set_credentials(struct reader *args, struct error *err);

@@ -1,4 +1,4 @@
-/* The guest agent: process 1 of every guest. Run under any other pid, it is one of its helpers. */
+/* The guest agent, which is process 1 of every guest. Under any other pid it runs as a helper. */
 #include "guest/agent/boot.h"
 #include "guest/agent/helper.h"
 #include "guest/agent/server.h"
@@ -35,6 +35,6 @@ int main(int argc, char **argv)
     run_init(strcmp(argv[argc - 1], ADMISSION_ARGUMENT) == 0, &err);
     fprintf(stderr, AGENT_FATAL "%s\n", err.message);
     tcdrain(STDERR_FILENO);
-    reboot(RB_AUTOBOOT); /* ends the VMM, without the panic that our exit would bring */
+    reboot(RB_AUTOBOOT); /* ends the VMM, without the kernel panic that an exit would cause */
     return 1;
 }

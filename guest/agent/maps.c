@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/sysmacros.h>
 
-/* Takes a number and the one character after it. strtoull is several times as slow. */
+/* Consumes a number and the one character after it. strtoull would be several times as slow. */
 static uint64_t take_number(const char **text, unsigned base)
 {
     uint64_t value = 0;
@@ -22,7 +22,7 @@ static uint64_t take_number(const char **text, unsigned base)
     return value;
 }
 
-/* "START-END rwxp OFFSET MAJOR:MINOR INODE PATH" */
+/* Parses "START-END rwxp OFFSET MAJOR:MINOR INODE PATH". */
 static bool parse_line(const char *line, struct mapping *out)
 {
     enum { MODES_BYTES = 5 };

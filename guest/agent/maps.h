@@ -15,11 +15,11 @@ struct mapping {
     bool is_data; /* private and writable */
 };
 
-/* Takes the next line off `*text`, which it changes and borrows from. False at the end. */
+/* Parses the next line of `*text` in place, and `out` borrows from it. Returns false at the end. */
 bool maps_next(char **text, struct mapping *out);
 
 /*
- * Whether fork(2) would wipe the mapping at `start`. The kernel's droppable ones do not count.
- * It moves `*smaps` on to that mapping, so ask in rising order.
+ * Whether fork(2) would wipe the mapping at `start`. Droppable mappings (MAP_DROPPABLE) do not
+ * count. The call advances `*smaps` to that mapping, so ask about addresses in rising order.
  */
 bool maps_is_wiped(const char **smaps, uint64_t start);

@@ -1,4 +1,4 @@
-# What finds and renews generators. Tests build it too.
+# The code that finds and renews generators. Tests and find-generators build it too.
 generator_sources = files(
   'elf_file.c',
   'generators/arc4random.c',
@@ -31,8 +31,8 @@ generator_sources = files(
   'maps.c',
 )
 
-# Static, because it runs in any image. Dropping unused sections leaves only libarchive's tar code,
-# which needs no other library.
+# The agent is static, to run in any image. Dropping unused sections leaves only libarchive's tar
+# code, which needs no other library.
 agent = executable(
   'ramet-agent',
   common_sources,

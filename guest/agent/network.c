@@ -47,7 +47,10 @@ int network_prepare(struct error *err)
     if (!if_nametoindex(NETWORK_INTERFACE))
         return 0;
 
-    /* So that an idle guest sends nothing, and a tap carries whole frames with their checksums. */
+    /*
+     * Without IPv6 an idle guest sends nothing. Without checksum offload a tap device carries whole
+     * frames with their checksums.
+     */
     io_write_text(AT_FDCWD, "/proc/sys/net/ipv6/conf/" NETWORK_INTERFACE "/disable_ipv6", "1");
     SET(fd, SIOCETHTOOL, .ifr_data = (void *)&(struct ethtool_value){ ETHTOOL_STXCSUM, 0 });
     if (SET(fd, SIOCSIFMTU, .ifr_mtu = NET_MTU) < 0 ||
@@ -66,7 +69,7 @@ static int connect_to(const void *address, socklen_t size)
     return fd < 0 || connect(fd, address, size) < 0 ? -1 : take_fd(&fd);
 }
 
-/* Until the server has said all, or the host has stopped listening. */
+/* Relays until the server has closed, or the host has stopped reading. */
 static void relay(int server)
 {
     static char inward[BLOCK_BYTES];

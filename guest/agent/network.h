@@ -1,10 +1,15 @@
-/* The guest's own interfaces, and a way in to its ports. */
+/*
+ * The guest's network interfaces, and the relay through which the host reaches a port in the guest.
+ */
 #pragma once
 
 #include "base/error.h"
 
-/* Brings up loopback, and the network device if there is one. Returns 1 if there is. */
+/* Brings up loopback and any network device. Returns 1 with a device, 0 without, or -1. */
 int network_prepare(struct error *err);
 
-/* In a helper: joins standard input and output to a port on loopback. Writes one byte first. */
+/*
+ * The helper "bridge". It connects to a port on loopback, writes one byte to say so, and then
+ * relays standard input and output until the server closes or the host stops reading.
+ */
 int network_bridge(const char *port, struct error *err);

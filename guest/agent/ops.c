@@ -28,7 +28,7 @@ static int run_reseal_step(struct guest *guest, uint8_t op, struct reader *args,
         texts[i] = get_text(args);
     if (reader_check(args, err) < 0)
         return -1;
-    /* The audit gives its running parent a host key. */
+    /* OP_SSH_KEY is exempt, because the audit gives a host key to a sandbox that is running. */
     if (!guest->frozen && op != OP_SSH_KEY)
         return error_set(err, ERROR_CONFLICT, "the workload is not frozen");
 
@@ -72,8 +72,9 @@ static int freeze_and_scan(struct guest *guest, bool again, bool *at_rest, struc
 }
 
 /*
- * A thread that is frozen in the middle of a refill would undo the renewal of its generator, so the
- * workload runs on until none is. One that is frozen already may be a clone, and must not run.
+ * Freezes the workload when its generators are at rest. A thread that is frozen in the middle of a
+ * refill would undo the renewal of its generator, so the workload runs on briefly until no thread
+ * is. A workload that was frozen already may be a clone, and must not run.
  */
 static int freeze_at_rest(struct guest *guest, struct error *err)
 {
@@ -90,7 +91,9 @@ static int freeze_at_rest(struct guest *guest, struct error *err)
             process_scan_resume_threads(&guest->scan);
         if ((result = cgroup_thaw(err)) < 0)
             break;
-        /* Short runs give many tries. Only a long one gives each of many busy threads a turn. */
+        /*
+         * Runs vary in length: short runs give many tries, and long runs give every thread a turn.
+         */
         usleep(QUIESCE_SHORTEST_RUN_US << (round - 1) % QUIESCE_RUN_LENGTHS);
         may_run = clock_monotonic_ms() < deadline_ms;
         result = freeze_and_scan(guest, may_run, &at_rest, err);
@@ -116,7 +119,7 @@ static int op_freeze(struct guest *guest, struct reader *args, struct writer *re
     if (!sync)
         return 0;
 
-    /* Not sync(2): it would wait for ever on a FUSE mount whose server is frozen. */
+    /* This avoids sync(2), which would wait for ever on a FUSE mount whose server is frozen. */
     AUTO(closep) int root = open("/", O_RDONLY | O_CLOEXEC);
     return root < 0 || syncfs(root) < 0 ? error_sys(err, errno, "sync the guest's disk") : 0;
 }

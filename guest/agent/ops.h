@@ -1,4 +1,4 @@
-/* What each of the host's requests does. */
+/* The agent's state, and the dispatch of the host's requests to the modules that serve them. */
 #pragma once
 
 #include "guest/agent/boot_id.h"
@@ -17,6 +17,9 @@ struct guest {
     bool frozen;
 };
 
-/* Returns 0 with `reply` filled, -1, or OP_WAITS to be run again once anything has changed. */
+/*
+ * Runs one request. Returns 0 with `reply` filled, -1, or OP_WAITS if the request must be run again
+ * after the next event.
+ */
 int ops_run(struct guest *guest, uint8_t op, struct reader *args, struct writer *reply,
             struct error *err);

@@ -28,7 +28,7 @@ static void grow(struct output *output)
 
     if (ring == MAP_FAILED)
         return;
-    /* Neighbouring logs would otherwise be merged into huge pages, and copied by each fork. */
+    /* Otherwise neighbouring logs would be merged into huge pages, and copied by each fork(2). */
     madvise(ring, capacity, MADV_NOHUGEPAGE);
     madvise(ring, capacity, MADV_DONTFORK);
     if (output->capacity) {

@@ -26,7 +26,10 @@ int runtimes_prepare(int folder, struct error *err)
     return 0;
 }
 
-/* Waiting keeps the clock right. Only one that was far ahead of the host's is left ahead. */
+/*
+ * Waits until Java's buffer has expired, which keeps the clock right. Only if the guest's clock was
+ * far ahead of the host's at the freeze is the clock set forward instead.
+ */
 static int outlast_java_buffer(int64_t frozen_at_ms, struct error *err)
 {
     int64_t target_ms = frozen_at_ms + JAVA_BUFFER_MS;

@@ -6,16 +6,20 @@
 
 #define RUNTIME_DIR "/run/ramet/runtime"
 
-/* Start it zeroed, which is with the hooks on. */
+/* Start it zeroed, which means that the runtime hooks are on. */
 struct runtimes {
     bool off;
     struct injector injector;
-    int64_t frozen_at_ms; /* by the wall clock */
+    int64_t frozen_at_ms; /* the time of the last freeze, by the wall clock */
 };
 
-/* At boot. `folder` is a detached mount of the initramfs's runtime folder. */
+/* At boot, attaches `folder`, a detached mount of the initramfs's /runtime, at RUNTIME_DIR. */
 int runtimes_prepare(int folder, struct error *err);
 
-/* The reseal step. What ran with the hooks on is renewed even if `enabled` is false. */
+/*
+ * Runs OP_RUNTIMES: renews the generators that `scan` found, and turns the runtime hooks on or off.
+ * A workload that ran with the hooks on is renewed even if `enabled` is false. If a JVM is present,
+ * the call may block for up to 250 ms.
+ */
 int runtimes_renew(struct runtimes *runtimes, const struct process_scan *scan, bool enabled,
                    struct error *err);

@@ -19,7 +19,9 @@ enum {
     LISTEN_BACKLOG = 8,
     READ_BYTES = 128 * 1024,
     HOST_RECHECK_MS = 20,
-    /* Waiting requests are not tried while this much is unsent, which bounds our memory. */
+    /*
+     * Waiting requests are not retried while this much is unsent, which bounds the agent's memory.
+     */
     SEND_BACKLOG_BYTES = 1024 * 1024,
 };
 
@@ -28,7 +30,7 @@ enum { SLOT_PORT, SLOT_LISTENER, SLOT_SIGNALS, SLOT_COMMANDS };
 /* The byte stream to the host: a virtio-serial port, or the latest vsock connection. */
 struct channel {
     int stream;   /* non-blocking; -1 between connections */
-    int listener; /* -1 for a port */
+    int listener; /* -1 for a virtio-serial port */
 };
 
 struct waiting {
@@ -42,8 +44,12 @@ struct waiting {
 struct server {
     struct channel channel;
     int signals;
-    bool greeted;   /* false from a freeze until the next hello: the barrier */
-    bool host_away; /* the port then polls as ready for ever, so it is left out for a while */
+    bool greeted; /* false from a freeze until the next hello, which makes the freeze a barrier */
+    /*
+     * The host has closed the virtio-serial port. Such a port always polls as ready, so it is left
+     * out of the poll and read on a timer.
+     */
+    bool host_away;
     struct guest guest;
     struct writer in;
     struct writer out;
@@ -94,7 +100,7 @@ static bool channel_accept(struct channel *channel)
     int fd =
         accept4(channel->listener, (struct sockaddr *)&peer, &size, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
-    /* With a loopback transport, any user of the guest could connect. */
+    /* Only the host may connect. With a loopback transport, any user of the guest could try. */
     if (fd < 0 || peer.svm_cid != VMADDR_CID_HOST)
         return false;
     closep(&channel->stream);
@@ -110,7 +116,7 @@ static void send_error(struct server *server, uint32_t id, const struct error *e
     put_frame(&server->out, REPLY_ERROR, id, server->reply.data, server->reply.size);
 }
 
-/* False if the request has to wait. */
+/* Runs a request and queues its reply. Returns false if the request has to wait. */
 static bool answer(struct server *server, const struct frame *request)
 {
     struct reader args = { .data = request->data, .size = request->size };
@@ -295,7 +301,10 @@ static int run_once(struct server *server, struct error *err)
         receive(server);
     }
 
-    /* Until nothing moves: a flush can end the backlog that held waiting requests up. */
+    /*
+     * This repeats until no request is answered, since a flush can end the backlog that delayed
+     * them.
+     */
     size_t before;
     do {
         flush(server);

@@ -1,4 +1,4 @@
-/* The agent's event loop: one thread, which never waits for a workload process but to freeze it. */
+/* The agent's event loop. Its one thread waits for the workload only in order to freeze it. */
 #pragma once
 
 #include "base/error.h"

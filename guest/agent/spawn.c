@@ -19,7 +19,7 @@ static int attach_stdio(const struct spawn *spawn, const struct account *account
 {
     for (int i = 0; i < 3; i++) {
         int fd = spawn->stdio[i] < 0 ? open("/dev/null", O_RDWR | O_CLOEXEC) : spawn->stdio[i];
-        /* Opening /dev/stdout opens the pipe anew, which only its owner may do. */
+        /* The user must own each pipe, because opening /dev/stdout opens the pipe anew. */
         if (fd < 0 || dup2(fd, i) < 0 ||
             (spawn->stdio[i] >= 0 &&
              fchown(i, account->uid, spawn->terminal ? (gid_t)-1 : account->gid) < 0))
@@ -47,7 +47,7 @@ static void set_environment(const struct spawn *spawn, const struct account *acc
     }
 }
 
-/* Returns only on failure. */
+/* Runs in the child: becomes the user and executes the program. Returns only on failure. */
 static int become(const struct spawn *spawn, struct error *err)
 {
     struct account account;
@@ -81,7 +81,9 @@ static int become(const struct spawn *spawn, struct error *err)
 
 pid_t spawn_process(const struct spawn *spawn, struct error *err)
 {
-    /* Born in its cgroup: there is no moment at which a freeze or a kill could miss it. */
+    /*
+     * The child starts in its cgroup, so there is no moment at which a freeze or a kill misses it.
+     */
     struct clone_args arguments = {
         .flags = CLONE_INTO_CGROUP,
         .exit_signal = SIGCHLD,

@@ -1,4 +1,4 @@
-/* Starting one workload process. All that could block happens in the new process. */
+/* Starts one process of the workload. Every step that could block runs in the new process. */
 #pragma once
 
 #include "base/error.h"
@@ -11,11 +11,15 @@ struct spawn {
     const char *const *environment;
     const char *user; /* NAME or UID, with an optional :GROUP or :GID; empty for root */
     const char *cwd;  /* empty for / */
-    bool helper;      /* runs the agent itself as root, and tells it the user */
-    bool terminal;    /* `stdio` is one, and becomes its controlling terminal */
+    bool helper;      /* runs the agent's program as root, with the user in HELPER_OWNER */
+    bool terminal;    /* `stdio` is a terminal, and becomes the controlling terminal */
     int cgroup;
     int stdio[3]; /* -1 for /dev/null */
-    int failure;  /* gets a struct error if the program cannot be started, else only its close */
+    /*
+     * A pipe that gets a struct error if the program cannot be started, and otherwise just closes.
+     */
+    int failure;
 };
 
+/* Returns the pid without waiting for the exec, or -1. The caller keeps its descriptors. */
 pid_t spawn_process(const struct spawn *spawn, struct error *err);

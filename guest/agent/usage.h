@@ -1,4 +1,6 @@
-/* The guest's use of CPU, memory and disk. Kept here, so that it outlasts a daemon. */
+/*
+ * Samples of the guest's CPU, memory and disk use. The agent keeps them, so they outlast a daemon.
+ */
 #pragma once
 
 #include "proto/frame.h"
@@ -8,7 +10,7 @@ enum { USAGE_INTERVAL_MS = 5000, USAGE_SAMPLES = 720 };
 
 struct usage {
     uint64_t samples[USAGE_SAMPLES][USAGE_FIELDS];
-    size_t count; /* of all that were ever taken */
+    size_t count; /* how many samples were ever taken; `samples` is a ring */
     int64_t last_ms;
     uint64_t busy_ticks;
     uint64_t all_ticks;
@@ -17,5 +19,5 @@ struct usage {
 /* Takes a sample if one is due. Returns the milliseconds until the next. */
 int usage_sample_if_due(struct usage *usage);
 
-/* The reply to OP_USAGE, which ends with the present. */
+/* Writes the reply to OP_USAGE. It first takes a sample if the last is old or before `since_ms`. */
 void usage_put(struct usage *usage, uint64_t since_ms, struct writer *reply);

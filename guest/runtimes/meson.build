@@ -6,7 +6,7 @@ python_sources = custom_target(
   command: [cc.cmd_array(), '-c', '-I' + meson.current_source_dir(), '@INPUT0@', '-o', '@OUTPUT@'],
 )
 
-# The rest of the folder is text, which src/base/embedded.S takes from here.
+# src/base/embedded.S builds runtime_modules and runtime_texts into the binary.
 runtime_modules = [
   shared_module(
     'ramet-python',
@@ -16,8 +16,8 @@ runtime_modules = [
     'python/random.c',
     python_sources,
     dependencies: python_headers.partial_dependency(compile_args: true, includes: true),
-    # No libc, so that glibc and musl images load it alike. Python supplies all that it calls.
-    # guest/agent/injection/payload.c loads it, and knows neither a PLT nor a third segment.
+    # The hook links to no libc, so it runs on glibc and musl alike. It calls only Python.
+    # guest/agent/injection/payload.c loads the hook, and supports no PLT and no third segment.
     c_args: strict + ['-ffreestanding', '-fno-stack-protector', '-U_FORTIFY_SOURCE', '-fno-plt'],
     link_args: ['-nostdlib', '-s', '-Wl,-z,noseparate-code', '-Wl,-e,entry', '-Wl,-z,norelro'],
     gnu_symbol_visibility: 'hidden',

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# A login shell reads this after its profiles, which may have replaced the image's PATH. What is
-# missing of that goes back in: at the front if it stood before all that is left, else at the end.
+# A login shell reads this after its profiles, which may have replaced the image's PATH. Each
+# missing folder goes back in: at the front if it came before all that remain, else at the end.
 ramet_restore_path() {
     local folder rest=$RAMET_PATH: front='' back='' kept=''
     while [ -n "$rest" ]; do

@@ -53,7 +53,10 @@ bool byte_stream_has_fallen_silent(const struct byte_stream *byte_stream)
            info.tcpi_last_ack_recv > CONDUIT_SILENCE_MS;
 }
 
-/* One read or one write. TLS needs a write that blocked to be repeated as it was. */
+/*
+ * Reads into `pending` if that is empty, and otherwise writes from it. The two never overlap,
+ * because TLS needs a write that blocked to be repeated with the same bytes.
+ */
 static ssize_t step(const struct byte_stream *from, GByteArray *pending,
                     const struct byte_stream *to)
 {
@@ -92,7 +95,10 @@ void byte_stream_join(struct byte_stream client, struct byte_stream server, GByt
         short wanted = events_for(first->len == 0, inward->len > 0);
         struct pollfd fds[] = {
             { .fd = client.fd, .events = events_for(reading, first->len > 0) },
-            /* One that has closed would end each wait, while its data is still to be passed on. */
+            /*
+             * A server that has closed would end every poll at once, so it is left out while its
+             * data waits for the client.
+             */
             { .fd = wanted ? server.fd : -1, .events = wanted },
         };
         if (wait_poll(wait_for_ms(1000), fds, COUNT_OF(fds), &err) < 0

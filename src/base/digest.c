@@ -70,7 +70,7 @@ bool digest_all_zero(const void *data, size_t size)
 
 static void add_block(blake3_hasher *hasher, off_t offset, const void *data, size_t size)
 {
-    /* Hashed apart: a label in front would misalign the block for BLAKE3's wide code paths. */
+    /* The block has its own hash: a label in front would misalign it for BLAKE3's SIMD code. */
     blake3_hasher inner;
     uint8_t bytes[BLAKE3_OUT_LEN];
     uint64_t label = GUINT64_TO_LE((uint64_t)offset);
@@ -95,7 +95,9 @@ int digest_sparse_file(int fd, struct digest *out, struct error *err)
         return error_sys(err, errno, "stat");
     blake3_hasher_init(&hasher);
     while ((found = file_next_extent(fd, &at, &end, err)) > 0) {
-        /* Whole blocks, so that the result does not depend on where a filesystem keeps holes. */
+        /*
+         * Whole blocks are read, so the digest does not depend on where the filesystem has holes.
+         */
         for (at -= at % BLOCK_BYTES; at < end; at += BLOCK_BYTES) {
             ssize_t count = io_pread_all(fd, block, sizeof(block), at);
             if (count < 0)

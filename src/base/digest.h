@@ -11,7 +11,7 @@ struct digest {
     char hex[2 * BLAKE3_OUT_LEN + 1];
 };
 
-/* False for NULL, and for all else that is not safe to use as a file's name. */
+/* Whether `hex` has the form of a digest, and so is safe as a file's name. False for NULL. */
 bool digest_is_valid(const char *hex);
 
 struct digest digest_finish(const blake3_hasher *hasher);
@@ -20,10 +20,13 @@ struct digest digest_of(const void *data, size_t size);
 /* The digest of a file's bytes, as b3sum prints it. */
 int digest_file(int fd, struct digest *out, struct error *err);
 
-/* Covers the size and each non-zero block with its offset, so holes cost nothing. */
+/* Digests a file's size and each non-zero block with its offset, so holes cost nothing. */
 int digest_sparse_file(int fd, struct digest *out, struct error *err);
 
-/* In a time that depends on neither text's contents. False if `given` is NULL or `secret` empty. */
+/*
+ * Compares two texts in a time that depends on the contents of neither. Returns false if `given` is
+ * NULL or `secret` is empty.
+ */
 bool digest_secret_matches(const char *given, const char *secret);
 
 bool digest_all_zero(const void *data, size_t size);

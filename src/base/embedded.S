@@ -1,4 +1,4 @@
-/* See embedded.h. The build puts the source's root and its own on the search path. */
+/* Defines what embedded.h declares. Paths start at the root of the source or of the build. */
     .macro guest_file name, mode
     .pushsection .data.rel.ro, "aw"
     .quad 7f, 8f, 9f - 8f, \mode

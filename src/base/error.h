@@ -40,13 +40,16 @@ void error_fill(struct error *err, enum error_kind kind, int errnum, const char 
     __attribute__((format(printf, 4, 5)));
 void error_prefix(struct error *err, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* Not part of the variadic functions, so that compilers and analysers can see the result. */
+/* The -1 comes from here, because compilers and analysers cannot see into a variadic function. */
 static inline int error_result(void)
 {
     return -1;
 }
 
-/* Each evaluates to -1. The arguments may refer to err->message. */
+/*
+ * error_set fills `err`, error_sys also appends the text of `errnum`, and error_wrap puts context
+ * before the present message. Each evaluates to -1. The arguments may refer to err->message.
+ */
 #define error_set(err, kind, ...) (error_fill(err, kind, 0, __VA_ARGS__), error_result())
 #define error_sys(err, errnum, ...) \
     (error_fill(err, ERROR_INTERNAL, errnum, __VA_ARGS__), error_result())
@@ -59,6 +62,6 @@ static inline int error_as(struct error *err, enum error_kind kind)
     return -1;
 }
 
-/* The stable name that JSON output uses, and its inverse (ERROR_INTERNAL when unknown). */
+/* Convert a kind to its stable name in JSON output, and back. An unknown name is ERROR_INTERNAL. */
 const char *error_kind_name(enum error_kind kind);
 enum error_kind error_kind_parse(const char *name);

@@ -47,7 +47,7 @@ static int compare_names(const void *a, const void *b)
 
 GPtrArray *dir_list(int dir, struct error *err)
 {
-    /* Opened anew, because a listing moves the position that copies of `dir` share. */
+    /* The folder is opened anew, because listing moves the position that copies of `dir` share. */
     AUTO(closep) int fd = openat(dir, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     AUTO(closedirp) DIR *stream = fd < 0 ? NULL : fdopendir(fd);
     if (!stream) {

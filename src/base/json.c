@@ -18,7 +18,7 @@ json_t *json_base64(const void *data, size_t size)
 
 char *json_encode(const json_t *value, size_t flags)
 {
-    /* jansson allocates with malloc, and so does GLib. */
+    /* The caller may use g_free, because jansson and GLib both allocate with malloc. */
     return json_dumps(value, (flags ? flags : JSON_COMPACT) | JSON_REAL_PRECISION(10));
 }
 

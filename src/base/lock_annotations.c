@@ -1,6 +1,7 @@
 /*
- * In a build for ThreadSanitizer only. GLib synchronises with futexes and atomics of its own, which
- * the sanitizer cannot see. These functions stand in front of GLib's and tell it what happens.
+ * This file is built only for ThreadSanitizer. GLib synchronises with futexes and atomics of its
+ * own, which the sanitizer cannot see. These functions wrap GLib's, and report each operation to
+ * the sanitizer.
  */
 #include <dlfcn.h>
 #include <glib.h>
@@ -68,7 +69,9 @@ gboolean g_cond_wait_until(GCond *cond, GMutex *mutex, gint64 end_time)
     return signalled;
 }
 
-/* The last reference sees all that was done under the others. */
+/*
+ * The thread that drops the last reference must see all that was done under the other references.
+ */
 static _Thread_local GDestroyNotify box_clear;
 
 static void acquire_and_clear(void *box)
@@ -85,13 +88,14 @@ void g_atomic_rc_box_release_full(gpointer mem_block, GDestroyNotify clear_func)
     REAL(g_atomic_rc_box_release_full)(mem_block, acquire_and_clear);
 }
 
-/* The sanitizer's library has these, and its header does not. */
+/* The sanitizer's library defines these two functions, but its header does not declare them. */
 void AnnotateIgnoreWritesBegin(const char *file, int line);
 void AnnotateIgnoreWritesEnd(const char *file, int line);
 
 /*
- * Our child shares this thread's memory until its exec, but has descriptors of its own. The
- * sanitizer would take it for a fork, and what it does to its descriptors for changes to ours.
+ * A child of process_spawn shares this thread's memory until its exec, but has descriptors of its
+ * own. The sanitizer would treat the call as a fork, and would take changes to the child's
+ * descriptors for changes to the parent's.
  */
 int clone(int (*fn)(void *), void *stack, int flags, void *arg, ...)
 {

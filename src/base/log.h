@@ -3,10 +3,10 @@
 
 #include "base/json.h"
 
-/* Before any other thread runs. Otherwise a line is "TIME LEVEL MESSAGE KEY=VALUE...". */
+/* Chooses JSON lines over "TIME LEVEL MESSAGE KEY=VALUE...". Call it before any thread starts. */
 void log_as_json(bool json);
 
-/* `fields` is an object of texts and numbers, or NULL. */
+/* Writes one line, from any thread. `fields` is an object of strings and numbers, or NULL. */
 void log_line(const char *level, const json_t *fields, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 

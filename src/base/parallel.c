@@ -24,7 +24,7 @@ void parallel_for(int count, int max_threads, void (*work)(int index, void *data
     struct batch batch = { .count = count, .work = work, .data = data };
     g_autoptr(GPtrArray) threads = g_ptr_array_new();
 
-    /* The caller works too, so the batch also ends when no thread can be had. */
+    /* The calling thread works too, so the batch ends even if no thread can be started. */
     for (int i = 1; i < MIN(count, max_threads); i++) {
         GThread *thread = g_thread_try_new("worker", drain, &batch, NULL);
         if (thread)

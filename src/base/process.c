@@ -43,7 +43,7 @@ struct launch {
     const char *failed_step;
 };
 
-/* Only system calls: the other threads of the parent run on in this address space. */
+/* This may make only system calls, since the parent's other threads run on in the same memory. */
 __attribute__((no_sanitize("address", "thread"))) static int child_main(void *data)
 {
     struct launch *launch = data;
@@ -52,7 +52,7 @@ __attribute__((no_sanitize("address", "thread"))) static int child_main(void *da
     sigset_t none;
     bool ok = setsid() >= 0 && fchdir(spec->cwd) == 0;
 
-    /* First out of the way, because a source may sit on another's target. */
+    /* Each descriptor first moves above all targets, since its number may be another's target. */
     for (int i = 0; ok && i < spec->fd_count; i++) {
         moved[i] = fcntl(spec->fds[i] < 0 ? launch->null_fd : spec->fds[i], F_DUPFD_CLOEXEC,
                          spec->fd_count);
@@ -63,12 +63,12 @@ __attribute__((no_sanitize("address", "thread"))) static int child_main(void *da
     ok = ok && close_range((unsigned)spec->fd_count, ~0U, 0) == 0;
     if (ok && spec->confinement)
         ok = !(launch->failed_step = spec->confinement->enter(spec->confinement->data));
-    /* The first process of a namespace does not get a SIGTERM that it has no handler for. */
+    /* Process 1 of a pid namespace ignores a SIGTERM for which it has no handler. */
     ok = ok &&
          (spec->outlive || prctl(PR_SET_PDEATHSIG, spec->confinement ? SIGKILL : SIGTERM) == 0);
     if (ok) {
         if (spec->traceable)
-            prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); /* fails where there is no Yama to ask */
+            prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); /* fails harmlessly without Yama */
         signal(SIGPIPE, SIG_DFL);
         sigemptyset(&none);
         sigprocmask(SIG_SETMASK, &none, NULL);
@@ -80,8 +80,8 @@ __attribute__((no_sanitize("address", "thread"))) static int child_main(void *da
 }
 
 /*
- * Moving a process into a cgroup waits for all CPUs, so it is born there instead. Only clone3 can
- * do that, and libc has no wrapper which would call a function on the new stack.
+ * Moving a process into a cgroup waits for all CPUs, so the child starts in its cgroup instead.
+ * Only clone3 can do that, and libc has no wrapper for it that calls a function on the new stack.
  */
 static pid_t clone_into_cgroup(const struct clone_args *arguments, struct launch *launch)
 {
@@ -105,7 +105,7 @@ static pid_t clone_into_cgroup(const struct clone_args *arguments, struct launch
     return (pid_t)MAX(result, -1);
 }
 
-/* Not fork: copying the daemon's page tables would be paid for every child of a fork. */
+/* This avoids fork(2), which would copy the daemon's page tables for each VMM that it starts. */
 static pid_t start_child(struct launch *launch, int *pidfd)
 {
     const struct confinement *confinement = launch->spec->confinement;
@@ -162,7 +162,7 @@ static bool wait_exit(const struct process *process, int timeout_ms)
     return wait_fd(wait_for_ms(timeout_ms), process->pidfd, POLLIN, &ignored) == 0;
 }
 
-/* False for an adopted process: only its parent learns its status. */
+/* Returns false for an adopted process, since only the parent of a process learns its status. */
 static bool peek_status(const struct process *process, siginfo_t *info)
 {
     *info = (siginfo_t){ 0 };
@@ -230,7 +230,7 @@ int process_adopt(const char *text, struct process *out, struct error *err)
     struct process found = { .pid = (pid_t)strtol(text, NULL, 10) };
     char now[128];
 
-    /* The pidfd comes first: if the check then passes, it holds the process that was checked. */
+    /* The pidfd is opened first, so that it refers to the very process that passes the check. */
     found.pidfd = pidfd_open(found.pid, 0);
     if (found.pidfd < 0 || process_save(&found, now, sizeof(now), err) < 0 ||
         strcmp(now, text) != 0 || wait_exit(&found, 0)) {
@@ -242,7 +242,7 @@ int process_adopt(const char *text, struct process *out, struct error *err)
     return 0;
 }
 
-/* Hands on whole lines, and leaves the last OUTPUT_TAIL_BYTES in `tail`. */
+/* Reports each line of output to `progress`, and leaves the last OUTPUT_TAIL_BYTES in `tail`. */
 static int relay_output(int fd, struct wait wait, const struct progress *progress, GString *tail,
                         struct error *err)
 {
@@ -295,7 +295,9 @@ int process_run(const char *const *argv, int cwd, int file, int64_t timeout_ms,
 
     if (relay_output(output, wait, progress, tail, err) < 0 ||
         wait_fd(wait, child.pidfd, POLLIN, err) < 0) {
-        /* Gently first, and still reading, so that the tool can remove its temporary files. */
+        /*
+         * SIGTERM comes first, with the output still read, so the tool can remove temporary files.
+         */
         const struct progress quiet = { .hangup_fd = -1 };
         struct error ignored;
         kill(-child.pid, SIGTERM);

@@ -1,4 +1,4 @@
-/* Child processes, held by pidfd. Safe to use from any thread. */
+/* Child processes, each referred to by a pidfd. Safe to use from any thread. */
 #pragma once
 
 #include "base/error.h"
@@ -10,8 +10,11 @@ enum { PROCESS_MAX_FDS = 96 };
 
 struct confinement {
     uint64_t namespaces; /* CLONE_NEW* */
-    int cgroup;          /* a folder, or -1 */
-    /* Runs in the child, whose descriptors are in place. Returns what it could not do, or NULL. */
+    int cgroup;          /* a descriptor of the cgroup's folder, or -1 */
+    /*
+     * Runs in the child before the exec, with its descriptors in place. It may make only system
+     * calls. Returns NULL, or the name of the step that failed.
+     */
     const char *(*enter)(const void *data);
     const void *data;
 };
@@ -19,14 +22,18 @@ struct confinement {
 struct process_spec {
     const char *path;
     const char *const *argv;
-    char *const *environment; /* NULL for our own */
+    char *const *environment; /* NULL passes on this process's environment */
     /* fds[n] becomes descriptor n, and -1 becomes /dev/null. All others are closed. */
     const int *fds;
     int fd_count; /* at least 3 */
     int cwd;
-    bool outlive;   /* otherwise it gets SIGTERM when the calling thread ends */
-    bool traceable; /* a later daemon may read its memory, also under Yama */
-    const struct confinement *confinement; /* may be NULL; ERROR_UNSUPPORTED if it fails */
+    /*
+     * If false, the child gets SIGTERM, or SIGKILL if it is confined, when the calling thread ends.
+     */
+    bool outlive;
+    bool traceable; /* a later daemon may read the child's memory, also under Yama */
+    /* May be NULL. A failure to confine the child is ERROR_UNSUPPORTED. */
+    const struct confinement *confinement;
 };
 
 struct process {
@@ -35,30 +42,37 @@ struct process {
 };
 #define PROCESS_NONE ((struct process){ .pid = 0, .pidfd = -1 })
 
-/* Looks on PATH and in the sbin folders. The error names the Debian `package` to install. */
+/*
+ * Finds a program on PATH or in the sbin folders. Free the result with g_free. If there is none, it
+ * returns NULL with an error that names the Debian `package` to install.
+ */
 char *process_find(const char *program, const char *package, struct error *err);
 
-/* The child leads a new session. A failed exec is reported here. */
+/* Starts a child in a new session, and blocks until its exec, whose failure is reported here. */
 int process_spawn(const struct process_spec *spec, struct process *out, struct error *err);
 
-/* Waits for the end and says how it came, as in "exited with status 1". Does not reap. */
+/*
+ * Waits up to `timeout_ms` for the process to end, and returns whether it has. `how` then gets a
+ * phrase such as "exited with status 1". It does not reap the process.
+ */
 bool process_ended(const struct process *process, int timeout_ms, char *how, size_t how_size);
 
-/* Whether our own child has exited with status 0. Does not wait or reap. */
+/* Whether a child of this process has exited with status 0. It neither waits nor reaps. */
 bool process_succeeded(const struct process *process);
 
-/* Kills and reaps. Does nothing to PROCESS_NONE, which it leaves behind. */
+/* Kills and reaps the process, and leaves PROCESS_NONE, on which it does nothing. Blocks. */
 void process_kill(struct process *process);
 
-/* A text that names this process and never a later one with its pid, and the way back. */
+/* Writes a text that identifies the process, and never matches a later process with its pid. */
 int process_save(const struct process *process, char *text, size_t size, struct error *err);
 
-/* Lets the process go on if it was stopped. */
+/* Finds the process that process_save described, and sends it SIGCONT in case it was stopped. */
 int process_adopt(const char *text, struct process *out, struct error *err);
 
 /*
- * Runs a tool to its end, with `file` (or -1) as descriptor 3, and hands each line of its output
- * to `progress`. A failure quotes its last lines. Giving up ends its whole process group.
+ * Runs a tool and blocks until it ends. The tool gets `file`, unless that is -1, as descriptor 3,
+ * and each line of its output goes to `progress`. A failure quotes the last lines. A timeout or a
+ * hangup ends the tool's whole process group.
  */
 int process_run(const char *const *argv, int cwd, int file, int64_t timeout_ms,
                 const struct progress *progress, struct error *err);

@@ -35,7 +35,7 @@ static inline void freep(void *pointer)
     free(*(void **)pointer);
 }
 
-/* Also usable by hand: closes *fd if it is open and leaves -1. */
+/* Closes `*fd` if it is open, and sets it to -1. It may also be called directly. */
 static inline void closep(int *fd)
 {
     int saved = errno;

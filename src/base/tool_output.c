@@ -18,7 +18,7 @@ static void keep_line(void *data, const char *line)
         g_ptr_array_add(lines, g_strdup(line));
 }
 
-/* An upgrade of any library rewrites the loader's cache. */
+/* The key covers the loader's cache, which an upgrade of any library rewrites. */
 static char *key_for(const char *const *argv, const char *subject)
 {
     g_autofree char *words = g_strjoinv("\n", (char **)argv);

@@ -9,6 +9,9 @@ enum { CONNECT_MESSAGE = 0, CONNECT_END = 2, CONNECT_MAX_BYTES = 4 * 1024 * 1024
 
 void connect_put(GByteArray *out, uint8_t flag, const json_t *message);
 
-/* Returns the bytes consumed, or 0 if more are needed. The caller owns `*message`. */
+/*
+ * Parses one envelope. Returns the bytes consumed, 0 if more are needed, or -1. The caller owns
+ * `*message`.
+ */
 ssize_t connect_parse(const uint8_t *data, size_t size, uint8_t *flag, json_t **message,
                       struct error *err);

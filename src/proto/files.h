@@ -1,6 +1,7 @@
 /*
- * The agent's helpers for files, and the frames in which they speak. They work as root for a user,
- * who owns what they create and in whose home a relative path starts.
+ * The agent's helpers for files: their arguments and, after each arrow, the frames that they write.
+ * A helper runs as root on behalf of a user. That user owns what the helper creates, and a relative
+ * path starts in that user's home.
  *
  *   stat PATH                 -> FILES_ENTRY
  *   list DEPTH PATH...        -> a FILES_ENTRY for each, depth first and in the order of names
@@ -22,12 +23,12 @@ enum {
      * text link, text resolved link, and until the end: text key, text value
      */
     FILES_ENTRY = 1,
-    FILES_EXTENT = 2, /* u8 whether the rest is known, u64 first byte, u64 count, u64 file's size */
+    FILES_EXTENT = 2, /* u8 whether the size is known, u64 first byte, u64 count, u64 file's size */
     FILES_BEGIN = 3,  /* text path */
     FILES_DATA = 4,
     FILES_END = 5,
     FILES_WATCHING = 6,
-    FILES_EVENT = 7, /* u32 CHANGE_*, text name, and perhaps the fields of an entry */
+    FILES_EVENT = 7, /* u32 CHANGE_*, text name, and with WATCH_ENTRIES an entry's fields */
 };
 
 enum { WATCH_RECURSIVE = 1, WATCH_ENTRIES = 2, WATCH_NETWORK_MOUNTS = 4 };

@@ -3,9 +3,9 @@
  *
  *   type (1 byte, never 0) | id (4) | size (4) | payload | FRAME_TRAILER (1)
  *
- * Numbers are big-endian. Zero bytes between frames are padding. A host that cannot know whether
- * its predecessor died halfway through a frame sends FRAME_MAX_BYTES of padding: that completes
- * any such frame, with a trailer that marks it as cut.
+ * Numbers are big-endian. Zero bytes between frames are padding. A new daemon cannot know whether
+ * the last daemon died halfway through a frame, so it sends FRAME_MAX_BYTES of padding. The padding
+ * completes any such frame, and a trailer of 0 marks the frame as cut.
  */
 #pragma once
 
@@ -30,7 +30,9 @@ struct frame {
     size_t size;
 };
 
-/* Returns the bytes consumed, or 0 if more are needed. `out` borrows from `data`. */
+/*
+ * Parses one frame. Returns the bytes consumed, 0 if more are needed, or -1. `out` borrows `data`.
+ */
 ssize_t frame_parse(const uint8_t *data, size_t size, struct frame *out, struct error *err);
 
 /* A growing buffer. Start it zeroed. Aborts when memory runs out. */
@@ -41,6 +43,8 @@ struct writer {
 };
 
 void writer_clear(struct writer *writer);
+
+/* Appends `size` bytes, and returns them for the caller to fill. The buffer may move. */
 uint8_t *writer_extend(struct writer *writer, size_t size);
 void writer_consume(struct writer *writer, size_t size); /* drops bytes from the front */
 
@@ -53,7 +57,10 @@ void put_text(struct writer *writer, const char *text);
 void put_texts(struct writer *writer, const char *const *texts); /* NULL-terminated, or NULL */
 void put_frame(struct writer *writer, uint8_t type, uint32_t id, const void *data, size_t size);
 
-/* Reading past the end sets `bad` and yields zeros and empty texts, so one check serves all. */
+/*
+ * A cursor over borrowed bytes. Reading past the end sets `bad` and yields zeros and empty texts,
+ * so one reader_check after the last field is enough.
+ */
 struct reader {
     const uint8_t *data;
     size_t size;
@@ -64,9 +71,10 @@ uint8_t get_u8(struct reader *reader);
 uint32_t get_u32(struct reader *reader);
 uint64_t get_u64(struct reader *reader);
 
-/* The results borrow from the reader's data. Only get_texts' array is allocated: free it. */
+/* The results borrow from the reader's data. The caller frees only the array from get_texts. */
 const uint8_t *get_bytes(struct reader *reader, size_t *size);
 const char *get_text(struct reader *reader);
 const char **get_texts(struct reader *reader);
 
+/* Fails if any field was missing or malformed. */
 int reader_check(const struct reader *reader, struct error *err);

@@ -22,7 +22,7 @@ DEFINE_CLEANUP(struct archive_entry *, archive_entry_free)
 struct packer {
     struct archive *archive;
     struct archive_entry_linkresolver *links;
-    char name[PATH_MAX]; /* of the current entry, in the stream */
+    char name[PATH_MAX]; /* the current entry's name in the stream */
     char block[BLOCK_BYTES];
 };
 
@@ -126,7 +126,7 @@ static int pack_entry(struct packer *packer, int dir, const char *path, bool fol
 
 static void packer_free(struct packer *packer)
 {
-    /* Only a finished stream may get its padding and its end mark. */
+    /* Only a finished stream may get its padding and end mark, which freeing it would write. */
     archive_write_fail(packer->archive);
     archive_write_free(packer->archive);
     archive_entry_linkresolver_free(packer->links);
@@ -188,11 +188,12 @@ struct unpacker {
     int base;            /* nothing is written outside this folder */
     char root[PATH_MAX]; /* what the stream's root is called in `base`; may be "." */
     bool root_is_folder;
-    struct writer folders; /* those we made: their modes are set last, as they may forbid writing */
+    /* The folders that were created. Their modes may forbid writing, and so are set last. */
+    struct writer folders;
     char block[BLOCK_BYTES];
 };
 
-/* A place for one entry: `name` in `dir`. */
+/* Where one entry goes: `name` in `dir`. */
 struct place {
     int dir;
     char path[2 * PATH_MAX];
@@ -279,7 +280,7 @@ static int make_folder(struct unpacker *unpacker, const struct place *place,
         set_owner(unpacker->target, place->dir, place->name) < 0)
         return error_sys(err, errno, "create folder %s", member);
 
-    /* The size comes last, so that the list can be read backwards. */
+    /* Each record ends with its size, so that the list can be read backwards. */
     size_t before = unpacker->folders.size;
     put_text(&unpacker->folders, member);
     put_u32(&unpacker->folders, allowed_mode(unpacker, entry));
@@ -288,7 +289,10 @@ static int make_folder(struct unpacker *unpacker, const struct place *place,
     return 0;
 }
 
-/* Children before their parents. No entry can have replaced a folder, so none is a link. */
+/*
+ * Sets the mode and time of each new folder, children before their parents. No later entry can have
+ * replaced a folder, so none of these paths is a link.
+ */
 static int finish_folders(struct unpacker *unpacker, struct error *err)
 {
     for (size_t end = unpacker->folders.size; end > 0;) {
@@ -323,7 +327,7 @@ static int make_file(struct unpacker *unpacker, int dir, const char *name,
             return error_sys(err, errno, "write %s", member);
     if (count < 0)
         return read_failed(unpacker, err);
-    /* In this order, because a change of owner clears set-id bits. */
+    /* The owner is set before the mode, because a change of owner clears set-id bits. */
     if (set_owner(unpacker->target, dir, name) < 0 || fchmod(fd, allowed_mode(unpacker, entry)) < 0)
         return error_sys(err, errno, "set the mode of %s", member);
     return 0;
@@ -416,7 +420,7 @@ static int open_parent(const struct tree_target *target, struct error *err)
     return fd;
 }
 
-/* Applies Docker's rules, once the type of the root is known. */
+/* Chooses where the root goes by the rules of `docker cp`, which depend on the root's type. */
 static int choose_root(struct unpacker *unpacker, struct archive_entry *root, struct error *err)
 {
     const struct tree_target *target = unpacker->target;
@@ -428,7 +432,7 @@ static int choose_root(struct unpacker *unpacker, struct archive_entry *root, st
         return error_set(err, ERROR_INVALID, "the destination must be 1 to %d bytes", PATH_MAX - 1);
     unpacker->root_is_folder = archive_entry_filetype(root) == AE_IFDIR;
 
-    /* An earlier copy out of a guest may have put that link there. */
+    /* If the destination is a link, an earlier copy out of a guest may have put it there. */
     bool through_link =
         target->hostile && lstat(destination, &status) == 0 && S_ISLNK(status.st_mode);
     if (through_link && archive_entry_filetype(root) != AE_IFLNK)

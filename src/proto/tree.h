@@ -9,22 +9,29 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-/* Devices and sockets are left out. With `follow`, a link named by `path` itself is followed. */
+/*
+ * Writes a file or a folder to `out`, and blocks until it is done. Devices and sockets are left
+ * out. With `follow`, `path` itself is followed if it is a link.
+ */
 int tree_pack(const char *path, bool follow, int out, struct error *err);
 
-/* The last part of `path`. Empty for "DIR/.", which stands for the contents of DIR. */
+/*
+ * Writes the last part of `path` to `name`. That is empty for "DIR/.", which means DIR's contents.
+ */
 void tree_base_name(const char *path, char *name, size_t size);
 
 struct tree_target {
-    /* Docker's rules decide from these two where the root goes. The stream's name is ignored. */
+    /*
+     * These two decide where the root goes, as in `docker cp`. Its name in the stream is ignored.
+     */
     const char *source;
     const char *destination;
     bool make_parents;
-    /* A hostile stream gets no set-id bits, and no link on the way is ever followed. */
+    /* If set, set-id bits are dropped, and no link at or below the destination is followed. */
     bool hostile;
     uid_t uid; /* the owner of what is created, or -1 to leave it */
     gid_t gid;
 };
 
-/* Each file appears whole or not at all. */
+/* Unpacks the stream from `in`, and blocks until it ends. Each file appears whole or not at all. */
 int tree_unpack(int in, const struct tree_target *target, struct error *err);

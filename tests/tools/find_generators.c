@@ -34,7 +34,7 @@ int main(int argc, char **argv)
         pid_t pid = (pid_t)strtol(argv[i], NULL, 10);
         put_raw(&pids, &pid, sizeof(pid));
     }
-    /* The second scan uses the recognizers' notes, as every later one in a guest does. */
+    /* The second scan uses the recognizers' notes, as every later scan in a guest does. */
     for (int round = 1; round <= 2; round++) {
         int64_t start_us = clock_monotonic_us();
 

@@ -25,7 +25,7 @@ static uint64_t read_at(const struct output *output, uint64_t offset, uint64_t *
     return next;
 }
 
-/* A fast writer and a slow reader. Returns how many bytes the reader was told it had lost. */
+/* Runs a fast writer and a slow reader. Returns how many bytes the reader was told it had lost. */
 static uint64_t run_stream(bool has_readers)
 {
     g_autoptr(GRand) rand = g_rand_new_with_seed(4);
@@ -66,7 +66,9 @@ static void test_only_an_unregistered_reader_loses_output_and_is_told(void **sta
     assert_true(run_stream(false) > 0);
 }
 
-/* One holder stalls at an odd offset while another reads `size` bytes. Returns what the first lost.
+/*
+ * One registered reader stalls at an odd offset while another reads `size` bytes. Returns how many
+ * bytes the stalled reader lost.
  */
 static uint64_t overtake(uint64_t size)
 {

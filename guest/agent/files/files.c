@@ -41,7 +41,7 @@ static int list_child(char path[PATH_MAX], long depth, struct writer *out, struc
 {
     mode_t mode = 0;
 
-    /* What is removed as we go was simply not there. */
+    /* An entry that is removed during the listing is left out. */
     if (path_frame_entry(path, out, &mode, err) < 0 ||
         (S_ISDIR(mode) && depth > 1 && list_folder(path, depth - 1, out, err) < 0))
         return err->kind == ERROR_NOT_FOUND ? 0 : -1;
@@ -129,7 +129,7 @@ int files_remove(char **argv, struct error *err)
     return 0;
 }
 
-/* Stops early at the end of the file. Sets errno. */
+/* Copies `count` bytes, or fewer at the end of the file. A failure sets errno. */
 static int copy_bytes(int from, int to, uint64_t count)
 {
     char block[BLOCK_BYTES];
@@ -146,7 +146,7 @@ static int copy_bytes(int from, int to, uint64_t count)
     return 0;
 }
 
-/* The files of /proc and /sys are as long as they turn out to be. */
+/* Returns false for files such as those of /proc and /sys, whose st_size is not their length. */
 static bool size_is_true(int fd, const struct stat *status)
 {
     struct statvfs filesystem;
@@ -191,8 +191,8 @@ int files_read(char **argv, struct error *err)
 }
 
 /*
- * A file is written in place, so that its links, its mode and its watchers stay. What it held is
- * kept until all of the new bytes have come: until then those go to a spool.
+ * A file is written in place, so that it keeps its links, its mode and its watchers. For a file
+ * that exists, the new bytes go to a spool first, and replace the old contents once all have come.
  */
 struct upload {
     char path[PATH_MAX];
@@ -296,7 +296,8 @@ int files_write(char **argv, struct error *err)
 {
     AUTO(upload_abandon) struct upload upload = { .fd = -1, .spool = -1 };
     AUTO(writer_clear) struct writer in = { 0 };
-    AUTO(writer_clear) struct writer out = { 0 }; /* the host reads only once it has sent all */
+    /* sent last, since the host reads only after it has sent all */
+    AUTO(writer_clear) struct writer out = { 0 };
     struct frame frame;
     ssize_t count;
 

@@ -6,24 +6,28 @@
 
 #include <limits.h>
 
-/* An absolute path without "." and "..", from one that may start in the user's home. */
+/*
+ * Makes `given` absolute, without "." and "..". A relative path or "~" starts in the user's home.
+ */
 int path_resolve(const char *given, char path[PATH_MAX], struct error *err);
 
-/* Appends "/NAME". The caller cuts it off again. */
+/* Appends "/NAME" to `path`. Fails if the result would be too long. */
 int path_append(char path[PATH_MAX], const char *name, struct error *err);
 
-/* Makes the missing folders above `path`, for the user. */
+/* Creates the missing folders above `path`, owned by the user. */
 int path_make_parents(char path[PATH_MAX], struct error *err);
+
+/* Creates one folder, owned by the user. A failure sets errno. */
 int path_make_folder(const char *path);
 
-/* An error from errno, of the kind that a client expects for it. Returns -1. */
+/* Fills `err` from errno, with the kind that a client expects for that errno. Returns -1. */
 int path_error(const char *verb, const char *path, struct error *err);
 
-/* Appends the fields of a FILES_ENTRY, or sets errno. `mode` may be NULL. */
+/* Appends the fields of a FILES_ENTRY, and sets `*mode` unless it is NULL. A failure sets errno. */
 int path_put_entry(const char *path, struct writer *out, mode_t *mode);
 
-/* Appends a whole FILES_ENTRY. */
+/* Works as path_put_entry does, but appends a whole frame. */
 int path_frame_entry(const char *path, struct writer *out, mode_t *mode, struct error *err);
 
-/* Writes to standard output, and empties `out`. */
+/* Writes `out` to standard output, and empties it. Blocks. */
 int path_send(struct writer *out, struct error *err);

@@ -1,4 +1,4 @@
-/* Changes in a folder, from inotify. */
+/* The helper "watch", which reports the changes in a folder from inotify. */
 #include "base/scope.h"
 #include "guest/agent/files/files.h"
 #include "guest/agent/files/paths.h"
@@ -22,7 +22,7 @@ struct watch {
     int fd;
     unsigned long flags; /* WATCH_* */
     char root[PATH_MAX];
-    char **folders; /* by watch descriptor, which the kernel counts up */
+    char **folders; /* paths, indexed by inotify's watch descriptors, which count up */
     size_t count;
     struct writer out;
 };
@@ -55,7 +55,10 @@ static int remember(struct watch *watch, size_t descriptor, const char *path, st
     return 0;
 }
 
-/* With `announce`, reports what came into a new folder before it could be watched. */
+/*
+ * Watches a folder, and with WATCH_RECURSIVE those below it. With `announce`, it also reports the
+ * entries that came into a new folder before the folder could be watched.
+ */
 static int add_folder(struct watch *watch, char path[PATH_MAX], bool announce, struct error *err)
 {
     bool is_root = strcmp(path, watch->root) == 0;
@@ -120,7 +123,9 @@ static int on_event(struct watch *watch, const struct inotify_event *event, stru
     snprintf(path, sizeof(path), "%s", folder);
     if (event->mask & IN_IGNORED)
         free(TAKE(watch->folders[event->wd]));
-    /* What happens to a folder below the root is also told to its parent. */
+    /*
+     * An event on a folder below the root also reaches the watch on its parent, which reports it.
+     */
     if (event->len == 0 && strcmp(path, watch->root) != 0)
         return 0;
     if (event->len > 0 && path_append(path, event->name, err) < 0)
@@ -171,7 +176,7 @@ static int pass_events(struct watch *watch, struct error *err)
     return -1;
 }
 
-/* It runs until it is killed, so it frees nothing. */
+/* This helper frees nothing, since its process ends when it returns. */
 int files_watch(char **argv, struct error *err)
 {
     struct watch watch = { .fd = inotify_init1(IN_CLOEXEC), .flags = strtoul(argv[1], NULL, 10) };

@@ -1,8 +1,9 @@
 /*
  * OpenBSD's arc4random, as libbsd, LibreSSL and OpenSSH carry it. glibc's own keeps no state.
  *
- * It reseeds when the pid that it has stored is not the process's. Clearing that pid holds even
- * in the middle of a reseed, but its place is up to the linker, so the state is replaced as well.
+ * The generator reseeds when its stored pid is not the process's. Clearing that pid works even in
+ * the middle of a reseed, but the linker decides where the pid lies, so the state is replaced as
+ * well.
  */
 #include "guest/agent/generators/chacha.h"
 #include "guest/agent/generators/scan.h"
@@ -21,11 +22,11 @@ enum {
     WORD = sizeof(uint64_t),
     BUFFER_BYTES = 1024,
     MAX_UNTIL_RESEED = 2 * 1024 * 1024,
-    PID_BEFORE_POINTERS = 72, /* GCC puts a flag and the mutex between them */
+    PID_BEFORE_POINTERS = 72, /* GCC puts a flag and the mutex between the pid and the pointers */
     BSS_MAX_BYTES = 32 * 1024,
 };
 
-/* This and the state each have a page of their own. */
+/* These counts and the ChaCha state each have a page of their own. */
 struct counts {
     uint64_t buffered;
     uint64_t until_reseed;
@@ -45,7 +46,7 @@ static bool is_chacha(const struct chacha *chacha)
     return memcmp(chacha->constant, CHACHA_CONSTANT, sizeof(chacha->constant)) == 0;
 }
 
-/* Reads the first `size` bytes of a page that holds nothing after its first `used`. */
+/* Reads the first `size` bytes of a page. Fails unless the page is all zeros after `used` bytes. */
 static bool read_page(struct scan *scan, uint64_t address, void *data, size_t size, size_t used)
 {
     static const uint8_t zeros[PAGE_BYTES];
@@ -58,7 +59,7 @@ static bool read_page(struct scan *scan, uint64_t address, void *data, size_t si
     return memcmp(page + used, zeros, PAGE_BYTES - used) == 0;
 }
 
-/* Counts of zero could be any empty page, so they pass only at slots that are known already. */
+/* Any empty page looks like counts of zero, so those are accepted only if the slots are `known`. */
 static bool renew_pages(struct scan *scan, uint64_t state_slot, uint64_t counts_slot, bool known)
 {
     const uint64_t pid_slot = MIN(state_slot, counts_slot) - PID_BEFORE_POINTERS;
@@ -75,7 +76,9 @@ static bool renew_pages(struct scan *scan, uint64_t state_slot, uint64_t counts_
         (counts.until_reseed == 0 && !known))
         return false;
 
-    /* Some builds have the kernel wipe them at a fork. */
+    /*
+     * Some builds mark both pages MADV_WIPEONFORK. A visit keeps wiped_pages.c from reporting them.
+     */
     scan_first_visit(scan, state);
     scan_first_visit(scan, counts_at);
     scan_write_random(scan, state + offsetof(struct chacha, key), sizeof(chacha.key));
@@ -87,7 +90,7 @@ static bool renew_pages(struct scan *scan, uint64_t state_slot, uint64_t counts_
     return true;
 }
 
-/* The two pointers are neighbours, in either order. */
+/* The pointers to the state and to the counts are neighbours, in either order. */
 static void try_pages(struct scan *scan, uint64_t slot, uint64_t pointer, void *context)
 {
     const struct module *module = context;

@@ -3,8 +3,8 @@
  *
  * bash does not record whether RANDOM was assigned, but its table of variables counts how often
  * each name was looked up, which is once for each draw and at least once for each assignment. So a
- * shell whose count is zero was never seeded on purpose. Otherwise that many draws are undone, and
- * the result must be a seed that bash can have made from its ids and the time.
+ * shell whose count is zero was never seeded on purpose. Otherwise the recognizer undoes that many
+ * draws, and checks whether bash can have made the resulting seed from its ids and the time.
  *
  * A renewal sets the count, which bash never reads, to a large random number, and the state to the
  * multiplier raised to that power. Draws keep this relation, and an assignment breaks it.
@@ -59,7 +59,9 @@ enum {
     RENEWED_COUNTS = 1 << 30,
     /* One draw in 32,768 repeats the last value, and takes a second step that is not counted. */
     MAX_UNCOUNTED_STEPS = 1024,
-    /* The microseconds fill these bits of a seed. One number in 2,048 agrees in the others. */
+    /*
+     * The microseconds fill these low bits of a seed. One number in 2,048 matches the other bits.
+     */
     MICROSECOND_BITS = 20,
     SEEDING_MAX_SECONDS = 600,
     /* Seeds below this count as deliberate, although one automatic seed in 8,192 looks like one. */
@@ -77,7 +79,7 @@ struct table {
 struct entry {
     uint64_t next;
     uint64_t name;
-    uint64_t variable; /* its second word points to its value */
+    uint64_t variable; /* the variable's second word points to its value */
     uint32_t hash;
     uint32_t lookups;
 };
@@ -97,7 +99,7 @@ static uint32_t state_after(uint32_t steps)
     return state;
 }
 
-/* Fills in the count and the state. */
+/* Fills `data` with a new count of lookups, and the state that matches the count. */
 static void renew(void *data, size_t size)
 {
     uint32_t pair[2];
@@ -108,7 +110,10 @@ static void renew(void *data, size_t size)
     memcpy(data, pair, size);
 }
 
-/* The shell may have been stopped between a lookup and its draw. */
+/*
+ * Whether the state still matches the count, as a renewal left them. The shell may have been frozen
+ * between a lookup and its draw.
+ */
 static bool follows_renewal(uint32_t state, uint32_t lookups)
 {
     uint32_t expected = state_after(lookups - 1);
@@ -153,7 +158,7 @@ static uint64_t look_up(struct scan *scan, const struct module *module, const ch
     for (; *name; name++)
         hash = hash * 16777619 ^ (uint8_t)*name;
 
-    /* The table comes after the context's name, two numbers and two links. */
+    /* In a variable context, the table comes after the name, two numbers and two pointers. */
     if (!scan_read(scan, scan_word(scan, address + 4 * sizeof(address)), &table, sizeof(table)))
         return 0;
     address = scan_word(scan, table.buckets + (hash & (table.bucket_count - 1)) * sizeof(address));
@@ -165,7 +170,9 @@ static uint64_t look_up(struct scan *scan, const struct module *module, const ch
     return 0;
 }
 
-/* $PPID, which is still the first parent's after that has ended. */
+/*
+ * Returns $PPID, which keeps the pid of the shell's first parent even after that parent has ended.
+ */
 static uint32_t first_parent(struct scan *scan, const struct module *module)
 {
     char digits[sizeof(uint64_t) + 1] = "";
@@ -177,7 +184,10 @@ static uint32_t first_parent(struct scan *scan, const struct module *module)
     return (uint32_t)strtoul(digits, NULL, 10);
 }
 
-/* The seed is the XOR of the seconds, the microseconds, three ids and a function's address. */
+/*
+ * Whether bash can have made this seed itself. It takes the XOR of the seconds, the microseconds,
+ * three ids and a function's address.
+ */
 static bool is_automatic(struct scan *scan, const struct module *module, uint32_t residue)
 {
     uint32_t known = read_int(scan, module, NOTE_PID) ^ first_parent(scan, module) ^
@@ -199,14 +209,14 @@ static bool is_automatic(struct scan *scan, const struct module *module, uint32_
     return false;
 }
 
-/* For a shell that has used RANDOM. */
+/* Chooses the finding for a shell that has used RANDOM. */
 static const struct finding *judge(struct scan *scan, const struct module *module, uint32_t lookups)
 {
     uint32_t state = read_int(scan, module, NOTE_STATE);
     const struct thread *busy = scan_busy_thread(scan);
     uint64_t draw = module->base + module->notes[NOTE_DRAW_FUNCTION];
 
-    /* The old state may be in a register, from which it would be stored again. */
+    /* During a draw the old state may be in a register, from which it would be stored again. */
     if (busy && range_contains((struct range){ draw - DRAW_CODE_BYTES, draw + DRAW_CODE_BYTES },
                                busy->program_counter))
         return &never_at_rest;
@@ -238,7 +248,7 @@ static void take_notes(struct scan *scan, const struct module *module)
         module->notes[i] = address - module->base;
     }
 
-    /* mov %edi, STATE(%rip) */
+    /* sbrand stores the state with `mov %edi, STATE(%rip)`. */
     uint64_t state = scan_operand(scan, module, "sbrand", "\x89\x3d", 0);
     module->notes[NOTE_STATE] = state ? state - module->base : 0;
 }

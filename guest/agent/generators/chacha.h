@@ -1,5 +1,4 @@
-/* ChaCha with any number of rounds, to check that a buffer came from the key that lies beside it.
- */
+/* ChaCha with any number of rounds, to check that a buffer came from the key beside it. */
 #pragma once
 
 #include <stdint.h>
@@ -17,8 +16,8 @@ struct chacha {
 
 struct chacha chacha_start(const void *key, uint64_t counter);
 
-/* The rounds alone. */
+/* Runs the rounds alone, without adding the input back. */
 void chacha_permute(const struct chacha *state, int rounds, uint32_t out[CHACHA_WORDS]);
 
-/* A block of the key stream. */
+/* Computes one block of the key stream. */
 void chacha_block(const struct chacha *state, int rounds, uint32_t out[CHACHA_WORDS]);

@@ -1,7 +1,7 @@
 /*
- * libgcrypt's standard generator, which is a pool for the process, and its generator of nonces.
- * After a fork they take in little more than the new pid, so their states are replaced. A draw that
- * is under way mixes the new bytes in, and so does not undo that.
+ * libgcrypt's standard generator, which is one pool for the process, and its generator of nonces.
+ * After fork(2) they mix in little more than the new pid, so their states are replaced. A draw that
+ * is under way mixes the new bytes in, and so does not undo the renewal.
  */
 #include "base/scope.h"
 #include "guest/agent/generators/scan.h"
@@ -26,7 +26,7 @@ enum {
     BSS_MAX_BYTES = 1024 * 1024,
 };
 
-/* There are two: the pool itself, and a copy that a draw makes of it and then clears. */
+/* libgcrypt has two of these: the pool itself, and a copy that each draw makes and then clears. */
 struct pool {
     uint64_t words[POOL_WORDS];
     uint64_t scratch[SCRATCH_WORDS];
@@ -51,7 +51,7 @@ static bool is_clear(const uint64_t *words, size_t count)
     return words[0] == 0 && memcmp(words, words + 1, (count - 1) * WORD) == 0;
 }
 
-/* The two pointers are neighbours, in either order. */
+/* The pointers to the pool and to its copy are neighbours, in either order. */
 static void try_pool(struct scan *scan, uint64_t slot, uint64_t pointer, void *context)
 {
     const struct module *module = context;
@@ -86,7 +86,7 @@ static bool are_nonces(struct scan *scan, const struct nonces *nonces)
     size_t large = 0;
     for (size_t i = 0; i < COUNT_OF(nonces->state); i++)
         large += nonces->state[i] > UINT16_MAX;
-    /* With another pid the library takes new bytes from the pool by itself. */
+    /* If the stored pid is not the process's, the library reseeds from the pool by itself. */
     return large >= COUNT_OF(nonces->state) - 1 && nonces->pid == scan_own_pid(scan);
 }
 
@@ -119,7 +119,7 @@ static void examine(struct scan *scan, const struct module *module)
     if (!notes[NOTE_POOL])
         scan_pointers(scan, module->bss, try_pool, (void *)module);
 
-    /* The generator of nonces is seeded from the pool, so neither is in use without it. */
+    /* The generator of nonces is seeded from the pool, so without a pool neither is in use. */
     uint64_t pool = notes[NOTE_POOL] ? scan_word(scan, module->base + notes[NOTE_POOL]) : 0;
     if (!scan_is_data(scan, pool) || !scan_is_data(scan, pool + sizeof(struct pool) - 1))
         return;

@@ -32,7 +32,10 @@ static bool is_generator(const struct generator *generator)
            generator->reseed_time >> TIME_BITS == 0;
 }
 
-/* The end of a reseed that is under way would replace both the key and the mark. */
+/*
+ * Whether a reseed is due, and so may be under way. Its end would overwrite the renewal's key and
+ * `fork_id`.
+ */
 static bool is_due(const struct generator *generator, bool for_nonces)
 {
     enum { NONCE_FACTOR = 8 };
@@ -67,7 +70,7 @@ static void try_generators(struct scan *scan, uint64_t slot, uint64_t pointer, v
         scan_retry(scan, &never_at_rest);
 }
 
-/* The pointer was a thread-local variable, and is now the value of a key. */
+/* Older versions point to the generators from a thread-local variable, newer from a pthread key. */
 static void examine(struct scan *scan, const struct module *module)
 {
     size_t count;

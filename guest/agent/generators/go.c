@@ -1,9 +1,10 @@
 /*
  * The Go runtime's generator, behind the top-level functions of math/rand and math/rand/v2. Each
- * thread's `m` has a ChaCha8 state, and a global one seeds those of new threads.
+ * thread's `m` has a ChaCha8 state, and a global state seeds the states of new threads.
  *
- * rand.NewChaCha8 makes the same state, so only what the runtime's own variables lead to is taken.
- * The places of fields differ between versions. They are found by their contents, and noted.
+ * rand.NewChaCha8 makes the same kind of state, so only states that the runtime's own variables
+ * lead to are renewed. The offsets of fields differ between versions, so the fields are found by
+ * their contents, and the offsets are kept in the module's notes.
  */
 #include "base/io.h"
 #include "base/scope.h"
@@ -56,12 +57,12 @@ struct state {
 
 struct global {
     uint64_t lock;
-    uint64_t first_seed[SEED_WORDS]; /* cleared once it is used */
+    uint64_t first_seed[SEED_WORDS]; /* the runtime clears this after use */
     struct state state;
     uint64_t initialized;
 };
 
-/* Four interleaved blocks, to which only the key is added back. */
+/* Computes the buffer as Go does: four interleaved blocks, to which only the key is added back. */
 static void fill(struct state *state)
 {
     enum { FIRST_KEY_WORD = offsetof(struct chacha, key) / sizeof(uint32_t) };
@@ -78,8 +79,7 @@ static void fill(struct state *state)
     }
 }
 
-/* A refill advances the counter first, so a state for which this holds is not in the middle of one.
- */
+/* A refill advances the counter first, so a state that passes this check is not being refilled. */
 static bool is_state(const struct state *state)
 {
     if ((state->count != BUFFER_WORDS && state->count != BUFFER_WORDS - SEED_WORDS) ||
@@ -134,7 +134,7 @@ static uint64_t find_global(struct scan *scan, const struct module *module)
     return 0;
 }
 
-/* An m begins with its g0, which points back. */
+/* An `m` begins with a pointer to its g0, which points back to the `m`. */
 static bool is_m(struct scan *scan, uint64_t address)
 {
     uint64_t g0 = scan_is_data(scan, address) ? scan_word(scan, address) : 0;
@@ -142,7 +142,10 @@ static bool is_m(struct scan *scan, uint64_t address)
     return scan_is_data(scan, g0) && scan_word(scan, g0 + G_M) == address;
 }
 
-/* The list of all ends with the first thread's m, which is a variable. */
+/*
+ * Returns the length of a list of `m`, or 0 unless it ends as `allm` does: with the first thread's
+ * `m`, which is a global variable.
+ */
 static size_t list_length(struct scan *scan, const struct module *module, uint64_t m,
                           uint64_t next_offset)
 {
@@ -162,7 +165,7 @@ struct search {
     size_t candidates;
 };
 
-/* The list of idle threads is shorter than that of all, since the monitor is never on it. */
+/* The longest list is `allm`. The list of idle threads is shorter, since sysmon is never on it. */
 static void try_list(struct scan *scan, uint64_t slot, uint64_t m, void *context)
 {
     struct search *search = context;
@@ -200,8 +203,8 @@ static uint64_t find_state(struct scan *scan, uint64_t m)
 }
 
 /*
- * The state's place is the least that any m gives. One that is being refilled shows none of its
- * own, but may show its neighbour's.
+ * The state's offset is the smallest that is found in any `m`. An `m` whose state is being refilled
+ * shows no state of its own, but may show that of the next `m` in memory.
  */
 static bool find_roots(struct scan *scan, const struct module *module)
 {
@@ -235,7 +238,10 @@ static bool renew_state(struct scan *scan, uint64_t address)
     return true;
 }
 
-/* In a pid namespace the ids differ, and the threads are not held. */
+/*
+ * Keeps the thread of this `m` stopped during retries. In a pid namespace the ids in an `m` differ
+ * from those that the agent sees, and no thread is kept stopped.
+ */
 static void keep_owner_stopped(struct scan *scan, uint64_t m)
 {
     uint64_t words[M_PROCID_WORDS];
@@ -276,7 +282,7 @@ static void examine(struct scan *scan, const struct module *module)
 
     const struct thread *busy = scan_busy_thread(scan);
     if (!module->notes[NOTE_GLOBAL] && !find_roots(scan, module)) {
-        /* It may be starting, which a moment will show. */
+        /* The runtime may still be starting, which a retry will show. */
         if (busy && !scan_left_alone(scan, busy, module->base, "", 0))
             scan_retry(scan, &unknown_layout);
         else

@@ -10,11 +10,13 @@ enum {
     WORD = sizeof(uint64_t),
     REFERENCE_BYTES = sizeof(uint32_t),
     MAX_READS = 1 << 22,
-    MAX_ITEMS = 1 << 16, /* of any list */
+    MAX_ITEMS = 1 << 16, /* the most that is read of any list */
     NAME_BYTES = 96,
     SEARCH_BYTES = 64 * 1024,
 
-    /* With compact headers the class is in the top of the first word, and not after it. */
+    /*
+     * With compact headers, an object's class is in the top of its first word, not after that word.
+     */
     COMPACT_ARRAY_BYTES = 12,
     COMPACT_CLASS_SHIFT = 10,
 };
@@ -36,14 +38,14 @@ enum member {
     HEAP_RESERVED,
     HEAP_COLLECTS,
     THREAD_OBJECT,
-    /* Static ones, as addresses in the file. */
+    /* Static members, which are noted as addresses in the file. */
     THE_HEAP,
     OBJECT_CLASS,
     OBJECT_BASE,
     OBJECT_SHIFT,
     CLASS_BASE,
     CLASS_SHIFT,
-    /* Those that only some versions have, none of which is 0 there. */
+    /* Members that only some versions have. A noted value of 0 means that the member is absent. */
     FIRST_OPTIONAL,
     LOADER_CLASSES = FIRST_OPTIONAL,
     CLASS_FIELD_ARRAY,
@@ -88,7 +90,7 @@ static const char *const members[MEMBER_COUNT] = {
 
 struct __attribute__((may_alias)) hotspot_notes {
     enum hotspot_state state;
-    uint32_t pool_bytes; /* of a constant pool's header */
+    uint32_t pool_bytes; /* the size of a constant pool's header */
     uint32_t at[MEMBER_COUNT];
 };
 
@@ -154,12 +156,14 @@ static void take_notes(struct hotspot *vm, struct hotspot_notes *notes)
             found |= 1U << m;
         }
     }
-    /* Java 8 does not list it. */
+    /* Java 8 does not list ClassLoaderData::_klasses, which lies four words before _next. */
     if (!notes->at[LOADER_CLASSES])
         notes->at[LOADER_CLASSES] = notes->at[LOADER_NEXT] - 4 * WORD;
     notes->pool_bytes = find_pool_bytes(vm);
 
-    /* The loader fills the tables in, and may not have come that far. */
+    /*
+     * The tables are empty until the dynamic loader has filled them, so a later scan tries again.
+     */
     if (found)
         notes->state =
             (found & required) == required && notes->pool_bytes ? HOTSPOT_READY : HOTSPOT_UNKNOWN;
@@ -193,7 +197,9 @@ static bool constant_is(struct hotspot *vm, uint64_t class, uint64_t index, cons
     return strcmp(theirs, text) == 0;
 }
 
-/* The link to a loader's next class comes just before the link to the loader. */
+/*
+ * In a class, the pointer to its loader's next class comes just before the pointer to the loader.
+ */
 static void find_classes(struct hotspot *vm, uint64_t loader, const char *const *names,
                          uint64_t *classes, size_t count)
 {
@@ -247,7 +253,7 @@ bool hotspot_collects(struct hotspot *vm)
     return number(vm, word(vm, vm->module->base, THE_HEAP), HEAP_COLLECTS, 1);
 }
 
-/* HotSpot's UNSIGNED5 coding, of up to five bytes. */
+/* Reads a number in HotSpot's UNSIGNED5 coding, which takes up to five bytes. */
 static uint32_t next_unsigned(struct hotspot *vm, uint64_t *at)
 {
     enum { MAX_BYTES = 5, FIRST_HIGH = 192, BITS = 6 };
@@ -263,7 +269,9 @@ static uint32_t next_unsigned(struct hotspot *vm, uint64_t *at)
     return value;
 }
 
-/* From Java 21 on. A field has a name, a signature, an offset, two sets of flags and up to 3 more.
+/*
+ * From Java 21 on, a class's fields are a stream of numbers. Each field has a name, a signature, an
+ * offset, two sets of flags, and up to three more numbers.
  */
 static uint32_t field_in_stream(struct hotspot *vm, uint64_t class, const char *name)
 {
@@ -324,7 +332,7 @@ uint64_t hotspot_object_at(struct hotspot *vm, uint64_t field)
     return reference ? in_heap(vm, vm->object_base + (reference << vm->object_shift)) : 0;
 }
 
-/* Older versions point to the object, and newer ones to a slot that points to it. */
+/* Older versions point to the object, and newer versions to a slot that points to the object. */
 static uint64_t object_of(struct hotspot *vm, uint64_t owner, enum member member)
 {
     uint64_t pointer = word(vm, owner, member);
@@ -341,7 +349,7 @@ uint64_t hotspot_static(struct hotspot *vm, uint64_t class, const char *name)
     return mirror ? hotspot_object_at(vm, mirror + offset) : 0;
 }
 
-/* Which of an object's 32-bit words holds its class, and how far up. */
+/* These two say which 32-bit word of an object contains its class, and from which bit on. */
 static unsigned class_index(const struct hotspot *vm)
 {
     return vm->array_bytes == COMPACT_ARRAY_BYTES ? 1 : 2;

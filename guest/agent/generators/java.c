@@ -1,10 +1,10 @@
 /*
- * Java's generators, in HotSpot. Which one is behind `new SecureRandom()` depends on
+ * Java's generators, in HotSpot. Which generator is behind `new SecureRandom()` depends on
  * java.security.egd:
  *
  * - NativePRNG, the default, reads the kernel and keeps the bytes for 100 ms, which runtimes.c
  *   waits out.
- * - A DRBG or a SHA1PRNG has its state in each instance. Only a JVM that has used one pays for a
+ * - A DRBG or a SHA1PRNG has its state in each instance. Only a JVM that has used either pays for a
  *   search of its heap.
  */
 #include "guest/agent/generators/java.h"
@@ -85,12 +85,14 @@ static const char *const class_names[CLASS_COUNT] = {
     [THREAD] = "java/lang/Thread",
 };
 
-/* Both kinds have a digest and two arrays. The first array changes only in place. */
+/*
+ * A DRBG and a SHA1PRNG each have a digest and two arrays. The first array changes only in place.
+ */
 struct secure_kind {
     enum jdk_class class;
     const char *arrays[2];
     uint64_t sizes[2];
-    bool keeps_output; /* a draw that is under way leaves old bytes for the next one */
+    bool keeps_output; /* a draw that is under way leaves old bytes for the next draw */
 };
 
 static const struct secure_kind hash_drbg = { HASH_DRBG, { "v", "c" }, { 55, 111 }, false };
@@ -104,8 +106,9 @@ struct secure_search {
 };
 
 /*
- * Garbage may refer to memory that is in use again. It is not taken for a generator, because each
- * of the three references would have to meet the start of an object of the right class and size.
+ * Garbage may refer to memory that is in use again. Garbage is still not mistaken for a generator,
+ * because each of the three references would have to meet the start of an object of the right class
+ * and size.
  */
 static void renew_secure(struct hotspot *vm, uint64_t object, void *context)
 {
@@ -128,7 +131,9 @@ static void renew_secure(struct hotspot *vm, uint64_t object, void *context)
             return;
     }
 
-    /* One that is taking its seed has it in hand. */
+    /*
+     * A locked generator may have its seed or old output in a local variable, and store it later.
+     */
     bool seeded = arrays[0].end && arrays[1].end;
     if ((kind->keeps_output || !seeded) && lock != LOCK_FREE && scan_busy_thread(vm->scan))
         scan_retry(vm->scan, &never_at_rest);
@@ -137,7 +142,7 @@ static void renew_secure(struct hotspot *vm, uint64_t object, void *context)
     search->renewed += seeded;
 }
 
-/* The generator that seeds the others is always there, so a search that finds none has failed. */
+/* The generator that seeds the others always exists, so a search that finds none has failed. */
 static void renew_all_secure(struct hotspot *vm, const uint64_t *classes,
                              const struct secure_kind *kind)
 {
@@ -158,7 +163,7 @@ static void renew_all_secure(struct hotspot *vm, const uint64_t *classes,
     if (search.renewed && vm->reader.reads_left)
         scan_report(vm->scan, &renewed);
     else if (scan_busy_thread(vm->scan))
-        scan_retry(vm->scan, &unknown_heap); /* the first one may be taking its seed */
+        scan_retry(vm->scan, &unknown_heap); /* the first may be seeding itself */
     else
         scan_report(vm->scan, &unknown_heap);
 }
@@ -179,14 +184,17 @@ static void examine_secure(struct hotspot *vm, const uint64_t *classes)
     else if (classes[DRBG_SEEDER])
         renew_all_secure(vm, classes, &hash_drbg);
 
-    /* Until a SHA1PRNG has seeded itself, each one has a deliberate seed or serves NativePRNG. */
+    /*
+     * Until some SHA1PRNG has seeded itself, every instance has a deliberate seed or serves
+     * NativePRNG.
+     */
     if (classes[SHA1PRNG_SEEDER] && never_seeded(vm, classes[SECURE_RANDOM]))
         renew_all_secure(vm, classes, &sha1prng);
     else if (classes[SHA1PRNG_SEEDER])
         scan_report(vm->scan, &maybe_seeded);
 }
 
-/* A draw changes it by compare-and-swap, so no thread can put the old value back. */
+/* A draw changes an AtomicLong by compare-and-swap, so no thread can put the old value back. */
 static void renew_atomic(struct hotspot *vm, const uint64_t *classes, uint64_t atomic, size_t size)
 {
     uint32_t value_at = atomic ? hotspot_field(vm, classes[ATOMIC_LONG], "value") : 0;
@@ -215,7 +223,7 @@ static void renew_thread(struct hotspot *vm, uint64_t thread, void *seed_at)
         scan_report(vm->scan, &in_register);
 }
 
-/* No program can give these a seed. */
+/* Renews the JDK's own instances of Random and the threads' seeds, which no program can set. */
 static void examine_ordinary(struct hotspot *vm, const uint64_t *classes)
 {
     uint64_t known = hotspot_static(vm, classes[COLLECTIONS], "EMPTY_LIST");

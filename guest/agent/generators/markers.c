@@ -47,7 +47,7 @@ void markers_init(struct markers *markers, const struct recognizer *const *recog
     }
 }
 
-/* Takes the words that begin from `at` up to `stop`. A marker may reach beyond those. */
+/* Looks up the words from offset `at` up to `stop`. A marker may reach beyond that range. */
 static void search(const struct markers *markers, const uint8_t *data, size_t size, size_t at,
                    size_t stop, uint8_t *found)
 {
@@ -70,7 +70,9 @@ void markers_search(const struct markers *markers, const uint8_t *data, size_t s
     search(markers, data, size, 0, size, found);
 }
 
-/* What is read for the search alone is dropped again, or every capture would carry it. */
+/*
+ * Drops the pages that only this search brought into the cache, or every capture would carry them.
+ */
 static void search_window(const struct markers *markers, int fd, uint64_t offset, uint8_t *data,
                           size_t size, size_t at, uint8_t *found)
 {
@@ -115,7 +117,7 @@ bool markers_search_file(const struct markers *markers, int fd, uint64_t offset,
     const struct sigaction ours = { .sa_handler = on_bus_error };
     struct sigaction before;
     uint64_t slack = offset % PAGE_BYTES;
-    /* Mapped, because a copy costs more than the search. */
+    /* The file is mapped, because copying it would cost more than the search. */
     uint8_t *data = mmap(NULL, size + slack, PROT_READ, MAP_PRIVATE, fd, (off_t)(offset - slack));
 
     if (data == MAP_FAILED)

@@ -59,7 +59,7 @@ static void note_segments(struct module_file *file, const struct elf_file *elf)
     }
 }
 
-/* A relocation without a symbol is one of the file's own variables. */
+/* A TLS relocation without a symbol refers to one of the file's own variables. */
 static bool find_block_relocation(struct thread_block *block, const struct elf_file *elf,
                                   uint64_t table, uint64_t first, uint64_t count)
 {
@@ -100,7 +100,9 @@ static void note_thread_block(struct thread_block *block, const struct elf_file 
                               elf_file_dynamic(elf, DT_PLTRELSZ) / sizeof(Elf64_Rela)))
         return;
 
-    /* The linker has resolved them all, which it can do only for a program. */
+    /*
+     * Without such relocations the linker has resolved every access, as it can only in a program.
+     */
     uint64_t alignment = MAX(segment->p_align, 1);
     block->kind = BLOCK_OF_PROGRAM;
     block->addend = block->size + (-(segment->p_vaddr + block->size) & (alignment - 1));
@@ -116,7 +118,7 @@ static bool search_constants(const struct markers *markers, struct module_file *
                markers_search_file(markers, elf->fd, section.sh_offset, section.sh_size,
                                    file->matches);
 
-    /* A file can go without its table of sections. */
+    /* The file has no .rodata section, so all of its read-only segments are searched. */
     for (const Elf64_Phdr *one = elf->segments; one < elf->segments + elf->segment_count; one++)
         if (one->p_type == PT_LOAD && !(one->p_flags & PF_W) &&
             (one->p_filesz > SEARCH_MAX_BYTES ||
@@ -151,7 +153,9 @@ static void classify(const struct markers *markers, struct module_file *file, in
     }
     note_segments(file, &elf);
     if (file->matched) {
-        /* patchelf fills it in when it adds a segment, so the segments alone do not always tell. */
+        /*
+         * patchelf stores .bss in the file when it adds a segment, so the segments may not show it.
+         */
         if (elf_file_section(&elf, ".bss", &section))
             extend(&file->bss, section.sh_addr, section.sh_addr + section.sh_size);
         note_thread_block(&file->thread_block, &elf);
@@ -189,7 +193,7 @@ static bool is_on_fuse(pid_t pid, const struct statx *status)
     return false;
 }
 
-/* The agent holds every marker, and its helpers run among the workload. */
+/* The agent's program contains every marker, and its helpers run inside the workload. */
 static bool is_agent(const struct statx *status)
 {
     struct statx own;
@@ -234,7 +238,7 @@ void module_files_init(struct module_files *files, const struct recognizer *cons
 struct module_file *module_files_get(struct module_files *files, pid_t pid,
                                      const struct mapping *mapping)
 {
-    /* With the path, because the layers of an overlay number their inodes apart. */
+    /* The key includes the path, because two layers of an overlay may use the same inode number. */
     uint64_t key = mix(mix(0, mapping->device), mapping->inode);
 
     for (const char *at = mapping->path; *at; at++)

@@ -1,6 +1,6 @@
 /*
- * What is known of the programs and libraries that the workload has loaded. Each file is read once,
- * and known by its contents: which recognizers' markers and symbols it holds.
+ * A cache of the programs and libraries that the workload has loaded. Each file is read once, to
+ * learn which recognizers' markers and symbols it contains.
  */
 #pragma once
 
@@ -14,22 +14,22 @@ enum { MODULE_FILE_BUCKETS = 256, MODULE_FILE_MAX_CODE = 4, MATCHED_SYMBOL = 0x8
 struct thread_block {
     enum {
         BLOCK_NONE,
-        BLOCK_OF_PROGRAM, /* it ends at the thread pointer */
-        BLOCK_BY_ID,      /* `slot` holds the module's index in each thread's vector of blocks */
-        BLOCK_BY_OFFSET,  /* `slot` holds a variable's distance from the thread pointer */
+        BLOCK_OF_PROGRAM, /* the block ends at the thread pointer */
+        BLOCK_BY_ID,      /* `slot` has the module's index in each thread's vector of blocks */
+        BLOCK_BY_OFFSET,  /* `slot` has a variable's distance from the thread pointer */
         BLOCK_BY_DESCRIPTOR,
     } kind;
     uint64_t size;
-    uint64_t slot;   /* in the global offset table */
-    uint64_t addend; /* that variable's place in the block */
+    uint64_t slot;   /* an address in the global offset table */
+    uint64_t addend; /* that variable's offset in the block, or the size of a program's block */
 };
 
-/* Its addresses are the file's own, before the module's base is added. */
+/* One file. Its addresses are the file's own, before the module's base is added. */
 struct module_file {
     enum { FILE_OTHER, FILE_ELF, FILE_ELF_32, FILE_UNREADABLE } kind;
-    bool matched;                     /* by any recognizer */
-    uint8_t matches[RECOGNIZERS_MAX]; /* for each: its markers, and MATCHED_SYMBOL */
-    uint64_t *notes[RECOGNIZERS_MAX]; /* for each that matched */
+    bool matched;                     /* whether any recognizer matched */
+    uint8_t matches[RECOGNIZERS_MAX]; /* by recognizer: a bit for each marker, and MATCHED_SYMBOL */
+    uint64_t *notes[RECOGNIZERS_MAX]; /* by recognizer: its notes, if it matched */
     struct range span;
     struct range data;
     struct range bss;
@@ -37,8 +37,8 @@ struct module_file {
     Elf64_Phdr code[MODULE_FILE_MAX_CODE];
 
     struct module_file *next;
-    uint64_t key;     /* from the mapping */
-    uint64_t version; /* from the file's status */
+    uint64_t key;     /* a hash of the mapping's device, inode and path */
+    uint64_t version; /* a hash of the file's size and ctime */
     uint64_t checked_in;
 };
 
@@ -52,20 +52,30 @@ struct module_files {
 /* Makes an empty cache. It borrows `recognizers`, which ends with NULL. */
 void module_files_init(struct module_files *files, const struct recognizer *const *recognizers);
 
-/* Files may have changed since the last round. */
+/* Begins a round, which is one process scan. Each file is checked for changes once in a round. */
 void module_files_begin_round(struct module_files *files);
 
-/* Frees files that this round has neither got nor kept, if there are many. */
+/* If there are many files, frees those that this round has not used. */
 void module_files_end_round(struct module_files *files);
 
-/* The file behind an executable mapping of a frozen process. */
+/*
+ * Returns the file behind an executable mapping of a frozen process. The cache owns the result.
+ * Blocks to read the file if it is new or has changed.
+ */
 struct module_file *module_files_get(struct module_files *files, pid_t pid,
                                      const struct mapping *mapping);
+
+/* Marks a file as used in this round. */
 void module_files_keep(const struct module_files *files, struct module_file *file);
 
-/* Opens the file behind a mapping, even one that is deleted or outside our root. */
+/*
+ * Opens the file behind a mapping, even if it is deleted or outside the agent's root. Returns a
+ * descriptor that the caller closes, or -1.
+ */
 int module_file_open(pid_t pid, struct range mapping);
 
-/* False if the mapping is not one of the file's code segments. */
+/*
+ * Computes the module's base. Returns false if the mapping is not one of the file's code segments.
+ */
 bool module_file_base(const struct module_file *file, const struct mapping *mapping,
                       uint64_t *base);

@@ -1,13 +1,13 @@
 /*
  * Node 18 and later. Its OpenSSL is renewed like any other, but crypto.randomUUID, randomUUIDv7 and
  * randomInt draw in batches. Their caches are variables of the module internal/crypto/random, of
- * which each thread that runs JavaScript has a copy. The way there has these steps:
+ * which each thread that runs JavaScript has a copy. The path to those variables has these steps:
  *
  *   native context -> Realm -> the loader's `require` -> the class BuiltinModule -> its Map of
  *   modules -> the module -> its exports -> one of those functions -> the variables that it sees
  *
- * Which slot leads on differs between builds, so each step searches an object's slots, and notes
- * the one that served.
+ * The slot that leads to the next step differs between builds, so each step searches an object's
+ * slots, and notes which slot served.
  */
 #include "base/wait.h"
 #include "guest/agent/generators/scan.h"
@@ -40,7 +40,7 @@ enum {
 
 enum step { TO_REALM, TO_REQUIRE, TO_CLASS, TO_MAP, TO_MODULE, TO_EXPORTS, TO_FUNCTION };
 
-/* Gives what the rest of the way leads to from this slot, or 0. */
+/* Follows the rest of the path from this slot. Returns the object at its end, or 0. */
 typedef uint64_t slot_follower(struct v8 *v8, uint64_t slot);
 
 static uint64_t follow_any(struct v8 *v8, struct range slots, enum step step, slot_follower *follow)
@@ -77,7 +77,7 @@ static uint64_t variable(struct v8 *v8, uint64_t slot)
     return v8_is(v8, object, V8_CONTEXT_CELL) ? object + V8_WORD : slot;
 }
 
-/* The context of a function that was written in JavaScript, or 0. */
+/* Returns the context of a function that was written in JavaScript, or 0. */
 static uint64_t scope_of(struct v8 *v8, uint64_t function)
 {
     enum { PREVIOUS_AT = V8_ARRAY_HEADER + V8_WORD };
@@ -141,7 +141,9 @@ static uint64_t follow_realm(struct v8 *v8, uint64_t slot)
     return follow_any(v8, (struct range){ realm, realm + REALM_BYTES }, TO_REQUIRE, follow_handle);
 }
 
-/* Contexts of `vm` have no realm of their own, so once its slot is known no other is tried. */
+/*
+ * A context of the `vm` module has no realm, so once the realm's slot is known no other is tried.
+ */
 static uint64_t find_module(struct v8 *v8, uint64_t context)
 {
     uint64_t data = v8_object_at(v8, context + v8->notes->constants[V8_EMBEDDER_DATA_AT]);
@@ -153,7 +155,7 @@ static uint64_t find_module(struct v8 *v8, uint64_t context)
     return noted < slots.end ? follow_realm(v8, noted) : 0;
 }
 
-/* The bytes of a typed array that keeps them outside V8's heap, where they never move. */
+/* Returns the bytes of a typed array if they lie outside V8's heap, where they never move. */
 static struct range bytes_of(struct v8 *v8, uint64_t slot)
 {
     uint64_t array = v8_object_at(v8, variable(v8, slot));
@@ -208,8 +210,8 @@ static bool is_loaded(struct v8 *v8, uint64_t module)
 }
 
 /*
- * The variable that says how far a cache is used is declared soon after it. Returns its value, or
- * -1 for a buffer whose flag says that no refill is under way, or 0 if there is neither.
+ * Returns how far a cache is used, from the variable that is declared soon after the cache. Returns
+ * -1 if a flag there says that no refill is under way, and 0 if there is neither variable.
  */
 static int64_t position_of(struct v8 *v8, uint64_t cache_slot)
 {
@@ -229,7 +231,10 @@ static int64_t position_of(struct v8 *v8, uint64_t cache_slot)
     return 0;
 }
 
-/* OpenSSL may be past the point at which it notices a renewal. Its callers hold the address. */
+/*
+ * Whether a thread may be filling the cache, in which case OpenSSL may be past the point at which
+ * it notices a renewal. OpenSSL's callers have the cache's address on the stack.
+ */
 static bool is_being_filled(struct v8 *v8, uint64_t cache)
 {
     size_t count;
@@ -245,7 +250,9 @@ static bool is_being_filled(struct v8 *v8, uint64_t cache)
     return false;
 }
 
-/* randomUUIDv7 writes the time into the current entry, and then reads it back. */
+/*
+ * randomUUIDv7 writes the time into the current entry and reads it back, so those bytes are kept.
+ */
 static void renew_uuids(struct v8 *v8, struct range cache, int64_t position)
 {
     enum { TIME_BYTES = 6, TOP_BYTE_SHIFT = 40 };
@@ -259,7 +266,7 @@ static void renew_uuids(struct v8 *v8, struct range cache, int64_t position)
     scan_write_random(v8->scan, cache.start, cache.end - cache.start);
 }
 
-/* This tells a cache from a table of digits, or from a buffer that is not in use. */
+/* Tells a cache of random bytes from a table of digits, or from a buffer that is not in use. */
 static bool looks_random(struct v8 *v8, struct range bytes)
 {
     enum { SAMPLE_BYTES = 128 };

@@ -1,6 +1,6 @@
 /*
- * NSS, whose freebl library has one Hash_DRBG for the process, with a cache for small draws. It
- * has no check for a fork, so its state is replaced.
+ * NSS, whose freebl library has one Hash_DRBG for the process, with a cache for small draws. NSS
+ * has no check for fork(2), so the state is replaced.
  */
 #include "guest/agent/generators/scan.h"
 #include "guest/agent/generators/threads.h"
@@ -30,7 +30,7 @@ struct tail {
 
 enum { TAIL_OFFSET = sizeof(struct head) + ADDITIONAL_BYTES + 1 };
 
-/* A PRLock begins with a mutex, whose first word is zero while it is free. */
+/* A PRLock begins with a mutex, whose first word is zero while the mutex is free. */
 static bool is_locked(struct scan *scan, const struct head *head)
 {
     return scan_word(scan, head->lock) != 0;

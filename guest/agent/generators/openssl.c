@@ -1,11 +1,11 @@
 /*
  * OpenSSL 1.1.1 and later, as a library or built into another file.
  *
- * Each thread draws from DRBGs of its own, which are seeded by a primary one. A DRBG reseeds before
- * its next draw if its `fork_id` is not the process's pid, or if its parent's reseed counter has
- * changed. The renewal changes those two numbers, and OpenSSL does the rest as after fork(2).
- * So the primary is all that must be found. A thread's own DRBGs are marked too, since one that was
- * frozen while it reseeded would take the parent's new counter for that of its old seed.
+ * Each thread draws from DRBGs of its own, which are seeded by a primary DRBG. A DRBG reseeds
+ * before its next draw if its `fork_id` is not the process's pid, or if its parent's reseed counter
+ * has changed. The renewal changes those two numbers, and OpenSSL does the rest as after fork(2).
+ * So the primary is all that must be found. A thread's own DRBGs are marked too, since a DRBG that
+ * was frozen while it reseeded would store its parent's new counter beside its old seed.
  */
 #include "base/scope.h"
 #include "guest/agent/generators/scan.h"
@@ -37,7 +37,9 @@ enum {
     MAX_CONTEXT_ITEMS = 32,
     GLOBALS_WORDS = 5,
     COUNTER_STEP = 1 << 16,
-    /* In words. From 3.0 on a DRBG has a lock, a context, four methods and then its parent. */
+    /*
+     * Offsets in words. From 3.0 on a DRBG has a lock, a context, four methods and then its parent.
+     */
     METHODS = 2,
     METHOD_COUNT = 4,
     PARENT = 6,
@@ -45,7 +47,7 @@ enum {
     OLD_FORK_ID = 3,
 };
 
-/* The run of fields that every version has, from the first that is the same in all DRBGs. */
+/* A run of fields that the DRBGs of every version have in the same order. */
 struct limits {
     uint32_t strength;
     uint32_t padding;
@@ -63,7 +65,9 @@ struct schedule {
     uint32_t reseed_interval;
     uint64_t reseed_time;
     uint64_t reseed_time_interval;
-    /* In 1.1.1 the counter is either of these, and the other is a flag or its next value. */
+    /*
+     * In 1.1.1 either element may be the counter. The other is a flag or the counter's next value.
+     */
     uint32_t reseed_counters[2];
 };
 
@@ -88,7 +92,7 @@ static bool is_schedule(const struct schedule *schedule)
            schedule->reseed_time_interval <= MAX_TIME_INTERVAL;
 }
 
-/* The index of the word at which the limits begin, or 0. */
+/* Returns the index of the word at which a `struct limits` begins, or 0. */
 static size_t find_limits(const uint64_t *words)
 {
     enum { TAIL_WORDS = (sizeof(struct limits) + sizeof(struct schedule)) / WORD };
@@ -112,7 +116,7 @@ static bool has_methods(const struct scan *scan, const uint64_t *words)
     return true;
 }
 
-/* NID_aes_128_ctr, NID_aes_192_ctr or NID_aes_256_ctr, after a flag. */
+/* A DRBG of 1.1.1 has a flag and then NID_aes_128_ctr, NID_aes_192_ctr or NID_aes_256_ctr. */
 static bool has_old_type(const uint64_t *words)
 {
     enum { SECURE_AND_TYPE = 2, FIRST_NID = 904, LAST_NID = 906 };
@@ -121,7 +125,7 @@ static bool has_old_type(const uint64_t *words)
            words[SECURE_AND_TYPE] >> 32 <= LAST_NID;
 }
 
-/* The allocation may end before DRBG_WORDS do, but not before the mapping does. */
+/* Reads `count` words. A small object may end its mapping, and the words beyond are then zeros. */
 static bool read_words(struct scan *scan, uint64_t address, uint64_t *words, size_t count)
 {
     if (!scan_is_data(scan, address))
@@ -132,7 +136,7 @@ static bool read_words(struct scan *scan, uint64_t address, uint64_t *words, siz
     return scan_read(scan, address, words, count * WORD) || scan_read(scan, address, words, size);
 }
 
-/* Returns whether there is a DRBG at the address, and gives its parent's. */
+/* Renews the DRBG at the address, and returns whether there is one. `*parent` gets its parent. */
 static bool renew_drbg(struct scan *scan, uint64_t address, const uint64_t *words, uint64_t *parent)
 {
     const int32_t no_pid = -1;
@@ -168,7 +172,9 @@ static bool renew_with_ancestors(struct scan *scan, uint64_t address, uint64_t w
     return true;
 }
 
-/* Takes a DRBG, or an EVP_RAND_CTX, which begins with its method and its DRBG. */
+/*
+ * The address may be that of a DRBG, or of an EVP_RAND_CTX, which begins with a method and a DRBG.
+ */
 static bool renew_context(struct scan *scan, uint64_t address)
 {
     uint64_t words[DRBG_WORDS];
@@ -234,7 +240,7 @@ static bool renew_noted_roots(struct scan *scan, const struct module *module)
     return found;
 }
 
-/* What was noted may be another context's root, so a process in which it fails is searched too. */
+/* The noted roots may be another library context's, so a process in which they fail is searched. */
 static void renew_primary(struct scan *scan, const struct module *module)
 {
     uint64_t earlier[MODULE_NOTE_WORDS];
@@ -295,7 +301,10 @@ static void examine(struct scan *scan, const struct module *module)
         const struct range top = { thread->stack_pointer,
                                    MIN(stack.end, thread->stack_pointer + STACK_BYTES) };
 
-        /* A process may hold several copies of OpenSSL, and a thread leads to the DRBGs of all. */
+        /*
+         * A process may have several copies of OpenSSL. One visit to a thread finds the DRBGs of
+         * all.
+         */
         if (!scan_first_visit(scan, (uint64_t)thread->id))
             continue;
         scan_thread_keys(scan, thread, try_context, NULL);

@@ -7,13 +7,13 @@
 
 enum { BATCH_WRITES = 128, BATCH_BYTES = 64 * 1024 };
 
-/* Its data follows it, if it has any. */
+/* One queued write. If it has data, the data follows the record. */
 struct record {
     uint64_t address;
     patch_renewer *renew;
     size_t size;
     bool has_data;
-    uint64_t second_address; /* if it is not 0, the second half goes there */
+    uint64_t second_address; /* unless this is 0, the second half of the bytes goes here */
 };
 
 /* Writes that go to the process in one call. */
@@ -48,7 +48,7 @@ static void wipe(struct writer *writer)
     writer_clear(writer);
 }
 
-/* The next capture must not hold this sandbox's new states anywhere but in their processes. */
+/* The buffer is wiped, so that the next capture has the new states only in their own processes. */
 static void batch_clear(struct batch *batch)
 {
     wipe(&batch->bytes);
@@ -75,7 +75,9 @@ int patches_apply(const struct patches *patches, pid_t pid)
         memcpy(&record, patches->records.data + at, sizeof(record));
         at += sizeof(record);
 
-        /* A renewer may take its bytes for a structure, so they start the buffer, aligned. */
+        /*
+         * A renewer may cast its bytes to a struct, so they must be at the buffer's aligned start.
+         */
         if (record.has_data && record.renew && batch.count > 0 && flush(&batch, pid) < 0)
             return -1;
 

@@ -18,7 +18,7 @@ static void examine(struct scan *scan, const struct module *module)
     uint8_t is_seeded;
 
     if (!notes[NOTE_SEARCHED]) {
-        /* movb $1, IS_SEEDED(%rip) */
+        /* setseed sets the flag with `movb $1, IS_SEEDED(%rip)`. */
         uint64_t address = scan_operand(scan, module, "setseed", "\xc6\x05", 1);
 
         notes[NOTE_SEARCHED] = true;

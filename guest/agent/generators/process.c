@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-/* When its first thread has ended, only a process's other threads show its memory. */
+/* Once a process's first thread has ended, /proc shows its memory only under its other threads. */
 static pid_t living_thread(pid_t pid)
 {
     char path[32];
@@ -23,7 +23,7 @@ static pid_t living_thread(pid_t pid)
     return 0;
 }
 
-/* The fields of stat are counted from the one after the name. */
+/* The fields of /proc/PID/stat are counted here from the first field after the name. */
 bool process_identify(struct process *process)
 {
     enum { MINOR_FAULTS = 8, MAJOR_FAULTS = 10, THREADS = 18, START_TIME = 20, VIRTUAL_SIZE = 21 };

@@ -1,4 +1,4 @@
-/* One process of the workload, and the state of its scan. Recognizers use scan.h instead. */
+/* What is known of one process of the workload. Recognizers use scan.h instead. */
 #pragma once
 
 #include "guest/agent/generators/module_files.h"
@@ -17,18 +17,21 @@ struct loaded_module {
     struct range mapping;
 };
 
-/* A page that fork(2) wipes is an anonymous mapping of its own, or of a few such neighbours. */
+/*
+ * An anonymous mapping of a few pages. A page that fork(2) wipes is such a mapping, either alone or
+ * merged with neighbours of its kind.
+ */
 struct small_mapping {
     struct range range;
     enum { PAGES_NOT_ASKED, PAGES_WIPED, PAGES_COPIED } on_fork;
 };
 
-/* What /proc/PID/maps gives. It holds for as long as the process has no page fault. */
+/* What /proc/PID/maps gives. It is reused for as long as the process's `activity` is unchanged. */
 struct layout {
     struct writer regions;        /* struct region, in rising order */
     struct writer modules;        /* struct loaded_module: those that a recognizer matched */
     struct writer small_mappings; /* struct small_mapping */
-    const struct finding *unread; /* if some of its code could not be examined */
+    const struct finding *unread; /* set if some of the code could not be examined */
 };
 
 /* A state that scan_left_alone watches. */
@@ -41,11 +44,11 @@ struct watched_state {
 
 struct process {
     pid_t pid;
-    pid_t thread; /* one that is alive */
+    pid_t thread; /* the id of a thread that is alive */
     char name[PROCESS_NAME_BYTES];
     uint64_t thread_count;
     uint64_t started;
-    uint64_t activity; /* changes with each page fault, and with the size of its mappings */
+    uint64_t activity; /* changes with each page fault, and with the total size of the mappings */
     struct layout layout;
     struct writer watched; /* struct watched_state */
 
@@ -55,16 +58,19 @@ struct process {
     bool needs_retry; /* a recognizer asked for a retry */
 };
 
-/* The items of a writer that holds an array. */
+/* Access to a writer that is used as an array of `type`. */
 #define ITEMS(type, writer) ((type *)(writer).data)
 #define ITEM_COUNT(type, writer) ((writer).size / sizeof(type))
 
-/* Reads the status. False for a process that has ended. */
+/* Fills in the process from /proc/PID/stat. Returns false if the process has ended. */
 bool process_identify(struct process *process);
 
-/* Takes over what an earlier scan learnt, as far as that still holds. */
+/* Moves from `earlier` what the last scan learnt of the same pid, as far as that is still true. */
 void process_inherit(struct process *process, struct process *earlier);
 
+/*
+ * Adds a finding, unless it is a repeat. In a full list, only a shared generator of keys gets in.
+ */
 void process_report(struct process *process, const struct finding *finding);
 bool process_shares_keys(const struct process *process);
 void process_clear(struct process *process);

@@ -27,7 +27,7 @@ static const struct finding limit_reached = {
     "the search of one process ends after a million reads, or 16 MiB of renewals"
 };
 
-/* Returns the address at which the file's variables end, or 0. */
+/* Notes a mapped file of code. Returns the address at which the file's variables end, or 0. */
 static uint64_t add_module(struct layout *layout, struct module_file *file,
                            const struct mapping *mapping)
 {
@@ -60,7 +60,9 @@ static void read_layout(struct scan *scan, struct module_files *files)
     for (struct mapping mapping; maps_next(&text, &mapping); previous = mapping) {
         const struct region region = { { mapping.start, mapping.end }, mapping.is_data };
         const struct small_mapping small = { .range = region.range };
-        /* Code that is apart from the rest of its file is a second view, such as V8 makes. */
+        /*
+         * Code that is mapped apart from the rest of its file is a second view of it, as V8 makes.
+         */
         bool is_loaded = mapping.offset == 0 || previous.inode == mapping.inode;
 
         put_raw(&layout->regions, &region, sizeof(region));
@@ -136,7 +138,7 @@ static void examine_process(struct process *process, struct module_files *files,
     wiped_pages_examine(&scan);
     if (scan_is_exhausted(&scan))
         process_report(process, &limit_reached);
-    /* A process that has come to rest stays so while the others take their turn. */
+    /* A process that is at rest has all of its busy threads stopped while the others retry. */
     if (stoppable)
         threads_list_stoppable(&scan, !process->needs_retry && renews_any(process), stoppable);
 }
@@ -204,7 +206,10 @@ bool process_scan_run(struct process_scan *workload, const pid_t *pids, size_t c
             at_rest = false;
     module_files_end_round(&workload->files);
 
-    /* Not before all are at rest: a held thread cannot show again that it leaves a state alone. */
+    /*
+     * The watched states are kept until all processes are at rest, because a stopped thread cannot
+     * show again that it leaves a state alone.
+     */
     for (size_t i = 0; at_rest && i < workload->count; i++)
         writer_clear(&workload->processes[i].watched);
     return at_rest;
@@ -234,7 +239,7 @@ void process_scan_add_finding(struct process_scan *workload, size_t index,
     process_report(&workload->processes[index], finding);
 }
 
-/* Findings are constants, and there are fewer of them than the table holds. */
+/* The distinct findings of one reply. Findings are constants, and fewer than MAX_FINDINGS exist. */
 struct finding_table {
     const struct finding *findings[MAX_FINDINGS];
     uint8_t count;
@@ -253,7 +258,7 @@ static uint8_t index_of(struct finding_table *table, const struct finding *findi
     return index;
 }
 
-/* Processes that the host may refuse come first, in case the reply cannot hold all. */
+/* Processes for which the host may refuse a fork come first, in case the reply cannot list all. */
 static int urgency(const struct process *process)
 {
     bool suspected = false;

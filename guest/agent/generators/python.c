@@ -1,6 +1,6 @@
 /*
  * In CPython a seeded generator looks like an unseeded one, so a hook inside the process lists the
- * unseeded ones. runtimes/python/table.h describes the list, and the way to it.
+ * unseeded generators. guest/runtimes/python/table.h describes the list and how the agent finds it.
  */
 #include "guest/agent/generators/scan.h"
 #include "guest/agent/generators/threads.h"
@@ -88,7 +88,7 @@ static bool queue_entries(struct scan *scan, uint64_t slots)
     return true;
 }
 
-/* A thread inside a small generator's code would store the old state over the new one. */
+/* A thread inside a small generator's code has the state in registers, and would store it back. */
 static void await_draws(struct scan *scan, const struct table *table)
 {
     size_t count;
@@ -132,13 +132,17 @@ static void examine_interpreter(struct scan *scan, uint64_t module_type)
     struct table_locator locator;
     struct table table;
 
-    /* Where objects have a longer head, a field that is zero takes the size's place. */
+    /*
+     * In a build whose objects have a longer header, a field that is zero lies at TYPE_SIZE_OFFSET.
+     */
     if (!scan_read(scan, module_type, type, sizeof(type)) ||
         type[TYPE_SIZE_OFFSET / sizeof(uint64_t)] == 0) {
         scan_report(scan, &other_build);
         return;
     }
-    /* Python has not started, or the program has its own copy of the type, which is examined too.
+    /*
+     * The type is not ready if Python has not started, or if the program has its own copy of the
+     * type. That copy is examined with the program's module.
      */
     if (!(type[TYPE_FLAGS_OFFSET / sizeof(uint64_t)] & TYPE_READY))
         return;

@@ -34,14 +34,16 @@ static const struct recognizer wolfssl_recognizer = {
     .finding = &(const struct finding){ "wolfSSL", true, OUTCOME_SUSPECTED, NO_ROOT_REASON },
 };
 
-/* An automatic seed is any 32-bit number, and Perl keeps no record of where its seed came from. */
+/*
+ * Perl's automatic seed is any 32-bit number, and Perl keeps no record of where a seed came from.
+ */
 static const struct recognizer perl_recognizer = {
     .symbol = "perl_construct",
     .finding =
         &(const struct finding){ "Perl's rand", false, OUTCOME_SUSPECTED, UNKNOWN_SEED_REASON },
 };
 
-/* An automatic seed has 128 bits, but so has one that was logged and is now being replayed. */
+/* Ruby's automatic seed has 128 bits, but so has a seed that was logged and is being replayed. */
 static const struct recognizer ruby_recognizer = {
     .symbol = "ruby_init",
     .finding =

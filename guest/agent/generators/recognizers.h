@@ -1,4 +1,4 @@
-/* The recognizers, each of which has a file in this folder. */
+/* The table of all recognizers. scan.h says how to write a recognizer. */
 #pragma once
 
 #include "guest/agent/generators/types.h"

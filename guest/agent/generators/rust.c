@@ -1,9 +1,9 @@
 /*
  * ThreadRng of Rust's rand crate, 0.7 to 0.10: a ChaCha key, and a buffer of four blocks.
  *
- * A seeded StdRng has the same key and buffer. ThreadRng is told from it by where it is, in an Rc
- * that a thread-local variable holds, and before 0.10 by its count of bytes until the next reseed.
- * The compiler chooses the order of the fields, so they are found by their contents.
+ * A seeded StdRng has the same key and buffer. Two things set a ThreadRng apart: it lies in an Rc
+ * that a thread-local variable points to, and before 0.10 it has a count of bytes until the next
+ * reseed. The compiler chooses the order of the fields, so they are found by their contents.
  */
 #include "base/io.h"
 #include "base/scope.h"
@@ -35,7 +35,7 @@ enum {
     RESEED_BLOCKS = RESEED_BYTES / BLOCK_BYTES,
     EMPTY_INDEX = BUFFER_BYTES / sizeof(uint32_t),
 
-    /* Before 0.10 the core has the key, the position, the threshold and the bytes left until it. */
+    /* Before 0.10 the core has the key, the position, the reseed threshold and the bytes left. */
     CORE_BYTES = KEY_BYTES + 4 * WORD,
     GAP_BYTES = 2 * WORD, /* an index, or a count of forks, may lie between core and buffer */
     OLD_BYTES = BUFFER_BYTES + GAP_BYTES + CORE_BYTES,
@@ -50,7 +50,7 @@ enum {
 /* The offsets of the fields in a generator's bytes. */
 struct rng_layout {
     size_t size;
-    size_t key; /* the block counter and the stream follow it */
+    size_t key; /* the block counter and the stream follow the key */
     size_t buffer;
     uint64_t counter;
     bool is_new; /* from 0.10 on, the buffer's first word is its index */
@@ -158,7 +158,7 @@ static bool match(const uint64_t *words, size_t size, struct rng_layout *layout)
     return match_new(words, layout) || match_old(words, size, layout);
 }
 
-/* The buffer is made from the new key, so that the next scan recognizes the two. */
+/* The buffer is computed from the new key, so that the next scan still recognizes the generator. */
 static void renew(void *data, size_t size)
 {
     uint32_t buffer[EMPTY_INDEX];
@@ -177,7 +177,10 @@ static void renew(void *data, size_t size)
     explicit_bzero(buffer, sizeof(buffer));
 }
 
-/* Whether there is a PADDD, in any encoding, near the instruction. Each quarter round has four. */
+/*
+ * Whether the code near the thread's program counter has a PADDD, in any encoding. Each quarter
+ * round of a vectorized ChaCha has four.
+ */
 static bool is_in_vector_code(struct scan *scan, const struct thread *thread)
 {
     enum {
@@ -211,9 +214,10 @@ static bool has_key_on_stack(struct scan *scan, const struct thread *thread, con
 }
 
 /*
- * A refill that began with the old key would end by writing the old key's output. Before 0.10 it
- * shows in the counts. Later it leaves no trace until its end: an optimized one is vector code,
- * and any other has a copy of the key in its frame. A new seed may be on its way when one is due.
+ * A refill that began with the old key would end by writing the old key's output. Before 0.10 a
+ * refill shows in the counts. From 0.10 on it leaves no trace until its end, but an optimized
+ * refill runs vector code, and an unoptimized refill has a copy of the key on its stack. When a
+ * reseed is due, the thread may also have a new seed that it has not yet stored.
  */
 static bool may_be_refilling(struct scan *scan, const struct thread *thread, const uint8_t *bytes,
                              const struct rng_layout *layout)

@@ -170,7 +170,7 @@ struct range scan_mapping(const struct scan *scan, uint64_t address)
     return region ? region->range : (struct range){ 0 };
 }
 
-/* Reading a page that was never touched would bring it into memory. */
+/* Skips the pages that were never touched, since reading such a page would bring it into memory. */
 static void visit_touched(struct scan *scan, struct range range, range_visitor *visit,
                           void *context)
 {
@@ -240,7 +240,9 @@ void scan_report(struct scan *scan, const struct finding *finding)
     process_report(scan->process, finding);
 }
 
-/* Returns whether it was new. The set has a free slot, and its size is a power of two. */
+/*
+ * Returns whether the address was new. The set must have a free slot, and a power of two of slots.
+ */
 static bool insert(struct writer *set, uint64_t address)
 {
     uint64_t *slots = ITEMS(uint64_t, *set);

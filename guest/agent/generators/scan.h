@@ -1,6 +1,7 @@
 /*
- * The scan of one frozen process, as a recognizer sees it. A recognizer finds the random generators
- * of one library in the process's memory, reports each, and queues the writes that renew it.
+ * The scan of one frozen process, as a recognizer sees it. threads.h has the process's threads. A
+ * recognizer finds the random generators of one library in the process's memory, reports each, and
+ * queues the writes that renew it.
  *
  * The scan runs once, in the parent, before its memory is captured. The queued writes are then made
  * in the parent and in every child, each time with new random bytes. So a recognizer only reads.
@@ -10,34 +11,40 @@
  *   search a heap, whose size has no bound. java.c has the one exception.
  * - It queues a write only for what it has positively recognized, and never for a generator that
  *   the program seeded on purpose.
- * - The memory is hostile, and the agent is process 1: every loop over it has a limit.
+ * - The memory is hostile, and the agent is process 1: every loop over the memory has a limit.
+ *
+ * To add a recognizer, define a `struct recognizer` (types.h) and list it in recognizers.c.
  */
 #pragma once
 
 #include "guest/agent/generators/types.h"
 
-/* The process. */
+/* The process and its files. */
 
 pid_t scan_own_pid(struct scan *scan); /* what getpid() returns to the process */
 
-/* The start of /proc/PID/`file`, with a NUL after it. It lasts until the next call. */
+/* Reads /proc/PID/`file`, up to a limit, and adds a NUL. The text lasts until the next call. */
 const char *scan_proc_file(struct scan *scan, const char *file, size_t *size);
 
-/* The address of a symbol that the module exports, or 0. It reads the file, so note the result. */
+/*
+ * Returns the address of a symbol that the module exports, or 0. This reads the file, so keep the
+ * result in the module's notes.
+ */
 uint64_t scan_symbol(struct scan *scan, const struct module *module, const char *name);
 
 /*
- * The address of a variable that is not exported, or 0. It is the operand of the first instruction
- * near the start of an exported function that has this two-byte opcode, then an offset from the
- * program counter, and then an immediate of this size. Note the result.
+ * Returns the address of a variable that is not exported, or 0. It searches the start of an
+ * exported `function` for the first instruction that consists of `opcode`, an offset from the
+ * program counter, and `immediate_bytes`. That offset leads to the variable. This reads the file
+ * too.
  */
 uint64_t scan_operand(struct scan *scan, const struct module *module, const char *function,
                       const char opcode[2], size_t immediate_bytes);
 
-/* A section of the module by its name, or an empty range. It reads the file too. */
+/* Returns a section of the module by its name, or an empty range. This reads the file too. */
 struct range scan_section(struct scan *scan, const struct module *module, const char *name);
 
-/* Its memory. Each read is a system call. */
+/* The process's memory. Each read is a system call. */
 
 bool scan_read(struct scan *scan, uint64_t address, void *data, size_t size);
 uint64_t scan_word(struct scan *scan, uint64_t address); /* 0 if it cannot be read */
@@ -45,12 +52,12 @@ uint64_t scan_word(struct scan *scan, uint64_t address); /* 0 if it cannot be re
 /* Whether the address lies in private writable memory. It makes no system call. */
 bool scan_is_data(const struct scan *scan, uint64_t address);
 
-/* The mapping that holds the address, or an empty range. It makes no system call. */
+/* Returns the mapping that contains the address, or an empty range. It makes no system call. */
 struct range scan_mapping(const struct scan *scan, uint64_t address);
 
 typedef void range_visitor(struct scan *scan, struct range range, void *context);
 
-/* Visits the parts of a range whose pages have been touched. The others were never written. */
+/* Visits the parts of a range whose pages have been touched. The other pages were never written. */
 void scan_touched(struct scan *scan, struct range range, range_visitor *visit, void *context);
 
 /* Gets a pointer into private writable memory, and the address at which it is stored. */
@@ -61,20 +68,23 @@ void scan_pointers(struct scan *scan, struct range range, pointer_visitor *visit
 
 /* The results. */
 
-/* Repeats are dropped. */
+/* Reports a finding for the process. Repeats are dropped. */
 void scan_report(struct scan *scan, const struct finding *finding);
 
-/* True the first time that it gets this address in this process. For what two paths can reach. */
+/* Returns true only at the first call with this address, for objects that two paths can reach. */
 bool scan_first_visit(struct scan *scan, uint64_t address);
 
+/* Both queue a write for each renewal: of the given bytes, or of new random bytes. */
 void scan_write(struct scan *scan, uint64_t address, const void *data, size_t size);
 void scan_write_random(struct scan *scan, uint64_t address, size_t size);
 
-/* For a state whose parts must agree. At each renewal `renew` changes a copy of `data` in place. */
+/*
+ * Queues a write of a state whose parts must agree. Each renewal calls `renew` on a copy of `data`.
+ */
 void scan_write_with(struct scan *scan, uint64_t address, const void *data, size_t size,
                      void (*renew)(void *data, size_t size));
 
-/* For two variables that must agree. `renew` fills `size` bytes, and half of them go to each. */
+/* Queues writes of two variables that must agree. `renew` fills `size` bytes, half for each. */
 void scan_write_pair(struct scan *scan, uint64_t first, uint64_t second, size_t size,
                      void (*renew)(void *data, size_t size));
 

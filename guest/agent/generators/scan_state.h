@@ -15,7 +15,7 @@ struct scan {
     struct process *process;
     pid_t own_pid;
     struct writer threads;       /* struct thread */
-    struct writer thread_states; /* struct thread_state, one for each */
+    struct writer thread_states; /* struct thread_state, one for each thread */
     struct writer visited;       /* an open-addressed set of addresses */
     size_t visited_count;
     size_t read_count;

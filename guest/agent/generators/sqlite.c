@@ -1,7 +1,7 @@
 /*
  * SQLite, as a library or built into another file. One static generator serves random(),
- * randomblob(), temporary names and the salts of journals. It is ChaCha20 from 3.40 on, and RC4
- * before that.
+ * randomblob(), temporary names and the salts of journals. The generator is ChaCha20 from 3.40 on,
+ * and RC4 before that.
  */
 #include "base/io.h"
 #include "guest/agent/generators/chacha.h"
@@ -21,7 +21,7 @@ static const struct finding never_at_rest = { NAME, false, OUTCOME_SHARED,
 enum { NOTE_CHACHA, NOTE_RC4 };
 enum { ROUNDS = 20, CHUNK_BYTES = 4 * PAGE_BYTES, RC4_ALIGNMENT = 16 };
 
-/* A count of the bytes that are left follows it. Any count suits a new block. */
+/* In SQLite a count of the unused bytes follows this. Any count is valid with a new block. */
 struct generator {
     struct chacha chacha;
     uint32_t block[CHACHA_WORDS];
@@ -39,7 +39,7 @@ static bool has_constant(const void *state)
     return memcmp(state, CHACHA_CONSTANT, strlen(CHACHA_CONSTANT)) == 0;
 }
 
-/* The counter goes up before a refill, so in the middle of one the block is a step behind. */
+/* The counter goes up before a refill, so during a refill the block is one step behind. */
 static bool has_block(const struct generator *generator, uint64_t steps_behind)
 {
     struct chacha chacha = generator->chacha;
@@ -129,7 +129,7 @@ static void renew_chacha(struct scan *scan, uint64_t address)
         scan_retry(scan, &never_at_rest);
 }
 
-/* This is all that sqlite3_randomness(0, NULL) does. The next draw takes a new seed. */
+/* Clears the flag, as sqlite3_randomness(0, NULL) does. The next draw then takes a new seed. */
 static void renew_rc4(struct scan *scan, uint64_t address)
 {
     const uint8_t unseeded = 0;
@@ -138,8 +138,7 @@ static void renew_rc4(struct scan *scan, uint64_t address)
     scan_report(scan, &renewed);
 }
 
-/* The state is all zeros until the first draw, so the search goes on until some process has drawn.
- */
+/* The state is all zeros until the first draw, so each scan searches until a process has drawn. */
 static void examine(struct scan *scan, const struct module *module)
 {
     const uint64_t *notes = module->notes;

@@ -21,15 +21,17 @@ enum {
     MAX_WATCHED = 1024,
     STOP_WAIT_MS = 1000,
     STOP_POLL_US = 50,
-    LEFT_ALONE_TICKS = 2, /* of 10 ms each, so at least 10 ms */
+    LEFT_ALONE_TICKS = 2, /* a tick is 10 ms, so this is at least 10 ms of CPU time */
 
-    /* From the thread pointer, in glibc's struct pthread. Debuggers rely on its first part. */
+    /*
+     * Offsets from the thread pointer, in glibc's struct pthread. Debuggers rely on its first part.
+     */
     GLIBC_ROBUST_LIST = 0x2e0,
     GLIBC_KEY_BLOCKS = 0x510,
     GLIBC_BLOCK_COUNT = 32,
     GLIBC_BLOCK_BYTES = 32 * 2 * WORD,
 
-    /* In musl's, the pointer to the keys' values has moved between releases, within these words. */
+    /* In musl's struct pthread, the pointer to the keys' values lies in one of these words. */
     MUSL_KEYS_FIRST_WORD = 14,
     MUSL_KEYS_WORDS = 6,
     MUSL_KEYS_BYTES = 128 * WORD,
@@ -44,7 +46,10 @@ static const struct finding in_vfork = {
     "the thread stayed in vfork, so its local storage could not be found"
 };
 
-/* Calls that a generator makes as it draws, or that a signal handler makes on top of a draw. */
+/*
+ * Whether a generator makes this call as it draws, or a signal handler on top of a draw does. A
+ * negative number means that the thread is in no system call.
+ */
 static bool is_brief(long call)
 {
     return call < 0 || call == SYS_getrandom || call == SYS_getpid || call == SYS_gettid ||
@@ -52,7 +57,7 @@ static bool is_brief(long call)
            call == SYS_sigaltstack || call == SYS_clock_gettime || call == SYS_getrusage;
 }
 
-/* The file holds "CALL [6 ARGUMENTS] SP PC", in which a CALL of -1 has no arguments. */
+/* /proc/TID/syscall has "CALL [6 ARGUMENTS] SP PC", in which a CALL of -1 has no arguments. */
 static void add_thread(struct scan *scan, pid_t id)
 {
     const struct thread_state state = { 0 };
@@ -69,7 +74,7 @@ static void add_thread(struct scan *scan, pid_t id)
     while (count < COUNT_OF(numbers) && *at == ' ')
         numbers[count++] = strtoull(at + 1, &at, 16);
     if (count >= 2 && numbers[count - 2] == 0)
-        return; /* it has ended, or it is a worker of the kernel's */
+        return; /* the thread has ended, or is a worker of the kernel's */
 
     const struct thread thread = {
         .id = id,
@@ -148,7 +153,7 @@ void threads_list_stoppable(struct scan *scan, bool all_busy, struct writer *out
     }
 }
 
-/* The time in user mode, which is the twelfth field after the name. */
+/* Returns the thread's time in user mode, which is the twelfth field of stat after the name. */
 static uint64_t user_ticks(const struct scan *scan, const struct thread *thread)
 {
     enum { USER_TIME = 12 };
@@ -187,8 +192,9 @@ bool scan_left_alone(struct scan *scan, const struct thread *thread, uint64_t ad
 }
 
 /*
- * glibc registers a list inside each thread's control block, whose address the kernel tells in one
- * call, even while a debugger is attached. For other threads it takes the registers.
+ * Finds the thread pointer. glibc registers a robust list inside each thread's control block, and
+ * the kernel tells that list's address in one call, even while a debugger is attached. For a thread
+ * without such a list, the pointer is read from its registers with ptrace.
  */
 static const struct thread_state *locate(struct scan *scan, const struct thread *thread)
 {
@@ -209,7 +215,9 @@ static const struct thread_state *locate(struct scan *scan, const struct thread 
         scan_retry(scan, &in_vfork);
     } else if (thread_read_registers(thread->id, &registers)) {
         state->pointer = registers.fs_base;
-        /* A seccomp filter may have refused the list. The first block of keys shows glibc too. */
+        /*
+         * A seccomp filter may have refused the robust list. glibc also shows by its block of keys.
+         */
         state->is_glibc = scan_word(scan, state->pointer + GLIBC_KEY_BLOCKS) ==
                           state->pointer + GLIBC_KEY_BLOCKS - GLIBC_BLOCK_BYTES;
     } else {
@@ -218,7 +226,9 @@ static const struct thread_state *locate(struct scan *scan, const struct thread 
     return state;
 }
 
-/* The second word of the control block is the vector of blocks. glibc's entries have two words. */
+/*
+ * The control block's second word points to the vector of blocks. glibc's entries have two words.
+ */
 static uint64_t block_by_id(struct scan *scan, const struct thread_state *state, uint64_t id)
 {
     uint64_t entry_bytes = state->is_glibc ? 2 * WORD : WORD;
@@ -245,7 +255,9 @@ static uint64_t block_start(struct scan *scan, struct thread *thread, const stru
     if (block->kind == BLOCK_BY_ID)
         return block_by_id(scan, state, scan_word(scan, slot));
 
-    /* A descriptor's second word is a distance too, or else points to the module's index. */
+    /*
+     * A TLS descriptor's second word is a negative distance, or else points to the module's index.
+     */
     uint64_t value = scan_word(scan, block->kind == BLOCK_BY_DESCRIPTOR ? slot + WORD : slot);
     return (int64_t)value < 0 ? state->pointer + value - block->addend
                               : block_by_id(scan, state, scan_word(scan, value));
@@ -287,7 +299,7 @@ static bool get_registers(pid_t thread, struct user_regs_struct *out)
     return ptrace(PTRACE_GETREGS, thread, NULL, out) == 0;
 }
 
-/* It polls, because a wait could take the exit status of a command that has just been killed. */
+/* This polls, because waitpid could take the exit status of a command that has just been killed. */
 bool thread_stop(pid_t thread)
 {
     int64_t deadline_ms = clock_monotonic_ms() + STOP_WAIT_MS;

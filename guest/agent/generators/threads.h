@@ -8,17 +8,21 @@
 
 struct thread {
     pid_t id;
-    bool busy;     /* in its own code or a brief system call, so perhaps in the middle of a draw */
-    bool spawning; /* in a call that starts a process, and perhaps waiting for that one's exec */
+    /* The thread is in user code or a brief system call, so it may be in the middle of a draw. */
+    bool busy;
+    /* The thread is in a call that starts a process, and may be waiting for that process's exec. */
+    bool spawning;
     uint64_t stack_pointer;
     uint64_t program_counter;
 };
 
 /* Lists the threads at the first call. The array lasts as long as the scan. */
 struct thread *scan_threads(struct scan *scan, size_t *count);
-const struct thread *scan_busy_thread(struct scan *scan); /* any one, or NULL */
+const struct thread *scan_busy_thread(struct scan *scan); /* any busy thread, or NULL */
 
-/* A thread's copy of the module's thread-local variables. It is empty if there is none yet. */
+/*
+ * Returns a thread's copy of the module's thread-local variables, or an empty range if it has none.
+ */
 struct range scan_thread_block(struct scan *scan, struct thread *thread,
                                const struct module *module);
 
@@ -31,15 +35,15 @@ void scan_thread_keys(struct scan *scan, struct thread *thread, pointer_visitor 
                       void *context);
 
 /*
- * Says that this busy thread is at a good place. It stays stopped while the workload runs on for
- * another generator's sake, so that many busy threads need not reach good places at one moment.
+ * Says that this busy thread is outside any refill. The thread is then kept stopped while the
+ * workload runs on for a retry, so that many busy threads need not all be at rest at one moment.
  */
 void scan_keep_stopped(struct scan *scan, const struct thread *thread);
 
 /*
- * For a state that looks the same at rest and in the middle of a change. True once the thread has
- * run for far longer than a change takes, between scans that all saw these bytes at this address.
- * Until then the thread is not held, and the recognizer should ask for a retry.
+ * Watches a state that looks the same at rest and in the middle of a change. Returns true once the
+ * thread has run for far longer than a change takes, while every scan saw these bytes at this
+ * address. Until then the thread is not kept stopped, and the recognizer should call scan_retry.
  */
 bool scan_left_alone(struct scan *scan, const struct thread *thread, uint64_t address,
                      const void *state, size_t size);

@@ -24,22 +24,22 @@ static inline bool range_contains(struct range range, uint64_t address)
 
 /* An ELF file that the process has loaded: its program, or a library. */
 struct module {
-    uint64_t base;     /* add it to an address in the file; 0 for a program at a fixed address */
+    uint64_t base;     /* added to an address in the file; 0 for a fixed-address program */
     struct range span; /* all of its segments */
     struct range data; /* its writable variables: .data and .bss */
-    struct range bss;  /* those of them that begin as zeros */
-    unsigned markers;  /* bit N is set if it holds the recognizer's marker N */
+    struct range bss;  /* the variables that begin as zeros */
+    unsigned markers;  /* bit N is set if the file contains the recognizer's marker N */
 
     /*
      * The recognizer's own notes on the file, zero at first, such as the offset at which it found a
-     * root. They serve every process that loads the same file, in this scan and in later ones.
+     * root. The notes serve every process that loads the same file, in this scan and in later ones.
      */
     uint64_t *notes;
 
     const struct loaded_module *loaded; /* private to the scan */
 };
 
-/* What is said about one kind of generator. Define each once, as a constant. */
+/* What the report says about one kind of generator. Define each finding once, as a constant. */
 struct finding {
     const char *generator; /* such as "OpenSSL" or "Go's math/rand" */
     bool makes_keys;
@@ -49,8 +49,9 @@ struct finding {
 
 struct recognizer {
     /*
-     * Texts of at least MARKER_MIN_BYTES. `examine` is called for each module whose read-only data
-     * holds one of them, or which exports `symbol`. Either may be left out.
+     * The markers are texts of at least MARKER_MIN_BYTES. `examine` is called for each module whose
+     * read-only data contains a marker, or which exports `symbol`. Markers and symbol are both
+     * optional.
      */
     const char *markers[RECOGNIZER_MARKERS];
     const char *symbol;

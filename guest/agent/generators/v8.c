@@ -66,7 +66,9 @@ bool v8_open(struct v8 *v8, struct scan *scan, const struct module *module)
     return v8->notes->state == V8_READABLE;
 }
 
-/* An object begins with its map. The collector replaces that with the new address, untagged. */
+/*
+ * An object begins with its map. A collection that moves it puts the new address there, untagged.
+ */
 uint64_t v8_object_at(struct v8 *v8, uint64_t slot)
 {
     uint64_t value = heap_word(&v8->reader, slot);
@@ -153,7 +155,7 @@ bool v8_runs_native_code(const struct v8 *v8, const struct thread *thread)
     return thread->busy && !scan_is_data(v8->scan, thread->program_counter);
 }
 
-/* An isolate's stack guard is its first or second field, and points back to it. */
+/* An isolate's stack guard is its first or second field, and points back to the isolate. */
 static bool is_isolate(struct v8 *v8, uint64_t address)
 {
     return scan_is_data(v8->scan, address) && heap_word(&v8->reader, address) == 0 &&
@@ -178,7 +180,7 @@ static void try_isolate(struct scan *scan, uint64_t slot, uint64_t pointer, void
     }
 }
 
-/* Before V8 11 the current isolate is under a pthread key. Since then it is a thread's variable. */
+/* Before V8 11 the current isolate is under a pthread key. Later it is a thread-local variable. */
 static uint64_t isolate_of(struct v8 *v8, struct thread *thread)
 {
     struct isolate_search search = { .v8 = v8 };
@@ -216,7 +218,7 @@ size_t v8_isolates(struct v8 *v8, uint64_t *out, size_t capacity)
     return count;
 }
 
-/* A native context's map refers back to it. */
+/* A native context's map refers back to the context. */
 static uint64_t native_context_at(struct v8 *v8, uint64_t slot)
 {
     enum { MAP_CONTEXT_AT = 4 * V8_WORD };
@@ -230,7 +232,8 @@ static uint64_t native_context_at(struct v8 *v8, uint64_t slot)
 
 /*
  * The heap's weak lists stand together: native contexts, allocation sites, and the two ends of the
- * finalization registries that have work to do. That sets the first apart from a current context.
+ * list of finalization registries with work to do. Those neighbours tell the list of native
+ * contexts from a field that has the current context.
  */
 static uint32_t find_context_list(struct v8 *v8, uint64_t isolate)
 {

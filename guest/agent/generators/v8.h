@@ -28,7 +28,7 @@ enum v8_constant {
 
 enum { V8_PATH_STEPS = 8 };
 
-/* What is known of one build. It is kept in the module's notes. An offset of 0 is not known yet. */
+/* What is known of one build, kept in the module's notes. An offset of 0 is not known yet. */
 struct __attribute__((may_alias)) v8_notes {
     enum { V8_NOT_READ, V8_READABLE, V8_UNREADABLE } state;
     uint16_t constants[V8_CONSTANT_COUNT];
@@ -49,20 +49,23 @@ struct v8 {
     struct heap_reader reader;
 };
 
-/* False if this build's objects cannot be read, as with Electron's compressed pointers. */
+/*
+ * Prepares `v8`. Returns false if this build's objects cannot be read, as with Electron's
+ * compressed pointers.
+ */
 bool v8_open(struct v8 *v8, struct scan *scan, const struct module *module);
 
 /* Fills `out` with the isolates that threads have entered, and returns their number. */
 size_t v8_isolates(struct v8 *v8, uint64_t *out, size_t capacity);
 
-/* These give 0 after the last native context. */
+/* These walk an isolate's native contexts, and return 0 after the last. */
 uint64_t v8_first_context(struct v8 *v8, uint64_t isolate);
 uint64_t v8_next_context(struct v8 *v8, uint64_t context);
 
-/* The object that the slot refers to, without its tag and wherever a collection has moved it. */
+/* Returns the untagged address of the object in a slot, even if a collection has moved it, or 0. */
 uint64_t v8_object_at(struct v8 *v8, uint64_t slot);
 
-/* Its instance type. It is UINT16_MAX for what is no object. */
+/* Returns the object's instance type, or UINT16_MAX if there is no object at the address. */
 uint16_t v8_type(struct v8 *v8, uint64_t object);
 
 bool v8_is(struct v8 *v8, uint64_t object, enum v8_constant type);
@@ -70,13 +73,17 @@ bool v8_is_context(struct v8 *v8, uint64_t object);
 bool v8_is_js_object(struct v8 *v8, uint64_t object);
 bool v8_is_string(struct v8 *v8, uint64_t object, const char *text);
 
-/* The length of an array or a context, and the slots that it counts. */
+/* These return the length of an array or a context, and the range of its slots. */
 uint32_t v8_length(struct v8 *v8, uint64_t array);
 struct range v8_elements(struct v8 *v8, uint64_t array);
 
-/* A JavaScript object keeps its properties' values in itself, and in a store beside it. */
+/*
+ * A JavaScript object has the values of some properties inline, and the rest in a separate array.
+ */
 struct range v8_inner_properties(struct v8 *v8, uint64_t object);
 struct range v8_outer_properties(struct v8 *v8, uint64_t object);
 
-/* Whether the thread was stopped in native code. Compiled JavaScript is in writable memory. */
+/*
+ * Whether a thread is busy in native code. Compiled JavaScript differs by being in writable memory.
+ */
 bool v8_runs_native_code(const struct v8 *v8, const struct thread *thread);

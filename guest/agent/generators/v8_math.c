@@ -95,7 +95,10 @@ static bool follows_from_seed(const struct seeder *seeder)
     return false;
 }
 
-/* The pointer comes after the heap, and before that to a generator which only fuzzers make. */
+/*
+ * In an isolate, the pointer to the seeder lies after the heap. The next field is NULL, since it
+ * points to a generator that only fuzzers make.
+ */
 static uint32_t find_seeder(struct v8 *v8, uint64_t isolate)
 {
     enum { MAX_TRIES = 4 };
@@ -169,7 +172,7 @@ static bool find_generator(struct v8 *v8, uint64_t context, struct generator *ou
     return v8->notes->math_at && read_generator(v8, context + v8->notes->math_at, out);
 }
 
-/* The refill holds the old state in registers, and with it the address to which it will store. */
+/* A refill has the old state in registers, along with the address at which it will store it. */
 static bool is_refilling(struct v8 *v8, const struct generator *generator)
 {
     const struct range state = { generator->state,
@@ -204,7 +207,7 @@ static void fill_cache(void *data, size_t size)
     }
 }
 
-/* The index is left alone, since a thread may have loaded it and be about to store it. */
+/* The cache's index is left alone, since a thread may have loaded it and be about to store it. */
 static void renew_context(struct v8 *v8, uint64_t context, bool seeds_anew)
 {
     const double blank[CACHE_VALUES] = { 0 };

@@ -1,10 +1,10 @@
 /*
  * BoringSSL, AWS-LC and s2n learn of a fork(2) from a page marked MADV_WIPEONFORK, which holds the
- * number 1 and nothing else. They reseed when they find it zero.
+ * number 1 and nothing else. They reseed when they find the page zeroed.
  *
- * Any other contents of such a page are state that its owner must not see cloned. They are never
- * wiped: a real fork does not do that under a running thread, which would go on with a key of
- * zeros.
+ * Any other contents of such a page are state that its owner must not see cloned. Such contents are
+ * reported and never wiped: a running thread would go on with a key of zeros, which cannot happen
+ * in a real fork(2).
  */
 #include "guest/agent/generators/wiped_pages.h"
 
@@ -38,8 +38,8 @@ static bool is_flag(const uint64_t *words)
 }
 
 /*
- * smaps walks all of a process's page tables, and every process has mappings of a few pages. So it
- * is read only for a single page that holds something, or for a flag among merged pages.
+ * smaps walks all of a process's page tables, and every process has mappings of a few pages. So
+ * smaps is read only for a single page that holds something, or for a flag among merged pages.
  */
 static bool is_worth_asking(const uint64_t *words, size_t pages)
 {
@@ -63,13 +63,13 @@ static void examine_page(struct scan *scan, uint64_t address, const uint64_t *wo
     const uint64_t zero = 0;
 
     if (!scan_first_visit(scan, address))
-        return; /* a recognizer has taken it */
+        return; /* a recognizer has dealt with this page */
     if (used_words(words) > 1) {
         scan_report(scan, &unknown_state);
     } else if (words[0] <= 1) {
         scan_write(scan, address, &zero, sizeof(zero));
         scan_report(scan, &flag);
-        scan_busy_thread(scan); /* which renews a seed that getrandom is returning */
+        scan_busy_thread(scan); /* listing the threads renews a seed that getrandom is returning */
     } else if (words[0] != (uint64_t)scan_own_pid(scan)) { /* a cached pid stays right */
         scan_report(scan, &unknown_flag);
     }

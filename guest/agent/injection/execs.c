@@ -1,7 +1,7 @@
 /*
- * The kernel's process connector does not wait for its listeners. So each CPU has a listener of
- * its own, at real-time priority, for the execs on that CPU. It takes the CPU from the process as
- * that leaves the kernel, and does not depend on the host's running another vCPU.
+ * The kernel's process connector does not wait for its listeners. So each CPU has a listener of its
+ * own, at real-time priority, for the execs on that CPU. The listener preempts the process as the
+ * process leaves the kernel, and so does not depend on the host's running another vCPU.
  */
 #include "guest/agent/injection/execs.h"
 
@@ -31,7 +31,7 @@ struct execs {
     exec_handler *handle;
     void *context;
     pthread_attr_t detached;
-    pthread_rwlock_t running; /* each handler holds it for reading */
+    pthread_rwlock_t running; /* each running handler holds this lock for reading */
     _Atomic uint64_t ignored[IGNORED_FILES];
 };
 
@@ -62,7 +62,7 @@ uint64_t execs_file_identity(int dir, const char *path)
     struct statx file;
     uint64_t hash = 0;
 
-    /* Without the second flag, FUSE would wait for its server. */
+    /* Without AT_STATX_DONT_SYNC, a file on FUSE would wait for its server. */
     if (statx(dir, path, AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_BASIC_STATS, &file) < 0)
         return 0;
 
@@ -133,7 +133,10 @@ static void *run_listener(void *argument)
     }
 }
 
-/* Linux 6.6 added the second word, which spares it the other events. Older kernels ignore that. */
+/*
+ * Since Linux 6.6, a second word selects the events to send. Older kernels ignore a request that
+ * has it, so the caller subscribes in both forms.
+ */
 static int subscribe(int fd, size_t word_count)
 {
     const uint32_t words[] = { PROC_CN_MCAST_LISTEN, PROC_EVENT_EXEC };
@@ -209,7 +212,7 @@ struct execs *execs_watch(exec_handler *handle, void *context, struct error *err
     pthread_attr_setdetachstate(&execs->detached, PTHREAD_CREATE_DETACHED);
     pthread_attr_setstacksize(&execs->detached, STACK_BYTES);
 
-    /* Each new thread inherits the priority, and a handler its listener's CPU too. */
+    /* Each new thread inherits this priority, and a handler also inherits its listener's CPU. */
     sched_setscheduler(0, SCHED_FIFO, &priority);
     CPU_ZERO(&cpus);
     sched_getaffinity(0, sizeof(cpus), &cpus);

@@ -1,4 +1,6 @@
-/* Hears of each exec in the guest from the kernel, as a rule before the new program has run. */
+/*
+ * Gets a notice of each exec in the guest from the kernel, as a rule before the new program runs.
+ */
 #pragma once
 
 #include "base/error.h"
@@ -10,19 +12,22 @@
 struct execs;
 
 /*
- * Runs on a thread of its own, at real-time priority, and may block. `program` is the open file.
- * Returns false if no process of that file is of interest, and is then not called for it again.
+ * Handles one exec, on a thread of its own and at real-time priority. It may block. `program` is
+ * the executed file, which the handler borrows. Returning false says that no process of that file
+ * is of interest, and spares the handler later calls for the file.
  */
 typedef bool exec_handler(void *context, pid_t pid, int program);
 
 /* Starts threads that last as long as the process. Returns NULL on failure. */
 struct execs *execs_watch(exec_handler *handle, void *context, struct error *err);
 
-/* Blocks until no handler runs. None is called afterwards. */
+/* Blocks until no handler is running. No handler is called afterwards. */
 void execs_finish(struct execs *execs);
 
-/* A number for this version of a file, or 0. With an empty path it is that of `dir` itself. */
+/*
+ * Returns a hash that identifies this version of a file, or 0. An empty `path` means `dir` itself.
+ */
 uint64_t execs_file_identity(int dir, const char *path);
 
-/* The same for the program that a process runs. */
+/* Returns the execs_file_identity of the program that a process runs. */
 uint64_t execs_program_identity(pid_t pid);

@@ -10,7 +10,9 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-/* Returns once it listens, so that no command can start unheard. */
+/*
+ * Returns the injector's pid once it listens, so that it misses no command. Returns 0 on failure.
+ */
 static pid_t start(void)
 {
     int ends[2];
@@ -53,7 +55,7 @@ int injector_run(struct error *err)
 
     prctl(PR_SET_NAME, "ramet-inject");
     io_write_text(AT_FDCWD, "/proc/self/oom_score_adj", "-1000");
-    /* No signal may end or stop it while a tracee holds our registers. */
+    /* No signal may end or stop the injector while it has replaced a tracee's registers. */
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, NULL);
 

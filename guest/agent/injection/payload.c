@@ -23,7 +23,7 @@ static bool load_segments(struct payload *payload, const struct elf_file *elf)
         if (one->p_flags & PF_W)
             payload->code_size = one->p_vaddr & PAGE_MASK;
     }
-    /* A lone page of data would have each scan ask the kernel whether fork(2) wipes it. */
+    /* The data gets two pages, since a single page would make each process scan read smaps. */
     payload->size = MAX(payload->size, payload->code_size + 2 * PAGE_SIZE);
     return payload->code_size > 0 && payload->size <= PAYLOAD_MAX_BYTES;
 }
@@ -34,7 +34,7 @@ static bool load_relocations(struct payload *payload, const struct elf_file *elf
     const uint8_t *names = payload->image + elf_file_dynamic(elf, DT_STRTAB);
     size_t size = elf_file_dynamic(elf, DT_RELASZ);
 
-    /* It is built without a PLT, so there is one table. */
+    /* The payload is built without a PLT, so it has one table of relocations. */
     if (size > sizeof(payload->relocations) || elf_file_dynamic(elf, DT_JMPREL))
         return false;
     memcpy(payload->relocations, payload->image + elf_file_dynamic(elf, DT_RELA), size);
@@ -72,7 +72,9 @@ int payload_load(struct payload *payload, const char *path, struct error *err)
 uint64_t payload_inject(const struct payload *payload, struct tracee *tracee,
                         const uint64_t addresses[PAYLOAD_MAX_SYMBOLS])
 {
-    /* In this order no page gains the right to run, which PR_SET_MDWE would refuse. */
+    /*
+     * All pages start executable, because PR_SET_MDWE would refuse to make a page executable later.
+     */
     const uint64_t map[TRACEE_ARGUMENTS] = { 0, payload->size, PROT_READ | PROT_EXEC,
                                              MAP_PRIVATE | MAP_ANONYMOUS, UINT64_MAX };
     int64_t result = tracee_call(tracee, SYS_mmap, map);

@@ -1,6 +1,6 @@
 /*
- * A shared object of ours that needs no library, ready to be copied into a process. No loader of
- * that process takes part, so its libc and its files do not matter.
+ * A shared object of ramet's that needs no library, ready to be copied into a process. The
+ * process's own loader takes no part, so the process's libc and files do not matter.
  */
 #pragma once
 
@@ -16,17 +16,21 @@ enum {
 };
 
 struct payload {
-    uint8_t image[PAYLOAD_MAX_BYTES]; /* as it lies in memory, not yet relocated */
+    uint8_t image[PAYLOAD_MAX_BYTES]; /* the loaded segments, not yet relocated */
     size_t size;
     size_t code_size; /* whole pages; the rest is writable */
     uint64_t entry;
     Elf64_Rela relocations[PAYLOAD_MAX_RELOCATIONS];
     size_t relocation_count;
-    const char *imports[PAYLOAD_MAX_SYMBOLS]; /* by symbol number, with gaps; they lie in `image` */
+    /* The names of imported symbols, by symbol number and with gaps. They point into `image`. */
+    const char *imports[PAYLOAD_MAX_SYMBOLS];
 };
 
 int payload_load(struct payload *payload, const char *path, struct error *err);
 
-/* `addresses` has that of each import in the process. Returns where it lies there, or 0. */
+/*
+ * Maps and relocates the payload in the tracee. `addresses` has the address there of each import.
+ * Returns the payload's base address, or 0.
+ */
 uint64_t payload_inject(const struct payload *payload, struct tracee *tracee,
                         const uint64_t addresses[PAYLOAD_MAX_SYMBOLS]);

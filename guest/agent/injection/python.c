@@ -24,7 +24,7 @@ enum {
     MAX_MAPS_LINES = 20000,
 };
 
-/* A program or a libpython. Addresses are those in the file, and 0 for what it does not define. */
+/* A program or a libpython. Addresses are those in the file, and 0 for a symbol that it lacks. */
 struct python_file {
     uint64_t identity;
     bool needs_library;
@@ -38,7 +38,7 @@ struct python_file {
 
 struct python_hook {
     struct payload payload;
-    pthread_mutex_t lock; /* for the rest */
+    pthread_mutex_t lock; /* guards the fields below */
     struct python_file known[KNOWN_FILES];
     size_t next_known;
 };
@@ -70,7 +70,7 @@ static bool needs_library(const struct elf_file *elf)
     uint64_t names = elf_file_dynamic(elf, DT_STRTAB);
 
     for (const Elf64_Dyn *one = elf->dynamic; one < elf->dynamic + elf->dynamic_count; one++) {
-        char name[256] = ""; /* it may be a path */
+        char name[256] = ""; /* DT_NEEDED may give a whole path */
 
         if (one->d_tag == DT_NEEDED)
             elf_file_read(elf, names + one->d_un.d_val, name, sizeof(name) - 1);
@@ -81,8 +81,8 @@ static bool needs_library(const struct elf_file *elf)
 }
 
 /*
- * Objects have a longer head in a build that is free-threaded or that traces references. A field
- * that is zero then takes the place of the type's size.
+ * Objects have a longer header in a build that is free-threaded or that traces references. In such
+ * a build, a field that is zero lies at TYPE_SIZE_OFFSET.
  */
 static bool has_unknown_layout(const struct elf_file *elf, uint64_t module_type)
 {
@@ -120,7 +120,7 @@ static bool read_file(const struct payload *payload, int fd, struct python_file 
     return true;
 }
 
-/* False for a file that has nothing to do with CPython. */
+/* Fills `file`, from the cache if possible. Returns false for a file unrelated to CPython. */
 static bool describe(struct python_hook *hook, int fd, struct python_file *file)
 {
     *file = (struct python_file){ .identity = execs_file_identity(fd, "") };
@@ -141,7 +141,7 @@ static bool describe(struct python_hook *hook, int fd, struct python_file *file)
     return true;
 }
 
-/* The hook imports functions that CPython 3.9 added, so this turns older ones away too. */
+/* The hook imports functions that CPython 3.9 added, so this also refuses older versions. */
 static bool can_serve(const struct python_hook *hook, const struct python_file *file)
 {
     for (size_t i = 0; i < PAYLOAD_MAX_SYMBOLS; i++)
@@ -184,7 +184,9 @@ static bool locate_library(struct python_hook *hook, pid_t pid, struct loaded *l
         if (!name || strncmp(name + 1, LIBRARY_PREFIX, strlen(LIBRARY_PREFIX)) != 0)
             continue;
 
-        /* The first mapping of a file is its start. libpython3.so only leads to the real one. */
+        /*
+         * A file's first mapping is its start. libpython3.so is only a stub for the real library.
+         */
         uint64_t start = strtoull(line, &rest, 16);
         snprintf(path, sizeof(path), "/proc/%d/map_files/%lx-%llx", pid, start,
                  strtoull(rest + 1, NULL, 16));
@@ -198,7 +200,7 @@ static bool locate_library(struct python_hook *hook, pid_t pid, struct loaded *l
     return false;
 }
 
-/* A program may hold its own copy of a library's variable, which then is the one in use. */
+/* A program may have its own copy of a library's variable, and then that copy is the one in use. */
 static uint64_t resolve(const struct loaded *program, uint64_t in_program,
                         const struct loaded *interpreter, uint64_t in_interpreter)
 {
@@ -215,7 +217,10 @@ static bool contains(const struct loaded *loaded, uint64_t address)
     return address > loaded->base + loaded->file.start && address < loaded->base + loaded->file.end;
 }
 
-/* Both loaders end their relocation with mprotect, so a look before these would be wasted. */
+/*
+ * Whether a loader makes this call while it is still loading libraries. The loaders of glibc and
+ * musl both end relocation with mprotect, so a check at any of these calls would be wasted.
+ */
 static bool loads_libraries(uint64_t number)
 {
     static const uint64_t calls[] = { SYS_open,       SYS_openat, SYS_read,  SYS_pread64,
@@ -242,13 +247,16 @@ static bool await_interpreter(struct python_hook *hook, struct tracee *tracee,
             continue;
         looks++;
         found = found || locate_library(hook, tracee->pid, interpreter);
-        /* By this call glibc has mapped every library, so the file has another name. */
+        /* By this call glibc has mapped every library, so this libpython has an unexpected name. */
         if (!found && tracee->number == SYS_set_robust_list)
             return false;
         if (!found)
             continue;
 
-        /* It has the hook already if it ran the same program twice, and we heard of both late. */
+        /*
+         * The hook is there already if the process executed the same program twice, and both
+         * notices came late.
+         */
         uint64_t init = tracee_word(tracee, module_type(program, interpreter) + TYPE_INIT_OFFSET);
         if (!can_serve(hook, &interpreter->file) ||
             tracee_word(tracee, init - sizeof(struct table_locator)) == TABLE_MAGIC)
@@ -293,7 +301,7 @@ bool python_hook_inject(void *context, pid_t pid, int fd)
         !(program.file.needs_library || can_serve(hook, &program.file)))
         return false;
 
-    /* Until it was stopped, it could have gone on to another program. */
+    /* Before it was stopped, the process could have executed another program. */
     if (tracee_attach(&tracee, pid) && execs_program_identity(pid) == program.file.identity &&
         locate_program(pid, &program) && await_interpreter(hook, &tracee, &program, &interpreter))
         install(&hook->payload, &tracee, &program, &interpreter);

@@ -10,8 +10,8 @@
 
 struct python_hook;
 
-/* It lasts as long as the process. Returns NULL on failure. */
+/* Loads the hook from `path`. The result is never freed. Returns NULL on failure. */
 struct python_hook *python_hook_new(const char *path, struct error *err);
 
-/* An exec_handler, whose context is the hook. A process that it cannot serve runs on without. */
+/* An exec_handler whose context is the hook. A process that cannot be hooked runs on unchanged. */
 bool python_hook_inject(void *context, pid_t pid, int fd);

@@ -17,7 +17,9 @@ enum {
     SYSTEM_CALL_INSTRUCTION_BYTES = 2,
 };
 
-/* Returns the status of its next stop, shifted down to the signal, or 0 if it has ended. */
+/*
+ * Waits for the next stop. Returns the wait status shifted right by 8, or 0 if the process ended.
+ */
 static int await_stop(struct tracee *tracee)
 {
     int status = 0;
@@ -31,7 +33,7 @@ static int await_stop(struct tracee *tracee)
 
 /*
  * Waits for a stop at either end of a system call, and passes signals on. It gives up on a process
- * that a signal stops, because a debugger may be about to attach to that.
+ * that a signal stops, because a debugger may be about to attach to that process.
  */
 static bool await_system_call(struct tracee *tracee)
 {
@@ -51,12 +53,12 @@ static bool run_to_system_call(struct tracee *tracee)
 {
     if (!tracee->stopped)
         return false;
-    /* This fails only if it was killed, which the wait then tells. */
+    /* This fails only if the process was killed, which the wait then reports. */
     ptrace(PTRACE_SYSCALL, tracee->pid, NULL, NULL);
     return await_system_call(tracee);
 }
 
-/* False for a call of another architecture, whose registers are not ours to change. */
+/* Records the system call. Returns false if it is not x86-64's, whose registers alone are known. */
 static bool note_system_call(struct tracee *tracee)
 {
     struct __ptrace_syscall_info info = { 0 };
@@ -85,7 +87,7 @@ bool tracee_attach(struct tracee *tracee, pid_t pid)
 void tracee_detach(struct tracee *tracee)
 {
     closep(&tracee->memory);
-    /* Its parent hears of its death only after its tracer has. */
+    /* If the process has died, the tracer must wait for it before its parent can. */
     if (tracee->stopped && ptrace(PTRACE_DETACH, tracee->pid, NULL, NULL) < 0)
         await_stop(tracee);
     tracee->stopped = false;
@@ -99,7 +101,10 @@ bool tracee_step(struct tracee *tracee)
     return run_to_system_call(tracee) && note_system_call(tracee) && tracee->entering;
 }
 
-/* A filter could kill the process for our call. Only CONFIG_CHECKPOINT_RESTORE can suspend one. */
+/*
+ * A seccomp filter could kill the process for an injected call. Suspending filters needs
+ * CONFIG_CHECKPOINT_RESTORE, and without that only a process with no filter is safe.
+ */
 static bool suspend_seccomp(const struct tracee *tracee)
 {
     const long options = OPTIONS | PTRACE_O_SUSPEND_SECCOMP;
@@ -113,7 +118,9 @@ static bool suspend_seccomp(const struct tracee *tracee)
            strstr(status, "\nSeccomp:\t0");
 }
 
-/* No signal handler runs between a call's entry and its exit, so none sees our registers. */
+/*
+ * No signal handler runs between a call's entry and its exit, so none sees the changed registers.
+ */
 int64_t tracee_call(struct tracee *tracee, long number, const uint64_t arguments[TRACEE_ARGUMENTS])
 {
     struct user_regs_struct own;
@@ -136,11 +143,11 @@ int64_t tracee_call(struct tracee *tracee, long number, const uint64_t arguments
     if (ptrace(PTRACE_SETREGS, tracee->pid, NULL, &ours) < 0 || !run_to_system_call(tracee) ||
         ptrace(PTRACE_GETREGS, tracee->pid, NULL, &ours) < 0)
         return -ESRCH;
-    ptrace(PTRACE_SETOPTIONS, tracee->pid, NULL, (long)OPTIONS); /* its own calls stay filtered */
+    ptrace(PTRACE_SETOPTIONS, tracee->pid, NULL, (long)OPTIONS); /* seccomp applies again */
 
     own.rip -= SYSTEM_CALL_INSTRUCTION_BYTES;
     own.rax = own.orig_rax;
-    own.orig_rax = UINT64_MAX; /* it is in no call, so the kernel has none to restart */
+    own.orig_rax = UINT64_MAX; /* marks no call as under way, so the kernel restarts none */
     return ptrace(PTRACE_SETREGS, tracee->pid, NULL, &own) < 0 ? -ESRCH : (int64_t)ours.rax;
 }
 

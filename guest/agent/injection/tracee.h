@@ -1,6 +1,6 @@
 /*
- * Holds a new process with ptrace, from one system call to the next. Its signals and
- * freezes take their usual course meanwhile. Every call blocks, and must come from one thread.
+ * Steps a new process with ptrace, from one system call to the next. Signals and freezes affect the
+ * process as usual meanwhile. Every function blocks, and all calls must come from one thread.
  */
 #pragma once
 
@@ -14,8 +14,8 @@ enum { TRACEE_ARGUMENTS = 6 };
 struct tracee {
     pid_t pid;
     int memory;
-    bool stopped;  /* false once it has ended */
-    bool entering; /* it is about to make the system call `number` */
+    bool stopped;  /* false once the process has ended */
+    bool entering; /* the process is about to make the system call `number` */
     uint64_t number;
 };
 
@@ -24,17 +24,22 @@ struct tracee {
         .memory = -1 \
     }
 
-/* False if the process has ended, or has a tracer already. */
+/* Attaches, and stops the process at a system call. Fails if it has ended or has a tracer. */
 bool tracee_attach(struct tracee *tracee, pid_t pid);
 void tracee_detach(struct tracee *tracee);
 
-/* Runs it up to its next system call. False if it ends, is stopped, or runs another program. */
+/*
+ * Runs the process up to its next system call. Returns false if it ends, is stopped by a signal, or
+ * executes another program.
+ */
 bool tracee_step(struct tracee *tracee);
 
-/* Has it make this call ahead of its own next one. Returns the result, or a negative errno. */
+/*
+ * Makes the process run this system call before its own next call. Returns the result, or -errno.
+ */
 int64_t tracee_call(struct tracee *tracee, long number, const uint64_t arguments[TRACEE_ARGUMENTS]);
 
 uint64_t tracee_word(const struct tracee *tracee, uint64_t address); /* 0 if it cannot be read */
 
-/* Also to memory that is not writable. */
+/* Writes to the process's memory, even where that is mapped read-only. */
 bool tracee_write(const struct tracee *tracee, uint64_t address, const void *data, size_t size);

@@ -1,5 +1,6 @@
 /*
- * For the audit: this Java class, spelled out so that the build needs no JDK and an image no compiler.
+ * The audit's probe for Java. Its class file is spelled out here, so that the build needs no JDK
+ * and an image needs no compiler. The source would be:
  *
  *   public class Probe {
  *       public static void main(String[] args) {
@@ -7,7 +8,9 @@
  *           while (System.in.read() >= 0) {
  *               System.out.print("java-secure\t");
  *               System.out.print(random.nextLong());
- *               System.out.print("\nend\n");
+ *               System.out.print("
+ * end
+ * ");
  *           }
  *       }
  *   }

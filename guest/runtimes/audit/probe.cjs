@@ -1,4 +1,4 @@
-// For the audit: started before the fork, it draws once from each generator for each input line.
+// The audit starts this before a fork. It draws once from each generator for each input line.
 'use strict';
 
 const crypto = require('crypto');
@@ -14,7 +14,7 @@ const sources = {
 
 const { randomUUIDv7 } = /** @type {{ randomUUIDv7?: () => string }} */ (crypto);
 if (randomUUIDv7) {
-  // Its first half holds the time, which would make the controls differ.
+  // The UUID's first half contains the time, which would make the audit's controls differ.
   sources['node-uuid7'] = () => randomUUIDv7().slice(19);
 }
 

@@ -1,3 +1,3 @@
-# For the audit: started before the fork, it draws once for each input line.
+# The audit starts this before a fork. It draws once for each input line.
 $| = 1;
 print "perl-rand\t", rand(), "\nend\n" while <STDIN>;

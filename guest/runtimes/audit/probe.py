@@ -1,4 +1,4 @@
-"""For the audit: started before the fork, it draws once from each generator for each input line.
+"""The audit starts this before a fork. It draws once from each generator for each input line.
 
 Arguments choose among the groups of generators. Without any, it takes all that the image has.
 """
@@ -58,7 +58,7 @@ def gnutls() -> Sources:
 
 
 def libgcrypt() -> Sources:
-    """Its other generator mixes in the time at each draw, so controls would not repeat."""
+    """Draws nonces. The main generator mixes in the time, so the controls would not repeat."""
     library = import_module("ctypes").CDLL("libgcrypt.so.20")
     library.gcry_check_version(None)
     return {"libgcrypt": filled_by(lambda out: library.gcry_create_nonce(out, DRAW_BYTES))}

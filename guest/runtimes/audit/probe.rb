@@ -1,3 +1,3 @@
-# For the audit: started before the fork, it draws once for each input line.
+# The audit starts this before a fork. It draws once for each input line.
 $stdout.sync = true
 $stdin.each_line { print "ruby-rand\t#{rand}\nend\n" }

@@ -1,5 +1,5 @@
 #!/bin/bash
-# For the audit: started before the fork, it answers each input line.
+# The audit starts this before a fork. For each input line it prints $RANDOM and an address.
 while read -r _; do
     read -r mapping _ <"/proc/$$/maps"
     printf 'bash-random\t%s\nrunning-aslr\t%s\nend\n' "$RANDOM-$RANDOM-$RANDOM" "$mapping"

@@ -44,7 +44,7 @@ class Context:
         self.client: Any = None
         self.folder = ""
         self.removed = False
-        self.variables: dict[str, str] = {}  # the sandbox's, as the kernel has them
+        self.variables: dict[str, str] = {}  # the sandbox's variables that the kernel has
         self.unfinished: str | None = None  # a request whose caller has gone
         self.tidying: asyncio.Future[None] | None = None
 
@@ -52,7 +52,7 @@ class Context:
         return {"id": self.id, "language": self.language, "cwd": self.cwd}
 
     async def start(self, variables: dict[str, str]) -> None:
-        """Its sockets are in a private folder, so it needs no key, which forks would share."""
+        """Starts the kernel without a key, which forks would share. Its sockets are private."""
         python = self.language == "python"
         self.folder = tempfile.mkdtemp(prefix="kernel-")
         self.manager = AsyncKernelManager(
@@ -91,7 +91,7 @@ class Context:
         return bool(self.manager and await self.manager.is_alive())
 
     async def kill(self) -> None:
-        """So that the cell that has the turn gives it up."""
+        """Kills the kernel, so that a running cell ends and releases `turn`."""
         if await self.is_alive():
             await self.manager.signal_kernel(9)
 
@@ -108,7 +108,7 @@ class Context:
             await self.stop()
 
     async def follow(self, request: str, send: Send | None = None) -> None:
-        """Until the kernel has ended that request."""
+        """Passes the events of a request to `send`, until the kernel has finished the request."""
         while True:
             try:
                 message = await self.client.get_iopub_msg(timeout=1)
@@ -156,7 +156,7 @@ class Context:
         self.unfinished = None
 
     async def tidy(self) -> None:
-        """Ends a cell that nobody waits for, and gives up the turn."""
+        """Interrupts a cell whose caller has gone, and releases `turn`."""
         try:
             if self.unfinished:
                 await self.manager.interrupt_kernel()
@@ -170,7 +170,7 @@ class Context:
     async def execute(
         self, code: str, variables: dict[str, str], own: dict[str, str], send: Send
     ) -> None:
-        """`own` are variables for this cell alone. If it is cancelled, so is the cell."""
+        """Runs a cell, with `own` as variables for it alone. Cancelling interrupts the cell."""
         if own and self.language != "python":
             raise Refused(400, "only Python takes environment variables for one execution")
         await self.turn.acquire()

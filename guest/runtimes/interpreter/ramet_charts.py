@@ -19,7 +19,7 @@ def named(kind: str, things: Any) -> list[Any]:
 
 
 def label_of(artist: Any, otherwise: str) -> str:
-    """Matplotlib's own labels start with an underscore."""
+    """Returns the user's label. Labels that Matplotlib makes up start with an underscore."""
     label = str(artist.get_label() or "_")
     return otherwise if label.startswith("_") else label
 
@@ -43,7 +43,7 @@ def scale_of(axis: Any) -> str:
 
 
 def value_on(axis: Any) -> Callable[[Any], Any]:
-    """Gives what a position on the axis stands for."""
+    """Returns a function from a position on the axis to the value that it stands for."""
     scale = scale_of(axis)
     if scale == "categorical":
         names = {number: name for name, number in axis.units._mapping.items()}
@@ -85,7 +85,7 @@ def point_chart(kind: str, axes: Any, series: list[tuple[str, Any]]) -> Chart | 
 
 
 def read_lines(axes: Any) -> Chart | None:
-    """Rules, as by axhline, are no data."""
+    """Reads a line chart. Reference lines, as from axhline, are left out."""
     lines = [line for line in axes.lines if line.get_transform() is axes.transData]
     drawn = [line for line in lines if len(line.get_xydata())]
     series = [(label_of(line, f"Line {i}"), line.get_xydata()) for i, line in enumerate(drawn)]
@@ -150,7 +150,7 @@ def read_box(parts: list[Any], across: Any, along: int) -> Chart | None:
 
 
 def read_boxes(axes: Any) -> Chart | None:
-    """A box plot leaves nothing but lines, so they are recognized by their shape."""
+    """A box plot consists of plain lines, so each box is recognized by its geometry."""
     lines = list(axes.lines)
     for across, along, index in ((axes.xaxis, axes.yaxis, 1), (axes.yaxis, axes.xaxis, 0)):
         found = (read_box(lines[at : at + 7], across, index) for at in range(len(lines)))

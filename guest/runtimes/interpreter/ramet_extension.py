@@ -48,11 +48,11 @@ def json_of(value: Any) -> Any:
 
 
 def add_format(kind: str, class_name: str, convert: Callable[[Any], Any]) -> None:
-    """Not by for_type, which Matplotlib's backend undoes for figures."""
+    """Adds a formatter. It avoids for_type, which Matplotlib's backend undoes for figures."""
 
     def apply(_: object, value: object) -> Any:
         names = (f"{one.__module__}.{one.__name__}" for one in type(value).__mro__)
-        with contextlib.suppress(Exception):  # Its other forms are still worth having.
+        with contextlib.suppress(Exception):  # The value's other formats are still useful.
             return convert(value) if class_name in names else None
         return None
 
@@ -62,8 +62,8 @@ def add_format(kind: str, class_name: str, convert: Callable[[Any], Any]) -> Non
 
 
 def load() -> None:
-    """Types go by name, so that nothing is imported before a cell asks for it."""
-    # Its first draw makes OpenSSL load the provider that forks rely on.
+    """Adds the formats. Classes are given by name, so that no library is imported early."""
+    # OpenSSL sets up its generators at the first draw, so they exist before any fork.
     ssl.RAND_bytes(1)
     add_format("e2b/data", "pandas.core.frame.DataFrame", table_of)
     add_format("e2b/chart", "matplotlib.figure.Figure", chart_of)
@@ -73,7 +73,7 @@ def load() -> None:
 
 
 def warm_up() -> None:
-    """Every sandbox of the template then has these libraries in memory, and the fonts found."""
+    """Loads pandas, Matplotlib and its fonts, so each sandbox of the template starts with them."""
     importlib.import_module("pandas").DataFrame({"a": [1]})._repr_html_()
     pyplot = importlib.import_module("matplotlib.pyplot")
     pyplot.plot([1, 2])

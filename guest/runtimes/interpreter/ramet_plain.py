@@ -1,4 +1,4 @@
-"""Values as JSON can hold them."""
+"""Converts Python values to values that JSON can represent."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 
 def plain(value: Any, strict: bool = False) -> Any:
-    """What has no such form becomes its text or, if `strict`, a TypeError."""
+    """A value with no form in JSON becomes its text, or raises TypeError if `strict`."""
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     if value is None or isinstance(value, (str, int)):

@@ -62,7 +62,7 @@ def find_context(key: str) -> Context:
 
 class Handler(RequestHandler):
     def fields(self, **kinds: type) -> list[Any]:
-        """Those members of the body. One that is missing is None."""
+        """Returns the named members of the JSON body, checked by type. A missing member is None."""
         try:
             body = json.loads(self.request.body or "{}")
             values = [body.get(name) for name in kinds]
@@ -74,7 +74,7 @@ class Handler(RequestHandler):
         return values
 
     def sandbox_variables(self) -> dict[str, str]:
-        """This process is older than the sandbox, so the daemon tells it."""
+        """This process started in the template, so the daemon sends the variables in a header."""
         header = self.request.headers.get("Ramet-Environment")
         return dict(json.loads(base64.b64decode(header))) if header else {}
 
@@ -109,7 +109,7 @@ class Execute(Handler):
             await self.running
 
     async def send(self, event: dict[str, Any] | None) -> None:
-        """None only sends the head of the response."""
+        """Sends one event. With None, it sends only the headers of the response."""
         if event:
             self.write(json.dumps(event) + "\n")
         with contextlib.suppress(OSError):
@@ -151,10 +151,10 @@ class Health(Handler):
 
 
 async def main() -> None:
-    # Its first draw makes OpenSSL load the provider that forks rely on.
+    # OpenSSL sets up its generators at the first draw, so they exist before any fork.
     ssl.RAND_bytes(1)
     os.environ["PYDEVD_DISABLE_FILE_VALIDATION"] = "1"  # a warning about a debugger that is unused
-    # Or a kernel would not look there for what `!pip install` adds later.
+    # A kernel finds what `!pip install` adds later only if this folder existed at its start.
     os.makedirs(site.getusersitepackages(), exist_ok=True)
     await default_context("python").warm_up()
     routes: list[Any] = [

@@ -10,12 +10,12 @@ FAILED: int
 RANDOM: int
 
 def put(library: int, generator: object, ranges: list[tuple[int, int, int]], since: int) -> None:
-    """Each range is an address, a size and a value."""
+    """Lists a generator, as listing_put does. Each range is an address, a size and a value."""
 
 def drop(generator: object) -> bool: ...
 def generation() -> int: ...
 def mark(library: int, bit: int) -> None:
-    """HOOKED also clears SEEDED, which a self-test sets."""
+    """Sets a mark on a library. HOOKED also clears SEEDED, which the self-test has set."""
 
 def set_code(index: int, address: int) -> None: ...
 def keep_for_ever(value: object) -> None: ...

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class KeptAlive:
-    """Objects by their id, until nothing else refers to them. These take no weak reference."""
+    """Keeps objects that allow no weak reference, by id, until nothing else refers to them."""
 
     def __init__(self, release: Callable[[Any], object]) -> None:
         self.items: dict[int, tuple[Any, int]] = {}
@@ -41,7 +41,7 @@ class KeptAlive:
 
 
 def wrap(kind: type, name: str, replacement: Callable[..., Any]) -> None:
-    """`replacement` gets the original method before the caller's arguments."""
+    """Replaces a method. `replacement` gets the original method, then the caller's arguments."""
     original = getattr(kind, name, None)
 
     def method(*args: Any, **kwargs: Any) -> Any:
@@ -54,13 +54,13 @@ def wrap(kind: type, name: str, replacement: Callable[..., Any]) -> None:
 
 
 def after_loading(library: int, created: object) -> None:
-    """Has the library hooked once `created`, a module that is still empty, has run."""
+    """Arranges to hook the library once `created`, its module that is still empty, has run."""
     frame: Any = sys._getframe(1)
     while frame and frame.f_code.co_name != "module_from_spec":
         frame = frame.f_back
     spec = frame and frame.f_locals.get("spec")
     if not spec or spec.name != vars(created)["__name__"] or not spec.has_location:
-        return  # a stand-in, such as a test makes
+        return  # not the real library, but a mock with its name
     loader = spec.loader
     execute = loader.exec_module
     inherited = "exec_module" not in vars(loader)

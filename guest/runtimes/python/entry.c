@@ -1,7 +1,7 @@
 /*
- * The hook's entry, for any CPython from 3.9 on, through the stable ABI. Python calls it, with the
- * GIL, for each module that it makes for a source file, before that file runs. So a program that
- * imports no generator pays for a few comparisons alone.
+ * The hook's entry point, for any CPython from 3.9 on, through the stable ABI. Python calls the
+ * entry, with the GIL, whenever it creates a module for a source file and before that file runs. A
+ * program that imports no generator pays only for a few comparisons.
  */
 #include "guest/runtimes/python/module.h"
 #include "guest/runtimes/python/random.h"
@@ -9,7 +9,7 @@
 #define TEXT(token) #token
 #define EXPANDED_TEXT(macro) TEXT(macro)
 
-/* A struct table_locator, and the entry after it. */
+/* Emits a struct table_locator, and right after it the entry point. */
 __asm__(".pushsection .text\n"
         ".balign 16\n"
         ".quad " EXPANDED_TEXT(TABLE_MAGIC) ", table - entry\n"
@@ -26,7 +26,7 @@ static const char *const module_names[LIBRARY_COUNT] = {
 
 static bool closes_at_exit;
 
-/* A program that embeds Python may start it again. */
+/* Resets the hook, since a program that embeds Python may start the interpreter again. */
 static void close_hook(void)
 {
     listing_close();
@@ -34,7 +34,7 @@ static void close_hook(void)
     closes_at_exit = false;
 }
 
-/* What was imported before the hook came may have been seeded, and nothing tells. */
+/* A library that was imported before the hook came may have been seeded, and no record tells. */
 static void mark_missed_libraries(void)
 {
     PyObject *modules = PySys_GetObject("modules");
@@ -71,7 +71,7 @@ __attribute__((used)) static int initialise_module(PyObject *module, PyObject *a
     if (main_interpreter && table.late)
         mark_missed_libraries();
 
-    /* The call above has checked that the name is a string. */
+    /* original_init has checked that the module's name is a string. */
     for (int i = 0; i < LIBRARY_COUNT; i++) {
         if (PyUnicode_CompareWithASCIIString(PyTuple_GetItem(args, 0), module_names[i]) != 0)
             continue;
@@ -81,7 +81,10 @@ __attribute__((used)) static int initialise_module(PyObject *module, PyObject *a
             listing_mark(i, MARK_MISSED);
     }
 
-    /* The library then loads without the hook, and the report says so. Ctrl-C goes through. */
+    /*
+     * After an error the library loads without the hook, and the report says so. An exception such
+     * as KeyboardInterrupt is passed on.
+     */
     if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception))
         PyErr_Clear();
     return PyErr_Occurred() ? -1 : 0;

@@ -1,4 +1,4 @@
-/* An open-addressed hash table, which the agent reads as a plain array. */
+/* The list is an open-addressed hash table, which the agent reads as a plain array. */
 #include "guest/runtimes/python/listing.h"
 
 #include <asm/unistd.h>
@@ -29,7 +29,7 @@ uint64_t listing_generation(void)
     return __atomic_load_n(&table.generation, __ATOMIC_SEQ_CST);
 }
 
-/* The key's entry, or the free one that ends its chain. */
+/* Returns the key's entry, or else the free entry that ends the key's chain. */
 static struct table_entry *find(struct table_slots *slots, uint64_t key)
 {
     for (uint64_t i = (key * UINT64_C(0x9e3779b97f4a7c15)) >> 32;; i++) {

@@ -9,24 +9,25 @@
 
 #include <stdbool.h>
 
-/* One for the process, like the interpreter's own state. */
+/* The process has one table, which serves its main interpreter. */
 extern struct table table __attribute__((visibility("hidden")));
 
-/* For the end of the interpreter. Calls nothing of Python's. */
+/* Empties the list when the interpreter ends. It calls no function of Python's. */
 void listing_close(void);
 
-/* This one needs no GIL. */
+/* Sets MARK_* bits for a library. This function alone needs no GIL. */
 void listing_mark(enum library library, uint8_t mark);
 
+/* Returns a number that the agent changes at each renewal. */
 uint64_t listing_generation(void);
 
 /*
- * Lists a generator whose seed was drawn when listing_generation() was `since`. If a fork has come
- * between, its state is renewed here. Takes `weak_reference`, which may be NULL, and keeps it with
- * the entry.
+ * Lists a generator whose seed was drawn when listing_generation() was `since`. If a renewal has
+ * come in between, the state is renewed here. The entry takes over the reference to
+ * `weak_reference`, which may be NULL.
  */
 void listing_put(enum library library, const void *key, PyObject *weak_reference,
                  const struct table_range ranges[TABLE_RANGES], uint64_t since);
 
-/* Returns whether it was listed. */
+/* Removes a generator from the list. Returns whether it was listed. */
 bool listing_drop(const void *key);

@@ -1,7 +1,7 @@
 /* The module _ramet, which _ramet.pyi describes, and the loading of the modules that use it. */
 #include "guest/runtimes/python/module.h"
 
-/* From sources.S. */
+/* sources.S defines these. */
 #pragma GCC visibility push(hidden)
 extern const char common_source[], numpy_source[], torch_source[];
 #pragma GCC visibility pop
@@ -85,7 +85,7 @@ static PyObject *memory_at(PyObject *module, PyObject *args)
                : NULL;
 }
 
-/* Python refuses to change a compiled type by a flag alone, so that is set aside for the call. */
+/* Only a flag keeps Python from changing a compiled type, so the flag is flipped for the call. */
 bool module_patch_type(PyObject *type, const char *name, PyObject *value)
 {
     unsigned long *flags = (unsigned long *)((char *)type + TYPE_FLAGS_OFFSET);
@@ -96,14 +96,14 @@ bool module_patch_type(PyObject *type, const char *name, PyObject *value)
         return false;
     }
 
-    /* 3.9 has no flag for this, and goes by whether the type is on the heap. */
+    /* Python 3.9 has no flag for immutable types, and goes by whether the type is on the heap. */
     bool has_flag = PyType_GetFlags(&PyType_Type) & TYPE_IMMUTABLE;
     unsigned long flipped = has_flag ? before & TYPE_IMMUTABLE : ~before & TYPE_ON_HEAP;
     *flags ^= flipped;
     int result = PyObject_SetAttrString(type, name, value);
     *flags ^= flipped;
 
-    /* Cython gives a type an optional shortcut for calls to it, which skips a new __init__. */
+    /* Cython may give a type a vectorcall shortcut, which would skip a patched __init__. */
     *(void **)((char *)type + TYPE_VECTORCALL_OFFSET) = NULL;
     return result == 0;
 }

@@ -1,13 +1,20 @@
-/* Runs the hooks that are written in Python. Callers hold the GIL. */
+/*
+ * Runs the hooks that are written in Python, and patches types for all hooks. Callers hold the GIL.
+ */
 #pragma once
 
 #include "guest/runtimes/python/listing.h"
 
-/* Has the library hooked once `created`, its module, has run. False with an exception set. */
+/*
+ * Arranges to hook the library once its module, `created`, has run. On failure it returns false
+ * with an exception set.
+ */
 bool module_hook_later(enum library library, PyObject *created);
 
-/* Sets an attribute, even of an immutable type. False with an exception set. */
+/*
+ * Sets an attribute, even of an immutable type. On failure it returns false with an exception set.
+ */
 bool module_patch_type(PyObject *type, const char *name, PyObject *value);
 
-/* For the end of the interpreter. Calls nothing of Python's. */
+/* Forgets the hook's modules when the interpreter ends. It calls no function of Python's. */
 void module_close(void);

@@ -1,7 +1,7 @@
 """Lists NumPy's unseeded bit generators, so that a fork renews them.
 
-A generator is unseeded if its SeedSequence, or an ancestor of that, drew its own entropy. Giving it
-a seed or a state takes it off the list. No function that draws is touched.
+A generator is unseeded if its SeedSequence, or an ancestor of the sequence, drew its own entropy.
+Giving a generator a seed or a state takes it off the list. No function that draws is touched.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ def relist(generator: Any) -> None:
 
 
 layouts: dict[type, list[tuple[int, int]]] = {}
-entropies = common.KeptAlive(lambda _: None)  # each with the generation in which it was drawn
+entropies = common.KeptAlive(lambda _: None)  # each with the generation of its draw
 unseeded = common.KeptAlive(_ramet.drop)
 # Each RandomState, by its generator.
 legacies = common.KeptAlive(lambda legacy: relist(legacy._bit_generator))
@@ -68,7 +68,7 @@ def locate(value: object, content: bytes) -> int:
 
 
 def measure(kind: Any) -> list[tuple[int, int]]:
-    """The self-test: each part of the state that a generator reports must lie inside it."""
+    """Finds each part of the reported state in a generator's memory. This is the self-test."""
     generator = kind(1)
     generator.random_raw()
     state = generator.state
@@ -85,7 +85,7 @@ def measure(kind: Any) -> list[tuple[int, int]]:
 
 
 def measure_spare_normal(random: Any) -> int:
-    """Finds the flag which says that a RandomState has a normal value in store."""
+    """Finds the flag which says that a RandomState has cached a normal value."""
     legacy = random.RandomState(random.PCG64(1))
     legacy.standard_normal()
     spare = legacy.get_state(legacy=False)["gauss"]
@@ -102,7 +102,7 @@ def entropy_of(sequence: Any) -> object:
 
 
 def copy_entropy(sequence: Any) -> object:
-    """A program that reads the entropy may give it as a seed, so it gets another object."""
+    """Returns a copy of drawn entropy, so that reusing it as a seed counts as deliberate."""
     entropy: Any = entropy_of(sequence)
     return entropy + 0 if id(entropy) in entropies.items else entropy
 

@@ -1,6 +1,6 @@
 /*
  * Every generator of `random` and `tempfile` is a _random.Random, and gets its state through that
- * type's `seed` or `setstate`. One that was last seeded with None is listed, and no other.
+ * type's `seed` or `setstate`. A generator is listed only if it was last seeded with None.
  */
 #include "guest/runtimes/python/random.h"
 
@@ -17,7 +17,7 @@ static struct {
     long state_offset; /* or UNTESTED or FAILED */
 } hook;
 
-/* Returns -1 with an exception set. */
+/* Reads an integer attribute. On failure it returns -1 with an exception set. */
 static long attribute_number(PyObject *object, const char *name)
 {
     PyObject *value = PyObject_GetAttrString(object, name);
@@ -35,7 +35,7 @@ static bool contains_state(const uint32_t *words, PyObject *state)
     return true;
 }
 
-/* The self-test: the state that the generator reports must lie, word for word, inside it. */
+/* Finds the reported state, word for word, in the generator's memory. This is the self-test. */
 static long find_state(PyObject *generator)
 {
     PyObject *state = PyObject_CallMethod(hook.base, "getstate", "O", generator);
@@ -57,7 +57,7 @@ static PyObject *generator_died(PyObject *address, PyObject *reference)
     return Py_BuildValue("");
 }
 
-/* A weak reference whose callback removes the entry, before the generator's memory is freed. */
+/* Returns a weak reference whose callback removes the entry before the generator is freed. */
 static PyObject *watch(PyObject *generator)
 {
     static PyMethodDef died = { "generator_died", generator_died, METH_O, NULL };
@@ -93,7 +93,7 @@ static void list_generator(PyObject *generator, uint64_t since)
     listing_put(LIBRARY_RANDOM, generator, weak_reference, ranges, since);
 }
 
-/* The entry goes first, or a fork could overwrite a seed that was just given. */
+/* The entry is removed first, or a renewal could overwrite a seed that was just given. */
 static PyObject *give_state(PyObject *method, PyObject *generator, PyObject *value)
 {
     uint64_t since = listing_generation();
@@ -124,7 +124,7 @@ static PyObject *hooked_setstate(PyObject *generator, PyObject *state)
     return give_state(hook.setstate, generator, state);
 }
 
-/* Returns the method that was there. */
+/* Replaces a method of _random.Random. Returns the original method, or NULL. */
 static PyObject *replace(PyMethodDef *method)
 {
     PyObject *original = PyObject_GetAttrString(hook.base, method->ml_name);
@@ -136,8 +136,8 @@ static PyObject *replace(PyMethodDef *method)
 }
 
 /*
- * gauss() makes two values and keeps one for its next call. With a slot for it in the base class
- * it has a fixed address, at which a renewal stores None.
+ * gauss() makes two values and caches one for its next call. A slot in the base class gives the
+ * cached value a fixed address, at which a renewal stores None.
  */
 static bool add_gauss_slot(PyObject *module)
 {
@@ -150,7 +150,7 @@ static bool add_gauss_slot(PyObject *module)
         return false;
     if (attribute_number(type, "__basicsize__") != hook.base_bytes + (long)sizeof(PyObject *))
         return true;
-    /* Each such store is a reference that nobody counted. From 3.12 on, None is immortal. */
+    /* Each renewal adds a reference to None that nobody counts. From 3.12 on, None is immortal. */
     if (Py_None->ob_refcnt < spare_references)
         Py_None->ob_refcnt += spare_references;
     hook.slotted = type;
@@ -166,7 +166,7 @@ bool random_install(void)
     PyObject *module = PyImport_ImportModule("_random");
     PyObject *type = module ? PyObject_GetAttrString(module, "Random") : NULL;
 
-    /* For `random` imported anew. A second `_random` has another type, which is left alone. */
+    /* `random` is being imported anew. A second `_random` has another type, which is not hooked. */
     if (table.marks[LIBRARY_RANDOM] & MARK_HOOKED)
         return type && (type == hook.slotted || type == hook.base);
 

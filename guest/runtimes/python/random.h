@@ -3,5 +3,5 @@
 
 #include "guest/runtimes/python/listing.h"
 
-/* For when `random` is about to run. If it returns false, an exception may be set. */
+/* Installs the hook just before `random` runs. If it returns false, an exception may be set. */
 bool random_install(void);

@@ -1,4 +1,4 @@
-/* The hooks that are written in Python. A process in a chroot could not read them from a file. */
+/* Embeds the hooks that are written in Python, which a process in a chroot could not read. */
     .macro source name, path
     .global \name
     .hidden \name

@@ -2,11 +2,11 @@
  * What the hook in a Python process tells the agent. While the process is frozen, the agent
  * overwrites each listed range. So a draw costs nothing more, and no thread can race it.
  *
- * The agent copies the hook into the process, and points `tp_init` of PyModule_Type at its entry.
- * A `struct table_locator` lies just before the entry, so the same pointer leads to the table.
+ * The agent copies the hook into the process, and points `tp_init` of PyModule_Type at its entry. A
+ * `struct table_locator` lies just before the entry, so the same pointer also leads to the table.
  *
- * A freeze can come between any two instructions: one aligned store publishes each change.
- * A hook and its agent come from one initramfs, so this layout has no version.
+ * A freeze can come between any two instructions: one aligned store publishes each change. A hook
+ * and its agent come from one initramfs, so this layout has no version.
  */
 #pragma once
 
@@ -15,7 +15,7 @@
 #define TABLE_MAGIC 0x79702074656d6172 /* "ramet py" */
 #define TABLE_RANDOM UINT64_MAX
 
-/* In a PyTypeObject of any CPython that has a GIL and does not trace references. */
+/* Offsets in a PyTypeObject of any CPython that has a GIL and does not trace references. */
 enum {
     TYPE_SIZE_OFFSET = 32,
     TYPE_FLAGS_OFFSET = 168,
@@ -38,7 +38,7 @@ enum {
     MARK_HOOKED = 1,
     MARK_SEEDED = 2, /* the program has given a generator a seed or a state */
     MARK_FAILED = 4, /* a self-test failed, or a generator could not be listed */
-    MARK_MISSED = 8, /* it was loaded before the hook came, or by a second interpreter */
+    MARK_MISSED = 8, /* the library was loaded before the hook came, or by a subinterpreter */
 };
 
 enum { TABLE_KEY_FREE, TABLE_KEY_REMOVED };
@@ -46,7 +46,7 @@ enum { TABLE_KEY_FREE, TABLE_KEY_REMOVED };
 struct table_range {
     uint64_t address; /* 0 ends the list */
     uint64_t size;
-    uint64_t value; /* of up to 8 bytes, or TABLE_RANDOM for random bytes */
+    uint64_t value; /* a value of up to 8 bytes, or TABLE_RANDOM for random bytes */
 };
 
 struct table_entry {
@@ -62,9 +62,9 @@ struct table_slots {
 };
 
 struct table {
-    /* The agent sets these three. */
+    /* The agent sets the first three fields. */
     uint64_t original_init;
-    uint64_t late;       /* Python was running when the hook came, and has not called it since */
+    uint64_t late; /* Python was running when the hook came, and has not yet called the hook */
     uint64_t generation; /* changes at each renewal */
 
     uint64_t slots; /* the address of a struct table_slots, or 0 */
@@ -75,5 +75,5 @@ struct table {
 
 struct table_locator {
     uint64_t magic;
-    int64_t table_offset; /* from the entry */
+    int64_t table_offset; /* the table's distance from the entry */
 };

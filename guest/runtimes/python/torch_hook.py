@@ -1,7 +1,7 @@
 """Lists PyTorch's unseeded CPU generators, so that a fork renews them.
 
 The default generator is unseeded at first, and any generator is after seed(). A new Generator is
-not: it starts from a constant. Giving one a seed or a state takes it off the list.
+not: it starts from a constant. A seed or a state takes a generator off the list.
 """
 
 from __future__ import annotations
@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     import common
 
 STATE_BYTES = 624 * 4
-HEAD_MAX_BYTES = 512  # what lies before the state in a CPUGeneratorImpl
-TAIL_BYTES = 32  # and after it: the two normal values in store, each with a flag
+HEAD_MAX_BYTES = 512  # the most that lies before the state in a CPUGeneratorImpl
+TAIL_BYTES = 32  # what follows the state: two cached normal values, each with a flag
 
-# In what get_state() returns, which checkpoints hold, and which therefore does not change.
+# Offsets in the result of get_state(). Checkpoints contain that format, so it does not change.
 SAVED_WORDS = slice(24, 24 + 624 * 8)
 SAVED_NORMALS = ((5024, 8, 5040), (5048, 4, 5052))  # a value's offset and size, its flag's offset
 
@@ -26,7 +26,7 @@ unseeded = common.KeptAlive(_ramet.drop)
 
 
 def measure_normal(generator: Any, tail: int, value_at: int, size: int, flag_at: int) -> int:
-    """Finds the flag which says that there is a normal value in store. `tail` is an address."""
+    """Finds the flag which says that a normal value is cached. `tail` is an address."""
     value = bytes(range(0x31, 0x31 + size))
     saved = generator.manual_seed(1).get_state()
     saved[value_at : value_at + size] = saved.new_tensor(list(value))
@@ -35,14 +35,14 @@ def measure_normal(generator: Any, tail: int, value_at: int, size: int, flag_at:
     filled = _ramet.memory_at(tail, TAIL_BYTES)
     generator.manual_seed(1)
     cleared = _ramet.memory_at(tail, TAIL_BYTES)
-    # std::optional has it after the value, and c10::optional before.
+    # std::optional has the flag after the value, and c10::optional before.
     places = (filled.index(value) + size, filled.index(value) - size)
     [flag] = (at for at in places if 0 <= at < TAIL_BYTES and (filled[at], cleared[at]) == (1, 0))
     return flag
 
 
 def measure(torch: Any) -> list[tuple[int, int, int]]:
-    """The self-test: the state that a generator reports must lie, word for word, inside it."""
+    """Finds the reported state, word for word, in a generator's memory. This is the self-test."""
     generator = torch.Generator().manual_seed(1)
     saved = bytes(generator.get_state().tolist())
     state = memoryview(saved[SAVED_WORDS]).cast("I")[::2].tobytes()
@@ -62,7 +62,7 @@ def enlist(generator: Any, since: int) -> None:
 
 
 def give_state(original: Any, generator: Any, *args: Any, **kwargs: Any) -> Any:
-    # The entry goes first, or a fork could overwrite a seed that was just given.
+    # The entry is removed first, or a renewal could overwrite a seed that was just given.
     since = _ramet.generation()
     listed = _ramet.drop(generator)
     unseeded.items.pop(id(generator), None)
