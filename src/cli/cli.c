@@ -1,7 +1,12 @@
 #include "cli/cli.h"
 
+#include "base/wait.h"
 #include "cli/output.h"
-#include "client/sandboxes.h"
+#include "client/control_plane.h"
+
+#include <sys/pidfd.h>
+
+enum { EXIT_WAIT_MS = 300 * 1000 };
 
 struct client *cli_client(struct cli *cli, struct error *err)
 {
@@ -12,7 +17,7 @@ struct client *cli_client(struct cli *cli, struct error *err)
 
 json_t *cli_target(struct cli *cli, const char *reference, struct target *target, struct error *err)
 {
-    return cli_client(cli, err) ? sandboxes_get(cli->client, reference, target, err) : NULL;
+    return cli_client(cli, err) ? client_sandbox_get(cli->client, reference, target, err) : NULL;
 }
 
 json_t *cli_json_text(const char *what, const char *text, struct error *err)
@@ -61,6 +66,21 @@ json_t *cli_ask(struct cli *cli, const char *method, const char *path, json_t *b
     if (!cli_client(cli, err) || client_call(cli->client, &call, &reply, err) < 0)
         return NULL;
     return reply ? reply : json_null();
+}
+
+json_t *cli_stop_daemon(struct cli *cli, bool kill, bool pause, struct error *err)
+{
+    AUTO_JSON *reply = cli_ask(cli, "POST", "/ramet/v1/shutdown",
+                               json_pack("{s:b, s:b}", "kill", kill, "pause", pause), err);
+    AUTO(closep)
+    int daemon = reply && client_is_local(cli->client)
+                     ? pidfd_open((pid_t)json_get_int(reply, "pid"), 0)
+                     : -1;
+
+    if (daemon < 0 || wait_fd(wait_for_ms(EXIT_WAIT_MS), daemon, POLLIN, err) == 0)
+        return TAKE(reply);
+    error_wrap(err, "wait for the daemon to end");
+    return NULL;
 }
 
 int cli_print(const struct cli *cli, const json_t *json, const GPtrArray *table)

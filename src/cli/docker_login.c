@@ -7,7 +7,7 @@
 
 #include <fcntl.h>
 
-#define TOKEN_USER "<token>" /* a helper's word for an identity token */
+#define TOKEN_USER "<token>" /* The user name by which a helper marks an identity token. */
 
 enum { CONFIG_MAX_BYTES = 4 * 1024 * 1024 };
 
@@ -29,7 +29,7 @@ static json_t *with_password(const char *user, const char *password)
     return login ? login : json_null();
 }
 
-/* A helper that cannot run must not keep a public image from being pulled. */
+/* A helper's failure is only a notice, so that public images can still be pulled. */
 static json_t *ask_helper(const char *helper, const struct reference *reference)
 {
     const char *key = reference_login_key(reference);
@@ -37,7 +37,7 @@ static json_t *ask_helper(const char *helper, const struct reference *reference)
     g_autoptr(GBytes) question = g_bytes_new(key, strlen(key));
     struct error err;
     AUTO(closep) int root = dir_open(AT_FDCWD, "/", &err);
-    /* It exits with 1 when it has none. */
+    /* A helper exits with 1 when it has no login. */
     const struct filter filter = { .argv = (const char *[]){ program, "get", NULL },
                                    .package = "golang-docker-credential-helpers",
                                    .cwd = root,

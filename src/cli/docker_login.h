@@ -1,8 +1,11 @@
-/* The logins that `docker login` has stored. */
+/* Reads the logins that `docker login` has stored. */
 #pragma once
 
 #include "base/json.h"
 #include "image/oci/reference.h"
 
-/* {username, password}, {identity_token}, or JSON's null if there is none for this registry. */
+/*
+ * Returns {username, password}, {identity_token}, or JSON's null if this registry has no login. May
+ * run a credential helper.
+ */
 json_t *docker_login_find(const struct reference *reference, struct error *err);

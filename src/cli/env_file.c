@@ -7,7 +7,7 @@
 
 enum { ENV_FILE_MAX_BYTES = 1024 * 1024 };
 
-/* Values are often secrets, so no message quotes one. */
+/* Values are often secrets, so no error message quotes a value. */
 static int set_variable(json_t *env, const char *name, const char *value, struct error *err)
 {
     if (!*name || strpbrk(name, " \t\n"))
@@ -41,7 +41,7 @@ int env_file_parse(GBytes *file, json_t *env, struct error *err)
 
 static int add_file(const char *path, json_t *env, struct error *err)
 {
-    /* Not only regular files: a shell's <(...) is a pipe. */
+    /* Any kind of file is accepted, because a shell's <(...) is a pipe. */
     AUTO(closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
 
     if (fd < 0)

@@ -1,4 +1,5 @@
-/* Finds the command, parses its line, and reports its failure once. */
+/* Finds the command, parses its arguments, runs it and reports any failure. */
+#include "cli/cmd/cmd.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/session.h"
@@ -20,7 +21,7 @@ static void print_overview(FILE *stream, const char *prefix)
     fputs("\nEach command takes --json, and explains itself with --help.\n", stream);
 }
 
-/* Known before parsing, so that a bad command line is reported as JSON too. */
+/* Finds --json or --help without parsing, so that a bad command line is reported as JSON too. */
 static bool has_word(char **argv, const char *word)
 {
     for (; *argv && strcmp(*argv, "--") != 0; argv++)
@@ -107,7 +108,7 @@ int main(int argc, char **argv)
     int first = argc > 1 && strcmp(argv[1], "--json") == 0 ? 2 : 1;
     int words = 1;
 
-    /* A closed standard stream would be taken by the next socket, which then got our output. */
+    /* Otherwise the next socket would get a closed standard stream's number, and so our output. */
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
             return EXIT_FAILURE;

@@ -7,7 +7,7 @@ enum { MAX_COLUMNS = 8, STATUS_DELAY_MS = 700, STATUS_INTERVAL_MS = 200 };
 
 void output_json(const json_t *value)
 {
-    /* ASCII on a terminal, where even some valid characters are commands. */
+    /* Escape all but ASCII on a terminal, where some valid Unicode characters are control codes. */
     g_autofree char *text =
         json_encode(value, JSON_INDENT(2) | (isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0));
 
@@ -60,7 +60,7 @@ void output_reseal_notices(const json_t *sandbox)
     json_array_foreach (json_object_get(report, "warnings"), i, item)
         output_notice("%s", json_is_string(item) ? json_string_value(item) : "");
 
-    /* The worst come first. */
+    /* The daemon sorts the risks with the worst first. */
     const json_t *first = json_array_get(json_object_get(report, "shared"), 0);
     const char *risk = table_cell(first, "risk");
     if (strcmp(risk, "cryptographic") != 0 && strcmp(risk, "suspected") != 0)

@@ -1,25 +1,25 @@
-/* What the CLI prints. Text from a guest or a daemon is made safe for the terminal here. */
+/* Prints the CLI's output. Text from a guest or a daemon is made safe for the terminal here. */
 #pragma once
 
 #include "base/json.h"
 
 void output_json(const json_t *value);
 
-/* A line on standard output. */
+/* Prints a line on standard output. */
 void output_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* "ramet: ..." on standard error. */
+/* Prints "ramet: ..." on standard error. */
 void output_notice(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void output_progress(void *unused, const char *line);
 
-/* A line for each warning of a sandbox's reseal, and one for all its worst risks to keys. */
+/* Prints a notice for each warning of a sandbox's reseal, and one about its worst risk to keys. */
 void output_reseal_notices(const json_t *sandbox);
 
-/* {code, message, retryable} */
+/* Returns {code, message, retryable}. */
 json_t *output_error_json(const struct error *err);
 void output_error(bool json, const struct error *err);
 
-/* A line on a terminal that is redrawn while something takes long, and then wiped. */
+/* A line on the terminal that is redrawn during a slow operation, and erased afterwards. */
 struct status_line {
     const char *text;
     bool with_bytes;
@@ -36,5 +36,5 @@ GPtrArray *table_new(void);
 void table_add(GPtrArray *table, ...) G_GNUC_NULL_TERMINATED;
 void table_print(const GPtrArray *table);
 
-/* A member as a cell: its text, or "-". */
+/* Returns a string member of `object`, or "-" if there is none. */
 const char *table_cell(const json_t *object, const char *key);

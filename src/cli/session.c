@@ -3,10 +3,9 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/wait.h"
-#include "cli/attendant.h"
 #include "cli/env_file.h"
+#include "cli/forwarder.h"
 #include "cli/output.h"
-#include "cli/terminal.h"
 
 #include <signal.h>
 
@@ -89,7 +88,7 @@ static void ask_for_terminal(struct process_request *request)
 
     request->terminal = true;
     terminal_size(&request->columns, &request->rows);
-    /* Not from the background, where reading the terminal would stop us. */
+    /* A background job gets no input, because reading the terminal would stop it with SIGTTIN. */
     if (!request->detach && tcgetpgrp(STDIN_FILENO) == getpgrp())
         request->with_stdin = true;
     if (!json_object_get(request->env, "TERM"))
@@ -130,15 +129,15 @@ void session_clear(struct session *session)
 
 struct watch {
     struct session *session;
-    struct attendant *attendant;
+    struct forwarder *forwarder;
 };
 
 static void on_started(void *data, int64_t pid)
 {
     const struct watch *watch = data;
 
-    if (watch->attendant)
-        attendant_started(watch->attendant, pid);
+    if (watch->forwarder)
+        forwarder_started(watch->forwarder, pid);
 }
 
 static int on_output(void *data, int stream, const void *bytes, size_t size, struct error *err)
@@ -168,8 +167,8 @@ static void on_dropped(void *data, int stream, int64_t size)
             stream_names[stream]);
 }
 
-/* A reader such as head(1) has had enough, which is no failure of ours. */
-static int settle(struct session *session, int result, struct error *err)
+/* EPIPE means that a reader such as head(1) has had enough, which is not a failure of ramet. */
+static int ignore_broken_pipe(struct session *session, int result, struct error *err)
 {
     if (result < 0 && err->errnum == EPIPE)
         session->interrupted_by = SIGPIPE;
@@ -184,13 +183,13 @@ int session_run(struct session *session, const struct target *target, struct err
     int64_t start_us = clock_monotonic_us();
 
     if (!session->request.detach &&
-        !(watch.attendant = attendant_new(client, target, &session->request, err)))
+        !(watch.forwarder = forwarder_new(client, target, &session->request, err)))
         return -1;
 
     int result =
-        processes_start(client, target, &session->request, &observer, &session->result, err);
-    if (watch.attendant)
-        session->interrupted_by = attendant_finish(watch.attendant);
+        client_process_start(client, target, &session->request, &observer, &session->result, err);
+    if (watch.forwarder)
+        session->interrupted_by = forwarder_finish(watch.forwarder);
     session->command_ms = clock_ms_since(start_us);
 
     session->unstarted =
@@ -198,7 +197,7 @@ int session_run(struct session *session, const struct target *target, struct err
                        err->kind == ERROR_NO_USER);
     if (session->unstarted)
         session->failure = *err;
-    return session->unstarted ? 0 : settle(session, result, err);
+    return session->unstarted ? 0 : ignore_broken_pipe(session, result, err);
 }
 
 int session_attach(struct session *session, const struct target *target, int64_t pid,
@@ -207,11 +206,11 @@ int session_attach(struct session *session, const struct target *target, int64_t
     struct watch watch = { .session = session };
     const struct process_observer observer = { NULL, on_output, on_dropped, &watch };
     int64_t start_us = clock_monotonic_us();
-    int result = processes_attach(session->cli->client, target, pid, session->offsets, how,
-                                  &observer, &session->result, err);
+    int result = client_process_attach(session->cli->client, target, pid, session->offsets, how,
+                                       &observer, &session->result, err);
 
     session->command_ms = clock_ms_since(start_us);
-    return settle(session, result, err);
+    return ignore_broken_pipe(session, result, err);
 }
 
 int session_exit_status(const struct session *session)

@@ -5,12 +5,15 @@
 
 #include <fcntl.h>
 
-/* libarchive and libcurl each want to drive, so the host's side runs on a thread, behind a pipe. */
+/*
+ * libarchive and libcurl each run their own loop, so the archive is handled on a thread, behind a
+ * pipe.
+ */
 struct worker {
     const struct copy *copy;
     bool packing;
-    int end;   /* the worker's end of the pipe, which it closes */
-    int other; /* the transfer's */
+    int end;   /* The worker's end of the pipe, which the worker closes. */
+    int other; /* The HTTP transfer's end of the pipe. */
     GThread *thread;
     bool failed;
     struct error failure;
@@ -81,7 +84,10 @@ int copy_in(struct client *client, const struct target *target, const struct cop
     int result = client_call(client, &call, NULL, err);
     worker_join(&worker);
 
-    /* A failure to send only follows from the transfer's. Any other is the cause of that. */
+    /*
+     * If the worker could not write to the pipe, the transfer failed first. Any other failure of
+     * the worker is the cause of the transfer's failure.
+     */
     if (worker.failed && (result == 0 || worker.failure.kind != ERROR_UNAVAILABLE)) {
         *err = worker.failure;
         return -1;
@@ -93,7 +99,7 @@ static int receive_archive(void *data, const void *bytes, size_t size, struct er
 {
     const struct worker *worker = data;
 
-    /* A worker that has read the end mark needs no padding. */
+    /* A failed write is harmless if the worker has read the archive's end and skips the padding. */
     if (io_write_all(worker->other, bytes, size) < 0 && worker->failed) {
         *err = worker->failure;
         return -1;

@@ -1,4 +1,7 @@
-/* Copies between this host and a sandbox, by Docker's rules. SIGPIPE must be ignored. */
+/*
+ * Copies files between this host and a sandbox, by the rules of `docker cp`. The caller must ignore
+ * SIGPIPE.
+ */
 #pragma once
 
 #include "client/client.h"
@@ -6,9 +9,9 @@
 struct copy {
     const char *source;
     const char *destination;
-    bool follow;                              /* a link that `source` itself names */
-    bool make_parents;                        /* of `destination` */
-    void (*tick)(void *data, uint64_t bytes); /* may be NULL */
+    bool follow;                              /* If `source` is a symbolic link, copy its target. */
+    bool make_parents;                        /* Create the missing parents of `destination`. */
+    void (*tick)(void *data, uint64_t bytes); /* May be NULL. */
     void *data;
 };
 

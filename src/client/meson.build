@@ -1,9 +1,6 @@
 sources += files(
-  'autostart.c',
   'client.c',
+  'control_plane.c',
   'copy.c',
-  'files.c',
-  'processes.c',
-  'sandboxes.c',
-  'snapshots.c',
+  'data_plane.c',
 )

@@ -72,7 +72,7 @@ static int build(int cache, const char *name, const char *more, const struct pro
                                      .data = (void *)progress,
                                      .hangup_fd = progress->hangup_fd };
 
-    /* We hold the lock, so whatever is in the build area was left by a crash. */
+    /* We hold the cache's lock, so anything in the build area was left by a crash. */
     if (debian_check_tools(err) < 0 || dir_remove(cache, BUILD_AREA, err) < 0)
         return -1;
     AUTO(closep) int area = dir_ensure(cache, BUILD_AREA, err);

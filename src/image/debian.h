@@ -1,4 +1,5 @@
-/* The default kernel and the base image, from Debian's archive, through a cache that homes share.
+/*
+ * Builds the default kernel and the base image from Debian's archive, in a cache that homes share.
  */
 #pragma once
 
@@ -9,9 +10,10 @@
 #define DEBIAN_IMAGE "base.squashfs"
 
 /*
- * Returns a descriptor for the cache folder that holds both files, building them first if they
- * are missing or `refresh` is set. That takes about a minute, and waits for any other builder.
- * `more`, unless it is NULL, has more packages, with commas between; there is then no kernel.
+ * Returns a descriptor of the cache folder that contains both files. Builds them first if they are
+ * missing or `refresh` is set, which takes about a minute. Waits for any other process that is
+ * building. `more` is NULL, or a comma-separated list of extra packages; the folder then has no
+ * kernel.
  */
 int debian_fetch(const char *cache_path, const char *more, bool refresh,
                  const struct progress *progress, struct error *err);

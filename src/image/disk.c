@@ -23,7 +23,7 @@ int disk_format(int dir, const char *name, uint64_t size, struct error *err)
     g_autofree char *mke2fs = find_mke2fs(err);
     AUTO(closep) int fd = mke2fs ? file_create(dir, name, err) : -1;
     const struct progress quiet = { .hangup_fd = -1 };
-    /* Holes read as zeros, so nothing needs clearing. No blocks are kept back for root. */
+    /* Holes read as zeros, so mke2fs need not clear anything. -m0 reserves no blocks for root. */
     const char *const argv[] = {
         mke2fs,
         "-q",

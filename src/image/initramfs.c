@@ -10,7 +10,7 @@
 
 enum { MODULE_MAX_BYTES = 64 * 1024 * 1024, MODULES_MAX = 99 };
 
-/* One that the kernel's folder lacks is taken to be built in. Admission checks that it is. */
+/* A module that the kernel's folder lacks is assumed to be built in. Admission verifies that. */
 static const char *const wanted_modules[] = {
     "vmgenid", "virtio_blk", "crc32c_generic", "ext4",     "squashfs",
     "overlay", "virtio_net", "tcp_diag",       "udp_diag",
@@ -33,7 +33,7 @@ static int add_entry(struct archive *archive, const char *path, mode_t mode, con
     archive_entry_set_nlink(entry, 1);
     archive_entry_set_size(entry, (int64_t)size);
     if (S_ISCHR(mode))
-        archive_entry_set_rdev(entry, makedev(5, 1)); /* the console */
+        archive_entry_set_rdev(entry, makedev(5, 1)); /* The device number of /dev/console. */
     if (archive_write_header(archive, entry) != ARCHIVE_OK ||
         (size > 0 && archive_write_data(archive, data, size) != (ssize_t)size))
         return error_set(err, ERROR_INTERNAL, "add %s: %s", path, archive_error_string(archive));
@@ -56,7 +56,10 @@ static int add_own_files(struct archive *archive, struct error *err)
     return add_entry(archive, "dev/console", S_IFCHR | 0600, NULL, 0, err);
 }
 
-/* Unpacked here, where it is quick, and numbered so that each follows those it depends on. */
+/*
+ * Adds a module after its dependencies, numbered in load order. The module is decompressed here,
+ * since that is quicker than in the guest.
+ */
 static int add_module(struct builder *builder, const char *name, struct error *err)
 {
     if (strchr(name, '/') || !g_hash_table_add(builder->seen, g_strdup(name)))

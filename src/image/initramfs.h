@@ -1,10 +1,12 @@
-/* The initramfs: the agent as /init, and the modules that it needs from one kernel. */
+/*
+ * Builds the initramfs: the agent as /init, and the modules that the agent needs from one kernel.
+ */
 #pragma once
 
 #include "base/error.h"
 
 /*
- * `kernel` is a folder in the layout of kernel.h, and `drivers` names more modules, up to a NULL.
- * Returns the descriptor of an anonymous file.
+ * Returns the initramfs as an anonymous file. `kernel` is a folder in the layout that kernel.h
+ * describes. `drivers` is a NULL-terminated list of extra modules.
  */
 int initramfs_build(int kernel, const char *const *drivers, struct error *err);

@@ -21,7 +21,8 @@ struct parts {
     GBytes *config;
     int modules;
     uint64_t module_bytes;
-    GTree *module_digests; /* by name, so that their order does not change the kernel's digest */
+    /* Sorted by name, so that the modules' order does not change the kernel's digest. */
+    GTree *module_digests;
 };
 
 static void parts_clear(struct parts *parts)
@@ -38,7 +39,7 @@ void kernel_facts_clear(struct kernel_facts *facts)
     g_clear_pointer(&facts->config, g_bytes_unref);
 }
 
-/* "virtio-blk.ko.xz" gives "virtio_blk". NULL if it is no module. */
+/* Turns "virtio-blk.ko.xz" into "virtio_blk". Returns NULL if the file is not a module. */
 static char *module_name(const char *file)
 {
     static const char *const endings[] = { ".ko", ".ko.xz", ".ko.zst", ".ko.gz", NULL };
@@ -65,7 +66,7 @@ static int add_module(struct parts *parts, const char *name, GBytes *module, str
     return file_write(parts->modules, name, data, size, false, err);
 }
 
-/* Links are not followed: "build" and "source" lead into whole source trees. */
+/* Links to folders are not followed, because "build" and "source" lead into whole source trees. */
 static int add_module_tree(struct parts *parts, int dir, int depth, struct error *err)
 {
     g_autoptr(GPtrArray) entries = dir_list(dir, err);
@@ -165,7 +166,7 @@ static int compare_names(const void *a, const void *b, void *unused)
     return strcmp(a, b);
 }
 
-/* The kernel's own word comes first: a file beside it may describe another build. */
+/* Prefers the built-in configuration, since a file beside the kernel may describe another build. */
 static GBytes *find_config(const struct parts *parts, GBytes *elf, int dir, const char *release)
 {
     g_autofree char *beside = g_strconcat("config-", release, NULL);

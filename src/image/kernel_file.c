@@ -19,7 +19,7 @@ enum {
     CONFIG_MAX_BYTES = 4 * 1024 * 1024,
 };
 
-/* The one way at a file's bytes: NULL unless the whole range lies inside it. */
+/* The checked accessor for a file's bytes. Returns NULL unless the whole range is in the file. */
 static const uint8_t *range(GBytes *file, uint64_t offset, uint64_t size)
 {
     gsize total;
@@ -90,7 +90,7 @@ static GBytes *bzimage_payload(GBytes *file, struct error *err)
                   g_bytes_get_size(file), start + length);
         return NULL;
     }
-    /* The unpacked size follows the stream. Only in gzip is it part of the format. */
+    /* Four bytes with the unpacked size follow the stream. Only gzip counts them as its own. */
     return unpack_stream(payload, length - (has_magic(file, start, GZIP_MAGIC) ? 0 : 4),
                          KERNEL_MAX_BYTES, err);
 }
@@ -148,7 +148,7 @@ bool kernel_file_has_pvh_entry(GBytes *elf)
     return false;
 }
 
-/* The offset just after the first `marker` at or after `from`, or 0. */
+/* Returns the offset just after the first `marker` at or after `from`, or 0 if there is none. */
 static size_t find_after(GBytes *file, size_t from, const char *marker)
 {
     gsize size;
@@ -185,7 +185,7 @@ GBytes *kernel_file_config(GBytes *elf)
     end -= strlen("IKCFG_ED");
     g_autoptr(GBytes) config =
         unpack_stream(range(elf, start, end - start), end - start, CONFIG_MAX_BYTES, &ignored);
-    /* What only looked like gzip comes back as it was. */
+    /* unpack_stream returns data that is not really gzip unchanged. */
     return config && !has_magic(config, 0, GZIP_MAGIC) ? TAKE(config) : NULL;
 }
 
@@ -217,7 +217,7 @@ char **kernel_module_depends(GBytes *module, struct error *err)
 
         if (!info || !has_magic(module, names.sh_offset + section.sh_name, ".modinfo"))
             continue;
-        /* KEY=VALUE texts, each ended by a NUL. */
+        /* The section consists of KEY=VALUE strings, each ended by a NUL. */
         for (size_t at = 0, length; at < section.sh_size; at += length + 1) {
             length = strnlen(info + at, section.sh_size - at);
             g_autofree char *entry = g_strndup(info + at, length);

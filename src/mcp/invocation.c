@@ -1,7 +1,7 @@
 #include "mcp/invocation.h"
 
 #include "base/wait.h"
-#include "mcp/wire.h"
+#include "mcp/jsonrpc.h"
 
 enum { REPEAT_MS = 2000 };
 
@@ -9,10 +9,10 @@ static void send_progress(struct invocation *invocation)
 {
     invocation->reported_ms = clock_monotonic_ms();
     if (invocation->progress_token && !invocation->cancelled)
-        wire_notify("notifications/progress",
-                    json_pack("{s:O, s:I, s:o}", "progressToken", invocation->progress_token,
-                              "progress", (json_int_t)++invocation->steps, "message",
-                              json_text(invocation->status)));
+        jsonrpc_notify("notifications/progress",
+                       json_pack("{s:O, s:I, s:o}", "progressToken", invocation->progress_token,
+                                 "progress", (json_int_t)++invocation->steps, "message",
+                                 json_text(invocation->status)));
 }
 
 void invocation_report(struct invocation *invocation, const char *format, ...)
@@ -43,8 +43,8 @@ struct client *invocation_new_client(struct invocation *invocation, struct error
     return client;
 }
 
-struct holding *invocation_sandbox(const struct invocation *invocation, struct error *err)
+struct mcp_sandbox *invocation_sandbox(const struct invocation *invocation, struct error *err)
 {
-    return holdings_find(invocation->holdings, json_get_text(invocation->arguments, "sandbox_id"),
-                         err);
+    return mcp_session_find(invocation->session, json_get_text(invocation->arguments, "sandbox_id"),
+                            err);
 }

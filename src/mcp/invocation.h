@@ -1,30 +1,35 @@
 /* One call of a tool, on a thread of its own. */
 #pragma once
 
-#include "mcp/holdings.h"
+#include "mcp/mcp_session.h"
 
 #include <stdatomic.h>
 
 struct invocation {
-    struct holdings *holdings;
+    struct mcp_session *session;
     const struct mcp_settings *settings;
-    json_t *arguments; /* checked against the tool's schema, with its defaults */
+    json_t *arguments; /* Checked against the tool's schema, with the defaults filled in. */
     struct client *client;
     atomic_bool cancelled;
 
-    const json_t *progress_token; /* NULL if the client wants none */
+    const json_t *progress_token; /* NULL if the MCP client wants no progress. */
     int64_t steps;
     int64_t reported_ms;
     char status[200];
 };
 
-/* Says what it is doing now. That is repeated each few seconds, while a call to the daemon lasts.
+/*
+ * Reports the tool's progress. The report is repeated every few seconds during a call to the
+ * daemon.
  */
 void invocation_report(struct invocation *invocation, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* A client that reports progress and obeys a cancellation. Starts the daemon if need be. */
+/* Returns a client that reports progress and obeys cancellation. Starts the daemon if necessary. */
 struct client *invocation_new_client(struct invocation *invocation, struct error *err);
 
-/* The sandbox that the argument sandbox_id names. */
-struct holding *invocation_sandbox(const struct invocation *invocation, struct error *err);
+/* Returns a new reference to the sandbox that the argument sandbox_id names. */
+struct mcp_sandbox *invocation_sandbox(const struct invocation *invocation, struct error *err);
+
+/* A tool blocks until it is done, and returns its structured result. */
+typedef json_t *tool(struct invocation *invocation, struct error *err);

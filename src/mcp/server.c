@@ -2,8 +2,8 @@
 
 #include "base/lock.h"
 #include "base/wait.h"
+#include "mcp/jsonrpc.h"
 #include "mcp/tools.h"
-#include "mcp/wire.h"
 
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -25,11 +25,11 @@ static const char *const handshake_revisions[] = { "2025-11-25", "2025-06-18", "
                                                    "2024-11-05", NULL };
 
 struct server {
-    struct holdings holdings;
+    struct mcp_session session;
     json_t *tools;
     GMutex lock;
     GCond changed;
-    GQueue tasks; /* those that are running */
+    GQueue tasks; /* The tool calls that are running. */
 };
 
 struct task {
@@ -49,7 +49,7 @@ static json_t *server_info(void)
     return json_pack("{s:s, s:s}", "name", "ramet", "version", RAMET_VERSION);
 }
 
-/* Takes `result`. */
+/* Takes ownership of `result`. */
 static void answer(const json_t *message, json_t *result, bool cacheable)
 {
     if (json_object_get(meta_of(message), META "protocolVersion")) {
@@ -59,7 +59,7 @@ static void answer(const json_t *message, json_t *result, bool cacheable)
             json_object_update_new(result,
                                    json_pack("{s:i, s:s}", "ttlMs", 0, "cacheScope", "private"));
     }
-    wire_result(json_object_get(message, "id"), result);
+    jsonrpc_result(json_object_get(message, "id"), result);
 }
 
 static void task_end(struct task *task)
@@ -96,7 +96,7 @@ static const json_t *find_tool(const struct server *server, const char *name)
     return NULL;
 }
 
-static bool enlist(struct server *server, struct task *task)
+static bool add_task(struct server *server, struct task *task)
 {
     LOCKED(&server->lock);
     g_queue_push_tail(&server->tasks, task);
@@ -115,7 +115,7 @@ static void call_tool(struct server *server, json_t *message)
     if (!description)
         error_set(&err, ERROR_INVALID, "there is no tool '%.100s'", name ? name : "");
     if (!description || json_field_object(params, "arguments", &arguments, &err) < 0) {
-        wire_error(id, RPC_INVALID_PARAMS, NULL, "%s", err.message);
+        jsonrpc_error(id, RPC_INVALID_PARAMS, NULL, "%s", err.message);
         return;
     }
 
@@ -124,23 +124,24 @@ static void call_tool(struct server *server, json_t *message)
         .server = server,
         .message = json_incref(message),
         .description = description,
-        .invocation = { .holdings = &server->holdings,
-                        .settings = server->holdings.settings,
+        .invocation = { .session = &server->session,
+                        .settings = server->session.settings,
                         .arguments = arguments ? json_copy(arguments) : json_object(),
                         .progress_token = json_object_get(meta_of(message), "progressToken") },
     };
 
-    GThread *thread = enlist(server, task) ? g_thread_try_new("tool", task_run, task, NULL) : NULL;
+    GThread *thread =
+        add_task(server, task) ? g_thread_try_new("tool", task_run, task, NULL) : NULL;
     if (thread) {
         g_thread_unref(thread);
         return;
     }
-    wire_error(id, RPC_INVALID_REQUEST, NULL, "too many calls are under way; the limit is %d",
-               CALLS_MAX);
+    jsonrpc_error(id, RPC_INVALID_REQUEST, NULL, "too many calls are under way; the limit is %d",
+                  CALLS_MAX);
     task_end(task);
 }
 
-/* `id` NULL stands for all, and then it waits for their end. */
+/* Cancels the call with this id. If `id` is NULL, cancels all calls and waits for them to end. */
 static void cancel(struct server *server, const json_t *id)
 {
     LOCKED(&server->lock);
@@ -157,7 +158,7 @@ static void cancel(struct server *server, const json_t *id)
 static json_t *introduction(const struct server *server)
 {
     return json_pack("{s:{s:{}}, s:s}", "capabilities", "tools", "instructions",
-                     server->holdings.project ? INSTRUCTIONS WORKSPACE_INSTRUCTIONS : INSTRUCTIONS);
+                     server->session.project ? INSTRUCTIONS WORKSPACE_INSTRUCTIONS : INSTRUCTIONS);
 }
 
 static json_t *all_revisions(void)
@@ -196,9 +197,9 @@ static void on_request(struct server *server, json_t *message, const char *metho
     const json_t *id = json_object_get(message, "id");
 
     if (revision && strcmp(revision, STATELESS_REVISION) != 0)
-        wire_error(id, RPC_UNSUPPORTED_VERSION,
-                   json_pack("{s:o, s:s}", "supported", all_revisions(), "requested", revision),
-                   "this revision of the protocol is not supported");
+        jsonrpc_error(id, RPC_UNSUPPORTED_VERSION,
+                      json_pack("{s:o, s:s}", "supported", all_revisions(), "requested", revision),
+                      "this revision of the protocol is not supported");
     else if (strcmp(method, "initialize") == 0)
         initialize(server, message);
     else if (strcmp(method, "server/discover") == 0)
@@ -210,7 +211,7 @@ static void on_request(struct server *server, json_t *message, const char *metho
     else if (strcmp(method, "tools/call") == 0)
         call_tool(server, message);
     else
-        wire_error(id, RPC_NO_METHOD, NULL, "there is no method '%.100s'", method);
+        jsonrpc_error(id, RPC_NO_METHOD, NULL, "there is no method '%.100s'", method);
 }
 
 static void on_line(struct server *server, const char *line, size_t size)
@@ -222,17 +223,19 @@ static void on_line(struct server *server, const char *line, size_t size)
     const json_t *cancelled = json_object_get(json_object_get(message, "params"), "requestId");
 
     if (!message)
-        wire_error(NULL, RPC_PARSE_ERROR, NULL, "bad JSON at byte %d: %s", problem.position,
-                   problem.text);
+        jsonrpc_error(NULL, RPC_PARSE_ERROR, NULL, "bad JSON at byte %d: %s", problem.position,
+                      problem.text);
     else if (!method && !json_object_get(message, "result") && !json_object_get(message, "error"))
-        wire_error(id, RPC_INVALID_REQUEST, NULL, "each line must be one object with a method");
+        jsonrpc_error(id, RPC_INVALID_REQUEST, NULL, "each line must be one object with a method");
     else if (method && id)
         on_request(server, message, method);
     else if (method && cancelled && strcmp(method, "notifications/cancelled") == 0)
         cancel(server, cancelled);
 }
 
-/* `line` holds the start of the next. One that is too long stays just over the limit until its end.
+/*
+ * `line` is the incomplete line so far. An overlong line is cut to one byte over the limit, and is
+ * refused when it ends.
  */
 static void on_input(struct server *server, GString *line, const char *bytes, size_t size)
 {
@@ -244,8 +247,8 @@ static void on_input(struct server *server, GString *line, const char *bytes, si
         if (!end)
             return;
         if (line->len > LINE_MAX_BYTES)
-            wire_error(NULL, RPC_INVALID_REQUEST, NULL, "a message is over the limit of %d bytes",
-                       LINE_MAX_BYTES);
+            jsonrpc_error(NULL, RPC_INVALID_REQUEST, NULL,
+                          "a message is over the limit of %d bytes", LINE_MAX_BYTES);
         else if (strspn(line->str, " \t\r") < line->len)
             on_line(server, line->str, line->len);
         g_string_truncate(line, 0);
@@ -288,9 +291,9 @@ int mcp_serve(const struct mcp_settings *settings, struct error *err)
 {
     AUTO_JSON *tools = tools_offered(settings);
     struct server server = { .tools = tools };
-    int result = holdings_init(&server.holdings, settings, err) < 0 ? -1 : read_all(&server, err);
+    int result = mcp_session_init(&server.session, settings, err) < 0 ? -1 : read_all(&server, err);
 
     cancel(&server, NULL);
-    holdings_clear(&server.holdings);
+    mcp_session_clear(&server.session);
     return result;
 }

@@ -1,15 +1,15 @@
-/* What the user has allowed a model. No tool's argument widens any of it. */
+/* What the user allows a model to do. No argument of a tool can widen these settings. */
 #pragma once
 
 #include "client/client.h"
 
 struct mcp_settings {
-    json_t *request; /* the body of a create */
+    json_t *request; /* The body of the request that creates a sandbox. */
     /* Runs on each sandbox that does not come from a fork or one of the model's snapshots. */
     int (*prepare)(const void *data, struct client *client, const struct target *target,
                    struct error *err);
     const void *prepare_data;
-    const char *workspace; /* may be NULL */
+    const char *workspace; /* The project's folder, or NULL. */
     bool write_back;
     bool keep_snapshots;
     bool allow_shared;

@@ -1,7 +1,132 @@
 #include "mcp/tools.h"
 
 #include "base/embedded.h"
-#include "mcp/schema.h"
+#include "base/json.h"
+#include "mcp/tools_files.h"
+#include "mcp/tools_sandbox.h"
+
+/*
+ * Returns a copy of `value` in which each {"$ref": NAME} is replaced by that member of `parts`,
+ * since not every MCP client follows references.
+ */
+static json_t *schema_expand(const json_t *value, const json_t *parts)
+{
+    const char *key = json_get_text(value, "$ref");
+    json_t *inner;
+    size_t i;
+
+    if (key)
+        return schema_expand(json_object_get(parts, key), parts);
+
+    json_t *copy = json_copy((json_t *)value);
+    json_object_foreach ((json_t *)value, key, inner)
+        json_object_set_new(copy, key, schema_expand(inner, parts));
+    json_array_foreach (value, i, inner)
+        json_array_set_new(copy, i, schema_expand(inner, parts));
+    return copy;
+}
+
+static const char *type_of(const json_t *value)
+{
+    static const char *const names[] = {
+        [JSON_OBJECT] = "object",   [JSON_ARRAY] = "array", [JSON_STRING] = "string",
+        [JSON_INTEGER] = "integer", [JSON_REAL] = "number", [JSON_TRUE] = "boolean",
+        [JSON_FALSE] = "boolean",   [JSON_NULL] = "null",
+    };
+
+    return names[json_typeof(value)];
+}
+
+static int check_range(const json_t *schema, const char *low, const char *high, int64_t value,
+                       const char *name, const char *unit, struct error *err)
+{
+    if (json_object_get(schema, low) && value < json_get_int(schema, low))
+        return error_set(err, ERROR_INVALID, "%s must be at least %ld%s", name,
+                         json_get_int(schema, low), unit);
+    if (json_object_get(schema, high) && value > json_get_int(schema, high))
+        return error_set(err, ERROR_INVALID, "%s must be at most %ld%s", name,
+                         json_get_int(schema, high), unit);
+    return 0;
+}
+
+static int check_text(const json_t *schema, const json_t *value, const char *name,
+                      struct error *err)
+{
+    const json_t *choices = json_object_get(schema, "enum");
+    bool chosen = !choices;
+
+    for (size_t i = 0; i < json_array_size(choices); i++)
+        chosen = chosen || json_equal(value, json_array_get(choices, i));
+    if (!chosen) {
+        g_autofree char *list = json_encode(choices, 0);
+        return error_set(err, ERROR_INVALID, "%s must be one of %s", name, list);
+    }
+    if (strlen(json_string_value(value)) != json_string_length(value))
+        return error_set(err, ERROR_INVALID, "%s may not hold \\u0000; use base64 for such data",
+                         name);
+    return check_range(schema, "minLength", "maxLength", (int64_t)json_string_length(value), name,
+                       " bytes long", err);
+}
+
+static int check(const json_t *schema, const json_t *value, const char *name, struct error *err)
+{
+    const char *key;
+    json_t *inner;
+    size_t i;
+
+    if (strcmp(type_of(value), json_get_text(schema, "type")) != 0)
+        return error_set(err, ERROR_INVALID, "%.100s must be of type %s, not %s", name,
+                         json_get_text(schema, "type"), type_of(value));
+    json_object_foreach ((json_t *)value, key, inner)
+        if (check(json_object_get(schema, "additionalProperties"), inner, key, err) < 0)
+            return error_wrap(err, "%s", name);
+    json_array_foreach (value, i, inner)
+        if (check(json_object_get(schema, "items"), inner, "each item", err) < 0)
+            return error_wrap(err, "%s", name);
+    if (json_is_integer(value))
+        return check_range(schema, "minimum", "maximum", json_integer_value(value), name, "", err);
+    return json_is_string(value) ? check_text(schema, value, name, err) : 0;
+}
+
+static int refuse_unknown(const json_t *properties, const char *unknown, struct error *err)
+{
+    g_autoptr(GString) known = g_string_new(NULL);
+    const char *key;
+    json_t *schema;
+
+    json_object_foreach ((json_t *)properties, key, schema)
+        g_string_append_printf(known, "%s%s", known->len ? ", " : "", key);
+    return error_set(err, ERROR_INVALID, "there is no argument '%.100s'; this tool takes %s",
+                     unknown, known->len ? known->str : "none");
+}
+
+/* Checks a tool's arguments and fills in their defaults. The error is written for a model to act
+ * on. */
+static int schema_apply(const json_t *schema, json_t *arguments, struct error *err)
+{
+    json_t *properties = json_object_get(schema, "properties");
+    const char *key;
+    json_t *value;
+    void *next;
+    size_t i;
+
+    json_object_foreach_safe (arguments, next, key, value) {
+        if (!json_object_get(properties, key))
+            return refuse_unknown(properties, key, err);
+        /* Some models write null for each argument that they do not mean to give. */
+        if (json_is_null(value))
+            json_object_del(arguments, key);
+        else if (check(json_object_get(properties, key), value, key, err) < 0)
+            return -1;
+    }
+    json_array_foreach (json_object_get(schema, "required"), i, value)
+        if (!json_object_get(arguments, json_string_value(value)))
+            return error_set(err, ERROR_INVALID, "%s is required", json_string_value(value));
+    json_object_foreach (properties, key, value)
+        if (!json_object_get(arguments, key) && json_object_get(value, "default"))
+            json_object_set(arguments, key, json_object_get(value, "default"));
+    return 0;
+}
 
 static const struct {
     const char *name;

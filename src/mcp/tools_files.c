@@ -1,13 +1,13 @@
-/* The tools for files and the workspace. */
+#include "mcp/tools_files.h"
+
 #include "base/text.h"
-#include "client/files.h"
-#include "mcp/tools.h"
+#include "client/data_plane.h"
 #include "mcp/workspace/apply.h"
-#include "mcp/workspace/diff.h"
+#include "mcp/workspace/changes.h"
 
 #include <sys/stat.h>
 
-/* `bytes` has one more than may be shown, if the file does. */
+/* `bytes` has one byte more than `most` if the file continues past that point. */
 static json_t *file_result(GBytes *bytes, size_t most, int64_t offset, int64_t file_size)
 {
     size_t size;
@@ -26,21 +26,21 @@ static json_t *file_result(GBytes *bytes, size_t most, int64_t offset, int64_t f
 
 json_t *tool_file_read(struct invocation *invocation, struct error *err)
 {
-    AUTO(holding_unrefp) struct holding *holding = invocation_sandbox(invocation, err);
+    AUTO(mcp_sandbox_unrefp) struct mcp_sandbox *sandbox = invocation_sandbox(invocation, err);
     int64_t offset = json_get_int(invocation->arguments, "offset");
     size_t most = invocation->settings->max_output_bytes;
 
-    if (!holding)
+    if (!sandbox)
         return NULL;
 
     g_autofree char *path =
-        workspace_resolve(holding->baseline, json_get_text(invocation->arguments, "path"));
-    AUTO_JSON *entry = files_client_stat(invocation->client, &holding->target, path, err);
+        workspace_resolve(sandbox->baseline, json_get_text(invocation->arguments, "path"));
+    AUTO_JSON *entry = client_file_stat(invocation->client, &sandbox->target, path, err);
     if (json_get_flag(entry, "isSymlink")) {
         AUTO_JSON *link = entry;
 
-        entry = files_client_stat(invocation->client, &holding->target,
-                                  json_get_text(link, "symlinkTarget"), err);
+        entry = client_file_stat(invocation->client, &sandbox->target,
+                                 json_get_text(link, "symlinkTarget"), err);
     }
     if (!entry)
         return NULL;
@@ -51,14 +51,14 @@ json_t *tool_file_read(struct invocation *invocation, struct error *err)
     }
 
     int64_t size = json_get_int(entry, "size");
-    g_autoptr(GBytes) bytes = files_client_read(invocation->client, &holding->target, path,
-                                                (uint64_t)size, (uint64_t)offset, most + 1, err);
+    g_autoptr(GBytes) bytes = client_file_read(invocation->client, &sandbox->target, path,
+                                               (uint64_t)size, (uint64_t)offset, most + 1, err);
     return bytes ? file_result(bytes, most, offset, size) : NULL;
 }
 
 json_t *tool_file_write(struct invocation *invocation, struct error *err)
 {
-    AUTO(holding_unrefp) struct holding *holding = invocation_sandbox(invocation, err);
+    AUTO(mcp_sandbox_unrefp) struct mcp_sandbox *sandbox = invocation_sandbox(invocation, err);
     const char *text = json_get_text(invocation->arguments, "content");
     g_autoptr(GBytes) content =
         strcmp(json_get_text(invocation->arguments, "encoding"), "base64") == 0
@@ -67,32 +67,32 @@ json_t *tool_file_write(struct invocation *invocation, struct error *err)
 
     if (!content)
         error_set(err, ERROR_INVALID, "content is not base64");
-    if (!holding || !content)
+    if (!sandbox || !content)
         return NULL;
 
     g_autofree char *path =
-        workspace_resolve(holding->baseline, json_get_text(invocation->arguments, "path"));
+        workspace_resolve(sandbox->baseline, json_get_text(invocation->arguments, "path"));
     AUTO_JSON *written =
-        files_client_write(invocation->client, &holding->target, path, content, err);
+        client_file_write(invocation->client, &sandbox->target, path, content, err);
     return written ? json_pack("{s:O, s:I}", "path", json_object_get(written, "path"), "size",
                                (json_int_t)g_bytes_get_size(content))
                    : NULL;
 }
 
-static int find_changes(struct invocation *invocation, const struct holding *holding,
+static int find_changes(struct invocation *invocation, const struct mcp_sandbox *sandbox,
                         struct changes *out, struct error *err)
 {
-    if (!holding->baseline)
+    if (!sandbox->baseline)
         return error_set(
             err, ERROR_UNSUPPORTED,
             "this server has no workspace; the user can start it with --workspace DIR");
     invocation_report(invocation, "looking for changes");
-    return changes_find(invocation->holdings->project, holding->baseline, invocation->client,
-                        &holding->target, json_object_get(invocation->arguments, "paths"), out,
+    return changes_find(invocation->session->project, sandbox->baseline, invocation->client,
+                        &sandbox->target, json_object_get(invocation->arguments, "paths"), out,
                         err);
 }
 
-/* Takes `items`, and keeps those that fit in `most` bytes. */
+/* Takes ownership of `items`, and returns it cut to the items that fit in `most` bytes. */
 static json_t *cap_list(json_t *items, size_t most, bool *truncated)
 {
     size_t count = 0;
@@ -117,12 +117,12 @@ static json_t *summarise(const struct changes *changes, const char *key, size_t 
 
 json_t *tool_workspace_diff(struct invocation *invocation, struct error *err)
 {
-    AUTO(holding_unrefp) struct holding *holding = invocation_sandbox(invocation, err);
+    AUTO(mcp_sandbox_unrefp) struct mcp_sandbox *sandbox = invocation_sandbox(invocation, err);
     AUTO(changes_clear) struct changes changes = { 0 };
     size_t most = invocation->settings->max_output_bytes;
     bool truncated = false;
 
-    if (!holding || find_changes(invocation, holding, &changes, err) < 0)
+    if (!sandbox || find_changes(invocation, sandbox, &changes, err) < 0)
         return NULL;
 
     g_autofree char *diff = diff_render(&changes, most, &truncated, err);
@@ -133,20 +133,20 @@ json_t *tool_workspace_diff(struct invocation *invocation, struct error *err)
 
 json_t *tool_workspace_apply(struct invocation *invocation, struct error *err)
 {
-    AUTO(holding_unrefp) struct holding *holding = invocation_sandbox(invocation, err);
+    AUTO(mcp_sandbox_unrefp) struct mcp_sandbox *sandbox = invocation_sandbox(invocation, err);
     AUTO(changes_clear) struct changes changes = { 0 };
 
-    if (!holding || find_changes(invocation, holding, &changes, err) < 0)
+    if (!sandbox || find_changes(invocation, sandbox, &changes, err) < 0)
         return NULL;
     if (invocation->cancelled) {
         error_set(err, ERROR_CANCELLED, "it was cancelled");
         return NULL;
     }
-    if (apply_changes(invocation->holdings->project, &changes, err) < 0)
+    if (apply_changes(invocation->session->project, &changes, err) < 0)
         return NULL;
 
-    AUTO(baseline_unrefp) struct baseline *moved_on = changes_onto(&changes, holding->baseline);
-    holdings_put(invocation->holdings, holding_new(&holding->target, holding->anchor, moved_on),
-                 true);
+    AUTO(baseline_unrefp) struct baseline *moved_on = changes_onto(&changes, sandbox->baseline);
+    mcp_session_put(invocation->session, mcp_sandbox_new(&sandbox->target, sandbox->conn, moved_on),
+                    true);
     return summarise(&changes, "applied", invocation->settings->max_output_bytes, false);
 }

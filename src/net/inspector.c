@@ -5,8 +5,14 @@
 #define DENIED_NAME "not an allowed name"
 #define SSH_BANNER "SSH-"
 
-enum { TLS_LOWEST_TYPE = 0x14, TLS_HIGHEST_TYPE = 0x18 };
-enum { RECORD_HEADER_BYTES = 5, CLIENT_HELLO = 1, VERSION_AND_RANDOM_BYTES = 34, SERVER_NAME = 0 };
+enum {
+    TLS_LOWEST_TYPE = 0x14,
+    TLS_HIGHEST_TYPE = 0x18,
+    RECORD_HEADER_BYTES = 5,
+    CLIENT_HELLO = 1,
+    VERSION_AND_RANDOM_BYTES = 34,
+    SERVER_NAME = 0,
+};
 
 static void move(GByteArray *input, size_t size, GByteArray *output)
 {

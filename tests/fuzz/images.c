@@ -2,7 +2,7 @@
 #include "fuzz.h"
 
 #include "image/kernel_file.h"
-#include "image/oci/challenge.h"
+#include "image/oci/fetch.h"
 #include "image/oci/flatten.h"
 #include "image/oci/local.h"
 #include "image/oci/reference.h"

@@ -1,5 +1,5 @@
 /* The texts that come with images and templates, whole and mutated. */
-#include "image/oci/challenge.h"
+#include "image/oci/fetch.h"
 #include "image/oci/reference.h"
 #include "image/oci/source.h"
 #include "image/oci/tar.h"

@@ -16,7 +16,7 @@ bool budget_goes_on(void *data)
 {
     const struct budget *budget = data;
 
-    return !budget->given_up && !wait_hung_up(budget->hangup_fd);
+    return !budget->aborted && !wait_hung_up(budget->hangup_fd);
 }
 
 static int check_wanted(struct budget *budget, struct error *err)

@@ -8,25 +8,25 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* False for NULL, and for all else that is not safe in a file's name or a URL. */
+/* Whether `digest` is well formed, and therefore safe in a file name or a URL. Accepts NULL. */
 bool checksum_is_valid(const char *digest);
 
-/* Start it zeroed. */
+/* Initialize with zeros. */
 struct checksum {
     EVP_MD_CTX *context;
     const char *algorithm;
 };
 
-/* Starts, or starts again, with the algorithm of `like`. That may be NULL. */
+/* Starts or restarts with the algorithm of the digest `like`, or with SHA-256 if that is NULL. */
 void checksum_start(struct checksum *checksum, const char *like);
 void checksum_add(struct checksum *checksum, const void *data, size_t size);
-char *checksum_finish(struct checksum *checksum); /* free with g_free */
+char *checksum_finish(struct checksum *checksum); /* Free with g_free. */
 void checksum_clear(struct checksum *checksum);
 
-/* ERROR_DAMAGED unless they are equal. */
+/* Fails with ERROR_DAMAGED unless the two digests are equal. */
 int checksum_compare(const char *actual, const char *expected, struct error *err);
 
-/* Part of a file. It owns its descriptor. */
+/* A range of a file. The blob owns its descriptor. */
 struct blob {
     int fd;
     off_t offset;
@@ -36,5 +36,5 @@ struct blob {
 
 void blob_close(struct blob *blob);
 
-/* Free with g_free. */
+/* Returns the digest of a blob, with the algorithm of `like`. Free with g_free. */
 char *blob_checksum(const struct blob *blob, const char *like, struct error *err);

@@ -3,6 +3,8 @@
 #include "base/curl.h"
 #include "image/oci/reference.h"
 
+#define BETWEEN " \t,"
+
 enum {
     REDIRECTS_MAX = 8,
     CONNECT_TIMEOUT_S = 20,
@@ -19,7 +21,7 @@ struct hop {
     struct fetch_result *result;
     CURL *curl;
     size_t text_bytes;
-    bool failed; /* in one of our callbacks, which has set `err` */
+    bool failed; /* One of our callbacks has failed, and has set `err`. */
     struct error *err;
 };
 
@@ -61,7 +63,9 @@ static bool same_origin(GUri *a, GUri *b)
            g_uri_get_port(a) == g_uri_get_port(b);
 }
 
-/* libcurl is given what we parsed, so that the two cannot disagree about the host. */
+/*
+ * libcurl is given the parsed form of the URL, so that it cannot disagree with us about the host.
+ */
 static GUri *parse_url(const char *url, struct error *err)
 {
     g_autoptr(GUri) uri =
@@ -120,7 +124,7 @@ static char *copy_header(CURL *curl, const char *name)
     return values->len ? g_string_free(TAKE(values), FALSE) : NULL;
 }
 
-/* Sets `*next` after a redirect. */
+/* Makes one request. If the response is a redirect, sets `*next` to its target. */
 static int run_hop(struct hop hop, GUri *uri, bool own_origin, char **next)
 {
     AUTO(curl_easy_cleanupp) CURL *curl = hop.curl = curl_easy_init();
@@ -158,7 +162,7 @@ static int run_hop(struct hop hop, GUri *uri, bool own_origin, char **next)
     return 0;
 }
 
-/* Redirects are followed here, so that what may follow one is our rule and not a library's. */
+/* Redirects are followed here, so that our rules, not libcurl's, decide where credentials go. */
 int fetch_run(const struct route_out *route, const struct fetch *fetch, struct fetch_result *result,
               struct error *err)
 {
@@ -192,4 +196,40 @@ void fetch_result_clear(struct fetch_result *result)
     if (result->text)
         g_string_free(result->text, TRUE);
     *result = (struct fetch_result){ 0 };
+}
+
+/* Reads a value that may be quoted, and returns the position after it. */
+static const char *read_value(const char *at, GString *value)
+{
+    if (*at != '"') {
+        g_string_append_len(value, at, (gssize)strcspn(at, BETWEEN));
+        return at + value->len;
+    }
+    for (at++; *at && *at != '"'; at++) {
+        at += at[0] == '\\' && at[1];
+        g_string_append_c(value, *at);
+    }
+    return at + (*at == '"');
+}
+
+json_t *challenge_parse(const char *header)
+{
+    json_t *schemes = json_object();
+    json_t *parameters = NULL;
+
+    for (const char *at = header; *(at += strspn(at, BETWEEN));) {
+        g_autofree char *word = g_ascii_strdown(at, (gssize)strcspn(at, BETWEEN "="));
+        g_autoptr(GString) value = g_string_new(NULL);
+
+        at += strlen(word);
+        at += strspn(at, " \t");
+        if (*at == '=') {
+            at = read_value(at + 1 + strspn(at + 1, " \t"), value);
+            json_object_set_new(parameters, word, json_text(value->str));
+        } else {
+            json_object_set_new(schemes, word, json_object());
+            parameters = json_object_get(schemes, word);
+        }
+    }
+    return schemes;
 }

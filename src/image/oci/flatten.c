@@ -11,7 +11,7 @@ struct walk {
     struct node *root;
     struct budget *budget;
     int layer;
-    bool makes; /* the folders that are missing */
+    bool make_folders; /* Whether to create missing folders. */
     int links;
 };
 
@@ -21,7 +21,7 @@ static int compare_names(const void *a, const void *b, void *unused)
     return strcmp(a, b);
 }
 
-/* Takes `inode`. */
+/* Takes ownership of `inode`. */
 static struct node *node_new(const char *name, struct inode *inode)
 {
     struct node *node = g_malloc0(sizeof(*node) + strlen(name) + 1);
@@ -49,7 +49,10 @@ void flatten_free(void *data)
     g_free(node);
 }
 
-/* Takes `inode`, and replaces what had that name. Links can make a path longer than its entry's. */
+/*
+ * Takes ownership of `inode`, and replaces any entry of that name. The length is checked here
+ * because symbolic links can make the real path longer than the path in the layer.
+ */
 static struct node *add_child(const struct walk *walk, struct node *folder, const char *name,
                               struct inode *inode, struct error *err)
 {
@@ -73,7 +76,7 @@ static struct node *add_child(const struct walk *walk, struct node *folder, cons
 static struct node *find_folder(struct walk *walk, struct node *from, const char *path,
                                 struct error *err);
 
-/* As the kernel would after a chroot, so no link leads out. */
+/* Resolves one part of a path as the kernel would after a chroot, so no link leads out. */
 static struct node *step(struct walk *walk, struct node *folder, const char *name,
                          struct error *err)
 {
@@ -83,7 +86,7 @@ static struct node *step(struct walk *walk, struct node *folder, const char *nam
         return folder->parent;
     if (!*name || strcmp(name, ".") == 0)
         return folder;
-    if (!node && walk->makes)
+    if (!node && walk->make_folders)
         return budget_take_entry(walk->budget, strlen(name), err) < 0
                    ? NULL
                    : add_child(walk, folder, name, inode_new(S_IFDIR | 0755), err);
@@ -109,7 +112,7 @@ static struct node *find_folder(struct walk *walk, struct node *from, const char
     return from;
 }
 
-/* Sets `*name` to the last part of `path`. */
+/* Returns the folder that contains `path`, and sets `*name` to the last part of `path`. */
 static struct node *find_parent(struct walk walk, const char *path, const char **name,
                                 struct error *err)
 {
@@ -132,7 +135,7 @@ static void remove_lower_children(const struct node *folder, int layer)
         remove_lower(children->pdata[i], layer);
 }
 
-/* A whiteout hides only what lower layers gave, wherever it stands in its own. */
+/* A whiteout hides only entries from lower layers, whatever its position in its own layer. */
 static void remove_lower(struct node *node, int layer)
 {
     if (node->layer != layer)
@@ -143,7 +146,7 @@ static void remove_lower(struct node *node, int layer)
 
 static void apply_whiteout(struct walk walk, const char *path)
 {
-    struct error ignored; /* there is then nothing to hide */
+    struct error ignored; /* If the parent folder is missing, there is nothing to hide. */
     const char *name;
     struct node *folder = find_parent(walk, path, &name, &ignored);
     struct node *hidden = folder ? g_tree_lookup(folder->children, name + strlen(WHITEOUT)) : NULL;
@@ -174,7 +177,7 @@ static int apply_entry(struct walk walk, const struct layer_entry *entry, struct
     struct inode *inode = entry->inode ? entry->inode : find_target(walk, entry->target, err);
     const char *name;
 
-    walk.makes = true;
+    walk.make_folders = true;
 
     struct node *folder = inode ? find_parent(walk, entry->path, &name, err) : NULL;
     if (!folder)
@@ -186,7 +189,7 @@ static int apply_entry(struct walk walk, const struct layer_entry *entry, struct
     if (!old || !old->children || !S_ISDIR(inode->mode))
         return add_child(&walk, folder, name, g_rc_box_acquire(inode), err) ? 0 : -1;
 
-    /* A folder over a folder keeps what is in it. */
+    /* A folder that replaces a folder keeps the old contents. */
     inode_unref(old->inode);
     old->inode = g_rc_box_acquire(inode);
     for (; old->layer != walk.layer; old = old->parent)
@@ -207,7 +210,7 @@ int flatten_apply(struct node *root, const struct layer *layer, int number, stru
 
         if (i % 1024 == 0 && !budget_goes_on(budget))
             return error_set(err, ERROR_CANCELLED, "it was given up");
-        /* What lies inside a whiteout is AUFS's own bookkeeping. */
+        /* Entries inside a whiteout folder are AUFS's own bookkeeping, and are skipped. */
         if (mark && !strchr(mark + 1, '/'))
             apply_whiteout(walk, entry->path);
         else if (!mark && apply_entry(walk, entry, err) < 0)
@@ -219,7 +222,9 @@ int flatten_apply(struct node *root, const struct layer *layer, int number, stru
 int flatten_make_folder(struct node *root, const char *path, struct budget *budget,
                         struct error *err)
 {
-    struct walk walk = { .root = root, .budget = budget, .layer = root->layer, .makes = true };
+    struct walk walk = {
+        .root = root, .budget = budget, .layer = root->layer, .make_folders = true
+    };
 
     return find_folder(&walk, root, path, err) ? 0 : -1;
 }

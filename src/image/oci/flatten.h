@@ -1,24 +1,24 @@
-/* Layers applied one over the other, as the OCI image specification says, to a tree in memory. */
+/* Applies layers one over another to a tree in memory, as the OCI image specification says. */
 #pragma once
 
 #include "image/oci/layer.h"
 
 struct node {
-    struct node *parent; /* the root's is itself */
+    struct node *parent; /* The root is its own parent. */
     struct inode *inode;
-    GTree *children; /* of a folder, by name */
-    int layer;       /* the last that had it, or anything below it */
+    GTree *children; /* A folder's entries by name. NULL for other nodes. */
+    int layer; /* The number of the last layer that had this node or one of its descendants. */
     int path_bytes;
     char name[];
 };
 
 struct node *flatten_new_root(void);
-void flatten_free(void *data); /* a node */
+void flatten_free(void *data); /* Takes a struct node. */
 
-/* `number` counts up from 1. */
+/* Applies one layer to the tree. `number` is 1 for the lowest layer, and counts up. */
 int flatten_apply(struct node *root, const struct layer *layer, int number, struct budget *budget,
                   struct error *err);
 
-/* Makes a folder that is missing, and those above it. */
+/* Makes the folder `path` and its parents, where they are missing. */
 int flatten_make_folder(struct node *root, const char *path, struct budget *budget,
                         struct error *err);

@@ -48,21 +48,26 @@ static int compare_attributes(const void *a, const void *b)
     return strcmp(((const struct attribute *)a)->name, ((const struct attribute *)b)->name);
 }
 
-/* These describe the machine that built the image, and the guest's own overlay would obey the first
- * two. */
+/*
+ * These attributes describe the machine that built the image. The guest's overlayfs would also act
+ * on the overlay attributes.
+ */
 static bool is_foreign(const char *name)
 {
     return g_str_has_prefix(name, "trusted.overlay.") || g_str_has_prefix(name, "user.overlay.") ||
            strcmp(name, "security.selinux") == 0;
 }
 
-static bool can_be_held(const char *name)
+static bool can_be_stored(const char *name)
 {
     return g_str_has_prefix(name, "user.") || g_str_has_prefix(name, "trusted.") ||
            g_str_has_prefix(name, "security.");
 }
 
-/* Returns the memory that they take. An archive may give each in two forms. */
+/*
+ * Returns the memory that the attributes take. Removes duplicates, since an archive may give each
+ * attribute in two forms.
+ */
 static size_t read_attributes(struct archive_entry *entry, struct inode *inode, struct layer *layer)
 {
     const void *value;
@@ -76,8 +81,8 @@ static size_t read_attributes(struct archive_entry *entry, struct inode *inode, 
     GArray *attributes = inode->attributes = g_array_new(FALSE, FALSE, sizeof(struct attribute));
     g_array_set_clear_func(attributes, attribute_clear);
     while (archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK) {
-        layer->lost_attributes += !can_be_held(name);
-        if (is_foreign(name) || !can_be_held(name))
+        layer->lost_attributes += !can_be_stored(name);
+        if (is_foreign(name) || !can_be_stored(name))
             continue;
         g_array_append_val(attributes,
                            ((struct attribute){ g_strdup(name), g_bytes_new(value, size) }));

@@ -1,6 +1,7 @@
 /*
- * One layer, read once. Its entries are kept in memory, and the bytes of its files one after the
- * other in a nameless file, so no name or mode from an image ever reaches the host's filesystem.
+ * Reads one layer of a container image. The entries are kept in memory, and the files' contents are
+ * concatenated in an unlinked spool file. So no name or mode from an image ever reaches the host's
+ * filesystem.
  */
 #pragma once
 
@@ -12,7 +13,7 @@ struct attribute {
     GBytes *value;
 };
 
-/* What the names of one file share. Counted by g_rc_box. */
+/* The data that all hard links to a file share. Reference-counted with g_rc_box. */
 struct inode {
     mode_t mode;
     uint32_t uid;
@@ -23,17 +24,18 @@ struct inode {
     uint64_t offset;
     uint64_t size;
     char *link;
-    GArray *attributes; /* by name; may be NULL */
-    bool linked;        /* it has had a second name */
-    char *written_as;   /* for whoever writes the tree out */
+    GArray *attributes; /* Extended attributes, sorted by name. May be NULL. */
+    bool linked;        /* A hard link to this inode has been seen. */
+    char *written_as;   /* The path under which the packer first wrote this inode. */
 };
 
 struct inode *inode_new(mode_t mode);
 void inode_unref(struct inode *inode);
 
 struct layer_entry {
-    char *path;          /* as from tar_clean_path */
-    struct inode *inode; /* or, for a hard link: */
+    char *path;          /* As tar_clean_path returns it. */
+    struct inode *inode; /* NULL for a hard link. */
+    /* The target of a hard link, otherwise NULL. */
     char *target;
 };
 
@@ -41,12 +43,12 @@ struct layer {
     int spool;
     GArray *entries;
     uint64_t bytes;
-    unsigned lost_attributes; /* of kinds that an image cannot hold */
+    unsigned lost_attributes; /* The number of attributes and ACLs that squashfs cannot store. */
 };
 #define LAYER_NONE ((struct layer){ .spool = -1 })
 
 int layer_read(const struct blob *blob, struct budget *budget, struct layer *out,
                struct error *err);
 
-/* The spool must outlast each tree that has the layer's files. */
+/* Closes the spool, so call this only when no tree with the layer's files will be packed. */
 void layer_clear(struct layer *layer);

@@ -10,7 +10,7 @@
 #define REF_NAME "org.opencontainers.image.ref.name"
 #define FULL_NAME "io.containerd.image.name"
 
-/* What the archive of an image may hold at its top. Anything else makes it a root filesystem. */
+/* The top-level names in an image's archive. Any other name marks a root filesystem. */
 #define MEMBERS \
     "^(blobs|repositories|oci-layout|[^/]+\\.json|(sha256:)?[0-9a-f]{64}(\\.[a-z.]+)?)?(/|\\z)"
 
@@ -18,9 +18,9 @@ enum { MEMBERS_MAX = 100000, LINKS_MAX = 8, BLOCK_BYTES = 256 * 1024 };
 
 struct local {
     struct source source;
-    int dir;           /* or, if that is -1: */
-    struct blob whole; /* the archive */
-    json_t *members;   /* by name: {offset, size} or {link} */
+    int dir;           /* The folder of an OCI layout, or -1 for an archive. */
+    struct blob whole; /* The archive. */
+    json_t *members;   /* The archive's members by name, each {offset, size} or {link}. */
 };
 
 static int open_member(const struct local *local, const char *name, struct blob *out,
@@ -58,7 +58,9 @@ static int open_by_digest(struct source *source, const json_t *descriptor, bool 
     return actual ? checksum_compare(actual, digest, err) : -1;
 }
 
-/* Docker names a file by its digest, and its configuration has the digest of each layer as a tar.
+/*
+ * Opens a member of a `docker save` archive. The member's digest must either appear in its name or
+ * equal the digest that the image's configuration gives for the uncompressed layer.
  */
 static int open_by_path(struct source *source, const json_t *descriptor, bool is_manifest,
                         struct blob *out, struct error *err)
@@ -103,7 +105,7 @@ static json_t *read_member(const struct local *local, const char *name, struct e
     return document;
 }
 
-/* By its whole name, or by what follows a slash or a colon in it. */
+/* Whether `wanted` is all of `name`, or the part after a slash or a colon. */
 static bool is_called(const char *name, const char *wanted)
 {
     size_t extra = strlen(name) - strlen(wanted);
@@ -111,7 +113,9 @@ static bool is_called(const char *name, const char *wanted)
     return g_str_has_suffix(name, wanted) && (extra == 0 || strchr("/:", name[extra - 1]));
 }
 
-/* `names` has an array of the items of each name. Returns the one that is wanted, or the only one.
+/*
+ * `names` maps each image name to an array of items. Returns the items of the wanted image, or of
+ * the only image if `wanted` is NULL.
  */
 static json_t *choose(json_t *names, const char *wanted, struct recipe *out, struct error *err)
 {
@@ -219,7 +223,7 @@ static json_t *describe_member(struct archive *archive, struct archive_entry *en
                      (json_int_t)archive_entry_size(entry));
 }
 
-/* Returns 1 if it may be the archive of an image, and 0 if it is a root filesystem. */
+/* Indexes the archive. Returns 1 if it may contain an image, or 0 if it is a root filesystem. */
 static int list_members(struct local *local, bool *compressed, struct error *err)
 {
     AUTO(archive_read_freep) struct archive *archive = tar_open(&local->whole, false, err);
@@ -240,7 +244,7 @@ static int list_members(struct local *local, bool *compressed, struct error *err
     return found < 0 ? -1 : 1;
 }
 
-/* Its members are read in any order, which a compressed stream does not allow. */
+/* Decompresses the archive into a spool, because its members are read in any order. */
 static int decompress(struct local *local, struct budget *budget, struct error *err)
 {
     AUTO(archive_read_freep) struct archive *archive = tar_open(&local->whole, true, err);
@@ -250,13 +254,13 @@ static int decompress(struct local *local, struct budget *budget, struct error *
     if (plain.fd < 0 || tar_next(archive, &entry, err) < 0 ||
         budget_copy(budget, archive, plain.fd, &plain.size, err) < 0)
         return -1;
-    budget->bytes = 0; /* the layers are yet to be counted */
+    budget->bytes = 0; /* The same bytes are counted again when the layers are read. */
     blob_close(&local->whole);
     local->whole = (struct blob){ .fd = take_fd(&plain.fd), .size = plain.size };
     return 0;
 }
 
-/* Returns 0 for a root filesystem. */
+/* Returns 1 if the archive may contain an image, or 0 if it is a root filesystem. */
 static int open_archive(struct local *local, struct budget *budget, struct error *err)
 {
     bool compressed = false;
@@ -269,7 +273,7 @@ static int open_archive(struct local *local, struct budget *budget, struct error
     return compressed ? error_set(err, ERROR_INVALID, "it is compressed twice") : found;
 }
 
-/* Returns 0 if it has neither kind of listing. */
+/* Returns 1 after reading an image, or 0 if there is neither index.json nor manifest.json. */
 static int read_image(struct local *local, const char *wanted, struct recipe *out,
                       struct error *err)
 {

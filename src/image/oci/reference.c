@@ -25,7 +25,7 @@ static bool is_hub(const char *host)
     return g_strv_contains((const char *[]){ HUB, HUB_API, HUB_INDEX, NULL }, host);
 }
 
-/* Without a scheme, Docker takes any other first part for a user's name on the Hub. */
+/* Docker takes a first part that has no dot or colon, and is not localhost, for a Hub user. */
 static bool starts_with_host(const char *text)
 {
     return strcspn(text, ".:") < strcspn(text, "/") || g_str_has_prefix(text, "localhost/");
@@ -63,7 +63,7 @@ int reference_parse(const char *text, struct reference *out, struct error *err)
     if (strlen(text) > REFERENCE_MAX_BYTES)
         return error_set(err, ERROR_INVALID, "an image's reference may be %d bytes long",
                          REFERENCE_MAX_BYTES);
-    /* Not quoted, since it holds a password. */
+    /* The message does not quote the reference, which contains a password. */
     if (matches("[^/]*:[^/]*@[^/]*/.*", copy))
         return error_set(err, ERROR_INVALID, "a login does not belong in an image's reference");
     out->plain = g_str_has_prefix(text, "http://");
@@ -100,7 +100,7 @@ char *reference_text(const struct reference *reference)
     g_autofree char *tagged = g_strjoin(":", reference->repository, tag, NULL);
     g_autofree char *pinned = g_strjoin("@", tagged, reference->digest, NULL);
 
-    /* Images are found again by this text, so one registry's must not pass for another's. */
+    /* Imported images are looked up by this text, so it must differ between registries. */
     if (!reference->registry)
         return starts_with_host(pinned) ? g_strconcat(HUB "/", pinned, NULL) : TAKE(pinned);
 

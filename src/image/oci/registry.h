@@ -1,4 +1,4 @@
-/* Images from a registry, by the OCI distribution specification. */
+/* Pulls images from a registry, by the OCI distribution specification. */
 #pragma once
 
 #include "image/oci/fetch.h"
@@ -9,13 +9,16 @@
 struct registry_access {
     struct route_out route;
     const struct reference *reference;
-    const json_t *login; /* {username, password} or {identity_token}; may be NULL */
+    const json_t *login; /* {username, password}, {identity_token} or NULL. */
     const struct progress *progress;
     struct store *store;
-    int cache;   /* blobs by digest */
-    int arrived; /* where those go that were not in the cache */
+    int cache;   /* A folder of blobs, named by their digests. */
+    int arrived; /* The folder for newly downloaded blobs. */
 };
 
-/* Borrows all that `access` points to, for as long as the source lasts. */
+/*
+ * Downloads the manifest and the configuration. The source borrows everything that `access` points
+ * to, until the source is freed.
+ */
 struct source *registry_source_open(const struct registry_access *access, struct recipe *out,
                                     struct error *err);

@@ -70,8 +70,10 @@ static char *platform_name(const json_t *platform)
                            architecture ? architecture : "amd64");
 }
 
-/* The plainest variant runs on every CPU. One that names no platform is found out by its
- * configuration. */
+/*
+ * Prefers the lowest variant, which runs on the most CPUs. A manifest that names no platform comes
+ * last, and its configuration is checked later.
+ */
 static const json_t *choose_platform(const json_t *manifests, struct error *err)
 {
     g_autoptr(GString) others = g_string_new(NULL);

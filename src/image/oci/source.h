@@ -1,4 +1,4 @@
-/* Where an image's blobs come from: a registry, a folder or an archive. */
+/* A source supplies an image's blobs from a registry, a folder or an archive. */
 #pragma once
 
 #include "base/json.h"
@@ -8,8 +8,8 @@ enum { DOCUMENT_MAX_BYTES = 8 * 1024 * 1024 };
 
 struct source {
     /*
-     * Opens what a checked descriptor names, once its digest has been compared. Any thread may
-     * call.
+     * Opens the blob that a validated descriptor names, after verifying the blob's digest. May
+     * block on a download. Any thread may call.
      */
     int (*open)(struct source *source, const json_t *descriptor, bool is_manifest, struct blob *out,
                 struct error *err);
@@ -19,21 +19,23 @@ struct source {
 void source_free(struct source *source);
 DEFINE_CLEANUP(struct source *, source_free)
 
-/* What an image is made of. Start it zeroed. */
+/* The parts of an image. Initialize with zeros. */
 struct recipe {
-    json_t *layers; /* descriptors, lowest first */
-    json_t *config; /* the image's whole configuration */
-    char *identity; /* the digest of what names all of that; NULL if nothing does */
-    char *name;     /* that the source suggests; may be NULL */
+    json_t *layers; /* The layers' descriptors, lowest first. */
+    json_t *config; /* The image's whole configuration. */
+    char *identity; /* The digest of the manifest, or NULL if the source has none. */
+    char *name;     /* The name that the source suggests, or NULL. */
 };
 
 void recipe_clear(struct recipe *recipe);
 
-/* Any JSON of up to DOCUMENT_MAX_BYTES. */
+/* Parses a blob of up to DOCUMENT_MAX_BYTES as JSON. */
 json_t *source_read_document(const struct blob *blob, struct error *err);
 
-/* Goes from an index or a manifest to the image for linux/amd64. `identity` is that document's
- * digest. */
+/*
+ * Fills `out` with the image for linux/amd64 that `document`, an index or a manifest, leads to.
+ * `identity` is the digest of `document`, or NULL.
+ */
 int source_resolve(struct source *source, const json_t *document, const char *identity,
                    struct recipe *out, struct error *err);
 

@@ -11,7 +11,7 @@ enum { CONFLICTS_NAMED = 20 };
 
 struct plan {
     const struct project *project;
-    GHashTable *deleted; /* the set of their paths */
+    GHashTable *deleted; /* The set of paths that the changes delete. */
 };
 
 /* A repository's own folder need not be called .git. */
@@ -21,7 +21,10 @@ static bool is_repository(int dir)
            faccessat(dir, "refs", F_OK, 0) == 0 && faccessat(dir, "objects", F_OK, 0) == 0;
 }
 
-/* Returns what keeps a file from being at `path`, or NULL. Sets `*gone` if a part above it goes. */
+/*
+ * Returns why no file can be written at `path`, or NULL. Sets `*gone` if a parent of `path` is
+ * missing or will be deleted.
+ */
 static const char *check_folders(const struct plan *plan, const char *path, bool *gone)
 {
     for (const char *end = path; end; end = strchr(end + 1, '/')) {
@@ -38,7 +41,10 @@ static const char *check_folders(const struct plan *plan, const char *path, bool
     return NULL;
 }
 
-/* A folder goes with its last file, so an empty one would stay. */
+/*
+ * Whether the deletions remove `folder`. A folder is removed with its last file, so a folder that
+ * is already empty stays.
+ */
 static bool will_be_emptied(const struct plan *plan, const char *folder)
 {
     AUTO(closep) int dir = project_open_path(plan->project, folder, O_RDONLY | O_DIRECTORY);
@@ -54,7 +60,7 @@ static bool will_be_emptied(const struct plan *plan, const char *folder)
     return names && names->len > 0;
 }
 
-/* Returns why it cannot be applied, or NULL. */
+/* Returns why the change cannot be applied, or NULL. Sets `*needed` if it is not applied yet. */
 static const char *check(const struct plan *plan, const struct change *change, bool *needed)
 {
     bool gone = false;
@@ -76,7 +82,7 @@ static const char *check(const struct plan *plan, const struct change *change, b
                                                           : NULL;
 }
 
-/* Fills `needed` with those that are not yet as they should be. */
+/* Fails on any conflict. Otherwise fills `needed` with the changes that are not applied yet. */
 static int check_all(const struct plan *plan, const struct changes *changes, GPtrArray *needed,
                      struct error *err)
 {
@@ -101,7 +107,9 @@ static int check_all(const struct plan *plan, const struct changes *changes, GPt
                      count, conflicts->str);
 }
 
-/* One name at a time, so that no step can leave the project. Sets errno. */
+/*
+ * Opens the folder of `path` one name at a time, so that no step can leave the project. Sets errno.
+ */
 static int open_folder(const struct project *project, const char *path, bool make)
 {
     g_auto(GStrv) names = g_strsplit(path, "/", -1);
@@ -140,7 +148,7 @@ static int delete_file(const struct project *project, const char *path, struct e
     return 0;
 }
 
-/* A file that is replaced keeps its permissions, but for those to execute. Sets errno. */
+/* A replaced file keeps its permissions, except for the execute bits. Sets errno. */
 static int make_file(int dir, const char *temporary, const char *name,
                      const struct version *version)
 {
@@ -159,7 +167,7 @@ static int make_file(int dir, const char *temporary, const char *name,
                         g_bytes_get_size(version->content));
 }
 
-/* By a rename, which replaces a link, hard or not, instead of writing through it. */
+/* Writes by a rename, which replaces a symbolic or hard link instead of writing through it. */
 static int write_file(const struct project *project, const char *path,
                       const struct version *version, struct error *err)
 {
@@ -190,7 +198,7 @@ int apply_changes(struct project *project, const struct changes *changes, struct
     g_autoptr(GHashTable) deleted = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GPtrArray) needed = g_ptr_array_new();
     const struct plan plan = { .project = project, .deleted = deleted };
-    /* So that what is ignored now stays hidden, whatever becomes of .gitignore. */
+    /* Listing remembers the paths that are ignored now, in case the changes edit .gitignore. */
     g_autoptr(GPtrArray) listed = project_list(project, err);
 
     for (guint i = 0; i < changes->list->len; i++)

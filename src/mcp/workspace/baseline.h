@@ -1,30 +1,46 @@
-/* What a sandbox's workspace began as. It stays on the host, where a guest cannot change it. */
+/*
+ * A baseline is the content that a sandbox's workspace started with. It stays on the host, where a
+ * guest cannot change it. This module copies a project into a sandbox, and lists what is there
+ * later.
+ */
 #pragma once
 
 #include "client/client.h"
-#include "mcp/workspace/version.h"
+#include "mcp/workspace/project.h"
 
 #define WORKSPACE_PATH "/workspace"
 
-/* Never changed once it is shared. */
+/* Immutable once it is shared. */
 struct baseline {
-    GHashTable *versions; /* by path */
-    GHashTable *folders;  /* the set of all that are above them */
+    GHashTable *versions; /* A struct version for each path. */
+    GHashTable *folders;  /* The set of all parent folders of those paths. */
 };
 
 struct baseline *baseline_new(void);
 
-/* Takes `version`. */
+/* Takes ownership of `version`. */
 void baseline_add(struct baseline *baseline, const char *path, struct version *version);
 
-/* NULL gives NULL. */
+/* Accepts NULL, and then returns NULL. */
 struct baseline *baseline_ref(struct baseline *baseline);
 void baseline_unref(struct baseline *baseline);
 DEFINE_CLEANUP(struct baseline *, baseline_unref)
 
-/* Copies the project, as it is now, into a sandbox. */
+/* Copies the project's current files into a sandbox, and returns them as a baseline. */
 struct baseline *baseline_copy_in(struct project *project, struct client *client,
                                   const struct target *target, struct error *err);
 
-/* Starts a relative path in the workspace, unless `baseline` is NULL. Free with g_free. */
+/* Resolves a relative path against the workspace, unless `baseline` is NULL. Free with g_free. */
 char *workspace_resolve(const struct baseline *baseline, const char *path);
+
+/*
+ * Returns the entries of the files and links in a guest's workspace, by relative path. Leaves out
+ * .git, and paths that the project ignores unless the baseline has them. Entries that cannot be
+ * copied to the host are added to `skipped`. The guest is untrusted, so each path is checked.
+ */
+json_t *walk_workspace(struct project *project, const struct baseline *baseline,
+                       struct client *client, const struct target *target, json_t *skipped,
+                       struct error *err);
+
+/* Adds {path, reason} to `skipped`. */
+void walk_skip(json_t *skipped, const char *path, const char *reason);

@@ -1,8 +1,11 @@
 #include "mcp/workspace/changes.h"
 
-#include "client/files.h"
-#include "mcp/workspace/walk.h"
+#include "base/filter.h"
+#include "base/text.h"
+#include "client/data_plane.h"
+#include "mcp/workspace/baseline.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 enum { CHANGES_MAX = 10000, CHANGED_MAX_BYTES = 256 * 1024 * 1024 };
@@ -38,7 +41,7 @@ static bool is_wanted(const json_t *only, const char *path)
     return !only;
 }
 
-/* With ".." only at its start, no other link can change where it leads. */
+/* ".." is allowed only at the start of the target, where no other link can change its meaning. */
 static bool link_stays_inside(const char *path, const char *link)
 {
     g_auto(GStrv) parts = g_strsplit(link, "/", -1);
@@ -51,7 +54,7 @@ static bool link_stays_inside(const char *path, const char *link)
            !project_path_is_git(link);
 }
 
-/* Such a file makes its folder a repository, whose settings can have git run any command. */
+/* A HEAD file can make its folder a repository, whose settings can have git run any command. */
 static bool is_git_head(const char *path, const struct version *version)
 {
     g_autofree char *name = g_path_get_basename(path);
@@ -70,8 +73,8 @@ static GBytes *fetch(struct search *search, const json_t *entry, struct error *e
     uint64_t size = (uint64_t)json_get_int(entry, "size");
     g_autoptr(GBytes) content = size > search->room
                                     ? NULL
-                                    : files_client_read(search->client, search->target, path, size,
-                                                        0, search->room + 1, err);
+                                    : client_file_read(search->client, search->target, path, size,
+                                                       0, search->room + 1, err);
 
     if (size > search->room || (content && g_bytes_get_size(content) > search->room)) {
         error_set(err, ERROR_LIMIT,
@@ -199,4 +202,61 @@ struct baseline *changes_onto(const struct changes *changes, const struct baseli
             g_hash_table_remove(next->versions, change->path);
     }
     return next;
+}
+
+/* Quotes a name with special characters, so that a line break cannot forge lines of the diff. */
+static char *label(const char *side, const char *path)
+{
+    g_autofree char *plain = g_strconcat(side, path, NULL);
+    AUTO_JSON *text = json_string(plain);
+
+    return strpbrk(plain, "\"\\\n\r\t") ? json_encode(text, JSON_ENCODE_ANY) : TAKE(plain);
+}
+
+static int render_one(const struct change *change, int cwd, GString *out, struct error *err)
+{
+    const struct version *before = change->before;
+    const struct version *after = change->after;
+    g_autofree char *old_name = label("a/", change->path);
+    g_autofree char *new_name = label("b/", change->path);
+    const char *const argv[] = { "diff",      "-u",
+                                 "--label",   before ? old_name : "/dev/null",
+                                 "--label",   after ? new_name : "/dev/null",
+                                 "/dev/fd/0", "/dev/fd/3",
+                                 NULL };
+    const struct filter filter = {
+        .argv = argv,
+        .package = "diffutils",
+        .cwd = cwd,
+        .inputs = { before ? before->content : NULL, after ? after->content : NULL },
+        .highest_status = 1,
+    };
+    g_autoptr(GBytes) hunks = filter_run(&filter, err);
+
+    if (!hunks)
+        return -1;
+    g_string_append_printf(out, "diff --git %s %s\n", old_name, new_name);
+    if (before && after && before->mode != after->mode)
+        g_string_append_printf(out, "old mode %o\nnew mode %o\n", before->mode, after->mode);
+    else if (before && !after)
+        g_string_append_printf(out, "deleted file mode %o\n", before->mode);
+    else if (!before && after)
+        g_string_append_printf(out, "new file mode %o\n", after->mode);
+    g_string_append_len(out, g_bytes_get_data(hunks, NULL), (gssize)g_bytes_get_size(hunks));
+    return 0;
+}
+
+char *diff_render(const struct changes *changes, size_t most, bool *truncated, struct error *err)
+{
+    g_autoptr(GString) out = g_string_new(NULL);
+    AUTO(closep) int root = open("/", O_PATH | O_CLOEXEC);
+
+    for (guint i = 0; i < changes->list->len && out->len <= most; i++)
+        if (render_one(&g_array_index(changes->list, struct change, i), root, out, err) < 0)
+            return NULL;
+    *truncated = out->len > most;
+    if (*truncated)
+        g_string_append(g_string_truncate(out, text_whole_characters(out->str, most)),
+                        "\n[... the diff is cut here; give fewer paths to see the rest ...]\n");
+    return g_utf8_make_valid(out->str, (gssize)out->len);
 }

@@ -1,28 +1,34 @@
-/* How a sandbox's workspace differs from its baseline. */
+/* Finds how a sandbox's workspace differs from its baseline, and renders that as a diff. */
 #pragma once
 
 #include "mcp/workspace/baseline.h"
 
 struct change {
     char *path;
-    struct version *before; /* NULL if it was added */
-    struct version *after;  /* NULL if it was deleted */
+    struct version *before; /* NULL if the file was added. */
+    struct version *after;  /* NULL if the file was deleted. */
 };
 
-/* Start it zeroed. */
+/* Initialize with zeros. */
 struct changes {
-    GArray *list;    /* in the order of their paths */
-    json_t *skipped; /* [{path, reason}]: what could never be applied */
+    GArray *list;    /* The struct change items, sorted by path. */
+    json_t *skipped; /* [{path, reason}] for the files that can never be applied. */
 };
 
-/* `only` is an array of relative paths, or NULL for all. */
+/* Downloads the changed files. `only` is an array of relative paths to look at, or NULL for all. */
 int changes_find(struct project *project, const struct baseline *baseline, struct client *client,
                  const struct target *target, const json_t *only, struct changes *out,
                  struct error *err);
 void changes_clear(struct changes *changes);
 
-/* [{path, change}] */
+/* Returns [{path, change}]. */
 json_t *changes_describe(const struct changes *changes);
 
-/* The baseline with them in it. */
+/* Returns a new baseline, which is `baseline` with the changes applied. */
 struct baseline *changes_onto(const struct changes *changes, const struct baseline *baseline);
+
+/*
+ * Returns the changes as a unified diff of up to about `most` bytes. A diff that is cut ends with a
+ * note, and sets `*truncated`. Free with g_free.
+ */
+char *diff_render(const struct changes *changes, size_t most, bool *truncated, struct error *err);

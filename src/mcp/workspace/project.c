@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/filter.h"
+#include "base/io.h"
 #include "base/lock.h"
 #include "config/home.h"
 
@@ -10,11 +11,15 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-enum { FILES_MAX = 100000, GIT_MAX_WORDS = 16 };
+enum {
+    FILES_MAX = 100000,
+    GIT_MAX_WORDS = 16,
+    FILE_MAX_BYTES = 512 * 1024 * 1024,
+};
 
 struct repository {
     int dir;
-    const char *git_dir; /* NULL lets git look for it */
+    const char *git_dir; /* NULL lets git search for the repository. */
     const char *work_tree;
 };
 
@@ -42,7 +47,7 @@ static GBytes *git(const struct repository *repository, const char *const *words
                       err);
 }
 
-/* In what git prints with -z. No name is empty, and filter_run puts a NUL after the last. */
+/* Iterates over the output of git -z. No name is empty, and filter_run appends a final NUL. */
 #define FOR_EACH_NAME(bytes) \
     for (const char *name = g_bytes_get_data(bytes, NULL); *name; name += strlen(name) + 1)
 
@@ -76,7 +81,7 @@ bool project_path_is_git(const char *path)
                                 G_REGEX_RAW, 0);
 }
 
-/* Also if a folder above it is. */
+/* Whether `path`, or a folder above it, has ever been found ignored. */
 static bool is_hidden(struct project *project, const char *path)
 {
     g_autofree char *prefix = g_strconcat(path, g_str_has_suffix(path, "/") ? "" : "/", NULL);
@@ -98,7 +103,7 @@ static void hide(struct project *project, const char *prefix, const char *name)
         g_strdup_printf("%s%.*s", prefix, (int)strlen(name) - g_str_has_suffix(name, "/"), name));
 }
 
-/* git refuses to judge a path that leads through a link. */
+/* git check-ignore refuses a path that leads through a symbolic link. */
 static bool leads_through_link(const struct project *project, const char *path)
 {
     AUTO(closep) int fd = project_open_path(project, path, O_PATH | O_NOFOLLOW);
@@ -106,7 +111,10 @@ static bool leads_through_link(const struct project *project, const char *path)
     return fd < 0 && errno == ELOOP;
 }
 
-/* Each name of the result begins with "./", which also keeps a colon from being taken for magic. */
+/*
+ * Takes ownership of `names`, and returns those that git ignores. Each name begins with "./", so
+ * that git does not read a leading colon as pathspec magic.
+ */
 static GBytes *check_ignore(const struct repository *repository, GString *names, struct error *err)
 {
     g_autoptr(GBytes) input = g_string_free_to_bytes(names);
@@ -120,7 +128,10 @@ static void add_name(GString *names, const char *name)
     g_string_append_len(g_string_append(names, "./"), name, (gssize)strlen(name) + 1);
 }
 
-/* A folder that merely holds nothing but ignored files is listed too, and is not itself ignored. */
+/*
+ * Remembers the ignored paths. ls-files also lists a folder that merely contains only ignored
+ * files, so check-ignore filters its output.
+ */
 static int note_hidden(struct project *project, const struct repository *repository,
                        const char *prefix, struct error *err)
 {
@@ -147,7 +158,7 @@ static int note_hidden(struct project *project, const struct repository *reposit
 static int list_repository(struct project *project, const struct repository *repository,
                            const char *prefix, GPtrArray *paths, struct error *err);
 
-/* git names a submodule, or any repository inside another, and leaves out its files. */
+/* git lists a submodule or a nested repository without its files, so those are listed here. */
 static int list_inner(struct project *project, const char *path, GPtrArray *paths,
                       struct error *err)
 {
@@ -237,7 +248,7 @@ GHashTable *project_ignored(struct project *project, const GPtrArray *paths, str
     return TAKE(ignored);
 }
 
-/* False if it is in none, or in one that ignores all of it. */
+/* Returns false if the project is in no repository, or in one that ignores the whole project. */
 static bool find_repository(struct project *project)
 {
     const struct repository unknown = { .dir = project->dir };
@@ -260,7 +271,7 @@ static bool find_repository(struct project *project)
     return true;
 }
 
-/* git reads .gitignore only for a repository, so an empty one in the cache stands in. */
+/* git reads .gitignore only in a repository, so an empty repository in the cache is used. */
 static int borrow_repository(struct project *project, struct error *err)
 {
     g_autofree char *cache = home_cache_path();
@@ -306,4 +317,74 @@ void project_free(struct project *project)
     g_free(project->git_dir);
     g_free(project->work_tree);
     g_free(project);
+}
+
+struct version *version_new(mode_t mode, GBytes *content, const char *stamp)
+{
+    struct version *version = g_atomic_rc_box_new(struct version);
+
+    *version = (struct version){ .mode = project_plain_mode(mode),
+                                 .content = content,
+                                 .stamp = g_strdup(stamp) };
+    return version;
+}
+
+struct version *version_ref(struct version *version)
+{
+    return version ? g_atomic_rc_box_acquire(version) : NULL;
+}
+
+static void clear(void *data)
+{
+    struct version *version = data;
+
+    g_bytes_unref(version->content);
+    g_free(version->stamp);
+}
+
+void version_unref(void *version)
+{
+    g_atomic_rc_box_release_full(version, clear);
+}
+
+bool version_equal(const struct version *a, const struct version *b)
+{
+    return a && b ? a->mode == b->mode && g_bytes_equal(a->content, b->content) : a == b;
+}
+
+static GBytes *read_link(int place, const char *path, struct error *err)
+{
+    char link[PATH_MAX];
+    ssize_t size = readlinkat(place, "", link, sizeof(link));
+
+    if (size >= 0)
+        return g_bytes_new(link, (size_t)size);
+    error_sys(err, errno, "read %s", path);
+    return NULL;
+}
+
+static GBytes *read_file(int place, const char *path, mode_t mode, struct error *err)
+{
+    AUTO(closep)
+    int fd = S_ISREG(mode) ? open(io_fd_path(place, NULL).text, O_RDONLY | O_CLOEXEC) : -1;
+
+    if (fd >= 0)
+        return file_read_fd(fd, path, FILE_MAX_BYTES, err);
+    error_sys(err, S_ISREG(mode) ? errno : S_ISDIR(mode) ? EISDIR : ENXIO, "read %s", path);
+    return NULL;
+}
+
+struct version *version_read(const struct project *project, const char *path, struct error *err)
+{
+    AUTO(closep) int place = project_open_path(project, path, O_PATH | O_NOFOLLOW);
+    struct stat status;
+
+    if (place < 0 || fstat(place, &status) < 0) {
+        error_sys(err, errno, "read %s", path);
+        return NULL;
+    }
+
+    GBytes *content = S_ISLNK(status.st_mode) ? read_link(place, path, err)
+                                              : read_file(place, path, status.st_mode, err);
+    return content ? version_new(status.st_mode, content, NULL) : NULL;
 }

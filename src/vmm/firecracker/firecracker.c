@@ -19,8 +19,13 @@
 
 #define CONSOLE_FIFO "console.fifo"
 
-enum { CONNECT_TIMEOUT_MS = 30 * 1000, RETRY_MS = 10 };
-enum { MAX_CPUS = 32, MAX_STALE_FRAMES = 65536, DIFF_BLOCK_BYTES = 256 * 1024 };
+enum {
+    CONNECT_TIMEOUT_MS = 30 * 1000,
+    RETRY_MS = 10,
+    MAX_CPUS = 32,
+    MAX_STALE_FRAMES = 65536,
+    DIFF_BLOCK_BYTES = 256 * 1024,
+};
 
 struct firecracker {
     struct vmm vmm;

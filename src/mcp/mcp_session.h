@@ -1,0 +1,90 @@
+/*
+ * The resources of one MCP session: the sandboxes and snapshots that its model has made. The model
+ * can name no others. Any thread may call.
+ */
+#pragma once
+
+#include "mcp/settings.h"
+#include "mcp/workspace/baseline.h"
+
+/*
+ * The connection that owns ephemeral sandboxes. The daemon removes those sandboxes when the
+ * connection closes, however this process ends. Reference-counted.
+ */
+struct owner_conn {
+    struct client *client;
+};
+
+/* Takes ownership of `client`. */
+struct owner_conn *owner_conn_new(struct client *client);
+void owner_conn_unref(struct owner_conn *conn);
+DEFINE_CLEANUP(struct owner_conn *, owner_conn_unref)
+
+/*
+ * One of the session's sandboxes. It is immutable and reference-counted, so a new baseline needs a
+ * new struct.
+ */
+struct mcp_sandbox {
+    struct target target;
+    struct owner_conn *conn;
+    struct baseline *baseline; /* NULL without a workspace. */
+};
+
+struct mcp_sandbox *mcp_sandbox_new(const struct target *target, struct owner_conn *conn,
+                                    struct baseline *baseline);
+void mcp_sandbox_unref(struct mcp_sandbox *sandbox);
+DEFINE_CLEANUP(struct mcp_sandbox *, mcp_sandbox_unref)
+
+struct mcp_session {
+    const struct mcp_settings *settings;
+    struct project *project; /* NULL without a workspace. */
+    /* Labels the session's sandboxes, and prefixes the stored names of its snapshots. */
+    char *mark;
+
+    GMutex lock;
+    GHashTable *sandboxes;
+    int64_t reserved;
+    GPtrArray *snapshots;
+};
+
+int mcp_session_init(struct mcp_session *session, const struct mcp_settings *settings,
+                     struct error *err);
+
+/*
+ * Also removes the sandboxes from the daemon, and the snapshots unless the settings keep them. No
+ * tool call may be running.
+ */
+void mcp_session_clear(struct mcp_session *session);
+
+/*
+ * Reserves room for sandboxes that are being made. Afterwards, whether or not they were made,
+ * release the reservation by passing the negative count.
+ */
+int mcp_session_reserve(struct mcp_session *session, int64_t count, struct error *err);
+
+/*
+ * Adds `sandbox`, and takes ownership of it. With `replace`, only replaces an entry that still
+ * exists.
+ */
+void mcp_session_put(struct mcp_session *session, struct mcp_sandbox *sandbox, bool replace);
+struct mcp_sandbox *mcp_session_find(struct mcp_session *session, const char *id,
+                                     struct error *err);
+void mcp_session_forget(struct mcp_session *session, const char *id);
+
+/*
+ * Returns the sandboxes' descriptions, oldest first. Forgets those that the daemon no longer has.
+ */
+json_t *mcp_session_describe(struct mcp_session *session, struct client *client, struct error *err);
+
+/* Returns the daemon's name for one of the model's snapshots. Free with g_free. */
+char *mcp_session_stored_name(const struct mcp_session *session, const char *name);
+
+/* Stores a snapshot, and returns {name, sandbox_id, created_at}. */
+json_t *mcp_session_add_snapshot(struct mcp_session *session, struct client *client,
+                                 const struct mcp_sandbox *sandbox, const char *name,
+                                 struct error *err);
+json_t *mcp_session_list_snapshots(struct mcp_session *session);
+
+/* Fails if the session has no such snapshot. Sets `*baseline` to a new reference, or to NULL. */
+int mcp_session_find_snapshot(struct mcp_session *session, const char *name,
+                              struct baseline **baseline, struct error *err);
