@@ -29,6 +29,13 @@ static struct digest digest_json(const json_t *value)
     return digest_of(text, strlen(text));
 }
 
+static struct digest digest_stage(const struct manifest *stage)
+{
+    AUTO_JSON *layers = manifest_layers_json(stage);
+
+    return digest_json(layers);
+}
+
 static int make_key(const struct host *host, const struct boot_request *request, struct key *key,
                     struct error *err)
 {
@@ -38,7 +45,7 @@ static int make_key(const struct host *host, const struct boot_request *request,
 
     if (!vmm)
         return -1;
-    key->stage = digest_json(json_object_get(request->stage, "layers"));
+    key->stage = digest_stage(request->stage);
 
     g_autofree char *slot =
         g_strdup_printf("%s %s %s %s %s %d %lu %lu", spec->image_digest, key->stage.hex,
@@ -90,9 +97,9 @@ void boot_cache_drop(struct host *host, const json_t *row)
     host->has_garbage = true;
 }
 
-void boot_cache_drop_stage(struct host *host, const json_t *stage)
+void boot_cache_drop_stage(struct host *host, const struct manifest *stage)
 {
-    struct digest digest = digest_json(json_object_get(stage, "layers"));
+    struct digest digest = digest_stage(stage);
     struct error ignored;
     AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_BOOT_SNAPSHOTS, &ignored);
     const json_t *row;
@@ -129,13 +136,15 @@ static struct capture *keep(struct host *host, const struct spec *spec, const st
                             struct capture *fresh, struct error *err)
 {
     uint64_t added = 0;
-    AUTO_JSON *manifest = snapshot_io_write(host->store, fresh, spec, true, &added, err);
+    AUTO(manifest_freep)
+    struct manifest *manifest = snapshot_io_write(host->store, fresh, spec, true, &added, err);
     struct digest id;
 
     if (!manifest)
         return NULL;
     /* It serves every sandbox of this size, so it keeps nothing of the one that came first. */
-    json_object_set_new(manifest, "profile", spec_impersonal(spec));
+    AUTO_JSON *impersonal = spec_impersonal(spec);
+    manifest_set_spec(manifest, impersonal);
     if (snapshot_io_commit(host->store, manifest, key->purpose, false, &id, err) < 0)
         return NULL;
 

@@ -8,7 +8,7 @@
 
 struct boot_request {
     const struct spec *spec;
-    const json_t *stage;  /* the manifest whose disk is booted, or NULL for a new disk */
+    const struct manifest *stage; /* the manifest whose disk is booted, or NULL for a new disk */
     const char *unusable; /* the id of a boot snapshot that the VMM would not load, or NULL */
     const char *why_unusable;
 };
@@ -21,7 +21,7 @@ struct capture *boot_cache_get(struct host *host, const struct boot_request *req
                                json_t *notes, struct error *err);
 
 /* Drops the boot snapshots of a stage's disk. */
-void boot_cache_drop_stage(struct host *host, const json_t *stage);
+void boot_cache_drop_stage(struct host *host, const struct manifest *stage);
 
 /* Drops one, given its row in the catalog. */
 void boot_cache_drop(struct host *host, const json_t *row);

@@ -71,10 +71,10 @@ static int add_disk(struct archive *archive, struct store *store, enum disk_kind
     return 0;
 }
 
-static int add_parts(struct archive *archive, struct store *store, const json_t *manifest,
+static int add_parts(struct archive *archive, struct store *store, const struct manifest *manifest,
                      struct error *err)
 {
-    g_autofree char *text = json_encode(manifest, 0);
+    g_autofree char *text = manifest_encode(manifest);
     g_autoptr(GHashTable) layers = digest_set_new();
     g_autoptr(GHashTable) objects = digest_set_new();
     GHashTableIter each;
@@ -84,8 +84,7 @@ static int add_parts(struct archive *archive, struct store *store, const json_t 
     if (manifest_list_objects(store, manifest, objects, err) < 0 ||
         add_bytes(archive, "manifests/", digest_of(text, strlen(text)).hex, text, strlen(text),
                   err) < 0 ||
-        add_disk(archive, store, DISK_IMAGE,
-                 json_get_text(json_object_get(manifest, "profile"), "image_digest"), err) < 0)
+        add_disk(archive, store, DISK_IMAGE, manifest->image.hex, err) < 0)
         return -1;
     for (g_hash_table_iter_init(&each, layers); g_hash_table_iter_next(&each, &digest, NULL);)
         if (add_disk(archive, store, DISK_LAYER, digest, err) < 0)
@@ -102,7 +101,7 @@ static int add_parts(struct archive *archive, struct store *store, const json_t 
 int transfer_export(struct host *host, const char *name, int out, struct error *err)
 {
     STORE_LOCKED(host->store);
-    AUTO_JSON *manifest = snapshots_verify(host, name, err);
+    AUTO(manifest_freep) struct manifest *manifest = snapshots_verify(host, name, err);
 
     if (!manifest)
         return -1;

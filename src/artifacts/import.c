@@ -19,7 +19,7 @@ struct import {
     struct host *host;
     struct archive *archive;
     struct scratch folder;
-    json_t *manifest;
+    struct manifest *manifest;
     struct spec spec;
     GHashTable *layers; /* those that the manifest names */
     bool has_image;     /* in `folder`, until all else has passed */
@@ -30,7 +30,7 @@ static void import_clear(struct import *import)
 {
     archive_read_free(import->archive);
     scratch_discard(&import->folder);
-    json_decref(import->manifest);
+    g_clear_pointer(&import->manifest, manifest_free);
     spec_clear(&import->spec);
     g_hash_table_unref(import->layers);
 }
@@ -77,11 +77,10 @@ static int read_manifest(struct import *import, const char *digest, struct error
 
     import->manifest =
         bytes ? manifest_parse(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), err) : NULL;
-    if (!import->manifest ||
-        spec_load(json_object_get(import->manifest, "profile"), &import->spec, err) < 0)
+    if (!import->manifest || spec_load(import->manifest->spec, &import->spec, err) < 0)
         return -1;
     manifest_list_layers(import->manifest, import->layers);
-    return saved_has_memory(import->manifest) ? check_kernel(import, err) : 0;
+    return manifest_has_memory(import->manifest) ? check_kernel(import, err) : 0;
 }
 
 /* Returns a descriptor for a new file in the import's folder. Holes stay holes. */
@@ -181,7 +180,7 @@ static int read_all(struct import *import, struct snapshot_request *request, str
         if (read_entry(import, entry, path, err) < 0)
             return error_wrap(err, "entry %.100s", path);
         if (first && !request->name)
-            request->name = strchrnul(json_get_text(import->manifest, "purpose"), ':');
+            request->name = strchrnul(import->manifest->purpose, ':');
         if (first && request->name[0] == ':')
             request->name++;
         if (first && snapshots_check_name(import->host, request, err) < 0)
@@ -224,7 +223,7 @@ static json_t *import_held(struct host *host, int in, struct snapshot_request re
         return NULL;
     request.name = name; /* it may have pointed into the purpose, which is about to be replaced */
     /* Or an archive could pass for the result of any build. */
-    json_object_del(json_object_get(import.manifest, "build"), "key");
+    import.manifest->build.key = (struct digest){ 0 };
     return snapshots_commit(host, import.manifest, &request, import.added, err);
 }
 

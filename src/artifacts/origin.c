@@ -10,11 +10,12 @@
 void origin_clear(struct origin *origin)
 {
     spec_clear(&origin->spec);
-    json_decref(origin->manifest);
+    g_clear_pointer(&origin->manifest, manifest_free);
     g_free(origin->purpose);
 }
 
-int origin_refuse(struct host *host, const json_t *manifest, const char *command, struct error *err)
+int origin_refuse(struct host *host, const struct manifest *manifest, const char *command,
+                  struct error *err)
 {
     struct error disk;
 
@@ -100,7 +101,7 @@ static int resolve_snapshot(struct host *host, struct spec_request request, cons
     g_strlcpy(out->manifest_id.hex, json_get_text(row, "manifest"), sizeof(out->manifest_id.hex));
     out->purpose = snapshots_purpose(request.from);
     out->manifest = manifest_get(host->store, out->manifest_id.hex, out->purpose, err);
-    if (!out->manifest || spec_load(json_object_get(out->manifest, "profile"), &saved, err) < 0)
+    if (!out->manifest || spec_load(out->manifest->spec, &saved, err) < 0)
         return refuse_snapshot(host, out, request.from, err);
     if (keep_size("disk size", &request.disk_bytes, (int64_t)saved.disk_bytes, MIB, err) < 0)
         return -1;
@@ -108,7 +109,7 @@ static int resolve_snapshot(struct host *host, struct spec_request request, cons
     AUTO_JSON *image =
         json_pack("{s:s, s:s, s:s?, s:s?, s:O}", "name", saved.image, "digest", saved.image_digest,
                   "user", saved.user, "cwd", saved.cwd, "env", saved.env);
-    out->resumes = saved_has_memory(out->manifest) && !request.boot_disk;
+    out->resumes = manifest_has_memory(out->manifest) && !request.boot_disk;
     if (out->resumes)
         return resolve_memory(host, &request, &saved, image, out, err);
 

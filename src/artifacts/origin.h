@@ -5,7 +5,7 @@
 
 struct origin {
     struct spec spec;
-    json_t *manifest; /* a snapshot's; NULL for an image */
+    struct manifest *manifest; /* a snapshot's; NULL for an image */
     struct digest manifest_id;
     char *purpose;
     bool resumes; /* its memory is restored, instead of its disk booted */
@@ -30,5 +30,5 @@ struct capture *origin_capture(struct host *host, const struct origin *origin,
  * For saved memory that cannot be used: adds that it is kept, and that `command` boots from its
  * disk if that is whole. Returns -1.
  */
-int origin_refuse(struct host *host, const json_t *manifest, const char *command,
+int origin_refuse(struct host *host, const struct manifest *manifest, const char *command,
                   struct error *err);

@@ -66,24 +66,21 @@ int snapshots_check_name(struct host *host, const struct snapshot_request *reque
 }
 
 /* Kept in the catalog, so that a snapshot whose manifest is damaged can still be listed. */
-static json_t *summarise(const json_t *manifest, uint64_t added)
+static json_t *summarise(const struct manifest *manifest, uint64_t added)
 {
-    static const char *const from_profile[] = { "image",         "image_digest", "kernel",
-                                                "kernel_digest", "vmm",          "accel",
-                                                "cpus",          "memory_bytes", "disk_bytes" };
-    const json_t *spec = json_object_get(manifest, "profile");
+    static const char *const from_spec[] = { "image",         "image_digest", "kernel",
+                                             "kernel_digest", "vmm",          "accel",
+                                             "cpus",          "memory_bytes", "disk_bytes" };
     g_autofree char *now = text_timestamp(clock_wall_ms());
     json_t *summary = json_pack(
-        "{s:b, s:s?, s:s, s:I, s:I, s:I, s:I}", "memory", saved_has_memory(manifest), "source",
-        json_get_text(manifest, "source"), "created_at", now, "format",
-        (json_int_t)json_get_int(manifest, "format"), "layers",
-        (json_int_t)json_array_size(json_object_get(manifest, "layers")), "memory_used_bytes",
-        (json_int_t)json_get_int(manifest, "memory_used_bytes"), "added_bytes", (json_int_t)added);
+        "{s:b, s:s?, s:s, s:i, s:I, s:I, s:I, s:s*, s:s*}", "memory", manifest_has_memory(manifest),
+        "source", manifest->source, "created_at", now, "format", MANIFEST_FORMAT, "layers",
+        (json_int_t)manifest->layer_count, "memory_used_bytes",
+        (json_int_t)manifest->memory.used_bytes, "added_bytes", (json_int_t)added, "build",
+        manifest->build.id, "host_cpu", digest_text_or_null(&manifest->memory.host_cpu));
 
-    json_object_set(summary, "build", json_object_get(json_object_get(manifest, "build"), "id"));
-    json_object_set(summary, "host_cpu", json_object_get(manifest, "host_cpu"));
-    for (size_t i = 0; i < COUNT_OF(from_profile); i++)
-        json_object_set(summary, from_profile[i], json_object_get(spec, from_profile[i]));
+    for (size_t i = 0; i < COUNT_OF(from_spec); i++)
+        json_object_set(summary, from_spec[i], json_object_get(manifest->spec, from_spec[i]));
     return summary;
 }
 
@@ -100,7 +97,9 @@ static json_t *describe(const json_t *row)
 static void release(struct host *host, const json_t *row)
 {
     struct error ignored;
-    AUTO_JSON *manifest = manifest_get(host->store, json_get_text(row, "manifest"), NULL, &ignored);
+    AUTO(manifest_freep)
+    struct manifest *manifest =
+        manifest_get(host->store, json_get_text(row, "manifest"), NULL, &ignored);
 
     memory_cache_forget(host->memory_cache, json_get_text(row, "manifest"));
     if (manifest)
@@ -108,7 +107,7 @@ static void release(struct host *host, const json_t *row)
     host->has_garbage = true;
 }
 
-json_t *snapshots_commit(struct host *host, json_t *manifest,
+json_t *snapshots_commit(struct host *host, struct manifest *manifest,
                          const struct snapshot_request *request, uint64_t added, struct error *err)
 {
     g_autofree char *name = snapshots_plain_name(request->name);
@@ -131,8 +130,7 @@ json_t *snapshots_commit(struct host *host, json_t *manifest,
         release(host, replaced);
     if (!request->cached)
         events_emit(host->events, EVENT_SNAPSHOT_CREATED,
-                    json_pack("{s:s, s:s*}", "snapshot", name, "sandbox",
-                              json_get_text(manifest, "source")));
+                    json_pack("{s:s, s:s*}", "snapshot", name, "sandbox", manifest->source));
     return describe(row);
 }
 
@@ -141,7 +139,8 @@ static json_t *create(struct host *host, struct sandbox *sandbox,
 {
     STORE_LOCKED(host->store);
     uint64_t added = 0;
-    AUTO_JSON *manifest =
+    AUTO(manifest_freep)
+    struct manifest *manifest =
         lifecycle_save(host, sandbox, request->with_memory, request->tolerance, &added, err);
 
     return manifest ? snapshots_commit(host, manifest, request, added, err) : NULL;
@@ -226,7 +225,7 @@ void snapshots_drop_cached(struct host *host, const char *image, size_t keep)
             release(host, cached->pdata[i]);
 }
 
-json_t *snapshots_verify(struct host *host, const char *name, struct error *err)
+struct manifest *snapshots_verify(struct host *host, const char *name, struct error *err)
 {
     AUTO_JSON *row = snapshots_find(host, name, err);
 
@@ -235,7 +234,9 @@ json_t *snapshots_verify(struct host *host, const char *name, struct error *err)
 
     g_autofree char *purpose = snapshots_purpose(json_get_text(row, "name"));
     g_autofree char *command = g_strdup_printf("ramet create --from %s --boot-disk", name);
-    AUTO_JSON *manifest = manifest_get(host->store, json_get_text(row, "manifest"), purpose, err);
+    AUTO(manifest_freep)
+    struct manifest *manifest =
+        manifest_get(host->store, json_get_text(row, "manifest"), purpose, err);
     if (manifest && snapshot_io_check_disk(host->store, manifest, true, err) == 0 &&
         snapshot_io_check_memory(host->store, manifest, err) == 0)
         return TAKE(manifest);

@@ -37,14 +37,14 @@ json_t *snapshots_describe(struct host *host, const char *name, struct error *er
 json_t *snapshots_list(struct host *host, struct error *err);
 
 /* Names a manifest whose parts are all stored, and takes no lock on them: hold the store. */
-json_t *snapshots_commit(struct host *host, json_t *manifest,
+json_t *snapshots_commit(struct host *host, struct manifest *manifest,
                          const struct snapshot_request *request, uint64_t added, struct error *err);
 
 /* Frees the name now, and the space once nothing uses it. */
 int snapshots_remove(struct host *host, const char *name, struct error *err);
 
 /* Hashes every byte of it anew, and returns its manifest. The caller holds the store. */
-json_t *snapshots_verify(struct host *host, const char *name, struct error *err);
+struct manifest *snapshots_verify(struct host *host, const char *name, struct error *err);
 
 /* Its row in the catalog, and the purpose that its manifest must have (free with g_free). */
 json_t *snapshots_find(struct host *host, const char *name, struct error *err);

@@ -80,9 +80,9 @@ static int follow_profile(struct sweep *sweep, const json_t *spec, struct error 
     return follow_bundle(sweep, STORED_KERNEL, json_get_text(spec, "kernel_digest"), err);
 }
 
-static int follow_memory(struct sweep *sweep, const json_t *manifest, struct error *err)
+static int follow_memory(struct sweep *sweep, const struct manifest *manifest, struct error *err)
 {
-    const char *memory = json_get_text(manifest, "memory");
+    const char *memory = digest_text_or_null(&manifest->memory.index);
     g_autoptr(GHashTable) chunks = digest_set_new();
     GHashTableIter each;
     void *digest;
@@ -90,7 +90,7 @@ static int follow_memory(struct sweep *sweep, const json_t *manifest, struct err
     if (!memory)
         return 0;
     mark(sweep, memory);
-    mark(sweep, json_get_text(manifest, "devices"));
+    mark(sweep, manifest->memory.devices.hex);
 
     g_autoptr(GBytes) index = replica_get_object(sweep->cluster, memory, err);
     if (!index)
@@ -112,14 +112,15 @@ static int follow_manifest(struct sweep *sweep, const char *id, struct error *er
     if (!file)
         return unless_missing(err);
 
-    AUTO_JSON *manifest = manifest_parse(g_bytes_get_data(file, NULL), g_bytes_get_size(file), err);
-    const json_t *layers = json_object_get(manifest, "layers");
+    AUTO(manifest_freep)
+    struct manifest *manifest =
+        manifest_parse(g_bytes_get_data(file, NULL), g_bytes_get_size(file), err);
+
     if (!manifest || follow_memory(sweep, manifest, err) < 0 ||
-        follow_profile(sweep, json_object_get(manifest, "profile"), err) < 0)
+        follow_profile(sweep, manifest->spec, err) < 0)
         return -1;
-    for (size_t i = 0; i < json_array_size(layers); i++)
-        if (follow_bundle(sweep, STORED_LAYER, json_string_value(json_array_get(layers, i)), err) <
-            0)
+    for (size_t i = 0; i < manifest->layer_count; i++)
+        if (follow_bundle(sweep, STORED_LAYER, manifest->layers[i].hex, err) < 0)
             return -1;
     g_hash_table_add(sweep->followed, g_strdup(id));
     return 0;

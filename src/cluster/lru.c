@@ -105,12 +105,12 @@ static void list_folder(struct lru *lru, int dir, enum stored_kind kind, GArray 
 static uint64_t bytes_behind(struct store *store, const char *id, GHashTable *counted)
 {
     struct error ignored;
-    AUTO_JSON *manifest = manifest_get(store, id, NULL, &ignored);
-    const json_t *layers = json_object_get(manifest, "layers");
-    uint64_t bytes = (uint64_t)MAX(json_get_int(manifest, "memory_used_bytes"), 0);
+    AUTO(manifest_freep) struct manifest *manifest = manifest_get(store, id, NULL, &ignored);
 
-    for (size_t i = 0; i < json_array_size(layers); i++) {
-        const char *layer = json_string_value(json_array_get(layers, i));
+    uint64_t bytes = manifest ? manifest->memory.used_bytes : 0;
+
+    for (size_t i = 0; manifest && i < manifest->layer_count; i++) {
+        const char *layer = manifest->layers[i].hex;
         struct stat status;
 
         if (g_hash_table_add(counted, g_strdup(layer)) &&

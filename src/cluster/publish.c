@@ -149,18 +149,17 @@ static int ship_manifest(struct shipment *shipment, const char *id, struct error
 {
     struct cluster *cluster = shipment->cluster;
     struct store *store = cluster->host->store;
-    AUTO_JSON *manifest = manifest_get(store, id, NULL, err);
+    AUTO(manifest_freep) struct manifest *manifest = manifest_get(store, id, NULL, err);
     g_autoptr(GBytes) file =
         manifest ? file_read(store->home->manifests, id, MANIFEST_MAX_BYTES, err) : NULL;
-    const json_t *layers = json_object_get(manifest, "layers");
+
     g_autofree char *name = replica_name(STORED_MANIFEST, id);
 
     if (!file || manifest_list_objects(store, manifest, shipment->objects, err) < 0)
         return -1;
-    add_bundle(shipment, STORED_IMAGE,
-               json_get_text(json_object_get(manifest, "profile"), "image_digest"));
-    for (size_t i = 0; i < json_array_size(layers); i++)
-        add_bundle(shipment, STORED_LAYER, json_string_value(json_array_get(layers, i)));
+    add_bundle(shipment, STORED_IMAGE, manifest->image.hex);
+    for (size_t i = 0; i < manifest->layer_count; i++)
+        add_bundle(shipment, STORED_LAYER, manifest->layers[i].hex);
     if (ship(shipment, err) < 0 || s3_put(cluster->s3, name, file, err) < 0)
         return -1;
     pin_saw(cluster, id);

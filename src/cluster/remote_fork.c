@@ -123,7 +123,8 @@ static json_t *send_capture(const struct remote_fork *remote_fork, struct captur
     struct sandbox *parent = remote_fork->parent;
     uint64_t added = 0;
     struct digest id;
-    AUTO_JSON *manifest = snapshot_io_write(store, capture, &parent->spec, true, &added, err);
+    AUTO(manifest_freep)
+    struct manifest *manifest = snapshot_io_write(store, capture, &parent->spec, true, &added, err);
 
     if (!manifest || snapshot_io_commit(store, manifest, PURPOSE, false, &id, err) < 0 ||
         store_publish(store, id.hex, err) < 0)
@@ -207,7 +208,8 @@ int remote_fork_receive(struct cluster *cluster, const json_t *order, struct del
         return error_set(err, ERROR_LIMIT, "it is drained");
     out->parent = sandbox_from_row(json_object_get(order, "parent"), host->config.network, err);
 
-    AUTO_JSON *manifest =
+    AUTO(manifest_freep)
+    struct manifest *manifest =
         out->parent ? manifest_get(host->store, json_get_text(order, "manifest"), PURPOSE, err)
                     : NULL;
     if (!manifest || snapshot_io_check_disk(host->store, manifest, false, err) < 0)

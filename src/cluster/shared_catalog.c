@@ -80,7 +80,8 @@ void shared_catalog_attach(struct cluster *cluster)
 /* Gives its manifest an id under the cluster key. */
 static int rekey(struct store *store, json_t *row, struct error *err)
 {
-    AUTO_JSON *manifest = manifest_get(store, json_get_text(row, "manifest"), NULL, err);
+    AUTO(manifest_freep)
+    struct manifest *manifest = manifest_get(store, json_get_text(row, "manifest"), NULL, err);
     struct digest id;
 
     if (!manifest || manifest_put(store, manifest, false, &id, err) < 0)

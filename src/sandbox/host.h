@@ -6,6 +6,7 @@
 #include "config/home.h"
 #include "sandbox/table.h"
 #include "store/catalog.h"
+#include "store/manifest.h"
 #include "vm/memory_cache.h"
 
 #include <stdatomic.h>

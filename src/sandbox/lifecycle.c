@@ -70,7 +70,7 @@ struct sandbox *lifecycle_create(struct host *host, const struct create_request 
     sandbox->request = g_strdup(request->request);
     sandbox->bound = request->bound;
     if (origin.resumes)
-        sandbox->epoch += CLAMP(json_get_int(origin.manifest, "epoch"), 0, G_MAXINT32);
+        sandbox->epoch += origin.manifest->epoch;
     if (sandbox_set_network(sandbox, host->config.network, request->network, NULL, err) < 0 ||
         capacity_admit(host, sandbox, !origin.resumes, &boot, err) < 0)
         return NULL;

@@ -61,8 +61,8 @@ void lifecycle_teardown(struct host *host, struct sandbox *sandbox);
  * Stores its state, as snapshot_io_write does, for others to start from. It runs on, or stays
  * paused. `tolerance` counts only with the memory. The caller holds the store.
  */
-json_t *lifecycle_save(struct host *host, struct sandbox *sandbox, bool with_memory,
-                       enum tolerance tolerance, uint64_t *added, struct error *err);
+struct manifest *lifecycle_save(struct host *host, struct sandbox *sandbox, bool with_memory,
+                                enum tolerance tolerance, uint64_t *added, struct error *err);
 
 /* Stores its state durably and ends its VMM. After a failure it runs on. */
 int lifecycle_pause(struct host *host, struct sandbox *sandbox, bool with_memory,

@@ -15,43 +15,45 @@ static char *purpose_of(const struct sandbox *sandbox)
     return g_strconcat("paused:", sandbox->id, NULL);
 }
 
-static json_t *write_state(struct host *host, const struct sandbox *sandbox,
-                           struct capture *capture, bool with_memory, uint64_t *added,
-                           struct error *err)
+static struct manifest *write_state(struct host *host, const struct sandbox *sandbox,
+                                    struct capture *capture, bool with_memory, uint64_t *added,
+                                    struct error *err)
 {
-    json_t *manifest =
+    struct manifest *manifest =
         snapshot_io_write(host->store, capture, &sandbox->spec, with_memory, added, err);
 
-    json_object_update_new(manifest, json_pack("{s:s, s:I}", "source", sandbox->id, "epoch",
-                                               (json_int_t)sandbox->epoch));
+    if (manifest) {
+        manifest->source = g_strdup(sandbox->id);
+        manifest->epoch = sandbox->epoch;
+    }
     return manifest;
 }
 
 /* The caller holds `busy`, which keeps sandbox->manifest from changing. */
-static json_t *paused_manifest(struct host *host, const struct sandbox *sandbox, struct error *err)
+static struct manifest *paused_manifest(struct host *host, const struct sandbox *sandbox,
+                                        struct error *err)
 {
     g_autofree char *purpose = purpose_of(sandbox);
 
     return manifest_get(host->store, sandbox->manifest.hex, purpose, err);
 }
 
-static json_t *copy_paused(struct host *host, const struct sandbox *sandbox, bool with_memory,
-                           enum tolerance tolerance, struct error *err)
+static struct manifest *copy_paused(struct host *host, const struct sandbox *sandbox,
+                                    bool with_memory, enum tolerance tolerance, struct error *err)
 {
-    static const char *const memory_members[] = { "memory", "devices", "memory_used_bytes",
-                                                  "shared" };
-    AUTO_JSON *manifest = paused_manifest(host, sandbox, err);
 
-    if (!manifest || states_refuse(host, &sandbox->spec, json_object_get(manifest, "shared"),
-                                   tolerance, err) < 0)
+    AUTO(manifest_freep) struct manifest *manifest = paused_manifest(host, sandbox, err);
+
+    if (!manifest ||
+        states_refuse(host, &sandbox->spec, manifest->memory.shared, tolerance, err) < 0)
         return NULL;
-    for (size_t i = 0; !with_memory && i < COUNT_OF(memory_members); i++)
-        json_object_del(manifest, memory_members[i]);
+    if (!with_memory)
+        manifest_drop_memory(manifest);
     return TAKE(manifest);
 }
 
-json_t *lifecycle_save(struct host *host, struct sandbox *sandbox, bool with_memory,
-                       enum tolerance tolerance, uint64_t *added, struct error *err)
+struct manifest *lifecycle_save(struct host *host, struct sandbox *sandbox, bool with_memory,
+                                enum tolerance tolerance, uint64_t *added, struct error *err)
 {
     g_autoptr(GMutexLocker) busy = g_mutex_locker_new(&sandbox->busy);
     struct reservation copy;
@@ -106,7 +108,8 @@ static int pause_held(struct host *host, struct sandbox *sandbox, bool with_memo
     AUTO(capture_unrefp)
     struct capture *capture = states_capture(host, sandbox, true, TOLERATE_SHARED, err);
     reservation_release(&copy);
-    AUTO_JSON *manifest =
+    AUTO(manifest_freep)
+    struct manifest *manifest =
         capture ? write_state(host, sandbox, capture, with_memory, &added, err) : NULL;
     if (manifest && snapshot_io_commit(host->store, manifest, purpose, true, &id, err) == 0 &&
         store_publish(host->store, id.hex, err) == 0 &&
@@ -125,11 +128,11 @@ int lifecycle_pause(struct host *host, struct sandbox *sandbox, bool with_memory
     return error_wrap(err, "pause sandbox %s", sandbox->id);
 }
 
-static int restart(struct host *host, struct sandbox *sandbox, const json_t *manifest,
+static int restart(struct host *host, struct sandbox *sandbox, const struct manifest *manifest,
                    bool boot_disk, struct error *err)
 {
     const struct machine *saved = &sandbox->spec.machine;
-    bool resumes = saved_has_memory(manifest) && !boot_disk;
+    bool resumes = manifest_has_memory(manifest) && !boot_disk;
     struct machine usable;
 
     if (machine_choose(saved->ops->name, accel_name(saved->accel), saved->cpus, &usable, err) < 0 ||
@@ -163,9 +166,9 @@ int lifecycle_resume(struct host *host, struct sandbox *sandbox, bool boot_disk,
     if (sandbox_state(sandbox) != SANDBOX_PAUSED || sandbox_is_removed(sandbox))
         return states_require_running(host, sandbox, err);
 
-    AUTO_JSON *manifest = paused_manifest(host, sandbox, err);
+    AUTO(manifest_freep) struct manifest *manifest = paused_manifest(host, sandbox, err);
     if (manifest &&
-        capacity_admit_paused(host, sandbox, boot_disk || !saved_has_memory(manifest), err) < 0)
+        capacity_admit_paused(host, sandbox, boot_disk || !manifest_has_memory(manifest), err) < 0)
         return -1;
     bool resumed = manifest && restart(host, sandbox, manifest, boot_disk, err) == 0;
     announce_outcome(host, sandbox);

@@ -242,7 +242,7 @@ bool pool_take(struct pool *pool, const struct origin *origin, const struct capt
                struct sandbox *sandbox)
 {
     AUTO_JSON *shape = shape_of(&origin->spec);
-    bool one_off = origin->manifest && !json_object_get(origin->manifest, "build");
+    bool one_off = origin->manifest && !origin->manifest->build.id;
     int unasked = one_off ? 0 : (int)pool->host->config.pool_ready;
 
     LOCKED(&pool->lock);

@@ -36,14 +36,14 @@ bool collection_has_listing(const struct collection *collection, const char *id)
 
 int collection_keep(struct collection *collection, const char *id, struct error *err)
 {
-    AUTO_JSON *manifest = manifest_get(collection->store, id, NULL, err);
+    AUTO(manifest_freep) struct manifest *manifest = manifest_get(collection->store, id, NULL, err);
 
     if (!manifest)
         return -1;
     g_hash_table_add(collection->manifests, g_strdup(id));
     manifest_list_layers(manifest, collection->layers);
     /* A cache has no chunk of a manifest whose index it has not fetched. */
-    const char *index = json_get_text(manifest, "memory");
+    const char *index = digest_text_or_null(&manifest->memory.index);
     if (index && collection->store->remote && !is_in(collection->store->home->objects, index))
         return 0;
     return manifest_list_objects(collection->store, manifest, collection->objects, err);

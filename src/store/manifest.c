@@ -5,6 +5,173 @@
 
 #include <openssl/crypto.h>
 
+/* Text that is no digest gives an empty digest. */
+static struct digest digest_or_empty(const char *text)
+{
+    return digest_from_text(digest_is_valid(text) ? text : NULL);
+}
+
+struct manifest *manifest_new(json_t *spec)
+{
+    struct manifest *manifest = g_new0(struct manifest, 1);
+
+    manifest_set_spec(manifest, spec);
+    return manifest;
+}
+
+void manifest_free(struct manifest *manifest)
+{
+    manifest_drop_memory(manifest);
+    json_decref(manifest->spec);
+    json_decref(manifest->build.start);
+    g_free(manifest->build.id);
+    g_free(manifest->purpose);
+    g_free(manifest->source);
+    g_free(manifest);
+}
+
+void manifest_set_spec(struct manifest *manifest, json_t *spec)
+{
+    json_incref(spec);
+    json_decref(manifest->spec);
+    manifest->spec = spec;
+    manifest->image = digest_or_empty(json_get_text(spec, "image_digest"));
+    manifest->kernel = digest_or_empty(json_get_text(spec, "kernel_digest"));
+}
+
+void manifest_set_purpose(struct manifest *manifest, const char *purpose)
+{
+    g_autofree char *old = manifest->purpose;
+
+    manifest->purpose = g_strdup(purpose);
+}
+
+bool manifest_has_memory(const struct manifest *manifest)
+{
+    return manifest->memory.index.hex[0];
+}
+
+void manifest_drop_memory(struct manifest *manifest)
+{
+    g_free(manifest->memory.vmm_build);
+    json_decref(manifest->memory.shared);
+    manifest->memory = (struct manifest_memory){ 0 };
+}
+
+json_t *manifest_layers_json(const struct manifest *manifest)
+{
+    json_t *layers = manifest ? json_array() : NULL;
+
+    for (size_t i = 0; manifest && i < manifest->layer_count; i++)
+        json_array_append_new(layers, json_string(manifest->layers[i].hex));
+    return layers;
+}
+
+char *manifest_encode(const struct manifest *manifest)
+{
+    const struct manifest_memory *memory = &manifest->memory;
+    const struct manifest_build *build = &manifest->build;
+    AUTO_JSON *root =
+        json_pack("{s:i, s:s?, s:O?, s:o}", "format", MANIFEST_FORMAT, "purpose", manifest->purpose,
+                  "profile", manifest->spec, "layers", manifest_layers_json(manifest));
+
+    if (manifest_has_memory(manifest))
+        json_object_update_new(
+            root, json_pack("{s:s, s:s, s:I, s:I, s:s, s:o, s:O*}", "memory", memory->index.hex,
+                            "devices", memory->devices.hex, "memory_used_bytes",
+                            (json_int_t)memory->used_bytes, "agent_protocol",
+                            (json_int_t)memory->agent_protocol, "host_cpu", memory->host_cpu.hex,
+                            "vmm_build", json_text(memory->vmm_build), "shared", memory->shared));
+    if (build->id)
+        json_object_set_new(root, "build",
+                            json_pack("{s:s, s:s*, s:I, s:O*}", "id", build->id, "key",
+                                      digest_text_or_null(&build->key), "made_ms",
+                                      (json_int_t)build->made_ms, "start", build->start));
+    if (manifest->source)
+        json_object_update_new(root, json_pack("{s:s, s:I}", "source", manifest->source, "epoch",
+                                               (json_int_t)manifest->epoch));
+    return json_encode(root, JSON_COMPACT | JSON_SORT_KEYS);
+}
+
+bool manifest_equal(const struct manifest *a, const struct manifest *b)
+{
+    g_autofree char *first = manifest_encode(a);
+    g_autofree char *second = manifest_encode(b);
+
+    return strcmp(first, second) == 0;
+}
+
+static bool read_layers(const json_t *layers, struct manifest *manifest)
+{
+    size_t count = json_array_size(layers);
+
+    if (count == 0 || count > MANIFEST_MAX_LAYERS)
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        manifest->layers[i] = digest_or_empty(json_string_value(json_array_get(layers, i)));
+        if (!manifest->layers[i].hex[0])
+            return false;
+    }
+    manifest->layer_count = count;
+    return true;
+}
+
+static bool read_memory(const json_t *root, struct manifest_memory *memory)
+{
+    if (!json_object_get(root, "memory"))
+        return true;
+    *memory = (struct manifest_memory){
+        .index = digest_or_empty(json_get_text(root, "memory")),
+        .devices = digest_or_empty(json_get_text(root, "devices")),
+        .used_bytes = (uint64_t)MAX(json_get_int(root, "memory_used_bytes"), 0),
+        .agent_protocol = json_get_int(root, "agent_protocol"),
+        .host_cpu = digest_or_empty(json_get_text(root, "host_cpu")),
+        .vmm_build = g_strdup(json_get_text(root, "vmm_build")),
+        .shared = json_incref(json_object_get(root, "shared")),
+    };
+    return memory->index.hex[0] && memory->devices.hex[0];
+}
+
+/* Returns NULL if the manifest is malformed. */
+static struct manifest *from_json(const json_t *root)
+{
+    AUTO(manifest_freep) struct manifest *manifest = manifest_new(json_object_get(root, "profile"));
+    const json_t *build = json_object_get(root, "build");
+
+    manifest_set_purpose(manifest, json_get_text(root, "purpose"));
+    manifest->source = g_strdup(json_get_text(root, "source"));
+    manifest->epoch = CLAMP(json_get_int(root, "epoch"), 0, G_MAXINT32);
+    manifest->build = (struct manifest_build){
+        .id = g_strdup(json_get_text(build, "id")),
+        .key = digest_or_empty(json_get_text(build, "key")),
+        .made_ms = json_get_int(build, "made_ms"),
+        .start = json_incref(json_object_get(build, "start")),
+    };
+    if (json_get_int(root, "format") <= 0 || !manifest->purpose || !manifest->image.hex[0] ||
+        !manifest->kernel.hex[0] || !read_layers(json_object_get(root, "layers"), manifest) ||
+        !read_memory(root, &manifest->memory))
+        return NULL;
+    return TAKE(manifest);
+}
+
+struct manifest *manifest_parse(const void *data, size_t size, struct error *err)
+{
+    AUTO_JSON *root = size > MANIFEST_MAX_BYTES ? NULL : json_decode_object(data, size, err);
+    int64_t format = json_get_int(root, "format");
+
+    if (format > MANIFEST_FORMAT) {
+        error_set(err, ERROR_UNSUPPORTED,
+                  "it has format %ld and this ramet knows up to %d; upgrade ramet", format,
+                  MANIFEST_FORMAT);
+        return NULL;
+    }
+
+    struct manifest *manifest = from_json(root);
+    if (!manifest)
+        error_set(err, ERROR_DAMAGED, "the manifest is malformed");
+    return manifest;
+}
+
 static struct digest keyed_digest(const uint8_t key[BLAKE3_KEY_LEN], const void *data, size_t size)
 {
     blake3_hasher hasher;
@@ -14,56 +181,21 @@ static struct digest keyed_digest(const uint8_t key[BLAKE3_KEY_LEN], const void 
     return digest_finish(&hasher);
 }
 
-int manifest_put(struct store *store, const json_t *manifest, bool durable, struct digest *id,
-                 struct error *err)
+int manifest_put(struct store *store, const struct manifest *manifest, bool durable,
+                 struct digest *id, struct error *err)
 {
-    g_autofree char *text = json_encode(manifest, JSON_COMPACT | JSON_SORT_KEYS);
+    g_autofree char *text = manifest_encode(manifest);
     size_t size = strlen(text);
     uint64_t added = 0;
 
-    /* One that could not be read back would be acknowledged, and lost. */
-    AUTO_JSON *readable = manifest_parse(text, size, err);
+    /* A manifest that could not be read back would be acknowledged, and lost. */
+    AUTO(manifest_freep) struct manifest *readable = manifest_parse(text, size, err);
     if (!readable)
         return -1;
     *id = keyed_digest(store->key, text, size);
     if (store_write(store, store->home->manifests, id->hex, text, size, &added, err) < 0)
         return -1;
     return durable ? store_sync(store, err) : 0;
-}
-
-static bool is_well_formed(const json_t *manifest)
-{
-    const json_t *layers = json_object_get(manifest, "layers");
-    const json_t *spec = json_object_get(manifest, "profile");
-    const json_t *layer;
-    size_t i;
-
-    json_array_foreach (layers, i, layer)
-        if (!digest_is_valid(json_string_value(layer)))
-            return false;
-    if (json_object_get(manifest, "memory") &&
-        (!digest_is_valid(json_get_text(manifest, "memory")) ||
-         !digest_is_valid(json_get_text(manifest, "devices"))))
-        return false;
-    return json_get_int(manifest, "format") > 0 && json_get_text(manifest, "purpose") &&
-           json_array_size(layers) > 0 && json_array_size(layers) <= MANIFEST_MAX_LAYERS &&
-           digest_is_valid(json_get_text(spec, "image_digest")) &&
-           digest_is_valid(json_get_text(spec, "kernel_digest"));
-}
-
-json_t *manifest_parse(const void *data, size_t size, struct error *err)
-{
-    AUTO_JSON *manifest = size > MANIFEST_MAX_BYTES ? NULL : json_decode_object(data, size, err);
-
-    if (json_get_int(manifest, "format") > MANIFEST_FORMAT)
-        error_set(err, ERROR_UNSUPPORTED,
-                  "it has format %ld and this ramet knows up to %d; upgrade ramet",
-                  json_get_int(manifest, "format"), MANIFEST_FORMAT);
-    else if (!is_well_formed(manifest))
-        error_set(err, ERROR_DAMAGED, "the manifest is malformed");
-    else
-        return TAKE(manifest);
-    return NULL;
 }
 
 bool manifest_is_authentic(const uint8_t key[BLAKE3_KEY_LEN], GBytes *file, const char *id)
@@ -73,7 +205,7 @@ bool manifest_is_authentic(const uint8_t key[BLAKE3_KEY_LEN], GBytes *file, cons
     return CRYPTO_memcmp(found.hex, id, sizeof(found.hex)) == 0;
 }
 
-static json_t *read_manifest(struct store *store, const char *id, struct error *err)
+static struct manifest *read_manifest(struct store *store, const char *id, struct error *err)
 {
     g_autoptr(GBytes) file =
         digest_is_valid(id) ? file_read(store->home->manifests, id, MANIFEST_MAX_BYTES, err) : NULL;
@@ -91,37 +223,33 @@ static json_t *read_manifest(struct store *store, const char *id, struct error *
     return NULL;
 }
 
-json_t *manifest_get(struct store *store, const char *id, const char *purpose, struct error *err)
+struct manifest *manifest_get(struct store *store, const char *id, const char *purpose,
+                              struct error *err)
 {
     if (purpose && store_need(store, STORED_MANIFEST, id, err) < 0)
         return NULL;
 
-    AUTO_JSON *manifest = read_manifest(store, id, err);
+    AUTO(manifest_freep) struct manifest *manifest = read_manifest(store, id, err);
     if (!manifest && purpose && store_repair(store, STORED_MANIFEST, id, err))
         manifest = read_manifest(store, id, err);
-    if (manifest && purpose && strcmp(json_get_text(manifest, "purpose"), purpose) != 0) {
+    if (manifest && purpose && strcmp(manifest->purpose, purpose) != 0) {
         error_set(err, ERROR_DAMAGED, "the manifest: manifests/%s belongs to another snapshot", id);
         return NULL;
     }
     return TAKE(manifest);
 }
 
-int manifest_list_objects(struct store *store, const json_t *manifest, GHashTable *digests,
+int manifest_list_objects(struct store *store, const struct manifest *manifest, GHashTable *digests,
                           struct error *err)
 {
-    const char *memory = json_get_text(manifest, "memory");
-
-    if (!memory)
+    if (!manifest_has_memory(manifest))
         return 0;
-    g_hash_table_add(digests, g_strdup(json_get_text(manifest, "devices")));
-    return chunks_list(store, memory, digests, err);
+    g_hash_table_add(digests, g_strdup(manifest->memory.devices.hex));
+    return chunks_list(store, manifest->memory.index.hex, digests, err);
 }
 
-void manifest_list_layers(const json_t *manifest, GHashTable *digests)
+void manifest_list_layers(const struct manifest *manifest, GHashTable *digests)
 {
-    const json_t *layer;
-    size_t i;
-
-    json_array_foreach (json_object_get(manifest, "layers"), i, layer)
-        g_hash_table_add(digests, g_strdup(json_string_value(layer)));
+    for (size_t i = 0; i < manifest->layer_count; i++)
+        g_hash_table_add(digests, g_strdup(manifest->layers[i].hex));
 }

@@ -1,7 +1,7 @@
 /*
- * A manifest is the JSON root of one snapshot; docs/snapshots.md lists its members. Its id, which
- * is also its file's name, is its BLAKE3 digest under the host key. So without that key, no part
- * of a snapshot can be replaced, even together with its digest.
+ * A manifest is the root of one snapshot. It is stored as JSON, whose members docs/snapshots.md
+ * lists. Its id, which is also its file's name, is its BLAKE3 digest under the host key. So without
+ * that key, no part of a snapshot can be replaced, even together with its digest.
  */
 #pragma once
 
@@ -10,23 +10,78 @@
 
 enum { MANIFEST_FORMAT = 1, MANIFEST_MAX_BYTES = 1024 * 1024, MANIFEST_MAX_LAYERS = 32 };
 
+/* Saved memory and device state. All zeros in the manifest of a disk alone. */
+struct manifest_memory {
+    struct digest index;
+    struct digest devices;
+    uint64_t used_bytes;
+    int64_t agent_protocol;
+    struct digest host_cpu;
+    char *vmm_build;
+    json_t *shared; /* the fork report; see agent/risks.h */
+};
+
+/* The build that made a template. `id` is NULL for any other snapshot. */
+struct manifest_build {
+    char *id;
+    struct digest key; /* in the build cache; empty in an imported template */
+    int64_t made_ms;
+    json_t *start; /* see template/start.h */
+};
+
+struct manifest {
+    char *purpose; /* "snapshot:NAME", "paused:ID", "boot:KEY" or "fork" */
+
+    /* The document of the VM's spec (vm/spec.h), and what the store itself reads from it. */
+    json_t *spec;
+    struct digest image;
+    struct digest kernel;
+
+    size_t layer_count;
+    struct digest layers[MANIFEST_MAX_LAYERS]; /* from the bottom */
+    struct manifest_memory memory;
+    struct manifest_build build;
+
+    char *source;  /* the id of the sandbox that was saved, or NULL */
+    int64_t epoch; /* of that sandbox */
+};
+
+/* A manifest with no layers yet. Takes a reference to `spec`, as manifest_set_spec does. */
+struct manifest *manifest_new(json_t *spec);
+void manifest_free(struct manifest *manifest);
+DEFINE_CLEANUP(struct manifest *, manifest_free)
+
+void manifest_set_spec(struct manifest *manifest, json_t *spec);
+void manifest_set_purpose(struct manifest *manifest, const char *purpose);
+
+bool manifest_has_memory(const struct manifest *manifest);
+void manifest_drop_memory(struct manifest *manifest);
+
+/* The stored text. Free with g_free. */
+char *manifest_encode(const struct manifest *manifest);
+bool manifest_equal(const struct manifest *a, const struct manifest *b);
+
+/* Checks the format and each member that names a file. A newer format is ERROR_UNSUPPORTED. */
+struct manifest *manifest_parse(const void *data, size_t size, struct error *err);
+
 /* With `durable`, all that the manifest names and then the manifest itself reach the disk. */
-int manifest_put(struct store *store, const json_t *manifest, bool durable, struct digest *id,
-                 struct error *err);
+int manifest_put(struct store *store, const struct manifest *manifest, bool durable,
+                 struct digest *id, struct error *err);
 
 /*
  * `purpose`, unless NULL, must be the manifest's own: the catalog is not keyed, and must not be
- * able to pass one snapshot off as another. With NULL, the cluster is not asked for it.
+ * able to pass one snapshot off as another. With NULL, only the local store is read.
  */
-json_t *manifest_get(struct store *store, const char *id, const char *purpose, struct error *err);
+struct manifest *manifest_get(struct store *store, const char *id, const char *purpose,
+                              struct error *err);
 
-/* Whether `id`, a valid digest, is that of these bytes under `key`. */
+/* Whether `id`, a valid digest, is the digest of these bytes under `key`. */
 bool manifest_is_authentic(const uint8_t key[BLAKE3_KEY_LEN], GBytes *file, const char *id);
 
-/* Checks the format and each member that names a file. A newer format is ERROR_UNSUPPORTED. */
-json_t *manifest_parse(const void *data, size_t size, struct error *err);
-
-/* Add the digests of its objects, and of its layers, to a set of strings that g_free frees. */
-int manifest_list_objects(struct store *store, const json_t *manifest, GHashTable *digests,
+/* Add the digests of the manifest's objects, or of its layers, to a set from digest_set_new. */
+int manifest_list_objects(struct store *store, const struct manifest *manifest, GHashTable *digests,
                           struct error *err);
-void manifest_list_layers(const json_t *manifest, GHashTable *digests);
+void manifest_list_layers(const struct manifest *manifest, GHashTable *digests);
+
+/* The layers' digests as an array, for the keys of caches. NULL gives NULL. */
+json_t *manifest_layers_json(const struct manifest *manifest);

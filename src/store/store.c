@@ -296,3 +296,16 @@ GHashTable *digest_set_new(void)
 {
     return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 }
+
+struct digest digest_from_text(const char *text)
+{
+    struct digest digest = { 0 };
+
+    g_strlcpy(digest.hex, text ? text : "", sizeof(digest.hex));
+    return digest;
+}
+
+const char *digest_text_or_null(const struct digest *digest)
+{
+    return digest->hex[0] ? digest->hex : NULL;
+}

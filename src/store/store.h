@@ -80,6 +80,12 @@ bool store_repair(struct store *store, enum stored_kind kind, const char *digest
 /* Gives the cluster, if there is one, a manifest and all that it names. Hold the store. */
 int store_publish(struct store *store, const char *manifest, struct error *err);
 
+/* A copy of a digest's text. NULL gives an empty digest, which stands for none. */
+struct digest digest_from_text(const char *text);
+
+/* The other way: NULL for an empty digest. */
+const char *digest_text_or_null(const struct digest *digest);
+
 /* A set of strings that g_free frees. */
 GHashTable *digest_set_new(void);
 

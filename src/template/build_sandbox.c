@@ -57,20 +57,20 @@ void build_sandbox_close(struct build_sandbox *build_sandbox)
         (struct build_sandbox){ .host = build_sandbox->host, .progress = build_sandbox->progress };
 }
 
-json_t *build_sandbox_save(struct build_sandbox *build_sandbox, bool with_memory,
-                           enum tolerance tolerance, uint64_t *added, struct error *err)
+struct manifest *build_sandbox_save(struct build_sandbox *build_sandbox, bool with_memory,
+                                    enum tolerance tolerance, uint64_t *added, struct error *err)
 {
-    json_t *manifest = lifecycle_save(build_sandbox->host, build_sandbox->sandbox, with_memory,
-                                      tolerance, added, err);
+    struct manifest *manifest = lifecycle_save(build_sandbox->host, build_sandbox->sandbox,
+                                               with_memory, tolerance, added, err);
 
     if (!manifest)
         return NULL;
 
-    json_t *spec = spec_impersonal(&build_sandbox->sandbox->spec);
+    AUTO_JSON *spec = spec_impersonal(&build_sandbox->sandbox->spec);
     json_object_update_new(
         spec, json_pack("{s:o, s:o, s:o}", "user", json_text(build_sandbox->user), "cwd",
                         json_text(build_sandbox->cwd), "env", json_copy(build_sandbox->env)));
-    json_object_set_new(manifest, "profile", spec);
+    manifest_set_spec(manifest, spec);
     return manifest;
 }
 

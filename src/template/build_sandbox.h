@@ -27,8 +27,8 @@ int build_sandbox_open(struct build_sandbox *build_sandbox, const struct spec_re
 void build_sandbox_close(struct build_sandbox *build_sandbox);
 
 /* A manifest of its state, with the defaults. The caller holds the store. */
-json_t *build_sandbox_save(struct build_sandbox *build_sandbox, bool with_memory,
-                           enum tolerance tolerance, uint64_t *added, struct error *err);
+struct manifest *build_sandbox_save(struct build_sandbox *build_sandbox, bool with_memory,
+                                    enum tolerance tolerance, uint64_t *added, struct error *err);
 
 /* Adds the user to the image if need be. */
 int build_sandbox_set_user(struct build_sandbox *build_sandbox, const char *user,

@@ -171,8 +171,7 @@ static int run_steps(struct builder *builder, struct error *err)
 static json_t *choose_start(const struct builder *builder)
 {
     const struct plan *plan = builder->plan;
-    json_t *inherited =
-        json_object_get(json_object_get(builder->origin.manifest, "build"), "start");
+    json_t *inherited = builder->origin.manifest ? builder->origin.manifest->build.start : NULL;
     json_t *start =
         !plan->start && json_is_object(inherited) ? json_copy(inherited) : json_object();
 
@@ -199,13 +198,15 @@ static int finish(struct builder *builder, const struct digest *key, json_t *sta
     progress_report(builder->progress, "taking the snapshot");
 
     STORE_LOCKED(builder->host->store);
-    AUTO_JSON *manifest =
+    AUTO(manifest_freep)
+    struct manifest *manifest =
         build_sandbox_save(build_sandbox, true, builder->plan->tolerance, &added, err);
     if (!manifest)
         return -1;
-    json_object_set_new(manifest, "build",
-                        json_pack("{s:s, s:s, s:I, s:O}", "id", builder->plan->id, "key", key->hex,
-                                  "made_ms", (json_int_t)clock_wall_ms(), "start", start));
+    manifest->build = (struct manifest_build){ .id = g_strdup(builder->plan->id),
+                                               .key = *key,
+                                               .made_ms = clock_wall_ms(),
+                                               .start = json_incref(start) };
     return tags_commit(builder->host, manifest, builder->plan->names, added, err);
 }
 
@@ -214,15 +215,15 @@ static int reuse(const struct builder *builder, const struct digest *key, struct
 {
     STORE_LOCKED(builder->host->store);
     bool forced = builder->plan->force || unforced_steps(builder) < builder->count;
-    AUTO_JSON *manifest = forced ? NULL : cache_find_template(builder->host, key);
+    AUTO(manifest_freep)
+    struct manifest *manifest = forced ? NULL : cache_find_template(builder->host, key);
 
     /* That build may have been allowed what this one is not. */
-    if (!manifest ||
-        states_refuse(builder->host, &builder->origin.spec, json_object_get(manifest, "shared"),
-                      builder->plan->tolerance, err) < 0)
+    if (!manifest || states_refuse(builder->host, &builder->origin.spec, manifest->memory.shared,
+                                   builder->plan->tolerance, err) < 0)
         return 0;
     progress_report(builder->progress, "CACHED: nothing has changed since build %s",
-                    json_get_text(json_object_get(manifest, "build"), "id"));
+                    manifest->build.id);
     return tags_commit(builder->host, manifest, builder->plan->names, 0, err) < 0 ? -1 : 1;
 }
 

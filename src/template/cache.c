@@ -18,9 +18,9 @@ struct digest cache_key_of_origin(const struct origin *origin)
 {
     const struct spec *spec = &origin->spec;
 
-    return cache_key(NULL, json_pack("[s, s, O?, s?, s?, O, I]", spec->image, spec->image_digest,
-                                     json_object_get(origin->manifest, "layers"), spec->user,
-                                     spec->cwd, spec->env, (json_int_t)spec->disk_bytes));
+    return cache_key(NULL, json_pack("[s, s, o?, s?, s?, O, I]", spec->image, spec->image_digest,
+                                     manifest_layers_json(origin->manifest), spec->user, spec->cwd,
+                                     spec->env, (json_int_t)spec->disk_bytes));
 }
 
 /* Its memory also holds the kernel and the agent, and loads only into the same VMM. */
@@ -48,7 +48,7 @@ bool cache_has_stage(struct host *host, const struct digest *key)
     STORE_LOCKED(host->store);
     struct error ignored;
     g_autofree char *name = cache_stage_name(key);
-    AUTO_JSON *manifest = tags_manifest(host, name, &ignored);
+    AUTO(manifest_freep) struct manifest *manifest = tags_manifest(host, name, &ignored);
 
     return manifest && snapshot_io_check_disk(host->store, manifest, false, &ignored) == 0;
 }
@@ -60,14 +60,16 @@ int cache_keep_stage(struct build_sandbox *build_sandbox, const struct digest *k
     g_autofree char *name = cache_stage_name(key);
     const struct snapshot_request request = { .name = name, .replace = true, .cached = true };
     uint64_t added = 0;
-    AUTO_JSON *manifest = build_sandbox_save(build_sandbox, false, TOLERATE_USUAL, &added, err);
+    AUTO(manifest_freep)
+    struct manifest *manifest =
+        build_sandbox_save(build_sandbox, false, TOLERATE_USUAL, &added, err);
     AUTO_JSON *stage =
         manifest ? snapshots_commit(build_sandbox->host, manifest, &request, added, err) : NULL;
 
     return stage ? 0 : error_wrap(err, "keep its result");
 }
 
-json_t *cache_find_template(struct host *host, const struct digest *key)
+struct manifest *cache_find_template(struct host *host, const struct digest *key)
 {
     struct error ignored;
     AUTO_JSON *all = snapshots_list(host, &ignored);
@@ -78,15 +80,15 @@ json_t *cache_find_template(struct host *host, const struct digest *key)
 
     /* A forced build has the same key as the one before it. */
     json_array_foreach (all, i, one) {
-        AUTO_JSON *manifest = json_get_text(one, "build")
-                                  ? tags_manifest(host, json_get_text(one, "name"), &ignored)
-                                  : NULL;
-        const json_t *build = json_object_get(manifest, "build");
+        AUTO(manifest_freep)
+        struct manifest *manifest =
+            json_get_text(one, "build") ? tags_manifest(host, json_get_text(one, "name"), &ignored)
+                                        : NULL;
 
-        if (g_strcmp0(json_get_text(build, "key"), key->hex) == 0 &&
-            json_get_int(build, "made_ms") > newest_ms) {
+        if (manifest && strcmp(manifest->build.key.hex, key->hex) == 0 &&
+            manifest->build.made_ms > newest_ms) {
             newest = one;
-            newest_ms = json_get_int(build, "made_ms");
+            newest_ms = manifest->build.made_ms;
         }
     }
     if (!newest)

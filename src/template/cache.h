@@ -22,7 +22,7 @@ int cache_keep_stage(struct build_sandbox *build_sandbox, const struct digest *k
                      struct error *err);
 
 /* The manifest of a template with that key, if one is whole. The caller holds the store. */
-json_t *cache_find_template(struct host *host, const struct digest *key);
+struct manifest *cache_find_template(struct host *host, const struct digest *key);
 
 /* Drops the stages and uploads that are beyond their limits. */
 void cache_trim(struct host *host);

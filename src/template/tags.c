@@ -87,7 +87,7 @@ int tags_check(struct host *host, const json_t *names, struct error *err)
     return 0;
 }
 
-json_t *tags_manifest(struct host *host, const char *name, struct error *err)
+struct manifest *tags_manifest(struct host *host, const char *name, struct error *err)
 {
     AUTO_JSON *row = snapshots_find(host, name, err);
     g_autofree char *purpose = snapshots_purpose(json_get_text(row, "name"));
@@ -95,7 +95,7 @@ json_t *tags_manifest(struct host *host, const char *name, struct error *err)
     return row ? manifest_get(host->store, json_get_text(row, "manifest"), purpose, err) : NULL;
 }
 
-int tags_commit(struct host *host, json_t *manifest, const json_t *names, uint64_t added,
+int tags_commit(struct host *host, struct manifest *manifest, const json_t *names, uint64_t added,
                 struct error *err)
 {
     if (tags_check(host, names, err) < 0)
@@ -103,15 +103,15 @@ int tags_commit(struct host *host, json_t *manifest, const json_t *names, uint64
     for (size_t i = 0; i < json_array_size(names); i++) {
         const struct snapshot_request request =
             naming(host, json_string_value(json_array_get(names, i)));
-        AUTO_JSON *there = tags_manifest(host, request.name, err);
-        AUTO_JSON *copy = json_copy(manifest);
+        AUTO(manifest_freep) struct manifest *there = tags_manifest(host, request.name, err);
 
-        /* One that is the same already keeps its checked memory and its pool. */
-        json_object_set(copy, "purpose", json_object_get(there, "purpose"));
-        if (json_equal(there, copy))
+        /* A tag that names this template already keeps its checked memory and its pool. */
+        manifest_set_purpose(manifest, there ? there->purpose : NULL);
+        if (there && manifest_equal(there, manifest))
             continue;
 
-        AUTO_JSON *description = snapshots_commit(host, copy, &request, i == 0 ? added : 0, err);
+        AUTO_JSON *description =
+            snapshots_commit(host, manifest, &request, i == 0 ? added : 0, err);
         if (!description)
             return -1;
     }
@@ -134,7 +134,8 @@ json_t *tags_assign(struct host *host, const char *target, const json_t *tags, s
     STORE_LOCKED(host->store);
     AUTO_JSON *names = tags_names(target, tags, err);
     AUTO_JSON *description = names ? snapshots_describe(host, target, err) : NULL;
-    AUTO_JSON *manifest = description ? tags_manifest(host, target, err) : NULL;
+    AUTO(manifest_freep)
+    struct manifest *manifest = description ? tags_manifest(host, target, err) : NULL;
 
     if (!manifest || tags_commit(host, manifest, names, 0, err) < 0)
         return NULL;

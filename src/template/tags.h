@@ -19,11 +19,11 @@ json_t *tags_of(const json_t *names);
 int tags_check(struct host *host, const json_t *names, struct error *err);
 
 /* Gives each of the names to a manifest whose parts are stored. The caller holds the store. */
-int tags_commit(struct host *host, json_t *manifest, const json_t *names, uint64_t added,
+int tags_commit(struct host *host, struct manifest *manifest, const json_t *names, uint64_t added,
                 struct error *err);
 
 /* A snapshot's manifest, or NULL. The caller holds the store. */
-json_t *tags_manifest(struct host *host, const char *name, struct error *err);
+struct manifest *tags_manifest(struct host *host, const char *name, struct error *err);
 
 /* These answer as E2B does: {buildID, tags}, and [{tag, buildID, createdAt}]. */
 json_t *tags_assign(struct host *host, const char *target, const json_t *tags, struct error *err);

@@ -53,8 +53,8 @@ static void warm_up_python(struct agent_conn *agent, const struct spec *spec)
     try_running(agent, spec, NULL, (const char *[]){ "python3", "-I", "-S", "-c", "", NULL });
 }
 
-struct capture *boot_cold(struct store *store, const struct spec *spec, const json_t *stage,
-                          struct error *err)
+struct capture *boot_cold(struct store *store, const struct spec *spec,
+                          const struct manifest *stage, struct error *err)
 {
     const struct home *home = store->home;
 

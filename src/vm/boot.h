@@ -2,13 +2,14 @@
 #pragma once
 
 #include "agent/agent_conn.h"
+#include "store/manifest.h"
 #include "store/store.h"
 #include "vm/capture.h"
 #include "vm/spec.h"
 
 /* Boots the profile's kernel and image on a manifest's disk, or a new one, and captures that. */
-struct capture *boot_cold(struct store *store, const struct spec *spec, const json_t *stage,
-                          struct error *err);
+struct capture *boot_cold(struct store *store, const struct spec *spec,
+                          const struct manifest *stage, struct error *err);
 
 /* Runs commands that do nothing, so that what the next one needs is in the guest's caches. */
 void boot_warm_up(struct agent_conn *agent, const struct spec *spec);

@@ -12,7 +12,7 @@ enum { IDLE_MS = 10 * 60 * 1000 };
 struct entry {
     struct digest id;
     GMutex loading; /* for the two below */
-    json_t *manifest;
+    struct manifest *manifest;
     struct capture *capture;
     int users; /* under the cache's lock, like the two below */
     int64_t used_ms;
@@ -30,7 +30,7 @@ static void entry_free(void *data)
     struct entry *entry = data;
 
     g_clear_pointer(&entry->capture, capture_unref);
-    json_decref(entry->manifest);
+    g_clear_pointer(&entry->manifest, manifest_free);
     g_mutex_clear(&entry->loading);
     g_free(entry);
 }
@@ -61,7 +61,7 @@ static struct entry *find(const struct memory_cache *cache, const char *id)
     return NULL;
 }
 
-static struct entry *hold(struct memory_cache *cache, const char *id)
+static struct entry *acquire(struct memory_cache *cache, const char *id)
 {
     LOCKED(&cache->lock);
     struct entry *entry = find(cache, id);
@@ -83,10 +83,11 @@ static struct capture *load(struct store *store, struct entry *entry, const char
 {
     LOCKED(&entry->loading);
 
-    if (g_strcmp0(json_get_text(entry->manifest, "purpose"), purpose) != 0) {
-        json_t *manifest = manifest_get(store, entry->id.hex, purpose, err);
+    if (!entry->manifest || strcmp(entry->manifest->purpose, purpose) != 0) {
+        struct manifest *manifest = manifest_get(store, entry->id.hex, purpose, err);
         if (!manifest)
             return NULL;
+        g_clear_pointer(&entry->manifest, manifest_free);
         entry->manifest = manifest;
     }
     if (snapshot_io_check_disk(store, entry->manifest, false, err) < 0)
@@ -98,9 +99,8 @@ static struct capture *load(struct store *store, struct entry *entry, const char
         if (!entry->capture)
             return NULL;
         entry->capture->manifest_id = entry->id;
-        log_info("checked and sealed %ld bytes of memory for %s in %.1f ms",
-                 json_get_int(entry->manifest, "memory_used_bytes"), purpose,
-                 clock_ms_since(start_us));
+        log_info("checked and sealed %lu bytes of memory for %s in %.1f ms",
+                 entry->manifest->memory.used_bytes, purpose, clock_ms_since(start_us));
     }
     return capture_ref(entry->capture);
 }
@@ -108,7 +108,7 @@ static struct capture *load(struct store *store, struct entry *entry, const char
 struct capture *memory_cache_get(struct memory_cache *cache, const char *id, const char *purpose,
                                  struct error *err)
 {
-    struct entry *entry = hold(cache, id);
+    struct entry *entry = acquire(cache, id);
     struct capture *capture = load(cache->store, entry, purpose, err);
 
     LOCKED(&cache->lock);

@@ -32,11 +32,11 @@ static struct host *the_host(void)
 static bool manifest(const uint8_t *data, size_t size)
 {
     struct error err;
-    AUTO_JSON *parsed = manifest_parse(data, size, &err);
+    AUTO(manifest_freep) struct manifest *parsed = manifest_parse(data, size, &err);
     AUTO(spec_clear) struct spec spec = { 0 };
     g_autoptr(GHashTable) layers = digest_set_new();
 
-    if (!parsed || spec_load(json_object_get(parsed, "profile"), &spec, &err) < 0)
+    if (!parsed || spec_load(parsed->spec, &spec, &err) < 0)
         return false;
     manifest_list_layers(parsed, layers);
 
@@ -83,7 +83,7 @@ static bool import(int fd)
     REQUIRE(fuzz_is_json(description) && snapshots_check_form("it", name, &err) == 0);
     {
         STORE_LOCKED(host->store);
-        AUTO_JSON *verified = snapshots_verify(host, name, &err);
+        AUTO(manifest_freep) struct manifest *verified = snapshots_verify(host, name, &err);
         REQUIRE(verified);
     }
     REQUIRE(snapshots_remove(host, name, &err) == 0);

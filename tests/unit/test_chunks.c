@@ -155,12 +155,16 @@ static void test_a_hostile_index_is_refused(void **state G_GNUC_UNUSED)
     }
 }
 
-static json_t *manifest_of(const struct digest *index)
+static struct manifest *manifest_of(const struct digest *index)
 {
-    return json_pack("{s:i, s:s, s:s, s:s, s:[s], s:{s:s, s:s}}", "format", MANIFEST_FORMAT,
-                     "purpose", "test", "memory", index->hex, "devices", index->hex, "layers",
-                     index->hex, "profile", "image_digest", index->hex, "kernel_digest",
-                     index->hex);
+    AUTO_JSON *spec =
+        json_pack("{s:s, s:s}", "image_digest", index->hex, "kernel_digest", index->hex);
+    struct manifest *manifest = manifest_new(spec);
+
+    manifest_set_purpose(manifest, "test");
+    manifest->memory.index = manifest->memory.devices = *index;
+    manifest->layers[manifest->layer_count++] = *index;
+    return manifest;
 }
 
 static void
@@ -168,34 +172,58 @@ test_a_manifest_is_bound_to_each_byte_its_key_and_its_purpose(void **state G_GNU
 {
     AUTO(fixture_close) struct fixture fixture = { 0 };
     struct digest index = digest_of("", 0);
-    AUTO_JSON *manifest = manifest_of(&index);
+    AUTO(manifest_freep) struct manifest *manifest = manifest_of(&index);
     struct digest id;
     struct error err;
 
     fixture_open(&fixture);
     assert_ok(manifest_put(fixture.store, manifest, false, &id, &err), err);
-    for (size_t at = 0; at < json_dumpb(manifest, NULL, 0, JSON_COMPACT); at++) {
+    g_autofree char *text = manifest_encode(manifest);
+    for (size_t at = 0; text[at]; at++) {
         flip(fixture.home->manifests, id.hex, (off_t)at);
         assert_fails(!manifest_get(fixture.store, id.hex, "test", &err), err, "does not match");
         flip(fixture.home->manifests, id.hex, (off_t)at);
     }
 
-    AUTO_JSON *found = manifest_get(fixture.store, id.hex, "test", &err);
-    assert_true(json_equal(found, manifest));
+    AUTO(manifest_freep) struct manifest *found = manifest_get(fixture.store, id.hex, "test", &err);
+    assert_true(manifest_equal(found, manifest));
     assert_fails(!manifest_get(fixture.store, id.hex, "other", &err), err, "another snapshot");
     assert_fails(!manifest_get(fixture.store, "../host-key", NULL, &err), err, "names none");
 
     /* As when the home joins a cluster, and then as in another home. */
     fixture.store->key[0] ^= 1;
-    AUTO_JSON *from_before = manifest_get(fixture.store, id.hex, "test", &err);
+    AUTO(manifest_freep)
+    struct manifest *from_before = manifest_get(fixture.store, id.hex, "test", &err);
     assert_non_null(from_before);
     fixture.store->host_key[0] ^= 1;
     assert_fails(!manifest_get(fixture.store, id.hex, "test", &err), err, "does not match");
 
-    json_object_set_new(manifest, "devices", json_string("../host-key"));
+    manifest->memory.devices = digest_from_text("../host-key");
     assert_fails(manifest_put(fixture.store, manifest, false, &id, &err) < 0, err, "malformed");
-    json_object_set_new(manifest, "format", json_integer(MANIFEST_FORMAT + 1));
-    assert_fails(manifest_put(fixture.store, manifest, false, &id, &err) < 0, err, "upgrade ramet");
+
+    g_autofree char *newer = g_strdup_printf("{\"format\": %d}", MANIFEST_FORMAT + 1);
+    assert_fails(!manifest_parse(newer, strlen(newer), &err), err, "upgrade ramet");
+}
+
+#define HEX(digit) "\"" digit "123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef\""
+
+static void test_every_member_of_format_1_is_written_back_as_it_was(void **state G_GNUC_UNUSED)
+{
+    /* clang-format off */
+    static const char text[] =
+        "{\"agent_protocol\":3,"
+        "\"build\":{\"id\":\"b\",\"key\":" HEX("0") ",\"made_ms\":7,\"start\":{\"command\":\"c\"}},"
+        "\"devices\":" HEX("1") ",\"epoch\":4,\"format\":1,\"host_cpu\":" HEX("2") ","
+        "\"layers\":[" HEX("3") "," HEX("4") "],\"memory\":" HEX("5") ",\"memory_used_bytes\":9,"
+        "\"profile\":{\"cpus\":1,\"image_digest\":" HEX("6") ",\"kernel_digest\":" HEX("7") "},"
+        "\"purpose\":\"snapshot:a\",\"shared\":[{\"pid\":1}],\"source\":\"s\",\"vmm_build\":\"v\"}";
+    /* clang-format on */
+    struct error err;
+    AUTO(manifest_freep) struct manifest *manifest = manifest_parse(text, strlen(text), &err);
+
+    assert_non_null(manifest);
+    g_autofree char *written = manifest_encode(manifest);
+    assert_string_equal(written, text);
 }
 
 static void test_collection_frees_all_that_is_not_kept_and_nothing_else(void **state G_GNUC_UNUSED)
@@ -213,7 +241,7 @@ static void test_collection_frees_all_that_is_not_kept_and_nothing_else(void **s
 
         scribble(&fixture, 20);
         assert_ok(save(&fixture, &index, &added, &err), err);
-        AUTO_JSON *manifest = manifest_of(&index);
+        AUTO(manifest_freep) struct manifest *manifest = manifest_of(&index);
         assert_ok(manifest_put(fixture.store, manifest, false, &id, &err), err);
         assert_ok(collection_keep(&collection, id.hex, &err), err);
         assert_ok(collection_sweep(&collection, false, &freed, &err), err);

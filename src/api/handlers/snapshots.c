@@ -111,7 +111,8 @@ int handle_snapshot_remove(struct request *request, struct error *err)
 int handle_snapshot_verify(struct request *request, struct error *err)
 {
     STORE_LOCKED(request->host->store);
-    AUTO_JSON *manifest = snapshots_verify(request->host, request->parameter, err);
+    AUTO(manifest_freep)
+    struct manifest *manifest = snapshots_verify(request->host, request->parameter, err);
 
     return manifest ? handle_snapshot_info(request, err) : -1;
 }
