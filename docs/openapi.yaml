@@ -62,7 +62,7 @@ paths:
         - {name: sandbox_ids, in: query, required: true, description: Up to 100 ids with commas between, schema: {type: string}}
       responses:
         "200":
-          description: By id. One that is not running, or has not answered after 10 s, is left out.
+          description: By id. A sandbox that is not running, or does not answer within 10 s, is left out.
           content:
             application/json:
               schema:
@@ -97,15 +97,15 @@ paths:
             schema:
               type: object
               properties:
-                timeout: {$ref: "#/components/schemas/Timeout", description: Only ever extends. Default 300.}
+                timeout: {$ref: "#/components/schemas/Timeout", description: Never shortens the time to live. Default 300.}
                 memory: {type: [boolean, "null"], description: False boots a paused sandbox from its disk}
-                cpuCount: {type: [integer, "null"], description: Refused unless it is the sandbox's own}
-                memoryMB: {type: [integer, "null"], description: Likewise}
+                cpuCount: {type: [integer, "null"], description: Refused unless it equals the sandbox's value}
+                memoryMB: {type: [integer, "null"], description: Refused unless it equals the sandbox's value}
                 ramet:
                   type: [object, "null"]
                   properties:
                     node: {type: [string, "null"], description: "In a cluster, the node to run on"}
-                    keep_ttl: {type: [boolean, "null"], description: Leaves its time to live alone}
+                    keep_ttl: {type: [boolean, "null"], description: Leaves the sandbox's time to live unchanged}
       responses: {"200": *sandbox, "201": *sandbox, default: *error}
   /sandboxes/{id}/connect: *connect
   /sandboxes/{id}/resume:
@@ -167,7 +167,7 @@ paths:
           application/json:
             schema:
               type: object
-              properties: {memory: {type: [boolean, "null"], description: False keeps the disk alone}}
+              properties: {memory: {type: [boolean, "null"], description: False stores only the disk}}
       responses: *nothing
   /sandboxes/{id}/fork:
     parameters: *id
@@ -186,14 +186,14 @@ paths:
                 ramet:
                   type: [object, "null"]
                   properties:
-                    ttl_ms: {type: [integer, "null"], minimum: -1, description: "0 is never, and -1 the parent's"}
+                    ttl_ms: {type: [integer, "null"], minimum: -1, description: "0 means no limit, and -1 means the parent's time to live"}
                     node: {type: [string, "null"], description: "In a cluster, the node to run on"}
                     allow_shared: &allow_shared {type: [boolean, "null"], description: "Goes on although a generator of keys cannot be renewed, which is otherwise the error fork_unsafe. Not with strict."}
                     strict: &strict {type: [boolean, "null"], description: "Also refuses a suspected generator, or a credential that cannot be revoked, whatever the daemon's setting"}
-                    bound: &bound {type: [boolean, "null"], description: Removed when this connection closes}
+                    bound: &bound {type: [boolean, "null"], description: Removes the new sandboxes when this connection closes}
       responses:
         "201":
-          description: A result for each child. Any other status means that none was tried.
+          description: A result for each child. Any other status means that no child was started.
           content:
             application/json:
               schema:
@@ -229,7 +229,7 @@ paths:
               type: object
               properties:
                 allow_internet_access: {type: [boolean, "null"], default: true}
-                allowOut: &allow {$ref: "#/components/schemas/Texts", description: "Rules as in network.md, which win over denyOut. Alone, they deny nothing."}
+                allowOut: &allow {$ref: "#/components/schemas/Texts", description: "Rules as in network.md, which win over denyOut. By itself, allowOut denies nothing."}
                 denyOut: &deny {$ref: "#/components/schemas/Texts", description: Addresses and ranges}
                 ramet:
                   type: [object, "null"]
@@ -242,7 +242,7 @@ paths:
       summary: The guest's console and the VMM's log
       responses:
         "200":
-          description: Their last parts
+          description: The end of each log
           content:
             application/json:
               schema:
@@ -318,8 +318,8 @@ paths:
       summary: List snapshots, by name
       parameters:
         - {name: sandboxID, in: query, schema: {type: string}}
-        - {name: name, in: query, description: Without a tag it takes in all of its tags, schema: {type: string}}
-        - {name: limit, in: query, description: Without it there is one page, schema: {type: integer, minimum: 1, maximum: 100}}
+        - {name: name, in: query, description: A name without a tag matches all of its tags, schema: {type: string}}
+        - {name: limit, in: query, description: Without a limit the reply lists all snapshots, schema: {type: integer, minimum: 1, maximum: 100}}
         - $ref: "#/components/parameters/NextToken"
       responses:
         "200":
@@ -362,7 +362,7 @@ paths:
   /v3/templates:
     post:
       tags: [templates]
-      summary: Ask for a build, which waits to be started
+      summary: Create a build, which a later request starts
       requestBody:
         required: true
         content:
@@ -395,7 +395,7 @@ paths:
       summary: Whether the files of a COPY are there, and where to put them
       responses:
         "201":
-          description: The URL holds for 24 hours, or until the daemon stops
+          description: The URL is valid for 24 hours, or until the daemon stops
           content:
             application/json:
               schema: {type: object, required: [present, url], properties: {present: {type: boolean}, url: {type: string}}}
@@ -467,7 +467,7 @@ paths:
       tags: [templates]
       summary: Whether a template, a snapshot or an image has this name
       responses:
-        "200": {description: It has, content: {application/json: {schema: {type: object, required: [templateID]}}}}
+        "200": {description: The name exists, content: {application/json: {schema: {type: object, required: [templateID]}}}}
         default: *error
   /templates/{name}/tags:
     parameters: *name
@@ -476,7 +476,7 @@ paths:
       summary: List a template's tags
       responses:
         "200":
-          description: Its tags
+          description: The template's tags
           content: {application/json: {schema: {type: array, items: {type: object, required: [tag, buildID, createdAt]}}}}
         default: *error
   /templates/tags:
@@ -526,7 +526,7 @@ paths:
       summary: Start a command, and stream its events
       security: *token
       parameters:
-        - {name: connect-timeout-ms, in: header, description: Then the command is killed, schema: {type: integer, minimum: 0}}
+        - {name: connect-timeout-ms, in: header, description: The command is killed after this time, schema: {type: integer, minimum: 0}}
         - &keepalive {name: keepalive-ping-interval, in: header, description: Seconds of silence before a keepalive, schema: {type: integer, default: 50}}
       requestBody:
         required: true
@@ -560,8 +560,8 @@ paths:
                       description: The first bytes wanted. A stream that is left out starts at 0.
                       properties: {stdout: {type: integer, minimum: 0}, stderr: {type: integer, minimum: 0}}
                     replay: {type: boolean, description: The same as offsets of 0}
-                    follow: {type: boolean, default: true, description: False stops at what is there}
-                    hold: {type: boolean, description: The command waits for this reader. True only without `ramet`.}
+                    follow: {type: boolean, default: true, description: False ends the stream after the output so far}
+                    hold: {type: boolean, description: The command waits for this reader. Defaults to true only if `ramet` is absent.}
                     until_exit: &until {type: boolean, description: Does not wait for descendants to close the pipes}
       responses: *events
   /process.Process/List:
@@ -609,7 +609,7 @@ paths:
     parameters: *inside
     post:
       tags: [commands]
-      summary: The same, from a stream of envelopes that begins with `start`
+      summary: Write to a command's input, from a stream of envelopes that begins with `start`
       security: *token
       requestBody:
         required: true
@@ -622,7 +622,7 @@ paths:
                 data: {type: object, properties: {input: *input}}
                 keepalive: {type: object}
       responses:
-        "200": {description: "An envelope of {}, and the last", content: {application/connect+json: {}}}
+        "200": {description: "An envelope of {}, and then the closing envelope", content: {application/connect+json: {}}}
         default: *error
   /process.Process/CloseStdin:
     parameters: *inside
@@ -652,7 +652,7 @@ paths:
                 signal: {oneOf: [{enum: [SIGNAL_SIGKILL, SIGNAL_SIGTERM]}, {type: integer, minimum: 1, maximum: 64}]}
                 ramet:
                   type: [object, "null"]
-                  properties: {tree: {type: [boolean, "null"], description: Also its descendants}}
+                  properties: {tree: {type: [boolean, "null"], description: Also signals the command's descendants}}
       responses: *done
   /process.Process/Update:
     parameters: *inside
@@ -673,7 +673,7 @@ paths:
   /files:
     parameters:
       - {name: e2b-sandbox-id, in: header, description: Not needed with a signature, schema: {type: string}}
-      - {name: path, in: query, description: A relative one starts in the user's home, schema: {type: string}}
+      - {name: path, in: query, description: A relative path starts in the user's home, schema: {type: string}}
       - &username {name: username, in: query, schema: {type: string}}
       - {name: signature_expiration, in: query, description: Unix seconds, schema: {type: integer}}
     get:
@@ -829,13 +829,13 @@ paths:
   /ramet/v1/archive:
     parameters:
       - $ref: "#/components/parameters/SandboxId"
-      - {name: path, in: query, required: true, description: A relative one starts in the image's directory, schema: {type: string}}
+      - {name: path, in: query, required: true, description: A relative path starts in the image's directory, schema: {type: string}}
       - *username
     get:
       tags: [files]
       summary: Copy a file or a tree out
       security: *token
-      parameters: [{name: follow, in: query, description: A link that `path` itself names, schema: {type: boolean}}]
+      parameters: [{name: follow, in: query, description: Follows `path` if it is a link, schema: {type: boolean}}]
       responses: *archive
     put:
       tags: [files]
@@ -875,7 +875,7 @@ paths:
         default: *error
     put:
       tags: [host]
-      summary: Keep so many sandboxes of a kind ready
+      summary: Set how many VMs the pool keeps for an image or snapshot
       requestBody:
         content:
           application/json:
@@ -973,10 +973,10 @@ paths:
   /ramet/v1/nodes/{name}/drain:
     parameters: [{name: name, in: path, required: true, schema: {type: string, minLength: 1}}]
     post: {tags: [host], summary: "Move all sandboxes off a node, and keep new ones away", requestBody: *optional, responses: *job}
-    delete: {tags: [host], summary: Let it take sandboxes again, responses: *nothing}
+    delete: {tags: [host], summary: Let the node take sandboxes again, responses: *nothing}
   /ramet/v1/drain:
-    post: {tags: [host], summary: Drain the node that is asked, requestBody: *optional, responses: *job}
-    delete: {tags: [host], summary: Let it take sandboxes again, responses: *nothing}
+    post: {tags: [host], summary: Drain the node that gets this request, requestBody: *optional, responses: *job}
+    delete: {tags: [host], summary: Let the node take sandboxes again, responses: *nothing}
   /ramet/v1/df:
     get: {tags: [host], summary: The disk in use, responses: *object}
   /ramet/v1/gc:
@@ -1020,7 +1020,7 @@ paths:
 components:
   securitySchemes:
     apiKey: {type: apiKey, in: header, name: x-api-key}
-    bearer: {type: http, scheme: bearer, description: The same key}
+    bearer: {type: http, scheme: bearer, description: The API key}
     accessToken:
       type: apiKey
       in: header
@@ -1053,12 +1053,12 @@ components:
     Map: {type: [object, "null"], additionalProperties: {type: string}}
     Texts: {type: [array, "null"], items: {type: string}}
     Timeout: {type: [integer, "null"], minimum: 0, maximum: 315360000, description: Seconds from now}
-    TtlMs: {type: [integer, "null"], minimum: 0, description: In place of `timeout`. 0 is never.}
+    TtlMs: {type: [integer, "null"], minimum: 0, description: In place of `timeout`. 0 means no limit.}
     Retention:
       type: [integer, "null"]
       minimum: 1
       maximum: 3155760000
-      description: Seconds after a pause at which it is removed. Null is never.
+      description: Seconds after a pause at which the sandbox is removed. Null means never.
     Error:
       type: object
       required: [code, message]
@@ -1076,7 +1076,7 @@ components:
         memoryMB: {type: [integer, "null"], minimum: 1}
         metadata: {$ref: "#/components/schemas/Map"}
         envVars: {$ref: "#/components/schemas/Map"}
-        autoPause: {type: [boolean, "null"], description: Pauses it at its timeout}
+        autoPause: {type: [boolean, "null"], description: Pauses the sandbox at its timeout}
         autoPauseMemory: {type: [boolean, "null"], default: true}
         autoResume:
           type: [object, boolean, "null"]
@@ -1088,7 +1088,7 @@ components:
           properties:
             allowOut: *allow
             denyOut: *deny
-            allowPublicTraffic: {type: [boolean, "null"], default: true, description: False makes its ports need the traffic token}
+            allowPublicTraffic: {type: [boolean, "null"], default: true, description: False makes the sandbox's ports need the traffic token}
         ramet:
           type: [object, "null"]
           properties:
@@ -1100,7 +1100,7 @@ components:
             vmm: *vmm
             accel: *accel
             node: {type: [string, "null"], description: "In a cluster, the node to run on"}
-            boot_disk: {type: [boolean, "null"], description: Leaves a snapshot's memory aside}
+            boot_disk: {type: [boolean, "null"], description: Boots from a snapshot's disk and ignores its memory}
             runtime_hooks: {type: [boolean, "null"], default: true}
             credentials: {$ref: "#/components/schemas/Texts"}
             brokers: {$ref: "#/components/schemas/Texts"}
@@ -1120,7 +1120,7 @@ components:
         memoryMB: {type: integer}
         envdAccessToken: {type: string}
         trafficAccessToken: {type: string}
-        domain: {type: string, description: Its ports are at PORT-ID.DOMAIN}
+        domain: {type: string, description: The sandbox's ports are at PORT-ID.DOMAIN}
         ramet: {type: object, description: What `ramet inspect` prints}
     Info:
       $ref: "#/components/schemas/Sandbox"
@@ -1128,8 +1128,8 @@ components:
       properties:
         state: {enum: [running, paused, resealing, failed]}
         startedAt: {type: string, format: date-time}
-        endAt: {type: string, format: date-time, description: In the year 9999 if it has no end or is paused}
-        expiresAt: {type: [string, "null"], format: date-time, description: When a paused one is removed}
+        endAt: {type: string, format: date-time, description: In the year 9999 if the sandbox has no end or is paused}
+        expiresAt: {type: [string, "null"], format: date-time, description: When a paused sandbox is removed}
         pausedRetentionSeconds: {$ref: "#/components/schemas/Retention"}
         pauseMode: {enum: [full, filesystem]}
         diskSizeMB: {type: integer}
@@ -1201,7 +1201,7 @@ components:
                 stdout: *base64
                 stderr: *base64
                 pty: *base64
-                offset: {type: integer, description: Of its first byte. A terminal's counts as stdout's.}
+                offset: {type: integer, description: The offset of the first byte. A terminal's output counts as stdout.}
             dropped: {type: object, properties: {stdout: {type: integer}, stderr: {type: integer}}}
             keepalive: {type: object}
             end:
