@@ -123,6 +123,8 @@ def test_a_daemon_loads_the_defaults_of_the_reference(home):
             for key, default in defaults.items():
                 if value := re.fullmatch("`([^`]+)`", default):
                     lines.append(f"{key} = {value[1]}\n")
+                elif default == "none" and key != "mirror":  # which every home of a test sets
+                    lines.append(f"{key} =\n")
     assert refusal_of(home, "".join(lines)) is None
 
 
@@ -154,7 +156,7 @@ def steps_of(text):
     ]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def alpine(lab):
     """Has the lab's web server answer as a registry, with BusyBox under the name alpine."""
     layout = Layout(lab.folder / "layout")
