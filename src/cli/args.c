@@ -60,9 +60,7 @@ static int take_option(const struct grammar *grammar, int code, char **argv, str
                        struct error *err)
 {
     const struct option_spec *spec = find_spec(grammar, code == ':' || code == '?' ? optopt : code);
-    /*
-     * The word that named the option: the last word read, unless that word was the option's value.
-     */
+    /* The option's own word is the last word read, unless that word was the option's value. */
     const char *word = argv[optind - (optarg && optarg == argv[optind - 1] ? 2 : 1)];
 
     if (spec && code == ':')
@@ -71,9 +69,7 @@ static int take_option(const struct grammar *grammar, int code, char **argv, str
         return error_set(err, ERROR_INVALID, "--%s takes no value", spec->name);
     if (!spec && optopt)
         return error_set(err, ERROR_INVALID, "unknown option -%c", optopt);
-    /*
-     * Refuse the abbreviations that getopt accepts, since a new option could make them ambiguous.
-     */
+    /* getopt accepts abbreviations. We do not, since a new option could make them ambiguous. */
     if (!spec || (code >= FIRST_LONG_CODE && strcspn(word + 2, "=") != strlen(spec->name)))
         return error_set(err, ERROR_INVALID, "unknown option %.*s", (int)strcspn(word, "="), word);
     store(args, spec, optarg ? optarg : (char *)"");

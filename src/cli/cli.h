@@ -28,9 +28,7 @@ struct cli_command {
     const struct option_spec *options[ARGS_MAX_TABLES - 1];
 };
 
-/*
- * Returns the client, which `cli` owns. Connects on first use, and starts the daemon if necessary.
- */
+/* Returns the client, which `cli` owns. The first use connects, and may start the daemon. */
 struct client *cli_client(struct cli *cli, struct error *err);
 
 /*
@@ -40,22 +38,16 @@ struct client *cli_client(struct cli *cli, struct error *err);
 json_t *cli_target(struct cli *cli, const char *reference, struct target *target,
                    struct error *err);
 
-/*
- * Returns `text` as a JSON string, or fails if it is not UTF-8. `what` names the text in the error.
- */
+/* Returns `text` as a JSON string, or fails if it is not UTF-8. `what` names it in the error. */
 json_t *cli_json_text(const char *what, const char *text, struct error *err);
 
 /* Adds this process's RAMET_VMM and RAMET_ACCEL to a request, where they are set. */
 void cli_add_machine(json_t *request);
 
-/*
- * Runs the daemon's setup and shows its progress. Takes ownership of `options`, which may be NULL.
- */
+/* Runs the daemon's setup with progress. Takes ownership of `options`, which may be NULL. */
 json_t *cli_set_up(struct cli *cli, json_t *options, struct error *err);
 
-/*
- * Runs the setup if `err` says that it is missing. Returns true if the request should be repeated.
- */
+/* Runs the setup if `err` says that it is missing. Returns true if a retry is worthwhile. */
 bool cli_set_up_if_needed(struct cli *cli, struct error *err);
 
 /* Asks the daemon to stop, and returns its reply. Waits for a local daemon to exit. */

@@ -19,7 +19,8 @@ struct forwarder *forwarder_new(const struct client *client, const struct target
 void forwarder_started(struct forwarder *forwarder, int64_t pid);
 
 /*
- * Joins the threads and frees `forwarder`. Returns the signal that made it kill the command, or 0.
+ * Joins the threads and frees `forwarder`. Returns the signal that we received and answered by
+ * killing the command, or 0.
  */
 int forwarder_finish(struct forwarder *forwarder);
 

@@ -1,6 +1,4 @@
-/*
- * A session is one guest command attached to this terminal: output, input, Ctrl-C and exit status.
- */
+/* A session attaches one guest command to this terminal: output, input, Ctrl-C and status. */
 #pragma once
 
 #include "cli/cli.h"

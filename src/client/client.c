@@ -95,9 +95,7 @@ static bool answers(int dir, struct error *err)
     return probe >= 0 || err->errnum == EAGAIN;
 }
 
-/*
- * Returns a descriptor of the home once its daemon answers. With `start`, starts a missing daemon.
- */
+/* Returns a descriptor of the home once its daemon answers. `start` starts a missing daemon. */
 static int autostart_connect(const char *home, bool start, struct error *err)
 {
     AUTO(closep) int dir = start ? home_open_dir(home, err) : dir_open(AT_FDCWD, home, err);

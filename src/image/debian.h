@@ -1,6 +1,4 @@
-/*
- * Builds the default kernel and the base image from Debian's archive, in a cache that homes share.
- */
+/* Builds the default kernel and the base image from Debian's archive, in a shared cache. */
 #pragma once
 
 #include "base/error.h"

@@ -1,6 +1,4 @@
-/*
- * Builds the initramfs: the agent as /init, and the modules that the agent needs from one kernel.
- */
+/* Builds the initramfs: the agent as /init, and the kernel modules that the agent needs. */
 #pragma once
 
 #include "base/error.h"

@@ -13,9 +13,7 @@
 #define MEMORY_OVERHEAD_BYTES (512 * MIB)
 
 enum {
-    /*
-     * A guest's page can be charged three times: in the VMM, in the memory image and in a capture.
-     */
+    /* A guest's page can be charged in the VMM, in the memory image and in a capture. */
     MEMORY_COPIES = 3,
     CPU_PERIOD_US = 100000,
     SPARE_THREADS = 128,

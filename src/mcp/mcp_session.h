@@ -41,6 +41,7 @@ struct mcp_session {
     /* Labels the session's sandboxes, and prefixes the stored names of its snapshots. */
     char *mark;
 
+    /* Protects the fields below. */
     GMutex lock;
     GHashTable *sandboxes;
     int64_t reserved;
@@ -51,8 +52,8 @@ int mcp_session_init(struct mcp_session *session, const struct mcp_settings *set
                      struct error *err);
 
 /*
- * Also removes the sandboxes from the daemon, and the snapshots unless the settings keep them. No
- * tool call may be running.
+ * Frees the session, and removes its sandboxes from the daemon. Removes its snapshots too, unless
+ * the settings keep them. No tool call may be running.
  */
 void mcp_session_clear(struct mcp_session *session);
 
@@ -71,9 +72,7 @@ struct mcp_sandbox *mcp_session_find(struct mcp_session *session, const char *id
                                      struct error *err);
 void mcp_session_forget(struct mcp_session *session, const char *id);
 
-/*
- * Returns the sandboxes' descriptions, oldest first. Forgets those that the daemon no longer has.
- */
+/* Returns the sandboxes' descriptions, oldest first, and forgets sandboxes that are gone. */
 json_t *mcp_session_describe(struct mcp_session *session, struct client *client, struct error *err);
 
 /* Returns the daemon's name for one of the model's snapshots. Free with g_free. */

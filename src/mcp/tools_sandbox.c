@@ -32,9 +32,7 @@ static void run_clear(struct run *run)
     }
 }
 
-/*
- * The input's size limit lets it fit in the guest's pipe, so sending does not wait for the command.
- */
+/* The input always fits in the guest's pipe, so sending it does not wait for the command. */
 static void on_started(void *data, int64_t pid)
 {
     const struct run *run = data;

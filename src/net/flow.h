@@ -42,9 +42,7 @@ bool flow_has_grant(const struct flow *flow);
 bool flow_set_remote(struct flow *flow, int fd);
 void flow_set_name(struct flow *flow, const char *name);
 
-/*
- * Notes that the flow uses a broker. Returns false if the sandbox has no grant or the flow is cut.
- */
+/* Notes the flow's broker. Returns false if the sandbox has no grant or the flow is cut. */
 bool flow_use_broker(struct flow *flow, const char *name);
 
 /* Counts the flow in the sandbox's record. */

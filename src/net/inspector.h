@@ -9,9 +9,7 @@
 
 /* The caller sets the first four fields, and initializes the rest with zeros. */
 struct inspector {
-    /*
-     * Is called with the server name of a TLS connection, and with the host of each HTTP request.
-     */
+    /* Is called with a TLS connection's server name, and with each HTTP request's host. */
     bool (*allows)(void *data, const char *name);
     void *data;
     bool may_be_other; /* Lets through a protocol that is neither HTTP nor TLS. */

@@ -42,9 +42,7 @@ enum verdict policy_check(const struct policy *policy, struct endpoint to, bool 
 bool policy_may_resolve_to(const struct policy *policy, struct endpoint to, bool is_host,
                            const char **why);
 
-/*
- * Whether a normalised name may be reached on `port`. With PORT_ANY, whether it may be looked up.
- */
+/* Whether a normalised name may be reached on `port`, or with PORT_ANY be looked up. */
 bool policy_allows_name(const struct policy *policy, const char *name, uint16_t port);
 
 /*

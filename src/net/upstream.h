@@ -10,9 +10,7 @@
 
 enum { UPSTREAM_MAX_ADDRESSES = 12 }; /* Any answer then fits a datagram of 512 bytes. */
 
-/*
- * Whether the address is one of the host's own. Also true if the host's addresses cannot be read.
- */
+/* Whether the address is one of the host's own. Also true if those cannot be listed. */
 bool upstream_is_host(uint32_t address);
 
 struct sockaddr_in upstream_address(struct endpoint endpoint);

@@ -34,9 +34,7 @@ struct batch {
 /* Is called for each run of changed pages. Returns 0 to continue. */
 typedef int visit_run(void *context, struct mapped_part run, struct error *err);
 
-/*
- * Adds a part, or extends the last part if the two are adjacent. Returns false if there is no room.
- */
+/* Adds a part, or extends the last part if the two are adjacent. False if there is no room. */
 static bool add_part(struct changed_pages *pages, struct mapped_part part)
 {
     struct mapped_part *last = pages->count ? &pages->parts[pages->count - 1] : NULL;

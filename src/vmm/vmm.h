@@ -22,7 +22,6 @@
 enum {
     /* The version of the virtual hardware. Saved state loads only into the version it came from. */
     VMM_HARDWARE_VERSION = 2,
-    VMM_HARDWARE_NETWORK = 2, /* the first with a network device */
     VMM_MAX_CPUS = 64,
     VMM_DEVICES_MAX_BYTES = 16 * 1024 * 1024,
     VMM_BOOT_TIMEOUT_MS = 180 * 1000,
@@ -47,6 +46,8 @@ struct vmm_launch {
     struct memory_image *memory; /* May be filled and sealed as late as `resume`. */
     const char *generation;      /* A UUID, for a VMM that lets us choose the generation id. */
     bool outlive;                /* The VMM keeps running when the daemon ends. */
+    /* Leaves out the network device, for tests on a host without /dev/net/tun. */
+    bool without_network;
 
     /* These three are for a cold boot, which runs at once. For a restore, `kernel` is -1. */
     int kernel;
@@ -189,5 +190,5 @@ int vmm_open_descriptor(const struct vmm *vmm, int number, struct error *err);
 
 static inline bool vmm_has_network(const struct vmm_launch *launch)
 {
-    return launch->image >= 0 && launch->machine->hardware >= VMM_HARDWARE_NETWORK;
+    return launch->image >= 0 && !launch->without_network;
 }

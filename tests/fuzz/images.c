@@ -49,7 +49,7 @@ static bool reference(const uint8_t *data, size_t size)
     REQUIRE(!strpbrk(strstr(base, "://") + strlen("://"), "/@?# \r\n"));
     REQUIRE(!strpbrk(path, "@?#% \r\n") && !strstr(path, "/.") && !strchr(name, '/'));
     REQUIRE(reference_registry_is(&parsed, reference_login_key(&parsed)));
-    /* Its usual form may be over a limit on length, but never names another image. */
+    /* The canonical text may exceed the length limit, but never names another image. */
     if (reference_parse(usual, &again, &err) == 0)
         REQUIRE(g_strcmp0(again.registry, parsed.registry) == 0 &&
                 strcmp(again.repository, parsed.repository) == 0);
@@ -88,7 +88,7 @@ static gboolean check_node(void *name, void *value, void *parent)
     return FALSE;
 }
 
-/* Applies it twice, so that its whiteouts and links meet its own files. */
+/* Applies the layer twice, so that its whiteouts and links meet its own files. */
 static bool flatten(const struct blob *blob, struct budget *budget)
 {
     AUTO(layer_clear) struct layer layer = LAYER_NONE;
@@ -119,7 +119,7 @@ static bool archive(const uint8_t *data, size_t size)
            flatten(&layer, &budget);
 }
 
-/* Whatever is asked for, it gives the input's next line, so no digest stands in the way. */
+/* A source that answers every request with the input's next line, and checks no digest. */
 struct lines {
     struct source source;
     char **next;

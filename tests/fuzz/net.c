@@ -47,7 +47,7 @@ static bool allows_site(void *unused G_GNUC_UNUSED, const char *name)
     return strcmp(name, "site.test") == 0;
 }
 
-/* What gets through, when it comes in pieces of this size. */
+/* Returns the bytes that pass the inspector when they arrive in pieces of this size. */
 static GBytes *inspect(const uint8_t *data, size_t size, size_t piece, const char *proxy_headers)
 {
     struct inspector inspector = { .allows = allows_site, .proxy_headers = proxy_headers };
@@ -95,7 +95,7 @@ static bool http_response(const uint8_t *data, size_t size)
     return body.state == BODY_DONE;
 }
 
-static uint64_t delivered; /* a hash of all frames so far */
+static uint64_t delivered; /* A hash of all frames so far. */
 
 static void note_frame(const uint8_t *frame, size_t size)
 {
@@ -138,7 +138,7 @@ static bool policy(const uint8_t *data, size_t size)
     if (!rules)
         return false;
 
-    /* It is stored as its document, and must mean the same to the next daemon. */
+    /* A policy is stored as its document, and must mean the same to the next daemon. */
     AUTO(policy_unrefp) struct policy *again = policy_new(policy_document(rules), &err);
     enum verdict verdict = policy_check(rules, public, false, &why);
     REQUIRE(verdict != VERDICT_DENIED || why);
@@ -159,7 +159,7 @@ static bool broker_path(const uint8_t *data, size_t size)
     if (!broker_allows(&broker, "GET", target, &why))
         return false;
 
-    /* A server that decodes the path and tidies it must still be inside the rule. */
+    /* The path must still match the rule after a server has decoded and normalized it. */
     g_autofree char *path = g_uri_unescape_segment(target, strchrnul(target, '?'), NULL);
     g_autofree char *tidy = g_canonicalize_filename(g_strdelimit(path, "\\", '/'), "/");
     REQUIRE(strcmp(tidy, "/v1") == 0 || g_str_has_prefix(tidy, "/v1/"));

@@ -1,4 +1,4 @@
-/* What a VMM writes, once a guest has taken it over. */
+/* Fuzzes the parsers for a VMM's output, which is hostile once a guest has taken the VMM over. */
 #include "fuzz.h"
 
 #include "base/io.h"
@@ -18,7 +18,7 @@
 
 enum { CLUSTER_BYTES = 64 * 1024, CLUSTER_START_BYTES = 128 };
 
-/* The input gives the start of each cluster, where headers and tables have what matters. */
+/* The input supplies the start of each cluster, where the headers and tables are. */
 static bool qcow2(const uint8_t *data, size_t size)
 {
     AUTO(closep) int layer = fuzz_file(NULL, 0);
@@ -72,7 +72,7 @@ static void *play_firecracker(void *data)
     return NULL;
 }
 
-/* This process stands in for Firecracker. The input is a whole HTTP response. */
+/* This process plays Firecracker. The input is a whole HTTP response. */
 static bool firecracker(const uint8_t *data, size_t size)
 {
     struct error err;

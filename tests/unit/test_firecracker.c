@@ -1,4 +1,4 @@
-/* The backend, in its jail, against fake_firecracker.py. */
+/* Tests the Firecracker backend, in its jail, against fake_firecracker.py. */
 #include "base/file.h"
 #include "base/io.h"
 #include "base/socket.h"
@@ -9,8 +9,14 @@
 
 #include <fcntl.h>
 
-/* The stand-in needs no /dev/kvm, and this hardware no /dev/net/tun. */
-static const struct machine machine = { &firecracker_ops, ACCEL_TCG, 1, 2, 128 * MIB };
+/* The fake Firecracker needs no /dev/kvm. */
+static const struct machine machine = {
+    .ops = &firecracker_ops,
+    .accel = ACCEL_TCG,
+    .hardware = VMM_HARDWARE_VERSION,
+    .cpus = 2,
+    .memory_bytes = 128 * MIB,
+};
 
 static int new_folder(void)
 {
@@ -47,6 +53,7 @@ static struct vmm *start(const struct vmm_state *from, bool boot)
                                        .image = image,
                                        .layers = from->layers,
                                        .memory = from->memory,
+                                       .without_network = true,
                                        .kernel = kernel,
                                        .initramfs = initramfs,
                                        .arguments = "" };
@@ -70,7 +77,7 @@ static bool agent_answers(struct vmm *vmm)
     return byte == '?';
 }
 
-/* Boots, captures, and restores that with this fault. */
+/* Boots a VM, captures it, and restores the capture in a Firecracker that has this fault. */
 static struct vmm *restored(const char *fault)
 {
     AUTO(state_clear) struct vmm_state empty = state_new();
@@ -141,7 +148,7 @@ static void test_a_failed_capture_leaves_the_guest_reachable(void **state G_GNUC
     }
 }
 
-/* As a new daemon would, after the last one had asked for these states. */
+/* Puts the VM through `states`, and then adopts it as a new daemon would. */
 static bool answers_when_adopted(struct vmm **vmm, const char *const *states)
 {
     struct error err;
@@ -165,6 +172,22 @@ static void test_adoption_never_resumes_without_a_snapshot(void **state G_GNUC_U
     assert_false(answers_when_adopted(&vmm, (const char *[]){ "Paused", "Resumed", NULL }));
 }
 
+static void test_other_hardware_versions_are_refused(void **state G_GNUC_UNUSED)
+{
+    for (int step = -1; step <= 1; step += 2) {
+        AUTO(state_clear) struct vmm_state empty = state_new();
+        AUTO(closep) int dir = new_folder();
+        struct machine other = machine;
+        const struct vmm_launch launch = {
+            .machine = &other, .dir = dir, .image = -1, .memory = empty.memory, .kernel = -1
+        };
+        struct error err;
+
+        other.hardware += step;
+        assert_fails(!firecracker_ops.start(&launch, &err), err, step < 0 ? "older" : "newer");
+    }
+}
+
 static void test_a_link_in_a_sockets_place_is_not_followed(void **state G_GNUC_UNUSED)
 {
     AUTO(vmm_destroyp) struct vmm *vmm = restored("");
@@ -182,6 +205,7 @@ int main(void)
         in_folder(test_a_failed_capture_leaves_the_guest_reachable),
         in_folder(test_adoption_never_resumes_without_a_snapshot),
         in_folder(test_a_link_in_a_sockets_place_is_not_followed),
+        in_folder(test_other_hardware_versions_are_refused),
     };
 
     jail_configure(UINT32_MAX);

@@ -1,4 +1,4 @@
-/* The texts that come with images and templates, whole and mutated. */
+/* Tests the parsers for the texts that come with images and templates, whole and mutated. */
 #include "image/oci/fetch.h"
 #include "image/oci/reference.h"
 #include "image/oci/source.h"
@@ -17,7 +17,7 @@ static char *text_of(const uint8_t *data, size_t size)
     return g_strndup((const char *)data, size);
 }
 
-/* Or a run would show nothing about what is accepted. */
+/* A run that accepted no input would have tested only the refusals. */
 static int expect_some_accepted(void **state G_GNUC_UNUSED)
 {
     int count = accepted;

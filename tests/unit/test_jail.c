@@ -5,7 +5,7 @@
 
 #include <fcntl.h>
 
-/* Whether a script, in a jail with these layers, can write to a file that it was given to read. */
+/* Whether a script, jailed by these mechanisms, can write to a file that it was given to read. */
 static bool can_write(uint32_t wanted, uint32_t *mechanisms)
 {
     struct error err;
@@ -24,7 +24,7 @@ static bool can_write(uint32_t wanted, uint32_t *mechanisms)
                                        .fd_count = 4,
                                        .cwd = cwd };
 
-    /* Its children have no /proc/self/fd of their own, and see the script's. */
+    /* The script's children have no /proc/self/fd of their own, and see the script's. */
     jail_configure(JAIL_NAMESPACES | wanted);
     assert_ok(jail_spawn(&(struct jail_spec){ 0 }, &spec, &child, mechanisms, &err), err);
     assert_true(process_ended(&child, 30000, how, sizeof(how)));

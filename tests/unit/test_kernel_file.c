@@ -23,7 +23,7 @@ static void put_gzip(struct writer *out, const void *data, size_t size)
     put_raw(out, packed, used);
 }
 
-/* An ELF with all that the parsers look for, of kernels and of modules. */
+/* Builds an ELF file with everything that the parsers look for in kernels and in modules. */
 static GBytes *make_elf(void)
 {
     static const char config[] = "# CONFIG_A is not set\nCONFIG_VMGENID=y\n";

@@ -1,4 +1,4 @@
-/* Random layers and mutated image archives, from the bytes to the tree. */
+/* Flattens random layers and mutated image archives, and checks the resulting tree. */
 #include "base/io.h"
 #include "image/oci/flatten.h"
 #include "image/oci/local.h"
@@ -64,7 +64,7 @@ static void flatten(const struct blob *blobs, int count, struct budget *budget)
         layer_clear(&layers[i]);
 }
 
-/* From few names, so that they meet. */
+/* Paths are made of few names, so that entries collide. */
 static char *random_path(GRand *rand)
 {
     static const char *const rare[] = { ".wh.a", ".wh.b", ".wh..wh..opq", ".wh.", ".wh...", "..",

@@ -7,8 +7,8 @@
 
 enum { PAGES = 1333, PAGE = MEMORY_PAGE_BYTES, SIZE = PAGES * PAGE, WINDOW = MEMORY_WINDOW_BYTES };
 
-/* As the mapper does. */
-static uint8_t *map_layers(const struct memory_image *image)
+/* Maps an image's segments as the mapper does. */
+static uint8_t *map_segments(const struct memory_image *image)
 {
     g_autoptr(GArray) runs = memory_image_runs(image);
     uint8_t *memory =
@@ -29,7 +29,7 @@ static uint8_t *map_layers(const struct memory_image *image)
     return memory;
 }
 
-/* As a later daemon would hold it, from descriptors alone. */
+/* Rebuilds an image from its descriptors alone, as a later daemon would. */
 static struct memory_image *adopt_copy(const struct memory_image *image, struct error *err)
 {
     g_autoptr(GArray) runs = memory_image_runs(image);
@@ -42,11 +42,11 @@ static struct memory_image *adopt_copy(const struct memory_image *image, struct 
                               count > 1 ? runs->len : 0, err);
 }
 
-/* Through its runs, as a guest sees it, and window by window, as a snapshot does. */
-static void assert_holds(const struct memory_image *image, const uint8_t *expected)
+/* Checks an image through its runs, as a guest sees it, and by window, as a snapshot does. */
+static void assert_contains(const struct memory_image *image, const uint8_t *expected)
 {
     uint64_t size = memory_image_size(image);
-    uint8_t *guest = map_layers(image);
+    uint8_t *guest = map_segments(image);
     struct error err;
 
     assert_true(memcmp(guest, expected, size) == 0);
@@ -88,7 +88,7 @@ static struct memory_image *capture(struct memory_image *next, struct memory_ima
     assert_ok(memory_image_inherit(next, base, sharing, &err), err);
     assert_ok(memory_image_seal(next, &err), err);
     assert_int_equal(memory_image_waste(next), 0);
-    assert_holds(next, guest);
+    assert_contains(next, guest);
     munmap(guest, memory_image_size(base));
     return next;
 }
@@ -126,14 +126,14 @@ static void test_captures_of_captures_hold_exactly_what_the_guest_saw(void **sta
 
     for (int generation = 0; generation < 90; generation++) {
         bool flat = generation % 30 >= 28;
-        uint8_t *guest = map_layers(image);
+        uint8_t *guest = map_segments(image);
         AUTO(memory_image_unrefp)
         struct memory_image *base =
             g_rand_boolean(rand) ? memory_image_ref(image) : adopt_copy(image, &err);
 
         assert_non_null(base);
         memory_image_unref(image);
-        scribble(guest, generation < 60 ? 200 : 3, rand); /* small changes pile layers up */
+        scribble(guest, generation < 60 ? 200 : 3, rand); /* Small changes pile up segments. */
         image = generation % 4 ? begin_capture(base, guest) : memory_image_new(SIZE, &err);
         /* The guest runs on: it changes more pages, and gives some up. */
         if (generation % 2) {
@@ -152,7 +152,7 @@ static void test_captures_of_captures_hold_exactly_what_the_guest_saw(void **sta
 static struct memory_image *after_writing(struct memory_image *base, uint64_t bytes,
                                           enum memory_sharing sharing)
 {
-    uint8_t *guest = map_layers(base);
+    uint8_t *guest = map_segments(base);
 
     memset(guest, guest[0] + 1, bytes);
     return capture(begin_capture(base, guest), base, guest, sharing);
@@ -161,7 +161,7 @@ static struct memory_image *after_writing(struct memory_image *base, uint64_t by
 static void test_only_changed_pages_are_reserved_and_only_so_many(void **state G_GNUC_UNUSED)
 {
     AUTO(memory_image_unrefp) struct memory_image *zeros = sealed_zeros(128 * MIB);
-    uint8_t *guest = map_layers(zeros);
+    uint8_t *guest = map_segments(zeros);
 
     memset(guest + MIB, 1, 100 * MIB);
     AUTO(memory_image_unrefp) struct memory_image *next = begin_capture(zeros, guest);
@@ -211,7 +211,7 @@ static void test_scattered_changes_need_a_bounded_number_of_mappings(void **stat
                   err);
     assert_ok(memory_image_seal(base, &err), err);
 
-    /* Data alternates with zeros in the first, and with the base's data in the second. */
+    /* Data alternates with zeros in the first image, and with the base's data in the second. */
     g_autoptr(GArray) first = memory_image_runs(base);
     assert_in_range(first->len, 1, MEMORY_MAX_RUNS);
 
@@ -219,7 +219,7 @@ static void test_scattered_changes_need_a_bounded_number_of_mappings(void **stat
     for (uint64_t at = 0; at < size; at += UINT64_C(2) * WINDOW)
         assert_ok(memory_image_write(next, at, (uint8_t[PAGE]){ 2 }, PAGE, &err), err);
     assert_ok(memory_image_inherit(next, base, MEMORY_LAYERED, &err), err);
-    uint8_t *guest = map_layers(next);
+    uint8_t *guest = map_segments(next);
     for (uint64_t at = 0; at < size; at += WINDOW)
         assert_int_equal(guest[at], 2 - at / WINDOW % 2);
     munmap(guest, size);

@@ -1,4 +1,4 @@
-/* What a guest sends, whole, in pieces and mutated. */
+/* Tests the parsers for what a guest sends: whole, in pieces and mutated. */
 #include "net/dns.h"
 #include "net/inspector.h"
 #include "net/stack/frames.h"
@@ -97,7 +97,7 @@ static bool allows_site(void *unused G_GNUC_UNUSED, const char *name)
     return strcmp(name, "site.test") == 0;
 }
 
-/* How much gets through, when it comes in pieces of this size. */
+/* Returns how many bytes pass the inspector when they arrive in pieces of this size. */
 static size_t passed(const void *data, size_t size, size_t piece)
 {
     struct inspector inspector = { .allows = allows_site };

@@ -25,7 +25,7 @@ static enum verdict verdict_of(const char *mode, const char *rule, const char *a
 
 static void test_public_ends_exactly_at_each_closed_range(void **state G_GNUC_UNUSED)
 {
-    /* The first and the last address of each, between its open neighbours. */
+    /* The first and last address of each closed range, between their allowed neighbours. */
     static const char *const edges[][4] = {
         { NULL, "0.0.0.0", "0.255.255.255", "1.0.0.0" },
         { "9.255.255.255", "10.0.0.0", "10.255.255.255", "11.0.0.0" },

@@ -72,7 +72,7 @@ static void test_a_chain_is_flattened_as_qemu_reads_it(void **state G_GNUC_UNUSE
     assert_shell("qemu-img compare from/disk.5 to/disk.0", "Images are identical.");
     assert_shell("test $(du -m to | cut -f1) -lt 5", "");
 
-    /* Tables that lead anywhere read as data or fail, and the disk keeps its size. */
+    /* A table with wild offsets is either read as data or refused, and the disk keeps its size. */
     AUTO(closep) int layer = openat(from, "disk.5", O_RDWR | O_CLOEXEC);
     for (int round = 0; round < 200; round++) {
         uint8_t byte = (uint8_t)g_rand_int(rand);

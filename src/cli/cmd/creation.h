@@ -7,9 +7,7 @@
 
 extern const struct option_spec size_options[];
 
-/*
- * Returns the size options, with this process's VMM and accelerator, as a request's "ramet" object.
- */
+/* Returns a request's "ramet" object with the size options, the VMM and the accelerator. */
 json_t *size_from_args(const struct args *args, struct error *err);
 
 extern const struct option_spec creation_options[];

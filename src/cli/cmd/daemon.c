@@ -143,9 +143,7 @@ const struct cli_command version_command = {
     .run = run_version,
 };
 
-/*
- * Returns {url, api_key} for the SDKs. If RAMET_URL is an HTTP address, the SDKs get that address.
- */
+/* Returns {url, api_key} for the SDKs. If RAMET_URL is an HTTP address, the SDKs use that. */
 static json_t *find_port(struct cli *cli, struct error *err)
 {
     const char *url = g_getenv("RAMET_URL");

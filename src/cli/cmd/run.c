@@ -151,9 +151,7 @@ static int run_run(struct cli *cli, struct error *err)
                                               err) < 0))
         return CLI_FAILED;
 
-    /*
-     * The sandbox gets a connection of its own, so the daemon removes it however this process ends.
-     */
+    /* With a connection of its own, the sandbox is removed however this process ends. */
     AUTO(client_freep) struct client *owner = client_clone(cli->client);
     AUTO_JSON *sandbox = create(cli, owner, request, &target, err);
     if (!sandbox)

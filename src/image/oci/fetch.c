@@ -63,9 +63,7 @@ static bool same_origin(GUri *a, GUri *b)
            g_uri_get_port(a) == g_uri_get_port(b);
 }
 
-/*
- * libcurl is given the parsed form of the URL, so that it cannot disagree with us about the host.
- */
+/* libcurl gets the URL as we parsed it, so that it cannot disagree with us about the host. */
 static GUri *parse_url(const char *url, struct error *err)
 {
     g_autoptr(GUri) uri =

@@ -58,9 +58,7 @@ struct archive *tar_open(const struct blob *blob, bool raw, struct error *err)
     return NULL;
 }
 
-/*
- * ARCHIVE_WARN means that a name is not in the locale's character set. The name's bytes are intact.
- */
+/* ARCHIVE_WARN means that a name is not in the locale's character set. Its bytes are intact. */
 int tar_next(struct archive *archive, struct archive_entry **entry, struct error *err)
 {
     int result = archive_read_next_header(archive, entry);

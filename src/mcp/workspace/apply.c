@@ -107,9 +107,7 @@ static int check_all(const struct plan *plan, const struct changes *changes, GPt
                      count, conflicts->str);
 }
 
-/*
- * Opens the folder of `path` one name at a time, so that no step can leave the project. Sets errno.
- */
+/* Opens the folder of `path` name by name, so that no step can leave the project. Sets errno. */
 static int open_folder(const struct project *project, const char *path, bool make)
 {
     g_auto(GStrv) names = g_strsplit(path, "/", -1);

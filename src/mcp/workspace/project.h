@@ -63,7 +63,5 @@ DEFINE_CLEANUP(struct version *, version_unref)
 /* Compares mode and content. NULL stands for a missing file. */
 bool version_equal(const struct version *a, const struct version *b);
 
-/*
- * Reads the current version from the project. A failure sets err->errnum, to EISDIR for a folder.
- */
+/* Reads the project's current version. A failure sets err->errnum, to EISDIR for a folder. */
 struct version *version_read(const struct project *project, const char *path, struct error *err);

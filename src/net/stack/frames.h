@@ -26,7 +26,5 @@ struct frames_stream {
     size_t skip; /* The bytes still to discard of a frame that is too long. */
 };
 
-/*
- * Delivers each complete frame that frames_wanted accepts, and keeps an incomplete one for later.
- */
+/* Delivers each complete frame that frames_wanted accepts, and keeps an incomplete frame. */
 void frames_split(struct frames_stream *stream, void (*deliver)(const uint8_t *frame, size_t size));

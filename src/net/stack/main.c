@@ -1,6 +1,4 @@
-/*
- * The network process of one sandbox. It runs libslirp between the guest's frames and the daemon.
- */
+/* One sandbox's network process, which runs libslirp between the guest and the daemon. */
 #include "base/scope.h"
 #include "net/stack/frames.h"
 #include "net/stack/sockets.h"

@@ -77,9 +77,7 @@ static long exchange(int socket, const char *method, const char *path, const cha
                      curl_easy_strerror(code));
 }
 
-/*
- * Retries, because a Firecracker that has just started has no socket yet or does not listen on it.
- */
+/* Retries, because a Firecracker that has just started may not listen on its socket yet. */
 static long exchange_once_up(struct vmm *vmm, const char *method, const char *path,
                              const char *body, GString *answer, struct error *err)
 {

@@ -1,6 +1,4 @@
-/*
- * A client for Firecracker's HTTP API, on a socket that Firecracker binds. Answers are untrusted.
- */
+/* A client for the HTTP API on Firecracker's own socket. The answers are untrusted. */
 #pragma once
 
 #include "base/json.h"

@@ -100,9 +100,7 @@ int chain_prepare(struct layers *layers, struct qmp *qmp, struct error *err)
     if (push_empty(layers, err) < 0)
         return -1;
 
-    /*
-     * QEMU also needs a read-only descriptor, or it would keep write access after the next switch.
-     */
+    /* Without a read-only descriptor too, QEMU would keep write access after the next switch. */
     for (int writable = 0; writable <= 1; writable++) {
         AUTO(closep) int fd = layers_open(layers, layers->count - 1, writable, err);
         if (fd < 0 || (writable && file_protect(fd, err) < 0))
@@ -144,9 +142,7 @@ void chain_drop_descriptors(const struct layers *layers, struct qmp *qmp)
     remove_fdset(qmp, layers->numbers[layers->count - 2]);
 }
 
-/*
- * Removes a layer that is not in QEMU's chain. Errors are ignored, as QEMU may not know the layer.
- */
+/* Removes a layer that is not in QEMU's chain. QEMU may not know it, so errors are ignored. */
 static void remove_layer(struct layers *layers, int index, struct qmp *qmp)
 {
     int number = layers->numbers[index];

@@ -1,4 +1,7 @@
-/* Any change that a guest can see needs a new VMM_HARDWARE_VERSION, with the old one kept. */
+/*
+ * Any change that a guest can see needs a new VMM_HARDWARE_VERSION. Keep supporting the versions
+ * that were released, or their saved state will no longer load.
+ */
 #include "vmm/qemu/command_line.h"
 
 #include "base/tool_output.h"

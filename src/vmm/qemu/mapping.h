@@ -1,6 +1,4 @@
-/*
- * The daemon's side of the mapper, which maps a memory image's segments in QEMU. See mapper/main.c.
- */
+/* The daemon's side of mapper/main.c, which maps a memory image's segments inside QEMU. */
 #pragma once
 
 #include "vmm/vmm.h"
