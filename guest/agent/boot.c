@@ -58,9 +58,7 @@ int boot_load_drivers(struct error *err)
     glob("/modules/*.ko", 0, NULL, &modules);
     for (size_t i = 0; i < modules.gl_pathc; i++) {
         AUTO(closep) int fd = open(modules.gl_pathv[i], O_RDONLY | O_CLOEXEC);
-        /*
-         * A failure is not fatal here. If the driver matters, a later step reports what is missing.
-         */
+        /* A failure is not fatal. If the driver matters, a later step reports its absence. */
         if (fd < 0 || (syscall(SYS_finit_module, fd, "", 0) < 0 && errno != EEXIST))
             fprintf(stderr, "ramet: load %s: %s\n", modules.gl_pathv[i], strerror(errno));
         unlink(modules.gl_pathv[i]);

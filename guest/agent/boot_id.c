@@ -18,15 +18,13 @@
 #define OUR_FILE IDENTITY_PRIVATE "/boot_id"
 #define FILE_IN_PROC "/sys/kernel/random/boot_id"
 
-/* A user namespace may mount proc only while some mount of it has nothing covered. */
+/* A user namespace may mount proc only while some mount of proc has nothing covered. */
 #define UNCOVERED_PROC IDENTITY_PRIVATE "/proc"
 
 /* This is NS_MNT_GET_NEXT of Linux 6.12. Its argument has 16 bytes, and may be NULL. */
 #define NEXT_MOUNT_NAMESPACE _IOR(0xb7, 11, uint64_t[2])
 
-/*
- * A lookup needs a time limit, since a path can lead through a FUSE mount whose server is frozen.
- */
+/* A lookup can hang, since a path can lead through a FUSE mount whose server is frozen. */
 enum { LOOKUP_TIMEOUT_S = 2 };
 
 /* A line of mountinfo. */

@@ -6,9 +6,7 @@
 
 #include "base/error.h"
 
-/*
- * With these, a reseal skips the search for mounts of proc if nothing has been mounted since boot.
- */
+/* These let a reseal skip the search for mounts of proc if nothing new was mounted. */
 struct boot_id {
     int own_mounts;     /* the agent's mountinfo, which polls as ready after a change */
     int last_namespace; /* the newest mount namespace at boot; -1 if the kernel lists none */

@@ -54,9 +54,7 @@ int cgroup_prepare(struct error *err)
     if (access(WORKLOAD "/cgroup.kill", F_OK) < 0)
         return error_set(err, ERROR_UNSUPPORTED, "the kernel has no cgroup.kill (Linux 5.14)");
 
-    /*
-     * The memory controller is optional. Without it, running out of memory is only handled worse.
-     */
+    /* The memory controller is optional: only the limit and reports of OOM kills need it. */
     io_write_text(AT_FDCWD, CGROUP_ROOT "/cgroup.subtree_control", "+memory");
     io_write_text(AT_FDCWD, WORKLOAD "/cgroup.subtree_control", "+memory");
     limit_memory();
@@ -161,9 +159,7 @@ static int await_frozen(struct wait wait, struct error *err)
                              FREEZE_WAIT_MS / 1000);
         if (strstr(events, "frozen 1"))
             return 0;
-        /*
-         * The wait is short, because the kernel delays an event that follows another within 10 ms.
-         */
+        /* The wait is short, since the kernel delays an event within 10 ms of another. */
         wait_fd(wait_for_ms(1), fd, POLLPRI, err);
     }
 }

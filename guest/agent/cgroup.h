@@ -10,17 +10,15 @@
 #define CGROUP_ROOT "/sys/fs/cgroup"
 
 /*
- * Set in a command's cgroup number, this puts the cgroup outside the workload, so it is never
- * frozen.
+ * This bit in a cgroup's number puts it outside the workload, where a command can run while the
+ * workload is frozen.
  */
 #define CGROUP_BESIDE_WORKLOAD (UINT64_C(1) << 63)
 
 /* At boot, creates the workload's cgroup and limits its memory. */
 int cgroup_prepare(struct error *err);
 
-/*
- * Creates a command's cgroup. Returns a descriptor for CLONE_INTO_CGROUP, which the caller closes.
- */
+/* Creates a command's cgroup. The caller closes the result, which is for CLONE_INTO_CGROUP. */
 int cgroup_create(uint64_t number, struct error *err);
 
 /* Both reach every process in a command's cgroup, without waiting. A failure sets errno. */

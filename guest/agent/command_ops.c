@@ -86,9 +86,7 @@ static int op_read(struct command *command, struct reader *args, struct writer *
     size_t most = args->size > 0 ? get_u32(args) : PROTOCOL_CHUNK_BYTES;
     if (reader_check(args, err) < 0)
         return -1;
-    /*
-     * An unregistered reader that does not wait only peeks, and must not let the command run ahead.
-     */
+    /* An unregistered reader that does not wait only peeks, and so does not set the pace. */
     if (reader_key || !(flags & READ_NO_WAIT))
         readers_advance(&command->readers, reader_key, offsets, command->outputs);
 

@@ -72,9 +72,7 @@ static int probe(void)
     return 0;
 }
 
-/*
- * Unbinds ACPI's event device, so that the kernel is not told of a new VM generation id through it.
- */
+/* Unbinds ACPI's event device, which would tell the kernel of a new VM generation id. */
 static int mute_generation_id(void)
 {
     io_write_text(AT_FDCWD, "/sys/bus/platform/drivers/acpi-ged/unbind", "ACPI0013:00");

@@ -15,7 +15,5 @@
  */
 #pragma once
 
-/*
- * Runs a helper. Returns its exit status: 0, or 1 + error_kind with the message on standard error.
- */
+/* Runs a helper. Returns 0, or prints the error and returns 1 + error_kind. */
 int helper_main(int argc, char **argv);

@@ -1,6 +1,4 @@
-/*
- * The guest's network interfaces, and the relay through which the host reaches a port in the guest.
- */
+/* The guest's network interfaces, and the relay by which the host reaches a guest's port. */
 #pragma once
 
 #include "base/error.h"

@@ -86,14 +86,12 @@ static int freeze_at_rest(struct guest *guest, struct error *err)
 
     for (unsigned round = 1; result == 0 && !at_rest && may_run; round++) {
         stalled = process_scan_stop_threads(&guest->scan) ? 0 : stalled + 1;
-        /* A stopped thread may hold a lock that a running one needs. */
+        /* A stopped thread may hold a lock that a running thread needs. */
         if (stalled > 0 && stalled % QUIESCE_STALLED_ROUNDS == 0)
             process_scan_resume_threads(&guest->scan);
         if ((result = cgroup_thaw(err)) < 0)
             break;
-        /*
-         * Runs vary in length: short runs give many tries, and long runs give every thread a turn.
-         */
+        /* Short runs give many tries, and only long runs give every busy thread a turn. */
         usleep(QUIESCE_SHORTEST_RUN_US << (round - 1) % QUIESCE_RUN_LENGTHS);
         may_run = clock_monotonic_ms() < deadline_ms;
         result = freeze_and_scan(guest, may_run, &at_rest, err);

@@ -19,9 +19,7 @@ enum {
     LISTEN_BACKLOG = 8,
     READ_BYTES = 128 * 1024,
     HOST_RECHECK_MS = 20,
-    /*
-     * Waiting requests are not retried while this much is unsent, which bounds the agent's memory.
-     */
+    /* To bound memory, waiting requests are not retried while this much is unsent. */
     SEND_BACKLOG_BYTES = 1024 * 1024,
 };
 

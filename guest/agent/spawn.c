@@ -81,9 +81,7 @@ static int become(const struct spawn *spawn, struct error *err)
 
 pid_t spawn_process(const struct spawn *spawn, struct error *err)
 {
-    /*
-     * The child starts in its cgroup, so there is no moment at which a freeze or a kill misses it.
-     */
+    /* The child starts in its cgroup, so no freeze or kill can miss it. */
     struct clone_args arguments = {
         .flags = CLONE_INTO_CGROUP,
         .exit_signal = SIGCHLD,

@@ -15,9 +15,7 @@ struct spawn {
     bool terminal;    /* `stdio` is a terminal, and becomes the controlling terminal */
     int cgroup;
     int stdio[3]; /* -1 for /dev/null */
-    /*
-     * A pipe that gets a struct error if the program cannot be started, and otherwise just closes.
-     */
+    /* A pipe that gets a struct error if the start fails, and otherwise just closes. */
     int failure;
 };
 

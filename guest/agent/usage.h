@@ -1,6 +1,4 @@
-/*
- * Samples of the guest's CPU, memory and disk use. The agent keeps them, so they outlast a daemon.
- */
+/* Samples of the guest's CPU, memory and disk use. They are kept here to outlast a daemon. */
 #pragma once
 
 #include "proto/frame.h"

@@ -95,9 +95,7 @@ int digest_sparse_file(int fd, struct digest *out, struct error *err)
         return error_sys(err, errno, "stat");
     blake3_hasher_init(&hasher);
     while ((found = file_next_extent(fd, &at, &end, err)) > 0) {
-        /*
-         * Whole blocks are read, so the digest does not depend on where the filesystem has holes.
-         */
+        /* Reading whole blocks makes the digest independent of where the file has holes. */
         for (at -= at % BLOCK_BYTES; at < end; at += BLOCK_BYTES) {
             ssize_t count = io_pread_all(fd, block, sizeof(block), at);
             if (count < 0)

@@ -14,9 +14,7 @@
 int dir_open(int dir, const char *path, struct error *err);
 int dir_ensure(int dir, const char *path, struct error *err);
 
-/*
- * Returns the sorted names in a folder, without "." and "..", or NULL. The caller frees the array.
- */
+/* Returns a new array of the sorted names in a folder, without "." and "..", or NULL. */
 GPtrArray *dir_list(int dir, struct error *err);
 
 /* Removes a file or a whole tree without following links. A missing `name` is no error. */

@@ -69,9 +69,7 @@ gboolean g_cond_wait_until(GCond *cond, GMutex *mutex, gint64 end_time)
     return signalled;
 }
 
-/*
- * The thread that drops the last reference must see all that was done under the other references.
- */
+/* The thread that drops the last reference sees all that was done under the others. */
 static _Thread_local GDestroyNotify box_clear;
 
 static void acquire_and_clear(void *box)

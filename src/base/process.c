@@ -39,7 +39,7 @@ char *process_find(const char *program, const char *package, struct error *err)
 struct launch {
     const struct process_spec *spec;
     int null_fd;
-    int errnum; /* set by the child, which shares our memory until it has called exec */
+    int errnum; /* set by the child, which shares the parent's memory until its exec */
     const char *failed_step;
 };
 
@@ -295,9 +295,7 @@ int process_run(const char *const *argv, int cwd, int file, int64_t timeout_ms,
 
     if (relay_output(output, wait, progress, tail, err) < 0 ||
         wait_fd(wait, child.pidfd, POLLIN, err) < 0) {
-        /*
-         * SIGTERM comes first, with the output still read, so the tool can remove temporary files.
-         */
+        /* SIGTERM comes first, and reading goes on, so the tool can remove temporary files. */
         const struct progress quiet = { .hangup_fd = -1 };
         struct error ignored;
         kill(-child.pid, SIGTERM);

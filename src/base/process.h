@@ -27,9 +27,7 @@ struct process_spec {
     const int *fds;
     int fd_count; /* at least 3 */
     int cwd;
-    /*
-     * If false, the child gets SIGTERM, or SIGKILL if it is confined, when the calling thread ends.
-     */
+    /* If false, the child gets SIGTERM (SIGKILL if confined) when the calling thread ends. */
     bool outlive;
     bool traceable; /* a later daemon may read the child's memory, also under Yama */
     /* May be NULL. A failure to confine the child is ERROR_UNSUPPORTED. */

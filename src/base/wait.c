@@ -65,9 +65,7 @@ int wait_poll(struct wait wait, struct pollfd *fds, int count, struct error *err
     all[count] = (struct pollfd){ .fd = wait.hangup_fd, .events = POLLRDHUP };
 
     for (;;) {
-        /*
-         * The deadline is checked first, so that a peer that never stops sending cannot outlast it.
-         */
+        /* The deadline comes first, so that a peer that never stops sending cannot outlast it. */
         int64_t left_ms = wait.deadline_ms - clock_monotonic_ms();
         if (left_ms < 0)
             return error_set(err, ERROR_TIMEOUT, "timed out");

@@ -30,9 +30,7 @@ struct frame {
     size_t size;
 };
 
-/*
- * Parses one frame. Returns the bytes consumed, 0 if more are needed, or -1. `out` borrows `data`.
- */
+/* Returns the bytes consumed, 0 if more are needed, or -1. `out` borrows from `data`. */
 ssize_t frame_parse(const uint8_t *data, size_t size, struct frame *out, struct error *err);
 
 /* A growing buffer. Start it zeroed. Aborts when memory runs out. */

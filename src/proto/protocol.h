@@ -1,10 +1,11 @@
 /*
- * What the host asks of the guest agent. The agent only ever answers, with REPLY_OK and the
- * fields after the arrow, or with REPLY_ERROR (u32 error_kind, text).
+ * The requests that the host makes of the guest agent. In each description, the request's fields
+ * come before the arrow. The agent only ever answers: with REPLY_OK and the fields after the arrow,
+ * or with REPLY_ERROR (u32 error_kind, text).
  *
  * A request either takes effect and is answered, or waits and can be sent again without harm.
- * Output is pulled by offset. So a stream needs no credits, a slow one delays no other, and all
- * of them carry on across a new connection when the host repeats its unanswered requests.
+ * Output is pulled by offset. So a stream needs no credits, a slow stream delays no other, and all
+ * streams carry on across a new connection when the host repeats its unanswered requests.
  *
  * Running guests keep their agent when ramet is upgraded: append, and never renumber.
  */
@@ -13,34 +14,34 @@
 #include <stdint.h>
 
 enum {
-    PROTOCOL_RUNTIMES = 2, /* the first with the survey, and with OP_RUNTIMES to OP_CONNECTIONS */
-    PROTOCOL_FILES = 3,    /* the first with terminals, files.h, and OP_RESIZE to OP_USAGE */
-    PROTOCOL_OLDEST = 3,   /* the oldest that the host reads */
-    PROTOCOL_FINDINGS = 4, /* the first that finds generators in memory */
+    PROTOCOL_OLDEST = 3,   /* the oldest version that the host accepts */
+    PROTOCOL_FINDINGS = 4, /* the first version that finds generators in memory */
     PROTOCOL_VERSION = 4,
 };
 
 enum op {
     /*
-     * Starts a connection and drops all waiting requests and unsent replies. The reply is
-     * preceded by the bare nonce, which the host scans for.
-     * bytes nonce, u8 HELLO_* -> u32 version, u8 frozen, u32 HAS_* (from version 2)
+     * Starts a connection, and drops all waiting requests and unsent replies. The bare nonce
+     * precedes the reply, and the host scans for it.
+     * bytes nonce, u8 HELLO_* -> u32 version, u8 frozen, u32 HAS_*
      */
     OP_HELLO = 1,
     OP_CANCEL = 2, /* drops the waiting request with this frame's id; no reply */
     /*
-     * A barrier: whether it fails or not, nothing but OP_HELLO is obeyed or answered after it.
-     * Optional: u8, set to write the guest's cache out to its disk once it is frozen.
-     * -> u8 how many findings, and for each: text generator, u8 makes keys, u8 OUTCOME_*, text
-     * reason; u32 how many processes; and until the end, for as many as fit, those that share a
-     * generator of keys first: u32 pid, text name, bytes indexes of its findings.
-     * Version 3 gives u32 count, and for each process: u32 pid, text name, u32 FACT_*.
-     * Version 1 gives the pids and names alone, of up to 256.
+     * Freezes the workload and scans its processes. This is a barrier: whether it fails or not, the
+     * agent obeys and answers nothing but OP_HELLO afterwards.
+     * An optional u8, set to sync the guest's disk once the workload is frozen ->
+     *   u8 count of findings, and for each:
+     *     text generator, u8 makes keys, u8 OUTCOME_*, text reason
+     *   u32 count of processes, and until the end, for as many as fit:
+     *     u32 pid, text name, bytes indexes of its findings
+     * Processes that share a generator of keys come first.
+     * Version 3 replies with a u32 count, and for each process: u32 pid, text name, u32 FACT_*.
      */
     OP_FREEZE = 3,
     OP_THAW = 4,
 
-    /* The reseal. These need a frozen workload. */
+    /* The steps of the reseal. All but OP_SSH_KEY need a frozen workload. */
     OP_RESEED = 16,     /* bytes entropy */
     OP_CLOCK = 17,      /* u64 nanoseconds since 1970 */
     OP_IDENTITY = 18,   /* text identity.json */
@@ -49,39 +50,52 @@ enum op {
     OP_MACHINE_ID = 21, /* text */
     OP_SEED_FILES = 22,
     OP_SSH_LIST = 23, /* -> texts: the types of the host keys present */
-    OP_SSH_KEY = 24,  /* text type, text private, text public; empty keys remove it */
+    OP_SSH_KEY = 24,  /* text type, text private, text public; empty texts remove the key */
     OP_GENERATION = 25,
     OP_RUNTIMES = 26,    /* u8 whether generators are renewed from now on */
-    OP_CREDENTIALS = 27, /* until the end: text name, bytes value. All others are removed. */
+    OP_CREDENTIALS = 27, /* until the end: text name, bytes value; removes all other names */
 
-    /* Frozen or not. u64 key, u64 timeout_ms, text HOOKS_* -> until the end: text warning */
+    /*
+     * Runs the image's hooks for an event, whether the workload is frozen or not.
+     * u64 key, u64 timeout_ms, text HOOKS_* -> until the end: text warning
+     */
     OP_HOOKS = 28,
     OP_CONNECTIONS = 29, /* destroys the sockets that are connected to the outside */
 
     /*
-     * u64 key (a repeat finds the same command), u32 START_*, u64 timeout_ms, u64 holder,
-     * text user, text cwd, texts argv, texts environment; from version 3: u32 columns, u32 rows,
-     * text tag, u32 how many of the last variables OP_NOTE shows -> u32 pid
+     * Starts a command. A repeated request with the same key finds the same command. A reader key
+     * other than 0 registers the command's first reader.
+     * u64 key, u32 START_*, u64 timeout_ms, u64 reader key, text user, text cwd, texts argv,
+     * texts environment, u32 columns, u32 rows, text tag, u32 how many of the last variables
+     * OP_NOTE shows -> u32 pid
      */
     OP_START = 32,
     /*
-     * Waits for output or the end. While a command has holders, it waits for its furthest reader;
-     * with none, the oldest output is dropped. Before version 3 it has one holder, and waits for
-     * that. u32 pid, u32 READ_*, u64 holder, u64 offset for each stream; from version 3: u32 most
-     * bytes -> for each stream (u64 offset, bytes data, u64 total), u32 END_*, u32 wait status;
-     * from version 3: u32 START_*
+     * Waits for output or for the command's end. A reader key other than 0 registers the reader. A
+     * command with registered readers waits for its furthest reader, and a command without them
+     * drops its oldest output.
+     * u32 pid, u32 READ_*, u64 reader key, u64 offset for each stream, u32 most bytes of a stream
+     * -> for each stream (u64 offset, bytes data, u64 total), u32 END_*, u32 wait status,
+     * u32 START_*
      */
     OP_READ = 33,
-    OP_RELEASE = 34,     /* u32 pid, u64 holder, u32 RELEASE_* */
+    OP_RELEASE = 34,     /* unregisters a reader: u32 pid, u64 reader key, u32 RELEASE_* */
     OP_WRITE = 35,       /* u32 pid, bytes data */
     OP_CLOSE_STDIN = 36, /* u32 pid */
     OP_SIGNAL = 37,      /* u32 pid, u32 signal, u8 whole tree */
     OP_LIST = 38,        /* -> until the end: u32 pid, text cwd, texts argv */
     OP_RESIZE = 39,      /* u32 pid, u32 columns, u32 rows */
     OP_NOTE = 40,        /* u32 pid -> text tag, texts environment */
-    /* A place in a lasting helper's output, which only moves on. u32 pid, u64 offset -> u64 */
+    /*
+     * Advances and returns an offset that the agent keeps for the output of a START_LASTING helper.
+     * The offset never moves back.
+     * u32 pid, u64 offset -> u64 offset
+     */
     OP_CURSOR = 41,
-    /* u64 wall_ms, before which the last sample must not lie -> oldest first: u64s for USAGE_* */
+    /*
+     * Returns the samples, after taking a new sample if the last is from before `wall_ms`.
+     * u64 wall_ms -> for each sample, oldest first: a u64 for each USAGE_*
+     */
     OP_USAGE = 42,
 };
 
@@ -100,7 +114,7 @@ enum { REPLY_OK = 0x80, REPLY_ERROR = 0x81 };
 
 enum {
     HELLO_NONCE_BYTES = 16,
-    HELLO_NEW_HOST = 1, /* no stream will be carried on: this is a child, or a new daemon */
+    HELLO_NEW_HOST = 1, /* no stream carries on, as in a fork's child or after a daemon's restart */
 };
 
 /* What the last freeze found, so that the host can leave out a step that has nothing to do. */
@@ -112,14 +126,14 @@ enum { HAS_AFTER_FORK = 1, HAS_AFTER_RESUME = 2, HAS_CREDENTIALS = 4, HAS_CONNEC
 
 /* What a fork does to a generator that was found in a process. */
 enum fork_outcome {
-    OUTCOME_RENEWED,   /* if the runtime hooks are on */
-    OUTCOME_KEPT,      /* the program seeded it on purpose */
-    OUTCOME_SHARED,    /* its state was seen, and cannot be renewed */
-    OUTCOME_SUSPECTED, /* there are signs of one, but its state was not found */
+    OUTCOME_RENEWED,   /* renewed, provided that the runtime hooks are on */
+    OUTCOME_KEPT,      /* the program seeded the generator on purpose */
+    OUTCOME_SHARED,    /* the generator's state was found, and cannot be renewed */
+    OUTCOME_SUSPECTED, /* there are signs of a generator, but its state was not found */
     OUTCOME_COUNT,
 };
 
-/* What an agent of version 3 sees in a process. It goes by the names of libraries. */
+/* What an agent of version 3 reports of a process, judging by the names of its libraries. */
 enum {
     FACT_PYTHON = 1 << 0,
     FACT_PYTHON_HOOK = 1 << 1,
@@ -143,14 +157,14 @@ enum {
     FACT_PERL = 1 << 19,
     FACT_SHELL = 1 << 20,
     FACT_LIBC_RAND = 1 << 21,
-    FACT_UDP_SOCKET = 1 << 22, /* an unconnected one that is not bound to loopback */
+    FACT_UDP_SOCKET = 1 << 22, /* a socket that is unconnected and not bound to loopback */
 };
 
 enum {
     START_STDIN = 1,
     /* argv names a helper built into the agent, which exits with 1 + error_kind. */
     START_HELPER = 2,
-    START_TERMINAL = 4, /* all of its output is then in STREAM_STDOUT */
+    START_TERMINAL = 4, /* the command gets a terminal, and all output is in STREAM_STDOUT */
     START_LASTING = 8,  /* a helper that outlives the host's connection, as commands do */
 };
 
@@ -163,30 +177,31 @@ enum { END_EXITED = 1, END_TIMED_OUT = 2, END_OOM_KILLED = 4 };
 
 enum {
     RELEASE_KILL = 1,
-    RELEASE_DELIVERED = 2, /* whoever started it has all of the output, so none need be kept */
+    RELEASE_DELIVERED = 2, /* the command's starter has all of the output, so none need be kept */
 };
 
 enum { STREAM_STDOUT, STREAM_STDERR, STREAM_COUNT };
 
 enum {
-    PROTOCOL_CHUNK_BYTES = 120 * 1024, /* of one stream in one message */
+    PROTOCOL_CHUNK_BYTES = 120 * 1024, /* the most of one stream in one message */
     PROTOCOL_MAX_WAITING = 2048,
 };
 
-/* Every guest has the same addresses, on a network of its own. They are in host order. */
+/* Every guest has the same addresses, on a network of its own. They are in host byte order. */
 #define NET_MASK UINT32_C(0xfffffff8)
 #define NET_GATEWAY UINT32_C(0x0a000201) /* 10.0.2.1, which stands for the host's loopback */
 #define NET_GUEST UINT32_C(0x0a000202)
-#define NET_SERVICES UINT32_C(0x0a00020a) /* beyond the mask, so that libslirp passes it on */
+#define NET_SERVICES UINT32_C(0x0a00020a) /* outside the subnet, so libslirp forwards to it */
 #define NET_SERVICES_TEXT "10.0.2.10"
 #define NET_SERVICES_NAME "ramet.internal"
 #define NET_HOST_NAME "host.ramet.internal"
 #define NET_GUEST_MAC "52:54:0a:00:02:02"
 #define NET_MTU 9000
 
+/* As an offset in OP_READ, this means the present end of the stream. */
 #define OFFSET_NOW UINT64_MAX
 
-/* Of a command whose environment has none. */
+/* The PATH of a command whose environment sets none. */
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 /* For kernel admission, the agent reports on the console alone and needs no other device. */
@@ -194,11 +209,13 @@ enum {
 #define ADMISSION_MISSING "ramet: missing "
 #define ADMISSION_READY "ramet: ready for admission"
 
-/* How the agent marks the reason for a failed boot on the console. */
+/* On the console, this prefix marks the reason why the agent failed. */
 #define AGENT_FATAL "ramet-agent: "
 #define AGENT_PORT_NAME "ramet.agent"
 
-/* Set by the kernel's command line where the host comes over vsock, to a port that only root may
- * bind. */
+/*
+ * The kernel's command line sets this variable if the host connects over vsock. Only root may bind
+ * the port.
+ */
 #define AGENT_VSOCK_VARIABLE "RAMET_VSOCK"
 #define AGENT_VSOCK_PORT 700

@@ -15,15 +15,11 @@
  */
 int tree_pack(const char *path, bool follow, int out, struct error *err);
 
-/*
- * Writes the last part of `path` to `name`. That is empty for "DIR/.", which means DIR's contents.
- */
+/* Writes the last part of `path` to `name`, or "" for "DIR/.", which means DIR's contents. */
 void tree_base_name(const char *path, char *name, size_t size);
 
 struct tree_target {
-    /*
-     * These two decide where the root goes, as in `docker cp`. Its name in the stream is ignored.
-     */
+    /* These decide where the root goes, as in `docker cp`. The stream's name for it is ignored. */
     const char *source;
     const char *destination;
     bool make_parents;

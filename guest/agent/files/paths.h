@@ -6,9 +6,7 @@
 
 #include <limits.h>
 
-/*
- * Makes `given` absolute, without "." and "..". A relative path or "~" starts in the user's home.
- */
+/* Makes a path absolute, without "." and "..". Relative paths and "~" start in the user's home. */
 int path_resolve(const char *given, char path[PATH_MAX], struct error *err);
 
 /* Appends "/NAME" to `path`. Fails if the result would be too long. */

@@ -123,9 +123,7 @@ static int on_event(struct watch *watch, const struct inotify_event *event, stru
     snprintf(path, sizeof(path), "%s", folder);
     if (event->mask & IN_IGNORED)
         free(TAKE(watch->folders[event->wd]));
-    /*
-     * An event on a folder below the root also reaches the watch on its parent, which reports it.
-     */
+    /* An event on a folder below the root is reported by the watch on the folder's parent. */
     if (event->len == 0 && strcmp(path, watch->root) != 0)
         return 0;
     if (event->len > 0 && path_append(path, event->name, err) < 0)

@@ -76,9 +76,7 @@ static bool renew_pages(struct scan *scan, uint64_t state_slot, uint64_t counts_
         (counts.until_reseed == 0 && !known))
         return false;
 
-    /*
-     * Some builds mark both pages MADV_WIPEONFORK. A visit keeps wiped_pages.c from reporting them.
-     */
+    /* Some builds mark both pages MADV_WIPEONFORK. The visits make wiped_pages.c skip them. */
     scan_first_visit(scan, state);
     scan_first_visit(scan, counts_at);
     scan_write_random(scan, state + offsetof(struct chacha, key), sizeof(chacha.key));

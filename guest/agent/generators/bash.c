@@ -59,12 +59,10 @@ enum {
     RENEWED_COUNTS = 1 << 30,
     /* One draw in 32,768 repeats the last value, and takes a second step that is not counted. */
     MAX_UNCOUNTED_STEPS = 1024,
-    /*
-     * The microseconds fill these low bits of a seed. One number in 2,048 matches the other bits.
-     */
+    /* The microseconds fill a seed's low bits. One number in 2,048 matches the other bits. */
     MICROSECOND_BITS = 20,
     SEEDING_MAX_SECONDS = 600,
-    /* Seeds below this count as deliberate, although one automatic seed in 8,192 looks like one. */
+    /* Seeds below this count as deliberate, although one automatic seed in 8,192 is as small. */
     TYPED_SEED_LIMIT = 1 << 17,
     MAX_CHAIN = 64,
     DRAW_CODE_BYTES = 256,
@@ -170,9 +168,7 @@ static uint64_t look_up(struct scan *scan, const struct module *module, const ch
     return 0;
 }
 
-/*
- * Returns $PPID, which keeps the pid of the shell's first parent even after that parent has ended.
- */
+/* Returns $PPID, which keeps the pid of the shell's first parent even after its end. */
 static uint32_t first_parent(struct scan *scan, const struct module *module)
 {
     char digits[sizeof(uint64_t) + 1] = "";

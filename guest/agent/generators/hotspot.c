@@ -14,9 +14,7 @@ enum {
     NAME_BYTES = 96,
     SEARCH_BYTES = 64 * 1024,
 
-    /*
-     * With compact headers, an object's class is in the top of its first word, not after that word.
-     */
+    /* With compact headers, an object's class is in the top of its first word. */
     COMPACT_ARRAY_BYTES = 12,
     COMPACT_CLASS_SHIFT = 10,
 };
@@ -161,9 +159,7 @@ static void take_notes(struct hotspot *vm, struct hotspot_notes *notes)
         notes->at[LOADER_CLASSES] = notes->at[LOADER_NEXT] - 4 * WORD;
     notes->pool_bytes = find_pool_bytes(vm);
 
-    /*
-     * The tables are empty until the dynamic loader has filled them, so a later scan tries again.
-     */
+    /* If the dynamic loader has not yet filled the tables, a later scan tries again. */
     if (found)
         notes->state =
             (found & required) == required && notes->pool_bytes ? HOTSPOT_READY : HOTSPOT_UNKNOWN;
@@ -197,9 +193,7 @@ static bool constant_is(struct hotspot *vm, uint64_t class, uint64_t index, cons
     return strcmp(theirs, text) == 0;
 }
 
-/*
- * In a class, the pointer to its loader's next class comes just before the pointer to the loader.
- */
+/* A class has the pointer to its loader's next class just before the pointer to its loader. */
 static void find_classes(struct hotspot *vm, uint64_t loader, const char *const *names,
                          uint64_t *classes, size_t count)
 {

@@ -85,9 +85,7 @@ static const char *const class_names[CLASS_COUNT] = {
     [THREAD] = "java/lang/Thread",
 };
 
-/*
- * A DRBG and a SHA1PRNG each have a digest and two arrays. The first array changes only in place.
- */
+/* A DRBG or a SHA1PRNG has a digest and two arrays. The first array changes only in place. */
 struct secure_kind {
     enum jdk_class class;
     const char *arrays[2];
@@ -131,9 +129,7 @@ static void renew_secure(struct hotspot *vm, uint64_t object, void *context)
             return;
     }
 
-    /*
-     * A locked generator may have its seed or old output in a local variable, and store it later.
-     */
+    /* A locked generator may have its seed or old output in a local variable. */
     bool seeded = arrays[0].end && arrays[1].end;
     if ((kind->keeps_output || !seeded) && lock != LOCK_FREE && scan_busy_thread(vm->scan))
         scan_retry(vm->scan, &never_at_rest);

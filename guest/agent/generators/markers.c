@@ -70,9 +70,7 @@ void markers_search(const struct markers *markers, const uint8_t *data, size_t s
     search(markers, data, size, 0, size, found);
 }
 
-/*
- * Drops the pages that only this search brought into the cache, or every capture would carry them.
- */
+/* Drops the pages that only this search has cached, or every capture would carry them. */
 static void search_window(const struct markers *markers, int fd, uint64_t offset, uint8_t *data,
                           size_t size, size_t at, uint8_t *found)
 {

@@ -100,9 +100,7 @@ static void note_thread_block(struct thread_block *block, const struct elf_file 
                               elf_file_dynamic(elf, DT_PLTRELSZ) / sizeof(Elf64_Rela)))
         return;
 
-    /*
-     * Without such relocations the linker has resolved every access, as it can only in a program.
-     */
+    /* The linker has resolved every access, which it can do only in a program. */
     uint64_t alignment = MAX(segment->p_align, 1);
     block->kind = BLOCK_OF_PROGRAM;
     block->addend = block->size + (-(segment->p_vaddr + block->size) & (alignment - 1));
@@ -153,9 +151,7 @@ static void classify(const struct markers *markers, struct module_file *file, in
     }
     note_segments(file, &elf);
     if (file->matched) {
-        /*
-         * patchelf stores .bss in the file when it adds a segment, so the segments may not show it.
-         */
+        /* After patchelf has added a segment, only the table of sections shows the .bss. */
         if (elf_file_section(&elf, ".bss", &section))
             extend(&file->bss, section.sh_addr, section.sh_addr + section.sh_size);
         note_thread_block(&file->thread_block, &elf);

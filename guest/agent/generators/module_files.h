@@ -74,8 +74,6 @@ void module_files_keep(const struct module_files *files, struct module_file *fil
  */
 int module_file_open(pid_t pid, struct range mapping);
 
-/*
- * Computes the module's base. Returns false if the mapping is not one of the file's code segments.
- */
+/* Computes the module's base. Fails if the mapping is not one of the file's code segments. */
 bool module_file_base(const struct module_file *file, const struct mapping *mapping,
                       uint64_t *base);

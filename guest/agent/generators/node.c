@@ -141,9 +141,7 @@ static uint64_t follow_realm(struct v8 *v8, uint64_t slot)
     return follow_any(v8, (struct range){ realm, realm + REALM_BYTES }, TO_REQUIRE, follow_handle);
 }
 
-/*
- * A context of the `vm` module has no realm, so once the realm's slot is known no other is tried.
- */
+/* Contexts of the `vm` module have no realm, so only the noted slot is tried once it is known. */
 static uint64_t find_module(struct v8 *v8, uint64_t context)
 {
     uint64_t data = v8_object_at(v8, context + v8->notes->constants[V8_EMBEDDER_DATA_AT]);
@@ -250,9 +248,7 @@ static bool is_being_filled(struct v8 *v8, uint64_t cache)
     return false;
 }
 
-/*
- * randomUUIDv7 writes the time into the current entry and reads it back, so those bytes are kept.
- */
+/* randomUUIDv7 writes the time into the current entry and reads it back, so the time is kept. */
 static void renew_uuids(struct v8 *v8, struct range cache, int64_t position)
 {
     enum { TIME_BYTES = 6, TOP_BYTE_SHIFT = 40 };

@@ -37,9 +37,7 @@ enum {
     MAX_CONTEXT_ITEMS = 32,
     GLOBALS_WORDS = 5,
     COUNTER_STEP = 1 << 16,
-    /*
-     * Offsets in words. From 3.0 on a DRBG has a lock, a context, four methods and then its parent.
-     */
+    /* Offsets in words. From 3.0 on a DRBG has a lock, a context, four methods and its parent. */
     METHODS = 2,
     METHOD_COUNT = 4,
     PARENT = 6,
@@ -65,9 +63,7 @@ struct schedule {
     uint32_t reseed_interval;
     uint64_t reseed_time;
     uint64_t reseed_time_interval;
-    /*
-     * In 1.1.1 either element may be the counter. The other is a flag or the counter's next value.
-     */
+    /* In 1.1.1 either may be the counter, and the other is a flag or the counter's next value. */
     uint32_t reseed_counters[2];
 };
 
@@ -172,9 +168,7 @@ static bool renew_with_ancestors(struct scan *scan, uint64_t address, uint64_t w
     return true;
 }
 
-/*
- * The address may be that of a DRBG, or of an EVP_RAND_CTX, which begins with a method and a DRBG.
- */
+/* Renews a DRBG, or the DRBG of an EVP_RAND_CTX, which begins with a method and that DRBG. */
 static bool renew_context(struct scan *scan, uint64_t address)
 {
     uint64_t words[DRBG_WORDS];
@@ -198,7 +192,7 @@ static bool renew_globals(struct scan *scan, const uint64_t *words)
     return found;
 }
 
-/* A root is a variable that points to RAND_GLOBAL, to a stack that holds it (3.0), or to a DRBG. */
+/* A root points to RAND_GLOBAL, to a stack that contains RAND_GLOBAL (3.0), or to a DRBG. */
 static bool renew_root(struct scan *scan, const struct module *module, uint64_t address)
 {
     uint64_t items[MAX_CONTEXT_ITEMS];

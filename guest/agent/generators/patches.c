@@ -75,9 +75,7 @@ int patches_apply(const struct patches *patches, pid_t pid)
         memcpy(&record, patches->records.data + at, sizeof(record));
         at += sizeof(record);
 
-        /*
-         * A renewer may cast its bytes to a struct, so they must be at the buffer's aligned start.
-         */
+        /* A renewer may cast its bytes to a struct, so they go at the aligned start. */
         if (record.has_data && record.renew && batch.count > 0 && flush(&batch, pid) < 0)
             return -1;
 

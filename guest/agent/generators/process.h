@@ -68,9 +68,7 @@ bool process_identify(struct process *process);
 /* Moves from `earlier` what the last scan learnt of the same pid, as far as that is still true. */
 void process_inherit(struct process *process, struct process *earlier);
 
-/*
- * Adds a finding, unless it is a repeat. In a full list, only a shared generator of keys gets in.
- */
+/* Adds a finding that is no repeat. Only a shared generator of keys gets into a full list. */
 void process_report(struct process *process, const struct finding *finding);
 bool process_shares_keys(const struct process *process);
 void process_clear(struct process *process);

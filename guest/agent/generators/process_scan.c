@@ -60,9 +60,7 @@ static void read_layout(struct scan *scan, struct module_files *files)
     for (struct mapping mapping; maps_next(&text, &mapping); previous = mapping) {
         const struct region region = { { mapping.start, mapping.end }, mapping.is_data };
         const struct small_mapping small = { .range = region.range };
-        /*
-         * Code that is mapped apart from the rest of its file is a second view of it, as V8 makes.
-         */
+        /* Code mapped apart from the rest of its file is a second view, such as V8 makes. */
         bool is_loaded = mapping.offset == 0 || previous.inode == mapping.inode;
 
         put_raw(&layout->regions, &region, sizeof(region));

@@ -132,9 +132,7 @@ static void examine_interpreter(struct scan *scan, uint64_t module_type)
     struct table_locator locator;
     struct table table;
 
-    /*
-     * In a build whose objects have a longer header, a field that is zero lies at TYPE_SIZE_OFFSET.
-     */
+    /* If objects have a longer header, a field that is zero lies at TYPE_SIZE_OFFSET. */
     if (!scan_read(scan, module_type, type, sizeof(type)) ||
         type[TYPE_SIZE_OFFSET / sizeof(uint64_t)] == 0) {
         scan_report(scan, &other_build);

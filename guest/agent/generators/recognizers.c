@@ -34,9 +34,7 @@ static const struct recognizer wolfssl_recognizer = {
     .finding = &(const struct finding){ "wolfSSL", true, OUTCOME_SUSPECTED, NO_ROOT_REASON },
 };
 
-/*
- * Perl's automatic seed is any 32-bit number, and Perl keeps no record of where a seed came from.
- */
+/* Perl's automatic seed is any 32-bit number, and Perl does not record a seed's origin. */
 static const struct recognizer perl_recognizer = {
     .symbol = "perl_construct",
     .finding =

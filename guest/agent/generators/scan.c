@@ -54,7 +54,7 @@ pid_t scan_own_pid(struct scan *scan)
     if (scan->own_pid)
         return scan->own_pid;
 
-    /* The line has one number for each pid namespace, and the innermost comes last. */
+    /* The NStgid line has one number for each pid namespace, and the innermost comes last. */
     const char *line = strstr(scan_proc_file(scan, "status", &size), "\nNStgid:");
     const char *last = line ? memrchr(line, '\t', strcspn(line + 1, "\n") + 1) : NULL;
     return scan->own_pid = last ? (pid_t)strtol(last, NULL, 10) : scan->process->pid;
@@ -240,9 +240,7 @@ void scan_report(struct scan *scan, const struct finding *finding)
     process_report(scan->process, finding);
 }
 
-/*
- * Returns whether the address was new. The set must have a free slot, and a power of two of slots.
- */
+/* Returns whether the address was new. The set needs a free slot, and 2^N slots in all. */
 static bool insert(struct writer *set, uint64_t address)
 {
     uint64_t *slots = ITEMS(uint64_t, *set);

@@ -78,9 +78,7 @@ bool scan_first_visit(struct scan *scan, uint64_t address);
 void scan_write(struct scan *scan, uint64_t address, const void *data, size_t size);
 void scan_write_random(struct scan *scan, uint64_t address, size_t size);
 
-/*
- * Queues a write of a state whose parts must agree. Each renewal calls `renew` on a copy of `data`.
- */
+/* Queues a write of a state whose parts must agree. `renew` changes a copy of `data` each time. */
 void scan_write_with(struct scan *scan, uint64_t address, const void *data, size_t size,
                      void (*renew)(void *data, size_t size));
 

@@ -24,7 +24,7 @@ enum {
     LEFT_ALONE_TICKS = 2, /* a tick is 10 ms, so this is at least 10 ms of CPU time */
 
     /*
-     * Offsets from the thread pointer, in glibc's struct pthread. Debuggers rely on its first part.
+     * Offsets in glibc's struct pthread, whose first part is stable because debuggers rely on it.
      */
     GLIBC_ROBUST_LIST = 0x2e0,
     GLIBC_KEY_BLOCKS = 0x510,
@@ -47,8 +47,8 @@ static const struct finding in_vfork = {
 };
 
 /*
- * Whether a generator makes this call as it draws, or a signal handler on top of a draw does. A
- * negative number means that the thread is in no system call.
+ * Whether a thread in this system call may be in the middle of a draw. Generators make these calls,
+ * and so do signal handlers that interrupt a draw. A negative number means no system call.
  */
 static bool is_brief(long call)
 {
@@ -215,9 +215,7 @@ static const struct thread_state *locate(struct scan *scan, const struct thread 
         scan_retry(scan, &in_vfork);
     } else if (thread_read_registers(thread->id, &registers)) {
         state->pointer = registers.fs_base;
-        /*
-         * A seccomp filter may have refused the robust list. glibc also shows by its block of keys.
-         */
+        /* If seccomp refused the robust list, glibc is known by its first block of keys. */
         state->is_glibc = scan_word(scan, state->pointer + GLIBC_KEY_BLOCKS) ==
                           state->pointer + GLIBC_KEY_BLOCKS - GLIBC_BLOCK_BYTES;
     } else {
@@ -226,9 +224,7 @@ static const struct thread_state *locate(struct scan *scan, const struct thread 
     return state;
 }
 
-/*
- * The control block's second word points to the vector of blocks. glibc's entries have two words.
- */
+/* The control block's second word points to the DTV, whose entries in glibc have two words. */
 static uint64_t block_by_id(struct scan *scan, const struct thread_state *state, uint64_t id)
 {
     uint64_t entry_bytes = state->is_glibc ? 2 * WORD : WORD;
@@ -255,9 +251,7 @@ static uint64_t block_start(struct scan *scan, struct thread *thread, const stru
     if (block->kind == BLOCK_BY_ID)
         return block_by_id(scan, state, scan_word(scan, slot));
 
-    /*
-     * A TLS descriptor's second word is a negative distance, or else points to the module's index.
-     */
+    /* A TLS descriptor's second word is a negative distance, or points to the module's index. */
     uint64_t value = scan_word(scan, block->kind == BLOCK_BY_DESCRIPTOR ? slot + WORD : slot);
     return (int64_t)value < 0 ? state->pointer + value - block->addend
                               : block_by_id(scan, state, scan_word(scan, value));

@@ -20,9 +20,7 @@ struct thread {
 struct thread *scan_threads(struct scan *scan, size_t *count);
 const struct thread *scan_busy_thread(struct scan *scan); /* any busy thread, or NULL */
 
-/*
- * Returns a thread's copy of the module's thread-local variables, or an empty range if it has none.
- */
+/* Returns a thread's copy of the module's thread-local variables, or an empty range. */
 struct range scan_thread_block(struct scan *scan, struct thread *thread,
                                const struct module *module);
 

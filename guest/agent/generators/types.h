@@ -25,8 +25,8 @@ static inline bool range_contains(struct range range, uint64_t address)
 /* An ELF file that the process has loaded: its program, or a library. */
 struct module {
     uint64_t base;     /* added to an address in the file; 0 for a fixed-address program */
-    struct range span; /* all of its segments */
-    struct range data; /* its writable variables: .data and .bss */
+    struct range span; /* all of the file's segments */
+    struct range data; /* the writable variables: .data and .bss */
     struct range bss;  /* the variables that begin as zeros */
     unsigned markers;  /* bit N is set if the file contains the recognizer's marker N */
 
@@ -44,7 +44,7 @@ struct finding {
     const char *generator; /* such as "OpenSSL" or "Go's math/rand" */
     bool makes_keys;
     enum fork_outcome outcome;
-    const char *reason; /* why it is shared or suspected, as a clause; otherwise NULL */
+    const char *reason; /* why the generator is shared or suspected, as a clause; otherwise NULL */
 };
 
 struct recognizer {

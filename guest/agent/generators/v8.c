@@ -66,9 +66,7 @@ bool v8_open(struct v8 *v8, struct scan *scan, const struct module *module)
     return v8->notes->state == V8_READABLE;
 }
 
-/*
- * An object begins with its map. A collection that moves it puts the new address there, untagged.
- */
+/* An object begins with its map, which a collection replaces with the untagged new address. */
 uint64_t v8_object_at(struct v8 *v8, uint64_t slot)
 {
     uint64_t value = heap_word(&v8->reader, slot);

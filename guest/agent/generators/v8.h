@@ -77,13 +77,9 @@ bool v8_is_string(struct v8 *v8, uint64_t object, const char *text);
 uint32_t v8_length(struct v8 *v8, uint64_t array);
 struct range v8_elements(struct v8 *v8, uint64_t array);
 
-/*
- * A JavaScript object has the values of some properties inline, and the rest in a separate array.
- */
+/* A JavaScript object has some property values inline, and the rest in a separate array. */
 struct range v8_inner_properties(struct v8 *v8, uint64_t object);
 struct range v8_outer_properties(struct v8 *v8, uint64_t object);
 
-/*
- * Whether a thread is busy in native code. Compiled JavaScript differs by being in writable memory.
- */
+/* Whether a thread is busy in native code, which unlike compiled JavaScript is not writable. */
 bool v8_runs_native_code(const struct v8 *v8, const struct thread *thread);

@@ -218,7 +218,7 @@ struct execs *execs_watch(exec_handler *handle, void *context, struct error *err
     sched_getaffinity(0, sizeof(cpus), &cpus);
     for (uint32_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
         if (CPU_ISSET(cpu, &cpus) && start_listener(execs, cpu, err) < 0)
-            return NULL; /* NOLINT(clang-analyzer-unix.Malloc): other listeners hold `execs` */
+            return NULL; /* NOLINT(clang-analyzer-unix.Malloc): other listeners use `execs` */
     return execs;
 }
 

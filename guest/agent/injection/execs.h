@@ -1,6 +1,4 @@
-/*
- * Gets a notice of each exec in the guest from the kernel, as a rule before the new program runs.
- */
+/* Gets a notice of each exec from the kernel, as a rule before the new program has run. */
 #pragma once
 
 #include "base/error.h"
@@ -24,9 +22,7 @@ struct execs *execs_watch(exec_handler *handle, void *context, struct error *err
 /* Blocks until no handler is running. No handler is called afterwards. */
 void execs_finish(struct execs *execs);
 
-/*
- * Returns a hash that identifies this version of a file, or 0. An empty `path` means `dir` itself.
- */
+/* Returns a hash for this version of a file, or 0. An empty `path` means `dir` itself. */
 uint64_t execs_file_identity(int dir, const char *path);
 
 /* Returns the execs_file_identity of the program that a process runs. */

@@ -10,9 +10,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-/*
- * Returns the injector's pid once it listens, so that it misses no command. Returns 0 on failure.
- */
+/* Returns the injector's pid, or 0. It waits until the injector listens, so no exec is missed. */
 static pid_t start(void)
 {
     int ends[2];

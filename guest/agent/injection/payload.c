@@ -72,9 +72,7 @@ int payload_load(struct payload *payload, const char *path, struct error *err)
 uint64_t payload_inject(const struct payload *payload, struct tracee *tracee,
                         const uint64_t addresses[PAYLOAD_MAX_SYMBOLS])
 {
-    /*
-     * All pages start executable, because PR_SET_MDWE would refuse to make a page executable later.
-     */
+    /* All pages start executable, since PR_SET_MDWE would refuse to make them so later. */
     const uint64_t map[TRACEE_ARGUMENTS] = { 0, payload->size, PROT_READ | PROT_EXEC,
                                              MAP_PRIVATE | MAP_ANONYMOUS, UINT64_MAX };
     int64_t result = tracee_call(tracee, SYS_mmap, map);

@@ -184,9 +184,7 @@ static bool locate_library(struct python_hook *hook, pid_t pid, struct loaded *l
         if (!name || strncmp(name + 1, LIBRARY_PREFIX, strlen(LIBRARY_PREFIX)) != 0)
             continue;
 
-        /*
-         * A file's first mapping is its start. libpython3.so is only a stub for the real library.
-         */
+        /* A file's first mapping is its start. libpython3.so is only a stub, and is skipped. */
         uint64_t start = strtoull(line, &rest, 16);
         snprintf(path, sizeof(path), "/proc/%d/map_files/%lx-%llx", pid, start,
                  strtoull(rest + 1, NULL, 16));

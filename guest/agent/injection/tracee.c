@@ -17,9 +17,7 @@ enum {
     SYSTEM_CALL_INSTRUCTION_BYTES = 2,
 };
 
-/*
- * Waits for the next stop. Returns the wait status shifted right by 8, or 0 if the process ended.
- */
+/* Waits for the next stop. Returns the wait status >> 8, or 0 if the process has ended. */
 static int await_stop(struct tracee *tracee)
 {
     int status = 0;
@@ -118,9 +116,7 @@ static bool suspend_seccomp(const struct tracee *tracee)
            strstr(status, "\nSeccomp:\t0");
 }
 
-/*
- * No signal handler runs between a call's entry and its exit, so none sees the changed registers.
- */
+/* No signal handler runs between a call's entry and exit, so none sees the changed registers. */
 int64_t tracee_call(struct tracee *tracee, long number, const uint64_t arguments[TRACEE_ARGUMENTS])
 {
     struct user_regs_struct own;

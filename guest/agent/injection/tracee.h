@@ -34,9 +34,7 @@ void tracee_detach(struct tracee *tracee);
  */
 bool tracee_step(struct tracee *tracee);
 
-/*
- * Makes the process run this system call before its own next call. Returns the result, or -errno.
- */
+/* Makes the process run this system call before its own next. Returns the result, or -errno. */
 int64_t tracee_call(struct tracee *tracee, long number, const uint64_t arguments[TRACEE_ARGUMENTS]);
 
 uint64_t tracee_word(const struct tracee *tracee, uint64_t address); /* 0 if it cannot be read */

@@ -1,6 +1,4 @@
-/*
- * Runs the hooks that are written in Python, and patches types for all hooks. Callers hold the GIL.
- */
+/* Runs the hooks that are written in Python, and patches types. Callers hold the GIL. */
 #pragma once
 
 #include "guest/runtimes/python/listing.h"
@@ -11,9 +9,7 @@
  */
 bool module_hook_later(enum library library, PyObject *created);
 
-/*
- * Sets an attribute, even of an immutable type. On failure it returns false with an exception set.
- */
+/* Sets an attribute, even of an immutable type. A failure returns false with an exception set. */
 bool module_patch_type(PyObject *type, const char *name, PyObject *value);
 
 /* Forgets the hook's modules when the interpreter ends. It calls no function of Python's. */
