@@ -273,6 +273,7 @@ int main(void)
         in_folder(test_any_flipped_bit_is_caught_and_the_next_save_mends_it),
         in_folder(test_a_hostile_index_is_refused),
         in_folder(test_a_manifest_is_bound_to_each_byte_its_key_and_its_purpose),
+        cmocka_unit_test(test_every_member_of_format_1_is_written_back_as_it_was),
         in_folder(test_collection_frees_all_that_is_not_kept_and_nothing_else),
         in_folder(test_the_store_keeps_to_its_size),
     };
