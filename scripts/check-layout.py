@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Checks that each folder of src uses only those before it, and that no modules form a cycle.
 
-A module is a .c file with the header of the same name. One module uses another if it includes that
-header, or if its object file needs a symbol that the other defines. The argument is a build folder
-in which everything has been compiled.
+It also checks that the cluster is used only through its interface. A module is a .c file with the
+header of the same name. One module uses another if it includes that header, or if its object file
+needs a symbol that the other defines. The argument is a build folder in which all is compiled.
 """
 
 import graphlib
@@ -85,6 +85,18 @@ def upward_uses(uses: Uses, order: list[str]) -> list[str]:
     ]
 
 
+def uses_behind_the_interface(uses: Uses) -> list[str]:
+    inside = ("src/cluster/", "src/api/cluster/")
+    interface = ("cluster/cluster.h", "api/cluster/dispatch.h")
+    return [
+        f"{module} includes {why}, and may know the cluster only by {' and '.join(interface)}"
+        for module in uses
+        if not module.startswith(inside)
+        for used, why in uses[module].items()
+        if used.startswith(inside) and why.endswith(".h") and why not in interface
+    ]
+
+
 def cycles(uses: Uses) -> list[str]:
     graph = {module: set(used) - {module} for module, used in uses.items()}
     faults = []
@@ -105,7 +117,7 @@ def main() -> int:
     uses: Uses = defaultdict(dict)
     add_includes(uses)
     add_symbols(uses, Path(sys.argv[1]))
-    faults = upward_uses(uses, folder_order()) + cycles(uses)
+    faults = upward_uses(uses, folder_order()) + uses_behind_the_interface(uses) + cycles(uses)
     for fault in faults:
         print(fault, file=sys.stderr)
     return 1 if faults else 0

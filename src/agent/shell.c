@@ -1,7 +1,5 @@
 #include "agent/shell.h"
 
-#include "artifacts/library.h"
-
 #define PATH_SCRIPT "/run/ramet/runtime/path.sh"
 
 static const char *last_value(const char *const *environment, const char *prefix)

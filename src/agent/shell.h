@@ -3,6 +3,10 @@
 
 #include "agent/command.h"
 
+/* The PATH of ramet's own images. pip puts a user's programs in ~/.local/bin. */
+#define BASE_PATH \
+    "/home/user/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 /*
  * As command_start. `/bin/bash` with -l keeps the PATH of `spec`, and /bin/sh stands in where there
  * is no bash.

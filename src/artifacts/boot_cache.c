@@ -36,8 +36,8 @@ static struct digest digest_stage(const struct manifest *stage)
     return digest_json(layers);
 }
 
-static int make_key(const struct host *host, const struct boot_request *request, struct key *key,
-                    struct error *err)
+static int make_key(const struct artifacts *artifacts, const struct boot_request *request,
+                    struct key *key, struct error *err)
 {
     const struct spec *spec = request->spec;
     const struct machine *machine = &spec->machine;
@@ -53,17 +53,17 @@ static int make_key(const struct host *host, const struct boot_request *request,
                         machine->cpus, machine->memory_bytes, spec->disk_bytes);
     key->slot = digest_of(slot, strlen(slot));
     key->build = json_pack("{s:o, s:s, s:s, s:i, s:i}", "VMM build", json_text(vmm), "host CPU",
-                           machine_host_cpu().hex, "agent", host->agent_digest.hex,
+                           machine_host_cpu().hex, "agent", artifacts->agent_digest.hex,
                            "virtual hardware", machine->hardware, "format", MANIFEST_FORMAT);
     key->purpose = g_strdup_printf("boot:%s:%s", key->slot.hex, digest_json(key->build).hex);
     return 0;
 }
 
 /* ERROR_NOT_FOUND if there is none. Any other error says why the one that is there will not do. */
-static struct capture *load(struct host *host, const struct boot_request *request,
+static struct capture *load(struct artifacts *artifacts, const struct boot_request *request,
                             const struct key *key, struct error *err)
 {
-    AUTO_JSON *row = catalog_get(host->catalog, CATALOG_BOOT_SNAPSHOTS, key->slot.hex, err);
+    AUTO_JSON *row = catalog_get(artifacts->catalog, CATALOG_BOOT_SNAPSHOTS, key->slot.hex, err);
     const char *id = json_get_text(row, "manifest");
     const char *part;
     json_t *value;
@@ -82,62 +82,62 @@ static struct capture *load(struct host *host, const struct boot_request *reques
     }
     if (clock_wall_ms() - json_get_int(row, "used_ms") > TOUCH_INTERVAL_MS) {
         json_object_set_new(row, "used_ms", json_integer(clock_wall_ms()));
-        catalog_put(host->catalog, CATALOG_BOOT_SNAPSHOTS, row, false, err);
+        catalog_put(artifacts->catalog, CATALOG_BOOT_SNAPSHOTS, row, false, err);
     }
-    return memory_cache_get(host->memory_cache, id, key->purpose, err);
+    return memory_cache_get(artifacts->memory_cache, id, key->purpose, err);
 }
 
-void boot_cache_drop(struct host *host, const json_t *row)
+void boot_cache_drop(struct artifacts *artifacts, const json_t *row)
 {
     struct error ignored; /* it is only a cache */
 
-    catalog_delete(host->catalog, CATALOG_BOOT_SNAPSHOTS, json_get_text(row, "slot"), false,
+    catalog_delete(artifacts->catalog, CATALOG_BOOT_SNAPSHOTS, json_get_text(row, "slot"), false,
                    &ignored);
-    memory_cache_forget(host->memory_cache, json_get_text(row, "manifest"));
-    host->has_garbage = true;
+    memory_cache_forget(artifacts->memory_cache, json_get_text(row, "manifest"));
+    artifacts->store->has_garbage = true;
 }
 
-void boot_cache_drop_stage(struct host *host, const struct manifest *stage)
+void boot_cache_drop_stage(struct artifacts *artifacts, const struct manifest *stage)
 {
     struct digest digest = digest_stage(stage);
     struct error ignored;
-    AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_BOOT_SNAPSHOTS, &ignored);
+    AUTO_JSON *rows = catalog_list(artifacts->catalog, CATALOG_BOOT_SNAPSHOTS, &ignored);
     const json_t *row;
     size_t i;
 
     json_array_foreach (rows, i, row)
         if (g_strcmp0(json_get_text(row, "stage"), digest.hex) == 0)
-            boot_cache_drop(host, row);
+            boot_cache_drop(artifacts, row);
 }
 
 /* Drops the one that this slot had, or else the least recently used if there are too many. */
-static void make_room(struct host *host, const struct key *key)
+static void make_room(struct artifacts *artifacts, const struct key *key)
 {
     struct error ignored;
-    AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_BOOT_SNAPSHOTS, &ignored);
+    AUTO_JSON *rows = catalog_list(artifacts->catalog, CATALOG_BOOT_SNAPSHOTS, &ignored);
     const json_t *oldest = NULL;
     const json_t *row;
     size_t i;
 
     json_array_foreach (rows, i, row) {
         if (strcmp(json_get_text(row, "slot"), key->slot.hex) == 0) {
-            boot_cache_drop(host, row);
+            boot_cache_drop(artifacts, row);
             return;
         }
         if (!oldest || json_get_int(row, "used_ms") < json_get_int(oldest, "used_ms"))
             oldest = row;
     }
     if (json_array_size(rows) >= MAX_BOOT_SNAPSHOTS)
-        boot_cache_drop(host, oldest);
+        boot_cache_drop(artifacts, oldest);
 }
 
 /* Nothing is synced: what a power cut damages fails its check, and is built again. */
-static struct capture *keep(struct host *host, const struct spec *spec, const struct key *key,
-                            struct capture *fresh, struct error *err)
+static struct capture *keep(struct artifacts *artifacts, const struct spec *spec,
+                            const struct key *key, struct capture *fresh, struct error *err)
 {
     uint64_t added = 0;
     AUTO(manifest_freep)
-    struct manifest *manifest = snapshot_io_write(host->store, fresh, spec, true, &added, err);
+    struct manifest *manifest = snapshot_io_write(artifacts->store, fresh, spec, true, &added, err);
     struct digest id;
 
     if (!manifest)
@@ -145,18 +145,18 @@ static struct capture *keep(struct host *host, const struct spec *spec, const st
     /* It serves every sandbox of this size, so it keeps nothing of the one that came first. */
     AUTO_JSON *impersonal = spec_impersonal(spec);
     manifest_set_spec(manifest, impersonal);
-    if (snapshot_io_commit(host->store, manifest, key->purpose, false, &id, err) < 0)
+    if (snapshot_io_commit(artifacts->store, manifest, key->purpose, false, &id, err) < 0)
         return NULL;
 
     AUTO_JSON *row =
         json_pack("{s:s, s:s, s:s, s:s, s:s, s:O, s:I}", "slot", key->slot.hex, "manifest", id.hex,
                   "stage", key->stage.hex, "image_digest", spec->image_digest, "kernel_digest",
                   spec->kernel_digest, "build", key->build, "used_ms", (json_int_t)clock_wall_ms());
-    make_room(host, key);
-    if (catalog_put(host->catalog, CATALOG_BOOT_SNAPSHOTS, row, false, err) < 0)
+    make_room(artifacts, key);
+    if (catalog_put(artifacts->catalog, CATALOG_BOOT_SNAPSHOTS, row, false, err) < 0)
         return NULL;
     log_info("built a boot snapshot of %s", spec->from);
-    return memory_cache_get(host->memory_cache, id.hex, key->purpose, err);
+    return memory_cache_get(artifacts->memory_cache, id.hex, key->purpose, err);
 }
 
 static void add_note(json_t *notes, const char *what, struct error *why)
@@ -166,20 +166,20 @@ static void add_note(json_t *notes, const char *what, struct error *why)
     json_array_append_new(notes, json_text(why->message));
 }
 
-struct capture *boot_cache_get(struct host *host, const struct boot_request *request, bool *booted,
-                               json_t *notes, struct error *err)
+struct capture *boot_cache_get(struct artifacts *artifacts, const struct boot_request *request,
+                               bool *booted, json_t *notes, struct error *err)
 {
     AUTO(key_clear) struct key key = { 0 };
 
-    if (make_key(host, request, &key, err) < 0)
+    if (make_key(artifacts, request, &key, err) < 0)
         return NULL;
-    struct capture *capture = load(host, request, &key, err);
+    struct capture *capture = load(artifacts, request, &key, err);
     if (capture)
         return capture;
 
     /* Whoever held the lock before us may just have built it. */
-    LOCKED(&host->boot_locks[g_str_hash(key.slot.hex) % COUNT_OF(host->boot_locks)]);
-    capture = load(host, request, &key, err);
+    LOCKED(&artifacts->boot_locks[g_str_hash(key.slot.hex) % COUNT_OF(artifacts->boot_locks)]);
+    capture = load(artifacts, request, &key, err);
     if (capture)
         return capture;
     if (err->kind != ERROR_NOT_FOUND)
@@ -187,11 +187,11 @@ struct capture *boot_cache_get(struct host *host, const struct boot_request *req
 
     *booted = true;
     AUTO(capture_unrefp)
-    struct capture *fresh = boot_cold(host->store, request->spec, request->stage, err);
-    capture = fresh ? keep(host, request->spec, &key, fresh, err) : NULL;
+    struct capture *fresh = boot_cold(artifacts->store, request->spec, request->stage, err);
+    capture = fresh ? keep(artifacts, request->spec, &key, fresh, err) : NULL;
     if (capture || !fresh)
         return capture;
-    host->has_garbage = true;
+    artifacts->store->has_garbage = true;
     add_note(notes, "the boot snapshot could not be stored, so the next start boots again", err);
     return TAKE(fresh);
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "sandbox/host.h"
+#include "artifacts/artifacts.h"
 
 struct boot_request {
     const struct spec *spec;
@@ -17,11 +17,11 @@ struct boot_request {
  * Sets `*booted` if it had to boot, and then says why in `notes`, unless there was none before.
  * Equal calls share one boot. The caller holds the store.
  */
-struct capture *boot_cache_get(struct host *host, const struct boot_request *request, bool *booted,
-                               json_t *notes, struct error *err);
+struct capture *boot_cache_get(struct artifacts *artifacts, const struct boot_request *request,
+                               bool *booted, json_t *notes, struct error *err);
 
 /* Drops the boot snapshots of a stage's disk. */
-void boot_cache_drop_stage(struct host *host, const struct manifest *stage);
+void boot_cache_drop_stage(struct artifacts *artifacts, const struct manifest *stage);
 
 /* Drops one, given its row in the catalog. */
-void boot_cache_drop(struct host *host, const json_t *row);
+void boot_cache_drop(struct artifacts *artifacts, const json_t *row);

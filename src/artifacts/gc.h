@@ -1,20 +1,27 @@
-/* Disk space: what takes it, and freeing what nothing refers to. The caller must not hold the
- * store. */
+/* Disk space: what takes it, and freeing what nothing refers to. */
 #pragma once
 
-#include "sandbox/host.h"
+#include "artifacts/artifacts.h"
 
 /*
- * Waits until no snapshot is being written or loaded. `cache` also drops downloads and the steps of
- * builds. Adds the space freed to `*bytes`.
+ * Collects, once no snapshot is being written or loaded. `cache` also drops downloads and the steps
+ * of builds. Adds the space freed to `*bytes`. The caller must not hold the store lock.
  */
-int gc_collect(struct host *host, bool dry_run, bool cache, uint64_t *bytes, struct error *err);
+int gc_collect(struct artifacts *artifacts, bool dry_run, bool cache, uint64_t *bytes,
+               struct error *err);
 
-/* Collects now if the store is idle, and otherwise leaves it to the keeper. */
-void gc_collect_soon(struct host *host);
+/* Collects now if the store is idle, and otherwise leaves that to the reaper. */
+void gc_collect_soon(struct artifacts *artifacts);
 
 /* If the store is idle, collects now, with the downloads and the steps of builds. */
-void space_reclaim(struct host *host);
+void gc_reclaim(struct artifacts *artifacts);
+
+/* Removes the kernels' and images' files that nothing refers to. The caller holds `files_lock`. */
+void gc_sweep_files(struct artifacts *artifacts);
+
+/* Removes a kernel or an image by name. ERROR_CONFLICT if a sandbox or a snapshot uses it. */
+int gc_remove_unused(struct artifacts *artifacts, enum catalog_table table, const char *name,
+                     struct error *err);
 
 /* What `ramet df --json` prints. */
-json_t *gc_describe(struct host *host);
+json_t *gc_describe(struct artifacts *artifacts);

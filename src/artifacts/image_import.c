@@ -1,6 +1,8 @@
 #include "artifacts/image_import.h"
 
-#include "artifacts/library.h"
+#include "artifacts/gc.h"
+#include "artifacts/images.h"
+#include "artifacts/kernels.h"
 #include "artifacts/snapshots.h"
 #include "base/lock.h"
 #include "base/text.h"
@@ -13,7 +15,7 @@
 #define PACKED "image.squashfs"
 
 struct import {
-    struct host *host;
+    struct artifacts *artifacts;
     const struct image_request *request;
     const struct progress *progress;
     struct scratch work;
@@ -41,19 +43,19 @@ static void import_clear(struct import *import)
 }
 
 /* A row whose `column` has this value, and whose file is whole. */
-static json_t *find_by(struct host *host, const char *column, const char *value)
+static json_t *find_by(struct artifacts *artifacts, const char *column, const char *value)
 {
     struct error ignored;
-    AUTO_JSON *rows = value ? catalog_list(host->catalog, CATALOG_IMAGES, &ignored) : NULL;
+    AUTO_JSON *rows = value ? catalog_list(artifacts->catalog, CATALOG_IMAGES, &ignored) : NULL;
     json_t *row;
     size_t i;
 
     json_array_foreach (rows, i, row) {
         AUTO(closep)
-        int whole =
-            g_strcmp0(json_get_text(row, column), value) == 0
-                ? disks_open(host->store, DISK_IMAGE, json_get_text(row, "digest"), false, &ignored)
-                : -1;
+        int whole = g_strcmp0(json_get_text(row, column), value) == 0
+                        ? disks_open(artifacts->store, DISK_IMAGE, json_get_text(row, "digest"),
+                                     false, &ignored)
+                        : -1;
 
         if (whole >= 0)
             return json_incref(row);
@@ -64,14 +66,14 @@ static json_t *find_by(struct host *host, const char *column, const char *value)
 /* Importing from the same place again is an update, and no clash. */
 static int check_name(const struct import *import, struct error *err)
 {
-    struct host *host = import->host;
+    struct artifacts *artifacts = import->artifacts;
     const char *name = import->name;
 
     if (snapshots_check_form("the image's name", name, err) < 0)
         return error_set(err, ERROR_INVALID, "%s; choose one with --name", err->message);
 
-    AUTO_JSON *snapshot = snapshots_find(host, name, err);
-    AUTO_JSON *image = catalog_get(host->catalog, CATALOG_IMAGES, name, err);
+    AUTO_JSON *snapshot = snapshots_find(artifacts, name, err);
+    AUTO_JSON *image = catalog_get(artifacts->catalog, CATALOG_IMAGES, name, err);
     if (snapshot || strcmp(name, DEFAULT_IMAGE) == 0)
         return error_set(err, ERROR_CONFLICT,
                          "the name '%s' belongs to %s; choose another with --name", name,
@@ -100,7 +102,7 @@ static int choose_name(struct import *import, char *suggested, struct error *err
 /* A login for Docker Hub is not its mirror's business. */
 static int turn_to_mirror(struct import *import, struct error *err)
 {
-    const char *mirror = import->host->config.mirror;
+    const char *mirror = import->artifacts->config->mirror;
 
     if (import->reference.registry || !mirror || !*mirror)
         return 0;
@@ -119,8 +121,8 @@ static int turn_to_mirror(struct import *import, struct error *err)
 
 static int open_registry(struct import *import, struct error *err)
 {
-    struct host *host = import->host;
-    GUri *proxy = host->config.network->proxy;
+    struct artifacts *artifacts = import->artifacts;
+    GUri *proxy = artifacts->config->network->proxy;
 
     import->proxy = proxy ? g_uri_to_string(proxy) : NULL;
     import->access = (struct registry_access){
@@ -131,8 +133,8 @@ static int open_registry(struct import *import, struct error *err)
         .reference = &import->reference,
         .login = import->request->login,
         .progress = import->progress,
-        .store = host->store,
-        .cache = host->home->downloads,
+        .store = artifacts->store,
+        .cache = artifacts->home->downloads,
         .arrived = import->arrived.fd,
     };
     if (choose_name(import, reference_local_name(&import->reference), err) < 0 ||
@@ -178,7 +180,7 @@ static int open_local(struct import *import, struct error *err)
 /* Adds to `row` the file that an earlier import made of the same manifest. */
 static bool reuse(const struct import *import, json_t *row)
 {
-    AUTO_JSON *same = find_by(import->host, "source_digest", import->recipe.identity);
+    AUTO_JSON *same = find_by(import->artifacts, "source_digest", import->recipe.identity);
 
     json_object_update_new(row, json_pack("{s:O*, s:O*}", "digest", json_object_get(same, "digest"),
                                           "size", json_object_get(same, "size")));
@@ -187,7 +189,7 @@ static bool reuse(const struct import *import, json_t *row)
 
 static json_t *store(struct import *import, struct error *err)
 {
-    struct host *host = import->host;
+    struct artifacts *artifacts = import->artifacts;
     AUTO_JSON *row = source_defaults(import->recipe.config, err);
 
     if (!row)
@@ -201,23 +203,23 @@ static json_t *store(struct import *import, struct error *err)
         progress_report(import->progress, "its layers are here already");
     else if (assemble_image(import->source, import->recipe.layers, json_get_text(row, "cwd"),
                             PACKED, &import->budget, import->progress, err) < 0 ||
-             library_measure_image(import->work.fd, PACKED, row, err) < 0)
+             images_measure(import->work.fd, PACKED, row, err) < 0)
         return NULL;
 
-    LOCKED(&host->library_lock);
-    g_mutex_lock(&host->names_lock);
+    LOCKED(&artifacts->files_lock);
+    g_mutex_lock(&artifacts->names_lock);
     int result = check_name(import, err) < 0
                      ? -1
-                     : library_put_image(host, reused ? -1 : import->work.fd, PACKED, row, err);
-    g_mutex_unlock(&host->names_lock);
-    library_sweep(host);
-    return result < 0 ? NULL : library_describe_image(row);
+                     : images_put(artifacts, reused ? -1 : import->work.fd, PACKED, row, err);
+    g_mutex_unlock(&artifacts->names_lock);
+    gc_sweep_files(artifacts);
+    return result < 0 ? NULL : images_describe(row);
 }
 
 static json_t *run(struct import *import, struct error *err)
 {
     const struct image_request *request = import->request;
-    struct host *host = import->host;
+    struct artifacts *artifacts = import->artifacts;
 
     if (request->reference) {
         if (reference_parse(request->reference, &import->reference, err) < 0)
@@ -225,11 +227,12 @@ static json_t *run(struct import *import, struct error *err)
         import->origin = reference_text(&import->reference);
     }
 
-    AUTO_JSON *earlier =
-        request->only_for_use && !request->refresh ? find_by(host, "source", import->origin) : NULL;
+    AUTO_JSON *earlier = request->only_for_use && !request->refresh
+                             ? find_by(artifacts, "source", import->origin)
+                             : NULL;
     if (earlier)
-        return library_describe_image(earlier);
-    if (scratch_create(&import->work, host->home->scratch, err) < 0 ||
+        return images_describe(earlier);
+    if (scratch_create(&import->work, artifacts->home->scratch, err) < 0 ||
         scratch_create(&import->arrived, import->work.fd, err) < 0)
         return NULL;
     import->budget.scratch = import->work.fd;
@@ -238,21 +241,21 @@ static json_t *run(struct import *import, struct error *err)
                         ? NULL
                         : store(import, err);
     if (image)
-        downloads_keep(host->store, import->arrived.fd);
+        downloads_keep(artifacts->store, import->arrived.fd);
     return image;
 }
 
-json_t *images_import(struct host *host, const struct image_request *request,
-                      const struct progress *progress, struct error *err)
+json_t *image_import(struct artifacts *artifacts, const struct image_request *request,
+                     const struct progress *progress, struct error *err)
 {
     AUTO(import_clear)
     struct import import = {
-        .host = host,
+        .artifacts = artifacts,
         .request = request,
         .progress = progress,
         .work = SCRATCH_NONE,
         .arrived = SCRATCH_NONE,
-        .budget = { .store = host->store, .hangup_fd = progress->hangup_fd },
+        .budget = { .store = artifacts->store, .hangup_fd = progress->hangup_fd },
     };
     json_t *image = run(&import, err);
 

@@ -1,11 +1,12 @@
 sources += files(
+  'artifacts.c',
   'boot_cache.c',
   'events.c',
-  'export.c',
   'gc.c',
   'image_import.c',
-  'import.c',
-  'library.c',
+  'images.c',
+  'kernels.c',
   'origin.c',
   'snapshots.c',
+  'transfer.c',
 )

@@ -1,7 +1,8 @@
 #include "artifacts/origin.h"
 
 #include "artifacts/boot_cache.h"
-#include "artifacts/library.h"
+#include "artifacts/images.h"
+#include "artifacts/kernels.h"
 #include "artifacts/snapshots.h"
 #include "base/text.h"
 #include "vm/boot.h"
@@ -14,27 +15,13 @@ void origin_clear(struct origin *origin)
     g_free(origin->purpose);
 }
 
-int origin_refuse(struct host *host, const struct manifest *manifest, const char *command,
-                  struct error *err)
-{
-    struct error disk;
-
-    if (manifest && err->kind != ERROR_UNAVAILABLE &&
-        snapshot_io_check_disk(host->store, manifest, false, &disk) == 0)
-        return error_set(
-            err, err->kind,
-            "%s. Nothing was deleted, and its disk is whole; to boot from that, run: %s",
-            err->message, command);
-    return error_set(err, err->kind, "%s. Nothing was deleted", err->message);
-}
-
-static int refuse_snapshot(struct host *host, const struct origin *origin, const char *name,
-                           struct error *err)
+static int refuse_snapshot(struct artifacts *artifacts, const struct origin *origin,
+                           const char *name, struct error *err)
 {
     g_autofree char *command = g_strdup_printf("ramet create --from %s --boot-disk", name);
 
     error_wrap(err, "snapshot '%s' cannot be used", name);
-    return origin_refuse(host, origin->manifest, command, err);
+    return snapshots_refuse_memory(artifacts, origin->manifest, command, err);
 }
 
 /* Takes the saved value, unless another was asked for. */
@@ -59,8 +46,9 @@ static bool has_kvm(const struct spec_request *request)
            machine.accel == ACCEL_KVM;
 }
 
-static int resolve_memory(struct host *host, struct spec_request *request, const struct spec *saved,
-                          const json_t *image, struct origin *out, struct error *err)
+static int resolve_memory(struct artifacts *artifacts, struct spec_request *request,
+                          const struct spec *saved, const json_t *image, struct origin *out,
+                          struct error *err)
 {
     AUTO_JSON *kernel =
         json_pack("{s:s, s:s}", "name", saved->kernel, "digest", saved->kernel_digest);
@@ -89,20 +77,20 @@ static int resolve_memory(struct host *host, struct spec_request *request, const
                   saved->machine.ops->name, accel_name(saved->machine.accel));
     else
         return 0;
-    return refuse_snapshot(host, out, request->from, err);
+    return refuse_snapshot(artifacts, out, request->from, err);
 }
 
-static int resolve_snapshot(struct host *host, struct spec_request request, const json_t *row,
-                            struct origin *out, struct error *err)
+static int resolve_snapshot(struct artifacts *artifacts, struct spec_request request,
+                            const json_t *row, struct origin *out, struct error *err)
 {
     AUTO(spec_clear) struct spec saved = { 0 };
 
     request.from = json_get_text(row, "name");
     g_strlcpy(out->manifest_id.hex, json_get_text(row, "manifest"), sizeof(out->manifest_id.hex));
     out->purpose = snapshots_purpose(request.from);
-    out->manifest = manifest_get(host->store, out->manifest_id.hex, out->purpose, err);
+    out->manifest = manifest_get(artifacts->store, out->manifest_id.hex, out->purpose, err);
     if (!out->manifest || spec_load(out->manifest->spec, &saved, err) < 0)
-        return refuse_snapshot(host, out, request.from, err);
+        return refuse_snapshot(artifacts, out, request.from, err);
     if (keep_size("disk size", &request.disk_bytes, (int64_t)saved.disk_bytes, MIB, err) < 0)
         return -1;
 
@@ -111,26 +99,26 @@ static int resolve_snapshot(struct host *host, struct spec_request request, cons
                   "user", saved.user, "cwd", saved.cwd, "env", saved.env);
     out->resumes = manifest_has_memory(out->manifest) && !request.boot_disk;
     if (out->resumes)
-        return resolve_memory(host, &request, &saved, image, out, err);
+        return resolve_memory(artifacts, &request, &saved, image, out, err);
 
-    AUTO_JSON *kernel = library_find_kernel(host, request.kernel, err);
+    AUTO_JSON *kernel = kernels_find(artifacts, request.kernel, err);
     return kernel ? spec_build(&request, image, kernel, &out->spec, err) : -1;
 }
 
-int origin_resolve(struct host *host, const struct spec_request *request, struct origin *out,
-                   struct error *err)
+int origin_resolve(struct artifacts *artifacts, const struct spec_request *request,
+                   struct origin *out, struct error *err)
 {
     /* A request that is wrong in itself must not first cost a minute of setup. */
     if (spec_check(request, err) < 0)
         return -1;
 
-    AUTO_JSON *row = snapshots_find(host, request->from, err);
+    AUTO_JSON *row = snapshots_find(artifacts, request->from, err);
     if (row)
-        return resolve_snapshot(host, *request, row, out, err);
+        return resolve_snapshot(artifacts, *request, row, out, err);
     if (err->kind == ERROR_UNAVAILABLE)
         return -1;
 
-    AUTO_JSON *image = library_find_image(host, request->from, err);
+    AUTO_JSON *image = images_find(artifacts, request->from, err);
     if (!image && err->kind == ERROR_NOT_FOUND && strcmp(request->from, INTERPRETER_TEMPLATE) == 0)
         return error_set(err, ERROR_NOT_FOUND,
                          "the template " INTERPRETER_TEMPLATE
@@ -140,11 +128,11 @@ int origin_resolve(struct host *host, const struct spec_request *request, struct
                          "there is no image or snapshot named '%s'; a registry's image needs "
                          "`ramet image import` or --pull",
                          request->from);
-    AUTO_JSON *kernel = image ? library_find_kernel(host, request->kernel, err) : NULL;
+    AUTO_JSON *kernel = image ? kernels_find(artifacts, request->kernel, err) : NULL;
     return kernel ? spec_build(request, image, kernel, &out->spec, err) : -1;
 }
 
-struct capture *origin_capture(struct host *host, const struct origin *origin,
+struct capture *origin_capture(struct artifacts *artifacts, const struct origin *origin,
                                const struct capture *unusable, struct origin_result *result,
                                struct error *err)
 {
@@ -159,18 +147,19 @@ struct capture *origin_capture(struct host *host, const struct origin *origin,
     if (origin->resumes) {
         struct capture *capture =
             unusable ? NULL
-                     : memory_cache_get(host->memory_cache, origin->manifest_id.hex,
+                     : memory_cache_get(artifacts->memory_cache, origin->manifest_id.hex,
                                         origin->purpose, err);
         if (!capture)
-            refuse_snapshot(host, origin, origin->spec.from, err);
+            refuse_snapshot(artifacts, origin, origin->spec.from, err);
         return capture;
     }
 
     /* Damage below the boot snapshot is not mended by booting again. */
-    if (origin->manifest && snapshot_io_check_disk(host->store, origin->manifest, false, err) < 0) {
-        refuse_snapshot(host, origin, origin->spec.from, err);
+    if (origin->manifest &&
+        snapshot_io_check_disk(artifacts->store, origin->manifest, false, err) < 0) {
+        refuse_snapshot(artifacts, origin, origin->spec.from, err);
         return NULL;
     }
-    AUTO(closep) int image = boot_open_image(host->store, &origin->spec, err);
-    return image < 0 ? NULL : boot_cache_get(host, &boot, &result->booted, result->notes, err);
+    AUTO(closep) int image = boot_open_image(artifacts->store, &origin->spec, err);
+    return image < 0 ? NULL : boot_cache_get(artifacts, &boot, &result->booted, result->notes, err);
 }

@@ -1,7 +1,7 @@
 /* What a new sandbox starts from: an image, a stage, or a snapshot with memory. */
 #pragma once
 
-#include "sandbox/host.h"
+#include "artifacts/artifacts.h"
 
 struct origin {
     struct spec spec;
@@ -17,18 +17,11 @@ struct origin_result {
 };
 
 /* The caller of each holds the store. ERROR_NOT_SET_UP means that a setup would mend it. */
-int origin_resolve(struct host *host, const struct spec_request *request, struct origin *out,
-                   struct error *err);
+int origin_resolve(struct artifacts *artifacts, const struct spec_request *request,
+                   struct origin *out, struct error *err);
 void origin_clear(struct origin *origin);
 
 /* `unusable`, if set, is an earlier result that the VMM would not load, for the reason in `err`. */
-struct capture *origin_capture(struct host *host, const struct origin *origin,
+struct capture *origin_capture(struct artifacts *artifacts, const struct origin *origin,
                                const struct capture *unusable, struct origin_result *result,
                                struct error *err);
-
-/*
- * For saved memory that cannot be used: adds that it is kept, and that `command` boots from its
- * disk if that is whole. Returns -1.
- */
-int origin_refuse(struct host *host, const struct manifest *manifest, const char *command,
-                  struct error *err);

@@ -1,13 +1,8 @@
 #include "artifacts/snapshots.h"
 
 #include "artifacts/boot_cache.h"
-#include "artifacts/gc.h"
-#include "artifacts/library.h"
-#include "artifacts/origin.h"
 #include "base/lock.h"
 #include "base/text.h"
-#include "sandbox/lifecycle.h"
-#include "sandbox/pool.h"
 #include "vm/snapshot_io.h"
 
 #define DEFAULT_TAG ":default"
@@ -28,11 +23,11 @@ char *snapshots_purpose(const char *name)
     return g_strconcat("snapshot:", name, NULL);
 }
 
-json_t *snapshots_find(struct host *host, const char *name, struct error *err)
+json_t *snapshots_find(struct artifacts *artifacts, const char *name, struct error *err)
 {
     g_autofree char *plain = snapshots_plain_name(name);
 
-    return catalog_get(host->catalog, CATALOG_SNAPSHOTS, plain, err);
+    return catalog_get(artifacts->catalog, CATALOG_SNAPSHOTS, plain, err);
 }
 
 int snapshots_check_form(const char *what, const char *name, struct error *err)
@@ -44,7 +39,7 @@ int snapshots_check_form(const char *what, const char *name, struct error *err)
     return parts[0] && parts[1] ? text_check_name("the tag", parts[1], err) : 0;
 }
 
-int snapshots_check_name(struct host *host, const struct snapshot_request *request,
+int snapshots_check_name(struct artifacts *artifacts, const struct snapshot_request *request,
                          struct error *err)
 {
     g_autofree char *name = snapshots_plain_name(request->name);
@@ -52,8 +47,8 @@ int snapshots_check_name(struct host *host, const struct snapshot_request *reque
     if (!request->cached && snapshots_check_form("the snapshot's name", name, err) < 0)
         return -1;
 
-    AUTO_JSON *image = catalog_get(host->catalog, CATALOG_IMAGES, name, err);
-    AUTO_JSON *other = request->replace ? NULL : snapshots_find(host, name, err);
+    AUTO_JSON *image = catalog_get(artifacts->catalog, CATALOG_IMAGES, name, err);
+    AUTO_JSON *other = request->replace ? NULL : snapshots_find(artifacts, name, err);
     if (!image && !other && err->kind == ERROR_UNAVAILABLE)
         return -1;
     if (image || strcmp(name, DEFAULT_IMAGE) == 0)
@@ -84,6 +79,20 @@ static json_t *summarise(const struct manifest *manifest, uint64_t added)
     return summary;
 }
 
+int snapshots_refuse_memory(struct artifacts *artifacts, const struct manifest *manifest,
+                            const char *command, struct error *err)
+{
+    struct error disk;
+
+    if (manifest && err->kind != ERROR_UNAVAILABLE &&
+        snapshot_io_check_disk(artifacts->store, manifest, false, &disk) == 0)
+        return error_set(
+            err, err->kind,
+            "%s. Nothing was deleted, and its disk is whole; to boot from that, run: %s",
+            err->message, command);
+    return error_set(err, err->kind, "%s. Nothing was deleted", err->message);
+}
+
 static json_t *describe(const json_t *row)
 {
     json_t *description = json_pack("{s:O, s:O}", "name", json_object_get(row, "name"), "manifest",
@@ -94,82 +103,56 @@ static json_t *describe(const json_t *row)
 }
 
 /* Lets go of all that was kept for a snapshot whose row is gone. */
-static void release(struct host *host, const json_t *row)
+static void release(struct artifacts *artifacts, const json_t *row)
 {
     struct error ignored;
     AUTO(manifest_freep)
     struct manifest *manifest =
-        manifest_get(host->store, json_get_text(row, "manifest"), NULL, &ignored);
+        manifest_get(artifacts->store, json_get_text(row, "manifest"), NULL, &ignored);
 
-    memory_cache_forget(host->memory_cache, json_get_text(row, "manifest"));
+    memory_cache_forget(artifacts->memory_cache, json_get_text(row, "manifest"));
     if (manifest)
-        boot_cache_drop_stage(host, manifest);
-    host->has_garbage = true;
+        boot_cache_drop_stage(artifacts, manifest);
+    artifacts->store->has_garbage = true;
 }
 
-json_t *snapshots_commit(struct host *host, struct manifest *manifest,
+json_t *snapshots_commit(struct artifacts *artifacts, struct manifest *manifest,
                          const struct snapshot_request *request, uint64_t added, struct error *err)
 {
     g_autofree char *name = snapshots_plain_name(request->name);
     g_autofree char *purpose = snapshots_purpose(name);
     struct digest id;
 
-    if (snapshot_io_commit(host->store, manifest, purpose, true, &id, err) < 0 ||
-        store_publish(host->store, id.hex, err) < 0)
+    if (snapshot_io_commit(artifacts->store, manifest, purpose, true, &id, err) < 0 ||
+        store_publish(artifacts->store, id.hex, err) < 0)
         return NULL;
 
-    LOCKED(&host->names_lock);
-    AUTO_JSON *replaced = snapshots_find(host, name, err);
+    LOCKED(&artifacts->names_lock);
+    AUTO_JSON *replaced = snapshots_find(artifacts, name, err);
     AUTO_JSON *row = json_pack("{s:s, s:s, s:o}", "name", name, "manifest", id.hex, "summary",
                                summarise(manifest, added));
-    if (snapshots_check_name(host, request, err) < 0 ||
-        (request->replace ? catalog_put(host->catalog, CATALOG_SNAPSHOTS, row, true, err)
-                          : catalog_add(host->catalog, CATALOG_SNAPSHOTS, row, err)) < 0)
+    if (snapshots_check_name(artifacts, request, err) < 0 ||
+        (request->replace ? catalog_put(artifacts->catalog, CATALOG_SNAPSHOTS, row, true, err)
+                          : catalog_add(artifacts->catalog, CATALOG_SNAPSHOTS, row, err)) < 0)
         return NULL;
     if (replaced)
-        release(host, replaced);
+        release(artifacts, replaced);
     if (!request->cached)
-        events_emit(host->events, EVENT_SNAPSHOT_CREATED,
+        events_emit(artifacts->events, EVENT_SNAPSHOT_CREATED,
                     json_pack("{s:s, s:s*}", "snapshot", name, "sandbox", manifest->source));
     return describe(row);
 }
 
-static json_t *create(struct host *host, struct sandbox *sandbox,
-                      const struct snapshot_request *request, struct error *err)
+json_t *snapshots_describe(struct artifacts *artifacts, const char *name, struct error *err)
 {
-    STORE_LOCKED(host->store);
-    uint64_t added = 0;
-    AUTO(manifest_freep)
-    struct manifest *manifest =
-        lifecycle_save(host, sandbox, request->with_memory, request->tolerance, &added, err);
-
-    return manifest ? snapshots_commit(host, manifest, request, added, err) : NULL;
-}
-
-json_t *snapshots_create(struct host *host, struct sandbox *sandbox,
-                         const struct snapshot_request *request, struct error *err)
-{
-    if (snapshots_check_name(host, request, err) < 0)
-        return NULL;
-
-    json_t *description = create(host, sandbox, request, err);
-    if (!description) {
-        error_wrap(err, "create snapshot '%s'", request->name);
-        gc_collect_soon(host);
-    }
-    return description;
-}
-
-json_t *snapshots_describe(struct host *host, const char *name, struct error *err)
-{
-    AUTO_JSON *row = snapshots_find(host, name, err);
+    AUTO_JSON *row = snapshots_find(artifacts, name, err);
 
     return row ? describe(row) : NULL;
 }
 
-json_t *snapshots_list(struct host *host, struct error *err)
+json_t *snapshots_list(struct artifacts *artifacts, struct error *err)
 {
-    AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_SNAPSHOTS, err);
+    AUTO_JSON *rows = catalog_list(artifacts->catalog, CATALOG_SNAPSHOTS, err);
     json_t *descriptions = rows ? json_array() : NULL;
     const json_t *row;
     size_t i;
@@ -179,22 +162,21 @@ json_t *snapshots_list(struct host *host, struct error *err)
     return descriptions;
 }
 
-int snapshots_remove(struct host *host, const char *name, struct error *err)
+int snapshots_remove(struct artifacts *artifacts, const char *name, struct error *err)
 {
-    g_mutex_lock(&host->names_lock);
-    AUTO_JSON *row = snapshots_find(host, name, err);
-    int result = row ? catalog_delete(host->catalog, CATALOG_SNAPSHOTS, json_get_text(row, "name"),
-                                      true, err)
+    g_mutex_lock(&artifacts->names_lock);
+    AUTO_JSON *row = snapshots_find(artifacts, name, err);
+    int result = row ? catalog_delete(artifacts->catalog, CATALOG_SNAPSHOTS,
+                                      json_get_text(row, "name"), true, err)
                      : -1;
-    g_mutex_unlock(&host->names_lock);
+    g_mutex_unlock(&artifacts->names_lock);
     if (result < 0)
         return -1;
 
-    pool_forget(host->pool, "from", json_get_text(row, "name"));
-    release(host, row);
-    events_emit(host->events, EVENT_SNAPSHOT_REMOVED,
+    artifacts_announce_removal(artifacts, CATALOG_SNAPSHOTS, json_get_text(row, "name"));
+    release(artifacts, row);
+    events_emit(artifacts->events, EVENT_SNAPSHOT_REMOVED,
                 json_pack("{s:s}", "snapshot", json_get_text(row, "name")));
-    gc_collect_soon(host);
     return 0;
 }
 
@@ -204,15 +186,15 @@ static int newest_first(const void *a, const void *b)
                      json_get_text(json_object_get(*(json_t *const *)a, "summary"), "created_at"));
 }
 
-void snapshots_drop_cached(struct host *host, const char *image, size_t keep)
+void snapshots_drop_cached(struct artifacts *artifacts, const char *image, size_t keep)
 {
     struct error ignored; /* it is only a cache */
     g_autoptr(GPtrArray) cached = g_ptr_array_new();
     json_t *row;
     size_t i;
 
-    LOCKED(&host->names_lock);
-    AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_SNAPSHOTS, &ignored);
+    LOCKED(&artifacts->names_lock);
+    AUTO_JSON *rows = catalog_list(artifacts->catalog, CATALOG_SNAPSHOTS, &ignored);
     json_array_foreach (rows, i, row)
         if (snapshots_is_cached(json_get_text(row, "name")) &&
             (!image ||
@@ -220,14 +202,14 @@ void snapshots_drop_cached(struct host *host, const char *image, size_t keep)
             g_ptr_array_add(cached, row);
     g_ptr_array_sort(cached, newest_first);
     for (i = keep; i < cached->len; i++)
-        if (catalog_delete(host->catalog, CATALOG_SNAPSHOTS,
+        if (catalog_delete(artifacts->catalog, CATALOG_SNAPSHOTS,
                            json_get_text(cached->pdata[i], "name"), true, &ignored) == 0)
-            release(host, cached->pdata[i]);
+            release(artifacts, cached->pdata[i]);
 }
 
-struct manifest *snapshots_verify(struct host *host, const char *name, struct error *err)
+struct manifest *snapshots_verify(struct artifacts *artifacts, const char *name, struct error *err)
 {
-    AUTO_JSON *row = snapshots_find(host, name, err);
+    AUTO_JSON *row = snapshots_find(artifacts, name, err);
 
     if (!row)
         return NULL;
@@ -236,11 +218,11 @@ struct manifest *snapshots_verify(struct host *host, const char *name, struct er
     g_autofree char *command = g_strdup_printf("ramet create --from %s --boot-disk", name);
     AUTO(manifest_freep)
     struct manifest *manifest =
-        manifest_get(host->store, json_get_text(row, "manifest"), purpose, err);
-    if (manifest && snapshot_io_check_disk(host->store, manifest, true, err) == 0 &&
-        snapshot_io_check_memory(host->store, manifest, err) == 0)
+        manifest_get(artifacts->store, json_get_text(row, "manifest"), purpose, err);
+    if (manifest && snapshot_io_check_disk(artifacts->store, manifest, true, err) == 0 &&
+        snapshot_io_check_memory(artifacts->store, manifest, err) == 0)
         return TAKE(manifest);
     error_wrap(err, "snapshot '%s' failed its check", name);
-    origin_refuse(host, manifest, command, err);
+    snapshots_refuse_memory(artifacts, manifest, command, err);
     return NULL;
 }

@@ -4,8 +4,8 @@
 #include "artifacts/snapshots.h"
 
 /* Checks the snapshot in full before it writes anything. */
-int transfer_export(struct host *host, const char *name, int out, struct error *err);
+int transfer_export(struct artifacts *artifacts, const char *name, int out, struct error *err);
 
 /* The stream is hostile. request->name NULL takes the archive's. Returns the description. */
-json_t *transfer_import(struct host *host, int in, const struct snapshot_request *request,
+json_t *transfer_import(struct artifacts *artifacts, int in, const struct snapshot_request *request,
                         struct error *err);

@@ -4,6 +4,7 @@
 #include "base/lock.h"
 #include "base/parallel.h"
 #include "base/text.h"
+#include "sandbox/fork.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/reseal.h"
 #include "sandbox/states.h"
@@ -14,11 +15,11 @@
 enum { MAX_ROUNDS = 4 };
 
 struct round {
-    struct host *host;
+    struct supervisor *supervisor;
     struct sandbox *parent;
     int count;
     int here; /* of the children; the rest are on other nodes */
-    struct audit_away *away;
+    struct audit_remote *remote;
     int hangup_fd;
     const struct residents *residents;
     struct fork_result fork;
@@ -36,7 +37,7 @@ static void round_clear(struct round *round)
         json_decref(round->samples[i].values);
     g_clear_pointer(&round->samples, g_free);
     for (guint i = 0; round->fork.children && i < round->fork.children->len; i++)
-        lifecycle_remove(round->host, round->fork.children->pdata[i], "its audit is over");
+        lifecycle_remove(round->supervisor, round->fork.children->pdata[i], "its audit is over");
     fork_result_clear(&round->fork);
 }
 
@@ -60,14 +61,16 @@ static void sample_control(const struct round *round, struct sample *sample)
 {
     struct capture *capture = round->fork.capture;
     struct error *err = &sample->failure;
-    AUTO(closep) int image = boot_open_image(round->host->store, &round->parent->spec, err);
+    AUTO(closep)
+    int image =
+        boot_open_image(round->supervisor->artifacts->store, &round->parent->record.spec, err);
     AUTO(scratch_discard) struct scratch folder = SCRATCH_NONE;
     AUTO(vm_destroy) struct vm vm = { 0 };
     struct wait wait = wait_for_ms(PROBE_TIMEOUT_MS);
     struct greeting greeting;
 
     sample->failed = true;
-    if (image < 0 || scratch_create(&folder, round->host->home->scratch, err) < 0)
+    if (image < 0 || scratch_create(&folder, round->supervisor->artifacts->home->scratch, err) < 0)
         return;
 
     const struct vm_site site = { .dir = folder.fd, .image = image, .alarm = -1 };
@@ -103,10 +106,10 @@ static int first_failure(const struct round *round, struct error *err)
     return 0;
 }
 
-static int sample_away(struct round *round, struct error *err)
+static int sample_remote(struct round *round, struct error *err)
 {
     AUTO_JSON *all =
-        round->away->probe(round->away, round->parent, round->fork.capture, round->residents, err);
+        round->remote->probe(round->remote, round->fork.capture, round->residents, err);
 
     if (!all)
         return -1;
@@ -118,23 +121,22 @@ static int sample_away(struct round *round, struct error *err)
     return 0;
 }
 
-json_t *audit_children(struct host *host, struct sandbox *parent, struct capture *capture,
-                       int count, const struct residents *residents, int hangup_fd,
-                       struct error *err)
+json_t *audit_children(struct supervisor *supervisor, const struct sandbox_record *parent,
+                       struct capture *capture, int count, const struct residents *residents,
+                       int hangup_fd, struct error *err)
 {
-    const struct fork_request request = {
-        .count = count, .capture = capture, .bound = true, .hangup_fd = hangup_fd
-    };
+    const struct fork_request request = { .count = count,
+                                          .ephemeral = true,
+                                          .hangup_fd = hangup_fd };
     AUTO(round_clear)
-    struct round round = { .host = host,
-                           .parent = parent,
+    struct round round = { .supervisor = supervisor,
                            .count = count,
                            .here = count,
                            .hangup_fd = hangup_fd,
                            .residents = residents };
 
     round.samples = g_new0(struct sample, 2 * (size_t)count + 2);
-    if (lifecycle_fork(host, parent, &request, &round.fork, err) < 0)
+    if (fork_from_capture(supervisor, parent, capture, &request, &round.fork, err) < 0)
         return NULL;
     parallel_for(count, (int)g_get_num_processors(), sample_one, &round);
     if (first_failure(&round, err) < 0)
@@ -149,21 +151,21 @@ json_t *audit_children(struct host *host, struct sandbox *parent, struct capture
 static int run_round(struct round *round, struct error *err)
 {
     const struct fork_request request = { .count = round->here,
-                                          .bound = true,
+                                          .ephemeral = true,
                                           .tolerance = TOLERATE_SHARED,
                                           .hangup_fd = round->hangup_fd };
 
     round->samples = g_new0(struct sample, 2 * (size_t)round->count + 2);
     sample_sandbox(round, round->parent, &parent_samples(round)[0]);
     if (first_failure(round, err) < 0 ||
-        lifecycle_fork(round->host, round->parent, &request, &round->fork, err) < 0)
+        fork_sandbox(round->supervisor, round->parent, &request, &round->fork, err) < 0)
         return -1;
     sample_sandbox(round, round->parent, &parent_samples(round)[1]);
     /* One for each CPU: the longer a control runs, the likelier its kernel reseeds by itself. */
     parallel_for(2 * round->count, (int)g_get_num_processors(), sample_one, round);
     if (first_failure(round, err) < 0)
         return -1;
-    return round->here < round->count ? sample_away(round, err) : 0;
+    return round->here < round->count ? sample_remote(round, err) : 0;
 }
 
 /* How many different values `samples` hold that none of `others` holds. */
@@ -192,7 +194,7 @@ static json_t *tabulate(const struct round *round, bool *conclusive)
     *conclusive = true;
     for (const struct source *source = probe_sources; source->key; source++) {
         bool promised = source->kind != SOURCE_SHARED &&
-                        (source->kind != SOURCE_HOOKED || round->parent->spec.runtime_hooks);
+                        (source->kind != SOURCE_HOOKED || round->parent->record.spec.runtime_hooks);
         int distinct =
             count_distinct(round->samples, round->count, parent, promised ? 2 : 0, source->key);
         int control =
@@ -218,7 +220,7 @@ static json_t *tabulate(const struct round *round, bool *conclusive)
                                               "control_distinct", control, "note", note));
     }
     return json_pack("{s:b, s:i, s:s, s:o}", "ok", ok, "children", round->count, "accel",
-                     accel_name(round->parent->spec.machine.accel), "rows", rows);
+                     accel_name(round->parent->record.spec.machine.accel), "rows", rows);
 }
 
 /* An image without an SSH server has no host key, and there would be nothing to renew. */
@@ -227,9 +229,9 @@ static int prepare(struct sandbox *parent, struct residents *residents, struct e
     struct wait wait = wait_for_ms(PROBE_TIMEOUT_MS);
     AUTO(agent_conn_unrefp) struct agent_conn *agent = sandbox_agent(parent, err);
 
-    if (!agent || reseal_ssh_key(agent, "ed25519", parent->id, wait, err) < 0)
+    if (!agent || reseal_ssh_key(agent, "ed25519", parent->record.id, wait, err) < 0)
         return -1;
-    return probes_start_residents(agent, &parent->spec, residents, err);
+    return probes_start_residents(agent, &parent->record.spec, residents, err);
 }
 
 /*
@@ -237,8 +239,8 @@ static int prepare(struct sandbox *parent, struct residents *residents, struct e
  * within a round, the controls differ by chance and the round proves nothing, so another is run.
  * A round in which children repeat is never run again.
  */
-static json_t *run_rounds(struct host *host, struct sandbox *parent, int count,
-                          struct audit_away *away, const struct progress *progress,
+static json_t *run_rounds(struct supervisor *supervisor, struct sandbox *parent, int count,
+                          struct audit_remote *remote, const struct progress *progress,
                           struct error *err)
 {
     struct residents residents;
@@ -248,11 +250,11 @@ static json_t *run_rounds(struct host *host, struct sandbox *parent, int count,
     for (int number = 1;; number++) {
         AUTO(round_clear)
         struct round round = {
-            .host = host,
+            .supervisor = supervisor,
             .parent = parent,
             .count = count,
-            .here = count - (away ? away->share(away, parent, count) : 0),
-            .away = away,
+            .here = count - (remote ? remote->plan(remote, parent, count) : 0),
+            .remote = remote,
             .hangup_fd = progress->hangup_fd,
             .residents = &residents,
         };
@@ -269,52 +271,54 @@ static json_t *run_rounds(struct host *host, struct sandbox *parent, int count,
     }
 }
 
-json_t *audit_run(struct host *host, const struct spec_request *request, int count,
-                  struct audit_away *away, const struct progress *progress, struct error *err)
+json_t *audit_run(struct supervisor *supervisor, const struct spec_request *request, int count,
+                  struct audit_remote *remote, const struct progress *progress, struct error *err)
 {
     /* One vCPU, because each has a generator of its own and controls would differ by chance. */
     AUTO_JSON *network = json_pack("{s:s}", "mode", "none");
     struct create_request create = {
-        .spec = *request, .network = network, .bound = true, .unpooled = true
+        .spec = *request, .network = network, .ephemeral = true, .unpooled = true
     };
     AUTO_JSON *notes = json_array();
     struct create_result result = { .origin.notes = notes };
 
-    AUTO_JSON *snapshot = snapshots_describe(host, request->from, err);
+    AUTO_JSON *snapshot = snapshots_describe(supervisor->artifacts, request->from, err);
     if (!json_get_flag(snapshot, "memory")) {
         create.spec.cpus = 1;
         create.spec.memory_bytes = AUDIT_MEMORY_BYTES;
     }
     progress_report(progress, "starting a parent from %s", request->from);
-    AUTO(sandbox_unrefp) struct sandbox *parent = lifecycle_create(host, &create, &result, err);
+    AUTO(sandbox_unrefp)
+    struct sandbox *parent = lifecycle_create(supervisor, &create, &result, err);
     if (!parent)
         return NULL;
 
-    json_t *report = run_rounds(host, parent, count, away, progress, err);
-    lifecycle_remove(host, parent, "its audit is over");
+    json_t *report = run_rounds(supervisor, parent, count, remote, progress, err);
+    lifecycle_remove(supervisor, parent, "its audit is over");
     return report;
 }
 
 /* The message with which a fork would be refused, or null. */
-static json_t *refusal(const struct host *host, const struct sandbox *sandbox, const json_t *risks,
-                       enum tolerance tolerance)
+static json_t *refusal(const struct supervisor *supervisor, const struct sandbox *sandbox,
+                       const json_t *risks, enum tolerance tolerance)
 {
     struct error why;
 
-    return states_refuse(host, &sandbox->spec, risks, tolerance, &why) < 0 ? json_text(why.message)
-                                                                           : json_null();
+    return states_refuse(supervisor, &sandbox->record.spec, risks, tolerance, &why) < 0
+               ? json_text(why.message)
+               : json_null();
 }
 
-json_t *audit_sandbox(struct host *host, struct sandbox *sandbox, struct error *err)
+json_t *audit_sandbox(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err)
 {
     LOCKED(&sandbox->busy);
-    json_t *risks = states_survey(host, sandbox, err);
+    json_t *risks = states_survey(supervisor, sandbox, err);
 
     if (!risks)
         return NULL;
 
-    json_t *usual = refusal(host, sandbox, risks, TOLERATE_USUAL);
-    return json_pack("{s:b, s:s, s:o, s:o, s:o}", "ok", json_is_null(usual), "sandbox", sandbox->id,
-                     "refusal", usual, "strict_refusal",
-                     refusal(host, sandbox, risks, TOLERATE_STRICT), "processes", risks);
+    json_t *usual = refusal(supervisor, sandbox, risks, TOLERATE_USUAL);
+    return json_pack("{s:b, s:s, s:o, s:o, s:o}", "ok", json_is_null(usual), "sandbox",
+                     sandbox->record.id, "refusal", usual, "strict_refusal",
+                     refusal(supervisor, sandbox, risks, TOLERATE_STRICT), "processes", risks);
 }

@@ -2,35 +2,35 @@
 #pragma once
 
 #include "audit/probes.h"
-#include "sandbox/host.h"
+#include "sandbox/supervisor.h"
 
 enum { AUDIT_MIN_CHILDREN = 2, AUDIT_DEFAULT_CHILDREN = 8 };
 
 /* Has other nodes start and probe some of the children. */
-struct audit_away {
+struct audit_remote {
     /* How many of `count` they are to take, which leaves at least one. */
-    int (*share)(struct audit_away *away, struct sandbox *parent, int count);
+    int (*plan)(struct audit_remote *remote, struct sandbox *parent, int count);
 
     /* Returns what audit_children does, for that many. */
-    json_t *(*probe)(struct audit_away *away, struct sandbox *parent, struct capture *capture,
+    json_t *(*probe)(struct audit_remote *remote, struct capture *capture,
                      const struct residents *residents, struct error *err);
 };
 
 /*
  * Returns {ok, children, accel, rows: [{source, promised, distinct, control_distinct, note}]}.
  * Only `from`, `kernel`, `vmm` and `accel` of the request count. Leaves no sandbox behind.
- * `away` may be NULL.
+ * `remote` may be NULL.
  */
-json_t *audit_run(struct host *host, const struct spec_request *request, int count,
-                  struct audit_away *away, const struct progress *progress, struct error *err);
+json_t *audit_run(struct supervisor *supervisor, const struct spec_request *request, int count,
+                  struct audit_remote *remote, const struct progress *progress, struct error *err);
 
 /* Starts children from a capture, probes and removes them. Returns the values of each. */
-json_t *audit_children(struct host *host, struct sandbox *parent, struct capture *capture,
-                       int count, const struct residents *residents, int hangup_fd,
-                       struct error *err);
+json_t *audit_children(struct supervisor *supervisor, const struct sandbox_record *parent,
+                       struct capture *capture, int count, const struct residents *residents,
+                       int hangup_fd, struct error *err);
 
 /*
  * What a fork of a running sandbox would do now: {ok, sandbox, refusal, strict_refusal, processes}.
  * Nothing is captured or renewed, and no hook runs.
  */
-json_t *audit_sandbox(struct host *host, struct sandbox *sandbox, struct error *err);
+json_t *audit_sandbox(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err);

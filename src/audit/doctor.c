@@ -1,6 +1,7 @@
 #include "audit/doctor.h"
 
-#include "artifacts/library.h"
+#include "artifacts/images.h"
+#include "artifacts/kernels.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "image/debian.h"
@@ -70,7 +71,7 @@ static void check_jail(json_t *checks)
         return;
     }
 
-    AUTO_JSON *names = jail_layer_names(layers);
+    AUTO_JSON *names = jail_mechanism_names(layers);
     for (size_t i = 0; i < json_array_size(names); i++)
         g_string_append_printf(detail, "%s%s", i ? ", " : "",
                                json_string_value(json_array_get(names, i)));
@@ -93,15 +94,15 @@ static void check_fork(json_t *checks)
         add(checks, "fork", "ok", "the daemon may read its VMMs' memory");
 }
 
-static void check_library(json_t *checks, struct host *host)
+static void check_installed(json_t *checks, struct artifacts *artifacts)
 {
     struct error err;
-    AUTO_JSON *kernel = library_find_kernel(host, NULL, &err);
+    AUTO_JSON *kernel = kernels_find(artifacts, NULL, &err);
 
     add(checks, "kernel", kernel ? "ok" : "fail",
         kernel ? json_get_text(kernel, "name") : err.message);
 
-    AUTO_JSON *image = library_find_image(host, DEFAULT_IMAGE, &err);
+    AUTO_JSON *image = images_find(artifacts, DEFAULT_IMAGE, &err);
     add(checks, "image", image ? "ok" : "fail", image ? DEFAULT_IMAGE : err.message);
 
     if (disk_check_tools(&err) < 0)
@@ -136,19 +137,19 @@ static void check_memory(json_t *checks, struct reservations *reservations)
     add(checks, "memory", low ? "warn" : "ok", detail);
 }
 
-json_t *doctor_run(struct host *host, const char *vmm, const char *accel)
+json_t *doctor_run(struct artifacts *artifacts, const char *vmm, const char *accel)
 {
     json_t *checks = json_array();
     const json_t *check;
     bool ok = true;
     size_t i;
 
-    check_machine(checks, host->home, vmm, accel);
+    check_machine(checks, artifacts->home, vmm, accel);
     check_jail(checks);
     check_fork(checks);
-    check_library(checks, host);
-    check_memory(checks, host->store->reservations);
-    check_disk(checks, host->home);
+    check_installed(checks, artifacts);
+    check_memory(checks, artifacts->store->reservations);
+    check_disk(checks, artifacts->home);
     json_array_foreach (checks, i, check)
         ok = ok && strcmp(json_get_text(check, "status"), "fail") != 0;
     return json_pack("{s:b, s:o}", "ok", ok, "checks", checks);

@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "base/io.h"
-#include "cluster/replica.h"
+#include "cluster/bucket.h"
 #include "image/kernel.h"
 #include "store/disks.h"
 
@@ -25,7 +25,7 @@ static char *path_of(const char *start, const json_t *index, const json_t *block
 json_t *blob_get_index(struct cluster *cluster, enum stored_kind kind, const char *digest,
                        struct error *err)
 {
-    g_autofree char *name = replica_name(kind, digest);
+    g_autofree char *name = bucket_name(kind, digest);
     g_autoptr(GBytes) sealed = s3_get(cluster->s3, name, STORE_OBJECT_MAX_BYTES, err);
     json_t *index = sealed ? keys_unseal(&cluster->keys, name, sealed, err) : NULL;
 
@@ -37,7 +37,7 @@ json_t *blob_get_index(struct cluster *cluster, enum stored_kind kind, const cha
 int blob_put_index(struct cluster *cluster, enum stored_kind kind, const char *digest,
                    const json_t *index, struct error *err)
 {
-    g_autofree char *name = replica_name(kind, digest);
+    g_autofree char *name = bucket_name(kind, digest);
     g_autoptr(GBytes) sealed = keys_seal(&cluster->keys, name, index);
 
     return s3_put(cluster->s3, name, sealed, err);
@@ -106,7 +106,7 @@ static int add_kernel(json_t *index, int kernels, const char *digest, struct err
 json_t *blob_make_index(struct cluster *cluster, enum stored_kind kind, const char *digest,
                         struct error *err)
 {
-    struct store *store = cluster->host->store;
+    struct store *store = cluster->artifacts->store;
     AUTO_JSON *index = json_pack("{s:[], s:[]}", "files", "blocks");
     int result = kind == STORED_KERNEL
                      ? add_kernel(index, store->home->kernels, digest, err)
@@ -121,9 +121,9 @@ json_t *blob_make_index(struct cluster *cluster, enum stored_kind kind, const ch
 GBytes *blob_read_block(struct cluster *cluster, enum stored_kind kind, const char *digest,
                         const json_t *index, const json_t *block, struct error *err)
 {
-    g_autofree char *start = replica_name(kind, digest);
+    g_autofree char *start = bucket_name(kind, digest);
     g_autofree char *path = path_of(start, index, block);
-    AUTO(closep) int fd = file_open(cluster->host->home->dir, path, err);
+    AUTO(closep) int fd = file_open(cluster->artifacts->home->dir, path, err);
     size_t size = (size_t)CLAMP(json_get_int(block, "size"), 1, BLOCK_BYTES);
     g_autofree uint8_t *data = g_malloc0(size);
 
@@ -170,11 +170,11 @@ static int create_files(const struct assembly *assembly, struct error *err)
 static int place_block(int number, void *data, struct error *err)
 {
     const struct assembly *assembly = data;
-    struct store *store = assembly->cluster->host->store;
+    struct store *store = assembly->cluster->artifacts->store;
     const json_t *block =
         json_array_get(json_object_get(assembly->index, "blocks"), (size_t)number);
     g_autoptr(GBytes) bytes =
-        replica_get_object(assembly->cluster, json_get_text(block, "digest"), err);
+        bucket_get_object(assembly->cluster, json_get_text(block, "digest"), err);
     g_autofree char *path = path_of(assembly->digest, assembly->index, block);
 
     if (!bytes || (assembly->kind == STORED_LAYER ? store_reserve : store_check_free)(
@@ -191,10 +191,10 @@ static int place_block(int number, void *data, struct error *err)
 int blob_fetch(struct cluster *cluster, enum stored_kind kind, const char *digest,
                struct error *err)
 {
-    struct store *store = cluster->host->store;
+    struct store *store = cluster->artifacts->store;
     AUTO_JSON *index = blob_get_index(cluster, kind, digest, err);
     AUTO(scratch_discard) struct scratch folder = SCRATCH_NONE;
-    g_autofree char *path = replica_name(kind, digest);
+    g_autofree char *path = bucket_name(kind, digest);
 
     if (!index || scratch_create(&folder, store->home->scratch, err) < 0)
         return -1;

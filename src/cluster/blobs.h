@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "cluster/cluster.h"
+#include "cluster/context.h"
 
 /* From the bucket, or ERROR_NOT_FOUND. */
 json_t *blob_get_index(struct cluster *cluster, enum stored_kind kind, const char *digest,

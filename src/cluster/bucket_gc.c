@@ -1,10 +1,9 @@
-#include "cluster/bucket_gc.h"
-
+/* Collection in the bucket. pins.h says how it keeps clear of work that is under way. */
 #include "cluster/blobs.h"
+#include "cluster/bucket.h"
 #include "cluster/membership.h"
 #include "cluster/pins.h"
 #include "cluster/records.h"
-#include "cluster/replica.h"
 #include "store/chunks.h"
 #include "store/manifest.h"
 
@@ -19,14 +18,14 @@ struct sweep {
     GHashTable *followed; /* the roots whose every part is marked */
     int64_t read_up_to[COUNT_OF(root_prefixes)];
     const char *folder;
-    GArray *doomed; /* of one page; borrows the names */
+    GArray *garbage; /* of one page; borrows the names */
 };
 
 static void sweep_clear(struct sweep *sweep)
 {
     g_hash_table_unref(sweep->marks);
     g_hash_table_unref(sweep->followed);
-    g_array_unref(sweep->doomed);
+    g_array_unref(sweep->garbage);
 }
 
 static void *mark_of(const char *digest)
@@ -57,8 +56,8 @@ static bool begin_root(struct sweep *sweep, const char *digest)
     return !g_hash_table_contains(sweep->followed, digest);
 }
 
-static int follow_bundle(struct sweep *sweep, enum stored_kind kind, const char *digest,
-                         struct error *err)
+static int follow_blob(struct sweep *sweep, enum stored_kind kind, const char *digest,
+                       struct error *err)
 {
     if (!begin_root(sweep, digest))
         return 0;
@@ -73,11 +72,11 @@ static int follow_bundle(struct sweep *sweep, enum stored_kind kind, const char 
     return 0;
 }
 
-static int follow_profile(struct sweep *sweep, const json_t *spec, struct error *err)
+static int follow_spec(struct sweep *sweep, const json_t *spec, struct error *err)
 {
-    if (follow_bundle(sweep, STORED_IMAGE, json_get_text(spec, "image_digest"), err) < 0)
+    if (follow_blob(sweep, STORED_IMAGE, json_get_text(spec, "image_digest"), err) < 0)
         return -1;
-    return follow_bundle(sweep, STORED_KERNEL, json_get_text(spec, "kernel_digest"), err);
+    return follow_blob(sweep, STORED_KERNEL, json_get_text(spec, "kernel_digest"), err);
 }
 
 static int follow_memory(struct sweep *sweep, const struct manifest *manifest, struct error *err)
@@ -92,7 +91,7 @@ static int follow_memory(struct sweep *sweep, const struct manifest *manifest, s
     mark(sweep, memory);
     mark(sweep, manifest->memory.devices.hex);
 
-    g_autoptr(GBytes) index = replica_get_object(sweep->cluster, memory, err);
+    g_autoptr(GBytes) index = bucket_get_object(sweep->cluster, memory, err);
     if (!index)
         return unless_missing(err);
     if (chunks_list_index(index, chunks, err) < 0)
@@ -108,7 +107,7 @@ static int follow_manifest(struct sweep *sweep, const char *id, struct error *er
     if (!begin_root(sweep, id))
         return 0;
 
-    g_autoptr(GBytes) file = replica_get_manifest(sweep->cluster, id, err);
+    g_autoptr(GBytes) file = bucket_get_manifest(sweep->cluster, id, err);
     if (!file)
         return unless_missing(err);
 
@@ -117,16 +116,16 @@ static int follow_manifest(struct sweep *sweep, const char *id, struct error *er
         manifest_parse(g_bytes_get_data(file, NULL), g_bytes_get_size(file), err);
 
     if (!manifest || follow_memory(sweep, manifest, err) < 0 ||
-        follow_profile(sweep, manifest->spec, err) < 0)
+        follow_spec(sweep, manifest->spec, err) < 0)
         return -1;
     for (size_t i = 0; i < manifest->layer_count; i++)
-        if (follow_bundle(sweep, STORED_LAYER, manifest->layers[i].hex, err) < 0)
+        if (follow_blob(sweep, STORED_LAYER, manifest->layers[i].hex, err) < 0)
             return -1;
     g_hash_table_add(sweep->followed, g_strdup(id));
     return 0;
 }
 
-static int follow_pins(struct sweep *sweep, const char *name, const char *id, struct error *err)
+static int follow_pin_list(struct sweep *sweep, const char *name, const char *id, struct error *err)
 {
     if (!begin_root(sweep, id))
         return 0;
@@ -143,18 +142,18 @@ static int follow_pins(struct sweep *sweep, const char *name, const char *id, st
     return 0;
 }
 
-static int follow_held(struct sweep *sweep, const char *root, struct error *err)
+static int follow_pinned(struct sweep *sweep, const char *root, struct error *err)
 {
     g_auto(GStrv) parts = g_strsplit(root, "/", 2);
     const char *digest = parts[0] ? parts[1] : NULL;
 
-    if (g_strcmp0(parts[0], PINS) == 0)
-        return follow_pins(sweep, root, digest, err);
+    if (g_strcmp0(parts[0], PIN_LISTS) == 0)
+        return follow_pin_list(sweep, root, digest, err);
     if (g_strcmp0(parts[0], store_folder_name(STORED_MANIFEST)) == 0)
         return follow_manifest(sweep, digest, err);
     for (enum stored_kind kind = STORED_KERNEL; kind <= STORED_LAYER; kind++)
         if (g_strcmp0(parts[0], store_folder_name(kind)) == 0)
-            return follow_bundle(sweep, kind, digest, err);
+            return follow_blob(sweep, kind, digest, err);
     begin_root(sweep, digest);
     return 0;
 }
@@ -162,12 +161,13 @@ static int follow_held(struct sweep *sweep, const char *root, struct error *err)
 static int follow_entry(struct sweep *sweep, const json_t *entry, struct error *err)
 {
     const char *key = json_get_text(entry, "key");
-    const json_t *row = g_str_has_prefix(key, SANDBOXES) ? records_row(entry) : etcd_value(entry);
+    const json_t *row = g_str_has_prefix(key, SANDBOXES) ? json_object_get(etcd_value(entry), "row")
+                                                         : etcd_value(entry);
 
     if (follow_manifest(sweep, json_get_text(row, "manifest"), err) < 0 ||
-        follow_profile(sweep, json_object_get(row, "profile"), err) < 0 ||
-        follow_bundle(sweep, g_str_has_prefix(key, "kernels/") ? STORED_KERNEL : STORED_IMAGE,
-                      json_get_text(row, "digest"), err) < 0)
+        follow_spec(sweep, json_object_get(row, "profile"), err) < 0 ||
+        follow_blob(sweep, g_str_has_prefix(key, "kernels/") ? STORED_KERNEL : STORED_IMAGE,
+                    json_get_text(row, "digest"), err) < 0)
         return err->kind == ERROR_UNAVAILABLE
                    ? -1
                    : error_wrap(err, "nothing is freed in S3 until %s is mended or removed", key);
@@ -177,15 +177,15 @@ static int follow_entry(struct sweep *sweep, const json_t *entry, struct error *
 /* The holds first: one that ends in between has left its row. */
 static int mark_news(struct sweep *sweep, struct error *err)
 {
-    AUTO_JSON *holds = etcd_values(sweep->cluster->etcd, HOLDS, err);
+    AUTO_JSON *pins = etcd_values(sweep->cluster->etcd, PINS, err);
     const char *root;
     json_t *unused;
 
-    if (!holds)
+    if (!pins)
         return -1;
-    for (size_t i = 0; i < json_array_size(holds); i++)
-        json_object_foreach (json_array_get(holds, i), root, unused)
-            if (follow_held(sweep, root, err) < 0)
+    for (size_t i = 0; i < json_array_size(pins); i++)
+        json_object_foreach (json_array_get(pins, i), root, unused)
+            if (follow_pinned(sweep, root, err) < 0)
                 return -1;
 
     for (size_t i = 0; i < COUNT_OF(root_prefixes); i++) {
@@ -203,17 +203,17 @@ static int mark_news(struct sweep *sweep, struct error *err)
 }
 
 /* A name that is no digest is not ours. Returns their size. */
-static uint64_t choose_doomed(struct sweep *sweep, const GArray *page)
+static uint64_t choose_garbage(struct sweep *sweep, const GArray *page)
 {
     uint64_t bytes = 0;
 
-    g_array_set_size(sweep->doomed, 0);
+    g_array_set_size(sweep->garbage, 0);
     for (guint i = 0; i < page->len; i++) {
         const struct s3_entry *entry = &g_array_index(page, struct s3_entry, i);
 
         if (digest_is_valid(entry->name) &&
             !g_hash_table_contains(sweep->marks, mark_of(entry->name))) {
-            g_array_append_val(sweep->doomed, *entry);
+            g_array_append_val(sweep->garbage, *entry);
             bytes += entry->size;
         }
     }
@@ -225,7 +225,7 @@ static int delete_one(int index, void *data, struct error *err)
     const struct sweep *sweep = data;
     struct cluster *cluster = sweep->cluster;
     g_autofree char *name = g_strjoin(
-        "/", sweep->folder, g_array_index(sweep->doomed, struct s3_entry, index).name, NULL);
+        "/", sweep->folder, g_array_index(sweep->garbage, struct s3_entry, index).name, NULL);
 
     /* Writers stop waiting for the batch when its lease ends. */
     if (membership_check(cluster, err) < 0)
@@ -257,8 +257,8 @@ static int delete_batch(struct sweep *sweep, const GArray *page, uint64_t *bytes
     etcd_then_put(etcd, txn, SWEEP_BATCH, nothing, sweep->lease);
     etcd_then_put(etcd, txn, SWEEP_COUNT, nothing, 0);
     if (etcd_commit(etcd, txn, err) >= 0 && mark_news(sweep, err) == 0) {
-        *bytes += choose_doomed(sweep, page);
-        result = s3_in_parallel((int)sweep->doomed->len, delete_one, sweep, err);
+        *bytes += choose_garbage(sweep, page);
+        result = s3_in_parallel((int)sweep->garbage->len, delete_one, sweep, err);
     }
     withdraw(sweep, SWEEP_BATCH);
     return result;
@@ -276,10 +276,10 @@ static int sweep_folder(struct sweep *sweep, const char *folder, bool dry_run, u
         if (!page)
             return -1;
 
-        uint64_t size = choose_doomed(sweep, page);
+        uint64_t size = choose_garbage(sweep, page);
         if (dry_run)
             *bytes += size;
-        else if (sweep->doomed->len > 0 && delete_batch(sweep, page, bytes, err) < 0)
+        else if (sweep->garbage->len > 0 && delete_batch(sweep, page, bytes, err) < 0)
             return -1;
     } while (token);
     return 0;
@@ -287,28 +287,28 @@ static int sweep_folder(struct sweep *sweep, const char *folder, bool dry_run, u
 
 static int sweep_all(struct sweep *sweep, bool dry_run, uint64_t *bytes, struct error *err)
 {
-    if (cluster_check_bucket(sweep->cluster, err) < 0 || mark_news(sweep, err) < 0)
+    if (bucket_check(sweep->cluster, err) < 0 || mark_news(sweep, err) < 0)
         return -1;
     for (enum stored_kind kind = 0; kind < STORED_KIND_COUNT; kind++)
         if (sweep_folder(sweep, store_folder_name(kind), dry_run, bytes, err) < 0)
             return -1;
-    return sweep_folder(sweep, PINS, dry_run, bytes, err);
+    return sweep_folder(sweep, PIN_LISTS, dry_run, bytes, err);
 }
 
-int sweep_bucket(struct cluster *cluster, bool dry_run, uint64_t *bytes, struct error *err)
+int cluster_collect(struct cluster *cluster, bool dry_run, uint64_t *bytes, struct error *err)
 {
     AUTO(sweep_clear)
     struct sweep sweep = { .cluster = cluster,
                            .lease = membership_lease(cluster),
                            .marks = g_hash_table_new(NULL, NULL),
                            .followed = digest_set_new(),
-                           .doomed = g_array_new(FALSE, FALSE, sizeof(struct s3_entry)) };
-    AUTO_JSON *reservation = json_pack("{s:s}", "node", cluster->node);
+                           .garbage = g_array_new(FALSE, FALSE, sizeof(struct s3_entry)) };
+    AUTO_JSON *claim = json_pack("{s:s}", "node", cluster->node);
 
     if (dry_run)
         return sweep_all(&sweep, true, bytes, err);
 
-    int ours = sweep.lease ? etcd_add(cluster->etcd, COLLECTOR, reservation, sweep.lease, err) : 0;
+    int ours = sweep.lease ? etcd_add(cluster->etcd, COLLECTOR, claim, sweep.lease, err) : 0;
     if (ours <= 0)
         return ours < 0 ? -1
                         : error_set(err, ERROR_CONFLICT, "another collection is under way in S3");

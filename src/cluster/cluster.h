@@ -1,55 +1,118 @@
-/* A daemon as a node of a cluster. docs/cluster.md has the design, and the keys in etcd and S3. */
+/*
+ * A daemon as one node of a cluster. This header is all that the rest of the daemon knows of it,
+ * apart from the routing of requests in api/cluster. The layers below are reached through the
+ * tables that cluster_join installs: store_remote, catalog_share and ownership_ops.
+ *
+ * docs/cluster.md has the design. Any thread may call, but for the first five functions.
+ */
 #pragma once
 
-#include "cluster/etcd.h"
-#include "cluster/s3.h"
-#include "sandbox/host.h"
+#include "sandbox/fork.h"
 
-#define CLUSTER_OF(pointer, member) \
-    ((struct cluster *)((char *)(pointer)-offsetof(struct cluster, member)))
+/* Headers of the peer API, on which nodes call each other. The prefix is that of format 1. */
+#define PEER_HEADERS "ramet-link-"
+#define PEER_KEY_HEADER PEER_HEADERS "key"
+#define PEER_ROUTES "/ramet/v1/link/"
 
-enum { CLUSTER_THREADS = 4 };
+struct cluster;
 
-struct cluster {
-    struct host *host;
-    const struct config_cluster *config;
-    struct keys keys;
-    struct etcd *etcd;
-    struct s3 *s3;
-    char *id;           /* random, from its first node */
-    char *node;         /* this one's name */
-    struct digest home; /* tells this home, in this boot, from others that had the name */
-    char *address;      /* HOST:PORT of its link */
-    atomic_bool draining;
+/* Checks that this node belongs to the cluster of config.ini, and joins nothing yet. */
+struct cluster *cluster_open(struct supervisor *supervisor, struct error *err);
 
-    /* What the rest of the daemon calls. */
-    struct store_remote remote;
-    struct catalog_share share;
-    struct custodian custodian;
-
-    struct membership *membership;
-    struct ownership *ownership;
-    struct lru *lru;
-    struct existence_cache *existence_cache;
-    struct tunnels *tunnels;
-    GMutex fetching[16]; /* a file is fetched under one of these */
-
-    GThread *threads[CLUSTER_THREADS];
-    int closing; /* an eventfd */
-};
-
-/* For a host that is open and not yet started. Checks that this node belongs, and joins nothing. */
-struct cluster *cluster_open(struct host *host, struct error *err);
-
-/* Joins, and starts the host. `peer_port` is where other nodes will reach this one. */
+/* Before supervisor_start. `peer_port` is where other nodes will reach this one. */
 int cluster_join(struct cluster *cluster, const char *peer_port, struct error *err);
 
-/* Stops the host too. If no sandbox is running, the others need not wait for the lease to end. */
+/* After supervisor_start: tells the other nodes that this one serves, and starts the threads. */
+void cluster_start(struct cluster *cluster);
+
+/* Ends those threads. */
+void cluster_stop(struct cluster *cluster);
+
+/*
+ * After cluster_stop and supervisor_stop. If no sandbox is running, the lease is given up, so that
+ * the other nodes need not wait for its end.
+ */
 void cluster_close(struct cluster *cluster);
-DEFINE_CLEANUP(struct cluster *, cluster_close)
 
-/* False once the daemon is ending. */
-bool cluster_sleep(const struct cluster *cluster, int64_t ms);
+/* What every node derives from the cluster key. The cluster owns the texts. */
+struct cluster_secrets {
+    const char *api_key_digits;
+    const char *peer_key; /* for PEER_KEY_HEADER */
+    char *certificate;    /* of the peer API, in PEM */
+    char *private_key;
+};
 
-/* Fails unless the bucket's folder is this cluster's. The first node claims it. */
-int cluster_check_bucket(struct cluster *cluster, struct error *err);
+struct cluster_secrets cluster_secrets(const struct cluster *cluster);
+const char *cluster_node_name(const struct cluster *cluster);
+
+/* Fails unless this node has its lease, and has checked its sandboxes since it got that lease. */
+int cluster_check(struct cluster *cluster, struct error *err);
+
+/* Fails with ERROR_LIMIT while this node is drained. */
+int cluster_refuse_drained(const struct cluster *cluster, struct error *err);
+
+/* To an array of struct sandbox_info, adds the cluster's sandboxes that it does not have yet. */
+int cluster_list_sandboxes(struct cluster *cluster, GPtrArray *infos, struct error *err);
+
+/* Collects in the bucket, and adds the space that is, or would be, freed to `*bytes`. */
+int cluster_collect(struct cluster *cluster, bool dry_run, uint64_t *bytes, struct error *err);
+
+/* The bytes of objects that this node has sent to the bucket, or received from it. */
+uint64_t cluster_s3_bytes(struct cluster *cluster, bool sent);
+
+/* Rows of CATALOG_REPLIES, kept in etcd so that a retry finds them on any node. */
+json_t *cluster_get_reply(struct cluster *cluster, const char *key, struct error *err);
+
+/*
+ * Keeps `row` until it expires. It replaces the row that names the attempt `earlier` and has no
+ * reply, or with NULL no row. ERROR_UNAVAILABLE if another node has come in between.
+ */
+int cluster_replace_reply(struct cluster *cluster, const char *earlier, const json_t *row,
+                          struct error *err);
+
+/*
+ * Has the owner of sandbox `id` remove what the attempts up to `last` have made. A sandbox that no
+ * node owns is taken by this node, and left for the caller to remove.
+ */
+int cluster_undo_attempts(struct cluster *cluster, const char *id, const char *last,
+                          struct error *err);
+
+/* As audit_run, with the children on all nodes that have room. */
+json_t *cluster_audit(struct cluster *cluster, const struct spec_request *request, int count,
+                      const struct progress *progress, struct error *err);
+
+/*
+ * The connections to other nodes that serve one client's connection, and end with it. So a client's
+ * ephemeral sandbox can be on any node. One thread at a time may use a session.
+ */
+struct cluster_session *cluster_session_new(struct cluster *cluster);
+void cluster_session_free(struct cluster_session *session);
+bool cluster_session_has_ephemeral(const struct cluster_session *session);
+
+/*
+ * False unless another node owns the sandbox. Otherwise sends that node a GET of `path`, and sets
+ * `*reply` to its answer, or to NULL after a failure.
+ */
+bool cluster_ask_owner(struct cluster_session *session, const char *reference, const char *path,
+                       int hangup_fd, json_t **reply);
+
+/* The children of one fork that run on other nodes. */
+struct remote_fork;
+
+/*
+ * Returns how many of the children go to other nodes: those for which this node has no room, or all
+ * if `node` names another. If there are any, sets `*out`.
+ */
+int cluster_plan_fork(struct cluster_session *session, struct sandbox *parent,
+                      const struct fork_request *request, const char *node,
+                      struct remote_fork **out, struct error *err);
+
+/*
+ * Starts those children, after the ones that `local` has started here. Returns the API's item for
+ * each: what its node answered, or else what `failed_item` makes of the failure.
+ */
+json_t *cluster_run_fork(struct remote_fork *fork, const struct fork_request *local,
+                         struct capture *capture, json_t *(*failed_item)(const struct error *why));
+
+void remote_fork_free(struct remote_fork *fork);
+DEFINE_CLEANUP(struct remote_fork *, remote_fork_free)

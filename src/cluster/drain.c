@@ -6,6 +6,7 @@
 #include "cluster/ownership.h"
 #include "cluster/peer_conn.h"
 #include "cluster/placement.h"
+#include "sandbox/checkpoint.h"
 #include "sandbox/lifecycle.h"
 
 enum { MAX_TRIES = 4, MAX_PASSES = 3, START_WAIT_MS = 100 };
@@ -23,27 +24,30 @@ static void note(struct drain *drain, const char *list, const struct sandbox *sa
 {
     LOCKED(&drain->lock);
     json_array_append_new(json_object_get(drain->report, list),
-                          json_pack("{s:s, s:o}", "id", sandbox->id, key, json_text(text)));
+                          json_pack("{s:s, s:o}", "id", sandbox->record.id, key, json_text(text)));
 }
 
-/* Returns the name of the node that runs it now. */
+/* Returns the name of the node that runs the sandbox now. */
 static char *resume_elsewhere(struct cluster *cluster, struct sandbox *sandbox, int64_t end_ms,
                               struct error *err)
 {
-    AUTO_JSON *wish = placement_wish_saved(sandbox->spec.document, machine_host_cpu().hex,
-                                           sandbox->spec.image_digest);
-    AUTO_JSON *order = json_pack("{s:I}", "end_ms", (json_int_t)end_ms);
-    AUTO_JSON *nodes = placement_rank(cluster, wish, err);
-    g_autofree char *path = g_strconcat(PEER_ROUTES "sandboxes/", sandbox->id, "/resume", NULL);
+    const struct spec *spec = &sandbox->record.spec;
+    const struct placement_request request =
+        placement_for_saved(spec, machine_host_cpu().hex, spec->image_digest);
+    g_autoptr(GArray) nodes = placement_rank(cluster, &request, err);
+    g_autofree char *path =
+        g_strconcat(PEER_ROUTES "sandboxes/", sandbox->record.id, "/resume", NULL);
+    AUTO_JSON *body = json_pack("{s:I}", "end_ms", (json_int_t)end_ms);
 
-    if (nodes)
-        error_set(err, ERROR_LIMIT, "no other node can run it");
-    for (size_t i = 0; i < MIN(json_array_size(nodes), MAX_TRIES); i++) {
-        const json_t *node = json_array_get(nodes, i);
+    if (!nodes)
+        return NULL;
+    error_set(err, ERROR_LIMIT, "no other node can run it");
+    for (guint i = 0; i < MIN(nodes->len, MAX_TRIES); i++) {
+        const struct node *node = node_at(nodes, i);
         AUTO(peer_conn_closep)
-        struct peer_conn *peer_conn =
+        struct peer_conn *peer =
             membership_is_self(cluster, node) ? NULL : peer_conn_open(cluster, node, err);
-        AUTO_JSON *reply = peer_conn ? peer_conn_call(peer_conn, path, order, -1, err) : NULL;
+        AUTO_JSON *reply = peer ? peer_conn_call(peer, path, body, -1, err) : NULL;
 
         if (reply)
             return g_strdup(json_get_text(reply, "node"));
@@ -59,15 +63,14 @@ static void move_one(int index, void *data)
     struct sandbox *sandbox = drain->sandboxes->pdata[index];
     struct error err;
 
-    while (sandbox_is_live(sandbox) && sandbox_state(sandbox) != SANDBOX_RUNNING &&
-           !sandbox_is_removed(sandbox))
+    while (sandbox_state(sandbox) == SANDBOX_STARTING || sandbox_state(sandbox) == SANDBOX_RESUMING)
         g_usleep(START_WAIT_MS * G_TIME_SPAN_MILLISECOND);
 
     bool running = sandbox_state(sandbox) == SANDBOX_RUNNING;
     int64_t end_ms = sandbox_end_ms(sandbox);
     if (wait_hung_up(drain->progress->hangup_fd) || !cluster->draining) {
         note(drain, "stayed", sandbox, "reason", "the drain was called off");
-    } else if ((running && lifecycle_pause(cluster->host, sandbox, true, &err) < 0) ||
+    } else if ((running && checkpoint_pause(cluster->supervisor, sandbox, true, &err) < 0) ||
                ownership_release(cluster, sandbox, &err) < 0) {
         if (!sandbox_is_removed(sandbox))
             note(drain, "stayed", sandbox, "reason", err.message);
@@ -76,7 +79,7 @@ static void move_one(int index, void *data)
 
         note(drain, node ? "moved" : "paused", sandbox, node ? "node" : "reason",
              node ? node : err.message);
-        progress_report(drain->progress, "%s %s%s", sandbox->id,
+        progress_report(drain->progress, "%s %s%s", sandbox->record.id,
                         node ? "now runs on " : "is paused", node ? node : "");
     }
 }
@@ -85,7 +88,7 @@ json_t *drain_node(struct cluster *cluster, const struct progress *progress, str
 {
     struct drain drain = { .cluster = cluster, .progress = progress };
 
-    if (ownership_check(cluster, err) < 0)
+    if (cluster_check(cluster, err) < 0)
         return NULL;
     cluster->draining = true;
     membership_advertise(cluster);
@@ -95,7 +98,7 @@ json_t *drain_node(struct cluster *cluster, const struct progress *progress, str
     /* Again, for what was on its way here. */
     for (int pass = 0; pass < MAX_PASSES; pass++) {
         g_autoptr(GPtrArray) sandboxes = drain.sandboxes =
-            sandbox_table_list(cluster->host->sandboxes);
+            sandbox_table_list(cluster->supervisor->sandboxes);
 
         json_array_clear(json_object_get(drain.report, "stayed"));
         parallel_for((int)sandboxes->len, (int)g_get_num_processors(), move_one, &drain);
@@ -109,4 +112,14 @@ void drain_undo(struct cluster *cluster)
 {
     cluster->draining = false;
     membership_advertise(cluster);
+}
+
+int cluster_refuse_drained(const struct cluster *cluster, struct error *err)
+{
+    if (!cluster->draining)
+        return 0;
+    return error_set(
+        err, ERROR_LIMIT,
+        "node %s is drained, and no other node has room or can run this; see: ramet node ls",
+        cluster->node);
 }

@@ -1,7 +1,7 @@
 /* Emptying this node. */
 #pragma once
 
-#include "cluster/cluster.h"
+#include "cluster/context.h"
 
 /*
  * From now until its daemon ends, or until drain_undo, the node takes no sandbox. Each running one

@@ -8,8 +8,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-enum { LATEST_COUNT = 32 };
-
 struct lru {
     GMutex lock;
     json_t *used_ms; /* by digest */
@@ -55,10 +53,10 @@ static int by_digest(const void *a, const void *b)
     return strcmp(((const struct item *)a)->digest.hex, ((const struct item *)b)->digest.hex);
 }
 
-json_t *lru_latest(struct lru *lru, size_t digits)
+void lru_describe_latest(struct lru *lru, struct node *node)
 {
     g_autoptr(GArray) items = g_array_new(FALSE, FALSE, sizeof(struct item));
-    json_t *latest = json_array();
+
     const char *digest;
     json_t *used_ms;
 
@@ -66,15 +64,16 @@ json_t *lru_latest(struct lru *lru, size_t digits)
     json_object_foreach (lru->used_ms, digest, used_ms) {
         struct item item = { .used_ms = json_integer_value(used_ms) };
 
-        g_strlcpy(item.digest.hex, digest, digits + 1);
+        g_strlcpy(item.digest.hex, digest, NODE_CACHED_DIGITS + 1);
         g_array_append_val(items, item);
     }
     g_array_sort(items, latest_first);
-    g_array_set_size(items, MIN(items->len, LATEST_COUNT));
+    g_array_set_size(items, MIN(items->len, NODE_MAX_CACHED));
     g_array_sort(items, by_digest);
+    node->cached_count = items->len;
     for (guint i = 0; i < items->len; i++)
-        json_array_append_new(latest, json_string(g_array_index(items, struct item, i).digest.hex));
-    return latest;
+        g_strlcpy(node->cached[i], g_array_index(items, struct item, i).digest.hex,
+                  sizeof(node->cached[i]));
 }
 
 static void list_folder(struct lru *lru, int dir, enum stored_kind kind, GArray *items)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "cluster/node.h"
 #include "store/store.h"
 
 /* Any thread may call all but these two. */
@@ -10,8 +11,8 @@ void lru_free(struct lru *lru);
 
 void lru_note(struct lru *lru, const char *digest);
 
-/* The starts of the digests that were used last, as a sorted array. */
-json_t *lru_latest(struct lru *lru, size_t digits);
+/* Fills node->cached with the digests that were used last, in sorted order. */
+void lru_describe_latest(struct lru *lru, struct node *node);
 
 /* As store_remote's choose_cached. The others are forgotten. */
 void lru_choose(struct lru *lru, struct store *store, uint64_t most_bytes, GHashTable *manifests,

@@ -22,7 +22,7 @@ struct membership {
 
     GMutex lock; /* for all below */
     struct error trouble;
-    json_t *listing;
+    GArray *listing;
     int64_t listed_ms;
 };
 
@@ -47,39 +47,43 @@ void membership_free(struct membership *membership)
 {
     json_decref(membership->machines);
     json_decref(membership->advertised);
-    json_decref(membership->listing);
+    g_clear_pointer(&membership->listing, g_array_unref);
     g_free(membership);
 }
 
 /* Rounded down to three bits, so that it does not change with every page of memory. */
 static int rough_room(struct cluster *cluster)
 {
-    unsigned room = (unsigned)capacity_room(cluster->host, GIB, 0);
+    unsigned room = (unsigned)capacity_room(cluster->supervisor, GIB, 0);
     unsigned dropped = room < 8 ? 0 : g_bit_storage(room) - 3;
 
     return (int)(room >> dropped << dropped);
 }
 
-json_t *membership_describe(struct cluster *cluster)
+void membership_describe(struct cluster *cluster, struct node *out)
 {
-    struct host *host = cluster->host;
-    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(host->sandboxes);
-    int running = 0;
-    int paused = 0;
+    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(cluster->supervisor->sandboxes);
+    struct reservations *reservations = cluster->artifacts->store->reservations;
 
+    *out = (struct node){
+        .version = RAMET_VERSION,
+        .incarnation = cluster->incarnation,
+        .host_cpu = machine_host_cpu(),
+        .draining = cluster->draining,
+        .room = cluster->draining ? 0 : rough_room(cluster),
+        .cpus = g_get_num_processors(),
+        .memory_bytes = (int64_t)reservations_measure(reservations, RESOURCE_MEMORY).total_bytes,
+    };
+    g_strlcpy(out->name, cluster->node, sizeof(out->name));
+    g_strlcpy(out->address, cluster->address, sizeof(out->address));
+    node_set_machines(out, cluster->membership->machines);
+    lru_describe_latest(cluster->lru, out);
     for (guint i = 0; i < sandboxes->len; i++) {
-        running += sandbox_is_live(sandboxes->pdata[i]);
-        paused += sandbox_state(sandboxes->pdata[i]) == SANDBOX_PAUSED;
+        enum sandbox_state state = sandbox_state(sandboxes->pdata[i]);
+
+        out->running += sandbox_state_is_live(state);
+        out->paused += state == SANDBOX_PAUSED;
     }
-    return json_pack(
-        "{s:s, s:s, s:s, s:s, s:b, s:i, s:i, s:i, s:i, s:I, s:O, s:s, s:o}", "name", cluster->node,
-        "home", cluster->home.hex, "address", cluster->address, "version", RAMET_VERSION,
-        "draining", (bool)cluster->draining, "running", running, "paused", paused, "room",
-        cluster->draining ? 0 : rough_room(cluster), "cpus", (int)g_get_num_processors(),
-        "memory_bytes",
-        (json_int_t)reservations_measure(host->store->reservations, RESOURCE_MEMORY).total_bytes,
-        "machines", cluster->membership->machines, "host_cpu", machine_host_cpu().hex, "has",
-        lru_latest(cluster->lru, HAS_DIGITS));
 }
 
 static void extend(struct cluster *cluster, int64_t asked_ms)
@@ -87,12 +91,12 @@ static void extend(struct cluster *cluster, int64_t asked_ms)
     cluster->membership->valid_until_ms = asked_ms + cluster->config->lease_ms * 2 / 3;
 }
 
-static int refuse_name(const struct cluster *cluster, const json_t *other, struct error *err)
+static int refuse_name(const struct cluster *cluster, const struct node *other, struct error *err)
 {
     return error_set(err, ERROR_CONFLICT,
                      "the node at %s is already named '%s'; set node under [cluster] in "
                      "config.ini, or if that one is gone, wait until its lease ends",
-                     json_get_text(other, "address"), cluster->node);
+                     other->address, cluster->node);
 }
 
 int membership_join(struct cluster *cluster, struct error *err)
@@ -100,17 +104,21 @@ int membership_join(struct cluster *cluster, struct error *err)
     g_autofree char *key = g_strconcat(NODES, cluster->node, NULL);
     AUTO_JSON *earlier = etcd_get(cluster->etcd, key, err);
     struct error ignored;
+    struct node node;
 
     if (!earlier)
         return -1;
-    if (etcd_value(earlier) && !membership_is_self(cluster, etcd_value(earlier)))
-        return refuse_name(cluster, etcd_value(earlier), err);
+    node_from_json(etcd_value(earlier), &node);
+    if (etcd_value(earlier) && !membership_is_self(cluster, &node))
+        return refuse_name(cluster, &node, err);
+    membership_describe(cluster, &node);
+    node.room = 0; /* until it serves */
 
     int64_t asked_ms = now_ms();
     int64_t lease = etcd_grant(cluster->etcd, cluster->config->lease_ms, err);
-    AUTO_JSON *description = membership_describe(cluster);
+    AUTO_JSON *description = node_to_json(&node);
     AUTO_JSON *txn = etcd_begin();
-    json_object_set_new(description, "room", json_integer(0)); /* until it serves */
+
     etcd_if_revision(cluster->etcd, txn, key, json_get_int(earlier, "revision"));
     etcd_then_put(cluster->etcd, txn, key, description, lease);
 
@@ -191,7 +199,9 @@ void membership_advertise(struct cluster *cluster)
         (!urgent && now_ms() - membership->advertised_ms < ADVERTISE_MS))
         return;
 
-    AUTO_JSON *description = membership_describe(cluster);
+    struct node self;
+    membership_describe(cluster, &self);
+    AUTO_JSON *description = node_to_json(&self);
     membership->advertised_ms = now_ms();
     if ((urgent || !json_equal(description, membership->advertised)) &&
         etcd_put(cluster->etcd, key, description, lease, &ignored) == 0) {
@@ -201,43 +211,52 @@ void membership_advertise(struct cluster *cluster)
     }
 }
 
-static json_t *recent_listing(struct membership *membership)
+static GArray *recent_listing(struct membership *membership)
 {
     LOCKED(&membership->lock);
-    bool usable = json_array_size(membership->listing) > SMALL_CLUSTER &&
+    bool usable = membership->listing && membership->listing->len > SMALL_CLUSTER &&
                   now_ms() - membership->listed_ms < LISTING_LIFE_MS;
 
-    return usable ? json_incref(membership->listing) : NULL;
+    return usable ? g_array_ref(membership->listing) : NULL;
 }
 
-json_t *membership_list(struct cluster *cluster, struct error *err)
+GArray *membership_list(struct cluster *cluster, struct error *err)
 {
     struct membership *membership = cluster->membership;
-    json_t *nodes = recent_listing(membership);
+    GArray *nodes = recent_listing(membership);
 
     if (nodes)
         return nodes;
-    nodes = etcd_values(cluster->etcd, NODES, err);
+
+    AUTO_JSON *values = etcd_values(cluster->etcd, NODES, err);
+    if (!values)
+        return NULL;
+    nodes = g_array_set_size(node_array_new(), (guint)json_array_size(values));
+    for (guint i = 0; i < nodes->len; i++)
+        node_from_json(json_array_get(values, i), &g_array_index(nodes, struct node, i));
 
     LOCKED(&membership->lock);
-    json_decref(membership->listing);
-    membership->listing = json_incref(nodes);
+    g_clear_pointer(&membership->listing, g_array_unref);
+    membership->listing = g_array_ref(nodes);
     membership->listed_ms = now_ms();
     return nodes;
 }
 
-json_t *membership_find(struct cluster *cluster, const char *name, struct error *err)
+int membership_find(struct cluster *cluster, const char *name, struct node *out, struct error *err)
 {
     g_autofree char *key = g_strconcat(NODES, name, NULL);
     AUTO_JSON *entry = etcd_get(cluster->etcd, key, err);
 
-    if (entry && !etcd_value(entry))
-        error_set(err, ERROR_NOT_FOUND, "there is no node named '%.100s'; see: ramet node ls",
-                  name);
-    return json_incref(etcd_value(entry));
+    if (!entry)
+        return -1;
+    if (!etcd_value(entry))
+        return error_set(err, ERROR_NOT_FOUND,
+                         "there is no node named '%.100s'; see: ramet node ls", name);
+    node_from_json(etcd_value(entry), out);
+    return 0;
 }
 
-bool membership_is_self(const struct cluster *cluster, const json_t *node)
+bool membership_is_self(const struct cluster *cluster, const struct node *node)
 {
-    return g_strcmp0(json_get_text(node, "home"), cluster->home.hex) == 0;
+    return strcmp(node->incarnation.hex, cluster->incarnation.hex) == 0;
 }

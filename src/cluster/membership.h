@@ -1,12 +1,10 @@
 /* This node's lease, and the records that nodes keep of themselves. Any thread may call. */
 #pragma once
 
-#include "cluster/cluster.h"
+#include "cluster/context.h"
+#include "cluster/node.h"
 
 #define NODES "nodes/"
-
-/* How much of a digest a node lists for what it has cached. */
-enum { HAS_DIGITS = 8 };
 
 struct membership *membership_new(void);
 void membership_free(struct membership *membership);
@@ -24,19 +22,17 @@ int64_t membership_lease(const struct cluster *cluster);
 /* Fails from a third of the lease before etcd could let it expire. Never blocks. */
 int membership_check(const struct cluster *cluster, struct error *err);
 
-/*
- * {name, home, address, version, draining, running, paused, room, cpus, memory_bytes, machines,
- * host_cpu, has}
- */
-json_t *membership_describe(struct cluster *cluster);
+/* This node as it is now. */
+void membership_describe(struct cluster *cluster, struct node *out);
 
 /* Writes that to etcd, if it has changed. */
 void membership_advertise(struct cluster *cluster);
 
-/* Those of all nodes that hold a lease. In a large cluster, up to a second old. */
-json_t *membership_list(struct cluster *cluster, struct error *err);
+/* The nodes that have a lease, as struct node. In a large cluster the list is up to a second old.
+ */
+GArray *membership_list(struct cluster *cluster, struct error *err);
 
-/* ERROR_NOT_FOUND unless that node holds a lease. */
-json_t *membership_find(struct cluster *cluster, const char *name, struct error *err);
+/* ERROR_NOT_FOUND unless that node has a lease. */
+int membership_find(struct cluster *cluster, const char *name, struct node *out, struct error *err);
 
-bool membership_is_self(const struct cluster *cluster, const json_t *node);
+bool membership_is_self(const struct cluster *cluster, const struct node *node);

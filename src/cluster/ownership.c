@@ -3,6 +3,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "cluster/membership.h"
+#include "cluster/peer_conn.h"
 #include "cluster/pins.h"
 #include "cluster/records.h"
 #include "sandbox/lifecycle.h"
@@ -12,100 +13,101 @@
 
 #define TAKEN "the cluster gave up on this node while it had no lease"
 
-enum { WRITE_TRIES = 3 };
+enum { WRITE_TRIES = 3, LOCATE_TRIES = 6 };
 
 struct ownership {
     _Atomic int64_t checked_lease;
-    bool frozen;   /* the fence's own */
+    bool fenced;   /* the fence's own */
     GMutex taking; /* held from a record's claim until the sandbox is registered */
 
-    GMutex lock;    /* for the next */
-    json_t *doubts; /* ids whose records may be behind; true for one that was removed */
+    GMutex lock;   /* for the next */
+    json_t *dirty; /* ids whose records may be behind; true for one that was removed */
 };
 
 struct ownership *ownership_new(void)
 {
     struct ownership *ownership = g_new0(struct ownership, 1);
 
-    ownership->doubts = json_object();
+    ownership->dirty = json_object();
     return ownership;
 }
 
 void ownership_free(struct ownership *ownership)
 {
-    json_decref(ownership->doubts);
+    json_decref(ownership->dirty);
     g_free(ownership);
 }
 
-static void doubt(struct ownership *ownership, const char *id, bool removed)
+static void mark_dirty(struct ownership *ownership, const char *id, bool removed)
 {
     LOCKED(&ownership->lock);
-    json_object_set_new(ownership->doubts, id,
-                        json_boolean(removed || json_get_flag(ownership->doubts, id)));
+    json_object_set_new(ownership->dirty, id,
+                        json_boolean(removed || json_get_flag(ownership->dirty, id)));
 }
 
 /* Returns whether it was removed. */
-static bool take_doubt(struct ownership *ownership, const char *id)
+static bool take_dirty(struct ownership *ownership, const char *id)
 {
     LOCKED(&ownership->lock);
-    bool removed = json_get_flag(ownership->doubts, id);
+    bool removed = json_get_flag(ownership->dirty, id);
 
-    json_object_del(ownership->doubts, id);
+    json_object_del(ownership->dirty, id);
     return removed;
 }
 
-/* `row` NULL deletes the record, if that is ours. */
-static int write_ours(struct cluster *cluster, const char *id, const json_t *row, bool is_new,
-                      struct error *err)
+/* `sandbox` NULL deletes the record, if this node owns it. */
+static int write_ours(struct cluster *cluster, const char *id, const struct sandbox_record *sandbox,
+                      bool is_new, struct error *err)
 {
-    const char *name = json_get_text(row, "name");
+    AUTO(cluster_record_clear) struct cluster_record old = { 0 };
 
     PIN_SCOPE(cluster);
     for (int try = 0; try < WRITE_TRIES; try++) {
-        AUTO_JSON *entry = records_get(cluster, id, err);
+        int found = records_get(cluster, id, &old, err);
 
-        if (!entry)
+        if (found < 0)
             return -1;
-        if (!records_is_ours(cluster, entry) && (etcd_value(entry) || !is_new))
-            return row ? error_set(err, ERROR_CONFLICT, "sandbox %s is no longer this node's", id)
+        if (!records_is_ours(cluster, &old) && (found || !is_new))
+            return sandbox
+                       ? error_set(err, ERROR_CONFLICT, "sandbox %s is no longer this node's", id)
                        : 0;
 
-        int done = records_write(cluster, id, entry, row, err);
+        int done = records_write(cluster, &old, sandbox, err);
         if (done != 0)
             return done;
-        if (name && records_check_name(cluster, name, id, err) < 0)
+        if (sandbox && sandbox->name && records_check_name(cluster, sandbox->name, id, err) < 0)
             return -1;
     }
     return error_set(err, ERROR_UNAVAILABLE, "node %s lost its lease meanwhile", cluster->node);
 }
 
-static int record(struct custodian *custodian, struct sandbox *sandbox, const json_t *row,
-                  struct error *err)
+static int put_record(struct ownership_ops *ops, struct sandbox *sandbox,
+                      const struct sandbox_record *record, struct error *err)
 {
-    struct cluster *cluster = CLUSTER_OF(custodian, custodian);
+    struct cluster *cluster = CLUSTER_OF(ops, ownership_ops);
 
     sandbox_set_node(sandbox, cluster->node);
     if (membership_check(cluster, err) == 0 &&
-        write_ours(cluster, sandbox->id, row, !sandbox->recorded, err) >= 0) {
-        sandbox->recorded = true;
+        write_ours(cluster, sandbox->record.id, record, !sandbox->in_cluster, err) >= 0) {
+        sandbox->in_cluster = true;
         return 0;
     }
-    doubt(cluster->ownership, sandbox->id, false);
+    mark_dirty(cluster->ownership, sandbox->record.id, false);
     return -1;
 }
 
-static int forget(struct custodian *custodian, struct sandbox *sandbox, struct error *err)
+static int remove_record(struct ownership_ops *ops, struct sandbox *sandbox, struct error *err)
 {
-    struct cluster *cluster = CLUSTER_OF(custodian, custodian);
+    struct cluster *cluster = CLUSTER_OF(ops, ownership_ops);
 
     if (membership_check(cluster, err) == 0 &&
-        write_ours(cluster, sandbox->id, NULL, false, err) >= 0)
+        write_ours(cluster, sandbox->record.id, NULL, false, err) >= 0)
         return 0;
-    doubt(cluster->ownership, sandbox->id, true);
+    mark_dirty(cluster->ownership, sandbox->record.id, true);
     return -1;
 }
 
-int ownership_check(struct cluster *cluster, struct error *err)
+int cluster_check(struct cluster *cluster, struct error *err)
 {
     if (membership_check(cluster, err) < 0)
         return -1;
@@ -117,34 +119,35 @@ int ownership_check(struct cluster *cluster, struct error *err)
     return 0;
 }
 
-static int check(struct custodian *custodian, struct error *err)
+static int check(struct ownership_ops *ops, struct error *err)
 {
-    return ownership_check(CLUSTER_OF(custodian, custodian), err);
+    return cluster_check(CLUSTER_OF(ops, ownership_ops), err);
 }
 
 void ownership_attach(struct cluster *cluster)
 {
-    cluster->custodian = (struct custodian){ .record = record, .forget = forget, .check = check };
-    cluster->host->custodian = &cluster->custodian;
+    cluster->ownership_ops =
+        (struct ownership_ops){ .put = put_record, .remove = remove_record, .check = check };
+    cluster->supervisor->ownership = &cluster->ownership_ops;
 }
 
 int ownership_review_catalog(struct cluster *cluster, struct error *err)
 {
-    struct catalog *catalog = cluster->host->catalog;
+    struct catalog *catalog = cluster->artifacts->catalog;
     int64_t lease = membership_lease(cluster);
     AUTO_JSON *rows = catalog_list(catalog, CATALOG_SANDBOXES, err);
-    AUTO_JSON *entries =
-        rows ? etcd_list(cluster->etcd, &(struct etcd_range){ .prefix = SANDBOXES }, err) : NULL;
+    g_autoptr(GArray) records = rows ? records_read_all(cluster, err) : NULL;
     AUTO_JSON *ours = json_object();
 
-    if (!entries)
+    if (!records)
         return -1;
-    for (size_t i = 0; i < json_array_size(entries); i++) {
-        const char *id = json_get_text(records_row(json_array_get(entries, i)), "id");
+    for (guint i = 0; i < records->len; i++) {
+        const struct cluster_record *record = &g_array_index(records, struct cluster_record, i);
+        const char *id = record->sandbox.id;
 
-        if (records_is_ours(cluster, json_array_get(entries, i))) {
+        if (records_is_ours(cluster, record)) {
             json_object_set_new(ours, id, json_true());
-            doubt(cluster->ownership, id, false);
+            mark_dirty(cluster->ownership, id, false);
         }
     }
 
@@ -162,7 +165,7 @@ int ownership_review_catalog(struct cluster *cluster, struct error *err)
 
 void ownership_begin(struct cluster *cluster)
 {
-    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(cluster->host->sandboxes);
+    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(cluster->supervisor->sandboxes);
 
     for (guint i = 0; i < sandboxes->len; i++)
         sandbox_set_node(sandboxes->pdata[i], cluster->node);
@@ -171,41 +174,43 @@ void ownership_begin(struct cluster *cluster)
 void ownership_fence(struct cluster *cluster)
 {
     struct error why;
-    bool frozen = ownership_check(cluster, &why) < 0;
-    bool was_frozen = cluster->ownership->frozen;
+    bool fenced = cluster_check(cluster, &why) < 0;
+    bool was_fenced = cluster->ownership->fenced;
 
-    if (!frozen && !was_frozen)
+    if (!fenced && !was_fenced)
         return;
 
     /* Again and again, for one whose start was under way. */
-    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(cluster->host->sandboxes);
+    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(cluster->supervisor->sandboxes);
     for (guint i = 0; i < sandboxes->len; i++)
-        sandbox_signal(sandboxes->pdata[i], frozen ? SIGSTOP : SIGCONT);
-    cluster->ownership->frozen = frozen;
-    if (!frozen)
+        sandbox_signal(sandboxes->pdata[i], fenced ? SIGSTOP : SIGCONT);
+    cluster->ownership->fenced = fenced;
+    if (!fenced)
         log_info("node %s has its lease again, and has thawed its sandboxes", cluster->node);
-    else if (!was_frozen)
+    else if (!was_fenced)
         log_warn("%s", why.message);
 }
 
-static bool is_recorded(struct sandbox *sandbox)
+static bool is_in_cluster(struct sandbox *sandbox)
 {
-    LOCKED(&sandbox->recording);
-    return sandbox->recorded;
+    LOCKED(&sandbox->row_lock);
+    return sandbox->in_cluster;
 }
 
 /* Destroys it unless it is still ours. */
 static int verify(struct cluster *cluster, struct sandbox *sandbox, struct error *err)
 {
-    AUTO_JSON *entry = is_recorded(sandbox) ? records_get(cluster, sandbox->id, err) : json_null();
+    AUTO(cluster_record_clear) struct cluster_record record = { 0 };
 
-    if (!entry)
+    if (!is_in_cluster(sandbox))
+        return 0;
+    if (records_get(cluster, sandbox->record.id, &record, err) < 0)
         return -1;
-    if (!json_is_null(entry) && !records_is_ours(cluster, entry)) {
-        int pidfd = sandbox_stop(sandbox, TAKEN); /* a frozen VMM would answer nothing */
+    if (!records_is_ours(cluster, &record)) {
+        int pidfd = sandbox_kill_vmm(sandbox, TAKEN); /* a frozen VMM would answer nothing */
 
         closep(&pidfd);
-        lifecycle_remove(cluster->host, sandbox, TAKEN);
+        lifecycle_remove(cluster->supervisor, sandbox, TAKEN);
     }
     return 0;
 }
@@ -213,53 +218,56 @@ static int verify(struct cluster *cluster, struct sandbox *sandbox, struct error
 /* 0 if it is busy, and so has to wait. */
 static int write_anew(struct cluster *cluster, struct sandbox *sandbox, struct error *err)
 {
-    STORE_LOCKED(cluster->host->store);
+    STORE_LOCKED(cluster->artifacts->store);
     if (verify(cluster, sandbox, err) < 0)
         return -1;
-    if (sandbox_state(sandbox) == SANDBOX_RESEALING || !g_mutex_trylock(&sandbox->busy))
+    if (sandbox_state(sandbox) == SANDBOX_STARTING || !g_mutex_trylock(&sandbox->busy))
         return sandbox_is_removed(sandbox);
 
     int result =
-        states_persist(cluster->host, sandbox, sandbox_state(sandbox) == SANDBOX_PAUSED, err);
+        states_persist(cluster->supervisor, sandbox, sandbox_state(sandbox) == SANDBOX_PAUSED, err);
     g_mutex_unlock(&sandbox->busy);
     return result < 0 ? -1 : 1;
 }
 
-static int settle(struct cluster *cluster, const char *id, bool removed, struct error *err)
+static int reconcile_record(struct cluster *cluster, const char *id, bool removed,
+                            struct error *err)
 {
     g_autoptr(GMutexLocker) taking = g_mutex_locker_new(&cluster->ownership->taking);
     AUTO(sandbox_unrefp)
-    struct sandbox *sandbox = sandbox_table_find_exact(cluster->host->sandboxes, id);
+    struct sandbox *sandbox = sandbox_table_find_exact(cluster->supervisor->sandboxes, id);
 
     if (sandbox) {
         g_clear_pointer(&taking, g_mutex_locker_free);
         return write_anew(cluster, sandbox, err);
     }
 
-    AUTO_JSON *entry = records_get(cluster, id, err);
-    if (!entry || !records_is_ours(cluster, entry))
-        return entry ? 1 : -1;
-    return removed ? records_write(cluster, id, entry, NULL, err)
-                   : records_let_go(cluster, entry, err);
+    AUTO(cluster_record_clear) struct cluster_record record = { 0 };
+    if (records_get(cluster, id, &record, err) < 0)
+        return -1;
+    if (!records_is_ours(cluster, &record))
+        return 1;
+    return removed ? records_write(cluster, &record, NULL, err)
+                   : records_disown(cluster, &record, err);
 }
 
-int ownership_settle(struct cluster *cluster, const char *id, struct error *err)
+static int reconcile_one(struct cluster *cluster, const char *id, struct error *err)
 {
-    bool removed = take_doubt(cluster->ownership, id);
-    int done = settle(cluster, id, removed, err);
+    bool removed = take_dirty(cluster->ownership, id);
+    int done = reconcile_record(cluster, id, removed, err);
 
     if (done <= 0)
-        doubt(cluster->ownership, id, removed);
+        mark_dirty(cluster->ownership, id, removed);
     return done < 0 ? -1 : 0;
 }
 
-static json_t *list_doubts(struct ownership *ownership)
+static json_t *list_dirty(struct ownership *ownership)
 {
     LOCKED(&ownership->lock);
-    return json_copy(ownership->doubts);
+    return json_copy(ownership->dirty);
 }
 
-void ownership_mend(struct cluster *cluster)
+void ownership_reconcile(struct cluster *cluster)
 {
     int64_t lease = membership_lease(cluster);
     struct error err;
@@ -269,7 +277,7 @@ void ownership_mend(struct cluster *cluster)
     if (!lease || membership_check(cluster, &err) < 0)
         return;
     if (lease != cluster->ownership->checked_lease) {
-        g_autoptr(GPtrArray) sandboxes = sandbox_table_list(cluster->host->sandboxes);
+        g_autoptr(GPtrArray) sandboxes = sandbox_table_list(cluster->supervisor->sandboxes);
 
         for (guint i = 0; i < sandboxes->len; i++)
             if (verify(cluster, sandboxes->pdata[i], &err) < 0)
@@ -277,75 +285,143 @@ void ownership_mend(struct cluster *cluster)
         cluster->ownership->checked_lease = lease;
     }
 
-    AUTO_JSON *doubts = list_doubts(cluster->ownership);
-    json_object_foreach (doubts, id, unused)
-        if (ownership_settle(cluster, id, &err) < 0 && err.kind == ERROR_UNAVAILABLE)
+    AUTO_JSON *dirty = list_dirty(cluster->ownership);
+    json_object_foreach (dirty, id, unused)
+        if (reconcile_one(cluster, id, &err) < 0 && err.kind == ERROR_UNAVAILABLE)
             return;
 }
 
-int ownership_take(struct cluster *cluster, const json_t *entry, struct error *err)
+void location_clear(struct location *location)
 {
-    struct host *host = cluster->host;
-    AUTO(sandbox_unrefp) struct sandbox *sandbox = records_sandbox(cluster, entry, err);
+    cluster_record_clear(&location->record);
+}
+
+int ownership_keeps_moving(const char *reference, struct error *err)
+{
+    return error_set(err, ERROR_UNAVAILABLE, "sandbox '%.100s' is moving between nodes; try again",
+                     reference);
+}
+
+static bool is_here(struct cluster *cluster, const char *reference)
+{
+    AUTO(sandbox_unrefp)
+    struct sandbox *sandbox = sandbox_table_find_exact(cluster->supervisor->sandboxes, reference);
+
+    return sandbox;
+}
+
+int ownership_locate(struct cluster *cluster, const char *reference, struct location *out,
+                     struct error *err)
+{
+    struct cluster_record *record = &out->record;
+
+    out->kind = LOCATION_HERE;
+    for (int try = 0; try < LOCATE_TRIES; try++) {
+        int found = is_here(cluster, reference) ? 0 : records_find(cluster, reference, record, err);
+
+        if (found <= 0)
+            return found;
+        if (records_is_ours(cluster, record)) {
+            if (is_here(cluster, record->sandbox.id))
+                return 0;
+            /* The record names this node, which does not have the sandbox. */
+            if (reconcile_one(cluster, record->sandbox.id, err) < 0)
+                return -1;
+            continue;
+        }
+
+        enum owner owner = records_owner(cluster, record, &out->node, err);
+        if (owner == OWNER_FAILED)
+            return -1;
+        if (owner != OWNER_OUTDATED) {
+            out->kind = owner == OWNER_FOUND ? LOCATION_REMOTE : LOCATION_UNOWNED;
+            return 0;
+        }
+    }
+    return ownership_keeps_moving(reference, err);
+}
+
+bool cluster_ask_owner(struct cluster_session *session, const char *reference, const char *path,
+                       int hangup_fd, json_t **reply)
+{
+    AUTO(location_clear) struct location location = { 0 };
+    struct error ignored;
+
+    if (ownership_locate(session->cluster, reference, &location, &ignored) < 0 ||
+        location.kind != LOCATION_REMOTE)
+        return false;
+
+    AUTO(peer_conn_closep)
+    struct peer_conn *peer = peer_conn_take(session, &location.node, &ignored);
+    *reply = peer ? peer_conn_call(peer, path, NULL, hangup_fd, &ignored) : NULL;
+    if (*reply)
+        peer_conn_put_back(session, TAKE(peer));
+    return true;
+}
+
+int ownership_take(struct cluster *cluster, const struct cluster_record *record, struct error *err)
+{
+    struct supervisor *supervisor = cluster->supervisor;
+    AUTO(sandbox_unrefp)
+    struct sandbox *sandbox = sandbox_new(&record->sandbox, supervisor->config->network, NULL, err);
+    AUTO_JSON *row = sandbox_record_to_row(&record->sandbox);
 
     if (!sandbox)
         return -1;
 
     LOCKED(&cluster->ownership->taking);
-    int won = records_write(cluster, sandbox->id, entry, records_row(entry), err);
+    int won = records_write(cluster, record, &record->sandbox, err);
     if (won == 0)
         return 0;
     sandbox_set_node(sandbox, cluster->node);
     if (won > 0 &&
-        catalog_put(host->catalog, CATALOG_SANDBOXES, records_row(entry), false, err) == 0 &&
-        sandbox_table_add(host->sandboxes, &sandbox, 1, NULL, err) == 0)
+        catalog_put(cluster->artifacts->catalog, CATALOG_SANDBOXES, row, false, err) == 0 &&
+        sandbox_table_add(supervisor->sandboxes, &sandbox, 1, NULL, err) == 0)
         return 1;
-    doubt(cluster->ownership, sandbox->id, false);
+    mark_dirty(cluster->ownership, record->sandbox.id, false);
     return -1;
 }
 
 int ownership_take_expired(struct cluster *cluster, struct error *err)
 {
-    AUTO_JSON *entries = records_list(cluster, err);
+    g_autoptr(GArray) records = records_list(cluster, err);
 
-    for (size_t i = 0; i < json_array_size(entries); i++) {
-        const json_t *entry = json_array_get(entries, i);
-        AUTO(sandbox_unrefp)
-        struct sandbox *sandbox =
-            json_get_text(etcd_value(entry), "home") ? NULL : records_sandbox(cluster, entry, err);
-        int64_t end_ms = sandbox ? sandbox_end_ms(sandbox) : 0;
+    for (guint i = 0; records && i < records->len; i++) {
+        const struct cluster_record *record = &g_array_index(records, struct cluster_record, i);
+        int64_t end_ms = record->owner.hex[0] ? 0 : sandbox_record_end_ms(&record->sandbox);
 
-        if (end_ms && end_ms <= clock_wall_ms() && ownership_take(cluster, entry, err) < 0)
+        if (end_ms && end_ms <= clock_wall_ms() && ownership_take(cluster, record, err) < 0)
             return -1;
     }
-    return entries ? 0 : -1;
+    return records ? 0 : -1;
 }
 
-static int let_go(struct cluster *cluster, struct sandbox *sandbox, struct error *err)
+static int give_up(struct cluster *cluster, struct sandbox *sandbox, struct error *err)
 {
-    STORE_LOCKED(cluster->host->store);
+    STORE_LOCKED(cluster->artifacts->store);
     LOCKED(&sandbox->busy);
     if (sandbox_is_live(sandbox) || sandbox_is_removed(sandbox))
         return 0;
-    if (states_persist(cluster->host, sandbox, true, err) < 0)
+    if (states_persist(cluster->supervisor, sandbox, true, err) < 0)
         return -1;
 
     LOCKED(&cluster->ownership->taking);
-    AUTO_JSON *entry = records_get(cluster, sandbox->id, err);
-    int done = !entry                            ? -1
-               : records_is_ours(cluster, entry) ? records_let_go(cluster, entry, err)
-                                                 : 1;
+    AUTO(cluster_record_clear) struct cluster_record record = { 0 };
+    int done = records_get(cluster, sandbox->record.id, &record, err) < 0 ? -1
+               : records_is_ours(cluster, &record) ? records_disown(cluster, &record, err)
+                                                   : 1;
     if (done > 0)
-        return lifecycle_unregister(cluster->host, sandbox, "it was handed over to the cluster");
-    doubt(cluster->ownership, sandbox->id, false);
+        return lifecycle_unregister(cluster->supervisor, sandbox,
+                                    "it was handed over to the cluster");
+    mark_dirty(cluster->ownership, sandbox->record.id, false);
     return done;
 }
 
 int ownership_release(struct cluster *cluster, struct sandbox *sandbox, struct error *err)
 {
-    int done = let_go(cluster, sandbox, err);
+    int done = give_up(cluster, sandbox, err);
 
     if (done > 0)
-        lifecycle_teardown(cluster->host, sandbox);
+        lifecycle_teardown(cluster->supervisor, sandbox);
     return done;
 }

@@ -1,36 +1,57 @@
 /*
- * Keeps this node's sandboxes and their records in step. A sandbox is in a node's registry only
- * while its record names that node, or until the node, which is frozen meanwhile, finds out.
+ * Keeps this node's sandboxes and their records in etcd in step. A sandbox is in a node's table
+ * only while its record names that node, or until the node, which is fenced meanwhile, finds out.
  */
 #pragma once
 
-#include "cluster/cluster.h"
+#include "cluster/records.h"
 
 struct ownership *ownership_new(void);
 void ownership_free(struct ownership *ownership);
 
-/* In this order, around host_start. The second destroys what was taken from a daemon before. */
+/* Gives the supervisor its ownership_ops. */
 void ownership_attach(struct cluster *cluster);
+
+/* Before supervisor_start: drops the rows of sandboxes that the cluster has taken from this home.
+ */
 int ownership_review_catalog(struct cluster *cluster, struct error *err);
+
+/* After supervisor_start: gives the adopted sandboxes this node's name. */
 void ownership_begin(struct cluster *cluster);
 
-/* Fails unless this node has its lease, and has checked its sandboxes since it got that. */
-int ownership_check(struct cluster *cluster, struct error *err);
-
-/* Freezes every sandbox while that fails, and thaws them afterwards. Never blocks. */
+/* Suspends every VMM while cluster_check fails, and lets them run afterwards. Never blocks. */
 void ownership_fence(struct cluster *cluster);
 
-/* Checks the sandboxes under a new lease, and repeats the writes that failed. */
-void ownership_mend(struct cluster *cluster);
+/* Checks the sandboxes under a new lease, and repeats the writes to etcd that failed. */
+void ownership_reconcile(struct cluster *cluster);
 
-/* The same for one sandbox, whose record names this node though it is not here. */
-int ownership_settle(struct cluster *cluster, const char *id, struct error *err);
+/* Start it zeroed. */
+struct location {
+    enum {
+        LOCATION_HERE,    /* or there is no such sandbox */
+        LOCATION_REMOTE,  /* `node` owns it */
+        LOCATION_UNOWNED, /* `record` is its record */
+    } kind;
+    struct node node;
+    struct cluster_record record;
+};
 
-/* Takes one that nobody holds: 1 if done, and 0 if its record has changed. */
-int ownership_take(struct cluster *cluster, const json_t *entry, struct error *err);
+void location_clear(struct location *location);
 
-/* Takes each such one whose time is up, for the keeper to remove. */
+/* Finds a sandbox by an id, a name, or a unique prefix of an id. */
+int ownership_locate(struct cluster *cluster, const char *reference, struct location *out,
+                     struct error *err);
+
+/* The error for a sandbox whose owner changes faster than it can be found. Returns -1. */
+int ownership_keeps_moving(const char *reference, struct error *err);
+
+/* Takes a sandbox that no node owns. Returns 1 if that was done, and 0 if its record has changed.
+ */
+int ownership_take(struct cluster *cluster, const struct cluster_record *record, struct error *err);
+
+/* Takes each unowned sandbox whose time is up, so that the reaper removes it. */
 int ownership_take_expired(struct cluster *cluster, struct error *err);
 
-/* Leaves one to any node, unless it is running: 1 if done, or 0. */
+/* Gives up a sandbox, so that any node can take it. Returns 1 if done, and 0 if it is live or gone.
+ */
 int ownership_release(struct cluster *cluster, struct sandbox *sandbox, struct error *err);

@@ -39,16 +39,16 @@ static int unreachable(const struct peer_conn *peer_conn, const char *why, struc
                      peer_conn->address, why);
 }
 
-struct peer_conn *peer_conn_open(const struct cluster *cluster, const json_t *node,
+struct peer_conn *peer_conn_open(const struct cluster *cluster, const struct node *node,
                                  struct error *err)
 {
     AUTO(peer_conn_closep) struct peer_conn *peer_conn = g_new0(struct peer_conn, 1);
-    g_autofree char *url = g_strconcat("https://", json_get_text(node, "address"), NULL);
+    g_autofree char *url = g_strconcat("https://", node->address, NULL);
     CURL *curl = curl_easy_init();
 
     *peer_conn = (struct peer_conn){ .cluster = cluster,
-                                     .node = g_strdup(json_get_text(node, "name")),
-                                     .address = g_strdup(json_get_text(node, "address")),
+                                     .node = g_strdup(node->name),
+                                     .address = g_strdup(node->address),
                                      .curl = curl };
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_CONNECT_ONLY, 1L);
@@ -230,34 +230,48 @@ json_t *peer_conn_call(struct peer_conn *peer_conn, const char *path, const json
     return NULL;
 }
 
-struct peer_conn *peer_conns_take(struct peer_conns *peer_conns, const struct cluster *cluster,
-                                  const json_t *node, struct error *err)
+struct peer_conn *peer_conn_take(struct cluster_session *session, const struct node *node,
+                                 struct error *err)
 {
-    for (GList *item = peer_conns->idle.head; item; item = item->next) {
+    for (GList *item = session->idle.head; item; item = item->next) {
         struct peer_conn *peer_conn = item->data;
 
-        if (g_strcmp0(peer_conn->address, json_get_text(node, "address")) != 0)
+        if (g_strcmp0(peer_conn->address, node->address) != 0)
             continue;
-        g_queue_delete_link(&peer_conns->idle, item);
+        g_queue_delete_link(&session->idle, item);
         if (peer_conn_is_idle(peer_conn) &&
-            (peer_conns->bind || clock_monotonic_ms() - peer_conn->used_ms < IDLE_LIFE_MS))
+            (session->has_ephemeral || clock_monotonic_ms() - peer_conn->used_ms < IDLE_LIFE_MS))
             return peer_conn;
         peer_conn_close(peer_conn);
         break;
     }
-    return peer_conn_open(cluster, node, err);
+    return peer_conn_open(session->cluster, node, err);
 }
 
-void peer_conns_put_back(struct peer_conns *peer_conns, struct peer_conn *peer_conn)
+void peer_conn_put_back(struct cluster_session *session, struct peer_conn *peer_conn)
 {
     peer_conn->used_ms = clock_monotonic_ms();
-    g_queue_push_head(&peer_conns->idle, peer_conn);
-    if (peer_conns->idle.length > MAX_IDLE && !peer_conns->bind)
-        peer_conn_close(g_queue_pop_tail(&peer_conns->idle));
+    g_queue_push_head(&session->idle, peer_conn);
+    if (session->idle.length > MAX_IDLE && !session->has_ephemeral)
+        peer_conn_close(g_queue_pop_tail(&session->idle));
 }
 
-void peer_conns_clear(struct peer_conns *peer_conns)
+struct cluster_session *cluster_session_new(struct cluster *cluster)
 {
-    while (peer_conns->idle.length > 0)
-        peer_conn_close(g_queue_pop_head(&peer_conns->idle));
+    struct cluster_session *session = g_new0(struct cluster_session, 1);
+
+    session->cluster = cluster;
+    return session;
+}
+
+void cluster_session_free(struct cluster_session *session)
+{
+    while (session->idle.length > 0)
+        peer_conn_close(g_queue_pop_head(&session->idle));
+    g_free(session);
+}
+
+bool cluster_session_has_ephemeral(const struct cluster_session *session)
+{
+    return session->has_ephemeral;
 }

@@ -4,18 +4,16 @@
  */
 #pragma once
 
-#include "cluster/cluster.h"
+#include "cluster/context.h"
+#include "cluster/node.h"
 
-#define PEER_HEADERS "ramet-link-"
-#define PEER_KEY_HEADER "ramet-link-key"
-#define PEER_HOPS_HEADER "ramet-link-hops"     /* how often the request has been passed on */
-#define PEER_PLACED_HEADER "ramet-link-placed" /* the receiver was chosen, and is not to choose */
-#define PEER_ROUTES "/ramet/v1/link/"
+#define PEER_HOPS_HEADER PEER_HEADERS "hops"     /* how often the request has been passed on */
+#define PEER_PLACED_HEADER PEER_HEADERS "placed" /* the receiver is not to choose another node */
 
 struct peer_conn;
 
-/* ERROR_UNAVAILABLE, as are all failures of the connection. `node` is a node's record. */
-struct peer_conn *peer_conn_open(const struct cluster *cluster, const json_t *node,
+/* ERROR_UNAVAILABLE, as are all failures of the connection. */
+struct peer_conn *peer_conn_open(const struct cluster *cluster, const struct node *node,
                                  struct error *err);
 void peer_conn_close(struct peer_conn *peer_conn);
 DEFINE_CLEANUP(struct peer_conn *, peer_conn_close)
@@ -41,17 +39,14 @@ json_t *peer_conn_call(struct peer_conn *peer_conn, const char *path, const json
 int peer_conn_upgrade(struct peer_conn *peer_conn, const char *path, GByteArray *first,
                       struct error *err);
 
-/*
- * The channels that serve one client's connection, and end with it. So a sandbox that is bound to
- * that connection can be on any node. Start it zeroed.
- */
-struct peer_conns {
+/* See cluster_session_new. */
+struct cluster_session {
+    struct cluster *cluster;
     GQueue idle;
-    bool bind; /* some sandbox is bound, so none is closed early */
+    bool has_ephemeral; /* so no connection is closed early */
 };
 
-/* One that was put back, or a new one. */
-struct peer_conn *peer_conns_take(struct peer_conns *peer_conns, const struct cluster *cluster,
-                                  const json_t *node, struct error *err);
-void peer_conns_put_back(struct peer_conns *peer_conns, struct peer_conn *peer_conn);
-void peer_conns_clear(struct peer_conns *peer_conns);
+/* A connection to that node which was put back, or a new one. */
+struct peer_conn *peer_conn_take(struct cluster_session *session, const struct node *node,
+                                 struct error *err);
+void peer_conn_put_back(struct cluster_session *session, struct peer_conn *peer_conn);

@@ -8,18 +8,18 @@ enum { POLL_MS = 50, BATCH_WAIT_MS = 120 * 1000, MAX_SEEN = 256 * 1024 };
 
 struct existence_cache {
     GMutex lock;
-    int64_t era;
+    int64_t gc_epoch;
     GHashTable *seen;
 };
 
-static _Thread_local struct hold {
+static _Thread_local struct pin {
     int depth;
     char *key;     /* once it may be in etcd */
     json_t *roots; /* a set */
     bool announced;
-    size_t safe; /* how many of the roots are */
-    int64_t era; /* tells the times between batches apart; 0 during one */
-} hold;
+    size_t safe;      /* how many of the roots are */
+    int64_t gc_epoch; /* tells the times between batches apart; 0 during one */
+} pin;
 
 struct existence_cache *existence_cache_new(void)
 {
@@ -37,8 +37,8 @@ void existence_cache_free(struct existence_cache *existence_cache)
 
 struct cluster *pin_enter(struct cluster *cluster)
 {
-    if (hold.depth++ == 0)
-        hold.roots = json_object();
+    if (pin.depth++ == 0)
+        pin.roots = json_object();
     return cluster;
 }
 
@@ -46,20 +46,20 @@ void pin_leave(struct cluster *cluster)
 {
     struct error ignored; /* then it ends with the lease */
 
-    if (--hold.depth > 0)
+    if (--pin.depth > 0)
         return;
-    if (hold.announced)
-        etcd_delete(cluster->etcd, hold.key, &ignored);
-    g_free(hold.key);
-    json_decref(hold.roots);
-    hold = (struct hold){ 0 };
+    if (pin.announced)
+        etcd_delete(cluster->etcd, pin.key, &ignored);
+    g_free(pin.key);
+    json_decref(pin.roots);
+    pin = (struct pin){ 0 };
 }
 
 void pin_note(enum stored_kind kind, const char *digest)
 {
     g_autofree char *root = g_strjoin("/", store_folder_name(kind), digest, NULL);
 
-    json_object_set_new(hold.roots, root, json_true());
+    json_object_set_new(pin.roots, root, json_true());
 }
 
 static int announce(struct cluster *cluster, struct error *err)
@@ -67,24 +67,24 @@ static int announce(struct cluster *cluster, struct error *err)
     AUTO_JSON *txn = etcd_begin();
     int64_t lease = membership_lease(cluster);
 
-    if (!hold.key) {
+    if (!pin.key) {
         g_autofree char *random = text_random_hex(16);
-        hold.key = g_strconcat(HOLDS, random, NULL);
+        pin.key = g_strconcat(PINS, random, NULL);
     }
     pin_guard(cluster, txn);
-    etcd_then_put(cluster->etcd, txn, hold.key, hold.roots, lease);
+    etcd_then_put(cluster->etcd, txn, pin.key, pin.roots, lease);
 
     int lasted = lease ? etcd_commit(cluster->etcd, txn, err) : 0;
     if (lasted <= 0)
         return lasted < 0 ? -1
                           : error_set(err, ERROR_UNAVAILABLE, "node %s lost its lease meanwhile",
                                       cluster->node);
-    hold.announced = true;
+    pin.announced = true;
     return 0;
 }
 
-static int put_pins(struct cluster *cluster, const char *name, GHashTable *pinned,
-                    struct error *err)
+static int put_pin_list(struct cluster *cluster, const char *name, GHashTable *pinned,
+                        struct error *err)
 {
     GString *text = g_string_new(NULL);
     GHashTableIter each;
@@ -118,7 +118,7 @@ static int await_batch(struct cluster *cluster, struct error *err)
         if (!entries)
             return -1;
         if (!batch || (awaited && batch != awaited)) {
-            hold.era = batch ? 0 : revision_of(entries, SWEEP_COUNT) + 1;
+            pin.gc_epoch = batch ? 0 : revision_of(entries, SWEEP_COUNT) + 1;
             return 0;
         }
         awaited = batch;
@@ -131,23 +131,23 @@ static int await_batch(struct cluster *cluster, struct error *err)
 int pin_take(struct cluster *cluster, GHashTable *pinned, struct error *err)
 {
     g_autofree char *random = text_random_hex(BLAKE3_OUT_LEN);
-    g_autofree char *pins = g_strconcat(PINS "/", random, NULL);
+    g_autofree char *pins = g_strconcat(PIN_LISTS "/", random, NULL);
 
     if (pinned)
-        json_object_set_new(hold.roots, pins, json_true());
-    if (hold.safe == json_object_size(hold.roots))
+        json_object_set_new(pin.roots, pins, json_true());
+    if (pin.safe == json_object_size(pin.roots))
         return 0;
-    if (announce(cluster, err) < 0 || (pinned && put_pins(cluster, pins, pinned, err) < 0) ||
+    if (announce(cluster, err) < 0 || (pinned && put_pin_list(cluster, pins, pinned, err) < 0) ||
         await_batch(cluster, err) < 0)
         return -1;
-    hold.safe = json_object_size(hold.roots);
+    pin.safe = json_object_size(pin.roots);
     return 0;
 }
 
 void pin_guard(const struct cluster *cluster, json_t *txn)
 {
-    if (hold.announced)
-        etcd_if_present(cluster->etcd, txn, hold.key);
+    if (pin.announced)
+        etcd_if_present(cluster->etcd, txn, pin.key);
 }
 
 bool pin_has_seen(struct cluster *cluster, const char *digest)
@@ -155,7 +155,7 @@ bool pin_has_seen(struct cluster *cluster, const char *digest)
     struct existence_cache *existence_cache = cluster->existence_cache;
 
     LOCKED(&existence_cache->lock);
-    return hold.era && hold.era == existence_cache->era &&
+    return pin.gc_epoch && pin.gc_epoch == existence_cache->gc_epoch &&
            g_hash_table_contains(existence_cache->seen, digest);
 }
 
@@ -164,10 +164,11 @@ void pin_saw(struct cluster *cluster, const char *digest)
     struct existence_cache *existence_cache = cluster->existence_cache;
 
     LOCKED(&existence_cache->lock);
-    if (!hold.era || hold.era < existence_cache->era)
+    if (!pin.gc_epoch || pin.gc_epoch < existence_cache->gc_epoch)
         return;
-    if (hold.era > existence_cache->era || g_hash_table_size(existence_cache->seen) >= MAX_SEEN)
+    if (pin.gc_epoch > existence_cache->gc_epoch ||
+        g_hash_table_size(existence_cache->seen) >= MAX_SEEN)
         g_hash_table_remove_all(existence_cache->seen);
-    existence_cache->era = hold.era;
+    existence_cache->gc_epoch = pin.gc_epoch;
     g_hash_table_add(existence_cache->seen, g_strdup(digest));
 }

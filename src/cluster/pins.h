@@ -8,10 +8,10 @@
  */
 #pragma once
 
-#include "cluster/cluster.h"
+#include "cluster/context.h"
 
-#define HOLDS "holds/"
-#define PINS "pins"
+#define PINS "holds/"
+#define PIN_LISTS "pins"
 #define SWEEP "sweep/"
 #define SWEEP_BATCH SWEEP "batch" /* there during a batch */
 #define SWEEP_COUNT SWEEP "count" /* changes with each */

@@ -1,77 +1,84 @@
 #include "cluster/placement.h"
 
 #include "artifacts/snapshots.h"
-#include "cluster/membership.h"
 
 /* In running sandboxes for each CPU: how much busier a node may be, and still be chosen. */
 enum { WORTH_OF_DATA = 4, WORTH_OF_SELF = 1, WORTH_OF_ROOM = 1000000 };
 
-json_t *placement_wish_saved(const json_t *spec, const char *host_cpu, const char *manifest)
+static void require(char out[NODE_WORD_BYTES], const char *name)
 {
-    const char *accel = json_get_text(spec, "accel");
-
-    return json_pack("{s:s*, s:s*, s:s*, s:s*}", "vmm", json_get_text(spec, "vmm"), "accel", accel,
-                     "host_cpu", g_strcmp0(accel, accel_name(ACCEL_KVM)) == 0 ? host_cpu : NULL,
-                     "data", manifest);
+    g_strlcpy(out, name && strcmp(name, "auto") != 0 ? name : "", NODE_WORD_BYTES);
 }
 
-static const char *unless_automatic(const char *name)
+/* Under KVM a guest has seen the host's CPU, so its memory resumes only on the same model. */
+static struct placement_request request_of(const char *vmm, const char *accel, const char *host_cpu,
+                                           const char *data)
 {
-    return g_strcmp0(name, "auto") == 0 || (name && !*name) ? NULL : name;
+    bool kvm = g_strcmp0(accel, accel_name(ACCEL_KVM)) == 0;
+    struct placement_request request = { .host_cpu = digest_from_text(kvm ? host_cpu : NULL),
+                                         .data = digest_from_text(data) };
+
+    require(request.vmm, vmm);
+    require(request.accel, accel);
+    return request;
 }
 
-json_t *placement_wish_new(struct cluster *cluster, const struct spec_request *request,
-                           struct error *err)
+struct placement_request placement_for_saved(const struct spec *spec, const char *host_cpu,
+                                             const char *data)
 {
-    AUTO_JSON *snapshot = snapshots_describe(cluster->host, request->from, err);
-    const char *id = json_get_text(snapshot, "manifest");
+    return request_of(spec->machine.ops->name, accel_name(spec->machine.accel), host_cpu, data);
+}
 
-    if (json_get_flag(snapshot, "memory") && !request->boot_disk)
-        return placement_wish_saved(snapshot, json_get_text(snapshot, "host_cpu"), id);
+int placement_for_new(struct cluster *cluster, const struct spec_request *spec,
+                      struct placement_request *out, struct error *err)
+{
+    AUTO_JSON *snapshot = snapshots_describe(cluster->artifacts, spec->from, err);
+    const char *manifest = json_get_text(snapshot, "manifest");
 
-    /* The node that tries it says if there is no such thing. */
-    AUTO_JSON *image = !snapshot && err->kind == ERROR_NOT_FOUND
-                           ? catalog_get(cluster->host->catalog, CATALOG_IMAGES, request->from, err)
-                           : NULL;
+    if (json_get_flag(snapshot, "memory") && !spec->boot_disk) {
+        *out = request_of(json_get_text(snapshot, "vmm"), json_get_text(snapshot, "accel"),
+                          json_get_text(snapshot, "host_cpu"), manifest);
+        return 0;
+    }
+
+    /* If there is no such image either, the node that tries to start it says so. */
+    AUTO_JSON *image =
+        !snapshot && err->kind == ERROR_NOT_FOUND
+            ? catalog_get(cluster->artifacts->catalog, CATALOG_IMAGES, spec->from, err)
+            : NULL;
     if (!snapshot && !image && err->kind != ERROR_NOT_FOUND)
-        return NULL;
-    return json_pack("{s:s*, s:s*, s:s*}", "vmm", unless_automatic(request->vmm), "accel",
-                     unless_automatic(request->accel), "data",
-                     id ? id : json_get_text(image, "digest"));
+        return -1;
+    *out = request_of(spec->vmm, spec->accel, NULL,
+                      manifest ? manifest : json_get_text(image, "digest"));
+    return 0;
 }
 
-static bool grants(const json_t *offer, const json_t *wish, const char *key)
+static bool satisfies(const char *offered, const char *wanted)
 {
-    const char *wanted = json_get_text(wish, key);
-
-    return !wanted || g_strcmp0(wanted, json_get_text(offer, key)) == 0;
+    return !*wanted || strcmp(wanted, offered) == 0;
 }
 
-bool placement_suits(const json_t *node, const json_t *wish)
+bool placement_suits(const struct node *node, const struct placement_request *request)
 {
-    const json_t *machines = json_object_get(node, "machines");
-
-    if (json_get_flag(node, "draining") || !grants(node, wish, "host_cpu"))
+    if (node->draining || !satisfies(node->host_cpu.hex, request->host_cpu.hex))
         return false;
-    for (size_t i = 0; i < json_array_size(machines); i++)
-        if (grants(json_array_get(machines, i), wish, "vmm") &&
-            grants(json_array_get(machines, i), wish, "accel"))
+    for (size_t i = 0; i < node->machine_count; i++)
+        if (satisfies(node->machines[i].vmm, request->vmm) &&
+            satisfies(node->machines[i].accel, request->accel))
             return true;
     return false;
 }
 
-static bool has_data(const json_t *node, const char *digest)
+static bool has_cached(const struct node *node, const struct digest *data)
 {
-    const json_t *has = json_object_get(node, "has");
-
-    for (size_t i = 0; digest && i < json_array_size(has); i++)
-        if (g_str_has_prefix(digest, json_string_value(json_array_get(has, i))))
+    for (size_t i = 0; i < node->cached_count; i++)
+        if (g_str_has_prefix(data->hex, node->cached[i]))
             return true;
     return false;
 }
 
 struct candidate {
-    json_t *node;
+    const struct node *node;
     double cost;
 };
 
@@ -83,52 +90,62 @@ static int cheapest_first(const void *a, const void *b)
     return (first->cost > second->cost) - (first->cost < second->cost);
 }
 
-/* A node's record is up to a second old, so one that says it is full is still tried, last. */
-static double cost_of(const json_t *node, const json_t *wish, const char *self)
+/* A node's record is up to a second old, so a node that says it is full is still tried, last. */
+static double cost_of(const struct node *node, const struct placement_request *request,
+                      const char *self)
 {
-    double cost =
-        (double)json_get_int(node, "running") / (double)MAX(json_get_int(node, "cpus"), 1);
+    double cost = (double)node->running / (double)MAX(node->cpus, 1);
 
-    cost += json_get_int(node, "room") > 0 ? 0 : WORTH_OF_ROOM;
-    cost += has_data(node, json_get_text(wish, "data")) ? 0 : WORTH_OF_DATA;
-    cost += g_strcmp0(json_get_text(node, "name"), self) == 0 ? 0 : WORTH_OF_SELF;
+    cost += node->room > 0 ? 0 : WORTH_OF_ROOM;
+    cost += has_cached(node, &request->data) ? 0 : WORTH_OF_DATA;
+    cost += strcmp(node->name, self) == 0 ? 0 : WORTH_OF_SELF;
 
-    /* Or all nodes would send their work to the same one. */
+    /* Without some chance, all nodes would send their work to the same node. */
     return cost + g_random_double_range(0, 0.25);
 }
 
-json_t *placement_sort(const json_t *nodes, const json_t *wish, const char *self)
+GArray *placement_sort(const GArray *nodes, const struct placement_request *request,
+                       const char *self)
 {
     g_autoptr(GArray) candidates = g_array_new(FALSE, FALSE, sizeof(struct candidate));
-    json_t *sorted = json_array();
+    GArray *sorted = node_array_new();
 
-    for (size_t i = 0; i < json_array_size(nodes); i++) {
-        json_t *node = json_array_get(nodes, i);
-        const struct candidate candidate = { node, cost_of(node, wish, self) };
+    for (guint i = 0; i < nodes->len; i++) {
+        const struct node *node = node_at(nodes, i);
+        const struct candidate candidate = { node, cost_of(node, request, self) };
 
-        if (placement_suits(node, wish))
+        if (placement_suits(node, request))
             g_array_append_val(candidates, candidate);
     }
     g_array_sort(candidates, cheapest_first);
     for (guint i = 0; i < candidates->len; i++)
-        json_array_append(sorted, g_array_index(candidates, struct candidate, i).node);
+        g_array_append_vals(sorted, g_array_index(candidates, struct candidate, i).node, 1);
     return sorted;
 }
 
-json_t *placement_rank(struct cluster *cluster, const json_t *wish, struct error *err)
+static int find_named(struct cluster *cluster, const struct placement_request *request,
+                      struct node *out, struct error *err)
 {
-    const char *name = json_get_text(wish, "node");
-    AUTO_JSON *found = name ? membership_find(cluster, name, err) : membership_list(cluster, err);
+    /* A 404 would say that the sandbox is missing. */
+    if (membership_find(cluster, request->node, out, err) < 0)
+        return err->kind == ERROR_NOT_FOUND ? error_as(err, ERROR_INVALID) : -1;
+    if (placement_suits(out, request))
+        return 0;
+    return error_set(err, ERROR_CONFLICT, "node %s %s", out->name,
+                     out->draining ? "is drained"
+                                   : "lacks the VMM, the accelerator or the CPU that this needs");
+}
 
-    if (!found && err->kind == ERROR_NOT_FOUND)
-        error_as(err, ERROR_INVALID); /* a 404 would say that the sandbox is missing */
-    if (!found || !name)
-        return found ? placement_sort(found, wish, cluster->node) : NULL;
-    if (placement_suits(found, wish))
-        return json_pack("[O]", found);
-    error_set(err, ERROR_CONFLICT, "node %s %s", name,
-              json_get_flag(found, "draining")
-                  ? "is drained"
-                  : "lacks the VMM, the accelerator or the CPU that this needs");
-    return NULL;
+GArray *placement_rank(struct cluster *cluster, const struct placement_request *request,
+                       struct error *err)
+{
+    struct node named;
+
+    if (request->node)
+        return find_named(cluster, request, &named, err) < 0
+                   ? NULL
+                   : g_array_append_vals(node_array_new(), &named, 1);
+
+    g_autoptr(GArray) nodes = membership_list(cluster, err);
+    return nodes ? placement_sort(nodes, request, cluster->node) : NULL;
 }

@@ -1,23 +1,34 @@
 /* Which nodes may run a sandbox, and which of them is best. */
 #pragma once
 
-#include "cluster/cluster.h"
+#include "cluster/membership.h"
 
-/* A wish is {node, vmm, accel, host_cpu, data}, and each member may be missing. */
+/* What a sandbox needs of a node. A member that is empty or NULL asks for nothing. */
+struct placement_request {
+    const char *node; /* borrowed */
+    char vmm[NODE_WORD_BYTES];
+    char accel[NODE_WORD_BYTES];
+    struct digest host_cpu;
+    struct digest data; /* a manifest or an image; a node that has it cached is preferred */
+};
 
-/* For a new sandbox. `request` needs only `from`, `vmm`, `accel` and `boot_disk`. */
-json_t *placement_wish_new(struct cluster *cluster, const struct spec_request *request,
-                           struct error *err);
+/* For a new sandbox. `spec` needs only `from`, `vmm`, `accel` and `boot_disk`. */
+int placement_for_new(struct cluster *cluster, const struct spec_request *spec,
+                      struct placement_request *out, struct error *err);
 
-/* For one that goes on from the memory in `manifest`, which a CPU of that kind has saved. */
-json_t *placement_wish_saved(const json_t *spec, const char *host_cpu, const char *manifest);
+/* For a sandbox that goes on from memory which `host_cpu` has saved. That is NULL for a disk alone.
+ */
+struct placement_request placement_for_saved(const struct spec *spec, const char *host_cpu,
+                                             const char *data);
 
-/* Whether a node that is not draining could run it. */
-bool placement_suits(const json_t *node, const json_t *wish);
+/* Whether the node could run the sandbox, and is not drained. */
+bool placement_suits(const struct node *node, const struct placement_request *request);
 
 /* The nodes that suit, the best first. If one is named, only that, or an error that says why not.
  */
-json_t *placement_rank(struct cluster *cluster, const json_t *wish, struct error *err);
+GArray *placement_rank(struct cluster *cluster, const struct placement_request *request,
+                       struct error *err);
 
-/* The same among `nodes`. The one named `self` wins where little else differs. */
-json_t *placement_sort(const json_t *nodes, const json_t *wish, const char *self);
+/* The same among `nodes`. The node named `self` wins where little else differs. */
+GArray *placement_sort(const GArray *nodes, const struct placement_request *request,
+                       const char *self);

@@ -2,11 +2,11 @@
 
 #include "base/file.h"
 #include "cluster/blobs.h"
+#include "cluster/bucket.h"
 #include "cluster/pins.h"
-#include "cluster/replica.h"
 #include "store/manifest.h"
 
-struct bundle {
+struct blob {
     enum stored_kind kind;
     const char *digest;
     json_t *index; /* NULL if all of it is known to be there */
@@ -16,151 +16,150 @@ struct bundle {
 /* An object, and where its bytes are: in a bundle, or else in the store. */
 struct piece {
     const char *digest;
-    const struct bundle *bundle;
+    const struct blob *blob;
     const json_t *block;
 };
 
-struct shipment {
+struct upload {
     struct cluster *cluster;
-    struct bundle bundles[MANIFEST_MAX_LAYERS + 1];
+    struct blob blobs[MANIFEST_MAX_LAYERS + 1];
     size_t blob_count;
     GHashTable *objects; /* of the store */
     GArray *pieces;
 };
 
-static void shipment_clear(struct shipment *shipment)
+static void upload_clear(struct upload *upload)
 {
-    for (size_t i = 0; i < shipment->blob_count; i++)
-        json_decref(shipment->bundles[i].index);
-    g_hash_table_unref(shipment->objects);
-    g_array_unref(shipment->pieces);
+    for (size_t i = 0; i < upload->blob_count; i++)
+        json_decref(upload->blobs[i].index);
+    g_hash_table_unref(upload->objects);
+    g_array_unref(upload->pieces);
 }
 
-static void add_bundle(struct shipment *shipment, enum stored_kind kind, const char *digest)
+static void add_blob(struct upload *upload, enum stored_kind kind, const char *digest)
 {
     pin_note(kind, digest);
-    shipment->bundles[shipment->blob_count++] = (struct bundle){ .kind = kind, .digest = digest };
+    upload->blobs[upload->blob_count++] = (struct blob){ .kind = kind, .digest = digest };
 }
 
 /* An index in the bucket spares the hashing, but does not prove that its blocks are there. */
-static int find_index(struct cluster *cluster, struct bundle *bundle, struct error *err)
+static int find_index(struct cluster *cluster, struct blob *blob, struct error *err)
 {
-    if (pin_has_seen(cluster, bundle->digest))
+    if (pin_has_seen(cluster, blob->digest))
         return 0;
-    bundle->index = blob_get_index(cluster, bundle->kind, bundle->digest, err);
-    bundle->is_new = !bundle->index && (err->kind == ERROR_NOT_FOUND || err->kind == ERROR_DAMAGED);
-    if (bundle->is_new)
-        bundle->index = blob_make_index(cluster, bundle->kind, bundle->digest, err);
-    return bundle->index ? 0 : -1;
+    blob->index = blob_get_index(cluster, blob->kind, blob->digest, err);
+    blob->is_new = !blob->index && (err->kind == ERROR_NOT_FOUND || err->kind == ERROR_DAMAGED);
+    if (blob->is_new)
+        blob->index = blob_make_index(cluster, blob->kind, blob->digest, err);
+    return blob->index ? 0 : -1;
 }
 
-static void add_piece(struct shipment *shipment, GHashTable *pinned, struct piece piece)
+static void add_piece(struct upload *upload, GHashTable *pinned, struct piece piece)
 {
     if (g_hash_table_add(pinned, (char *)piece.digest))
-        g_array_append_val(shipment->pieces, piece);
+        g_array_append_val(upload->pieces, piece);
 }
 
 /* Pins every object, and leaves those in `pieces` that may be missing. */
-static int pin_pieces(struct shipment *shipment, struct error *err)
+static int pin_pieces(struct upload *upload, struct error *err)
 {
     g_autoptr(GHashTable) pinned = g_hash_table_new(g_str_hash, g_str_equal);
     GHashTableIter each;
     void *digest;
 
-    g_hash_table_iter_init(&each, shipment->objects);
+    g_hash_table_iter_init(&each, upload->objects);
     while (g_hash_table_iter_next(&each, &digest, NULL))
-        add_piece(shipment, pinned, (struct piece){ .digest = digest });
-    for (const struct bundle *bundle = shipment->bundles;
-         bundle < shipment->bundles + shipment->blob_count; bundle++) {
-        const json_t *blocks = json_object_get(bundle->index, "blocks");
+        add_piece(upload, pinned, (struct piece){ .digest = digest });
+    for (const struct blob *blob = upload->blobs; blob < upload->blobs + upload->blob_count;
+         blob++) {
+        const json_t *blocks = json_object_get(blob->index, "blocks");
 
         for (size_t i = 0; i < json_array_size(blocks); i++) {
             const json_t *block = json_array_get(blocks, i);
-            add_piece(shipment, pinned,
-                      (struct piece){ json_get_text(block, "digest"), bundle, block });
+            add_piece(upload, pinned,
+                      (struct piece){ json_get_text(block, "digest"), blob, block });
         }
     }
-    if (pin_take(shipment->cluster, g_hash_table_size(pinned) ? pinned : NULL, err) < 0)
+    if (pin_take(upload->cluster, g_hash_table_size(pinned) ? pinned : NULL, err) < 0)
         return -1;
-    for (guint i = shipment->pieces->len; i > 0; i--)
-        if (pin_has_seen(shipment->cluster,
-                         g_array_index(shipment->pieces, struct piece, i - 1).digest))
-            g_array_remove_index_fast(shipment->pieces, i - 1);
+    for (guint i = upload->pieces->len; i > 0; i--)
+        if (pin_has_seen(upload->cluster,
+                         g_array_index(upload->pieces, struct piece, i - 1).digest))
+            g_array_remove_index_fast(upload->pieces, i - 1);
     return 0;
 }
 
 static GBytes *read_piece(struct cluster *cluster, const struct piece *piece, struct error *err)
 {
-    const struct bundle *bundle = piece->bundle;
+    const struct blob *blob = piece->blob;
 
-    if (!bundle)
-        return store_get_cached(cluster->host->store, piece->digest, err);
+    if (!blob)
+        return store_get_cached(cluster->artifacts->store, piece->digest, err);
 
     g_autoptr(GBytes) bytes =
-        blob_read_block(cluster, bundle->kind, bundle->digest, bundle->index, piece->block, err);
+        blob_read_block(cluster, blob->kind, blob->digest, blob->index, piece->block, err);
     if (!bytes || strcmp(digest_of(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)).hex,
                          piece->digest) == 0)
         return TAKE(bytes);
-    error_set(err, ERROR_DAMAGED, "%s/%s does not match its index", store_folder_name(bundle->kind),
-              bundle->digest);
+    error_set(err, ERROR_DAMAGED, "%s/%s does not match its index", store_folder_name(blob->kind),
+              blob->digest);
     return NULL;
 }
 
 static int send_piece(int index, void *data, struct error *err)
 {
-    const struct shipment *shipment = data;
-    const struct piece *piece = &g_array_index(shipment->pieces, struct piece, index);
-    g_autofree char *name = replica_name(STORED_OBJECT, piece->digest);
-    int there = s3_has(shipment->cluster->s3, name, err);
+    const struct upload *upload = data;
+    const struct piece *piece = &g_array_index(upload->pieces, struct piece, index);
+    g_autofree char *name = bucket_name(STORED_OBJECT, piece->digest);
+    int there = s3_has(upload->cluster->s3, name, err);
 
     if (there != 0)
         return there;
 
-    g_autoptr(GBytes) bytes = read_piece(shipment->cluster, piece, err);
-    return bytes ? s3_put(shipment->cluster->s3, name, bytes, err) : -1;
+    g_autoptr(GBytes) bytes = read_piece(upload->cluster, piece, err);
+    return bytes ? s3_put(upload->cluster->s3, name, bytes, err) : -1;
 }
 
-static int ship(struct shipment *shipment, struct error *err)
+static int upload_parts(struct upload *upload, struct error *err)
 {
-    struct cluster *cluster = shipment->cluster;
+    struct cluster *cluster = upload->cluster;
 
     if (pin_take(cluster, NULL, err) < 0)
         return -1;
-    for (size_t i = 0; i < shipment->blob_count; i++)
-        if (find_index(cluster, &shipment->bundles[i], err) < 0)
+    for (size_t i = 0; i < upload->blob_count; i++)
+        if (find_index(cluster, &upload->blobs[i], err) < 0)
             return -1;
-    if (pin_pieces(shipment, err) < 0 ||
-        s3_in_parallel((int)shipment->pieces->len, send_piece, shipment, err) < 0)
+    if (pin_pieces(upload, err) < 0 ||
+        s3_in_parallel((int)upload->pieces->len, send_piece, upload, err) < 0)
         return -1;
-    for (guint i = 0; i < shipment->pieces->len; i++)
-        pin_saw(cluster, g_array_index(shipment->pieces, struct piece, i).digest);
+    for (guint i = 0; i < upload->pieces->len; i++)
+        pin_saw(cluster, g_array_index(upload->pieces, struct piece, i).digest);
 
-    for (const struct bundle *bundle = shipment->bundles;
-         bundle < shipment->bundles + shipment->blob_count; bundle++) {
-        if (bundle->is_new &&
-            blob_put_index(cluster, bundle->kind, bundle->digest, bundle->index, err) < 0)
+    for (const struct blob *blob = upload->blobs; blob < upload->blobs + upload->blob_count;
+         blob++) {
+        if (blob->is_new && blob_put_index(cluster, blob->kind, blob->digest, blob->index, err) < 0)
             return -1;
-        pin_saw(cluster, bundle->digest);
+        pin_saw(cluster, blob->digest);
     }
     return 0;
 }
 
-static int ship_manifest(struct shipment *shipment, const char *id, struct error *err)
+static int upload_manifest(struct upload *upload, const char *id, struct error *err)
 {
-    struct cluster *cluster = shipment->cluster;
-    struct store *store = cluster->host->store;
+    struct cluster *cluster = upload->cluster;
+    struct store *store = cluster->artifacts->store;
     AUTO(manifest_freep) struct manifest *manifest = manifest_get(store, id, NULL, err);
     g_autoptr(GBytes) file =
         manifest ? file_read(store->home->manifests, id, MANIFEST_MAX_BYTES, err) : NULL;
 
-    g_autofree char *name = replica_name(STORED_MANIFEST, id);
+    g_autofree char *name = bucket_name(STORED_MANIFEST, id);
 
-    if (!file || manifest_list_objects(store, manifest, shipment->objects, err) < 0)
+    if (!file || manifest_list_objects(store, manifest, upload->objects, err) < 0)
         return -1;
-    add_bundle(shipment, STORED_IMAGE, manifest->image.hex);
+    add_blob(upload, STORED_IMAGE, manifest->image.hex);
     for (size_t i = 0; i < manifest->layer_count; i++)
-        add_bundle(shipment, STORED_LAYER, manifest->layers[i].hex);
-    if (ship(shipment, err) < 0 || s3_put(cluster->s3, name, file, err) < 0)
+        add_blob(upload, STORED_LAYER, manifest->layers[i].hex);
+    if (upload_parts(upload, err) < 0 || s3_put(cluster->s3, name, file, err) < 0)
         return -1;
     pin_saw(cluster, id);
     return 0;
@@ -168,10 +167,10 @@ static int ship_manifest(struct shipment *shipment, const char *id, struct error
 
 int publish(struct cluster *cluster, enum stored_kind kind, const char *digest, struct error *err)
 {
-    AUTO(shipment_clear)
-    struct shipment shipment = { .cluster = cluster,
-                                 .objects = digest_set_new(),
-                                 .pieces = g_array_new(FALSE, FALSE, sizeof(struct piece)) };
+    AUTO(upload_clear)
+    struct upload upload = { .cluster = cluster,
+                             .objects = digest_set_new(),
+                             .pieces = g_array_new(FALSE, FALSE, sizeof(struct piece)) };
 
     PIN_SCOPE(cluster);
     pin_note(kind, digest);
@@ -180,7 +179,7 @@ int publish(struct cluster *cluster, enum stored_kind kind, const char *digest, 
     if (pin_has_seen(cluster, digest))
         return 0;
     if (kind == STORED_MANIFEST)
-        return ship_manifest(&shipment, digest, err);
-    add_bundle(&shipment, kind, digest);
-    return ship(&shipment, err);
+        return upload_manifest(&upload, digest, err);
+    add_blob(&upload, kind, digest);
+    return upload_parts(&upload, err);
 }

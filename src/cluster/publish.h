@@ -1,7 +1,7 @@
 /* Sending to the bucket what it lacks. */
 #pragma once
 
-#include "cluster/cluster.h"
+#include "cluster/context.h"
 
 /*
  * For a manifest, an image or a kernel in the local store. Objects go first, then indexes, and a

@@ -1,36 +1,55 @@
 #include "cluster/records.h"
 
-#include "cluster/membership.h"
 #include "cluster/pins.h"
 
 #define NAMES "names/"
 
 enum { LISTING_TRIES = 3 };
 
-json_t *records_row(const json_t *entry)
+void cluster_record_clear(struct cluster_record *record)
 {
-    return json_object_get(etcd_value(entry), "row");
+    sandbox_record_clear(&record->sandbox);
+    *record = (struct cluster_record){ 0 };
 }
 
-bool records_is(const json_t *entry, enum sandbox_state state)
+/* In etcd a record is {node, home, host_cpu, row}, where `row` is the catalog's. */
+static json_t *encode(const struct cluster_record *record)
 {
-    return g_strcmp0(json_get_text(records_row(entry), "state"), sandbox_state_name(state)) == 0;
+    return json_pack("{s:s?, s:s*, s:s?, s:o}", "node", record->sandbox.node, "home",
+                     digest_text_or_null(&record->owner), "host_cpu",
+                     digest_text_or_null(&record->host_cpu), "row",
+                     sandbox_record_to_row(&record->sandbox));
 }
 
-bool records_is_ours(const struct cluster *cluster, const json_t *entry)
+/* `entry` is from etcd_get, and NULL after a failure. Returns what records_get does. */
+static int decode(const json_t *entry, struct cluster_record *out, struct error *err)
 {
-    return membership_is_self(cluster, etcd_value(entry));
+    const json_t *value = etcd_value(entry);
+
+    cluster_record_clear(out);
+    if (!value)
+        return entry ? 0 : -1;
+    if (sandbox_record_from_row(json_object_get(value, "row"), &out->sandbox, err) < 0)
+        return error_wrap(err, "%s in etcd", json_get_text(entry, "key"));
+    out->sandbox.node = g_strdup(json_get_text(value, "node"));
+    out->owner = digest_from_text(json_get_text(value, "home"));
+    out->host_cpu = digest_from_text(json_get_text(value, "host_cpu"));
+    out->revision = json_get_int(entry, "revision");
+    return 1;
 }
 
-struct sandbox *records_sandbox(const struct cluster *cluster, const json_t *entry,
-                                struct error *err)
+bool records_is_ours(const struct cluster *cluster, const struct cluster_record *record)
 {
-    struct sandbox *sandbox =
-        sandbox_from_row(records_row(entry), cluster->host->config.network, err);
+    return strcmp(record->owner.hex, cluster->incarnation.hex) == 0;
+}
 
-    if (sandbox)
-        sandbox_set_node(sandbox, json_get_text(etcd_value(entry), "node"));
-    return sandbox;
+struct placement_request records_placement(const struct cluster_record *record)
+{
+    const struct sandbox_record *sandbox = &record->sandbox;
+
+    return placement_for_saved(&sandbox->spec,
+                               sandbox->paused_disk_only ? NULL : record->host_cpu.hex,
+                               sandbox->manifest.hex);
 }
 
 static json_t *get(struct cluster *cluster, const char *prefix, const char *name, struct error *err)
@@ -40,36 +59,49 @@ static json_t *get(struct cluster *cluster, const char *prefix, const char *name
     return etcd_get(cluster->etcd, key, err);
 }
 
-json_t *records_get(struct cluster *cluster, const char *id, struct error *err)
+int records_get(struct cluster *cluster, const char *id, struct cluster_record *out,
+                struct error *err)
 {
-    return get(cluster, SANDBOXES, id, err);
+    AUTO_JSON *entry = get(cluster, SANDBOXES, id, err);
+
+    return decode(entry, out, err);
 }
 
-json_t *records_find(struct cluster *cluster, const char *reference, struct error *err)
+static int find_by_prefix(struct cluster *cluster, const char *reference,
+                          struct cluster_record *out, struct error *err)
 {
     g_autofree char *prefix = g_strconcat(SANDBOXES, reference, NULL);
-    size_t length = strlen(reference);
-    AUTO_JSON *exact =
-        length == SANDBOX_ID_LENGTH ? records_get(cluster, reference, err) : json_object();
+    AUTO_JSON *matches =
+        etcd_list(cluster->etcd, &(struct etcd_range){ .prefix = prefix, .most = 2 }, err);
 
-    if (!exact || etcd_value(exact))
-        return TAKE(exact);
+    if (json_array_size(matches) > 1)
+        return error_set(err, ERROR_INVALID, "several sandboxes have an id that starts with '%s'",
+                         reference);
+    if (json_array_size(matches) == 0)
+        return matches ? 0 : -1;
+    return decode(json_array_get(matches, 0), out, err);
+}
+
+int records_find(struct cluster *cluster, const char *reference, struct cluster_record *out,
+                 struct error *err)
+{
+    size_t length = strlen(reference);
+
+    cluster_record_clear(out);
+
+    int found = length == SANDBOX_ID_LENGTH ? records_get(cluster, reference, out, err) : 0;
+    if (found != 0)
+        return found;
 
     AUTO_JSON *named = get(cluster, NAMES, reference, err);
     const char *id = json_get_text(etcd_value(named), "id");
+    if (!named)
+        return -1;
     if (id)
-        return records_get(cluster, id, err);
-    if (!named || length < SANDBOX_MIN_PREFIX || length >= SANDBOX_ID_LENGTH)
-        return TAKE(named);
-
-    AUTO_JSON *matches =
-        etcd_list(cluster->etcd, &(struct etcd_range){ .prefix = prefix, .most = 2 }, err);
-    if (json_array_size(matches) > 1)
-        error_set(err, ERROR_INVALID, "several sandboxes have an id that starts with '%s'",
-                  reference);
-    if (!matches || json_array_size(matches) > 1)
-        return NULL;
-    return json_array_size(matches) ? json_incref(json_array_get(matches, 0)) : json_object();
+        return records_get(cluster, id, out, err);
+    return length < SANDBOX_MIN_PREFIX || length >= SANDBOX_ID_LENGTH
+               ? 0
+               : find_by_prefix(cluster, reference, out, err);
 }
 
 int records_check_name(struct cluster *cluster, const char *name, const char *id, struct error *err)
@@ -84,22 +116,24 @@ int records_check_name(struct cluster *cluster, const char *name, const char *id
     return named ? 0 : -1;
 }
 
-/* Replaces the entry by `record`, or deletes it, and keeps the key of its name in step. */
-static json_t *change(struct cluster *cluster, const char *id, const json_t *entry,
-                      const json_t *record)
+/* A transaction that replaces `old` by `new`, or deletes it, and keeps the name's key in step. */
+static json_t *change(struct cluster *cluster, const struct cluster_record *old,
+                      const struct cluster_record *new)
 {
     const struct etcd *etcd = cluster->etcd;
-    const char *had = json_get_text(records_row(entry), "name");
-    const char *has = json_get_text(json_object_get(record, "row"), "name");
+    const char *id = new ? new->sandbox.id : old->sandbox.id;
+    const char *had = old->sandbox.name;
+    const char *has = new ? new->sandbox.name : NULL;
     g_autofree char *key = g_strconcat(SANDBOXES, id, NULL);
     g_autofree char *old_name = g_strconcat(NAMES, had, NULL);
     g_autofree char *new_name = g_strconcat(NAMES, has, NULL);
+    AUTO_JSON *value = new ? encode(new) : NULL;
     AUTO_JSON *pointer = json_pack("{s:s}", "id", id);
     json_t *txn = etcd_begin();
 
-    etcd_if_revision(etcd, txn, key, json_get_int(entry, "revision"));
-    if (record)
-        etcd_then_put(etcd, txn, key, record, 0);
+    etcd_if_revision(etcd, txn, key, old->revision);
+    if (new)
+        etcd_then_put(etcd, txn, key, value, 0);
     else
         etcd_then_delete(etcd, txn, key);
     if (had && g_strcmp0(had, has) != 0)
@@ -111,111 +145,143 @@ static json_t *change(struct cluster *cluster, const char *id, const json_t *ent
     return txn;
 }
 
-int records_write(struct cluster *cluster, const char *id, const json_t *entry, const json_t *row,
-                  struct error *err)
+int records_write(struct cluster *cluster, const struct cluster_record *old,
+                  const struct sandbox_record *sandbox, struct error *err)
 {
-    const char *manifest = json_get_text(row, "manifest");
-    bool same_state =
-        manifest && g_strcmp0(manifest, json_get_text(records_row(entry), "manifest")) == 0;
-    struct digest cpu = machine_host_cpu();
-    AUTO_JSON *record =
-        row ? json_pack("{s:s, s:s, s:s?, s:O}", "node", cluster->node, "home", cluster->home.hex,
-                        "host_cpu",
-                        same_state ? json_get_text(etcd_value(entry), "host_cpu") : cpu.hex, "row",
-                        row)
-            : NULL;
+    const char *manifest = sandbox ? digest_text_or_null(&sandbox->manifest) : NULL;
+    bool same_manifest = manifest && strcmp(manifest, old->sandbox.manifest.hex) == 0;
+    AUTO(cluster_record_clear)
+    struct cluster_record new = { .owner = cluster->incarnation,
+                                  .host_cpu = same_manifest ? old->host_cpu : machine_host_cpu() };
 
-    if (manifest && !same_state && store_publish(cluster->host->store, manifest, err) < 0)
+    if (manifest && !same_manifest && store_publish(cluster->artifacts->store, manifest, err) < 0)
         return -1;
+    if (sandbox) {
+        sandbox_record_copy(sandbox, &new.sandbox);
+        g_free(new.sandbox.node);
+        new.sandbox.node = g_strdup(cluster->node);
+    }
 
-    AUTO_JSON *txn = change(cluster, id, entry, record);
-    if (manifest && !same_state)
+    AUTO_JSON *txn = change(cluster, old, sandbox ? &new : NULL);
+    if (manifest && !same_manifest)
         pin_guard(cluster, txn);
     return etcd_commit(cluster->etcd, txn, err);
 }
 
-/* One that was bound to a client is not missed by anybody. */
-static json_t *disown(struct cluster *cluster, const json_t *entry, const char *why)
+/* The record of an ephemeral sandbox is deleted instead, since no client will ask for it. */
+static json_t *disown(struct cluster *cluster, const struct cluster_record *old, const char *why)
 {
-    AUTO_JSON *record = json_deep_copy(etcd_value(entry));
-    json_t *row = json_object_get(record, "row");
+    AUTO(cluster_record_clear) struct cluster_record new = { .host_cpu = old->host_cpu };
+    g_autofree char *reason =
+        g_strdup_printf("it was lost with node %s, which %s", old->sandbox.node, why);
 
-    json_object_del(record, "home");
-    if (records_is(entry, SANDBOX_RUNNING))
-        json_object_update_new(row,
-                               json_pack("{s:s, s:o, s:s, s:I}", "state",
-                                         sandbox_state_name(SANDBOX_FAILED), "reason",
-                                         json_sprintf("it was lost with node %s, which %s",
-                                                      json_get_text(record, "node"), why),
-                                         "token", "", "expires_ms",
-                                         (json_int_t)clock_wall_ms() + SANDBOX_FAILED_KEEP_MS));
-    return change(cluster, json_get_text(row, "id"), entry,
-                  json_get_int(row, "bound") ? NULL : record);
+    sandbox_record_copy(&old->sandbox, &new.sandbox);
+    if (new.sandbox.state == SANDBOX_RUNNING)
+        sandbox_record_fail(&new.sandbox, reason);
+    return change(cluster, old, new.sandbox.ephemeral ? NULL : &new);
 }
 
-int records_let_go(struct cluster *cluster, const json_t *entry, struct error *err)
+int records_disown(struct cluster *cluster, const struct cluster_record *old, struct error *err)
 {
-    AUTO_JSON *txn = disown(cluster, entry, "no longer has it");
+    AUTO_JSON *txn = disown(cluster, old, "no longer has it");
 
     return etcd_commit(cluster->etcd, txn, err);
 }
 
-static bool holds(const json_t *node, const json_t *entry)
+enum owner records_owner(struct cluster *cluster, const struct cluster_record *record,
+                         struct node *out, struct error *err)
 {
-    return node &&
-           g_strcmp0(json_get_text(node, "home"), json_get_text(etcd_value(entry), "home")) == 0;
+    if (!record->owner.hex[0])
+        return OWNER_NONE;
+
+    g_autofree char *key = g_strconcat(NODES, record->sandbox.node, NULL);
+    AUTO_JSON *entry = etcd_get(cluster->etcd, key, err);
+    if (!entry)
+        return OWNER_FAILED;
+    node_from_json(etcd_value(entry), out);
+    if (strcmp(out->incarnation.hex, record->owner.hex) == 0)
+        return OWNER_FOUND;
+
+    /* Only while the node is still away: once it is back, it may have let the sandbox run again. */
+    AUTO_JSON *txn = disown(cluster, record, "stopped answering");
+    etcd_if_created(cluster->etcd, txn, key, json_get_int(entry, "created"));
+    return etcd_commit(cluster->etcd, txn, err) < 0 ? OWNER_FAILED : OWNER_OUTDATED;
 }
 
-json_t *records_owner(struct cluster *cluster, const json_t *entry, struct error *err)
+/* Returns how many of the records are outdated now. */
+static int disown_lost(struct cluster *cluster, const GArray *records, struct error *err)
 {
-    if (!json_get_text(etcd_value(entry), "home"))
-        return json_null();
-
-    g_autofree char *key = g_strconcat(NODES, json_get_text(etcd_value(entry), "node"), NULL);
-    AUTO_JSON *node = etcd_get(cluster->etcd, key, err);
-    if (!node || holds(etcd_value(node), entry))
-        return json_incref(etcd_value(node));
-
-    /* Only while it is still away: once back, it may have thawed the sandbox. */
-    AUTO_JSON *txn = disown(cluster, entry, "stopped answering");
-    etcd_if_created(cluster->etcd, txn, key, json_get_int(node, "created"));
-    return etcd_commit(cluster->etcd, txn, err) < 0 ? NULL : json_false();
-}
-
-/* Returns how many entries are outdated now. */
-static int disown_lost(struct cluster *cluster, const json_t *entries, struct error *err)
-{
-    AUTO_JSON *nodes = membership_list(cluster, err);
-    AUTO_JSON *homes = json_object();
+    g_autoptr(GArray) nodes = membership_list(cluster, err);
+    g_autoptr(GHashTable) present = g_hash_table_new(g_str_hash, g_str_equal);
     int outdated = 0;
 
     if (!nodes)
         return -1;
-    for (size_t i = 0; i < json_array_size(nodes); i++)
-        json_object_set_new(homes, json_get_text(json_array_get(nodes, i), "home"), json_true());
-    for (size_t i = 0; i < json_array_size(entries); i++) {
-        const json_t *entry = json_array_get(entries, i);
-        const char *home = json_get_text(etcd_value(entry), "home");
+    for (guint i = 0; i < nodes->len; i++)
+        g_hash_table_add(present, (char *)node_at(nodes, i)->incarnation.hex);
+    for (guint i = 0; i < records->len; i++) {
+        const struct cluster_record *record = &g_array_index(records, struct cluster_record, i);
+        struct node node;
 
-        if (!home || json_object_get(homes, home))
+        if (g_hash_table_contains(present, record->owner.hex))
             continue;
 
-        AUTO_JSON *holder = records_owner(cluster, entry, err);
-        if (!holder)
+        enum owner owner = records_owner(cluster, record, &node, err);
+        if (owner == OWNER_FAILED)
             return -1;
-        outdated += json_is_false(holder);
+        outdated += owner == OWNER_OUTDATED;
     }
     return outdated;
 }
 
-json_t *records_list(struct cluster *cluster, struct error *err)
+static void clear_item(void *record)
+{
+    cluster_record_clear(record);
+}
+
+GArray *records_read_all(struct cluster *cluster, struct error *err)
+{
+    AUTO_JSON *entries = etcd_list(cluster->etcd, &(struct etcd_range){ .prefix = SANDBOXES }, err);
+    g_autoptr(GArray) records = g_array_new(FALSE, TRUE, sizeof(struct cluster_record));
+
+    g_array_set_clear_func(records, clear_item);
+    g_array_set_size(records, (guint)json_array_size(entries));
+    for (guint i = 0; i < records->len; i++)
+        if (decode(json_array_get(entries, i), &g_array_index(records, struct cluster_record, i),
+                   err) < 0)
+            return NULL;
+    return entries ? TAKE(records) : NULL;
+}
+
+GArray *records_list(struct cluster *cluster, struct error *err)
 {
     for (int try = 1;; try++) {
-        AUTO_JSON *entries =
-            etcd_list(cluster->etcd, &(struct etcd_range){ .prefix = SANDBOXES }, err);
-        int outdated = entries ? disown_lost(cluster, entries, err) : -1;
+        g_autoptr(GArray) records = records_read_all(cluster, err);
+        int outdated = records ? disown_lost(cluster, records, err) : -1;
 
         if (outdated <= 0 || try == LISTING_TRIES)
-            return outdated < 0 ? NULL : TAKE(entries);
+            return outdated < 0 ? NULL : TAKE(records);
     }
+}
+
+int cluster_list_sandboxes(struct cluster *cluster, GPtrArray *infos, struct error *err)
+{
+    g_autoptr(GArray) records = records_list(cluster, err);
+    g_autoptr(GHashTable) listed = g_hash_table_new(g_str_hash, g_str_equal);
+
+    if (!records)
+        return -1;
+    for (guint i = 0; i < infos->len; i++)
+        g_hash_table_add(listed, ((struct sandbox_info *)infos->pdata[i])->record.id);
+    for (guint i = 0; i < records->len; i++) {
+        const struct cluster_record *record = &g_array_index(records, struct cluster_record, i);
+
+        if (g_hash_table_contains(listed, record->sandbox.id))
+            continue;
+
+        struct sandbox_info *info = g_new0(struct sandbox_info, 1);
+        sandbox_record_copy(&record->sandbox, &info->record);
+        g_ptr_array_add(infos, info);
+    }
+    return 0;
 }

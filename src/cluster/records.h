@@ -1,45 +1,65 @@
 /*
- * The sandboxes' records in etcd: {node, home, host_cpu, row}. `row` is the catalog's, and `home`
- * is its holder's, or missing if nobody holds it. Each change is a transaction on the revision
- * that was read. Any thread may call, and all deal in etcd's entries.
+ * The sandboxes' records in etcd. Each change is a transaction on the revision that was read. Any
+ * thread may call.
  */
 #pragma once
 
-#include "cluster/cluster.h"
+#include "cluster/placement.h"
 
 #define SANDBOXES "sandboxes/"
 
-/* {} if there is none. */
-json_t *records_get(struct cluster *cluster, const char *id, struct error *err);
+/* Start it zeroed, and clear it even after a failure. */
+struct cluster_record {
+    struct sandbox_record sandbox; /* whose `node` is the owner, or the last owner */
+    struct digest owner;           /* that node's incarnation; empty if no node owns the sandbox */
+    struct digest host_cpu;        /* which saved the memory of a paused sandbox */
+    int64_t revision;              /* 0 if etcd has no such record */
+};
 
-/* The same by an id, a name, or a unique prefix of an id. */
-json_t *records_find(struct cluster *cluster, const char *reference, struct error *err);
+void cluster_record_clear(struct cluster_record *record);
 
-/* All of them, after records_owner has looked at each. */
-json_t *records_list(struct cluster *cluster, struct error *err);
+/* These replace `*out`, and return 1, or 0 if there is no such record. */
+int records_get(struct cluster *cluster, const char *id, struct cluster_record *out,
+                struct error *err);
+/* `reference` is an id, a name, or a unique prefix of an id. */
+int records_find(struct cluster *cluster, const char *reference, struct cluster_record *out,
+                 struct error *err);
 
-json_t *records_row(const json_t *entry);
-bool records_is(const json_t *entry, enum sandbox_state state);
-bool records_is_ours(const struct cluster *cluster, const json_t *entry);
+/* All records as they are, in an array of struct cluster_record. */
+GArray *records_read_all(struct cluster *cluster, struct error *err);
 
-/* A sandbox with no VM, and in no registry. */
-struct sandbox *records_sandbox(const struct cluster *cluster, const json_t *entry,
-                                struct error *err);
+/* The same, after records_owner has taken the sandboxes from nodes that are gone. */
+GArray *records_list(struct cluster *cluster, struct error *err);
+
+bool records_is_ours(const struct cluster *cluster, const struct cluster_record *record);
+
+/* What a node needs to resume the record's sandbox. */
+struct placement_request records_placement(const struct cluster_record *record);
+
+enum owner {
+    OWNER_FAILED = -1,
+    OWNER_NONE,
+    OWNER_FOUND,
+    OWNER_OUTDATED, /* the record has changed, and must be read again */
+};
 
 /*
- * The record of the node that holds it, or JSON's null. If that node has lost its lease, this
- * takes the sandbox from it, and a running one is lost for good. Returns false if `entry` is
- * outdated, by that or otherwise.
+ * Finds the node that owns the sandbox. If that node has lost its lease, this takes the sandbox
+ * from it, and a running sandbox is lost for good.
  */
-json_t *records_owner(struct cluster *cluster, const json_t *entry, struct error *err);
+enum owner records_owner(struct cluster *cluster, const struct cluster_record *record,
+                         struct node *out, struct error *err);
 
-/* These return 1 if done, and 0 if the record has changed. `row` NULL deletes it. */
-int records_write(struct cluster *cluster, const char *id, const json_t *entry, const json_t *row,
-                  struct error *err);
+/*
+ * Replaces `old` by a record of `sandbox` that this node owns, or with NULL deletes it. Returns 1
+ * if that was done, and 0 if the record has changed meanwhile.
+ */
+int records_write(struct cluster *cluster, const struct cluster_record *old,
+                  const struct sandbox_record *sandbox, struct error *err);
 
-/* Leaves one of this node's to nobody. If it was running, it is lost. */
-int records_let_go(struct cluster *cluster, const json_t *entry, struct error *err);
+/* Likewise leaves a sandbox of this node's without an owner. If it was running, it is lost. */
+int records_disown(struct cluster *cluster, const struct cluster_record *old, struct error *err);
 
-/* ERROR_CONFLICT if another sandbox has it. */
+/* ERROR_CONFLICT if a sandbox other than `id` has the name. */
 int records_check_name(struct cluster *cluster, const char *name, const char *id,
                        struct error *err);

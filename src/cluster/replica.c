@@ -2,6 +2,7 @@
 
 #include "base/lock.h"
 #include "cluster/blobs.h"
+#include "cluster/bucket.h"
 #include "cluster/lru.h"
 #include "cluster/pins.h"
 #include "cluster/publish.h"
@@ -10,47 +11,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-char *replica_name(enum stored_kind kind, const char *digest)
-{
-    return g_strjoin("/", store_folder_name(kind), digest, NULL);
-}
-
-static bool matches(const struct cluster *cluster, enum stored_kind kind, const char *digest,
-                    GBytes *bytes)
-{
-    if (kind == STORED_MANIFEST)
-        return manifest_is_authentic(cluster->keys.manifests, bytes, digest);
-    return strcmp(digest_of(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)).hex, digest) ==
-           0;
-}
-
-static GBytes *get_checked(struct cluster *cluster, enum stored_kind kind, const char *digest,
-                           size_t most_bytes, struct error *err)
-{
-    if (!digest_is_valid(digest)) {
-        error_set(err, ERROR_DAMAGED, "a digest is malformed");
-        return NULL;
-    }
-
-    g_autofree char *name = replica_name(kind, digest);
-    g_autoptr(GBytes) bytes = s3_get(cluster->s3, name, most_bytes, err);
-    if (!bytes || matches(cluster, kind, digest, bytes))
-        return TAKE(bytes);
-    error_set(err, ERROR_DAMAGED, "%s in S3 does not match its digest%s", name,
-              kind == STORED_MANIFEST ? " under the cluster key" : "");
-    return NULL;
-}
-
-GBytes *replica_get_object(struct cluster *cluster, const char *digest, struct error *err)
-{
-    return get_checked(cluster, STORED_OBJECT, digest, STORE_OBJECT_MAX_BYTES, err);
-}
-
-GBytes *replica_get_manifest(struct cluster *cluster, const char *id, struct error *err)
-{
-    return get_checked(cluster, STORED_MANIFEST, id, MANIFEST_MAX_BYTES, err);
-}
-
 /* Takes `bytes`, which are NULL after a failure. */
 static int keep(struct cluster *cluster, int dir, const char *digest, GBytes *bytes,
                 struct error *err)
@@ -58,8 +18,8 @@ static int keep(struct cluster *cluster, int dir, const char *digest, GBytes *by
     g_autoptr(GBytes) owned = bytes;
     uint64_t added = 0;
 
-    return owned ? store_write(cluster->host->store, dir, digest, g_bytes_get_data(owned, NULL),
-                               g_bytes_get_size(owned), &added, err)
+    return owned ? store_write(cluster->artifacts->store, dir, digest,
+                               g_bytes_get_data(owned, NULL), g_bytes_get_size(owned), &added, err)
                  : -1;
 }
 
@@ -67,14 +27,14 @@ static ino_t inode_of(const struct cluster *cluster, const char *path)
 {
     struct stat status;
 
-    return fstatat(cluster->host->home->dir, path, &status, 0) == 0 ? status.st_ino : 0;
+    return fstatat(cluster->artifacts->home->dir, path, &status, 0) == 0 ? status.st_ino : 0;
 }
 
 /* Threads that want the same file share one download. */
-static int fetch_bundle(struct cluster *cluster, enum stored_kind kind, const char *digest,
-                        struct error *err)
+static int fetch_blob(struct cluster *cluster, enum stored_kind kind, const char *digest,
+                      struct error *err)
 {
-    g_autofree char *path = replica_name(kind, digest);
+    g_autofree char *path = bucket_name(kind, digest);
     ino_t before = inode_of(cluster, path);
 
     LOCKED(&cluster->fetching[g_str_hash(digest) % COUNT_OF(cluster->fetching)]);
@@ -86,7 +46,7 @@ static int fetch_bundle(struct cluster *cluster, enum stored_kind kind, const ch
 /* To the store's users, what is missing is damage. */
 static int conclude(struct cluster *cluster, int result, struct error *err)
 {
-    cluster->host->has_garbage = true; /* the cache may be over its bound */
+    cluster->artifacts->store->has_garbage = true; /* the cache may be over its bound */
     return result < 0 && err->kind == ERROR_NOT_FOUND ? error_as(err, ERROR_DAMAGED) : result;
 }
 
@@ -94,7 +54,7 @@ static int fetch(struct store_remote *remote, enum stored_kind kind, const char 
                  struct error *err)
 {
     struct cluster *cluster = CLUSTER_OF(remote, remote);
-    const struct home *home = cluster->host->home;
+    const struct home *home = cluster->artifacts->home;
     int result;
 
     PIN_SCOPE(cluster);
@@ -103,12 +63,11 @@ static int fetch(struct store_remote *remote, enum stored_kind kind, const char 
         return -1;
     if (kind == STORED_MANIFEST)
         result =
-            keep(cluster, home->manifests, digest, replica_get_manifest(cluster, digest, err), err);
+            keep(cluster, home->manifests, digest, bucket_get_manifest(cluster, digest, err), err);
     else if (kind == STORED_OBJECT)
-        result =
-            keep(cluster, home->objects, digest, replica_get_object(cluster, digest, err), err);
+        result = keep(cluster, home->objects, digest, bucket_get_object(cluster, digest, err), err);
     else
-        result = fetch_bundle(cluster, kind, digest, err);
+        result = fetch_blob(cluster, kind, digest, err);
     return conclude(cluster, result, err);
 }
 
@@ -122,8 +81,8 @@ static int fetch_object(int index, void *data, struct error *err)
     const struct shortage *shortage = data;
     const char *digest = shortage->digests->pdata[index];
 
-    return keep(shortage->cluster, shortage->cluster->host->home->objects, digest,
-                replica_get_object(shortage->cluster, digest, err), err);
+    return keep(shortage->cluster, shortage->cluster->artifacts->home->objects, digest,
+                bucket_get_object(shortage->cluster, digest, err), err);
 }
 
 /* The caller has read their manifest, so the hold covers them. */
@@ -136,7 +95,7 @@ static int fetch_objects(struct store_remote *remote, GHashTable *digests, struc
 
     g_hash_table_iter_init(&each, digests);
     while (g_hash_table_iter_next(&each, &digest, NULL))
-        if (faccessat(cluster->host->home->objects, digest, F_OK, 0) < 0)
+        if (faccessat(cluster->artifacts->home->objects, digest, F_OK, 0) < 0)
             g_ptr_array_add(missing, digest);
     if (missing->len == 0)
         return 0;
@@ -180,13 +139,13 @@ static void choose_cached(struct store_remote *remote, GHashTable *manifests, GH
 {
     struct cluster *cluster = CLUSTER_OF(remote, remote);
 
-    lru_choose(cluster->lru, cluster->host->store, (uint64_t)cluster->config->cache_bytes,
+    lru_choose(cluster->lru, cluster->artifacts->store, (uint64_t)cluster->config->cache_bytes,
                manifests, files);
 }
 
 void replica_attach(struct cluster *cluster)
 {
-    struct store *store = cluster->host->store;
+    struct store *store = cluster->artifacts->store;
 
     cluster->remote = (struct store_remote){ .enter = enter,
                                              .leave = leave,

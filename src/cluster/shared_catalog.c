@@ -74,7 +74,7 @@ void shared_catalog_attach(struct cluster *cluster)
 {
     cluster->share =
         (struct catalog_share){ .put = put, .remove = remove_row, .select = select_rows };
-    catalog_set_share(cluster->host->catalog, &cluster->share);
+    catalog_set_share(cluster->artifacts->catalog, &cluster->share);
 }
 
 /* Gives its manifest an id under the cluster key. */
@@ -97,7 +97,7 @@ static int offer(struct cluster *cluster, enum catalog_table table, json_t *row,
     if (!taken)
         return -1;
     if (json_array_size(taken) == 0 &&
-        (table != CATALOG_SNAPSHOTS || rekey(cluster->host->store, row, err) == 0) &&
+        (table != CATALOG_SNAPSHOTS || rekey(cluster->artifacts->store, row, err) == 0) &&
         put(&cluster->share, table, row, false, err) == 0)
         return 0;
     if (json_array_size(taken) > 0)
@@ -117,7 +117,7 @@ int shared_catalog_offer_own(struct cluster *cluster, struct error *err)
                                                  CATALOG_SNAPSHOTS };
 
     for (size_t i = 0; i < COUNT_OF(tables); i++) {
-        AUTO_JSON *rows = catalog_list_own(cluster->host->catalog, tables[i], err);
+        AUTO_JSON *rows = catalog_list_own(cluster->artifacts->catalog, tables[i], err);
         json_t *row;
         size_t j;
 

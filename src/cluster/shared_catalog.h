@@ -1,7 +1,7 @@
 /* The cluster's snapshots, images and kernels by name: the catalog's rows, kept in etcd. */
 #pragma once
 
-#include "cluster/cluster.h"
+#include "cluster/context.h"
 
 /* From now on the host's catalog has these in place of its own. */
 void shared_catalog_attach(struct cluster *cluster);

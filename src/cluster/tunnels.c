@@ -3,140 +3,146 @@
 #include "base/lock.h"
 #include "cluster/peer_conn.h"
 #include "cluster/records.h"
-#include "sandbox/forwards.h"
 
-enum { TEND_MS = 5000 };
+enum { CHECK_INTERVAL_MS = 5000 };
 
-/* Each stand-in holds a reference, since a connection may outlast the cluster. */
+/* Counted, since a forwarded connection may outlast the cluster. */
 struct tunnels {
-    struct tunnel tunnel;
-    GRWLock using; /* for the next, which is NULL once it has closed */
+    GRWLock using; /* for the next, which is NULL once the cluster has closed */
     struct cluster *cluster;
-    GMutex adding;
-    struct sandbox_table *stand_ins;
-    int64_t tended_ms;
+
+    GMutex lock; /* for the next */
+    GHashTable *by_id;
+
+    int64_t checked_ms;
 };
 
-static struct peer_conn *reach(struct tunnels *tunnels, const char *id, int port, GByteArray *first)
-{
-    G_GNUC_UNUSED g_autoptr(GRWLockReaderLocker) using =
-        g_rw_lock_reader_locker_new(&tunnels->using);
-    struct cluster *cluster = tunnels->cluster;
-    struct error ignored; /* as when a local port refuses */
-    AUTO_JSON *entry = cluster ? records_get(cluster, id, &ignored) : NULL;
-    AUTO_JSON *holder =
-        records_is(entry, SANDBOX_RUNNING) ? records_owner(cluster, entry, &ignored) : NULL;
-    AUTO(peer_conn_closep)
-    struct peer_conn *peer_conn =
-        json_is_object(holder) ? peer_conn_open(cluster, holder, &ignored) : NULL;
-    g_autofree char *path = g_strdup_printf(PEER_ROUTES "sandboxes/%s/ports/%d", id, port);
+/* The way to one sandbox. Counted, with a reference for each connection. */
+struct tunnel {
+    struct tunnels *tunnels;
+    char *id;
+    struct forwards *forwards;
+};
 
-    return peer_conn && peer_conn_upgrade(peer_conn, path, first, &ignored) == 0 ? TAKE(peer_conn)
-                                                                                 : NULL;
-}
-
-static void carry(struct tunnel *tunnel, struct sandbox *stand_in, int port, int fd)
-{
-    g_autoptr(GByteArray) first = g_byte_array_new();
-    AUTO(peer_conn_closep)
-    struct peer_conn *peer_conn = reach((struct tunnels *)tunnel, stand_in->id, port, first);
-
-    if (peer_conn)
-        peer_conn_relay(peer_conn, first, fd);
-}
-
-static void clear(void *data)
+static void tunnels_clear(void *data)
 {
     g_rw_lock_clear(&((struct tunnels *)data)->using);
 }
 
-static void unref(struct tunnel *tunnel)
+static void tunnel_clear(void *data)
 {
-    g_atomic_rc_box_release_full(tunnel, clear);
+    struct tunnel *tunnel = data;
+
+    forwards_unref(tunnel->forwards);
+    g_free(tunnel->id);
+    g_atomic_rc_box_release_full(tunnel->tunnels, tunnels_clear);
 }
+
+static void *tunnel_ref(void *tunnel)
+{
+    return g_atomic_rc_box_acquire(tunnel);
+}
+
+static void tunnel_unref(void *tunnel)
+{
+    g_atomic_rc_box_release_full(tunnel, tunnel_clear);
+}
+
+static void tunnel_end(void *tunnel)
+{
+    forwards_end(((struct tunnel *)tunnel)->forwards);
+    tunnel_unref(tunnel);
+}
+
+static struct peer_conn *reach_port(const struct tunnel *tunnel, int port, GByteArray *first)
+{
+    G_GNUC_UNUSED g_autoptr(GRWLockReaderLocker) using =
+        g_rw_lock_reader_locker_new(&tunnel->tunnels->using);
+    struct cluster *cluster = tunnel->tunnels->cluster;
+    AUTO(cluster_record_clear) struct cluster_record record = { 0 };
+    struct error ignored; /* the client sees its connection closed, as for a local sandbox */
+    struct node owner;
+
+    if (!cluster || records_get(cluster, tunnel->id, &record, &ignored) <= 0 ||
+        record.sandbox.state != SANDBOX_RUNNING ||
+        records_owner(cluster, &record, &owner, &ignored) != OWNER_FOUND)
+        return NULL;
+
+    AUTO(peer_conn_closep) struct peer_conn *peer = peer_conn_open(cluster, &owner, &ignored);
+    g_autofree char *path = g_strdup_printf(PEER_ROUTES "sandboxes/%s/ports/%d", tunnel->id, port);
+    return peer && peer_conn_upgrade(peer, path, first, &ignored) == 0 ? TAKE(peer) : NULL;
+}
+
+static void tunnel_relay(void *tunnel, int port, int fd)
+{
+    g_autoptr(GByteArray) first = g_byte_array_new();
+    AUTO(peer_conn_closep) struct peer_conn *peer = reach_port(tunnel, port, first);
+
+    if (peer)
+        peer_conn_relay(peer, first, fd);
+}
+
+static const struct forward_ops tunnel_ops = { tunnel_ref, tunnel_relay, tunnel_unref };
 
 struct tunnels *tunnels_new(struct cluster *cluster)
 {
     struct tunnels *tunnels = g_atomic_rc_box_new0(struct tunnels);
 
-    tunnels->tunnel = (struct tunnel){ carry, unref };
     tunnels->cluster = cluster;
-    tunnels->stand_ins = sandbox_table_new();
+    tunnels->by_id = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, tunnel_end);
     return tunnels;
-}
-
-/* Its forwards first: their threads take references to it. */
-static void drop(struct tunnels *tunnels, struct sandbox *stand_in)
-{
-    LOCKED(&tunnels->adding);
-    g_mutex_lock(&stand_in->lock);
-    stand_in->removed = true;
-    g_mutex_unlock(&stand_in->lock);
-    forwards_close(stand_in, 0);
-    sandbox_table_remove(tunnels->stand_ins, stand_in);
 }
 
 void tunnels_free(struct tunnels *tunnels)
 {
-    g_autoptr(GPtrArray) stand_ins = sandbox_table_list(tunnels->stand_ins);
-
-    for (guint i = 0; i < stand_ins->len; i++)
-        drop(tunnels, stand_ins->pdata[i]);
+    g_hash_table_unref(tunnels->by_id);
     g_rw_lock_writer_lock(&tunnels->using);
     tunnels->cluster = NULL;
     g_rw_lock_writer_unlock(&tunnels->using);
-    sandbox_table_free(tunnels->stand_ins);
-    unref(&tunnels->tunnel);
+    g_atomic_rc_box_release_full(tunnels, tunnels_clear);
 }
 
-struct sandbox *tunnels_stand_in(struct tunnels *tunnels, const json_t *entry, struct error *err)
+struct forwards *tunnels_forwards(struct tunnels *tunnels, const char *id, bool create)
 {
-    LOCKED(&tunnels->adding);
-    struct sandbox *stand_in =
-        sandbox_table_find_exact(tunnels->stand_ins, json_get_text(records_row(entry), "id"));
+    LOCKED(&tunnels->lock);
+    struct tunnel *tunnel = g_hash_table_lookup(tunnels->by_id, id);
 
-    if (stand_in)
-        return stand_in;
-    stand_in = records_sandbox(tunnels->cluster, entry, err);
-    if (stand_in) {
-        g_clear_pointer(&stand_in->name, g_free); /* which another may come to have */
-        g_free(stand_in->reason);
-        stand_in->reason = g_strdup("it was removed");
-        stand_in->tunnel = g_atomic_rc_box_acquire(&tunnels->tunnel);
-        sandbox_table_add(tunnels->stand_ins, &stand_in, 1, NULL, err);
+    if (!tunnel && create) {
+        tunnel = g_atomic_rc_box_new0(struct tunnel);
+        tunnel->tunnels = g_atomic_rc_box_acquire(tunnels);
+        tunnel->id = g_strdup(id);
+        tunnel->forwards = forwards_new(&tunnel_ops, tunnel);
+        g_hash_table_insert(tunnels->by_id, tunnel->id, tunnel);
     }
-    return stand_in;
+    return tunnel ? forwards_ref(tunnel->forwards) : NULL;
 }
 
-bool tunnels_lead_to(struct tunnels *tunnels, const char *id, int64_t port)
+/* The ids stay valid, since only the calling thread removes tunnels. */
+static GList *list_ids(struct tunnels *tunnels)
 {
-    AUTO(sandbox_unrefp)
-    struct sandbox *stand_in = sandbox_table_find_exact(tunnels->stand_ins, id);
-    AUTO_JSON *description = stand_in ? sandbox_describe(stand_in) : NULL;
-    const json_t *ports = json_object_get(description, "ports");
+    LOCKED(&tunnels->lock);
 
-    for (size_t i = 0; i < json_array_size(ports); i++)
-        if (json_get_int(json_array_get(ports, i), "port") == port)
-            return true;
-    return false;
+    return g_hash_table_get_keys(tunnels->by_id);
 }
 
-void tunnels_tend(struct tunnels *tunnels)
+void tunnels_close_orphans(struct tunnels *tunnels)
 {
+    AUTO(cluster_record_clear) struct cluster_record record = { 0 };
     struct error ignored;
 
-    if (clock_monotonic_ms() - tunnels->tended_ms < TEND_MS)
+    if (clock_monotonic_ms() - tunnels->checked_ms < CHECK_INTERVAL_MS)
         return;
 
-    g_autoptr(GPtrArray) stand_ins = sandbox_table_list(tunnels->stand_ins);
-    for (guint i = 0; i < stand_ins->len; i++) {
-        struct sandbox *stand_in = stand_ins->pdata[i];
-        AUTO_JSON *entry = records_get(tunnels->cluster, stand_in->id, &ignored);
+    g_autoptr(GList) ids = list_ids(tunnels);
+    for (const GList *id = ids; id; id = id->next) {
+        int found = records_get(tunnels->cluster, id->data, &record, &ignored);
 
-        if (!entry)
+        if (found < 0)
             break;
-        if (!etcd_value(entry))
-            drop(tunnels, stand_in);
+        if (!found) {
+            LOCKED(&tunnels->lock);
+            g_hash_table_remove(tunnels->by_id, id->data);
+        }
     }
-    tunnels->tended_ms = clock_monotonic_ms();
+    tunnels->checked_ms = clock_monotonic_ms();
 }

@@ -1,16 +1,16 @@
 /* Ports on this host's loopback for sandboxes on other nodes. They follow a sandbox that moves. */
 #pragma once
 
-#include "cluster/cluster.h"
+#include "cluster/context.h"
 
 struct tunnels *tunnels_new(struct cluster *cluster);
 void tunnels_free(struct tunnels *tunnels);
 
-/* A stand-in for the sandbox of that entry, to open forwards on. Any thread may call. */
-struct sandbox *tunnels_stand_in(struct tunnels *tunnels, const json_t *entry, struct error *err);
+/*
+ * A new reference to the forwards of sandbox `id` on this host. Without `create`, NULL if it has
+ * none. Any thread may call.
+ */
+struct forwards *tunnels_forwards(struct tunnels *tunnels, const char *id, bool create);
 
-/* Whether one of that sandbox's leads to `port`. */
-bool tunnels_lead_to(struct tunnels *tunnels, const char *id, int64_t port);
-
-/* Now and then closes those whose sandboxes are gone. Only one thread may call. */
-void tunnels_tend(struct tunnels *tunnels);
+/* Now and then closes the ports of sandboxes that are gone. Only one thread may call. */
+void tunnels_close_orphans(struct tunnels *tunnels);

@@ -1,13 +1,17 @@
 #include "daemon/daemon.h"
 
-#include "api/cluster/replies.h"
+#include "api/handlers/idempotency.h"
 #include "api/handlers/metrics.h"
 #include "audit/doctor.h"
 #include "base/io.h"
 #include "base/log.h"
 #include "cluster/cluster.h"
 #include "daemon/endpoints.h"
+#include "daemon/evictor.h"
+#include "daemon/reaper.h"
+#include "daemon/routes.h"
 #include "sandbox/lifecycle.h"
+#include "sandbox/startup.h"
 #include "template/builds.h"
 
 #include <signal.h>
@@ -18,7 +22,18 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-#define DEFAULT_LINK "0.0.0.0:7071"
+#define DEFAULT_PEER_ADDRESS "0.0.0.0:7071"
+
+/* Each part uses only those before it. */
+struct daemon {
+    struct home *home;
+    struct config config;
+    struct artifacts *artifacts;
+    struct supervisor *supervisor;
+    struct cluster *cluster; /* NULL on a host of its own */
+    struct evictor *evictor;
+    struct reaper *reaper;
+};
 
 /* Returns a descriptor that reports the signals which end the daemon. */
 static int prepare_process(struct error *err)
@@ -62,19 +77,37 @@ static void service_clear(struct service *service)
     if (service->endpoints)
         endpoints_close(service->endpoints);
     builds_free(service->builds);
-    replies_free(service->replies);
+    idempotency_free(service->idempotency);
     metrics_free(service->metrics);
     closep(&service->stop);
 }
 
-/* Returns the socket for the link. Calls wait in its queue until the daemon serves. */
-static int join(struct cluster *cluster, struct error *err)
+static int open_home(struct daemon *daemon, struct error *err)
+{
+    g_autofree char *path = home_path();
+
+    daemon->home = home_claim(path, err);
+    if (!daemon->home || config_load(daemon->home->dir, &daemon->config, err) < 0)
+        return -1;
+    log_as_json(daemon->config.log_json);
+    jail_configure(daemon->config.jail_enabled ? UINT32_MAX : 0);
+
+    daemon->artifacts = artifacts_open(daemon->home, &daemon->config, err);
+    daemon->supervisor = daemon->artifacts ? supervisor_new(daemon->artifacts, err) : NULL;
+    return daemon->supervisor ? 0 : -1;
+}
+
+/* Returns the socket of the peer API. Calls wait in its queue until the daemon serves. */
+static int join_cluster(struct daemon *daemon, struct error *err)
 {
     AUTO(listener_clear) struct listener listener = { 0 };
-    const char *address = cluster->config->listen ? cluster->config->listen : DEFAULT_LINK;
+    const char *address = daemon->config.cluster.listen;
     g_autofree char *url = NULL;
 
-    if (listener_parse(address, &listener, err) < 0)
+    daemon->cluster = cluster_open(daemon->supervisor, err);
+    if (!daemon->cluster)
+        return -1;
+    if (listener_parse(address ? address : DEFAULT_PEER_ADDRESS, &listener, err) < 0)
         return error_wrap(err, "listen under [cluster] in config.ini");
     if (listener.path)
         return error_set(err, ERROR_INVALID,
@@ -82,19 +115,51 @@ static int join(struct cluster *cluster, struct error *err)
 
     AUTO(closep) int fd = listener_open(&listener, &url, err);
     if (fd < 0)
-        return error_wrap(err, "the link for other nodes");
-    return cluster_join(cluster, strrchr(url, ':') + 1, err) < 0 ? -1 : take_fd(&fd);
+        return error_wrap(err, "the port for other nodes");
+    return cluster_join(daemon->cluster, strrchr(url, ':') + 1, err) < 0 ? -1 : take_fd(&fd);
 }
 
-static int serve(struct host *host, struct cluster *cluster, int link, struct listener *extra,
-                 int signals, int *ready, struct error *err)
+/* Sets `*peer_socket` in a cluster. */
+static int start(struct daemon *daemon, int *peer_socket, struct error *err)
+{
+    if (daemon->config.cluster.etcd && (*peer_socket = join_cluster(daemon, err)) < 0)
+        return -1;
+    if (supervisor_start(daemon->supervisor, err) < 0)
+        return -1;
+    daemon->evictor = evictor_start(daemon->supervisor);
+    daemon->reaper = reaper_start(daemon->supervisor);
+    if (daemon->cluster)
+        cluster_start(daemon->cluster);
+    return 0;
+}
+
+/* Sandboxes run on. Every thread ends before the cluster closes, since any of them may call it. */
+static void daemon_clear(struct daemon *daemon)
+{
+    if (daemon->cluster)
+        cluster_stop(daemon->cluster);
+    g_clear_pointer(&daemon->reaper, reaper_stop);
+    g_clear_pointer(&daemon->evictor, evictor_stop);
+    if (daemon->supervisor)
+        supervisor_stop(daemon->supervisor);
+    g_clear_pointer(&daemon->cluster, cluster_close);
+    g_clear_pointer(&daemon->supervisor, supervisor_free);
+    g_clear_pointer(&daemon->artifacts, artifacts_close);
+    config_clear(&daemon->config);
+    g_clear_pointer(&daemon->home, home_free);
+}
+
+static int serve(const struct daemon *daemon, int peer_socket, struct listener *extra, int signals,
+                 int *ready, struct error *err)
 {
     AUTO(service_clear)
-    struct service service = { .host = host,
-                               .cluster = cluster,
+    struct service service = { .supervisor = daemon->supervisor,
+                               .cluster = daemon->cluster,
+                               .routes = api_routes,
+                               .peer_routes = peer_routes,
                                .metrics = metrics_new(),
-                               .replies = replies_new(),
-                               .builds = builds_new(host),
+                               .idempotency = idempotency_new(),
+                               .builds = builds_new(daemon->supervisor),
                                .stop = eventfd(0, EFD_CLOEXEC) };
     struct pollfd stopping[] = { { .fd = signals, .events = POLLIN },
                                  { .fd = service.stop, .events = POLLIN } };
@@ -103,43 +168,48 @@ static int serve(struct host *host, struct cluster *cluster, int link, struct li
     io_random(service.ticket_key, sizeof(service.ticket_key));
     if (service.stop < 0)
         return error_sys(err, errno, "create an eventfd");
-    if (endpoints_open(&service, extra, link, err) < 0)
+    if (endpoints_open(&service, extra, peer_socket, err) < 0)
         return -1;
     if (machine_choose(NULL, NULL, 1, &machine, err) == 0 && machine.accel == ACCEL_TCG)
         log_warn(EMULATION_NOTICE);
-    log_info("ramet " RAMET_VERSION " is serving %s", host->home->path);
+    log_info("ramet " RAMET_VERSION " is serving %s", daemon->home->path);
     if (*ready < 0 && g_getenv("NOTIFY_SOCKET"))
         tell_manager_ready(g_getenv("NOTIFY_SOCKET"));
     closep(ready);
     return wait_poll(wait_until_hangup(-1), stopping, COUNT_OF(stopping), err);
 }
 
+static void remove_ephemeral(struct supervisor *supervisor)
+{
+    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(supervisor->sandboxes);
+
+    for (guint i = 0; i < sandboxes->len; i++) {
+        struct sandbox *sandbox = sandboxes->pdata[i];
+
+        if (sandbox->record.ephemeral)
+            lifecycle_remove(supervisor, sandbox, "the daemon was shut down");
+    }
+}
+
 int daemon_run(struct listener *extra, int *ready, struct error *err)
 {
     AUTO(closep) int signals = prepare_process(err);
-    g_autofree char *path = home_path();
-    AUTO(host_closep) struct host *host = signals < 0 ? NULL : host_open(path, err);
+    AUTO(daemon_clear) struct daemon daemon = { 0 };
+    int peer_socket = -1;
 
-    if (!host)
+    if (signals < 0 || open_home(&daemon, err) < 0)
         return -1;
-    AUTO(cluster_closep)
-    struct cluster *cluster = host->config.cluster.etcd ? cluster_open(host, err) : NULL;
-    int link = cluster ? join(cluster, err) : -1;
-    /* To a client that starts the daemon, a conflict means that another one has the home. */
-    if (host->config.cluster.etcd ? link < 0 : host_start(host, err) < 0)
+
+    /* To a client that starts the daemon, a conflict means that another daemon has the home. */
+    if (start(&daemon, &peer_socket, err) < 0)
         return err->kind == ERROR_CONFLICT ? error_as(err, ERROR_INVALID) : -1;
 
-    /* One that a client started must not keep that client's folder busy. */
+    /* A daemon that a client started must not keep that client's folder busy. */
     if (*ready >= 0 && chdir("/") < 0)
         return error_sys(err, errno, "leave the working directory");
 
-    int result = serve(host, cluster, link, extra, signals, ready, err);
-    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(host->sandboxes);
-    for (guint i = 0; i < sandboxes->len; i++) {
-        struct sandbox *sandbox = sandboxes->pdata[i];
-        if (sandbox->bound)
-            lifecycle_remove(host, sandbox, "the daemon was shut down");
-    }
+    int result = serve(&daemon, peer_socket, extra, signals, ready, err);
+    remove_ephemeral(daemon.supervisor);
     log_info("stopped");
     return result;
 }

@@ -1,5 +1,6 @@
 #include "daemon/endpoints.h"
 
+#include "api/handlers/access.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/socket.h"
@@ -8,7 +9,7 @@
 
 #define LOOPBACK_SETTING "loopback_port"
 
-struct outlet {
+struct binding {
     struct server *server;
     char *url;
     char *key; /* NULL on a Unix socket */
@@ -16,18 +17,18 @@ struct outlet {
 
 struct endpoints {
     struct service *service;
-    struct outlet home;
-    struct outlet extra;
-    struct outlet agent;
+    struct binding home;
+    struct binding extra;
+    struct binding peer;
     GMutex lock; /* for the next */
-    struct outlet loopback;
+    struct binding loopback;
 };
 
-static void outlet_close(struct outlet *outlet)
+static void binding_close(struct binding *binding)
 {
-    g_clear_pointer(&outlet->server, server_stop);
-    g_clear_pointer(&outlet->url, g_free);
-    g_clear_pointer(&outlet->key, g_free);
+    g_clear_pointer(&binding->server, server_stop);
+    g_clear_pointer(&binding->url, g_free);
+    g_clear_pointer(&binding->key, g_free);
 }
 
 static bool is_plain_loopback(const char *url)
@@ -35,10 +36,10 @@ static bool is_plain_loopback(const char *url)
     return url && (g_str_has_prefix(url, "http://127.") || g_str_has_prefix(url, "http://[::1]"));
 }
 
-static int outlet_open(struct service *service, struct listener *listener, struct outlet *out,
-                       struct error *err)
+static int binding_open(struct service *service, struct listener *listener, struct binding *out,
+                        struct error *err)
 {
-    const struct home *home = service->host->home;
+    const struct home *home = service->supervisor->artifacts->home;
 
     out->key = listener->path ? NULL : listener_api_key(home->dir, err);
 
@@ -47,7 +48,7 @@ static int outlet_open(struct service *service, struct listener *listener, struc
         out->server =
             server_start(service, fd, out->key, listener->tls.key ? &listener->tls : NULL, err);
     if (!out->server) {
-        outlet_close(out);
+        binding_close(out);
         return -1;
     }
     log_info("listening on %s", out->url);
@@ -64,7 +65,7 @@ static int open_port(struct endpoints *endpoints, const char *port, struct error
 
     if (listener_parse(port, &listener, err) < 0)
         return -1;
-    return outlet_open(endpoints->service, &listener, &endpoints->loopback, err);
+    return binding_open(endpoints->service, &listener, &endpoints->loopback, err);
 }
 
 /* What the command line leaves unsaid comes from config.ini. */
@@ -81,27 +82,29 @@ static int complete(struct listener *extra, const struct config *config, struct 
     return 0;
 }
 
-int endpoints_open(struct service *service, struct listener *extra, int agent, struct error *err)
+int endpoints_open(struct service *service, struct listener *extra, int peer, struct error *err)
 {
     struct endpoints *endpoints = service->endpoints = g_new0(struct endpoints, 1);
-    struct host *host = service->host;
-    AUTO_JSON *port = catalog_get(host->catalog, CATALOG_SETTINGS, LOOPBACK_SETTING, err);
+    struct supervisor *supervisor = service->supervisor;
+    AUTO_JSON *port =
+        catalog_get(supervisor->artifacts->catalog, CATALOG_SETTINGS, LOOPBACK_SETTING, err);
 
     endpoints->service = service;
     /* A full disk must not keep a daemon from starting. Whatever needs the key reports it. */
-    listener_make_api_key(host->home->dir, service->cluster ? service->cluster->keys.api.hex : NULL,
-                          err);
-    if (agent >= 0 && !(endpoints->agent.server = server_start_peer(service, agent, err)))
+    listener_make_api_key(
+        supervisor->artifacts->home->dir,
+        service->cluster ? cluster_secrets(service->cluster).api_key_digits : NULL, err);
+    if (peer >= 0 && !(endpoints->peer.server = server_start_peer(service, peer, err)))
         return -1;
-    if (complete(extra, &host->config, err) < 0 ||
-        ((extra->path || extra->host) && outlet_open(service, extra, &endpoints->extra, err) < 0))
+    if (complete(extra, supervisor->config, err) < 0 ||
+        ((extra->path || extra->host) && binding_open(service, extra, &endpoints->extra, err) < 0))
         return -1;
     if (port && open_port(endpoints, json_get_text(port, "value"), err) < 0)
         log_warn("the port of `ramet env` stays closed: %s", err->message);
 
     /* We hold the home's lock, so a socket that is there was left by a daemon that died. */
-    unlinkat(host->home->dir, HOME_SOCKET, 0);
-    int fd = socket_listen(host->home->dir, HOME_SOCKET, err);
+    unlinkat(supervisor->artifacts->home->dir, HOME_SOCKET, 0);
+    int fd = socket_listen(supervisor->artifacts->home->dir, HOME_SOCKET, err);
     return fd >= 0 && (endpoints->home.server = server_start(service, fd, NULL, NULL, err)) ? 0
                                                                                             : -1;
 }
@@ -109,11 +112,11 @@ int endpoints_open(struct service *service, struct listener *extra, int agent, s
 void endpoints_close(struct endpoints *endpoints)
 {
     if (endpoints->home.server)
-        unlinkat(endpoints->service->host->home->dir, HOME_SOCKET, 0);
-    outlet_close(&endpoints->home);
-    outlet_close(&endpoints->extra);
-    outlet_close(&endpoints->agent);
-    outlet_close(&endpoints->loopback);
+        unlinkat(endpoints->service->supervisor->artifacts->home->dir, HOME_SOCKET, 0);
+    binding_close(&endpoints->home);
+    binding_close(&endpoints->extra);
+    binding_close(&endpoints->peer);
+    binding_close(&endpoints->loopback);
     g_free(endpoints);
 }
 
@@ -124,16 +127,17 @@ static int open_lasting_port(struct endpoints *endpoints, struct error *err)
 
     AUTO_JSON *setting = json_pack("{s:s, s:s}", "name", LOOPBACK_SETTING, "value",
                                    strrchr(endpoints->loopback.url, ':') + 1);
-    if (catalog_put(endpoints->service->host->catalog, CATALOG_SETTINGS, setting, true, err) == 0)
+    if (catalog_put(endpoints->service->supervisor->artifacts->catalog, CATALOG_SETTINGS, setting,
+                    true, err) == 0)
         return 0;
-    outlet_close(&endpoints->loopback);
+    binding_close(&endpoints->loopback);
     return -1;
 }
 
-json_t *endpoints_open_loopback(struct endpoints *endpoints, struct error *err)
+static json_t *open_loopback(struct endpoints *endpoints, struct error *err)
 {
     LOCKED(&endpoints->lock);
-    const struct outlet *open =
+    const struct binding *open =
         is_plain_loopback(endpoints->extra.url) ? &endpoints->extra : &endpoints->loopback;
 
     if (!open->server && open_lasting_port(endpoints, err) < 0)
@@ -141,10 +145,27 @@ json_t *endpoints_open_loopback(struct endpoints *endpoints, struct error *err)
     return json_pack("{s:s, s:s}", "url", open->url, "api_key", open->key);
 }
 
-int endpoints_close_loopback(struct endpoints *endpoints, struct error *err)
+static int close_loopback(struct endpoints *endpoints, struct error *err)
 {
     LOCKED(&endpoints->lock);
-    outlet_close(&endpoints->loopback);
-    return catalog_delete(endpoints->service->host->catalog, CATALOG_SETTINGS, LOOPBACK_SETTING,
-                          true, err);
+    binding_close(&endpoints->loopback);
+    return catalog_delete(endpoints->service->supervisor->artifacts->catalog, CATALOG_SETTINGS,
+                          LOOPBACK_SETTING, true, err);
+}
+
+int handle_loopback_open(struct request *request, struct error *err)
+{
+    json_t *port = access_require_local(request, "a port can only be opened", err) < 0
+                       ? NULL
+                       : open_loopback(request->service->endpoints, err);
+
+    return port ? reply_json(request, MHD_HTTP_OK, port) : -1;
+}
+
+int handle_loopback_close(struct request *request, struct error *err)
+{
+    if (access_require_local(request, "a port can only be closed", err) < 0 ||
+        close_loopback(request->service->endpoints, err) < 0)
+        return -1;
+    return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }

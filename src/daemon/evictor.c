@@ -13,7 +13,7 @@
 enum {
     SHORTEST_INTERVAL_MS = 50,
     LONGEST_INTERVAL_MS = 1000,
-    SHED_INTERVAL_MS = 10 * 1000,
+    RECLAIM_INTERVAL_MS = 10 * 1000,
     EXIT_TIMEOUT_MS = 5000,
     /* If all sandboxes together grew by less than this part of a reserve, they are not the cause.
      */
@@ -21,22 +21,24 @@ enum {
 };
 
 struct evictor {
-    struct host *host;
+    struct supervisor *supervisor;
     GThread *thread;
-    int64_t next_shed_ms[RESOURCE_COUNT];
+    int64_t next_reclaim_ms[RESOURCE_COUNT];
     GMutex lock; /* for the two below */
     GCond changed;
     bool closing;
 };
 
-static uint64_t use_of(struct host *host, struct sandbox *sandbox, enum resource resource)
+static uint64_t use_of(struct supervisor *supervisor, struct sandbox *sandbox,
+                       enum resource resource)
 {
     struct error ignored;
 
     if (resource == RESOURCE_MEMORY)
         return sandbox_private_bytes(sandbox);
 
-    AUTO(closep) int dir = dir_open(host->home->sandboxes, sandbox->id, &ignored);
+    AUTO(closep)
+    int dir = dir_open(supervisor->artifacts->home->sandboxes, sandbox->record.id, &ignored);
     return dir < 0 ? 0 : store_measure(dir, NULL);
 }
 
@@ -47,7 +49,7 @@ struct growth {
 };
 
 /* Since there last was room, or since each was first seen. */
-static struct growth measure_growth(struct host *host, const GPtrArray *sandboxes,
+static struct growth measure_growth(struct supervisor *supervisor, const GPtrArray *sandboxes,
                                     enum resource resource, bool has_room)
 {
     struct growth growth = { 0 };
@@ -55,7 +57,7 @@ static struct growth measure_growth(struct host *host, const GPtrArray *sandboxe
     for (guint i = 0; i < sandboxes->len; i++) {
         struct sandbox *sandbox = sandboxes->pdata[i];
         uint64_t *before = &sandbox->settled_bytes[resource];
-        uint64_t now = sandbox_can_stop(sandbox) ? use_of(host, sandbox, resource) : 0;
+        uint64_t now = sandbox_has_vmm(sandbox) ? use_of(supervisor, sandbox, resource) : 0;
 
         if (has_room || !*before || now < *before)
             *before = now;
@@ -69,10 +71,11 @@ static struct growth measure_growth(struct host *host, const GPtrArray *sandboxe
 }
 
 /* A failed sandbox keeps its folder for the logs, but nothing can start from its disk. */
-static void remove_disk(struct host *host, const struct sandbox *sandbox)
+static void remove_disk(struct supervisor *supervisor, const struct sandbox *sandbox)
 {
     struct error ignored;
-    AUTO(closep) int dir = dir_open(host->home->sandboxes, sandbox->id, &ignored);
+    AUTO(closep)
+    int dir = dir_open(supervisor->artifacts->home->sandboxes, sandbox->record.id, &ignored);
     g_autoptr(GPtrArray) names = dir < 0 ? NULL : dir_list(dir, &ignored);
 
     for (guint i = 0; names && i < names->len; i++)
@@ -80,7 +83,7 @@ static void remove_disk(struct host *host, const struct sandbox *sandbox)
             unlinkat(dir, names->pdata[i], 0);
 }
 
-static void stop(struct host *host, const struct growth *growth, const char *shortage)
+static void stop(struct supervisor *supervisor, const struct growth *growth, const char *shortage)
 {
     struct sandbox *sandbox = growth->fastest;
     g_autofree char *grown = text_size(growth->most_bytes);
@@ -90,15 +93,15 @@ static void stop(struct host *host, const struct growth *growth, const char *sho
     error_set(&why, ERROR_LIMIT,
               "it was stopped to protect the host: %s; it had grown the most, by %s", shortage,
               grown);
-    AUTO(closep) int pidfd = sandbox_stop(sandbox, why.message);
+    AUTO(closep) int pidfd = sandbox_kill_vmm(sandbox, why.message);
     if (pidfd < 0)
         return;
-    remove_disk(host, sandbox);
+    remove_disk(supervisor, sandbox);
     /* Until all that it held is free, the next look would stop another. */
     wait_fd(wait_for_ms(EXIT_TIMEOUT_MS), pidfd, POLLIN, &ignored);
     if (g_mutex_trylock(&sandbox->busy)) {
         if (sandbox_state(sandbox) == SANDBOX_RUNNING)
-            states_enter_failed(host, sandbox, &why);
+            states_enter_failed(supervisor, sandbox, &why);
         g_mutex_unlock(&sandbox->busy);
     }
 }
@@ -106,31 +109,34 @@ static void stop(struct host *host, const struct growth *growth, const char *sho
 /* Returns how long it is safe to look away. */
 static int64_t watch(struct evictor *evictor, enum resource resource)
 {
-    struct host *host = evictor->host;
-    struct reservations *reservations = host->store->reservations;
+    struct supervisor *supervisor = evictor->supervisor;
+    struct reservations *reservations = supervisor->artifacts->store->reservations;
     uint64_t reserve = reservations_floor(reservations, resource);
 
     if (!reserve)
         return LONGEST_INTERVAL_MS;
 
-    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(host->sandboxes);
+    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(supervisor->sandboxes);
     struct resource_stat level = reservations_measure(reservations, resource);
     bool has_room = level.available_bytes >= reserve;
-    struct growth growth = measure_growth(host, sandboxes, resource, has_room);
+    struct growth growth = measure_growth(supervisor, sandboxes, resource, has_room);
     g_autofree char *shortage =
         has_room ? NULL : reservations_describe(reservations, resource, &level);
 
-    if (!has_room && clock_monotonic_ms() >= evictor->next_shed_ms[resource]) {
-        if (!evictor->next_shed_ms[resource])
+    if (!has_room && clock_monotonic_ms() >= evictor->next_reclaim_ms[resource]) {
+        if (!evictor->next_reclaim_ms[resource])
             log_warn("only %s; dropping caches", shortage);
-        (resource == RESOURCE_MEMORY ? capacity_reclaim : space_reclaim)(host);
-        evictor->next_shed_ms[resource] = clock_monotonic_ms() + SHED_INTERVAL_MS;
+        if (resource == RESOURCE_MEMORY)
+            capacity_reclaim(supervisor);
+        else
+            gc_reclaim(supervisor->artifacts);
+        evictor->next_reclaim_ms[resource] = clock_monotonic_ms() + RECLAIM_INTERVAL_MS;
         return 0;
     }
     if (has_room)
-        evictor->next_shed_ms[resource] = 0;
+        evictor->next_reclaim_ms[resource] = 0;
     if (level.available_bytes < reserve / 2 && growth.total_bytes > reserve / BLAMELESS_SHARE)
-        stop(host, &growth, shortage);
+        stop(supervisor, &growth, shortage);
 
     uint64_t margin = level.available_bytes - MIN(level.available_bytes, reserve / 2);
     return (int64_t)CLAMP(margin / FASTEST_BYTES_PER_MS, SHORTEST_INTERVAL_MS, LONGEST_INTERVAL_MS);
@@ -160,14 +166,14 @@ static void *run(void *data)
     return NULL;
 }
 
-struct evictor *evictor_start(struct host *host)
+struct evictor *evictor_start(struct supervisor *supervisor)
 {
     struct evictor *evictor = g_new0(struct evictor, 1);
 
-    evictor->host = host;
+    evictor->supervisor = supervisor;
     g_mutex_init(&evictor->lock);
     g_cond_init(&evictor->changed);
-    evictor->thread = g_thread_new("guard", run, evictor);
+    evictor->thread = g_thread_new("evictor", run, evictor);
     return evictor;
 }
 

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "sandbox/host.h"
+#include "sandbox/supervisor.h"
 
-struct evictor *evictor_start(struct host *host);
+struct evictor *evictor_start(struct supervisor *supervisor);
 void evictor_stop(struct evictor *evictor);

@@ -1,8 +1,8 @@
 sources += files(
   'daemon.c',
-  'dispatch.c',
   'endpoints.c',
   'evictor.c',
+  'reaper.c',
   'routes.c',
   'server.c',
 )

@@ -1,16 +1,13 @@
 #include "daemon/server.h"
 
-#include "api/cluster/relay.h"
+#include "api/cluster/dispatch.h"
 #include "api/handlers/access.h"
 #include "api/handlers/guest_port.h"
 #include "api/handlers/metrics.h"
 #include "api/http/failure.h"
 #include "api/http/proxy.h"
 #include "api/http/spool.h"
-#include "api/http/upgrade.h"
 #include "base/log.h"
-#include "daemon/dispatch.h"
-#include "daemon/routes.h"
 #include "proto/connect.h"
 #include "sandbox/lifecycle.h"
 
@@ -30,7 +27,7 @@ struct server {
     struct MHD_Daemon *daemon;
     struct upgrades upgrades;
     char *api_key;
-    bool is_link;
+    bool is_peer;
     atomic_int connections;
 };
 
@@ -66,13 +63,25 @@ static int check_limits(const struct request *request, struct error *err)
         return error_set(err, ERROR_LIMIT,
                          "this listener has %ld connections, which is its limit; close "
                          "some, or raise max_connections under [limits] in config.ini",
-                         request->host->config.max_connections);
+                         request->supervisor->config->max_connections);
     if (head_bytes > HEAD_MAX_BYTES)
         return error_set(err, ERROR_INVALID,
                          "the request's line and headers take %zu bytes, and the "
                          "limit is %d",
                          head_bytes, HEAD_MAX_BYTES);
     return !request->route->receive && declares_large_body(request) ? body_too_large(err) : 0;
+}
+
+static int find_route(struct request *request, const char *path, struct error *err)
+{
+    const struct service *service = request->service;
+
+    if (request_match(request, service->routes, path) ||
+        (request->from_node && request_match(request, service->peer_routes, path)))
+        return 0;
+    /* Not 404, which clients take to mean that a sandbox or a file does not exist. */
+    return error_set(err, ERROR_UNSUPPORTED, "ramet has no route %.16s %.200s", request->method,
+                     path);
 }
 
 static int begin(const struct server *server, struct request *request, const char *method,
@@ -84,7 +93,7 @@ static int begin(const struct server *server, struct request *request, const cha
         return -1;
     if (request->guest_port) {
         request->route = &guest_port_route;
-    } else if (routes_match(request, method, path, err) < 0) {
+    } else if (find_route(request, path, err) < 0) {
         if (!request->sandbox_id)
             access_check_key(request, server->api_key, err);
         return -1;
@@ -96,9 +105,9 @@ static int begin(const struct server *server, struct request *request, const cha
         if (access_check_key(request, server->api_key, err) < 0)
             return -1;
         request->client_conn->trusted = true;
-        return dispatch_admit(request, err);
+        return dispatch_check(request, err);
     }
-    if (dispatch_admit(request, err) < 0 || dispatch_begin(request, err) < 0)
+    if (dispatch_check(request, err) < 0 || dispatch_begin(request, err) < 0)
         return -1;
     if (request->proxy)
         return 0;
@@ -111,9 +120,10 @@ static void set_timeout(const struct request *request)
     const struct client_conn *client_conn = request->client_conn;
     unsigned seconds = client_conn->trusted ? IDLE_TIMEOUT_S : STRANGER_TIMEOUT_S;
 
-    MHD_set_connection_option(
-        request->connection, MHD_CONNECTION_OPTION_TIMEOUT,
-        client_conn->bound->len > 0 || client_conn->peer_conns.bind ? 0 : seconds);
+    if (client_conn->ephemeral->len > 0 ||
+        (client_conn->session && cluster_session_has_ephemeral(client_conn->session)))
+        seconds = 0;
+    MHD_set_connection_option(request->connection, MHD_CONNECTION_OPTION_TIMEOUT, seconds);
 }
 
 static int receive(struct exchange *exchange, const char *data, size_t size, struct error *err)
@@ -137,7 +147,7 @@ static int finish(struct exchange *exchange, struct error *err)
     uint8_t flag;
 
     if (request->proxy)
-        return relay_finish(request, err);
+        return dispatch_finish(request, err);
     if (request->route->plane == PLANE_STREAM && !request->route->receive) {
         ssize_t used = connect_parse(body->data, body->len, &flag, &request->json, err);
         if (used == 0)
@@ -158,14 +168,14 @@ static void record(const struct exchange *exchange)
     double ms = clock_ms_since(exchange->start_us);
 
     metrics_record(request->service->metrics, request->route, request->status, ms / 1000);
-    if (!request->host->config.log_requests)
+    if (!request->supervisor->config->log_requests)
         return;
 
     AUTO_JSON *fields =
         json_pack("{s:s*, s:s*, s:i, s:I, s:s*, s:s*}", "method",
                   request->route ? request->route->method : NULL, "route",
                   request->route ? request->route->pattern : NULL, "status", request->status, "ms",
-                  (json_int_t)ms, "sandbox", request->sandbox ? request->sandbox->id : NULL,
+                  (json_int_t)ms, "sandbox", request->sandbox ? request->sandbox->record.id : NULL,
                   "error", exchange->failed ? error_kind_name(exchange->failure.kind) : NULL);
     log_line("info", fields, "request");
 }
@@ -176,7 +186,7 @@ static enum MHD_Result respond(struct exchange *exchange)
 
     if (exchange->failed) {
         if (request->agent)
-            lifecycle_explain(request->host, request->sandbox, &exchange->failure);
+            lifecycle_explain(request->supervisor, request->sandbox, &exchange->failure);
         failure_reply(request, &exchange->failure);
     }
     if (request->client_conn->over_limit)
@@ -197,7 +207,8 @@ static void *exchange_new(void *data, const char *target, struct MHD_Connection 
     exchange->body = g_byte_array_new();
     exchange->request = (struct request){
         .service = server->service,
-        .host = server->service->host,
+        .supervisor = server->service->supervisor,
+        .artifacts = server->service->supervisor->artifacts,
         .client_conn =
             MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context,
         .connection = connection,
@@ -206,7 +217,7 @@ static void *exchange_new(void *data, const char *target, struct MHD_Connection 
         .socket =
             MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
         .local = !server->api_key,
-        .from_node = server->is_link,
+        .from_node = server->is_peer,
         .strings = g_ptr_array_new_with_free_func(g_free),
     };
     return exchange;
@@ -263,6 +274,7 @@ static void on_completed(void *data, struct MHD_Connection *connection, void **c
     g_clear_pointer(&request->spool, spool_free);
     g_clear_pointer(&request->response, MHD_destroy_response);
     g_clear_pointer(&request->agent, agent_conn_unref);
+    g_clear_pointer(&request->tunnel, forwards_unref);
     g_clear_pointer(&request->sandbox, sandbox_unref);
     g_ptr_array_unref(request->strings);
     json_decref(request->json);
@@ -284,19 +296,21 @@ static void on_connection(void *data, struct MHD_Connection *connection, void **
     if (event == MHD_CONNECTION_NOTIFY_STARTED) {
         struct client_conn *client_conn = *context = g_new0(struct client_conn, 1);
 
-        client_conn->bound = sandbox_array_new();
+        client_conn->ephemeral = sandbox_array_new();
+        client_conn->session = service->cluster ? cluster_session_new(service->cluster) : NULL;
         client_conn->trusted = !server->api_key;
-        client_conn->over_limit = server->connections >= service->host->config.max_connections;
+        client_conn->over_limit =
+            server->connections >= service->supervisor->config->max_connections;
         server->connections += !client_conn->over_limit;
         service->connections++;
         return;
     }
 
     g_autofree struct client_conn *client_conn = TAKE(*context);
-    for (guint i = 0; i < client_conn->bound->len; i++)
-        lifecycle_abandon(service->host, client_conn->bound->pdata[i]);
-    g_ptr_array_unref(client_conn->bound);
-    peer_conns_clear(&client_conn->peer_conns);
+    for (guint i = 0; i < client_conn->ephemeral->len; i++)
+        lifecycle_abandon(service->supervisor, client_conn->ephemeral->pdata[i]);
+    g_ptr_array_unref(client_conn->ephemeral);
+    g_clear_pointer(&client_conn->session, cluster_session_free);
     server->connections -= !client_conn->over_limit;
     service->connections--;
 }
@@ -311,11 +325,11 @@ static size_t keep_escapes(void *data, struct MHD_Connection *connection, char *
 }
 
 static struct server *start(struct service *service, int listener, const char *api_key,
-                            bool is_link, const struct tls *tls, struct error *err)
+                            bool is_peer, const struct tls *tls, struct error *err)
 {
     AUTO(server_stopp) struct server *server = g_new0(struct server, 1);
     unsigned most_connections =
-        (unsigned)service->host->config.max_connections + REFUSING_CONNECTIONS;
+        (unsigned)service->supervisor->config->max_connections + REFUSING_CONNECTIONS;
     const struct MHD_OptionItem secure[] = {
         { tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, tls ? tls->certificate : NULL },
         { MHD_OPTION_HTTPS_MEM_KEY, 0, tls ? tls->key : NULL },
@@ -324,7 +338,7 @@ static struct server *start(struct service *service, int listener, const char *a
     };
 
     *server =
-        (struct server){ .service = service, .api_key = g_strdup(api_key), .is_link = is_link };
+        (struct server){ .service = service, .api_key = g_strdup(api_key), .is_peer = is_peer };
     server->daemon = MHD_start_daemon(
         MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
             MHD_ALLOW_UPGRADE | (tls ? MHD_USE_TLS : 0),
@@ -350,10 +364,10 @@ struct server *server_start(struct service *service, int listener, const char *a
 
 struct server *server_start_peer(struct service *service, int listener, struct error *err)
 {
-    const struct keys *keys = &service->cluster->keys;
-    const struct tls tls = { .certificate = keys->certificate, .key = keys->private_key };
+    const struct cluster_secrets secrets = cluster_secrets(service->cluster);
+    const struct tls tls = { .certificate = secrets.certificate, .key = secrets.private_key };
 
-    return start(service, listener, keys->peer.hex, true, &tls, err);
+    return start(service, listener, secrets.peer_key, true, &tls, err);
 }
 
 void server_stop(struct server *server)

@@ -1,8 +1,8 @@
 /* An HTTP server on one listening socket, with a thread for each connection. */
 #pragma once
 
+#include "api/http/listener.h"
 #include "api/http/service.h"
-#include "api/http/tls.h"
 
 struct server;
 

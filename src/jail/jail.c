@@ -183,7 +183,7 @@ int jail_try(uint32_t *mechanisms, struct error *err)
     return refuse(err);
 }
 
-json_t *jail_layer_names(uint32_t mechanisms)
+json_t *jail_mechanism_names(uint32_t mechanisms)
 {
     static const struct {
         enum jail_mechanism mechanism;

@@ -30,4 +30,4 @@ void jail_release(int dir);
 int jail_try(uint32_t *mechanisms, struct error *err);
 
 /* Returns a new array with the names that users see for these mechanisms. */
-json_t *jail_layer_names(uint32_t mechanisms);
+json_t *jail_mechanism_names(uint32_t mechanisms);

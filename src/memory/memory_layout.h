@@ -17,8 +17,8 @@ enum memory_sharing {
     /* Copies every page, for a VMM that can map only one file. */
     MEMORY_FLAT,
     /* Shares the base's segments, but copies the remains of a small, mostly superseded segment. */
-    MEMORY_LAYERED,
-    /* Like MEMORY_LAYERED, but also makes a large copy if that frees a segment of the base. */
+    MEMORY_SEGMENTED,
+    /* Like MEMORY_SEGMENTED, but also makes a large copy if that frees a segment of the base. */
     MEMORY_REPLACES_BASE,
 };
 

@@ -74,8 +74,8 @@ int credentials_check(const struct credentials *credentials, const json_t *names
 void credentials_list_unrevocable(const struct credentials *credentials,
                                   const struct sandbox *sandbox, json_t *risks)
 {
-    for (size_t i = 0; i < json_array_size(sandbox->spec.credentials); i++) {
-        const char *name = json_string_value(json_array_get(sandbox->spec.credentials, i));
+    for (size_t i = 0; i < json_array_size(sandbox->record.spec.credentials); i++) {
+        const char *name = json_string_value(json_array_get(sandbox->record.spec.credentials, i));
         const struct config_credential *found = config_credential(credentials->config, name);
 
         if (found && !found->revoke)
@@ -195,7 +195,7 @@ static void retire(struct credentials *credentials, const struct sandbox *sandbo
 
     json_array_foreach (rows, i, row) {
         if (json_get_int(row, "due_ms") ||
-            strcmp(json_get_text(row, "sandbox"), sandbox->id) != 0 ||
+            strcmp(json_get_text(row, "sandbox"), sandbox->record.id) != 0 ||
             (json_object_get(ids, json_get_text(row, "id")) != NULL) != inside)
             continue;
         /* While we are at it, it is not due for the other thread. */
@@ -217,10 +217,10 @@ static int issue(struct credentials *credentials, const struct sandbox *sandbox,
 
     if (!settings)
         return -1;
-    AUTO_JSON *row =
-        json_pack("{s:s, s:s, s:s, s:s?, s:I, s:s?, s:i, s:i}", "id", id, "name", name, "sandbox",
-                  sandbox->id, "parent", sandbox->parent, "epoch", (json_int_t)sandbox->epoch,
-                  "revoke", settings->revoke, "due_ms", 0, "failures", 0);
+    AUTO_JSON *row = json_pack("{s:s, s:s, s:s, s:s?, s:I, s:s?, s:i, s:i}", "id", id, "name", name,
+                               "sandbox", sandbox->record.id, "parent", sandbox->record.parent,
+                               "epoch", (json_int_t)sandbox->record.epoch, "revoke",
+                               settings->revoke, "due_ms", 0, "failures", 0);
     const struct issuer_call call = { .command = settings->issue,
                                       .timeout_ms = settings->timeout_ms,
                                       .cwd = credentials->cwd,
@@ -247,7 +247,7 @@ static int issue(struct credentials *credentials, const struct sandbox *sandbox,
 int credentials_renew(struct credentials *credentials, struct sandbox *sandbox,
                       int64_t guest_timeout_ms, json_t *risks, struct error *err)
 {
-    const json_t *names = sandbox->spec.credentials;
+    const json_t *names = sandbox->record.spec.credentials;
     AUTO(writer_clear) struct writer args = { 0 };
     AUTO_JSON *ids = json_object();
     int result = 0;
@@ -267,6 +267,6 @@ int credentials_renew(struct credentials *credentials, struct sandbox *sandbox,
 
 void credentials_end(struct credentials *credentials, const struct sandbox *sandbox, bool now)
 {
-    if (json_array_size(sandbox->spec.credentials) > 0)
+    if (json_array_size(sandbox->record.spec.credentials) > 0)
         retire(credentials, sandbox, NULL, false, now, NULL);
 }

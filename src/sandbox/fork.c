@@ -1,28 +1,30 @@
+#include "sandbox/fork.h"
+
 #include "base/lock.h"
 #include "base/parallel.h"
 #include "sandbox/capacity.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/states.h"
 
-static struct capture *capture_parent(struct host *host, struct sandbox *parent,
+static struct capture *capture_parent(struct supervisor *supervisor, struct sandbox *parent,
                                       enum tolerance tolerance, struct error *err)
 {
     LOCKED(&parent->busy);
 
-    if (states_require_running(host, parent, err) < 0)
+    if (states_require_running(supervisor, parent, err) < 0)
         return NULL;
     AUTO(capture_unrefp)
-    struct capture *capture = states_capture(host, parent, false, tolerance, err);
-    if (states_resume_after_capture(host, parent, capture, err) < 0 || !capture)
+    struct capture *capture = states_capture(supervisor, parent, false, tolerance, err);
+    if (states_resume_after_capture(supervisor, parent, capture, err) < 0 || !capture)
         return NULL;
     /* Again, for a credential that could not be revoked. */
-    if (states_refuse(host, &parent->spec, capture->shared, tolerance, err) < 0)
+    if (states_refuse(supervisor, &parent->record.spec, capture->shared, tolerance, err) < 0)
         return NULL;
     return TAKE(capture);
 }
 
 struct fork_job {
-    struct host *host;
+    struct supervisor *supervisor;
     const struct fork_request *request;
     struct fork_result *result;
 };
@@ -34,64 +36,101 @@ static void start_child(int index, void *data)
     struct error failure;
 
     if (wait_hung_up(job->request->hangup_fd))
-        lifecycle_remove(job->host, child, "its fork was cancelled");
+        lifecycle_remove(job->supervisor, child, "its fork was cancelled");
 
     LOCKED(&child->busy);
-    if (states_enter_running(job->host, child, job->result->capture, ENTER_NEW, &failure) < 0) {
-        states_enter_failed(job->host, child, &failure);
-        error_wrap(&failure, "start sandbox %s", child->id);
+    if (states_enter_running(job->supervisor, child, job->result->capture, ENTER_NEW, &failure) <
+        0) {
+        states_enter_failed(job->supervisor, child, &failure);
+        error_wrap(&failure, "start sandbox %s", child->record.id);
         job->result->failures[index] = failure;
     }
 }
 
-static struct sandbox *child_new(struct sandbox *parent, const struct fork_request *request,
-                                 int index)
+static struct sandbox *child_new(struct supervisor *supervisor, const struct sandbox_record *from,
+                                 struct network *network, const struct fork_request *request,
+                                 int index, struct error *err)
 {
-    struct sandbox *child = sandbox_new(&parent->spec);
+    AUTO(sandbox_record_clear) struct sandbox_record record = { 0 };
 
-    LOCKED(&parent->lock);
-    child->parent = g_strdup(parent->id);
-    child->epoch = parent->epoch + 1;
-    child->index = request->first_index + index;
-    child->ttl_ms = request->ttl_ms == TTL_INHERIT ? parent->ttl_ms : request->ttl_ms;
-    child->retention_ms = parent->retention_ms;
-    child->policy = request->bound ? (struct ttl_policy){ 0 } : parent->policy;
-    child->request = g_strdup(request->request);
-    child->bound = request->bound;
-    return child;
+    sandbox_record_init(&record, &from->spec);
+    record.parent = g_strdup(from->id);
+    record.epoch = from->epoch + 1;
+    record.index = request->first_index + index;
+    record.network = json_incref(from->network);
+    record.ttl_ms = request->ttl_ms == TTL_INHERIT ? from->ttl_ms : request->ttl_ms;
+    record.retention_ms = from->retention_ms;
+    record.policy = request->ephemeral ? (struct ttl_policy){ 0 } : from->policy;
+    record.attempt = g_strdup(request->attempt);
+    record.ephemeral = request->ephemeral;
+    return sandbox_new(&record, supervisor->config->network, network, err);
 }
 
-int lifecycle_fork(struct host *host, struct sandbox *parent, const struct fork_request *request,
-                   struct fork_result *result, struct error *err)
+/* `network` is the parent's, if the parent is on this host. */
+static int make_children(const struct fork_job *job, const struct sandbox_record *from,
+                         struct network *network, struct error *err)
 {
-    STORE_LOCKED(host->store);
-    struct fork_job job = { .host = host, .request = request, .result = result };
-    GPtrArray *children = result->children = sandbox_array_new();
-    AUTO_JSON *network = network_document(parent->network);
+    job->result->children = sandbox_array_new();
+    job->result->failures = g_new0(struct error, (size_t)job->request->count);
+    for (int i = 0; i < job->request->count; i++) {
+        struct sandbox *child = child_new(job->supervisor, from, network, job->request, i, err);
 
-    for (int i = 0; i < request->count; i++) {
-        g_ptr_array_add(children, child_new(parent, request, i));
-        if (sandbox_set_network(children->pdata[i], host->config.network, network, parent, err) < 0)
+        if (!child)
             return -1;
+        g_ptr_array_add(job->result->children, child);
     }
-    AUTO(reservation_release) struct reservation copy = { 0 };
-    if (capacity_admit_fork(host, parent, children, &copy, err) < 0)
-        return -1;
+    return 0;
+}
 
-    result->failures = g_new0(struct error, (size_t)request->count);
-    result->capture = request->capture ? capture_ref(request->capture)
-                                       : capture_parent(host, parent, request->tolerance, err);
-    reservation_release(&copy);
+/* Starts the children, or removes them if there is no capture to start from. */
+static int start_children(struct fork_job *job, struct error *err)
+{
+    const struct fork_request *request = job->request;
+    const struct fork_result *result = job->result;
+
     if (result->capture)
-        parallel_for(request->count, host_parallelism(), start_child, &job);
+        parallel_for(request->count, vm_start_parallelism(), start_child, job);
 
-    /* Children whose ids nobody will learn would only be litter. */
+    /* Children whose ids nobody will learn would run on for nothing. */
     if (result->capture && !wait_hung_up(request->hangup_fd))
         return 0;
     for (int i = 0; i < request->count; i++)
-        lifecycle_remove(host, children->pdata[i], "its fork did not finish");
+        lifecycle_remove(job->supervisor, result->children->pdata[i], "its fork did not finish");
     return result->capture ? error_set(err, ERROR_CANCELLED, "the client went away")
                            : error_wrap(err, "fork");
+}
+
+int fork_sandbox(struct supervisor *supervisor, struct sandbox *parent,
+                 const struct fork_request *request, struct fork_result *result, struct error *err)
+{
+    STORE_LOCKED(supervisor->artifacts->store);
+    struct fork_job job = { .supervisor = supervisor, .request = request, .result = result };
+    AUTO(sandbox_record_clear) struct sandbox_record record = { 0 };
+    AUTO(reservation_release) struct reservation copy = { 0 };
+
+    sandbox_copy_record(parent, &record);
+    if (make_children(&job, &record, parent->network, err) < 0 ||
+        capacity_register_fork(supervisor, result->children, sandbox_private_bytes(parent), &copy,
+                               err) < 0)
+        return -1;
+    result->capture = capture_parent(supervisor, parent, request->tolerance, err);
+    reservation_release(&copy);
+    return start_children(&job, err);
+}
+
+int fork_from_capture(struct supervisor *supervisor, const struct sandbox_record *parent,
+                      struct capture *capture, const struct fork_request *request,
+                      struct fork_result *result, struct error *err)
+{
+    STORE_LOCKED(supervisor->artifacts->store);
+    struct fork_job job = { .supervisor = supervisor, .request = request, .result = result };
+    AUTO(reservation_release) struct reservation copy = { 0 };
+
+    if (make_children(&job, parent, NULL, err) < 0 ||
+        capacity_register_fork(supervisor, result->children, 0, &copy, err) < 0)
+        return -1;
+    result->capture = capture_ref(capture);
+    return start_children(&job, err);
 }
 
 void fork_result_clear(struct fork_result *result)

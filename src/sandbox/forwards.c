@@ -1,79 +1,88 @@
 #include "sandbox/forwards.h"
 
-#include "agent/port.h"
 #include "base/lock.h"
-#include "sandbox/sandbox.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/socket.h>
 
 enum { MAX_FORWARDS = 64, RETRY_MS = 100 };
 
+struct forwards {
+    const struct forward_ops *ops;
+    void *owner;
+
+    GMutex lock; /* for all below */
+    GQueue list;
+    bool ended;
+};
+
 struct forward {
-    struct sandbox *sandbox; /* which closes its forwards before it is freed */
+    struct forwards *forwards;
     int port;
     int host_port;
     int listener;
     GThread *thread;
 };
 
-struct visit {
-    struct agent_conn *agent; /* or else: */
-    struct sandbox *stand_in;
+struct connection {
+    const struct forward_ops *ops;
+    void *target;
     int port;
     int fd;
 };
 
-static void visit_free(struct visit *visit)
+static void connection_free(struct connection *connection)
 {
-    g_clear_pointer(&visit->agent, agent_conn_unref);
-    g_clear_pointer(&visit->stand_in, sandbox_unref);
-    closep(&visit->fd);
-    g_free(visit);
+    if (connection->target)
+        connection->ops->close(connection->target);
+    closep(&connection->fd);
+    g_free(connection);
 }
-DEFINE_CLEANUP(struct visit *, visit_free)
 
-static void *serve_visit(void *data)
+static void *serve_connection(void *data)
 {
-    AUTO(visit_freep) struct visit *visit = data;
-    AUTO(command_clear) struct command port = { 0 };
-    g_autoptr(GByteArray) first = g_byte_array_new();
-    struct error ignored;
+    struct connection *connection = data;
 
-    setsockopt(visit->fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-    if (visit->stand_in)
-        visit->stand_in->tunnel->carry(visit->stand_in->tunnel, visit->stand_in, visit->port,
-                                       visit->fd);
-    else if (port_open(visit->agent, visit->port, -1, &port, first, &ignored) == 0)
-        port_relay(&port, first, visit->fd);
+    setsockopt(connection->fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+    connection->ops->relay(connection->target, connection->port, connection->fd);
+    connection_free(connection);
     return NULL;
 }
 
-/* Until the listener is shut down. While the sandbox is paused, connections are closed at once. */
-static void *accept_visits(void *data)
+/* Under the lock, since a listener that another thread is closing may accept after forwards_end. */
+static void *open_target(struct forwards *forwards)
+{
+    LOCKED(&forwards->lock);
+
+    return forwards->ended ? NULL : forwards->ops->open(forwards->owner);
+}
+
+/* Runs until the listener is shut down. */
+static void *accept_connections(void *data)
 {
     const struct forward *forward = data;
-    struct error ignored;
+    struct forwards *forwards = forward->forwards;
 
     for (int fd;
          (fd = accept4(forward->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0 || errno != EINVAL;) {
-        struct visit *visit = g_new0(struct visit, 1);
+        if (fd < 0) {
+            g_usleep(RETRY_MS * G_TIME_SPAN_MILLISECOND);
+            continue;
+        }
 
-        *visit = (struct visit){ .agent = sandbox_agent(forward->sandbox, &ignored),
-                                 .port = forward->port,
-                                 .fd = fd };
-        if (fd >= 0 && forward->sandbox->tunnel)
-            visit->stand_in = sandbox_ref(forward->sandbox);
+        struct connection *connection = g_new0(struct connection, 1);
+        *connection = (struct connection){
+            .ops = forwards->ops, .target = open_target(forwards), .port = forward->port, .fd = fd
+        };
 
-        GThread *thread = fd >= 0 && (visit->agent || visit->stand_in)
-                              ? g_thread_try_new("visit", serve_visit, visit, NULL)
+        GThread *thread = connection->target
+                              ? g_thread_try_new("forwarded", serve_connection, connection, NULL)
                               : NULL;
         if (thread)
             g_thread_unref(thread);
         else
-            visit_free(visit);
-        if (fd < 0)
-            g_usleep(RETRY_MS * G_TIME_SPAN_MILLISECOND);
+            connection_free(connection);
     }
     return NULL;
 }
@@ -111,63 +120,115 @@ static int start(struct forward *forward, struct error *err)
         return error_as(err, ERROR_CONFLICT);
     }
     forward->host_port = ntohs(address.sin_port);
-    forward->thread = g_thread_try_new("forward", accept_visits, forward, NULL);
+    forward->thread = g_thread_try_new("forward", accept_connections, forward, NULL);
     return forward->thread ? 0 : error_sys(err, EAGAIN, "start a thread");
 }
 
-json_t *forwards_open(struct sandbox *sandbox, int port, int host_port, struct error *err)
+json_t *forwards_open(struct forwards *forwards, int port, int host_port, struct error *err)
 {
     AUTO(forward_freep) struct forward *forward = g_new0(struct forward, 1);
 
     *forward = (struct forward){
-        .sandbox = sandbox, .port = port, .host_port = host_port, .listener = -1
+        .forwards = forwards, .port = port, .host_port = host_port, .listener = -1
     };
-    LOCKED(&sandbox->lock);
-    for (const GList *item = sandbox->forwards.head; item; item = item->next) {
+
+    LOCKED(&forwards->lock);
+    for (const GList *item = forwards->list.head; item; item = item->next) {
         const struct forward *other = item->data;
 
         if (other->port == port && (!host_port || other->host_port == host_port))
             return describe(other);
     }
-    if (sandbox->removed)
-        error_set(err, ERROR_NOT_FOUND, "sandbox %s was not found: %s", sandbox->id,
-                  sandbox->reason);
-    else if (sandbox->forwards.length == MAX_FORWARDS)
-        error_set(err, ERROR_LIMIT, "a sandbox can have up to %d forwarded ports", MAX_FORWARDS);
-    if (sandbox->removed || sandbox->forwards.length == MAX_FORWARDS || start(forward, err) < 0)
+    if (forwards->ended) {
+        error_set(err, ERROR_NOT_FOUND, "the sandbox was not found: it was removed");
         return NULL;
-    g_queue_push_tail(&sandbox->forwards, forward);
+    }
+    if (forwards->list.length == MAX_FORWARDS) {
+        error_set(err, ERROR_LIMIT, "a sandbox can have up to %d forwarded ports", MAX_FORWARDS);
+        return NULL;
+    }
+    if (start(forward, err) < 0)
+        return NULL;
+    g_queue_push_tail(&forwards->list, forward);
     return describe(TAKE(forward));
 }
 
-static struct forward *take(struct sandbox *sandbox, int port)
+/* Takes a forward to `port` out of the list, or with 0 any. */
+static struct forward *take(struct forwards *forwards, int port)
 {
-    LOCKED(&sandbox->lock);
-    for (GList *item = sandbox->forwards.head; item; item = item->next) {
+    LOCKED(&forwards->lock);
+
+    for (GList *item = forwards->list.head; item; item = item->next) {
         struct forward *forward = item->data;
 
         if (!port || forward->port == port) {
-            g_queue_delete_link(&sandbox->forwards, item);
+            g_queue_delete_link(&forwards->list, item);
             return forward;
         }
     }
     return NULL;
 }
 
-bool forwards_close(struct sandbox *sandbox, int port)
+bool forwards_close(struct forwards *forwards, int port)
 {
     bool any = false;
 
-    for (struct forward *forward; (forward = take(sandbox, port)); any = true)
+    for (struct forward *forward; (forward = take(forwards, port)); any = true)
         forward_free(forward);
     return any;
 }
 
-json_t *forwards_describe(const struct sandbox *sandbox)
+bool forwards_lead_to(struct forwards *forwards, int64_t port)
 {
+    LOCKED(&forwards->lock);
+
+    for (const GList *item = forwards->list.head; item; item = item->next)
+        if (((const struct forward *)item->data)->port == port)
+            return true;
+    return false;
+}
+
+json_t *forwards_describe(struct forwards *forwards)
+{
+    LOCKED(&forwards->lock);
     json_t *list = json_array();
 
-    for (const GList *item = sandbox->forwards.head; item; item = item->next)
+    for (const GList *item = forwards->list.head; item; item = item->next)
         json_array_append_new(list, describe(item->data));
     return list;
+}
+
+struct forwards *forwards_new(const struct forward_ops *ops, void *owner)
+{
+    struct forwards *forwards = g_atomic_rc_box_new0(struct forwards);
+
+    forwards->ops = ops;
+    forwards->owner = owner;
+    g_mutex_init(&forwards->lock);
+    return forwards;
+}
+
+struct forwards *forwards_ref(struct forwards *forwards)
+{
+    return g_atomic_rc_box_acquire(forwards);
+}
+
+static void clear(void *data)
+{
+    struct forwards *forwards = data;
+
+    g_mutex_clear(&forwards->lock);
+}
+
+void forwards_unref(struct forwards *forwards)
+{
+    g_atomic_rc_box_release_full(forwards, clear);
+}
+
+void forwards_end(struct forwards *forwards)
+{
+    g_mutex_lock(&forwards->lock);
+    forwards->ended = true;
+    g_mutex_unlock(&forwards->lock);
+    forwards_close(forwards, 0);
 }

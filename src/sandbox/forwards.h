@@ -1,16 +1,35 @@
-/* Ports on the host's loopback that lead to ports in one sandbox. They end with it, or the daemon.
- */
+/* Ports on the host's loopback that lead to the ports of one sandbox. Any thread may call. */
 #pragma once
 
 #include "base/json.h"
 
-struct sandbox;
+/* How a connection reaches the sandbox. */
+struct forward_ops {
+    /* For each new connection: returns a target that may outlive `owner`, or NULL to refuse. */
+    void *(*open)(void *owner);
+    /* On the connection's own thread: joins `fd` to the sandbox's port until either has ended. */
+    void (*relay)(void *target, int port, int fd);
+    void (*close)(void *target);
+};
 
-/* `host_port` 0 takes the one that this port has, or any. Returns {port, address}. */
-json_t *forwards_open(struct sandbox *sandbox, int port, int host_port, struct error *err);
+struct forwards;
 
-/* `port` 0 closes all. Connections that are open go on. False if there was none. */
-bool forwards_close(struct sandbox *sandbox, int port);
+/* `owner` is borrowed until forwards_end. */
+struct forwards *forwards_new(const struct forward_ops *ops, void *owner);
+struct forwards *forwards_ref(struct forwards *forwards);
+void forwards_unref(struct forwards *forwards);
+DEFINE_CLEANUP(struct forwards *, forwards_unref)
 
-/* The caller holds the sandbox's `lock`. */
-json_t *forwards_describe(const struct sandbox *sandbox);
+/* Closes all ports, and refuses new ones. Open connections go on. May be repeated. */
+void forwards_end(struct forwards *forwards);
+
+/* `host_port` 0 takes the host port that `port` has already, or any. Returns {port, address}. */
+json_t *forwards_open(struct forwards *forwards, int port, int host_port, struct error *err);
+
+/* Closes the host ports that lead to `port`. Open connections go on. False if there was none. */
+bool forwards_close(struct forwards *forwards, int port);
+
+bool forwards_lead_to(struct forwards *forwards, int64_t port);
+
+/* [{port, address}] */
+json_t *forwards_describe(struct forwards *forwards);

@@ -3,8 +3,98 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "sandbox/capacity.h"
-#include "sandbox/pooled_vm.h"
+#include "sandbox/reseal.h"
+#include "vm/boot.h"
+
+struct pooled_vm {
+    struct artifacts *artifacts;
+    struct vm vm;
+    char *folder; /* among the sandboxes', where the next daemon reaps the VM if this daemon dies */
+    struct digest manifest_id;
+    uint64_t private_bytes;
+};
+
+static void pooled_vm_free(struct pooled_vm *pooled)
+{
+    struct error ignored;
+
+    vm_destroy(&pooled->vm);
+    dir_remove(pooled->artifacts->home->sandboxes, pooled->folder, &ignored);
+    g_free(pooled->folder);
+    g_free(pooled);
+}
+
+DEFINE_CLEANUP(struct pooled_vm *, pooled_vm_free)
+
+/*
+ * A restored guest is slow the first time it does anything: its pages are not mapped yet, and an
+ * emulator has to translate its code. So it goes through a reseal with an identity that is thrown
+ * away. A boot snapshot's workload is empty, so that can also be thawed to run a command.
+ */
+static int warm(struct pooled_vm *pooled, const struct origin *origin, struct error *err)
+{
+    struct vm *vm = &pooled->vm;
+
+    if (reseal_warm_up(pooled->artifacts->config, vm, &origin->spec, !origin->resumes, err) < 0)
+        return -1;
+    if (origin->resumes)
+        return 0;
+    boot_warm_up_shell(vm->agent, &origin->spec);
+    boot_warm_up(vm->agent, &origin->spec);
+    boot_warm_up(vm->agent, &origin->spec);
+    return agent_conn_call(vm->agent, OP_FREEZE, NULL,
+                           wait_for_ms(pooled->artifacts->config->reseal_timeout_ms), NULL, err);
+}
+
+static struct pooled_vm *pooled_vm_new(struct artifacts *artifacts, int alarm,
+                                       const struct spec_request *request, struct error *err)
+{
+    STORE_LOCKED(artifacts->store);
+    AUTO(origin_clear) struct origin origin = { 0 };
+    AUTO_JSON *notes = json_array();
+    struct origin_result result = { .notes = notes };
+
+    if (origin_resolve(artifacts, request, &origin, err) < 0)
+        return NULL;
+    AUTO(capture_unrefp)
+    struct capture *capture = origin_capture(artifacts, &origin, NULL, &result, err);
+    if (!capture)
+        return NULL;
+    if (!capture->manifest_id.hex[0]) {
+        error_set(err, ERROR_LIMIT, "its boot snapshot could not be stored");
+        return NULL;
+    }
+
+    AUTO(pooled_vm_freep) struct pooled_vm *pooled = g_new0(struct pooled_vm, 1);
+    g_autofree char *random = text_random_hex((SANDBOX_ID_LENGTH - strlen("parked")) / 2);
+    pooled->artifacts = artifacts;
+    pooled->folder = g_strconcat("parked", random, NULL);
+    pooled->manifest_id = capture->manifest_id;
+    if (boot_restore(artifacts->store, &pooled->vm, pooled->folder, &origin.spec, capture, alarm,
+                     err) < 0 ||
+        warm(pooled, &origin, err) < 0)
+        return NULL;
+    pooled->private_bytes = host_stats_private_bytes(pooled->vm.vmm->process.pid);
+    return TAKE(pooled);
+}
+
+static bool pooled_vm_is_alive(struct pooled_vm *pooled)
+{
+    struct error ignored;
+
+    return !agent_conn_is_down(pooled->vm.agent, &ignored);
+}
+
+static bool pooled_vm_hand_over(struct pooled_vm *pooled, struct sandbox *sandbox)
+{
+    int dir = pooled->artifacts->home->sandboxes;
+
+    if (renameat(dir, pooled->folder, dir, sandbox->record.id) < 0)
+        return false;
+    sandbox->vm = pooled->vm;
+    pooled->vm = (struct vm){ 0 };
+    return true;
+}
 
 #define FIRST_GUESS_BYTES (64 * MIB)
 
@@ -18,7 +108,7 @@ enum {
 /* The parked VMs of one image or snapshot, in one size. */
 struct group {
     char *key;
-    json_t *shape; /* from, kernel, vmm, accel and the sizes */
+    json_t *key_fields; /* from, kernel, vmm, accel and the sizes */
     int target;
     bool chosen; /* by pool_set; otherwise by recent use */
     GPtrArray *ready;
@@ -29,16 +119,17 @@ struct group {
 };
 
 struct pool {
-    struct host *host;
+    struct artifacts *artifacts;
+    int alarm;
     GThread *thread;
     GMutex lock; /* for all below */
     GCond changed;
     GPtrArray *groups;
-    GPtrArray *doomed; /* parked VMs for the thread to destroy, off the callers' path */
+    GPtrArray *to_destroy; /* parked VMs for the thread to destroy, off the callers' path */
     bool closing;
 };
 
-static void drop_parked(void *pooled)
+static void free_pooled(void *pooled)
 {
     pooled_vm_free(pooled);
 }
@@ -48,13 +139,13 @@ static void group_free(void *data)
     struct group *group = data;
 
     g_ptr_array_unref(group->ready);
-    json_decref(group->shape);
+    json_decref(group->key_fields);
     g_free(group->key);
     g_free(group->problem);
     g_free(group);
 }
 
-static json_t *shape_of(const struct spec *spec)
+static json_t *key_fields_of(const struct spec *spec)
 {
     const struct machine *machine = &spec->machine;
 
@@ -64,41 +155,41 @@ static json_t *shape_of(const struct spec *spec)
                      "disk_bytes", (json_int_t)spec->disk_bytes);
 }
 
-static struct spec_request request_for(const json_t *shape)
+static struct spec_request request_for(const json_t *key_fields)
 {
     return (struct spec_request){
-        .from = json_get_text(shape, "from"),
-        .kernel = json_get_text(shape, "kernel"),
-        .vmm = json_get_text(shape, "vmm"),
-        .accel = json_get_text(shape, "accel"),
-        .cpus = json_get_int(shape, "cpus"),
-        .memory_bytes = json_get_int(shape, "memory_bytes"),
-        .disk_bytes = json_get_int(shape, "disk_bytes"),
+        .from = json_get_text(key_fields, "from"),
+        .kernel = json_get_text(key_fields, "kernel"),
+        .vmm = json_get_text(key_fields, "vmm"),
+        .accel = json_get_text(key_fields, "accel"),
+        .cpus = json_get_int(key_fields, "cpus"),
+        .memory_bytes = json_get_int(key_fields, "memory_bytes"),
+        .disk_bytes = json_get_int(key_fields, "disk_bytes"),
     };
 }
 
-static struct group *find_group(struct pool *pool, json_t *shape, bool create)
+static struct group *find_group(struct pool *pool, json_t *key_fields, bool create)
 {
     for (guint i = 0; i < pool->groups->len; i++) {
         struct group *group = pool->groups->pdata[i];
-        if (json_equal(group->shape, shape))
+        if (json_equal(group->key_fields, key_fields))
             return group;
     }
     if (!create)
         return NULL;
 
     struct group *group = g_new0(struct group, 1);
-    group->key = json_encode(shape, JSON_COMPACT | JSON_SORT_KEYS);
-    group->shape = json_incref(shape);
-    group->ready = g_ptr_array_new_with_free_func(drop_parked);
-    group->each_bytes = MIN(FIRST_GUESS_BYTES, (uint64_t)pool->host->config.pool_max_bytes);
+    group->key = json_encode(key_fields, JSON_COMPACT | JSON_SORT_KEYS);
+    group->key_fields = json_incref(key_fields);
+    group->ready = g_ptr_array_new_with_free_func(free_pooled);
+    group->each_bytes = MIN(FIRST_GUESS_BYTES, (uint64_t)pool->artifacts->config->pool_max_bytes);
     g_ptr_array_add(pool->groups, group);
     return group;
 }
 
-static void doom(struct pool *pool, struct group *group, guint index)
+static void discard(struct pool *pool, struct group *group, guint index)
 {
-    g_ptr_array_add(pool->doomed, g_ptr_array_steal_index(group->ready, index));
+    g_ptr_array_add(pool->to_destroy, g_ptr_array_steal_index(group->ready, index));
 }
 
 /* Dooms what is dead or no longer wanted, and returns the memory that the rest take. */
@@ -110,12 +201,12 @@ static uint64_t prune(struct pool *pool)
         struct group *group = pool->groups->pdata[i];
 
         if (!group->chosen &&
-            clock_monotonic_ms() - group->used_ms > pool->host->config.pool_idle_ms)
+            clock_monotonic_ms() - group->used_ms > pool->artifacts->config->pool_idle_ms)
             group->target = 0;
         for (guint j = group->ready->len; j-- > 0;) {
             struct pooled_vm *pooled = group->ready->pdata[j];
             if ((int)j >= group->target || !pooled_vm_is_alive(pooled))
-                doom(pool, group, j);
+                discard(pool, group, j);
             else
                 bytes += pooled->private_bytes;
         }
@@ -127,7 +218,7 @@ static uint64_t prune(struct pool *pool)
 
 static bool fits(const struct pool *pool, const struct group *group, uint64_t bytes)
 {
-    return bytes + group->each_bytes <= (uint64_t)pool->host->config.pool_max_bytes;
+    return bytes + group->each_bytes <= (uint64_t)pool->artifacts->config->pool_max_bytes;
 }
 
 /* The emptiest group that may be filled now. Brings `*wake_ms` forward for one that must wait. */
@@ -149,28 +240,33 @@ static struct group *neediest(struct pool *pool, uint64_t bytes, int64_t *wake_m
 }
 
 /* Drops the lock meanwhile, so the group may be gone when the VM is ready. */
-static void fill_one(struct pool *pool, json_t *group_shape)
+static void fill_one(struct pool *pool, json_t *group_fields)
 {
-    AUTO_JSON *shape = json_incref(group_shape);
-    const struct spec_request request = request_for(shape);
+    AUTO_JSON *key_fields = json_incref(group_fields);
+    const struct spec_request request = request_for(key_fields);
+    struct demand demand = vm_start_demand;
     struct error err;
+
+    demand.spare = true;
 
     g_mutex_unlock(&pool->lock);
     AUTO(reservation_release) struct reservation reservation = { 0 };
-    struct pooled_vm *pooled = capacity_reserve_parked(pool->host, &reservation, &err) < 0
+    struct pooled_vm *pooled = reservations_take(pool->artifacts->store->reservations, demand,
+                                                 "another VM", &reservation, &err) < 0
                                    ? NULL
-                                   : pooled_vm_new(pool->host, &request, &err);
+                                   : pooled_vm_new(pool->artifacts, pool->alarm, &request, &err);
     g_mutex_lock(&pool->lock);
 
     uint64_t bytes = prune(pool);
-    struct group *group = find_group(pool, shape, false);
+    struct group *group = find_group(pool, key_fields, false);
     if (group) {
         g_free(group->problem);
         group->problem = pooled ? NULL : g_strdup(err.message);
         group->each_bytes = pooled ? pooled->private_bytes : group->each_bytes;
     }
     if (pooled) {
-        g_ptr_array_add(group && fits(pool, group, bytes) ? group->ready : pool->doomed, pooled);
+        g_ptr_array_add(group && fits(pool, group, bytes) ? group->ready : pool->to_destroy,
+                        pooled);
     } else if (group) {
         log_warn("fill the pool of %s: %s", request.from, err.message);
         group->not_before_ms = clock_monotonic_ms() + RETRY_MS;
@@ -186,14 +282,14 @@ static void *run(void *data)
         int64_t wake_ms = clock_monotonic_ms() + RECHECK_MS;
         struct group *group = neediest(pool, prune(pool), &wake_ms);
 
-        if (pool->doomed->len > 0) {
-            struct pooled_vm *pooled = g_ptr_array_steal_index(pool->doomed, 0);
+        if (pool->to_destroy->len > 0) {
+            struct pooled_vm *pooled = g_ptr_array_steal_index(pool->to_destroy, 0);
             g_mutex_unlock(&pool->lock);
             pooled_vm_free(pooled);
-            pool->host->has_garbage = pool->host->has_garbage || pool->host->has_pinned_layers;
+            store_note_vm_ended(pool->artifacts->store);
             g_mutex_lock(&pool->lock);
         } else if (group) {
-            fill_one(pool, group->shape);
+            fill_one(pool, group->key_fields);
         } else {
             g_cond_wait_until(&pool->changed, &pool->lock, wake_ms * 1000);
         }
@@ -201,38 +297,54 @@ static void *run(void *data)
     return NULL;
 }
 
-struct pool *pool_new(struct host *host)
+struct pool *pool_new(struct artifacts *artifacts, int alarm)
 {
     struct pool *pool = g_new0(struct pool, 1);
+
+    pool->artifacts = artifacts;
+    pool->alarm = alarm;
+    pool->groups = g_ptr_array_new_with_free_func(group_free);
+    pool->to_destroy = g_ptr_array_new_with_free_func(free_pooled);
+    g_mutex_init(&pool->lock);
+    g_cond_init(&pool->changed);
+    return pool;
+}
+
+void pool_start(struct pool *pool)
+{
     struct error err;
-    AUTO_JSON *rows = catalog_list(host->catalog, CATALOG_POOLS, &err);
+    AUTO_JSON *rows = catalog_list(pool->artifacts->catalog, CATALOG_POOLS, &err);
     const json_t *row;
     size_t i;
 
-    pool->host = host;
-    pool->groups = g_ptr_array_new_with_free_func(group_free);
-    pool->doomed = g_ptr_array_new_with_free_func(drop_parked);
-    g_mutex_init(&pool->lock);
-    g_cond_init(&pool->changed);
+    LOCKED(&pool->lock);
     json_array_foreach (rows, i, row) {
         struct group *group = find_group(pool, json_object_get(row, "shape"), true);
+
         group->target = (int)json_get_int(row, "target");
         group->chosen = true;
     }
     pool->thread = g_thread_new("pool", run, pool);
-    return pool;
 }
 
-void pool_free(struct pool *pool)
+void pool_stop(struct pool *pool)
 {
     g_mutex_lock(&pool->lock);
     pool->closing = true;
     g_cond_signal(&pool->changed);
     g_mutex_unlock(&pool->lock);
-    g_thread_join(pool->thread);
+    g_clear_pointer(&pool->thread, g_thread_join);
+
+    LOCKED(&pool->lock);
+    g_ptr_array_set_size(pool->groups, 0);
+    g_ptr_array_set_size(pool->to_destroy, 0);
+}
+
+void pool_free(struct pool *pool)
+{
 
     g_ptr_array_unref(pool->groups);
-    g_ptr_array_unref(pool->doomed);
+    g_ptr_array_unref(pool->to_destroy);
     g_cond_clear(&pool->changed);
     g_mutex_clear(&pool->lock);
     g_free(pool);
@@ -241,12 +353,12 @@ void pool_free(struct pool *pool)
 bool pool_take(struct pool *pool, const struct origin *origin, const struct capture *capture,
                struct sandbox *sandbox)
 {
-    AUTO_JSON *shape = shape_of(&origin->spec);
+    AUTO_JSON *key_fields = key_fields_of(&origin->spec);
     bool one_off = origin->manifest && !origin->manifest->build.id;
-    int unasked = one_off ? 0 : (int)pool->host->config.pool_ready;
+    int unasked = one_off ? 0 : (int)pool->artifacts->config->pool_ready;
 
     LOCKED(&pool->lock);
-    struct group *group = find_group(pool, shape, unasked > 0);
+    struct group *group = find_group(pool, key_fields, unasked > 0);
     if (!group)
         return false;
     if (!group->chosen)
@@ -261,7 +373,7 @@ bool pool_take(struct pool *pool, const struct origin *origin, const struct capt
         bool taken = strcmp(pooled->manifest_id.hex, capture->manifest_id.hex) == 0 &&
                      pooled_vm_is_alive(pooled) && pooled_vm_hand_over(pooled, sandbox);
 
-        doom(pool, group, 0);
+        discard(pool, group, 0);
         if (taken)
             return true;
     }
@@ -270,9 +382,9 @@ bool pool_take(struct pool *pool, const struct origin *origin, const struct capt
 
 static int set_target(struct pool *pool, struct group *group, int count, struct error *err)
 {
-    struct catalog *catalog = pool->host->catalog;
-    AUTO_JSON *row =
-        json_pack("{s:s, s:O, s:i}", "key", group->key, "shape", group->shape, "target", count);
+    struct catalog *catalog = pool->artifacts->catalog;
+    AUTO_JSON *row = json_pack("{s:s, s:O, s:i}", "key", group->key, "shape", group->key_fields,
+                               "target", count);
 
     if ((count ? catalog_put(catalog, CATALOG_POOLS, row, true, err)
                : catalog_delete(catalog, CATALOG_POOLS, group->key, true, err)) < 0)
@@ -286,25 +398,26 @@ static int set_target(struct pool *pool, struct group *group, int count, struct 
 
 int pool_set(struct pool *pool, const struct spec_request *request, int count, struct error *err)
 {
-    STORE_LOCKED(pool->host->store);
+    STORE_LOCKED(pool->artifacts->store);
     AUTO(origin_clear) struct origin origin = { 0 };
 
-    if (origin_resolve(pool->host, request, &origin, err) < 0)
+    if (origin_resolve(pool->artifacts, request, &origin, err) < 0)
         return -1;
 
-    AUTO_JSON *shape = shape_of(&origin.spec);
+    AUTO_JSON *key_fields = key_fields_of(&origin.spec);
     LOCKED(&pool->lock);
-    return set_target(pool, find_group(pool, shape, true), count, err);
+    return set_target(pool, find_group(pool, key_fields, true), count, err);
 }
 
-void pool_forget(struct pool *pool, const char *member, const char *name)
+void pool_forget(struct pool *pool, enum catalog_table table, const char *name)
 {
+    const char *member = table == CATALOG_KERNELS ? "kernel" : "from";
     struct error err;
 
     LOCKED(&pool->lock);
     for (guint i = 0; i < pool->groups->len; i++) {
         struct group *group = pool->groups->pdata[i];
-        if (g_strcmp0(json_get_text(group->shape, member), name) == 0 &&
+        if (g_strcmp0(json_get_text(group->key_fields, member), name) == 0 &&
             set_target(pool, group, 0, &err) < 0)
             log_warn("stop pooling %s: %s", name, err.message);
     }
@@ -312,7 +425,7 @@ void pool_forget(struct pool *pool, const char *member, const char *name)
 
 void pool_reclaim(struct pool *pool)
 {
-    g_autoptr(GPtrArray) pooled = g_ptr_array_new_with_free_func(drop_parked);
+    g_autoptr(GPtrArray) pooled = g_ptr_array_new_with_free_func(free_pooled);
 
     LOCKED(&pool->lock); /* which ends first */
     for (guint i = 0; i < pool->groups->len; i++) {
@@ -321,6 +434,16 @@ void pool_reclaim(struct pool *pool)
             g_ptr_array_add(pooled, g_ptr_array_steal_index(group->ready, 0));
         group->not_before_ms = clock_monotonic_ms() + RETRY_MS;
     }
+}
+
+struct pool_totals pool_totals(struct pool *pool)
+{
+    LOCKED(&pool->lock);
+    struct pool_totals totals = { .private_bytes = prune(pool) };
+
+    for (guint i = 0; i < pool->groups->len; i++)
+        totals.ready += ((const struct group *)pool->groups->pdata[i])->ready->len;
+    return totals;
 }
 
 json_t *pool_list(struct pool *pool)
@@ -334,7 +457,7 @@ json_t *pool_list(struct pool *pool)
         bool starved = (int)group->ready->len < group->target && !fits(pool, group, total);
         const char *problem =
             starved ? "more would pass max_memory under [pool] in config.ini" : group->problem;
-        json_t *item = json_copy(group->shape);
+        json_t *item = json_copy(group->key_fields);
         uint64_t bytes = 0;
 
         for (guint j = 0; j < group->ready->len; j++)

@@ -1,34 +1,48 @@
 /*
- * The warm pool: VMs that are restored and warmed, and parked with their workload frozen. Each is
+ * The warm pool: VMs that are restored and warmed up, and wait with their workload frozen. Each is
  * handed out once, and is resealed then like any other. Any thread may call.
  */
 #pragma once
 
 #include "artifacts/origin.h"
+#include "sandbox/sandbox.h"
 
 enum { POOL_MAX_READY = 100 };
 
-/* Starts the thread that fills it, with what `pool_set` has stored. */
-struct pool *pool_new(struct host *host);
+struct pool;
 
-/* Destroys the parked VMs. */
+/* `alarm` is that of struct vm_site. Free the pool only after pool_stop. */
+struct pool *pool_new(struct artifacts *artifacts, int alarm);
 void pool_free(struct pool *pool);
 
+/* Starts the thread that fills the pool, with the targets that pool_set has stored. */
+void pool_start(struct pool *pool);
+
+/* Ends that thread, and destroys the pooled VMs. May be repeated. */
+void pool_stop(struct pool *pool);
+
 /*
- * Moves a parked VM that was restored from `capture` into the sandbox, folder and all, if there is
- * one. An image or a template that is asked for in this way is kept ready for a while.
+ * Moves a pooled VM that was restored from `capture` into the sandbox, with its folder, if there is
+ * such a VM. An image or a template that is asked for in this way is kept ready for a while.
  */
 bool pool_take(struct pool *pool, const struct origin *origin, const struct capture *capture,
                struct sandbox *sandbox);
 
-/* Keeps `count` ready from now on, across restarts. 0 stops that. */
+/* Keeps `count` VMs ready from now on, across restarts. 0 stops that. */
 int pool_set(struct pool *pool, const struct spec_request *request, int count, struct error *err);
 
-/* Stops pooling all whose `member`, "from" or "kernel", is `name`. */
-void pool_forget(struct pool *pool, const char *member, const char *name);
+/* Stops pooling VMs of a kernel, an image or a snapshot that has been removed from that table. */
+void pool_forget(struct pool *pool, enum catalog_table table, const char *name);
 
-/* Destroys the parked VMs before it returns, and parks no more for a while. */
+/* Destroys the pooled VMs before it returns, and starts no more for a while. */
 void pool_reclaim(struct pool *pool);
+
+struct pool_totals {
+    int64_t ready;
+    uint64_t private_bytes;
+};
+
+struct pool_totals pool_totals(struct pool *pool);
 
 /* What `ramet pool ls --json` prints. */
 json_t *pool_list(struct pool *pool);

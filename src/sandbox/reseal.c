@@ -20,10 +20,11 @@ enum {
 enum { STEP_NOT_NEEDED = 1 };
 
 struct reseal {
-    struct host *host;
+    const struct config *config;
+    struct credentials *credentials; /* NULL in a warm-up, as is `sandbox` */
     struct vm *vm;
     struct agent_conn *agent;
-    struct sandbox *sandbox; /* NULL in a rehearsal */
+    struct sandbox *sandbox;
     const struct spec *spec;
     const json_t *identity; /* NULL when the guest keeps its own */
     struct reseal_report *report;
@@ -152,7 +153,7 @@ static int step_credentials(struct reseal *reseal, struct error *err)
     if (!reseal->sandbox || (!wanted && !(reseal->greeting.has & HAS_CREDENTIALS)))
         return STEP_NOT_NEEDED;
 
-    if (credentials_renew(reseal->host->credentials, reseal->sandbox, reseal->timeout_ms,
+    if (credentials_renew(reseal->credentials, reseal->sandbox, reseal->timeout_ms,
                           reseal->report->risks, err) == 0)
         return 0;
     reseal->report->spoiled = true;
@@ -173,12 +174,12 @@ static void warn(json_t *warnings, const char *text)
         json_array_append_new(warnings, json_string(printable));
 }
 
-int reseal_run_hooks(struct host *host, struct agent_conn *agent, const char *event,
+int reseal_run_hooks(const struct config *config, struct agent_conn *agent, const char *event,
                      json_t *warnings, struct error *err)
 {
     AUTO(writer_clear) struct writer args = { 0 };
     AUTO(reply_clear) struct reply reply = { 0 };
-    int64_t timeout_ms = host->config.hook_timeout_ms;
+    int64_t timeout_ms = config->hook_timeout_ms;
 
     io_random(writer_extend(&args, sizeof(uint64_t)), sizeof(uint64_t));
     put_u64(&args, (uint64_t)timeout_ms);
@@ -196,7 +197,7 @@ static int step_hooks(struct reseal *reseal, struct error *err)
     if (!reseal->sandbox ||
         !(reseal->greeting.has & (reseal->identity ? HAS_AFTER_FORK : HAS_AFTER_RESUME)))
         return STEP_NOT_NEEDED;
-    return reseal_run_hooks(reseal->host, reseal->agent,
+    return reseal_run_hooks(reseal->config, reseal->agent,
                             reseal->identity ? HOOKS_AFTER_FORK : HOOKS_AFTER_RESUME,
                             reseal->report->warnings, err);
 }
@@ -248,7 +249,8 @@ static int step_failed(const struct reseal *reseal, const struct step *step, str
     error_set(err, ERROR_RESEAL_FAILED, "reseal step '%s' failed: %s", step->name, err->message);
     if (step->kind != PARENT_SURVIVES_FAILURE || reseal->peer == GUEST_RESTORED)
         return -1;
-    error_set(err, err->kind, "sandbox %s runs on, but its %s", reseal->sandbox->id, err->message);
+    error_set(err, err->kind, "sandbox %s runs on, but its %s", reseal->sandbox->record.id,
+              err->message);
     log_warn("%s", err->message);
     warn(reseal->report->warnings, err->message);
     return 0;
@@ -278,32 +280,34 @@ static int run(struct reseal *reseal, struct error *err)
     return 0;
 }
 
-int reseal_new(struct host *host, struct sandbox *sandbox, bool new_identity,
+int reseal_new(struct supervisor *supervisor, struct sandbox *sandbox, bool new_identity,
                struct reseal_report *report, struct error *err)
 {
-    AUTO_JSON *identity = sandbox_identity(sandbox);
+    AUTO_JSON *identity = sandbox_record_identity(&sandbox->record);
     struct reseal reseal = {
-        .host = host,
+        .config = supervisor->config,
+        .credentials = supervisor->credentials,
         .vm = &sandbox->vm,
         .sandbox = sandbox,
-        .spec = &sandbox->spec,
+        .spec = &sandbox->record.spec,
         .identity = new_identity ? identity : NULL,
         .report = report,
         .peer = GUEST_RESTORED,
-        .timeout_ms = host->config.reseal_timeout_ms,
+        .timeout_ms = supervisor->config->reseal_timeout_ms,
     };
 
     return run(&reseal, err);
 }
 
-int reseal_same(struct host *host, struct sandbox *sandbox, enum guest_kind peer,
+int reseal_same(struct supervisor *supervisor, struct sandbox *sandbox, enum guest_kind peer,
                 struct reseal_report *report, struct error *err)
 {
     struct reseal reseal = {
-        .host = host,
+        .config = supervisor->config,
+        .credentials = supervisor->credentials,
         .vm = &sandbox->vm,
         .sandbox = sandbox,
-        .spec = &sandbox->spec,
+        .spec = &sandbox->record.spec,
         .report = report,
         .peer = peer,
         .timeout_ms = SAME_STEP_TIMEOUT_MS,
@@ -327,21 +331,21 @@ int reseal_uncaptured(struct sandbox *sandbox, struct error *err)
     return 0;
 }
 
-int reseal_warm_up(struct host *host, struct vm *vm, const struct spec *spec, bool thaw,
+int reseal_warm_up(const struct config *config, struct vm *vm, const struct spec *spec, bool thaw,
                    struct error *err)
 {
     g_autofree char *id = text_random_hex(SANDBOX_ID_LENGTH / 2);
     AUTO_JSON *throwaway = json_pack("{s:s}", "id", id);
     struct reseal_report report = { 0 };
     struct reseal reseal = {
-        .host = host,
+        .config = config,
         .vm = vm,
         .spec = spec,
         .identity = throwaway,
         .report = &report,
         .peer = GUEST_RESTORED,
         .stays_frozen = !thaw,
-        .timeout_ms = host->config.reseal_timeout_ms,
+        .timeout_ms = config->reseal_timeout_ms,
     };
 
     return run(&reseal, err);

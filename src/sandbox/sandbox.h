@@ -1,144 +1,107 @@
-/* A sandbox: a VM with an identity. This is its record; lifecycle.h has what can be done to it. */
+/* A sandbox on this host: its record, its VM and its locks. lifecycle.h has what can be done to it.
+ */
 #pragma once
 
-#include "resources/reservations.h"
-#include "vm/spec.h"
+#include "sandbox/forwards.h"
+#include "sandbox/record.h"
 #include "vm/vm.h"
 
-enum { SANDBOX_ID_LENGTH = 20, SANDBOX_TOKEN_LENGTH = 64 };
-
-enum { SANDBOX_FAILED_KEEP_MS = 24 * 3600 * 1000 };
-
-enum sandbox_state { SANDBOX_RESEALING, SANDBOX_RUNNING, SANDBOX_PAUSED, SANDBOX_FAILED };
-
-/* What becomes of it at the end of its time to live. Children inherit it. */
-struct ttl_policy {
-    bool pauses;
-    bool drops_memory; /* when it pauses */
-    bool auto_resume;  /* at a request to its data plane, however it was paused */
-};
-
-struct sandbox;
-
-/* Carries the connections to a stand-in's forwarded ports to wherever the real sandbox is. */
-struct tunnel {
-    void (*carry)(struct tunnel *tunnel, struct sandbox *stand_in, int port, int fd);
-    void (*unref)(struct tunnel *tunnel);
-};
-
+/* The three locks are taken in the order in which they stand here. */
 struct sandbox {
-    /* Fixed once it is registered. */
-    char id[SANDBOX_ID_LENGTH + 1];
-    char *parent;
-    int64_t epoch;
-    int64_t index;
-    struct spec spec;
+    /* Fixed once the sandbox is in the table. */
     struct network *network;
-    struct tunnel *tunnel; /* set for a stand-in; a g_atomic_rc_box, of which it owns a reference */
-    int64_t created_ms;
-    struct ttl_policy policy;
-    bool bound;    /* to a client's connection, so it does not outlive the daemon either */
-    char *request; /* stands for the idempotency key under which it was made; may be NULL */
+    struct forwards *forwards;
 
-    /* Held for a whole start, capture or removal. Take it before `lock`. */
+    /* Held for a whole start, capture or removal, so a guest can keep it held. */
     GMutex busy;
     struct vm vm;
-    struct reservation reservation; /* while it starts */
+    struct reservation reservation; /* while the sandbox starts */
+    int64_t pause_retry_ms;         /* after a pause at the end of the TTL has failed */
 
-    /* Held while its row is written or deleted. Take it after `busy`, and before all others. */
-    GMutex recording;
+    /* Held while the sandbox's row is written or deleted. */
+    GMutex row_lock;
     bool row_is_durable;
-    bool recorded; /* in the cluster */
+    bool in_cluster; /* the cluster has had a record of the sandbox */
 
-    /* The guard's own: what it used when the host last had room. */
-    uint64_t settled_bytes[RESOURCE_COUNT];
-
-    /* Held briefly, for all below. */
+    /* Held briefly. The members of `record` that never change may be read without it. */
     GMutex lock;
-    enum sandbox_state state;
-    bool removed;
-    bool resuming; /* so it counts as live, though it is paused */
-    bool paused_disk_only;
-    char *name;
-    char *node; /* that has or had it; NULL outside a cluster */
-    char *reason;
-    char *kill_reason; /* why its VMM was killed, until it has failed for that reason */
-    char token[SANDBOX_TOKEN_LENGTH + 1]; /* empty unless it is running or paused */
-    struct digest manifest;               /* set while it is paused; changed under `busy` too */
-    struct agent_conn *agent;             /* set while it is running */
+    struct sandbox_record record;
+    bool abandoned;    /* an ephemeral sandbox's client has gone */
+    char *kill_reason; /* why the VMM was killed, until the sandbox has failed for that reason */
+
+    /* Copies from `vm`, for threads that cannot wait for `busy`. Under `lock`, and set while
+     * running. */
+    struct agent_conn *agent;
     pid_t vmm_pid;
-    int vmm_pidfd;        /* borrowed from `vm`; valid with vmm_pid, unless it is removed */
-    uint32_t jail;        /* the layers around that process */
-    int64_t ttl_ms;       /* 0 for none */
-    int64_t expires_ms;   /* by the wall clock; 0 for never */
-    int64_t retention_ms; /* how long it may stay paused; 0 for ever */
-    int64_t paused_ms;    /* when it last was; 0 if that is not known */
-    json_t *report;       /* of its reseal */
-    GQueue forwards;
+    int vmm_pidfd; /* borrowed, and closed once the sandbox is removed */
+    uint32_t jail;
+
+    /* Only the evictor's thread uses this: what the sandbox took when the host last had room. */
+    uint64_t settled_bytes[RESOURCE_COUNT];
 };
 
-/* A record with a new id, in the state "resealing". */
-struct sandbox *sandbox_new(const struct spec *spec);
+/*
+ * A sandbox with a copy of `record`, and no VM yet. `parent` is the network of the sandbox that
+ * it is forked from on this host, or NULL.
+ */
+struct sandbox *sandbox_new(const struct sandbox_record *record, struct config_network *settings,
+                            struct network *parent, struct error *err);
 struct sandbox *sandbox_ref(struct sandbox *sandbox);
 void sandbox_unref(struct sandbox *sandbox);
 DEFINE_CLEANUP(struct sandbox *, sandbox_unref)
 
-/* Once its lineage is set, and before it is registered. `parent` may be NULL. */
-int sandbox_set_network(struct sandbox *sandbox, struct config_network *settings, json_t *document,
-                        const struct sandbox *parent, struct error *err);
-
-/* {id, parent, epoch, index} */
-json_t *sandbox_identity(const struct sandbox *sandbox);
-
 /* An array that owns a reference to each sandbox in it. */
 GPtrArray *sandbox_array_new(void);
 
-/* To and from the catalog. The caller of sandbox_to_row holds `busy`. */
-json_t *sandbox_to_row(struct sandbox *sandbox);
-struct sandbox *sandbox_from_row(const json_t *row, struct config_network *settings,
-                                 struct error *err);
+/* The record as it is now. */
+void sandbox_copy_record(struct sandbox *sandbox, struct sandbox_record *out);
 
-/* What `ramet inspect` prints. It holds no secret. */
-json_t *sandbox_describe(struct sandbox *sandbox);
+/* A sandbox at one moment, for the API's answers. One on another node has only its record. */
+struct sandbox_info {
+    struct sandbox_record record;
+    pid_t vmm_pid;
+    uint32_t jail;
+    json_t *ports; /* see forwards_describe; may be NULL */
+};
+
+struct sandbox_info *sandbox_inspect(struct sandbox *sandbox);
+void sandbox_info_free(struct sandbox_info *info);
+DEFINE_CLEANUP(struct sandbox_info *, sandbox_info_free)
 
 enum sandbox_state sandbox_state(struct sandbox *sandbox);
-const char *sandbox_state_name(enum sandbox_state state);
 bool sandbox_is_removed(struct sandbox *sandbox);
-
-/* Whether it has a VM, or has been promised one. */
 bool sandbox_is_live(struct sandbox *sandbox);
-void sandbox_set_resuming(struct sandbox *sandbox, bool resuming);
 
-/* The host memory that its VMM shares with no other. 0 unless it is running. */
+/* Makes a change of state that sandbox_state_may_change allows. The caller holds `lock`. */
+bool sandbox_set_state(struct sandbox *sandbox, enum sandbox_state state);
+
+/* The host memory that the sandbox's VMM shares with no other. 0 unless it is running. */
 uint64_t sandbox_private_bytes(struct sandbox *sandbox);
 
 /*
- * Kills its VMM without waiting for `busy`. Whoever notices has it fail with `why`. Returns a pidfd
- * for the caller to close, or -1 if there was nothing to stop.
+ * Kills the VMM without waiting for `busy`. The thread that notices has the sandbox fail with
+ * `why`. Returns a pidfd for the caller to close, or -1 if there was no VMM to kill.
  */
-int sandbox_stop(struct sandbox *sandbox, const char *why);
-bool sandbox_can_stop(struct sandbox *sandbox);
+int sandbox_kill_vmm(struct sandbox *sandbox, const char *why);
+bool sandbox_has_vmm(struct sandbox *sandbox);
 
-/* Sends a signal to its VMM, if it is running. */
+/* Sends a signal to the VMM, if the sandbox is running. */
 void sandbox_signal(struct sandbox *sandbox, int signal);
 
 void sandbox_set_node(struct sandbox *sandbox, const char *node);
 
-/* By the wall clock, when its time to live or its time as a paused one ends; 0 for never. */
+/* As sandbox_record_end_ms. */
 int64_t sandbox_end_ms(struct sandbox *sandbox);
 
-/* The fields by which an event names it. */
+/* The fields by which an event names the sandbox. */
 json_t *sandbox_event(struct sandbox *sandbox);
 
-/* A new reference to its link, or ERROR_NOT_RUNNING with the reason. */
+/* A new reference to the agent connection, or ERROR_NOT_RUNNING with the reason. */
 struct agent_conn *sandbox_agent(struct sandbox *sandbox, struct error *err);
 
 /* Free with g_free. */
 char *sandbox_token(struct sandbox *sandbox);
 
-/* For requests to its ports. Derived from its token, which it does not reveal. */
-char *sandbox_traffic_token(struct sandbox *sandbox);
-
-/* In constant time. */
+/* These compare in constant time. */
 bool sandbox_accepts_token(struct sandbox *sandbox, const char *token);
 bool sandbox_accepts_traffic_token(struct sandbox *sandbox, const char *token);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "agent/risks.h"
-#include "sandbox/host.h"
+#include "sandbox/supervisor.h"
 
 enum entry {
     ENTER_NEW,      /* created or forked: a new identity and a new token */
@@ -15,44 +15,47 @@ enum entry {
  * The one way into Running. Restores `from`, unless the sandbox has a VM from the pool, and
  * reseals it. After a failure the VM is destroyed, its logs remain, and the state is unchanged.
  */
-int states_enter_running(struct host *host, struct sandbox *sandbox, struct capture *from,
-                         enum entry entry, struct error *err);
+int states_enter_running(struct supervisor *supervisor, struct sandbox *sandbox,
+                         struct capture *from, enum entry entry, struct error *err);
 
 /* For a sandbox whose state is stored under `manifest`. After a failure it is unchanged. The
  * cluster is not told. */
-int states_enter_paused(struct host *host, struct sandbox *sandbox, const char *manifest,
-                        bool with_memory, struct error *err);
+int states_enter_paused(struct supervisor *supervisor, struct sandbox *sandbox,
+                        const struct digest *manifest, bool with_memory, struct error *err);
 
 /* Destroys the VM. The record and the logs stay for a day. */
-void states_enter_failed(struct host *host, struct sandbox *sandbox, const struct error *why);
+void states_enter_failed(struct supervisor *supervisor, struct sandbox *sandbox,
+                         const struct error *why);
 
 /* Lets clients reach a guest that has been adopted. */
-void states_publish(struct sandbox *sandbox);
+void states_publish_vm(struct sandbox *sandbox);
 
-int states_persist(struct host *host, struct sandbox *sandbox, bool durable, struct error *err);
+int states_persist(struct supervisor *supervisor, struct sandbox *sandbox, bool durable,
+                   struct error *err);
 
 /* Notices a death, and fails with the reason unless the sandbox is running. */
-int states_require_running(struct host *host, struct sandbox *sandbox, struct error *err);
+int states_require_running(struct supervisor *supervisor, struct sandbox *sandbox,
+                           struct error *err);
 
 /* As risks_refuse, but TOLERATE_USUAL gives way to the host's setting and to hooks that are off. */
-int states_refuse(const struct host *host, const struct spec *spec, const json_t *risks,
+int states_refuse(const struct supervisor *supervisor, const struct spec *spec, const json_t *risks,
                   enum tolerance tolerance, struct error *err);
 
 /*
  * Freezes and captures a running sandbox. With `sync`, its disk boots without the memory. Whatever
  * the result, states_resume_after_capture must follow.
  */
-struct capture *states_capture(struct host *host, struct sandbox *sandbox, bool sync,
+struct capture *states_capture(struct supervisor *supervisor, struct sandbox *sandbox, bool sync,
                                enum tolerance tolerance, struct error *err);
 
 /* Freezes a running sandbox just long enough to return what a capture would report. */
-json_t *states_survey(struct host *host, struct sandbox *sandbox, struct error *err);
+json_t *states_survey(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err);
 
 /*
  * Reseeds and thaws it, and completes the report in `capture`, which may be NULL. After a failure
  * that must not be used, and the sandbox may have failed.
  */
-int states_resume_after_capture(struct host *host, struct sandbox *sandbox, struct capture *capture,
-                                struct error *err);
+int states_resume_after_capture(struct supervisor *supervisor, struct sandbox *sandbox,
+                                struct capture *capture, struct error *err);
 
-void states_remove_folder(struct host *host, struct sandbox *sandbox);
+void states_remove_folder(struct supervisor *supervisor, struct sandbox *sandbox);

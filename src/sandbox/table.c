@@ -36,7 +36,8 @@ static struct sandbox *find_exact(const struct sandbox_table *table, const char 
         struct sandbox *sandbox = table->sandboxes->pdata[i];
 
         LOCKED(&sandbox->lock);
-        if (strcmp(sandbox->id, reference) == 0 || g_strcmp0(sandbox->name, reference) == 0)
+        if (strcmp(sandbox->record.id, reference) == 0 ||
+            g_strcmp0(sandbox->record.name, reference) == 0)
             return sandbox;
     }
     return NULL;
@@ -65,7 +66,7 @@ static int64_t count_live(const struct sandbox_table *table, uint64_t *bytes)
 
         if (sandbox_is_live(sandbox)) {
             live++;
-            *bytes += sandbox->spec.machine.memory_bytes;
+            *bytes += sandbox->record.spec.machine.memory_bytes;
         }
     }
     return live;
@@ -92,7 +93,7 @@ static int check_quota(const struct sandbox_table *table, struct sandbox *const 
     int64_t live = count_live(table, &live_bytes);
 
     for (int i = 0; i < count; i++)
-        more_bytes += sandboxes[i]->spec.machine.memory_bytes;
+        more_bytes += sandboxes[i]->record.spec.machine.memory_bytes;
 
     if (live + count > quota->sandboxes)
         return error_set(err, ERROR_LIMIT,
@@ -111,7 +112,9 @@ int sandbox_table_revive(struct sandbox_table *table, struct sandbox *sandbox,
 
     if (check_quota(table, &sandbox, 1, quota, err) < 0)
         return -1;
-    sandbox_set_resuming(sandbox, true);
+
+    LOCKED(&sandbox->lock);
+    sandbox_set_state(sandbox, SANDBOX_RESUMING);
     return 0;
 }
 
@@ -123,12 +126,12 @@ int sandbox_table_add(struct sandbox_table *table, struct sandbox *const *sandbo
     if (quota && check_quota(table, sandboxes, count, quota, err) < 0)
         return -1;
     for (int i = 0; i < count; i++) {
-        const char *name = sandboxes[i]->name;
+        const char *name = sandboxes[i]->record.name;
         const struct sandbox *other = name ? find_exact(table, name) : NULL;
         if (other)
             return error_set(err, ERROR_CONFLICT,
                              "the name '%s' is taken by sandbox %s; remove that, or choose another",
-                             name, other->id);
+                             name, other->record.id);
     }
     for (int i = 0; i < count; i++)
         g_ptr_array_add(table->sandboxes, sandbox_ref(sandboxes[i]));
@@ -160,7 +163,7 @@ struct sandbox *sandbox_table_find(struct sandbox_table *table, const char *refe
         return sandbox_ref(found);
     for (guint i = 0; i < table->sandboxes->len; i++) {
         struct sandbox *sandbox = table->sandboxes->pdata[i];
-        if (g_str_has_prefix(sandbox->id, reference)) {
+        if (g_str_has_prefix(sandbox->record.id, reference)) {
             found = sandbox;
             matches++;
         }

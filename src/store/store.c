@@ -81,6 +81,12 @@ void store_unlock_shared(struct store *store)
     g_rw_lock_reader_unlock(&store->users);
 }
 
+void store_note_vm_ended(struct store *store)
+{
+    if (store->has_pinned_layers)
+        store->has_garbage = true;
+}
+
 const char *store_folder_name(enum stored_kind kind)
 {
     static const char *const names[STORED_KIND_COUNT] = {

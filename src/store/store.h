@@ -11,6 +11,8 @@
 #include "resources/reservations.h"
 #include "store/remote.h"
 
+#include <stdatomic.h>
+
 enum { STORE_OBJECT_MAX_BYTES = 256 * 1024 * 1024 };
 
 struct store {
@@ -22,6 +24,9 @@ struct store {
     struct store_remote *remote;      /* NULL on a host of its own */
     /* Held for reading by whoever adds or takes up a reference, and for writing by collection. */
     GRWLock users;
+
+    atomic_bool has_garbage;       /* so a collection is due */
+    atomic_bool has_pinned_layers; /* the last collection kept layers that only a VM uses */
 
     GMutex lock; /* for all below */
     GHashTable *checked;
@@ -35,6 +40,9 @@ DEFINE_CLEANUP(struct store *, store_unlock_shared)
 #define STORE_LOCKED(held)                   \
     G_GNUC_UNUSED AUTO(store_unlock_sharedp) \
     struct store *G_PASTE(held_, __LINE__) = store_lock_shared(held)
+
+/* Call after a VM has ended, which may have been the last user of a stored layer. */
+void store_note_vm_ended(struct store *store);
 
 /* Makes the host key if there is none. */
 struct store *store_open(const struct home *home, const struct config *config, struct error *err);

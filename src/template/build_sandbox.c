@@ -1,6 +1,7 @@
 #include "template/build_sandbox.h"
 
 #include "agent/shell.h"
+#include "sandbox/checkpoint.h"
 #include "sandbox/lifecycle.h"
 
 static json_t *network_for_builds(const struct config *config)
@@ -20,24 +21,24 @@ static json_t *network_for_builds(const struct config *config)
 int build_sandbox_open(struct build_sandbox *build_sandbox, const struct spec_request *from,
                        const char *build_id, struct error *err)
 {
-    AUTO_JSON *network = network_for_builds(&build_sandbox->host->config);
+    AUTO_JSON *network = network_for_builds(build_sandbox->supervisor->config);
     AUTO_JSON *labels = json_pack("{s:s}", "ramet.build", build_id);
     AUTO_JSON *notes = json_array();
     /* Bound, so that no later daemon adopts it. */
     struct create_request request = {
-        .spec = *from, .network = network, .bound = true, .unpooled = true
+        .spec = *from, .network = network, .ephemeral = true, .unpooled = true
     };
     struct create_result result = { .origin.notes = notes };
 
     request.spec.labels = labels;
     progress_report(build_sandbox->progress, "starting a sandbox");
-    build_sandbox->sandbox = lifecycle_create(build_sandbox->host, &request, &result, err);
+    build_sandbox->sandbox = lifecycle_create(build_sandbox->supervisor, &request, &result, err);
     build_sandbox->agent =
         build_sandbox->sandbox ? sandbox_agent(build_sandbox->sandbox, err) : NULL;
     if (!build_sandbox->agent)
         return -1;
 
-    const struct spec *spec = &build_sandbox->sandbox->spec;
+    const struct spec *spec = &build_sandbox->sandbox->record.spec;
     build_sandbox->cwd = g_strdup(spec->cwd);
     build_sandbox->env = json_copy(spec->env);
     return build_sandbox_set_user(build_sandbox, spec->user ? spec->user : TEMPLATE_USER, err);
@@ -46,27 +47,27 @@ int build_sandbox_open(struct build_sandbox *build_sandbox, const struct spec_re
 void build_sandbox_close(struct build_sandbox *build_sandbox)
 {
     if (build_sandbox->sandbox)
-        lifecycle_remove(build_sandbox->host, build_sandbox->sandbox, "its build has ended");
+        lifecycle_remove(build_sandbox->supervisor, build_sandbox->sandbox, "its build has ended");
     g_clear_pointer(&build_sandbox->agent, agent_conn_unref);
     g_clear_pointer(&build_sandbox->sandbox, sandbox_unref);
     g_free(build_sandbox->user);
     g_free(build_sandbox->home);
     g_free(build_sandbox->cwd);
     json_decref(build_sandbox->env);
-    *build_sandbox =
-        (struct build_sandbox){ .host = build_sandbox->host, .progress = build_sandbox->progress };
+    *build_sandbox = (struct build_sandbox){ .supervisor = build_sandbox->supervisor,
+                                             .progress = build_sandbox->progress };
 }
 
 struct manifest *build_sandbox_save(struct build_sandbox *build_sandbox, bool with_memory,
                                     enum tolerance tolerance, uint64_t *added, struct error *err)
 {
-    struct manifest *manifest = lifecycle_save(build_sandbox->host, build_sandbox->sandbox,
-                                               with_memory, tolerance, added, err);
+    struct manifest *manifest = checkpoint_save(build_sandbox->supervisor, build_sandbox->sandbox,
+                                                with_memory, tolerance, added, err);
 
     if (!manifest)
         return NULL;
 
-    AUTO_JSON *spec = spec_impersonal(&build_sandbox->sandbox->spec);
+    AUTO_JSON *spec = spec_impersonal(&build_sandbox->sandbox->record.spec);
     json_object_update_new(
         spec, json_pack("{s:o, s:o, s:o}", "user", json_text(build_sandbox->user), "cwd",
                         json_text(build_sandbox->cwd), "env", json_copy(build_sandbox->env)));
@@ -85,11 +86,12 @@ struct wait build_sandbox_wait(const struct build_sandbox *build_sandbox, int64_
 int build_sandbox_start_helper(struct build_sandbox *build_sandbox, const char *const *argv,
                                const char *user, struct command *helper, struct error *err)
 {
-    const struct command_spec spec = { .argv = argv,
-                                       .user = user,
-                                       .flags = START_HELPER | START_STDIN,
-                                       .timeout_ms =
-                                           build_sandbox->host->config.build_step_timeout_ms };
+    const struct command_spec spec = {
+        .argv = argv,
+        .user = user,
+        .flags = START_HELPER | START_STDIN,
+        .timeout_ms = build_sandbox->supervisor->config->build_step_timeout_ms
+    };
 
     return command_start(build_sandbox->agent, &spec, helper, err);
 }
@@ -100,8 +102,8 @@ int build_sandbox_end_helper(const struct build_sandbox *build_sandbox, struct c
     g_autoptr(GString) errors = g_string_new(NULL);
     int status = command_collect(
         helper,
-        build_sandbox_wait(build_sandbox, build_sandbox->host->config.build_step_timeout_ms), out,
-        errors, err);
+        build_sandbox_wait(build_sandbox, build_sandbox->supervisor->config->build_step_timeout_ms),
+        out, errors, err);
 
     return status < 0 ? -1 : command_helper_result(status, errors, err);
 }

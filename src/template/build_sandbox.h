@@ -3,13 +3,13 @@
 
 #include "agent/command.h"
 #include "agent/risks.h"
-#include "sandbox/host.h"
+#include "sandbox/supervisor.h"
 
 #define TEMPLATE_USER "user" /* as at E2B, unless the image names another */
 
 /* Start it zeroed, but for the first two. */
 struct build_sandbox {
-    struct host *host;
+    struct supervisor *supervisor;
     const struct progress *progress;
     struct sandbox *sandbox;
     struct agent_conn *agent;

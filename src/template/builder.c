@@ -1,7 +1,8 @@
 #include "template/builder.h"
 
 #include "artifacts/image_import.h"
-#include "artifacts/library.h"
+#include "artifacts/images.h"
+#include "artifacts/kernels.h"
 #include "base/text.h"
 #include "image/oci/reference.h"
 #include "sandbox/states.h"
@@ -13,7 +14,7 @@
 #define USUAL_DISK_BYTES ((int64_t)(10 * GIB))
 
 struct builder {
-    struct host *host;
+    struct supervisor *supervisor;
     const struct plan *plan;
     const struct progress *progress;
     size_t *reached;
@@ -30,7 +31,7 @@ static void builder_clear(struct builder *builder)
     origin_clear(&builder->origin);
     g_free(builder->base);
     g_free(builder->keys);
-    cache_trim(builder->host);
+    cache_trim(builder->supervisor->artifacts);
 }
 
 static const json_t *step_at(const struct builder *builder, size_t number)
@@ -52,11 +53,12 @@ static char *find_image(const struct builder *builder, struct error *err)
     if (g_strcmp0(origin, "e2bdev/base:latest") == 0)
         return g_strdup(DEFAULT_IMAGE);
 
-    AUTO_JSON *local = library_find_image(builder->host, plan->image, err);
+    AUTO_JSON *local = images_find(builder->supervisor->artifacts, plan->image, err);
     if (local && !(plan->force && origin && g_strcmp0(json_get_text(local, "source"), origin) == 0))
         return g_strdup(plan->image);
 
-    AUTO_JSON *image = images_import(builder->host, &request, builder->progress, err);
+    AUTO_JSON *image =
+        image_import(builder->supervisor->artifacts, &request, builder->progress, err);
     return g_strdup(json_get_text(image, "name"));
 }
 
@@ -75,17 +77,17 @@ static struct spec_request request_for(const struct builder *builder, const char
 
 static int resolve(const struct builder *builder, struct origin *out, struct error *err)
 {
-    STORE_LOCKED(builder->host->store);
+    STORE_LOCKED(builder->supervisor->artifacts->store);
     const struct spec_request request = request_for(builder, builder->base);
 
-    return origin_resolve(builder->host, &request, out, err);
+    return origin_resolve(builder->supervisor->artifacts, &request, out, err);
 }
 
 static int find_base(struct builder *builder, struct error *err)
 {
     const struct plan *plan = builder->plan;
 
-    if (library_setup(builder->host, false, builder->progress, err) < 0)
+    if (images_setup(builder->supervisor->artifacts, false, builder->progress, err) < 0)
         return -1;
     builder->base = plan->parent ? g_strdup(plan->parent) : find_image(builder, err);
     if (!builder->base || resolve(builder, &builder->origin, err) < 0)
@@ -141,7 +143,7 @@ static int run_steps(struct builder *builder, struct error *err)
     size_t cached = unforced_steps(builder);
     size_t last_kept = builder->count;
 
-    while (cached > 0 && !cache_has_stage(builder->host, &builder->keys[cached]))
+    while (cached > 0 && !cache_has_stage(builder->supervisor->artifacts, &builder->keys[cached]))
         cached--;
     while (last_kept > 0 && !step_is_kept(step_at(builder, last_kept)))
         last_kept--;
@@ -197,7 +199,7 @@ static int finish(struct builder *builder, const struct digest *key, json_t *sta
         return -1;
     progress_report(builder->progress, "taking the snapshot");
 
-    STORE_LOCKED(builder->host->store);
+    STORE_LOCKED(builder->supervisor->artifacts->store);
     AUTO(manifest_freep)
     struct manifest *manifest =
         build_sandbox_save(build_sandbox, true, builder->plan->tolerance, &added, err);
@@ -207,47 +209,50 @@ static int finish(struct builder *builder, const struct digest *key, json_t *sta
                                                .key = *key,
                                                .made_ms = clock_wall_ms(),
                                                .start = json_incref(start) };
-    return tags_commit(builder->host, manifest, builder->plan->names, added, err);
+    return tags_commit(builder->supervisor->artifacts, manifest, builder->plan->names, added, err);
 }
 
 /* Returns 1 if an earlier build has the same result. */
 static int reuse(const struct builder *builder, const struct digest *key, struct error *err)
 {
-    STORE_LOCKED(builder->host->store);
+    STORE_LOCKED(builder->supervisor->artifacts->store);
     bool forced = builder->plan->force || unforced_steps(builder) < builder->count;
     AUTO(manifest_freep)
-    struct manifest *manifest = forced ? NULL : cache_find_template(builder->host, key);
+    struct manifest *manifest =
+        forced ? NULL : cache_find_template(builder->supervisor->artifacts, key);
 
     /* That build may have been allowed what this one is not. */
-    if (!manifest || states_refuse(builder->host, &builder->origin.spec, manifest->memory.shared,
-                                   builder->plan->tolerance, err) < 0)
+    if (!manifest || states_refuse(builder->supervisor, &builder->origin.spec,
+                                   manifest->memory.shared, builder->plan->tolerance, err) < 0)
         return 0;
     progress_report(builder->progress, "CACHED: nothing has changed since build %s",
                     manifest->build.id);
-    return tags_commit(builder->host, manifest, builder->plan->names, 0, err) < 0 ? -1 : 1;
+    return tags_commit(builder->supervisor->artifacts, manifest, builder->plan->names, 0, err) < 0
+               ? -1
+               : 1;
 }
 
-int builder_run(struct host *host, const struct plan *plan, const struct progress *progress,
-                size_t *reached, struct error *err)
+int builder_run(struct supervisor *supervisor, const struct plan *plan,
+                const struct progress *progress, size_t *reached, struct error *err)
 {
     AUTO(builder_clear)
     struct builder builder = {
-        .host = host,
+        .supervisor = supervisor,
         .plan = plan,
         .progress = progress,
         .reached = reached,
         .count = json_array_size(plan->steps),
         .keys = g_new0(struct digest, json_array_size(plan->steps) + 1),
-        .build_sandbox = { .host = host, .progress = progress },
+        .build_sandbox = { .supervisor = supervisor, .progress = progress },
     };
 
     *reached = 0;
-    if (tags_check(host, plan->names, err) < 0 || find_base(&builder, err) < 0)
+    if (tags_check(supervisor->artifacts, plan->names, err) < 0 || find_base(&builder, err) < 0)
         return -1;
 
     AUTO_JSON *start = choose_start(&builder);
-    const struct digest key =
-        cache_key_of_template(host, &builder.keys[builder.count], &builder.origin.spec, start);
+    const struct digest key = cache_key_of_template(
+        supervisor->artifacts, &builder.keys[builder.count], &builder.origin.spec, start);
     int reused = reuse(&builder, &key, err);
     if (reused != 0)
         return MIN(reused, 0);

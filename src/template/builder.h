@@ -1,9 +1,9 @@
 /* One build, from its plan to its snapshots. It blocks. */
 #pragma once
 
-#include "sandbox/host.h"
+#include "sandbox/supervisor.h"
 #include "template/plan.h"
 
 /* After a failure `*reached` is 0 for the base, a step's number, or beyond them for the start. */
-int builder_run(struct host *host, const struct plan *plan, const struct progress *progress,
-                size_t *reached, struct error *err);
+int builder_run(struct supervisor *supervisor, const struct plan *plan,
+                const struct progress *progress, size_t *reached, struct error *err);

@@ -36,7 +36,7 @@ struct build {
 };
 
 struct builds {
-    struct host *host;
+    struct supervisor *supervisor;
     int stop[2]; /* shutting the second down ends each wait on the first */
 
     GMutex lock; /* also for each build's state, log and reason */
@@ -58,11 +58,11 @@ static void build_free(void *data)
     g_free(build);
 }
 
-struct builds *builds_new(struct host *host)
+struct builds *builds_new(struct supervisor *supervisor)
 {
     struct builds *builds = g_new0(struct builds, 1);
 
-    *builds = (struct builds){ .host = host, .stop = { -1, -1 } };
+    *builds = (struct builds){ .supervisor = supervisor, .stop = { -1, -1 } };
     socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, builds->stop);
     return builds;
 }
@@ -107,7 +107,8 @@ json_t *builds_add(struct builds *builds, const json_t *order, struct error *err
 {
     AUTO(plan_clear) struct plan plan = { 0 };
 
-    if (plan_read_order(order, &plan, err) < 0 || tags_check(builds->host, plan.names, err) < 0 ||
+    if (plan_read_order(order, &plan, err) < 0 ||
+        tags_check(builds->supervisor->artifacts, plan.names, err) < 0 ||
         spec_check(&(struct spec_request){ .cpus = plan.cpus, .memory_bytes = plan.memory_bytes },
                    err) < 0)
         return NULL;
@@ -199,7 +200,7 @@ static void *run(void *data)
     await_turn(build);
 
     bool built = !wait_hung_up(builds->stop[0]) &&
-                 builder_run(builds->host, &build->plan, &progress, &reached, &err) == 0;
+                 builder_run(builds->supervisor, &build->plan, &progress, &reached, &err) == 0;
     log_info("build %s of %s %s", build->plan.id, build->template,
              built ? "is ready" : "has failed");
 

@@ -2,9 +2,9 @@
  * call. */
 #pragma once
 
-#include "sandbox/host.h"
+#include "sandbox/supervisor.h"
 
-struct builds *builds_new(struct host *host);
+struct builds *builds_new(struct supervisor *supervisor);
 
 /* Ends those that are running. */
 void builds_free(struct builds *builds);

@@ -24,7 +24,7 @@ struct digest cache_key_of_origin(const struct origin *origin)
 }
 
 /* Its memory also holds the kernel and the agent, and loads only into the same VMM. */
-struct digest cache_key_of_template(const struct host *host, const struct digest *steps,
+struct digest cache_key_of_template(const struct artifacts *artifacts, const struct digest *steps,
                                     const struct spec *spec, const json_t *start)
 {
     const struct machine *machine = &spec->machine;
@@ -33,7 +33,7 @@ struct digest cache_key_of_template(const struct host *host, const struct digest
 
     return cache_key(steps,
                      json_pack("[O, s, s, o, s, s, i, i, I]", start, spec->kernel_digest,
-                               host->agent_digest.hex, json_text(vmm), machine_host_cpu().hex,
+                               artifacts->agent_digest.hex, json_text(vmm), machine_host_cpu().hex,
                                accel_name(machine->accel), machine->hardware, machine->cpus,
                                (json_int_t)machine->memory_bytes));
 }
@@ -43,36 +43,37 @@ char *cache_stage_name(const struct digest *key)
     return g_strdup_printf(SNAPSHOT_CACHED "step-%.32s", key->hex);
 }
 
-bool cache_has_stage(struct host *host, const struct digest *key)
+bool cache_has_stage(struct artifacts *artifacts, const struct digest *key)
 {
-    STORE_LOCKED(host->store);
+    STORE_LOCKED(artifacts->store);
     struct error ignored;
     g_autofree char *name = cache_stage_name(key);
-    AUTO(manifest_freep) struct manifest *manifest = tags_manifest(host, name, &ignored);
+    AUTO(manifest_freep) struct manifest *manifest = tags_manifest(artifacts, name, &ignored);
 
-    return manifest && snapshot_io_check_disk(host->store, manifest, false, &ignored) == 0;
+    return manifest && snapshot_io_check_disk(artifacts->store, manifest, false, &ignored) == 0;
 }
 
 int cache_keep_stage(struct build_sandbox *build_sandbox, const struct digest *key,
                      struct error *err)
 {
-    STORE_LOCKED(build_sandbox->host->store);
+    STORE_LOCKED(build_sandbox->supervisor->artifacts->store);
     g_autofree char *name = cache_stage_name(key);
     const struct snapshot_request request = { .name = name, .replace = true, .cached = true };
     uint64_t added = 0;
     AUTO(manifest_freep)
     struct manifest *manifest =
         build_sandbox_save(build_sandbox, false, TOLERATE_USUAL, &added, err);
-    AUTO_JSON *stage =
-        manifest ? snapshots_commit(build_sandbox->host, manifest, &request, added, err) : NULL;
+    AUTO_JSON *stage = manifest ? snapshots_commit(build_sandbox->supervisor->artifacts, manifest,
+                                                   &request, added, err)
+                                : NULL;
 
     return stage ? 0 : error_wrap(err, "keep its result");
 }
 
-struct manifest *cache_find_template(struct host *host, const struct digest *key)
+struct manifest *cache_find_template(struct artifacts *artifacts, const struct digest *key)
 {
     struct error ignored;
-    AUTO_JSON *all = snapshots_list(host, &ignored);
+    AUTO_JSON *all = snapshots_list(artifacts, &ignored);
     const json_t *newest = NULL;
     int64_t newest_ms = 0;
     const json_t *one;
@@ -82,8 +83,9 @@ struct manifest *cache_find_template(struct host *host, const struct digest *key
     json_array_foreach (all, i, one) {
         AUTO(manifest_freep)
         struct manifest *manifest =
-            json_get_text(one, "build") ? tags_manifest(host, json_get_text(one, "name"), &ignored)
-                                        : NULL;
+            json_get_text(one, "build")
+                ? tags_manifest(artifacts, json_get_text(one, "name"), &ignored)
+                : NULL;
 
         if (manifest && strcmp(manifest->build.key.hex, key->hex) == 0 &&
             manifest->build.made_ms > newest_ms) {
@@ -96,14 +98,15 @@ struct manifest *cache_find_template(struct host *host, const struct digest *key
 
     g_autofree char *purpose = snapshots_purpose(json_get_text(newest, "name"));
     AUTO(capture_unrefp)
-    struct capture *whole =
-        memory_cache_get(host->memory_cache, json_get_text(newest, "manifest"), purpose, &ignored);
-    return whole ? manifest_get(host->store, json_get_text(newest, "manifest"), purpose, &ignored)
+    struct capture *whole = memory_cache_get(artifacts->memory_cache,
+                                             json_get_text(newest, "manifest"), purpose, &ignored);
+    return whole ? manifest_get(artifacts->store, json_get_text(newest, "manifest"), purpose,
+                                &ignored)
                  : NULL;
 }
 
-void cache_trim(struct host *host)
+void cache_trim(struct artifacts *artifacts)
 {
-    snapshots_drop_cached(host, NULL, STAGES_MAX);
-    downloads_trim(host->store, (uint64_t)host->config.download_cache_bytes, false);
+    snapshots_drop_cached(artifacts, NULL, STAGES_MAX);
+    downloads_trim(artifacts->store, (uint64_t)artifacts->config->download_cache_bytes, false);
 }

@@ -196,7 +196,8 @@ int copy_step_run(struct build_sandbox *build_sandbox, const struct copy_step *s
 {
     g_autofree char *name = upload_name(step->hash);
     AUTO(blob_close)
-    struct blob blob = { .fd = file_open(build_sandbox->host->home->downloads, name, err) };
+    struct blob blob = { .fd = file_open(build_sandbox->supervisor->artifacts->home->downloads,
+                                         name, err) };
     AUTO(sender_clear)
     struct sender sender = {
         .step = step,

@@ -1,6 +1,7 @@
 #include "template/interpreter.h"
 
-#include "artifacts/library.h"
+#include "artifacts/images.h"
+#include "artifacts/kernels.h"
 #include "base/text.h"
 #include "template/builder.h"
 
@@ -16,7 +17,7 @@
     "done; exit 1"
 #define READY "ss -tuln | grep :" G_STRINGIFY(PORT)
 
-int interpreter_setup(struct host *host, bool refresh, const struct progress *progress,
+int interpreter_setup(struct supervisor *supervisor, bool refresh, const struct progress *progress,
                       struct error *err)
 {
     AUTO(plan_clear)
@@ -28,8 +29,8 @@ int interpreter_setup(struct host *host, bool refresh, const struct progress *pr
                          .ready = READY };
     size_t reached;
 
-    if (library_setup_variant(host, IMAGE, PACKAGES, refresh, progress, err) < 0 ||
-        builder_run(host, &plan, progress, &reached, err) < 0)
+    if (images_setup_variant(supervisor->artifacts, IMAGE, PACKAGES, refresh, progress, err) < 0 ||
+        builder_run(supervisor, &plan, progress, &reached, err) < 0)
         return error_wrap(err, "build " INTERPRETER_TEMPLATE);
     return 0;
 }

@@ -61,7 +61,7 @@ static int check_started(struct build_log *started, struct wait wait, struct err
 static int await_ready(struct build_sandbox *build_sandbox, struct build_log *started,
                        const struct script *ready, struct error *err)
 {
-    int64_t limit_ms = build_sandbox->host->config.build_ready_timeout_ms;
+    int64_t limit_ms = build_sandbox->supervisor->config->build_ready_timeout_ms;
     const struct wait wait = build_sandbox_wait(build_sandbox, limit_ms);
     struct error said = { .message = "it has not ended" };
 

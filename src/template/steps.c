@@ -81,7 +81,7 @@ static int run_copy(struct build_sandbox *build_sandbox, const json_t *step, str
 
 static int run_command(struct build_sandbox *build_sandbox, const json_t *step, struct error *err)
 {
-    int64_t limit_ms = build_sandbox->host->config.build_step_timeout_ms;
+    int64_t limit_ms = build_sandbox->supervisor->config->build_step_timeout_ms;
     const struct script script = { .text = step_argument(step, 0),
                                    .user =
                                        *step_argument(step, 1) ? step_argument(step, 1) : NULL };

@@ -1,5 +1,6 @@
 #include "template/tags.h"
 
+#include "artifacts/gc.h"
 #include "store/manifest.h"
 
 #define DEFAULT_TAG "default"
@@ -62,48 +63,50 @@ json_t *tags_of(const json_t *names)
     return tags;
 }
 
-static struct snapshot_request naming(struct host *host, const char *name)
+static struct snapshot_request naming(struct artifacts *artifacts, const char *name)
 {
     struct error ignored;
-    AUTO_JSON *there = snapshots_describe(host, name, &ignored);
+    AUTO_JSON *there = snapshots_describe(artifacts, name, &ignored);
 
     return (struct snapshot_request){ .name = name, .replace = json_get_text(there, "build") };
 }
 
-int tags_check(struct host *host, const json_t *names, struct error *err)
+int tags_check(struct artifacts *artifacts, const json_t *names, struct error *err)
 {
     for (size_t i = 0; i < json_array_size(names); i++) {
-        struct snapshot_request request = naming(host, json_string_value(json_array_get(names, i)));
-        AUTO_JSON *other = request.replace ? NULL : snapshots_find(host, request.name, err);
+        struct snapshot_request request =
+            naming(artifacts, json_string_value(json_array_get(names, i)));
+        AUTO_JSON *other = request.replace ? NULL : snapshots_find(artifacts, request.name, err);
 
         if (other)
             return error_set(
                 err, ERROR_CONFLICT,
                 "'%s' is a snapshot that no build made; remove it, or choose another name",
                 request.name);
-        if (snapshots_check_name(host, &request, err) < 0)
+        if (snapshots_check_name(artifacts, &request, err) < 0)
             return -1;
     }
     return 0;
 }
 
-struct manifest *tags_manifest(struct host *host, const char *name, struct error *err)
+struct manifest *tags_manifest(struct artifacts *artifacts, const char *name, struct error *err)
 {
-    AUTO_JSON *row = snapshots_find(host, name, err);
+    AUTO_JSON *row = snapshots_find(artifacts, name, err);
     g_autofree char *purpose = snapshots_purpose(json_get_text(row, "name"));
 
-    return row ? manifest_get(host->store, json_get_text(row, "manifest"), purpose, err) : NULL;
+    return row ? manifest_get(artifacts->store, json_get_text(row, "manifest"), purpose, err)
+               : NULL;
 }
 
-int tags_commit(struct host *host, struct manifest *manifest, const json_t *names, uint64_t added,
-                struct error *err)
+int tags_commit(struct artifacts *artifacts, struct manifest *manifest, const json_t *names,
+                uint64_t added, struct error *err)
 {
-    if (tags_check(host, names, err) < 0)
+    if (tags_check(artifacts, names, err) < 0)
         return -1;
     for (size_t i = 0; i < json_array_size(names); i++) {
         const struct snapshot_request request =
-            naming(host, json_string_value(json_array_get(names, i)));
-        AUTO(manifest_freep) struct manifest *there = tags_manifest(host, request.name, err);
+            naming(artifacts, json_string_value(json_array_get(names, i)));
+        AUTO(manifest_freep) struct manifest *there = tags_manifest(artifacts, request.name, err);
 
         /* A tag that names this template already keeps its checked memory and its pool. */
         manifest_set_purpose(manifest, there ? there->purpose : NULL);
@@ -111,7 +114,7 @@ int tags_commit(struct host *host, struct manifest *manifest, const json_t *name
             continue;
 
         AUTO_JSON *description =
-            snapshots_commit(host, manifest, &request, i == 0 ? added : 0, err);
+            snapshots_commit(artifacts, manifest, &request, i == 0 ? added : 0, err);
         if (!description)
             return -1;
     }
@@ -129,23 +132,24 @@ static json_t *build_id(const json_t *description)
                                                            hex + 8, hex + 12, hex + 16, hex + 20);
 }
 
-json_t *tags_assign(struct host *host, const char *target, const json_t *tags, struct error *err)
+json_t *tags_assign(struct artifacts *artifacts, const char *target, const json_t *tags,
+                    struct error *err)
 {
-    STORE_LOCKED(host->store);
+    STORE_LOCKED(artifacts->store);
     AUTO_JSON *names = tags_names(target, tags, err);
-    AUTO_JSON *description = names ? snapshots_describe(host, target, err) : NULL;
+    AUTO_JSON *description = names ? snapshots_describe(artifacts, target, err) : NULL;
     AUTO(manifest_freep)
-    struct manifest *manifest = description ? tags_manifest(host, target, err) : NULL;
+    struct manifest *manifest = description ? tags_manifest(artifacts, target, err) : NULL;
 
-    if (!manifest || tags_commit(host, manifest, names, 0, err) < 0)
+    if (!manifest || tags_commit(artifacts, manifest, names, 0, err) < 0)
         return NULL;
     return json_pack("{s:o, s:o}", "buildID", build_id(description), "tags", tags_of(names));
 }
 
-json_t *tags_list(struct host *host, const char *name, struct error *err)
+json_t *tags_list(struct artifacts *artifacts, const char *name, struct error *err)
 {
     g_autofree char *template = tags_template(name);
-    AUTO_JSON *all = snapshots_list(host, err);
+    AUTO_JSON *all = snapshots_list(artifacts, err);
     AUTO_JSON *tags = json_array();
     const json_t *one;
     size_t i;
@@ -161,21 +165,23 @@ json_t *tags_list(struct host *host, const char *name, struct error *err)
     return json_array_size(tags) ? TAKE(tags) : NULL;
 }
 
-int tags_remove(struct host *host, const char *name, const json_t *tags, struct error *err)
+int tags_remove(struct artifacts *artifacts, const char *name, const json_t *tags,
+                struct error *err)
 {
     AUTO_JSON *names = tags_names(name, tags, err);
-    AUTO_JSON *present = names ? tags_list(host, name, err) : NULL;
+    AUTO_JSON *present = names ? tags_list(artifacts, name, err) : NULL;
 
     for (size_t i = 0; present && i < json_array_size(names); i++)
-        if (snapshots_remove(host, json_string_value(json_array_get(names, i)), err) < 0 &&
+        if (snapshots_remove(artifacts, json_string_value(json_array_get(names, i)), err) < 0 &&
             err->kind != ERROR_NOT_FOUND)
             return -1;
+    gc_collect_soon(artifacts);
     return present ? 0 : -1;
 }
 
-int tags_remove_template(struct host *host, const char *name, struct error *err)
+int tags_remove_template(struct artifacts *artifacts, const char *name, struct error *err)
 {
-    AUTO_JSON *all = strchr(name, ':') ? NULL : snapshots_list(host, err);
+    AUTO_JSON *all = strchr(name, ':') ? NULL : snapshots_list(artifacts, err);
     bool removed = false;
     const json_t *one;
     size_t i;
@@ -183,10 +189,12 @@ int tags_remove_template(struct host *host, const char *name, struct error *err)
     json_array_foreach (all, i, one) {
         if (!belongs_to(json_get_text(one, "name"), name) || !json_get_text(one, "build"))
             continue;
-        if (snapshots_remove(host, json_get_text(one, "name"), err) < 0)
+        if (snapshots_remove(artifacts, json_get_text(one, "name"), err) < 0)
             return -1;
         removed = true;
     }
-    return snapshots_remove(host, name, err) == 0 || (removed && err->kind == ERROR_NOT_FOUND) ? 0
-                                                                                               : -1;
+    if (snapshots_remove(artifacts, name, err) < 0 && !(removed && err->kind == ERROR_NOT_FOUND))
+        return -1;
+    gc_collect_soon(artifacts);
+    return 0;
 }

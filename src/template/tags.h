@@ -16,20 +16,22 @@ json_t *tags_names(const char *name, const json_t *tags, struct error *err);
 json_t *tags_of(const json_t *names);
 
 /* Fails unless each is free or a build's: no template replaces a snapshot that somebody took. */
-int tags_check(struct host *host, const json_t *names, struct error *err);
+int tags_check(struct artifacts *artifacts, const json_t *names, struct error *err);
 
 /* Gives each of the names to a manifest whose parts are stored. The caller holds the store. */
-int tags_commit(struct host *host, struct manifest *manifest, const json_t *names, uint64_t added,
-                struct error *err);
+int tags_commit(struct artifacts *artifacts, struct manifest *manifest, const json_t *names,
+                uint64_t added, struct error *err);
 
 /* A snapshot's manifest, or NULL. The caller holds the store. */
-struct manifest *tags_manifest(struct host *host, const char *name, struct error *err);
+struct manifest *tags_manifest(struct artifacts *artifacts, const char *name, struct error *err);
 
 /* These answer as E2B does: {buildID, tags}, and [{tag, buildID, createdAt}]. */
-json_t *tags_assign(struct host *host, const char *target, const json_t *tags, struct error *err);
-json_t *tags_list(struct host *host, const char *name, struct error *err);
+json_t *tags_assign(struct artifacts *artifacts, const char *target, const json_t *tags,
+                    struct error *err);
+json_t *tags_list(struct artifacts *artifacts, const char *name, struct error *err);
 
-int tags_remove(struct host *host, const char *name, const json_t *tags, struct error *err);
+int tags_remove(struct artifacts *artifacts, const char *name, const json_t *tags,
+                struct error *err);
 
 /* Removes that snapshot and, unless `name` has a tag, all of the template's. */
-int tags_remove_template(struct host *host, const char *name, struct error *err);
+int tags_remove_template(struct artifacts *artifacts, const char *name, struct error *err);

@@ -89,3 +89,13 @@ struct capture *boot_cold(struct store *store, const struct spec *spec,
     boot_warm_up(vm.agent, spec);
     return vm_freeze(&vm, false, NULL, err) < 0 ? NULL : vm_capture(&vm, NULL, home->scratch, err);
 }
+
+int boot_restore(struct store *store, struct vm *vm, const char *folder, const struct spec *spec,
+                 struct capture *from, int alarm, struct error *err)
+{
+    AUTO(closep) int image = boot_open_image(store, spec, err);
+    AUTO(closep) int dir = image < 0 ? -1 : dir_ensure(store->home->sandboxes, folder, err);
+    const struct vm_site site = { .dir = dir, .image = image, .alarm = alarm, .outlive = true };
+
+    return dir < 0 ? -1 : vm_restore(vm, from, &site, NULL, err);
+}

@@ -1,4 +1,5 @@
-/* The cold boot. It only ever makes a boot snapshot, from which sandboxes are restored. */
+/* Starts a VM for a spec: by a cold boot, which only ever makes a boot snapshot, or by a restore.
+ */
 #pragma once
 
 #include "agent/agent_conn.h"
@@ -6,6 +7,7 @@
 #include "store/store.h"
 #include "vm/capture.h"
 #include "vm/spec.h"
+#include "vm/vm.h"
 
 /* Boots the profile's kernel and image on a manifest's disk, or a new one, and captures that. */
 struct capture *boot_cold(struct store *store, const struct spec *spec,
@@ -19,3 +21,10 @@ void boot_warm_up_shell(struct agent_conn *agent, const struct spec *spec);
 
 /* Returns a descriptor for the profile's image, checked. */
 int boot_open_image(struct store *store, const struct spec *spec, struct error *err);
+
+/*
+ * As vm_restore, on the spec's image and in a new folder among the sandboxes', for a VM that
+ * outlives the daemon. `alarm` is that of struct vm_site.
+ */
+int boot_restore(struct store *store, struct vm *vm, const char *folder, const struct spec *spec,
+                 struct capture *from, int alarm, struct error *err);

@@ -53,7 +53,7 @@ static void *fill(void *data)
 void capture_complete(struct capture *capture, const struct vmm *vmm)
 {
     capture->base = memory_image_ref(vmm->memory);
-    capture->sharing = vmm->layered_at ? MEMORY_LAYERED : MEMORY_FLAT;
+    capture->sharing = vmm->mapped_at ? MEMORY_SEGMENTED : MEMORY_FLAT;
     capture->filler = g_thread_try_new("fill", fill, capture, NULL);
     if (!capture->filler)
         fill(capture);

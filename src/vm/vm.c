@@ -182,3 +182,12 @@ void vm_destroy(struct vm *vm)
     g_clear_pointer(&vm->vmm, vmm_destroy);
     vm_release(vm);
 }
+
+const struct demand vm_start_demand = {
+    .bytes = { [RESOURCE_MEMORY] = 48 * MIB, [RESOURCE_DISK] = 4 * MIB }
+};
+
+int vm_start_parallelism(void)
+{
+    return 2 * (int)g_get_num_processors();
+}

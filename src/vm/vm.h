@@ -3,6 +3,7 @@
 
 #include "agent/agent_conn.h"
 #include "net/gateway.h"
+#include "resources/reservations.h"
 #include "vm/capture.h"
 
 struct vm {
@@ -59,3 +60,9 @@ int vm_explain(struct vm *vm, struct error *err);
 /* Both are safe on a zeroed or a half-started VM. vm_release leaves the VMM running. */
 void vm_destroy(struct vm *vm);
 void vm_release(struct vm *vm);
+
+/* What an idle VM takes from the host once it runs. The evictor deals with guests that grow. */
+extern const struct demand vm_start_demand;
+
+/* How many VMs to start at once. More would only slow each one's reseal. */
+int vm_start_parallelism(void);

@@ -123,8 +123,8 @@ int changed_pages_open(struct changed_pages *pages, const struct vmm *vmm, struc
     uint8_t trial;
 
     *pages = (struct changed_pages){ .pid = vmm->process.pid, .pagemap = -1 };
-    if (vmm->layered_at) {
-        add_part(pages, (struct mapped_part){ vmm->layered_at, 0, memory_image_size(vmm->memory) });
+    if (vmm->mapped_at) {
+        add_part(pages, (struct mapped_part){ vmm->mapped_at, 0, memory_image_size(vmm->memory) });
     } else {
         g_autoptr(GBytes) maps = changed_pages_read_maps(pages->pid, err);
 

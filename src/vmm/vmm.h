@@ -72,7 +72,7 @@ struct vmm {
     struct process process;
     struct memory_image *memory; /* The image that the guest's changed pages overlay. */
     /* The address of the guest's memory in the VMM, or 0 if the VMM can map only flat images. */
-    uintptr_t layered_at;
+    uintptr_t mapped_at;
     struct console *console;
     uint32_t jail; /* The JAIL_* mechanisms that confine the process. */
     /* A byte stream to the guest agent. The caller takes ownership once the guest runs. */

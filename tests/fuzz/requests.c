@@ -34,9 +34,8 @@ static bool route(const uint8_t *data, size_t size)
 {
     g_autofree char *text = fuzz_text(data, size);
     g_auto(GStrv) words = g_strsplit(text, " ", 2);
-    struct request request = { 0 };
-    struct error err;
-    bool found = words[0] && words[1] && routes_match(&request, words[0], words[1], &err) == 0;
+    struct request request = { .method = words[0] };
+    bool found = words[0] && words[1] && request_match(&request, api_routes, words[1]);
 
     REQUIRE((request.parameter != NULL) == (found && strchr(request.route->pattern, '*')));
     REQUIRE(!request.parameter || *request.parameter);

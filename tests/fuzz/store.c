@@ -1,6 +1,7 @@
 /* Snapshots that come from elsewhere. */
 #include "fuzz.h"
 
+#include "artifacts/gc.h"
 #include "artifacts/transfer.h"
 #include "base/io.h"
 #include "base/text.h"
@@ -14,19 +15,23 @@
 #define IMAGE "an image"
 
 /* One for the whole run, without sandboxes. */
-static struct host *the_host(void)
+static struct artifacts *the_artifacts(void)
 {
-    static const char settings[] = "[store]\nmin_free = 1M\n[pool]\nready = 0\n";
-    static struct host *host;
+    static const char settings[] = "[store]\nmin_free = 1M\n";
+    static struct config config;
+    static struct artifacts *artifacts;
     struct error err;
 
-    if (!host) {
+    if (!artifacts) {
         REQUIRE(mkdir("home", 0700) == 0);
         fuzz_write("home/config.ini", settings, strlen(settings));
-        host = host_open("home", &err);
-        REQUIRE(host && host_start(host, &err) == 0);
+
+        struct home *home = home_claim("home", &err);
+        REQUIRE(home && config_load(home->dir, &config, &err) == 0);
+        artifacts = artifacts_open(home, &config, &err);
+        REQUIRE(artifacts);
     }
-    return host;
+    return artifacts;
 }
 
 static bool manifest(const uint8_t *data, size_t size)
@@ -50,7 +55,7 @@ static bool manifest(const uint8_t *data, size_t size)
 
 static bool memory_index(const uint8_t *data, size_t size)
 {
-    struct store *store = the_host()->store;
+    struct store *store = the_artifacts()->store;
     g_autoptr(GHashTable) digests = digest_set_new();
     struct digest index;
     uint64_t added = 0;
@@ -62,7 +67,7 @@ static bool memory_index(const uint8_t *data, size_t size)
         REQUIRE(store_put(store, data, size, &index, &added, &err) == 0);
         result = chunks_list(store, index.hex, digests, &err);
     }
-    the_host()->has_garbage = true;
+    gc_collect_soon(the_artifacts());
 
     g_autoptr(GList) names = g_hash_table_get_keys(digests);
     for (const GList *name = names; name; name = name->next)
@@ -73,20 +78,21 @@ static bool memory_index(const uint8_t *data, size_t size)
 /* What is imported must be whole, and usable under the name that it gave itself. */
 static bool import(int fd)
 {
-    struct host *host = the_host();
+    struct artifacts *artifacts = the_artifacts();
     struct error err;
-    AUTO_JSON *description = transfer_import(host, fd, &(struct snapshot_request){ 0 }, &err);
+    AUTO_JSON *description = transfer_import(artifacts, fd, &(struct snapshot_request){ 0 }, &err);
     const char *name = json_get_text(description, "name");
 
     if (!description)
         return false;
     REQUIRE(fuzz_is_json(description) && snapshots_check_form("it", name, &err) == 0);
     {
-        STORE_LOCKED(host->store);
-        AUTO(manifest_freep) struct manifest *verified = snapshots_verify(host, name, &err);
+        STORE_LOCKED(artifacts->store);
+        AUTO(manifest_freep) struct manifest *verified = snapshots_verify(artifacts, name, &err);
         REQUIRE(verified);
     }
-    REQUIRE(snapshots_remove(host, name, &err) == 0);
+    REQUIRE(snapshots_remove(artifacts, name, &err) == 0);
+    gc_collect_soon(artifacts);
     return true;
 }
 

@@ -21,6 +21,7 @@ suites = {
   'process': [],
   'process_scan': generator_sources,
   'qemu': [],
+  'record': [],
   'risks': [],
   'text': [],
   'tree': [],

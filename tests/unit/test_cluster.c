@@ -100,33 +100,55 @@ static void test_a_listing_that_is_cut_short_is_refused(void **state)
     assert_int_equal(g_array_index(entries, struct s3_entry, 0).size, 5000000000);
 }
 
-static json_t *node(const char *name, const char *changes)
+static void add_node(GArray *nodes, const char *name, const char *changes)
 {
-    json_t *record =
+    struct node node;
+    AUTO_JSON *record =
         json_pack("{s:s, s:i, s:i, s:s, s:[{s:s, s:s}]}", "name", name, "cpus", 2, "room", 9,
                   "host_cpu", "x", "machines", "vmm", "qemu", "accel", "kvm");
 
     json_object_update_new(record, json_loads(changes, 0, NULL));
-    return record;
+    node_from_json(record, &node);
+    g_array_append_val(nodes, node);
 }
 
-static void test_nodes_are_ranked_by_room_data_and_load(void **state)
+static void test_nodes_are_ranked_by_room_data_and_load(void **state G_GNUC_UNUSED)
 {
-    AUTO_JSON *spec = json_pack("{s:s, s:s}", "vmm", "qemu", "accel", "kvm");
-    AUTO_JSON *wish = placement_wish_saved(spec, "x", "abcdef0123");
-    AUTO_JSON *nodes = json_pack(
-        "[o, o, o, o, o, o, o, o]", node("full", "{\"room\": 0, \"has\": [\"abcdef01\"]}"),
-        node("idle", "{}"), node("busy", "{\"running\": 20, \"has\": [\"abcdef01\"]}"),
-        node("self", "{}"), node("warm", "{\"running\": 2, \"has\": [\"abcdef01\"]}"),
-        node("drained", "{\"draining\": true}"), node("other CPU", "{\"host_cpu\": \"y\"}"),
-        node("no KVM", "{\"machines\": [{\"vmm\": \"qemu\", \"accel\": \"tcg\"}]}"));
-    AUTO_JSON *sorted = placement_sort(nodes, wish, "self");
     static const char *const expected[] = { "warm", "self", "idle", "busy", "full" };
+    struct spec spec = { 0 };
+    g_autoptr(GArray) nodes = node_array_new();
+    struct error err;
 
-    (void)state;
-    assert_int_equal(json_array_size(sorted), COUNT_OF(expected));
+    add_node(nodes, "full", "{\"room\": 0, \"has\": [\"abcdef01\"]}");
+    add_node(nodes, "idle", "{}");
+    add_node(nodes, "busy", "{\"running\": 20, \"has\": [\"abcdef01\"]}");
+    add_node(nodes, "self", "{}");
+    add_node(nodes, "warm", "{\"running\": 2, \"has\": [\"abcdef01\"]}");
+    add_node(nodes, "drained", "{\"draining\": true}");
+    add_node(nodes, "other CPU", "{\"host_cpu\": \"y\"}");
+    add_node(nodes, "no KVM", "{\"machines\": [{\"vmm\": \"qemu\", \"accel\": \"tcg\"}]}");
+    assert_ok(machine_from_names("qemu", "kvm", &spec.machine, &err), err);
+
+    const struct placement_request request = placement_for_saved(&spec, "x", "abcdef0123");
+    g_autoptr(GArray) sorted = placement_sort(nodes, &request, "self");
+    assert_int_equal(sorted->len, COUNT_OF(expected));
     for (size_t i = 0; i < COUNT_OF(expected); i++)
-        assert_string_equal(json_get_text(json_array_get(sorted, i), "name"), expected[i]);
+        assert_string_equal(node_at(sorted, i)->name, expected[i]);
+}
+
+static void test_a_node_of_format_1_is_written_back_as_it_was(void **state G_GNUC_UNUSED)
+{
+    AUTO_JSON *stored = json_loads(
+        "{\"name\": \"a\", \"home\": \"h\", \"address\": \"[::1]:7071\", \"version\": \"0.1.0\","
+        "\"draining\": true, \"running\": 1, \"paused\": 2, \"room\": 3, \"cpus\": 4,"
+        "\"memory_bytes\": 5000000000, \"machines\": [{\"vmm\": \"qemu\", \"accel\": \"tcg\"}],"
+        "\"host_cpu\": \"c\", \"has\": [\"01234567\", \"89abcdef\"]}",
+        0, NULL);
+    struct node node;
+
+    node_from_json(stored, &node);
+    AUTO_JSON *written = node_to_json(&node);
+    assert_true(json_equal(written, stored));
 }
 
 int main(void)
@@ -136,6 +158,7 @@ int main(void)
         cmocka_unit_test(test_keys_are_derived_as_in_format_1),
         cmocka_unit_test(test_settings_say_what_is_wrong),
         cmocka_unit_test(test_a_listing_that_is_cut_short_is_refused),
+        cmocka_unit_test(test_a_node_of_format_1_is_written_back_as_it_was),
         cmocka_unit_test(test_nodes_are_ranked_by_room_data_and_load),
     };
 

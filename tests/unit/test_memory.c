@@ -62,7 +62,7 @@ static void assert_contains(const struct memory_image *image, const uint8_t *exp
 
 static struct vmm vmm_with(struct memory_image *base, const uint8_t *guest)
 {
-    return (struct vmm){ .process.pid = getpid(), .memory = base, .layered_at = (uintptr_t)guest };
+    return (struct vmm){ .process.pid = getpid(), .memory = base, .mapped_at = (uintptr_t)guest };
 }
 
 static struct memory_image *begin_capture(struct memory_image *base, const uint8_t *guest)
@@ -141,7 +141,7 @@ static void test_captures_of_captures_hold_exactly_what_the_guest_saw(void **sta
             madvise(guest + (size_t)g_rand_int_range(rand, 0, PAGES - 99) * PAGE, (size_t)99 * PAGE,
                     MADV_DONTNEED);
         }
-        capture(image, base, guest, flat ? MEMORY_FLAT : MEMORY_LAYERED);
+        capture(image, base, guest, flat ? MEMORY_FLAT : MEMORY_SEGMENTED);
         most_segments = MAX(most_segments, memory_image_segments(image, fds));
         assert_true(!flat || memory_image_segments(image, fds) == 1);
     }
@@ -171,7 +171,7 @@ static void test_only_changed_pages_are_reserved_and_only_so_many(void **state G
     assert_int_equal(memory_image_waste(next), 64 * MIB);
 
     memset(guest + MIB, 0, 10 * MIB);
-    capture(next, zeros, guest, MEMORY_LAYERED);
+    capture(next, zeros, guest, MEMORY_SEGMENTED);
     assert_int_equal(memory_image_written(next), 90 * MIB);
     assert_null(memory_image_place(next, 20 * MIB));
 }
@@ -186,9 +186,9 @@ static void test_unchanged_memory_is_shared_until_little_of_it_is_left(void **st
         enum memory_sharing sharing;
         uint64_t copied;
     } cases[] = {
-        { 1, MEMORY_LAYERED, WINDOW },
+        { 1, MEMORY_SEGMENTED, WINDOW },
         { 1, MEMORY_FLAT, 100 * MIB },
-        { 60 * MIB, MEMORY_LAYERED, 60 * MIB },
+        { 60 * MIB, MEMORY_SEGMENTED, 60 * MIB },
         { 60 * MIB, MEMORY_REPLACES_BASE, 100 * MIB },
     };
 
@@ -218,7 +218,7 @@ static void test_scattered_changes_need_a_bounded_number_of_mappings(void **stat
     AUTO(memory_image_unrefp) struct memory_image *next = memory_image_new(size, &err);
     for (uint64_t at = 0; at < size; at += UINT64_C(2) * WINDOW)
         assert_ok(memory_image_write(next, at, (uint8_t[PAGE]){ 2 }, PAGE, &err), err);
-    assert_ok(memory_image_inherit(next, base, MEMORY_LAYERED, &err), err);
+    assert_ok(memory_image_inherit(next, base, MEMORY_SEGMENTED, &err), err);
     uint8_t *guest = map_segments(next);
     for (uint64_t at = 0; at < size; at += WINDOW)
         assert_int_equal(guest[at], 2 - at / WINDOW % 2);

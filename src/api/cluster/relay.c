@@ -1,6 +1,7 @@
 #include "api/cluster/relay.h"
 
 #include "api/http/proxy.h"
+#include "cluster/peer_conn.h"
 
 enum { MAX_HOPS = 4 };
 
@@ -41,10 +42,10 @@ static int explain_nonsense(struct transport *transport, struct error *err)
     return error_set(err, ERROR_UNAVAILABLE, "another node gave no proper HTTP response");
 }
 
-static void close_channel(struct transport *transport, bool whole)
+static void close_peer(struct transport *transport, bool whole)
 {
     if (whole)
-        peer_conns_put_back(&transport->request->client_conn->peer_conns, peer_conn_of(transport));
+        peer_conn_put_back(transport->request->client_conn->session, peer_conn_of(transport));
     else
         peer_conn_close(peer_conn_of(transport));
     g_free(transport);
@@ -81,14 +82,13 @@ static GString *make_head(const struct request *request, bool placed)
     return head;
 }
 
-int relay_begin(struct request *request, const json_t *node, const GByteArray *body, bool placed,
-                struct error *err)
+int relay_begin(struct request *request, const struct node *node, const GByteArray *body,
+                bool placed, struct error *err)
 {
     if (hops_of(request) == MAX_HOPS)
         return error_set(err, ERROR_UNAVAILABLE, "the sandbox is moving between nodes; try again");
 
-    struct peer_conn *peer_conn =
-        peer_conns_take(&request->client_conn->peer_conns, request->service->cluster, node, err);
+    struct peer_conn *peer_conn = peer_conn_take(request->client_conn->session, node, err);
     if (!peer_conn)
         return -1;
 
@@ -98,7 +98,7 @@ int relay_begin(struct request *request, const json_t *node, const GByteArray *b
                                             .receive = receive_more,
                                             .relay = relay,
                                             .explain_nonsense = explain_nonsense,
-                                            .close = close_channel },
+                                            .close = close_peer },
                              .peer_conn = peer_conn };
     proxy_open(request, &way->transport);
     return proxy_begin(request, head, body, true, err);
@@ -110,7 +110,7 @@ void relay_reply(struct request *request)
     request->client_conn->trusted |=
         request->status < MHD_HTTP_BAD_REQUEST && request_header(request, "x-access-token");
     if (request->status == MHD_HTTP_CREATED)
-        request->client_conn->peer_conns.bind |=
+        request->client_conn->session->has_ephemeral |=
             json_get_flag(json_object_get(request->json, "ramet"), "bound");
 }
 

@@ -1,9 +1,8 @@
 #include "api/cluster/scheduling.h"
 
-#include "api/cluster/lookup.h"
 #include "api/cluster/relay.h"
 #include "api/http/proxy.h"
-#include "artifacts/library.h"
+#include "artifacts/kernels.h"
 #include "base/text.h"
 #include "cluster/membership.h"
 #include "cluster/ownership.h"
@@ -12,7 +11,7 @@
 #include "sandbox/capacity.h"
 #include "template/tags.h"
 
-enum { MAX_TRIES = 4, AFFINITY_MS = 24 * 3600 * 1000 };
+enum { MAX_TRIES = 4, MAX_LOOKUPS = 6, AFFINITY_MS = 24 * 3600 * 1000 };
 
 /* What came of offering a request to one node. */
 enum { FAILED = -1, REFUSED, ANSWERED };
@@ -20,6 +19,54 @@ enum { FAILED = -1, REFUSED, ANSWERED };
 static const json_t *own_fields(const struct request *request)
 {
     return json_object_get(request->json, "ramet");
+}
+
+/*
+ * Returns whether a sandbox without an owner should go to another node, which is then in `out`. Any
+ * later request may wake the sandbox, so its owner must be able to resume it.
+ */
+static bool find_better_owner(struct request *request, const struct cluster_record *record,
+                              struct node *out)
+{
+    struct cluster *cluster = request->service->cluster;
+    const struct placement_request placement = records_placement(record);
+    struct error ignored;
+    struct node self;
+
+    membership_describe(cluster, &self);
+    if (relay_was_placed(request) || placement_suits(&self, &placement))
+        return false;
+
+    g_autoptr(GArray) nodes = placement_rank(cluster, &placement, &ignored);
+    if (!nodes || nodes->len == 0)
+        return false;
+    *out = *node_at(nodes, 0);
+    return !membership_is_self(cluster, out);
+}
+
+int scheduling_owner(struct request *request, const char *reference, const GByteArray *body,
+                     struct error *err)
+{
+    struct cluster *cluster = request->service->cluster;
+    AUTO(location_clear) struct location location = { 0 };
+    struct node better;
+
+    for (int try = 0; try < MAX_LOOKUPS; try++) {
+        if (ownership_locate(cluster, reference, &location, err) < 0)
+            return -1;
+        if (location.kind == LOCATION_HERE)
+            return 0;
+        if (location.kind == LOCATION_REMOTE)
+            return relay_begin(request, &location.node, body, false, err);
+        if (find_better_owner(request, &location.record, &better) &&
+            relay_begin(request, &better, body, true, err) == 0)
+            return 0;
+
+        int taken = request->proxy ? -1 : ownership_take(cluster, &location.record, err);
+        if (taken != 0)
+            return MIN(taken, 0);
+    }
+    return ownership_keeps_moving(reference, err);
 }
 
 static int offer_here(struct request *request, struct error *err)
@@ -31,7 +78,7 @@ static int offer_here(struct request *request, struct error *err)
 }
 
 /* The last one's refusal is the answer. */
-static int offer_to(struct request *request, const json_t *node, const GByteArray *body,
+static int offer_to(struct request *request, const struct node *node, const GByteArray *body,
                     bool is_last, struct error *err)
 {
     /* With a key, a node that does not answer may have done it before. */
@@ -50,42 +97,46 @@ static int offer_to(struct request *request, const json_t *node, const GByteArra
 }
 
 /*
- * Some state is one node's alone: a build, or a create that a retry waits for. A key in etcd names
- * that node for a day. Returns the node that it names now: the one from before if that is still a
- * member and not `overruled`, or else `wanted`.
+ * Some state is one node's alone: a build, or a create that a retry waits for. An affinity key in
+ * etcd names that node for a day. The node that it names stays if it is still a member and is not
+ * `overruled`. Otherwise the key is set to `wanted`. Either may be NULL. Returns 1 with the node in
+ * `out`, or 0 if there is none.
  */
-static json_t *stick(struct cluster *cluster, const char *key, json_t *wanted,
-                     const json_t *overruled, struct error *err)
+static int choose_by_affinity(struct cluster *cluster, const char *key, const struct node *wanted,
+                              const char *overruled, struct node *out, struct error *err)
 {
     for (int try = 0; try < MAX_TRIES; try++) {
         AUTO_JSON *entry = etcd_get(cluster->etcd, key, err);
         const char *name = json_get_text(etcd_value(entry), "name");
-        AUTO_JSON *node = name && g_strcmp0(name, json_get_text(overruled, "name")) != 0
-                              ? membership_find(cluster, name, err)
-                              : NULL;
 
-        if (!entry || node || !wanted)
-            return entry && !node ? json_null() : TAKE(node);
-        if (name && g_strcmp0(name, json_get_text(overruled, "name")) != 0 &&
-            err->kind != ERROR_NOT_FOUND)
-            return NULL;
+        if (!entry)
+            return -1;
+        if (name && g_strcmp0(name, overruled) != 0) {
+            if (membership_find(cluster, name, out, err) == 0)
+                return 1;
+            if (err->kind != ERROR_NOT_FOUND)
+                return -1;
+        }
+        if (!wanted)
+            return 0;
 
-        AUTO_JSON *value = json_pack("{s:O}", "name", json_object_get(wanted, "name"));
+        AUTO_JSON *value = json_pack("{s:s}", "name", wanted->name);
         AUTO_JSON *txn = etcd_begin();
         int64_t lease = etcd_grant(cluster->etcd, AFFINITY_MS, err);
         etcd_if_revision(cluster->etcd, txn, key, json_get_int(entry, "revision"));
         etcd_then_put(cluster->etcd, txn, key, value, lease);
 
         int done = lease < 0 ? -1 : etcd_commit(cluster->etcd, txn, err);
+        if (done > 0)
+            *out = *wanted;
         if (done != 0)
-            return done < 0 ? NULL : json_incref(wanted);
+            return done;
     }
-    error_set(err, ERROR_CONFLICT, "other nodes keep changing %s in etcd; try again", key);
-    return NULL;
+    return error_set(err, ERROR_CONFLICT, "other nodes keep changing %s in etcd; try again", key);
 }
 
 /* The handler reports a member that is malformed. */
-static json_t *rank_for_create(struct request *request, struct error *err)
+static GArray *rank_for_create(struct request *request, struct error *err)
 {
     struct cluster *cluster = request->service->cluster;
     const json_t *own = own_fields(request);
@@ -102,9 +153,11 @@ static json_t *rank_for_create(struct request *request, struct error *err)
          records_check_name(cluster, name, NULL, err) < 0))
         return NULL;
 
-    AUTO_JSON *wish = placement_wish_new(cluster, &spec, err);
-    json_object_set_new(wish, "node", json_text(node));
-    return wish ? placement_rank(cluster, wish, err) : NULL;
+    struct placement_request placement;
+    if (placement_for_new(cluster, &spec, &placement, err) < 0)
+        return NULL;
+    placement.node = node;
+    return placement_rank(cluster, &placement, err);
 }
 
 int scheduling_create(struct request *request, const GByteArray *body, struct error *err)
@@ -113,22 +166,26 @@ int scheduling_create(struct request *request, const GByteArray *body, struct er
     const char *given = request_header(request, "idempotency-key");
     g_autofree char *key =
         given ? g_strconcat("requests/", digest_of(given, strlen(given)).hex, NULL) : NULL;
-    AUTO_JSON *nodes = relay_was_placed(request) ? json_array() : rank_for_create(request, err);
-    size_t count = MIN(json_array_size(nodes), MAX_TRIES);
-    AUTO_JSON *node = NULL;
+    g_autoptr(GArray) nodes =
+        relay_was_placed(request) ? node_array_new() : rank_for_create(request, err);
+    g_autofree char *refuser = NULL;
 
-    /* If no node suits, this one's own attempt says why. */
-    int result = !nodes ? FAILED : count == 0 ? offer_here(request, err) : REFUSED;
-    for (size_t i = 0; i < count && result == REFUSED; i++) {
-        AUTO_JSON *refuser = node;
-        json_t *next = json_array_get(nodes, i);
+    if (!nodes)
+        return -1;
 
-        node = key ? stick(cluster, key, next, refuser, err) : json_incref(next);
-        if (!node)
+    /* If no node suits, this node's own attempt says why. */
+    guint count = MIN(nodes->len, MAX_TRIES);
+    int result = count == 0 ? offer_here(request, err) : REFUSED;
+    for (guint i = 0; i < count && result == REFUSED; i++) {
+        struct node node = *node_at(nodes, i);
+
+        if (key && choose_by_affinity(cluster, key, node_at(nodes, i), refuser, &node, err) < 0)
             return -1;
-        result = membership_is_self(cluster, node)
+        result = membership_is_self(cluster, &node)
                      ? offer_here(request, err)
-                     : offer_to(request, node, body, i + 1 == count, err);
+                     : offer_to(request, &node, body, i + 1 == count, err);
+        g_free(refuser);
+        refuser = g_strdup(node.name);
     }
     return result == ANSWERED ? 0 : -1;
 }
@@ -136,14 +193,17 @@ int scheduling_create(struct request *request, const GByteArray *body, struct er
 static bool fits_here(struct cluster *cluster, struct sandbox *sandbox, const char *wanted,
                       struct error *err)
 {
-    AUTO_JSON *entry = records_get(cluster, sandbox->id, err);
-    AUTO_JSON *wish = lookup_wish(entry);
-    AUTO_JSON *self = membership_describe(cluster);
+    AUTO(cluster_record_clear) struct cluster_record record = { 0 };
+    struct placement_request placement = { 0 };
+    struct node self;
 
     if (wanted)
         return strcmp(wanted, cluster->node) == 0;
-    return placement_suits(self, wish) &&
-           capacity_room(cluster->host, sandbox->spec.machine.memory_bytes, 0) > 0;
+    if (records_get(cluster, sandbox->record.id, &record, err) > 0)
+        placement = records_placement(&record);
+    membership_describe(cluster, &self);
+    return placement_suits(&self, &placement) &&
+           capacity_room(cluster->supervisor, sandbox->record.spec.machine.memory_bytes, 0) > 0;
 }
 
 /* Lets go of a paused sandbox that is here, if it should be resumed elsewhere. */
@@ -151,7 +211,8 @@ static int release_misfit(struct request *request, const char *wanted, struct er
 {
     struct cluster *cluster = request->service->cluster;
     AUTO(sandbox_unrefp)
-    struct sandbox *sandbox = sandbox_table_find(cluster->host->sandboxes, request->parameter, err);
+    struct sandbox *sandbox =
+        sandbox_table_find(cluster->supervisor->sandboxes, request->parameter, err);
 
     if (!sandbox || sandbox_state(sandbox) != SANDBOX_PAUSED || relay_was_placed(request) ||
         fits_here(cluster, sandbox, wanted, err))
@@ -165,7 +226,7 @@ static int resume_here(struct request *request, const GByteArray *body, struct e
     struct cluster *cluster = request->service->cluster;
     struct error ignored;
 
-    if (lookup_owner(request, request->parameter, body, err) < 0)
+    if (scheduling_owner(request, request->parameter, body, err) < 0)
         return FAILED;
     if (request->proxy)
         return relay_finish(request, err) < 0 ? FAILED : ANSWERED;
@@ -176,26 +237,29 @@ static int resume_here(struct request *request, const GByteArray *body, struct e
     return result;
 }
 
-static int resume_on_best(struct request *request, const json_t *entry, const char *wanted,
-                          const GByteArray *body, struct error *err)
+static int resume_on_best(struct request *request, const struct cluster_record *record,
+                          const char *wanted, const GByteArray *body, struct error *err)
 {
     struct cluster *cluster = request->service->cluster;
-    AUTO_JSON *wish = lookup_wish(entry);
+    struct placement_request placement = records_placement(record);
 
     if (json_is_false(json_object_get(request->json, "memory")))
-        json_object_del(wish, "host_cpu");
-    json_object_set_new(wish, "node", json_text(wanted));
+        placement.host_cpu = (struct digest){ 0 };
+    placement.node = wanted;
 
-    AUTO_JSON *nodes = placement_rank(cluster, wish, err);
-    size_t count = MIN(json_array_size(nodes), MAX_TRIES);
-    int result = nodes ? REFUSED : FAILED;
-    if (nodes && count == 0)
+    g_autoptr(GArray) nodes = placement_rank(cluster, &placement, err);
+    if (!nodes)
+        return FAILED;
+
+    guint count = MIN(nodes->len, MAX_TRIES);
+    int result = REFUSED;
+    if (count == 0)
         error_set(err, ERROR_LIMIT,
                   "sandbox %s stays paused: every node is drained, or lacks its VMM, accelerator "
                   "or CPU; see: ramet node ls",
-                  json_get_text(records_row(entry), "id"));
-    for (size_t i = 0; i < count && result == REFUSED; i++) {
-        const json_t *node = json_array_get(nodes, i);
+                  record->sandbox.id);
+    for (guint i = 0; i < count && result == REFUSED; i++) {
+        const struct node *node = node_at(nodes, i);
 
         result = membership_is_self(cluster, node)
                      ? resume_here(request, body, err)
@@ -208,7 +272,7 @@ int scheduling_resume(struct request *request, const GByteArray *body, struct er
 {
     struct cluster *cluster = request->service->cluster;
     const char *wanted = NULL;
-    AUTO_JSON *holder = NULL;
+    AUTO(location_clear) struct location location = { 0 };
 
     if (json_field_text(own_fields(request), "node", &wanted, err) < 0 ||
         release_misfit(request, wanted, err) < 0)
@@ -216,39 +280,52 @@ int scheduling_resume(struct request *request, const GByteArray *body, struct er
     if (relay_was_placed(request))
         return resume_here(request, body, err) == ANSWERED ? 1 : -1;
 
-    AUTO_JSON *entry = lookup_find(cluster, request->parameter, &holder, err);
-    if (holder)
-        return relay_begin(request, holder, body, false, err);
-    if (records_is(entry, SANDBOX_PAUSED))
-        return resume_on_best(request, entry, wanted, body, err) == ANSWERED ? 1 : -1;
-    return entry ? lookup_owner(request, request->parameter, body, err) : -1;
+    if (ownership_locate(cluster, request->parameter, &location, err) < 0)
+        return -1;
+    if (location.kind == LOCATION_REMOTE)
+        return relay_begin(request, &location.node, body, false, err);
+    if (location.kind == LOCATION_UNOWNED && location.record.sandbox.state == SANDBOX_PAUSED)
+        return resume_on_best(request, &location.record, wanted, body, err) == ANSWERED ? 1 : -1;
+    return scheduling_owner(request, request->parameter, body, err);
+}
+
+/*
+ * A request for a new build renews the affinity key's day. The template stays with the node that it
+ * has, which is in `node` if `found`, unless that node is drained.
+ */
+static int place_new_build(struct cluster *cluster, const char *key, bool found, struct node *node,
+                           struct error *err)
+{
+    const struct placement_request anywhere = { 0 };
+    const struct node before = *node;
+    g_autoptr(GArray) nodes = placement_rank(cluster, &anywhere, err);
+
+    if (!nodes)
+        return -1;
+
+    const struct node *best = nodes->len > 0 ? node_at(nodes, 0) : NULL;
+    return choose_by_affinity(cluster, key,
+                              found && placement_suits(&before, &anywhere) ? &before : best,
+                              found ? before.name : NULL, node, err);
 }
 
 int scheduling_build(struct request *request, const GByteArray *body, struct error *err)
 {
     struct cluster *cluster = request->service->cluster;
-    const char *name = json_get_text(request->json, "name");
-    bool is_order = !request->parameter;
+    const char *name =
+        request->parameter ? request->parameter : json_get_text(request->json, "name");
+    struct node node = { 0 };
 
-    name = is_order ? (name ? name : json_get_text(request->json, "alias")) : request->parameter;
+    name = name ? name : json_get_text(request->json, "alias");
     if (!name || relay_was_placed(request))
         return 0;
 
     g_autofree char *template = tags_template(name);
     g_autofree char *key = g_strconcat("builds/", digest_of(template, strlen(template)).hex, NULL);
-    AUTO_JSON *before = stick(cluster, key, NULL, NULL, err);
-    AUTO_JSON *node = json_incref(before);
-
-    /* An order renews the day, and leaves a node that is drained. */
-    if (before && is_order) {
-        AUTO_JSON *wish = json_object();
-        AUTO_JSON *nodes = placement_rank(cluster, wish, err);
-        json_t *wanted = placement_suits(before, wish) ? before : json_array_get(nodes, 0);
-
-        json_decref(node);
-        node = nodes ? stick(cluster, key, wanted, before, err) : NULL;
-    }
-    if (!json_is_object(node) || membership_is_self(cluster, node))
-        return node ? 0 : -1;
-    return relay_begin(request, node, body, true, err);
+    int found = choose_by_affinity(cluster, key, NULL, NULL, &node, err);
+    if (found >= 0 && !request->parameter)
+        found = place_new_build(cluster, key, found, &node, err);
+    if (found <= 0 || membership_is_self(cluster, &node))
+        return MIN(found, 0);
+    return relay_begin(request, &node, body, true, err);
 }

@@ -1,8 +1,11 @@
 #include "api/handlers/access.h"
 
+#include "api/handlers/handlers.h"
+#include "api/handlers/listing.h"
+#include "api/http/failure.h"
 #include "base/socket.h"
 #include "base/text.h"
-#include "daemon/routes.h"
+#include "sandbox/checkpoint.h"
 #include "sandbox/lifecycle.h"
 #include "template/interpreter.h"
 
@@ -12,7 +15,7 @@ enum { TICKET_LIFE_S = 24 * 3600 };
 int access_check_node(const struct request *request, struct error *err)
 {
     if (digest_secret_matches(request_header(request, PEER_KEY_HEADER),
-                              request->service->cluster->keys.peer.hex))
+                              cluster_secrets(request->service->cluster).peer_key))
         return 0;
     return error_set(err, ERROR_UNAUTHENTICATED, "this port is for the cluster's nodes alone");
 }
@@ -98,7 +101,7 @@ static int authorise_traffic(const struct request *request, struct error *err)
 {
     AUTO_JSON *network = network_document(request->sandbox->network);
     /* That one runs whatever it is sent, so it is never public. */
-    bool interpreter = interpreter_serves(&request->sandbox->spec, request->guest_port);
+    bool interpreter = interpreter_serves(&request->sandbox->record.spec, request->guest_port);
 
     if ((json_get_flag(network, "public_traffic") && !interpreter) ||
         sandbox_accepts_traffic_token(request->sandbox,
@@ -117,10 +120,9 @@ static char *signed_prefix(struct request *request)
                      request_query(request, "username", ""), "", NULL);
 }
 
-static bool signature_fits(struct sandbox *sandbox, const char *prefix, const char *expiry,
+static bool signature_fits(const char *token, const char *prefix, const char *expiry,
                            const char *signature)
 {
-    g_autofree char *token = sandbox_token(sandbox);
     g_autofree char *text = g_strconcat(prefix, token, expiry ? ":" : "", expiry, NULL);
     g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_SHA256);
     uint8_t digest[32];
@@ -141,18 +143,19 @@ static const char *signature_of(struct request *request)
                : NULL;
 }
 
-static struct sandbox *signer_among(struct request *request, const GPtrArray *sandboxes,
-                                    const char *signature)
+static struct sandbox *find_signer_here(struct request *request, const char *signature)
 {
     const char *expiry = request_query(request, "signature_expiration", NULL);
     g_autofree char *prefix = signed_prefix(request);
+    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(request->supervisor->sandboxes);
 
-    for (guint i = 0; sandboxes && i < sandboxes->len; i++) {
+    for (guint i = 0; i < sandboxes->len; i++) {
         struct sandbox *sandbox = sandboxes->pdata[i];
+        g_autofree char *token = sandbox_token(sandbox);
 
-        if ((!request->sandbox_id || strcmp(request->sandbox_id, sandbox->id) == 0) &&
-            signature_fits(sandbox, prefix, expiry, signature))
-            return sandbox;
+        if ((!request->sandbox_id || strcmp(request->sandbox_id, sandbox->record.id) == 0) &&
+            signature_fits(token, prefix, expiry, signature))
+            return sandbox_ref(sandbox);
     }
     return NULL;
 }
@@ -160,21 +163,29 @@ static struct sandbox *signer_among(struct request *request, const GPtrArray *sa
 char *access_find_signer_anywhere(struct request *request)
 {
     const char *signature = signature_of(request);
-    g_autoptr(GPtrArray) here = signature ? sandbox_table_list(request->host->sandboxes) : NULL;
+    AUTO(sandbox_unrefp)
+    struct sandbox *here = signature ? find_signer_here(request, signature) : NULL;
 
-    if (!signature || signer_among(request, here, signature))
+    if (!signature || here)
         return NULL;
 
+    const char *expiry = request_query(request, "signature_expiration", NULL);
+    g_autofree char *prefix = signed_prefix(request);
     g_autoptr(GPtrArray) all = listing_shared(request);
-    const struct sandbox *signer = signer_among(request, all, signature);
-    return signer ? g_strdup(signer->id) : NULL;
+
+    for (guint i = 0; all && i < all->len; i++) {
+        const struct sandbox_info *info = all->pdata[i];
+
+        if (signature_fits(info->record.token, prefix, expiry, signature))
+            return g_strdup(info->record.id);
+    }
+    return NULL;
 }
 
 /* A signed URL names no sandbox. Each has a token of its own, so the signature does. */
 static int find_signer(struct request *request, const char *signature, struct error *err)
 {
     const char *expiry = request_query(request, "signature_expiration", NULL);
-    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(request->host->sandboxes);
     gint64 expiry_s = G_MAXINT64;
 
     if (expiry && !g_ascii_string_to_signed(expiry, 10, G_MININT64, G_MAXINT64, &expiry_s, NULL))
@@ -183,9 +194,8 @@ static int find_signer(struct request *request, const char *signature, struct er
     if (strchr(request_query(request, "username", ""), ':'))
         return error_set(err, ERROR_INVALID, "the username of a signed URL may not hold a colon");
 
-    struct sandbox *signer = signer_among(request, sandboxes, signature);
-    request->sandbox = signer ? sandbox_ref(signer) : NULL;
-    if (!signer)
+    request->sandbox = find_signer_here(request, signature);
+    if (!request->sandbox)
         return error_set(
             err, ERROR_UNAUTHENTICATED,
             "the signature fits no sandbox: the URL was changed, or its sandbox is gone");
@@ -201,8 +211,8 @@ static int find_by_id(struct request *request, struct error *err)
 
     if (!id)
         return error_set(err, ERROR_INVALID, "the header e2b-sandbox-id is missing");
-    request->sandbox = sandbox_table_find(request->host->sandboxes, id, err);
-    if (!request->sandbox || strcmp(request->sandbox->id, id) != 0)
+    request->sandbox = sandbox_table_find(request->supervisor->sandboxes, id, err);
+    if (!request->sandbox || strcmp(request->sandbox->record.id, id) != 0)
         return error_set(err, ERROR_NOT_RUNNING, "sandbox '%.100s' was not found", id);
     return 0;
 }
@@ -231,7 +241,7 @@ int access_open_sandbox(struct request *request, struct error *err)
     bool allowed =
         health || signature ||
         (request->guest_port ? authorise_traffic : authorise_token)(request, &refusal) == 0;
-    if (allowed && !health && lifecycle_wake(request->host, request->sandbox, err) < 0)
+    if (allowed && !health && checkpoint_wake(request->supervisor, request->sandbox, err) < 0)
         return -1;
     /* One that has ended has no token left, and its end is the better explanation. */
     request->agent = sandbox_agent(request->sandbox, err);

@@ -3,8 +3,6 @@
 
 #include "api/http/request.h"
 
-#define SIGNATURE_EXPIRED "signature is already expired"
-
 /* Fills request->sandbox_id and request->guest_port. */
 int access_read_destination(struct request *request, struct error *err);
 

@@ -1,12 +1,13 @@
 /* The routes under /ramet/v1 that concern the host and not one sandbox. */
-#include "api/cluster/forks.h"
 #include "api/handlers/access.h"
+#include "api/handlers/handlers.h"
 #include "api/http/job.h"
-#include "artifacts/library.h"
+#include "artifacts/gc.h"
+#include "artifacts/images.h"
+#include "artifacts/kernels.h"
 #include "audit/audit.h"
 #include "audit/doctor.h"
-#include "daemon/endpoints.h"
-#include "daemon/routes.h"
+#include "sandbox/checkpoint.h"
 #include "sandbox/lifecycle.h"
 #include "template/interpreter.h"
 
@@ -21,7 +22,7 @@ int handle_doctor(struct request *request, struct error *err)
 {
     (void)err;
     return reply_json(request, MHD_HTTP_OK,
-                      doctor_run(request->host, request_query(request, "vmm", NULL),
+                      doctor_run(request->artifacts, request_query(request, "vmm", NULL),
                                  request_query(request, "accel", NULL)));
 }
 
@@ -33,11 +34,11 @@ static json_t *run_setup(const struct request *request, const struct progress *p
 
     if (json_field_flag(request->json, "refresh", &refresh, err) < 0 ||
         json_field_flag(request->json, "code_interpreter", &interpreter, err) < 0 ||
-        library_setup(request->host, refresh, progress, err) < 0 ||
-        (interpreter && interpreter_setup(request->host, refresh, progress, err) < 0))
+        images_setup(request->artifacts, refresh, progress, err) < 0 ||
+        (interpreter && interpreter_setup(request->supervisor, refresh, progress, err) < 0))
         return NULL;
 
-    AUTO_JSON *kernel = library_find_kernel(request->host, NULL, err);
+    AUTO_JSON *kernel = kernels_find(request->artifacts, NULL, err);
     return kernel ? json_pack("{s:s, s:s, s:s*}", "kernel", json_get_text(kernel, "name"), "image",
                               DEFAULT_IMAGE, "template", interpreter ? INTERPRETER_TEMPLATE : NULL)
                   : NULL;
@@ -61,7 +62,9 @@ static json_t *run_audit(const struct request *request, const struct progress *p
         json_field_text(body, "accel", &spec.accel, err) < 0 ||
         json_field_int(body, "count", AUDIT_MIN_CHILDREN, FORK_MAX_CHILDREN, &count, err) < 0)
         return NULL;
-    return forks_audit(request, &spec, (int)count, progress, err);
+    if (request->service->cluster)
+        return cluster_audit(request->service->cluster, &spec, (int)count, progress, err);
+    return audit_run(request->supervisor, &spec, (int)count, NULL, progress, err);
 }
 
 int handle_audit(struct request *request, struct error *err)
@@ -85,7 +88,7 @@ static json_t *run_kernel_add(const struct request *request, const struct progre
         error_set(err, ERROR_INVALID, "path and modules must be absolute paths");
         return NULL;
     }
-    return library_add_kernel(request->host, &kernel, progress, err);
+    return kernels_add(request->artifacts, &kernel, progress, err);
 }
 
 int handle_kernel_add(struct request *request, struct error *err)
@@ -97,38 +100,21 @@ int handle_kernel_add(struct request *request, struct error *err)
 
 int handle_kernel_list(struct request *request, struct error *err)
 {
-    json_t *kernels = library_list_kernels(request->host, err);
+    json_t *kernels = kernels_list(request->artifacts, err);
 
     return kernels ? reply_json(request, MHD_HTTP_OK, kernels) : -1;
 }
 
 int handle_kernel_remove(struct request *request, struct error *err)
 {
-    if (library_remove_kernel(request->host, request->parameter, err) < 0)
-        return -1;
-    return reply_empty(request, MHD_HTTP_NO_CONTENT);
-}
-
-int handle_loopback_open(struct request *request, struct error *err)
-{
-    json_t *port = access_require_local(request, "a port can only be opened", err) < 0
-                       ? NULL
-                       : endpoints_open_loopback(request->service->endpoints, err);
-
-    return port ? reply_json(request, MHD_HTTP_OK, port) : -1;
-}
-
-int handle_loopback_close(struct request *request, struct error *err)
-{
-    if (access_require_local(request, "a port can only be closed", err) < 0 ||
-        endpoints_close_loopback(request->service->endpoints, err) < 0)
+    if (gc_remove_unused(request->artifacts, CATALOG_KERNELS, request->parameter, err) < 0)
         return -1;
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
 
 int handle_shutdown(struct request *request, struct error *err)
 {
-    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(request->host->sandboxes);
+    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(request->supervisor->sandboxes);
     bool kill = false;
     bool pause = false;
     int running = 0;
@@ -141,12 +127,12 @@ int handle_shutdown(struct request *request, struct error *err)
     for (guint i = 0; i < sandboxes->len; i++) {
         struct sandbox *sandbox = sandboxes->pdata[i];
         enum sandbox_state state = sandbox_state(sandbox);
-        bool counts = state == SANDBOX_RUNNING && (kill || !sandbox->bound);
+        bool counts = state == SANDBOX_RUNNING && (kill || !sandbox->record.ephemeral);
 
         running += counts;
-        if (kill && state != SANDBOX_PAUSED)
-            lifecycle_remove(request->host, sandbox, "the daemon was shut down");
-        if (pause && counts && lifecycle_pause(request->host, sandbox, true, err) < 0)
+        if (kill && !sandbox_state_is_paused(state))
+            lifecycle_remove(request->supervisor, sandbox, "the daemon was shut down");
+        if (pause && counts && checkpoint_pause(request->supervisor, sandbox, true, err) < 0)
             return error_wrap(err, "the daemon runs on");
     }
     request->stop_daemon = true;

@@ -1,5 +1,5 @@
 /* GET /ramet/v1/events: a line of JSON for each event. */
-#include "daemon/routes.h"
+#include "api/handlers/handlers.h"
 
 struct follower {
     int64_t seen;
@@ -11,7 +11,7 @@ static int next_events(struct request *request, GByteArray *out)
     struct follower *follower = request->state;
     struct wait wait = follower->follow ? wait_until_hangup(request->socket) : wait_for_ms(0);
     struct error err;
-    AUTO_JSON *news = events_after(request->host->events, &follower->seen, wait, &err);
+    AUTO_JSON *news = events_after(request->artifacts->events, &follower->seen, wait, &err);
 
     for (size_t i = 0; i < json_array_size(news); i++)
         json_append_line(out, json_array_get(news, i));
@@ -23,7 +23,7 @@ static int next_events(struct request *request, GByteArray *out)
 int handle_events(struct request *request, struct error *err)
 {
     struct follower *follower = request->state = g_new0(struct follower, 1);
-    int64_t latest = follower->seen = events_latest(request->host->events);
+    int64_t latest = follower->seen = events_latest(request->artifacts->events);
 
     request->free_state = g_free;
     follower->follow = strcmp(request_query(request, "follow", "true"), "false") != 0;

@@ -1,6 +1,6 @@
 /* The calls of E2B's filesystem.Filesystem service that are over at once. */
 #include "api/handlers/entries.h"
-#include "daemon/routes.h"
+#include "api/handlers/handlers.h"
 
 enum { ANY_NUMBER = -1 };
 

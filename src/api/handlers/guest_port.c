@@ -1,10 +1,10 @@
 #include "api/handlers/guest_port.h"
 
 #include "agent/port.h"
+#include "api/handlers/handlers.h"
 #include "api/handlers/views.h"
 #include "api/http/proxy.h"
 #include "base/text.h"
-#include "daemon/routes.h"
 #include "template/interpreter.h"
 
 struct to_guest {
@@ -58,7 +58,7 @@ static void add_environment(GString *head, const struct sandbox *sandbox)
 {
     AUTO_JSON *variables = view_variables(sandbox);
 
-    json_object_update(variables, sandbox->spec.env);
+    json_object_update(variables, sandbox->record.spec.env);
 
     g_autofree char *text = json_encode(variables, JSON_COMPACT);
     g_autofree char *encoded = g_base64_encode((const guchar *)text, strlen(text));
@@ -80,15 +80,10 @@ static int open_port(struct request *request, int port, struct error *err)
                      err);
 }
 
-int handle_peer_port(struct request *request, struct error *err)
+int guest_port_upgrade(struct request *request, int port, struct error *err)
 {
-    int64_t port;
-
-    if (!request_sandbox(request, err) ||
-        text_parse_count(request->second_parameter, 1, PORT_MAX, &port, err) < 0)
-        return -1;
     request->agent = sandbox_agent(request->sandbox, err);
-    if (!request->agent || open_port(request, (int)port, err) < 0)
+    if (!request->agent || open_port(request, port, err) < 0)
         return -1;
     proxy_switch(request);
     return 0;
@@ -104,7 +99,7 @@ static int begin(struct request *request, struct error *err)
         return 0;
 
     g_autoptr(GString) head = proxy_head(request, withheld);
-    if (interpreter_serves(&request->sandbox->spec, request->guest_port))
+    if (interpreter_serves(&request->sandbox->record.spec, request->guest_port))
         add_environment(head, request->sandbox);
     return open_port(request, request->guest_port, err) < 0
                ? -1
@@ -124,4 +119,5 @@ static int handle(struct request *request, struct error *err)
     return 0;
 }
 
-const struct route guest_port_route = { "*", "a guest's port", PLANE_DATA, handle, receive };
+const struct route guest_port_route = { "*",         "a guest's port", PLANE_DATA,
+                                        ROUTE_OWNER, handle,           receive };

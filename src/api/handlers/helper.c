@@ -25,7 +25,7 @@ static void init(struct helper *helper, const struct request *request)
 int helper_start(struct helper *helper, const struct request *request, const char *const *argv,
                  const char *user, uint32_t flags, struct error *err)
 {
-    const struct spec *spec = &request->sandbox->spec;
+    const struct spec *spec = &request->sandbox->record.spec;
     const struct command_spec launch = { .argv = argv,
                                          .user = user ? user : spec->user,
                                          .cwd = spec->cwd,

@@ -1,24 +1,26 @@
 /* The routes under /ramet/v1/images. */
+#include "artifacts/images.h"
 #include "api/handlers/access.h"
+#include "api/handlers/handlers.h"
 #include "api/http/job.h"
 #include "api/http/spool.h"
+#include "artifacts/gc.h"
 #include "artifacts/image_import.h"
-#include "artifacts/library.h"
-#include "daemon/routes.h"
+#include "artifacts/kernels.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 
 int handle_image_list(struct request *request, struct error *err)
 {
-    json_t *images = library_list_images(request->host, err);
+    json_t *images = images_list(request->artifacts, err);
 
     return images ? reply_json(request, MHD_HTTP_OK, images) : -1;
 }
 
 int handle_image_remove(struct request *request, struct error *err)
 {
-    if (library_remove_image(request->host, request->parameter, err) < 0)
+    if (gc_remove_unused(request->artifacts, CATALOG_IMAGES, request->parameter, err) < 0)
         return -1;
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
@@ -66,7 +68,7 @@ static json_t *run_import(const struct request *request, const struct progress *
 
     AUTO(closep) int file = image.path ? open_path(image.path, err) : -1;
     image.fd = request->spool ? request->spool->fd : file;
-    return image.path && file < 0 ? NULL : images_import(request->host, &image, progress, err);
+    return image.path && file < 0 ? NULL : image_import(request->artifacts, &image, progress, err);
 }
 
 int handle_image_import(struct request *request, struct error *err)

@@ -1,9 +1,9 @@
 /* Lists of sandboxes: filters and pages. */
+#include "api/handlers/listing.h"
+#include "api/handlers/handlers.h"
 #include "api/handlers/views.h"
 #include "artifacts/snapshots.h"
 #include "base/lock.h"
-#include "cluster/records.h"
-#include "daemon/routes.h"
 
 /* E2B's clients encode each key and value twice, inside the query's own encoding. */
 static char *decode_twice(const char *text)
@@ -31,9 +31,10 @@ static bool labels_match(const json_t *labels, const char *filter)
 }
 
 /* Sorts by age, and serves as the token for the next page, so removals do not shift pages. */
-static char *position_of(const struct sandbox *sandbox)
+static char *position_of(const struct sandbox_info *sandbox)
 {
-    return g_strdup_printf("%015ld-%03ld-%s", sandbox->created_ms, sandbox->index, sandbox->id);
+    return g_strdup_printf("%015ld-%03ld-%s", sandbox->record.created_ms, sandbox->record.index,
+                           sandbox->record.id);
 }
 
 static int in_order(const char *a, const char *b, bool ascending)
@@ -43,8 +44,8 @@ static int in_order(const char *a, const char *b, bool ascending)
 
 static int compare_positions(const void *a, const void *b, void *ascending)
 {
-    g_autofree char *first = position_of(*(struct sandbox *const *)a);
-    g_autofree char *second = position_of(*(struct sandbox *const *)b);
+    g_autofree char *first = position_of(*(struct sandbox_info *const *)a);
+    g_autofree char *second = position_of(*(struct sandbox_info *const *)b);
 
     return in_order(first, second, *(const bool *)ascending);
 }
@@ -60,31 +61,29 @@ static int read_started_after(struct request *request, int64_t *ms, struct error
     return 0;
 }
 
+static void free_info(void *info)
+{
+    sandbox_info_free(info);
+}
+
 GPtrArray *listing_all(const struct request *request, struct error *err)
 {
     struct cluster *cluster = request->service->cluster;
-    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(request->host->sandboxes);
-    g_autoptr(GHashTable) here = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(request->supervisor->sandboxes);
+    g_autoptr(GPtrArray) infos = g_ptr_array_new_with_free_func(free_info);
 
-    if (!cluster)
-        return TAKE(sandboxes);
+    for (guint i = 0; i < sandboxes->len; i++) {
+        AUTO(sandbox_info_freep) struct sandbox_info *info = sandbox_inspect(sandboxes->pdata[i]);
 
-    AUTO_JSON *entries = records_list(cluster, err);
-    for (guint i = 0; i < sandboxes->len; i++)
-        g_hash_table_add(here, ((struct sandbox *)sandboxes->pdata[i])->id);
-    for (size_t i = 0; i < json_array_size(entries); i++) {
-        const json_t *entry = json_array_get(entries, i);
-
-        if (g_hash_table_contains(here, json_get_text(records_row(entry), "id")))
-            continue;
-
-        struct sandbox *sandbox = records_sandbox(cluster, entry, err);
-        if (!sandbox)
-            return NULL;
-        g_ptr_array_add(sandboxes, sandbox);
+        if (info->record.state != SANDBOX_REMOVED)
+            g_ptr_array_add(infos, TAKE(info));
     }
-    g_ptr_array_sort_with_data(sandboxes, compare_positions, &(bool){ true });
-    return entries ? TAKE(sandboxes) : NULL;
+    if (!cluster)
+        return TAKE(infos);
+    if (cluster_list_sandboxes(cluster, infos, err) < 0)
+        return NULL;
+    g_ptr_array_sort_with_data(infos, compare_positions, &(bool){ true });
+    return TAKE(infos);
 }
 
 GPtrArray *listing_shared(const struct request *request)
@@ -117,10 +116,10 @@ int handle_list_running(struct request *request, struct error *err)
 
     json_t *views = json_array();
     for (guint i = sandboxes->len; i > 0; i--) {
-        struct sandbox *sandbox = sandboxes->pdata[i - 1];
+        const struct sandbox_info *sandbox = sandboxes->pdata[i - 1];
 
-        if (sandbox_state(sandbox) == SANDBOX_RUNNING &&
-            labels_match(sandbox->spec.labels, request_query(request, "metadata", "")))
+        if (sandbox->record.state == SANDBOX_RUNNING &&
+            labels_match(sandbox->record.spec.labels, request_query(request, "metadata", "")))
             json_array_append_new(views, view_info(sandbox));
     }
     return reply_json(request, MHD_HTTP_OK, views);
@@ -165,21 +164,19 @@ int handle_list(struct request *request, struct error *err)
 
     g_ptr_array_sort_with_data(sandboxes, compare_positions, &ascending);
     for (guint i = 0; i < sandboxes->len && !more; i++) {
-        struct sandbox *sandbox = sandboxes->pdata[i];
+        const struct sandbox_info *sandbox = sandboxes->pdata[i];
         g_autofree char *position = position_of(sandbox);
 
         if ((after && in_order(position, after, ascending) <= 0) ||
-            sandbox->created_ms < started_after_ms ||
-            (from && strcmp(from, sandbox->spec.from) != 0) ||
-            !labels_match(sandbox->spec.labels, labels))
+            sandbox->record.created_ms < started_after_ms ||
+            (from && strcmp(from, sandbox->record.spec.from) != 0) ||
+            !labels_match(sandbox->record.spec.labels, labels) ||
+            !view_state_wanted(request, sandbox->record.state))
             continue;
 
-        AUTO_JSON *view = view_info(sandbox);
-        if (!view_state_wanted(request, view))
-            continue;
         more = json_array_size(page) == (size_t)limit;
         if (!more) {
-            json_array_append(page, view);
+            json_array_append_new(page, view_info(sandbox));
             g_free(last);
             last = TAKE(position);
         }

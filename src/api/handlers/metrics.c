@@ -1,9 +1,8 @@
 #include "api/handlers/metrics.h"
 
+#include "api/handlers/handlers.h"
 #include "base/io.h"
 #include "base/lock.h"
-#include "cluster/ownership.h"
-#include "daemon/routes.h"
 #include "sandbox/pool.h"
 
 #include <fcntl.h>
@@ -104,41 +103,41 @@ static void put_requests(GString *out, struct metrics *metrics)
     g_string_append(out, durations->str);
 }
 
-static void put_sandboxes(GString *out, struct host *host)
+static void put_sandboxes(GString *out, struct supervisor *supervisor)
 {
-    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(host->sandboxes);
-    AUTO_JSON *pools = pool_list(host->pool);
-    int counts[SANDBOX_FAILED + 1] = { 0 };
-    int64_t ready = 0;
+    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(supervisor->sandboxes);
+    static const enum sandbox_state shown[] = { SANDBOX_STARTING, SANDBOX_RUNNING, SANDBOX_PAUSED,
+                                                SANDBOX_FAILED };
+    int counts[SANDBOX_STATE_COUNT] = { 0 };
 
     for (guint i = 0; i < sandboxes->len; i++)
         counts[sandbox_state(sandboxes->pdata[i])]++;
+    counts[SANDBOX_PAUSED] += counts[SANDBOX_RESUMING];
     put_family(out, "ramet_sandboxes", "gauge", "Sandboxes by state.");
-    for (int state = 0; state <= SANDBOX_FAILED; state++)
-        g_string_append_printf(out, "ramet_sandboxes{state=\"%s\"} %d\n", sandbox_state_name(state),
-                               counts[state]);
+    for (size_t i = 0; i < COUNT_OF(shown); i++)
+        g_string_append_printf(out, "ramet_sandboxes{state=\"%s\"} %d\n",
+                               sandbox_state_name(shown[i]), counts[shown[i]]);
     put_gauge(out, "ramet_sandboxes_limit", "How many may run at once.",
-              host->config.max_sandboxes);
+              supervisor->config->max_sandboxes);
 
-    for (size_t i = 0; i < json_array_size(pools); i++)
-        ready += json_get_int(json_array_get(pools, i), "ready");
-    put_gauge(out, "ramet_pool_ready", "VMs that are parked in the pool.", ready);
+    put_gauge(out, "ramet_pool_ready", "VMs that are ready in the pool.",
+              pool_totals(supervisor->pool).ready);
 
     put_family(out, "ramet_events_total", "counter", "Events by type.");
     for (int type = 0; type < EVENT_TYPE_COUNT; type++)
         g_string_append_printf(out, "ramet_events_total{type=\"%s\"} %lu\n", events_type_name(type),
-                               events_count(host->events, type));
+                               events_count(supervisor->artifacts->events, type));
 }
 
-static void put_headroom(GString *out, struct reservations *reservations)
+static void put_available(GString *out, struct reservations *reservations)
 {
     uint64_t memory = reservations_measure(reservations, RESOURCE_MEMORY).available_bytes;
     uint64_t disk = reservations_measure(reservations, RESOURCE_DISK).available_bytes;
 
-    put_gauge(out, "ramet_memory_available_bytes", "Memory that admission finds, with its reserve.",
+    put_gauge(out, "ramet_memory_available_bytes", "Available memory, before min_free_memory.",
               (int64_t)MIN(memory, INT64_MAX));
-    put_gauge(out, "ramet_disk_available_bytes",
-              "Disk space that admission finds, with its reserve.", (int64_t)MIN(disk, INT64_MAX));
+    put_gauge(out, "ramet_disk_available_bytes", "Available disk space, before min_free_disk.",
+              (int64_t)MIN(disk, INT64_MAX));
 }
 
 static void put_cluster(GString *out, struct cluster *cluster)
@@ -146,13 +145,13 @@ static void put_cluster(GString *out, struct cluster *cluster)
     struct error ignored;
 
     put_gauge(out, "ramet_cluster_serving", "1 while this node has its lease.",
-              ownership_check(cluster, &ignored) == 0);
+              cluster_check(cluster, &ignored) == 0);
     put_family(out, "ramet_s3_bytes_total", "counter",
                "Bytes of objects that have moved to and from S3.");
     g_string_append_printf(out,
                            "ramet_s3_bytes_total{direction=\"sent\"} "
                            "%lu\nramet_s3_bytes_total{direction=\"received\"} %lu\n",
-                           s3_traffic(cluster->s3, true), s3_traffic(cluster->s3, false));
+                           cluster_s3_bytes(cluster, true), cluster_s3_bytes(cluster, false));
 }
 
 static int64_t resident_bytes(void)
@@ -171,8 +170,8 @@ int handle_metrics(struct request *request, struct error *err)
     (void)err;
     put_family(out, "ramet_build_info", "gauge", "The daemon's version.");
     g_string_append(out, "ramet_build_info{version=\"" RAMET_VERSION "\"} 1\n");
-    put_sandboxes(out, request->host);
-    put_headroom(out, request->host->store->reservations);
+    put_sandboxes(out, request->supervisor);
+    put_available(out, request->artifacts->store->reservations);
     put_gauge(out, "ramet_http_connections", "Open connections.", service->connections);
     put_gauge(out, "ramet_http_streams", "Replies that are being streamed.", service->streams);
     put_gauge(out, "process_resident_memory_bytes", "The daemon's resident memory.",

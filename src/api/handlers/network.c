@@ -1,8 +1,8 @@
 #include "api/handlers/network.h"
 
 #include "agent/port.h"
+#include "api/handlers/handlers.h"
 #include "base/text.h"
-#include "daemon/routes.h"
 #include "sandbox/forwards.h"
 #include "sandbox/lifecycle.h"
 
@@ -87,7 +87,7 @@ int handle_network(struct request *request, struct error *err)
     if (!request_sandbox(request, err) ||
         read_rules(request->json, request->json, changes, err) < 0 ||
         read_brokers(request->json, changes, err) < 0 ||
-        lifecycle_set_network(request->host, request->sandbox, changes, err) < 0)
+        lifecycle_set_network(request->supervisor, request->sandbox, changes, err) < 0)
         return -1;
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
@@ -99,30 +99,39 @@ int handle_egress(struct request *request, struct error *err)
     return reply_json(request, MHD_HTTP_OK, network_record(request->sandbox->network));
 }
 
+/* The forwards of the sandbox, or this host's tunnel to it if it is on another node. */
+static struct forwards *forwards_of(struct request *request, struct error *err)
+{
+    if (request->tunnel)
+        return request->tunnel;
+    return request_sandbox(request, err) ? request->sandbox->forwards : NULL;
+}
+
 int handle_port_open(struct request *request, struct error *err)
 {
+    struct forwards *forwards = forwards_of(request, err);
     int64_t port = 0;
     int64_t host_port = 0;
 
-    if (!request_sandbox(request, err) ||
-        json_field_int(request->json, "port", 1, PORT_MAX, &port, err) < 0 ||
+    if (!forwards || json_field_int(request->json, "port", 1, PORT_MAX, &port, err) < 0 ||
         json_field_int(request->json, "host_port", 0, PORT_MAX, &host_port, err) < 0)
         return -1;
     if (!port)
         return error_set(err, ERROR_INVALID, "port is required");
 
-    json_t *forward = forwards_open(request->sandbox, (int)port, (int)host_port, err);
+    json_t *forward = forwards_open(forwards, (int)port, (int)host_port, err);
     return forward ? reply_json(request, MHD_HTTP_OK, forward) : -1;
 }
 
 int handle_port_close(struct request *request, struct error *err)
 {
+    struct forwards *forwards = forwards_of(request, err);
     int64_t port;
 
-    if (!request_sandbox(request, err) ||
+    if (!forwards ||
         text_parse_count(request_query(request, "port", ""), 1, PORT_MAX, &port, err) < 0)
         return -1;
-    if (!forwards_close(request->sandbox, (int)port))
+    if (!forwards_close(forwards, (int)port))
         return error_set(err, ERROR_NOT_FOUND, "port %ld is not forwarded", port);
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }

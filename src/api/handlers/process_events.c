@@ -143,7 +143,7 @@ static int next_events(struct request *request, GByteArray *out)
         put_event(out, "keepalive", json_object());
         return STREAM_MORE;
     }
-    lifecycle_explain(request->host, request->sandbox, &err);
+    lifecycle_explain(request->supervisor, request->sandbox, &err);
     /* As at E2B, whose clients then ask /health what has happened. */
     if (!follower->options.extended && sandbox_is_removed(request->sandbox))
         return STREAM_ABORT;

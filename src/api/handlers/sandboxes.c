@@ -1,10 +1,152 @@
-/* The control plane's routes for one sandbox. What E2B's bodies lack is under "ramet" in them. */
-#include "api/handlers/lifetimes.h"
+/* The routes that create and control a sandbox. What E2B's bodies lack is under "ramet" in them. */
+#include "api/handlers/fields.h"
+#include "api/handlers/handlers.h"
+#include "api/handlers/idempotency.h"
+#include "api/handlers/network.h"
 #include "api/handlers/views.h"
+#include "artifacts/images.h"
+#include "artifacts/kernels.h"
 #include "audit/audit.h"
+#include "audit/doctor.h"
 #include "base/text.h"
-#include "daemon/routes.h"
+#include "sandbox/checkpoint.h"
 #include "sandbox/lifecycle.h"
+#include "sandbox/pool.h"
+
+/* Silence would let a caller believe in something that is not in force. */
+static int refuse_unsupported(const json_t *body, struct error *err)
+{
+    static const char *const fields[] = { "volumeMounts", "iam" };
+
+    for (size_t i = 0; i < COUNT_OF(fields); i++) {
+        const json_t *value = json_object_get(body, fields[i]);
+        bool switched_off = json_is_false(json_object_get(value, "enabled"));
+
+        if (json_is_true(value) || json_array_size(value) > 0 ||
+            (json_object_size(value) > 0 && !switched_off))
+            return error_set(err, ERROR_UNSUPPORTED, "ramet does not support %s", fields[i]);
+    }
+    return 0;
+}
+
+static int read_policy(const json_t *body, struct ttl_policy *policy, struct error *err)
+{
+    bool keeps_memory = true;
+    json_t *resume = NULL;
+
+    if (json_field_flag(body, "autoPause", &policy->pauses, err) < 0 ||
+        json_field_flag(body, "autoPauseMemory", &keeps_memory, err) < 0 ||
+        (!json_is_false(json_object_get(body, "autoResume")) &&
+         json_field_object(body, "autoResume", &resume, err) < 0) ||
+        json_field_flag(resume, "enabled", &policy->auto_resume, err) < 0)
+        return -1;
+    policy->drops_memory = !keeps_memory;
+    if (policy->drops_memory && policy->auto_resume)
+        return error_set(err, ERROR_INVALID,
+                         "autoResume needs autoPauseMemory: a request does not "
+                         "boot a sandbox from its disk");
+    return 0;
+}
+
+static int read_create(const json_t *body, struct create_request *create, bool *set_up,
+                       struct error *err)
+{
+    struct spec_request *spec = &create->spec;
+    bool runtime_hooks = true;
+    int64_t memory_mib = 0;
+    json_t *own = NULL;
+
+    if (refuse_unsupported(body, err) < 0 || json_field_object(body, "ramet", &own, err) < 0 ||
+        json_field_text(body, "templateID", &spec->from, err) < 0 ||
+        json_field_int(body, "cpuCount", 1, VMM_MAX_CPUS, &spec->cpus, err) < 0 ||
+        json_field_int(body, "memoryMB", 1, INT32_MAX, &memory_mib, err) < 0 ||
+        read_policy(body, &create->policy, err) < 0 ||
+        fields_read_retention(body, &create->retention_ms, err) < 0 ||
+        json_field_map(body, "metadata", &spec->labels, err) < 0 ||
+        json_field_map(body, "envVars", &spec->env, err) < 0 ||
+        fields_read_timeout(body, DEFAULT_TIMEOUT_S, &create->ttl_ms, err) < 0)
+        return -1;
+    spec->memory_bytes = memory_mib * (int64_t)MIB;
+    if (json_field_text(own, "name", &create->name, err) < 0 ||
+        json_field_text(own, "kernel", &spec->kernel, err) < 0 ||
+        json_field_text(own, "vmm", &spec->vmm, err) < 0 ||
+        json_field_text(own, "accel", &spec->accel, err) < 0 ||
+        json_field_int(own, "cpus", 1, VMM_MAX_CPUS, &spec->cpus, err) < 0 ||
+        json_field_int(own, "memory_bytes", 1, INT64_MAX / 2, &spec->memory_bytes, err) < 0 ||
+        json_field_int(own, "disk_bytes", 1, INT64_MAX / 2, &spec->disk_bytes, err) < 0 ||
+        json_field_int(own, "ttl_ms", 0, TTL_MAX_S * 1000, &create->ttl_ms, err) < 0 ||
+        json_field_flag(own, "boot_disk", &spec->boot_disk, err) < 0 ||
+        json_field_flag(own, "bound", &create->ephemeral, err) < 0 ||
+        json_field_flag(own, "runtime_hooks", &runtime_hooks, err) < 0 ||
+        json_field_texts(own, "credentials", &spec->credentials, err) < 0)
+        return -1;
+    spec->no_runtime_hooks = !runtime_hooks;
+    return json_field_flag(own, "setup", set_up, err);
+}
+
+static json_t *make_sandbox(struct request *request, const char *attempt, struct error *err)
+{
+    const struct progress quiet = { .hangup_fd = attempt ? -1 : request->socket };
+    struct create_request create = { .spec.from = DEFAULT_IMAGE, .attempt = attempt };
+    AUTO_JSON *notes = json_array();
+    struct create_result result = { .origin.notes = notes };
+    const struct cluster *cluster = request->service->cluster;
+    bool set_up = true;
+    AUTO_JSON *network = create.network = network_from_create(request->json, err);
+
+    if (!network || fields_read_node(request, &(const char *){ NULL }, err) < 0 ||
+        (cluster && cluster_refuse_drained(cluster, err) < 0) ||
+        read_create(request->json, &create, &set_up, err) < 0)
+        return NULL;
+    struct sandbox *sandbox = lifecycle_create(request->supervisor, &create, &result, err);
+    if (!sandbox && err->kind == ERROR_NOT_SET_UP && set_up &&
+        images_setup(request->artifacts, false, &quiet, err) == 0)
+        sandbox = lifecycle_create(request->supervisor, &create, &result, err);
+    if (!sandbox)
+        return NULL;
+    request->sandbox = sandbox;
+
+    if (wait_hung_up(quiet.hangup_fd)) {
+        lifecycle_remove(request->supervisor, sandbox, "its client went away");
+        error_set(err, ERROR_CANCELLED, "the client went away");
+        return NULL;
+    }
+    if (create.ephemeral)
+        request_bind(request, sandbox);
+    if (sandbox->record.spec.machine.accel == ACCEL_TCG)
+        json_array_append_new(notes, json_string(EMULATION_NOTICE));
+
+    const char *start = result.origin.booted ? "boot" : result.pooled ? "pool" : "restore";
+    json_t *view = view_sandbox(request, sandbox);
+    json_object_update_new(json_object_get(view, "ramet"),
+                           json_pack("{s:s, s:O}", "start", start, "notes", notes));
+    return view;
+}
+
+int handle_create(struct request *request, struct error *err)
+{
+    return idempotency_reply(request, make_sandbox, err);
+}
+
+int handle_pool_list(struct request *request, struct error *err)
+{
+    (void)err;
+    return reply_json(request, MHD_HTTP_OK, pool_list(request->supervisor->pool));
+}
+
+/* The body is that of a create, with a count. */
+int handle_pool_set(struct request *request, struct error *err)
+{
+    struct create_request create = { .spec.from = DEFAULT_IMAGE };
+    int64_t count = 0;
+    bool set_up;
+
+    if (read_create(request->json, &create, &set_up, err) < 0 ||
+        json_field_int(request->json, "count", 0, POOL_MAX_READY, &count, err) < 0 ||
+        pool_set(request->supervisor->pool, &create.spec, (int)count, err) < 0)
+        return -1;
+    return handle_pool_list(request, err);
+}
 
 enum { DEFAULT_REFRESH_S = 15, REFRESH_MAX_S = 3600 };
 
@@ -17,17 +159,17 @@ static int as_missing(struct error *err)
 /* E2B can resize a sandbox as it resumes. Here its size and its policy are for life. */
 static int refuse_changes(const json_t *body, const struct sandbox *sandbox, struct error *err)
 {
-    const struct machine *machine = &sandbox->spec.machine;
+    const struct machine *machine = &sandbox->record.spec.machine;
     int64_t cpus = machine->cpus;
     int64_t memory_mib = (int64_t)(machine->memory_bytes / MIB);
-    bool pauses = sandbox->policy.pauses;
+    bool pauses = sandbox->record.policy.pauses;
 
     if (json_field_int(body, "cpuCount", 1, INT32_MAX, &cpus, err) < 0 ||
         json_field_int(body, "memoryMB", 1, INT32_MAX, &memory_mib, err) < 0 ||
         json_field_flag(body, "autoPause", &pauses, err) < 0)
         return -1;
     if (cpus != machine->cpus || (uint64_t)memory_mib * MIB != machine->memory_bytes ||
-        pauses != sandbox->policy.pauses)
+        pauses != sandbox->record.policy.pauses)
         return error_set(err, ERROR_UNSUPPORTED,
                          "ramet does not support changing cpuCount, memoryMB "
                          "or autoPause; create a sandbox from a disk-only snapshot of this one");
@@ -42,17 +184,17 @@ static int connect_to(struct request *request, struct error *err)
     json_t *own = NULL;
     int64_t ttl_ms;
 
-    if (lifetimes_read_timeout(request->json, DEFAULT_TIMEOUT_S, &ttl_ms, err) < 0 ||
-        nodes_refuse_choice(request, err) < 0 ||
+    if (fields_read_timeout(request->json, DEFAULT_TIMEOUT_S, &ttl_ms, err) < 0 ||
+        fields_read_node(request, &(const char *){ NULL }, err) < 0 ||
         refuse_changes(request->json, request->sandbox, err) < 0 ||
         json_field_flag(request->json, "memory", &with_memory, err) < 0 ||
         json_field_object(request->json, "ramet", &own, err) < 0 ||
         json_field_flag(own, "keep_ttl", &keep_ttl, err) < 0)
         return -1;
 
-    int resumed = lifecycle_resume(request->host, request->sandbox, !with_memory, err);
-    if (resumed < 0 ||
-        (!keep_ttl && lifecycle_set_ttl(request->host, request->sandbox, ttl_ms, true, err) < 0))
+    int resumed = checkpoint_resume(request->supervisor, request->sandbox, !with_memory, err);
+    if (resumed < 0 || (!keep_ttl && lifecycle_set_ttl(request->supervisor, request->sandbox,
+                                                       ttl_ms, true, err) < 0))
         return as_missing(err);
     return resumed;
 }
@@ -77,23 +219,8 @@ int handle_resume(struct request *request, struct error *err)
     if (resumed <= 0)
         return resumed < 0 ? -1
                            : error_set(err, ERROR_CONFLICT, "sandbox %s is already running",
-                                       request->sandbox->id);
+                                       request->sandbox->record.id);
     return reply_json(request, MHD_HTTP_CREATED, view_sandbox(request, request->sandbox));
-}
-
-/* For a drain, after which it ends when it would have. */
-int handle_peer_resume(struct request *request, struct error *err)
-{
-    int resumed = request_sandbox(request, err)
-                      ? lifecycle_resume(request->host, request->sandbox, false, err)
-                      : -1;
-
-    if (resumed < 0 ||
-        (resumed > 0 && lifecycle_set_end(request->host, request->sandbox,
-                                          json_get_int(request->json, "end_ms"), err) < 0))
-        return -1;
-    return reply_json(request, MHD_HTTP_OK,
-                      json_pack("{s:s}", "node", request->service->cluster->node));
 }
 
 int handle_refresh(struct request *request, struct error *err)
@@ -103,7 +230,8 @@ int handle_refresh(struct request *request, struct error *err)
     if (!request_sandbox(request, err) ||
         json_field_int(request->json, "duration", 0, REFRESH_MAX_S, &seconds, err) < 0)
         return -1;
-    if (lifecycle_set_ttl(request->host, request->sandbox, MAX(seconds * 1000, 1), true, err) < 0)
+    if (lifecycle_set_ttl(request->supervisor, request->sandbox, MAX(seconds * 1000, 1), true,
+                          err) < 0)
         return as_missing(err);
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
@@ -113,9 +241,9 @@ int handle_retention(struct request *request, struct error *err)
     int64_t retention_ms;
 
     if (!request_sandbox(request, err) ||
-        lifetimes_read_retention(request->json, &retention_ms, err) < 0)
+        fields_read_retention(request->json, &retention_ms, err) < 0)
         return -1;
-    if (lifecycle_set_retention(request->host, request->sandbox, retention_ms, err) < 0)
+    if (lifecycle_set_retention(request->supervisor, request->sandbox, retention_ms, err) < 0)
         return as_missing(err);
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
@@ -126,11 +254,11 @@ int handle_timeout(struct request *request, struct error *err)
     int64_t ttl_ms;
 
     if (!request_sandbox(request, err) ||
-        lifetimes_read_timeout(request->json, TIMEOUT_REQUIRED, &ttl_ms, err) < 0 ||
+        fields_read_timeout(request->json, TIMEOUT_REQUIRED, &ttl_ms, err) < 0 ||
         json_field_object(request->json, "ramet", &own, err) < 0 ||
         json_field_int(own, "ttl_ms", 0, TTL_MAX_S * 1000, &ttl_ms, err) < 0)
         return -1;
-    if (lifecycle_set_ttl(request->host, request->sandbox, ttl_ms, false, err) < 0)
+    if (lifecycle_set_ttl(request->supervisor, request->sandbox, ttl_ms, false, err) < 0)
         return as_missing(err);
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
@@ -142,7 +270,7 @@ int handle_pause(struct request *request, struct error *err)
     if (!request_sandbox(request, err) ||
         json_field_flag(request->json, "memory", &with_memory, err) < 0)
         return -1;
-    if (lifecycle_pause(request->host, request->sandbox, with_memory, err) < 0)
+    if (checkpoint_pause(request->supervisor, request->sandbox, with_memory, err) < 0)
         return as_missing(err);
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
@@ -152,49 +280,51 @@ int handle_info(struct request *request, struct error *err)
     if (!request_sandbox(request, err))
         return -1;
 
-    AUTO_JSON *view = view_info(request->sandbox);
-    if (!view_state_wanted(request, view))
+    AUTO(sandbox_info_freep) struct sandbox_info *info = sandbox_inspect(request->sandbox);
+    enum sandbox_state state = info->record.state;
+    if (state == SANDBOX_REMOVED || !view_state_wanted(request, state))
         return error_set(err, ERROR_NOT_FOUND, "sandbox %s was not found: its state is '%s'",
-                         request->sandbox->id, json_get_text(view, "state"));
-    view_add_access(request, view, request->sandbox);
-    return reply_json(request, MHD_HTTP_OK, TAKE(view));
+                         request->sandbox->record.id, sandbox_state_name(state));
+
+    json_t *view = view_info(info);
+    view_add_access(request, view, info->record.token);
+    return reply_json(request, MHD_HTTP_OK, view);
 }
 
-static void dismantle_after_reply(void *data)
+static void teardown_after_reply(void *data)
 {
     const struct request *request = data;
 
-    lifecycle_teardown(request->host, request->sandbox);
+    lifecycle_teardown(request->supervisor, request->sandbox);
 }
 
 int handle_kill(struct request *request, struct error *err)
 {
     static const char why[] = "it was removed";
-    struct custodian *custodian = request->host->custodian;
 
     if (!request_sandbox(request, err))
         return -1;
 
-    /* Or another node could bring it back. */
-    if (custodian && !request->sandbox->bound &&
-        custodian->forget(custodian, request->sandbox, err) < 0)
+    if (!request->sandbox->record.ephemeral &&
+        lifecycle_remove_from_cluster(request->supervisor, request->sandbox, err) < 0)
         return -1;
 
     /* No later daemon would bring a bound one back, so its client need not wait for the teardown.
      */
-    if (!request->sandbox->bound) {
-        lifecycle_remove(request->host, request->sandbox, why);
-    } else if (lifecycle_unregister(request->host, request->sandbox, why)) {
+    if (!request->sandbox->record.ephemeral) {
+        lifecycle_remove(request->supervisor, request->sandbox, why);
+    } else if (lifecycle_unregister(request->supervisor, request->sandbox, why)) {
         request->state = request;
-        request->free_state = dismantle_after_reply;
+        request->free_state = teardown_after_reply;
     }
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
 
 int handle_sandbox_audit(struct request *request, struct error *err)
 {
-    json_t *report =
-        request_sandbox(request, err) ? audit_sandbox(request->host, request->sandbox, err) : NULL;
+    json_t *report = request_sandbox(request, err)
+                         ? audit_sandbox(request->supervisor, request->sandbox, err)
+                         : NULL;
 
     return report ? reply_json(request, MHD_HTTP_OK, report) : -1;
 }
@@ -205,10 +335,12 @@ int handle_logs(struct request *request, struct error *err)
         return -1;
 
     /* One that failed before it had a folder has empty logs. */
-    AUTO(closep) int dir = dir_open(request->host->home->sandboxes, request->sandbox->id, err);
+    AUTO(closep)
+    int dir = dir_open(request->artifacts->home->sandboxes, request->sandbox->record.id, err);
     g_autofree char *console = vmm_console_text(dir);
     g_autofree char *vmm = vmm_log_text(dir);
+    enum sandbox_state state = sandbox_state(request->sandbox);
     return reply_json(request, MHD_HTTP_OK,
                       json_pack("{s:s, s:s, s:b}", "console", console, "vmm", vmm, "ended",
-                                sandbox_state(request->sandbox) > SANDBOX_RUNNING));
+                                state != SANDBOX_STARTING && state != SANDBOX_RUNNING));
 }

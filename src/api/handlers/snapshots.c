@@ -1,10 +1,10 @@
 /* The routes for snapshots and the space that they take. */
+#include "api/handlers/handlers.h"
 #include "api/http/piped.h"
 #include "artifacts/gc.h"
 #include "artifacts/transfer.h"
 #include "base/text.h"
-#include "cluster/bucket_gc.h"
-#include "daemon/routes.h"
+#include "sandbox/checkpoint.h"
 #include "template/tags.h"
 
 /* Takes `description`. */
@@ -34,8 +34,9 @@ int handle_snapshot_create(struct request *request, struct error *err)
         json_field_flag(own, "replace", &snapshot.replace, err) < 0 ||
         risks_read_tolerance(request->json, &snapshot.tolerance, err) < 0)
         return -1;
-    return reply_snapshot(request, MHD_HTTP_CREATED,
-                          snapshots_create(request->host, request->sandbox, &snapshot, err));
+    return reply_snapshot(
+        request, MHD_HTTP_CREATED,
+        checkpoint_snapshot(request->supervisor, request->sandbox, &snapshot, err));
 }
 
 /* A name without a tag takes in all of its tags. */
@@ -50,7 +51,7 @@ static bool is_named(const char *name, const char *wanted)
 /* In the order of their names, the last of which is the token. Without a limit, in one page. */
 int handle_snapshot_list(struct request *request, struct error *err)
 {
-    AUTO_JSON *all = snapshots_list(request->host, err);
+    AUTO_JSON *all = snapshots_list(request->artifacts, err);
     const char *source = request_query(request, "sandboxID", NULL);
     const char *wanted = request_query(request, "name", NULL);
     const char *last = request_query(request, "nextToken", "");
@@ -83,7 +84,7 @@ int handle_snapshot_list(struct request *request, struct error *err)
 int handle_snapshot_info(struct request *request, struct error *err)
 {
     return reply_snapshot(request, MHD_HTTP_OK,
-                          snapshots_describe(request->host, request->parameter, err));
+                          snapshots_describe(request->artifacts, request->parameter, err));
 }
 
 static struct snapshot_request read_naming(struct request *request, const char *name)
@@ -96,23 +97,23 @@ int handle_snapshot_name(struct request *request, struct error *err)
 {
     const struct snapshot_request snapshot = read_naming(request, request->parameter);
 
-    return snapshots_check_name(request->host, &snapshot, err) < 0
+    return snapshots_check_name(request->artifacts, &snapshot, err) < 0
                ? -1
                : reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
 
 int handle_snapshot_remove(struct request *request, struct error *err)
 {
-    return tags_remove_template(request->host, request->parameter, err) < 0
+    return tags_remove_template(request->artifacts, request->parameter, err) < 0
                ? -1
                : reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
 
 int handle_snapshot_verify(struct request *request, struct error *err)
 {
-    STORE_LOCKED(request->host->store);
+    STORE_LOCKED(request->artifacts->store);
     AUTO(manifest_freep)
-    struct manifest *manifest = snapshots_verify(request->host, request->parameter, err);
+    struct manifest *manifest = snapshots_verify(request->artifacts, request->parameter, err);
 
     return manifest ? handle_snapshot_info(request, err) : -1;
 }
@@ -121,7 +122,8 @@ static json_t *run_export(const struct request *request, const json_t *data, int
                           struct error *err)
 {
     (void)data;
-    return transfer_export(request->host, request->parameter, fd, err) < 0 ? NULL : json_true();
+    return transfer_export(request->artifacts, request->parameter, fd, err) < 0 ? NULL
+                                                                                : json_true();
 }
 
 int handle_snapshot_export(struct request *request, struct error *err)
@@ -135,7 +137,7 @@ static json_t *run_import(const struct request *request, const json_t *data, int
     const struct snapshot_request snapshot = { .name = json_get_text(data, "name"),
                                                .replace = json_get_flag(data, "replace") };
 
-    return transfer_import(request->host, fd, &snapshot, err);
+    return transfer_import(request->artifacts, fd, &snapshot, err);
 }
 
 int receive_snapshot(struct request *request, const void *data, size_t size, struct error *err)
@@ -163,7 +165,7 @@ int handle_snapshot_import(struct request *request, struct error *err)
 int handle_df(struct request *request, struct error *err)
 {
     (void)err;
-    return reply_json(request, MHD_HTTP_OK, gc_describe(request->host));
+    return reply_json(request, MHD_HTTP_OK, gc_describe(request->artifacts));
 }
 
 int handle_gc(struct request *request, struct error *err)
@@ -174,12 +176,12 @@ int handle_gc(struct request *request, struct error *err)
 
     if (json_field_flag(request->json, "dry_run", &dry_run, err) < 0 ||
         json_field_flag(request->json, "cache", &cache, err) < 0 ||
-        gc_collect(request->host, dry_run, cache, &bytes, err) < 0)
+        gc_collect(request->artifacts, dry_run, cache, &bytes, err) < 0)
         return -1;
 
     struct cluster *cluster = request->service->cluster;
     uint64_t remote_bytes = 0;
-    if (cluster && sweep_bucket(cluster, dry_run, &remote_bytes, err) < 0)
+    if (cluster && cluster_collect(cluster, dry_run, &remote_bytes, err) < 0)
         return -1;
     return reply_json(request, MHD_HTTP_OK,
                       json_pack("{s:I, s:b, s:o*}", "freed_bytes", (json_int_t)bytes, "dry_run",

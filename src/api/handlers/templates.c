@@ -1,8 +1,9 @@
 /* E2B's routes for building templates, and for their tags. */
 #include "api/handlers/access.h"
+#include "api/handlers/handlers.h"
 #include "api/http/spool.h"
-#include "artifacts/library.h"
-#include "daemon/routes.h"
+#include "artifacts/images.h"
+#include "artifacts/kernels.h"
 #include "template/builds.h"
 #include "template/copy.h"
 #include "template/tags.h"
@@ -46,13 +47,14 @@ int handle_build_files(struct request *request, struct error *err)
         return error_set(err, ERROR_INVALID, "the hash must be 64 hexadecimal digits");
 
     g_autofree char *ticket = access_make_ticket(request->service, hash);
-    g_autofree char *node = g_uri_escape_string(cluster ? cluster->node : "", NULL, FALSE);
+    g_autofree char *node =
+        g_uri_escape_string(cluster ? cluster_node_name(cluster) : "", NULL, FALSE);
     g_autofree char *url = g_strdup_printf(
         "%s://%s/ramet/v1/uploads/%s?%s%s%s", request_is_secure(request) ? "https" : "http",
         host ? host : "localhost", hash, ticket, cluster ? "&node=" : "", node);
     return reply_json(request, MHD_HTTP_CREATED,
                       json_pack("{s:b, s:o}", "present",
-                                copy_has_upload(request->host->store, hash), "url",
+                                copy_has_upload(request->artifacts->store, hash), "url",
                                 json_text(url)));
 }
 
@@ -62,8 +64,8 @@ int handle_build_upload(struct request *request, struct error *err)
 
     if (!spool)
         return error_set(err, ERROR_INVALID, "the body must be a tar archive");
-    if (copy_keep_upload(request->host->store, request->parameter, spool->folder.fd, SPOOL_FILE,
-                         spool->fd, err) < 0)
+    if (copy_keep_upload(request->artifacts->store, request->parameter, spool->folder.fd,
+                         SPOOL_FILE, spool->fd, err) < 0)
         return -1;
     return reply_empty(request, MHD_HTTP_OK);
 }
@@ -73,10 +75,10 @@ int handle_template_alias(struct request *request, struct error *err)
 {
     const char *name = request->parameter;
     g_autofree char *template = tags_template(name);
-    AUTO_JSON *image = library_find_image(request->host, name, err);
+    AUTO_JSON *image = images_find(request->artifacts, name, err);
     AUTO_JSON *found =
         image ? NULL
-              : (strchr(name, ':') ? snapshots_describe : tags_list)(request->host, name, err);
+              : (strchr(name, ':') ? snapshots_describe : tags_list)(request->artifacts, name, err);
 
     if (!image && !found && strcmp(name, DEFAULT_IMAGE) != 0)
         return -1;
@@ -94,7 +96,7 @@ int handle_tags_assign(struct request *request, struct error *err)
         json_field_texts(request->json, "tags", &tags, err) < 0)
         return -1;
 
-    json_t *assigned = tags_assign(request->host, target, tags, err);
+    json_t *assigned = tags_assign(request->artifacts, target, tags, err);
     return assigned ? reply_json(request, MHD_HTTP_CREATED, assigned) : -1;
 }
 
@@ -105,19 +107,19 @@ int handle_tags_remove(struct request *request, struct error *err)
 
     /* The path is also that of a snapshot named "tags". */
     if (json_object_size(request->json) == 0)
-        return tags_remove_template(request->host, "tags", err) < 0
+        return tags_remove_template(request->artifacts, "tags", err) < 0
                    ? -1
                    : reply_empty(request, MHD_HTTP_NO_CONTENT);
     if (json_field_text(request->json, "name", &name, err) < 0 ||
         json_field_texts(request->json, "tags", &tags, err) < 0 ||
-        tags_remove(request->host, name, tags, err) < 0)
+        tags_remove(request->artifacts, name, tags, err) < 0)
         return -1;
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
 
 int handle_tags_list(struct request *request, struct error *err)
 {
-    json_t *tags = tags_list(request->host, request->parameter, err);
+    json_t *tags = tags_list(request->artifacts, request->parameter, err);
 
     return tags ? reply_json(request, MHD_HTTP_OK, tags) : -1;
 }

@@ -8,15 +8,41 @@
 
 #define NEVER "9999-12-31T23:59:59.000Z"
 
-static json_t *view_base(struct sandbox *sandbox)
+/* What `ramet inspect` prints. It has no secret. */
+static json_t *describe(const struct sandbox_info *info)
 {
-    const struct spec *spec = &sandbox->spec;
+    const struct sandbox_record *record = &info->record;
+    const struct spec *spec = &record->spec;
+    int64_t end_ms = sandbox_state_is_paused(record->state) ? 0 : sandbox_record_end_ms(record);
+    g_autofree char *created = text_timestamp(record->created_ms);
+    g_autofree char *expires = end_ms ? text_timestamp(end_ms) : NULL;
 
-    return json_pack("{s:s, s:s, s:s, s:s, s:s, s:i, s:I, s:o}", "sandboxID", sandbox->id,
+    return json_pack(
+        "{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:s, s:s, s:o, s:i, s:I, s:I, s:O, s:s, "
+        "s:s?, s:s, s:s, s:b, s:o, s:o, s:O, s:o, s:O, s:s*}",
+        "id", record->id, "name", record->name, "state", sandbox_state_name(record->state),
+        "reason", json_text(record->reason), "parent", record->parent, "epoch",
+        (json_int_t)record->epoch, "index", (json_int_t)record->index, "from", spec->from, "kernel",
+        spec->kernel, "vmm", spec->machine.ops->name, "accel", accel_name(spec->machine.accel),
+        "vmm_pid", info->vmm_pid ? json_integer(info->vmm_pid) : json_null(), "cpus",
+        spec->machine.cpus, "memory_bytes", (json_int_t)spec->machine.memory_bytes, "disk_bytes",
+        (json_int_t)spec->disk_bytes, "labels", spec->labels, "created_at", created, "expires_at",
+        expires, "on_ttl", record->policy.pauses ? "pause" : "kill", "image", spec->image,
+        "runtime_hooks", spec->runtime_hooks, "credentials",
+        spec->credentials ? json_incref(spec->credentials) : json_array(), "jail",
+        jail_mechanism_names(info->jail), "network", record->network, "ports",
+        info->ports ? json_incref(info->ports) : json_array(), "reseal", record->report, "node",
+        record->node);
+}
+
+static json_t *view_base(const struct sandbox_info *info)
+{
+    const struct spec *spec = &info->record.spec;
+
+    return json_pack("{s:s, s:s, s:s, s:s, s:s, s:i, s:I, s:o}", "sandboxID", info->record.id,
                      "templateID", spec->from, "alias", spec->from, "clientID", "ramet",
                      "envdVersion", ENVD_VERSION, "cpuCount", spec->machine.cpus, "memoryMB",
-                     (json_int_t)(spec->machine.memory_bytes / MIB), "ramet",
-                     sandbox_describe(sandbox));
+                     (json_int_t)(spec->machine.memory_bytes / MIB), "ramet", describe(info));
 }
 
 /* Without one, a client would send what is meant for a sandbox's ports to E2B's own domain. */
@@ -24,8 +50,8 @@ static char *domain_for(const struct request *request)
 {
     const char *host = request_header(request, MHD_HTTP_HEADER_HOST);
 
-    if (request->host->config.domain)
-        return g_strdup(request->host->config.domain);
+    if (request->supervisor->config->domain)
+        return g_strdup(request->supervisor->config->domain);
     if (request->local || !host)
         return g_strdup("localhost");
     if (g_str_has_prefix(host, "127.0.0.1:") || g_str_has_prefix(host, "[::1]:"))
@@ -40,10 +66,9 @@ void view_add_domain(const struct request *request, json_t *view)
     json_object_set_new(view, "domain", json_text(domain));
 }
 
-void view_add_access(const struct request *request, json_t *view, struct sandbox *sandbox)
+void view_add_access(const struct request *request, json_t *view, const char *token)
 {
-    g_autofree char *token = sandbox_token(sandbox);
-    g_autofree char *traffic = sandbox_traffic_token(sandbox);
+    g_autofree char *traffic = sandbox_traffic_token(token);
 
     json_object_update_new(
         view, json_pack("{s:s, s:s}", "envdAccessToken", token, "trafficAccessToken", traffic));
@@ -52,47 +77,45 @@ void view_add_access(const struct request *request, json_t *view, struct sandbox
 
 json_t *view_sandbox(const struct request *request, struct sandbox *sandbox)
 {
-    json_t *view = view_base(sandbox);
+    AUTO(sandbox_info_freep) struct sandbox_info *info = sandbox_inspect(sandbox);
+    json_t *view = view_base(info);
 
-    view_add_access(request, view, sandbox);
+    view_add_access(request, view, info->record.token);
     return view;
 }
 
-static void add_lifecycle(json_t *view, struct sandbox *sandbox)
+static void add_lifecycle(json_t *view, const struct sandbox_record *record)
 {
-    int64_t end_ms = sandbox_end_ms(sandbox);
+    bool paused = sandbox_state_is_paused(record->state);
+    int64_t end_ms = sandbox_record_end_ms(record);
+    g_autofree char *created = text_timestamp(record->created_ms);
+    g_autofree char *end = end_ms ? text_timestamp(end_ms) : NULL;
+    const char *mode = record->paused_disk_only ? "filesystem" : "full";
 
-    LOCKED(&sandbox->lock);
-    bool paused = sandbox->state == SANDBOX_PAUSED;
-    g_autofree char *expires = paused && end_ms ? text_timestamp(end_ms) : NULL;
-    const char *mode = sandbox->paused_disk_only ? "filesystem" : "full";
-
+    json_object_update_new(view,
+                           json_pack("{s:s, s:s, s:s}", "state", sandbox_state_name(record->state),
+                                     "startedAt", created, "endAt", end && !paused ? end : NEVER));
     json_object_update_new(
         view,
         json_pack("{s:{s:s, s:b}, s:o, s:s?, s:s*}", "lifecycle", "onTimeout",
-                  sandbox->policy.pauses ? "pause" : "kill", "autoResume",
-                  sandbox->policy.auto_resume, "pausedRetentionSeconds",
-                  sandbox->retention_ms ? json_integer(sandbox->retention_ms / 1000) : json_null(),
-                  "expiresAt", expires, "pauseMode", paused ? mode : NULL));
+                  record->policy.pauses ? "pause" : "kill", "autoResume",
+                  record->policy.auto_resume, "pausedRetentionSeconds",
+                  record->retention_ms ? json_integer(record->retention_ms / 1000) : json_null(),
+                  "expiresAt", paused ? end : NULL, "pauseMode", paused ? mode : NULL));
 }
 
-json_t *view_info(struct sandbox *sandbox)
+json_t *view_info(const struct sandbox_info *info)
 {
-    const struct spec *spec = &sandbox->spec;
-    json_t *view = view_base(sandbox);
-    const json_t *own = json_object_get(view, "ramet");
-    const char *end = json_get_text(own, "expires_at");
+    const struct spec *spec = &info->record.spec;
+    const json_t *network = info->record.network;
+    json_t *view = view_base(info);
 
-    json_object_update_new(
-        view, json_pack("{s:s, s:s, s:s, s:I, s:O, s:[]}", "state", json_get_text(own, "state"),
-                        "startedAt", json_get_text(own, "created_at"), "endAt", end ? end : NEVER,
-                        "diskSizeMB", (json_int_t)(spec->disk_bytes / MIB), "metadata",
-                        spec->labels, "volumeMounts"));
-    add_lifecycle(view, sandbox);
-
-    const json_t *network = json_object_get(own, "network");
+    add_lifecycle(view, &info->record);
+    json_object_update_new(view, json_pack("{s:I, s:O, s:[]}", "diskSizeMB",
+                                           (json_int_t)(spec->disk_bytes / MIB), "metadata",
+                                           spec->labels, "volumeMounts"));
     json_object_update_new(view, json_pack("{s:b, s:{s:O*, s:O*, s:b}}", "allowInternetAccess",
-                                           strcmp(json_get_text(network, "mode"), "public") == 0,
+                                           g_strcmp0(json_get_text(network, "mode"), "public") == 0,
                                            "network", "allowOut", json_object_get(network, "allow"),
                                            "denyOut", json_object_get(network, "deny"),
                                            "allowPublicTraffic",
@@ -100,16 +123,16 @@ json_t *view_info(struct sandbox *sandbox)
     return view;
 }
 
-bool view_state_wanted(struct request *request, const json_t *view)
+bool view_state_wanted(struct request *request, enum sandbox_state state)
 {
     g_auto(GStrv) states = g_strsplit(request_query(request, "state", "running,paused"), ",", -1);
 
     return g_strv_contains((const char *const *)states, "any") ||
-           g_strv_contains((const char *const *)states, json_get_text(view, "state"));
+           g_strv_contains((const char *const *)states, sandbox_state_name(state));
 }
 
 json_t *view_variables(const struct sandbox *sandbox)
 {
-    return json_pack("{s:s, s:s, s:s}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID", sandbox->id,
-                     "E2B_TEMPLATE_ID", sandbox->spec.from);
+    return json_pack("{s:s, s:s, s:s}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID", sandbox->record.id,
+                     "E2B_TEMPLATE_ID", sandbox->record.spec.from);
 }

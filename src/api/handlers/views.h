@@ -7,13 +7,13 @@
 json_t *view_sandbox(const struct request *request, struct sandbox *sandbox);
 
 /* What list returns. It holds no token. */
-json_t *view_info(struct sandbox *sandbox);
+json_t *view_info(const struct sandbox_info *info);
 
-/* Whether the query's `state` list takes in this view. E2B's clients know only two states. */
-bool view_state_wanted(struct request *request, const json_t *view);
+/* Whether the query's `state` list takes in this state. E2B's clients know only two states. */
+bool view_state_wanted(struct request *request, enum sandbox_state state);
 
-/* Adds its tokens, and the domain under which this client reaches its ports. */
-void view_add_access(const struct request *request, json_t *view, struct sandbox *sandbox);
+/* Adds the tokens, and the domain under which this client reaches the sandbox's ports. */
+void view_add_access(const struct request *request, json_t *view, const char *token);
 
 /* The domain alone. `view` may be NULL. */
 void view_add_domain(const struct request *request, json_t *view);

@@ -3,9 +3,9 @@
  * its pid and whose cursor the agent keeps, so it outlives a pause and a daemon.
  */
 #include "api/handlers/entries.h"
+#include "api/handlers/handlers.h"
 #include "api/http/failure.h"
 #include "base/text.h"
-#include "daemon/routes.h"
 #include "proto/connect.h"
 #include "sandbox/lifecycle.h"
 
@@ -98,7 +98,7 @@ static int next_change(struct request *request, GByteArray *out)
         return failure_end_stream(out, NULL);
     if (err.kind == ERROR_TIMEOUT)
         return put_message(out, "keepalive", json_object());
-    lifecycle_explain(request->host, request->sandbox, &err);
+    lifecycle_explain(request->supervisor, request->sandbox, &err);
     return failure_end_stream(out, &err);
 }
 

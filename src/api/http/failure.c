@@ -1,6 +1,5 @@
 #include "api/http/failure.h"
 
-#include "api/handlers/access.h"
 #include "base/log.h"
 #include "proto/connect.h"
 
@@ -79,8 +78,9 @@ static void reply_not_running(struct request *request, const struct error *err)
             body, "message",
             json_sprintf("a running sandbox was not found: %s", json_get_text(body, "reason")));
     }
-    json_object_set_new(body, "sandboxId",
-                        json_text(request->sandbox ? request->sandbox->id : request->sandbox_id));
+    json_object_set_new(
+        body, "sandboxId",
+        json_text(request->sandbox ? request->sandbox->record.id : request->sandbox_id));
     reply_json(request, MHD_HTTP_BAD_GATEWAY, body);
 }
 

@@ -3,6 +3,8 @@
 
 #include "api/http/request.h"
 
+#define SIGNATURE_EXPIRED "signature is already expired"
+
 /* {code: HTTP status, message, error_code} */
 json_t *failure_json(const struct error *err);
 

@@ -6,7 +6,7 @@
 
 #include "api/http/request.h"
 
-/* `work` runs on a thread of its own, and may only read request->host, ->json and ->spool. */
+/* `work` runs on a thread of its own, and may only read request->supervisor, ->json and ->spool. */
 int job_reply(struct request *request,
               json_t *(*work)(const struct request *request, const struct progress *progress,
                               struct error *err),

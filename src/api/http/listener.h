@@ -1,9 +1,20 @@
 /* The addresses that `serve --listen` takes, and the API key that guards those on TCP. */
 #pragma once
 
-#include "api/http/tls.h"
+#include "base/error.h"
 
 #include <stdbool.h>
+
+/* A listener's certificate chain and key, as PEM text. */
+struct tls {
+    char *certificate;
+    char *key;
+};
+
+/* Checks that the two belong together, which the HTTP server would not explain. */
+int tls_load(const char *certificate_path, const char *key_path, struct tls *out,
+             struct error *err);
+void tls_clear(struct tls *tls);
 
 struct listener {
     char *path; /* for "unix:PATH" */

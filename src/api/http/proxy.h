@@ -40,3 +40,14 @@ void proxy_reply(struct request *request);
 
 /* In place of all those: answers that the connection is now the carrier's byte stream. */
 void proxy_switch(struct request *request);
+
+/* A server's upgraded connections, which libmicrohttpd no longer ends by itself. */
+struct upgrades {
+    GMutex lock;
+    GCond changed;
+    GQueue sockets;
+    bool closing;
+};
+
+/* Shuts each of them down, and waits for its thread. */
+void upgrades_close(struct upgrades *upgrades);

@@ -10,6 +10,37 @@ enum {
     DEFAULT_KEEPALIVE_S = 50,
 };
 
+/* Sets `first` and `second` for up to two "*", and neither unless all of it matches. */
+static bool matches(const char *pattern, const char *path, char **first, char **second)
+{
+    const char *star = first ? strchr(pattern, '*') : NULL;
+
+    if (!star)
+        return strcmp(pattern, path) == 0;
+    if (strncmp(pattern, path, (size_t)(star - pattern)) != 0)
+        return false;
+
+    const char *start = path + (star - pattern);
+    const char *end = strchrnul(start, '/');
+    g_autofree char *text = end == start ? NULL : g_uri_unescape_segment(start, end, NULL);
+    if (!text || !matches(star + 1, end, second, NULL))
+        return false;
+    *first = TAKE(text);
+    return true;
+}
+
+bool request_match(struct request *request, const struct route *routes, const char *path)
+{
+    for (const struct route *route = routes; route->method; route++) {
+        if (strcmp(route->method, request->method) == 0 &&
+            matches(route->pattern, path, &request->parameter, &request->second_parameter)) {
+            request->route = route;
+            return true;
+        }
+    }
+    return false;
+}
+
 const char *request_header(const struct request *request, const char *name)
 {
     return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
@@ -57,7 +88,7 @@ const char *request_user(struct request *request, struct error *err)
 {
     static const char scheme[] = "Basic ";
     const char *header = request_header(request, MHD_HTTP_HEADER_AUTHORIZATION);
-    const char *fallback = request->sandbox->spec.user;
+    const char *fallback = request->sandbox->record.spec.user;
 
     if (!header)
         return fallback ? fallback : "";
@@ -98,13 +129,14 @@ uint32_t request_read_bytes(const struct request *request)
 struct sandbox *request_sandbox(struct request *request, struct error *err)
 {
     if (!request->sandbox)
-        request->sandbox = sandbox_table_find(request->host->sandboxes, request->parameter, err);
+        request->sandbox =
+            sandbox_table_find(request->supervisor->sandboxes, request->parameter, err);
     return request->sandbox;
 }
 
 void request_bind(struct request *request, struct sandbox *sandbox)
 {
-    g_ptr_array_add(request->client_conn->bound, sandbox_ref(sandbox));
+    g_ptr_array_add(request->client_conn->ephemeral, sandbox_ref(sandbox));
 }
 
 void reply_header(struct request *request, const char *name, const char *value)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/http/service.h"
-#include "cluster/peer_conn.h"
+#include "cluster/cluster.h"
 
 #include <microhttpd.h>
 
@@ -17,29 +17,48 @@ enum plane {
     PLANE_STREAM,  /* the token; a streaming Connect call */
 };
 
+/* Which node of a cluster serves a route. All but the first need the node to have its lease. */
+enum route_policy {
+    ROUTE_SELF,       /* this node, since the route is about the node itself */
+    ROUTE_ANY,        /* this node, since every node gives the same answer */
+    ROUTE_OWNER,      /* the node that owns the sandbox */
+    ROUTE_RESUME,     /* likewise, but a paused sandbox goes to the best node for it */
+    ROUTE_CREATE,     /* the best node for a new sandbox */
+    ROUTE_BUILD,      /* the node that builds the template */
+    ROUTE_NAMED,      /* the node that the path or the ticket names, or else this node */
+    ROUTE_PORT_OPEN,  /* this node, through a tunnel if another node owns the sandbox */
+    ROUTE_PORT_CLOSE, /* this node if it has that tunnel, and otherwise the owner */
+};
+
 struct request;
+
+/* Runs once the body has come. Answers through a reply_ function, or fails. */
+typedef int handler(struct request *request, struct error *err);
+
+/* Takes a body piece by piece. */
+typedef int receiver(struct request *request, const void *data, size_t size, struct error *err);
 
 struct route {
     const char *method;
     const char *pattern; /* two segments may be "*" */
     enum plane plane;
-    /* Runs once the body has come. Answers through a reply_ function, or fails. */
-    int (*handle)(struct request *request, struct error *err);
-    /* If set, the body is streamed to this instead of being held. */
-    int (*receive)(struct request *request, const void *data, size_t size, struct error *err);
+    enum route_policy policy;
+    handler *handle;
+    receiver *receive; /* if set, the body is streamed to this and not kept */
 };
 
 /* What lasts as long as a client's connection. */
 struct client_conn {
-    GPtrArray *bound; /* sandboxes that end with it */
-    struct peer_conns peer_conns;
+    GPtrArray *ephemeral;            /* the sandboxes that end with the connection */
+    struct cluster_session *session; /* NULL outside a cluster */
     bool over_limit;
     bool trusted; /* it has shown a key or a token */
 };
 
 struct request {
     struct service *service;
-    struct host *host;
+    struct supervisor *supervisor;
+    struct artifacts *artifacts;
     struct client_conn *client_conn;
     struct MHD_Connection *connection;
     const struct route *route;
@@ -58,6 +77,7 @@ struct request {
     struct spool *spool;     /* or the body as a file */
     struct sandbox *sandbox; /* on the data plane, with its link */
     struct agent_conn *agent;
+    struct forwards *tunnel; /* set if the request is for this host's ports to a remote sandbox */
 
     void *state; /* the handler's own */
     void (*free_state)(void *state);
@@ -67,6 +87,12 @@ struct request {
     struct MHD_Response *response;
     bool stop_daemon; /* once the response has gone out */
 };
+
+/*
+ * Sets request->route and the parameters, if a route in the table matches. The table ends with a
+ * zeroed route. `path` is as it came, not decoded.
+ */
+bool request_match(struct request *request, const struct route *routes, const char *path);
 
 const char *request_header(const struct request *request, const char *name);
 
@@ -90,7 +116,7 @@ int64_t request_keepalive_ms(const struct request *request);
 /* How much a stream should take from a guest at once: less when there are many, to bound memory. */
 uint32_t request_read_bytes(const struct request *request);
 
-/* The sandbox that "*" names, or its stand-in. The request owns the reference. */
+/* The sandbox that "*" names. The request owns the reference. */
 struct sandbox *request_sandbox(struct request *request, struct error *err);
 
 /* Removes the sandbox when this request's connection closes. */

@@ -1,7 +1,7 @@
 /* What all of a daemon's listeners share. */
 #pragma once
 
-#include "sandbox/host.h"
+#include "sandbox/supervisor.h"
 
 struct shared_listing {
     atomic_int askers;
@@ -11,11 +11,13 @@ struct shared_listing {
 };
 
 struct service {
-    struct host *host;
-    struct cluster *cluster; /* NULL on a host of its own */
+    struct supervisor *supervisor;
+    struct cluster *cluster;         /* NULL on a host of its own */
+    const struct route *routes;      /* see request_match */
+    const struct route *peer_routes; /* which only other nodes may call */
     struct endpoints *endpoints;
     struct metrics *metrics;
-    struct replies *replies;
+    struct idempotency *idempotency;
     struct builds *builds;
     struct shared_listing listing;
     uint8_t ticket_key[BLAKE3_KEY_LEN];

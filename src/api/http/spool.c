@@ -7,14 +7,14 @@ enum { CHECK_BYTES = 16 * 1024 * 1024 };
 
 int spool_receive(struct request *request, const void *data, size_t size, struct error *err)
 {
-    struct host *host = request->host;
-    uint64_t limit = (uint64_t)host->config.max_image_bytes;
+    struct supervisor *supervisor = request->supervisor;
+    uint64_t limit = (uint64_t)supervisor->config->max_image_bytes;
     struct spool *spool = request->spool;
 
     if (!spool) {
         spool = request->spool = g_new(struct spool, 1);
         *spool = (struct spool){ .folder = SCRATCH_NONE, .fd = -1 };
-        if (scratch_create(&spool->folder, host->home->scratch, err) < 0 ||
+        if (scratch_create(&spool->folder, supervisor->artifacts->home->scratch, err) < 0 ||
             (spool->fd = file_create(spool->folder.fd, SPOOL_FILE, err)) < 0)
             return -1;
     }
@@ -27,7 +27,7 @@ int spool_receive(struct request *request, const void *data, size_t size, struct
                          text);
     }
     if (spool->size / CHECK_BYTES != (spool->size + size) / CHECK_BYTES &&
-        store_check_free(host->store, CHECK_BYTES, err) < 0)
+        store_check_free(supervisor->artifacts->store, CHECK_BYTES, err) < 0)
         return -1;
     spool->size += size;
     return io_write_all(spool->fd, data, size) < 0 ? error_sys(err, errno, "store the upload") : 0;

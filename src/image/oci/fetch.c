@@ -16,7 +16,7 @@ enum {
 };
 
 struct hop {
-    const struct route_out *route;
+    const struct fetch_settings *route;
     const struct fetch *fetch;
     struct fetch_result *result;
     CURL *curl;
@@ -86,7 +86,7 @@ static struct curl_slist *add_header(struct curl_slist *headers, const char *nam
 
 static void prepare(struct hop *hop, GUri *uri)
 {
-    const struct route_out *route = hop->route;
+    const struct fetch_settings *route = hop->route;
     g_autofree char *url = g_uri_to_string(uri);
     g_autofree char *range = hop->fetch->from ? g_strdup_printf("%lu-", hop->fetch->from) : NULL;
     CURL *curl = hop->curl;
@@ -161,8 +161,8 @@ static int run_hop(struct hop hop, GUri *uri, bool own_origin, char **next)
 }
 
 /* Redirects are followed here, so that our rules, not libcurl's, decide where credentials go. */
-int fetch_run(const struct route_out *route, const struct fetch *fetch, struct fetch_result *result,
-              struct error *err)
+int fetch_run(const struct fetch_settings *route, const struct fetch *fetch,
+              struct fetch_result *result, struct error *err)
 {
     const struct hop hop = { .route = route, .fetch = fetch, .result = result, .err = err };
     g_autoptr(GUri) first = parse_url(fetch->url, err);

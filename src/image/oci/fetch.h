@@ -5,7 +5,7 @@
 #include "base/wait.h"
 
 /* The settings that all requests of one import share. */
-struct route_out {
+struct fetch_settings {
     const char *proxy;       /* NULL uses the environment's proxy. */
     const char *authorities; /* Trusted certificates as PEM. NULL uses the system's. */
     /* Is polled during a request, and cancels the request by returning false. */
@@ -38,8 +38,8 @@ struct fetch_result {
  * Blocks until the response ends. Any HTTP status counts as success. ERROR_UNAVAILABLE marks a
  * failure that is worth retrying.
  */
-int fetch_run(const struct route_out *route, const struct fetch *fetch, struct fetch_result *result,
-              struct error *err);
+int fetch_run(const struct fetch_settings *route, const struct fetch *fetch,
+              struct fetch_result *result, struct error *err);
 void fetch_result_clear(struct fetch_result *result);
 
 /*

@@ -7,7 +7,7 @@
 #include "store/store.h"
 
 struct registry_access {
-    struct route_out route;
+    struct fetch_settings route;
     const struct reference *reference;
     const json_t *login; /* {username, password}, {identity_token} or NULL. */
     const struct progress *progress;

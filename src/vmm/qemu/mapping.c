@@ -76,7 +76,7 @@ static int write_plan(const struct memory_image *image, uintptr_t address, struc
 static int map_image(struct vmm *vmm, const struct memory_image *image, int agent,
                      struct error *err)
 {
-    AUTO(closep) int plan = write_plan(image, vmm->layered_at, err);
+    AUTO(closep) int plan = write_plan(image, vmm->mapped_at, err);
     int fds[MAPPER_SENT_MAX] = { [MAPPER_SENT_KEEPALIVE] = agent, [MAPPER_SENT_PLAN] = plan };
     int count = MAPPER_SENT_SEGMENTS + memory_image_segments(image, fds + MAPPER_SENT_SEGMENTS);
     AUTO(closep) int connection = plan < 0 ? -1 : ask(vmm, fds, count, err);
@@ -114,7 +114,7 @@ int mapping_begin(struct vmm *vmm, struct error *err)
     }
     if (changed_pages_locate(&pages, maps, vmm->memory, err) < 0)
         return -1;
-    vmm->layered_at = pages.parts[0].address;
+    vmm->mapped_at = pages.parts[0].address;
     return map_image(vmm, vmm->memory, vmm->agent, err);
 }
 
@@ -160,7 +160,7 @@ static int adopt_segments(struct vmm *vmm, const struct mapper_reply *reply, str
     }
 
     const struct mapper_plan *plan = g_bytes_get_data(bytes, NULL);
-    vmm->layered_at = plan->address;
+    vmm->mapped_at = plan->address;
     vmm->memory = memory_image_adopt(fds, reply->segment_count, plan->runs, plan->run_count, err);
     return vmm->memory ? 0 : -1;
 }

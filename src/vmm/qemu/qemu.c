@@ -243,7 +243,7 @@ static int move_if_worth_it(struct vmm *vmm, struct vmm_state *state, struct err
 {
     struct error why_not;
 
-    if (!vmm->layered_at || memory_image_written(state->memory) < MEMORY_SMALL_BYTES)
+    if (!vmm->mapped_at || memory_image_written(state->memory) < MEMORY_SMALL_BYTES)
         return 0;
     if (memory_image_inherit(state->memory, vmm->memory, MEMORY_REPLACES_BASE, err) < 0 ||
         memory_image_seal(state->memory, err) < 0)

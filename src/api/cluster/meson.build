@@ -1,0 +1,6 @@
+sources += files(
+  'dispatch.c',
+  'nodes.c',
+  'relay.c',
+  'scheduling.c',
+)

@@ -1,0 +1,399 @@
+/*
+ * The routes that move files' contents through a helper in the guest. /ramet/v1/archive carries tar
+ * streams, which the daemon never parses. GET /files reads one file. POST /files takes one file as
+ * the body, or several as a form, either of them perhaps in gzip.
+ */
+#include "proto/files.h"
+#include "api/handlers/entries.h"
+#include "api/handlers/handlers.h"
+#include "api/handlers/helper.h"
+
+#define ZLIB_CONST
+#include <zlib.h>
+
+static const char *flag(struct request *request, const char *name)
+{
+    return request_query_flag(request, name) ? "1" : "0";
+}
+
+static struct helper *start_archive(struct request *request, bool upload, struct error *err)
+{
+    const char *path = request_query(request, "path", "");
+    const char *const pack[] = { "pack", path, flag(request, "follow"), NULL };
+    const char *const unpack[] = { "unpack", request_query(request, "source", "."), path,
+                                   flag(request, "parents"), NULL };
+
+    if (!*path) {
+        error_set(err, ERROR_INVALID, "the query parameter path is required");
+        return NULL;
+    }
+    if (helper_start(helper_of(request), request, upload ? unpack : pack,
+                     request_query(request, "username", NULL), upload ? START_STDIN : 0, err) < 0)
+        return NULL;
+    return request->state;
+}
+
+int handle_archive_get(struct request *request, struct error *err)
+{
+    struct helper *helper = start_archive(request, false, err);
+
+    if (!helper)
+        return -1;
+    /* Most failures come before the first byte, and those can still be an HTTP error. */
+    while (helper->output->len == 0 && !helper->command.ended)
+        if (helper_read(helper, 0, wait_until_hangup(request->socket), err) < 0)
+            return -1;
+    return reply_stream(request, "application/x-tar", helper_stream);
+}
+
+int receive_archive(struct request *request, const void *data, size_t size, struct error *err)
+{
+    struct helper *helper = request->state ? request->state : start_archive(request, true, err);
+
+    return helper ? helper_write(helper, data, size, err) : -1;
+}
+
+int handle_archive_put(struct request *request, struct error *err)
+{
+    struct helper *helper = request->state;
+
+    if (!helper)
+        return error_set(err, ERROR_INVALID, "the body must be a tar archive");
+    if (helper_end_input(helper, err) < 0)
+        return -1;
+
+    int status = command_collect(&helper->command, wait_until_hangup(request->socket), NULL,
+                                 helper->errors, err);
+    if (status < 0 || command_helper_result(status, helper->errors, err) < 0)
+        return -1;
+    return reply_empty(request, MHD_HTTP_NO_CONTENT);
+}
+
+/* One range of bytes. Any other form is ignored, as HTTP allows. */
+static char **read_range(const struct request *request)
+{
+    const char *header = request_header(request, MHD_HTTP_HEADER_RANGE);
+
+    if (!header || !g_regex_match_simple("^bytes=(\\d{1,18}-\\d{0,18}|-0*[1-9]\\d{0,17})$", header,
+                                         G_REGEX_RAW, 0))
+        return NULL;
+    return g_strsplit(strchr(header, '=') + 1, "-", 2);
+}
+
+/* A signed URL may be opened in a browser, which must not run what a guest wrote. */
+static void add_headers(struct request *request, const char *path)
+{
+    g_autofree char *name = g_path_get_basename(path);
+    g_autofree char *encoded = g_uri_escape_string(name, NULL, FALSE);
+    g_autofree char *disposition = g_strconcat("attachment; filename*=UTF-8''", encoded, NULL);
+
+    reply_header(request, MHD_HTTP_HEADER_CONTENT_DISPOSITION, disposition);
+    reply_header(request, MHD_HTTP_HEADER_X_CONTENT_TYPE_OPTIONS, "nosniff");
+}
+
+static int reply_file(struct request *request, struct reader *extent, bool ranged,
+                      struct error *err)
+{
+    bool known = get_u8(extent);
+    uint64_t first = get_u64(extent);
+    uint64_t count = get_u64(extent) & INT64_MAX;
+    uint64_t size = get_u64(extent);
+
+    if (reader_check(extent, err) < 0)
+        return -1;
+    reply_stream_of(request, known ? count : MHD_SIZE_UNKNOWN, "application/octet-stream",
+                    helper_stream);
+    reply_header(request, MHD_HTTP_HEADER_ACCEPT_RANGES, known ? "bytes" : NULL);
+    if (known && ranged) {
+        g_autofree char *range =
+            count ? g_strdup_printf("bytes %lu-%lu/%lu", first, first + count - 1, size)
+                  : g_strdup_printf("bytes */%lu", size);
+
+        request->status = count ? MHD_HTTP_PARTIAL_CONTENT : MHD_HTTP_RANGE_NOT_SATISFIABLE;
+        reply_header(request, MHD_HTTP_HEADER_CONTENT_RANGE, range);
+    }
+    return 0;
+}
+
+int handle_download(struct request *request, struct error *err)
+{
+    const char *path = request_query(request, "path", "");
+    g_auto(GStrv) range = read_range(request);
+    const char *const argv[] = { "read", path, range ? range[0] : "", range ? range[1] : "", NULL };
+    struct helper *helper = helper_of(request);
+    struct frame frame = { 0 };
+
+    if (!*path)
+        return error_set(err, ERROR_INVALID, "the query parameter path is required");
+    if (helper_start(helper, request, argv, request_query(request, "username", NULL), 0, err) < 0 ||
+        helper_next_frame(helper, wait_until_hangup(request->socket), &frame, err) < 0 ||
+        reply_file(request, &(struct reader){ .data = frame.data, .size = frame.size }, range,
+                   err) < 0)
+        return -1;
+    add_headers(request, path);
+    return 0;
+}
+
+#define METADATA_HEADER "x-metadata-"
+
+enum {
+    BLOCK_BYTES = 64 * 1024,
+    FILES_MAX = 10000,
+    METADATA_KEY_MAX_BYTES = 246,
+    METADATA_MAX_BYTES = 4096,
+    GZIP_WINDOW = 16 + MAX_WBITS,
+};
+
+struct upload {
+    struct helper helper;
+    const char *path; /* from the query; may be empty */
+    struct MHD_PostProcessor *form;
+    z_stream *inflater;
+    bool inflated; /* to the end of a member */
+
+    int files;
+    char *current; /* the name of the one that is open */
+    uint64_t current_bytes;
+    struct error *err; /* for the form's callback, which sets `failed` */
+    bool failed;
+};
+
+static void upload_free(void *data)
+{
+    struct upload *upload = data;
+
+    upload->failed = true;
+    g_clear_pointer(&upload->form, MHD_destroy_post_processor);
+    if (upload->inflater)
+        inflateEnd(upload->inflater);
+    helper_clear(&upload->helper);
+    g_free(upload->inflater);
+    g_free(upload->current);
+    g_free(upload);
+}
+
+static int send_frame(struct upload *upload, uint8_t type, const void *data, size_t size,
+                      struct error *err)
+{
+    AUTO(writer_clear) struct writer frame = { 0 };
+
+    put_frame(&frame, type, 0, data, size);
+    return helper_write(&upload->helper, frame.data, frame.size, err);
+}
+
+static int begin_file(struct upload *upload, const char *path, struct error *err)
+{
+    AUTO(writer_clear) struct writer fields = { 0 };
+
+    if (!*path)
+        return error_set(err, ERROR_INVALID,
+                         "give the query parameter path, or each part a filename");
+    if (*upload->path && upload->files > 0)
+        return error_set(err, ERROR_INVALID,
+                         "with the query parameter path, a form may hold only one file");
+    if (++upload->files > FILES_MAX)
+        return error_set(err, ERROR_INVALID, "one upload may hold up to %d files", FILES_MAX);
+    if (upload->files > 1 && send_frame(upload, FILES_END, NULL, 0, err) < 0)
+        return -1;
+    put_text(&fields, path);
+    return send_frame(upload, FILES_BEGIN, fields.data, fields.size, err);
+}
+
+/* Clients write a quotation mark as %22, and some double each backslash. */
+static char *unquote_filename(const char *filename)
+{
+    GString *name = g_string_new(filename);
+
+    g_string_replace(name, "%22", "\"", 0);
+    g_string_replace(name, "\\\\", "\\", 0);
+    return g_string_free(name, FALSE);
+}
+
+static int on_part(struct upload *upload, const char *filename, const char *data, uint64_t offset,
+                   size_t size)
+{
+    /* A part may first be announced with no bytes, so an offset of 0 alone does not mark a new one.
+     */
+    if (offset == 0 && (upload->current_bytes > 0 || g_strcmp0(filename, upload->current) != 0)) {
+        g_autofree char *path = *upload->path ? g_strdup(upload->path) : unquote_filename(filename);
+
+        g_free(upload->current);
+        upload->current = g_strdup(filename);
+        if (begin_file(upload, path, upload->err) < 0)
+            return -1;
+    }
+    upload->current_bytes = offset + size;
+    return send_frame(upload, FILES_DATA, data, size, upload->err);
+}
+
+static enum MHD_Result on_form(void *context, enum MHD_ValueKind kind, const char *key,
+                               const char *filename, const char *type, const char *encoding,
+                               const char *data, uint64_t offset, size_t size)
+{
+    struct upload *upload = context;
+
+    (void)kind;
+    (void)type;
+    (void)encoding;
+    if (!upload->failed && g_strcmp0(key, "file") == 0)
+        upload->failed = on_part(upload, filename ? filename : "", data, offset, size) < 0;
+    return upload->failed ? MHD_NO : MHD_YES;
+}
+
+static int take_plain(struct upload *upload, const void *data, size_t size, struct error *err)
+{
+    if (!upload->form)
+        return send_frame(upload, FILES_DATA, data, size, err);
+    upload->err = err;
+    if (MHD_post_process(upload->form, data, size) == MHD_YES)
+        return 0;
+    return upload->failed
+               ? -1
+               : error_set(err, ERROR_INVALID, "the body is not a proper multipart form");
+}
+
+static int take_gzip(struct upload *upload, const void *data, size_t size, struct error *err)
+{
+    g_autofree uint8_t *block = g_malloc(BLOCK_BYTES);
+    z_stream *inflater = upload->inflater;
+
+    inflater->next_in = data;
+    inflater->avail_in = (unsigned)size;
+    do {
+        if (upload->inflated)
+            inflateReset(inflater);
+        inflater->next_out = block;
+        inflater->avail_out = BLOCK_BYTES;
+
+        int result = inflate(inflater, Z_NO_FLUSH);
+        if (result != Z_OK && result != Z_STREAM_END && result != Z_BUF_ERROR)
+            return error_set(err, ERROR_INVALID, "the body is not proper gzip: %s",
+                             inflater->msg ? inflater->msg : "it cannot be read");
+        upload->inflated = result == Z_STREAM_END;
+        if (take_plain(upload, block, BLOCK_BYTES - inflater->avail_out, err) < 0)
+            return -1;
+    } while (!upload->helper.refused &&
+             (inflater->avail_in > 0 || (inflater->avail_out == 0 && !upload->inflated)));
+    return 0;
+}
+
+static enum MHD_Result add_metadata(void *argv, enum MHD_ValueKind kind, const char *name,
+                                    const char *value)
+{
+    (void)kind;
+    if (g_ascii_strncasecmp(name, METADATA_HEADER, strlen(METADATA_HEADER)) == 0) {
+        g_autofree char *key = g_ascii_strdown(name + strlen(METADATA_HEADER), -1);
+
+        g_ptr_array_add(argv, g_strconcat(key, "=", value, NULL));
+    }
+    return MHD_YES;
+}
+
+static int check_metadata(const char *const *pairs, struct error *err)
+{
+    size_t total = 0;
+
+    for (; *pairs; pairs++) {
+        size_t key_bytes = strcspn(*pairs, "=");
+
+        total += strlen(FILES_METADATA_PREFIX) + strlen(*pairs) - 1;
+        if (key_bytes == 0 || key_bytes > METADATA_KEY_MAX_BYTES || total > METADATA_MAX_BYTES ||
+            !g_str_is_ascii(*pairs))
+            return error_set(err, ERROR_INVALID,
+                             "metadata must be ASCII, with keys of 1 to %d bytes and up to "
+                             "%d bytes in all",
+                             METADATA_KEY_MAX_BYTES, METADATA_MAX_BYTES);
+    }
+    return 0;
+}
+
+static int choose_decoding(struct upload *upload, const struct request *request, struct error *err)
+{
+    static const char form[] = MHD_HTTP_POST_ENCODING_MULTIPART_FORMDATA;
+    const char *type = request_header(request, MHD_HTTP_HEADER_CONTENT_TYPE);
+    const char *encoding = request_header(request, MHD_HTTP_HEADER_CONTENT_ENCODING);
+
+    if (encoding && g_ascii_strcasecmp(encoding, "gzip") == 0) {
+        upload->inflater = g_new0(z_stream, 1);
+        if (inflateInit2(upload->inflater, GZIP_WINDOW) != Z_OK)
+            return error_sys(err, ENOMEM, "read gzip");
+    } else if (encoding && g_ascii_strcasecmp(encoding, "identity") != 0) {
+        return error_set(err, ERROR_INVALID, "content-encoding may be gzip, and not '%.100s'",
+                         encoding);
+    }
+    if (!type || g_ascii_strncasecmp(type, form, strlen(form)) != 0)
+        return 0;
+    upload->form = MHD_create_post_processor(request->connection, BLOCK_BYTES, on_form, upload);
+    return upload->form
+               ? 0
+               : error_set(err, ERROR_INVALID, "the form's content-type has no usable boundary");
+}
+
+static int start_upload(struct request *request, struct error *err)
+{
+    g_autoptr(GPtrArray) words = g_ptr_array_new_with_free_func(g_free);
+    struct upload *upload = request->state = g_new0(struct upload, 1);
+
+    request->free_state = upload_free;
+    upload->path = request_query(request, "path", "");
+    g_ptr_array_add(words, g_strdup("write"));
+    MHD_get_connection_values(request->connection, MHD_HEADER_KIND, add_metadata, words);
+    g_ptr_array_add(words, NULL);
+
+    const char *const *argv = (const char *const *)words->pdata;
+    if (check_metadata(argv + 1, err) < 0 || choose_decoding(upload, request, err) < 0 ||
+        helper_start(&upload->helper, request, argv, request_query(request, "username", NULL),
+                     START_STDIN, err) < 0)
+        return -1;
+    return upload->form ? 0 : begin_file(upload, upload->path, err);
+}
+
+int receive_upload(struct request *request, const void *data, size_t size, struct error *err)
+{
+    if (!request->state && start_upload(request, err) < 0)
+        return -1;
+
+    struct upload *upload = request->state;
+    if (upload->helper.refused)
+        return 0;
+    return (upload->inflater ? take_gzip : take_plain)(upload, data, size, err);
+}
+
+/* The last file is ended only if the body was whole, so a broken one replaces nothing. */
+static int finish(struct upload *upload, struct error *err)
+{
+    upload->err = err;
+    if (upload->inflater && !upload->inflated)
+        return error_set(err, ERROR_INVALID, "the body is not proper gzip: it ends early");
+    if (upload->form && MHD_destroy_post_processor(TAKE(upload->form)) != MHD_YES)
+        return error_set(err, ERROR_INVALID,
+                         "the body is not a proper multipart form: it ends early");
+    if (upload->files == 0)
+        return error_set(err, ERROR_INVALID, "the form has no part named 'file'");
+    return send_frame(upload, FILES_END, NULL, 0, err);
+}
+
+static void as_written(json_t *entry)
+{
+    AUTO_JSON *written = json_pack("{s:O, s:O, s:s, s:O*}", "name", json_object_get(entry, "name"),
+                                   "path", json_object_get(entry, "path"), "type", "file",
+                                   "metadata", json_object_get(entry, "metadata"));
+
+    json_object_clear(entry);
+    json_object_update(entry, written);
+}
+
+int handle_upload(struct request *request, struct error *err)
+{
+    g_autoptr(GString) body = g_string_new("[");
+
+    if (!request->state && start_upload(request, err) < 0)
+        return -1;
+
+    struct upload *upload = request->state;
+    if ((!upload->helper.refused && finish(upload, err) < 0) ||
+        helper_end_input(&upload->helper, err) < 0 ||
+        entries_collect(&upload->helper, false, as_written, body, err) < 0)
+        return -1;
+    return reply_text(request, "application/json", g_string_append(TAKE(body), "]"));
+}

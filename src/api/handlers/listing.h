@@ -1,0 +1,10 @@
+/* Lists of sandboxes, as arrays of struct sandbox_info. */
+#pragma once
+
+#include "api/http/request.h"
+
+/* The sandboxes of all nodes, the oldest first. */
+GPtrArray *listing_all(const struct request *request, struct error *err);
+
+/* The same, or NULL, for clients without a key: however many ask, one list is made at a time. */
+GPtrArray *listing_shared(const struct request *request);

@@ -1,0 +1,9 @@
+sources += files(
+  'failure.c',
+  'job.c',
+  'listener.c',
+  'piped.c',
+  'proxy.c',
+  'request.c',
+  'spool.c',
+)

@@ -1,0 +1,60 @@
+/* What a home stores by name: kernels, images and snapshots. This is their shared context. */
+#pragma once
+
+#include "artifacts/events.h"
+#include "config/config.h"
+#include "config/home.h"
+#include "store/catalog.h"
+#include "store/manifest.h"
+#include "vm/memory_cache.h"
+#include "vm/spec.h"
+
+#define DEFAULT_IMAGE "base"
+#define INTERPRETER_TEMPLATE "code-interpreter-v1"
+
+/* A sandbox, as far as it keeps a kernel and an image from being removed. */
+struct artifact_use {
+    char *sandbox;
+    struct spec spec;
+    bool failed; /* so it keeps their files, but not their names */
+};
+
+/* The layer above, which starts sandboxes from artifacts. Both calls may come under `files_lock`.
+ */
+struct artifact_users {
+    /* Appends a struct artifact_use for each sandbox. */
+    void (*list)(void *data, GArray *uses);
+    /* Tells that the row `name` has been removed from a table. */
+    void (*forget)(void *data, enum catalog_table table, const char *name);
+    void *data;
+};
+
+struct artifacts {
+    const struct home *home;
+    const struct config *config;
+    struct catalog *catalog;
+    struct store *store;
+    struct memory_cache *memory_cache;
+    struct events *events;
+    struct digest agent_digest;  /* of the guest agent that is built into this binary */
+    struct artifact_users users; /* set before any other thread runs; zeroed if there are none */
+
+    GMutex boot_locks[16]; /* a boot snapshot is built under one of these */
+    GMutex files_lock;     /* held while kernels or images are added or removed */
+    GMutex names_lock;     /* held while a snapshot or an image gets or loses its name */
+};
+
+/* Opens the home's catalog and store. Borrows both arguments. */
+struct artifacts *artifacts_open(const struct home *home, const struct config *config,
+                                 struct error *err);
+void artifacts_close(struct artifacts *artifacts);
+DEFINE_CLEANUP(struct artifacts *, artifacts_close)
+
+/* A kernel's or an image's row in the catalog. ERROR_NOT_FOUND also if its files are missing. */
+json_t *artifacts_find(struct artifacts *artifacts, enum catalog_table table, const char *name,
+                       struct error *err);
+
+/* These call `users`. The first returns an array of struct artifact_use. */
+GArray *artifacts_list_uses(struct artifacts *artifacts);
+void artifacts_announce_removal(struct artifacts *artifacts, enum catalog_table table,
+                                const char *name);

@@ -1,0 +1,138 @@
+#include "artifacts/images.h"
+
+#include "agent/shell.h"
+#include "artifacts/gc.h"
+#include "artifacts/kernels.h"
+#include "base/file.h"
+#include "base/lock.h"
+#include "base/text.h"
+#include "image/debian.h"
+#include "store/disks.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+json_t *images_find(struct artifacts *artifacts, const char *name, struct error *err)
+{
+    json_t *row = artifacts_find(artifacts, CATALOG_IMAGES, name, err);
+
+    if (!row && err->kind == ERROR_NOT_FOUND && strcmp(name, DEFAULT_IMAGE) == 0)
+        error_set(err, ERROR_NOT_SET_UP, "the base image is not installed; run: ramet setup");
+    return row;
+}
+
+json_t *images_describe(const json_t *row)
+{
+    g_autofree char *added = text_timestamp(json_get_int(row, "added_ms"));
+
+    return json_pack(
+        "{s:s, s:s, s:I, s:s?, s:s?, s:s?, s:s?, s:O, s:s}", "name", json_get_text(row, "name"),
+        "digest", json_get_text(row, "digest"), "size_bytes", (json_int_t)json_get_int(row, "size"),
+        "source", json_get_text(row, "source"), "source_digest",
+        json_get_text(row, "source_digest"), "user", json_get_text(row, "user"), "cwd",
+        json_get_text(row, "cwd"), "env", json_object_get(row, "env"), "added_at", added);
+}
+
+json_t *images_list(struct artifacts *artifacts, struct error *err)
+{
+    AUTO_JSON *rows = catalog_list(artifacts->catalog, CATALOG_IMAGES, err);
+    json_t *images = rows ? json_array() : NULL;
+    const json_t *row;
+    size_t i;
+
+    json_array_foreach (rows, i, row)
+        json_array_append_new(images, images_describe(row));
+    return images;
+}
+
+int images_measure(int dir, const char *file, json_t *row, struct error *err)
+{
+    AUTO(closep) int fd = file_open(dir, file, err);
+    struct digest digest;
+    struct stat status;
+
+    if (fd < 0 || digest_file(fd, &digest, err) < 0)
+        return -1;
+    if (fchmod(fd, 0600) < 0 || fstat(fd, &status) < 0 || fsync(fd) < 0)
+        return error_sys(err, errno, "write the image");
+    return json_object_update_new(
+        row, json_pack("{s:s, s:I}", "digest", digest.hex, "size", (json_int_t)status.st_size));
+}
+
+int images_put(struct artifacts *artifacts, int dir, const char *file, json_t *row,
+               struct error *err)
+{
+    const char *digest = json_get_text(row, "digest");
+    int images = artifacts->home->images;
+
+    if (dir < 0 ? faccessat(images, digest, F_OK, 0) < 0
+                : renameat(dir, file, images, digest) < 0 || fsync(images) < 0)
+        return error_sys(err, errno, "store the image");
+    json_object_set_new(row, "added_ms", json_integer(clock_wall_ms()));
+    artifacts->store->has_garbage = true; /* the boot snapshots of one that it replaces */
+    return catalog_put(artifacts->catalog, CATALOG_IMAGES, row, true, err);
+}
+
+static int add_debian_image(struct artifacts *artifacts, int cache, const char *name,
+                            struct error *err)
+{
+    AUTO(closep) int source = file_open(cache, DEBIAN_IMAGE, err);
+    AUTO(scratch_discard) struct scratch folder = SCRATCH_NONE;
+    AUTO_JSON *row = json_pack("{s:s, s:s, s:s, s:{s:s, s:s}}", "name", name, "user", "user", "cwd",
+                               "/home/user", "env", "PATH", BASE_PATH, "LANG", "C.UTF-8");
+
+    /* A copy, so that nothing done to the cache can reach this home's guests. */
+    if (source < 0 || scratch_create(&folder, artifacts->home->scratch, err) < 0 ||
+        file_copy(source, folder.fd, DEBIAN_IMAGE, err) < 0 ||
+        images_measure(folder.fd, DEBIAN_IMAGE, row, err) < 0)
+        return -1;
+    return images_put(artifacts, folder.fd, DEBIAN_IMAGE, row, err);
+}
+
+int images_setup(struct artifacts *artifacts, bool refresh, const struct progress *progress,
+                 struct error *err)
+{
+    g_autofree char *cache_path = home_cache_path();
+    struct machine machine;
+
+    LOCKED(&artifacts->files_lock);
+    AUTO_JSON *kernel = refresh ? NULL : kernels_find(artifacts, NULL, err);
+    AUTO_JSON *image = refresh ? NULL : images_find(artifacts, DEFAULT_IMAGE, err);
+    AUTO(closep)
+    int whole =
+        image ? disks_open(artifacts->store, DISK_IMAGE, json_get_text(image, "digest"), true, err)
+              : -1;
+    if (kernel && whole >= 0)
+        return 0;
+
+    /* Admission needs a VMM, so learn that it is missing before the download and not after. */
+    if (machine_choose(NULL, NULL, 1, &machine, err) < 0 || machine_check(&machine, err) < 0)
+        return -1;
+    AUTO(closep) int cache = debian_fetch(cache_path, NULL, refresh, progress, err);
+    if (cache < 0)
+        return -1;
+
+    if (!kernel && kernels_add_debian(artifacts, cache, progress, err) < 0)
+        return -1;
+    if (whole < 0 && add_debian_image(artifacts, cache, DEFAULT_IMAGE, err) < 0)
+        return -1;
+    gc_sweep_files(artifacts);
+    return 0;
+}
+
+int images_setup_variant(struct artifacts *artifacts, const char *name, const char *packages,
+                         bool refresh, const struct progress *progress, struct error *err)
+{
+    g_autofree char *cache_path = home_cache_path();
+    AUTO_JSON *image = refresh ? NULL : images_find(artifacts, name, err);
+
+    if (image)
+        return 0;
+
+    AUTO(closep) int cache = debian_fetch(cache_path, packages, refresh, progress, err);
+    LOCKED(&artifacts->files_lock);
+    if (cache < 0 || add_debian_image(artifacts, cache, name, err) < 0)
+        return -1;
+    gc_sweep_files(artifacts);
+    return 0;
+}

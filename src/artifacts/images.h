@@ -1,0 +1,26 @@
+/* Images by name, and the setup that installs ramet's own. Any thread may call. */
+#pragma once
+
+#include "artifacts/artifacts.h"
+
+/* Installs the default kernel and image unless they are there. `refresh` takes today's anyway. */
+int images_setup(struct artifacts *artifacts, bool refresh, const struct progress *progress,
+                 struct error *err);
+
+/* Likewise for an image that is `base` with more packages, which have commas between them. */
+int images_setup_variant(struct artifacts *artifacts, const char *name, const char *packages,
+                         bool refresh, const struct progress *progress, struct error *err);
+
+/* An image's row in the catalog, if its file is in place. */
+json_t *images_find(struct artifacts *artifacts, const char *name, struct error *err);
+
+/* Images are described as `ramet image ls --json` prints them. */
+json_t *images_describe(const json_t *row);
+json_t *images_list(struct artifacts *artifacts, struct error *err);
+
+/* Syncs an image's file, and adds the file's digest and size to `row`. */
+int images_measure(int dir, const char *file, json_t *row, struct error *err);
+
+/* Moves that file in, unless `dir` is -1, and stores the row. The caller holds `files_lock`. */
+int images_put(struct artifacts *artifacts, int dir, const char *file, json_t *row,
+               struct error *err);

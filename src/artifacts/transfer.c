@@ -1,0 +1,351 @@
+#include "artifacts/transfer.h"
+#include "artifacts/gc.h"
+#include "artifacts/kernels.h"
+#include "base/io.h"
+#include "base/lock.h"
+#include "base/text.h"
+#include "image/unpack.h"
+#include "store/disks.h"
+#include "vm/snapshot_io.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+enum { BLOCK_BYTES = 256 * 1024 };
+
+static int write_failed(struct archive *archive, struct error *err)
+{
+    return error_set(err, ERROR_UNAVAILABLE, "write the archive: %s",
+                     archive_error_string(archive));
+}
+
+static struct archive_entry *entry_new(const char *folder, const char *name, int64_t size)
+{
+    g_autofree char *path = g_strconcat(folder, name, NULL);
+    struct archive_entry *entry = archive_entry_new();
+
+    archive_entry_set_pathname(entry, path);
+    archive_entry_set_mode(entry, S_IFREG | 0600);
+    archive_entry_set_size(entry, size);
+    return entry;
+}
+
+static int add_bytes(struct archive *archive, const char *folder, const char *name,
+                     const void *data, size_t size, struct error *err)
+{
+    AUTO(archive_entry_freep) struct archive_entry *entry = entry_new(folder, name, (int64_t)size);
+
+    if (archive_write_header(archive, entry) != ARCHIVE_OK ||
+        archive_write_data(archive, data, size) != (ssize_t)size)
+        return write_failed(archive, err);
+    return 0;
+}
+
+static int add_disk(struct archive *archive, struct store *store, enum disk_kind kind,
+                    const char *digest, struct error *err)
+{
+    AUTO(closep) int fd = disks_open(store, kind, digest, false, err);
+    g_autofree char *block = g_malloc0(BLOCK_BYTES);
+    off_t size = fd < 0 ? -1 : lseek(fd, 0, SEEK_END);
+    AUTO(archive_entry_freep)
+    struct archive_entry *entry =
+        entry_new(kind == DISK_IMAGE ? "images/" : "layers/", digest, size);
+    int found;
+
+    if (fd < 0)
+        return -1;
+    for (off_t at = 0, end = 0; (found = file_next_extent(fd, &at, &end, err)) > 0; at = end)
+        archive_entry_sparse_add_entry(entry, at, end - at);
+    if (found < 0)
+        return -1;
+    if (archive_write_header(archive, entry) != ARCHIVE_OK)
+        return write_failed(archive, err);
+
+    /* libarchive must be handed the holes too. It does not look at them, so they are not read. */
+    for (off_t at = 0, start = 0, end = 0; at < size;) {
+        if (at >= end && (start = at, file_next_extent(fd, &start, &end, err) <= 0))
+            start = end = size;
+
+        size_t count = (size_t)MIN((at < start ? start : end) - at, BLOCK_BYTES);
+        if (at >= start && io_pread_all(fd, block, count, at) != (ssize_t)count)
+            return error_sys(err, errno, "read %s", digest);
+        if (archive_write_data(archive, block, count) < 0)
+            return write_failed(archive, err);
+        at += (off_t)count;
+    }
+    return 0;
+}
+
+static int add_parts(struct archive *archive, struct store *store, const struct manifest *manifest,
+                     struct error *err)
+{
+    g_autofree char *text = manifest_encode(manifest);
+    g_autoptr(GHashTable) layers = digest_set_new();
+    g_autoptr(GHashTable) objects = digest_set_new();
+    GHashTableIter each;
+    void *digest;
+
+    manifest_list_layers(manifest, layers);
+    if (manifest_list_objects(store, manifest, objects, err) < 0 ||
+        add_bytes(archive, "manifests/", digest_of(text, strlen(text)).hex, text, strlen(text),
+                  err) < 0 ||
+        add_disk(archive, store, DISK_IMAGE, manifest->image.hex, err) < 0)
+        return -1;
+    for (g_hash_table_iter_init(&each, layers); g_hash_table_iter_next(&each, &digest, NULL);)
+        if (add_disk(archive, store, DISK_LAYER, digest, err) < 0)
+            return -1;
+    for (g_hash_table_iter_init(&each, objects); g_hash_table_iter_next(&each, &digest, NULL);) {
+        g_autoptr(GBytes) object = store_get(store, digest, err);
+        if (!object || add_bytes(archive, "objects/", digest, g_bytes_get_data(object, NULL),
+                                 g_bytes_get_size(object), err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int transfer_export(struct artifacts *artifacts, const char *name, int out, struct error *err)
+{
+    STORE_LOCKED(artifacts->store);
+    AUTO(manifest_freep) struct manifest *manifest = snapshots_verify(artifacts, name, err);
+
+    if (!manifest)
+        return -1;
+
+    AUTO(archive_write_freep) struct archive *archive = archive_write_new();
+    archive_write_set_format_pax_restricted(archive);
+    archive_write_set_bytes_per_block(archive, BLOCK_BYTES);
+    archive_write_set_bytes_in_last_block(archive, 1);
+    if (archive_write_open_fd(archive, out) != ARCHIVE_OK)
+        return write_failed(archive, err);
+    if (add_parts(archive, artifacts->store, manifest, err) < 0) {
+        archive_write_fail(archive);
+        return -1;
+    }
+    return archive_write_close(archive) == ARCHIVE_OK ? 0 : write_failed(archive, err);
+}
+
+#define DISK_MAX_BYTES (INT64_C(2) << 40)
+#define IMAGE_MAX_BYTES (INT64_C(256) << 30)
+
+struct import {
+    struct artifacts *artifacts;
+    struct archive *archive;
+    struct scratch folder;
+    struct manifest *manifest;
+    struct spec spec;
+    GHashTable *layers; /* those that the manifest names */
+    bool has_image;     /* in `folder`, until all else has passed */
+    uint64_t added;
+};
+
+static void import_clear(struct import *import)
+{
+    archive_read_free(import->archive);
+    scratch_discard(&import->folder);
+    g_clear_pointer(&import->manifest, manifest_free);
+    spec_clear(&import->spec);
+    g_hash_table_unref(import->layers);
+}
+
+static int expect_digest(const char *name, struct digest found, struct error *err)
+{
+    return strcmp(name, found.hex) == 0
+               ? 0
+               : error_set(err, ERROR_DAMAGED, "it does not match its digest");
+}
+
+static GBytes *read_small(struct import *import, const char *digest, size_t max_bytes,
+                          struct error *err)
+{
+    g_autoptr(GBytes) bytes = unpack_entry(import->archive, max_bytes, err);
+
+    if (!bytes ||
+        expect_digest(digest, digest_of(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)),
+                      err) < 0)
+        return NULL;
+    return TAKE(bytes);
+}
+
+/* Its memory holds a running kernel, which this host has no other way to judge. */
+static int check_kernel(struct import *import, struct error *err)
+{
+    AUTO_JSON *kernels = kernels_list(import->artifacts, err);
+    const json_t *kernel;
+    size_t i;
+
+    json_array_foreach (kernels, i, kernel)
+        if (strcmp(json_get_text(kernel, "digest"), import->spec.kernel_digest) == 0)
+            return 0;
+    return error_set(
+        err, ERROR_CONFLICT,
+        "its memory runs kernel %s (digest %.12s), which is not admitted here; add that "
+        "with 'ramet kernel add', or export a --disk-only snapshot",
+        import->spec.kernel, import->spec.kernel_digest);
+}
+
+static int read_manifest(struct import *import, const char *digest, struct error *err)
+{
+    g_autoptr(GBytes) bytes = read_small(import, digest, MANIFEST_MAX_BYTES, err);
+
+    import->manifest =
+        bytes ? manifest_parse(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), err) : NULL;
+    if (!import->manifest || spec_load(import->manifest->spec, &import->spec, err) < 0)
+        return -1;
+    manifest_list_layers(import->manifest, import->layers);
+    return manifest_has_memory(import->manifest) ? check_kernel(import, err) : 0;
+}
+
+/* Returns a descriptor for a new file in the import's folder. Holes stay holes. */
+static int read_file(struct import *import, struct archive_entry *entry, const char *name,
+                     int64_t max_bytes, struct error *err)
+{
+    int64_t size = archive_entry_size(entry);
+    AUTO(closep) int fd = file_create(import->folder.fd, name, err);
+    const void *block;
+    size_t count;
+    la_int64_t offset;
+    int result;
+
+    if (fd < 0)
+        return -1;
+    if (size < 0 || size > max_bytes)
+        return error_set(err, ERROR_LIMIT, "it has %ld bytes, and the limit is %ld", size,
+                         max_bytes);
+    while ((result = archive_read_data_block(import->archive, &block, &count, &offset)) ==
+           ARCHIVE_OK) {
+        if (offset < 0 || offset > size || count > (uint64_t)(size - offset))
+            return error_set(err, ERROR_DAMAGED, "it has data beyond its size");
+        if (store_check_free(import->artifacts->store, count, err) < 0)
+            return -1;
+        if (io_pwrite_all(fd, block, count, offset) < 0)
+            return error_sys(err, errno, "write it");
+    }
+    if (result != ARCHIVE_EOF)
+        return unpack_failed(import->archive, err);
+    return ftruncate(fd, size) < 0 ? error_sys(err, errno, "write it") : take_fd(&fd);
+}
+
+static int read_image(struct import *import, struct archive_entry *entry, const char *digest,
+                      struct error *err)
+{
+    AUTO(closep) int fd = read_file(import, entry, digest, IMAGE_MAX_BYTES, err);
+    struct digest found;
+
+    if (fd < 0 || digest_file(fd, &found, err) < 0 || expect_digest(digest, found, err) < 0)
+        return -1;
+    import->has_image = true;
+    return 0;
+}
+
+static int read_layer(struct import *import, struct archive_entry *entry, const char *digest,
+                      struct error *err)
+{
+    AUTO(closep) int fd = read_file(import, entry, "layer", DISK_MAX_BYTES, err);
+    struct digest found;
+
+    unlinkat(import->folder.fd, "layer", 0);
+    if (fd < 0 || disks_put_layer(import->artifacts->store, fd, &found, &import->added, err) < 0)
+        return -1;
+    return expect_digest(digest, found, err);
+}
+
+static int read_object(struct import *import, const char *digest, struct error *err)
+{
+    g_autoptr(GBytes) bytes = read_small(import, digest, STORE_OBJECT_MAX_BYTES, err);
+    struct digest stored;
+
+    return bytes ? store_put(import->artifacts->store, g_bytes_get_data(bytes, NULL),
+                             g_bytes_get_size(bytes), &stored, &import->added, err)
+                 : -1;
+}
+
+/* No name from the archive is used as a path unless it is a digest. */
+static int read_entry(struct import *import, struct archive_entry *entry, const char *path,
+                      struct error *err)
+{
+    const char *digest = strchr(path, '/') ? strchr(path, '/') + 1 : "";
+
+    if (archive_entry_filetype(entry) == AE_IFREG && digest_is_valid(digest)) {
+        if (!import->manifest && g_str_has_prefix(path, "manifests/"))
+            return read_manifest(import, digest, err);
+        if (import->manifest && g_str_has_prefix(path, "objects/"))
+            return read_object(import, digest, err);
+        if (g_str_has_prefix(path, "layers/") && g_hash_table_contains(import->layers, digest))
+            return read_layer(import, entry, digest, err);
+        if (g_str_has_prefix(path, "images/") && !g_strcmp0(digest, import->spec.image_digest))
+            return read_image(import, entry, digest, err);
+    }
+    return error_set(err, ERROR_INVALID, "it has no place in a snapshot's archive");
+}
+
+/* The name is checked as soon as it is known, so that a clash costs no more than the manifest. */
+static int read_all(struct import *import, struct snapshot_request *request, struct error *err)
+{
+    struct archive_entry *entry;
+
+    for (int result; (result = archive_read_next_header(import->archive, &entry)) != ARCHIVE_EOF;) {
+        const char *path = result == ARCHIVE_OK ? archive_entry_pathname(entry) : NULL;
+        bool first = !import->manifest;
+
+        if (!path)
+            return unpack_failed(import->archive, err);
+        if (read_entry(import, entry, path, err) < 0)
+            return error_wrap(err, "entry %.100s", path);
+        if (first && !request->name)
+            request->name = strchrnul(import->manifest->purpose, ':');
+        if (first && request->name[0] == ':')
+            request->name++;
+        if (first && snapshots_check_name(import->artifacts, request, err) < 0)
+            return -1;
+    }
+    return import->manifest ? 0 : error_set(err, ERROR_INVALID, "it is empty");
+}
+
+static json_t *import_held(struct artifacts *artifacts, int in, struct snapshot_request request,
+                           struct error *err)
+{
+    STORE_LOCKED(artifacts->store);
+    AUTO(import_clear)
+    struct import import = { .artifacts = artifacts,
+                             .archive = unpack_reader_new(),
+                             .folder = SCRATCH_NONE,
+                             .layers = digest_set_new() };
+
+    archive_read_support_format_tar(import.archive);
+    if (archive_read_open_fd(import.archive, in, BLOCK_BYTES) != ARCHIVE_OK) {
+        unpack_failed(import.archive, err);
+        return NULL;
+    }
+    if (scratch_create(&import.folder, artifacts->home->scratch, err) < 0 ||
+        read_all(&import, &request, err) < 0)
+        return NULL;
+
+    /* Until the snapshot has its row, a sweep would take the image for unused. */
+    LOCKED(&artifacts->files_lock);
+    g_autofree char *name = g_strdup(request.name);
+    const char *image = import.spec.image_digest;
+    AUTO(closep) int present = disks_open(artifacts->store, DISK_IMAGE, image, false, err);
+    if (present < 0 && import.has_image &&
+        renameat(import.folder.fd, image, artifacts->home->images, image) < 0) {
+        error_sys(err, errno, "store the image");
+        return NULL;
+    }
+    if (snapshot_io_check_disk(artifacts->store, import.manifest, false, err) < 0 ||
+        snapshot_io_check_memory(artifacts->store, import.manifest, err) < 0)
+        return NULL;
+    request.name = name; /* it may have pointed into the purpose, which is about to be replaced */
+    /* Or an archive could pass for the result of any build. */
+    import.manifest->build.key = (struct digest){ 0 };
+    return snapshots_commit(artifacts, import.manifest, &request, import.added, err);
+}
+
+json_t *transfer_import(struct artifacts *artifacts, int in, const struct snapshot_request *request,
+                        struct error *err)
+{
+    json_t *description = import_held(artifacts, in, *request, err);
+
+    if (!description)
+        error_wrap(err, "import the archive");
+    gc_collect_soon(artifacts);
+    return description;
+}

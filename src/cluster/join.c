@@ -1,0 +1,284 @@
+/* Joining and leaving the cluster, and the threads that keep this node in it. */
+#include "cluster/context.h"
+
+#include "base/io.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "cluster/bucket.h"
+#include "cluster/lru.h"
+#include "cluster/membership.h"
+#include "cluster/ownership.h"
+#include "cluster/pins.h"
+#include "cluster/replica.h"
+#include "cluster/shared_catalog.h"
+#include "cluster/tunnels.h"
+
+#include <fcntl.h>
+#include <sys/eventfd.h>
+#include <sys/stat.h>
+
+enum { CLUSTER_FORMAT = 1, FENCE_MS = 100, RECONCILE_MS = 250 };
+
+static int name_node(struct cluster *cluster, struct error *err)
+{
+    char boot_id[64] = "";
+    struct stat status;
+
+    if (fstat(cluster->artifacts->home->dir, &status) < 0 ||
+        io_read_text(AT_FDCWD, "/proc/sys/kernel/random/boot_id", boot_id, sizeof(boot_id)) < 0)
+        return error_sys(err, errno, "identify this node");
+
+    g_autofree char *facts = g_strdup_printf("%s %lu %lu", boot_id, status.st_dev, status.st_ino);
+    cluster->incarnation = digest_of(facts, strlen(facts));
+    cluster->node = g_strdup(cluster->config->node ? cluster->config->node : g_get_host_name());
+    if (text_check_name("the host's name", cluster->node, err) < 0)
+        return error_set(err, err->kind, "%s; set node under [cluster] in config.ini",
+                         err->message);
+    return 0;
+}
+
+static int read_identity(struct cluster *cluster, struct error *err)
+{
+    g_autofree char *id = text_random_hex(16);
+    AUTO_JSON *fresh = json_pack("{s:i, s:s}", "format", CLUSTER_FORMAT, "id", id);
+    AUTO_JSON *entry = etcd_add(cluster->etcd, CLUSTER_IDENTITY, fresh, 0, err) < 0
+                           ? NULL
+                           : etcd_get(cluster->etcd, CLUSTER_IDENTITY, err);
+    int64_t format = json_get_int(etcd_value(entry), "format");
+
+    if (format > CLUSTER_FORMAT)
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "it has format %ld and this ramet knows up to %d; upgrade ramet", format,
+                         CLUSTER_FORMAT);
+    if (entry && !format)
+        return error_set(err, ERROR_CONFLICT, "its keys in etcd are being removed");
+    cluster->id = g_strdup(json_get_text(etcd_value(entry), "id"));
+    return entry ? 0 : -1;
+}
+
+/* 1 if this home has been a node of the cluster before. */
+static int check_home(struct cluster *cluster, struct error *err)
+{
+    struct catalog *catalog = cluster->artifacts->catalog;
+    AUTO_JSON *setting = catalog_get(catalog, CATALOG_SETTINGS, CLUSTER_IDENTITY, err);
+
+    if (g_strcmp0(json_get_text(setting, "value"), cluster->id) == 0)
+        return 1;
+
+    AUTO_JSON *sandboxes = catalog_list(catalog, CATALOG_SANDBOXES, err);
+    if (json_array_size(sandboxes) > 0)
+        return error_set(err, ERROR_CONFLICT,
+                         "this home has %zu sandboxes from outside it; start without [cluster], "
+                         "make snapshots of those that you need, and remove them all",
+                         json_array_size(sandboxes));
+    return sandboxes ? 0 : -1;
+}
+
+static int open_parts(struct cluster *cluster, struct error *err)
+{
+    if (cluster->closing < 0)
+        return error_sys(err, errno, "create an eventfd");
+    if (keys_load(cluster->artifacts->home->dir, cluster->config->key_file, &cluster->keys, err) <
+            0 ||
+        name_node(cluster, err) < 0)
+        return -1;
+    cluster->etcd = etcd_new(cluster->config, &cluster->keys);
+    cluster->s3 = s3_new(cluster->config, err);
+    if (!cluster->s3 || read_identity(cluster, err) < 0 || check_home(cluster, err) < 0)
+        return -1;
+    if (bucket_check(cluster, err) == 0)
+        return 0;
+    if (err->kind != ERROR_UNAVAILABLE)
+        return -1;
+    log_warn("%s", err->message); /* running sandboxes can be served without it */
+    return 0;
+}
+
+struct cluster *cluster_open(struct supervisor *supervisor, struct error *err)
+{
+    struct cluster *cluster = g_new0(struct cluster, 1);
+
+    cluster->supervisor = supervisor;
+    cluster->artifacts = supervisor->artifacts;
+    cluster->config = &supervisor->config->cluster;
+    cluster->closing = eventfd(0, EFD_CLOEXEC);
+    cluster->membership = membership_new();
+    cluster->ownership = ownership_new();
+    cluster->lru = lru_new();
+    cluster->existence_cache = existence_cache_new();
+    cluster->tunnels = tunnels_new(cluster);
+    if (open_parts(cluster, err) == 0)
+        return cluster;
+    error_wrap(err, "join the cluster");
+    cluster_close(cluster);
+    return NULL;
+}
+
+static void *keep_lease(void *data)
+{
+    struct cluster *cluster = data;
+
+    while (cluster_sleep(cluster, membership_beat(cluster)))
+        continue;
+    return NULL;
+}
+
+/* On a thread that waits for nothing else, so that nothing can make it late. */
+static void *fence(void *data)
+{
+    struct cluster *cluster = data;
+
+    while (cluster_sleep(cluster, FENCE_MS))
+        ownership_fence(cluster);
+    return NULL;
+}
+
+static void *reconcile(void *data)
+{
+    struct cluster *cluster = data;
+
+    while (cluster_sleep(cluster, RECONCILE_MS)) {
+        ownership_reconcile(cluster);
+        tunnels_close_orphans(cluster->tunnels);
+        membership_advertise(cluster);
+    }
+    return NULL;
+}
+
+/* In each period, the first node to ask does it for all. */
+static void *collect_periodically(void *data)
+{
+    struct cluster *cluster = data;
+    AUTO_JSON *claim = json_pack("{s:s}", "node", cluster->node);
+    int64_t period_ms = cluster->config->collect_ms;
+    struct error err;
+
+    while (cluster_sleep(cluster, period_ms)) {
+        int64_t lease = etcd_grant(cluster->etcd, period_ms * 9 / 10 + 1, &err);
+        int turn = lease < 0 ? -1 : etcd_add(cluster->etcd, "turn", claim, lease, &err);
+        uint64_t bytes = 0;
+
+        if (turn > 0 && ownership_take_expired(cluster, &err) == 0 &&
+            cluster_collect(cluster, false, &bytes, &err) == 0)
+            log_info("freed %lu bytes in S3", bytes);
+        else if (turn != 0)
+            log_warn("collect in the cluster: %s", err.message);
+    }
+    return NULL;
+}
+
+static int choose_address(struct cluster *cluster, const char *port, struct error *err)
+{
+    const char *given = cluster->config->advertise;
+    g_autofree char *host = given ? g_strdup(given) : etcd_local_address(cluster->etcd, err);
+    const char *colon = host ? strrchr(host, ':') : NULL;
+
+    if (!host)
+        return -1;
+    if (colon && g_hostname_is_ip_address(host))
+        cluster->address = g_strdup_printf("[%s]:%s", host, port);
+    else if (colon && !g_str_has_suffix(host, "]"))
+        cluster->address = TAKE(host);
+    else
+        cluster->address = g_strdup_printf("%s:%s", host, port);
+    return 0;
+}
+
+static int bring_own(struct cluster *cluster, struct error *err)
+{
+    AUTO_JSON *setting = json_pack("{s:s, s:s}", "name", CLUSTER_IDENTITY, "value", cluster->id);
+    int known = check_home(cluster, err);
+
+    if (known != 0)
+        return known;
+    if (bucket_check(cluster, err) < 0 || shared_catalog_offer_own(cluster, err) < 0)
+        return -1;
+    return catalog_put(cluster->artifacts->catalog, CATALOG_SETTINGS, setting, true, err);
+}
+
+int cluster_join(struct cluster *cluster, const char *peer_port, struct error *err)
+{
+    replica_attach(cluster);
+    ownership_attach(cluster);
+    if (choose_address(cluster, peer_port, err) < 0 || membership_join(cluster, err) < 0)
+        return error_wrap(err, "join the cluster");
+    cluster->threads[0] = g_thread_new("lease", keep_lease, cluster);
+    if (bring_own(cluster, err) < 0 || ownership_review_catalog(cluster, err) < 0)
+        return error_wrap(err, "join the cluster");
+
+    shared_catalog_attach(cluster);
+    return 0;
+}
+
+void cluster_start(struct cluster *cluster)
+{
+    ownership_begin(cluster);
+    membership_advertise(cluster);
+    cluster->threads[1] = g_thread_new("fence", fence, cluster);
+    cluster->threads[2] = g_thread_new("reconcile", reconcile, cluster);
+    cluster->threads[3] = g_thread_new("collect", collect_periodically, cluster);
+    log_info("joined the cluster as node %s, at %s", cluster->node, cluster->address);
+}
+
+static bool runs_nothing(struct catalog *catalog)
+{
+    struct error ignored;
+    AUTO_JSON *rows = catalog_list(catalog, CATALOG_SANDBOXES, &ignored);
+
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        if (g_strcmp0(json_get_text(json_array_get(rows, i), "state"),
+                      sandbox_state_name(SANDBOX_RUNNING)) == 0)
+            return false;
+    return rows;
+}
+
+void cluster_stop(struct cluster *cluster)
+{
+
+    eventfd_write(cluster->closing, 1);
+    for (size_t i = 0; i < COUNT_OF(cluster->threads); i++)
+        g_clear_pointer(&cluster->threads[i], g_thread_join);
+}
+
+void cluster_close(struct cluster *cluster)
+{
+    tunnels_free(cluster->tunnels);
+    if (runs_nothing(cluster->artifacts->catalog))
+        membership_leave(cluster);
+
+    cluster->supervisor->ownership = NULL;
+    cluster->artifacts->store->remote = NULL;
+    catalog_set_share(cluster->artifacts->catalog, NULL);
+    existence_cache_free(cluster->existence_cache);
+    lru_free(cluster->lru);
+    ownership_free(cluster->ownership);
+    membership_free(cluster->membership);
+    g_clear_pointer(&cluster->s3, s3_free);
+    g_clear_pointer(&cluster->etcd, etcd_free);
+    keys_clear(&cluster->keys);
+    closep(&cluster->closing);
+    g_free(cluster->id);
+    g_free(cluster->node);
+    g_free(cluster->address);
+    g_free(cluster);
+}
+
+struct cluster_secrets cluster_secrets(const struct cluster *cluster)
+{
+    const struct keys *keys = &cluster->keys;
+
+    return (struct cluster_secrets){ .api_key_digits = keys->api.hex,
+                                     .peer_key = keys->peer.hex,
+                                     .certificate = keys->certificate,
+                                     .private_key = keys->private_key };
+}
+
+const char *cluster_node_name(const struct cluster *cluster)
+{
+    return cluster->node;
+}
+
+uint64_t cluster_s3_bytes(struct cluster *cluster, bool sent)
+{
+    return s3_traffic(cluster->s3, sent);
+}

@@ -1,0 +1,195 @@
+#include "sandbox/record.h"
+
+#include "base/io.h"
+#include "base/text.h"
+#include "store/store.h"
+
+enum { FAILED_KEEP_MS = 24 * 3600 * 1000 };
+
+#define TO(state) (1U << SANDBOX_##state)
+
+static const struct {
+    const char *name;
+    unsigned next; /* the states that may follow */
+} states[SANDBOX_STATE_COUNT] = {
+    [SANDBOX_STARTING] = { "resealing", TO(RUNNING) | TO(FAILED) | TO(REMOVED) },
+    [SANDBOX_RUNNING] = { "running", TO(PAUSED) | TO(FAILED) | TO(REMOVED) },
+    [SANDBOX_PAUSED] = { "paused", TO(RESUMING) | TO(REMOVED) },
+    [SANDBOX_RESUMING] = { "paused", TO(RUNNING) | TO(PAUSED) | TO(REMOVED) },
+    [SANDBOX_FAILED] = { "failed", TO(REMOVED) },
+    [SANDBOX_REMOVED] = { "removed", 0 },
+};
+
+const char *sandbox_state_name(enum sandbox_state state)
+{
+    return states[state].name;
+}
+
+bool sandbox_state_may_change(enum sandbox_state from, enum sandbox_state to)
+{
+    return states[from].next & (1U << to);
+}
+
+bool sandbox_state_is_live(enum sandbox_state state)
+{
+    return state == SANDBOX_STARTING || state == SANDBOX_RUNNING || state == SANDBOX_RESUMING;
+}
+
+bool sandbox_state_is_paused(enum sandbox_state state)
+{
+    return state == SANDBOX_PAUSED || state == SANDBOX_RESUMING;
+}
+
+static json_t *empty_report(void)
+{
+    return json_pack("{s:[], s:[], s:[]}", "steps", "shared", "warnings");
+}
+
+void sandbox_record_init(struct sandbox_record *record, const struct spec *spec)
+{
+    uint8_t random[SANDBOX_ID_LENGTH / 2];
+
+    *record = (struct sandbox_record){ .epoch = 1,
+                                       .created_ms = clock_wall_ms(),
+                                       .report = empty_report() };
+    spec_copy(spec, &record->spec);
+
+    /* An id starts with a letter, because a hostname of digits alone reads as an address. */
+    io_random(random, sizeof(random));
+    io_hex(random, sizeof(random), record->id);
+    record->id[0] = (char)('a' + random[0] % 6);
+}
+
+void sandbox_record_copy(const struct sandbox_record *record, struct sandbox_record *out)
+{
+    *out = *record;
+    spec_copy(&record->spec, &out->spec);
+    out->parent = g_strdup(record->parent);
+    out->attempt = g_strdup(record->attempt);
+    out->name = g_strdup(record->name);
+    out->reason = g_strdup(record->reason);
+    out->node = g_strdup(record->node);
+    json_incref(out->network);
+    json_incref(out->report);
+}
+
+void sandbox_record_clear(struct sandbox_record *record)
+{
+    spec_clear(&record->spec);
+    g_free(record->parent);
+    g_free(record->attempt);
+    g_free(record->name);
+    g_free(record->reason);
+    g_free(record->node);
+    json_decref(record->network);
+    json_decref(record->report);
+    *record = (struct sandbox_record){ 0 };
+}
+
+/* The row has no column for `failed_ms`. A failed sandbox's row gives the end of its day instead.
+ */
+json_t *sandbox_record_to_row(const struct sandbox_record *record)
+{
+    int64_t end_ms =
+        record->state == SANDBOX_FAILED ? sandbox_record_end_ms(record) : record->expires_ms;
+    json_t *row = json_pack("{s:s, s:s?, s:I, s:I, s:O, s:I, s:i, s:s?}", "id", record->id,
+                            "parent", record->parent, "epoch", (json_int_t)record->epoch, "sibling",
+                            (json_int_t)record->index, "profile", record->spec.document,
+                            "created_ms", (json_int_t)record->created_ms, "bound",
+                            record->ephemeral, "request", record->attempt);
+
+    json_object_update_new(row, json_pack("{s:s, s:s?, s:o, s:s, s:s, s:O, s:O}", "state",
+                                          sandbox_state_name(record->state), "name", record->name,
+                                          "reason", json_text(record->reason), "token",
+                                          record->token, "generation", record->generation,
+                                          "network", record->network, "report", record->report));
+    json_object_update_new(
+        row,
+        json_pack("{s:i, s:i, s:i, s:I, s:I, s:I}", "pause_on_ttl", record->policy.pauses,
+                  "drops_memory", record->policy.drops_memory, "auto_resume",
+                  record->policy.auto_resume, "ttl_ms", (json_int_t)record->ttl_ms, "expires_ms",
+                  (json_int_t)end_ms, "retention_ms", (json_int_t)record->retention_ms));
+    json_object_update_new(row, json_pack("{s:s?, s:I, s:i}", "manifest",
+                                          digest_text_or_null(&record->manifest), "paused_ms",
+                                          (json_int_t)record->paused_ms, "paused_disk_only",
+                                          record->paused_disk_only));
+    return row;
+}
+
+int sandbox_record_from_row(const json_t *row, struct sandbox_record *out, struct error *err)
+{
+    const char *id = json_get_text(row, "id");
+    const char *token = json_get_text(row, "token");
+    const char *generation = json_get_text(row, "generation");
+    const char *manifest = json_get_text(row, "manifest");
+    bool running = g_strcmp0(json_get_text(row, "state"), sandbox_state_name(SANDBOX_RUNNING)) == 0;
+    int64_t end_ms = json_get_int(row, "expires_ms");
+
+    *out = (struct sandbox_record){
+        .parent = g_strdup(json_get_text(row, "parent")),
+        .epoch = json_get_int(row, "epoch"),
+        .index = json_get_int(row, "sibling"),
+        .created_ms = json_get_int(row, "created_ms"),
+        .policy = { .pauses = json_get_int(row, "pause_on_ttl"),
+                    .drops_memory = json_get_int(row, "drops_memory"),
+                    .auto_resume = json_get_int(row, "auto_resume") },
+        .ephemeral = json_get_int(row, "bound"),
+        .attempt = g_strdup(json_get_text(row, "request")),
+        .state = running    ? SANDBOX_RUNNING
+                 : manifest ? SANDBOX_PAUSED
+                            : SANDBOX_FAILED,
+        .name = g_strdup(json_get_text(row, "name")),
+        .reason = g_strdup(json_get_text(row, "reason")),
+        .network = json_incref(json_object_get(row, "network")),
+        .report = empty_report(),
+        .ttl_ms = json_get_int(row, "ttl_ms"),
+        .expires_ms = running ? end_ms : 0,
+        .retention_ms = json_get_int(row, "retention_ms"),
+        .failed_ms = running || manifest ? 0 : end_ms - FAILED_KEEP_MS,
+        .manifest = digest_from_text(manifest),
+        .paused_ms = json_get_int(row, "paused_ms"),
+        .paused_disk_only = json_get_int(row, "paused_disk_only"),
+    };
+    if (!id || !token || !generation || !json_is_object(out->network))
+        return error_set(err, ERROR_DAMAGED, "its record is incomplete");
+    g_strlcpy(out->id, id, sizeof(out->id));
+    g_strlcpy(out->token, token, sizeof(out->token));
+    g_strlcpy(out->generation, generation, sizeof(out->generation));
+    json_object_update(out->report, json_object_get(row, "report"));
+    return spec_load(json_object_get(row, "profile"), &out->spec, err);
+}
+
+void sandbox_record_fail(struct sandbox_record *record, const char *reason)
+{
+    /* A sandbox that never ran gives its name back, so that the same command can be tried again. */
+    if (record->state == SANDBOX_STARTING)
+        g_clear_pointer(&record->name, g_free);
+    record->state = SANDBOX_FAILED;
+    g_free(record->reason);
+    record->reason = text_printable(reason, -1);
+    record->token[0] = '\0';
+    record->expires_ms = 0;
+    record->failed_ms = clock_wall_ms();
+}
+
+int64_t sandbox_record_end_ms(const struct sandbox_record *record)
+{
+    if (record->state == SANDBOX_FAILED)
+        return record->failed_ms + FAILED_KEEP_MS;
+    if (sandbox_state_is_paused(record->state))
+        return record->retention_ms ? record->paused_ms + record->retention_ms : 0;
+    return record->expires_ms;
+}
+
+json_t *sandbox_record_identity(const struct sandbox_record *record)
+{
+    return json_pack("{s:s, s:s?, s:I, s:I}", "id", record->id, "parent", record->parent, "epoch",
+                     (json_int_t)record->epoch, "index", (json_int_t)record->index);
+}
+
+char *sandbox_traffic_token(const char *token)
+{
+    g_autofree char *input = g_strconcat("traffic ", token, NULL);
+
+    return g_strdup(*token ? digest_of(input, strlen(input)).hex : "");
+}

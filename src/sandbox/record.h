@@ -1,0 +1,98 @@
+/*
+ * A sandbox's record: all that is stored about it in the catalog and, in a cluster, in etcd. It is
+ * plain data, with no VM and no lock.
+ */
+#pragma once
+
+#include "vm/capture.h"
+#include "vm/spec.h"
+
+enum { SANDBOX_ID_LENGTH = 20, SANDBOX_TOKEN_LENGTH = 64 };
+
+/* docs/architecture.md draws the changes between these. */
+enum sandbox_state {
+    SANDBOX_STARTING, /* new, and not resealed yet; users see "resealing" */
+    SANDBOX_RUNNING,
+    SANDBOX_PAUSED,
+    SANDBOX_RESUMING, /* still stored and shown as paused, but counted as live */
+    SANDBOX_FAILED,
+    SANDBOX_REMOVED, /* out of the table and the catalog; only references to it remain */
+    SANDBOX_STATE_COUNT,
+};
+
+/* What happens at the end of the time to live. Children inherit it. */
+struct ttl_policy {
+    bool pauses;
+    bool drops_memory; /* when it pauses */
+    bool auto_resume;  /* at a request to the data plane, however the sandbox was paused */
+};
+
+struct sandbox_record {
+    /* These never change once the sandbox is in the table. */
+    char id[SANDBOX_ID_LENGTH + 1];
+    char *parent;
+    int64_t epoch;
+    int64_t index; /* among the children of one fork */
+    struct spec spec;
+    int64_t created_ms;
+    struct ttl_policy policy;
+    bool ephemeral; /* it ends with its client's connection, and so with the daemon */
+    char *attempt;  /* of the idempotent request that made the sandbox; may be NULL */
+
+    enum sandbox_state state;
+    char *name;
+    char *reason; /* why the sandbox failed or was removed */
+    char *node;   /* that owns or last owned the sandbox; NULL outside a cluster */
+    char token[SANDBOX_TOKEN_LENGTH + 1]; /* empty unless the sandbox is running or paused */
+    char generation[UUID_TEXT_BYTES];     /* the VM generation id */
+    json_t *network;                      /* see network_new */
+    json_t *report;                       /* of the last reseal */
+
+    /* Times are by the wall clock. */
+    int64_t ttl_ms;       /* 0 for none */
+    int64_t expires_ms;   /* when the time to live ends; 0 without one, or unless running */
+    int64_t retention_ms; /* how long the sandbox may stay paused; 0 for ever */
+    int64_t failed_ms;
+
+    /* Of the last pause. */
+    struct digest manifest; /* empty unless the sandbox is paused */
+    int64_t paused_ms;
+    bool paused_disk_only;
+};
+
+/* The name that users see. */
+const char *sandbox_state_name(enum sandbox_state state);
+bool sandbox_state_may_change(enum sandbox_state from, enum sandbox_state to);
+
+/* Whether a sandbox in this state has a VM, or has been promised one. */
+bool sandbox_state_is_live(enum sandbox_state state);
+
+/* Whether its memory or its disk is in the store, waiting to be resumed. */
+bool sandbox_state_is_paused(enum sandbox_state state);
+
+/* Fills a record with a new id, in SANDBOX_STARTING. */
+void sandbox_record_init(struct sandbox_record *record, const struct spec *spec);
+void sandbox_record_copy(const struct sandbox_record *record, struct sandbox_record *out);
+
+/* Safe on a zeroed record. */
+void sandbox_record_clear(struct sandbox_record *record);
+
+/* To and from a row of CATALOG_SANDBOXES. Clear `out` even after a failure. */
+json_t *sandbox_record_to_row(const struct sandbox_record *record);
+int sandbox_record_from_row(const json_t *row, struct sandbox_record *out, struct error *err);
+
+/* Makes the record that of a sandbox which has failed just now. */
+void sandbox_record_fail(struct sandbox_record *record, const char *reason);
+
+/*
+ * When the present state ends by itself: at the end of the time to live, of the retention, or of
+ * the day for which a failed sandbox is kept. 0 is never.
+ */
+int64_t sandbox_record_end_ms(const struct sandbox_record *record);
+
+/* {id, parent, epoch, index}, as the guest is told. */
+json_t *sandbox_record_identity(const struct sandbox_record *record);
+
+/* The token for a sandbox's ports. It comes from `token` and does not reveal it. Free with g_free.
+ */
+char *sandbox_traffic_token(const char *token);

@@ -1,0 +1,190 @@
+#include "sandbox/startup.h"
+
+#include "base/lock.h"
+#include "base/log.h"
+#include "base/parallel.h"
+#include "sandbox/capacity.h"
+#include "sandbox/credentials.h"
+#include "sandbox/lifecycle.h"
+#include "sandbox/pool.h"
+#include "sandbox/reseal.h"
+#include "sandbox/states.h"
+
+#include <sys/eventfd.h>
+
+static int compare_age(const void *a, const void *b)
+{
+    const struct sandbox *first = *(struct sandbox *const *)a;
+    const struct sandbox *second = *(struct sandbox *const *)b;
+
+    if (first->record.created_ms != second->record.created_ms)
+        return first->record.created_ms < second->record.created_ms ? -1 : 1;
+    return (int)(first->record.index - second->record.index);
+}
+
+static int load_sandboxes(struct supervisor *supervisor, struct error *err)
+{
+    AUTO_JSON *rows = catalog_list(supervisor->artifacts->catalog, CATALOG_SANDBOXES, err);
+    g_autoptr(GPtrArray) sandboxes = sandbox_array_new();
+    const json_t *row;
+    size_t i;
+
+    if (!rows)
+        return -1;
+    json_array_foreach (rows, i, row) {
+        AUTO(sandbox_record_clear) struct sandbox_record record = { 0 };
+        struct sandbox *sandbox =
+            sandbox_record_from_row(row, &record, err) < 0
+                ? NULL
+                : sandbox_new(&record, supervisor->config->network, NULL, err);
+        if (!sandbox)
+            return error_wrap(err, "sandbox %s", json_get_text(row, "id"));
+        g_ptr_array_add(sandboxes, sandbox);
+    }
+    g_ptr_array_sort(sandboxes, compare_age);
+    return sandbox_table_add(supervisor->sandboxes, (struct sandbox **)sandboxes->pdata,
+                             (int)sandboxes->len, NULL, err);
+}
+
+/* A folder without a row belongs to a start or a removal that a daemon did not live to finish. */
+static int reap_orphans(struct supervisor *supervisor, struct error *err)
+{
+    g_autoptr(GPtrArray) names = dir_list(supervisor->artifacts->home->sandboxes, err);
+
+    for (guint i = 0; names && i < names->len; i++) {
+        const char *name = names->pdata[i];
+        AUTO(sandbox_unrefp)
+        struct sandbox *owner = sandbox_table_find(supervisor->sandboxes, name, err);
+        AUTO(closep)
+        int dir = owner ? -1 : dir_open(supervisor->artifacts->home->sandboxes, name, err);
+
+        if (dir < 0)
+            continue;
+        log_info("clearing away the unfinished sandbox %s", name);
+        vmm_reap(dir);
+        if (dir_remove(supervisor->artifacts->home->sandboxes, name, err) < 0)
+            return -1;
+    }
+    return names ? 0 : -1;
+}
+
+/* Takes a sandbox over from the daemon before. */
+static void adopt(struct supervisor *supervisor, struct sandbox *sandbox)
+{
+    struct error err;
+    AUTO(closep)
+    int dir = dir_open(supervisor->artifacts->home->sandboxes, sandbox->record.id, &err);
+    const struct vm_site site = { .dir = dir, .alarm = supervisor->alarm };
+
+    /* A paused sandbox has a VMM only if a daemon died in the middle of its pause or resume. */
+    if (dir >= 0 && (sandbox->record.ephemeral || sandbox->record.state == SANDBOX_PAUSED)) {
+        vmm_reap(dir);
+        states_remove_folder(supervisor, sandbox);
+    }
+    if (sandbox->record.ephemeral)
+        lifecycle_remove(supervisor, sandbox,
+                         "the daemon that its client was attached to has ended");
+    if (sandbox->record.ephemeral || sandbox->record.state != SANDBOX_RUNNING)
+        return;
+
+    LOCKED(&sandbox->busy);
+    sandbox->vm.machine = sandbox->record.spec.machine;
+    g_strlcpy(sandbox->vm.generation, sandbox->record.generation, sizeof(sandbox->vm.generation));
+    if (dir < 0 || vm_adopt(&sandbox->vm, &site, &err) < 0 ||
+        reseal_same(supervisor, sandbox, GUEST_ADOPTED, &(struct reseal_report){ 0 }, &err) < 0 ||
+        vm_connect(&sandbox->vm, sandbox->network, true, &err) < 0) {
+        states_enter_failed(supervisor, sandbox, &err);
+        return;
+    }
+    states_publish_vm(sandbox);
+    events_emit(supervisor->artifacts->events, EVENT_ADOPTED, sandbox_event(sandbox));
+}
+
+struct adoption {
+    struct supervisor *supervisor;
+    GPtrArray *sandboxes;
+};
+
+static void adopt_one(int index, void *data)
+{
+    const struct adoption *adoption = data;
+
+    adopt(adoption->supervisor, adoption->sandboxes->pdata[index]);
+}
+
+int supervisor_start(struct supervisor *supervisor, struct error *err)
+{
+    if (load_sandboxes(supervisor, err) < 0 || reap_orphans(supervisor, err) < 0)
+        return -1;
+
+    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(supervisor->sandboxes);
+    struct adoption adoption = { .supervisor = supervisor, .sandboxes = sandboxes };
+    parallel_for((int)sandboxes->len, vm_start_parallelism(), adopt_one, &adoption);
+    if (credentials_start(supervisor->credentials, supervisor->sandboxes, err) < 0)
+        return -1;
+
+    supervisor->artifacts->store->has_garbage =
+        true; /* the last daemon may have died in the middle of anything */
+    pool_start(supervisor->pool);
+    return 0;
+}
+
+static void list_uses(void *data, GArray *uses)
+{
+    struct supervisor *supervisor = data;
+    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(supervisor->sandboxes);
+
+    for (guint i = 0; i < sandboxes->len; i++) {
+        struct sandbox *sandbox = sandboxes->pdata[i];
+        struct artifact_use use = { .sandbox = g_strdup(sandbox->record.id),
+                                    .failed = sandbox_state(sandbox) == SANDBOX_FAILED };
+
+        spec_copy(&sandbox->record.spec, &use.spec);
+        g_array_append_val(uses, use);
+    }
+}
+
+static void forget_artifact(void *data, enum catalog_table table, const char *name)
+{
+    struct supervisor *supervisor = data;
+
+    pool_forget(supervisor->pool, table, name);
+}
+
+struct supervisor *supervisor_new(struct artifacts *artifacts, struct error *err)
+{
+    int alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+
+    if (alarm < 0) {
+        error_sys(err, errno, "create an eventfd");
+        return NULL;
+    }
+
+    struct supervisor *supervisor = g_new0(struct supervisor, 1);
+    *supervisor = (struct supervisor){
+        .artifacts = artifacts,
+        .config = artifacts->config,
+        .sandboxes = sandbox_table_new(),
+        .pool = pool_new(artifacts, alarm),
+        .credentials = credentials_new(artifacts->config, artifacts->catalog, artifacts->home->dir),
+        .alarm = alarm,
+    };
+    artifacts->users = (struct artifact_users){ list_uses, forget_artifact, supervisor };
+    capacity_attach(supervisor);
+    return supervisor;
+}
+
+void supervisor_stop(struct supervisor *supervisor)
+{
+    pool_stop(supervisor->pool);
+}
+
+void supervisor_free(struct supervisor *supervisor)
+{
+    supervisor_stop(supervisor);
+    pool_free(supervisor->pool);
+    credentials_free(supervisor->credentials);
+    sandbox_table_free(supervisor->sandboxes);
+    closep(&supervisor->alarm);
+    g_free(supervisor);
+}

@@ -1,0 +1,26 @@
+/* The context of all that is done to this host's sandboxes. startup.h makes one. */
+#pragma once
+
+#include "artifacts/artifacts.h"
+#include "sandbox/table.h"
+
+/* Keeps the cluster's records of this node's sandboxes. src/cluster/ownership.c provides it. */
+struct ownership_ops {
+    /* ERROR_CONFLICT if the sandbox is another node's now. Other failures are retried later. */
+    int (*put)(struct ownership_ops *ops, struct sandbox *sandbox,
+               const struct sandbox_record *record, struct error *err);
+    int (*remove)(struct ownership_ops *ops, struct sandbox *sandbox, struct error *err);
+    /* Fails while the node is without its lease. */
+    int (*check)(struct ownership_ops *ops, struct error *err);
+};
+
+struct supervisor {
+    struct artifacts *artifacts; /* borrowed, as is the next */
+    const struct config *config;
+
+    struct sandbox_table *sandboxes;
+    struct pool *pool;
+    struct credentials *credentials;
+    struct ownership_ops *ownership; /* NULL outside a cluster */
+    int alarm; /* an eventfd that is written when a sandbox needs the reaper's attention */
+};
