@@ -1,4 +1,4 @@
-/* Parsed here because GKeyFile cannot say on which line a key stands. */
+/* The file is parsed here because GKeyFile cannot say on which line a key stands. */
 #include "config/config.h"
 
 #include "base/file.h"
@@ -96,7 +96,7 @@ static int parse_domain(const char *text, void *out, struct error *err)
     return parse_text(text, out, err);
 }
 
-/* Its words may hold a secret, so no error quotes them. */
+/* A command line may contain a secret, so no error quotes it. */
 static int parse_command(const char *text, void *out, struct error *err)
 {
     static const char *const operators[] = { "|", "||", "&&", ">", ">>", "<" };
@@ -156,7 +156,7 @@ static const struct setting {
     const char *section;
     const char *key;
     size_t offset;
-    int64_t fallback; /* of a number, or REQUIRED */
+    int64_t fallback; /* a number's default, or REQUIRED */
     config_parser *parse;
 } settings[] = {
     { "limits", "max_sandboxes", GLOBAL(max_sandboxes), 512, parse_count },
@@ -221,7 +221,7 @@ struct parser {
     struct config *config;
     const char *section;
     int section_line;
-    void *target; /* what the section's offsets count from */
+    void *target; /* the struct that the current section's offsets refer to */
     int set_on_line[COUNT_OF(settings)];
 };
 
@@ -230,7 +230,7 @@ static bool is_named(const char *section)
     return strcmp(section, CREDENTIAL) == 0 || strcmp(section, BROKER) == 0;
 }
 
-/* Of one kind of named section, or with NULL of all the others. */
+/* Sets the defaults of one kind of named section, or, given NULL, of all unnamed sections. */
 static void set_defaults(struct parser *parser, const char *section)
 {
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
@@ -341,7 +341,7 @@ static int parse_setting(struct parser *parser, char *line, int number, struct e
                              parser->set_on_line[i]);
         parser->set_on_line[i] = number;
         const char *text = unquoted(value);
-        /* An empty value leaves the default, which is how the manual shows a setting with none. */
+        /* An empty value keeps the default, since the docs show an unset setting as "key =". */
         if (!*text && setting->fallback == 0)
             return 0;
         if (setting->parse(text, (char *)parser->target + setting->offset, err) < 0)

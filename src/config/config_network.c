@@ -140,7 +140,7 @@ static int parse_list(const char *text, const char *pattern, void *out, const ch
     return 0;
 }
 
-/* A TRACE would send the secret back. */
+/* TRACE is refused because the upstream would echo the secret to the guest. */
 int config_parse_methods(const char *text, void *out, struct error *err)
 {
     g_autofree char *upper = g_ascii_strup(text, -1);

@@ -1,5 +1,7 @@
-/* The [network] and [broker NAME] sections. Counted, since a connection may outlast the daemon's
- * config. */
+/*
+ * The [network] and [broker NAME] sections. They are reference-counted, since a connection may
+ * outlive the daemon's config.
+ */
 #pragma once
 
 #include "base/error.h"
@@ -8,7 +10,7 @@
 #include <stdbool.h>
 
 #define CONFIG_SECRET_MARK "{}"
-#define CONFIG_IDENTITY_PATH "identity" /* which no broker can be named */
+#define CONFIG_IDENTITY_PATH "identity" /* a reserved name that no broker can have */
 
 struct config_broker {
     char *name;
@@ -18,7 +20,7 @@ struct config_broker {
     char **methods;
     char **paths;
     char *ca_file;  /* may be NULL */
-    int64_t direct; /* not through the proxy */
+    int64_t direct; /* true to bypass the proxy */
 };
 
 struct config_network {
@@ -30,10 +32,10 @@ struct config_network *config_network_new(void);
 struct config_network *config_network_ref(struct config_network *network);
 void config_network_unref(struct config_network *network);
 
-/* NULL if there is no such section. */
+/* Returns the section [broker NAME], which `network` owns, or NULL. */
 const struct config_broker *config_broker(const struct config_network *network, const char *name);
 
-/* For config.c. No error quotes a value, which may hold a secret. */
+/* The rest is for config.c alone. No error quotes a value, which may contain a secret. */
 struct config_broker *config_broker_add(struct config_network *network, const char *name,
                                         struct error *err);
 typedef int config_parser(const char *text, void *out, struct error *err);

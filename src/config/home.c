@@ -37,13 +37,13 @@ int home_open_dir(const char *path, struct error *err)
     if (status.st_mode & S_ISVTX)
         return error_set(err, ERROR_INVALID,
                          "RAMET_HOME %s is a shared folder; choose a folder inside it", path);
-    /* The folder's mode is all that guards the daemon's socket. */
+    /* The folder's mode is all that protects the daemon's socket. */
     if ((status.st_mode & 077) && fchmod(dir, 0700) < 0)
         return error_sys(err, errno, "make RAMET_HOME %s private", path);
     return take_fd(&dir);
 }
 
-static int reservation(struct home *home, struct error *err)
+static int lock_and_open(struct home *home, struct error *err)
 {
     const struct {
         const char *name;
@@ -85,7 +85,7 @@ struct home *home_claim(const char *path, struct error *err)
 
     home->path = g_strdup(path);
     home->lock = -1;
-    return reservation(home, err) < 0 ? NULL : TAKE(home);
+    return lock_and_open(home, err) < 0 ? NULL : TAKE(home);
 }
 
 void home_free(struct home *home)

@@ -1,4 +1,7 @@
-/* RAMET_HOME: the folder that holds all state. Reached by descriptor, so any depth works. */
+/*
+ * RAMET_HOME, the folder with all of ramet's state. Its files are reached through descriptors, so
+ * the length of its path does not matter.
+ */
 #pragma once
 
 #include "base/error.h"
@@ -23,13 +26,16 @@ struct home {
     int scratch;   /* emptied whenever a daemon starts */
 };
 
-/* From the environment. Free with g_free. */
+/* The paths of the home and of the user's cache, from the environment. Free with g_free. */
 char *home_path(void);
 char *home_cache_path(void);
 
-/* Creates the folder if need be, and returns a descriptor. Refuses one that another user owns. */
+/* Creates the home if need be, and returns a descriptor. Refuses a folder of another user's. */
 int home_open_dir(const char *path, struct error *err);
 
-/* For the daemon. ERROR_CONFLICT if another one holds the lock. */
+/*
+ * Locks the home for this daemon, empties the scratch folder and opens all folders. Fails with
+ * ERROR_CONFLICT if another daemon holds the lock.
+ */
 struct home *home_claim(const char *path, struct error *err);
 void home_free(struct home *home);
