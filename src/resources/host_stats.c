@@ -18,7 +18,7 @@ static const struct resource_stat unbounded = { "", UINT64_MAX, UINT64_MAX };
 static const struct cgroup_version {
     const char *limit;
     const char *usage;
-    const char *cache[2]; /* in memory.stat. Memory files are not among these. */
+    const char *cache[2]; /* the page cache's keys in memory.stat, which leave out memfds */
 } cgroup_versions[] = {
     { "memory.max", "memory.current", { "active_file ", "inactive_file " } },
     { "memory.limit_in_bytes",
@@ -53,8 +53,11 @@ struct resource_stat host_stats_tighter(struct resource_stat a, struct resource_
     return tighter;
 }
 
-/* Up to the mount's root, which in a container is the container's own cgroup. */
-static void add_lineage(GPtrArray *folders, const char *mount, const char *own)
+/*
+ * Adds the cgroup `own` and its ancestors up to the root of the mount. In a container, that root is
+ * the container's own cgroup.
+ */
+static void add_ancestors(GPtrArray *folders, const char *mount, const char *own)
 {
     g_autofree char *path = g_strdup(strcmp(own, "/") == 0 ? "" : own);
 
@@ -74,14 +77,14 @@ GPtrArray *host_stats_find_cgroups(void)
         g_auto(GStrv) parts = g_strsplit(*line, ":", 3);
 
         if (g_strv_length(parts) == 3 && !*parts[1])
-            add_lineage(folders, CGROUP_ROOT, parts[2]);
+            add_ancestors(folders, CGROUP_ROOT, parts[2]);
         else if (g_strv_length(parts) == 3 && strcmp(parts[1], "memory") == 0)
-            add_lineage(folders, CGROUP_ROOT "/memory", parts[2]);
+            add_ancestors(folders, CGROUP_ROOT "/memory", parts[2]);
     }
     return folders;
 }
 
-/* No limit is "max" in version 2, and in version 1 a number beyond any host's memory. */
+/* A cgroup without a limit shows "max" in v2, and in v1 a number beyond any host's memory. */
 static struct resource_stat measure_cgroup(const char *folder, const struct cgroup_version *version,
                                            uint64_t host_bytes)
 {
@@ -102,18 +105,18 @@ struct resource_stat host_stats_memory(const GPtrArray *cgroups)
 {
     char text[TEXT_BYTES];
     const char *info = read_in("/proc", "meminfo", text);
-    struct resource_stat level = unbounded;
+    struct resource_stat measured = unbounded;
 
     if (*info)
-        level = (struct resource_stat){ "on the host", field(info, "MemTotal:") * KIB,
-                                        field(info, "MemAvailable:") * KIB };
+        measured = (struct resource_stat){ "on the host", field(info, "MemTotal:") * KIB,
+                                           field(info, "MemAvailable:") * KIB };
 
-    uint64_t host_bytes = level.total_bytes;
+    uint64_t host_bytes = measured.total_bytes;
     for (guint i = 0; i < cgroups->len; i++)
         for (size_t j = 0; j < COUNT_OF(cgroup_versions); j++)
-            level = host_stats_tighter(
-                level, measure_cgroup(cgroups->pdata[i], &cgroup_versions[j], host_bytes));
-    return level;
+            measured = host_stats_tighter(
+                measured, measure_cgroup(cgroups->pdata[i], &cgroup_versions[j], host_bytes));
+    return measured;
 }
 
 struct resource_stat host_stats_disk(int dir)
@@ -138,7 +141,7 @@ uint64_t host_stats_private_bytes(pid_t pid)
 
 uint64_t host_stats_own_bytes(void)
 {
-    struct error ignored; /* what is closed meanwhile takes no memory */
+    struct error ignored; /* a file that is closed meanwhile takes no memory */
     AUTO(closep) int dir = dir_open(AT_FDCWD, "/proc/self/fd", &ignored);
     g_autoptr(GPtrArray) names = dir < 0 ? NULL : dir_list(dir, &ignored);
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);

@@ -18,8 +18,8 @@ struct reservations {
     int dir;
     GPtrArray *cgroups;
     struct memory_consumer consumer;
-    GMutex admitting; /* from a measurement to the claim that rests on it */
-    atomic_uint_fast64_t claimed[RESOURCE_COUNT];
+    GMutex lock; /* held from a measurement until the reservation that rests on it is made */
+    atomic_uint_fast64_t reserved[RESOURCE_COUNT];
 };
 
 struct reservations *reservations_new(const struct config *config, int dir)
@@ -29,14 +29,14 @@ struct reservations *reservations_new(const struct config *config, int dir)
     reservations->config = config;
     reservations->dir = dir;
     reservations->cgroups = host_stats_find_cgroups();
-    g_mutex_init(&reservations->admitting);
+    g_mutex_init(&reservations->lock);
     return reservations;
 }
 
 void reservations_free(struct reservations *reservations)
 {
     g_ptr_array_unref(reservations->cgroups);
-    g_mutex_clear(&reservations->admitting);
+    g_mutex_clear(&reservations->lock);
     g_free(reservations);
 }
 
@@ -69,43 +69,46 @@ uint64_t reservations_floor(const struct reservations *reservations, enum resour
 }
 
 char *reservations_describe(const struct reservations *reservations, enum resource resource,
-                            const struct resource_stat *level)
+                            const struct resource_stat *measured)
 {
-    g_autofree char *available = text_size(level->available_bytes);
-    g_autofree char *reserve = text_size(reservations_floor(reservations, resource));
+    g_autofree char *available = text_size(measured->available_bytes);
+    g_autofree char *floor_text = text_size(reservations_floor(reservations, resource));
 
     return g_strdup_printf("%s of %s is available %s, and %s keeps %s free", available,
-                           resources[resource].noun, level->where, resources[resource].setting,
-                           reserve);
+                           resources[resource].noun, measured->where, resources[resource].setting,
+                           floor_text);
 }
 
 static int check(struct reservations *reservations, enum resource resource,
                  const struct demand *demand, const char *what, struct error *err)
 {
-    /* In this order, work that ends in between counts twice, and not never. */
-    uint64_t claimed = reservations->claimed[resource];
-    struct resource_stat level = reservations_measure(reservations, resource);
+    /*
+     * The reservations are read before the measurement, so that work which ends in between is
+     * counted twice instead of not at all.
+     */
+    uint64_t reserved = reservations->reserved[resource];
+    struct resource_stat measured = reservations_measure(reservations, resource);
     uint64_t kept = reservations_floor(reservations, resource) * (demand->spare ? 2 : 1);
 
-    if (level.available_bytes >= kept + claimed &&
-        level.available_bytes - kept - claimed >= demand->bytes[resource])
+    if (measured.available_bytes >= kept + reserved &&
+        measured.available_bytes - kept - reserved >= demand->bytes[resource])
         return 0;
 
     g_autofree char *wanted = text_size(demand->bytes[resource]);
-    g_autofree char *state = reservations_describe(reservations, resource, &level);
-    g_autofree char *promised = text_size(claimed);
+    g_autofree char *state = reservations_describe(reservations, resource, &measured);
+    g_autofree char *promised = text_size(reserved);
     g_autofree char *others = g_strdup_printf(", with %s more promised to other work", promised);
     return error_set(
         err, ERROR_LIMIT,
         "%s would take %s, but %s%s%s; remove sandboxes, or see [limits] in config.ini", what,
-        wanted, state, demand->spare ? " (twice that, for the pool)" : "", claimed ? others : "");
+        wanted, state, demand->spare ? " (twice that, for the pool)" : "", reserved ? others : "");
 }
 
-/* Returns what is short, or RESOURCE_COUNT once it has the claim. */
-static enum resource try_claim(struct reservations *reservations, const struct demand *demand,
-                               const char *what, struct reservation *out, struct error *err)
+/* Returns the resource that is short, or RESOURCE_COUNT if the reservation was made. */
+static enum resource try_reserve(struct reservations *reservations, const struct demand *demand,
+                                 const char *what, struct reservation *out, struct error *err)
 {
-    LOCKED(&reservations->admitting);
+    LOCKED(&reservations->lock);
 
     for (enum resource resource = 0; resource < RESOURCE_COUNT; resource++)
         if (demand->bytes[resource] && check(reservations, resource, demand, what, err) < 0)
@@ -113,7 +116,7 @@ static enum resource try_claim(struct reservations *reservations, const struct d
     out->reservations = reservations;
     for (enum resource resource = 0; resource < RESOURCE_COUNT; resource++) {
         out->bytes[resource] = demand->bytes[resource];
-        reservations->claimed[resource] += demand->bytes[resource];
+        reservations->reserved[resource] += demand->bytes[resource];
     }
     return RESOURCE_COUNT;
 }
@@ -121,11 +124,11 @@ static enum resource try_claim(struct reservations *reservations, const struct d
 int reservations_take(struct reservations *reservations, struct demand demand, const char *what,
                       struct reservation *out, struct error *err)
 {
-    enum resource lacking = try_claim(reservations, &demand, what, out, err);
+    enum resource lacking = try_reserve(reservations, &demand, what, out, err);
 
     if (lacking == RESOURCE_MEMORY && !demand.spare && reservations->consumer.data) {
         reservations->consumer.reclaim(reservations->consumer.data);
-        lacking = try_claim(reservations, &demand, what, out, err);
+        lacking = try_reserve(reservations, &demand, what, out, err);
     }
     return lacking == RESOURCE_COUNT ? 0 : -1;
 }
@@ -145,6 +148,6 @@ void reservation_release(struct reservation *reservation)
 {
     for (enum resource resource = 0; reservation->reservations && resource < RESOURCE_COUNT;
          resource++)
-        reservation->reservations->claimed[resource] -= reservation->bytes[resource];
+        reservation->reservations->reserved[resource] -= reservation->bytes[resource];
     *reservation = (struct reservation){ 0 };
 }

@@ -1,6 +1,6 @@
 /*
- * The memory and the disk space that are left, less what work under way has claimed and is about
- * to use. Any thread may call.
+ * Capacity checks for memory and disk space. Work under way reserves what it is about to use, and a
+ * check subtracts all reservations from what the kernel reports. Any thread may call.
  */
 #pragma once
 
@@ -13,48 +13,58 @@ enum resource { RESOURCE_MEMORY, RESOURCE_DISK, RESOURCE_COUNT };
 
 struct reservations;
 
-/* Whoever runs the VMs. Both are called with no lock held but a sandbox's `busy` or the store. */
+/*
+ * Callbacks into the code that runs the VMs. Their caller may hold a sandbox's `busy` lock or the
+ * store lock. `private_bytes` also runs under the mutex of struct reservations.
+ */
 struct memory_consumer {
-    uint64_t (*private_bytes)(void *data); /* of all its VMMs */
-    void (*reclaim)(void *data);           /* frees the memory that only saves time */
+    uint64_t (*private_bytes)(void *data); /* summed over all VMMs */
+    void (*reclaim)(void *data);           /* frees memory that only saves time */
     void *data;
 };
 
-/* Borrows `config` and the folder whose disk it watches. */
+/* Borrows `config` and `dir`, a folder on the disk to measure. */
 struct reservations *reservations_new(const struct config *config, int dir);
 void reservations_free(struct reservations *reservations);
 
-/* Before any other thread uses it. */
+/* Call before any other thread uses `reservations`. */
 void reservations_set_consumer(struct reservations *reservations, struct memory_consumer consumer);
 
-/* As it is now, whatever is claimed. */
+/* Measures a resource now, without subtracting the reservations. */
 struct resource_stat reservations_measure(struct reservations *reservations,
                                           enum resource resource);
 
-/* What is to stay available; 0 if nothing is. */
+/* The bytes that must stay available: min_free_memory or min_free_disk. 0 if there is no floor. */
 uint64_t reservations_floor(const struct reservations *reservations, enum resource resource);
 
-/* "200M of memory is available on the host, and min_free_memory keeps 512M free". */
+/*
+ * Returns text such as "200M of memory is available on the host, and min_free_memory keeps 512M
+ * free". Free with g_free.
+ */
 char *reservations_describe(const struct reservations *reservations, enum resource resource,
-                            const struct resource_stat *level);
+                            const struct resource_stat *measured);
 
 struct demand {
     uint64_t bytes[RESOURCE_COUNT];
-    bool spare; /* only to save time later, so it leaves twice the reserve, and sheds nothing */
+    /* The work only saves time later, so it leaves twice the floor and reclaims nothing. */
+    bool spare;
 };
 
-/* Keep it until the kernel's figures show the use. A zeroed one holds nothing. */
+/* Keep a reservation until the kernel's figures show the use. A zeroed struct reserves nothing. */
 struct reservation {
     struct reservations *reservations;
     uint64_t bytes[RESOURCE_COUNT];
 };
 
-/* Never waits for room. Fails with ERROR_LIMIT: "`what` would take 2G of memory, but ...". */
+/*
+ * Reserves all of `demand` or none of it. If memory is short, asks the consumer to reclaim some,
+ * but never waits for room. Fails with ERROR_LIMIT: "`what` would take 2G of memory, but ...".
+ */
 int reservations_take(struct reservations *reservations, struct demand demand, const char *what,
                       struct reservation *out, struct error *err);
 
-/* Moves a part of a claim into one of its own. */
+/* Moves up to `part` out of `reservation`, into a new reservation. */
 struct reservation reservation_split(struct reservation *reservation, struct demand part);
 
-/* Takes no lock, and may be repeated. */
+/* Gives the bytes back. Takes no lock, and may be called twice. */
 void reservation_release(struct reservation *reservation);
