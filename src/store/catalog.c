@@ -39,7 +39,7 @@ static const char schema_5[] =
     "  body " JSON_COLUMN " NOT NULL, expires_ms INTEGER NOT NULL);"
     "CREATE INDEX replies_by_age ON replies (expires_ms);";
 
-/* Each step reaches `format` from the step before it. Released steps never change: append. */
+/* Each migration leads to `format` from the one before. Never edit a released one: append. */
 static const struct migration {
     int64_t format;
     const char *sql;
@@ -121,16 +121,16 @@ static json_t *read_row(sqlite3_stmt *statement)
     return row;
 }
 
-/* Takes `values`, an array. The caller holds the lock. */
+/* Returns the resulting rows. Takes ownership of the array `values`. The caller holds the lock. */
 static json_t *query(struct catalog *catalog, const char *sql, json_t *values, struct error *err)
 {
-    AUTO_JSON *bound = values;
+    AUTO_JSON *parameters = values;
     AUTO(sqlite3_finalizep) sqlite3_stmt *statement = NULL;
     AUTO_JSON *rows = json_array();
     int result = sqlite3_prepare_v2(catalog->db, sql, -1, &statement, NULL);
 
-    for (size_t i = 0; result == SQLITE_OK && i < json_array_size(bound); i++)
-        result = bind_value(statement, (int)i + 1, json_array_get(bound, i));
+    for (size_t i = 0; result == SQLITE_OK && i < json_array_size(parameters); i++)
+        result = bind_value(statement, (int)i + 1, json_array_get(parameters, i));
     if (result == SQLITE_OK)
         while ((result = sqlite3_step(statement)) == SQLITE_ROW)
             json_array_append_new(rows, read_row(statement));
@@ -302,7 +302,7 @@ static int migrate(struct catalog *catalog, struct error *err)
     return 0;
 }
 
-/* SQLite would resolve /proc/self/fd/N to the real path, and it limits that to 512 bytes. */
+/* SQLite would resolve /proc/self/fd/N to the real path, which it limits to 512 bytes. */
 static int keep_path(sqlite3_vfs *vfs, const char *path, int size, char *out)
 {
     (void)vfs;

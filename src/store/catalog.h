@@ -18,18 +18,21 @@ enum catalog_table {
     CATALOG_REPLIES,
 };
 
-#define CATALOG_DEFAULT_KERNEL "default_kernel" /* a setting */
+#define CATALOG_DEFAULT_KERNEL "default_kernel" /* a key in CATALOG_SETTINGS */
 
 struct catalog;
 
-/* Keeps a cluster's snapshots, images, kernels and default kernel. The calls are those below. */
+/*
+ * The backend for the rows that a cluster shares: snapshots, images, kernels and the default
+ * kernel. The catalog_* functions forward to the backend for those rows.
+ */
 struct catalog_share {
     int (*put)(struct catalog_share *share, enum catalog_table table, const json_t *row,
                bool replace, struct error *err);
     int (*remove)(struct catalog_share *share, enum catalog_table table, const char *key,
                   struct error *err);
 
-    /* An array with the row that has `key`, or with all if that is NULL. */
+    /* Returns an array of the row that has `key`, or of all rows if `key` is NULL. */
     json_t *(*select)(struct catalog_share *share, enum catalog_table table, const char *key,
                       struct error *err);
 };
@@ -38,16 +41,19 @@ struct catalog_share {
 struct catalog *catalog_open(int home_dir, struct error *err);
 void catalog_close(struct catalog *catalog);
 
-/* Before any other thread uses it. */
+/* Call before any other thread uses the catalog. */
 void catalog_set_share(struct catalog *catalog, struct catalog_share *share);
 
 const char *catalog_table_name(enum catalog_table table);
 
-/* A durable put of a row that the caller found missing. ERROR_EXISTS if another node was first. */
+/*
+ * Durably stores a row that the caller has found missing. Fails with ERROR_EXISTS if another node
+ * stored the row first.
+ */
 int catalog_add(struct catalog *catalog, enum catalog_table table, const json_t *row,
                 struct error *err);
 
-/* Inserts or replaces. A change that is not `durable` survives the daemon, but not a power cut. */
+/* Inserts or replaces a row. Without `durable`, a change survives a crash but not a power cut. */
 int catalog_put(struct catalog *catalog, enum catalog_table table, const json_t *row, bool durable,
                 struct error *err);
 int catalog_delete(struct catalog *catalog, enum catalog_table table, const char *key, bool durable,
@@ -62,5 +68,5 @@ json_t *catalog_get(struct catalog *catalog, enum catalog_table table, const cha
                     struct error *err);
 json_t *catalog_list(struct catalog *catalog, enum catalog_table table, struct error *err);
 
-/* The rows in this home's own file, shared table or not. */
+/* Lists the rows in this home's own database, even for a table that a cluster shares. */
 json_t *catalog_list_own(struct catalog *catalog, enum catalog_table table, struct error *err);

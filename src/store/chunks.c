@@ -9,7 +9,7 @@
 
 enum {
     PAGE = MEMORY_PAGE_BYTES,
-    WINDOW_PAGES = 16, /* of the stored format */
+    WINDOW_PAGES = 16, /* part of the stored format */
     WINDOW_BYTES = WINDOW_PAGES * PAGE,
     RECORD_BYTES = 8 + BLAKE3_OUT_LEN,
 };
@@ -29,7 +29,7 @@ struct work {
     struct memory_image *image;        /* to load into */
     uint64_t *added;
     atomic_bool failed;
-    struct error *err; /* the first failure's */
+    struct error *err; /* the first failure */
 };
 
 static void note_failure(struct work *work, const struct error *failure)
@@ -94,7 +94,7 @@ int chunks_store(struct store *store, const struct memory_image *image, struct d
         .store = store, .chunks = chunks, .source = image, .added = added, .err = err
     };
 
-    /* Only windows that are in use are looked at, so the cost does not follow the guest's size. */
+    /* Only windows in use are read, so the cost does not grow with the guest's size. */
     for (size_t window = 0; window < memory_image_windows(image); window++) {
         const struct chunk chunk = { .window = (uint32_t)window };
 
@@ -115,7 +115,7 @@ int chunks_store(struct store *store, const struct memory_image *image, struct d
     return store_put(store, records.data, records.size, index, added, err);
 }
 
-/* An index may come from an imported archive, so its digest says nothing about its sense. */
+/* An index may come from an imported archive, so a matching digest does not make it valid. */
 static GArray *parse_index(GBytes *bytes, uint64_t memory_bytes, struct error *err)
 {
     g_autoptr(GArray) chunks = g_array_new(FALSE, FALSE, sizeof(struct chunk));
@@ -162,7 +162,7 @@ static int place_pages(struct memory_image *image, const struct chunk *chunk, co
     return 0;
 }
 
-/* The file is read once, into memory of our own, so what is placed is what was checked. */
+/* The chunk is read once, into a private buffer, so the bytes placed are the bytes checked. */
 static void load_one(int index, void *data)
 {
     struct work *work = data;

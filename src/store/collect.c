@@ -42,7 +42,7 @@ int collection_keep(struct collection *collection, const char *id, struct error 
         return -1;
     g_hash_table_add(collection->manifests, g_strdup(id));
     manifest_list_layers(manifest, collection->layers);
-    /* A cache has no chunk of a manifest whose index it has not fetched. */
+    /* A node that has not fetched a manifest's index has none of its chunks either. */
     const char *index = digest_text_or_null(&manifest->memory.index);
     if (index && collection->store->remote && !is_in(collection->store->home->objects, index))
         return 0;

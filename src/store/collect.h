@@ -1,4 +1,7 @@
-/* Mark and sweep. The caller holds the store's `users` lock for writing throughout. */
+/*
+ * Garbage collection of the store by mark and sweep. The caller holds the store lock (`users`)
+ * exclusively throughout.
+ */
 #pragma once
 
 #include "store/store.h"
@@ -14,13 +17,15 @@ struct collection {
 struct collection collection_new(struct store *store);
 void collection_clear(struct collection *collection);
 
-/* Whether the manifest is here, so that collection_keep can say what it names. */
+/* Whether manifest `id` is in the local store, so that collection_keep can read it. */
 bool collection_has_listing(const struct collection *collection, const char *id);
 
-/* Keeps a manifest and all that it names. Fails if it is too damaged to say what that is. */
+/* Marks a manifest and all that it names as live. Fails if damage hides what it names. */
 int collection_keep(struct collection *collection, const char *id, struct error *err);
 
-/* Also keeps the layers that VMs link to. Adds the space that is, or would be, freed to `*bytes`.
+/*
+ * Removes all that is not marked, except for the layers that VMs' folders link to. Adds the space
+ * that is freed, or with `dry_run` would be, to `*bytes`.
  */
 int collection_sweep(struct collection *collection, bool dry_run, uint64_t *bytes,
                      struct error *err);

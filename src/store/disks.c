@@ -28,7 +28,7 @@ static bool is_checked(struct store *store, const char *path, const char *identi
     return g_strcmp0(g_hash_table_lookup(store->checked, path), identity) == 0;
 }
 
-/* NULL forgets it. */
+/* With a NULL `identity`, forgets that the file was checked. */
 static void set_checked(struct store *store, const char *path, const char *identity)
 {
     LOCKED(&store->lock);
@@ -45,11 +45,11 @@ static int open_cached(struct store *store, enum disk_kind kind, const char *dig
     if (fd < 0)
         return err->errnum == ENOENT ? error_set(err, ERROR_DAMAGED, "%s is missing", path) : -1;
 
-    /* The jail would do this later, and so change its ctime. */
+    /* Otherwise the jail would protect the file later, and so change its ctime. */
     if (file_protect(fd, err) < 0)
         return error_wrap(err, "%s", path);
 
-    /* Taken before the hash, so that a change during it is seen the next time. */
+    /* Taken before hashing, so that a change during the hash is noticed at the next open. */
     g_autofree char *identity = identity_of(fd);
     if (!rehash && is_checked(store, path, identity))
         return take_fd(&fd);
@@ -114,7 +114,7 @@ int disks_put_layer(struct store *store, int source, struct digest *digest, uint
     if (existing >= 0)
         return 0;
 
-    /* A VMM has had the source open for writing. Only a copy is beyond its reach. */
+    /* A VMM has had the source open for writing, and only a copy is beyond that VMM's reach. */
     g_autofree char *temporary = text_random_hex(8);
     AUTO(closep) int copy = file_create(dir, temporary, err);
     int result = copy < 0 || copy_sparse(store, source, copy, added, err) < 0

@@ -1,11 +1,13 @@
-/* RAMET_HOME/downloads: layers and uploads that can be had again. Those least lately used go first.
+/*
+ * RAMET_HOME/downloads: a cache of OCI layers and uploads, all of which can be fetched again. The
+ * least recently used files are removed first.
  */
 #pragma once
 
 #include "store/store.h"
 
-/* Moves each file of `dir` there, and trims it. */
+/* Moves each file in `dir` into the cache, then trims the cache to its configured size. */
 void downloads_keep(struct store *store, int dir);
 
-/* Returns what it freed, or would have. */
+/* Trims the cache to `most_bytes`. Returns the bytes that are freed, or that would be. */
 uint64_t downloads_trim(struct store *store, uint64_t most_bytes, bool dry_run);

@@ -5,7 +5,7 @@
 
 #include <openssl/crypto.h>
 
-/* Text that is no digest gives an empty digest. */
+/* Text that is not a valid digest gives an empty digest. */
 static struct digest digest_or_empty(const char *text)
 {
     return digest_from_text(digest_is_valid(text) ? text : NULL);
@@ -188,7 +188,7 @@ int manifest_put(struct store *store, const struct manifest *manifest, bool dura
     size_t size = strlen(text);
     uint64_t added = 0;
 
-    /* A manifest that could not be read back would be acknowledged, and lost. */
+    /* Never acknowledge a manifest that could not be read back: the snapshot would be lost. */
     AUTO(manifest_freep) struct manifest *readable = manifest_parse(text, size, err);
     if (!readable)
         return -1;

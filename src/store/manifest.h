@@ -1,7 +1,7 @@
 /*
  * A manifest is the root of one snapshot. It is stored as JSON, whose members docs/snapshots.md
- * lists. Its id, which is also its file's name, is its BLAKE3 digest under the host key. So without
- * that key, no part of a snapshot can be replaced, even together with its digest.
+ * lists. Its id, which is also its file's name, is its BLAKE3 digest under the store's key. So
+ * without that key, no part of a snapshot can be replaced, even together with its digest.
  */
 #pragma once
 
@@ -10,7 +10,7 @@
 
 enum { MANIFEST_FORMAT = 1, MANIFEST_MAX_BYTES = 1024 * 1024, MANIFEST_MAX_LAYERS = 32 };
 
-/* Saved memory and device state. All zeros in the manifest of a disk alone. */
+/* Saved memory and device state. All zeros in a manifest that has only a disk. */
 struct manifest_memory {
     struct digest index;
     struct digest devices;
@@ -26,24 +26,24 @@ struct manifest_build {
     char *id;
     struct digest key; /* in the build cache; empty in an imported template */
     int64_t made_ms;
-    json_t *start; /* see template/start.h */
+    json_t *start; /* see start_run in template/steps.h */
 };
 
 struct manifest {
     char *purpose; /* "snapshot:NAME", "paused:ID", "boot:KEY" or "fork" */
 
-    /* The document of the VM's spec (vm/spec.h), and what the store itself reads from it. */
+    /* The document of the VM's spec (vm/spec.h). `image` and `kernel` are copied from it. */
     json_t *spec;
     struct digest image;
     struct digest kernel;
 
     size_t layer_count;
-    struct digest layers[MANIFEST_MAX_LAYERS]; /* from the bottom */
+    struct digest layers[MANIFEST_MAX_LAYERS]; /* bottom first */
     struct manifest_memory memory;
     struct manifest_build build;
 
     char *source;  /* the id of the sandbox that was saved, or NULL */
-    int64_t epoch; /* of that sandbox */
+    int64_t epoch; /* the epoch of `source` */
 };
 
 /* A manifest with no layers yet. Takes a reference to `spec`, as manifest_set_spec does. */
@@ -57,25 +57,26 @@ void manifest_set_purpose(struct manifest *manifest, const char *purpose);
 bool manifest_has_memory(const struct manifest *manifest);
 void manifest_drop_memory(struct manifest *manifest);
 
-/* The stored text. Free with g_free. */
+/* Returns the JSON text as it is stored. Free with g_free. */
 char *manifest_encode(const struct manifest *manifest);
 bool manifest_equal(const struct manifest *a, const struct manifest *b);
 
 /* Checks the format and each member that names a file. A newer format is ERROR_UNSUPPORTED. */
 struct manifest *manifest_parse(const void *data, size_t size, struct error *err);
 
-/* With `durable`, all that the manifest names and then the manifest itself reach the disk. */
+/* Stores a manifest. With `durable`, also syncs it and all that it names to disk. */
 int manifest_put(struct store *store, const struct manifest *manifest, bool durable,
                  struct digest *id, struct error *err);
 
 /*
- * `purpose`, unless NULL, must be the manifest's own: the catalog is not keyed, and must not be
- * able to pass one snapshot off as another. With NULL, only the local store is read.
+ * Reads and authenticates a manifest. `purpose` must match the manifest's, because the catalog is
+ * not authenticated and must not be able to pass one snapshot off as another. A NULL `purpose`
+ * skips that check, and reads the local store alone.
  */
 struct manifest *manifest_get(struct store *store, const char *id, const char *purpose,
                               struct error *err);
 
-/* Whether `id`, a valid digest, is the digest of these bytes under `key`. */
+/* Whether `id`, which must be a valid digest, is the digest of `file` under `key`. */
 bool manifest_is_authentic(const uint8_t key[BLAKE3_KEY_LEN], GBytes *file, const char *id);
 
 /* Add the digests of the manifest's objects, or of its layers, to a set from digest_set_new. */
@@ -83,5 +84,5 @@ int manifest_list_objects(struct store *store, const struct manifest *manifest, 
                           struct error *err);
 void manifest_list_layers(const struct manifest *manifest, GHashTable *digests);
 
-/* The layers' digests as an array, for the keys of caches. NULL gives NULL. */
+/* Returns the layers' digests as a JSON array, for cache keys. Returns NULL given NULL. */
 json_t *manifest_layers_json(const struct manifest *manifest);

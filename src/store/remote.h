@@ -1,11 +1,14 @@
-/* Where a store gets what it lacks, when it is only a cache. src/cluster/replica.c provides it. */
+/*
+ * The cluster's storage, of which a node's store is a cache. src/cluster/replica.c implements this
+ * interface.
+ */
 #pragma once
 
 #include "base/error.h"
 
 #include <glib.h>
 
-/* In the order in which they may be removed: each names only what comes after it. */
+/* In a safe order for removal: each kind refers only to kinds that come after it. */
 enum stored_kind {
     STORED_MANIFEST,
     STORED_KERNEL,
@@ -16,21 +19,24 @@ enum stored_kind {
 };
 
 struct store_remote {
-    /* Around STORE_LOCKED. What a thread uses or publishes in between is collected by no node. */
+    /*
+     * Called as STORE_LOCKED takes and releases the store lock. No node collects what the thread
+     * uses or publishes in between.
+     */
     void (*enter)(struct store_remote *remote);
     void (*leave)(struct store_remote *remote);
     void (*use)(struct store_remote *remote, enum stored_kind kind, const char *digest);
 
-    /* Replaces the local copy, if there is one, by a checked one. */
+    /* Downloads and checks one file, which replaces the local copy if there is one. */
     int (*fetch)(struct store_remote *remote, enum stored_kind kind, const char *digest,
                  struct error *err);
 
-    /* Those of a set of digests that the store lacks. */
+    /* Downloads the objects in the set `digests` that the store lacks. */
     int (*fetch_objects)(struct store_remote *remote, GHashTable *digests, struct error *err);
 
-    /* Sends what is missing of all that a manifest names, and then the manifest. */
+    /* Uploads the parts of a manifest that the cluster lacks, and then the manifest. */
     int (*publish)(struct store_remote *remote, const char *manifest, struct error *err);
 
-    /* Adds to a set the digests of those that were used last, as far as the cache has room. */
+    /* Adds to the two sets the most recently used digests, as many as the cache has room for. */
     void (*choose_cached)(struct store_remote *remote, GHashTable *manifests, GHashTable *files);
 };

@@ -122,7 +122,7 @@ int store_publish(struct store *store, const char *manifest, struct error *err)
 
 uint64_t store_measure(int dir, GHashTable *seen)
 {
-    struct error ignored; /* what vanishes meanwhile takes no space */
+    struct error ignored; /* a file that vanishes meanwhile takes no space */
     g_autoptr(GPtrArray) names = dir_list(dir, &ignored);
     uint64_t bytes = 0;
 
@@ -202,7 +202,7 @@ int store_sync(struct store *store, struct error *err)
     return syncfs(store->home->objects) < 0 ? error_sys(err, errno, "sync the store") : 0;
 }
 
-static bool already_holds(int dir, const char *name, const void *data, size_t size)
+static bool already_contains(int dir, const char *name, const void *data, size_t size)
 {
     AUTO(closep) int fd = openat(dir, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     g_autofree char *found = fd < 0 ? NULL : g_malloc(size + 1);
@@ -215,7 +215,7 @@ int store_write(struct store *store, int dir, const char *name, const void *data
                 uint64_t *added, struct error *err)
 {
     /* Compared, not assumed: a power cut can leave a torn file under a good name. */
-    if (already_holds(dir, name, data, size))
+    if (already_contains(dir, name, data, size))
         return 0;
 
     g_autofree char *temporary = text_random_hex(8);
