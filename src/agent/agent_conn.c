@@ -11,9 +11,9 @@
 enum { RECEIVE_BYTES = 256 * 1024, MAX_CALLS = 2 * PROTOCOL_MAX_WAITING };
 
 /*
- * An agent only ever answers, so the host sets the pace. What it sends unasked has a limit, or a
- * flood would keep the thread busy and the lock held for ever. The limit leaves room for all that
- * an honest agent still had to send when a hello came. A small frame costs as much as a page.
+ * An agent only ever answers, so the host sets the pace. Unrequested data has a limit, or a flood
+ * would keep the pump thread busy and the lock held for ever. The limit leaves room for all that an
+ * honest agent still had to send when a hello came. A small frame counts as a whole page.
  */
 enum { UNASKED_MAX_BYTES = 32 * 1024 * 1024, UNASKED_FRAME_MIN_BYTES = 4096 };
 
@@ -21,7 +21,7 @@ struct call {
     uint32_t id;
     enum op op;
     struct writer args;
-    int done_fd; /* the caller's eventfd; -1 if the link owns the call */
+    int done_fd; /* the caller's eventfd; -1 if the connection owns the call */
     bool sent;
     bool done;
     bool failed;
@@ -31,7 +31,7 @@ struct call {
 
 struct agent_conn {
     int socket;
-    int wake; /* tells the thread that there is something left to send */
+    int wake; /* an eventfd that tells the pump thread that there is more to send */
     int alarm;
     GThread *thread;
     _Atomic uint32_t protocol;
@@ -43,8 +43,8 @@ struct agent_conn {
     struct writer in;
     bool suspended;
     bool gate_open;
-    bool at_barrier; /* the agent has answered OP_FREEZE, and so all that took effect before it */
-    bool in_step;    /* the nonce has come back; until then input is the last connection's */
+    bool at_barrier; /* the agent has answered OP_FREEZE, and so every call that took effect */
+    bool in_step;    /* the nonce has come back; earlier input is from the last connection */
     uint8_t nonce[HELLO_NONCE_BYTES];
     size_t unasked_bytes; /* since the last hello, less the answers to calls that were given up */
     bool down;
@@ -115,7 +115,7 @@ static bool queue_next_frame(struct agent_conn *agent)
     return false;
 }
 
-/* Sends what the socket takes now. One frame at a time, so that a stalled guest costs no memory. */
+/* Sends what the socket accepts now, one frame at a time, so a stalled guest costs no memory. */
 static void send_more(struct agent_conn *agent)
 {
     while (!agent->down && !agent->suspended && (agent->out.size > 0 || queue_next_frame(agent))) {
@@ -172,7 +172,7 @@ enum error_kind agent_conn_guest_error_kind(uint32_t number)
     }
 }
 
-/* False if no call waits for it. */
+/* Completes the call that `frame` answers. Returns false if no call waits for the frame. */
 static bool deliver(struct agent_conn *agent, const struct frame *frame)
 {
     struct error failure;
@@ -197,7 +197,7 @@ static bool deliver(struct agent_conn *agent, const struct frame *frame)
     return false;
 }
 
-/* Returns how much of the input can be dropped. */
+/* Looks for the hello's nonce in the input. Returns how many bytes of input can be dropped. */
 static size_t seek_nonce(struct agent_conn *agent)
 {
     const uint8_t *found =
@@ -345,7 +345,7 @@ void agent_conn_suspend(struct agent_conn *agent)
 void agent_conn_resume(struct agent_conn *agent, int socket)
 {
     LOCKED(&agent->lock);
-    /* Under the old number, which the thread may be polling. */
+    /* The new socket takes the old descriptor's number, which the pump thread may be polling. */
     if (socket >= 0 && !agent->down && dup3(socket, agent->socket, O_CLOEXEC) >= 0) {
         agent->in.size = agent->out.size = 0;
         agent->in_step = false;
@@ -398,7 +398,7 @@ static int submit(struct agent_conn *agent, struct call *call, struct error *err
     return 0;
 }
 
-/* The caller holds the lock. */
+/* Submits a call that nobody waits for, and takes ownership of it. The caller holds the lock. */
 static void submit_owned(struct agent_conn *agent, struct call *call)
 {
     struct error ignored;
@@ -452,7 +452,7 @@ int agent_conn_call(struct agent_conn *agent, enum op op, const struct writer *a
     return call->failed ? -1 : 0;
 }
 
-static void begin_connection(struct agent_conn *agent, enum guest_kind peer, struct writer *hello)
+static void begin_connection(struct agent_conn *agent, enum guest_kind guest, struct writer *hello)
 {
     struct error lost;
 
@@ -472,19 +472,19 @@ static void begin_connection(struct agent_conn *agent, enum guest_kind peer, str
     agent->gate_open = agent->in_step = agent->at_barrier = false;
     agent->unasked_bytes = 0;
     io_random(agent->nonce, sizeof(agent->nonce));
-    if (peer == GUEST_ADOPTED)
+    if (guest == GUEST_ADOPTED)
         memset(writer_extend(&agent->out, FRAME_MAX_BYTES), 0, FRAME_MAX_BYTES);
     put_bytes(hello, agent->nonce, sizeof(agent->nonce));
-    put_u8(hello, peer == GUEST_SAME ? 0 : HELLO_NEW_HOST);
+    put_u8(hello, guest == GUEST_SAME ? 0 : HELLO_NEW_HOST);
 }
 
-int agent_conn_hello(struct agent_conn *agent, enum guest_kind peer, struct wait wait,
+int agent_conn_hello(struct agent_conn *agent, enum guest_kind guest, struct wait wait,
                      struct greeting *out, struct error *err)
 {
     AUTO(writer_clear) struct writer args = { 0 };
     AUTO(reply_clear) struct reply reply = { 0 };
 
-    begin_connection(agent, peer, &args);
+    begin_connection(agent, guest, &args);
     if (agent_conn_call(agent, OP_HELLO, &args, wait, &reply, err) < 0)
         return -1;
 

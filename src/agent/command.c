@@ -27,12 +27,12 @@ int command_start(struct agent_conn *agent, const struct command_spec *spec, str
     AUTO(writer_clear) struct writer args = { 0 };
     AUTO(reply_clear) struct reply reply = { 0 };
     uint64_t key = random_key();
-    uint64_t holder = spec->detached ? 0 : key;
+    uint64_t reader_id = spec->detached ? 0 : key;
 
     put_u64(&args, key);
     put_u32(&args, spec->flags);
     put_u64(&args, (uint64_t)spec->timeout_ms);
-    put_u64(&args, holder);
+    put_u64(&args, reader_id);
     put_text(&args, spec->user);
     put_text(&args, spec->cwd);
     put_texts(&args, spec->argv);
@@ -47,7 +47,7 @@ int command_start(struct agent_conn *agent, const struct command_spec *spec, str
     *out = (struct command){
         .agent = agent_conn_ref(agent),
         .pid = get_u32(&reply.fields),
-        .holder = holder,
+        .reader_id = reader_id,
         .deadline_ms = spec->timeout_ms ? clock_monotonic_ms() + spec->timeout_ms : 0,
         .started_here = true,
         .terminal = spec->flags & START_TERMINAL,
@@ -56,12 +56,12 @@ int command_start(struct agent_conn *agent, const struct command_spec *spec, str
 }
 
 void command_attach(struct agent_conn *agent, uint32_t pid, const uint64_t offsets[STREAM_COUNT],
-                    bool hold, struct command *out)
+                    bool lossless, struct command *out)
 {
     *out = (struct command){
         .agent = agent_conn_ref(agent),
         .pid = pid,
-        .holder = hold ? random_key() : 0,
+        .reader_id = lossless ? random_key() : 0,
         .offsets = { offsets[STREAM_STDOUT], offsets[STREAM_STDERR] },
     };
 }
@@ -70,9 +70,9 @@ void command_clear(struct command *command)
 {
     AUTO(writer_clear) struct writer args = { 0 };
 
-    if (command->agent && command->holder) {
+    if (command->agent && command->reader_id) {
         put_u32(&args, command->pid);
-        put_u64(&args, command->holder);
+        put_u64(&args, command->reader_id);
         put_u32(&args, (command->ended && command->started_here ? RELEASE_DELIVERED : 0) |
                            (!command->ended && command->kill_if_abandoned ? RELEASE_KILL : 0));
         agent_conn_notify(command->agent, OP_RELEASE, &args);
@@ -103,7 +103,7 @@ int command_read(struct command *command, uint32_t flags, struct wait wait,
     *out = (struct command_output){ 0 };
     put_u32(&args, command->pid);
     put_u32(&args, flags);
-    put_u64(&args, command->holder);
+    put_u64(&args, command->reader_id);
     for (int i = 0; i < STREAM_COUNT; i++)
         put_u64(&args, command->offsets[i]);
     put_u32(&args, command->most_bytes ? command->most_bytes : PROTOCOL_CHUNK_BYTES);
@@ -169,7 +169,7 @@ int command_helper_result(int status, const GString *errors, struct error *err)
 int command_write(struct agent_conn *agent, uint32_t pid, const void *data, size_t size,
                   int hangup_fd, struct error *err)
 {
-    /* No deadline: like a pipe, it waits for as long as the command does not read. */
+    /* No deadline: as with a pipe, a write waits for as long as the command does not read. */
     const struct wait wait = wait_until_hangup(hangup_fd);
 
     for (size_t done = 0; done < size; done += PROTOCOL_CHUNK_BYTES) {
@@ -225,7 +225,10 @@ int command_cursor(struct agent_conn *agent, uint32_t pid, uint64_t *offset, str
     return reader_check(&reply.fields, err);
 }
 
-/* Adds its tag and variables. `budget` counts down the bytes that the guest may still send. */
+/*
+ * Adds the tag and the variables to `command`, an entry of command_list. `budget` counts down the
+ * bytes that the guest may still send.
+ */
 static int add_note(struct agent_conn *agent, json_t *command, struct wait wait, size_t *budget,
                     struct error *err)
 {

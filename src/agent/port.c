@@ -49,7 +49,7 @@ struct inward {
     struct agent_conn *agent;
     uint32_t pid;
     int fd;
-    int cancel[2]; /* shutting the second down ends each wait on the first */
+    int cancel[2]; /* shutting down cancel[1] ends every wait on cancel[0] */
 };
 
 static void *pass_inward(void *data)

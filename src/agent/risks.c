@@ -3,10 +3,10 @@
 #include "base/text.h"
 #include "proto/protocol.h"
 
-/* Not the agent's: the host knows this of the whole sandbox. */
+/* A fact that the host adds to the agent's FACT_* bits: the sandbox's runtime hooks are off. */
 #define HOOKS_OFF (UINT32_C(1) << 31)
 
-/* A process gets the worst risk of the rules that apply, and the words of all, worst first. */
+/* A process gets the worst risk among the rules that apply, and the text of each, worst first. */
 static const struct rule {
     uint32_t all;
     uint32_t none;
@@ -103,20 +103,20 @@ struct finding {
     bool makes_keys;
     enum fork_outcome outcome;
     enum risk risk;
-    bool attributed; /* to a process that the reply lists */
+    bool attributed; /* some process that the reply lists has this finding */
 };
 
-/* It borrows from the reply. */
-struct surveyed {
+/* The pointers borrow from the reply. */
+struct scanned_process {
     uint32_t pid;
     const char *name;
-    uint32_t facts; /* before PROTOCOL_FINDINGS */
+    uint32_t facts; /* only from an agent before PROTOCOL_FINDINGS */
     const uint8_t *indexes;
     size_t index_count;
     enum risk risk;
 };
 
-struct survey {
+struct process_scan {
     uint32_t protocol;
     bool runtime_hooks;
     struct finding findings[MAX_FINDINGS];
@@ -124,16 +124,16 @@ struct survey {
     GArray *processes;
 };
 
-static void survey_clear(struct survey *survey)
+static void process_scan_clear(struct process_scan *scan)
 {
-    for (size_t i = 0; i < survey->finding_count; i++) {
-        g_free(survey->findings[i].generator);
-        g_free(survey->findings[i].reason);
+    for (size_t i = 0; i < scan->finding_count; i++) {
+        g_free(scan->findings[i].generator);
+        g_free(scan->findings[i].reason);
     }
-    g_array_unref(survey->processes);
+    g_array_unref(scan->processes);
 }
 
-/* One line, without the semicolon that parts the clauses of `what`. */
+/* Makes guest text one printable line without semicolons, which separate the clauses of `what`. */
 static char *clean_text(const char *raw, size_t max_bytes)
 {
     char *text = text_printable(raw, (gssize)strnlen(raw, max_bytes));
@@ -150,19 +150,19 @@ static enum risk risk_of_finding(const struct finding *finding)
     return RISK_COVERED;
 }
 
-static void read_findings(struct reader *reply, struct survey *survey)
+static void read_findings(struct reader *reply, struct process_scan *scan)
 {
     size_t count = get_u8(reply);
 
-    while (survey->finding_count < count && !reply->bad) {
-        struct finding *finding = &survey->findings[survey->finding_count++];
+    while (scan->finding_count < count && !reply->bad) {
+        struct finding *finding = &scan->findings[scan->finding_count++];
 
         finding->generator = clean_text(get_text(reply), GENERATOR_MAX_BYTES);
         finding->makes_keys = get_u8(reply);
 
         uint8_t outcome = get_u8(reply);
         const char *reason = get_text(reply);
-        if (outcome == OUTCOME_RENEWED && !survey->runtime_hooks) {
+        if (outcome == OUTCOME_RENEWED && !scan->runtime_hooks) {
             outcome = OUTCOME_SHARED;
             reason = "the runtime hooks are off";
         }
@@ -173,16 +173,16 @@ static void read_findings(struct reader *reply, struct survey *survey)
     }
 }
 
-/* Marks the reply as bad if an index names no finding. */
-static enum risk judge_findings(struct reader *reply, struct survey *survey,
-                                const struct surveyed *process)
+/* Returns the worst risk among a process's findings. An unknown index marks the reply as bad. */
+static enum risk judge_findings(struct reader *reply, struct process_scan *scan,
+                                const struct scanned_process *process)
 {
     enum risk worst = process->index_count ? RISK_COVERED : RISK_UNKNOWN;
 
     for (size_t i = 0; i < process->index_count && !reply->bad; i++) {
-        if (process->indexes[i] < survey->finding_count) {
-            survey->findings[process->indexes[i]].attributed = true;
-            worst = MIN(worst, survey->findings[process->indexes[i]].risk);
+        if (process->indexes[i] < scan->finding_count) {
+            scan->findings[process->indexes[i]].attributed = true;
+            worst = MIN(worst, scan->findings[process->indexes[i]].risk);
         } else {
             reply->bad = true;
         }
@@ -190,25 +190,25 @@ static enum risk judge_findings(struct reader *reply, struct survey *survey,
     return worst;
 }
 
-static void read_processes(struct reader *reply, struct survey *survey)
+static void read_processes(struct reader *reply, struct process_scan *scan)
 {
     while (reply->size > 0 && !reply->bad) {
-        struct surveyed process = { .pid = get_u32(reply) };
+        struct scanned_process process = { .pid = get_u32(reply) };
 
         process.name = get_text(reply);
-        if (survey->protocol >= PROTOCOL_FINDINGS) {
+        if (scan->protocol >= PROTOCOL_FINDINGS) {
             process.indexes = get_bytes(reply, &process.index_count);
-            process.risk = judge_findings(reply, survey, &process);
+            process.risk = judge_findings(reply, scan, &process);
         } else {
             process.facts = get_u32(reply);
-            process.risk = facts_judge(process.facts, survey->runtime_hooks, NULL);
+            process.risk = facts_judge(process.facts, scan->runtime_hooks, NULL);
         }
         if (!reply->bad)
-            g_array_append_val(survey->processes, process);
+            g_array_append_val(scan->processes, process);
     }
 }
 
-/* Takes `generators`. */
+/* Takes ownership of `generators`. */
 static json_t *entry_new(uint32_t pid, const char *command, enum risk risk, const char *what,
                          json_t *generators)
 {
@@ -217,13 +217,13 @@ static json_t *entry_new(uint32_t pid, const char *command, enum risk risk, cons
 }
 
 /* Lists the findings that `chosen` marks, worst first, and appends each to `what`. */
-static json_t *describe_findings(const struct survey *survey, const bool *chosen, GString *what)
+static json_t *describe_findings(const struct process_scan *scan, const bool *chosen, GString *what)
 {
     json_t *generators = json_array();
 
     for (enum risk risk = 0; risk < RISK_COUNT; risk++) {
-        for (size_t i = 0; i < survey->finding_count; i++) {
-            const struct finding *finding = &survey->findings[i];
+        for (size_t i = 0; i < scan->finding_count; i++) {
+            const struct finding *finding = &scan->findings[i];
             const char *outcome = outcome_names[finding->outcome];
 
             if (!chosen[i] || finding->risk != risk ||
@@ -241,7 +241,8 @@ static json_t *describe_findings(const struct survey *survey, const bool *chosen
     return generators;
 }
 
-static json_t *describe_process(const struct survey *survey, const struct surveyed *process)
+static json_t *describe_process(const struct process_scan *scan,
+                                const struct scanned_process *process)
 {
     g_autofree char *name = clean_text(process->name, NAME_MAX_BYTES);
     g_autoptr(GString) what = g_string_new(NULL);
@@ -250,28 +251,28 @@ static json_t *describe_process(const struct survey *survey, const struct survey
     for (size_t i = 0; i < process->index_count; i++)
         chosen[process->indexes[i]] = true;
 
-    json_t *generators = describe_findings(survey, chosen, what);
-    if (survey->protocol < PROTOCOL_FINDINGS)
-        facts_judge(process->facts, survey->runtime_hooks, what);
+    json_t *generators = describe_findings(scan, chosen, what);
+    if (scan->protocol < PROTOCOL_FINDINGS)
+        facts_judge(process->facts, scan->runtime_hooks, what);
     if (what->len == 0)
         g_string_append(what, "its memory, with any generator state or secret in it");
     return entry_new(process->pid, name, process->risk, what->str, generators);
 }
 
-/* The processes that did not fit in the reply hold whatever findings the listed ones do not. */
-static json_t *describe_unlisted(const struct survey *survey, enum risk *risk)
+/* Findings that no listed process has must belong to the processes that did not fit the reply. */
+static json_t *describe_unlisted(const struct process_scan *scan, enum risk *risk)
 {
     g_autoptr(GString) what = g_string_new(NULL);
     bool chosen[MAX_FINDINGS] = { false };
 
-    *risk = survey->protocol >= PROTOCOL_FINDINGS ? RISK_UNKNOWN : RISK_CRYPTOGRAPHIC;
-    for (size_t i = 0; i < survey->finding_count; i++) {
-        chosen[i] = !survey->findings[i].attributed;
+    *risk = scan->protocol >= PROTOCOL_FINDINGS ? RISK_UNKNOWN : RISK_CRYPTOGRAPHIC;
+    for (size_t i = 0; i < scan->finding_count; i++) {
+        chosen[i] = !scan->findings[i].attributed;
         if (chosen[i])
-            *risk = MIN(*risk, survey->findings[i].risk);
+            *risk = MIN(*risk, scan->findings[i].risk);
     }
 
-    json_t *generators = describe_findings(survey, chosen, what);
+    json_t *generators = describe_findings(scan, chosen, what);
     g_string_append_printf(what, "%sthere are too many to report on", what->len ? "; " : "");
     return entry_new(0, "other processes", *risk, what->str, generators);
 }
@@ -286,7 +287,7 @@ static bool has_room(const struct listing *listing)
     return json_array_size(listing->entries) < RISKS_MAX_LISTED && listing->bytes < RISKS_MAX_BYTES;
 }
 
-/* Takes `entry`. */
+/* Takes ownership of `entry`. */
 static void list_entry(struct listing *listing, json_t *entry)
 {
     listing->bytes += json_dumpb(entry, NULL, 0, JSON_COMPACT);
@@ -295,31 +296,33 @@ static void list_entry(struct listing *listing, json_t *entry)
 
 json_t *risks_of_processes(struct reader *reply, uint32_t protocol, bool runtime_hooks)
 {
-    AUTO(survey_clear)
-    struct survey survey = { .protocol = protocol,
-                             .runtime_hooks = runtime_hooks,
-                             .processes = g_array_new(false, false, sizeof(struct surveyed)) };
+    AUTO(process_scan_clear)
+    struct process_scan scan = { .protocol = protocol,
+                                 .runtime_hooks = runtime_hooks,
+                                 .processes =
+                                     g_array_new(false, false, sizeof(struct scanned_process)) };
     struct listing listing = { .entries = json_array() };
     enum risk unlisted_risk = RISK_COUNT;
 
     if (protocol >= PROTOCOL_FINDINGS)
-        read_findings(reply, &survey);
+        read_findings(reply, &scan);
     uint32_t total = get_u32(reply);
-    read_processes(reply, &survey);
+    read_processes(reply, &scan);
 
     AUTO_JSON *unlisted =
-        survey.processes->len < total ? describe_unlisted(&survey, &unlisted_risk) : NULL;
+        scan.processes->len < total ? describe_unlisted(&scan, &unlisted_risk) : NULL;
     if (reply->bad)
         list_entry(&listing, entry_new(0, "the guest", RISK_CRYPTOGRAPHIC,
                                        "its report is malformed", json_array()));
     for (enum risk risk = 0; risk < RISK_COUNT; risk++) {
         if (risk == unlisted_risk && has_room(&listing))
             list_entry(&listing, json_incref(unlisted));
-        for (guint i = 0; i < survey.processes->len && has_room(&listing); i++) {
-            const struct surveyed *process = &g_array_index(survey.processes, struct surveyed, i);
+        for (guint i = 0; i < scan.processes->len && has_room(&listing); i++) {
+            const struct scanned_process *process =
+                &g_array_index(scan.processes, struct scanned_process, i);
 
             if (process->risk == risk)
-                list_entry(&listing, describe_process(&survey, process));
+                list_entry(&listing, describe_process(&scan, process));
         }
     }
     return listing.entries;

@@ -12,7 +12,7 @@ static const char *last_value(const char *const *environment, const char *prefix
     return value;
 }
 
-/* Ours come first, since the last of them may be shown. */
+/* The added variables come first, since command_list may show the last ones in the list. */
 static int start_bash(struct agent_conn *agent, struct command_spec spec, struct command *out,
                       struct error *err)
 {
@@ -37,18 +37,18 @@ int shell_start(struct agent_conn *agent, const struct command_spec *spec, struc
 {
     const char *const *argv = spec->argv;
     guint count = g_strv_length((char **)argv);
-    bool runs = count == 4 && strcmp(argv[1], "-l") == 0 && strcmp(argv[2], "-c") == 0;
-    bool talks = count == 3 && strcmp(argv[1], "-i") == 0 && strcmp(argv[2], "-l") == 0;
+    bool is_script = count == 4 && strcmp(argv[1], "-l") == 0 && strcmp(argv[2], "-c") == 0;
+    bool is_interactive = count == 3 && strcmp(argv[1], "-i") == 0 && strcmp(argv[2], "-l") == 0;
     struct command_spec plain = *spec;
 
-    if (strcmp(argv[0], "/bin/bash") != 0 || (!runs && !talks))
+    if (strcmp(argv[0], "/bin/bash") != 0 || (!is_script && !is_interactive))
         return command_start(agent, spec, out, err);
     if (start_bash(agent, *spec, out, err) == 0)
         return 0;
     if (err->kind != ERROR_NO_PROGRAM)
         return -1;
 
-    const char *const fallback[] = { "/bin/sh", runs ? "-c" : "-i", argv[3], NULL };
+    const char *const fallback[] = { "/bin/sh", is_script ? "-c" : "-i", argv[3], NULL };
     plain.argv = fallback;
     if (command_start(agent, &plain, out, err) == 0)
         return 0;

@@ -8,8 +8,8 @@
     "/home/user/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 /*
- * As command_start. `/bin/bash` with -l keeps the PATH of `spec`, and /bin/sh stands in where there
- * is no bash.
+ * As command_start, except that `/bin/bash -l -c` keeps the PATH of `spec`, and that /bin/sh
+ * replaces a login bash in an image without bash.
  */
 int shell_start(struct agent_conn *agent, const struct command_spec *spec, struct command *out,
                 struct error *err);
