@@ -21,7 +21,7 @@ int admission_refuse(struct error *err)
                      err->message);
 }
 
-/* Returns the console's text once it holds `marker`. */
+/* Returns the console's text once it contains `marker`. */
 static char *await_console(struct vm *vm, const char *marker, int64_t timeout_ms, int hangup_fd,
                            struct error *err)
 {

@@ -1,12 +1,13 @@
-/* Kernel admission. There is no way around it: only an admitted kernel gets into the catalog. */
+/* Kernel admission. Only a kernel that passes these checks gets into the catalog. */
 #pragma once
 
 #include "base/wait.h"
 #include "image/kernel.h"
 
 /*
- * Judges the kernel in folder `kernel` by its configuration, if it has one, and then always by
- * its behaviour in a VM. ERROR_KERNEL_REFUSED is the kernel's fault; any other error is not.
+ * Judges the kernel in the folder `kernel` by its configuration, if it has one, and then always by
+ * its behaviour in a VM. Blocks for a boot and a restore. ERROR_KERNEL_REFUSED is the kernel's
+ * fault; any other error is not.
  */
 int admission_check(int kernel, const struct kernel_facts *facts, int scratch,
                     const struct progress *progress, struct error *err);

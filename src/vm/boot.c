@@ -15,21 +15,21 @@ int boot_open_image(struct store *store, const struct spec *spec, struct error *
     return fd < 0 ? error_wrap(err, "the image '%s' (ramet setup mends 'base')", spec->image) : fd;
 }
 
-/* An image need have none of these programs. */
+/* Failures are ignored, since an image need not have the program. */
 static void try_running(struct agent_conn *agent, const struct spec *spec, const char *user,
                         const char *const *argv)
 {
     const char *path = json_get_text(spec->env, "PATH");
     g_autofree char *setting = path ? g_strconcat("PATH=", path, NULL) : NULL;
-    const struct command_spec launch = { .argv = argv,
-                                         .environment = (const char *[]){ setting, NULL },
-                                         .user = user,
-                                         .cwd = spec->cwd,
-                                         .timeout_ms = WARM_UP_TIMEOUT_MS };
+    const struct command_spec command_spec = { .argv = argv,
+                                               .environment = (const char *[]){ setting, NULL },
+                                               .user = user,
+                                               .cwd = spec->cwd,
+                                               .timeout_ms = WARM_UP_TIMEOUT_MS };
     AUTO(command_clear) struct command command = { 0 };
     struct error ignored;
 
-    if (command_start(agent, &launch, &command, &ignored) == 0)
+    if (command_start(agent, &command_spec, &command, &ignored) == 0)
         command_collect(&command, wait_for_ms(2L * WARM_UP_TIMEOUT_MS), NULL, NULL, &ignored);
 }
 
@@ -39,7 +39,7 @@ void boot_warm_up(struct agent_conn *agent, const struct spec *spec)
     try_running(agent, spec, spec->user, (const char *[]){ "true", NULL });
 }
 
-/* No profile is read: that is the image's own code, which must not run before a reseal. */
+/* Bash reads no startup file: those are the image's code, which must not run before a reseal. */
 void boot_warm_up_shell(struct agent_conn *agent, const struct spec *spec)
 {
     try_running(
@@ -47,7 +47,7 @@ void boot_warm_up_shell(struct agent_conn *agent, const struct spec *spec)
         (const char *[]){ "/bin/bash", "--noprofile", "--norc", "-c", "[ $(id -u) ]", NULL });
 }
 
-/* The agent reads the interpreter's symbols at its first start, which every sandbox is spared. */
+/* The agent reads Python's symbols when Python first starts. Doing so now spares every sandbox. */
 static void warm_up_python(struct agent_conn *agent, const struct spec *spec)
 {
     try_running(agent, spec, NULL, (const char *[]){ "python3", "-I", "-S", "-c", "", NULL });

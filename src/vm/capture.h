@@ -1,4 +1,7 @@
-/* One moment of a VM whose workload is frozen: all that is needed to start any number from it. */
+/*
+ * The state of a VM at one moment, with its workload frozen. Any number of VMs can be started from
+ * one capture, which is reference-counted.
+ */
 #pragma once
 
 #include "base/file.h"
@@ -10,13 +13,13 @@ enum { UUID_TEXT_BYTES = 37 };
 struct capture {
     struct machine machine;
     char generation[UUID_TEXT_BYTES];
-    struct scratch layers; /* the frozen disk layers */
+    struct scratch layers; /* a folder with the read-only disk layers */
     struct memory_image *memory;
     GBytes *devices;
-    json_t *shared;   /* what every clone carries; see risks.h */
+    json_t *shared;   /* the fork report; see agent/risks.h */
     json_t *warnings; /* from the parent's hooks, for the reports of its children */
     uint32_t agent_protocol;
-    struct digest manifest_id; /* if it came through the memory cache; otherwise empty */
+    struct digest manifest_id; /* empty unless the capture came from the memory cache */
 
     GMutex lock;
     GThread *filler;
@@ -31,7 +34,10 @@ struct capture *capture_ref(struct capture *capture);
 void capture_unref(struct capture *capture);
 DEFINE_CLEANUP(struct capture *, capture_unref)
 
-/* Adds the pages that `vmm` has not changed and seals the memory, on a thread, while VMMs start. */
+/*
+ * Starts a thread that adds the pages that `vmm` has not changed and then seals the memory. New
+ * VMMs can start meanwhile.
+ */
 void capture_complete(struct capture *capture, const struct vmm *vmm);
 
 /* Blocks until the memory is whole and sealed. Any thread may call. */

@@ -11,10 +11,10 @@ enum { IDLE_MS = 10 * 60 * 1000 };
 
 struct entry {
     struct digest id;
-    GMutex loading; /* for the two below */
+    GMutex loading; /* guards the next two fields */
     struct manifest *manifest;
     struct capture *capture;
-    int users; /* under the cache's lock, like the two below */
+    int users; /* the cache's lock guards this field and the next two */
     int64_t used_ms;
     bool forgotten;
 };
@@ -139,7 +139,9 @@ void memory_cache_trim(struct memory_cache *cache)
         if (entry->users > 0)
             continue;
 
-        /* An image can grow to its guest's full size. The latest is kept even if that is too much.
+        /*
+         * A memory image can grow to its guest's full size, so the budget counts that size. The
+         * most recent entry is kept even if it exceeds the budget.
          */
         uint64_t size = entry->capture ? entry->capture->machine.memory_bytes : 0;
         if (!entry->capture || entry->forgotten ||

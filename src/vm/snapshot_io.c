@@ -131,7 +131,7 @@ int snapshot_io_link_disk(const struct manifest *manifest, int dir, struct error
     return 0;
 }
 
-/* The VMM checks its own part when it loads the state. These it would not notice. */
+/* Checks what the VMM would not notice when it loads the state: the protocol and the host CPU. */
 static int check_compatible(const struct manifest *manifest, const struct machine *machine,
                             struct error *err)
 {
@@ -144,7 +144,10 @@ static int check_compatible(const struct manifest *manifest, const struct machin
     return 0;
 }
 
-/* A boot snapshot's room was claimed with its sandbox, and to refuse it here would cause a boot. */
+/*
+ * A boot snapshot needs no reservation: its sandbox's reservation covers it, and a refusal here
+ * would only cause a boot.
+ */
 static int reserve_memory(struct store *store, const struct manifest *manifest,
                           struct reservation *out, struct error *err)
 {

@@ -1,4 +1,4 @@
-/* Captures in the store. The caller of each holds the store (STORE_LOCKED). */
+/* Writes captures to the store and reads them back. Callers hold the store lock (STORE_LOCKED). */
 #pragma once
 
 #include "store/manifest.h"
@@ -6,14 +6,15 @@
 #include "vm/spec.h"
 
 /*
- * Stores the capture's disk, and its memory and device state if asked. Returns a manifest that is
- * yet to be put, with "purpose" unset. Adds to `*added` the bytes that the store did not have.
+ * Stores the capture's disk, and `with_memory` also its memory and device state. Returns a manifest
+ * without a purpose, for snapshot_io_commit. Adds to `*added` the bytes that the store did not
+ * have.
  */
 struct manifest *snapshot_io_write(struct store *store, struct capture *capture,
                                    const struct spec *spec, bool with_memory, uint64_t *added,
                                    struct error *err);
 
-/* Sets its purpose and puts it. */
+/* Sets the manifest's purpose, and stores the manifest with manifest_put. */
 int snapshot_io_commit(struct store *store, struct manifest *manifest, const char *purpose,
                        bool durable, struct digest *id, struct error *err);
 
@@ -28,6 +29,6 @@ int snapshot_io_check_memory(struct store *store, const struct manifest *manifes
 /* Fills an empty folder with the disk's layers, for a VM to start from. Checks nothing. */
 int snapshot_io_link_disk(const struct manifest *manifest, int dir, struct error *err);
 
-/* A capture whose memory is sealed, and was checked in full like its device state. */
+/* Loads a manifest as a capture. Memory and device state are checked in full, and memory sealed. */
 struct capture *snapshot_io_load(struct store *store, const struct manifest *manifest,
                                  struct error *err);

@@ -11,7 +11,7 @@
 
 enum { DEFAULT_CPUS = 2, MAP_MAX_BYTES = 128 * 1024, MAX_CREDENTIALS = 8 };
 
-/* Rounds up to whole mebibytes. */
+/* Takes `asked`, or `fallback` for 0, rounds it up to whole mebibytes and checks its range. */
 static int choose_size(const char *what, int64_t asked, uint64_t fallback, uint64_t min,
                        uint64_t max, uint64_t *out, struct error *err)
 {

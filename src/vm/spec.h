@@ -1,6 +1,6 @@
 /*
  * What a sandbox is made of, and passes on to its children: image, kernel, machine, defaults for
- * commands, and labels. It never changes.
+ * commands, and labels. A spec never changes.
  */
 #pragma once
 
@@ -8,10 +8,10 @@
 #include "vmm/vmm.h"
 
 struct spec {
-    json_t *document; /* as the catalog stores it; owns all below */
+    json_t *document; /* the spec as the catalog stores it; owns the pointers below */
     struct machine machine;
     uint64_t disk_bytes;
-    const char *from; /* an image or a snapshot */
+    const char *from; /* the name of an image or a snapshot */
     const char *image;
     const char *image_digest;
     const char *kernel;
@@ -20,7 +20,7 @@ struct spec {
     const char *cwd;  /* NULL for / */
     json_t *env;
     json_t *labels;
-    json_t *credentials; /* their names; may be NULL */
+    json_t *credentials; /* an array of names, or NULL */
     bool runtime_hooks;
 };
 
@@ -29,36 +29,39 @@ struct spec_request {
     const char *kernel; /* NULL for the default */
     const char *vmm;    /* as for machine_choose */
     const char *accel;
-    int64_t cpus; /* 0 takes the default, as for the sizes */
+    int64_t cpus; /* 0 takes the default, as for the next two */
     int64_t memory_bytes;
     int64_t disk_bytes;
-    bool boot_disk; /* of a snapshot, leaving its memory aside */
+    bool boot_disk; /* boots a snapshot's disk, and ignores its memory */
     bool no_runtime_hooks;
     json_t *env; /* may be NULL, as may the next two */
     json_t *labels;
     json_t *credentials;
 };
 
-/* Checks all but the names, against this host. */
+/* Checks a request against this host. Does not look up the names of the image or the kernel. */
 int spec_check(const struct spec_request *request, struct error *err);
 
-/* For a checked request. `image` and `kernel` are rows of the catalog. */
+/* Builds the spec for a request that passed spec_check. `image` and `kernel` are catalog rows. */
 int spec_build(const struct spec_request *request, const json_t *image, const json_t *kernel,
                struct spec *out, struct error *err);
 
-/* The document may come from an archive, so only values that a request could have are taken. */
+/*
+ * Fills `out` from a stored document, and takes a reference to the document. The document may come
+ * from an archive, so only values that a request could have are accepted.
+ */
 int spec_load(json_t *document, struct spec *out, struct error *err);
 
-/* Its document without the variables, labels and credentials. */
+/* Returns a copy of the spec's document without the variables, labels and credentials. */
 json_t *spec_impersonal(const struct spec *spec);
 void spec_copy(const struct spec *spec, struct spec *out);
 void spec_clear(struct spec *spec);
 
-/* Checks that each name in a map of strings can be an environment variable's. */
+/* Checks that each key in a map of strings is a valid name for an environment variable. */
 int spec_check_env(json_t *env, struct error *err);
 
-/* The same, and that all of them are not too much for a sandbox. */
+/* As spec_check_env, and also checks the total size against a sandbox's limit. */
 int spec_check_variables(json_t *env, struct error *err);
 
-/* Appends NAME=VALUE for each, to be freed by g_free. `env` may be NULL. */
+/* Appends NAME=VALUE for each variable, to be freed by g_free. `env` may be NULL. */
 void spec_add_environment(json_t *env, GPtrArray *entries);

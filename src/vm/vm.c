@@ -7,8 +7,10 @@
 #include "vmm/changed_pages.h"
 
 enum {
-    /* Longer than the agent's own limit, so that it can say why, and than its first reading of
-     * large programs takes under emulation. */
+    /*
+     * Longer than the agent's own limit, so that the agent can say why a freeze failed, and longer
+     * than the agent's first scan of large programs takes under emulation.
+     */
     FREEZE_TIMEOUT_MS = 180 * 1000,
     SYNC_TIMEOUT_MS = 300 * 1000,
 };
@@ -42,7 +44,7 @@ int vm_boot(struct vm *vm, const struct machine *machine, const struct vm_site *
 {
     AUTO(closep) int elf = file_open(kernel, KERNEL_ELF, err);
     AUTO(closep) int initramfs = elf < 0 ? -1 : initramfs_build(kernel, machine->ops->modules, err);
-    /* An empty image: all that the boot writes is a changed page, as for any other capture. */
+    /* The image is empty, so a capture finds all that the boot wrote among the changed pages. */
     AUTO(memory_image_unrefp)
     struct memory_image *memory =
         initramfs < 0 ? NULL : memory_image_new(machine->memory_bytes, err);
@@ -83,7 +85,7 @@ int vm_adopt(struct vm *vm, const struct vm_site *site, struct error *err)
     return vm->vmm ? attach(vm, site, err) : -1;
 }
 
-/* Or its programs would wait for ever on connections that are no more. */
+/* Otherwise the guest's programs would wait for ever on connections that no longer exist. */
 static void destroy_connections(void *agent)
 {
     agent_conn_notify(agent, OP_CONNECTIONS, NULL);
@@ -98,7 +100,7 @@ int vm_connect(struct vm *vm, struct network *network, bool after_loss, struct e
     return vm->gateway ? 0 : error_wrap(err, "connect its network");
 }
 
-static int capture_linked(struct vm *vm, struct vmm_state *state, struct error *err)
+static int capture_with_agent_suspended(struct vm *vm, struct vmm_state *state, struct error *err)
 {
     if (vm->agent)
         agent_conn_suspend(vm->agent);
@@ -131,7 +133,7 @@ struct capture *vm_capture(struct vm *vm, struct capture *begun, int scratch, st
         return NULL;
 
     struct vmm_state state = { .layers = capture->layers.fd, .memory = capture->memory };
-    if (capture_linked(vm, &state, err) < 0) {
+    if (capture_with_agent_suspended(vm, &state, err) < 0) {
         vm_explain(vm, err);
         return NULL;
     }
@@ -145,13 +147,13 @@ struct capture *vm_capture(struct vm *vm, struct capture *begun, int scratch, st
     return TAKE(capture);
 }
 
-int vm_freeze(struct vm *vm, bool sync, struct reply *survey, struct error *err)
+int vm_freeze(struct vm *vm, bool sync, struct reply *scan, struct error *err)
 {
     AUTO(writer_clear) struct writer args = { 0 };
     struct wait wait = wait_for_ms(sync ? SYNC_TIMEOUT_MS : FREEZE_TIMEOUT_MS);
 
     put_u8(&args, sync);
-    if (agent_conn_call(vm->agent, OP_FREEZE, &args, wait, survey, err) == 0)
+    if (agent_conn_call(vm->agent, OP_FREEZE, &args, wait, scan, err) == 0)
         return 0;
     vm_explain(vm, err);
     return error_wrap(err, "freeze the workload");

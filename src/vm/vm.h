@@ -1,4 +1,4 @@
-/* A VMM and the link to its guest's agent. It has no identity: that is a sandbox's. */
+/* A VMM and the connection to its guest's agent. A VM has no identity: only a sandbox does. */
 #pragma once
 
 #include "agent/agent_conn.h"
@@ -14,32 +14,41 @@ struct vm {
     char generation[UUID_TEXT_BYTES];
 };
 
-/* Descriptors are borrowed for the call. */
+/* Where and how a VM runs. The descriptors are borrowed for the call. */
 struct vm_site {
     int dir;   /* an empty folder for the VM */
-    int image; /* -1 for a VM without disks, which has no link either */
+    int image; /* -1 for a VM without disks, which has no agent connection either */
     int alarm; /* an eventfd for agent_conn_new, or -1 */
     bool outlive;
 };
 
-/* `kernel` is a kernel's folder, and `layers` holds the disk. May return before the guest is up. */
+/*
+ * Boots a VM. `kernel` is a kernel's folder, and `layers` is the folder with the disk's layers. May
+ * return before the guest is up.
+ */
 int vm_boot(struct vm *vm, const struct machine *machine, const struct vm_site *site, int kernel,
             int layers, const char *arguments, struct error *err);
 
 /*
- * The guest runs on return, with its workload frozen and the link's gate closed.
- * `generation` NULL gives it a new VM generation id, as some VMMs do in any case.
+ * Starts a VM from a capture. The guest runs on return, with its workload frozen and the gate of
+ * its agent connection closed. A NULL `generation` gives the guest a new VM generation id, as some
+ * VMMs do in any case.
  */
 int vm_restore(struct vm *vm, struct capture *from, const struct vm_site *site,
                const char *generation, struct error *err);
 
 int vm_adopt(struct vm *vm, const struct vm_site *site, struct error *err);
 
-/* Lets its frames through, if it has a network device. `after_loss`: of an earlier daemon's
- * connections. */
+/*
+ * Starts the gateway that carries the VM's network frames, if the VM has a network device.
+ * `after_loss` means that the guest's outside connections ended with an earlier daemon.
+ */
 int vm_connect(struct vm *vm, struct network *network, bool after_loss, struct error *err);
 
-/* Does the part of a restored VM's capture that needs no stop. May return NULL. */
+/*
+ * Does the part of a restored VM's capture for which the guest need not stop. Pass the result,
+ * which may be NULL, to vm_capture.
+ */
 struct capture *vm_begin_capture(struct vm *vm);
 
 /*
@@ -49,12 +58,13 @@ struct capture *vm_begin_capture(struct vm *vm);
 struct capture *vm_capture(struct vm *vm, struct capture *begun, int scratch, struct error *err);
 
 /*
- * Freezes the workload, and with `sync` makes the disk bootable without the memory. `survey` may be
- * NULL. Even after a failure, the agent then waits for a new hello.
+ * Freezes the workload, and with `sync` makes the disk bootable without the memory. `scan` gets the
+ * agent's process scan, and may be NULL. The agent then waits for a new hello, even after a
+ * failure.
  */
-int vm_freeze(struct vm *vm, bool sync, struct reply *survey, struct error *err);
+int vm_freeze(struct vm *vm, bool sync, struct reply *scan, struct error *err);
 
-/* After a failure: if the VMM's death lies behind it, says that instead. Returns -1. */
+/* Call after a failure. If the VMM has died, puts the cause of its death in `err`. Returns -1. */
 int vm_explain(struct vm *vm, struct error *err);
 
 /* Both are safe on a zeroed or a half-started VM. vm_release leaves the VMM running. */
@@ -64,5 +74,5 @@ void vm_release(struct vm *vm);
 /* What an idle VM takes from the host once it runs. The evictor deals with guests that grow. */
 extern const struct demand vm_start_demand;
 
-/* How many VMs to start at once. More would only slow each one's reseal. */
+/* How many VMs to start at once. More would only slow the reseal of each. */
 int vm_start_parallelism(void);
