@@ -1,4 +1,4 @@
-/* What a home stores by name: kernels, images and snapshots. This is their shared context. */
+/* What a home stores by name: kernels, images and snapshots, and the context that they share. */
 #pragma once
 
 #include "artifacts/events.h"
@@ -12,19 +12,18 @@
 #define DEFAULT_IMAGE "base"
 #define INTERPRETER_TEMPLATE "code-interpreter-v1"
 
-/* A sandbox, as far as it keeps a kernel and an image from being removed. */
+/* One sandbox's use of a kernel and an image, which keeps both from being removed. */
 struct artifact_use {
     char *sandbox;
     struct spec spec;
-    bool failed; /* so it keeps their files, but not their names */
+    bool failed; /* a failed sandbox keeps the files in use, but not the names */
 };
 
-/* The layer above, which starts sandboxes from artifacts. Both calls may come under `files_lock`.
- */
+/* Callbacks into the code that starts sandboxes. Both may be called under `files_lock`. */
 struct artifact_users {
     /* Appends a struct artifact_use for each sandbox. */
     void (*list)(void *data, GArray *uses);
-    /* Tells that the row `name` has been removed from a table. */
+    /* Reports that the row `name` has been removed from `table`. */
     void (*forget)(void *data, enum catalog_table table, const char *name);
     void *data;
 };
@@ -39,7 +38,7 @@ struct artifacts {
     struct digest agent_digest;  /* of the guest agent that is built into this binary */
     struct artifact_users users; /* set before any other thread runs; zeroed if there are none */
 
-    GMutex boot_locks[16]; /* a boot snapshot is built under one of these */
+    GMutex boot_locks[16]; /* a boot snapshot is built under the lock that its slot hashes to */
     GMutex files_lock;     /* held while kernels or images are added or removed */
     GMutex names_lock;     /* held while a snapshot or an image gets or loses its name */
 };
@@ -50,11 +49,11 @@ struct artifacts *artifacts_open(const struct home *home, const struct config *c
 void artifacts_close(struct artifacts *artifacts);
 DEFINE_CLEANUP(struct artifacts *, artifacts_close)
 
-/* A kernel's or an image's row in the catalog. ERROR_NOT_FOUND also if its files are missing. */
+/* Returns a kernel's or an image's catalog row. ERROR_NOT_FOUND also if its files are missing. */
 json_t *artifacts_find(struct artifacts *artifacts, enum catalog_table table, const char *name,
                        struct error *err);
 
-/* These call `users`. The first returns an array of struct artifact_use. */
+/* These call the `users` callbacks. artifacts_list_uses returns struct artifact_use elements. */
 GArray *artifacts_list_uses(struct artifacts *artifacts);
 void artifacts_announce_removal(struct artifacts *artifacts, enum catalog_table table,
                                 const char *name);

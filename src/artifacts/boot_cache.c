@@ -7,7 +7,10 @@
 
 enum { MAX_BOOT_SNAPSHOTS = 16, TOUCH_INTERVAL_MS = 60 * 1000 };
 
-/* What a boot snapshot is of, and what it was made with. A change to `build` makes it stale. */
+/*
+ * `slot` says what a boot snapshot is of, and `build` what it was made with. A boot snapshot whose
+ * `build` differs is stale.
+ */
 struct key {
     struct digest stage;
     struct digest slot;
@@ -59,7 +62,7 @@ static int make_key(const struct artifacts *artifacts, const struct boot_request
     return 0;
 }
 
-/* ERROR_NOT_FOUND if there is none. Any other error says why the one that is there will not do. */
+/* Fails with ERROR_NOT_FOUND if the slot is empty. Any other error says why it is unusable. */
 static struct capture *load(struct artifacts *artifacts, const struct boot_request *request,
                             const struct key *key, struct error *err)
 {
@@ -89,7 +92,7 @@ static struct capture *load(struct artifacts *artifacts, const struct boot_reque
 
 void boot_cache_drop(struct artifacts *artifacts, const json_t *row)
 {
-    struct error ignored; /* it is only a cache */
+    struct error ignored; /* boot snapshots are only a cache */
 
     catalog_delete(artifacts->catalog, CATALOG_BOOT_SNAPSHOTS, json_get_text(row, "slot"), false,
                    &ignored);
@@ -110,7 +113,7 @@ void boot_cache_drop_stage(struct artifacts *artifacts, const struct manifest *s
             boot_cache_drop(artifacts, row);
 }
 
-/* Drops the one that this slot had, or else the least recently used if there are too many. */
+/* Drops this slot's boot snapshot, or else the least recently used if there are too many. */
 static void make_room(struct artifacts *artifacts, const struct key *key)
 {
     struct error ignored;
@@ -131,7 +134,10 @@ static void make_room(struct artifacts *artifacts, const struct key *key)
         boot_cache_drop(artifacts, oldest);
 }
 
-/* Nothing is synced: what a power cut damages fails its check, and is built again. */
+/*
+ * Stores a fresh capture as a boot snapshot. Nothing is synced: a boot snapshot that a power cut
+ * damages fails its check, and is built again.
+ */
 static struct capture *keep(struct artifacts *artifacts, const struct spec *spec,
                             const struct key *key, struct capture *fresh, struct error *err)
 {
@@ -142,7 +148,7 @@ static struct capture *keep(struct artifacts *artifacts, const struct spec *spec
 
     if (!manifest)
         return NULL;
-    /* It serves every sandbox of this size, so it keeps nothing of the one that came first. */
+    /* A boot snapshot serves many sandboxes, so it keeps nothing personal of the first. */
     AUTO_JSON *impersonal = spec_impersonal(spec);
     manifest_set_spec(manifest, impersonal);
     if (snapshot_io_commit(artifacts->store, manifest, key->purpose, false, &id, err) < 0)
@@ -177,7 +183,7 @@ struct capture *boot_cache_get(struct artifacts *artifacts, const struct boot_re
     if (capture)
         return capture;
 
-    /* Whoever held the lock before us may just have built it. */
+    /* The previous holder of the lock may just have built this boot snapshot. */
     LOCKED(&artifacts->boot_locks[g_str_hash(key.slot.hex) % COUNT_OF(artifacts->boot_locks)]);
     capture = load(artifacts, request, &key, err);
     if (capture)

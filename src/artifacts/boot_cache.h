@@ -1,6 +1,6 @@
 /*
- * Boot snapshots: one for each image or stage, kernel, accelerator and size. They are a cache, so
- * one that cannot be used is built again. Any thread may call.
+ * Boot snapshots: one for each image or stage, kernel, accelerator and size. They are a cache, so a
+ * boot snapshot that cannot be used is built again. Any thread may call.
  */
 #pragma once
 
@@ -14,8 +14,9 @@ struct boot_request {
 };
 
 /*
- * Sets `*booted` if it had to boot, and then says why in `notes`, unless there was none before.
- * Equal calls share one boot. The caller holds the store.
+ * Returns the capture of the boot snapshot for `request`. If a guest must boot, blocks and sets
+ * `*booted`. Appends to `notes` why an earlier boot snapshot was unusable, or why the new one could
+ * not be stored. Concurrent equal requests share one boot. The caller holds the store lock.
  */
 struct capture *boot_cache_get(struct artifacts *artifacts, const struct boot_request *request,
                                bool *booted, json_t *notes, struct error *err);
@@ -23,5 +24,5 @@ struct capture *boot_cache_get(struct artifacts *artifacts, const struct boot_re
 /* Drops the boot snapshots of a stage's disk. */
 void boot_cache_drop_stage(struct artifacts *artifacts, const struct manifest *stage);
 
-/* Drops one, given its row in the catalog. */
+/* Drops one boot snapshot, given its row in the catalog. */
 void boot_cache_drop(struct artifacts *artifacts, const json_t *row);

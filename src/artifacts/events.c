@@ -20,10 +20,10 @@ static const char *const type_names[EVENT_TYPE_COUNT] = {
 
 struct events {
     GMutex lock;
-    json_t *kept[EVENTS_KEPT]; /* by number; never changed once here */
+    json_t *kept[EVENTS_KEPT]; /* a ring by event number; a kept event never changes */
     int64_t latest;
     uint64_t counts[EVENT_TYPE_COUNT];
-    GQueue waiting; /* eventfds */
+    GQueue waiting; /* the eventfds of the followers that wait */
 };
 
 struct events *events_new(void)

@@ -21,21 +21,22 @@ enum { EVENTS_KEPT = 4096 };
 
 struct events;
 
-/* Any thread may call all but these two. */
+/* Any thread may call every function except events_new and events_free. */
 struct events *events_new(void);
 void events_free(struct events *events);
 
-/* Takes `fields`. Never waits for a follower. */
+/* Takes ownership of `fields`. Never waits for a follower. */
 void events_emit(struct events *events, enum event_type type, json_t *fields);
 
 const char *events_type_name(enum event_type type);
 uint64_t events_count(struct events *events, enum event_type type);
 
-/* The number of the latest event. They count from 1. */
+/* The number of the latest event. Events count from 1. */
 int64_t events_latest(struct events *events);
 
 /*
- * Those after `*seen`, which it advances: [{seq, time, type, ...}]. Any that are no longer kept
- * become one {type: "dropped", count}. If there are none by `wait`, fails as wait_poll does.
+ * Returns the events after `*seen` as [{seq, time, type, ...}], and advances `*seen`. Events that
+ * are no longer kept become one {type: "dropped", count}. Blocks until there is an event, or fails
+ * as wait_fd does when `wait` ends.
  */
 json_t *events_after(struct events *events, int64_t *seen, struct wait wait, struct error *err);

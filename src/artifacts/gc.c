@@ -100,11 +100,14 @@ int gc_remove_unused(struct artifacts *artifacts, enum catalog_table table, cons
         snapshots_drop_cached(artifacts, name, 0);
     artifacts_announce_removal(artifacts, table, name);
     gc_sweep_files(artifacts);
-    artifacts->store->has_garbage = true; /* its boot snapshots */
+    artifacts->store->has_garbage = true; /* the boot snapshots that used it */
     return 0;
 }
 
-/* A manifest that cannot be read might name anything, so then nothing is freed. */
+/*
+ * Marks the manifests that the rows of `table` name. A manifest that cannot be read might refer to
+ * anything, so it fails the whole collection.
+ */
 static int keep_owned(struct artifacts *artifacts, struct collection *collection,
                       enum catalog_table table, const char *noun, const char *key, bool but_cached,
                       struct error *err)
@@ -118,7 +121,7 @@ static int keep_owned(struct artifacts *artifacts, struct collection *collection
         if (but_cached && snapshots_is_cached(json_get_text(row, key)))
             continue;
         if (id && artifacts->store->remote && !collection_has_listing(collection, id))
-            continue; /* it was taken over from another node, and has not been fetched */
+            continue; /* taken over from another node, and not fetched yet */
         if (id && collection_keep(collection, id, err) < 0)
             return error_wrap(err, "nothing is freed until %s '%s' is mended or removed", noun,
                               json_get_text(row, key));
@@ -138,7 +141,7 @@ static int keep_boot_snapshots(struct artifacts *artifacts, struct collection *c
             faccessat(artifacts->home->images, json_get_text(row, "image_digest"), F_OK, 0) == 0 &&
             faccessat(artifacts->home->kernels, json_get_text(row, "kernel_digest"), F_OK, 0) == 0;
 
-        /* A damaged one keeps its row, so that the next start can say why it boots. */
+        /* A damaged boot snapshot keeps its row, so that the next start can say why it boots. */
         if (useful)
             collection_keep(collection, json_get_text(row, "manifest"), err);
         else if (!dry_run)
@@ -147,13 +150,16 @@ static int keep_boot_snapshots(struct artifacts *artifacts, struct collection *c
     return rows ? 0 : -1;
 }
 
-/* Returns the digests of the images and kernels to keep. */
+/*
+ * Marks the cluster's manifests that this node caches. Returns the digests of the images and
+ * kernels to keep.
+ */
 static GHashTable *keep_cached(struct collection *collection, bool drop_cache)
 {
     struct store_remote *remote = collection->store->remote;
     g_autoptr(GHashTable) manifests = digest_set_new();
     GHashTable *files = digest_set_new();
-    struct error ignored; /* the cluster has it */
+    struct error ignored; /* the cluster has a copy of each manifest */
     GHashTableIter each;
     void *id;
 
@@ -165,7 +171,7 @@ static GHashTable *keep_cached(struct collection *collection, bool drop_cache)
     return files;
 }
 
-/* The caller holds the store for writing. */
+/* The caller holds the store lock exclusively. */
 static int collect(struct artifacts *artifacts, bool dry_run, bool cache, uint64_t *bytes,
                    struct error *err)
 {

@@ -1,19 +1,20 @@
-/* Disk space: what takes it, and freeing what nothing refers to. */
+/* Garbage collection of the home, and the report on its disk space. */
 #pragma once
 
 #include "artifacts/artifacts.h"
 
 /*
- * Collects, once no snapshot is being written or loaded. `cache` also drops downloads and the steps
- * of builds. Adds the space freed to `*bytes`. The caller must not hold the store lock.
+ * Waits until no snapshot is being written or loaded, then collects. `cache` also drops downloads
+ * and cached build steps. Adds the space freed to `*bytes`. The caller must not hold the store
+ * lock.
  */
 int gc_collect(struct artifacts *artifacts, bool dry_run, bool cache, uint64_t *bytes,
                struct error *err);
 
-/* Collects now if the store is idle, and otherwise leaves that to the reaper. */
+/* Collects now if the store is idle, and otherwise leaves the collection to the reaper. */
 void gc_collect_soon(struct artifacts *artifacts);
 
-/* If the store is idle, collects now, with the downloads and the steps of builds. */
+/* If the store is idle, collects now, and also drops downloads and cached build steps. */
 void gc_reclaim(struct artifacts *artifacts);
 
 /* Removes the kernels' and images' files that nothing refers to. The caller holds `files_lock`. */
@@ -23,5 +24,5 @@ void gc_sweep_files(struct artifacts *artifacts);
 int gc_remove_unused(struct artifacts *artifacts, enum catalog_table table, const char *name,
                      struct error *err);
 
-/* What `ramet df --json` prints. */
+/* Returns the report that `ramet df --json` prints. */
 json_t *gc_describe(struct artifacts *artifacts);

@@ -19,7 +19,7 @@ struct import {
     const struct image_request *request;
     const struct progress *progress;
     struct scratch work;
-    struct scratch arrived; /* joins the cache only if the import succeeds */
+    struct scratch arrived; /* downloads, which join the cache only if the import succeeds */
     struct budget budget;
     struct reference reference;
     struct registry_access access;
@@ -42,7 +42,7 @@ static void import_clear(struct import *import)
     g_free(import->name);
 }
 
-/* A row whose `column` has this value, and whose file is whole. */
+/* Returns the row of an image whose `column` has this value and whose file is undamaged. */
 static json_t *find_by(struct artifacts *artifacts, const char *column, const char *value)
 {
     struct error ignored;
@@ -63,7 +63,7 @@ static json_t *find_by(struct artifacts *artifacts, const char *column, const ch
     return NULL;
 }
 
-/* Importing from the same place again is an update, and no clash. */
+/* Importing from the same source again updates the image, and is not a name clash. */
 static int check_name(const struct import *import, struct error *err)
 {
     struct artifacts *artifacts = import->artifacts;
@@ -85,7 +85,7 @@ static int check_name(const struct import *import, struct error *err)
     return 0;
 }
 
-/* Takes `suggested`. */
+/* Takes ownership of `suggested`. */
 static int choose_name(struct import *import, char *suggested, struct error *err)
 {
     g_autofree char *owned = suggested;
@@ -99,8 +99,8 @@ static int choose_name(struct import *import, char *suggested, struct error *err
     return check_name(import, err);
 }
 
-/* A login for Docker Hub is not its mirror's business. */
-static int turn_to_mirror(struct import *import, struct error *err)
+/* Points a Docker Hub reference at the configured mirror, which must not get the login. */
+static int use_mirror(struct import *import, struct error *err)
 {
     const char *mirror = import->artifacts->config->mirror;
 
@@ -138,14 +138,14 @@ static int open_registry(struct import *import, struct error *err)
         .arrived = import->arrived.fd,
     };
     if (choose_name(import, reference_local_name(&import->reference), err) < 0 ||
-        turn_to_mirror(import, err) < 0)
+        use_mirror(import, err) < 0)
         return -1;
     progress_report(import->progress, "asking for %s", import->origin);
     import->source = registry_source_open(&import->access, &import->recipe, err);
     return import->source ? 0 : -1;
 }
 
-/* The name inside the archive, or else the file's. */
+/* Derives a name from the reference inside the archive, or else from the file's name. */
 static char *suggest_name(const struct import *import)
 {
     AUTO(reference_clear) struct reference inner = { 0 };
@@ -177,7 +177,7 @@ static int open_local(struct import *import, struct error *err)
     return request->name ? 0 : choose_name(import, suggest_name(import), err);
 }
 
-/* Adds to `row` the file that an earlier import made of the same manifest. */
+/* If an earlier import had the same OCI manifest, adds its file to `row` and returns true. */
 static bool reuse(const struct import *import, json_t *row)
 {
     AUTO_JSON *same = find_by(import->artifacts, "source_digest", import->recipe.identity);

@@ -69,7 +69,7 @@ int images_put(struct artifacts *artifacts, int dir, const char *file, json_t *r
                 : renameat(dir, file, images, digest) < 0 || fsync(images) < 0)
         return error_sys(err, errno, "store the image");
     json_object_set_new(row, "added_ms", json_integer(clock_wall_ms()));
-    artifacts->store->has_garbage = true; /* the boot snapshots of one that it replaces */
+    artifacts->store->has_garbage = true; /* the boot snapshots of a replaced image */
     return catalog_put(artifacts->catalog, CATALOG_IMAGES, row, true, err);
 }
 

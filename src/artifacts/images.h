@@ -1,17 +1,20 @@
-/* Images by name, and the setup that installs ramet's own. Any thread may call. */
+/* Images by name, and the setup that installs ramet's own images. Any thread may call. */
 #pragma once
 
 #include "artifacts/artifacts.h"
 
-/* Installs the default kernel and image unless they are there. `refresh` takes today's anyway. */
+/*
+ * Installs the default kernel and image unless they are there. `refresh` installs Debian's current
+ * versions in any case. Blocks, holding `files_lock`.
+ */
 int images_setup(struct artifacts *artifacts, bool refresh, const struct progress *progress,
                  struct error *err);
 
-/* Likewise for an image that is `base` with more packages, which have commas between them. */
+/* As images_setup, for an image that is `base` plus `packages`, a comma-separated list. */
 int images_setup_variant(struct artifacts *artifacts, const char *name, const char *packages,
                          bool refresh, const struct progress *progress, struct error *err);
 
-/* An image's row in the catalog, if its file is in place. */
+/* Returns an image's row in the catalog, if its file is in place. */
 json_t *images_find(struct artifacts *artifacts, const char *name, struct error *err);
 
 /* Images are described as `ramet image ls --json` prints them. */
@@ -21,6 +24,9 @@ json_t *images_list(struct artifacts *artifacts, struct error *err);
 /* Syncs an image's file, and adds the file's digest and size to `row`. */
 int images_measure(int dir, const char *file, json_t *row, struct error *err);
 
-/* Moves that file in, unless `dir` is -1, and stores the row. The caller holds `files_lock`. */
+/*
+ * Moves `file`, which images_measure has measured, from `dir` into the home, and stores `row`. With
+ * `dir` -1, the file must be in the home already. The caller holds `files_lock`.
+ */
 int images_put(struct artifacts *artifacts, int dir, const char *file, json_t *row,
                struct error *err);

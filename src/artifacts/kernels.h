@@ -11,14 +11,20 @@ struct kernel_request {
     bool make_default; /* the first kernel becomes the default anyway */
 };
 
-/* A kernel is described as {name, release, digest, default, admission, added_at}. */
+/*
+ * kernels_add blocks for the kernel's admission. Both functions describe a kernel as {name,
+ * release, digest, default, admission, added_at}.
+ */
 json_t *kernels_add(struct artifacts *artifacts, const struct kernel_request *request,
                     const struct progress *progress, struct error *err);
 json_t *kernels_list(struct artifacts *artifacts, struct error *err);
 
-/* Makes the kernel in the folder from debian_fetch the default. The caller holds `files_lock`. */
+/*
+ * Admits the kernel in `cache`, the folder from debian_fetch, and makes it the default. The caller
+ * holds `files_lock`.
+ */
 int kernels_add_debian(struct artifacts *artifacts, int cache, const struct progress *progress,
                        struct error *err);
 
-/* A kernel's row in the catalog, if its files are in place. NULL names the default kernel. */
+/* Returns a kernel's catalog row, if its files are in place. NULL names the default kernel. */
 json_t *kernels_find(struct artifacts *artifacts, const char *name, struct error *err);

@@ -24,7 +24,7 @@ static int refuse_snapshot(struct artifacts *artifacts, const struct origin *ori
     return snapshots_refuse_memory(artifacts, origin->manifest, command, err);
 }
 
-/* Takes the saved value, unless another was asked for. */
+/* Sets `*asked` to the snapshot's value. Fails if the request asked for a different value. */
 static int keep_size(const char *what, int64_t *asked, int64_t saved, int64_t unit,
                      struct error *err)
 {
@@ -154,7 +154,7 @@ struct capture *origin_capture(struct artifacts *artifacts, const struct origin 
         return capture;
     }
 
-    /* Damage below the boot snapshot is not mended by booting again. */
+    /* Booting again would not repair damage to the stage or the image, so check those first. */
     if (origin->manifest &&
         snapshot_io_check_disk(artifacts->store, origin->manifest, false, err) < 0) {
         refuse_snapshot(artifacts, origin, origin->spec.from, err);

@@ -5,23 +5,29 @@
 
 struct origin {
     struct spec spec;
-    struct manifest *manifest; /* a snapshot's; NULL for an image */
+    struct manifest *manifest; /* the snapshot's manifest; NULL for an image */
     struct digest manifest_id;
     char *purpose;
-    bool resumes; /* its memory is restored, instead of its disk booted */
+    bool resumes; /* true to restore the memory, false to boot the disk */
 };
 
 struct origin_result {
     bool booted;
-    json_t *notes; /* an array of the caller's, to add to */
+    json_t *notes; /* the caller's array, to which notes are appended */
 };
 
-/* The caller of each holds the store. ERROR_NOT_SET_UP means that a setup would mend it. */
+/*
+ * Looks up what request->from names, and builds the sandbox's spec. ERROR_NOT_SET_UP means that
+ * `ramet setup` would help. The caller holds the store lock.
+ */
 int origin_resolve(struct artifacts *artifacts, const struct spec_request *request,
                    struct origin *out, struct error *err);
 void origin_clear(struct origin *origin);
 
-/* `unusable`, if set, is an earlier result that the VMM would not load, for the reason in `err`. */
+/*
+ * Returns the capture to restore, and boots a guest if need be. `unusable`, if set, is an earlier
+ * result that the VMM would not load, for the reason in `err`. The caller holds the store lock.
+ */
 struct capture *origin_capture(struct artifacts *artifacts, const struct origin *origin,
                                const struct capture *unusable, struct origin_result *result,
                                struct error *err);

@@ -60,7 +60,7 @@ int snapshots_check_name(struct artifacts *artifacts, const struct snapshot_requ
     return 0;
 }
 
-/* Kept in the catalog, so that a snapshot whose manifest is damaged can still be listed. */
+/* The catalog keeps the summary, so that a snapshot with a damaged manifest can still be listed. */
 static json_t *summarise(const struct manifest *manifest, uint64_t added)
 {
     static const char *const from_spec[] = { "image",         "image_digest", "kernel",
@@ -102,7 +102,7 @@ static json_t *describe(const json_t *row)
     return description;
 }
 
-/* Lets go of all that was kept for a snapshot whose row is gone. */
+/* Drops the cached memory and the boot snapshots of a snapshot whose row is gone. */
 static void release(struct artifacts *artifacts, const json_t *row)
 {
     struct error ignored;
@@ -188,7 +188,7 @@ static int newest_first(const void *a, const void *b)
 
 void snapshots_drop_cached(struct artifacts *artifacts, const char *image, size_t keep)
 {
-    struct error ignored; /* it is only a cache */
+    struct error ignored; /* the steps are only a cache */
     g_autoptr(GPtrArray) cached = g_ptr_array_new();
     json_t *row;
     size_t i;

@@ -9,21 +9,21 @@ struct snapshot_request {
     bool with_memory;
     enum tolerance tolerance;
     bool replace;
-    bool cached; /* a template's step, whose name starts with SNAPSHOT_CACHED */
+    bool cached; /* a cached build step, whose name starts with SNAPSHOT_CACHED */
 };
 
-/* No name of a user's can start so. */
+/* The prefix of cached build steps. No name that a user chooses can start with it. */
 #define SNAPSHOT_CACHED "@"
 
 bool snapshots_is_cached(const char *name);
 
-/* Drops the cached steps on `image` (NULL for any), but for the newest `keep`. */
+/* Drops the cached build steps on `image`, or on any image if NULL, except the newest `keep`. */
 void snapshots_drop_cached(struct artifacts *artifacts, const char *image, size_t keep);
 
-/* Without the tag "default". Free with g_free. */
+/* Returns `name` without the tag "default". Free with g_free. */
 char *snapshots_plain_name(const char *name);
 
-/* For NAME or NAME:TAG, as images have too. `what` names it in the error. */
+/* Checks the form NAME or NAME:TAG, which images use too. The error calls the name `what`. */
 int snapshots_check_form(const char *what, const char *name, struct error *err);
 
 /* Fails on a name that is malformed or taken. */
@@ -34,23 +34,29 @@ int snapshots_check_name(struct artifacts *artifacts, const struct snapshot_requ
 json_t *snapshots_describe(struct artifacts *artifacts, const char *name, struct error *err);
 json_t *snapshots_list(struct artifacts *artifacts, struct error *err);
 
-/* Names a manifest whose parts are all stored, and takes no lock on them: hold the store. */
+/*
+ * Gives a name to a manifest whose parts are all stored, and returns the description. The caller
+ * holds the store lock, which keeps those parts from being collected.
+ */
 json_t *snapshots_commit(struct artifacts *artifacts, struct manifest *manifest,
                          const struct snapshot_request *request, uint64_t added, struct error *err);
 
 /* Frees the name. The next collection frees the space. */
 int snapshots_remove(struct artifacts *artifacts, const char *name, struct error *err);
 
-/* Hashes every byte of it anew, and returns its manifest. The caller holds the store. */
+/* Hashes every byte of a snapshot, and returns its manifest. The caller holds the store lock. */
 struct manifest *snapshots_verify(struct artifacts *artifacts, const char *name, struct error *err);
 
-/* Its row in the catalog, and the purpose that its manifest must have (free with g_free). */
+/*
+ * These return a snapshot's catalog row, and the purpose that its manifest must have. Free the
+ * purpose with g_free.
+ */
 json_t *snapshots_find(struct artifacts *artifacts, const char *name, struct error *err);
 char *snapshots_purpose(const char *name);
 
 /*
- * For saved memory that cannot be used: adds that it is kept, and that `command` boots from its
- * disk if that is whole. Returns -1.
+ * Extends an error about saved memory that cannot be used: says that nothing was deleted and, if
+ * the disk is undamaged, that `command` boots from it. Returns -1.
  */
 int snapshots_refuse_memory(struct artifacts *artifacts, const struct manifest *manifest,
                             const char *command, struct error *err);

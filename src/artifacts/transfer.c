@@ -61,7 +61,7 @@ static int add_disk(struct archive *archive, struct store *store, enum disk_kind
     if (archive_write_header(archive, entry) != ARCHIVE_OK)
         return write_failed(archive, err);
 
-    /* libarchive must be handed the holes too. It does not look at them, so they are not read. */
+    /* libarchive must be handed the holes too, but ignores their bytes, so they are not read. */
     for (off_t at = 0, start = 0, end = 0; at < size;) {
         if (at >= end && (start = at, file_next_extent(fd, &start, &end, err) <= 0))
             start = end = size;
@@ -133,8 +133,8 @@ struct import {
     struct scratch folder;
     struct manifest *manifest;
     struct spec spec;
-    GHashTable *layers; /* those that the manifest names */
-    bool has_image;     /* in `folder`, until all else has passed */
+    GHashTable *layers; /* the digests of the layers that the manifest names */
+    bool has_image;     /* the image waits in `folder` until the whole archive has been read */
     uint64_t added;
 };
 
@@ -166,7 +166,10 @@ static GBytes *read_small(struct import *import, const char *digest, size_t max_
     return TAKE(bytes);
 }
 
-/* Its memory holds a running kernel, which this host has no other way to judge. */
+/*
+ * The snapshot's memory contains a running kernel, which this host can trust only if it has
+ * admitted the same kernel.
+ */
 static int check_kernel(struct import *import, struct error *err)
 {
     AUTO_JSON *kernels = kernels_list(import->artifacts, err);
@@ -195,7 +198,7 @@ static int read_manifest(struct import *import, const char *digest, struct error
     return manifest_has_memory(import->manifest) ? check_kernel(import, err) : 0;
 }
 
-/* Returns a descriptor for a new file in the import's folder. Holes stay holes. */
+/* Writes the entry to a new sparse file in the import's folder, and returns a descriptor. */
 static int read_file(struct import *import, struct archive_entry *entry, const char *name,
                      int64_t max_bytes, struct error *err)
 {
@@ -301,8 +304,8 @@ static int read_all(struct import *import, struct snapshot_request *request, str
     return import->manifest ? 0 : error_set(err, ERROR_INVALID, "it is empty");
 }
 
-static json_t *import_held(struct artifacts *artifacts, int in, struct snapshot_request request,
-                           struct error *err)
+static json_t *import_archive(struct artifacts *artifacts, int in, struct snapshot_request request,
+                              struct error *err)
 {
     STORE_LOCKED(artifacts->store);
     AUTO(import_clear)
@@ -333,8 +336,8 @@ static json_t *import_held(struct artifacts *artifacts, int in, struct snapshot_
     if (snapshot_io_check_disk(artifacts->store, import.manifest, false, err) < 0 ||
         snapshot_io_check_memory(artifacts->store, import.manifest, err) < 0)
         return NULL;
-    request.name = name; /* it may have pointed into the purpose, which is about to be replaced */
-    /* Or an archive could pass for the result of any build. */
+    request.name = name; /* the name may point into the purpose, which is about to be replaced */
+    /* Without its key, an imported snapshot cannot pass for the cached result of a build. */
     import.manifest->build.key = (struct digest){ 0 };
     return snapshots_commit(artifacts, import.manifest, &request, import.added, err);
 }
@@ -342,7 +345,7 @@ static json_t *import_held(struct artifacts *artifacts, int in, struct snapshot_
 json_t *transfer_import(struct artifacts *artifacts, int in, const struct snapshot_request *request,
                         struct error *err)
 {
-    json_t *description = import_held(artifacts, in, *request, err);
+    json_t *description = import_archive(artifacts, in, *request, err);
 
     if (!description)
         error_wrap(err, "import the archive");

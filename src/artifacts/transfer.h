@@ -3,9 +3,12 @@
 
 #include "artifacts/snapshots.h"
 
-/* Checks the snapshot in full before it writes anything. */
+/* Writes snapshot `name` to `out`. Checks the snapshot in full before writing anything. */
 int transfer_export(struct artifacts *artifacts, const char *name, int out, struct error *err);
 
-/* The stream is hostile. request->name NULL takes the archive's. Returns the description. */
+/*
+ * Reads a snapshot from `in`, which is untrusted, and returns its description. A NULL request->name
+ * takes the name in the archive.
+ */
 json_t *transfer_import(struct artifacts *artifacts, int in, const struct snapshot_request *request,
                         struct error *err);
