@@ -1,8 +1,13 @@
 #include "template/build_sandbox.h"
 
 #include "agent/shell.h"
+#include "base/text.h"
 #include "sandbox/checkpoint.h"
 #include "sandbox/lifecycle.h"
+
+#include <sys/wait.h>
+
+enum { LINE_MAX_BYTES = 2000, LAST_LINES = 5 };
 
 static json_t *network_for_builds(const struct config *config)
 {
@@ -18,129 +23,208 @@ static json_t *network_for_builds(const struct config *config)
                      "public_traffic", false);
 }
 
-int build_sandbox_open(struct build_sandbox *build_sandbox, const struct spec_request *from,
+int build_sandbox_open(struct build_sandbox *sandbox, const struct spec_request *from,
                        const char *build_id, struct error *err)
 {
-    AUTO_JSON *network = network_for_builds(build_sandbox->supervisor->config);
+    AUTO_JSON *network = network_for_builds(sandbox->supervisor->config);
     AUTO_JSON *labels = json_pack("{s:s}", "ramet.build", build_id);
     AUTO_JSON *notes = json_array();
-    /* Bound, so that no later daemon adopts it. */
+    /* The sandbox is ephemeral, so that no later daemon adopts it. */
     struct create_request request = {
         .spec = *from, .network = network, .ephemeral = true, .unpooled = true
     };
     struct create_result result = { .origin.notes = notes };
 
     request.spec.labels = labels;
-    progress_report(build_sandbox->progress, "starting a sandbox");
-    build_sandbox->sandbox = lifecycle_create(build_sandbox->supervisor, &request, &result, err);
-    build_sandbox->agent =
-        build_sandbox->sandbox ? sandbox_agent(build_sandbox->sandbox, err) : NULL;
-    if (!build_sandbox->agent)
+    progress_report(sandbox->progress, "starting a sandbox");
+    sandbox->instance = lifecycle_create(sandbox->supervisor, &request, &result, err);
+    sandbox->agent = sandbox->instance ? sandbox_agent(sandbox->instance, err) : NULL;
+    if (!sandbox->agent)
         return -1;
 
-    const struct spec *spec = &build_sandbox->sandbox->record.spec;
-    build_sandbox->cwd = g_strdup(spec->cwd);
-    build_sandbox->env = json_copy(spec->env);
-    return build_sandbox_set_user(build_sandbox, spec->user ? spec->user : TEMPLATE_USER, err);
+    const struct spec *spec = &sandbox->instance->record.spec;
+    sandbox->cwd = g_strdup(spec->cwd);
+    sandbox->env = json_copy(spec->env);
+    return build_sandbox_set_user(sandbox, spec->user ? spec->user : TEMPLATE_USER, err);
 }
 
-void build_sandbox_close(struct build_sandbox *build_sandbox)
+void build_sandbox_close(struct build_sandbox *sandbox)
 {
-    if (build_sandbox->sandbox)
-        lifecycle_remove(build_sandbox->supervisor, build_sandbox->sandbox, "its build has ended");
-    g_clear_pointer(&build_sandbox->agent, agent_conn_unref);
-    g_clear_pointer(&build_sandbox->sandbox, sandbox_unref);
-    g_free(build_sandbox->user);
-    g_free(build_sandbox->home);
-    g_free(build_sandbox->cwd);
-    json_decref(build_sandbox->env);
-    *build_sandbox = (struct build_sandbox){ .supervisor = build_sandbox->supervisor,
-                                             .progress = build_sandbox->progress };
+    if (sandbox->instance)
+        lifecycle_remove(sandbox->supervisor, sandbox->instance, "its build has ended");
+    g_clear_pointer(&sandbox->agent, agent_conn_unref);
+    g_clear_pointer(&sandbox->instance, sandbox_unref);
+    g_free(sandbox->user);
+    g_free(sandbox->home);
+    g_free(sandbox->cwd);
+    json_decref(sandbox->env);
+    *sandbox =
+        (struct build_sandbox){ .supervisor = sandbox->supervisor, .progress = sandbox->progress };
 }
 
-struct manifest *build_sandbox_save(struct build_sandbox *build_sandbox, bool with_memory,
+struct manifest *build_sandbox_save(struct build_sandbox *sandbox, bool with_memory,
                                     enum tolerance tolerance, uint64_t *added, struct error *err)
 {
-    struct manifest *manifest = checkpoint_save(build_sandbox->supervisor, build_sandbox->sandbox,
-                                                with_memory, tolerance, added, err);
+    struct manifest *manifest =
+        checkpoint_save(sandbox->supervisor, sandbox->instance, with_memory, tolerance, added, err);
 
     if (!manifest)
         return NULL;
 
-    AUTO_JSON *spec = spec_impersonal(&build_sandbox->sandbox->record.spec);
-    json_object_update_new(
-        spec, json_pack("{s:o, s:o, s:o}", "user", json_text(build_sandbox->user), "cwd",
-                        json_text(build_sandbox->cwd), "env", json_copy(build_sandbox->env)));
+    AUTO_JSON *spec = spec_impersonal(&sandbox->instance->record.spec);
+    json_object_update_new(spec,
+                           json_pack("{s:o, s:o, s:o}", "user", json_text(sandbox->user), "cwd",
+                                     json_text(sandbox->cwd), "env", json_copy(sandbox->env)));
     manifest_set_spec(manifest, spec);
     return manifest;
 }
 
-struct wait build_sandbox_wait(const struct build_sandbox *build_sandbox, int64_t timeout_ms)
+struct wait build_sandbox_wait(const struct build_sandbox *sandbox, int64_t timeout_ms)
 {
     struct wait wait = wait_for_ms(timeout_ms);
 
-    wait.hangup_fd = build_sandbox->progress->hangup_fd;
+    wait.hangup_fd = sandbox->progress->hangup_fd;
     return wait;
 }
 
-int build_sandbox_start_helper(struct build_sandbox *build_sandbox, const char *const *argv,
+int build_sandbox_start_helper(struct build_sandbox *sandbox, const char *const *argv,
                                const char *user, struct command *helper, struct error *err)
 {
-    const struct command_spec spec = {
-        .argv = argv,
-        .user = user,
-        .flags = START_HELPER | START_STDIN,
-        .timeout_ms = build_sandbox->supervisor->config->build_step_timeout_ms
-    };
+    const struct command_spec spec = { .argv = argv,
+                                       .user = user,
+                                       .flags = START_HELPER | START_STDIN,
+                                       .timeout_ms =
+                                           sandbox->supervisor->config->build_step_timeout_ms };
 
-    return command_start(build_sandbox->agent, &spec, helper, err);
+    return command_start(sandbox->agent, &spec, helper, err);
 }
 
-int build_sandbox_end_helper(const struct build_sandbox *build_sandbox, struct command *helper,
+int build_sandbox_end_helper(const struct build_sandbox *sandbox, struct command *helper,
                              GString *out, struct error *err)
 {
     g_autoptr(GString) errors = g_string_new(NULL);
     int status = command_collect(
-        helper,
-        build_sandbox_wait(build_sandbox, build_sandbox->supervisor->config->build_step_timeout_ms),
+        helper, build_sandbox_wait(sandbox, sandbox->supervisor->config->build_step_timeout_ms),
         out, errors, err);
 
     return status < 0 ? -1 : command_helper_result(status, errors, err);
 }
 
-int build_sandbox_set_user(struct build_sandbox *build_sandbox, const char *user, struct error *err)
+int build_sandbox_set_user(struct build_sandbox *sandbox, const char *user, struct error *err)
 {
     AUTO(command_clear) struct command helper = { 0 };
     g_autoptr(GString) home = g_string_new(NULL);
 
-    if (build_sandbox_start_helper(build_sandbox, (const char *[]){ "user", user, NULL }, NULL,
-                                   &helper, err) < 0 ||
-        build_sandbox_end_helper(build_sandbox, &helper, home, err) < 0)
+    if (build_sandbox_start_helper(sandbox, (const char *[]){ "user", user, NULL }, NULL, &helper,
+                                   err) < 0 ||
+        build_sandbox_end_helper(sandbox, &helper, home, err) < 0)
         return -1;
-    g_free(build_sandbox->user);
-    g_free(build_sandbox->home);
-    build_sandbox->user = g_strdup(user);
-    build_sandbox->home = g_canonicalize_filename(home->str, "/");
+    g_free(sandbox->user);
+    g_free(sandbox->home);
+    sandbox->user = g_strdup(user);
+    sandbox->home = g_canonicalize_filename(home->str, "/");
     return 0;
 }
 
-int build_sandbox_start_script(struct build_sandbox *build_sandbox, const struct script *script,
+int build_sandbox_start_script(struct build_sandbox *sandbox, const struct script *script,
                                struct command *out, struct error *err)
 {
     g_autoptr(GPtrArray) environment = g_ptr_array_new_with_free_func(g_free);
-    const char *cwd = script->cwd ? script->cwd : build_sandbox->cwd;
+    const char *cwd = script->cwd ? script->cwd : sandbox->cwd;
 
-    spec_add_environment(build_sandbox->env, environment);
+    spec_add_environment(sandbox->env, environment);
     g_ptr_array_add(environment, NULL);
 
     const struct command_spec spec = {
         .argv = (const char *[]){ "/bin/bash", "-l", "-c", script->text, NULL },
         .environment = (const char *const *)environment->pdata,
-        .user = script->user ? script->user : build_sandbox->user,
+        .user = script->user ? script->user : sandbox->user,
         .cwd = cwd            ? cwd
                : script->user ? "~"
-                              : build_sandbox->home,
+                              : sandbox->home,
         .timeout_ms = script->timeout_ms,
     };
-    return shell_start(build_sandbox->agent, &spec, out, err);
+    return shell_start(sandbox->agent, &spec, out, err);
+}
+
+static void end_line(struct build_log *log, GString *line)
+{
+    if (line->len == 0)
+        return;
+
+    char *text = text_printable(line->str, (gssize)line->len);
+    if (log->progress)
+        progress_report(log->progress, "%s", text);
+    g_queue_push_tail(&log->last, text);
+    if (log->last.length > LAST_LINES)
+        g_free(g_queue_pop_head(&log->last));
+    g_string_truncate(line, 0);
+}
+
+int build_log_read(struct build_log *log, uint32_t flags, struct wait wait, struct error *err)
+{
+    AUTO(command_output_clear) struct command_output output = { 0 };
+
+    if (command_read(&log->command, flags, wait, &output, err) < 0)
+        return -1;
+    for (int stream = 0; stream < STREAM_COUNT; stream++) {
+        const struct command_chunk *chunk = &output.chunks[stream];
+        GString *line = log->partial[stream] ? log->partial[stream]
+                                             : (log->partial[stream] = g_string_new(NULL));
+
+        for (size_t i = 0; i < chunk->size; i++) {
+            char byte = (char)chunk->data[i];
+
+            if (byte == '\n' || byte == '\r')
+                end_line(log, line);
+            else if (line->len < LINE_MAX_BYTES)
+                g_string_append_c(line, byte);
+        }
+        if (output.end)
+            end_line(log, line);
+    }
+    log->end = output.end;
+    log->status = output.status;
+    return 0;
+}
+
+/* The limits are checked here too, since a read never waits on a guest that always has output. */
+int build_log_read_all(struct build_log *log, struct wait wait, struct error *err)
+{
+    while (!log->end) {
+        if (wait_hung_up(wait.hangup_fd))
+            return error_set(err, ERROR_CANCELLED, "it was given up");
+        if (clock_monotonic_ms() >= wait.deadline_ms)
+            return error_set(err, ERROR_TIMEOUT, "its time ran out");
+        if (build_log_read(log, 0, wait, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int build_log_result(const struct build_log *log, struct error *err)
+{
+    g_autoptr(GString) said = g_string_new(NULL);
+    int status = log->status;
+
+    if (!log->end || status == 0)
+        return 0;
+    for (const GList *line = log->last.head; line; line = line->next)
+        g_string_append_printf(said, "%s%.300s", said->len ? "\n" : ":\n",
+                               (const char *)line->data);
+    if (log->end & END_OOM_KILLED)
+        return error_set(err, ERROR_CANNOT_RUN, "it ran out of memory%s", said->str);
+    return error_set(err, ERROR_CANNOT_RUN,
+                     WIFEXITED(status) ? "it exited with status %d%s"
+                                       : "it was killed by signal %d%s",
+                     WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status), said->str);
+}
+
+void build_log_clear(struct build_log *log)
+{
+    command_clear(&log->command);
+    g_queue_clear_full(&log->last, g_free);
+    for (int stream = 0; stream < STREAM_COUNT; stream++)
+        if (log->partial[stream])
+            g_string_free(log->partial[stream], TRUE);
 }

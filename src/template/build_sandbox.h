@@ -1,4 +1,7 @@
-/* The sandbox in which a build works, and the defaults that its steps have set. */
+/*
+ * The sandbox in which a build works, with the defaults that the build's steps have set, and the
+ * log of the commands that run there. Every call may block.
+ */
 #pragma once
 
 #include "agent/command.h"
@@ -7,11 +10,11 @@
 
 #define TEMPLATE_USER "user" /* as at E2B, unless the image names another */
 
-/* Start it zeroed, but for the first two. */
+/* Set `supervisor` and `progress`, and zero the rest. */
 struct build_sandbox {
     struct supervisor *supervisor;
     const struct progress *progress;
-    struct sandbox *sandbox;
+    struct sandbox *instance;
     struct agent_conn *agent;
     char *user;
     char *home;
@@ -19,28 +22,33 @@ struct build_sandbox {
     json_t *env;
 };
 
-/* Starts a sandbox, and takes the defaults from it. */
-int build_sandbox_open(struct build_sandbox *build_sandbox, const struct spec_request *from,
+/* Starts a sandbox, and takes the default user, folder and variables from its spec. */
+int build_sandbox_open(struct build_sandbox *sandbox, const struct spec_request *from,
                        const char *build_id, struct error *err);
 
-/* Removes it. It may be opened again. */
-void build_sandbox_close(struct build_sandbox *build_sandbox);
+/* Removes the sandbox. The struct may then be opened again. */
+void build_sandbox_close(struct build_sandbox *sandbox);
 
-/* A manifest of its state, with the defaults. The caller holds the store. */
-struct manifest *build_sandbox_save(struct build_sandbox *build_sandbox, bool with_memory,
+/*
+ * Stores the sandbox's state, and returns a manifest whose spec has the current defaults. The
+ * caller holds the store lock.
+ */
+struct manifest *build_sandbox_save(struct build_sandbox *sandbox, bool with_memory,
                                     enum tolerance tolerance, uint64_t *added, struct error *err);
 
-/* Adds the user to the image if need be. */
-int build_sandbox_set_user(struct build_sandbox *build_sandbox, const char *user,
-                           struct error *err);
+/* Makes `user` the default, and creates that user in the guest if need be. */
+int build_sandbox_set_user(struct build_sandbox *sandbox, const char *user, struct error *err);
 
-/* Starts a helper of the agent's for `user`, and takes its result. `out` may be NULL. */
-int build_sandbox_start_helper(struct build_sandbox *build_sandbox, const char *const *argv,
+/*
+ * These start one of the agent's helpers as `user`, and wait for its result. `out` gets the
+ * helper's stdout, and may be NULL.
+ */
+int build_sandbox_start_helper(struct build_sandbox *sandbox, const char *const *argv,
                                const char *user, struct command *helper, struct error *err);
-int build_sandbox_end_helper(const struct build_sandbox *build_sandbox, struct command *helper,
+int build_sandbox_end_helper(const struct build_sandbox *sandbox, struct command *helper,
                              GString *out, struct error *err);
 
-/* For a shell. `user` and `cwd` may be NULL for the defaults; `timeout_ms` 0 for none. */
+/* A shell script. `user` and `cwd` may be NULL for the defaults, and `timeout_ms` 0 for none. */
 struct script {
     const char *text;
     const char *user;
@@ -48,8 +56,26 @@ struct script {
     int64_t timeout_ms;
 };
 
-int build_sandbox_start_script(struct build_sandbox *build_sandbox, const struct script *script,
+int build_sandbox_start_script(struct build_sandbox *sandbox, const struct script *script,
                                struct command *out, struct error *err);
 
-/* Bounded by a time, and by the end of the build. */
-struct wait build_sandbox_wait(const struct build_sandbox *build_sandbox, int64_t timeout_ms);
+/* Returns a wait that ends after `timeout_ms`, or when the build is cancelled. */
+struct wait build_sandbox_wait(const struct build_sandbox *sandbox, int64_t timeout_ms);
+
+/* Turns a command's output into lines of a build's log. Set `progress`, and zero the rest. */
+struct build_log {
+    struct command command;
+    const struct progress *progress; /* gets each line; if NULL, only the last lines are kept */
+    GString *partial[STREAM_COUNT];
+    GQueue last;
+    uint32_t end;
+    int status;
+};
+
+/* build_log_read reads once, as command_read does. build_log_read_all reads to the end. */
+int build_log_read(struct build_log *log, uint32_t flags, struct wait wait, struct error *err);
+int build_log_read_all(struct build_log *log, struct wait wait, struct error *err);
+
+/* Fails, quoting the last lines, if the command has ended with any status but 0. */
+int build_log_result(const struct build_log *log, struct error *err);
+void build_log_clear(struct build_log *log);

@@ -3,31 +3,152 @@
 #include "artifacts/image_import.h"
 #include "artifacts/images.h"
 #include "artifacts/kernels.h"
+#include "artifacts/origin.h"
+#include "base/digest.h"
 #include "base/text.h"
 #include "image/oci/reference.h"
 #include "sandbox/states.h"
-#include "template/cache.h"
-#include "template/start.h"
+#include "store/downloads.h"
+#include "template/build_sandbox.h"
 #include "template/steps.h"
 #include "template/tags.h"
+#include "vm/snapshot_io.h"
 
 #define USUAL_DISK_BYTES ((int64_t)(10 * GIB))
+
+enum { STAGES_MAX = 256 };
+
+/*
+ * A cache key is a digest of all that went into a result. This derives a key from the key `before`,
+ * which may be NULL, and takes ownership of `more`.
+ */
+static struct digest cache_key(const struct digest *before, json_t *more)
+{
+    AUTO_JSON *both = json_pack("[s?, o]", before ? before->hex : NULL, more);
+    g_autofree char *text = json_encode(both, JSON_COMPACT | JSON_SORT_KEYS);
+
+    return digest_of(text, strlen(text));
+}
+
+static struct digest cache_key_of_origin(const struct origin *origin)
+{
+    const struct spec *spec = &origin->spec;
+
+    return cache_key(NULL, json_pack("[s, s, o?, s?, s?, O, I]", spec->image, spec->image_digest,
+                                     manifest_layers_json(origin->manifest), spec->user, spec->cwd,
+                                     spec->env, (json_int_t)spec->disk_bytes));
+}
+
+/* A template's memory contains the kernel and the agent, and loads only into the same VMM. */
+static struct digest cache_key_of_template(const struct artifacts *artifacts,
+                                           const struct digest *steps, const struct spec *spec,
+                                           const json_t *start)
+{
+    const struct machine *machine = &spec->machine;
+    struct error ignored;
+    g_autofree char *vmm = program_fingerprint(&machine->ops->program, &ignored);
+
+    return cache_key(steps,
+                     json_pack("[O, s, s, o, s, s, i, i, I]", start, spec->kernel_digest,
+                               artifacts->agent_digest.hex, json_text(vmm), machine_host_cpu().hex,
+                               accel_name(machine->accel), machine->hardware, machine->cpus,
+                               (json_int_t)machine->memory_bytes));
+}
+
+/* Returns the snapshot name of the cached stage with this key. Free with g_free. */
+static char *cache_stage_name(const struct digest *key)
+{
+    return g_strdup_printf(SNAPSHOT_CACHED "step-%.32s", key->hex);
+}
+
+/* A damaged stage counts as missing. */
+static bool cache_has_stage(struct artifacts *artifacts, const struct digest *key)
+{
+    STORE_LOCKED(artifacts->store);
+    struct error ignored;
+    g_autofree char *name = cache_stage_name(key);
+    AUTO(manifest_freep) struct manifest *manifest = tags_manifest(artifacts, name, &ignored);
+
+    return manifest && snapshot_io_check_disk(artifacts->store, manifest, false, &ignored) == 0;
+}
+
+static int cache_keep_stage(struct build_sandbox *sandbox, const struct digest *key,
+                            struct error *err)
+{
+    STORE_LOCKED(sandbox->supervisor->artifacts->store);
+    g_autofree char *name = cache_stage_name(key);
+    const struct snapshot_request request = { .name = name, .replace = true, .cached = true };
+    uint64_t added = 0;
+    AUTO(manifest_freep)
+    struct manifest *manifest = build_sandbox_save(sandbox, false, TOLERATE_USUAL, &added, err);
+    AUTO_JSON *stage =
+        manifest ? snapshots_commit(sandbox->supervisor->artifacts, manifest, &request, added, err)
+                 : NULL;
+
+    return stage ? 0 : error_wrap(err, "keep its result");
+}
+
+/*
+ * Returns the manifest of the newest template with this key, unless that is damaged. The caller
+ * holds the store lock.
+ */
+static struct manifest *cache_find_template(struct artifacts *artifacts, const struct digest *key)
+{
+    struct error ignored;
+    AUTO_JSON *all = snapshots_list(artifacts, &ignored);
+    const json_t *newest = NULL;
+    int64_t newest_ms = 0;
+    const json_t *snapshot;
+    size_t i;
+
+    /* Several templates may match, since a forced build has the same key as the build before. */
+    json_array_foreach (all, i, snapshot) {
+        AUTO(manifest_freep)
+        struct manifest *manifest =
+            json_get_text(snapshot, "build")
+                ? tags_manifest(artifacts, json_get_text(snapshot, "name"), &ignored)
+                : NULL;
+
+        if (manifest && strcmp(manifest->build.key.hex, key->hex) == 0 &&
+            manifest->build.made_ms > newest_ms) {
+            newest = snapshot;
+            newest_ms = manifest->build.made_ms;
+        }
+    }
+    if (!newest)
+        return NULL;
+
+    g_autofree char *purpose = snapshots_purpose(json_get_text(newest, "name"));
+    AUTO(capture_unrefp)
+    struct capture *whole = memory_cache_get(artifacts->memory_cache,
+                                             json_get_text(newest, "manifest"), purpose, &ignored);
+    return whole ? manifest_get(artifacts->store, json_get_text(newest, "manifest"), purpose,
+                                &ignored)
+                 : NULL;
+}
+
+/* Drops the stages and uploads that are beyond their limits. */
+static void cache_trim(struct artifacts *artifacts)
+{
+    snapshots_drop_cached(artifacts, NULL, STAGES_MAX);
+    downloads_trim(artifacts->store, (uint64_t)artifacts->config->download_cache_bytes, false);
+}
 
 struct builder {
     struct supervisor *supervisor;
     const struct plan *plan;
     const struct progress *progress;
     size_t *reached;
-    size_t count;        /* of the steps */
-    struct digest *keys; /* of the base, and after each step */
+    size_t count;        /* the number of steps */
+    struct digest *keys; /* the cache keys of the base, and of the state after each step */
     char *base;
     struct origin origin;
-    struct build_sandbox build_sandbox;
+    struct build_sandbox sandbox;
 };
 
 static void builder_clear(struct builder *builder)
 {
-    build_sandbox_close(&builder->build_sandbox);
+    build_sandbox_close(&builder->sandbox);
     origin_clear(&builder->origin);
     g_free(builder->base);
     g_free(builder->keys);
@@ -39,7 +160,10 @@ static const json_t *step_at(const struct builder *builder, size_t number)
     return json_array_get(builder->plan->steps, number - 1);
 }
 
-/* An image of that name, unless it is to be fetched anew; else the registry's. */
+/*
+ * Returns the name of the base image: a local image, unless the plan forces a new download, or else
+ * an import from the registry.
+ */
 static char *find_image(const struct builder *builder, struct error *err)
 {
     const struct plan *plan = builder->plan;
@@ -62,7 +186,7 @@ static char *find_image(const struct builder *builder, struct error *err)
     return g_strdup(json_get_text(image, "name"));
 }
 
-/* A snapshot keeps its disk's size. */
+/* Only a build on an image chooses the disk's size, because a snapshot keeps its own. */
 static struct spec_request request_for(const struct builder *builder, const char *from)
 {
     const struct plan *plan = builder->plan;
@@ -110,7 +234,7 @@ static int find_base(struct builder *builder, struct error *err)
     return 0;
 }
 
-/* How many steps may come from the cache. */
+/* Returns how many of the first steps may come from the cache. */
 static size_t unforced_steps(const struct builder *builder)
 {
     size_t count = 0;
@@ -121,18 +245,18 @@ static size_t unforced_steps(const struct builder *builder)
     return count;
 }
 
-/* Starts a sandbox as it was after that many steps. */
+/* Replaces the build sandbox by one that has the disk as it was after `done` steps. */
 static int open_after(struct builder *builder, size_t done, struct error *err)
 {
     g_autofree char *stage = cache_stage_name(&builder->keys[done]);
     const struct spec_request request = request_for(builder, done ? stage : builder->base);
     AUTO(origin_clear) struct origin now = { 0 };
 
-    build_sandbox_close(&builder->build_sandbox);
-    if (build_sandbox_open(&builder->build_sandbox, &request, builder->plan->id, err) < 0 ||
+    build_sandbox_close(&builder->sandbox);
+    if (build_sandbox_open(&builder->sandbox, &request, builder->plan->id, err) < 0 ||
         (!done && resolve(builder, &now, err) < 0))
         return -1;
-    /* Or the stages would be kept under the keys of what it was. */
+    /* If the base has changed, the stages would be cached under the keys of the old base. */
     if (!done && strcmp(cache_key_of_origin(&now).hex, builder->keys[0].hex) != 0)
         return error_set(err, ERROR_CONFLICT, "'%s' was replaced during the build", builder->base);
     return 0;
@@ -158,18 +282,17 @@ static int run_steps(struct builder *builder, struct error *err)
                         i <= cached ? "CACHED " : "", description);
         if (i <= cached)
             continue;
-        if (step_run(&builder->build_sandbox, step, err) < 0 ||
-            (step_is_kept(step) &&
-             cache_keep_stage(&builder->build_sandbox, &builder->keys[i], err) < 0))
+        if (step_run(&builder->sandbox, step, err) < 0 ||
+            (step_is_kept(step) && cache_keep_stage(&builder->sandbox, &builder->keys[i], err) < 0))
             return error_wrap(err, "step %zu, %s", i, description);
-        /* A new boot, so that the template's memory holds nothing that the steps had in theirs. */
+        /* Boot again, so that the template's memory contains nothing that the steps left in RAM. */
         if (i == last_kept && open_after(builder, i, err) < 0)
             return -1;
     }
     return cached == builder->count ? open_after(builder, cached, err) : 0;
 }
 
-/* A template on another starts as that one does, unless it is told otherwise. */
+/* A template inherits the start and ready commands of its base, unless the plan has its own. */
 static json_t *choose_start(const struct builder *builder)
 {
     const struct plan *plan = builder->plan;
@@ -185,24 +308,24 @@ static json_t *choose_start(const struct builder *builder)
 static int finish(struct builder *builder, const struct digest *key, json_t *start,
                   struct error *err)
 {
-    struct build_sandbox *build_sandbox = &builder->build_sandbox;
+    struct build_sandbox *sandbox = &builder->sandbox;
     uint64_t added = 0;
 
     *builder->reached = builder->count + 1;
-    if (!build_sandbox->cwd)
-        build_sandbox->cwd = g_strdup(build_sandbox->home);
+    if (!sandbox->cwd)
+        sandbox->cwd = g_strdup(sandbox->home);
     if (json_object_size(start) > 0)
-        json_object_update_missing_new(start, json_pack("{s:o, s:o}", "user",
-                                                        json_text(build_sandbox->user), "cwd",
-                                                        json_text(build_sandbox->cwd)));
-    if (start_run(build_sandbox, start, err) < 0)
+        json_object_update_missing_new(start,
+                                       json_pack("{s:o, s:o}", "user", json_text(sandbox->user),
+                                                 "cwd", json_text(sandbox->cwd)));
+    if (start_run(sandbox, start, err) < 0)
         return -1;
     progress_report(builder->progress, "taking the snapshot");
 
     STORE_LOCKED(builder->supervisor->artifacts->store);
     AUTO(manifest_freep)
     struct manifest *manifest =
-        build_sandbox_save(build_sandbox, true, builder->plan->tolerance, &added, err);
+        build_sandbox_save(sandbox, true, builder->plan->tolerance, &added, err);
     if (!manifest)
         return -1;
     manifest->build = (struct manifest_build){ .id = g_strdup(builder->plan->id),
@@ -212,7 +335,10 @@ static int finish(struct builder *builder, const struct digest *key, json_t *sta
     return tags_commit(builder->supervisor->artifacts, manifest, builder->plan->names, added, err);
 }
 
-/* Returns 1 if an earlier build has the same result. */
+/*
+ * If an earlier build has the same key, gives its result the plan's names and returns 1. Returns 0
+ * if there is none to reuse, and -1 on failure.
+ */
 static int reuse(const struct builder *builder, const struct digest *key, struct error *err)
 {
     STORE_LOCKED(builder->supervisor->artifacts->store);
@@ -221,7 +347,7 @@ static int reuse(const struct builder *builder, const struct digest *key, struct
     struct manifest *manifest =
         forced ? NULL : cache_find_template(builder->supervisor->artifacts, key);
 
-    /* That build may have been allowed what this one is not. */
+    /* The earlier build may have been allowed risks that this build is not. */
     if (!manifest || states_refuse(builder->supervisor, &builder->origin.spec,
                                    manifest->memory.shared, builder->plan->tolerance, err) < 0)
         return 0;
@@ -243,7 +369,7 @@ int builder_run(struct supervisor *supervisor, const struct plan *plan,
         .reached = reached,
         .count = json_array_size(plan->steps),
         .keys = g_new0(struct digest, json_array_size(plan->steps) + 1),
-        .build_sandbox = { .supervisor = supervisor, .progress = progress },
+        .sandbox = { .supervisor = supervisor, .progress = progress },
     };
 
     *reached = 0;

@@ -13,10 +13,10 @@ enum {
     BUILDS_AT_ONCE = 4,
     LOG_MAX_LINES = 10000,
     LOG_MAX_BYTES = 1024 * 1024,
-    NEWS_WAIT_MS = 100,
+    STATUS_WAIT_MS = 100,
 };
 
-enum build_state { BUILD_ORDERED, BUILD_QUEUED, BUILD_RUNNING, BUILD_READY, BUILD_FAILED };
+enum build_state { BUILD_CREATED, BUILD_QUEUED, BUILD_RUNNING, BUILD_READY, BUILD_FAILED };
 
 struct log_entry {
     int64_t wall_ms;
@@ -27,7 +27,8 @@ struct build {
     struct builds *builds;
     struct plan plan;
     char *template;
-    json_t *recipe; /* that the plan borrows from; it may hold a password, so it goes at the end */
+    /* The plan borrows from this; freed when the build ends, since it may contain a password. */
+    json_t *recipe;
 
     enum build_state state;
     GPtrArray *log;
@@ -37,9 +38,9 @@ struct build {
 
 struct builds {
     struct supervisor *supervisor;
-    int stop[2]; /* shutting the second down ends each wait on the first */
+    int stop[2]; /* shutting down stop[1] ends every wait on stop[0] */
 
-    GMutex lock; /* also for each build's state, log and reason */
+    GMutex lock; /* also guards each build's state, log and reason */
     GCond changed;
     GQueue all; /* oldest first */
     int threads;
@@ -80,7 +81,7 @@ void builds_free(struct builds *builds)
     g_free(builds);
 }
 
-/* Forgets the oldest that has ended, or else the oldest that was never started. */
+/* At the limit, forgets the oldest ended build, or else the oldest that was never started. */
 static int make_room(struct builds *builds, struct error *err)
 {
     GList *chosen = NULL;
@@ -90,7 +91,7 @@ static int make_room(struct builds *builds, struct error *err)
     for (GList *item = builds->all.head; item; item = item->next) {
         enum build_state state = ((struct build *)item->data)->state;
 
-        if (state >= BUILD_READY || (state == BUILD_ORDERED && !chosen))
+        if (state >= BUILD_READY || (state == BUILD_CREATED && !chosen))
             chosen = item;
         if (state >= BUILD_READY)
             break;
@@ -103,11 +104,11 @@ static int make_room(struct builds *builds, struct error *err)
     return 0;
 }
 
-json_t *builds_add(struct builds *builds, const json_t *order, struct error *err)
+json_t *builds_add(struct builds *builds, const json_t *body, struct error *err)
 {
     AUTO(plan_clear) struct plan plan = { 0 };
 
-    if (plan_read_order(order, &plan, err) < 0 ||
+    if (plan_read_order(body, &plan, err) < 0 ||
         tags_check(builds->supervisor->artifacts, plan.names, err) < 0 ||
         spec_check(&(struct spec_request){ .cpus = plan.cpus, .memory_bytes = plan.memory_bytes },
                    err) < 0)
@@ -221,7 +222,7 @@ int builds_start(struct builds *builds, const char *id, json_t *recipe, struct e
     LOCKED(&builds->lock);
     struct build *build = find(builds, id, err);
 
-    if (build && build->state != BUILD_ORDERED)
+    if (build && build->state != BUILD_CREATED)
         return error_set(err, ERROR_CONFLICT, "build %s has already been started", id);
     if (!build || plan_read_recipe(recipe, &build->plan, err) < 0)
         return -1;
@@ -240,7 +241,7 @@ json_t *builds_status(struct builds *builds, const char *id, size_t offset, size
                       struct error *err)
 {
     static const char *const states[] = { "waiting", "waiting", "building", "ready", "error" };
-    int64_t until_us = g_get_monotonic_time() + NEWS_WAIT_MS * G_TIME_SPAN_MILLISECOND;
+    int64_t until_us = g_get_monotonic_time() + STATUS_WAIT_MS * G_TIME_SPAN_MILLISECOND;
     const struct build *build;
 
     LOCKED(&builds->lock);

@@ -12,12 +12,12 @@ enum { FOLDERS_MAX = 1000000 };
 
 struct sender {
     const struct copy_step *step;
-    struct build_sandbox *build_sandbox;
+    struct build_sandbox *sandbox;
     struct command helper;
     struct archive *out;
-    char *prefix;        /* what every name starts with, and loses */
-    GHashTable *folders; /* the digests of those that were sent */
-    bool refused;        /* by the guest, which will say why */
+    char *prefix;        /* stripped from the start of every name */
+    GHashTable *folders; /* the digests of the folder names sent so far */
+    bool refused;        /* the guest has stopped reading, and its helper will say why */
 };
 
 static void sender_clear(struct sender *sender)
@@ -51,7 +51,7 @@ int copy_keep_upload(struct store *store, const char *hash, int dir, const char 
     return 0;
 }
 
-/* The folders before the first that has a pattern. */
+/* Returns the leading components of `source` that contain no pattern. */
 static char *fixed_part(const char *source)
 {
     char *path = tar_clean_path(source);
@@ -65,7 +65,7 @@ static char *fixed_part(const char *source)
     return path;
 }
 
-/* What is left of it after `prefix`, or NULL if it lies elsewhere. */
+/* Returns the rest of `path` after the folder `prefix`, or NULL if `path` lies elsewhere. */
 static const char *below(const char *path, const char *prefix)
 {
     size_t length = strlen(prefix);
@@ -75,7 +75,7 @@ static const char *below(const char *path, const char *prefix)
     return path + length + (length && path[length]);
 }
 
-/* Sets `*name` if the archive has one file alone, at the top of what was asked for. */
+/* Sets `*name` if the archive's only entry is a file, at `prefix` or directly below it. */
 static int find_single(const struct blob *blob, const char *prefix, char **name, struct error *err)
 {
     AUTO(archive_read_freep) struct archive *archive = tar_open(blob, false, err);
@@ -100,9 +100,9 @@ static la_ssize_t on_write(struct archive *archive, void *data, const void *byte
     struct error ignored;
 
     (void)archive;
-    sender->refused = sender->refused ||
-                      command_write(sender->build_sandbox->agent, sender->helper.pid, bytes, size,
-                                    sender->build_sandbox->progress->hangup_fd, &ignored) < 0;
+    sender->refused =
+        sender->refused || command_write(sender->sandbox->agent, sender->helper.pid, bytes, size,
+                                         sender->sandbox->progress->hangup_fd, &ignored) < 0;
     return sender->refused ? -1 : (la_ssize_t)size;
 }
 
@@ -111,7 +111,7 @@ static bool is_new_folder(struct sender *sender, const char *path, size_t length
     return g_hash_table_add(sender->folders, g_strndup(digest_of(path, length).hex, 32));
 }
 
-/* An upload has only what matched, and the guest wants each folder before what is in it. */
+/* An upload has only the files that matched, and the guest needs each folder before its files. */
 static void send_parents(struct sender *sender, const char *path)
 {
     AUTO(archive_entry_freep) struct archive_entry *entry = archive_entry_new();
@@ -143,11 +143,11 @@ static int send_entry(struct sender *sender, struct archive *in, struct archive_
 {
     const char *target = archive_entry_hardlink(entry);
     g_autofree char *path = sent_name(sender, archive_entry_pathname(entry), err);
-    g_autofree char *agent = target ? sent_name(sender, target, err) : NULL;
+    g_autofree char *link_target = target ? sent_name(sender, target, err) : NULL;
     char block[PROTOCOL_CHUNK_BYTES];
     ssize_t count = 0;
 
-    if (!path || (target && !agent))
+    if (!path || (target && !link_target))
         return -1;
     if (g_hash_table_size(sender->folders) > FOLDERS_MAX)
         return error_set(err, ERROR_LIMIT, "its upload has over %d folders", FOLDERS_MAX);
@@ -155,9 +155,9 @@ static int send_entry(struct sender *sender, struct archive *in, struct archive_
     if (archive_entry_filetype(entry) == AE_IFDIR)
         is_new_folder(sender, path, strlen(path));
     archive_entry_copy_pathname(entry, path);
-    if (agent)
-        archive_entry_copy_hardlink(entry, agent);
-    /* As with Docker, the destination folder itself is no copy. */
+    if (link_target)
+        archive_entry_copy_hardlink(entry, link_target);
+    /* As with Docker, the destination folder itself does not get the source's mode. */
     if (archive_entry_filetype(entry) == AE_IFDIR && strcmp(path, ROOT) == 0)
         archive_entry_set_perm(entry, 0755);
     else if (sender->step->mode >= 0)
@@ -187,21 +187,20 @@ static int send_all(struct sender *sender, const struct blob *blob, struct error
     if (found < 0)
         return -1;
     archive_write_close(sender->out);
-    command_close_stdin(sender->build_sandbox->agent, sender->helper.pid, &ignored);
-    return build_sandbox_end_helper(sender->build_sandbox, &sender->helper, NULL, err);
+    command_close_stdin(sender->sandbox->agent, sender->helper.pid, &ignored);
+    return build_sandbox_end_helper(sender->sandbox, &sender->helper, NULL, err);
 }
 
-int copy_step_run(struct build_sandbox *build_sandbox, const struct copy_step *step,
-                  struct error *err)
+int copy_step_run(struct build_sandbox *sandbox, const struct copy_step *step, struct error *err)
 {
     g_autofree char *name = upload_name(step->hash);
     AUTO(blob_close)
-    struct blob blob = { .fd = file_open(build_sandbox->supervisor->artifacts->home->downloads,
-                                         name, err) };
+    struct blob blob = { .fd = file_open(sandbox->supervisor->artifacts->home->downloads, name,
+                                         err) };
     AUTO(sender_clear)
     struct sender sender = {
         .step = step,
-        .build_sandbox = build_sandbox,
+        .sandbox = sandbox,
         .out = archive_write_new(),
         .prefix = fixed_part(step->source),
         .folders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
@@ -216,7 +215,10 @@ int copy_step_run(struct build_sandbox *build_sandbox, const struct copy_step *s
     if (find_single(&blob, sender.prefix, &single, err) < 0)
         return -1;
 
-    /* A folder's contents go into the destination. A file becomes it, unless that is a folder. */
+    /*
+     * A folder's contents go into the destination. A single file becomes the destination, unless
+     * the destination is a folder.
+     */
     g_autofree char *file = single ? g_path_get_basename(single) : g_strdup(".");
     g_autofree char *destination = g_strconcat(
         step->destination, single && g_str_has_suffix(step->destination, "/") ? file : "", NULL);
@@ -224,7 +226,7 @@ int copy_step_run(struct build_sandbox *build_sandbox, const struct copy_step *s
         g_free(sender.prefix);
         sender.prefix = TAKE(single);
     }
-    if (build_sandbox_start_helper(build_sandbox,
+    if (build_sandbox_start_helper(sandbox,
                                    (const char *[]){ "unpack", file, destination, "1", NULL },
                                    step->owner, &sender.helper, err) < 0)
         return -1;

@@ -1,4 +1,4 @@
-/* The step COPY: from the archive that a client has uploaded, into the guest. */
+/* The step COPY, which sends files from an archive that a client has uploaded into the guest. */
 #pragma once
 
 #include "template/build_sandbox.h"
@@ -8,15 +8,14 @@ struct copy_step {
     const char *source;      /* a path or a pattern, as the client matched it */
     const char *destination; /* absolute */
     const char *owner;
-    int mode; /* -1 keeps each file's */
+    int mode; /* -1 keeps each file's mode */
 };
 
-int copy_step_run(struct build_sandbox *build_sandbox, const struct copy_step *step,
-                  struct error *err);
+int copy_step_run(struct build_sandbox *sandbox, const struct copy_step *step, struct error *err);
 
-/* Whether that upload is here. It then counts as used. */
+/* Whether the upload `hash` is in the download cache. If so, marks it as recently used. */
 bool copy_has_upload(struct store *store, const char *hash);
 
-/* Takes the file `name` in `dir`, which `fd` has open. */
+/* Moves the file `name` in `dir`, which `fd` has open, into the cache as the upload `hash`. */
 int copy_keep_upload(struct store *store, const char *hash, int dir, const char *name, int fd,
                      struct error *err);

@@ -11,7 +11,7 @@
     "python3-ipykernel,python3-jupyter-client,python3-matplotlib,python3-matplotlib-inline," \
     "python3-numpy,python3-pandas,python3-pil,python3-tornado"
 
-/* The server listens once its first kernel is warm. If it is killed, it comes back. */
+/* The server listens once its first Jupyter kernel is warm. The loop restarts a killed server. */
 #define START                                                                                 \
     "until /usr/bin/python3 /run/ramet/runtime/interpreter/server.py; [ $? -le 128 ]; do :; " \
     "done; exit 1"

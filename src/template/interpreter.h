@@ -4,9 +4,9 @@
 #include "sandbox/supervisor.h"
 #include "vm/spec.h"
 
-/* Builds its image and the template, or whichever is missing or out of date. It blocks. */
+/* Builds the interpreter's image and template, if they are missing or out of date. Blocks. */
 int interpreter_setup(struct supervisor *supervisor, bool refresh, const struct progress *progress,
                       struct error *err);
 
-/* True for the server's port, in a sandbox of this template or of one that is built on it. */
+/* True if `port` is the server's, and `spec` is of this template or of a template built on it. */
 bool interpreter_serves(const struct spec *spec, int port);

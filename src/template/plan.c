@@ -3,7 +3,10 @@
 #include "base/text.h"
 #include "template/tags.h"
 
+#define NAME_START G_CSET_A_2_Z G_CSET_a_2_z "_"
+
 enum { STEPS_MAX = 500, COMMAND_MAX_BYTES = 100 * 1024 };
+enum { DEPTH_MAX = 16, RESULT_MAX_BYTES = 128 * 1024 };
 
 static const struct {
     const char *name;
@@ -100,7 +103,7 @@ static int check_step(const json_t *step, struct error *err)
     return kind == STEP_RUN ? check_command(step_argument(step, 0), err) : 0;
 }
 
-/* An empty text is none. */
+/* An empty string reads as NULL. */
 static int read_text(const json_t *body, const char *key, const char **out, struct error *err)
 {
     *out = NULL;
@@ -145,4 +148,88 @@ void plan_clear(struct plan *plan)
 {
     g_free(plan->id);
     json_decref(plan->names);
+}
+
+struct expansion {
+    const char *at;
+    const json_t *variables;
+    GString *out;
+    struct error *err;
+};
+
+static int expand_until(struct expansion *expansion, char end, int depth);
+
+/* Consumes a variable's name. Returns the variable's value, or NULL if it is not set. */
+static const char *read_name(struct expansion *expansion)
+{
+    g_autofree char *name =
+        g_strndup(expansion->at, strspn(expansion->at, NAME_START G_CSET_DIGITS));
+
+    expansion->at += strlen(name);
+    return json_get_text(expansion->variables, name);
+}
+
+/* Expands one ${...}, starting just after the opening brace. */
+static int expand_braces(struct expansion *expansion, int depth)
+{
+    const char *start = expansion->at;
+    const char *value = read_name(expansion);
+    bool named = expansion->at > start;
+    bool colon = *expansion->at == ':';
+    char operation = expansion->at[colon];
+    size_t before = expansion->out->len;
+
+    if (!named || !(operation == '-' || operation == '+' || (operation == '}' && !colon)))
+        return error_set(
+            expansion->err, ERROR_UNSUPPORTED,
+            "ramet cannot expand '${%.40s'; it has ${NAME}, ${NAME:-WORD} and ${NAME:+WORD}",
+            start);
+    expansion->at += colon + (operation != '}');
+    if (expand_until(expansion, '}', depth + 1) < 0)
+        return -1;
+    expansion->at++;
+
+    bool set = value && (!colon || *value);
+    if (operation == '+' ? !set : set)
+        g_string_truncate(expansion->out, before);
+    if (operation != '+' && set)
+        g_string_append(expansion->out, value);
+    return 0;
+}
+
+static int expand_until(struct expansion *expansion, char end, int depth)
+{
+    if (depth > DEPTH_MAX)
+        return error_set(expansion->err, ERROR_INVALID, "variables are nested more than %d deep",
+                         DEPTH_MAX);
+    while (*expansion->at != end) {
+        const char *at = expansion->at++;
+
+        if (!*at)
+            return error_set(expansion->err, ERROR_INVALID, "a ${ has no }");
+        if (at[0] == '$' && at[1] == '{') {
+            expansion->at++;
+            if (expand_braces(expansion, depth) < 0)
+                return -1;
+        } else if (at[0] == '$' && at[1] && strchr(NAME_START, at[1])) {
+            const char *value = read_name(expansion);
+
+            g_string_append(expansion->out, value ? value : "");
+        } else {
+            g_string_append_c(expansion->out,
+                              at[0] == '\\' && at[1] == '$' ? *expansion->at++ : *at);
+        }
+        if (expansion->out->len > RESULT_MAX_BYTES)
+            return error_set(expansion->err, ERROR_INVALID, "a value may be %d bytes long",
+                             RESULT_MAX_BYTES);
+    }
+    return 0;
+}
+
+char *expand_variables(const char *text, const json_t *variables, struct error *err)
+{
+    g_autoptr(GString) out = g_string_new(NULL);
+    struct expansion expansion = { .at = text, .variables = variables, .out = out, .err = err };
+
+    return expand_until(&expansion, '\0', 0) < 0 ? NULL : g_string_free(TAKE(out), FALSE);
 }

@@ -1,19 +1,20 @@
-/* What a build is asked to do. It borrows from the two bodies that E2B's clients send. */
+/* What a build is asked to do. A plan borrows from the request bodies that E2B's clients send. */
 #pragma once
 
 #include "agent/risks.h"
+#include "base/json.h"
 
 enum step_kind { STEP_COPY, STEP_RUN, STEP_ENV, STEP_WORKDIR, STEP_USER };
 
-/* Start it zeroed. */
+/* Zero a plan before reading into it. */
 struct plan {
     char *id;
-    json_t *names; /* of the snapshots to make */
+    json_t *names; /* the names of the snapshots to make */
     int64_t cpus;  /* 0 for the default, as for the next two */
     int64_t memory_bytes;
     int64_t free_bytes;
 
-    const char *image; /* or, if that is NULL: */
+    const char *image; /* the base image, or NULL to build on the template `parent` */
     const char *parent;
     json_t *login; /* may be NULL, as may the next three */
     json_t *steps;
@@ -23,11 +24,18 @@ struct plan {
     enum tolerance tolerance;
 };
 
-/* Of the request for a build, and of the one that starts it. */
+/* These read the body of the request that creates a build, and of the request that starts it. */
 int plan_read_order(const json_t *body, struct plan *plan, struct error *err);
 int plan_read_recipe(const json_t *body, struct plan *plan, struct error *err);
 void plan_clear(struct plan *plan);
 
-/* For a step that has been read. An argument that is missing is "". */
+/* These take a step that plan_read_recipe has checked. A missing argument is "". */
 enum step_kind step_kind(const json_t *step);
 const char *step_argument(const json_t *step, size_t index);
+
+/*
+ * Expands the variables in an argument of ENV, WORKDIR, USER or COPY, which no shell reads.
+ * Replaces $NAME, ${NAME}, and ${NAME:-WORD} and ${NAME:+WORD} with or without the colon, from the
+ * map `variables`. \$ is a dollar sign. Free the result with g_free.
+ */
+char *expand_variables(const char *text, const json_t *variables, struct error *err);

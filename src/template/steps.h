@@ -1,13 +1,19 @@
-/* One step of a build, carried out. */
+/* Carries out the steps of a build and the template's start command in the build sandbox. */
 #pragma once
 
 #include "template/build_sandbox.h"
 #include "template/plan.h"
 
-/* True if its result is worth a stage. The others are quickly done again. */
+/* True if the step's result is worth caching as a stage. Other steps are quick to repeat. */
 bool step_is_kept(const json_t *step);
 
-/* For the log. The values of ENV are left out. Free with g_free. */
+/* Describes a step for the log, without the values of ENV. Free with g_free. */
 char *step_describe(const json_t *step);
 
-int step_run(struct build_sandbox *build_sandbox, const json_t *step, struct error *err);
+int step_run(struct build_sandbox *sandbox, const json_t *step, struct error *err);
+
+/*
+ * Runs a template's start command, and blocks until the ready command succeeds. `start` is
+ * {command, ready, user, cwd}, and each member may be missing. The start command is left running.
+ */
+int start_run(struct build_sandbox *sandbox, const json_t *start, struct error *err);

@@ -63,19 +63,19 @@ json_t *tags_of(const json_t *names)
     return tags;
 }
 
-static struct snapshot_request naming(struct artifacts *artifacts, const char *name)
+static struct snapshot_request request_for_name(struct artifacts *artifacts, const char *name)
 {
     struct error ignored;
-    AUTO_JSON *there = snapshots_describe(artifacts, name, &ignored);
+    AUTO_JSON *existing = snapshots_describe(artifacts, name, &ignored);
 
-    return (struct snapshot_request){ .name = name, .replace = json_get_text(there, "build") };
+    return (struct snapshot_request){ .name = name, .replace = json_get_text(existing, "build") };
 }
 
 int tags_check(struct artifacts *artifacts, const json_t *names, struct error *err)
 {
     for (size_t i = 0; i < json_array_size(names); i++) {
         struct snapshot_request request =
-            naming(artifacts, json_string_value(json_array_get(names, i)));
+            request_for_name(artifacts, json_string_value(json_array_get(names, i)));
         AUTO_JSON *other = request.replace ? NULL : snapshots_find(artifacts, request.name, err);
 
         if (other)
@@ -105,12 +105,13 @@ int tags_commit(struct artifacts *artifacts, struct manifest *manifest, const js
         return -1;
     for (size_t i = 0; i < json_array_size(names); i++) {
         const struct snapshot_request request =
-            naming(artifacts, json_string_value(json_array_get(names, i)));
-        AUTO(manifest_freep) struct manifest *there = tags_manifest(artifacts, request.name, err);
+            request_for_name(artifacts, json_string_value(json_array_get(names, i)));
+        AUTO(manifest_freep)
+        struct manifest *existing = tags_manifest(artifacts, request.name, err);
 
-        /* A tag that names this template already keeps its checked memory and its pool. */
-        manifest_set_purpose(manifest, there ? there->purpose : NULL);
-        if (there && manifest_equal(there, manifest))
+        /* Leave a tag that already names this result, so it keeps its checked memory and pool. */
+        manifest_set_purpose(manifest, existing ? existing->purpose : NULL);
+        if (existing && manifest_equal(existing, manifest))
             continue;
 
         AUTO_JSON *description =
@@ -121,7 +122,7 @@ int tags_commit(struct artifacts *artifacts, struct manifest *manifest, const js
     return 0;
 }
 
-/* Clients want a UUID even of a snapshot that no build made. */
+/* Clients expect a UUID even for a snapshot that no build made. */
 static json_t *build_id(const json_t *description)
 {
     const char *id = json_get_text(description, "build");
@@ -151,15 +152,15 @@ json_t *tags_list(struct artifacts *artifacts, const char *name, struct error *e
     g_autofree char *template = tags_template(name);
     AUTO_JSON *all = snapshots_list(artifacts, err);
     AUTO_JSON *tags = json_array();
-    const json_t *one;
+    const json_t *snapshot;
     size_t i;
 
-    json_array_foreach (all, i, one)
-        if (belongs_to(json_get_text(one, "name"), template))
+    json_array_foreach (all, i, snapshot)
+        if (belongs_to(json_get_text(snapshot, "name"), template))
             json_array_append_new(tags, json_pack("{s:s, s:o, s:s}", "tag",
-                                                  tag_of(json_get_text(one, "name")), "buildID",
-                                                  build_id(one), "createdAt",
-                                                  json_get_text(one, "created_at")));
+                                                  tag_of(json_get_text(snapshot, "name")),
+                                                  "buildID", build_id(snapshot), "createdAt",
+                                                  json_get_text(snapshot, "created_at")));
     if (all && json_array_size(tags) == 0)
         error_set(err, ERROR_NOT_FOUND, "there is no template named '%.100s'", template);
     return json_array_size(tags) ? TAKE(tags) : NULL;
@@ -183,13 +184,13 @@ int tags_remove_template(struct artifacts *artifacts, const char *name, struct e
 {
     AUTO_JSON *all = strchr(name, ':') ? NULL : snapshots_list(artifacts, err);
     bool removed = false;
-    const json_t *one;
+    const json_t *snapshot;
     size_t i;
 
-    json_array_foreach (all, i, one) {
-        if (!belongs_to(json_get_text(one, "name"), name) || !json_get_text(one, "build"))
+    json_array_foreach (all, i, snapshot) {
+        if (!belongs_to(json_get_text(snapshot, "name"), name) || !json_get_text(snapshot, "build"))
             continue;
-        if (snapshots_remove(artifacts, json_get_text(one, "name"), err) < 0)
+        if (snapshots_remove(artifacts, json_get_text(snapshot, "name"), err) < 0)
             return -1;
         removed = true;
     }

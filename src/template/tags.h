@@ -6,23 +6,23 @@
 
 #include "artifacts/snapshots.h"
 
-/* The template's name in NAME or NAME:TAG. Free with g_free. */
+/* Returns the NAME in NAME or NAME:TAG. Free with g_free. */
 char *tags_template(const char *name);
 
-/* The snapshots' names for `tags`, an array of TAG or NAME:TAG, in the template of `name`. */
+/* Returns the snapshot names for `tags`, an array of TAG or NAME:TAG, in the template of `name`. */
 json_t *tags_names(const char *name, const json_t *tags, struct error *err);
 
-/* The other way. */
+/* Returns the tag of each snapshot name in `names`. */
 json_t *tags_of(const json_t *names);
 
-/* Fails unless each is free or a build's: no template replaces a snapshot that somebody took. */
+/* Fails unless each name is free or a build's, so no template replaces a user's own snapshot. */
 int tags_check(struct artifacts *artifacts, const json_t *names, struct error *err);
 
-/* Gives each of the names to a manifest whose parts are stored. The caller holds the store. */
+/* Gives each of the names to a manifest whose parts are stored. The caller holds the store lock. */
 int tags_commit(struct artifacts *artifacts, struct manifest *manifest, const json_t *names,
                 uint64_t added, struct error *err);
 
-/* A snapshot's manifest, or NULL. The caller holds the store. */
+/* Returns the manifest of snapshot `name`. The caller holds the store lock. */
 struct manifest *tags_manifest(struct artifacts *artifacts, const char *name, struct error *err);
 
 /* These answer as E2B does: {buildID, tags}, and [{tag, buildID, createdAt}]. */
@@ -33,5 +33,5 @@ json_t *tags_list(struct artifacts *artifacts, const char *name, struct error *e
 int tags_remove(struct artifacts *artifacts, const char *name, const json_t *tags,
                 struct error *err);
 
-/* Removes that snapshot and, unless `name` has a tag, all of the template's. */
+/* Removes snapshot `name` and, unless `name` has a tag, all snapshots of that template. */
 int tags_remove_template(struct artifacts *artifacts, const char *name, struct error *err);

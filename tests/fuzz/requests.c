@@ -5,7 +5,6 @@
 #include "daemon/routes.h"
 #include "mcp/server.h"
 #include "proto/connect.h"
-#include "template/expand.h"
 #include "template/plan.h"
 
 #include <signal.h>

@@ -4,7 +4,6 @@
 #include "image/oci/source.h"
 #include "image/oci/tar.h"
 #include "support.h"
-#include "template/expand.h"
 #include "template/plan.h"
 
 #define HEX "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
