@@ -16,7 +16,7 @@ struct marker_entry {
 struct markers {
     const struct recognizer *const *recognizers;
     uint16_t table[1 << MARKER_TABLE_BITS]; /* indexes into `entries`, whose entry 0 is unused */
-    struct marker_entry entries[1 + RECOGNIZERS_MAX * RECOGNIZER_MARKERS * sizeof(uint64_t)];
+    struct marker_entry entries[1 + sizeof(uint64_t) * RECOGNIZERS_MAX * RECOGNIZER_MARKERS];
 };
 
 /* Borrows `recognizers`, which ends with NULL. Aborts on a marker that is too short. */
