@@ -7,7 +7,7 @@
 #include "sandbox/capacity.h"
 #include "sandbox/states.h"
 
-/* The next look comes before guests that grew at this rate would reach half a reserve. */
+/* The next check comes before guests that grow at this rate could reach half of the floor. */
 #define FASTEST_BYTES_PER_MS (4 * MIB)
 
 enum {
@@ -15,8 +15,7 @@ enum {
     LONGEST_INTERVAL_MS = 1000,
     RECLAIM_INTERVAL_MS = 10 * 1000,
     EXIT_TIMEOUT_MS = 5000,
-    /* If all sandboxes together grew by less than this part of a reserve, they are not the cause.
-     */
+    /* No sandbox is evicted unless all together grew by more than floor / BLAMELESS_SHARE. */
     BLAMELESS_SHARE = 8,
 };
 
@@ -24,7 +23,7 @@ struct evictor {
     struct supervisor *supervisor;
     GThread *thread;
     int64_t next_reclaim_ms[RESOURCE_COUNT];
-    GMutex lock; /* for the two below */
+    GMutex lock; /* for `changed` and `closing` */
     GCond changed;
     bool closing;
 };
@@ -48,7 +47,7 @@ struct growth {
     struct sandbox *fastest; /* borrowed from the list */
 };
 
-/* Since there last was room, or since each was first seen. */
+/* Measures each sandbox's growth since the host last had room, or since it was first measured. */
 static struct growth measure_growth(struct supervisor *supervisor, const GPtrArray *sandboxes,
                                     enum resource resource, bool has_room)
 {
@@ -56,7 +55,7 @@ static struct growth measure_growth(struct supervisor *supervisor, const GPtrArr
 
     for (guint i = 0; i < sandboxes->len; i++) {
         struct sandbox *sandbox = sandboxes->pdata[i];
-        uint64_t *before = &sandbox->settled_bytes[resource];
+        uint64_t *before = &sandbox->baseline_bytes[resource];
         uint64_t now = sandbox_has_vmm(sandbox) ? use_of(supervisor, sandbox, resource) : 0;
 
         if (has_room || !*before || now < *before)
@@ -83,7 +82,7 @@ static void remove_disk(struct supervisor *supervisor, const struct sandbox *san
             unlinkat(dir, names->pdata[i], 0);
 }
 
-static void stop(struct supervisor *supervisor, const struct growth *growth, const char *shortage)
+static void evict(struct supervisor *supervisor, const struct growth *growth, const char *shortage)
 {
     struct sandbox *sandbox = growth->fastest;
     g_autofree char *grown = text_size(growth->most_bytes);
@@ -97,7 +96,7 @@ static void stop(struct supervisor *supervisor, const struct growth *growth, con
     if (pidfd < 0)
         return;
     remove_disk(supervisor, sandbox);
-    /* Until all that it held is free, the next look would stop another. */
+    /* Wait until the VMM's memory is free, or the next check would evict another sandbox. */
     wait_fd(wait_for_ms(EXIT_TIMEOUT_MS), pidfd, POLLIN, &ignored);
     if (g_mutex_trylock(&sandbox->busy)) {
         if (sandbox_state(sandbox) == SANDBOX_RUNNING)
@@ -106,19 +105,19 @@ static void stop(struct supervisor *supervisor, const struct growth *growth, con
     }
 }
 
-/* Returns how long it is safe to look away. */
-static int64_t watch(struct evictor *evictor, enum resource resource)
+/* Checks one resource, and reclaims or evicts if it is short. Returns the ms to wait. */
+static int64_t check_resource(struct evictor *evictor, enum resource resource)
 {
     struct supervisor *supervisor = evictor->supervisor;
     struct reservations *reservations = supervisor->artifacts->store->reservations;
-    uint64_t reserve = reservations_floor(reservations, resource);
+    uint64_t floor_bytes = reservations_floor(reservations, resource);
 
-    if (!reserve)
+    if (!floor_bytes)
         return LONGEST_INTERVAL_MS;
 
     g_autoptr(GPtrArray) sandboxes = sandbox_table_list(supervisor->sandboxes);
     struct resource_stat level = reservations_measure(reservations, resource);
-    bool has_room = level.available_bytes >= reserve;
+    bool has_room = level.available_bytes >= floor_bytes;
     struct growth growth = measure_growth(supervisor, sandboxes, resource, has_room);
     g_autofree char *shortage =
         has_room ? NULL : reservations_describe(reservations, resource, &level);
@@ -135,10 +134,11 @@ static int64_t watch(struct evictor *evictor, enum resource resource)
     }
     if (has_room)
         evictor->next_reclaim_ms[resource] = 0;
-    if (level.available_bytes < reserve / 2 && growth.total_bytes > reserve / BLAMELESS_SHARE)
-        stop(supervisor, &growth, shortage);
+    if (level.available_bytes < floor_bytes / 2 &&
+        growth.total_bytes > floor_bytes / BLAMELESS_SHARE)
+        evict(supervisor, &growth, shortage);
 
-    uint64_t margin = level.available_bytes - MIN(level.available_bytes, reserve / 2);
+    uint64_t margin = level.available_bytes - MIN(level.available_bytes, floor_bytes / 2);
     return (int64_t)CLAMP(margin / FASTEST_BYTES_PER_MS, SHORTEST_INTERVAL_MS, LONGEST_INTERVAL_MS);
 }
 
@@ -160,7 +160,7 @@ static void *run(void *data)
             int64_t now_ms = clock_monotonic_ms();
 
             if (now_ms >= due_ms[resource])
-                due_ms[resource] = now_ms + watch(evictor, resource);
+                due_ms[resource] = now_ms + check_resource(evictor, resource);
         }
     } while (rest_until(evictor, MIN(due_ms[RESOURCE_MEMORY], due_ms[RESOURCE_DISK])));
     return NULL;

@@ -4,7 +4,9 @@
 #include "base/text.h"
 #include "sandbox/pool.h"
 
-/* What a boot touches is held in its VMM and in its capture. A kernel's tables grow with the size.
+/*
+ * The memory that a boot needs. Each page that the boot touches exists twice, in the VMM and in the
+ * capture, and the kernel's tables grow with the guest's size.
  */
 static uint64_t boot_bytes(const struct machine *machine)
 {
@@ -42,7 +44,7 @@ void capacity_reclaim(struct supervisor *supervisor)
     size_t i;
 
     pool_reclaim(supervisor->pool);
-    /* To drop what is shared would free nothing, and the next start would load a second copy. */
+    /* Dropping memory that a sandbox shares frees nothing, and the next start loads a copy. */
     json_array_foreach (rows, i, row)
         if (!runs_from(sandboxes, json_get_text(row, "name")))
             memory_cache_forget(supervisor->artifacts->memory_cache,
@@ -71,19 +73,20 @@ static struct quota quota_of(struct supervisor *supervisor)
     };
 }
 
-/* Whether one like it is live, whose start has thus already paid for their boot snapshot. */
+/* Whether a sandbox with the same boot snapshot is live, so that no boot will be needed. */
 static bool has_similar(struct supervisor *supervisor, const struct spec *spec)
 {
     g_autoptr(GPtrArray) sandboxes = sandbox_table_list(supervisor->sandboxes);
 
     for (guint i = 0; i < sandboxes->len; i++) {
         struct sandbox *other = sandboxes->pdata[i];
-        const struct spec *its = &other->record.spec;
+        const struct spec *other_spec = &other->record.spec;
 
-        if (strcmp(its->from, spec->from) == 0 && its->disk_bytes == spec->disk_bytes &&
-            strcmp(its->kernel_digest, spec->kernel_digest) == 0 &&
-            its->machine.memory_bytes == spec->machine.memory_bytes &&
-            its->machine.cpus == spec->machine.cpus && sandbox_is_live(other))
+        if (strcmp(other_spec->from, spec->from) == 0 &&
+            other_spec->disk_bytes == spec->disk_bytes &&
+            strcmp(other_spec->kernel_digest, spec->kernel_digest) == 0 &&
+            other_spec->machine.memory_bytes == spec->machine.memory_bytes &&
+            other_spec->machine.cpus == spec->machine.cpus && sandbox_is_live(other))
             return true;
     }
     return false;
@@ -131,15 +134,15 @@ int capacity_reserve_resume(struct supervisor *supervisor, struct sandbox *sandb
     struct demand demand = vm_start_demand;
 
     demand.bytes[RESOURCE_MEMORY] += boots ? boot_bytes(&sandbox->record.spec.machine) : 0;
-    if (sandbox_table_revive(supervisor->sandboxes, sandbox, &quota, err) == 0 &&
+    if (sandbox_table_mark_resuming(supervisor->sandboxes, sandbox, &quota, err) == 0 &&
         reservations_take(supervisor->artifacts->store->reservations, demand, "a resume",
                           &sandbox->reservation, err) == 0)
         return 0;
-    capacity_settle(sandbox);
+    capacity_release(sandbox);
     return -1;
 }
 
-void capacity_settle(struct sandbox *sandbox)
+void capacity_release(struct sandbox *sandbox)
 {
     reservation_release(&sandbox->reservation);
 

@@ -42,7 +42,6 @@ static struct manifest *paused_manifest(struct supervisor *supervisor,
 static struct manifest *copy_paused(struct supervisor *supervisor, const struct sandbox *sandbox,
                                     bool with_memory, enum tolerance tolerance, struct error *err)
 {
-
     AUTO(manifest_freep) struct manifest *manifest = paused_manifest(supervisor, sandbox, err);
 
     if (!manifest || states_refuse(supervisor, &sandbox->record.spec, manifest->memory.shared,
@@ -104,7 +103,10 @@ json_t *checkpoint_snapshot(struct supervisor *supervisor, struct sandbox *sandb
     return description;
 }
 
-/* A write that seems to fail may have come through, so the sandbox cannot run on after this. */
+/*
+ * Tells the cluster of a pause. A write that seems to fail may have come through, so the sandbox
+ * must not run on after this call.
+ */
 static int announce_pause(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err)
 {
     if (!supervisor->ownership || states_persist(supervisor, sandbox, true, err) == 0)
@@ -132,7 +134,10 @@ static int pause_locked(struct supervisor *supervisor, struct sandbox *sandbox, 
         capacity_reserve_capture(supervisor, sandbox, &copy, err) < 0)
         return -1;
 
-    /* This memory is resumed once. A snapshot of it is judged by the report in its manifest. */
+    /*
+     * Shared state is tolerated, since a paused sandbox resumes only once. A later snapshot of the
+     * paused sandbox is checked against the report in the manifest.
+     */
     AUTO(capture_unrefp)
     struct capture *capture = states_capture(supervisor, sandbox, true, TOLERATE_SHARED, err);
     reservation_release(&copy);
@@ -169,7 +174,7 @@ static int restart(struct supervisor *supervisor, struct sandbox *sandbox,
         snapshot_io_check_disk(supervisor->artifacts->store, manifest, false, err) < 0)
         return -1;
 
-    /* Past the caches: nothing else will ever be started from this. */
+    /* The caches are bypassed, since no other sandbox will start from this state. */
     AUTO(capture_unrefp)
     struct capture *capture =
         resumes ? snapshot_io_load(supervisor->artifacts->store, manifest, err)
@@ -180,7 +185,7 @@ static int restart(struct supervisor *supervisor, struct sandbox *sandbox,
                    : -1;
 }
 
-/* After a resume, for better or worse: the cluster has only seen its claim, if that. */
+/* Tells the cluster how a resume ended. So far it has seen at most the write of begin_resume. */
 static void announce_outcome(struct supervisor *supervisor, struct sandbox *sandbox)
 {
     struct error err;
@@ -208,7 +213,7 @@ int checkpoint_resume(struct supervisor *supervisor, struct sandbox *sandbox, bo
         supervisor->artifacts->store->has_garbage = true;
         return 1;
     }
-    capacity_settle(sandbox);
+    capacity_release(sandbox);
     if (sandbox_is_removed(sandbox))
         return states_require_running(supervisor, sandbox, err);
 
@@ -217,9 +222,11 @@ int checkpoint_resume(struct supervisor *supervisor, struct sandbox *sandbox, bo
     return boot_disk ? -1 : snapshots_refuse_memory(supervisor->artifacts, manifest, command, err);
 }
 
-/* Waits for a pause that is under way, so that a request which meets one wakes the sandbox again.
+/*
+ * Whether the sandbox is paused with its memory. Waits for a pause that is under way, so that a
+ * request which arrives during the pause wakes the sandbox again.
  */
-static bool is_asleep(struct sandbox *sandbox)
+static bool is_paused_with_memory(struct sandbox *sandbox)
 {
     LOCKED(&sandbox->busy);
     return sandbox_state(sandbox) == SANDBOX_PAUSED && !sandbox->record.paused_disk_only;
@@ -227,7 +234,7 @@ static bool is_asleep(struct sandbox *sandbox)
 
 int checkpoint_wake(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err)
 {
-    if (!sandbox->record.policy.auto_resume || !is_asleep(sandbox))
+    if (!sandbox->record.policy.auto_resume || !is_paused_with_memory(sandbox))
         return 0;
 
     int resumed = checkpoint_resume(supervisor, sandbox, false, err);

@@ -20,8 +20,10 @@ json_t *checkpoint_snapshot(struct supervisor *supervisor, struct sandbox *sandb
 int checkpoint_pause(struct supervisor *supervisor, struct sandbox *sandbox, bool with_memory,
                      struct error *err);
 
-/* Returns 1 if the sandbox was resumed, and 0 if it was running. After a failure it is still
- * paused. */
+/*
+ * Returns 1 if the sandbox was resumed, and 0 if it was running. After a failure it is still
+ * paused.
+ */
 int checkpoint_resume(struct supervisor *supervisor, struct sandbox *sandbox, bool boot_disk,
                       struct error *err);
 

@@ -7,7 +7,7 @@
 #include "sandbox/issuer.h"
 #include "sandbox/table.h"
 
-/* A row's due_ms is 0 while the credential is in use. After that it is when to revoke it next. */
+/* A row's due_ms is 0 while the credential is in use, and then the time of the next revocation. */
 enum { FIRST_RETRY_MS = 2000, MAX_DOUBLINGS = 10, IDLE_MS = 3600 * 1000 };
 
 struct credentials {
@@ -18,7 +18,7 @@ struct credentials {
     GThread *revoker;
     GMutex lock;
     GCond changed;
-    bool has_news;
+    bool has_work;
     bool closing;
 };
 
@@ -35,7 +35,7 @@ struct credentials *credentials_new(const struct config *config, struct catalog 
 static void wake(struct credentials *credentials, bool closing)
 {
     LOCKED(&credentials->lock);
-    credentials->has_news = true;
+    credentials->has_work = true;
     credentials->closing |= closing;
     g_cond_signal(&credentials->changed);
 }
@@ -93,7 +93,10 @@ static void set_due(struct credentials *credentials, json_t *row, int64_t due_ms
                  err.message);
 }
 
-/* Today's command if there is one, since it may have been mended; else the one of its issue. */
+/*
+ * Revokes one credential, and schedules a retry if that fails. The revoke command in the present
+ * settings is preferred to the one in the row, since the user may have corrected it.
+ */
 static int revoke_row(struct credentials *credentials, json_t *row, struct error *err)
 {
     const char *name = json_get_text(row, "name");
@@ -114,7 +117,7 @@ static int revoke_row(struct credentials *credentials, json_t *row, struct error
     if (result < 0)
         log_warn("credential %s of sandbox %s: %s", name, json_get_text(row, "sandbox"),
                  err->message);
-    /* One whose issue never ended may not exist, so it gets a single attempt. */
+    /* A credential whose issue command never ended may not exist, so it gets one attempt. */
     if (result == 0 || !stored) {
         catalog_delete(credentials->catalog, CATALOG_CREDENTIALS, json_get_text(row, "id"), false,
                        &ignored);
@@ -126,7 +129,7 @@ static int revoke_row(struct credentials *credentials, json_t *row, struct error
     return -1;
 }
 
-/* Returns when to look again. */
+/* Revokes the credentials that are due, and returns when to look again. */
 static int64_t revoke_due(struct credentials *credentials)
 {
     struct error err;
@@ -157,9 +160,9 @@ static void *revoke_in_background(void *data)
         if (last)
             return NULL;
         LOCKED(&credentials->lock);
-        if (!credentials->has_news)
+        if (!credentials->has_work)
             g_cond_wait_until(&credentials->changed, &credentials->lock, until_us);
-        credentials->has_news = false;
+        credentials->has_work = false;
         last = credentials->closing;
     }
 }
@@ -173,9 +176,9 @@ int credentials_start(struct credentials *credentials, struct sandbox_table *tab
 
     json_array_foreach (rows, i, row) {
         AUTO(sandbox_unrefp)
-        struct sandbox *holder = sandbox_table_find(table, json_get_text(row, "sandbox"), err);
+        struct sandbox *sandbox = sandbox_table_find(table, json_get_text(row, "sandbox"), err);
 
-        if (!holder || sandbox_state(holder) != SANDBOX_RUNNING || json_get_int(row, "due_ms") ||
+        if (!sandbox || sandbox_state(sandbox) != SANDBOX_RUNNING || json_get_int(row, "due_ms") ||
             !json_get_text(row, "secret"))
             set_due(credentials, row, 1);
     }
@@ -184,7 +187,10 @@ int credentials_start(struct credentials *credentials, struct sandbox_table *tab
     return rows ? 0 : -1;
 }
 
-/* Those of the sandbox's that are in use and, by `inside`, among `ids` or not among them. */
+/*
+ * Revokes the sandbox's credentials that are in use: with `inside` those among `ids`, and otherwise
+ * those not among `ids`. Unless `now` is set, the revoker thread does the work.
+ */
 static void retire(struct credentials *credentials, const struct sandbox *sandbox,
                    const json_t *ids, bool inside, bool now, json_t *risks)
 {
@@ -198,7 +204,7 @@ static void retire(struct credentials *credentials, const struct sandbox *sandbo
             strcmp(json_get_text(row, "sandbox"), sandbox->record.id) != 0 ||
             (json_object_get(ids, json_get_text(row, "id")) != NULL) != inside)
             continue;
-        /* While we are at it, it is not due for the other thread. */
+        /* INT64_MAX keeps the revoker thread from revoking the same row at the same time. */
         set_due(credentials, row, now ? INT64_MAX : 1);
         if (now && revoke_row(credentials, row, &err) < 0 && risks)
             risks_add_credential(risks, json_get_text(row, "name"), err.message);

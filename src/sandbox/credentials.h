@@ -1,7 +1,7 @@
 /*
- * Credentials that are issued for one sandbox and revoked with it. The catalog has a row for each
- * that can be revoked, from before it is issued until it has been, so a crash loses none.
- * The caller of `renew` and `end` holds the sandbox's `busy`.
+ * Credentials that are issued for one sandbox and revoked when it ends. Each credential with a
+ * revoke command has a row in the catalog from before its issue until after its revocation, so a
+ * crash loses none. The caller of credentials_renew and credentials_end holds the sandbox's `busy`.
  */
 #pragma once
 
@@ -15,7 +15,10 @@ struct sandbox_table;
 /* Borrows all three. `cwd` is where the commands run. */
 struct credentials *credentials_new(const struct config *config, struct catalog *catalog, int cwd);
 
-/* After adoption: revokes what an earlier daemon left, and from then on retries what fails. */
+/*
+ * Starts the thread that revokes what an earlier daemon left and retries failed revocations. Call
+ * it after the sandboxes have been adopted.
+ */
 int credentials_start(struct credentials *credentials, struct sandbox_table *table,
                       struct error *err);
 void credentials_free(struct credentials *credentials);
@@ -24,16 +27,17 @@ void credentials_free(struct credentials *credentials);
 int credentials_check(const struct credentials *credentials, const json_t *names,
                       struct error *err);
 
-/* Adds to `risks` each of the sandbox's that has no revoke command. */
+/* Adds to `risks` each of the sandbox's credentials that has no revoke command. */
 void credentials_list_unrevocable(const struct credentials *credentials,
                                   const struct sandbox *sandbox, json_t *risks);
 
 /*
- * Issues new ones into the frozen guest, and then revokes its earlier ones. One that could not be
- * revoked yet is added to `risks`. After a failure the earlier ones are still valid.
+ * Issues new credentials into the frozen guest, and then revokes the guest's earlier credentials.
+ * Those that could not be revoked yet are added to `risks`. After a failure the earlier credentials
+ * are still valid. Blocks while the commands run.
  */
 int credentials_renew(struct credentials *credentials, struct sandbox *sandbox,
                       int64_t guest_timeout_ms, json_t *risks, struct error *err);
 
-/* Revokes all of the sandbox's: now, or else on another thread. */
+/* Revokes all of the sandbox's credentials: before returning if `now`, else in the background. */
 void credentials_end(struct credentials *credentials, const struct sandbox *sandbox, bool now);

@@ -17,7 +17,7 @@ static struct capture *capture_parent(struct supervisor *supervisor, struct sand
     struct capture *capture = states_capture(supervisor, parent, false, tolerance, err);
     if (states_resume_after_capture(supervisor, parent, capture, err) < 0 || !capture)
         return NULL;
-    /* Again, for a credential that could not be revoked. */
+    /* Checked again, since the reseal adds the credentials that it could not revoke. */
     if (states_refuse(supervisor, &parent->record.spec, capture->shared, tolerance, err) < 0)
         return NULL;
     return TAKE(capture);

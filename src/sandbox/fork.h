@@ -11,7 +11,7 @@ struct fork_request {
     int count;
     int first_index;
     int64_t ttl_ms;      /* 0 for none, or TTL_INHERIT */
-    const char *attempt; /* see struct sandbox_record, as for the next */
+    const char *attempt; /* this and `ephemeral` are as in struct sandbox_record */
     bool ephemeral;
     enum tolerance tolerance;
     int hangup_fd; /* children that have not been started when this hangs up are dropped */
@@ -26,11 +26,14 @@ struct fork_result {
 
 void fork_result_clear(struct fork_result *result);
 
-/* A failure means that no child is left. Otherwise each child has its own result. */
+/*
+ * Captures `parent` and starts its children. After a failure no child is left. Otherwise each child
+ * has its own outcome in `result`.
+ */
 int fork_sandbox(struct supervisor *supervisor, struct sandbox *parent,
                  const struct fork_request *request, struct fork_result *result, struct error *err);
 
-/* The same for a parent on another node, which has made the capture. */
+/* As fork_sandbox, for a parent on another node, which has made the capture. */
 int fork_from_capture(struct supervisor *supervisor, const struct sandbox_record *parent,
                       struct capture *capture, const struct fork_request *request,
                       struct fork_result *result, struct error *err);

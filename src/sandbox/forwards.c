@@ -153,7 +153,7 @@ json_t *forwards_open(struct forwards *forwards, int port, int host_port, struct
     return describe(TAKE(forward));
 }
 
-/* Takes a forward to `port` out of the list, or with 0 any. */
+/* Takes a forward to `port` out of the list. Port 0 matches every forward. */
 static struct forward *take(struct forwards *forwards, int port)
 {
     LOCKED(&forwards->lock);

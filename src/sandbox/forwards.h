@@ -23,7 +23,10 @@ DEFINE_CLEANUP(struct forwards *, forwards_unref)
 /* Closes all ports, and refuses new ones. Open connections go on. May be repeated. */
 void forwards_end(struct forwards *forwards);
 
-/* `host_port` 0 takes the host port that `port` has already, or any. Returns {port, address}. */
+/*
+ * Forwards `host_port` to the sandbox's `port`, and returns {port, address}. With a `host_port` of
+ * 0, an existing forward to `port` is reused, or else the kernel chooses a free port.
+ */
 json_t *forwards_open(struct forwards *forwards, int port, int host_port, struct error *err);
 
 /* Closes the host ports that lead to `port`. Open connections go on. False if there was none. */
@@ -31,5 +34,5 @@ bool forwards_close(struct forwards *forwards, int port);
 
 bool forwards_lead_to(struct forwards *forwards, int64_t port);
 
-/* [{port, address}] */
+/* Returns [{port, address}]. */
 json_t *forwards_describe(struct forwards *forwards);

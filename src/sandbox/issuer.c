@@ -38,7 +38,10 @@ static int open_pipe(int *ours, int *theirs)
     return fcntl(*ours, F_SETFL, O_NONBLOCK);
 }
 
-/* Until the command itself has ended: what it left in the background may hold the pipes open. */
+/*
+ * Reads the command's output until the command itself has ended. A process that the command left in
+ * the background may keep the pipes open for longer.
+ */
 static int collect(const struct process *child, const int pipes[2], GString *kept[2],
                    struct wait wait, struct error *err)
 {

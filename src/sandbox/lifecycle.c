@@ -7,7 +7,6 @@
 #include "sandbox/credentials.h"
 #include "sandbox/forwards.h"
 #include "sandbox/pool.h"
-#include "sandbox/reseal.h"
 #include "sandbox/states.h"
 
 #include <sys/eventfd.h>
@@ -21,7 +20,10 @@ static int enter_afresh(struct supervisor *supervisor, struct sandbox *sandbox,
     return states_enter_running(supervisor, sandbox, from, ENTER_NEW, err);
 }
 
-/* From the pool, else by a restore, else by a new boot: a cache that fails is no failed start. */
+/*
+ * Starts the sandbox from the pool, else by a restore, else from a new boot. The first two are only
+ * caches, so their failure does not fail the start.
+ */
 static int start(struct supervisor *supervisor, struct sandbox *sandbox,
                  const struct origin *origin, struct capture *from, bool use_pool,
                  struct create_result *result, struct error *err)
@@ -122,7 +124,10 @@ bool lifecycle_unregister(struct supervisor *supervisor, struct sandbox *sandbox
 {
     LOCKED(&sandbox->row_lock);
 
-    /* Before any client can learn that it is gone. No daemon would bring a bound one back. */
+    /*
+     * The row goes before any client can learn that the sandbox is gone. An ephemeral sandbox's row
+     * can wait for the teardown, since no daemon would bring that sandbox back.
+     */
     if (!sandbox->record.ephemeral && !sandbox_is_removed(sandbox))
         delete_row(supervisor, sandbox);
     if (!sandbox_table_remove(supervisor->sandboxes, sandbox))
@@ -147,7 +152,7 @@ static void teardown(struct supervisor *supervisor, struct sandbox *sandbox, boo
     }
     forwards_end(sandbox->forwards);
     vm_destroy(&sandbox->vm);
-    capacity_settle(sandbox);
+    capacity_release(sandbox);
     states_remove_folder(supervisor, sandbox);
     credentials_end(supervisor->credentials, sandbox, await_revocation);
     if (sandbox->record.manifest.hex[0])
@@ -216,7 +221,6 @@ int lifecycle_set_retention(struct supervisor *supervisor, struct sandbox *sandb
         return -1;
     g_mutex_lock(&sandbox->lock);
     sandbox->record.retention_ms = retention_ms;
-
     g_mutex_unlock(&sandbox->lock);
     return states_persist(supervisor, sandbox, paused, err);
 }
@@ -228,7 +232,7 @@ int lifecycle_set_network(struct supervisor *supervisor, struct sandbox *sandbox
     AUTO_JSON *before = network_document(sandbox->network);
     AUTO_JSON *document = json_copy(before);
 
-    /* The changes alone are checked, since a broker that it has may have left config.ini. */
+    /* Only the changes are checked: a broker that the sandbox uses may have left config.ini. */
     json_object_update(document, changes);
     if (network_check(supervisor->config->network, changes, err) < 0 ||
         network_change(sandbox->network, document, err) < 0)
@@ -283,7 +287,7 @@ bool lifecycle_check_expiry(struct supervisor *supervisor, struct sandbox *sandb
         vmm_trim_log(sandbox->vm.vmm->dir);
     if (expired && !keeps && lifecycle_unregister(supervisor, sandbox, expired))
         teardown(supervisor, sandbox, false);
-    /* Its owner asked for the sandbox to be kept, so a pause that fails is tried again. */
+    /* The user asked for the sandbox to be kept, so a pause that fails is tried again. */
     if (pause_is_due)
         sandbox->pause_retry_ms = clock_monotonic_ms() + PAUSE_RETRY_MS;
     g_mutex_unlock(&sandbox->busy);

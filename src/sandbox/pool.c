@@ -6,10 +6,19 @@
 #include "sandbox/reseal.h"
 #include "vm/boot.h"
 
+#define FIRST_GUESS_BYTES (64 * MIB)
+
+enum {
+    /* A refill would take the CPU from the sandbox that has just been handed out. */
+    REFILL_DELAY_MS = 300,
+    RETRY_MS = 30 * 1000,
+    RECHECK_MS = 1000,
+};
+
 struct pooled_vm {
     struct artifacts *artifacts;
     struct vm vm;
-    char *folder; /* among the sandboxes', where the next daemon reaps the VM if this daemon dies */
+    char *folder; /* beside the sandboxes' folders, so that a new daemon reaps the VM */
     struct digest manifest_id;
     uint64_t private_bytes;
 };
@@ -23,15 +32,14 @@ static void pooled_vm_free(struct pooled_vm *pooled)
     g_free(pooled->folder);
     g_free(pooled);
 }
-
 DEFINE_CLEANUP(struct pooled_vm *, pooled_vm_free)
 
 /*
  * A restored guest is slow the first time it does anything: its pages are not mapped yet, and an
- * emulator has to translate its code. So it goes through a reseal with an identity that is thrown
- * away. A boot snapshot's workload is empty, so that can also be thawed to run a command.
+ * emulator has to translate its code. So the guest goes through a reseal with an identity that is
+ * thrown away. A boot snapshot has no workload, so its guest can also be thawed to run commands.
  */
-static int warm(struct pooled_vm *pooled, const struct origin *origin, struct error *err)
+static int warm_up(struct pooled_vm *pooled, const struct origin *origin, struct error *err)
 {
     struct vm *vm = &pooled->vm;
 
@@ -72,7 +80,7 @@ static struct pooled_vm *pooled_vm_new(struct artifacts *artifacts, int alarm,
     pooled->manifest_id = capture->manifest_id;
     if (boot_restore(artifacts->store, &pooled->vm, pooled->folder, &origin.spec, capture, alarm,
                      err) < 0 ||
-        warm(pooled, &origin, err) < 0)
+        warm_up(pooled, &origin, err) < 0)
         return NULL;
     pooled->private_bytes = host_stats_private_bytes(pooled->vm.vmm->process.pid);
     return TAKE(pooled);
@@ -96,16 +104,7 @@ static bool pooled_vm_hand_over(struct pooled_vm *pooled, struct sandbox *sandbo
     return true;
 }
 
-#define FIRST_GUESS_BYTES (64 * MIB)
-
-enum {
-    /* A refill would take the CPU from the sandbox that has just been handed out. */
-    REFILL_DELAY_MS = 300,
-    RETRY_MS = 30 * 1000,
-    RECHECK_MS = 1000,
-};
-
-/* The parked VMs of one image or snapshot, in one size. */
+/* The pooled VMs of one image or snapshot, in one size. */
 struct group {
     char *key;
     json_t *key_fields; /* from, kernel, vmm, accel and the sizes */
@@ -125,7 +124,7 @@ struct pool {
     GMutex lock; /* for all below */
     GCond changed;
     GPtrArray *groups;
-    GPtrArray *to_destroy; /* parked VMs for the thread to destroy, off the callers' path */
+    GPtrArray *to_destroy; /* VMs for the pool's thread to destroy, so that callers do not wait */
     bool closing;
 };
 
@@ -192,7 +191,7 @@ static void discard(struct pool *pool, struct group *group, guint index)
     g_ptr_array_add(pool->to_destroy, g_ptr_array_steal_index(group->ready, index));
 }
 
-/* Dooms what is dead or no longer wanted, and returns the memory that the rest take. */
+/* Discards the VMs that are dead or no longer wanted, and returns the memory of the rest. */
 static uint64_t prune(struct pool *pool)
 {
     uint64_t bytes = 0;
@@ -221,8 +220,8 @@ static bool fits(const struct pool *pool, const struct group *group, uint64_t by
     return bytes + group->each_bytes <= (uint64_t)pool->artifacts->config->pool_max_bytes;
 }
 
-/* The emptiest group that may be filled now. Brings `*wake_ms` forward for one that must wait. */
-static struct group *neediest(struct pool *pool, uint64_t bytes, int64_t *wake_ms)
+/* The emptiest group that may be filled now. A group that must wait brings `*wake_ms` forward. */
+static struct group *next_to_fill(struct pool *pool, uint64_t bytes, int64_t *wake_ms)
 {
     struct group *best = NULL;
 
@@ -239,7 +238,7 @@ static struct group *neediest(struct pool *pool, uint64_t bytes, int64_t *wake_m
     return best;
 }
 
-/* Drops the lock meanwhile, so the group may be gone when the VM is ready. */
+/* Starts one VM for a group. Drops the lock meanwhile, so the group may be gone by the end. */
 static void fill_one(struct pool *pool, json_t *group_fields)
 {
     AUTO_JSON *key_fields = json_incref(group_fields);
@@ -280,7 +279,7 @@ static void *run(void *data)
     LOCKED(&pool->lock);
     while (!pool->closing) {
         int64_t wake_ms = clock_monotonic_ms() + RECHECK_MS;
-        struct group *group = neediest(pool, prune(pool), &wake_ms);
+        struct group *group = next_to_fill(pool, prune(pool), &wake_ms);
 
         if (pool->to_destroy->len > 0) {
             struct pooled_vm *pooled = g_ptr_array_steal_index(pool->to_destroy, 0);
@@ -342,7 +341,6 @@ void pool_stop(struct pool *pool)
 
 void pool_free(struct pool *pool)
 {
-
     g_ptr_array_unref(pool->groups);
     g_ptr_array_unref(pool->to_destroy);
     g_cond_clear(&pool->changed);
@@ -355,19 +353,19 @@ bool pool_take(struct pool *pool, const struct origin *origin, const struct capt
 {
     AUTO_JSON *key_fields = key_fields_of(&origin->spec);
     bool one_off = origin->manifest && !origin->manifest->build.id;
-    int unasked = one_off ? 0 : (int)pool->artifacts->config->pool_ready;
+    int automatic_target = one_off ? 0 : (int)pool->artifacts->config->pool_ready;
 
     LOCKED(&pool->lock);
-    struct group *group = find_group(pool, key_fields, unasked > 0);
+    struct group *group = find_group(pool, key_fields, automatic_target > 0);
     if (!group)
         return false;
     if (!group->chosen)
-        group->target = unasked;
+        group->target = automatic_target;
     group->used_ms = clock_monotonic_ms();
     group->not_before_ms = MAX(group->not_before_ms, group->used_ms + REFILL_DELAY_MS);
     g_cond_signal(&pool->changed);
 
-    /* The manifest's id covers all that went into the VM, so one with another id is stale. */
+    /* The manifest's id covers all that went into the VM, so a VM with another id is stale. */
     while (group->ready->len > 0) {
         struct pooled_vm *pooled = group->ready->pdata[0];
         bool taken = strcmp(pooled->manifest_id.hex, capture->manifest_id.hex) == 0 &&
@@ -427,7 +425,7 @@ void pool_reclaim(struct pool *pool)
 {
     g_autoptr(GPtrArray) pooled = g_ptr_array_new_with_free_func(free_pooled);
 
-    LOCKED(&pool->lock); /* which ends first */
+    LOCKED(&pool->lock); /* released before `pooled` is freed */
     for (guint i = 0; i < pool->groups->len; i++) {
         struct group *group = pool->groups->pdata[i];
         while (group->ready->len > 0)

@@ -1,6 +1,6 @@
 /*
- * The warm pool: VMs that are restored and warmed up, and wait with their workload frozen. Each is
- * handed out once, and is resealed then like any other. Any thread may call.
+ * The warm pool: VMs that are restored and warmed up, and wait with their workload frozen. Each VM
+ * is handed out once, and is then resealed like any restored VM. Any thread may call.
  */
 #pragma once
 
@@ -18,7 +18,7 @@ void pool_free(struct pool *pool);
 /* Starts the thread that fills the pool, with the targets that pool_set has stored. */
 void pool_start(struct pool *pool);
 
-/* Ends that thread, and destroys the pooled VMs. May be repeated. */
+/* Ends the pool's thread, and destroys the pooled VMs. May be repeated. */
 void pool_stop(struct pool *pool);
 
 /*
@@ -31,7 +31,7 @@ bool pool_take(struct pool *pool, const struct origin *origin, const struct capt
 /* Keeps `count` VMs ready from now on, across restarts. 0 stops that. */
 int pool_set(struct pool *pool, const struct spec_request *request, int count, struct error *err);
 
-/* Stops pooling VMs of a kernel, an image or a snapshot that has been removed from that table. */
+/* Stops pooling VMs of a kernel, an image or a snapshot that has been removed from `table`. */
 void pool_forget(struct pool *pool, enum catalog_table table, const char *name);
 
 /* Destroys the pooled VMs before it returns, and starts no more for a while. */

@@ -86,7 +86,9 @@ void sandbox_record_clear(struct sandbox_record *record)
     *record = (struct sandbox_record){ 0 };
 }
 
-/* The row has no column for `failed_ms`. A failed sandbox's row gives the end of its day instead.
+/*
+ * The row has no column for `failed_ms`. For a failed sandbox, the column `expires_ms` has the time
+ * at which the sandbox will be removed.
  */
 json_t *sandbox_record_to_row(const struct sandbox_record *record)
 {

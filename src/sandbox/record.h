@@ -9,7 +9,7 @@
 
 enum { SANDBOX_ID_LENGTH = 20, SANDBOX_TOKEN_LENGTH = 64 };
 
-/* docs/architecture.md draws the changes between these. */
+/* docs/architecture.md draws the changes between these states. */
 enum sandbox_state {
     SANDBOX_STARTING, /* new, and not resealed yet; users see "resealing" */
     SANDBOX_RUNNING,
@@ -41,8 +41,8 @@ struct sandbox_record {
 
     enum sandbox_state state;
     char *name;
-    char *reason; /* why the sandbox failed or was removed */
-    char *node;   /* that owns or last owned the sandbox; NULL outside a cluster */
+    char *reason;                         /* why the sandbox failed or was removed */
+    char *node;                           /* the present or last owner; NULL outside a cluster */
     char token[SANDBOX_TOKEN_LENGTH + 1]; /* empty unless the sandbox is running or paused */
     char generation[UUID_TEXT_BYTES];     /* the VM generation id */
     json_t *network;                      /* see network_new */
@@ -54,7 +54,7 @@ struct sandbox_record {
     int64_t retention_ms; /* how long the sandbox may stay paused; 0 for ever */
     int64_t failed_ms;
 
-    /* Of the last pause. */
+    /* These describe the last pause. */
     struct digest manifest; /* empty unless the sandbox is paused */
     int64_t paused_ms;
     bool paused_disk_only;
@@ -67,7 +67,7 @@ bool sandbox_state_may_change(enum sandbox_state from, enum sandbox_state to);
 /* Whether a sandbox in this state has a VM, or has been promised one. */
 bool sandbox_state_is_live(enum sandbox_state state);
 
-/* Whether its memory or its disk is in the store, waiting to be resumed. */
+/* Whether a sandbox in this state has its memory or its disk in the store, to be resumed. */
 bool sandbox_state_is_paused(enum sandbox_state state);
 
 /* Fills a record with a new id, in SANDBOX_STARTING. */
@@ -77,7 +77,7 @@ void sandbox_record_copy(const struct sandbox_record *record, struct sandbox_rec
 /* Safe on a zeroed record. */
 void sandbox_record_clear(struct sandbox_record *record);
 
-/* To and from a row of CATALOG_SANDBOXES. Clear `out` even after a failure. */
+/* Convert a record to and from a row of CATALOG_SANDBOXES. Clear `out` even after a failure. */
 json_t *sandbox_record_to_row(const struct sandbox_record *record);
 int sandbox_record_from_row(const json_t *row, struct sandbox_record *out, struct error *err);
 
@@ -93,6 +93,5 @@ int64_t sandbox_record_end_ms(const struct sandbox_record *record);
 /* {id, parent, epoch, index}, as the guest is told. */
 json_t *sandbox_record_identity(const struct sandbox_record *record);
 
-/* The token for a sandbox's ports. It comes from `token` and does not reveal it. Free with g_free.
- */
+/* Derives the token for a sandbox's ports, which does not reveal `token`. Free with g_free. */
 char *sandbox_traffic_token(const char *token);

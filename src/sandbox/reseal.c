@@ -13,7 +13,7 @@ enum {
     SSH_MAX_KEYS = 16,
     HOOKS_GRACE_MS = 10 * 1000,
     MAX_WARNINGS = 16,
-    /* Giving up on a guest that holds someone's work is the last resort. */
+    /* Giving up on a guest that contains a user's work is the last resort. */
     SAME_STEP_TIMEOUT_MS = 120 * 1000,
 };
 
@@ -145,7 +145,7 @@ static int step_runtimes(struct reseal *reseal, struct error *err)
     return agent_conn_call(reseal->agent, OP_RUNTIMES, &args, reseal->wait, NULL, err);
 }
 
-/* A guest that was given none may still hold those of the sandbox that it is a snapshot of. */
+/* A sandbox without credentials may still have those of the sandbox that was snapshotted. */
 static int step_credentials(struct reseal *reseal, struct error *err)
 {
     bool wanted = json_array_size(reseal->spec->credentials) > 0;
@@ -202,7 +202,7 @@ static int step_hooks(struct reseal *reseal, struct error *err)
                             reseal->report->warnings, err);
 }
 
-/* The parent keeps its connections, and so no clone may. */
+/* The parent keeps its open connections, so every restored copy must drop them. */
 static int step_connections(struct reseal *reseal, struct error *err)
 {
     if (reseal->peer != GUEST_RESTORED || !(reseal->greeting.has & HAS_CONNECTIONS))
@@ -273,7 +273,7 @@ static int run(struct reseal *reseal, struct error *err)
             json_array_append_new(reseal->report->steps, json_pack("{s:s, s:f}", "name", step->name,
                                                                    "ms", clock_ms_since(start_us)));
         if (!reseal->greeting.frozen)
-            break; /* it has been running all along, and was never captured */
+            break; /* the workload ran all along, so it was never captured */
     }
     if (!reseal->stays_frozen)
         agent_conn_open_gate(reseal->agent);

@@ -5,35 +5,36 @@
 
 /* The arrays are the caller's, and any may be NULL. */
 struct reseal_report {
-    json_t *steps;    /* {name, ms} for each that ended */
+    json_t *steps;    /* {name, ms} for each step that ended */
     json_t *warnings; /* texts */
     json_t *risks;    /* credentials that could not be revoked */
 
-    /* From reseal_same: the guest kept its credentials, so its capture must not be used. */
+    /* Set by reseal_same if the guest kept its credentials. Its capture must then not be used. */
     bool spoiled;
     struct error why_spoiled;
 };
 
 /*
- * For a sandbox whose VM vm_restore has just started. Runs every step, thaws the workload last, and
- * opens the link's gate. On failure the error names the step, and the caller must destroy the VM.
- * The caller of this and of the next holds the sandbox's `busy`.
+ * Reseals a sandbox whose VM vm_restore has just started. Runs every step, thaws the workload last,
+ * and opens the gate of the agent connection. On failure the error names the step, and the caller
+ * must destroy the VM. The caller holds the sandbox's `busy`.
  */
 int reseal_new(struct supervisor *supervisor, struct sandbox *sandbox, bool new_identity,
                struct reseal_report *report, struct error *err);
 
 /*
- * For a sandbox that goes on: after a capture, or under a new daemon. If its workload is frozen, a
- * copy of its memory may exist, so it is reseeded before the thaw. It holds someone's work, so
- * runtimes, credentials or hooks that fail are only a warning.
+ * Reseals a sandbox that runs on, after a capture or under a new daemon. If the workload is frozen,
+ * a copy of its memory may exist, so the guest is reseeded before the thaw. The guest contains a
+ * user's work, so a failure of runtimes, credentials or hooks is only a warning. The caller holds
+ * the sandbox's `busy`.
  */
 int reseal_same(struct supervisor *supervisor, struct sandbox *sandbox, enum guest_kind peer,
                 struct reseal_report *report, struct error *err);
 
-/* Only thaws a sandbox that was frozen and not captured, so that no copy of its memory exists. */
+/* Thaws without a reseal. Only for a sandbox that was frozen but never captured. */
 int reseal_uncaptured(struct sandbox *sandbox, struct error *err);
 
-/* For a parked VM: a reseal with no credentials and no hooks. A real one must follow. */
+/* Warms up a pooled VM by a reseal without credentials or hooks. reseal_new must follow. */
 int reseal_warm_up(const struct config *config, struct vm *vm, const struct spec *spec, bool thaw,
                    struct error *err);
 
@@ -41,6 +42,6 @@ int reseal_warm_up(const struct config *config, struct vm *vm, const struct spec
 int reseal_run_hooks(const struct config *config, struct agent_conn *agent, const char *event,
                      json_t *warnings, struct error *err);
 
-/* Gives the guest a new host key of one type, whether it had one or not. */
+/* Gives the guest a new SSH host key of `type`, whether or not it had such a key. */
 int reseal_ssh_key(struct agent_conn *agent, const char *type, const char *id, struct wait wait,
                    struct error *err);

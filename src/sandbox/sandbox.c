@@ -1,10 +1,7 @@
 #include "sandbox/sandbox.h"
 
 #include "agent/port.h"
-#include "base/io.h"
 #include "base/lock.h"
-#include "base/text.h"
-#include "jail/jail.h"
 
 #include <fcntl.h>
 #include <signal.h>

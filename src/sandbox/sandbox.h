@@ -1,5 +1,4 @@
-/* A sandbox on this host: its record, its VM and its locks. lifecycle.h has what can be done to it.
- */
+/* A sandbox on this host: its record, its VM and its locks. lifecycle.h has the operations. */
 #pragma once
 
 #include "sandbox/forwards.h"
@@ -12,7 +11,7 @@ struct sandbox {
     struct network *network;
     struct forwards *forwards;
 
-    /* Held for a whole start, capture or removal, so a guest can keep it held. */
+    /* Held for a whole start, capture or removal, and so for as long as a guest delays one. */
     GMutex busy;
     struct vm vm;
     struct reservation reservation; /* while the sandbox starts */
@@ -29,15 +28,17 @@ struct sandbox {
     bool abandoned;    /* an ephemeral sandbox's client has gone */
     char *kill_reason; /* why the VMM was killed, until the sandbox has failed for that reason */
 
-    /* Copies from `vm`, for threads that cannot wait for `busy`. Under `lock`, and set while
-     * running. */
+    /*
+     * Copies from `vm`, for threads that cannot wait for `busy`. They are protected by `lock`, and
+     * set while the sandbox is running.
+     */
     struct agent_conn *agent;
     pid_t vmm_pid;
     int vmm_pidfd; /* borrowed, and closed once the sandbox is removed */
     uint32_t jail;
 
-    /* Only the evictor's thread uses this: what the sandbox took when the host last had room. */
-    uint64_t settled_bytes[RESOURCE_COUNT];
+    /* Only for the evictor's thread: what the sandbox used when the host last had room. */
+    uint64_t baseline_bytes[RESOURCE_COUNT];
 };
 
 /*
@@ -53,10 +54,10 @@ DEFINE_CLEANUP(struct sandbox *, sandbox_unref)
 /* An array that owns a reference to each sandbox in it. */
 GPtrArray *sandbox_array_new(void);
 
-/* The record as it is now. */
+/* Copies the record as it is now. Clear `out` with sandbox_record_clear. */
 void sandbox_copy_record(struct sandbox *sandbox, struct sandbox_record *out);
 
-/* A sandbox at one moment, for the API's answers. One on another node has only its record. */
+/* A sandbox at one moment, for the API's answers. A remote sandbox has only `record`. */
 struct sandbox_info {
     struct sandbox_record record;
     pid_t vmm_pid;
@@ -75,12 +76,13 @@ bool sandbox_is_live(struct sandbox *sandbox);
 /* Makes a change of state that sandbox_state_may_change allows. The caller holds `lock`. */
 bool sandbox_set_state(struct sandbox *sandbox, enum sandbox_state state);
 
-/* The host memory that the sandbox's VMM shares with no other. 0 unless it is running. */
+/* The host memory that the sandbox's VMM shares with no other process. 0 unless it is running. */
 uint64_t sandbox_private_bytes(struct sandbox *sandbox);
 
 /*
- * Kills the VMM without waiting for `busy`. The thread that notices has the sandbox fail with
- * `why`. Returns a pidfd for the caller to close, or -1 if there was no VMM to kill.
+ * Kills the VMM without waiting for `busy`. The thread that notices the death marks the sandbox as
+ * failed, with `why` as the reason. Returns a pidfd for the caller to close, or -1 if there was no
+ * VMM to kill.
  */
 int sandbox_kill_vmm(struct sandbox *sandbox, const char *why);
 bool sandbox_has_vmm(struct sandbox *sandbox);

@@ -68,7 +68,7 @@ static int reap_orphans(struct supervisor *supervisor, struct error *err)
     return names ? 0 : -1;
 }
 
-/* Takes a sandbox over from the daemon before. */
+/* Takes a sandbox over from the previous daemon. */
 static void adopt(struct supervisor *supervisor, struct sandbox *sandbox)
 {
     struct error err;
@@ -123,8 +123,8 @@ int supervisor_start(struct supervisor *supervisor, struct error *err)
     if (credentials_start(supervisor->credentials, supervisor->sandboxes, err) < 0)
         return -1;
 
-    supervisor->artifacts->store->has_garbage =
-        true; /* the last daemon may have died in the middle of anything */
+    /* The last daemon may have died in the middle of any operation. */
+    supervisor->artifacts->store->has_garbage = true;
     pool_start(supervisor->pool);
     return 0;
 }

@@ -1,4 +1,4 @@
-/* The start and the end of a supervisor. Sandboxes outlive it, and the next one adopts them. */
+/* Starting and ending a supervisor. Sandboxes outlive it, and the next supervisor adopts them. */
 #pragma once
 
 #include "sandbox/supervisor.h"

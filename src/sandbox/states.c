@@ -10,7 +10,7 @@
 
 enum { ROW_DURABLE = 1, ROW_LOCAL = 2 /* the cluster is not told */ };
 
-/* Stores `record`, which is the sandbox's own or what that is about to become. */
+/* Stores `record`, which is the sandbox's present record or the one that it is about to get. */
 static int put_row(struct supervisor *supervisor, struct sandbox *sandbox,
                    const struct sandbox_record *record, int flags, struct error *err)
 {
@@ -47,8 +47,11 @@ static void copy_as_running(struct sandbox *sandbox, struct sandbox_record *out)
     g_strlcpy(out->generation, sandbox->vm.generation, sizeof(out->generation));
 }
 
-/* Once this has succeeded, no other node resumes the saved state, even if this node is lost. */
-static int claim_resume(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err)
+/*
+ * Tells the cluster that the sandbox runs, before its workload is thawed. Once this has succeeded,
+ * no other node resumes the saved state, even if this node is lost.
+ */
+static int begin_resume(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err)
 {
     AUTO(sandbox_record_clear) struct sandbox_record running = { 0 };
 
@@ -93,17 +96,17 @@ void states_enter_failed(struct supervisor *supervisor, struct sandbox *sandbox,
     struct error err;
 
     g_mutex_lock(&sandbox->lock);
-    bool news = sandbox_state_may_change(sandbox->record.state, SANDBOX_FAILED);
-    if (news)
+    bool newly_failed = sandbox_state_may_change(sandbox->record.state, SANDBOX_FAILED);
+    if (newly_failed)
         sandbox_record_fail(&sandbox->record,
                             sandbox->kill_reason ? sandbox->kill_reason : why->message);
     withdraw_vm(sandbox);
     g_mutex_unlock(&sandbox->lock);
 
     vm_destroy(&sandbox->vm);
-    capacity_settle(sandbox);
+    capacity_release(sandbox);
     credentials_end(supervisor->credentials, sandbox, false);
-    if (news)
+    if (newly_failed)
         events_emit(supervisor->artifacts->events, EVENT_FAILED, sandbox_event(sandbox));
     if (states_persist(supervisor, sandbox, false, &err) < 0)
         log_warn("record sandbox %s: %s", sandbox->record.id, err.message);
@@ -179,7 +182,7 @@ static int restore_and_reseal(struct supervisor *supervisor, struct sandbox *san
         boot_restore(supervisor->artifacts->store, &sandbox->vm, sandbox->record.id,
                      &sandbox->record.spec, from, supervisor->alarm, err) < 0)
         return -1;
-    if (entry != ENTER_NEW && supervisor->ownership && claim_resume(supervisor, sandbox, err) < 0)
+    if (entry != ENTER_NEW && supervisor->ownership && begin_resume(supervisor, sandbox, err) < 0)
         return -1;
     return reseal_new(supervisor, sandbox, entry != ENTER_RESUMED, report, err);
 }
@@ -209,7 +212,6 @@ int states_enter_running(struct supervisor *supervisor, struct sandbox *sandbox,
     json_decref(sandbox->record.report);
     sandbox->record.report =
         json_pack("{s:O, s:O, s:O}", "steps", steps, "shared", from->shared, "warnings", warnings);
-
     g_mutex_unlock(&sandbox->lock);
 
     if (result < 0 || commit_running(supervisor, sandbox, entry, err) < 0) {
@@ -217,7 +219,7 @@ int states_enter_running(struct supervisor *supervisor, struct sandbox *sandbox,
         credentials_end(supervisor->credentials, sandbox, true);
         return -1;
     }
-    capacity_settle(sandbox);
+    capacity_release(sandbox);
     events_emit(supervisor->artifacts->events,
                 entry != ENTER_NEW       ? EVENT_RESUMED
                 : sandbox->record.parent ? EVENT_FORKED
@@ -247,10 +249,10 @@ int states_refuse(const struct supervisor *supervisor, const struct spec *spec, 
     return risks_refuse(risks, tolerance, err);
 }
 
-static json_t *read_survey(struct supervisor *supervisor, const struct sandbox *sandbox,
-                           struct reply *survey)
+static json_t *risks_of_scan(struct supervisor *supervisor, const struct sandbox *sandbox,
+                             struct reply *scan)
 {
-    json_t *risks = risks_of_processes(&survey->fields, agent_conn_protocol(sandbox->vm.agent),
+    json_t *risks = risks_of_processes(&scan->fields, agent_conn_protocol(sandbox->vm.agent),
                                        sandbox->record.spec.runtime_hooks);
 
     credentials_list_unrevocable(supervisor->credentials, sandbox, risks);
@@ -260,7 +262,7 @@ static json_t *read_survey(struct supervisor *supervisor, const struct sandbox *
 struct capture *states_capture(struct supervisor *supervisor, struct sandbox *sandbox, bool sync,
                                enum tolerance tolerance, struct error *err)
 {
-    AUTO(reply_clear) struct reply survey = { 0 };
+    AUTO(reply_clear) struct reply scan = { 0 };
     AUTO_JSON *warnings = json_array();
     struct vm *vm = &sandbox->vm;
     struct error later;
@@ -273,12 +275,12 @@ struct capture *states_capture(struct supervisor *supervisor, struct sandbox *sa
     bool ready =
         reseal_run_hooks(supervisor->config, vm->agent, HOOKS_BEFORE_CAPTURE, warnings, err) == 0;
     int64_t start_us = clock_monotonic_us();
-    if (vm_freeze(vm, sync, &survey, ready ? err : &later) < 0 || !ready)
+    if (vm_freeze(vm, sync, &scan, ready ? err : &later) < 0 || !ready)
         return NULL;
     log_info("sandbox %s was frozen and surveyed in %.1f ms", sandbox->record.id,
              clock_ms_since(start_us));
 
-    AUTO_JSON *risks = read_survey(supervisor, sandbox, &survey);
+    AUTO_JSON *risks = risks_of_scan(supervisor, sandbox, &scan);
     if (states_refuse(supervisor, &sandbox->record.spec, risks, tolerance, err) < 0)
         return NULL;
 
@@ -290,27 +292,28 @@ struct capture *states_capture(struct supervisor *supervisor, struct sandbox *sa
     return capture;
 }
 
-json_t *states_survey(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err)
+json_t *states_scan_processes(struct supervisor *supervisor, struct sandbox *sandbox,
+                              struct error *err)
 {
-    AUTO(reply_clear) struct reply survey = { 0 };
+    AUTO(reply_clear) struct reply scan = { 0 };
     struct error why;
 
     if (states_require_running(supervisor, sandbox, err) < 0)
         return NULL;
 
-    int frozen = vm_freeze(&sandbox->vm, false, &survey, err);
+    int frozen = vm_freeze(&sandbox->vm, false, &scan, err);
     if (reseal_uncaptured(sandbox, &why) < 0) {
         states_enter_failed(supervisor, sandbox, &why);
         states_require_running(supervisor, sandbox, err);
         return NULL;
     }
-    return frozen < 0 ? NULL : read_survey(supervisor, sandbox, &survey);
+    return frozen < 0 ? NULL : risks_of_scan(supervisor, sandbox, &scan);
 }
 
 static void show_warnings(struct sandbox *sandbox, json_t *warnings)
 {
     LOCKED(&sandbox->lock);
-    AUTO_JSON *old = sandbox->record.report; /* which other threads may be reading */
+    AUTO_JSON *old = sandbox->record.report; /* other threads may be reading the old report */
 
     sandbox->record.report = json_copy(old);
     json_object_set(sandbox->record.report, "warnings", warnings);

@@ -1,4 +1,4 @@
-/* The context of all that is done to this host's sandboxes. startup.h makes one. */
+/* The context of every operation on this host's sandboxes. supervisor_new creates it. */
 #pragma once
 
 #include "artifacts/artifacts.h"
@@ -15,7 +15,7 @@ struct ownership_ops {
 };
 
 struct supervisor {
-    struct artifacts *artifacts; /* borrowed, as is the next */
+    struct artifacts *artifacts; /* borrowed, as is `config` */
     const struct config *config;
 
     struct sandbox_table *sandboxes;

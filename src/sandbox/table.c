@@ -4,7 +4,7 @@
 #include "base/text.h"
 
 struct sandbox_table {
-    GMutex lock; /* taken before any sandbox's own */
+    GMutex lock; /* taken before any sandbox's `lock` */
     GPtrArray *sandboxes;
 };
 
@@ -105,8 +105,8 @@ static int check_quota(const struct sandbox_table *table, struct sandbox *const 
     return 0;
 }
 
-int sandbox_table_revive(struct sandbox_table *table, struct sandbox *sandbox,
-                         const struct quota *quota, struct error *err)
+int sandbox_table_mark_resuming(struct sandbox_table *table, struct sandbox *sandbox,
+                                const struct quota *quota, struct error *err)
 {
     LOCKED(&table->lock);
 

@@ -10,7 +10,7 @@ struct sandbox_table;
 struct sandbox_table *sandbox_table_new(void);
 void sandbox_table_free(struct sandbox_table *table);
 
-/* How many may be live, and how many times `memory_bytes` their sizes may add up to. */
+/* How many sandboxes may be live, and how many times `memory_bytes` their sizes may add up to. */
 struct quota {
     int64_t sandboxes;
     int64_t overcommit;
@@ -21,23 +21,23 @@ struct quota {
 int sandbox_table_add(struct sandbox_table *table, struct sandbox *const *sandboxes, int count,
                       const struct quota *quota, struct error *err);
 
-/* Marks a paused one as resuming, if the quota has room for it. */
-int sandbox_table_revive(struct sandbox_table *table, struct sandbox *sandbox,
-                         const struct quota *quota, struct error *err);
+/* Marks a paused sandbox as resuming, if the quota has room for it. */
+int sandbox_table_mark_resuming(struct sandbox_table *table, struct sandbox *sandbox,
+                                const struct quota *quota, struct error *err);
 
-/* How many more of this size the quota has room for. */
+/* How many more sandboxes of this size the quota has room for. */
 int64_t sandbox_table_room(struct sandbox_table *table, uint64_t memory_bytes,
                            const struct quota *quota);
 
-/* False if it was not there. */
+/* Returns false if the sandbox was not in the table. */
 bool sandbox_table_remove(struct sandbox_table *table, struct sandbox *sandbox);
 
 /* `reference` is an id, a name, or a unique prefix of an id of at least six characters. */
 struct sandbox *sandbox_table_find(struct sandbox_table *table, const char *reference,
                                    struct error *err);
 
-/* By an id or a name alone; NULL if there is none. */
+/* Finds a sandbox by its whole id or its name. Returns NULL if there is no match. */
 struct sandbox *sandbox_table_find_exact(struct sandbox_table *table, const char *reference);
 
-/* In the order that they were added. */
+/* Lists the sandboxes in the order in which they were added. */
 GPtrArray *sandbox_table_list(struct sandbox_table *table);
