@@ -18,7 +18,7 @@ struct round {
     struct supervisor *supervisor;
     struct sandbox *parent;
     int count;
-    int here; /* of the children; the rest are on other nodes */
+    int here; /* how many children are on this node */
     struct audit_remote *remote;
     int hangup_fd;
     const struct residents *residents;
@@ -54,8 +54,8 @@ static void sample_sandbox(const struct round *round, struct sandbox *sandbox,
 
 /*
  * The only place where a copy is thawed without a reseal. A control is a plain restore of the
- * capture, generation id included. It is no sandbox: it has no id and no token, no client can
- * reach it, and it is destroyed before this returns.
+ * capture, generation id included. A control is not a sandbox: it has no id and no token, no client
+ * can reach it, and it is destroyed before this function returns.
  */
 static void sample_control(const struct round *round, struct sample *sample)
 {
@@ -161,14 +161,14 @@ static int run_round(struct round *round, struct error *err)
         fork_sandbox(round->supervisor, round->parent, &request, &round->fork, err) < 0)
         return -1;
     sample_sandbox(round, round->parent, &parent_samples(round)[1]);
-    /* One for each CPU: the longer a control runs, the likelier its kernel reseeds by itself. */
+    /* One thread for each CPU: a control that runs for long may reseed its kernel by itself. */
     parallel_for(2 * round->count, (int)g_get_num_processors(), sample_one, round);
     if (first_failure(round, err) < 0)
         return -1;
     return round->here < round->count ? sample_remote(round, err) : 0;
 }
 
-/* How many different values `samples` hold that none of `others` holds. */
+/* Counts the distinct values of `key` that occur in `samples` and not in `others`. */
 static int count_distinct(const struct sample *samples, int count, const struct sample *others,
                           int other_count, const char *key)
 {
@@ -182,8 +182,9 @@ static int count_distinct(const struct sample *samples, int count, const struct 
 }
 
 /*
- * Sets `*conclusive` unless the controls' kernels have reseeded. A generator in a running process
- * is no sign of that: some mix in the time, and their controls would differ in every round.
+ * Makes the report of a round, and sets `*conclusive` unless the controls' kernels have reseeded.
+ * Generators in running processes are no evidence of a reseed: some mix in the time, so their
+ * controls differ in every round.
  */
 static json_t *tabulate(const struct round *round, bool *conclusive)
 {
@@ -235,9 +236,9 @@ static int prepare(struct sandbox *parent, struct residents *residents, struct e
 }
 
 /*
- * A young kernel reseeds by itself every few seconds, and less often as it ages. If that falls
- * within a round, the controls differ by chance and the round proves nothing, so another is run.
- * A round in which children repeat is never run again.
+ * A young kernel reseeds by itself every few seconds, and less often as it ages. If a reseed falls
+ * within a round, the controls differ by chance and the round proves nothing, so another round is
+ * run. A round in which children repeat is never run again.
  */
 static json_t *run_rounds(struct supervisor *supervisor, struct sandbox *parent, int count,
                           struct audit_remote *remote, const struct progress *progress,
@@ -274,7 +275,7 @@ static json_t *run_rounds(struct supervisor *supervisor, struct sandbox *parent,
 json_t *audit_run(struct supervisor *supervisor, const struct spec_request *request, int count,
                   struct audit_remote *remote, const struct progress *progress, struct error *err)
 {
-    /* One vCPU, because each has a generator of its own and controls would differ by chance. */
+    /* One vCPU, because each CPU has its own generator and controls would differ by chance. */
     AUTO_JSON *network = json_pack("{s:s}", "mode", "none");
     struct create_request create = {
         .spec = *request, .network = network, .ephemeral = true, .unpooled = true
@@ -312,7 +313,7 @@ static json_t *refusal(const struct supervisor *supervisor, const struct sandbox
 json_t *audit_sandbox(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err)
 {
     LOCKED(&sandbox->busy);
-    json_t *risks = states_survey(supervisor, sandbox, err);
+    json_t *risks = states_scan_processes(supervisor, sandbox, err);
 
     if (!risks)
         return NULL;

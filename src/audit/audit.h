@@ -8,18 +8,19 @@ enum { AUDIT_MIN_CHILDREN = 2, AUDIT_DEFAULT_CHILDREN = 8 };
 
 /* Has other nodes start and probe some of the children. */
 struct audit_remote {
-    /* How many of `count` they are to take, which leaves at least one. */
+    /* Returns how many of `count` children other nodes will take. At least one stays here. */
     int (*plan)(struct audit_remote *remote, struct sandbox *parent, int count);
 
-    /* Returns what audit_children does, for that many. */
+    /* Probes the children on the other nodes, and returns their values as audit_children does. */
     json_t *(*probe)(struct audit_remote *remote, struct capture *capture,
                      const struct residents *residents, struct error *err);
 };
 
 /*
- * Returns {ok, children, accel, rows: [{source, promised, distinct, control_distinct, note}]}.
- * Only `from`, `kernel`, `vmm` and `accel` of the request count. Leaves no sandbox behind.
- * `remote` may be NULL.
+ * Runs the audit and blocks until it ends. Returns
+ * {ok, children, accel, rows: [{source, promised, distinct, control_distinct, note}]}.
+ * Only `from`, `kernel`, `vmm` and `accel` of the request count. Leaves no sandbox behind. `remote`
+ * may be NULL.
  */
 json_t *audit_run(struct supervisor *supervisor, const struct spec_request *request, int count,
                   struct audit_remote *remote, const struct progress *progress, struct error *err);

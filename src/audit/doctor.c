@@ -58,7 +58,7 @@ static void check_jail(json_t *checks)
 {
     g_autoptr(GString) detail = g_string_new(NULL);
     struct error err;
-    uint32_t layers;
+    uint32_t mechanisms;
 
     if (!jail_is_on()) {
         add(checks, "jail", "warn",
@@ -66,17 +66,17 @@ static void check_jail(json_t *checks)
             "has");
         return;
     }
-    if (jail_try(&layers, &err) < 0) {
+    if (jail_try(&mechanisms, &err) < 0) {
         add(checks, "jail", "fail", err.message);
         return;
     }
 
-    AUTO_JSON *names = jail_mechanism_names(layers);
+    AUTO_JSON *names = jail_mechanism_names(mechanisms);
     for (size_t i = 0; i < json_array_size(names); i++)
         g_string_append_printf(detail, "%s%s", i ? ", " : "",
                                json_string_value(json_array_get(names, i)));
     add(checks, "jail", "ok", detail->str);
-    if (!(layers & JAIL_MEMORY_LIMIT))
+    if (!(mechanisms & JAIL_MEMORY_LIMIT))
         add(checks, "limits", "warn",
             "VMMs have no memory limit, as the daemon has no cgroup of its own; start it with: "
             "systemd-run --user --scope -p Delegate=yes ramet serve");

@@ -66,9 +66,9 @@ const struct source probe_sources[] = {
     { 0 },
 };
 
-/* Nodes of a cluster name these by their place, so a new one goes last. */
+/* Nodes of a cluster identify these probes by their index, so add a new probe at the end. */
 static const struct resident {
-    const char *prefix; /* tells its keys from those of the same probe started in another way */
+    const char *prefix; /* tells apart the keys of one probe started in different ways */
     const char *argv[8];
 } resident_probes[RESIDENT_COUNT] = {
     { "", { "python3", PYTHON_RESIDENT } },
@@ -85,7 +85,7 @@ static const struct resident {
       { "java", "-Djava.security.egd=file:/dev/./urandom", "-cp", RESIDENTS_DIR, "Probe" } },
 };
 
-/* The first value of a source stands. */
+/* Adds a probe's "key<TAB>value" lines to `values`. The first value of a key is kept. */
 static void record_lines(const char *output, const char *prefix, json_t *values)
 {
     g_auto(GStrv) lines = g_strsplit(output, "\n", -1);
@@ -114,7 +114,7 @@ static int run_probe(struct agent_conn *agent, const char *const *argv, uint32_t
     return 0;
 }
 
-/* One that has ended gives nothing. */
+/* Asks a resident probe for new values. A probe that has ended adds none, which is no failure. */
 static int ask_resident(struct agent_conn *agent, uint32_t pid, const char *prefix,
                         struct wait wait, json_t *values, struct error *err)
 {
@@ -176,7 +176,7 @@ int probes_start_residents(struct agent_conn *agent, const struct spec *spec, st
     return 0;
 }
 
-/* Quick ones first: the longer a control runs, the likelier its kernel reseeds by itself. */
+/* Quick probes first: the longer a control runs, the likelier its kernel reseeds by itself. */
 void probes_sample(struct agent_conn *agent, const struct residents *residents, const char *token,
                    int hangup_fd, struct sample *sample)
 {
@@ -184,7 +184,7 @@ void probes_sample(struct agent_conn *agent, const struct residents *residents, 
     static const char *const python[] = { "python3", "-c", PYTHON_PROBE, NULL };
     struct wait wait = wait_for_ms(PROBE_TIMEOUT_MS);
 
-    /* Before all else, so that nothing a guest prints can stand in for it. */
+    /* The token is set first, so that nothing a guest prints can replace it. */
     sample->values = json_pack("{s:s}", "token", token);
     wait.hangup_fd = hangup_fd;
     sample->failed = run_probe(agent, native, START_HELPER, wait, sample) < 0;

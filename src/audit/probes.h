@@ -12,7 +12,7 @@ struct source {
     enum {
         SOURCE_SYSTEM, /* every guest has it; the rest depend on the image */
         SOURCE_NEW,    /* in a process started after the fork */
-        SOURCE_HOOKED, /* in one started before, and renewed if the runtime hooks are on */
+        SOURCE_HOOKED, /* in a process started before, and renewed by the runtime hooks */
         SOURCE_SHARED,
     } kind;
 };
@@ -25,12 +25,14 @@ struct sample {
     struct error failure;
 };
 
-/* Probes that are started in the parent, and that draw whenever they are asked, in any clone. */
+/* Probes that are started in the parent, and draw values in any copy when asked. */
 struct residents {
     uint32_t pids[RESIDENT_COUNT]; /* 0 where the image lacks the program */
 };
 
 int probes_start_residents(struct agent_conn *agent, const struct spec *spec, struct residents *out,
                            struct error *err);
+
+/* Fills `sample` from one guest, whose access token is `token`. Blocks while the probes run. */
 void probes_sample(struct agent_conn *agent, const struct residents *residents, const char *token,
                    int hangup_fd, struct sample *sample);
