@@ -59,7 +59,7 @@ static void add_runs(json_t *index, off_t offset, const uint8_t *data, size_t si
     }
 }
 
-/* Takes `fd`, which is -1 after a failure. */
+/* Adds a file to the index, and closes `fd`. An `fd` of -1 passes on the failure of the open. */
 static int add_file(json_t *index, const char *name, int fd, struct error *err)
 {
     AUTO(closep) int file = fd;
@@ -205,7 +205,10 @@ int blob_fetch(struct cluster *cluster, enum stored_kind kind, const char *diges
                        &assembly, err) < 0)
         return -1;
 
-    /* A disk that a power cut tears fails its check and is fetched again. A kernel has none. */
+    /*
+     * A disk that a power cut tears fails its check and is fetched again. Kernels have no such
+     * check, so they are synced.
+     */
     if (kind == STORED_KERNEL && store_sync(store, err) < 0)
         return -1;
     return renameat(folder.fd, digest, store->home->dir, path) < 0

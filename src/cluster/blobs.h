@@ -1,26 +1,26 @@
 /*
- * Images, disk layers and kernels in the bucket. Their data is cut into blocks, which are objects
- * like any other. An index, sealed under the cluster key, puts them back together:
- * {files: [{name, size}], blocks: [{file, offset, size, digest}]}.
+ * Blobs: the images, disk layers and kernels in the bucket. A blob is cut into blocks, which are
+ * ordinary objects. An index, sealed under the cluster key, puts the blocks back together:
+ * {files: [{name, size}], blocks: [{file, offset, size, digest}]}. Every call blocks.
  */
 #pragma once
 
 #include "cluster/context.h"
 
-/* From the bucket, or ERROR_NOT_FOUND. */
+/* Reads a blob's index from the bucket. ERROR_NOT_FOUND if the bucket has no such index. */
 json_t *blob_get_index(struct cluster *cluster, enum stored_kind kind, const char *digest,
                        struct error *err);
 int blob_put_index(struct cluster *cluster, enum stored_kind kind, const char *digest,
                    const json_t *index, struct error *err);
 
-/* From the local copy, which is checked. */
+/* Builds an index from the local copy of a blob. A disk is checked against its digest first. */
 json_t *blob_make_index(struct cluster *cluster, enum stored_kind kind, const char *digest,
                         struct error *err);
 
-/* One of an index's blocks, from the local copy. Not checked. */
+/* Reads one of an index's blocks from the local copy, without checking the block's digest. */
 GBytes *blob_read_block(struct cluster *cluster, enum stored_kind kind, const char *digest,
                         const json_t *index, const json_t *block, struct error *err);
 
-/* Makes or replaces the local copy. */
+/* Downloads a blob, and creates or replaces its local copy. */
 int blob_fetch(struct cluster *cluster, enum stored_kind kind, const char *digest,
                struct error *err);

@@ -1,17 +1,17 @@
-/* The cluster's folder in S3: whose it is, its names, and checked reads of its small objects. */
+/* The cluster's folder in S3: which cluster owns it, its objects' names, and checked reads. */
 #pragma once
 
 #include "cluster/context.h"
 
-/* The key in etcd, the object in the bucket and the home's setting that have the cluster's id. */
+/* Names the cluster's id in three places: an etcd key, an S3 object and a setting of the home. */
 #define CLUSTER_IDENTITY "cluster"
 
-/* Fails unless the folder is this cluster's. The first node claims it. */
+/* Fails unless the folder is this cluster's. The first node writes the id there. */
 int bucket_check(struct cluster *cluster, struct error *err);
 
-/* "FOLDER/DIGEST", in the home and in the bucket. Free with g_free. */
+/* Returns "FOLDER/DIGEST", the path both in the home and in the bucket. Free with g_free. */
 char *bucket_name(enum stored_kind kind, const char *digest);
 
-/* These check what they read against its digest. What is missing is ERROR_NOT_FOUND. */
+/* These check what they read against its digest. A missing object is ERROR_NOT_FOUND. */
 GBytes *bucket_get_object(struct cluster *cluster, const char *digest, struct error *err);
 GBytes *bucket_get_manifest(struct cluster *cluster, const char *id, struct error *err);

@@ -1,4 +1,4 @@
-/* Collection in the bucket. pins.h says how it keeps clear of work that is under way. */
+/* Garbage collection in the bucket. pins.h says how uploads and downloads are kept safe. */
 #include "cluster/blobs.h"
 #include "cluster/bucket.h"
 #include "cluster/membership.h"
@@ -18,7 +18,7 @@ struct sweep {
     GHashTable *followed; /* the roots whose every part is marked */
     int64_t read_up_to[COUNT_OF(root_prefixes)];
     const char *folder;
-    GArray *garbage; /* of one page; borrows the names */
+    GArray *garbage; /* of one page of the listing, whose names it borrows */
 };
 
 static void sweep_clear(struct sweep *sweep)
@@ -41,13 +41,13 @@ static void mark(struct sweep *sweep, const char *digest)
     g_hash_table_add(sweep->marks, mark_of(digest));
 }
 
-/* One that is not there has no parts to keep, yet. */
+/* A missing root is no failure: it has not been uploaded yet, so it has no parts to keep. */
 static int unless_missing(const struct error *err)
 {
     return err->kind == ERROR_NOT_FOUND ? 0 : -1;
 }
 
-/* Marks it. True if its parts are still to be marked. */
+/* Marks a root. Returns true if the root's parts are still to be marked. */
 static bool begin_root(struct sweep *sweep, const char *digest)
 {
     if (!digest_is_valid(digest))
@@ -174,8 +174,11 @@ static int follow_entry(struct sweep *sweep, const json_t *entry, struct error *
     return 0;
 }
 
-/* The holds first: one that ends in between has left its row. */
-static int mark_news(struct sweep *sweep, struct error *err)
+/*
+ * Marks what the pins name, and what the rows that changed since the last call name. The pins are
+ * read first, because a writer whose pin ends between the two reads has written its row by then.
+ */
+static int mark_new_roots(struct sweep *sweep, struct error *err)
 {
     AUTO_JSON *pins = etcd_values(sweep->cluster->etcd, PINS, err);
     const char *root;
@@ -202,7 +205,10 @@ static int mark_news(struct sweep *sweep, struct error *err)
     return 0;
 }
 
-/* A name that is no digest is not ours. Returns their size. */
+/*
+ * Puts the unmarked entries of `page` in sweep->garbage, and returns their size. An entry whose
+ * name is not a digest was not written by ramet, and is left alone.
+ */
 static uint64_t choose_garbage(struct sweep *sweep, const GArray *page)
 {
     uint64_t bytes = 0;
@@ -236,8 +242,8 @@ static int delete_one(int index, void *data, struct error *err)
     return s3_delete(cluster->s3, name, err);
 }
 
-/* A key that stayed would be in the way for as long as this node runs. */
-static void withdraw(const struct sweep *sweep, const char *key)
+/* Deletes a key, with retries: a key left behind would block others until the lease ends. */
+static void delete_key(const struct sweep *sweep, const char *key)
 {
     struct error ignored;
 
@@ -256,11 +262,11 @@ static int delete_batch(struct sweep *sweep, const GArray *page, uint64_t *bytes
 
     etcd_then_put(etcd, txn, SWEEP_BATCH, nothing, sweep->lease);
     etcd_then_put(etcd, txn, SWEEP_COUNT, nothing, 0);
-    if (etcd_commit(etcd, txn, err) >= 0 && mark_news(sweep, err) == 0) {
+    if (etcd_commit(etcd, txn, err) >= 0 && mark_new_roots(sweep, err) == 0) {
         *bytes += choose_garbage(sweep, page);
         result = s3_in_parallel((int)sweep->garbage->len, delete_one, sweep, err);
     }
-    withdraw(sweep, SWEEP_BATCH);
+    delete_key(sweep, SWEEP_BATCH);
     return result;
 }
 
@@ -287,7 +293,7 @@ static int sweep_folder(struct sweep *sweep, const char *folder, bool dry_run, u
 
 static int sweep_all(struct sweep *sweep, bool dry_run, uint64_t *bytes, struct error *err)
 {
-    if (bucket_check(sweep->cluster, err) < 0 || mark_news(sweep, err) < 0)
+    if (bucket_check(sweep->cluster, err) < 0 || mark_new_roots(sweep, err) < 0)
         return -1;
     for (enum stored_kind kind = 0; kind < STORED_KIND_COUNT; kind++)
         if (sweep_folder(sweep, store_folder_name(kind), dry_run, bytes, err) < 0)
@@ -303,17 +309,17 @@ int cluster_collect(struct cluster *cluster, bool dry_run, uint64_t *bytes, stru
                            .marks = g_hash_table_new(NULL, NULL),
                            .followed = digest_set_new(),
                            .garbage = g_array_new(FALSE, FALSE, sizeof(struct s3_entry)) };
-    AUTO_JSON *claim = json_pack("{s:s}", "node", cluster->node);
+    AUTO_JSON *collector = json_pack("{s:s}", "node", cluster->node);
 
     if (dry_run)
         return sweep_all(&sweep, true, bytes, err);
 
-    int ours = sweep.lease ? etcd_add(cluster->etcd, COLLECTOR, claim, sweep.lease, err) : 0;
+    int ours = sweep.lease ? etcd_add(cluster->etcd, COLLECTOR, collector, sweep.lease, err) : 0;
     if (ours <= 0)
         return ours < 0 ? -1
                         : error_set(err, ERROR_CONFLICT, "another collection is under way in S3");
 
     int result = sweep_all(&sweep, false, bytes, err);
-    withdraw(&sweep, COLLECTOR);
+    delete_key(&sweep, COLLECTOR);
     return result;
 }

@@ -1,15 +1,14 @@
 /*
- * A daemon as one node of a cluster. This header is all that the rest of the daemon knows of it,
- * apart from the routing of requests in api/cluster. The layers below are reached through the
- * tables that cluster_join installs: store_remote, catalog_share and ownership_ops.
- *
- * docs/cluster.md has the design. Any thread may call, but for the first five functions.
+ * A daemon as one node of a cluster. The rest of the daemon knows the cluster only through this
+ * header, apart from the dispatch of requests in api/cluster. Lower-level code reaches the cluster
+ * through the tables that cluster_join installs: store_remote, catalog_share and ownership_ops.
+ * docs/cluster.md has the design. Any thread may call, except for the first five functions.
  */
 #pragma once
 
 #include "sandbox/fork.h"
 
-/* Headers of the peer API, on which nodes call each other. The prefix is that of format 1. */
+/* Headers of the peer API, on which nodes call each other. Format 1 fixes these names. */
 #define PEER_HEADERS "ramet-link-"
 #define PEER_KEY_HEADER PEER_HEADERS "key"
 #define PEER_ROUTES "/ramet/v1/link/"
@@ -19,18 +18,18 @@ struct cluster;
 /* Checks that this node belongs to the cluster of config.ini, and joins nothing yet. */
 struct cluster *cluster_open(struct supervisor *supervisor, struct error *err);
 
-/* Before supervisor_start. `peer_port` is where other nodes will reach this one. */
+/* Joins the cluster. Call it before supervisor_start. `peer_port` is the port of the peer API. */
 int cluster_join(struct cluster *cluster, const char *peer_port, struct error *err);
 
 /* After supervisor_start: tells the other nodes that this one serves, and starts the threads. */
 void cluster_start(struct cluster *cluster);
 
-/* Ends those threads. */
+/* Ends the cluster's threads, and waits for them. */
 void cluster_stop(struct cluster *cluster);
 
 /*
- * After cluster_stop and supervisor_stop. If no sandbox is running, the lease is given up, so that
- * the other nodes need not wait for its end.
+ * Frees the cluster, after cluster_stop and supervisor_stop. If no sandbox is running, the lease is
+ * revoked, so that the other nodes need not wait for it to expire.
  */
 void cluster_close(struct cluster *cluster);
 
@@ -51,7 +50,7 @@ int cluster_check(struct cluster *cluster, struct error *err);
 /* Fails with ERROR_LIMIT while this node is drained. */
 int cluster_refuse_drained(const struct cluster *cluster, struct error *err);
 
-/* To an array of struct sandbox_info, adds the cluster's sandboxes that it does not have yet. */
+/* Appends to `infos`, an array of struct sandbox_info, the cluster's sandboxes that it lacks. */
 int cluster_list_sandboxes(struct cluster *cluster, GPtrArray *infos, struct error *err);
 
 /* Collects in the bucket, and adds the space that is, or would be, freed to `*bytes`. */
@@ -60,12 +59,12 @@ int cluster_collect(struct cluster *cluster, bool dry_run, uint64_t *bytes, stru
 /* The bytes of objects that this node has sent to the bucket, or received from it. */
 uint64_t cluster_s3_bytes(struct cluster *cluster, bool sent);
 
-/* Rows of CATALOG_REPLIES, kept in etcd so that a retry finds them on any node. */
+/* Reads a row of CATALOG_REPLIES. The rows are in etcd, so that any node can answer a retry. */
 json_t *cluster_get_reply(struct cluster *cluster, const char *key, struct error *err);
 
 /*
- * Keeps `row` until it expires. It replaces the row that names the attempt `earlier` and has no
- * reply, or with NULL no row. ERROR_UNAVAILABLE if another node has come in between.
+ * Stores `row` until it expires. `earlier` is the attempt named by the unanswered row that is to be
+ * replaced, or NULL if no row is expected. ERROR_UNAVAILABLE if another node has written first.
  */
 int cluster_replace_reply(struct cluster *cluster, const char *earlier, const json_t *row,
                           struct error *err);
@@ -82,16 +81,16 @@ json_t *cluster_audit(struct cluster *cluster, const struct spec_request *reques
                       const struct progress *progress, struct error *err);
 
 /*
- * The connections to other nodes that serve one client's connection, and end with it. So a client's
- * ephemeral sandbox can be on any node. One thread at a time may use a session.
+ * A session is the peer connections that serve one client's connection and end with it, which lets
+ * a client's ephemeral sandbox be on any node. One thread at a time may use a session.
  */
 struct cluster_session *cluster_session_new(struct cluster *cluster);
 void cluster_session_free(struct cluster_session *session);
 bool cluster_session_has_ephemeral(const struct cluster_session *session);
 
 /*
- * False unless another node owns the sandbox. Otherwise sends that node a GET of `path`, and sets
- * `*reply` to its answer, or to NULL after a failure.
+ * Returns false unless another node owns the sandbox. Otherwise sends that node a GET of `path`,
+ * and sets `*reply` to its answer, or to NULL after a failure.
  */
 bool cluster_ask_owner(struct cluster_session *session, const char *reference, const char *path,
                        int hangup_fd, json_t **reply);
@@ -101,15 +100,16 @@ struct remote_fork;
 
 /*
  * Returns how many of the children go to other nodes: those for which this node has no room, or all
- * if `node` names another. If there are any, sets `*out`.
+ * of them if `node` names another node. Sets `*out` if the result is positive.
  */
 int cluster_plan_fork(struct cluster_session *session, struct sandbox *parent,
                       const struct fork_request *request, const char *node,
                       struct remote_fork **out, struct error *err);
 
 /*
- * Starts those children, after the ones that `local` has started here. Returns the API's item for
- * each: what its node answered, or else what `failed_item` makes of the failure.
+ * Starts the planned children on other nodes, with the indexes that follow those of `local`.
+ * Returns the API's item for each child: its node's answer, or what `failed_item` makes of the
+ * failure.
  */
 json_t *cluster_run_fork(struct remote_fork *fork, const struct fork_request *local,
                          struct capture *capture, json_t *(*failed_item)(const struct error *why));

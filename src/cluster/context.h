@@ -8,7 +8,7 @@
 
 #include <stdatomic.h>
 
-/* From one of the tables below back to the cluster. */
+/* Finds the cluster from a pointer to one of the tables of functions that it contains. */
 #define CLUSTER_OF(pointer, member) \
     ((struct cluster *)((char *)(pointer)-offsetof(struct cluster, member)))
 
@@ -23,11 +23,11 @@ struct cluster {
     struct s3 *s3;
     char *id;                  /* random, from the cluster's first node */
     char *node;                /* this node's name */
-    struct digest incarnation; /* tells this home, in this boot, from others that had the name */
+    struct digest incarnation; /* identifies this home in this boot of the host */
     char *address;             /* HOST:PORT of this node's peer API */
     atomic_bool draining;
 
-    /* The tables through which the layers below reach the cluster. */
+    /* The tables through which lower-level code reaches the cluster. */
     struct store_remote remote;
     struct catalog_share share;
     struct ownership_ops ownership_ops;
@@ -37,13 +37,13 @@ struct cluster {
     struct lru *lru;
     struct existence_cache *existence_cache;
     struct tunnels *tunnels;
-    GMutex fetching[16]; /* a file is fetched under one of these */
+    GMutex fetching[16]; /* a blob's digest selects the lock for its download */
 
     GThread *threads[CLUSTER_THREADS];
     int closing; /* an eventfd */
 };
 
-/* Returns false, at once, if the daemon is ending. */
+/* Sleeps for `ms` and returns true. Returns false at once if the daemon is ending. */
 static inline bool cluster_sleep(const struct cluster *cluster, int64_t ms)
 {
     struct error ignored;

@@ -7,7 +7,6 @@
 #include "cluster/peer_conn.h"
 #include "cluster/placement.h"
 #include "sandbox/checkpoint.h"
-#include "sandbox/lifecycle.h"
 
 enum { MAX_TRIES = 4, MAX_PASSES = 3, START_WAIT_MS = 100 };
 
@@ -55,7 +54,7 @@ static char *resume_elsewhere(struct cluster *cluster, struct sandbox *sandbox, 
     return NULL;
 }
 
-/* Once it is paused it is seen through, even if the client goes away. */
+/* Moves one sandbox. Once the sandbox is paused, the move goes on even if the client leaves. */
 static void move_one(int index, void *data)
 {
     struct drain *drain = data;
@@ -95,7 +94,7 @@ json_t *drain_node(struct cluster *cluster, const struct progress *progress, str
     drain.report =
         json_pack("{s:s, s:[], s:[], s:[]}", "node", cluster->node, "moved", "paused", "stayed");
 
-    /* Again, for what was on its way here. */
+    /* Later passes catch the sandboxes that were on their way to this node. */
     for (int pass = 0; pass < MAX_PASSES; pass++) {
         g_autoptr(GPtrArray) sandboxes = drain.sandboxes =
             sandbox_table_list(cluster->supervisor->sandboxes);

@@ -83,7 +83,7 @@ static json_t *ask_member(struct etcd *etcd, const char *base, const char *path,
     return NULL;
 }
 
-/* Takes `request`. Tries each member once. */
+/* Sends `request`, which it consumes, to each etcd member in turn until a member answers. */
 static json_t *ask(struct etcd *etcd, const char *path, json_t *request, struct error *err)
 {
     g_autofree char *body = json_encode(request, JSON_COMPACT);
@@ -276,8 +276,9 @@ static const json_t *first_put(const json_t *txn)
 }
 
 /*
- * A member may carry it out and then fail to answer, so that it is refused at the next. No two
- * sealed values are alike, so finding its own value there tells that case from a lost race.
+ * An etcd member may commit the transaction and then fail to answer, so that the retry at the next
+ * member is refused. No two sealed values are alike, so finding our own value under the key tells
+ * that case from a lost race.
  */
 int etcd_commit(struct etcd *etcd, const json_t *txn, struct error *err)
 {

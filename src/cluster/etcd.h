@@ -10,14 +10,14 @@
 
 struct etcd;
 
-/* Borrows both. Contacts nobody. */
+/* Borrows `config` and `keys`. Makes no connection yet. */
 struct etcd *etcd_new(const struct config_cluster *config, const struct keys *keys);
 void etcd_free(struct etcd *etcd);
 
-/* This host's address on the way to etcd. Free with g_free. */
+/* The local address of this host's connection to etcd. Free with g_free. */
 char *etcd_local_address(struct etcd *etcd, struct error *err);
 
-/* An entry is {key, value, revision, created, lease}. A missing one is {}, with revision 0. */
+/* Returns the entry {key, value, revision, created, lease}, or {} if the key is missing. */
 json_t *etcd_get(struct etcd *etcd, const char *key, struct error *err);
 
 static inline json_t *etcd_value(const json_t *entry)
@@ -29,19 +29,22 @@ struct etcd_range {
     const char *prefix;
     int64_t after;    /* only what has changed since this revision */
     size_t most;      /* 0 for all */
-    int64_t revision; /* out: that of the whole listing */
+    int64_t revision; /* out: the revision at which the listing was read */
 };
 
-/* The entries, or their values alone, in the order of their keys. */
+/* These return the entries, or their values alone, in the order of their keys. */
 json_t *etcd_list(struct etcd *etcd, struct etcd_range *range, struct error *err);
 json_t *etcd_values(struct etcd *etcd, const char *prefix, struct error *err);
 
-/* `lease` may be 0. */
+/* With a `lease` of 0 the key never expires. */
 int etcd_put(struct etcd *etcd, const char *key, const json_t *value, int64_t lease,
              struct error *err);
 int etcd_delete(struct etcd *etcd, const char *key, struct error *err);
 
-/* A transaction is built up, and then committed: 1 if all of its conditions held, or 0. */
+/*
+ * etcd_begin starts a transaction, and the next functions add conditions and actions to it.
+ * etcd_commit returns 1 if all conditions were true and the actions were taken, and 0 if not.
+ */
 json_t *etcd_begin(void);
 void etcd_if_revision(const struct etcd *etcd, json_t *txn, const char *key, int64_t revision);
 void etcd_if_created(const struct etcd *etcd, json_t *txn, const char *key, int64_t revision);
@@ -51,12 +54,12 @@ void etcd_then_put(const struct etcd *etcd, json_t *txn, const char *key, const 
 void etcd_then_delete(const struct etcd *etcd, json_t *txn, const char *key);
 int etcd_commit(struct etcd *etcd, const json_t *txn, struct error *err);
 
-/* Puts it unless the key is there: 1 if it did, or 0. */
+/* Puts `value` unless the key exists. Returns 1 if the value was put, and 0 if not. */
 int etcd_add(struct etcd *etcd, const char *key, const json_t *value, int64_t lease,
              struct error *err);
 
 int64_t etcd_grant(struct etcd *etcd, int64_t ttl_ms, struct error *err);
 int etcd_revoke(struct etcd *etcd, int64_t lease, struct error *err);
 
-/* 1 if it was renewed, and 0 if it has expired. */
+/* Returns 1 if the lease was renewed, and 0 if it has expired. */
 int etcd_renew(struct etcd *etcd, int64_t lease, struct error *err);

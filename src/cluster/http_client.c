@@ -12,9 +12,9 @@ struct http_client http_client_new(void (*prepare)(CURL *curl, const void *data)
     return (struct http_client){ g_async_queue_new_full(drop_handle), prepare, data };
 }
 
-void http_client_clear(struct http_client *http_client)
+void http_client_clear(struct http_client *client)
 {
-    g_clear_pointer(&http_client->idle, g_async_queue_unref);
+    g_clear_pointer(&client->idle, g_async_queue_unref);
 }
 
 struct sink {
@@ -52,17 +52,17 @@ static void describe(CURL *curl, const struct http_client_call *call, struct sin
     }
 }
 
-int http_client_perform(const struct http_client *http_client, struct http_client_call *call,
+int http_client_perform(const struct http_client *client, struct http_client_call *call,
                         struct error *err)
 {
-    AUTO(curl_easy_cleanupp) CURL *curl = g_async_queue_try_pop(http_client->idle);
+    AUTO(curl_easy_cleanupp) CURL *curl = g_async_queue_try_pop(client->idle);
     struct sink sink = { g_string_new(NULL), call->most_bytes };
     char why[CURL_ERROR_SIZE] = "";
     const char *address = NULL;
 
     curl = curl ? curl : curl_easy_init();
     describe(curl, call, &sink, why);
-    http_client->prepare(curl, http_client->data);
+    client->prepare(curl, client->data);
 
     CURLcode result = curl_easy_perform(curl);
     g_clear_pointer(&call->reply, g_bytes_unref);
@@ -77,12 +77,12 @@ int http_client_perform(const struct http_client *http_client, struct http_clien
                          call->most_bytes);
     if (result != CURLE_OK) {
         /* The other connections are likely to be dead too, and each would cost a wait. */
-        for (CURL *other; (other = g_async_queue_try_pop(http_client->idle));)
+        for (CURL *other; (other = g_async_queue_try_pop(client->idle));)
             curl_easy_cleanup(other);
         return error_set(err, ERROR_UNAVAILABLE, "%s", *why ? why : curl_easy_strerror(result));
     }
-    if (g_async_queue_length(http_client->idle) < MAX_IDLE)
-        g_async_queue_push(http_client->idle, TAKE(curl));
+    if (g_async_queue_length(client->idle) < MAX_IDLE)
+        g_async_queue_push(client->idle, TAKE(curl));
     return 0;
 }
 

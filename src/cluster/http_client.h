@@ -9,7 +9,7 @@
 enum { HTTP_CLIENT_ADDRESS_BYTES = 64 };
 
 struct http_client {
-    GAsyncQueue *idle;                             /* of handles */
+    GAsyncQueue *idle;                             /* of libcurl handles */
     void (*prepare)(CURL *curl, const void *data); /* sets what all calls have in common */
     const void *data;
 };
@@ -28,9 +28,9 @@ struct http_client_call {
 };
 
 struct http_client http_client_new(void (*prepare)(CURL *curl, const void *data), const void *data);
-void http_client_clear(struct http_client *http_client);
+void http_client_clear(struct http_client *client);
 
-/* Succeeds with any status. A server that does not answer is ERROR_UNAVAILABLE. */
-int http_client_perform(const struct http_client *http_client, struct http_client_call *call,
+/* Succeeds with any HTTP status. A server that does not answer is ERROR_UNAVAILABLE. */
+int http_client_perform(const struct http_client *client, struct http_client_call *call,
                         struct error *err);
 void http_client_call_clear(struct http_client_call *call);

@@ -14,7 +14,7 @@ json_t *cluster_get_reply(struct cluster *cluster, const char *key, struct error
     return json_incref(etcd_value(entry));
 }
 
-static int overtaken(struct error *err)
+static int refuse_lost_race(struct error *err)
 {
     return error_set(err, ERROR_UNAVAILABLE,
                      "another node has taken up a request with this idempotency key; try again");
@@ -30,7 +30,7 @@ int cluster_replace_reply(struct cluster *cluster, const char *earlier, const js
     if (!entry)
         return -1;
     if (g_strcmp0(json_get_text(there, "attempt"), earlier) != 0 || json_object_get(there, "reply"))
-        return overtaken(err);
+        return refuse_lost_race(err);
 
     bool same_end =
         json_get_int(etcd_value(entry), "expires_ms") == json_get_int(row, "expires_ms");
@@ -45,7 +45,7 @@ int cluster_replace_reply(struct cluster *cluster, const char *earlier, const js
     etcd_then_put(cluster->etcd, txn, name, row, lease);
 
     int done = etcd_commit(cluster->etcd, txn, err);
-    return done ? MIN(done, 0) : overtaken(err);
+    return done ? MIN(done, 0) : refuse_lost_race(err);
 }
 
 int cluster_undo_attempts(struct cluster *cluster, const char *id, const char *last,

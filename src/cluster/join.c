@@ -56,7 +56,7 @@ static int read_identity(struct cluster *cluster, struct error *err)
     return entry ? 0 : -1;
 }
 
-/* 1 if this home has been a node of the cluster before. */
+/* Returns 1 if this home has been in the cluster before, and 0 if it is new and may join. */
 static int check_home(struct cluster *cluster, struct error *err)
 {
     struct catalog *catalog = cluster->artifacts->catalog;
@@ -90,7 +90,7 @@ static int open_parts(struct cluster *cluster, struct error *err)
         return 0;
     if (err->kind != ERROR_UNAVAILABLE)
         return -1;
-    log_warn("%s", err->message); /* running sandboxes can be served without it */
+    log_warn("%s", err->message); /* running sandboxes can be served without S3 */
     return 0;
 }
 
@@ -123,7 +123,7 @@ static void *keep_lease(void *data)
     return NULL;
 }
 
-/* On a thread that waits for nothing else, so that nothing can make it late. */
+/* The fence has a thread that waits for nothing else, so that nothing can make it late. */
 static void *fence(void *data)
 {
     struct cluster *cluster = data;
@@ -145,17 +145,17 @@ static void *reconcile(void *data)
     return NULL;
 }
 
-/* In each period, the first node to ask does it for all. */
+/* In each period, the first node that takes the key "turn" collects for the whole cluster. */
 static void *collect_periodically(void *data)
 {
     struct cluster *cluster = data;
-    AUTO_JSON *claim = json_pack("{s:s}", "node", cluster->node);
+    AUTO_JSON *collector = json_pack("{s:s}", "node", cluster->node);
     int64_t period_ms = cluster->config->collect_ms;
     struct error err;
 
     while (cluster_sleep(cluster, period_ms)) {
         int64_t lease = etcd_grant(cluster->etcd, period_ms * 9 / 10 + 1, &err);
-        int turn = lease < 0 ? -1 : etcd_add(cluster->etcd, "turn", claim, lease, &err);
+        int turn = lease < 0 ? -1 : etcd_add(cluster->etcd, "turn", collector, lease, &err);
         uint64_t bytes = 0;
 
         if (turn > 0 && ownership_take_expired(cluster, &err) == 0 &&
@@ -184,7 +184,8 @@ static int choose_address(struct cluster *cluster, const char *port, struct erro
     return 0;
 }
 
-static int bring_own(struct cluster *cluster, struct error *err)
+/* At a home's first join, offers its kernels, images and snapshots to the cluster. */
+static int share_home_once(struct cluster *cluster, struct error *err)
 {
     AUTO_JSON *setting = json_pack("{s:s, s:s}", "name", CLUSTER_IDENTITY, "value", cluster->id);
     int known = check_home(cluster, err);
@@ -203,7 +204,7 @@ int cluster_join(struct cluster *cluster, const char *peer_port, struct error *e
     if (choose_address(cluster, peer_port, err) < 0 || membership_join(cluster, err) < 0)
         return error_wrap(err, "join the cluster");
     cluster->threads[0] = g_thread_new("lease", keep_lease, cluster);
-    if (bring_own(cluster, err) < 0 || ownership_review_catalog(cluster, err) < 0)
+    if (share_home_once(cluster, err) < 0 || ownership_review_catalog(cluster, err) < 0)
         return error_wrap(err, "join the cluster");
 
     shared_catalog_attach(cluster);
@@ -234,7 +235,6 @@ static bool runs_nothing(struct catalog *catalog)
 
 void cluster_stop(struct cluster *cluster)
 {
-
     eventfd_write(cluster->closing, 1);
     for (size_t i = 0; i < COUNT_OF(cluster->threads); i++)
         g_clear_pointer(&cluster->threads[i], g_thread_join);

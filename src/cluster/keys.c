@@ -56,7 +56,7 @@ static char *pin_of(const EVP_PKEY *key)
     return g_strconcat("sha256//", encoded, NULL);
 }
 
-/* Clients go by the pin alone, so the name and the dates mean nothing. */
+/* Peers check only the public key, so the certificate's name and dates mean nothing. */
 static bool certify(X509 *certificate, EVP_PKEY *key)
 {
     X509_NAME *name = X509_get_subject_name(certificate);
@@ -122,7 +122,7 @@ void keys_clear(struct keys *keys)
     g_free(keys->pin);
 }
 
-/* Each salt and name gives a key of its own, so no number of records wears the cluster's out. */
+/* Each salt and name gives its own AES key, so the nonce can be fixed for any number of records. */
 static EVP_CIPHER_CTX *begin(const struct keys *keys, const char *name, const uint8_t *salt,
                              bool encrypts)
 {

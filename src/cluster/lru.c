@@ -56,7 +56,6 @@ static int by_digest(const void *a, const void *b)
 void lru_describe_latest(struct lru *lru, struct node *node)
 {
     g_autoptr(GArray) items = g_array_new(FALSE, FALSE, sizeof(struct item));
-
     const char *digest;
     json_t *used_ms;
 
@@ -100,12 +99,11 @@ static void list_folder(struct lru *lru, int dir, enum stored_kind kind, GArray 
     }
 }
 
-/* Memory is counted as if it shared no chunk, and each layer once. */
+/* The size of a manifest's data. Memory counts as if it shared no chunk, and each layer once. */
 static uint64_t bytes_behind(struct store *store, const char *id, GHashTable *counted)
 {
     struct error ignored;
     AUTO(manifest_freep) struct manifest *manifest = manifest_get(store, id, NULL, &ignored);
-
     uint64_t bytes = manifest ? manifest->memory.used_bytes : 0;
 
     for (size_t i = 0; manifest && i < manifest->layer_count; i++) {

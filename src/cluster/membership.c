@@ -1,7 +1,6 @@
 #include "cluster/membership.h"
 
 #include "base/lock.h"
-#include "base/log.h"
 #include "base/text.h"
 #include "cluster/lru.h"
 #include "sandbox/capacity.h"
@@ -15,18 +14,18 @@ struct membership {
     _Atomic int64_t valid_until_ms;
     json_t *machines;
 
-    GMutex advertising; /* for the next three */
+    GMutex advertising; /* for the three `advertised` members */
     json_t *advertised;
     int64_t advertised_lease;
     int64_t advertised_ms;
 
     GMutex lock; /* for all below */
-    struct error trouble;
+    struct error last_error;
     GArray *listing;
     int64_t listed_ms;
 };
 
-/* Goes on while the host is suspended, as etcd's does. */
+/* This clock runs on while the host is suspended, as the lease's time in etcd does. */
 static int64_t now_ms(void)
 {
     struct timespec now;
@@ -51,7 +50,7 @@ void membership_free(struct membership *membership)
     g_free(membership);
 }
 
-/* Rounded down to three bits, so that it does not change with every page of memory. */
+/* The room is rounded down to three bits, so that it does not change with every page of memory. */
 static int rough_room(struct cluster *cluster)
 {
     unsigned room = (unsigned)capacity_room(cluster->supervisor, GIB, 0);
@@ -112,7 +111,7 @@ int membership_join(struct cluster *cluster, struct error *err)
     if (etcd_value(earlier) && !membership_is_self(cluster, &node))
         return refuse_name(cluster, &node, err);
     membership_describe(cluster, &node);
-    node.room = 0; /* until it serves */
+    node.room = 0; /* until this node serves requests */
 
     int64_t asked_ms = now_ms();
     int64_t lease = etcd_grant(cluster->etcd, cluster->config->lease_ms, err);
@@ -129,7 +128,7 @@ int membership_join(struct cluster *cluster, struct error *err)
                    : error_set(err, ERROR_CONFLICT,
                                "the record of node %s changed meanwhile; try again", cluster->node);
 
-    /* With the last daemon's lease go its holds. */
+    /* Revoking the previous daemon's lease also deletes that daemon's pins. */
     if (json_get_int(earlier, "lease"))
         etcd_revoke(cluster->etcd, json_get_int(earlier, "lease"), &ignored);
     cluster->membership->lease = lease;
@@ -161,7 +160,7 @@ int64_t membership_beat(struct cluster *cluster)
     }
 
     LOCKED(&membership->lock);
-    membership->trouble = renewed > 0 ? (struct error){ 0 } : err;
+    membership->last_error = renewed > 0 ? (struct error){ 0 } : err;
     return renewed > 0 ? cluster->config->lease_ms / 8 : RETRY_MS;
 }
 
@@ -181,8 +180,8 @@ int membership_check(const struct cluster *cluster, struct error *err)
     return error_set(err, ERROR_UNAVAILABLE,
                      "node %s cannot renew its lease in etcd, so it serves nothing and its "
                      "sandboxes are frozen%s%s",
-                     cluster->node, membership->trouble.message[0] ? ": " : "",
-                     membership->trouble.message);
+                     cluster->node, membership->last_error.message[0] ? ": " : "",
+                     membership->last_error.message);
 }
 
 void membership_advertise(struct cluster *cluster)

@@ -25,26 +25,26 @@ struct node {
     int64_t cpus;
     int64_t memory_bytes;
 
-    /* The pairs of a VMM and an accelerator that it can use. */
+    /* The pairs of a VMM and an accelerator that the node can use. */
     size_t machine_count;
     struct node_machine {
         char vmm[NODE_WORD_BYTES];
         char accel[NODE_WORD_BYTES];
     } machines[NODE_MAX_MACHINES];
 
-    /* The starts of the digests of the manifests, images and kernels that it used last. */
+    /* Prefixes of the digests of the manifests, images and kernels that the node used last. */
     size_t cached_count;
     char cached[NODE_MAX_CACHED][NODE_CACHED_DIGITS + 1];
 };
 
-/* To and from its value in etcd. */
+/* Convert a node to and from its value in etcd. */
 json_t *node_to_json(const struct node *node);
 void node_from_json(const json_t *value, struct node *out);
 
 /* Sets the machines from an array of {vmm, accel}. */
 void node_set_machines(struct node *node, const json_t *machines);
 
-/* What `ramet node ls --json` prints, but for "self". */
+/* What `ramet node ls --json` prints, without the member "self". */
 json_t *node_describe(const struct node *node);
 
 /* An empty array of struct node. */

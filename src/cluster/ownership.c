@@ -17,11 +17,11 @@ enum { WRITE_TRIES = 3, LOCATE_TRIES = 6 };
 
 struct ownership {
     _Atomic int64_t checked_lease;
-    bool fenced;   /* the fence's own */
-    GMutex taking; /* held from a record's claim until the sandbox is registered */
+    bool fenced;   /* only ownership_fence uses this */
+    GMutex taking; /* held while a sandbox is being taken or given up */
 
-    GMutex lock;   /* for the next */
-    json_t *dirty; /* ids whose records may be behind; true for one that was removed */
+    GMutex lock;   /* for `dirty` */
+    json_t *dirty; /* ids whose records in etcd may be stale; true if the sandbox was removed */
 };
 
 struct ownership *ownership_new(void)
@@ -45,7 +45,7 @@ static void mark_dirty(struct ownership *ownership, const char *id, bool removed
                         json_boolean(removed || json_get_flag(ownership->dirty, id)));
 }
 
-/* Returns whether it was removed. */
+/* Clears a record's dirty mark, and returns whether the sandbox was removed. */
 static bool take_dirty(struct ownership *ownership, const char *id)
 {
     LOCKED(&ownership->lock);
@@ -55,7 +55,7 @@ static bool take_dirty(struct ownership *ownership, const char *id)
     return removed;
 }
 
-/* `sandbox` NULL deletes the record, if this node owns it. */
+/* Writes a record that is new or this node's. A `sandbox` of NULL deletes the record. */
 static int write_ours(struct cluster *cluster, const char *id, const struct sandbox_record *sandbox,
                       bool is_new, struct error *err)
 {
@@ -151,7 +151,7 @@ int ownership_review_catalog(struct cluster *cluster, struct error *err)
         }
     }
 
-    /* Without its row, a sandbox's VMM and folder are cleared away as the host starts. */
+    /* Without its row, a sandbox's VMM and folder are cleared away by supervisor_start. */
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const char *id = json_get_text(json_array_get(rows, i), "id");
 
@@ -180,7 +180,7 @@ void ownership_fence(struct cluster *cluster)
     if (!fenced && !was_fenced)
         return;
 
-    /* Again and again, for one whose start was under way. */
+    /* The signal is repeated at each call, to catch a sandbox whose start was under way. */
     g_autoptr(GPtrArray) sandboxes = sandbox_table_list(cluster->supervisor->sandboxes);
     for (guint i = 0; i < sandboxes->len; i++)
         sandbox_signal(sandboxes->pdata[i], fenced ? SIGSTOP : SIGCONT);
@@ -197,7 +197,7 @@ static bool is_in_cluster(struct sandbox *sandbox)
     return sandbox->in_cluster;
 }
 
-/* Destroys it unless it is still ours. */
+/* Removes the sandbox if its record in etcd no longer names this node. */
 static int verify(struct cluster *cluster, struct sandbox *sandbox, struct error *err)
 {
     AUTO(cluster_record_clear) struct cluster_record record = { 0 };
@@ -207,7 +207,7 @@ static int verify(struct cluster *cluster, struct sandbox *sandbox, struct error
     if (records_get(cluster, sandbox->record.id, &record, err) < 0)
         return -1;
     if (!records_is_ours(cluster, &record)) {
-        int pidfd = sandbox_kill_vmm(sandbox, TAKEN); /* a frozen VMM would answer nothing */
+        int pidfd = sandbox_kill_vmm(sandbox, TAKEN); /* a stopped VMM would answer nothing */
 
         closep(&pidfd);
         lifecycle_remove(cluster->supervisor, sandbox, TAKEN);
@@ -215,8 +215,8 @@ static int verify(struct cluster *cluster, struct sandbox *sandbox, struct error
     return 0;
 }
 
-/* 0 if it is busy, and so has to wait. */
-static int write_anew(struct cluster *cluster, struct sandbox *sandbox, struct error *err)
+/* Writes a sandbox's record again. Returns 1 when done, and 0 if the sandbox is busy. */
+static int rewrite_record(struct cluster *cluster, struct sandbox *sandbox, struct error *err)
 {
     STORE_LOCKED(cluster->artifacts->store);
     if (verify(cluster, sandbox, err) < 0)
@@ -239,7 +239,7 @@ static int reconcile_record(struct cluster *cluster, const char *id, bool remove
 
     if (sandbox) {
         g_clear_pointer(&taking, g_mutex_locker_free);
-        return write_anew(cluster, sandbox, err);
+        return rewrite_record(cluster, sandbox, err);
     }
 
     AUTO(cluster_record_clear) struct cluster_record record = { 0 };

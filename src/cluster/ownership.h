@@ -1,6 +1,7 @@
 /*
  * Keeps this node's sandboxes and their records in etcd in step. A sandbox is in a node's table
- * only while its record names that node, or until the node, which is fenced meanwhile, finds out.
+ * only while its record names that node. The exception is a node that has lost its lease, and such
+ * a node is fenced until it has checked its records.
  */
 #pragma once
 
@@ -12,8 +13,7 @@ void ownership_free(struct ownership *ownership);
 /* Gives the supervisor its ownership_ops. */
 void ownership_attach(struct cluster *cluster);
 
-/* Before supervisor_start: drops the rows of sandboxes that the cluster has taken from this home.
- */
+/* Before supervisor_start: drops the rows of sandboxes that this node no longer owns. */
 int ownership_review_catalog(struct cluster *cluster, struct error *err);
 
 /* After supervisor_start: gives the adopted sandboxes this node's name. */
@@ -25,12 +25,12 @@ void ownership_fence(struct cluster *cluster);
 /* Checks the sandboxes under a new lease, and repeats the writes to etcd that failed. */
 void ownership_reconcile(struct cluster *cluster);
 
-/* Start it zeroed. */
+/* Where a sandbox is. Start it zeroed, and clear it with location_clear. */
 struct location {
     enum {
         LOCATION_HERE,    /* or there is no such sandbox */
-        LOCATION_REMOTE,  /* `node` owns it */
-        LOCATION_UNOWNED, /* `record` is its record */
+        LOCATION_REMOTE,  /* `node` owns the sandbox */
+        LOCATION_UNOWNED, /* no node owns the sandbox; `record` is filled */
     } kind;
     struct node node;
     struct cluster_record record;
@@ -45,13 +45,14 @@ int ownership_locate(struct cluster *cluster, const char *reference, struct loca
 /* The error for a sandbox whose owner changes faster than it can be found. Returns -1. */
 int ownership_keeps_moving(const char *reference, struct error *err);
 
-/* Takes a sandbox that no node owns. Returns 1 if that was done, and 0 if its record has changed.
- */
+/* Takes a sandbox that no node owns. Returns 1 when done, and 0 if the record has changed. */
 int ownership_take(struct cluster *cluster, const struct cluster_record *record, struct error *err);
 
 /* Takes each unowned sandbox whose time is up, so that the reaper removes it. */
 int ownership_take_expired(struct cluster *cluster, struct error *err);
 
-/* Gives up a sandbox, so that any node can take it. Returns 1 if done, and 0 if it is live or gone.
+/*
+ * Gives up a sandbox, so that any node can take it. Returns 1 when done, and 0 if the sandbox is
+ * live or removed, or its record has changed.
  */
 int ownership_release(struct cluster *cluster, struct sandbox *sandbox, struct error *err);

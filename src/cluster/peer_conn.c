@@ -25,31 +25,31 @@ struct peer_conn {
     int64_t used_ms;
 };
 
-void peer_conn_close(struct peer_conn *peer_conn)
+void peer_conn_close(struct peer_conn *peer)
 {
-    curl_easy_cleanup(peer_conn->curl);
-    g_free(peer_conn->node);
-    g_free(peer_conn->address);
-    g_free(peer_conn);
+    curl_easy_cleanup(peer->curl);
+    g_free(peer->node);
+    g_free(peer->address);
+    g_free(peer);
 }
 
-static int unreachable(const struct peer_conn *peer_conn, const char *why, struct error *err)
+static int unreachable(const struct peer_conn *peer, const char *why, struct error *err)
 {
-    return error_set(err, ERROR_UNAVAILABLE, "node %s at %s does not answer: %s", peer_conn->node,
-                     peer_conn->address, why);
+    return error_set(err, ERROR_UNAVAILABLE, "node %s at %s does not answer: %s", peer->node,
+                     peer->address, why);
 }
 
 struct peer_conn *peer_conn_open(const struct cluster *cluster, const struct node *node,
                                  struct error *err)
 {
-    AUTO(peer_conn_closep) struct peer_conn *peer_conn = g_new0(struct peer_conn, 1);
+    AUTO(peer_conn_closep) struct peer_conn *peer = g_new0(struct peer_conn, 1);
     g_autofree char *url = g_strconcat("https://", node->address, NULL);
     CURL *curl = curl_easy_init();
 
-    *peer_conn = (struct peer_conn){ .cluster = cluster,
-                                     .node = g_strdup(node->name),
-                                     .address = g_strdup(node->address),
-                                     .curl = curl };
+    *peer = (struct peer_conn){ .cluster = cluster,
+                                .node = g_strdup(node->name),
+                                .address = g_strdup(node->address),
+                                .curl = curl };
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_CONNECT_ONLY, 1L);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
@@ -60,7 +60,7 @@ struct peer_conn *peer_conn_open(const struct cluster *cluster, const struct nod
     curl_easy_setopt(curl, CURLOPT_TCP_KEEPIDLE, (long)PROBE_S);
     curl_easy_setopt(curl, CURLOPT_TCP_KEEPINTVL, (long)PROBE_S);
 
-    /* The pin is checked whatever these say, and it stands in for authorities and names. */
+    /* The pinned public key is checked whatever these say, and replaces authorities and names. */
     curl_easy_setopt(curl, CURLOPT_SSL_VERIFYPEER, 0L);
     curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, 0L);
     curl_easy_setopt(curl, CURLOPT_CAINFO, NULL);
@@ -70,163 +70,160 @@ struct peer_conn *peer_conn_open(const struct cluster *cluster, const struct nod
     if (result == CURLE_OK)
         result = curl_easy_perform(curl);
     if (result != CURLE_OK) {
-        unreachable(peer_conn,
+        unreachable(peer,
                     result == CURLE_SSL_PINNEDPUBKEYNOTMATCH
                         ? "what listens there lacks the cluster key"
                         : curl_easy_strerror(result),
                     err);
         return NULL;
     }
-    curl_easy_getinfo(curl, CURLINFO_ACTIVESOCKET, &peer_conn->fd);
-    setsockopt(peer_conn->fd, IPPROTO_TCP, TCP_KEEPCNT,
-               &(int){ CONDUIT_SILENCE_MS / 1000 / PROBE_S }, sizeof(int));
-    return TAKE(peer_conn);
+    curl_easy_getinfo(curl, CURLINFO_ACTIVESOCKET, &peer->fd);
+    setsockopt(peer->fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){ CONDUIT_SILENCE_MS / 1000 / PROBE_S },
+               sizeof(int));
+    return TAKE(peer);
 }
 
-bool peer_conn_is_idle(struct peer_conn *peer_conn)
+bool peer_conn_is_idle(struct peer_conn *peer)
 {
     size_t count;
     char byte;
 
-    return curl_easy_recv(peer_conn->curl, &byte, 1, &count) == CURLE_AGAIN;
+    return curl_easy_recv(peer->curl, &byte, 1, &count) == CURLE_AGAIN;
 }
 
-static ssize_t try_send(const struct byte_stream *byte_stream, const void *data, size_t size)
+static ssize_t try_send(const struct byte_stream *stream, const void *data, size_t size)
 {
     size_t count = 0;
-    CURLcode result = curl_easy_send(byte_stream->state, data, size, &count);
+    CURLcode result = curl_easy_send(stream->state, data, size, &count);
 
     return result == CURLE_OK || result == CURLE_AGAIN ? (ssize_t)count : -1;
 }
 
-static ssize_t try_receive(const struct byte_stream *byte_stream, void *data, size_t size)
+static ssize_t try_receive(const struct byte_stream *stream, void *data, size_t size)
 {
     size_t count = 0;
-    CURLcode result = curl_easy_recv(byte_stream->state, data, size, &count);
+    CURLcode result = curl_easy_recv(stream->state, data, size, &count);
 
     return count > 0 || result == CURLE_AGAIN ? (ssize_t)count : -1;
 }
 
-static struct byte_stream byte_stream_of(const struct peer_conn *peer_conn)
+static struct byte_stream byte_stream_of(const struct peer_conn *peer)
 {
-    return (struct byte_stream){ peer_conn->fd, peer_conn->curl, try_send, try_receive };
+    return (struct byte_stream){ peer->fd, peer->curl, try_send, try_receive };
 }
 
-static int await(const struct peer_conn *peer_conn, short events, int hangup_fd, struct error *err)
+static int await(const struct peer_conn *peer, short events, int hangup_fd, struct error *err)
 {
-    for (struct byte_stream byte_stream = byte_stream_of(peer_conn);;) {
+    for (struct byte_stream stream = byte_stream_of(peer);;) {
         struct wait wait = wait_for_ms(1000);
 
         wait.hangup_fd = hangup_fd;
-        if (wait_fd(wait, peer_conn->fd, events, err) == 0)
+        if (wait_fd(wait, peer->fd, events, err) == 0)
             return 0;
         if (err->kind != ERROR_TIMEOUT)
             return -1;
-        if (byte_stream_has_fallen_silent(&byte_stream))
-            return unreachable(peer_conn, "it has fallen silent", err);
+        if (byte_stream_has_fallen_silent(&stream))
+            return unreachable(peer, "it has fallen silent", err);
     }
 }
 
-int peer_conn_send(struct peer_conn *peer_conn, const void *data, size_t size, int hangup_fd,
+int peer_conn_send(struct peer_conn *peer, const void *data, size_t size, int hangup_fd,
                    struct error *err)
 {
-    struct byte_stream byte_stream = byte_stream_of(peer_conn);
+    struct byte_stream stream = byte_stream_of(peer);
 
     for (size_t sent = 0; sent < size;) {
-        ssize_t count = try_send(&byte_stream, (const char *)data + sent, size - sent);
+        ssize_t count = try_send(&stream, (const char *)data + sent, size - sent);
 
         if (count < 0)
-            return unreachable(peer_conn, "it closed the connection", err);
-        if (count == 0 && await(peer_conn, POLLOUT, hangup_fd, err) < 0)
+            return unreachable(peer, "it closed the connection", err);
+        if (count == 0 && await(peer, POLLOUT, hangup_fd, err) < 0)
             return -1;
         sent += (size_t)count;
     }
     return 0;
 }
 
-int peer_conn_receive(struct peer_conn *peer_conn, GByteArray *out, int hangup_fd,
-                      struct error *err)
+int peer_conn_receive(struct peer_conn *peer, GByteArray *out, int hangup_fd, struct error *err)
 {
-    struct byte_stream byte_stream = byte_stream_of(peer_conn);
+    struct byte_stream stream = byte_stream_of(peer);
 
-    for (ssize_t count; (count = byte_stream_read(&byte_stream, out)) <= 0;) {
+    for (ssize_t count; (count = byte_stream_read(&stream, out)) <= 0;) {
         if (count < 0)
-            return unreachable(peer_conn, "the connection has ended", err);
-        if (await(peer_conn, POLLIN, hangup_fd, err) < 0)
+            return unreachable(peer, "the connection has ended", err);
+        if (await(peer, POLLIN, hangup_fd, err) < 0)
             return -1;
     }
     return 0;
 }
 
-void peer_conn_relay(struct peer_conn *peer_conn, GByteArray *first, int fd)
+void peer_conn_relay(struct peer_conn *peer, GByteArray *first, int fd)
 {
-    byte_stream_join(byte_stream_plain(fd), byte_stream_of(peer_conn), first);
+    byte_stream_join(byte_stream_plain(fd), byte_stream_of(peer), first);
 }
 
-/* Sends a request, and reads its reply's head. What follows that is left in `input`. */
-static int exchange(struct peer_conn *peer_conn, const char *path, const char *headers,
+/* Sends a request, and reads its reply's head. What follows the head is left in `input`. */
+static int exchange(struct peer_conn *peer, const char *path, const char *headers,
                     const json_t *body, struct http_head *head, GByteArray *input, int hangup_fd,
                     struct error *err)
 {
     g_autofree char *text = body ? json_encode(body, JSON_COMPACT) : g_strdup("");
-    g_autofree char *request =
-        g_strdup_printf("%s %s HTTP/1.1\r\nHost: localhost\r\n" PEER_KEY_HEADER
-                        ": %s\r\n" PEER_PLACED_HEADER ": true\r\n%sContent-Length: %zu\r\n\r\n%s",
-                        body ? "POST" : "GET", path, peer_conn->cluster->keys.peer.hex, headers,
-                        strlen(text), text);
+    g_autofree char *request = g_strdup_printf(
+        "%s %s HTTP/1.1\r\nHost: localhost\r\n" PEER_KEY_HEADER ": %s\r\n" PEER_PLACED_HEADER
+        ": true\r\n%sContent-Length: %zu\r\n\r\n%s",
+        body ? "POST" : "GET", path, peer->cluster->keys.peer.hex, headers, strlen(text), text);
     ssize_t size;
 
-    if (peer_conn_send(peer_conn, request, strlen(request), hangup_fd, err) < 0)
+    if (peer_conn_send(peer, request, strlen(request), hangup_fd, err) < 0)
         return -1;
     while ((size = http_parse_head(input->data, input->len, head)) == 0)
-        if (peer_conn_receive(peer_conn, input, hangup_fd, err) < 0)
+        if (peer_conn_receive(peer, input, hangup_fd, err) < 0)
             return -1;
     if (size < 0)
-        return unreachable(peer_conn, "its reply is malformed", err);
+        return unreachable(peer, "its reply is malformed", err);
     g_byte_array_remove_range(input, 0, (guint)size);
     return 0;
 }
 
-int peer_conn_upgrade(struct peer_conn *peer_conn, const char *path, GByteArray *first,
+int peer_conn_upgrade(struct peer_conn *peer, const char *path, GByteArray *first,
                       struct error *err)
 {
     AUTO(http_head_clear) struct http_head head = { 0 };
 
-    if (exchange(peer_conn, path, "Connection: Upgrade\r\nUpgrade: tcp\r\n", NULL, &head, first, -1,
+    if (exchange(peer, path, "Connection: Upgrade\r\nUpgrade: tcp\r\n", NULL, &head, first, -1,
                  err) < 0)
         return -1;
-    return strcmp(head.words[1], "101") == 0 ? 0
-                                             : unreachable(peer_conn, "it refused the stream", err);
+    return strcmp(head.words[1], "101") == 0 ? 0 : unreachable(peer, "it refused the stream", err);
 }
 
-static int read_content(struct peer_conn *peer_conn, const struct http_head *head,
-                        GByteArray *content, int hangup_fd, struct error *err)
+static int read_content(struct peer_conn *peer, const struct http_head *head, GByteArray *content,
+                        int hangup_fd, struct error *err)
 {
     struct http_body body;
 
     if (!http_body_begin(&body, head, false) || body.state > BODY_COUNTED ||
         body.left > REPLY_MAX_BYTES)
-        return unreachable(peer_conn, "its reply is malformed", err);
+        return unreachable(peer, "its reply is malformed", err);
     while (content->len < body.left)
-        if (peer_conn_receive(peer_conn, content, hangup_fd, err) < 0)
+        if (peer_conn_receive(peer, content, hangup_fd, err) < 0)
             return -1;
     return head->words[1][0] == '2';
 }
 
-json_t *peer_conn_call(struct peer_conn *peer_conn, const char *path, const json_t *body,
-                       int hangup_fd, struct error *err)
+json_t *peer_conn_call(struct peer_conn *peer, const char *path, const json_t *body, int hangup_fd,
+                       struct error *err)
 {
     AUTO(http_head_clear) struct http_head head = { 0 };
     g_autoptr(GByteArray) content = g_byte_array_new();
-    int succeeded = exchange(peer_conn, path, "", body, &head, content, hangup_fd, err) < 0
+    int succeeded = exchange(peer, path, "", body, &head, content, hangup_fd, err) < 0
                         ? -1
-                        : read_content(peer_conn, &head, content, hangup_fd, err);
+                        : read_content(peer, &head, content, hangup_fd, err);
     AUTO_JSON *reply = succeeded < 0 ? NULL : json_decode_object(content->data, content->len, err);
 
     if (!reply || succeeded)
         return TAKE(reply);
-    error_set(err, error_kind_parse(json_get_text(reply, "error_code")), "node %s: %s",
-              peer_conn->node, json_get_text(reply, "message"));
+    error_set(err, error_kind_parse(json_get_text(reply, "error_code")), "node %s: %s", peer->node,
+              json_get_text(reply, "message"));
     return NULL;
 }
 
@@ -234,24 +231,24 @@ struct peer_conn *peer_conn_take(struct cluster_session *session, const struct n
                                  struct error *err)
 {
     for (GList *item = session->idle.head; item; item = item->next) {
-        struct peer_conn *peer_conn = item->data;
+        struct peer_conn *peer = item->data;
 
-        if (g_strcmp0(peer_conn->address, node->address) != 0)
+        if (g_strcmp0(peer->address, node->address) != 0)
             continue;
         g_queue_delete_link(&session->idle, item);
-        if (peer_conn_is_idle(peer_conn) &&
-            (session->has_ephemeral || clock_monotonic_ms() - peer_conn->used_ms < IDLE_LIFE_MS))
-            return peer_conn;
-        peer_conn_close(peer_conn);
+        if (peer_conn_is_idle(peer) &&
+            (session->has_ephemeral || clock_monotonic_ms() - peer->used_ms < IDLE_LIFE_MS))
+            return peer;
+        peer_conn_close(peer);
         break;
     }
     return peer_conn_open(session->cluster, node, err);
 }
 
-void peer_conn_put_back(struct cluster_session *session, struct peer_conn *peer_conn)
+void peer_conn_put_back(struct cluster_session *session, struct peer_conn *peer)
 {
-    peer_conn->used_ms = clock_monotonic_ms();
-    g_queue_push_head(&session->idle, peer_conn);
+    peer->used_ms = clock_monotonic_ms();
+    g_queue_push_head(&session->idle, peer);
     if (session->idle.length > MAX_IDLE && !session->has_ephemeral)
         peer_conn_close(g_queue_pop_tail(&session->idle));
 }

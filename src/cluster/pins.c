@@ -14,25 +14,25 @@ struct existence_cache {
 
 static _Thread_local struct pin {
     int depth;
-    char *key;     /* once it may be in etcd */
+    char *key;     /* set once the pin may be in etcd */
     json_t *roots; /* a set */
     bool announced;
-    size_t safe;      /* how many of the roots are */
-    int64_t gc_epoch; /* tells the times between batches apart; 0 during one */
+    size_t safe;      /* how many of the roots are protected */
+    int64_t gc_epoch; /* identifies the interval between two batches; 0 during a batch */
 } pin;
 
 struct existence_cache *existence_cache_new(void)
 {
-    struct existence_cache *existence_cache = g_new0(struct existence_cache, 1);
+    struct existence_cache *cache = g_new0(struct existence_cache, 1);
 
-    existence_cache->seen = digest_set_new();
-    return existence_cache;
+    cache->seen = digest_set_new();
+    return cache;
 }
 
-void existence_cache_free(struct existence_cache *existence_cache)
+void existence_cache_free(struct existence_cache *cache)
 {
-    g_hash_table_unref(existence_cache->seen);
-    g_free(existence_cache);
+    g_hash_table_unref(cache->seen);
+    g_free(cache);
 }
 
 struct cluster *pin_enter(struct cluster *cluster)
@@ -44,7 +44,7 @@ struct cluster *pin_enter(struct cluster *cluster)
 
 void pin_leave(struct cluster *cluster)
 {
-    struct error ignored; /* then it ends with the lease */
+    struct error ignored; /* the pin then ends with the lease */
 
     if (--pin.depth > 0)
         return;
@@ -74,11 +74,11 @@ static int announce(struct cluster *cluster, struct error *err)
     pin_guard(cluster, txn);
     etcd_then_put(cluster->etcd, txn, pin.key, pin.roots, lease);
 
-    int lasted = lease ? etcd_commit(cluster->etcd, txn, err) : 0;
-    if (lasted <= 0)
-        return lasted < 0 ? -1
-                          : error_set(err, ERROR_UNAVAILABLE, "node %s lost its lease meanwhile",
-                                      cluster->node);
+    int committed = lease ? etcd_commit(cluster->etcd, txn, err) : 0;
+    if (committed <= 0)
+        return committed < 0 ? -1
+                             : error_set(err, ERROR_UNAVAILABLE, "node %s lost its lease meanwhile",
+                                         cluster->node);
     pin.announced = true;
     return 0;
 }
@@ -106,7 +106,7 @@ static int64_t revision_of(const json_t *entries, const char *key)
     return 0;
 }
 
-/* A batch that begins later has seen the hold. */
+/* Waits for the batch of deletions that is under way. A batch that begins later sees the pin. */
 static int await_batch(struct cluster *cluster, struct error *err)
 {
     int64_t deadline_ms = clock_monotonic_ms() + BATCH_WAIT_MS;
@@ -152,23 +152,22 @@ void pin_guard(const struct cluster *cluster, json_t *txn)
 
 bool pin_has_seen(struct cluster *cluster, const char *digest)
 {
-    struct existence_cache *existence_cache = cluster->existence_cache;
+    struct existence_cache *cache = cluster->existence_cache;
 
-    LOCKED(&existence_cache->lock);
-    return pin.gc_epoch && pin.gc_epoch == existence_cache->gc_epoch &&
-           g_hash_table_contains(existence_cache->seen, digest);
+    LOCKED(&cache->lock);
+    return pin.gc_epoch && pin.gc_epoch == cache->gc_epoch &&
+           g_hash_table_contains(cache->seen, digest);
 }
 
 void pin_saw(struct cluster *cluster, const char *digest)
 {
-    struct existence_cache *existence_cache = cluster->existence_cache;
+    struct existence_cache *cache = cluster->existence_cache;
 
-    LOCKED(&existence_cache->lock);
-    if (!pin.gc_epoch || pin.gc_epoch < existence_cache->gc_epoch)
+    LOCKED(&cache->lock);
+    if (!pin.gc_epoch || pin.gc_epoch < cache->gc_epoch)
         return;
-    if (pin.gc_epoch > existence_cache->gc_epoch ||
-        g_hash_table_size(existence_cache->seen) >= MAX_SEEN)
-        g_hash_table_remove_all(existence_cache->seen);
-    existence_cache->gc_epoch = pin.gc_epoch;
-    g_hash_table_add(existence_cache->seen, g_strdup(digest));
+    if (pin.gc_epoch > cache->gc_epoch || g_hash_table_size(cache->seen) >= MAX_SEEN)
+        g_hash_table_remove_all(cache->seen);
+    cache->gc_epoch = pin.gc_epoch;
+    g_hash_table_add(cache->seen, g_strdup(digest));
 }

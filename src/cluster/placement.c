@@ -3,7 +3,7 @@
 #include "artifacts/snapshots.h"
 
 /* In running sandboxes for each CPU: how much busier a node may be, and still be chosen. */
-enum { WORTH_OF_DATA = 4, WORTH_OF_SELF = 1, WORTH_OF_ROOM = 1000000 };
+enum { COST_UNCACHED = 4, COST_REMOTE = 1, COST_FULL = 1000000 };
 
 static void require(char out[NODE_WORD_BYTES], const char *name)
 {
@@ -41,7 +41,7 @@ int placement_for_new(struct cluster *cluster, const struct spec_request *spec,
         return 0;
     }
 
-    /* If there is no such image either, the node that tries to start it says so. */
+    /* If there is no such image either, the node that tries to start the sandbox says so. */
     AUTO_JSON *image =
         !snapshot && err->kind == ERROR_NOT_FOUND
             ? catalog_get(cluster->artifacts->catalog, CATALOG_IMAGES, spec->from, err)
@@ -96,9 +96,9 @@ static double cost_of(const struct node *node, const struct placement_request *r
 {
     double cost = (double)node->running / (double)MAX(node->cpus, 1);
 
-    cost += node->room > 0 ? 0 : WORTH_OF_ROOM;
-    cost += has_cached(node, &request->data) ? 0 : WORTH_OF_DATA;
-    cost += strcmp(node->name, self) == 0 ? 0 : WORTH_OF_SELF;
+    cost += node->room > 0 ? 0 : COST_FULL;
+    cost += has_cached(node, &request->data) ? 0 : COST_UNCACHED;
+    cost += strcmp(node->name, self) == 0 ? 0 : COST_REMOTE;
 
     /* Without some chance, all nodes would send their work to the same node. */
     return cost + g_random_double_range(0, 0.25);

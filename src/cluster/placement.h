@@ -12,11 +12,13 @@ struct placement_request {
     struct digest data; /* a manifest or an image; a node that has it cached is preferred */
 };
 
-/* For a new sandbox. `spec` needs only `from`, `vmm`, `accel` and `boot_disk`. */
+/* The request for a new sandbox. `spec` needs only `from`, `vmm`, `accel` and `boot_disk`. */
 int placement_for_new(struct cluster *cluster, const struct spec_request *spec,
                       struct placement_request *out, struct error *err);
 
-/* For a sandbox that goes on from memory which `host_cpu` has saved. That is NULL for a disk alone.
+/*
+ * The request for a sandbox that continues from saved state. `host_cpu` is the CPU model on which
+ * the memory was saved, or NULL if there is only a disk.
  */
 struct placement_request placement_for_saved(const struct spec *spec, const char *host_cpu,
                                              const char *data);
@@ -24,11 +26,13 @@ struct placement_request placement_for_saved(const struct spec *spec, const char
 /* Whether the node could run the sandbox, and is not drained. */
 bool placement_suits(const struct node *node, const struct placement_request *request);
 
-/* The nodes that suit, the best first. If one is named, only that, or an error that says why not.
+/*
+ * Returns the suitable nodes, the best first, as an array of struct node. If the request names a
+ * node, returns only that node, or fails with the reason why the node is unsuitable.
  */
 GArray *placement_rank(struct cluster *cluster, const struct placement_request *request,
                        struct error *err);
 
-/* The same among `nodes`. The node named `self` wins where little else differs. */
+/* Ranks `nodes` as placement_rank does. The node named `self` wins where little else differs. */
 GArray *placement_sort(const GArray *nodes, const struct placement_request *request,
                        const char *self);

@@ -9,11 +9,11 @@
 struct blob {
     enum stored_kind kind;
     const char *digest;
-    json_t *index; /* NULL if all of it is known to be there */
+    json_t *index; /* NULL if the whole blob is known to be in the bucket */
     bool is_new;
 };
 
-/* An object, and where its bytes are: in a bundle, or else in the store. */
+/* An object to upload. Its bytes are a block of `blob`, or in the store if `blob` is NULL. */
 struct piece {
     const char *digest;
     const struct blob *blob;
@@ -60,7 +60,7 @@ static void add_piece(struct upload *upload, GHashTable *pinned, struct piece pi
         g_array_append_val(upload->pieces, piece);
 }
 
-/* Pins every object, and leaves those in `pieces` that may be missing. */
+/* Pins every object, and leaves in `pieces` those that the bucket may lack. */
 static int pin_pieces(struct upload *upload, struct error *err)
 {
     g_autoptr(GHashTable) pinned = g_hash_table_new(g_str_hash, g_str_equal);
@@ -151,7 +151,6 @@ static int upload_manifest(struct upload *upload, const char *id, struct error *
     AUTO(manifest_freep) struct manifest *manifest = manifest_get(store, id, NULL, err);
     g_autoptr(GBytes) file =
         manifest ? file_read(store->home->manifests, id, MANIFEST_MAX_BYTES, err) : NULL;
-
     g_autofree char *name = bucket_name(STORED_MANIFEST, id);
 
     if (!file || manifest_list_objects(store, manifest, upload->objects, err) < 0)

@@ -168,7 +168,10 @@ int records_write(struct cluster *cluster, const struct cluster_record *old,
     return etcd_commit(cluster->etcd, txn, err);
 }
 
-/* The record of an ephemeral sandbox is deleted instead, since no client will ask for it. */
+/*
+ * A transaction that leaves a sandbox without an owner. The record of an ephemeral sandbox is
+ * deleted instead, since no client will ask for that sandbox.
+ */
 static json_t *disown(struct cluster *cluster, const struct cluster_record *old, const char *why)
 {
     AUTO(cluster_record_clear) struct cluster_record new = { .host_cpu = old->host_cpu };
@@ -202,13 +205,13 @@ enum owner records_owner(struct cluster *cluster, const struct cluster_record *r
     if (strcmp(out->incarnation.hex, record->owner.hex) == 0)
         return OWNER_FOUND;
 
-    /* Only while the node is still away: once it is back, it may have let the sandbox run again. */
+    /* The node must still be away at the commit: once back, it may let the sandbox run again. */
     AUTO_JSON *txn = disown(cluster, record, "stopped answering");
     etcd_if_created(cluster->etcd, txn, key, json_get_int(entry, "created"));
     return etcd_commit(cluster->etcd, txn, err) < 0 ? OWNER_FAILED : OWNER_OUTDATED;
 }
 
-/* Returns how many of the records are outdated now. */
+/* Disowns the sandboxes of nodes that are gone. Returns how many of `records` are outdated now. */
 static int disown_lost(struct cluster *cluster, const GArray *records, struct error *err)
 {
     g_autoptr(GArray) nodes = membership_list(cluster, err);

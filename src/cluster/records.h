@@ -10,9 +10,9 @@
 
 /* Start it zeroed, and clear it even after a failure. */
 struct cluster_record {
-    struct sandbox_record sandbox; /* whose `node` is the owner, or the last owner */
+    struct sandbox_record sandbox; /* its `node` is the present or last owner */
     struct digest owner;           /* that node's incarnation; empty if no node owns the sandbox */
-    struct digest host_cpu;        /* which saved the memory of a paused sandbox */
+    struct digest host_cpu;        /* the CPU model that saved a paused sandbox's memory */
     int64_t revision;              /* 0 if etcd has no such record */
 };
 
@@ -25,10 +25,10 @@ int records_get(struct cluster *cluster, const char *id, struct cluster_record *
 int records_find(struct cluster *cluster, const char *reference, struct cluster_record *out,
                  struct error *err);
 
-/* All records as they are, in an array of struct cluster_record. */
+/* Returns all records as they are in etcd, in an array of struct cluster_record. */
 GArray *records_read_all(struct cluster *cluster, struct error *err);
 
-/* The same, after records_owner has taken the sandboxes from nodes that are gone. */
+/* As records_read_all, but first disowns the sandboxes of nodes that are gone. */
 GArray *records_list(struct cluster *cluster, struct error *err);
 
 bool records_is_ours(const struct cluster *cluster, const struct cluster_record *record);
@@ -44,20 +44,23 @@ enum owner {
 };
 
 /*
- * Finds the node that owns the sandbox. If that node has lost its lease, this takes the sandbox
- * from it, and a running sandbox is lost for good.
+ * Finds the node that owns the sandbox. If that node has lost its lease, the sandbox is disowned,
+ * and a running sandbox is lost for good.
  */
 enum owner records_owner(struct cluster *cluster, const struct cluster_record *record,
                          struct node *out, struct error *err);
 
 /*
- * Replaces `old` by a record of `sandbox` that this node owns, or with NULL deletes it. Returns 1
- * if that was done, and 0 if the record has changed meanwhile.
+ * Replaces `old` by a record of `sandbox` that this node owns, or deletes the record if `sandbox`
+ * is NULL. Returns 1 when done, and 0 if the record has changed meanwhile.
  */
 int records_write(struct cluster *cluster, const struct cluster_record *old,
                   const struct sandbox_record *sandbox, struct error *err);
 
-/* Likewise leaves a sandbox of this node's without an owner. If it was running, it is lost. */
+/*
+ * Leaves one of this node's sandboxes without an owner; a running sandbox is recorded as failed.
+ * Returns what records_write does.
+ */
 int records_disown(struct cluster *cluster, const struct cluster_record *old, struct error *err);
 
 /* ERROR_CONFLICT if a sandbox other than `id` has the name. */

@@ -27,7 +27,7 @@ struct remote_fork {
     struct sandbox *parent;
     int hangup_fd;
     GArray *assignments;
-    int count;        /* of their children */
+    int count;        /* of the children in all assignments */
     const char *path; /* while the nodes are called */
 };
 
@@ -99,8 +99,9 @@ static void assign_children(const struct remote_fork *fork, bool evenly)
 }
 
 /*
- * Asks other nodes for room, the best first, or only `node` unless that is NULL. `evenly` uses as
- * many nodes as it can, and otherwise as few. Returns how many of `count` children have a place.
+ * Asks other nodes for room, the best first, or only `node` if that is not NULL. With `evenly` the
+ * children go to as many nodes as possible, and otherwise to as few. Returns how many of `count`
+ * children have a place.
  */
 static int plan(struct remote_fork *fork, int count, const char *node, bool evenly,
                 struct error *err)
@@ -166,7 +167,10 @@ int cluster_plan_fork(struct cluster_session *session, struct sandbox *parent,
     return remote;
 }
 
-/* The manifest has no row anywhere: the caller's pin keeps it until the children have started. */
+/*
+ * Uploads the capture. No row names its manifest, so only the caller's pin keeps the manifest until
+ * the children have started.
+ */
 static json_t *send_capture(const struct remote_fork *fork, struct capture *capture,
                             struct error *err)
 {
@@ -262,7 +266,7 @@ struct cluster_audit {
     struct remote_fork *fork; /* of the latest round */
 };
 
-/* Each node gets as many children as this one, where it has the room. */
+/* Each node gets as many children as this node, if it has the room. */
 static int plan_audit(struct audit_remote *ops, struct sandbox *parent, int count)
 {
     struct cluster_audit *audit = (struct cluster_audit *)ops;

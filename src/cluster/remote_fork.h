@@ -1,6 +1,6 @@
 /*
- * Children of one fork on other nodes, which get the capture through the bucket. cluster.h has the
- * calls of the parent's node, and these are those of a node that runs some of the children.
+ * A fork's children on other nodes, which get the capture through the bucket. These functions are
+ * for a node that runs some of the children. cluster.h has those for the parent's node.
  */
 #pragma once
 
@@ -9,7 +9,7 @@
 /* How many children of this size this node would start, after `first_bytes` of memory. */
 int remote_fork_room(struct cluster *cluster, uint64_t memory_bytes, uint64_t first_bytes);
 
-/* Start it zeroed. */
+/* Start it zeroed, and clear it even after a failure. */
 struct remote_parent {
     struct sandbox_record record;
     struct capture *capture;

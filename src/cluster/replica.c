@@ -11,7 +11,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-/* Takes `bytes`, which are NULL after a failure. */
+/* Stores and frees `bytes`. NULL passes on the failure of the download. */
 static int keep(struct cluster *cluster, int dir, const char *digest, GBytes *bytes,
                 struct error *err)
 {
@@ -43,10 +43,10 @@ static int fetch_blob(struct cluster *cluster, enum stored_kind kind, const char
                                                            : blob_fetch(cluster, kind, digest, err);
 }
 
-/* To the store's users, what is missing is damage. */
-static int conclude(struct cluster *cluster, int result, struct error *err)
+/* Ends a transfer. To the store's users, an object that the bucket lacks is damage. */
+static int finish_transfer(struct cluster *cluster, int result, struct error *err)
 {
-    cluster->artifacts->store->has_garbage = true; /* the cache may be over its bound */
+    cluster->artifacts->store->has_garbage = true; /* the cache may be over its limit */
     return result < 0 && err->kind == ERROR_NOT_FOUND ? error_as(err, ERROR_DAMAGED) : result;
 }
 
@@ -68,24 +68,24 @@ static int fetch(struct store_remote *remote, enum stored_kind kind, const char 
         result = keep(cluster, home->objects, digest, bucket_get_object(cluster, digest, err), err);
     else
         result = fetch_blob(cluster, kind, digest, err);
-    return conclude(cluster, result, err);
+    return finish_transfer(cluster, result, err);
 }
 
-struct shortage {
+struct download {
     struct cluster *cluster;
     GPtrArray *digests;
 };
 
 static int fetch_object(int index, void *data, struct error *err)
 {
-    const struct shortage *shortage = data;
-    const char *digest = shortage->digests->pdata[index];
+    const struct download *download = data;
+    const char *digest = download->digests->pdata[index];
 
-    return keep(shortage->cluster, shortage->cluster->artifacts->home->objects, digest,
-                bucket_get_object(shortage->cluster, digest, err), err);
+    return keep(download->cluster, download->cluster->artifacts->home->objects, digest,
+                bucket_get_object(download->cluster, digest, err), err);
 }
 
-/* The caller has read their manifest, so the hold covers them. */
+/* The caller has read the manifest of these objects, so the thread's pin covers them. */
 static int fetch_objects(struct store_remote *remote, GHashTable *digests, struct error *err)
 {
     struct cluster *cluster = CLUSTER_OF(remote, remote);
@@ -102,12 +102,12 @@ static int fetch_objects(struct store_remote *remote, GHashTable *digests, struc
 
     PIN_SCOPE(cluster);
     if (pin_take(cluster, NULL, err) < 0 ||
-        s3_in_parallel((int)missing->len, fetch_object, &(struct shortage){ cluster, missing },
+        s3_in_parallel((int)missing->len, fetch_object, &(struct download){ cluster, missing },
                        err) < 0)
-        return conclude(cluster, -1, err);
+        return finish_transfer(cluster, -1, err);
     for (guint i = 0; i < missing->len; i++)
         pin_saw(cluster, missing->pdata[i]);
-    return conclude(cluster, 0, err);
+    return finish_transfer(cluster, 0, err);
 }
 
 static void enter(struct store_remote *remote)
@@ -132,7 +132,7 @@ static int publish_manifest(struct store_remote *remote, const char *manifest, s
     struct cluster *cluster = CLUSTER_OF(remote, remote);
 
     lru_note(cluster->lru, manifest);
-    return conclude(cluster, publish(cluster, STORED_MANIFEST, manifest, err), err);
+    return finish_transfer(cluster, publish(cluster, STORED_MANIFEST, manifest, err), err);
 }
 
 static void choose_cached(struct store_remote *remote, GHashTable *manifests, GHashTable *files)

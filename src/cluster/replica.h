@@ -1,7 +1,7 @@
-/* The store as a cache of the bucket: fetching what it lacks. publish.h is the other way. */
+/* Makes the local store a cache of the bucket, which fetches what it lacks. publish.h uploads. */
 #pragma once
 
 #include "cluster/context.h"
 
-/* Gives the host's store the cluster's key, and its remote. */
+/* Gives the store the cluster's key for manifests, and its store_remote. */
 void replica_attach(struct cluster *cluster);

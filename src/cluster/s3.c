@@ -2,11 +2,13 @@
 
 #include "base/parallel.h"
 #include "base/scope.h"
-#include "base/text.h"
 #include "base/wait.h"
 #include "cluster/http_client.h"
 
 #include <stdatomic.h>
+
+enum { TRIES = 3, FIRST_WAIT_MS = 100, STALL_S = 8, MAX_STALLS = 2, PARALLEL_CALLS = 16 };
+enum { ERROR_MAX_BYTES = 64 * 1024, LISTING_MAX_BYTES = 16 * 1024 * 1024 };
 
 struct listing {
     GArray *entries;
@@ -78,9 +80,6 @@ GArray *s3_parse_listing(GBytes *xml, char **token, struct error *err)
     return TAKE(entries);
 }
 
-enum { TRIES = 3, FIRST_WAIT_MS = 100, STALL_S = 8, MAX_STALLS = 2, PARALLEL_CALLS = 16 };
-enum { ERROR_MAX_BYTES = 64 * 1024, LISTING_MAX_BYTES = 16 * 1024 * 1024 };
-
 struct s3 {
     const struct config_cluster *config;
     char *bucket; /* its URL */
@@ -106,7 +105,7 @@ static void prepare(CURL *curl, const void *data)
         curl_easy_setopt(curl, CURLOPT_CAINFO, s3->config->s3_ca_file);
 }
 
-/* Without the newline that a secret's file often has. NULL if it is empty. */
+/* Reads an environment variable, without the newline that secrets often have. NULL if empty. */
 static char *variable(const char *name)
 {
     g_autofree char *value = g_strdup(g_getenv(name));

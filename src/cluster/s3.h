@@ -1,5 +1,4 @@
-/* Objects in one folder of an S3 bucket. Any thread may call, and each call has up to three tries.
- */
+/* Objects in one folder of an S3 bucket. Any thread may call. Each call makes up to three tries. */
 #pragma once
 
 #include "config/config.h"
@@ -8,14 +7,14 @@
 
 struct s3;
 
-/* Borrows `config`, and reads the credentials from the environment. Contacts nobody. */
+/* Borrows `config`, and reads the credentials from the environment. Makes no connection yet. */
 struct s3 *s3_new(const struct config_cluster *config, struct error *err);
 void s3_free(struct s3 *s3);
 
 /* ERROR_NOT_FOUND if there is no such object. */
 GBytes *s3_get(struct s3 *s3, const char *name, size_t most_bytes, struct error *err);
 
-/* 1 if it is there, or 0. */
+/* Returns 1 if the object exists, and 0 if not. */
 int s3_has(struct s3 *s3, const char *name, struct error *err);
 int s3_put(struct s3 *s3, const char *name, GBytes *bytes, struct error *err);
 int s3_delete(struct s3 *s3, const char *name, struct error *err);
@@ -25,14 +24,16 @@ struct s3_entry {
     uint64_t size;
 };
 
-/* A page of `folder`. `*token` starts as NULL, and is NULL again after the last. Free it with
- * g_free. */
+/*
+ * Returns one page of the listing of `folder`, as an array of struct s3_entry. `*token` starts as
+ * NULL, and is NULL again after the last page. Free the token with g_free.
+ */
 GArray *s3_list(struct s3 *s3, const char *folder, char **token, struct error *err);
 GArray *s3_parse_listing(GBytes *xml, char **token, struct error *err);
 
-/* Calls work(i, data) for each i below `count`, many at a time, until one fails. */
+/* Calls work(i, data) for each i below `count`, many at a time, until a call fails. */
 int s3_in_parallel(int count, int (*work)(int index, void *data, struct error *err), void *data,
                    struct error *err);
 
-/* The bytes of objects that have been sent, and received. */
+/* The bytes of objects that have been sent, or else received. */
 uint64_t s3_traffic(struct s3 *s3, bool sent);

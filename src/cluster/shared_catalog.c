@@ -77,7 +77,7 @@ void shared_catalog_attach(struct cluster *cluster)
     catalog_set_share(cluster->artifacts->catalog, &cluster->share);
 }
 
-/* Gives its manifest an id under the cluster key. */
+/* Gives a snapshot's manifest an id under the cluster key, and updates `row`. */
 static int rekey(struct store *store, json_t *row, struct error *err)
 {
     AUTO(manifest_freep)

@@ -3,8 +3,11 @@
 
 #include "cluster/context.h"
 
-/* From now on the host's catalog has these in place of its own. */
+/* Makes the catalog use the cluster's rows in place of the home's own. */
 void shared_catalog_attach(struct cluster *cluster);
 
-/* Before that: gives the cluster each of the home's own whose name is free there. */
+/*
+ * Gives the cluster each of the home's own rows whose name is still free there. Call it before
+ * shared_catalog_attach.
+ */
 int shared_catalog_offer_own(struct cluster *cluster, struct error *err);

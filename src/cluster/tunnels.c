@@ -6,18 +6,18 @@
 
 enum { CHECK_INTERVAL_MS = 5000 };
 
-/* Counted, since a forwarded connection may outlast the cluster. */
+/* Reference-counted, since a forwarded connection may outlast the cluster. */
 struct tunnels {
-    GRWLock using; /* for the next, which is NULL once the cluster has closed */
+    GRWLock using; /* for `cluster`, which is NULL once the cluster has closed */
     struct cluster *cluster;
 
-    GMutex lock; /* for the next */
+    GMutex lock; /* for `by_id` */
     GHashTable *by_id;
 
     int64_t checked_ms;
 };
 
-/* The way to one sandbox. Counted, with a reference for each connection. */
+/* The forwards to one sandbox. Each connection has a reference. */
 struct tunnel {
     struct tunnels *tunnels;
     char *id;

@@ -7,7 +7,7 @@ struct tunnels *tunnels_new(struct cluster *cluster);
 void tunnels_free(struct tunnels *tunnels);
 
 /*
- * A new reference to the forwards of sandbox `id` on this host. Without `create`, NULL if it has
+ * A new reference to the forwards of sandbox `id` on this host. Without `create`, NULL if there are
  * none. Any thread may call.
  */
 struct forwards *tunnels_forwards(struct tunnels *tunnels, const char *id, bool create);
