@@ -16,9 +16,9 @@
 enum {
     BODY_MAX_BYTES = 4 * 1024 * 1024,
     HEAD_MAX_BYTES = 32 * 1024,
-    CONNECTION_MEMORY_BYTES = 64 * 1024, /* holds the headers, and sets the size of a chunk */
-    REFUSING_CONNECTIONS = 256,          /* taken beyond the limit, only to be told of it */
-    STRANGER_TIMEOUT_S = 30,
+    CONNECTION_MEMORY_BYTES = 64 * 1024, /* contains the headers, and sets the size of a chunk */
+    REFUSING_CONNECTIONS = 256,          /* accepted beyond the limit, only to be refused */
+    UNTRUSTED_TIMEOUT_S = 30,
     IDLE_TIMEOUT_S = 600,
 };
 
@@ -118,7 +118,7 @@ static int begin(const struct server *server, struct request *request, const cha
 static void set_timeout(const struct request *request)
 {
     const struct client_conn *client_conn = request->client_conn;
-    unsigned seconds = client_conn->trusted ? IDLE_TIMEOUT_S : STRANGER_TIMEOUT_S;
+    unsigned seconds = client_conn->trusted ? IDLE_TIMEOUT_S : UNTRUSTED_TIMEOUT_S;
 
     if (client_conn->ephemeral->len > 0 ||
         (client_conn->session && cluster_session_has_ephemeral(client_conn->session)))
@@ -161,7 +161,7 @@ static int finish(struct exchange *exchange, struct error *err)
                                                   : request->route->handle(request, err);
 }
 
-/* By the route's pattern and never by its path, which may hold a signature. */
+/* Counts and logs a request by its route's pattern, since its URL may contain a signature. */
 static void record(const struct exchange *exchange)
 {
     const struct request *request = &exchange->request;
@@ -315,8 +315,7 @@ static void on_connection(void *data, struct MHD_Connection *connection, void **
     service->connections--;
 }
 
-/* Decoding "%2F" before routing would split a name in two. Each part is decoded where it is used.
- */
+/* Decoding "%2F" before routing would split a name in two, so each part is decoded later. */
 static size_t keep_escapes(void *data, struct MHD_Connection *connection, char *text)
 {
     (void)data;
@@ -345,7 +344,7 @@ static struct server *start(struct service *service, int listener, const char *a
         0, NULL, NULL, on_request, server, MHD_OPTION_LISTEN_SOCKET, listener,
         MHD_OPTION_CONNECTION_LIMIT, most_connections, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
         (size_t)CONNECTION_MEMORY_BYTES, MHD_OPTION_CONNECTION_TIMEOUT,
-        (unsigned)(api_key ? STRANGER_TIMEOUT_S : IDLE_TIMEOUT_S), MHD_OPTION_NOTIFY_COMPLETED,
+        (unsigned)(api_key ? UNTRUSTED_TIMEOUT_S : IDLE_TIMEOUT_S), MHD_OPTION_NOTIFY_COMPLETED,
         on_completed, server, MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
         MHD_OPTION_URI_LOG_CALLBACK, exchange_new, server, MHD_OPTION_UNESCAPE_CALLBACK,
         keep_escapes, NULL, MHD_OPTION_ARRAY, secure, MHD_OPTION_END);

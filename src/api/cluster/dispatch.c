@@ -4,7 +4,6 @@
 #include "api/cluster/scheduling.h"
 #include "api/handlers/access.h"
 #include "cluster/membership.h"
-#include "cluster/ownership.h"
 #include "cluster/records.h"
 #include "cluster/tunnels.h"
 
@@ -52,6 +51,7 @@ static int serve(struct request *request, struct error *err)
     return request->proxy ? relay_finish(request, err) : request->route->handle(request, err);
 }
 
+/* Whether the handler failed because the sandbox has left this node. */
 static bool has_left(struct request *request, const struct error *err)
 {
     AUTO(sandbox_unrefp)
@@ -64,10 +64,9 @@ static bool has_left(struct request *request, const struct error *err)
            (err->kind == ERROR_NOT_FOUND || err->kind == ERROR_NOT_RUNNING);
 }
 
-/* Twice, since a drain may take the sandbox away between the look and the work. */
+/* Tries twice, since a drain may take the sandbox away between the lookup and the handler. */
 static int serve_sandbox(struct request *request, const GByteArray *body, struct error *err)
 {
-
     for (int try = 0;; try++) {
         int served = request->route->policy == ROUTE_RESUME
                          ? scheduling_resume(request, body, err)

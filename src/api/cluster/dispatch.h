@@ -6,11 +6,16 @@
 
 #include "api/http/request.h"
 
-/* Before anything else. Fails while this node is without its lease, unless the route is ROUTE_SELF.
+/*
+ * Fails while this node is without its lease, unless the route is ROUTE_SELF. Call it before the
+ * other functions.
  */
 int dispatch_check(struct request *request, struct error *err);
 
-/* For the data plane and uploads, before their bodies. Sets request->proxy to pass a request on. */
+/*
+ * Chooses the node for a request of the data plane or an upload, before its body has come. Sets
+ * request->proxy if the request is passed on.
+ */
 int dispatch_begin(struct request *request, struct error *err);
 
 /* After the body of a request that is being passed on: makes the other node's reply the answer. */

@@ -82,7 +82,7 @@ static int read_count(const struct request *request, struct error *err)
                : (int)count;
 }
 
-/* Takes `items`, which are NULL after a failure. */
+/* Answers with `items`, which it consumes. NULL passes on the caller's failure. */
 static int reply_items(struct request *request, json_t *items)
 {
     return items ? reply_json(request, MHD_HTTP_OK, json_pack("{s:o}", "items", items)) : -1;
@@ -126,7 +126,7 @@ int handle_peer_audit(struct request *request, struct error *err)
                                                count, &residents, request->socket, err));
 }
 
-/* For a drain, after which it ends when it would have. */
+/* Resumes a sandbox for a drain. The sandbox keeps the expiry time that it had before the move. */
 int handle_peer_resume(struct request *request, struct error *err)
 {
     int resumed = request_sandbox(request, err)

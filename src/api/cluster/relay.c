@@ -5,17 +5,17 @@
 
 enum { MAX_HOPS = 4 };
 
-struct to_node {
+struct peer_transport {
     struct transport transport;
     struct peer_conn *peer_conn;
 };
 
 static struct peer_conn *peer_conn_of(struct transport *transport)
 {
-    return ((struct to_node *)transport)->peer_conn;
+    return ((struct peer_transport *)transport)->peer_conn;
 }
 
-/* After any failure the other node may have replied, and if not, the read says why. */
+/* A send may fail because the other node has replied already. If not, the next read says why. */
 static int send_on(struct transport *transport, const void *data, size_t size, struct error *err)
 {
     if (peer_conn_send(peer_conn_of(transport), data, size, transport->request->socket, err) == 0)
@@ -36,7 +36,7 @@ static void relay(struct transport *transport, int fd)
     peer_conn_relay(peer_conn_of(transport), transport->input, fd);
 }
 
-static int explain_nonsense(struct transport *transport, struct error *err)
+static int explain_bad_reply(struct transport *transport, struct error *err)
 {
     (void)transport;
     return error_set(err, ERROR_UNAVAILABLE, "another node gave no proper HTTP response");
@@ -63,7 +63,7 @@ static int hops_of(const struct request *request)
     return text ? (int)MIN(g_ascii_strtoull(text, NULL, 10), MAX_HOPS) : 0;
 }
 
-/* The other node's replies hold URLs and a domain, which have to be right for this client. */
+/* The other node's replies contain URLs and a domain, which have to be right for this client. */
 static GString *make_head(const struct request *request, bool placed)
 {
     static const char *const withheld[] = { "host", "x-api-key", "x-forwarded-proto", NULL };
@@ -93,14 +93,14 @@ int relay_begin(struct request *request, const struct node *node, const GByteArr
         return -1;
 
     g_autoptr(GString) head = make_head(request, placed);
-    struct to_node *way = g_new0(struct to_node, 1);
-    *way = (struct to_node){ .transport = { .send = send_on,
-                                            .receive = receive_more,
-                                            .relay = relay,
-                                            .explain_nonsense = explain_nonsense,
-                                            .close = close_peer },
-                             .peer_conn = peer_conn };
-    proxy_open(request, &way->transport);
+    struct peer_transport *peer = g_new0(struct peer_transport, 1);
+    *peer = (struct peer_transport){ .transport = { .send = send_on,
+                                                    .receive = receive_more,
+                                                    .relay = relay,
+                                                    .explain_bad_reply = explain_bad_reply,
+                                                    .close = close_peer },
+                                     .peer_conn = peer_conn };
+    proxy_open(request, &peer->transport);
     return proxy_begin(request, head, body, true, err);
 }
 

@@ -2,8 +2,6 @@
 
 #include "api/cluster/relay.h"
 #include "api/http/proxy.h"
-#include "artifacts/kernels.h"
-#include "base/text.h"
 #include "cluster/membership.h"
 #include "cluster/ownership.h"
 #include "cluster/placement.h"
@@ -77,11 +75,11 @@ static int offer_here(struct request *request, struct error *err)
     return err->kind == ERROR_LIMIT ? REFUSED : FAILED;
 }
 
-/* The last one's refusal is the answer. */
+/* Offers the request to another node. If `is_last`, even a refusal goes to the client. */
 static int offer_to(struct request *request, const struct node *node, const GByteArray *body,
                     bool is_last, struct error *err)
 {
-    /* With a key, a node that does not answer may have done it before. */
+    /* With an idempotency key, a node that does not answer may have served an earlier try. */
     if (relay_begin(request, node, body, true, err) < 0)
         return request->proxy || request_header(request, "idempotency-key") ? FAILED : REFUSED;
 
@@ -97,10 +95,10 @@ static int offer_to(struct request *request, const struct node *node, const GByt
 }
 
 /*
- * Some state is one node's alone: a build, or a create that a retry waits for. An affinity key in
- * etcd names that node for a day. The node that it names stays if it is still a member and is not
- * `overruled`. Otherwise the key is set to `wanted`. Either may be NULL. Returns 1 with the node in
- * `out`, or 0 if there is none.
+ * Some state exists on one node only: a build, or a create that a retry waits for. An affinity key
+ * in etcd names that node for a day. The named node is kept if it is still a member and is not
+ * `overruled`. Otherwise the key is set to `wanted`. `wanted` and `overruled` may be NULL. Returns
+ * 1 with the node in `out`, or 0 if there is no node.
  */
 static int choose_by_affinity(struct cluster *cluster, const char *key, const struct node *wanted,
                               const char *overruled, struct node *out, struct error *err)
@@ -135,7 +133,7 @@ static int choose_by_affinity(struct cluster *cluster, const char *key, const st
     return error_set(err, ERROR_CONFLICT, "other nodes keep changing %s in etcd; try again", key);
 }
 
-/* The handler reports a member that is malformed. */
+/* Ranks the nodes for a create. The handler reports malformed members of the body. */
 static GArray *rank_for_create(struct request *request, struct error *err)
 {
     struct cluster *cluster = request->service->cluster;
@@ -206,8 +204,8 @@ static bool fits_here(struct cluster *cluster, struct sandbox *sandbox, const ch
            capacity_room(cluster->supervisor, sandbox->record.spec.machine.memory_bytes, 0) > 0;
 }
 
-/* Lets go of a paused sandbox that is here, if it should be resumed elsewhere. */
-static int release_misfit(struct request *request, const char *wanted, struct error *err)
+/* Gives up a paused sandbox of this node's if the sandbox should be resumed elsewhere. */
+static int release_if_unsuitable(struct request *request, const char *wanted, struct error *err)
 {
     struct cluster *cluster = request->service->cluster;
     AUTO(sandbox_unrefp)
@@ -220,7 +218,7 @@ static int release_misfit(struct request *request, const char *wanted, struct er
     return ownership_release(cluster, sandbox, err);
 }
 
-/* After a refusal, the next node is to take it. */
+/* Resumes the sandbox here. After a refusal, gives the sandbox up for the next node to take. */
 static int resume_here(struct request *request, const GByteArray *body, struct error *err)
 {
     struct cluster *cluster = request->service->cluster;
@@ -275,7 +273,7 @@ int scheduling_resume(struct request *request, const GByteArray *body, struct er
     AUTO(location_clear) struct location location = { 0 };
 
     if (json_field_text(own_fields(request), "node", &wanted, err) < 0 ||
-        release_misfit(request, wanted, err) < 0)
+        release_if_unsuitable(request, wanted, err) < 0)
         return -1;
     if (relay_was_placed(request))
         return resume_here(request, body, err) == ANSWERED ? 1 : -1;
@@ -290,8 +288,8 @@ int scheduling_resume(struct request *request, const GByteArray *body, struct er
 }
 
 /*
- * A request for a new build renews the affinity key's day. The template stays with the node that it
- * has, which is in `node` if `found`, unless that node is drained.
+ * A request for a new build renews the affinity key for a day. If `found`, `node` is the template's
+ * present node, and the template stays there unless that node is drained.
  */
 static int place_new_build(struct cluster *cluster, const char *key, bool found, struct node *node,
                            struct error *err)

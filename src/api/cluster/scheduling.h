@@ -1,4 +1,4 @@
-/* Choosing the node for a request. `body` is the request's, or NULL as for proxy_begin. */
+/* Choosing the node for a request. `body` is the request's body, or NULL as for proxy_begin. */
 #pragma once
 
 #include "api/http/request.h"
@@ -13,7 +13,10 @@ int scheduling_owner(struct request *request, const char *reference, const GByte
 /* Answers the request through the best node that does not refuse it for want of room. */
 int scheduling_create(struct request *request, const GByteArray *body, struct error *err);
 
-/* Likewise for a paused sandbox, and then returns 1. For any other, this is scheduling_owner. */
+/*
+ * Answers a request for a paused sandbox as scheduling_create does, and returns 1. For a sandbox in
+ * any other state, acts as scheduling_owner.
+ */
 int scheduling_resume(struct request *request, const GByteArray *body, struct error *err);
 
 /* Begins to pass the request to the node that builds its template, unless that is this node. */

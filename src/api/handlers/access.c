@@ -1,12 +1,10 @@
 #include "api/handlers/access.h"
 
-#include "api/handlers/handlers.h"
 #include "api/handlers/listing.h"
 #include "api/http/failure.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "sandbox/checkpoint.h"
-#include "sandbox/lifecycle.h"
 #include "template/interpreter.h"
 
 enum { AGENT_PORT = 49983 }; /* where E2B's clients look for the guest's daemon */
@@ -75,7 +73,7 @@ int access_check_ticket(struct request *request, struct error *err)
     return 0;
 }
 
-/* By E2B's headers, or else by a host name of the form PORT-ID.DOMAIN. */
+/* The destination is in E2B's headers, or else in a host name of the form PORT-ID.DOMAIN. */
 int access_read_destination(struct request *request, struct error *err)
 {
     const char *host = request_header(request, MHD_HTTP_HEADER_HOST);
@@ -100,7 +98,7 @@ int access_read_destination(struct request *request, struct error *err)
 static int authorise_traffic(const struct request *request, struct error *err)
 {
     AUTO_JSON *network = network_document(request->sandbox->network);
-    /* That one runs whatever it is sent, so it is never public. */
+    /* The code interpreter runs whatever it is sent, so its port is never public. */
     bool interpreter = interpreter_serves(&request->sandbox->record.spec, request->guest_port);
 
     if ((json_get_flag(network, "public_traffic") && !interpreter) ||
@@ -182,7 +180,7 @@ char *access_find_signer_anywhere(struct request *request)
     return NULL;
 }
 
-/* A signed URL names no sandbox. Each has a token of its own, so the signature does. */
+/* A signed URL names no sandbox. The signature identifies it, since no two share a token. */
 static int find_signer(struct request *request, const char *signature, struct error *err)
 {
     const char *expiry = request_query(request, "signature_expiration", NULL);
@@ -190,7 +188,7 @@ static int find_signer(struct request *request, const char *signature, struct er
 
     if (expiry && !g_ascii_string_to_signed(expiry, 10, G_MININT64, G_MAXINT64, &expiry_s, NULL))
         return error_set(err, ERROR_INVALID, "signature_expiration must be in Unix seconds");
-    /* Or one signature would also fit a shorter path, with the rest of it as the user. */
+    /* With a colon, a signature would also fit a shorter path whose rest is given as the user. */
     if (strchr(request_query(request, "username", ""), ':'))
         return error_set(err, ERROR_INVALID, "the username of a signed URL may not hold a colon");
 
@@ -243,7 +241,7 @@ int access_open_sandbox(struct request *request, struct error *err)
         (request->guest_port ? authorise_traffic : authorise_token)(request, &refusal) == 0;
     if (allowed && !health && checkpoint_wake(request->supervisor, request->sandbox, err) < 0)
         return -1;
-    /* One that has ended has no token left, and its end is the better explanation. */
+    /* A sandbox that has ended has no token left, and its end explains more than a refusal. */
     request->agent = sandbox_agent(request->sandbox, err);
     if (request->agent && !allowed)
         *err = refusal;

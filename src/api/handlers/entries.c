@@ -83,7 +83,7 @@ json_t *entries_parse(struct reader *fields, bool extended, struct error *err)
     return reader_check(fields, err) < 0 ? NULL : TAKE(entry);
 }
 
-int entries_collect(struct helper *helper, bool extended, void (*shape)(json_t *entry),
+int entries_collect(struct helper *helper, bool extended, void (*adjust)(json_t *entry),
                     GString *out, struct error *err)
 {
     const struct wait wait = wait_until_hangup(helper->request->socket);
@@ -97,8 +97,8 @@ int entries_collect(struct helper *helper, bool extended, void (*shape)(json_t *
 
         if (!entry)
             return -1;
-        if (shape)
-            shape(entry);
+        if (adjust)
+            adjust(entry);
 
         g_autofree char *text = json_encode(entry, 0);
         g_string_append(g_string_append(out, count ? "," : ""), text);

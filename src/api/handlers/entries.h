@@ -4,12 +4,13 @@
 #include "api/handlers/helper.h"
 #include "proto/files.h"
 
-/* From the fields of a FILES_ENTRY. `extended` adds "ramet". */
+/* Makes an entry from the fields of a FILES_ENTRY frame. `extended` adds the member "ramet". */
 json_t *entries_parse(struct reader *fields, bool extended, struct error *err);
 
 /*
- * Appends all that are left of the helper's, with commas between them, after `shape` has had each.
- * That may be NULL. Kept as text, since a guest chooses how many there are. Returns that number.
+ * Appends the helper's remaining entries to `out` as JSON text with commas between them, and
+ * returns their number. `adjust`, which may be NULL, can change each entry first. Text is used
+ * because the guest chooses how many entries there are, and text takes less memory.
  */
-int entries_collect(struct helper *helper, bool extended, void (*shape)(json_t *entry),
+int entries_collect(struct helper *helper, bool extended, void (*adjust)(json_t *entry),
                     GString *out, struct error *err);

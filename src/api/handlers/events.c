@@ -11,13 +11,13 @@ static int next_events(struct request *request, GByteArray *out)
     struct follower *follower = request->state;
     struct wait wait = follower->follow ? wait_until_hangup(request->socket) : wait_for_ms(0);
     struct error err;
-    AUTO_JSON *news = events_after(request->artifacts->events, &follower->seen, wait, &err);
+    AUTO_JSON *events = events_after(request->artifacts->events, &follower->seen, wait, &err);
 
-    for (size_t i = 0; i < json_array_size(news); i++)
-        json_append_line(out, json_array_get(news, i));
+    for (size_t i = 0; i < json_array_size(events); i++)
+        json_append_line(out, json_array_get(events, i));
     if (!follower->follow)
         return STREAM_END;
-    return news ? STREAM_MORE : STREAM_ABORT;
+    return events ? STREAM_MORE : STREAM_ABORT;
 }
 
 int handle_events(struct request *request, struct error *err)

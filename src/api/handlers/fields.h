@@ -10,11 +10,14 @@
 
 enum { DEFAULT_TIMEOUT_S = 300, TIMEOUT_REQUIRED = -1 };
 
-/* `timeout`, in seconds. At E2B 0 ends a sandbox at once, and to ramet it would mean never. */
+/*
+ * Reads `timeout`, in seconds. At E2B, 0 ends a sandbox at once, so 0 becomes 1 ms: to ramet a time
+ * to live of 0 means never.
+ */
 int fields_read_timeout(const json_t *body, int64_t fallback_s, int64_t *ttl_ms, struct error *err);
 
-/* `pausedRetentionSeconds`. Null or none gives 0. */
+/* Reads `pausedRetentionSeconds`. A null or missing field gives 0. */
 int fields_read_retention(const json_t *body, int64_t *retention_ms, struct error *err);
 
-/* `node`, under "ramet". Fails if the body names a node, and this daemon is in no cluster. */
+/* Reads `node` under "ramet". Fails if the body names a node and this daemon is in no cluster. */
 int fields_read_node(const struct request *request, const char **node, struct error *err);

@@ -11,6 +11,16 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
+#define METADATA_HEADER "x-metadata-"
+
+enum {
+    BLOCK_BYTES = 64 * 1024,
+    FILES_MAX = 10000,
+    METADATA_KEY_MAX_BYTES = 246,
+    METADATA_MAX_BYTES = 4096,
+    GZIP_WINDOW = 16 + MAX_WBITS,
+};
+
 static const char *flag(struct request *request, const char *name)
 {
     return request_query_flag(request, name) ? "1" : "0";
@@ -69,7 +79,7 @@ int handle_archive_put(struct request *request, struct error *err)
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
 
-/* One range of bytes. Any other form is ignored, as HTTP allows. */
+/* Reads a Range header with one range of bytes. Any other form is ignored, as HTTP allows. */
 static char **read_range(const struct request *request)
 {
     const char *header = request_header(request, MHD_HTTP_HEADER_RANGE);
@@ -134,25 +144,15 @@ int handle_download(struct request *request, struct error *err)
     return 0;
 }
 
-#define METADATA_HEADER "x-metadata-"
-
-enum {
-    BLOCK_BYTES = 64 * 1024,
-    FILES_MAX = 10000,
-    METADATA_KEY_MAX_BYTES = 246,
-    METADATA_MAX_BYTES = 4096,
-    GZIP_WINDOW = 16 + MAX_WBITS,
-};
-
 struct upload {
     struct helper helper;
     const char *path; /* from the query; may be empty */
     struct MHD_PostProcessor *form;
     z_stream *inflater;
-    bool inflated; /* to the end of a member */
+    bool inflated; /* the inflater has reached the end of a gzip member */
 
     int files;
-    char *current; /* the name of the one that is open */
+    char *current; /* the name of the file that is being written */
     uint64_t current_bytes;
     struct error *err; /* for the form's callback, which sets `failed` */
     bool failed;
@@ -212,7 +212,9 @@ static char *unquote_filename(const char *filename)
 static int on_part(struct upload *upload, const char *filename, const char *data, uint64_t offset,
                    size_t size)
 {
-    /* A part may first be announced with no bytes, so an offset of 0 alone does not mark a new one.
+    /*
+     * A part may first be announced with no bytes, so an offset of 0 alone does not mark a new
+     * part.
      */
     if (offset == 0 && (upload->current_bytes > 0 || g_strcmp0(filename, upload->current) != 0)) {
         g_autofree char *path = *upload->path ? g_strdup(upload->path) : unquote_filename(filename);
@@ -359,7 +361,7 @@ int receive_upload(struct request *request, const void *data, size_t size, struc
     return (upload->inflater ? take_gzip : take_plain)(upload, data, size, err);
 }
 
-/* The last file is ended only if the body was whole, so a broken one replaces nothing. */
+/* The last file is ended only if the body was whole, so a broken upload replaces nothing. */
 static int finish(struct upload *upload, struct error *err)
 {
     upload->err = err;

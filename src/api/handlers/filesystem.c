@@ -1,4 +1,4 @@
-/* The calls of E2B's filesystem.Filesystem service that are over at once. */
+/* The calls of E2B's filesystem.Filesystem service other than those of watchers.c. */
 #include "api/handlers/entries.h"
 #include "api/handlers/handlers.h"
 
@@ -30,7 +30,7 @@ static int reply_entry(struct request *request, const char *const *argv, struct 
     return reply_entries(request, argv, 1, "{\"entry\":", "}", err);
 }
 
-/* An empty path is the user's home, which nobody means to move or remove that way. */
+/* An empty path would mean the user's home, which no client wants to move or remove by default. */
 static int require_path(const struct request *request, const char *key, const char **path,
                         struct error *err)
 {

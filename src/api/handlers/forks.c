@@ -23,7 +23,7 @@ json_t *forks_items(struct request *request, const struct fork_request *fork,
         const struct error *failure = &result->failures[i];
 
         if (fork->ephemeral)
-            request_bind(request, result->children->pdata[i]);
+            request_add_ephemeral(request, result->children->pdata[i]);
         json_array_append_new(
             items,
             failure->message[0]

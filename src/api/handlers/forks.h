@@ -3,7 +3,9 @@
 
 #include "api/http/request.h"
 
-/* E2B's item for each child on this node. Ephemeral children now end with the request's connection.
+/*
+ * Returns E2B's item for each child on this node, and ties ephemeral children to the request's
+ * connection.
  */
 json_t *forks_items(struct request *request, const struct fork_request *fork,
                     const struct fork_result *result);

@@ -1,20 +1,18 @@
 #include "api/handlers/guest_port.h"
 
 #include "agent/port.h"
-#include "api/handlers/handlers.h"
 #include "api/handlers/views.h"
 #include "api/http/proxy.h"
-#include "base/text.h"
 #include "template/interpreter.h"
 
-struct to_guest {
+struct guest_transport {
     struct transport transport;
     struct command port;
 };
 
 static struct command *port_of(struct transport *transport)
 {
-    return &((struct to_guest *)transport)->port;
+    return &((struct guest_transport *)transport)->port;
 }
 
 static int send_on(struct transport *transport, const void *data, size_t size, struct error *err)
@@ -40,7 +38,7 @@ static void relay(struct transport *transport, int fd)
     port_relay(port_of(transport), transport->input, fd);
 }
 
-static int explain_nonsense(struct transport *transport, struct error *err)
+static int explain_bad_reply(struct transport *transport, struct error *err)
 {
     return error_set(err, ERROR_NOT_RUNNING, "the server on port %d gave no proper HTTP response",
                      transport->request->guest_port);
@@ -67,12 +65,12 @@ static void add_environment(GString *head, const struct sandbox *sandbox)
 
 static int open_port(struct request *request, int port, struct error *err)
 {
-    struct to_guest *guest = g_new0(struct to_guest, 1);
+    struct guest_transport *guest = g_new0(struct guest_transport, 1);
 
     guest->transport = (struct transport){ .send = send_on,
                                            .receive = receive_more,
                                            .relay = relay,
-                                           .explain_nonsense = explain_nonsense,
+                                           .explain_bad_reply = explain_bad_reply,
                                            .close = close_port };
     proxy_open(request, &guest->transport);
 

@@ -1,5 +1,4 @@
-/* The handlers of the API's routes, by the file that has them. src/daemon/routes.c has the table.
- */
+/* The handlers of the API's routes, by file. src/daemon/routes.c has the table of routes. */
 #pragma once
 
 #include "api/http/request.h"

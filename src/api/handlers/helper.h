@@ -1,4 +1,4 @@
-/* One of the agent's helpers, at work for a request. */
+/* A helper is a program of the agent's that works on files in the guest for one request. */
 #pragma once
 
 #include "agent/command.h"
@@ -11,38 +11,40 @@ struct helper {
     GString *errors;
     GByteArray *input;  /* not yet sent */
     GByteArray *output; /* read, and not yet used */
-    size_t used;        /* of that, by the last frame */
+    size_t used;        /* the bytes of `output` that frames have been taken from */
     bool takes_input;
-    bool refused; /* it has stopped reading; its exit says why */
+    bool refused; /* the helper has stopped reading; its exit says why */
 };
 
-/* A zeroed one that the request owns, as its `state`. */
+/* Returns a zeroed helper that the request owns as its `state`. */
 struct helper *helper_of(struct request *request);
 
-/* `flags` are more START_*. `user` NULL is the sandbox's. */
+/* Starts a helper. `flags` are further START_* flags. A `user` of NULL is the sandbox's user. */
 int helper_start(struct helper *helper, const struct request *request, const char *const *argv,
                  const char *user, uint32_t flags, struct error *err);
 
-/* Reads on from one that an earlier request left running. */
+/* Attaches to a helper that an earlier request left running, to read on from `offset`. */
 void helper_attach(struct helper *helper, const struct request *request, uint32_t pid,
                    uint64_t offset);
 
-/* Ends one that has not ended, after the end of its input if it takes any, so that it can clean up.
+/*
+ * Frees the helper's buffers, and ends the helper if it still runs. A helper that takes input gets
+ * the end of its input instead of a kill, so that it can clean up.
  */
 void helper_clear(struct helper *helper);
 
 int helper_write(struct helper *helper, const void *data, size_t size, struct error *err);
 int helper_end_input(struct helper *helper, struct error *err);
 
-/* Adds to `output`, and fails if the helper has. `flags` are READ_*. */
+/* Reads more into `output`, and fails if the helper has failed. `flags` are READ_*. */
 int helper_read(struct helper *helper, uint32_t flags, struct wait wait, struct error *err);
 
-/* Returns 1 with a frame from what has been read, which lasts until the next call, or else 0. */
+/* Returns 1 with the next frame in `output`, valid until the next call, or 0 if there is none. */
 int helper_take_frame(struct helper *helper, struct frame *frame, struct error *err);
 
-/* Likewise, but reads as need be. Returns 0 at the helper's end. */
+/* As helper_take_frame, but waits for more output. Returns 0 when the helper has ended. */
 int helper_next_frame(struct helper *helper, struct wait wait, struct frame *frame,
                       struct error *err);
 
-/* For reply_stream: the rest of the output of the request's helper, as it is. */
+/* A callback for reply_stream that sends the rest of the output of the request's helper. */
 int helper_stream(struct request *request, GByteArray *out);

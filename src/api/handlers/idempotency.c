@@ -5,11 +5,11 @@
 #include "base/text.h"
 #include "sandbox/lifecycle.h"
 
-enum { SERIES_DIGITS = 32 };
+enum { SERIES_DIGITS = 32, KEEP_MS = 24 * 3600 * 1000, KEY_MAX_BYTES = 255 };
 
 /*
- * The attempt after `earlier`, or with NULL the first of a new series. The numbers have one width,
- * so that a series sorts as text.
+ * Returns the attempt after `earlier`, or the first of a new series if `earlier` is NULL. The
+ * numbers have a fixed width, so that a series sorts as text.
  */
 static char *next_attempt(const char *earlier)
 {
@@ -54,8 +54,6 @@ static int undo_everywhere(struct request *request, const char *last, struct err
     return 0;
 }
 
-enum { KEEP_MS = 24 * 3600 * 1000, KEY_MAX_BYTES = 255 };
-
 struct idempotency {
     GMutex lock;
     GCond changed;
@@ -91,8 +89,8 @@ static void end_turn(struct idempotency *idempotency, const char *key)
     g_cond_broadcast(&idempotency->changed);
 }
 
-/* Only a fork has a parameter. */
-static struct digest what_is_asked(const struct request *request)
+/* A digest of the request's body and, for a fork, of the parent that its path names. */
+static struct digest request_digest(const struct request *request)
 {
     AUTO_JSON *asked = json_pack("[o, O]", json_text(request->parameter), request->json);
     g_autofree char *text = json_encode(asked, JSON_COMPACT | JSON_SORT_KEYS);
@@ -100,7 +98,7 @@ static struct digest what_is_asked(const struct request *request)
     return digest_of(text, strlen(text));
 }
 
-static json_t *recall(const struct service *service, const char *key, struct error *err)
+static json_t *load_row(const struct service *service, const char *key, struct error *err)
 {
     struct catalog *catalog = service->supervisor->artifacts->catalog;
 
@@ -111,8 +109,8 @@ static json_t *recall(const struct service *service, const char *key, struct err
                : catalog_get(catalog, CATALOG_REPLIES, key, err);
 }
 
-static int keep(const struct service *service, const char *earlier, const json_t *row,
-                struct error *err)
+static int store_row(const struct service *service, const char *earlier, const json_t *row,
+                     struct error *err)
 {
     return service->cluster ? cluster_replace_reply(service->cluster, earlier, row, err)
                             : catalog_put(service->supervisor->artifacts->catalog, CATALOG_REPLIES,
@@ -120,17 +118,17 @@ static int keep(const struct service *service, const char *earlier, const json_t
 }
 
 /* The row comes first and names the attempt, so a retry can clear up after a daemon that died. */
-static json_t *make_and_keep(struct request *request, const char *key, const char *earlier,
-                             reply_maker *make, struct error *err)
+static json_t *make_and_store(struct request *request, const char *key, const char *earlier,
+                              reply_maker *make, struct error *err)
 {
     g_autofree char *attempt = next_attempt(earlier);
-    struct digest asked = what_is_asked(request);
+    struct digest asked = request_digest(request);
     AUTO_JSON *row =
         json_pack("{s:s, s:s, s:{s:s}, s:I}", "request", key, "asked", asked.hex, "body", "attempt",
                   attempt, "expires_ms", (json_int_t)clock_wall_ms() + KEEP_MS);
     struct error ignored;
 
-    if (keep(request->service, earlier, row, err) < 0 ||
+    if (store_row(request->service, earlier, row, err) < 0 ||
         (earlier && undo_everywhere(request, earlier, err) < 0))
         return NULL;
 
@@ -138,11 +136,11 @@ static json_t *make_and_keep(struct request *request, const char *key, const cha
     if (!reply)
         return NULL;
     json_object_set(json_object_get(row, "body"), "reply", reply);
-    if (keep(request->service, attempt, row, err) == 0)
+    if (store_row(request->service, attempt, row, err) == 0)
         return TAKE(reply);
 
     /* A write to etcd that seems to fail may have come through. */
-    AUTO_JSON *now = request->service->cluster ? recall(request->service, key, &ignored) : NULL;
+    AUTO_JSON *now = request->service->cluster ? load_row(request->service, key, &ignored) : NULL;
     const char *latest = json_get_text(json_object_get(now, "body"), "attempt");
     if (!request->service->cluster || (latest && strcmp(latest, attempt) != 0))
         undo_everywhere(request, attempt, &ignored);
@@ -151,17 +149,17 @@ static json_t *make_and_keep(struct request *request, const char *key, const cha
 
 static int answer(struct request *request, const char *key, reply_maker *make, struct error *err)
 {
-    AUTO_JSON *row = recall(request->service, key, err);
+    AUTO_JSON *row = load_row(request->service, key, err);
     const json_t *earlier = json_object_get(row, "body");
     json_t *reply = json_object_get(earlier, "reply");
 
     if (!row && err->kind != ERROR_NOT_FOUND)
         return -1;
     if (!reply) {
-        reply = make_and_keep(request, key, json_get_text(earlier, "attempt"), make, err);
+        reply = make_and_store(request, key, json_get_text(earlier, "attempt"), make, err);
         return reply ? reply_json(request, MHD_HTTP_CREATED, reply) : -1;
     }
-    if (g_strcmp0(json_get_text(row, "asked"), what_is_asked(request).hex) != 0)
+    if (g_strcmp0(json_get_text(row, "asked"), request_digest(request).hex) != 0)
         return error_set(err, ERROR_CONFLICT,
                          "this idempotency key was used for a different request");
     reply_json(request, MHD_HTTP_CREATED, json_incref(reply));

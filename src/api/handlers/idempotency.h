@@ -12,12 +12,13 @@ struct idempotency *idempotency_new(void);
 void idempotency_free(struct idempotency *idempotency);
 
 /*
- * Returns the body of a 201. With a key, `attempt` is set: it must go into each sandbox's record,
- * and the work must go on if the client hangs up, so that its retry finds the result.
+ * Returns the body of a 201. With an idempotency key, `attempt` is not NULL. It must then go into
+ * each sandbox's record, and the work must go on if the client hangs up, so that its retry finds
+ * the result.
  */
 typedef json_t *reply_maker(struct request *request, const char *attempt, struct error *err);
 
-/* Answers the request. A failure is not kept, so its key may be tried again. */
+/* Answers the request. A failure is not stored, so a failed request's key may be used again. */
 int idempotency_reply(struct request *request, reply_maker *make, struct error *err);
 
 /* Removes this node's sandboxes that `last`, or an attempt before it in its series, has made. */

@@ -6,7 +6,6 @@
 #include "api/http/spool.h"
 #include "artifacts/gc.h"
 #include "artifacts/image_import.h"
-#include "artifacts/kernels.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

@@ -1,5 +1,5 @@
-/* Lists of sandboxes: filters and pages. */
 #include "api/handlers/listing.h"
+
 #include "api/handlers/handlers.h"
 #include "api/handlers/views.h"
 #include "artifacts/snapshots.h"
@@ -91,17 +91,17 @@ GPtrArray *listing_shared(const struct request *request)
     struct shared_listing *shared = &request->service->listing;
     struct error ignored;
 
-    shared->askers++;
+    shared->waiters++;
 
     unsigned long begun_before = shared->begun;
     LOCKED(&shared->lock);
-    /* One that began before this request came may lack a new sandbox. */
+    /* A listing that began before this request came may lack a new sandbox. */
     if (shared->begun == begun_before) {
         shared->begun++;
         g_clear_pointer(&shared->last, g_ptr_array_unref);
         shared->last = listing_all(request, &ignored);
     }
-    if (--shared->askers == 0)
+    if (--shared->waiters == 0)
         return TAKE(shared->last);
     return shared->last ? g_ptr_array_ref(shared->last) : NULL;
 }

@@ -6,5 +6,8 @@
 /* The sandboxes of all nodes, the oldest first. */
 GPtrArray *listing_all(const struct request *request, struct error *err);
 
-/* The same, or NULL, for clients without a key: however many ask, one list is made at a time. */
+/*
+ * As listing_all, for clients without a key: however many ask, one list is made at a time, and is
+ * shared. Returns NULL after a failure. The caller must not change the list.
+ */
 GPtrArray *listing_shared(const struct request *request);

@@ -7,6 +7,9 @@
 
 #include <fcntl.h>
 
+#define REQUESTS "ramet_http_requests_total"
+#define DURATION "ramet_http_request_duration_seconds"
+
 static const double bounds_s[] = { 0.001, 0.005, 0.025, 0.1, 0.25, 1, 5, 30 };
 
 enum { STATUS_CLASSES = 6 };
@@ -62,9 +65,6 @@ static void put_gauge(GString *out, const char *name, const char *help, int64_t 
     put_family(out, name, "gauge", help);
     g_string_append_printf(out, "%s %ld\n", name, value);
 }
-
-#define REQUESTS "ramet_http_requests_total"
-#define DURATION "ramet_http_request_duration_seconds"
 
 static void put_tally(GString *counts, GString *durations, const struct route *route,
                       const struct tally *tally)

@@ -8,7 +8,7 @@
 
 #define EVERYTHING "0.0.0.0/0"
 
-/* Silence would let a caller believe in a rule that is not in force. */
+/* Ignoring an unknown rule would let a caller believe that the rule is in force. */
 static int refuse_others(json_t *rules, struct error *err)
 {
     static const char *const known[] = {
@@ -18,7 +18,7 @@ static int refuse_others(json_t *rules, struct error *err)
     json_t *value;
 
     json_object_foreach (rules, key, value) {
-        /* A server on a guest's loopback is always reached, so there it is false that asks. */
+        /* A guest's loopback is always reachable, so for this key it is false that is refused. */
         bool asks = strcmp(key, "exposeLocalhostPorts") == 0
                         ? json_is_false(value)
                         : json_is_true(value) || json_string_length(value) ||
@@ -30,7 +30,7 @@ static int refuse_others(json_t *rules, struct error *err)
     return 0;
 }
 
-/* Sets the mode and the rules of `document`. As at E2B, what is allowed wins. */
+/* Sets the mode and the rules of `document`. As at E2B, an allow rule wins over a deny rule. */
 static int read_rules(json_t *rules, const json_t *body, json_t *document, struct error *err)
 {
     AUTO_JSON *deny = json_array();
@@ -99,7 +99,7 @@ int handle_egress(struct request *request, struct error *err)
     return reply_json(request, MHD_HTTP_OK, network_record(request->sandbox->network));
 }
 
-/* The forwards of the sandbox, or this host's tunnel to it if it is on another node. */
+/* The forwards of the sandbox, or this host's tunnel if the sandbox is on another node. */
 static struct forwards *forwards_of(struct request *request, struct error *err)
 {
     if (request->tunnel)

@@ -65,7 +65,7 @@ static int put_end(const struct follower *follower, const struct command_output 
     return failure_end_stream(out, NULL);
 }
 
-/* A client of E2B's has no event for a gap, and must not take what follows it for the whole. */
+/* E2B's clients have no event for a gap in the output, so the stream ends with an error. */
 static int put_overtaken(GByteArray *out, uint64_t dropped)
 {
     struct error err;
@@ -164,7 +164,7 @@ static int open_attached(struct request *request, struct follower *follower, str
         return -1;
     for (int i = 0; i < STREAM_COUNT; i++) {
         follower->stop_at[i] = output.chunks[i].total;
-        /* As when a parent's offset is tried on a child, which parted from it earlier. */
+        /* This happens when a parent's offset is used on a child that was forked before it. */
         if (asked[i] != OFFSET_NOW && asked[i] > follower->stop_at[i])
             return error_set(err, ERROR_INVALID,
                              "the offset %lu is past the end of %s, which has %lu bytes", asked[i],

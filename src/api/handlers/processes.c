@@ -1,6 +1,6 @@
 /*
  * E2B's process.Process service: starting, finding and listing commands, and their input, sizes and
- * signals. What its messages lack is under "ramet" in them.
+ * signals. ramet's own fields are under "ramet" in each message.
  */
 #include "agent/shell.h"
 #include "api/handlers/handlers.h"
@@ -11,6 +11,8 @@
 #include "proto/connect.h"
 
 #include <signal.h>
+
+#define TIMEOUT_MAX_MS (INT64_C(3650) * 86400 * 1000)
 
 enum { DEFAULT_COLUMNS = 80, DEFAULT_ROWS = 24 };
 
@@ -31,7 +33,7 @@ static int find_tag(struct agent_conn *agent, const char *tag, uint32_t *pid, st
                : -1;
 }
 
-/* From `process`, which gives a pid or a tag. */
+/* Reads the member `process`, which gives a pid or a tag. */
 static int read_pid(const struct request *request, const json_t *message, uint32_t *pid,
                     struct error *err)
 {
@@ -49,7 +51,7 @@ static int read_pid(const struct request *request, const json_t *message, uint32
                : error_set(err, ERROR_INVALID, "process.pid is required");
 }
 
-/* From `pty`. Returns 1 if the message has that field. */
+/* Reads the member `pty`. Returns 1 if the message has that member. */
 static int read_terminal(const json_t *message, struct terminal_size *size, struct error *err)
 {
     json_t *terminal = NULL;
@@ -204,8 +206,6 @@ int handle_process_signal(struct request *request, struct error *err)
                          "signal must be SIGNAL_SIGKILL, SIGNAL_SIGTERM or a number");
     return reply_done(request, command_signal(request->agent, pid, (int)signal, tree, err));
 }
-
-#define TIMEOUT_MAX_MS (INT64_C(3650) * 86400 * 1000)
 
 /* The array borrows its strings from `process`. */
 static GPtrArray *read_argv(const json_t *process, struct error *err)

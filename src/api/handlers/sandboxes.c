@@ -1,11 +1,10 @@
-/* The routes that create and control a sandbox. What E2B's bodies lack is under "ramet" in them. */
+/* The routes that create and control a sandbox. ramet's own fields are under "ramet". */
 #include "api/handlers/fields.h"
 #include "api/handlers/handlers.h"
 #include "api/handlers/idempotency.h"
 #include "api/handlers/network.h"
 #include "api/handlers/views.h"
 #include "artifacts/images.h"
-#include "artifacts/kernels.h"
 #include "audit/audit.h"
 #include "audit/doctor.h"
 #include "base/text.h"
@@ -13,7 +12,9 @@
 #include "sandbox/lifecycle.h"
 #include "sandbox/pool.h"
 
-/* Silence would let a caller believe in something that is not in force. */
+enum { DEFAULT_REFRESH_S = 15, REFRESH_MAX_S = 3600 };
+
+/* Ignoring an unsupported field would let a caller believe that the field is in force. */
 static int refuse_unsupported(const json_t *body, struct error *err)
 {
     static const char *const fields[] = { "volumeMounts", "iam" };
@@ -112,7 +113,7 @@ static json_t *make_sandbox(struct request *request, const char *attempt, struct
         return NULL;
     }
     if (create.ephemeral)
-        request_bind(request, sandbox);
+        request_add_ephemeral(request, sandbox);
     if (sandbox->record.spec.machine.accel == ACCEL_TCG)
         json_array_append_new(notes, json_string(EMULATION_NOTICE));
 
@@ -148,15 +149,13 @@ int handle_pool_set(struct request *request, struct error *err)
     return handle_pool_list(request, err);
 }
 
-enum { DEFAULT_REFRESH_S = 15, REFRESH_MAX_S = 3600 };
-
 /* To E2B's clients, a sandbox that has failed does not exist. */
 static int as_missing(struct error *err)
 {
     return error_as(err, err->kind == ERROR_NOT_RUNNING ? ERROR_NOT_FOUND : err->kind);
 }
 
-/* E2B can resize a sandbox as it resumes. Here its size and its policy are for life. */
+/* E2B can resize a sandbox as it resumes. In ramet, the size and the policy never change. */
 static int refuse_changes(const json_t *body, const struct sandbox *sandbox, struct error *err)
 {
     const struct machine *machine = &sandbox->record.spec.machine;
@@ -176,7 +175,7 @@ static int refuse_changes(const json_t *body, const struct sandbox *sandbox, str
     return 0;
 }
 
-/* Returns 1 if it was resumed, and 0 if it was running. */
+/* Returns 1 if the sandbox was resumed, and 0 if it was running. */
 static int connect_to(struct request *request, struct error *err)
 {
     bool with_memory = true;
@@ -214,7 +213,7 @@ int handle_resume(struct request *request, struct error *err)
     if (!request_sandbox(request, err))
         return -1;
 
-    /* Of two that race, one finds it running only after it has waited for the other. */
+    /* Of two racing resumes, the loser finds the sandbox running only after waiting for `busy`. */
     int resumed = sandbox_state(request->sandbox) == SANDBOX_RUNNING ? 0 : connect_to(request, err);
     if (resumed <= 0)
         return resumed < 0 ? -1
@@ -309,7 +308,9 @@ int handle_kill(struct request *request, struct error *err)
         lifecycle_remove_from_cluster(request->supervisor, request->sandbox, err) < 0)
         return -1;
 
-    /* No later daemon would bring a bound one back, so its client need not wait for the teardown.
+    /*
+     * No later daemon would bring an ephemeral sandbox back, so its client need not wait for the
+     * teardown.
      */
     if (!request->sandbox->record.ephemeral) {
         lifecycle_remove(request->supervisor, request->sandbox, why);
@@ -334,7 +335,7 @@ int handle_logs(struct request *request, struct error *err)
     if (!request_sandbox(request, err))
         return -1;
 
-    /* One that failed before it had a folder has empty logs. */
+    /* A sandbox that failed before it had a folder has empty logs. */
     AUTO(closep)
     int dir = dir_open(request->artifacts->home->sandboxes, request->sandbox->record.id, err);
     g_autofree char *console = vmm_console_text(dir);

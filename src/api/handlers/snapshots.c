@@ -39,7 +39,7 @@ int handle_snapshot_create(struct request *request, struct error *err)
         checkpoint_snapshot(request->supervisor, request->sandbox, &snapshot, err));
 }
 
-/* A name without a tag takes in all of its tags. */
+/* A name without a tag matches all of its tags. */
 static bool is_named(const char *name, const char *wanted)
 {
     g_autofree char *plain = snapshots_plain_name(wanted);
@@ -48,7 +48,7 @@ static bool is_named(const char *name, const char *wanted)
            (g_str_has_prefix(name, wanted) && name[strlen(wanted)] == ':');
 }
 
-/* In the order of their names, the last of which is the token. Without a limit, in one page. */
+/* Lists snapshots by name. A page's last name is its token. Without a limit there is one page. */
 int handle_snapshot_list(struct request *request, struct error *err)
 {
     AUTO_JSON *all = snapshots_list(request->artifacts, err);

@@ -3,7 +3,6 @@
 #include "api/handlers/handlers.h"
 #include "api/http/spool.h"
 #include "artifacts/images.h"
-#include "artifacts/kernels.h"
 #include "template/builds.h"
 #include "template/copy.h"
 #include "template/tags.h"
@@ -36,7 +35,7 @@ int handle_build_status(struct request *request, struct error *err)
     return status ? reply_json(request, MHD_HTTP_OK, status) : -1;
 }
 
-/* The client sends no key there, so the URL carries a ticket for this one file. */
+/* The client sends no key with the upload, so the URL carries a ticket for this one file. */
 int handle_build_files(struct request *request, struct error *err)
 {
     const char *hash = request->second_parameter;
@@ -70,7 +69,7 @@ int handle_build_upload(struct request *request, struct error *err)
     return reply_empty(request, MHD_HTTP_OK);
 }
 
-/* Whatever a sandbox can start from counts, and a template with any tag. */
+/* An alias exists if a sandbox can start from it, or if it names a template with any tag. */
 int handle_template_alias(struct request *request, struct error *err)
 {
     const char *name = request->parameter;

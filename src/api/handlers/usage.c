@@ -2,6 +2,8 @@
 #include "api/handlers/handlers.h"
 #include "base/text.h"
 
+enum { ALL_ANSWERS_MS = 10 * 1000 };
+
 static json_t *describe(const struct sandbox *sandbox, const json_int_t sample[USAGE_FIELDS])
 {
     g_autofree char *time = text_timestamp(sample[USAGE_WALL_MS]);
@@ -14,7 +16,7 @@ static json_t *describe(const struct sandbox *sandbox, const json_int_t sample[U
         sample[USAGE_DISK_USED], "diskTotal", sample[USAGE_DISK_TOTAL]);
 }
 
-/* The guest's own account, oldest first, and never from before the sandbox began. */
+/* The samples that the guest reports, oldest first, and none from before the sandbox began. */
 static json_t *usage_samples(struct sandbox *sandbox, int64_t start_s, int64_t end_s,
                              struct wait wait, struct error *err)
 {
@@ -33,7 +35,7 @@ static json_t *usage_samples(struct sandbox *sandbox, int64_t start_s, int64_t e
 
         for (int i = 0; i < USAGE_FIELDS; i++)
             sample[i] = (json_int_t)(get_u64(&reply.fields) & INT64_MAX);
-        /* A guest's clock is its own to set. */
+        /* A guest can set its clock to any time. */
         sample[USAGE_WALL_MS] = MIN(sample[USAGE_WALL_MS], now_ms);
         if (sample[USAGE_WALL_MS] >= sandbox->record.created_ms &&
             sample[USAGE_WALL_MS] / 1000 >= start_s && sample[USAGE_WALL_MS] / 1000 <= end_s)
@@ -41,8 +43,6 @@ static json_t *usage_samples(struct sandbox *sandbox, int64_t start_s, int64_t e
     }
     return samples;
 }
-
-enum { ALL_ANSWERS_MS = 10 * 1000 };
 
 int handle_usage(struct request *request, struct error *err)
 {
@@ -60,7 +60,7 @@ int handle_usage(struct request *request, struct error *err)
     return samples ? reply_json(request, MHD_HTTP_OK, samples) : -1;
 }
 
-/* Adds the sandbox's latest sample if another node owns it. Returns whether one does. */
+/* Adds the sandbox's latest sample if another node owns it. Returns whether another node does. */
 static bool add_from_owner(struct request *request, const char *id, json_t *latest)
 {
     struct cluster_session *session = request->client_conn->session;
@@ -75,7 +75,7 @@ static bool add_from_owner(struct request *request, const char *id, json_t *late
     return true;
 }
 
-/* The latest of each. One that is not running, or does not answer, is left out. */
+/* Gives each sandbox's latest sample. A sandbox that is not running or is silent is left out. */
 int handle_usage_of_many(struct request *request, struct error *err)
 {
     g_auto(GStrv) ids = g_strsplit(request_query(request, "sandbox_ids", ""), ",", -1);

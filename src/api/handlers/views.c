@@ -1,9 +1,8 @@
 #include "api/handlers/views.h"
 
-#include "base/lock.h"
 #include "base/text.h"
 
-/* E2B's clients choose their calls by this. It is the first that has all of them. */
+/* E2B's clients choose their calls by this version, the first that has all of the calls. */
 #define ENVD_VERSION "0.6.4"
 
 #define NEVER "9999-12-31T23:59:59.000Z"
@@ -45,7 +44,7 @@ static json_t *view_base(const struct sandbox_info *info)
                      (json_int_t)(spec->machine.memory_bytes / MIB), "ramet", describe(info));
 }
 
-/* Without one, a client would send what is meant for a sandbox's ports to E2B's own domain. */
+/* Without a domain, a client would send requests for a sandbox's ports to E2B's own domain. */
 static char *domain_for(const struct request *request)
 {
     const char *host = request_header(request, MHD_HTTP_HEADER_HOST);

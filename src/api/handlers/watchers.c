@@ -162,7 +162,7 @@ int handle_watcher_events(struct request *request, struct error *err)
     if (find_watcher(request, &pid, &offset, err) < 0)
         return -1;
     helper_attach(&helper, request, pid, offset);
-    /* Until nothing is left. A guest that never lets up gets the rest read at the next poll. */
+    /* Reads until nothing is left, up to a limit. The next poll reads the rest. */
     for (int reads = 0; reads < POLL_MAX_READS && helper.output->len < MIB; reads++) {
         offset = helper.command.offsets[STREAM_STDOUT];
         if (helper_read(&helper, READ_NO_WAIT, wait_until_hangup(request->socket), err) < 0)

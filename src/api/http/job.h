@@ -6,7 +6,10 @@
 
 #include "api/http/request.h"
 
-/* `work` runs on a thread of its own, and may only read request->supervisor, ->json and ->spool. */
+/*
+ * `work` runs on its own thread. Of the request, it may only read `service`, `supervisor`,
+ * `artifacts`, `json` and `spool`.
+ */
 int job_reply(struct request *request,
               json_t *(*work)(const struct request *request, const struct progress *progress,
                               struct error *err),

@@ -11,7 +11,11 @@
 #include <netdb.h>
 #include <sys/stat.h>
 
-enum { PEM_MAX_BYTES = 1024 * 1024 };
+#define UNIX_PREFIX "unix:"
+
+enum { PEM_MAX_BYTES = 1024 * 1024, API_KEY_MIN_LENGTH = 16, API_KEY_MAX_BYTES = 4096 };
+
+DEFINE_CLEANUP(struct addrinfo *, freeaddrinfo)
 
 static char *read_text(const char *path, struct error *err)
 {
@@ -47,12 +51,6 @@ void tls_clear(struct tls *tls)
     g_clear_pointer(&tls->certificate, g_free);
     g_clear_pointer(&tls->key, g_free);
 }
-
-#define UNIX_PREFIX "unix:"
-
-enum { API_KEY_MIN_LENGTH = 16, API_KEY_MAX_BYTES = 4096 };
-
-DEFINE_CLEANUP(struct addrinfo *, freeaddrinfo)
 
 int listener_parse(const char *address, struct listener *out, struct error *err)
 {

@@ -1,4 +1,4 @@
-/* The addresses that `serve --listen` takes, and the API key that guards those on TCP. */
+/* The addresses that `serve --listen` takes, and the API key that protects those on TCP. */
 #pragma once
 
 #include "base/error.h"
@@ -11,7 +11,7 @@ struct tls {
     char *key;
 };
 
-/* Checks that the two belong together, which the HTTP server would not explain. */
+/* Loads a certificate and its key. Checks that they match, as the HTTP server would not say why. */
 int tls_load(const char *certificate_path, const char *key_path, struct tls *out,
              struct error *err);
 void tls_clear(struct tls *tls);
@@ -24,16 +24,16 @@ struct listener {
     bool bound;
 };
 
-/* Creates nothing, so that a bad address is refused before anything else is. */
+/* Parses an address and creates nothing, so that a bad address is refused before any change. */
 int listener_parse(const char *address, struct listener *out, struct error *err);
 
-/* Returns the listening socket. `url` says where it is, with the port that "0" chose. */
+/* Returns the listening socket. `url` gets its address, with the port that "0" chose. */
 int listener_open(struct listener *listener, char **url, struct error *err);
 
 /* Also removes the socket file that listener_open made. */
 void listener_clear(struct listener *listener);
 
-/* Makes the home's key unless it has one: from `digits`, or with NULL at random. */
+/* Creates the home's API key if there is none, from `digits` or, if that is NULL, at random. */
 int listener_make_api_key(int home_dir, const char *digits, struct error *err);
 
 /* Reads the home's key, making it first if need be. Free with g_free. */

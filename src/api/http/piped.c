@@ -11,7 +11,7 @@ struct piped {
     piped_work *work;
     json_t *data;
     int ours;
-    int theirs; /* the work closes it */
+    int theirs; /* closed when the work returns */
     GThread *thread;
     json_t *result;
     struct error failure;

@@ -7,6 +7,8 @@
 #include <gnutls/gnutls.h>
 #include <sys/socket.h>
 
+enum { RESPONSE_BLOCK_BYTES = 128 * 1024 };
+
 static ssize_t tls_result(ssize_t count)
 {
     if (count == GNUTLS_E_AGAIN || count == GNUTLS_E_INTERRUPTED)
@@ -14,18 +16,18 @@ static ssize_t tls_result(ssize_t count)
     return count > 0 ? count : -1;
 }
 
-static ssize_t tls_send(const struct byte_stream *byte_stream, const void *data, size_t size)
+static ssize_t tls_send(const struct byte_stream *stream, const void *data, size_t size)
 {
-    return tls_result(gnutls_record_send(byte_stream->state, data, size));
+    return tls_result(gnutls_record_send(stream->state, data, size));
 }
 
-static ssize_t tls_receive(const struct byte_stream *byte_stream, void *data, size_t size)
+static ssize_t tls_receive(const struct byte_stream *stream, void *data, size_t size)
 {
     /* GnuTLS would send no more once it had seen the socket's end. */
-    if (gnutls_record_check_pending(byte_stream->state) == 0 &&
-        recv(byte_stream->fd, data, 1, MSG_PEEK | MSG_DONTWAIT) == 0)
+    if (gnutls_record_check_pending(stream->state) == 0 &&
+        recv(stream->fd, data, 1, MSG_PEEK | MSG_DONTWAIT) == 0)
         return -1;
-    return tls_result(gnutls_record_recv(byte_stream->state, data, size));
+    return tls_result(gnutls_record_recv(stream->state, data, size));
 }
 
 struct serving {
@@ -33,7 +35,7 @@ struct serving {
     int fd;
 };
 
-static void *serve_and_end(void *data)
+static void *relay_and_shut_down(void *data)
 {
     const struct serving *serving = data;
 
@@ -42,7 +44,7 @@ static void *serve_and_end(void *data)
     return NULL;
 }
 
-/* libmicrohttpd has a plain socket of its own to offer, but that never shows the client's end. */
+/* libmicrohttpd offers a plain socket for this, but that socket never shows the client's EOF. */
 static void serve_through_tls(int socket, gnutls_session_t session, struct transport *transport)
 {
     g_autoptr(GByteArray) outward = g_byte_array_new();
@@ -52,7 +54,7 @@ static void serve_through_tls(int socket, gnutls_session_t session, struct trans
         return;
 
     struct serving serving = { transport, pair[1] };
-    GThread *thread = g_thread_try_new("upgraded", serve_and_end, &serving, NULL);
+    GThread *thread = g_thread_try_new("upgraded", relay_and_shut_down, &serving, NULL);
     if (thread) {
         byte_stream_join((struct byte_stream){ socket, session, tls_send, tls_receive },
                          byte_stream_plain(pair[0]), outward);
@@ -101,15 +103,13 @@ void upgrades_close(struct upgrades *upgrades)
         g_cond_wait(&upgrades->changed, &upgrades->lock);
 }
 
-enum { RESPONSE_BLOCK_BYTES = 128 * 1024 };
-
 struct proxy {
     struct transport *transport;
-    struct http_head head; /* the reply's */
+    struct http_head head; /* of the reply */
     struct http_body body;
     int status;
-    bool chunked;  /* the request's body */
-    bool unwanted; /* the server has stopped reading it */
+    bool chunked;  /* the request's body is sent in chunks */
+    bool unwanted; /* the server has stopped reading the request */
 };
 
 void proxy_open(struct request *request, struct transport *transport)
@@ -164,7 +164,7 @@ GString *proxy_head(const struct request *request, const char *const *withheld)
 {
     struct copying copying = { g_string_new(NULL), withheld };
 
-    /* The next server might take either for the end of the line. */
+    /* The next server might take a CR or an LF in the target for the end of the line. */
     g_string_printf(copying.head, "%s %s", request->method, request->target);
     g_strdelimit(copying.head->str, "\r\n", '?');
     g_string_append(copying.head, " HTTP/1.1\r\n");
@@ -214,7 +214,7 @@ int proxy_receive(struct request *request, const void *data, size_t size, struct
     return pass_on(request->proxy, chunk->str, chunk->len, err);
 }
 
-/* Returns the status, past any that is only informational. */
+/* Reads the reply's head and returns its status. Informational replies are skipped. */
 static int read_head(struct proxy *proxy, struct error *err)
 {
     struct transport *transport = proxy->transport;
@@ -230,7 +230,7 @@ static int read_head(struct proxy *proxy, struct error *err)
             continue;
         if (size <= 0 || !g_ascii_string_to_unsigned(head->words[1], 10, 100, 599, &status, NULL) ||
             !http_body_begin(&proxy->body, head, false))
-            return transport->explain_nonsense(transport, err);
+            return transport->explain_bad_reply(transport, err);
         g_byte_array_remove_range(transport->input, 0, (guint)size);
         if (status >= MHD_HTTP_OK || status == MHD_HTTP_SWITCHING_PROTOCOLS)
             return (int)status;
@@ -247,7 +247,7 @@ int proxy_await(struct request *request, struct error *err)
     if (proxy->status == MHD_HTTP_SWITCHING_PROTOCOLS &&
         !(http_header(&proxy->head, MHD_HTTP_HEADER_UPGRADE) &&
           request_header(request, MHD_HTTP_HEADER_UPGRADE)))
-        return proxy->transport->explain_nonsense(proxy->transport, err);
+        return proxy->transport->explain_bad_reply(proxy->transport, err);
     return proxy->status;
 }
 

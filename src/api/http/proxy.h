@@ -1,9 +1,9 @@
-/* A request that is passed on, as it comes, to another HTTP server; and its reply, passed back. */
+/* An HTTP proxy: passes a request on to another server as it comes, and the reply back. */
 #pragma once
 
 #include "api/http/request.h"
 
-/* The byte stream to that server. */
+/* The byte stream to the other server. */
 struct transport {
     /* Returns 1 if the server has stopped reading. Its reply says why. */
     int (*send)(struct transport *transport, const void *data, size_t size, struct error *err);
@@ -13,32 +13,38 @@ struct transport {
 
     /* After an upgrade: sends `input` to the socket, then joins the two until the server ends. */
     void (*relay)(struct transport *transport, int fd);
-    int (*explain_nonsense)(struct transport *transport, struct error *err);
+    int (*explain_bad_reply)(struct transport *transport, struct error *err);
 
-    /* Frees it, but for `input`. `whole` if the request and its reply both came to their ends. */
+    /*
+     * Frees the transport, except for `input`. `whole` says that the request and its reply were
+     * both complete, so that the connection can be used again.
+     */
     void (*close)(struct transport *transport, bool whole);
 
     struct request *request;
     GByteArray *input;
 };
 
-/* Sets request->passage, which owns the carrier, and the carrier's last two members. */
+/* Sets request->proxy, which owns the transport, and the transport's `request` and `input`. */
 void proxy_open(struct request *request, struct transport *transport);
 void proxy_close(struct request *request);
 
-/* The first line and the client's headers, but for `withheld`, in lower case, and the link's. */
+/*
+ * Returns the request line and the client's headers, without the peer API's headers and those in
+ * `withheld`, a list of names in lower case.
+ */
 GString *proxy_head(const struct request *request, const char *const *withheld);
 
-/* Completes and sends it. `body` is the request's, or NULL if that is still to come. */
+/* Completes and sends `head`. `body` is the request's body, or NULL if that is still to come. */
 int proxy_begin(struct request *request, GString *head, const GByteArray *body, bool keep_alive,
                 struct error *err);
 int proxy_receive(struct request *request, const void *data, size_t size, struct error *err);
 
-/* Ends the request, and returns the reply's status. Then proxy_reply makes that the answer. */
+/* Ends the request, and returns the reply's status. proxy_reply then makes the reply the answer. */
 int proxy_await(struct request *request, struct error *err);
 void proxy_reply(struct request *request);
 
-/* In place of all those: answers that the connection is now the carrier's byte stream. */
+/* Instead of passing a request on, answers that the connection is now the transport's stream. */
 void proxy_switch(struct request *request);
 
 /* A server's upgraded connections, which libmicrohttpd no longer ends by itself. */
@@ -49,5 +55,5 @@ struct upgrades {
     bool closing;
 };
 
-/* Shuts each of them down, and waits for its thread. */
+/* Shuts down each upgraded connection, and waits for its thread. */
 void upgrades_close(struct upgrades *upgrades);

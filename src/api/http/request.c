@@ -10,7 +10,7 @@ enum {
     DEFAULT_KEEPALIVE_S = 50,
 };
 
-/* Sets `first` and `second` for up to two "*", and neither unless all of it matches. */
+/* Sets `first` and `second` to what up to two "*" match, but only if the whole path matches. */
 static bool matches(const char *pattern, const char *path, char **first, char **second)
 {
     const char *star = first ? strchr(pattern, '*') : NULL;
@@ -62,7 +62,7 @@ const char *request_query(struct request *request, const char *name, const char 
     if (!raw)
         return fallback;
 
-    /* What does not decode is taken as it stands, so that it is not mistaken for no value. */
+    /* A value that does not decode is taken as it is, so that it is not mistaken for none. */
     char *text = g_uri_unescape_string(raw, NULL);
     if (!text)
         return raw;
@@ -83,7 +83,7 @@ bool request_query_flag(struct request *request, const char *name)
     return strcmp(request_query(request, name, "false"), "true") == 0;
 }
 
-/* "Basic base64(NAME:)". Only the last colon ends the name, so "USER:GROUP" can be said. */
+/* "Basic base64(NAME:)". Only the last colon ends the name, so "USER:GROUP" can be given. */
 const char *request_user(struct request *request, struct error *err)
 {
     static const char scheme[] = "Basic ";
@@ -134,7 +134,7 @@ struct sandbox *request_sandbox(struct request *request, struct error *err)
     return request->sandbox;
 }
 
-void request_bind(struct request *request, struct sandbox *sandbox)
+void request_add_ephemeral(struct request *request, struct sandbox *sandbox)
 {
     g_ptr_array_add(request->client_conn->ephemeral, sandbox_ref(sandbox));
 }

@@ -22,7 +22,7 @@ enum route_policy {
     ROUTE_SELF,       /* this node, since the route is about the node itself */
     ROUTE_ANY,        /* this node, since every node gives the same answer */
     ROUTE_OWNER,      /* the node that owns the sandbox */
-    ROUTE_RESUME,     /* likewise, but a paused sandbox goes to the best node for it */
+    ROUTE_RESUME,     /* the owner, but a paused sandbox goes to the best node */
     ROUTE_CREATE,     /* the best node for a new sandbox */
     ROUTE_BUILD,      /* the node that builds the template */
     ROUTE_NAMED,      /* the node that the path or the ticket names, or else this node */
@@ -52,7 +52,7 @@ struct client_conn {
     GPtrArray *ephemeral;            /* the sandboxes that end with the connection */
     struct cluster_session *session; /* NULL outside a cluster */
     bool over_limit;
-    bool trusted; /* it has shown a key or a token */
+    bool trusted; /* the client has shown a key or a token */
 };
 
 struct request {
@@ -66,16 +66,16 @@ struct request {
     const char *method;
     char *target;            /* as it came, with its query */
     char *sandbox_id;        /* on the data plane, from a header or the host name */
-    int guest_port;          /* 0 unless it is for a server in the guest */
+    int guest_port;          /* 0 unless the request is for a server in the guest */
     int socket;              /* for noticing that the client has gone */
-    bool local;              /* it came over a Unix socket */
-    bool from_node;          /* it came over the link, from a node that has checked its key */
-    struct proxy *proxy;     /* set while it is being passed on */
-    char *parameter;         /* what "*" matched, decoded */
-    char *second_parameter;  /* and the next */
+    bool local;              /* the request came over a Unix socket */
+    bool from_node;          /* the request came to the peer API */
+    struct proxy *proxy;     /* set while the request is being passed on */
+    char *parameter;         /* what the first "*" matched, decoded */
+    char *second_parameter;  /* what the second "*" matched */
     json_t *json;            /* the body; {} if there was none */
     struct spool *spool;     /* or the body as a file */
-    struct sandbox *sandbox; /* on the data plane, with its link */
+    struct sandbox *sandbox; /* set on the data plane, as is `agent` */
     struct agent_conn *agent;
     struct forwards *tunnel; /* set if the request is for this host's ports to a remote sandbox */
 
@@ -102,12 +102,12 @@ bool request_is_secure(const struct request *request);
 /* A decoded query parameter, or `fallback`. The request owns the text. */
 const char *request_query(struct request *request, const char *name, const char *fallback);
 
-/* For a whole number in the query. A missing one leaves `*out` alone. */
+/* Reads a whole number from the query. A missing parameter leaves `*out` alone. */
 int request_query_int(struct request *request, const char *name, int64_t min, int64_t max,
                       int64_t *out, struct error *err);
 bool request_query_flag(struct request *request, const char *name);
 
-/* Whom a Connect call works for: NULL with `err` set, or text that the request owns. */
+/* The guest user for a Connect call. The request owns the text. Returns NULL after a failure. */
 const char *request_user(struct request *request, struct error *err);
 
 /* How long a stream may be silent before its client wants a sign of life. */
@@ -120,22 +120,25 @@ uint32_t request_read_bytes(const struct request *request);
 struct sandbox *request_sandbox(struct request *request, struct error *err);
 
 /* Removes the sandbox when this request's connection closes. */
-void request_bind(struct request *request, struct sandbox *sandbox);
+void request_add_ephemeral(struct request *request, struct sandbox *sandbox);
 
 /* Each returns 0. reply_json takes `body`, and reply_text `text`. */
 int reply_empty(struct request *request, unsigned status);
 int reply_json(struct request *request, unsigned status, json_t *body);
 int reply_text(struct request *request, const char *content_type, GString *text);
 
-/* After one of those. */
+/* Adds a header to the response that a reply_ function has made. A NULL `value` adds nothing. */
 void reply_header(struct request *request, const char *name, const char *value);
 
 enum { STREAM_MORE, STREAM_END, STREAM_ABORT };
 
-/* `next` may block. It appends to `out` and returns STREAM_*. It can use request->state. */
+/*
+ * Answers with a stream. `next` appends to `out` and returns STREAM_*. It may block, and may use
+ * request->state.
+ */
 int reply_stream(struct request *request, const char *content_type,
                  int (*next)(struct request *request, GByteArray *out));
 
-/* Likewise, for a body whose size is known. */
+/* As reply_stream, for a body whose size is known. */
 int reply_stream_of(struct request *request, uint64_t size, const char *content_type,
                     int (*next)(struct request *request, GByteArray *out));

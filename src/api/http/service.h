@@ -4,10 +4,10 @@
 #include "sandbox/supervisor.h"
 
 struct shared_listing {
-    atomic_int askers;
+    atomic_int waiters;
     atomic_ulong begun;
-    GMutex lock;     /* held while one is made, and for the next */
-    GPtrArray *last; /* kept while there are askers */
+    GMutex lock;     /* held while a listing is made, and for `last` */
+    GPtrArray *last; /* kept while any request waits for it */
 };
 
 struct service {

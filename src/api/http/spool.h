@@ -1,4 +1,4 @@
-/* A request's body that is too large to hold, kept in a file until the request ends. */
+/* A request's body that is too large for memory, kept in a file until the request ends. */
 #pragma once
 
 #include "api/http/request.h"
