@@ -97,7 +97,7 @@ static int open_home(struct daemon *daemon, struct error *err)
     return daemon->supervisor ? 0 : -1;
 }
 
-/* Returns the socket of the peer API. Calls wait in its queue until the daemon serves. */
+/* Returns the socket of the peer API. Connections wait in its queue until the daemon serves. */
 static int join_cluster(struct daemon *daemon, struct error *err)
 {
     AUTO(listener_clear) struct listener listener = { 0 };
@@ -133,7 +133,7 @@ static int start(struct daemon *daemon, int *peer_socket, struct error *err)
     return 0;
 }
 
-/* Sandboxes run on. Every thread ends before the cluster closes, since any of them may call it. */
+/* Sandboxes run on. Every thread ends before the cluster closes, since any thread may use it. */
 static void daemon_clear(struct daemon *daemon)
 {
     if (daemon->cluster)

@@ -4,8 +4,7 @@
 #include "api/http/listener.h"
 
 /*
- * Runs until a signal or a client stops it. `extra` may have no address. Once it is serving, it
- * closes
- * `*ready`, unless that is -1. Call it before any other thread exists.
+ * Runs the daemon until a signal or a client stops it. `extra` may be without an address. Once the
+ * daemon serves, `*ready` is closed, unless it is -1. Call this before any other thread exists.
  */
 int daemon_run(struct listener *extra, int *ready, struct error *err);

@@ -20,7 +20,7 @@ struct endpoints {
     struct binding home;
     struct binding extra;
     struct binding peer;
-    GMutex lock; /* for the next */
+    GMutex lock; /* for `loopback` */
     struct binding loopback;
 };
 
@@ -68,7 +68,7 @@ static int open_port(struct endpoints *endpoints, const char *port, struct error
     return binding_open(endpoints->service, &listener, &endpoints->loopback, err);
 }
 
-/* What the command line leaves unsaid comes from config.ini. */
+/* Takes from config.ini the settings that the command line did not give. */
 static int complete(struct listener *extra, const struct config *config, struct error *err)
 {
     if (!extra->path && !extra->host && config->listen &&

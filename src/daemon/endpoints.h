@@ -1,4 +1,6 @@
-/* Where a daemon listens: its home's socket, an address that it was given, and `ramet env`'s port.
+/*
+ * Where a daemon listens: its home's socket, a given address, the port of `ramet env`, and the peer
+ * API.
  */
 #pragma once
 
@@ -18,7 +20,8 @@ int endpoints_open(struct service *service, struct listener *extra, int peer, st
 void endpoints_close(struct endpoints *endpoints);
 
 /*
- * The first answers {url, api_key} of a plain port on loopback, which it opens if there is none.
- * Later daemons open the same port, so that a shell's variables stay true. The second closes it.
+ * handle_loopback_open answers {url, api_key} of a plain port on loopback, which it opens if there
+ * is none. Later daemons open the same port, so that a shell's variables stay true.
+ * handle_loopback_close closes the port.
  */
 handler handle_loopback_open, handle_loopback_close;

@@ -1,7 +1,8 @@
 /*
- * A thread that keeps admitted guests from exhausting the host as they grow. Below a reserve it
- * drops what only saves time, and below half of one it stops the sandbox that has grown the most.
- * It never waits for a sandbox's `busy`, which a guest can keep held.
+ * The evictor is a thread that keeps growing guests from exhausting the host. When free memory or
+ * disk is below its floor (see reservations_floor), the evictor drops caches. Below half of the
+ * floor, it kills the sandbox that has grown the most. It never waits for a sandbox's `busy`, which
+ * a guest can keep locked.
  */
 #pragma once
 

@@ -1,4 +1,6 @@
-/* A thread that notices dead VMMs, enforces deadlines, trims the memory cache and collects garbage.
+/*
+ * The reaper is a thread that notices dead VMMs, enforces deadlines, trims the memory cache and
+ * collects garbage.
  */
 #pragma once
 

@@ -6,12 +6,14 @@
 
 struct server;
 
-/* Takes `listener`. `api_key` is NULL on a Unix socket, whose file mode is its guard. So may `tls`
- * be. */
+/*
+ * Starts a server, which owns `listener`. `api_key` is NULL on a Unix socket, which its file mode
+ * protects. `tls` is NULL for plain HTTP.
+ */
 struct server *server_start(struct service *service, int listener, const char *api_key,
                             const struct tls *tls, struct error *err);
 
-/* The same for the link between nodes. */
+/* As server_start, for the peer API. */
 struct server *server_start_peer(struct service *service, int listener, struct error *err);
 
 /* Closes every connection and waits for their requests to end. */
