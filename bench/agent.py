@@ -32,7 +32,7 @@ class Agent:
     def run(self, *argv: str) -> None:
         """Runs a command that prints nothing and succeeds."""
         self.send(OP_START, start_payload(os.urandom(8), "user", "/home/user", list(argv)))
-        self.send(OP_READ, self.receive() + struct.pack(">IQQQ", 0, 0, 0, 0))
+        self.send(OP_READ, self.receive() + struct.pack(">IQQQI", 0, 0, 0, 0, 120 * 1024))
         ended, status = struct.unpack(">II", self.receive()[-12:-4])
         if not ended or status:
             raise RuntimeError(f"{argv} failed")

@@ -16,7 +16,7 @@ for argument; do
         ;;
     -initrd) keep initramfs "$argument" ;;
     --api-sock)
-        # See src/vmm/firecracker/hardware.h.
+        # See src/vmm/firecracker/fc_config.h.
         if [ -s /proc/self/fd/9 ]; then
             keep kernel /proc/self/fd/9
             keep initramfs /proc/self/fd/10

@@ -72,15 +72,15 @@ def measure_in_guest(sandbox: str, baseline: str, work: str, rounds: int) -> Row
 
 
 def fork_and_step_seconds(parent: str) -> tuple[float, float]:
-    """The step is the freeze with its survey, and the renewal in the parent and in the child."""
+    """The step is the freeze with its process scan, and the renewal in the parent and in the child."""
     start = time.perf_counter()
     [child] = json.loads(ramet("fork", parent, "--json"))
     ramet("exec", child["id"], "--", "true")
     whole = time.perf_counter() - start
     ramet("rm", child["id"])
-    survey = re.findall(r"frozen and surveyed in ([0-9.]+) ms", (home() / "daemon.log").read_text())
+    scans = re.findall(r"frozen and scanned in ([0-9.]+) ms", (home() / "daemon.log").read_text())
     [renewal] = [step["ms"] for step in child["reseal"]["steps"] if step["name"] == "runtimes"]
-    return whole, (float(survey[-1]) + 2 * renewal) / 1000
+    return whole, (float(scans[-1]) + 2 * renewal) / 1000
 
 
 def running(*argv: str, count: int = 1, memory: str = "1G") -> str:
@@ -104,7 +104,7 @@ def measure_steps(rounds: int) -> list[Row]:
     return [
         Row(work, 0.2, [step for _, step in pairs], [whole for whole, _ in pairs])
         for work, pairs in (
-            ("Survey and renewal of 20 Pythons, in their fork", laters),
+            ("Scan and renewal of 20 Pythons, in their fork", laters),
             ("The same in their first fork", firsts),
         )
     ]
@@ -124,7 +124,7 @@ def measure_heap(work: str, argv: Callable[[int], tuple[str, ...]], rounds: int)
 
 
 HEAPS: dict[str, Callable[[int], tuple[str, ...]]] = {
-    "Survey and renewal of a Python with 1 GiB of heap": lambda size: (
+    "Scan and renewal of a Python with 1 GiB of heap": lambda size: (
         *("python3", "-c"),
         PYTHON.format(size),
     ),

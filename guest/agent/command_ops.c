@@ -36,8 +36,7 @@ int command_ops_start(struct commands *commands, struct reader *args, struct wri
     AUTO(freep) const char **environment = get_texts(args);
     request.argv = argv;
     request.environment = environment;
-    if (args->size > 0)
-        read_details(args, &request);
+    read_details(args, &request);
     if (reader_check(args, err) < 0)
         return -1;
     if (!argv[0])
@@ -83,7 +82,7 @@ static int op_read(struct command *command, struct reader *args, struct writer *
 
     for (int i = 0; i < STREAM_COUNT; i++)
         offsets[i] = get_u64(args);
-    size_t most = args->size > 0 ? get_u32(args) : PROTOCOL_CHUNK_BYTES;
+    size_t most = get_u32(args);
     if (reader_check(args, err) < 0)
         return -1;
     /* An unregistered reader that does not wait only peeks, and so does not set the pace. */

@@ -289,7 +289,7 @@ struct agent_conn *agent_conn_new(int socket, int alarm, struct error *err)
         error_sys(err, errno, "create an eventfd");
         return NULL;
     }
-    agent->thread = g_thread_try_new("link", pump, agent, NULL);
+    agent->thread = g_thread_try_new("agent", pump, agent, NULL);
     if (!agent->thread) {
         error_sys(err, EAGAIN, "start a thread");
         return NULL;

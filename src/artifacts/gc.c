@@ -194,7 +194,7 @@ static int collect(struct artifacts *artifacts, bool dry_run, bool cache, uint64
                    err) < 0 ||
         collection_sweep(&collection, dry_run, bytes, err) < 0)
         return -1;
-    artifacts->store->has_pinned_layers = collection.pinned;
+    artifacts->store->has_linked_layers = collection.linked;
     *bytes += cache ? downloads_trim(artifacts->store, 0, dry_run) : 0;
     return 0;
 }

@@ -176,6 +176,8 @@ static int check_kernel(struct import *import, struct error *err)
     const json_t *kernel;
     size_t i;
 
+    if (!kernels)
+        return -1;
     json_array_foreach (kernels, i, kernel)
         if (strcmp(json_get_text(kernel, "digest"), import->spec.kernel_digest) == 0)
             return 0;

@@ -50,7 +50,7 @@ bool byte_stream_has_fallen_silent(const struct byte_stream *byte_stream)
     return getsockopt(byte_stream->fd, IPPROTO_TCP, TCP_INFO, &info,
                       &(socklen_t){ sizeof(info) }) == 0 &&
            (info.tcpi_retransmits > 0 || info.tcpi_probes > 1) &&
-           info.tcpi_last_ack_recv > CONDUIT_SILENCE_MS;
+           info.tcpi_last_ack_recv > BYTE_STREAM_SILENCE_MS;
 }
 
 /*

@@ -23,9 +23,9 @@ struct byte_stream byte_stream_plain(int fd);
 /* Appends the bytes that have arrived to `out`, without blocking. Returns as `receive` does. */
 ssize_t byte_stream_read(const struct byte_stream *byte_stream, GByteArray *out);
 
-/* Whether TCP is retrying, and the peer has acknowledged nothing for CONDUIT_SILENCE_MS. */
+/* Whether TCP is retrying, and the peer has acknowledged nothing for BYTE_STREAM_SILENCE_MS. */
 bool byte_stream_has_fallen_silent(const struct byte_stream *byte_stream);
-enum { CONDUIT_SILENCE_MS = 10 * 1000 };
+enum { BYTE_STREAM_SILENCE_MS = 10 * 1000 };
 
 /*
  * Sends `first` to the client, and then relays both ways, with `first` as a buffer. Blocks until

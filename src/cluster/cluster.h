@@ -1,7 +1,7 @@
 /*
  * A daemon as one node of a cluster. The rest of the daemon knows the cluster only through this
  * header, apart from the dispatch of requests in api/cluster. Lower-level code reaches the cluster
- * through the tables that cluster_join installs: store_remote, catalog_share and ownership_ops.
+ * through the tables that cluster_join installs: store_remote, catalog_backend and ownership_ops.
  * docs/cluster.md has the design. Any thread may call, except for the first five functions.
  */
 #pragma once

@@ -29,7 +29,7 @@ struct cluster {
 
     /* The tables through which lower-level code reaches the cluster. */
     struct store_remote remote;
-    struct catalog_share share;
+    struct catalog_backend backend;
     struct ownership_ops ownership_ops;
 
     struct membership *membership;

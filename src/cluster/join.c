@@ -248,7 +248,7 @@ void cluster_close(struct cluster *cluster)
 
     cluster->supervisor->ownership = NULL;
     cluster->artifacts->store->remote = NULL;
-    catalog_set_share(cluster->artifacts->catalog, NULL);
+    catalog_set_backend(cluster->artifacts->catalog, NULL);
     existence_cache_free(cluster->existence_cache);
     lru_free(cluster->lru);
     ownership_free(cluster->ownership);

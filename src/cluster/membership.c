@@ -179,7 +179,7 @@ int membership_check(const struct cluster *cluster, struct error *err)
     LOCKED(&membership->lock);
     return error_set(err, ERROR_UNAVAILABLE,
                      "node %s cannot renew its lease in etcd, so it serves nothing and its "
-                     "sandboxes are frozen%s%s",
+                     "sandboxes are suspended%s%s",
                      cluster->node, membership->last_error.message[0] ? ": " : "",
                      membership->last_error.message);
 }

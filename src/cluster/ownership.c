@@ -186,7 +186,7 @@ void ownership_fence(struct cluster *cluster)
         sandbox_signal(sandboxes->pdata[i], fenced ? SIGSTOP : SIGCONT);
     cluster->ownership->fenced = fenced;
     if (!fenced)
-        log_info("node %s has its lease again, and has thawed its sandboxes", cluster->node);
+        log_info("node %s has its lease again, and lets its sandboxes run", cluster->node);
     else if (!was_fenced)
         log_warn("%s", why.message);
 }
@@ -363,7 +363,10 @@ int ownership_take(struct cluster *cluster, const struct cluster_record *record,
 {
     struct supervisor *supervisor = cluster->supervisor;
     AUTO(sandbox_unrefp)
-    struct sandbox *sandbox = sandbox_new(&record->sandbox, supervisor->config->network, NULL, err);
+    struct sandbox *sandbox =
+        cluster_record_check_usable(record, err) < 0
+            ? NULL
+            : sandbox_new(&record->sandbox, supervisor->config->network, NULL, err);
     AUTO_JSON *row = sandbox_record_to_row(&record->sandbox);
 
     if (!sandbox)
@@ -388,7 +391,8 @@ int ownership_take_expired(struct cluster *cluster, struct error *err)
 
     for (guint i = 0; records && i < records->len; i++) {
         const struct cluster_record *record = &g_array_index(records, struct cluster_record, i);
-        int64_t end_ms = record->owner.hex[0] ? 0 : sandbox_record_end_ms(&record->sandbox);
+        int64_t end_ms =
+            record->owner.hex[0] || !record->usable ? 0 : sandbox_record_end_ms(&record->sandbox);
 
         if (end_ms && end_ms <= clock_wall_ms() && ownership_take(cluster, record, err) < 0)
             return -1;

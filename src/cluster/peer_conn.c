@@ -78,8 +78,8 @@ struct peer_conn *peer_conn_open(const struct cluster *cluster, const struct nod
         return NULL;
     }
     curl_easy_getinfo(curl, CURLINFO_ACTIVESOCKET, &peer->fd);
-    setsockopt(peer->fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){ CONDUIT_SILENCE_MS / 1000 / PROBE_S },
-               sizeof(int));
+    setsockopt(peer->fd, IPPROTO_TCP, TCP_KEEPCNT,
+               &(int){ BYTE_STREAM_SILENCE_MS / 1000 / PROBE_S }, sizeof(int));
     return TAKE(peer);
 }
 

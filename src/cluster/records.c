@@ -9,33 +9,50 @@ enum { LISTING_TRIES = 3 };
 void cluster_record_clear(struct cluster_record *record)
 {
     sandbox_record_clear(&record->sandbox);
+    json_decref(record->stored);
     *record = (struct cluster_record){ 0 };
 }
 
 /* In etcd a record is {node, home, host_cpu, row}, where `row` is the catalog's. */
-static json_t *encode(const struct cluster_record *record)
+json_t *cluster_record_encode(const struct cluster_record *record)
 {
-    return json_pack("{s:s?, s:s*, s:s?, s:o}", "node", record->sandbox.node, "home",
-                     digest_text_or_null(&record->owner), "host_cpu",
-                     digest_text_or_null(&record->host_cpu), "row",
-                     sandbox_record_to_row(&record->sandbox));
+    json_t *value = record->stored ? json_deep_copy(record->stored) : json_pack("{s:{}}", "row");
+
+    json_object_update_new(json_object_get(value, "row"), sandbox_record_to_row(&record->sandbox));
+    json_object_del(value, "home");
+    json_object_update_new(value, json_pack("{s:s?, s:s*, s:s?}", "node", record->sandbox.node,
+                                            "home", digest_text_or_null(&record->owner), "host_cpu",
+                                            digest_text_or_null(&record->host_cpu)));
+    return value;
 }
 
-/* `entry` is from etcd_get, and NULL after a failure. Returns what records_get does. */
-static int decode(const json_t *entry, struct cluster_record *out, struct error *err)
+int cluster_record_decode(const json_t *entry, struct cluster_record *out, struct error *err)
 {
     const json_t *value = etcd_value(entry);
 
     cluster_record_clear(out);
     if (!value)
         return entry ? 0 : -1;
-    if (sandbox_record_from_row(json_object_get(value, "row"), &out->sandbox, err) < 0)
+
+    out->usable = sandbox_record_from_row(json_object_get(value, "row"), &out->sandbox, err) == 0;
+    if (!out->sandbox.id[0])
         return error_wrap(err, "%s in etcd", json_get_text(entry, "key"));
     out->sandbox.node = g_strdup(json_get_text(value, "node"));
     out->owner = digest_from_text(json_get_text(value, "home"));
     out->host_cpu = digest_from_text(json_get_text(value, "host_cpu"));
+    out->stored = json_incref((json_t *)value);
     out->revision = json_get_int(entry, "revision");
     return 1;
+}
+
+int cluster_record_check_usable(const struct cluster_record *record, struct error *err)
+{
+    if (record->usable)
+        return 0;
+    return error_set(
+        err, ERROR_UNSUPPORTED,
+        "this ramet cannot read the spec of sandbox %s, which node %s stored; upgrade ramet",
+        record->sandbox.id, record->sandbox.node);
 }
 
 bool records_is_ours(const struct cluster *cluster, const struct cluster_record *record)
@@ -47,6 +64,8 @@ struct placement_request records_placement(const struct cluster_record *record)
 {
     const struct sandbox_record *sandbox = &record->sandbox;
 
+    if (!record->usable)
+        return (struct placement_request){ 0 };
     return placement_for_saved(&sandbox->spec,
                                sandbox->paused_disk_only ? NULL : record->host_cpu.hex,
                                sandbox->manifest.hex);
@@ -64,7 +83,7 @@ int records_get(struct cluster *cluster, const char *id, struct cluster_record *
 {
     AUTO_JSON *entry = get(cluster, SANDBOXES, id, err);
 
-    return decode(entry, out, err);
+    return cluster_record_decode(entry, out, err);
 }
 
 static int find_by_prefix(struct cluster *cluster, const char *reference,
@@ -79,7 +98,7 @@ static int find_by_prefix(struct cluster *cluster, const char *reference,
                          reference);
     if (json_array_size(matches) == 0)
         return matches ? 0 : -1;
-    return decode(json_array_get(matches, 0), out, err);
+    return cluster_record_decode(json_array_get(matches, 0), out, err);
 }
 
 int records_find(struct cluster *cluster, const char *reference, struct cluster_record *out,
@@ -127,7 +146,7 @@ static json_t *change(struct cluster *cluster, const struct cluster_record *old,
     g_autofree char *key = g_strconcat(SANDBOXES, id, NULL);
     g_autofree char *old_name = g_strconcat(NAMES, had, NULL);
     g_autofree char *new_name = g_strconcat(NAMES, has, NULL);
-    AUTO_JSON *value = new ? encode(new) : NULL;
+    AUTO_JSON *value = new ? cluster_record_encode(new) : NULL;
     AUTO_JSON *pointer = json_pack("{s:s}", "id", id);
     json_t *txn = etcd_begin();
 
@@ -174,7 +193,8 @@ int records_write(struct cluster *cluster, const struct cluster_record *old,
  */
 static json_t *disown(struct cluster *cluster, const struct cluster_record *old, const char *why)
 {
-    AUTO(cluster_record_clear) struct cluster_record new = { .host_cpu = old->host_cpu };
+    AUTO(cluster_record_clear)
+    struct cluster_record new = { .host_cpu = old->host_cpu, .stored = json_incref(old->stored) };
     g_autofree char *reason =
         g_strdup_printf("it was lost with node %s, which %s", old->sandbox.node, why);
 
@@ -250,8 +270,8 @@ GArray *records_read_all(struct cluster *cluster, struct error *err)
     g_array_set_clear_func(records, clear_item);
     g_array_set_size(records, (guint)json_array_size(entries));
     for (guint i = 0; i < records->len; i++)
-        if (decode(json_array_get(entries, i), &g_array_index(records, struct cluster_record, i),
-                   err) < 0)
+        if (cluster_record_decode(json_array_get(entries, i),
+                                  &g_array_index(records, struct cluster_record, i), err) < 0)
             return NULL;
     return entries ? TAKE(records) : NULL;
 }
@@ -281,6 +301,9 @@ int cluster_list_sandboxes(struct cluster *cluster, GPtrArray *infos, struct err
 
         if (g_hash_table_contains(listed, record->sandbox.id))
             continue;
+
+        if (cluster_record_check_usable(record, err) < 0)
+            return -1;
 
         struct sandbox_info *info = g_new0(struct sandbox_info, 1);
         sandbox_record_copy(&record->sandbox, &info->record);

@@ -14,9 +14,24 @@ struct cluster_record {
     struct digest owner;           /* that node's incarnation; empty if no node owns the sandbox */
     struct digest host_cpu;        /* the CPU model that saved a paused sandbox's memory */
     int64_t revision;              /* 0 if etcd has no such record */
+
+    /*
+     * A newer node may store members that this node does not know, which `stored` keeps, or a spec
+     * that it cannot read. Such a record is not `usable`, but it still leads to its owner.
+     */
+    json_t *stored;
+    bool usable;
 };
 
 void cluster_record_clear(struct cluster_record *record);
+
+/* The record's value in etcd. */
+json_t *cluster_record_encode(const struct cluster_record *record);
+
+/* `entry` is from etcd_get, and NULL after a failure. Returns what records_get does. */
+int cluster_record_decode(const json_t *entry, struct cluster_record *out, struct error *err);
+
+int cluster_record_check_usable(const struct cluster_record *record, struct error *err);
 
 /* These replace `*out`, and return 1, or 0 if there is no such record. */
 int records_get(struct cluster *cluster, const char *id, struct cluster_record *out,

@@ -21,10 +21,10 @@ static int publish_data(struct cluster *cluster, enum catalog_table table, const
                    json_get_text(row, "digest"), err);
 }
 
-static int put(struct catalog_share *share, enum catalog_table table, const json_t *row,
+static int put(struct catalog_backend *backend, enum catalog_table table, const json_t *row,
                bool replace, struct error *err)
 {
-    struct cluster *cluster = CLUSTER_OF(share, share);
+    struct cluster *cluster = CLUSTER_OF(backend, backend);
     g_autofree char *key = key_of(table, json_get_text(row, "name"));
     AUTO_JSON *txn = etcd_begin();
 
@@ -49,18 +49,18 @@ static int put(struct catalog_share *share, enum catalog_table table, const json
     return error_set(err, ERROR_UNAVAILABLE, "node %s lost its lease meanwhile", cluster->node);
 }
 
-static int remove_row(struct catalog_share *share, enum catalog_table table, const char *name,
+static int remove_row(struct catalog_backend *backend, enum catalog_table table, const char *name,
                       struct error *err)
 {
     g_autofree char *key = key_of(table, name);
 
-    return etcd_delete(CLUSTER_OF(share, share)->etcd, key, err);
+    return etcd_delete(CLUSTER_OF(backend, backend)->etcd, key, err);
 }
 
-static json_t *select_rows(struct catalog_share *share, enum catalog_table table, const char *name,
-                           struct error *err)
+static json_t *select_rows(struct catalog_backend *backend, enum catalog_table table,
+                           const char *name, struct error *err)
 {
-    struct etcd *etcd = CLUSTER_OF(share, share)->etcd;
+    struct etcd *etcd = CLUSTER_OF(backend, backend)->etcd;
     g_autofree char *key = key_of(table, name ? name : "");
 
     if (!name)
@@ -72,9 +72,9 @@ static json_t *select_rows(struct catalog_share *share, enum catalog_table table
 
 void shared_catalog_attach(struct cluster *cluster)
 {
-    cluster->share =
-        (struct catalog_share){ .put = put, .remove = remove_row, .select = select_rows };
-    catalog_set_share(cluster->artifacts->catalog, &cluster->share);
+    cluster->backend =
+        (struct catalog_backend){ .put = put, .remove = remove_row, .select = select_rows };
+    catalog_set_backend(cluster->artifacts->catalog, &cluster->backend);
 }
 
 /* Gives a snapshot's manifest an id under the cluster key, and updates `row`. */
@@ -92,13 +92,13 @@ static int rekey(struct store *store, json_t *row, struct error *err)
 static int offer(struct cluster *cluster, enum catalog_table table, json_t *row, struct error *err)
 {
     const char *name = json_get_text(row, "name");
-    AUTO_JSON *taken = select_rows(&cluster->share, table, name, err);
+    AUTO_JSON *taken = select_rows(&cluster->backend, table, name, err);
 
     if (!taken)
         return -1;
     if (json_array_size(taken) == 0 &&
         (table != CATALOG_SNAPSHOTS || rekey(cluster->artifacts->store, row, err) == 0) &&
-        put(&cluster->share, table, row, false, err) == 0)
+        put(&cluster->backend, table, row, false, err) == 0)
         return 0;
     if (json_array_size(taken) > 0)
         log_info("the cluster already has '%s' among its %s; this home's own is kept aside", name,

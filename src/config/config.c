@@ -9,7 +9,7 @@
 
 #define CONFIG_FILE "config.ini"
 
-enum { CONFIG_MAX_BYTES = 1024 * 1024, REQUIRED = -1 };
+enum { CONFIG_MAX_BYTES = 1024 * 1024, REQUIRED = -1, OPTIONAL = -2 };
 
 #define CREDENTIAL "credential"
 #define BROKER "broker"
@@ -156,7 +156,7 @@ static const struct setting {
     const char *section;
     const char *key;
     size_t offset;
-    int64_t fallback; /* a number's default, or REQUIRED */
+    int64_t fallback; /* a number's default, REQUIRED, or OPTIONAL if it may be empty */
     config_parser *parse;
 } settings[] = {
     { "limits", "max_sandboxes", GLOBAL(max_sandboxes), 512, parse_count },
@@ -180,40 +180,41 @@ static const struct setting {
     { "jail", "enabled", GLOBAL(jail_enabled), true, parse_switch },
     { "log", "format", GLOBAL(log_json), false, parse_log_format },
     { "log", "requests", GLOBAL(log_requests), false, parse_switch },
-    { "api", "listen", GLOBAL(listen), 0, parse_text },
-    { "api", "domain", GLOBAL(domain), 0, parse_domain },
-    { "api", "tls_certificate", GLOBAL(tls_certificate), 0, config_parse_file },
-    { "api", "tls_key", GLOBAL(tls_key), 0, config_parse_file },
-    { "images", "mirror", GLOBAL(mirror), 0, parse_text },
+    { "api", "listen", GLOBAL(listen), OPTIONAL, parse_text },
+    { "api", "domain", GLOBAL(domain), OPTIONAL, parse_domain },
+    { "api", "tls_certificate", GLOBAL(tls_certificate), OPTIONAL, config_parse_file },
+    { "api", "tls_key", GLOBAL(tls_key), OPTIONAL, config_parse_file },
+    { "images", "mirror", GLOBAL(mirror), OPTIONAL, parse_text },
     { "builds", "network", GLOBAL(build_public), true, parse_network_mode },
-    { "builds", "allow", GLOBAL(build_allow), 0, parse_text },
+    { "builds", "allow", GLOBAL(build_allow), OPTIONAL, parse_text },
     { "builds", "step_timeout", GLOBAL(build_step_timeout_ms), 3600000, parse_timeout },
     { "builds", "ready_timeout", GLOBAL(build_ready_timeout_ms), 600000, parse_timeout },
-    { "cluster", "etcd", GLOBAL(cluster.etcd), 0, parse_etcd },
-    { "cluster", "etcd_ca_file", GLOBAL(cluster.etcd_ca_file), 0, config_parse_file },
-    { "cluster", "etcd_certificate", GLOBAL(cluster.etcd_certificate), 0, config_parse_file },
-    { "cluster", "etcd_key", GLOBAL(cluster.etcd_key), 0, config_parse_file },
-    { "cluster", "s3", GLOBAL(cluster.s3), 0, parse_bucket },
-    { "cluster", "s3_region", GLOBAL(cluster.s3_region), 0, parse_name },
-    { "cluster", "s3_ca_file", GLOBAL(cluster.s3_ca_file), 0, config_parse_file },
-    { "cluster", "name", GLOBAL(cluster.name), 0, parse_name },
-    { "cluster", "node", GLOBAL(cluster.node), 0, parse_name },
-    { "cluster", "key_file", GLOBAL(cluster.key_file), 0, config_parse_file },
-    { "cluster", "listen", GLOBAL(cluster.listen), 0, parse_text },
-    { "cluster", "advertise", GLOBAL(cluster.advertise), 0, parse_text },
+    { "cluster", "etcd", GLOBAL(cluster.etcd), OPTIONAL, parse_etcd },
+    { "cluster", "etcd_ca_file", GLOBAL(cluster.etcd_ca_file), OPTIONAL, config_parse_file },
+    { "cluster", "etcd_certificate", GLOBAL(cluster.etcd_certificate), OPTIONAL,
+      config_parse_file },
+    { "cluster", "etcd_key", GLOBAL(cluster.etcd_key), OPTIONAL, config_parse_file },
+    { "cluster", "s3", GLOBAL(cluster.s3), OPTIONAL, parse_bucket },
+    { "cluster", "s3_region", GLOBAL(cluster.s3_region), OPTIONAL, parse_name },
+    { "cluster", "s3_ca_file", GLOBAL(cluster.s3_ca_file), OPTIONAL, config_parse_file },
+    { "cluster", "name", GLOBAL(cluster.name), OPTIONAL, parse_name },
+    { "cluster", "node", GLOBAL(cluster.node), OPTIONAL, parse_name },
+    { "cluster", "key_file", GLOBAL(cluster.key_file), OPTIONAL, config_parse_file },
+    { "cluster", "listen", GLOBAL(cluster.listen), OPTIONAL, parse_text },
+    { "cluster", "advertise", GLOBAL(cluster.advertise), OPTIONAL, parse_text },
     { "cluster", "lease", GLOBAL(cluster.lease_ms), 15000, parse_lease },
     { "cluster", "cache", GLOBAL(cluster.cache_bytes), 20 * GIB, parse_size },
     { "cluster", "collect_every", GLOBAL(cluster.collect_ms), 3600000, parse_timeout },
     { CREDENTIAL, "issue", NAMED(issue), REQUIRED, parse_command },
     { CREDENTIAL, "revoke", NAMED(revoke), 0, parse_command },
     { CREDENTIAL, "timeout", NAMED(timeout_ms), CONFIG_CREDENTIAL_TIMEOUT_MS, parse_timeout },
-    { NETWORK, "proxy", offsetof(struct config_network, proxy), 0, config_parse_proxy },
+    { NETWORK, "proxy", offsetof(struct config_network, proxy), OPTIONAL, config_parse_proxy },
     { BROKER, "upstream", BROKERS(upstream), REQUIRED, config_parse_upstream },
     { BROKER, "source", BROKERS(source), REQUIRED, config_parse_source },
     { BROKER, "header", BROKERS(header), REQUIRED, config_parse_header },
     { BROKER, "methods", BROKERS(methods), REQUIRED, config_parse_methods },
     { BROKER, "paths", BROKERS(paths), REQUIRED, config_parse_paths },
-    { BROKER, "ca_file", BROKERS(ca_file), 0, config_parse_file },
+    { BROKER, "ca_file", BROKERS(ca_file), OPTIONAL, config_parse_file },
     { BROKER, "direct", BROKERS(direct), 0, parse_switch },
 };
 
@@ -342,7 +343,7 @@ static int parse_setting(struct parser *parser, char *line, int number, struct e
         parser->set_on_line[i] = number;
         const char *text = unquoted(value);
         /* An empty value keeps the default, since the docs show an unset setting as "key =". */
-        if (!*text && setting->fallback == 0)
+        if (!*text && setting->fallback == OPTIONAL)
             return 0;
         if (setting->parse(text, (char *)parser->target + setting->offset, err) < 0)
             return error_wrap(err, "%s", key);

@@ -79,7 +79,7 @@ static int lock_and_open(struct home *home, struct error *err)
     return 0;
 }
 
-struct home *home_claim(const char *path, struct error *err)
+struct home *home_lock(const char *path, struct error *err)
 {
     AUTO(home_freep) struct home *home = g_new0(struct home, 1);
 

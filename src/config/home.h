@@ -37,5 +37,5 @@ int home_open_dir(const char *path, struct error *err);
  * Locks the home for this daemon, empties the scratch folder and opens all folders. Fails with
  * ERROR_CONFLICT if another daemon holds the lock.
  */
-struct home *home_claim(const char *path, struct error *err);
+struct home *home_lock(const char *path, struct error *err);
 void home_free(struct home *home);

@@ -86,7 +86,7 @@ static int open_home(struct daemon *daemon, struct error *err)
 {
     g_autofree char *path = home_path();
 
-    daemon->home = home_claim(path, err);
+    daemon->home = home_lock(path, err);
     if (!daemon->home || config_load(daemon->home->dir, &daemon->config, err) < 0)
         return -1;
     log_as_json(daemon->config.log_json);
@@ -195,7 +195,7 @@ int daemon_run(struct listener *extra, int *ready, struct error *err)
 {
     AUTO(closep) int signals = prepare_process(err);
     AUTO(daemon_clear) struct daemon daemon = { 0 };
-    int peer_socket = -1;
+    AUTO(closep) int peer_socket = -1;
 
     if (signals < 0 || open_home(&daemon, err) < 0)
         return -1;
@@ -208,7 +208,7 @@ int daemon_run(struct listener *extra, int *ready, struct error *err)
     if (*ready >= 0 && chdir("/") < 0)
         return error_sys(err, errno, "leave the working directory");
 
-    int result = serve(&daemon, peer_socket, extra, signals, ready, err);
+    int result = serve(&daemon, take_fd(&peer_socket), extra, signals, ready, err);
     remove_ephemeral(daemon.supervisor);
     log_info("stopped");
     return result;

@@ -94,7 +94,7 @@ json_t *sandbox_record_to_row(const struct sandbox_record *record)
 {
     int64_t end_ms =
         record->state == SANDBOX_FAILED ? sandbox_record_end_ms(record) : record->expires_ms;
-    json_t *row = json_pack("{s:s, s:s?, s:I, s:I, s:O, s:I, s:i, s:s?}", "id", record->id,
+    json_t *row = json_pack("{s:s, s:s?, s:I, s:I, s:O*, s:I, s:i, s:s?}", "id", record->id,
                             "parent", record->parent, "epoch", (json_int_t)record->epoch, "sibling",
                             (json_int_t)record->index, "profile", record->spec.document,
                             "created_ms", (json_int_t)record->created_ms, "bound",

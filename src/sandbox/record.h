@@ -77,7 +77,8 @@ void sandbox_record_copy(const struct sandbox_record *record, struct sandbox_rec
 /* Safe on a zeroed record. */
 void sandbox_record_clear(struct sandbox_record *record);
 
-/* Convert a record to and from a row of CATALOG_SANDBOXES. Clear `out` even after a failure. */
+/* Convert a record to and from a row of CATALOG_SANDBOXES. Clear `out` even after a failure. If
+ * only the spec is at fault, the rest of `out` is filled. */
 json_t *sandbox_record_to_row(const struct sandbox_record *record);
 int sandbox_record_from_row(const json_t *row, struct sandbox_record *out, struct error *err);
 

@@ -277,7 +277,7 @@ struct capture *states_capture(struct supervisor *supervisor, struct sandbox *sa
     int64_t start_us = clock_monotonic_us();
     if (vm_freeze(vm, sync, &scan, ready ? err : &later) < 0 || !ready)
         return NULL;
-    log_info("sandbox %s was frozen and surveyed in %.1f ms", sandbox->record.id,
+    log_info("sandbox %s was frozen and scanned in %.1f ms", sandbox->record.id,
              clock_ms_since(start_us));
 
     AUTO_JSON *risks = risks_of_scan(supervisor, sandbox, &scan);

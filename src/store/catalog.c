@@ -65,7 +65,7 @@ static const struct table {
 
 struct catalog {
     GMutex lock;
-    struct catalog_share *share;
+    struct catalog_backend *backend;
     sqlite3 *db;
     sqlite3_vfs vfs;
     char vfs_name[32];
@@ -155,9 +155,9 @@ static int change(struct catalog *catalog, bool durable, const char *sql, json_t
     return rows ? 0 : -1;
 }
 
-void catalog_set_share(struct catalog *catalog, struct catalog_share *share)
+void catalog_set_backend(struct catalog *catalog, struct catalog_backend *backend)
 {
-    catalog->share = share;
+    catalog->backend = backend;
 }
 
 const char *catalog_table_name(enum catalog_table table)
@@ -168,8 +168,8 @@ const char *catalog_table_name(enum catalog_table table)
 static bool is_shared(const struct catalog *catalog, enum catalog_table table, const char *key)
 {
     if (table == CATALOG_SETTINGS)
-        return catalog->share && g_strcmp0(key, CATALOG_DEFAULT_KERNEL) == 0;
-    return catalog->share &&
+        return catalog->backend && g_strcmp0(key, CATALOG_DEFAULT_KERNEL) == 0;
+    return catalog->backend &&
            (table == CATALOG_SNAPSHOTS || table == CATALOG_IMAGES || table == CATALOG_KERNELS);
 }
 
@@ -177,7 +177,7 @@ int catalog_add(struct catalog *catalog, enum catalog_table table, const json_t 
                 struct error *err)
 {
     if (is_shared(catalog, table, json_get_text(row, "name")))
-        return catalog->share->put(catalog->share, table, row, false, err);
+        return catalog->backend->put(catalog->backend, table, row, false, err);
     return catalog_put(catalog, table, row, true, err);
 }
 
@@ -185,7 +185,7 @@ int catalog_put(struct catalog *catalog, enum catalog_table table, const json_t 
                 struct error *err)
 {
     if (is_shared(catalog, table, json_get_text(row, "name")))
-        return catalog->share->put(catalog->share, table, row, true, err);
+        return catalog->backend->put(catalog->backend, table, row, true, err);
 
     g_autoptr(GString) columns = g_string_new(NULL);
     g_autoptr(GString) marks = g_string_new(NULL);
@@ -207,7 +207,7 @@ int catalog_delete(struct catalog *catalog, enum catalog_table table, const char
                    struct error *err)
 {
     if (is_shared(catalog, table, key))
-        return catalog->share->remove(catalog->share, table, key, err);
+        return catalog->backend->remove(catalog->backend, table, key, err);
 
     g_autofree char *sql =
         g_strdup_printf("DELETE FROM %s WHERE %s = ?", tables[table].name, tables[table].key);
@@ -238,7 +238,7 @@ json_t *catalog_get(struct catalog *catalog, enum catalog_table table, const cha
                     struct error *err)
 {
     AUTO_JSON *rows = is_shared(catalog, table, key)
-                          ? catalog->share->select(catalog->share, table, key, err)
+                          ? catalog->backend->select(catalog->backend, table, key, err)
                           : select_own(catalog, table, key, err);
 
     if (rows && json_array_size(rows) == 0)
@@ -249,7 +249,7 @@ json_t *catalog_get(struct catalog *catalog, enum catalog_table table, const cha
 json_t *catalog_list(struct catalog *catalog, enum catalog_table table, struct error *err)
 {
     return is_shared(catalog, table, NULL)
-               ? catalog->share->select(catalog->share, table, NULL, err)
+               ? catalog->backend->select(catalog->backend, table, NULL, err)
                : catalog_list_own(catalog, table, err);
 }
 

@@ -26,14 +26,14 @@ struct catalog;
  * The backend for the rows that a cluster shares: snapshots, images, kernels and the default
  * kernel. The catalog_* functions forward to the backend for those rows.
  */
-struct catalog_share {
-    int (*put)(struct catalog_share *share, enum catalog_table table, const json_t *row,
+struct catalog_backend {
+    int (*put)(struct catalog_backend *backend, enum catalog_table table, const json_t *row,
                bool replace, struct error *err);
-    int (*remove)(struct catalog_share *share, enum catalog_table table, const char *key,
+    int (*remove)(struct catalog_backend *backend, enum catalog_table table, const char *key,
                   struct error *err);
 
     /* Returns an array of the row that has `key`, or of all rows if `key` is NULL. */
-    json_t *(*select)(struct catalog_share *share, enum catalog_table table, const char *key,
+    json_t *(*select)(struct catalog_backend *backend, enum catalog_table table, const char *key,
                       struct error *err);
 };
 
@@ -42,7 +42,7 @@ struct catalog *catalog_open(int home_dir, struct error *err);
 void catalog_close(struct catalog *catalog);
 
 /* Call before any other thread uses the catalog. */
-void catalog_set_share(struct catalog *catalog, struct catalog_share *share);
+void catalog_set_backend(struct catalog *catalog, struct catalog_backend *backend);
 
 const char *catalog_table_name(enum catalog_table table);
 

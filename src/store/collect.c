@@ -64,7 +64,7 @@ static int keep_linked(struct collection *collection, int parent, struct error *
         for (guint j = 0; names && j < names->len; j++)
             if (disks_linked(dir, names->pdata[j], &digest) &&
                 g_hash_table_add(collection->layers, g_strdup(digest.hex)))
-                collection->pinned = true;
+                collection->linked = true;
     }
     return folders ? 0 : -1;
 }

@@ -11,7 +11,7 @@ struct collection {
     GHashTable *manifests;
     GHashTable *objects;
     GHashTable *layers;
-    bool pinned; /* after the sweep: some layer was kept only because a VM uses it */
+    bool linked; /* after the sweep: some layer was kept only because a VM uses it */
 };
 
 struct collection collection_new(struct store *store);

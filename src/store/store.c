@@ -83,7 +83,7 @@ void store_unlock_shared(struct store *store)
 
 void store_note_vm_ended(struct store *store)
 {
-    if (store->has_pinned_layers)
+    if (store->has_linked_layers)
         store->has_garbage = true;
 }
 

@@ -29,7 +29,7 @@ struct store {
     GRWLock users;
 
     atomic_bool has_garbage;       /* a collection is due */
-    atomic_bool has_pinned_layers; /* the last collection kept layers that only a VM uses */
+    atomic_bool has_linked_layers; /* the last collection kept layers that only a VM uses */
 
     GMutex lock; /* guards the fields below */
     GHashTable *checked;

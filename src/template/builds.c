@@ -108,7 +108,7 @@ json_t *builds_add(struct builds *builds, const json_t *body, struct error *err)
 {
     AUTO(plan_clear) struct plan plan = { 0 };
 
-    if (plan_read_order(body, &plan, err) < 0 ||
+    if (plan_read_request(body, &plan, err) < 0 ||
         tags_check(builds->supervisor->artifacts, plan.names, err) < 0 ||
         spec_check(&(struct spec_request){ .cpus = plan.cpus, .memory_bytes = plan.memory_bytes },
                    err) < 0)

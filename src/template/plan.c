@@ -34,7 +34,7 @@ const char *step_argument(const json_t *step, size_t index)
     return text ? text : "";
 }
 
-int plan_read_order(const json_t *body, struct plan *plan, struct error *err)
+int plan_read_request(const json_t *body, struct plan *plan, struct error *err)
 {
     AUTO_JSON *all = json_array();
     const char *name = "";

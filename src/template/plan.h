@@ -25,7 +25,7 @@ struct plan {
 };
 
 /* These read the body of the request that creates a build, and of the request that starts it. */
-int plan_read_order(const json_t *body, struct plan *plan, struct error *err);
+int plan_read_request(const json_t *body, struct plan *plan, struct error *err);
 int plan_read_recipe(const json_t *body, struct plan *plan, struct error *err);
 void plan_clear(struct plan *plan);
 

@@ -26,7 +26,7 @@ static struct artifacts *the_artifacts(void)
         REQUIRE(mkdir("home", 0700) == 0);
         fuzz_write("home/config.ini", settings, strlen(settings));
 
-        struct home *home = home_claim("home", &err);
+        struct home *home = home_lock("home", &err);
         REQUIRE(home && config_load(home->dir, &config, &err) == 0);
         artifacts = artifacts_open(home, &config, &err);
         REQUIRE(artifacts);

@@ -51,6 +51,7 @@ def first_frame(data: bytes) -> bytes | None:
 
 
 def start_payload(key: bytes, user: str, cwd: str, argv: list[str]) -> bytes:
-    """The payload of OP_START for a command with no flags, time limit or environment."""
+    """The payload of OP_START for a command with no flags, time limit, environment or tag."""
     words = u32(len(argv)) + b"".join(text(word.encode()) for word in argv)
-    return key + bytes(20) + text(user.encode()) + text(cwd.encode()) + words + u32(0)
+    command = key + bytes(20) + text(user.encode()) + text(cwd.encode()) + words + u32(0)
+    return command + u32(0) + u32(0) + text(b"") + u32(0)

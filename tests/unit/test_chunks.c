@@ -24,7 +24,7 @@ static void fixture_open(struct fixture *fixture)
 {
     struct error err;
 
-    fixture->home = home_claim("home", &err);
+    fixture->home = home_lock("home", &err);
     fixture->store = store_open(fixture->home, &fixture->config, &err);
     fixture->rand = g_rand_new_with_seed(6);
     fixture->memory = g_malloc0(SIZE);

@@ -1,5 +1,5 @@
 /* The cluster's keys, its settings, S3's listings, and the choice of a node. */
-#include "cluster/placement.h"
+#include "cluster/records.h"
 #include "support.h"
 
 #define SECRET "0123456789abcdef0123456789abcdef"
@@ -151,6 +151,30 @@ static void test_a_node_of_format_1_is_written_back_as_it_was(void **state G_GNU
     assert_true(json_equal(written, stored));
 }
 
+static void
+test_a_record_from_a_newer_node_keeps_its_owner_and_its_members(void **state G_GNUC_UNUSED)
+{
+    AUTO_JSON *entry = json_loads(
+        "{\"revision\": 7, \"value\": {\"node\": \"b\", \"home\": \"h\", \"new\": 1, \"row\": {"
+        "\"id\": \"a\", \"token\": \"\", \"generation\": \"\", \"network\": {}, \"new\": 2,"
+        "\"profile\": {\"vmm\": \"new\"}}}}",
+        0, NULL);
+    AUTO(cluster_record_clear) struct cluster_record record = { 0 };
+    struct error err;
+
+    assert_int_equal(cluster_record_decode(entry, &record, &err), 1);
+    assert_string_equal(record.owner.hex, "h");
+    assert_fails(cluster_record_check_usable(&record, &err) < 0, err, "which node b stored");
+
+    record.owner = (struct digest){ 0 };
+    AUTO_JSON *value = cluster_record_encode(&record);
+    const json_t *row = json_object_get(value, "row");
+    assert_null(json_object_get(value, "home"));
+    assert_int_equal(json_get_int(value, "new"), 1);
+    assert_int_equal(json_get_int(row, "new"), 2);
+    assert_string_equal(json_get_text(json_object_get(row, "profile"), "vmm"), "new");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -159,6 +183,7 @@ int main(void)
         cmocka_unit_test(test_settings_say_what_is_wrong),
         cmocka_unit_test(test_a_listing_that_is_cut_short_is_refused),
         cmocka_unit_test(test_a_node_of_format_1_is_written_back_as_it_was),
+        cmocka_unit_test(test_a_record_from_a_newer_node_keeps_its_owner_and_its_members),
         cmocka_unit_test(test_nodes_are_ranked_by_room_data_and_load),
     };
 

@@ -48,6 +48,8 @@ static void test_config_errors_name_their_line(void **state G_GNUC_UNUSED)
         { "[broker a]\nheader = Authorization: secret", "with {} for the secret" },
         { "[broker a]\nmethods = get, trace", "other than TRACE" },
         { "[broker a]\npaths =", "start with a slash" },
+        { "[credential a]\nissue = x\nrevoke =", "line 3: revoke: the command is empty" },
+        { "[limits]\nmax_memory =", "line 2: max_memory: " },
         { "[credential ../a]", "line 1: the credential's name" },
         { "[credential a]\nissue = x | y", "line 2: issue: no shell reads" },
         { "[credential a]\nissue = x 'y", "line 2: issue: a quotation mark" },

@@ -212,7 +212,7 @@ static int release_if_unsuitable(struct request *request, const char *wanted, st
     struct sandbox *sandbox =
         sandbox_table_find(cluster->supervisor->sandboxes, request->parameter, err);
 
-    if (!sandbox || sandbox_state(sandbox) != SANDBOX_PAUSED || relay_was_placed(request) ||
+    if (!sandbox || !sandbox_state_is_paused(sandbox_state(sandbox)) || relay_was_placed(request) ||
         fits_here(cluster, sandbox, wanted, err))
         return 0;
     return ownership_release(cluster, sandbox, err);

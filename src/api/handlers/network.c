@@ -104,7 +104,13 @@ static struct forwards *forwards_of(struct request *request, struct error *err)
 {
     if (request->tunnel)
         return request->tunnel;
-    return request_sandbox(request, err) ? request->sandbox->forwards : NULL;
+    if (!request_sandbox(request, err))
+        return NULL;
+    if (!sandbox_is_removed(request->sandbox))
+        return request->sandbox->forwards;
+    error_set(err, ERROR_NOT_FOUND, "sandbox %s was not found: it was removed",
+              request->sandbox->record.id);
+    return NULL;
 }
 
 int handle_port_open(struct request *request, struct error *err)
