@@ -62,6 +62,18 @@ for package in $wanted; do
 done
 [ $# -gt 0 ] || exit 0
 
+# The C library dates a release, and is there even if apt has no lists. Debian 12 has 2.36. All that
+# came before it, such as Ubuntu 22.04 and Debian 11, lack versions that src/meson.build asks for.
+libc=$(dpkg-query -W -f '${Version}' libc-bin)
+if dpkg --compare-versions "$libc" lt 2.36; then
+    cat >&2 <<END
+This system is too old for ramet, so nothing was installed. Its glibc is ${libc%%-*}, as in releases
+up to Ubuntu 22.04 and Debian 11, whose libcurl, Jansson, libslirp, Meson and QEMU are too old.
+Use Debian 12 or later, or Ubuntu 24.04 or later.
+END
+    exit 1
+fi
+
 echo "Installing missing packages: $*" >&2
 as_root=
 if [ "$(id -u)" != 0 ]; then

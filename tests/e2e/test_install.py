@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import USER, Ramet, eventually, give_to_user, is_alive
+from harness import NO_POOL, USER, Ramet, eventually, give_to_user, is_alive
 
 ROOT = Path(__file__).parent.parent.parent
 COMPLETE = 'source "$0"; COMP_LINE=$2 COMP_POINT=${#2}; _ramet "$1" "$3"; echo "${COMPREPLY[@]}"'
@@ -43,7 +43,7 @@ def use(prefix, cache, folder):
     assert not shown.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.shard(3)
 @pytest.mark.native
 def test_a_fresh_clone_installs_and_packages(template, cache, folder):
     clone, prefix, root = folder / "clone", folder / "my prefix", folder / "root"
@@ -78,6 +78,40 @@ def test_a_fresh_clone_installs_and_packages(template, cache, folder):
     assert not files_in(root / "usr") and not link.is_symlink()
 
 
+@pytest.mark.parametrize(
+    ("libc", "supported"),
+    [
+        pytest.param("2.31-13+deb11u11", False, id="Debian 11"),
+        pytest.param("2.35-0ubuntu3.8", False, id="Ubuntu 22.04"),
+        pytest.param("2.36-9+deb12u10", True, id="Debian 12"),
+        pytest.param("2.39-0ubuntu8.4", True, id="Ubuntu 24.04"),
+    ],
+)
+def test_a_host_that_is_too_old_is_refused_before_sudo_runs(tmp_path, libc, supported):
+    """The stubs describe an ordinary user on a host with this libc and no other package."""
+    stubs = {
+        "dpkg-query": f'case "$*" in *libc-bin) printf {libc} ;; esac',
+        "id": "echo 1000",
+        "sudo": f'echo "$*" >>{tmp_path}/as-root',
+    }
+    for name, script in stubs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    result = subprocess.run(
+        [ROOT / "scripts/install-packages.sh", "build", "run"],
+        env={"PATH": f"{tmp_path}:/usr/bin:/bin"},
+        capture_output=True,
+        text=True,
+    )
+    if supported:
+        assert result.returncode == 0, result.stderr
+        assert "qemu-system-x86" in (tmp_path / "as-root").read_text()
+    else:
+        assert result.returncode == 1
+        assert "too old for ramet" in result.stderr and "Ubuntu 22.04" in result.stderr
+        assert not (tmp_path / "as-root").exists()
+
+
 def test_completion_knows_commands_options_and_names(ramet, new_home):
     def offered(line, home=ramet):
         last = line.replace(":", " ").split(" ")[-1]
@@ -107,7 +141,7 @@ def test_completion_knows_commands_options_and_names(ramet, new_home):
 
 @pytest.mark.emulated_host
 def test_a_restart_of_the_unit_spares_sandboxes_and_their_limits(new_home, folder):
-    ramet = new_home()
+    ramet = new_home().configure(NO_POOL)  # so that the only cgroup is the sandbox's
     top = Path("/sys/fs/cgroup")
     (top / "cgroup.subtree_control").write_text("+memory +cpu +pids")
     given = top / f"manager-{os.getpid()}"
