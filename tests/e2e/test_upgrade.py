@@ -7,50 +7,156 @@ from pathlib import Path
 
 import drawing
 import pytest
-from harness import Ramet, give_to_user
+from containers import Layout, busybox, entry
+from harness import Ramet, eventually, give_to_user
 from unrenewable import check_refusal
 
 pytestmark = [pytest.mark.xdist_group("upgrade"), pytest.mark.native, pytest.mark.long]
 
 ROOT = Path(__file__).parents[2]
 RELEASE = "9a07a40f0f8122c16846b454238e624a63b6d2df"
+SETTINGS = "[builds]\nnetwork = none\n[images]\nmirror = 127.0.0.1:1\n"
+
+# A process that counts how often it was asked. The count is in its memory and nowhere else.
+COUNTER = """cd /tmp; mkfifo ask answer; echo ready; n=0
+    while read _ <ask; do n=$((n + 1)); echo $n >answer; done"""
+ASK = "timeout 120 sh -c 'echo >/tmp/ask; cat /tmp/answer'"
 
 # The release has this probe for its audit, and it draws as drawing.py asks.
 PYTHON = "python3 /run/ramet/runtime/audit/probe.py"
 RENEWED = {f"python: running-{source}" for source in ("random", "instance", "tempfile", "openssl")}
 
 
-@pytest.fixture(scope="module")
-def release(area, tmp_path_factory):
-    """The release's binary, built from this repository's history."""
-    source = tmp_path_factory.mktemp("release")
+def build_release(source):
     archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-    assert archive.returncode == 0, f"this test needs the whole history: {archive.stderr}"
+    if archive.returncode != 0:
+        pytest.fail(
+            f"these tests build the release from commit {RELEASE}, which this checkout lacks. "
+            f"Use a full clone, or run `git fetch --unshallow`. git said: {archive.stderr.decode()}"
+        )
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=source, check=True)
     for step in (
         ["meson", "setup", "-Doptimization=0", "-Ddebug=false", "build"],
         ["ninja", "-C", "build", "ramet"],
     ):
         subprocess.run(step, cwd=source, check=True, env=os.environ | {"CCACHE_BASEDIR": source})
-    return give_to_user(Path(shutil.copy(source / "build/ramet", area / "ramet-release")))
+    return source / "build/ramet"
+
+
+@pytest.fixture(scope="module")
+def release(area, tmp_path_factory):
+    """The release's binary. It is built from this repository's history once, and kept in build/."""
+    kept = ROOT / "build" / f"ramet-{RELEASE[:7]}"
+    if not kept.exists():
+        built = build_release(tmp_path_factory.mktemp("release"))
+        kept.parent.mkdir(exist_ok=True)
+        shutil.copy(built, kept.with_suffix(".part")).replace(kept)
+    return give_to_user(Path(shutil.copy(kept, area)))
+
+
+def store_template(old):
+    build = old.http("POST", "/v3/templates", {"name": "template"})[1]["buildID"]
+    path = f"/templates/template/builds/{build}"
+    recipe = {
+        "fromImage": "base",
+        "steps": [{"type": "RUN", "args": ["echo template >~/file"]}],
+        "startCmd": f"echo template >/dev/shm/file; {COUNTER}",
+        "readyCmd": f"test -p /tmp/answer && {ASK}",
+    }
+    assert old.http("POST", f"/v2{path}", recipe)[0] == 202
+
+    def ended():
+        report = old.http("GET", f"{path}/status")[1]
+        return report["status"] in ("ready", "error") and report
+
+    report = eventually(ended, "the template's build", 300)
+    assert report["status"] == "ready", report
+
+
+def counting_sandbox(old, name):
+    """Its files hold its name, and its counter has been asked once."""
+    old("create", "--name", name)
+    old.background(name, "sh", "-c", COUNTER)
+    assert old.sh(name, f"echo {name} | tee file >/dev/shm/file; {ASK}") == "1"
+    return name
+
+
+def store_everything(old, layout):
+    old("run", "--commit", "stage", "--shell", "echo stage >file")
+    image = layout.add("image", [*busybox(), entry("file", b"image\n")])
+    old("image", "import", image, "--name", "image")
+    store_template(old)
+    old("snapshot", "create", counting_sandbox(old, "snapshot"), "snapshot")
+    old("rm", "snapshot")
+    old("pause", counting_sandbox(old, "paused"))
+    counting_sandbox(old, "running")
+
+    # Each of these names is a paused sandbox's, and a snapshot's of it.
+    for name, command in {"hooked": PYTHON, "sudo": f"sudo {PYTHON}"}.items():
+        drawing.start(old, old("create", "--name", name), {"python": command})
+        old("pause", name)
+        old("snapshot", "create", name, name)
 
 
 @pytest.fixture(scope="module")
 def upgraded(area, cache, release):
-    """A home that the release set up. Each name is a paused sandbox's, and a snapshot's of it."""
+    """This build, on a home that the release has set up, filled and left with a running sandbox."""
     old = Ramet(release, area / "upgraded", cache)
-    old.home.mkdir()
-    give_to_user(old.configure("").home)
-    try:
-        for name, command in {"hooked": PYTHON, "sudo": f"sudo {PYTHON}"}.items():
-            drawing.start(old, old("create", "--name", name), {"python": command})
-            old("pause", name)
-            old("snapshot", "create", name, name)
-    finally:
-        old.stop()
     new = Ramet(area / "ramet", old.home, cache)
-    yield new
-    new.stop()
+    old.home.mkdir()
+    give_to_user(old.configure(SETTINGS).home)
+    try:
+        store_everything(old, Layout(area / "upgrade-layout"))
+        assert "1 sandbox runs on" in old("shutdown")
+        new("ls")
+        assert Path(f"/proc/{new.daemon_pid()}/exe").readlink() == new.binary
+        yield new
+    finally:
+        new.stop()
+
+
+def check_memory_and_fork(ramet, parent, name):
+    """The files and the counter are as the release left them, and a child carries both on."""
+    read = f"cat file /dev/shm/file; {ASK}"
+    assert ramet.sh(parent, read).split() == [name, name, "2"]
+    [child] = ramet.fork(parent)
+    for sandbox in (parent, child):
+        assert ramet.sh(sandbox, read).split() == [name, name, "3"]
+    identity = "hostname; cat /etc/machine-id /proc/sys/kernel/random/uuid"
+    assert len({*ramet.sh(parent, identity).split(), *ramet.sh(child, identity).split()}) == 6
+
+    # This build's own state then goes on top of the release's.
+    ramet("rm", parent)
+    ramet("pause", child)
+    ramet("gc")
+    ramet("resume", child)
+    assert ramet.sh(child, read).split() == [name, name, "4"]
+    ramet("rm", child)
+
+
+@pytest.mark.parametrize(("name", "path"), [("image", "/file"), ("stage", "file")])
+def test_a_stored_disk_boots_and_forks(upgraded, name, path):
+    parent = upgraded("create", "--from", name)
+    for sandbox in (parent, *upgraded.fork(parent)):
+        assert upgraded("exec", sandbox, "--", "cat", path) == name
+        upgraded("rm", sandbox)
+
+
+@pytest.mark.parametrize("name", ["snapshot", "template"])
+def test_stored_memory_is_restored_and_forks(upgraded, name):
+    assert upgraded("snapshot", "verify", name) == f"{name} is whole"
+    check_memory_and_fork(upgraded, upgraded("create", "--from", name), name)
+
+
+def test_a_paused_sandbox_resumes_and_forks(upgraded):
+    assert upgraded.inspect("paused")["state"] == "paused"
+    upgraded("resume", "paused")
+    check_memory_and_fork(upgraded, "paused", "paused")
+
+
+def test_a_running_sandbox_is_adopted_and_forks(upgraded):
+    assert upgraded.inspect("running")["state"] == "running"
+    check_memory_and_fork(upgraded, "running", "running")
 
 
 def test_saved_memory_keeps_the_protection_that_it_had(upgraded):
