@@ -7,9 +7,12 @@ MESON_FLAGS ?=
 PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
 SOAK_FLAGS ?=
+# From 1 to 4. It leaves out the tests of the other shards.
+SHARD ?=
 PREFIX ?= /usr/local
 
 CLIENTS = $(abspath $(BUILD))/clients
+SELECTED = $(SHARD:%=--shard %) $(PYTEST_FLAGS)
 CLUSTER_TOOLS = $(abspath $(BUILD))/cluster
 C_FILES = $(shell find src guest tests packaging -name '*.[ch]')
 SHELL_FILES = .ci/run packaging/completion.bash $(shell find packaging scripts src guest tests bench examples -name '*.sh')
@@ -18,7 +21,8 @@ TIDY_FLAGS ?= $(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang max-node
 export PATH := $(abspath $(BUILD))/tools/bin:$(abspath $(BUILD))/tools/node_modules/.bin:$(PATH):$(CLUSTER_TOOLS)/bin
 export RAMET = $(abspath $(BUILD))/ramet
 
-.PHONY: all install uninstall deb demo test test-unit test-e2e test-slow test-clients test-cluster cluster-tools test-kvm test-threads soak fuzz clients bench bench-kvm lint format clean
+.PHONY: all install uninstall deb demo sanitized test test-all test-unit test-e2e test-sanitized
+.PHONY: test-clients test-cluster cluster-tools test-kvm test-threads soak fuzz clients bench bench-kvm lint format clean
 
 all:
 	@scripts/install-packages.sh build run
@@ -38,39 +42,46 @@ deb: all
 demo: all
 	@examples/demo.sh
 
-test: test-unit test-e2e
-
-test-unit:
+sanitized:
 	@scripts/install-packages.sh build run test
 	@test -f $(BUILD)/sanitize/build.ninja || meson setup $(MESON_FLAGS) -Dtests=true \
 		-Db_sanitize=address,undefined -Doptimization=1 $(BUILD)/sanitize
+	@ninja -C $(BUILD)/sanitize ramet
+
+test: all test-unit
+	$(PYTHON) -m pytest -n 2 tests/e2e -m 'not long and not shard' $(PYTEST_FLAGS)
+
+test-all:
+	$(MAKE) -j1 test-unit test-sanitized test-clients test-cluster test-threads soak fuzz
+	$(MAKE) test-kvm PYTEST_FLAGS='-m core'
+
+test-unit: sanitized
 	@meson test -C $(BUILD)/sanitize --print-errorlogs
 
 test-e2e: all
 	@scripts/install-packages.sh test
-	$(PYTHON) -m pytest -n 2 tests/e2e -m 'not slow and not long' $(PYTEST_FLAGS)
+	$(PYTHON) -m pytest -n 2 tests/e2e $(SELECTED)
 
-test-slow: all
-	@scripts/install-packages.sh test
-	$(PYTHON) -m pytest -n 2 tests/e2e -m 'slow or long' $(PYTEST_FLAGS)
+test-sanitized: sanitized
+	RAMET=$(abspath $(BUILD))/sanitize/ramet $(PYTHON) -m pytest -n 2 tests/e2e $(SELECTED)
 
 clients:
 	@scripts/install-packages.sh clients
 	@scripts/install-clients.sh $(CLIENTS)
 
 test-clients: all clients
-	$(CLIENTS)/bin/python -m pytest -n 2 tests/clients $(PYTEST_FLAGS)
+	$(CLIENTS)/bin/python -m pytest -n 2 tests/clients $(SELECTED)
 
 cluster-tools:
 	@scripts/install-packages.sh test cluster
 	@scripts/install-cluster-tools.sh $(CLUSTER_TOOLS)
 
 test-cluster: all clients cluster-tools
-	$(CLIENTS)/bin/python -m pytest tests/cluster $(PYTEST_FLAGS)
+	$(CLIENTS)/bin/python -m pytest tests/cluster $(SELECTED)
 
 test-kvm: all
 	@scripts/install-packages.sh test
-	tests/kvm/run.sh $(PYTHON) -m pytest tests/e2e $(PYTEST_FLAGS)
+	tests/kvm/run.sh $(PYTHON) -m pytest tests/e2e $(SELECTED)
 
 test-threads: all
 	@scripts/install-packages.sh test

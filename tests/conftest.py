@@ -6,47 +6,41 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import EMULATED, IDLE_THREADS, NO_JAIL, USER, VMM, Ramet, eventually, give_to_user
+import sanitizers
+from harness import EMULATED, NO_JAIL, NO_POOL, USER, Ramet, give_to_user
 from lab import Lab
 
+pytest_plugins = ["selection"]
 pytest.register_assert_rewrite("drawing", "unrenewable")
 
 HERE = Path(__file__).parent
 
 
-# Whether a test with this marker belongs to this run.
-MARKERS = {
-    "alone: no other test runs beside it": True,
-    "long: left to `make test-slow`, and to CI": True,
-    "slow: left out of `make test` and of CI": True,
-    "core: what CI runs on KVM": True,
-    "qemu: about QEMU, or with faulty_qemu.py in its place": VMM == "qemu",
-    "firecracker: needs a real Firecracker": VMM == "firecracker",
-    "emulated_host: changes the host as root": EMULATED,
-    "native: needs apt or a host of ordinary speed": not EMULATED,
-}
-
-
-def pytest_collection_modifyitems(config, items):
-    unwanted = {marker.partition(":")[0] for marker, wanted in MARKERS.items() if not wanted}
-
-    def belongs(item):
-        markers = {marker.name for marker in item.iter_markers()}
-        markers |= {"qemu"} if "faults" in item.fixturenames else set()
-        markers |= {"native"} if "old_deb" in item.fixturenames else set()
-        return not markers & unwanted
-
-    config.hook.pytest_deselected(items=[item for item in items if not belongs(item)])
-    items[:] = filter(belongs, items)
-
-
 def pytest_configure(config):
-    """The workers inherit one folder, for their locks and for nobody's cache."""
-    for marker in MARKERS:
-        config.addinivalue_line("markers", marker)
+    """The workers inherit one folder, for their locks, the prepared home and nobody's cache."""
     if "RAMET_TEST_RUN" not in os.environ:
         os.environ["RAMET_TEST_RUN"] = run = give_to_user(tempfile.mkdtemp(prefix="ramet-run-"))
         config.add_cleanup(lambda: shutil.rmtree(run))
+
+
+@pytest.fixture(scope="session")
+def reports():
+    """Where this worker's sanitized processes report. It outlasts every daemon."""
+    folder = give_to_user(Path(tempfile.mkdtemp(dir=os.environ["RAMET_TEST_RUN"])))
+    os.environ.update(sanitizers.environment(folder))
+    yield folder
+    fail_on_reports(folder)
+
+
+def fail_on_reports(folder):
+    if text := sanitizers.take_reports(folder):
+        pytest.fail(text, pytrace=False)
+
+
+@pytest.fixture(autouse=True)
+def no_sanitizer_reports(reports):
+    yield
+    fail_on_reports(reports)
 
 
 @pytest.fixture(autouse=True)
@@ -60,7 +54,7 @@ def turn(request):
 
 
 @pytest.fixture(scope="session")
-def area():
+def area(reports):
     """Not under pytest's own folder or the checkout, which the ordinary user may not reach."""
     folder = Path(tempfile.mkdtemp(prefix="ramet-test-"))
     shutil.copy(os.environ.get("RAMET", HERE.parent / "build/ramet"), folder / "ramet")
@@ -90,18 +84,28 @@ def cache():
 
 @pytest.fixture(scope="session")
 def template(area, cache):
-    """A home that its first `run` has set up, unasked. Its daemon is stopped."""
-    ramet = Ramet(area / "ramet", area / "template", cache)
-    try:
-        assert ramet("run", "--", "echo", "first") == "first"
-    finally:
-        ramet.stop()
-    return ramet.configure("")
+    """A stopped home with the kernel, the image and a boot snapshot, which other homes copy.
+
+    The first worker to need it makes it, with a `run` that has to set the home up unasked.
+    """
+    run = Path(os.environ["RAMET_TEST_RUN"])
+    ramet = Ramet(area / "ramet", run / "template", cache)
+    with (run / "template.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (ramet.home / "config.ini").exists():
+            try:
+                assert ramet("run", "--", "echo", "first") == "first"
+            finally:
+                ramet.stop()
+            ramet.configure("")
+    return ramet
 
 
 @pytest.fixture(scope="session")
 def shared_home(area, cache, template):
+    """The home behind `ramet`. A module whose tests need stages overrides this fixture."""
     ramet = Ramet(area / "ramet", area / "shared", cache).copy_from(template)
+    ramet("run", "--", "true")  # which fills the pool
     yield ramet
     ramet.stop()
 
@@ -122,10 +126,10 @@ def new_home(area, cache, template, folder):
     """Makes homes of the test's own, for what would disturb the shared daemon."""
     homes = []
 
-    def make(path=None, empty=False, **environment):
+    def make(path=None, empty=False, own_objects=False, **environment):
         home = Ramet(area / "ramet", path or folder / f"home{len(homes)}", cache, **environment)
         homes.append(home)
-        return home if empty else home.copy_from(template)
+        return home if empty else home.copy_from(template, own_objects)
 
     yield make
     for home in homes:
@@ -163,9 +167,7 @@ def networked(lab_home, lab):
     yield lab_home
     if sandboxes := lab_home("ls", "-q").split():
         lab_home("rm", *sandboxes)
-    eventually(lambda: len(lab_home.processes()) == 1, "all but the daemon to end")
-    pid = lab_home.daemon_pid()
-    eventually(lambda: lab_home.leftovers(pid)["threads"] <= IDLE_THREADS, "all connections to end")
+    lab_home.await_idle()
     if (lab_home.home / "config.ini").read_text() != settings:
         lab_home("shutdown")
         lab_home.configure(settings)
@@ -194,7 +196,8 @@ def faults(area):
 def faulty_home(area, cache, template, faults):
     environment = {"RAMET_QEMU": str(area / "faulty_qemu.py"), "FAULTS": str(faults.folder)}
     ramet = Ramet(area / "ramet", area / "faulty", cache, **environment).copy_from(template)
-    ramet.configure(f"{NO_JAIL}[limits]\nreseal_timeout = 12s\n")
+    # A plan is for the next VMs that start, so the pool must start none.
+    ramet.configure(f"{NO_JAIL}{NO_POOL}[limits]\nreseal_timeout = 12s\n")
     yield ramet
     ramet.stop()
 

@@ -9,7 +9,7 @@ from e2b_code_interpreter import Sandbox
 from harness import Ramet, eventually
 
 # One worker, so that the template is built once. That alone takes minutes.
-pytestmark = [pytest.mark.xdist_group("interpreter"), pytest.mark.slow]
+pytestmark = [pytest.mark.xdist_group("interpreter"), pytest.mark.shard(4)]
 
 DRAW = "[random.random(), numpy.random.rand(), generator.random(), seeded.random()]"
 

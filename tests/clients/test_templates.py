@@ -109,7 +109,7 @@ def test_every_step_and_a_start_command_that_is_running_and_resealed(tmp_path):
     assert one[1] != other[1]
 
 
-@pytest.mark.slow
+@pytest.mark.shard(1)
 def test_steps_come_from_the_cache_until_one_changes(tmp_path, served):
     def template(last="true"):
         return (

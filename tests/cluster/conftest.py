@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from clusters import API_PORT, CREDENTIALS, Site
-from harness import USER, Ramet, eventually, give_to_user
+from harness import NO_POOL, USER, Ramet, eventually, give_to_user
 
 LEASE = "lease = 9s\n"
 SMALL = ("--memory", "256M", "--cpus", "1", "--network=none")
@@ -18,11 +18,12 @@ class Node(Ramet):
         self.site, self.name = site, name
         self.lab = site.add_host()
 
-    def set_up(self, more="", key=None, **settings):
+    def set_up(self, more="", key=None, pool=NO_POOL, **settings):
+        """The pool is off, because the tests count VMMs to see where a sandbox runs."""
         self.home.mkdir(exist_ok=True)
         (self.home / "cluster-key").write_text(f"{key or self.site.key}\n")
         give_to_user(self.home)
-        return self.configure(self.site.settings(self.name, LEASE + more, **settings))
+        return self.configure(self.site.settings(self.name, LEASE + more, **settings) + pool)
 
     @contextmanager
     def with_settings(self, more="", **settings):

@@ -109,6 +109,19 @@ def test_a_paused_sandbox_resumes_on_any_node(nodes):
         assert [len(other.vmms()) for other in nodes] == [other is node for other in nodes]
 
 
+def test_a_sandbox_from_a_nodes_pool_belongs_to_the_cluster(nodes):
+    a, b, _ = nodes
+    with a.with_settings(pool=""):
+        first = a.create()
+        assert a.await_full_pool() == 2
+        pooled = b.json("create", *SMALL, "--node", "a")
+        assert (pooled["start"], b.where(pooled["id"])) == ("pool", "a")
+        assert a.sh(first, DRAW) != b.sh(pooled["id"], DRAW)
+        b("pause", pooled["id"])
+        b("resume", pooled["id"], "--node", "b")
+        assert (a.where(pooled["id"]), a.sh(pooled["id"], "hostname")) == ("b", pooled["id"])
+
+
 def test_nodes_that_race_to_resume_give_one_winner(nodes):
     a = nodes[0]
     sandbox = a.create()

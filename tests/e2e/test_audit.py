@@ -77,7 +77,7 @@ def test_audit_passes_and_its_controls_repeat(ramet):
     assert passing_rows(ramet, 4) == SYSTEM + NEW + RUNNING_IN_BASE + SHARED
 
 
-@pytest.mark.slow
+@pytest.mark.shard(3)
 @pytest.mark.native
 @pytest.mark.alone
 def test_audit_has_rows_for_each_runtime_of_the_image(module_home):
@@ -87,7 +87,7 @@ def test_audit_has_rows_for_each_runtime_of_the_image(module_home):
     assert sorted(rows) == sorted(SYSTEM + NEW + RUNNING_IN_BASE + SHARED + more)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_audit_fails_when_a_step_is_withheld(faulty, faults):
     faults.plan(agents=[None] + [{"op": OP_BOOT_ID, "action": "skip"}] * 2)
     result = faulty.run("audit", "-n", "2")

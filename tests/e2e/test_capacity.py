@@ -155,7 +155,6 @@ def test_a_start_needs_disk_space(new_home):
     ramet("create")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("guarded", [True, False])
 def test_the_guest_that_outgrows_the_memory_is_stopped(new_home, guarded):
     ramet = new_home()
@@ -178,7 +177,6 @@ def test_the_guest_that_outgrows_the_memory_is_stopped(new_home, guarded):
     assert ramet.sh(large, "stat -c %s /dev/shm/kept") == str(100 * MIB)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("guarded", [True, False])
 def test_the_guest_that_fills_the_hosts_disk_is_stopped(new_home, guarded):
     home = new_home().configure(f"[limits]\nmin_free_disk = {'160M' if guarded else '0'}\n")
@@ -193,4 +191,5 @@ def test_the_guest_that_fills_the_hosts_disk_is_stopped(new_home, guarded):
             ramet(*write)
             assert available(ramet, "disk") > 160 * MIB
         else:
-            assert "Input/output error" in ramet.fails(*write)
+            # A guest whose journal met the full disk first has already gone read-only.
+            assert re.search("Input/output error|Read-only file system", ramet.fails(*write))

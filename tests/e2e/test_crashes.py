@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import USER, VMM, eventually, injecting, is_alive
+from harness import NO_POOL, USER, VMM, eventually, injecting, is_alive
 
 # The daemon is killed as one of its threads enters this system call for the nth time.
 STEPS = [
@@ -41,9 +41,9 @@ def test_an_aborted_capture_leaves_the_parent_and_its_streams_working(ramet, san
     assert ramet.sh(ramet.fork(sandbox)[0], "cat file") == "kept"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_daemon_killed_at_each_step_of_a_snapshot(new_home):
-    ramet = new_home()
+    ramet = new_home().configure(NO_POOL)  # the pool's thread makes some of those calls too
     source = ramet("create")
     ramet.sh(source, "echo old >file")
     old = ramet.json("snapshot", "create", source, "s")
@@ -98,7 +98,7 @@ def test_a_full_disk(new_home):
             daemon.kill()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_stores_limits_refuse_a_snapshot_but_not_a_run(new_home):
     ramet = new_home().configure("[store]\nmin_free = 1000T\n")
     result = ramet.json("create", "--memory", "128M", "--cpus", "1")

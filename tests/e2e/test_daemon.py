@@ -1,6 +1,5 @@
 """The daemon's home, its sockets, and its death."""
 
-import json
 import os
 import signal
 import sqlite3
@@ -11,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from harness import USER, eventually, give_to_user, is_alive, kill_daemon, serving
+from harness import NO_POOL, USER, eventually, give_to_user, is_alive, kill_daemon, serving
 from protocol import OP_FREEZE
 
 
@@ -22,7 +21,7 @@ def path_of_length(folder, length):
     return Path(path + "/" + "h" * (length - len(path) - 1))
 
 
-@pytest.mark.slow
+@pytest.mark.shard(3)
 def test_a_300_byte_home_works_as_an_ordinary_user(new_home, folder):
     ramet = new_home(path_of_length(folder, 300), empty=True)
     assert len(str(ramet.home)) == 300
@@ -128,10 +127,10 @@ def test_a_parent_that_a_dead_daemon_left_frozen_is_thawed(faulty_home, faults):
     eventually(lambda: len(ramet.processes()) == 1, "all but the daemon to end")
 
 
+@pytest.mark.shard(4)
 @pytest.mark.alone
-@pytest.mark.slow
 def test_eight_first_runs_at_once_share_one_daemon_and_one_boot(new_home):
-    ramet = new_home()
+    ramet = new_home().configure(NO_POOL)  # so that each run boots or restores
     size = ("--memory", "333M", "--cpus", "3")
     script = "nproc; grep MemTotal /proc/meminfo"
     with ThreadPoolExecutor(8) as pool:
@@ -163,34 +162,15 @@ def test_config_is_checked_and_its_limit_holds(new_home):
     assert "pass the limit of 2" in ramet.fails("resume", child)
 
 
-def test_a_catalog_from_a_newer_ramet_is_refused_untouched(new_home):
+@pytest.mark.parametrize(
+    ("number", "cause"), [(99, "has format"), *((old, "older than") for old in range(1, 5))]
+)
+def test_a_catalog_of_another_format_is_refused_untouched(new_home, number, cause):
     ramet = new_home()
     catalog = ramet.home / "catalog.db"
     with closing(sqlite3.connect(catalog)) as database:
-        database.execute("PRAGMA user_version = 99")
+        database.execute(f"PRAGMA user_version = {number}")
     before = catalog.read_bytes()
-    error = json.loads(ramet.run("ls", "--json").stdout)["error"]
-    assert "has format 99" in error["message"]
+    message = ramet.json("ls")["error"]["message"]
+    assert f"format {number}" in message and cause in message
     assert catalog.read_bytes() == before
-
-
-def test_a_catalog_of_format_1_is_migrated(new_home):
-    ramet = new_home()
-    sandbox = ramet("create", "--name", "old")
-    ramet("shutdown")
-    with closing(sqlite3.connect(ramet.home / "catalog.db")) as database:
-        database.executescript(
-            "DROP TABLE snapshots; DROP TABLE boot_snapshots; DROP TABLE pools;"
-            "DROP TABLE credentials; ALTER TABLE sandboxes DROP network;"
-            "ALTER TABLE sandboxes DROP manifest; ALTER TABLE sandboxes DROP pause_on_ttl;"
-            "DROP TABLE replies; ALTER TABLE sandboxes DROP drops_memory;"
-            "ALTER TABLE sandboxes DROP auto_resume; ALTER TABLE sandboxes DROP retention_ms;"
-            "ALTER TABLE sandboxes DROP paused_ms; ALTER TABLE sandboxes DROP paused_disk_only;"
-            "ALTER TABLE sandboxes DROP request; ALTER TABLE images DROP source;"
-            "ALTER TABLE images DROP source_digest;"
-            "UPDATE sandboxes SET profile = json_remove(profile, '$.image');"
-            "PRAGMA user_version = 1"
-        )
-    ramet("pause", "old")
-    ramet("resume", "old")
-    assert ramet("exec", "old", "--", "hostname") == sandbox

@@ -173,7 +173,7 @@ def alpine(lab):
 @pytest.fixture
 def follow(new_home, lab, alpine, folder):
     """Runs steps in one shell, as a reader would, and returns the output of each."""
-    home = new_home().configure(f"{MIRROR}[pool]\n")
+    home = new_home().configure(MIRROR)
     home.lab = lab
     (folder / "reader").mkdir()
 

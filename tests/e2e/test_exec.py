@@ -9,6 +9,7 @@ import time
 
 import pytest
 from harness import eventually, give_to_user, peak_memory
+from sanitizers import is_sanitized
 
 MIB = 1 << 20
 
@@ -35,7 +36,7 @@ def test_binary_data_passes_unchanged(ramet, sandbox):
     assert result["stderr_truncated"] is False
 
 
-@pytest.mark.slow
+@pytest.mark.shard(4)
 def test_100_mb_is_exact_with_bounded_memory_behind_a_slow_reader(new_home):
     ramet = new_home()
     sandbox = ramet("create")
@@ -49,7 +50,7 @@ def test_100_mb_is_exact_with_bounded_memory_behind_a_slow_reader(new_home):
         found.update(process.stdout.read(1))
         time.sleep(2)
         found.update(process.stdout.read(99_000_000))
-        assert peak_memory(process.pid) < 32 * MIB
+        assert peak_memory(process.pid) < (64 if is_sanitized(ramet.binary) else 32) * MIB
         found.update(process.stdout.read())
     assert process.returncode == 0
     assert found.digest() == hashlib.sha256(block * 100).digest()
@@ -154,8 +155,10 @@ def test_unread_output_is_bounded_and_the_loss_is_stated(ramet, sandbox):
 
 
 def test_run_removes_its_sandbox_however_it_ends(ramet):
+    ramet("run", "--", "true")
+    ramet.await_full_pool()
     result = ramet.json("run", "--", "sh", "-c", "echo out; exit 5")
-    assert (result["exit_code"], result["stdout"], result["start"]) == (5, "out\n", "restore")
+    assert (result["exit_code"], result["stdout"], result["start"]) == (5, "out\n", "pool")
     assert result["timings_ms"].keys() == {"start", "command", "total"}
     assert ramet("ls", "-q") == ""
 

@@ -50,7 +50,7 @@ def test_a_failed_hook_destroys_a_child_and_a_failed_capture_leaves_the_parent(r
     assert len(ramet.json("ls")) == 3
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_hook_that_overruns_leaves_a_paused_sandbox_paused(new_home):
     ramet = new_home().configure("[limits]\nhook_timeout = 2s\n")
     sandbox = ramet("create")

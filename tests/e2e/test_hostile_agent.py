@@ -9,10 +9,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
-from harness import NO_JAIL, Connection, Ramet, envelope, eventually, unwrap
+from harness import NO_JAIL, NO_POOL, Connection, Ramet, envelope, eventually, unwrap
 from protocol import OP_FREEZE, OP_HELLO, OP_HOOKS, OP_READ, OP_START
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.xdist_group("hostile"), pytest.mark.long]
 
 MIB = 1 << 20
 MAX_GROWTH = 128 * MIB  # a listing alone may take 32 MiB, in a buffer that doubles
@@ -127,7 +127,8 @@ def home(area, cache, template, faults):
     environment = {"RAMET_QEMU": str(area / "faulty_qemu.py"), "FAULTS": str(faults.folder)}
     ramet = Ramet(area / "ramet", area / "hostile", cache, **environment).copy_from(template)
     faults.plan()
-    ramet.configure(f"{NO_JAIL}[limits]\nhook_timeout = 10m\n")
+    # A plan is for the next VM that starts, so the pool must start none.
+    ramet.configure(f"{NO_JAIL}{NO_POOL}[limits]\nhook_timeout = 10m\n")
     ramet("create", "--name", "neighbour")
     yield ramet
     ramet.stop()
@@ -168,12 +169,8 @@ def test_control_each_call_works_with_an_agent_that_is_only_slow(victim):
     assert victim.asked() > len(CALLS)
 
 
-def slow(*values):
-    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
-
-
 @pytest.mark.parametrize(
-    "how", ["garbage", "huge", "unasked_small", *slow("no_trailer", "unasked_large", "padding")]
+    "how", ["garbage", "huge", "unasked_small", "no_trailer", "unasked_large", "padding"]
 )
 def test_an_agent_that_breaks_the_protocol_fails_its_own_sandbox(victim, how):
     victim.turn(how)
@@ -189,7 +186,7 @@ def test_a_flood_in_place_of_the_hello_fails_its_own_sandbox(victim):
     assert victim.state()["state"] == "failed"
 
 
-@pytest.mark.parametrize("how", ["half_a_frame", *slow("silent", "deaf")])
+@pytest.mark.parametrize("how", ["half_a_frame", "silent", "deaf"])
 def test_calls_that_get_no_answer_hold_up_nothing_and_end_with_the_sandbox(victim, how):
     victim.turn(how, [*COMMAND_OPS, OP_HOOKS])
     with ThreadPoolExecutor(len(CALLS) + 1) as pool:
@@ -205,7 +202,7 @@ def test_calls_that_get_no_answer_hold_up_nothing_and_end_with_the_sandbox(victi
     assert all(call.result() not in (None, "cut short") for call in calls)
 
 
-@pytest.mark.slow
+@pytest.mark.shard(4)
 def test_a_command_ends_at_its_time_limit_without_the_agent(victim):
     victim.turn("silent", [OP_READ])
     message = victim.ramet.fails("exec", victim.id, "--timeout", "1s", "--", "true", status=125)
@@ -230,7 +227,7 @@ def test_replies_of_any_type_and_shape_give_a_result_or_an_error(victim):
     talk_nonsense(victim, range(60))
 
 
-@pytest.mark.slow
+@pytest.mark.shard(4)
 def test_many_more_replies_of_any_type_and_shape(victim):
     talk_nonsense(victim, range(60, 460))
 

@@ -8,14 +8,14 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from harness import NO_JAIL, b3sum, changed, flip, give_to_user
+from harness import NO_JAIL, NO_POOL, b3sum, changed, flip, give_to_user
 
 
 class Stored:
     """A home with the snapshot "s", whose files a test may damage."""
 
     def __init__(self, ramet):
-        self.ramet = ramet
+        self.ramet = ramet.configure(NO_POOL)  # a refusal must leave no VMM at all
         before = set(os.listdir(ramet.home / "objects"))
         source = ramet("create")
         ramet.sh(source, "echo disk >file; echo memory >/dev/shm/file")
@@ -57,7 +57,7 @@ class Stored:
 
 @pytest.fixture
 def stored(new_home):
-    return Stored(new_home())
+    return Stored(new_home(own_objects=True))
 
 
 def truncate(path):
@@ -162,7 +162,7 @@ def test_the_identity_check_on_disks_misses_a_write_through_a_dirty_mapping(stor
 
 
 def test_a_boot_snapshot_that_fails_its_check_is_set_aside_and_rebuilt(new_home):
-    ramet = new_home()
+    ramet = new_home(own_objects=True)
     [manifest] = (ramet.home / "manifests").iterdir()
     index = (ramet.home / "objects" / json.loads(manifest.read_text())["memory"]).read_bytes()
     flip(ramet.home / "objects" / index[4008:4040].hex())
@@ -180,14 +180,14 @@ def test_a_boot_snapshot_that_fails_its_check_is_set_aside_and_rebuilt(new_home)
     assert ramet.json("run", "--", "true")["start"] == "restore"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_another_vmm_costs_a_boot_snapshot_but_no_users_state(new_home, area, faults):
     ramet = Stored(new_home()).ramet
     paused = ramet("create", "--from", "s")
     ramet("pause", paused)
     ramet("shutdown")
 
-    ramet.configure(NO_JAIL).env |= {
+    ramet.configure(NO_JAIL + NO_POOL).env |= {
         "RAMET_QEMU": str(area / "faulty_qemu.py"),
         "FAULTS": str(faults.folder),
     }

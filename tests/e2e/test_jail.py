@@ -8,7 +8,17 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import NO_JAIL, PROGRAM, USER, VMM, VMM_VARIABLE, eventually, give_to_user, is_alive
+from harness import (
+    NO_JAIL,
+    NO_POOL,
+    PROGRAM,
+    USER,
+    VMM,
+    VMM_VARIABLE,
+    eventually,
+    give_to_user,
+    is_alive,
+)
 
 PROBE = (Path(__file__).parents[1] / "support/jail_probe.py").read_text()
 ALWAYS = {"user-namespace", "network-namespace", "read-only-root", "no-capabilities", "seccomp"}
@@ -28,7 +38,9 @@ def swappable(new_home, folder):
         else:
             link.symlink_to(PROGRAM)
 
-    return new_home(**{VMM_VARIABLE: str(link), "SECRET": "of the daemon"}), swap
+    # The pool would start the probe too, at moments of its own.
+    home = new_home(**{VMM_VARIABLE: str(link), "SECRET": "of the daemon"})
+    return home.configure(NO_POOL), swap
 
 
 def test_a_probe_in_the_vmms_place_reaches_nothing_and_everything_with_the_jail_off(swappable):
@@ -49,7 +61,7 @@ def test_a_probe_in_the_vmms_place_reaches_nothing_and_everything_with_the_jail_
         )
         assert reached() == ""
         ramet("shutdown")
-        ramet.configure(NO_JAIL)
+        ramet.configure(NO_JAIL + NO_POOL)
         # Firecracker keeps the user and network namespaces of its tap device.
         rest = "network sandbox memory" if VMM == "qemu" else "sandbox"
         assert reached() == f"key snapshot descriptor daemon {rest} variable"
@@ -147,7 +159,7 @@ def test_a_delegated_cgroup_limits_each_vmm(new_home):
     given = top / f"given-{os.getpid()}"
     given.mkdir()
     give_to_user(given)
-    ramet = new_home()
+    ramet = new_home().configure(NO_POOL)  # so that the only cgroup is the sandbox's
     assert ramet.check("limits")["status"] == "warn"
     ramet("shutdown")
 

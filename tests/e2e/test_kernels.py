@@ -53,7 +53,6 @@ def vmgenid_refusal(ramet, *arguments):
     return message
 
 
-@pytest.mark.slow
 def test_every_installed_kernel_passes_admission_again_and_runs(new_home):
     ramet = new_home()
     [kernel] = ramet.json("kernel", "ls")
@@ -83,7 +82,6 @@ def test_the_6_1_kernel_is_refused_by_its_config(ramet, old_deb, folder):
     assert by_config in vmgenid_refusal(ramet, unpack(old_deb, folder)[0])
 
 
-@pytest.mark.slow
 def test_the_6_1_kernel_is_refused_by_its_behaviour(ramet, old_deb, folder):
     kernel, config = unpack(old_deb, folder)
     config.write_text("CONFIG_VMGENID=y\n")
@@ -92,13 +90,11 @@ def test_the_6_1_kernel_is_refused_by_its_behaviour(ramet, old_deb, folder):
     assert "did not reseed" in vmgenid_refusal(ramet, kernel, "--modules", folder / "lib/modules")
 
 
-@pytest.mark.slow
 def test_a_good_kernel_is_refused_if_it_is_not_seen_to_react(faulty, faults, good_deb):
     faults.plan(pin=True)
     assert "did not reseed" in vmgenid_refusal(faulty, good_deb)
 
 
-@pytest.mark.slow
 def test_setup_refuses_such_a_kernel_too(new_home, good_deb, old_deb, folder):
     poisoned = folder / "cache/ramet" / good_deb.parent.name
     poisoned.mkdir(parents=True)

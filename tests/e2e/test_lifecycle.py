@@ -42,7 +42,7 @@ def test_a_retry_with_its_key_makes_no_duplicate(new_home):
     assert len(ramet("ls", "-q").split()) == 5
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_retry_clears_up_after_a_daemon_that_died_before_its_reply(new_home):
     ramet = new_home()
     ramet("rm", ramet("create"))

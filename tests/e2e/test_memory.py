@@ -36,7 +36,7 @@ def test_a_script_in_qemus_place_gets_flat_images(faulty):
     assert copied > 100 * MIB
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_layers_survive_generations_daemons_and_the_store(new_home):
     ramet = new_home()
     first = last = ramet("create")
@@ -60,7 +60,7 @@ def test_layers_survive_generations_daemons_and_the_store(new_home):
     assert (ramet.sh(first, SUM), ramet.sh(last, SUM)) == (original, latest)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_daemon_killed_while_the_parent_moves_onto_its_capture(new_home):
     ramet = new_home()
     parent = ramet("create")

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from harness import eventually, status_bytes
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.shard(4)
 
 MIB = 1 << 20
 SMALL = ("--memory", "128M", "--disk", "16M", "--cpus", "1")
@@ -33,6 +33,7 @@ def folder_bytes(ramet, sandbox):
 def test_a_fork_bomb(ramet, pair):
     rogue, sibling = pair
     vmm = ramet.inspect(rogue)["vmm_pid"]
+    ramet.await_full_pool()
     processes = ramet.processes()
     ramet("exec", rogue, "-d", "--", "bash", "-c", "f() { while :; do f & done; }; f 2>/dev/null")
     eventually(lambda: "out of memory" in ramet("logs", rogue), "the bomb to fill its guest")

@@ -120,7 +120,7 @@ def network_processes(ramet):
     return {pid for pid in found if Path(f"/proc/{pid}/comm").read_text() == "ramet-net\n"}
 
 
-@pytest.mark.slow
+@pytest.mark.shard(1)
 def test_curl_git_and_pip_work_before_and_after_a_fork(lab, networked):
     lab.sh(
         lab.prefix,
@@ -370,7 +370,7 @@ for name in (b"site", b"nope"):
     assert lab.requests() == [{"dns": "site.test"}]
 
 
-@pytest.mark.slow
+@pytest.mark.shard(4)
 def test_an_upstream_proxy_carries_all_that_is_allowed(lab, networked):
     networked("shutdown")
     networked.configure(f"[network]\nproxy = http://me:p%40ss@{SITE}:3128\n")

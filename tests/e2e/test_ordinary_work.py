@@ -20,19 +20,13 @@ PROGRAMS = {"postgresql": PSQL, "python": "PYTHONPATH=wheels python3 draw_servic
 
 
 @pytest.fixture(scope="module")
-def staged(module_home, tmp_path_factory):
+def shared_home(module_home, tmp_path_factory):
     home = shutil.copytree(GUEST, tmp_path_factory.mktemp("ordinary") / "home")
     pip = [sys.executable, "-m", "pip", "install", "-q", "--only-binary=:all:", "--target"]
     subprocess.run([*pip, home / "wheels", "uv", "pydantic-core", "uuid-utils"], check=True)
     packages.install(module_home, "services", list(packages.SERVICES), copy=home)
     shutil.rmtree(home)
     return module_home
-
-
-@pytest.fixture
-def ramet(staged):
-    with staged.removing_sandboxes():
-        yield staged
 
 
 def unsure_of_keys(ramet, sandbox):
@@ -74,7 +68,7 @@ def test_postgresqls_random_is_reported_once_a_session_has_drawn(ramet):
     assert ("PostgreSQL's random()", "shared") in drawing.outcomes(ramet, children[0])
 
 
-@pytest.mark.slow
+@pytest.mark.shard(2)
 def test_headless_chromium_carries_on_in_every_child(ramet):
     packages.install(ramet, "chromium", ["chromium"], copy=GUEST)
     parent = ramet("create", "--from", "chromium", "--memory", "2G")

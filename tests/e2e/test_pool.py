@@ -51,7 +51,6 @@ def test_an_image_in_use_is_pooled_and_each_vm_is_handed_out_once(new_home):
     eventually(lambda: len(ramet.processes()) == 1, "the idle pool to end")
 
 
-@pytest.mark.slow
 def test_a_snapshot_is_pooled_only_when_asked_and_stays_frozen_there(new_home):
     ramet = new_home()
     source = ramet("create")
@@ -76,7 +75,6 @@ def test_a_snapshot_is_pooled_only_when_asked_and_stays_frozen_there(new_home):
     await_ready(ramet)
 
 
-@pytest.mark.slow
 def test_the_pool_keeps_to_its_memory_budget(new_home):
     ramet = new_home()
     ramet("pool", "set", "base", "1")
@@ -90,7 +88,6 @@ def test_the_pool_keeps_to_its_memory_budget(new_home):
     )
     assert "max_memory" in group["problem"]
     assert 0 < group["ready"] < 20
-    assert (
-        0 < group["host_memory_bytes"] <= 1.25 * (budget << 20)
-    )  # a VM's size is known afterwards
+    # A VM's size is known only once it has started, so the last one may pass the budget.
+    assert 0 < group["host_memory_bytes"] <= 1.25 * (budget << 20)
     assert ramet.json("pool", "set", "base", "0") == []

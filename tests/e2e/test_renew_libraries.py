@@ -11,6 +11,7 @@ import conda
 import drawing
 import packages
 import pytest
+from selection import in_shard
 
 pytestmark = [pytest.mark.xdist_group("libraries"), pytest.mark.native, pytest.mark.long]
 
@@ -81,7 +82,7 @@ def build_programs(home, work):
 
 
 @pytest.fixture(scope="module")
-def staged(module_home, tmp_path_factory):
+def shared_home(module_home, tmp_path_factory):
     work = tmp_path_factory.mktemp("programs")
     (work / "home/alone/lib").mkdir(parents=True)
     fetch_libraries(work / "home", work)
@@ -89,12 +90,6 @@ def staged(module_home, tmp_path_factory):
     packages.install(module_home, "libraries", ["libnss3", "libbsd0"], copy=work / "home")
     shutil.rmtree(work)
     return module_home
-
-
-@pytest.fixture
-def ramet(staged):
-    with staged.removing_sandboxes():
-        yield staged
 
 
 def test_children_differ_and_seeded_twins_are_equal(ramet):
@@ -130,7 +125,7 @@ def test_an_openssl_that_cannot_be_renewed_refuses_the_fork(ramet):
     assert drawing.repeating(drawing.ask(ramet, children))
 
 
-@pytest.mark.parametrize("forks", [5, pytest.param(50, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("forks", [5, in_shard(1, 50)])
 def test_threads_in_tight_loops_repeat_nothing(ramet, forks):
     programs = {name: f"nice -n 19 {command}" for name, command in BUSY.items()}
     drawing.check_tight_loops(ramet, ramet("create", "--from", "libraries"), programs, forks)

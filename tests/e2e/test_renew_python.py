@@ -11,6 +11,7 @@ import drawing
 import packages
 import pytest
 from harness import eventually
+from selection import in_shard
 
 # The stage takes a while to make, so one worker runs them all.
 pytestmark = [pytest.mark.xdist_group("python"), pytest.mark.native, pytest.mark.long]
@@ -53,7 +54,7 @@ SHOW_HOOKED = f'-I -S -c "{IS_HOOKED}"'
 
 
 @pytest.fixture(scope="module")
-def staged(module_home):
+def shared_home(module_home):
     with tempfile.TemporaryDirectory() as temporary:
         home = shutil.copytree(GUEST, Path(temporary) / "home")
         build = ["cc", "-xc", "-", "-o", home / "embedding", "-lpython3.11"]
@@ -61,12 +62,6 @@ def staged(module_home):
         wanted = ["python3-numpy", "libpython3.11", "strace"]
         packages.install(module_home, "python", wanted, copy=home)
     return module_home
-
-
-@pytest.fixture
-def ramet(staged):
-    with staged.removing_sandboxes():
-        yield staged
 
 
 @pytest.fixture
@@ -248,12 +243,12 @@ def test_a_hook_that_comes_late_reports_what_was_imported_before_it(ramet, sandb
     assert ramet("wait", child, pid).split()[-1] == "0.13436424411240122"
 
 
-@pytest.mark.slow
+@pytest.mark.shard(2)
 def test_threads_in_tight_loops_repeat_nothing_across_50_forks(ramet, sandbox):
     drawing.check_tight_loops(ramet, sandbox, {"busy": f"python3 {DRAW} numpy busy"}, 50)
 
 
-@pytest.mark.slow
+@pytest.mark.shard(2)
 def test_cpythons_and_numpys_own_tests_pass(ramet):
     wanted = ["libpython3.11-testsuite", "python3-numpy", "python3-pytest", "python3-hypothesis"]
     packages.install(ramet, "tested", wanted)
@@ -265,22 +260,20 @@ def test_cpythons_and_numpys_own_tests_pass(ramet):
     assert " passed" in ramet.sh(sandbox, tests)
 
 
-VERSIONS = {
-    "3.9": (["python=3.9", "numpy=1.20"], "numpy"),
-    "3.10": (["python=3.10", "numpy=1.26"], "numpy"),
-    "3.11": (["python=3.11", "numpy=2.0"], "numpy"),
-    "3.12": (["python=3.12", "numpy=2.2"], "numpy"),
-    "3.13": (["python=3.13", "numpy"], "numpy"),
-    "3.14": (["python=3.14", "numpy"], "numpy"),
-    "3.15": (["python=3.15", "numpy"], "numpy"),
-    "torch": (["python=3.13", "pytorch=*=cpu_generic*"], "torch"),
-}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("version", VERSIONS)
-def test_each_version_is_renewed_and_keeps_its_seeds(ramet, folder, version):
-    specs, library = VERSIONS[version]
+@pytest.mark.parametrize(
+    ("specs", "library"),
+    [
+        in_shard(1, ["python=3.9", "numpy=1.20"], "numpy", id="3.9"),
+        in_shard(2, ["python=3.10", "numpy=1.26"], "numpy", id="3.10"),
+        in_shard(3, ["python=3.11", "numpy=2.0"], "numpy", id="3.11"),
+        in_shard(4, ["python=3.12", "numpy=2.2"], "numpy", id="3.12"),
+        in_shard(1, ["python=3.13", "numpy"], "numpy", id="3.13"),
+        in_shard(2, ["python=3.14", "numpy"], "numpy", id="3.14"),
+        in_shard(3, ["python=3.15", "numpy"], "numpy", id="3.15"),
+        in_shard(4, ["python=3.13", "pytorch=*=cpu_generic*"], "torch", id="torch"),
+    ],
+)
+def test_each_version_is_renewed_and_keeps_its_seeds(ramet, folder, specs, library):
     parent = ramet("create", "--from", "python", *conda.copy_in(folder, specs))
     command = f"/opt/conda/bin/python {DRAW} {library}"
     drawing.start(ramet, parent, {"sudo": f"sudo env -i {command}"})
@@ -294,9 +287,12 @@ def test_each_version_is_renewed_and_keeps_its_seeds(ramet, folder, version):
     }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    "specs", [["python=3.8"], ["python=3.14", "python-freethreading"]], ids=str
+    "specs",
+    [
+        in_shard(1, ["python=3.8"], id="3.8"),
+        in_shard(2, ["python=3.14", "python-freethreading"], id="free-threaded"),
+    ],
 )
 def test_an_older_or_free_threaded_python_repeats_and_is_reported(ramet, folder, specs):
     parent = ramet("create", "--from", "python", *conda.copy_in(folder, specs))

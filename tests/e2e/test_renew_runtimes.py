@@ -8,6 +8,7 @@ import conda
 import drawing
 import packages
 import pytest
+from selection import in_shard
 
 pytestmark = [pytest.mark.xdist_group("runtimes"), pytest.mark.native, pytest.mark.long]
 
@@ -30,7 +31,7 @@ PROGRAMS = {
 
 
 @pytest.fixture(scope="module")
-def staged(module_home, tmp_path_factory):
+def shared_home(module_home, tmp_path_factory):
     """The stage `runtimes`, and `node`, which adds the first Node that has randomUUIDv7."""
     work = tmp_path_factory.mktemp("programs")
     home = shutil.copytree(GUEST, work / "home")
@@ -42,12 +43,6 @@ def staged(module_home, tmp_path_factory):
     node = conda.copy_in(module_home.home.parent / "node", ["nodejs>=24.16,<25"])
     module_home("run", "--from", "runtimes", *node, "--commit", "node", "--", "true")
     return module_home
-
-
-@pytest.fixture
-def ramet(staged):
-    with staged.removing_sandboxes():
-        yield staged
 
 
 def test_children_differ_and_seeded_twins_are_equal(ramet):
@@ -106,27 +101,35 @@ def test_what_cannot_be_told_from_a_deliberate_seed_is_kept_and_reported(ramet):
     assert "later: seeded" in drawing.repeating(drawing.ask(ramet, ramet.fork(children[0], 2)))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
-        f"{NODE} draw_node.mjs busy",
-        f"{JAVA} {EGD} Draw busy SHA1PRNG",
-        f"{JAVA} Draw busy",
-        "bash draw.sh busy",
+        in_shard(3, f"{NODE} draw_node.mjs busy", id="node"),
+        in_shard(4, f"{JAVA} {EGD} Draw busy SHA1PRNG", id="java with egd"),
+        in_shard(2, f"{JAVA} Draw busy", id="java"),
+        in_shard(3, "bash draw.sh busy", id="bash"),
     ],
 )
 def test_threads_in_tight_loops_repeat_nothing_across_50_forks(ramet, command):
     drawing.check_tight_loops(ramet, ramet("create", "--from", "node"), {"busy": command}, 50)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spec", "command"),
     [
-        *((f"nodejs={version}", "node draw_node.mjs") for version in (18, 20, 22, 26)),
-        *((f"openjdk={version}", f"{JAVA} {EGD} Draw SHA1PRNG") for version in (8, 11, 21, 25)),
-        ("openjdk=25", f"{JAVA} -XX:+UseG1GC -XX:+UseCompactObjectHeaders Draw DRBG"),
+        *(
+            in_shard(shard, f"nodejs={version}", "node draw_node.mjs", id=f"node {version}")
+            for version, shard in {18: 1, 20: 2, 22: 3, 26: 4}.items()
+        ),
+        *(
+            in_shard(
+                shard, f"openjdk={version}", f"{JAVA} {EGD} Draw SHA1PRNG", id=f"jdk {version}"
+            )
+            for version, shard in {8: 1, 11: 2, 21: 3, 25: 4}.items()
+        ),
+        in_shard(
+            1, "openjdk=25", f"{JAVA} -XX:+UseG1GC -XX:+UseCompactObjectHeaders Draw DRBG", id="G1"
+        ),
     ],
 )
 def test_other_versions_are_renewed(ramet, folder, spec, command):

@@ -4,7 +4,7 @@ import json
 import time
 
 import pytest
-from harness import VMM, eventually, is_alive, kill_daemon
+from harness import NO_POOL, VMM, eventually, is_alive, kill_daemon
 
 MIB = 1 << 20
 IDENTITY = "hostname; cat /etc/machine-id /proc/sys/kernel/random/boot_id /run/ramet/identity.json"
@@ -91,9 +91,9 @@ def test_a_second_snapshot_stores_what_changed_and_removal_frees_it(ramet, sandb
     assert ramet.json("gc", "--dry-run")["freed_bytes"] == 0
 
 
-@pytest.mark.slow
+@pytest.mark.shard(1)
 def test_20_rounds_of_write_pause_and_resume_lose_nothing(new_home):
-    ramet = new_home()
+    ramet = new_home().configure(NO_POOL)  # pooled VMs would outlive the killed daemon
     sandbox = ramet("create", "--name", "work")
     pid = ramet("exec", "work", "-d", "--", "sleep", "10000")
     before = ramet.sh("work", IDENTITY), ramet.token(sandbox)
@@ -141,7 +141,7 @@ def test_a_time_to_live_can_end_in_a_pause(ramet):
     assert ramet.inspect(sandbox)["expires_at"] is None
 
 
-@pytest.mark.slow
+@pytest.mark.shard(2)
 def test_stages_stack_start_warm_and_hold_their_image(new_home):
     ramet = new_home()
     assert ramet.run("run", "--commit", "one", "--", "false").returncode == 1

@@ -21,7 +21,7 @@ def entry(name, data=b"", **fields):
     return info.tobuf() + data + bytes(-len(data) % 512)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_snapshot_moves_to_another_home_and_bad_archives_do_not(new_home, folder):
     first, second = new_home(), new_home()
     source = first("create")

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 from daemons import Daemon
+from harness import NO_POOL
 
 FULL = {"sandboxes": 100, "operations": 2000, "clients": 8, "kills": 100, "population": 16}
 SHORT = {"sandboxes": 12, "operations": 120, "clients": 8, "kills": 6, "population": 6}
@@ -29,7 +30,8 @@ def sizes(pytestconfig):
 
 @pytest.fixture
 def daemon(new_home, folder, pytestconfig):
-    ramet = new_home().configure("[pool]\nready = 0\n")
+    # Each test fills the pool itself, between its leak checks.
+    ramet = new_home().configure(NO_POOL)
     daemon = Daemon(ramet)
     if binary := pytestconfig.getoption("thread_sanitizer"):
         assert b"__tsan_init" in Path(binary).read_bytes(), f"{binary} is not sanitized"

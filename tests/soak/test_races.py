@@ -6,7 +6,7 @@ import signal
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from harness import eventually, injecting
+from harness import NO_POOL, eventually, injecting
 
 NUMBERS = {"syncfs": 306, "memfd_create": 319}
 
@@ -34,7 +34,7 @@ def begin_removal(ramet, sandbox):
 
 
 def test_a_sandbox_that_was_seen_to_be_gone_stays_gone_after_a_crash(new_home):
-    ramet = new_home()
+    ramet = new_home().configure(NO_POOL)  # it counts the VMMs
     removed, kept = ramet("create"), ramet("create")
     pid = ramet.daemon_pid()
     with held_at(ramet, "syncfs", "pause", removed) as pause:

@@ -4,6 +4,24 @@ import shutil
 import subprocess
 from pathlib import Path
 
+# An emulated guest is slow to unpack files, and no test reads these.
+UNNEEDED = (
+    "conda-meta",
+    "include",
+    "share/doc",
+    "share/man",
+    "share/terminfo",
+    "lib/*.a",
+    "lib/tcl*",
+    "lib/tk*",
+    "lib/node_modules",
+    "lib/jvm/jmods",
+    "lib/jvm/lib/src.zip",
+    "lib/python3.*/site-packages/pip",
+    "lib/python3.*/site-packages/numpy/*/tests",
+    "lib/python3.*/site-packages/torch/include",
+)
+
 
 def create(prefix: Path, specs: list[str]) -> Path:
     """Makes an environment that anyone can read. It needs micromamba on PATH."""
@@ -16,6 +34,10 @@ def create(prefix: Path, specs: list[str]) -> Path:
 def copy_in(folder: Path, specs: list[str]) -> list[str]:
     """The options with which a new sandbox gets these packages in /opt/conda."""
     prefix = create(folder / "conda", specs)
-    for unneeded in ("include", "share/doc", "share/man", "lib/jvm/jmods"):
-        shutil.rmtree(prefix / unneeded, ignore_errors=True)
+    for pattern in UNNEEDED:
+        for path in list(prefix.glob(pattern)):
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
     return ["--copy-in", f"{prefix}:/opt/conda"]

@@ -14,12 +14,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 FOLDER = "/tmp/drawing"
 
-ASK = f"""cd {FOLDER}
+# It waits with builtins alone, since each exec takes an emulated guest tens of milliseconds.
+ASK = rf"""cd {FOLDER}
 for name in *.in; do : >"${{name%.in}}.out"; echo 1<>"$name"; done
 for name in *.out; do
-    until grep -qx end "$name"; do
-        kill -0 "$(cat "${{name%.out}}.pid")" || {{ tail -n 20 "${{name%.out}}.err" >&2; exit 1; }}
-        sleep 0.2
+    until [[ $'\n'$(<"$name")$'\n' == *$'\nend\n'* ]]; do
+        kill -0 "$(<"${{name%.out}}.pid")" || {{ tail -n 20 "${{name%.out}}.err" >&2; exit 1; }}
+        read -t 0.2 <>silent || :
     done
 done
 grep -H -v -x end -- *.out"""
@@ -27,7 +28,7 @@ grep -H -v -x end -- *.out"""
 
 def start(ramet, sandbox, programs):
     """Starts {name: shell command} as the default user, and returns the first answers."""
-    script = f"mkdir -p {FOLDER}\n"
+    script = f"[ -d {FOLDER} ] || {{ mkdir {FOLDER}; mkfifo {FOLDER}/silent; }}\n"
     for name, command in programs.items():
         path = shlex.quote(f"{FOLDER}/{name}")
         script += f"mkfifo {path}.in\n"

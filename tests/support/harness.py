@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import pwd
+import re
 import shutil
 import signal
 import socket
@@ -23,6 +24,8 @@ PROGRAM = os.environ.get(VMM_VARIABLE) or shutil.which({"qemu": "qemu-system-x86
 PASSED_ON = ("RAMET_DEBIAN_SOURCES", "RAMET_ACCEL", "RAMET_FIRECRACKER")
 
 IDLE_THREADS = 5
+THREADS_PER_VM = 2
+NO_POOL = "[pool]\nready = 0\n"
 NO_JAIL = "[jail]\nenabled = false\n"
 
 # Inside tests/kvm/emulated-host.sh. PATIENCE stretches the limits that keep a failure from hanging.
@@ -59,11 +62,15 @@ def give_to_user(path):
 
 
 def eventually(check, what, seconds=60):
-    """Polls for a state that must come. The limit only keeps a failure from hanging."""
-    deadline = time.monotonic() + seconds * PATIENCE
+    """Polls for a state that must come. The limit only keeps a failure from hanging.
+
+    The pauses grow, because polling takes the CPU from the guests that it waits for.
+    """
+    began = time.monotonic()
     while not (result := check()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05 * PATIENCE)
+        waited = time.monotonic() - began
+        assert waited < seconds * PATIENCE, f"gave up waiting for {what}"
+        time.sleep(min(0.05 * PATIENCE + waited / 8, 0.5))
     return result
 
 
@@ -218,6 +225,12 @@ def stdout_of(frames):
     return b"".join(map(base64.b64decode, pieces))
 
 
+def pool_arguments(group):
+    """What names this item of `pool ls` to `pool set`."""
+    sizes = [f"--{name}={group[f'{name}_bytes'] >> 20}M" for name in ("memory", "disk")]
+    return [*sizes, f"--cpus={group['cpus']}", f"--kernel={group['kernel']}", group["from"]]
+
+
 class Ramet:
     """One RAMET_HOME and its daemon."""
 
@@ -237,27 +250,26 @@ class Ramet:
             **environment,
         }
 
-    def copy_from(self, other):
-        """Takes the kernel, the image and the boot snapshots of a home whose daemon is stopped."""
+    def copy_from(self, other, own_objects=False):
+        """Takes the kernel, the image and the boot snapshots of a home whose daemon is stopped.
+
+        The objects are over a thousand files, which take seconds to write, sync and remove. So
+        they are hard links, and a test that damages them must ask for objects of its own.
+        """
         self.home.mkdir(parents=True)
-        subprocess.run(["cp", "-al", other.home / "kernels", self.home], check=True)
-        stored = (
-            "images",
-            "objects",
-            "layers",
-            "manifests",
-            "host-key",
-            "catalog.db",
-            "config.ini",
-        )
-        subprocess.run(["cp", "-a", *(other.home / name for name in stored), self.home], check=True)
+        linked = ["kernels"]
+        copied = ["images", "layers", "manifests", "host-key", "catalog.db", "config.ini"]
+        (copied if own_objects else linked).append("objects")
+        for flags, names in (("-al", linked), ("-a", copied)):
+            sources = [other.home / name for name in names]
+            subprocess.run(["cp", flags, *sources, self.home], check=True)
         give_to_user(self.home)
         return self
 
     def configure(self, text):
-        """Takes effect with the next daemon. Without a [pool] section, the pool is off."""
+        """Takes effect with the next daemon."""
         path = self.home / "config.ini"
-        path.write_text(text if "[pool]" in text else f"{text}\n[pool]\nready = 0\n")
+        path.write_text(text)
         give_to_user(path)
         return self
 
@@ -419,31 +431,64 @@ class Ramet:
         paths = [path for name in folders for path in (self.home / name).iterdir()]
         cached = [str(path) for path in paths if only_links(path)]
         memory = [name for name in held if "ramet-memory" in name]
+        # Pooled VMs replace each other, so they are counted and not named.
         found = Counter(
-            name for name in held + list(map(str, paths)) if name not in cached + memory
+            re.sub("/parked[0-9a-f]+", "/parked", name)
+            for name in held + list(map(str, paths))
+            if name not in cached + memory
         )
-        found.update(f"process {other}" for other in self.processes() - {pid})
+        found["other processes"] = len(self.processes() - {pid})
         found["threads"] = len(os.listdir(f"/proc/{pid}/task"))
         found["memory images beyond the cache"] = len(memory) - len(cached)
         return found
 
-    @contextmanager
-    def removing_sandboxes(self):
-        yield self
-        if sandboxes := self("ls", "-q").split():
-            self("rm", *sandboxes)
+    def pool(self):
+        return self.http("GET", "/ramet/v1/pool")[1]
+
+    def await_full_pool(self):
+        """Returns how many VMs the pool has, once it has stopped starting them."""
+        eventually(
+            lambda: all(one["ready"] == one["target"] or one["problem"] for one in self.pool()),
+            "the pool to fill",
+        )
+        return sum(group["ready"] for group in self.pool())
+
+    def empty_pool(self, keep=()):
+        """Stops pooling all but these groups. The next create starts to pool its image again."""
+        for group in self.pool():
+            if pool_arguments(group) not in map(pool_arguments, keep):
+                self("pool", "set", *pool_arguments(group), "0")
+
+    def await_idle(self, threads=IDLE_THREADS):
+        """Starts the daemon, waits until it runs only its pool, and returns its process id."""
+        self("ls")
+        pid = self.http("GET", "/ramet/v1/version")[1]["pid"]
+
+        def idle():
+            pooled = self.await_full_pool()
+            found = self.leftovers(pid)
+            quiet = found["threads"] <= threads + THREADS_PER_VM * pooled
+            return quiet and found["other processes"] == pooled
+
+        eventually(idle, "the daemon to be idle")
+        return pid
+
+    def snapshot_names(self):
+        return {snapshot["name"] for snapshot in self.json("snapshot", "ls")}
 
     @contextmanager
     def leaving_nothing(self, idle_threads=IDLE_THREADS):
-        """Removes sandboxes and snapshots afterwards, and checks that nothing is left of them."""
-        self("ls")
-        pid = self.daemon_pid()
-        eventually(lambda: self.leftovers(pid)["threads"] <= idle_threads, "the daemon to be idle")
+        """Removes sandboxes and new snapshots afterwards, and checks that nothing is left."""
+        pid = self.await_idle(idle_threads)
         before = self.leftovers(pid)
-        with self.removing_sandboxes():
-            yield self
-        if snapshots := [snapshot["name"] for snapshot in self.json("snapshot", "ls")]:
-            self("snapshot", "rm", *snapshots)
+        groups, snapshots = self.pool(), self.snapshot_names()
+        yield self
+        if sandboxes := self("ls", "-q").split():
+            self("rm", *sandboxes)
+        if added := self.snapshot_names() - snapshots:
+            self("snapshot", "rm", *added)
+        self.empty_pool(keep=groups)
+        self.await_full_pool()
 
         # One clean look is enough: the daemon's periodic work opens files for a moment.
         deadline = time.monotonic() + 10 * PATIENCE
