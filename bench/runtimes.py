@@ -72,7 +72,7 @@ def measure_in_guest(sandbox: str, baseline: str, work: str, rounds: int) -> Row
 
 
 def fork_and_step_seconds(parent: str) -> tuple[float, float]:
-    """The step is the freeze with its process scan, and the renewal in the parent and in the child."""
+    """The step is the freeze with its process scan, and the renewal in parent and child."""
     start = time.perf_counter()
     [child] = json.loads(ramet("fork", parent, "--json"))
     ramet("exec", child["id"], "--", "true")

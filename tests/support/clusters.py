@@ -191,6 +191,11 @@ class Site(ExitStack):
         ]
         argv += ["-master.telemetry=false", "-master.peers=none", "-volume.minFreeSpace=0"]
         argv += [f"-{part}localSocket={self.folder}/{part}sock" for part in ("filer.", "s3.")]
+        # SeaweedFS names sockets in /tmp after these ports, so two sites must not share them.
+        for index, part in enumerate(("master", "volume", "filer", "s3")):
+            port = 20000 + self.hub.pid % 3000 * 4 + index
+            argv.append(f"-{part}.port.grpc={port}")
+            self.callback(Path(f"/tmp/seaweedfs-{part}-grpc-{port}.sock").unlink, missing_ok=True)
 
         def is_up() -> bool:
             if self.s3("PUT", "")[0] not in (200, 409):
