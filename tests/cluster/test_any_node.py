@@ -106,7 +106,7 @@ def test_names_prefixes_and_upgrades_cross_nodes(nodes):
     assert b.where(b.create("--name", "web")) == "b"
 
 
-@pytest.mark.shard(1)
+@pytest.mark.shard(4)
 def test_a_forwarded_port_is_on_the_node_that_was_asked(nodes):
     a, b, c = nodes
     sandbox = a.create()
@@ -242,7 +242,6 @@ def test_a_node_that_does_not_belong_is_refused(nodes, new_node, template):
     veteran.stop()
 
 
-@pytest.mark.shard(1)
 def test_a_cluster_on_etcd_with_tls_and_a_folder_of_the_bucket(new_node, site, folder):
     url, pem, key = f"https://{HUB}:2479", folder / "etcd.pem", folder / "etcd.key"
     make = f"""openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /O=test

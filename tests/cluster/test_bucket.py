@@ -107,7 +107,7 @@ def test_collection_spares_what_another_node_is_writing(nodes, site):
     assert c("run", "--from", "saved", "--node", "c", *READ) == sums
 
 
-@pytest.mark.shard(1)
+@pytest.mark.shard(2)
 def test_moves_survive_collections_that_never_stop(nodes):
     a, b, c = nodes
     sandbox = a.create()
@@ -132,7 +132,7 @@ def test_moves_survive_collections_that_never_stop(nodes):
     assert a("exec", sandbox, *READ) == sums
 
 
-@pytest.mark.shard(1)
+@pytest.mark.shard(3)
 def test_the_cache_keeps_to_its_bound_and_the_cluster_tidies_itself(nodes, site):
     a, b, _ = nodes
     source = a.create()
