@@ -174,6 +174,7 @@ def test_a_dockerfile_on_an_image_without_bash(tmp_path):
     ]
 
 
+@pytest.mark.shard(2)
 def test_tags_and_a_template_on_another(served):
     first = Template().from_image("tiny:1").run_cmd("echo 1 >version")
     started = first.set_start_cmd("cp version /tmp/seen; sleep 1000", wait_for_file("/tmp/seen"))

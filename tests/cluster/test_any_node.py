@@ -53,6 +53,7 @@ def test_a_node_with_an_empty_home_runs_what_another_brought(nodes):
     assert (b.home / "api-key").read_text() == (c.home / "api-key").read_text()
 
 
+@pytest.mark.shard(3)
 def test_the_sdk_works_through_any_node(nodes):
     a, b, c = nodes
     assert b.sdk("build", "small") == "small"

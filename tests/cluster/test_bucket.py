@@ -47,6 +47,7 @@ def test_a_damaged_object_is_refused(nodes, site):
     b("snapshot", "verify", "saved")
 
 
+@pytest.mark.shard(1)
 def test_collection_frees_what_no_node_uses(nodes, site):
     a, b, c = nodes
     a("gc", "--cache")

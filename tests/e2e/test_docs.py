@@ -231,6 +231,7 @@ def test_the_commands_of_the_readme_work(follow):
     assert output.splitlines().count("hello") == 3  # from two children and the snapshot
 
 
+@pytest.mark.long
 def test_the_tutorial_prints_what_it_shows(follow):
     text = (ROOT / "docs/tutorial.md").read_text()
     outputs = follow(steps_of(text))

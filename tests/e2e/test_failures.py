@@ -12,6 +12,7 @@ from protocol import OP_HOSTNAME, OP_RESEED
 TICKER = "echo ready; while :; do echo '<0>workload-tick' >/dev/kmsg; sleep 0.05; done"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("op", "action", "expected"),
     [

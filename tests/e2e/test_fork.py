@@ -182,6 +182,7 @@ def test_the_agent_obeys_nothing_that_follows_the_freeze(faulty, faults):
     assert reaches_a_child("after") == ""
 
 
+@pytest.mark.long
 def test_the_parents_streams_and_uploads_lose_nothing(ramet, sandbox, folder):
     data = random.Random(1).randbytes(12 * MIB)
     upload = folder / "upload"

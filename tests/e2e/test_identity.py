@@ -77,6 +77,7 @@ def test_a_child_refuses_the_tokens_of_its_parent_and_siblings(ramet, sandbox):
     assert ramet.token(first) not in ramet("inspect", first) + ramet("ls", "--json")
 
 
+@pytest.mark.long
 def test_ssh_host_keys_are_replaced_by_keys_that_openssh_accepts(ramet, sandbox):
     ramet.root(
         sandbox,
@@ -134,6 +135,7 @@ echo ready; read line </tmp/go
 cat /proc/sys/kernel/random/boot_id; unshare -Urpf --mount-proc echo nested"""
 
 
+@pytest.mark.long
 def test_boot_id_is_renewed_behind_every_proc_and_containers_still_nest(ramet):
     sandbox = ramet("create", "--copy-in", f"{shutil.which('busybox')}:busybox")
     ramet.root(sandbox, "for name in mount umount; do install ~user/busybox /usr/bin/$name; done")

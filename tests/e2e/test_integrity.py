@@ -86,6 +86,7 @@ def test_damage_to_any_part_is_caught_and_named(stored):
     assert stored.works()
 
 
+@pytest.mark.long
 def test_a_damaged_snapshot_boots_from_its_disk_and_is_never_collected(stored):
     ramet = stored.ramet
     with changed(stored.index, flip):
@@ -161,6 +162,7 @@ def test_the_identity_check_on_disks_misses_a_write_through_a_dirty_mapping(stor
         assert "disk layer" in stored.ramet.json("create", "--from", "s")["error"]["message"]
 
 
+@pytest.mark.long
 def test_a_boot_snapshot_that_fails_its_check_is_set_aside_and_rebuilt(new_home):
     ramet = new_home(own_objects=True)
     [manifest] = (ramet.home / "manifests").iterdir()

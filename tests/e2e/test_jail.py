@@ -93,6 +93,7 @@ def test_a_running_vmm_has_the_layers_that_are_listed(ramet, sandbox):
     assert folders <= {"/", "/proc/self/fd", "/sockets"}
 
 
+@pytest.mark.long
 def test_a_vmm_that_babbles_is_killed_or_is_stopped_costs_only_its_own_sandbox(swappable):
     ramet, swap = swappable
     parent = ramet("create")

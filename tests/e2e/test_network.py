@@ -290,6 +290,7 @@ def test_a_child_loses_its_outside_connections_and_the_parent_keeps_them(lab, ne
     assert lab.requests() == [{"tcp": parent}, {"udp": f"{parent}\n"}]
 
 
+@pytest.mark.long
 def test_a_child_loses_the_outside_connections_of_its_containers_too(lab, networked, folder):
     veth = folder / "veth.ko"
     veth.write_bytes(lzma.decompress(next(networked.home.glob("kernels/*/*/veth")).read_bytes()))
