@@ -109,6 +109,7 @@ lint: clients
 	@test -f $(BUILD)/lint/build.ninja || meson setup -Dtests=true -Dwerror=true \
 		-Doptimization=0 -Ddebug=false $(BUILD)/lint
 	ninja -C $(BUILD)/lint
+	$(PYTHON) scripts/check-layout.py $(BUILD)/lint
 	clang-format --dry-run --Werror $(C_FILES)
 	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 4 clang-tidy --quiet -p $(BUILD)/lint $(TIDY_FLAGS)
 	shellcheck $(SHELL_FILES)
