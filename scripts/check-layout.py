@@ -99,7 +99,7 @@ def uses_behind_the_interface(uses: Uses) -> list[str]:
 
 def cycles(uses: Uses) -> list[str]:
     graph = {module: set(used) - {module} for module, used in uses.items()}
-    faults = []
+    faults: list[str] = []
     while True:
         try:
             graphlib.TopologicalSorter(graph).prepare()
