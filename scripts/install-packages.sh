@@ -69,7 +69,7 @@ if dpkg --compare-versions "$libc" lt 2.36; then
     cat >&2 <<END
 This system is too old for ramet, so nothing was installed. Its glibc is ${libc%%-*}, as in releases
 up to Ubuntu 22.04 and Debian 11, whose libcurl, Jansson, libslirp, Meson and QEMU are too old.
-Use Debian 12 or later, or Ubuntu 24.04 or later.
+docs/install.md lists the supported hosts.
 END
     exit 1
 fi

@@ -10,7 +10,7 @@ import sanitizers
 from harness import EMULATED, NO_JAIL, NO_POOL, USER, Ramet, give_to_user
 from lab import Lab
 
-pytest_plugins = ["selection"]
+pytest_plugins = ["releases", "selection"]
 pytest.register_assert_rewrite("drawing", "unrenewable")
 
 HERE = Path(__file__).parent

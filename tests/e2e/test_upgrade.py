@@ -1,8 +1,5 @@
 """What the last release left in a home still works under this build."""
 
-import os
-import shutil
-import subprocess
 from pathlib import Path
 
 import drawing
@@ -13,8 +10,6 @@ from unrenewable import check_refusal
 
 pytestmark = [pytest.mark.xdist_group("upgrade"), pytest.mark.native, pytest.mark.long]
 
-ROOT = Path(__file__).parents[2]
-RELEASE = "9a07a40f0f8122c16846b454238e624a63b6d2df"
 SETTINGS = "[builds]\nnetwork = none\n[images]\nmirror = 127.0.0.1:1\n"
 
 # A process that counts how often it was asked. The count is in its memory and nowhere else.
@@ -25,33 +20,6 @@ ASK = "timeout 120 sh -c 'echo >/tmp/ask; cat /tmp/answer'"
 # The release has this probe for its audit, and it draws as drawing.py asks.
 PYTHON = "python3 /run/ramet/runtime/audit/probe.py"
 RENEWED = {f"python: running-{source}" for source in ("random", "instance", "tempfile", "openssl")}
-
-
-def build_release(source):
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-    if archive.returncode != 0:
-        pytest.fail(
-            f"these tests build the release from commit {RELEASE}, which this checkout lacks. "
-            f"Use a full clone, or run `git fetch --unshallow`. git said: {archive.stderr.decode()}"
-        )
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=source, check=True)
-    for step in (
-        ["meson", "setup", "-Doptimization=0", "-Ddebug=false", "build"],
-        ["ninja", "-C", "build", "ramet"],
-    ):
-        subprocess.run(step, cwd=source, check=True, env=os.environ | {"CCACHE_BASEDIR": source})
-    return source / "build/ramet"
-
-
-@pytest.fixture(scope="module")
-def release(area, tmp_path_factory):
-    """The release's binary. It is built from this repository's history once, and kept in build/."""
-    kept = ROOT / "build" / f"ramet-{RELEASE[:7]}"
-    if not kept.exists():
-        built = build_release(tmp_path_factory.mktemp("release"))
-        kept.parent.mkdir(exist_ok=True)
-        shutil.copy(built, kept.with_suffix(".part")).replace(kept)
-    return give_to_user(Path(shutil.copy(kept, area)))
 
 
 def store_template(old):

@@ -11,6 +11,7 @@ SHARDS = (1, 2, 3, 4)
 # The tests of reseal, integrity, crashes, eviction, admission, export and upgrades.
 NEVER_SHARDED = {
     "cluster/test_failures.py",
+    "cluster/test_rolling_upgrade.py",
     "e2e/test_capacity.py",
     "e2e/test_crashes.py",
     "e2e/test_hooks.py",
