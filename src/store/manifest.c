@@ -41,9 +41,10 @@ void manifest_set_spec(struct manifest *manifest, json_t *spec)
 
 void manifest_set_purpose(struct manifest *manifest, const char *purpose)
 {
-    g_autofree char *old = manifest->purpose;
+    char *copy = g_strdup(purpose);
 
-    manifest->purpose = g_strdup(purpose);
+    g_free(manifest->purpose);
+    manifest->purpose = copy;
 }
 
 bool manifest_has_memory(const struct manifest *manifest)

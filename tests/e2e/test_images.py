@@ -247,7 +247,7 @@ def test_a_changed_blob_or_another_architecture_is_refused(strict, layout, folde
     assert strict.stored() == before
 
 
-@pytest.mark.shard(3)
+@pytest.mark.long
 def test_an_image_runs_with_its_defaults_and_forks(home, layout):
     extras = [
         program("setuid/busybox", "/bin/busybox", 0o4755, uid=7),
@@ -294,7 +294,7 @@ int main(int argc, char **argv)
 """
 
 
-@pytest.mark.shard(4)
+@pytest.mark.long
 def test_musl_and_glibc_programs_run_without_a_shell(home, layout, folder):
     for compiler in ("musl-gcc", "gcc"):
         subprocess.run(

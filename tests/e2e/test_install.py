@@ -140,6 +140,7 @@ def test_completion_knows_commands_options_and_names(ramet, new_home):
 
 
 @pytest.mark.emulated_host
+@pytest.mark.core
 def test_a_restart_of_the_unit_spares_sandboxes_and_their_limits(new_home, folder):
     ramet = new_home().configure(NO_POOL)  # so that the only cgroup is the sandbox's
     top = Path("/sys/fs/cgroup")

@@ -243,9 +243,9 @@ def test_a_hook_that_comes_late_reports_what_was_imported_before_it(ramet, sandb
     assert ramet("wait", child, pid).split()[-1] == "0.13436424411240122"
 
 
-@pytest.mark.shard(2)
-def test_threads_in_tight_loops_repeat_nothing_across_50_forks(ramet, sandbox):
-    drawing.check_tight_loops(ramet, sandbox, {"busy": f"python3 {DRAW} numpy busy"}, 50)
+@pytest.mark.parametrize("forks", [3, in_shard(2, 50)])
+def test_threads_in_tight_loops_repeat_nothing(ramet, sandbox, forks):
+    drawing.check_tight_loops(ramet, sandbox, {"busy": f"python3 {DRAW} numpy busy"}, forks)
 
 
 @pytest.mark.shard(2)
@@ -270,7 +270,7 @@ def test_cpythons_and_numpys_own_tests_pass(ramet):
         in_shard(1, ["python=3.13", "numpy"], "numpy", id="3.13"),
         in_shard(2, ["python=3.14", "numpy"], "numpy", id="3.14"),
         in_shard(3, ["python=3.15", "numpy"], "numpy", id="3.15"),
-        in_shard(4, ["python=3.13", "pytorch=*=cpu_generic*"], "torch", id="torch"),
+        pytest.param(["python=3.13", "pytorch=*=cpu_generic*"], "torch", id="torch"),
     ],
 )
 def test_each_version_is_renewed_and_keeps_its_seeds(ramet, folder, specs, library):

@@ -75,7 +75,8 @@ def elf(sections):
 
 def agent():
     def output(end, status, errors=b""):
-        return frame(u64(0) + sized(b"out") + u64(3, 0) + sized(errors) + u64(0) + u32(end, status))
+        streams = u64(0) + sized(b"out") + u64(3, 0) + sized(errors) + u64(0)
+        return frame(streams + u32(end, status, 0))
 
     hello = frame(u32(3) + b"\1" + u32(0))
     listed = frame(u32(7) + text("/") + texts("sh", "-c")) + frame(text("tag") + texts("A=b"))

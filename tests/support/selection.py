@@ -12,8 +12,10 @@ SHARDS = (1, 2, 3, 4)
 NEVER_SHARDED = {
     "cluster/test_failures.py",
     "cluster/test_rolling_upgrade.py",
+    "e2e/test_audit.py::test_audit_fails_when_a_step_is_withheld",
     "e2e/test_capacity.py",
     "e2e/test_crashes.py",
+    "e2e/test_failures.py::test_a_reseal_that_fails_or_hangs_destroys_only_that_child",
     "e2e/test_hooks.py",
     "e2e/test_identity.py",
     "e2e/test_integrity.py",
@@ -61,7 +63,8 @@ def shard_of(item):
         return None
     if given not in [[(number,)] for number in SHARDS]:
         raise pytest.UsageError(f"{item.nodeid} must be in exactly one of the shards {SHARDS}")
-    if f"{item.path.parent.name}/{item.path.name}" in NEVER_SHARDED:
+    file = f"{item.path.parent.name}/{item.path.name}"
+    if NEVER_SHARDED & {file, f"{file}::{item.originalname}"}:
         raise pytest.UsageError(f"{item.nodeid} is a safety test, so it cannot be in a shard")
     return given[0][0]
 
