@@ -39,5 +39,5 @@ def copy_in(folder: Path, specs: list[str]) -> list[str]:
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
             else:
-                path.unlink()
+                path.unlink(missing_ok=True)  # a link to a folder leads to the same files again
     return ["--copy-in", f"{prefix}:/opt/conda"]

@@ -226,7 +226,11 @@ static void examine_ordinary(struct hotspot *vm, const uint64_t *classes)
     uint32_t seed_at = hotspot_field(vm, classes[THREAD], "threadLocalRandomSeed");
 
     scan_report(vm->scan, &instances);
-    if (hotspot_collects(vm) || !seed_at ||
+    if (hotspot_collects(vm)) {
+        scan_retry(vm->scan, &ordinary_unseen);
+        return;
+    }
+    if (!seed_at ||
         !hotspot_name_begins(vm, hotspot_class_of(vm, known), "java/util/Collections$EmptyList")) {
         scan_report(vm->scan, &ordinary_unseen);
         return;
