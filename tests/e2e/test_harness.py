@@ -55,7 +55,9 @@ def test_each_test_runs_always_or_in_exactly_one_shard():
     assert sorted([*always, *(test for run in runs for test in run - always)]) == sorted(
         collected()
     )
-    assert {name for name in NEVER_SHARDED if not (TESTS / name).exists()} == set()
+    for name in NEVER_SHARDED:
+        file, _, test = name.partition("::")
+        assert f"def {test}" in (TESTS / file).read_text(), name
 
 
 @pytest.mark.parametrize(
