@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "vm/boot.h"
 #include "vm/snapshot_io.h"
+#include "vmm/cpuid.h"
 
 enum { MAX_BOOT_SNAPSHOTS = 16, TOUCH_INTERVAL_MS = 60 * 1000 };
 
@@ -56,7 +57,7 @@ static int make_key(const struct artifacts *artifacts, const struct boot_request
                         machine->cpus, machine->memory_bytes, spec->disk_bytes);
     key->slot = digest_of(slot, strlen(slot));
     key->build = json_pack("{s:o, s:s, s:s, s:i, s:i}", "VMM build", json_text(vmm), "host CPU",
-                           machine_host_cpu().hex, "agent", artifacts->agent_digest.hex,
+                           cpuid_host_digest().hex, "agent", artifacts->agent_digest.hex,
                            "virtual hardware", machine->hardware, "format", MANIFEST_FORMAT);
     key->purpose = g_strdup_printf("boot:%s:%s", key->slot.hex, digest_json(key->build).hex);
     return 0;

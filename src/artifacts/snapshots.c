@@ -3,6 +3,7 @@
 #include "artifacts/boot_cache.h"
 #include "base/lock.h"
 #include "base/text.h"
+#include "vm/requirements.h"
 #include "vm/snapshot_io.h"
 
 #define DEFAULT_TAG ":default"
@@ -67,13 +68,15 @@ static json_t *summarise(const struct manifest *manifest, uint64_t added)
                                              "kernel_digest", "vmm",          "accel",
                                              "cpus",          "memory_bytes", "disk_bytes" };
     g_autofree char *now = text_timestamp(clock_wall_ms());
-    json_t *summary = json_pack(
-        "{s:b, s:s?, s:s, s:i, s:I, s:I, s:I, s:s*, s:s*}", "memory", manifest_has_memory(manifest),
-        "source", manifest->source, "created_at", now, "format", MANIFEST_FORMAT, "layers",
-        (json_int_t)manifest->layer_count, "memory_used_bytes",
-        (json_int_t)manifest->memory.used_bytes, "added_bytes", (json_int_t)added, "build",
-        manifest->build.id, "host_cpu", digest_text_or_null(&manifest->memory.host_cpu));
+    json_t *summary =
+        json_pack("{s:b, s:s?, s:s, s:i, s:I, s:I, s:I, s:s*}", "memory",
+                  manifest_has_memory(manifest), "source", manifest->source, "created_at", now,
+                  "format", MANIFEST_FORMAT, "layers", (json_int_t)manifest->layer_count,
+                  "memory_used_bytes", (json_int_t)manifest->memory.used_bytes, "added_bytes",
+                  (json_int_t)added, "build", manifest->build.id);
+    const struct requirements required = requirements_of(&manifest->memory);
 
+    requirements_to_json(&required, summary);
     for (size_t i = 0; i < COUNT_OF(from_spec); i++)
         json_object_set(summary, from_spec[i], json_object_get(manifest->spec, from_spec[i]));
     return summary;

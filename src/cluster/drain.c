@@ -6,6 +6,7 @@
 #include "cluster/ownership.h"
 #include "cluster/peer_conn.h"
 #include "cluster/placement.h"
+#include "cluster/records.h"
 #include "sandbox/checkpoint.h"
 
 enum { MAX_TRIES = 4, MAX_PASSES = 3, START_WAIT_MS = 100 };
@@ -30,9 +31,13 @@ static void note(struct drain *drain, const char *list, const struct sandbox *sa
 static char *resume_elsewhere(struct cluster *cluster, struct sandbox *sandbox, int64_t end_ms,
                               struct error *err)
 {
-    const struct spec *spec = &sandbox->record.spec;
-    const struct placement_request request =
-        placement_for_saved(spec, machine_host_cpu().hex, spec->image_digest);
+    AUTO(cluster_record_clear) struct cluster_record record = { 0 };
+
+    if (records_get(cluster, sandbox->record.id, &record, err) < 0)
+        return NULL;
+
+    struct placement_request request = records_placement(&record);
+    request.data = digest_from_text(sandbox->record.spec.image_digest);
     g_autoptr(GArray) nodes = placement_rank(cluster, &request, err);
     g_autofree char *path =
         g_strconcat(PEER_ROUTES "sandboxes/", sandbox->record.id, "/resume", NULL);

@@ -67,7 +67,8 @@ void membership_describe(struct cluster *cluster, struct node *out)
     *out = (struct node){
         .version = RAMET_VERSION,
         .incarnation = cluster->incarnation,
-        .host_cpu = machine_host_cpu(),
+        .cpuid = cpuid_of_host(),
+        .cpuinfo = machine_cpuinfo_digest(),
         .draining = cluster->draining,
         .room = cluster->draining ? 0 : rough_room(cluster),
         .cpus = g_get_num_processors(),

@@ -3,11 +3,14 @@
 
 #include "base/digest.h"
 #include "base/json.h"
+#include "vmm/cpuid.h"
+#include "vmm/program.h"
 
 enum {
     NODE_TEXT_BYTES = 320, /* a host name and a port */
     NODE_WORD_BYTES = 32,
     NODE_MAX_MACHINES = 8,
+    NODE_MAX_VERSIONS = 16,
     NODE_MAX_CACHED = 32,
     NODE_CACHED_DIGITS = 8,
 };
@@ -17,7 +20,8 @@ struct node {
     char address[NODE_TEXT_BYTES]; /* HOST:PORT of its peer API */
     char version[NODE_WORD_BYTES];
     struct digest incarnation; /* see struct cluster */
-    struct digest host_cpu;
+    struct cpuid cpuid;
+    struct digest cpuinfo; /* see machine_cpuinfo_digest */
     bool draining;
     int64_t running;
     int64_t paused;
@@ -30,6 +34,8 @@ struct node {
     struct node_machine {
         char vmm[NODE_WORD_BYTES];
         char accel[NODE_WORD_BYTES];
+        size_t version_count; /* 0 if the VMM has no snapshot versions, or the node names none */
+        struct snapshot_version versions[NODE_MAX_VERSIONS];
     } machines[NODE_MAX_MACHINES];
 
     /* Prefixes of the digests of the manifests, images and kernels that the node used last. */
@@ -41,7 +47,7 @@ struct node {
 json_t *node_to_json(const struct node *node);
 void node_from_json(const json_t *value, struct node *out);
 
-/* Sets the machines from an array of {vmm, accel}. */
+/* Sets the machines from an array such as machine_list_usable returns. */
 void node_set_machines(struct node *node, const json_t *machines);
 
 /* What `ramet node ls --json` prints, without the member "self". */

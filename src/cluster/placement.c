@@ -10,23 +10,22 @@ static void require(char out[NODE_WORD_BYTES], const char *name)
     g_strlcpy(out, name && strcmp(name, "auto") != 0 ? name : "", NODE_WORD_BYTES);
 }
 
-/* Under KVM a guest has seen the host's CPU, so its memory resumes only on the same model. */
-static struct placement_request request_of(const char *vmm, const char *accel, const char *host_cpu,
-                                           const char *data)
+static struct placement_request request_of(const char *vmm, const char *accel,
+                                           const struct requirements *memory, const char *data)
 {
-    bool kvm = g_strcmp0(accel, accel_name(ACCEL_KVM)) == 0;
-    struct placement_request request = { .host_cpu = digest_from_text(kvm ? host_cpu : NULL),
-                                         .data = digest_from_text(data) };
+    struct placement_request request = { .data = digest_from_text(data) };
 
     require(request.vmm, vmm);
     require(request.accel, accel);
+    if (memory)
+        request.memory = *memory;
     return request;
 }
 
-struct placement_request placement_for_saved(const struct spec *spec, const char *host_cpu,
-                                             const char *data)
+struct placement_request placement_for_saved(const struct spec *spec,
+                                             const struct requirements *memory, const char *data)
 {
-    return request_of(spec->machine.ops->name, accel_name(spec->machine.accel), host_cpu, data);
+    return request_of(spec->machine.ops->name, accel_name(spec->machine.accel), memory, data);
 }
 
 int placement_for_new(struct cluster *cluster, const struct spec_request *spec,
@@ -36,8 +35,10 @@ int placement_for_new(struct cluster *cluster, const struct spec_request *spec,
     const char *manifest = json_get_text(snapshot, "manifest");
 
     if (json_get_flag(snapshot, "memory") && !spec->boot_disk) {
-        *out = request_of(json_get_text(snapshot, "vmm"), json_get_text(snapshot, "accel"),
-                          json_get_text(snapshot, "host_cpu"), manifest);
+        const struct requirements memory = requirements_from_json(snapshot);
+
+        *out = request_of(json_get_text(snapshot, "vmm"), json_get_text(snapshot, "accel"), &memory,
+                          manifest);
         return 0;
     }
 
@@ -58,15 +59,47 @@ static bool satisfies(const char *offered, const char *wanted)
     return !*wanted || strcmp(wanted, offered) == 0;
 }
 
+/* A node that names no versions runs an earlier release, and is left to try. */
+static bool loads(const struct node_machine *machine, struct snapshot_version saved)
+{
+    for (size_t i = 0; i < machine->version_count; i++)
+        if (snapshot_version_loads(machine->versions[i], saved))
+            return true;
+    return !saved.major || machine->version_count == 0;
+}
+
+static int check_suits(const struct node *node, const struct placement_request *request,
+                       struct error *err)
+{
+    const struct snapshot_version version = request->memory.snapshot_version;
+
+    if (node->draining)
+        return error_set(err, ERROR_CONFLICT, "node %s is drained", node->name);
+    for (size_t i = 0; i < node->machine_count; i++) {
+        const struct node_machine *machine = &node->machines[i];
+
+        if (!satisfies(machine->vmm, request->vmm) || !satisfies(machine->accel, request->accel))
+            continue;
+        if (!loads(machine, version))
+            return error_set(err, ERROR_CONFLICT,
+                             "node %s has no %s that loads snapshot version %d.%d", node->name,
+                             machine->vmm, version.major, version.minor);
+        /* Only under KVM has a guest seen the host's CPU. */
+        if (strcmp(request->accel, accel_name(ACCEL_KVM)) == 0 &&
+            requirements_check_cpu(&request->memory, &node->cpuid, &node->cpuinfo, err) < 0)
+            return error_set(err, ERROR_CONFLICT, "node %s cannot run it: %s", node->name,
+                             err->message);
+        return 0;
+    }
+    return error_set(err, ERROR_CONFLICT,
+                     "node %s lacks the VMM or the accelerator that this needs", node->name);
+}
+
 bool placement_suits(const struct node *node, const struct placement_request *request)
 {
-    if (node->draining || !satisfies(node->host_cpu.hex, request->host_cpu.hex))
-        return false;
-    for (size_t i = 0; i < node->machine_count; i++)
-        if (satisfies(node->machines[i].vmm, request->vmm) &&
-            satisfies(node->machines[i].accel, request->accel))
-            return true;
-    return false;
+    struct error ignored;
+
+    return check_suits(node, request, &ignored) == 0;
 }
 
 static bool has_cached(const struct node *node, const struct digest *data)
@@ -129,11 +162,7 @@ static int find_named(struct cluster *cluster, const struct placement_request *r
     /* A 404 would say that the sandbox is missing. */
     if (membership_find(cluster, request->node, out, err) < 0)
         return err->kind == ERROR_NOT_FOUND ? error_as(err, ERROR_INVALID) : -1;
-    if (placement_suits(out, request))
-        return 0;
-    return error_set(err, ERROR_CONFLICT, "node %s %s", out->name,
-                     out->draining ? "is drained"
-                                   : "lacks the VMM, the accelerator or the CPU that this needs");
+    return check_suits(out, request, err);
 }
 
 GArray *placement_rank(struct cluster *cluster, const struct placement_request *request,

@@ -2,26 +2,24 @@
 #pragma once
 
 #include "cluster/membership.h"
+#include "vm/requirements.h"
 
 /* What a sandbox needs of a node. A member that is empty or NULL asks for nothing. */
 struct placement_request {
     const char *node; /* borrowed */
     char vmm[NODE_WORD_BYTES];
     char accel[NODE_WORD_BYTES];
-    struct digest host_cpu;
-    struct digest data; /* a manifest or an image; a node that has it cached is preferred */
+    struct requirements memory; /* of the saved memory, if there is any */
+    struct digest data;         /* a manifest or an image; a node that has it cached is preferred */
 };
 
 /* The request for a new sandbox. `spec` needs only `from`, `vmm`, `accel` and `boot_disk`. */
 int placement_for_new(struct cluster *cluster, const struct spec_request *spec,
                       struct placement_request *out, struct error *err);
 
-/*
- * The request for a sandbox that continues from saved state. `host_cpu` is the CPU model on which
- * the memory was saved, or NULL if there is only a disk.
- */
-struct placement_request placement_for_saved(const struct spec *spec, const char *host_cpu,
-                                             const char *data);
+/* The request for a sandbox that continues from saved state. `memory` is NULL for a disk alone. */
+struct placement_request placement_for_saved(const struct spec *spec,
+                                             const struct requirements *memory, const char *data);
 
 /* Whether the node could run the sandbox, and is not drained. */
 bool placement_suits(const struct node *node, const struct placement_request *request);

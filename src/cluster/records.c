@@ -13,16 +13,16 @@ void cluster_record_clear(struct cluster_record *record)
     *record = (struct cluster_record){ 0 };
 }
 
-/* In etcd a record is {node, home, host_cpu, row}, where `row` is the catalog's. */
+/* In etcd a record is {node, home, row} and the requirements, where `row` is the catalog's. */
 json_t *cluster_record_encode(const struct cluster_record *record)
 {
     json_t *value = record->stored ? json_deep_copy(record->stored) : json_pack("{s:{}}", "row");
 
     json_object_update_new(json_object_get(value, "row"), sandbox_record_to_row(&record->sandbox));
     json_object_del(value, "home");
-    json_object_update_new(value, json_pack("{s:s?, s:s*, s:s?}", "node", record->sandbox.node,
-                                            "home", digest_text_or_null(&record->owner), "host_cpu",
-                                            digest_text_or_null(&record->host_cpu)));
+    json_object_update_new(value, json_pack("{s:s?, s:s*}", "node", record->sandbox.node, "home",
+                                            digest_text_or_null(&record->owner)));
+    requirements_to_json(&record->memory, value);
     return value;
 }
 
@@ -39,7 +39,7 @@ int cluster_record_decode(const json_t *entry, struct cluster_record *out, struc
         return error_wrap(err, "%s in etcd", json_get_text(entry, "key"));
     out->sandbox.node = g_strdup(json_get_text(value, "node"));
     out->owner = digest_from_text(json_get_text(value, "home"));
-    out->host_cpu = digest_from_text(json_get_text(value, "host_cpu"));
+    out->memory = requirements_from_json(value);
     out->stored = json_incref((json_t *)value);
     out->revision = json_get_int(entry, "revision");
     return 1;
@@ -66,8 +66,7 @@ struct placement_request records_placement(const struct cluster_record *record)
 
     if (!record->usable)
         return (struct placement_request){ 0 };
-    return placement_for_saved(&sandbox->spec,
-                               sandbox->paused_disk_only ? NULL : record->host_cpu.hex,
+    return placement_for_saved(&sandbox->spec, sandbox->paused_disk_only ? NULL : &record->memory,
                                sandbox->manifest.hex);
 }
 
@@ -164,6 +163,16 @@ static json_t *change(struct cluster *cluster, const struct cluster_record *old,
     return txn;
 }
 
+static struct requirements requirements_in(struct cluster *cluster, const char *id)
+{
+    struct error ignored; /* the node that resumes the sandbox reports a damaged manifest */
+    AUTO(manifest_freep)
+    struct manifest *manifest =
+        id ? manifest_get(cluster->artifacts->store, id, NULL, &ignored) : NULL;
+
+    return manifest ? requirements_of(&manifest->memory) : (struct requirements){ 0 };
+}
+
 int records_write(struct cluster *cluster, const struct cluster_record *old,
                   const struct sandbox_record *sandbox, struct error *err)
 {
@@ -171,7 +180,8 @@ int records_write(struct cluster *cluster, const struct cluster_record *old,
     bool same_manifest = manifest && strcmp(manifest, old->sandbox.manifest.hex) == 0;
     AUTO(cluster_record_clear)
     struct cluster_record new = { .owner = cluster->incarnation,
-                                  .host_cpu = same_manifest ? old->host_cpu : machine_host_cpu() };
+                                  .memory = same_manifest ? old->memory
+                                                          : requirements_in(cluster, manifest) };
 
     if (manifest && !same_manifest && store_publish(cluster->artifacts->store, manifest, err) < 0)
         return -1;
@@ -194,7 +204,7 @@ int records_write(struct cluster *cluster, const struct cluster_record *old,
 static json_t *disown(struct cluster *cluster, const struct cluster_record *old, const char *why)
 {
     AUTO(cluster_record_clear)
-    struct cluster_record new = { .host_cpu = old->host_cpu, .stored = json_incref(old->stored) };
+    struct cluster_record new = { .memory = old->memory, .stored = json_incref(old->stored) };
     g_autofree char *reason =
         g_strdup_printf("it was lost with node %s, which %s", old->sandbox.node, why);
 

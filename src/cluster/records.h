@@ -12,7 +12,7 @@
 struct cluster_record {
     struct sandbox_record sandbox; /* its `node` is the present or last owner */
     struct digest owner;           /* that node's incarnation; empty if no node owns the sandbox */
-    struct digest host_cpu;        /* the CPU model that saved a paused sandbox's memory */
+    struct requirements memory;    /* of a paused sandbox's memory */
     int64_t revision;              /* 0 if etcd has no such record */
 
     /*

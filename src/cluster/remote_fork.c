@@ -98,6 +98,19 @@ static void assign_children(const struct remote_fork *fork, bool evenly)
     }
 }
 
+/* What a capture of the parent will require. Its VMM may be older than the one on PATH. */
+static struct requirements requirements_of_parent(const struct remote_fork *fork)
+{
+    const struct sandbox_record *parent = &fork->parent->record;
+    struct requirements required = requirements_here(&parent->spec.machine);
+    struct error ignored;
+    AUTO(closep)
+    int dir = dir_open(fork->session->cluster->artifacts->home->sandboxes, parent->id, &ignored);
+
+    required.snapshot_version = vmm_snapshot_version(dir);
+    return required;
+}
+
 /*
  * Asks other nodes for room, the best first, or only `node` if that is not NULL. With `evenly` the
  * children go to as many nodes as possible, and otherwise to as few. Returns how many of `count`
@@ -108,8 +121,8 @@ static int plan(struct remote_fork *fork, int count, const char *node, bool even
 {
     struct cluster *cluster = fork->session->cluster;
     const struct spec *spec = &fork->parent->record.spec;
-    struct placement_request request =
-        placement_for_saved(spec, machine_host_cpu().hex, spec->image_digest);
+    const struct requirements memory = requirements_of_parent(fork);
+    struct placement_request request = placement_for_saved(spec, &memory, spec->image_digest);
     int refusals = 0;
     int room = 0;
 

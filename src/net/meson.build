@@ -4,6 +4,7 @@ sources += files(
   'flow.c',
   'gateway.c',
   'http.c',
+  'inherit.c',
   'inspector.c',
   'names.c',
   'network.c',

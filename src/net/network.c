@@ -99,19 +99,27 @@ static bool is_still_allowed(const struct flow *flow)
                                       : verdict != VERDICT_DENIED;
 }
 
-int network_change(struct network *network, json_t *document, struct error *err)
+struct policy *network_prepare(struct network *network, json_t *changes, struct error *err)
 {
-    struct policy *policy = policy_new(document, err);
+    AUTO_JSON *before = network_document(network);
+    AUTO_JSON *document = json_copy(before);
 
-    if (!policy)
-        return -1;
+    /* Only the changes are checked: a broker that the sandbox uses may have left config.ini. */
+    if (network_check(network->settings, changes, err) < 0)
+        return NULL;
+    json_object_del(document, POLICY_INHERITED);
+    json_object_update(document, changes);
+    return policy_new(document, err);
+}
+
+void network_apply(struct network *network, struct policy *policy)
+{
     LOCKED(&network->lock);
     policy_unref(network->policy);
-    network->policy = policy;
+    network->policy = policy_ref(policy);
     for (GList *item = network->flows.head; item; item = item->next)
         if (!is_still_allowed(item->data))
             flow_cut(item->data);
-    return 0;
 }
 
 void network_cut_all(struct network *network)

@@ -24,8 +24,14 @@ DEFINE_CLEANUP(struct network *, network_unref)
 /* Refuses a document with a bad rule, or with a broker that the settings do not define. */
 int network_check(const struct config_network *settings, json_t *document, struct error *err);
 
-/* Replaces the policy, and cuts the connections that the new policy does not allow. */
-int network_change(struct network *network, json_t *document, struct error *err);
+/*
+ * Checks `changes`, which replace members of the network's document, and returns the policy that
+ * results. Has no effect. policy_document gives the whole document, as it should be stored.
+ */
+struct policy *network_prepare(struct network *network, json_t *changes, struct error *err);
+
+/* Puts a prepared policy in force, and cuts what it does not allow. Takes its own reference. */
+void network_apply(struct network *network, struct policy *policy);
 
 /* Each returns a new reference. */
 struct policy *network_policy(struct network *network);

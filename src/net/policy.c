@@ -21,6 +21,7 @@ struct rule {
 struct policy {
     json_t *document;
     bool is_public;
+    bool is_inherited;
     GArray *allow;
     GArray *deny;
 };
@@ -149,6 +150,7 @@ struct policy *policy_new(json_t *document, struct error *err)
 
     policy->document = json_incref(document);
     policy->is_public = g_strcmp0(mode, "public") == 0;
+    policy->is_inherited = json_get_flag(document, POLICY_INHERITED);
     policy->allow = g_array_new(FALSE, FALSE, sizeof(struct rule));
     policy->deny = g_array_new(FALSE, FALSE, sizeof(struct rule));
     if (!policy->is_public && g_strcmp0(mode, "none") != 0) {
@@ -221,7 +223,21 @@ bool policy_may_resolve_to(const struct policy *policy, struct endpoint to, bool
     struct closed closed = closed_by(to.address, is_host);
 
     *why = closed.what;
-    return !closed.what || listed(policy->allow, to, closed.range.bits);
+    return !closed.what || (!policy->is_inherited && listed(policy->allow, to, closed.range.bits));
+}
+
+const char *policy_rule_opens(const struct policy *policy, size_t index,
+                              bool (*is_host)(uint32_t address))
+{
+    const struct rule *rule = &g_array_index(policy->allow, struct rule, index);
+    struct range range = rule->range;
+
+    if (rule->kind != RULE_RANGE)
+        return NULL;
+
+    struct closed closed =
+        closed_by(range.first, range.bits == ADDRESS_BITS && is_host(range.first));
+    return range.bits >= closed.range.bits ? closed.what : NULL;
 }
 
 enum verdict policy_check(const struct policy *policy, struct endpoint to, bool is_host,

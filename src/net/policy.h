@@ -6,11 +6,14 @@
 
 enum { POLICY_MAX_RULES = 256, POLICY_NAME_BYTES = 254 };
 
+/* A flag in a policy's document: its rules came from a snapshot, and open no closed range. */
+#define POLICY_INHERITED "inherited"
+
 struct policy;
 
 /*
- * Parses {mode: "public" or "none", allow, deny}, and keeps a reference to `document`. Other
- * members are ignored.
+ * Parses {mode: "public" or "none", allow, deny, inherited}, and keeps a reference to `document`.
+ * Other members are ignored.
  */
 struct policy *policy_new(json_t *document, struct error *err);
 struct policy *policy_ref(struct policy *policy);
@@ -41,6 +44,10 @@ enum verdict policy_check(const struct policy *policy, struct endpoint to, bool 
  */
 bool policy_may_resolve_to(const struct policy *policy, struct endpoint to, bool is_host,
                            const char **why);
+
+/* Names the closed range in which the allow rule at `index` lies, or returns NULL. */
+const char *policy_rule_opens(const struct policy *policy, size_t index,
+                              bool (*is_host)(uint32_t address));
 
 /* Whether a normalised name may be reached on `port`, or with PORT_ANY be looked up. */
 bool policy_allows_name(const struct policy *policy, const char *name, uint16_t port);

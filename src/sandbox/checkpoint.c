@@ -86,7 +86,10 @@ static json_t *save_and_name(struct supervisor *supervisor, struct sandbox *sand
     struct manifest *manifest =
         checkpoint_save(supervisor, sandbox, request->with_memory, request->tolerance, &added, err);
 
-    return manifest ? snapshots_commit(supervisor->artifacts, manifest, request, added, err) : NULL;
+    if (!manifest)
+        return NULL;
+    manifest->network = network_document(sandbox->network);
+    return snapshots_commit(supervisor->artifacts, manifest, request, added, err);
 }
 
 json_t *checkpoint_snapshot(struct supervisor *supervisor, struct sandbox *sandbox,

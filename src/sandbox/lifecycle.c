@@ -3,6 +3,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "net/inherit.h"
 #include "sandbox/capacity.h"
 #include "sandbox/credentials.h"
 #include "sandbox/forwards.h"
@@ -53,13 +54,17 @@ static int start(struct supervisor *supervisor, struct sandbox *sandbox,
 
 static struct sandbox *sandbox_for(struct supervisor *supervisor,
                                    const struct create_request *request,
-                                   const struct origin *origin, struct error *err)
+                                   const struct origin *origin, json_t *notes, struct error *err)
 {
     AUTO(sandbox_record_clear) struct sandbox_record record = { 0 };
 
     sandbox_record_init(&record, &origin->spec);
     record.name = g_strdup(request->name);
-    record.network = json_incref(request->network);
+    record.network =
+        inherit_network(request->network, request->inherits,
+                        origin->manifest ? origin->manifest->network : NULL, notes, err);
+    if (!record.network)
+        return NULL;
     record.ttl_ms = request->ttl_ms;
     record.retention_ms = request->retention_ms;
     record.policy = request->ephemeral ? (struct ttl_policy){ 0 } : request->policy;
@@ -84,7 +89,8 @@ struct sandbox *lifecycle_create(struct supervisor *supervisor,
         origin_resolve(supervisor->artifacts, &request->spec, &origin, err) < 0)
         return NULL;
 
-    AUTO(sandbox_unrefp) struct sandbox *sandbox = sandbox_for(supervisor, request, &origin, err);
+    AUTO(sandbox_unrefp)
+    struct sandbox *sandbox = sandbox_for(supervisor, request, &origin, result->origin.notes, err);
     if (!sandbox || capacity_register(supervisor, sandbox, !origin.resumes, &boot, err) < 0)
         return NULL;
 
@@ -229,19 +235,14 @@ int lifecycle_set_network(struct supervisor *supervisor, struct sandbox *sandbox
                           struct error *err)
 {
     LOCKED(&sandbox->busy);
-    AUTO_JSON *before = network_document(sandbox->network);
-    AUTO_JSON *document = json_copy(before);
+    AUTO(policy_unrefp) struct policy *policy = network_prepare(sandbox->network, changes, err);
 
-    /* Only the changes are checked: a broker that the sandbox uses may have left config.ini. */
-    json_object_update(document, changes);
-    if (network_check(supervisor->config->network, changes, err) < 0 ||
-        network_change(sandbox->network, document, err) < 0)
+    if (!policy)
         return -1;
-
-    json_t *after = network_document(sandbox->network);
+    network_apply(sandbox->network, policy);
     g_mutex_lock(&sandbox->lock);
     json_decref(sandbox->record.network);
-    sandbox->record.network = after;
+    sandbox->record.network = json_incref(policy_document(policy));
     g_mutex_unlock(&sandbox->lock);
     return states_persist(supervisor, sandbox, sandbox_state(sandbox) == SANDBOX_PAUSED, err);
 }

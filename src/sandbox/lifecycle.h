@@ -11,6 +11,7 @@ struct create_request {
     struct spec_request spec;
     const char *name;     /* may be NULL */
     json_t *network;      /* see network_new */
+    unsigned inherits;    /* the parts of `network` that a snapshot decides; see net/inherit.h */
     int64_t ttl_ms;       /* 0 for none */
     int64_t retention_ms; /* how long the sandbox may stay paused; 0 for ever */
     struct ttl_policy policy;

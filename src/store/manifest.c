@@ -27,6 +27,7 @@ void manifest_free(struct manifest *manifest)
     g_free(manifest->build.id);
     g_free(manifest->purpose);
     g_free(manifest->source);
+    json_decref(manifest->network);
     g_free(manifest);
 }
 
@@ -56,6 +57,8 @@ void manifest_drop_memory(struct manifest *manifest)
 {
     g_free(manifest->memory.vmm_build);
     json_decref(manifest->memory.shared);
+    json_decref(manifest->memory.cpuid);
+    json_decref(manifest->memory.snapshot_version);
     manifest->memory = (struct manifest_memory){ 0 };
 }
 
@@ -83,6 +86,9 @@ char *manifest_encode(const struct manifest *manifest)
                             (json_int_t)memory->used_bytes, "agent_protocol",
                             (json_int_t)memory->agent_protocol, "host_cpu", memory->host_cpu.hex,
                             "vmm_build", json_text(memory->vmm_build), "shared", memory->shared));
+    json_object_update_new(root, json_pack("{s:O*, s:O*, s:O*}", "cpuid", memory->cpuid,
+                                           "snapshot_version", memory->snapshot_version, "network",
+                                           manifest->network));
     if (build->id)
         json_object_set_new(root, "build",
                             json_pack("{s:s, s:s*, s:I, s:O*}", "id", build->id, "key",
@@ -127,6 +133,8 @@ static bool read_memory(const json_t *root, struct manifest_memory *memory)
         .used_bytes = (uint64_t)MAX(json_get_int(root, "memory_used_bytes"), 0),
         .agent_protocol = json_get_int(root, "agent_protocol"),
         .host_cpu = digest_or_empty(json_get_text(root, "host_cpu")),
+        .cpuid = json_incref(json_object_get(root, "cpuid")),
+        .snapshot_version = json_incref(json_object_get(root, "snapshot_version")),
         .vmm_build = g_strdup(json_get_text(root, "vmm_build")),
         .shared = json_incref(json_object_get(root, "shared")),
     };
@@ -142,6 +150,7 @@ static struct manifest *from_json(const json_t *root)
     manifest_set_purpose(manifest, json_get_text(root, "purpose"));
     manifest->source = g_strdup(json_get_text(root, "source"));
     manifest->epoch = CLAMP(json_get_int(root, "epoch"), 0, G_MAXINT32);
+    manifest->network = json_incref(json_object_get(root, "network"));
     manifest->build = (struct manifest_build){
         .id = g_strdup(json_get_text(build, "id")),
         .key = digest_or_empty(json_get_text(build, "key")),

@@ -16,7 +16,9 @@ struct manifest_memory {
     struct digest devices;
     uint64_t used_bytes;
     int64_t agent_protocol;
-    struct digest host_cpu;
+    struct digest host_cpu;   /* this and the next two: see vm/requirements.h */
+    json_t *cpuid;            /* may be NULL */
+    json_t *snapshot_version; /* may be NULL */
     char *vmm_build;
     json_t *shared; /* the fork report; see agent/risks.h */
 };
@@ -42,8 +44,9 @@ struct manifest {
     struct manifest_memory memory;
     struct manifest_build build;
 
-    char *source;  /* the id of the sandbox that was saved, or NULL */
-    int64_t epoch; /* the epoch of `source` */
+    char *source;    /* the id of the sandbox that was saved, or NULL */
+    int64_t epoch;   /* the epoch of `source` */
+    json_t *network; /* the network document of `source`, or NULL; see net/inherit.h */
 };
 
 /* A manifest with no layers yet. Takes a reference to `spec`, as manifest_set_spec does. */

@@ -13,6 +13,7 @@
 #include "template/steps.h"
 #include "template/tags.h"
 #include "vm/snapshot_io.h"
+#include "vmm/cpuid.h"
 
 #define USUAL_DISK_BYTES ((int64_t)(10 * GIB))
 
@@ -50,7 +51,7 @@ static struct digest cache_key_of_template(const struct artifacts *artifacts,
 
     return cache_key(steps,
                      json_pack("[O, s, s, o, s, s, i, i, I]", start, spec->kernel_digest,
-                               artifacts->agent_digest.hex, json_text(vmm), machine_host_cpu().hex,
+                               artifacts->agent_digest.hex, json_text(vmm), cpuid_host_digest().hex,
                                accel_name(machine->accel), machine->hardware, machine->cpus,
                                (json_int_t)machine->memory_bytes));
 }

@@ -3,6 +3,7 @@ sources += files(
   'boot.c',
   'capture.c',
   'memory_cache.c',
+  'requirements.c',
   'snapshot_io.c',
   'spec.c',
   'vm.c',

@@ -5,6 +5,7 @@
 #include "proto/protocol.h"
 #include "store/chunks.h"
 #include "store/disks.h"
+#include "vm/requirements.h"
 
 static long layer_number(const void *name)
 {
@@ -29,12 +30,14 @@ static int write_layer(struct store *store, int dir, const char *name, struct di
 static int write_memory(struct store *store, struct capture *capture,
                         struct manifest_memory *memory, uint64_t *added, struct error *err)
 {
+    const struct requirements required = requirements_here(&capture->machine);
+
     *memory = (struct manifest_memory){
         .agent_protocol = capture->agent_protocol,
-        .host_cpu = machine_host_cpu(),
         .vmm_build = program_fingerprint(&capture->machine.ops->program, err),
         .shared = json_incref(capture->shared),
     };
+    requirements_store(&required, memory);
     if (!memory->vmm_build || capture_wait(capture, err) < 0 ||
         chunks_store(store, capture->memory, &memory->index, &memory->used_bytes, added, err) < 0)
         return -1;
@@ -132,16 +135,17 @@ int snapshot_io_link_disk(const struct manifest *manifest, int dir, struct error
 }
 
 /* Checks what the VMM would not notice when it loads the state: the protocol and the host CPU. */
-static int check_compatible(const struct manifest *manifest, const struct machine *machine,
+/* Checks that this host can continue the memory, and tells `machine` which VMM binary it needs. */
+static int check_compatible(const struct manifest *manifest, struct machine *machine,
                             struct error *err)
 {
+    const struct requirements required = requirements_of(&manifest->memory);
+
+    machine->snapshot_version = required.snapshot_version;
+    machine->binary_bytes = program_fingerprint_bytes(manifest->memory.vmm_build);
     if (agent_check_protocol(manifest->memory.agent_protocol, err) < 0)
         return -1;
-    if (machine->accel == ACCEL_KVM &&
-        strcmp(manifest->memory.host_cpu.hex, machine_host_cpu().hex) != 0)
-        return error_set(err, ERROR_UNSUPPORTED,
-                         "its memory was saved on a CPU of another model or with other features");
-    return 0;
+    return requirements_check(&required, machine, err);
 }
 
 /*

@@ -140,6 +140,7 @@ struct capture *vm_capture(struct vm *vm, struct capture *begun, int scratch, st
     log_info("a capture stopped its guest for %.1f ms, of which %.1f ms went to copying its disk",
              state.stopped_ms, state.disk_copy_ms);
     capture->devices = state.devices;
+    capture->machine.snapshot_version = vm->vmm->snapshot_version;
     capture->agent_protocol = vm->agent ? agent_conn_protocol(vm->agent) : 0;
     g_strlcpy(capture->generation, vm->generation, sizeof(capture->generation));
     if (!state.memory_sealed)

@@ -17,7 +17,7 @@ const char *accel_name(enum accel accel)
     return accel_names[accel];
 }
 
-static void *describe_host_cpu(void *unused)
+static void *digest_cpuinfo(void *unused)
 {
     static const char *const fields[] = { "\nmodel name", "\nflags" };
     g_autoptr(GString) facts = g_string_new(NULL);
@@ -35,11 +35,11 @@ static void *describe_host_cpu(void *unused)
     return g_memdup2(&digest, sizeof(digest));
 }
 
-struct digest machine_host_cpu(void)
+struct digest machine_cpuinfo_digest(void)
 {
     static GOnce once = G_ONCE_INIT;
 
-    return *(const struct digest *)g_once(&once, describe_host_cpu, NULL);
+    return *(const struct digest *)g_once(&once, digest_cpuinfo, NULL);
 }
 
 /* /dev/kvm alone proves nothing: a software KVM opens, but cannot run a stock kernel. */
@@ -169,8 +169,10 @@ json_t *machine_list_usable(void)
         for (size_t j = 0; j < COUNT_OF(accel_names); j++)
             if (machine_choose(backends[i]->name, accel_names[j], 1, &machine, &ignored) == 0 &&
                 is_offered(backends[i], &ignored))
-                json_array_append_new(pairs, json_pack("{s:s, s:s}", "vmm", backends[i]->name,
-                                                       "accel", accel_names[j]));
+                json_array_append_new(
+                    pairs, json_pack("{s:s, s:s, s:o}", "vmm", backends[i]->name, "accel",
+                                     accel_names[j], "snapshot_versions",
+                                     program_list_snapshot_versions(&backends[i]->program)));
     return pairs;
 }
 

@@ -1,6 +1,7 @@
 sources += files(
   'changed_pages.c',
   'console.c',
+  'cpuid.c',
   'firecracker/fc_api.c',
   'firecracker/fc_config.c',
   'firecracker/firecracker.c',

@@ -10,6 +10,7 @@
 
 #define PROCESS_FILE "vmm.pid"
 #define JAIL_FILE "vmm.jail"
+#define VERSION_FILE "vmm.snapshot-version"
 #define LOG_FILE "vmm.log"
 
 enum { EXCERPT_BYTES = 600, PROCESS_TEXT_BYTES = 128, EXIT_GRACE_MS = 2000 };
@@ -35,6 +36,17 @@ void vmm_destroy(struct vmm *vmm)
     process_kill(&vmm->process);
     jail_release(vmm->dir);
     vmm->ops->release(vmm);
+}
+
+/* The binary may be replaced while the VMM runs, so a later daemon cannot ask it. */
+static int note_snapshot_version(struct vmm *vmm, const char *binary, struct error *err)
+{
+    vmm->snapshot_version = program_snapshot_version(&vmm->ops->program, binary);
+
+    AUTO_JSON *text = snapshot_version_to_json(vmm->snapshot_version);
+    return text ? file_write(vmm->dir, VERSION_FILE, json_string_value(text),
+                             json_string_length(text), false, err)
+                : 0;
 }
 
 int vmm_spawn(struct vmm *vmm, const struct vmm_launch *launch, struct jail_spec jail,
@@ -66,7 +78,8 @@ int vmm_spawn(struct vmm *vmm, const struct vmm_launch *launch, struct jail_spec
     jail.cpus = machine->cpus;
     jail.memory_bytes = machine->memory_bytes;
     vmm->memory = memory_image_ref(launch->memory);
-    if (log < 0 || jail_spawn(&jail, &spec, &vmm->process, &vmm->jail, err) < 0 ||
+    if (log < 0 || note_snapshot_version(vmm, argv[0], err) < 0 ||
+        jail_spawn(&jail, &spec, &vmm->process, &vmm->jail, err) < 0 ||
         process_save(&vmm->process, text, sizeof(text), err) < 0 ||
         file_write(vmm->dir, PROCESS_FILE, text, strlen(text), false, err) < 0)
         return -1;
@@ -91,6 +104,14 @@ int vmm_open_descriptor(const struct vmm *vmm, int number, struct error *err)
     return file_open(AT_FDCWD, path, err);
 }
 
+struct snapshot_version vmm_snapshot_version(int dir)
+{
+    char text[32];
+
+    io_read_text(dir, VERSION_FILE, text, sizeof(text));
+    return snapshot_version_parse(text);
+}
+
 int vmm_find(struct vmm *vmm, struct error *err)
 {
     char mechanisms[16];
@@ -99,6 +120,7 @@ int vmm_find(struct vmm *vmm, struct error *err)
         return -1;
     io_read_text(vmm->dir, JAIL_FILE, mechanisms, sizeof(mechanisms));
     vmm->jail = (uint32_t)strtoul(mechanisms, NULL, 10);
+    vmm->snapshot_version = vmm_snapshot_version(vmm->dir);
     return 0;
 }
 

@@ -35,6 +35,9 @@ struct machine {
     int hardware;
     int cpus;
     uint64_t memory_bytes;
+    /* These two are set only in a capture's machine, and choose the binary that can load it. */
+    struct snapshot_version snapshot_version;
+    int64_t binary_bytes; /* The size of the binary that saved it, where no version is known. */
 };
 
 /* What `start` needs. The descriptors are borrowed for the duration of the call. */
@@ -74,7 +77,8 @@ struct vmm {
     /* The address of the guest's memory in the VMM, or 0 if the VMM can map only flat images. */
     uintptr_t mapped_at;
     struct console *console;
-    uint32_t jail; /* The JAIL_* mechanisms that confine the process. */
+    struct snapshot_version snapshot_version; /* Of the state that this process saves. */
+    uint32_t jail;                            /* The JAIL_* mechanisms that confine the process. */
     /* A byte stream to the guest agent. The caller takes ownership once the guest runs. */
     int agent;
 };
@@ -127,7 +131,7 @@ int machine_choose(const char *vmm, const char *accel, int cpus, struct machine 
 /* Whether machine_choose would pick the VMM itself for this argument. */
 bool machine_is_automatic(const char *vmm);
 
-/* Returns a new array with {vmm, accel} for each pair that this host can run. */
+/* Returns a new array with {vmm, accel, snapshot_versions} for each pair that can run here. */
 json_t *machine_list_usable(void);
 
 /* Returns true, with the reason, if "auto" would prefer a VMM that this host cannot offer. */
@@ -140,8 +144,11 @@ int machine_check(const struct machine *machine, struct error *err);
 int machine_from_names(const char *vmm, const char *accel, struct machine *out, struct error *err);
 const char *accel_name(enum accel accel);
 
-/* Returns a digest of the model and the features of this host's CPU. */
-struct digest machine_host_cpu(void);
+/*
+ * Returns a digest of the model name and the flags in /proc/cpuinfo. Releases that record no CPUID
+ * know a CPU only by this digest, in their manifests and on their nodes of a cluster.
+ */
+struct digest machine_cpuinfo_digest(void);
 
 /*
  * Refuses a disk layer that is unsafe to open. Layers come from VMMs and from imported archives,
@@ -166,6 +173,9 @@ void vmm_explain(struct vmm *vmm, struct error *err);
 char *vmm_console_text(int dir);
 char *vmm_log_text(int dir);
 
+/* Returns the version of the state that the VMM in `dir` saves. Any thread may call. */
+struct snapshot_version vmm_snapshot_version(int dir);
+
 /* Keeps the VMM's own log within its bound. */
 void vmm_trim_log(int dir);
 
@@ -179,7 +189,7 @@ void vmm_clear(struct vmm *vmm);
 int vmm_spawn(struct vmm *vmm, const struct vmm_launch *launch, struct jail_spec jail,
               const char *const *argv, int *fds, int fd_count, struct error *err);
 
-/* Finds the VMM's process, and its jail's mechanisms, from the files in the VM's folder. */
+/* Finds the VMM's process, its jail's mechanisms and its snapshot version in the VM's folder. */
 int vmm_find(struct vmm *vmm, struct error *err);
 
 /* Sets vmm->memory to the flat image that the VMM has open as descriptor `number`. */

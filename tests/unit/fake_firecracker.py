@@ -163,6 +163,8 @@ def answer(vm, stream):
 def main():
     if sys.argv[1:] == ["--version"]:
         return print("Firecracker v1.16.1")
+    if sys.argv[1:] == ["--snapshot-version"]:
+        return print("v10.0.0")
     assert sys.argv[1::2] == ["--api-sock", "--level"]
     listener, vm = socket.create_server(sys.argv[2], family=socket.AF_UNIX), Vm()
     while True:

@@ -129,7 +129,8 @@ static void test_nodes_are_ranked_by_room_data_and_load(void **state G_GNUC_UNUS
     add_node(nodes, "no KVM", "{\"machines\": [{\"vmm\": \"qemu\", \"accel\": \"tcg\"}]}");
     assert_ok(machine_from_names("qemu", "kvm", &spec.machine, &err), err);
 
-    const struct placement_request request = placement_for_saved(&spec, "x", "abcdef0123");
+    const struct requirements memory = { .cpuinfo = { "x" } };
+    const struct placement_request request = placement_for_saved(&spec, &memory, "abcdef0123");
     g_autoptr(GArray) sorted = placement_sort(nodes, &request, "self");
     assert_int_equal(sorted->len, COUNT_OF(expected));
     for (size_t i = 0; i < COUNT_OF(expected); i++)

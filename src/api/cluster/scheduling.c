@@ -242,7 +242,7 @@ static int resume_on_best(struct request *request, const struct cluster_record *
     struct placement_request placement = records_placement(record);
 
     if (json_is_false(json_object_get(request->json, "memory")))
-        placement.host_cpu = (struct digest){ 0 };
+        placement.memory = (struct requirements){ 0 };
     placement.node = wanted;
 
     g_autoptr(GArray) nodes = placement_rank(cluster, &placement, err);
@@ -253,8 +253,8 @@ static int resume_on_best(struct request *request, const struct cluster_record *
     int result = REFUSED;
     if (count == 0)
         error_set(err, ERROR_LIMIT,
-                  "sandbox %s stays paused: every node is drained, or lacks its VMM, accelerator "
-                  "or CPU; see: ramet node ls",
+                  "sandbox %s stays paused: every node is drained, or lacks its VMM, accelerator, "
+                  "snapshot version or CPU features; see: ramet node ls",
                   record->sandbox.id);
     for (guint i = 0; i < count && result == REFUSED; i++) {
         const struct node *node = node_at(nodes, i);

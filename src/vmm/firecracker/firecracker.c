@@ -116,7 +116,9 @@ static int launch_process(struct firecracker *fc, const struct vmm_launch *launc
                           struct error *err)
 {
     struct vmm *vmm = &fc->vmm;
-    g_autofree char *program = program_find(&firecracker_ops.program, err);
+    g_autofree char *program =
+        program_find_for(&firecracker_ops.program, launch->machine->snapshot_version,
+                         launch->machine->binary_bytes, err);
     const char *const argv[] = { program, "--api-sock", FC_API_SOCKET, "--level", "Error", NULL };
     AUTO(closep) int console = -1;
     AUTO(closep) int disk = -1;
@@ -360,6 +362,8 @@ const struct vmm_ops firecracker_ops = {
     .program = { .title = "Firecracker",
                  .command = "firecracker",
                  .variable = "RAMET_FIRECRACKER",
+                 .older_variable = "RAMET_FIRECRACKER_OLDER",
+                 .snapshot_version_option = "--snapshot-version",
                  .where_to_get =
                      "get it from https://github.com/firecracker-microvm/firecracker/releases, "
                      "and put it on PATH as firecracker or name it in RAMET_FIRECRACKER",
