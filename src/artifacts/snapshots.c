@@ -77,6 +77,8 @@ static json_t *summarise(const struct manifest *manifest, uint64_t added)
     const struct requirements required = requirements_of(&manifest->memory);
 
     requirements_to_json(&required, summary);
+    if (json_is_object(manifest->network))
+        json_object_set(summary, "network", manifest->network);
     for (size_t i = 0; i < COUNT_OF(from_spec); i++)
         json_object_set(summary, from_spec[i], json_object_get(manifest->spec, from_spec[i]));
     return summary;

@@ -136,23 +136,75 @@ static json_t *run_command(struct invocation *invocation, const struct mcp_sandb
                      is_cut(&run.streams[STREAM_STDOUT]) || is_cut(&run.streams[STREAM_STDERR]));
 }
 
-static json_t *request_for(const struct invocation *invocation, const char *snapshot)
+/* Returns the policy that a snapshot keeps. That is empty for an image, and NULL after a failure.
+ */
+static json_t *network_of(struct invocation *invocation, const char *name, struct error *err)
 {
-    json_t *request = json_deep_copy(invocation->settings->request);
+    g_autofree char *path = client_path("/ramet/v1/snapshots/", name, "");
+    AUTO_JSON *snapshot = NULL;
+
+    if (client_call(invocation->client, &(struct call){ .method = "GET", .path = path }, &snapshot,
+                    err) < 0 &&
+        err->kind != ERROR_NOT_FOUND)
+        return NULL;
+
+    json_t *network = json_object_get(json_object_get(snapshot, "ramet"), "network");
+    return network ? json_incref(network) : json_object();
+}
+
+static size_t count_of(const json_t *network, const char *list)
+{
+    return json_array_size(json_object_get(network, list));
+}
+
+static bool is_cut_off(const json_t *network)
+{
+    return g_strcmp0(json_get_text(network, "mode"), "none") == 0 && !count_of(network, "allow") &&
+           !count_of(network, "brokers");
+}
+
+static void cut_off(json_t *request)
+{
+    json_object_set_new(request, "allow_internet_access", json_false());
+    json_object_del(json_object_get(request, "network"), "allowOut");
+    json_object_del(json_object_get(request, "ramet"), "brokers");
+}
+
+/*
+ * Turns the server's request into one for a snapshot of the model's. The server's options are no
+ * choice of the model's, so a sandbox that was cut off stays so unless the model asks. Even then it
+ * gets no more than a new sandbox would, which may be restricted by the snapshot in --from.
+ */
+static int start_from(struct invocation *invocation, json_t *request, const char *snapshot,
+                      struct error *err)
+{
+    g_autofree char *stored = mcp_session_stored_name(invocation->session, snapshot);
+    bool asks = json_get_flag(invocation->arguments, "network");
+    AUTO_JSON *network =
+        network_of(invocation, asks ? json_get_text(request, "templateID") : stored, err);
     json_t *own = json_object_get(request, "ramet");
 
-    if (snapshot) {
-        g_autofree char *stored = mcp_session_stored_name(invocation->session, snapshot);
+    if (!network)
+        return -1;
+    if (asks && g_strcmp0(json_get_text(network, "mode"), "none") != 0 &&
+        !count_of(network, "deny"))
+        json_object_set_new(own, "inherit_network", json_false());
+    if (!asks && is_cut_off(network))
+        cut_off(request);
+    json_object_set_new(request, "templateID", json_string(stored));
+    json_object_del(own, "boot_disk");
+    return 0;
+}
 
-        json_object_set_new(request, "templateID", json_string(stored));
-        json_object_del(own, "boot_disk");
-    }
-    if (!json_get_flag(invocation->arguments, "network")) {
-        json_object_set_new(request, "allow_internet_access", json_false());
-        json_object_del(json_object_get(request, "network"), "allowOut");
-        json_object_del(own, "brokers");
-    }
-    return request;
+static json_t *request_for(struct invocation *invocation, const char *snapshot, struct error *err)
+{
+    AUTO_JSON *request = json_deep_copy(invocation->settings->request);
+
+    if (snapshot && start_from(invocation, request, snapshot, err) < 0)
+        return NULL;
+    if (json_is_false(json_object_get(invocation->arguments, "network")))
+        cut_off(request);
+    return TAKE(request);
 }
 
 static void report_setup(void *invocation, const char *line)
@@ -189,8 +241,9 @@ static struct mcp_sandbox *create(struct invocation *invocation, json_t *notes, 
     if (snapshot && mcp_session_find_snapshot(invocation->session, snapshot, &baseline, err) < 0)
         return NULL;
 
-    AUTO_JSON *request = request_for(invocation, snapshot);
-    AUTO(client_freep) struct client *owner = invocation_new_client(invocation, err);
+    AUTO_JSON *request = request_for(invocation, snapshot, err);
+    AUTO(client_freep)
+    struct client *owner = request ? invocation_new_client(invocation, err) : NULL;
     AUTO_JSON *description = owner ? start(invocation, owner, request, &target, err) : NULL;
     if (!description || (!snapshot && settings->prepare(settings->prepare_data, invocation->client,
                                                         &target, err) < 0))

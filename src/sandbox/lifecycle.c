@@ -70,7 +70,7 @@ static struct sandbox *sandbox_for(struct supervisor *supervisor,
     record.policy = request->ephemeral ? (struct ttl_policy){ 0 } : request->policy;
     record.attempt = g_strdup(request->attempt);
     record.ephemeral = request->ephemeral;
-    if (origin->resumes)
+    if (origin->manifest && origin->resumes)
         record.epoch += origin->manifest->epoch;
     return sandbox_new(&record, supervisor->config->network, NULL, err);
 }

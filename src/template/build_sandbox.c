@@ -2,6 +2,7 @@
 
 #include "agent/shell.h"
 #include "base/text.h"
+#include "net/inherit.h"
 #include "sandbox/checkpoint.h"
 #include "sandbox/lifecycle.h"
 
@@ -9,7 +10,7 @@
 
 enum { LINE_MAX_BYTES = 2000, LAST_LINES = 5 };
 
-static json_t *network_for_builds(const struct config *config)
+static json_t *configured_network(const struct config *config)
 {
     g_auto(GStrv) rules =
         g_strsplit_set(config->build_allow ? config->build_allow : "", ", \t", -1);
@@ -23,18 +24,33 @@ static json_t *network_for_builds(const struct config *config)
                      "public_traffic", false);
 }
 
-int build_sandbox_open(struct build_sandbox *sandbox, const struct spec_request *from,
-                       const char *build_id, struct error *err)
+/* Settings other than the default are a policy for builds, which overrules that of a snapshot. */
+static json_t *network_for_build(const struct config *config, json_t *of_base, json_t *notes,
+                                 struct error *err)
 {
-    AUTO_JSON *network = network_for_builds(sandbox->supervisor->config);
+    AUTO_JSON *configured = configured_network(config);
+    bool is_default =
+        config->build_public && json_array_size(json_object_get(configured, "allow")) == 0;
+
+    return inherit_network(configured, is_default ? INHERIT_RULES : 0, of_base, notes, err);
+}
+
+int build_sandbox_open(struct build_sandbox *sandbox, const struct spec_request *from,
+                       json_t *base_network, const char *build_id, struct error *err)
+{
     AUTO_JSON *labels = json_pack("{s:s}", "ramet.build", build_id);
     AUTO_JSON *notes = json_array();
+    AUTO_JSON *network = network_for_build(sandbox->supervisor->config, base_network, notes, err);
     /* The sandbox is ephemeral, so that no later daemon adopts it. */
     struct create_request request = {
         .spec = *from, .network = network, .ephemeral = true, .unpooled = true
     };
     struct create_result result = { .origin.notes = notes };
 
+    if (!network)
+        return -1;
+    for (size_t i = 0; i < json_array_size(notes); i++)
+        progress_report(sandbox->progress, "%s", json_string_value(json_array_get(notes, i)));
     request.spec.labels = labels;
     progress_report(sandbox->progress, "starting a sandbox");
     sandbox->instance = lifecycle_create(sandbox->supervisor, &request, &result, err);

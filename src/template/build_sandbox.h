@@ -22,9 +22,12 @@ struct build_sandbox {
     json_t *env;
 };
 
-/* Starts a sandbox, and takes the default user, folder and variables from its spec. */
+/*
+ * Starts a sandbox, and takes the default user, folder and variables from its spec. `base_network`
+ * is the network document of the snapshot that the build began with, or NULL.
+ */
 int build_sandbox_open(struct build_sandbox *sandbox, const struct spec_request *from,
-                       const char *build_id, struct error *err);
+                       json_t *base_network, const char *build_id, struct error *err);
 
 /* Removes the sandbox. The struct may then be opened again. */
 void build_sandbox_close(struct build_sandbox *sandbox);

@@ -31,13 +31,20 @@ static struct digest cache_key(const struct digest *before, json_t *more)
     return digest_of(text, strlen(text));
 }
 
+/* The network document that a base which is a snapshot passes on to the template, or NULL. */
+static json_t *network_of(const struct origin *origin)
+{
+    return origin->manifest ? origin->manifest->network : NULL;
+}
+
 static struct digest cache_key_of_origin(const struct origin *origin)
 {
     const struct spec *spec = &origin->spec;
 
-    return cache_key(NULL, json_pack("[s, s, o?, s?, s?, O, I]", spec->image, spec->image_digest,
-                                     manifest_layers_json(origin->manifest), spec->user, spec->cwd,
-                                     spec->env, (json_int_t)spec->disk_bytes));
+    return cache_key(NULL,
+                     json_pack("[s, s, o?, s?, s?, O, I, O*]", spec->image, spec->image_digest,
+                               manifest_layers_json(origin->manifest), spec->user, spec->cwd,
+                               spec->env, (json_int_t)spec->disk_bytes, network_of(origin)));
 }
 
 /* A template's memory contains the kernel and the agent, and loads only into the same VMM. */
@@ -254,7 +261,8 @@ static int open_after(struct builder *builder, size_t done, struct error *err)
     AUTO(origin_clear) struct origin now = { 0 };
 
     build_sandbox_close(&builder->sandbox);
-    if (build_sandbox_open(&builder->sandbox, &request, builder->plan->id, err) < 0 ||
+    if (build_sandbox_open(&builder->sandbox, &request, network_of(&builder->origin),
+                           builder->plan->id, err) < 0 ||
         (!done && resolve(builder, &now, err) < 0))
         return -1;
     /* If the base has changed, the stages would be cached under the keys of the old base. */
@@ -329,6 +337,7 @@ static int finish(struct builder *builder, const struct digest *key, json_t *sta
         build_sandbox_save(sandbox, true, builder->plan->tolerance, &added, err);
     if (!manifest)
         return -1;
+    manifest->network = json_incref(network_of(&builder->origin));
     manifest->build = (struct manifest_build){ .id = g_strdup(builder->plan->id),
                                                .key = *key,
                                                .made_ms = clock_wall_ms(),

@@ -53,6 +53,14 @@ def test_a_node_with_an_empty_home_runs_what_another_brought(nodes):
     assert (b.home / "api-key").read_text() == (c.home / "api-key").read_text()
 
 
+def test_a_snapshot_keeps_its_restrictions_on_another_node(nodes):
+    a, b, _ = nodes
+    source = a("create", "--node", "a", "-m", "256M", "--cpus", "1", "--network", "none")
+    a("snapshot", "create", source, "closed")
+    view = b.http("POST", "/sandboxes", {"templateID": "closed", "ramet": {"node": "c"}})[1]
+    assert (view["ramet"]["node"], view["ramet"]["network"]["mode"]) == ("c", "none")
+
+
 @pytest.mark.shard(3)
 def test_the_sdk_works_through_any_node(nodes):
     a, b, c = nodes

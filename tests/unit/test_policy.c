@@ -1,4 +1,5 @@
 #include "net/broker.h"
+#include "net/inherit.h"
 #include "net/policy.h"
 #include "support.h"
 
@@ -148,11 +149,40 @@ test_the_record_is_bounded_and_denials_cannot_crowd_out_the_rest(void **state G_
     assert_int_equal(json_get_int(described, "sent_bytes"), 1000);
 }
 
+static void test_a_snapshots_rules_open_no_closed_range_on_any_host(void **state G_GNUC_UNUSED)
+{
+    AUTO_JSON *asked = json_pack("{s:s, s:[]}", "mode", "public", "brokers");
+    AUTO_JSON *saved = json_pack("{s:s, s:[s, s, s, s, s], s:[s], s:b}", "mode", "none", "allow",
+                                 "10.1.0.0/16:5432", "127.0.0.1", "192.0.2.7", "0.0.0.0/1",
+                                 "a.test", "brokers", "api", POLICY_INHERITED, false);
+    AUTO_JSON *notes = json_array();
+    struct error err;
+    AUTO_JSON *document = inherit_network(asked, INHERIT_RULES, saved, notes, &err);
+    g_autofree char *text = json_encode(document, JSON_COMPACT | JSON_SORT_KEYS);
+
+    assert_string_equal(text, "{\"allow\":[\"192.0.2.7\",\"0.0.0.0/1\",\"a.test\"],\"brokers\":[],"
+                              "\"deny\":[],\"inherited\":true,\"mode\":\"none\"}");
+    assert_int_equal(json_array_size(notes), 4);
+
+    /* The sandbox moves to a host that has this address. */
+    const struct endpoint to = { ntohl(inet_addr("192.0.2.7")), 22, 0 };
+    AUTO(policy_unrefp) struct policy *inherited = policy_new(document, &err);
+    AUTO(policy_unrefp) struct policy *given = policy_new(saved, &err);
+    const char *why;
+    assert_int_equal(policy_check(inherited, to, false, &why), VERDICT_ALLOWED);
+    assert_int_equal(policy_check(inherited, to, true, &why), VERDICT_DENIED);
+    assert_int_equal(policy_check(given, to, true, &why), VERDICT_OPENED);
+
+    AUTO_JSON *garbage = json_string("none");
+    assert_fails(!inherit_network(asked, INHERIT_RULES, garbage, notes, &err), err, "so give one");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_public_ends_exactly_at_each_closed_range),
         cmocka_unit_test(test_a_rule_opens_what_it_names_and_no_more),
+        cmocka_unit_test(test_a_snapshots_rules_open_no_closed_range_on_any_host),
         cmocka_unit_test(test_names_match_whole_labels_and_are_never_addresses),
         cmocka_unit_test(test_a_brokers_path_is_allowed_however_a_server_reads_it),
         cmocka_unit_test(test_a_secret_is_hidden_wherever_the_pieces_are_cut),

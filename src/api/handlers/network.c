@@ -3,6 +3,7 @@
 #include "agent/port.h"
 #include "api/handlers/handlers.h"
 #include "base/text.h"
+#include "net/inherit.h"
 #include "sandbox/forwards.h"
 #include "sandbox/lifecycle.h"
 
@@ -65,29 +66,67 @@ static int read_brokers(const json_t *body, json_t *document, struct error *err)
     return brokers ? json_object_set(document, "brokers", brokers) : 0;
 }
 
-json_t *network_from_create(const json_t *body, struct error *err)
+/*
+ * Whether a create has chosen rules of its own. Earlier versions of E2B's SDKs and of ramet's CLI
+ * send allow_internet_access = true and empty lists unasked, so those choose nothing.
+ */
+static bool has_chosen_rules(const json_t *document)
+{
+    return strcmp(json_get_text(document, "mode"), "public") != 0 ||
+           json_array_size(json_object_get(document, "allow")) > 0 ||
+           json_array_size(json_object_get(document, "deny")) > 0;
+}
+
+json_t *network_from_create(const json_t *body, unsigned *inherits, struct error *err)
 {
     AUTO_JSON *document = json_object();
     bool public_traffic = true;
+    bool may_inherit = true;
     json_t *rules = NULL;
 
     if (json_field_object(body, "network", &rules, err) < 0 ||
         read_rules(rules, body, document, err) < 0 ||
-        json_field_flag(rules, "allowPublicTraffic", &public_traffic, err) < 0)
+        json_field_flag(rules, "allowPublicTraffic", &public_traffic, err) < 0 ||
+        json_field_flag(json_object_get(body, "ramet"), "inherit_network", &may_inherit, err) < 0)
         return NULL;
     json_object_update_new(document,
                            json_pack("{s:[], s:b}", "brokers", "public_traffic", public_traffic));
+    *inherits = 0;
+    if (may_inherit && !has_chosen_rules(document))
+        *inherits |= INHERIT_RULES;
+    if (may_inherit && !json_is_boolean(json_object_get(rules, "allowPublicTraffic")))
+        *inherits |= INHERIT_PUBLIC_TRAFFIC;
     return read_brokers(body, document, err) < 0 ? NULL : TAKE(document);
+}
+
+/* Ignoring the field would let a caller believe that the sandbox's ports have been closed. */
+static int refuse_new_traffic_rule(const struct request *request, struct error *err)
+{
+    AUTO_JSON *document = network_document(request->sandbox->network);
+    bool public_traffic = json_get_flag(document, "public_traffic");
+
+    if (json_field_flag(request->json, "allowPublicTraffic", &public_traffic, err) < 0)
+        return -1;
+    if (public_traffic != json_get_flag(document, "public_traffic"))
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "ramet does not support changing allowPublicTraffic after a create");
+    return 0;
 }
 
 int handle_network(struct request *request, struct error *err)
 {
     AUTO_JSON *changes = json_object();
+    bool inherited = false;
 
     if (!request_sandbox(request, err) ||
         read_rules(request->json, request->json, changes, err) < 0 ||
         read_brokers(request->json, changes, err) < 0 ||
-        lifecycle_set_network(request->supervisor, request->sandbox, changes, err) < 0)
+        refuse_new_traffic_rule(request, err) < 0 ||
+        json_field_flag(json_object_get(request->json, "ramet"), "inherited", &inherited, err) < 0)
+        return -1;
+    if (inherited)
+        json_object_set_new(changes, POLICY_INHERITED, json_true());
+    if (lifecycle_set_network(request->supervisor, request->sandbox, changes, err) < 0)
         return -1;
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }

@@ -3,5 +3,5 @@
 
 #include "api/http/request.h"
 
-/* The policy that the body of a create asks for. */
-json_t *network_from_create(const json_t *body, struct error *err);
+/* The policy that the body of a create asks for. `inherits` gets what it leaves to a snapshot. */
+json_t *network_from_create(const json_t *body, unsigned *inherits, struct error *err);

@@ -93,7 +93,7 @@ static json_t *make_sandbox(struct request *request, const char *attempt, struct
     struct create_result result = { .origin.notes = notes };
     const struct cluster *cluster = request->service->cluster;
     bool set_up = true;
-    AUTO_JSON *network = create.network = network_from_create(request->json, err);
+    AUTO_JSON *network = create.network = network_from_create(request->json, &create.inherits, err);
 
     if (!network || fields_read_node(request, &(const char *){ NULL }, err) < 0 ||
         (cluster && cluster_refuse_drained(cluster, err) < 0) ||

@@ -8,7 +8,7 @@
 #include "client/control_plane.h"
 
 const struct option_spec network_options[] = {
-    { "network", 0, "public|none", "what it may reach (default: public, or none with --allow)" },
+    { "network", 0, "public|none", "what it may reach (default: public, or as its snapshot)" },
     { "allow", 0, "HOST[:PORT]", "allow a name, *.suffix, address or range" },
     { "broker", 0, "NAME", "let it use a secret from config.ini that stays on the host" },
     { 0 },
@@ -39,6 +39,11 @@ static int read_mode(const struct args *args, bool *is_public, struct error *err
     return 0;
 }
 
+static bool has_rules(const struct args *args)
+{
+    return args_text(args, "network") || args_text(args, "allow");
+}
+
 int network_add_to_create(const struct args *args, json_t *body, struct error *err)
 {
     bool is_public;
@@ -46,6 +51,8 @@ int network_add_to_create(const struct args *args, json_t *body, struct error *e
     if (read_mode(args, &is_public, err) < 0)
         return -1;
     json_object_set_new(json_object_get(body, "ramet"), "brokers", list_of(args, "broker"));
+    if (has_rules(args))
+        json_object_set_new(json_object_get(body, "ramet"), "inherit_network", json_false());
     return json_object_update_new(
         body, json_pack("{s:b, s:{s:o, s:b}}", "allow_internet_access", is_public, "network",
                         "allowOut", list_of(args, "allow"), "allowPublicTraffic", false));
@@ -53,16 +60,18 @@ int network_add_to_create(const struct args *args, json_t *body, struct error *e
 
 static json_t *change_for(const struct args *args, const json_t *now, bool is_public)
 {
-    json_t *body =
-        args_text(args, "network") || args_text(args, "allow")
-            ? json_pack("{s:b, s:o}", "allow_internet_access", is_public, "allowOut",
-                        list_of(args, "allow"))
-            : json_pack("{s:b, s:O*, s:O*}", "allow_internet_access",
-                        !strcmp(table_cell(now, "mode"), "public"), "allowOut",
-                        json_object_get(now, "allow"), "denyOut", json_object_get(now, "deny"));
+    json_t *body = has_rules(args) ? json_pack("{s:b, s:o}", "allow_internet_access", is_public,
+                                               "allowOut", list_of(args, "allow"))
+                                   : json_pack("{s:b, s:O*, s:O*}", "allow_internet_access",
+                                               !strcmp(table_cell(now, "mode"), "public"),
+                                               "allowOut", json_object_get(now, "allow"), "denyOut",
+                                               json_object_get(now, "deny"));
 
     if (args_text(args, "broker"))
         json_object_set_new(body, "ramet", json_pack("{s:o}", "brokers", list_of(args, "broker")));
+    /* Rules that came from a snapshot do not become the user's own by being sent back. */
+    if (!has_rules(args) && json_get_flag(now, "inherited"))
+        json_object_set_new(json_object_get(body, "ramet"), "inherited", json_true());
     return body;
 }
 
@@ -77,8 +86,7 @@ static int run_network(struct cli *cli, struct error *err)
 
     AUTO_JSON *sandbox =
         cli_client(cli, err) ? client_sandbox_get(cli->client, args->words[0], NULL, err) : NULL;
-    if (sandbox &&
-        (args_text(args, "network") || args_text(args, "allow") || args_text(args, "broker"))) {
+    if (sandbox && (has_rules(args) || args_text(args, "broker"))) {
         AUTO_JSON *done =
             cli_ask(cli, "PUT", path,
                     change_for(args, json_object_get(sandbox, "network"), is_public), err);
