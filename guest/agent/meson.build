@@ -46,6 +46,7 @@ agent = executable(
   'connections.c',
   'files/files.c',
   'files/paths.c',
+  'files/upload.c',
   'files/watch.c',
   'helper.c',
   'hooks.c',

@@ -11,7 +11,8 @@
  *   read PATH FIRST LAST      -> FILES_EXTENT, then the bytes themselves. The range is as in HTTP,
  *                                with "" for a number that is left out.
  *   write KEY=VALUE...        reads FILES_BEGIN, FILES_DATA... and FILES_END for each file, and
- *                                after the last -> a FILES_ENTRY for each
+ *                                after the last -> a FILES_ENTRY for each. If the input ends
+ *                                before that, or a file fails, all is undone.
  *   watch PATH WATCH_*        -> FILES_WATCHING, then a FILES_EVENT for each change
  */
 #pragma once
@@ -26,7 +27,7 @@ enum {
     FILES_EXTENT = 2, /* u8 whether the size is known, u64 first byte, u64 count, u64 file's size */
     FILES_BEGIN = 3,  /* text path */
     FILES_DATA = 4,
-    FILES_END = 5,
+    FILES_END = 5, /* u8 whether another file follows; if it is left out, none does */
     FILES_WATCHING = 6,
     FILES_EVENT = 7, /* u32 CHANGE_*, text name, and with WATCH_ENTRIES an entry's fields */
 };

@@ -52,6 +52,9 @@ def test_forms_gzip_and_ranges(ramet, sandbox):
     assert get(ramet, sandbox, "z", range="bytes=1-")[0] == 416
     assert get(ramet, sandbox, "/proc/sys/kernel/hostname")[1] == f"{sandbox}\n".encode()
 
+    assert put(ramet, sandbox, b"lab", path="/proc/sys/kernel/domainname")[0] == 200
+    assert get(ramet, sandbox, "/proc/sys/kernel/domainname")[1] == b"lab\n"
+
     members = gzip.compress(b"a" * 200_000) + gzip.compress(b"b")
     assert put(ramet, sandbox, members, {"content-encoding": "gzip"}, path="z")[0] == 200
     assert get(ramet, sandbox, "z")[1] == b"a" * 200_000 + b"b"
@@ -89,6 +92,42 @@ def test_a_bad_upload_is_refused_and_replaces_nothing(ramet, sandbox):
     # The control: a whole one does replace it, in place.
     assert put(ramet, sandbox, b"new", path="kept")[0] == 200
     assert ramet.sh(sandbox, "stat -c %a kept; cat twin") == "750\nnew"
+
+
+def test_an_upload_of_several_files_is_whole_or_leaves_nothing(ramet):
+    sandbox = ramet("create", "--disk", "64M")
+    ramet.sh(sandbox, "echo old >kept; mkdir folder; ln -s target dangling")
+    ramet.root(sandbox, "cd ~user; echo old >roots; head -c 1M /dev/zero >grows")
+    look = "find . -mindepth 1 ! -name '.*' -printf '%p %u %s\\n' | sort; cat kept roots"
+    before = ramet.sh(sandbox, look)
+    # The filler is more than the daemon buffers, so the guest has begun each of these files.
+    names = ("new/deep/a", "kept", "roots", "dangling", "twice", "twice")
+    parts = [*((name, name.encode()) for name in names), ("filler", bytes(400_000))]
+    free = int(ramet.sh(sandbox, "df -B1 --output=avail . | tail -1"))
+    for body, expected, cause in (
+        (form(*parts, ("last", b"x"), end=b""), 400, "ends early"),
+        (form(*parts, ("", b"x")), 400, "each part a filename"),
+        (form(*parts, ("folder", b"x")), 400, "Is a directory"),
+        # This fits into the spool, and not into its file as well.
+        (form(*parts, ("grows", bytes(free * 3 // 4))), 507, "No space left"),
+    ):
+        status, error = put(ramet, sandbox, body, FORM)
+        assert (status, cause in error["message"]) == (expected, True), error
+        assert ramet.sh(sandbox, look) == before, cause
+
+    assert put(ramet, sandbox, form(*parts, ("twice", b"2")), FORM)[0] == 200
+    whole = ramet.sh(sandbox, "cat new/deep/a kept roots target twice; stat -c ' %U' roots")
+    assert whole == "new/deep/akeptrootsdangling2 user"
+
+
+@pytest.mark.long
+def test_an_upload_of_too_many_files_leaves_none(ramet, sandbox):
+    parts = [(f"/dev/shm/many/{number}", b"x" * 50) for number in range(10_001)]
+    status, error = put(ramet, sandbox, form(*parts), FORM)
+    assert (status, error["message"]) == (400, "one upload may hold up to 10000 files")
+    assert get(ramet, sandbox, parts[0][0])[0] == 404
+    assert ramet.sh(sandbox, "ls /dev/shm") == ""
+    assert len(put(ramet, sandbox, form(*parts[1:]), FORM)[1]) == 10_000
 
 
 def test_odd_entries_and_refusals(ramet, sandbox):

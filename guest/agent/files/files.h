@@ -5,5 +5,6 @@
 
 typedef int files_helper(char **argv, struct error *err);
 
-files_helper files_stat, files_list, files_mkdir, files_move, files_remove, files_read, files_write;
+files_helper files_stat, files_list, files_mkdir, files_move, files_remove, files_read;
+files_helper files_write; /* defined in upload.c */
 files_helper files_watch; /* defined in watch.c */

@@ -5,10 +5,12 @@
 #include "guest/agent/account.h"
 
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/xattr.h>
 
-enum { METADATA_MAX_BYTES = 8192 };
+enum { METADATA_MAX_BYTES = 8192, BLOCK_BYTES = 128 * 1024 };
 
 int path_append(char path[PATH_MAX], const char *name, struct error *err)
 {
@@ -150,4 +152,27 @@ int path_send(struct writer *out, struct error *err)
 
     out->size = 0;
     return result < 0 ? error_sys(err, errno, "answer the host") : 0;
+}
+
+int path_copy_bytes(int from, int to, uint64_t count)
+{
+    char block[BLOCK_BYTES];
+
+    while (count > 0) {
+        ssize_t size = read(from, block, MIN(count, sizeof(block)));
+
+        if (size <= 0)
+            return (int)size;
+        if (io_write_all(to, block, (size_t)size) < 0)
+            return -1;
+        count -= (uint64_t)size;
+    }
+    return 0;
+}
+
+bool path_size_is_true(int fd, const struct stat *status)
+{
+    struct statvfs filesystem;
+
+    return S_ISREG(status->st_mode) && fstatvfs(fd, &filesystem) == 0 && filesystem.f_blocks > 0;
 }

@@ -5,6 +5,7 @@
 #include "proto/frame.h"
 
 #include <limits.h>
+#include <sys/stat.h>
 
 /* Makes a path absolute, without "." and "..". Relative paths and "~" start in the user's home. */
 int path_resolve(const char *given, char path[PATH_MAX], struct error *err);
@@ -29,3 +30,9 @@ int path_frame_entry(const char *path, struct writer *out, mode_t *mode, struct 
 
 /* Writes `out` to standard output, and empties it. Blocks. */
 int path_send(struct writer *out, struct error *err);
+
+/* Copies `count` bytes, or fewer at the end of the file. A failure sets errno. */
+int path_copy_bytes(int from, int to, uint64_t count);
+
+/* Returns false for files such as those of /proc and /sys, whose st_size is not their length. */
+bool path_size_is_true(int fd, const struct stat *status);

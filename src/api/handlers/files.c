@@ -193,7 +193,7 @@ static int begin_file(struct upload *upload, const char *path, struct error *err
                          "with the query parameter path, a form may hold only one file");
     if (++upload->files > FILES_MAX)
         return error_set(err, ERROR_INVALID, "one upload may hold up to %d files", FILES_MAX);
-    if (upload->files > 1 && send_frame(upload, FILES_END, NULL, 0, err) < 0)
+    if (upload->files > 1 && send_frame(upload, FILES_END, &(uint8_t){ true }, 1, err) < 0)
         return -1;
     put_text(&fields, path);
     return send_frame(upload, FILES_BEGIN, fields.data, fields.size, err);
@@ -350,7 +350,7 @@ static int start_upload(struct request *request, struct error *err)
     return upload->form ? 0 : begin_file(upload, upload->path, err);
 }
 
-int receive_upload(struct request *request, const void *data, size_t size, struct error *err)
+static int take_body(struct request *request, const void *data, size_t size, struct error *err)
 {
     if (!request->state && start_upload(request, err) < 0)
         return -1;
@@ -361,7 +361,19 @@ int receive_upload(struct request *request, const void *data, size_t size, struc
     return (upload->inflater ? take_gzip : take_plain)(upload, data, size, err);
 }
 
-/* The last file is ended only if the body was whole, so a broken upload replaces nothing. */
+/* The helper undoes what it has written, and the client must not hear of the failure before. */
+static int give_up(struct upload *upload)
+{
+    helper_abort(&upload->helper);
+    return -1;
+}
+
+int receive_upload(struct request *request, const void *data, size_t size, struct error *err)
+{
+    return take_body(request, data, size, err) < 0 ? give_up(request->state) : 0;
+}
+
+/* The last file is ended only if the body was whole, so a broken upload changes nothing. */
 static int finish(struct upload *upload, struct error *err)
 {
     upload->err = err;
@@ -393,8 +405,9 @@ int handle_upload(struct request *request, struct error *err)
         return -1;
 
     struct upload *upload = request->state;
-    if ((!upload->helper.refused && finish(upload, err) < 0) ||
-        helper_end_input(&upload->helper, err) < 0 ||
+    if (!upload->helper.refused && finish(upload, err) < 0)
+        return give_up(upload);
+    if (helper_end_input(&upload->helper, err) < 0 ||
         entries_collect(&upload->helper, false, as_written, body, err) < 0)
         return -1;
     return reply_text(request, "application/json", g_string_append(TAKE(body), "]"));

@@ -1,6 +1,6 @@
 #include "api/handlers/helper.h"
 
-enum { ERRORS_MAX_BYTES = 4096 };
+enum { ERRORS_MAX_BYTES = 4096, ABORT_TIMEOUT_MS = 120 * 1000 };
 
 static void helper_free(void *helper)
 {
@@ -90,6 +90,18 @@ int helper_end_input(struct helper *helper, struct error *err)
     return flush(helper, err) < 0
                ? -1
                : command_close_stdin(helper->command.agent, helper->command.pid, err);
+}
+
+void helper_abort(struct helper *helper)
+{
+    struct wait wait = wait_for_ms(ABORT_TIMEOUT_MS);
+    struct error ignored; /* the caller reports why it gave up */
+
+    if (!helper->takes_input)
+        return;
+    wait.hangup_fd = helper->request->socket;
+    command_close_stdin(helper->command.agent, helper->command.pid, &ignored);
+    command_collect(&helper->command, wait, NULL, NULL, &ignored);
 }
 
 static void drop_used(struct helper *helper)

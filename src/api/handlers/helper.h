@@ -36,6 +36,9 @@ void helper_clear(struct helper *helper);
 int helper_write(struct helper *helper, const void *data, size_t size, struct error *err);
 int helper_end_input(struct helper *helper, struct error *err);
 
+/* Ends a helper's input without what is still unsent, and waits until the helper has cleaned up. */
+void helper_abort(struct helper *helper);
+
 /* Reads more into `output`, and fails if the helper has failed. `flags` are READ_*. */
 int helper_read(struct helper *helper, uint32_t flags, struct wait wait, struct error *err);
 
