@@ -363,6 +363,21 @@ static void prepare(const struct client *client, struct transfer *transfer)
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, transfer->headers);
 }
 
+/* For a far longer head, curl and the daemon's HTTP library have only errors that name no cause. */
+static int check_head(const struct transfer *transfer, struct error *err)
+{
+    size_t bytes = strlen(transfer->call->path);
+
+    for (const struct curl_slist *line = transfer->headers; line; line = line->next)
+        bytes += strlen(line->data);
+    if (bytes > REQUEST_HEAD_MAX_BYTES)
+        return error_set(err, ERROR_INVALID,
+                         "a name, a path or a label is too long: the request's line and headers "
+                         "take over %zu bytes, and the limit is %d",
+                         bytes, REQUEST_HEAD_MAX_BYTES);
+    return 0;
+}
+
 int client_call(struct client *client, const struct call *call, json_t **reply, struct error *err)
 {
     AUTO(transfer_clear)
@@ -372,6 +387,9 @@ int client_call(struct client *client, const struct call *call, json_t **reply, 
     struct curl_header *header;
 
     prepare(client, &transfer);
+    if (check_head(&transfer, err) < 0)
+        return -1;
+
     CURLcode result = curl_easy_perform(client->curl);
     if (transfer.failed)
         return -1;

@@ -5,6 +5,7 @@
 #include "api/handlers/guest_port.h"
 #include "api/handlers/metrics.h"
 #include "api/http/failure.h"
+#include "api/http/linger.h"
 #include "api/http/proxy.h"
 #include "api/http/spool.h"
 #include "base/log.h"
@@ -12,10 +13,10 @@
 #include "sandbox/lifecycle.h"
 
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 
 enum {
     BODY_MAX_BYTES = 4 * 1024 * 1024,
-    HEAD_MAX_BYTES = 32 * 1024,
     CONNECTION_MEMORY_BYTES = 64 * 1024, /* contains the headers, and sets the size of a chunk */
     REFUSING_CONNECTIONS = 256,          /* accepted beyond the limit, only to be refused */
     UNTRUSTED_TIMEOUT_S = 30,
@@ -26,6 +27,7 @@ struct server {
     struct service *service;
     struct MHD_Daemon *daemon;
     struct upgrades upgrades;
+    struct lingerers lingerers;
     char *api_key;
     bool is_peer;
     atomic_int connections;
@@ -64,11 +66,11 @@ static int check_limits(const struct request *request, struct error *err)
                          "this listener has %ld connections, which is its limit; close "
                          "some, or raise max_connections under [limits] in config.ini",
                          request->supervisor->config->max_connections);
-    if (head_bytes > HEAD_MAX_BYTES)
+    if (head_bytes > REQUEST_HEAD_MAX_BYTES)
         return error_set(err, ERROR_INVALID,
                          "the request's line and headers take %zu bytes, and the "
                          "limit is %d",
-                         head_bytes, HEAD_MAX_BYTES);
+                         head_bytes, REQUEST_HEAD_MAX_BYTES);
     return !request->route->receive && declares_large_body(request) ? body_too_large(err) : 0;
 }
 
@@ -220,6 +222,7 @@ static void *exchange_new(void *data, const char *target, struct MHD_Connection 
         .from_node = server->is_peer,
         .strings = g_ptr_array_new_with_free_func(g_free),
     };
+    exchange->request.client_conn->settled = false;
     return exchange;
 }
 
@@ -236,7 +239,7 @@ static enum MHD_Result on_request(void *data, struct MHD_Connection *connection,
         exchange->begun = true;
         exchange->failed = begin(data, &exchange->request, method, path, &exchange->failure) < 0;
 
-        /* An early reply closes the connection, and a client that is still sending may miss it. */
+        /* An early reply closes the connection, so it is kept for a body that may be long. */
         const struct request *request = &exchange->request;
         bool long_body =
             declares_large_body(request) || (request->route && request->route->receive);
@@ -249,6 +252,7 @@ static enum MHD_Result on_request(void *data, struct MHD_Connection *connection,
         *upload_size = 0;
         return MHD_YES;
     }
+    exchange->request.client_conn->settled = true;
     exchange->failed = exchange->failed || finish(exchange, &exchange->failure) < 0;
     return respond(exchange);
 }
@@ -286,13 +290,20 @@ static void on_completed(void *data, struct MHD_Connection *connection, void **c
     g_free(exchange);
 }
 
+/* Whether a connection that is being closed may get more of a request that was refused early. */
+static bool may_still_send(int socket, const struct client_conn *client_conn)
+{
+    ssize_t waiting = recv(socket, &(char){ 0 }, 1, MSG_PEEK | MSG_DONTWAIT);
+
+    return waiting > 0 || (waiting < 0 && errno == EAGAIN && !client_conn->settled);
+}
+
 static void on_connection(void *data, struct MHD_Connection *connection, void **context,
                           enum MHD_ConnectionNotificationCode event)
 {
     struct server *server = data;
     struct service *service = server->service;
 
-    (void)connection;
     if (event == MHD_CONNECTION_NOTIFY_STARTED) {
         struct client_conn *client_conn = *context = g_new0(struct client_conn, 1);
 
@@ -307,6 +318,9 @@ static void on_connection(void *data, struct MHD_Connection *connection, void **
     }
 
     g_autofree struct client_conn *client_conn = TAKE(*context);
+    int socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    if (may_still_send(socket, client_conn))
+        linger_begin(&server->lingerers, socket, client_conn->trusted);
     for (guint i = 0; i < client_conn->ephemeral->len; i++)
         lifecycle_abandon(service->supervisor, client_conn->ephemeral->pdata[i]);
     g_ptr_array_unref(client_conn->ephemeral);
@@ -372,6 +386,7 @@ struct server *server_start_peer(struct service *service, int listener, struct e
 void server_stop(struct server *server)
 {
     upgrades_close(&server->upgrades);
+    linger_close(&server->lingerers);
     if (server->daemon)
         MHD_stop_daemon(server->daemon);
     g_free(server->api_key);

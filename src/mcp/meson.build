@@ -2,6 +2,7 @@ sources += files(
   'invocation.c',
   'jsonrpc.c',
   'mcp_session.c',
+  'outline.c',
   'server.c',
   'tools.c',
   'tools_files.c',

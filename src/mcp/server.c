@@ -3,6 +3,7 @@
 #include "base/lock.h"
 #include "base/wait.h"
 #include "mcp/jsonrpc.h"
+#include "mcp/outline.h"
 #include "mcp/tools.h"
 
 #include <signal.h>
@@ -27,6 +28,7 @@ static const char *const handshake_revisions[] = { "2025-11-25", "2025-06-18", "
 struct server {
     struct mcp_session session;
     json_t *tools;
+    struct outline outline; /* Of the line that is being read. */
     GMutex lock;
     GCond changed;
     GQueue tasks; /* The tool calls that are running. */
@@ -233,6 +235,16 @@ static void on_line(struct server *server, const char *line, size_t size)
         cancel(server, cancelled);
 }
 
+/* A client waits for the answer under its request's id, and ignores an error without one. */
+static void refuse_overlong(const struct outline *outline)
+{
+    AUTO_JSON *message = outline_parse(outline);
+
+    jsonrpc_error(json_object_get(message, "method") ? json_object_get(message, "id") : NULL,
+                  RPC_INVALID_REQUEST, NULL, "a message is over the limit of %d bytes",
+                  LINE_MAX_BYTES);
+}
+
 /*
  * `line` is the incomplete line so far. An overlong line is cut to one byte over the limit, and is
  * refused when it ends.
@@ -244,14 +256,15 @@ static void on_input(struct server *server, GString *line, const char *bytes, si
         size_t part = end ? (size_t)(end - bytes) : size;
 
         g_string_append_len(line, bytes, (gssize)MIN(part, LINE_MAX_BYTES + 1 - line->len));
+        outline_add(&server->outline, bytes, part);
         if (!end)
             return;
         if (line->len > LINE_MAX_BYTES)
-            jsonrpc_error(NULL, RPC_INVALID_REQUEST, NULL,
-                          "a message is over the limit of %d bytes", LINE_MAX_BYTES);
+            refuse_overlong(&server->outline);
         else if (strspn(line->str, " \t\r") < line->len)
             on_line(server, line->str, line->len);
         g_string_truncate(line, 0);
+        server->outline = (struct outline){ 0 };
         bytes += part + 1;
         size -= part + 1;
     }

@@ -7,6 +7,9 @@
 
 enum { CONNECT_MESSAGE = 0, CONNECT_END = 2, CONNECT_MAX_BYTES = 4 * 1024 * 1024 };
 
+/* The limit on the line and the headers of any request to the API. */
+enum { REQUEST_HEAD_MAX_BYTES = 32 * 1024 };
+
 void connect_put(GByteArray *out, uint8_t flag, const json_t *message);
 
 /*

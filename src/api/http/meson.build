@@ -1,6 +1,7 @@
 sources += files(
   'failure.c',
   'job.c',
+  'linger.c',
   'listener.c',
   'piped.c',
   'proxy.c',

@@ -53,6 +53,7 @@ struct client_conn {
     struct cluster_session *session; /* NULL outside a cluster */
     bool over_limit;
     bool trusted; /* the client has shown a key or a token */
+    bool settled; /* the last request has been read to its end */
 };
 
 struct request {
