@@ -92,7 +92,7 @@ static size_t read_body(char *out, size_t one, size_t capacity, void *data)
     GByteArray *input = transfer->request->input;
 
     (void)one;
-    for (;;) {
+    while (!transfer->request->flow->cut) {
         ssize_t size = http_body_read(&transfer->body, input, out, capacity);
 
         transfer->sent += (size_t)MAX(size, 0);
@@ -100,8 +100,9 @@ static size_t read_body(char *out, size_t one, size_t capacity, void *data)
             return (size_t)size;
         if (size < 0 ||
             !flow_read(transfer->request->flow->guest, input, wait_for_ms(BODY_IDLE_MS)))
-            return CURL_READFUNC_ABORT;
+            break;
     }
+    return CURL_READFUNC_ABORT;
 }
 
 /* A response of unknown length is chunked for HTTP/1.1, so that the guest can detect truncation. */
@@ -186,6 +187,26 @@ static int is_abandoned(void *data, curl_off_t down_total, curl_off_t down, curl
     return flow->cut || poll(&(struct pollfd){ .fd = flow->guest }, 1, 0) > 0;
 }
 
+/* Makes curl's socket the flow's, so that a cut resets the connection at once. */
+static int share_socket(void *flow, curl_socket_t fd, curlsocktype purpose)
+{
+    (void)purpose;
+    return flow_set_remote(flow, fcntl(fd, F_DUPFD_CLOEXEC, 0)) ? CURL_SOCKOPT_OK
+                                                                : CURL_SOCKOPT_ERROR;
+}
+
+/* curl may try several addresses at once, and a cut reaches only the last of those sockets. */
+static int before_request(void *data, char *remote, char *local, int remote_port, int local_port)
+{
+    const struct flow *flow = data;
+
+    (void)remote;
+    (void)local;
+    (void)remote_port;
+    (void)local_port;
+    return flow->cut ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+}
+
 static void set_connection(CURL *curl, const struct broker_request *request)
 {
     GUri *proxy = request->flow->network->settings->proxy;
@@ -200,6 +221,10 @@ static void set_connection(CURL *curl, const struct broker_request *request)
     curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_S);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_SOCKOPTFUNCTION, share_socket);
+    curl_easy_setopt(curl, CURLOPT_SOCKOPTDATA, request->flow);
+    curl_easy_setopt(curl, CURLOPT_PREREQFUNCTION, before_request);
+    curl_easy_setopt(curl, CURLOPT_PREREQDATA, request->flow);
     if (request->broker->ca_file) {
         curl_easy_setopt(curl, CURLOPT_CAINFO, request->broker->ca_file);
         curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
@@ -249,6 +274,7 @@ static int forward_request(const struct broker_request *request, struct error *e
         flow_write(request->flow->guest, CONTINUE, strlen(CONTINUE));
 
     CURLcode code = curl_easy_perform(curl);
+    flow_set_remote(request->flow, -1);
     if (!transfer.entry)
         return error_set(err, ERROR_UNAVAILABLE, "its upstream: %s", curl_easy_strerror(code));
     record_bytes(transfer.entry, transfer.sent, 0);

@@ -1,9 +1,8 @@
 #include "net/flow.h"
 
 #include "base/lock.h"
+#include "base/log.h"
 #include "base/socket.h"
-
-#include <sys/socket.h>
 
 enum { MAX_FLOWS = 512 };
 
@@ -33,6 +32,7 @@ void flow_free(struct flow *flow)
     g_mutex_unlock(&flow->network->lock);
     closep(&flow->guest);
     closep(&flow->remote);
+    g_free(flow->destinations);
     g_free(flow);
 }
 
@@ -49,7 +49,7 @@ void flow_cut(struct flow *flow)
     shutdown(flow->remote, SHUT_RDWR);
 }
 
-bool flow_has_grant(const struct flow *flow)
+static bool has_grant(const struct flow *flow)
 {
     const json_t *brokers = json_object_get(policy_document(flow->network->policy), "brokers");
 
@@ -57,6 +57,42 @@ bool flow_has_grant(const struct flow *flow)
         if (strcmp(json_string_value(json_array_get(brokers, i)), flow->broker) == 0)
             return true;
     return false;
+}
+
+void flow_review(struct flow *flow)
+{
+    const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
+    struct network *network = flow->network;
+
+    if (flow->broker ? has_grant(flow)
+                     : !flow->destinations || destinations_allowed(flow->destinations,
+                                                                   network->policy, network->names))
+        return;
+    /* This resets the connection. After a shutdown alone, the kernel would send all its buffer. */
+    if (flow->remote >= 0 && connect(flow->remote, &nowhere, sizeof(nowhere)) < 0)
+        log_warn("reset a guest's connection: %s", g_strerror(errno));
+    flow_cut(flow);
+}
+
+bool flow_set_destinations(struct flow *flow, const struct destinations *destinations,
+                           const struct policy *checked)
+{
+    LOCKED(&flow->network->lock);
+    if (!flow->destinations)
+        flow->destinations = g_new(struct destinations, 1);
+    *flow->destinations = *destinations;
+    if (checked != flow->network->policy)
+        flow_review(flow);
+    return !flow->cut;
+}
+
+/* Under the lock, since a cut has no effect on a socket that has not begun to connect. */
+int flow_connect(struct flow *flow, const struct sockaddr *address, socklen_t size)
+{
+    LOCKED(&flow->network->lock);
+    if (flow->cut)
+        return ECANCELED;
+    return connect(flow->remote, address, size) < 0 && errno != EINPROGRESS ? errno : 0;
 }
 
 bool flow_set_remote(struct flow *flow, int fd)
@@ -77,7 +113,7 @@ bool flow_use_broker(struct flow *flow, const char *name)
 {
     LOCKED(&flow->network->lock);
     flow->broker = name;
-    return flow_has_grant(flow) && !flow->cut;
+    return has_grant(flow) && !flow->cut;
 }
 
 struct record_entry *flow_record(struct flow *flow, enum attempt_outcome outcome,

@@ -5,19 +5,25 @@
 #pragma once
 
 #include "base/wait.h"
+#include "net/destinations.h"
 #include "net/network_state.h"
 
 #include <stdatomic.h>
+#include <sys/socket.h>
 
 enum { FLOW_BLOCK_BYTES = 128 * 1024, HTTP_PORT = 80, HTTPS_PORT = 443 };
 
 struct flow {
     struct network *network;
     struct wire_request request;
-    int guest;  /* The socket to the network process. Non-blocking. */
+    int guest; /* The socket to the network process. Non-blocking. */
+
+    /* Only the flow's own thread changes these four, and it holds the network's lock to do so. */
     int remote; /* The socket to the outside, or -1 before there is one. Non-blocking. */
     char name[POLICY_NAME_BYTES];
-    const char *broker; /* The broker that the flow uses, or NULL. */
+    const char *broker;                /* The broker that the flow uses, or NULL. */
+    struct destinations *destinations; /* NULL until a policy has allowed a TCP connection. */
+
     /* Set when the flow must end. flow_cut also wakes every wait on the sockets. */
     atomic_bool cut;
 };
@@ -35,8 +41,21 @@ void flow_refuse(struct flow *flow);
 /* Shuts down both sockets. The caller holds the network's lock. */
 void flow_cut(struct flow *flow);
 
-/* Whether the policy grants the broker that the flow uses. The caller holds the network's lock. */
-bool flow_has_grant(const struct flow *flow);
+/*
+ * Cuts the flow if the network's policy does not allow it, and then also drops what the host has
+ * not yet sent. UDP is checked for each datagram instead. The caller holds the network's lock.
+ */
+void flow_review(struct flow *flow);
+
+/*
+ * Notes where the flow leads, before it goes there. `checked` is the policy that allowed that. If
+ * another is in force by now, the flow is reviewed. Returns false if the flow is cut.
+ */
+bool flow_set_destinations(struct flow *flow, const struct destinations *destinations,
+                           const struct policy *checked);
+
+/* Begins to connect the remote socket, unless the flow is cut. Returns 0 or an errno. */
+int flow_connect(struct flow *flow, const struct sockaddr *address, socklen_t size);
 
 /* Takes ownership of `fd` as the remote socket. Returns false if `fd` is -1 or the flow is cut. */
 bool flow_set_remote(struct flow *flow, int fd);

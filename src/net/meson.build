@@ -1,5 +1,6 @@
 sources += files(
   'broker.c',
+  'destinations.c',
   'dns.c',
   'flow.c',
   'gateway.c',

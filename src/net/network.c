@@ -2,8 +2,6 @@
 
 #include "base/lock.h"
 #include "net/flow.h"
-#include "net/upstream.h"
-#include "proto/protocol.h"
 
 enum { MAX_BROKERS = 32 };
 
@@ -81,24 +79,6 @@ json_t *network_record(struct network *network)
     return record_describe(network->record);
 }
 
-/*
- * Whether the current policy allows an open flow. UDP is checked for each datagram instead. The
- * caller holds the network's lock.
- */
-static bool is_still_allowed(const struct flow *flow)
-{
-    const struct policy *policy = flow->network->policy;
-    struct endpoint to = flow->request.to;
-    const char *why;
-
-    if (flow->request.kind == WIRE_UDP || to.address == NET_SERVICES)
-        return !flow->broker || flow_has_grant(flow);
-
-    enum verdict verdict = policy_check(policy, to, upstream_is_host(to.address), &why);
-    return verdict == VERDICT_BY_NAME ? policy_allows_name(policy, flow->name, to.port)
-                                      : verdict != VERDICT_DENIED;
-}
-
 struct policy *network_prepare(struct network *network, json_t *changes, struct error *err)
 {
     AUTO_JSON *before = network_document(network);
@@ -118,8 +98,7 @@ void network_apply(struct network *network, struct policy *policy)
     policy_unref(network->policy);
     network->policy = policy_ref(policy);
     for (GList *item = network->flows.head; item; item = item->next)
-        if (!is_still_allowed(item->data))
-            flow_cut(item->data);
+        flow_review(item->data);
 }
 
 void network_cut_all(struct network *network)

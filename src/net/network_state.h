@@ -12,7 +12,7 @@ struct network {
     struct record *record;
     struct names *names;
 
-    GMutex lock; /* Protects the fields below, and each flow's `remote`, `name` and `broker`. */
+    GMutex lock; /* Protects the fields below, and what flow.h says of each flow. */
     struct policy *policy;
     GQueue flows;
 };

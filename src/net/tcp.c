@@ -20,6 +20,8 @@ struct tcp {
     enum verdict verdict;
     bool by_proxy;
     struct inspector inspector;
+    struct destinations destinations;
+    bool has_sent; /* The guest has sent its first bytes. */
     struct record_entry *entry;
     const char *why_denied; /* A more exact reason than the inspector's, or NULL. */
 };
@@ -39,24 +41,27 @@ static int connect_out(struct tcp *tcp, struct endpoint to)
 }
 
 /*
- * Resolves `name` on the host, and sets `to` to the first address that the policy accepts. Returns
- * false if there is none, unless a proxy will resolve the name. If the connection was not allowed
- * by its name, the address itself must be allowed.
+ * Resolves the host's name, and notes the first address that the policy accepts. Returns false if
+ * there is none, unless a proxy will resolve the name. If the connection was not allowed by its
+ * name, the address itself must be allowed.
  */
-static bool find_address(struct tcp *tcp, const struct policy *policy, const char *name,
-                         struct endpoint *to)
+static bool find_address(struct tcp *tcp, const struct policy *policy, struct named_host *host)
 {
     uint32_t addresses[UPSTREAM_MAX_ADDRESSES];
-    int count = upstream_resolve(name, addresses);
+    int count = upstream_resolve(host->name, addresses);
     enum verdict enough = tcp->verdict == VERDICT_BY_NAME ? VERDICT_BY_NAME : VERDICT_ALLOWED;
 
     tcp->why_denied = "it does not resolve";
+    host->place = count > 0 ? HOST_RESOLVED_HERE : HOST_RESOLVED_BY_PROXY;
     for (int i = 0; i < count; i++) {
-        *to = (struct endpoint){ .address = addresses[i], .port = tcp->to.port };
-        if (policy_check(policy, *to, upstream_is_host(to->address), &tcp->why_denied) >= enough)
+        const struct endpoint to = { .address = addresses[i], .port = tcp->to.port };
+
+        host->address = to.address;
+        host->is_host = upstream_is_host(to.address);
+        if (policy_check(policy, to, host->is_host, &tcp->why_denied) >= enough)
             return true;
     }
-    return count <= 0 && tcp->by_proxy && policy_allows_name(policy, name, PORT_ANY);
+    return count <= 0 && tcp->by_proxy && policy_allows_name(policy, host->name, PORT_ANY);
 }
 
 /*
@@ -68,33 +73,73 @@ static bool allows(void *data, const char *name)
     struct tcp *tcp = data;
     struct flow *flow = tcp->flow;
     AUTO(policy_unrefp) struct policy *policy = network_policy(flow->network);
-    struct endpoint to = tcp->to;
-    char normal[POLICY_NAME_BYTES];
+    struct named_host host = { .address = tcp->to.address };
     char dialled[INET_ADDRSTRLEN];
-    bool is_name = policy_normalise_name(name, strlen(name), normal);
+    bool is_name = policy_normalise_name(name, strlen(name), host.name);
     bool is_new_name = strcmp(name, flow->name) != 0;
+    const char *ignored;
 
+    /* The policy may have been replaced since the connection's last request. */
+    tcp->verdict = policy_check(policy, tcp->to, tcp->destinations.dialled_is_host, &ignored);
     tcp->why_denied = NULL;
     if (is_name)
         flow_set_name(flow, name);
-    if (tcp->verdict == VERDICT_BY_NAME && !(is_name && policy_allows_name(policy, name, to.port)))
+    else
+        host.name[0] = '\0';
+    if (tcp->verdict == VERDICT_DENIED ||
+        (tcp->verdict == VERDICT_BY_NAME &&
+         !(is_name && policy_allows_name(policy, name, tcp->to.port))))
         return false;
 
     /*
      * A proxy connects to the host in the request, so that host needs the same check as the
      * address.
      */
-    inet_ntop(AF_INET, &(uint32_t){ htonl(to.address) }, dialled, sizeof(dialled));
-    if (!is_name)
-        return strcmp(name, dialled) == 0;
-    if (flow->remote >= 0 && !(is_new_name && tcp->inspector.proxy_headers))
-        return true;
-    if (!find_address(tcp, policy, name, &to))
+    inet_ntop(AF_INET, &(uint32_t){ htonl(tcp->to.address) }, dialled, sizeof(dialled));
+    if (!is_name && strcmp(name, dialled) != 0)
         return false;
-    if (flow->remote < 0 && connect_out(tcp, to) < 0)
-        flow->cut = true;
+    if (is_name && (flow->remote < 0 || (is_new_name && tcp->inspector.proxy_headers)) &&
+        !find_address(tcp, policy, &host))
+        return false;
+
     tcp->why_denied = NULL;
+    destinations_add(&tcp->destinations, &host);
+    if (flow_set_destinations(flow, &tcp->destinations, policy) && is_name && flow->remote < 0 &&
+        connect_out(tcp, (struct endpoint){ .address = host.address, .port = tcp->to.port }) < 0)
+        flow->cut = true;
     return true;
+}
+
+static bool note_name(void *data, const char *name)
+{
+    struct named_host host = { 0 };
+
+    g_strlcpy(host.name, name, sizeof(host.name));
+    destinations_add(data, &host);
+    return true;
+}
+
+/*
+ * Looks at the first bytes of a connection that needs no name, and lets them pass in any case. If
+ * they are all that an inspector would have checked, a later policy can keep the connection by
+ * name.
+ */
+static void glance(struct tcp *tcp, const GByteArray *first)
+{
+    AUTO(policy_unrefp) struct policy *policy = network_policy(tcp->flow->network);
+    g_autoptr(GByteArray) input = g_byte_array_new();
+    g_autoptr(GByteArray) output = g_byte_array_new();
+    struct destinations seen = tcp->destinations;
+    struct inspector probe = { .allows = note_name,
+                               .data = &seen,
+                               .may_be_other = tcp->inspector.may_be_other };
+
+    g_byte_array_append(input, first->data, MIN(first->len, SNI_MAX_BYTES));
+    if (inspector_pass(&probe, input, output) || probe.state != INSPECT_NOTHING)
+        return;
+    seen.unseen = false;
+    tcp->destinations = seen;
+    flow_set_destinations(tcp->flow, &seen, policy);
 }
 
 static void deny(struct tcp *tcp, const char *why)
@@ -143,6 +188,9 @@ static struct pollfd watch(int fd, const struct direction *from, const struct di
 static bool from_guest(struct tcp *tcp, GByteArray *unchecked, struct direction *out)
 {
     out->ended = !flow_read(tcp->flow->guest, unchecked, wait_for_ms(FIRST_NAME_TIMEOUT_MS));
+    if (tcp->destinations.unseen && !tcp->has_sent && unchecked->len > 0)
+        glance(tcp, unchecked);
+    tcp->has_sent = tcp->has_sent || unchecked->len > 0;
 
     const char *why = inspector_pass(&tcp->inspector, unchecked, out->bytes);
     if (why)
@@ -199,7 +247,9 @@ static const char *decide(struct tcp *tcp, bool *now)
 
     names_find(network->names, tcp->to, policy, name);
     flow_set_name(tcp->flow, name);
-    tcp->verdict = policy_check(policy, tcp->to, upstream_is_host(tcp->to.address), &why);
+    tcp->destinations.dialled = tcp->to;
+    tcp->destinations.dialled_is_host = upstream_is_host(tcp->to.address);
+    tcp->verdict = policy_check(policy, tcp->to, tcp->destinations.dialled_is_host, &why);
     tcp->by_proxy = network->settings->proxy && tcp->verdict != VERDICT_OPENED;
     tcp->inspector.may_be_other = !web;
     *now = tcp->verdict != VERDICT_BY_NAME || policy_allows_name(policy, name, tcp->to.port);
@@ -213,7 +263,15 @@ static const char *decide(struct tcp *tcp, bool *now)
         return why ? why : "not an allowed address";
     if (*now && tcp->verdict != VERDICT_BY_NAME && !(tcp->by_proxy && tcp->to.port == HTTP_PORT))
         tcp->inspector.state = INSPECT_NOTHING;
-    return NULL;
+
+    tcp->destinations.connected_at_once = *now;
+    tcp->destinations.unseen = tcp->inspector.state == INSPECT_NOTHING;
+    /* A tunnel is asked for by this name, whatever the guest sends through it. */
+    if (*now && tcp->by_proxy && tcp->to.port != HTTP_PORT && name[0])
+        note_name(&tcp->destinations, name);
+    return flow_set_destinations(tcp->flow, &tcp->destinations, policy)
+               ? NULL
+               : "the policy changed as it connected";
 }
 
 void tcp_serve(struct flow *flow)

@@ -1,5 +1,6 @@
 #include "net/udp.h"
 
+#include "base/lock.h"
 #include "net/dns.h"
 #include "net/network.h"
 #include "net/upstream.h"
@@ -27,13 +28,35 @@ struct udp {
     struct datagram datagram;
 };
 
-static struct udp_peer *find_peer(struct udp *udp, struct endpoint at)
+/* Returns NULL if the policy allows datagrams to this peer, and otherwise the reason. */
+static const char *why_denied(const struct udp *udp, struct endpoint at)
+{
+    const char *why;
+    enum verdict verdict = policy_check(udp->policy, at, upstream_is_host(at.address), &why);
+
+    if (verdict == VERDICT_ALLOWED)
+        return udp->flow->network->settings->proxy ? "the proxy carries no UDP" : NULL;
+    return verdict == VERDICT_OPENED ? NULL : why;
+}
+
+/* After a change of policy, keeps only the peers that both the old and the new policy allow. */
+static void follow_policy(struct udp *udp)
 {
     AUTO(policy_unrefp) struct policy *before = udp->policy;
+    size_t kept = 0;
 
     udp->policy = network_policy(udp->flow->network);
-    if (udp->policy != before)
-        udp->peer_count = 0;
+    if (udp->policy == before)
+        return;
+    for (size_t i = 0; i < MIN(udp->peer_count, MAX_PEERS); i++)
+        if (udp->peers[i].entry && !why_denied(udp, udp->peers[i].at))
+            udp->peers[kept++] = udp->peers[i];
+    udp->peer_count = kept;
+}
+
+static struct udp_peer *find_peer(struct udp *udp, struct endpoint at)
+{
+    follow_policy(udp);
     for (size_t i = 0; i < MIN(udp->peer_count, MAX_PEERS); i++)
         if (udp->peers[i].at.address == at.address && udp->peers[i].at.port == at.port)
             return &udp->peers[i];
@@ -45,26 +68,31 @@ static struct udp_peer *add_peer(struct udp *udp, struct endpoint at)
     struct network *network = udp->flow->network;
     struct udp_peer *peer = &udp->peers[udp->peer_count++ % MAX_PEERS];
     char name[POLICY_NAME_BYTES];
-    const char *why;
-    enum verdict verdict = policy_check(udp->policy, at, upstream_is_host(at.address), &why);
-    bool allowed =
-        verdict == VERDICT_OPENED || (verdict == VERDICT_ALLOWED && !network->settings->proxy);
+    const char *why = why_denied(udp, at);
 
     names_find(network->names, at, udp->policy, name);
-    if (verdict == VERDICT_ALLOWED)
-        why = "the proxy carries no UDP";
-    struct record_entry *entry =
-        record_add(network->record, allowed ? ATTEMPT_ALLOWED : ATTEMPT_DENIED,
-                   &(struct attempt){ "udp", name, at }, allowed ? NULL : why);
-    *peer = (struct udp_peer){ at, allowed ? entry : NULL };
+    struct record_entry *entry = record_add(network->record, why ? ATTEMPT_DENIED : ATTEMPT_ALLOWED,
+                                            &(struct attempt){ "udp", name, at }, why);
+    *peer = (struct udp_peer){ at, why ? NULL : entry };
     return peer;
+}
+
+/* Drops the datagram if the policy that allowed it has been replaced meanwhile. */
+static bool send_if_current(const struct udp *udp, size_t size)
+{
+    const struct sockaddr_in address = upstream_address(udp->datagram.peer);
+    const struct flow *flow = udp->flow;
+
+    LOCKED(&flow->network->lock);
+    return udp->policy == flow->network->policy &&
+           sendto(flow->remote, udp->datagram.data, size, 0, (const struct sockaddr *)&address,
+                  sizeof(address)) >= 0;
 }
 
 static void send_out(struct udp *udp, size_t size)
 {
     struct flow *flow = udp->flow;
     struct endpoint to = udp->datagram.peer;
-    const struct sockaddr_in address = upstream_address(to);
     struct udp_peer *peer = find_peer(udp, to);
 
     if (!peer)
@@ -76,8 +104,7 @@ static void send_out(struct udp *udp, size_t size)
     }
     if (flow->remote < 0)
         flow_set_remote(flow, socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-    if (sendto(flow->remote, udp->datagram.data, size, 0, (const struct sockaddr *)&address,
-               sizeof(address)) >= 0)
+    if (send_if_current(udp, size))
         record_bytes(peer->entry, size, 0);
 }
 

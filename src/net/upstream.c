@@ -70,7 +70,6 @@ static int connect_to(struct flow *flow, const struct sockaddr *address, socklen
     int fd = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     const struct wait wait = { .deadline_ms = clock_monotonic_ms() + CONNECT_TIMEOUT_MS,
                                .hangup_fd = -1 };
-    int errnum = ETIMEDOUT;
 
     if (fd < 0)
         return error_sys(err, errno, "connect");
@@ -78,10 +77,14 @@ static int connect_to(struct flow *flow, const struct sockaddr *address, socklen
         return error_sys(err, ECANCELED, "connect");
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
-    if (connect(fd, address, size) < 0 && errno != EINPROGRESS)
-        errnum = errno;
-    else if (wait_fd(wait, fd, POLLOUT, err) == 0)
+
+    int errnum = flow_connect(flow, address, size);
+    if (!errnum && wait_fd(wait, fd, POLLOUT, err) < 0)
+        errnum = ETIMEDOUT;
+    else if (!errnum)
         getsockopt(fd, SOL_SOCKET, SO_ERROR, &errnum, &(socklen_t){ sizeof(errnum) });
+    if (flow->cut)
+        errnum = ECANCELED;
     return errnum ? error_sys(err, errnum, "connect") : 0;
 }
 

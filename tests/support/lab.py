@@ -8,10 +8,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-HOST, SITE = "203.0.113.1", "203.0.113.10"
+HOST, SITE, ELSEWHERE = "203.0.113.1", "203.0.113.10", "203.0.113.11"
 CLOSED = {"private": "10.77.0.10", "carrier": "100.64.77.10", "link-local": "169.254.77.10"}
 NAMES = {
     **dict.fromkeys(("site.test", "other.test", "a.wild.test", "api.test"), SITE),
+    "elsewhere.test": ELSEWHERE,
     "private.test": CLOSED["private"],
     "self.test": HOST,
 }
@@ -60,7 +61,7 @@ class Lab(ExitStack):
         self.sh(
             beyond,
             f"""ip addr add {SITE}/24 dev in; ip link set lo up; ip link set in up
-            for address in {closed}; do ip addr add $address/32 dev in; done""",
+            for address in {closed} {ELSEWHERE}; do ip addr add $address/32 dev in; done""",
         )
         servers = ("/usr/bin/python3", f"{self.folder}/lab_servers.py")
         self.hold(*self.prefix, *servers, "host", json.dumps(NAMES))

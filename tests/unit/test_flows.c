@@ -1,0 +1,242 @@
+/* What a change of policy does to flows. The test plays the guest, and the servers on loopback. */
+#include "base/socket.h"
+#include "net/destinations.h"
+#include "net/network.h"
+#include "net/tcp.h"
+#include "net/udp.h"
+#include "net/upstream.h"
+#include "proto/protocol.h"
+#include "support.h"
+
+#include <arpa/inet.h>
+#include <sys/ioctl.h>
+
+enum { PATIENCE_MS = 10 * 1000, QUIET_MS = 300, SYN_RETRY_MS = 1500, BLOCK_BYTES = 64 * 1024 };
+
+struct scene {
+    struct config_network *settings;
+    struct network *network;
+    struct endpoint at;
+    int server;
+    int guest;
+    GThread *thread;
+};
+
+static json_t *document_for(const struct scene *scene, bool open)
+{
+    json_t *document = json_pack("{s:s, s:[], s:[]}", "mode", "none", "allow", "brokers");
+
+    if (open) {
+        json_array_append_new(json_object_get(document, "allow"),
+                              json_sprintf("127.0.0.1:%d", scene->at.port));
+        json_array_append_new(json_object_get(document, "brokers"), json_string("api"));
+    }
+    return document;
+}
+
+static void change_policy(const struct scene *scene, bool open)
+{
+    AUTO_JSON *changes = document_for(scene, open);
+    struct error err;
+    AUTO(policy_unrefp) struct policy *policy = network_prepare(scene->network, changes, &err);
+
+    assert_ok(policy ? 0 : -1, err);
+    network_apply(scene->network, policy);
+}
+
+/* A server of this type, and a network that may reach it directly and through the broker "api". */
+static struct scene scene_new(int type)
+{
+    struct scene scene = { .settings = config_network_new(), .guest = -1 };
+    struct sockaddr_in address = upstream_address((struct endpoint){ .address = INADDR_LOOPBACK });
+    struct error err;
+
+    scene.server = socket(AF_INET, type, 0);
+    assert_int_equal(bind(scene.server, (struct sockaddr *)&address, sizeof(address)), 0);
+    getsockname(scene.server, (struct sockaddr *)&address, &(socklen_t){ sizeof(address) });
+    assert_true(type != SOCK_STREAM || listen(scene.server, 0) == 0);
+    scene.at = (struct endpoint){ .address = INADDR_LOOPBACK, .port = ntohs(address.sin_port) };
+
+    struct config_broker *broker = config_broker_add(scene.settings, "api", &err);
+    broker->upstream = g_strdup_printf("http://127.0.0.1:%d", scene.at.port);
+    broker->source = g_strdup("env:PATH");
+    broker->header = g_strdup("Authorization: {}");
+    broker->methods = g_strsplit("PUT", " ", -1);
+    broker->paths = g_strsplit("/*", " ", -1);
+
+    AUTO_JSON *document = document_for(&scene, true);
+    scene.network = network_new(scene.settings, document, json_object(), NULL, &err);
+    return scene;
+}
+
+static void scene_clear(struct scene *scene)
+{
+    network_cut_all(scene->network);
+    closep(&scene->guest);
+    closep(&scene->server);
+    g_clear_pointer(&scene->thread, g_thread_join);
+    network_unref(scene->network);
+    config_network_unref(scene->settings);
+}
+
+static void *serve(void *data)
+{
+    struct flow *flow = data;
+
+    (flow->request.kind == WIRE_UDP ? udp_serve : tcp_serve)(flow);
+    flow_free(flow);
+    return NULL;
+}
+
+static void start_flow(struct scene *scene, struct wire_request request)
+{
+    int type = request.kind == WIRE_UDP ? SOCK_SEQPACKET : SOCK_STREAM;
+    int ends[2];
+
+    assert_int_equal(socketpair(AF_UNIX, type | SOCK_NONBLOCK, 0, ends), 0);
+    scene->guest = ends[0];
+    scene->thread = g_thread_new("flow", serve, flow_new(scene->network, &request, ends[1]));
+}
+
+static bool is_ready(int fd, short events, int wait_ms)
+{
+    return poll(&(struct pollfd){ .fd = fd, .events = events }, 1, wait_ms) > 0;
+}
+
+/*
+ * Uploads to a server that does not read, until all buffers are full, and changes the policy.
+ * Returns how many bytes reach the server's host after that.
+ */
+static ssize_t sent_after_change(bool brokered, bool stays_open)
+{
+    static const char head[] = "PUT /api/a HTTP/1.1\r\nContent-Length: 1000000000\r\n\r\n";
+    const struct endpoint broker = { .address = NET_SERVICES, .port = HTTP_PORT };
+    AUTO(scene_clear) struct scene scene = scene_new(SOCK_STREAM);
+    g_autofree char *block = g_malloc0(BLOCK_BYTES);
+    int arrived = 0;
+    ssize_t total = 0;
+
+    start_flow(&scene, (struct wire_request){ WIRE_TCP, brokered ? broker : scene.at });
+    assert_int_equal(write(scene.guest, head, strlen(head)), strlen(head));
+    assert_true(is_ready(scene.server, POLLIN, PATIENCE_MS));
+    AUTO(closep) int accepted = accept(scene.server, NULL, NULL);
+    while (is_ready(scene.guest, POLLOUT, QUIET_MS))
+        assert_true(write(scene.guest, block, BLOCK_BYTES) > 0);
+
+    change_policy(&scene, stays_open);
+    assert_int_equal(ioctl(accepted, FIONREAD, &arrived), 0);
+    for (ssize_t count;
+         is_ready(accepted, POLLIN, QUIET_MS) && (count = read(accepted, block, BLOCK_BYTES)) > 0;)
+        total += count;
+    return total - arrived;
+}
+
+static void test_a_cut_drops_what_the_host_has_not_sent(void **state G_GNUC_UNUSED)
+{
+    assert_true(sent_after_change(false, true) > 0);
+    assert_true(sent_after_change(false, false) <= 0);
+}
+
+static void test_a_cut_drops_the_rest_of_a_brokered_request(void **state G_GNUC_UNUSED)
+{
+    assert_true(sent_after_change(true, true) > 0);
+    assert_true(sent_after_change(true, false) <= 0);
+}
+
+/* The server's queue is full, so it ignores the flow's first SYN, and would accept the next. */
+static bool connects_after_change(bool brokered, bool stays_open)
+{
+    static const char head[] = "PUT /api/a HTTP/1.1\r\n\r\n";
+    const struct endpoint broker = { .address = NET_SERVICES, .port = HTTP_PORT };
+    AUTO(scene_clear) struct scene scene = scene_new(SOCK_STREAM);
+    const struct sockaddr_in address = upstream_address(scene.at);
+    AUTO(closep) int filler = socket(AF_INET, SOCK_STREAM, 0);
+
+    assert_int_equal(connect(filler, (const struct sockaddr *)&address, sizeof(address)), 0);
+    start_flow(&scene, (struct wire_request){ WIRE_TCP, brokered ? broker : scene.at });
+    assert_int_equal(write(scene.guest, head, strlen(head)), strlen(head));
+    g_usleep(900 * G_TIME_SPAN_MILLISECOND); /* The next SYN comes after a second. */
+
+    change_policy(&scene, stays_open);
+    close(accept(scene.server, NULL, NULL));
+    return is_ready(scene.server, POLLIN, stays_open ? PATIENCE_MS : SYN_RETRY_MS);
+}
+
+static void test_a_connection_that_is_being_opened_is_cut(void **state G_GNUC_UNUSED)
+{
+    for (int brokered = 0; brokered <= 1; brokered++) {
+        assert_true(connects_after_change(brokered, true));
+        assert_false(connects_after_change(brokered, false));
+    }
+}
+
+static void test_udp_follows_the_policy_in_both_directions(void **state G_GNUC_UNUSED)
+{
+    AUTO(scene_clear) struct scene scene = scene_new(SOCK_DGRAM);
+    struct sockaddr_in from;
+    socklen_t size = sizeof(from);
+    struct endpoint got;
+
+    start_flow(&scene, (struct wire_request){ .kind = WIRE_UDP });
+    assert_int_equal(write(scene.guest, &scene.at, sizeof(scene.at)), sizeof(scene.at));
+    assert_true(is_ready(scene.server, POLLIN, PATIENCE_MS));
+    assert_int_equal(recvfrom(scene.server, NULL, 0, 0, (struct sockaddr *)&from, &size), 0);
+
+    for (int open = 1; open >= 0; open--) {
+        change_policy(&scene, open);
+        sendto(scene.server, "", 0, 0, (struct sockaddr *)&from, size);
+        assert_int_equal(is_ready(scene.guest, POLLIN, open ? PATIENCE_MS : QUIET_MS), open);
+        assert_int_equal(read(scene.guest, &got, sizeof(got)) > 0, open);
+        assert_int_equal(write(scene.guest, &scene.at, sizeof(scene.at)), sizeof(scene.at));
+        assert_int_equal(is_ready(scene.server, POLLIN, open ? PATIENCE_MS : QUIET_MS), open);
+        recv(scene.server, NULL, 0, MSG_DONTWAIT);
+    }
+}
+
+static void test_a_prepared_policy_has_no_effect(void **state G_GNUC_UNUSED)
+{
+    AUTO(scene_clear) struct scene scene = scene_new(SOCK_STREAM);
+    AUTO_JSON *before = document_for(&scene, true);
+    AUTO_JSON *changes = json_pack("{s:s, s:[]}", "mode", "public", "allow");
+    struct error err;
+    AUTO(policy_unrefp) struct policy *policy = network_prepare(scene.network, changes, &err);
+    AUTO_JSON *after = network_document(scene.network);
+
+    assert_true(json_equal(before, after));
+    assert_string_equal(json_get_text(policy_document(policy), "mode"), "public");
+    assert_int_equal(json_array_size(json_object_get(policy_document(policy), "brokers")), 1);
+    json_object_set_new(changes, "brokers", json_pack("[s]", "typo"));
+    assert_fails(!network_prepare(scene.network, changes, &err), err, "no [broker typo]");
+}
+
+static void test_names_that_were_forgotten_count_as_denied(void **state G_GNUC_UNUSED)
+{
+    AUTO_JSON *document = json_pack("{s:s, s:[s]}", "mode", "none", "allow", "*.test");
+    struct error err;
+    AUTO(policy_unrefp) struct policy *policy = policy_new(document, &err);
+    struct destinations destinations = { .dialled = { ntohl(inet_addr("192.0.2.1")), 80, 0 } };
+
+    for (int i = 0; i <= DESTINATIONS_MAX_NAMES; i++) {
+        struct named_host host = { 0 };
+
+        assert_true(destinations_allowed(&destinations, policy, NULL));
+        g_snprintf(host.name, sizeof(host.name), "a%d.test", i);
+        destinations_add(&destinations, &host);
+        destinations_add(&destinations, &host);
+    }
+    assert_false(destinations_allowed(&destinations, policy, NULL));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_a_cut_drops_what_the_host_has_not_sent),
+        cmocka_unit_test(test_a_cut_drops_the_rest_of_a_brokered_request),
+        cmocka_unit_test(test_a_connection_that_is_being_opened_is_cut),
+        cmocka_unit_test(test_udp_follows_the_policy_in_both_directions),
+        cmocka_unit_test(test_a_prepared_policy_has_no_effect),
+        cmocka_unit_test(test_names_that_were_forgotten_count_as_denied),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
