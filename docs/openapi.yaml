@@ -233,7 +233,9 @@ paths:
                 denyOut: &deny {$ref: "#/components/schemas/Texts", description: Addresses and ranges}
                 ramet:
                   type: [object, "null"]
-                  properties: {brokers: {$ref: "#/components/schemas/Texts"}}
+                  properties:
+                    brokers: {$ref: "#/components/schemas/Texts"}
+                    inherited: {type: [boolean, "null"], description: "The rules came from a snapshot, and open no closed range"}
       responses: *nothing
   /ramet/v1/sandboxes/{id}/logs:
     parameters: *id
@@ -1082,7 +1084,7 @@ components:
           type: [object, boolean, "null"]
           properties: {enabled: {type: [boolean, "null"]}}
         pausedRetentionSeconds: {$ref: "#/components/schemas/Retention"}
-        allow_internet_access: {type: [boolean, "null"], default: true}
+        allow_internet_access: {type: [boolean, "null"], default: true, description: True does not lift a snapshot's restrictions}
         network:
           type: [object, "null"]
           properties:
@@ -1104,6 +1106,7 @@ components:
             runtime_hooks: {type: [boolean, "null"], default: true}
             credentials: {$ref: "#/components/schemas/Texts"}
             brokers: {$ref: "#/components/schemas/Texts"}
+            inherit_network: {type: [boolean, "null"], default: true, description: False ignores the network policy of a snapshot}
             ttl_ms: {$ref: "#/components/schemas/TtlMs"}
             bound: *bound
             setup: {type: [boolean, "null"], default: true, description: False fails with not_set_up instead of running the setup}

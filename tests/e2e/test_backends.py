@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 
 import pytest
+from archives import with_manifest
+from harness import NO_POOL
 
 SOURCE = Path(__file__).parents[2] / "src"
 AUTO, QEMU = {"RAMET_VMM": "auto"}, {"RAMET_VMM": "qemu"}
@@ -41,6 +43,29 @@ def test_a_choice_is_never_swapped_and_doctor_says_where_to_get_firecracker(new_
     assert "is Firecracker 1.16.0, and ramet needs 1.16.1 or later" in old["detail"]
     assert "Firecracker" in ramet.fails("create")
     assert ramet.check("vmm", env=AUTO)["detail"].startswith("QEMU")
+
+
+@pytest.mark.emulated_host
+def test_memory_from_kvm_needs_the_cpus_features_and_not_its_cpuinfo(new_home, folder):
+    ramet = new_home().configure(NO_POOL)
+    source = ramet("create")
+    ramet.sh(source, "echo memory >/dev/shm/file")
+    cpuid = ramet.json("snapshot", "create", source, "saved")["cpuid"]
+    ramet("rm", source)
+    ramet("snapshot", "export", "saved", folder / "archive")
+
+    def outcome(**changes):
+        ramet("snapshot", "import", with_manifest(folder / "archive", **changes), "--replace")
+        result = ramet.run("run", "--from", "saved", "--", "cat", "/dev/shm/file")
+        return result.stdout.decode() or result.stderr
+
+    other = "0" * 64
+    assert outcome(host_cpu=other, cpuid=cpuid | {"7.0.ebx": 0}) == "memory\n"
+    refusal = outcome(cpuid=cpuid | {"7.0.ebx": cpuid["7.0.ebx"] | 1 << 16})
+    assert "this host lacks: avx512f. Nothing was deleted" in refusal
+    # As the first release stored it.
+    assert outcome(cpuid=None) == "memory\n"
+    assert "did not record CPUID" in outcome(cpuid=None, host_cpu=other)
 
 
 @pytest.mark.firecracker

@@ -137,6 +137,42 @@ static void test_nodes_are_ranked_by_room_data_and_load(void **state G_GNUC_UNUS
         assert_string_equal(node_at(sorted, i)->name, expected[i]);
 }
 
+#define FIRECRACKER(versions)                                                               \
+    "\"machines\": [{\"vmm\": \"firecracker\", \"accel\": \"kvm\", \"snapshot_versions\": " \
+    "[" versions "]}]"
+#define CPU(features) \
+    "\"host_cpu\": \"y\", \"cpuid\": {\"vendor\": \"V\", \"7.0.ebx\": " #features "}"
+
+static void test_memory_goes_only_to_a_node_that_can_load_it(void **state G_GNUC_UNUSED)
+{
+    AUTO_JSON *saved = json_loads("{\"snapshot_version\": \"10.1\", " CPU(32) "}", 0, NULL);
+    const struct requirements memory = requirements_from_json(saved);
+    struct spec spec = { 0 };
+    g_autoptr(GArray) nodes = node_array_new();
+    struct error err;
+
+    add_node(nodes, "yes: the same", "{" FIRECRACKER("\"10.1\"") "," CPU(32) "}");
+    add_node(nodes, "yes: a better CPU", "{" FIRECRACKER("\"10.2\"") "," CPU(65568) "}");
+    add_node(nodes, "yes: an older binary", "{" FIRECRACKER("\"11.0\", \"10.1\"") "," CPU(32) "}");
+    add_node(nodes, "yes: an earlier release", "{" FIRECRACKER("") ", \"host_cpu\": \"y\"}");
+    add_node(nodes, "no: that on another CPU", "{" FIRECRACKER("") "}");
+    add_node(nodes, "no: a lesser CPU", "{" FIRECRACKER("\"10.1\"") "," CPU(65536) "}");
+    add_node(nodes, "no: other versions", "{" FIRECRACKER("\"11.1\", \"10.0\"") "," CPU(32) "}");
+    assert_ok(machine_from_names("firecracker", "kvm", &spec.machine, &err), err);
+
+    const struct placement_request with_memory = placement_for_saved(&spec, &memory, NULL);
+    const struct placement_request disk_only = placement_for_saved(&spec, NULL, NULL);
+    for (guint i = 0; i < nodes->len; i++) {
+        AUTO_JSON *advertised = node_to_json(node_at(nodes, i));
+        struct node node;
+
+        node_from_json(advertised, &node);
+        if (placement_suits(&node, &with_memory) != g_str_has_prefix(node.name, "yes"))
+            fail_msg("%s", node.name);
+        assert_true(placement_suits(&node, &disk_only));
+    }
+}
+
 static void test_a_node_of_format_1_is_written_back_as_it_was(void **state G_GNUC_UNUSED)
 {
     AUTO_JSON *stored = json_loads(
@@ -185,6 +221,7 @@ int main(void)
         cmocka_unit_test(test_a_listing_that_is_cut_short_is_refused),
         cmocka_unit_test(test_a_node_of_format_1_is_written_back_as_it_was),
         cmocka_unit_test(test_a_record_from_a_newer_node_keeps_its_owner_and_its_members),
+        cmocka_unit_test(test_memory_goes_only_to_a_node_that_can_load_it),
         cmocka_unit_test(test_nodes_are_ranked_by_room_data_and_load),
     };
 

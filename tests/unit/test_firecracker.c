@@ -198,6 +198,25 @@ static void test_a_link_in_a_sockets_place_is_not_followed(void **state G_GNUC_U
     assert_fails(fc_api_find_socket(vmm, "link.sock", &err) < 0, err, "is no socket");
 }
 
+static void test_a_vm_keeps_the_snapshot_version_of_its_binary(void **state G_GNUC_UNUSED)
+{
+    struct vmm *first = restored("");
+    struct error err;
+    AUTO(closep) int dir = dir_open(first->dir, ".", &err);
+
+    assert_int_equal(first->snapshot_version.major, 10);
+    firecracker_ops.release(first);
+    AUTO(vmm_destroyp) struct vmm *adopted = firecracker_ops.adopt(dir, &err);
+    assert_ok(adopted ? 0 : -1, err);
+    assert_int_equal(adopted->snapshot_version.major, 10);
+
+    struct machine older = machine;
+    AUTO(closep) int empty = new_folder();
+    const struct vmm_launch launch = { .machine = &older, .dir = empty, .image = -1, .kernel = -1 };
+    older.snapshot_version.major = 9;
+    assert_fails(!firecracker_ops.start(&launch, &err), err, "snapshot version 9.0");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -205,6 +224,7 @@ int main(void)
         in_folder(test_a_failed_capture_leaves_the_guest_reachable),
         in_folder(test_adoption_never_resumes_without_a_snapshot),
         in_folder(test_a_link_in_a_sockets_place_is_not_followed),
+        in_folder(test_a_vm_keeps_the_snapshot_version_of_its_binary),
         in_folder(test_other_hardware_versions_are_refused),
     };
 
