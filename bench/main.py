@@ -24,6 +24,7 @@ from nodes import measure_cluster
 from report import HEADER, chart, table_line
 from runtimes import measure_runtimes
 from starts import measure_loads, measure_runs, size_costs
+from store import measure_format, measure_scale
 
 SETTINGS = "[pool]\nready = 0\n[builds]\nnetwork = none\n"
 BACKEND_PARTS = ["fork", "fork16", "fork100", "stop", "run", "large", "idle", "download", "disk"]
@@ -31,6 +32,8 @@ ALL_PARTS = [
     *BACKEND_PARTS,
     "sdk",
     "load",
+    "scale",
+    "format",
     "runtimes",
     "import",
     "rebuild",
@@ -88,6 +91,8 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         ),
         "sdk": lambda: measure_commands(template, 6 * rounds),
         "load": lambda: measure_loads(folder, rounds),
+        "scale": lambda: measure_scale(folder, rounds),
+        "format": lambda: measure_format(folder, rounds),
         "runtimes": lambda: measure_runtimes(rounds),
         "import": lambda: [measure_import(folder, rounds)],
         "rebuild": lambda: [measure_rebuild(folder, max(1, rounds // 2))],

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import struct
 import subprocess
 import time
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+import packs
 from clusters import API_PORT, CREDENTIALS, Site
 from driver import RAMET, Row, in_turn
 
@@ -34,11 +34,14 @@ class Node:
         self("exec", sandbox, "--", "true")
         return time.perf_counter() - start
 
-    def moved_mib(self, direction: str) -> float:
+    def metric(self, name: str) -> int:
         key = (self.home / "api-key").read_text().strip()
         url = f"http://{self.host.address}:{API_PORT}/metrics"
         text = self.site.curl("-H", f"x-api-key: {key}", url)[1].decode()
-        return int(re.findall(rf'direction="{direction}"}} (\d+)', text)[0]) / MIB
+        return int(re.findall(rf"\n{re.escape(name)} (\d+)", text)[0])
+
+    def moved_mib(self, direction: str) -> float:
+        return self.metric(f'ramet_s3_bytes_total{{direction="{direction}"}}') / MIB
 
 
 def latest_fork(node: Node) -> dict[str, Any]:
@@ -49,11 +52,10 @@ def latest_fork(node: Node) -> dict[str, Any]:
 
 def pages_of(node: Node, manifest: dict[str, Any]) -> set[tuple[int, int]]:
     """The number and a hash of each page that is not zeros."""
-    objects = node.home / "objects"
+    places = packs.places(node.home)
     pages: set[tuple[int, int]] = set()
-    index = (objects / manifest["memory"]).read_bytes()
-    for window, mask, digest in struct.iter_unpack(">II32s", index):
-        chunk = (objects / digest.hex()).read_bytes()
+    for window, mask, digest in packs.chunks(places[manifest["memory"]].read()):
+        chunk = places[digest].read()
         numbers = (16 * window + bit for bit in range(16) if mask >> bit & 1)
         pages.update(
             (page, hash(chunk[at * PAGE : (at + 1) * PAGE])) for at, page in enumerate(numbers)
@@ -80,6 +82,17 @@ def fork_costs(here: Node, there: Node, parent: str, written_mib: int) -> tuple[
     return moved, changed_mib(here, before, latest_fork(here))
 
 
+def requests_of_pause(node: Node) -> int:
+    sandbox = str(json.loads(node("create", "--json", "--node", "here", "--network=none"))["id"])
+    node("exec", sandbox, "--", "sh", "-c", "head -c 256M /dev/urandom >/dev/shm/data")
+    node("gc")
+    before = node.metric("ramet_s3_requests_total")
+    node("pause", sandbox)
+    requests = node.metric("ramet_s3_requests_total") - before
+    node("rm", sandbox)
+    return requests
+
+
 def measure_cluster(rounds: int) -> Iterator[Row]:
     with Site({}) as site, ExitStack() as cleanup:
         site.start_etcd()
@@ -102,3 +115,5 @@ def measure_cluster(rounds: int) -> Iterator[Row]:
             moved, changed = [cost[0] for cost in costs], [cost[1] for cost in costs]
             work = f"Moved by a fork to another node, {written_mib} MiB written"
             yield Row(work, 1.5, moved, changed, unit="MiB")
+        counts = [float(requests_of_pause(here)) for _ in range(rounds)]
+        yield Row("Requests to S3 of a pause with 256 MiB", 1, counts, [50], max, "requests")

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import packs
 from bare import Template
 from driver import Row, create, home, in_turn, ramet
 from forks import restore_to_first_command
@@ -74,10 +75,10 @@ def measure_loads(folder: Path, rounds: int) -> list[Row]:
     ramet("rm", source)
 
     manifest = json.loads((home() / "manifests" / manifest_id).read_text())
-    index = (home() / "objects" / manifest["memory"]).read_bytes()
+    places = packs.places(home())
     with (folder / "pages").open("wb") as pages:
-        for at in range(8, len(index), 40):
-            pages.write((home() / "objects" / index[at : at + 32].hex()).read_bytes())
+        for _, _, digest in packs.chunks(places[manifest["memory"]].read()):
+            pages.write(places[digest].read())
 
     def b3sum() -> float:
         return seconds_of(lambda: subprocess.check_output(["b3sum", folder / "pages"]))

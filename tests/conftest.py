@@ -126,10 +126,10 @@ def new_home(area, cache, template, folder):
     """Makes homes of the test's own, for what would disturb the shared daemon."""
     homes = []
 
-    def make(path=None, empty=False, own_objects=False, **environment):
+    def make(path=None, empty=False, **environment):
         home = Ramet(area / "ramet", path or folder / f"home{len(homes)}", cache, **environment)
         homes.append(home)
-        return home if empty else home.copy_from(template, own_objects)
+        return home if empty else home.copy_from(template)
 
     yield make
     for home in homes:

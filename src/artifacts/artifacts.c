@@ -1,6 +1,7 @@
 #include "artifacts/artifacts.h"
 
 #include "base/embedded.h"
+#include "store/recover.h"
 
 #include <fcntl.h>
 
@@ -16,12 +17,15 @@ struct artifacts *artifacts_open(const struct home *home, const struct config *c
         digest_of(embedded_guest, (uintptr_t)embedded_guest_end - (uintptr_t)embedded_guest);
     g_mutex_init(&artifacts->files_lock);
     g_mutex_init(&artifacts->names_lock);
+    g_mutex_init(&artifacts->collecting);
+    g_mutex_init(&artifacts->collector.lock);
+    g_cond_init(&artifacts->collector.changed);
     for (size_t i = 0; i < COUNT_OF(artifacts->boot_locks); i++)
         g_mutex_init(&artifacts->boot_locks[i]);
 
     artifacts->catalog = catalog_open(home->dir, err);
     artifacts->store = artifacts->catalog ? store_open(home, config, err) : NULL;
-    if (!artifacts->store)
+    if (!artifacts->store || recover_store(artifacts->store, err) < 0)
         return NULL;
     artifacts->memory_cache = memory_cache_new(artifacts->store);
     return TAKE(artifacts);
@@ -35,6 +39,9 @@ void artifacts_close(struct artifacts *artifacts)
     events_free(artifacts->events);
     g_mutex_clear(&artifacts->files_lock);
     g_mutex_clear(&artifacts->names_lock);
+    g_mutex_clear(&artifacts->collecting);
+    g_cond_clear(&artifacts->collector.changed);
+    g_mutex_clear(&artifacts->collector.lock);
     for (size_t i = 0; i < COUNT_OF(artifacts->boot_locks); i++)
         g_mutex_clear(&artifacts->boot_locks[i]);
     g_free(artifacts);

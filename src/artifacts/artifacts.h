@@ -28,6 +28,16 @@ struct artifact_users {
     void *data;
 };
 
+/* The thread that collects garbage; see gc.h. */
+struct collector {
+    GThread *thread;
+    atomic_bool closing;
+    GMutex lock; /* guards the fields below */
+    GCond changed;
+    bool wanted;
+    bool drop_caches;
+};
+
 struct artifacts {
     const struct home *home;
     const struct config *config;
@@ -41,6 +51,8 @@ struct artifacts {
     GMutex boot_locks[16]; /* a boot snapshot is built under the lock that its slot hashes to */
     GMutex files_lock;     /* held while kernels or images are added or removed */
     GMutex names_lock;     /* held while a snapshot or an image gets or loses its name */
+    GMutex collecting;     /* held for a whole collection */
+    struct collector collector;
 };
 
 /* Opens the home's catalog and store. Borrows both arguments. */

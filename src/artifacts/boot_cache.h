@@ -16,7 +16,7 @@ struct boot_request {
 /*
  * Returns the capture of the boot snapshot for `request`. If a guest must boot, blocks and sets
  * `*booted`. Appends to `notes` why an earlier boot snapshot was unusable, or why the new one could
- * not be stored. Concurrent equal requests share one boot. The caller holds the store lock.
+ * not be stored. Concurrent equal requests share one boot. The caller has a store scope.
  */
 struct capture *boot_cache_get(struct artifacts *artifacts, const struct boot_request *request,
                                bool *booted, json_t *notes, struct error *err);

@@ -11,54 +11,72 @@
 #include <fcntl.h>
 #include <sys/statvfs.h>
 
-static void sweep_folder(struct artifacts *artifacts, int dir, enum catalog_table table,
-                         GHashTable *in_use)
+enum { POLL_MS = 1000 };
+
+/* Adds to `unnamed` the files in `dir` that no row of `table` names. */
+static void list_unnamed(struct artifacts *artifacts, int dir, enum catalog_table table,
+                         GHashTable *unnamed)
 {
-    struct error err;
-    AUTO_JSON *rows = catalog_list_own(artifacts->catalog, table, &err);
-    g_autoptr(GPtrArray) names = rows ? dir_list(dir, &err) : NULL;
+    struct error ignored; /* the files stay */
+    AUTO_JSON *rows = catalog_list_own(artifacts->catalog, table, &ignored);
+    g_autoptr(GPtrArray) names = rows ? dir_list(dir, &ignored) : NULL;
     const json_t *row;
     size_t i;
 
-    json_array_foreach (rows, i, row)
-        g_hash_table_add(in_use, g_strdup(json_get_text(row, "digest")));
     for (i = 0; names && i < names->len; i++)
-        if (!g_hash_table_contains(in_use, names->pdata[i]) &&
-            dir_remove(dir, names->pdata[i], &err) < 0)
-            log_warn("%s", err.message);
+        g_hash_table_insert(unnamed, g_strdup(names->pdata[i]), GINT_TO_POINTER(dir));
+    json_array_foreach (rows, i, row)
+        g_hash_table_remove(unnamed, json_get_text(row, "digest"));
 }
 
-/* Removes the files of kernels and images that nothing uses. `in_use` has more digests to keep. */
-static void sweep_files(struct artifacts *artifacts, GHashTable *in_use)
+static void spare_file(GHashTable *unused, const char *digest)
 {
-    g_autoptr(GArray) uses = artifacts_list_uses(artifacts);
-    struct error err;
-    AUTO_JSON *snapshots = catalog_list_own(artifacts->catalog, CATALOG_SNAPSHOTS, &err);
+    if (digest)
+        g_hash_table_remove(unused, digest);
+}
 
+/* Removes the files of kernels and images that nothing uses. `kept` is a set to keep, or NULL. */
+static void sweep_files(struct artifacts *artifacts, struct pin_watch *watch, GHashTable *kept)
+{
+    g_autoptr(GHashTable) unused = digest_set_new(); /* with each file's folder */
+    struct error err;
+    GHashTableIter each;
+    void *digest;
+    void *dir;
+
+    list_unnamed(artifacts, artifacts->home->kernels, CATALOG_KERNELS, unused);
+    list_unnamed(artifacts, artifacts->home->images, CATALOG_IMAGES, unused);
+    if (g_hash_table_size(unused) == 0)
+        return;
+
+    g_autoptr(GArray) uses = artifacts_list_uses(artifacts);
+    AUTO_JSON *snapshots = catalog_list_own(artifacts->catalog, CATALOG_SNAPSHOTS, &err);
     if (!snapshots)
         return;
     for (guint i = 0; i < uses->len; i++) {
         const struct artifact_use *use = &g_array_index(uses, struct artifact_use, i);
-        g_hash_table_add(in_use, g_strdup(use->spec.image_digest));
-        g_hash_table_add(in_use, g_strdup(use->spec.kernel_digest));
+        spare_file(unused, use->spec.image_digest);
+        spare_file(unused, use->spec.kernel_digest);
     }
     for (size_t i = 0; i < json_array_size(snapshots); i++) {
         const json_t *summary = json_object_get(json_array_get(snapshots, i), "summary");
-        g_hash_table_add(in_use, g_strdup(json_get_text(summary, "image_digest")));
-        g_hash_table_add(in_use, g_strdup(json_get_text(summary, "kernel_digest")));
+        spare_file(unused, json_get_text(summary, "image_digest"));
+        spare_file(unused, json_get_text(summary, "kernel_digest"));
     }
-    sweep_folder(artifacts, artifacts->home->kernels, CATALOG_KERNELS, in_use);
-    sweep_folder(artifacts, artifacts->home->images, CATALOG_IMAGES, in_use);
+    for (g_hash_table_iter_init(&each, unused); g_hash_table_iter_next(&each, &digest, &dir);)
+        if (!(kept && g_hash_table_contains(kept, digest)) &&
+            pin_watch_remove(watch, GPOINTER_TO_INT(dir), digest, &err) < 0)
+            log_warn("%s", err.message);
 }
 
 void gc_sweep_files(struct artifacts *artifacts)
 {
-    g_autoptr(GHashTable) in_use = digest_set_new();
+    AUTO(pin_watch_endp) struct pin_watch *watch = pin_watch_begin(artifacts->store->pins);
 
     if (artifacts->store->remote)
         artifacts->store->has_garbage = true; /* only a collection knows what the cache keeps */
     else
-        sweep_files(artifacts, in_use);
+        sweep_files(artifacts, watch, NULL);
 }
 
 static int check_unused(struct artifacts *artifacts, bool is_image, const char *name,
@@ -104,33 +122,27 @@ int gc_remove_unused(struct artifacts *artifacts, enum catalog_table table, cons
     return 0;
 }
 
-/*
- * Marks the manifests that the rows of `table` name. A manifest that cannot be read might refer to
- * anything, so it fails the whole collection.
- */
+/* Keeps the manifests that the rows of `table` name. */
 static int keep_owned(struct artifacts *artifacts, struct collection *collection,
                       enum catalog_table table, const char *noun, const char *key, bool but_cached,
                       struct error *err)
 {
-    AUTO_JSON *rows = catalog_list_own(artifacts->catalog, table, err);
+    AUTO_JSON *rows = catalog_list_manifests(artifacts->catalog, table, err);
     const json_t *row;
     size_t i;
 
     json_array_foreach (rows, i, row) {
         const char *id = json_get_text(row, "manifest");
-        if (but_cached && snapshots_is_cached(json_get_text(row, key)))
-            continue;
-        if (id && artifacts->store->remote && !collection_has_listing(collection, id))
-            continue; /* taken over from another node, and not fetched yet */
-        if (id && collection_keep(collection, id, err) < 0)
-            return error_wrap(err, "nothing is freed until %s '%s' is mended or removed", noun,
-                              json_get_text(row, key));
+        g_autofree char *owner = g_strdup_printf("%s '%s'", noun, json_get_text(row, key));
+
+        if (id && !(but_cached && snapshots_is_cached(json_get_text(row, key))))
+            collection_keep(collection, id, owner);
     }
     return rows ? 0 : -1;
 }
 
 static int keep_boot_snapshots(struct artifacts *artifacts, struct collection *collection,
-                               bool dry_run, struct error *err)
+                               struct error *err)
 {
     AUTO_JSON *rows = catalog_list(artifacts->catalog, CATALOG_BOOT_SNAPSHOTS, err);
     const json_t *row;
@@ -143,15 +155,15 @@ static int keep_boot_snapshots(struct artifacts *artifacts, struct collection *c
 
         /* A damaged boot snapshot keeps its row, so that the next start can say why it boots. */
         if (useful)
-            collection_keep(collection, json_get_text(row, "manifest"), err);
-        else if (!dry_run)
+            collection_keep(collection, json_get_text(row, "manifest"), NULL);
+        else if (!collection->dry_run)
             boot_cache_drop(artifacts, row);
     }
     return rows ? 0 : -1;
 }
 
 /*
- * Marks the cluster's manifests that this node caches. Returns the digests of the images and
+ * Keeps the cluster's manifests that this node caches. Returns the digests of the images and
  * kernels to keep.
  */
 static GHashTable *keep_cached(struct collection *collection, bool drop_cache)
@@ -159,7 +171,6 @@ static GHashTable *keep_cached(struct collection *collection, bool drop_cache)
     struct store_remote *remote = collection->store->remote;
     g_autoptr(GHashTable) manifests = digest_set_new();
     GHashTable *files = digest_set_new();
-    struct error ignored; /* the cluster has a copy of each manifest */
     GHashTableIter each;
     void *id;
 
@@ -167,68 +178,112 @@ static GHashTable *keep_cached(struct collection *collection, bool drop_cache)
         remote->choose_cached(remote, manifests, files);
     g_hash_table_iter_init(&each, manifests);
     while (g_hash_table_iter_next(&each, &id, NULL))
-        collection_keep(collection, id, &ignored);
+        collection_keep(collection, id, NULL);
     return files;
 }
 
-/* The caller holds the store lock exclusively. */
 static int collect(struct artifacts *artifacts, bool dry_run, bool cache, uint64_t *bytes,
                    struct error *err)
 {
-    AUTO(collection_clear) struct collection collection = collection_new(artifacts->store);
-
-    g_autoptr(GHashTable) files = keep_cached(&collection, cache);
-
-    if (cache && !dry_run)
-        snapshots_drop_cached(artifacts, NULL, 0);
-    if (!dry_run && g_mutex_trylock(&artifacts->files_lock)) {
-        sweep_files(artifacts, files);
-        g_mutex_unlock(&artifacts->files_lock);
-    }
-    int result = keep_boot_snapshots(artifacts, &collection, dry_run, err);
+    LOCKED(&artifacts->collecting);
     if (!dry_run)
         artifacts->store->has_garbage = false;
-    if (result < 0 ||
+
+    AUTO(collection_clear)
+    struct collection collection = collection_begin(artifacts->store, dry_run);
+    g_autoptr(GHashTable) files = keep_cached(&collection, cache);
+
+    collection.cancelled = &artifacts->collector.closing;
+    /* Whoever holds this lock sweeps the files afterwards. */
+    if (!dry_run && g_mutex_trylock(&artifacts->files_lock)) {
+        sweep_files(artifacts, collection.watch, files);
+        g_mutex_unlock(&artifacts->files_lock);
+    }
+    if (keep_boot_snapshots(artifacts, &collection, err) < 0 ||
         keep_owned(artifacts, &collection, CATALOG_SNAPSHOTS, "snapshot", "name", cache, err) < 0 ||
         keep_owned(artifacts, &collection, CATALOG_SANDBOXES, "the paused sandbox", "id", false,
                    err) < 0 ||
-        collection_sweep(&collection, dry_run, bytes, err) < 0)
+        collection_sweep(&collection, err) < 0)
         return -1;
-    artifacts->store->has_linked_layers = collection.linked;
-    *bytes += cache ? downloads_trim(artifacts->store, 0, dry_run) : 0;
+    *bytes += collection.freed_bytes;
     return 0;
 }
 
 int gc_collect(struct artifacts *artifacts, bool dry_run, bool cache, uint64_t *bytes,
                struct error *err)
 {
-    g_rw_lock_writer_lock(&artifacts->store->users);
-    int result = collect(artifacts, dry_run, cache, bytes, err);
-    g_rw_lock_writer_unlock(&artifacts->store->users);
-    return result;
+    if (cache && !dry_run)
+        snapshots_drop_cached(artifacts, NULL, 0);
+    *bytes += cache ? downloads_trim(artifacts->store, 0, dry_run) : 0;
+    return collect(artifacts, dry_run, cache, bytes, err);
 }
 
-static void collect_if_idle(struct artifacts *artifacts, bool cache)
+static void collect_and_log(struct artifacts *artifacts, bool cache)
 {
     uint64_t bytes = 0;
     struct error err;
 
-    artifacts->store->has_garbage = true;
-    if (!g_rw_lock_writer_trylock(&artifacts->store->users))
-        return;
-    if (collect(artifacts, false, cache, &bytes, &err) < 0)
+    if (gc_collect(artifacts, false, cache, &bytes, &err) < 0 && err.kind != ERROR_CANCELLED)
         log_warn("%s", err.message);
-    g_rw_lock_writer_unlock(&artifacts->store->users);
+}
+
+static void make_room(void *artifacts)
+{
+    collect_and_log(artifacts, false);
+}
+
+/* Waits until a collection is due. Returns false if the daemon is ending. */
+static bool await_work(struct artifacts *artifacts, bool *drop_caches)
+{
+    struct collector *collector = &artifacts->collector;
+
+    LOCKED(&collector->lock);
+    while (!collector->closing && !collector->wanted)
+        if (!g_cond_wait_until(&collector->changed, &collector->lock,
+                               g_get_monotonic_time() + POLL_MS * G_TIME_SPAN_MILLISECOND))
+            collector->wanted |= artifacts->store->has_garbage;
+    *drop_caches = collector->drop_caches;
+    collector->wanted = collector->drop_caches = false;
+    return !collector->closing;
+}
+
+static void *run_collector(void *artifacts)
+{
+    for (bool drop_caches; await_work(artifacts, &drop_caches);)
+        collect_and_log(artifacts, drop_caches);
+    return NULL;
+}
+
+static void wake(struct collector *collector, bool drop_caches)
+{
+    LOCKED(&collector->lock);
+    collector->wanted = true;
+    collector->drop_caches |= drop_caches;
+    g_cond_signal(&collector->changed);
 }
 
 void gc_collect_soon(struct artifacts *artifacts)
 {
-    collect_if_idle(artifacts, false);
+    wake(&artifacts->collector, false);
 }
 
 void gc_reclaim(struct artifacts *artifacts)
 {
-    collect_if_idle(artifacts, true);
+    wake(&artifacts->collector, true);
+}
+
+void gc_start(struct artifacts *artifacts)
+{
+    artifacts->store->make_room_data = artifacts;
+    artifacts->store->make_room = make_room;
+    artifacts->collector.thread = g_thread_new("collector", run_collector, artifacts);
+}
+
+void gc_stop(struct artifacts *artifacts)
+{
+    artifacts->collector.closing = true;
+    wake(&artifacts->collector, false);
+    g_clear_pointer(&artifacts->collector.thread, g_thread_join);
 }
 
 json_t *gc_describe(struct artifacts *artifacts)
@@ -238,9 +293,9 @@ json_t *gc_describe(struct artifacts *artifacts)
         const char *name;
         int dir;
     } folders[] = {
-        { "kernels_bytes", home->kernels },         { "images_bytes", home->images },
-        { "snapshot_memory_bytes", home->objects }, { "snapshot_disk_bytes", home->layers },
-        { "sandboxes_bytes", home->sandboxes },     { "downloads_bytes", home->downloads },
+        { "kernels_bytes", home->kernels },       { "images_bytes", home->images },
+        { "snapshot_memory_bytes", home->packs }, { "snapshot_disk_bytes", home->layers },
+        { "sandboxes_bytes", home->sandboxes },   { "downloads_bytes", home->downloads },
     };
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
     json_t *report = json_object();
@@ -252,7 +307,7 @@ json_t *gc_describe(struct artifacts *artifacts)
         json_object_set_new(report, folders[i].name, json_integer((json_int_t)bytes));
         total += bytes;
     }
-    fstatvfs(home->objects, &disk);
+    fstatvfs(home->packs, &disk);
 
     uint64_t free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
     json_object_update_new(

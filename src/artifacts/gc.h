@@ -4,17 +4,21 @@
 #include "artifacts/artifacts.h"
 
 /*
- * Waits until no snapshot is being written or loaded, then collects. `cache` also drops downloads
- * and cached build steps. Adds the space freed to `*bytes`. The caller must not hold the store
- * lock.
+ * Start and stop the collector's thread, which collects within a second of `has_garbage` being set.
+ * Start it once the users know all sandboxes, and stop it before the cluster closes.
+ */
+void gc_start(struct artifacts *artifacts);
+void gc_stop(struct artifacts *artifacts);
+
+/*
+ * Collects now, and waits for nothing but another collection. `cache` also drops downloads and
+ * cached build steps. Adds the space freed to `*bytes`.
  */
 int gc_collect(struct artifacts *artifacts, bool dry_run, bool cache, uint64_t *bytes,
                struct error *err);
 
-/* Collects now if the store is idle, and otherwise leaves the collection to the reaper. */
+/* Both wake the collector and return. gc_reclaim has it drop downloads and cached steps too. */
 void gc_collect_soon(struct artifacts *artifacts);
-
-/* If the store is idle, collects now, and also drops downloads and cached build steps. */
 void gc_reclaim(struct artifacts *artifacts);
 
 /* Removes the kernels' and images' files that nothing refers to. The caller holds `files_lock`. */

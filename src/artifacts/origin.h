@@ -18,7 +18,7 @@ struct origin_result {
 
 /*
  * Looks up what request->from names, and builds the sandbox's spec. ERROR_NOT_SET_UP means that
- * `ramet setup` would help. The caller holds the store lock.
+ * `ramet setup` would help. The caller has a store scope.
  */
 int origin_resolve(struct artifacts *artifacts, const struct spec_request *request,
                    struct origin *out, struct error *err);
@@ -26,7 +26,7 @@ void origin_clear(struct origin *origin);
 
 /*
  * Returns the capture to restore, and boots a guest if need be. `unusable`, if set, is an earlier
- * result that the VMM would not load, for the reason in `err`. The caller holds the store lock.
+ * result that the VMM would not load, for the reason in `err`. The caller has a store scope.
  */
 struct capture *origin_capture(struct artifacts *artifacts, const struct origin *origin,
                                const struct capture *unusable, struct origin_result *result,

@@ -6,6 +6,8 @@
 #include "vm/requirements.h"
 #include "vm/snapshot_io.h"
 
+#include <fcntl.h>
+
 #define DEFAULT_TAG ":default"
 
 char *snapshots_plain_name(const char *name)
@@ -24,11 +26,27 @@ char *snapshots_purpose(const char *name)
     return g_strconcat("snapshot:", name, NULL);
 }
 
+/*
+ * A manifest can be replaced and collected between the read of its row and its pin. So the row is
+ * read until its manifest is there, or until the row stays the same. A cluster has other copies.
+ */
 json_t *snapshots_find(struct artifacts *artifacts, const char *name, struct error *err)
 {
     g_autofree char *plain = snapshots_plain_name(name);
 
-    return catalog_get(artifacts->catalog, CATALOG_SNAPSHOTS, plain, err);
+    for (struct digest gone = { 0 };;) {
+        AUTO_JSON *row = catalog_get(artifacts->catalog, CATALOG_SNAPSHOTS, plain, err);
+        const json_t *summary = json_object_get(row, "summary");
+        const char *id = json_get_text(row, "manifest");
+
+        store_pin(id);
+        store_pin(json_get_text(summary, "image_digest"));
+        store_pin(json_get_text(summary, "kernel_digest"));
+        if (!digest_is_valid(id) || artifacts->store->remote || strcmp(id, gone.hex) == 0 ||
+            faccessat(artifacts->home->manifests, id, F_OK, 0) == 0)
+            return TAKE(row);
+        gone = digest_from_text(id);
+    }
 }
 
 int snapshots_check_form(const char *what, const char *name, struct error *err)
@@ -169,6 +187,7 @@ json_t *snapshots_list(struct artifacts *artifacts, struct error *err)
 
 int snapshots_remove(struct artifacts *artifacts, const char *name, struct error *err)
 {
+    STORE_LOCKED(artifacts->store); /* release reads the manifest after its row has gone */
     g_mutex_lock(&artifacts->names_lock);
     AUTO_JSON *row = snapshots_find(artifacts, name, err);
     int result = row ? catalog_delete(artifacts->catalog, CATALOG_SNAPSHOTS,
@@ -206,10 +225,13 @@ void snapshots_drop_cached(struct artifacts *artifacts, const char *image, size_
              g_strcmp0(json_get_text(json_object_get(row, "summary"), "image"), image) == 0))
             g_ptr_array_add(cached, row);
     g_ptr_array_sort(cached, newest_first);
-    for (i = keep; i < cached->len; i++)
+    for (i = keep; i < cached->len; i++) {
+        STORE_LOCKED(artifacts->store);
+        store_pin(json_get_text(cached->pdata[i], "manifest"));
         if (catalog_delete(artifacts->catalog, CATALOG_SNAPSHOTS,
                            json_get_text(cached->pdata[i], "name"), true, &ignored) == 0)
             release(artifacts, cached->pdata[i]);
+    }
 }
 
 struct manifest *snapshots_verify(struct artifacts *artifacts, const char *name, struct error *err)

@@ -36,7 +36,7 @@ json_t *snapshots_list(struct artifacts *artifacts, struct error *err);
 
 /*
  * Gives a name to a manifest whose parts are all stored, and returns the description. The caller
- * holds the store lock, which keeps those parts from being collected.
+ * has a store scope, which keeps those parts from being collected.
  */
 json_t *snapshots_commit(struct artifacts *artifacts, struct manifest *manifest,
                          const struct snapshot_request *request, uint64_t added, struct error *err);
@@ -44,12 +44,12 @@ json_t *snapshots_commit(struct artifacts *artifacts, struct manifest *manifest,
 /* Frees the name. The next collection frees the space. */
 int snapshots_remove(struct artifacts *artifacts, const char *name, struct error *err);
 
-/* Hashes every byte of a snapshot, and returns its manifest. The caller holds the store lock. */
+/* Hashes every byte of a snapshot, and returns its manifest. The caller has a store scope. */
 struct manifest *snapshots_verify(struct artifacts *artifacts, const char *name, struct error *err);
 
 /*
- * These return a snapshot's catalog row, and the purpose that its manifest must have. Free the
- * purpose with g_free.
+ * These return a snapshot's catalog row, and the purpose that its manifest must have. In a store
+ * scope, snapshots_find pins the manifest. Free the purpose with g_free.
  */
 json_t *snapshots_find(struct artifacts *artifacts, const char *name, struct error *err);
 char *snapshots_purpose(const char *name);

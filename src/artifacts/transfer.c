@@ -2,10 +2,10 @@
 #include "artifacts/gc.h"
 #include "artifacts/kernels.h"
 #include "base/io.h"
-#include "base/lock.h"
 #include "base/text.h"
 #include "image/unpack.h"
 #include "store/disks.h"
+#include "store/objects.h"
 #include "vm/snapshot_io.h"
 
 #include <fcntl.h>
@@ -95,7 +95,7 @@ static int add_parts(struct archive *archive, struct store *store, const struct 
         if (add_disk(archive, store, DISK_LAYER, digest, err) < 0)
             return -1;
     for (g_hash_table_iter_init(&each, objects); g_hash_table_iter_next(&each, &digest, NULL);) {
-        g_autoptr(GBytes) object = store_get(store, digest, err);
+        g_autoptr(GBytes) object = objects_get(store, digest, err);
         if (!object || add_bytes(archive, "objects/", digest, g_bytes_get_data(object, NULL),
                                  g_bytes_get_size(object), err) < 0)
             return -1;
@@ -131,6 +131,7 @@ struct import {
     struct artifacts *artifacts;
     struct archive *archive;
     struct scratch folder;
+    struct object_writer *objects;
     struct manifest *manifest;
     struct spec spec;
     GHashTable *layers; /* the digests of the layers that the manifest names */
@@ -142,6 +143,7 @@ static void import_clear(struct import *import)
 {
     archive_read_free(import->archive);
     scratch_discard(&import->folder);
+    object_writer_free(import->objects);
     g_clear_pointer(&import->manifest, manifest_free);
     spec_clear(&import->spec);
     g_hash_table_unref(import->layers);
@@ -256,11 +258,11 @@ static int read_layer(struct import *import, struct archive_entry *entry, const 
 
 static int read_object(struct import *import, const char *digest, struct error *err)
 {
-    g_autoptr(GBytes) bytes = read_small(import, digest, STORE_OBJECT_MAX_BYTES, err);
+    g_autoptr(GBytes) bytes = read_small(import, digest, OBJECT_MAX_BYTES, err);
     struct digest stored;
 
-    return bytes ? store_put(import->artifacts->store, g_bytes_get_data(bytes, NULL),
-                             g_bytes_get_size(bytes), &stored, &import->added, err)
+    return bytes ? object_writer_put(import->objects, g_bytes_get_data(bytes, NULL),
+                                     g_bytes_get_size(bytes), &stored, err)
                  : -1;
 }
 
@@ -306,6 +308,35 @@ static int read_all(struct import *import, struct snapshot_request *request, str
     return import->manifest ? 0 : error_set(err, ERROR_INVALID, "it is empty");
 }
 
+static int keep_image(const struct import *import, struct error *err)
+{
+    const char *image = import->spec.image_digest;
+    int images = import->artifacts->home->images;
+    AUTO(closep) int fd = file_open(import->folder.fd, image, err);
+
+    if (fd < 0)
+        return -1;
+    if (fsync(fd) < 0 || renameat(import->folder.fd, image, images, image) < 0 || fsync(images) < 0)
+        return error_sys(err, errno, "store the image");
+    return 0;
+}
+
+/* An archive may leave out objects that the store has, and only a pin keeps those. */
+static int pin_parts(const struct import *import, struct error *err)
+{
+    g_autoptr(GHashTable) objects = digest_set_new();
+    GHashTableIter each;
+    void *digest;
+
+    if (manifest_list_objects(import->artifacts->store, import->manifest, objects, err) < 0)
+        return -1;
+    for (g_hash_table_iter_init(&each, objects); g_hash_table_iter_next(&each, &digest, NULL);)
+        if (!pin_set_add(store_scope_pins(), digest) && !object_writer_has(import->objects, digest))
+            return error_set(err, ERROR_DAMAGED, "object %s is missing", (const char *)digest);
+    store_pin(import->manifest->kernel.hex);
+    return 0;
+}
+
 static json_t *import_archive(struct artifacts *artifacts, int in, struct snapshot_request request,
                               struct error *err)
 {
@@ -314,6 +345,7 @@ static json_t *import_archive(struct artifacts *artifacts, int in, struct snapsh
     struct import import = { .artifacts = artifacts,
                              .archive = unpack_reader_new(),
                              .folder = SCRATCH_NONE,
+                             .objects = object_writer_new(artifacts->store),
                              .layers = digest_set_new() };
 
     archive_read_support_format_tar(import.archive);
@@ -322,20 +354,16 @@ static json_t *import_archive(struct artifacts *artifacts, int in, struct snapsh
         return NULL;
     }
     if (scratch_create(&import.folder, artifacts->home->scratch, err) < 0 ||
-        read_all(&import, &request, err) < 0)
+        read_all(&import, &request, err) < 0 ||
+        object_writer_finish(import.objects, &import.added, err) < 0)
         return NULL;
 
-    /* Until the snapshot has its row, a sweep would take the image for unused. */
-    LOCKED(&artifacts->files_lock);
     g_autofree char *name = g_strdup(request.name);
     const char *image = import.spec.image_digest;
     AUTO(closep) int present = disks_open(artifacts->store, DISK_IMAGE, image, false, err);
-    if (present < 0 && import.has_image &&
-        renameat(import.folder.fd, image, artifacts->home->images, image) < 0) {
-        error_sys(err, errno, "store the image");
-        return NULL;
-    }
-    if (snapshot_io_check_disk(artifacts->store, import.manifest, false, err) < 0 ||
+    if ((present < 0 && import.has_image && keep_image(&import, err) < 0) ||
+        pin_parts(&import, err) < 0 ||
+        snapshot_io_check_disk(artifacts->store, import.manifest, false, err) < 0 ||
         snapshot_io_check_memory(artifacts->store, import.manifest, err) < 0)
         return NULL;
     request.name = name; /* the name may point into the purpose, which is about to be replaced */

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/io.h"
 #include "cluster/bucket.h"
+#include "cluster/download.h"
 #include "image/kernel.h"
 #include "store/disks.h"
 
@@ -20,27 +21,6 @@ static char *path_of(const char *start, const json_t *index, const json_t *block
         json_get_text(json_array_get(files, (size_t)json_get_int(block, "file")), "name");
 
     return g_strconcat(start, name && *name ? "/" : NULL, name, NULL);
-}
-
-json_t *blob_get_index(struct cluster *cluster, enum stored_kind kind, const char *digest,
-                       struct error *err)
-{
-    g_autofree char *name = bucket_name(kind, digest);
-    g_autoptr(GBytes) sealed = s3_get(cluster->s3, name, STORE_OBJECT_MAX_BYTES, err);
-    json_t *index = sealed ? keys_unseal(&cluster->keys, name, sealed, err) : NULL;
-
-    if (sealed && !index)
-        error_wrap(err, "in S3");
-    return index;
-}
-
-int blob_put_index(struct cluster *cluster, enum stored_kind kind, const char *digest,
-                   const json_t *index, struct error *err)
-{
-    g_autofree char *name = bucket_name(kind, digest);
-    g_autoptr(GBytes) sealed = keys_seal(&cluster->keys, name, index);
-
-    return s3_put(cluster->s3, name, sealed, err);
 }
 
 static void add_runs(json_t *index, off_t offset, const uint8_t *data, size_t size)
@@ -140,6 +120,7 @@ struct assembly {
     const char *digest;
     enum stored_kind kind;
     int dir;
+    GHashTable *blocks; /* from a digest to an array of the blocks that have it */
 };
 
 static int create_files(const struct assembly *assembly, struct error *err)
@@ -167,49 +148,100 @@ static int create_files(const struct assembly *assembly, struct error *err)
     return 0;
 }
 
-static int place_block(int number, void *data, struct error *err)
+static int place_block(const struct assembly *assembly, const json_t *block,
+                       const struct downloaded *object, struct error *err)
 {
-    const struct assembly *assembly = data;
     struct store *store = assembly->cluster->artifacts->store;
-    const json_t *block =
-        json_array_get(json_object_get(assembly->index, "blocks"), (size_t)number);
-    g_autoptr(GBytes) bytes =
-        bucket_get_object(assembly->cluster, json_get_text(block, "digest"), err);
     g_autofree char *path = path_of(assembly->digest, assembly->index, block);
+    size_t size = object->entry.size;
 
-    if (!bytes || (assembly->kind == STORED_LAYER ? store_reserve : store_check_free)(
-                      store, g_bytes_get_size(bytes), err) < 0)
+    if ((assembly->kind == STORED_LAYER ? store_reserve : store_check_free)(store, size, err) < 0)
         return -1;
 
     AUTO(closep) int fd = openat(assembly->dir, path, O_WRONLY | O_CLOEXEC);
-    if (fd < 0 || io_pwrite_all(fd, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes),
-                                json_get_int(block, "offset")) < 0)
+    if (fd < 0 || io_pwrite_all(fd, object->data, size, json_get_int(block, "offset")) < 0)
         return error_sys(err, errno, "write %s", path);
     return 0;
+}
+
+static int place_object(const struct downloaded *object, void *data, struct error *err)
+{
+    const struct assembly *assembly = data;
+    const GPtrArray *blocks = g_hash_table_lookup(assembly->blocks, object->entry.digest.hex);
+
+    for (guint i = 0; i < blocks->len; i++)
+        if (place_block(assembly, blocks->pdata[i], object, err) < 0)
+            return -1;
+    return 0;
+}
+
+static GHashTable *group_blocks(const json_t *index)
+{
+    GHashTable *groups =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_ptr_array_unref);
+    json_t *block;
+    size_t i;
+
+    json_array_foreach (json_object_get(index, "blocks"), i, block) {
+        struct digest digest = digest_from_text(json_get_text(block, "digest"));
+
+        if (!g_hash_table_contains(groups, digest.hex))
+            g_hash_table_insert(groups, g_strdup(digest.hex), g_ptr_array_new());
+        g_ptr_array_add(g_hash_table_lookup(groups, digest.hex), block);
+    }
+    return groups;
+}
+
+static int sync_file(int dir, const char *path, struct error *err)
+{
+    AUTO(closep) int fd = openat(dir, path, O_RDONLY | O_CLOEXEC);
+
+    return fd < 0 || fsync(fd) < 0 ? error_sys(err, errno, "sync %s", path) : 0;
+}
+
+static int sync_kernel(const struct assembly *assembly, struct error *err)
+{
+    g_autofree char *modules = g_strconcat(assembly->digest, "/" KERNEL_MODULES, NULL);
+
+    for (size_t i = 0; i < json_array_size(json_object_get(assembly->index, "files")); i++) {
+        AUTO_JSON *place = json_pack("{s:I}", "file", (json_int_t)i);
+        g_autofree char *path = path_of(assembly->digest, assembly->index, place);
+
+        if (sync_file(assembly->dir, path, err) < 0)
+            return -1;
+    }
+    if (sync_file(assembly->dir, modules, err) < 0)
+        return -1;
+    return sync_file(assembly->dir, assembly->digest, err);
 }
 
 int blob_fetch(struct cluster *cluster, enum stored_kind kind, const char *digest,
                struct error *err)
 {
     struct store *store = cluster->artifacts->store;
-    AUTO_JSON *index = blob_get_index(cluster, kind, digest, err);
+    AUTO_JSON *index = bucket_get_sealed(cluster, store_folder_name(kind), digest, err);
+    json_t *packs = json_object_get(index, "packs");
+    AUTO(pack_map_clear) struct pack_map map = pack_map_new();
     AUTO(scratch_discard) struct scratch folder = SCRATCH_NONE;
     g_autofree char *path = bucket_name(kind, digest);
 
-    if (!index || scratch_create(&folder, store->home->scratch, err) < 0)
+    if (!index || pack_map_read(&map, packs, NULL, err) < 0 ||
+        scratch_create(&folder, store->home->scratch, err) < 0)
         return -1;
+    if (packs)
+        map_cache_add(cluster->map_cache, packs);
 
-    struct assembly assembly = { cluster, index, digest, kind, folder.fd };
+    g_autoptr(GHashTable) blocks = group_blocks(index);
+    struct assembly assembly = { cluster, index, digest, kind, folder.fd, blocks };
     if (create_files(&assembly, err) < 0 ||
-        s3_in_parallel((int)json_array_size(json_object_get(index, "blocks")), place_block,
-                       &assembly, err) < 0)
+        download_objects(cluster, &map, blocks, place_object, &assembly, err) < 0)
         return -1;
 
     /*
      * A disk that a power cut tears fails its check and is fetched again. Kernels have no such
      * check, so they are synced.
      */
-    if (kind == STORED_KERNEL && store_sync(store, err) < 0)
+    if (kind == STORED_KERNEL && sync_kernel(&assembly, err) < 0)
         return -1;
     return renameat(folder.fd, digest, store->home->dir, path) < 0
                ? error_sys(err, errno, "store %s", path)

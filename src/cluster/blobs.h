@@ -1,19 +1,14 @@
 /*
  * Blobs: the images, disk layers and kernels in the bucket. A blob is cut into blocks, which are
  * ordinary objects. An index, sealed under the cluster key, puts the blocks back together:
- * {files: [{name, size}], blocks: [{file, offset, size, digest}]}. Every call blocks.
+ * {files: [{name, size}], blocks: [{file, offset, size, digest}], packs}. `packs` is a pack map,
+ * which an index of format 1 lacks. Every call blocks.
  */
 #pragma once
 
 #include "cluster/context.h"
 
-/* Reads a blob's index from the bucket. ERROR_NOT_FOUND if the bucket has no such index. */
-json_t *blob_get_index(struct cluster *cluster, enum stored_kind kind, const char *digest,
-                       struct error *err);
-int blob_put_index(struct cluster *cluster, enum stored_kind kind, const char *digest,
-                   const json_t *index, struct error *err);
-
-/* Builds an index from the local copy of a blob. A disk is checked against its digest first. */
+/* Builds an index, without a map, from the local copy of a blob. A disk is checked first. */
 json_t *blob_make_index(struct cluster *cluster, enum stored_kind kind, const char *digest,
                         struct error *err);
 

@@ -1,5 +1,4 @@
 /* Garbage collection in the bucket. pins.h says how uploads and downloads are kept safe. */
-#include "cluster/blobs.h"
 #include "cluster/bucket.h"
 #include "cluster/membership.h"
 #include "cluster/pins.h"
@@ -9,13 +8,17 @@
 
 #define COLLECTOR "collector"
 
+/* The folder in which a writer of format 1 listed the chunks that it needed. */
+#define PIN_LISTS "pins"
+
 static const char *const root_prefixes[] = { "snapshots/", "images/", "kernels/", SANDBOXES };
 
 struct sweep {
     struct cluster *cluster;
     int64_t lease;
     GHashTable *marks;    /* the first PIN_DIGITS of each digest to keep, as a number */
-    GHashTable *followed; /* the roots whose every part is marked */
+    GHashTable *followed; /* the manifests whose roots are marked */
+    GHashTable *versions; /* by path, the version of each map or index whose packs are marked */
     int64_t read_up_to[COUNT_OF(root_prefixes)];
     const char *folder;
     GArray *garbage; /* of one page of the listing, whose names it borrows */
@@ -25,6 +28,7 @@ static void sweep_clear(struct sweep *sweep)
 {
     g_hash_table_unref(sweep->marks);
     g_hash_table_unref(sweep->followed);
+    g_hash_table_unref(sweep->versions);
     g_array_unref(sweep->garbage);
 }
 
@@ -38,7 +42,13 @@ static void *mark_of(const char *digest)
 
 static void mark(struct sweep *sweep, const char *digest)
 {
-    g_hash_table_add(sweep->marks, mark_of(digest));
+    if (digest_is_valid(digest))
+        g_hash_table_add(sweep->marks, mark_of(digest));
+}
+
+static bool is_marked(const struct sweep *sweep, const char *digest)
+{
+    return g_hash_table_contains(sweep->marks, mark_of(digest));
 }
 
 /* A missing root is no failure: it has not been uploaded yet, so it has no parts to keep. */
@@ -47,38 +57,13 @@ static int unless_missing(const struct error *err)
     return err->kind == ERROR_NOT_FOUND ? 0 : -1;
 }
 
-/* Marks a root. Returns true if the root's parts are still to be marked. */
-static bool begin_root(struct sweep *sweep, const char *digest)
+static void mark_spec(struct sweep *sweep, const json_t *spec)
 {
-    if (!digest_is_valid(digest))
-        return false;
-    mark(sweep, digest);
-    return !g_hash_table_contains(sweep->followed, digest);
+    mark(sweep, json_get_text(spec, "image_digest"));
+    mark(sweep, json_get_text(spec, "kernel_digest"));
 }
 
-static int follow_blob(struct sweep *sweep, enum stored_kind kind, const char *digest,
-                       struct error *err)
-{
-    if (!begin_root(sweep, digest))
-        return 0;
-
-    AUTO_JSON *index = blob_get_index(sweep->cluster, kind, digest, err);
-    const json_t *blocks = json_object_get(index, "blocks");
-    if (!index)
-        return unless_missing(err);
-    for (size_t i = 0; i < json_array_size(blocks); i++)
-        mark(sweep, json_get_text(json_array_get(blocks, i), "digest"));
-    g_hash_table_add(sweep->followed, g_strdup(digest));
-    return 0;
-}
-
-static int follow_spec(struct sweep *sweep, const json_t *spec, struct error *err)
-{
-    if (follow_blob(sweep, STORED_IMAGE, json_get_text(spec, "image_digest"), err) < 0)
-        return -1;
-    return follow_blob(sweep, STORED_KERNEL, json_get_text(spec, "kernel_digest"), err);
-}
-
+/* Marks the chunks of memory that format 1 stored, each in a file of its own. */
 static int follow_memory(struct sweep *sweep, const struct manifest *manifest, struct error *err)
 {
     const char *memory = digest_text_or_null(&manifest->memory.index);
@@ -104,8 +89,9 @@ static int follow_memory(struct sweep *sweep, const struct manifest *manifest, s
 
 static int follow_manifest(struct sweep *sweep, const char *id, struct error *err)
 {
-    if (!begin_root(sweep, id))
+    if (!digest_is_valid(id) || g_hash_table_contains(sweep->followed, id))
         return 0;
+    mark(sweep, id);
 
     g_autoptr(GBytes) file = bucket_get_manifest(sweep->cluster, id, err);
     if (!file)
@@ -115,29 +101,11 @@ static int follow_manifest(struct sweep *sweep, const char *id, struct error *er
     struct manifest *manifest =
         manifest_parse(g_bytes_get_data(file, NULL), g_bytes_get_size(file), err);
 
-    if (!manifest || follow_memory(sweep, manifest, err) < 0 ||
-        follow_spec(sweep, manifest->spec, err) < 0)
+    if (!manifest || follow_memory(sweep, manifest, err) < 0)
         return -1;
+    mark_spec(sweep, manifest->spec);
     for (size_t i = 0; i < manifest->layer_count; i++)
-        if (follow_blob(sweep, STORED_LAYER, manifest->layers[i].hex, err) < 0)
-            return -1;
-    g_hash_table_add(sweep->followed, g_strdup(id));
-    return 0;
-}
-
-static int follow_pin_list(struct sweep *sweep, const char *name, const char *id, struct error *err)
-{
-    if (!begin_root(sweep, id))
-        return 0;
-
-    g_autoptr(GBytes) pins = s3_get(sweep->cluster->s3, name, STORE_OBJECT_MAX_BYTES, err);
-    if (!pins)
-        return unless_missing(err);
-    for (size_t at = 0; at + PIN_DIGITS <= g_bytes_get_size(pins); at += PIN_DIGITS) {
-        g_autofree char *start =
-            g_strndup((const char *)g_bytes_get_data(pins, NULL) + at, PIN_DIGITS);
-        mark(sweep, start);
-    }
+        mark(sweep, manifest->layers[i].hex);
     g_hash_table_add(sweep->followed, g_strdup(id));
     return 0;
 }
@@ -148,14 +116,18 @@ static int follow_pinned(struct sweep *sweep, const char *root, struct error *er
     const char *digest = parts[0] ? parts[1] : NULL;
 
     if (g_strcmp0(parts[0], PIN_LISTS) == 0)
-        return follow_pin_list(sweep, root, digest, err);
+        return error_set(err, ERROR_CONFLICT, "a node of format 1 is writing to S3; upgrade it");
     if (g_strcmp0(parts[0], store_folder_name(STORED_MANIFEST)) == 0)
         return follow_manifest(sweep, digest, err);
-    for (enum stored_kind kind = STORED_KERNEL; kind <= STORED_LAYER; kind++)
-        if (g_strcmp0(parts[0], store_folder_name(kind)) == 0)
-            return follow_blob(sweep, kind, digest, err);
-    begin_root(sweep, digest);
+    mark(sweep, digest);
     return 0;
+}
+
+static int refuse(const char *what, struct error *err)
+{
+    return err->kind == ERROR_UNAVAILABLE
+               ? -1
+               : error_wrap(err, "nothing is freed in S3 until %s is mended or removed", what);
 }
 
 static int follow_entry(struct sweep *sweep, const json_t *entry, struct error *err)
@@ -164,19 +136,57 @@ static int follow_entry(struct sweep *sweep, const json_t *entry, struct error *
     const json_t *row = g_str_has_prefix(key, SANDBOXES) ? json_object_get(etcd_value(entry), "row")
                                                          : etcd_value(entry);
 
-    if (follow_manifest(sweep, json_get_text(row, "manifest"), err) < 0 ||
-        follow_spec(sweep, json_object_get(row, "profile"), err) < 0 ||
-        follow_blob(sweep, g_str_has_prefix(key, "kernels/") ? STORED_KERNEL : STORED_IMAGE,
-                    json_get_text(row, "digest"), err) < 0)
-        return err->kind == ERROR_UNAVAILABLE
-                   ? -1
-                   : error_wrap(err, "nothing is freed in S3 until %s is mended or removed", key);
+    mark_spec(sweep, json_object_get(row, "profile"));
+    mark(sweep, json_get_text(row, "digest"));
+    return follow_manifest(sweep, json_get_text(row, "manifest"), err) < 0 ? refuse(key, err) : 0;
+}
+
+static void mark_each(struct sweep *sweep, const json_t *items, const char *member)
+{
+    for (size_t i = 0; i < json_array_size(items); i++)
+        mark(sweep, json_get_text(json_array_get(items, i), member));
+}
+
+/* Two nodes may upload one root at once, in different packs. So a changed file is read again. */
+static int follow_map(struct sweep *sweep, const char *folder, const struct s3_entry *entry,
+                      struct error *err)
+{
+    g_autofree char *path = g_strjoin("/", folder, entry->name, NULL);
+
+    if (!digest_is_valid(entry->name) || !is_marked(sweep, entry->name) ||
+        (entry->version && !g_strcmp0(entry->version, g_hash_table_lookup(sweep->versions, path))))
+        return 0;
+
+    AUTO_JSON *record = bucket_get_sealed(sweep->cluster, folder, entry->name, err);
+    if (!record)
+        return unless_missing(err) < 0 ? refuse(path, err) : 0;
+    mark_each(sweep, json_object_get(record, "packs"), "name");
+    mark_each(sweep, json_object_get(record, "blocks"), "digest");
+    g_hash_table_insert(sweep->versions, TAKE(path), g_strdup(entry->version));
+    return 0;
+}
+
+/* Marks the packs of the marked roots whose maps are in `folder`. */
+static int follow_maps(struct sweep *sweep, const char *folder, struct error *err)
+{
+    g_autofree char *token = NULL;
+
+    do {
+        g_autoptr(GArray) page = s3_list(sweep->cluster->s3, folder, &token, err);
+
+        if (!page)
+            return -1;
+        for (guint i = 0; i < page->len; i++)
+            if (follow_map(sweep, folder, &g_array_index(page, struct s3_entry, i), err) < 0)
+                return -1;
+    } while (token);
     return 0;
 }
 
 /*
  * Marks what the pins name, and what the rows that changed since the last call name. The pins are
  * read first, because a writer whose pin ends between the two reads has written its row by then.
+ * The maps are read last, for the same reason.
  */
 static int mark_new_roots(struct sweep *sweep, struct error *err)
 {
@@ -202,7 +212,10 @@ static int mark_new_roots(struct sweep *sweep, struct error *err)
                 return -1;
         sweep->read_up_to[i] = range.revision;
     }
-    return 0;
+    for (enum stored_kind kind = STORED_KERNEL; kind <= STORED_LAYER; kind++)
+        if (follow_maps(sweep, store_folder_name(kind), err) < 0)
+            return -1;
+    return follow_maps(sweep, BUCKET_MAPS, err);
 }
 
 /*
@@ -217,8 +230,7 @@ static uint64_t choose_garbage(struct sweep *sweep, const GArray *page)
     for (guint i = 0; i < page->len; i++) {
         const struct s3_entry *entry = &g_array_index(page, struct s3_entry, i);
 
-        if (digest_is_valid(entry->name) &&
-            !g_hash_table_contains(sweep->marks, mark_of(entry->name))) {
+        if (digest_is_valid(entry->name) && !is_marked(sweep, entry->name)) {
             g_array_append_val(sweep->garbage, *entry);
             bytes += entry->size;
         }
@@ -257,14 +269,19 @@ static int delete_batch(struct sweep *sweep, const GArray *page, uint64_t *bytes
 {
     struct etcd *etcd = sweep->cluster->etcd;
     AUTO_JSON *nothing = json_object();
+    json_t *digests = json_object();
+    AUTO_JSON *batch = json_pack("{s:o}", "digests", digests);
     AUTO_JSON *txn = etcd_begin();
     int result = -1;
 
-    etcd_then_put(etcd, txn, SWEEP_BATCH, nothing, sweep->lease);
+    for (guint i = 0; i < sweep->garbage->len; i++)
+        json_object_setn_new(digests, g_array_index(sweep->garbage, struct s3_entry, i).name,
+                             PIN_DIGITS, json_true());
+    etcd_then_put(etcd, txn, SWEEP_BATCH, batch, sweep->lease);
     etcd_then_put(etcd, txn, SWEEP_COUNT, nothing, 0);
     if (etcd_commit(etcd, txn, err) >= 0 && mark_new_roots(sweep, err) == 0) {
         *bytes += choose_garbage(sweep, page);
-        result = s3_in_parallel((int)sweep->garbage->len, delete_one, sweep, err);
+        result = s3_in_parallel((int)sweep->garbage->len, S3_SMALL_CALLS, delete_one, sweep, err);
     }
     delete_key(sweep, SWEEP_BATCH);
     return result;
@@ -298,6 +315,9 @@ static int sweep_all(struct sweep *sweep, bool dry_run, uint64_t *bytes, struct 
     for (enum stored_kind kind = 0; kind < STORED_KIND_COUNT; kind++)
         if (sweep_folder(sweep, store_folder_name(kind), dry_run, bytes, err) < 0)
             return -1;
+    if (sweep_folder(sweep, BUCKET_MAPS, dry_run, bytes, err) < 0 ||
+        sweep_folder(sweep, BUCKET_PACKS, dry_run, bytes, err) < 0)
+        return -1;
     return sweep_folder(sweep, PIN_LISTS, dry_run, bytes, err);
 }
 
@@ -308,6 +328,8 @@ int cluster_collect(struct cluster *cluster, bool dry_run, uint64_t *bytes, stru
                            .lease = membership_lease(cluster),
                            .marks = g_hash_table_new(NULL, NULL),
                            .followed = digest_set_new(),
+                           .versions =
+                               g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
                            .garbage = g_array_new(FALSE, FALSE, sizeof(struct s3_entry)) };
     AUTO_JSON *collector = json_pack("{s:s}", "node", cluster->node);
 

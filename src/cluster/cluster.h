@@ -56,8 +56,9 @@ int cluster_list_sandboxes(struct cluster *cluster, GPtrArray *infos, struct err
 /* Collects in the bucket, and adds the space that is, or would be, freed to `*bytes`. */
 int cluster_collect(struct cluster *cluster, bool dry_run, uint64_t *bytes, struct error *err);
 
-/* The bytes of objects that this node has sent to the bucket, or received from it. */
+/* The bytes of objects that this node has sent to the bucket, or received, and its requests. */
 uint64_t cluster_s3_bytes(struct cluster *cluster, bool sent);
+uint64_t cluster_s3_requests(struct cluster *cluster);
 
 /* Reads a row of CATALOG_REPLIES. The rows are in etcd, so that any node can answer a retry. */
 json_t *cluster_get_reply(struct cluster *cluster, const char *key, struct error *err);

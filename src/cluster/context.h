@@ -36,6 +36,7 @@ struct cluster {
     struct ownership *ownership;
     struct lru *lru;
     struct existence_cache *existence_cache;
+    struct map_cache *map_cache;
     struct tunnels *tunnels;
     GMutex fetching[16]; /* a blob's digest selects the lock for its download */
 

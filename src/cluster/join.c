@@ -8,6 +8,7 @@
 #include "cluster/lru.h"
 #include "cluster/membership.h"
 #include "cluster/ownership.h"
+#include "cluster/pack_map.h"
 #include "cluster/pins.h"
 #include "cluster/replica.h"
 #include "cluster/shared_catalog.h"
@@ -17,7 +18,7 @@
 #include <sys/eventfd.h>
 #include <sys/stat.h>
 
-enum { CLUSTER_FORMAT = 1, FENCE_MS = 100, RECONCILE_MS = 250 };
+enum { CLUSTER_FORMAT = 2, FENCE_MS = 100, RECONCILE_MS = 250 };
 
 static int name_node(struct cluster *cluster, struct error *err)
 {
@@ -37,6 +38,44 @@ static int name_node(struct cluster *cluster, struct error *err)
     return 0;
 }
 
+/* Returns the name of a node other than this one, or an empty text. Free with g_free. */
+static char *find_other_node(struct cluster *cluster, struct error *err)
+{
+    AUTO_JSON *nodes = etcd_values(cluster->etcd, NODES, err);
+
+    for (size_t i = 0; i < json_array_size(nodes); i++) {
+        const char *name = json_get_text(json_array_get(nodes, i), "name");
+
+        if (name && strcmp(name, cluster->node) != 0)
+            return g_strdup(name);
+    }
+    return nodes ? g_strdup("") : NULL;
+}
+
+/*
+ * Moves a cluster from format 1 to 2, in one write. The data stays as it is, and is still read. A
+ * node of format 1 cannot read packs, so none may be left, and none starts afterwards.
+ */
+static int upgrade(struct cluster *cluster, struct error *err)
+{
+    /* The nodes are read first, because a node of format 2 upgrades before it joins. */
+    g_autofree char *other = find_other_node(cluster, err);
+    AUTO_JSON *entry = other ? etcd_get(cluster->etcd, CLUSTER_IDENTITY, err) : NULL;
+    AUTO_JSON *txn = etcd_begin();
+
+    if (json_get_int(etcd_value(entry), "format") != 1)
+        return entry ? 0 : -1;
+    if (*other)
+        return error_set(err, ERROR_CONFLICT,
+                         "node %s runs ramet 0.1.0, which cannot read what this ramet stores; run "
+                         "`ramet shutdown --pause` on every node of 0.1.0, and then start this one",
+                         other);
+    json_object_set_new(etcd_value(entry), "format", json_integer(CLUSTER_FORMAT));
+    etcd_if_revision(cluster->etcd, txn, CLUSTER_IDENTITY, json_get_int(entry, "revision"));
+    etcd_then_put(cluster->etcd, txn, CLUSTER_IDENTITY, etcd_value(entry), 0);
+    return etcd_commit(cluster->etcd, txn, err) < 0 ? -1 : 0;
+}
+
 static int read_identity(struct cluster *cluster, struct error *err)
 {
     g_autofree char *id = text_random_hex(16);
@@ -53,6 +92,8 @@ static int read_identity(struct cluster *cluster, struct error *err)
     if (entry && !format)
         return error_set(err, ERROR_CONFLICT, "its keys in etcd are being removed");
     cluster->id = g_strdup(json_get_text(etcd_value(entry), "id"));
+    if (format == 1)
+        return upgrade(cluster, err);
     return entry ? 0 : -1;
 }
 
@@ -106,6 +147,7 @@ struct cluster *cluster_open(struct supervisor *supervisor, struct error *err)
     cluster->ownership = ownership_new();
     cluster->lru = lru_new();
     cluster->existence_cache = existence_cache_new();
+    cluster->map_cache = map_cache_new();
     cluster->tunnels = tunnels_new(cluster);
     if (open_parts(cluster, err) == 0)
         return cluster;
@@ -250,6 +292,7 @@ void cluster_close(struct cluster *cluster)
     cluster->artifacts->store->remote = NULL;
     catalog_set_backend(cluster->artifacts->catalog, NULL);
     existence_cache_free(cluster->existence_cache);
+    map_cache_free(cluster->map_cache);
     lru_free(cluster->lru);
     ownership_free(cluster->ownership);
     membership_free(cluster->membership);
@@ -281,4 +324,9 @@ const char *cluster_node_name(const struct cluster *cluster)
 uint64_t cluster_s3_bytes(struct cluster *cluster, bool sent)
 {
     return s3_traffic(cluster->s3, sent);
+}
+
+uint64_t cluster_s3_requests(struct cluster *cluster)
+{
+    return s3_requests(cluster->s3);
 }

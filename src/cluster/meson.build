@@ -2,6 +2,7 @@ sources += files(
   'blobs.c',
   'bucket.c',
   'bucket_gc.c',
+  'download.c',
   'drain.c',
   'etcd.c',
   'http_client.c',
@@ -12,6 +13,7 @@ sources += files(
   'membership.c',
   'node.c',
   'ownership.c',
+  'pack_map.c',
   'peer_conn.c',
   'pins.c',
   'placement.c',
@@ -22,4 +24,5 @@ sources += files(
   's3.c',
   'shared_catalog.c',
   'tunnels.c',
+  'upload.c',
 )

@@ -2,6 +2,7 @@
 
 #include "base/lock.h"
 #include "base/text.h"
+#include "cluster/bucket.h"
 #include "cluster/membership.h"
 
 enum { POLL_MS = 50, BATCH_WAIT_MS = 120 * 1000, MAX_SEEN = 256 * 1024 };
@@ -16,6 +17,8 @@ static _Thread_local struct pin {
     int depth;
     char *key;     /* set once the pin may be in etcd */
     json_t *roots; /* a set */
+    json_t *manifests;
+    json_t *maps;
     bool announced;
     size_t safe;      /* how many of the roots are protected */
     int64_t gc_epoch; /* identifies the interval between two batches; 0 during a batch */
@@ -37,8 +40,11 @@ void existence_cache_free(struct existence_cache *cache)
 
 struct cluster *pin_enter(struct cluster *cluster)
 {
-    if (pin.depth++ == 0)
+    if (pin.depth++ == 0) {
         pin.roots = json_object();
+        pin.manifests = json_array();
+        pin.maps = json_object();
+    }
     return cluster;
 }
 
@@ -52,14 +58,42 @@ void pin_leave(struct cluster *cluster)
         etcd_delete(cluster->etcd, pin.key, &ignored);
     g_free(pin.key);
     json_decref(pin.roots);
+    json_decref(pin.manifests);
+    json_decref(pin.maps);
     pin = (struct pin){ 0 };
+}
+
+static void note(const char *folder, const char *digest)
+{
+    g_autofree char *root = g_strjoin("/", folder, digest, NULL);
+
+    json_object_set_new(pin.roots, root, json_true());
 }
 
 void pin_note(enum stored_kind kind, const char *digest)
 {
-    g_autofree char *root = g_strjoin("/", store_folder_name(kind), digest, NULL);
+    note(store_folder_name(kind), digest);
+    if (kind != STORED_MANIFEST)
+        return;
+    for (size_t i = json_array_size(pin.manifests); i > 0; i--)
+        if (strcmp(json_string_value(json_array_get(pin.manifests, i - 1)), digest) == 0)
+            json_array_remove(pin.manifests, i - 1);
+    json_array_append_new(pin.manifests, json_string(digest));
+}
 
-    json_object_set_new(pin.roots, root, json_true());
+void pin_note_pack(const char *name)
+{
+    note(BUCKET_PACKS, name);
+}
+
+const json_t *pin_manifests(void)
+{
+    return pin.manifests;
+}
+
+json_t *pin_maps(void)
+{
+    return pin.maps;
 }
 
 static int announce(struct cluster *cluster, struct error *err)
@@ -83,42 +117,43 @@ static int announce(struct cluster *cluster, struct error *err)
     return 0;
 }
 
-static int put_pin_list(struct cluster *cluster, const char *name, GHashTable *pinned,
-                        struct error *err)
-{
-    GString *text = g_string_new(NULL);
-    GHashTableIter each;
-    void *digest;
-
-    g_hash_table_iter_init(&each, pinned);
-    while (g_hash_table_iter_next(&each, &digest, NULL))
-        g_string_append_len(text, digest, PIN_DIGITS);
-
-    g_autoptr(GBytes) bytes = g_string_free_to_bytes(text);
-    return s3_put(cluster->s3, name, bytes, err);
-}
-
-static int64_t revision_of(const json_t *entries, const char *key)
+static const json_t *entry_of(const json_t *entries, const char *key)
 {
     for (size_t i = 0; i < json_array_size(entries); i++)
         if (strcmp(json_get_text(json_array_get(entries, i), "key"), key) == 0)
-            return json_get_int(json_array_get(entries, i), "revision");
-    return 0;
+            return json_array_get(entries, i);
+    return NULL;
 }
 
-/* Waits for the batch of deletions that is under way. A batch that begins later sees the pin. */
+static bool threatens_pin(const json_t *batch)
+{
+    const json_t *digests = json_object_get(etcd_value(batch), "digests");
+    const char *root;
+    json_t *unused;
+
+    json_object_foreach (pin.roots, root, unused) {
+        g_autofree char *start = g_strndup(strchr(root, '/') + 1, PIN_DIGITS);
+
+        if (json_object_get(digests, start))
+            return true;
+    }
+    return false;
+}
+
+/* Waits for a batch that is under way, if need be. A batch that begins later sees the pin. */
 static int await_batch(struct cluster *cluster, struct error *err)
 {
     int64_t deadline_ms = clock_monotonic_ms() + BATCH_WAIT_MS;
 
     for (int64_t awaited = 0; clock_monotonic_ms() < deadline_ms;) {
         AUTO_JSON *entries = etcd_list(cluster->etcd, &(struct etcd_range){ .prefix = SWEEP }, err);
-        int64_t batch = revision_of(entries, SWEEP_BATCH);
+        const json_t *entry = entry_of(entries, SWEEP_BATCH);
+        int64_t batch = json_get_int(entry, "revision");
 
         if (!entries)
             return -1;
-        if (!batch || (awaited && batch != awaited)) {
-            pin.gc_epoch = batch ? 0 : revision_of(entries, SWEEP_COUNT) + 1;
+        if (!threatens_pin(entry) || (awaited && batch != awaited)) {
+            pin.gc_epoch = batch ? 0 : json_get_int(entry_of(entries, SWEEP_COUNT), "revision") + 1;
             return 0;
         }
         awaited = batch;
@@ -128,17 +163,11 @@ static int await_batch(struct cluster *cluster, struct error *err)
                      BATCH_WAIT_MS / 1000);
 }
 
-int pin_take(struct cluster *cluster, GHashTable *pinned, struct error *err)
+int pin_take(struct cluster *cluster, struct error *err)
 {
-    g_autofree char *random = text_random_hex(BLAKE3_OUT_LEN);
-    g_autofree char *pins = g_strconcat(PIN_LISTS "/", random, NULL);
-
-    if (pinned)
-        json_object_set_new(pin.roots, pins, json_true());
     if (pin.safe == json_object_size(pin.roots))
         return 0;
-    if (announce(cluster, err) < 0 || (pinned && put_pin_list(cluster, pins, pinned, err) < 0) ||
-        await_batch(cluster, err) < 0)
+    if (announce(cluster, err) < 0 || await_batch(cluster, err) < 0)
         return -1;
     pin.safe = json_object_size(pin.roots);
     return 0;

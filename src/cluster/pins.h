@@ -1,18 +1,18 @@
 /*
  * Pins keep garbage collection away from what a thread is reading from the bucket or writing to it.
  * A pin is a key in etcd, under the node's lease, that names roots such as "manifests/DIGEST". A
- * writer's pin also names "pins/ID", an object that lists the chunks which the writer needs.
+ * writer's pin also names each pack that the writer shares or uploads.
  * A collection deletes in batches. It announces each batch, and only then reads the pins. So either
- * the batch sees a pin, or the pinning thread sees the batch and waits for its end.
+ * the batch sees a pin, or the pinning thread sees the batch. That thread waits for the batch's end
+ * only if the batch may delete something that the pin names.
  */
 #pragma once
 
 #include "cluster/context.h"
 
 #define PINS "holds/"
-#define PIN_LISTS "pins"
 #define SWEEP "sweep/"
-#define SWEEP_BATCH SWEEP "batch" /* exists during a batch */
+#define SWEEP_BATCH SWEEP "batch" /* during a batch: {digests}, a set of PIN_DIGITS each */
 #define SWEEP_COUNT SWEEP "count" /* changes with each batch */
 
 enum { PIN_DIGITS = 16 };
@@ -30,14 +30,19 @@ DEFINE_CLEANUP(struct cluster *, pin_leave)
     G_GNUC_UNUSED AUTO(pin_leavep) \
     struct cluster *G_PASTE(pin_scope_, __LINE__) = pin_enter(cluster)
 
-/* Adds a root to the calling thread's pin. Costs nothing until pin_take. */
+/* These add a root to the calling thread's pin, and cost nothing until pin_take. */
 void pin_note(enum stored_kind kind, const char *digest);
+void pin_note_pack(const char *name);
+
+/* Writes the pin to etcd, and may wait for a batch. After success the roots are safe. */
+int pin_take(struct cluster *cluster, struct error *err);
 
 /*
- * Writes the pin to etcd, and may wait for a batch. After success the roots are safe from
- * collection, and so are the objects in `pinned`, a set that may be NULL.
+ * These borrow from the calling thread's pin: an array of its manifests' ids, with the one noted
+ * last at the end, and an object in which the thread keeps their pack maps by id.
  */
-int pin_take(struct cluster *cluster, GHashTable *pinned, struct error *err);
+const json_t *pin_manifests(void);
+json_t *pin_maps(void);
 
 /* Makes a transaction fail if the calling thread has taken a pin and that pin has expired. */
 void pin_guard(const struct cluster *cluster, json_t *txn);

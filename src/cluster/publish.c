@@ -3,162 +3,210 @@
 #include "base/file.h"
 #include "cluster/blobs.h"
 #include "cluster/bucket.h"
+#include "cluster/download.h"
 #include "cluster/pins.h"
+#include "cluster/upload.h"
 #include "store/manifest.h"
+#include "store/objects.h"
 
-struct blob {
+/* Stores `record`, with `map` as its member "packs", once all of the map's packs are there. */
+static int put_with_map(struct cluster *cluster, const char *folder, const char *digest,
+                        json_t *record, const struct pack_map *map, struct error *err)
+{
+    json_object_set_new(record, "packs", pack_map_to_json(map));
+    if (bucket_put_sealed(cluster, folder, digest, record, err) < 0)
+        return -1;
+    map_cache_add(cluster->map_cache, json_object_get(record, "packs"));
+    return 0;
+}
+
+struct blob_source {
+    struct cluster *cluster;
     enum stored_kind kind;
     const char *digest;
-    json_t *index; /* NULL if the whole blob is known to be in the bucket */
-    bool is_new;
+    const json_t *index;
 };
 
-/* An object to upload. Its bytes are a block of `blob`, or in the store if `blob` is NULL. */
-struct piece {
-    const char *digest;
-    const struct blob *blob;
-    const json_t *block;
-};
-
-struct upload {
-    struct cluster *cluster;
-    struct blob blobs[MANIFEST_MAX_LAYERS + 1];
-    size_t blob_count;
-    GHashTable *objects; /* of the store */
-    GArray *pieces;
-};
-
-static void upload_clear(struct upload *upload)
+static GBytes *read_block(const struct upload_item *item, const void *data, struct error *err)
 {
-    for (size_t i = 0; i < upload->blob_count; i++)
-        json_decref(upload->blobs[i].index);
-    g_hash_table_unref(upload->objects);
-    g_array_unref(upload->pieces);
-}
-
-static void add_blob(struct upload *upload, enum stored_kind kind, const char *digest)
-{
-    pin_note(kind, digest);
-    upload->blobs[upload->blob_count++] = (struct blob){ .kind = kind, .digest = digest };
-}
-
-/* An index in the bucket spares the hashing, but does not prove that its blocks are there. */
-static int find_index(struct cluster *cluster, struct blob *blob, struct error *err)
-{
-    if (pin_has_seen(cluster, blob->digest))
-        return 0;
-    blob->index = blob_get_index(cluster, blob->kind, blob->digest, err);
-    blob->is_new = !blob->index && (err->kind == ERROR_NOT_FOUND || err->kind == ERROR_DAMAGED);
-    if (blob->is_new)
-        blob->index = blob_make_index(cluster, blob->kind, blob->digest, err);
-    return blob->index ? 0 : -1;
-}
-
-static void add_piece(struct upload *upload, GHashTable *pinned, struct piece piece)
-{
-    if (g_hash_table_add(pinned, (char *)piece.digest))
-        g_array_append_val(upload->pieces, piece);
-}
-
-/* Pins every object, and leaves in `pieces` those that the bucket may lack. */
-static int pin_pieces(struct upload *upload, struct error *err)
-{
-    g_autoptr(GHashTable) pinned = g_hash_table_new(g_str_hash, g_str_equal);
-    GHashTableIter each;
-    void *digest;
-
-    g_hash_table_iter_init(&each, upload->objects);
-    while (g_hash_table_iter_next(&each, &digest, NULL))
-        add_piece(upload, pinned, (struct piece){ .digest = digest });
-    for (const struct blob *blob = upload->blobs; blob < upload->blobs + upload->blob_count;
-         blob++) {
-        const json_t *blocks = json_object_get(blob->index, "blocks");
-
-        for (size_t i = 0; i < json_array_size(blocks); i++) {
-            const json_t *block = json_array_get(blocks, i);
-            add_piece(upload, pinned,
-                      (struct piece){ json_get_text(block, "digest"), blob, block });
-        }
-    }
-    if (pin_take(upload->cluster, g_hash_table_size(pinned) ? pinned : NULL, err) < 0)
-        return -1;
-    for (guint i = upload->pieces->len; i > 0; i--)
-        if (pin_has_seen(upload->cluster,
-                         g_array_index(upload->pieces, struct piece, i - 1).digest))
-            g_array_remove_index_fast(upload->pieces, i - 1);
-    return 0;
-}
-
-static GBytes *read_piece(struct cluster *cluster, const struct piece *piece, struct error *err)
-{
-    const struct blob *blob = piece->blob;
-
-    if (!blob)
-        return store_get_cached(cluster->artifacts->store, piece->digest, err);
-
+    const struct blob_source *blob = data;
     g_autoptr(GBytes) bytes =
-        blob_read_block(cluster, blob->kind, blob->digest, blob->index, piece->block, err);
-    if (!bytes || strcmp(digest_of(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)).hex,
-                         piece->digest) == 0)
-        return TAKE(bytes);
-    error_set(err, ERROR_DAMAGED, "%s/%s does not match its index", store_folder_name(blob->kind),
-              blob->digest);
-    return NULL;
-}
+        blob_read_block(blob->cluster, blob->kind, blob->digest, blob->index, item->source, err);
 
-static int send_piece(int index, void *data, struct error *err)
-{
-    const struct upload *upload = data;
-    const struct piece *piece = &g_array_index(upload->pieces, struct piece, index);
-    g_autofree char *name = bucket_name(STORED_OBJECT, piece->digest);
-    int there = s3_has(upload->cluster->s3, name, err);
-
-    if (there != 0)
-        return there;
-
-    g_autoptr(GBytes) bytes = read_piece(upload->cluster, piece, err);
-    return bytes ? s3_put(upload->cluster->s3, name, bytes, err) : -1;
-}
-
-static int upload_parts(struct upload *upload, struct error *err)
-{
-    struct cluster *cluster = upload->cluster;
-
-    if (pin_take(cluster, NULL, err) < 0)
-        return -1;
-    for (size_t i = 0; i < upload->blob_count; i++)
-        if (find_index(cluster, &upload->blobs[i], err) < 0)
-            return -1;
-    if (pin_pieces(upload, err) < 0 ||
-        s3_in_parallel((int)upload->pieces->len, send_piece, upload, err) < 0)
-        return -1;
-    for (guint i = 0; i < upload->pieces->len; i++)
-        pin_saw(cluster, g_array_index(upload->pieces, struct piece, i).digest);
-
-    for (const struct blob *blob = upload->blobs; blob < upload->blobs + upload->blob_count;
-         blob++) {
-        if (blob->is_new && blob_put_index(cluster, blob->kind, blob->digest, blob->index, err) < 0)
-            return -1;
-        pin_saw(cluster, blob->digest);
+    if (!bytes)
+        return NULL;
+    if (strcmp(digest_of(g_bytes_get_data(bytes, NULL), item->size).hex, item->digest.hex) != 0) {
+        error_set(err, ERROR_DAMAGED, "%s/%s does not match its index",
+                  store_folder_name(blob->kind), blob->digest);
+        return NULL;
     }
+
+    g_autoptr(GBytes) stored = pack_encode(g_bytes_get_data(bytes, NULL), item->size);
+    return g_bytes_get_size(stored) < item->size ? TAKE(stored) : TAKE(bytes);
+}
+
+static int upload_blob(struct cluster *cluster, enum stored_kind kind, const char *digest,
+                       struct error *err)
+{
+    AUTO_JSON *index = blob_make_index(cluster, kind, digest, err);
+    const json_t *blocks = json_object_get(index, "blocks");
+    g_autoptr(GHashTable) digests = digest_set_new();
+    g_autoptr(GArray) items = g_array_new(FALSE, FALSE, sizeof(struct upload_item));
+    AUTO(pack_map_clear) struct pack_map map = pack_map_new();
+    const struct blob_source blob = { cluster, kind, digest, index };
+    const json_t *block;
+    size_t i;
+
+    json_array_foreach (blocks, i, block)
+        g_hash_table_add(digests, g_strdup(json_get_text(block, "digest")));
+    if (!index || upload_find_shared(cluster, digests, &map, err) < 0)
+        return -1;
+    json_array_foreach (blocks, i, block) {
+        const struct upload_item item = { digest_from_text(json_get_text(block, "digest")),
+                                          (uint32_t)json_get_int(block, "size"), block };
+
+        if (g_hash_table_remove(digests, item.digest.hex) &&
+            !g_hash_table_contains(map.locations, item.digest.hex))
+            g_array_append_val(items, item);
+    }
+    if (upload_objects(cluster, items, (struct upload_source){ read_block, &blob }, &map, err) < 0)
+        return -1;
+    return put_with_map(cluster, store_folder_name(kind), digest, index, &map, err);
+}
+
+/*
+ * Returns 1 if the bucket has the blob, in packs. An index does not prove that, since a collection
+ * may have deleted its packs.
+ */
+static int has_blob(struct cluster *cluster, enum stored_kind kind, const char *digest,
+                    struct error *err)
+{
+    AUTO_JSON *index = bucket_get_sealed(cluster, store_folder_name(kind), digest, err);
+    json_t *packs = json_object_get(index, "packs");
+    AUTO(pack_map_clear) struct pack_map map = pack_map_new();
+
+    if (!index)
+        return err->kind == ERROR_NOT_FOUND || err->kind == ERROR_DAMAGED ? 0 : -1;
+    if (!packs || pack_map_read(&map, packs, NULL, err) < 0)
+        return 0;
+    map_cache_add(cluster->map_cache, packs);
+
+    int missing = upload_check_packs(cluster, &map, err);
+    return missing < 0 ? -1 : missing == 0;
+}
+
+/* The blob is pinned. */
+static int publish_blob(struct cluster *cluster, enum stored_kind kind, const char *digest,
+                        struct error *err)
+{
+    int there = pin_has_seen(cluster, digest) ? 1 : has_blob(cluster, kind, digest, err);
+
+    if (there < 0 || (!there && upload_blob(cluster, kind, digest, err) < 0))
+        return -1;
+    pin_saw(cluster, digest);
     return 0;
 }
 
-static int upload_manifest(struct upload *upload, const char *id, struct error *err)
+static GBytes *read_object(const struct upload_item *item, const void *data, struct error *err)
 {
-    struct cluster *cluster = upload->cluster;
+    const struct cluster *cluster = data;
+
+    return objects_get_stored(cluster->artifacts->store, item->digest.hex, err);
+}
+
+/* Returns the members of the set `digests` that are in neither the local store nor `map`. */
+static GHashTable *list_absent(struct store *store, GHashTable *digests, const struct pack_map *map,
+                               struct error *err)
+{
+    g_autoptr(GArray) locations = objects_locate(store, digests, err);
+    GHashTable *absent = locations ? digest_set_new() : NULL;
+
+    for (guint i = 0; locations && i < locations->len; i++) {
+        const struct pack_location *location = &g_array_index(locations, struct pack_location, i);
+
+        if (!location->pack.hex[0] &&
+            !g_hash_table_contains(map->locations, location->entry.digest.hex))
+            g_hash_table_add(absent, g_strdup(location->entry.digest.hex));
+    }
+    return absent;
+}
+
+/*
+ * Fills `map` with the objects that need no upload, and makes sure that the store has the others. A
+ * manifest that was made from another one can name objects that this node has never fetched.
+ */
+static int gather_objects(struct cluster *cluster, GHashTable *digests, struct pack_map *map,
+                          struct error *err)
+{
     struct store *store = cluster->artifacts->store;
+    g_autoptr(GHashTable) unfetched = list_absent(store, digests, map, err);
+
+    if (!unfetched || download_locate(cluster, unfetched, map, err) < 0 ||
+        upload_find_shared(cluster, digests, map, err) < 0)
+        return -1;
+
+    g_autoptr(GHashTable) absent = list_absent(store, digests, map, err);
+    if (absent && g_hash_table_size(absent) > 0)
+        return store->remote->fetch_objects(store->remote, absent, err);
+    return absent ? 0 : -1;
+}
+
+static int publish_memory(struct cluster *cluster, const char *id, const struct manifest *manifest,
+                          struct error *err)
+{
+    struct store *store = cluster->artifacts->store;
+    g_autoptr(GHashTable) digests = digest_set_new();
+    g_autoptr(GArray) items = g_array_new(FALSE, FALSE, sizeof(struct upload_item));
+    AUTO(pack_map_clear) struct pack_map map = pack_map_new();
+    AUTO_JSON *record = json_object();
+
+    if (manifest_list_objects(store, manifest, digests, err) < 0 ||
+        gather_objects(cluster, digests, &map, err) < 0)
+        return -1;
+
+    /* In the order of the local packs, in which objects that change together are neighbours. */
+    g_autoptr(GArray) locations = objects_locate(store, digests, err);
+    if (!locations)
+        return -1;
+    g_array_sort(locations, pack_location_compare);
+    for (guint i = 0; i < locations->len; i++) {
+        const struct pack_entry *entry = &g_array_index(locations, struct pack_location, i).entry;
+        const struct upload_item item = { .digest = entry->digest, .size = entry->size };
+
+        if (!g_hash_table_contains(map.locations, entry->digest.hex))
+            g_array_append_val(items, item);
+    }
+    if (upload_objects(cluster, items, (struct upload_source){ read_object, cluster }, &map, err) <
+        0)
+        return -1;
+    return put_with_map(cluster, BUCKET_MAPS, id, record, &map, err);
+}
+
+static int publish_manifest(struct cluster *cluster, const char *id, struct error *err)
+{
+    struct store *store = cluster->artifacts->store;
+
+    STORE_LOCKED(store);
+    store_pin(id);
+
     AUTO(manifest_freep) struct manifest *manifest = manifest_get(store, id, NULL, err);
     g_autoptr(GBytes) file =
         manifest ? file_read(store->home->manifests, id, MANIFEST_MAX_BYTES, err) : NULL;
     g_autofree char *name = bucket_name(STORED_MANIFEST, id);
 
-    if (!file || manifest_list_objects(store, manifest, upload->objects, err) < 0)
+    if (!file)
         return -1;
-    add_blob(upload, STORED_IMAGE, manifest->image.hex);
+    pin_note(STORED_IMAGE, manifest->image.hex);
     for (size_t i = 0; i < manifest->layer_count; i++)
-        add_blob(upload, STORED_LAYER, manifest->layers[i].hex);
-    if (upload_parts(upload, err) < 0 || s3_put(cluster->s3, name, file, err) < 0)
+        pin_note(STORED_LAYER, manifest->layers[i].hex);
+    if (pin_take(cluster, err) < 0 ||
+        publish_blob(cluster, STORED_IMAGE, manifest->image.hex, err) < 0)
+        return -1;
+    for (size_t i = 0; i < manifest->layer_count; i++)
+        if (publish_blob(cluster, STORED_LAYER, manifest->layers[i].hex, err) < 0)
+            return -1;
+    if ((manifest_has_memory(manifest) && publish_memory(cluster, id, manifest, err) < 0) ||
+        s3_put(cluster->s3, name, file, err) < 0)
         return -1;
     pin_saw(cluster, id);
     return 0;
@@ -166,19 +214,11 @@ static int upload_manifest(struct upload *upload, const char *id, struct error *
 
 int publish(struct cluster *cluster, enum stored_kind kind, const char *digest, struct error *err)
 {
-    AUTO(upload_clear)
-    struct upload upload = { .cluster = cluster,
-                             .objects = digest_set_new(),
-                             .pieces = g_array_new(FALSE, FALSE, sizeof(struct piece)) };
-
     PIN_SCOPE(cluster);
     pin_note(kind, digest);
-    if (pin_take(cluster, NULL, err) < 0)
+    if (pin_take(cluster, err) < 0)
         return -1;
-    if (pin_has_seen(cluster, digest))
-        return 0;
-    if (kind == STORED_MANIFEST)
-        return upload_manifest(&upload, digest, err);
-    add_blob(&upload, kind, digest);
-    return upload_parts(&upload, err);
+    if (kind != STORED_MANIFEST)
+        return publish_blob(cluster, kind, digest, err);
+    return pin_has_seen(cluster, digest) ? 0 : publish_manifest(cluster, digest, err);
 }

@@ -17,6 +17,6 @@ struct remote_parent {
 
 void remote_parent_clear(struct remote_parent *parent);
 
-/* Loads the parent that the body of a peer request describes. The caller holds the store lock. */
+/* Loads the parent that the body of a peer request describes. The caller has a store scope. */
 int remote_fork_receive(struct cluster *cluster, const json_t *body, struct remote_parent *out,
                         struct error *err);

@@ -3,24 +3,22 @@
 #include "base/lock.h"
 #include "cluster/blobs.h"
 #include "cluster/bucket.h"
+#include "cluster/download.h"
 #include "cluster/lru.h"
 #include "cluster/pins.h"
 #include "cluster/publish.h"
 #include "store/manifest.h"
+#include "store/objects.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 
 /* Stores and frees `bytes`. NULL passes on the failure of the download. */
-static int keep(struct cluster *cluster, int dir, const char *digest, GBytes *bytes,
-                struct error *err)
+static int fetch_manifest(struct cluster *cluster, const char *id, struct error *err)
 {
-    g_autoptr(GBytes) owned = bytes;
-    uint64_t added = 0;
+    g_autoptr(GBytes) file = bucket_get_manifest(cluster, id, err);
 
-    return owned ? store_write(cluster->artifacts->store, dir, digest,
-                               g_bytes_get_data(owned, NULL), g_bytes_get_size(owned), &added, err)
-                 : -1;
+    return file ? store_write_manifest(cluster->artifacts->store, id, file, false, err) : -1;
 }
 
 static ino_t inode_of(const struct cluster *cluster, const char *path)
@@ -50,64 +48,52 @@ static int finish_transfer(struct cluster *cluster, int result, struct error *er
     return result < 0 && err->kind == ERROR_NOT_FOUND ? error_as(err, ERROR_DAMAGED) : result;
 }
 
-static int fetch(struct store_remote *remote, enum stored_kind kind, const char *digest,
-                 struct error *err)
+static int keep_object(const struct downloaded *object, void *writer, struct error *err)
 {
-    struct cluster *cluster = CLUSTER_OF(remote, remote);
-    const struct home *home = cluster->artifacts->home;
-    int result;
+    struct digest digest;
 
-    PIN_SCOPE(cluster);
-    pin_note(kind, digest);
-    if (pin_take(cluster, NULL, err) < 0)
-        return -1;
-    if (kind == STORED_MANIFEST)
-        result =
-            keep(cluster, home->manifests, digest, bucket_get_manifest(cluster, digest, err), err);
-    else if (kind == STORED_OBJECT)
-        result = keep(cluster, home->objects, digest, bucket_get_object(cluster, digest, err), err);
-    else
-        result = fetch_blob(cluster, kind, digest, err);
-    return finish_transfer(cluster, result, err);
-}
-
-struct download {
-    struct cluster *cluster;
-    GPtrArray *digests;
-};
-
-static int fetch_object(int index, void *data, struct error *err)
-{
-    const struct download *download = data;
-    const char *digest = download->digests->pdata[index];
-
-    return keep(download->cluster, download->cluster->artifacts->home->objects, digest,
-                bucket_get_object(download->cluster, digest, err), err);
+    if (object->stored)
+        return object_writer_replace(writer, &object->entry, object->stored, err);
+    return object_writer_put(writer, object->data, object->entry.size, &digest, err);
 }
 
 /* The caller has read the manifest of these objects, so the thread's pin covers them. */
 static int fetch_objects(struct store_remote *remote, GHashTable *digests, struct error *err)
 {
     struct cluster *cluster = CLUSTER_OF(remote, remote);
-    g_autoptr(GPtrArray) missing = g_ptr_array_new();
-    GHashTableIter each;
-    void *digest;
 
-    g_hash_table_iter_init(&each, digests);
-    while (g_hash_table_iter_next(&each, &digest, NULL))
-        if (faccessat(cluster->artifacts->home->objects, digest, F_OK, 0) < 0)
-            g_ptr_array_add(missing, digest);
-    if (missing->len == 0)
-        return 0;
+    STORE_LOCKED(cluster->artifacts->store);
+    AUTO(object_writer_freep)
+    struct object_writer *writer = object_writer_new(cluster->artifacts->store);
+    AUTO(pack_map_clear) struct pack_map map = pack_map_new();
+    uint64_t added = 0;
+
+    if (pin_take(cluster, err) < 0 || download_locate(cluster, digests, &map, err) < 0 ||
+        download_objects(cluster, &map, digests, keep_object, writer, err) < 0)
+        return finish_transfer(cluster, -1, err);
+    return finish_transfer(cluster, object_writer_finish(writer, &added, err), err);
+}
+
+static int fetch(struct store_remote *remote, enum stored_kind kind, const char *digest,
+                 struct error *err)
+{
+    struct cluster *cluster = CLUSTER_OF(remote, remote);
+
+    if (kind == STORED_OBJECT) {
+        g_autoptr(GHashTable) one = digest_set_new();
+
+        g_hash_table_add(one, g_strdup(digest));
+        return fetch_objects(remote, one, err);
+    }
 
     PIN_SCOPE(cluster);
-    if (pin_take(cluster, NULL, err) < 0 ||
-        s3_in_parallel((int)missing->len, fetch_object, &(struct download){ cluster, missing },
-                       err) < 0)
-        return finish_transfer(cluster, -1, err);
-    for (guint i = 0; i < missing->len; i++)
-        pin_saw(cluster, missing->pdata[i]);
-    return finish_transfer(cluster, 0, err);
+    pin_note(kind, digest);
+    if (pin_take(cluster, err) < 0)
+        return -1;
+    return finish_transfer(cluster,
+                           kind == STORED_MANIFEST ? fetch_manifest(cluster, digest, err)
+                                                   : fetch_blob(cluster, kind, digest, err),
+                           err);
 }
 
 static void enter(struct store_remote *remote)

@@ -1,13 +1,15 @@
 #include "cluster/s3.h"
 
+#include "base/io.h"
 #include "base/parallel.h"
 #include "base/scope.h"
 #include "base/wait.h"
 #include "cluster/http_client.h"
 
+#include <openssl/sha.h>
 #include <stdatomic.h>
 
-enum { TRIES = 3, FIRST_WAIT_MS = 100, STALL_S = 8, MAX_STALLS = 2, PARALLEL_CALLS = 16 };
+enum { TRIES = 3, FIRST_WAIT_MS = 100, STALL_S = 8, MAX_STALLS = 2 };
 enum { ERROR_MAX_BYTES = 64 * 1024, LISTING_MAX_BYTES = 16 * 1024 * 1024 };
 
 struct listing {
@@ -23,6 +25,7 @@ static void entry_clear(void *data)
     struct s3_entry *entry = data;
 
     g_clear_pointer(&entry->name, g_free);
+    g_clear_pointer(&entry->version, g_free);
     entry->size = 0;
 }
 
@@ -38,6 +41,8 @@ static void on_text(GMarkupParseContext *context, const char *text, gsize size, 
         listing->entry.name = TAKE(value);
     else if (g_strcmp0(element, "NextContinuationToken") == 0 && !listing->token)
         listing->token = TAKE(value);
+    else if (g_strcmp0(element, "ETag") == 0 && !listing->entry.version)
+        listing->entry.version = TAKE(value);
     else if (g_strcmp0(element, "Size") == 0)
         listing->entry.size = g_ascii_strtoull(value, NULL, 10);
     else if (g_strcmp0(element, "IsTruncated") == 0)
@@ -90,6 +95,7 @@ struct s3 {
     char *token_header;
     struct http_client http_client;
     _Atomic uint64_t traffic[2];
+    _Atomic uint64_t requests;
 };
 
 static void prepare(CURL *curl, const void *data)
@@ -154,11 +160,14 @@ void s3_free(struct s3 *s3)
 
 static void add_headers(const struct s3 *s3, struct http_client_call *call)
 {
-    g_autofree char *sum =
-        g_compute_checksum_for_data(G_CHECKSUM_SHA256, call->body, call->body_size);
-    g_autofree char *content = g_strconcat("x-amz-content-sha256: ", sum, NULL);
+    uint8_t bytes[SHA256_DIGEST_LENGTH];
+    char sum[2 * sizeof(bytes) + 1];
 
-    call->headers = curl_slist_append(NULL, content);
+    SHA256(call->body ? call->body : "", call->body_size, bytes);
+    io_hex(bytes, sizeof(bytes), sum);
+
+    g_autofree char *content = g_strconcat("x-amz-content-sha256: ", sum, NULL);
+    call->headers = curl_slist_append(call->headers, content);
     if (call->body)
         call->headers = curl_slist_append(call->headers, "Content-Type: application/octet-stream");
     if (s3->token_header)
@@ -183,6 +192,8 @@ static int explain(const struct s3 *s3, const struct http_client_call *call, con
         return error_set(err, ERROR_INVALID, "S3 has no bucket at %s; create it", s3->bucket);
     if (call->status == 404)
         return error_set(err, ERROR_NOT_FOUND, "%s is missing from S3", name);
+    if (call->status == 416)
+        return error_set(err, ERROR_DAMAGED, "%s in S3 is truncated", name);
     return error_set(err, ERROR_INVALID,
                      "S3 at %s refused %s %s with HTTP %ld %s; check the credentials, and "
                      "s3_region under [cluster] in config.ini",
@@ -204,6 +215,7 @@ static int perform(struct s3 *s3, const char *name, const char *query,
 
         if (try > 0)
             g_usleep((gulong)g_random_int_range(1000, 2000) * ((gulong)FIRST_WAIT_MS << (try - 1)));
+        s3->requests++;
         if (http_client_perform(&s3->http_client, call, err) < 0) {
             if (err->kind == ERROR_DAMAGED)
                 return error_wrap(err, "%s in S3", name);
@@ -228,6 +240,24 @@ GBytes *s3_get(struct s3 *s3, const char *name, size_t most_bytes, struct error 
         return NULL;
     s3->traffic[false] += g_bytes_get_size(call.reply);
     return TAKE(call.reply);
+}
+
+GBytes *s3_get_range(struct s3 *s3, const char *name, uint64_t offset, size_t size,
+                     struct error *err)
+{
+    g_autofree char *range = g_strdup_printf("Range: bytes=%lu-%lu", offset, offset + size - 1);
+    AUTO(http_client_call_clear)
+    struct http_client_call call = { .method = "GET",
+                                     .headers = curl_slist_append(NULL, range),
+                                     .most_bytes = size };
+
+    if (perform(s3, name, NULL, &call, err) < 0)
+        return NULL;
+    s3->traffic[false] += g_bytes_get_size(call.reply);
+    if (g_bytes_get_size(call.reply) == size)
+        return TAKE(call.reply);
+    error_set(err, ERROR_DAMAGED, "%s in S3 is truncated", name);
+    return NULL;
 }
 
 int s3_has(struct s3 *s3, const char *name, struct error *err)
@@ -304,16 +334,21 @@ static void work_one(int index, void *data)
         *batch->err = err;
 }
 
-int s3_in_parallel(int count, int (*work)(int index, void *data, struct error *err), void *data,
-                   struct error *err)
+int s3_in_parallel(int count, int at_once, int (*work)(int index, void *data, struct error *err),
+                   void *data, struct error *err)
 {
     struct batch batch = { .work = work, .data = data, .err = err };
 
-    parallel_for(count, PARALLEL_CALLS, work_one, &batch);
+    parallel_for(count, at_once, work_one, &batch);
     return batch.failed ? -1 : 0;
 }
 
 uint64_t s3_traffic(struct s3 *s3, bool sent)
 {
     return s3->traffic[sent];
+}
+
+uint64_t s3_requests(struct s3 *s3)
+{
+    return s3->requests;
 }

@@ -14,6 +14,10 @@ void s3_free(struct s3 *s3);
 /* ERROR_NOT_FOUND if there is no such object. */
 GBytes *s3_get(struct s3 *s3, const char *name, size_t most_bytes, struct error *err);
 
+/* Returns exactly `size` bytes, at least one, from `offset`. A shorter object is ERROR_DAMAGED. */
+GBytes *s3_get_range(struct s3 *s3, const char *name, uint64_t offset, size_t size,
+                     struct error *err);
+
 /* Returns 1 if the object exists, and 0 if not. */
 int s3_has(struct s3 *s3, const char *name, struct error *err);
 int s3_put(struct s3 *s3, const char *name, GBytes *bytes, struct error *err);
@@ -22,6 +26,7 @@ int s3_delete(struct s3 *s3, const char *name, struct error *err);
 struct s3_entry {
     char *name; /* within the folder that was listed */
     uint64_t size;
+    char *version; /* the ETag, which changes with the contents, or NULL */
 };
 
 /*
@@ -31,9 +36,15 @@ struct s3_entry {
 GArray *s3_list(struct s3 *s3, const char *folder, char **token, struct error *err);
 GArray *s3_parse_listing(GBytes *xml, char **token, struct error *err);
 
-/* Calls work(i, data) for each i below `count`, many at a time, until a call fails. */
-int s3_in_parallel(int count, int (*work)(int index, void *data, struct error *err), void *data,
-                   struct error *err);
+/* How many calls to make at a time: those that move a whole pack, and all others. */
+enum { S3_LARGE_CALLS = 4, S3_SMALL_CALLS = 16 };
+
+/* Calls work(i, data) for each i below `count`, `at_once` at a time, until a call fails. */
+int s3_in_parallel(int count, int at_once, int (*work)(int index, void *data, struct error *err),
+                   void *data, struct error *err);
 
 /* The bytes of objects that have been sent, or else received. */
 uint64_t s3_traffic(struct s3 *s3, bool sent);
+
+/* The requests that have been made, counting each try. */
+uint64_t s3_requests(struct s3 *s3);

@@ -50,9 +50,10 @@ static int lock_and_open(struct home *home, struct error *err)
         int *fd;
     } folders[] = {
         { "kernels", &home->kernels },     { "images", &home->images },
-        { "objects", &home->objects },     { "layers", &home->layers },
+        { "packs", &home->packs },         { "layers", &home->layers },
         { "manifests", &home->manifests }, { "sandboxes", &home->sandboxes },
         { "downloads", &home->downloads }, { "ramet-scratch", &home->scratch },
+        { "links", &home->links },
     };
 
     for (size_t i = 0; i < COUNT_OF(folders); i++)
@@ -92,7 +93,8 @@ void home_free(struct home *home)
 {
     closep(&home->kernels);
     closep(&home->images);
-    closep(&home->objects);
+    closep(&home->packs);
+    closep(&home->links);
     closep(&home->layers);
     closep(&home->manifests);
     closep(&home->downloads);

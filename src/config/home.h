@@ -18,8 +18,9 @@ struct home {
     int lock;
     int kernels;
     int images;
-    int objects;
+    int packs;
     int layers;
+    int links; /* the symbolic links to layers; see disks_link */
     int manifests;
     int downloads;
     int sandboxes; /* a folder for each VM */

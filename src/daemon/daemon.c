@@ -2,6 +2,7 @@
 
 #include "api/handlers/idempotency.h"
 #include "api/handlers/metrics.h"
+#include "artifacts/gc.h"
 #include "audit/doctor.h"
 #include "base/io.h"
 #include "base/log.h"
@@ -126,6 +127,7 @@ static int start(struct daemon *daemon, int *peer_socket, struct error *err)
         return -1;
     if (supervisor_start(daemon->supervisor, err) < 0)
         return -1;
+    gc_start(daemon->artifacts);
     daemon->evictor = evictor_start(daemon->supervisor);
     daemon->reaper = reaper_start(daemon->supervisor);
     if (daemon->cluster)
@@ -142,6 +144,8 @@ static void daemon_clear(struct daemon *daemon)
     g_clear_pointer(&daemon->evictor, evictor_stop);
     if (daemon->supervisor)
         supervisor_stop(daemon->supervisor);
+    if (daemon->artifacts)
+        gc_stop(daemon->artifacts);
     g_clear_pointer(&daemon->cluster, cluster_close);
     g_clear_pointer(&daemon->supervisor, supervisor_free);
     g_clear_pointer(&daemon->artifacts, artifacts_close);

@@ -262,6 +262,29 @@ json_t *catalog_list_own(struct catalog *catalog, enum catalog_table table, stru
     return query(catalog, sql, NULL, err);
 }
 
+json_t *catalog_list_prefixed(struct catalog *catalog, enum catalog_table table, const char *prefix,
+                              struct error *err)
+{
+    if (is_shared(catalog, table, NULL))
+        return catalog_list(catalog, table, err);
+
+    LOCKED(&catalog->lock);
+    g_autofree char *sql =
+        g_strdup_printf("SELECT * FROM %s WHERE %s BETWEEN ?1 AND ?1 || char(128)",
+                        tables[table].name, tables[table].key);
+
+    return query(catalog, sql, json_pack("[o]", json_text(prefix)), err);
+}
+
+json_t *catalog_list_manifests(struct catalog *catalog, enum catalog_table table, struct error *err)
+{
+    LOCKED(&catalog->lock);
+    g_autofree char *sql = g_strdup_printf("SELECT %s, manifest FROM %s WHERE manifest IS NOT NULL",
+                                           tables[table].key, tables[table].name);
+
+    return query(catalog, sql, NULL, err);
+}
+
 /* An empty file has format 0. */
 static int check_format(int64_t format, struct error *err)
 {

@@ -70,3 +70,11 @@ json_t *catalog_list(struct catalog *catalog, enum catalog_table table, struct e
 
 /* Lists the rows in this home's own database, even for a table that a cluster shares. */
 json_t *catalog_list_own(struct catalog *catalog, enum catalog_table table, struct error *err);
+
+/* Lists at least the rows whose key starts with `prefix`, which is ASCII. */
+json_t *catalog_list_prefixed(struct catalog *catalog, enum catalog_table table, const char *prefix,
+                              struct error *err);
+
+/* As catalog_list_own, but lists only the key and the manifest, of the rows that have one. */
+json_t *catalog_list_manifests(struct catalog *catalog, enum catalog_table table,
+                               struct error *err);

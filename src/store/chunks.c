@@ -1,6 +1,5 @@
 #include "store/chunks.h"
 
-#include "base/io.h"
 #include "base/parallel.h"
 #include "proto/frame.h"
 
@@ -20,14 +19,17 @@ struct chunk {
     uint32_t window;
     uint32_t mask;
     struct digest digest;
+    bool to_fetch; /* the local copy is missing or damaged */
 };
 
 struct work {
     struct store *store;
     GArray *chunks;
     const struct memory_image *source; /* to store from */
-    struct memory_image *image;        /* to load into */
-    uint64_t *added;
+    struct object_writer *writer;
+    struct memory_image *image;      /* to load into */
+    struct pack_location *locations; /* one for each chunk */
+    bool may_fetch;
     atomic_bool failed;
     struct error *err; /* the first failure */
 };
@@ -71,8 +73,8 @@ static void store_one(int index, void *data)
         memmove(pages + size_of(chunk), pages + page * PAGE, PAGE);
         chunk->mask |= 1U << page;
     }
-    if (size < 0 || (chunk->mask && store_put(work->store, pages, size_of(chunk), &chunk->digest,
-                                              work->added, &err) < 0))
+    if (size < 0 || (chunk->mask && object_writer_put(work->writer, pages, size_of(chunk),
+                                                      &chunk->digest, &err) < 0))
         note_failure(work, &err);
 }
 
@@ -80,19 +82,15 @@ static void put_record(struct writer *records, const struct chunk *chunk)
 {
     put_u32(records, chunk->window);
     put_u32(records, chunk->mask);
-    for (const char *hex = chunk->digest.hex; *hex; hex += 2)
-        put_u8(records,
-               (uint8_t)(g_ascii_xdigit_value(hex[0]) * 16 + g_ascii_xdigit_value(hex[1])));
+    digest_to_bytes(chunk->digest.hex, writer_extend(records, BLAKE3_OUT_LEN));
 }
 
-int chunks_store(struct store *store, const struct memory_image *image, struct digest *index,
-                 uint64_t *used, uint64_t *added, struct error *err)
+int chunks_store(struct object_writer *writer, const struct memory_image *image,
+                 struct digest *index, uint64_t *used, struct error *err)
 {
     g_autoptr(GArray) chunks = g_array_new(FALSE, FALSE, sizeof(struct chunk));
     AUTO(writer_clear) struct writer records = { 0 };
-    struct work work = {
-        .store = store, .chunks = chunks, .source = image, .added = added, .err = err
-    };
+    struct work work = { .chunks = chunks, .source = image, .writer = writer, .err = err };
 
     /* Only windows in use are read, so the cost does not grow with the guest's size. */
     for (size_t window = 0; window < memory_image_windows(image); window++) {
@@ -112,7 +110,7 @@ int chunks_store(struct store *store, const struct memory_image *image, struct d
             put_record(&records, chunk);
         *used += size_of(chunk);
     }
-    return store_put(store, records.data, records.size, index, added, err);
+    return object_writer_put(writer, records.data, records.size, index, err);
 }
 
 /* An index may come from an imported archive, so a matching digest does not make it valid. */
@@ -140,7 +138,7 @@ static GArray *parse_index(GBytes *bytes, uint64_t memory_bytes, struct error *e
                       chunks->len);
             return NULL;
         }
-        io_hex(record.data, BLAKE3_OUT_LEN, chunk.digest.hex);
+        chunk.digest = digest_from_bytes(record.data);
         g_array_append_val(chunks, chunk);
         next_window = (uint64_t)chunk.window + 1;
     }
@@ -166,16 +164,32 @@ static int place_pages(struct memory_image *image, const struct chunk *chunk, co
 static void load_one(int index, void *data)
 {
     struct work *work = data;
-    const struct chunk *chunk = &g_array_index(work->chunks, struct chunk, index);
+    struct chunk *chunk = &g_array_index(work->chunks, struct chunk, index);
     uint8_t pages[WINDOW_BYTES];
     struct error err;
 
-    if (!work->failed &&
-        (store_read(work->store, chunk->digest.hex, pages, size_of(chunk), &err) < 0 ||
-         (work->image && place_pages(work->image, chunk, pages, &err) < 0))) {
+    if (work->failed)
+        return;
+
+    int result = objects_read(work->store, &work->locations[index], pages, size_of(chunk), &err);
+    chunk->to_fetch = result < 0 && work->may_fetch && err.kind == ERROR_DAMAGED;
+    if (!chunk->to_fetch &&
+        (result < 0 || (work->image && place_pages(work->image, chunk, pages, &err) < 0))) {
         error_wrap(&err, "the memory at %#lx", offset_of(chunk, 0));
         note_failure(work, &err);
     }
+}
+
+static int load_all(struct work *work)
+{
+    g_autofree struct pack_location *locations = g_new0(struct pack_location, work->chunks->len);
+
+    for (guint i = 0; i < work->chunks->len; i++)
+        locations[i].entry.digest = g_array_index(work->chunks, struct chunk, i).digest;
+    if (pack_index_find(work->store->index, locations, work->chunks->len, work->err) < 0)
+        return -1;
+    work->locations = locations;
+    return run(work, load_one);
 }
 
 static void add_digests(const GArray *chunks, GHashTable *digests)
@@ -184,24 +198,35 @@ static void add_digests(const GArray *chunks, GHashTable *digests)
         g_hash_table_add(digests, g_strdup(g_array_index(chunks, struct chunk, i).digest.hex));
 }
 
-static int fetch_missing(struct store_remote *remote, const GArray *chunks, struct error *err)
+/* Fetches the chunks that could not be read, all at once, and loads them. */
+static int load_rest(struct work *work)
 {
+    struct store_remote *remote = work->store->remote;
+    g_autoptr(GArray) rest = g_array_new(FALSE, FALSE, sizeof(struct chunk));
     g_autoptr(GHashTable) digests = digest_set_new();
+    struct work again = {
+        .store = work->store, .chunks = rest, .image = work->image, .err = work->err
+    };
 
-    add_digests(chunks, digests);
-    return remote->fetch_objects(remote, digests, err);
+    for (guint i = 0; i < work->chunks->len; i++)
+        if (g_array_index(work->chunks, struct chunk, i).to_fetch)
+            g_array_append_val(rest, g_array_index(work->chunks, struct chunk, i));
+    if (rest->len == 0)
+        return 0;
+    add_digests(rest, digests);
+    return remote->fetch_objects(remote, digests, work->err) < 0 ? -1 : load_all(&again);
 }
 
 int chunks_load(struct store *store, const char *index, uint64_t memory_bytes,
                 struct memory_image *image, struct error *err)
 {
-    g_autoptr(GBytes) bytes = store_get(store, index, err);
+    g_autoptr(GBytes) bytes = objects_get(store, index, err);
     g_autoptr(GArray) chunks = parse_index(bytes, memory_bytes, err);
-    struct work work = { .store = store, .chunks = chunks, .image = image, .err = err };
+    struct work work = {
+        .store = store, .chunks = chunks, .image = image, .may_fetch = store->remote, .err = err
+    };
 
-    if (!chunks || (store->remote && fetch_missing(store->remote, chunks, err) < 0))
-        return -1;
-    return run(&work, load_one);
+    return !chunks || load_all(&work) < 0 ? -1 : load_rest(&work);
 }
 
 int chunks_list_index(GBytes *index, GHashTable *digests, struct error *err)
@@ -211,14 +236,4 @@ int chunks_list_index(GBytes *index, GHashTable *digests, struct error *err)
     if (chunks)
         add_digests(chunks, digests);
     return chunks ? 0 : -1;
-}
-
-int chunks_list(struct store *store, const char *index, GHashTable *digests, struct error *err)
-{
-    g_autoptr(GBytes) bytes = store_get(store, index, err);
-
-    if (chunks_list_index(bytes, digests, err) < 0)
-        return -1;
-    g_hash_table_add(digests, g_strdup(index));
-    return 0;
 }

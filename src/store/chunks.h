@@ -7,24 +7,18 @@
 #pragma once
 
 #include "memory/memory.h"
-#include "store/store.h"
+#include "store/objects.h"
 
-/*
- * Stores `image`, and sets `*index` to the digest of its index and `*used` to the size of its
- * nonzero pages. Adds to `*added` the bytes that the store did not have yet.
- */
-int chunks_store(struct store *store, const struct memory_image *image, struct digest *index,
-                 uint64_t *used, uint64_t *added, struct error *err);
+/* Puts `image`. Sets `*index` to its index's digest, and `*used` to its nonzero pages' size. */
+int chunks_store(struct object_writer *writer, const struct memory_image *image,
+                 struct digest *index, uint64_t *used, struct error *err);
 
 /* Checks every chunk that `index` lists, and writes the checked bytes to `image` if not NULL. */
 int chunks_load(struct store *store, const char *index, uint64_t memory_bytes,
                 struct memory_image *image, struct error *err);
 
-/* Adds the digests of the index and of its chunks to a set from digest_set_new. */
-int chunks_list(struct store *store, const char *index, GHashTable *digests, struct error *err);
-
 /*
- * Adds the digests of the chunks alone, given an index's bytes. `index` may be the NULL of a failed
- * read, which has set `err`.
+ * Adds the digests of an index's chunks to a set from digest_set_new. `index` may be the NULL of a
+ * failed read, which has set `err`.
  */
 int chunks_list_index(GBytes *index, GHashTable *digests, struct error *err);

@@ -1,102 +1,280 @@
 #include "store/collect.h"
 
 #include "base/file.h"
+#include "base/log.h"
 #include "store/disks.h"
 #include "store/manifest.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 
-struct collection collection_new(struct store *store)
+/* Sets of digests that one sweep works out. */
+struct sweep {
+    struct collection *collection;
+    struct store *store;
+    GHashTable *live;    /* the manifests that stay */
+    GHashTable *counted; /* the manifests that the pack index had at the start */
+    GHashTable *dead;    /* those of `counted` that go */
+    GHashTable *layers;  /* the layers that stay */
+};
+
+static void sweep_clear(struct sweep *sweep)
+{
+    g_hash_table_unref(sweep->live);
+    g_hash_table_unref(sweep->counted);
+    g_hash_table_unref(sweep->dead);
+    g_hash_table_unref(sweep->layers);
+}
+
+struct collection collection_begin(struct store *store, bool dry_run)
 {
     return (struct collection){
         .store = store,
-        .manifests = digest_set_new(),
-        .objects = digest_set_new(),
-        .layers = digest_set_new(),
+        .watch = pin_watch_begin(store->pins),
+        .dry_run = dry_run,
+        .roots = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
     };
 }
 
 void collection_clear(struct collection *collection)
 {
-    g_hash_table_unref(collection->manifests);
-    g_hash_table_unref(collection->objects);
-    g_hash_table_unref(collection->layers);
+    pin_watch_end(collection->watch);
+    g_hash_table_unref(collection->roots);
 }
 
-static bool is_in(int dir, const char *name)
+void collection_keep(struct collection *collection, const char *id, const char *owner)
 {
-    return faccessat(dir, name, F_OK, 0) == 0;
+    if (owner || !g_hash_table_contains(collection->roots, id))
+        g_hash_table_insert(collection->roots, g_strdup(id), g_strdup(owner));
 }
 
-bool collection_has_listing(const struct collection *collection, const char *id)
+static int check_wanted(const struct collection *collection, struct error *err)
 {
-    return is_in(collection->store->home->manifests, id);
+    return collection->cancelled && *collection->cancelled
+               ? error_set(err, ERROR_CANCELLED, "the daemon is ending")
+               : 0;
 }
 
-int collection_keep(struct collection *collection, const char *id, struct error *err)
+static uint64_t space_of(int dir, const char *name)
 {
-    AUTO(manifest_freep) struct manifest *manifest = manifest_get(collection->store, id, NULL, err);
+    struct stat status;
 
-    if (!manifest)
-        return -1;
-    g_hash_table_add(collection->manifests, g_strdup(id));
-    manifest_list_layers(manifest, collection->layers);
-    /* A node that has not fetched a manifest's index has none of its chunks either. */
-    const char *index = digest_text_or_null(&manifest->memory.index);
-    if (index && collection->store->remote && !is_in(collection->store->home->objects, index))
-        return 0;
-    return manifest_list_objects(collection->store, manifest, collection->objects, err);
+    return fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0 ? 0
+                                                                : (uint64_t)status.st_blocks * 512;
 }
 
-static int keep_linked(struct collection *collection, int parent, struct error *err)
+/* Returns 1 if the file is gone, or in a dry run would be, and 0 if a pin keeps it. */
+static int remove_file(struct collection *collection, int dir, const char *name, struct error *err)
 {
-    g_autoptr(GPtrArray) folders = dir_list(parent, err);
+    uint64_t bytes = space_of(dir, name);
+    int gone = collection->dry_run ? !pin_watch_spares(collection->watch, name)
+                                   : pin_watch_remove(collection->watch, dir, name, err);
 
-    for (guint i = 0; folders && i < folders->len; i++) {
-        AUTO(closep) int dir = dir_open(parent, folders->pdata[i], err);
-        g_autoptr(GPtrArray) names = dir < 0 ? NULL : dir_list(dir, err);
-        struct digest digest;
-
-        /* A folder may be removed under us. Any other failure could hide a layer in use. */
-        if (!names && err->errnum != ENOENT && err->errnum != ENOTDIR)
-            return -1;
-        for (guint j = 0; names && j < names->len; j++)
-            if (disks_linked(dir, names->pdata[j], &digest) &&
-                g_hash_table_add(collection->layers, g_strdup(digest.hex)))
-                collection->linked = true;
-    }
-    return folders ? 0 : -1;
+    collection->freed_bytes += gone > 0 ? bytes : 0;
+    return gone;
 }
 
-static int sweep(int dir, GHashTable *kept, bool dry_run, uint64_t *bytes, struct error *err)
+/* Removes the manifests that nothing names or pins, and fills `live` with the others. */
+static int sweep_manifests(struct sweep *sweep, struct error *err)
 {
+    struct collection *collection = sweep->collection;
+    int dir = sweep->store->home->manifests;
     g_autoptr(GPtrArray) names = dir_list(dir, err);
+    GHashTableIter each;
+    void *id;
 
+    for (g_hash_table_iter_init(&each, collection->roots);
+         g_hash_table_iter_next(&each, &id, NULL);)
+        g_hash_table_add(sweep->live, g_strdup(id));
     for (guint i = 0; names && i < names->len; i++) {
         const char *name = names->pdata[i];
-        struct stat status;
 
-        if (g_hash_table_contains(kept, name) ||
-            fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        if (!digest_is_valid(name) || g_hash_table_contains(sweep->live, name))
             continue;
-        if (!dry_run && dir_remove(dir, name, err) < 0)
+
+        int gone = remove_file(collection, dir, name, err);
+        if (gone < 0)
             return -1;
-        *bytes += (uint64_t)status.st_blocks * 512;
+        if (!gone)
+            g_hash_table_add(sweep->live, g_strdup(name));
     }
     return names ? 0 : -1;
 }
 
-int collection_sweep(struct collection *collection, bool dry_run, uint64_t *bytes,
-                     struct error *err)
+/* A node of a cluster may not have fetched a manifest, or its memory, and then needs no chunk. */
+static bool is_unfetched(struct store *store, const char *id, const struct manifest *manifest)
 {
-    const struct home *home = collection->store->home;
+    struct error ignored;
 
-    store_recount(collection->store);
-    if (keep_linked(collection, home->sandboxes, err) < 0 ||
-        keep_linked(collection, home->scratch, err) < 0 ||
-        sweep(home->manifests, collection->manifests, dry_run, bytes, err) < 0 ||
-        sweep(home->objects, collection->objects, dry_run, bytes, err) < 0)
+    if (!store->remote)
+        return false;
+    if (!manifest)
+        return faccessat(store->home->manifests, id, F_OK, 0) < 0;
+
+    struct pack_location index = { .entry.digest = manifest->memory.index };
+    return pack_index_find(store->index, &index, 1, &ignored) == 0 && !index.pack.hex[0];
+}
+
+static int count_manifest(struct sweep *sweep, const char *id, struct error *err)
+{
+    const char *owner = g_hash_table_lookup(sweep->collection->roots, id);
+    AUTO(manifest_freep) struct manifest *manifest = manifest_get(sweep->store, id, NULL, err);
+    g_autoptr(GHashTable) objects = digest_set_new();
+    g_autoptr(GHashTable) layers = digest_set_new();
+
+    if (manifest) {
+        manifest_list_layers(manifest, layers);
+        manifest_list_layers(manifest, sweep->layers);
+        if (manifest_list_cached_objects(sweep->store, manifest, objects, err) == 0)
+            return pack_index_add_manifest(sweep->store->index, id, objects, layers, err);
+    }
+    if (is_unfetched(sweep->store, id, manifest))
+        return 0;
+    if (owner)
+        return error_wrap(err, "nothing is freed until %s is mended or removed", owner);
+    return err->kind == ERROR_INTERNAL ? -1 : 0;
+}
+
+/* Brings the pack index's counts up to date with `live`. */
+static int recount(struct sweep *sweep, struct error *err)
+{
+    struct pack_index *index = sweep->store->index;
+    GHashTableIter each;
+    void *id;
+
+    if (pack_index_list_manifests(index, sweep->counted, err) < 0)
         return -1;
-    return sweep(home->layers, collection->layers, dry_run, bytes, err);
+    for (g_hash_table_iter_init(&each, sweep->live); g_hash_table_iter_next(&each, &id, NULL);)
+        if (!g_hash_table_contains(sweep->counted, id) &&
+            (check_wanted(sweep->collection, err) < 0 || count_manifest(sweep, id, err) < 0))
+            return -1;
+    for (g_hash_table_iter_init(&each, sweep->counted); g_hash_table_iter_next(&each, &id, NULL);) {
+        if (g_hash_table_contains(sweep->live, id) || !digest_is_valid(id))
+            continue;
+        g_hash_table_add(sweep->dead, g_strdup(id));
+        if (check_wanted(sweep->collection, err) < 0 ||
+            (!sweep->collection->dry_run && pack_index_remove_manifest(index, id, err) < 0))
+            return -1;
+    }
+    return pack_index_list_layers(index, sweep->dead, sweep->layers, err);
+}
+
+static int sweep_layers(struct sweep *sweep, struct error *err)
+{
+    struct collection *collection = sweep->collection;
+    const struct home *home = sweep->store->home;
+    g_autoptr(GPtrArray) names = dir_list(home->layers, err);
+    bool linked = false;
+
+    /* Set beforehand too, for a VM that ends just after its link has been seen. */
+    sweep->store->has_linked_layers = true;
+    for (guint i = 0; names && i < names->len; i++) {
+        const char *name = names->pdata[i];
+
+        if (!digest_is_valid(name) || g_hash_table_contains(sweep->layers, name))
+            continue;
+        if (disks_has_links(home, name))
+            linked = true;
+        else if (remove_file(collection, home->links, name, err) < 0 ||
+                 remove_file(collection, home->layers, name, err) < 0)
+            return -1;
+    }
+    if (names && !collection->dry_run)
+        sweep->store->has_linked_layers = linked;
+    return names ? 0 : -1;
+}
+
+/* Takes the objects of `unused` that no thread has pinned out of the pack index. */
+static int forget_objects(struct collection *collection, GArray *unused, struct error *err)
+{
+    for (guint i = unused->len; i > 0; i--) {
+        const struct pack_entry *entry = &g_array_index(unused, struct pack_location, i - 1).entry;
+
+        if (!collection->dry_run && !pin_watch_condemn(collection->watch, entry->digest.hex))
+            g_array_remove_index_fast(unused, i - 1);
+        else if (collection->dry_run && !pin_watch_spares(collection->watch, entry->digest.hex))
+            collection->freed_bytes += entry->length;
+    }
+
+    int result =
+        collection->dry_run ? 0 : pack_index_remove_objects(collection->store->index, unused, err);
+    pin_watch_settle(collection->watch);
+    return result;
+}
+
+static int sweep_objects(struct collection *collection, struct error *err)
+{
+    for (int64_t cursor = 0; check_wanted(collection, err) == 0;) {
+        g_autoptr(GArray) unused = pack_index_list_unused(collection->store->index, &cursor, err);
+
+        if (unused && unused->len == 0)
+            return 0;
+        if (!unused || forget_objects(collection, unused, err) < 0)
+            break;
+    }
+    return -1;
+}
+
+/* A pack that cannot be trimmed keeps its space until it loses its last object. */
+static void punch_holes(int dir, const char *name, const GArray *kept)
+{
+    AUTO(closep) int fd = openat(dir, name, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    struct stat status;
+    struct error err;
+
+    /* Through another hard link, as in a backup, the objects may still be in use. */
+    if (fd >= 0 && fstat(fd, &status) == 0 && status.st_nlink == 1 && pack_trim(fd, kept, &err) < 0)
+        log_warn("free space in packs/%s: %s", name, err.message);
+}
+
+static int trim_pack(struct collection *collection, const char *name, struct error *err)
+{
+    struct store *store = collection->store;
+    int dir = store->home->packs;
+    uint64_t before = space_of(dir, name);
+    int64_t version = 0;
+    g_autoptr(GArray) kept = pack_index_list_entries(store->index, name, &version, err);
+
+    if (!kept || (kept->len == 0 && dir_remove(dir, name, err) < 0))
+        return -1;
+    if (kept->len > 0)
+        punch_holes(dir, name, kept);
+
+    uint64_t after = space_of(dir, name);
+    collection->freed_bytes += before - MIN(before, after);
+    return pack_index_note_trimmed(store->index, name, version, err);
+}
+
+static int trim_packs(struct collection *collection, struct error *err)
+{
+    g_autoptr(GHashTable) names = digest_set_new();
+    GHashTableIter each;
+    void *name;
+
+    if (pack_index_list_packs(collection->store->index, true, names, err) < 0)
+        return -1;
+    for (g_hash_table_iter_init(&each, names); g_hash_table_iter_next(&each, &name, NULL);)
+        if (check_wanted(collection, err) < 0 ||
+            (digest_is_valid(name) && trim_pack(collection, name, err) < 0))
+            return -1;
+    return 0;
+}
+
+int collection_sweep(struct collection *collection, struct error *err)
+{
+    AUTO(sweep_clear)
+    struct sweep sweep = { .collection = collection,
+                           .store = collection->store,
+                           .live = digest_set_new(),
+                           .counted = digest_set_new(),
+                           .dead = digest_set_new(),
+                           .layers = digest_set_new() };
+
+    if (sweep_manifests(&sweep, err) < 0 || recount(&sweep, err) < 0 ||
+        sweep_layers(&sweep, err) < 0 || sweep_objects(collection, err) < 0)
+        return -1;
+    if (collection->dry_run)
+        return pack_index_measure_own(sweep.store->index, sweep.dead, &collection->freed_bytes,
+                                      err);
+    return trim_packs(collection, err);
 }

@@ -1,6 +1,7 @@
 /*
- * Garbage collection of the store by mark and sweep. The caller holds the store lock (`users`)
- * exclusively throughout.
+ * Garbage collection of the store, by counting each object's users. A collection reads only the
+ * manifests that are new since the last one, and touches only the packs that lose an object. Other
+ * threads use the store meanwhile, but only one collection may run at a time.
  */
 #pragma once
 
@@ -8,24 +9,22 @@
 
 struct collection {
     struct store *store;
-    GHashTable *manifests;
-    GHashTable *objects;
-    GHashTable *layers;
-    bool linked; /* after the sweep: some layer was kept only because a VM uses it */
+    struct pin_watch *watch;
+    bool dry_run;
+    const atomic_bool *cancelled; /* may be NULL */
+    GHashTable *roots;            /* from a manifest's id to its owner, or to NULL */
+    uint64_t freed_bytes;         /* or, in a dry run, what would be freed */
 };
 
-struct collection collection_new(struct store *store);
+/* Begin a collection before reading the catalog rows that name its roots. */
+struct collection collection_begin(struct store *store, bool dry_run);
 void collection_clear(struct collection *collection);
 
-/* Whether manifest `id` is in the local store, so that collection_keep can read it. */
-bool collection_has_listing(const struct collection *collection, const char *id);
-
-/* Marks a manifest and all that it names as live. Fails if damage hides what it names. */
-int collection_keep(struct collection *collection, const char *id, struct error *err);
-
 /*
- * Removes all that is not marked, except for the layers that VMs' folders link to. Adds the space
- * that is freed, or with `dry_run` would be, to `*bytes`.
+ * Keeps a manifest and all that it names. `owner`, such as "snapshot 'a'", is NULL for a manifest
+ * that is only a cache. If damage hides what an owned manifest names, the sweep fails.
  */
-int collection_sweep(struct collection *collection, bool dry_run, uint64_t *bytes,
-                     struct error *err);
+void collection_keep(struct collection *collection, const char *id, const char *owner);
+
+/* Frees all that is not kept or pinned, except for the layers that VMs' folders link to. */
+int collection_sweep(struct collection *collection, struct error *err);

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 
 #define LINK_PREFIX "../../layers/"
+#define SHARED_LINKS "../../links/"
 
 enum { COPY_BLOCK_BYTES = 64 * 1024 };
 
@@ -66,8 +67,10 @@ int disks_open(struct store *store, enum disk_kind kind, const char *digest, boo
                struct error *err)
 {
     enum stored_kind stored = kind == DISK_IMAGE ? STORED_IMAGE : STORED_LAYER;
-    int fd = open_cached(store, kind, digest, rehash, err);
 
+    store_pin(digest);
+
+    int fd = open_cached(store, kind, digest, rehash, err);
     if (store->remote)
         store->remote->use(store->remote, stored, digest);
     return fd < 0 && store_repair(store, stored, digest, err)
@@ -110,6 +113,7 @@ int disks_put_layer(struct store *store, int source, struct digest *digest, uint
 
     if (digest_sparse_file(source, digest, err) < 0)
         return -1;
+    store_pin(digest->hex);
     AUTO(closep) int existing = open_cached(store, DISK_LAYER, digest->hex, false, err);
     if (existing >= 0)
         return 0;
@@ -120,7 +124,8 @@ int disks_put_layer(struct store *store, int source, struct digest *digest, uint
     int result = copy < 0 || copy_sparse(store, source, copy, added, err) < 0
                      ? -1
                      : digest_sparse_file(copy, digest, err);
-    if (result == 0 && renameat(dir, temporary, dir, digest->hex) < 0)
+    store_pin(digest->hex);
+    if (result == 0 && (fsync(copy) < 0 || renameat(dir, temporary, dir, digest->hex) < 0))
         result = error_sys(err, errno, "store a disk layer");
     if (result < 0)
         unlinkat(dir, temporary, 0);
@@ -130,8 +135,12 @@ int disks_put_layer(struct store *store, int source, struct digest *digest, uint
 int disks_link(int dir, const char *name, const char *digest, struct error *err)
 {
     g_autofree char *target = g_strconcat(LINK_PREFIX, digest, NULL);
+    g_autofree char *shared = g_strconcat(SHARED_LINKS, digest, NULL);
 
-    return symlinkat(target, dir, name) < 0 ? error_sys(err, errno, "link %s", name) : 0;
+    if ((symlinkat(target, dir, shared) < 0 && errno != EEXIST) ||
+        linkat(dir, shared, dir, name, 0) < 0)
+        return error_sys(err, errno, "link %s", name);
+    return 0;
 }
 
 bool disks_linked(int dir, const char *name, struct digest *digest)
@@ -143,4 +152,50 @@ bool disks_linked(int dir, const char *name, struct digest *digest)
         return false;
     g_strlcpy(digest->hex, target + strlen(LINK_PREFIX), sizeof(digest->hex));
     return true;
+}
+
+bool disks_has_links(const struct home *home, const char *digest)
+{
+    struct stat status;
+
+    if (fstatat(home->links, digest, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return errno != ENOENT;
+    return status.st_nlink > 1;
+}
+
+static int recount_link(const struct home *home, int dir, const char *name, struct error *err)
+{
+    struct digest digest;
+    struct stat own;
+    struct stat shared;
+
+    if (!disks_linked(dir, name, &digest) ||
+        (fstatat(dir, name, &own, AT_SYMLINK_NOFOLLOW) == 0 &&
+         fstatat(home->links, digest.hex, &shared, AT_SYMLINK_NOFOLLOW) == 0 &&
+         own.st_ino == shared.st_ino))
+        return 0;
+
+    /* In the scratch folder, which the next daemon empties if this one is killed. */
+    AUTO(scratch_discard) struct scratch folder = SCRATCH_NONE;
+    if (scratch_create(&folder, home->scratch, err) < 0 ||
+        disks_link(folder.fd, name, digest.hex, err) < 0)
+        return -1;
+    return renameat(folder.fd, name, dir, name) < 0 ? error_sys(err, errno, "link %s", name) : 0;
+}
+
+int disks_recount_links(const struct home *home, struct error *err)
+{
+    g_autoptr(GPtrArray) folders = dir_list(home->sandboxes, err);
+
+    for (guint i = 0; folders && i < folders->len; i++) {
+        AUTO(closep) int dir = dir_open(home->sandboxes, folders->pdata[i], err);
+        g_autoptr(GPtrArray) names = dir < 0 ? NULL : dir_list(dir, err);
+
+        if (!names && err->errnum != ENOTDIR)
+            return -1;
+        for (guint j = 0; names && j < names->len; j++)
+            if (recount_link(home, dir, names->pdata[j], err) < 0)
+                return -1;
+    }
+    return folders ? 0 : -1;
 }

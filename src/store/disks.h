@@ -9,21 +9,32 @@
 
 enum disk_kind { DISK_IMAGE, DISK_LAYER };
 
-/* Returns a descriptor for the checked file. `rehash` hashes even a file that looks unchanged. */
+/* Pins, checks and opens a file. `rehash` hashes even a file that looks unchanged. */
 int disks_open(struct store *store, enum disk_kind kind, const char *digest, bool rehash,
                struct error *err);
 
 /*
- * Copies the layer `source` into the store, unless the store has it. Sets `*digest` to the digest
- * of the stored copy, and adds the bytes written to `*added`.
+ * Copies the layer `source` into the store, unless the store has it, and syncs it. Sets `*digest`
+ * to the digest of the stored copy, and adds the bytes written to `*added`.
  */
 int disks_put_layer(struct store *store, int source, struct digest *digest, uint64_t *added,
                     struct error *err);
 
 /*
  * A VM's folder refers to a stored layer by a symbolic link, because a hard link would change the
- * layer's ctime. `dir` is two levels below the home. disks_link makes such a link. disks_linked
- * reads its digest, and returns false for any other file.
+ * layer's ctime. All of a layer's symbolic links are hard links to one of them, links/DIGEST. So
+ * the filesystem counts the layer's users, even while they move between folders. Copy such a link
+ * only with linkat.
+ *
+ * disks_link makes a link in `dir`, which is two levels below the home. The caller has pinned the
+ * layer or its manifest. disks_linked reads a link's digest, and returns false for any other file.
  */
 int disks_link(int dir, const char *name, const char *digest, struct error *err);
 bool disks_linked(int dir, const char *name, struct digest *digest);
+bool disks_has_links(const struct home *home, const char *digest);
+
+/*
+ * Makes the links in the sandboxes' folders count again. Format 1 did not count them, and a copy of
+ * the home may have separated them.
+ */
+int disks_recount_links(const struct home *home, struct error *err);

@@ -196,16 +196,17 @@ int manifest_put(struct store *store, const struct manifest *manifest, bool dura
 {
     g_autofree char *text = manifest_encode(manifest);
     size_t size = strlen(text);
-    uint64_t added = 0;
+    g_autoptr(GBytes) file = g_bytes_new_static(text, size);
 
     /* Never acknowledge a manifest that could not be read back: the snapshot would be lost. */
     AUTO(manifest_freep) struct manifest *readable = manifest_parse(text, size, err);
     if (!readable)
         return -1;
     *id = keyed_digest(store->key, text, size);
-    if (store_write(store, store->home->manifests, id->hex, text, size, &added, err) < 0)
-        return -1;
-    return durable ? store_sync(store, err) : 0;
+    /* Packs and layers are synced as they are written, but not yet the names of layers. */
+    if (durable && fsync(store->home->layers) < 0)
+        return error_sys(err, errno, "sync the disk layers");
+    return store_write_manifest(store, id->hex, file, durable, err);
 }
 
 bool manifest_is_authentic(const uint8_t key[BLAKE3_KEY_LEN], GBytes *file, const char *id)
@@ -246,16 +247,38 @@ struct manifest *manifest_get(struct store *store, const char *id, const char *p
         error_set(err, ERROR_DAMAGED, "the manifest: manifests/%s belongs to another snapshot", id);
         return NULL;
     }
+    if (manifest && purpose) {
+        store_pin(manifest->image.hex);
+        store_pin(manifest->kernel.hex);
+    }
     return TAKE(manifest);
+}
+
+static int list_objects(struct store *store, const struct manifest *manifest, bool may_fetch,
+                        GHashTable *digests, struct error *err)
+{
+    const struct manifest_memory *memory = &manifest->memory;
+
+    if (!manifest_has_memory(manifest))
+        return 0;
+    g_hash_table_add(digests, g_strdup(memory->devices.hex));
+    g_hash_table_add(digests, g_strdup(memory->index.hex));
+
+    g_autoptr(GBytes) index =
+        (may_fetch ? objects_get : objects_get_cached)(store, memory->index.hex, err);
+    return chunks_list_index(index, digests, err);
 }
 
 int manifest_list_objects(struct store *store, const struct manifest *manifest, GHashTable *digests,
                           struct error *err)
 {
-    if (!manifest_has_memory(manifest))
-        return 0;
-    g_hash_table_add(digests, g_strdup(manifest->memory.devices.hex));
-    return chunks_list(store, manifest->memory.index.hex, digests, err);
+    return list_objects(store, manifest, true, digests, err);
+}
+
+int manifest_list_cached_objects(struct store *store, const struct manifest *manifest,
+                                 GHashTable *digests, struct error *err)
+{
+    return list_objects(store, manifest, false, digests, err);
 }
 
 void manifest_list_layers(const struct manifest *manifest, GHashTable *digests)

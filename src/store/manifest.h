@@ -67,14 +67,14 @@ bool manifest_equal(const struct manifest *a, const struct manifest *b);
 /* Checks the format and each member that names a file. A newer format is ERROR_UNSUPPORTED. */
 struct manifest *manifest_parse(const void *data, size_t size, struct error *err);
 
-/* Stores a manifest. With `durable`, also syncs it and all that it names to disk. */
+/* Stores and pins a manifest. With `durable`, it and all that it names are on disk afterwards. */
 int manifest_put(struct store *store, const struct manifest *manifest, bool durable,
                  struct digest *id, struct error *err);
 
 /*
- * Reads and authenticates a manifest. `purpose` must match the manifest's, because the catalog is
- * not authenticated and must not be able to pass one snapshot off as another. A NULL `purpose`
- * skips that check, and reads the local store alone.
+ * Pins, reads and authenticates a manifest. `purpose` must match the manifest's, because the
+ * catalog is not authenticated and must not be able to pass one snapshot off as another. A NULL
+ * `purpose` skips that check, pins nothing, and reads the local store alone.
  */
 struct manifest *manifest_get(struct store *store, const char *id, const char *purpose,
                               struct error *err);
@@ -86,6 +86,10 @@ bool manifest_is_authentic(const uint8_t key[BLAKE3_KEY_LEN], GBytes *file, cons
 int manifest_list_objects(struct store *store, const struct manifest *manifest, GHashTable *digests,
                           struct error *err);
 void manifest_list_layers(const struct manifest *manifest, GHashTable *digests);
+
+/* As manifest_list_objects, but never fetches the memory's index from the cluster. */
+int manifest_list_cached_objects(struct store *store, const struct manifest *manifest,
+                                 GHashTable *digests, struct error *err);
 
 /* Returns the layers' digests as a JSON array, for cache keys. Returns NULL given NULL. */
 json_t *manifest_layers_json(const struct manifest *manifest);

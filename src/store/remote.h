@@ -20,7 +20,7 @@ enum stored_kind {
 
 struct store_remote {
     /*
-     * Called as STORE_LOCKED takes and releases the store lock. No node collects what the thread
+     * Called as STORE_LOCKED begins and ends a store scope. No node collects what the thread
      * uses or publishes in between.
      */
     void (*enter)(struct store_remote *remote);
@@ -31,7 +31,10 @@ struct store_remote {
     int (*fetch)(struct store_remote *remote, enum stored_kind kind, const char *digest,
                  struct error *err);
 
-    /* Downloads the objects in the set `digests` that the store lacks. */
+    /*
+     * Downloads the objects in the set `digests`, which replace any local copies. They belong to
+     * manifests that the thread has used in its scope.
+     */
     int (*fetch_objects)(struct store_remote *remote, GHashTable *digests, struct error *err);
 
     /* Uploads the parts of a manifest that the cluster lacks, and then the manifest. */

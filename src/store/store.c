@@ -9,6 +9,14 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
+/* Other writers may take the room that a collection has made, so there are several. */
+enum { MAX_COLLECTIONS = 8 };
+
+static _Thread_local struct {
+    int depth;
+    struct pin_set *pins;
+} scope;
+
 DEFINE_CLEANUP(struct store *, store_close)
 
 static int make_key(const struct home *home, struct error *err)
@@ -52,33 +60,50 @@ struct store *store_open(const struct home *home, const struct config *config, s
     store->reservations = reservations_new(config, home->sandboxes);
     store->used_bytes = -1;
     store->checked = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    g_rw_lock_init(&store->users);
+    store->pins = pin_table_new(&store->has_garbage);
     g_mutex_init(&store->lock);
-    return load_key(store, err) < 0 ? NULL : TAKE(store);
+    g_mutex_init(&store->counting);
+    store->index = pack_index_open(home->dir, err);
+    return !store->index || load_key(store, err) < 0 ? NULL : TAKE(store);
 }
 
 void store_close(struct store *store)
 {
     reservations_free(store->reservations);
     g_hash_table_unref(store->checked);
-    g_rw_lock_clear(&store->users);
+    g_clear_pointer(&store->index, pack_index_close);
+    pin_table_free(store->pins);
     g_mutex_clear(&store->lock);
+    g_mutex_clear(&store->counting);
     g_free(store);
 }
 
-struct store *store_lock_shared(struct store *store)
+struct store *store_scope_enter(struct store *store)
 {
-    g_rw_lock_reader_lock(&store->users);
+    if (scope.depth++ == 0)
+        scope.pins = pin_set_new(store->pins);
     if (store->remote)
         store->remote->enter(store->remote);
     return store;
 }
 
-void store_unlock_shared(struct store *store)
+void store_scope_leave(struct store *store)
 {
+    if (--scope.depth == 0)
+        g_clear_pointer(&scope.pins, pin_set_release);
     if (store->remote)
         store->remote->leave(store->remote);
-    g_rw_lock_reader_unlock(&store->users);
+}
+
+struct pin_set *store_scope_pins(void)
+{
+    return scope.pins;
+}
+
+void store_pin(const char *digest)
+{
+    if (scope.pins && digest_is_valid(digest))
+        pin_set_add(scope.pins, digest);
 }
 
 void store_note_vm_ended(struct store *store)
@@ -99,6 +124,7 @@ const char *store_folder_name(enum stored_kind kind)
 
 int store_need(struct store *store, enum stored_kind kind, const char *digest, struct error *err)
 {
+    store_pin(digest);
     if (!store->remote || !digest_is_valid(digest))
         return 0;
 
@@ -142,12 +168,6 @@ uint64_t store_measure(int dir, GHashTable *seen)
     return bytes;
 }
 
-void store_recount(struct store *store)
-{
-    LOCKED(&store->lock);
-    store->used_bytes = -1;
-}
-
 static int refuse(const char *what, uint64_t now, const char *setting, int64_t limit,
                   struct error *err)
 {
@@ -160,142 +180,89 @@ static int refuse(const char *what, uint64_t now, const char *setting, int64_t l
                      what, now_text, setting, limit_text);
 }
 
-int store_check_free(struct store *store, uint64_t bytes, struct error *err)
+/* Returns whether `check` passes, at once or after collections. */
+static bool passes(struct store *store, uint64_t bytes, uint64_t *measured,
+                   bool (*check)(struct store *store, uint64_t bytes, uint64_t *measured))
 {
-    const struct config *config = store->config;
+    for (int collections = 0; !check(store, bytes, measured); collections++) {
+        if (!store->make_room || collections == MAX_COLLECTIONS ||
+            (collections > 0 && !store->has_garbage))
+            return false;
+        store->make_room(store->make_room_data);
+    }
+    return true;
+}
+
+/* If the disk cannot be measured, the write that follows reports the cause. */
+static bool fits_disk(struct store *store, uint64_t bytes, uint64_t *free_bytes)
+{
     struct statvfs disk;
 
-    if (fstatvfs(store->home->objects, &disk) < 0)
-        return error_sys(err, errno, "measure the free space");
+    if (fstatvfs(store->home->packs, &disk) < 0)
+        return true;
+    *free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
+    return *free_bytes >= (uint64_t)store->config->store_min_free_bytes + bytes;
+}
 
-    uint64_t free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
-    if (config->store_min_free_bytes && free_bytes < (uint64_t)config->store_min_free_bytes + bytes)
-        return refuse("the disk's free space is", free_bytes, "min_free",
-                      config->store_min_free_bytes, err);
-    return 0;
+int store_check_free(struct store *store, uint64_t bytes, struct error *err)
+{
+    int64_t floor_bytes = store->config->store_min_free_bytes;
+    uint64_t free_bytes = 0;
+
+    if (passes(store, bytes, &free_bytes, fits_disk) || !floor_bytes)
+        return 0;
+    return refuse("the disk's free space is", free_bytes, "min_free", floor_bytes, err);
+}
+
+/* The count never falls by itself, so the store is measured whenever the count is at the limit. */
+static bool take_share(struct store *store, uint64_t bytes, uint64_t *used_bytes)
+{
+    const struct home *home = store->home;
+    int64_t most = store->config->store_max_bytes - (int64_t)bytes;
+
+    LOCKED(&store->counting);
+    if (store->used_bytes < 0 || store->used_bytes > most)
+        store->used_bytes =
+            (int64_t)(store_measure(home->packs, NULL) + store_measure(home->layers, NULL));
+    *used_bytes = (uint64_t)store->used_bytes;
+    if (store->used_bytes > most)
+        return false;
+    store->used_bytes += (int64_t)bytes;
+    return true;
 }
 
 int store_reserve(struct store *store, uint64_t bytes, struct error *err)
 {
-    const struct config *config = store->config;
-    const struct home *home = store->home;
+    int64_t limit = store->config->store_max_bytes;
+    uint64_t used_bytes = 0;
 
     if (store_check_free(store, bytes, err) < 0)
         return -1;
-    if (!config->store_max_bytes)
+    if (!limit || passes(store, bytes, &used_bytes, take_share))
         return 0;
-
-    LOCKED(&store->lock);
-    if (store->used_bytes < 0)
-        store->used_bytes =
-            (int64_t)(store_measure(home->objects, NULL) + store_measure(home->layers, NULL));
-    if (store->used_bytes + (int64_t)bytes > config->store_max_bytes)
-        return refuse("snapshots take", (uint64_t)store->used_bytes, "max_size",
-                      config->store_max_bytes, err);
-    store->used_bytes += (int64_t)bytes;
-    return 0;
+    return refuse("snapshots take", used_bytes, "max_size", limit, err);
 }
 
-int store_sync(struct store *store, struct error *err)
+int store_write_manifest(struct store *store, const char *id, GBytes *file, bool durable,
+                         struct error *err)
 {
-    /* One call for thousands of chunks, where an fsync for each would take seconds. */
-    return syncfs(store->home->objects) < 0 ? error_sys(err, errno, "sync the store") : 0;
-}
-
-static bool already_contains(int dir, const char *name, const void *data, size_t size)
-{
-    AUTO(closep) int fd = openat(dir, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    g_autofree char *found = fd < 0 ? NULL : g_malloc(size + 1);
-
-    return found && io_read_all(fd, found, size + 1) == (ssize_t)size &&
-           memcmp(found, data, size) == 0;
-}
-
-int store_write(struct store *store, int dir, const char *name, const void *data, size_t size,
-                uint64_t *added, struct error *err)
-{
-    /* Compared, not assumed: a power cut can leave a torn file under a good name. */
-    if (already_contains(dir, name, data, size))
-        return 0;
-
+    int dir = store->home->manifests;
     g_autofree char *temporary = text_random_hex(8);
-    int result = store_reserve(store, size, err) < 0
+    size_t size = g_bytes_get_size(file);
+
+    /* An unsynced copy must not take the place of one that a snapshot relies on. */
+    store_pin(id);
+    durable = durable || faccessat(dir, id, F_OK, 0) == 0;
+
+    int result = store_check_free(store, size, err) < 0
                      ? -1
-                     : file_write(dir, temporary, data, size, false, err);
-    if (result == 0 && renameat(dir, temporary, dir, name) < 0)
-        result = error_sys(err, errno, "store %s", name);
+                     : file_write(dir, temporary, g_bytes_get_data(file, NULL), size, durable, err);
+    if (result == 0 && (renameat(dir, temporary, dir, id) < 0 || (durable && fsync(dir) < 0)))
+        result = error_sys(err, errno, "store the manifest");
     if (result < 0)
         unlinkat(dir, temporary, 0);
-    else
-        __atomic_fetch_add(added, size, __ATOMIC_RELAXED);
+    store->has_garbage = true; /* a collection counts the manifest's objects */
     return result;
-}
-
-int store_put(struct store *store, const void *data, size_t size, struct digest *digest,
-              uint64_t *added, struct error *err)
-{
-    *digest = digest_of(data, size);
-    return store_write(store, store->home->objects, digest->hex, data, size, added, err);
-}
-
-static int check(const char *digest, const void *data, size_t size, struct error *err)
-{
-    if (strcmp(digest_of(data, size).hex, digest) != 0)
-        return error_set(err, ERROR_DAMAGED, "objects/%s does not match its digest", digest);
-    return 0;
-}
-
-static int open_object(const struct store *store, const char *digest, struct error *err)
-{
-    int fd = openat(store->home->objects, digest, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-
-    if (fd < 0 && errno == ENOENT)
-        return error_set(err, ERROR_DAMAGED, "objects/%s is missing", digest);
-    return fd < 0 ? error_sys(err, errno, "open objects/%s", digest) : fd;
-}
-
-static int read_object(struct store *store, const char *digest, void *data, size_t size,
-                       struct error *err)
-{
-    AUTO(closep) int fd = open_object(store, digest, err);
-
-    if (fd < 0)
-        return -1;
-
-    ssize_t count = io_read_all(fd, data, size);
-    if (count < 0)
-        return error_sys(err, errno, "read objects/%s", digest);
-    if ((size_t)count < size)
-        return error_set(err, ERROR_DAMAGED, "objects/%s is truncated", digest);
-    return check(digest, data, size, err);
-}
-
-int store_read(struct store *store, const char *digest, void *data, size_t size, struct error *err)
-{
-    if (read_object(store, digest, data, size, err) == 0)
-        return 0;
-    return store_repair(store, STORED_OBJECT, digest, err)
-               ? read_object(store, digest, data, size, err)
-               : -1;
-}
-
-GBytes *store_get_cached(struct store *store, const char *digest, struct error *err)
-{
-    AUTO(closep) int fd = open_object(store, digest, err);
-    g_autoptr(GBytes) bytes = fd < 0 ? NULL : file_read_fd(fd, digest, STORE_OBJECT_MAX_BYTES, err);
-
-    if (!bytes || check(digest, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), err) < 0)
-        return NULL;
-    return TAKE(bytes);
-}
-
-GBytes *store_get(struct store *store, const char *digest, struct error *err)
-{
-    GBytes *bytes = store_get_cached(store, digest, err);
-
-    return !bytes && store_repair(store, STORED_OBJECT, digest, err)
-               ? store_get_cached(store, digest, err)
-               : bytes;
 }
 
 GHashTable *digest_set_new(void)

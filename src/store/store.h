@@ -9,11 +9,11 @@
 #include "config/config.h"
 #include "config/home.h"
 #include "resources/reservations.h"
+#include "store/pack_index.h"
+#include "store/pin_table.h"
 #include "store/remote.h"
 
 #include <stdatomic.h>
-
-enum { STORE_OBJECT_MAX_BYTES = 256 * 1024 * 1024 };
 
 struct store {
     const struct home *home;
@@ -22,72 +22,66 @@ struct store {
     uint8_t key[BLAKE3_KEY_LEN];      /* for manifests: the host key, or the cluster's key */
     uint8_t host_key[BLAKE3_KEY_LEN]; /* still accepted, for manifests from before the cluster */
     struct store_remote *remote;      /* NULL outside a cluster */
-    /*
-     * The store lock. A thread that adds a reference to stored data or follows one holds the lock
-     * shared (STORE_LOCKED). Garbage collection holds it exclusively.
+    struct pack_index *index;
+    struct pin_table *pins;
+
+    /* Collects garbage now. NULL until a collector starts. The caller may hold any sandbox's locks.
      */
-    GRWLock users;
+    void (*_Atomic make_room)(void *data);
+    void *make_room_data;
 
     atomic_bool has_garbage;       /* a collection is due */
     atomic_bool has_linked_layers; /* the last collection kept layers that only a VM uses */
 
-    GMutex lock; /* guards the fields below */
+    GMutex lock; /* guards `checked` */
     GHashTable *checked;
-    int64_t used_bytes; /* -1 until measured */
+    GMutex counting;    /* guards `used_bytes` */
+    int64_t used_bytes; /* the last measurement plus all reservations since, or -1 */
 };
 
-struct store *store_lock_shared(struct store *store);
-void store_unlock_shared(struct store *store);
-DEFINE_CLEANUP(struct store *, store_unlock_shared)
+struct store *store_scope_enter(struct store *store);
+void store_scope_leave(struct store *store);
+DEFINE_CLEANUP(struct store *, store_scope_leave)
 
-#define STORE_LOCKED(locked)                 \
-    G_GNUC_UNUSED AUTO(store_unlock_sharedp) \
-    struct store *G_PASTE(store_lock_, __LINE__) = store_lock_shared(locked)
+/*
+ * Opens a store scope, which a thread needs while it adds a reference to stored data or follows
+ * one. What the thread reads or writes stays pinned until its outermost scope ends. A scope
+ * excludes no other thread, and never waits.
+ */
+#define STORE_LOCKED(locked)               \
+    G_GNUC_UNUSED AUTO(store_scope_leavep) \
+    struct store *G_PASTE(store_scope_, __LINE__) = store_scope_enter(locked)
+
+/* The pins of the calling thread's scope, or NULL outside a scope. */
+struct pin_set *store_scope_pins(void);
+
+/* Pins a file for the calling thread's scope, if it has one. Pin first, and then open the file. */
+void store_pin(const char *digest);
 
 /* Call after a VM has ended, which may have been the last user of a stored layer. */
 void store_note_vm_ended(struct store *store);
 
-/* Borrows `home` and `config`. Creates the host key if there is none. */
+/* Borrows `home` and `config`. Creates the host key if there is none. See recover.h. */
 struct store *store_open(const struct home *home, const struct config *config, struct error *err);
 void store_close(struct store *store);
 
-/* Counts `bytes` more as stored. Fails with ERROR_LIMIT if they would pass max_size or min_free. */
+/*
+ * Counts `bytes` more as stored. Fails with ERROR_LIMIT if they would pass max_size or min_free
+ * even after a collection, which it then runs.
+ */
 int store_reserve(struct store *store, uint64_t bytes, struct error *err);
 
-/* Checks `bytes` against min_free alone, for data that does not stay in the store. */
+/* As store_reserve, but checks min_free alone, for data that does not stay in the store. */
 int store_check_free(struct store *store, uint64_t bytes, struct error *err);
 
-/* Makes the next store_reserve measure the store again. */
-void store_recount(struct store *store);
-
-/* Blocks until all that was written to the store is on disk. */
-int store_sync(struct store *store, struct error *err);
-
-/*
- * Atomically writes the file `name` in `dir`, one of the store's folders, unless the file already
- * contains `data`. Adds the bytes written to `*added`.
- */
-int store_write(struct store *store, int dir, const char *name, const void *data, size_t size,
-                uint64_t *added, struct error *err);
-
-/* Stores an object, replacing a damaged copy. Adds the bytes written to `*added`. */
-int store_put(struct store *store, const void *data, size_t size, struct digest *digest,
-              uint64_t *added, struct error *err);
-
-/*
- * These read and check an object: store_read if its size is known, and store_get if not. In a
- * cluster, they fetch an object that is missing or damaged.
- */
-int store_read(struct store *store, const char *digest, void *data, size_t size, struct error *err);
-GBytes *store_get(struct store *store, const char *digest, struct error *err);
-
-/* As store_get, but never fetches from the cluster. */
-GBytes *store_get_cached(struct store *store, const char *digest, struct error *err);
+/* Atomically writes and pins a manifest's file. With `durable`, it is on disk afterwards. */
+int store_write_manifest(struct store *store, const char *id, GBytes *file, bool durable,
+                         struct error *err);
 
 /* The folder for this kind of file, both in the home and in a cluster's bucket. */
 const char *store_folder_name(enum stored_kind kind);
 
-/* Notes the use of a manifest or a kernel, and fetches it if only the cluster has it. */
+/* Pins a manifest or a kernel, and fetches it if only the cluster has it. */
 int store_need(struct store *store, enum stored_kind kind, const char *digest, struct error *err);
 
 /*
@@ -97,7 +91,7 @@ int store_need(struct store *store, enum stored_kind kind, const char *digest, s
 bool store_repair(struct store *store, enum stored_kind kind, const char *digest,
                   struct error *err);
 
-/* Uploads a manifest and its parts to the cluster, if any. The caller holds the store lock. */
+/* Uploads a manifest and its parts to the cluster, if any. The caller has a store scope. */
 int store_publish(struct store *store, const char *manifest, struct error *err);
 
 /* Copies a digest's text. NULL gives an empty digest, which stands for none. */

@@ -34,7 +34,7 @@ void build_sandbox_close(struct build_sandbox *sandbox);
 
 /*
  * Stores the sandbox's state, and returns a manifest whose spec has the current defaults. The
- * caller holds the store lock.
+ * caller has a store scope.
  */
 struct manifest *build_sandbox_save(struct build_sandbox *sandbox, bool with_memory,
                                     enum tolerance tolerance, uint64_t *added, struct error *err);

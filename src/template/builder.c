@@ -98,7 +98,7 @@ static int cache_keep_stage(struct build_sandbox *sandbox, const struct digest *
 
 /*
  * Returns the manifest of the newest template with this key, unless that is damaged. The caller
- * holds the store lock.
+ * has a store scope.
  */
 static struct manifest *cache_find_template(struct artifacts *artifacts, const struct digest *key)
 {

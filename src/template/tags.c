@@ -182,13 +182,17 @@ int tags_remove(struct artifacts *artifacts, const char *name, const json_t *tag
 
 int tags_remove_template(struct artifacts *artifacts, const char *name, struct error *err)
 {
-    AUTO_JSON *all = strchr(name, ':') ? NULL : snapshots_list(artifacts, err);
+    g_autofree char *tagged = g_strconcat(name, ":", NULL);
+    AUTO_JSON *all = strchr(name, ':') ? NULL
+                                       : catalog_list_prefixed(artifacts->catalog,
+                                                               CATALOG_SNAPSHOTS, tagged, err);
     bool removed = false;
     const json_t *snapshot;
     size_t i;
 
     json_array_foreach (all, i, snapshot) {
-        if (!belongs_to(json_get_text(snapshot, "name"), name) || !json_get_text(snapshot, "build"))
+        if (!belongs_to(json_get_text(snapshot, "name"), name) ||
+            !json_get_text(json_object_get(snapshot, "summary"), "build"))
             continue;
         if (snapshots_remove(artifacts, json_get_text(snapshot, "name"), err) < 0)
             return -1;

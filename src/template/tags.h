@@ -18,11 +18,11 @@ json_t *tags_of(const json_t *names);
 /* Fails unless each name is free or a build's, so no template replaces a user's own snapshot. */
 int tags_check(struct artifacts *artifacts, const json_t *names, struct error *err);
 
-/* Gives each of the names to a manifest whose parts are stored. The caller holds the store lock. */
+/* Gives each of the names to a manifest whose parts are stored. The caller has a store scope. */
 int tags_commit(struct artifacts *artifacts, struct manifest *manifest, const json_t *names,
                 uint64_t added, struct error *err);
 
-/* Returns the manifest of snapshot `name`. The caller holds the store lock. */
+/* Returns the manifest of snapshot `name`. The caller has a store scope. */
 struct manifest *tags_manifest(struct artifacts *artifacts, const char *name, struct error *err);
 
 /* These answer as E2B does: {buildID, tags}, and [{tag, buildID, createdAt}]. */

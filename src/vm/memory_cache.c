@@ -83,6 +83,8 @@ static struct capture *load(struct store *store, struct entry *entry, const char
 {
     LOCKED(&entry->loading);
 
+    if (!entry->capture)
+        g_clear_pointer(&entry->manifest, manifest_free); /* a load needs manifest_get's pin */
     if (!entry->manifest || strcmp(entry->manifest->purpose, purpose) != 0) {
         struct manifest *manifest = manifest_get(store, entry->id.hex, purpose, err);
         if (!manifest)

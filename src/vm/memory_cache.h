@@ -14,7 +14,7 @@ void memory_cache_free(struct memory_cache *cache);
 
 /*
  * Returns a reference to the capture of manifest `id`. A miss blocks for manifest_get and
- * snapshot_io_load. The disk is checked on every call. The caller holds the store lock.
+ * snapshot_io_load. The disk is checked on every call. The caller has a store scope.
  */
 struct capture *memory_cache_get(struct memory_cache *cache, const char *id, const char *purpose,
                                  struct error *err);

@@ -38,11 +38,14 @@ static int write_memory(struct store *store, struct capture *capture,
         .shared = json_incref(capture->shared),
     };
     requirements_store(&required, memory);
+
+    AUTO(object_writer_freep) struct object_writer *writer = object_writer_new(store);
     if (!memory->vmm_build || capture_wait(capture, err) < 0 ||
-        chunks_store(store, capture->memory, &memory->index, &memory->used_bytes, added, err) < 0)
+        chunks_store(writer, capture->memory, &memory->index, &memory->used_bytes, err) < 0 ||
+        object_writer_put(writer, g_bytes_get_data(capture->devices, NULL),
+                          g_bytes_get_size(capture->devices), &memory->devices, err) < 0)
         return -1;
-    return store_put(store, g_bytes_get_data(capture->devices, NULL),
-                     g_bytes_get_size(capture->devices), &memory->devices, added, err);
+    return object_writer_finish(writer, added, err);
 }
 
 struct manifest *snapshot_io_write(struct store *store, struct capture *capture,
@@ -102,7 +105,7 @@ static int read_memory(struct store *store, const struct manifest *manifest,
 {
     int64_t size = json_get_int(manifest->spec, "memory_bytes");
 
-    *devices = store_get(store, manifest->memory.devices.hex, err);
+    *devices = objects_get(store, manifest->memory.devices.hex, err);
     if (!*devices)
         return error_wrap(err, "the device state");
     return chunks_load(store, manifest->memory.index.hex, (uint64_t)size, image, err);

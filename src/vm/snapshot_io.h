@@ -1,4 +1,4 @@
-/* Writes captures to the store and reads them back. Callers hold the store lock (STORE_LOCKED). */
+/* Writes captures to the store and reads them back. Callers have a scope (STORE_LOCKED). */
 #pragma once
 
 #include "store/manifest.h"

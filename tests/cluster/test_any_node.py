@@ -274,7 +274,7 @@ def test_a_cluster_on_etcd_with_tls_and_a_folder_of_the_bucket(new_node, site, f
     assert "etcd is unavailable" in node.configure(settings).fails("ls")
     node.configure(f"{settings}etcd_certificate = {pem}\netcd_key = {key}\nnode = secure")
     assert node.names() == ["secure"]
-    site.s3("PUT", "/second/one/objects/" + "1" * 64, b"stray")
+    site.s3("PUT", "/second/one/packs/" + "1" * 64, b"stray")
     assert node.json("gc")["s3_freed_bytes"] == len(b"stray")
     assert site.stored("second") == {"one/cluster"}
     node.stop()

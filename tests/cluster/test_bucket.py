@@ -3,27 +3,41 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
+import packs
 import pytest
-from harness import eventually, flip, stopped
+from harness import eventually, flip, injecting, stopped
 
 READ = ("--", "md5sum", "/dev/shm/data", "data")
 WRITE = "head -c 4M /dev/urandom | tee data >/dev/shm/data; md5sum /dev/shm/data data"
 
 
-def flipped(data):
-    return data[:100] + bytes([data[100] ^ 1]) + data[101:]
+def flipped(data, at=100):
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
+def metric(node, name):
+    return int(node.http("GET", "/metrics")[1].decode().split(f"\n{name} ")[1].split()[0])
 
 
 def test_a_damaged_object_is_refused(nodes, site):
     a, b, _ = nodes
     source = a.create()
     sums = a.sh(source, WRITE)
+    before = site.stored("packs")
     a("snapshot", "create", source, "saved")
     manifest = json.loads(a.manifest("saved").read_text())
-    index = (a.home / "objects" / manifest["memory"]).read_bytes()
-    chunks = [index[at + 8 : at + 40].hex() for at in range(0, len(index), 40)]
-    chunk = next(one for one in chunks if not (b.home / "objects" / one).exists())
+    # A chunk of the random data, which no other snapshot has.
+    places = packs.places(a.home)
+    chunks = [digest for _, _, digest in packs.chunks(places[manifest["memory"]].read())]
+    random = {one for one in chunks if places[one].length == 1 << 16} - set(packs.places(b.home))
+    pack, chunk, offset = next(
+        (f"packs/{name}", digest, offset)
+        for name in site.stored("packs") - before
+        for digest, (offset, _) in packs.table(site.s3("GET", f"/packs/{name}")[1]).items()
+        if digest in random
+    )
 
     def refusal(path, damage):
         whole = site.s3("GET", path)[1]
@@ -36,13 +50,16 @@ def test_a_damaged_object_is_refused(nodes, site):
     name = a.manifest("saved").name
     assert "under the cluster key" in refusal(f"/manifests/{name}", flipped)
     assert "is damaged" in refusal(f"/layers/{manifest['layers'][-1]}", flipped)
-    assert f"objects/{chunk} in S3 does not match" in refusal(f"/objects/{chunk}", flipped)
-    assert f"objects/{chunk} is missing" in refusal(f"/objects/{chunk}", None)
+    assert "is damaged" in refusal(f"/maps/{name}", flipped)
+    damaged = refusal(f"/{pack}", lambda whole: flipped(whole, offset))
+    assert f"{chunk} in {pack} in S3 does not match" in damaged
+    assert f"{pack} in S3 is truncated" in refusal(f"/{pack}", lambda whole: whole[: offset + 1])
+    assert f"{pack} is missing" in refusal(f"/{pack}", None)
     assert not b.vmms()
     assert b("run", "--from", "saved", "--node", "b", *READ) == sums
 
     # Damage in the cache is mended from the bucket.
-    flip(b.home / "objects" / chunk)
+    packs.places(b.home)[chunk].damage()
     flip(b.home / "layers" / manifest["layers"][-1])
     b("snapshot", "verify", "saved")
 
@@ -51,7 +68,7 @@ def test_a_damaged_object_is_refused(nodes, site):
 def test_collection_frees_what_no_node_uses(nodes, site):
     a, b, c = nodes
     a("gc", "--cache")
-    before = site.stored("objects")
+    before = site.stored("packs")
     source = a.create()
     sums = a.sh(source, WRITE)
     a("snapshot", "create", source, "kept")
@@ -60,14 +77,14 @@ def test_collection_frees_what_no_node_uses(nodes, site):
     a.sh(other, WRITE)
     a("snapshot", "create", other, "dropped")
     a("rm", other)
-    site.s3("PUT", "/objects/not-ours", b"left alone")
+    site.s3("PUT", "/packs/not-ours", b"left alone")
 
     b("gc")
     assert b.json("gc")["s3_freed_bytes"] == 0
     a("snapshot", "rm", "dropped")
-    full = site.stored("objects")
+    full = site.stored("packs")
     assert b.json("gc", "--dry-run")["s3_freed_bytes"] > 4 << 20
-    assert site.stored("objects") == full
+    assert site.stored("packs") == full
     assert b.json("gc")["s3_freed_bytes"] > 4 << 20
 
     c("gc", "--cache")
@@ -78,8 +95,8 @@ def test_collection_frees_what_no_node_uses(nodes, site):
     c("rm", source)
     c("snapshot", "rm", "kept")
     c("gc")
-    assert site.stored("objects") == before | {"not-ours"}
-    assert site.stored("manifests") == site.stored("pins") == set()
+    assert site.stored("packs") == before | {"not-ours"}
+    assert site.stored("manifests") == site.stored("maps") == set()
 
 
 def test_collection_spares_what_another_node_is_writing(nodes, site):
@@ -90,22 +107,58 @@ def test_collection_spares_what_another_node_is_writing(nodes, site):
     b("gc")
     daemon = a.daemon_pid()
 
-    def sent():
-        return int(a.http("GET", "/metrics")[1].decode().split('"sent"} ')[1].split()[0])
-
     # The control: an object that nobody has announced does go.
-    stray = "/objects/" + "0" * 64
+    stray = "/packs/" + "0" * 64
     site.s3("PUT", stray, b"stray")
-    start = sent()
+    before = site.stored("packs")
     with ThreadPoolExecutor() as pool:
-        saving = pool.submit(a, "snapshot", "create", source, "saved")
-        eventually(lambda: sent() > start + (8 << 20), "the upload to be under way")
-        with stopped(daemon):
+        with ExitStack() as halt:
+            with injecting(daemon, "sendto", "delay_enter=20000"):
+                saving = pool.submit(a, "snapshot", "create", source, "saved")
+                eventually(lambda: site.stored("packs") - before, "the upload to be under way")
+            halt.enter_context(stopped(daemon))
             assert site.stored("manifests") == set()
             assert b.json("gc")["s3_freed_bytes"] == len(b"stray")
         saving.result()
     assert site.s3("GET", stray)[0] == 404
     assert c("run", "--from", "saved", "--node", "c", *READ) == sums
+
+
+def test_a_pause_of_256_mib_makes_few_files_and_requests(nodes, site):
+    a, b, _ = nodes
+    sandbox = a("create", "--memory", "640M", "--cpus", "1", "--network=none", "--node", "a")
+    a.sh(sandbox, "head -c 256M /dev/urandom >/dev/shm/data; tail -c 64 /dev/shm/data >end")
+    # After a batch of deletions, a node takes nothing in the bucket for granted.
+    site.s3("PUT", "/packs/" + "0" * 64, b"stray")
+    b("gc")
+
+    def files():
+        return {path for name in ("packs", "layers") for path in (a.home / name).iterdir()}
+
+    sent = 'ramet_s3_bytes_total{direction="sent"}'
+    before, requests = files(), metric(a, "ramet_s3_requests_total")
+    a("pause", sandbox)
+    assert 8 < metric(a, "ramet_s3_requests_total") - requests <= 50
+    assert 4 < len(files() - before) < 50
+
+    # Another node shares the packs that it has fetched from.
+    b("resume", sandbox, "--node", "b")
+    b.sh(sandbox, "tail -c 64 /dev/shm/data | cmp - end")
+    start = metric(b, sent)
+    b("pause", sandbox)
+    assert metric(b, sent) - start < 32 << 20
+
+
+def test_a_node_names_again_what_it_has_never_fetched(nodes):
+    a, b, c = nodes
+    source = a.create()
+    sums = a.sh(source, WRITE)
+    a("snapshot", "create", source, "first")
+    tags = {"target": "first", "tags": ["second"]}
+    assert b.http("POST", "/templates/tags", tags)[0] == 201
+    a("snapshot", "rm", "first:default")
+    a("gc")
+    assert c("run", "--from", "first:second", "--node", "c", *READ) == sums
 
 
 @pytest.mark.shard(2)

@@ -1,28 +1,54 @@
-"""A node of the last release, in a cluster whose other nodes run this build."""
+"""A cluster of the last release, whose nodes are then replaced with this build's."""
+
+from clusters import BUCKET
+
+READ = "cat note /dev/shm/note"
 
 
-def test_what_a_node_of_the_release_runs_and_stores_is_taken_over(nodes, new_node, release):
-    new, old = nodes[0], new_node("old")
-    old.binary = release
-    old.set_up()
+def test_what_a_cluster_of_the_release_stored_opens(new_node, site, release):
+    def make(name):
+        """A node of a second cluster, beside that of the other tests."""
+        node = new_node(name).set_up("name = released\n")
+        settings = (node.home / "config.ini").read_text()
+        return node.configure(settings.replace(BUCKET, f"{BUCKET}/released"))
+
+    def stored(folder):
+        return site.stored(f"released/{folder}")
+
+    old, new = make("old"), make("new")
+    current, old.binary = old.binary, release
     sandbox = old.create("--name", "kept", "--label", "from=release")
     old.sh(sandbox, "echo disk >note; echo memory >/dev/shm/note")
     old("snapshot", "create", sandbox, "released")
-    read = "cat note /dev/shm/note"
 
-    # Each version reads the other's records of nodes and of sandboxes, and calls its peer API.
-    assert new.names() == old.names() == ["a", "b", "c", "old"]
-    assert new.sh("kept", read).split() == ["disk", "memory"]
-    child = new("fork", "kept", "--node", "a")
-    assert old.where(child) == "a"
-    assert {entry["id"] for entry in old.json("ls")} == {sandbox, child}
+    # The two formats never serve together, in either order.
+    assert "node old runs ramet 0.1.0" in new.fails("ls")
+    old("shutdown", "--pause")
+    assert new.names() == ["new"]
+    assert "upgrade ramet" in old.fails("ls")
+    # The release compares this object with the cluster's bare id before each collection.
+    assert site.s3("GET", "/released/cluster")[1].endswith(b" format 2")
 
-    old("pause", sandbox)
-    old("node", "drain")
-    old.stop()
     new("gc")
-    new("resume", "kept", "--node", "b")
+    assert stored("objects")
+    new("resume", "kept", "--node", "new")
     assert new.inspect(sandbox)["labels"] == {"from": "release"}
-    restored = new("create", "--from", "released", "--network=none", "--node", "c")
-    for each in (child, sandbox, restored):
-        assert new.sh(each, read).split() == ["disk", "memory"]
+    assert new.sh(sandbox, READ).split() == ["disk", "memory"]
+
+    # This build's packs go on top of the release's files, and the release's home is converted.
+    new("pause", sandbox)
+    new("gc")
+    old.binary = current
+    old("resume", sandbox, "--node", "old")
+    restored = new("create", "--from", "released", "--network=none", "--node", "new")
+    for each in (sandbox, restored):
+        assert new.sh(each, READ).split() == ["disk", "memory"]
+
+    before = stored("objects")
+    new("rm", sandbox, restored)
+    new("snapshot", "rm", "released")
+    new("gc")
+    assert stored("objects") < before
+    assert not stored("manifests") | stored("maps") | stored("layers")
+    for node in (old, new):
+        node.stop()

@@ -3,6 +3,7 @@
 import json
 import subprocess
 
+import packs
 import pytest
 from harness import give_to_user
 
@@ -46,13 +47,16 @@ def test_the_upstream_gets_the_secret_and_the_guest_never_does(lab, ramet):
     assert mirrored.count(f"Bearer {'*' * len(SECRET)}") == 2
     ramet.sh(sandbox, f"echo control-{SECRET[::-1]} >/dev/shm/control")
     ramet("snapshot", "create", sandbox, "s")
+    ramet("gc")
 
     def files_with(text):
         grep = subprocess.run(["grep", "-rlFD", "skip", text, *stores], stdout=subprocess.PIPE)
         return grep.stdout.split()
 
-    stores = [ramet.home / name for name in ("objects", "manifests", "catalog.db", "daemon.log")]
-    assert files_with(SECRET[::-1])
+    stores = [ramet.home / name for name in ("manifests", "catalog.db", "daemon.log")]
+    objects = b"".join(place.read() for place in packs.places(ramet.home).values())
+    assert SECRET[::-1].encode() in objects
+    assert SECRET.encode() not in objects
     assert not files_with(SECRET)
     assert SECRET not in ramet("inspect", sandbox) + ramet("egress", sandbox)
 

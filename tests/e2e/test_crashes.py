@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from harness import NO_POOL, USER, VMM, eventually, injecting, is_alive
 
-# The daemon is killed as one of its threads enters this system call for the nth time.
+# The daemon is killed as one of its threads enters this system call for the nth time, or first
+# makes it on this file of the home.
 STEPS = [
     ("memfd_create", 1, "old"),  # the workload is frozen
     # The vCPUs are stopped, and no state is saved yet.
@@ -15,17 +16,22 @@ STEPS = [
     ("process_vm_readv", 3, "old"),  # halfway through the changed pages
     ("linkat", 1, "old") if VMM == "qemu" else ("connect", 4, "old"),  # running again, still frozen
     ("renameat", 1, "old"),  # the first layer is copied, and has no name yet
-    ("renameat", 12, "old"),  # among the chunks
-    ("syncfs", 1, "old"),  # the manifest is written
-    ("pwrite64", None, "old"),  # the catalog's row is being written
-    ("fdatasync", None, "new"),  # it is written, and not acknowledged
+    ("fsync", 2, "old"),  # the pack is written, and has no name yet
+    ("pwrite64", "index.db-wal", "old"),  # the pack has its name, and the index lacks it
+    ("fsync", "manifests", "old"),  # the manifest is written
+    ("pwrite64", "catalog.db-wal", "old"),  # the catalog's row is being written
+    ("fdatasync", "catalog.db-wal", "new"),  # it is written, and not acknowledged
 ]
+
+
+def killing(ramet, call, nth):
+    only = ["-P", str(ramet.home / nth)] if isinstance(nth, str) else []
+    return injecting(ramet.daemon_pid(), call, f"signal=KILL:when={1 if only else nth}", *only)
 
 
 def cut_short(ramet, call, nth, *arguments):
     pid = ramet.daemon_pid()
-    only = [] if nth else ["-P", str(ramet.home / "catalog.db-wal")]
-    with injecting(pid, call, f"signal=KILL:when={nth or 1}", *only):
+    with killing(ramet, call, nth):
         assert "lost the connection" in ramet.fails(*arguments), call
         eventually(lambda: not is_alive(pid), "the daemon to die")
 
@@ -50,15 +56,16 @@ def test_a_daemon_killed_at_each_step_of_a_snapshot(new_home):
 
     for number, (call, nth, expected) in enumerate(STEPS):
         ramet.sh(source, f"echo new >file; echo {number} >>steps")
+        ramet("gc")  # or the collector may be the first to write to the index
         ramet("ttl", source, "1h")  # so that the next write to the catalog is not the log's first
         cut_short(ramet, call, nth, "snapshot", "create", source, "s", "--replace")
         assert (ramet.json("snapshot", "verify", "s") == old) == (expected == "old"), call
         assert ramet("run", "--from", "s", "--", "cat", "file") == expected
 
     steps = [str(number) for number in range(len(STEPS))]
-    cut_short(ramet, "syncfs", 1, "pause", source)
+    cut_short(ramet, "fsync", "manifests", "pause", source)
     ramet("ttl", source, "1h")
-    cut_short(ramet, "fdatasync", None, "pause", source)
+    cut_short(ramet, "fdatasync", "catalog.db-wal", "pause", source)
     assert (ramet.inspect(source)["state"], len(ramet.processes())) == ("paused", 1)
     ramet("resume", source)
     assert ramet.root(source, "sync; echo 3 >/proc/sys/vm/drop_caches; cat steps").split() == steps
@@ -67,14 +74,40 @@ def test_a_daemon_killed_at_each_step_of_a_snapshot(new_home):
     ramet("snapshot", "rm", "s")
     ramet("gc")
     assert len(os.listdir(ramet.home / "manifests")) == 1
+    assert len(os.listdir(ramet.home / "packs")) == 1
     assert len(os.listdir(ramet.home / "layers")) == (2 if VMM == "qemu" else 1)
+
+
+@pytest.mark.long
+def test_a_daemon_killed_at_each_step_of_a_collection(new_home):
+    ramet = new_home().configure(NO_POOL)
+    source = ramet("create", "--memory", "128M", "--cpus", "1")
+    ramet("gc")
+    before = ramet.json("df")["snapshot_memory_bytes"]
+
+    steps = [("unlinkat", 1), ("pwrite64", "index.db-wal"), ("pwrite64", 40), ("fallocate", 2)]
+    for call, nth in steps:
+        for name in ("garbage", "kept"):
+            ramet.sh(source, "head -c 4M /dev/urandom >/dev/shm/data")
+            ramet("snapshot", "create", source, name, "--replace")
+        ramet("gc")
+        pid = ramet.daemon_pid()
+        with killing(ramet, call, nth):
+            ramet.run("snapshot", "rm", "garbage")
+            eventually(lambda pid=pid: not is_alive(pid), f"the daemon to die at {call}")
+        ramet("gc")
+        assert ramet("snapshot", "verify", "kept") == "kept is whole"
+
+    ramet("snapshot", "rm", "kept")
+    ramet("gc")
+    assert ramet.json("df")["snapshot_memory_bytes"] == before
 
 
 def test_a_full_disk(new_home):
     ramet = new_home().configure("[store]\nmin_free = 0\n")
-    # The daemon gets a mount namespace of its own, in which the objects are on a small disk.
-    script = """cd "$RAMET_HOME"; mv objects kept; mkdir objects
-        mount -t tmpfs -o size=120M small objects; cp -a kept/. objects; exec "$0" serve"""
+    # The daemon gets a mount namespace of its own, in which the packs are on a small disk.
+    script = """cd "$RAMET_HOME"; mv packs kept; mkdir packs
+        mount -t tmpfs -o size=80M small packs; cp -a kept/. packs; exec "$0" serve"""
     command = ["unshare", "-rm", "sh", "-ec", script, ramet.binary]
     with subprocess.Popen(
         command, env=ramet.env, cwd="/", stderr=subprocess.DEVNULL, **USER
@@ -84,14 +117,14 @@ def test_a_full_disk(new_home):
             source = ramet("create")
             ramet.sh(source, "echo old >file")
             old = ramet.json("snapshot", "create", source, "s")
-            objects = Path(f"/proc/{daemon.pid}/root{ramet.home}/objects")
-            before = sorted(os.listdir(objects))
+            packs = Path(f"/proc/{daemon.pid}/root{ramet.home}/packs")
+            before = sorted(os.listdir(packs))
 
             ramet.sh(source, "echo new >file; head -c 60M /dev/urandom >/dev/shm/large")
             assert "No space left" in ramet.fails("snapshot", "create", source, "s", "--replace")
             assert "No space left on device; it runs on" in ramet.fails("pause", source)
             assert ramet.json("snapshot", "verify", "s") == old
-            assert sorted(os.listdir(objects)) == before
+            eventually(lambda: sorted(os.listdir(packs)) == before, "the failed packs to go")
             assert ramet.sh(source, "cat file") == "new"
         finally:
             ramet.run("shutdown", "--kill")

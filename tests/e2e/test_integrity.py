@@ -7,6 +7,7 @@ import re
 import sqlite3
 from contextlib import closing
 
+import packs
 import pytest
 from harness import NO_JAIL, NO_POOL, b3sum, changed, flip, give_to_user
 
@@ -16,7 +17,7 @@ class Stored:
 
     def __init__(self, ramet):
         self.ramet = ramet.configure(NO_POOL)  # a refusal must leave no VMM at all
-        before = set(os.listdir(ramet.home / "objects"))
+        before = set(packs.places(ramet.home))
         source = ramet("create")
         ramet.sh(source, "echo disk >file; echo memory >/dev/shm/file")
         ramet("snapshot", "create", source, "s")
@@ -25,14 +26,11 @@ class Stored:
 
         self.manifest = ramet.manifest("s")
         self.document = json.loads(self.manifest.read_text())
-        self.index = ramet.home / "objects" / self.document["memory"]
-        self.devices = ramet.home / "objects" / self.document["devices"]
+        self.places = packs.places(ramet.home)
+        self.index, self.devices = self.document["memory"], self.document["devices"]
         self.layer = ramet.home / "layers" / self.document["layers"][-1]
         self.image = ramet.home / "images" / self.document["profile"]["image_digest"]
-        own = (
-            set(os.listdir(ramet.home / "objects")) - before - {self.index.name, self.devices.name}
-        )
-        self.chunk = ramet.home / "objects" / min(own)
+        self.chunk = min(set(self.places) - before - {self.index, self.devices})
 
     def works(self):
         return (
@@ -57,7 +55,7 @@ class Stored:
 
 @pytest.fixture
 def stored(new_home):
-    return Stored(new_home(own_objects=True))
+    return Stored(new_home())
 
 
 def truncate(path):
@@ -66,22 +64,39 @@ def truncate(path):
 
 def test_damage_to_any_part_is_caught_and_named(stored):
     ramet = stored.ramet
-    parts = [
-        (stored.chunk, "the memory at", True),
-        (stored.index, "the memory's index", True),
-        (stored.devices, "the device state", True),
-        (stored.manifest, "the manifest", False),
-        (stored.layer, "disk layer", False),
-        (stored.image, "the image", False),
-    ]
-    for path, part, disk_is_whole in parts:
+
+    def check(part, name, disk_is_whole):
+        message = stored.refusal()
+        assert part in message
+        assert name in message
+        assert ("--from s --boot-disk" in message) == disk_is_whole
+        assert part in ramet.fails("snapshot", "verify", "s")
+
+    for digest, part in [
+        (stored.chunk, "the memory at"),
+        (stored.index, "the memory's index"),
+        (stored.devices, "the device state"),
+    ]:
+        place = stored.places[digest]
+        with changed(place.pack, place.damage):
+            check(part, f"{digest} in packs/{place.pack.name} does not match", True)
+
+    devices = stored.places[stored.devices]
+    for damage, cause in [
+        (lambda pack: os.truncate(pack, devices.offset + 1), "is truncated"),
+        (os.unlink, "is missing"),
+    ]:
+        with changed(devices.pack, damage):
+            check("the device state", f"packs/{devices.pack.name} {cause}", True)
+
+    for path, part in [
+        (stored.manifest, "the manifest"),
+        (stored.layer, "disk layer"),
+        (stored.image, "the image"),
+    ]:
         for damage in (flip, truncate, os.unlink):
             with changed(path, damage):
-                message = stored.refusal()
-                assert part in message
-                assert path.name in message
-                assert ("--from s --boot-disk" in message) == disk_is_whole
-                assert part in ramet.fails("snapshot", "verify", "s")
+                check(part, path.name, False)
     assert ramet("snapshot", "verify", "s") == "s is whole"
     assert stored.works()
 
@@ -89,7 +104,12 @@ def test_damage_to_any_part_is_caught_and_named(stored):
 @pytest.mark.long
 def test_a_damaged_snapshot_boots_from_its_disk_and_is_never_collected(stored):
     ramet = stored.ramet
-    with changed(stored.index, flip):
+    index = stored.places[stored.index]
+    with changed(index.pack, index.damage):
+        ramet("gc")
+        # Without the counts of an earlier collection, the snapshot could refer to anything.
+        ramet("shutdown")
+        (ramet.home / "index.db").unlink()
         assert "until snapshot 's' is mended or removed" in ramet.fails("gc")
         from_disk = ("run", "--from", "s", "--boot-disk", "--shell", "cat file; ls /dev/shm")
         assert ramet(*from_disk) == "disk"
@@ -100,7 +120,7 @@ def test_a_damaged_snapshot_boots_from_its_disk_and_is_never_collected(stored):
 def test_changes_after_a_load_reach_no_running_or_later_sandbox(stored):
     ramet = stored.ramet
     running = ramet("create", "--from", "s")
-    for path in (ramet.home / "objects").iterdir():
+    for path in (ramet.home / "packs").iterdir():
         path.write_bytes(bytes(path.stat().st_size))
     assert ramet.sh(running, "cat /dev/shm/file") == "memory"
     assert stored.works()
@@ -115,18 +135,18 @@ def test_data_replaced_with_its_digests_needs_the_host_key(stored, folder):
     """Also asserts the limit that SECURITY.md states: whoever can read the key can forge."""
     ramet = stored.ramet
     ramet("shutdown")
-    objects = ramet.home / "objects"
+    objects = {}
 
     def put(data):
         (folder / "new").write_bytes(data)
         name = b3sum(folder / "new")
-        (objects / name).write_bytes(data)
+        objects[name] = data
         return name
 
-    index = stored.index.read_bytes()
+    index = stored.places[stored.index].read()
     for at in range(8, len(index), 40):
         digest = index[at : at + 32]
-        chunk = (objects / digest.hex()).read_bytes()
+        chunk = stored.places[digest.hex()].read()
         forged = re.sub(b"memory\n\0{64}", b"forged\n" + bytes(64), chunk)
         if forged != chunk:
             index = index.replace(digest, bytes.fromhex(put(forged)))
@@ -138,6 +158,7 @@ def test_data_replaced_with_its_digests_needs_the_host_key(stored, folder):
         assert "does not match its digest under this host-key" in stored.refusal()
         ramet("shutdown")
 
+    (ramet.home / "packs" / ("0" * 64)).write_bytes(packs.pack_of(objects))
     stored.repoint(text, b3sum(folder / "manifest", (ramet.home / "host-key").read_bytes()))
     assert ramet("run", "--from", "s", "--", "cat", "/dev/shm/file") == "forged"
 
@@ -164,10 +185,11 @@ def test_the_identity_check_on_disks_misses_a_write_through_a_dirty_mapping(stor
 
 @pytest.mark.long
 def test_a_boot_snapshot_that_fails_its_check_is_set_aside_and_rebuilt(new_home):
-    ramet = new_home(own_objects=True)
+    ramet = new_home()
     [manifest] = (ramet.home / "manifests").iterdir()
-    index = (ramet.home / "objects" / json.loads(manifest.read_text())["memory"]).read_bytes()
-    flip(ramet.home / "objects" / index[4008:4040].hex())
+    places = packs.places(ramet.home)
+    index = places[json.loads(manifest.read_text())["memory"]].read()
+    places[index[4008:4040].hex()].damage()
 
     result = ramet.json("run", "--", "echo", "fine")
     assert (result["stdout"], result["start"]) == ("fine\n", "boot")

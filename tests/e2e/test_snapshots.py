@@ -58,9 +58,7 @@ def test_a_snapshot_starts_resealed_sandboxes_at_the_right_time(ramet):
     assert ramet.inspect(one)["epoch"] == 2
 
     stored = [
-        path
-        for name in ("objects", "layers", "manifests")
-        for path in (ramet.home / name).iterdir()
+        path for name in ("packs", "layers", "manifests") for path in (ramet.home / name).iterdir()
     ]
     assert {path.stat().st_mode & 0o777 for path in stored} == {0o600, 0o400}
 

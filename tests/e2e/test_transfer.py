@@ -5,11 +5,11 @@ import os
 import tarfile
 
 import pytest
-from harness import b3sum, give_to_user
+from harness import b3sum, eventually, give_to_user
 
 
 def contents(ramet):
-    folders = ("objects", "layers", "manifests", "images", "ramet-scratch")
+    folders = ("packs", "layers", "manifests", "images", "ramet-scratch")
     return [sorted(os.listdir(ramet.home / name)) for name in folders]
 
 
@@ -73,7 +73,7 @@ def test_a_snapshot_moves_to_another_home_and_bad_archives_do_not(new_home, fold
     for data, cause in cases:
         (folder / "bad").write_bytes(data)
         assert cause in second.fails("snapshot", "import", give_to_user(folder / "bad"))
-        assert contents(second) == before, cause
+        eventually(lambda: contents(second) == before, f"nothing to be left of: {cause}")
         assert second.json("snapshot", "ls") == []
 
     # The archive must not depend on the first home's key.

@@ -1,11 +1,15 @@
 """What the last release left in a home still works under this build."""
 
+import os
+import signal
+import subprocess
 from pathlib import Path
 
 import drawing
+import packs
 import pytest
 from containers import Layout, busybox, entry
-from harness import Ramet, eventually, give_to_user
+from harness import USER, Ramet, eventually, give_to_user
 from unrenewable import check_refusal
 
 pytestmark = [pytest.mark.xdist_group("upgrade"), pytest.mark.native, pytest.mark.long]
@@ -64,6 +68,21 @@ def store_everything(old, layout):
         drawing.start(old, old("create", "--name", name), {"python": command})
         old("pause", name)
         old("snapshot", "create", name, name)
+    old("snapshot", "export", "snapshot", old.home / "archive")
+
+
+def kill_during_conversion(new):
+    """Starts daemon after daemon, and kills each at a later step than the one before."""
+    loose = new.home / "objects"
+    objects = set(os.listdir(loose))
+    steps = [("renameat", 1), ("syncfs", 1), ("pwrite64", 200), ("fsync", 1), ("renameat", 1)]
+    steps += [("fsync", 2), ("pwrite64", 3), ("unlinkat", 50), ("fsync", 3), ("unlinkat", 700)]
+    for call, nth in steps:
+        inject = ["-e", f"trace={call}", "-e", f"inject={call}:signal=KILL:when={nth}"]
+        command = ["strace", "-o/dev/null", *inject, new.binary, "serve"]
+        done = subprocess.run(command, env=new.env, cwd="/", timeout=120, check=False, **USER)
+        assert (done.returncode, loose.exists()) == (-signal.SIGKILL, True), call
+    assert set(os.listdir(loose)) < objects <= {*os.listdir(loose), *packs.places(new.home)}
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +95,9 @@ def upgraded(area, cache, release):
     try:
         store_everything(old, Layout(area / "upgrade-layout"))
         assert "1 sandbox runs on" in old("shutdown")
+        kill_during_conversion(new)
         new("ls")
+        assert not (new.home / "objects").exists()
         assert Path(f"/proc/{new.daemon_pid()}/exe").readlink() == new.binary
         yield new
     finally:
@@ -114,6 +135,11 @@ def test_a_stored_disk_boots_and_forks(upgraded, name, path):
 def test_stored_memory_is_restored_and_forks(upgraded, name):
     assert upgraded("snapshot", "verify", name) == f"{name} is whole"
     check_memory_and_fork(upgraded, upgraded("create", "--from", name), name)
+
+
+def test_an_exported_archive_is_imported(upgraded):
+    upgraded("snapshot", "import", upgraded.home / "archive", "imported")
+    check_memory_and_fork(upgraded, upgraded("create", "--from", "imported"), "snapshot")
 
 
 def test_a_paused_sandbox_resumes_and_forks(upgraded):

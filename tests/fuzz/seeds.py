@@ -273,7 +273,10 @@ def store():
         return lines(root | more)
 
     archived = manifest("@image", "@layer", build={"key": "a"}, created_ms=1, source="a", epoch=1)
+    frame = bytes.fromhex("28b52ffd2040030200") + b"a"  # 64 times the letter
+    table = bytes(32) + u32(0, 4, 4) + bytes(32) + u32(4, len(frame), 64)
     return {
+        "store_pack": [b"text" + frame + table + u32(2) + b"rametpk2"],
         "store_manifest": [manifest(HEX, HEX, memory=HEX, devices=HEX)],
         "store_memory_index": [u32(0, 1) + bytes(32) + u32(5, 0xFFFF) + bytes(range(32))],
         "store_archive": [archived, archived + b"\0" + tar((f"objects/{HEX}", b"text"))],

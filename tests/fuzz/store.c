@@ -53,26 +53,46 @@ static bool manifest(const uint8_t *data, size_t size)
     return true;
 }
 
+static void collect(void)
+{
+    uint64_t bytes = 0;
+    struct error err;
+
+    REQUIRE(gc_collect(the_artifacts(), false, false, &bytes, &err) == 0);
+}
+
 static bool memory_index(const uint8_t *data, size_t size)
 {
-    struct store *store = the_artifacts()->store;
     g_autoptr(GHashTable) digests = digest_set_new();
-    struct digest index;
-    uint64_t added = 0;
+    g_autoptr(GBytes) index = g_bytes_new(data, size);
     struct error err;
-    int result;
-
-    {
-        STORE_LOCKED(store);
-        REQUIRE(store_put(store, data, size, &index, &added, &err) == 0);
-        result = chunks_list(store, index.hex, digests, &err);
-    }
-    gc_collect_soon(the_artifacts());
+    int result = chunks_list_index(index, digests, &err);
 
     g_autoptr(GList) names = g_hash_table_get_keys(digests);
     for (const GList *name = names; name; name = name->next)
         REQUIRE(digest_is_valid(name->data));
     return result == 0;
+}
+
+/* Each buffer has its exact size, so that the sanitizer sees a frame that overruns. */
+static bool pack(const uint8_t *data, size_t size)
+{
+    AUTO(closep) int fd = fuzz_file(data, size);
+    struct error err;
+    g_autoptr(GArray) entries = pack_read_table(fd, &err);
+
+    for (guint i = 0; entries && i < entries->len; i++) {
+        const struct pack_entry *entry = &g_array_index(entries, struct pack_entry, i);
+
+        REQUIRE((size_t)entry->offset + entry->length <= size && entry->size <= OBJECT_MAX_BYTES);
+        if (entry->size <= MIB) {
+            g_autofree void *stored = g_memdup2(data + entry->offset, entry->length);
+            g_autofree void *object = g_malloc(entry->size);
+
+            pack_decode(entry, stored, object);
+        }
+    }
+    return entries;
 }
 
 /* What is imported must be whole, and usable under the name that it gave itself. */
@@ -83,8 +103,10 @@ static bool import(int fd)
     AUTO_JSON *description = transfer_import(artifacts, fd, &(struct snapshot_request){ 0 }, &err);
     const char *name = json_get_text(description, "name");
 
-    if (!description)
+    if (!description) {
+        collect();
         return false;
+    }
     REQUIRE(fuzz_is_json(description) && snapshots_check_form("it", name, &err) == 0);
     {
         STORE_LOCKED(artifacts->store);
@@ -92,7 +114,7 @@ static bool import(int fd)
         REQUIRE(verified);
     }
     REQUIRE(snapshots_remove(artifacts, name, &err) == 0);
-    gc_collect_soon(artifacts);
+    collect();
     return true;
 }
 
@@ -147,6 +169,7 @@ static bool snapshot_archive(const uint8_t *data, size_t size)
 const struct fuzz_target fuzz_store[] = {
     { "store_manifest", manifest },
     { "store_memory_index", memory_index },
+    { "store_pack", pack },
     { "store_archive", snapshot_archive },
     { 0 },
 };

@@ -40,7 +40,7 @@ class Daemon:
         return status_bytes(self.process.pid, "RssAnon")
 
     def stored(self):
-        folders = ("objects", "layers", "manifests")
+        folders = ("packs", "layers", "manifests")
         return {f"{name}/{one}" for name in folders for one in os.listdir(self.ramet.home / name)}
 
     def strays(self):

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 HUB = "10.88.0.1"
 ETCD = f"http://{HUB}:2379"
@@ -154,9 +155,10 @@ class Site(ExitStack):
     def stored(self, folder: str) -> set[str]:
         """The names in one of the bucket's folders."""
         names: list[str] = []
+        prefix = quote(f"{folder}/", safe="")
         while True:
-            after = f"&start-after={folder}%2F{names[-1]}" if names else ""
-            page = self.s3("GET", f"?list-type=2&prefix={folder}%2F{after}")[1].decode()
+            after = f"&start-after={prefix}{quote(names[-1], safe='')}" if names else ""
+            page = self.s3("GET", f"?list-type=2&prefix={prefix}{after}")[1].decode()
             names += re.findall(f"<Key>{folder}/([^<]*)</Key>", page)
             if "<IsTruncated>true" not in page:
                 return set(names)

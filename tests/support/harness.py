@@ -23,7 +23,7 @@ VMM_VARIABLE = f"RAMET_{VMM.upper()}"
 PROGRAM = os.environ.get(VMM_VARIABLE) or shutil.which({"qemu": "qemu-system-x86_64"}.get(VMM, VMM))
 PASSED_ON = ("RAMET_DEBIAN_SOURCES", "RAMET_ACCEL", "RAMET_FIRECRACKER")
 
-IDLE_THREADS = 5
+IDLE_THREADS = 6
 THREADS_PER_VM = 2
 NO_POOL = "[pool]\nready = 0\n"
 NO_JAIL = "[jail]\nenabled = false\n"
@@ -250,16 +250,12 @@ class Ramet:
             **environment,
         }
 
-    def copy_from(self, other, own_objects=False):
-        """Takes the kernel, the image and the boot snapshots of a home whose daemon is stopped.
-
-        The objects are over a thousand files, which take seconds to write, sync and remove. So
-        they are hard links, and a test that damages them must ask for objects of its own.
-        """
+    def copy_from(self, other):
+        """Takes the kernel, the image and the boot snapshots of a home whose daemon is stopped."""
         self.home.mkdir(parents=True)
         linked = ["kernels"]
-        copied = ["images", "layers", "manifests", "host-key", "catalog.db", "config.ini"]
-        (copied if own_objects else linked).append("objects")
+        copied = ["images", "layers", "manifests", "packs", "index.db"]
+        copied += ["host-key", "catalog.db", "config.ini"]
         for flags, names in (("-al", linked), ("-a", copied)):
             sources = [other.home / name for name in names]
             subprocess.run(["cp", flags, *sources, self.home], check=True)

@@ -1,9 +1,8 @@
-/* Properties of chunking, manifests and collection. */
+/* Properties of chunking and manifests. */
 #include "base/file.h"
 #include "base/io.h"
 #include "proto/frame.h"
 #include "store/chunks.h"
-#include "store/collect.h"
 #include "store/manifest.h"
 #include "support.h"
 
@@ -52,6 +51,7 @@ static void scribble(struct fixture *fixture, int pages)
 static int save(struct fixture *fixture, struct digest *index, uint64_t *added, struct error *err)
 {
     AUTO(memory_image_unrefp) struct memory_image *image = memory_image_new(SIZE, err);
+    AUTO(object_writer_freep) struct object_writer *writer = object_writer_new(fixture->store);
     uint64_t expected = 0;
     uint64_t used;
 
@@ -59,7 +59,8 @@ static int save(struct fixture *fixture, struct digest *index, uint64_t *added, 
     for (size_t at = 0; at < SIZE; at += PAGE)
         expected += digest_all_zero(fixture->memory + at, PAGE) ? 0 : PAGE;
     assert_ok(memory_image_write(image, 0, fixture->memory, SIZE, err), *err);
-    if (chunks_store(fixture->store, image, index, &used, added, err) < 0)
+    if (chunks_store(writer, image, index, &used, err) < 0 ||
+        object_writer_finish(writer, added, err) < 0)
         return -1;
     assert_int_equal(used, expected);
     return 0;
@@ -115,14 +116,23 @@ static void test_any_flipped_bit_is_caught_and_the_next_save_mends_it(void **sta
     scribble(&fixture, 200);
     assert_ok(save(&fixture, &index, &added, &err), err);
 
-    g_autoptr(GPtrArray) names = dir_list(fixture.home->objects, &err);
-    assert_true(names->len > 10);
-    for (guint i = 0; i < names->len; i++) {
-        const char *name = names->pdata[i];
-        bool is_index = strcmp(name, index.hex) == 0;
+    g_autoptr(GHashTable) digests = digest_set_new();
+    g_autoptr(GBytes) records = objects_get(fixture.store, index.hex, &err);
+    assert_ok(chunks_list_index(records, digests, &err), err);
+    g_hash_table_add(digests, g_strdup(index.hex));
 
-        flip(fixture.home->objects, name, g_rand_int_range(fixture.rand, 0, is_index ? 400 : PAGE));
-        assert_fails(chunks_load(fixture.store, index.hex, SIZE, NULL, &err) < 0, err, name);
+    g_autoptr(GArray) locations = objects_locate(fixture.store, digests, &err);
+    assert_true(locations->len > 10);
+    for (guint i = 0; i < locations->len; i++) {
+        const struct pack_location *at = &g_array_index(locations, struct pack_location, i);
+
+        /* Some bits of a frame change nothing that it decodes to, and so are no damage. */
+        do
+            flip(fixture.home->packs, at->pack.hex,
+                 at->entry.offset + g_rand_int_range(fixture.rand, 0, (int)at->entry.length));
+        while (objects_is_whole(fixture.store, at) && (assert_loads(&fixture, &index), true));
+        assert_fails(chunks_load(fixture.store, index.hex, SIZE, NULL, &err) < 0, err,
+                     at->entry.digest.hex);
         assert_ok(save(&fixture, &index, &added, &err), err);
         assert_loads(&fixture, &index);
     }
@@ -142,6 +152,7 @@ static void test_a_hostile_index_is_refused(void **state G_GNUC_UNUSED)
     fixture_open(&fixture);
     for (size_t i = 0; i <= COUNT_OF(cases); i++) {
         AUTO(writer_clear) struct writer records = { 0 };
+        AUTO(object_writer_freep) struct object_writer *writer = object_writer_new(fixture.store);
         bool cut = i == COUNT_OF(cases);
 
         put_u64(&records, UINT64_C(0x100000001));
@@ -149,7 +160,8 @@ static void test_a_hostile_index_is_refused(void **state G_GNUC_UNUSED)
         put_u32(&records, cut ? 2 : cases[i][0]);
         put_u32(&records, cut ? 1 : cases[i][1]);
         put_raw(&records, digest, sizeof(digest) - cut);
-        assert_ok(store_put(fixture.store, records.data, records.size, &index, &added, &err), err);
+        assert_ok(object_writer_put(writer, records.data, records.size, &index, &err), err);
+        assert_ok(object_writer_finish(writer, &added, &err), err);
         assert_fails(chunks_load(fixture.store, index.hex, SIZE, NULL, &err) < 0, err,
                      "malformed at record 1");
     }
@@ -226,33 +238,6 @@ static void test_every_member_of_format_1_is_written_back_as_it_was(void **state
     assert_string_equal(written, text);
 }
 
-static void test_collection_frees_all_that_is_not_kept_and_nothing_else(void **state G_GNUC_UNUSED)
-{
-    AUTO(fixture_close) struct fixture fixture = { 0 };
-    struct digest index;
-    struct digest id;
-    struct error err;
-    uint64_t added;
-
-    fixture_open(&fixture);
-    for (int round = 0; round < 10; round++) {
-        AUTO(collection_clear) struct collection collection = collection_new(fixture.store);
-        uint64_t freed = 0;
-
-        scribble(&fixture, 20);
-        assert_ok(save(&fixture, &index, &added, &err), err);
-        AUTO(manifest_freep) struct manifest *manifest = manifest_of(&index);
-        assert_ok(manifest_put(fixture.store, manifest, false, &id, &err), err);
-        assert_ok(collection_keep(&collection, id.hex, &err), err);
-        assert_ok(collection_sweep(&collection, false, &freed, &err), err);
-
-        g_autoptr(GPtrArray) left = dir_list(fixture.home->objects, &err);
-        assert_int_equal(left->len, g_hash_table_size(collection.objects));
-        assert_int_equal(freed > 0, round > 0);
-        assert_loads(&fixture, &index);
-    }
-}
-
 static void test_the_store_keeps_to_its_size(void **state G_GNUC_UNUSED)
 {
     AUTO(fixture_close) struct fixture fixture = { .config.store_max_bytes = SIZE / 4 };
@@ -263,7 +248,7 @@ static void test_the_store_keeps_to_its_size(void **state G_GNUC_UNUSED)
     fixture_open(&fixture);
     fill_random(fixture.rand, fixture.memory, SIZE);
     assert_fails(save(&fixture, &index, &added, &err) < 0, err, "max_size = 300K");
-    assert_true(store_measure(fixture.home->objects, NULL) <= SIZE / 4);
+    assert_true(store_measure(fixture.home->packs, NULL) <= SIZE / 4);
 }
 
 int main(void)
@@ -274,7 +259,6 @@ int main(void)
         in_folder(test_a_hostile_index_is_refused),
         in_folder(test_a_manifest_is_bound_to_each_byte_its_key_and_its_purpose),
         cmocka_unit_test(test_every_member_of_format_1_is_written_back_as_it_was),
-        in_folder(test_collection_frees_all_that_is_not_kept_and_nothing_else),
         in_folder(test_the_store_keeps_to_its_size),
     };
 

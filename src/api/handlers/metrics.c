@@ -152,6 +152,8 @@ static void put_cluster(GString *out, struct cluster *cluster)
                            "ramet_s3_bytes_total{direction=\"sent\"} "
                            "%lu\nramet_s3_bytes_total{direction=\"received\"} %lu\n",
                            cluster_s3_bytes(cluster, true), cluster_s3_bytes(cluster, false));
+    put_family(out, "ramet_s3_requests_total", "counter", "Requests to S3, counting each try.");
+    g_string_append_printf(out, "ramet_s3_requests_total %lu\n", cluster_s3_requests(cluster));
 }
 
 static int64_t resident_bytes(void)
