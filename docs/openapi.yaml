@@ -1206,7 +1206,7 @@ components:
                 pty: *base64
                 offset: {type: integer, description: The offset of the first byte. A terminal's output counts as stdout.}
             dropped: {type: object, properties: {stdout: {type: integer}, stderr: {type: integer}}}
-            keepalive: {type: object}
+            keepalive: {type: object, description: "If the request had `ramet`, then `ramet.waiting` says why a suspended or evicted sandbox waits"}
             end:
               type: object
               properties:

@@ -28,8 +28,12 @@ static int run_reseal_step(struct guest *guest, uint8_t op, struct reader *args,
         texts[i] = get_text(args);
     if (reader_check(args, err) < 0)
         return -1;
-    /* OP_SSH_KEY is exempt, because the audit gives a host key to a sandbox that is running. */
-    if (!guest->frozen && op != OP_SSH_KEY)
+    /*
+     * The audit gives a host key to a sandbox that is running. The other three serve the resume of
+     * a workload that cannot be frozen.
+     */
+    if (!guest->frozen && op != OP_SSH_KEY && op != OP_RESEED && op != OP_CLOCK &&
+        op != OP_CREDENTIALS)
         return error_set(err, ERROR_CONFLICT, "the workload is not frozen");
 
     switch (op) {

@@ -49,6 +49,11 @@ struct agent_conn {
     size_t unasked_bytes; /* since the last hello, less the answers to calls that were given up */
     bool down;
     struct error why_down;
+    bool interrupted;
+    struct error why_interrupted;
+    uint64_t interrupted_calls;
+    int workload_waiters;
+    int64_t workload_ms; /* when the last of those stopped waiting, on the monotonic clock */
 };
 
 void reply_clear(struct reply *reply)
@@ -94,9 +99,14 @@ static void go_down(struct agent_conn *agent, const char *why)
         eventfd_write(agent->alarm, 1);
 }
 
+static bool is_control(const struct call *call)
+{
+    return call->op < OP_START && call->op != OP_CANCEL;
+}
+
 static bool passes_gate(const struct agent_conn *agent, const struct call *call)
 {
-    return agent->gate_open || (call->op < OP_START && call->op != OP_CANCEL);
+    return agent->gate_open || is_control(call);
 }
 
 static bool queue_next_frame(struct agent_conn *agent)
@@ -284,6 +294,7 @@ struct agent_conn *agent_conn_new(int socket, int alarm, struct error *err)
     io_random(agent->nonce, sizeof(agent->nonce));
     agent->socket = socket;
     agent->alarm = alarm;
+    agent->workload_ms = clock_monotonic_ms();
     agent->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (agent->wake < 0) {
         error_sys(err, errno, "create an eventfd");
@@ -356,6 +367,36 @@ void agent_conn_resume(struct agent_conn *agent, int socket)
     eventfd_write(agent->wake, 1);
 }
 
+void agent_conn_interrupt(struct agent_conn *agent, const struct error *why)
+{
+    LOCKED(&agent->lock);
+    agent->interrupted = why;
+    if (!why)
+        return;
+    agent->why_interrupted = *why;
+    for (GList *item = agent->calls.head, *next; item; item = next) {
+        struct call *call = item->data;
+
+        next = item->next;
+        if (is_control(call) && call->done_fd >= 0) {
+            agent->interrupted_calls++;
+            finish(agent, call, why);
+        }
+    }
+}
+
+uint64_t agent_conn_interrupted_calls(struct agent_conn *agent)
+{
+    LOCKED(&agent->lock);
+    return agent->interrupted_calls;
+}
+
+int64_t agent_conn_idle_ms(struct agent_conn *agent)
+{
+    LOCKED(&agent->lock);
+    return agent->workload_waiters ? 0 : clock_monotonic_ms() - agent->workload_ms;
+}
+
 void agent_conn_open_gate(struct agent_conn *agent)
 {
     LOCKED(&agent->lock);
@@ -379,6 +420,11 @@ static int submit(struct agent_conn *agent, struct call *call, struct error *err
 {
     if (agent->down) {
         *err = agent->why_down;
+        return -1;
+    }
+    if (agent->interrupted && is_control(call) && call->done_fd >= 0) {
+        agent->interrupted_calls++;
+        *err = agent->why_interrupted;
         return -1;
     }
     if (call->args.size > FRAME_MAX_PAYLOAD)
@@ -418,6 +464,7 @@ int agent_conn_call(struct agent_conn *agent, enum op op, const struct writer *a
 {
     AUTO(call_freep) struct call *call = call_new(op, args);
     struct error gave_up = { 0 };
+    bool for_workload = op >= OP_START && op != OP_USAGE;
 
     call->err = err;
     call->done_fd = eventfd(0, EFD_CLOEXEC);
@@ -426,12 +473,17 @@ int agent_conn_call(struct agent_conn *agent, enum op op, const struct writer *a
 
     g_mutex_lock(&agent->lock);
     int result = submit(agent, call, err);
+    agent->workload_waiters += result == 0 && for_workload;
     g_mutex_unlock(&agent->lock);
     if (result < 0)
         return -1;
     wait_fd(wait, call->done_fd, POLLIN, &gave_up);
 
     LOCKED(&agent->lock);
+    if (for_workload) {
+        agent->workload_waiters--;
+        agent->workload_ms = clock_monotonic_ms();
+    }
     if (!call->done) {
         g_queue_remove(&agent->calls, call);
         if (call->sent)
@@ -472,10 +524,10 @@ static void begin_connection(struct agent_conn *agent, enum guest_kind guest, st
     agent->gate_open = agent->in_step = agent->at_barrier = false;
     agent->unasked_bytes = 0;
     io_random(agent->nonce, sizeof(agent->nonce));
-    if (guest == GUEST_ADOPTED)
+    if (guest == GUEST_ADOPTED || guest == GUEST_HALTED)
         memset(writer_extend(&agent->out, FRAME_MAX_BYTES), 0, FRAME_MAX_BYTES);
     put_bytes(hello, agent->nonce, sizeof(agent->nonce));
-    put_u8(hello, guest == GUEST_SAME ? 0 : HELLO_NEW_HOST);
+    put_u8(hello, guest == GUEST_SAME || guest == GUEST_HALTED ? 0 : HELLO_NEW_HOST);
 }
 
 int agent_conn_hello(struct agent_conn *agent, enum guest_kind guest, struct wait wait,

@@ -45,10 +45,23 @@ bool agent_conn_is_down(struct agent_conn *agent, struct error *err);
 void agent_conn_suspend(struct agent_conn *agent);
 void agent_conn_resume(struct agent_conn *agent, int socket);
 
+/*
+ * Makes the calls that pass a closed gate fail with `why`, now and until this is called with NULL.
+ * So a thread that waits for a hook, a freeze or a reseal gives up, while commands carry on.
+ */
+void agent_conn_interrupt(struct agent_conn *agent, const struct error *why);
+
+/* How many calls have failed because of agent_conn_interrupt. */
+uint64_t agent_conn_interrupted_calls(struct agent_conn *agent);
+
+/* How long ago a caller last waited for a command or a file. 0 while a caller waits. */
+int64_t agent_conn_idle_ms(struct agent_conn *agent);
+
 enum guest_kind {
     GUEST_RESTORED, /* a guest that was just booted or restored */
     GUEST_ADOPTED,  /* a guest that another daemon may have left halfway through a frame */
     GUEST_SAME,     /* the guest that this connection froze; waiting calls carry on */
+    GUEST_HALTED,   /* as GUEST_SAME, but it was saved unfrozen, maybe halfway through a frame */
 };
 
 struct greeting {

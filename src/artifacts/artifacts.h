@@ -16,7 +16,7 @@
 struct artifact_use {
     char *sandbox;
     struct spec spec;
-    bool failed; /* a failed sandbox keeps the files in use, but not the names */
+    bool failed; /* it never ran, so it keeps the files in use, but not the names */
 };
 
 /* Callbacks into the code that starts sandboxes. Both may be called under `files_lock`. */

@@ -12,6 +12,9 @@ static const char *const type_names[EVENT_TYPE_COUNT] = {
     [EVENT_PAUSED] = "sandbox.paused",
     [EVENT_RESUMED] = "sandbox.resumed",
     [EVENT_ADOPTED] = "sandbox.adopted",
+    [EVENT_REBOOTED] = "sandbox.rebooted",
+    [EVENT_SUSPENDED] = "sandbox.suspended",
+    [EVENT_CONTINUED] = "sandbox.continued",
     [EVENT_FAILED] = "sandbox.failed",
     [EVENT_REMOVED] = "sandbox.removed",
     [EVENT_SNAPSHOT_CREATED] = "snapshot.created",
@@ -43,7 +46,8 @@ void events_emit(struct events *events, enum event_type type, json_t *fields)
     g_autofree char *now = text_timestamp(clock_wall_ms());
     json_t *event = json_pack("{s:i, s:s, s:s}", "seq", 0, "time", now, "type", type_names[type]);
 
-    log_line(type == EVENT_FAILED ? "warn" : "info", fields, "%s", type_names[type]);
+    log_line(type == EVENT_FAILED || type == EVENT_SUSPENDED ? "warn" : "info", fields, "%s",
+             type_names[type]);
     json_object_update_new(event, fields);
 
     LOCKED(&events->lock);

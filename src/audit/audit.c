@@ -5,6 +5,7 @@
 #include "base/parallel.h"
 #include "base/text.h"
 #include "sandbox/fork.h"
+#include "sandbox/freeze.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/reseal.h"
 #include "sandbox/states.h"
@@ -313,7 +314,7 @@ static json_t *refusal(const struct supervisor *supervisor, const struct sandbox
 json_t *audit_sandbox(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err)
 {
     LOCKED(&sandbox->busy);
-    json_t *risks = states_scan_processes(supervisor, sandbox, err);
+    json_t *risks = freeze_and_scan(supervisor, sandbox, err);
 
     if (!risks)
         return NULL;

@@ -49,7 +49,7 @@ __attribute__((no_sanitize("address", "thread"))) static int child_main(void *da
     struct launch *launch = data;
     const struct process_spec *spec = launch->spec;
     int moved[PROCESS_MAX_FDS];
-    sigset_t none;
+    sigset_t blocked;
     bool ok = setsid() >= 0 && fchdir(spec->cwd) == 0;
 
     /* Each descriptor first moves above all targets, since its number may be another's target. */
@@ -70,8 +70,12 @@ __attribute__((no_sanitize("address", "thread"))) static int child_main(void *da
         if (spec->traceable)
             prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); /* fails harmlessly without Yama */
         signal(SIGPIPE, SIG_DFL);
-        sigemptyset(&none);
-        sigprocmask(SIG_SETMASK, &none, NULL);
+        sigemptyset(&blocked);
+        if (spec->blocks_termination) {
+            sigaddset(&blocked, SIGTERM);
+            sigaddset(&blocked, SIGHUP);
+        }
+        sigprocmask(SIG_SETMASK, &blocked, NULL);
         execve(spec->path, (char *const *)spec->argv,
                spec->environment ? spec->environment : environ);
     }
@@ -223,6 +227,19 @@ int process_save(const struct process *process, char *text, size_t size, struct 
         return error_set(err, ERROR_INTERNAL, "%s has too few fields", path);
     snprintf(text, size, "%d %s %s", process->pid, fields[START_TIME_FIELD], boot);
     return 0;
+}
+
+bool process_is_asked_to_end(pid_t pid)
+{
+    static const char field[] = "\nShdPnd:";
+    char path[32];
+    char status[4096];
+
+    snprintf(path, sizeof(path), "/proc/%d/status", pid);
+    io_read_text(AT_FDCWD, path, status, sizeof(status));
+
+    const char *pending = strstr(status, field);
+    return pending && strtoull(pending + strlen(field), NULL, 16) >> (SIGTERM - 1) & 1;
 }
 
 int process_adopt(const char *text, struct process *out, struct error *err)

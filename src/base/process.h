@@ -29,7 +29,8 @@ struct process_spec {
     int cwd;
     /* If false, the child gets SIGTERM (SIGKILL if confined) when the calling thread ends. */
     bool outlive;
-    bool traceable; /* a later daemon may read the child's memory, also under Yama */
+    bool traceable;          /* a later daemon may read the child's memory, also under Yama */
+    bool blocks_termination; /* SIGTERM and SIGHUP stay pending; see process_is_asked_to_end */
     /* May be NULL. A failure to confine the child is ERROR_UNSUPPORTED. */
     const struct confinement *confinement;
 };
@@ -74,3 +75,6 @@ int process_adopt(const char *text, struct process *out, struct error *err);
  */
 int process_run(const char *const *argv, int cwd, int file, int64_t timeout_ms,
                 const struct progress *progress, struct error *err);
+
+/* Whether a process that blocks SIGTERM has been sent that signal. */
+bool process_is_asked_to_end(pid_t pid);

@@ -17,7 +17,12 @@ struct client *cli_client(struct cli *cli, struct error *err)
 
 json_t *cli_target(struct cli *cli, const char *reference, struct target *target, struct error *err)
 {
-    return cli_client(cli, err) ? client_sandbox_get(cli->client, reference, target, err) : NULL;
+    json_t *sandbox =
+        cli_client(cli, err) ? client_sandbox_get(cli->client, reference, target, err) : NULL;
+
+    if (target && !cli->json && json_get_flag(sandbox, "waiting"))
+        output_notice("the sandbox is waiting: %s", json_get_text(sandbox, "reason"));
+    return sandbox;
 }
 
 json_t *cli_json_text(const char *what, const char *text, struct error *err)

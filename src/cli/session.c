@@ -167,6 +167,12 @@ static void on_dropped(void *data, int stream, int64_t size)
             stream_names[stream]);
 }
 
+static void on_waiting(void *data, const char *reason)
+{
+    if (!((struct watch *)data)->session->cli->json)
+        output_notice("the sandbox is waiting: %s", reason);
+}
+
 /* EPIPE means that a reader such as head(1) has had enough, which is not a failure of ramet. */
 static int ignore_broken_pipe(struct session *session, int result, struct error *err)
 {
@@ -179,7 +185,8 @@ int session_run(struct session *session, const struct target *target, struct err
 {
     struct client *client = session->cli->client;
     struct watch watch = { .session = session };
-    const struct process_observer observer = { on_started, on_output, on_dropped, &watch };
+    const struct process_observer observer = { on_started, on_output, on_dropped, &watch,
+                                               on_waiting };
     int64_t start_us = clock_monotonic_us();
 
     if (!session->request.detach &&
@@ -204,7 +211,7 @@ int session_attach(struct session *session, const struct target *target, int64_t
                    enum process_attach how, struct error *err)
 {
     struct watch watch = { .session = session };
-    const struct process_observer observer = { NULL, on_output, on_dropped, &watch };
+    const struct process_observer observer = { NULL, on_output, on_dropped, &watch, on_waiting };
     int64_t start_us = clock_monotonic_us();
     int result = client_process_attach(session->cli->client, target, pid, session->offsets, how,
                                        &observer, &session->result, err);

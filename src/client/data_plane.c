@@ -6,6 +6,9 @@
 #define PROCESS_SERVICE "/process.Process/"
 #define FILE_SERVICE "/filesystem.Filesystem/"
 
+/* Keepalives say why a sandbox waits, so they come more often than the connection needs them. */
+#define KEEPALIVE "keepalive-ping-interval", "2"
+
 /* A smaller file is read without a range, as it may be in /proc or /sys, which support none. */
 enum { RANGE_FROM_BYTES = 1024 * 1024 };
 
@@ -14,6 +17,7 @@ struct events {
     struct process_result *result;
     GByteArray *input;
     bool closed;
+    bool waiting;
 };
 
 static int on_event(struct events *events, const json_t *event, struct error *err)
@@ -23,7 +27,12 @@ static int on_event(struct events *events, const json_t *event, struct error *er
     struct process_result *result = events->result;
     const json_t *start = json_object_get(event, "start");
     const json_t *end = json_object_get(event, "end");
+    const char *waiting =
+        json_get_text(json_object_get(json_object_get(event, "keepalive"), "ramet"), "waiting");
 
+    if (waiting && !events->waiting && observer->waiting)
+        observer->waiting(observer->data, waiting);
+    events->waiting = waiting;
     if (start) {
         result->pid = json_get_int(start, "pid");
         if (observer->started)
@@ -114,8 +123,8 @@ int client_process_start(struct client *client, const struct target *target,
 {
     g_autofree char *authorization = request->user ? basic_authorization(request->user) : NULL;
     g_autofree char *timeout = g_strdup_printf("%ld", request->timeout_ms);
-    const char *const headers[] = { "connect-timeout-ms", timeout, "Authorization", authorization,
-                                    NULL };
+    const char *const headers[] = { "connect-timeout-ms", timeout,       KEEPALIVE,
+                                    "Authorization",      authorization, NULL };
     json_t *arguments = json_copy((json_t *)request->argv);
 
     json_array_remove(arguments, 0);
@@ -148,7 +157,10 @@ int client_process_attach(struct client *client, const struct target *target, in
         "ramet", "offsets", "stdout", (json_int_t)offsets[STREAM_STDOUT], "stderr",
         (json_int_t)offsets[STREAM_STDERR], "replay", true, "until_exit", how == ATTACH_LOSSLESS,
         "follow", how != ATTACH_SO_FAR, "hold", how == ATTACH_LOSSLESS);
-    struct call call = { .path = PROCESS_SERVICE "Connect", .body = body, .target = target };
+    const char *const headers[] = { KEEPALIVE, NULL };
+    struct call call = {
+        .path = PROCESS_SERVICE "Connect", .body = body, .target = target, .headers = headers
+    };
 
     return stream(client, &call, observer, result, err);
 }

@@ -27,6 +27,8 @@ struct process_observer {
     int (*output)(void *data, int stream, const void *bytes, size_t size, struct error *err);
     void (*dropped)(void *data, int stream, int64_t size);
     void *data;
+    /* May be NULL. Is told why the sandbox waits for room on the host, once for each wait. */
+    void (*waiting)(void *data, const char *reason);
 };
 
 struct process_result {

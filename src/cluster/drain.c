@@ -7,7 +7,8 @@
 #include "cluster/peer_conn.h"
 #include "cluster/placement.h"
 #include "cluster/records.h"
-#include "sandbox/checkpoint.h"
+#include "sandbox/pause.h"
+#include "sandbox/suspend.h"
 
 enum { MAX_TRIES = 4, MAX_PASSES = 3, START_WAIT_MS = 100 };
 
@@ -67,14 +68,14 @@ static void move_one(int index, void *data)
     struct sandbox *sandbox = drain->sandboxes->pdata[index];
     struct error err;
 
-    while (sandbox_state(sandbox) == SANDBOX_STARTING || sandbox_state(sandbox) == SANDBOX_RESUMING)
+    while (sandbox_is_live(sandbox) && sandbox_state(sandbox) != SANDBOX_RUNNING)
         g_usleep(START_WAIT_MS * G_TIME_SPAN_MILLISECOND);
 
-    bool running = sandbox_state(sandbox) == SANDBOX_RUNNING;
+    bool running = sandbox_state(sandbox) == SANDBOX_RUNNING || suspend_activity(sandbox).evicted;
     int64_t end_ms = sandbox_end_ms(sandbox);
     if (wait_hung_up(drain->progress->hangup_fd) || !cluster->draining) {
         note(drain, "stayed", sandbox, "reason", "the drain was called off");
-    } else if ((running && checkpoint_pause(cluster->supervisor, sandbox, true, &err) < 0) ||
+    } else if ((running && pause_sandbox(cluster->supervisor, sandbox, true, &err) < 0) ||
                ownership_release(cluster, sandbox, &err) < 0) {
         if (!sandbox_is_removed(sandbox))
             note(drain, "stayed", sandbox, "reason", err.message);

@@ -6,10 +6,12 @@
 #include "cluster/peer_conn.h"
 #include "cluster/pins.h"
 #include "cluster/records.h"
+#include "sandbox/change.h"
 #include "sandbox/lifecycle.h"
+#include "sandbox/pause.h"
+#include "sandbox/recovery.h"
 #include "sandbox/states.h"
-
-#include <signal.h>
+#include "sandbox/suspend.h"
 
 #define TAKEN "the cluster gave up on this node while it had no lease"
 
@@ -131,6 +133,58 @@ void ownership_attach(struct cluster *cluster)
     cluster->supervisor->ownership = &cluster->ownership_ops;
 }
 
+/*
+ * Whether the cluster has marked as lost the very VM that `own` describes. This node then has the
+ * only disk of that sandbox, wherever the record has gone since.
+ */
+static bool was_lost_here(const struct cluster_record *record, const struct sandbox_record *own)
+{
+    return record->usable && record->sandbox.state == SANDBOX_FAILED &&
+           sandbox_record_has_run(own) && strcmp(record->sandbox.generation, own->generation) == 0;
+}
+
+/*
+ * Makes this node the owner of a sandbox that was lost with it, and returns 1 if it was. The
+ * sandbox stays failed, unless this node had paused it without the cluster hearing of that.
+ */
+static int take_back(struct cluster *cluster, const struct sandbox_record *own,
+                     struct cluster_record *record, struct error *err)
+{
+    for (int try = 0; try < WRITE_TRIES; try++) {
+        if (records_get(cluster, own->id, record, err) < 0)
+            return -1;
+        if (!was_lost_here(record, own))
+            return 0;
+
+        int done = records_write(cluster, record,
+                                 sandbox_state_is_paused(own->state) ? own : &record->sandbox, err);
+        if (done != 0)
+            return done;
+    }
+    return ownership_keeps_moving(own->id, err);
+}
+
+/* Without its row, a sandbox's VMM and folder are cleared away by supervisor_start. */
+static int review_foreign_row(struct cluster *cluster, const json_t *row, struct error *err)
+{
+    struct catalog *catalog = cluster->artifacts->catalog;
+    AUTO(sandbox_record_clear) struct sandbox_record own = { 0 };
+    AUTO(cluster_record_clear) struct cluster_record record = { 0 };
+    int taken =
+        sandbox_record_from_row(row, &own, err) < 0 ? 0 : take_back(cluster, &own, &record, err);
+
+    if (taken <= 0)
+        return taken < 0 ? -1
+                         : catalog_delete(catalog, CATALOG_SANDBOXES, json_get_text(row, "id"),
+                                          true, err);
+
+    if (own.state == SANDBOX_PAUSED)
+        return 0;
+
+    AUTO_JSON *failed = sandbox_record_to_row(&record.sandbox);
+    return catalog_put(catalog, CATALOG_SANDBOXES, failed, true, err);
+}
+
 int ownership_review_catalog(struct cluster *cluster, struct error *err)
 {
     struct catalog *catalog = cluster->artifacts->catalog;
@@ -151,12 +205,11 @@ int ownership_review_catalog(struct cluster *cluster, struct error *err)
         }
     }
 
-    /* Without its row, a sandbox's VMM and folder are cleared away by supervisor_start. */
     for (size_t i = 0; i < json_array_size(rows); i++) {
-        const char *id = json_get_text(json_array_get(rows, i), "id");
+        const json_t *row = json_array_get(rows, i);
 
-        if (!json_object_get(ours, id) &&
-            catalog_delete(catalog, CATALOG_SANDBOXES, id, true, err) < 0)
+        if (!json_object_get(ours, json_get_text(row, "id")) &&
+            review_foreign_row(cluster, row, err) < 0)
             return -1;
     }
     cluster->ownership->checked_lease = lease;
@@ -183,7 +236,10 @@ void ownership_fence(struct cluster *cluster)
     /* The signal is repeated at each call, to catch a sandbox whose start was under way. */
     g_autoptr(GPtrArray) sandboxes = sandbox_table_list(cluster->supervisor->sandboxes);
     for (guint i = 0; i < sandboxes->len; i++)
-        sandbox_signal(sandboxes->pdata[i], fenced ? SIGSTOP : SIGCONT);
+        if (fenced)
+            suspend_begin(cluster->supervisor, sandboxes->pdata[i], SUSPEND_FENCED, NULL);
+        else
+            suspend_end(cluster->supervisor, sandboxes->pdata[i], SUSPEND_FENCED);
     cluster->ownership->fenced = fenced;
     if (!fenced)
         log_info("node %s has its lease again, and lets its sandboxes run", cluster->node);
@@ -191,28 +247,51 @@ void ownership_fence(struct cluster *cluster)
         log_warn("%s", why.message);
 }
 
-static bool is_in_cluster(struct sandbox *sandbox)
+/* Fails the sandbox here too, as the cluster has told its clients. The disk stays. */
+static void fail_as_recorded(struct cluster *cluster, struct sandbox *sandbox,
+                             const struct cluster_record *record)
 {
-    LOCKED(&sandbox->row_lock);
-    return sandbox->in_cluster;
+    struct error why;
+
+    error_set(&why, ERROR_UNAVAILABLE, "%s", record->sandbox.reason);
+
+    AUTO(closep) int pidfd = sandbox_kill_vmm(sandbox, why.message);
+    LOCKED(&sandbox->busy);
+    states_enter_failed(cluster->supervisor, sandbox, &why);
 }
 
-/* Removes the sandbox if its record in etcd no longer names this node. */
+/* Whether this node has only the record of a sandbox that was lost with another node. */
+static bool is_without_disk(struct cluster *cluster, struct sandbox *sandbox)
+{
+    return sandbox_state(sandbox) == SANDBOX_FAILED &&
+           !recovery_has_disk(cluster->supervisor, sandbox);
+}
+
+/* If the sandbox's record in etcd no longer names this node, takes it back or removes the sandbox.
+ */
 static int verify(struct cluster *cluster, struct sandbox *sandbox, struct error *err)
 {
     AUTO(cluster_record_clear) struct cluster_record record = { 0 };
+    AUTO(sandbox_record_clear) struct sandbox_record own = { 0 };
 
-    if (!is_in_cluster(sandbox))
+    if (!sandbox->in_cluster)
         return 0;
     if (records_get(cluster, sandbox->record.id, &record, err) < 0)
         return -1;
-    if (!records_is_ours(cluster, &record)) {
+    if (records_is_ours(cluster, &record))
+        return 0;
+    sandbox_copy_record(sandbox, &own);
+
+    int taken = is_without_disk(cluster, sandbox) ? 0 : take_back(cluster, &own, &record, err);
+    if (taken > 0 && !sandbox_state_is_paused(own.state)) {
+        fail_as_recorded(cluster, sandbox, &record);
+    } else if (taken == 0) {
         int pidfd = sandbox_kill_vmm(sandbox, TAKEN); /* a stopped VMM would answer nothing */
 
         closep(&pidfd);
         lifecycle_remove(cluster->supervisor, sandbox, TAKEN);
     }
-    return 0;
+    return MIN(taken, 0);
 }
 
 /* Writes a sandbox's record again. Returns 1 when done, and 0 if the sandbox is busy. */
@@ -224,8 +303,7 @@ static int rewrite_record(struct cluster *cluster, struct sandbox *sandbox, stru
     if (sandbox_state(sandbox) == SANDBOX_STARTING || !g_mutex_trylock(&sandbox->busy))
         return sandbox_is_removed(sandbox);
 
-    int result =
-        states_persist(cluster->supervisor, sandbox, sandbox_state(sandbox) == SANDBOX_PAUSED, err);
+    int result = change_store_present(cluster->supervisor, sandbox, err);
     g_mutex_unlock(&sandbox->busy);
     return result < 0 ? -1 : 1;
 }
@@ -306,8 +384,12 @@ static bool is_here(struct cluster *cluster, const char *reference)
 {
     AUTO(sandbox_unrefp)
     struct sandbox *sandbox = sandbox_table_find_exact(cluster->supervisor->sandboxes, reference);
+    struct error ignored;
 
-    return sandbox;
+    /* The node with the disk takes such a sandbox back without telling this one. */
+    if (sandbox && is_without_disk(cluster, sandbox))
+        verify(cluster, sandbox, &ignored);
+    return sandbox && !sandbox_is_removed(sandbox);
 }
 
 int ownership_locate(struct cluster *cluster, const char *reference, struct location *out,
@@ -404,9 +486,10 @@ static int give_up(struct cluster *cluster, struct sandbox *sandbox, struct erro
 {
     STORE_LOCKED(cluster->artifacts->store);
     LOCKED(&sandbox->busy);
-    if (sandbox_is_live(sandbox) || sandbox_is_removed(sandbox))
+    if (sandbox_is_live(sandbox) || sandbox_is_removed(sandbox) ||
+        recovery_has_disk(cluster->supervisor, sandbox))
         return 0;
-    if (states_persist(cluster->supervisor, sandbox, true, err) < 0)
+    if (change_store_present(cluster->supervisor, sandbox, err) < 0)
         return -1;
 
     LOCKED(&cluster->ownership->taking);
@@ -416,13 +499,17 @@ static int give_up(struct cluster *cluster, struct sandbox *sandbox, struct erro
                                                    : 1;
     if (done > 0)
         return lifecycle_unregister(cluster->supervisor, sandbox,
-                                    "it was handed over to the cluster");
+                                    "it was handed over to the cluster", err);
     mark_dirty(cluster->ownership, sandbox->record.id, false);
     return done;
 }
 
 int ownership_release(struct cluster *cluster, struct sandbox *sandbox, struct error *err)
 {
+    if (recovery_has_disk(cluster->supervisor, sandbox) &&
+        pause_failed(cluster->supervisor, sandbox, err) < 0)
+        return -1;
+
     int done = give_up(cluster, sandbox, err);
 
     if (done > 0)

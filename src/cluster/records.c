@@ -300,17 +300,24 @@ GArray *records_list(struct cluster *cluster, struct error *err)
 int cluster_list_sandboxes(struct cluster *cluster, GPtrArray *infos, struct error *err)
 {
     g_autoptr(GArray) records = records_list(cluster, err);
-    g_autoptr(GHashTable) listed = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) listed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
     if (!records)
         return -1;
-    for (guint i = 0; i < infos->len; i++)
-        g_hash_table_add(listed, ((struct sandbox_info *)infos->pdata[i])->record.id);
+    for (guint i = 0; i < infos->len; i++) {
+        struct sandbox_info *info = infos->pdata[i];
+
+        g_hash_table_insert(listed, g_strdup(info->record.id), info);
+    }
     for (guint i = 0; i < records->len; i++) {
         const struct cluster_record *record = &g_array_index(records, struct cluster_record, i);
+        struct sandbox_info *own = g_hash_table_lookup(listed, record->sandbox.id);
 
-        if (g_hash_table_contains(listed, record->sandbox.id))
+        /* A lost node that comes back takes its failed sandboxes from whoever has their records. */
+        if (own && (own->record.state != SANDBOX_FAILED || records_is_ours(cluster, record)))
             continue;
+        if (own)
+            g_ptr_array_remove(infos, own);
 
         if (cluster_record_check_usable(record, err) < 0)
             return -1;

@@ -12,6 +12,7 @@
 #include "daemon/reaper.h"
 #include "daemon/routes.h"
 #include "sandbox/lifecycle.h"
+#include "sandbox/shutdown.h"
 #include "sandbox/startup.h"
 #include "template/builds.h"
 
@@ -25,6 +26,9 @@
 
 #define DEFAULT_PEER_ADDRESS "0.0.0.0:7071"
 
+/* A host's shutdown gives all services a minute and a half, and the pauses need most of that. */
+enum { SHUTDOWN_HOOKS_MS = 10 * 1000 };
+
 /* Each part uses only those before it. */
 struct daemon {
     struct home *home;
@@ -34,12 +38,16 @@ struct daemon {
     struct cluster *cluster; /* NULL on a host of its own */
     struct evictor *evictor;
     struct reaper *reaper;
+
+    bool pause_on_signal;
+    bool pauses; /* the daemon is ending, and its VMMs will not outlive it */
 };
 
 /* Returns a descriptor that reports the signals which end the daemon. */
 static int prepare_process(struct error *err)
 {
     struct rlimit files;
+    struct sigaction hangup;
     sigset_t stopping;
 
     umask(077);
@@ -52,6 +60,8 @@ static int prepare_process(struct error *err)
     sigemptyset(&stopping);
     sigaddset(&stopping, SIGINT);
     sigaddset(&stopping, SIGTERM);
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+        sigaddset(&stopping, SIGHUP);
     sigprocmask(SIG_BLOCK, &stopping, NULL);
 
     int fd = signalfd(-1, &stopping, SFD_CLOEXEC);
@@ -153,7 +163,15 @@ static void daemon_clear(struct daemon *daemon)
     g_clear_pointer(&daemon->home, home_free);
 }
 
-static int serve(const struct daemon *daemon, int peer_socket, struct listener *extra, int signals,
+static void pause_sandboxes(const struct daemon *daemon)
+{
+    struct error ignored; /* each failure is logged */
+
+    shutdown_pause_all(daemon->supervisor, MIN(daemon->config.hook_timeout_ms, SHUTDOWN_HOOKS_MS),
+                       &ignored);
+}
+
+static int serve(struct daemon *daemon, int peer_socket, struct listener *extra, int signals,
                  int *ready, struct error *err)
 {
     AUTO(service_clear)
@@ -180,7 +198,17 @@ static int serve(const struct daemon *daemon, int peer_socket, struct listener *
     if (*ready < 0 && g_getenv("NOTIFY_SOCKET"))
         tell_manager_ready(g_getenv("NOTIFY_SOCKET"));
     closep(ready);
-    return wait_poll(wait_until_hangup(-1), stopping, COUNT_OF(stopping), err);
+    if (wait_poll(wait_until_hangup(-1), stopping, COUNT_OF(stopping), err) < 0)
+        return -1;
+
+    /* The pauses do not wait for the requests under way, which a guest could draw out. */
+    daemon->pauses =
+        stopping[0].revents && (daemon->pause_on_signal || shutdown_ends_vmms(daemon->supervisor));
+    if (daemon->pauses) {
+        log_info("pausing the running sandboxes");
+        pause_sandboxes(daemon);
+    }
+    return 0;
 }
 
 static void remove_ephemeral(struct supervisor *supervisor)
@@ -195,10 +223,10 @@ static void remove_ephemeral(struct supervisor *supervisor)
     }
 }
 
-int daemon_run(struct listener *extra, int *ready, struct error *err)
+int daemon_run(struct listener *extra, bool pause_on_signal, int *ready, struct error *err)
 {
     AUTO(closep) int signals = prepare_process(err);
-    AUTO(daemon_clear) struct daemon daemon = { 0 };
+    AUTO(daemon_clear) struct daemon daemon = { .pause_on_signal = pause_on_signal };
     AUTO(closep) int peer_socket = -1;
 
     if (signals < 0 || open_home(&daemon, err) < 0)
@@ -214,6 +242,8 @@ int daemon_run(struct listener *extra, int *ready, struct error *err)
 
     int result = serve(&daemon, take_fd(&peer_socket), extra, signals, ready, err);
     remove_ephemeral(daemon.supervisor);
+    if (daemon.pauses)
+        pause_sandboxes(&daemon); /* those that the last requests started */
     log_info("stopped");
     return result;
 }

@@ -5,6 +5,8 @@
 
 /*
  * Runs the daemon until a signal or a client stops it. `extra` may be without an address. Once the
- * daemon serves, `*ready` is closed, unless it is -1. Call this before any other thread exists.
+ * daemon serves, `*ready` is closed, unless it is -1. After a signal, the running sandboxes are
+ * paused if their VMMs got the signal too, or if `pause_on_signal` is set. Call this before any
+ * other thread exists.
  */
-int daemon_run(struct listener *extra, int *ready, struct error *err);
+int daemon_run(struct listener *extra, bool pause_on_signal, int *ready, struct error *err);

@@ -4,8 +4,10 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "daemon/chores.h"
+#include "daemon/eviction.h"
 #include "sandbox/capacity.h"
-#include "sandbox/states.h"
+#include "sandbox/suspend.h"
 
 /* The next check comes before guests that grow at this rate could reach half of the floor. */
 #define FASTEST_BYTES_PER_MS (4 * MIB)
@@ -14,15 +16,27 @@ enum {
     SHORTEST_INTERVAL_MS = 50,
     LONGEST_INTERVAL_MS = 1000,
     RECLAIM_INTERVAL_MS = 10 * 1000,
-    EXIT_TIMEOUT_MS = 5000,
-    /* No sandbox is evicted unless all together grew by more than floor / BLAMELESS_SHARE. */
+    WAITING_INTERVAL_MS = 100, /* while a sandbox waits for room */
+    /* No sandbox is suspended unless all together grew by more than floor / BLAMELESS_SHARE. */
     BLAMELESS_SHARE = 8,
+    /* Those that run on may together have grown by this share of what is still available. */
+    TOLERATED_SHARE = 4,
+};
+
+static const enum suspend_cause cause_for[RESOURCE_COUNT] = {
+    [RESOURCE_MEMORY] = SUSPEND_MEMORY,
+    [RESOURCE_DISK] = SUSPEND_DISK,
 };
 
 struct evictor {
     struct supervisor *supervisor;
     GThread *thread;
     int64_t next_reclaim_ms[RESOURCE_COUNT];
+    bool blamed[RESOURCE_COUNT]; /* the sandboxes have caused the present shortage */
+
+    struct chores *evictions; /* one at a time, since each may free enough */
+    struct chores *resumes;
+
     GMutex lock; /* for `changed` and `closing` */
     GCond changed;
     bool closing;
@@ -42,16 +56,26 @@ static uint64_t use_of(struct supervisor *supervisor, struct sandbox *sandbox,
 }
 
 struct growth {
-    uint64_t total_bytes;
-    uint64_t most_bytes;
-    struct sandbox *fastest; /* borrowed from the list */
+    struct sandbox *sandbox; /* borrowed from the list */
+    uint64_t bytes;
 };
 
-/* Measures each sandbox's growth since the host last had room, or since it was first measured. */
-static struct growth measure_growth(struct supervisor *supervisor, const GPtrArray *sandboxes,
-                                    enum resource resource, bool has_room)
+static int compare_growth(const void *a, const void *b)
 {
-    struct growth growth = { 0 };
+    const struct growth *first = a;
+    const struct growth *second = b;
+
+    return (first->bytes < second->bytes) - (first->bytes > second->bytes);
+}
+
+/*
+ * Lists each sandbox's growth since the host last had room, or since the sandbox was first measured
+ * or last suspended. The largest comes first.
+ */
+static GArray *measure_growth(struct supervisor *supervisor, const GPtrArray *sandboxes,
+                              enum resource resource, bool has_room)
+{
+    GArray *growths = g_array_new(FALSE, FALSE, sizeof(struct growth));
 
     for (guint i = 0; i < sandboxes->len; i++) {
         struct sandbox *sandbox = sandboxes->pdata[i];
@@ -60,86 +84,109 @@ static struct growth measure_growth(struct supervisor *supervisor, const GPtrArr
 
         if (has_room || !*before || now < *before)
             *before = now;
-        growth.total_bytes += now - *before;
-        if (now - *before > growth.most_bytes) {
-            growth.most_bytes = now - *before;
-            growth.fastest = sandbox;
-        }
+
+        const struct growth growth = { sandbox, now - *before };
+        g_array_append_val(growths, growth);
     }
-    return growth;
+    g_array_sort(growths, compare_growth);
+    return growths;
 }
 
-/* A failed sandbox keeps its folder for the logs, but nothing can start from its disk. */
-static void remove_disk(struct supervisor *supervisor, const struct sandbox *sandbox)
+static void suspend_growers(struct evictor *evictor, const GArray *growths, enum resource resource,
+                            uint64_t available_bytes, const char *shortage)
 {
-    struct error ignored;
-    AUTO(closep)
-    int dir = dir_open(supervisor->artifacts->home->sandboxes, sandbox->record.id, &ignored);
-    g_autoptr(GPtrArray) names = dir < 0 ? NULL : dir_list(dir, &ignored);
+    struct reservations *reservations = evictor->supervisor->artifacts->store->reservations;
+    uint64_t total_bytes = 0;
 
-    for (guint i = 0; names && i < names->len; i++)
-        if (g_str_has_prefix(names->pdata[i], VMM_LAYER_PREFIX))
-            unlinkat(dir, names->pdata[i], 0);
-}
+    for (guint i = 0; i < growths->len; i++)
+        total_bytes += g_array_index(growths, struct growth, i).bytes;
+    if (total_bytes > reservations_floor(reservations, resource) / BLAMELESS_SHARE)
+        evictor->blamed[resource] = true;
 
-static void evict(struct supervisor *supervisor, const struct growth *growth, const char *shortage)
-{
-    struct sandbox *sandbox = growth->fastest;
-    g_autofree char *grown = text_size(growth->most_bytes);
-    struct error why;
-    struct error ignored;
+    for (guint i = 0; evictor->blamed[resource] && total_bytes > available_bytes / TOLERATED_SHARE;
+         i++) {
+        const struct growth *growth = &g_array_index(growths, struct growth, i);
+        g_autofree char *grown = text_size(growth->bytes);
+        g_autofree char *why = g_strdup_printf("it was suspended to protect the host, and goes on "
+                                               "when there is room: %s; it had grown "
+                                               "by %s",
+                                               shortage, grown);
 
-    error_set(&why, ERROR_LIMIT,
-              "it was stopped to protect the host: %s; it had grown the most, by %s", shortage,
-              grown);
-    AUTO(closep) int pidfd = sandbox_kill_vmm(sandbox, why.message);
-    if (pidfd < 0)
-        return;
-    remove_disk(supervisor, sandbox);
-    /* Wait until the VMM's memory is free, or the next check would evict another sandbox. */
-    wait_fd(wait_for_ms(EXIT_TIMEOUT_MS), pidfd, POLLIN, &ignored);
-    if (g_mutex_trylock(&sandbox->busy)) {
-        if (sandbox_state(sandbox) == SANDBOX_RUNNING)
-            states_enter_failed(supervisor, sandbox, &why);
-        g_mutex_unlock(&sandbox->busy);
+        suspend_begin(evictor->supervisor, growth->sandbox, cause_for[resource], why);
+        growth->sandbox->baseline_bytes[resource] += growth->bytes;
+        total_bytes -= growth->bytes;
     }
 }
 
-/* Checks one resource, and reclaims or evicts if it is short. Returns the ms to wait. */
+static void start_step(struct evictor *evictor, const GPtrArray *sandboxes,
+                       const struct resource_stat *memory, bool may_evict)
+{
+    struct eviction_step *step = eviction_plan(evictor->supervisor, sandboxes, memory, may_evict);
+
+    chores_count(evictor->resumes);
+    if (step &&
+        !chores_start(step->why ? evictor->evictions : evictor->resumes, eviction_run, step))
+        eviction_step_free(step);
+}
+
+static bool any_waits(const GPtrArray *sandboxes, enum resource resource)
+{
+    for (guint i = 0; i < sandboxes->len; i++) {
+        const struct activity activity = suspend_activity(sandboxes->pdata[i]);
+
+        if ((activity.suspended & cause_for[resource]) ||
+            (activity.evicted && resource == RESOURCE_MEMORY))
+            return true;
+    }
+    return false;
+}
+
+static void reclaim(struct evictor *evictor, enum resource resource, const char *shortage)
+{
+    if (!evictor->next_reclaim_ms[resource])
+        log_warn("only %s; dropping caches", shortage);
+    if (resource == RESOURCE_MEMORY)
+        capacity_reclaim(evictor->supervisor);
+    else
+        gc_reclaim(evictor->supervisor->artifacts);
+    evictor->next_reclaim_ms[resource] = clock_monotonic_ms() + RECLAIM_INTERVAL_MS;
+}
+
+/* Checks one resource, and reclaims, suspends or evicts if it is short. Returns the ms to wait. */
 static int64_t check_resource(struct evictor *evictor, enum resource resource)
 {
     struct supervisor *supervisor = evictor->supervisor;
     struct reservations *reservations = supervisor->artifacts->store->reservations;
     uint64_t floor_bytes = reservations_floor(reservations, resource);
-
-    if (!floor_bytes)
-        return LONGEST_INTERVAL_MS;
-
+    /* Asked first, so that no eviction rests on a measurement from before the last one ended. */
+    bool may_evict = chores_count(evictor->evictions) == 0;
     g_autoptr(GPtrArray) sandboxes = sandbox_table_list(supervisor->sandboxes);
     struct resource_stat level = reservations_measure(reservations, resource);
     bool has_room = level.available_bytes >= floor_bytes;
-    struct growth growth = measure_growth(supervisor, sandboxes, resource, has_room);
-    g_autofree char *shortage =
-        has_room ? NULL : reservations_describe(reservations, resource, &level);
+    g_autoptr(GArray) growths = measure_growth(supervisor, sandboxes, resource, has_room);
+    g_autofree char *shortage = reservations_describe(reservations, resource, &level);
 
     if (!has_room && clock_monotonic_ms() >= evictor->next_reclaim_ms[resource]) {
-        if (!evictor->next_reclaim_ms[resource])
-            log_warn("only %s; dropping caches", shortage);
-        if (resource == RESOURCE_MEMORY)
-            capacity_reclaim(supervisor);
-        else
-            gc_reclaim(supervisor->artifacts);
-        evictor->next_reclaim_ms[resource] = clock_monotonic_ms() + RECLAIM_INTERVAL_MS;
+        reclaim(evictor, resource, shortage);
         return 0;
     }
-    if (has_room)
+    if (has_room) {
         evictor->next_reclaim_ms[resource] = 0;
-    if (level.available_bytes < floor_bytes / 2 &&
-        growth.total_bytes > floor_bytes / BLAMELESS_SHARE)
-        evict(supervisor, &growth, shortage);
+        evictor->blamed[resource] = false;
+        for (guint i = 0; i < sandboxes->len; i++)
+            suspend_end(supervisor, sandboxes->pdata[i], cause_for[resource]);
+    }
+    if (level.available_bytes < floor_bytes / 2)
+        suspend_growers(evictor, growths, resource, level.available_bytes, shortage);
+    if (resource == RESOURCE_MEMORY)
+        start_step(evictor, sandboxes, &level, may_evict);
 
     uint64_t margin = level.available_bytes - MIN(level.available_bytes, floor_bytes / 2);
-    return (int64_t)CLAMP(margin / FASTEST_BYTES_PER_MS, SHORTEST_INTERVAL_MS, LONGEST_INTERVAL_MS);
+    uint64_t longest_ms =
+        any_waits(sandboxes, resource) ? WAITING_INTERVAL_MS : LONGEST_INTERVAL_MS;
+    return (int64_t)(floor_bytes
+                         ? CLAMP(margin / FASTEST_BYTES_PER_MS, SHORTEST_INTERVAL_MS, longest_ms)
+                         : longest_ms);
 }
 
 static bool rest_until(struct evictor *evictor, int64_t wake_ms)
@@ -171,6 +218,8 @@ struct evictor *evictor_start(struct supervisor *supervisor)
     struct evictor *evictor = g_new0(struct evictor, 1);
 
     evictor->supervisor = supervisor;
+    evictor->evictions = chores_new();
+    evictor->resumes = chores_new();
     g_mutex_init(&evictor->lock);
     g_cond_init(&evictor->changed);
     evictor->thread = g_thread_new("evictor", run, evictor);
@@ -184,6 +233,8 @@ void evictor_stop(struct evictor *evictor)
     g_cond_signal(&evictor->changed);
     g_mutex_unlock(&evictor->lock);
     g_thread_join(evictor->thread);
+    chores_free(evictor->evictions);
+    chores_free(evictor->resumes);
 
     g_cond_clear(&evictor->changed);
     g_mutex_clear(&evictor->lock);

@@ -1,6 +1,8 @@
 sources += files(
+  'chores.c',
   'daemon.c',
   'endpoints.c',
+  'eviction.c',
   'evictor.c',
   'reaper.c',
   'routes.c',

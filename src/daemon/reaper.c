@@ -1,9 +1,12 @@
 #include "daemon/reaper.h"
 
 #include "artifacts/gc.h"
-#include "base/log.h"
-#include "sandbox/checkpoint.h"
-#include "sandbox/lifecycle.h"
+#include "base/lock.h"
+#include "daemon/chores.h"
+#include "sandbox/expiry.h"
+#include "sandbox/recovery.h"
+#include "sandbox/states.h"
+#include "sandbox/suspend.h"
 
 #include <sys/eventfd.h>
 
@@ -12,16 +15,90 @@ enum { INTERVAL_MS = 1000 };
 struct reaper {
     struct supervisor *supervisor;
     GThread *thread;
+    struct chores *chores;
     atomic_bool closing;
 };
 
-static void check_sandbox(struct supervisor *supervisor, struct sandbox *sandbox)
-{
-    struct error err;
+struct visit {
+    struct supervisor *supervisor;
+    struct sandbox *sandbox;
+};
 
-    if (lifecycle_check_expiry(supervisor, sandbox) &&
-        checkpoint_pause(supervisor, sandbox, !sandbox->record.policy.drops_memory, &err) < 0)
-        log_warn("%s", err.message);
+/* Whether the VM has died, or a reboot or the rest of a reseal is due. The caller holds `busy`. */
+static bool needs_repair(struct sandbox *sandbox)
+{
+    struct error ignored;
+    enum sandbox_state state = sandbox_state(sandbox);
+
+    if (state != SANDBOX_RUNNING)
+        return state == SANDBOX_REBOOTING;
+    return agent_conn_is_down(sandbox->vm.agent, &ignored) ||
+           (sandbox->needs_reseal && suspend_check(sandbox, &ignored) == 0);
+}
+
+static void repair(const struct visit *visit)
+{
+    STORE_LOCKED(visit->supervisor->artifacts->store);
+    LOCKED(&visit->sandbox->busy);
+    struct error ignored;
+
+    states_require_running(visit->supervisor, visit->sandbox, &ignored);
+    if (sandbox_state(visit->sandbox) == SANDBOX_REBOOTING)
+        recovery_reboot(visit->supervisor, visit->sandbox);
+}
+
+static void end_visit(struct visit *visit, atomic_bool *running)
+{
+    *running = false;
+    sandbox_unref(visit->sandbox);
+    g_free(visit);
+}
+
+static void run_repair(void *data)
+{
+    struct visit *visit = data;
+
+    repair(visit);
+    end_visit(visit, &visit->sandbox->is_being_repaired);
+}
+
+static void run_expiry(void *data)
+{
+    struct visit *visit = data;
+
+    expiry_enforce(visit->supervisor, visit->sandbox);
+    end_visit(visit, &visit->sandbox->is_expiring);
+}
+
+/* If no thread can be started, the next pass tries again. */
+static void start_visit(struct reaper *reaper, struct sandbox *sandbox, void (*work)(void *data),
+                        atomic_bool *running)
+{
+    if (atomic_exchange(running, true))
+        return;
+
+    const struct visit visit = { reaper->supervisor, sandbox_ref(sandbox) };
+    struct visit *copy = g_memdup2(&visit, sizeof(visit));
+    if (!chores_start(reaper->chores, work, copy))
+        end_visit(copy, running);
+}
+
+/* Never waits: all that a guest, a hook or a disk can delay runs on a thread of its own. */
+static void check_sandbox(struct reaper *reaper, struct sandbox *sandbox)
+{
+    if (expiry_is_due(sandbox))
+        start_visit(reaper, sandbox, run_expiry, &sandbox->is_expiring);
+
+    /* The thread that holds `busy` will notice a death, and the reaper comes round again. */
+    if (!g_mutex_trylock(&sandbox->busy))
+        return;
+
+    bool broken = needs_repair(sandbox);
+    if (sandbox_state(sandbox) == SANDBOX_RUNNING)
+        vmm_trim_log(sandbox->vm.vmm->dir);
+    g_mutex_unlock(&sandbox->busy);
+    if (broken)
+        start_visit(reaper, sandbox, run_repair, &sandbox->is_being_repaired);
 }
 
 /* Returns how long to wait until the next pass. */
@@ -36,7 +113,8 @@ static int64_t run_pass(struct reaper *reaper)
     bool fenced =
         supervisor->ownership && supervisor->ownership->check(supervisor->ownership, &ignored) < 0;
     for (guint i = 0; i < sandboxes->len && !reaper->closing && !fenced; i++)
-        check_sandbox(supervisor, sandboxes->pdata[i]);
+        check_sandbox(reaper, sandboxes->pdata[i]);
+    chores_count(reaper->chores);
 
     memory_cache_trim(supervisor->artifacts->memory_cache);
     if (supervisor->artifacts->store->has_garbage && !reaper->closing)
@@ -68,6 +146,7 @@ struct reaper *reaper_start(struct supervisor *supervisor)
     struct reaper *reaper = g_new0(struct reaper, 1);
 
     reaper->supervisor = supervisor;
+    reaper->chores = chores_new();
     reaper->thread = g_thread_new("reaper", run, reaper);
     return reaper;
 }
@@ -77,5 +156,6 @@ void reaper_stop(struct reaper *reaper)
     reaper->closing = true;
     eventfd_write(reaper->supervisor->alarm, 1);
     g_thread_join(reaper->thread);
+    chores_free(reaper->chores);
     g_free(reaper);
 }

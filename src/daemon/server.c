@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "proto/connect.h"
 #include "sandbox/lifecycle.h"
+#include "sandbox/recovery.h"
 
 #include <sys/eventfd.h>
 #include <sys/socket.h>
@@ -187,8 +188,9 @@ static enum MHD_Result respond(struct exchange *exchange)
     struct request *request = &exchange->request;
 
     if (exchange->failed) {
-        if (request->agent)
-            lifecycle_explain(request->supervisor, request->sandbox, &exchange->failure);
+        if (request->agent && !request->reader)
+            lifecycle_explain(request->supervisor, request->sandbox, request->agent,
+                              &exchange->failure);
         failure_reply(request, &exchange->failure);
     }
     if (request->client_conn->over_limit)
@@ -278,6 +280,7 @@ static void on_completed(void *data, struct MHD_Connection *connection, void **c
     g_clear_pointer(&request->spool, spool_free);
     g_clear_pointer(&request->response, MHD_destroy_response);
     g_clear_pointer(&request->agent, agent_conn_unref);
+    g_clear_pointer(&request->reader, disk_reader_free);
     g_clear_pointer(&request->tunnel, forwards_unref);
     g_clear_pointer(&request->sandbox, sandbox_unref);
     g_ptr_array_unref(request->strings);

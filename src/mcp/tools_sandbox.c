@@ -121,7 +121,7 @@ static json_t *run_command(struct invocation *invocation, const struct mcp_sandb
         .streams = { { g_string_new(NULL), g_string_new(NULL), 0 },
                      { g_string_new(NULL), g_string_new(NULL), 0 } },
     };
-    const struct process_observer observer = { on_started, on_output, on_dropped, &run };
+    const struct process_observer observer = { on_started, on_output, on_dropped, &run, NULL };
     struct process_result result;
 
     invocation_report(invocation, "running");

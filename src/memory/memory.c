@@ -24,6 +24,10 @@ struct memory_image {
     int *segments[MEMORY_MAX_SEGMENTS]; /* Reference-counted descriptors. */
     int segment_count;
     uint8_t *view; /* A mapping of segment 0, from the first reservation until the seal. */
+
+    /* Only an overlay has these, and it has no segments. */
+    struct memory_image *base;
+    struct memory_source source;
 };
 
 static struct memory_image *empty_image(uint64_t size)
@@ -124,6 +128,25 @@ struct memory_image *memory_image_adopt(const int *fds, int fd_count, const stru
     return TAKE(image);
 }
 
+struct memory_image *memory_image_overlay(struct memory_image *base, struct memory_source source)
+{
+    struct memory_image *overlay = empty_image(base->size);
+
+    overlay->base = memory_image_ref(base);
+    overlay->source = source;
+    for (size_t i = 0; i < overlay->layout.count; i++)
+        overlay->layout.windows[i].used = base->layout.windows[i].used;
+    return overlay;
+}
+
+void memory_image_cover(struct memory_image *overlay, uint64_t offset, uint64_t size)
+{
+    for (uint64_t at = offset; at < offset + size; at += PAGE) {
+        window_at(overlay, at)->set |= bit_at(at);
+        window_at(overlay, at)->used |= bit_at(at);
+    }
+}
+
 struct memory_image *memory_image_ref(struct memory_image *image)
 {
     return g_atomic_rc_box_acquire(image);
@@ -147,6 +170,10 @@ static void clear(void *data)
     drop_view(image);
     for (int i = 0; i < image->segment_count; i++)
         g_atomic_rc_box_release_full(image->segments[i], close_segment);
+    if (image->base) {
+        memory_image_unref(image->base);
+        image->source.free(image->source.data);
+    }
     g_free(image->layout.windows);
 }
 
@@ -364,11 +391,39 @@ bool memory_image_uses(const struct memory_image *image, size_t window)
     return image->layout.windows[window].used;
 }
 
-ssize_t memory_image_read(const struct memory_image *image, size_t window, void *data,
-                          struct error *err)
+static ssize_t read_window(const struct memory_image *image, size_t window, void *data,
+                           struct error *err)
 {
     ssize_t size = io_pread_all(*image->segments[image->layout.windows[window].segment], data,
                                 WINDOW, (off_t)(window * WINDOW));
 
     return size < 0 ? error_sys(err, errno, "read the memory image") : size;
+}
+
+static ssize_t read_overlay(const struct memory_image *overlay, size_t window, uint8_t *data,
+                            struct error *err)
+{
+    unsigned covered = overlay->layout.windows[window].set;
+    size_t size = MIN(WINDOW, overlay->size - window * WINDOW);
+
+    if (!(overlay->base->layout.windows[window].used & ~covered))
+        memset(data, 0, size);
+    else if (read_window(overlay->base, window, data, err) < 0)
+        return -1;
+    for (size_t first = 0, end; first < MEMORY_WINDOW_PAGES; first = end + 1) {
+        for (end = first; covered >> end & 1;)
+            end++;
+        if (end > first &&
+            overlay->source.read(overlay->source.data, window * WINDOW + first * PAGE,
+                                 data + first * PAGE, (end - first) * PAGE, err) < 0)
+            return -1;
+    }
+    return (ssize_t)size;
+}
+
+ssize_t memory_image_read(const struct memory_image *image, size_t window, void *data,
+                          struct error *err)
+{
+    return image->base ? read_overlay(image, window, data, err)
+                       : read_window(image, window, data, err);
 }

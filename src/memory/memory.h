@@ -27,6 +27,20 @@ struct memory_image *memory_image_new(uint64_t size, struct error *err);
 struct memory_image *memory_image_adopt(const int *fds, int fd_count, const struct memory_run *runs,
                                         size_t run_count, struct error *err);
 
+/* Where an overlay's own pages are. `read` gets whole pages, and any thread may call it. */
+struct memory_source {
+    int (*read)(void *data, uint64_t offset, void *pages, size_t size, struct error *err);
+    void (*free)(void *data);
+    void *data;
+};
+
+/*
+ * Returns an overlay, which stores no pages. It reads as `base`, except that the pages given to
+ * memory_image_cover come from `source`. An overlay can only be read, and no VMM can map it.
+ */
+struct memory_image *memory_image_overlay(struct memory_image *base, struct memory_source source);
+void memory_image_cover(struct memory_image *overlay, uint64_t offset, uint64_t size);
+
 struct memory_image *memory_image_ref(struct memory_image *image);
 void memory_image_unref(struct memory_image *image);
 DEFINE_CLEANUP(struct memory_image *, memory_image_unref)

@@ -41,7 +41,10 @@ enum op {
     OP_FREEZE = 3,
     OP_THAW = 4,
 
-    /* The steps of the reseal. All but OP_SSH_KEY need a frozen workload. */
+    /*
+     * The steps of the reseal. They need a frozen workload, except for OP_SSH_KEY and, since
+     * version 4, OP_RESEED, OP_CLOCK and OP_CREDENTIALS.
+     */
     OP_RESEED = 16,     /* bytes entropy */
     OP_CLOCK = 17,      /* u64 nanoseconds since 1970 */
     OP_IDENTITY = 18,   /* text identity.json */

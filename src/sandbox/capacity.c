@@ -149,6 +149,19 @@ void capacity_release(struct sandbox *sandbox)
     LOCKED(&sandbox->lock);
     if (sandbox->record.state == SANDBOX_RESUMING)
         sandbox_set_state(sandbox, SANDBOX_PAUSED);
+    if (sandbox->record.state == SANDBOX_RECOVERING)
+        sandbox_set_state(sandbox, SANDBOX_FAILED);
+}
+
+int capacity_reserve_reader(struct supervisor *supervisor, const struct sandbox *sandbox,
+                            struct reservation *out, struct error *err)
+{
+    /* Half of what a boot needs, since this VM is never captured. */
+    const struct demand demand = { .bytes[RESOURCE_MEMORY] =
+                                       boot_bytes(&sandbox->record.spec.machine) / 2 };
+
+    return reservations_take(supervisor->artifacts->store->reservations, demand,
+                             "a VM to read its disk", out, err);
 }
 
 int capacity_reserve_capture(struct supervisor *supervisor, struct sandbox *sandbox,

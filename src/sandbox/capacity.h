@@ -22,19 +22,23 @@ int capacity_register_fork(struct supervisor *supervisor, GPtrArray *children,
                            uint64_t capture_bytes, struct reservation *capture, struct error *err);
 
 /*
- * Reserves room to resume a paused sandbox, and marks the sandbox as resuming. The caller holds
- * `busy` until capacity_release.
+ * Reserves room to run a paused, failed or rebooting sandbox again, and makes the sandbox count as
+ * live. The caller holds `busy` until capacity_release.
  */
 int capacity_reserve_resume(struct supervisor *supervisor, struct sandbox *sandbox, bool boots,
                             struct error *err);
 
 /*
  * Releases the reservation for a sandbox's start, whether or not the start succeeded. A sandbox
- * that is still resuming goes back to paused. The caller holds `busy`.
+ * that does not run yet is paused or failed again. The caller holds `busy`.
  */
 void capacity_release(struct sandbox *sandbox);
 
-/* Reserves room for the copy of a sandbox's memory that a snapshot or a pause makes. */
+/* Reserves room for a VM in which a failed sandbox's files are read. */
+int capacity_reserve_reader(struct supervisor *supervisor, const struct sandbox *sandbox,
+                            struct reservation *out, struct error *err);
+
+/* Reserves room for the copy of a sandbox's memory that a snapshot makes. */
 int capacity_reserve_capture(struct supervisor *supervisor, struct sandbox *sandbox,
                              struct reservation *out, struct error *err);
 

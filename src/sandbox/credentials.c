@@ -17,6 +17,7 @@ struct credentials {
 
     GThread *revoker;
     GMutex lock;
+    json_t *rows; /* by id */
     GCond changed;
     bool has_work;
     bool closing;
@@ -26,7 +27,9 @@ struct credentials *credentials_new(const struct config *config, struct catalog 
 {
     struct credentials *credentials = g_new0(struct credentials, 1);
 
-    *credentials = (struct credentials){ .config = config, .catalog = catalog, .cwd = cwd };
+    *credentials = (struct credentials){
+        .config = config, .catalog = catalog, .cwd = cwd, .rows = json_object()
+    };
     g_mutex_init(&credentials->lock);
     g_cond_init(&credentials->changed);
     return credentials;
@@ -45,6 +48,7 @@ void credentials_free(struct credentials *credentials)
     wake(credentials, true);
     if (credentials->revoker)
         g_thread_join(credentials->revoker);
+    json_decref(credentials->rows);
     g_cond_clear(&credentials->changed);
     g_mutex_clear(&credentials->lock);
     g_free(credentials);
@@ -83,12 +87,55 @@ void credentials_list_unrevocable(const struct credentials *credentials,
     }
 }
 
+/* Keeps a copy of the row. With NULL, forgets the row of that id. */
+static void remember(struct credentials *credentials, const char *id, const json_t *row)
+{
+    LOCKED(&credentials->lock);
+    if (row)
+        json_object_set_new(credentials->rows, id, json_deep_copy(row));
+    else
+        json_object_del(credentials->rows, id);
+}
+
+/* The row is remembered even if the catalog fails. */
+static int put_row(struct credentials *credentials, const json_t *row, bool durable,
+                   struct error *err)
+{
+    remember(credentials, json_get_text(row, "id"), row);
+    return catalog_put(credentials->catalog, CATALOG_CREDENTIALS, row, durable, err);
+}
+
+/* Returns copies of one sandbox's rows or, given NULL, of all rows. */
+static json_t *list_rows(struct credentials *credentials, const char *sandbox)
+{
+    LOCKED(&credentials->lock);
+    json_t *rows = json_array();
+    const char *id;
+    json_t *row;
+
+    json_object_foreach (credentials->rows, id, row)
+        if (!sandbox || strcmp(json_get_text(row, "sandbox"), sandbox) == 0)
+            json_array_append_new(rows, json_deep_copy(row));
+    return rows;
+}
+
+int credentials_load(struct credentials *credentials, struct error *err)
+{
+    AUTO_JSON *rows = catalog_list(credentials->catalog, CATALOG_CREDENTIALS, err);
+    const json_t *row;
+    size_t i;
+
+    json_array_foreach (rows, i, row)
+        remember(credentials, json_get_text(row, "id"), row);
+    return rows ? 0 : -1;
+}
+
 static void set_due(struct credentials *credentials, json_t *row, int64_t due_ms)
 {
     struct error err;
 
     json_object_set_new(row, "due_ms", json_integer(due_ms));
-    if (catalog_put(credentials->catalog, CATALOG_CREDENTIALS, row, false, &err) < 0)
+    if (put_row(credentials, row, false, &err) < 0)
         log_warn("record a credential of sandbox %s: %s", json_get_text(row, "sandbox"),
                  err.message);
 }
@@ -119,6 +166,7 @@ static int revoke_row(struct credentials *credentials, json_t *row, struct error
                  err->message);
     /* A credential whose issue command never ended may not exist, so it gets one attempt. */
     if (result == 0 || !stored) {
+        remember(credentials, json_get_text(row, "id"), NULL);
         catalog_delete(credentials->catalog, CATALOG_CREDENTIALS, json_get_text(row, "id"), false,
                        &ignored);
         return 0;
@@ -133,7 +181,7 @@ static int revoke_row(struct credentials *credentials, json_t *row, struct error
 static int64_t revoke_due(struct credentials *credentials)
 {
     struct error err;
-    AUTO_JSON *rows = catalog_list(credentials->catalog, CATALOG_CREDENTIALS, &err);
+    AUTO_JSON *rows = list_rows(credentials, NULL);
     int64_t next_ms = clock_wall_ms() + IDLE_MS;
     json_t *row;
     size_t i;
@@ -167,16 +215,15 @@ static void *revoke_in_background(void *data)
     }
 }
 
-int credentials_start(struct credentials *credentials, struct sandbox_table *table,
-                      struct error *err)
+void credentials_start(struct credentials *credentials, struct sandbox_table *table)
 {
-    AUTO_JSON *rows = catalog_list(credentials->catalog, CATALOG_CREDENTIALS, err);
+    AUTO_JSON *rows = list_rows(credentials, NULL);
     json_t *row;
     size_t i;
 
     json_array_foreach (rows, i, row) {
         AUTO(sandbox_unrefp)
-        struct sandbox *sandbox = sandbox_table_find(table, json_get_text(row, "sandbox"), err);
+        struct sandbox *sandbox = sandbox_table_find_exact(table, json_get_text(row, "sandbox"));
 
         if (!sandbox || sandbox_state(sandbox) != SANDBOX_RUNNING || json_get_int(row, "due_ms") ||
             !json_get_text(row, "secret"))
@@ -184,7 +231,6 @@ int credentials_start(struct credentials *credentials, struct sandbox_table *tab
     }
     if (json_array_size(rows) > 0 || credentials->config->credential_count > 0)
         credentials->revoker = g_thread_new("revoker", revoke_in_background, credentials);
-    return rows ? 0 : -1;
 }
 
 /*
@@ -195,13 +241,12 @@ static void retire(struct credentials *credentials, const struct sandbox *sandbo
                    const json_t *ids, bool inside, bool now, json_t *risks)
 {
     struct error err;
-    AUTO_JSON *rows = catalog_list(credentials->catalog, CATALOG_CREDENTIALS, &err);
+    AUTO_JSON *rows = list_rows(credentials, sandbox->record.id);
     json_t *row;
     size_t i;
 
     json_array_foreach (rows, i, row) {
         if (json_get_int(row, "due_ms") ||
-            strcmp(json_get_text(row, "sandbox"), sandbox->record.id) != 0 ||
             (json_object_get(ids, json_get_text(row, "id")) != NULL) != inside)
             continue;
         /* INT64_MAX keeps the revoker thread from revoking the same row at the same time. */
@@ -233,14 +278,14 @@ static int issue(struct credentials *credentials, const struct sandbox *sandbox,
                                       .row = row };
 
     json_object_set_new(ids, id, json_true());
-    if (settings->revoke &&
-        catalog_put(credentials->catalog, CATALOG_CREDENTIALS, row, false, err) < 0)
+    if (settings->revoke && put_row(credentials, row, false, err) < 0) {
+        remember(credentials, id, NULL);
         return -1;
+    }
 
     int result = issuer_issue(&call, secret, err);
     json_object_set_new(row, "secret", json_base64(secret->str, secret->len));
-    if (settings->revoke && secret->len > 0 &&
-        catalog_put(credentials->catalog, CATALOG_CREDENTIALS, row, true, &unrecorded) < 0) {
+    if (settings->revoke && secret->len > 0 && put_row(credentials, row, true, &unrecorded) < 0) {
         revoke_row(credentials, row, err);
         *err = unrecorded;
         return -1;

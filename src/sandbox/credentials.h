@@ -1,7 +1,9 @@
 /*
  * Credentials that are issued for one sandbox and revoked when it ends. Each credential with a
  * revoke command has a row in the catalog from before its issue until after its revocation, so a
- * crash loses none. The caller of credentials_renew and credentials_end holds the sandbox's `busy`.
+ * crash loses none. The daemon works from its own copy of those rows, so a catalog that fails
+ * never keeps a credential from being revoked. The caller of credentials_renew and credentials_end
+ * holds the sandbox's `busy`.
  */
 #pragma once
 
@@ -15,12 +17,14 @@ struct sandbox_table;
 /* Borrows all three. `cwd` is where the commands run. */
 struct credentials *credentials_new(const struct config *config, struct catalog *catalog, int cwd);
 
+/* Reads the rows that an earlier daemon left. Call it before any credential is renewed. */
+int credentials_load(struct credentials *credentials, struct error *err);
+
 /*
  * Starts the thread that revokes what an earlier daemon left and retries failed revocations. Call
  * it after the sandboxes have been adopted.
  */
-int credentials_start(struct credentials *credentials, struct sandbox_table *table,
-                      struct error *err);
+void credentials_start(struct credentials *credentials, struct sandbox_table *table);
 void credentials_free(struct credentials *credentials);
 
 /* Fails on a name that config.ini does not have. */

@@ -3,8 +3,10 @@
 #include "base/lock.h"
 #include "base/parallel.h"
 #include "sandbox/capacity.h"
+#include "sandbox/freeze.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/states.h"
+#include "sandbox/suspend.h"
 
 static struct capture *capture_parent(struct supervisor *supervisor, struct sandbox *parent,
                                       enum tolerance tolerance, struct error *err)
@@ -14,7 +16,7 @@ static struct capture *capture_parent(struct supervisor *supervisor, struct sand
     if (states_require_running(supervisor, parent, err) < 0)
         return NULL;
     AUTO(capture_unrefp)
-    struct capture *capture = states_capture(supervisor, parent, false, tolerance, err);
+    struct capture *capture = freeze_and_capture(supervisor, parent, false, tolerance, err);
     if (states_resume_after_capture(supervisor, parent, capture, err) < 0 || !capture)
         return NULL;
     /* Checked again, since the reseal adds the credentials that it could not revoke. */
@@ -108,6 +110,8 @@ int fork_sandbox(struct supervisor *supervisor, struct sandbox *parent,
     AUTO(sandbox_record_clear) struct sandbox_record record = { 0 };
     AUTO(reservation_release) struct reservation copy = { 0 };
 
+    if (suspend_await(parent, request->hangup_fd, err) < 0)
+        return -1;
     sandbox_copy_record(parent, &record);
     if (make_children(&job, &record, parent->network, err) < 0 ||
         capacity_register_fork(supervisor, result->children, sandbox_private_bytes(parent), &copy,

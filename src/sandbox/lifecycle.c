@@ -5,14 +5,16 @@
 #include "base/text.h"
 #include "net/inherit.h"
 #include "sandbox/capacity.h"
+#include "sandbox/change.h"
 #include "sandbox/credentials.h"
 #include "sandbox/forwards.h"
 #include "sandbox/pool.h"
 #include "sandbox/states.h"
+#include "sandbox/suspend.h"
 
+#include <signal.h>
 #include <sys/eventfd.h>
-
-enum { PAUSE_RETRY_MS = 60 * 1000 };
+#include <sys/pidfd.h>
 
 static int enter_afresh(struct supervisor *supervisor, struct sandbox *sandbox,
                         struct capture *from, struct error *err)
@@ -106,16 +108,16 @@ struct sandbox *lifecycle_create(struct supervisor *supervisor,
 }
 
 /* The caller holds `row_lock`. If the daemon dies after this, the next one removes the folder. */
-static void delete_row(struct supervisor *supervisor, struct sandbox *sandbox)
+static int delete_row(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err)
 {
-    struct error err;
-
     if (supervisor->ownership && sandbox->in_cluster &&
-        supervisor->ownership->remove(supervisor->ownership, sandbox, &err) < 0)
-        log_warn("tell the cluster that sandbox %s is gone: %s", sandbox->record.id, err.message);
+        supervisor->ownership->remove(supervisor->ownership, sandbox, err) < 0)
+        log_warn("tell the cluster that sandbox %s is gone: %s", sandbox->record.id, err->message);
     if (catalog_delete(supervisor->artifacts->catalog, CATALOG_SANDBOXES, sandbox->record.id,
-                       sandbox->row_is_durable, &err) < 0)
-        log_warn("forget sandbox %s: %s", sandbox->record.id, err.message);
+                       !sandbox->record.ephemeral, err) < 0)
+        return error_wrap(err, "remove sandbox %s", sandbox->record.id);
+    sandbox->row_is_deleted = true;
+    return 0;
 }
 
 int lifecycle_remove_from_cluster(struct supervisor *supervisor, struct sandbox *sandbox,
@@ -126,20 +128,26 @@ int lifecycle_remove_from_cluster(struct supervisor *supervisor, struct sandbox 
                : 0;
 }
 
-bool lifecycle_unregister(struct supervisor *supervisor, struct sandbox *sandbox, const char *why)
+/*
+ * The row goes before any client can learn that the sandbox is gone. An ephemeral sandbox's row can
+ * wait for the teardown, since no daemon would bring that sandbox back. So can a row that a full
+ * disk keeps us from deleting, if the teardown destroys all that the row names.
+ */
+static int unregister(struct supervisor *supervisor, struct sandbox *sandbox, const char *why,
+                      struct error *err)
 {
-    LOCKED(&sandbox->row_lock);
-
-    /*
-     * The row goes before any client can learn that the sandbox is gone. An ephemeral sandbox's row
-     * can wait for the teardown, since no daemon would bring that sandbox back.
-     */
-    if (!sandbox->record.ephemeral && !sandbox_is_removed(sandbox))
-        delete_row(supervisor, sandbox);
+    if (sandbox_is_removed(sandbox))
+        return 0;
+    if (!sandbox->record.ephemeral && delete_row(supervisor, sandbox, err) < 0 &&
+        sandbox_state_is_paused(sandbox_state(sandbox)) && !supervisor->ownership)
+        return -1;
     if (!sandbox_table_remove(supervisor->sandboxes, sandbox))
-        return false;
+        return 0;
 
     LOCKED(&sandbox->lock);
+    /* A thread that waits for a stopped VMM would keep `busy`. */
+    if (sandbox->suspension.causes && sandbox->vmm_pid)
+        pidfd_send_signal(sandbox->vmm_pidfd, SIGKILL, NULL, 0);
     sandbox_set_state(sandbox, SANDBOX_REMOVED);
     sandbox->record.token[0] = '\0';
     g_free(sandbox->record.reason);
@@ -147,34 +155,55 @@ bool lifecycle_unregister(struct supervisor *supervisor, struct sandbox *sandbox
     /* Also ends a capture that is waiting for the guest, and so frees `busy`. */
     if (sandbox->agent)
         agent_conn_close(sandbox->agent);
-    return true;
+    return 1;
 }
 
-static void teardown(struct supervisor *supervisor, struct sandbox *sandbox, bool await_revocation)
+int lifecycle_unregister(struct supervisor *supervisor, struct sandbox *sandbox, const char *why,
+                         struct error *err)
 {
-    if (sandbox->record.ephemeral) {
-        LOCKED(&sandbox->row_lock);
-        delete_row(supervisor, sandbox);
-    }
-    forwards_end(sandbox->forwards);
-    vm_destroy(&sandbox->vm);
-    capacity_release(sandbox);
-    states_remove_folder(supervisor, sandbox);
-    credentials_end(supervisor->credentials, sandbox, await_revocation);
-    if (sandbox->record.manifest.hex[0])
-        supervisor->artifacts->store->has_garbage = true;
-    events_emit(supervisor->artifacts->events, EVENT_REMOVED, sandbox_event(sandbox));
+    LOCKED(&sandbox->row_lock);
+    return unregister(supervisor, sandbox, why, err);
+}
+
+int lifecycle_unregister_expired(struct supervisor *supervisor, struct sandbox *sandbox,
+                                 const char *why, struct error *err)
+{
+    AUTO(change_end) struct change change = change_begin(supervisor, sandbox);
+
+    return sandbox_record_has_expired(&change.record) ? unregister(supervisor, sandbox, why, err)
+                                                      : 0;
 }
 
 void lifecycle_teardown(struct supervisor *supervisor, struct sandbox *sandbox)
 {
     LOCKED(&sandbox->busy);
-    teardown(supervisor, sandbox, true);
+    struct error err;
+
+    forwards_end(sandbox->forwards);
+    vm_destroy(&sandbox->vm);
+    capacity_release(sandbox);
+    states_remove_folder(supervisor, sandbox);
+
+    g_mutex_lock(&sandbox->row_lock);
+    if (!sandbox->row_is_deleted && delete_row(supervisor, sandbox, &err) < 0)
+        log_warn("%s", err.message);
+    g_mutex_unlock(&sandbox->row_lock);
+
+    credentials_end(supervisor->credentials, sandbox, true);
+    if (sandbox->record.manifest.hex[0])
+        supervisor->artifacts->store->has_garbage = true;
+    if (sandbox->announced)
+        events_emit(supervisor->artifacts->events, EVENT_REMOVED, sandbox_event(sandbox));
 }
 
 void lifecycle_remove(struct supervisor *supervisor, struct sandbox *sandbox, const char *why)
 {
-    if (lifecycle_unregister(supervisor, sandbox, why))
+    struct error err;
+    int unregistered = lifecycle_unregister(supervisor, sandbox, why, &err);
+
+    if (unregistered < 0)
+        log_warn("%s", err.message);
+    if (unregistered > 0)
         lifecycle_teardown(supervisor, sandbox);
 }
 
@@ -186,111 +215,98 @@ void lifecycle_abandon(struct supervisor *supervisor, struct sandbox *sandbox)
     eventfd_write(supervisor->alarm, 1);
 }
 
+/* A sandbox has no stored record to change until it has run. */
+static int require_settable(const struct change *change, struct error *err)
+{
+    return sandbox_record_has_run(&change->record) ? 0
+                                                   : sandbox_require_running(change->sandbox, err);
+}
+
+static int commit_end(struct change *change, struct error *err)
+{
+    if (require_settable(change, err) < 0 || change_commit(change, err) < 0)
+        return -1;
+    if (sandbox_record_has_expired(&change->record))
+        return 0;
+    suspend_end(change->supervisor, change->sandbox, SUSPEND_EXPIRED);
+
+    LOCKED(&change->sandbox->lock);
+    change->sandbox->retry_ms = 0;
+    return 0;
+}
+
 int lifecycle_set_ttl(struct supervisor *supervisor, struct sandbox *sandbox, int64_t ttl_ms,
                       bool extend_only, struct error *err)
 {
-    LOCKED(&sandbox->busy);
-    bool paused = sandbox_state(sandbox) == SANDBOX_PAUSED;
-    int64_t expires_ms = ttl_ms && !paused ? clock_wall_ms() + ttl_ms : 0;
+    AUTO(change_end) struct change change = change_begin(supervisor, sandbox);
+    struct sandbox_record *record = &change.record;
+    bool stands_still = sandbox_state_is_paused(record->state) && !record->evicted;
+    int64_t expires_ms = ttl_ms && !stands_still ? clock_wall_ms() + ttl_ms : 0;
 
-    if (!paused && states_require_running(supervisor, sandbox, err) < 0)
-        return -1;
-    g_mutex_lock(&sandbox->lock);
-    if (!extend_only || (sandbox->record.expires_ms && expires_ms > sandbox->record.expires_ms)) {
-        sandbox->record.ttl_ms = ttl_ms;
-        sandbox->record.expires_ms = expires_ms;
-        sandbox->pause_retry_ms = 0;
-    }
-    g_mutex_unlock(&sandbox->lock);
-    return states_persist(supervisor, sandbox, paused, err);
+    if (extend_only && (!record->expires_ms || expires_ms <= record->expires_ms))
+        return require_settable(&change, err);
+    record->ttl_ms = ttl_ms;
+    record->expires_ms = expires_ms;
+    return commit_end(&change, err);
 }
 
 int lifecycle_set_end(struct supervisor *supervisor, struct sandbox *sandbox, int64_t end_ms,
                       struct error *err)
 {
-    LOCKED(&sandbox->busy);
-    if (states_require_running(supervisor, sandbox, err) < 0)
-        return -1;
-    g_mutex_lock(&sandbox->lock);
-    sandbox->record.expires_ms = end_ms;
-    g_mutex_unlock(&sandbox->lock);
-    return states_persist(supervisor, sandbox, false, err);
+    AUTO(change_end) struct change change = change_begin(supervisor, sandbox);
+
+    if (change.from != SANDBOX_RUNNING)
+        return sandbox_require_running(sandbox, err);
+    change.record.expires_ms = end_ms;
+    return commit_end(&change, err);
 }
 
 int lifecycle_set_retention(struct supervisor *supervisor, struct sandbox *sandbox,
                             int64_t retention_ms, struct error *err)
 {
-    LOCKED(&sandbox->busy);
-    bool paused = sandbox_state(sandbox) == SANDBOX_PAUSED;
+    AUTO(change_end) struct change change = change_begin(supervisor, sandbox);
 
-    if (!paused && states_require_running(supervisor, sandbox, err) < 0)
-        return -1;
-    g_mutex_lock(&sandbox->lock);
-    sandbox->record.retention_ms = retention_ms;
-    g_mutex_unlock(&sandbox->lock);
-    return states_persist(supervisor, sandbox, paused, err);
+    change.record.retention_ms = retention_ms;
+    return commit_end(&change, err);
 }
 
 int lifecycle_set_network(struct supervisor *supervisor, struct sandbox *sandbox, json_t *changes,
                           struct error *err)
 {
-    LOCKED(&sandbox->busy);
+    AUTO(change_end) struct change change = change_begin(supervisor, sandbox);
     AUTO(policy_unrefp) struct policy *policy = network_prepare(sandbox->network, changes, err);
 
-    if (!policy)
+    if (!policy || require_settable(&change, err) < 0)
+        return -1;
+    json_decref(change.record.network);
+    change.record.network = json_incref(policy_document(policy));
+    if (change_commit(&change, err) < 0)
         return -1;
     network_apply(sandbox->network, policy);
-    g_mutex_lock(&sandbox->lock);
-    json_decref(sandbox->record.network);
-    sandbox->record.network = json_incref(policy_document(policy));
-    g_mutex_unlock(&sandbox->lock);
-    return states_persist(supervisor, sandbox, sandbox_state(sandbox) == SANDBOX_PAUSED, err);
+    return 0;
 }
 
-int lifecycle_explain(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err)
-{
-    if (err->kind == ERROR_NOT_RUNNING) {
-        LOCKED(&sandbox->busy);
-        states_require_running(supervisor, sandbox, err);
-    }
-    return -1;
-}
-
-/* Returns why the sandbox's time is up, or NULL if it is not. */
-static const char *why_expired(struct sandbox *sandbox)
+static bool has_rebooted_since(struct sandbox *sandbox, const struct agent_conn *agent)
 {
     LOCKED(&sandbox->lock);
-    int64_t end_ms = sandbox_record_end_ms(&sandbox->record);
-
-    if (sandbox->abandoned)
-        return "its client went away";
-    if (!end_ms || clock_wall_ms() < end_ms)
-        return NULL;
-    if (sandbox->record.state == SANDBOX_PAUSED)
-        return "it was paused for longer than its retention";
-    return "its time to live ran out";
+    return sandbox->reboots > 0 && sandbox->agent != agent;
 }
 
-bool lifecycle_check_expiry(struct supervisor *supervisor, struct sandbox *sandbox)
+int lifecycle_explain(struct supervisor *supervisor, struct sandbox *sandbox,
+                      const struct agent_conn *agent, struct error *err)
 {
-    struct error err;
+    if (err->kind == ERROR_TIMEOUT && suspend_check(sandbox, err) == 0 &&
+        suspend_activity(sandbox).evicted)
+        return sandbox_require_running(sandbox, err);
+    if (err->kind != ERROR_NOT_RUNNING)
+        return -1;
 
-    /* The thread that holds `busy` will notice a death, and the reaper comes round again. */
-    if (!g_mutex_trylock(&sandbox->busy))
-        return false;
-
-    bool running = states_require_running(supervisor, sandbox, &err) == 0;
-    const char *expired = why_expired(sandbox);
-    bool keeps = running && sandbox->record.policy.pauses;
-    bool pause_is_due = expired && keeps && clock_monotonic_ms() >= sandbox->pause_retry_ms;
-
-    if (running)
-        vmm_trim_log(sandbox->vm.vmm->dir);
-    if (expired && !keeps && lifecycle_unregister(supervisor, sandbox, expired))
-        teardown(supervisor, sandbox, false);
-    /* The user asked for the sandbox to be kept, so a pause that fails is tried again. */
-    if (pause_is_due)
-        sandbox->pause_retry_ms = clock_monotonic_ms() + PAUSE_RETRY_MS;
-    g_mutex_unlock(&sandbox->busy);
-    return pause_is_due;
+    LOCKED(&sandbox->busy);
+    if ((states_require_vm(supervisor, sandbox, err) == 0 ||
+         sandbox_state(sandbox) == SANDBOX_REBOOTING) &&
+        has_rebooted_since(sandbox, agent))
+        error_set(err, ERROR_CONFLICT,
+                  "the guest of sandbox %s rebooted, which ended its commands; its disk is kept",
+                  sandbox->record.id);
+    return -1;
 }

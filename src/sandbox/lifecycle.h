@@ -1,6 +1,6 @@
 /*
  * Creating and removing a sandbox, and changing its settings. Any thread may call, and every call
- * blocks.
+ * blocks. A setting is stored before it takes effect, and never waits for the guest.
  */
 #pragma once
 
@@ -42,11 +42,17 @@ int lifecycle_remove_from_cluster(struct supervisor *supervisor, struct sandbox 
                                   struct error *err);
 
 /*
- * lifecycle_remove in two parts, so that a client can be answered in between. The first returns
- * false if the sandbox was removed already, and the second must then not be called.
+ * lifecycle_remove in two parts, so that a client can be answered in between. The first returns 1
+ * if the second must follow, and 0 if the sandbox was removed already. It fails only if a paused
+ * sandbox's row cannot be deleted, since the next daemon would bring that sandbox back.
  */
-bool lifecycle_unregister(struct supervisor *supervisor, struct sandbox *sandbox, const char *why);
+int lifecycle_unregister(struct supervisor *supervisor, struct sandbox *sandbox, const char *why,
+                         struct error *err);
 void lifecycle_teardown(struct supervisor *supervisor, struct sandbox *sandbox);
+
+/* As lifecycle_unregister, but returns 0 if the sandbox has been given more time. */
+int lifecycle_unregister_expired(struct supervisor *supervisor, struct sandbox *sandbox,
+                                 const char *why, struct error *err);
 
 /* Sets how long the sandbox may stay paused before it is removed; 0 is for ever. */
 int lifecycle_set_retention(struct supervisor *supervisor, struct sandbox *sandbox,
@@ -67,11 +73,9 @@ int lifecycle_set_end(struct supervisor *supervisor, struct sandbox *sandbox, in
 int lifecycle_set_network(struct supervisor *supervisor, struct sandbox *sandbox, json_t *changes,
                           struct error *err);
 
-/* For a failed call to the agent: if the sandbox has ended, puts why in `err`. Returns -1. */
-int lifecycle_explain(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err);
-
 /*
- * For the reaper. Notices that the VMM has died, and removes a sandbox whose time is up. Returns
- * true if the sandbox is to be paused instead. Does nothing while the sandbox is busy.
+ * For a failed call on `agent`: if the sandbox has ended, rebooted or is suspended, puts that in
+ * `err`. Returns -1.
  */
-bool lifecycle_check_expiry(struct supervisor *supervisor, struct sandbox *sandbox);
+int lifecycle_explain(struct supervisor *supervisor, struct sandbox *sandbox,
+                      const struct agent_conn *agent, struct error *err);

@@ -13,10 +13,12 @@ static const struct {
     unsigned next; /* the states that may follow */
 } states[SANDBOX_STATE_COUNT] = {
     [SANDBOX_STARTING] = { "resealing", TO(RUNNING) | TO(FAILED) | TO(REMOVED) },
-    [SANDBOX_RUNNING] = { "running", TO(PAUSED) | TO(FAILED) | TO(REMOVED) },
+    [SANDBOX_RUNNING] = { "running", TO(PAUSED) | TO(REBOOTING) | TO(FAILED) | TO(REMOVED) },
     [SANDBOX_PAUSED] = { "paused", TO(RESUMING) | TO(REMOVED) },
     [SANDBOX_RESUMING] = { "paused", TO(RUNNING) | TO(PAUSED) | TO(REMOVED) },
-    [SANDBOX_FAILED] = { "failed", TO(REMOVED) },
+    [SANDBOX_REBOOTING] = { "running", TO(RUNNING) | TO(FAILED) | TO(REMOVED) },
+    [SANDBOX_FAILED] = { "failed", TO(RECOVERING) | TO(PAUSED) | TO(REMOVED) },
+    [SANDBOX_RECOVERING] = { "failed", TO(RUNNING) | TO(FAILED) | TO(REMOVED) },
     [SANDBOX_REMOVED] = { "removed", 0 },
 };
 
@@ -32,7 +34,7 @@ bool sandbox_state_may_change(enum sandbox_state from, enum sandbox_state to)
 
 bool sandbox_state_is_live(enum sandbox_state state)
 {
-    return state == SANDBOX_STARTING || state == SANDBOX_RUNNING || state == SANDBOX_RESUMING;
+    return state != SANDBOX_PAUSED && state != SANDBOX_FAILED && state != SANDBOX_REMOVED;
 }
 
 bool sandbox_state_is_paused(enum sandbox_state state)
@@ -73,6 +75,39 @@ void sandbox_record_copy(const struct sandbox_record *record, struct sandbox_rec
     json_incref(out->report);
 }
 
+static void update_text(char **text, const char *from)
+{
+    if (g_strcmp0(*text, from) != 0) {
+        g_free(*text);
+        *text = g_strdup(from);
+    }
+}
+
+/* The holder of a sandbox's `busy` reads the pause's members, so they are written only to change.
+ */
+void sandbox_record_update(struct sandbox_record *record, const struct sandbox_record *from)
+{
+    update_text(&record->name, from->name);
+    update_text(&record->reason, from->reason);
+    memcpy(record->token, from->token, sizeof(record->token));
+    memcpy(record->generation, from->generation, sizeof(record->generation));
+    json_incref(from->network);
+    json_decref(record->network);
+    record->network = from->network;
+    record->ttl_ms = from->ttl_ms;
+    record->expires_ms = from->expires_ms;
+    record->retention_ms = from->retention_ms;
+    record->failed_ms = from->failed_ms;
+    record->paused_ms = from->paused_ms;
+    record->evicted = from->evicted;
+    if (strcmp(record->manifest.hex, from->manifest.hex) != 0) {
+        record->manifest = from->manifest;
+        record->paused_disk_only = from->paused_disk_only;
+        record->paused_unfrozen = from->paused_unfrozen;
+        record->paused_without_hooks = from->paused_without_hooks;
+    }
+}
+
 void sandbox_record_clear(struct sandbox_record *record)
 {
     spec_clear(&record->spec);
@@ -87,13 +122,13 @@ void sandbox_record_clear(struct sandbox_record *record)
 }
 
 /*
- * The row has no column for `failed_ms`. For a failed sandbox, the column `expires_ms` has the time
- * at which the sandbox will be removed.
+ * The row has no column for `failed_ms`. For a sandbox that failed before it ran, the column
+ * `expires_ms` has the time at which the sandbox will be removed.
  */
 json_t *sandbox_record_to_row(const struct sandbox_record *record)
 {
     int64_t end_ms =
-        record->state == SANDBOX_FAILED ? sandbox_record_end_ms(record) : record->expires_ms;
+        sandbox_record_has_run(record) ? record->expires_ms : sandbox_record_end_ms(record);
     json_t *row = json_pack("{s:s, s:s?, s:I, s:I, s:O*, s:I, s:i, s:s?}", "id", record->id,
                             "parent", record->parent, "epoch", (json_int_t)record->epoch, "sibling",
                             (json_int_t)record->index, "profile", record->spec.document,
@@ -111,10 +146,12 @@ json_t *sandbox_record_to_row(const struct sandbox_record *record)
                   "drops_memory", record->policy.drops_memory, "auto_resume",
                   record->policy.auto_resume, "ttl_ms", (json_int_t)record->ttl_ms, "expires_ms",
                   (json_int_t)end_ms, "retention_ms", (json_int_t)record->retention_ms));
-    json_object_update_new(row, json_pack("{s:s?, s:I, s:i}", "manifest",
-                                          digest_text_or_null(&record->manifest), "paused_ms",
-                                          (json_int_t)record->paused_ms, "paused_disk_only",
-                                          record->paused_disk_only));
+    json_object_update_new(
+        row, json_pack("{s:s?, s:I, s:i, s:i, s:i, s:i}", "manifest",
+                       digest_text_or_null(&record->manifest), "paused_ms",
+                       (json_int_t)record->paused_ms, "paused_disk_only", record->paused_disk_only,
+                       "paused_unfrozen", record->paused_unfrozen, "paused_without_hooks",
+                       record->paused_without_hooks, "evicted", record->evicted));
     return row;
 }
 
@@ -125,6 +162,7 @@ int sandbox_record_from_row(const json_t *row, struct sandbox_record *out, struc
     const char *generation = json_get_text(row, "generation");
     const char *manifest = json_get_text(row, "manifest");
     bool running = g_strcmp0(json_get_text(row, "state"), sandbox_state_name(SANDBOX_RUNNING)) == 0;
+    bool has_run = token && *token;
     int64_t end_ms = json_get_int(row, "expires_ms");
 
     *out = (struct sandbox_record){
@@ -145,12 +183,15 @@ int sandbox_record_from_row(const json_t *row, struct sandbox_record *out, struc
         .network = json_incref(json_object_get(row, "network")),
         .report = empty_report(),
         .ttl_ms = json_get_int(row, "ttl_ms"),
-        .expires_ms = running ? end_ms : 0,
+        .expires_ms = has_run ? end_ms : 0,
         .retention_ms = json_get_int(row, "retention_ms"),
-        .failed_ms = running || manifest ? 0 : end_ms - FAILED_KEEP_MS,
+        .failed_ms = has_run ? 0 : end_ms - FAILED_KEEP_MS,
         .manifest = digest_from_text(manifest),
         .paused_ms = json_get_int(row, "paused_ms"),
         .paused_disk_only = json_get_int(row, "paused_disk_only"),
+        .paused_unfrozen = json_get_int(row, "paused_unfrozen"),
+        .paused_without_hooks = json_get_int(row, "paused_without_hooks"),
+        .evicted = json_get_int(row, "evicted"),
     };
     if (!id || !token || !generation || !json_is_object(out->network))
         return error_set(err, ERROR_DAMAGED, "its record is incomplete");
@@ -169,18 +210,32 @@ void sandbox_record_fail(struct sandbox_record *record, const char *reason)
     record->state = SANDBOX_FAILED;
     g_free(record->reason);
     record->reason = text_printable(reason, -1);
-    record->token[0] = '\0';
-    record->expires_ms = 0;
     record->failed_ms = clock_wall_ms();
+}
+
+bool sandbox_record_has_run(const struct sandbox_record *record)
+{
+    return record->token[0];
 }
 
 int64_t sandbox_record_end_ms(const struct sandbox_record *record)
 {
-    if (record->state == SANDBOX_FAILED)
+    bool failed = record->state == SANDBOX_FAILED || record->state == SANDBOX_RECOVERING;
+
+    if (failed && !sandbox_record_has_run(record))
         return record->failed_ms + FAILED_KEEP_MS;
-    if (sandbox_state_is_paused(record->state))
+    if (failed && record->policy.pauses)
+        return 0;
+    if (sandbox_state_is_paused(record->state) && !record->evicted)
         return record->retention_ms ? record->paused_ms + record->retention_ms : 0;
     return record->expires_ms;
+}
+
+bool sandbox_record_has_expired(const struct sandbox_record *record)
+{
+    int64_t end_ms = sandbox_record_end_ms(record);
+
+    return end_ms && end_ms <= clock_wall_ms();
 }
 
 json_t *sandbox_record_identity(const struct sandbox_record *record)

@@ -14,9 +14,11 @@ enum sandbox_state {
     SANDBOX_STARTING, /* new, and not resealed yet; users see "resealing" */
     SANDBOX_RUNNING,
     SANDBOX_PAUSED,
-    SANDBOX_RESUMING, /* still stored and shown as paused, but counted as live */
+    SANDBOX_RESUMING,  /* still stored and shown as paused, but counted as live */
+    SANDBOX_REBOOTING, /* still stored and shown as running, but its VM has to be booted again */
     SANDBOX_FAILED,
-    SANDBOX_REMOVED, /* out of the table and the catalog; only references to it remain */
+    SANDBOX_RECOVERING, /* still stored and shown as failed, but its disk is being booted */
+    SANDBOX_REMOVED,    /* out of the table and the catalog; only references to it remain */
     SANDBOX_STATE_COUNT,
 };
 
@@ -41,16 +43,16 @@ struct sandbox_record {
 
     enum sandbox_state state;
     char *name;
-    char *reason;                         /* why the sandbox failed or was removed */
+    char *reason;                         /* why it failed, was evicted or was removed */
     char *node;                           /* the present or last owner; NULL outside a cluster */
-    char token[SANDBOX_TOKEN_LENGTH + 1]; /* empty unless the sandbox is running or paused */
+    char token[SANDBOX_TOKEN_LENGTH + 1]; /* empty until it first runs, and once removed */
     char generation[UUID_TEXT_BYTES];     /* the VM generation id */
     json_t *network;                      /* see network_new */
     json_t *report;                       /* of the last reseal */
 
     /* Times are by the wall clock. */
     int64_t ttl_ms;       /* 0 for none */
-    int64_t expires_ms;   /* when the time to live ends; 0 without one, or unless running */
+    int64_t expires_ms;   /* when the time to live ends; 0 without one, or while it stands still */
     int64_t retention_ms; /* how long the sandbox may stay paused; 0 for ever */
     int64_t failed_ms;
 
@@ -58,6 +60,9 @@ struct sandbox_record {
     struct digest manifest; /* empty unless the sandbox is paused */
     int64_t paused_ms;
     bool paused_disk_only;
+    bool paused_unfrozen;      /* the guest did not freeze, so the memory must never be copied */
+    bool paused_without_hooks; /* its before-capture hooks failed, or were left out */
+    bool evicted;              /* it is paused for lack of memory, and resumes when there is room */
 };
 
 /* The name that users see. */
@@ -74,6 +79,9 @@ bool sandbox_state_is_paused(enum sandbox_state state);
 void sandbox_record_init(struct sandbox_record *record, const struct spec *spec);
 void sandbox_record_copy(const struct sandbox_record *record, struct sandbox_record *out);
 
+/* Copies the members that a change may edit: all that can change but the state, node and report. */
+void sandbox_record_update(struct sandbox_record *record, const struct sandbox_record *from);
+
 /* Safe on a zeroed record. */
 void sandbox_record_clear(struct sandbox_record *record);
 
@@ -85,11 +93,15 @@ int sandbox_record_from_row(const json_t *row, struct sandbox_record *out, struc
 /* Makes the record that of a sandbox which has failed just now. */
 void sandbox_record_fail(struct sandbox_record *record, const char *reason);
 
+/* Whether the workload has ever run, so that the disk may have work on it. */
+bool sandbox_record_has_run(const struct sandbox_record *record);
+
 /*
  * When the present state ends by itself: at the end of the time to live, of the retention, or of
- * the day for which a failed sandbox is kept. 0 is never.
+ * the day for which a sandbox that never ran is kept. 0 is never.
  */
 int64_t sandbox_record_end_ms(const struct sandbox_record *record);
+bool sandbox_record_has_expired(const struct sandbox_record *record);
 
 /* {id, parent, epoch, index}, as the guest is told. */
 json_t *sandbox_record_identity(const struct sandbox_record *record);

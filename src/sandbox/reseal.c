@@ -29,6 +29,7 @@ struct reseal {
     const json_t *identity; /* NULL when the guest keeps its own */
     struct reseal_report *report;
     enum guest_kind peer;
+    struct reseal_options options;
     bool stays_frozen;
     int64_t timeout_ms;
 
@@ -45,11 +46,31 @@ static int call(const struct reseal *reseal, enum op op, const char *text, struc
     return agent_conn_call(reseal->agent, op, &args, reseal->wait, NULL, err);
 }
 
+/*
+ * A guest that was saved as it ran has no network yet, so nothing comes of what its workload does
+ * before this freeze. Its memory has no other copy, so it also resumes if the freeze fails again.
+ */
+static int freeze_late(struct reseal *reseal, struct error *err)
+{
+    enum guest_kind guest = reseal->options.same_agent ? GUEST_HALTED : GUEST_ADOPTED;
+
+    if (agent_conn_hello(reseal->agent, guest, reseal->wait, &reseal->greeting, err) < 0)
+        return -1;
+    if (vm_freeze_within(reseal->vm, false, reseal->timeout_ms, NULL, err) < 0)
+        log_warn("sandbox %s resumes without a freeze: %s", reseal->sandbox->record.id,
+                 err->message);
+    reseal->wait = wait_for_ms(reseal->timeout_ms);
+    return 0;
+}
+
 static int step_hello(struct reseal *reseal, struct error *err)
 {
-    if (agent_conn_hello(reseal->agent, reseal->peer, reseal->wait, &reseal->greeting, err) < 0)
+    enum guest_kind guest = reseal->options.same_agent ? GUEST_SAME : reseal->peer;
+
+    if ((reseal->options.unfrozen && freeze_late(reseal, err) < 0) ||
+        agent_conn_hello(reseal->agent, guest, reseal->wait, &reseal->greeting, err) < 0)
         return -1;
-    if (reseal->peer == GUEST_RESTORED && !reseal->greeting.frozen)
+    if (reseal->peer == GUEST_RESTORED && !reseal->greeting.frozen && !reseal->options.unfrozen)
         return error_set(err, ERROR_INTERNAL, "the workload is not frozen");
     return 0;
 }
@@ -174,12 +195,11 @@ static void warn(json_t *warnings, const char *text)
         json_array_append_new(warnings, json_string(printable));
 }
 
-int reseal_run_hooks(const struct config *config, struct agent_conn *agent, const char *event,
+int reseal_run_hooks(struct agent_conn *agent, const char *event, int64_t timeout_ms,
                      json_t *warnings, struct error *err)
 {
     AUTO(writer_clear) struct writer args = { 0 };
     AUTO(reply_clear) struct reply reply = { 0 };
-    int64_t timeout_ms = config->hook_timeout_ms;
 
     io_random(writer_extend(&args, sizeof(uint64_t)), sizeof(uint64_t));
     put_u64(&args, (uint64_t)timeout_ms);
@@ -197,9 +217,8 @@ static int step_hooks(struct reseal *reseal, struct error *err)
     if (!reseal->sandbox ||
         !(reseal->greeting.has & (reseal->identity ? HAS_AFTER_FORK : HAS_AFTER_RESUME)))
         return STEP_NOT_NEEDED;
-    return reseal_run_hooks(reseal->config, reseal->agent,
-                            reseal->identity ? HOOKS_AFTER_FORK : HOOKS_AFTER_RESUME,
-                            reseal->report->warnings, err);
+    return reseal_run_hooks(reseal->agent, reseal->identity ? HOOKS_AFTER_FORK : HOOKS_AFTER_RESUME,
+                            reseal->config->hook_timeout_ms, reseal->report->warnings, err);
 }
 
 /* The parent keeps its open connections, so every restored copy must drop them. */
@@ -212,9 +231,6 @@ static int step_connections(struct reseal *reseal, struct error *err)
 
 static int step_thaw(struct reseal *reseal, struct error *err)
 {
-    if (reseal->sandbox && reseal->peer == GUEST_RESTORED &&
-        vm_connect(reseal->vm, reseal->sandbox->network, false, err) < 0)
-        return -1;
     return reseal->stays_frozen ? STEP_NOT_NEEDED : call(reseal, OP_THAW, NULL, err);
 }
 
@@ -240,6 +256,12 @@ static const struct step {
     { "thaw", ALWAYS, step_thaw },
 };
 
+/* Whether the step is one of those that a workload which could not be frozen still gets. */
+static bool works_unfrozen(const struct step *step)
+{
+    return step->run == step_entropy || step->run == step_clock || step->run == step_credentials;
+}
+
 /* Returns 0 if the reseal goes on. */
 static int step_failed(const struct reseal *reseal, const struct step *step, struct error *err)
 {
@@ -247,7 +269,13 @@ static int step_failed(const struct reseal *reseal, const struct step *step, str
     if (err->kind == ERROR_TIMEOUT)
         error_set(err, ERROR_TIMEOUT, "no answer within %g s", (double)reseal->timeout_ms / 1000);
     error_set(err, ERROR_RESEAL_FAILED, "reseal step '%s' failed: %s", step->name, err->message);
-    if (step->kind != PARENT_SURVIVES_FAILURE || reseal->peer == GUEST_RESTORED)
+
+    bool survives =
+        reseal->peer == GUEST_RESTORED
+            ? (reseal->options.evicted && step->run == step_hooks) ||
+                  (reseal->options.unfrozen && !reseal->greeting.frozen && works_unfrozen(step))
+            : step->kind == PARENT_SURVIVES_FAILURE;
+    if (!survives)
         return -1;
     error_set(err, err->kind, "sandbox %s runs on, but its %s", reseal->sandbox->record.id,
               err->message);
@@ -256,14 +284,18 @@ static int step_failed(const struct reseal *reseal, const struct step *step, str
     return 0;
 }
 
-static int run(struct reseal *reseal, struct error *err)
+static int run_from(struct reseal *reseal, size_t first, struct error *err)
 {
     reseal->agent = reseal->vm->agent;
-    for (size_t i = 0; i < COUNT_OF(steps_in_order); i++) {
+    for (size_t i = first; i < COUNT_OF(steps_in_order); i++) {
         const struct step *step = &steps_in_order[i];
         int64_t start_us = clock_monotonic_us();
 
         if (step->kind == NEW_IDENTITY_ONLY && !reseal->identity)
+            continue;
+        /* A workload that ran all along was never captured, unless it was saved as it ran. */
+        if (i > first && !reseal->greeting.frozen &&
+            !(reseal->options.unfrozen && works_unfrozen(step)))
             continue;
         reseal->wait = wait_for_ms(reseal->timeout_ms);
         int result = step->run(reseal, err);
@@ -272,16 +304,14 @@ static int run(struct reseal *reseal, struct error *err)
         if (result == 0 && reseal->report->steps)
             json_array_append_new(reseal->report->steps, json_pack("{s:s, s:f}", "name", step->name,
                                                                    "ms", clock_ms_since(start_us)));
-        if (!reseal->greeting.frozen)
-            break; /* the workload ran all along, so it was never captured */
     }
     if (!reseal->stays_frozen)
         agent_conn_open_gate(reseal->agent);
     return 0;
 }
 
-int reseal_new(struct supervisor *supervisor, struct sandbox *sandbox, bool new_identity,
-               struct reseal_report *report, struct error *err)
+int reseal_new(struct supervisor *supervisor, struct sandbox *sandbox,
+               struct reseal_options options, struct reseal_report *report, struct error *err)
 {
     AUTO_JSON *identity = sandbox_record_identity(&sandbox->record);
     struct reseal reseal = {
@@ -290,13 +320,29 @@ int reseal_new(struct supervisor *supervisor, struct sandbox *sandbox, bool new_
         .vm = &sandbox->vm,
         .sandbox = sandbox,
         .spec = &sandbox->record.spec,
-        .identity = new_identity ? identity : NULL,
+        .identity = options.new_identity ? identity : NULL,
+        .report = report,
+        .peer = GUEST_RESTORED,
+        .options = options,
+        .stays_frozen = true,
+        .timeout_ms = supervisor->config->reseal_timeout_ms,
+    };
+
+    return run_from(&reseal, 0, err);
+}
+
+int reseal_thaw(struct supervisor *supervisor, struct sandbox *sandbox,
+                struct reseal_report *report, struct error *err)
+{
+    struct reseal reseal = {
+        .vm = &sandbox->vm,
+        .sandbox = sandbox,
         .report = report,
         .peer = GUEST_RESTORED,
         .timeout_ms = supervisor->config->reseal_timeout_ms,
     };
 
-    return run(&reseal, err);
+    return run_from(&reseal, COUNT_OF(steps_in_order) - 1, err);
 }
 
 int reseal_same(struct supervisor *supervisor, struct sandbox *sandbox, enum guest_kind peer,
@@ -313,7 +359,7 @@ int reseal_same(struct supervisor *supervisor, struct sandbox *sandbox, enum gue
         .timeout_ms = SAME_STEP_TIMEOUT_MS,
     };
 
-    return run(&reseal, err);
+    return run_from(&reseal, 0, err);
 }
 
 int reseal_uncaptured(struct sandbox *sandbox, struct error *err)
@@ -348,5 +394,5 @@ int reseal_warm_up(const struct config *config, struct vm *vm, const struct spec
         .timeout_ms = config->reseal_timeout_ms,
     };
 
-    return run(&reseal, err);
+    return run_from(&reseal, 0, err);
 }

@@ -14,13 +14,24 @@ struct reseal_report {
     struct error why_spoiled;
 };
 
+struct reseal_options {
+    bool new_identity;
+    bool unfrozen;   /* the guest was saved as it ran, and is frozen first */
+    bool evicted;    /* nobody asked for the pause, so a hook that fails is only a warning */
+    bool same_agent; /* the agent connection is the one from before the pause */
+};
+
 /*
- * Reseals a sandbox whose VM vm_restore has just started. Runs every step, thaws the workload last,
- * and opens the gate of the agent connection. On failure the error names the step, and the caller
- * must destroy the VM. The caller holds the sandbox's `busy`.
+ * Reseals a sandbox whose VM vm_restore has just started, with every step but the thaw. On failure
+ * the error names the step, and the caller must destroy the VM. The caller holds the sandbox's
+ * `busy`.
  */
-int reseal_new(struct supervisor *supervisor, struct sandbox *sandbox, bool new_identity,
-               struct reseal_report *report, struct error *err);
+int reseal_new(struct supervisor *supervisor, struct sandbox *sandbox,
+               struct reseal_options options, struct reseal_report *report, struct error *err);
+
+/* The last step after reseal_new. Thaws the workload, and opens the gate. */
+int reseal_thaw(struct supervisor *supervisor, struct sandbox *sandbox,
+                struct reseal_report *report, struct error *err);
 
 /*
  * Reseals a sandbox that runs on, after a capture or under a new daemon. If the workload is frozen,
@@ -39,7 +50,7 @@ int reseal_warm_up(const struct config *config, struct vm *vm, const struct spec
                    struct error *err);
 
 /* Runs the image's hooks for one of HOOKS_*. */
-int reseal_run_hooks(const struct config *config, struct agent_conn *agent, const char *event,
+int reseal_run_hooks(struct agent_conn *agent, const char *event, int64_t timeout_ms,
                      json_t *warnings, struct error *err);
 
 /* Gives the guest a new SSH host key of `type`, whether or not it had such a key. */

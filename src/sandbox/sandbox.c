@@ -41,8 +41,7 @@ struct sandbox *sandbox_new(const struct sandbox_record *record, struct config_n
     g_mutex_init(&sandbox->lock);
     sandbox_record_copy(record, &sandbox->record);
     sandbox->forwards = forwards_new(&forward_ops, sandbox);
-    sandbox->row_is_durable = record->state == SANDBOX_PAUSED;
-    sandbox->in_cluster = record->state != SANDBOX_STARTING;
+    sandbox->in_cluster = sandbox->announced = record->state != SANDBOX_STARTING;
     sandbox->network =
         network_new(settings, record->network, sandbox_record_identity(record), parent, err);
     if (!sandbox->network)
@@ -69,6 +68,7 @@ static void clear(void *data)
     g_clear_pointer(&sandbox->network, network_unref);
     sandbox_record_clear(&sandbox->record);
     g_free(sandbox->kill_reason);
+    g_free(sandbox->suspension.reason);
     g_mutex_clear(&sandbox->busy);
     g_mutex_clear(&sandbox->row_lock);
     g_mutex_clear(&sandbox->lock);
@@ -104,6 +104,9 @@ struct sandbox_info *sandbox_inspect(struct sandbox *sandbox)
 
     LOCKED(&sandbox->lock);
     sandbox_record_copy(&sandbox->record, &info->record);
+    g_free(info->record.reason);
+    info->record.reason = g_strdup(sandbox_reason(sandbox));
+    info->waits = sandbox->suspension.reason || sandbox->record.evicted;
     info->vmm_pid = sandbox->vmm_pid;
     info->jail = sandbox->jail;
     return info;
@@ -149,7 +152,7 @@ uint64_t sandbox_private_bytes(struct sandbox *sandbox)
     return pid ? host_stats_private_bytes(pid) : 0;
 }
 
-static bool has_vmm(const struct sandbox *sandbox)
+bool sandbox_has_vmm_locked(const struct sandbox *sandbox)
 {
     return sandbox->vmm_pid && sandbox->record.state != SANDBOX_REMOVED && !sandbox->kill_reason;
 }
@@ -157,24 +160,31 @@ static bool has_vmm(const struct sandbox *sandbox)
 bool sandbox_has_vmm(struct sandbox *sandbox)
 {
     LOCKED(&sandbox->lock);
-    return has_vmm(sandbox);
+    return sandbox_has_vmm_locked(sandbox);
 }
 
 int sandbox_kill_vmm(struct sandbox *sandbox, const char *why)
 {
     LOCKED(&sandbox->lock);
-    if (!has_vmm(sandbox))
+    if (!sandbox_has_vmm_locked(sandbox))
         return -1;
     sandbox->kill_reason = g_strdup(why);
     pidfd_send_signal(sandbox->vmm_pidfd, SIGKILL, NULL, 0);
     return fcntl(sandbox->vmm_pidfd, F_DUPFD_CLOEXEC, 0);
 }
 
-void sandbox_signal(struct sandbox *sandbox, int signal)
+const char *sandbox_reason(const struct sandbox *sandbox)
 {
-    LOCKED(&sandbox->lock);
-    if (has_vmm(sandbox))
-        pidfd_send_signal(sandbox->vmm_pidfd, signal, NULL, 0);
+    return sandbox->suspension.reason && sandbox->record.state != SANDBOX_REMOVED
+               ? sandbox->suspension.reason
+               : sandbox->record.reason;
+}
+
+void sandbox_drop_agent(struct sandbox *sandbox)
+{
+    if (sandbox->agent)
+        agent_conn_close(sandbox->agent);
+    g_clear_pointer(&sandbox->agent, agent_conn_unref);
 }
 
 void sandbox_set_node(struct sandbox *sandbox, const char *node)
@@ -195,25 +205,56 @@ json_t *sandbox_event(struct sandbox *sandbox)
     LOCKED(&sandbox->lock);
     return json_pack("{s:s, s:s*, s:s*, s:s, s:s*}", "sandbox", sandbox->record.id, "name",
                      sandbox->record.name, "parent", sandbox->record.parent, "from",
-                     sandbox->record.spec.from, "reason", sandbox->record.reason);
+                     sandbox->record.spec.from, "reason", sandbox_reason(sandbox));
+}
+
+static int require_running(const struct sandbox_record *record, struct error *err)
+{
+    const char *id = record->id;
+
+    switch (record->state) {
+    case SANDBOX_RUNNING:
+        return 0;
+    case SANDBOX_REMOVED:
+        return error_set(err, ERROR_NOT_RUNNING, "sandbox %s was not found: %s", id,
+                         record->reason);
+    case SANDBOX_FAILED:
+    case SANDBOX_RECOVERING:
+        if (!sandbox_record_has_run(record))
+            return error_set(err, ERROR_NOT_RUNNING, "sandbox %s has failed: %s", id,
+                             record->reason);
+        return error_set(
+            err, ERROR_NOT_RUNNING,
+            "sandbox %s has failed: %s; boot its disk with: ramet resume %s --boot-disk", id,
+            record->reason, id);
+    case SANDBOX_PAUSED:
+    case SANDBOX_RESUMING:
+        if (record->evicted)
+            return error_set(err, ERROR_LIMIT, "sandbox %s is waiting: %s", id, record->reason);
+        return error_set(err, ERROR_NOT_RUNNING,
+                         "sandbox %s is paused%s%s; continue it with: ramet resume %s", id,
+                         record->reason ? ": " : "", record->reason ? record->reason : "", id);
+    case SANDBOX_REBOOTING:
+        return error_set(err, ERROR_UNAVAILABLE, "the guest of sandbox %s has rebooted", id);
+    default:
+        return error_set(err, ERROR_NOT_RUNNING, "sandbox %s is still being resealed", id);
+    }
+}
+
+int sandbox_require_running(struct sandbox *sandbox, struct error *err)
+{
+    LOCKED(&sandbox->lock);
+    return require_running(&sandbox->record, err);
 }
 
 struct agent_conn *sandbox_agent(struct sandbox *sandbox, struct error *err)
 {
     LOCKED(&sandbox->lock);
-    if (sandbox->record.state == SANDBOX_REMOVED)
-        error_set(err, ERROR_NOT_RUNNING, "sandbox %s was not found: %s", sandbox->record.id,
-                  sandbox->record.reason);
-    else if (sandbox->record.state == SANDBOX_FAILED)
-        error_set(err, ERROR_NOT_RUNNING, "sandbox %s has failed: %s", sandbox->record.id,
-                  sandbox->record.reason);
-    else if (sandbox_state_is_paused(sandbox->record.state))
-        error_set(err, ERROR_NOT_RUNNING, "sandbox %s is paused; continue it with: ramet resume %s",
-                  sandbox->record.id, sandbox->record.id);
-    else if (!sandbox->agent)
-        error_set(err, ERROR_NOT_RUNNING, "sandbox %s is still being resealed", sandbox->record.id);
-    else
+
+    if (sandbox->agent && sandbox->record.state != SANDBOX_REMOVED)
         return agent_conn_ref(sandbox->agent);
+    if (require_running(&sandbox->record, err) == 0)
+        error_set(err, ERROR_NOT_RUNNING, "sandbox %s is still being adopted", sandbox->record.id);
     return NULL;
 }
 

@@ -5,6 +5,30 @@
 #include "sandbox/record.h"
 #include "vm/vm.h"
 
+#include <stdatomic.h>
+
+/* Why a running sandbox's VMM is stopped by a signal; see suspend.h. */
+enum suspend_cause {
+    SUSPEND_FENCED = 1, /* the node has no lease in the cluster */
+    SUSPEND_MEMORY = 2,
+    SUSPEND_DISK = 4,
+    SUSPEND_EXPIRED = 8, /* its time to live has ended, and it could not be paused */
+};
+
+/* Lets a suspended VMM run, unless the node is without its lease. */
+enum exemption {
+    EXEMPT_NOT,
+    EXEMPT_FOR_FREEZE,  /* until it is suspended anew, as a guest that goes on growing is */
+    EXEMPT_FOR_CAPTURE, /* in any case, since the VMM is about to stop the vCPUs itself */
+};
+
+struct suspension {
+    unsigned causes;
+    char *reason; /* NULL if the only cause is SUSPEND_FENCED */
+    enum exemption exemption;
+    const char *overdue; /* why the holder of `busy` must stop waiting for the guest, or NULL */
+};
+
 /* The three locks are taken in the order in which they stand here. */
 struct sandbox {
     /* Fixed once the sandbox is in the table. */
@@ -15,22 +39,32 @@ struct sandbox {
     GMutex busy;
     struct vm vm;
     struct reservation reservation; /* while the sandbox starts */
-    int64_t pause_retry_ms;         /* after a pause at the end of the TTL has failed */
+    bool announced;                 /* an event has told of the sandbox */
+    bool needs_reseal; /* the reseal after a freeze was interrupted, or has not begun */
 
-    /* Held while the sandbox's row is written or deleted. */
+    /* Held while the sandbox's row is written or deleted; see change.h. */
     GMutex row_lock;
-    bool row_is_durable;
-    bool in_cluster; /* the cluster has had a record of the sandbox */
+    bool row_is_deleted;
+    atomic_bool in_cluster; /* the cluster has had a record of the sandbox */
 
     /* Held briefly. The members of `record` that never change may be read without it. */
     GMutex lock;
     struct sandbox_record record;
     bool abandoned;    /* an ephemeral sandbox's client has gone */
     char *kill_reason; /* why the VMM was killed, until the sandbox has failed for that reason */
+    struct suspension suspension;
+    unsigned reboots; /* under this daemon */
+
+    /* These are protected by `lock` too. Times are on the monotonic clock. */
+    int64_t retry_ms; /* when to enforce its expiry again, after a failure to do so */
+    int64_t since_ms; /* this and `stored_bytes` are as in struct activity */
+    uint64_t stored_bytes;
+    int64_t wanted_ms; /* when a client last asked for the sandbox to run */
 
     /*
      * Copies from `vm`, for threads that cannot wait for `busy`. They are protected by `lock`, and
-     * set while the sandbox is running.
+     * set while the sandbox is running, and all but `agent` during its reseal too. An evicted
+     * sandbox keeps `agent`, for its waiting clients.
      */
     struct agent_conn *agent;
     pid_t vmm_pid;
@@ -39,6 +73,15 @@ struct sandbox {
 
     /* Only for the evictor's thread: what the sandbox used when the host last had room. */
     uint64_t baseline_bytes[RESOURCE_COUNT];
+
+    /* Only for the evictor and its threads; see daemon/eviction.c. */
+    atomic_bool is_moving;        /* it is being evicted or resumed */
+    atomic_bool was_refused;      /* its last resume found no room */
+    _Atomic int64_t next_move_ms; /* after a move has failed, on the monotonic clock */
+
+    /* Set while one of the reaper's threads does that work. */
+    atomic_bool is_expiring;
+    atomic_bool is_being_repaired;
 };
 
 /*
@@ -62,6 +105,7 @@ struct sandbox_info {
     struct sandbox_record record;
     pid_t vmm_pid;
     uint32_t jail;
+    bool waits;    /* it is suspended or evicted, for the record's reason */
     json_t *ports; /* see forwards_describe; may be NULL */
 };
 
@@ -87,8 +131,10 @@ uint64_t sandbox_private_bytes(struct sandbox *sandbox);
 int sandbox_kill_vmm(struct sandbox *sandbox, const char *why);
 bool sandbox_has_vmm(struct sandbox *sandbox);
 
-/* Sends a signal to the VMM, if the sandbox is running. */
-void sandbox_signal(struct sandbox *sandbox, int signal);
+/* The callers of these three hold `lock`. */
+bool sandbox_has_vmm_locked(const struct sandbox *sandbox);
+const char *sandbox_reason(const struct sandbox *sandbox); /* as users see it; may be NULL */
+void sandbox_drop_agent(struct sandbox *sandbox);          /* fails the calls that wait on it */
 
 void sandbox_set_node(struct sandbox *sandbox, const char *node);
 
@@ -98,7 +144,13 @@ int64_t sandbox_end_ms(struct sandbox *sandbox);
 /* The fields by which an event names the sandbox. */
 json_t *sandbox_event(struct sandbox *sandbox);
 
-/* A new reference to the agent connection, or ERROR_NOT_RUNNING with the reason. */
+/* Fails with the reason, unless the state is SANDBOX_RUNNING. */
+int sandbox_require_running(struct sandbox *sandbox, struct error *err);
+
+/*
+ * A new reference to the agent connection, or the error of sandbox_require_running. Calls to a
+ * sandbox that is suspended or evicted wait until it runs again.
+ */
 struct agent_conn *sandbox_agent(struct sandbox *sandbox, struct error *err);
 
 /* Free with g_free. */

@@ -54,9 +54,11 @@ static int reap_orphans(struct supervisor *supervisor, struct error *err)
     for (guint i = 0; names && i < names->len; i++) {
         const char *name = names->pdata[i];
         AUTO(sandbox_unrefp)
-        struct sandbox *owner = sandbox_table_find(supervisor->sandboxes, name, err);
+        struct sandbox *owner = sandbox_table_find_exact(supervisor->sandboxes, name);
         AUTO(closep)
-        int dir = owner ? -1 : dir_open(supervisor->artifacts->home->sandboxes, name, err);
+        int dir = owner && strcmp(owner->record.id, name) == 0
+                      ? -1
+                      : dir_open(supervisor->artifacts->home->sandboxes, name, err);
 
         if (dir < 0)
             continue;
@@ -76,11 +78,11 @@ static void adopt(struct supervisor *supervisor, struct sandbox *sandbox)
     int dir = dir_open(supervisor->artifacts->home->sandboxes, sandbox->record.id, &err);
     const struct vm_site site = { .dir = dir, .alarm = supervisor->alarm };
 
-    /* A paused sandbox has a VMM only if a daemon died in the middle of its pause or resume. */
-    if (dir >= 0 && (sandbox->record.ephemeral || sandbox->record.state == SANDBOX_PAUSED)) {
+    /* Such a sandbox has a VMM only if a daemon died in the middle of a change of its state. */
+    if (dir >= 0 && (sandbox->record.ephemeral || sandbox->record.state != SANDBOX_RUNNING))
         vmm_reap(dir);
+    if (dir >= 0 && sandbox->record.state == SANDBOX_PAUSED)
         states_remove_folder(supervisor, sandbox);
-    }
     if (sandbox->record.ephemeral)
         lifecycle_remove(supervisor, sandbox,
                          "the daemon that its client was attached to has ended");
@@ -114,14 +116,14 @@ static void adopt_one(int index, void *data)
 
 int supervisor_start(struct supervisor *supervisor, struct error *err)
 {
-    if (load_sandboxes(supervisor, err) < 0 || reap_orphans(supervisor, err) < 0)
+    if (credentials_load(supervisor->credentials, err) < 0 || load_sandboxes(supervisor, err) < 0 ||
+        reap_orphans(supervisor, err) < 0)
         return -1;
 
     g_autoptr(GPtrArray) sandboxes = sandbox_table_list(supervisor->sandboxes);
     struct adoption adoption = { .supervisor = supervisor, .sandboxes = sandboxes };
     parallel_for((int)sandboxes->len, vm_start_parallelism(), adopt_one, &adoption);
-    if (credentials_start(supervisor->credentials, supervisor->sandboxes, err) < 0)
-        return -1;
+    credentials_start(supervisor->credentials, supervisor->sandboxes);
 
     /* The last daemon may have died in the middle of any operation. */
     supervisor->artifacts->store->has_garbage = true;
@@ -136,8 +138,9 @@ static void list_uses(void *data, GArray *uses)
 
     for (guint i = 0; i < sandboxes->len; i++) {
         struct sandbox *sandbox = sandboxes->pdata[i];
+        g_autofree char *token = sandbox_token(sandbox);
         struct artifact_use use = { .sandbox = g_strdup(sandbox->record.id),
-                                    .failed = sandbox_state(sandbox) == SANDBOX_FAILED };
+                                    .failed = sandbox_state(sandbox) == SANDBOX_FAILED && !*token };
 
         spec_copy(&sandbox->record.spec, &use.spec);
         g_array_append_val(uses, use);

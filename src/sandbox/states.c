@@ -4,145 +4,59 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "sandbox/capacity.h"
+#include "sandbox/change.h"
 #include "sandbox/credentials.h"
 #include "sandbox/reseal.h"
+#include "sandbox/suspend.h"
 #include "vm/boot.h"
+#include "vmm/layers.h"
 
-enum { ROW_DURABLE = 1, ROW_LOCAL = 2 /* the cluster is not told */ };
+#include <stdio.h>
+#include <sys/eventfd.h>
 
-/* Stores `record`, which is the sandbox's present record or the one that it is about to get. */
-static int put_row(struct supervisor *supervisor, struct sandbox *sandbox,
-                   const struct sandbox_record *record, int flags, struct error *err)
-{
-    AUTO_JSON *row = sandbox_record_to_row(record);
-
-    LOCKED(&sandbox->row_lock);
-    if (sandbox_is_removed(sandbox))
-        return 0;
-    if (catalog_put(supervisor->artifacts->catalog, CATALOG_SANDBOXES, row, flags & ROW_DURABLE,
-                    err) < 0)
-        return -1;
-    sandbox->row_is_durable = (flags & ROW_DURABLE) && sandbox_state_is_paused(record->state);
-    if ((flags & ROW_LOCAL) || !supervisor->ownership)
-        return 0;
-    return supervisor->ownership->put(supervisor->ownership, sandbox, record, err);
-}
-
-int states_persist(struct supervisor *supervisor, struct sandbox *sandbox, bool durable,
-                   struct error *err)
-{
-    AUTO(sandbox_record_clear) struct sandbox_record record = { 0 };
-
-    sandbox_copy_record(sandbox, &record);
-    return put_row(supervisor, sandbox, &record, durable ? ROW_DURABLE : 0, err);
-}
-
-/* The record that the sandbox will have once its new VM runs. */
-static void copy_as_running(struct sandbox *sandbox, struct sandbox_record *out)
-{
-    sandbox_copy_record(sandbox, out);
-    out->state = SANDBOX_RUNNING;
-    out->manifest = (struct digest){ 0 };
-    out->expires_ms = out->ttl_ms ? clock_wall_ms() + out->ttl_ms : 0;
-    g_strlcpy(out->generation, sandbox->vm.generation, sizeof(out->generation));
-}
-
-/*
- * Tells the cluster that the sandbox runs, before its workload is thawed. Once this has succeeded,
- * no other node resumes the saved state, even if this node is lost.
- */
-static int begin_resume(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err)
-{
-    AUTO(sandbox_record_clear) struct sandbox_record running = { 0 };
-
-    copy_as_running(sandbox, &running);
-
-    LOCKED(&sandbox->row_lock);
-    if (sandbox_is_removed(sandbox))
-        return error_set(err, ERROR_CONFLICT, "it was removed as it started");
-    return supervisor->ownership->put(supervisor->ownership, sandbox, &running, err);
-}
-
-void states_remove_folder(struct supervisor *supervisor, struct sandbox *sandbox)
+static void remove_folder(struct supervisor *supervisor, const char *name)
 {
     struct error err;
 
-    if (dir_remove(supervisor->artifacts->home->sandboxes, sandbox->record.id, &err) < 0)
+    if (dir_remove(supervisor->artifacts->home->sandboxes, name, &err) < 0)
         log_warn("%s", err.message);
     store_note_vm_ended(supervisor->artifacts->store);
 }
 
-/* Undoes publish_vm. The caller also holds the sandbox's `lock`. */
-static void withdraw_vm(struct sandbox *sandbox)
+void states_remove_folder(struct supervisor *supervisor, struct sandbox *sandbox)
 {
-    sandbox->vmm_pid = 0;
-    sandbox->jail = 0;
-    g_clear_pointer(&sandbox->kill_reason, g_free);
-    g_clear_pointer(&sandbox->agent, agent_conn_unref);
+    remove_folder(supervisor, sandbox->record.id);
 }
 
-/* Lets threads that do not hold `busy` reach the VM. The caller also holds the sandbox's `lock`. */
-static void publish_vm(struct sandbox *sandbox)
+/* Undoes publish_vmm. The caller also holds the sandbox's `lock`. */
+static void withdraw_vmm(struct sandbox *sandbox)
 {
-    sandbox->agent = agent_conn_ref(sandbox->vm.agent);
+    suspend_forget(sandbox);
+    sandbox->vmm_pid = 0;
+    sandbox->jail = 0;
+    sandbox->needs_reseal = false;
+    sandbox->since_ms = clock_monotonic_ms();
+    g_clear_pointer(&sandbox->kill_reason, g_free);
+}
+
+/* Lets the evictor measure and suspend the VMM. The caller also holds the sandbox's `lock`. */
+static void publish_vmm(struct sandbox *sandbox)
+{
     sandbox->vmm_pid = sandbox->vm.vmm->process.pid;
     sandbox->vmm_pidfd = sandbox->vm.vmm->process.pidfd;
     sandbox->jail = sandbox->vm.vmm->jail;
 }
 
-void states_enter_failed(struct supervisor *supervisor, struct sandbox *sandbox,
-                         const struct error *why)
+/* Lets threads that do not hold `busy` reach the VM. The caller also holds the sandbox's `lock`. */
+static void publish_vm(struct sandbox *sandbox)
 {
-    struct error err;
-
-    g_mutex_lock(&sandbox->lock);
-    bool newly_failed = sandbox_state_may_change(sandbox->record.state, SANDBOX_FAILED);
-    if (newly_failed)
-        sandbox_record_fail(&sandbox->record,
-                            sandbox->kill_reason ? sandbox->kill_reason : why->message);
-    withdraw_vm(sandbox);
-    g_mutex_unlock(&sandbox->lock);
-
-    vm_destroy(&sandbox->vm);
-    capacity_release(sandbox);
-    credentials_end(supervisor->credentials, sandbox, false);
-    if (newly_failed)
-        events_emit(supervisor->artifacts->events, EVENT_FAILED, sandbox_event(sandbox));
-    if (states_persist(supervisor, sandbox, false, &err) < 0)
-        log_warn("record sandbox %s: %s", sandbox->record.id, err.message);
-}
-
-int states_enter_paused(struct supervisor *supervisor, struct sandbox *sandbox,
-                        const struct digest *manifest, bool with_memory, struct error *err)
-{
-    AUTO(sandbox_record_clear) struct sandbox_record paused = { 0 };
-
-    sandbox_copy_record(sandbox, &paused);
-    paused.state = SANDBOX_PAUSED;
-    paused.expires_ms = 0;
-    paused.manifest = *manifest;
-    paused.paused_ms = clock_wall_ms();
-    paused.paused_disk_only = !with_memory;
-
-    /* The row comes first. If the daemon dies after it, the next one kills the frozen guest. */
-    if (put_row(supervisor, sandbox, &paused, ROW_DURABLE | ROW_LOCAL, err) < 0)
-        return -1;
-
-    g_mutex_lock(&sandbox->lock);
-    sandbox_set_state(sandbox, SANDBOX_PAUSED);
-    sandbox->record.expires_ms = 0;
-    sandbox->record.manifest = paused.manifest;
-    sandbox->record.paused_ms = paused.paused_ms;
-    sandbox->record.paused_disk_only = paused.paused_disk_only;
-    withdraw_vm(sandbox);
-    g_mutex_unlock(&sandbox->lock);
-
-    sandbox->pause_retry_ms = 0;
-    vm_destroy(&sandbox->vm);
-    states_remove_folder(supervisor, sandbox);
-    credentials_end(supervisor->credentials, sandbox, true);
-    events_emit(supervisor->artifacts->events, EVENT_PAUSED, sandbox_event(sandbox));
-    return 0;
+    if (sandbox->agent != sandbox->vm.agent) {
+        sandbox_drop_agent(sandbox);
+        sandbox->agent = agent_conn_ref(sandbox->vm.agent);
+    }
+    publish_vmm(sandbox);
+    sandbox->since_ms = clock_monotonic_ms();
+    sandbox->retry_ms = 0;
 }
 
 void states_publish_vm(struct sandbox *sandbox)
@@ -152,93 +66,311 @@ void states_publish_vm(struct sandbox *sandbox)
     publish_vm(sandbox);
 }
 
-static int commit_running(struct supervisor *supervisor, struct sandbox *sandbox, enum entry entry,
-                          struct error *err)
+/* A failure cannot be refused, so it takes effect even if it cannot be stored. */
+void states_enter_failed(struct supervisor *supervisor, struct sandbox *sandbox,
+                         const struct error *why)
 {
-    AUTO(sandbox_record_clear) struct sandbox_record running = { 0 };
+    AUTO(change_end) struct change change = change_begin(supervisor, sandbox);
+    bool newly_failed = sandbox_state_may_change(change.from, SANDBOX_FAILED);
+    struct error err;
 
-    /* A row that still said "paused" after a power cut would name a manifest that is collected. */
-    copy_as_running(sandbox, &running);
-    if (put_row(supervisor, sandbox, &running, entry == ENTER_NEW ? 0 : ROW_DURABLE | ROW_LOCAL,
-                err) < 0)
+    if (newly_failed) {
+        g_mutex_lock(&sandbox->lock);
+        sandbox_record_fail(&change.record,
+                            sandbox->kill_reason ? sandbox->kill_reason : why->message);
+        g_mutex_unlock(&sandbox->lock);
+        if (change_store_locally(&change, &err) < 0)
+            log_warn("record sandbox %s: %s", sandbox->record.id, err.message);
+    }
+    g_mutex_lock(&sandbox->lock);
+    change_apply(&change);
+    withdraw_vmm(sandbox);
+    sandbox_drop_agent(sandbox);
+    g_mutex_unlock(&sandbox->lock);
+    change_end(&change);
+
+    vm_destroy(&sandbox->vm);
+    capacity_release(sandbox);
+    credentials_end(supervisor->credentials, sandbox, false);
+    if (!newly_failed)
+        return;
+    sandbox->announced = true;
+    events_emit(supervisor->artifacts->events, EVENT_FAILED, sandbox_event(sandbox));
+    if (supervisor->ownership && change_store_present(supervisor, sandbox, &err) < 0)
+        log_warn("record sandbox %s: %s", sandbox->record.id, err.message);
+}
+
+int states_enter_paused(struct supervisor *supervisor, struct sandbox *sandbox,
+                        const struct paused_state *state, struct error *err)
+{
+    AUTO(change_end) struct change change = change_begin(supervisor, sandbox);
+    struct sandbox_record *paused = &change.record;
+
+    paused->state = SANDBOX_PAUSED;
+    paused->manifest = state->manifest;
+    paused->paused_ms = clock_wall_ms();
+    paused->paused_disk_only = !state->with_memory;
+    paused->paused_unfrozen = state->unfrozen;
+    paused->paused_without_hooks = state->without_hooks;
+    paused->evicted = state->eviction;
+    if (state->eviction) {
+        g_free(paused->reason);
+        paused->reason = g_strdup(state->eviction);
+    } else {
+        paused->expires_ms = 0;
+    }
+
+    /* The row comes first. If the daemon dies after it, the next one kills the halted guest. */
+    if (change_store_locally(&change, err) < 0)
         return -1;
 
+    g_mutex_lock(&sandbox->lock);
+    change_apply(&change);
+    withdraw_vmm(sandbox);
+    sandbox->stored_bytes = state->memory_bytes;
+    sandbox->retry_ms = 0;
+    if (!state->eviction)
+        sandbox_drop_agent(sandbox);
+    g_mutex_unlock(&sandbox->lock);
+    change_end(&change);
+
+    vm_destroy_keeping_agent(&sandbox->vm);
+    states_remove_folder(supervisor, sandbox);
+    credentials_end(supervisor->credentials, sandbox, true);
+    events_emit(supervisor->artifacts->events, EVENT_PAUSED, sandbox_event(sandbox));
+    return 0;
+}
+
+/* One attempt to make a sandbox run. */
+struct start {
+    struct supervisor *supervisor;
+    struct sandbox *sandbox;
+    enum entry entry;
+    /*
+     * Where the sandbox's folder has its only disk, the new VM starts in a folder of this name, and
+     * the two folders are exchanged once the VM is resealed. Otherwise NULL.
+     */
+    char *beside;
+    struct reseal_report report;
+};
+
+/* The connection on which an evicted sandbox's clients are still waiting, or NULL. */
+static struct agent_conn *waiting_agent(struct sandbox *sandbox)
+{
     LOCKED(&sandbox->lock);
-    sandbox_set_state(sandbox, SANDBOX_RUNNING);
-    sandbox->record.manifest = running.manifest;
-    sandbox->record.expires_ms = running.expires_ms;
-    g_strlcpy(sandbox->record.generation, running.generation, sizeof(running.generation));
+    struct error ignored;
+
+    return sandbox->agent && !agent_conn_is_down(sandbox->agent, &ignored)
+               ? agent_conn_ref(sandbox->agent)
+               : NULL;
+}
+
+static int restore_and_reseal(struct start *start, struct capture *from, struct error *err)
+{
+    struct supervisor *supervisor = start->supervisor;
+    struct sandbox *sandbox = start->sandbox;
+    bool resumes = start->entry == ENTER_RESUMED;
+
+    if (sandbox_is_removed(sandbox))
+        return error_set(err, ERROR_CONFLICT, "it was removed as it started");
+    if (resumes)
+        sandbox->vm.agent = waiting_agent(sandbox);
+
+    const struct reseal_options options = {
+        .new_identity = !resumes,
+        .unfrozen = resumes && sandbox->record.paused_unfrozen,
+        .evicted = resumes && suspend_activity(sandbox).evicted,
+        .same_agent = resumes && sandbox->vm.agent,
+    };
+    if (!sandbox->vm.vmm && boot_restore(supervisor->artifacts->store, &sandbox->vm,
+                                         start->beside ? start->beside : sandbox->record.id,
+                                         &sandbox->record.spec, from, supervisor->alarm, err) < 0)
+        return -1;
+
+    /* The guest's hooks run during the reseal, and can grow as any workload can. */
+    g_mutex_lock(&sandbox->lock);
+    publish_vmm(sandbox);
+    g_mutex_unlock(&sandbox->lock);
+    return reseal_new(supervisor, sandbox, options, &start->report, err);
+}
+
+/* Gives the VM's folder the sandbox's name, so that the guest's own flushes suffice from now on. */
+static int secure_disk(const struct start *start, struct error *err)
+{
+    const struct sandbox *sandbox = start->sandbox;
+    int folders = start->supervisor->artifacts->home->sandboxes;
+    bool durable = !sandbox->record.ephemeral;
+
+    if (durable && layers_sync(sandbox->vm.vmm->dir, err) < 0)
+        return -1;
+    if (start->beside &&
+        renameat2(folders, start->beside, folders, sandbox->record.id, RENAME_EXCHANGE) < 0)
+        return error_sys(err, errno, "replace its folder");
+    return durable && fsync(folders) < 0 ? error_sys(err, errno, "store its folder") : 0;
+}
+
+static void edit_as_running(const struct start *start, struct sandbox_record *record)
+{
+    bool keeps_end = record->evicted || record->state == SANDBOX_REBOOTING;
+
+    if (start->entry == ENTER_NEW) {
+        int64_t start_us = clock_monotonic_us();
+        g_autofree char *token = text_random_hex(SANDBOX_TOKEN_LENGTH / 2);
+
+        g_strlcpy(record->token, token, sizeof(record->token));
+        json_array_append_new(start->report.steps, json_pack("{s:s, s:f}", "name", "tokens", "ms",
+                                                             clock_ms_since(start_us)));
+    }
+    if (!keeps_end)
+        record->expires_ms = record->ttl_ms ? clock_wall_ms() + record->ttl_ms : 0;
+    record->state = SANDBOX_RUNNING;
+    record->manifest = (struct digest){ 0 };
+    record->evicted = record->paused_unfrozen = record->paused_without_hooks = false;
+    g_clear_pointer(&record->reason, g_free);
+    g_strlcpy(record->generation, start->sandbox->vm.generation, sizeof(record->generation));
+}
+
+/* Other threads may be reading the old report, so it is replaced and never edited. */
+static json_t *report_of(const struct start *start, const struct capture *from)
+{
+    return json_pack("{s:o, s:O, s:O}", "steps", json_copy(start->report.steps), "shared",
+                     from->shared, "warnings", start->report.warnings);
+}
+
+static void show_report(struct sandbox *sandbox, json_t *report)
+{
+    LOCKED(&sandbox->lock);
+    json_decref(sandbox->record.report);
+    sandbox->record.report = report;
+}
+
+static int connect_and_thaw(struct start *start, struct error *err)
+{
+    struct sandbox *sandbox = start->sandbox;
+
+    if (vm_connect(&sandbox->vm, sandbox->network, false, err) < 0)
+        return -1;
+    if (reseal_thaw(start->supervisor, sandbox, &start->report, err) == 0)
+        return 0;
+
+    /* The workload may be running, so a sandbox with a past must not go back to it. */
+    sandbox->needs_reseal = start->entry != ENTER_NEW;
+    return sandbox->needs_reseal ? 0 : -1;
+}
+
+/*
+ * Once the record says that the sandbox runs, no daemon and no other node resumes the saved state.
+ * So what the workload does after the thaw is never done twice.
+ */
+static int record_and_thaw(struct start *start, const struct capture *from, struct error *err)
+{
+    struct sandbox *sandbox = start->sandbox;
+    AUTO(change_end) struct change change = change_begin(start->supervisor, sandbox);
+    struct error later;
+
+    if (change.from == SANDBOX_REMOVED)
+        return error_set(err, ERROR_CONFLICT, "it was removed as it started");
+    edit_as_running(start, &change.record);
+    json_decref(change.record.report);
+    change.record.report = report_of(start, from);
+    if (change_store(&change, err) < 0)
+        return -1;
+    if (connect_and_thaw(start, err) < 0) {
+        change_end(&change);
+        if (change_store_present(start->supervisor, sandbox, &later) < 0)
+            log_warn("record sandbox %s: %s", sandbox->record.id, later.message);
+        return -1;
+    }
+    show_report(sandbox, report_of(start, from));
+
+    LOCKED(&sandbox->lock);
+    change_apply(&change);
     publish_vm(sandbox);
     return 0;
 }
 
-static int restore_and_reseal(struct supervisor *supervisor, struct sandbox *sandbox,
-                              struct capture *from, enum entry entry, struct reseal_report *report,
-                              struct error *err)
+static enum event_type event_of(const struct sandbox *sandbox, enum entry entry,
+                                enum sandbox_state from)
 {
-    if (sandbox_is_removed(sandbox))
-        return error_set(err, ERROR_CONFLICT, "it was removed as it started");
-    if (!sandbox->vm.vmm &&
-        boot_restore(supervisor->artifacts->store, &sandbox->vm, sandbox->record.id,
-                     &sandbox->record.spec, from, supervisor->alarm, err) < 0)
-        return -1;
-    if (entry != ENTER_NEW && supervisor->ownership && begin_resume(supervisor, sandbox, err) < 0)
-        return -1;
-    return reseal_new(supervisor, sandbox, entry != ENTER_RESUMED, report, err);
-}
-
-static void issue_token(struct sandbox *sandbox, json_t *steps)
-{
-    int64_t start_us = clock_monotonic_us();
-    g_autofree char *token = text_random_hex(SANDBOX_TOKEN_LENGTH / 2);
-
-    LOCKED(&sandbox->lock);
-    g_strlcpy(sandbox->record.token, token, sizeof(sandbox->record.token));
-    json_array_append_new(
-        steps, json_pack("{s:s, s:f}", "name", "tokens", "ms", clock_ms_since(start_us)));
+    if (entry == ENTER_NEW)
+        return sandbox->record.parent ? EVENT_FORKED : EVENT_CREATED;
+    return from == SANDBOX_REBOOTING ? EVENT_REBOOTED : EVENT_RESUMED;
 }
 
 int states_enter_running(struct supervisor *supervisor, struct sandbox *sandbox,
                          struct capture *from, enum entry entry, struct error *err)
 {
+    enum sandbox_state state = sandbox_state(sandbox);
     AUTO_JSON *steps = json_array();
     AUTO_JSON *warnings = json_copy(from->warnings);
-    struct reseal_report report = { .steps = steps, .warnings = warnings };
-    int result = restore_and_reseal(supervisor, sandbox, from, entry, &report, err);
+    g_autofree char *beside = state == SANDBOX_REBOOTING || state == SANDBOX_RECOVERING
+                                  ? g_strconcat(sandbox->record.id, ".next", NULL)
+                                  : NULL;
+    struct start start = {
+        supervisor, sandbox, entry, beside, { .steps = steps, .warnings = warnings }
+    };
+    bool failed = restore_and_reseal(&start, from, err) < 0 || secure_disk(&start, err) < 0 ||
+                  record_and_thaw(&start, from, err) < 0;
 
-    if (result == 0 && entry == ENTER_NEW)
-        issue_token(sandbox, steps);
-    g_mutex_lock(&sandbox->lock);
-    json_decref(sandbox->record.report);
-    sandbox->record.report =
-        json_pack("{s:O, s:O, s:O}", "steps", steps, "shared", from->shared, "warnings", warnings);
-    g_mutex_unlock(&sandbox->lock);
-
-    if (result < 0 || commit_running(supervisor, sandbox, entry, err) < 0) {
-        vm_destroy(&sandbox->vm);
+    if (failed) {
+        show_report(sandbox, report_of(&start, from));
+        g_mutex_lock(&sandbox->lock);
+        withdraw_vmm(sandbox);
+        g_mutex_unlock(&sandbox->lock);
+        vm_destroy_keeping_agent(&sandbox->vm);
         credentials_end(supervisor->credentials, sandbox, true);
-        return -1;
     }
+    if (beside)
+        remove_folder(supervisor, beside);
+    if (failed)
+        return -1;
+    suspend_exempt(sandbox, EXEMPT_NOT); /* the agent learns of a suspension during the start */
     capacity_release(sandbox);
-    events_emit(supervisor->artifacts->events,
-                entry != ENTER_NEW       ? EVENT_RESUMED
-                : sandbox->record.parent ? EVENT_FORKED
-                                         : EVENT_CREATED,
+    sandbox->announced = true;
+    events_emit(supervisor->artifacts->events, event_of(sandbox, entry, state),
                 sandbox_event(sandbox));
     return 0;
 }
 
-int states_require_running(struct supervisor *supervisor, struct sandbox *sandbox,
-                           struct error *err)
+/* The row keeps saying "running", so a daemon that dies now leaves the sandbox failed. */
+static void enter_rebooting(struct supervisor *supervisor, struct sandbox *sandbox)
+{
+    g_mutex_lock(&sandbox->lock);
+    sandbox_set_state(sandbox, SANDBOX_REBOOTING);
+    withdraw_vmm(sandbox);
+    sandbox_drop_agent(sandbox);
+    sandbox->reboots++;
+    g_mutex_unlock(&sandbox->lock);
+
+    vm_destroy(&sandbox->vm);
+    eventfd_write(supervisor->alarm, 1);
+}
+
+static void lose_vm(struct supervisor *supervisor, struct sandbox *sandbox, struct error *why)
+{
+    if (sandbox->vm.vmm->rebooted)
+        enter_rebooting(supervisor, sandbox);
+    else
+        states_enter_failed(supervisor, sandbox, why);
+}
+
+int states_require_vm(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err)
 {
     struct error why;
 
     if (sandbox_state(sandbox) == SANDBOX_RUNNING && agent_conn_is_down(sandbox->vm.agent, &why)) {
         vm_explain(&sandbox->vm, &why);
-        states_enter_failed(supervisor, sandbox, &why);
+        lose_vm(supervisor, sandbox, &why);
     }
-    AUTO(agent_conn_unrefp) struct agent_conn *agent = sandbox_agent(sandbox, err);
-    return agent ? 0 : -1;
+    return sandbox_require_running(sandbox, err);
+}
+
+int states_require_running(struct supervisor *supervisor, struct sandbox *sandbox,
+                           struct error *err)
+{
+    if (states_require_vm(supervisor, sandbox, err) < 0 || suspend_check(sandbox, err) < 0)
+        return -1;
+    return sandbox->needs_reseal ? states_resume_after_capture(supervisor, sandbox, NULL, err) : 0;
 }
 
 int states_refuse(const struct supervisor *supervisor, const struct spec *spec, const json_t *risks,
@@ -247,67 +379,6 @@ int states_refuse(const struct supervisor *supervisor, const struct spec *spec, 
     if (tolerance == TOLERATE_USUAL && (supervisor->config->allow_shared || !spec->runtime_hooks))
         return 0;
     return risks_refuse(risks, tolerance, err);
-}
-
-static json_t *risks_of_scan(struct supervisor *supervisor, const struct sandbox *sandbox,
-                             struct reply *scan)
-{
-    json_t *risks = risks_of_processes(&scan->fields, agent_conn_protocol(sandbox->vm.agent),
-                                       sandbox->record.spec.runtime_hooks);
-
-    credentials_list_unrevocable(supervisor->credentials, sandbox, risks);
-    return risks;
-}
-
-struct capture *states_capture(struct supervisor *supervisor, struct sandbox *sandbox, bool sync,
-                               enum tolerance tolerance, struct error *err)
-{
-    AUTO(reply_clear) struct reply scan = { 0 };
-    AUTO_JSON *warnings = json_array();
-    struct vm *vm = &sandbox->vm;
-    struct error later;
-
-    if (vm->machine.ops->prepare_capture(vm->vmm, err) < 0)
-        log_warn("sandbox %s: %s", sandbox->record.id, err->message);
-    AUTO(capture_unrefp) struct capture *begun = vm_begin_capture(vm);
-
-    /* Frozen even if a hook fails, so that the after-resume hooks undo what the others began. */
-    bool ready =
-        reseal_run_hooks(supervisor->config, vm->agent, HOOKS_BEFORE_CAPTURE, warnings, err) == 0;
-    int64_t start_us = clock_monotonic_us();
-    if (vm_freeze(vm, sync, &scan, ready ? err : &later) < 0 || !ready)
-        return NULL;
-    log_info("sandbox %s was frozen and scanned in %.1f ms", sandbox->record.id,
-             clock_ms_since(start_us));
-
-    AUTO_JSON *risks = risks_of_scan(supervisor, sandbox, &scan);
-    if (states_refuse(supervisor, &sandbox->record.spec, risks, tolerance, err) < 0)
-        return NULL;
-
-    struct capture *capture = vm_capture(vm, begun, supervisor->artifacts->home->scratch, err);
-    if (capture) {
-        json_array_extend(capture->shared, risks);
-        json_array_extend(capture->warnings, warnings);
-    }
-    return capture;
-}
-
-json_t *states_scan_processes(struct supervisor *supervisor, struct sandbox *sandbox,
-                              struct error *err)
-{
-    AUTO(reply_clear) struct reply scan = { 0 };
-    struct error why;
-
-    if (states_require_running(supervisor, sandbox, err) < 0)
-        return NULL;
-
-    int frozen = vm_freeze(&sandbox->vm, false, &scan, err);
-    if (reseal_uncaptured(sandbox, &why) < 0) {
-        states_enter_failed(supervisor, sandbox, &why);
-        states_require_running(supervisor, sandbox, err);
-        return NULL;
-    }
-    return frozen < 0 ? NULL : risks_of_scan(supervisor, sandbox, &scan);
 }
 
 static void show_warnings(struct sandbox *sandbox, json_t *warnings)
@@ -325,11 +396,17 @@ int states_resume_after_capture(struct supervisor *supervisor, struct sandbox *s
     AUTO_JSON *warnings = capture ? json_incref(capture->warnings) : json_array();
     struct reseal_report report = { .warnings = warnings,
                                     .risks = capture ? capture->shared : NULL };
+    uint64_t interrupted = agent_conn_interrupted_calls(sandbox->vm.agent);
     struct error why;
 
-    if (reseal_same(supervisor, sandbox, GUEST_SAME, &report, &why) < 0) {
-        states_enter_failed(supervisor, sandbox, &why);
-        return states_require_running(supervisor, sandbox, err);
+    sandbox->needs_reseal = reseal_same(supervisor, sandbox, GUEST_SAME, &report, &why) < 0;
+    if (sandbox->needs_reseal && agent_conn_interrupted_calls(sandbox->vm.agent) != interrupted) {
+        *err = why;
+        return error_as(err, ERROR_LIMIT);
+    }
+    if (sandbox->needs_reseal) {
+        lose_vm(supervisor, sandbox, &why);
+        return sandbox_require_running(sandbox, err);
     }
     show_warnings(sandbox, warnings);
     if (capture && report.spoiled)

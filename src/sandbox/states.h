@@ -3,40 +3,55 @@
 
 #include "agent/risks.h"
 #include "sandbox/supervisor.h"
+#include "store/manifest.h"
 
 enum entry {
     ENTER_NEW,      /* created or forked: a new identity and a new token */
     ENTER_RESUMED,  /* from its own saved memory */
-    ENTER_REBOOTED, /* from its own saved disk: the id and the token stay, the rest is new */
+    ENTER_REBOOTED, /* from its own disk: the id and the token stay, the rest is new */
 };
 
 /*
  * The only way into SANDBOX_RUNNING. Restores `from`, unless the sandbox has a VM from the pool,
- * and reseals the guest. After a failure the VM is destroyed, its logs remain, and the state is
- * unchanged.
+ * and reseals the guest. The sandbox is stored as running before its workload is thawed. After a
+ * failure the VM is destroyed, and the state is unchanged.
  */
 int states_enter_running(struct supervisor *supervisor, struct sandbox *sandbox,
                          struct capture *from, enum entry entry, struct error *err);
 
+struct paused_state {
+    struct digest manifest;
+    bool with_memory;
+    uint64_t memory_bytes;
+    bool unfrozen; /* this and the next are as in struct sandbox_record */
+    bool without_hooks;
+    const char *eviction; /* why the sandbox is evicted, or NULL */
+};
+
 /*
- * Marks as paused a sandbox whose state is stored under `manifest`, and destroys its VM. After a
- * failure the sandbox is unchanged. The cluster is not told.
+ * Marks as paused a sandbox whose state is in the store, and destroys its VM. After a failure the
+ * sandbox is unchanged. The cluster is not told.
  */
 int states_enter_paused(struct supervisor *supervisor, struct sandbox *sandbox,
-                        const struct digest *manifest, bool with_memory, struct error *err);
+                        const struct paused_state *state, struct error *err);
 
-/* Marks the sandbox as failed and destroys its VM. The record and the logs stay for a day. */
+/* Marks the sandbox as failed and destroys its VM. Its folder stays, with the disk and the logs. */
 void states_enter_failed(struct supervisor *supervisor, struct sandbox *sandbox,
                          const struct error *why);
 
 /* Lets clients reach a guest that has been adopted. */
 void states_publish_vm(struct sandbox *sandbox);
 
-/* Writes the sandbox's record to the catalog and, in a cluster, to etcd. */
-int states_persist(struct supervisor *supervisor, struct sandbox *sandbox, bool durable,
-                   struct error *err);
+/*
+ * Fails with the reason unless the sandbox is running. A dead VM makes the sandbox failed or, if
+ * its guest has rebooted, leaves it for the reaper to boot.
+ */
+int states_require_vm(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err);
 
-/* Fails with the reason unless the sandbox is running. A dead VM makes the sandbox failed. */
+/*
+ * As states_require_vm, but also fails if the sandbox is suspended. Finishes a reseal that was
+ * interrupted.
+ */
 int states_require_running(struct supervisor *supervisor, struct sandbox *sandbox,
                            struct error *err);
 
@@ -48,19 +63,9 @@ int states_refuse(const struct supervisor *supervisor, const struct spec *spec, 
                   enum tolerance tolerance, struct error *err);
 
 /*
- * Freezes and captures a running sandbox. With `sync`, the captured disk can boot without the
- * memory. Whatever the result, states_resume_after_capture must follow.
- */
-struct capture *states_capture(struct supervisor *supervisor, struct sandbox *sandbox, bool sync,
-                               enum tolerance tolerance, struct error *err);
-
-/* Freezes a running sandbox just long enough to return what a capture would report. */
-json_t *states_scan_processes(struct supervisor *supervisor, struct sandbox *sandbox,
-                              struct error *err);
-
-/*
  * Reseeds and thaws the sandbox, and completes the report in `capture`, which may be NULL. After a
- * failure the capture must not be used, and the sandbox may have failed.
+ * failure the capture must not be used, and the sandbox may have failed. A reseal that is
+ * interrupted (see suspend.h) leaves the sandbox running, for states_require_running to finish.
  */
 int states_resume_after_capture(struct supervisor *supervisor, struct sandbox *sandbox,
                                 struct capture *capture, struct error *err);

@@ -110,11 +110,14 @@ int sandbox_table_mark_resuming(struct sandbox_table *table, struct sandbox *san
 {
     LOCKED(&table->lock);
 
+    if (sandbox_is_live(sandbox))
+        return 0;
     if (check_quota(table, &sandbox, 1, quota, err) < 0)
         return -1;
 
     LOCKED(&sandbox->lock);
-    sandbox_set_state(sandbox, SANDBOX_RESUMING);
+    sandbox_set_state(sandbox, sandbox->record.state == SANDBOX_FAILED ? SANDBOX_RECOVERING
+                                                                       : SANDBOX_RESUMING);
     return 0;
 }
 

@@ -21,7 +21,8 @@ struct quota {
 int sandbox_table_add(struct sandbox_table *table, struct sandbox *const *sandboxes, int count,
                       const struct quota *quota, struct error *err);
 
-/* Marks a paused sandbox as resuming, if the quota has room for it. */
+/* Marks a paused sandbox as resuming, or a failed one as recovering, if the quota has room for it.
+ */
 int sandbox_table_mark_resuming(struct sandbox_table *table, struct sandbox *sandbox,
                                 const struct quota *quota, struct error *err);
 

@@ -39,12 +39,18 @@ static const char schema_5[] =
     "  body " JSON_COLUMN " NOT NULL, expires_ms INTEGER NOT NULL);"
     "CREATE INDEX replies_by_age ON replies (expires_ms);";
 
+static const char schema_6[] =
+    "ALTER TABLE sandboxes ADD COLUMN paused_unfrozen INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE sandboxes ADD COLUMN paused_without_hooks INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE sandboxes ADD COLUMN evicted INTEGER NOT NULL DEFAULT 0;";
+
 /* Each migration leads to `format` from the one before. Never edit a released one: append. */
 static const struct migration {
     int64_t format;
     const char *sql;
 } migrations[] = {
     { 5, schema_5 },
+    { 6, schema_6 },
 };
 
 static const struct table {
@@ -76,7 +82,9 @@ DEFINE_CLEANUP(sqlite3_stmt *, sqlite3_finalize)
 
 static int failed(const struct catalog *catalog, struct error *err)
 {
-    return error_set(err, ERROR_INTERNAL, CATALOG_FILE ": %s", sqlite3_errmsg(catalog->db));
+    return error_set(err,
+                     sqlite3_errcode(catalog->db) == SQLITE_FULL ? ERROR_NO_SPACE : ERROR_INTERNAL,
+                     CATALOG_FILE ": %s", sqlite3_errmsg(catalog->db));
 }
 
 static int execute(struct catalog *catalog, const char *sql, struct error *err)
@@ -145,13 +153,18 @@ static int change(struct catalog *catalog, bool durable, const char *sql, json_t
                   struct error *err)
 {
     LOCKED(&catalog->lock);
+    AUTO_JSON *parameters = values;
 
     if (execute(catalog, durable ? "PRAGMA synchronous=FULL" : "PRAGMA synchronous=NORMAL", err) <
-        0) {
-        json_decref(values);
+        0)
         return -1;
-    }
-    AUTO_JSON *rows = query(catalog, sql, values, err);
+
+    AUTO_JSON *rows = query(catalog, sql, json_incref(parameters), err);
+    /* After a checkpoint, the log is written from its start again, and needs no new space. */
+    if (!rows && err->kind == ERROR_NO_SPACE &&
+        sqlite3_wal_checkpoint_v2(catalog->db, NULL, SQLITE_CHECKPOINT_RESTART, NULL, NULL) ==
+            SQLITE_OK)
+        rows = query(catalog, sql, json_incref(parameters), err);
     return rows ? 0 : -1;
 }
 

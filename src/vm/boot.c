@@ -5,6 +5,7 @@
 #include "store/disks.h"
 #include "vm/snapshot_io.h"
 #include "vm/vm.h"
+#include "vmm/layers.h"
 
 enum { WARM_UP_TIMEOUT_MS = 20 * 1000 };
 
@@ -53,8 +54,16 @@ static void warm_up_python(struct agent_conn *agent, const struct spec *spec)
     try_running(agent, spec, NULL, (const char *[]){ "python3", "-I", "-S", "-c", "", NULL });
 }
 
-struct capture *boot_cold(struct store *store, const struct spec *spec,
-                          const struct manifest *stage, struct error *err)
+void booted_vm_free(struct booted_vm *booted)
+{
+    vm_destroy(&booted->vm);
+    scratch_discard(&booted->folder);
+    g_free(booted);
+}
+
+/* Boots on the layers in the folder `disk`, and opens the gate. */
+static struct booted_vm *boot_on(struct store *store, const struct spec *spec, int disk,
+                                 struct error *err)
 {
     const struct home *home = store->home;
 
@@ -63,31 +72,72 @@ struct capture *boot_cold(struct store *store, const struct spec *spec,
 
     AUTO(closep) int kernel = dir_open(home->kernels, spec->kernel_digest, err);
     AUTO(closep) int image = kernel < 0 ? -1 : boot_open_image(store, spec, err);
-    AUTO(scratch_discard) struct scratch disk = SCRATCH_NONE;
-    AUTO(scratch_discard) struct scratch folder = SCRATCH_NONE;
-    AUTO(vm_destroy) struct vm vm = { 0 };
+    AUTO(booted_vm_freep) struct booted_vm *booted = g_new0(struct booted_vm, 1);
+    struct vm *vm = &booted->vm;
     struct greeting greeting;
 
-    if (image < 0 || scratch_create(&disk, home->scratch, err) < 0 ||
-        scratch_create(&folder, home->scratch, err) < 0 ||
+    booted->folder = SCRATCH_NONE;
+    if (image < 0 || scratch_create(&booted->folder, home->scratch, err) < 0)
+        return NULL;
+
+    const struct vm_site site = { .dir = booted->folder.fd, .image = image, .alarm = -1 };
+    if (vm_boot(vm, &spec->machine, &site, kernel, disk, "quiet", err) < 0)
+        return NULL;
+    if (agent_conn_hello(vm->agent, GUEST_RESTORED, wait_for_ms(VMM_BOOT_TIMEOUT_MS), &greeting,
+                         err) < 0) {
+        vm_explain(vm, err);
+        error_wrap(err, "boot");
+        return NULL;
+    }
+    agent_conn_open_gate(vm->agent);
+    return TAKE(booted);
+}
+
+static struct capture *capture_booted(struct store *store, struct vm *vm, struct error *err)
+{
+    return vm_freeze(vm, false, NULL, err) < 0 ? NULL
+                                               : vm_capture(vm, NULL, store->home->scratch, err);
+}
+
+struct capture *boot_cold(struct store *store, const struct spec *spec,
+                          const struct manifest *stage, struct error *err)
+{
+    AUTO(scratch_discard) struct scratch disk = SCRATCH_NONE;
+
+    if (scratch_create(&disk, store->home->scratch, err) < 0 ||
         (stage ? snapshot_io_link_disk(stage, disk.fd, err)
                : disk_format(disk.fd, VMM_BASE_DISK, spec->disk_bytes, err)) < 0)
         return NULL;
 
-    const struct vm_site site = { .dir = folder.fd, .image = image, .alarm = -1 };
-    if (vm_boot(&vm, &spec->machine, &site, kernel, disk.fd, "quiet", err) < 0)
+    AUTO(booted_vm_freep) struct booted_vm *booted = boot_on(store, spec, disk.fd, err);
+    if (!booted)
         return NULL;
-    if (agent_conn_hello(vm.agent, GUEST_RESTORED, wait_for_ms(VMM_BOOT_TIMEOUT_MS), &greeting,
-                         err) < 0) {
-        vm_explain(&vm, err);
-        error_wrap(err, "boot");
+    warm_up_python(booted->vm.agent, spec);
+    boot_warm_up_shell(booted->vm.agent, spec);
+    boot_warm_up(booted->vm.agent, spec);
+    return capture_booted(store, &booted->vm, err);
+}
+
+struct booted_vm *boot_left_disk(struct store *store, const struct spec *spec, int disk,
+                                 struct error *err)
+{
+    AUTO(scratch_discard) struct scratch checked = SCRATCH_NONE;
+
+    if (scratch_create(&checked, store->home->scratch, err) < 0 ||
+        layers_salvage(disk, spec->disk_bytes, checked.fd, err) < 0)
         return NULL;
-    }
-    agent_conn_open_gate(vm.agent);
-    warm_up_python(vm.agent, spec);
-    boot_warm_up_shell(vm.agent, spec);
-    boot_warm_up(vm.agent, spec);
-    return vm_freeze(&vm, false, NULL, err) < 0 ? NULL : vm_capture(&vm, NULL, home->scratch, err);
+    return boot_on(store, spec, checked.fd, err);
+}
+
+struct capture *boot_cold_on_left_disk(struct store *store, const struct spec *spec, int disk,
+                                       struct error *err)
+{
+    AUTO(booted_vm_freep) struct booted_vm *booted = boot_left_disk(store, spec, disk, err);
+
+    /* Each boot adds layers, so a guest that keeps rebooting needs them merged. */
+    if (!booted || booted->vm.machine.ops->prepare_capture(booted->vm.vmm, err) < 0)
+        return NULL;
+    return capture_booted(store, &booted->vm, err);
 }
 
 int boot_restore(struct store *store, struct vm *vm, const char *folder, const struct spec *spec,

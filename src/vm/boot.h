@@ -18,6 +18,24 @@
 struct capture *boot_cold(struct store *store, const struct spec *spec,
                           const struct manifest *stage, struct error *err);
 
+/*
+ * Boots a VM on a copy-on-write branch of the disk that another VM has left in the folder `disk`.
+ * Nothing of the image's has run on return. The VM has no network, and ends with the calling
+ * thread.
+ */
+struct booted_vm {
+    struct vm vm;
+    struct scratch folder;
+};
+struct booted_vm *boot_left_disk(struct store *store, const struct spec *spec, int disk,
+                                 struct error *err);
+void booted_vm_free(struct booted_vm *booted);
+DEFINE_CLEANUP(struct booted_vm *, booted_vm_free)
+
+/* As boot_cold, on the disk that boot_left_disk takes. */
+struct capture *boot_cold_on_left_disk(struct store *store, const struct spec *spec, int disk,
+                                       struct error *err);
+
 /* Runs commands that do nothing, so that the next command finds the guest's caches warm. */
 void boot_warm_up(struct agent_conn *agent, const struct spec *spec);
 

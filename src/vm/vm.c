@@ -5,6 +5,7 @@
 #include "image/initramfs.h"
 #include "image/kernel.h"
 #include "vmm/changed_pages.h"
+#include "vmm/layers.h"
 
 enum {
     /*
@@ -19,7 +20,10 @@ static int attach(struct vm *vm, const struct vm_site *site, struct error *err)
 {
     if (site->image < 0)
         return 0;
-    vm->agent = agent_conn_new(take_fd(&vm->vmm->agent), site->alarm, err);
+    if (vm->agent)
+        agent_conn_resume(vm->agent, take_fd(&vm->vmm->agent));
+    else
+        vm->agent = agent_conn_new(take_fd(&vm->vmm->agent), site->alarm, err);
     return vm->agent ? 0 : -1;
 }
 
@@ -93,7 +97,6 @@ static void destroy_connections(void *agent)
 
 int vm_connect(struct vm *vm, struct network *network, bool after_loss, struct error *err)
 {
-
     if (after_loss)
         destroy_connections(vm->agent);
     vm->gateway = gateway_start(network, vm->vmm, destroy_connections, vm->agent, err);
@@ -148,13 +151,53 @@ struct capture *vm_capture(struct vm *vm, struct capture *begun, int scratch, st
     return TAKE(capture);
 }
 
+static int halt_into(struct vm *vm, struct capture *capture, int scratch, struct error *err)
+{
+    struct layers layers;
+
+    capture->devices = vm->machine.ops->halt(vm->vmm, err);
+    if (!capture->devices)
+        return vm_explain(vm, err);
+    memory_image_unref(capture->memory);
+    capture->memory = changed_pages_overlay(vm->vmm, err);
+    if (!capture->memory || scratch_create(&capture->layers, scratch, err) < 0 ||
+        layers_scan(&layers, vm->vmm->dir, err) < 0)
+        return -1;
+    return layers_link(&layers, layers.count, capture->layers.fd, err);
+}
+
+struct capture *vm_halt(struct vm *vm, int scratch, struct error *err)
+{
+    AUTO(capture_unrefp) struct capture *capture = capture_new(&vm->machine, err);
+
+    agent_conn_suspend(vm->agent);
+    if (!capture || halt_into(vm, capture, scratch, err) < 0)
+        return NULL;
+    capture->machine.snapshot_version = vm->vmm->snapshot_version;
+    capture->agent_protocol = agent_conn_protocol(vm->agent);
+    return TAKE(capture);
+}
+
+int vm_proceed(struct vm *vm, struct error *err)
+{
+    int result = vm->machine.ops->proceed(vm->vmm, err);
+
+    agent_conn_resume(vm->agent, take_fd(&vm->vmm->agent));
+    return result < 0 ? vm_explain(vm, err) : 0;
+}
+
 int vm_freeze(struct vm *vm, bool sync, struct reply *scan, struct error *err)
 {
+    return vm_freeze_within(vm, sync, sync ? SYNC_TIMEOUT_MS : FREEZE_TIMEOUT_MS, scan, err);
+}
+
+int vm_freeze_within(struct vm *vm, bool sync, int64_t timeout_ms, struct reply *scan,
+                     struct error *err)
+{
     AUTO(writer_clear) struct writer args = { 0 };
-    struct wait wait = wait_for_ms(sync ? SYNC_TIMEOUT_MS : FREEZE_TIMEOUT_MS);
 
     put_u8(&args, sync);
-    if (agent_conn_call(vm->agent, OP_FREEZE, &args, wait, scan, err) == 0)
+    if (agent_conn_call(vm->agent, OP_FREEZE, &args, wait_for_ms(timeout_ms), scan, err) == 0)
         return 0;
     vm_explain(vm, err);
     return error_wrap(err, "freeze the workload");
@@ -184,6 +227,15 @@ void vm_destroy(struct vm *vm)
         agent_conn_close(vm->agent);
     g_clear_pointer(&vm->vmm, vmm_destroy);
     vm_release(vm);
+}
+
+void vm_destroy_keeping_agent(struct vm *vm)
+{
+    g_clear_pointer(&vm->gateway, gateway_stop);
+    if (vm->agent)
+        agent_conn_suspend(vm->agent);
+    g_clear_pointer(&vm->agent, agent_conn_unref);
+    vm_destroy(vm);
 }
 
 const struct demand vm_start_demand = {

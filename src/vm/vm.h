@@ -32,7 +32,7 @@ int vm_boot(struct vm *vm, const struct machine *machine, const struct vm_site *
 /*
  * Starts a VM from a capture. The guest runs on return, with its workload frozen and the gate of
  * its agent connection closed. A NULL `generation` gives the guest a new VM generation id, as some
- * VMMs do in any case.
+ * VMMs do in any case. If vm->agent is set, that connection carries on with the new VM.
  */
 int vm_restore(struct vm *vm, struct capture *from, const struct vm_site *site,
                const char *generation, struct error *err);
@@ -58,11 +58,23 @@ struct capture *vm_begin_capture(struct vm *vm);
 struct capture *vm_capture(struct vm *vm, struct capture *begun, int scratch, struct error *err);
 
 /*
+ * Stops the VM and captures it in place: the capture reads the VM's own memory and disk, and can
+ * only be stored. Whatever the result, vm_destroy or vm_proceed must follow, and the capture is of
+ * no use after either.
+ */
+struct capture *vm_halt(struct vm *vm, int scratch, struct error *err);
+
+/* Lets a halted VM run again. A hello must follow. */
+int vm_proceed(struct vm *vm, struct error *err);
+
+/*
  * Freezes the workload, and with `sync` makes the disk bootable without the memory. `scan` gets the
  * agent's process scan, and may be NULL. The agent then waits for a new hello, even after a
  * failure.
  */
 int vm_freeze(struct vm *vm, bool sync, struct reply *scan, struct error *err);
+int vm_freeze_within(struct vm *vm, bool sync, int64_t timeout_ms, struct reply *scan,
+                     struct error *err);
 
 /* Call after a failure. If the VMM has died, puts the cause of its death in `err`. Returns -1. */
 int vm_explain(struct vm *vm, struct error *err);
@@ -70,6 +82,9 @@ int vm_explain(struct vm *vm, struct error *err);
 /* Both are safe on a zeroed or a half-started VM. vm_release leaves the VMM running. */
 void vm_destroy(struct vm *vm);
 void vm_release(struct vm *vm);
+
+/* As vm_destroy, but leaves the agent connection open and suspended for its other users. */
+void vm_destroy_keeping_agent(struct vm *vm);
 
 /* What an idle VM takes from the host once it runs. The evictor deals with guests that grow. */
 extern const struct demand vm_start_demand;

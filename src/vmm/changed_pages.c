@@ -266,3 +266,41 @@ int changed_pages_copy(const struct changed_pages *pages, struct memory_image *o
 
     return scan(pages, copy_run, &copy, err) < 0 ? -1 : copy_batch(&copy, err);
 }
+
+static int read_for_overlay(void *data, uint64_t offset, void *out, size_t size, struct error *err)
+{
+    const struct changed_pages *pages = data;
+
+    for (const struct mapped_part *part = pages->parts; part < pages->parts + pages->count;
+         part++) {
+        uint64_t start = MAX(offset, part->offset);
+        uint64_t end = MIN(offset + size, part->offset + part->size);
+        const struct iovec local = { (uint8_t *)out + (start - offset), end - start };
+        const struct iovec remote = { GSIZE_TO_POINTER(part->address + (start - part->offset)),
+                                      end - start };
+
+        if (start < end && read_memory(pages, &local, &remote, 1, end - start, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int cover_run(void *overlay, struct mapped_part run, struct error *err G_GNUC_UNUSED)
+{
+    memory_image_cover(overlay, run.offset, run.size);
+    return 0;
+}
+
+struct memory_image *changed_pages_overlay(const struct vmm *vmm, struct error *err)
+{
+    AUTO(changed_pages_close) struct changed_pages pages = CHANGED_PAGES_NONE;
+
+    if (changed_pages_open(&pages, vmm, err) < 0)
+        return NULL;
+
+    const struct memory_source source = { read_for_overlay, g_free,
+                                          g_memdup2(&pages, sizeof(pages)) };
+    AUTO(memory_image_unrefp)
+    struct memory_image *overlay = memory_image_overlay(vmm->memory, source);
+    return scan(&pages, cover_run, overlay, err) < 0 ? NULL : TAKE(overlay);
+}

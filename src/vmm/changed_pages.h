@@ -42,3 +42,9 @@ void changed_pages_reserve(const struct vmm *vmm, struct memory_image *out);
 /* Writes the changed pages to `out`. The vCPUs must be stopped. */
 int changed_pages_copy(const struct changed_pages *pages, struct memory_image *out,
                        struct error *err);
+
+/*
+ * Returns the guest's memory as an overlay (see memory.h) that reads the changed pages from the VMM
+ * itself. The vCPUs must stay stopped for as long as the overlay is read.
+ */
+struct memory_image *changed_pages_overlay(const struct vmm *vmm, struct error *err);

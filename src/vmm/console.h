@@ -5,6 +5,8 @@
 
 #define CONSOLE_FILE "console.log"
 #define CONSOLE_POWER_DOWN "reboot: Power down"
+#define CONSOLE_RESTART "reboot: Restarting system"
+#define CONSOLE_RESET "sysrq: Resetting"
 
 struct console;
 

@@ -79,6 +79,51 @@ int vmm_check_layer(int fd, int index, uint64_t disk_bytes, struct error *err)
     return 0;
 }
 
+int layers_link(const struct layers *layers, int count, int to, struct error *err)
+{
+    for (int i = 0; i < count; i++) {
+        struct layer_name name = layers_file_name(layers->numbers[i]);
+
+        if (linkat(layers->dir, name.text, to, name.text, 0) < 0)
+            return error_sys(err, errno, "link %s", name.text);
+    }
+    return 0;
+}
+
+int layers_sync(int dir, struct error *err)
+{
+    struct layers layers;
+
+    if (layers_scan(&layers, dir, err) < 0)
+        return -1;
+    for (int i = 0; i < layers.count; i++) {
+        AUTO(closep) int layer = layers_open(&layers, i, false, err);
+
+        if (layer < 0)
+            return -1;
+        if (fdatasync(layer) < 0)
+            return error_sys(err, errno, "write the disk out");
+    }
+    return fsync(dir) < 0 ? error_sys(err, errno, "write the disk out") : 0;
+}
+
+int layers_salvage(int from, uint64_t disk_bytes, int to, struct error *err)
+{
+    struct layers layers;
+
+    if (layers_scan(&layers, from, err) < 0)
+        return -1;
+    for (int i = 0; i < layers.count; i++) {
+        AUTO(closep) int layer = layers_open(&layers, i, false, err);
+
+        if (layer >= 0 && i > 0 && i == layers.count - 1 && qcow2_is_empty(layer))
+            layers.count--;
+        else if (layer < 0 || vmm_check_layer(layer, i, disk_bytes, err) < 0)
+            return error_wrap(err, "disk layer %d", i);
+    }
+    return layers_link(&layers, layers.count, to, err);
+}
+
 static int copy_raw(int source, int copy, struct error *err)
 {
     off_t at = 0;

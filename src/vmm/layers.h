@@ -8,6 +8,7 @@
 #include "base/error.h"
 
 #include <stdbool.h>
+#include <stdint.h>
 
 enum { LAYERS_MAX = 48 };
 
@@ -33,6 +34,18 @@ int layers_require_room(const struct layers *layers, struct error *err);
 
 /* Opens the layer at `index`, counted from the bottom, and returns the descriptor. */
 int layers_open(const struct layers *layers, int index, bool writable, struct error *err);
+
+/* Links the lowest `count` layers into the folder `to`. */
+int layers_link(const struct layers *layers, int count, int to, struct error *err);
+
+/* Blocks until the layers in `dir`, and their names, would survive a power cut. */
+int layers_sync(int dir, struct error *err);
+
+/*
+ * Links into `to` the disk that a VMM has left in `from`, and checks each layer as vmm_check_layer
+ * does. An empty top layer is left out, since it may be only half created.
+ */
+int layers_salvage(int from, uint64_t disk_bytes, int to, struct error *err);
 
 /*
  * Copies the layers in `from` into one raw VMM_BASE_DISK in `to`, for a VMM that takes only raw

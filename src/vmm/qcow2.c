@@ -67,6 +67,13 @@ int qcow2_format(int fd, uint64_t size, struct error *err)
     return 0;
 }
 
+bool qcow2_is_empty(int fd)
+{
+    off_t size = lseek(fd, 0, SEEK_END);
+
+    return size >= 0 && (uint64_t)size <= CLUSTER_COUNT * CLUSTER_BYTES;
+}
+
 int qcow2_check(int fd, uint64_t size, struct error *err)
 {
     uint8_t bytes[HEADER_BYTES];

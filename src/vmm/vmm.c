@@ -62,6 +62,7 @@ int vmm_spawn(struct vmm *vmm, const struct vmm_launch *launch, struct jail_spec
         .cwd = vmm->dir,
         .outlive = launch->outlive,
         .traceable = launch->outlive,
+        .blocks_termination = launch->outlive,
     };
     char text[PROCESS_TEXT_BYTES];
 
@@ -185,14 +186,20 @@ bool vmm_explain_exit(struct vmm *vmm, int wait_ms, struct error *err)
     g_autofree char *panic = line_after(console, "Kernel panic - not syncing: ");
     g_autofree char *fatal = line_after(console, AGENT_FATAL);
     const char *log_tail = log + strlen(log) - MIN(strlen(log), EXCERPT_BYTES);
+    bool powered_off = strstr(console, CONSOLE_POWER_DOWN);
 
+    /* A reset ends the VMM. Only the daemon that started the VMM can learn its exit status. */
+    vmm->rebooted = !panic && !fatal && !powered_off &&
+                    (strstr(console, CONSOLE_RESTART) || strstr(console, CONSOLE_RESET) ||
+                     (!*log && strcmp(how, "exited with status 0") == 0));
     if (panic)
         error_set(err, ERROR_INTERNAL, "the guest's kernel panicked: %s", panic);
     else if (fatal)
         error_set(err, ERROR_INTERNAL, "the guest's agent gave up: %s", fatal);
-    else if (strstr(console, CONSOLE_POWER_DOWN) ||
-             (!*log && strcmp(how, "exited with status 0") == 0))
-        error_set(err, ERROR_INTERNAL, "the guest powered off or rebooted");
+    else if (powered_off)
+        error_set(err, ERROR_INTERNAL, "the guest powered off");
+    else if (vmm->rebooted)
+        error_set(err, ERROR_INTERNAL, "the guest rebooted");
     else
         error_set(err, ERROR_INTERNAL, "%s %s%s%s", vmm->ops->name, how, *log ? ": " : "",
                   log_tail);

@@ -79,6 +79,7 @@ struct vmm {
     struct console *console;
     struct snapshot_version snapshot_version; /* Of the state that this process saves. */
     uint32_t jail;                            /* The JAIL_* mechanisms that confine the process. */
+    bool rebooted; /* Set by vmm_explain if the VMM has ended because its guest rebooted. */
     /* A byte stream to the guest agent. The caller takes ownership once the guest runs. */
     int agent;
 };
@@ -107,6 +108,14 @@ struct vmm_ops {
      * vmm->agent. A VM that was booted, not restored, can be captured only once.
      */
     int (*capture)(struct vmm *vmm, struct vmm_state *state, struct error *err);
+
+    /*
+     * Stops a restored VM's vCPUs, and returns the CPU and device state. The memory and the disk
+     * stay where they are, and can be read there. Whatever the result, the caller then destroys the
+     * VMM or calls `proceed`, which may leave a new stream in vmm->agent.
+     */
+    GBytes *(*halt)(struct vmm *vmm, struct error *err);
+    int (*proceed)(struct vmm *vmm, struct error *err);
 
     /*
      * Returns a socket that carries the guest's Ethernet frames from now on. On a stream socket

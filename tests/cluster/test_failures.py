@@ -4,19 +4,15 @@ import sys
 from pathlib import Path
 
 from clusters import ETCD, HUB
-from harness import eventually, is_alive, kill_daemon
+from harness import eventually, is_alive, is_suspended, kill_daemon
 
 PROBE = ("sh", "-c", "echo ready; exec sleep 1000")
-
-
-def is_frozen(pid):
-    return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("T")
 
 
 def leave_work(node):
     """A running sandbox, a paused one and a snapshot."""
     running = node.create()
-    node.sh(running, "echo kept > /dev/shm/note")
+    node.sh(running, "echo kept > /dev/shm/note; echo synced >note; sync")
     node("snapshot", "create", running, "saved")
     [paused] = node.fork(running)
     node("pause", paused)
@@ -35,6 +31,12 @@ def check_only_the_running_one_is_lost(survivor, running, paused, lost_node):
     assert survivor("run", "--from", "saved", "--", "cat", "/dev/shm/note") == "kept"
 
 
+def check_its_disk_is_back(survivor, running, returned):
+    survivor("resume", running, "--boot-disk")
+    assert survivor.where(running) == returned.name
+    assert survivor.sh(running, "cat note") == "synced"
+
+
 def test_a_killed_node_loses_only_what_was_running(nodes):
     a, b, _ = nodes
     running, paused = leave_work(b)
@@ -42,6 +44,7 @@ def test_a_killed_node_loses_only_what_was_running(nodes):
     kill_daemon(b)
     assert "node b at" in a.fails("inspect", running)
     check_only_the_running_one_is_lost(a, running, paused, b)
+    assert "its disk is not on this host" in a.fails("resume", running, "--boot-disk")
 
     # Its VMM has outlived the daemon, and the next one must not adopt it.
     assert is_alive(vmm)
@@ -49,6 +52,7 @@ def test_a_killed_node_loses_only_what_was_running(nodes):
     assert not is_alive(vmm)
     assert b.where(paused) != "b"
     assert not b.vmms()
+    check_its_disk_is_back(a, running, b)
 
 
 def test_a_daemon_that_is_back_within_its_lease_loses_nothing(nodes):
@@ -64,11 +68,11 @@ def test_a_node_that_is_cut_off_freezes_before_another_takes_over(nodes, site):
     a, _, c = nodes
     running, paused = leave_work(c)
     vmm = c.inspect(running)["vmm_pid"]
-    assert not is_frozen(vmm)
+    assert not is_suspended(vmm)
 
     with site.cut_off(c.lab):
         eventually(lambda: "c" not in a.names(), "the lease to end")
-        assert is_frozen(vmm)
+        assert is_suspended(vmm)
         assert "cannot renew its lease" in c.fails("exec", running, "--", "true", status=125)
         assert "cannot renew its lease" in c.fails("resume", paused)
         assert c.http("GET", "/health")[0] == 503
@@ -80,6 +84,20 @@ def test_a_node_that_is_cut_off_freezes_before_another_takes_over(nodes, site):
     c("resume", paused)
     assert c.sh(paused, "cat /dev/shm/note") == "moved on"
     assert not c.vmms()
+    check_its_disk_is_back(a, running, c)
+
+
+def test_a_drain_takes_a_failed_sandboxs_disk_along(nodes):
+    a, b, _ = nodes
+    sandbox = b.create()
+    b.sh(sandbox, "echo synced >note; sync")
+    b.kill(b.inspect(sandbox)["vmm_pid"])
+    eventually(lambda: b.inspect(sandbox)["state"] == "failed", "the failure")
+    b("node", "drain")
+    a("resume", sandbox)
+    assert a.where(sandbox) != "b"
+    assert a.sh(sandbox, "cat note") == "synced"
+    b("node", "undrain")
 
 
 def test_a_resume_whose_claim_cannot_be_made_runs_nothing(nodes, site):
@@ -104,7 +122,7 @@ def test_without_etcd_requests_fail_and_all_recovers(nodes, etcd):
     with etcd.down():
         for command in (("create",), ("ls",), ("rm", paused), ("pause", running)):
             assert "etcd" in b.fails(*command)
-        eventually(lambda: is_frozen(vmm), "the sandbox to be frozen")
+        eventually(lambda: is_suspended(vmm), "the sandbox to be frozen")
         assert "etcd is unavailable" in a.fails("ls")
     for node in nodes:
         eventually(node.serves, "the node to serve")
@@ -113,7 +131,7 @@ def test_without_etcd_requests_fail_and_all_recovers(nodes, etcd):
     # One that hangs for longer than the leases last.
     with etcd.silent():
         assert "etcd" in b.fails("create")
-        eventually(lambda: is_frozen(vmm), "the sandbox to be frozen")
+        eventually(lambda: is_suspended(vmm), "the sandbox to be frozen")
     for node in nodes:
         eventually(node.serves, "the node to serve")
     assert b.sh(running, f"cat /proc/{pid}/comm") == "sleep"

@@ -1,16 +1,14 @@
-"""Admission and the guard, against a budget, a small tmpfs and stand-ins for kernel files."""
+"""The checks before work starts, against stand-ins for kernel files."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import eventually, give_to_user, in_own_mounts, on_small_disk, stopped
+from harness import eventually, give_to_user, in_own_mounts, stopped
 
 pytestmark = pytest.mark.long
 
 MIB = 1 << 20
 GIB = 1 << 30
-STOPPED = "it was stopped to protect the host"
 
 
 def refusal(ramet, *arguments):
@@ -19,11 +17,6 @@ def refusal(ramet, *arguments):
     assert (error["code"], error["retryable"]) == ("limit_exceeded", True), error
     assert ramet("ls", "-q") == before
     return error["message"]
-
-
-def available(ramet, resource):
-    metrics = ramet.http("GET", "/metrics")[1].decode()
-    return int(re.search(rf"^ramet_{resource}_available_bytes (\d+)", metrics, re.M)[1])
 
 
 def reconfigure(ramet, settings):
@@ -73,9 +66,12 @@ def test_each_way_to_start_needs_the_hosts_memory(new_home, host):
 
         host.has(520 * MIB)
         numbers = "520M of memory is available on the host, and min_free_memory keeps 512M free"
-        for start in [*starts, ["pause", parent], ["snapshot", "create", parent, "t"]]:
+        for start in [*starts, ["snapshot", "create", parent, "t"]]:
             assert numbers in refusal(ramet, *start)
         assert ramet.check("memory")["status"] == "warn"
+        ramet("pause", parent)  # which needs no memory
+        host.has(GIB)
+        ramet("resume", parent)
 
         host.has(600 * MIB)  # enough for a VM, and not for what it starts from
         for start in starts[2:]:
@@ -93,10 +89,10 @@ def test_a_cgroups_limit_counts_and_its_page_cache_does_not(new_home, host):
         numbers = "100M of memory is available under the limit of the daemon's cgroup"
         assert numbers in refusal(ramet, "create")
         host.confines(2 * GIB, 1948 * MIB, cache=GIB)
-        assert available(ramet, "memory") == 1124 * MIB
+        assert ramet.available("memory") == 1124 * MIB
         ramet("create")
         host.confines("max", 1948 * MIB, cache=0)
-        assert available(ramet, "memory") == 8 * GIB
+        assert ramet.available("memory") == 8 * GIB
 
 
 def test_sizes_add_up_to_no_more_than_the_overcommit(new_home, host):
@@ -153,43 +149,3 @@ def test_a_start_needs_disk_space(new_home):
     assert numbers in refusal(ramet, "create")
     reconfigure(ramet, "")
     ramet("create")
-
-
-@pytest.mark.parametrize("guarded", [True, False])
-def test_the_guest_that_outgrows_the_memory_is_stopped(new_home, guarded):
-    ramet = new_home()
-    large = ramet("create")
-    ramet.sh(large, "head -c 100M /dev/zero >/dev/shm/kept")
-    grower = ramet("create")
-    reconfigure(ramet, "[limits]\nmax_memory = 2G\n")
-    ramet("ls")
-    budget = 2 * GIB - available(ramet, "memory") + 140 * MIB
-    reserve = "100M" if guarded else "0"
-    reconfigure(ramet, f"[limits]\nmax_memory = {budget >> 20}M\nmin_free_memory = {reserve}\n")
-
-    result = ramet.run("exec", grower, "--shell", "head -c 300M /dev/zero >/dev/shm/more; sleep 1")
-    if guarded:
-        assert result.returncode == 125
-        assert STOPPED in result.stderr
-        assert "of memory is available under max_memory" in ramet.inspect(grower)["reason"]
-    else:
-        assert (result.returncode, available(ramet, "memory")) == (0, 0)
-    assert ramet.sh(large, "stat -c %s /dev/shm/kept") == str(100 * MIB)
-
-
-@pytest.mark.parametrize("guarded", [True, False])
-def test_the_guest_that_fills_the_hosts_disk_is_stopped(new_home, guarded):
-    home = new_home().configure(f"[limits]\nmin_free_disk = {'160M' if guarded else '0'}\n")
-    with on_small_disk(home, 200 * MIB) as ramet:
-        writer, other = ramet("create"), ramet("create")
-        flood = "dd if=/dev/zero of=flood bs=1M count=300 oflag=direct"
-        result = ramet.run("exec", writer, "--shell", flood)
-        write = ("exec", other, "--shell", "dd if=/dev/zero of=file bs=1M count=9 conv=fsync")
-        if guarded:
-            assert STOPPED in result.stderr
-            assert "of disk space is available" in ramet.inspect(writer)["reason"]
-            ramet(*write)
-            assert available(ramet, "disk") > 160 * MIB
-        else:
-            # A guest whose journal met the full disk first has already gone read-only.
-            assert re.search("Input/output error|Read-only file system", ramet.fails(*write))

@@ -2,7 +2,9 @@
 
 import http.client
 import secrets
+import sqlite3
 import threading
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -142,3 +144,16 @@ def test_it_is_revoked_after_a_crash_and_again_if_revoking_failed(ramet, service
     service.down = False
     ramet("ls")
     eventually(lambda: not service.valid, "another attempt")
+
+
+@pytest.mark.long
+def test_it_is_revoked_although_the_catalog_fails(ramet, service):
+    sandbox = ramet("create", "--credential", "api")
+    assert service.valid
+    catalog = sqlite3.connect(ramet.home / "catalog.db", isolation_level=None)
+    with closing(catalog):
+        catalog.execute("ALTER TABLE credentials RENAME TO hidden")
+        ramet("rm", sandbox)
+        catalog.execute("ALTER TABLE hidden RENAME TO credentials")
+    assert "no such table" in (ramet.home / "daemon.log").read_text()
+    assert not service.valid

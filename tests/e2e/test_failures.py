@@ -5,7 +5,7 @@ import signal
 import time
 
 import pytest
-from harness import VMM, eventually, is_alive
+from harness import VMM, eventually, is_alive, sysrq
 from protocol import OP_HOSTNAME, OP_RESEED
 
 # The kernel prints this to the console before the write returns, so no tick is ever in flight.
@@ -87,13 +87,6 @@ def test_a_guest_that_panics_fails_with_the_panic(ramet, sandbox):
     assert ramet("ls", "-q") == child == ramet("exec", child, "--", "hostname")
 
 
-@pytest.mark.parametrize("key", ["o", "b"])
-def test_a_guest_that_powers_off_or_reboots_says_so(ramet, sandbox, key):
-    script = f"echo {key} >/proc/sysrq-trigger; sleep 999"
-    message = ramet.fails("exec", sandbox, "-u", "root", "--shell", script, status=125)
-    assert "the guest powered off or rebooted" in message
-
-
 def test_a_killed_vmm_is_noticed_without_a_request(ramet, sandbox):
     os.kill(ramet.inspect(sandbox)["vmm_pid"], signal.SIGKILL)
     reason = eventually(lambda: ramet.inspect(sandbox)["reason"], "the failure")
@@ -131,3 +124,13 @@ def test_a_kernel_that_patches_its_own_code_on_two_vcpus_does_not_panic(ramet, s
     script = f"({toggle}) & ({toggle}) & while :; do sleep 0.01; done"
     result = ramet.run("exec", sandbox, "-u", "root", "--timeout", "10s", "--", "sh", "-c", script)
     assert result.returncode == 124, result.stderr
+
+
+@pytest.mark.shard(3)
+@pytest.mark.qemu
+def test_many_reboots_do_not_pile_up_layers(ramet, sandbox):
+    for number in range(8):
+        ramet.sh(sandbox, f"echo {number} >>count; sync")
+        sysrq(ramet, sandbox, "b")
+    assert ramet.sh(sandbox, "cat count").split() == list(map(str, range(8)))
+    assert len(list((ramet.home / "sandboxes" / sandbox).glob("disk.*"))) < 14

@@ -1,15 +1,9 @@
 """The guest's own hooks."""
 
 import json
-import shlex
 
 import pytest
-
-
-def add_hook(ramet, sandbox, event, script, name="hook", mode="755"):
-    path = f"/etc/ramet/hooks/{event}.d/{name}"
-    text = shlex.quote(f"#!/bin/sh\n{script}")
-    ramet.root(sandbox, f"echo {text} | install -Dm{mode} /dev/stdin {path}")
+from harness import add_hook
 
 
 def test_hooks_run_in_order_after_the_reseed_and_before_the_thaw(ramet, sandbox):

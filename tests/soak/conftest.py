@@ -7,7 +7,9 @@ from daemons import Daemon
 from harness import NO_POOL
 
 FULL = {"sandboxes": 100, "operations": 2000, "clients": 8, "kills": 100, "population": 16}
+FULL["hardships"] = 30
 SHORT = {"sandboxes": 12, "operations": 120, "clients": 8, "kills": 6, "population": 6}
+SHORT["hardships"] = 4
 
 
 def pytest_addoption(parser):

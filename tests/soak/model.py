@@ -97,3 +97,9 @@ class Subject:
 
     def unexplained(self):
         return [f"{self.name}: {call}" for call in self.calls if not self.explains(call)]
+
+
+def lost_writes(synced, read):
+    """The acknowledged marks that are missing from what was read, or are out of order there."""
+    remaining = iter(read)
+    return [mark for mark in synced if mark not in remaining]

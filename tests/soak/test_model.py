@@ -1,7 +1,7 @@
 """The soak's control: the model must object to what no race explains."""
 
 import pytest
-from model import CUT, DONE, FAILED, GONE, LOST, PAUSED, Call, Contents, Subject
+from model import CUT, DONE, FAILED, GONE, LOST, PAUSED, Call, Contents, Subject, lost_writes
 
 
 @pytest.mark.parametrize(
@@ -23,3 +23,9 @@ def test_only_a_race_explains_a_refusal(others, possible):
     sandbox = Subject("s", Contents(), calls=[Call(*other) for other in others])
     outcomes = (DONE, GONE, PAUSED, CUT, FAILED)
     assert {one for one in outcomes if sandbox.explains(Call("exec", 10, 20, one))} == possible
+
+
+def test_a_synced_write_must_stay_and_an_unacknowledged_one_may():
+    assert not lost_writes(["a", "b"], ["a", "unacknowledged", "b"])
+    assert lost_writes(["a", "b"], ["a"]) == ["b"]
+    assert lost_writes(["a", "b"], ["b", "a"])

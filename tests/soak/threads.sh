@@ -9,6 +9,6 @@ shift
 [ -f "$build/threads/build.ninja" ] ||
     meson setup -Db_sanitize=thread -Doptimization=1 "$build/threads"
 ninja -C "$build/threads" ramet
-RAMET=$build/ramet exec "${PYTHON:-/usr/bin/python3}" -m pytest -s tests/soak/test_endurance.py \
+RAMET=$build/ramet exec "${PYTHON:-/usr/bin/python3}" -m pytest -s tests/soak \
     --short --sandboxes 8 --operations 80 --kills 2 \
     --thread-sanitizer "$build/threads/ramet" "$@"

@@ -6,6 +6,7 @@ import json
 import os
 import pwd
 import re
+import shlex
 import shutil
 import signal
 import socket
@@ -13,7 +14,7 @@ import struct
 import subprocess
 import time
 from collections import Counter
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 KVM = Path("/dev/kvm")
@@ -89,6 +90,31 @@ def only_links(folder):
         return False
 
 
+def is_suspended(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("T")
+
+
+def add_hook(ramet, sandbox, event, script, name="hook", mode="755"):
+    path = f"/etc/ramet/hooks/{event}.d/{name}"
+    text = shlex.quote(f"#!/bin/sh\n{script}")
+    ramet.root(sandbox, f"echo {text} | install -Dm{mode} /dev/stdin {path}")
+
+
+def sysrq(ramet, sandbox, key):
+    """Reboots (b) or powers off (o) the guest, and returns what the client is told."""
+    script = f"echo {key} >/proc/sysrq-trigger; sleep 999"
+    return ramet.fails("exec", sandbox, "-u", "root", "--shell", script, status=125)
+
+
+def fill_disk(ramet, leave=0, name="ballast"):
+    """Takes all but this much of a small disk, and returns the file that has it."""
+    ballast = ramet.home / name
+    with ballast.open("wb", buffering=0) as file, suppress(OSError):
+        while shutil.disk_usage(ramet.home).free > leave:
+            file.write(bytes(1 << 20))
+    return ballast
+
+
 def kill_daemon(ramet):
     pid = ramet.daemon_pid()
     os.kill(pid, signal.SIGKILL)
@@ -110,12 +136,12 @@ def serving(ramet, address, *options):
 
 
 @contextmanager
-def in_own_mounts(ramet, script):
+def in_own_mounts(ramet, script, client=None):
     """Runs the daemon after `script`, in a mount namespace of its own, and yields its client."""
     command = ["unshare", "-rm", "sh", "-ec", f'{script}\nexec "$0" serve', ramet.binary]
     with subprocess.Popen(command, env=ramet.env, cwd="/", **USER) as daemon:
         inside = Path(f"/proc/{daemon.pid}/root{ramet.home}")
-        client = Ramet(ramet.binary, inside, ramet.env["XDG_CACHE_HOME"])
+        client = Ramet(client or ramet.binary, inside, ramet.env["XDG_CACHE_HOME"])
         try:
             eventually(lambda: daemon.poll() is not None or client.daemon_pid(), "the daemon")
             assert daemon.poll() is None
@@ -125,11 +151,11 @@ def in_own_mounts(ramet, script):
             daemon.kill()
 
 
-def on_small_disk(ramet, free_bytes):
+def on_small_disk(ramet, free_bytes, client=None):
     """The same, with a copy of the home on a tmpfs that has this much left."""
     script = f"""cd "$RAMET_HOME"; size=$(($(du -sB1 . | cut -f1) + {free_bytes}))
         mount -t tmpfs -o size=$size,mode=700 small "$PWD"; cp -a . "$PWD"; cd /"""
-    return in_own_mounts(ramet, script)
+    return in_own_mounts(ramet, script, client)
 
 
 @contextmanager
@@ -345,6 +371,25 @@ class Ramet:
 
     def inspect(self, sandbox):
         return self.json("inspect", sandbox)
+
+    def await_state(self, sandbox, state, seconds=60):
+        """Returns the sandbox's description once it has this state."""
+
+        def reached():
+            found = self.inspect(sandbox)
+            return found if found["state"] == state else None
+
+        return eventually(reached, f"{sandbox} to be {state}", seconds)
+
+    def events(self, sandbox):
+        """The types of the events that the daemon has logged for this sandbox."""
+        lines = (self.home / "daemon.log").read_text().splitlines()
+        own = (line for line in lines if f"sandbox={sandbox}" in line)
+        return [found[1] for line in own if (found := re.search(r" sandbox\.(\w+)", line))]
+
+    def available(self, resource):
+        metrics = self.http("GET", "/metrics")[1].decode()
+        return int(re.search(rf"^ramet_{resource}_available_bytes (\d+)", metrics, re.M)[1])
 
     def check(self, name, **options):
         return next(one for one in self.json("doctor", **options)["checks"] if one["name"] == name)

@@ -15,6 +15,8 @@ NEVER_SHARDED = {
     "e2e/test_audit.py::test_audit_fails_when_a_step_is_withheld",
     "e2e/test_capacity.py",
     "e2e/test_crashes.py",
+    "e2e/test_eviction.py",
+    "e2e/test_expiry.py",
     "e2e/test_failures.py::test_a_reseal_that_fails_or_hangs_destroys_only_that_child",
     "e2e/test_hooks.py",
     "e2e/test_identity.py",
@@ -22,7 +24,9 @@ NEVER_SHARDED = {
     "e2e/test_kernels.py",
     "e2e/test_memory.py",
     "e2e/test_randomness.py",
+    "e2e/test_recovery.py",
     "e2e/test_report.py",
+    "e2e/test_stored_first.py",
     "e2e/test_transfer.py",
     "e2e/test_upgrade.py",
 }

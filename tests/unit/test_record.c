@@ -4,7 +4,7 @@
 
 enum { DAY_MS = 24 * 3600 * 1000 };
 
-/* A row of catalog format 5. `changes` replaces some of its members. */
+/* A row of the catalog. `changes` replaces some of its members. */
 static json_t *row_with(const char *changes)
 {
     /* clang-format off */
@@ -19,7 +19,7 @@ static json_t *row_with(const char *changes)
         "\"report\": {\"steps\": [1], \"shared\": [], \"warnings\": []}, \"manifest\": null,"
         "\"pause_on_ttl\": 1, \"network\": {\"mode\": \"none\"}, \"drops_memory\": 0,"
         "\"auto_resume\": 1, \"retention_ms\": 70, \"paused_ms\": 800, \"paused_disk_only\": 0,"
-        "\"request\": \"r\"}", 0, NULL);
+        "\"request\": \"r\", \"paused_unfrozen\": 0, \"evicted\": 0, \"paused_without_hooks\": 0}", 0, NULL);
     /* clang-format on */
 
     assert_int_equal(json_object_update_new(row, json_loads(changes, 0, NULL)), 0);
@@ -37,7 +37,10 @@ static void test_a_row_is_written_back_as_it_was(void **state G_GNUC_UNUSED)
         { "{}", SANDBOX_RUNNING, 6, 6 },
         { "{\"state\": \"paused\", \"manifest\": \"m\", \"expires_ms\": 0}", SANDBOX_PAUSED, 0,
           870 },
-        { "{\"state\": \"failed\", \"reason\": \"why\", \"expires_ms\": 9}", SANDBOX_FAILED, 0, 9 },
+        { "{\"state\": \"paused\", \"manifest\": \"m\", \"evicted\": 1}", SANDBOX_PAUSED, 6, 6 },
+        { "{\"state\": \"failed\", \"token\": \"\"}", SANDBOX_FAILED, 0, 6 },
+        { "{\"state\": \"failed\", \"pause_on_ttl\": 0}", SANDBOX_FAILED, 6, 6 },
+        { "{\"state\": \"failed\"}", SANDBOX_FAILED, 6, 0 },
     };
 
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -70,25 +73,27 @@ static void test_an_incomplete_row_is_refused(void **state G_GNUC_UNUSED)
     }
 }
 
-static void test_a_failure_ends_the_token_and_the_time_to_live(void **state G_GNUC_UNUSED)
+static void test_only_a_failure_without_work_ends_after_a_day(void **state G_GNUC_UNUSED)
 {
-    AUTO_JSON *row = row_with("{}");
+    AUTO_JSON *row = row_with("{\"pause_on_ttl\": 0, \"expires_ms\": 0}");
     AUTO(sandbox_record_clear) struct sandbox_record record = { 0 };
     struct error err;
 
     assert_ok(sandbox_record_from_row(row, &record, &err), err);
     sandbox_record_fail(&record, "why");
-    assert_string_equal(record.token, "");
+    assert_string_equal(record.token, "t");
     assert_string_equal(record.name, "n");
-    assert_int_equal(record.expires_ms, 0);
+    assert_int_equal(sandbox_record_end_ms(&record), 0);
+    record.token[0] = '\0';
     assert_int_equal(sandbox_record_end_ms(&record), record.failed_ms + DAY_MS);
 }
 
-static void test_only_a_start_or_a_resume_leads_to_running(void **state G_GNUC_UNUSED)
+static void test_only_a_start_a_resume_or_a_boot_leads_to_running(void **state G_GNUC_UNUSED)
 {
     for (enum sandbox_state from = 0; from < SANDBOX_STATE_COUNT; from++) {
         assert_int_equal(sandbox_state_may_change(from, SANDBOX_RUNNING),
-                         from == SANDBOX_STARTING || from == SANDBOX_RESUMING);
+                         from == SANDBOX_STARTING || from == SANDBOX_RESUMING ||
+                             from == SANDBOX_REBOOTING || from == SANDBOX_RECOVERING);
         assert_int_equal(sandbox_state_may_change(from, SANDBOX_REMOVED), from != SANDBOX_REMOVED);
         assert_false(sandbox_state_may_change(SANDBOX_REMOVED, from));
     }
@@ -99,8 +104,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_row_is_written_back_as_it_was),
         cmocka_unit_test(test_an_incomplete_row_is_refused),
-        cmocka_unit_test(test_a_failure_ends_the_token_and_the_time_to_live),
-        cmocka_unit_test(test_only_a_start_or_a_resume_leads_to_running),
+        cmocka_unit_test(test_only_a_failure_without_work_ends_after_a_day),
+        cmocka_unit_test(test_only_a_start_a_resume_or_a_boot_leads_to_running),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

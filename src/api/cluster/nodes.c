@@ -11,8 +11,8 @@
 #include "cluster/drain.h"
 #include "cluster/membership.h"
 #include "cluster/remote_fork.h"
-#include "sandbox/checkpoint.h"
 #include "sandbox/lifecycle.h"
+#include "sandbox/pause.h"
 
 static struct cluster *cluster_of(const struct request *request, struct error *err)
 {
@@ -130,7 +130,7 @@ int handle_peer_audit(struct request *request, struct error *err)
 int handle_peer_resume(struct request *request, struct error *err)
 {
     int resumed = request_sandbox(request, err)
-                      ? checkpoint_resume(request->supervisor, request->sandbox, false, err)
+                      ? pause_resume(request->supervisor, request->sandbox, false, err)
                       : -1;
 
     if (resumed < 0 ||

@@ -4,7 +4,9 @@
 #include "api/http/failure.h"
 #include "base/socket.h"
 #include "base/text.h"
-#include "sandbox/checkpoint.h"
+#include "sandbox/pause.h"
+#include "sandbox/recovery.h"
+#include "sandbox/suspend.h"
 #include "template/interpreter.h"
 
 enum { AGENT_PORT = 49983 }; /* where E2B's clients look for the guest's daemon */
@@ -224,6 +226,19 @@ static int authorise_token(const struct request *request, struct error *err)
         "x-access-token is not this sandbox's; each sandbox and each fork has its own");
 }
 
+static bool reads_failed_disk(const struct request *request)
+{
+    return strcmp(request->route->pattern, "/ramet/v1/archive") == 0 &&
+           strcmp(request->method, "GET") == 0 && !request->guest_port &&
+           sandbox_state(request->sandbox) == SANDBOX_FAILED;
+}
+
+static struct agent_conn *open_reader(struct request *request, struct error *err)
+{
+    request->reader = recovery_open_reader(request->supervisor, request->sandbox, err);
+    return request->reader ? agent_conn_ref(request->reader->booted->vm.agent) : NULL;
+}
+
 int access_open_sandbox(struct request *request, struct error *err)
 {
     const char *pattern = request->route->pattern;
@@ -239,10 +254,13 @@ int access_open_sandbox(struct request *request, struct error *err)
     bool allowed =
         health || signature ||
         (request->guest_port ? authorise_traffic : authorise_token)(request, &refusal) == 0;
-    if (allowed && !health && checkpoint_wake(request->supervisor, request->sandbox, err) < 0)
+    if (allowed && !health &&
+        (pause_wake(request->supervisor, request->sandbox, err) < 0 ||
+         suspend_await(request->sandbox, request->socket, err) < 0))
         return -1;
-    /* A sandbox that has ended has no token left, and its end explains more than a refusal. */
-    request->agent = sandbox_agent(request->sandbox, err);
+    /* That a sandbox has ended explains more than a refusal. */
+    request->agent = allowed && reads_failed_disk(request) ? open_reader(request, err)
+                                                           : sandbox_agent(request->sandbox, err);
     if (request->agent && !allowed)
         *err = refusal;
     request->client_conn->trusted |= request->agent && allowed && !health;

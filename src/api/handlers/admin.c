@@ -7,8 +7,8 @@
 #include "artifacts/kernels.h"
 #include "audit/audit.h"
 #include "audit/doctor.h"
-#include "sandbox/checkpoint.h"
 #include "sandbox/lifecycle.h"
+#include "sandbox/shutdown.h"
 #include "template/interpreter.h"
 
 int handle_version(struct request *request, struct error *err)
@@ -127,14 +127,14 @@ int handle_shutdown(struct request *request, struct error *err)
     for (guint i = 0; i < sandboxes->len; i++) {
         struct sandbox *sandbox = sandboxes->pdata[i];
         enum sandbox_state state = sandbox_state(sandbox);
-        bool counts = state == SANDBOX_RUNNING && (kill || !sandbox->record.ephemeral);
 
-        running += counts;
+        running += state == SANDBOX_RUNNING && (kill || !sandbox->record.ephemeral);
         if (kill && !sandbox_state_is_paused(state))
             lifecycle_remove(request->supervisor, sandbox, "the daemon was shut down");
-        if (pause && counts && checkpoint_pause(request->supervisor, sandbox, true, err) < 0)
-            return error_wrap(err, "the daemon runs on");
     }
+    if (pause && (running = shutdown_pause_all(
+                      request->supervisor, request->supervisor->config->hook_timeout_ms, err)) < 0)
+        return error_wrap(err, "the daemon runs on");
     request->stop_daemon = true;
     return reply_json(request, MHD_HTTP_OK,
                       json_pack("{s:i, s:i, s:i, s:i}", "running", kill || pause ? 0 : running,

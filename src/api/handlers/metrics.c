@@ -113,6 +113,8 @@ static void put_sandboxes(GString *out, struct supervisor *supervisor)
     for (guint i = 0; i < sandboxes->len; i++)
         counts[sandbox_state(sandboxes->pdata[i])]++;
     counts[SANDBOX_PAUSED] += counts[SANDBOX_RESUMING];
+    counts[SANDBOX_RUNNING] += counts[SANDBOX_REBOOTING];
+    counts[SANDBOX_FAILED] += counts[SANDBOX_RECOVERING];
     put_family(out, "ramet_sandboxes", "gauge", "Sandboxes by state.");
     for (size_t i = 0; i < COUNT_OF(shown); i++)
         g_string_append_printf(out, "ramet_sandboxes{state=\"%s\"} %d\n",

@@ -118,6 +118,17 @@ static uint32_t read_flags(const struct follower *follower)
            (follower->options.follow ? 0 : READ_NO_WAIT);
 }
 
+/* Tells ramet's own clients why nothing comes, if that is the host's doing. */
+static json_t *keepalive(const struct request *request)
+{
+    const struct follower *follower = request->state;
+    AUTO(sandbox_info_freep) struct sandbox_info *info = sandbox_inspect(request->sandbox);
+
+    if (!follower->options.extended || !info->waits)
+        return json_object();
+    return json_pack("{s:{s:o}}", "ramet", "waiting", json_text(info->record.reason));
+}
+
 static int next_events(struct request *request, GByteArray *out)
 {
     struct follower *follower = request->state;
@@ -140,10 +151,10 @@ static int next_events(struct request *request, GByteArray *out)
     if (err.kind == ERROR_CANCELLED)
         return STREAM_ABORT;
     if (err.kind == ERROR_TIMEOUT) {
-        put_event(out, "keepalive", json_object());
+        put_event(out, "keepalive", keepalive(request));
         return STREAM_MORE;
     }
-    lifecycle_explain(request->supervisor, request->sandbox, &err);
+    lifecycle_explain(request->supervisor, request->sandbox, request->agent, &err);
     /* As at E2B, whose clients then ask /health what has happened. */
     if (!follower->options.extended && sandbox_is_removed(request->sandbox))
         return STREAM_ABORT;

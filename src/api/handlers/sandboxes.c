@@ -8,9 +8,10 @@
 #include "audit/audit.h"
 #include "audit/doctor.h"
 #include "base/text.h"
-#include "sandbox/checkpoint.h"
 #include "sandbox/lifecycle.h"
+#include "sandbox/pause.h"
 #include "sandbox/pool.h"
+#include "sandbox/suspend.h"
 
 enum { DEFAULT_REFRESH_S = 15, REFRESH_MAX_S = 3600 };
 
@@ -155,6 +156,14 @@ static int as_missing(struct error *err)
     return error_as(err, err->kind == ERROR_NOT_RUNNING ? ERROR_NOT_FOUND : err->kind);
 }
 
+/* E2B's own calls must not tell its clients that a failed sandbox is alive. */
+static int refuse_failed(struct sandbox *sandbox, struct error *err)
+{
+    if (sandbox_state(sandbox) != SANDBOX_FAILED)
+        return 0;
+    return sandbox_require_running(sandbox, err);
+}
+
 /* E2B can resize a sandbox as it resumes. In ramet, the size and the policy never change. */
 static int refuse_changes(const json_t *body, const struct sandbox *sandbox, struct error *err)
 {
@@ -191,11 +200,16 @@ static int connect_to(struct request *request, struct error *err)
         json_field_flag(own, "keep_ttl", &keep_ttl, err) < 0)
         return -1;
 
-    int resumed = checkpoint_resume(request->supervisor, request->sandbox, !with_memory, err);
+    /* Only the evictor can make room for a sandbox that it has evicted. */
+    bool awaited = with_memory && suspend_activity(request->sandbox).evicted;
+    if (awaited && suspend_await(request->sandbox, request->socket, err) < 0)
+        return -1;
+
+    int resumed = pause_resume(request->supervisor, request->sandbox, !with_memory, err);
     if (resumed < 0 || (!keep_ttl && lifecycle_set_ttl(request->supervisor, request->sandbox,
                                                        ttl_ms, true, err) < 0))
         return as_missing(err);
-    return resumed;
+    return resumed || awaited;
 }
 
 int handle_connect(struct request *request, struct error *err)
@@ -229,7 +243,8 @@ int handle_refresh(struct request *request, struct error *err)
     if (!request_sandbox(request, err) ||
         json_field_int(request->json, "duration", 0, REFRESH_MAX_S, &seconds, err) < 0)
         return -1;
-    if (lifecycle_set_ttl(request->supervisor, request->sandbox, MAX(seconds * 1000, 1), true,
+    if (refuse_failed(request->sandbox, err) < 0 ||
+        lifecycle_set_ttl(request->supervisor, request->sandbox, MAX(seconds * 1000, 1), true,
                           err) < 0)
         return as_missing(err);
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
@@ -242,7 +257,8 @@ int handle_retention(struct request *request, struct error *err)
     if (!request_sandbox(request, err) ||
         fields_read_retention(request->json, &retention_ms, err) < 0)
         return -1;
-    if (lifecycle_set_retention(request->supervisor, request->sandbox, retention_ms, err) < 0)
+    if (refuse_failed(request->sandbox, err) < 0 ||
+        lifecycle_set_retention(request->supervisor, request->sandbox, retention_ms, err) < 0)
         return as_missing(err);
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
@@ -257,7 +273,8 @@ int handle_timeout(struct request *request, struct error *err)
         json_field_object(request->json, "ramet", &own, err) < 0 ||
         json_field_int(own, "ttl_ms", 0, TTL_MAX_S * 1000, &ttl_ms, err) < 0)
         return -1;
-    if (lifecycle_set_ttl(request->supervisor, request->sandbox, ttl_ms, false, err) < 0)
+    if ((!own && refuse_failed(request->sandbox, err) < 0) ||
+        lifecycle_set_ttl(request->supervisor, request->sandbox, ttl_ms, false, err) < 0)
         return as_missing(err);
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
@@ -269,7 +286,7 @@ int handle_pause(struct request *request, struct error *err)
     if (!request_sandbox(request, err) ||
         json_field_flag(request->json, "memory", &with_memory, err) < 0)
         return -1;
-    if (checkpoint_pause(request->supervisor, request->sandbox, with_memory, err) < 0)
+    if (pause_sandbox(request->supervisor, request->sandbox, with_memory, err) < 0)
         return as_missing(err);
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
@@ -308,24 +325,29 @@ int handle_kill(struct request *request, struct error *err)
         lifecycle_remove_from_cluster(request->supervisor, request->sandbox, err) < 0)
         return -1;
 
+    int unregistered = lifecycle_unregister(request->supervisor, request->sandbox, why, err);
+    if (unregistered < 0)
+        return -1;
+
     /*
      * No later daemon would bring an ephemeral sandbox back, so its client need not wait for the
      * teardown.
      */
-    if (!request->sandbox->record.ephemeral) {
-        lifecycle_remove(request->supervisor, request->sandbox, why);
-    } else if (lifecycle_unregister(request->supervisor, request->sandbox, why)) {
+    if (unregistered && request->sandbox->record.ephemeral) {
         request->state = request;
         request->free_state = teardown_after_reply;
+    } else if (unregistered) {
+        lifecycle_teardown(request->supervisor, request->sandbox);
     }
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
 
 int handle_sandbox_audit(struct request *request, struct error *err)
 {
-    json_t *report = request_sandbox(request, err)
-                         ? audit_sandbox(request->supervisor, request->sandbox, err)
-                         : NULL;
+    json_t *report =
+        request_sandbox(request, err) && suspend_await(request->sandbox, request->socket, err) == 0
+            ? audit_sandbox(request->supervisor, request->sandbox, err)
+            : NULL;
 
     return report ? reply_json(request, MHD_HTTP_OK, report) : -1;
 }
@@ -343,5 +365,6 @@ int handle_logs(struct request *request, struct error *err)
     enum sandbox_state state = sandbox_state(request->sandbox);
     return reply_json(request, MHD_HTTP_OK,
                       json_pack("{s:s, s:s, s:b}", "console", console, "vmm", vmm, "ended",
-                                state != SANDBOX_STARTING && state != SANDBOX_RUNNING));
+                                state != SANDBOX_STARTING && state != SANDBOX_RUNNING &&
+                                    state != SANDBOX_REBOOTING));
 }

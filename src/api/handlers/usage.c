@@ -1,6 +1,7 @@
 /* E2B's routes for a sandbox's metrics. */
 #include "api/handlers/handlers.h"
 #include "base/text.h"
+#include "sandbox/suspend.h"
 
 enum { ALL_ANSWERS_MS = 10 * 1000 };
 
@@ -20,7 +21,11 @@ static json_t *describe(const struct sandbox *sandbox, const json_int_t sample[U
 static json_t *usage_samples(struct sandbox *sandbox, int64_t start_s, int64_t end_s,
                              struct wait wait, struct error *err)
 {
-    AUTO(agent_conn_unrefp) struct agent_conn *agent = sandbox_agent(sandbox, err);
+    AUTO(agent_conn_unrefp)
+    struct agent_conn *agent =
+        sandbox_require_running(sandbox, err) < 0 || suspend_check(sandbox, err) < 0
+            ? NULL
+            : sandbox_agent(sandbox, err);
     AUTO(writer_clear) struct writer args = { 0 };
     AUTO(reply_clear) struct reply reply = { 0 };
 

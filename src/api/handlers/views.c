@@ -12,13 +12,15 @@ static json_t *describe(const struct sandbox_info *info)
 {
     const struct sandbox_record *record = &info->record;
     const struct spec *spec = &record->spec;
-    int64_t end_ms = sandbox_state_is_paused(record->state) ? 0 : sandbox_record_end_ms(record);
+    int64_t end_ms = sandbox_state_is_paused(record->state) && !record->evicted
+                         ? 0
+                         : sandbox_record_end_ms(record);
     g_autofree char *created = text_timestamp(record->created_ms);
     g_autofree char *expires = end_ms ? text_timestamp(end_ms) : NULL;
 
     return json_pack(
         "{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:s, s:s, s:o, s:i, s:I, s:I, s:O, s:s, "
-        "s:s?, s:s, s:s, s:b, s:o, s:o, s:O, s:o, s:O, s:s*}",
+        "s:s?, s:s, s:s, s:b, s:o, s:o, s:O, s:o, s:O, s:s*, s:b}",
         "id", record->id, "name", record->name, "state", sandbox_state_name(record->state),
         "reason", json_text(record->reason), "parent", record->parent, "epoch",
         (json_int_t)record->epoch, "index", (json_int_t)record->index, "from", spec->from, "kernel",
@@ -31,7 +33,7 @@ static json_t *describe(const struct sandbox_info *info)
         spec->credentials ? json_incref(spec->credentials) : json_array(), "jail",
         jail_mechanism_names(info->jail), "network", record->network, "ports",
         info->ports ? json_incref(info->ports) : json_array(), "reseal", record->report, "node",
-        record->node);
+        record->node, "waiting", info->waits);
 }
 
 static json_t *view_base(const struct sandbox_info *info)
@@ -91,16 +93,17 @@ static void add_lifecycle(json_t *view, const struct sandbox_record *record)
     g_autofree char *end = end_ms ? text_timestamp(end_ms) : NULL;
     const char *mode = record->paused_disk_only ? "filesystem" : "full";
 
-    json_object_update_new(view,
-                           json_pack("{s:s, s:s, s:s}", "state", sandbox_state_name(record->state),
-                                     "startedAt", created, "endAt", end && !paused ? end : NEVER));
+    json_object_update_new(
+        view, json_pack("{s:s, s:s, s:s}", "state", sandbox_state_name(record->state), "startedAt",
+                        created, "endAt", end && (!paused || record->evicted) ? end : NEVER));
     json_object_update_new(
         view,
         json_pack("{s:{s:s, s:b}, s:o, s:s?, s:s*}", "lifecycle", "onTimeout",
                   record->policy.pauses ? "pause" : "kill", "autoResume",
                   record->policy.auto_resume, "pausedRetentionSeconds",
                   record->retention_ms ? json_integer(record->retention_ms / 1000) : json_null(),
-                  "expiresAt", paused ? end : NULL, "pauseMode", paused ? mode : NULL));
+                  "expiresAt", paused && !record->evicted ? end : NULL, "pauseMode",
+                  paused ? mode : NULL));
 }
 
 json_t *view_info(const struct sandbox_info *info)

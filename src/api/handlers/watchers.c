@@ -98,7 +98,7 @@ static int next_change(struct request *request, GByteArray *out)
         return failure_end_stream(out, NULL);
     if (err.kind == ERROR_TIMEOUT)
         return put_message(out, "keepalive", json_object());
-    lifecycle_explain(request->supervisor, request->sandbox, &err);
+    lifecycle_explain(request->supervisor, request->sandbox, request->agent, &err);
     return failure_end_stream(out, &err);
 }
 

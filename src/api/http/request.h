@@ -78,6 +78,7 @@ struct request {
     struct spool *spool;     /* or the body as a file */
     struct sandbox *sandbox; /* set on the data plane, as is `agent` */
     struct agent_conn *agent;
+    struct disk_reader *reader; /* the VM behind `agent`, if the sandbox has failed */
     struct forwards *tunnel; /* set if the request is for this host's ports to a remote sandbox */
 
     void *state; /* the handler's own */

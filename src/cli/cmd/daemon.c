@@ -27,7 +27,7 @@ static int run_serve(struct cli *cli, struct error *err)
         return CLI_BAD_USAGE;
 
     AUTO(closep) int ready = (int)ready_fd;
-    if (daemon_run(&extra, &ready, err) == 0)
+    if (daemon_run(&extra, args_flag(&cli->args, "pause-on-signal"), &ready, err) == 0)
         return 0;
     if (ready < 0)
         return CLI_FAILED;
@@ -107,6 +107,7 @@ static int run_version(struct cli *cli, struct error *err)
 }
 
 static const struct option_spec serve_options[] = {
+    { "pause-on-signal", 0, NULL, "when a signal stops the daemon, pause the running sandboxes" },
     { "listen", 0, "ADDR", "also serve PORT on loopback, HOST:PORT or unix:PATH" },
     { "tls-certificate", 0, "FILE", "serve that address over TLS, with this PEM chain" },
     { "tls-key", 0, "FILE", "its PEM key" },
@@ -122,7 +123,7 @@ static const struct option_spec shutdown_options[] = {
 
 const struct cli_command serve_command = {
     .name = "serve",
-    .usage = "[--listen ADDR] [--tls-certificate FILE --tls-key FILE]",
+    .usage = "[--listen ADDR] [--tls-certificate FILE --tls-key FILE] [--pause-on-signal]",
     .summary = "Run the daemon in the foreground",
     .run = run_serve,
     .options = { serve_options },

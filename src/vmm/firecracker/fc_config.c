@@ -27,18 +27,15 @@ static int add_console(struct vmm *vmm, struct error *err)
                      json_pack("{s:o}", "serial_out_path", fc_config_path(FC_FD_CONSOLE)), err);
 }
 
-/*
- * With the default cache type, the guest's flushes do not reach the host's disk. A running sandbox
- * does not survive a power cut anyway.
- */
+/* With the default cache type, the guest's flushes would not reach the host's disk. */
 static int add_drive(struct vmm *vmm, const char *name, int fd, struct error *err)
 {
     g_autofree char *path = g_strconcat("/drives/", name, NULL);
 
     return fc_api_do(vmm, "PUT", path,
-                     json_pack("{s:s, s:o, s:b, s:b}", "drive_id", name, "path_on_host",
+                     json_pack("{s:s, s:o, s:b, s:b, s:s}", "drive_id", name, "path_on_host",
                                fc_config_path(fd), "is_root_device", false, "is_read_only",
-                               fd == FC_FD_IMAGE),
+                               fd == FC_FD_IMAGE, "cache_type", "Writeback"),
                      err);
 }
 

@@ -12,6 +12,7 @@
 
 #include <fcntl.h>
 #include <linux/fs.h>
+#include <stdatomic.h>
 #include <sys/ioctl.h>
 #include <sys/pidfd.h>
 #include <sys/socket.h>
@@ -25,6 +26,7 @@ enum {
     MAX_CPUS = 32,
     MAX_STALE_FRAMES = 65536,
     DIFF_BLOCK_BYTES = 256 * 1024,
+    DISCARD_INTERVAL_US = 2000,
 };
 
 struct firecracker {
@@ -184,11 +186,7 @@ static int firecracker_resume(struct vmm *vmm, GBytes *devices, struct error *er
 /* A Firecracker snapshot syncs the disk. Syncing first does most of that while the guest runs. */
 static int firecracker_prepare_capture(struct vmm *vmm, struct error *err)
 {
-    AUTO(closep) int disk = file_open(vmm->dir, VMM_BASE_DISK, err);
-
-    if (disk >= 0 && fdatasync(disk) < 0)
-        return error_sys(err, errno, "write the disk out");
-    return disk < 0 ? -1 : 0;
+    return layers_sync(vmm->dir, err);
 }
 
 static int set_state(struct vmm *vmm, const char *state, struct error *err)
@@ -271,6 +269,12 @@ static int capture_stopped(struct firecracker *fc, const struct changed_pages *p
     return 0;
 }
 
+static GBytes *read_state(const struct firecracker *fc, struct error *err)
+{
+    lseek(fc->state, 0, SEEK_SET);
+    return file_read_fd(fc->state, "the device state", VMM_DEVICES_MAX_BYTES, err);
+}
+
 static int firecracker_capture(struct vmm *vmm, struct vmm_state *state, struct error *err)
 {
     struct firecracker *fc = firecracker_of(vmm);
@@ -288,9 +292,46 @@ static int firecracker_capture(struct vmm *vmm, struct vmm_state *state, struct 
     drop_diff(fc);
     if (result < 0)
         return -1;
-    lseek(fc->state, 0, SEEK_SET);
-    state->devices = file_read_fd(fc->state, "the device state", VMM_DEVICES_MAX_BYTES, err);
+    state->devices = read_state(fc, err);
     return state->devices ? 0 : -1;
+}
+
+struct discard {
+    int diff;
+    off_t size;
+    atomic_bool done;
+};
+
+static void *discard_pages(void *data)
+{
+    struct discard *discard = data;
+
+    for (; !discard->done; g_usleep(DISCARD_INTERVAL_US))
+        fallocate(discard->diff, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, discard->size);
+    return NULL;
+}
+
+/* The diff would be a second copy of the changed memory, so it is emptied as it is written. */
+static GBytes *firecracker_halt(struct vmm *vmm, struct error *err)
+{
+    struct firecracker *fc = firecracker_of(vmm);
+    struct discard discard = { .diff = fc->diff, .size = (off_t)memory_image_size(vmm->memory) };
+    GThread *thread = g_thread_try_new("discard", discard_pages, &discard, NULL);
+    bool saved = set_state(vmm, "Paused", err) == 0 && take_snapshot(vmm, err) == 0;
+
+    discard.done = true;
+    if (thread)
+        g_thread_join(thread);
+    drop_diff(fc);
+    return saved ? read_state(fc, err) : NULL;
+}
+
+static int firecracker_proceed(struct vmm *vmm, struct error *err)
+{
+    int result = ensure_running(firecracker_of(vmm), err);
+
+    drop_diff(firecracker_of(vmm));
+    return result < 0 ? -1 : vsock_connect(vmm, err);
 }
 
 /* Drops the stale frames that the socket has queued since the guest began to run. */
@@ -378,6 +419,8 @@ const struct vmm_ops firecracker_ops = {
     .resume = firecracker_resume,
     .prepare_capture = firecracker_prepare_capture,
     .capture = firecracker_capture,
+    .halt = firecracker_halt,
+    .proceed = firecracker_proceed,
     .open_frames = firecracker_open_frames,
     .adopt = firecracker_adopt,
     .release = firecracker_release,

@@ -41,16 +41,6 @@ static int top(const struct layers *layers)
     return layers->numbers[layers->count - 1];
 }
 
-static int link_layers(const struct layers *layers, int count, int dir, struct error *err)
-{
-    for (int i = 0; i < count; i++) {
-        struct layer_name name = layers_file_name(layers->numbers[i]);
-        if (linkat(layers->dir, name.text, dir, name.text, 0) < 0)
-            return error_sys(err, errno, "link %s", name.text);
-    }
-    return 0;
-}
-
 static int push_empty(struct layers *layers, struct error *err)
 {
     struct stat bottom;
@@ -70,7 +60,7 @@ static int push_empty(struct layers *layers, struct error *err)
 
 int chain_branch(struct layers *layers, int from, int dir, struct error *err)
 {
-    if (layers_scan(layers, from, err) < 0 || link_layers(layers, layers->count, dir, err) < 0)
+    if (layers_scan(layers, from, err) < 0 || layers_link(layers, layers->count, dir, err) < 0)
         return -1;
     layers->dir = dir;
     return push_empty(layers, err);
@@ -80,15 +70,14 @@ json_t *chain_blockdev(const struct layers *layers, int index)
 {
     int number = layers->numbers[index];
     /*
-     * no-flush: a running sandbox does not survive a power cut anyway. drop-cache is off because
-     * each restore would otherwise drop the file from the page cache that all VMs share. locking is
-     * off because the jail allows no locks.
+     * drop-cache is off because each restore would otherwise drop the file from the page cache that
+     * all VMs share. locking is off because the jail allows no locks.
      */
-    json_t *options = json_pack(
-        "{s:s, s:o, s:b, s:s, s:{s:b}, s:{s:s, s:s, s:b, s:o}}", "driver", number ? "qcow2" : "raw",
-        "node-name", node_json(number), "read-only", index < layers->count - 1, "discard", "unmap",
-        "cache", "no-flush", true, "file", "driver", "file", "locking", "off", "drop-cache", false,
-        "filename", json_sprintf("/dev/fdset/%d", chain_fdset(number)));
+    json_t *options = json_pack("{s:s, s:o, s:b, s:s, s:{s:s, s:s, s:b, s:o}}", "driver",
+                                number ? "qcow2" : "raw", "node-name", node_json(number),
+                                "read-only", index < layers->count - 1, "discard", "unmap", "file",
+                                "driver", "file", "locking", "off", "drop-cache", false, "filename",
+                                json_sprintf("/dev/fdset/%d", chain_fdset(number)));
 
     if (index > 0)
         json_object_set_new(options, "backing", node_json(layers->numbers[index - 1]));
@@ -97,7 +86,11 @@ json_t *chain_blockdev(const struct layers *layers, int index)
 
 int chain_prepare(struct layers *layers, struct qmp *qmp, struct error *err)
 {
-    if (push_empty(layers, err) < 0)
+    /*
+     * The guest's next flush reaches only the new layer, so that layer's name must be on disk. QEMU
+     * syncs the old layer with the vCPUs stopped, and has little left to write after this.
+     */
+    if (push_empty(layers, err) < 0 || layers_sync(layers->dir, err) < 0)
         return -1;
 
     /* Without a read-only descriptor too, QEMU would keep write access after the next switch. */
@@ -126,7 +119,7 @@ int chain_switch(struct layers *layers, struct qmp *qmp, struct error *err)
 
 int chain_share(const struct layers *layers, int dir, struct error *err)
 {
-    return link_layers(layers, layers->count - 1, dir, err);
+    return layers_link(layers, layers->count - 1, dir, err);
 }
 
 /* An open layer is unaffected, because QEMU has duplicated the descriptor that the layer uses. */
@@ -198,6 +191,14 @@ static int merge_above(struct layers *layers, int base, struct qmp *qmp, struct 
     const char *failure = json_get_text(json_object_get(event, "data"), "error");
     if (failure)
         return error_set(err, ERROR_INTERNAL, "%s", failure);
+
+    /* The merged layers may go only once the copies are on disk, and "stop" flushes them. */
+    if (layers_sync(layers->dir, err) < 0)
+        return -1;
+
+    int stopped = qmp_do(qmp, "stop", NULL, err);
+    if (qmp_do(qmp, "cont", NULL, err) < 0 || stopped < 0)
+        return -1;
     while (layers->count - 2 > base)
         remove_layer(layers, layers->count - 2, qmp);
     return 0;

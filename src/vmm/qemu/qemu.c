@@ -302,6 +302,25 @@ static int qemu_capture(struct vmm *vmm, struct vmm_state *state, struct error *
     return state->devices ? 0 : -1;
 }
 
+static int qemu_proceed(struct vmm *vmm, struct error *err)
+{
+    return qmp_do(qemu_of(vmm)->qmp, "cont", NULL, err);
+}
+
+/* "stop" also flushes the disk. */
+static GBytes *qemu_halt(struct vmm *vmm, struct error *err)
+{
+    struct qmp *qmp = qemu_of(vmm)->qmp;
+    AUTO(closep) int file = offer_state_file(qmp, err);
+
+    if (file < 0)
+        return NULL;
+
+    bool saved = qmp_do(qmp, "stop", NULL, err) == 0 && save_devices(qmp, err) == 0;
+    withdraw_state_file(qmp);
+    return saved ? file_read_fd(file, "the device state", VMM_DEVICES_MAX_BYTES, err) : NULL;
+}
+
 static const char *qemu_disk_method(int dir)
 {
     (void)dir;
@@ -345,6 +364,8 @@ const struct vmm_ops qemu_ops = {
     .resume = qemu_resume,
     .prepare_capture = qemu_prepare_capture,
     .capture = qemu_capture,
+    .halt = qemu_halt,
+    .proceed = qemu_proceed,
     .open_frames = qemu_open_frames,
     .adopt = qemu_adopt,
     .release = qemu_release,
