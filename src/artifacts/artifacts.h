@@ -16,7 +16,8 @@
 struct artifact_use {
     char *sandbox;
     struct spec spec;
-    bool failed; /* it never ran, so it keeps the files in use, but not the names */
+    struct digest manifest; /* empty unless it is paused */
+    bool failed;            /* it never ran, so it keeps the files in use, but not the names */
 };
 
 /* Callbacks into the code that starts sandboxes. Both may be called under `files_lock`. */

@@ -152,7 +152,7 @@ static struct capture *keep(struct artifacts *artifacts, const struct spec *spec
     /* A boot snapshot serves many sandboxes, so it keeps nothing personal of the first. */
     AUTO_JSON *impersonal = spec_impersonal(spec);
     manifest_set_spec(manifest, impersonal);
-    if (snapshot_io_commit(artifacts->store, manifest, key->purpose, false, &id, err) < 0)
+    if (snapshot_io_commit(artifacts->store, manifest, key->purpose, true, &id, err) < 0)
         return NULL;
 
     AUTO_JSON *row =

@@ -182,13 +182,23 @@ static GHashTable *keep_cached(struct collection *collection, bool drop_cache)
     return files;
 }
 
-static int collect(struct artifacts *artifacts, bool dry_run, bool cache, uint64_t *bytes,
-                   struct error *err)
+/* Keeps what a paused sandbox needs even if a failed resume has left its row wrong. */
+static void keep_paused(struct artifacts *artifacts, struct collection *collection)
 {
-    LOCKED(&artifacts->collecting);
-    if (!dry_run)
-        artifacts->store->has_garbage = false;
+    g_autoptr(GArray) uses = artifacts_list_uses(artifacts);
 
+    for (guint i = 0; i < uses->len; i++) {
+        const struct artifact_use *use = &g_array_index(uses, struct artifact_use, i);
+
+        if (use->manifest.hex[0])
+            collection_keep(collection, use->manifest.hex, NULL);
+    }
+}
+
+/* `cache` drops this node's copies of the cluster's data. The caller holds `collecting`. */
+static int sweep(struct artifacts *artifacts, bool dry_run, bool cache, uint64_t *bytes,
+                 struct error *err)
+{
     AUTO(collection_clear)
     struct collection collection = collection_begin(artifacts->store, dry_run);
     g_autoptr(GHashTable) files = keep_cached(&collection, cache);
@@ -199,14 +209,32 @@ static int collect(struct artifacts *artifacts, bool dry_run, bool cache, uint64
         sweep_files(artifacts, collection.watch, files);
         g_mutex_unlock(&artifacts->files_lock);
     }
+    keep_paused(artifacts, &collection);
     if (keep_boot_snapshots(artifacts, &collection, err) < 0 ||
-        keep_owned(artifacts, &collection, CATALOG_SNAPSHOTS, "snapshot", "name", cache, err) < 0 ||
+        keep_owned(artifacts, &collection, CATALOG_SNAPSHOTS, "snapshot", "name", cache && dry_run,
+                   err) < 0 ||
         keep_owned(artifacts, &collection, CATALOG_SANDBOXES, "the paused sandbox", "id", false,
                    err) < 0 ||
         collection_sweep(&collection, err) < 0)
         return -1;
     *bytes += collection.freed_bytes;
     return 0;
+}
+
+static int collect(struct artifacts *artifacts, bool dry_run, bool cache, uint64_t *bytes,
+                   struct error *err)
+{
+    struct store *store = artifacts->store;
+
+    LOCKED(&artifacts->collecting);
+    if (dry_run)
+        return sweep(artifacts, true, cache, bytes, err);
+    store->is_collecting = true;
+    store->has_garbage = false;
+
+    int result = sweep(artifacts, false, cache, bytes, err);
+    store->is_collecting = false;
+    return result;
 }
 
 int gc_collect(struct artifacts *artifacts, bool dry_run, bool cache, uint64_t *bytes,
@@ -227,9 +255,14 @@ static void collect_and_log(struct artifacts *artifacts, bool cache)
         log_warn("%s", err.message);
 }
 
-static void make_room(void *artifacts)
+/* Cached build steps stay, because dropping them takes a lock that the caller may hold. */
+static void make_room(void *artifacts, bool drop_copies)
 {
-    collect_and_log(artifacts, false);
+    uint64_t bytes = 0;
+    struct error err;
+
+    if (collect(artifacts, false, drop_copies, &bytes, &err) < 0 && err.kind != ERROR_CANCELLED)
+        log_warn("%s", err.message);
 }
 
 /* Waits until a collection is due. Returns false if the daemon is ending. */

@@ -187,7 +187,7 @@ json_t *snapshots_list(struct artifacts *artifacts, struct error *err)
 
 int snapshots_remove(struct artifacts *artifacts, const char *name, struct error *err)
 {
-    STORE_LOCKED(artifacts->store); /* release reads the manifest after its row has gone */
+    STORE_SCOPE(artifacts->store); /* release reads the manifest after its row has gone */
     g_mutex_lock(&artifacts->names_lock);
     AUTO_JSON *row = snapshots_find(artifacts, name, err);
     int result = row ? catalog_delete(artifacts->catalog, CATALOG_SNAPSHOTS,
@@ -226,7 +226,7 @@ void snapshots_drop_cached(struct artifacts *artifacts, const char *image, size_
             g_ptr_array_add(cached, row);
     g_ptr_array_sort(cached, newest_first);
     for (i = keep; i < cached->len; i++) {
-        STORE_LOCKED(artifacts->store);
+        STORE_SCOPE(artifacts->store);
         store_pin(json_get_text(cached->pdata[i], "manifest"));
         if (catalog_delete(artifacts->catalog, CATALOG_SNAPSHOTS,
                            json_get_text(cached->pdata[i], "name"), true, &ignored) == 0)

@@ -105,7 +105,7 @@ static int add_parts(struct archive *archive, struct store *store, const struct 
 
 int transfer_export(struct artifacts *artifacts, const char *name, int out, struct error *err)
 {
-    STORE_LOCKED(artifacts->store);
+    STORE_SCOPE(artifacts->store);
     AUTO(manifest_freep) struct manifest *manifest = snapshots_verify(artifacts, name, err);
 
     if (!manifest)
@@ -340,7 +340,7 @@ static int pin_parts(const struct import *import, struct error *err)
 static json_t *import_archive(struct artifacts *artifacts, int in, struct snapshot_request request,
                               struct error *err)
 {
-    STORE_LOCKED(artifacts->store);
+    STORE_SCOPE(artifacts->store);
     AUTO(import_clear)
     struct import import = { .artifacts = artifacts,
                              .archive = unpack_reader_new(),

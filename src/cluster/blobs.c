@@ -237,13 +237,11 @@ int blob_fetch(struct cluster *cluster, enum stored_kind kind, const char *diges
         download_objects(cluster, &map, blocks, place_object, &assembly, err) < 0)
         return -1;
 
-    /*
-     * A disk that a power cut tears fails its check and is fetched again. Kernels have no such
-     * check, so they are synced.
-     */
-    if (kind == STORED_KERNEL && sync_kernel(&assembly, err) < 0)
+    /* A sandbox's disk may rest on this file long after the bucket has lost it. */
+    if ((kind == STORED_KERNEL ? sync_kernel(&assembly, err) : sync_file(folder.fd, digest, err)) <
+        0)
         return -1;
-    return renameat(folder.fd, digest, store->home->dir, path) < 0
-               ? error_sys(err, errno, "store %s", path)
-               : 0;
+    if (renameat(folder.fd, digest, store->home->dir, path) < 0)
+        return error_sys(err, errno, "store %s", path);
+    return sync_file(store->home->dir, store_folder_name(kind), err);
 }

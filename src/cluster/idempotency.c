@@ -1,4 +1,5 @@
 /* The cluster's part in idempotent requests: their replies, and the undoing of their attempts. */
+#include "cluster/location.h"
 #include "cluster/ownership.h"
 #include "cluster/peer_conn.h"
 
@@ -53,7 +54,7 @@ int cluster_undo_attempts(struct cluster *cluster, const char *id, const char *l
 {
     AUTO(location_clear) struct location location = { 0 };
 
-    if (ownership_locate(cluster, id, &location, err) < 0)
+    if (location_find(cluster, id, &location, err) < 0)
         return -1;
     if (location.kind == LOCATION_HERE)
         return 0;

@@ -9,6 +9,7 @@ sources += files(
   'idempotency.c',
   'join.c',
   'keys.c',
+  'location.c',
   'lru.c',
   'membership.c',
   'node.c',

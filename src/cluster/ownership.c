@@ -3,7 +3,6 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "cluster/membership.h"
-#include "cluster/peer_conn.h"
 #include "cluster/pins.h"
 #include "cluster/records.h"
 #include "sandbox/change.h"
@@ -15,7 +14,7 @@
 
 #define TAKEN "the cluster gave up on this node while it had no lease"
 
-enum { WRITE_TRIES = 3, LOCATE_TRIES = 6 };
+enum { WRITE_TRIES = 3 };
 
 struct ownership {
     _Atomic int64_t checked_lease;
@@ -267,8 +266,7 @@ static bool is_without_disk(struct cluster *cluster, struct sandbox *sandbox)
            !recovery_has_disk(cluster->supervisor, sandbox);
 }
 
-/* If the sandbox's record in etcd no longer names this node, takes it back or removes the sandbox.
- */
+/* Takes the sandbox back, or removes it, if its record in etcd no longer names this node. */
 static int verify(struct cluster *cluster, struct sandbox *sandbox, struct error *err)
 {
     AUTO(cluster_record_clear) struct cluster_record record = { 0 };
@@ -297,7 +295,7 @@ static int verify(struct cluster *cluster, struct sandbox *sandbox, struct error
 /* Writes a sandbox's record again. Returns 1 when done, and 0 if the sandbox is busy. */
 static int rewrite_record(struct cluster *cluster, struct sandbox *sandbox, struct error *err)
 {
-    STORE_LOCKED(cluster->artifacts->store);
+    STORE_SCOPE(cluster->artifacts->store);
     if (verify(cluster, sandbox, err) < 0)
         return -1;
     if (sandbox_state(sandbox) == SANDBOX_STARTING || !g_mutex_trylock(&sandbox->busy))
@@ -329,7 +327,7 @@ static int reconcile_record(struct cluster *cluster, const char *id, bool remove
                    : records_disown(cluster, &record, err);
 }
 
-static int reconcile_one(struct cluster *cluster, const char *id, struct error *err)
+int ownership_reconcile_one(struct cluster *cluster, const char *id, struct error *err)
 {
     bool removed = take_dirty(cluster->ownership, id);
     int done = reconcile_record(cluster, id, removed, err);
@@ -365,13 +363,8 @@ void ownership_reconcile(struct cluster *cluster)
 
     AUTO_JSON *dirty = list_dirty(cluster->ownership);
     json_object_foreach (dirty, id, unused)
-        if (reconcile_one(cluster, id, &err) < 0 && err.kind == ERROR_UNAVAILABLE)
+        if (ownership_reconcile_one(cluster, id, &err) < 0 && err.kind == ERROR_UNAVAILABLE)
             return;
-}
-
-void location_clear(struct location *location)
-{
-    cluster_record_clear(&location->record);
 }
 
 int ownership_keeps_moving(const char *reference, struct error *err)
@@ -380,65 +373,12 @@ int ownership_keeps_moving(const char *reference, struct error *err)
                      reference);
 }
 
-static bool is_here(struct cluster *cluster, const char *reference)
+void ownership_recheck_lost(struct cluster *cluster, struct sandbox *sandbox)
 {
-    AUTO(sandbox_unrefp)
-    struct sandbox *sandbox = sandbox_table_find_exact(cluster->supervisor->sandboxes, reference);
     struct error ignored;
 
-    /* The node with the disk takes such a sandbox back without telling this one. */
-    if (sandbox && is_without_disk(cluster, sandbox))
+    if (is_without_disk(cluster, sandbox))
         verify(cluster, sandbox, &ignored);
-    return sandbox && !sandbox_is_removed(sandbox);
-}
-
-int ownership_locate(struct cluster *cluster, const char *reference, struct location *out,
-                     struct error *err)
-{
-    struct cluster_record *record = &out->record;
-
-    out->kind = LOCATION_HERE;
-    for (int try = 0; try < LOCATE_TRIES; try++) {
-        int found = is_here(cluster, reference) ? 0 : records_find(cluster, reference, record, err);
-
-        if (found <= 0)
-            return found;
-        if (records_is_ours(cluster, record)) {
-            if (is_here(cluster, record->sandbox.id))
-                return 0;
-            /* The record names this node, which does not have the sandbox. */
-            if (reconcile_one(cluster, record->sandbox.id, err) < 0)
-                return -1;
-            continue;
-        }
-
-        enum owner owner = records_owner(cluster, record, &out->node, err);
-        if (owner == OWNER_FAILED)
-            return -1;
-        if (owner != OWNER_OUTDATED) {
-            out->kind = owner == OWNER_FOUND ? LOCATION_REMOTE : LOCATION_UNOWNED;
-            return 0;
-        }
-    }
-    return ownership_keeps_moving(reference, err);
-}
-
-bool cluster_ask_owner(struct cluster_session *session, const char *reference, const char *path,
-                       int hangup_fd, json_t **reply)
-{
-    AUTO(location_clear) struct location location = { 0 };
-    struct error ignored;
-
-    if (ownership_locate(session->cluster, reference, &location, &ignored) < 0 ||
-        location.kind != LOCATION_REMOTE)
-        return false;
-
-    AUTO(peer_conn_closep)
-    struct peer_conn *peer = peer_conn_take(session, &location.node, &ignored);
-    *reply = peer ? peer_conn_call(peer, path, NULL, hangup_fd, &ignored) : NULL;
-    if (*reply)
-        peer_conn_put_back(session, TAKE(peer));
-    return true;
 }
 
 int ownership_take(struct cluster *cluster, const struct cluster_record *record, struct error *err)
@@ -484,7 +424,7 @@ int ownership_take_expired(struct cluster *cluster, struct error *err)
 
 static int give_up(struct cluster *cluster, struct sandbox *sandbox, struct error *err)
 {
-    STORE_LOCKED(cluster->artifacts->store);
+    STORE_SCOPE(cluster->artifacts->store);
     LOCKED(&sandbox->busy);
     if (sandbox_is_live(sandbox) || sandbox_is_removed(sandbox) ||
         recovery_has_disk(cluster->supervisor, sandbox))

@@ -25,22 +25,11 @@ void ownership_fence(struct cluster *cluster);
 /* Checks the sandboxes under a new lease, and repeats the writes to etcd that failed. */
 void ownership_reconcile(struct cluster *cluster);
 
-/* Where a sandbox is. Start it zeroed, and clear it with location_clear. */
-struct location {
-    enum {
-        LOCATION_HERE,    /* or there is no such sandbox */
-        LOCATION_REMOTE,  /* `node` owns the sandbox */
-        LOCATION_UNOWNED, /* no node owns the sandbox; `record` is filled */
-    } kind;
-    struct node node;
-    struct cluster_record record;
-};
+/* Brings one record in etcd up to date now. */
+int ownership_reconcile_one(struct cluster *cluster, const char *id, struct error *err);
 
-void location_clear(struct location *location);
-
-/* Finds a sandbox by an id, a name, or a unique prefix of an id. */
-int ownership_locate(struct cluster *cluster, const char *reference, struct location *out,
-                     struct error *err);
+/* Drops a lost sandbox if the node with its disk has taken it back meanwhile. */
+void ownership_recheck_lost(struct cluster *cluster, struct sandbox *sandbox);
 
 /* The error for a sandbox whose owner changes faster than it can be found. Returns -1. */
 int ownership_keeps_moving(const char *reference, struct error *err);

@@ -178,3 +178,14 @@ GArray *placement_rank(struct cluster *cluster, const struct placement_request *
     g_autoptr(GArray) nodes = membership_list(cluster, err);
     return nodes ? placement_sort(nodes, request, cluster->node) : NULL;
 }
+
+int placement_explain(struct cluster *cluster, const struct placement_request *request,
+                      struct error *err)
+{
+    g_autoptr(GArray) nodes = membership_list(cluster, err);
+
+    for (guint i = 0; nodes && i < nodes->len; i++)
+        if (!node_at(nodes, i)->draining && check_suits(node_at(nodes, i), request, err) < 0)
+            return error_set(err, ERROR_LIMIT, "no node suits it; for one, %s", err->message);
+    return nodes ? error_set(err, ERROR_LIMIT, "every node is drained") : -1;
+}

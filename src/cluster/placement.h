@@ -31,6 +31,10 @@ bool placement_suits(const struct node *node, const struct placement_request *re
 GArray *placement_rank(struct cluster *cluster, const struct placement_request *request,
                        struct error *err);
 
+/* Says why no node suits, with the reason of one that is not drained. Returns -1. */
+int placement_explain(struct cluster *cluster, const struct placement_request *request,
+                      struct error *err);
+
 /* Ranks `nodes` as placement_rank does. The node named `self` wins where little else differs. */
 GArray *placement_sort(const GArray *nodes, const struct placement_request *request,
                        const char *self);

@@ -186,7 +186,7 @@ static int publish_manifest(struct cluster *cluster, const char *id, struct erro
 {
     struct store *store = cluster->artifacts->store;
 
-    STORE_LOCKED(store);
+    STORE_SCOPE(store);
     store_pin(id);
 
     AUTO(manifest_freep) struct manifest *manifest = manifest_get(store, id, NULL, err);

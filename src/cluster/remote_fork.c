@@ -227,7 +227,7 @@ static void call_node(int index, void *data)
 static int call_nodes(struct remote_fork *fork, struct capture *capture, const char *path,
                       json_t *fields, int first_index, struct error *err)
 {
-    STORE_LOCKED(fork->session->cluster->artifacts->store);
+    STORE_SCOPE(fork->session->cluster->artifacts->store);
     AUTO_JSON *common = send_capture(fork, capture, err);
 
     if (!common)

@@ -13,7 +13,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-/* Stores and frees `bytes`. NULL passes on the failure of the download. */
 static int fetch_manifest(struct cluster *cluster, const char *id, struct error *err)
 {
     g_autoptr(GBytes) file = bucket_get_manifest(cluster, id, err);
@@ -62,7 +61,7 @@ static int fetch_objects(struct store_remote *remote, GHashTable *digests, struc
 {
     struct cluster *cluster = CLUSTER_OF(remote, remote);
 
-    STORE_LOCKED(cluster->artifacts->store);
+    STORE_SCOPE(cluster->artifacts->store);
     AUTO(object_writer_freep)
     struct object_writer *writer = object_writer_new(cluster->artifacts->store);
     AUTO(pack_map_clear) struct pack_map map = pack_map_new();

@@ -1,6 +1,5 @@
 #include "daemon/reaper.h"
 
-#include "artifacts/gc.h"
 #include "base/lock.h"
 #include "daemon/chores.h"
 #include "sandbox/expiry.h"
@@ -38,7 +37,7 @@ static bool needs_repair(struct sandbox *sandbox)
 
 static void repair(const struct visit *visit)
 {
-    STORE_LOCKED(visit->supervisor->artifacts->store);
+    STORE_SCOPE(visit->supervisor->artifacts->store);
     LOCKED(&visit->sandbox->busy);
     struct error ignored;
 
@@ -117,8 +116,6 @@ static int64_t run_pass(struct reaper *reaper)
     chores_count(reaper->chores);
 
     memory_cache_trim(supervisor->artifacts->memory_cache);
-    if (supervisor->artifacts->store->has_garbage && !reaper->closing)
-        gc_collect_soon(supervisor->artifacts);
 
     for (guint i = 0; i < sandboxes->len; i++) {
         int64_t left_ms = sandbox_end_ms(sandboxes->pdata[i]) - clock_wall_ms();

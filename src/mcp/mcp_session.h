@@ -7,6 +7,8 @@
 #include "mcp/settings.h"
 #include "mcp/workspace/baseline.h"
 
+#include <stdatomic.h>
+
 /*
  * The connection that owns ephemeral sandboxes. The daemon removes those sandboxes when the
  * connection closes, however this process ends. Reference-counted.
@@ -40,6 +42,7 @@ struct mcp_session {
     struct project *project; /* NULL without a workspace. */
     /* Labels the session's sandboxes, and prefixes the stored names of its snapshots. */
     char *mark;
+    atomic_bool base_is_restricted; /* The snapshot in --from was seen to restrict the network. */
 
     /* Protects the fields below. */
     GMutex lock;

@@ -136,8 +136,7 @@ static json_t *run_command(struct invocation *invocation, const struct mcp_sandb
                      is_cut(&run.streams[STREAM_STDOUT]) || is_cut(&run.streams[STREAM_STDERR]));
 }
 
-/* Returns the policy that a snapshot keeps. That is empty for an image, and NULL after a failure.
- */
+/* Returns the policy that a snapshot keeps: empty for an image, and NULL after a failure. */
 static json_t *network_of(struct invocation *invocation, const char *name, struct error *err)
 {
     g_autofree char *path = client_path("/ramet/v1/snapshots/", name, "");
@@ -180,14 +179,12 @@ static int start_from(struct invocation *invocation, json_t *request, const char
 {
     g_autofree char *stored = mcp_session_stored_name(invocation->session, snapshot);
     bool asks = json_get_flag(invocation->arguments, "network");
-    AUTO_JSON *network =
-        network_of(invocation, asks ? json_get_text(request, "templateID") : stored, err);
+    AUTO_JSON *network = network_of(invocation, stored, err);
     json_t *own = json_object_get(request, "ramet");
 
     if (!network)
         return -1;
-    if (asks && g_strcmp0(json_get_text(network, "mode"), "none") != 0 &&
-        !count_of(network, "deny"))
+    if (asks && !invocation->session->base_is_restricted)
         json_object_set_new(own, "inherit_network", json_false());
     if (!asks && is_cut_off(network))
         cut_off(request);
@@ -199,7 +196,13 @@ static int start_from(struct invocation *invocation, json_t *request, const char
 static json_t *request_for(struct invocation *invocation, const char *snapshot, struct error *err)
 {
     AUTO_JSON *request = json_deep_copy(invocation->settings->request);
+    AUTO_JSON *base = network_of(invocation, json_get_text(request, "templateID"), err);
 
+    if (!base)
+        return NULL;
+    /* It is remembered, because the user may remove that snapshot. */
+    if (g_strcmp0(json_get_text(base, "mode"), "none") == 0 || count_of(base, "deny"))
+        invocation->session->base_is_restricted = true;
     if (snapshot && start_from(invocation, request, snapshot, err) < 0)
         return NULL;
     if (json_is_false(json_object_get(invocation->arguments, "network")))

@@ -14,8 +14,8 @@ enum resource { RESOURCE_MEMORY, RESOURCE_DISK, RESOURCE_COUNT };
 struct reservations;
 
 /*
- * Callbacks into the code that runs the VMs. Their caller may hold a sandbox's `busy` lock or the
- * store lock. `private_bytes` also runs under the mutex of struct reservations.
+ * Callbacks into the code that runs the VMs. Their caller may hold a sandbox's `busy` lock.
+ * `private_bytes` also runs under the mutex of struct reservations.
  */
 struct memory_consumer {
     uint64_t (*private_bytes)(void *data); /* summed over all VMMs */

@@ -37,6 +37,14 @@ int change_store_locally(struct change *change, struct error *err)
     return put_row(change->supervisor, &change->record, err);
 }
 
+void change_store_lazily(struct change *change)
+{
+    AUTO_JSON *row = sandbox_record_to_row(&change->record);
+    struct error ignored;
+
+    catalog_put(change->supervisor->artifacts->catalog, CATALOG_SANDBOXES, row, false, &ignored);
+}
+
 int change_store(struct change *change, struct error *err)
 {
     struct ownership_ops *ownership = change->supervisor->ownership;

@@ -28,6 +28,9 @@ int change_store(struct change *change, struct error *err);
 /* As change_store, but the cluster is not told. */
 int change_store_locally(struct change *change, struct error *err);
 
+/* For a detail that may be lost: writes the row without a sync, and ignores a failure. */
+void change_store_lazily(struct change *change);
+
 /* Gives the sandbox the edited record. The caller also holds the sandbox's `lock`. */
 void change_apply(const struct change *change);
 

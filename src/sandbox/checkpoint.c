@@ -42,9 +42,10 @@ static struct manifest *copy_failed(struct supervisor *supervisor, struct sandbo
     return disk ? freeze_write(supervisor, sandbox, disk, false, added, err) : NULL;
 }
 
-struct manifest *checkpoint_save(struct supervisor *supervisor, struct sandbox *sandbox,
-                                 bool with_memory, enum tolerance tolerance, uint64_t *added,
-                                 struct error *err)
+/* Sets `*network` to the policy at the time of the capture, which may change during the write. */
+static struct manifest *save(struct supervisor *supervisor, struct sandbox *sandbox,
+                             bool with_memory, enum tolerance tolerance, uint64_t *added,
+                             json_t **network, struct error *err)
 {
     /* An evicted sandbox has run no hooks, so only its disk is taken as it is stored. */
     if ((with_memory || !suspend_activity(sandbox).evicted) && suspend_await(sandbox, -1, err) < 0)
@@ -53,6 +54,7 @@ struct manifest *checkpoint_save(struct supervisor *supervisor, struct sandbox *
     g_autoptr(GMutexLocker) busy = g_mutex_locker_new(&sandbox->busy);
     struct reservation copy;
 
+    *network = network_document(sandbox->network);
     if (!with_memory)
         tolerance = TOLERATE_SHARED;
     if (sandbox_state(sandbox) == SANDBOX_PAUSED)
@@ -69,23 +71,36 @@ struct manifest *checkpoint_save(struct supervisor *supervisor, struct sandbox *
     reservation_release(&copy);
     if (states_resume_after_capture(supervisor, sandbox, capture, err) < 0 || !capture)
         return NULL;
+    json_decref(*network);
+    *network = network_document(sandbox->network); /* a hook may have taken long */
+
     /* Hashing and storing come after: the sandbox runs on meanwhile. */
     g_clear_pointer(&busy, g_mutex_locker_free);
     return freeze_write(supervisor, sandbox, capture, with_memory, added, err);
 }
 
+struct manifest *checkpoint_save(struct supervisor *supervisor, struct sandbox *sandbox,
+                                 bool with_memory, enum tolerance tolerance, uint64_t *added,
+                                 struct error *err)
+{
+    AUTO_JSON *network = NULL;
+
+    return save(supervisor, sandbox, with_memory, tolerance, added, &network, err);
+}
+
 static json_t *save_and_name(struct supervisor *supervisor, struct sandbox *sandbox,
                              const struct snapshot_request *request, struct error *err)
 {
-    STORE_LOCKED(supervisor->artifacts->store);
+    STORE_SCOPE(supervisor->artifacts->store);
     uint64_t added = 0;
+    AUTO_JSON *network = NULL;
     AUTO(manifest_freep)
     struct manifest *manifest =
-        checkpoint_save(supervisor, sandbox, request->with_memory, request->tolerance, &added, err);
+        save(supervisor, sandbox, request->with_memory, request->tolerance, &added, &network, err);
 
     if (!manifest)
         return NULL;
-    manifest->network = network_document(sandbox->network);
+    manifest->network = TAKE(network);
     return snapshots_commit(supervisor->artifacts, manifest, request, added, err);
 }
 

@@ -6,7 +6,7 @@
 
 /*
  * Stores the sandbox's state, as snapshot_io_write does, for others to start from. The sandbox
- * keeps its own state. `tolerance` counts only with the memory. The caller holds the store lock.
+ * keeps its own state. `tolerance` counts only with the memory. The caller has a store scope.
  */
 struct manifest *checkpoint_save(struct supervisor *supervisor, struct sandbox *sandbox,
                                  bool with_memory, enum tolerance tolerance, uint64_t *added,

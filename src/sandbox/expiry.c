@@ -50,7 +50,7 @@ static int pause_running(struct supervisor *supervisor, struct sandbox *sandbox,
     return -1;
 }
 
-/* Returns 1 if the sandbox has been unregistered. The caller holds the store lock and `busy`. */
+/* Returns 1 if the sandbox has been unregistered. The caller has a store scope and holds `busy`. */
 static int enforce(struct supervisor *supervisor, struct sandbox *sandbox, int64_t hooks_until_ms,
                    struct error *err)
 {
@@ -75,7 +75,7 @@ static int enforce(struct supervisor *supervisor, struct sandbox *sandbox, int64
 static int seize_and_enforce(struct supervisor *supervisor, struct sandbox *sandbox,
                              struct error *err)
 {
-    STORE_LOCKED(supervisor->artifacts->store);
+    STORE_SCOPE(supervisor->artifacts->store);
     int64_t late_ms = MAX(clock_wall_ms() - sandbox_end_ms(sandbox), 0);
     int64_t hooks_until_ms = clock_monotonic_ms() - late_ms + supervisor->config->hook_timeout_ms;
 

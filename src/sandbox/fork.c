@@ -105,7 +105,7 @@ static int start_children(struct fork_job *job, struct error *err)
 int fork_sandbox(struct supervisor *supervisor, struct sandbox *parent,
                  const struct fork_request *request, struct fork_result *result, struct error *err)
 {
-    STORE_LOCKED(supervisor->artifacts->store);
+    STORE_SCOPE(supervisor->artifacts->store);
     struct fork_job job = { .supervisor = supervisor, .request = request, .result = result };
     AUTO(sandbox_record_clear) struct sandbox_record record = { 0 };
     AUTO(reservation_release) struct reservation copy = { 0 };
@@ -126,7 +126,7 @@ int fork_from_capture(struct supervisor *supervisor, const struct sandbox_record
                       struct capture *capture, const struct fork_request *request,
                       struct fork_result *result, struct error *err)
 {
-    STORE_LOCKED(supervisor->artifacts->store);
+    STORE_SCOPE(supervisor->artifacts->store);
     struct fork_job job = { .supervisor = supervisor, .request = request, .result = result };
     AUTO(reservation_release) struct reservation copy = { 0 };
 

@@ -81,7 +81,7 @@ struct sandbox *lifecycle_create(struct supervisor *supervisor,
                                  const struct create_request *request, struct create_result *result,
                                  struct error *err)
 {
-    STORE_LOCKED(supervisor->artifacts->store);
+    STORE_SCOPE(supervisor->artifacts->store);
     AUTO(origin_clear) struct origin origin = { 0 };
     AUTO(reservation_release) struct reservation boot = { 0 };
 

@@ -103,7 +103,7 @@ static bool is_evicted(struct sandbox *sandbox)
 static int pause_on_request(struct supervisor *supervisor, struct sandbox *sandbox,
                             bool with_memory, struct error *err)
 {
-    STORE_LOCKED(supervisor->artifacts->store);
+    STORE_SCOPE(supervisor->artifacts->store);
     LOCKED(&sandbox->busy);
     const struct quiesce quiesce = { .hooks_ms = supervisor->config->hook_timeout_ms };
 
@@ -144,7 +144,7 @@ int pause_forcibly(struct supervisor *supervisor, struct sandbox *sandbox, bool 
 int pause_evict(struct supervisor *supervisor, struct sandbox *sandbox, const char *why,
                 struct error *err)
 {
-    STORE_LOCKED(supervisor->artifacts->store);
+    STORE_SCOPE(supervisor->artifacts->store);
     const struct paused_state state = { .with_memory = true, .eviction = why };
 
     if (!suspend_seize(sandbox, clock_monotonic_ms(), why))
@@ -179,7 +179,7 @@ int pause_keep(struct supervisor *supervisor, struct sandbox *sandbox, const cha
 
 int pause_failed(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err)
 {
-    STORE_LOCKED(supervisor->artifacts->store);
+    STORE_SCOPE(supervisor->artifacts->store);
     LOCKED(&sandbox->busy);
 
     if (sandbox_state(sandbox) != SANDBOX_FAILED)
@@ -213,7 +213,7 @@ static int restart(struct supervisor *supervisor, struct sandbox *sandbox,
                    : -1;
 }
 
-/* The caller holds the store lock and `busy`. */
+/* The caller has a store scope and holds `busy`. */
 static int resume_paused(struct supervisor *supervisor, struct sandbox *sandbox, bool boot_disk,
                          struct error *err)
 {
@@ -242,7 +242,7 @@ static int resume_paused(struct supervisor *supervisor, struct sandbox *sandbox,
 int pause_resume(struct supervisor *supervisor, struct sandbox *sandbox, bool boot_disk,
                  struct error *err)
 {
-    STORE_LOCKED(supervisor->artifacts->store);
+    STORE_SCOPE(supervisor->artifacts->store);
     LOCKED(&sandbox->busy);
 
     if (sandbox_state(sandbox) == SANDBOX_PAUSED)
@@ -257,7 +257,7 @@ int pause_resume(struct supervisor *supervisor, struct sandbox *sandbox, bool bo
 
 int pause_resume_evicted(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err)
 {
-    STORE_LOCKED(supervisor->artifacts->store);
+    STORE_SCOPE(supervisor->artifacts->store);
     LOCKED(&sandbox->busy);
     struct error later;
 

@@ -14,7 +14,7 @@ int pause_sandbox(struct supervisor *supervisor, struct sandbox *sandbox, bool w
 /*
  * A pause that the guest can neither refuse nor delay for long. Its hooks have until
  * `hooks_until_ms` on the monotonic clock. A guest that then does not freeze is stored as it runs,
- * with its memory. The caller holds the store lock and `busy`.
+ * with its memory. The caller has a store scope and holds `busy`.
  */
 int pause_forcibly(struct supervisor *supervisor, struct sandbox *sandbox, bool with_memory,
                    int64_t hooks_until_ms, struct error *err);
@@ -46,6 +46,6 @@ int pause_resume_evicted(struct supervisor *supervisor, struct sandbox *sandbox,
 /* Resumes a sandbox that is paused with its memory, if its policy has auto_resume. */
 int pause_wake(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err);
 
-/* The stored state of a paused sandbox. The caller holds the store lock and `busy`. */
+/* The stored state of a paused sandbox. The caller has a store scope and holds `busy`. */
 struct manifest *pause_manifest(struct supervisor *supervisor, const struct sandbox *sandbox,
                                 struct error *err);

@@ -57,7 +57,7 @@ static int warm_up(struct pooled_vm *pooled, const struct origin *origin, struct
 static struct pooled_vm *pooled_vm_new(struct artifacts *artifacts, int alarm,
                                        const struct spec_request *request, struct error *err)
 {
-    STORE_LOCKED(artifacts->store);
+    STORE_SCOPE(artifacts->store);
     AUTO(origin_clear) struct origin origin = { 0 };
     AUTO_JSON *notes = json_array();
     struct origin_result result = { .notes = notes };
@@ -396,7 +396,7 @@ static int set_target(struct pool *pool, struct group *group, int count, struct 
 
 int pool_set(struct pool *pool, const struct spec_request *request, int count, struct error *err)
 {
-    STORE_LOCKED(pool->artifacts->store);
+    STORE_SCOPE(pool->artifacts->store);
     AUTO(origin_clear) struct origin origin = { 0 };
 
     if (origin_resolve(pool->artifacts, request, &origin, err) < 0)

@@ -87,7 +87,7 @@ struct capture *recovery_capture(struct supervisor *supervisor, struct sandbox *
 struct disk_reader *recovery_open_reader(struct supervisor *supervisor, struct sandbox *sandbox,
                                          struct error *err)
 {
-    STORE_LOCKED(supervisor->artifacts->store);
+    STORE_SCOPE(supervisor->artifacts->store);
     LOCKED(&sandbox->busy);
     AUTO(disk_reader_freep) struct disk_reader *reader = g_new0(struct disk_reader, 1);
 

@@ -40,7 +40,7 @@ struct batch {
 static int pause_for_good(struct supervisor *supervisor, struct sandbox *sandbox, int64_t hooks_ms,
                           struct error *err)
 {
-    STORE_LOCKED(supervisor->artifacts->store);
+    STORE_SCOPE(supervisor->artifacts->store);
     int64_t hooks_until_ms = clock_monotonic_ms() + hooks_ms;
     int result = 0;
 

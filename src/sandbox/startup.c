@@ -143,6 +143,9 @@ static void list_uses(void *data, GArray *uses)
                                     .failed = sandbox_state(sandbox) == SANDBOX_FAILED && !*token };
 
         spec_copy(&sandbox->record.spec, &use.spec);
+
+        LOCKED(&sandbox->lock);
+        use.manifest = sandbox->record.manifest;
         g_array_append_val(uses, use);
     }
 }

@@ -281,7 +281,10 @@ static int record_and_thaw(struct start *start, const struct capture *from, stru
             log_warn("record sandbox %s: %s", sandbox->record.id, later.message);
         return -1;
     }
-    show_report(sandbox, report_of(start, from));
+    json_decref(change.record.report);
+    change.record.report = report_of(start, from); /* now with the thaw */
+    change_store_lazily(&change);
+    show_report(sandbox, json_incref(change.record.report));
 
     LOCKED(&sandbox->lock);
     change_apply(&change);

@@ -10,7 +10,7 @@
 #define PACK_UNFINISHED ".new"
 
 /*
- * A writer fills new packs with the objects that the store lacks. Create it under STORE_LOCKED,
+ * A writer fills new packs with the objects that the store lacks. Create it under STORE_SCOPE,
  * which then pins each object. Several threads may put at once.
  */
 struct object_writer;
@@ -38,8 +38,7 @@ bool object_writer_has(struct object_writer *writer, const char *digest);
 /* Makes all that was put durable and readable, and adds the bytes written to `*added`. */
 int object_writer_finish(struct object_writer *writer, uint64_t *added, struct error *err);
 
-/* Returns an array of struct pack_location, with an element for each member of the set `digests`.
- */
+/* Returns an array with a struct pack_location for each member of the set `digests`. */
 GArray *objects_locate(struct store *store, GHashTable *digests, struct error *err);
 
 /*

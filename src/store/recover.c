@@ -66,8 +66,7 @@ static int index_new_packs(struct store *store, struct error *err)
     return 0;
 }
 
-/* Returns NULL for a damaged object. Its file stays, so that it can be restored and packed later.
- */
+/* Returns NULL for a damaged object. Its file stays, so that the user can restore it. */
 static GBytes *read_loose(int dir, const char *name)
 {
     struct error err;

@@ -20,7 +20,7 @@ enum stored_kind {
 
 struct store_remote {
     /*
-     * Called as STORE_LOCKED begins and ends a store scope. No node collects what the thread
+     * Called as STORE_SCOPE begins and ends a store scope. No node collects what the thread
      * uses or publishes in between.
      */
     void (*enter)(struct store_remote *remote);

@@ -184,13 +184,18 @@ static int refuse(const char *what, uint64_t now, const char *setting, int64_t l
 static bool passes(struct store *store, uint64_t bytes, uint64_t *measured,
                    bool (*check)(struct store *store, uint64_t bytes, uint64_t *measured))
 {
-    for (int collections = 0; !check(store, bytes, measured); collections++) {
-        if (!store->make_room || collections == MAX_COLLECTIONS ||
-            (collections > 0 && !store->has_garbage))
+    int certain = store->remote ? 2 : 1; /* the second drops the copies of the cluster's data */
+
+    for (int collections = 0;; collections++) {
+        /* Read before the check, since another thread's collection may end just after it. */
+        bool may_free = collections < certain || store->has_garbage || store->is_collecting;
+
+        if (check(store, bytes, measured))
+            return true;
+        if (!store->make_room || collections == MAX_COLLECTIONS || !may_free)
             return false;
-        store->make_room(store->make_room_data);
+        store->make_room(store->make_room_data, collections > 0);
     }
-    return true;
 }
 
 /* If the disk cannot be measured, the write that follows reports the cause. */

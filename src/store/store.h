@@ -25,12 +25,15 @@ struct store {
     struct pack_index *index;
     struct pin_table *pins;
 
-    /* Collects garbage now. NULL until a collector starts. The caller may hold any sandbox's locks.
+    /*
+     * Collects garbage now, under any sandbox's locks. `drop_copies` also frees what is only a copy
+     * of the cluster's data. NULL until a collector starts.
      */
-    void (*_Atomic make_room)(void *data);
+    void (*_Atomic make_room)(void *data, bool drop_copies);
     void *make_room_data;
 
-    atomic_bool has_garbage;       /* a collection is due */
+    atomic_bool has_garbage; /* a collection is due */
+    atomic_bool is_collecting;
     atomic_bool has_linked_layers; /* the last collection kept layers that only a VM uses */
 
     GMutex lock; /* guards `checked` */
@@ -48,9 +51,9 @@ DEFINE_CLEANUP(struct store *, store_scope_leave)
  * one. What the thread reads or writes stays pinned until its outermost scope ends. A scope
  * excludes no other thread, and never waits.
  */
-#define STORE_LOCKED(locked)               \
+#define STORE_SCOPE(opened)                \
     G_GNUC_UNUSED AUTO(store_scope_leavep) \
-    struct store *G_PASTE(store_scope_, __LINE__) = store_scope_enter(locked)
+    struct store *G_PASTE(store_scope_, __LINE__) = store_scope_enter(opened)
 
 /* The pins of the calling thread's scope, or NULL outside a scope. */
 struct pin_set *store_scope_pins(void);

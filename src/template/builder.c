@@ -72,7 +72,7 @@ static char *cache_stage_name(const struct digest *key)
 /* A damaged stage counts as missing. */
 static bool cache_has_stage(struct artifacts *artifacts, const struct digest *key)
 {
-    STORE_LOCKED(artifacts->store);
+    STORE_SCOPE(artifacts->store);
     struct error ignored;
     g_autofree char *name = cache_stage_name(key);
     AUTO(manifest_freep) struct manifest *manifest = tags_manifest(artifacts, name, &ignored);
@@ -83,7 +83,7 @@ static bool cache_has_stage(struct artifacts *artifacts, const struct digest *ke
 static int cache_keep_stage(struct build_sandbox *sandbox, const struct digest *key,
                             struct error *err)
 {
-    STORE_LOCKED(sandbox->supervisor->artifacts->store);
+    STORE_SCOPE(sandbox->supervisor->artifacts->store);
     g_autofree char *name = cache_stage_name(key);
     const struct snapshot_request request = { .name = name, .replace = true, .cached = true };
     uint64_t added = 0;
@@ -209,7 +209,7 @@ static struct spec_request request_for(const struct builder *builder, const char
 
 static int resolve(const struct builder *builder, struct origin *out, struct error *err)
 {
-    STORE_LOCKED(builder->supervisor->artifacts->store);
+    STORE_SCOPE(builder->supervisor->artifacts->store);
     const struct spec_request request = request_for(builder, builder->base);
 
     return origin_resolve(builder->supervisor->artifacts, &request, out, err);
@@ -331,7 +331,7 @@ static int finish(struct builder *builder, const struct digest *key, json_t *sta
         return -1;
     progress_report(builder->progress, "taking the snapshot");
 
-    STORE_LOCKED(builder->supervisor->artifacts->store);
+    STORE_SCOPE(builder->supervisor->artifacts->store);
     AUTO(manifest_freep)
     struct manifest *manifest =
         build_sandbox_save(sandbox, true, builder->plan->tolerance, &added, err);
@@ -351,7 +351,7 @@ static int finish(struct builder *builder, const struct digest *key, json_t *sta
  */
 static int reuse(const struct builder *builder, const struct digest *key, struct error *err)
 {
-    STORE_LOCKED(builder->supervisor->artifacts->store);
+    STORE_SCOPE(builder->supervisor->artifacts->store);
     bool forced = builder->plan->force || unforced_steps(builder) < builder->count;
     AUTO(manifest_freep)
     struct manifest *manifest =

@@ -136,7 +136,7 @@ static json_t *build_id(const json_t *description)
 json_t *tags_assign(struct artifacts *artifacts, const char *target, const json_t *tags,
                     struct error *err)
 {
-    STORE_LOCKED(artifacts->store);
+    STORE_SCOPE(artifacts->store);
     AUTO_JSON *names = tags_names(target, tags, err);
     AUTO_JSON *description = names ? snapshots_describe(artifacts, target, err) : NULL;
     AUTO(manifest_freep)

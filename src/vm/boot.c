@@ -118,12 +118,29 @@ struct capture *boot_cold(struct store *store, const struct spec *spec,
     return capture_booted(store, &booted->vm, err);
 }
 
+static int check_stored_layers(struct store *store, int dir, struct error *err)
+{
+    g_autoptr(GPtrArray) names = dir_list(dir, err);
+    struct digest digest;
+
+    for (guint i = 0; names && i < names->len; i++) {
+        if (!disks_linked(dir, names->pdata[i], &digest))
+            continue;
+
+        AUTO(closep) int layer = disks_open(store, DISK_LAYER, digest.hex, false, err);
+        if (layer < 0)
+            return error_wrap(err, "the disk");
+    }
+    return names ? 0 : -1;
+}
+
 struct booted_vm *boot_left_disk(struct store *store, const struct spec *spec, int disk,
                                  struct error *err)
 {
     AUTO(scratch_discard) struct scratch checked = SCRATCH_NONE;
 
-    if (scratch_create(&checked, store->home->scratch, err) < 0 ||
+    if (check_stored_layers(store, disk, err) < 0 ||
+        scratch_create(&checked, store->home->scratch, err) < 0 ||
         layers_salvage(disk, spec->disk_bytes, checked.fd, err) < 0)
         return NULL;
     return boot_on(store, spec, checked.fd, err);

@@ -55,6 +55,7 @@ struct manifest *snapshot_io_write(struct store *store, struct capture *capture,
     g_autoptr(GPtrArray) names = dir_list(capture->layers.fd, err);
     AUTO(manifest_freep) struct manifest *manifest = manifest_new(spec->document);
 
+    store_pin(spec->kernel_digest);
     if (!names)
         return NULL;
     if (names->len > MANIFEST_MAX_LAYERS) {
@@ -137,7 +138,6 @@ int snapshot_io_link_disk(const struct manifest *manifest, int dir, struct error
     return 0;
 }
 
-/* Checks what the VMM would not notice when it loads the state: the protocol and the host CPU. */
 /* Checks that this host can continue the memory, and tells `machine` which VMM binary it needs. */
 static int check_compatible(const struct manifest *manifest, struct machine *machine,
                             struct error *err)

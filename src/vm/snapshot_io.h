@@ -1,4 +1,4 @@
-/* Writes captures to the store and reads them back. Callers have a scope (STORE_LOCKED). */
+/* Writes captures to the store and reads them back. Callers have a scope (STORE_SCOPE). */
 #pragma once
 
 #include "store/manifest.h"

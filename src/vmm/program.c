@@ -136,11 +136,16 @@ static GPtrArray *list_binaries(const struct vmm_program *program, struct error 
     return paths;
 }
 
-static bool has_size(const char *path, int64_t bytes)
+char *program_find_by_size(const struct vmm_program *program, int64_t bytes)
 {
+    struct error ignored;
+    g_autoptr(GPtrArray) paths = list_binaries(program, &ignored);
     struct stat status;
 
-    return stat(path, &status) == 0 && status.st_size == bytes;
+    for (guint i = 0; i < paths->len; i++)
+        if (stat(paths->pdata[i], &status) == 0 && status.st_size == bytes)
+            return g_strdup(paths->pdata[i]);
+    return NULL;
 }
 
 char *program_find_for(const struct vmm_program *program, struct snapshot_version saved,
@@ -148,19 +153,18 @@ char *program_find_for(const struct vmm_program *program, struct snapshot_versio
 {
     struct error unusable = { 0 };
 
-    if (!program->older_variable || (!saved.major && !binary_bytes))
-        return program_find(program, err);
+    if (!program->older_variable || !saved.major) {
+        char *same = program->older_variable && binary_bytes
+                         ? program_find_by_size(program, binary_bytes)
+                         : NULL;
+
+        return same ? same : program_find(program, err);
+    }
 
     g_autoptr(GPtrArray) paths = list_binaries(program, &unusable);
-    for (guint i = 0; i < paths->len; i++) {
-        const char *path = paths->pdata[i];
-
-        if (saved.major ? snapshot_version_loads(program_snapshot_version(program, path), saved)
-                        : has_size(path, binary_bytes))
-            return g_strdup(path);
-    }
-    if (!saved.major)
-        return program_find(program, err);
+    for (guint i = 0; i < paths->len; i++)
+        if (snapshot_version_loads(program_snapshot_version(program, paths->pdata[i]), saved))
+            return g_strdup(paths->pdata[i]);
     error_set(err, ERROR_UNSUPPORTED,
               "its memory has snapshot version %d.%d, which no %s here loads (%s); name the binary "
               "that saved it in %s, and restart the daemon",

@@ -49,6 +49,9 @@ char *program_find(const struct vmm_program *program, struct error *err);
 char *program_find_for(const struct vmm_program *program, struct snapshot_version saved,
                        int64_t binary_bytes, struct error *err);
 
+/* Returns the usual binary or an older one that has this size, or NULL. */
+char *program_find_by_size(const struct vmm_program *program, int64_t bytes);
+
 /* Returns the version that the binary at `path` saves. May run the binary. */
 struct snapshot_version program_snapshot_version(const struct vmm_program *program,
                                                  const char *path);

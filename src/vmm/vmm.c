@@ -7,6 +7,7 @@
 #include "vmm/console.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #define PROCESS_FILE "vmm.pid"
 #define JAIL_FILE "vmm.jail"
@@ -113,6 +114,23 @@ struct snapshot_version vmm_snapshot_version(int dir)
     return snapshot_version_parse(text);
 }
 
+/*
+ * Release 0.1.0 noted no snapshot version, so the binary is recognised by its size. The VMM's own
+ * file is never run, because a VMM that a guest has taken over can execute any file.
+ */
+static void recognise_binary(struct vmm *vmm)
+{
+    g_autofree char *running = g_strdup_printf("/proc/%d/exe", vmm->process.pid);
+    struct error ignored;
+    struct stat status;
+    g_autofree char *binary = stat(running, &status) < 0
+                                  ? NULL
+                                  : program_find_by_size(&vmm->ops->program, status.st_size);
+
+    if (binary)
+        note_snapshot_version(vmm, binary, &ignored);
+}
+
 int vmm_find(struct vmm *vmm, struct error *err)
 {
     char mechanisms[16];
@@ -122,6 +140,8 @@ int vmm_find(struct vmm *vmm, struct error *err)
     io_read_text(vmm->dir, JAIL_FILE, mechanisms, sizeof(mechanisms));
     vmm->jail = (uint32_t)strtoul(mechanisms, NULL, 10);
     vmm->snapshot_version = vmm_snapshot_version(vmm->dir);
+    if (!vmm->snapshot_version.major && vmm->ops->program.older_variable)
+        recognise_binary(vmm);
     return 0;
 }
 

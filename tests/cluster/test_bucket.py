@@ -28,15 +28,15 @@ def test_a_damaged_object_is_refused(nodes, site):
     before = site.stored("packs")
     a("snapshot", "create", source, "saved")
     manifest = json.loads(a.manifest("saved").read_text())
-    # A chunk of the random data, which no other snapshot has.
+    # A chunk that the other node has to fetch.
     places = packs.places(a.home)
     chunks = [digest for _, _, digest in packs.chunks(places[manifest["memory"]].read())]
-    random = {one for one in chunks if places[one].length == 1 << 16} - set(packs.places(b.home))
+    needed = set(chunks) - set(packs.places(b.home))
     pack, chunk, offset = next(
         (f"packs/{name}", digest, offset)
         for name in site.stored("packs") - before
         for digest, (offset, _) in packs.table(site.s3("GET", f"/packs/{name}")[1]).items()
-        if digest in random
+        if digest in needed
     )
 
     def refusal(path, damage):
@@ -184,6 +184,24 @@ def test_moves_survive_collections_that_never_stop(nodes):
             done.set()
     assert collecting.result() > 0
     assert a("exec", sandbox, *READ) == sums
+
+
+@pytest.mark.shard(3)
+def test_copies_of_old_pauses_make_way_for_a_new_one(nodes):
+    a, _, _ = nodes
+    sandbox = a.create()
+    a("pause", sandbox)
+    a("gc", "--cache")
+    report = a.json("df")
+    limit = (report["snapshot_memory_bytes"] + report["snapshot_disk_bytes"] >> 20) + 45
+    with a.with_settings(f"[store]\nmax_size = {limit}M\n"):
+        for _ in range(4):
+            a("resume", sandbox, "--node", "a")
+            a.sh(sandbox, "head -c 16M /dev/urandom >/dev/shm/data")
+            a("pause", sandbox)
+        a("resume", sandbox, "--node", "a")
+        a.sh(sandbox, "head -c 80M /dev/urandom >/dev/shm/data")
+        assert "max_size" in a.fails("pause", sandbox)
 
 
 @pytest.mark.shard(3)

@@ -97,7 +97,6 @@ def test_a_drain_takes_a_failed_sandboxs_disk_along(nodes):
     a("resume", sandbox)
     assert a.where(sandbox) != "b"
     assert a.sh(sandbox, "cat note") == "synced"
-    b("node", "undrain")
 
 
 def test_a_resume_whose_claim_cannot_be_made_runs_nothing(nodes, site):

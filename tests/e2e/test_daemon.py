@@ -34,7 +34,8 @@ def test_a_300_byte_home_works_as_an_ordinary_user(new_home, folder):
     assert stat.S_IMODE(ramet.home.stat().st_mode) == 0o700
     owners = {os.stat(f"/proc/{pid}").st_uid for pid in ramet.processes()}
     assert owners == {USER.get("user", os.geteuid())} != {0}
-    assert not [path for path in ramet.home.rglob("*") if path.stat().st_mode & 0o077]
+    files = (path for path in ramet.home.rglob("*") if not path.is_symlink())
+    assert not [path for path in files if path.stat().st_mode & 0o077]
 
 
 def test_a_home_deeper_than_sqlite_and_the_kernel_allow_works(new_home, folder):

@@ -64,13 +64,17 @@ def test_commands_carry_on_across_an_eviction(new_home):
     assert outputs == [["begun", str(180 * MIB), "ended"]] * 2
     assert any("resumed" in ramet.events(guest) for guest in guests)
 
+    # A sandbox that would resume by itself is not one that its user has paused.
+    assert "killed 2 sandboxes" in ramet("shutdown", "--kill")
+    assert ramet("ls", "-q") == ""
+
 
 def test_without_room_in_the_store_a_guest_is_held_and_its_client_is_told(new_home):
     ramet = new_home()
     large, grower = ramet("create"), ramet("create")
-    ramet.sh(large, GROW.format(150))
-    limit_memory(ramet, spare=140, more="[store]\nmin_free = 1000T\n")
-    with ramet.start("exec", grower, "--shell", GROW.format(150)) as client:
+    ramet.sh(large, GROW.format(250))
+    limit_memory(ramet, spare=340, reserve=300, more="[store]\nmin_free = 1000T\n")
+    with ramet.start("exec", grower, "--shell", GROW.format(250)) as client:
         assert SUSPENDED in client.stderr.readline().decode()
         log = ramet.home / "daemon.log"
         eventually(lambda: "min_free = " in log.read_text(), "an eviction to fail")
@@ -81,9 +85,9 @@ def test_without_room_in_the_store_a_guest_is_held_and_its_client_is_told(new_ho
             True,
         )
         assert is_suspended(held["vmm_pid"]) and ramet.available("memory") > 0
-        assert ramet.sh(large, "stat -c %s /dev/shm/grown") == str(150 * MIB)
+        assert ramet.sh(large, "stat -c %s /dev/shm/grown") == str(250 * MIB)
         ramet("rm", large)
-        assert client.communicate()[0].decode().strip() == str(150 * MIB)
+        assert client.communicate()[0].decode().strip() == str(250 * MIB)
     assert ramet.events(grower)[-2:] == ["suspended", "continued"]
 
 

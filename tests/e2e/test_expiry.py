@@ -10,13 +10,17 @@ pytestmark = pytest.mark.long
 
 SLEEPER = ("sh", "-c", "echo ready; exec sleep 1000")
 
-# The parent of a vfork waits for its child in a way that the freezer cannot interrupt.
+# A process freezes only on its way out of the kernel. This one waits there for a page for ever.
 UNFREEZABLE = """
-import ctypes, os, signal
+import ctypes, fcntl, mmap, os, struct
+USERFAULTFD, UFFDIO_API, UFFDIO_REGISTER = 323, 0xC018AA3F, 0xC020AA00
+faults = ctypes.CDLL(None).syscall(USERFAULTFD, 0)
+page = mmap.mmap(-1, 4096, mmap.MAP_PRIVATE)
+address = ctypes.addressof(ctypes.c_char.from_buffer(page))
+fcntl.ioctl(faults, UFFDIO_API, struct.pack("3Q", 0xAA, 0, 0))
+fcntl.ioctl(faults, UFFDIO_REGISTER, struct.pack("4Q", address, 4096, 1, 0))
 print("ready", flush=True)
-CLONE, CLONE_VFORK = 56, 0x4000
-if ctypes.CDLL(None).syscall(CLONE, CLONE_VFORK | signal.SIGCHLD, 0, 0, 0, 0) == 0:
-    signal.pause()
+os.write(os.pipe()[1], page)
 """
 
 

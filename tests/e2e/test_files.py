@@ -127,6 +127,9 @@ def test_an_upload_of_too_many_files_leaves_none(ramet, sandbox):
     assert (status, error["message"]) == (400, "one upload may hold up to 10000 files")
     assert get(ramet, sandbox, parts[0][0])[0] == 404
     assert ramet.sh(sandbox, "ls /dev/shm") == ""
+    status, error = put(ramet, sandbox, form(*parts[1:]), FORM | {"x-metadata-a": "x" * 3900})
+    assert (status, "send fewer files" in error["message"]) == (400, True)
+    assert ramet.sh(sandbox, "ls /dev/shm") == ""
     assert len(put(ramet, sandbox, form(*parts[1:]), FORM)[1]) == 10_000
 
 

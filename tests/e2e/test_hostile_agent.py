@@ -177,7 +177,8 @@ def test_an_agent_that_breaks_the_protocol_fails_its_own_sandbox(victim, how):
     assert "broke the protocol" in victim.call(CALLS["exec"])
     eventually(lambda: victim.state()["state"] == "failed", "the sandbox to fail")
     assert "broke the protocol" in victim.state()["reason"]
-    assert all(victim.call(call) for call in (*CALLS.values(), FORK))
+    # An archive is read from a failed sandbox's disk, by another agent.
+    assert all(victim.call(call) for call in (*CALLS.values(), FORK) if call != CALLS["archive"])
 
 
 def test_a_flood_in_place_of_the_hello_fails_its_own_sandbox(victim):

@@ -55,8 +55,8 @@ def test_the_report_names_each_step_and_what_is_still_shared(ramet, sandbox):
         "ssh-host-keys",
         "runtimes",
         "generation",
-        "thaw",
         "tokens",
+        "thaw",
     ]
     shared = [(entry["pid"], entry["command"], entry["risk"]) for entry in report["shared"]]
     assert shared == [(int(pid), "sleep", "unknown")]

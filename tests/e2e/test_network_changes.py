@@ -224,4 +224,7 @@ def test_a_model_reopens_a_snapshot_only_by_asking_and_never_further(
         assert create(save_as="usual") == create(snapshot="usual") == usual
         assert create(save_as="off", network=False) == create(snapshot="off") == ("none", [])
         assert create(snapshot="off", network=True) == usual
+        if "--from" in options:
+            networked("snapshot", "rm", "closed")
+            assert create(snapshot="off", network=True) == usual
         server.stdin.close()

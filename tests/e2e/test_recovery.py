@@ -6,7 +6,7 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
-from harness import Ramet, add_hook, eventually, give_to_user, is_alive, sysrq
+from harness import Ramet, add_hook, changed, eventually, flip, give_to_user, is_alive, sysrq
 
 SLEEPER = "echo ready; exec sleep 1000"
 CUT_POWER = """
@@ -79,6 +79,17 @@ def test_a_boot_that_fails_leaves_the_disk_as_it_was(ramet, sandbox, folder):
     assert "could not be booted again" in ramet.await_state(sandbox, "failed")["reason"]
     ramet("cp", f"{sandbox}:note", folder / "note")
     assert (folder / "note").read_text() == "synced\n"
+
+
+@pytest.mark.long
+@pytest.mark.qemu
+def test_a_failed_sandbox_is_not_booted_on_a_stored_layer_that_has_changed(ramet, sandbox):
+    fail(ramet, sandbox)
+    layers = (ramet.home / "sandboxes" / sandbox).iterdir()
+    stored = min(path for path in layers if path.is_symlink() and "layers" in os.readlink(path))
+    with changed(stored.resolve(), flip):
+        assert "digest" in ramet.fails("resume", sandbox, "--boot-disk")
+    ramet("resume", sandbox, "--boot-disk")
 
 
 @pytest.mark.long

@@ -38,8 +38,8 @@ def test_a_change_that_cannot_be_stored_has_no_effect(new_home):
         assert "stays paused" in ramet.fails("resume", paused)
         assert "catalog.db" in ramet.fails("rm", paused)
     for _ in ("this daemon", "the next"):
-        assert [settings(ramet, one) for one in (running, paused)] == before
         assert ramet.sh(running, "hostname") == running
+        assert [settings(ramet, one) for one in (running, paused)] == before
         ramet("shutdown")
 
 

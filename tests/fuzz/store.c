@@ -109,7 +109,7 @@ static bool import(int fd)
     }
     REQUIRE(fuzz_is_json(description) && snapshots_check_form("it", name, &err) == 0);
     {
-        STORE_LOCKED(artifacts->store);
+        STORE_SCOPE(artifacts->store);
         AUTO(manifest_freep) struct manifest *verified = snapshots_verify(artifacts, name, &err);
         REQUIRE(verified);
     }

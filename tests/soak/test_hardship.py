@@ -12,7 +12,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from harness import NO_POOL, add_hook, eventually, fill_disk, on_small_disk
+from harness import NO_POOL, add_hook, eventually, fill_disk, give_to_user, on_small_disk
 from model import lost_writes
 
 MIB = 1 << 20
@@ -103,10 +103,12 @@ class Client:
             ballast.unlink()
             writer.communicate()
 
-    def run(self, steps):
-        for _ in range(steps):
+    def run(self, number, steps):
+        """The clients share out the kinds first, so that even a short run has each."""
+        kinds = list(WEIGHTS)[number::CLIENTS]
+        kinds += self.dice.choices(list(WEIGHTS), list(WEIGHTS.values()), k=steps)
+        for kind in kinds[:steps]:
             self.check()
-            [kind] = self.dice.choices(list(WEIGHTS), list(WEIGHTS.values()))
             self.tally[kind] += 1
             getattr(self, kind)()
         self.check()
@@ -116,10 +118,13 @@ class Client:
 def test_no_synced_write_is_lost(daemon, sizes):
     daemon.ramet("shutdown")
     daemon.server.configure(SETTINGS)
+    give_to_user(daemon.server.home)
     with on_small_disk(daemon.server, 1500 * MIB, client=daemon.ramet.binary) as ramet:
         clients = [Client(ramet, random.Random(f"{sizes.seed} {n}")) for n in range(CLIENTS)]
         with ThreadPoolExecutor(CLIENTS) as pool:
-            tallies = list(pool.map(lambda client: client.run(sizes.hardships), clients))
+            tallies = list(
+                pool.map(Client.run, clients, range(CLIENTS), [sizes.hardships] * CLIENTS)
+            )
         metrics = ramet.http("GET", "/metrics")[1].decode().splitlines()
         print(
             sum(tallies, Counter()), *(one for one in metrics if 'type="sandbox' in one), sep="\n"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness import NO_POOL, eventually, injecting
 
-NUMBERS = {"syncfs": 306, "memfd_create": 319}
+NUMBERS = {"fsync": 74, "memfd_create": 319}
 
 
 @contextmanager
@@ -37,7 +37,7 @@ def test_a_sandbox_that_was_seen_to_be_gone_stays_gone_after_a_crash(new_home):
     ramet = new_home().configure(NO_POOL)  # it counts the VMMs
     removed, kept = ramet("create"), ramet("create")
     pid = ramet.daemon_pid()
-    with held_at(ramet, "syncfs", "pause", removed) as pause:
+    with held_at(ramet, "fsync", "pause", removed) as pause:
         removal = begin_removal(ramet, removed)
         os.kill(pid, signal.SIGKILL)
     pause.communicate()

@@ -14,7 +14,7 @@ import struct
 import subprocess
 import time
 from collections import Counter
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 KVM = Path("/dev/kvm")
@@ -109,9 +109,9 @@ def sysrq(ramet, sandbox, key):
 def fill_disk(ramet, leave=0, name="ballast"):
     """Takes all but this much of a small disk, and returns the file that has it."""
     ballast = ramet.home / name
-    with ballast.open("wb", buffering=0) as file, suppress(OSError):
-        while shutil.disk_usage(ramet.home).free > leave:
-            file.write(bytes(1 << 20))
+    size = max(shutil.disk_usage(ramet.home).free - leave, 0)
+    script = f'head -c {size} /dev/zero >"$0"'
+    subprocess.run(["sh", "-c", script, ballast], capture_output=True, **USER)
     return ballast
 
 
@@ -257,6 +257,15 @@ def pool_arguments(group):
     return [*sizes, f"--cpus={group['cpus']}", f"--kernel={group['kernel']}", group["from"]]
 
 
+class Client(subprocess.Popen):
+    """Is killed when its `with` block fails, since it may be waiting for the rest of it."""
+
+    def __exit__(self, kind, *details):
+        if kind:
+            self.kill()
+        super().__exit__(kind, *details)
+
+
 class Ramet:
     """One RAMET_HOME and its daemon."""
 
@@ -314,7 +323,7 @@ class Ramet:
         ):
             at = arguments.index(command) + 1
             arguments = (*arguments[:at], "--network=none", *arguments[at:])
-        return subprocess.Popen(
+        return Client(
             [*(self.lab.prefix if self.lab else ()), self.binary, *map(os.fsdecode, arguments)],
             env=self.env | (env or {}),
             **USER,

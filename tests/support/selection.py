@@ -11,7 +11,7 @@ SHARDS = (1, 2, 3, 4)
 # The tests of reseal, integrity, crashes, eviction, admission, export and upgrades.
 NEVER_SHARDED = {
     "cluster/test_failures.py",
-    "cluster/test_rolling_upgrade.py",
+    "cluster/test_last_release.py",
     "e2e/test_audit.py::test_audit_fails_when_a_step_is_withheld",
     "e2e/test_capacity.py",
     "e2e/test_crashes.py",

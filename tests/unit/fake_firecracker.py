@@ -31,7 +31,7 @@ REQUESTS = {
     "PUT /serial": ({"Not started"}, {}, {"serial_out_path": str}),
     "PUT /drives": (
         {"Not started"},
-        {"drive_id": str, "is_root_device": bool, "path_on_host": str},
+        {"drive_id": str, "is_root_device": bool, "path_on_host": str, "cache_type": ["Writeback"]},
         {"is_read_only": bool},
     ),
     "PUT /vsock": ({"Not started"}, {"guest_cid": range(3, 1 << 32), "uds_path": str}, {}),

@@ -84,7 +84,7 @@ static int commit(const struct fixture *fixture, struct manifest *manifest, cons
 static int try_save(const struct fixture *fixture, const char *name, guint32 first,
                     struct error *err)
 {
-    STORE_LOCKED(fixture->store);
+    STORE_SCOPE(fixture->store);
     AUTO(manifest_freep) struct manifest *manifest = write_parts(fixture->store, first, err);
 
     return commit(fixture, manifest, name, err);
@@ -124,7 +124,7 @@ static int check_parts(struct store *store, const struct manifest *manifest, str
 
 static int check(const struct fixture *fixture, const char *name, struct error *err)
 {
-    STORE_LOCKED(fixture->store);
+    STORE_SCOPE(fixture->store);
     AUTO(manifest_freep) struct manifest *manifest = find(fixture, name, err);
 
     return check_parts(fixture->store, manifest, err);

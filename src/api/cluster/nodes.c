@@ -90,7 +90,7 @@ static int reply_items(struct request *request, json_t *items)
 
 int handle_peer_children(struct request *request, struct error *err)
 {
-    STORE_LOCKED(request->artifacts->store);
+    STORE_SCOPE(request->artifacts->store);
     AUTO(remote_parent_clear) struct remote_parent parent = { 0 };
     AUTO(fork_result_clear) struct fork_result result = { 0 };
     const json_t *body = request->json;
@@ -111,7 +111,7 @@ int handle_peer_children(struct request *request, struct error *err)
 
 int handle_peer_audit(struct request *request, struct error *err)
 {
-    STORE_LOCKED(request->artifacts->store);
+    STORE_SCOPE(request->artifacts->store);
     AUTO(remote_parent_clear) struct remote_parent parent = { 0 };
     const json_t *pids = json_object_get(request->json, "residents");
     int count = read_count(request, err);

@@ -2,6 +2,7 @@
 
 #include "api/cluster/relay.h"
 #include "api/http/proxy.h"
+#include "cluster/location.h"
 #include "cluster/membership.h"
 #include "cluster/ownership.h"
 #include "cluster/placement.h"
@@ -50,7 +51,7 @@ int scheduling_owner(struct request *request, const char *reference, const GByte
     struct node better;
 
     for (int try = 0; try < MAX_LOOKUPS; try++) {
-        if (ownership_locate(cluster, reference, &location, err) < 0)
+        if (location_find(cluster, reference, &location, err) < 0)
             return -1;
         if (location.kind == LOCATION_HERE)
             return 0;
@@ -251,11 +252,11 @@ static int resume_on_best(struct request *request, const struct cluster_record *
 
     guint count = MIN(nodes->len, MAX_TRIES);
     int result = REFUSED;
-    if (count == 0)
-        error_set(err, ERROR_LIMIT,
-                  "sandbox %s stays paused: every node is drained, or lacks its VMM, accelerator, "
-                  "snapshot version or CPU features; see: ramet node ls",
-                  record->sandbox.id);
+    if (count == 0 && placement_explain(cluster, &placement, err) < 0)
+        error_set(err, err->kind,
+                  "sandbox %s stays paused: %s; see: ramet node ls. With --boot-disk it needs "
+                  "no particular CPU or snapshot version",
+                  record->sandbox.id, err->message);
     for (guint i = 0; i < count && result == REFUSED; i++) {
         const struct node *node = node_at(nodes, i);
 
@@ -278,7 +279,7 @@ int scheduling_resume(struct request *request, const GByteArray *body, struct er
     if (relay_was_placed(request))
         return resume_here(request, body, err) == ANSWERED ? 1 : -1;
 
-    if (ownership_locate(cluster, request->parameter, &location, err) < 0)
+    if (location_find(cluster, request->parameter, &location, err) < 0)
         return -1;
     if (location.kind == LOCATION_REMOTE)
         return relay_begin(request, &location.node, body, false, err);

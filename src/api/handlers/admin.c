@@ -9,6 +9,7 @@
 #include "audit/doctor.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/shutdown.h"
+#include "sandbox/suspend.h"
 #include "template/interpreter.h"
 
 int handle_version(struct request *request, struct error *err)
@@ -126,10 +127,12 @@ int handle_shutdown(struct request *request, struct error *err)
         return error_set(err, ERROR_INVALID, "choose either kill or pause");
     for (guint i = 0; i < sandboxes->len; i++) {
         struct sandbox *sandbox = sandboxes->pdata[i];
-        enum sandbox_state state = sandbox_state(sandbox);
+        const struct activity now = suspend_activity(sandbox);
 
-        running += state == SANDBOX_RUNNING && (kill || !sandbox->record.ephemeral);
-        if (kill && !sandbox_state_is_paused(state))
+        /* An evicted sandbox counts as running, since it resumes by itself. */
+        running +=
+            (now.state == SANDBOX_RUNNING || now.evicted) && (kill || !sandbox->record.ephemeral);
+        if (kill && (now.evicted || !sandbox_state_is_paused(now.state)))
             lifecycle_remove(request->supervisor, sandbox, "the daemon was shut down");
     }
     if (pause && (running = shutdown_pause_all(

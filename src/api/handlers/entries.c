@@ -4,8 +4,6 @@
 
 #define LATEST_S INT64_C(253402300799) /* the end of the year 9999 */
 
-enum { ENTRIES_MAX_BYTES = 32 * 1024 * 1024 };
-
 /* As Go prints a mode, since that is what E2B sends. */
 static json_t *permissions_of(uint32_t mode)
 {

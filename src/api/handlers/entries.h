@@ -4,6 +4,8 @@
 #include "api/handlers/helper.h"
 #include "proto/files.h"
 
+enum { ENTRIES_MAX_BYTES = 32 * 1024 * 1024 };
+
 /* Makes an entry from the fields of a FILES_ENTRY frame. `extended` adds the member "ramet". */
 json_t *entries_parse(struct reader *fields, bool extended, struct error *err);
 

@@ -144,6 +144,9 @@ int handle_download(struct request *request, struct error *err)
     return 0;
 }
 
+/* Room in an upload's reply for one entry's keys, and for the folder before a relative path. */
+enum { ENTRY_BYTES = 512 };
+
 struct upload {
     struct helper helper;
     const char *path; /* from the query; may be empty */
@@ -152,7 +155,9 @@ struct upload {
     bool inflated; /* the inflater has reached the end of a gzip member */
 
     int files;
-    char *current; /* the name of the file that is being written */
+    size_t metadata_bytes; /* as the reply repeats it for each file */
+    size_t reply_bytes;    /* an upper bound */
+    char *current;         /* the name of the file that is being written */
     uint64_t current_bytes;
     struct error *err; /* for the form's callback, which sets `failed` */
     bool failed;
@@ -181,6 +186,13 @@ static int send_frame(struct upload *upload, uint8_t type, const void *data, siz
     return helper_write(&upload->helper, frame.data, frame.size, err);
 }
 
+static size_t size_as_json(const char *text)
+{
+    AUTO_JSON *value = json_text(text);
+
+    return json_dumpb(value, NULL, 0, JSON_ENCODE_ANY);
+}
+
 static int begin_file(struct upload *upload, const char *path, struct error *err)
 {
     AUTO(writer_clear) struct writer fields = { 0 };
@@ -193,6 +205,13 @@ static int begin_file(struct upload *upload, const char *path, struct error *err
                          "with the query parameter path, a form may hold only one file");
     if (++upload->files > FILES_MAX)
         return error_set(err, ERROR_INVALID, "one upload may hold up to %d files", FILES_MAX);
+    /* Once the files are written, it is too late to find that their list does not fit. */
+    upload->reply_bytes += ENTRY_BYTES + upload->metadata_bytes + 2 * size_as_json(path);
+    if (upload->reply_bytes > ENTRIES_MAX_BYTES)
+        return error_set(err, ERROR_INVALID,
+                         "the reply, which repeats the metadata for each file, would be over the "
+                         "limit of %d bytes; send fewer files at once",
+                         ENTRIES_MAX_BYTES);
     if (upload->files > 1 && send_frame(upload, FILES_END, &(uint8_t){ true }, 1, err) < 0)
         return -1;
     put_text(&fields, path);
@@ -343,6 +362,8 @@ static int start_upload(struct request *request, struct error *err)
     g_ptr_array_add(words, NULL);
 
     const char *const *argv = (const char *const *)words->pdata;
+    for (const char *const *pair = argv + 1; *pair; pair++)
+        upload->metadata_bytes += size_as_json(*pair) + strlen("\"\",");
     if (check_metadata(argv + 1, err) < 0 || choose_decoding(upload, request, err) < 0 ||
         helper_start(&upload->helper, request, argv, request_query(request, "username", NULL),
                      START_STDIN, err) < 0)

@@ -111,7 +111,7 @@ int handle_snapshot_remove(struct request *request, struct error *err)
 
 int handle_snapshot_verify(struct request *request, struct error *err)
 {
-    STORE_LOCKED(request->artifacts->store);
+    STORE_SCOPE(request->artifacts->store);
     AUTO(manifest_freep)
     struct manifest *manifest = snapshots_verify(request->artifacts, request->parameter, err);
 
