@@ -21,7 +21,6 @@ def fail(ramet, sandbox):
     return ramet.await_state(sandbox, "failed")
 
 
-@pytest.mark.core
 def test_a_failed_sandbox_can_be_copied_from_stored_and_booted(ramet, sandbox, folder):
     ramet.sh(sandbox, "echo synced >note; sync")
     token = ramet.token(sandbox)

@@ -112,6 +112,7 @@ class Client:
             self.tally[kind] += 1
             getattr(self, kind)()
         self.check()
+        self.ramet("rm", self.sandbox)  # the others may be waiting for its memory
         return self.tally
 
 
@@ -129,4 +130,4 @@ def test_no_synced_write_is_lost(daemon, sizes):
         print(
             sum(tallies, Counter()), *(one for one in metrics if 'type="sandbox' in one), sep="\n"
         )
-        assert sorted(ramet("ls", "-q").split()) == sorted(one.sandbox for one in clients)
+        assert ramet("ls", "-q") == ""
