@@ -63,8 +63,10 @@ static int upgrade(struct cluster *cluster, struct error *err)
     AUTO_JSON *entry = other ? etcd_get(cluster->etcd, CLUSTER_IDENTITY, err) : NULL;
     AUTO_JSON *txn = etcd_begin();
 
+    if (!entry)
+        return -1;
     if (json_get_int(etcd_value(entry), "format") != 1)
-        return entry ? 0 : -1;
+        return 0;
     if (*other)
         return error_set(err, ERROR_CONFLICT,
                          "node %s runs ramet 0.1.0, which cannot read what this ramet stores; run "

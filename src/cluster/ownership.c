@@ -254,7 +254,9 @@ static void fail_as_recorded(struct cluster *cluster, struct sandbox *sandbox,
 
     error_set(&why, ERROR_UNAVAILABLE, "%s", record->sandbox.reason);
 
-    AUTO(closep) int pidfd = sandbox_kill_vmm(sandbox, why.message);
+    int pidfd = sandbox_kill_vmm(sandbox, why.message);
+    closep(&pidfd);
+
     LOCKED(&sandbox->busy);
     states_enter_failed(cluster->supervisor, sandbox, &why);
 }

@@ -50,10 +50,10 @@ struct sandbox {
     /* Held briefly. The members of `record` that never change may be read without it. */
     GMutex lock;
     struct sandbox_record record;
-    bool abandoned;    /* an ephemeral sandbox's client has gone */
     char *kill_reason; /* why the VMM was killed, until the sandbox has failed for that reason */
     struct suspension suspension;
     unsigned reboots; /* under this daemon */
+    bool abandoned;   /* an ephemeral sandbox's client has gone */
 
     /* These are protected by `lock` too. Times are on the monotonic clock. */
     int64_t retry_ms; /* when to enforce its expiry again, after a failure to do so */
@@ -75,9 +75,9 @@ struct sandbox {
     uint64_t baseline_bytes[RESOURCE_COUNT];
 
     /* Only for the evictor and its threads; see daemon/eviction.c. */
+    _Atomic int64_t next_move_ms; /* after a move has failed, on the monotonic clock */
     atomic_bool is_moving;        /* it is being evicted or resumed */
     atomic_bool was_refused;      /* its last resume found no room */
-    _Atomic int64_t next_move_ms; /* after a move has failed, on the monotonic clock */
 
     /* Set while one of the reaper's threads does that work. */
     atomic_bool is_expiring;

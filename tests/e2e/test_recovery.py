@@ -47,7 +47,6 @@ def test_a_failed_sandbox_can_be_copied_from_stored_and_booted(ramet, sandbox, f
 
 
 @pytest.mark.long
-@pytest.mark.core
 def test_a_guest_that_reboots_is_booted_from_its_disk(ramet):
     sandbox = ramet("create", "--ttl", "1h")
     ramet.sh(sandbox, "echo synced >note; touch /dev/shm/note; sync")

@@ -229,7 +229,7 @@ static void test_a_map_shares_only_packs_that_it_uses_well(void **state G_GNUC_U
 {
     const struct {
         struct pack_location location;
-        uint64_t pack_bytes;
+        uint32_t pack_bytes;
         bool kept;
     } cases[] = {
         { location_of(0, 'a', 100), 100, true },
