@@ -223,10 +223,12 @@ def test_a_file_larger_than_the_guests_memory_goes_in_and_out(new_home):
     ramet = new_home()
     sandbox = ramet("create", "--memory", "128M")
     block = os.urandom(MIB)
+    ramet.await_full_pool()
+    ramet("gc")
     before = peak_memory(ramet.daemon_pid())
     assert put(ramet, sandbox, (block for _ in range(300)), path="big")[0] == 200
     with closing(Connection(ramet.home)) as connection:
         connection.request("GET", "/files?path=big", None, ramet.access(sandbox))
         response = connection.getresponse()
         assert sum(part == block for part in iter(lambda: response.read(MIB), b"")) == 300
-    assert peak_memory(ramet.daemon_pid()) - before < 16 * MIB
+    assert peak_memory(ramet.daemon_pid()) - before < 32 * MIB

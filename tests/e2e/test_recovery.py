@@ -6,7 +6,17 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
-from harness import Ramet, add_hook, changed, eventually, flip, give_to_user, is_alive, sysrq
+from harness import (
+    NO_POOL,
+    Ramet,
+    add_hook,
+    changed,
+    eventually,
+    flip,
+    give_to_user,
+    is_alive,
+    sysrq,
+)
 
 SLEEPER = "echo ready; exec sleep 1000"
 CUT_POWER = """
@@ -81,7 +91,9 @@ def test_a_boot_that_fails_leaves_the_disk_as_it_was(ramet, sandbox, folder):
 
 @pytest.mark.long
 @pytest.mark.qemu
-def test_a_failed_sandbox_is_not_booted_on_a_stored_layer_that_has_changed(ramet, sandbox):
+def test_a_failed_sandbox_is_not_booted_on_a_stored_layer_that_has_changed(new_home):
+    ramet = new_home().configure(NO_POOL)  # the pool would meet the damage too
+    sandbox = ramet("create")
     fail(ramet, sandbox)
     layers = (ramet.home / "sandboxes" / sandbox).iterdir()
     stored = min(path for path in layers if path.is_symlink() and "layers" in os.readlink(path))
