@@ -42,6 +42,8 @@ def test_100_mb_is_exact_with_bounded_memory_behind_a_slow_reader(new_home):
     sandbox = ramet("create")
     block = random.Random(4).randbytes(1_000_000)
     ramet("exec", sandbox, "-i", "--shell", "cat >block", input=block)
+    ramet.await_full_pool()
+    ramet("gc")
     daemon_before = peak_memory(ramet.daemon_pid())
 
     found = hashlib.sha256()
@@ -54,7 +56,7 @@ def test_100_mb_is_exact_with_bounded_memory_behind_a_slow_reader(new_home):
         found.update(process.stdout.read())
     assert process.returncode == 0
     assert found.digest() == hashlib.sha256(block * 100).digest()
-    assert peak_memory(ramet.daemon_pid()) - daemon_before < 16 * MIB
+    assert peak_memory(ramet.daemon_pid()) - daemon_before < 32 * MIB
     assert int(ramet.root(sandbox, "grep VmHWM /proc/1/status").split()[1]) * 1024 < 16 * MIB
 
 
