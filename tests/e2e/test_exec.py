@@ -56,7 +56,7 @@ def test_100_mb_is_exact_with_bounded_memory_behind_a_slow_reader(new_home):
         found.update(process.stdout.read())
     assert process.returncode == 0
     assert found.digest() == hashlib.sha256(block * 100).digest()
-    assert peak_memory(ramet.daemon_pid()) - daemon_before < 32 * MIB
+    assert peak_memory(ramet.daemon_pid()) - daemon_before < 16 * MIB
     assert int(ramet.root(sandbox, "grep VmHWM /proc/1/status").split()[1]) * 1024 < 16 * MIB
 
 

@@ -231,4 +231,4 @@ def test_a_file_larger_than_the_guests_memory_goes_in_and_out(new_home):
         connection.request("GET", "/files?path=big", None, ramet.access(sandbox))
         response = connection.getresponse()
         assert sum(part == block for part in iter(lambda: response.read(MIB), b"")) == 300
-    assert peak_memory(ramet.daemon_pid()) - before < 32 * MIB
+    assert peak_memory(ramet.daemon_pid()) - before < 16 * MIB
