@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "base/lock.h"
+#include "store/sqlite_file.h"
 
 #include <sqlite3.h>
 
@@ -73,8 +74,6 @@ struct catalog {
     GMutex lock;
     struct catalog_backend *backend;
     sqlite3 *db;
-    sqlite3_vfs vfs;
-    char vfs_name[32];
 };
 
 DEFINE_CLEANUP(struct catalog *, catalog_close)
@@ -338,28 +337,12 @@ static int migrate(struct catalog *catalog, struct error *err)
     return 0;
 }
 
-/* SQLite would resolve /proc/self/fd/N to the real path, which it limits to 512 bytes. */
-static int keep_path(sqlite3_vfs *vfs, const char *path, int size, char *out)
-{
-    (void)vfs;
-    g_strlcpy(out, path, (gsize)size);
-    return SQLITE_OK;
-}
-
 struct catalog *catalog_open(int home_dir, struct error *err)
 {
     AUTO(catalog_closep) struct catalog *catalog = g_new0(struct catalog, 1);
 
     g_mutex_init(&catalog->lock);
-    g_snprintf(catalog->vfs_name, sizeof(catalog->vfs_name), "ramet-%p", (void *)catalog);
-    catalog->vfs = *sqlite3_vfs_find(NULL);
-    catalog->vfs.zName = catalog->vfs_name;
-    catalog->vfs.xFullPathname = keep_path;
-    sqlite3_vfs_register(&catalog->vfs, false);
-
-    if (sqlite3_open_v2(io_fd_path(home_dir, CATALOG_FILE).text, &catalog->db,
-                        SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE,
-                        catalog->vfs_name) != SQLITE_OK) {
+    if (sqlite_file_open(home_dir, CATALOG_FILE, 0, &catalog->db) != SQLITE_OK) {
         failed(catalog, err);
         return NULL;
     }
@@ -370,7 +353,6 @@ struct catalog *catalog_open(int home_dir, struct error *err)
 void catalog_close(struct catalog *catalog)
 {
     sqlite3_close(catalog->db);
-    sqlite3_vfs_unregister(&catalog->vfs);
     g_mutex_clear(&catalog->lock);
     g_free(catalog);
 }

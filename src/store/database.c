@@ -1,7 +1,7 @@
 #include "store/database.h"
 
-#include "base/io.h"
 #include "store/pack.h"
+#include "store/sqlite_file.h"
 
 enum { BUSY_TIMEOUT_MS = 5000 };
 
@@ -11,8 +11,6 @@ struct database {
     GMutex lock;
     sqlite3 *db;
     GHashTable *statements; /* by the address of their text */
-    sqlite3_vfs vfs;
-    char vfs_name[32];
 };
 
 DEFINE_CLEANUP(struct database *, database_close)
@@ -32,14 +30,6 @@ static int explain(const struct database *database, struct error *err)
                      database->name);
 }
 
-/* SQLite would resolve /proc/self/fd/N to the real path, which it limits to 512 bytes. */
-static int keep_path(sqlite3_vfs *vfs, const char *path, int size, char *out)
-{
-    (void)vfs;
-    g_strlcpy(out, path, (gsize)size);
-    return SQLITE_OK;
-}
-
 static void finalize(void *statement)
 {
     sqlite3_finalize(statement);
@@ -53,15 +43,7 @@ struct database *database_open(int dir, const char *name, struct error *err)
     database->name = name;
     database->statements = g_hash_table_new_full(NULL, NULL, NULL, finalize);
     g_mutex_init(&database->lock);
-    g_snprintf(database->vfs_name, sizeof(database->vfs_name), "ramet-%p", (void *)database);
-    database->vfs = *sqlite3_vfs_find(NULL);
-    database->vfs.zName = database->vfs_name;
-    database->vfs.xFullPathname = keep_path;
-    sqlite3_vfs_register(&database->vfs, false);
-
-    if (sqlite3_open_v2(io_fd_path(dir, name).text, &database->db,
-                        SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX,
-                        database->vfs_name) != SQLITE_OK) {
+    if (sqlite_file_open(dir, name, SQLITE_OPEN_NOMUTEX, &database->db) != SQLITE_OK) {
         explain(database, err);
         return NULL;
     }
@@ -73,7 +55,6 @@ void database_close(struct database *database)
 {
     g_hash_table_unref(database->statements);
     sqlite3_close(database->db);
-    sqlite3_vfs_unregister(&database->vfs);
     g_mutex_clear(&database->lock);
     g_free(database);
 }

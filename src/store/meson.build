@@ -11,5 +11,6 @@ sources += files(
   'pack_index.c',
   'pin_table.c',
   'recover.c',
+  'sqlite_file.c',
   'store.c',
 )
