@@ -92,3 +92,14 @@ def test_any_sanitizer_report_fails_its_test_even_if_nobody_sees_the_process_end
     assert failed == [f"test_it.py::test_it[{one}]" for one in ("overrun", "overflow", "leak")]
     for cause in ("heap-buffer-overflow", "add_overflow", "detected memory leaks"):
         assert cause in output
+
+
+def test_a_notice_about_an_ending_thread_is_no_report_and_hides_none(tmp_path):
+    notices = (
+        "==8==Unable to get registers from thread 7.\n"
+        "==8==Running thread 7 was not suspended. False leaks are possible.\n"
+    )
+    leak = "==6==ERROR: LeakSanitizer: detected memory leaks\n"
+    for report in ("", leak):
+        (tmp_path / "report.6").write_text(notices + report)
+        assert sanitizers.take_reports(tmp_path) == report

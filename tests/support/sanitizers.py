@@ -1,6 +1,13 @@
 """Collects the reports of AddressSanitizer, LeakSanitizer and UBSan from a sanitized ramet."""
 
+import re
 from pathlib import Path
+
+# LeakSanitizer stops all threads at an exit, and writes these about a thread that was just ending.
+# They report no fault. A leak that the same check finds is still reported.
+NOTICES = re.compile(
+    r"^==\d+==(Unable to get registers from thread|Running thread) \d+.*\n", re.MULTILINE
+)
 
 
 def is_sanitized(binary: Path) -> bool:
@@ -22,6 +29,6 @@ def take_reports(folder: Path) -> str:
     """Returns the reports that the folder holds, and removes them."""
     text = ""
     for path in sorted(folder.glob("report.*")):
-        text += path.read_text(errors="replace")
+        text += NOTICES.sub("", path.read_text(errors="replace"))
         path.unlink()
     return text
