@@ -95,7 +95,9 @@ class QemuTemplate:
         self.memory = os.memfd_create("template")
         self.size = options["-m"].removesuffix("B")
         self.common = [program, "-nodefaults", "-no-user-config", "-display", "none"]
-        self.common += [word for pair in pairs if pair[0] in HARDWARE_OPTIONS for word in pair]
+        # The baseline needs no disk of modules, so what that disk costs counts against ramet.
+        wanted = (pair for pair in pairs if not pair[1].endswith("drive=modules"))
+        self.common += [word for pair in wanted if pair[0] in HARDWARE_OPTIONS for word in pair]
         shared = f"driver=file,node-name=image,read-only=on,drop-cache=off,filename={image}"
         self.common += ["-blockdev", shared, "-netdev", "user,id=net,host=10.0.2.1,ipv6=off"]
 

@@ -8,25 +8,25 @@ packages_of() {
     build)
         echo gcc libc6-dev meson ninja-build pkg-config libarchive-dev libglib2.0-dev \
             libgnutls28-dev libjansson-dev libmicrohttpd-dev libpython3-dev libseccomp-dev \
-            libslirp-dev libsqlite3-dev libssl-dev libzstd-dev zlib1g-dev
+            libslirp-dev libsqlite3-dev libssh-dev libssl-dev libzstd-dev zlib1g-dev
         # Any flavour of libcurl will do, and they exclude each other.
         pkg-config --exists libcurl 2>/dev/null || echo libcurl4-openssl-dev
         pkg-config --exists libblake3 2>/dev/null || echo librust-blake3-dev
         ;;
     run)
         echo qemu-system-x86 e2fsprogs mmdebstrap squashfs-tools-ng debian-archive-keyring gpg \
-            uidmap fakeroot fakechroot git
+            kmod uidmap fakeroot fakechroot git openssh-client
         ;;
     test)
         echo libcmocka-dev python3-pytest python3-pytest-xdist qemu-utils b3sum strace curl \
             iproute2 openssl docker-registry skopeo umoci busybox-static musl-tools zstd \
-            apache2-utils dpkg-dev man-db python3-pip
+            apache2-utils dpkg-dev man-db python3-pip python3-docker rsync
         ;;
     fuzz) echo clang libclang-rt-dev llvm python3 ;;
     cluster) echo etcd-server etcd-client ;;
     deb) echo dpkg-dev ;;
     clients) echo python3-venv ;;
-    kvm) echo busybox-static kmod systemd xfsprogs xz-utils ;;
+    kvm) echo busybox-static systemd xfsprogs xz-utils ;;
     lint)
         echo clang-format clang-tidy shellcheck mypy python3-venv
         command -v npm >/dev/null || echo npm

@@ -2,12 +2,13 @@ import fcntl
 import json
 import os
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 import sanitizers
-from harness import EMULATED, NO_JAIL, NO_POOL, USER, Ramet, give_to_user
+from harness import EMULATED, NO_JAIL, NO_POOL, OFFLINE, USER, Ramet, give_to_user
 from lab import Lab
 
 pytest_plugins = ["releases", "selection"]
@@ -98,6 +99,29 @@ def template(area, cache):
             finally:
                 ramet.stop()
             ramet.configure("")
+    return ramet
+
+
+@pytest.fixture(scope="session")
+def docker_template(area, cache, template):
+    """Like `template`, after `setup --docker`.
+
+    Debian 13 cannot be installed under fakechroot, which is all that nobody has. So root does that.
+    """
+    run = Path(os.environ["RAMET_TEST_RUN"])
+    ramet = Ramet(area / "ramet", run / "docker", cache)
+    own_cache = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
+    with (run / "docker.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not ramet.home.exists():
+            ramet.copy_from(template).configure(NO_POOL + OFFLINE)
+            subprocess.run(["chown", "-hR", str(os.geteuid()), ramet.home], check=True)
+            env = ramet.env | {"XDG_CACHE_HOME": own_cache}
+            try:
+                subprocess.run([ramet.binary, "setup", "--docker"], env=env, check=True)
+            finally:
+                subprocess.run([ramet.binary, "shutdown", "--kill"], env=env, check=True)
+                give_to_user(ramet.home)
     return ramet
 
 

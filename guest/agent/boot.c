@@ -4,7 +4,9 @@
 #include "base/scope.h"
 #include "base/wait.h"
 #include "guest/agent/cgroup.h"
+#include "guest/agent/filesystems.h"
 #include "guest/agent/identity.h"
+#include "guest/agent/modules.h"
 #include "guest/agent/network.h"
 #include "guest/agent/runtimes.h"
 #include "proto/protocol.h"
@@ -13,45 +15,17 @@
 #include <glob.h>
 #include <limits.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-enum {
-    DEVICE_WAIT_MS = 30000,
-    PLAIN = MS_NOSUID | MS_NODEV | MS_NOEXEC,
-};
-
-struct mount_entry {
-    const char *source;
-    const char *target;
-    const char *type;
-    unsigned long flags;
-    const char *options;
-};
-
-static int mount_all(const struct mount_entry *entries, size_t count, struct error *err)
-{
-    for (const struct mount_entry *entry = entries; entry < entries + count; entry++) {
-        if (mkdir(entry->target, 0755) < 0 && errno != EEXIST)
-            return error_sys(err, errno, "create %s", entry->target);
-        if (mount(entry->source, entry->target, entry->type, entry->flags, entry->options) < 0)
-            return error_sys(err, errno, "mount %s on %s", entry->source, entry->target);
-    }
-    return 0;
-}
+enum { DEVICE_WAIT_MS = 30000 };
 
 int boot_load_drivers(struct error *err)
 {
-    static const struct mount_entry early[] = {
-        { "proc", "/proc", "proc", PLAIN, NULL },
-        { "sysfs", "/sys", "sysfs", PLAIN, NULL },
-        { "devtmpfs", "/dev", "devtmpfs", MS_NOSUID, "mode=0755" },
-    };
     AUTO(globfree) glob_t modules = { 0 };
 
-    if (mount_all(early, COUNT_OF(early), err) < 0)
+    if (filesystems_mount_early(err) < 0)
         return -1;
 
     /* The modules are named so that each sorts after those that it depends on. */
@@ -127,68 +101,24 @@ int boot_await_file(const char *pattern, const char *content, char *path, size_t
     return error_set(err, ERROR_TIMEOUT, "the device %s did not appear", pattern);
 }
 
-static int switch_root(struct error *err)
-{
-    /* With noinit_itable, ext4 does not zero its inode tables, which would grow the sparse disk. */
-    static const struct mount_entry disks[] = {
-        { "/dev/vda", "/image", "squashfs", MS_RDONLY, NULL },
-        { "/dev/vdb", "/disk", "ext4", MS_NOATIME, "noinit_itable" },
-    };
-    static const struct mount_entry root[] = {
-        { "overlay", "/new", "overlay", MS_NOATIME,
-          "lowerdir=/image,upperdir=/disk/root,workdir=/disk/work,redirect_dir=on" },
-        { "/proc", "/new/proc", NULL, MS_MOVE, NULL },
-        { "/sys", "/new/sys", NULL, MS_MOVE, NULL },
-        { "/dev", "/new/dev", NULL, MS_MOVE, NULL },
-    };
-    char path[PATH_MAX];
-
-    if (boot_await_file("/dev/vdb", NULL, path, sizeof(path), err) < 0 ||
-        mount_all(disks, COUNT_OF(disks), err) < 0)
-        return -1;
-    mkdir("/disk/root", 0755);
-    mkdir("/disk/work", 0755);
-    if (mount_all(root, COUNT_OF(root), err) < 0)
-        return -1;
-    if (chdir("/new") < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0)
-        return error_sys(err, errno, "switch to the image");
-    return 0;
-}
-
 int boot_enter_root(struct error *err)
 {
-    static const struct mount_entry late[] = {
-        { "devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666" },
-        { "shm", "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777" },
-        { "run", "/run", "tmpfs", MS_NOSUID | MS_NODEV, "mode=0755" },
-        { "cgroup2", CGROUP_ROOT, "cgroup2", PLAIN, NULL },
-    };
-    static const char *const links[][2] = {
-        { "/proc/self/fd", "/dev/fd" },
-        { "/proc/self/fd/0", "/dev/stdin" },
-        { "/proc/self/fd/1", "/dev/stdout" },
-        { "/proc/self/fd/2", "/dev/stderr" },
-    };
-    static const char *const shared_folders[] = { "/tmp", "/run/lock" };
     const struct rlimit files = { .rlim_cur = 65536, .rlim_max = 1048576 };
-    AUTO(closep) int hooks = open_tree(AT_FDCWD, "/runtime", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    AUTO(closep) int runtime = runtimes_detach(err);
+    char path[PATH_MAX];
 
-    if (hooks < 0)
-        return error_sys(err, errno, "keep the initramfs's /runtime");
     umask(022);
-    if (switch_root(err) < 0 || mount_all(late, COUNT_OF(late), err) < 0)
+    if (runtime < 0 || boot_await_file("/dev/vdb", NULL, path, sizeof(path), err) < 0 ||
+        filesystems_switch_root(err) < 0)
         return -1;
-    for (size_t i = 0; i < COUNT_OF(links); i++)
-        if (symlink(links[i][0], links[i][1]) < 0)
-            return error_sys(err, errno, "create %s", links[i][1]);
-    for (size_t i = 0; i < COUNT_OF(shared_folders); i++)
-        if (mkdir(shared_folders[i], 0755) == 0)
-            chmod(shared_folders[i], 01777);
     if (setrlimit(RLIMIT_NOFILE, &files) < 0)
         return error_sys(err, errno, "raise the limit on open files");
 
     int networked = network_prepare(err);
-    if (networked < 0 || cgroup_prepare(err) < 0 || identity_prepare(networked, err) < 0)
+    long limit_kib = networked < 0 ? -1 : cgroup_prepare(err);
+    if (limit_kib < 0 || filesystems_mount_late(limit_kib, err) < 0 ||
+        identity_prepare(networked, err) < 0 || runtimes_prepare(runtime, err) < 0)
         return -1;
-    return runtimes_prepare(hooks, err);
+    modules_prepare();
+    return 0;
 }

@@ -2,7 +2,6 @@
 
 #include "base/io.h"
 #include "base/scope.h"
-#include "guest/agent/identity.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -17,9 +16,6 @@
 
 #define OUR_FILE IDENTITY_PRIVATE "/boot_id"
 #define FILE_IN_PROC "/sys/kernel/random/boot_id"
-
-/* A user namespace may mount proc only while some mount of proc has nothing covered. */
-#define UNCOVERED_PROC IDENTITY_PRIVATE "/proc"
 
 /* This is NS_MNT_GET_NEXT of Linux 6.12. Its argument has 16 bytes, and may be NULL. */
 #define NEXT_MOUNT_NAMESPACE _IOR(0xb7, 11, uint64_t[2])

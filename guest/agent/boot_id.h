@@ -4,7 +4,10 @@
  */
 #pragma once
 
-#include "base/error.h"
+#include "guest/agent/identity.h"
+
+/* A user namespace may mount proc only while some mount of proc has nothing covered. */
+#define UNCOVERED_PROC IDENTITY_PRIVATE "/proc"
 
 /* These let a reseal skip the search for mounts of proc if nothing new was mounted. */
 struct boot_id {

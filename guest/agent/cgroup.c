@@ -2,28 +2,35 @@
 
 #include "base/io.h"
 #include "base/scope.h"
-#include "base/wait.h"
 
 #include <fcntl.h>
+#include <ftw.h>
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mount.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 
-#define WORKLOAD CGROUP_ROOT "/workload"
+#define COMMANDS CGROUP_WORKLOAD "/commands"
 
-enum { FREEZE_WAIT_MS = 20000, RESERVE_KIB = 10 * 1024, RESERVE_SHARE = 64 };
+enum { RESERVE_KIB = 10 * 1024, RESERVE_SHARE = 64, OPEN_FOLDERS = 8 };
+
+/* Both are set at boot, and stay open. */
+static int root = -1;
+static int workload_namespace = -1;
 
 struct path {
-    char text[96];
+    char text[64];
 };
 
 static struct path command_path(uint64_t number, const char *file)
 {
     struct path path;
 
-    snprintf(path.text, sizeof(path.text), "%s/command-%lu/%s",
-             number & CGROUP_BESIDE_WORKLOAD ? CGROUP_ROOT : WORKLOAD,
-             number & ~CGROUP_BESIDE_WORKLOAD, file);
+    snprintf(path.text, sizeof(path.text), "%s/%lu/%s",
+             number & CGROUP_BESIDE_WORKLOAD ? "." : COMMANDS, number & ~CGROUP_BESIDE_WORKLOAD,
+             file);
     return path;
 }
 
@@ -32,7 +39,7 @@ static struct path command_path(uint64_t number, const char *file)
  * reading its own programs back from the image, and starve the agent. When the workload reaches its
  * limit, the kernel kills one of its processes instead.
  */
-static void limit_memory(void)
+static long limit_memory(void)
 {
     static const char field[] = "MemAvailable:";
     char text[512];
@@ -41,42 +48,101 @@ static void limit_memory(void)
 
     const char *found = strstr(text, field);
     long available_kib = found ? strtol(found + strlen(field), NULL, 10) : 0;
-    long limit_kib = available_kib - available_kib / RESERVE_SHARE - RESERVE_KIB;
+    long limit_kib = MAX(available_kib - available_kib / RESERVE_SHARE - RESERVE_KIB, RESERVE_KIB);
     snprintf(text, sizeof(text), "%ldK", limit_kib);
-    if (limit_kib > 0)
-        io_write_text(AT_FDCWD, WORKLOAD "/memory.max", text);
+    io_write_text(root, CGROUP_WORKLOAD "/memory.max", text);
+    return limit_kib;
 }
 
-int cgroup_prepare(struct error *err)
+/* With nsdelegate, the workload can neither leave its cgroup nor change that cgroup's limits. */
+static int open_root(void)
 {
-    if (mkdir(WORKLOAD, 0755) < 0 || mkdir(WORKLOAD "/strays", 0755) < 0)
-        return error_sys(err, errno, "create " WORKLOAD);
-    if (access(WORKLOAD "/cgroup.kill", F_OK) < 0)
+    AUTO(closep) int context = fsopen("cgroup2", FSOPEN_CLOEXEC);
+
+    if (context < 0 || fsconfig(context, FSCONFIG_SET_FLAG, "nsdelegate", NULL, 0) < 0 ||
+        fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -1;
+    return root = fsmount(context, FSMOUNT_CLOEXEC, 0);
+}
+
+/* A namespace's root is its creator's cgroup, so the agent enters the workload's for a moment. */
+static int create_namespace(void)
+{
+    AUTO(closep) int own = open("/proc/self/ns/cgroup", O_RDONLY | O_CLOEXEC);
+
+    if (io_write_text(root, CGROUP_WORKLOAD "/cgroup.procs", "0") < 0 ||
+        unshare(CLONE_NEWCGROUP) < 0 ||
+        (workload_namespace = open("/proc/self/ns/cgroup", O_RDONLY | O_CLOEXEC)) < 0 ||
+        mount("cgroup2", "/sys/fs/cgroup", "cgroup2", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0 ||
+        setns(own, CLONE_NEWCGROUP) < 0)
+        return -1;
+    return io_write_text(root, "cgroup.procs", "0");
+}
+
+long cgroup_prepare(struct error *err)
+{
+    static const char *const controllers[] = { "+cpu", "+cpuset", "+io", "+memory", "+pids" };
+
+    if (open_root() < 0 || mkdirat(root, CGROUP_WORKLOAD, 0755) < 0 || create_namespace() < 0 ||
+        mkdirat(root, COMMANDS, 0755) < 0)
+        return error_sys(err, errno, "create the workload's cgroup");
+    if (faccessat(root, CGROUP_WORKLOAD "/cgroup.kill", F_OK, 0) < 0)
         return error_set(err, ERROR_UNSUPPORTED, "the kernel has no cgroup.kill (Linux 5.14)");
 
-    /* The memory controller is optional: only the limit and reports of OOM kills need it. */
-    io_write_text(AT_FDCWD, CGROUP_ROOT "/cgroup.subtree_control", "+memory");
-    io_write_text(AT_FDCWD, WORKLOAD "/cgroup.subtree_control", "+memory");
-    limit_memory();
-    return 0;
+    /* Each controller is optional. Commands need only memory's, for reports of OOM kills. */
+    for (size_t i = 0; i < COUNT_OF(controllers); i++) {
+        io_write_text(root, "cgroup.subtree_control", controllers[i]);
+        io_write_text(root, CGROUP_WORKLOAD "/cgroup.subtree_control", controllers[i]);
+    }
+    io_write_text(root, COMMANDS "/cgroup.subtree_control", "+memory");
+    return limit_memory();
+}
+
+int cgroup_root(void)
+{
+    return root;
+}
+
+int cgroup_enter_namespace(void)
+{
+    return setns(workload_namespace, CLONE_NEWCGROUP);
+}
+
+int cgroup_move_into_workload(pid_t pid, const char *name)
+{
+    char path[64];
+    char number[16];
+
+    snprintf(path, sizeof(path), CGROUP_WORKLOAD "/%s", name);
+    mkdirat(root, path, 0755);
+    snprintf(path, sizeof(path), CGROUP_WORKLOAD "/%s/cgroup.procs", name);
+    snprintf(number, sizeof(number), "%d", pid);
+    return io_write_text(root, path, number);
 }
 
 int cgroup_create(uint64_t number, struct error *err)
 {
     struct path path = command_path(number, "");
-    int fd = mkdir(path.text, 0755) < 0 ? -1 : open(path.text, O_PATH | O_CLOEXEC);
 
-    return fd < 0 ? error_sys(err, errno, "create %s", path.text) : fd;
+    /* The workload may have removed this cgroup while it was empty. */
+    if (mkdirat(root, path.text, 0755) < 0 && mkdirat(root, COMMANDS, 0755) == 0) {
+        io_write_text(root, COMMANDS "/cgroup.subtree_control", "+memory");
+        mkdirat(root, path.text, 0755);
+    }
+
+    int fd = openat(root, path.text, O_PATH | O_CLOEXEC);
+    return fd < 0 ? error_sys(err, errno, "create the cgroup %s", path.text) : fd;
 }
 
 int cgroup_kill(uint64_t number)
 {
-    return io_write_text(AT_FDCWD, command_path(number, "cgroup.kill").text, "1");
+    return io_write_text(root, command_path(number, "cgroup.kill").text, "1");
 }
 
 int cgroup_signal(uint64_t number, int signal)
 {
-    AUTO(fclosep) FILE *list = fopen(command_path(number, "cgroup.procs").text, "re");
+    AUTO(fclosep)
+    FILE *list = fopen(io_fd_path(root, command_path(number, "cgroup.procs").text).text, "re");
     char line[32];
 
     while (list && fgets(line, sizeof(line), list)) {
@@ -91,98 +157,25 @@ bool cgroup_saw_oom_kill(uint64_t number)
 {
     char events[256];
 
-    io_read_text(AT_FDCWD, command_path(number, "memory.events").text, events, sizeof(events));
+    io_read_text(root, command_path(number, "memory.events").text, events, sizeof(events));
     return strstr(events, "\noom_kill ") && !strstr(events, "\noom_kill 0");
+}
+
+static int remove_folder(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    (void)status;
+    (void)place;
+    return type == FTW_DP ? rmdir(path) : 0;
 }
 
 bool cgroup_remove(uint64_t number)
 {
-    return rmdir(command_path(number, "").text) == 0 || errno == ENOENT;
-}
+    struct path path = command_path(number, "");
+    char events[64];
 
-static bool outside_workload(int proc, pid_t pid)
-{
-    char path[32];
-    char text[1024];
-
-    snprintf(path, sizeof(path), "%d/cgroup", pid);
-    if (io_read_text(proc, path, text, sizeof(text)) <= 0 || strstr(text, "0::/workload/"))
-        return false;
-
-    /* A zombie cannot be moved, and will not run again unless it leads threads that do. */
-    snprintf(path, sizeof(path), "%d/status", pid);
-    return io_read_text(proc, path, text, sizeof(text)) > 0 &&
-           !(strstr(text, "\nState:\tZ") && strstr(text, "\nThreads:\t1\n"));
-}
-
-/*
- * Lists the workload's processes in `pids`. Root can move a process out of the workload's cgroup,
- * so this moves each such process back, and returns how many there were.
- */
-static int gather(struct writer *pids, struct error *err)
-{
-    AUTO(closedirp) DIR *proc = opendir("/proc");
-    int strays = 0;
-
-    if (!proc)
-        return error_sys(err, errno, "list /proc");
-
-    pids->size = 0;
-    for (const struct dirent *entry; (entry = readdir(proc));) {
-        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        /* Session 0 is the kernel's, and session 1 the agent's, which every command leaves. */
-        if (pid <= 1 || getsid(pid) <= 1)
-            continue;
-        put_raw(pids, &pid, sizeof(pid));
-        if (!outside_workload(dirfd(proc), pid))
-            continue;
-        strays++;
-        mkdir(WORKLOAD "/strays", 0755);
-        if (io_write_text(AT_FDCWD, WORKLOAD "/strays/cgroup.procs", entry->d_name) < 0 &&
-            errno != ESRCH)
-            return error_sys(err, errno, "move process %d back into the workload", pid);
-    }
-    return strays;
-}
-
-static int await_frozen(struct wait wait, struct error *err)
-{
-    AUTO(closep) int fd = open(WORKLOAD "/cgroup.events", O_RDONLY | O_CLOEXEC);
-
-    for (;;) {
-        char events[128] = "";
-        if (fd < 0 || pread(fd, events, sizeof(events) - 1, 0) < 0)
-            return error_sys(err, errno, "read " WORKLOAD "/cgroup.events");
-        if (clock_monotonic_ms() > wait.deadline_ms)
-            return error_set(err, ERROR_TIMEOUT,
-                             "a process was still in an uninterruptible call after %d s",
-                             FREEZE_WAIT_MS / 1000);
-        if (strstr(events, "frozen 1"))
-            return 0;
-        /* The wait is short, since the kernel delays an event within 10 ms of another. */
-        wait_fd(wait_for_ms(1), fd, POLLPRI, err);
-    }
-}
-
-int cgroup_freeze(struct writer *pids, struct error *err)
-{
-    struct wait wait = wait_for_ms(FREEZE_WAIT_MS);
-    struct error ignored;
-    int strays;
-
-    if (io_write_text(AT_FDCWD, WORKLOAD "/cgroup.freeze", "1") < 0)
-        return error_sys(err, errno, "write " WORKLOAD "/cgroup.freeze");
-    do
-        strays = await_frozen(wait, err) < 0 ? -1 : gather(pids, err);
-    while (strays > 0);
-    if (strays < 0)
-        cgroup_thaw(&ignored);
-    return strays;
-}
-
-int cgroup_thaw(struct error *err)
-{
-    if (io_write_text(AT_FDCWD, WORKLOAD "/cgroup.freeze", "0") < 0)
-        return error_sys(err, errno, "write " WORKLOAD "/cgroup.freeze");
-    return 0;
+    if (unlinkat(root, path.text, AT_REMOVEDIR) == 0 || errno == ENOENT)
+        return true;
+    io_read_text(root, command_path(number, "cgroup.events").text, events, sizeof(events));
+    return strstr(events, "populated 0") && nftw(io_fd_path(root, path.text).text, remove_folder,
+                                                 OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS) == 0;
 }

@@ -4,6 +4,7 @@
 #include "base/wait.h"
 #include "guest/agent/cgroup.h"
 #include "guest/agent/generators/threads.h"
+#include "guest/agent/init.h"
 #include "guest/agent/spawn.h"
 
 #include <fcntl.h>
@@ -183,7 +184,8 @@ struct command *commands_start(struct commands *commands, const struct command_r
     if (launch(command, request, err) < 0)
         return NULL;
 
-    put_u32(&command->listing, (uint32_t)command->pid);
+    command->inner_pid = init_inner_pid(command->pid);
+    put_u32(&command->listing, (uint32_t)command->inner_pid);
     put_text(&command->listing, request->cwd);
     put_texts(&command->listing, request->argv);
     put_text(&command->note, request->tag);
@@ -329,11 +331,13 @@ static void reap(struct commands *commands)
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         struct command *command = commands->first;
 
-        /* A process scan gave up waiting for this thread to stop, and the agent still traces it. */
+        /* A freeze or a scan gave up waiting for this thread to stop, and the agent still traces
+         * it. */
         if (WIFSTOPPED(status)) {
             thread_resume(pid);
             continue;
         }
+        init_note_exit(pid, status);
         while (command && (command->pid != pid || (command->end & END_EXITED)))
             command = command->next;
         if (!command)

@@ -18,7 +18,8 @@ struct command {
     int64_t deadline_ms; /* 0 for none */
     uint32_t flags;      /* START_* */
     pid_t pid;
-    uint32_t end; /* END_* */
+    pid_t inner_pid; /* as the workload and the host know it; see init.h */
+    uint32_t end;    /* END_* */
     int status;
     bool killed;
     int64_t delivered_ms; /* when the starter of the command had received all output, or 0 */

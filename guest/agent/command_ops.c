@@ -53,7 +53,7 @@ int command_ops_start(struct commands *commands, struct reader *args, struct wri
         *err = *command->failure;
         return -1;
     }
-    put_u32(reply, (uint32_t)command->pid);
+    put_u32(reply, (uint32_t)command->inner_pid);
     return 0;
 }
 
@@ -127,7 +127,7 @@ static int op_write(struct command *command, struct reader *args, struct error *
         return -1;
     if (command->stdin_fd < 0 || command->stdin_closing)
         return error_set(err, ERROR_CONFLICT, "the standard input of process %d is closed",
-                         command->pid);
+                         command->inner_pid);
     if (command->stdin_pending.size > 0)
         return OP_WAITS;
     put_raw(&command->stdin_pending, data, size);
@@ -144,11 +144,11 @@ static int op_signal(struct command *command, struct reader *args, struct error 
     if (reader_check(args, err) < 0)
         return -1;
     if (exited && !(tree && command->cgroup))
-        return error_set(err, ERROR_NOT_FOUND, "process %d has already ended", command->pid);
+        return error_set(err, ERROR_NOT_FOUND, "process %d has already ended", command->inner_pid);
     if (tree && signal == SIGKILL)
         command_kill(command);
     else if ((tree ? cgroup_signal(command->cgroup, signal) : kill(command->pid, signal)) < 0)
-        return error_sys(err, errno, "send signal %d to process %d", signal, command->pid);
+        return error_sys(err, errno, "send signal %d to process %d", signal, command->inner_pid);
     return 0;
 }
 
@@ -158,7 +158,7 @@ static int op_close_stdin(struct command *command, struct error *err)
         return error_set(err, ERROR_INVALID,
                          "process %d has a terminal, whose input cannot be "
                          "closed; send Ctrl-D, which is the byte 4",
-                         command->pid);
+                         command->inner_pid);
     command->stdin_closing = true;
     command_flush_stdin(command);
     return 0;
@@ -172,9 +172,9 @@ static int op_resize(const struct command *command, struct reader *args, struct 
     if (reader_check(args, err) < 0)
         return -1;
     if (!(command->flags & START_TERMINAL))
-        return error_set(err, ERROR_INVALID, "process %d has no terminal", command->pid);
+        return error_set(err, ERROR_INVALID, "process %d has no terminal", command->inner_pid);
     if (command->stdin_fd < 0)
-        return error_set(err, ERROR_NOT_FOUND, "process %d has already ended", command->pid);
+        return error_set(err, ERROR_NOT_FOUND, "process %d has already ended", command->inner_pid);
     return command_resize_terminal(command, columns, rows, err);
 }
 
@@ -184,7 +184,7 @@ static int op_cursor(struct command *command, struct reader *args, struct writer
     uint64_t offset = get_u64(args);
 
     if (!(command->flags & START_LASTING) || command->killed)
-        return error_set(err, ERROR_NOT_FOUND, "process %d has no cursor", command->pid);
+        return error_set(err, ERROR_NOT_FOUND, "process %d has no cursor", command->inner_pid);
     command->cursor = MAX(command->cursor, offset);
     put_u64(reply, command->cursor);
     return 0;
@@ -196,7 +196,7 @@ int command_ops_run(struct commands *commands, uint8_t op, struct reader *args,
     uint32_t pid = get_u32(args);
     struct command *command = commands->first;
 
-    while (command && (uint32_t)command->pid != pid)
+    while (command && (uint32_t)command->inner_pid != pid)
         command = command->next;
     if (!command)
         return error_set(err, ERROR_NOT_FOUND,

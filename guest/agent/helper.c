@@ -3,10 +3,12 @@
 #include "base/io.h"
 #include "base/scope.h"
 #include "guest/agent/account.h"
+#include "guest/agent/bridge.h"
 #include "guest/agent/files/files.h"
+#include "guest/agent/files/sftp.h"
 #include "guest/agent/hooks.h"
 #include "guest/agent/injection/injector.h"
-#include "guest/agent/network.h"
+#include "guest/agent/modules.h"
 #include "proto/tree.h"
 
 #include <fcntl.h>
@@ -97,6 +99,10 @@ static int run(int argc, char **argv, struct error *err)
         { "write", 0, files_write },
         { "watch", 2, files_watch },
         { "user", 1, account_ensure_user },
+        { "bridge", 1, bridge_port },
+        { RUNTIME_DIR "/connect", 2, bridge_connect },
+        { RUNTIME_DIR "/modprobe", 1, modules_load },
+        { RUNTIME_DIR "/sftp-server", 0, sftp_serve },
     };
 
     for (size_t i = 0; i < COUNT_OF(helpers); i++)
@@ -104,8 +110,6 @@ static int run(int argc, char **argv, struct error *err)
             return helpers[i].run(argv + 1, err);
     if (argc == 2 && strcmp(argv[0], "hooks") == 0)
         return hooks_run(argv[1], err);
-    if (argc == 2 && strcmp(argv[0], "bridge") == 0)
-        return network_bridge(argv[1], err);
     if (argc == 1 && strcmp(argv[0], "inject") == 0)
         return injector_run(err);
     if (argc == 1 && strcmp(argv[0], "probe") == 0)

@@ -4,14 +4,15 @@
  *
  *   pack PATH FOLLOW                     writes a tar stream
  *   unpack SOURCE DESTINATION PARENTS    unpacks a tar stream
- *   bridge PORT                          relays to a port on loopback; see network.h
+ *   bridge PORT                          relays to a port; see bridge.h
  *   hooks EVENT                          runs the image's hooks, outside the workload
  *   inject                               see injection/injector.h; outside the workload
  *   user NAME                            adds a user; see account.h
  *   probe                                prints "SOURCE<tab>VALUE" lines for the audit
  *   mute-generation-id                   for the audit, hides new VM generation ids
  *
- * proto/files.h lists the helpers for E2B's file calls.
+ * proto/files.h lists the helpers for E2B's file calls. Three more are programs in RUNTIME_DIR: the
+ * kernel runs modprobe, and `ramet ssh` runs connect and sftp-server as ordinary commands.
  */
 #pragma once
 

@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/random.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
@@ -58,7 +59,7 @@ int identity_prepare(bool networked, struct error *err)
     static const char hosts[] = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n";
 
     mkdir("/etc", 0755);
-    if (mkdir(RUN, 0755) < 0 || mkdir(IDENTITY_PRIVATE, 0700) < 0)
+    if (mkdir(IDENTITY_PRIVATE, 0700) < 0)
         return error_sys(err, errno, "create " IDENTITY_PRIVATE);
     if (identity_cover(IDENTITY_PRIVATE "/machine-id", "\n", "/etc/machine-id", err) < 0 ||
         identity_cover(IDENTITY_PRIVATE "/hostname", "\n", "/etc/hostname", err) < 0 ||
@@ -130,9 +131,35 @@ static int rename_in_hosts(const char *name, struct error *err)
     return identity_rewrite("/etc/hosts", text, line, 0644, err);
 }
 
-int identity_set_hostname(const char *name, struct error *err)
+/*
+ * A service with ProtectHostname, or a container on the guest's network, has a copy of the name in
+ * a UTS namespace of its own. A namespace that has been given another name keeps that.
+ */
+static int rename_namespaces(const struct process_scan *scan, const char *name)
 {
-    if (sethostname(name, strlen(name)) < 0)
+    AUTO(closep) int own = scan->count ? open("/proc/self/ns/uts", O_RDONLY | O_CLOEXEC) : -1;
+    char old[HOST_NAME_MAX + 1] = "";
+    char theirs[HOST_NAME_MAX + 1];
+    char path[32];
+    int result = 0;
+
+    gethostname(old, sizeof(old));
+    for (size_t i = 0; own >= 0 && result == 0 && i < scan->count; i++) {
+        snprintf(path, sizeof(path), "/proc/%d/ns/uts", scan->processes[i].thread);
+
+        AUTO(closep) int namespace = open(path, O_RDONLY | O_CLOEXEC);
+        if (namespace >= 0 && setns(namespace, CLONE_NEWUTS) == 0 &&
+            gethostname(theirs, sizeof(theirs)) == 0 && strcmp(theirs, old) == 0)
+            result = sethostname(name, strlen(name));
+    }
+    if (own >= 0 && setns(own, CLONE_NEWUTS) < 0)
+        abort();
+    return result < 0 ? -1 : sethostname(name, strlen(name));
+}
+
+int identity_set_hostname(const struct process_scan *scan, const char *name, struct error *err)
+{
+    if (rename_namespaces(scan, name) < 0)
         return error_sys(err, errno, "set the hostname");
     if (identity_rewrite("/etc/hostname", name, "\n", 0644, err) < 0)
         return -1;

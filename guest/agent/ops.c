@@ -3,8 +3,10 @@
 #include "base/scope.h"
 #include "base/wait.h"
 #include "guest/agent/connections.h"
+#include "guest/agent/freezer.h"
 #include "guest/agent/hooks.h"
 #include "guest/agent/identity.h"
+#include "guest/agent/init.h"
 
 #include <fcntl.h>
 
@@ -44,10 +46,11 @@ static int run_reseal_step(struct guest *guest, uint8_t op, struct reader *args,
     case OP_IDENTITY:
         return identity_set_document(texts[0], err);
     case OP_HOSTNAME:
-        return identity_set_hostname(texts[0], err);
+        return identity_set_hostname(&guest->scan, texts[0], err);
     case OP_BOOT_ID:
         return boot_id_set(&guest->boot_id, texts[0], err);
     case OP_MACHINE_ID:
+        init_renew_journal(&guest->scan, texts[0]);
         return identity_set_machine_id(texts[0], err);
     case OP_SEED_FILES:
         return identity_remove_seed_files(err);
@@ -68,7 +71,7 @@ static int freeze_and_scan(struct guest *guest, bool again, bool *at_rest, struc
 {
     AUTO(writer_clear) struct writer pids = { 0 };
 
-    guest->frozen = cgroup_freeze(&pids, err) == 0;
+    guest->frozen = freezer_freeze(&guest->scan, &pids, err) == 0;
     if (!guest->frozen)
         return -1;
     *at_rest = process_scan_run(&guest->scan, ITEMS(pid_t, pids), ITEM_COUNT(pid_t, pids), again);
@@ -93,7 +96,7 @@ static int freeze_at_rest(struct guest *guest, struct error *err)
         /* A stopped thread may hold a lock that a running thread needs. */
         if (stalled > 0 && stalled % QUIESCE_STALLED_ROUNDS == 0)
             process_scan_resume_threads(&guest->scan);
-        if ((result = cgroup_thaw(err)) < 0)
+        if ((result = freezer_thaw(err)) < 0)
             break;
         /* Short runs give many tries, and only long runs give every busy thread a turn. */
         usleep(QUIESCE_SHORTEST_RUN_US << (round - 1) % QUIESCE_RUN_LENGTHS);
@@ -117,6 +120,8 @@ static int op_freeze(struct guest *guest, struct reader *args, struct writer *re
         return -1;
     guest->runtimes.frozen_at_ms = clock_wall_ms();
     guest->has |= connections_scan(&guest->scan) ? HAS_CONNECTIONS : 0;
+    for (size_t i = 0; i < guest->scan.count; i++)
+        guest->scan.processes[i].inner_pid = init_inner_pid(guest->scan.processes[i].pid);
     process_scan_put_report(&guest->scan, reply);
     if (!sync)
         return 0;
@@ -138,7 +143,7 @@ int ops_run(struct guest *guest, uint8_t op, struct reader *args, struct writer 
     case OP_FREEZE:
         return op_freeze(guest, args, reply, err);
     case OP_THAW:
-        if (cgroup_thaw(err) < 0)
+        if (freezer_thaw(err) < 0)
             return -1;
         guest->frozen = false;
         return 0;
@@ -146,6 +151,8 @@ int ops_run(struct guest *guest, uint8_t op, struct reader *args, struct writer 
         return hooks_op(&guest->commands, args, reply, err);
     case OP_CONNECTIONS:
         return connections_destroy(&guest->scan, err);
+    case OP_INIT:
+        return init_op(args, reply, err);
     case OP_START:
         return command_ops_start(&guest->commands, args, reply, err);
     case OP_LIST:

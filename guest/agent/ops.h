@@ -2,7 +2,6 @@
 #pragma once
 
 #include "guest/agent/boot_id.h"
-#include "guest/agent/cgroup.h"
 #include "guest/agent/command_ops.h"
 #include "guest/agent/runtimes.h"
 #include "guest/agent/usage.h"

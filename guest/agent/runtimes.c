@@ -18,6 +18,19 @@ enum {
     JAVA_MAX_WAIT_MS = 250,
 };
 
+int runtimes_detach(struct error *err)
+{
+    static const char *const programs[] = { "/runtime/connect", "/runtime/modprobe",
+                                            "/runtime/sftp-server" };
+
+    for (size_t i = 0; i < COUNT_OF(programs); i++)
+        if (link("/init", programs[i]) < 0)
+            return error_sys(err, errno, "create %s", programs[i]);
+
+    int folder = open_tree(AT_FDCWD, "/runtime", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    return folder < 0 ? error_sys(err, errno, "keep the initramfs's /runtime") : folder;
+}
+
 int runtimes_prepare(int folder, struct error *err)
 {
     if (mkdir(RUNTIME_DIR, 0755) < 0 ||

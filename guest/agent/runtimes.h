@@ -4,8 +4,6 @@
 #include "guest/agent/generators/process_scan.h"
 #include "guest/agent/injection/injector.h"
 
-#define RUNTIME_DIR "/run/ramet/runtime"
-
 /* Start it zeroed, which means that the runtime hooks are on. */
 struct runtimes {
     bool off;
@@ -13,7 +11,11 @@ struct runtimes {
     int64_t frozen_at_ms; /* the time of the last freeze, by the wall clock */
 };
 
-/* At boot, attaches `folder`, a detached mount of the initramfs's /runtime, at RUNTIME_DIR. */
+/*
+ * At boot, the first returns a detached mount of the initramfs's /runtime, and after the switch of
+ * the root the second attaches that at RUNTIME_DIR.
+ */
+int runtimes_detach(struct error *err);
 int runtimes_prepare(int folder, struct error *err);
 
 /*

@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "guest/agent/boot.h"
+#include "guest/agent/devices.h"
 #include "guest/agent/ops.h"
 #include "proto/protocol.h"
 
@@ -23,7 +24,7 @@ enum {
     SEND_BACKLOG_BYTES = 1024 * 1024,
 };
 
-enum { SLOT_PORT, SLOT_LISTENER, SLOT_SIGNALS, SLOT_COMMANDS };
+enum { SLOT_PORT, SLOT_LISTENER, SLOT_SIGNALS, SLOT_DEVICES, SLOT_COMMANDS };
 
 /* The byte stream to the host: a virtio-serial port, or the latest vsock connection. */
 struct channel {
@@ -42,6 +43,7 @@ struct waiting {
 struct server {
     struct channel channel;
     int signals;
+    int devices;
     bool greeted; /* false from a freeze until the next hello, which makes the freeze a barrier */
     /*
      * The host has closed the virtio-serial port. Such a port always polls as ready, so it is left
@@ -283,9 +285,13 @@ static int run_once(struct server *server, struct error *err)
     };
     fds[SLOT_LISTENER] = (struct pollfd){ .fd = server->channel.listener, .events = POLLIN };
     fds[SLOT_SIGNALS] = (struct pollfd){ .fd = server->signals, .events = POLLIN };
+    fds[SLOT_DEVICES] = (struct pollfd){ .fd = server->devices, .events = POLLIN };
     count += commands_fill_poll(&server->guest.commands, fds + count, &timeout_ms);
     if (poll(fds, count, timeout_ms) < 0)
         return errno == EINTR || errno == ENOMEM ? 0 : error_sys(err, errno, "poll");
+
+    if (fds[SLOT_DEVICES].revents)
+        devices_service(server->devices);
 
     bool child_exited = fds[SLOT_SIGNALS].revents && read(server->signals, &signal, sizeof(signal));
     commands_service(&server->guest.commands, fds + SLOT_COMMANDS, child_exited);
@@ -325,7 +331,9 @@ int server_run(struct error *err)
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
     sigprocmask(SIG_BLOCK, &children, NULL);
-    if (boot_id_prepare(&server->guest.boot_id, err) < 0 || channel_open(&server->channel, err) < 0)
+    server->devices = devices_prepare(err);
+    if (server->devices < 0 || boot_id_prepare(&server->guest.boot_id, err) < 0 ||
+        channel_open(&server->channel, err) < 0)
         return -1;
     server->signals = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
     if (server->signals < 0)

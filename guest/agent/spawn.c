@@ -3,12 +3,15 @@
 #include "base/io.h"
 #include "base/scope.h"
 #include "guest/agent/account.h"
+#include "guest/agent/cgroup.h"
+#include "guest/agent/init.h"
 #include "proto/protocol.h"
 
 #include <fcntl.h>
 #include <grp.h>
 #include <limits.h>
 #include <linux/sched.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdint.h>
 #include <string.h>
@@ -57,6 +60,8 @@ static int become(const struct spawn *spawn, struct error *err)
     signal(SIGPIPE, SIG_DFL);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
+    if (cgroup_enter_namespace() < 0 || (init_pidfd() >= 0 && setns(init_pidfd(), CLONE_NEWNS) < 0))
+        return error_sys(err, errno, "enter the workload's namespaces");
     if (account_find(spawn->user, &account, err) < 0 || attach_stdio(spawn, &account, err) < 0)
         return -1;
     set_environment(spawn, &account);
@@ -87,14 +92,22 @@ pid_t spawn_process(const struct spawn *spawn, struct error *err)
         .exit_signal = SIGCHLD,
         .cgroup = (uint64_t)spawn->cgroup,
     };
-    pid_t pid = (pid_t)syscall(SYS_clone3, &arguments, sizeof(arguments));
+    AUTO(closep)
+    int own = init_pidfd() < 0 ? -1 : open("/proc/self/ns/pid", O_RDONLY | O_CLOEXEC);
 
+    if (init_pidfd() >= 0 && (own < 0 || setns(init_pidfd(), CLONE_NEWPID) < 0))
+        return error_sys(err, errno, "enter systemd's namespace");
+
+    pid_t pid = (pid_t)syscall(SYS_clone3, &arguments, sizeof(arguments));
     if (pid < 0)
-        return error_sys(err, errno, "start a process in the guest");
+        error_sys(err, errno, "start a process in the guest");
     if (pid == 0) {
         become(spawn, err);
         io_write_all(spawn->failure, err, sizeof(*err));
         _exit(err->kind == ERROR_NO_PROGRAM ? 127 : 126);
     }
+    /* The agent's other children must stay out of the workload's sight. */
+    if (own >= 0 && setns(own, CLONE_NEWPID) < 0)
+        abort();
     return pid;
 }

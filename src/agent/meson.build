@@ -1,6 +1,7 @@
 sources += files(
   'agent_conn.c',
   'command.c',
+  'init.c',
   'port.c',
   'risks.c',
   'shell.c',

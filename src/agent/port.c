@@ -37,6 +37,10 @@ int port_open(struct agent_conn *agent, int port, int hangup_fd, struct command 
     while (first->len == 0 && !out->ended)
         if (read_more(out, wait, first, err) < 0)
             return -1;
+    if (first->len == 0 && port == PORT_ENGINE)
+        return error_set(err, ERROR_NOT_RUNNING,
+                         "no container engine listens on /run/docker.sock in the sandbox; the "
+                         "template of `ramet setup --docker` has one");
     if (first->len == 0)
         return error_set(err, ERROR_NOT_RUNNING,
                          "the sandbox is running, but its port is not open: nothing listens on %d",

@@ -11,6 +11,7 @@
 
 #define DEFAULT_IMAGE "base"
 #define INTERPRETER_TEMPLATE "code-interpreter-v1"
+#define DOCKER_TEMPLATE "docker"
 
 /* One sandbox's use of a kernel and an image, which keeps both from being removed. */
 struct artifact_use {

@@ -56,9 +56,10 @@ static int make_key(const struct artifacts *artifacts, const struct boot_request
                         spec->kernel_digest, machine->ops->name, accel_name(machine->accel),
                         machine->cpus, machine->memory_bytes, spec->disk_bytes);
     key->slot = digest_of(slot, strlen(slot));
-    key->build = json_pack("{s:o, s:s, s:s, s:i, s:i}", "VMM build", json_text(vmm), "host CPU",
-                           cpuid_host_digest().hex, "agent", artifacts->agent_digest.hex,
-                           "virtual hardware", machine->hardware, "format", MANIFEST_FORMAT);
+    key->build = json_pack("{s:o, s:s, s:s, s:i, s:i, s:s}", "VMM build", json_text(vmm),
+                           "host CPU", cpuid_host_digest().hex, "agent",
+                           artifacts->agent_digest.hex, "virtual hardware", machine->hardware,
+                           "format", MANIFEST_FORMAT, "build of the modules", spec->modules_digest);
     key->purpose = g_strdup_printf("boot:%s:%s", key->slot.hex, digest_json(key->build).hex);
     return 0;
 }

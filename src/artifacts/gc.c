@@ -13,11 +13,20 @@
 
 enum { POLL_MS = 1000 };
 
-/* Adds to `unnamed` the files in `dir` that no row of `table` names. */
+static void spare_file(GHashTable *unused, const char *digest)
+{
+    if (digest)
+        g_hash_table_remove(unused, digest);
+}
+
+/*
+ * Adds the files in `dir` to `unnamed`, and takes out those that a row of `table` names. A kernel's
+ * row also names an image, so the images come first.
+ */
 static void list_unnamed(struct artifacts *artifacts, int dir, enum catalog_table table,
                          GHashTable *unnamed)
 {
-    struct error ignored; /* the files stay */
+    struct error ignored;
     AUTO_JSON *rows = catalog_list_own(artifacts->catalog, table, &ignored);
     g_autoptr(GPtrArray) names = rows ? dir_list(dir, &ignored) : NULL;
     const json_t *row;
@@ -25,14 +34,12 @@ static void list_unnamed(struct artifacts *artifacts, int dir, enum catalog_tabl
 
     for (i = 0; names && i < names->len; i++)
         g_hash_table_insert(unnamed, g_strdup(names->pdata[i]), GINT_TO_POINTER(dir));
-    json_array_foreach (rows, i, row)
-        g_hash_table_remove(unnamed, json_get_text(row, "digest"));
-}
-
-static void spare_file(GHashTable *unused, const char *digest)
-{
-    if (digest)
-        g_hash_table_remove(unused, digest);
+    json_array_foreach (rows, i, row) {
+        spare_file(unnamed, json_get_text(row, "digest"));
+        spare_file(unnamed, json_get_text(row, "modules_digest"));
+    }
+    if (!rows)
+        g_hash_table_remove_all(unnamed);
 }
 
 /* Removes the files of kernels and images that nothing uses. `kept` is a set to keep, or NULL. */
@@ -44,8 +51,8 @@ static void sweep_files(struct artifacts *artifacts, struct pin_watch *watch, GH
     void *digest;
     void *dir;
 
-    list_unnamed(artifacts, artifacts->home->kernels, CATALOG_KERNELS, unused);
     list_unnamed(artifacts, artifacts->home->images, CATALOG_IMAGES, unused);
+    list_unnamed(artifacts, artifacts->home->kernels, CATALOG_KERNELS, unused);
     if (g_hash_table_size(unused) == 0)
         return;
 
@@ -57,11 +64,13 @@ static void sweep_files(struct artifacts *artifacts, struct pin_watch *watch, GH
         const struct artifact_use *use = &g_array_index(uses, struct artifact_use, i);
         spare_file(unused, use->spec.image_digest);
         spare_file(unused, use->spec.kernel_digest);
+        spare_file(unused, use->spec.modules_digest);
     }
     for (size_t i = 0; i < json_array_size(snapshots); i++) {
         const json_t *summary = json_object_get(json_array_get(snapshots, i), "summary");
         spare_file(unused, json_get_text(summary, "image_digest"));
         spare_file(unused, json_get_text(summary, "kernel_digest"));
+        spare_file(unused, json_get_text(summary, "modules_digest"));
     }
     for (g_hash_table_iter_init(&each, unused); g_hash_table_iter_next(&each, &digest, &dir);)
         if (!(kept && g_hash_table_contains(kept, digest)) &&

@@ -10,7 +10,6 @@
 #include "store/disks.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 
 json_t *images_find(struct artifacts *artifacts, const char *name, struct error *err)
 {
@@ -21,16 +20,29 @@ json_t *images_find(struct artifacts *artifacts, const char *name, struct error 
     return row;
 }
 
+bool images_is_whole(struct artifacts *artifacts, const json_t *row)
+{
+    struct error ignored;
+    AUTO(closep)
+    int fd =
+        disks_open(artifacts->store, DISK_IMAGE, json_get_text(row, "digest"), false, &ignored);
+
+    return fd >= 0;
+}
+
 json_t *images_describe(const json_t *row)
 {
     g_autofree char *added = text_timestamp(json_get_int(row, "added_ms"));
+    const json_t *config = json_object_get(row, "config");
 
     return json_pack(
-        "{s:s, s:s, s:I, s:s?, s:s?, s:s?, s:s?, s:O, s:s}", "name", json_get_text(row, "name"),
-        "digest", json_get_text(row, "digest"), "size_bytes", (json_int_t)json_get_int(row, "size"),
-        "source", json_get_text(row, "source"), "source_digest",
-        json_get_text(row, "source_digest"), "user", json_get_text(row, "user"), "cwd",
-        json_get_text(row, "cwd"), "env", json_object_get(row, "env"), "added_at", added);
+        "{s:s, s:s, s:I, s:s?, s:s?, s:s?, s:s?, s:O, s:s, s:O?, s:O?, s:O?}", "name",
+        json_get_text(row, "name"), "digest", json_get_text(row, "digest"), "size_bytes",
+        (json_int_t)json_get_int(row, "size"), "source", json_get_text(row, "source"),
+        "source_digest", json_get_text(row, "source_digest"), "user", json_get_text(row, "user"),
+        "cwd", json_get_text(row, "cwd"), "env", json_object_get(row, "env"), "added_at", added,
+        "entrypoint", json_object_get(config, "Entrypoint"), "cmd", json_object_get(config, "Cmd"),
+        "healthcheck", json_object_get(config, "Healthcheck"));
 }
 
 json_t *images_list(struct artifacts *artifacts, struct error *err)
@@ -47,16 +59,13 @@ json_t *images_list(struct artifacts *artifacts, struct error *err)
 
 int images_measure(int dir, const char *file, json_t *row, struct error *err)
 {
-    AUTO(closep) int fd = file_open(dir, file, err);
     struct digest digest;
-    struct stat status;
+    int64_t size = disks_finish_image(dir, file, &digest, err);
 
-    if (fd < 0 || digest_file(fd, &digest, err) < 0)
+    if (size < 0)
         return -1;
-    if (fchmod(fd, 0600) < 0 || fstat(fd, &status) < 0 || fsync(fd) < 0)
-        return error_sys(err, errno, "write the image");
     return json_object_update_new(
-        row, json_pack("{s:s, s:I}", "digest", digest.hex, "size", (json_int_t)status.st_size));
+        row, json_pack("{s:s, s:I}", "digest", digest.hex, "size", (json_int_t)size));
 }
 
 int images_put(struct artifacts *artifacts, int dir, const char *file, json_t *row,
@@ -78,8 +87,9 @@ static int add_debian_image(struct artifacts *artifacts, int cache, const char *
 {
     AUTO(closep) int source = file_open(cache, DEBIAN_IMAGE, err);
     AUTO(scratch_discard) struct scratch folder = SCRATCH_NONE;
-    AUTO_JSON *row = json_pack("{s:s, s:s, s:s, s:{s:s, s:s}}", "name", name, "user", "user", "cwd",
-                               "/home/user", "env", "PATH", BASE_PATH, "LANG", "C.UTF-8");
+    AUTO_JSON *row =
+        json_pack("{s:s, s:s, s:s, s:{}, s:{s:s, s:s}}", "name", name, "user", "user", "cwd",
+                  "/home/user", "config", "env", "PATH", BASE_PATH, "LANG", "C.UTF-8");
 
     /* A copy, so that nothing done to the cache can reach this home's guests. */
     if (source < 0 || scratch_create(&folder, artifacts->home->scratch, err) < 0 ||
@@ -102,6 +112,8 @@ int images_setup(struct artifacts *artifacts, bool refresh, const struct progres
     int whole =
         image ? disks_open(artifacts->store, DISK_IMAGE, json_get_text(image, "digest"), true, err)
               : -1;
+    if (kernels_mend_modules(artifacts, err) < 0)
+        return -1;
     if (kernel && whole >= 0)
         return 0;
 
@@ -120,8 +132,9 @@ int images_setup(struct artifacts *artifacts, bool refresh, const struct progres
     return 0;
 }
 
-int images_setup_variant(struct artifacts *artifacts, const char *name, const char *packages,
-                         bool refresh, const struct progress *progress, struct error *err)
+int images_setup_variant(struct artifacts *artifacts, const char *name,
+                         const struct debian_variant *variant, bool refresh,
+                         const struct progress *progress, struct error *err)
 {
     g_autofree char *cache_path = home_cache_path();
     AUTO_JSON *image = refresh ? NULL : images_find(artifacts, name, err);
@@ -129,7 +142,7 @@ int images_setup_variant(struct artifacts *artifacts, const char *name, const ch
     if (image)
         return 0;
 
-    AUTO(closep) int cache = debian_fetch(cache_path, packages, refresh, progress, err);
+    AUTO(closep) int cache = debian_fetch(cache_path, variant, refresh, progress, err);
     LOCKED(&artifacts->files_lock);
     if (cache < 0 || add_debian_image(artifacts, cache, name, err) < 0)
         return -1;

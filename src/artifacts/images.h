@@ -2,6 +2,7 @@
 #pragma once
 
 #include "artifacts/artifacts.h"
+#include "image/debian.h"
 
 /*
  * Installs the default kernel and image unless they are there. `refresh` installs Debian's current
@@ -10,12 +11,16 @@
 int images_setup(struct artifacts *artifacts, bool refresh, const struct progress *progress,
                  struct error *err);
 
-/* As images_setup, for an image that is `base` plus `packages`, a comma-separated list. */
-int images_setup_variant(struct artifacts *artifacts, const char *name, const char *packages,
-                         bool refresh, const struct progress *progress, struct error *err);
+/* As images_setup, for an image that has more packages than `base`. */
+int images_setup_variant(struct artifacts *artifacts, const char *name,
+                         const struct debian_variant *variant, bool refresh,
+                         const struct progress *progress, struct error *err);
 
 /* Returns an image's row in the catalog, if its file is in place. */
 json_t *images_find(struct artifacts *artifacts, const char *name, struct error *err);
+
+/* Whether the file of the image with this row is undamaged. */
+bool images_is_whole(struct artifacts *artifacts, const json_t *row);
 
 /* Images are described as `ramet image ls --json` prints them. */
 json_t *images_describe(const json_t *row);

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "image/debian.h"
+#include "image/modules.h"
 #include "store/disks.h"
 #include "vm/admission.h"
 
@@ -26,6 +27,69 @@ json_t *kernels_find(struct artifacts *artifacts, const char *name, struct error
     if (!row && !name && err->kind == ERROR_NOT_FOUND)
         error_set(err, ERROR_NOT_SET_UP, "no default kernel is installed; run: ramet setup");
     return row;
+}
+
+/* Stores the modules in the folder `kernel` as an image, and names that image in `row`. */
+static int store_modules(struct artifacts *artifacts, int kernel, json_t *row, struct error *err)
+{
+    AUTO(scratch_discard) struct scratch work = SCRATCH_NONE;
+    int images = artifacts->home->images;
+    struct digest digest;
+
+    if (scratch_create(&work, artifacts->home->scratch, err) < 0 ||
+        modules_pack(kernel, work.fd, err) < 0 ||
+        disks_finish_image(work.fd, MODULES_IMAGE, &digest, err) < 0)
+        return error_wrap(err, "pack the modules of kernel %s", json_get_text(row, "name"));
+    if (renameat(work.fd, MODULES_IMAGE, images, digest.hex) < 0 || fsync(images) < 0)
+        return error_sys(err, errno, "store the kernel's modules");
+    return json_object_set_new(row, "modules_digest", json_string(digest.hex));
+}
+
+/* For a kernel that is admitted already. The caller holds `files_lock`. */
+static int replace_modules(struct artifacts *artifacts, json_t *row, struct error *err)
+{
+    const char *digest = json_get_text(row, "digest");
+    AUTO(closep)
+    int kernel = store_need(artifacts->store, STORED_KERNEL, digest, err) < 0
+                     ? -1
+                     : dir_open(artifacts->home->kernels, digest, err);
+
+    if (kernel < 0 || store_modules(artifacts, kernel, row, err) < 0)
+        return -1;
+    return catalog_put(artifacts->catalog, CATALOG_KERNELS, row, true, err);
+}
+
+json_t *kernels_find_bootable(struct artifacts *artifacts, const char *name, struct error *err)
+{
+    AUTO_JSON *row = kernels_find(artifacts, name, err);
+
+    if (!row || json_get_text(row, "modules_digest"))
+        return TAKE(row);
+
+    LOCKED(&artifacts->files_lock);
+    AUTO_JSON *now = kernels_find(artifacts, name, err);
+    if (now && !json_get_text(now, "modules_digest") && replace_modules(artifacts, now, err) < 0)
+        return NULL;
+    return TAKE(now);
+}
+
+int kernels_mend_modules(struct artifacts *artifacts, struct error *err)
+{
+    AUTO_JSON *rows = catalog_list(artifacts->catalog, CATALOG_KERNELS, err);
+    json_t *row;
+    size_t i;
+
+    json_array_foreach (rows, i, row) {
+        const char *digest = json_get_text(row, "modules_digest");
+        AUTO_JSON *present =
+            digest ? kernels_find(artifacts, json_get_text(row, "name"), err) : NULL;
+        AUTO(closep)
+        int whole = present ? disks_open(artifacts->store, DISK_IMAGE, digest, false, err) : -1;
+
+        if (present && whole < 0 && replace_modules(artifacts, row, err) < 0)
+            return -1;
+    }
+    return rows ? 0 : -1;
 }
 
 static json_t *describe_kernel(struct artifacts *artifacts, const json_t *row)
@@ -97,7 +161,8 @@ static json_t *add_kernel(struct artifacts *artifacts, int dir, const char *file
     AUTO_JSON *row = json_pack("{s:s, s:s, s:s, s:i, s:I}", "name", name, "digest",
                                facts.digest.hex, "release", facts.release, "has_config",
                                facts.config != NULL, "added_ms", (json_int_t)clock_wall_ms());
-    if (scratch_commit(&folder, artifacts->home->kernels, facts.digest.hex, err) < 0 ||
+    if (store_modules(artifacts, folder.fd, row, err) < 0 ||
+        scratch_commit(&folder, artifacts->home->kernels, facts.digest.hex, err) < 0 ||
         record_kernel(artifacts, row, request->make_default, err) < 0)
         return NULL;
     log_info("admitted kernel %s", name);

@@ -28,3 +28,12 @@ int kernels_add_debian(struct artifacts *artifacts, int cache, const struct prog
 
 /* Returns a kernel's catalog row, if its files are in place. NULL names the default kernel. */
 json_t *kernels_find(struct artifacts *artifacts, const char *name, struct error *err);
+
+/*
+ * As kernels_find, for a boot. A kernel that 0.1.0 admitted first gets its image of modules, under
+ * `files_lock`.
+ */
+json_t *kernels_find_bootable(struct artifacts *artifacts, const char *name, struct error *err);
+
+/* Packs anew each image of modules that is missing or damaged. The caller holds `files_lock`. */
+int kernels_mend_modules(struct artifacts *artifacts, struct error *err);

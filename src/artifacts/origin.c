@@ -51,7 +51,8 @@ static int resolve_memory(struct artifacts *artifacts, struct spec_request *requ
                           struct error *err)
 {
     AUTO_JSON *kernel =
-        json_pack("{s:s, s:s}", "name", saved->kernel, "digest", saved->kernel_digest);
+        json_pack("{s:s, s:s, s:s*, s:i}", "name", saved->kernel, "digest", saved->kernel_digest,
+                  "modules_digest", saved->modules_digest, "hardware", saved->machine.hardware);
     const struct machine *now = &out->spec.machine;
 
     if (request->kernel && strcmp(request->kernel, saved->kernel) != 0)
@@ -60,16 +61,20 @@ static int resolve_memory(struct artifacts *artifacts, struct spec_request *requ
     if (machine_is_automatic(request->vmm) && (!saved->machine.ops->needs_kvm || has_kvm(request)))
         request->vmm = saved->machine.ops->name;
 
+    if (request->init && !saved->init)
+        return error_set(err, ERROR_INVALID,
+                         "the memory of '%s' runs no init system; add --boot-disk to boot one",
+                         request->from);
     request->no_runtime_hooks |= !saved->runtime_hooks;
     if (keep_size("vCPUs", &request->cpus, saved->machine.cpus, 1, err) < 0 ||
         keep_size("memory size", &request->memory_bytes, (int64_t)saved->machine.memory_bytes, MIB,
                   err) < 0 ||
         spec_build(request, image, kernel, &out->spec, err) < 0)
         return -1;
-    if (now->hardware != saved->machine.hardware)
+    if (now->hardware < VMM_HARDWARE_OLDEST || now->hardware > VMM_HARDWARE_VERSION)
         error_set(err, ERROR_UNSUPPORTED,
-                  "its memory needs virtual hardware version %d, and this ramet has version %d",
-                  saved->machine.hardware, now->hardware);
+                  "its memory needs virtual hardware version %d, and this ramet has %d to %d",
+                  now->hardware, VMM_HARDWARE_OLDEST, VMM_HARDWARE_VERSION);
     else if (now->ops != saved->machine.ops || now->accel != saved->machine.accel)
         error_set(err, ERROR_UNSUPPORTED,
                   "its memory loads only into the VMM that saved it, so it needs RAMET_VMM=%s and "
@@ -94,15 +99,31 @@ static int resolve_snapshot(struct artifacts *artifacts, struct spec_request req
     if (keep_size("disk size", &request.disk_bytes, (int64_t)saved.disk_bytes, MIB, err) < 0)
         return -1;
 
-    AUTO_JSON *image =
-        json_pack("{s:s, s:s, s:s?, s:s?, s:O}", "name", saved.image, "digest", saved.image_digest,
-                  "user", saved.user, "cwd", saved.cwd, "env", saved.env);
+    AUTO_JSON *image = json_pack("{s:s, s:s, s:s?, s:s?, s:O, s:O*}", "name", saved.image, "digest",
+                                 saved.image_digest, "user", saved.user, "cwd", saved.cwd, "env",
+                                 saved.env, "config", saved.image_config);
+    if (!request.init)
+        request.init = saved.init;
     out->resumes = manifest_has_memory(out->manifest) && !request.boot_disk;
     if (out->resumes)
         return resolve_memory(artifacts, &request, &saved, image, out, err);
 
-    AUTO_JSON *kernel = kernels_find(artifacts, request.kernel, err);
+    AUTO_JSON *kernel = kernels_find_bootable(artifacts, request.kernel, err);
     return kernel ? spec_build(&request, image, kernel, &out->spec, err) : -1;
+}
+
+static int explain_missing(const char *name, struct error *err)
+{
+    bool interpreter = strcmp(name, INTERPRETER_TEMPLATE) == 0;
+
+    if (interpreter || strcmp(name, DOCKER_TEMPLATE) == 0)
+        return error_set(err, ERROR_NOT_FOUND,
+                         "the template %s has not been built; run: ramet setup --%s", name,
+                         interpreter ? "code-interpreter" : "docker");
+    return error_set(err, ERROR_NOT_FOUND,
+                     "there is no image or snapshot named '%s'; a registry's image needs "
+                     "`ramet image import` or --pull",
+                     name);
 }
 
 int origin_resolve(struct artifacts *artifacts, const struct spec_request *request,
@@ -119,16 +140,9 @@ int origin_resolve(struct artifacts *artifacts, const struct spec_request *reque
         return -1;
 
     AUTO_JSON *image = images_find(artifacts, request->from, err);
-    if (!image && err->kind == ERROR_NOT_FOUND && strcmp(request->from, INTERPRETER_TEMPLATE) == 0)
-        return error_set(err, ERROR_NOT_FOUND,
-                         "the template " INTERPRETER_TEMPLATE
-                         " has not been built; run: ramet setup --code-interpreter");
     if (!image && err->kind == ERROR_NOT_FOUND)
-        return error_set(err, ERROR_NOT_FOUND,
-                         "there is no image or snapshot named '%s'; a registry's image needs "
-                         "`ramet image import` or --pull",
-                         request->from);
-    AUTO_JSON *kernel = image ? kernels_find(artifacts, request->kernel, err) : NULL;
+        return explain_missing(request->from, err);
+    AUTO_JSON *kernel = image ? kernels_find_bootable(artifacts, request->kernel, err) : NULL;
     return kernel ? spec_build(request, image, kernel, &out->spec, err) : -1;
 }
 
@@ -160,6 +174,8 @@ struct capture *origin_capture(struct artifacts *artifacts, const struct origin 
         refuse_snapshot(artifacts, origin, origin->spec.from, err);
         return NULL;
     }
-    AUTO(closep) int image = boot_open_image(artifacts->store, &origin->spec, err);
-    return image < 0 ? NULL : boot_cache_get(artifacts, &boot, &result->booted, result->notes, err);
+    AUTO(boot_close_images) struct vm_site images;
+    if (boot_open_images(artifacts->store, &origin->spec, &images, err) < 0)
+        return NULL;
+    return boot_cache_get(artifacts, &boot, &result->booted, result->notes, err);
 }

@@ -42,6 +42,7 @@ json_t *snapshots_find(struct artifacts *artifacts, const char *name, struct err
         store_pin(id);
         store_pin(json_get_text(summary, "image_digest"));
         store_pin(json_get_text(summary, "kernel_digest"));
+        store_pin(json_get_text(summary, "modules_digest"));
         if (!digest_is_valid(id) || artifacts->store->remote || strcmp(id, gone.hex) == 0 ||
             faccessat(artifacts->home->manifests, id, F_OK, 0) == 0)
             return TAKE(row);
@@ -95,6 +96,8 @@ static json_t *summarise(const struct manifest *manifest, uint64_t added)
     const struct requirements required = requirements_of(&manifest->memory);
 
     requirements_to_json(&required, summary);
+    if (manifest_needs_modules(manifest))
+        json_object_set_new(summary, "modules_digest", json_string(manifest->modules.hex));
     if (json_is_object(manifest->network))
         json_object_set(summary, "network", manifest->network);
     for (size_t i = 0; i < COUNT_OF(from_spec); i++)

@@ -89,7 +89,9 @@ static int add_parts(struct archive *archive, struct store *store, const struct 
     if (manifest_list_objects(store, manifest, objects, err) < 0 ||
         add_bytes(archive, "manifests/", digest_of(text, strlen(text)).hex, text, strlen(text),
                   err) < 0 ||
-        add_disk(archive, store, DISK_IMAGE, manifest->image.hex, err) < 0)
+        add_disk(archive, store, DISK_IMAGE, manifest->image.hex, err) < 0 ||
+        (manifest_needs_modules(manifest) &&
+         add_disk(archive, store, DISK_IMAGE, manifest->modules.hex, err) < 0))
         return -1;
     for (g_hash_table_iter_init(&each, layers); g_hash_table_iter_next(&each, &digest, NULL);)
         if (add_disk(archive, store, DISK_LAYER, digest, err) < 0)
@@ -130,12 +132,11 @@ int transfer_export(struct artifacts *artifacts, const char *name, int out, stru
 struct import {
     struct artifacts *artifacts;
     struct archive *archive;
-    struct scratch folder;
+    struct scratch folder; /* images wait here until the whole archive has been read */
     struct object_writer *objects;
     struct manifest *manifest;
     struct spec spec;
     GHashTable *layers; /* the digests of the layers that the manifest names */
-    bool has_image;     /* the image waits in `folder` until the whole archive has been read */
     uint64_t added;
 };
 
@@ -238,10 +239,7 @@ static int read_image(struct import *import, struct archive_entry *entry, const 
     AUTO(closep) int fd = read_file(import, entry, digest, IMAGE_MAX_BYTES, err);
     struct digest found;
 
-    if (fd < 0 || digest_file(fd, &found, err) < 0 || expect_digest(digest, found, err) < 0)
-        return -1;
-    import->has_image = true;
-    return 0;
+    return fd < 0 || digest_file(fd, &found, err) < 0 ? -1 : expect_digest(digest, found, err);
 }
 
 static int read_layer(struct import *import, struct archive_entry *entry, const char *digest,
@@ -279,7 +277,8 @@ static int read_entry(struct import *import, struct archive_entry *entry, const 
             return read_object(import, digest, err);
         if (g_str_has_prefix(path, "layers/") && g_hash_table_contains(import->layers, digest))
             return read_layer(import, entry, digest, err);
-        if (g_str_has_prefix(path, "images/") && !g_strcmp0(digest, import->spec.image_digest))
+        if (g_str_has_prefix(path, "images/") && (!g_strcmp0(digest, import->spec.image_digest) ||
+                                                  !g_strcmp0(digest, import->spec.modules_digest)))
             return read_image(import, entry, digest, err);
     }
     return error_set(err, ERROR_INVALID, "it has no place in a snapshot's archive");
@@ -308,14 +307,18 @@ static int read_all(struct import *import, struct snapshot_request *request, str
     return import->manifest ? 0 : error_set(err, ERROR_INVALID, "it is empty");
 }
 
-static int keep_image(const struct import *import, struct error *err)
+/* Moves an image from the archive into the home, unless the home has it. `image` may be NULL. */
+static int keep_image(const struct import *import, const char *image, struct error *err)
 {
-    const char *image = import->spec.image_digest;
     int images = import->artifacts->home->images;
-    AUTO(closep) int fd = file_open(import->folder.fd, image, err);
 
+    if (!image || faccessat(import->folder.fd, image, F_OK, 0) < 0)
+        return 0;
+
+    AUTO(closep) int present = disks_open(import->artifacts->store, DISK_IMAGE, image, false, err);
+    AUTO(closep) int fd = present < 0 ? file_open(import->folder.fd, image, err) : -1;
     if (fd < 0)
-        return -1;
+        return present < 0 ? -1 : 0;
     if (fsync(fd) < 0 || renameat(import->folder.fd, image, images, image) < 0 || fsync(images) < 0)
         return error_sys(err, errno, "store the image");
     return 0;
@@ -359,10 +362,8 @@ static json_t *import_archive(struct artifacts *artifacts, int in, struct snapsh
         return NULL;
 
     g_autofree char *name = g_strdup(request.name);
-    const char *image = import.spec.image_digest;
-    AUTO(closep) int present = disks_open(artifacts->store, DISK_IMAGE, image, false, err);
-    if ((present < 0 && import.has_image && keep_image(&import, err) < 0) ||
-        pin_parts(&import, err) < 0 ||
+    if (keep_image(&import, import.spec.image_digest, err) < 0 ||
+        keep_image(&import, import.spec.modules_digest, err) < 0 || pin_parts(&import, err) < 0 ||
         snapshot_io_check_disk(artifacts->store, import.manifest, false, err) < 0 ||
         snapshot_io_check_memory(artifacts->store, import.manifest, err) < 0)
         return NULL;

@@ -62,19 +62,19 @@ static void sample_control(const struct round *round, struct sample *sample)
 {
     struct capture *capture = round->fork.capture;
     struct error *err = &sample->failure;
-    AUTO(closep)
-    int image =
-        boot_open_image(round->supervisor->artifacts->store, &round->parent->record.spec, err);
+    struct artifacts *artifacts = round->supervisor->artifacts;
+    AUTO(boot_close_images) struct vm_site site = { .alarm = -1 };
     AUTO(scratch_discard) struct scratch folder = SCRATCH_NONE;
     AUTO(vm_destroy) struct vm vm = { 0 };
     struct wait wait = wait_for_ms(PROBE_TIMEOUT_MS);
     struct greeting greeting;
 
     sample->failed = true;
-    if (image < 0 || scratch_create(&folder, round->supervisor->artifacts->home->scratch, err) < 0)
+    if (boot_open_images(artifacts->store, &round->parent->record.spec, &site, err) < 0 ||
+        scratch_create(&folder, artifacts->home->scratch, err) < 0)
         return;
 
-    const struct vm_site site = { .dir = folder.fd, .image = image, .alarm = -1 };
+    site.dir = folder.fd;
     if (vm_restore(&vm, capture, &site, capture->generation, err) < 0 ||
         agent_conn_hello(vm.agent, GUEST_RESTORED, wait, &greeting, err) < 0 ||
         agent_conn_call(vm.agent, OP_THAW, NULL, wait, NULL, err) < 0)

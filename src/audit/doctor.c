@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "image/debian.h"
 #include "image/disk.h"
+#include "image/modules.h"
 #include "jail/jail.h"
 
 #include <fcntl.h>
@@ -105,12 +106,12 @@ static void check_installed(json_t *checks, struct artifacts *artifacts)
     AUTO_JSON *image = images_find(artifacts, DEFAULT_IMAGE, &err);
     add(checks, "image", image ? "ok" : "fail", image ? DEFAULT_IMAGE : err.message);
 
-    if (disk_check_tools(&err) < 0)
+    if (disk_check_tools(&err) < 0 || modules_check_tools(&err) < 0)
         add(checks, "tools", "fail", err.message);
     else if (debian_check_tools(&err) < 0)
         add(checks, "tools", kernel && image ? "warn" : "fail", err.message);
     else
-        add(checks, "tools", "ok", "mke2fs, mmdebstrap, tar2sqfs and Debian's keys");
+        add(checks, "tools", "ok", "mke2fs, depmod, mmdebstrap, tar2sqfs and Debian's keys");
 }
 
 static void check_disk(json_t *checks, const struct home *home)

@@ -2,7 +2,7 @@
 
 #include "agent/command.h"
 
-#define RESIDENTS_DIR "/run/ramet/runtime/audit"
+#define RESIDENTS_DIR RUNTIME_DIR "/audit"
 #define RESIDENT_END "end\n"
 #define PYTHON_RESIDENT RESIDENTS_DIR "/probe.py"
 

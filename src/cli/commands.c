@@ -150,7 +150,7 @@ static void offer_value(struct cli *cli, const struct option_spec *option, const
         offer(*choice, typed);
     if (strcmp(option->name, "kernel") == 0)
         offer_stored(cli, "/ramet/v1/kernels", typed);
-    if (strcmp(option->name, "sandbox") == 0)
+    if (strcmp(option->value, "ID") == 0)
         offer_sandboxes(cli, typed);
     if (strcmp(option->name, "from") == 0) {
         offer_stored(cli, "/ramet/v1/images", typed);

@@ -65,18 +65,24 @@ static int read_argv(struct session *session, const struct args *args, struct er
     const char *script = args_text(args, "shell");
     const char *const through_shell[] = { "/bin/bash", "-l", script ? "-c" : NULL, script, NULL };
     bool has_rest = args->rest && args->rest[0];
+    bool entrypoint = args_flag(args, "entrypoint");
 
-    session->request.through_shell = script || (!has_rest && args_flag(args, "tty"));
+    session->request.through_shell = script || (!has_rest && !entrypoint && args_flag(args, "tty"));
+    session->uses_entrypoint =
+        entrypoint || (!has_rest && !session->request.through_shell && args_text(args, "from"));
 
     const char *const *words =
         session->request.through_shell ? through_shell : (const char *const *)args->rest;
     if (script && has_rest)
         return error_set(err, ERROR_INVALID, "give either --shell STRING or -- CMD, not both");
-    if (!words || !words[0])
+    if (script && entrypoint)
+        return error_set(err, ERROR_INVALID,
+                         "give either --shell STRING or --entrypoint, not both");
+    if ((!words || !words[0]) && !session->uses_entrypoint)
         return error_set(err, ERROR_INVALID, "no command was given; put it after --");
 
     session->argv = json_array();
-    for (; *words; words++)
+    for (; words && *words; words++)
         if (json_array_append_new(session->argv, cli_json_text("an argument", *words, err)) < 0)
             return -1;
     return 0;
@@ -116,6 +122,24 @@ int session_init_command(struct session *session, struct cli *cli, struct error 
     if (request->env && args_flag(args, "tty"))
         ask_for_terminal(request);
     return request->env ? 0 : -1;
+}
+
+int session_use_image_command(struct session *session, const json_t *sandbox, struct error *err)
+{
+    const json_t *entrypoint = json_object_get(sandbox, "entrypoint");
+
+    if (!session->uses_entrypoint)
+        return 0;
+    if (json_array_size(session->argv) == 0)
+        json_array_extend(session->argv, json_object_get(sandbox, "cmd"));
+    for (size_t i = 0; i < json_array_size(entrypoint); i++)
+        json_array_insert(session->argv, i, json_array_get(entrypoint, i));
+    if (json_array_size(session->argv) == 0)
+        return error_set(err, ERROR_INVALID,
+                         "no command was given, and '%s' has no Entrypoint and no Cmd; put a "
+                         "command after --, or import the image again if an older ramet did",
+                         table_cell(sandbox, "from"));
+    return 0;
 }
 
 void session_clear(struct session *session)

@@ -16,6 +16,7 @@ struct session {
     struct cli *cli;
     struct process_request request;
     json_t *argv;
+    bool uses_entrypoint; /* `argv` waits for session_use_image_command. */
     uint64_t max_output;
     int64_t offsets[STREAM_COUNT]; /* The position in each stream at which to start reading. */
 
@@ -39,6 +40,9 @@ struct session {
 int session_init(struct session *session, struct cli *cli, struct error *err);
 int session_init_command(struct session *session, struct cli *cli, struct error *err);
 void session_clear(struct session *session);
+
+/* Where the options ask for it, takes the image's Entrypoint and Cmd from a description. */
+int session_use_image_command(struct session *session, const json_t *sandbox, struct error *err);
 
 /*
  * Both block while they pass on the command's output, and fail only if ramet itself failed. A

@@ -13,7 +13,7 @@ struct process_request {
     const char *cwd;    /* NULL uses the image's default, as it does for `user`. */
     const char *user;
     int64_t timeout_ms; /* 0 for no timeout. */
-    bool through_shell; /* argv[0] is bash, and /bin/sh is tried if the guest has no bash. */
+    bool through_shell; /* argv is a login bash; see agent/shell.h. */
     bool with_stdin;
     bool terminal; /* Gives the command a terminal of `columns` by `rows`. */
     int columns;

@@ -61,6 +61,7 @@ static void mark_spec(struct sweep *sweep, const json_t *spec)
 {
     mark(sweep, json_get_text(spec, "image_digest"));
     mark(sweep, json_get_text(spec, "kernel_digest"));
+    mark(sweep, json_get_text(spec, "modules_digest"));
 }
 
 /* Marks the chunks of memory that format 1 stored, each in a file of its own. */
@@ -138,6 +139,7 @@ static int follow_entry(struct sweep *sweep, const json_t *entry, struct error *
 
     mark_spec(sweep, json_object_get(row, "profile"));
     mark(sweep, json_get_text(row, "digest"));
+    mark(sweep, json_get_text(row, "modules_digest"));
     return follow_manifest(sweep, json_get_text(row, "manifest"), err) < 0 ? refuse(key, err) : 0;
 }
 

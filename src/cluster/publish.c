@@ -197,10 +197,14 @@ static int publish_manifest(struct cluster *cluster, const char *id, struct erro
     if (!file)
         return -1;
     pin_note(STORED_IMAGE, manifest->image.hex);
+    if (manifest_needs_modules(manifest))
+        pin_note(STORED_IMAGE, manifest->modules.hex);
     for (size_t i = 0; i < manifest->layer_count; i++)
         pin_note(STORED_LAYER, manifest->layers[i].hex);
     if (pin_take(cluster, err) < 0 ||
-        publish_blob(cluster, STORED_IMAGE, manifest->image.hex, err) < 0)
+        publish_blob(cluster, STORED_IMAGE, manifest->image.hex, err) < 0 ||
+        (manifest_needs_modules(manifest) &&
+         publish_blob(cluster, STORED_IMAGE, manifest->modules.hex, err) < 0))
         return -1;
     for (size_t i = 0; i < manifest->layer_count; i++)
         if (publish_blob(cluster, STORED_LAYER, manifest->layers[i].hex, err) < 0)

@@ -17,6 +17,9 @@ static int publish_data(struct cluster *cluster, enum catalog_table table, const
         return 0;
     if (table == CATALOG_SNAPSHOTS)
         return publish(cluster, STORED_MANIFEST, json_get_text(row, "manifest"), err);
+    if (json_get_text(row, "modules_digest") &&
+        publish(cluster, STORED_IMAGE, json_get_text(row, "modules_digest"), err) < 0)
+        return -1;
     return publish(cluster, table == CATALOG_IMAGES ? STORED_IMAGE : STORED_KERNEL,
                    json_get_text(row, "digest"), err);
 }

@@ -83,6 +83,8 @@ const struct route api_routes[] = {
       NULL },
     { "DELETE", "/ramet/v1/sandboxes/*/ports", PLANE_CONTROL, ROUTE_PORT_CLOSE, handle_port_close,
       NULL },
+    { "POST", "/ramet/v1/sandboxes/*/docker", PLANE_CONTROL, ROUTE_PORT_OPEN, handle_engine_open,
+      NULL },
     { "PUT", "/ramet/v1/snapshots", PLANE_CONTROL, ROUTE_ANY, handle_snapshot_import,
       receive_snapshot },
     { "GET", "/ramet/v1/snapshots/*", PLANE_CONTROL, ROUTE_ANY, handle_snapshot_info, NULL },

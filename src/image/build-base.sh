@@ -1,18 +1,18 @@
 #!/bin/sh
 # Builds the base image and downloads the default kernel from Debian's signed archive.
 # ramet embeds this script and runs it in an empty folder, where it leaves base.squashfs and
-# kernel.deb. A changed script gives a new cache key. An argument lists more packages, for an image
-# that goes without a kernel.
+# kernel.deb. A changed script gives a new cache key. For an image that goes without a kernel, two
+# arguments name more packages and Debian's release.
 set -eu
 
 umask 022
-suite=bookworm
+suite=${2:-bookworm}
 keyring=/usr/share/keyrings/debian-archive-keyring.gpg
-packages=bash,ca-certificates,curl,git,less,netbase,openssh-client,procps,sudo
-packages=$packages,python3,python3-pip,python3-venv,python-is-python3
+packages=bash,ca-certificates,curl,git,iproute2,less,mount,netbase,openssh-client,procps
+packages=$packages,rsync,sudo,python3,python3-pip,python3-venv,python-is-python3
 more=${1:-}
 
-# Prints the host's own apt sources for the suite. With none (Ubuntu, or a host that has not
+# Prints the host's own apt sources for Debian 12. With none (Ubuntu, or a host that has not
 # fetched its lists), mmdebstrap uses Debian's default mirrors.
 sources() {
     if [ -n "${RAMET_DEBIAN_SOURCES:-}" ]; then
@@ -22,7 +22,7 @@ sources() {
     # shellcheck disable=SC2016 # apt expands these fields.
     apt-get indextargets --format '$(REPO_URI) $(CODENAME)' \
         'Origin: Debian' 'Component: main' 'Identifier: Packages' |
-        awk -v suite="$suite" '$2 ~ "^" suite "(-updates|-security)?$" && !seen[$2]++ {
+        awk -v suite=bookworm '$2 ~ "^" suite "(-updates|-security)?$" && !seen[$2]++ {
             lines = lines "deb " $0 " main\n"
         }
         END { if (suite in seen && (suite "-security") in seen) printf "%s", lines }'
@@ -57,10 +57,13 @@ customize=$(
 set -eu
 rm -f "$1/tmp/kernel.deb"
 chroot "$1" useradd --create-home --uid 1000 --user-group --groups sudo --shell /bin/bash user
+if grep -q '^docker:' "$1/etc/group"; then chroot "$1" usermod --append --groups docker user; fi
 echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >"$1/etc/sudoers.d/user"
 chmod 0440 "$1/etc/sudoers.d/user"
 # A sandbox is disposable, so pip may install outside a virtual environment.
 printf '[global]\nbreak-system-packages = true\nroot-user-action = ignore\n' >"$1/etc/pip.conf"
+# This folder has access control lists, which squashfs lacks. Without it the journal is kept in /run.
+rm -rf "$1/var/log/journal"
 # Nothing that describes or authenticates the host stays in the image.
 rm -f "$1/etc/hostname" "$1/etc/resolv.conf" "$1/etc/machine-id"
 sed -i -E 's,://[^/ ]*@,://,' "$1/etc/apt/sources.list"
@@ -68,7 +71,7 @@ HOOK
 )
 
 set -- "$suite" -
-lines=$(sources)
+lines=$(sources | sed -E "s/ bookworm([ -])/ $suite\1/")
 if [ -n "$lines" ]; then
     set -- "$@" "$lines"
 fi

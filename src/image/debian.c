@@ -63,10 +63,16 @@ static int sync_file(int dir, const char *name, struct error *err)
     return fsync(fd) < 0 ? error_sys(err, errno, "write %s", name) : 0;
 }
 
-static int build(int cache, const char *name, const char *more, const struct progress *progress,
-                 struct error *err)
+static int build(int cache, const char *name, const struct debian_variant *more,
+                 const struct progress *progress, struct error *err)
 {
-    const char *const argv[] = { "/bin/sh", "-c", embedded_recipe, "build-base", more, NULL };
+    const char *const argv[] = { "/bin/sh",
+                                 "-c",
+                                 embedded_recipe,
+                                 "build-base",
+                                 more ? more->packages : NULL,
+                                 more ? more->release : NULL,
+                                 NULL };
     const char *what = more ? "an image" : "the base image";
     const struct progress stages = { .report = report_stage,
                                      .data = (void *)progress,
@@ -89,10 +95,11 @@ static int build(int cache, const char *name, const char *more, const struct pro
     return scratch_commit(&work, cache, name, err);
 }
 
-int debian_fetch(const char *cache_path, const char *more, bool refresh,
+int debian_fetch(const char *cache_path, const struct debian_variant *more, bool refresh,
                  const struct progress *progress, struct error *err)
 {
-    g_autofree char *recipe = g_strconcat(embedded_recipe, more, NULL);
+    g_autofree char *recipe = g_strjoin(" ", embedded_recipe, more ? more->packages : NULL,
+                                        more ? more->release : NULL, NULL);
     g_autofree char *name =
         g_strdup_printf("%s-%.16s", more ? "image" : "base", digest_of(recipe, strlen(recipe)).hex);
     AUTO(closep) int cache = dir_ensure(AT_FDCWD, cache_path, err);

@@ -8,7 +8,7 @@
 
 #include <sys/sysmacros.h>
 
-enum { MODULE_MAX_BYTES = 64 * 1024 * 1024, MODULES_MAX = 99 };
+enum { MODULES_MAX = 99 };
 
 /* A module that the kernel's folder lacks is assumed to be built in. Admission verifies that. */
 static const char *const wanted_modules[] = {
@@ -67,11 +67,11 @@ static int add_module(struct builder *builder, const char *name, struct error *e
     if (g_hash_table_size(builder->seen) > MODULES_MAX)
         return error_set(err, ERROR_LIMIT, "more than %d modules are needed", MODULES_MAX);
 
-    g_autoptr(GBytes) stored = file_read(builder->modules, name, MODULE_MAX_BYTES, err);
+    g_autoptr(GBytes) stored = file_read(builder->modules, name, KERNEL_MODULE_MAX_BYTES, err);
     if (!stored)
         return err->errnum == ENOENT ? 0 : -1;
-    g_autoptr(GBytes) module = unpack_stream(g_bytes_get_data(stored, NULL),
-                                             g_bytes_get_size(stored), MODULE_MAX_BYTES, err);
+    g_autoptr(GBytes) module = unpack_stream(
+        g_bytes_get_data(stored, NULL), g_bytes_get_size(stored), KERNEL_MODULE_MAX_BYTES, err);
     g_auto(GStrv) depends = module ? kernel_module_depends(module, err) : NULL;
     if (!depends)
         return error_wrap(err, "module %s", name);

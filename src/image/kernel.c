@@ -8,11 +8,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-enum {
-    CONFIG_MAX_BYTES = 4 * 1024 * 1024,
-    MODULE_MAX_BYTES = 256 * 1024 * 1024,
-    MODULE_MAX_DEPTH = 16,
-};
+enum { CONFIG_MAX_BYTES = 4 * 1024 * 1024, MODULE_MAX_DEPTH = 16 };
 
 #define MODULES_MAX_BYTES (2 * GIB)
 
@@ -39,12 +35,19 @@ void kernel_facts_clear(struct kernel_facts *facts)
     g_clear_pointer(&facts->config, g_bytes_unref);
 }
 
-/* Turns "virtio-blk.ko.xz" into "virtio_blk". Returns NULL if the file is not a module. */
+bool kernel_is_module_list(const char *name)
+{
+    return strcmp(name, "modules.builtin") == 0 || strcmp(name, "modules.builtin.modinfo") == 0;
+}
+
+/* Turns "virtio-blk.ko.xz" into "virtio_blk". Returns NULL if the file is not one to keep. */
 static char *module_name(const char *file)
 {
     static const char *const endings[] = { ".ko", ".ko.xz", ".ko.zst", ".ko.gz", NULL };
     size_t length = strspn(file, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_-");
 
+    if (kernel_is_module_list(file))
+        return g_strdup(file);
     if (length == 0 || !g_strv_contains(endings, file + length))
         return NULL;
     return g_strdelimit(g_strndup(file, length), "-", '_');
@@ -83,7 +86,7 @@ static int add_module_tree(struct parts *parts, int dir, int depth, struct error
             if (add_module_tree(parts, inner, depth + 1, err) < 0)
                 return -1;
         } else if (name) {
-            g_autoptr(GBytes) module = file_read(dir, entry, MODULE_MAX_BYTES, err);
+            g_autoptr(GBytes) module = file_read(dir, entry, KERNEL_MODULE_MAX_BYTES, err);
             if (!module || add_module(parts, name, module, err) < 0)
                 return -1;
         }
@@ -100,7 +103,7 @@ static int read_package_file(struct parts *parts, struct archive *tar, const cha
     GBytes **slot = NULL;
 
     if (name) {
-        g_autoptr(GBytes) module = unpack_entry(tar, MODULE_MAX_BYTES, err);
+        g_autoptr(GBytes) module = unpack_entry(tar, KERNEL_MODULE_MAX_BYTES, err);
         return module ? add_module(parts, name, module, err) : -1;
     }
     if (beside_kernel && g_str_has_prefix(base, "vmlinuz"))
@@ -155,6 +158,8 @@ static int read_package(struct parts *parts, GBytes *deb, struct error *err)
 
 static gboolean hash_module(void *name, void *digest, void *hasher)
 {
+    if (kernel_is_module_list(name))
+        return FALSE;
     blake3_hasher_update(hasher, name, strlen(name) + 1);
     blake3_hasher_update(hasher, digest, strlen(digest));
     return FALSE;

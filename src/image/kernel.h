@@ -1,16 +1,22 @@
 /*
  * Unpacks a kernel into the store's layout: a folder with "vmlinux" and a flat folder "modules".
- * Each module is stored under its name as it came, compressed or not. All modules are kept, so that
- * a later version of ramet finds the drivers that it needs.
+ * Each module is stored under its name as it came, compressed or not. The lists of the built-in
+ * modules are in that folder too, but do not count for the kernel's digest.
  */
 #pragma once
 
 #include "base/digest.h"
 
 #include <glib.h>
+#include <stdbool.h>
 
 #define KERNEL_ELF "vmlinux"
 #define KERNEL_MODULES "modules"
+
+enum { KERNEL_MODULE_MAX_BYTES = 256 * 1024 * 1024 };
+
+/* Whether a file of this name lists the built-in modules. */
+bool kernel_is_module_list(const char *name);
 
 struct kernel_facts {
     struct digest digest; /* Covers the kernel and its modules. */

@@ -4,6 +4,7 @@ sources += files(
   'initramfs.c',
   'kernel.c',
   'kernel_file.c',
+  'modules.c',
   'oci/assemble.c',
   'oci/budget.c',
   'oci/checksum.c',

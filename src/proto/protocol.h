@@ -64,6 +64,12 @@ enum op {
      */
     OP_HOOKS = 28,
     OP_CONNECTIONS = 29, /* destroys the sockets that are connected to the outside */
+    /*
+     * Starts the image's systemd if it has one that is not running yet. Later commands join its
+     * namespaces, and all pids in requests and replies are then those that the workload sees.
+     * u8 start, or else only ask -> u8 the image has systemd, u8 it has been started
+     */
+    OP_INIT = 30,
 
     /*
      * Starts a command. A repeated request with the same key finds the same command. A reader key
@@ -200,6 +206,12 @@ enum {
 #define NET_HOST_NAME "host.ramet.internal"
 #define NET_GUEST_MAC "52:54:0a:00:02:02"
 #define NET_MTU 9000
+
+/* ramet's own files in a guest. */
+#define RUNTIME_DIR "/run/ramet/runtime"
+
+/* In the place of a port's number, this means the socket of the guest's container engine. */
+enum { PORT_ENGINE = 65536 };
 
 /* As an offset in OP_READ, this means the present end of the stream. */
 #define OFFSET_NOW UINT64_MAX

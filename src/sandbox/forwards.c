@@ -1,7 +1,11 @@
 #include "sandbox/forwards.h"
 
 #include "base/lock.h"
+#include "base/socket.h"
+#include "base/text.h"
+#include "proto/protocol.h"
 
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
@@ -21,6 +25,7 @@ struct forward {
     struct forwards *forwards;
     int port;
     int host_port;
+    char *path; /* of a Unix socket, or NULL for a port */
     int listener;
     GThread *thread;
 };
@@ -92,18 +97,32 @@ static void forward_free(struct forward *forward)
     shutdown(forward->listener, SHUT_RDWR);
     if (forward->thread)
         g_thread_join(forward->thread);
+    if (forward->path && forward->listener >= 0)
+        unlink(forward->path);
     closep(&forward->listener);
+    g_free(forward->path);
     g_free(forward);
 }
 DEFINE_CLEANUP(struct forward *, forward_free)
 
 static json_t *describe(const struct forward *forward)
 {
+    if (forward->path)
+        return json_pack("{s:o}", "address", json_sprintf("unix://%s", forward->path));
     return json_pack("{s:i, s:o}", "port", forward->port, "address",
                      json_sprintf("127.0.0.1:%d", forward->host_port));
 }
 
-static int start(struct forward *forward, struct error *err)
+static int listen_on_path(struct forward *forward, struct error *err)
+{
+    if (socket_check_path(forward->path, err) < 0)
+        return error_wrap(err, "RAMET_HOME is too deep for a socket that Docker's clients can use");
+    if ((forward->listener = socket_listen(AT_FDCWD, forward->path, err)) < 0)
+        return -1;
+    return fcntl(forward->listener, F_SETFL, 0) < 0 ? error_sys(err, errno, "listen") : 0;
+}
+
+static int listen_on_port(struct forward *forward, struct error *err)
 {
     struct sockaddr_in address = { .sin_family = AF_INET,
                                    .sin_port = htons((uint16_t)forward->host_port),
@@ -120,17 +139,27 @@ static int start(struct forward *forward, struct error *err)
         return error_as(err, ERROR_CONFLICT);
     }
     forward->host_port = ntohs(address.sin_port);
+    return 0;
+}
+
+static int start(struct forward *forward, struct error *err)
+{
+    if ((forward->path ? listen_on_path : listen_on_port)(forward, err) < 0)
+        return -1;
     forward->thread = g_thread_try_new("forward", accept_connections, forward, NULL);
     return forward->thread ? 0 : error_sys(err, EAGAIN, "start a thread");
 }
 
-json_t *forwards_open(struct forwards *forwards, int port, int host_port, struct error *err)
+static json_t *open_forward(struct forwards *forwards, int port, int host_port, const char *path,
+                            struct error *err)
 {
     AUTO(forward_freep) struct forward *forward = g_new0(struct forward, 1);
 
-    *forward = (struct forward){
-        .forwards = forwards, .port = port, .host_port = host_port, .listener = -1
-    };
+    *forward = (struct forward){ .forwards = forwards,
+                                 .port = port,
+                                 .host_port = host_port,
+                                 .path = g_strdup(path),
+                                 .listener = -1 };
 
     LOCKED(&forwards->lock);
     for (const GList *item = forwards->list.head; item; item = item->next) {
@@ -151,6 +180,23 @@ json_t *forwards_open(struct forwards *forwards, int port, int host_port, struct
         return NULL;
     g_queue_push_tail(&forwards->list, forward);
     return describe(TAKE(forward));
+}
+
+json_t *forwards_open(struct forwards *forwards, int port, int host_port, struct error *err)
+{
+    return open_forward(forwards, port, host_port, NULL, err);
+}
+
+json_t *forwards_open_engine(struct forwards *forwards, const char *folder, struct error *err)
+{
+    g_autofree char *name = text_random_hex(4);
+    g_autofree char *path = g_strdup_printf("%s/%s.sock", folder, name);
+
+    if (!g_utf8_validate(path, -1, NULL)) {
+        error_set(err, ERROR_INVALID, "the path of RAMET_HOME is not UTF-8");
+        return NULL;
+    }
+    return open_forward(forwards, PORT_ENGINE, 0, path, err);
 }
 
 /* Takes a forward to `port` out of the list. Port 0 matches every forward. */
@@ -194,7 +240,8 @@ json_t *forwards_describe(struct forwards *forwards)
     json_t *list = json_array();
 
     for (const GList *item = forwards->list.head; item; item = item->next)
-        json_array_append_new(list, describe(item->data));
+        if (!((const struct forward *)item->data)->path)
+            json_array_append_new(list, describe(item->data));
     return list;
 }
 

@@ -29,10 +29,16 @@ void forwards_end(struct forwards *forwards);
  */
 json_t *forwards_open(struct forwards *forwards, int port, int host_port, struct error *err);
 
+/*
+ * Forwards a Unix socket to the sandbox's PORT_ENGINE, or finds the one that does, and returns
+ * {address}. The socket is in `folder`, an absolute path that only this user can enter.
+ */
+json_t *forwards_open_engine(struct forwards *forwards, const char *folder, struct error *err);
+
 /* Closes the host ports that lead to `port`. Open connections go on. False if there was none. */
 bool forwards_close(struct forwards *forwards, int port);
 
 bool forwards_lead_to(struct forwards *forwards, int64_t port);
 
-/* Returns [{port, address}]. */
+/* Returns [{port, address}] for the TCP ports. */
 json_t *forwards_describe(struct forwards *forwards);

@@ -9,6 +9,7 @@
 #include "sandbox/credentials.h"
 #include "sandbox/forwards.h"
 #include "sandbox/pool.h"
+#include "sandbox/services.h"
 #include "sandbox/states.h"
 #include "sandbox/suspend.h"
 
@@ -77,9 +78,9 @@ static struct sandbox *sandbox_for(struct supervisor *supervisor,
     return sandbox_new(&record, supervisor->config->network, NULL, err);
 }
 
-struct sandbox *lifecycle_create(struct supervisor *supervisor,
-                                 const struct create_request *request, struct create_result *result,
-                                 struct error *err)
+/* Sets `*from_disk` unless the sandbox goes on from a snapshot's memory. */
+static struct sandbox *create(struct supervisor *supervisor, const struct create_request *request,
+                              struct create_result *result, bool *from_disk, struct error *err)
 {
     STORE_SCOPE(supervisor->artifacts->store);
     AUTO(origin_clear) struct origin origin = { 0 };
@@ -100,11 +101,32 @@ struct sandbox *lifecycle_create(struct supervisor *supervisor,
     struct capture *from =
         origin_capture(supervisor->artifacts, &origin, NULL, &result->origin, err);
     reservation_release(&boot);
+    *from_disk = !origin.resumes;
     if (from && start(supervisor, sandbox, &origin, from, !request->unpooled, result, err) == 0)
         return TAKE(sandbox);
     if (!from || request->ephemeral)
         lifecycle_remove(supervisor, sandbox, "it could not be started");
     return NULL;
+}
+
+struct sandbox *lifecycle_create(struct supervisor *supervisor,
+                                 const struct create_request *request, struct create_result *result,
+                                 struct error *err)
+{
+    int hangup_fd = request->progress ? request->progress->hangup_fd : -1;
+    bool from_disk = false;
+    AUTO(sandbox_unrefp)
+    struct sandbox *sandbox = create(supervisor, request, result, &from_disk, err);
+
+    if (!sandbox)
+        return NULL;
+    if ((from_disk && services_await_init(sandbox, hangup_fd, result->origin.notes, err) < 0) ||
+        (result->entrypoint_pid = services_start_entrypoint(sandbox, err)) < 0 ||
+        services_await_health(sandbox, result->entrypoint_pid, hangup_fd, err) < 0) {
+        lifecycle_remove(supervisor, sandbox, "its services could not be started");
+        return NULL;
+    }
+    return TAKE(sandbox);
 }
 
 /* The caller holds `row_lock`. If the daemon dies after this, the next one removes the folder. */

@@ -17,15 +17,17 @@ struct create_request {
     struct ttl_policy policy;
     const char *attempt; /* this and `ephemeral` are as in struct sandbox_record */
     bool ephemeral;
-    bool unpooled; /* neither takes from the pool nor counts as a use */
+    bool unpooled;                   /* neither takes from the pool nor counts as a use */
+    const struct progress *progress; /* its hangup ends the wait for services; may be NULL */
 };
 
 struct create_result {
     struct origin_result origin;
     bool pooled;
+    int64_t entrypoint_pid; /* 0 without an entrypoint */
 };
 
-/* Creates and starts a sandbox, and returns a new reference to it. */
+/* Creates and starts a sandbox, waits for its services, and returns a new reference to it. */
 struct sandbox *lifecycle_create(struct supervisor *supervisor,
                                  const struct create_request *request, struct create_result *result,
                                  struct error *err);

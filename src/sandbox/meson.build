@@ -15,6 +15,7 @@ sources += files(
   'recovery.c',
   'reseal.c',
   'sandbox.c',
+  'services.c',
   'shutdown.c',
   'ssh_key.c',
   'startup.c',

@@ -1,5 +1,6 @@
 #include "sandbox/reseal.h"
 
+#include "agent/init.h"
 #include "base/io.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -104,6 +105,14 @@ static int step_identity(struct reseal *reseal, struct error *err)
 static int step_hostname(struct reseal *reseal, struct error *err)
 {
     return call(reseal, OP_HOSTNAME, json_get_text(reseal->identity, "id"), err);
+}
+
+/* This comes before the boot id, so that the /proc of systemd's namespace is covered too. */
+static int step_init(struct reseal *reseal, struct error *err)
+{
+    if (!reseal->sandbox || !reseal->spec->init)
+        return STEP_NOT_NEEDED;
+    return init_call(reseal->agent, true, reseal->wait, NULL, err);
 }
 
 static int step_boot_id(struct reseal *reseal, struct error *err)
@@ -244,6 +253,7 @@ static const struct step {
     { "clock", ALWAYS, step_clock },
     { "identity", NEW_IDENTITY_ONLY, step_identity },
     { "hostname", NEW_IDENTITY_ONLY, step_hostname },
+    { "init", NEW_IDENTITY_ONLY, step_init },
     { "boot_id", NEW_IDENTITY_ONLY, step_boot_id },
     { "machine-id", NEW_IDENTITY_ONLY, step_machine_id },
     { "seed-files", NEW_IDENTITY_ONLY, step_seed_files },

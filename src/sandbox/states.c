@@ -7,6 +7,7 @@
 #include "sandbox/change.h"
 #include "sandbox/credentials.h"
 #include "sandbox/reseal.h"
+#include "sandbox/services.h"
 #include "sandbox/suspend.h"
 #include "vm/boot.h"
 #include "vmm/layers.h"
@@ -332,6 +333,8 @@ int states_enter_running(struct supervisor *supervisor, struct sandbox *sandbox,
     sandbox->announced = true;
     events_emit(supervisor->artifacts->events, event_of(sandbox, entry, state),
                 sandbox_event(sandbox));
+    if (entry == ENTER_REBOOTED && services_start_entrypoint(sandbox, err) < 0)
+        log_warn("sandbox %s: %s", sandbox->record.id, err->message);
     return 0;
 }
 

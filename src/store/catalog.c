@@ -45,6 +45,10 @@ static const char schema_6[] =
     "ALTER TABLE sandboxes ADD COLUMN paused_without_hooks INTEGER NOT NULL DEFAULT 0;"
     "ALTER TABLE sandboxes ADD COLUMN evicted INTEGER NOT NULL DEFAULT 0;";
 
+static const char schema_7[] = "ALTER TABLE kernels ADD COLUMN modules_digest TEXT;"
+                               "ALTER TABLE images ADD COLUMN config " JSON_COLUMN ";"
+                               "ALTER TABLE images ADD COLUMN build " JSON_COLUMN ";";
+
 /* Each migration leads to `format` from the one before. Never edit a released one: append. */
 static const struct migration {
     int64_t format;
@@ -52,6 +56,7 @@ static const struct migration {
 } migrations[] = {
     { 5, schema_5 },
     { 6, schema_6 },
+    { 7, schema_7 },
 };
 
 static const struct table {

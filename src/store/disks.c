@@ -78,6 +78,18 @@ int disks_open(struct store *store, enum disk_kind kind, const char *digest, boo
                : fd;
 }
 
+int64_t disks_finish_image(int dir, const char *file, struct digest *digest, struct error *err)
+{
+    AUTO(closep) int fd = file_open(dir, file, err);
+    struct stat status;
+
+    if (fd < 0 || digest_file(fd, digest, err) < 0)
+        return -1;
+    if (fchmod(fd, 0600) < 0 || fstat(fd, &status) < 0 || fsync(fd) < 0)
+        return error_sys(err, errno, "write the image");
+    return status.st_size;
+}
+
 static int copy_sparse(struct store *store, int source, int copy, uint64_t *added,
                        struct error *err)
 {

@@ -13,6 +13,9 @@ enum disk_kind { DISK_IMAGE, DISK_LAYER };
 int disks_open(struct store *store, enum disk_kind kind, const char *digest, bool rehash,
                struct error *err);
 
+/* Syncs a new image's file, and computes its digest. Returns its size. */
+int64_t disks_finish_image(int dir, const char *file, struct digest *digest, struct error *err);
+
 /*
  * Copies the layer `source` into the store, unless the store has it, and syncs it. Sets `*digest`
  * to the digest of the stored copy, and adds the bytes written to `*added`.

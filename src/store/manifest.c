@@ -38,6 +38,7 @@ void manifest_set_spec(struct manifest *manifest, json_t *spec)
     manifest->spec = spec;
     manifest->image = digest_or_empty(json_get_text(spec, "image_digest"));
     manifest->kernel = digest_or_empty(json_get_text(spec, "kernel_digest"));
+    manifest->modules = digest_or_empty(json_get_text(spec, "modules_digest"));
 }
 
 void manifest_set_purpose(struct manifest *manifest, const char *purpose)
@@ -250,6 +251,7 @@ struct manifest *manifest_get(struct store *store, const char *id, const char *p
     if (manifest && purpose) {
         store_pin(manifest->image.hex);
         store_pin(manifest->kernel.hex);
+        store_pin(digest_text_or_null(&manifest->modules));
     }
     return TAKE(manifest);
 }

@@ -34,10 +34,11 @@ struct manifest_build {
 struct manifest {
     char *purpose; /* "snapshot:NAME", "paused:ID", "boot:KEY" or "fork" */
 
-    /* The document of the VM's spec (vm/spec.h). `image` and `kernel` are copied from it. */
+    /* The document of the VM's spec (vm/spec.h). The three digests are copied from it. */
     json_t *spec;
     struct digest image;
     struct digest kernel;
+    struct digest modules; /* may be empty */
 
     size_t layer_count;
     struct digest layers[MANIFEST_MAX_LAYERS]; /* bottom first */
@@ -93,3 +94,9 @@ int manifest_list_cached_objects(struct store *store, const struct manifest *man
 
 /* Returns the layers' digests as a JSON array, for cache keys. Returns NULL given NULL. */
 json_t *manifest_layers_json(const struct manifest *manifest);
+
+/* Whether the saved memory has read from a disk of modules, which must then be the very same. */
+static inline bool manifest_needs_modules(const struct manifest *manifest)
+{
+    return manifest_has_memory(manifest) && manifest->modules.hex[0];
+}

@@ -42,9 +42,11 @@ int build_sandbox_open(struct build_sandbox *sandbox, const struct spec_request 
     AUTO_JSON *notes = json_array();
     AUTO_JSON *network = network_for_build(sandbox->supervisor->config, base_network, notes, err);
     /* The sandbox is ephemeral, so that no later daemon adopts it. */
-    struct create_request request = {
-        .spec = *from, .network = network, .ephemeral = true, .unpooled = true
-    };
+    struct create_request request = { .spec = *from,
+                                      .network = network,
+                                      .ephemeral = true,
+                                      .unpooled = true,
+                                      .progress = sandbox->progress };
     struct create_result result = { .origin.notes = notes };
 
     if (!network)
@@ -78,9 +80,22 @@ void build_sandbox_close(struct build_sandbox *sandbox)
         (struct build_sandbox){ .supervisor = sandbox->supervisor, .progress = sandbox->progress };
 }
 
+int build_sandbox_ask_init(const struct build_sandbox *sandbox, struct init_state *out,
+                           struct error *err)
+{
+    int64_t limit_ms = sandbox->supervisor->config->build_step_timeout_ms;
+
+    return init_call(sandbox->agent, false, build_sandbox_wait(sandbox, limit_ms), out, err);
+}
+
 struct manifest *build_sandbox_save(struct build_sandbox *sandbox, bool with_memory,
                                     enum tolerance tolerance, uint64_t *added, struct error *err)
 {
+    struct init_state init;
+
+    if (build_sandbox_ask_init(sandbox, &init, err) < 0)
+        return NULL;
+
     struct manifest *manifest =
         checkpoint_save(sandbox->supervisor, sandbox->instance, with_memory, tolerance, added, err);
 
@@ -89,8 +104,9 @@ struct manifest *build_sandbox_save(struct build_sandbox *sandbox, bool with_mem
 
     AUTO_JSON *spec = spec_impersonal(&sandbox->instance->record.spec);
     json_object_update_new(spec,
-                           json_pack("{s:o, s:o, s:o}", "user", json_text(sandbox->user), "cwd",
-                                     json_text(sandbox->cwd), "env", json_copy(sandbox->env)));
+                           json_pack("{s:o, s:o, s:o, s:i}", "user", json_text(sandbox->user),
+                                     "cwd", json_text(sandbox->cwd), "env", json_copy(sandbox->env),
+                                     "init", init.started ? INIT_REQUIRED : INIT_NONE));
     manifest_set_spec(manifest, spec);
     return manifest;
 }

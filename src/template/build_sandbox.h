@@ -5,6 +5,7 @@
 #pragma once
 
 #include "agent/command.h"
+#include "agent/init.h"
 #include "agent/risks.h"
 #include "sandbox/supervisor.h"
 
@@ -38,6 +39,9 @@ void build_sandbox_close(struct build_sandbox *sandbox);
  */
 struct manifest *build_sandbox_save(struct build_sandbox *sandbox, bool with_memory,
                                     enum tolerance tolerance, uint64_t *added, struct error *err);
+
+int build_sandbox_ask_init(const struct build_sandbox *sandbox, struct init_state *out,
+                           struct error *err);
 
 /* Makes `user` the default, and creates that user in the guest if need be. */
 int build_sandbox_set_user(struct build_sandbox *sandbox, const char *user, struct error *err);

@@ -8,28 +8,13 @@
 #include "base/text.h"
 #include "image/oci/reference.h"
 #include "sandbox/states.h"
-#include "store/downloads.h"
 #include "template/build_sandbox.h"
+#include "template/cache.h"
 #include "template/steps.h"
 #include "template/tags.h"
-#include "vm/snapshot_io.h"
 #include "vmm/cpuid.h"
 
 #define USUAL_DISK_BYTES ((int64_t)(10 * GIB))
-
-enum { STAGES_MAX = 256 };
-
-/*
- * A cache key is a digest of all that went into a result. This derives a key from the key `before`,
- * which may be NULL, and takes ownership of `more`.
- */
-static struct digest cache_key(const struct digest *before, json_t *more)
-{
-    AUTO_JSON *both = json_pack("[s?, o]", before ? before->hex : NULL, more);
-    g_autofree char *text = json_encode(both, JSON_COMPACT | JSON_SORT_KEYS);
-
-    return digest_of(text, strlen(text));
-}
 
 /* The network document that a base which is a snapshot passes on to the template, or NULL. */
 static json_t *network_of(const struct origin *origin)
@@ -61,39 +46,6 @@ static struct digest cache_key_of_template(const struct artifacts *artifacts,
                                artifacts->agent_digest.hex, json_text(vmm), cpuid_host_digest().hex,
                                accel_name(machine->accel), machine->hardware, machine->cpus,
                                (json_int_t)machine->memory_bytes));
-}
-
-/* Returns the snapshot name of the cached stage with this key. Free with g_free. */
-static char *cache_stage_name(const struct digest *key)
-{
-    return g_strdup_printf(SNAPSHOT_CACHED "step-%.32s", key->hex);
-}
-
-/* A damaged stage counts as missing. */
-static bool cache_has_stage(struct artifacts *artifacts, const struct digest *key)
-{
-    STORE_SCOPE(artifacts->store);
-    struct error ignored;
-    g_autofree char *name = cache_stage_name(key);
-    AUTO(manifest_freep) struct manifest *manifest = tags_manifest(artifacts, name, &ignored);
-
-    return manifest && snapshot_io_check_disk(artifacts->store, manifest, false, &ignored) == 0;
-}
-
-static int cache_keep_stage(struct build_sandbox *sandbox, const struct digest *key,
-                            struct error *err)
-{
-    STORE_SCOPE(sandbox->supervisor->artifacts->store);
-    g_autofree char *name = cache_stage_name(key);
-    const struct snapshot_request request = { .name = name, .replace = true, .cached = true };
-    uint64_t added = 0;
-    AUTO(manifest_freep)
-    struct manifest *manifest = build_sandbox_save(sandbox, false, TOLERATE_USUAL, &added, err);
-    AUTO_JSON *stage =
-        manifest ? snapshots_commit(sandbox->supervisor->artifacts, manifest, &request, added, err)
-                 : NULL;
-
-    return stage ? 0 : error_wrap(err, "keep its result");
 }
 
 /*
@@ -133,13 +85,6 @@ static struct manifest *cache_find_template(struct artifacts *artifacts, const s
     return whole ? manifest_get(artifacts->store, json_get_text(newest, "manifest"), purpose,
                                 &ignored)
                  : NULL;
-}
-
-/* Drops the stages and uploads that are beyond their limits. */
-static void cache_trim(struct artifacts *artifacts)
-{
-    snapshots_drop_cached(artifacts, NULL, STAGES_MAX);
-    downloads_trim(artifacts->store, (uint64_t)artifacts->config->download_cache_bytes, false);
 }
 
 struct builder {
@@ -204,7 +149,8 @@ static struct spec_request request_for(const struct builder *builder, const char
                                   .cpus = plan->cpus,
                                   .memory_bytes = plan->memory_bytes,
                                   .disk_bytes = sized ? USUAL_DISK_BYTES + plan->free_bytes : 0,
-                                  .boot_disk = true };
+                                  .boot_disk = true,
+                                  .init = INIT_IF_PRESENT };
 }
 
 static int resolve(const struct builder *builder, struct origin *out, struct error *err)
@@ -294,8 +240,16 @@ static int run_steps(struct builder *builder, struct error *err)
         if (step_run(&builder->sandbox, step, err) < 0 ||
             (step_is_kept(step) && cache_keep_stage(&builder->sandbox, &builder->keys[i], err) < 0))
             return error_wrap(err, "step %zu, %s", i, description);
-        /* Boot again, so that the template's memory contains nothing that the steps left in RAM. */
-        if (i == last_kept && open_after(builder, i, err) < 0)
+        if (!step_is_kept(step))
+            continue;
+
+        /*
+         * Boot again at the end, so that the template's memory contains nothing that the steps left
+         * in RAM. And boot a systemd that this step has installed, as a later cache hit would.
+         */
+        struct init_state init;
+        if (build_sandbox_ask_init(&builder->sandbox, &init, err) < 0 ||
+            ((i == last_kept || init.present != init.started) && open_after(builder, i, err) < 0))
             return -1;
     }
     return cached == builder->count ? open_after(builder, cached, err) : 0;

@@ -27,9 +27,10 @@ int interpreter_setup(struct supervisor *supervisor, bool refresh, const struct 
                          .image = IMAGE,
                          .start = START,
                          .ready = READY };
+    const struct debian_variant variant = { .packages = PACKAGES };
     size_t reached;
 
-    if (images_setup_variant(supervisor->artifacts, IMAGE, PACKAGES, refresh, progress, err) < 0 ||
+    if (images_setup_variant(supervisor->artifacts, IMAGE, &variant, refresh, progress, err) < 0 ||
         builder_run(supervisor, &plan, progress, &reached, err) < 0)
         return error_wrap(err, "build " INTERPRETER_TEMPLATE);
     return 0;

@@ -9,11 +9,23 @@
 
 enum { WARM_UP_TIMEOUT_MS = 20 * 1000 };
 
-int boot_open_image(struct store *store, const struct spec *spec, struct error *err)
+void boot_close_images(struct vm_site *site)
 {
-    int fd = disks_open(store, DISK_IMAGE, spec->image_digest, false, err);
+    closep(&site->image);
+    closep(&site->modules);
+}
 
-    return fd < 0 ? error_wrap(err, "the image '%s' (ramet setup mends 'base')", spec->image) : fd;
+int boot_open_images(struct store *store, const struct spec *spec, struct vm_site *site,
+                     struct error *err)
+{
+    site->modules = -1;
+    site->image = disks_open(store, DISK_IMAGE, spec->image_digest, false, err);
+    if (site->image < 0)
+        return error_wrap(err, "the image '%s' (ramet setup mends 'base')", spec->image);
+    if (spec->modules_digest &&
+        (site->modules = disks_open(store, DISK_IMAGE, spec->modules_digest, false, err)) < 0)
+        return error_wrap(err, "the modules of kernel %s (ramet setup mends them)", spec->kernel);
+    return 0;
 }
 
 /* Failures are ignored, since an image need not have the program. */
@@ -71,16 +83,17 @@ static struct booted_vm *boot_on(struct store *store, const struct spec *spec, i
         return NULL;
 
     AUTO(closep) int kernel = dir_open(home->kernels, spec->kernel_digest, err);
-    AUTO(closep) int image = kernel < 0 ? -1 : boot_open_image(store, spec, err);
+    AUTO(boot_close_images) struct vm_site site = { .image = -1, .modules = -1, .alarm = -1 };
     AUTO(booted_vm_freep) struct booted_vm *booted = g_new0(struct booted_vm, 1);
     struct vm *vm = &booted->vm;
     struct greeting greeting;
 
     booted->folder = SCRATCH_NONE;
-    if (image < 0 || scratch_create(&booted->folder, home->scratch, err) < 0)
+    if (kernel < 0 || boot_open_images(store, spec, &site, err) < 0 ||
+        scratch_create(&booted->folder, home->scratch, err) < 0)
         return NULL;
 
-    const struct vm_site site = { .dir = booted->folder.fd, .image = image, .alarm = -1 };
+    site.dir = booted->folder.fd;
     if (vm_boot(vm, &spec->machine, &site, kernel, disk, "quiet", err) < 0)
         return NULL;
     if (agent_conn_hello(vm->agent, GUEST_RESTORED, wait_for_ms(VMM_BOOT_TIMEOUT_MS), &greeting,
@@ -160,9 +173,11 @@ struct capture *boot_cold_on_left_disk(struct store *store, const struct spec *s
 int boot_restore(struct store *store, struct vm *vm, const char *folder, const struct spec *spec,
                  struct capture *from, int alarm, struct error *err)
 {
-    AUTO(closep) int image = boot_open_image(store, spec, err);
-    AUTO(closep) int dir = image < 0 ? -1 : dir_ensure(store->home->sandboxes, folder, err);
-    const struct vm_site site = { .dir = dir, .image = image, .alarm = alarm, .outlive = true };
+    AUTO(boot_close_images) struct vm_site site = { .alarm = alarm, .outlive = true };
 
+    if (boot_open_images(store, spec, &site, err) < 0)
+        return -1;
+
+    AUTO(closep) int dir = site.dir = dir_ensure(store->home->sandboxes, folder, err);
     return dir < 0 ? -1 : vm_restore(vm, from, &site, NULL, err);
 }

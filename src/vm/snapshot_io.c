@@ -120,6 +120,12 @@ int snapshot_io_check_memory(struct store *store, const struct manifest *manifes
 
     if (!manifest_has_memory(manifest))
         return 0;
+    if (manifest_needs_modules(manifest)) {
+        AUTO(closep) int modules = disks_open(store, DISK_IMAGE, manifest->modules.hex, true, err);
+
+        if (modules < 0)
+            return error_wrap(err, "the kernel's modules");
+    }
     if (read_memory(store, manifest, NULL, &devices, err) < 0)
         return -1;
     log_info("checked %lu bytes of memory in %.1f ms", manifest->memory.used_bytes,

@@ -1,6 +1,7 @@
 #include "vm/spec.h"
 
 #include "base/text.h"
+#include "image/oci/source.h"
 
 #define DEFAULT_MEMORY_BYTES GIB
 #define MIN_MEMORY_BYTES (128 * MIB)
@@ -106,6 +107,37 @@ int spec_check(const struct spec_request *request, struct error *err)
     return choose_machine(request, &machine, &disk, err);
 }
 
+/* Returns a new array of the image's Entrypoint, and `arguments` or else the image's Cmd. */
+static json_t *image_command(const json_t *image_config, json_t *arguments)
+{
+    json_t *command = json_array();
+
+    json_array_extend(command, json_object_get(image_config, "Entrypoint"));
+    json_array_extend(
+        command, json_array_size(arguments) > 0 ? arguments : json_object_get(image_config, "Cmd"));
+    return command;
+}
+
+/* Adds what the sandbox starts by itself. */
+static int add_services(const struct spec_request *request, const json_t *image, json_t *document,
+                        struct error *err)
+{
+    const json_t *config = json_object_get(image, "config");
+    AUTO_JSON *kept = json_pack(
+        "{s:O*, s:O*, s:O*}", "Entrypoint", json_object_get(config, "Entrypoint"), "Cmd",
+        json_object_get(config, "Cmd"), "Healthcheck", json_object_get(config, "Healthcheck"));
+    AUTO_JSON *command = request->entrypoint ? image_command(kept, request->arguments) : NULL;
+
+    if (command && json_array_size(command) == 0)
+        return error_set(err, ERROR_INVALID,
+                         "the image '%s' has no Entrypoint and no Cmd%s; put a command after --",
+                         json_get_text(image, "name"),
+                         json_is_object(config) ? "" : ", or needs to be imported again");
+    return json_object_update_new(
+        document, json_pack("{s:i, s:O*, s:O*}", "init", request->init, "image_config",
+                            json_is_object(config) ? kept : NULL, "entrypoint", command));
+}
+
 int spec_build(const struct spec_request *request, const json_t *image, const json_t *kernel,
                struct spec *out, struct error *err)
 {
@@ -118,6 +150,8 @@ int spec_build(const struct spec_request *request, const json_t *image, const js
     json_object_update(labels, request->labels);
     if (choose_machine(request, &machine, &disk, err) < 0)
         return -1;
+    if (json_object_get(kernel, "hardware"))
+        machine.hardware = (int)json_get_int(kernel, "hardware");
 
     AUTO_JSON *document =
         json_pack("{s:s, s:s, s:s, s:s, s:s, s:s, s:s, s:i, s:I, s:I, s:I, s:s?, s:s?, s:O, s:O}",
@@ -128,10 +162,11 @@ int spec_build(const struct spec_request *request, const json_t *image, const js
                   (json_int_t)machine.cpus, "memory_bytes", (json_int_t)machine.memory_bytes,
                   "disk_bytes", (json_int_t)disk, "user", json_get_text(image, "user"), "cwd",
                   json_get_text(image, "cwd"), "env", env, "labels", labels);
-    json_object_update_new(document,
-                           json_pack("{s:b, s:O*}", "runtime_hooks", !request->no_runtime_hooks,
-                                     "credentials", request->credentials));
-    return spec_load(document, out, err);
+    json_object_update_new(document, json_pack("{s:b, s:O*, s:s*}", "runtime_hooks",
+                                               !request->no_runtime_hooks, "credentials",
+                                               request->credentials, "modules_digest",
+                                               json_get_text(kernel, "modules_digest")));
+    return add_services(request, image, document, err) < 0 ? -1 : spec_load(document, out, err);
 }
 
 int spec_load(json_t *document, struct spec *out, struct error *err)
@@ -143,29 +178,37 @@ int spec_load(json_t *document, struct spec *out, struct error *err)
         .image_digest = json_get_text(document, "image_digest"),
         .kernel = json_get_text(document, "kernel"),
         .kernel_digest = json_get_text(document, "kernel_digest"),
+        .modules_digest = json_get_text(document, "modules_digest"),
         .user = json_get_text(document, "user"),
         .cwd = json_get_text(document, "cwd"),
         .runtime_hooks = json_get_flag(document, "runtime_hooks"),
     };
     int64_t cpus = json_get_int(document, "cpus");
+    int64_t init = INIT_NONE;
     uint64_t memory = (uint64_t)json_get_int(document, "memory_bytes");
 
     if (json_field_map(document, "env", &spec.env, err) < 0 ||
         json_field_map(document, "labels", &spec.labels, err) < 0 ||
         json_field_texts(document, "credentials", &spec.credentials, err) < 0 ||
-        spec_check_env(spec.env, err) < 0)
+        json_field_int(document, "init", INIT_NONE, INIT_IF_PRESENT, &init, err) < 0 ||
+        json_field_object(document, "image_config", &spec.image_config, err) < 0 ||
+        json_field_texts(document, "entrypoint", &spec.entrypoint, err) < 0 ||
+        source_check_commands(spec.image_config, err) < 0 || spec_check_env(spec.env, err) < 0)
         return error_wrap(err, "the stored profile");
     if (cpus < 1 || cpus > VMM_MAX_CPUS || memory < MIN_MEMORY_BYTES ||
         memory > MAX_STORED_MEMORY_BYTES || spec.disk_bytes < MIN_DISK_BYTES ||
         spec.disk_bytes > MAX_DISK_BYTES || (memory | spec.disk_bytes) % MIB)
         return error_set(err, ERROR_DAMAGED, "the stored profile has sizes that are out of range");
     if (!spec.from || !spec.image || !spec.image_digest || !spec.kernel || !spec.kernel_digest ||
-        !spec.env || !spec.labels)
+        !spec.env || !spec.labels ||
+        (spec.modules_digest ? !digest_is_valid(spec.modules_digest)
+                             : json_get_int(document, "hardware") == VMM_HARDWARE_MODULES))
         return error_set(err, ERROR_DAMAGED, "the stored profile is incomplete");
     if (machine_from_names(json_get_text(document, "vmm"), json_get_text(document, "accel"),
                            &spec.machine, err) < 0)
         return -1;
     spec.machine.hardware = (int)json_get_int(document, "hardware");
+    spec.init = (enum init_mode)init;
     spec.machine.cpus = (int)cpus;
     spec.machine.memory_bytes = memory;
     spec.document = json_incref(document);
@@ -179,6 +222,7 @@ json_t *spec_impersonal(const struct spec *spec)
 
     json_object_update_new(document,
                            json_pack("{s:{}, s:{}, s:[]}", "env", "labels", "credentials"));
+    json_object_del(document, "entrypoint");
     return document;
 }
 

@@ -7,6 +7,9 @@
 #include "base/json.h"
 #include "vmm/vmm.h"
 
+/* Whether a boot starts the image's systemd. */
+enum init_mode { INIT_NONE, INIT_REQUIRED, INIT_IF_PRESENT };
+
 struct spec {
     json_t *document; /* the spec as the catalog stores it; owns the pointers below */
     struct machine machine;
@@ -16,12 +19,16 @@ struct spec {
     const char *image_digest;
     const char *kernel;
     const char *kernel_digest;
-    const char *user; /* NULL for root */
-    const char *cwd;  /* NULL for / */
+    const char *modules_digest; /* the kernel's modules as an image; NULL on older hardware */
+    const char *user;           /* NULL for root */
+    const char *cwd;            /* NULL for / */
     json_t *env;
     json_t *labels;
     json_t *credentials; /* an array of names, or NULL */
     bool runtime_hooks;
+    enum init_mode init;
+    json_t *image_config; /* the image's Entrypoint, Cmd and Healthcheck, or NULL */
+    json_t *entrypoint;   /* the command that each boot starts, as an array; or NULL */
 };
 
 struct spec_request {
@@ -34,7 +41,10 @@ struct spec_request {
     int64_t disk_bytes;
     bool boot_disk; /* boots a snapshot's disk, and ignores its memory */
     bool no_runtime_hooks;
-    json_t *env; /* may be NULL, as may the next two */
+    enum init_mode init;
+    bool entrypoint;
+    json_t *arguments; /* with `entrypoint`, an array that replaces the image's Cmd; or NULL */
+    json_t *env;       /* may be NULL, as may the next two */
     json_t *labels;
     json_t *credentials;
 };
@@ -42,7 +52,10 @@ struct spec_request {
 /* Checks a request against this host. Does not look up the names of the image or the kernel. */
 int spec_check(const struct spec_request *request, struct error *err);
 
-/* Builds the spec for a request that passed spec_check. `image` and `kernel` are catalog rows. */
+/*
+ * Builds the spec for a request that passed spec_check. `image` and `kernel` are catalog rows. The
+ * kernel of saved memory also has the member "hardware", with the version that it runs on.
+ */
 int spec_build(const struct spec_request *request, const json_t *image, const json_t *kernel,
                struct spec *out, struct error *err);
 
@@ -52,7 +65,7 @@ int spec_build(const struct spec_request *request, const json_t *image, const js
  */
 int spec_load(json_t *document, struct spec *out, struct error *err);
 
-/* Returns a copy of the spec's document without the variables, labels and credentials. */
+/* Returns a copy of the spec's document without variables, labels, credentials and entrypoint. */
 json_t *spec_impersonal(const struct spec *spec);
 void spec_copy(const struct spec *spec, struct spec *out);
 void spec_clear(struct spec *spec);

@@ -38,6 +38,7 @@ static int start(struct vm *vm, struct vmm_launch *launch, const struct vm_site 
     launch->generation = vm->generation;
     launch->dir = site->dir;
     launch->image = site->image;
+    launch->modules = site->modules;
     launch->outlive = site->outlive;
     vm->vmm = vm->machine.ops->start(launch, err);
     return vm->vmm ? 0 : -1;

@@ -67,13 +67,13 @@ int vmm_spawn(struct vmm *vmm, const struct vmm_launch *launch, struct jail_spec
     };
     char text[PROCESS_TEXT_BYTES];
 
-    if (machine->hardware != VMM_HARDWARE_VERSION)
+    if (machine->hardware < VMM_HARDWARE_OLDEST || machine->hardware > VMM_HARDWARE_VERSION)
         return error_set(err, ERROR_UNSUPPORTED,
-                         "it needs virtual hardware version %d, which is %s than version %d, the "
-                         "only one that this ramet runs",
+                         "it needs virtual hardware version %d, which is %s than versions %d to "
+                         "%d, which this ramet runs",
                          machine->hardware,
-                         machine->hardware < VMM_HARDWARE_VERSION ? "older" : "newer",
-                         VMM_HARDWARE_VERSION);
+                         machine->hardware < VMM_HARDWARE_OLDEST ? "older" : "newer",
+                         VMM_HARDWARE_OLDEST, VMM_HARDWARE_VERSION);
     fds[0] = -1;
     fds[1] = fds[2] = log;
     jail.kvm = machine->accel == ACCEL_KVM;

@@ -21,7 +21,9 @@
 
 enum {
     /* The version of the virtual hardware. Saved state loads only into the version it came from. */
-    VMM_HARDWARE_VERSION = 2,
+    VMM_HARDWARE_VERSION = 3,
+    VMM_HARDWARE_OLDEST = 2,
+    VMM_HARDWARE_MODULES = 3, /* The first version with a disk for the kernel's modules. */
     VMM_MAX_CPUS = 64,
     VMM_DEVICES_MAX_BYTES = 16 * 1024 * 1024,
     VMM_BOOT_TIMEOUT_MS = 180 * 1000,
@@ -45,6 +47,7 @@ struct vmm_launch {
     const struct machine *machine;
     int dir;                     /* The VM's own folder, which must be empty. */
     int image;                   /* The root image, or -1 for a VM without disks. */
+    int modules;                 /* The kernel's modules, if vmm_has_modules. */
     int layers;                  /* The folder of read-only layers that the disk starts from. */
     struct memory_image *memory; /* May be filled and sealed as late as `resume`. */
     const char *generation;      /* A UUID, for a VMM that lets us choose the generation id. */
@@ -210,4 +213,9 @@ int vmm_open_descriptor(const struct vmm *vmm, int number, struct error *err);
 static inline bool vmm_has_network(const struct vmm_launch *launch)
 {
     return launch->image >= 0 && !launch->without_network;
+}
+
+static inline bool vmm_has_modules(const struct vmm_launch *launch)
+{
+    return launch->image >= 0 && launch->machine->hardware >= VMM_HARDWARE_MODULES;
 }

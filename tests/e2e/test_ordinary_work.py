@@ -12,6 +12,7 @@ import pytest
 pytestmark = [pytest.mark.xdist_group("ordinary"), pytest.mark.native, pytest.mark.long]
 
 GUEST = Path(__file__).with_name("guest")
+SERVICES = ["postgresql", "redis-server", "nginx", "openssh-server"]
 
 # One session, which stays open. Its first query seeds the backend's generators.
 QUERY = "SELECT 'gen_random_uuid', gen_random_uuid(); SELECT 'end';"
@@ -24,7 +25,7 @@ def shared_home(module_home, tmp_path_factory):
     home = shutil.copytree(GUEST, tmp_path_factory.mktemp("ordinary") / "home")
     pip = [sys.executable, "-m", "pip", "install", "-q", "--only-binary=:all:", "--target"]
     subprocess.run([*pip, home / "wheels", "uv", "pydantic-core", "uuid-utils"], check=True)
-    packages.install(module_home, "services", list(packages.SERVICES), copy=home)
+    packages.install(module_home, "services", SERVICES, copy=home)
     shutil.rmtree(home)
     return module_home
 

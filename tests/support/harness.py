@@ -27,6 +27,7 @@ PASSED_ON = ("RAMET_DEBIAN_SOURCES", "RAMET_ACCEL", "RAMET_FIRECRACKER")
 IDLE_THREADS = 6
 THREADS_PER_VM = 2
 NO_POOL = "[pool]\nready = 0\n"
+OFFLINE = "[builds]\nnetwork = none\n[images]\nmirror = 127.0.0.1:9\n"
 NO_JAIL = "[jail]\nenabled = false\n"
 
 # Inside tests/kvm/emulated-host.sh. PATIENCE stretches the limits that keep a failure from hanging.

@@ -33,6 +33,8 @@ SERVICES = {
     "redis-server": """
         useradd -r -U redis
         install -d -o redis -g redis /var/lib/redis /var/log/redis""",
+    "systemd": "systemd-sysusers",
+    "podman": "for name in iptables ip6tables; do ln -s xtables-nft-multi /usr/sbin/$name; done",
     "nginx": "ln -s ../sites-available/default /etc/nginx/sites-enabled",
     "openssh-server": """
         useradd -r -d /run/sshd sshd
@@ -55,8 +57,11 @@ def unpack(folder: Path, status: Path, packages: list[str]) -> Path:
     subprocess.run([*apt, "-d", "--no-install-recommends", "install", *packages], check=True)
     for archive in archives.glob("*.deb"):
         subprocess.run(["dpkg-deb", "-x", archive, tree], check=True)
-    if (tree / "lib").exists():
-        shutil.copytree(tree / "lib", tree / "usr/lib", symlinks=True, dirs_exist_ok=True)
+    for name in ("lib", "bin", "sbin"):
+        if (tree / name).exists():
+            subprocess.run(
+                ["rsync", "-a", "--ignore-existing", tree / name, tree / "usr"], check=True
+            )
     for path in UNNEEDED:
         shutil.rmtree(tree / path, ignore_errors=True)
     for link, target in LINKS.items():

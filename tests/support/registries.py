@@ -18,7 +18,7 @@ BASIC = base64.b64encode(f"{USERNAME}:{PASSWORD}".encode()).decode()
 
 
 @contextmanager
-def registry(folder, name, tls=None, **settings):
+def registry(folder, name, tls=None, lab=None, **settings):
     """Yields HOST:PORT. All that share a folder serve the same images."""
     config = {
         "version": "0.1",
@@ -27,8 +27,9 @@ def registry(folder, name, tls=None, **settings):
     }
     (folder / f"{name}.yml").write_text(json.dumps(config | settings))
     log = folder / f"{name}.log"
-    command = ["docker-registry", "serve", folder / f"{name}.yml"]
-    with log.open("w") as out, subprocess.Popen(command, stdout=out, stderr=out) as server:
+    command = [*(lab.prefix if lab else ()), "docker-registry", "serve", folder / f"{name}.yml"]
+    user = lab.user if lab else {}
+    with log.open("w") as out, subprocess.Popen(command, stdout=out, stderr=out, **user) as server:
         try:
             eventually(lambda: "listening on" in log.read_text(), "the registry to listen")
             yield log.read_text().split("listening on ")[1].split('"')[0].split(",")[0]

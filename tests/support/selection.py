@@ -20,6 +20,7 @@ NEVER_SHARDED = {
     "e2e/test_failures.py::test_a_reseal_that_fails_or_hangs_destroys_only_that_child",
     "e2e/test_hooks.py",
     "e2e/test_identity.py",
+    "e2e/test_init.py",
     "e2e/test_integrity.py",
     "e2e/test_kernels.py",
     "e2e/test_memory.py",

@@ -44,7 +44,8 @@ struct watched_state {
 
 struct process {
     pid_t pid;
-    pid_t thread; /* the id of a thread that is alive */
+    pid_t inner_pid; /* the pid to report, which is the one that the workload sees */
+    pid_t thread;    /* the id of a thread that is alive */
     char name[PROCESS_NAME_BYTES];
     uint64_t thread_count;
     uint64_t started;

@@ -152,7 +152,7 @@ static void list_processes(struct process_scan *workload, const pid_t *pids, siz
     if (!workload->processes)
         abort();
     for (size_t i = 0; i < count; i++) {
-        struct process process = { .pid = pids[i] };
+        struct process process = { .pid = pids[i], .inner_pid = pids[i] };
 
         if (!process_identify(&process))
             continue;
@@ -274,7 +274,7 @@ static void put_process(const struct process *process, struct finding_table *tab
 
     for (size_t i = 0; i < process->finding_count; i++)
         indexes[i] = index_of(table, process->findings[i]);
-    put_u32(reply, (uint32_t)process->pid);
+    put_u32(reply, (uint32_t)process->inner_pid);
     put_text(reply, process->name);
     put_bytes(reply, indexes, process->finding_count);
 }
@@ -309,8 +309,8 @@ int process_scan_renew(const struct process_scan *workload, struct error *err)
          process < workload->processes + workload->count; process++) {
         /* A frozen process can still be killed, as when its time runs out. */
         if (patches_apply(&process->patches, process->thread) < 0 && errno != ESRCH)
-            return error_sys(err, errno, "renew the generators of process %d (%s)", process->pid,
-                             process->name);
+            return error_sys(err, errno, "renew the generators of process %d (%s)",
+                             process->inner_pid, process->name);
     }
     return 0;
 }

@@ -156,7 +156,7 @@ int handle_peer_port(struct request *request, struct error *err)
     int64_t port;
 
     if (!request_sandbox(request, err) ||
-        text_parse_count(request->second_parameter, 1, PORT_MAX, &port, err) < 0)
+        text_parse_count(request->second_parameter, 1, PORT_ENGINE, &port, err) < 0)
         return -1;
     return guest_port_upgrade(request, (int)port, err);
 }

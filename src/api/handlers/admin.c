@@ -10,6 +10,7 @@
 #include "sandbox/lifecycle.h"
 #include "sandbox/shutdown.h"
 #include "sandbox/suspend.h"
+#include "template/docker.h"
 #include "template/interpreter.h"
 
 int handle_version(struct request *request, struct error *err)
@@ -32,16 +33,21 @@ static json_t *run_setup(const struct request *request, const struct progress *p
 {
     bool refresh = false;
     bool interpreter = false;
+    bool docker = false;
 
     if (json_field_flag(request->json, "refresh", &refresh, err) < 0 ||
         json_field_flag(request->json, "code_interpreter", &interpreter, err) < 0 ||
+        json_field_flag(request->json, "docker", &docker, err) < 0 ||
         images_setup(request->artifacts, refresh, progress, err) < 0 ||
+        (docker && docker_setup(request->supervisor, refresh, progress, err) < 0) ||
         (interpreter && interpreter_setup(request->supervisor, refresh, progress, err) < 0))
         return NULL;
 
     AUTO_JSON *kernel = kernels_find(request->artifacts, NULL, err);
-    return kernel ? json_pack("{s:s, s:s, s:s*}", "kernel", json_get_text(kernel, "name"), "image",
-                              DEFAULT_IMAGE, "template", interpreter ? INTERPRETER_TEMPLATE : NULL)
+    return kernel ? json_pack("{s:s, s:s, s:s*, s:s*}", "kernel", json_get_text(kernel, "name"),
+                              "image", DEFAULT_IMAGE, "template",
+                              interpreter ? INTERPRETER_TEMPLATE : NULL, "docker_template",
+                              docker ? DOCKER_TEMPLATE : NULL)
                   : NULL;
 }
 

@@ -27,7 +27,7 @@ handler handle_snapshot_create, handle_snapshot_list, handle_snapshot_info, hand
 receiver receive_snapshot;
 
 /* network.c */
-handler handle_network, handle_egress, handle_port_open, handle_port_close;
+handler handle_network, handle_egress, handle_port_open, handle_port_close, handle_engine_open;
 
 /* processes.c */
 handler handle_process_start, handle_process_connect, handle_process_list, handle_environment,
@@ -56,3 +56,4 @@ handler handle_image_list, handle_image_remove, handle_image_import, handle_imag
 /* admin.c */
 handler handle_version, handle_doctor, handle_setup, handle_audit, handle_kernel_add,
     handle_kernel_list, handle_kernel_remove, handle_shutdown;
+

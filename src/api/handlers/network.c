@@ -1,7 +1,9 @@
 #include "api/handlers/network.h"
 
 #include "agent/port.h"
+#include "api/handlers/access.h"
 #include "api/handlers/handlers.h"
+#include "base/io.h"
 #include "base/text.h"
 #include "net/inherit.h"
 #include "sandbox/forwards.h"
@@ -165,6 +167,32 @@ int handle_port_open(struct request *request, struct error *err)
         return error_set(err, ERROR_INVALID, "port is required");
 
     json_t *forward = forwards_open(forwards, (int)port, (int)host_port, err);
+    return forward ? reply_json(request, MHD_HTTP_OK, forward) : -1;
+}
+
+static int check_engine(struct request *request, struct error *err)
+{
+    AUTO(agent_conn_unrefp) struct agent_conn *agent = sandbox_agent(request->sandbox, err);
+    AUTO(command_clear) struct command connection = { 0 };
+    g_autoptr(GByteArray) first = g_byte_array_new();
+
+    return agent ? port_open(agent, PORT_ENGINE, request->socket, &connection, first, err) : -1;
+}
+
+/* The engine gives root in the sandbox to all who reach it, so it gets no port on loopback. */
+int handle_engine_open(struct request *request, struct error *err)
+{
+    if (access_require_local(request, "a container engine can only be reached", err) < 0)
+        return -1;
+
+    struct forwards *forwards = forwards_of(request, err);
+    if (!forwards || (!request->tunnel && check_engine(request, err) < 0))
+        return -1;
+
+    /* The daemon's working directory says nothing of where a relative RAMET_HOME was. */
+    g_autofree char *folder =
+        g_file_read_link(io_fd_path(request->artifacts->home->scratch, NULL).text, NULL);
+    json_t *forward = forwards_open_engine(forwards, folder ? folder : "/nonexistent", err);
     return forward ? reply_json(request, MHD_HTTP_OK, forward) : -1;
 }
 

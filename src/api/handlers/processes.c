@@ -278,6 +278,7 @@ int handle_process_start(struct request *request, struct error *err)
     const char *asked_cwd = "";
     bool with_stdin = true;
     bool kill_on_disconnect = false;
+    bool shell = false;
 
     int terminal = read_terminal(request->json, &launch.size, err);
     if (terminal < 0 || json_field_text(request->json, "tag", &launch.tag, err) < 0 ||
@@ -287,6 +288,7 @@ int handle_process_start(struct request *request, struct error *err)
         read_options(request, &own, &options, err) < 0 ||
         json_field_flag(own, "detach", &options.start_only, err) < 0 ||
         json_field_flag(own, "kill_on_disconnect", &kill_on_disconnect, err) < 0 ||
+        json_field_flag(own, "shell", &shell, err) < 0 ||
         read_time_limit(request, &launch.timeout_ms, err) < 0)
         return -1;
 
@@ -305,7 +307,7 @@ int handle_process_start(struct request *request, struct error *err)
     launch.shown_variables = json_object_size(json_object_get(process, "envs"));
     launch.flags = (with_stdin ? START_STDIN : 0) | (terminal ? START_TERMINAL : 0);
     launch.detached = options.start_only;
-    if ((own ? command_start : shell_start)(request->agent, &launch, &command, err) < 0)
+    if ((own && !shell ? command_start : shell_start)(request->agent, &launch, &command, err) < 0)
         return -1;
     command.kill_if_abandoned = kill_on_disconnect;
     return process_events_reply(request, &command, &options, err);

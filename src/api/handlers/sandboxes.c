@@ -7,10 +7,12 @@
 #include "artifacts/images.h"
 #include "audit/audit.h"
 #include "audit/doctor.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/pause.h"
 #include "sandbox/pool.h"
+#include "sandbox/services.h"
 #include "sandbox/suspend.h"
 
 enum { DEFAULT_REFRESH_S = 15, REFRESH_MAX_S = 3600 };
@@ -55,6 +57,7 @@ static int read_create(const json_t *body, struct create_request *create, bool *
 {
     struct spec_request *spec = &create->spec;
     bool runtime_hooks = true;
+    bool init = false;
     int64_t memory_mib = 0;
     json_t *own = NULL;
 
@@ -80,16 +83,24 @@ static int read_create(const json_t *body, struct create_request *create, bool *
         json_field_flag(own, "boot_disk", &spec->boot_disk, err) < 0 ||
         json_field_flag(own, "bound", &create->ephemeral, err) < 0 ||
         json_field_flag(own, "runtime_hooks", &runtime_hooks, err) < 0 ||
+        json_field_flag(own, "init", &init, err) < 0 ||
+        json_field_flag(own, "entrypoint", &spec->entrypoint, err) < 0 ||
+        json_field_texts(own, "arguments", &spec->arguments, err) < 0 ||
         json_field_texts(own, "credentials", &spec->credentials, err) < 0)
         return -1;
+    if (json_array_size(spec->arguments) > 0 && !spec->entrypoint)
+        return error_set(err, ERROR_INVALID, "arguments are for an entrypoint, and need that flag");
     spec->no_runtime_hooks = !runtime_hooks;
+    spec->init = init ? INIT_REQUIRED : INIT_NONE;
     return json_field_flag(own, "setup", set_up, err);
 }
 
 static json_t *make_sandbox(struct request *request, const char *attempt, struct error *err)
 {
     const struct progress quiet = { .hangup_fd = attempt ? -1 : request->socket };
-    struct create_request create = { .spec.from = DEFAULT_IMAGE, .attempt = attempt };
+    struct create_request create = { .spec.from = DEFAULT_IMAGE,
+                                     .attempt = attempt,
+                                     .progress = &quiet };
     AUTO_JSON *notes = json_array();
     struct create_result result = { .origin.notes = notes };
     const struct cluster *cluster = request->service->cluster;
@@ -120,8 +131,10 @@ static json_t *make_sandbox(struct request *request, const char *attempt, struct
 
     const char *start = result.origin.booted ? "boot" : result.pooled ? "pool" : "restore";
     json_t *view = view_sandbox(request, sandbox);
-    json_object_update_new(json_object_get(view, "ramet"),
-                           json_pack("{s:s, s:O}", "start", start, "notes", notes));
+    json_object_update_new(
+        json_object_get(view, "ramet"),
+        json_pack("{s:s, s:O, s:o*}", "start", start, "notes", notes, "entrypoint_pid",
+                  result.entrypoint_pid ? json_integer(result.entrypoint_pid) : NULL));
     return view;
 }
 
@@ -205,7 +218,14 @@ static int connect_to(struct request *request, struct error *err)
     if (awaited && suspend_await(request->sandbox, request->socket, err) < 0)
         return -1;
 
+    AUTO(sandbox_record_clear) struct sandbox_record before = { 0 };
+    sandbox_copy_record(request->sandbox, &before);
+
     int resumed = pause_resume(request->supervisor, request->sandbox, !with_memory, err);
+    /* The sandbox contains a user's work, so it runs on whatever becomes of its services. */
+    if (resumed > 0 && (!with_memory || before.paused_disk_only) &&
+        services_await_init(request->sandbox, request->socket, NULL, err) < 0)
+        log_warn("sandbox %s: %s", before.id, err->message);
     if (resumed < 0 || (!keep_ttl && lifecycle_set_ttl(request->supervisor, request->sandbox,
                                                        ttl_ms, true, err) < 0))
         return as_missing(err);

@@ -20,7 +20,7 @@ static json_t *describe(const struct sandbox_info *info)
 
     return json_pack(
         "{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:s, s:s, s:o, s:i, s:I, s:I, s:O, s:s, "
-        "s:s?, s:s, s:s, s:b, s:o, s:o, s:O, s:o, s:O, s:s*, s:b}",
+        "s:s?, s:s, s:s, s:b, s:o, s:o, s:O, s:o, s:O, s:s*, s:b, s:b, s:O?, s:O?}",
         "id", record->id, "name", record->name, "state", sandbox_state_name(record->state),
         "reason", json_text(record->reason), "parent", record->parent, "epoch",
         (json_int_t)record->epoch, "index", (json_int_t)record->index, "from", spec->from, "kernel",
@@ -33,7 +33,9 @@ static json_t *describe(const struct sandbox_info *info)
         spec->credentials ? json_incref(spec->credentials) : json_array(), "jail",
         jail_mechanism_names(info->jail), "network", record->network, "ports",
         info->ports ? json_incref(info->ports) : json_array(), "reseal", record->report, "node",
-        record->node, "waiting", info->waits);
+        record->node, "waiting", info->waits, "init", spec->init == INIT_REQUIRED, "entrypoint",
+        json_object_get(spec->image_config, "Entrypoint"), "cmd",
+        json_object_get(spec->image_config, "Cmd"));
 }
 
 static json_t *view_base(const struct sandbox_info *info)

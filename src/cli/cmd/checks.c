@@ -9,10 +9,11 @@ enum { AUDIT_MIN_CHILDREN = 2, AUDIT_MAX_CHILDREN = 100 };
 static int run_setup(struct cli *cli, struct error *err)
 {
     bool interpreter = args_flag(&cli->args, "code-interpreter");
+    bool docker = args_flag(&cli->args, "docker");
     AUTO_JSON *done =
         cli_set_up(cli,
-                   json_pack("{s:b, s:b}", "refresh", args_flag(&cli->args, "refresh"),
-                             "code_interpreter", interpreter),
+                   json_pack("{s:b, s:b, s:b}", "refresh", args_flag(&cli->args, "refresh"),
+                             "code_interpreter", interpreter, "docker", docker),
                    err);
 
     if (!done)
@@ -20,9 +21,10 @@ static int run_setup(struct cli *cli, struct error *err)
     if (cli->json)
         output_json(done);
     else
-        output_line("ready: kernel %s, image %s%s%s", table_cell(done, "kernel"),
+        output_line("ready: kernel %s, image %s%s%s%s%s", table_cell(done, "kernel"),
                     table_cell(done, "image"), interpreter ? ", template " : "",
-                    interpreter ? table_cell(done, "template") : "");
+                    interpreter ? table_cell(done, "template") : "", docker ? ", template " : "",
+                    docker ? table_cell(done, "docker_template") : "");
     return 0;
 }
 
@@ -85,6 +87,7 @@ static int run_doctor(struct cli *cli, struct error *err)
 static const struct option_spec setup_options[] = {
     { "refresh", 0, NULL, "fetch today's kernel and rebuild the image, for their updates" },
     { "code-interpreter", 0, NULL, "also build the template for E2B's code-interpreter SDKs" },
+    { "docker", 0, NULL, "also build the template 'docker', with the engine running" },
     { 0 },
 };
 
@@ -95,7 +98,7 @@ static const struct option_spec doctor_options[] = {
 
 const struct cli_command setup_command = {
     .name = "setup",
-    .usage = "[--refresh] [--code-interpreter]",
+    .usage = "[--refresh] [--code-interpreter] [--docker]",
     .summary = "Install the default kernel and the base image",
     .run = run_setup,
     .options = { setup_options },

@@ -196,11 +196,47 @@ static json_t *variables_for(const json_t *port)
     return variables;
 }
 
-static int run_env(struct cli *cli, struct error *err)
+static int print_variables(const struct cli *cli, json_t *variables)
 {
     const char *name;
     json_t *value;
 
+    if (cli->json)
+        return cli_print(cli, variables, NULL);
+    json_object_foreach (variables, name, value) {
+        g_autofree char *quoted = g_shell_quote(json_string_value(value));
+
+        output_line("export %s=%s", name, quoted);
+    }
+    return 0;
+}
+
+static int run_docker_env(struct cli *cli, const char *reference, struct error *err)
+{
+    static const char *const overruling[] = { "DOCKER_CONTEXT", "DOCKER_TLS_VERIFY",
+                                              "DOCKER_CERT_PATH" };
+    g_autofree char *path = client_path("/ramet/v1/sandboxes/", reference, "/docker");
+
+    if (args_flag(&cli->args, "close")) {
+        error_set(err, ERROR_INVALID, "give either --docker or --close, not both");
+        return CLI_BAD_USAGE;
+    }
+
+    AUTO_JSON *forward = cli_ask(cli, "POST", path, json_object(), err);
+    if (!forward)
+        return CLI_FAILED;
+
+    AUTO_JSON *variables = json_pack("{s:s}", "DOCKER_HOST", table_cell(forward, "address"));
+    for (size_t i = 0; i < COUNT_OF(overruling); i++)
+        if (is_set(overruling[i]))
+            json_object_set_new(variables, overruling[i], json_string(""));
+    return print_variables(cli, variables);
+}
+
+static int run_env(struct cli *cli, struct error *err)
+{
+    if (args_text(&cli->args, "docker"))
+        return run_docker_env(cli, args_text(&cli->args, "docker"), err);
     if (args_flag(&cli->args, "close")) {
         AUTO_JSON *done = cli_ask(cli, "DELETE", LOOPBACK_PATH, NULL, err);
         AUTO_JSON *report = json_pack("{s:b}", "closed", true);
@@ -215,24 +251,18 @@ static int run_env(struct cli *cli, struct error *err)
         return CLI_FAILED;
 
     AUTO_JSON *variables = variables_for(port);
-    if (cli->json)
-        return cli_print(cli, variables, NULL);
-    json_object_foreach (variables, name, value) {
-        g_autofree char *quoted = g_shell_quote(json_string_value(value));
-
-        output_line("export %s=%s", name, quoted);
-    }
-    return 0;
+    return print_variables(cli, variables);
 }
 
 static const struct option_spec env_options[] = {
     { "close", 0, NULL, "close the port that an earlier `env` opened" },
+    { "docker", 0, "ID", "print a DOCKER_HOST for this sandbox's engine instead" },
     { 0 },
 };
 
 const struct cli_command env_command = {
     .name = "env",
-    .usage = "[--close]",
+    .usage = "[--close|--docker ID]",
     .summary = "Print the variables that point E2B's SDKs here: eval \"$(ramet env)\"",
     .run = run_env,
     .options = { env_options },

@@ -80,7 +80,8 @@ static bool is_layout(const char *folder)
 /*
  * Returns the file or folder that `word` names, and sets `*choice` to the image name after it, if
  * any. Returns NULL for a registry's image. A word that looks like a file name is never sent to a
- * registry, and a folder that is not an OCI layout does not shadow an image of the same name.
+ * registry, nor is a path that exists. The exception is a folder without a slash in its name that
+ * is no OCI layout: projects have folders such as "redis" beside their use of that image.
  */
 static char *find_path(const char *word, const char **choice)
 {
@@ -97,7 +98,7 @@ static char *find_path(const char *word, const char **choice)
 
         *choice = *end ? end + 1 : NULL;
         if (stat(path, &status) == 0 &&
-            (must_be_local || !S_ISDIR(status.st_mode) || is_layout(path)))
+            (must_be_local || !S_ISDIR(status.st_mode) || strchr(path, '/') || is_layout(path)))
             return TAKE(path);
     }
     *choice = NULL;

@@ -14,6 +14,7 @@ static const struct option_spec run_options[] = {
     { "copy-out", 0, "GUEST:HOST", "copy a file or folder out afterwards, even after a failure" },
     { "commit", 0, "NAME", "if the command exits 0, keep the disk as a stage" },
     { "replace", 0, NULL, "let --commit take the name from another snapshot" },
+    { "entrypoint", 0, NULL, "pass the words after -- to the image's Entrypoint" },
     { "keep", 0, NULL, "leave the sandbox running" },
     { 0 },
 };
@@ -21,6 +22,7 @@ static const struct option_spec run_options[] = {
 static const struct option_spec create_options[] = {
     { "name", 0, "NAME", "a name to use instead of the id" },
     { "on-ttl", 0, "kill|pause", "how --ttl ends it (default: kill)" },
+    { "entrypoint", 0, NULL, "start the image's Entrypoint, with its Cmd or the words after --" },
     { 0 },
 };
 
@@ -67,13 +69,35 @@ static json_t *create(struct cli *cli, struct client *owner, json_t *request, st
     return NULL;
 }
 
+static int ask_for_entrypoint(const struct args *args, json_t *request, struct error *err)
+{
+    AUTO_JSON *arguments = json_array();
+
+    if (!args_flag(args, "entrypoint"))
+        return args->rest ? error_set(err, ERROR_INVALID, "unexpected --; it needs --entrypoint")
+                          : 0;
+    for (char **word = args->rest; word && *word; word++)
+        if (json_array_append_new(arguments, cli_json_text("an argument", *word, err)) < 0)
+            return -1;
+    return json_object_update_new(
+        json_object_get(request, "ramet"),
+        json_pack("{s:b, s:O}", "entrypoint", true, "arguments", arguments));
+}
+
 static int run_create(struct cli *cli, struct error *err)
 {
     AUTO_JSON *request = creation_request(&cli->args, false, err);
     AUTO(target_clear) struct target target = { 0 };
 
-    if (!request || json_object_set_new(request, "envVars", env_from_args(&cli->args, err)) < 0)
+    if (!request || json_object_set_new(request, "envVars", env_from_args(&cli->args, err)) < 0 ||
+        ask_for_entrypoint(&cli->args, request, err) < 0)
         return CLI_BAD_USAGE;
+    if (args_flag(&cli->args, "entrypoint") && args_text(&cli->args, "copy-in")) {
+        error_set(err, ERROR_INVALID,
+                  "--entrypoint would start before --copy-in; put the files in a stage first, "
+                  "with: ramet run --copy-in HOST:GUEST --commit NAME -- true");
+        return CLI_BAD_USAGE;
+    }
 
     AUTO_JSON *sandbox =
         cli_client(cli, err) ? create(cli, cli->client, request, &target, err) : NULL;
@@ -158,7 +182,8 @@ static int run_run(struct cli *cli, struct error *err)
         return CLI_FAILED;
     timings.create_ms = clock_ms_since(timings.start_us);
 
-    bool ran = session_run(&session, &target, err) == 0;
+    bool ran = session_use_image_command(&session, sandbox, err) == 0 &&
+               session_run(&session, &target, err) == 0;
     int status = session_exit_status(&session);
     bool wrapped = wrap_up(cli, &target, ran && status == 0, &afterwards) == 0;
     AUTO_JSON *egress =
@@ -176,7 +201,7 @@ static int run_run(struct cli *cli, struct error *err)
 
 const struct cli_command run_command = {
     .name = "run",
-    .usage = "[OPTIONS] -- CMD...",
+    .usage = "[OPTIONS] [-- CMD...]",
     .summary = "Run one command in a new sandbox, then remove it",
     .run = run_run,
     .takes_rest = true,
@@ -187,9 +212,10 @@ const struct cli_command run_command = {
 
 const struct cli_command create_command = {
     .name = "create",
-    .usage = "[OPTIONS]",
+    .usage = "[OPTIONS] [--entrypoint [-- ARG...]]",
     .summary = "Start a sandbox and print its id",
     .run = run_create,
+    .takes_rest = true,
     .options = { creation_options, create_options, network_options, size_options,
                  session_env_options },
 };

@@ -9,6 +9,7 @@
 
 #define REF_NAME "org.opencontainers.image.ref.name"
 #define FULL_NAME "io.containerd.image.name"
+#define SUBJECT "io.containerd.manifest.subject" /* marks an attestation of another entry */
 
 /* The top-level names in an image's archive. Any other name marks a root filesystem. */
 #define MEMBERS \
@@ -158,12 +159,13 @@ static int read_layout(struct local *local, const json_t *index, const char *wan
 
     json_array_foreach (json_object_get(index, "manifests"), i, descriptor) {
         const json_t *notes = json_object_get(descriptor, "annotations");
+        const char *name =
+            json_get_text(notes, json_get_text(notes, FULL_NAME) ? FULL_NAME : REF_NAME);
         AUTO_JSON *bare = json_copy(descriptor);
 
         json_object_del(bare, "annotations");
-        file_under(names,
-                   json_get_text(notes, json_get_text(notes, FULL_NAME) ? FULL_NAME : REF_NAME),
-                   bare);
+        if (name || !json_object_get(notes, SUBJECT))
+            file_under(names, name, bare);
     }
 
     json_t *chosen = choose(names, wanted, out, err);
@@ -321,7 +323,8 @@ struct source *local_source_open(int fd, const char *wanted, struct budget *budg
     if (local->dir >= 0 || status.st_size == 0) {
         error_set(err, ERROR_INVALID,
                   local->dir >= 0 ? "the folder has no index.json, so it is no OCI layout; "
-                                    "a root filesystem must be a tar archive"
+                                    "a root filesystem must be a tar archive, and docker:// "
+                                    "before the name asks a registry"
                                   : "it is empty");
         return NULL;
     }

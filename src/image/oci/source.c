@@ -2,7 +2,7 @@
 
 #include "base/io.h"
 
-enum { INDEX_MAX_DEPTH = 4, ENV_MAX_BYTES = 128 * 1024 };
+enum { INDEX_MAX_DEPTH = 4, ENV_MAX_BYTES = 128 * 1024, COMMANDS_MAX_BYTES = 128 * 1024 };
 
 void source_free(struct source *source)
 {
@@ -162,6 +162,26 @@ static int read_variables(const json_t *entries, json_t *env, struct error *err)
     return 0;
 }
 
+int source_check_commands(const json_t *inner, struct error *err)
+{
+    json_t *healthcheck = NULL;
+    json_t *entrypoint = NULL;
+    json_t *command = NULL;
+    json_t *test = NULL;
+
+    if (json_field_texts(inner, "Entrypoint", &entrypoint, err) < 0 ||
+        json_field_texts(inner, "Cmd", &command, err) < 0 ||
+        json_field_object(inner, "Healthcheck", &healthcheck, err) < 0 ||
+        json_field_texts(healthcheck, "Test", &test, err) < 0)
+        return -1;
+
+    AUTO_JSON *all = json_pack("[O*, O*, O*]", entrypoint, command, healthcheck);
+    if (json_dumpb(all, NULL, 0, JSON_COMPACT) > COMMANDS_MAX_BYTES)
+        return error_set(err, ERROR_LIMIT, "its commands are over the limit of %d bytes",
+                         COMMANDS_MAX_BYTES);
+    return 0;
+}
+
 json_t *source_defaults(const json_t *config, struct error *err)
 {
     g_autofree char *platform = platform_name(config);
@@ -180,11 +200,15 @@ json_t *source_defaults(const json_t *config, struct error *err)
         json_field_texts(inner, "Env", &variables, err) < 0 ||
         json_field_text(inner, "User", &user, err) < 0 ||
         json_field_text(inner, "WorkingDir", &cwd, err) < 0 ||
-        read_variables(variables, env, err) < 0) {
+        source_check_commands(inner, err) < 0 || read_variables(variables, env, err) < 0) {
         error_wrap(err, "the configuration");
         return NULL;
     }
 
     g_autofree char *absolute = *cwd ? g_canonicalize_filename(cwd, "/") : NULL;
-    return json_pack("{s:s?, s:s?, s:O}", "user", *user ? user : NULL, "cwd", absolute, "env", env);
+    /* The catalog could not read a NUL back, as a label may have. The rest is then left out. */
+    g_autofree char *text = inner ? json_encode(inner, 0) : NULL;
+    json_t *kept = text ? json_loads(text, 0, NULL) : NULL;
+    return json_pack("{s:s?, s:s?, s:O, s:o}", "user", *user ? user : NULL, "cwd", absolute, "env",
+                     env, "config", kept ? kept : json_object());
 }

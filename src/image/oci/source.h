@@ -39,5 +39,11 @@ json_t *source_read_document(const struct blob *blob, struct error *err);
 int source_resolve(struct source *source, const json_t *document, const char *identity,
                    struct recipe *out, struct error *err);
 
-/* Checks the platform, and returns {user, cwd, env}. `config` may be NULL. */
+/* Checks the types of Entrypoint, Cmd and Healthcheck in a configuration's member "config". */
+int source_check_commands(const json_t *inner, struct error *err);
+
+/*
+ * Checks the platform, and returns {user, cwd, env, config}. The last is the configuration's member
+ * of that name. `config` may be NULL.
+ */
 json_t *source_defaults(const json_t *config, struct error *err);

@@ -35,14 +35,15 @@ static int add_drive(struct vmm *vmm, const char *name, int fd, struct error *er
     return fc_api_do(vmm, "PUT", path,
                      json_pack("{s:s, s:o, s:b, s:b, s:s}", "drive_id", name, "path_on_host",
                                fc_config_path(fd), "is_root_device", false, "is_read_only",
-                               fd == FC_FD_IMAGE, "cache_type", "Writeback"),
+                               fd != FC_FD_DISK, "cache_type", "Writeback"),
                      err);
 }
 
 static int add_devices(struct vmm *vmm, const struct vmm_launch *launch, struct error *err)
 {
     if (add_drive(vmm, "image", FC_FD_IMAGE, err) < 0 ||
-        add_drive(vmm, "disk", FC_FD_DISK, err) < 0)
+        add_drive(vmm, "disk", FC_FD_DISK, err) < 0 ||
+        (vmm_has_modules(launch) && add_drive(vmm, "modules", FC_FD_MODULES, err) < 0))
         return -1;
     if (vmm_has_network(launch) &&
         fc_api_do(vmm, "PUT", "/network-interfaces/net",

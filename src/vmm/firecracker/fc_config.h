@@ -17,6 +17,7 @@ enum {
     FC_FD_KERNEL,
     FC_FD_INITRAMFS,
     FC_FD_FRAMES, /* The tap's packet socket, which Firecracker only keeps open for the daemon. */
+    FC_FD_MODULES,
     FC_FD_COUNT,
 };
 

@@ -145,6 +145,7 @@ static int launch_process(struct firecracker *fc, const struct vmm_launch *launc
         [FC_FD_KERNEL] = launch->kernel,
         [FC_FD_INITRAMFS] = fc->booted ? launch->initramfs : -1,
         [FC_FD_FRAMES] = -1,
+        [FC_FD_MODULES] = vmm_has_modules(launch) ? launch->modules : -1,
     };
     const struct jail_spec jail = { .binds_sockets = true,
                                     .tap_fd = vmm_has_network(launch) ? FC_FD_FRAMES : 0 };

@@ -40,6 +40,9 @@
  */
 #define EMULATED_KERNEL_ARGUMENTS " mitigations=off tsc=reliable clearcpuid=cx16"
 
+/* An I/O error on the host goes to the guest. QEMU's default would stop the VM for good. */
+#define DISK_DEVICE "virtio-blk-pci,num-queues=1,disable-legacy=on,werror=report,rerror=report"
+
 static void add(GPtrArray *argv, const char *option, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
@@ -84,21 +87,21 @@ static void add_channels(GPtrArray *argv)
     add(argv, "-device", "virtserialport,chardev=agent,name=" AGENT_PORT_NAME);
 }
 
+static void add_read_only_disk(GPtrArray *argv, const char *name, int fd, int fdset, int slot)
+{
+    add(argv, "-add-fd", "fd=%d,set=%d", fd, fdset);
+    add(argv, "-blockdev",
+        "driver=file,node-name=%s,read-only=on,locking=off,drop-cache=off,filename=/dev/fdset/%d",
+        name, fdset);
+    add(argv, "-device", DISK_DEVICE ",addr=%d,drive=%s", slot, name);
+}
+
 static void add_disks(GPtrArray *argv, const struct layers *layers)
 {
-    /* An I/O error on the host goes to the guest. QEMU's default would stop the VM for good. */
-    static const char device[] =
-        "virtio-blk-pci,num-queues=1,disable-legacy=on,werror=report,rerror=report";
     int top = layers->numbers[layers->count - 1];
     g_autofree char *top_node = chain_node(top);
 
-    add(argv, "-add-fd", "fd=%d,set=%d", QEMU_FD_IMAGE, QEMU_FDSET_IMAGE);
-    add(argv, "-blockdev",
-        "driver=file,node-name=image,read-only=on,locking=off,drop-cache=off,filename=/dev/fdset/"
-        "%d",
-        QEMU_FDSET_IMAGE);
-    add(argv, "-device", "%s,addr=2,drive=image", device);
-
+    add_read_only_disk(argv, "image", QEMU_FD_IMAGE, QEMU_FDSET_IMAGE, 2);
     add(argv, "-add-fd", "fd=%d,set=%d", QEMU_FD_LAYERS + layers->count, chain_fdset(top));
     for (int i = 0; i < layers->count; i++) {
         AUTO_JSON *options = chain_blockdev(layers, i);
@@ -107,7 +110,7 @@ static void add_disks(GPtrArray *argv, const struct layers *layers)
         add(argv, "-add-fd", "fd=%d,set=%d", QEMU_FD_LAYERS + i, chain_fdset(layers->numbers[i]));
         add(argv, "-blockdev", "%s", text);
     }
-    add(argv, "-device", "%s,addr=3,drive=%s", device, top_node);
+    add(argv, "-device", DISK_DEVICE ",addr=3,drive=%s", top_node);
 }
 
 /* QEMU drops frames while the daemon is not connected. A restored guest needs no announcement. */
@@ -137,6 +140,8 @@ GPtrArray *qemu_command_line(const char *program, const struct vmm_launch *launc
         add_disks(argv, layers);
     if (vmm_has_network(launch))
         add_network(argv);
+    if (vmm_has_modules(launch))
+        add_read_only_disk(argv, "modules", QEMU_FD_MODULES, QEMU_FDSET_MODULES, 5);
 
     if (launch->kernel >= 0) {
         add(argv, "-kernel", "/proc/self/fd/%d", QEMU_FD_STATE);

@@ -16,10 +16,11 @@ enum {
     QEMU_FD_FRAMES,
     QEMU_FD_MAPPER_LISTENER,
     QEMU_FD_MAPPER_LIBRARY,
+    QEMU_FD_MODULES,
     QEMU_FD_LAYERS,
 };
 
-enum { QEMU_FDSET_IMAGE = 1, QEMU_FDSET_DEVICES };
+enum { QEMU_FDSET_IMAGE = 1, QEMU_FDSET_DEVICES, QEMU_FDSET_MODULES };
 
 /*
  * Returns QEMU's arguments, ending with NULL. They expect a read-only descriptor for each layer, in

@@ -134,7 +134,8 @@ static int inherit_all(struct qemu *qemu, const struct vmm_launch *launch,
     if (inherit_copy(inherited, launch->image, err) < 0 ||
         inherit(inherited, socket_listen(dir, FRAMES_SOCKET, err)) < 0 ||
         inherit(inherited, socket_listen(dir, MAPPING_SOCKET, err)) < 0 ||
-        inherit(inherited, mapping_open_library(err)) < 0)
+        inherit(inherited, mapping_open_library(err)) < 0 ||
+        inherit_copy(inherited, vmm_has_modules(launch) ? launch->modules : -1, err) < 0)
         return -1;
     for (int i = 0; i < layers->count; i++)
         if (inherit(inherited, layers_open(layers, i, false, err)) < 0)

@@ -1,0 +1,107 @@
+#include "guest/agent/engine_storage.h"
+
+#include "base/scope.h"
+#include "guest/agent/folders.h"
+
+#include <fcntl.h>
+#include <ftw.h>
+#include <limits.h>
+#include <pwd.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+
+#define STORAGE "storage"
+
+enum { OPEN_FOLDERS = 32 };
+
+/* Any change makes the overlay copy an entry from the image to the disk, with all its attributes.
+ */
+static int copy_up(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    const struct timespec times[] = { status->st_atim, status->st_mtim };
+
+    (void)type;
+    (void)place;
+    return utimensat(AT_FDCWD, path, times, AT_SYMLINK_NOFOLLOW);
+}
+
+static int remove_whiteout(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    (void)type;
+    (void)place;
+    return S_ISCHR(status->st_mode) && status->st_rdev == 0 ? unlink(path) : 0;
+}
+
+/* Moves the folder out of the overlay, with all that the image or an earlier boot has put there. */
+static int move_to_disk(int disk, const char *path, const char *kept)
+{
+    char real[PATH_MAX];
+    char upper[PATH_MAX + sizeof("root")];
+    char moved[PATH_MAX + 32];
+
+    if (!realpath(path, real) || nftw(real, copy_up, OPEN_FOLDERS, FTW_PHYS) != 0)
+        return -1;
+    snprintf(upper, sizeof(upper), "root%s", real);
+    snprintf(moved, sizeof(moved), "/proc/self/fd/%d/%s", disk, kept);
+    if (renameat(disk, upper, disk, kept) < 0)
+        return -1;
+    return nftw(moved, remove_whiteout, OPEN_FOLDERS, FTW_PHYS);
+}
+
+static int mount_folder(int disk, const char *path, const char *name)
+{
+    char kept[NAME_MAX];
+
+    snprintf(kept, sizeof(kept), STORAGE "/%s", name);
+    folders_make(path);
+    if (faccessat(disk, kept, F_OK, 0) < 0 && move_to_disk(disk, path, kept) < 0)
+        return -1;
+
+    AUTO(closep) int tree = open_tree(disk, kept, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    return tree < 0 ? -1
+                    : move_mount(tree, "", AT_FDCWD, path,
+                                 MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_SYMLINKS);
+}
+
+static void mount_or_log(int disk, const char *path, const char *name)
+{
+    if (mount_folder(disk, path, name) < 0)
+        fprintf(stderr, "ramet: mount the disk at %s: %s\n", path, strerror(errno));
+}
+
+/* Rootless Podman keeps its layers in each user's home. Other images' homes are left alone. */
+static void mount_for_users(int disk)
+{
+    static const char *const parts[] = { "/.local", "/.local/share", "/.local/share/containers" };
+    AUTO(fclosep)
+    FILE *users = access("/usr/bin/podman", F_OK) == 0 ? fopen("/etc/passwd", "re") : NULL;
+    char path[PATH_MAX];
+    char name[32];
+
+    for (const struct passwd *user; users && (user = fgetpwent(users));) {
+        if (strncmp(user->pw_dir, "/home/", strlen("/home/")) != 0 ||
+            access(user->pw_dir, F_OK) < 0)
+            continue;
+        for (size_t i = 0; i < COUNT_OF(parts); i++) {
+            snprintf(path, sizeof(path), "%s%s", user->pw_dir, parts[i]);
+            if (mkdir(path, 0700) == 0 && lchown(path, user->pw_uid, user->pw_gid) < 0)
+                rmdir(path);
+        }
+        snprintf(name, sizeof(name), "containers-%u", user->pw_uid);
+        mount_or_log(disk, path, name);
+    }
+}
+
+void engine_storage_mount(int disk)
+{
+    static const char *const engines[] = { "buildkit", "containerd", "containers", "docker" };
+    char path[32];
+
+    mkdirat(disk, STORAGE, 0700);
+    for (size_t i = 0; i < COUNT_OF(engines); i++) {
+        snprintf(path, sizeof(path), "/var/lib/%s", engines[i]);
+        mount_or_log(disk, path, engines[i]);
+    }
+    mount_for_users(disk);
+}

@@ -1,0 +1,13 @@
+/* The guest's filesystems: its root, and those that a Linux machine has beside it. */
+#pragma once
+
+#include "base/error.h"
+
+/* Mounts /proc, /sys and /dev in the initramfs. */
+int filesystems_mount_early(struct error *err);
+
+/* Makes an overlay of the image and the private disk the root. Both devices must be there. */
+int filesystems_switch_root(struct error *err);
+
+/* Mounts the rest. Those in memory are sized so that together they leave room in `limit_kib`. */
+int filesystems_mount_late(long limit_kib, struct error *err);

@@ -1,0 +1,92 @@
+#include "guest/agent/modules.h"
+
+#include "base/io.h"
+#include "base/scope.h"
+#include "guest/agent/folders.h"
+
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/syscall.h>
+#include <sys/utsname.h>
+
+#define DEVICE "/dev/vdc"
+
+void modules_prepare(void)
+{
+    struct utsname system;
+    char usual[PATH_MAX];
+
+    /* A sandbox that began on virtual hardware 2 has no such disk. */
+    if (access(DEVICE, F_OK) < 0)
+        return;
+    uname(&system);
+    snprintf(usual, sizeof(usual), "/lib/modules/%s", system.release);
+    folders_make(MODULES_DIR);
+    folders_make(usual);
+    if (mount(DEVICE, MODULES_DIR, "squashfs", MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) < 0 ||
+        io_write_text(AT_FDCWD, "/proc/sys/kernel/modprobe", RUNTIME_DIR "/modprobe") < 0 ||
+        mount(MODULES_DIR, usual, NULL, MS_BIND, NULL) < 0)
+        fprintf(stderr, "ramet: mount the kernel's modules: %s\n", strerror(errno));
+}
+
+static bool insert(const char *file)
+{
+    AUTO(closep) int fd = open(file, O_RDONLY | O_CLOEXEC);
+
+    return fd >= 0 && (syscall(SYS_finit_module, fd, "", 0) == 0 || errno == EEXIST);
+}
+
+/* A line of modules.dep is "MODULE: NEEDED...", and is loaded from its end. */
+static bool load_by_name(const char *name)
+{
+    AUTO(fclosep) FILE *list = fopen("modules.dep", "re");
+    AUTO(freep) char *line = NULL;
+    char start[NAME_MAX];
+    size_t capacity = 0;
+
+    snprintf(start, sizeof(start), "kernel/%s.ko:", name);
+    for (char *dash; (dash = strchr(start, '-'));)
+        *dash = '_';
+    while (list && getline(&line, &capacity, list) > 0) {
+        if (strncmp(line, start, strlen(start)) != 0)
+            continue;
+        *strchrnul(line, '\n') = '\0';
+        for (char *space; (space = strrchr(line, ' ')); *space = '\0')
+            insert(space + 1);
+        *strchrnul(line, ':') = '\0';
+        return insert(line);
+    }
+    return false;
+}
+
+/* A line of modules.alias is "alias PATTERN MODULE". */
+static bool load_by_alias(const char *alias)
+{
+    AUTO(fclosep) FILE *list = fopen("modules.alias", "re");
+    AUTO(freep) char *line = NULL;
+    size_t capacity = 0;
+    bool loaded = false;
+
+    while (list && getline(&line, &capacity, list) > 0) {
+        char *rest = line;
+        const char *keyword = strsep(&rest, " ");
+        const char *pattern = strsep(&rest, " ");
+
+        if (rest && strcmp(keyword, "alias") == 0 && fnmatch(pattern, alias, 0) == 0)
+            loaded |= load_by_name(strsep(&rest, "\n"));
+    }
+    return loaded;
+}
+
+int modules_load(char **argv, struct error *err)
+{
+    while (argv[1])
+        argv++;
+    if (chdir(MODULES_DIR) < 0 || !(load_by_name(*argv) || load_by_alias(*argv)))
+        return error_set(err, ERROR_NOT_FOUND, "no module for %s could be loaded", *argv);
+    return 0;
+}

@@ -1,0 +1,14 @@
+/* The kernel's modules, which come on a disk of their own and are loaded on demand. */
+#pragma once
+
+#include "base/error.h"
+#include "proto/protocol.h"
+
+/* Where the agent reads them, whatever the workload does to /lib/modules. */
+#define MODULES_DIR RUNTIME_DIR "/modules"
+
+/* At boot, mounts the modules and makes the helper "modprobe" the kernel's loader. */
+void modules_prepare(void);
+
+/* The helper. The kernel's last argument is a module's name or an alias. */
+int modules_load(char **argv, struct error *err);
