@@ -10,6 +10,7 @@ libraries = [
   dependency('libcurl', version: '>=7.84'),
   dependency('libmicrohttpd', version: '>=0.9.75'),
   dependency('libseccomp', version: '>=2.5.1'),
+  dependency('libssh', version: '>=0.10'),
   dependency('libzstd', version: '>=1.4'),
   dependency('sqlite3', version: '>=3.35'),
   dependency('threads'),

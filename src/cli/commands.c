@@ -24,6 +24,8 @@ const struct cli_command *const commands[] = {
     &network_command,
     &egress_command,
     &port_command,
+    &ssh_command,
+    &ssh_config_command,
     &snapshot_create_command,
     &snapshot_ls_command,
     &snapshot_inspect_command,

@@ -12,6 +12,7 @@ sources += files(
   'cmd/run.c',
   'cmd/sandboxes.c',
   'cmd/snapshot.c',
+  'cmd/ssh.c',
   'cmd/store.c',
   'commands.c',
   'docker_login.c',
@@ -19,4 +20,6 @@ sources += files(
   'forwarder.c',
   'output.c',
   'session.c',
+  'ssh_channel.c',
+  'ssh_server.c',
 )

@@ -39,5 +39,8 @@ extern const struct cli_command snapshot_create_command, snapshot_ls_command,
     snapshot_inspect_command, snapshot_rm_command, snapshot_verify_command, snapshot_export_command,
     snapshot_import_command;
 
+/* ssh.c */
+extern const struct cli_command ssh_command, ssh_config_command;
+
 /* store.c */
 extern const struct cli_command pool_ls_command, pool_set_command, df_command, gc_command;
