@@ -9,10 +9,10 @@
 #include "image/oci/assemble.h"
 #include "image/oci/local.h"
 #include "image/oci/registry.h"
-#include "store/disks.h"
 #include "store/downloads.h"
 
 #define PACKED "image.squashfs"
+#define BUILT "Dockerfile" /* the source of each image that a build has made */
 
 struct import {
     struct artifacts *artifacts;
@@ -50,16 +50,9 @@ static json_t *find_by(struct artifacts *artifacts, const char *column, const ch
     json_t *row;
     size_t i;
 
-    json_array_foreach (rows, i, row) {
-        AUTO(closep)
-        int whole = g_strcmp0(json_get_text(row, column), value) == 0
-                        ? disks_open(artifacts->store, DISK_IMAGE, json_get_text(row, "digest"),
-                                     false, &ignored)
-                        : -1;
-
-        if (whole >= 0)
+    json_array_foreach (rows, i, row)
+        if (g_strcmp0(json_get_text(row, column), value) == 0 && images_is_whole(artifacts, row))
             return json_incref(row);
-    }
     return NULL;
 }
 
@@ -68,20 +61,20 @@ static int check_name(const struct import *import, struct error *err)
 {
     struct artifacts *artifacts = import->artifacts;
     const char *name = import->name;
+    const char *option = import->request->build ? "--tag" : "--name";
 
     if (snapshots_check_form("the image's name", name, err) < 0)
-        return error_set(err, ERROR_INVALID, "%s; choose one with --name", err->message);
+        return error_set(err, ERROR_INVALID, "%s; choose one with %s", err->message, option);
 
     AUTO_JSON *snapshot = snapshots_find(artifacts, name, err);
     AUTO_JSON *image = catalog_get(artifacts->catalog, CATALOG_IMAGES, name, err);
     if (snapshot || strcmp(name, DEFAULT_IMAGE) == 0)
-        return error_set(err, ERROR_CONFLICT,
-                         "the name '%s' belongs to %s; choose another with --name", name,
-                         snapshot ? "a snapshot" : "ramet's own image");
+        return error_set(err, ERROR_CONFLICT, "the name '%s' belongs to %s; choose another with %s",
+                         name, snapshot ? "a snapshot" : "ramet's own image", option);
     if (image && !import->request->replace &&
         (!import->origin || g_strcmp0(import->origin, json_get_text(image, "source")) != 0))
-        return error_set(err, ERROR_CONFLICT,
-                         "another image is named '%s'; pass --name or --replace", name);
+        return error_set(err, ERROR_CONFLICT, "another image is named '%s'; pass %s or --replace",
+                         name, option);
     return 0;
 }
 
@@ -167,7 +160,9 @@ static int open_local(struct import *import, struct error *err)
 {
     const struct image_request *request = import->request;
 
-    import->origin = request->path ? g_strjoin(":", request->path, request->choice, NULL) : NULL;
+    import->origin = request->path    ? g_strjoin(":", request->path, request->choice, NULL)
+                     : request->build ? g_strdup(BUILT)
+                                      : NULL;
     if (request->name && choose_name(import, NULL, err) < 0)
         return -1;
     import->source =
@@ -194,9 +189,9 @@ static json_t *store(struct import *import, struct error *err)
 
     if (!row)
         return NULL;
-    json_object_update_new(row,
-                           json_pack("{s:s, s:s?, s:s?}", "name", import->name, "source",
-                                     import->origin, "source_digest", import->recipe.identity));
+    json_object_update_new(row, json_pack("{s:s, s:s?, s:s?, s:O*}", "name", import->name, "source",
+                                          import->origin, "source_digest", import->recipe.identity,
+                                          "build", import->request->build));
 
     bool reused = reuse(import, row);
     if (reused)
@@ -262,4 +257,15 @@ json_t *image_import(struct artifacts *artifacts, const struct image_request *re
     if (!image)
         error_wrap(err, "import %s", import.origin ? import.origin : "the image");
     return image;
+}
+
+int image_import_check_name(struct artifacts *artifacts, const struct image_request *request,
+                            struct error *err)
+{
+    g_autofree char *name = snapshots_plain_name(request->name);
+    const struct import import = {
+        .artifacts = artifacts, .request = request, .origin = BUILT, .name = name
+    };
+
+    return check_name(&import, err);
 }

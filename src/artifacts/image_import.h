@@ -15,8 +15,13 @@ struct image_request {
     const char *authorities; /* see struct fetch_settings */
     bool only_for_use;       /* any name will do, and so will an earlier import */
     bool refresh;            /* with `only_for_use`, asks the registry anyway */
+    json_t *build;           /* for the result of a Dockerfile, what it was made from; or NULL */
 };
 
 /* Blocks for the import, and returns the image's description. A failure leaves nothing behind. */
 json_t *image_import(struct artifacts *artifacts, const struct image_request *request,
                      const struct progress *progress, struct error *err);
+
+/* Fails if the import of a build's result could not take request->name now. */
+int image_import_check_name(struct artifacts *artifacts, const struct image_request *request,
+                            struct error *err);

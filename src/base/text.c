@@ -141,7 +141,7 @@ char *text_trimmed(const char *line)
     return start ? g_strndup(start, (size_t)(end - start)) : g_strdup("");
 }
 
-char **text_lines(GBytes *file, struct error *err)
+char *text_of_file(GBytes *file, struct error *err)
 {
     gsize size;
     const char *data = g_bytes_get_data(file, &size);
@@ -159,10 +159,19 @@ char **text_lines(GBytes *file, struct error *err)
         return NULL;
     }
 
-    g_autoptr(GString) text = g_string_new_len(data, (gssize)size);
+    GString *text = g_string_new_len(data, (gssize)size);
+    if (g_str_has_prefix(text->str, "\xef\xbb\xbf"))
+        g_string_erase(text, 0, 3);
     g_string_replace(text, "\r\n", "\n", 0);
-    char **lines = g_strsplit_set(text->str, "\r\n", -1);
-    for (char **line = lines; *line; line++) {
+    return g_strdelimit(g_string_free(text, FALSE), "\r", '\n');
+}
+
+char **text_lines(GBytes *file, struct error *err)
+{
+    g_autofree char *text = text_of_file(file, err);
+    char **lines = text ? g_strsplit(text, "\n", -1) : NULL;
+
+    for (char **line = lines; line && *line; line++) {
         g_autofree char *raw = *line;
         *line = text_trimmed(raw);
     }

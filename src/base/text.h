@@ -38,10 +38,10 @@ char *text_printable(const char *text, gssize size);
  */
 char *text_trimmed(const char *line);
 
-/*
- * Splits a file that a person saved into trimmed lines. It takes UTF-8 or UTF-16, and any line
- * ending. Free the result with g_strfreev.
- */
+/* Reads a file that a person saved, in UTF-8 or UTF-16. Any line ending becomes a newline. */
+char *text_of_file(GBytes *file, struct error *err);
+
+/* Splits such a file into trimmed lines. Free the result with g_strfreev. */
 char **text_lines(GBytes *file, struct error *err);
 
 /* Returns `size`, less the bytes of a last UTF-8 character that a limit has cut in two. */

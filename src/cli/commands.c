@@ -35,6 +35,7 @@ const struct cli_command *const commands[] = {
     &snapshot_import_command,
     &pool_ls_command,
     &pool_set_command,
+    &build_command,
     &image_import_command,
     &image_ls_command,
     &image_rm_command,

@@ -1,6 +1,7 @@
 sources += files(
   'args.c',
   'cli.c',
+  'cmd/build.c',
   'cmd/checks.c',
   'cmd/creation.c',
   'cmd/daemon.c',
@@ -16,6 +17,7 @@ sources += files(
   'cmd/store.c',
   'commands.c',
   'docker_login.c',
+  'dockerignore.c',
   'env_file.c',
   'forwarder.c',
   'output.c',

@@ -12,8 +12,9 @@
 struct worker {
     const struct copy *copy;
     bool packing;
-    int end;   /* The worker's end of the pipe, which the worker closes. */
-    int other; /* The HTTP transfer's end of the pipe. */
+    const GByteArray *head; /* What to send before the archive, or NULL. */
+    int end;                /* The worker's end of the pipe, which the worker closes. */
+    int other;              /* The HTTP transfer's end of the pipe. */
     GThread *thread;
     bool failed;
     struct error failure;
@@ -31,9 +32,12 @@ static void *work(void *data)
         .uid = (uid_t)-1,
     };
 
-    worker->failed =
-        (worker->packing ? tree_pack(copy->source, copy->follow, worker->end, &worker->failure)
-                         : tree_unpack(worker->end, &target, &worker->failure)) < 0;
+    if (worker->head)
+        io_write_all(worker->end, worker->head->data,
+                     worker->head->len); /* The archive fails too. */
+    worker->failed = (worker->packing ? tree_pack_some(copy->source, copy->follow, copy->filter,
+                                                       worker->end, &worker->failure)
+                                      : tree_unpack(worker->end, &target, &worker->failure)) < 0;
     closep(&worker->end);
     return NULL;
 }
@@ -64,6 +68,20 @@ static void on_tick(void *data, uint64_t bytes)
         copy->tick(copy->data, bytes);
 }
 
+/*
+ * If the worker could not write to the pipe, the transfer failed first. Any other failure of the
+ * worker is the cause of the transfer's failure.
+ */
+static int finish_sending(struct worker *worker, int result, struct error *err)
+{
+    worker_join(worker);
+    if (worker->failed && (result == 0 || worker->failure.kind != ERROR_UNAVAILABLE)) {
+        *err = worker->failure;
+        return -1;
+    }
+    return result;
+}
+
 int copy_in(struct client *client, const struct target *target, const struct copy *copy,
             struct error *err)
 {
@@ -81,18 +99,23 @@ int copy_in(struct client *client, const struct target *target, const struct cop
                                .target = target,
                                .tick = on_tick,
                                .data = &worker };
-    int result = client_call(client, &call, NULL, err);
-    worker_join(&worker);
+    return finish_sending(&worker, client_call(client, &call, NULL, err), err);
+}
 
-    /*
-     * If the worker could not write to the pipe, the transfer failed first. Any other failure of
-     * the worker is the cause of the transfer's failure.
-     */
-    if (worker.failed && (result == 0 || worker.failure.kind != ERROR_UNAVAILABLE)) {
-        *err = worker.failure;
-        return -1;
-    }
-    return result;
+json_t *copy_to_job(struct client *client, const char *path, const json_t *head,
+                    const struct copy *copy, void (*progress)(void *data, const char *line),
+                    struct error *err)
+{
+    g_autoptr(GByteArray) line = g_byte_array_new();
+    struct worker worker = { .copy = copy, .packing = true, .head = line };
+
+    json_append_line(line, head);
+    if (worker_start(&worker, err) < 0)
+        return NULL;
+
+    const struct call call = { .method = "PUT", .path = path, .upload = worker.other };
+    AUTO_JSON *result = client_job_call(client, call, progress, NULL, err);
+    return finish_sending(&worker, result ? 0 : -1, err) < 0 ? NULL : TAKE(result);
 }
 
 static int receive_archive(void *data, const void *bytes, size_t size, struct error *err)

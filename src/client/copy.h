@@ -5,6 +5,7 @@
 #pragma once
 
 #include "client/client.h"
+#include "proto/tree.h"
 
 struct copy {
     const char *source;
@@ -13,6 +14,7 @@ struct copy {
     bool make_parents;                        /* Create the missing parents of `destination`. */
     void (*tick)(void *data, uint64_t bytes); /* May be NULL. */
     void *data;
+    const struct tree_filter *filter; /* What to take of a source on this host. May be NULL. */
 };
 
 int copy_in(struct client *client, const struct target *target, const struct copy *copy,
@@ -21,3 +23,8 @@ int copy_in(struct client *client, const struct target *target, const struct cop
 /* Whatever the guest sends, nothing is written outside the destination. */
 int copy_out(struct client *client, const struct target *target, const struct copy *copy,
              struct error *err);
+
+/* As client_job_call, for a PUT whose body is `head` on one line, and then the source's archive. */
+json_t *copy_to_job(struct client *client, const char *path, const json_t *head,
+                    const struct copy *copy, void (*progress)(void *data, const char *line),
+                    struct error *err);

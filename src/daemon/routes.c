@@ -100,6 +100,8 @@ const struct route api_routes[] = {
     { "POST", "/ramet/v1/images", PLANE_CONTROL, ROUTE_ANY, handle_image_import, NULL },
     { "PUT", "/ramet/v1/images", PLANE_CONTROL, ROUTE_ANY, handle_image_upload, spool_receive },
     { "DELETE", "/ramet/v1/images/*", PLANE_CONTROL, ROUTE_ANY, handle_image_remove, NULL },
+    { "PUT", "/ramet/v1/builds", PLANE_CONTROL, ROUTE_ANY, handle_dockerfile_build,
+      receive_dockerfile_build },
     { "GET", "/ramet/v1/nodes", PLANE_CONTROL, ROUTE_ANY, handle_node_list, NULL },
     { "POST", "/ramet/v1/nodes/*/drain", PLANE_CONTROL, ROUTE_NAMED, handle_node_drain, NULL },
     { "DELETE", "/ramet/v1/nodes/*/drain", PLANE_CONTROL, ROUTE_NAMED, handle_node_undrain, NULL },

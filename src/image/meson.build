@@ -8,6 +8,7 @@ sources += files(
   'oci/assemble.c',
   'oci/budget.c',
   'oci/checksum.c',
+  'oci/export.c',
   'oci/fetch.c',
   'oci/flatten.c',
   'oci/layer.c',

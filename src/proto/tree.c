@@ -19,7 +19,18 @@ enum {
 
 DEFINE_CLEANUP(struct archive_entry *, archive_entry_free)
 
+/* A folder whose header waits for the first entry that is kept in it. */
+struct deferred {
+    struct deferred *parent;
+    const struct stat *status;
+    size_t name_length;
+    bool written;
+};
+
 struct packer {
+    const struct tree_filter *filter;
+    size_t root_length;
+    struct deferred *deferred; /* the innermost */
     struct archive *archive;
     struct archive_entry_linkresolver *links;
     char name[PATH_MAX]; /* the current entry's name in the stream */
@@ -95,13 +106,52 @@ static int pack_children(struct packer *packer, int *fd, struct error *err)
     return errno ? error_sys(err, errno, "list %s", packer->name) : 0;
 }
 
+static int write_deferred(struct packer *packer, struct deferred *folder, struct error *err)
+{
+    if (!folder || folder->written)
+        return 0;
+    if (write_deferred(packer, folder->parent, err) < 0)
+        return -1;
+    folder->written = true;
+    packer->name[folder->name_length] = '\0';
+
+    off_t result = write_header(packer, folder->status, NULL, err);
+    packer->name[folder->name_length] = '/';
+    return (int)result;
+}
+
+static int search_folder(struct packer *packer, int dir, const char *path,
+                         const struct stat *status, struct error *err)
+{
+    AUTO(closep) int fd = openat(dir, path, O_RDONLY | O_CLOEXEC | O_DIRECTORY | O_NOFOLLOW);
+    struct deferred folder = { packer->deferred, status, strlen(packer->name), false };
+
+    if (fd < 0)
+        return errno == EACCES ? 0 : error_sys(err, errno, "open %s", packer->name);
+    packer->deferred = &folder;
+
+    int result = pack_children(packer, &fd, err);
+    packer->deferred = folder.parent;
+    return result;
+}
+
 static int pack_entry(struct packer *packer, int dir, const char *path, bool follow,
                       struct error *err)
 {
+    const char *inner = packer->name + packer->root_length;
+    enum tree_choice choice = packer->filter && *inner
+                                  ? packer->filter->choose(packer->filter->data, inner + 1)
+                                  : TREE_KEEP;
     struct stat status;
 
+    if (choice == TREE_SKIP)
+        return 0;
     if (fstatat(dir, path, &status, follow ? 0 : AT_SYMLINK_NOFOLLOW) < 0)
         return errno == ENOENT ? 0 : error_sys(err, errno, "read %s", packer->name);
+    if (choice == TREE_SEARCH)
+        return S_ISDIR(status.st_mode) ? search_folder(packer, dir, path, &status, err) : 0;
+    if (write_deferred(packer, packer->deferred, err) < 0)
+        return -1;
 
     if (S_ISLNK(status.st_mode)) {
         ssize_t size = readlinkat(dir, path, packer->block, PATH_MAX);
@@ -136,6 +186,12 @@ DEFINE_CLEANUP(struct packer *, packer_free)
 
 int tree_pack(const char *path, bool follow, int out, struct error *err)
 {
+    return tree_pack_some(path, follow, NULL, out, err);
+}
+
+int tree_pack_some(const char *path, bool follow, const struct tree_filter *filter, int out,
+                   struct error *err)
+{
     struct stat status;
 
     if (fstatat(AT_FDCWD, path, &status, follow ? 0 : AT_SYMLINK_NOFOLLOW) < 0) {
@@ -156,6 +212,8 @@ int tree_pack(const char *path, bool follow, int out, struct error *err)
     char name[PATH_MAX];
     tree_base_name(path, name, sizeof(name));
     snprintf(packer->name, sizeof(packer->name), "%s", name[0] ? name : ".");
+    packer->root_length = strlen(packer->name);
+    packer->filter = filter;
 
     /* GNU tar stores names as bytes, whatever their encoding and the locale. */
     archive_write_set_format_gnutar(packer->archive);

@@ -15,6 +15,21 @@
  */
 int tree_pack(const char *path, bool follow, int out, struct error *err);
 
+enum tree_choice {
+    TREE_KEEP,
+    TREE_SKIP,
+    TREE_SEARCH, /* a folder that is kept only if something in it is */
+};
+
+struct tree_filter {
+    enum tree_choice (*choose)(void *data, const char *path); /* `path` is relative to the root */
+    void *data;
+};
+
+/* As tree_pack, for the entries that `filter` keeps. The filter may be NULL. */
+int tree_pack_some(const char *path, bool follow, const struct tree_filter *filter, int out,
+                   struct error *err);
+
 /* Writes the last part of `path` to `name`, or "" for "DIR/.", which means DIR's contents. */
 void tree_base_name(const char *path, char *name, size_t size);
 

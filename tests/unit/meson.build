@@ -9,6 +9,7 @@ suites = {
   'collect': [],
   'config': [],
   'digest': [],
+  'dockerignore': [],
   'firecracker': [],
   'flows': [],
   'frame': [],

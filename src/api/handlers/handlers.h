@@ -57,3 +57,6 @@ handler handle_image_list, handle_image_remove, handle_image_import, handle_imag
 handler handle_version, handle_doctor, handle_setup, handle_audit, handle_kernel_add,
     handle_kernel_list, handle_kernel_remove, handle_shutdown;
 
+/* dockerfiles.c */
+handler handle_dockerfile_build;
+receiver receive_dockerfile_build;

@@ -1,6 +1,7 @@
 sources += files(
   'access.c',
   'admin.c',
+  'dockerfiles.c',
   'entries.c',
   'events.c',
   'fields.c',

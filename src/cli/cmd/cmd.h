@@ -3,6 +3,9 @@
 
 #include "cli/cli.h"
 
+/* build.c */
+extern const struct cli_command build_command;
+
 /* checks.c */
 extern const struct cli_command setup_command, doctor_command, audit_command;
 

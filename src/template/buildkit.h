@@ -1,0 +1,41 @@
+/*
+ * Drives BuildKit, which is part of Docker's engine, in a build's sandbox. BuildKit may fetch no
+ * image: it gets each base from the host. Every call blocks.
+ */
+#pragma once
+
+#include "template/build_sandbox.h"
+
+struct dockerfile_request {
+    const char *name;
+    const char *dockerfile;
+    const char *target; /* may be NULL, as may the next three */
+    json_t *arguments;
+    json_t *secrets; /* in base64, by id */
+    json_t *logins;  /* by reference; see struct registry_access */
+    bool replace;
+    bool no_cache;
+    struct spec_request size;
+    int context; /* a tar archive; see proto/tree.h */
+};
+
+/* Starts the engine, and hands over the Dockerfile, the secrets and the context. */
+int buildkit_prepare(struct build_sandbox *sandbox, const struct dockerfile_request *request,
+                     struct error *err);
+
+/* Gives the engine the image of this catalog row under `key`, unless the engine has that key. */
+int buildkit_supply(struct build_sandbox *sandbox, const json_t *image, const char *key,
+                    struct error *err);
+
+/*
+ * Runs the build. `bases` maps references to the keys that were supplied. If the Dockerfile needs
+ * another, no step runs: the call returns 0 with that reference in `*missing`, for g_free.
+ */
+int buildkit_run(struct build_sandbox *sandbox, const struct dockerfile_request *request,
+                 const json_t *bases, char **missing, struct error *err);
+
+/* Removes the context from the disk, which may then be kept as a cache. */
+int buildkit_tidy(struct build_sandbox *sandbox, struct error *err);
+
+/* Writes the built image to the file `out`, as `docker save` does. */
+int buildkit_save(struct build_sandbox *sandbox, int out, struct error *err);
