@@ -23,6 +23,7 @@ from network import measure_download
 from nodes import measure_cluster
 from report import HEADER, chart, table_line
 from runtimes import measure_runtimes
+from services import measure_dockerfile, measure_stack
 from starts import measure_loads, measure_runs, size_costs
 from store import measure_format, measure_scale
 
@@ -37,6 +38,8 @@ ALL_PARTS = [
     "runtimes",
     "import",
     "rebuild",
+    "dockerfile",
+    "stack",
     "cluster",
     "sizes",
     "memory",
@@ -63,7 +66,9 @@ def record_template(folder: Path) -> Template:
     with daemon(**recorder, BENCH_FOLDER=str(folder)):
         ramet("rm", create())
     (home() / "config.ini").write_text(SETTINGS)
-    image = next((home() / "images").iterdir())
+    [base] = json.loads(ramet("image", "ls", "--json"))
+    ramet("shutdown")
+    image = home() / "images" / base["digest"]
     if name == "QEMU":
         return QemuTemplate(program, folder, image)
     return FirecrackerTemplate(program, folder, image)
@@ -96,6 +101,8 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         "runtimes": lambda: measure_runtimes(rounds),
         "import": lambda: [measure_import(folder, rounds)],
         "rebuild": lambda: [measure_rebuild(folder, max(1, rounds // 2))],
+        "dockerfile": lambda: [measure_dockerfile(folder, max(1, rounds // 2))],
+        "stack": lambda: [measure_stack(folder, max(1, rounds // 2))],
         "cluster": lambda: measure_cluster(rounds),
     }
 
