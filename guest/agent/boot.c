@@ -108,8 +108,11 @@ int boot_enter_root(struct error *err)
     char path[PATH_MAX];
 
     umask(022);
-    if (runtime < 0 || boot_await_file("/dev/vdb", NULL, path, sizeof(path), err) < 0 ||
-        filesystems_switch_root(err) < 0)
+    if (runtime < 0 || boot_await_file("/dev/vdb", NULL, path, sizeof(path), err) < 0)
+        return -1;
+
+    AUTO(closep) int disk = filesystems_switch_root(err);
+    if (disk < 0)
         return -1;
     if (setrlimit(RLIMIT_NOFILE, &files) < 0)
         return error_sys(err, errno, "raise the limit on open files");
@@ -119,6 +122,6 @@ int boot_enter_root(struct error *err)
     if (limit_kib < 0 || filesystems_mount_late(limit_kib, err) < 0 ||
         identity_prepare(networked, err) < 0 || runtimes_prepare(runtime, err) < 0)
         return -1;
-    modules_prepare();
+    modules_prepare(disk);
     return 0;
 }

@@ -139,10 +139,10 @@ int cgroup_kill(uint64_t number)
     return io_write_text(root, command_path(number, "cgroup.kill").text, "1");
 }
 
-int cgroup_signal(uint64_t number, int signal)
+static int signal_listed(const char *path, int signal)
 {
-    AUTO(fclosep)
-    FILE *list = fopen(io_fd_path(root, command_path(number, "cgroup.procs").text).text, "re");
+    int fd = openat(root, path, O_RDONLY | O_CLOEXEC);
+    AUTO(fclosep) FILE *list = fd < 0 ? NULL : fdopen(fd, "r");
     char line[32];
 
     while (list && fgets(line, sizeof(line), list)) {
@@ -151,6 +151,19 @@ int cgroup_signal(uint64_t number, int signal)
             kill(pid, signal);
     }
     return list ? 0 : -1;
+}
+
+int cgroup_signal(uint64_t number, int signal)
+{
+    return signal_listed(command_path(number, "cgroup.procs").text, signal);
+}
+
+int cgroup_signal_service(const char *name, int signal)
+{
+    char path[128];
+
+    snprintf(path, sizeof(path), CGROUP_WORKLOAD "/system.slice/%s.service/cgroup.procs", name);
+    return signal_listed(path, signal);
 }
 
 bool cgroup_saw_oom_kill(uint64_t number)

@@ -36,5 +36,8 @@ int cgroup_kill(uint64_t number);
 int cgroup_signal(uint64_t number, int signal);
 bool cgroup_saw_oom_kill(uint64_t number);
 
+/* Reaches the processes of one of systemd's system services. */
+int cgroup_signal_service(const char *name, int signal);
+
 /* Removes a command's cgroup, and those in it. Returns false while processes are left there. */
 bool cgroup_remove(uint64_t number);

@@ -29,7 +29,7 @@ enum {
 /* The order of a command's descriptors in the poll set. */
 enum { SLOT_STDIN = STREAM_COUNT, SLOT_FAILURE };
 
-static void close_streams(struct command *command)
+void command_close_streams(struct command *command)
 {
     closep(&command->stdin_fd);
     writer_clear(&command->stdin_pending);
@@ -39,7 +39,7 @@ static void close_streams(struct command *command)
 
 static void command_free(struct command *command)
 {
-    close_streams(command);
+    command_close_streams(command);
     closep(&command->failure_fd);
     for (int i = 0; i < STREAM_COUNT; i++)
         output_drop_log(&command->outputs[i]);
@@ -240,7 +240,7 @@ void commands_abandon(struct commands *commands)
         if (command->cgroup & CGROUP_BESIDE_WORKLOAD)
             command_kill(command);
         if ((command->flags & (START_HELPER | START_LASTING)) == START_HELPER) {
-            close_streams(command);
+            command_close_streams(command);
             command->delivered_ms = clock_monotonic_ms();
         }
     }

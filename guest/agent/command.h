@@ -70,6 +70,9 @@ struct command *commands_find(const struct commands *commands, uint64_t key);
 /* Kills the command's process and all that it started, without waiting. */
 void command_kill(struct command *command);
 
+/* The command then reads the end of its input, and its writes fail. A terminal hangs up. */
+void command_close_streams(struct command *command);
+
 /* Writes as much pending input as the pipe takes without blocking, and closes the pipe if due. */
 void command_flush_stdin(struct command *command);
 

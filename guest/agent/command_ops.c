@@ -113,6 +113,8 @@ static int op_release(struct command *command, struct reader *args, struct error
     readers_release(&command->readers, reader_key, command->outputs);
     if (flags & RELEASE_KILL)
         command_kill(command);
+    if (flags & RELEASE_HANG_UP)
+        command_close_streams(command);
     if (flags & RELEASE_DELIVERED)
         command->delivered_ms = clock_monotonic_ms();
     return 0;

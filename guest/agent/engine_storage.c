@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #define STORAGE "storage"
 
@@ -26,6 +27,18 @@ static int copy_up(const char *path, const struct stat *status, int type, struct
     return utimensat(AT_FDCWD, path, times, AT_SYMLINK_NOFOLLOW);
 }
 
+static int64_t room_left;
+
+static int check_room(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    (void)path;
+    (void)type;
+    (void)place;
+    room_left -= status->st_size + status->st_blksize;
+    errno = ENOSPC;
+    return room_left < 0 ? -1 : 0;
+}
+
 static int remove_whiteout(const char *path, const struct stat *status, int type, struct FTW *place)
 {
     (void)type;
@@ -39,13 +52,18 @@ static int move_to_disk(int disk, const char *path, const char *kept)
     char real[PATH_MAX];
     char upper[PATH_MAX + sizeof("root")];
     char moved[PATH_MAX + 32];
+    struct statvfs space = { 0 };
 
-    if (!realpath(path, real) || nftw(real, copy_up, OPEN_FOLDERS, FTW_PHYS) != 0)
+    fstatvfs(disk, &space);
+    room_left = (int64_t)(space.f_bavail * space.f_frsize / 2);
+    if (!realpath(path, real) || nftw(real, check_room, OPEN_FOLDERS, FTW_PHYS) != 0 ||
+        nftw(real, copy_up, OPEN_FOLDERS, FTW_PHYS) != 0)
         return -1;
     snprintf(upper, sizeof(upper), "root%s", real);
     snprintf(moved, sizeof(moved), "/proc/self/fd/%d/%s", disk, kept);
     if (renameat(disk, upper, disk, kept) < 0)
         return -1;
+    mkdirat(disk, upper, 0755); /* keeps the name in its parent's listing */
     return nftw(moved, remove_whiteout, OPEN_FOLDERS, FTW_PHYS);
 }
 

@@ -80,7 +80,7 @@ int filesystems_switch_root(struct error *err)
     if (chdir(NEW_ROOT) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0)
         return error_sys(err, errno, "switch to the image");
     engine_storage_mount(disk);
-    return 0;
+    return take_fd(&disk);
 }
 
 static int copy_file(const char *path, const char *target)
@@ -171,5 +171,7 @@ int filesystems_mount_late(long limit_kib, struct error *err)
     for (size_t i = 0; i < COUNT_OF(shared_folders); i++)
         if (mkdir(shared_folders[i], 0755) == 0)
             chmod(shared_folders[i], 01777);
-    return 0;
+    /* systemd does this on a machine, and container engines count on it. */
+    return mount(NULL, "/", NULL, MS_REC | MS_SHARED, NULL) < 0 ? error_sys(err, errno, "share /")
+                                                                : 0;
 }

@@ -6,7 +6,10 @@
 /* Mounts /proc, /sys and /dev in the initramfs. */
 int filesystems_mount_early(struct error *err);
 
-/* Makes an overlay of the image and the private disk the root. Both devices must be there. */
+/*
+ * Makes an overlay of the image and the private disk the root. Both devices must be there. Returns
+ * a descriptor of the disk's top folder, which has no path any more.
+ */
 int filesystems_switch_root(struct error *err);
 
 /* Mounts the rest. Those in memory are sized so that together they leave room in `limit_kib`. */

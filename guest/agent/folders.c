@@ -1,5 +1,8 @@
 #include "guest/agent/folders.h"
 
+#include "base/scope.h"
+
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -14,4 +17,20 @@ void folders_make(const char *path)
         snprintf(part, sizeof(part), "%.*s", (int)(end - path), path);
         mkdir(part, 0755);
     }
+}
+
+int folders_enter_root(pid_t pid)
+{
+    AUTO(closep) int outer = open("/", O_PATH | O_CLOEXEC);
+    char path[32];
+
+    snprintf(path, sizeof(path), "/proc/%d/root", pid);
+    return outer < 0 || chroot(path) < 0 ? -1 : take_fd(&outer);
+}
+
+void folders_leave_root(int *outer)
+{
+    if (*outer >= 0 && (fchdir(*outer) < 0 || chroot(".") < 0))
+        abort();
+    closep(outer);
 }

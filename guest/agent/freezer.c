@@ -15,6 +15,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/ptrace.h>
 
 enum {
@@ -143,6 +144,23 @@ static void list_waiting(struct writer *waiting)
     }
 }
 
+static bool is_in_fuse(const char *place)
+{
+    return strstr(place, "fuse") || strcmp(place, "request_wait_answer") == 0;
+}
+
+static bool any_in_fuse(const struct writer *waiting)
+{
+    char place[64];
+
+    for (size_t i = 0; i < ITEM_COUNT(struct thread_id, *waiting); i++) {
+        read_thread_file(ITEMS(struct thread_id, *waiting)[i], "wchan", place, sizeof(place));
+        if (is_in_fuse(place))
+            return true;
+    }
+    return false;
+}
+
 static int explain(const struct writer *waiting, struct error *err)
 {
     const struct thread_id *threads = ITEMS(struct thread_id, *waiting);
@@ -155,7 +173,7 @@ static int explain(const struct writer *waiting, struct error *err)
         if (strcmp(place, "kernel_clone") == 0)
             continue; /* it waits in vfork, which counts as frozen */
 
-        bool fuse = strstr(place, "fuse") || strcmp(place, "request_wait_answer") == 0;
+        bool fuse = is_in_fuse(place);
         return error_set(err, ERROR_TIMEOUT,
                          "after %d s, process %d (%.*s) still waited%s in the kernel's %s",
                          FREEZE_WAIT_MS / 1000, init_inner_pid(threads[i].process),
@@ -198,13 +216,16 @@ static int freeze_all(struct process_scan *scan, int64_t deadline_ms, struct err
     AUTO(writer_clear) struct writer waiting = { 0 };
     AUTO(release) struct writer stopped = { 0 };
     int64_t release_ms = clock_monotonic_ms() + RELEASE_MS;
+    int64_t stall_ms = STALL_MS;
 
-    while (!await_frozen(STALL_MS)) {
+    while (!await_frozen(MIN(stall_ms, deadline_ms - clock_monotonic_ms()))) {
         list_waiting(&waiting);
         if (clock_monotonic_ms() > deadline_ms)
             return explain(&waiting, err);
         if (waiting.size == 0)
             continue;
+        /* A slow disk needs only time, and each thaw lets new calls begin. */
+        stall_ms = any_in_fuse(&waiting) ? STALL_MS : 4 * stall_ms;
         if (clock_monotonic_ms() > release_ms) {
             release(&stopped);
             release_ms = clock_monotonic_ms() + RELEASE_MS;

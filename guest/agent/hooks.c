@@ -3,6 +3,8 @@
 #include "base/scope.h"
 #include "base/wait.h"
 #include "guest/agent/command_ops.h"
+#include "guest/agent/folders.h"
+#include "guest/agent/init.h"
 
 #include <glob.h>
 #include <limits.h>
@@ -18,6 +20,7 @@ enum { TAIL_BYTES = 600 };
 
 bool hooks_exist(const char *event)
 {
+    AUTO(folders_leave_root) int outer = init_enter_root();
     char path[PATH_MAX];
 
     snprintf(path, sizeof(path), HOOKS_DIR "/%s.d", event);
@@ -51,6 +54,8 @@ int hooks_run(const char *event, struct error *err)
     char pattern[PATH_MAX];
     struct stat status;
 
+    if (strcmp(event, HOOKS_BEFORE_CAPTURE) != 0 && init_hide(err) < 0)
+        return -1;
     /* The pattern leaves out hidden files and an editor's backups. */
     snprintf(pattern, sizeof(pattern), HOOKS_DIR "/%s.d/*[!~]", event);
     glob(pattern, 0, NULL, &found);

@@ -7,7 +7,6 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/random.h>
-#include <sched.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
@@ -20,9 +19,8 @@
 #define SSH_DIR "/etc/ssh"
 #define SSH_KEY_PREFIX "ssh_host_"
 #define SSH_KEY_SUFFIX "_key"
-#define OWN_HOST_ADDRESS "127.0.1.1\t"
 
-enum { ENTROPY_MAX_BYTES = 256, HOSTS_MAX_BYTES = 64 * 1024, SSH_MAX_KEYS = 16 };
+enum { ENTROPY_MAX_BYTES = 256, SSH_MAX_KEYS = 16 };
 
 int identity_rewrite(const char *path, const char *text, const char *ending, mode_t mode,
                      struct error *err)
@@ -104,66 +102,6 @@ int identity_set_clock(uint64_t nanoseconds, struct error *err)
 int identity_set_document(const char *json, struct error *err)
 {
     return identity_rewrite(RUN "/identity.json", json, "\n", 0644, err);
-}
-
-/* Replaces the hostname's line in /etc/hosts, and keeps what the workload has added there. */
-static int rename_in_hosts(const char *name, struct error *err)
-{
-    char text[HOSTS_MAX_BYTES];
-    char line[128];
-    ssize_t size = io_read_text(AT_FDCWD, "/etc/hosts", text, sizeof(text));
-
-    /*
-     * An unreadable or huge file is left alone: the name then does not resolve, which is still
-     * safe.
-     */
-    if (size < 0 || size == HOSTS_MAX_BYTES - 1)
-        return 0;
-
-    char *ours = strstr(text, "\n" OWN_HOST_ADDRESS);
-    if (ours) {
-        const char *rest = strchrnul(ours + 1, '\n');
-        memmove(ours, rest, strlen(rest) + 1);
-    }
-    size_t length = strlen(text);
-    snprintf(line, sizeof(line), "%s" OWN_HOST_ADDRESS "%s\n",
-             length > 0 && text[length - 1] == '\n' ? "" : "\n", name);
-    return identity_rewrite("/etc/hosts", text, line, 0644, err);
-}
-
-/*
- * A service with ProtectHostname, or a container on the guest's network, has a copy of the name in
- * a UTS namespace of its own. A namespace that has been given another name keeps that.
- */
-static int rename_namespaces(const struct process_scan *scan, const char *name)
-{
-    AUTO(closep) int own = scan->count ? open("/proc/self/ns/uts", O_RDONLY | O_CLOEXEC) : -1;
-    char old[HOST_NAME_MAX + 1] = "";
-    char theirs[HOST_NAME_MAX + 1];
-    char path[32];
-    int result = 0;
-
-    gethostname(old, sizeof(old));
-    for (size_t i = 0; own >= 0 && result == 0 && i < scan->count; i++) {
-        snprintf(path, sizeof(path), "/proc/%d/ns/uts", scan->processes[i].thread);
-
-        AUTO(closep) int namespace = open(path, O_RDONLY | O_CLOEXEC);
-        if (namespace >= 0 && setns(namespace, CLONE_NEWUTS) == 0 &&
-            gethostname(theirs, sizeof(theirs)) == 0 && strcmp(theirs, old) == 0)
-            result = sethostname(name, strlen(name));
-    }
-    if (own >= 0 && setns(own, CLONE_NEWUTS) < 0)
-        abort();
-    return result < 0 ? -1 : sethostname(name, strlen(name));
-}
-
-int identity_set_hostname(const struct process_scan *scan, const char *name, struct error *err)
-{
-    if (rename_namespaces(scan, name) < 0)
-        return error_sys(err, errno, "set the hostname");
-    if (identity_rewrite("/etc/hostname", name, "\n", 0644, err) < 0)
-        return -1;
-    return rename_in_hosts(name, err);
 }
 
 int identity_set_machine_id(const char *id, struct error *err)

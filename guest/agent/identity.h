@@ -1,7 +1,7 @@
 /* The guest's half of the reseal. The host chooses every value, and the order of the steps. */
 #pragma once
 
-#include "guest/agent/generators/process_scan.h"
+#include "proto/frame.h"
 
 #define IDENTITY_PRIVATE "/run/ramet/private"
 
@@ -22,7 +22,6 @@ int identity_prepare(bool networked, struct error *err);
 int identity_reseed(const uint8_t *entropy, size_t size, struct error *err);
 int identity_set_clock(uint64_t nanoseconds, struct error *err);
 int identity_set_document(const char *json, struct error *err);
-int identity_set_hostname(const struct process_scan *scan, const char *name, struct error *err);
 int identity_set_machine_id(const char *id, struct error *err);
 int identity_remove_seed_files(struct error *err);
 int identity_list_ssh_keys(struct writer *reply, struct error *err);

@@ -12,6 +12,7 @@
 #include <glob.h>
 #include <limits.h>
 #include <linux/sched.h>
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mount.h>
@@ -21,19 +22,46 @@
 #include <sys/wait.h>
 
 #define UNITS "/run/systemd/system/"
+#define LIBRARY "libsystemd-shared-"
 #define HEX_8 "[0-9a-f][0-9a-f][0-9a-f][0-9a-f][0-9a-f][0-9a-f][0-9a-f][0-9a-f]"
+
+enum { OLDEST_VERSION = 244, HAS_DEFAULT_OOM_SCORE = 250 };
 
 static pid_t systemd;
 static int systemd_pidfd = -1;
+
+/* systemd's private library has the version in its name. Returns 0 if there is none. */
+static long find_version(void)
+{
+    AUTO(globfree) glob_t found = { 0 };
+
+    if (glob("{/usr,}/{lib,lib64,lib/*-linux-*}/systemd/" LIBRARY "*.so", GLOB_BRACE, NULL, &found))
+        return 0;
+    return strtol(strrchr(found.gl_pathv[0], '/') + strlen("/" LIBRARY), NULL, 10);
+}
 
 static const char *find_systemd(void)
 {
     static const char *const paths[] = { "/usr/lib/systemd/systemd", "/lib/systemd/systemd" };
 
     for (size_t i = 0; i < COUNT_OF(paths); i++)
-        if (access(paths[i], X_OK) == 0)
+        if (access(paths[i], X_OK) == 0 && find_version() >= OLDEST_VERSION)
             return paths[i];
     return NULL;
+}
+
+/* The OOM killer spares systemd, as it spares a machine's process 1. Services must not inherit
+ * that. */
+static int configure_oom_score(struct error *err)
+{
+    bool by_default = find_version() >= HAS_DEFAULT_OOM_SCORE;
+    const char *folder = by_default ? "/run/systemd/system.conf.d" : UNITS "service.d";
+    char path[64];
+
+    folders_make(folder);
+    snprintf(path, sizeof(path), "%s/00-ramet.conf", folder);
+    return identity_rewrite(path, by_default ? "[Manager]\nDefault" : "[Service]\n",
+                            "OOMScoreAdjust=0\n", 0644, err);
 }
 
 /* These settings are in /run, so the image's own in /etc overrule them. */
@@ -57,7 +85,8 @@ static int configure(struct error *err)
             return error_sys(err, errno, "create %s", masked[i]);
     /* Each fork restarts journald. And Debian 12 would empty /tmp at each boot. */
     if (identity_rewrite(UNITS "systemd-journald.service.d/ramet.conf",
-                         "[Unit]\nStartLimitIntervalSec=0", "\n", 0644, err) < 0)
+                         "[Unit]\nStartLimitIntervalSec=0", "\n", 0644, err) < 0 ||
+        configure_oom_score(err) < 0)
         return -1;
     return identity_rewrite("/run/tmpfiles.d/tmp.conf", "d /tmp 1777 root root -", "\n", 0644, err);
 }
@@ -80,9 +109,12 @@ static void become_systemd(const char *path, int agent)
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
 
-    int failure = replace_proc("/proc") < 0 || replace_proc(UNCOVERED_PROC) < 0 ||
+    /* The mounts are shared anew, so that no change here reaches the agent's namespace. */
+    int failure = mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
+                          replace_proc("/proc") < 0 || replace_proc(UNCOVERED_PROC) < 0 ||
                           mount(NULL, "/", NULL, MS_REC | MS_SHARED, NULL) < 0 ||
-                          cgroup_enter_namespace() < 0
+                          cgroup_enter_namespace() < 0 ||
+                          io_write_text(AT_FDCWD, "/proc/self/oom_score_adj", "-1000") < 0
                       ? errno
                       : 0;
     if (io_write_all(agent, &failure, sizeof(failure)) == 0 &&
@@ -140,6 +172,22 @@ int init_pidfd(void)
     return systemd_pidfd;
 }
 
+int init_enter_root(void)
+{
+    return systemd ? folders_enter_root(systemd) : -1;
+}
+
+int init_hide(struct error *err)
+{
+    if (access("/run/systemd/private", F_OK) < 0)
+        return 0;
+    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/run", NULL, MS_SLAVE, NULL) < 0 ||
+        mount("tmpfs", "/run/systemd", "tmpfs", MS_RDONLY, NULL) < 0 ||
+        (mount("tmpfs", "/run/dbus", "tmpfs", MS_RDONLY, NULL) < 0 && errno != ENOENT))
+        return error_sys(err, errno, "hide the frozen systemd");
+    return 0;
+}
+
 /* NSpid lists a process's ids, from the agent's namespace inward. */
 pid_t init_inner_pid(pid_t pid)
 {
@@ -176,7 +224,7 @@ void init_note_exit(pid_t pid, int status)
  * entries of the present boot id. journald reads both ids once, so it is restarted, which keeps the
  * services' streams open.
  */
-void init_renew_journal(const struct process_scan *scan, const char *machine_id)
+void init_renew_journal(const char *machine_id)
 {
     AUTO(globfree) glob_t found = { 0 };
     char path[PATH_MAX];
@@ -190,7 +238,5 @@ void init_renew_journal(const struct process_scan *scan, const char *machine_id)
         snprintf(path, sizeof(path), "%.*s/%s", (int)(strrchr(old, '/') - old), old, machine_id);
         rename(old, path);
     }
-    for (size_t i = 0; i < scan->count; i++)
-        if (strcmp(scan->processes[i].name, "systemd-journal") == 0)
-            kill(scan->processes[i].pid, SIGTERM);
+    cgroup_signal_service("systemd-journald", SIGTERM);
 }

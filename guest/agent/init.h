@@ -4,13 +4,25 @@
  */
 #pragma once
 
-#include "guest/agent/generators/process_scan.h"
+#include "base/error.h"
+#include "proto/frame.h"
+
+#include <sys/types.h>
 
 /* Runs OP_INIT. A new systemd is in the workload's cgroup, and so runs only after the thaw. */
 int init_op(struct reader *args, struct writer *reply, struct error *err);
 
 /* A pidfd for systemd, which is borrowed, or -1 if it has not been started. */
 int init_pidfd(void);
+
+/* Enters the workload's root, as folders_enter_root does, if that is not the agent's. */
+int init_enter_root(void);
+
+/*
+ * Hides systemd and D-Bus from the calling process and its children, which then do without them
+ * instead of waiting for frozen servers.
+ */
+int init_hide(struct error *err);
 
 /* Converts a pid of the agent's to the one that the workload sees. */
 pid_t init_inner_pid(pid_t pid);
@@ -19,4 +31,4 @@ pid_t init_inner_pid(pid_t pid);
 void init_note_exit(pid_t pid, int status);
 
 /* Makes the journal follow a new machine id and boot id. The workload must be frozen. */
-void init_renew_journal(const struct process_scan *scan, const char *machine_id);
+void init_renew_journal(const char *machine_id);

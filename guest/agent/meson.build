@@ -57,6 +57,7 @@ agent = executable(
   'freezer.c',
   'helper.c',
   'hooks.c',
+  'hostname.c',
   'identity.c',
   'init.c',
   'injection/execs.c',

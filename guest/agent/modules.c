@@ -10,12 +10,29 @@
 #include <stdbool.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 
 #define DEVICE "/dev/vdc"
 
-void modules_prepare(void)
+/* The folder stays writable, for packages such as the kernel's headers. */
+static int mount_overlay(int disk, const char *usual, const char *release)
+{
+    char upper[128];
+    char options[PATH_MAX + 256];
+
+    snprintf(upper, sizeof(upper), "modules-%s", release);
+    mkdirat(disk, upper, 0755);
+    mkdirat(disk, "modules.work", 0755);
+    snprintf(options, sizeof(options),
+             "lowerdir=" MODULES_DIR ":%s,upperdir=/proc/self/fd/%d/%s,"
+             "workdir=/proc/self/fd/%d/modules.work",
+             usual, disk, upper, disk);
+    return mount("overlay", usual, "overlay", MS_NOATIME, options);
+}
+
+void modules_prepare(int disk)
 {
     struct utsname system;
     char usual[PATH_MAX];
@@ -29,7 +46,7 @@ void modules_prepare(void)
     folders_make(usual);
     if (mount(DEVICE, MODULES_DIR, "squashfs", MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) < 0 ||
         io_write_text(AT_FDCWD, "/proc/sys/kernel/modprobe", RUNTIME_DIR "/modprobe") < 0 ||
-        mount(MODULES_DIR, usual, NULL, MS_BIND, NULL) < 0)
+        mount_overlay(disk, usual, system.release) < 0)
         fprintf(stderr, "ramet: mount the kernel's modules: %s\n", strerror(errno));
 }
 

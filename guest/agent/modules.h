@@ -7,8 +7,9 @@
 /* Where the agent reads them, whatever the workload does to /lib/modules. */
 #define MODULES_DIR RUNTIME_DIR "/modules"
 
-/* At boot, mounts the modules and makes the helper "modprobe" the kernel's loader. */
-void modules_prepare(void);
+/* At boot, mounts the modules and makes the helper "modprobe" the kernel's loader. What the
+ * workload adds to /lib/modules is kept on `disk`. */
+void modules_prepare(int disk);
 
 /* The helper. The kernel's last argument is a module's name or an alias. */
 int modules_load(char **argv, struct error *err);

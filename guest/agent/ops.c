@@ -3,8 +3,10 @@
 #include "base/scope.h"
 #include "base/wait.h"
 #include "guest/agent/connections.h"
+#include "guest/agent/folders.h"
 #include "guest/agent/freezer.h"
 #include "guest/agent/hooks.h"
+#include "guest/agent/hostname.h"
 #include "guest/agent/identity.h"
 #include "guest/agent/init.h"
 
@@ -16,6 +18,31 @@ enum {
     QUIESCE_RUN_LENGTHS = 10,
     QUIESCE_STALLED_ROUNDS = 64,
 };
+
+/* These steps follow the mounts that the workload has made. */
+static int renew_files(uint8_t op, const char *const *texts, struct reader *args,
+                       struct writer *reply, struct error *err)
+{
+    AUTO(folders_leave_root) int outer = init_enter_root();
+
+    switch (op) {
+    case OP_IDENTITY:
+        return identity_set_document(texts[0], err);
+    case OP_MACHINE_ID:
+        init_renew_journal(texts[0]);
+        return identity_set_machine_id(texts[0], err);
+    case OP_SEED_FILES:
+        return identity_remove_seed_files(err);
+    case OP_SSH_LIST:
+        return identity_list_ssh_keys(reply, err);
+    case OP_SSH_KEY:
+        return identity_set_ssh_key(texts[0], texts[1], texts[2], err);
+    case OP_CREDENTIALS:
+        return identity_set_credentials(args, err);
+    default:
+        return identity_next_generation(err);
+    }
+}
 
 static int run_reseal_step(struct guest *guest, uint8_t op, struct reader *args,
                            struct writer *reply, struct error *err)
@@ -43,27 +70,14 @@ static int run_reseal_step(struct guest *guest, uint8_t op, struct reader *args,
         return identity_reseed(entropy, size, err);
     case OP_CLOCK:
         return identity_set_clock(nanoseconds, err);
-    case OP_IDENTITY:
-        return identity_set_document(texts[0], err);
     case OP_HOSTNAME:
-        return identity_set_hostname(&guest->scan, texts[0], err);
+        return hostname_set(&guest->scan, texts[0], err);
     case OP_BOOT_ID:
         return boot_id_set(&guest->boot_id, texts[0], err);
-    case OP_MACHINE_ID:
-        init_renew_journal(&guest->scan, texts[0]);
-        return identity_set_machine_id(texts[0], err);
-    case OP_SEED_FILES:
-        return identity_remove_seed_files(err);
-    case OP_SSH_LIST:
-        return identity_list_ssh_keys(reply, err);
-    case OP_SSH_KEY:
-        return identity_set_ssh_key(texts[0], texts[1], texts[2], err);
     case OP_RUNTIMES:
         return runtimes_renew(&guest->runtimes, &guest->scan, enabled, err);
-    case OP_CREDENTIALS:
-        return identity_set_credentials(args, err);
     default:
-        return identity_next_generation(err);
+        return renew_files(op, texts, args, reply, err);
     }
 }
 

@@ -73,8 +73,10 @@ void command_clear(struct command *command)
     if (command->agent && command->reader_id) {
         put_u32(&args, command->pid);
         put_u64(&args, command->reader_id);
-        put_u32(&args, (command->ended && command->started_here ? RELEASE_DELIVERED : 0) |
-                           (!command->ended && command->kill_if_abandoned ? RELEASE_KILL : 0));
+        put_u32(&args,
+                (command->ended && command->started_here ? RELEASE_DELIVERED : 0) |
+                    (!command->ended && command->kill_if_abandoned ? RELEASE_KILL : 0) |
+                    (!command->ended && command->hang_up_if_abandoned ? RELEASE_HANG_UP : 0));
         agent_conn_notify(command->agent, OP_RELEASE, &args);
     }
     g_clear_pointer(&command->agent, agent_conn_unref);

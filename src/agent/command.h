@@ -34,7 +34,8 @@ struct command {
     uint64_t late_bytes;
     bool started_here;
     bool kill_if_abandoned;
-    bool terminal; /* valid after command_start or the first read */
+    bool hang_up_if_abandoned; /* see RELEASE_HANG_UP */
+    bool terminal;             /* valid after command_start or the first read */
     bool ended;
 };
 

@@ -42,18 +42,21 @@ static void import_clear(struct import *import)
     g_free(import->name);
 }
 
-/* Returns the row of an image whose `column` has this value and whose file is undamaged. */
+/* Returns the row of the newest image whose `column` has this value and whose file is undamaged. */
 static json_t *find_by(struct artifacts *artifacts, const char *column, const char *value)
 {
     struct error ignored;
     AUTO_JSON *rows = value ? catalog_list(artifacts->catalog, CATALOG_IMAGES, &ignored) : NULL;
+    json_t *newest = NULL;
     json_t *row;
     size_t i;
 
     json_array_foreach (rows, i, row)
-        if (g_strcmp0(json_get_text(row, column), value) == 0 && images_is_whole(artifacts, row))
-            return json_incref(row);
-    return NULL;
+        if (g_strcmp0(json_get_text(row, column), value) == 0 &&
+            (!newest || json_get_int(row, "added_ms") > json_get_int(newest, "added_ms")) &&
+            images_is_whole(artifacts, row))
+            newest = row;
+    return json_incref(newest);
 }
 
 /* Importing from the same source again updates the image, and is not a name clash. */
@@ -84,7 +87,8 @@ static int choose_name(struct import *import, char *suggested, struct error *err
     g_autofree char *owned = suggested;
 
     import->name = snapshots_plain_name(import->request->name ? import->request->name : owned);
-    if (import->request->only_for_use && !import->request->name && check_name(import, err) < 0) {
+    if (import->request->only_for_use && !import->request->name &&
+        (import->request->as_base || check_name(import, err) < 0)) {
         g_free(import->name);
         import->name = g_strdup_printf("%.*s-%.12s", (int)MIN(strcspn(owned, ":"), 40), owned,
                                        digest_of(import->origin, strlen(import->origin)).hex);

@@ -15,6 +15,7 @@ struct image_request {
     const char *authorities; /* see struct fetch_settings */
     bool only_for_use;       /* any name will do, and so will an earlier import */
     bool refresh;            /* with `only_for_use`, asks the registry anyway */
+    bool as_base;            /* with `only_for_use`, takes no name that another FROM could mean */
     json_t *build;           /* for the result of a Dockerfile, what it was made from; or NULL */
 };
 

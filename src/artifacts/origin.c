@@ -61,10 +61,9 @@ static int resolve_memory(struct artifacts *artifacts, struct spec_request *requ
     if (machine_is_automatic(request->vmm) && (!saved->machine.ops->needs_kvm || has_kvm(request)))
         request->vmm = saved->machine.ops->name;
 
-    if (request->init && !saved->init)
-        return error_set(err, ERROR_INVALID,
-                         "the memory of '%s' runs no init system; add --boot-disk to boot one",
-                         request->from);
+    if (!request->init != !saved->init)
+        return error_set(err, ERROR_INVALID, "the memory of '%s' runs %s; add --boot-disk",
+                         request->from, saved->init ? "systemd" : "no init system");
     request->no_runtime_hooks |= !saved->runtime_hooks;
     if (keep_size("vCPUs", &request->cpus, saved->machine.cpus, 1, err) < 0 ||
         keep_size("memory size", &request->memory_bytes, (int64_t)saved->machine.memory_bytes, MIB,
@@ -102,7 +101,7 @@ static int resolve_snapshot(struct artifacts *artifacts, struct spec_request req
     AUTO_JSON *image = json_pack("{s:s, s:s, s:s?, s:s?, s:O, s:O*}", "name", saved.image, "digest",
                                  saved.image_digest, "user", saved.user, "cwd", saved.cwd, "env",
                                  saved.env, "config", saved.image_config);
-    if (!request.init)
+    if (!request.init && !request.no_init)
         request.init = saved.init;
     out->resumes = manifest_has_memory(out->manifest) && !request.boot_disk;
     if (out->resumes)

@@ -3,6 +3,8 @@
 #include "base/scope.h"
 #include "base/text.h"
 
+#define WILDCARDS "*?[\\"
+
 struct pattern {
     GRegex *regex;
     bool keeps;    /* It began with "!". */
@@ -32,8 +34,11 @@ static GRegex *compile(const char *glob)
             g_string_append_c(regex, *at);
             in_class = *at != ']';
         } else if (g_str_has_prefix(at, "**")) {
+            /* Docker takes "**TEXT" for any path with that ending. */
+            bool is_suffix = at == glob && at[2] != '/' && !strpbrk(at + 2, WILDCARDS);
+
             at += at[2] == '/' ? 2 : 1;
-            g_string_append(regex, at[1] ? "(.*/)?" : ".*");
+            g_string_append(regex, at[1] && !is_suffix ? "(.*/)?" : ".*");
         } else if (*at == '*' || *at == '?') {
             g_string_append(regex, *at == '*' ? "[^/]*" : "[^/]");
         } else {
@@ -59,7 +64,7 @@ GPtrArray *dockerignore_parse(GBytes *file, struct error *err)
 
         struct pattern *pattern = g_new(struct pattern, 1);
         *pattern = (struct pattern){ compile(clean + 1), keeps,
-                                     g_strndup(clean + 1, strcspn(clean + 1, "*?[\\")) };
+                                     g_strndup(clean + 1, strcspn(clean + 1, WILDCARDS)) };
         g_ptr_array_add(patterns, pattern);
         if (!pattern->regex) {
             error_set(err, ERROR_INVALID, "line %d is not a proper pattern", i + 1);

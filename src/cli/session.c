@@ -114,6 +114,7 @@ int session_init_command(struct session *session, struct cli *cli, struct error 
     request->user = args_text(args, "user");
     request->with_stdin = args_flag(args, "interactive");
     request->detach = args_flag(args, "detach");
+    request->hangs_up = args_flag(args, "hang-up");
     if (request->with_stdin && request->detach)
         return error_set(err, ERROR_INVALID, "-i and -d cannot be used together");
 

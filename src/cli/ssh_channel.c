@@ -1,6 +1,7 @@
 #include "cli/ssh_channel.h"
 
 #include "base/scope.h"
+#include "base/wait.h"
 #include "cli/output.h"
 #include "proto/protocol.h"
 
@@ -10,13 +11,14 @@
 #include <poll.h>
 #include <pty.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 /* As sshd does, this runs a command in the user's home, and without the login profiles. */
 #define RUN_COMMAND \
     "cd 2>/dev/null; [ -x /bin/bash ] && exec /bin/bash -c \"$0\"; exec /bin/sh -c \"$0\""
 
-enum { BLOCK_BYTES = 64 * 1024 };
+enum { BLOCK_BYTES = 64 * 1024, CLOSE_GRACE_MS = 10 * 1000 };
 
 struct channel {
     ssh_channel ssh;
@@ -28,8 +30,9 @@ struct channel {
     GPid pid;
     int input;
     int outputs[STREAM_COUNT];
-    size_t pending; /* bytes at the start of `block` that `input` has yet to take */
-    char block[BLOCK_BYTES];
+    GByteArray *received; /* from the client; `input` has taken the first `passed` bytes */
+    size_t passed;
+    int64_t closed_ms; /* when the client closed the channel, or 0 */
 };
 
 static void add_word(struct channel *channel, const char *word)
@@ -37,11 +40,16 @@ static void add_word(struct channel *channel, const char *word)
     g_ptr_array_add(channel->argv, g_strdup(word));
 }
 
-/* `ramet exec` follows the size of its controlling terminal. */
-static void take_terminal(void *unused)
+/*
+ * `ramet exec` follows the size of its controlling terminal. Any signal but SIGKILL would have it
+ * kill all that the command has started, so it gets a session of its own, and ends when we do.
+ */
+static void prepare_child(void *unused)
 {
     (void)unused;
     setsid();
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    signal(SIGHUP, SIG_IGN);
     ioctl(STDIN_FILENO, TIOCSCTTY, 0);
 }
 
@@ -60,9 +68,8 @@ static int start(struct channel *channel, const char *const *words)
     if (!g_spawn_async_with_pipes_and_fds(
             NULL, (const char *const *)channel->argv->pdata, NULL,
             G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_FILE_AND_ARGV_ZERO | G_SPAWN_CLOEXEC_PIPES,
-            piped ? NULL : take_terminal, NULL, terminal, terminal, terminal, NULL, NULL, 0,
-            &channel->pid, piped ? &channel->input : NULL,
-            piped ? &channel->outputs[STREAM_STDOUT] : NULL,
+            prepare_child, NULL, terminal, terminal, terminal, NULL, NULL, 0, &channel->pid,
+            piped ? &channel->input : NULL, piped ? &channel->outputs[STREAM_STDOUT] : NULL,
             piped ? &channel->outputs[STREAM_STDERR] : NULL, &error)) {
         output_notice("%s", error->message);
         return 1;
@@ -153,9 +160,10 @@ static struct channel *sshd_channel_new(const char *sandbox, const char *user)
 
     channel->terminal = channel->input = -1;
     channel->outputs[STREAM_STDOUT] = channel->outputs[STREAM_STDERR] = -1;
+    channel->received = g_byte_array_new();
     channel->argv = g_ptr_array_new_with_free_func(g_free);
-    for (const char *const *word =
-             (const char *[]){ "/proc/self/exe", "ramet", "exec", sandbox, "--interactive", NULL };
+    for (const char *const *word = (const char *[]){ "/proc/self/exe", "ramet", "exec", sandbox,
+                                                     "--interactive", "--hang-up", NULL };
          *word; word++)
         add_word(channel, *word);
     if (user)
@@ -210,28 +218,39 @@ static void wait_for(GArray *fds, int fd, short events)
     g_array_append_val(fds, entry);
 }
 
-/* libssh opens the client's window as we read, so a slow command holds the client back. */
+/*
+ * libssh 0.10 opens the client's window at each read, however much is still unread. So each read
+ * takes all, and a slow command then holds the client back.
+ */
+static bool receive(struct channel *channel)
+{
+    int size = ssh_channel_poll(channel->ssh, 0);
+
+    g_byte_array_set_size(channel->received, (guint)MAX(size, 0));
+    if (size > 0)
+        size = ssh_channel_read(channel->ssh, channel->received->data, (uint32_t)size, 0);
+    g_byte_array_set_size(channel->received, (guint)MAX(size, 0));
+    channel->passed = 0;
+    return size > 0;
+}
+
 static void pass_input(struct channel *channel, GArray *fds)
 {
-    for (;;) {
-        if (channel->pending == 0) {
-            int got = ssh_channel_read_nonblocking(channel->ssh, channel->block, BLOCK_BYTES, 0);
+    const GByteArray *received = channel->received;
 
-            if (got <= 0)
-                break;
-            channel->pending = (size_t)got;
-        }
+    while (channel->passed < received->len || receive(channel)) {
+        size_t left = received->len - channel->passed;
+        ssize_t count = write(channel->input, received->data + channel->passed, left);
 
-        ssize_t count = write(channel->input, channel->block, channel->pending);
         if (count < 0 && errno == EAGAIN) {
             wait_for(fds, channel->input, POLLOUT);
             return;
         }
-        channel->pending -= count < 0 ? channel->pending : (size_t)count;
-        if (count > 0)
-            memmove(channel->block, channel->block + count, channel->pending);
+        channel->passed += count < 0 ? left : (size_t)count;
     }
-    if (ssh_channel_is_eof(channel->ssh) && !isatty(channel->input))
+    if (!channel->closed_ms && ssh_channel_is_closed(channel->ssh))
+        channel->closed_ms = clock_monotonic_ms();
+    if ((channel->closed_ms || ssh_channel_is_eof(channel->ssh)) && !isatty(channel->input))
         closep(&channel->input);
 }
 
@@ -239,7 +258,9 @@ static void pass_output(struct channel *channel, int stream, GArray *fds)
 {
     static char block[BLOCK_BYTES];
     int *fd = &channel->outputs[stream];
-    size_t room = MIN(ssh_channel_window_size(channel->ssh), sizeof(block));
+    bool closed = ssh_channel_is_closed(channel->ssh);
+    size_t room =
+        closed ? sizeof(block) : MIN(ssh_channel_window_size(channel->ssh), sizeof(block));
 
     if (*fd < 0 || room == 0)
         return;
@@ -249,11 +270,13 @@ static void pass_output(struct channel *channel, int stream, GArray *fds)
         closep(fd);
     else
         wait_for(fds, *fd, POLLIN);
-    if (count > 0 && stream == STREAM_STDOUT)
+    if (count <= 0 || closed)
+        return;
+    if (stream == STREAM_STDOUT)
         ssh_channel_write(channel->ssh, block, (uint32_t)count);
-    else if (count > 0 && channel->is_forward)
+    else if (channel->is_forward)
         output_notice("%.*s", (int)count, block);
-    else if (count > 0)
+    else
         ssh_channel_write_stderr(channel->ssh, block, (uint32_t)count);
 }
 
@@ -261,11 +284,14 @@ bool sshd_channel_service(struct channel *channel, GArray *fds)
 {
     int status = 0;
 
-    if (ssh_channel_is_closed(channel->ssh))
+    if (ssh_channel_is_closed(channel->ssh) && (!channel->pid || isatty(channel->input)))
         return false;
     if (!channel->pid)
         return true;
     pass_input(channel, fds);
+    /* What the client sent just before it closed the channel still has to reach the guest. */
+    if (channel->closed_ms && clock_monotonic_ms() - channel->closed_ms > CLOSE_GRACE_MS)
+        return false;
     for (int i = 0; i < STREAM_COUNT; i++)
         pass_output(channel, i, fds);
     if (channel->outputs[STREAM_STDOUT] >= 0 || channel->outputs[STREAM_STDERR] >= 0)
@@ -273,13 +299,13 @@ bool sshd_channel_service(struct channel *channel, GArray *fds)
 
     waitpid(channel->pid, &status, 0);
     channel->pid = 0;
-    if (!channel->is_forward)
+    if (!channel->is_forward && !channel->closed_ms)
         ssh_channel_request_send_exit_status(
             channel->ssh, WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
     return false;
 }
 
-/* The daemon kills the command of a client that has gone. */
+/* The daemon closes the streams of a command whose client has gone. */
 void sshd_channel_free(struct channel *channel)
 {
     if (channel->pid && kill(channel->pid, SIGKILL) == 0)
@@ -292,6 +318,7 @@ void sshd_channel_free(struct channel *channel)
     closep(&channel->input);
     for (int i = 0; i < STREAM_COUNT; i++)
         closep(&channel->outputs[i]);
+    g_byte_array_unref(channel->received);
     g_ptr_array_unref(channel->argv);
     g_free(channel);
 }

@@ -15,9 +15,9 @@ struct channel *sshd_channel_accept(ssh_message request, const char *sandbox, co
 
 /*
  * Moves the bytes that can be moved now, and appends to `fds` a struct pollfd for each thing to
- * wait for. Returns false once the channel has ended.
+ * wait for. Returns false once the channel has ended. Call at least once a second.
  */
 bool sshd_channel_service(struct channel *channel, GArray *fds);
 
-/* Also kills a command that is still running. */
+/* A command that is still running loses its pipes or its terminal, as under sshd. */
 void sshd_channel_free(struct channel *channel);

@@ -109,7 +109,7 @@ static void serve(struct server *server, ssh_session session, ssh_event event)
         const struct pollfd own = { ssh_get_fd(session), sending ? POLLIN | POLLOUT : POLLIN, 0 };
         g_array_append_val(fds, own);
         if (packets == server->counter.in_packets && own.fd >= 0)
-            poll(&g_array_index(fds, struct pollfd, 0), fds->len, -1);
+            poll(&g_array_index(fds, struct pollfd, 0), fds->len, 1000);
     }
 }
 

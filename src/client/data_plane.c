@@ -128,11 +128,12 @@ int client_process_start(struct client *client, const struct target *target,
     json_t *arguments = json_copy((json_t *)request->argv);
 
     json_array_remove(arguments, 0);
-    AUTO_JSON *body = json_pack(
-        "{s:{s:O, s:o, s:O*, s:s*}, s:b, s:{s:b, s:b, s:b, s:b}}", "process", "cmd",
-        json_array_get(request->argv, 0), "args", arguments, "envs", request->env, "cwd",
-        request->cwd, "stdin", request->with_stdin, "ramet", "until_exit", true, "detach",
-        request->detach, "kill_on_disconnect", !request->detach, "shell", request->through_shell);
+    AUTO_JSON *body =
+        json_pack("{s:{s:O, s:o, s:O*, s:s*}, s:b, s:{s:b, s:b, s:b, s:b, s:b}}", "process", "cmd",
+                  json_array_get(request->argv, 0), "args", arguments, "envs", request->env, "cwd",
+                  request->cwd, "stdin", request->with_stdin, "ramet", "until_exit", true, "detach",
+                  request->detach, "kill_on_disconnect", !request->detach && !request->hangs_up,
+                  "hang_up_on_disconnect", request->hangs_up, "shell", request->through_shell);
     struct call call = {
         .path = PROCESS_SERVICE "Start", .body = body, .target = target, .headers = headers
     };

@@ -20,6 +20,7 @@ struct process_request {
     int rows;
     /* If false, the command and its descendants are killed when this client goes away. */
     bool detach;
+    bool hangs_up; /* In place of that kill, the command's pipes or its terminal are closed. */
 };
 
 struct process_observer {

@@ -187,6 +187,7 @@ enum { END_EXITED = 1, END_TIMED_OUT = 2, END_OOM_KILLED = 4 };
 enum {
     RELEASE_KILL = 1,
     RELEASE_DELIVERED = 2, /* the command's starter has all of the output, so none need be kept */
+    RELEASE_HANG_UP = 4,   /* closes the command's pipes or its terminal, as sshd would */
 };
 
 enum { STREAM_STDOUT, STREAM_STDERR, STREAM_COUNT };

@@ -109,6 +109,14 @@ static struct sandbox *create(struct supervisor *supervisor, const struct create
     return NULL;
 }
 
+/* The sandbox is listed while its services start, so someone may have worked in it and paused it.
+ */
+static bool was_paused(struct sandbox *sandbox)
+{
+    LOCKED(&sandbox->busy);
+    return sandbox_state_is_paused(sandbox_state(sandbox));
+}
+
 struct sandbox *lifecycle_create(struct supervisor *supervisor,
                                  const struct create_request *request, struct create_result *result,
                                  struct error *err)
@@ -123,7 +131,11 @@ struct sandbox *lifecycle_create(struct supervisor *supervisor,
     if ((from_disk && services_await_init(sandbox, hangup_fd, result->origin.notes, err) < 0) ||
         (result->entrypoint_pid = services_start_entrypoint(sandbox, err)) < 0 ||
         services_await_health(sandbox, result->entrypoint_pid, hangup_fd, err) < 0) {
-        lifecycle_remove(supervisor, sandbox, "its services could not be started");
+        if (was_paused(sandbox))
+            error_set(err, ERROR_CONFLICT, "sandbox %s was paused while its services started",
+                      sandbox->record.id);
+        else
+            lifecycle_remove(supervisor, sandbox, "its services could not be started");
         return NULL;
     }
     return TAKE(sandbox);

@@ -14,10 +14,10 @@ enum {
     CHECK_PAUSE_MS = 500,
     TAIL_BYTES = 600,
 
-    /* Docker's defaults for a health check, and our bound on each of its values. */
+    /* Docker's defaults for a health check, and our bounds on its times and retries. */
     USUAL_CHECK_MS = 30 * 1000,
     USUAL_RETRIES = 3,
-    CHECK_MAX_MS = 3600 * 1000,
+    CHECK_MAX_MS = 1800 * 1000,
     RETRIES_MAX = 1000,
 };
 
@@ -40,16 +40,18 @@ int services_await_init(struct sandbox *sandbox, int hangup_fd, json_t *notes, s
         return -1;
     if (!init.started && spec->init == INIT_REQUIRED)
         return error_set(err, ERROR_INVALID,
-                         "'%s' has no systemd to boot; install that in the image or in a stage",
+                         "'%s' has no systemd 244 or later; install that, or start with --no-init",
                          spec->from);
 
     int result = init.started ? init_await(agent, wait, err) : 0;
     if (result < 0 && err->kind == ERROR_TIMEOUT)
-        return error_set(err, ERROR_TIMEOUT, "systemd had not finished its boot after %d s",
-                         INIT_TIMEOUT_MS / 1000);
+        return error_set(
+            err, ERROR_TIMEOUT,
+            "systemd had not finished its boot after %d s; --no-init starts without it",
+            INIT_TIMEOUT_MS / 1000);
     if (result > 0)
         json_array_append_new(notes, json_string("a unit has failed; see: systemctl --failed"));
-    return result < 0 ? error_wrap(err, "wait for systemd") : 0;
+    return result < 0 ? error_wrap(err, "wait for systemd (--no-init starts without it)") : 0;
 }
 
 /* Starts the array `words` with the sandbox's defaults. */
@@ -176,9 +178,10 @@ int services_await_health(struct sandbox *sandbox, int64_t pid, int hangup_fd, s
     int64_t retries = json_get_int(check, "Retries") > 0
                           ? MIN(json_get_int(check, "Retries"), RETRIES_MAX)
                           : USUAL_RETRIES;
-    int64_t limit_ms = duration_ms(check, "StartPeriod", 0) +
-                       retries * duration_ms(check, "Interval", USUAL_CHECK_MS);
-    int64_t end_ms = clock_monotonic_ms() + limit_ms;
+    int64_t limit_ms =
+        MIN(CHECK_MAX_MS, duration_ms(check, "StartPeriod", 0) +
+                              retries * duration_ms(check, "Interval", USUAL_CHECK_MS));
+    int64_t began_ms = clock_monotonic_ms();
     AUTO(agent_conn_unrefp) struct agent_conn *agent = sandbox_agent(sandbox, err);
     AUTO(command_clear) struct command entrypoint = { 0 };
     g_autoptr(GString) printed = g_string_new(NULL);
@@ -195,7 +198,7 @@ int services_await_health(struct sandbox *sandbox, int64_t pid, int hangup_fd, s
             return status;
         if (check_entrypoint(&entrypoint, printed, wait_within(ANSWER_MS, hangup_fd), err) < 0)
             return -1;
-        if (tries >= retries && clock_monotonic_ms() >= end_ms)
+        if (clock_monotonic_ms() - began_ms >= (tries >= retries ? limit_ms : CHECK_MAX_MS))
             break;
         g_usleep(CHECK_PAUSE_MS * G_TIME_SPAN_MILLISECOND);
     }

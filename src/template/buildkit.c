@@ -9,7 +9,7 @@
 #define PRIVATE "/dev/shm"
 #define CONTEXTS "/var/lib/buildkit/contexts"
 #define SCHEME "docker-image://"
-#define SUPPLIED "docker.io/ramet/supplied:"
+#define SUPPLIED "ramet.invalid/supplied:"
 
 /* The command-line client takes long to start under emulation, and curl does not. */
 #define ENGINE "curl -sSf --unix-socket /run/docker.sock http://engine"
@@ -105,7 +105,7 @@ static int put_context(struct build_sandbox *sandbox, int archive, struct error 
     return build_sandbox_end_helper(sandbox, &helper, NULL, err);
 }
 
-/* The engine has version 1.7 of the syntax built in, so a directive for that needs no download. */
+/* The engine has version 1.7 of the syntax built in, which spares most builds a download. */
 static char *without_usual_syntax(const char *dockerfile)
 {
     g_autoptr(GRegex) directive = g_regex_new(
@@ -120,7 +120,6 @@ static char *without_usual_syntax(const char *dockerfile)
 int buildkit_prepare(struct build_sandbox *sandbox, const struct dockerfile_request *request,
                      struct error *err)
 {
-    g_autofree char *dockerfile = without_usual_syntax(request->dockerfile);
     const char *id;
     json_t *encoded;
 
@@ -134,8 +133,9 @@ int buildkit_prepare(struct build_sandbox *sandbox, const struct dockerfile_requ
         if (run_script(sandbox, "cat >$0", path, secret, err) < 0)
             return error_wrap(err, "hand over the secret %s", id);
     }
-    if (run_script(sandbox, "mkdir $0", PRIVATE "/build", NULL, err) < 0 ||
-        put_text_file(sandbox, PRIVATE "/build/Dockerfile", dockerfile, err) < 0 ||
+    /* The client has applied the patterns, and this keeps BuildKit from applying other ones. */
+    if (run_script(sandbox, "mkdir $0; echo '#' >$0/Dockerfile.dockerignore", PRIVATE "/build",
+                   NULL, err) < 0 ||
         put_context(sandbox, request->context, err) < 0)
         return error_wrap(err, "hand over the context");
     return 0;
@@ -251,6 +251,8 @@ struct held_log {
     const struct progress *progress;
     GPtrArray *lines;
     bool released;
+    bool fetched;
+    bool unknown_syntax;
     char *missing;
 };
 
@@ -273,6 +275,11 @@ static void hold_line(void *data, const char *line)
         source += strlen(denied);
         held->missing = g_strndup(source, strcspn(source, "\""));
     }
+    held->fetched |= g_regex_match_simple("^#\\d+ (\\[.*\\] ADD .*(://|git@)|https?://)", line,
+                                          G_REGEX_CASELESS, 0);
+    held->unknown_syntax |=
+        !held->released &&
+        g_regex_match_simple("^ERROR: .*(parse error|unexpected key|unknown flag)", line, 0, 0);
     if (held->released || held->lines->len > HELD_LINES_MAX ||
         g_regex_match_simple("^#\\d+ \\[.*\\d+/\\d+\\] ", line, 0, 0))
         release(held);
@@ -284,23 +291,13 @@ static void held_log_clear(struct held_log *held)
     g_free(held->missing);
 }
 
-int buildkit_run(struct build_sandbox *sandbox, const struct dockerfile_request *request,
-                 const json_t *bases, char **missing, struct error *err)
+/* The time limit is for silence, since BuildKit does not say when a step began. */
+static int read_to_end(struct build_sandbox *sandbox, struct build_log *log, struct error *err)
 {
-    g_autoptr(GPtrArray) argv = build_command(sandbox, request);
-    AUTO(held_log_clear)
-    struct held_log held = { .progress = sandbox->progress,
-                             .lines = g_ptr_array_new_with_free_func(g_free) };
-    const struct progress holding = { .report = hold_line, .data = &held, .hangup_fd = -1 };
-    AUTO(build_log_clear) struct build_log log = { .progress = &holding };
-
-    if (put_policy(sandbox, bases, err) < 0 ||
-        start(sandbox, (const char *const *)argv->pdata, &log.command, err) < 0)
-        return -1;
-    while (!log.end) {
+    while (!log->end) {
         if (wait_hung_up(sandbox->progress->hangup_fd))
             return error_set(err, ERROR_CANCELLED, "it was given up");
-        if (build_log_read(&log, 0, build_sandbox_wait(sandbox, limit_ms(sandbox)), err) == 0)
+        if (build_log_read(log, 0, build_sandbox_wait(sandbox, limit_ms(sandbox)), err) == 0)
             continue;
         if (err->kind == ERROR_TIMEOUT)
             error_set(err, ERROR_TIMEOUT,
@@ -308,18 +305,59 @@ int buildkit_run(struct build_sandbox *sandbox, const struct dockerfile_request 
                       limit_ms(sandbox) / 1000);
         return -1;
     }
+    return 0;
+}
+
+static int explain(const struct build_log *log, struct error *err)
+{
+    if (log->status == 0 || !log->last.tail || (log->end & END_OOM_KILLED))
+        return build_log_result(log, err);
+    /* BuildKit looks for a supplied image elsewhere only if it wants another platform. */
+    if (strstr(log->last.tail->data, "//ramet.invalid/"))
+        return error_set(err, ERROR_UNSUPPORTED, "ramet builds only on bases for linux/amd64");
+    return error_set(err, ERROR_CANNOT_RUN, "%s", (const char *)log->last.tail->data);
+}
+
+int buildkit_run(struct build_sandbox *sandbox, const struct dockerfile_request *request,
+                 const json_t *bases, struct buildkit_try *try, struct error *err)
+{
+    g_autofree char *dockerfile = try->needs_frontend ? g_strdup(request->dockerfile)
+                                                      : without_usual_syntax(request->dockerfile);
+    g_autoptr(GPtrArray) argv = build_command(sandbox, request);
+    AUTO(held_log_clear)
+    struct held_log held = { .progress = sandbox->progress,
+                             .lines = g_ptr_array_new_with_free_func(g_free) };
+    const struct progress holding = { .report = hold_line, .data = &held, .hangup_fd = -1 };
+    AUTO(build_log_clear) struct build_log log = { .progress = &holding };
+
+    if (put_text_file(sandbox, PRIVATE "/build/Dockerfile", dockerfile, err) < 0 ||
+        put_policy(sandbox, bases, err) < 0 ||
+        start(sandbox, (const char *const *)argv->pdata, &log.command, err) < 0 ||
+        read_to_end(sandbox, &log, err) < 0)
+        return -1;
+    try->fetched |= held.fetched;
     if (log.status != 0 && held.missing) {
-        *missing = TAKE(held.missing);
+        try->missing = TAKE(held.missing);
         return 0;
     }
     release(&held);
-    if (log.status == 0 || !log.last.tail || (log.end & END_OOM_KILLED))
-        return build_log_result(&log, err);
-    return error_set(err, ERROR_CANNOT_RUN, "%s", (const char *)log.last.tail->data);
+    if (log.status == 0 || !held.unknown_syntax || strcmp(dockerfile, request->dockerfile) == 0)
+        return explain(&log, err);
+    progress_report(sandbox->progress, "trying again with the frontend that `# syntax=` names");
+    try->needs_frontend = true;
+    return buildkit_run(sandbox, request, bases, try, err);
 }
 
-int buildkit_tidy(struct build_sandbox *sandbox, struct error *err)
+int buildkit_tidy(struct build_sandbox *sandbox, const json_t *bases, struct error *err)
 {
+    static const char drop_unused[] =
+        "for tag in $(" ENGINE "/images/json | grep -o '" SUPPLIED "[0-9a-f]*'); do\n"
+        "    case $0 in *${tag##*:}*) ;; *) " ENGINE "/images/$tag?force=1 -X DELETE ;; esac\n"
+        "done";
+    g_autofree char *used = bases ? json_encode(bases, 0) : NULL;
+
+    if (used && run_script(sandbox, drop_unused, used, NULL, err) < 0)
+        return -1;
     return run_script(sandbox, "rm -rf $0", CONTEXTS, NULL, err);
 }
 

@@ -19,7 +19,7 @@ struct dockerfile_request {
     int context; /* a tar archive; see proto/tree.h */
 };
 
-/* Starts the engine, and hands over the Dockerfile, the secrets and the context. */
+/* Starts the engine, and hands over the secrets and the context. */
 int buildkit_prepare(struct build_sandbox *sandbox, const struct dockerfile_request *request,
                      struct error *err);
 
@@ -27,15 +27,22 @@ int buildkit_prepare(struct build_sandbox *sandbox, const struct dockerfile_requ
 int buildkit_supply(struct build_sandbox *sandbox, const json_t *image, const char *key,
                     struct error *err);
 
-/*
- * Runs the build. `bases` maps references to the keys that were supplied. If the Dockerfile needs
- * another, no step runs: the call returns 0 with that reference in `*missing`, for g_free.
- */
-int buildkit_run(struct build_sandbox *sandbox, const struct dockerfile_request *request,
-                 const json_t *bases, char **missing, struct error *err);
+/* Zero it before a build's first try. */
+struct buildkit_try {
+    char *missing; /* the reference of a base that was not supplied, for g_free; no step has run */
+    bool fetched;  /* a step took something from a URL */
+    bool needs_frontend; /* the built-in syntax was too old, so later tries follow `# syntax=` */
+};
 
-/* Removes the context from the disk, which may then be kept as a cache. */
-int buildkit_tidy(struct build_sandbox *sandbox, struct error *err);
+/* Tries the build. `bases` maps references to the keys that were supplied. */
+int buildkit_run(struct build_sandbox *sandbox, const struct dockerfile_request *request,
+                 const json_t *bases, struct buildkit_try *try, struct error *err);
+
+/*
+ * Removes the context from the disk, which may then be kept as a cache. Also removes the supplied
+ * images that are not in `bases`, unless that is NULL.
+ */
+int buildkit_tidy(struct build_sandbox *sandbox, const json_t *bases, struct error *err);
 
 /* Writes the built image to the file `out`, as `docker save` does. */
 int buildkit_save(struct build_sandbox *sandbox, int out, struct error *err);

@@ -92,6 +92,13 @@ static json_t *find_by_name(struct artifacts *artifacts, const char *reference, 
     return images_find(artifacts, name, err);
 }
 
+/* A registry may also hide a private image, or limit the rate of those who have not logged in. */
+static bool login_could_help(const struct error *err)
+{
+    return err->kind == ERROR_UNAUTHENTICATED || err->kind == ERROR_NOT_FOUND ||
+           err->kind == ERROR_UNAVAILABLE || err->kind == ERROR_LIMIT;
+}
+
 /* Returns the row of a base: our image of that name, or else an import of the reference. */
 static json_t *find_base(struct build *build, const char *reference, struct error *err)
 {
@@ -101,13 +108,14 @@ static json_t *find_base(struct build *build, const char *reference, struct erro
     if (row || json_field_map(build->request->logins, reference, &login, err) < 0)
         return row;
 
-    const struct image_request request = { .reference = reference,
-                                           .login = login,
-                                           .only_for_use = true };
+    const struct image_request request = {
+        .reference = reference, .login = login, .only_for_use = true, .as_base = true
+    };
     AUTO_JSON *image = image_import(build->artifacts, &request, build->sandbox.progress, err);
-    if (!image && err->kind == ERROR_UNAUTHENTICATED && !login && !build->login_needed)
-        build->login_needed = json_pack("{s:{s:s, s:o}}", "login_needed", "reference", reference,
-                                        "message", json_text(err->message));
+    if (!image && login_could_help(err) && !login && !build->login_needed)
+        build->login_needed =
+            json_pack("{s:{s:s, s:o, s:s}}", "login_needed", "reference", reference, "message",
+                      json_text(err->message), "error_code", error_kind_name(err->kind));
     return image ? images_find(build->artifacts, json_get_text(image, "name"), err) : NULL;
 }
 
@@ -176,6 +184,9 @@ static int add_base(struct build *build, const char *reference, struct error *er
         return -1;
 
     struct digest key = key_of_image(base);
+    const char *source = json_get_text(base, "source");
+    progress_report(build->sandbox.progress, "%.300s is the image %s%s%.300s", reference,
+                    json_get_text(base, "name"), source ? ", from " : "", source ? source : "");
     json_object_set_new(bases, reference, json_string(key.hex));
     if (buildkit_supply(&build->sandbox, base, key.hex, err) < 0)
         return error_wrap(err, "hand over the image %s", json_get_text(base, "name"));
@@ -185,12 +196,15 @@ static int add_base(struct build *build, const char *reference, struct error *er
 /* BuildKit names the bases one by one, as it finds each missing. */
 static int run_with_bases(struct build *build, struct error *err)
 {
-    for (;;) {
-        g_autofree char *missing = NULL;
-
+    for (struct buildkit_try try = { 0 };;) {
         if (buildkit_run(&build->sandbox, build->request, json_object_get(build->record, "bases"),
-                         &missing, err) < 0)
+                         &try, err) < 0)
             return -1;
+
+        g_autofree char *missing = TAKE(try.missing);
+        /* What is at a URL may change, so such a build is never taken for unchanged. */
+        if (try.fetched)
+            json_object_del(build->record, "key");
         if (!missing)
             return 0;
         if (add_base(build, missing, err) < 0)
@@ -234,7 +248,8 @@ static int run_and_keep_cache(struct build *build, struct error *err)
     int result = run_with_bases(build, err);
     if (result < 0 && (err->kind == ERROR_CANCELLED || err->kind == ERROR_TIMEOUT))
         return -1;
-    if (buildkit_tidy(&build->sandbox, &later) < 0 ||
+    if (buildkit_tidy(&build->sandbox, result == 0 ? json_object_get(build->record, "bases") : NULL,
+                      &later) < 0 ||
         cache_keep_stage(&build->sandbox, &cache, &later) < 0)
         progress_report(build->sandbox.progress, "the cache was not kept: %s", later.message);
     return result;

@@ -126,6 +126,11 @@ static int add_services(const struct spec_request *request, const json_t *image,
     AUTO_JSON *kept = json_pack(
         "{s:O*, s:O*, s:O*}", "Entrypoint", json_object_get(config, "Entrypoint"), "Cmd",
         json_object_get(config, "Cmd"), "Healthcheck", json_object_get(config, "Healthcheck"));
+    AUTO_JSON *cleared = json_pack("[s]", ""); /* how an image drops its base's Entrypoint */
+
+    if (json_equal(json_object_get(kept, "Entrypoint"), cleared))
+        json_object_del(kept, "Entrypoint");
+
     AUTO_JSON *command = request->entrypoint ? image_command(kept, request->arguments) : NULL;
 
     if (command && json_array_size(command) == 0)

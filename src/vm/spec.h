@@ -42,6 +42,7 @@ struct spec_request {
     bool boot_disk; /* boots a snapshot's disk, and ignores its memory */
     bool no_runtime_hooks;
     enum init_mode init;
+    bool no_init; /* overrules a snapshot's `init` */
     bool entrypoint;
     json_t *arguments; /* with `entrypoint`, an array that replaces the image's Cmd; or NULL */
     json_t *env;       /* may be NULL, as may the next two */

@@ -26,6 +26,8 @@ def test_both_kinds_of_client(served, mode):
                 "sandbox_run", command=script, env={"A": "$(x)"}, stdin="é", cwd=None
             )
             assert (result["stdout"], result["stderr"], result["exit_code"]) == ("1 $(x)\n", "é", 3)
+            path = await tools("sandbox_run", command="echo $PATH", env={"PATH": "/opt/v:/bin"})
+            assert path["stdout"].startswith("/opt/v:")
             assert await tools("sandbox_list") == {"sandboxes": []}
 
     asyncio.run(scenario())

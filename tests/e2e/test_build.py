@@ -2,11 +2,13 @@
 
 import json
 import os
+import subprocess
 
 import pytest
 from containers import Layout, busybox, entry, skopeo, tar
-from harness import Ramet, give_to_user
-from registries import BASIC, PASSWORD, USERNAME, htpasswd, registry
+from harness import NO_POOL, OFFLINE, Ramet, give_to_user
+from lab import ELSEWHERE
+from registries import BASIC, htpasswd, registry
 
 real = pytest.mark.shard(3)
 pytestmark = [pytest.mark.xdist_group("build"), pytest.mark.native]
@@ -35,8 +37,9 @@ CMD ["word", "marker"]
 
 
 @pytest.fixture(scope="module")
-def builder(area, cache, docker_template):
+def builder(area, cache, docker_template, lab):
     ramet = Ramet(area / "ramet", area / "builder", cache).copy_from(docker_template)
+    ramet.configure(NO_POOL + OFFLINE.replace("none", "none\nallow = site.test")).lab = lab
     ramet("image", "import", "-", "--name", "tiny", input=tar(busybox()))
     yield ramet
     ramet.stop()
@@ -50,7 +53,10 @@ def write(folder, files):
 
 
 def has_anywhere(folder, text):
-    return any(text in path.read_bytes() for path in folder.rglob("*") if path.is_file())
+    """Reads only the data of each file, since disks are sparse."""
+    pack = ["tar", "-cS", "--exclude=images", "--exclude=*.sock", "-C", folder, "."]
+    with subprocess.Popen(pack, stdout=subprocess.PIPE) as files:
+        return subprocess.run(["grep", "-qaF", text], stdin=files.stdout).returncode == 0
 
 
 @real
@@ -66,13 +72,13 @@ def test_a_real_dockerfile_is_built_cached_and_keeps_no_secret(builder, folder):
         },
     )
     image = Layout(folder / "layout").add("one", [*busybox(), entry("marker", b"private")])
-    with registry(folder, "private", auth=htpasswd(folder)) as address:
-        skopeo(
-            f"oci:{image}", f"docker://{address}/team/base:1", f"--dest-creds={USERNAME}:{PASSWORD}"
-        )
+    with registry(folder, "open") as address:
+        skopeo(f"oci:{image}", f"docker://{address}/team/tiny")
+    login = htpasswd(folder)
+    with registry(give_to_user(folder), "private", lab=ramet.lab, auth=login) as address:
         write(folder / "docker", {"config.json": json.dumps({"auths": {address: {"auth": BASIC}}})})
         options = ["build", "-t", "app", "--secret", "id=token,env=TOKEN", context]
-        options += ["--build-arg", f"BASE={address}/team/base:1"]
+        options += ["--build-arg", f"BASE={address}/team/tiny"]
         env = {"TOKEN": secret, "DOCKER_CONFIG": str(folder / "docker")}
         first = ramet.run(*options, "--build-arg", "WORD=a b", env=env)
     assert (first.returncode, first.stdout) == (0, b"app\n"), first.stderr
@@ -102,25 +108,43 @@ def test_a_real_dockerfile_is_built_cached_and_keeps_no_secret(builder, folder):
     # Another argument and target, on the same cache mount.
     ramet(*options, "--target", "first", env=env)
     assert look("cat /words; ls /src 2>/dev/null; true") == ["a b", "usual"]
-    assert has_anywhere(ramet.home / "layers", stamp.encode())
-    assert not any(
-        has_anywhere(ramet.home / name, secret.encode()) for name in ("layers", "images")
-    )
+    assert look(f"grep -rls {secret} /bin /etc /run /word*; ls /run/secrets 2>/dev/null; true") == [
+        ""
+    ]
+    assert has_anywhere(ramet.home, stamp)
+    assert not has_anywhere(ramet.home, secret) and secret not in first.stderr
     assert ramet("ls", "-q") == ""
 
 
 @real
-def test_a_failed_step_is_named_and_a_changed_base_is_built_again(builder, folder):
+def test_steps_follow_the_policy_a_failure_is_named_and_a_changed_base_is_built_again(
+    builder, folder
+):
     ramet = builder
+    dockerfile = f"""FROM moving
+RUN grep 1 /v || {{ echo wrong version; exit 3; }}
+RUN wget -qO /page site.test/hello && ! wget -qO- {ELSEWHERE}/hello
+COPY ignored /
+"""
     ramet("image", "import", "-", "--name", "moving", input=tar([*busybox(), entry("v", b"1")]))
-    write(folder, {"Dockerfile": "FROM moving\nRUN grep 1 /v || { echo wrong version; exit 3; }\n"})
-    name = ramet("build", folder)
+    files = {".dockerignore": "ignored", "ignored": "", "Dockerfile.dockerignore": "other"}
+    name = ramet("build", write(folder, files | {"Dockerfile": dockerfile}))
     layers = tar([*busybox(), entry("v", b"2")])
     ramet("image", "import", "-", "--name", "moving", "--replace", input=layers)
     failure = ramet.fails("build", folder)
     assert "wrong version" in failure and "exit code: 3" in failure.splitlines()[-1]
-    assert ramet("run", "--from", name, "--", "cat", "/v") == "1"
+    assert ramet("run", "--from", name, "--", "cat", "/v", "/page", "/ignored") == "1hello"
     assert ramet("ls", "-q") == ""
+
+
+@real
+def test_a_build_that_adds_from_a_url_asks_that_url_again(builder, folder):
+    write(folder, {"Dockerfile": "FROM scratch\nADD http://site.test/news /\n"})
+    digests = set()
+    for news in ("old", "newer"):
+        write(builder.lab.folder / "www", {"news": news})
+        digests.add(builder.json("build", folder)["digest"])
+    assert len(digests) == 2
 
 
 @pytest.mark.parametrize(

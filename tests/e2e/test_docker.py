@@ -90,11 +90,14 @@ def test_dockers_sdk_runs_a_container_under_the_sandboxs_policy(ramet, parent):
     script = f"""wget -qO- site.test/hello; echo
         wget -qO- {ELSEWHERE}/hello 2>/dev/null || echo denied"""
     assert client.containers.run("tiny", ["sh", "-c", script]).split() == [b"hello", b"denied"]
+    beside = client.containers.run("tiny", ["sleep", "999"], network_mode="host", detach=True)
     client.close()
 
     other = ramet("create")
     assert "no container engine listens" in ramet.fails("env", "--docker", other)
     [child] = ramet.fork(parent)
+    names = f"docker exec {beside.id} sh -c 'hostname; cat /etc/hostname; hostname -i'"
+    assert ramet.sh(child, names).split() == [child, child, "127.0.1.1"]
     forked = Path(ramet.json("env", "--docker", child)["DOCKER_HOST"].removeprefix("unix://"))
     assert forked != path and forked.exists()
     ramet("rm", other, child)

@@ -10,6 +10,7 @@ SECOND = 10**9
 SERVER = 'echo "$0 $GREETING" >>/starts; [ "$0" != fail ] || { echo no port; exit 3; }; sleep 1'
 CONFIGS = {
     "plain": {"Entrypoint": ["echo", "fixed"], "Cmd": ["usual"]},
+    "cleared": {"Entrypoint": [""], "Cmd": ["echo", "alone"]},
     "served": {
         "Entrypoint": ["sh", "-c", f'{SERVER}; touch "/run/$0"; sync; exec sleep 999'],
         "Cmd": ["up"],
@@ -42,6 +43,7 @@ def test_run_starts_the_images_command_unless_it_is_given_another(ramet):
     assert ramet("run", "--from", "plain") == "fixed usual"
     assert ramet("run", "--from", "plain", "--entrypoint", "--", "a b") == "fixed a b"
     assert ramet("run", "--from", "plain", "--", "echo", "own") == "own"
+    assert ramet("run", "--from", "cleared") == "alone"
 
     ramet("run", "--from", "plain", "--commit", "staged", "--", "true")
     assert ramet("run", "--from", "staged") == "fixed usual"

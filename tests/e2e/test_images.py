@@ -182,7 +182,7 @@ def test_names_clash_unless_it_is_an_update(home, layout):
     updated = home.json("image", "import", one, "--name", "app")
     replaced = home.json("image", "import", two, "--name", "app", "--replace")
     assert len({first["digest"], updated["digest"], replaced["digest"]}) == 3
-    assert len(list((home.home / "images").iterdir())) == 2
+    assert len(list((home.home / "images").iterdir())) == 3  # with base and the modules
 
 
 def test_what_looks_like_a_file_is_not_asked_of_a_registry(new_home, folder):
@@ -192,7 +192,18 @@ def test_what_looks_like_a_file_is_not_asked_of_a_registry(new_home, folder):
     home.configure("[images]\nmirror = 127.0.0.1:1\n")
     for word in ("missing.tar", "./missing", "missing.tar.gz:tag", "oci:missing"):
         assert "No such file" in home.fails("image", "import", word, cwd=folder)
-    assert "no OCI layout" in home.fails("image", "import", folder)
+    (folder / "team/app").mkdir(parents=True)
+    for word in (folder, "team/app", "team/app:1"):
+        assert "no OCI layout" in home.fails("image", "import", word, cwd=folder)
+
+
+def test_an_attestation_that_docker_saved_beside_an_image_is_skipped(home, layout):
+    layout.add("app", [entry("wanted")])
+    layout.add("proof", [entry("other")])
+    app, proof = layout.descriptor("app"), layout.descriptor("proof")
+    proof["annotations"] = {"io.containerd.manifest.subject": app["digest"]}
+    (layout.path / "index.json").write_text(json.dumps({"manifests": [proof, app]}))
+    assert home.json("image", "import", layout.path)["source_digest"] == app["digest"]
 
 
 @pytest.fixture(scope="module")

@@ -1,10 +1,8 @@
 """--init: the image's systemd, and its services across a fork."""
 
-import json
-
 import packages
 import pytest
-from harness import eventually
+from harness import OFFLINE, eventually
 
 pytestmark = [pytest.mark.xdist_group("init"), pytest.mark.native, pytest.mark.long]
 
@@ -18,6 +16,9 @@ ExecStart=/bin/sh -c 'mkfifo /run/ask; while read -r word </run/ask; do \
 [Install]
 WantedBy=multi-user.target
 """
+HOOK_AND_MOUNTS = """hook=/etc/ramet/hooks/after-fork.d/ask; mkdir -p ${hook%/*} /etc/ssh
+printf '#!/bin/sh\\n! systemctl status >/run/hook 2>&1' >$hook; chmod +x $hook
+mount -t tmpfs keys /etc/ssh; echo old | tee /etc/ssh/ssh_host_ed25519_key{,.pub}"""
 IDENTITY = "echo $(uname -n) $(cat /etc/machine-id /proc/sys/kernel/random/boot_id)"
 
 
@@ -28,7 +29,8 @@ def shared_home(module_home):
         mkdir -p /var/log/journal; echo kept >/tmp/file"""
     options = ("-i", "-u", "root", "--from", "plain", "--commit", "systemd", "--shell", script)
     module_home("run", *options, input=WATCHER.encode())
-    return module_home
+    module_home("shutdown")
+    return module_home.configure(OFFLINE)
 
 
 def seen_by_service(ramet, sandbox, word):
@@ -47,7 +49,13 @@ def test_services_run_and_see_each_childs_identity(ramet):
     )
     assert seen_by_service(ramet, parent, "before") == ramet.sh(parent, IDENTITY)
 
+    scores = "cat /proc/1/oom_score_adj /proc/$(pgrep -f mkfif[o])/oom_score_adj"
+    assert ramet.sh(parent, scores).split() == ["-1000", "0"]
+
+    ramet.root(parent, HOOK_AND_MOUNTS)
     family = [parent, *ramet.fork(parent, 2)]
+    assert "not been booted with systemd" in ramet.sh(family[1], "cat /run/hook")
+    assert len({ramet.sh(one, "cat /etc/ssh/ssh_host_ed25519_key.pub") for one in family}) == 3
     identities = [seen_by_service(ramet, one, "after") for one in family]
     assert identities == [ramet.sh(one, IDENTITY) for one in family]
     assert len({part for identity in identities for part in identity.split()}) == 9
@@ -59,13 +67,21 @@ def test_services_run_and_see_each_childs_identity(ramet):
     # Pids are the workload's own, and the agent is not among them.
     pid = ramet.background(child, "sh", "-c", "echo ready $$; exec sleep 999")
     assert ramet("logs", child, pid) == f"ready {pid}"
-    audit = json.loads(ramet.run("--json", "audit", "--sandbox", child).stdout)
-    assert {one["pid"] for one in audit["processes"] if one["command"] == "systemd"} <= {1}
+    python = ramet.background(
+        child, "python3", "-um", "http.server", "-b127.0.0.1", ready="Serving"
+    )
+    audit = ramet.json("audit", "--sandbox", child)["processes"]
+    assert [one["pid"] for one in audit if one["command"] == "python3"] == [int(python)]
     names = ramet.root(child, "cat /proc/1/comm; ps -eo comm=").split()
     assert names[0] == "systemd" and not {"init", "ramet-inject", "kthreadd"} & set(names)
     ramet("exec", child, "-u", "root", "--shell", "kill -9 -1; true")
     assert ramet.sh(child, "echo alive") == "alive"
     ramet("rm", *family[1:])
+
+    ramet("snapshot", "create", parent, "up")
+    assert "add --boot-disk" in ramet.fails("create", "--no-init", "--from", "up")
+    plain = ("--no-init", "--boot-disk", "--from", "up")
+    assert ramet("run", *plain, "--", "cat", "/proc/1/comm") == "init"
 
     # A plain reboot shuts the services down, and boots them again from the disk.
     ramet.run("exec", parent, "-u", "root", "--shell", "echo work >/file; reboot; sleep 999")
@@ -80,3 +96,24 @@ def test_init_is_refused_without_systemd_and_for_memory_that_has_none(ramet, san
     ramet("snapshot", "create", sandbox, "warm")
     assert "add --boot-disk" in ramet.fails("create", "--init", "--from", "warm")
     assert ramet("run", "--from", "systemd", "--", "cat", "/proc/1/comm") == "init"
+
+
+def test_a_template_boots_the_systemd_that_a_step_has_installed(ramet):
+    hide = "mv /lib/systemd/systemd /systemd"
+    ramet("run", "-u", "root", "--from", "systemd", "--commit", "hidden", "--shell", hide)
+    build = ramet.http("POST", "/v3/templates", {"name": "booted"})[1]["buildID"]
+    path = f"/templates/booted/builds/{build}"
+    steps = ("grep -x init /proc/1/comm; mv /systemd /lib/systemd", "systemctl is-active watcher")
+    recipe = {
+        "fromTemplate": "hidden",
+        "steps": [{"type": "RUN", "args": [s, "root"]} for s in steps],
+    }
+    assert ramet.http("POST", f"/v2{path}", recipe)[0] == 202
+
+    def ended():
+        report = ramet.http("GET", f"{path}/status")[1]
+        return report["status"] in ("ready", "error") and report
+
+    assert eventually(ended, "the build", 600).get("reason") is None
+    sandbox = ramet("create", "--from", "booted")
+    assert seen_by_service(ramet, sandbox, "template") == ramet.sh(sandbox, IDENTITY)

@@ -41,6 +41,7 @@ def test_modules_load_on_demand_also_in_a_child_and_after_a_pause(ramet, sandbox
     ramet("resume", child)
     script = """ip link add v0 type veth peer name v1; ip -br link | cut -d' ' -f1 | cut -d@ -f1
         truncate -s 8M /tmp/disk; losetup -f --show /tmp/disk
+        touch /lib/modules/$(uname -r)/build; ls /var/lib | grep -qx containerd || exit
         test -s /lib/modules/$(uname -r)/modules.dep.bin
         grep -q ext4 /lib/modules/$(uname -r)/modules.builtin"""
     assert set(ramet.root(child, script).split()) > {"b0", "t0", "v0", "v1", "/dev/loop0"}

@@ -23,7 +23,9 @@ def tool(ramet, folder):
         config = ("-F", "config") if program in ("ssh", "scp", "sftp") else ()
         options |= {"env": env, "cwd": folder, **USER}
         if background:
-            return Client([program, *config, *arguments], stdin=subprocess.DEVNULL, **options)
+            return Client(
+                [program, *config, *arguments], **({"stdin": subprocess.DEVNULL} | options)
+            )
         command = [program, *config, *arguments]
         return subprocess.check_output(command, timeout=120 * PATIENCE, **options)
 
@@ -39,13 +41,28 @@ def test_a_command_gets_its_input_and_gives_both_streams_and_its_status(ramet, s
     assert "was not found" in ramet.fails("ssh", "missing", status=125)
 
 
-def test_a_terminal_works_and_a_client_that_dies_ends_its_command(ramet, sandbox, tool):
+def test_a_terminal_works_and_a_client_that_dies_only_hangs_up(ramet, sandbox, tool):
     host = f"{sandbox}.ramet"
     assert b"/dev/pts/" in tool("ssh", "-tt", host, input=b"tty; exit\n")
-    with tool("ssh", host, "exec sleep 999", background=True) as client:
-        eventually(lambda: ramet.json("ps", sandbox), "the command")
+    script = "nohup tail -f /dev/null >/dev/null & exec sleep 999"
+    with tool("ssh", "-tt", host, script, background=True) as client:
+        eventually(lambda: "tail" in ramet.sh(sandbox, "ps -eo comm="), "the command")
         client.kill()
     eventually(lambda: not ramet.json("ps", sandbox), "the command to end")
+    assert "tail" in ramet.sh(sandbox, "ps -eo comm=")
+
+
+def test_a_slow_command_holds_its_client_back(ramet, sandbox, folder, tool):
+    tool("truncate", "-s", "1G", "zeros")
+    command = (f"{sandbox}.ramet", "head -c 5M >/dev/null; touch read; exec sleep 999")
+    with (
+        (folder / "zeros").open("rb") as zeros,
+        tool("ssh", *command, background=True, stdin=zeros) as client,
+    ):
+        eventually(lambda: "read" in ramet.sh(sandbox, "ls"), "the first part")
+        taken = os.lseek(zeros.fileno(), 0, os.SEEK_CUR)
+        client.kill()
+    assert 5 * MIB <= taken < 16 * MIB
 
 
 def test_rsync_and_git_work_through_the_printed_settings(ramet, folder, tool):

@@ -54,7 +54,8 @@ def counting_sandbox(old, name):
 
 
 def store_everything(old, layout):
-    old("run", "--commit", "stage", "--shell", "echo stage >file")
+    engine = "sudo mkdir /var/lib/docker; sudo cp file /var/lib/docker"
+    old("run", "--commit", "stage", "--shell", f"echo stage >file; {engine}")
     image = layout.add("image", [*busybox(), entry("file", b"image\n")])
     old("image", "import", image, "--name", "image")
     store_template(old)
@@ -129,6 +130,11 @@ def test_a_stored_disk_boots_and_forks(upgraded, name, path):
     for sandbox in (parent, *upgraded.fork(parent)):
         assert upgraded("exec", sandbox, "--", "cat", path) == name
         upgraded("rm", sandbox)
+
+
+def test_a_stored_stage_keeps_its_engines_files_and_gets_the_stored_kernels_modules(upgraded):
+    script = "cat /var/lib/docker/file; : </dev/net/tun; grep -o ^tun /proc/modules"
+    assert upgraded("run", "--from", "stage", "--shell", script).split() == ["stage", "tun"]
 
 
 @pytest.mark.parametrize("name", ["snapshot", "template"])

@@ -34,7 +34,10 @@ SERVICES = {
         useradd -r -U redis
         install -d -o redis -g redis /var/lib/redis /var/log/redis""",
     "systemd": "systemd-sysusers",
-    "podman": "for name in iptables ip6tables; do ln -s xtables-nft-multi /usr/sbin/$name; done",
+    "podman": """
+        for name in iptables ip6tables; do ln -s xtables-nft-multi /usr/sbin/$name; done
+        chown root /usr/bin/new?idmap
+        chmod u+s /usr/bin/new?idmap""",
     "nginx": "ln -s ../sites-available/default /etc/nginx/sites-enabled",
     "openssh-server": """
         useradd -r -d /run/sshd sshd

@@ -18,12 +18,17 @@ NOBODY = 65534
 
 # Each image has these files, the libraries that they need, and nothing else.
 FILES = {
-    "db": [f"{POSTGRESQL}/bin/postgres", "usr/share/postgresql/15/timezonesets", "data"],
+    "db": [
+        f"{POSTGRESQL}/bin/postgres",
+        f"{POSTGRESQL}/lib/plpgsql.so",
+        "usr/share/postgresql/15/timezonesets",
+        "data",
+    ],
     "cache": ["usr/bin/redis-server", "usr/bin/redis-check-rdb"],
     "web": ["usr/bin/python3.11", "usr/lib/python3.11", "usr/lib/python3", "app.py"],
 }
 COMMANDS = {
-    "db": [f"/{POSTGRESQL}/bin/postgres", "-D", "/data", "-h", "*", "-k", ""],
+    "db": [f"/{POSTGRESQL}/bin/postgres", "-D", "/data", "-h*", "--unix-socket-directories="],
     "cache": ["/usr/bin/redis-server", "--protected-mode", "no"],
     "web": ["/usr/bin/python3.11", "/app.py"],
 }
@@ -106,6 +111,6 @@ def ask(ramet: Callable[..., str], sandbox: str, path: str) -> Any:
 def start(ramet: Callable[..., str], sandbox: str) -> None:
     """Returns once the app answers."""
     script = """docker compose up --detach 2>&1
-        for try in $(seq 600); do curl -sf 127.0.0.1:8000/rows && exit; sleep 0.3; done
+        for try in $(seq 300); do curl -sf 127.0.0.1:8000/rows && exit; sleep 0.3; done
         docker compose logs >&2; exit 1"""
     ramet("exec", sandbox, "--", "sh", "-ec", script)

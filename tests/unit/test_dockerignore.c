@@ -32,6 +32,7 @@ static void test_patterns_match_as_in_docker(void **state G_GNUC_UNUSED)
         { "*/temp?", "d/temp1", TREE_SKIP },
         { "**/*.go", "x.go", TREE_SKIP },
         { "**/*.go", "a/b/x.go", TREE_SKIP },
+        { "**.pem", "d/key.pem", TREE_SKIP },
         { "a/**/z", "a/z", TREE_SKIP },
         { "a/**", "a/b", TREE_SKIP },
         { "a/**", "a", TREE_KEEP },

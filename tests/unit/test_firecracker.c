@@ -183,7 +183,7 @@ static void test_other_hardware_versions_are_refused(void **state G_GNUC_UNUSED)
         };
         struct error err;
 
-        other.hardware += step;
+        other.hardware = (step < 0 ? VMM_HARDWARE_OLDEST : VMM_HARDWARE_VERSION) + step;
         assert_fails(!firecracker_ops.start(&launch, &err), err, step < 0 ? "older" : "newer");
     }
 }

@@ -278,6 +278,7 @@ int handle_process_start(struct request *request, struct error *err)
     const char *asked_cwd = "";
     bool with_stdin = true;
     bool kill_on_disconnect = false;
+    bool hang_up_on_disconnect = false;
     bool shell = false;
 
     int terminal = read_terminal(request->json, &launch.size, err);
@@ -288,6 +289,7 @@ int handle_process_start(struct request *request, struct error *err)
         read_options(request, &own, &options, err) < 0 ||
         json_field_flag(own, "detach", &options.start_only, err) < 0 ||
         json_field_flag(own, "kill_on_disconnect", &kill_on_disconnect, err) < 0 ||
+        json_field_flag(own, "hang_up_on_disconnect", &hang_up_on_disconnect, err) < 0 ||
         json_field_flag(own, "shell", &shell, err) < 0 ||
         read_time_limit(request, &launch.timeout_ms, err) < 0)
         return -1;
@@ -310,6 +312,7 @@ int handle_process_start(struct request *request, struct error *err)
     if ((own && !shell ? command_start : shell_start)(request->agent, &launch, &command, err) < 0)
         return -1;
     command.kill_if_abandoned = kill_on_disconnect;
+    command.hang_up_if_abandoned = hang_up_on_disconnect;
     return process_events_reply(request, &command, &options, err);
 }
 

@@ -92,6 +92,7 @@ static int read_create(const json_t *body, struct create_request *create, bool *
         return error_set(err, ERROR_INVALID, "arguments are for an entrypoint, and need that flag");
     spec->no_runtime_hooks = !runtime_hooks;
     spec->init = init ? INIT_REQUIRED : INIT_NONE;
+    spec->no_init = json_is_false(json_object_get(own, "init"));
     return json_field_flag(own, "setup", set_up, err);
 }
 

@@ -159,19 +159,35 @@ static json_t *read_request(const struct args *args, const char *dockerfile, str
     return TAKE(request);
 }
 
+/* A remote daemon must not get a login for a registry that the build does not name. */
+static bool is_named(const json_t *request, const struct reference *reference)
+{
+    const char *name = reference->registry ? reference->registry : reference->repository;
+    g_autofree char *arguments = json_encode(json_object_get(request, "arguments"), 0);
+
+    if (!reference->registry && g_str_has_prefix(name, "library/"))
+        name += strlen("library/");
+    return strstr(json_get_text(request, "dockerfile"), name) || strstr(arguments, name);
+}
+
 /* Adds this user's login for the base that the daemon could not import, or fails as it did. */
 static int add_login(json_t *request, const json_t *needed, struct error *err)
 {
     const char *text = table_cell(needed, "reference");
     json_t *logins = json_object_get(request, "logins");
     AUTO(reference_clear) struct reference reference = { 0 };
-    AUTO_JSON *login =
-        reference_parse(text, &reference, err) < 0 ? NULL : docker_login_find(&reference, err);
 
+    if (reference_parse(text, &reference, err) < 0)
+        return -1;
+    if (json_object_get(logins, text) || !is_named(request, &reference))
+        return client_error(needed, err);
+
+    AUTO_JSON *login = docker_login_find(&reference, err);
     if (!login)
         return -1;
-    if (json_is_null(login) || json_object_get(logins, text))
-        return error_set(err, ERROR_UNAUTHENTICATED, "%s", table_cell(needed, "message"));
+    if (json_is_null(login))
+        return client_error(needed, err);
+    output_notice("trying again with Docker's login for %s", text);
     return json_object_set(logins, text, login);
 }
 

@@ -45,6 +45,7 @@ const struct option_spec creation_options[] = {
     { "pull", 0, NULL, "take --from as a registry's image, and import it the first time" },
     { "boot-disk", 0, NULL, "boot from the snapshot's disk, without its memory" },
     { "init", 0, NULL, "boot the image's systemd, and wait until it is up" },
+    { "no-init", 0, NULL, "boot a snapshot without the systemd that it ran" },
     { "label", 'l', "KEY=VALUE", "add a label" },
     { "ttl", 0, "DURATION", "end the sandbox after this long (default: never)" },
     { "credential", 0, "NAME", "issue a credential from config.ini into the guest" },
@@ -147,11 +148,12 @@ json_t *creation_request(const struct args *args, bool ephemeral, struct error *
         json_object_set_new(own, "node", json_text(args_text(args, "node")));
 
     /* The CLI runs the setup itself, so that it can show the progress. */
-    json_object_update_new(own, json_pack("{s:o, s:I, s:b, s:b, s:b, s:b}", "name",
+    json_object_update_new(own, json_pack("{s:o, s:I, s:b, s:b, s:b}", "name",
                                           json_text(args_text(args, "name")), "ttl_ms",
                                           (json_int_t)ttl_ms, "bound", ephemeral, "boot_disk",
-                                          args_flag(args, "boot-disk"), "setup", false, "init",
-                                          args_flag(args, "init")));
+                                          args_flag(args, "boot-disk"), "setup", false));
+    if (args_flag(args, "init") || args_flag(args, "no-init"))
+        json_object_set_new(own, "init", json_boolean(!args_flag(args, "no-init")));
 
     AUTO_JSON *body =
         json_pack("{s:o, s:O, s:b, s:O}", "templateID", json_text(from ? from : "base"), "metadata",

@@ -189,6 +189,7 @@ static int run_ps(struct cli *cli, struct error *err)
 
 static const struct option_spec exec_options[] = {
     { "detach", 'd', NULL, "run in the background and print the pid" },
+    { "hang-up", 0, NULL, NULL }, /* For the SSH server; see struct process_request. */
     { 0 },
 };
 
