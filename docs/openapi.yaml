@@ -289,6 +289,12 @@ paths:
       summary: Stop forwarding a port
       parameters: [{name: port, in: query, required: true, schema: *port}]
       responses: *nothing
+  /ramet/v1/sandboxes/{id}/docker:
+    parameters: *id
+    post:
+      tags: [sandboxes]
+      summary: Forward a Unix socket to the guest's container engine, and return its {address}. Unix sockets only.
+      responses: *object
 
   /sandboxes/{id}/snapshots:
     parameters: *id
@@ -916,6 +922,18 @@ paths:
       parameters: [{name: name, in: query, schema: {type: string}}, {name: choice, in: query, schema: {type: string}}, *replace]
       requestBody: *tar
       responses: *job
+  /ramet/v1/builds:
+    put:
+      tags: [host]
+      summary: Build an image from a Dockerfile
+      description: >-
+        The body is one line of JSON, and then the context as a tar archive whose first entry is the
+        folder ".". The line has name and dockerfile, and may have target, arguments, secrets (in
+        base64), logins (by reference), replace, no_cache, cpus, memory_bytes and disk_bytes. The
+        result is the image, or {login_needed: {reference, message, error_code}} to ask for the same request
+        with one more login.
+      requestBody: *tar
+      responses: *job
   /ramet/v1/images/{name}:
     parameters: *name
     delete: {tags: [host], summary: Remove an image that is not in use, responses: *nothing}
@@ -953,6 +971,7 @@ paths:
               properties:
                 refresh: {type: [boolean, "null"]}
                 code_interpreter: {type: [boolean, "null"], description: Also builds code-interpreter-v1}
+                docker: {type: [boolean, "null"], description: Also builds the template docker}
       responses: *job
   /ramet/v1/audit:
     post:
@@ -1103,6 +1122,9 @@ components:
             accel: *accel
             node: {type: [string, "null"], description: "In a cluster, the node to run on"}
             boot_disk: {type: [boolean, "null"], description: Boots from a snapshot's disk and ignores its memory}
+            init: {type: [boolean, "null"], description: True boots systemd; null does as the snapshot did}
+            entrypoint: {type: [boolean, "null"], description: Starts the image's Entrypoint and Cmd and waits for its Healthcheck}
+            arguments: {$ref: "#/components/schemas/Texts", description: Replace the image's Cmd}
             runtime_hooks: {type: [boolean, "null"], default: true}
             credentials: {$ref: "#/components/schemas/Texts"}
             brokers: {$ref: "#/components/schemas/Texts"}
@@ -1190,6 +1212,8 @@ components:
             detach: {type: boolean, description: Ends the stream after `start`}
             kill_on_disconnect: {type: boolean}
             until_exit: *until
+            hang_up_on_disconnect: {type: boolean, description: Closes the command's pipes or its terminal when the client goes}
+            shell: {type: boolean, description: A login /bin/bash keeps PATH and falls back to /bin/sh as it does without `ramet`}
     ProcessEvent:
       type: object
       description: "`dropped`, `offset` and `ramet` come only if the request had `ramet`."
