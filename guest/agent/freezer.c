@@ -124,7 +124,7 @@ static char state_of(struct thread_id id)
     read_thread_file(id, "stat", text, sizeof(text));
 
     const char *end = strrchr(text, ')');
-    return end && end[1] ? end[2] : 'X';
+    return (char)(end && end[1] ? end[2] : 'X');
 }
 
 /* Lists the threads in an uninterruptible wait, as struct thread_id. */

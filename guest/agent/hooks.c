@@ -3,7 +3,6 @@
 #include "base/scope.h"
 #include "base/wait.h"
 #include "guest/agent/command_ops.h"
-#include "guest/agent/folders.h"
 #include "guest/agent/init.h"
 
 #include <glob.h>
@@ -20,7 +19,7 @@ enum { TAIL_BYTES = 600 };
 
 bool hooks_exist(const char *event)
 {
-    AUTO(folders_leave_root) int outer = init_enter_root();
+    IN_WORKLOADS_ROOT;
     char path[PATH_MAX];
 
     snprintf(path, sizeof(path), HOOKS_DIR "/%s.d", event);

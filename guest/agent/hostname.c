@@ -109,6 +109,6 @@ int hostname_set(const struct process_scan *scan, const char *name, struct error
     if (rename_namespaces(scan, name) < 0)
         return error_sys(err, errno, "set the hostname");
 
-    AUTO(folders_leave_root) int outer = init_enter_root();
+    IN_WORKLOADS_ROOT;
     return rename_in_files(name, err);
 }

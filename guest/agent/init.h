@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "guest/agent/folders.h"
 #include "proto/frame.h"
 
 #include <sys/types.h>
@@ -17,6 +18,10 @@ int init_pidfd(void);
 
 /* Enters the workload's root, as folders_enter_root does, if that is not the agent's. */
 int init_enter_root(void);
+
+/* The same, until the end of the scope. */
+#define IN_WORKLOADS_ROOT \
+    __attribute__((cleanup(folders_leave_root), unused)) int outer_root = init_enter_root()
 
 /*
  * Hides systemd and D-Bus from the calling process and its children, which then do without them

@@ -3,7 +3,6 @@
 #include "base/scope.h"
 #include "base/wait.h"
 #include "guest/agent/connections.h"
-#include "guest/agent/folders.h"
 #include "guest/agent/freezer.h"
 #include "guest/agent/hooks.h"
 #include "guest/agent/hostname.h"
@@ -23,7 +22,7 @@ enum {
 static int renew_files(uint8_t op, const char *const *texts, struct reader *args,
                        struct writer *reply, struct error *err)
 {
-    AUTO(folders_leave_root) int outer = init_enter_root();
+    IN_WORKLOADS_ROOT;
 
     switch (op) {
     case OP_IDENTITY:

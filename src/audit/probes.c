@@ -73,7 +73,7 @@ static const struct resident {
 } resident_probes[RESIDENT_COUNT] = {
     { "", { "python3", PYTHON_RESIDENT } },
     { "", { "node", RESIDENTS_DIR "/probe.cjs" } },
-    { "", { "java", "-Xint", "-cp", RESIDENTS_DIR, "Probe" } },
+    { "", { "java", "-Xint", "-cp", (RESIDENTS_DIR), "Probe" } },
     { "", { "bash", RESIDENTS_DIR "/probe.sh" } },
     { "", { "perl", RESIDENTS_DIR "/probe.pl" } },
     { "", { "ruby", "--disable-gems", RESIDENTS_DIR "/probe.rb" } },
@@ -82,7 +82,7 @@ static const struct resident {
     { "isolated:", { "python3", "-I", PYTHON_RESIDENT, "random" } },
     { "path:", { "env", "PYTHONPATH=/nonexistent", "python3", (PYTHON_RESIDENT), "random" } },
     { "egd:",
-      { "java", "-Djava.security.egd=file:/dev/./urandom", "-cp", RESIDENTS_DIR, "Probe" } },
+      { "java", "-Djava.security.egd=file:/dev/./urandom", "-cp", (RESIDENTS_DIR), "Probe" } },
 };
 
 /* Adds a probe's "key<TAB>value" lines to `values`. The first value of a key is kept. */

@@ -177,7 +177,7 @@ static int start_forward(struct channel *channel, ssh_message request)
     g_autofree char *port =
         g_strdup_printf("%d", ssh_message_channel_request_open_destination_port(request));
 
-    return start(channel, (const char *[]){ "--", RUNTIME_DIR "/connect", host, port, NULL });
+    return start(channel, (const char *[]){ "--", (RUNTIME_DIR "/connect"), host, port, NULL });
 }
 
 struct channel *sshd_channel_accept(ssh_message request, const char *sandbox, const char *user)

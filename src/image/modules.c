@@ -66,7 +66,7 @@ int modules_pack(int kernel, int work, struct error *err)
     const char *index[] = { "depmod", "--basedir", ".", "--config", "/dev/null", RELEASE, NULL };
     const char *pack[] = { "gensquashfs", "--quiet",     "--all-root", "--compressor",
                            "lz4",         "--defaults",  "mtime=0",    "--pack-dir",
-                           TREE,          MODULES_IMAGE, NULL };
+                           (TREE),        MODULES_IMAGE, NULL };
     AUTO(closep) int stored = dir_open(kernel, KERNEL_MODULES, err);
     AUTO(closep) int modules = stored < 0 ? -1 : dir_ensure(work, TREE "/kernel", err);
     AUTO(closep) int tree = modules < 0 ? -1 : dir_open(work, TREE, err);

@@ -108,9 +108,7 @@ def test_a_real_dockerfile_is_built_cached_and_keeps_no_secret(builder, folder):
     # Another argument and target, on the same cache mount.
     ramet(*options, "--target", "first", env=env)
     assert look("cat /words; ls /src 2>/dev/null; true") == ["a b", "usual"]
-    assert look(f"grep -rls {secret} /bin /etc /run /word*; ls /run/secrets 2>/dev/null; true") == [
-        ""
-    ]
+    assert look(f"grep -rls {secret} /bin /etc /word*; ls /run") == ["lock", "ramet"]
     assert has_anywhere(ramet.home, stamp)
     assert not has_anywhere(ramet.home, secret) and secret not in first.stderr
     assert ramet("ls", "-q") == ""

@@ -57,7 +57,7 @@ def test_a_stack_that_is_forked_in_mid_request_goes_on_apart_in_each_child(ramet
         stack.ask(ramet, sandbox, f"release/{sandbox}")
         assert json.loads(ramet("wait", sandbox, request)) == [sandbox]
     assert [stack.ask(ramet, one, "rows") for one in family] == [[one] for one in family]
-    assert [stack.ask(ramet, one, "outside") for one in family] == ["still there", *["cut"] * 4]
+    assert [stack.ask(ramet, one, "outside") for one in family] == ["1 alive", *["cut"] * 4]
 
     limits = "cat /sys/fs/cgroup$(cut -d: -f3 /proc/$(pgrep -o $name)/cgroup)/memory.max"
     script = f"for name in postgres redis python; do {limits}; done"

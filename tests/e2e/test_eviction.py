@@ -84,7 +84,9 @@ def test_without_room_in_the_store_a_guest_is_held_and_its_client_is_told(new_ho
             True,
             True,
         )
-        assert is_suspended(held["vmm_pid"]) and ramet.available("memory") > 0
+        # The VMM runs, with its guest stopped, for each new try at the eviction.
+        eventually(lambda: is_suspended(held["vmm_pid"]), "the VMM to stop")
+        assert ramet.available("memory") > 0
         assert ramet.sh(large, "stat -c %s /dev/shm/grown") == str(250 * MIB)
         ramet("rm", large)
         assert client.communicate()[0].decode().strip() == str(250 * MIB)

@@ -121,7 +121,7 @@ def test_boot_id_is_renewed_behind_a_proc_that_the_workload_mounted(ramet, sandb
 # Mounts proc in a chroot, in a namespace that only a mount holds, and in part. Each is then read.
 PROCS = """mkdir -p '/srv/a chroot/proc' /srv/held /srv/part
 mount -t proc proc '/srv/a chroot/proc'
-touch /srv/namespace
+touch /srv/namespace; mount --make-private /
 unshare --mount=/srv/namespace mount -t proc proc /srv/held
 mount --bind /proc/sys/kernel /srv/part"""
 READ_PROCS = """cat '/srv/a chroot/proc/sys/kernel/random/boot_id' /srv/part/random/boot_id
@@ -181,7 +181,8 @@ def test_a_process_that_left_the_workload_is_frozen_too(ramet, sandbox):
     # It would see the new hostname before the new generation if it ran during the reseal.
     watcher = """
 import mmap, os
-open("/sys/fs/cgroup/cgroup.procs", "w").write("0")
+os.system("mount -t cgroup2 whole /mnt")
+open("/mnt/cgroup.procs", "w").write("0")
 generation = mmap.mmap(os.open("/run/ramet/generation", os.O_RDONLY), 8, prot=mmap.PROT_READ)
 name, first = os.uname().nodename, generation[:]
 print("ready", open("/proc/self/cgroup").read(), flush=True)
@@ -189,7 +190,8 @@ while os.uname().nodename == name:
     pass
 print("early" if generation[:] == first else "frozen")
 """
-    pid = ramet.background(sandbox, "python3", "-S", "-c", watcher, user="root")
+    outside = ("nsenter", "--cgroup", "--target=1")
+    pid = ramet.background(sandbox, *outside, "python3", "-S", "-c", watcher, user="root")
     child = ramet.fork(sandbox)[0]
     ramet("rm", sandbox)
     assert ramet("wait", child, pid).split() == ["ready", "0::/", "frozen"]

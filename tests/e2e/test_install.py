@@ -121,7 +121,7 @@ def test_completion_knows_commands_options_and_names(ramet, new_home):
     sandbox = ramet("create", "--name", "work")
     ramet("snapshot", "create", sandbox, "saved:v1", "--disk-only")
     expected = {
-        "ramet s": ["snapshot", "setup", "serve", "shutdown"],
+        "ramet s": ["ssh", "ssh-config", "snapshot", "setup", "serve", "shutdown"],
         "ramet image ": ["import", "ls", "rm"],
         "ramet fork work --s": ["--strict"],
         "ramet exec -u root ": ["work", sandbox],

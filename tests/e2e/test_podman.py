@@ -8,6 +8,7 @@ from lab import ELSEWHERE
 pytestmark = [pytest.mark.native, pytest.mark.shard(3)]
 
 PACKAGES = ["podman", "crun", "netavark", "aardvark-dns", "iptables", "uidmap", "slirp4netns"]
+ROOTLESS = "podman --storage-driver=overlay"  # Debian 12's default for users is vfs
 SERVE = "mkdir /www; echo served >/www/index.html; exec httpd -f -p 80 -h /www"
 
 
@@ -15,8 +16,8 @@ def test_containers_have_overlays_names_ports_and_the_sandboxs_policy(networked)
     ramet = networked
     packages.install(ramet, "podman", PACKAGES)
     sandbox = ramet("create", "--from", "podman", "--allow", "site.test")
-    for user in ("root", "user"):
-        options = ("exec", sandbox, "-i", "-u", user, "--", "podman")
+    for user, podman in (("root", "podman"), ("user", ROOTLESS)):
+        options = ("exec", sandbox, "-i", "-u", user, "--", *podman.split())
         ramet(*options, "import", "-", "tiny", input=tar(busybox()))
 
     script = f"""podman network create own; grep -c . /var/lib/containers/storage/overlay/*/link
@@ -29,7 +30,7 @@ def test_containers_have_overlays_names_ports_and_the_sandboxs_policy(networked)
     assert ramet.root(child, script).split() == ["served", "hello", "denied", "served"]
     assert ramet.root(child, "podman exec web cat /sys/fs/cgroup/memory.max") == str(32 << 20)
 
-    rootless = "podman run --rm tiny sh -c 'head -n 1 /proc/mounts; wget -qO- site.test/hello'"
+    rootless = f"{ROOTLESS} run --rm tiny sh -c 'head -n 1 /proc/mounts; wget -qO- site.test/hello'"
     mount, page = ramet.sh(child, rootless).splitlines()
     assert (mount.split()[2], page) == ("overlay", "hello")
     ramet("rm", sandbox, child)

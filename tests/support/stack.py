@@ -105,7 +105,9 @@ def pull(ramet: Callable[..., str], sandbox: str, port: str, outside: str = "") 
 
 
 def ask(ramet: Callable[..., str], sandbox: str, path: str) -> Any:
-    return json.loads(ramet("exec", sandbox, "--", "curl", "-sSf", f"127.0.0.1:8000/{path}"))
+    return json.loads(
+        ramet("exec", sandbox, "--", "curl", "-sSfm", "120", f"127.0.0.1:8000/{path}")
+    )
 
 
 def start(ramet: Callable[..., str], sandbox: str) -> None:

@@ -83,22 +83,19 @@ static GBytes *secret_value(const json_t *fields, struct error *err)
     const char *id = json_get_text(fields, "id");
     const char *source = json_get_text(fields, json_get_text(fields, "src") ? "src" : "source");
     const char *variable = json_get_text(fields, "env");
+    const char *name = variable ? variable : source ? source : id;
+    const char *value = g_getenv(name);
 
-    if (g_strcmp0(json_get_text(fields, "type"), "env") == 0 && !variable)
-        variable = source ? source : id;
-    if (!variable && !source && g_getenv(id))
-        variable = id;
-    if (variable && !g_getenv(variable)) {
-        error_set(err, ERROR_INVALID, "the variable %s is not set", variable);
-        return NULL;
+    if (variable || g_strcmp0(json_get_text(fields, "type"), "env") == 0 || (value && !source)) {
+        if (!value)
+            error_set(err, ERROR_INVALID, "the variable %s is not set", name);
+        return value ? g_bytes_new(value, strlen(value)) : NULL;
     }
-    if (variable)
-        return g_bytes_new(g_getenv(variable), strlen(g_getenv(variable)));
 
     /* The file may be a pipe, as from a password manager. */
-    AUTO(closep) int fd = open(source ? source : id, O_RDONLY | O_CLOEXEC);
+    AUTO(closep) int fd = open(name, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
-        error_sys(err, errno, "open %s", source ? source : id);
+        error_sys(err, errno, "open %s", name);
     return fd < 0 ? NULL : file_read_fd(fd, "it", SECRET_MAX_BYTES, err);
 }
 

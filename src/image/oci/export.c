@@ -17,7 +17,7 @@ enum { BLOCK_BYTES = 120 * 1024, UNPACK_TIMEOUT_MS = 3600 * 1000 };
 static int spool_layer(const struct export *export, int dir, struct blob *out, struct error *err)
 {
     g_autofree char *program = process_find("sqfs2tar", "squashfs-tools-ng", err);
-    const char *const argv[] = { "/bin/sh", "-c", "exec \"$0\" /proc/self/fd/3 >" LAYER, program,
+    const char *const argv[] = { "/bin/sh", "-c", ("exec \"$0\" /proc/self/fd/3 >" LAYER), program,
                                  NULL };
     const struct progress quiet = { .hangup_fd = export->hangup_fd };
 

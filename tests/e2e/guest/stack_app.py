@@ -52,7 +52,7 @@ def wait():
 
 def outside():
     try:
-        echo.sendall(b"still there\n")
+        echo.sendall(b"1 alive\n")
         return echo.recv(99).decode().strip()
     except OSError:
         return "cut"
