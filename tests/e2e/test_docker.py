@@ -1,4 +1,4 @@
-"""Docker's engine in a sandbox: a compose stack that is forked while it serves, and env --docker."""
+"""Docker in a sandbox: a compose stack that is forked while it serves, and env --docker."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A compose stack of a web app, PostgreSQL and Redis, whose images are made of Debian's packages."""
+"""A compose stack of a web app, PostgreSQL and Redis, in images made of Debian's packages."""
 
 import json
 import re
