@@ -65,6 +65,12 @@ def test_a_create_prefers_the_node_that_has_the_data(nodes):
     a, b, c = nodes
     source = c.create()
     c("snapshot", "create", source, "seed")
+
+    def running():
+        return sum(one["running"] for one in a.json("node", "ls"))
+
+    # Only a record that follows one with the sandbox is surely newer than the snapshot.
+    eventually(lambda: running() == 1, "c's record")
     c("rm", source)
 
     def lands_on():
@@ -73,7 +79,7 @@ def test_a_create_prefers_the_node_that_has_the_data(nodes):
         a("rm", sandbox)
         return node
 
-    eventually(lambda: {one["running"] for one in a.json("node", "ls")} == {0}, "c's record")
+    eventually(lambda: running() == 0, "c's next record")
     assert lands_on() == "c"
     c("node", "drain")
     assert lands_on() == "a"
