@@ -48,12 +48,8 @@ int dockerfile_read_request(const json_t *body, struct dockerfile_request *out, 
         json_field_object(body, "logins", &out->logins, err) < 0 ||
         json_field_flag(body, "replace", &out->replace, err) < 0 ||
         json_field_flag(body, "no_cache", &out->no_cache, err) < 0 ||
-        json_field_text(body, "vmm", &size->vmm, err) < 0 ||
-        json_field_text(body, "accel", &size->accel, err) < 0 ||
-        json_field_int(body, "cpus", 1, VMM_MAX_CPUS, &size->cpus, err) < 0 ||
-        json_field_int(body, "memory_bytes", 1, INT64_MAX / 2, &size->memory_bytes, err) < 0 ||
-        json_field_int(body, "disk_bytes", 1, INT64_MAX / 2, &size->disk_bytes, err) < 0 ||
-        spec_check_variables(out->arguments, err) < 0 || check_secrets(out->secrets, err) < 0)
+        spec_read_machine(body, size, err) < 0 || spec_check_variables(out->arguments, err) < 0 ||
+        check_secrets(out->secrets, err) < 0)
         return -1;
     if (!out->name || !out->dockerfile)
         return error_set(err, ERROR_INVALID, "name and dockerfile are required");

@@ -95,6 +95,17 @@ static int choose_machine(const struct spec_request *request, struct machine *ma
                        MAX_DISK_BYTES, disk_bytes, err);
 }
 
+int spec_read_machine(const json_t *fields, struct spec_request *request, struct error *err)
+{
+    if (json_field_text(fields, "vmm", &request->vmm, err) < 0 ||
+        json_field_text(fields, "accel", &request->accel, err) < 0 ||
+        json_field_int(fields, "cpus", 1, VMM_MAX_CPUS, &request->cpus, err) < 0 ||
+        json_field_int(fields, "memory_bytes", 1, INT64_MAX / 2, &request->memory_bytes, err) < 0 ||
+        json_field_int(fields, "disk_bytes", 1, INT64_MAX / 2, &request->disk_bytes, err) < 0)
+        return -1;
+    return 0;
+}
+
 int spec_check(const struct spec_request *request, struct error *err)
 {
     struct machine machine;

@@ -50,6 +50,9 @@ struct spec_request {
     json_t *credentials;
 };
 
+/* Reads the VMM and the sizes that a client asks for. A missing field leaves its member alone. */
+int spec_read_machine(const json_t *fields, struct spec_request *request, struct error *err);
+
 /* Checks a request against this host. Does not look up the names of the image or the kernel. */
 int spec_check(const struct spec_request *request, struct error *err);
 

@@ -74,11 +74,7 @@ static int read_create(const json_t *body, struct create_request *create, bool *
     spec->memory_bytes = memory_mib * (int64_t)MIB;
     if (json_field_text(own, "name", &create->name, err) < 0 ||
         json_field_text(own, "kernel", &spec->kernel, err) < 0 ||
-        json_field_text(own, "vmm", &spec->vmm, err) < 0 ||
-        json_field_text(own, "accel", &spec->accel, err) < 0 ||
-        json_field_int(own, "cpus", 1, VMM_MAX_CPUS, &spec->cpus, err) < 0 ||
-        json_field_int(own, "memory_bytes", 1, INT64_MAX / 2, &spec->memory_bytes, err) < 0 ||
-        json_field_int(own, "disk_bytes", 1, INT64_MAX / 2, &spec->disk_bytes, err) < 0 ||
+        spec_read_machine(own, spec, err) < 0 ||
         json_field_int(own, "ttl_ms", 0, TTL_MAX_S * 1000, &create->ttl_ms, err) < 0 ||
         json_field_flag(own, "boot_disk", &spec->boot_disk, err) < 0 ||
         json_field_flag(own, "bound", &create->ephemeral, err) < 0 ||
