@@ -114,7 +114,7 @@ def docker_template(area, cache, template):
     with (run / "docker.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not ramet.home.exists():
-            ramet.copy_from(template).configure(NO_POOL + OFFLINE)
+            ramet.copy_from(template, link=False).configure(NO_POOL + OFFLINE)
             subprocess.run(["chown", "-hR", str(os.geteuid()), ramet.home], check=True)
             env = ramet.env | {"XDG_CACHE_HOME": own_cache}
             try:

@@ -1,11 +1,12 @@
 """A cluster of the last release, whose nodes are then replaced with this build's."""
 
 from clusters import BUCKET
+from harness import Ramet
 
 READ = "cat note /dev/shm/note"
 
 
-def test_what_a_cluster_of_the_release_stored_opens(new_node, site, release):
+def test_what_a_cluster_of_the_release_stored_opens(new_node, site, release, area, cache):
     def make(name):
         """A node of a second cluster, beside that of the other tests."""
         node = new_node(name).set_up("name = released\n")
@@ -14,6 +15,13 @@ def test_what_a_cluster_of_the_release_stored_opens(new_node, site, release):
 
     def stored(folder):
         return site.stored(f"released/{folder}")
+
+    # The release builds a base image of its own, for which the site has no route out.
+    outside = Ramet(release, area / "old", cache)
+    try:
+        outside("setup")
+    finally:
+        outside.stop()
 
     old, new = make("old"), make("new")
     current, old.binary = old.binary, release

@@ -95,11 +95,13 @@ def test_a_good_kernel_is_refused_if_it_is_not_seen_to_react(faulty, faults, goo
     assert "did not reseed" in vmgenid_refusal(faulty, good_deb)
 
 
-def test_setup_refuses_such_a_kernel_too(new_home, good_deb, old_deb, folder):
-    poisoned = folder / "cache/ramet" / good_deb.parent.name
-    poisoned.mkdir(parents=True)
-    (poisoned / "kernel.deb").write_bytes(old_deb.read_bytes())
-    (poisoned / "base.squashfs").touch()
+def test_setup_refuses_such_a_kernel_too(new_home, cache, old_deb, folder):
+    # The cache may have the bases of other versions of ramet too.
+    for base in cache.glob("ramet/base-*"):
+        poisoned = folder / "cache/ramet" / base.name
+        poisoned.mkdir(parents=True)
+        (poisoned / "kernel.deb").write_bytes(old_deb.read_bytes())
+        (poisoned / "base.squashfs").touch()
     ramet = new_home(empty=True, XDG_CACHE_HOME=str(give_to_user(folder / "cache")))
     assert CONSEQUENCE in ramet.fails("setup")
     assert ramet.json("kernel", "ls") == []

@@ -286,13 +286,15 @@ class Ramet:
             **environment,
         }
 
-    def copy_from(self, other):
-        """Takes the kernel, the image and the boot snapshots of a home whose daemon is stopped."""
+    def copy_from(self, other, link=True):
+        """Takes the kernel, the image and the boot snapshots of a home whose daemon is stopped.
+
+        With `link`, the two homes share the kernel's files, and so those files' owner.
+        """
         self.home.mkdir(parents=True)
-        linked = ["kernels"]
         copied = ["images", "layers", "manifests", "packs", "index.db"]
         copied += ["host-key", "catalog.db", "config.ini"]
-        for flags, names in (("-al", linked), ("-a", copied)):
+        for flags, names in (("-al" if link else "-a", ["kernels"]), ("-a", copied)):
             sources = [other.home / name for name in names]
             subprocess.run(["cp", flags, *sources, self.home], check=True)
         give_to_user(self.home)
