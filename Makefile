@@ -9,6 +9,8 @@ BENCH_FLAGS ?=
 SOAK_FLAGS ?=
 # From 1 to 4. It leaves out the tests of the other shards.
 SHARD ?=
+# The frameworks to install, such as 'harbor inspect'. The default is all of them.
+FRAMEWORKS ?=
 PREFIX ?= /usr/local
 
 CLIENTS = $(abspath $(BUILD))/clients
@@ -20,9 +22,11 @@ SHELL_FILES = .ci/run packaging/completion.bash $(shell find packaging scripts s
 TIDY_FLAGS ?= $(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=56000)
 export PATH := $(abspath $(BUILD))/tools/bin:$(abspath $(BUILD))/tools/node_modules/.bin:$(PATH):$(CLUSTER_TOOLS)/bin
 export RAMET = $(abspath $(BUILD))/ramet
+export RAMET_TEST_FRAMEWORKS = $(abspath $(BUILD))/frameworks
 
 .PHONY: all install uninstall deb demo sanitized test test-all test-unit test-e2e test-sanitized
 .PHONY: test-clients test-cluster cluster-tools test-kvm test-threads soak fuzz clients bench bench-kvm lint format clean
+.PHONY: frameworks test-frameworks
 
 all:
 	@scripts/install-packages.sh build run
@@ -52,7 +56,7 @@ test: all test-unit
 	$(PYTHON) -m pytest -n 2 tests/e2e -m 'not long and not shard' $(PYTEST_FLAGS)
 
 test-all:
-	$(MAKE) -j1 test-unit test-sanitized test-clients test-cluster test-threads soak fuzz
+	$(MAKE) -j1 test-unit test-sanitized test-clients test-frameworks test-cluster test-threads soak fuzz
 	$(MAKE) test-kvm PYTEST_FLAGS='-m core'
 
 test-unit: sanitized
@@ -71,6 +75,13 @@ clients:
 
 test-clients: all clients
 	$(CLIENTS)/bin/python -m pytest -n 2 tests/clients $(SELECTED)
+
+frameworks:
+	@scripts/install-packages.sh test clients
+	@scripts/install-frameworks.sh $(RAMET_TEST_FRAMEWORKS) $(FRAMEWORKS)
+
+test-frameworks: all frameworks
+	$(PYTHON) -m pytest tests/frameworks $(SELECTED)
 
 cluster-tools:
 	@scripts/install-packages.sh test cluster

@@ -1,0 +1,53 @@
+import pytest
+from containers import Layout, busybox, skopeo
+from frameworks import Frameworks
+from harness import NO_POOL, Ramet
+from registries import registry
+
+
+@pytest.fixture(scope="session")
+def hub(area):
+    """A registry on loopback that stands for Docker Hub. It has busybox:1."""
+    (place := area / "hub").mkdir()
+    image = Layout(place / "layout").add("busybox", busybox())
+    with registry(place, "hub") as address:
+        skopeo(f"oci:{image}", f"docker://{address}/library/busybox:1")
+        yield address
+
+
+@pytest.fixture(scope="session")
+def settings(hub):
+    """Frameworks ask for the internet, so guests get a proxy that is closed. Builds get nothing.
+
+    There is no pool, which each new template would start to fill.
+    """
+    offline = "[network]\nproxy = http://127.0.0.1:9\n[builds]\nnetwork = none\n"
+    return f"{NO_POOL}[images]\nmirror = {hub}\n{offline}"
+
+
+@pytest.fixture(scope="session")
+def plain_home(area, cache, template, settings):
+    ramet = Ramet(area / "ramet", area / "plain", cache).copy_from(template)
+    yield ramet.configure(settings)
+    ramet.stop()
+
+
+@pytest.fixture(scope="session")
+def docker_home(area, cache, docker_template, settings):
+    """A home after `setup --docker`, which `ramet build` and compose files need."""
+    ramet = Ramet(area / "ramet", area / "with-docker", cache).copy_from(docker_template)
+    yield ramet.configure(settings)
+    ramet.stop()
+
+
+@pytest.fixture
+def served_home(plain_home):
+    """The home that `frameworks` is pointed at. A module may override this fixture."""
+    return plain_home
+
+
+@pytest.fixture
+def frameworks(served_home, tmp_path):
+    yield Frameworks(served_home, tmp_path)
+    if sandboxes := served_home("ls", "-q").split():
+        served_home("rm", "-f", *sandboxes)

@@ -1,0 +1,12 @@
+services:
+  main:
+    depends_on:
+      web:
+        condition: service_healthy
+  web:
+    image: busybox:1
+    command: [sh, -c, "mkdir /www && echo 42 >/www/answer && exec httpd -f -p 8000 -h /www"]
+    healthcheck:
+      test: [CMD, wget, -q, -O-, "http://127.0.0.1:8000/answer"]
+      interval: 1s
+      retries: 60

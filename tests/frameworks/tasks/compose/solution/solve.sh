@@ -1,0 +1,2 @@
+#!/bin/bash
+curl -sSf http://web:8000/answer >answer

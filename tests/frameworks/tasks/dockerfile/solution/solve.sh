@@ -1,0 +1,2 @@
+#!/bin/bash
+calculate "$(cat factor)" '*' "$FACTOR" >answer
