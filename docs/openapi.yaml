@@ -173,7 +173,7 @@ paths:
     parameters: *id
     post:
       tags: [sandboxes]
-      summary: Fork a running sandbox into resealed children
+      summary: Fork a running or paused sandbox into resealed children
       parameters: [$ref: "#/components/parameters/IdempotencyKey"]
       requestBody:
         content:
@@ -187,6 +187,7 @@ paths:
                   type: [object, "null"]
                   properties:
                     ttl_ms: {type: [integer, "null"], minimum: -1, description: "0 means no limit, and -1 means the parent's time to live"}
+                    name: {type: [string, "null"], description: "Names the children NAME-0, NAME-1 and so on"}
                     node: {type: [string, "null"], description: "In a cluster, the node to run on"}
                     allow_shared: &allow_shared {type: [boolean, "null"], description: "Goes on although a generator of keys cannot be renewed, which is otherwise the error fork_unsafe. Not with strict."}
                     strict: &strict {type: [boolean, "null"], description: "Also refuses a suspected generator, or a credential that cannot be revoked, whatever the daemon's setting"}
@@ -261,6 +262,25 @@ paths:
         "200":
           description: As the CLI's --json prints it; see cli.md
           content: {application/json: {schema: {type: object}}}
+        default: *error
+  /ramet/v1/sandboxes/{id}/rollback:
+    parameters: *id
+    post:
+      tags: [sandboxes]
+      summary: Put a sandbox's memory and disk back to a snapshot, and reseal it
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [snapshot]
+              properties:
+                snapshot: {type: string, minLength: 1}
+      responses:
+        "200":
+          description: The sandbox runs, with the same id and tokens and a new epoch.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}
         default: *error
   /ramet/v1/sandboxes/{id}/audit:
     parameters: *id

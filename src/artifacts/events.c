@@ -13,6 +13,7 @@ static const char *const type_names[EVENT_TYPE_COUNT] = {
     [EVENT_RESUMED] = "sandbox.resumed",
     [EVENT_ADOPTED] = "sandbox.adopted",
     [EVENT_REBOOTED] = "sandbox.rebooted",
+    [EVENT_ROLLED_BACK] = "sandbox.rolled_back",
     [EVENT_SUSPENDED] = "sandbox.suspended",
     [EVENT_CONTINUED] = "sandbox.continued",
     [EVENT_FAILED] = "sandbox.failed",

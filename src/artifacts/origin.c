@@ -12,12 +12,14 @@ void origin_clear(struct origin *origin)
 {
     spec_clear(&origin->spec);
     g_clear_pointer(&origin->manifest, manifest_free);
+    g_free(origin->snapshot);
     g_free(origin->purpose);
 }
 
 static int refuse_snapshot(struct artifacts *artifacts, const struct origin *origin,
-                           const char *name, struct error *err)
+                           struct error *err)
 {
+    const char *name = origin->snapshot;
     g_autofree char *command = g_strdup_printf("ramet create --from %s --boot-disk", name);
 
     error_wrap(err, "snapshot '%s' cannot be used", name);
@@ -81,7 +83,19 @@ static int resolve_memory(struct artifacts *artifacts, struct spec_request *requ
                   saved->machine.ops->name, accel_name(saved->machine.accel));
     else
         return 0;
-    return refuse_snapshot(artifacts, out, request->from, err);
+    return refuse_snapshot(artifacts, out, err);
+}
+
+static int open_snapshot(struct artifacts *artifacts, const json_t *row, struct origin *out,
+                         struct spec *saved, struct error *err)
+{
+    out->snapshot = g_strdup(json_get_text(row, "name"));
+    g_strlcpy(out->manifest_id.hex, json_get_text(row, "manifest"), sizeof(out->manifest_id.hex));
+    out->purpose = snapshots_purpose(out->snapshot);
+    out->manifest = manifest_get(artifacts->store, out->manifest_id.hex, out->purpose, err);
+    if (!out->manifest || spec_load(out->manifest->spec, saved, err) < 0)
+        return refuse_snapshot(artifacts, out, err);
+    return 0;
 }
 
 static int resolve_snapshot(struct artifacts *artifacts, struct spec_request request,
@@ -90,12 +104,8 @@ static int resolve_snapshot(struct artifacts *artifacts, struct spec_request req
     AUTO(spec_clear) struct spec saved = { 0 };
 
     request.from = json_get_text(row, "name");
-    g_strlcpy(out->manifest_id.hex, json_get_text(row, "manifest"), sizeof(out->manifest_id.hex));
-    out->purpose = snapshots_purpose(request.from);
-    out->manifest = manifest_get(artifacts->store, out->manifest_id.hex, out->purpose, err);
-    if (!out->manifest || spec_load(out->manifest->spec, &saved, err) < 0)
-        return refuse_snapshot(artifacts, out, request.from, err);
-    if (keep_size("disk size", &request.disk_bytes, (int64_t)saved.disk_bytes, MIB, err) < 0)
+    if (open_snapshot(artifacts, row, out, &saved, err) < 0 ||
+        keep_size("disk size", &request.disk_bytes, (int64_t)saved.disk_bytes, MIB, err) < 0)
         return -1;
 
     AUTO_JSON *image = json_pack("{s:s, s:s, s:s?, s:s?, s:O, s:O*}", "name", saved.image, "digest",
@@ -145,6 +155,56 @@ int origin_resolve(struct artifacts *artifacts, const struct spec_request *reque
     return kernel ? spec_build(request, image, kernel, &out->spec, err) : -1;
 }
 
+/* Returns the first thing that keeps a sandbox with `own` from running what `saved` stored. */
+static const char *difference(const struct spec *own, const struct spec *saved, bool with_memory)
+{
+    const struct machine *a = &own->machine;
+    const struct machine *b = &saved->machine;
+    const struct {
+        const char *what;
+        bool differs;
+        bool for_disk;
+    } parts[] = {
+        { "image", strcmp(own->image_digest, saved->image_digest) != 0, true },
+        { "disk size", own->disk_bytes != saved->disk_bytes, true },
+        { "memory size", a->memory_bytes != b->memory_bytes, false },
+        { "number of vCPUs", a->cpus != b->cpus, false },
+        { "kernel",
+          strcmp(own->kernel_digest, saved->kernel_digest) != 0 ||
+              g_strcmp0(own->modules_digest, saved->modules_digest) != 0,
+          false },
+        { "VMM, accelerator or virtual hardware",
+          a->ops != b->ops || a->accel != b->accel || a->hardware != b->hardware, false },
+        { "init system", !own->init != !saved->init, false },
+        { "setting for runtime hooks", own->runtime_hooks != saved->runtime_hooks, false },
+    };
+
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        if (parts[i].differs && (with_memory || parts[i].for_disk))
+            return parts[i].what;
+    return NULL;
+}
+
+int origin_resolve_for(struct artifacts *artifacts, const char *snapshot, const struct spec *spec,
+                       struct origin *out, struct error *err)
+{
+    AUTO(spec_clear) struct spec saved = { 0 };
+    AUTO_JSON *row = snapshots_find(artifacts, snapshot, err);
+
+    if (!row || open_snapshot(artifacts, row, out, &saved, err) < 0)
+        return -1;
+    out->resumes = manifest_has_memory(out->manifest);
+    spec_copy(spec, &out->spec);
+
+    const char *what = difference(spec, &saved, out->resumes);
+    if (what)
+        return error_set(err, ERROR_CONFLICT,
+                         "snapshot '%s' has another %s than the sandbox; start a new sandbox with: "
+                         "ramet create --from %s",
+                         out->snapshot, what, out->snapshot);
+    return 0;
+}
+
 struct capture *origin_capture(struct artifacts *artifacts, const struct origin *origin,
                                const struct capture *unusable, struct origin_result *result,
                                struct error *err)
@@ -163,14 +223,14 @@ struct capture *origin_capture(struct artifacts *artifacts, const struct origin 
                      : memory_cache_get(artifacts->memory_cache, origin->manifest_id.hex,
                                         origin->purpose, err);
         if (!capture)
-            refuse_snapshot(artifacts, origin, origin->spec.from, err);
+            refuse_snapshot(artifacts, origin, err);
         return capture;
     }
 
     /* Booting again would not repair damage to the stage or the image, so check those first. */
     if (origin->manifest &&
         snapshot_io_check_disk(artifacts->store, origin->manifest, false, err) < 0) {
-        refuse_snapshot(artifacts, origin, origin->spec.from, err);
+        refuse_snapshot(artifacts, origin, err);
         return NULL;
     }
     AUTO(boot_close_images) struct vm_site images;

@@ -5,7 +5,8 @@
 
 struct origin {
     struct spec spec;
-    struct manifest *manifest; /* the snapshot's manifest; NULL for an image */
+    char *snapshot; /* its name; this and `manifest` are NULL for an image */
+    struct manifest *manifest;
     struct digest manifest_id;
     char *purpose;
     bool resumes; /* true to restore the memory, false to boot the disk */
@@ -22,6 +23,11 @@ struct origin_result {
  */
 int origin_resolve(struct artifacts *artifacts, const struct spec_request *request,
                    struct origin *out, struct error *err);
+
+/* As origin_resolve, for a sandbox that has its spec already. Refuses a snapshot that does not fit.
+ */
+int origin_resolve_for(struct artifacts *artifacts, const char *snapshot, const struct spec *spec,
+                       struct origin *out, struct error *err);
 void origin_clear(struct origin *origin);
 
 /*

@@ -137,7 +137,7 @@ json_t *audit_children(struct supervisor *supervisor, const struct sandbox_recor
                            .residents = residents };
 
     round.samples = g_new0(struct sample, 2 * (size_t)count + 2);
-    if (fork_from_capture(supervisor, parent, capture, &request, &round.fork, err) < 0)
+    if (fork_from_capture(supervisor, parent, capture, false, &request, &round.fork, err) < 0)
         return NULL;
     parallel_for(count, (int)g_get_num_processors(), sample_one, &round);
     if (first_failure(&round, err) < 0)

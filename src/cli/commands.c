@@ -10,6 +10,7 @@ const struct cli_command *const commands[] = {
     &create_command,
     &exec_command,
     &fork_command,
+    &rollback_command,
     &ls_command,
     &inspect_command,
     &rm_command,
@@ -170,6 +171,8 @@ static void offer_word(struct cli *cli, const struct cli_command *command, bool 
 {
     bool pool = g_str_has_prefix(command->name, "pool ");
 
+    if (!first && g_str_has_suffix(command->usage, " SNAPSHOT"))
+        offer_stored(cli, "/snapshots", typed);
     if (!first && !g_regex_match_simple("^\\w+\\.\\.\\.", command->usage, 0, 0))
         return;
     if (g_str_has_prefix(command->usage, "ID"))

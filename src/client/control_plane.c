@@ -98,10 +98,11 @@ json_t *client_sandbox_fork(struct client *client, const char *reference,
                             struct error *err)
 {
     g_autofree char *path = sandbox_path("/sandboxes/", reference, "/fork", err);
-    AUTO_JSON *body = json_pack(
-        "{s:I, s:{s:I, s:b, s:b, s:b, s:o}}", "count", (json_int_t)options->count, "ramet",
-        "ttl_ms", (json_int_t)options->ttl_ms, "strict", options->strict, "allow_shared",
-        options->allow_shared, "bound", options->ephemeral, "node", json_text(options->node));
+    AUTO_JSON *body =
+        json_pack("{s:I, s:{s:I, s:b, s:b, s:b, s:o, s:o}}", "count", (json_int_t)options->count,
+                  "ramet", "ttl_ms", (json_int_t)options->ttl_ms, "strict", options->strict,
+                  "allow_shared", options->allow_shared, "bound", options->ephemeral, "node",
+                  json_text(options->node), "name", json_text(options->name));
     const struct call call = { .method = "POST", .path = path, .body = body };
     AUTO_JSON *children = json_array();
     AUTO_JSON *items = NULL;
@@ -119,6 +120,19 @@ json_t *client_sandbox_fork(struct client *client, const char *reference,
             return NULL;
     }
     return TAKE(children);
+}
+
+json_t *client_sandbox_rollback(struct client *client, const char *reference, const char *snapshot,
+                                struct error *err)
+{
+    g_autofree char *path = sandbox_path("/ramet/v1/sandboxes/", reference, "/rollback", err);
+    AUTO_JSON *body = json_pack("{s:o}", "snapshot", json_text(snapshot));
+    const struct call call = { .method = "POST", .path = path, .body = body };
+    AUTO_JSON *view = NULL;
+
+    if (!path || client_call(client, &call, &view, err) < 0)
+        return NULL;
+    return description_of(view, NULL, err);
 }
 
 int client_sandbox_remove(struct client *client, const char *reference, struct error *err)

@@ -24,7 +24,8 @@ enum { TTL_AS_PARENT = -1 };
 struct fork_options {
     int64_t count;
     int64_t ttl_ms;   /* 0 for no expiry, or TTL_AS_PARENT. */
-    const char *node; /* May be NULL. */
+    const char *node; /* May be NULL, as may `name`. */
+    const char *name; /* The children are NAME-0, NAME-1 and so on. */
     bool strict;
     bool allow_shared;
     bool ephemeral; /* The daemon removes the children when this client's connection closes. */
@@ -37,6 +38,10 @@ struct fork_options {
 json_t *client_sandbox_fork(struct client *client, const char *reference,
                             const struct fork_options *options, struct target *targets,
                             struct error *err);
+
+/* Returns the sandbox's description after the rollback. */
+json_t *client_sandbox_rollback(struct client *client, const char *reference, const char *snapshot,
+                                struct error *err);
 
 int client_sandbox_remove(struct client *client, const char *reference, struct error *err);
 

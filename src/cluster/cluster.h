@@ -113,7 +113,8 @@ int cluster_plan_fork(struct cluster_session *session, struct sandbox *parent,
  * failure.
  */
 json_t *cluster_run_fork(struct remote_fork *fork, const struct fork_request *local,
-                         struct capture *capture, json_t *(*failed_item)(const struct error *why));
+                         const struct fork_result *result,
+                         json_t *(*failed_item)(const struct error *why));
 
 void remote_fork_free(struct remote_fork *fork);
 DEFINE_CLEANUP(struct remote_fork *, remote_fork_free)

@@ -4,6 +4,7 @@
 #include "base/parallel.h"
 #include "cluster/peer_conn.h"
 #include "cluster/placement.h"
+#include "cluster/records.h"
 #include "sandbox/capacity.h"
 #include "vm/snapshot_io.h"
 
@@ -151,6 +152,18 @@ int remote_fork_room(struct cluster *cluster, uint64_t memory_bytes, uint64_t fi
     return cluster->draining ? 0 : capacity_room(cluster->supervisor, memory_bytes, first_bytes);
 }
 
+static int check_names(struct cluster *cluster, const struct fork_request *request,
+                       struct error *err)
+{
+    for (int i = 0; request->name && i < request->count; i++) {
+        g_autofree char *name = fork_child_name(request, i);
+
+        if (records_check_name(cluster, name, NULL, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 int cluster_plan_fork(struct cluster_session *session, struct sandbox *parent,
                       const struct fork_request *request, const char *node,
                       struct remote_fork **out, struct error *err)
@@ -160,6 +173,8 @@ int cluster_plan_fork(struct cluster_session *session, struct sandbox *parent,
     struct remote_fork *fork = remote_fork_new(session, parent, request->hangup_fd);
     int count = request->count;
 
+    if (check_names(cluster, request, err) < 0)
+        return -1;
     if (g_strcmp0(node, cluster->node) == 0 && !cluster->draining)
         return 0;
 
@@ -252,16 +267,19 @@ static int call_nodes(struct remote_fork *fork, struct capture *capture, const c
 }
 
 json_t *cluster_run_fork(struct remote_fork *fork, const struct fork_request *local,
-                         struct capture *capture, json_t *(*failed_item)(const struct error *why))
+                         const struct fork_result *result,
+                         json_t *(*failed_item)(const struct error *why))
 {
-    AUTO_JSON *fields = json_pack("{s:I, s:s?, s:b}", "ttl_ms", (json_int_t)local->ttl_ms,
-                                  "request", local->attempt, "bound", local->ephemeral);
+    AUTO_JSON *fields = json_pack("{s:I, s:s?, s:b, s:s?, s:b}", "ttl_ms",
+                                  (json_int_t)local->ttl_ms, "request", local->attempt, "bound",
+                                  local->ephemeral, "name", local->name, "booted", result->booted);
     json_t *items = json_array();
     struct error err;
 
     fork->session->has_ephemeral |= local->ephemeral;
 
-    bool sent = call_nodes(fork, capture, PEER_ROUTES "children", fields, local->count, &err) == 0;
+    bool sent =
+        call_nodes(fork, result->capture, PEER_ROUTES "children", fields, local->count, &err) == 0;
     for (guint i = 0; i < fork->assignments->len; i++) {
         const struct assignment *assignment = assignment_at(fork, i);
 

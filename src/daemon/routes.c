@@ -78,6 +78,7 @@ const struct route api_routes[] = {
     { "GET", "/ramet/v1/sandboxes/*/logs", PLANE_CONTROL, ROUTE_OWNER, handle_logs, NULL },
     { "POST", "/ramet/v1/sandboxes/*/audit", PLANE_CONTROL, ROUTE_OWNER, handle_sandbox_audit,
       NULL },
+    { "POST", "/ramet/v1/sandboxes/*/rollback", PLANE_CONTROL, ROUTE_OWNER, handle_rollback, NULL },
     { "GET", "/ramet/v1/sandboxes/*/egress", PLANE_CONTROL, ROUTE_OWNER, handle_egress, NULL },
     { "POST", "/ramet/v1/sandboxes/*/ports", PLANE_CONTROL, ROUTE_PORT_OPEN, handle_port_open,
       NULL },

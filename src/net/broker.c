@@ -339,7 +339,7 @@ static char *read_secret(const struct config_broker *broker, struct error *err)
 static void serve_identity(struct flow *flow)
 {
     AUTO_JSON *document = network_document(flow->network);
-    AUTO_JSON *identity = json_copy(flow->network->identity);
+    AUTO_JSON *identity = network_identity(flow->network);
     const json_t *brokers = json_object_get(document, "brokers");
 
     json_object_set_new(identity, "brokers", brokers ? json_deep_copy(brokers) : json_array());

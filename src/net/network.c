@@ -62,6 +62,18 @@ void network_unref(struct network *network)
     g_atomic_rc_box_release_full(network, clear);
 }
 
+void network_set_epoch(struct network *network, int64_t epoch)
+{
+    LOCKED(&network->lock);
+    json_object_set_new(network->identity, "epoch", json_integer(epoch));
+}
+
+json_t *network_identity(struct network *network)
+{
+    LOCKED(&network->lock);
+    return json_copy(network->identity);
+}
+
 struct policy *network_policy(struct network *network)
 {
     LOCKED(&network->lock);

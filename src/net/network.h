@@ -33,7 +33,11 @@ struct policy *network_prepare(struct network *network, json_t *changes, struct 
 /* Puts a prepared policy in force, and cuts what it does not allow. Takes its own reference. */
 void network_apply(struct network *network, struct policy *policy);
 
+/* Changes the epoch in the identity. */
+void network_set_epoch(struct network *network, int64_t epoch);
+
 /* Each returns a new reference. */
+json_t *network_identity(struct network *network); /* a copy */
 struct policy *network_policy(struct network *network);
 json_t *network_document(struct network *network);
 json_t *network_record(struct network *network);

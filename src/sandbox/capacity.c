@@ -49,6 +49,13 @@ void capacity_reclaim(struct supervisor *supervisor)
         if (!runs_from(sandboxes, json_get_text(row, "name")))
             memory_cache_forget(supervisor->artifacts->memory_cache,
                                 json_get_text(row, "manifest"));
+    for (guint j = 0; j < sandboxes->len; j++) {
+        AUTO(sandbox_record_clear) struct sandbox_record record = { 0 };
+
+        sandbox_copy_record(sandboxes->pdata[j], &record);
+        if (record.manifest.hex[0])
+            memory_cache_forget(supervisor->artifacts->memory_cache, record.manifest.hex);
+    }
 }
 
 static void reclaim(void *supervisor)
@@ -135,8 +142,8 @@ int capacity_reserve_resume(struct supervisor *supervisor, struct sandbox *sandb
 
     demand.bytes[RESOURCE_MEMORY] += boots ? boot_bytes(&sandbox->record.spec.machine) : 0;
     if (sandbox_table_mark_resuming(supervisor->sandboxes, sandbox, &quota, err) == 0 &&
-        reservations_take(supervisor->artifacts->store->reservations, demand, "a resume",
-                          &sandbox->reservation, err) == 0)
+        reservations_take(supervisor->artifacts->store->reservations, demand,
+                          "a resume or a rollback", &sandbox->reservation, err) == 0)
         return 0;
     capacity_release(sandbox);
     return -1;
@@ -151,6 +158,16 @@ void capacity_release(struct sandbox *sandbox)
         sandbox_set_state(sandbox, SANDBOX_PAUSED);
     if (sandbox->record.state == SANDBOX_RECOVERING)
         sandbox_set_state(sandbox, SANDBOX_FAILED);
+}
+
+int capacity_reserve_boot(struct supervisor *supervisor, const struct sandbox *sandbox,
+                          struct reservation *out, struct error *err)
+{
+    const struct demand demand = { .bytes[RESOURCE_MEMORY] =
+                                       boot_bytes(&sandbox->record.spec.machine) };
+
+    return reservations_take(supervisor->artifacts->store->reservations, demand, "a boot", out,
+                             err);
 }
 
 int capacity_reserve_reader(struct supervisor *supervisor, const struct sandbox *sandbox,

@@ -22,7 +22,7 @@ int capacity_register_fork(struct supervisor *supervisor, GPtrArray *children,
                            uint64_t capture_bytes, struct reservation *capture, struct error *err);
 
 /*
- * Reserves room to run a paused, failed or rebooting sandbox again, and makes the sandbox count as
+ * Reserves room for the next VM of a sandbox that has run before, and makes the sandbox count as
  * live. The caller holds `busy` until capacity_release.
  */
 int capacity_reserve_resume(struct supervisor *supervisor, struct sandbox *sandbox, bool boots,
@@ -33,6 +33,10 @@ int capacity_reserve_resume(struct supervisor *supervisor, struct sandbox *sandb
  * that does not run yet is paused or failed again. The caller holds `busy`.
  */
 void capacity_release(struct sandbox *sandbox);
+
+/* Reserves room to boot a sandbox's disk and capture the result. */
+int capacity_reserve_boot(struct supervisor *supervisor, const struct sandbox *sandbox,
+                          struct reservation *out, struct error *err);
 
 /* Reserves room for a VM in which a failed sandbox's files are read. */
 int capacity_reserve_reader(struct supervisor *supervisor, const struct sandbox *sandbox,
@@ -45,5 +49,5 @@ int capacity_reserve_capture(struct supervisor *supervisor, struct sandbox *sand
 /* How many more sandboxes of this size would fit now, after `first_bytes` of memory. */
 int capacity_room(struct supervisor *supervisor, uint64_t memory_bytes, uint64_t first_bytes);
 
-/* Ends the pooled VMs, and drops the cached memory of snapshots that no sandbox shares. */
+/* Ends the pooled VMs, and drops the cached memory of paused sandboxes and of unused snapshots. */
 void capacity_reclaim(struct supervisor *supervisor);

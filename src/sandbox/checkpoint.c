@@ -8,32 +8,6 @@
 #include "sandbox/states.h"
 #include "sandbox/suspend.h"
 
-static struct manifest *copy_paused(struct supervisor *supervisor, const struct sandbox *sandbox,
-                                    bool with_memory, enum tolerance tolerance, struct error *err)
-{
-    AUTO(manifest_freep) struct manifest *manifest = pause_manifest(supervisor, sandbox, err);
-
-    if (with_memory && sandbox->record.paused_unfrozen) {
-        error_set(
-            err, ERROR_FORK_UNSAFE,
-            "its guest did not freeze when it was paused, so copies of its memory would share "
-            "their random state; resume it first, or take only its disk");
-        return NULL;
-    }
-    if (with_memory && sandbox->record.paused_without_hooks && tolerance != TOLERATE_SHARED) {
-        error_set(err, ERROR_FORK_UNSAFE,
-                  "it was paused by force, and its before-capture hooks did not run; resume it "
-                  "first, or accept that with --allow-shared");
-        return NULL;
-    }
-    if (!manifest || states_refuse(supervisor, &sandbox->record.spec, manifest->memory.shared,
-                                   tolerance, err) < 0)
-        return NULL;
-    if (!with_memory)
-        manifest_drop_memory(manifest);
-    return TAKE(manifest);
-}
-
 static struct manifest *copy_failed(struct supervisor *supervisor, struct sandbox *sandbox,
                                     uint64_t *added, struct error *err)
 {
@@ -58,7 +32,7 @@ static struct manifest *save(struct supervisor *supervisor, struct sandbox *sand
     if (!with_memory)
         tolerance = TOLERATE_SHARED;
     if (sandbox_state(sandbox) == SANDBOX_PAUSED)
-        return copy_paused(supervisor, sandbox, with_memory, tolerance, err);
+        return pause_copy(supervisor, sandbox, with_memory, tolerance, err);
     if (states_require_running(supervisor, sandbox, err) < 0)
         return with_memory || sandbox_state(sandbox) != SANDBOX_FAILED
                    ? NULL

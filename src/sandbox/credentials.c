@@ -226,7 +226,7 @@ void credentials_start(struct credentials *credentials, struct sandbox_table *ta
         struct sandbox *sandbox = sandbox_table_find_exact(table, json_get_text(row, "sandbox"));
 
         if (!sandbox || sandbox_state(sandbox) != SANDBOX_RUNNING || json_get_int(row, "due_ms") ||
-            !json_get_text(row, "secret"))
+            !json_get_text(row, "secret") || json_get_int(row, "epoch") != sandbox->record.epoch)
             set_due(credentials, row, 1);
     }
     if (json_array_size(rows) > 0 || credentials->config->credential_count > 0)
@@ -258,8 +258,22 @@ static void retire(struct credentials *credentials, const struct sandbox *sandbo
         wake(credentials, false);
 }
 
-static int issue(struct credentials *credentials, const struct sandbox *sandbox, const char *name,
-                 json_t *ids, struct writer *args, struct error *err)
+static json_t *ids_of_epoch(struct credentials *credentials, const struct sandbox *sandbox,
+                            int64_t epoch)
+{
+    AUTO_JSON *rows = list_rows(credentials, sandbox->record.id);
+    json_t *ids = json_object();
+    const json_t *row;
+    size_t i;
+
+    json_array_foreach (rows, i, row)
+        if (json_get_int(row, "epoch") == epoch)
+            json_object_set_new(ids, json_get_text(row, "id"), json_true());
+    return ids;
+}
+
+static int issue(struct credentials *credentials, const struct sandbox *sandbox, int64_t epoch,
+                 const char *name, json_t *ids, struct writer *args, struct error *err)
 {
     const struct config_credential *settings = find(credentials, name, err);
     g_autofree char *id = text_random_hex(16);
@@ -268,10 +282,10 @@ static int issue(struct credentials *credentials, const struct sandbox *sandbox,
 
     if (!settings)
         return -1;
-    AUTO_JSON *row = json_pack("{s:s, s:s, s:s, s:s?, s:I, s:s?, s:i, s:i}", "id", id, "name", name,
-                               "sandbox", sandbox->record.id, "parent", sandbox->record.parent,
-                               "epoch", (json_int_t)sandbox->record.epoch, "revoke",
-                               settings->revoke, "due_ms", 0, "failures", 0);
+    AUTO_JSON *row =
+        json_pack("{s:s, s:s, s:s, s:s?, s:I, s:s?, s:i, s:i}", "id", id, "name", name, "sandbox",
+                  sandbox->record.id, "parent", sandbox->record.parent, "epoch", (json_int_t)epoch,
+                  "revoke", settings->revoke, "due_ms", 0, "failures", 0);
     const struct issuer_call call = { .command = settings->issue,
                                       .timeout_ms = settings->timeout_ms,
                                       .cwd = credentials->cwd,
@@ -295,24 +309,25 @@ static int issue(struct credentials *credentials, const struct sandbox *sandbox,
     return result;
 }
 
-int credentials_renew(struct credentials *credentials, struct sandbox *sandbox,
+int credentials_renew(struct credentials *credentials, struct sandbox *sandbox, int64_t epoch,
                       int64_t guest_timeout_ms, json_t *risks, struct error *err)
 {
     const json_t *names = sandbox->record.spec.credentials;
     AUTO(writer_clear) struct writer args = { 0 };
+    AUTO_JSON *earlier = ids_of_epoch(credentials, sandbox, epoch);
     AUTO_JSON *ids = json_object();
     int result = 0;
 
     for (size_t i = 0; result == 0 && i < json_array_size(names); i++) {
         const char *name = json_string_value(json_array_get(names, i));
 
-        if (issue(credentials, sandbox, name, ids, &args, err) < 0)
+        if (issue(credentials, sandbox, epoch, name, ids, &args, err) < 0)
             result = error_wrap(err, "credential %s", name);
     }
     if (result == 0)
         result = agent_conn_call(sandbox->vm.agent, OP_CREDENTIALS, &args,
                                  wait_for_ms(guest_timeout_ms), NULL, err);
-    retire(credentials, sandbox, ids, result < 0, true, result < 0 ? NULL : risks);
+    retire(credentials, sandbox, result < 0 ? ids : earlier, true, true, result < 0 ? NULL : risks);
     return result;
 }
 
@@ -320,4 +335,11 @@ void credentials_end(struct credentials *credentials, const struct sandbox *sand
 {
     if (json_array_size(sandbox->record.spec.credentials) > 0)
         retire(credentials, sandbox, NULL, false, now, NULL);
+}
+
+void credentials_end_other_epochs(struct credentials *credentials, const struct sandbox *sandbox)
+{
+    AUTO_JSON *present = ids_of_epoch(credentials, sandbox, sandbox->record.epoch);
+
+    retire(credentials, sandbox, present, false, true, NULL);
 }

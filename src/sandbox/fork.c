@@ -2,17 +2,24 @@
 
 #include "base/lock.h"
 #include "base/parallel.h"
+#include "base/text.h"
 #include "sandbox/capacity.h"
 #include "sandbox/freeze.h"
 #include "sandbox/lifecycle.h"
+#include "sandbox/pause.h"
+#include "sandbox/services.h"
 #include "sandbox/states.h"
 #include "sandbox/suspend.h"
 
 static struct capture *capture_parent(struct supervisor *supervisor, struct sandbox *parent,
-                                      enum tolerance tolerance, struct error *err)
+                                      enum tolerance tolerance, bool *booted, struct error *err)
 {
     LOCKED(&parent->busy);
 
+    if (sandbox_state(parent) == SANDBOX_PAUSED) {
+        *booted = parent->record.paused_disk_only;
+        return pause_capture(supervisor, parent, tolerance, err);
+    }
     if (states_require_running(supervisor, parent, err) < 0)
         return NULL;
     AUTO(capture_unrefp)
@@ -31,6 +38,25 @@ struct fork_job {
     struct fork_result *result;
 };
 
+static int enter_running(const struct fork_job *job, struct sandbox *child, struct error *err)
+{
+    LOCKED(&child->busy);
+
+    if (states_enter_running(job->supervisor, child, job->result->capture, ENTER_NEW, err) == 0)
+        return 0;
+    states_enter_failed(job->supervisor, child, err);
+    return -1;
+}
+
+static int start_services(const struct fork_job *job, struct sandbox *child, struct error *err)
+{
+    if (!job->result->booted ||
+        services_start(child, true, job->request->hangup_fd, NULL, err) >= 0)
+        return 0;
+    lifecycle_remove(job->supervisor, child, "its services could not be started");
+    return -1;
+}
+
 static void start_child(int index, void *data)
 {
     const struct fork_job *job = data;
@@ -39,14 +65,23 @@ static void start_child(int index, void *data)
 
     if (wait_hung_up(job->request->hangup_fd))
         lifecycle_remove(job->supervisor, child, "its fork was cancelled");
-
-    LOCKED(&child->busy);
-    if (states_enter_running(job->supervisor, child, job->result->capture, ENTER_NEW, &failure) <
-        0) {
-        states_enter_failed(job->supervisor, child, &failure);
+    if (enter_running(job, child, &failure) < 0 || start_services(job, child, &failure) < 0) {
         error_wrap(&failure, "start sandbox %s", child->record.id);
         job->result->failures[index] = failure;
     }
+}
+
+char *fork_child_name(const struct fork_request *request, int index)
+{
+    return request->name ? g_strdup_printf("%s-%d", request->name, request->first_index + index)
+                         : NULL;
+}
+
+int fork_check_names(const struct fork_request *request, struct error *err)
+{
+    g_autofree char *longest = fork_child_name(request, request->count - 1);
+
+    return longest ? text_check_name("the name", longest, err) : 0;
 }
 
 static struct sandbox *child_new(struct supervisor *supervisor, const struct sandbox_record *from,
@@ -56,6 +91,7 @@ static struct sandbox *child_new(struct supervisor *supervisor, const struct san
     AUTO(sandbox_record_clear) struct sandbox_record record = { 0 };
 
     sandbox_record_init(&record, &from->spec);
+    record.name = fork_child_name(request, index);
     record.parent = g_strdup(from->id);
     record.epoch = from->epoch + 1;
     record.index = request->first_index + index;
@@ -117,13 +153,13 @@ int fork_sandbox(struct supervisor *supervisor, struct sandbox *parent,
         capacity_register_fork(supervisor, result->children, sandbox_private_bytes(parent), &copy,
                                err) < 0)
         return -1;
-    result->capture = capture_parent(supervisor, parent, request->tolerance, err);
+    result->capture = capture_parent(supervisor, parent, request->tolerance, &result->booted, err);
     reservation_release(&copy);
     return start_children(&job, err);
 }
 
 int fork_from_capture(struct supervisor *supervisor, const struct sandbox_record *parent,
-                      struct capture *capture, const struct fork_request *request,
+                      struct capture *capture, bool booted, const struct fork_request *request,
                       struct fork_result *result, struct error *err)
 {
     STORE_SCOPE(supervisor->artifacts->store);
@@ -134,6 +170,7 @@ int fork_from_capture(struct supervisor *supervisor, const struct sandbox_record
         capacity_register_fork(supervisor, result->children, 0, &copy, err) < 0)
         return -1;
     result->capture = capture_ref(capture);
+    result->booted = booted;
     return start_children(&job, err);
 }
 

@@ -1,5 +1,6 @@
 #include "sandbox/freeze.h"
 
+#include "base/lock.h"
 #include "base/log.h"
 #include "sandbox/credentials.h"
 #include "sandbox/reseal.h"
@@ -159,7 +160,7 @@ int freeze_undo_halt(struct supervisor *supervisor, struct sandbox *sandbox,
     return sandbox_require_running(sandbox, err);
 }
 
-struct manifest *freeze_write(struct supervisor *supervisor, const struct sandbox *sandbox,
+struct manifest *freeze_write(struct supervisor *supervisor, struct sandbox *sandbox,
                               struct capture *capture, bool with_memory, uint64_t *added,
                               struct error *err)
 {
@@ -167,6 +168,7 @@ struct manifest *freeze_write(struct supervisor *supervisor, const struct sandbo
                                                   &sandbox->record.spec, with_memory, added, err);
 
     if (manifest) {
+        LOCKED(&sandbox->lock);
         manifest->source = g_strdup(sandbox->record.id);
         manifest->epoch = sandbox->record.epoch;
     }

@@ -39,6 +39,6 @@ int freeze_undo_halt(struct supervisor *supervisor, struct sandbox *sandbox,
                      const struct halt *halt, struct error *err);
 
 /* As snapshot_io_write, for a capture of this sandbox. This one does not need `busy`. */
-struct manifest *freeze_write(struct supervisor *supervisor, const struct sandbox *sandbox,
+struct manifest *freeze_write(struct supervisor *supervisor, struct sandbox *sandbox,
                               struct capture *capture, bool with_memory, uint64_t *added,
                               struct error *err);

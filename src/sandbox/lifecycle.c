@@ -7,6 +7,7 @@
 #include "sandbox/capacity.h"
 #include "sandbox/change.h"
 #include "sandbox/credentials.h"
+#include "sandbox/folder.h"
 #include "sandbox/forwards.h"
 #include "sandbox/pool.h"
 #include "sandbox/services.h"
@@ -20,7 +21,7 @@
 static int enter_afresh(struct supervisor *supervisor, struct sandbox *sandbox,
                         struct capture *from, struct error *err)
 {
-    states_remove_folder(supervisor, sandbox); /* of an earlier attempt */
+    folder_remove(supervisor, sandbox); /* of an earlier attempt */
     return states_enter_running(supervisor, sandbox, from, ENTER_NEW, err);
 }
 
@@ -128,9 +129,9 @@ struct sandbox *lifecycle_create(struct supervisor *supervisor,
 
     if (!sandbox)
         return NULL;
-    if ((from_disk && services_await_init(sandbox, hangup_fd, result->origin.notes, err) < 0) ||
-        (result->entrypoint_pid = services_start_entrypoint(sandbox, err)) < 0 ||
-        services_await_health(sandbox, result->entrypoint_pid, hangup_fd, err) < 0) {
+    result->entrypoint_pid =
+        services_start(sandbox, from_disk, hangup_fd, result->origin.notes, err);
+    if (result->entrypoint_pid < 0) {
         if (was_paused(sandbox))
             error_set(err, ERROR_CONFLICT, "sandbox %s was paused while its services started",
                       sandbox->record.id);
@@ -216,7 +217,7 @@ void lifecycle_teardown(struct supervisor *supervisor, struct sandbox *sandbox)
     forwards_end(sandbox->forwards);
     vm_destroy(&sandbox->vm);
     capacity_release(sandbox);
-    states_remove_folder(supervisor, sandbox);
+    folder_remove(supervisor, sandbox);
 
     g_mutex_lock(&sandbox->row_lock);
     if (!sandbox->row_is_deleted && delete_row(supervisor, sandbox, &err) < 0)
@@ -225,7 +226,7 @@ void lifecycle_teardown(struct supervisor *supervisor, struct sandbox *sandbox)
 
     credentials_end(supervisor->credentials, sandbox, true);
     if (sandbox->record.manifest.hex[0])
-        supervisor->artifacts->store->has_garbage = true;
+        states_drop_paused(supervisor, &sandbox->record.manifest);
     if (sandbox->announced)
         events_emit(supervisor->artifacts->events, EVENT_REMOVED, sandbox_event(sandbox));
 }
@@ -320,10 +321,10 @@ int lifecycle_set_network(struct supervisor *supervisor, struct sandbox *sandbox
     return 0;
 }
 
-static bool has_rebooted_since(struct sandbox *sandbox, const struct agent_conn *agent)
+static enum restart restart_since(struct sandbox *sandbox, const struct agent_conn *agent)
 {
     LOCKED(&sandbox->lock);
-    return sandbox->reboots > 0 && sandbox->agent != agent;
+    return sandbox->agent != agent ? sandbox->restart : RESTART_NONE;
 }
 
 int lifecycle_explain(struct supervisor *supervisor, struct sandbox *sandbox,
@@ -336,9 +337,15 @@ int lifecycle_explain(struct supervisor *supervisor, struct sandbox *sandbox,
         return -1;
 
     LOCKED(&sandbox->busy);
-    if ((states_require_vm(supervisor, sandbox, err) == 0 ||
-         sandbox_state(sandbox) == SANDBOX_REBOOTING) &&
-        has_rebooted_since(sandbox, agent))
+    if (states_require_vm(supervisor, sandbox, err) < 0 &&
+        sandbox_state(sandbox) != SANDBOX_REBOOTING)
+        return -1;
+
+    enum restart restart = restart_since(sandbox, agent);
+    if (restart == RESTART_ROLLBACK)
+        error_set(err, ERROR_CONFLICT, "sandbox %s was rolled back, which ended its commands",
+                  sandbox->record.id);
+    if (restart == RESTART_REBOOT)
         error_set(err, ERROR_CONFLICT,
                   "the guest of sandbox %s rebooted, which ended its commands; its disk is kept",
                   sandbox->record.id);

@@ -76,8 +76,8 @@ int lifecycle_set_network(struct supervisor *supervisor, struct sandbox *sandbox
                           struct error *err);
 
 /*
- * For a failed call on `agent`: if the sandbox has ended, rebooted or is suspended, puts that in
- * `err`. Returns -1.
+ * For a failed call on `agent`: if the sandbox has ended, has a new VM or is suspended, puts that
+ * in `err`. Returns -1.
  */
 int lifecycle_explain(struct supervisor *supervisor, struct sandbox *sandbox,
                       const struct agent_conn *agent, struct error *err);

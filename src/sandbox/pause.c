@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "sandbox/capacity.h"
 #include "sandbox/change.h"
+#include "sandbox/folder.h"
 #include "sandbox/freeze.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/recovery.h"
@@ -21,12 +22,68 @@ static char *purpose_of(const struct sandbox *sandbox)
     return g_strconcat("paused:", sandbox->record.id, NULL);
 }
 
-struct manifest *pause_manifest(struct supervisor *supervisor, const struct sandbox *sandbox,
-                                struct error *err)
+static struct manifest *pause_manifest(struct supervisor *supervisor, const struct sandbox *sandbox,
+                                       struct error *err)
 {
     g_autofree char *purpose = purpose_of(sandbox);
 
     return manifest_get(supervisor->artifacts->store, sandbox->record.manifest.hex, purpose, err);
+}
+
+struct manifest *pause_copy(struct supervisor *supervisor, const struct sandbox *sandbox,
+                            bool with_memory, enum tolerance tolerance, struct error *err)
+{
+    AUTO(manifest_freep) struct manifest *manifest = pause_manifest(supervisor, sandbox, err);
+
+    if (with_memory && sandbox->record.paused_unfrozen) {
+        error_set(
+            err, ERROR_FORK_UNSAFE,
+            "its guest did not freeze when it was paused, so copies of its memory would share "
+            "their random state; resume it first, or take only its disk");
+        return NULL;
+    }
+    if (with_memory && sandbox->record.paused_without_hooks && tolerance != TOLERATE_SHARED) {
+        error_set(err, ERROR_FORK_UNSAFE,
+                  "it was paused by force, and its before-capture hooks did not run; resume it "
+                  "first, or accept that with --allow-shared");
+        return NULL;
+    }
+    if (!manifest || states_refuse(supervisor, &sandbox->record.spec, manifest->memory.shared,
+                                   tolerance, err) < 0)
+        return NULL;
+    if (!with_memory)
+        manifest_drop_memory(manifest);
+    return TAKE(manifest);
+}
+
+static int check_usable(struct supervisor *supervisor, const struct sandbox *sandbox,
+                        const struct manifest *manifest, struct error *err)
+{
+    const struct machine *saved = &sandbox->record.spec.machine;
+    struct machine usable;
+
+    if (machine_choose(saved->ops->name, accel_name(saved->accel), saved->cpus, &usable, err) < 0)
+        return -1;
+    return snapshot_io_check_disk(supervisor->artifacts->store, manifest, false, err);
+}
+
+struct capture *pause_capture(struct supervisor *supervisor, const struct sandbox *sandbox,
+                              enum tolerance tolerance, struct error *err)
+{
+    struct artifacts *artifacts = supervisor->artifacts;
+    bool with_memory = !sandbox->record.paused_disk_only;
+    AUTO(reservation_release) struct reservation boot = { 0 };
+    AUTO(manifest_freep)
+    struct manifest *manifest = pause_copy(supervisor, sandbox, with_memory, tolerance, err);
+
+    if (!manifest || check_usable(supervisor, sandbox, manifest, err) < 0)
+        return NULL;
+    if (with_memory)
+        return memory_cache_get(artifacts->memory_cache, sandbox->record.manifest.hex,
+                                manifest->purpose, err);
+    if (capacity_reserve_boot(supervisor, sandbox, &boot, err) < 0)
+        return NULL;
+    return boot_cold(artifacts->store, &sandbox->record.spec, manifest, err);
 }
 
 static int store_and_enter(struct supervisor *supervisor, struct sandbox *sandbox,
@@ -194,12 +251,9 @@ int pause_failed(struct supervisor *supervisor, struct sandbox *sandbox, struct 
 static int restart(struct supervisor *supervisor, struct sandbox *sandbox,
                    const struct manifest *manifest, bool boot_disk, struct error *err)
 {
-    const struct machine *saved = &sandbox->record.spec.machine;
     bool resumes = manifest_has_memory(manifest) && !boot_disk;
-    struct machine usable;
 
-    if (machine_choose(saved->ops->name, accel_name(saved->accel), saved->cpus, &usable, err) < 0 ||
-        snapshot_io_check_disk(supervisor->artifacts->store, manifest, false, err) < 0)
+    if (check_usable(supervisor, sandbox, manifest, err) < 0)
         return -1;
 
     /* The caches are bypassed, since no other sandbox will start from this state. */
@@ -207,7 +261,7 @@ static int restart(struct supervisor *supervisor, struct sandbox *sandbox,
     struct capture *capture =
         resumes ? snapshot_io_load(supervisor->artifacts->store, manifest, err)
                 : boot_cold(supervisor->artifacts->store, &sandbox->record.spec, manifest, err);
-    states_remove_folder(supervisor, sandbox); /* of an earlier attempt */
+    folder_remove(supervisor, sandbox); /* of an earlier attempt */
     return capture ? states_enter_running(supervisor, sandbox, capture,
                                           resumes ? ENTER_RESUMED : ENTER_REBOOTED, err)
                    : -1;
@@ -226,10 +280,8 @@ static int resume_paused(struct supervisor *supervisor, struct sandbox *sandbox,
     if (manifest && capacity_reserve_resume(supervisor, sandbox,
                                             boot_disk || !manifest_has_memory(manifest), err) < 0)
         return -1;
-    if (manifest && restart(supervisor, sandbox, manifest, boot_disk, err) == 0) {
-        supervisor->artifacts->store->has_garbage = true;
+    if (manifest && restart(supervisor, sandbox, manifest, boot_disk, err) == 0)
         return 0;
-    }
     capacity_release(sandbox);
     if (sandbox_is_removed(sandbox))
         return sandbox_require_running(sandbox, err);

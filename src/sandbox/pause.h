@@ -1,6 +1,7 @@
 /* Pausing a sandbox to the store, and resuming it. Every call blocks. */
 #pragma once
 
+#include "agent/risks.h"
 #include "sandbox/supervisor.h"
 #include "store/manifest.h"
 
@@ -46,6 +47,12 @@ int pause_resume_evicted(struct supervisor *supervisor, struct sandbox *sandbox,
 /* Resumes a sandbox that is paused with its memory, if its policy has auto_resume. */
 int pause_wake(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err);
 
-/* The stored state of a paused sandbox. The caller has a store scope and holds `busy`. */
-struct manifest *pause_manifest(struct supervisor *supervisor, const struct sandbox *sandbox,
-                                struct error *err);
+/*
+ * These return a paused sandbox's state for a snapshot and for a fork, and refuse memory that is
+ * not safe to copy. The caller has a store scope and holds `busy`. Without memory, the capture is
+ * that of a boot.
+ */
+struct manifest *pause_copy(struct supervisor *supervisor, const struct sandbox *sandbox,
+                            bool with_memory, enum tolerance tolerance, struct error *err);
+struct capture *pause_capture(struct supervisor *supervisor, const struct sandbox *sandbox,
+                              enum tolerance tolerance, struct error *err);

@@ -83,7 +83,7 @@ static void update_text(char **text, const char *from)
     }
 }
 
-/* The holder of a sandbox's `busy` reads the pause's members, so they are written only to change.
+/* The holder of `busy` reads the epoch and the pause's members, so they are written only to change.
  */
 void sandbox_record_update(struct sandbox_record *record, const struct sandbox_record *from)
 {
@@ -100,6 +100,8 @@ void sandbox_record_update(struct sandbox_record *record, const struct sandbox_r
     record->failed_ms = from->failed_ms;
     record->paused_ms = from->paused_ms;
     record->evicted = from->evicted;
+    if (record->epoch != from->epoch)
+        record->epoch = from->epoch;
     if (strcmp(record->manifest.hex, from->manifest.hex) != 0) {
         record->manifest = from->manifest;
         record->paused_disk_only = from->paused_disk_only;

@@ -33,7 +33,6 @@ struct sandbox_record {
     /* These never change once the sandbox is in the table. */
     char id[SANDBOX_ID_LENGTH + 1];
     char *parent;
-    int64_t epoch;
     int64_t index; /* among the children of one fork */
     struct spec spec;
     int64_t created_ms;
@@ -42,6 +41,7 @@ struct sandbox_record {
     char *attempt;  /* of the idempotent request that made the sandbox; may be NULL */
 
     enum sandbox_state state;
+    int64_t epoch; /* only the holder of the sandbox's `busy` changes it */
     char *name;
     char *reason;                         /* why it failed, was evicted or was removed */
     char *node;                           /* the present or last owner; NULL outside a cluster */

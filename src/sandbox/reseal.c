@@ -183,8 +183,8 @@ static int step_credentials(struct reseal *reseal, struct error *err)
     if (!reseal->sandbox || (!wanted && !(reseal->greeting.has & HAS_CREDENTIALS)))
         return STEP_NOT_NEEDED;
 
-    if (credentials_renew(reseal->credentials, reseal->sandbox, reseal->timeout_ms,
-                          reseal->report->risks, err) == 0)
+    if (credentials_renew(reseal->credentials, reseal->sandbox, reseal->options.epoch,
+                          reseal->timeout_ms, reseal->report->risks, err) == 0)
         return 0;
     reseal->report->spoiled = true;
     reseal->report->why_spoiled = *err;
@@ -338,6 +338,7 @@ int reseal_new(struct supervisor *supervisor, struct sandbox *sandbox,
         .timeout_ms = supervisor->config->reseal_timeout_ms,
     };
 
+    json_object_set_new(identity, "epoch", json_integer(options.epoch));
     return run_from(&reseal, 0, err);
 }
 
@@ -366,6 +367,7 @@ int reseal_same(struct supervisor *supervisor, struct sandbox *sandbox, enum gue
         .spec = &sandbox->record.spec,
         .report = report,
         .peer = peer,
+        .options.epoch = sandbox->record.epoch,
         .timeout_ms = SAME_STEP_TIMEOUT_MS,
     };
 

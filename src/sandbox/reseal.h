@@ -15,6 +15,7 @@ struct reseal_report {
 };
 
 struct reseal_options {
+    int64_t epoch; /* which the sandbox's record may not have yet */
     bool new_identity;
     bool unfrozen;   /* the guest was saved as it ran, and is frozen first */
     bool evicted;    /* nobody asked for the pause, so a hook that fails is only a warning */

@@ -22,6 +22,9 @@ enum exemption {
     EXEMPT_FOR_CAPTURE, /* in any case, since the VMM is about to stop the vCPUs itself */
 };
 
+/* Why this daemon last gave a running sandbox a new VM. */
+enum restart { RESTART_NONE, RESTART_REBOOT, RESTART_ROLLBACK };
+
 struct suspension {
     unsigned causes;
     char *reason; /* NULL if the only cause is SUSPEND_FENCED */
@@ -52,8 +55,8 @@ struct sandbox {
     struct sandbox_record record;
     char *kill_reason; /* why the VMM was killed, until the sandbox has failed for that reason */
     struct suspension suspension;
-    unsigned reboots; /* under this daemon */
-    bool abandoned;   /* an ephemeral sandbox's client has gone */
+    enum restart restart;
+    bool abandoned; /* an ephemeral sandbox's client has gone */
 
     /* These are protected by `lock` too. Times are on the monotonic clock. */
     int64_t retry_ms; /* when to enforce its expiry again, after a failure to do so */

@@ -166,7 +166,7 @@ static int run_check(struct agent_conn *agent, const struct spec *spec, const js
 }
 
 /* The check runs often, and gets as long to pass as Docker would take to call it unhealthy. */
-int services_await_health(struct sandbox *sandbox, int64_t pid, int hangup_fd, struct error *err)
+static int await_health(struct sandbox *sandbox, int64_t pid, int hangup_fd, struct error *err)
 {
     const struct spec *spec = &sandbox->record.spec;
     const json_t *check = json_object_get(spec->image_config, "Healthcheck");
@@ -206,4 +206,14 @@ int services_await_health(struct sandbox *sandbox, int64_t pid, int hangup_fd, s
     g_autofree char *what = g_strdup_printf("the image's health check still failed after %g s",
                                             (double)limit_ms / 1000);
     return fail_with(said, what, err);
+}
+
+int64_t services_start(struct sandbox *sandbox, bool booted, int hangup_fd, json_t *notes,
+                       struct error *err)
+{
+    if (booted && services_await_init(sandbox, hangup_fd, notes, err) < 0)
+        return -1;
+
+    int64_t pid = services_start_entrypoint(sandbox, err);
+    return pid < 0 || await_health(sandbox, pid, hangup_fd, err) < 0 ? -1 : pid;
 }

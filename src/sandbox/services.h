@@ -12,5 +12,10 @@ int services_await_init(struct sandbox *sandbox, int hangup_fd, json_t *notes, s
 /* Starts the spec's entrypoint, and returns its pid. Returns 0 if the spec has none. */
 int64_t services_start_entrypoint(struct sandbox *sandbox, struct error *err);
 
-/* Waits until the image's health check passes, if there is one. Fails if the entrypoint does. */
-int services_await_health(struct sandbox *sandbox, int64_t pid, int hangup_fd, struct error *err);
+/*
+ * Waits for systemd if the sandbox has `booted`, starts the entrypoint, and waits until the image's
+ * health check passes. Returns as services_start_entrypoint does, and fails if the entrypoint
+ * fails.
+ */
+int64_t services_start(struct sandbox *sandbox, bool booted, int hangup_fd, json_t *notes,
+                       struct error *err);

@@ -5,6 +5,7 @@
 #include "base/parallel.h"
 #include "sandbox/capacity.h"
 #include "sandbox/credentials.h"
+#include "sandbox/folder.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/pool.h"
 #include "sandbox/reseal.h"
@@ -40,6 +41,8 @@ static int load_sandboxes(struct supervisor *supervisor, struct error *err)
         if (!sandbox)
             return error_wrap(err, "sandbox %s", json_get_text(row, "id"));
         g_ptr_array_add(sandboxes, sandbox);
+        if (folder_recover(supervisor, sandbox, err) < 0)
+            return error_wrap(err, "sandbox %s", record.id);
     }
     g_ptr_array_sort(sandboxes, compare_age);
     return sandbox_table_add(supervisor->sandboxes, (struct sandbox **)sandboxes->pdata,
@@ -82,7 +85,7 @@ static void adopt(struct supervisor *supervisor, struct sandbox *sandbox)
     if (dir >= 0 && (sandbox->record.ephemeral || sandbox->record.state != SANDBOX_RUNNING))
         vmm_reap(dir);
     if (dir >= 0 && sandbox->record.state == SANDBOX_PAUSED)
-        states_remove_folder(supervisor, sandbox);
+        folder_remove(supervisor, sandbox);
     if (sandbox->record.ephemeral)
         lifecycle_remove(supervisor, sandbox,
                          "the daemon that its client was attached to has ended");

@@ -6,28 +6,14 @@
 #include "sandbox/capacity.h"
 #include "sandbox/change.h"
 #include "sandbox/credentials.h"
+#include "sandbox/folder.h"
 #include "sandbox/reseal.h"
 #include "sandbox/services.h"
 #include "sandbox/suspend.h"
 #include "vm/boot.h"
 #include "vmm/layers.h"
 
-#include <stdio.h>
 #include <sys/eventfd.h>
-
-static void remove_folder(struct supervisor *supervisor, const char *name)
-{
-    struct error err;
-
-    if (dir_remove(supervisor->artifacts->home->sandboxes, name, &err) < 0)
-        log_warn("%s", err.message);
-    store_note_vm_ended(supervisor->artifacts->store);
-}
-
-void states_remove_folder(struct supervisor *supervisor, struct sandbox *sandbox)
-{
-    remove_folder(supervisor, sandbox->record.id);
-}
 
 /* Undoes publish_vmm. The caller also holds the sandbox's `lock`. */
 static void withdraw_vmm(struct sandbox *sandbox)
@@ -136,10 +122,16 @@ int states_enter_paused(struct supervisor *supervisor, struct sandbox *sandbox,
     change_end(&change);
 
     vm_destroy_keeping_agent(&sandbox->vm);
-    states_remove_folder(supervisor, sandbox);
+    folder_remove(supervisor, sandbox);
     credentials_end(supervisor->credentials, sandbox, true);
     events_emit(supervisor->artifacts->events, EVENT_PAUSED, sandbox_event(sandbox));
     return 0;
+}
+
+void states_drop_paused(struct supervisor *supervisor, const struct digest *manifest)
+{
+    memory_cache_forget(supervisor->artifacts->memory_cache, manifest->hex);
+    supervisor->artifacts->store->has_garbage = true;
 }
 
 /* One attempt to make a sandbox run. */
@@ -147,11 +139,10 @@ struct start {
     struct supervisor *supervisor;
     struct sandbox *sandbox;
     enum entry entry;
-    /*
-     * Where the sandbox's folder has its only disk, the new VM starts in a folder of this name, and
-     * the two folders are exchanged once the VM is resealed. Otherwise NULL.
-     */
-    char *beside;
+    int64_t epoch;
+    bool beside;    /* the sandbox's folder has its only disk, so the VM starts in the next one */
+    bool exchanged; /* the two folders have been exchanged */
+    struct vm old;  /* the VM that a rollback replaces, which clients use until then; or zeroed */
     struct reseal_report report;
 };
 
@@ -171,6 +162,7 @@ static int restore_and_reseal(struct start *start, struct capture *from, struct 
     struct supervisor *supervisor = start->supervisor;
     struct sandbox *sandbox = start->sandbox;
     bool resumes = start->entry == ENTER_RESUMED;
+    g_autofree char *next = start->beside ? folder_next_name(sandbox) : NULL;
 
     if (sandbox_is_removed(sandbox))
         return error_set(err, ERROR_CONFLICT, "it was removed as it started");
@@ -178,41 +170,45 @@ static int restore_and_reseal(struct start *start, struct capture *from, struct 
         sandbox->vm.agent = waiting_agent(sandbox);
 
     const struct reseal_options options = {
+        .epoch = start->epoch,
         .new_identity = !resumes,
         .unfrozen = resumes && sandbox->record.paused_unfrozen,
         .evicted = resumes && suspend_activity(sandbox).evicted,
         .same_agent = resumes && sandbox->vm.agent,
     };
-    if (!sandbox->vm.vmm && boot_restore(supervisor->artifacts->store, &sandbox->vm,
-                                         start->beside ? start->beside : sandbox->record.id,
-                                         &sandbox->record.spec, from, supervisor->alarm, err) < 0)
+    if (!sandbox->vm.vmm &&
+        boot_restore(supervisor->artifacts->store, &sandbox->vm, next ? next : sandbox->record.id,
+                     &sandbox->record.spec, from, supervisor->alarm, err) < 0)
         return -1;
 
     /* The guest's hooks run during the reseal, and can grow as any workload can. */
     g_mutex_lock(&sandbox->lock);
-    publish_vmm(sandbox);
+    if (!start->old.vmm)
+        publish_vmm(sandbox);
     g_mutex_unlock(&sandbox->lock);
     return reseal_new(supervisor, sandbox, options, &start->report, err);
 }
 
 /* Gives the VM's folder the sandbox's name, so that the guest's own flushes suffice from now on. */
-static int secure_disk(const struct start *start, struct error *err)
+static int secure_disk(struct start *start, struct error *err)
 {
     const struct sandbox *sandbox = start->sandbox;
     int folders = start->supervisor->artifacts->home->sandboxes;
     bool durable = !sandbox->record.ephemeral;
 
-    if (durable && layers_sync(sandbox->vm.vmm->dir, err) < 0)
+    if (start->entry == ENTER_ROLLED_BACK &&
+        folder_mark_epoch(sandbox->vm.vmm->dir, start->epoch, err) < 0)
         return -1;
-    if (start->beside &&
-        renameat2(folders, start->beside, folders, sandbox->record.id, RENAME_EXCHANGE) < 0)
-        return error_sys(err, errno, "replace its folder");
+    if ((durable && layers_sync(sandbox->vm.vmm->dir, err) < 0) ||
+        (start->beside && folder_exchange(start->supervisor, sandbox, err) < 0))
+        return -1;
+    start->exchanged = start->beside;
     return durable && fsync(folders) < 0 ? error_sys(err, errno, "store its folder") : 0;
 }
 
 static void edit_as_running(const struct start *start, struct sandbox_record *record)
 {
-    bool keeps_end = record->evicted || record->state == SANDBOX_REBOOTING;
+    bool keeps_end = record->evicted || record->state == SANDBOX_REBOOTING || start->old.vmm;
 
     if (start->entry == ENTER_NEW) {
         int64_t start_us = clock_monotonic_us();
@@ -225,6 +221,7 @@ static void edit_as_running(const struct start *start, struct sandbox_record *re
     if (!keeps_end)
         record->expires_ms = record->ttl_ms ? clock_wall_ms() + record->ttl_ms : 0;
     record->state = SANDBOX_RUNNING;
+    record->epoch = start->epoch;
     record->manifest = (struct digest){ 0 };
     record->evicted = record->paused_unfrozen = record->paused_without_hooks = false;
     g_clear_pointer(&record->reason, g_free);
@@ -245,12 +242,31 @@ static void show_report(struct sandbox *sandbox, json_t *report)
     sandbox->record.report = report;
 }
 
+/* A suspension passes to the new VM, since its cause may be a lease that was lost just now. */
+static void replace_old_vm(struct start *start)
+{
+    struct sandbox *sandbox = start->sandbox;
+
+    g_mutex_lock(&sandbox->lock);
+    publish_vm(sandbox);
+    sandbox->needs_reseal = false;
+    sandbox->restart = RESTART_ROLLBACK;
+    g_clear_pointer(&sandbox->kill_reason, g_free);
+    g_mutex_unlock(&sandbox->lock);
+
+    suspend_exempt(sandbox, EXEMPT_NOT);
+    vm_destroy(&start->old);
+}
+
 static int connect_and_thaw(struct start *start, struct error *err)
 {
     struct sandbox *sandbox = start->sandbox;
 
     if (vm_connect(&sandbox->vm, sandbox->network, false, err) < 0)
         return -1;
+    if (start->old.vmm)
+        replace_old_vm(start);
+    network_set_epoch(sandbox->network, start->epoch);
     if (reseal_thaw(start->supervisor, sandbox, &start->report, err) == 0)
         return 0;
 
@@ -298,44 +314,86 @@ static enum event_type event_of(const struct sandbox *sandbox, enum entry entry,
 {
     if (entry == ENTER_NEW)
         return sandbox->record.parent ? EVENT_FORKED : EVENT_CREATED;
+    if (entry == ENTER_ROLLED_BACK)
+        return EVENT_ROLLED_BACK;
     return from == SANDBOX_REBOOTING ? EVENT_REBOOTED : EVENT_RESUMED;
 }
 
-int states_enter_running(struct supervisor *supervisor, struct sandbox *sandbox,
-                         struct capture *from, enum entry entry, struct error *err)
+static void undo_start(struct start *start, const struct capture *from)
 {
-    enum sandbox_state state = sandbox_state(sandbox);
-    AUTO_JSON *steps = json_array();
-    AUTO_JSON *warnings = json_copy(from->warnings);
-    g_autofree char *beside = state == SANDBOX_REBOOTING || state == SANDBOX_RECOVERING
-                                  ? g_strconcat(sandbox->record.id, ".next", NULL)
-                                  : NULL;
-    struct start start = {
-        supervisor, sandbox, entry, beside, { .steps = steps, .warnings = warnings }
-    };
-    bool failed = restore_and_reseal(&start, from, err) < 0 || secure_disk(&start, err) < 0 ||
-                  record_and_thaw(&start, from, err) < 0;
+    struct supervisor *supervisor = start->supervisor;
+    struct sandbox *sandbox = start->sandbox;
+    struct error err;
 
-    if (failed) {
-        show_report(sandbox, report_of(&start, from));
+    if (start->old.vmm) {
+        vm_destroy(&sandbox->vm);
+        sandbox->vm = start->old;
+    } else {
+        show_report(sandbox, report_of(start, from));
         g_mutex_lock(&sandbox->lock);
         withdraw_vmm(sandbox);
         g_mutex_unlock(&sandbox->lock);
         vm_destroy_keeping_agent(&sandbox->vm);
         credentials_end(supervisor->credentials, sandbox, true);
     }
-    if (beside)
-        remove_folder(supervisor, beside);
+    /* If this fails, the next folder has the sandbox's disk, and the next daemon puts that back. */
+    if (start->exchanged && folder_exchange(supervisor, sandbox, &err) < 0) {
+        log_warn("sandbox %s: %s", sandbox->record.id, err.message);
+        start->beside = false;
+    }
+}
+
+static int enter_running(struct start start, struct capture *from, struct error *err)
+{
+    struct supervisor *supervisor = start.supervisor;
+    struct sandbox *sandbox = start.sandbox;
+    enum sandbox_state state = sandbox_state(sandbox);
+    struct digest paused = sandbox->record.manifest;
+    AUTO_JSON *steps = json_array();
+    AUTO_JSON *warnings = json_copy(from->warnings);
+
+    start.beside = state != SANDBOX_STARTING && !sandbox_state_is_paused(state);
+    start.report = (struct reseal_report){ .steps = steps, .warnings = warnings };
+
+    bool failed = restore_and_reseal(&start, from, err) < 0 || secure_disk(&start, err) < 0 ||
+                  record_and_thaw(&start, from, err) < 0;
+    if (failed)
+        undo_start(&start, from);
+    if (start.beside)
+        folder_remove_next(supervisor, sandbox);
     if (failed)
         return -1;
     suspend_exempt(sandbox, EXEMPT_NOT); /* the agent learns of a suspension during the start */
     capacity_release(sandbox);
+    if (paused.hex[0])
+        states_drop_paused(supervisor, &paused);
     sandbox->announced = true;
-    events_emit(supervisor->artifacts->events, event_of(sandbox, entry, state),
+    events_emit(supervisor->artifacts->events, event_of(sandbox, start.entry, state),
                 sandbox_event(sandbox));
-    if (entry == ENTER_REBOOTED && services_start_entrypoint(sandbox, err) < 0)
+    if (start.entry == ENTER_REBOOTED && services_start_entrypoint(sandbox, err) < 0)
         log_warn("sandbox %s: %s", sandbox->record.id, err->message);
     return 0;
+}
+
+int states_enter_running(struct supervisor *supervisor, struct sandbox *sandbox,
+                         struct capture *from, enum entry entry, struct error *err)
+{
+    const struct start start = { supervisor, sandbox, entry, .epoch = sandbox->record.epoch };
+
+    return enter_running(start, from, err);
+}
+
+int states_roll_back(struct supervisor *supervisor, struct sandbox *sandbox, struct capture *from,
+                     int64_t epoch, struct error *err)
+{
+    const struct start start = { supervisor, sandbox, ENTER_ROLLED_BACK, epoch,
+                                 .old = sandbox->vm };
+
+    sandbox->vm = (struct vm){ 0 };
+
+    int result = enter_running(start, from, err);
+    credentials_end_other_epochs(supervisor->credentials, sandbox);
+    return result;
 }
 
 /* The row keeps saying "running", so a daemon that dies now leaves the sandbox failed. */
@@ -345,7 +403,7 @@ static void enter_rebooting(struct supervisor *supervisor, struct sandbox *sandb
     sandbox_set_state(sandbox, SANDBOX_REBOOTING);
     withdraw_vmm(sandbox);
     sandbox_drop_agent(sandbox);
-    sandbox->reboots++;
+    sandbox->restart = RESTART_REBOOT;
     g_mutex_unlock(&sandbox->lock);
 
     vm_destroy(&sandbox->vm);

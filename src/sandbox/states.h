@@ -6,9 +6,10 @@
 #include "store/manifest.h"
 
 enum entry {
-    ENTER_NEW,      /* created or forked: a new identity and a new token */
-    ENTER_RESUMED,  /* from its own saved memory */
-    ENTER_REBOOTED, /* from its own disk: the id and the token stay, the rest is new */
+    ENTER_NEW,         /* created or forked: a new identity and a new token */
+    ENTER_RESUMED,     /* from its own saved memory */
+    ENTER_REBOOTED,    /* from its own disk: the id and the token stay, the rest is new */
+    ENTER_ROLLED_BACK, /* as ENTER_REBOOTED, but from a snapshot; see states_roll_back */
 };
 
 /*
@@ -18,6 +19,13 @@ enum entry {
  */
 int states_enter_running(struct supervisor *supervisor, struct sandbox *sandbox,
                          struct capture *from, enum entry entry, struct error *err);
+
+/*
+ * As states_enter_running, with a new epoch. The sandbox may be running: its VM then runs on until
+ * the new VM is stored as the sandbox's, and so after a failure too.
+ */
+int states_roll_back(struct supervisor *supervisor, struct sandbox *sandbox, struct capture *from,
+                     int64_t epoch, struct error *err);
 
 struct paused_state {
     struct digest manifest;
@@ -34,6 +42,9 @@ struct paused_state {
  */
 int states_enter_paused(struct supervisor *supervisor, struct sandbox *sandbox,
                         const struct paused_state *state, struct error *err);
+
+/* Frees, now or soon, the stored state of a sandbox that is no longer paused. */
+void states_drop_paused(struct supervisor *supervisor, const struct digest *manifest);
 
 /* Marks the sandbox as failed and destroys its VM. Its folder stays, with the disk and the logs. */
 void states_enter_failed(struct supervisor *supervisor, struct sandbox *sandbox,
@@ -69,5 +80,3 @@ int states_refuse(const struct supervisor *supervisor, const struct spec *spec, 
  */
 int states_resume_after_capture(struct supervisor *supervisor, struct sandbox *sandbox,
                                 struct capture *capture, struct error *err);
-
-void states_remove_folder(struct supervisor *supervisor, struct sandbox *sandbox);

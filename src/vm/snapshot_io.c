@@ -189,5 +189,6 @@ struct capture *snapshot_io_load(struct store *store, const struct manifest *man
         snapshot_io_link_disk(manifest, capture->layers.fd, err) < 0)
         return NULL;
     json_array_extend(capture->shared, manifest->memory.shared);
+    capture->agent_protocol = (uint32_t)manifest->memory.agent_protocol;
     return TAKE(capture);
 }

@@ -49,6 +49,23 @@ def test_creates_and_forks_go_where_there_is_room(nodes):
         assert sorted(one["node"] for one in a.json("ls")) == ["a", "a", "b", "b", "c"]
 
 
+def test_a_paused_sandbox_forks_onto_another_node_where_a_child_rolls_back(nodes):
+    a, b, c = nodes
+    parent = a.create()
+    a.sh(parent, "echo saved >/dev/shm/note")
+    a("snapshot", "create", parent, "back")
+    a.sh(parent, "echo later >/dev/shm/note")
+    a("pause", parent)
+    [child] = b.json("fork", parent, "--node", "c", "--name", "far")
+    assert (child["node"], b.sh("far-0", "cat /dev/shm/note")) == ("c", "later")
+    assert "'far-0' is taken" in b.fails("fork", parent, "--name", "far")
+
+    assert b.json("rollback", "far-0", "back")["node"] == "c"
+    assert a.sh("far-0", "cat /dev/shm/note") == "saved"
+    assert [(one["state"], one["epoch"]) for one in b.json("ls")] == [("paused", 1), ("running", 3)]
+    a("snapshot", "rm", "back")
+
+
 def test_a_refusal_and_its_override_pass_through_other_nodes(nodes):
     a, b, c = nodes
     parent = a.create()

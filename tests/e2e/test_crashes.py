@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import NO_POOL, USER, VMM, eventually, injecting, is_alive
+from harness import NO_POOL, USER, VMM, cut_short, eventually, injecting, is_alive, killing
 
 # The daemon is killed as one of its threads enters this system call for the nth time, or first
 # makes it on this file of the home.
@@ -22,18 +22,6 @@ STEPS = [
     ("pwrite64", "catalog.db-wal", "old"),  # the catalog's row is being written
     ("fdatasync", "catalog.db-wal", "new"),  # it is written, and not acknowledged
 ]
-
-
-def killing(ramet, call, nth):
-    only = ["-P", str(ramet.home / nth)] if isinstance(nth, str) else []
-    return injecting(ramet.daemon_pid(), call, f"signal=KILL:when={1 if only else nth}", *only)
-
-
-def cut_short(ramet, call, nth, *arguments):
-    pid = ramet.daemon_pid()
-    with killing(ramet, call, nth):
-        assert "lost the connection" in ramet.fails(*arguments), call
-        eventually(lambda: not is_alive(pid), "the daemon to die")
 
 
 def test_an_aborted_capture_leaves_the_parent_and_its_streams_working(ramet, sandbox):

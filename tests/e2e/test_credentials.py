@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from harness import eventually, kill_daemon
+from harness import add_hook, cut_short, eventually, kill_daemon
 
 FILE = "/run/ramet/credentials/api"
 
@@ -99,6 +99,26 @@ def test_each_child_and_the_parent_get_their_own_and_the_old_one_is_revoked(rame
     assert service.valid == {}
     ramet("resume", parent)
     assert service.accepts(held(ramet, parent))
+
+
+@pytest.mark.long
+def test_a_rollback_revokes_the_credential_of_whichever_guest_ends(ramet, service):
+    sandbox = ramet("create", "--credential", "api")
+    add_hook(ramet, sandbox, "after-fork", "exit 1")
+    ramet("snapshot", "create", sandbox, "bad-hook")
+    ramet.root(sandbox, "rm -r /etc/ramet/hooks")
+    ramet("snapshot", "create", sandbox, "good")
+    only = {held(ramet, sandbox): [sandbox, "", "1"]}
+
+    ramet.fails("rollback", sandbox, "bad-hook")
+    assert service.valid == only
+    assert service.issued[-1] not in only
+    cut_short(ramet, "fsync", "sandboxes", "rollback", sandbox, "good")
+    assert held(ramet, sandbox) in only
+    eventually(lambda: service.valid == only, "the next daemon to revoke the new credential")
+
+    ramet("rollback", sandbox, "good")
+    assert service.valid == {held(ramet, sandbox): [sandbox, "", "2"]}
 
 
 def test_control_without_a_revoke_command_the_old_one_works_and_is_reported(ramet, service):

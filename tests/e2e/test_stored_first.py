@@ -1,19 +1,12 @@
 """A change is stored before it takes effect, so it happens wholly or not at all."""
 
 import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import pytest
-from harness import NO_POOL, add_hook, eventually, fill_disk, injecting, on_small_disk
+from harness import NO_POOL, add_hook, eventually, failing_catalog, fill_disk, on_small_disk
 
 MIB = 1 << 20
-
-
-@contextmanager
-def failing_catalog(ramet, fault="error=EIO"):
-    log = ("-P", str(ramet.home / "catalog.db-wal"))
-    with injecting(ramet.daemon_pid(), "pwrite64", fault, *log):
-        yield
 
 
 def settings(ramet, sandbox):

@@ -87,10 +87,10 @@ class Subject:
             return any(one.began < call.ended and call.began < one.ended for one in pauses)
         either = {"running", "paused"}
         needs = {
-            DONE: {"running"} if call.kind in ("exec", "fork", "pause") else either,
+            DONE: {"running"} if call.kind in ("exec", "pause") else either,
             LOST: either | {"gone"},
             GONE: {"gone"},
-            PAUSED: {"paused"} if call.kind in ("exec", "fork", "pause") else set(),
+            PAUSED: {"paused"} if call.kind in ("exec", "pause") else set(),
             FAILED: set(),
         }
         return bool(needs[call.outcome] & self.states(call))

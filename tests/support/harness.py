@@ -180,6 +180,25 @@ def injecting(pid, call, fault, *only):
             strace.kill()
 
 
+def killing(ramet, call, nth):
+    only = ["-P", str(ramet.home / nth)] if isinstance(nth, str) else []
+    return injecting(ramet.daemon_pid(), call, f"signal=KILL:when={1 if only else nth}", *only)
+
+
+def cut_short(ramet, call, nth, *arguments):
+    pid = ramet.daemon_pid()
+    with killing(ramet, call, nth):
+        assert "lost the connection" in ramet.fails(*arguments), call
+        eventually(lambda: not is_alive(pid), "the daemon to die")
+
+
+@contextmanager
+def failing_catalog(ramet, fault="error=EIO"):
+    log = ("-P", str(ramet.home / "catalog.db-wal"))
+    with injecting(ramet.daemon_pid(), "pwrite64", fault, *log):
+        yield
+
+
 @contextmanager
 def changed(path, how):
     """Changes a file in place with its mtime put back, and restores it afterwards."""

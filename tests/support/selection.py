@@ -27,6 +27,7 @@ NEVER_SHARDED = {
     "e2e/test_randomness.py",
     "e2e/test_recovery.py",
     "e2e/test_report.py",
+    "e2e/test_rollback.py::test_a_daemon_killed_at_each_step_leaves_the_old_state_or_the_new",
     "e2e/test_stored_first.py",
     "e2e/test_transfer.py",
     "e2e/test_upgrade.py",

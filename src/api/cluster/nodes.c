@@ -96,6 +96,7 @@ int handle_peer_children(struct request *request, struct error *err)
     const json_t *body = request->json;
     struct fork_request fork = { .count = read_count(request, err),
                                  .first_index = (int)json_get_int(body, "first_index"),
+                                 .name = json_get_text(body, "name"),
                                  .ttl_ms = json_get_int(body, "ttl_ms"),
                                  .attempt = json_get_text(body, "request"),
                                  .ephemeral = json_get_flag(body, "bound"),
@@ -103,8 +104,8 @@ int handle_peer_children(struct request *request, struct error *err)
 
     if (fork.count < 0 || remote_fork_receive(request->service->cluster, body, &parent, err) < 0)
         return -1;
-    if (fork_from_capture(request->supervisor, &parent.record, parent.capture, &fork, &result,
-                          err) < 0)
+    if (fork_from_capture(request->supervisor, &parent.record, parent.capture,
+                          json_get_flag(body, "booted"), &fork, &result, err) < 0)
         return -1;
     return reply_items(request, forks_items(request, &fork, &result));
 }

@@ -42,9 +42,12 @@ static int read_fork(const json_t *body, struct fork_request *fork, struct error
         fields_read_timeout(body, DEFAULT_FORK_TIMEOUT_S, &fork->ttl_ms, err) < 0 ||
         json_field_object(body, "ramet", &own, err) < 0 ||
         json_field_flag(own, "bound", &fork->ephemeral, err) < 0 ||
+        json_field_text(own, "name", &fork->name, err) < 0 ||
         risks_read_tolerance(body, &fork->tolerance, err) < 0)
         return -1;
     fork->count = (int)count;
+    if (fork_check_names(fork, err) < 0)
+        return -1;
     return json_field_int(own, "ttl_ms", TTL_INHERIT, TTL_MAX_S * 1000, &fork->ttl_ms, err);
 }
 
@@ -67,7 +70,7 @@ static json_t *run_fork(struct request *request, struct fork_request *fork, cons
     if (!remote)
         return TAKE(items);
 
-    AUTO_JSON *remote_items = cluster_run_fork(remote, fork, result.capture, failed_item);
+    AUTO_JSON *remote_items = cluster_run_fork(remote, fork, &result, failed_item);
     for (size_t i = 0; i < json_array_size(remote_items); i++)
         view_add_domain(request, json_object_get(json_array_get(remote_items, i), "sandbox"));
     json_array_extend(items, remote_items);

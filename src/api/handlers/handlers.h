@@ -21,9 +21,9 @@ handler handle_list, handle_list_running;
 handler handle_usage, handle_usage_of_many, handle_metrics, handle_events;
 
 /* snapshots.c */
-handler handle_snapshot_create, handle_snapshot_list, handle_snapshot_info, handle_snapshot_name,
-    handle_snapshot_remove, handle_snapshot_verify, handle_snapshot_export, handle_snapshot_import,
-    handle_df, handle_gc;
+handler handle_snapshot_create, handle_rollback, handle_snapshot_list, handle_snapshot_info,
+    handle_snapshot_name, handle_snapshot_remove, handle_snapshot_verify, handle_snapshot_export,
+    handle_snapshot_import, handle_df, handle_gc;
 receiver receive_snapshot;
 
 /* network.c */

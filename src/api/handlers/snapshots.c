@@ -1,10 +1,12 @@
 /* The routes for snapshots and the space that they take. */
 #include "api/handlers/handlers.h"
+#include "api/handlers/views.h"
 #include "api/http/piped.h"
 #include "artifacts/gc.h"
 #include "artifacts/transfer.h"
 #include "base/text.h"
 #include "sandbox/checkpoint.h"
+#include "sandbox/rollback.h"
 #include "template/tags.h"
 
 /* Takes `description`. */
@@ -49,6 +51,20 @@ static bool is_named(const char *name, const char *wanted)
 }
 
 /* Lists snapshots by name. A page's last name is its token. Without a limit there is one page. */
+int handle_rollback(struct request *request, struct error *err)
+{
+    const char *snapshot = NULL;
+
+    if (!request_sandbox(request, err) ||
+        json_field_text(request->json, "snapshot", &snapshot, err) < 0)
+        return -1;
+    if (!snapshot || !*snapshot)
+        return error_set(err, ERROR_INVALID, "'snapshot' must be the name of a snapshot");
+    if (rollback_sandbox(request->supervisor, request->sandbox, snapshot, request->socket, err) < 0)
+        return -1;
+    return reply_json(request, MHD_HTTP_OK, view_sandbox(request, request->sandbox));
+}
+
 int handle_snapshot_list(struct request *request, struct error *err)
 {
     AUTO_JSON *all = snapshots_list(request->artifacts, err);

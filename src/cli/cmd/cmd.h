@@ -34,8 +34,8 @@ extern const struct cli_command node_ls_command, node_drain_command;
 extern const struct cli_command run_command, create_command;
 
 /* sandboxes.c */
-extern const struct cli_command fork_command, ls_command, inspect_command, rm_command,
-    pause_command, resume_command, ttl_command;
+extern const struct cli_command fork_command, rollback_command, ls_command, inspect_command,
+    rm_command, pause_command, resume_command, ttl_command;
 
 /* snapshot.c */
 extern const struct cli_command snapshot_create_command, snapshot_ls_command,

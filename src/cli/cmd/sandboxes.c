@@ -1,4 +1,4 @@
-/* fork, ls, inspect, rm, pause, resume and ttl: the commands that manage sandboxes. */
+/* fork, rollback, ls, inspect, rm, pause, resume and ttl: the commands that manage sandboxes. */
 #include "base/text.h"
 #include "cli/cmd/cmd.h"
 #include "cli/output.h"
@@ -11,6 +11,7 @@ static int run_fork(struct cli *cli, struct error *err)
     struct fork_options options = { .count = 1,
                                     .ttl_ms = TTL_AS_PARENT,
                                     .node = args_text(&cli->args, "node"),
+                                    .name = args_text(&cli->args, "name"),
                                     .strict = args_flag(&cli->args, "strict"),
                                     .allow_shared = args_flag(&cli->args, "allow-shared") };
     int failures = 0;
@@ -48,6 +49,22 @@ static int run_fork(struct cli *cli, struct error *err)
     if (cli->json)
         output_json(children);
     return failures > 0;
+}
+
+static int run_rollback(struct cli *cli, struct error *err)
+{
+    AUTO_JSON *sandbox =
+        cli_client(cli, err)
+            ? client_sandbox_rollback(cli->client, cli->args.words[0], cli->args.words[1], err)
+            : NULL;
+
+    if (!sandbox)
+        return CLI_FAILED;
+    if (cli->json)
+        output_json(sandbox);
+    else
+        output_reseal_notices(sandbox);
+    return 0;
 }
 
 static char *age_of(const json_t *sandbox)
@@ -156,6 +173,7 @@ static int run_rm(struct cli *cli, struct error *err)
 
 static const struct option_spec fork_options[] = {
     { "count", 'n', "N", "how many children, 1 to 100 (default: 1)" },
+    { "name", 0, "PREFIX", "name the children PREFIX-0, PREFIX-1 and so on" },
     { "node", 0, "NAME", "in a cluster, the node for all children (default: where there is room)" },
     { "allow-shared", 0, NULL, "go on although a generator of keys cannot be renewed" },
     { "strict", 0, NULL, "also refuse a suspected generator, or an unrevoked credential" },
@@ -177,12 +195,21 @@ static const struct option_spec rm_options[] = {
 
 const struct cli_command fork_command = {
     .name = "fork",
-    .usage = "ID [-n N] [--allow-shared | --strict]",
-    .summary = "Fork a running sandbox into resealed children, and print their ids",
+    .usage = "ID [-n N] [--name PREFIX] [--allow-shared | --strict]",
+    .summary = "Fork a sandbox into resealed children, and print their ids",
     .run = run_fork,
     .min_words = 1,
     .max_words = 1,
     .options = { fork_options },
+};
+
+const struct cli_command rollback_command = {
+    .name = "rollback",
+    .usage = "ID SNAPSHOT",
+    .summary = "Put a sandbox's memory and disk back to a snapshot, and reseal it",
+    .run = run_rollback,
+    .min_words = 2,
+    .max_words = 2,
 };
 
 const struct cli_command ls_command = {
