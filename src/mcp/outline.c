@@ -3,11 +3,13 @@
 /* Returns whether the byte belongs to the outline. */
 static bool step(struct outline *outline, char byte)
 {
+    size_t kept = outline->text[0] == '[' ? 2 : 1;
+
     if (outline->in_string) {
         outline->in_string = outline->escaped || byte != '"';
         outline->escaped = !outline->escaped && byte == '\\';
     } else if (byte == '{' || byte == '[') {
-        return outline->depth++ <= 1;
+        return outline->depth++ <= kept;
     } else if (byte == '}' || byte == ']') {
         outline->depth -= outline->depth > 0;
     } else if (g_ascii_isspace(byte)) {
@@ -15,7 +17,7 @@ static bool step(struct outline *outline, char byte)
     } else {
         outline->in_string = byte == '"';
     }
-    return outline->depth <= 1;
+    return outline->depth <= kept;
 }
 
 void outline_add(struct outline *outline, const char *bytes, size_t size)
@@ -27,7 +29,5 @@ void outline_add(struct outline *outline, const char *bytes, size_t size)
 
 json_t *outline_parse(const struct outline *outline)
 {
-    struct error ignored;
-
-    return json_decode_object(outline->text, outline->size, &ignored);
+    return json_loadb(outline->text, outline->size, 0, NULL);
 }

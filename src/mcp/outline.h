@@ -1,12 +1,13 @@
 /*
- * Keeps the outermost members of a JSON object that streams past, with all nested values emptied.
- * A message that is too large to parse can then still be answered under its id, wherever that is.
+ * Keeps the outermost members of a message that streams past, or of each message in a batch, with
+ * all nested values emptied. A request that cannot be parsed can then still be answered under its
+ * id, wherever that is.
  */
 #pragma once
 
 #include "base/json.h"
 
-enum { OUTLINE_MAX_BYTES = 4096 };
+enum { OUTLINE_MAX_BYTES = 32 * 1024 };
 
 /* Start it zeroed. */
 struct outline {
@@ -19,5 +20,5 @@ struct outline {
 
 void outline_add(struct outline *outline, const char *bytes, size_t size);
 
-/* Returns a new object, or NULL if the input was no object or its outline is too long. */
+/* Returns a new object or array, or NULL if the outline is neither or is too long. */
 json_t *outline_parse(const struct outline *outline);

@@ -11,6 +11,8 @@
 
 /* From this revision on there is no handshake, and each request names its revision. */
 #define STATELESS_REVISION "2026-07-28"
+/* The only revision that has batches. */
+#define BATCH_REVISION "2025-03-26"
 #define META "io.modelcontextprotocol/"
 
 #define INSTRUCTIONS                                                                         \
@@ -20,15 +22,16 @@
 #define WORKSPACE_INSTRUCTIONS \
     " Each new sandbox has its own copy of the user's project in " WORKSPACE_PATH "."
 
-enum { LINE_MAX_BYTES = 16 * 1024 * 1024, READ_BYTES = 64 * 1024, CALLS_MAX = 64 };
+enum { LINE_MAX_BYTES = 16 * 1024 * 1024, READ_BYTES = 64 * 1024, CALLS_MAX = 64, BATCH_MAX = 256 };
 
-static const char *const handshake_revisions[] = { "2025-11-25", "2025-06-18", "2025-03-26",
+static const char *const handshake_revisions[] = { "2025-11-25", "2025-06-18", BATCH_REVISION,
                                                    "2024-11-05", NULL };
 
 struct server {
     struct mcp_session session;
     json_t *tools;
     struct outline outline; /* Of the line that is being read. */
+    bool takes_batches;
     GMutex lock;
     GCond changed;
     GQueue tasks; /* The tool calls that are running. */
@@ -36,6 +39,7 @@ struct server {
 
 struct task {
     struct server *server;
+    struct batch *batch;
     json_t *message;
     const json_t *description;
     struct invocation invocation;
@@ -52,7 +56,7 @@ static json_t *server_info(void)
 }
 
 /* Takes ownership of `result`. */
-static void answer(const json_t *message, json_t *result, bool cacheable)
+static void answer(struct batch *batch, const json_t *message, json_t *result, bool cacheable)
 {
     if (json_object_get(meta_of(message), META "protocolVersion")) {
         json_object_update_new(result, json_pack("{s:s, s:{s:o}}", "resultType", "complete",
@@ -61,12 +65,14 @@ static void answer(const json_t *message, json_t *result, bool cacheable)
             json_object_update_new(result,
                                    json_pack("{s:i, s:s}", "ttlMs", 0, "cacheScope", "private"));
     }
-    jsonrpc_result(json_object_get(message, "id"), result);
+    jsonrpc_result(batch, json_object_get(message, "id"), result);
 }
 
 static void task_end(struct task *task)
 {
     struct server *server = task->server;
+
+    batch_unrefp(&task->batch);
 
     LOCKED(&server->lock);
     g_queue_remove(&server->tasks, task);
@@ -82,7 +88,7 @@ static void *task_run(void *data)
     AUTO_JSON *result = tools_call(task->description, &task->invocation);
 
     if (!task->invocation.cancelled)
-        answer(task->message, TAKE(result), false);
+        answer(task->batch, task->message, TAKE(result), false);
     task_end(task);
     return NULL;
 }
@@ -105,7 +111,7 @@ static bool add_task(struct server *server, struct task *task)
     return server->tasks.length <= CALLS_MAX;
 }
 
-static void call_tool(struct server *server, json_t *message)
+static void call_tool(struct server *server, struct batch *batch, json_t *message)
 {
     const json_t *id = json_object_get(message, "id");
     const json_t *params = json_object_get(message, "params");
@@ -117,13 +123,14 @@ static void call_tool(struct server *server, json_t *message)
     if (!description)
         error_set(&err, ERROR_INVALID, "there is no tool '%.100s'", name ? name : "");
     if (!description || json_field_object(params, "arguments", &arguments, &err) < 0) {
-        jsonrpc_error(id, RPC_INVALID_PARAMS, NULL, "%s", err.message);
+        jsonrpc_error(batch, id, RPC_INVALID_PARAMS, NULL, "%s", err.message);
         return;
     }
 
     struct task *task = g_new(struct task, 1);
     *task = (struct task){
         .server = server,
+        .batch = batch_ref(batch),
         .message = json_incref(message),
         .description = description,
         .invocation = { .session = &server->session,
@@ -138,8 +145,8 @@ static void call_tool(struct server *server, json_t *message)
         g_thread_unref(thread);
         return;
     }
-    jsonrpc_error(id, RPC_INVALID_REQUEST, NULL, "too many calls are under way; the limit is %d",
-                  CALLS_MAX);
+    jsonrpc_error(batch, id, RPC_INVALID_REQUEST, NULL,
+                  "too many calls are under way; the limit is %d", CALLS_MAX);
     task_end(task);
 }
 
@@ -172,7 +179,7 @@ static json_t *all_revisions(void)
     return revisions;
 }
 
-static void initialize(const struct server *server, const json_t *message)
+static void initialize(struct server *server, const json_t *message)
 {
     const char *asked = json_get_text(json_object_get(message, "params"), "protocolVersion");
     json_t *result = introduction(server);
@@ -182,67 +189,135 @@ static void initialize(const struct server *server, const json_t *message)
                                                  ? asked
                                                  : handshake_revisions[0],
                                              "serverInfo", server_info()));
-    answer(message, result, false);
+    server->takes_batches = g_strcmp0(asked, BATCH_REVISION) == 0;
+    answer(NULL, message, result, false);
 }
 
-static void discover(const struct server *server, const json_t *message)
+static void discover(const struct server *server, struct batch *batch, const json_t *message)
 {
     json_t *result = introduction(server);
 
     json_object_set_new(result, "supportedVersions", all_revisions());
-    answer(message, result, true);
+    answer(batch, message, result, true);
 }
 
-static void on_request(struct server *server, json_t *message, const char *method)
+static void on_request(struct server *server, struct batch *batch, json_t *message,
+                       const char *method)
 {
     const char *revision = json_get_text(meta_of(message), META "protocolVersion");
     const json_t *id = json_object_get(message, "id");
 
     if (revision && strcmp(revision, STATELESS_REVISION) != 0)
-        jsonrpc_error(id, RPC_UNSUPPORTED_VERSION,
+        jsonrpc_error(batch, id, RPC_UNSUPPORTED_VERSION,
                       json_pack("{s:o, s:s}", "supported", all_revisions(), "requested", revision),
                       "this revision of the protocol is not supported");
+    else if (strcmp(method, "initialize") == 0 && batch)
+        jsonrpc_error(batch, id, RPC_INVALID_REQUEST, NULL, "initialize may not be in a batch");
     else if (strcmp(method, "initialize") == 0)
         initialize(server, message);
     else if (strcmp(method, "server/discover") == 0)
-        discover(server, message);
+        discover(server, batch, message);
     else if (strcmp(method, "ping") == 0)
-        answer(message, json_object(), false);
+        answer(batch, message, json_object(), false);
     else if (strcmp(method, "tools/list") == 0)
-        answer(message, json_pack("{s:O}", "tools", server->tools), true);
+        answer(batch, message, json_pack("{s:O}", "tools", server->tools), true);
     else if (strcmp(method, "tools/call") == 0)
-        call_tool(server, message);
+        call_tool(server, batch, message);
     else
-        jsonrpc_error(id, RPC_NO_METHOD, NULL, "there is no method '%.100s'", method);
+        jsonrpc_error(batch, id, RPC_NO_METHOD, NULL, "there is no method '%.100s'", method);
 }
 
-static void on_line(struct server *server, const char *line, size_t size)
+static void on_message(struct server *server, struct batch *batch, json_t *message)
 {
-    json_error_t problem;
-    AUTO_JSON *message = json_loadb(line, size, JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem);
     const char *method = json_get_text(message, "method");
     const json_t *id = json_object_get(message, "id");
     const json_t *cancelled = json_object_get(json_object_get(message, "params"), "requestId");
 
-    if (!message)
-        jsonrpc_error(NULL, RPC_PARSE_ERROR, NULL, "bad JSON at byte %d: %s", problem.position,
-                      problem.text);
-    else if (!method && !json_object_get(message, "result") && !json_object_get(message, "error"))
-        jsonrpc_error(id, RPC_INVALID_REQUEST, NULL, "each line must be one object with a method");
+    if (!method && !json_object_get(message, "result") && !json_object_get(message, "error"))
+        jsonrpc_error(batch, id, RPC_INVALID_REQUEST, NULL,
+                      "a message must be an object with a method");
     else if (method && id)
-        on_request(server, message, method);
+        on_request(server, batch, message, method);
     else if (method && cancelled && strcmp(method, "notifications/cancelled") == 0)
         cancel(server, cancelled);
 }
 
-/* A client waits for the answer under its request's id, and ignores an error without one. */
-static void refuse_overlong(const struct outline *outline)
+static const json_t *request_id(const json_t *message)
 {
-    AUTO_JSON *message = outline_parse(outline);
+    return json_object_get(message, "method") ? json_object_get(message, "id") : NULL;
+}
 
-    jsonrpc_error(json_object_get(message, "method") ? json_object_get(message, "id") : NULL,
-                  RPC_INVALID_REQUEST, NULL, "a message is over the limit of %d bytes",
-                  LINE_MAX_BYTES);
+/*
+ * Answers each request in the present line with an error. A client waits for the answer under its
+ * request's id, and ignores an error without one.
+ */
+static void refuse_line(const struct server *server, int code, const struct error *why)
+{
+    AUTO_JSON *outline = outline_parse(&server->outline);
+    AUTO(batch_unrefp) struct batch *batch = server->takes_batches ? batch_new() : NULL;
+    bool answered = false;
+    const json_t *message;
+    size_t i;
+
+    json_array_foreach (outline, i, message) {
+        if (batch && request_id(message)) {
+            jsonrpc_error(batch, request_id(message), code, NULL, "%s", why->message);
+            answered = true;
+        }
+    }
+    if (!answered)
+        jsonrpc_error(NULL, request_id(outline), code, NULL, "%s", why->message);
+}
+
+static int check_batch(const struct server *server, const json_t *messages, struct error *err)
+{
+    if (!server->takes_batches)
+        return error_set(err, ERROR_INVALID,
+                         "only revision " BATCH_REVISION
+                         " has batches; send one object on each line");
+    if (json_array_size(messages) == 0 || json_array_size(messages) > BATCH_MAX)
+        return error_set(err, ERROR_INVALID, "a batch must have 1 to %d messages", BATCH_MAX);
+    return 0;
+}
+
+static json_t *parse_line(const GString *line, struct error *err)
+{
+    json_error_t problem;
+    json_t *parsed = json_loadb(line->str, line->len, JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem);
+
+    /* Such a string has no UTF-8 form, and a replacement would change a file or a command. */
+    if (!parsed && g_str_has_prefix(problem.text, "invalid Unicode '"))
+        error_set(err, ERROR_INVALID,
+                  "a string holds half of a surrogate pair (%s); send whole characters, or base64",
+                  problem.text);
+    else if (!parsed)
+        error_set(err, ERROR_INVALID, "bad JSON at byte %d: %s", problem.position, problem.text);
+    return parsed;
+}
+
+static void on_line(struct server *server, const GString *line)
+{
+    struct error err;
+
+    if (line->len > LINE_MAX_BYTES) {
+        error_set(&err, ERROR_LIMIT, "a message is over the limit of %d bytes", LINE_MAX_BYTES);
+        refuse_line(server, RPC_INVALID_REQUEST, &err);
+        return;
+    }
+
+    AUTO_JSON *parsed = parse_line(line, &err);
+    if (!parsed) {
+        refuse_line(server, RPC_PARSE_ERROR, &err);
+    } else if (!json_is_array(parsed)) {
+        on_message(server, NULL, parsed);
+    } else if (check_batch(server, parsed, &err) < 0) {
+        refuse_line(server, RPC_INVALID_REQUEST, &err);
+    } else {
+        AUTO(batch_unrefp) struct batch *batch = batch_new();
+
+        for (size_t i = 0; i < json_array_size(parsed); i++)
+            on_message(server, batch, json_array_get(parsed, i));
+    }
 }
 
 /*
@@ -259,10 +334,8 @@ static void on_input(struct server *server, GString *line, const char *bytes, si
         outline_add(&server->outline, bytes, part);
         if (!end)
             return;
-        if (line->len > LINE_MAX_BYTES)
-            refuse_overlong(&server->outline);
-        else if (strspn(line->str, " \t\r") < line->len)
-            on_line(server, line->str, line->len);
+        if (line->len > LINE_MAX_BYTES || strspn(line->str, " \t\r") < line->len)
+            on_line(server, line);
         g_string_truncate(line, 0);
         server->outline = (struct outline){ 0 };
         bytes += part + 1;

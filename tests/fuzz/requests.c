@@ -106,12 +106,16 @@ static bool mcp(const uint8_t *data, size_t size)
     g_autoptr(GBytes) output = file_read_fd(out, "the output", MCP_OUTPUT_MAX_BYTES, &err);
     g_auto(GStrv) lines = g_strsplit(g_bytes_get_data(output, NULL), "\n", -1);
     for (char **line = lines; line[0] && line[1]; line++) {
-        AUTO_JSON *message = json_loads(*line, JSON_ALLOW_NUL, NULL);
-        bool has_result = json_object_get(message, "result");
+        AUTO_JSON *sent = json_loads(*line, JSON_ALLOW_NUL, NULL);
 
-        REQUIRE(g_strcmp0(json_get_text(message, "jsonrpc"), "2.0") == 0);
-        REQUIRE(has_result || json_get_text(json_object_get(message, "error"), "message"));
-        answered |= has_result;
+        for (size_t i = 0; i < MAX(json_array_size(sent), 1); i++) {
+            const json_t *message = json_is_array(sent) ? json_array_get(sent, i) : sent;
+            bool has_result = json_object_get(message, "result");
+
+            REQUIRE(g_strcmp0(json_get_text(message, "jsonrpc"), "2.0") == 0);
+            REQUIRE(has_result || json_get_text(json_object_get(message, "error"), "message"));
+            answered |= has_result;
+        }
     }
     return answered;
 }

@@ -227,6 +227,8 @@ def requests():
         ],
         "mcp_session": [
             lines(call("initialize", protocolVersion="2025-06-18"), call("ping")),
+            lines(call("initialize", protocolVersion="2025-03-26"), [call("ping", a="\ud83d")]),
+            lines(call("initialize", protocolVersion="2025-03-26"), [call("ping"), call("x")]),
             lines(call("server/discover", _meta=meta)),
             lines(call("tools/call", name="sandbox_exec", arguments=command)),
             lines(call("tools/call", name="workspace_diff", arguments={"paths": ["a"]})),
