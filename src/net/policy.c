@@ -280,3 +280,28 @@ bool policy_allows_name(const struct policy *policy, const char *name, uint16_t 
     }
     return policy->is_public && port == PORT_ANY;
 }
+
+static bool rule_covers(const struct rule *wide, const struct rule *rule)
+{
+    bool is_named = rule->kind == RULE_NAME || rule->kind == RULE_SUFFIX;
+
+    if (wide->port != PORT_ANY && wide->port != rule->port)
+        return false;
+    if (wide->kind == RULE_ALL)
+        return rule->kind != RULE_RANGE;
+    if (wide->kind == RULE_SUFFIX && is_named && has_suffix(rule->name, wide->name))
+        return true;
+    return wide->kind == rule->kind && strcmp(wide->name, rule->name) == 0 &&
+           wide->range.bits == rule->range.bits && contains(wide->range, rule->range.first);
+}
+
+bool policy_covers_rule(const struct policy *policy, const struct policy *other, size_t index)
+{
+    const struct rule *rule = &g_array_index(other->allow, struct rule, index);
+
+    for (guint i = 0; i < policy->allow->len; i++)
+        if (rule_covers(&g_array_index(policy->allow, struct rule, i), rule))
+            return true;
+    /* An allow rule wins over a deny rule, and any name may lead to a denied address. */
+    return policy->is_public && policy->deny->len == 0 && rule->kind != RULE_RANGE;
+}

@@ -49,6 +49,13 @@ bool policy_may_resolve_to(const struct policy *policy, struct endpoint to, bool
 const char *policy_rule_opens(const struct policy *policy, size_t index,
                               bool (*is_host)(uint32_t address));
 
+/*
+ * Whether `policy` allows all that the allow rule of `other` at `index` does, on any host. An
+ * address or a range needs a rule for just that, because a rule for a part may open what the whole
+ * does not.
+ */
+bool policy_covers_rule(const struct policy *policy, const struct policy *other, size_t index);
+
 /* Whether a normalised name may be reached on `port`, or with PORT_ANY be looked up. */
 bool policy_allows_name(const struct policy *policy, const char *name, uint16_t port);
 

@@ -177,11 +177,49 @@ static void test_a_snapshots_rules_open_no_closed_range_on_any_host(void **state
     assert_fails(!inherit_network(asked, INHERIT_RULES, garbage, notes, &err), err, "so give one");
 }
 
+static bool covers(const char *mode, const char *wide, const char *deny, const char *rule)
+{
+    struct error err;
+    AUTO_JSON *document =
+        json_pack("{s:s, s:[s*], s:[s*]}", "mode", mode, "allow", wide, "deny", deny);
+    AUTO(policy_unrefp) struct policy *policy = policy_new(document, &err);
+    AUTO(policy_unrefp) struct policy *other = policy_of("none", rule, &err);
+
+    assert_ok(policy && other ? 0 : -1, err);
+    return policy_covers_rule(policy, other, 0);
+}
+
+static void test_a_covered_rule_allows_nothing_new(void **state G_GNUC_UNUSED)
+{
+    /* A rule, one that it covers, and one that it does not. */
+    static const char *const rules[][3] = {
+        { "a.test", "A.test:443", "*.a.test" },
+        { "a.test:443", "a.test:443", "a.test" },
+        { "*.a.test", "x.a.test", "a.test" },
+        { "*.a.test", "*.x.a.test", "*.xa.test" },
+        { "*:443", "a.test:443", "a.test:80" },
+        { "*", "*:80", "127.0.0.1" },
+        { "0.0.0.0/0", "0.0.0.0/0:80", "*" },
+        { "10.1.0.0/16", "10.1.0.0/16:80", "10.2.0.0/16" },
+        { "10.1.0.0/16", "10.1.0.0/16", "10.1.0.0" },
+    };
+
+    for (size_t i = 0; i < COUNT_OF(rules); i++) {
+        assert_true(covers("none", rules[i][0], NULL, rules[i][1]));
+        assert_false(covers("none", rules[i][0], NULL, rules[i][2]));
+    }
+    assert_true(covers("public", NULL, NULL, "a.test"));
+    assert_false(covers("public", NULL, "192.0.2.0/24", "a.test"));
+    assert_false(covers("public", NULL, NULL, "192.0.2.1"));
+    assert_false(covers("none", NULL, NULL, "a.test"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_public_ends_exactly_at_each_closed_range),
         cmocka_unit_test(test_a_rule_opens_what_it_names_and_no_more),
+        cmocka_unit_test(test_a_covered_rule_allows_nothing_new),
         cmocka_unit_test(test_a_snapshots_rules_open_no_closed_range_on_any_host),
         cmocka_unit_test(test_names_match_whole_labels_and_are_never_addresses),
         cmocka_unit_test(test_a_brokers_path_is_allowed_however_a_server_reads_it),
