@@ -179,6 +179,16 @@ json_t *client_snapshot_description(const json_t *view, struct error *err)
     return json_incref(description);
 }
 
+json_t *client_snapshot_get(struct client *client, const char *name, struct error *err)
+{
+    g_autofree char *path = client_path(SNAPSHOTS_PATH "/", name, "");
+    const struct call call = { .method = "GET", .path = path };
+    AUTO_JSON *view = NULL;
+
+    return client_call(client, &call, &view, err) < 0 ? NULL
+                                                      : client_snapshot_description(view, err);
+}
+
 json_t *client_snapshot_create(struct client *client, const char *sandbox, const char *name,
                                const struct snapshot_options *options, struct error *err)
 {

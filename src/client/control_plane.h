@@ -59,7 +59,8 @@ struct snapshot_options {
     bool allow_shared;
 };
 
-/* Both return the snapshot's description, as `ramet snapshot inspect` prints it. */
+/* All three return the snapshot's description, as `ramet snapshot inspect` prints it. */
+json_t *client_snapshot_get(struct client *client, const char *name, struct error *err);
 json_t *client_snapshot_create(struct client *client, const char *sandbox, const char *name,
                                const struct snapshot_options *options, struct error *err);
 json_t *client_snapshot_description(const json_t *view, struct error *err);

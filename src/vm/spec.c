@@ -3,14 +3,12 @@
 #include "base/text.h"
 #include "image/oci/source.h"
 
-#define DEFAULT_MEMORY_BYTES GIB
 #define MIN_MEMORY_BYTES (128 * MIB)
 #define MAX_STORED_MEMORY_BYTES (16384 * GIB)
-#define DEFAULT_DISK_BYTES (10 * GIB)
 #define MIN_DISK_BYTES (16 * MIB)
 #define MAX_DISK_BYTES (1024 * GIB)
 
-enum { DEFAULT_CPUS = 2, MAP_MAX_BYTES = 128 * 1024, MAX_CREDENTIALS = 8 };
+enum { MAP_MAX_BYTES = 128 * 1024, MAX_CREDENTIALS = 8 };
 
 /* Takes `asked`, or `fallback` for 0, rounds it up to whole mebibytes and checks its range. */
 static int choose_size(const char *what, int64_t asked, uint64_t fallback, uint64_t min,

@@ -5,7 +5,12 @@
 #pragma once
 
 #include "base/json.h"
+#include "base/text.h"
 #include "vmm/vmm.h"
+
+#define DEFAULT_CPUS 2
+#define DEFAULT_MEMORY_BYTES GIB
+#define DEFAULT_DISK_BYTES (10 * GIB)
 
 /* Whether a boot starts the image's systemd. */
 enum init_mode { INIT_NONE, INIT_REQUIRED, INIT_IF_PRESENT };
