@@ -48,3 +48,33 @@ struct mcp_sandbox *invocation_sandbox(const struct invocation *invocation, stru
     return mcp_session_find(invocation->session, json_get_text(invocation->arguments, "sandbox_id"),
                             err);
 }
+
+struct mcp_sandbox *invocation_lock_sandbox(struct invocation *invocation, struct error *err)
+{
+    AUTO(mcp_sandbox_unrefp) struct mcp_sandbox *sandbox = invocation_sandbox(invocation, err);
+    struct timespec until;
+
+    while (sandbox) {
+        clock_gettime(CLOCK_REALTIME, &until);
+        until.tv_sec++;
+        if (pthread_mutex_timedlock(&sandbox->busy, &until) == 0)
+            return TAKE(sandbox);
+        g_strlcpy(invocation->status, "waiting for another call on this sandbox",
+                  sizeof(invocation->status));
+        if (!goes_on(invocation)) {
+            error_set(err, ERROR_CANCELLED, "it was cancelled");
+            break;
+        }
+    }
+    return NULL;
+}
+
+char *invocation_path(const struct invocation *invocation, const char *name)
+{
+    const char *given = json_get_text(invocation->arguments, name);
+    const char *path = given ? given : "";
+
+    return !invocation->session->project || path[0] == '/' || path[0] == '~'
+               ? g_strdup(path)
+               : g_build_filename(WORKSPACE_PATH, path, NULL);
+}

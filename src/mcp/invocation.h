@@ -11,6 +11,8 @@ struct invocation {
     json_t *arguments; /* Checked against the tool's schema, with the defaults filled in. */
     struct client *client;
     atomic_bool cancelled;
+    json_t
+        *content; /* If the tool sets it, the model is shown this instead of the result's JSON. */
 
     const json_t *progress_token; /* NULL if the MCP client wants no progress. */
     int64_t steps;
@@ -30,6 +32,12 @@ struct client *invocation_new_client(struct invocation *invocation, struct error
 
 /* Returns a new reference to the sandbox that the argument sandbox_id names. */
 struct mcp_sandbox *invocation_sandbox(const struct invocation *invocation, struct error *err);
+
+/* As invocation_sandbox, and waits for the sandbox's `busy`. End with mcp_sandbox_unlock. */
+struct mcp_sandbox *invocation_lock_sandbox(struct invocation *invocation, struct error *err);
+
+/* Returns the argument `name` as a path, which starts in the workspace if there is one. */
+char *invocation_path(const struct invocation *invocation, const char *name);
 
 /* A tool blocks until it is done, and returns its structured result. */
 typedef json_t *tool(struct invocation *invocation, struct error *err);

@@ -38,6 +38,7 @@ struct mcp_sandbox *mcp_sandbox_new(const struct target *target, struct owner_co
     *sandbox = (struct mcp_sandbox){
         .target = { .id = g_strdup(target->id), .token = g_strdup(target->token) },
         .conn = g_atomic_rc_box_acquire(conn),
+        .busy = PTHREAD_MUTEX_INITIALIZER,
         .baseline = baseline_ref(baseline),
     };
     return sandbox;
@@ -55,6 +56,18 @@ static void mcp_sandbox_clear(void *data)
 void mcp_sandbox_unref(struct mcp_sandbox *sandbox)
 {
     g_atomic_rc_box_release_full(sandbox, mcp_sandbox_clear);
+}
+
+void mcp_sandbox_unlock(struct mcp_sandbox *sandbox)
+{
+    pthread_mutex_unlock(&sandbox->busy);
+    mcp_sandbox_unref(sandbox);
+}
+
+void mcp_sandbox_set_baseline(struct mcp_sandbox *sandbox, struct baseline *baseline)
+{
+    baseline_unrefp(&sandbox->baseline);
+    sandbox->baseline = baseline;
 }
 
 static void drop_sandbox(void *sandbox)
@@ -115,6 +128,7 @@ void mcp_session_clear(struct mcp_session *session)
     g_hash_table_unref(session->sandboxes);
     g_ptr_array_unref(session->snapshots);
     g_clear_pointer(&session->project, project_free);
+    json_decref(session->base);
     g_free(session->mark);
 }
 
@@ -132,13 +146,10 @@ int mcp_session_reserve(struct mcp_session *session, int64_t count, struct error
     return 0;
 }
 
-void mcp_session_put(struct mcp_session *session, struct mcp_sandbox *sandbox, bool replace)
+void mcp_session_put(struct mcp_session *session, struct mcp_sandbox *sandbox)
 {
     LOCKED(&session->lock);
-    if (replace && !g_hash_table_contains(session->sandboxes, sandbox->target.id))
-        mcp_sandbox_unref(sandbox);
-    else
-        g_hash_table_replace(session->sandboxes, sandbox->target.id, sandbox);
+    g_hash_table_replace(session->sandboxes, sandbox->target.id, sandbox);
 }
 
 struct mcp_sandbox *mcp_session_find(struct mcp_session *session, const char *id, struct error *err)
@@ -188,6 +199,22 @@ json_t *mcp_session_describe(struct mcp_session *session, struct client *client,
     json_object_foreach (unseen, id, description)
         mcp_session_forget(session, id);
     return ours;
+}
+
+json_t *mcp_session_base(struct mcp_session *session, struct client *client, struct error *err)
+{
+    json_t *now =
+        client_snapshot_get(client, json_get_text(session->settings->request, "templateID"), err);
+
+    if (!now && err->kind != ERROR_NOT_FOUND)
+        return NULL;
+
+    LOCKED(&session->lock);
+    if (now) {
+        json_decref(session->base);
+        session->base = now;
+    }
+    return session->base ? json_deep_copy(session->base) : json_object();
 }
 
 char *mcp_session_stored_name(const struct mcp_session *session, const char *name)

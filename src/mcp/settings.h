@@ -10,7 +10,10 @@ struct mcp_settings {
                    struct error *err);
     const void *prepare_data;
     const char *workspace; /* The project's folder, or NULL. */
+    const char *stages;    /* The name of the set of stages that the model may use, or NULL. */
     bool write_back;
+    bool no_git;
+    bool no_ports;
     bool keep_snapshots;
     bool allow_shared;
     int64_t max_sandboxes;

@@ -2,8 +2,10 @@
 
 #include "base/embedded.h"
 #include "base/json.h"
+#include "mcp/stages.h"
 #include "mcp/tools_files.h"
 #include "mcp/tools_sandbox.h"
+#include "mcp/tools_workspace.h"
 
 /*
  * Returns a copy of `value` in which each {"$ref": NAME} is replaced by that member of `parts`,
@@ -138,13 +140,30 @@ static const struct {
     { "sandbox_fork", tool_fork },
     { "sandbox_list", tool_list },
     { "sandbox_remove", tool_remove },
+    { "sandbox_port", tool_port },
     { "file_read", tool_file_read },
     { "file_write", tool_file_write },
+    { "file_edit", tool_file_edit },
     { "workspace_diff", tool_workspace_diff },
     { "workspace_apply", tool_workspace_apply },
+    { "workspace_sync", tool_workspace_sync },
     { "snapshot_create", tool_snapshot_create },
     { "snapshot_list", tool_snapshot_list },
+    { "stage_save", tool_stage_save },
+    { "stage_list", tool_stage_list },
+    { "stage_remove", tool_stage_remove },
 };
+
+static bool is_offered(const struct mcp_settings *settings, const char *name)
+{
+    if (strcmp(name, "workspace_apply") == 0)
+        return settings->write_back;
+    if (strcmp(name, "workspace_sync") == 0)
+        return settings->workspace;
+    if (strcmp(name, "sandbox_port") == 0)
+        return !settings->no_ports;
+    return settings->stages || !g_str_has_prefix(name, "stage_");
+}
 
 json_t *tools_offered(const struct mcp_settings *settings)
 {
@@ -153,11 +172,16 @@ json_t *tools_offered(const struct mcp_settings *settings)
     const json_t *description;
     size_t i;
 
-    json_array_foreach (json_object_get(catalogue, "tools"), i, description)
-        if (settings->write_back ||
-            strcmp(json_get_text(description, "name"), "workspace_apply") != 0)
-            json_array_append_new(offered,
-                                  schema_expand(description, json_object_get(catalogue, "parts")));
+    json_array_foreach (json_object_get(catalogue, "tools"), i, description) {
+        if (!is_offered(settings, json_get_text(description, "name")))
+            continue;
+
+        json_t *expanded = schema_expand(description, json_object_get(catalogue, "parts"));
+        if (!settings->stages)
+            json_object_del(json_object_get(json_object_get(expanded, "inputSchema"), "properties"),
+                            "stage");
+        json_array_append_new(offered, expanded);
+    }
     return offered;
 }
 
@@ -178,8 +202,13 @@ json_t *tools_call(const json_t *description, struct invocation *invocation)
 {
     struct error err;
     json_t *result = run(description, invocation, &err);
-    g_autofree char *text = result ? json_encode(result, 0) : g_strdup(err.message);
+    json_t *content = TAKE(invocation->content);
 
-    return json_pack("{s:[{s:s, s:o}], s:o*, s:b}", "content", "type", "text", "text",
-                     json_text(text), "structuredContent", result, "isError", !result);
+    if (!content) {
+        g_autofree char *text = result ? json_encode(result, 0) : g_strdup(err.message);
+
+        content = json_pack("[{s:s, s:o}]", "type", "text", "text", json_text(text));
+    }
+    return json_pack("{s:o, s:o*, s:b}", "content", content, "structuredContent", result, "isError",
+                     !result);
 }

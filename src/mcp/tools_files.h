@@ -1,6 +1,6 @@
-/* The tools for files and the workspace. */
+/* The tools for files in a sandbox. */
 #pragma once
 
 #include "mcp/invocation.h"
 
-tool tool_file_read, tool_file_write, tool_workspace_diff, tool_workspace_apply;
+tool tool_file_read, tool_file_write, tool_file_edit;

@@ -1,7 +1,7 @@
-/* The tools for sandboxes, commands and snapshots. */
+/* The tools for sandboxes, commands, ports and snapshots. */
 #pragma once
 
 #include "mcp/invocation.h"
 
-tool tool_run, tool_create, tool_exec, tool_fork, tool_list, tool_remove, tool_snapshot_create,
-    tool_snapshot_list;
+tool tool_run, tool_create, tool_exec, tool_fork, tool_list, tool_remove, tool_port,
+    tool_snapshot_create, tool_snapshot_list;

@@ -21,6 +21,9 @@ class Tools:
         assert result.is_error, result.structured_content
         return result.content[0].text
 
+    async def names(self):
+        return [one.name for one in (await self.client.list_tools()).tools]
+
     async def create(self, **arguments):
         return (await self("sandbox_create", **arguments))["sandbox_id"]
 
@@ -31,8 +34,10 @@ class Tools:
 
 
 @asynccontextmanager
-async def connect(ramet, *options, mode="auto", cwd="/"):
-    command = [str(ramet.binary), "mcp", "--network=none", *map(str, options)]
+async def connect(ramet, *options, mode="auto", cwd="/", network="none"):
+    command = [str(ramet.binary), "mcp", *map(str, options)]
+    if network:
+        command.append(f"--network={network}")
     if USER:
         groups = ",".join(map(str, [USER["group"], *USER["extra_groups"]]))
         who = [f"--reuid={USER['user']}", f"--regid={USER['group']}", f"--groups={groups}"]

@@ -5,6 +5,8 @@ import base64
 import json
 import shlex
 import subprocess
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 from harness import eventually
@@ -12,7 +14,7 @@ from mcp_client import connect
 from unrenewable import SHARED, check_refusal
 
 TOOLS = """sandbox_run sandbox_create sandbox_exec sandbox_fork sandbox_list sandbox_remove
-file_read file_write workspace_diff snapshot_create snapshot_list"""
+sandbox_port file_read file_write file_edit workspace_diff snapshot_create snapshot_list"""
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
@@ -20,7 +22,7 @@ def test_both_kinds_of_client(served, mode):
     async def scenario():
         async with connect(served, "-e", "GIVEN=1", mode=mode) as tools:
             assert (tools.client.protocol_version == "2026-07-28") == (mode == "auto")
-            assert [one.name for one in (await tools.client.list_tools()).tools] == TOOLS.split()
+            assert await tools.names() == TOOLS.split()
             script = "echo $GIVEN $A; cat >&2; exit 3"
             result = await tools(
                 "sandbox_run", command=script, env={"A": "$(x)"}, stdin="é", cwd=None
@@ -96,8 +98,11 @@ def test_a_model_is_told_of_a_refusal_and_only_the_flag_lifts_it(served):
             check_refusal(await tools.refused("snapshot_create", sandbox_id=parent, name="a"))
         async with connect(served, "--allow-shared") as tools:
             parent = await holding_keys(tools)
+            await tools.sh(parent, "sleep 999 >/dev/null 2>&1 &")
             forked = await tools("sandbox_fork", sandbox_id=parent)
-            assert "cryptographic risk" in forked["shared"][0]
+            report = served.inspect(forked["sandbox_ids"][0])["reseal"]["shared"]
+            assert ("sleep", "unknown") in [(one["command"], one["risk"]) for one in report]
+            assert ["cryptographic risk" in line for line in forked["shared"]] == [True]
             await tools("snapshot_create", sandbox_id=parent, name="a")
 
     asyncio.run(scenario())
@@ -120,6 +125,7 @@ def test_a_model_reaches_only_what_is_its_own(served):
                     ("sandbox_exec", {"command": "true"}),
                     ("sandbox_remove", {}),
                     ("sandbox_fork", {}),
+                    ("sandbox_port", {"port": 80}),
                 ):
                     assert "has no sandbox" in await tools.refused(tool, sandbox_id=name, **more)
             assert await tools.sh(own, "echo control") == "control\n"
@@ -127,7 +133,8 @@ def test_a_model_reaches_only_what_is_its_own(served):
             assert "has no snapshot" in await tools.refused("sandbox_create", snapshot="theirs")
             await tools("snapshot_create", sandbox_id=own, name="theirs")
             for arguments, cause in (
-                ({"allow": ["*"]}, "no argument 'allow'"),
+                ({"broker": "a"}, "no argument 'broker'"),
+                ({"stage": "theirs"}, "no argument 'stage'"),
                 ({"network": "public"}, "must be of type boolean"),
             ):
                 assert cause in await tools.refused("sandbox_create", **arguments)
@@ -140,6 +147,28 @@ def test_a_model_reaches_only_what_is_its_own(served):
         ("theirs", False)
     ]
     served("snapshot", "rm", "theirs")
+
+
+def test_a_port_is_forwarded_until_it_is_closed(served):
+    serve = """echo hello >page; python3 -m http.server -b 127.0.0.1 8000 >/dev/null 2>&1 &
+        until curl -s localhost:8000; do sleep 0.2; done"""
+
+    async def scenario():
+        async with connect(served) as tools, connect(served, "--no-ports") as closed:
+            assert "sandbox_port" not in await closed.names()
+            sandbox = await tools.create()
+            await tools.sh(sandbox, serve)
+            address = (await tools("sandbox_port", sandbox_id=sandbox, port=8000))["address"]
+            assert address.startswith("127.0.0.1:")
+            with closing(HTTPConnection(address)) as connection:
+                connection.request("GET", "/page")
+                assert connection.getresponse().read() == b"hello\n"
+            close = {"sandbox_id": sandbox, "port": 8000, "close": True}
+            assert await tools("sandbox_port", **close) == {"port": 8000, "address": None}
+            assert served.inspect(sandbox)["ports"] == []
+            assert "not forwarded" in await tools.refused("sandbox_port", **close)
+
+    asyncio.run(scenario())
 
 
 def test_progress_and_cancellation(served):

@@ -1,4 +1,4 @@
-"""--workspace and --write-back."""
+"""--workspace: the copy, its repository, and changes in both directions."""
 
 import asyncio
 import subprocess
@@ -13,7 +13,9 @@ def shell(folder, script):
         f"GIT_{role}_{part}": "t" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")
     }
     env = who | {"PATH": "/usr/bin:/bin", "HOME": "/nonexistent"}
-    return subprocess.check_output(["bash", "-ec", script], cwd=folder, env=env, text=True, **USER)
+    return subprocess.check_output(
+        ["bash", "-ec", script], cwd=folder, env=env, errors="replace", **USER
+    )
 
 
 def tree(folder):
@@ -60,9 +62,11 @@ def test_the_copy_honours_gitignore(served, project, repository):
     async def scenario():
         async with connect(served, "--workspace", project) as tools:
             sandbox = await tools.create()
-            assert sorted((await tools.sh(sandbox, "find . ! -type d")).splitlines()) == sorted(
-                wanted
-            )
+            assert sorted(
+                (
+                    await tools.sh(sandbox, "find . -name .git -prune -o ! -type d -print")
+                ).splitlines()
+            ) == sorted(wanted)
             assert (
                 await tools.sh(sandbox, "pwd; stat -c %U . src/a; cat out/file || :")
                 == "/workspace\nuser\nuser\n"
@@ -71,9 +75,7 @@ def test_the_copy_honours_gitignore(served, project, repository):
                 sandbox, "touch src/a; mkdir build; echo y >build/new; echo y >src/x.log"
             )
             assert (await tools("workspace_diff", sandbox_id=sandbox))["changes"] == []
-            assert "workspace_apply" not in [
-                one.name for one in (await tools.client.list_tools()).tools
-            ]
+            assert "workspace_apply" not in await tools.names()
 
     asyncio.run(scenario())
 
@@ -138,7 +140,7 @@ def test_nothing_is_written_outside_or_into_git(served, project):
             guarded = [tree(path) for path in (project / "../outside", project / ".git")]
             await tools.sh(sandbox, attack)
             result = await tools("workspace_apply", sandbox_id=sandbox)
-            skipped = {".git", "src/.GIT", "bare/HEAD", "abs", "src/up", "g", "sly", "pipe"}
+            skipped = {"src/.GIT", "bare/HEAD", "abs", "src/up", "g", "sly", "pipe"}
             assert {one["path"] for one in result["skipped"]} == skipped
             assert [tree(path) for path in (project / "../outside", project / ".git")] == guarded
             # The control: these were written, and would have gone through the links.
@@ -161,3 +163,126 @@ def test_nothing_is_written_outside_or_into_git(served, project):
             )
 
     asyncio.run(scenario())
+
+
+def test_git_works_and_knows_nothing_of_the_hosts_repository(served, project):
+    shell(
+        project,
+        """git init -q; echo PRIVATE >old; git add .; git commit -qm PRIVATE; git rm -q old
+        touch forced.log; git add -f forced.log; git remote add origin /PRIVATE
+        git config user.name PRIVATE; echo PRIVATE >.git/hooks/pre-commit
+        printf 'a\\r\\nb\\n' >mixed; echo '* text=auto' >.gitattributes""",
+    )
+    search = "{ git cat-file --batch-all-objects --batch; cat /etc/gitconfig; } | grep -c PRIVATE"
+    search = f"{search} || :; grep -rl PRIVATE .git || :"
+    assert shell(project, search).split()[0] != "0"
+
+    async def scenario():
+        async with connect(served, "--workspace", project, "--write-back") as tools:
+            created = await tools("sandbox_create")
+            assert not [note for note in created["notes"] if "git" in note]
+            sandbox, before = created["sandbox_id"], tree(project / ".git")
+            assert await tools.sh(sandbox, f"git status -s --ignored; {search}") == "0\n"
+            assert (await tools.sh(sandbox, "echo 4 >>src/a; git diff")).endswith(" 3\n+4\n")
+            log = await tools.sh(sandbox, "git commit -qam mine; git log --format=%s")
+            assert log == "mine\nCopy the project from the host\n"
+            root = await tools("sandbox_exec", sandbox_id=sandbox, command="git log", user="root")
+            assert root["exit_code"] == 0, root
+
+            applied = await tools("workspace_apply", sandbox_id=sandbox)
+            assert (changes(applied, "applied"), applied["skipped"]) == ({"src/a": "modified"}, [])
+            assert tree(project / ".git") == before
+
+        async with connect(served, "--workspace", project, "--no-git") as tools:
+            assert (await tools("sandbox_run", command="ls .git"))["exit_code"] == 2
+        async with connect(served, "--workspace", project, "-e", "PATH=/absent") as tools:
+            notes = (await tools("sandbox_create"))["notes"]
+            assert notes[-1] == "git is not set up in /workspace: the image has no git"
+
+    asyncio.run(scenario())
+
+
+def test_later_edits_on_the_host_come_in_and_spare_the_sandboxs_own(served, project):
+    guest = """echo guest >src/b; echo same >src/same; ln -s /tmp trap; echo mine >staged
+        git add staged; touch built; echo guest >linked"""
+    host = r"""echo 4 >>src/a; touch -d 2001-01-01 src/a; echo host >src/b; echo same >src/same
+        rm src/c empty linked ':odd "name"'; mkdir empty trap; echo n >empty/n; echo t >trap/t
+        echo new >.env; echo x >$'\xff'; echo x >'-$(touch run)'; ln -sfn src out"""
+
+    async def scenario():
+        async with connect(served, "--workspace", project, "--write-back") as tools:
+            sandbox = await tools.create()
+            await tools.sh(sandbox, guest)
+            shell(project, host)
+            before = tree(project)
+
+            result = await tools("workspace_sync", sandbox_id=sandbox)
+            assert changes(result, "synced") == (
+                dict.fromkeys(("src/c", "empty", ':odd "name"'), "deleted")
+                | dict.fromkeys(("src/same", "empty/n", "-$(touch run)"), "added")
+                | dict.fromkeys(("src/a", "out"), "modified")
+            )
+            skipped = {one["path"] for one in result["skipped"]}
+            assert (skipped, result["notes"]) == ({"src/b", "linked", "trap/t", "\ufffd"}, [])
+            state = "cat out/a src/b linked empty/n; test src/a -nt built; ls src /tmp/t .env || :"
+            assert (await tools.sh(sandbox, state)).split() == (
+                "1 2 3 4 guest guest n src: a b same".split()
+            )
+            status = await tools.sh(sandbox, "git status -s")
+            assert status == " M linked\n M src/b\nA  staged\n?? built\n?? trap\n"
+            own = {"built", "linked", "src/b", "staged"}
+            assert set(changes(await tools("workspace_diff", sandbox_id=sandbox))) == own
+            assert "src/b: it has changed" in await tools.refused(
+                "workspace_apply", sandbox_id=sandbox
+            )
+
+            result = await tools(
+                "workspace_sync", sandbox_id=sandbox, paths=["src"], overwrite=True
+            )
+            assert changes(result, "synced") == {"src/b": "modified"}
+            assert await tools.sh(sandbox, "cat src/b linked") == "host\nguest\n"
+            assert tree(project) == before
+
+            shell(project, "rm -r empty; echo f >empty; echo src/a >>.gitignore; echo key >src/a")
+            result = await tools("workspace_sync", sandbox_id=sandbox)
+            assert set(changes(result, "synced")) == {"empty/n", "empty", ".gitignore"}
+            assert await tools.sh(sandbox, "cat empty; tail -n1 src/a") == "f\n4\n"
+
+    asyncio.run(scenario())
+
+
+def test_a_stage_outlasts_its_server_and_gets_the_project_as_it_is_now(served, project):
+    work = "mkdir build; echo kept >build/cache; echo kept >~/tool; echo x >src/a; touch unapplied"
+
+    def server(name, *more):
+        return connect(served, "--workspace", project, "--stages", name, *more)
+
+    async def scenario():
+        async with server("one", "--allow", "a.test,127.0.0.1:9") as tools:
+            sandbox = await tools.create()
+            await tools.sh(sandbox, work)
+            save = {"sandbox_id": sandbox, "name": "deps"}
+            await tools("stage_save", **save)
+            assert "already named" in await tools.refused("stage_save", **save)
+            assert (await tools("stage_save", **save, replace=True))["stored_as"] == "mcp.one.deps"
+            assert "letters" in await tools.refused("stage_save", **save | {"name": "a:b"})
+        shell(project, "rm src/c empty; mkdir empty; echo n >empty/n")
+
+        async with server("on") as other, server("one", "--disk", "1G") as smaller:
+            assert await other("stage_list") == {"stages": []}
+            assert "no stage" in await other.refused("sandbox_create", stage="deps")
+            assert "no stage" in await other.refused("stage_remove", name="deps")
+            assert "at most 1024" in await smaller.refused("sandbox_create", stage="deps")
+
+        async with server("one", "--allow", "a.test,b.test") as tools:
+            assert [one["name"] for one in (await tools("stage_list"))["stages"]] == ["deps"]
+            sandbox = await tools.create(stage="deps")
+            assert served.inspect(sandbox)["network"]["allow"] == ["a.test"]
+            state = "cat build/cache ~/tool src/a; test src/a -nt build/cache; git status -s"
+            assert (await tools.sh(sandbox, state)).split() == ["kept", "kept", "1", "2", "3"]
+            assert (await tools("workspace_diff", sandbox_id=sandbox))["changes"] == []
+            await tools("stage_remove", name="deps")
+
+    asyncio.run(scenario())
+    assert served.json("snapshot", "ls") == []
+    assert "--stages needs a name" in served.fails("mcp", "--stages", "a.b", status=2)

@@ -7,6 +7,7 @@
 #include "cli/env_file.h"
 #include "cli/session.h"
 #include "mcp/server.h"
+#include "mcp/stages.h"
 
 enum {
     DEFAULT_MAX_SANDBOXES = 32,
@@ -30,6 +31,8 @@ static int read_settings(const struct args *args, struct mcp_settings *settings,
         return error_set(err, ERROR_INVALID, "--max-output must be from 1K to 16M");
     if (settings->write_back && !settings->workspace)
         return error_set(err, ERROR_INVALID, "--write-back needs --workspace DIR");
+    if (settings->stages && stages_check_set(settings->stages, err) < 0)
+        return -1;
     if (json_object_set_new(settings->request, "envVars", env_from_args(args, err)) < 0)
         return -1;
     return 0;
@@ -45,6 +48,9 @@ static int run_mcp(struct cli *cli, struct error *err)
         .prepare_data = args,
         .workspace = args_text(args, "workspace"),
         .write_back = args_flag(args, "write-back"),
+        .stages = args_text(args, "stages"),
+        .no_git = args_flag(args, "no-git"),
+        .no_ports = args_flag(args, "no-ports"),
         .keep_snapshots = args_flag(args, "keep-snapshots"),
         .allow_shared = args_flag(args, "allow-shared"),
         .max_sandboxes = DEFAULT_MAX_SANDBOXES,
@@ -61,6 +67,9 @@ static const struct option_spec mcp_options[] = {
     { "workspace", 0, "DIR",
       "copy this project to /workspace in each sandbox, honouring .gitignore" },
     { "write-back", 0, NULL, "let the model apply a sandbox's changes to DIR" },
+    { "no-git", 0, NULL, "do not make /workspace a git repository" },
+    { "no-ports", 0, NULL, "do not let the model forward ports on loopback" },
+    { "stages", 0, "NAME", "let the model keep stages in this set, which outlasts the server" },
     { "max-sandboxes", 0, "N", "how many the model may have at once (default: 32)" },
     { "max-output", 0, "SIZE", "of each stream, file or diff in a result (default: 32K)" },
     { "keep-snapshots", 0, NULL, "do not remove the model's snapshots at the end" },

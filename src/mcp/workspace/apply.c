@@ -101,10 +101,11 @@ static int check_all(const struct plan *plan, const struct changes *changes, GPt
     }
     if (count == 0)
         return 0;
-    return error_set(err, ERROR_CONFLICT,
-                     "nothing was applied, because of %d of the files. Leave them out with "
-                     "paths, or make the change again in a new sandbox.%s",
-                     count, conflicts->str);
+    return error_set(
+        err, ERROR_CONFLICT,
+        "nothing was applied, because of %d of the files. Leave them out with "
+        "paths, or take the project's version with workspace_sync and make the change again.%s",
+        count, conflicts->str);
 }
 
 /* Opens the folder of `path` name by name, so that no step can leave the project. Sets errno. */

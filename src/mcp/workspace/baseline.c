@@ -51,11 +51,22 @@ void baseline_unref(struct baseline *baseline)
     g_atomic_rc_box_release_full(baseline, clear);
 }
 
-char *workspace_resolve(const struct baseline *baseline, const char *path)
+static void carry_over(void *path, void *version, void *baseline)
 {
-    return !baseline || path[0] == '/' || path[0] == '~'
-               ? g_strdup(path)
-               : g_build_filename(WORKSPACE_PATH, path, NULL);
+    baseline_add(baseline, path, version_ref(version));
+}
+
+void baseline_update(struct baseline *baseline, const struct baseline *more)
+{
+    g_hash_table_foreach(more->versions, carry_over, baseline);
+}
+
+struct baseline *baseline_copy(const struct baseline *baseline)
+{
+    struct baseline *copy = baseline_new();
+
+    baseline_update(copy, baseline);
+    return copy;
 }
 
 /*
@@ -66,6 +77,7 @@ struct pack {
     struct archive *archive;
     GHashTable *folders; /* The folders that the archive already has. */
     GArray *members;
+    time_t mtime; /* For all files, or 0 to keep each file's own. */
 };
 
 struct member {
@@ -124,7 +136,8 @@ static int put_file(const struct pack *pack, const struct project *project, cons
         return err->errnum == ENOENT || err->errnum == ELOOP ? 0 : -1;
     fstatat(project->dir, path, &status, AT_SYMLINK_NOFOLLOW);
     if (put_folders(pack, path, err) < 0 ||
-        put_header(pack, path, version->mode, status.st_mtime, version->content, err) < 0)
+        put_header(pack, path, version->mode, pack->mtime ? pack->mtime : status.st_mtime,
+                   version->content, err) < 0)
         return -1;
 
     struct member member = {
@@ -146,12 +159,16 @@ static int put_file(const struct pack *pack, const struct project *project, cons
     return 0;
 }
 
-static int write_pack(const struct project *project, const GPtrArray *paths, int fd,
+static int write_pack(const struct project *project, const GPtrArray *paths, bool touch, int fd,
                       GArray *members, struct error *err)
 {
     AUTO(archive_write_freep) struct archive *archive = archive_write_new();
     g_autoptr(GHashTable) folders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    const struct pack pack = { .archive = archive, .folders = folders, .members = members };
+    /* The archive has whole seconds, so the time is rounded up. */
+    const struct pack pack = { .archive = archive,
+                               .folders = folders,
+                               .members = members,
+                               .mtime = touch ? time(NULL) + 1 : 0 };
 
     archive_write_set_format_gnutar(archive);
     archive_write_open_fd(archive, fd);
@@ -200,37 +217,49 @@ static struct baseline *map_pack(int fd, const GArray *members, struct error *er
     return baseline;
 }
 
-static struct baseline *pack_project(struct project *project, int fd, struct error *err)
+static struct baseline *pack_project(struct project *project, GPtrArray *some, bool touch, int fd,
+                                     struct error *err)
 {
     G_GNUC_UNUSED g_autoptr(GRWLockReaderLocker) reading =
         g_rw_lock_reader_locker_new(&project->contents);
     g_autoptr(GArray) members = g_array_new(FALSE, FALSE, sizeof(struct member));
-    g_autoptr(GPtrArray) paths = project_list(project, err);
+    g_autoptr(GPtrArray) paths = some ? g_ptr_array_ref(some) : project_list(project, err);
 
     g_array_set_clear_func(members, member_clear);
-    return paths && write_pack(project, paths, fd, members, err) == 0 ? map_pack(fd, members, err)
-                                                                      : NULL;
+    return paths && write_pack(project, paths, touch, fd, members, err) == 0
+               ? map_pack(fd, members, err)
+               : NULL;
+}
+
+static mode_t mode_of(const json_t *entry)
+{
+    return (mode_t)json_get_int(json_object_get(entry, "ramet"), "mode");
 }
 
 /*
- * Stores the guest's stamp for a file. Drops the file from the baseline if the guest does not list
- * it under the same name, which happens when the name is not UTF-8.
+ * Stores the guest's stamp for a file, unless a running program has changed the file since the
+ * copy: only the archive gives a file a time in whole seconds. Drops the file from the baseline if
+ * the guest does not list it under the same name, which happens when the name is not UTF-8.
  */
 static gboolean take_stamp(void *path, void *data, void *found)
 {
-    const json_t *own = json_object_get(json_object_get(found, path), "ramet");
+    const json_t *entry = json_object_get(found, path);
+    const char *modified = json_get_text(entry, "modifiedTime");
     struct version *version = data;
 
-    version->stamp = g_strdup(json_get_text(own, "stamp"));
-    return !version->stamp;
+    if (modified && g_str_has_suffix(modified, ".000000000Z") &&
+        project_plain_mode(mode_of(entry)) == version->mode)
+        version->stamp = g_strdup(json_get_text(json_object_get(entry, "ramet"), "stamp"));
+    return !entry;
 }
 
-struct baseline *baseline_copy_in(struct project *project, struct client *client,
-                                  const struct target *target, struct error *err)
+struct baseline *baseline_copy_in(struct project *project, GPtrArray *paths, bool touch,
+                                  struct client *client, const struct target *target,
+                                  struct error *err)
 {
     AUTO(closep) int fd = open_nameless(err);
     AUTO(baseline_unrefp)
-    struct baseline *baseline = fd < 0 ? NULL : pack_project(project, fd, err);
+    struct baseline *baseline = fd < 0 ? NULL : pack_project(project, paths, touch, fd, err);
     const struct call call = { .method = "PUT",
                                .path = "/ramet/v1/archive?source=.&path=" WORKSPACE_PATH,
                                .upload = fd,
@@ -274,11 +303,6 @@ static const char *relative_path(const json_t *entry)
     return strcmp(path, canonical) == 0 ? path + strlen(WORKSPACE_PATH "/") : NULL;
 }
 
-static mode_t mode_of(const json_t *entry)
-{
-    return (mode_t)json_get_int(json_object_get(entry, "ramet"), "mode");
-}
-
 static void take(struct walk *walk, json_t *entry)
 {
     const char *path = relative_path(entry);
@@ -311,6 +335,8 @@ static int take_all(struct walk *walk, const json_t *entries, struct error *err)
         if (!path)
             return error_set(err, ERROR_INVALID,
                              "the guest listed a path that is not inside " WORKSPACE_PATH);
+        if (folder && strcmp(path, ".git") == 0)
+            continue; /* Every workspace has it, so it is not worth a report. */
         if (project_path_is_git(path)) {
             walk_skip(walk->skipped, path, "nothing is written into .git");
         } else if (g_hash_table_contains(

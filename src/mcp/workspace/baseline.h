@@ -26,12 +26,20 @@ struct baseline *baseline_ref(struct baseline *baseline);
 void baseline_unref(struct baseline *baseline);
 DEFINE_CLEANUP(struct baseline *, baseline_unref)
 
-/* Copies the project's current files into a sandbox, and returns them as a baseline. */
-struct baseline *baseline_copy_in(struct project *project, struct client *client,
-                                  const struct target *target, struct error *err);
+/* Returns a baseline with the same versions, which the caller may change until it shares it. */
+struct baseline *baseline_copy(const struct baseline *baseline);
 
-/* Resolves a relative path against the workspace, unless `baseline` is NULL. Free with g_free. */
-char *workspace_resolve(const struct baseline *baseline, const char *path);
+/* Adds all versions of `more`. */
+void baseline_update(struct baseline *baseline, const struct baseline *more);
+
+/*
+ * Copies the project's current files into a sandbox, and returns them as a baseline. `paths` is
+ * NULL for all files, or names some that project_list has returned. With `touch`, the copies are
+ * dated now, so that they are newer than anything that the guest has built.
+ */
+struct baseline *baseline_copy_in(struct project *project, GPtrArray *paths, bool touch,
+                                  struct client *client, const struct target *target,
+                                  struct error *err);
 
 /*
  * Returns the entries of the files and links in a guest's workspace, by relative path. Leaves out

@@ -27,7 +27,7 @@ static void change_clear(void *data)
     version_unrefp(&change->after);
 }
 
-static bool is_wanted(const json_t *only, const char *path)
+bool changes_is_wanted(const json_t *only, const char *path)
 {
     g_autofree char *whole = g_strconcat(WORKSPACE_PATH "/", path, "/", NULL);
 
@@ -152,10 +152,10 @@ int changes_find(struct project *project, const struct baseline *baseline, struc
     if (!found)
         return -1;
     json_object_foreach (found, path, entry)
-        if (is_wanted(only, path) && compare(&search, path, entry, err) < 0)
+        if (changes_is_wanted(only, path) && compare(&search, path, entry, err) < 0)
             return -1;
     for (const GList *item = known; item; item = item->next)
-        if (!json_object_get(found, item->data) && is_wanted(only, item->data) &&
+        if (!json_object_get(found, item->data) && changes_is_wanted(only, item->data) &&
             add(&search, item->data, NULL, err) < 0)
             return -1;
     g_array_sort(out->list, compare_paths);
@@ -183,16 +183,10 @@ json_t *changes_describe(const struct changes *changes)
     return views;
 }
 
-static void carry_over(void *path, void *version, void *baseline)
-{
-    baseline_add(baseline, path, version_ref(version));
-}
-
 struct baseline *changes_onto(const struct changes *changes, const struct baseline *baseline)
 {
-    struct baseline *next = baseline_new();
+    struct baseline *next = baseline_copy(baseline);
 
-    g_hash_table_foreach(baseline->versions, carry_over, next);
     for (guint i = 0; i < changes->list->len; i++) {
         const struct change *change = &g_array_index(changes->list, struct change, i);
 

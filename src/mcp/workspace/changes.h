@@ -21,6 +21,9 @@ int changes_find(struct project *project, const struct baseline *baseline, struc
                  struct error *err);
 void changes_clear(struct changes *changes);
 
+/* Whether `only`, as changes_find takes it, includes `path`. */
+bool changes_is_wanted(const json_t *only, const char *path);
+
 /* Returns [{path, change}]. */
 json_t *changes_describe(const struct changes *changes);
 
