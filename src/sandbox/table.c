@@ -3,9 +3,12 @@
 #include "base/lock.h"
 #include "base/text.h"
 
+enum { TEARDOWN_MS = 5000 };
+
 struct sandbox_table {
     GMutex lock; /* taken before any sandbox's `lock` */
     GPtrArray *sandboxes;
+    int64_t teardowns_end_ms; /* by then, the removed sandboxes have given back their memory */
 };
 
 static void *ref(const void *sandbox, void *unused)
@@ -144,7 +147,18 @@ int sandbox_table_add(struct sandbox_table *table, struct sandbox *const *sandbo
 bool sandbox_table_remove(struct sandbox_table *table, struct sandbox *sandbox)
 {
     LOCKED(&table->lock);
+
+    if (sandbox_state(sandbox) != SANDBOX_STARTING)
+        table->teardowns_end_ms = clock_monotonic_ms() + TEARDOWN_MS;
     return g_ptr_array_remove(table->sandboxes, sandbox);
+}
+
+bool sandbox_table_will_free_room(struct sandbox_table *table)
+{
+    LOCKED(&table->lock);
+    uint64_t bytes = 0;
+
+    return count_live(table, &bytes) > 0 || clock_monotonic_ms() < table->teardowns_end_ms;
 }
 
 struct sandbox *sandbox_table_find_exact(struct sandbox_table *table, const char *reference)

@@ -26,6 +26,9 @@ int sandbox_table_add(struct sandbox_table *table, struct sandbox *const *sandbo
 int sandbox_table_mark_resuming(struct sandbox_table *table, struct sandbox *sandbox,
                                 const struct quota *quota, struct error *err);
 
+/* Whether any sandbox is live or has only just been removed, so that waiting for room can help. */
+bool sandbox_table_will_free_room(struct sandbox_table *table);
+
 /* How many more sandboxes of this size the quota has room for. */
 int64_t sandbox_table_room(struct sandbox_table *table, uint64_t memory_bytes,
                            const struct quota *quota);
