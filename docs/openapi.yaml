@@ -238,6 +238,43 @@ paths:
                     brokers: {$ref: "#/components/schemas/Texts"}
                     inherited: {type: [boolean, "null"], description: "The rules came from a snapshot, and open no closed range"}
       responses: *nothing
+  /v2/sandboxes/{id}/logs:
+    parameters: *id
+    get:
+      tags: [sandboxes]
+      summary: A sandbox's events, and the starts and ends of its commands
+      parameters: &log_query
+        - {name: cursor, in: query, description: The time to begin at in Unix milliseconds, schema: &log_time {type: integer, minimum: 0, maximum: 253402300799999}}
+        - &log_limit {name: limit, in: query, schema: {type: integer, minimum: 0, maximum: 1000, default: 1000}}
+        - {name: direction, in: query, schema: {enum: [forward, backward], default: forward}}
+        - {name: level, in: query, description: The lowest level, schema: {enum: [debug, info, warn, error]}}
+        - {name: search, in: query, description: Text that each message contains, schema: {type: string}}
+      responses: &log
+        "200":
+          description: The entries
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [logs]
+                properties: {logs: &log_entries {type: array, items: {type: object, required: [timestamp, level, message]}}}
+        default: *error
+  /sandboxes/{id}/logs:
+    parameters: *id
+    get:
+      tags: [sandboxes]
+      summary: The same log, also as lines
+      parameters: [{name: start, in: query, description: The same as cursor, schema: *log_time}, *log_limit]
+      responses:
+        "200":
+          description: The entries
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [logs, logEntries]
+                properties: {logs: {type: array, items: {type: object, required: [timestamp, line]}}, logEntries: *log_entries}
+        default: *error
   /ramet/v1/sandboxes/{id}/logs:
     parameters: *id
     get:
@@ -347,8 +384,8 @@ paths:
       parameters:
         - {name: sandboxID, in: query, schema: {type: string}}
         - {name: name, in: query, description: A name without a tag matches all of its tags, schema: {type: string}}
-        - {name: limit, in: query, description: Without a limit the reply lists all snapshots, schema: {type: integer, minimum: 1, maximum: 100}}
-        - $ref: "#/components/parameters/NextToken"
+        - &page_limit {name: limit, in: query, description: Without a limit there is one page, schema: {type: integer, minimum: 1, maximum: 100}}
+        - &page_token {$ref: "#/components/parameters/NextToken"}
       responses:
         "200":
           description: Snapshots
@@ -357,6 +394,16 @@ paths:
         default: *error
   /templates/{name}:
     parameters: &name [{name: name, in: path, required: true, schema: {type: string, minLength: 1}}]
+    get: &template_info
+      tags: [templates]
+      summary: Describe a template, with a page of its builds
+      parameters: [*page_limit, *page_token]
+      responses:
+        "200":
+          description: The template
+          headers: *paged
+          content: {application/json: {schema: {$ref: "#/components/schemas/Template"}}}
+        default: *error
     delete: {tags: [snapshots], summary: "Remove a snapshot, or a template with all its tags", responses: *nothing}
   /ramet/v1/snapshots:
     put:
@@ -486,8 +533,43 @@ paths:
                 required: [templateID, buildID, status, logEntries]
                 properties:
                   status: {enum: [waiting, building, ready, error]}
-                  logEntries: {type: array, items: {type: object, required: [timestamp, level, message]}}
+                  logEntries: *log_entries
                   reason: {type: object, required: [message, step]}
+        default: *error
+  /templates/{name}/builds/{build}/logs:
+    parameters: *build
+    get: {tags: [templates], summary: A build's log, parameters: *log_query, responses: *log}
+  /v2/templates:
+    get: &template_list
+      tags: [templates]
+      summary: List the templates that have a finished build, by name
+      parameters: [*page_limit, *page_token]
+      responses:
+        "200":
+          description: Templates
+          headers: *paged
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Template"}}}}
+        default: *error
+  /templates:
+    get: *template_list
+  /v2/templates/{name}:
+    parameters: *name
+    get: *template_info
+  /templates/{name}/builds:
+    parameters: *name
+    get:
+      tags: [templates]
+      summary: List a template's builds, the newest first
+      parameters:
+        - {name: statuses, in: query, description: Separated by commas, schema: {type: string}}
+        - {name: tags, in: query, description: Separated by commas, schema: {type: string}}
+        - *page_limit
+        - *page_token
+      responses:
+        "200":
+          description: Builds
+          headers: *paged
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Build"}}}}
         default: *error
   /templates/aliases/{name}:
     parameters: *name
@@ -1198,6 +1280,21 @@ components:
         snapshotID: {type: string}
         names: {$ref: "#/components/schemas/Texts"}
         ramet: {type: object, description: What `ramet snapshot inspect` prints}
+    Template:
+      type: object
+      required: [templateID, names, buildID, buildStatus, buildCount, cpuCount, memoryMB, diskSizeMB, createdAt, updatedAt]
+      properties:
+        defaultBuild: {$ref: "#/components/schemas/Build"}
+        builds: {type: array, items: {$ref: "#/components/schemas/Build"}}
+        spawnCount: {const: 0, description: ramet does not count a template's sandboxes}
+    Build:
+      type: object
+      required: [buildID, status, tags, cpuCount, memoryMB, createdAt, updatedAt]
+      properties:
+        status: {enum: [waiting, building, ready, error]}
+        tags: {type: array, items: {type: string}, description: The tags whose newest build this is}
+        cpuCount: &build_size {type: integer, description: "0 for a build that asked for the default, unless it has a tag"}
+        memoryMB: *build_size
     Selector:
       type: object
       properties: {pid: {type: [integer, "null"], minimum: 1}, tag: {type: [string, "null"]}}

@@ -72,7 +72,8 @@ static int become(const struct spawn *spawn, struct error *err)
 
     char home_relative[PATH_MAX];
     const char *cwd = account_expand(spawn->cwd[0] ? spawn->cwd : "/", account.home, home_relative);
-    if (chdir(cwd) < 0 && !spawn->helper) {
+    /* As at a login, a user whose home is missing starts at the top. */
+    if (chdir(cwd) < 0 && !spawn->helper && (strcmp(spawn->cwd, "~") != 0 || chdir("/") < 0)) {
         error_sys(err, errno, "cannot enter the working directory %s", cwd);
         return error_as(err, ERROR_CANNOT_RUN);
     }

@@ -1,6 +1,7 @@
 sources += files(
   'artifacts.c',
   'boot_cache.c',
+  'build_ids.c',
   'events.c',
   'gc.c',
   'image_import.c',

@@ -1,6 +1,7 @@
 #include "artifacts/origin.h"
 
 #include "artifacts/boot_cache.h"
+#include "artifacts/build_ids.h"
 #include "artifacts/images.h"
 #include "artifacts/kernels.h"
 #include "artifacts/snapshots.h"
@@ -108,9 +109,10 @@ static int resolve_snapshot(struct artifacts *artifacts, struct spec_request req
         keep_size("disk size", &request.disk_bytes, (int64_t)saved.disk_bytes, MIB, err) < 0)
         return -1;
 
-    AUTO_JSON *image = json_pack("{s:s, s:s, s:s?, s:s?, s:O, s:O*}", "name", saved.image, "digest",
-                                 saved.image_digest, "user", saved.user, "cwd", saved.cwd, "env",
-                                 saved.env, "config", saved.image_config);
+    AUTO_JSON *image =
+        json_pack("{s:s, s:s, s:s?, s:s?, s:O, s:O*, s:b}", "name", saved.image, "digest",
+                  saved.image_digest, "user", saved.user, "cwd", saved.cwd, "env", saved.env,
+                  "config", saved.image_config, "personal_cwd", saved.personal_cwd);
     if (!request.init && !request.no_init)
         request.init = saved.init;
     out->resumes = manifest_has_memory(out->manifest) && !request.boot_disk;
@@ -121,14 +123,28 @@ static int resolve_snapshot(struct artifacts *artifacts, struct spec_request req
     return kernel ? spec_build(&request, image, kernel, &out->spec, err) : -1;
 }
 
-static int explain_missing(const char *name, struct error *err)
+static int explain_missing(struct artifacts *artifacts, const char *name, struct error *err)
 {
+    g_auto(GStrv) parts = g_strsplit(name, ":", 2);
+    AUTO_JSON *tags = parts[0] ? snapshots_find_tags(artifacts, parts[0], err) : NULL;
+    const char *tag = parts[0] && parts[1] ? parts[1] : "default";
     bool interpreter = strcmp(name, INTERPRETER_TEMPLATE) == 0;
 
     if (interpreter || strcmp(name, DOCKER_TEMPLATE) == 0)
         return error_set(err, ERROR_NOT_FOUND,
                          "the template %s has not been built; run: ramet setup --%s", name,
                          interpreter ? "code-interpreter" : "docker");
+    /* Harbor waits for a build if it reads "does not exist". */
+    if (g_uuid_string_is_valid(tag))
+        return error_set(
+            err, ERROR_NOT_FOUND,
+            "build %s does not exist for template '%.128s'; a build's id works once it "
+            "is ready, and while a tag names its result",
+            tag, parts[0]);
+    if (json_array_size(tags) > 0)
+        return error_set(err, ERROR_NOT_FOUND,
+                         "tag '%.128s' does not exist for template '%s'; see: ramet snapshot ls",
+                         tag, parts[0]);
     return error_set(err, ERROR_NOT_FOUND,
                      "there is no image or snapshot named '%s'; a registry's image needs "
                      "`ramet image import` or --pull",
@@ -142,7 +158,7 @@ int origin_resolve(struct artifacts *artifacts, const struct spec_request *reque
     if (spec_check(request, err) < 0)
         return -1;
 
-    AUTO_JSON *row = snapshots_find(artifacts, request->from, err);
+    AUTO_JSON *row = build_ids_resolve(artifacts, request->from, err);
     if (row)
         return resolve_snapshot(artifacts, *request, row, out, err);
     if (err->kind == ERROR_UNAVAILABLE)
@@ -150,7 +166,10 @@ int origin_resolve(struct artifacts *artifacts, const struct spec_request *reque
 
     AUTO_JSON *image = images_find(artifacts, request->from, err);
     if (!image && err->kind == ERROR_NOT_FOUND)
-        return explain_missing(request->from, err);
+        return explain_missing(artifacts, request->from, err);
+    if (image && strcmp(request->from, DEFAULT_IMAGE) == 0)
+        json_object_set_new(image, "personal_cwd", json_true());
+
     AUTO_JSON *kernel = image ? kernels_find_bootable(artifacts, request->kernel, err) : NULL;
     return kernel ? spec_build(request, image, kernel, &out->spec, err) : -1;
 }

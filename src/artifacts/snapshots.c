@@ -50,13 +50,31 @@ json_t *snapshots_find(struct artifacts *artifacts, const char *name, struct err
     }
 }
 
+json_t *snapshots_find_tags(struct artifacts *artifacts, const char *name, struct error *err)
+{
+    AUTO_JSON *rows = catalog_list_prefixed(artifacts->catalog, CATALOG_SNAPSHOTS, name, err);
+    json_t *tags = rows ? json_array() : NULL;
+    json_t *row;
+    size_t i;
+
+    json_array_foreach (rows, i, row) {
+        const char *whole = json_get_text(row, "name");
+
+        if (g_str_has_prefix(whole, name) && strcspn(whole, ":") == strlen(name) &&
+            !snapshots_is_cached(whole))
+            json_array_append(tags, row);
+    }
+    return tags;
+}
+
 int snapshots_check_form(const char *what, const char *name, struct error *err)
 {
     g_auto(GStrv) parts = g_strsplit(name, ":", 2);
 
-    if (text_check_name(what, parts[0] ? parts[0] : "", err) < 0)
+    if (text_check_long_name(what, parts[0] ? parts[0] : "", SNAPSHOT_NAME_MAX, err) < 0)
         return -1;
-    return parts[0] && parts[1] ? text_check_name("the tag", parts[1], err) : 0;
+    return parts[0] && parts[1] ? text_check_long_name("the tag", parts[1], SNAPSHOT_NAME_MAX, err)
+                                : 0;
 }
 
 int snapshots_check_name(struct artifacts *artifacts, const struct snapshot_request *request,
@@ -125,6 +143,7 @@ static json_t *describe(const json_t *row)
                                     json_object_get(row, "manifest"));
 
     json_object_update(description, json_object_get(row, "summary"));
+    json_object_del(description, SNAPSHOT_LATER_BUILDS);
     return description;
 }
 

@@ -15,6 +15,11 @@ struct snapshot_request {
 /* The prefix of cached build steps. No name that a user chooses can start with it. */
 #define SNAPSHOT_CACHED "@"
 
+/* The member of a row's summary that artifacts/build_ids.h keeps. Descriptions leave it out. */
+#define SNAPSHOT_LATER_BUILDS "later_builds"
+
+enum { SNAPSHOT_NAME_MAX = 128 }; /* for the name and for the tag, as at E2B */
+
 bool snapshots_is_cached(const char *name);
 
 /* Drops the cached build steps on `image`, or on any image if NULL, except the newest `keep`. */
@@ -53,6 +58,9 @@ struct manifest *snapshots_verify(struct artifacts *artifacts, const char *name,
  */
 json_t *snapshots_find(struct artifacts *artifacts, const char *name, struct error *err);
 char *snapshots_purpose(const char *name);
+
+/* Returns the rows of the snapshots `name` and `name`:TAG. There may be none. */
+json_t *snapshots_find_tags(struct artifacts *artifacts, const char *name, struct error *err);
 
 /*
  * Extends an error about saved memory that cannot be used: says that nothing was deleted and, if

@@ -97,15 +97,20 @@ int text_parse_count(const char *text, int64_t min, int64_t max, int64_t *out, s
 
 int text_check_name(const char *what, const char *name, struct error *err)
 {
-    bool valid = g_ascii_isalnum(name[0]) && strlen(name) <= TEXT_NAME_MAX;
+    return text_check_long_name(what, name, TEXT_NAME_MAX, err);
+}
+
+int text_check_long_name(const char *what, const char *name, size_t most, struct error *err)
+{
+    bool valid = g_ascii_isalnum(name[0]) && strlen(name) <= most;
 
     for (const char *at = name; valid && *at; at++)
         valid = g_ascii_isalnum(*at) || strchr("_.+-", *at);
     if (!valid)
         return error_set(err, ERROR_INVALID,
-                         "%s '%.100s' must be 1 to %d letters, digits, '_', '.', '+' or '-', and "
+                         "%s '%.100s' must be 1 to %zu letters, digits, '_', '.', '+' or '-', and "
                          "start with a letter or digit",
-                         what, name, TEXT_NAME_MAX);
+                         what, name, most);
     return 0;
 }
 

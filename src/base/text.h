@@ -22,9 +22,10 @@ int text_parse_count(const char *text, int64_t min, int64_t max, int64_t *out, s
 
 /*
  * Checks that `name` is a letter or digit, followed by letters, digits, '_', '.', '+' and '-'.
- * `what` says in the error what kind of name it is.
+ * `what` says in the error what kind of name it is. The first allows TEXT_NAME_MAX characters.
  */
 int text_check_name(const char *what, const char *name, struct error *err);
+int text_check_long_name(const char *what, const char *name, size_t most, struct error *err);
 
 /*
  * Returns valid UTF-8 in which each control character but newline and tab is escaped. A `size` of

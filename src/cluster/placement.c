@@ -1,6 +1,6 @@
 #include "cluster/placement.h"
 
-#include "artifacts/snapshots.h"
+#include "artifacts/build_ids.h"
 
 /* In running sandboxes for each CPU: how much busier a node may be, and still be chosen. */
 enum { COST_UNCACHED = 4, COST_REMOTE = 1, COST_FULL = 1000000 };
@@ -31,8 +31,9 @@ struct placement_request placement_for_saved(const struct spec *spec,
 int placement_for_new(struct cluster *cluster, const struct spec_request *spec,
                       struct placement_request *out, struct error *err)
 {
-    AUTO_JSON *snapshot = snapshots_describe(cluster->artifacts, spec->from, err);
-    const char *manifest = json_get_text(snapshot, "manifest");
+    AUTO_JSON *row = build_ids_resolve(cluster->artifacts, spec->from, err);
+    const json_t *snapshot = json_object_get(row, "summary");
+    const char *manifest = json_get_text(row, "manifest");
 
     if (json_get_flag(snapshot, "memory") && !spec->boot_disk) {
         const struct requirements memory = requirements_from_json(snapshot);

@@ -1,6 +1,7 @@
 #include "daemon/daemon.h"
 
 #include "api/handlers/idempotency.h"
+#include "api/handlers/logs.h"
 #include "api/handlers/metrics.h"
 #include "artifacts/gc.h"
 #include "audit/doctor.h"
@@ -89,6 +90,7 @@ static void service_clear(struct service *service)
         endpoints_close(service->endpoints);
     builds_free(service->builds);
     idempotency_free(service->idempotency);
+    logs_clear(&service->commands);
     metrics_free(service->metrics);
     closep(&service->stop);
 }

@@ -63,10 +63,11 @@ static int check_limits(const struct request *request, struct error *err)
             ->header_size;
 
     if (request->client_conn->over_limit)
-        return error_set(err, ERROR_LIMIT,
-                         "this listener has %ld connections, which is its limit; close "
-                         "some, or raise max_connections under [limits] in config.ini",
-                         request->supervisor->config->max_connections);
+        return error_set(
+            err, ERROR_LIMIT,
+            "this listener has its maximum number of concurrent connections, %ld; close "
+            "some, or raise max_connections under [limits] in config.ini",
+            request->supervisor->config->max_connections);
     if (head_bytes > REQUEST_HEAD_MAX_BYTES)
         return error_set(err, ERROR_INVALID,
                          "the request's line and headers take %zu bytes, and the "

@@ -8,7 +8,7 @@
 
 #include <sys/wait.h>
 
-enum { LINE_MAX_BYTES = 2000, LAST_LINES = 5 };
+enum { LINE_MAX_BYTES = 2000, LAST_LINES = 5, ROOM_POLL_MS = 500 };
 
 static json_t *configured_network(const struct config *config)
 {
@@ -35,6 +35,28 @@ static json_t *network_for_build(const struct config *config, json_t *of_base, j
     return inherit_network(configured, is_default ? INHERIT_RULES : 0, of_base, notes, err);
 }
 
+/* At the host's capacity, waits for other sandboxes to end. */
+static struct sandbox *create_when_room(const struct build_sandbox *sandbox,
+                                        const struct create_request *request,
+                                        struct create_result *result, struct error *err)
+{
+    struct supervisor *supervisor = sandbox->supervisor;
+    int64_t until_ms = clock_monotonic_ms() + supervisor->config->build_step_timeout_ms;
+
+    for (bool first = true;; first = false) {
+        struct sandbox *instance = lifecycle_create(supervisor, request, result, err);
+
+        if (instance || err->kind != ERROR_LIMIT || clock_monotonic_ms() >= until_ms ||
+            !sandbox_table_will_free_room(supervisor->sandboxes))
+            return instance;
+        if (first)
+            progress_report(sandbox->progress, "waiting for room: %s", err->message);
+        if (wait_poll(build_sandbox_wait(sandbox, ROOM_POLL_MS), NULL, 0, err) < 0 &&
+            err->kind != ERROR_TIMEOUT)
+            return NULL;
+    }
+}
+
 int build_sandbox_open(struct build_sandbox *sandbox, const struct spec_request *from,
                        json_t *base_network, const char *build_id, struct error *err)
 {
@@ -55,7 +77,7 @@ int build_sandbox_open(struct build_sandbox *sandbox, const struct spec_request 
         progress_report(sandbox->progress, "%s", json_string_value(json_array_get(notes, i)));
     request.spec.labels = labels;
     progress_report(sandbox->progress, "starting a sandbox");
-    sandbox->instance = lifecycle_create(sandbox->supervisor, &request, &result, err);
+    sandbox->instance = create_when_room(sandbox, &request, &result, err);
     sandbox->agent = sandbox->instance ? sandbox_agent(sandbox->instance, err) : NULL;
     if (!sandbox->agent)
         return -1;
@@ -107,6 +129,7 @@ struct manifest *build_sandbox_save(struct build_sandbox *sandbox, bool with_mem
                            json_pack("{s:o, s:o, s:o, s:i}", "user", json_text(sandbox->user),
                                      "cwd", json_text(sandbox->cwd), "env", json_copy(sandbox->env),
                                      "init", init.started ? INIT_REQUIRED : INIT_NONE));
+    json_object_set_new(spec, "personal_cwd", json_boolean(sandbox->personal_cwd));
     manifest_set_spec(manifest, spec);
     return manifest;
 }

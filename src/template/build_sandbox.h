@@ -19,13 +19,15 @@ struct build_sandbox {
     struct agent_conn *agent;
     char *user;
     char *home;
-    char *cwd; /* NULL for each user's home */
+    char *cwd;         /* NULL for each user's home */
+    bool personal_cwd; /* for the saved spec */
     json_t *env;
 };
 
 /*
  * Starts a sandbox, and takes the default user, folder and variables from its spec. `base_network`
- * is the network document of the snapshot that the build began with, or NULL.
+ * is the network document of the snapshot that the build began with, or NULL. Waits for room on the
+ * host for up to the time of a step.
  */
 int build_sandbox_open(struct build_sandbox *sandbox, const struct spec_request *from,
                        json_t *base_network, const char *build_id, struct error *err);

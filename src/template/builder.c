@@ -10,6 +10,7 @@
 #include "sandbox/states.h"
 #include "template/build_sandbox.h"
 #include "template/cache.h"
+#include "template/provision.h"
 #include "template/steps.h"
 #include "template/tags.h"
 #include "vmm/cpuid.h"
@@ -199,16 +200,30 @@ static size_t unforced_steps(const struct builder *builder)
     return count;
 }
 
+/* Returns the last of the first `count` steps whose result is kept as a stage, or 0. */
+static size_t last_kept_of(const struct builder *builder, size_t count)
+{
+    while (count > 0 && !step_is_kept(step_at(builder, count)))
+        count--;
+    return count;
+}
+
+static int open_from(struct builder *builder, const char *from, struct error *err)
+{
+    const struct spec_request request = request_for(builder, from);
+
+    build_sandbox_close(&builder->sandbox);
+    return build_sandbox_open(&builder->sandbox, &request, network_of(&builder->origin),
+                              builder->plan->id, err);
+}
+
 /* Replaces the build sandbox by one that has the disk as it was after `done` steps. */
 static int open_after(struct builder *builder, size_t done, struct error *err)
 {
     g_autofree char *stage = cache_stage_name(&builder->keys[done]);
-    const struct spec_request request = request_for(builder, done ? stage : builder->base);
     AUTO(origin_clear) struct origin now = { 0 };
 
-    build_sandbox_close(&builder->sandbox);
-    if (build_sandbox_open(&builder->sandbox, &request, network_of(&builder->origin),
-                           builder->plan->id, err) < 0 ||
+    if (open_from(builder, done ? stage : builder->base, err) < 0 ||
         (!done && resolve(builder, &now, err) < 0))
         return -1;
     /* If the base has changed, the stages would be cached under the keys of the old base. */
@@ -217,15 +232,65 @@ static int open_after(struct builder *builder, size_t done, struct error *err)
     return 0;
 }
 
+/* Boots a systemd that has been installed since the sandbox started, through the stage `key`. */
+static int boot_new_init(struct builder *builder, const struct digest *key, struct error *err)
+{
+    g_autofree char *stage = cache_stage_name(key);
+    struct init_state init;
+
+    if (build_sandbox_ask_init(&builder->sandbox, &init, err) < 0)
+        return -1;
+    if (init.present == init.started)
+        return 0;
+    return cache_keep_stage(&builder->sandbox, key, err) < 0 ? -1 : open_from(builder, stage, err);
+}
+
+/* Undoes the failed step `number`, and installs the provisions. */
+static int provide_before(struct builder *builder, size_t number, unsigned provisions,
+                          struct error *err)
+{
+    size_t kept = last_kept_of(builder, number - 1);
+    const struct digest key = cache_key(&builder->keys[kept], json_integer(provisions));
+
+    if (open_after(builder, kept, err) < 0 ||
+        provision_install(&builder->sandbox, provisions, err) < 0 ||
+        boot_new_init(builder, &key, err) < 0)
+        return -1;
+    for (size_t i = kept + 1; i < number; i++)
+        if (step_run(&builder->sandbox, step_at(builder, i), err) < 0)
+            return -1;
+    return 0;
+}
+
+/* Runs a step, with whatever it turns out to need of what E2B adds to every image. */
+static int run_step(struct builder *builder, size_t number, struct error *err)
+{
+    struct build_sandbox *sandbox = &builder->sandbox;
+    const json_t *step = step_at(builder, number);
+    bool may_enable = step_kind(step) == STEP_RUN && !provision_docker_is_stranded(sandbox);
+
+    for (unsigned provided = 0; step_run(sandbox, step, err) < 0;) {
+        unsigned lacked = provision_lacked(err) & ~provided;
+        const struct error failure = *err;
+
+        if (!lacked)
+            return -1;
+        provided |= lacked;
+        if (provide_before(builder, number, provided, err) < 0)
+            return error_wrap(err, "%s\nramet could not supply that", failure.message);
+    }
+    if (may_enable && provision_docker_is_stranded(sandbox))
+        return provision_install(sandbox, PROVISION_SYSTEMD, err);
+    return 0;
+}
+
 static int run_steps(struct builder *builder, struct error *err)
 {
     size_t cached = unforced_steps(builder);
-    size_t last_kept = builder->count;
+    size_t last_kept = last_kept_of(builder, builder->count);
 
     while (cached > 0 && !cache_has_stage(builder->supervisor->artifacts, &builder->keys[cached]))
         cached--;
-    while (last_kept > 0 && !step_is_kept(step_at(builder, last_kept)))
-        last_kept--;
     for (size_t i = 1; i <= builder->count; i++) {
         const json_t *step = step_at(builder, i);
         g_autofree char *description = step_describe(step);
@@ -237,7 +302,7 @@ static int run_steps(struct builder *builder, struct error *err)
                         i <= cached ? "CACHED " : "", description);
         if (i <= cached)
             continue;
-        if (step_run(&builder->sandbox, step, err) < 0 ||
+        if (run_step(builder, i, err) < 0 ||
             (step_is_kept(step) && cache_keep_stage(&builder->sandbox, &builder->keys[i], err) < 0))
             return error_wrap(err, "step %zu, %s", i, description);
         if (!step_is_kept(step))
@@ -275,6 +340,8 @@ static int finish(struct builder *builder, const struct digest *key, json_t *sta
     uint64_t added = 0;
 
     *builder->reached = builder->count + 1;
+    sandbox->personal_cwd = builder->plan->personal_cwd &&
+                            (!builder->origin.manifest || builder->origin.spec.personal_cwd);
     if (!sandbox->cwd)
         sandbox->cwd = g_strdup(sandbox->home);
     if (json_object_size(start) > 0)
@@ -296,7 +363,8 @@ static int finish(struct builder *builder, const struct digest *key, json_t *sta
                                                .key = *key,
                                                .made_ms = clock_wall_ms(),
                                                .start = json_incref(start) };
-    return tags_commit(builder->supervisor->artifacts, manifest, builder->plan->names, added, err);
+    return tags_commit(builder->supervisor->artifacts, manifest, builder->plan->names,
+                       builder->plan->id, added, err);
 }
 
 /*
@@ -317,7 +385,8 @@ static int reuse(const struct builder *builder, const struct digest *key, struct
         return 0;
     progress_report(builder->progress, "CACHED: nothing has changed since build %s",
                     manifest->build.id);
-    return tags_commit(builder->supervisor->artifacts, manifest, builder->plan->names, 0, err) < 0
+    return tags_commit(builder->supervisor->artifacts, manifest, builder->plan->names,
+                       builder->plan->id, 0, err) < 0
                ? -1
                : 1;
 }

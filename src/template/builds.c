@@ -9,14 +9,18 @@
 #include <sys/socket.h>
 
 enum {
-    BUILDS_KEPT = 100,
+    BUILDS_KEPT = 4096,
     BUILDS_AT_ONCE = 4,
     LOG_MAX_LINES = 10000,
     LOG_MAX_BYTES = 1024 * 1024,
+    ALL_LOGS_MAX_BYTES = 64 * 1024 * 1024,
+    ALL_RECIPES_MAX_BYTES = 256 * 1024 * 1024,
     STATUS_WAIT_MS = 100,
 };
 
 enum build_state { BUILD_CREATED, BUILD_QUEUED, BUILD_RUNNING, BUILD_READY, BUILD_FAILED };
+
+static const char *const state_names[] = { "waiting", "waiting", "building", "ready", "error" };
 
 struct log_entry {
     int64_t wall_ms;
@@ -29,8 +33,11 @@ struct build {
     char *template;
     /* The plan borrows from this; freed when the build ends, since it may contain a password. */
     json_t *recipe;
+    size_t recipe_bytes;
 
     enum build_state state;
+    int64_t created_ms;
+    int64_t changed_ms;
     GPtrArray *log;
     size_t log_bytes;
     json_t *reason;
@@ -43,8 +50,9 @@ struct builds {
     GMutex lock; /* also guards each build's state, log and reason */
     GCond changed;
     GQueue all; /* oldest first */
+    size_t recipe_bytes;
     int threads;
-    int running;
+    GQueue running;
 };
 
 static void build_free(void *data)
@@ -97,8 +105,10 @@ static int make_room(struct builds *builds, struct error *err)
             break;
     }
     if (!chosen)
-        return error_set(err, ERROR_LIMIT, "%d builds are running or waiting, which is the limit",
-                         BUILDS_KEPT);
+        return error_set(
+            err, ERROR_LIMIT,
+            "the maximum number of concurrent template builds, %d, are running or waiting",
+            BUILDS_KEPT);
     build_free(chosen->data);
     g_queue_delete_link(&builds->all, chosen);
     return 0;
@@ -123,6 +133,8 @@ json_t *builds_add(struct builds *builds, const json_t *body, struct error *err)
         (struct build){ .builds = builds,
                         .plan = plan,
                         .template = tags_template(json_string_value(json_array_get(plan.names, 0))),
+                        .created_ms = clock_wall_ms(),
+                        .changed_ms = clock_wall_ms(),
                         .log = g_ptr_array_new_with_free_func(g_free) };
     plan = (struct plan){ 0 };
     g_queue_push_tail(&builds->all, build);
@@ -170,15 +182,53 @@ static void report(void *data, const char *line)
         add_entry(build, "the log is full, and the build goes on without it");
 }
 
-static void await_turn(struct build *build)
+static void set_state(struct build *build, enum build_state state)
 {
-    struct builds *builds = build->builds;
+    build->state = state;
+    build->changed_ms = clock_wall_ms();
+}
 
-    LOCKED(&builds->lock);
-    while (builds->running == BUILDS_AT_ONCE)
-        g_cond_wait(&builds->changed, &builds->lock);
-    builds->running++;
-    build->state = BUILD_RUNNING;
+static bool share_a_name(const struct build *a, const struct build *b)
+{
+    for (size_t i = 0; i < json_array_size(a->plan.names); i++)
+        for (size_t j = 0; j < json_array_size(b->plan.names); j++)
+            if (json_equal(json_array_get(a->plan.names, i), json_array_get(b->plan.names, j)))
+                return true;
+    return false;
+}
+
+/*
+ * Returns the oldest queued build that may run now, or NULL. Builds of one tag take turns, so that
+ * equal builds share one result, and none replaces the result that another has just promised.
+ */
+static struct build *next_build(const struct builds *builds)
+{
+    for (const GList *item = builds->all.head; item; item = item->next) {
+        struct build *build = item->data;
+        bool may_run = build->state == BUILD_QUEUED;
+
+        for (const GList *other = builds->running.head; may_run && other; other = other->next)
+            may_run = !share_a_name(build, other->data);
+        if (may_run)
+            return build;
+    }
+    return NULL;
+}
+
+/* Keeps the logs of the newest ended builds. */
+static void drop_old_logs(struct builds *builds)
+{
+    size_t bytes = 0;
+
+    for (const GList *item = builds->all.tail; item; item = item->prev) {
+        struct build *build = item->data;
+
+        if (build->state < BUILD_READY)
+            continue;
+        bytes += build->log_bytes + build->log->len * sizeof(struct log_entry);
+        if (bytes > ALL_LOGS_MAX_BYTES)
+            g_ptr_array_set_size(build->log, 0);
+    }
 }
 
 static json_t *step_name(const struct build *build, size_t reached)
@@ -188,9 +238,9 @@ static json_t *step_name(const struct build *build, size_t reached)
     return json_sprintf("%zu", reached);
 }
 
-static void *run(void *data)
+/* Is called with the lock held, and releases it while the build runs. */
+static void run(struct build *build)
 {
-    struct build *build = data;
     struct builds *builds = build->builds;
     const struct progress progress = { .report = report,
                                        .data = build,
@@ -198,27 +248,55 @@ static void *run(void *data)
     struct error err = { .message = "the daemon was shut down" };
     size_t reached = 0;
 
-    await_turn(build);
+    set_state(build, BUILD_RUNNING);
+    g_queue_push_tail(&builds->running, build);
+    g_mutex_unlock(&builds->lock);
 
     bool built = !wait_hung_up(builds->stop[0]) &&
                  builder_run(builds->supervisor, &build->plan, &progress, &reached, &err) == 0;
     log_info("build %s of %s %s", build->plan.id, build->template,
              built ? "is ready" : "has failed");
 
-    LOCKED(&builds->lock);
+    g_mutex_lock(&builds->lock);
     if (!built)
         build->reason = json_pack("{s:o, s:o}", "message", json_text(err.message), "step",
                                   step_name(build, reached));
     g_clear_pointer(&build->recipe, json_decref);
-    build->state = built ? BUILD_READY : BUILD_FAILED;
-    builds->running--;
+    builds->recipe_bytes -= build->recipe_bytes;
+    g_queue_remove(&builds->running, build);
+    set_state(build, built ? BUILD_READY : BUILD_FAILED);
+    drop_old_logs(builds);
+    g_cond_broadcast(&builds->changed);
+}
+
+/* A build that may not run yet is left to the thread whose build is in its way. */
+static void *work(void *data)
+{
+    struct builds *builds = data;
+
+    LOCKED(&builds->lock);
+    for (struct build *build; (build = next_build(builds));)
+        run(build);
     builds->threads--;
     g_cond_broadcast(&builds->changed);
     return NULL;
 }
 
+static int add_thread(struct builds *builds, struct error *err)
+{
+    GThread *thread = g_thread_try_new("build", work, builds, NULL);
+
+    if (!thread)
+        return error_sys(err, EAGAIN, "start a build");
+    g_thread_unref(thread);
+    builds->threads++;
+    return 0;
+}
+
 int builds_start(struct builds *builds, const char *id, json_t *recipe, struct error *err)
 {
+    size_t bytes = json_dumpb(recipe, NULL, 0, JSON_COMPACT);
+
     LOCKED(&builds->lock);
     struct build *build = find(builds, id, err);
 
@@ -226,21 +304,70 @@ int builds_start(struct builds *builds, const char *id, json_t *recipe, struct e
         return error_set(err, ERROR_CONFLICT, "build %s has already been started", id);
     if (!build || plan_read_recipe(recipe, &build->plan, err) < 0)
         return -1;
-
-    GThread *thread = g_thread_try_new("build", run, build, NULL);
-    if (!thread)
-        return error_sys(err, EAGAIN, "start a build");
-    g_thread_unref(thread);
+    if (bytes > ALL_RECIPES_MAX_BYTES - builds->recipe_bytes)
+        return error_set(err, ERROR_LIMIT,
+                         "the maximum number of concurrent template builds is reached, since the "
+                         "steps of those that wait may have %d bytes",
+                         ALL_RECIPES_MAX_BYTES);
+    if (builds->threads < BUILDS_AT_ONCE && add_thread(builds, err) < 0)
+        return -1;
     build->recipe = json_incref(recipe);
-    build->state = BUILD_QUEUED;
-    builds->threads++;
+    build->recipe_bytes = bytes;
+    builds->recipe_bytes += bytes;
+    set_state(build, BUILD_QUEUED);
     return 0;
+}
+
+static json_t *log_entries(const struct build *build, size_t offset, size_t limit)
+{
+    json_t *entries = json_array();
+
+    for (size_t i = offset; i < build->log->len && i - offset < limit; i++) {
+        const struct log_entry *entry = build->log->pdata[i];
+        g_autofree char *time = text_timestamp(entry->wall_ms);
+        g_autofree char *text = text_printable(entry->text, -1);
+
+        json_array_append_new(entries, json_pack("{s:s, s:s, s:s}", "timestamp", time, "level",
+                                                 "info", "message", text));
+    }
+    return entries;
+}
+
+json_t *builds_log(struct builds *builds, const char *id, struct error *err)
+{
+    LOCKED(&builds->lock);
+    const struct build *build = find(builds, id, err);
+
+    return build ? log_entries(build, 0, SIZE_MAX) : NULL;
+}
+
+json_t *builds_list(struct builds *builds, const char *template)
+{
+    json_t *list = json_array();
+
+    LOCKED(&builds->lock);
+    for (const GList *item = builds->all.head; item; item = item->next) {
+        const struct build *build = item->data;
+
+        if (strcmp(build->template, template) != 0)
+            continue;
+
+        g_autofree char *created = text_timestamp(build->created_ms);
+        g_autofree char *changed = text_timestamp(build->changed_ms);
+        json_array_append_new(
+            list, json_pack("{s:s, s:s, s:s, s:s, s:s*, s:I, s:I, s:o}", "buildID", build->plan.id,
+                            "status", state_names[build->state], "createdAt", created, "updatedAt",
+                            changed, "finishedAt", build->state >= BUILD_READY ? changed : NULL,
+                            "cpuCount", (json_int_t)build->plan.cpus, "memoryMB",
+                            (json_int_t)(build->plan.memory_bytes / (int64_t)MIB), "tags",
+                            tags_of(build->plan.names)));
+    }
+    return list;
 }
 
 json_t *builds_status(struct builds *builds, const char *id, size_t offset, size_t limit,
                       struct error *err)
 {
-    static const char *const states[] = { "waiting", "waiting", "building", "ready", "error" };
     int64_t until_us = g_get_monotonic_time() + STATUS_WAIT_MS * G_TIME_SPAN_MILLISECOND;
     const struct build *build;
 
@@ -252,16 +379,7 @@ json_t *builds_status(struct builds *builds, const char *id, size_t offset, size
     if (!(build = find(builds, id, err)))
         return NULL;
 
-    json_t *entries = json_array();
-    for (size_t i = offset; i < build->log->len && i - offset < limit; i++) {
-        const struct log_entry *entry = build->log->pdata[i];
-        g_autofree char *time = text_timestamp(entry->wall_ms);
-        g_autofree char *text = text_printable(entry->text, -1);
-
-        json_array_append_new(entries, json_pack("{s:s, s:s, s:s}", "timestamp", time, "level",
-                                                 "info", "message", text));
-    }
     return json_pack("{s:s, s:s, s:s, s:[], s:o, s:O*}", "templateID", build->template, "buildID",
-                     id, "status", states[build->state], "logs", "logEntries", entries, "reason",
-                     build->reason);
+                     id, "status", state_names[build->state], "logs", "logEntries",
+                     log_entries(build, offset, limit), "reason", build->reason);
 }

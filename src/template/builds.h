@@ -1,5 +1,5 @@
 /*
- * The builds that this daemon knows of, with their logs. Each build runs on its own thread. Any
+ * The builds that this daemon knows of, with their logs. A few threads run them, oldest first. Any
  * thread may call.
  */
 #pragma once
@@ -16,6 +16,15 @@ void builds_free(struct builds *builds);
  */
 json_t *builds_add(struct builds *builds, const json_t *body, struct error *err);
 int builds_start(struct builds *builds, const char *id, json_t *recipe, struct error *err);
+
+/* Returns the whole log, as [{timestamp, level, message}]. */
+json_t *builds_log(struct builds *builds, const char *id, struct error *err);
+
+/*
+ * Returns the builds of a template, oldest first, as E2B lists them. But their tags and sizes are
+ * those that were asked for, and a size that was not is 0.
+ */
+json_t *builds_list(struct builds *builds, const char *template);
 
 /*
  * Returns the status and a part of the log, as E2B does. Waits briefly for the build to end, so

@@ -8,7 +8,9 @@ sources += files(
   'docker.c',
   'dockerfile.c',
   'interpreter.c',
+  'inventory.c',
   'plan.c',
+  'provision.c',
   'steps.c',
   'tags.c',
 )

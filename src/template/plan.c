@@ -137,9 +137,12 @@ int plan_read_recipe(const json_t *body, struct plan *plan, struct error *err)
     if ((steps && !json_is_null(steps) && !json_is_array(steps)) ||
         json_array_size(steps) > STEPS_MAX)
         return error_set(err, ERROR_INVALID, "steps must be an array of up to %d", STEPS_MAX);
-    for (size_t i = 0; i < json_array_size(steps); i++)
+    plan->personal_cwd = true;
+    for (size_t i = 0; i < json_array_size(steps); i++) {
         if (check_step(json_array_get(steps, i), err) < 0)
             return error_wrap(err, "step %zu", i + 1);
+        plan->personal_cwd &= step_kind(json_array_get(steps, i)) != STEP_WORKDIR;
+    }
     plan->steps = steps;
     return 0;
 }

@@ -21,6 +21,7 @@ struct plan {
     const char *start;
     const char *ready;
     bool force;
+    bool personal_cwd; /* the recipe has no WORKDIR */
     enum tolerance tolerance;
 };
 

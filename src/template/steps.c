@@ -82,16 +82,13 @@ static int run_copy(struct build_sandbox *sandbox, const json_t *step, struct er
     return owner ? copy_step_run(sandbox, &copy, err) : -1;
 }
 
-static int run_command(struct build_sandbox *sandbox, const json_t *step, struct error *err)
+int script_run(struct build_sandbox *sandbox, const struct script *script, struct error *err)
 {
     int64_t limit_ms = sandbox->supervisor->config->build_step_timeout_ms;
-    const struct script script = { .text = step_argument(step, 0),
-                                   .user =
-                                       *step_argument(step, 1) ? step_argument(step, 1) : NULL };
     AUTO(build_log_clear) struct build_log log = { .progress = sandbox->progress };
     struct error ignored;
 
-    if (build_sandbox_start_script(sandbox, &script, &log.command, err) < 0)
+    if (build_sandbox_start_script(sandbox, script, &log.command, err) < 0)
         return -1;
     if (build_log_read_all(&log, build_sandbox_wait(sandbox, limit_ms), err) < 0)
         return err->kind != ERROR_TIMEOUT
@@ -103,6 +100,14 @@ static int run_command(struct build_sandbox *sandbox, const json_t *step, struct
     /* Kill what the command left running, which the next step would not find after a cache hit. */
     command_signal(sandbox->agent, log.command.pid, SIGKILL, true, &ignored);
     return build_log_result(&log, err);
+}
+
+static int run_command(struct build_sandbox *sandbox, const json_t *step, struct error *err)
+{
+    const char *user = step_argument(step, 1);
+    const struct script script = { .text = step_argument(step, 0), .user = *user ? user : NULL };
+
+    return script_run(sandbox, &script, err);
 }
 
 /* As with Docker, no value sees a variable that the same step sets. */

@@ -12,6 +12,9 @@ char *step_describe(const json_t *step);
 
 int step_run(struct build_sandbox *sandbox, const json_t *step, struct error *err);
 
+/* Runs a script as a RUN step does. */
+int script_run(struct build_sandbox *sandbox, const struct script *script, struct error *err);
+
 /*
  * Runs a template's start command, and blocks until the ready command succeeds. `start` is
  * {command, ready, user, cwd}, and each member may be missing. The start command is left running.

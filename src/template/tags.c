@@ -1,9 +1,8 @@
 #include "template/tags.h"
 
+#include "artifacts/build_ids.h"
 #include "artifacts/gc.h"
 #include "store/manifest.h"
-
-#define DEFAULT_TAG "default"
 
 enum { TAGS_MAX = 32 };
 
@@ -12,7 +11,7 @@ char *tags_template(const char *name)
     return g_strndup(name, strcspn(name, ":"));
 }
 
-static const char *tag_of(const char *name)
+const char *tags_tag(const char *name)
 {
     return strchr(name, ':') ? strchr(name, ':') + 1 : DEFAULT_TAG;
 }
@@ -59,7 +58,7 @@ json_t *tags_of(const json_t *names)
 
     for (size_t i = 0; i < json_array_size(names); i++)
         json_array_append_new(tags,
-                              json_string(tag_of(json_string_value(json_array_get(names, i)))));
+                              json_string(tags_tag(json_string_value(json_array_get(names, i)))));
     return tags;
 }
 
@@ -89,17 +88,25 @@ int tags_check(struct artifacts *artifacts, const json_t *names, struct error *e
     return 0;
 }
 
-struct manifest *tags_manifest(struct artifacts *artifacts, const char *name, struct error *err)
+/* Returns NULL given NULL. */
+static struct manifest *manifest_of_row(struct artifacts *artifacts, const json_t *row,
+                                        struct error *err)
 {
-    AUTO_JSON *row = snapshots_find(artifacts, name, err);
     g_autofree char *purpose = snapshots_purpose(json_get_text(row, "name"));
 
     return row ? manifest_get(artifacts->store, json_get_text(row, "manifest"), purpose, err)
                : NULL;
 }
 
+struct manifest *tags_manifest(struct artifacts *artifacts, const char *name, struct error *err)
+{
+    AUTO_JSON *row = snapshots_find(artifacts, name, err);
+
+    return manifest_of_row(artifacts, row, err);
+}
+
 int tags_commit(struct artifacts *artifacts, struct manifest *manifest, const json_t *names,
-                uint64_t added, struct error *err)
+                const char *build_id, uint64_t added, struct error *err)
 {
     if (tags_check(artifacts, names, err) < 0)
         return -1;
@@ -111,26 +118,14 @@ int tags_commit(struct artifacts *artifacts, struct manifest *manifest, const js
 
         /* Leave a tag that already names this result, so it keeps its checked memory and pool. */
         manifest_set_purpose(manifest, existing ? existing->purpose : NULL);
-        if (existing && manifest_equal(existing, manifest))
-            continue;
 
+        bool same = existing && manifest_equal(existing, manifest);
         AUTO_JSON *description =
-            snapshots_commit(artifacts, manifest, &request, i == 0 ? added : 0, err);
-        if (!description)
+            same ? NULL : snapshots_commit(artifacts, manifest, &request, i == 0 ? added : 0, err);
+        if ((!same && !description) || build_ids_add(artifacts, request.name, build_id, err) < 0)
             return -1;
     }
     return 0;
-}
-
-/* Clients expect a UUID even for a snapshot that no build made. */
-static json_t *build_id(const json_t *description)
-{
-    const char *id = json_get_text(description, "build");
-    const char *hex = json_get_text(description, "manifest");
-
-    return id && g_uuid_string_is_valid(id) ? json_string(id)
-                                            : json_sprintf("%.8s-%.4s-%.4s-%.4s-%.12s", hex,
-                                                           hex + 8, hex + 12, hex + 16, hex + 20);
 }
 
 json_t *tags_assign(struct artifacts *artifacts, const char *target, const json_t *tags,
@@ -138,31 +133,37 @@ json_t *tags_assign(struct artifacts *artifacts, const char *target, const json_
 {
     STORE_SCOPE(artifacts->store);
     AUTO_JSON *names = tags_names(target, tags, err);
-    AUTO_JSON *description = names ? snapshots_describe(artifacts, target, err) : NULL;
-    AUTO(manifest_freep)
-    struct manifest *manifest = description ? tags_manifest(artifacts, target, err) : NULL;
+    AUTO_JSON *row = names ? build_ids_resolve(artifacts, target, err) : NULL;
+    AUTO(manifest_freep) struct manifest *manifest = manifest_of_row(artifacts, row, err);
 
-    if (!manifest || tags_commit(artifacts, manifest, names, 0, err) < 0)
+    if (!manifest)
         return NULL;
-    return json_pack("{s:o, s:o}", "buildID", build_id(description), "tags", tags_of(names));
+
+    g_autofree char *id = build_ids_contain(row, tags_tag(target)) ? g_strdup(tags_tag(target))
+                                                                   : build_ids_newest(row);
+    if (tags_commit(artifacts, manifest, names, id, 0, err) < 0)
+        return NULL;
+    return json_pack("{s:s, s:o}", "buildID", id, "tags", tags_of(names));
 }
 
 json_t *tags_list(struct artifacts *artifacts, const char *name, struct error *err)
 {
     g_autofree char *template = tags_template(name);
-    AUTO_JSON *all = snapshots_list(artifacts, err);
+    AUTO_JSON *rows = snapshots_find_tags(artifacts, template, err);
     AUTO_JSON *tags = json_array();
-    const json_t *snapshot;
+    const json_t *row;
     size_t i;
 
-    json_array_foreach (all, i, snapshot)
-        if (belongs_to(json_get_text(snapshot, "name"), template))
-            json_array_append_new(tags, json_pack("{s:s, s:o, s:s}", "tag",
-                                                  tag_of(json_get_text(snapshot, "name")),
-                                                  "buildID", build_id(snapshot), "createdAt",
-                                                  json_get_text(snapshot, "created_at")));
-    if (all && json_array_size(tags) == 0)
-        error_set(err, ERROR_NOT_FOUND, "there is no template named '%.100s'", template);
+    json_array_foreach (rows, i, row) {
+        g_autofree char *id = build_ids_newest(row);
+
+        json_array_append_new(
+            tags,
+            json_pack("{s:s, s:s, s:s}", "tag", tags_tag(json_get_text(row, "name")), "buildID", id,
+                      "createdAt", json_get_text(json_object_get(row, "summary"), "created_at")));
+    }
+    if (rows && json_array_size(tags) == 0)
+        error_set(err, ERROR_NOT_FOUND, "there is no template named '%.128s'", template);
     return json_array_size(tags) ? TAKE(tags) : NULL;
 }
 
@@ -182,17 +183,13 @@ int tags_remove(struct artifacts *artifacts, const char *name, const json_t *tag
 
 int tags_remove_template(struct artifacts *artifacts, const char *name, struct error *err)
 {
-    g_autofree char *tagged = g_strconcat(name, ":", NULL);
-    AUTO_JSON *all = strchr(name, ':') ? NULL
-                                       : catalog_list_prefixed(artifacts->catalog,
-                                                               CATALOG_SNAPSHOTS, tagged, err);
+    AUTO_JSON *all = snapshots_find_tags(artifacts, name, err);
     bool removed = false;
     const json_t *snapshot;
     size_t i;
 
     json_array_foreach (all, i, snapshot) {
-        if (!belongs_to(json_get_text(snapshot, "name"), name) ||
-            !json_get_text(json_object_get(snapshot, "summary"), "build"))
+        if (!json_get_text(json_object_get(snapshot, "summary"), "build"))
             continue;
         if (snapshots_remove(artifacts, json_get_text(snapshot, "name"), err) < 0)
             return -1;

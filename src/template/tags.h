@@ -6,8 +6,13 @@
 
 #include "artifacts/snapshots.h"
 
+#define DEFAULT_TAG "default"
+
 /* Returns the NAME in NAME or NAME:TAG. Free with g_free. */
 char *tags_template(const char *name);
+
+/* Returns the TAG in NAME:TAG, or DEFAULT_TAG. */
+const char *tags_tag(const char *name);
 
 /* Returns the snapshot names for `tags`, an array of TAG or NAME:TAG, in the template of `name`. */
 json_t *tags_names(const char *name, const json_t *tags, struct error *err);
@@ -18,9 +23,12 @@ json_t *tags_of(const json_t *names);
 /* Fails unless each name is free or a build's, so no template replaces a user's own snapshot. */
 int tags_check(struct artifacts *artifacts, const json_t *names, struct error *err);
 
-/* Gives each of the names to a manifest whose parts are stored. The caller has a store scope. */
+/*
+ * Gives each of the names to a manifest whose parts are stored, and makes NAME:`build_id` mean it.
+ * The caller has a store scope.
+ */
 int tags_commit(struct artifacts *artifacts, struct manifest *manifest, const json_t *names,
-                uint64_t added, struct error *err);
+                const char *build_id, uint64_t added, struct error *err);
 
 /* Returns the manifest of snapshot `name`. The caller has a store scope. */
 struct manifest *tags_manifest(struct artifacts *artifacts, const char *name, struct error *err);

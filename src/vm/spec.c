@@ -180,6 +180,7 @@ int spec_build(const struct spec_request *request, const json_t *image, const js
                                                !request->no_runtime_hooks, "credentials",
                                                request->credentials, "modules_digest",
                                                json_get_text(kernel, "modules_digest")));
+    json_object_set(document, "personal_cwd", json_boolean(json_get_flag(image, "personal_cwd")));
     return add_services(request, image, document, err) < 0 ? -1 : spec_load(document, out, err);
 }
 
@@ -195,6 +196,7 @@ int spec_load(json_t *document, struct spec *out, struct error *err)
         .modules_digest = json_get_text(document, "modules_digest"),
         .user = json_get_text(document, "user"),
         .cwd = json_get_text(document, "cwd"),
+        .personal_cwd = json_get_flag(document, "personal_cwd"),
         .runtime_hooks = json_get_flag(document, "runtime_hooks"),
     };
     int64_t cpus = json_get_int(document, "cpus");

@@ -27,6 +27,7 @@ struct spec {
     const char *modules_digest; /* the kernel's modules as an image; NULL on older hardware */
     const char *user;           /* NULL for root */
     const char *cwd;            /* NULL for / */
+    bool personal_cwd;          /* through E2B's API, users other than `user` start at home */
     json_t *env;
     json_t *labels;
     json_t *credentials; /* an array of names, or NULL */

@@ -4,12 +4,13 @@ import http.client
 import os
 import re
 import shlex
+import uuid
 from contextlib import closing
 from urllib.parse import urlsplit
 
 import pytest
 from containers import Layout, busybox, entry, skopeo, tar
-from e2b import BuildException, Sandbox, Template, wait_for_file, wait_for_port
+from e2b import BuildException, Sandbox, SandboxException, Template, wait_for_file, wait_for_port
 from harness import Ramet, eventually
 from registries import PASSWORD, USERNAME, htpasswd, registry
 from unrenewable import SHARED, check_refusal
@@ -255,6 +256,111 @@ def test_a_template_that_is_never_ready(served):
 def order(served, name):
     build_id = served.http("POST", "/v3/templates", {"name": name})[1]["buildID"]
     return f"/templates/{name}/builds/{build_id}"
+
+
+def submit(served, name, **recipe):
+    """Starts a build on the tiny image, and returns its path."""
+    path = order(served, name)
+    assert served.http("POST", f"/v2{path}", {"fromImage": "tiny:1"} | recipe)[0] == 202
+    return path
+
+
+def status_of(served, path):
+    return served.http("GET", f"{path}/status")[1]["status"]
+
+
+def test_a_sandbox_starts_from_a_builds_id_even_if_that_build_was_cached(served):
+    name, tag = "n" * 128, "t" * 128
+    template = Template().from_image("tiny:1")
+    ids = [Template.build(template, f"{name}:{tag}").build_id for _ in range(2)]
+    assert "nothing has changed" in build(template, "elsewhere")
+    assert [one.build_id for one in Template.get_tags(name)] == ids[1:]
+    served("shutdown")
+    served("ls")
+    for build_id in ids:
+        assert output(start(f"{name}:{build_id}"), "echo $A") == "image"
+    assert Template.assign_tags(f"{name}:{ids[0]}", "first").build_id == ids[0]
+
+    for wrong in (f"{name}:{uuid.uuid4()}", f"elsewhere:{ids[1]}", f"{name}:other", name):
+        with pytest.raises(SandboxException, match=r"404: .* does not exist for template"):
+            start(wrong)
+    with pytest.raises(BuildException, match="1 to 128"):
+        build(template, f"{name}n")
+
+
+def test_hundreds_of_builds_wait_for_their_turn_and_share_one_result(served):
+    ready = {"readyCmd": "test -e /go"}
+    paths = [submit(served, "queued", **ready) for _ in range(200)]
+    [builder] = eventually(lambda: served("ls", "-q").split(), "the first build's sandbox")
+    assert [status_of(served, path) for path in (paths[0], paths[1])] == ["building", "waiting"]
+    served.await_state(builder, "running")
+    served("exec", builder, "--user", "root", "--", "touch", "/go")
+    eventually(lambda: status_of(served, paths[-1]) == "ready", "the last build")
+    assert {status_of(served, path) for path in paths} == {"ready"}
+    for path in (paths[0], paths[100]):
+        assert start(f"queued:{path.rpartition('/')[2]}").files.exists("/go")
+
+
+def drain(pages):
+    return [item for _ in iter(lambda: pages.has_next, False) for item in pages.next_items()]
+
+
+def test_templates_and_their_builds_are_listed(served):
+    template = Template().from_image("tiny:1")
+    first = Template.build(template, "listed", tags=["default", "v1"]).build_id
+    second = Template.build(template, "listed-too").build_id
+    failed = submit(served, "listed", fromImage="absent:1")
+    eventually(lambda: status_of(served, failed) == "error", "the build to fail")
+
+    listed = {one.template_id: one for one in drain(Template.list(limit=1))}
+    assert (listed["listed"].build_id, listed["listed-too"].build_id) == (first, second)
+    assert (listed["listed"].memory_mb, listed["listed"].build_status) == (1024, "ready")
+    info = Template.get_info("listed")
+    assert (info.build_status, info.build_count, info.default_build.build_id) == ("error", 2, first)
+    builds = drain(Template.list_builds("listed", limit=1))
+    assert [(one.status, one.tags) for one in builds] == [
+        ("error", []),
+        ("ready", ["default", "v1"]),
+    ]
+    for chosen in ({"tags": ["v1", "absent"]}, {"statuses": ["ready"]}):
+        assert [one.build_id for one in drain(Template.list_builds("listed", **chosen))] == [first]
+    log = served.http("GET", f"/templates/listed/builds/{first}/logs?limit=1")[1]["logs"]
+    assert [entry["message"][:9] for entry in log] == ["FROM tiny"]
+
+    assert Template.delete("listed-too")
+    with pytest.raises(SandboxException, match="not found"):
+        Template.get_info("listed-too")
+
+
+@pytest.mark.shard(3)
+def test_without_a_workdir_another_user_starts_where_its_relative_paths_lead():
+    build(Template().from_image("tiny:1"), "homely")
+    build(Template().from_image("tiny:1").set_workdir("/home/user"), "placed")
+    for name, place in (("base", "/root"), ("homely", "/srv"), ("placed", "/home/user")):
+        sandbox, user = start(name), "root" if name == "base" else "app"
+        sandbox.files.write("note", "text", user=user)
+        assert (output(sandbox, "pwd"), output(sandbox, "pwd", user=user)) == ("/home/user", place)
+        assert sandbox.files.exists(f"{place}/note") == (name != "placed")
+    assert output(start("base"), "pwd", user="nobody") == "/", "its home does not exist"
+
+
+@pytest.mark.shard(3)
+def test_a_step_that_lacks_one_of_e2bs_tools_is_undone_and_gets_them():
+    apt_get = """#!/bin/sh
+        case "$*" in *install*sudo) echo 'exec "$@"' >/bin/sudo; chmod +x /bin/sudo; esac"""
+    bare = Template().from_image("tiny:1")
+    with pytest.raises(BuildException, match=r"(?s)sudo: not found.*apt-get: not found"):
+        build(bare.run_cmd("sudo true"), "provided")
+
+    template = (
+        Template()
+        .from_image("tiny:1")
+        .run_cmd(f"echo {shlex.quote(apt_get)} >/bin/apt-get; chmod +x /bin/apt-get", user="root")
+        .set_envs({"WORD": "once"})
+        .run_cmd("echo $WORD >>tries; sudo touch done")
+    )
+    assert "installing what E2B adds" in build(template, "provided")
+    assert output(start("provided"), "cat tries done") == "once"
 
 
 def test_what_ramet_lacks_is_refused_by_name(served):

@@ -154,3 +154,23 @@ def test_memory_above_4_gib_is_forked_whole(ramet):
     written = ramet.sh(large, "head -c 20M /dev/urandom | tee /dev/shm/data | md5sum")
     grandchild = ramet.fork(ramet.fork(large)[0])[0]
     assert ramet.sh(grandchild, "md5sum </dev/shm/data") == written
+
+
+def test_a_sandboxs_log_has_its_own_events_and_commands(ramet, sandbox):
+    def messages(query=""):
+        log = ramet.http("GET", f"/v2/sandboxes/{sandbox}/logs?{query}")[1]["logs"]
+        return [entry["message"] for entry in log]
+
+    ramet("run", "--", "echo", "another's")
+    ramet.fails("exec", sandbox, "--", "sh", "-c", "exit 3", "\x1b" + "x" * 5000, status=3)
+    created, started, ended = messages()
+    assert created == "sandbox.created"
+    assert " started: sh -c exit 3 " in started
+    assert started.isprintable() and len(started) < 600
+    assert ended.endswith("exited with status 3")
+
+    assert messages("direction=backward&limit=2") == [ended, started]
+    assert messages("search=exited") == [ended]
+    assert messages("level=warn") == messages("cursor=99999999999999") == []
+    assert len(ramet.http("GET", f"/sandboxes/{sandbox}/logs?start=1")[1]["logs"]) == 3
+    assert ramet.http("GET", f"/v2/sandboxes/{sandbox}/logs?level=loud")[0] == 400

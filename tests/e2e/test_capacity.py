@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import eventually, give_to_user, in_own_mounts, stopped
+from harness import OFFLINE, eventually, give_to_user, in_own_mounts, stopped
 
 pytestmark = pytest.mark.long
 
@@ -149,3 +149,29 @@ def test_a_start_needs_disk_space(new_home):
     assert numbers in refusal(ramet, "create")
     reconfigure(ramet, "")
     ramet("create")
+
+
+def test_clients_and_builds_are_made_to_wait_only_if_a_sandbox_could_end(new_home):
+    def refusal_of(**body):
+        status, reply, _ = ramet.http("POST", "/sandboxes", {"allow_internet_access": False} | body)
+        assert status == 429
+        return reply["message"]
+
+    def status():
+        return ramet.http("GET", f"{build}/status")[1]
+
+    words = "maximum number of concurrent"
+    ramet = new_home().configure(f"{OFFLINE}[limits]\nmax_sandboxes = 1\nmax_memory = 600M\n")
+    ramet("ls")
+    assert words not in refusal_of(memoryMB=2048), "nothing could make room for it"
+    ramet("shutdown")
+    sandbox = ramet.configure(f"{OFFLINE}[limits]\nmax_sandboxes = 1\n")("create")
+    assert words in refusal_of()
+
+    build = ramet.http("POST", "/v3/templates", {"name": "late"})[1]["buildID"]
+    build = f"/templates/late/builds/{build}"
+    ramet.http("POST", f"/v2{build}", {"fromTemplate": "base"})
+    eventually(lambda: "waiting for room" in str(status()), "the build to be refused")
+    ramet("rm", sandbox)
+    eventually(lambda: status()["status"] != "building", "the build to end")
+    assert status()["status"] == "ready"

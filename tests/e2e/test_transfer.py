@@ -63,7 +63,7 @@ def test_a_snapshot_moves_to_another_home_and_bad_archives_do_not(new_home, fold
         (with_manifest(format=2), "upgrade ramet"),
         (with_manifest(layers=["../host-key"]), "malformed"),
         (with_manifest(layers=[*manifest["layers"], manifest["layers"][0]]), "no qcow2 file"),
-        (with_manifest(purpose="snapshot:../x"), "must be 1 to 63"),
+        (with_manifest(purpose="snapshot:../x"), "must be 1 to 128"),
         (with_manifest({"cpus": 9999}), "out of range"),
         (with_manifest({"memory_bytes": 128 << 20}), "index is malformed"),
         (with_manifest({"kernel_digest": "0" * 64}), "not admitted here"),

@@ -50,6 +50,12 @@ handler handle_build_add, handle_build_start, handle_build_status, handle_build_
     handle_build_upload, handle_template_alias, handle_tags_assign, handle_tags_remove,
     handle_tags_list;
 
+/* template_lists.c */
+handler handle_template_list, handle_template_info, handle_build_list;
+
+/* logs.c */
+handler handle_build_log, handle_sandbox_log, handle_sandbox_log_lines;
+
 /* images.c */
 handler handle_image_list, handle_image_remove, handle_image_import, handle_image_upload;
 

@@ -1,5 +1,6 @@
 #include "api/handlers/process_events.h"
 
+#include "api/handlers/logs.h"
 #include "api/http/failure.h"
 #include "proto/connect.h"
 #include "sandbox/lifecycle.h"
@@ -146,8 +147,11 @@ static int next_events(struct request *request, GByteArray *out)
 
     wait.hangup_fd = request->socket;
     follower->command.most_bytes = request_read_bytes(request);
-    if (command_read(&follower->command, read_flags(follower), wait, &output, &err) == 0)
+    if (command_read(&follower->command, read_flags(follower), wait, &output, &err) == 0) {
+        if (output.end && follower->command.started_here)
+            logs_note_end(request, follower->command.pid, output.status);
         return put_output(follower, &output, out);
+    }
     if (err.kind == ERROR_CANCELLED)
         return STREAM_ABORT;
     if (err.kind == ERROR_TIMEOUT) {

@@ -4,6 +4,7 @@
  */
 #include "agent/shell.h"
 #include "api/handlers/handlers.h"
+#include "api/handlers/logs.h"
 #include "api/handlers/process_events.h"
 #include "api/handlers/views.h"
 #include "api/http/failure.h"
@@ -242,9 +243,14 @@ static GPtrArray *read_environment(const struct request *request, const json_t *
     return entries;
 }
 
-static char *resolve_cwd(const struct spec *spec, const char *cwd)
+/*
+ * At E2B, a template without a WORKDIR starts each user at home, which is also where that user's
+ * relative file paths lead. `e2b_user` is NULL for ramet's own clients.
+ */
+static char *resolve_cwd(const struct spec *spec, const char *e2b_user, const char *cwd)
 {
-    const char *base = spec->cwd ? spec->cwd : "/";
+    bool at_home = spec->personal_cwd && e2b_user && g_strcmp0(e2b_user, spec->user) != 0;
+    const char *base = at_home ? "~" : spec->cwd ? spec->cwd : "/";
 
     return cwd[0] == '/' || cwd[0] == '~' ? g_strdup(cwd) : g_build_filename(base, cwd, NULL);
 }
@@ -295,7 +301,7 @@ int handle_process_start(struct request *request, struct error *err)
         return -1;
 
     const char *user = request_user(request, err);
-    g_autofree char *cwd = resolve_cwd(spec, asked_cwd);
+    g_autofree char *cwd = resolve_cwd(spec, own ? NULL : user, asked_cwd);
     g_autoptr(GPtrArray) argv = user ? read_argv(process, err) : NULL;
     g_autoptr(GPtrArray) environment = argv ? read_environment(request, process, !own, err) : NULL;
     AUTO(command_clear) struct command command = { 0 };
@@ -311,6 +317,7 @@ int handle_process_start(struct request *request, struct error *err)
     launch.detached = options.start_only;
     if ((own && !shell ? command_start : shell_start)(request->agent, &launch, &command, err) < 0)
         return -1;
+    logs_note_start(request, command.pid, launch.argv);
     command.kill_if_abandoned = kill_on_disconnect;
     command.hang_up_if_abandoned = hang_up_on_disconnect;
     return process_events_reply(request, &command, &options, err);

@@ -92,6 +92,17 @@ static int read_create(const json_t *body, struct create_request *create, bool *
     return json_field_flag(own, "setup", set_up, err);
 }
 
+/*
+ * Harbor waits and tries again only if a refusal has E2B's words. It must not wait if no sandbox
+ * could make room by ending, which a node of a cluster cannot know.
+ */
+static void invite_to_wait(const struct request *request, struct error *err)
+{
+    if (err->kind == ERROR_LIMIT &&
+        (request->service->cluster || sandbox_table_will_free_room(request->supervisor->sandboxes)))
+        error_prefix(err, "the maximum number of concurrent sandboxes is reached");
+}
+
 static json_t *make_sandbox(struct request *request, const char *attempt, struct error *err)
 {
     const struct progress quiet = { .hangup_fd = attempt ? -1 : request->socket };
@@ -112,8 +123,10 @@ static json_t *make_sandbox(struct request *request, const char *attempt, struct
     if (!sandbox && err->kind == ERROR_NOT_SET_UP && set_up &&
         images_setup(request->artifacts, false, &quiet, err) == 0)
         sandbox = lifecycle_create(request->supervisor, &create, &result, err);
-    if (!sandbox)
+    if (!sandbox) {
+        invite_to_wait(request, err);
         return NULL;
+    }
     request->sandbox = sandbox;
 
     if (wait_hung_up(quiet.hangup_fd)) {

@@ -2,6 +2,7 @@
 #include "api/handlers/access.h"
 #include "api/handlers/handlers.h"
 #include "api/http/spool.h"
+#include "artifacts/build_ids.h"
 #include "artifacts/images.h"
 #include "template/builds.h"
 #include "template/copy.h"
@@ -77,7 +78,7 @@ int handle_template_alias(struct request *request, struct error *err)
     AUTO_JSON *image = images_find(request->artifacts, name, err);
     AUTO_JSON *found =
         image ? NULL
-              : (strchr(name, ':') ? snapshots_describe : tags_list)(request->artifacts, name, err);
+              : (strchr(name, ':') ? build_ids_resolve : tags_list)(request->artifacts, name, err);
 
     if (!image && !found && strcmp(name, DEFAULT_IMAGE) != 0)
         return -1;

@@ -1,9 +1,7 @@
 #include "api/handlers/views.h"
 
 #include "base/text.h"
-
-/* E2B's clients choose their calls by this version, the first that has all of the calls. */
-#define ENVD_VERSION "0.6.4"
+#include "template/inventory.h"
 
 #define NEVER "9999-12-31T23:59:59.000Z"
 

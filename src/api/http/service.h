@@ -10,6 +10,12 @@ struct shared_listing {
     GPtrArray *last; /* kept while any request waits for it */
 };
 
+/* The latest starts and ends of commands; see api/handlers/logs.h. */
+struct command_log {
+    GMutex lock;
+    GQueue entries; /* oldest first */
+};
+
 struct service {
     struct supervisor *supervisor;
     struct cluster *cluster;         /* NULL on a host of its own */
@@ -20,6 +26,7 @@ struct service {
     struct idempotency *idempotency;
     struct builds *builds;
     struct shared_listing listing;
+    struct command_log commands;
     uint8_t ticket_key[BLAKE3_KEY_LEN];
     int stop; /* an eventfd, written when a client asks the daemon to end */
     atomic_int connections;
