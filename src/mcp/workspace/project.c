@@ -312,6 +312,7 @@ struct project *project_open(const char *path, struct error *err)
 void project_free(struct project *project)
 {
     closep(&project->dir);
+    g_rw_lock_clear(&project->contents);
     g_hash_table_unref(project->hidden);
     free(project->path);
     g_free(project->git_dir);
