@@ -15,10 +15,10 @@
 #define BATCH_REVISION "2025-03-26"
 #define META "io.modelcontextprotocol/"
 
-#define INSTRUCTIONS                                                                         \
-    "Sandboxes are Linux microVMs in which any code may be run. To try several approaches, " \
-    "prepare one "                                                                           \
-    "sandbox and fork it. All of them are removed when this session ends."
+#define INSTRUCTIONS                                                                          \
+    "Sandboxes are Linux microVMs in which any code may be run. To try several approaches, "  \
+    "prepare one sandbox and fork it. Before a risky step, take a snapshot to roll back to. " \
+    "All sandboxes are removed when this session ends."
 #define WORKSPACE_INSTRUCTIONS \
     " Each new sandbox has its own copy of the user's project in " WORKSPACE_PATH "."
 
@@ -34,7 +34,8 @@ struct server {
     bool takes_batches;
     GMutex lock;
     GCond changed;
-    GQueue tasks; /* The tool calls that are running. */
+    GQueue tasks;        /* The tool calls that are running. */
+    GThread *last_ended; /* Each thread joins the one that ended before it. */
 };
 
 struct task {
@@ -82,6 +83,17 @@ static void task_end(struct task *task)
     g_cond_broadcast(&server->changed);
 }
 
+/* Libraries free a thread's data after its function returns, which must be before we exit. */
+static void join_last_ended(struct server *server, GThread *next)
+{
+    g_mutex_lock(&server->lock);
+    GThread *last = server->last_ended;
+    server->last_ended = next;
+    g_mutex_unlock(&server->lock);
+    if (last)
+        g_thread_join(last);
+}
+
 static void *task_run(void *data)
 {
     struct task *task = data;
@@ -89,6 +101,7 @@ static void *task_run(void *data)
 
     if (!task->invocation.cancelled)
         answer(task->batch, task->message, TAKE(result), false);
+    join_last_ended(task->server, g_thread_ref(g_thread_self()));
     task_end(task);
     return NULL;
 }
@@ -380,6 +393,7 @@ int mcp_serve(const struct mcp_settings *settings, struct error *err)
     int result = mcp_session_init(&server.session, settings, err) < 0 ? -1 : read_all(&server, err);
 
     cancel(&server, NULL);
+    join_last_ended(&server, NULL);
     mcp_session_clear(&server.session);
     return result;
 }

@@ -138,6 +138,7 @@ static const struct {
     { "sandbox_create", tool_create },
     { "sandbox_exec", tool_exec },
     { "sandbox_fork", tool_fork },
+    { "sandbox_rollback", tool_rollback },
     { "sandbox_list", tool_list },
     { "sandbox_remove", tool_remove },
     { "sandbox_port", tool_port },

@@ -226,6 +226,29 @@ json_t *tool_fork(struct invocation *invocation, struct error *err)
     return result;
 }
 
+json_t *tool_rollback(struct invocation *invocation, struct error *err)
+{
+    AUTO(mcp_sandbox_unlockp)
+    struct mcp_sandbox *sandbox = invocation_lock_sandbox(invocation, err);
+    const char *snapshot = json_get_text(invocation->arguments, "snapshot");
+    g_autofree char *stored = mcp_session_stored_name(invocation->session, snapshot);
+    AUTO(baseline_unrefp) struct baseline *baseline = NULL;
+
+    if (!sandbox || mcp_session_find_snapshot(invocation->session, snapshot, &baseline, err) < 0)
+        return NULL;
+    invocation_report(invocation, "rolling back");
+    /* The daemon would finish a cancelled rollback, and the files would not match the baseline. */
+    client_supervise(invocation->client, NULL, NULL);
+
+    AUTO_JSON *description =
+        client_sandbox_rollback(invocation->client, sandbox->target.id, stored, err);
+    if (!description)
+        return NULL;
+    mcp_sandbox_set_baseline(sandbox, TAKE(baseline));
+    return json_pack("{s:s, s:o}", "sandbox_id", sandbox->target.id, "shared",
+                     list_shared(description));
+}
+
 json_t *tool_list(struct invocation *invocation, struct error *err)
 {
     AUTO_JSON *sandboxes = mcp_session_describe(invocation->session, invocation->client, err);

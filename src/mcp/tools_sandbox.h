@@ -3,5 +3,5 @@
 
 #include "mcp/invocation.h"
 
-tool tool_run, tool_create, tool_exec, tool_fork, tool_list, tool_remove, tool_port,
+tool tool_run, tool_create, tool_exec, tool_fork, tool_rollback, tool_list, tool_remove, tool_port,
     tool_snapshot_create, tool_snapshot_list;

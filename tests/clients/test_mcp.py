@@ -13,8 +13,9 @@ from harness import eventually
 from mcp_client import connect
 from unrenewable import SHARED, check_refusal
 
-TOOLS = """sandbox_run sandbox_create sandbox_exec sandbox_fork sandbox_list sandbox_remove
-sandbox_port file_read file_write file_edit workspace_diff snapshot_create snapshot_list"""
+TOOLS = """sandbox_run sandbox_create sandbox_exec sandbox_fork sandbox_rollback sandbox_list
+sandbox_remove sandbox_port file_read file_write file_edit workspace_diff snapshot_create
+snapshot_list"""
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
@@ -104,6 +105,8 @@ def test_a_model_is_told_of_a_refusal_and_only_the_flag_lifts_it(served):
             assert ("sleep", "unknown") in [(one["command"], one["risk"]) for one in report]
             assert ["cryptographic risk" in line for line in forked["shared"]] == [True]
             await tools("snapshot_create", sandbox_id=parent, name="a")
+            back = await tools("sandbox_rollback", sandbox_id=parent, snapshot="a")
+            assert back["shared"] == forked["shared"]
 
     asyncio.run(scenario())
 
@@ -125,13 +128,18 @@ def test_a_model_reaches_only_what_is_its_own(served):
                     ("sandbox_exec", {"command": "true"}),
                     ("sandbox_remove", {}),
                     ("sandbox_fork", {}),
+                    ("sandbox_rollback", {"snapshot": "theirs"}),
                     ("sandbox_port", {"port": 80}),
                 ):
                     assert "has no sandbox" in await tools.refused(tool, sandbox_id=name, **more)
             assert await tools.sh(own, "echo control") == "control\n"
             assert len((await tools("sandbox_list"))["sandboxes"]) == 2
             assert "has no snapshot" in await tools.refused("sandbox_create", snapshot="theirs")
+            back = {"sandbox_id": own, "snapshot": "theirs"}
+            assert "has no snapshot" in await tools.refused("sandbox_rollback", **back)
             await tools("snapshot_create", sandbox_id=own, name="theirs")
+            await tools("sandbox_rollback", **back | {"sandbox_id": closed})
+            assert served.inspect(closed)["network"]["allow"] == []
             for arguments, cause in (
                 ({"broker": "a"}, "no argument 'broker'"),
                 ({"stage": "theirs"}, "no argument 'stage'"),

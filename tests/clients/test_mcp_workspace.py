@@ -225,8 +225,8 @@ def test_later_edits_on_the_host_come_in_and_spare_the_sandboxs_own(served, proj
             skipped = {one["path"] for one in result["skipped"]}
             assert (skipped, result["notes"]) == ({"src/b", "linked", "trap/t", "\ufffd"}, [])
             state = "cat out/a src/b linked empty/n; test src/a -nt built; ls src /tmp/t .env || :"
-            assert (await tools.sh(sandbox, state)).split() == (
-                "1 2 3 4 guest guest n src: a b same".split()
+            assert await tools.sh(sandbox, state) == (
+                "1\n2\n3\n4\nguest\nguest\nn\nsrc:\na\nb\nsame\n"
             )
             status = await tools.sh(sandbox, "git status -s")
             assert status == " M linked\n M src/b\nA  staged\n?? built\n?? trap\n"
@@ -247,6 +247,35 @@ def test_later_edits_on_the_host_come_in_and_spare_the_sandboxs_own(served, proj
             result = await tools("workspace_sync", sandbox_id=sandbox)
             assert set(changes(result, "synced")) == {"empty/n", "empty", ".gitignore"}
             assert await tools.sh(sandbox, "cat empty; tail -n1 src/a") == "f\n4\n"
+
+    asyncio.run(scenario())
+
+
+def test_a_rollback_takes_the_baseline_back_and_undoes_nothing_on_the_host(served, project):
+    async def scenario():
+        async with connect(served, "--workspace", project, "--write-back") as tools:
+            sandbox = await tools.create()
+            await tools.sh(sandbox, "echo early >early; sleep 999 >/dev/null 2>&1 &")
+            await tools("snapshot_create", sandbox_id=sandbox, name="s")
+            shell(project, "echo host >src/a; echo host >new")
+            await tools("workspace_sync", sandbox_id=sandbox)
+            await tools.sh(sandbox, "echo guest >src/b; pkill -x sleep")
+            await tools("workspace_apply", sandbox_id=sandbox, paths=["src"])
+
+            back = await tools("sandbox_rollback", sandbox_id=sandbox, snapshot="s")
+            assert back == {"sandbox_id": sandbox, "shared": []}
+            assert await tools.sh(sandbox, "pgrep -cx sleep; cat src/b") == "1\nb\n"
+            applied = await tools("workspace_apply", sandbox_id=sandbox)
+            assert changes(applied, "applied") == {"early": "added"}
+            assert shell(project, "cat src/a src/b new") == "host\nguest\nhost\n"
+            synced = await tools("workspace_sync", sandbox_id=sandbox)
+            assert set(changes(synced, "synced")) == {"src/a", "src/b", "new"}
+
+            served("snapshot", "rm", served.json("snapshot", "ls")[0]["name"])
+            assert "not rolled back" in await tools.refused(
+                "sandbox_rollback", sandbox_id=sandbox, snapshot="s"
+            )
+            assert (await tools("workspace_diff", sandbox_id=sandbox))["changes"] == []
 
     asyncio.run(scenario())
 
