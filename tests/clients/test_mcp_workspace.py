@@ -310,7 +310,12 @@ def test_a_stage_outlasts_its_server_and_gets_the_project_as_it_is_now(served, p
             state = "cat build/cache ~/tool src/a; test src/a -nt build/cache; git status -s"
             assert (await tools.sh(sandbox, state)).split() == ["kept", "kept", "1", "2", "3"]
             assert (await tools("workspace_diff", sandbox_id=sandbox))["changes"] == []
-            await tools("stage_remove", name="deps")
+            names = [f"s{number}" for number in range(31)]
+            for name in names:
+                await tools("stage_save", sandbox_id=sandbox, name=name)
+            assert "32 stages" in await tools.refused("stage_save", sandbox_id=sandbox, name="more")
+            for name in ("deps", *names):
+                await tools("stage_remove", name=name)
 
     asyncio.run(scenario())
     assert served.json("snapshot", "ls") == []

@@ -69,7 +69,7 @@ static const struct option_spec mcp_options[] = {
     { "write-back", 0, NULL, "let the model apply a sandbox's changes to DIR" },
     { "no-git", 0, NULL, "do not make /workspace a git repository" },
     { "no-ports", 0, NULL, "do not let the model forward ports on loopback" },
-    { "stages", 0, "NAME", "let the model keep stages in this set, which outlasts the server" },
+    { "stages", 0, "SET", "let the model keep stages in this set, which outlasts the server" },
     { "max-sandboxes", 0, "N", "how many the model may have at once (default: 32)" },
     { "max-output", 0, "SIZE", "of each stream, file or diff in a result (default: 32K)" },
     { "keep-snapshots", 0, NULL, "do not remove the model's snapshots at the end" },
