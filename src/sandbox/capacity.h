@@ -51,3 +51,9 @@ int capacity_room(struct supervisor *supervisor, uint64_t memory_bytes, uint64_t
 
 /* Ends the pooled VMs, and drops the cached memory of paused sandboxes and of unused snapshots. */
 void capacity_reclaim(struct supervisor *supervisor);
+
+/*
+ * After a failed start: if it lacked room, and waiting could help, puts E2B's words for that before
+ * the error. Harbor and the Python package wait only for a refusal with those words. Returns -1.
+ */
+int capacity_invite_to_wait(struct supervisor *supervisor, struct error *err);

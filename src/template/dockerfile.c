@@ -5,6 +5,7 @@
 #include "artifacts/snapshots.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "sandbox/capacity.h"
 #include "template/cache.h"
 #include "template/docker.h"
 
@@ -228,7 +229,9 @@ static int open_sandbox(struct build *build, struct digest *cache, struct error 
     g_autofree char *stage = cache_stage_name(cache);
     bool cached = !build->request->no_cache && cache_has_stage(build->artifacts, cache);
     from.from = cached ? stage : DOCKER_IMAGE;
-    return build_sandbox_open(&build->sandbox, &from, NULL, build->request->name, err);
+    if (build_sandbox_open(&build->sandbox, &from, NULL, build->request->name, err) < 0)
+        return capacity_invite_to_wait(build->sandbox.supervisor, err);
+    return 0;
 }
 
 /* A failed build keeps its cache too, so that the next try begins at the step that failed. */

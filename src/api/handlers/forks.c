@@ -5,6 +5,7 @@
 #include "api/handlers/idempotency.h"
 #include "api/handlers/views.h"
 #include "api/http/failure.h"
+#include "sandbox/capacity.h"
 #include "sandbox/lifecycle.h"
 
 enum { DEFAULT_FORK_TIMEOUT_S = 15 };
@@ -91,7 +92,11 @@ static json_t *make_children(struct request *request, const char *attempt, struc
     if (!request_sandbox(request, err) || read_fork(request->json, &fork, err) < 0 ||
         fields_read_node(request, &node, err) < 0)
         return NULL;
-    return run_fork(request, &fork, node, err);
+
+    json_t *items = run_fork(request, &fork, node, err);
+    if (!items)
+        capacity_invite_to_wait(request->supervisor, err);
+    return items;
 }
 
 int handle_fork(struct request *request, struct error *err)

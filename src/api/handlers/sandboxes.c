@@ -9,6 +9,7 @@
 #include "audit/doctor.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "sandbox/capacity.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/pause.h"
 #include "sandbox/pool.h"
@@ -92,17 +93,6 @@ static int read_create(const json_t *body, struct create_request *create, bool *
     return json_field_flag(own, "setup", set_up, err);
 }
 
-/*
- * Harbor waits and tries again only if a refusal has E2B's words. It must not wait if no sandbox
- * could make room by ending, which a node of a cluster cannot know.
- */
-static void invite_to_wait(const struct request *request, struct error *err)
-{
-    if (err->kind == ERROR_LIMIT &&
-        (request->service->cluster || sandbox_table_will_free_room(request->supervisor->sandboxes)))
-        error_prefix(err, "the maximum number of concurrent sandboxes is reached");
-}
-
 static json_t *make_sandbox(struct request *request, const char *attempt, struct error *err)
 {
     const struct progress quiet = { .hangup_fd = attempt ? -1 : request->socket };
@@ -124,7 +114,7 @@ static json_t *make_sandbox(struct request *request, const char *attempt, struct
         images_setup(request->artifacts, false, &quiet, err) == 0)
         sandbox = lifecycle_create(request->supervisor, &create, &result, err);
     if (!sandbox) {
-        invite_to_wait(request, err);
+        capacity_invite_to_wait(request->supervisor, err);
         return NULL;
     }
     request->sandbox = sandbox;
