@@ -1039,6 +1039,13 @@ paths:
   /ramet/v1/images/{name}:
     parameters: *name
     delete: {tags: [host], summary: Remove an image that is not in use, responses: *nothing}
+  /ramet/v1/images/{name}/export:
+    parameters: *name
+    get:
+      tags: [host]
+      summary: Export an image for `docker load`
+      parameters: [{name: tag, in: query, description: What Docker is to call it. The default is its name., schema: {type: string}}]
+      responses: *archive
   /ramet/v1/kernels:
     get: {tags: [host], summary: List kernels, responses: *array}
     post:

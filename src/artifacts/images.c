@@ -149,3 +149,19 @@ int images_setup_variant(struct artifacts *artifacts, const char *name,
     gc_sweep_files(artifacts);
     return 0;
 }
+
+int images_export(struct artifacts *artifacts, struct export export, struct error *err)
+{
+    STORE_SCOPE(artifacts->store);
+    AUTO(closep)
+    int squashfs =
+        disks_open(artifacts->store, DISK_IMAGE, json_get_text(export.row, "digest"), false, err);
+
+    /* The image's files are compressed to about a third at most. */
+    if (squashfs < 0 ||
+        store_check_free(artifacts->store, 3 * (uint64_t)json_get_int(export.row, "size"), err) < 0)
+        return -1;
+    export.squashfs = squashfs;
+    export.scratch = artifacts->home->scratch;
+    return export_docker_archive(&export, err);
+}

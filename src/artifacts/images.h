@@ -3,6 +3,7 @@
 
 #include "artifacts/artifacts.h"
 #include "image/debian.h"
+#include "image/oci/export.h"
 
 /*
  * Installs the default kernel and image unless they are there. `refresh` installs Debian's current
@@ -35,3 +36,6 @@ int images_measure(int dir, const char *file, json_t *row, struct error *err);
  */
 int images_put(struct artifacts *artifacts, int dir, const char *file, json_t *row,
                struct error *err);
+
+/* As export_docker_archive, for the image of `export.row`. Sets the two descriptors itself. */
+int images_export(struct artifacts *artifacts, struct export export, struct error *err);

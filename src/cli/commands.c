@@ -38,6 +38,7 @@ const struct cli_command *const commands[] = {
     &pool_set_command,
     &build_command,
     &image_import_command,
+    &image_export_command,
     &image_ls_command,
     &image_rm_command,
     &node_ls_command,

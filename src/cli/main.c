@@ -1,4 +1,5 @@
 /* Finds the command, parses its arguments, runs it and reports any failure. */
+#include "base/file.h"
 #include "cli/cmd/cmd.h"
 #include "cli/commands.h"
 #include "cli/output.h"
@@ -7,7 +8,7 @@
 #include <fcntl.h>
 #include <signal.h>
 
-enum { EXIT_BAD_USAGE = 2 };
+enum { EXIT_BAD_USAGE = 2, ARGUMENTS_MAX_BYTES = 16 * 1024 * 1024 };
 
 /* Lists the commands whose name starts with `prefix`. */
 static void print_overview(FILE *stream, const char *prefix)
@@ -102,17 +103,11 @@ static int no_command(char **argv, bool json)
     return EXIT_BAD_USAGE;
 }
 
-int main(int argc, char **argv)
+static int dispatch(int argc, char **argv)
 {
     bool json = has_word(argv, "--json");
     int first = argc > 1 && strcmp(argv[1], "--json") == 0 ? 2 : 1;
     int words = 1;
-
-    /* Otherwise the next socket would get a closed standard stream's number, and so our output. */
-    for (int fd = 0; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
-            return EXIT_FAILURE;
-    signal(SIGPIPE, SIG_IGN);
 
     const struct cli_command *command = NULL;
     if (first < argc)
@@ -121,4 +116,37 @@ int main(int argc, char **argv)
     if (!command)
         return no_command(argv + MIN(first, argc), json);
     return run(command, json, argc - first - words + 1, argv + first + words - 1);
+}
+
+/* Other users of the host can read a command line, but not a file. So secrets go in a file. */
+static int dispatch_file(char *program, const char *path)
+{
+    struct error err;
+    g_autoptr(GBytes) file = file_read(AT_FDCWD, path, ARGUMENTS_MAX_BYTES, &err);
+    g_autoptr(GPtrArray) words = g_ptr_array_new_with_free_func(g_free);
+    size_t size = 0;
+
+    if (!file) {
+        output_error(false, &err);
+        return EXIT_BAD_USAGE;
+    }
+
+    const char *text = g_bytes_get_data(file, &size);
+    g_ptr_array_add(words, g_strdup(program));
+    for (size_t at = 0; at < size; at += strlen(text + at) + 1)
+        g_ptr_array_add(words, g_strdup(text + at));
+    g_ptr_array_add(words, NULL);
+    return dispatch((int)words->len - 1, (char **)words->pdata);
+}
+
+int main(int argc, char **argv)
+{
+    /* Otherwise the next socket would get a closed standard stream's number, and so our output. */
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            return EXIT_FAILURE;
+    signal(SIGPIPE, SIG_IGN);
+
+    return argc == 3 && strcmp(argv[1], "--args-from") == 0 ? dispatch_file(argv[0], argv[2])
+                                                            : dispatch(argc, argv);
 }

@@ -18,6 +18,7 @@ sources += files(
   'commands.c',
   'docker_login.c',
   'dockerignore.c',
+  'download.c',
   'env_file.c',
   'forwarder.c',
   'output.c',

@@ -82,12 +82,19 @@ static int finish_sending(struct worker *worker, int result, struct error *err)
     return result;
 }
 
+static char *archive_route(const struct copy *copy, const char *path, const char *more)
+{
+    g_autofree char *user = copy->user ? client_path("&username=", copy->user, more) : NULL;
+
+    return client_path("/ramet/v1/archive?path=", path, user ? user : more);
+}
+
 int copy_in(struct client *client, const struct target *target, const struct copy *copy,
             struct error *err)
 {
     g_autofree char *source =
         client_path("&source=", copy->source, copy->make_parents ? "&parents=true" : "");
-    g_autofree char *path = client_path("/ramet/v1/archive?path=", copy->destination, source);
+    g_autofree char *path = archive_route(copy, copy->destination, source);
     struct worker worker = { .copy = copy, .packing = true };
 
     if (worker_start(&worker, err) < 0)
@@ -133,8 +140,7 @@ static int receive_archive(void *data, const void *bytes, size_t size, struct er
 int copy_out(struct client *client, const struct target *target, const struct copy *copy,
              struct error *err)
 {
-    g_autofree char *path =
-        client_path("/ramet/v1/archive?path=", copy->source, copy->follow ? "&follow=true" : "");
+    g_autofree char *path = archive_route(copy, copy->source, copy->follow ? "&follow=true" : "");
     struct worker worker = { .copy = copy };
     const struct call call = { .method = "GET",
                                .path = path,

@@ -10,8 +10,9 @@
 struct copy {
     const char *source;
     const char *destination;
-    bool follow;                              /* If `source` is a symbolic link, copy its target. */
-    bool make_parents;                        /* Create the missing parents of `destination`. */
+    const char *user;  /* Who reads or writes in the guest. NULL for the image's user. */
+    bool follow;       /* If `source` is a symbolic link, copy its target. */
+    bool make_parents; /* Create the missing parents of `destination`. */
     void (*tick)(void *data, uint64_t bytes); /* May be NULL. */
     void *data;
     const struct tree_filter *filter; /* What to take of a source on this host. May be NULL. */

@@ -108,6 +108,7 @@ const struct route api_routes[] = {
     { "GET", "/ramet/v1/images", PLANE_CONTROL, ROUTE_ANY, handle_image_list, NULL },
     { "POST", "/ramet/v1/images", PLANE_CONTROL, ROUTE_ANY, handle_image_import, NULL },
     { "PUT", "/ramet/v1/images", PLANE_CONTROL, ROUTE_ANY, handle_image_upload, spool_receive },
+    { "GET", "/ramet/v1/images/*/export", PLANE_CONTROL, ROUTE_ANY, handle_image_export, NULL },
     { "DELETE", "/ramet/v1/images/*", PLANE_CONTROL, ROUTE_ANY, handle_image_remove, NULL },
     { "PUT", "/ramet/v1/builds", PLANE_CONTROL, ROUTE_ANY, handle_dockerfile_build,
       receive_dockerfile_build },

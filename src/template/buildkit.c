@@ -1,9 +1,8 @@
 #include "template/buildkit.h"
 
+#include "artifacts/images.h"
 #include "base/io.h"
 #include "base/text.h"
-#include "image/oci/export.h"
-#include "store/disks.h"
 
 /* This is in memory, so nothing in it reaches the cached disk. */
 #define PRIVATE "/dev/shm"
@@ -170,27 +169,18 @@ int buildkit_supply(struct build_sandbox *sandbox, const json_t *image, const ch
     progress_report(sandbox->progress, "handing the image %s to BuildKit",
                     json_get_text(image, "name"));
 
-    STORE_SCOPE(artifacts->store);
-    AUTO(closep)
-    int squashfs =
-        disks_open(artifacts->store, DISK_IMAGE, json_get_text(image, "digest"), false, err);
     AUTO(loading_clear) struct loading loading = { .sandbox = sandbox };
-    const struct export export = { .squashfs = squashfs,
-                                   .row = image,
+    const struct export export = { .row = image,
                                    .tag = tag,
-                                   .scratch = artifacts->home->scratch,
                                    .hangup_fd = sandbox->progress->hangup_fd,
                                    .write = send_to_engine,
                                    .data = &loading };
 
-    /* The image's files are compressed to about a third at most. */
-    if (squashfs < 0 ||
-        store_check_free(artifacts->store, 3 * (uint64_t)json_get_int(image, "size"), err) < 0 ||
-        start(sandbox, (const char *[]){ "docker", "load", "--quiet", NULL }, &loading.log.command,
+    if (start(sandbox, (const char *[]){ "docker", "load", "--quiet", NULL }, &loading.log.command,
               err) < 0)
         return -1;
     /* ERROR_CONFLICT means that the engine has stopped reading, and it then says why. */
-    if (export_docker_archive(&export, err) < 0 && err->kind != ERROR_CONFLICT)
+    if (images_export(artifacts, export, err) < 0 && err->kind != ERROR_CONFLICT)
         return -1;
     return finish(sandbox, &loading.log, err);
 }

@@ -6,6 +6,7 @@ import random
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from harness import eventually, give_to_user, peak_memory
@@ -171,3 +172,13 @@ def test_run_removes_its_sandbox_however_it_ends(ramet):
 
     kept = ramet.json("run", "--keep", "--", "touch", "kept")["id"]
     assert ramet.sh(kept, "ls") == "kept"
+
+
+def test_arguments_from_a_file_stay_out_of_the_list_of_processes(ramet, sandbox, folder):
+    words = ["exec", sandbox, "-i", "-e", "KEY=two\nlines", "--", "sh", "-c", 'echo "$KEY$1"; cat']
+    (folder / "words").write_text("".join(f"{word}\0" for word in [*words, "", "!"]))
+    for arguments, shows in (([*words, "", "!"], True), (["--args-from", folder / "words"], False)):
+        with ramet.start(*arguments, stdin=subprocess.PIPE) as client:
+            assert [client.stdout.readline() for _ in range(2)] == [b"two\n", b"lines!\n"]
+            assert ("KEY" in Path(f"/proc/{client.pid}/cmdline").read_text()) == shows
+    assert "absent" in ramet.fails("--args-from", folder / "absent", status=2)

@@ -113,6 +113,22 @@ def test_the_tree_is_what_umoci_unpacks(home, layout, folder):
     assert {os.fsdecode(b"caf\xe9 \xff"), LONG, "usr/lib/through-link", "usr/contained"} < set(ours)
 
 
+def test_an_exported_image_comes_back_the_same(home, layout, folder):
+    first = home.json("image", "import", layout.add("all", LOWER, TOP), "--name", "My+own")
+    archive = folder / "image.tar"
+    assert "choose a tag" in home.fails("image", "export", "My+own", archive)
+    assert "'absent'" in home.fails("image", "export", "absent", archive)
+    assert not archive.exists()
+
+    home("image", "export", "My+own", archive, "--tag", "example.invalid:5000/app")
+    with tarfile.open(archive) as file:
+        [manifest] = json.load(file.extractfile("manifest.json"))
+    assert manifest["RepoTags"] == ["example.invalid:5000/app:latest"]
+    second = home.json("image", "import", archive, "--name", "again")
+    trees = [tree_of_image(home.home / "images" / one["digest"]) for one in (first, second)]
+    assert trees[0] == trees[1]
+
+
 def test_every_format_gives_the_same_image(home, new_home, layout, folder):
     image = layout.add("v1", LOWER, UPPER, config=["--config.env", "A=b"])
     expected = home.json("image", "import", image)

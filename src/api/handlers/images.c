@@ -3,9 +3,12 @@
 #include "api/handlers/access.h"
 #include "api/handlers/handlers.h"
 #include "api/http/job.h"
+#include "api/http/piped.h"
 #include "api/http/spool.h"
 #include "artifacts/gc.h"
 #include "artifacts/image_import.h"
+#include "base/io.h"
+#include "image/oci/reference.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -92,4 +95,34 @@ int handle_image_upload(struct request *request, struct error *err)
                                      json_text(request_query(request, "choice", NULL)), "replace",
                                      request_query_flag(request, "replace")));
     return job_reply(request, run_import, err);
+}
+
+static int send_block(void *fd, const void *bytes, size_t size, struct error *err)
+{
+    return io_write_all(*(int *)fd, bytes, size) < 0 ? error_sys(err, errno, "send the image") : 0;
+}
+
+static json_t *run_export(const struct request *request, const json_t *tag, int fd,
+                          struct error *err)
+{
+    AUTO_JSON *row = images_find(request->artifacts, request->parameter, err);
+    const struct export export = {
+        .row = row, .tag = json_string_value(tag), .hangup_fd = fd, .write = send_block, .data = &fd
+    };
+
+    return row && images_export(request->artifacts, export, err) == 0 ? json_true() : NULL;
+}
+
+int handle_image_export(struct request *request, struct error *err)
+{
+    const char *tag = request_query(request, "tag", request->parameter);
+    AUTO(reference_clear) struct reference reference = { 0 };
+
+    if (strchr(tag, '@') || reference_parse(tag, &reference, err) < 0)
+        return error_set(err, ERROR_INVALID, "Docker cannot call an image '%.200s'; choose a tag",
+                         tag);
+
+    bool has_tag = strrchr(tag, ':') && !strchr(strrchr(tag, ':'), '/');
+    return piped_reply(request, "application/x-tar", run_export,
+                       json_sprintf("%s%s", tag, has_tag ? "" : ":latest"), err);
 }

@@ -144,7 +144,7 @@ static json_t *run_export(const struct request *request, const json_t *data, int
 
 int handle_snapshot_export(struct request *request, struct error *err)
 {
-    return piped_reply(request, "application/x-tar", run_export, err);
+    return piped_reply(request, "application/x-tar", run_export, NULL, err);
 }
 
 static json_t *run_import(const struct request *request, const json_t *data, int fd,

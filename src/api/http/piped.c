@@ -88,12 +88,12 @@ static int next_block(struct request *request, GByteArray *out)
     return piped->result && count == 0 ? STREAM_END : STREAM_ABORT;
 }
 
-int piped_reply(struct request *request, const char *content_type, piped_work *work,
+int piped_reply(struct request *request, const char *content_type, piped_work *work, json_t *data,
                 struct error *err)
 {
     char first;
 
-    if (piped_start(request, work, NULL, err) < 0)
+    if (piped_start(request, work, data, err) < 0)
         return -1;
     if (recv(((struct piped *)request->state)->ours, &first, 1, MSG_PEEK) == 1)
         return reply_stream(request, content_type, next_block);

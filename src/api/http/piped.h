@@ -9,9 +9,9 @@ typedef json_t *piped_work(const struct request *request, const json_t *data, in
 
 /*
  * Answers with what `work` writes. A failure before the first byte becomes an error reply, and a
- * later failure cuts the reply short.
+ * later failure cuts the reply short. Takes `data`, which may be NULL.
  */
-int piped_reply(struct request *request, const char *content_type, piped_work *work,
+int piped_reply(struct request *request, const char *content_type, piped_work *work, json_t *data,
                 struct error *err);
 
 /* For a route's `receive`: `work` reads the body. Takes `data`. */

@@ -276,6 +276,8 @@ static int run_cp(struct cli *cli, struct error *err)
         .source = from_guest ? from_guest : words[0],
         .destination = to_guest ? to_guest : words[1],
         .follow = args_flag(&cli->args, "follow-link"),
+        .user = args_text(&cli->args, "user"),
+        .make_parents = args_flag(&cli->args, "parents"),
         .tick = status_line_tick,
         .data = &status,
     };
@@ -309,6 +311,8 @@ static int run_cp(struct cli *cli, struct error *err)
 
 static const struct option_spec cp_options[] = {
     { "follow-link", 'L', NULL, "if SRC is a link, copy what it points to" },
+    { "parents", 0, NULL, "create the missing folders above DST" },
+    { "user", 'u', "NAME", "read or write as this user in the guest (default: the image's)" },
     { 0 },
 };
 

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "cli/cmd/cmd.h"
 #include "cli/docker_login.h"
+#include "cli/download.h"
 #include "cli/output.h"
 
 #include <fcntl.h>
@@ -157,14 +158,24 @@ static int run_import(struct cli *cli, struct error *err)
     const struct args *args = &cli->args;
     const char *choice;
     g_autofree char *path = find_path(args->words[0], &choice);
-    AUTO_JSON *body = json_pack("{s:o, s:o, s:b}", "name", json_text(args_text(args, "name")),
-                                "choice", json_text(choice), "replace", args_flag(args, "replace"));
+    AUTO_JSON *body = json_pack("{s:o, s:o, s:b, s:b}", "name", json_text(args_text(args, "name")),
+                                "choice", json_text(choice), "replace", args_flag(args, "replace"),
+                                "if_missing", args_flag(args, "if-missing"));
     AUTO_JSON *image = path ? import_local(cli, path, body, err)
                             : pull(cli, args->words[0], json_incref(body), err);
 
     if (image && !cli->json)
         output_line("%s", table_cell(image, "name"));
     return image ? cli_print(cli, image, NULL) : CLI_FAILED;
+}
+
+static int run_export(struct cli *cli, struct error *err)
+{
+    const char *tag = args_text(&cli->args, "tag");
+    g_autofree char *suffix = tag ? client_path("/export?tag=", tag, "") : g_strdup("/export");
+    g_autofree char *route = client_path(IMAGES "/", cli->args.words[0], suffix);
+
+    return download_export(cli, route, err);
 }
 
 static int run_image_ls(struct cli *cli, struct error *err)
@@ -198,6 +209,7 @@ static int run_image_rm(struct cli *cli, struct error *err)
 static const struct option_spec import_options[] = {
     { "name", 0, "NAME", "what to call it (default: its own name and tag)" },
     { "replace", 0, NULL, "take the name from another image" },
+    { "if-missing", 0, NULL, "use an earlier import of the same reference, as --pull does" },
     { "username", 0, "NAME", "log in to the registry (default: as Docker's config.json says)" },
     { "password-stdin", 0, NULL, "read the password or token from standard input" },
     { "ca-file", 0, "FILE", "trust these certificates in place of the system's" },
@@ -212,6 +224,21 @@ const struct cli_command image_import_command = {
     .min_words = 1,
     .max_words = 1,
     .options = { import_options },
+};
+
+static const struct option_spec export_options[] = {
+    { "tag", 't', "REFERENCE", "what Docker is to call it (default: NAME)" },
+    { 0 },
+};
+
+const struct cli_command image_export_command = {
+    .name = "image export",
+    .usage = "NAME [FILE]",
+    .summary = "Write an image as an archive for `docker load`",
+    .run = run_export,
+    .min_words = 1,
+    .max_words = 2,
+    .options = { export_options },
 };
 
 const struct cli_command image_ls_command = {
