@@ -106,7 +106,7 @@ fuzz:
 	@scripts/install-packages.sh build fuzz
 	tests/fuzz/run.sh $(BUILD)/fuzz $(FUZZ_TARGETS)
 
-bench: all clients cluster-tools
+bench: all clients cluster-tools frameworks
 	@scripts/install-packages.sh test
 	PYTHONPATH=tests/support $(CLIENTS)/bin/python bench/main.py $(BENCH_FLAGS)
 
@@ -127,6 +127,9 @@ lint: clients
 	ruff check .
 	ruff format --check .
 	mypy --python-executable $(CLIENTS)/bin/python
+	@scripts/install-frameworks.sh $(RAMET_TEST_FRAMEWORKS) harbor inspect
+	$(RAMET_TEST_FRAMEWORKS)/harbor/bin/mypy --follow-untyped-imports python/ramet/harbor.py python/ramet/e2b.py
+	$(RAMET_TEST_FRAMEWORKS)/inspect/bin/mypy python/ramet/inspect.py
 	mypy --python-version 3.9 guest/runtimes/python/*.py guest/runtimes/python/*.pyi guest/runtimes/audit
 	mypy --python-version 3.11 --ignore-missing-imports --allow-subclassing-any --allow-untyped-calls \
 		guest/runtimes/interpreter

@@ -26,9 +26,21 @@ from runtimes import measure_runtimes
 from services import measure_dockerfile, measure_stack
 from starts import measure_loads, measure_runs, size_costs
 from store import measure_format, measure_scale
+from trials import measure_harbor, measure_rollback
 
-SETTINGS = "[pool]\nready = 0\n[builds]\nnetwork = none\n"
-BACKEND_PARTS = ["fork", "fork16", "fork100", "stop", "run", "large", "idle", "download", "disk"]
+SETTINGS = "[pool]\nready = 0\n[builds]\nnetwork = none\n[images]\nmirror = 127.0.0.1:9\n"
+BACKEND_PARTS = [
+    "fork",
+    "fork16",
+    "fork100",
+    "rollback",
+    "stop",
+    "run",
+    "large",
+    "idle",
+    "download",
+    "disk",
+]
 ALL_PARTS = [
     *BACKEND_PARTS,
     "sdk",
@@ -40,6 +52,7 @@ ALL_PARTS = [
     "rebuild",
     "dockerfile",
     "stack",
+    "harbor",
     "cluster",
     "sizes",
     "memory",
@@ -87,6 +100,7 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         "fork": lambda: [measure_forks(template, 1, 4 * rounds)],
         "fork16": lambda: [measure_forks(template, 16, rounds)],
         "fork100": lambda: [measure_forks(template, 100, max(1, rounds // 2))],
+        "rollback": lambda: [measure_rollback(4 * rounds)],
         "stop": lambda: [measure_stop(template, 2 * rounds)],
         "run": lambda: measure_runs(template, 4 * rounds),
         "large": lambda: measure_large(2 * rounds),
@@ -103,6 +117,7 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         "rebuild": lambda: [measure_rebuild(folder, max(1, rounds // 2))],
         "dockerfile": lambda: [measure_dockerfile(folder, max(1, rounds // 2))],
         "stack": lambda: [measure_stack(folder, max(1, rounds // 2))],
+        "harbor": lambda: [measure_harbor(folder)],
         "cluster": lambda: measure_cluster(rounds),
     }
 

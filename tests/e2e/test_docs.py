@@ -6,34 +6,19 @@ Daemons and guests run in the lab, whose servers stand in for the internet.
 import re
 import shutil
 import subprocess
-import textwrap
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
 from containers import Layout, busybox
 from harness import PATIENCE, USER, give_to_user
+from pages import FENCE, blocks, differences, outputs_of, replaced, script_of, steps_of
 
 ROOT = Path(__file__).parent.parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 
 # These build, test or install ramet. CI runs the first two, and test_install.py the third.
 LEFT_OUT = ("make demo", "make test", "make install")
-LAB_NAMES = {"example.com": "site.test", "example.org": "other.test"}
 MIRROR = "[images]\nmirror = 127.0.0.1:80\n"
-END_OF_BLOCK = "== end of block =="
-
-
-def blocks(text):
-    """The language and the contents of each fenced block."""
-    return [(found[2], textwrap.dedent(found[3])) for found in FENCE.finditer(text)]
-
-
-def replaced(text, replacements):
-    for old, new in replacements.items():
-        text = text.replace(old, str(new))
-    return text
 
 
 @pytest.fixture
@@ -140,22 +125,6 @@ def test_the_reference_names_the_variables_that_ramet_reads():
 # Commands
 
 
-class Step(NamedTuple):
-    commands: str
-    shown: str  # the `text` block that follows the commands, if there is one
-
-
-def steps_of(text):
-    found = blocks(replaced(text, LAB_NAMES))
-    return [
-        Step(commands, after if after_language == "text" else "")
-        for (language, commands), (after_language, after) in zip(
-            found, [*found[1:], ("", "")], strict=True
-        )
-        if language == "sh"
-    ]
-
-
 @pytest.fixture(scope="session")
 def alpine(lab):
     """Has the lab's web server answer as a registry, with BusyBox under the name alpine."""
@@ -178,8 +147,7 @@ def follow(new_home, lab, alpine, folder):
     (folder / "reader").mkdir()
 
     def run(steps):
-        lines = "".join(f"{step.commands}echo '{END_OF_BLOCK}'\n" for step in steps).splitlines()
-        script = "\n".join(line for line in lines if not line.startswith(LEFT_OUT))
+        script = script_of(steps, LEFT_OUT)
         result = subprocess.run(
             [*lab.prefix, "bash", "-ec", f"cd {give_to_user(folder / 'reader')}\n{script}"],
             env=home.env | {"PATH": f"{home.binary.parent}:{home.env['PATH']}"},
@@ -191,39 +159,9 @@ def follow(new_home, lab, alpine, folder):
             cwd="/",
             **USER,
         )
-        *outputs, rest = result.stdout.split(f"{END_OF_BLOCK}\n")
-        assert result.returncode == 0, f"{steps[len(outputs)].commands}failed with:\n{rest}"
-        return outputs
+        return outputs_of(steps, result)
 
     return run
-
-
-def normalized(outputs):
-    """Numbers the ids and random values as they appear, so that equal ones must stay equal."""
-    seen = {}
-
-    def number(found):
-        return f"<{seen.setdefault(found[0], len(seen))}>"
-
-    def normalize(text):
-        text = re.sub(r"(?m)^ramet: guests are emulated.*\n", "", text)
-        text = re.sub(r"\b[0-9a-f]{20}\b|(?<=world=)\w+|(?<=action=)\S+", number, text)
-        text = re.sub(r"(?m)(?<= )(\d+[smh])+$", "<age>", text)
-        text = re.sub(r"(?m)^\d+(?= +python3)", "<pid>", text)
-        text = re.sub(r"kernel \S+,", "kernel <release>,", text)
-        return re.sub(" +", " ", text)
-
-    return [normalize(text) for text in outputs]
-
-
-def differences(steps, outputs):
-    """The steps whose output is not as shown. A line of `...` stands for any number of lines."""
-    shown = normalized(step.shown for step in steps)
-    return [
-        f"{step.commands}should print:\n{wanted}but printed:\n{got}"
-        for step, wanted, got in zip(steps, shown, normalized(outputs), strict=True)
-        if not re.fullmatch("(?:.*\n)*".join(map(re.escape, wanted.split("...\n"))), got)
-    ]
 
 
 def test_the_commands_of_the_readme_work(follow):

@@ -51,3 +51,15 @@ def frameworks(served_home, tmp_path):
     yield Frameworks(served_home, tmp_path)
     if sandboxes := served_home("ls", "-q").split():
         served_home("rm", "-f", *sandboxes)
+
+
+@pytest.fixture
+def native(docker_home, tmp_path):
+    """As `frameworks`, for the Python package. Another user may own the daemon, hence the URL."""
+    frameworks = Frameworks(docker_home, tmp_path)
+    frameworks.env["RAMET_URL"] = frameworks.env["E2B_API_URL"]
+    frameworks.env["RAMET_API_KEY"] = frameworks.env["E2B_API_KEY"]
+    yield frameworks
+    if left := docker_home("ls", "-q").split():
+        docker_home("rm", "-f", *left)
+    assert not left
