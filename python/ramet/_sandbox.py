@@ -127,7 +127,7 @@ class Sandbox:
     async def download(self, source: str, target: Path) -> None:
         """Copies a file or, if `source` ends with "/.", the contents of a folder."""
         target = target.absolute()
-        await _cli.call("cp", "-L", "--parents", "--user=0", f"{self.id}:{source}", str(target))
+        await _cli.call("cp", "-L", "--parents", f"{self.id}:{source}", str(target))
         await asyncio.to_thread(_drop_hazards, target)
 
     async def remove(self) -> None:

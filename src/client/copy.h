@@ -10,7 +10,7 @@
 struct copy {
     const char *source;
     const char *destination;
-    const char *user;  /* Who reads or writes in the guest. NULL for the image's user. */
+    const char *user;  /* The owner of new files in the guest. NULL for the image's user. */
     bool follow;       /* If `source` is a symbolic link, copy its target. */
     bool make_parents; /* Create the missing parents of `destination`. */
     void (*tick)(void *data, uint64_t bytes); /* May be NULL. */

@@ -38,15 +38,13 @@ def test_a_tree_goes_in_and_comes_back_the_same(ramet, sandbox, folder):
     assert describe(folder / "back") == describe(tree)
 
 
-def test_another_user_and_missing_parents(ramet, sandbox, folder):
+def test_another_owner_and_missing_parents(ramet, sandbox, folder):
     (folder / "key").write_text("secret")
-    (folder / "key").chmod(0o600)
     give_to_user(folder)
     inside, back = f"{sandbox}:/new/place/key", folder / "a/b/key"
-    assert "Permission denied" in ramet.fails("cp", "--parents", folder / "key", inside)
     ramet("cp", "--parents", "--user", "root", folder / "key", inside)
-    assert "Permission denied" in ramet.fails("cp", "--parents", inside, back)
-    ramet("cp", "--parents", "-u", "root", inside, back)
+    assert ramet.sh(sandbox, "stat -c %U /new /new/place/key").split() == ["root", "root"]
+    ramet("cp", "--parents", inside, back)
     assert back.read_text() == "secret"
 
 

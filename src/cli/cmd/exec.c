@@ -312,7 +312,7 @@ static int run_cp(struct cli *cli, struct error *err)
 static const struct option_spec cp_options[] = {
     { "follow-link", 'L', NULL, "if SRC is a link, copy what it points to" },
     { "parents", 0, NULL, "create the missing folders above DST" },
-    { "user", 'u', "NAME", "read or write as this user in the guest (default: the image's)" },
+    { "user", 'u', "NAME", "the owner of new files in the guest (default: the image's user)" },
     { 0 },
 };
 

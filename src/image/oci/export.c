@@ -9,7 +9,6 @@
 #include <sys/stat.h>
 
 #define LAYER "layer.tar"
-#define CONFIG "config.json"
 
 enum { BLOCK_BYTES = 120 * 1024, UNPACK_TIMEOUT_MS = 3600 * 1000 };
 
@@ -72,20 +71,16 @@ static bool add_header(struct archive *archive, const char *name, uint64_t size)
     return archive_write_header(archive, entry) == ARCHIVE_OK;
 }
 
-/* Takes ownership of `document`. */
-static bool add_document(struct archive *archive, const char *name, json_t *document)
+static bool add_text(struct archive *archive, const char *name, const char *text)
 {
-    AUTO_JSON *owned = document;
-    g_autofree char *text = json_encode(owned, JSON_COMPACT | JSON_SORT_KEYS);
-
     return add_header(archive, name, strlen(text)) &&
            archive_write_data(archive, text, strlen(text)) >= 0;
 }
 
-static bool add_layer(struct archive *archive, const struct blob *layer)
+static bool add_layer(struct archive *archive, const char *name, const struct blob *layer)
 {
     g_autofree char *block = g_malloc(BLOCK_BYTES);
-    bool good = add_header(archive, LAYER, layer->size);
+    bool good = add_header(archive, name, layer->size);
 
     for (uint64_t done = 0; good && done < layer->size; done += BLOCK_BYTES) {
         ssize_t count = io_pread_all(layer->fd, block, BLOCK_BYTES, (off_t)done);
@@ -93,6 +88,23 @@ static bool add_layer(struct archive *archive, const struct blob *layer)
         good = count > 0 && archive_write_data(archive, block, (size_t)count) == count;
     }
     return good;
+}
+
+/* As in `docker save`, members are named by their digests, which an import checks. */
+static bool add_members(struct archive *archive, const struct export *export,
+                        const struct blob *layer, const char *digest)
+{
+    AUTO_JSON *document = configuration(export->row, digest);
+    g_autofree char *config = json_encode(document, JSON_COMPACT | JSON_SORT_KEYS);
+    g_autofree char *id = g_compute_checksum_for_string(G_CHECKSUM_SHA256, config, -1);
+    g_autofree char *config_name = g_strconcat(id, ".json", NULL);
+    g_autofree char *layer_name = g_strconcat(strchr(digest, ':') + 1, "/layer.tar", NULL);
+    AUTO_JSON *images = json_pack("[{s:s, s:[s], s:[s]}]", "Config", config_name, "RepoTags",
+                                  export->tag, "Layers", layer_name);
+    g_autofree char *manifest = json_encode(images, JSON_COMPACT);
+
+    return add_text(archive, "manifest.json", manifest) && add_text(archive, config_name, config) &&
+           add_layer(archive, layer_name, layer);
 }
 
 int export_docker_archive(const struct export *export, struct error *err)
@@ -113,11 +125,7 @@ int export_docker_archive(const struct export *export, struct error *err)
     archive_write_set_bytes_per_block(archive, BLOCK_BYTES);
     archive_write_set_bytes_in_last_block(archive, 1);
     if (archive_write_open(archive, &output, NULL, on_write, NULL) == ARCHIVE_OK &&
-        add_document(archive, "manifest.json",
-                     json_pack("[{s:s, s:[s], s:[s]}]", "Config", CONFIG, "RepoTags", export->tag,
-                               "Layers", LAYER)) &&
-        add_document(archive, CONFIG, configuration(export->row, digest)) &&
-        add_layer(archive, &layer) && archive_write_close(archive) == ARCHIVE_OK)
+        add_members(archive, export, &layer, digest) && archive_write_close(archive) == ARCHIVE_OK)
         return 0;
     archive_write_fail(archive);
     return output.failed ? -1 : error_set(err, ERROR_INTERNAL, "could not pack the image");
