@@ -21,16 +21,19 @@ static int start_bash(struct agent_conn *agent, struct command_spec spec, bool i
 {
     const char *path = last_value(spec.environment, "PATH=");
     g_autofree char *kept = g_strconcat("RAMET_PATH=", path, NULL);
+    const char *script = last_value(spec.environment, "BASH_ENV=");
     g_autoptr(GPtrArray) environment = g_ptr_array_new();
 
-    if (path && strcmp(path, BASE_PATH) != 0 && !last_value(spec.environment, "BASH_ENV=")) {
+    /* Harbor passes on the variables of an earlier shell, with ours among them. */
+    if (path && (script ? strcmp(script, PATH_SCRIPT) == 0 : strcmp(path, BASE_PATH) != 0)) {
         g_ptr_array_add(environment, kept);
         g_ptr_array_add(environment, "BASH_ENV=" PATH_SCRIPT);
         if (!is_script)
             g_ptr_array_add(environment,
                             "PROMPT_COMMAND=[ -z \"${RAMET_PATH-}\" ] || . " PATH_SCRIPT);
         for (const char *const *entry = spec.environment; *entry; entry++)
-            g_ptr_array_add(environment, (char *)*entry);
+            g_ptr_array_add(environment,
+                            g_str_has_prefix(*entry, "RAMET_PATH=") ? kept : (char *)*entry);
         g_ptr_array_add(environment, NULL);
         spec.environment = (const char *const *)environment->pdata;
     }

@@ -202,3 +202,11 @@ def test_the_async_client():
         assert await box.kill()
 
     asyncio.run(scenario())
+
+
+def test_a_commands_path_wins_over_one_that_was_copied_from_another_shell(box):
+    """Harbor copies a build step's first environment into each of its commands."""
+    first = box.commands.run("cat /proc/$$/environ; :", envs={"PATH": "/first:/bin"}).stdout
+    copied = dict(entry.split("=", 1) for entry in first.split("\0")[:-1])
+    path = box.commands.run("echo $PATH", envs=copied | {"PATH": "/next:/bin"}).stdout
+    assert path.startswith("/next:") and "/first" not in path
