@@ -1,7 +1,7 @@
 import pytest
 from containers import Layout, busybox, skopeo
 from frameworks import Frameworks
-from harness import NO_POOL, Ramet
+from harness import NO_POOL, OFFLINE, Ramet
 from registries import registry
 
 
@@ -30,6 +30,17 @@ def plain_home(area, cache, template, settings):
     ramet = Ramet(area / "ramet", area / "plain", cache).copy_from(template)
     yield ramet.configure(settings)
     ramet.stop()
+
+
+@pytest.fixture(scope="session")
+def interpreter(plain_home, settings):
+    """Gives that home the code interpreter, whose packages cannot come through a closed proxy."""
+    plain_home("shutdown")
+    try:
+        plain_home.configure(NO_POOL + OFFLINE)("setup", "--code-interpreter")
+    finally:
+        plain_home("shutdown")
+        plain_home.configure(settings)("ls")
 
 
 @pytest.fixture(scope="session")
