@@ -236,7 +236,7 @@ paths:
                   type: [object, "null"]
                   properties:
                     brokers: {$ref: "#/components/schemas/Texts"}
-                    inherited: {type: [boolean, "null"], description: "The rules came from a snapshot, and open no closed range"}
+                    inherited: &inherited {type: [boolean, "null"], description: "The rules came from a snapshot or from someone else, and open no closed range"}
       responses: *nothing
   /v2/sandboxes/{id}/logs:
     parameters: *id
@@ -1237,6 +1237,7 @@ components:
             runtime_hooks: {type: [boolean, "null"], default: true}
             credentials: {$ref: "#/components/schemas/Texts"}
             brokers: {$ref: "#/components/schemas/Texts"}
+            inherited: *inherited
             inherit_network: {type: [boolean, "null"], default: true, description: False ignores the network policy of a snapshot}
             ttl_ms: {$ref: "#/components/schemas/TtlMs"}
             bound: *bound

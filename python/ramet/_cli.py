@@ -36,7 +36,7 @@ def program() -> str:
 def _argument_file(words: tuple[str, ...]) -> Iterator[int]:
     """Other users can read a command line, and commands and variables may have secrets."""
     if any("\0" in word for word in words):
-        raise RametError("a command, a path or a variable has a NUL", "invalid_argument")
+        raise ValueError("embedded null byte")  # as from subprocess, which frameworks expect
     with tempfile.TemporaryFile() as file:
         file.writelines(os.fsencode(word) + b"\0" for word in words)
         file.flush()
@@ -85,7 +85,8 @@ async def call_with_room(*words: str, stdin: bytes = b"") -> Any:
         try:
             return await call(*words, stdin=stdin)
         except RametError as error:
-            if NO_ROOM not in str(error) or time.monotonic() > deadline:
+            can_wait = error.code == "limit_exceeded" and NO_ROOM in str(error)
+            if not can_wait or time.monotonic() > deadline:
                 raise
             if not pause:
                 logger.warning("waiting for room: %s", error)

@@ -29,12 +29,20 @@ SANDBOX_FOLDERS = ("dev", "etc", "lib", "logs", "proc", "run", "sys", "usr", "va
 Document = dict[str, Any]
 
 
+class _Loader(yaml.SafeLoader):
+    """Compose prints a lone equals sign without quotes, which YAML 1.1 gives a type of its own."""
+
+
+_Loader.add_constructor("tag:yaml.org,2002:value", yaml.SafeLoader.construct_yaml_str)
+
+
 @dataclass
 class Project:
     """`layers` are compose files and documents, in the order in which compose merges them."""
 
     folder: Path
     layers: Sequence[Path | Document]
+    is_confined: bool = True  # to its folder, for what it builds and mounts
     files: dict[Path, bytes] = field(default_factory=dict, init=False)
     _layer_paths: list[Path] = field(default_factory=list, init=False)
 
@@ -42,7 +50,7 @@ class Project:
         self.folder = self.folder.resolve()
         for number, layer in enumerate(self.layers):
             if isinstance(layer, Path):
-                path, contents = layer.absolute(), layer.read_bytes()
+                path, contents = layer.parent.resolve() / layer.name, layer.read_bytes()
             else:
                 path, contents = Path(f"/run/layer{number}.json"), json.dumps(layer).encode()
             self._layer_paths.append(path)
@@ -85,13 +93,14 @@ class Project:
         answer = await _cli.call_with_room(
             "run", *options, "--", *command, stdin=archive.getvalue()
         )
-        document: Document = yaml.safe_load(Result.of(answer).checked("read the compose file"))
+        document: Document = yaml.load(Result.of(answer).checked("read the compose file"), _Loader)
         return document
 
     def own(self, text: str, what: str) -> Path:
         """A task must not read the rest of the host."""
         path = Path(_plain(text))
-        if not path.is_absolute() or not path.resolve().is_relative_to(self.folder):
+        root = self.folder if self.is_confined else Path("/")
+        if not path.is_absolute() or not path.resolve().is_relative_to(root):
             raise RametError(f"{what} {path} is outside {self.folder}", "invalid_argument")
         return path
 
@@ -178,7 +187,7 @@ async def _load(sandbox: Sandbox, image: str, tag: str) -> None:
 async def start(
     project: Project, document: Document, default: str, create: Create, *options: str
 ) -> Environment:
-    """Returns once every service is running and healthy. `document` is from `resolve`."""
+    """Returns once every service is healthy, or has ended well. `document` is from `resolve`."""
     services = document["services"]
     mounted = set(project.mounted(document))
     images = await _find_images(project, services)
@@ -195,7 +204,11 @@ async def start(
     up = """
         cat >/run/compose.json
         compose() { docker compose --file /run/compose.json "$@" >&2; }
-        compose up --detach --wait || { compose logs --tail 20; exit 1; }
+        fail() { compose logs --tail 20; compose ps --all; exit 1; }
+        compose up --detach || fail
+        # Compose's own --wait fails as soon as a service ends, even one that is meant to.
+        while [ -n "$(docker ps --quiet --filter health=starting)" ]; do sleep 1; done
+        docker ps --all --format '{{.Status}}' | grep -qE 'unhealthy|Exited \\([^0]' && fail
         docker inspect $(docker ps --quiet)
     """
     text = json.dumps(document, default=str).encode()

@@ -13,6 +13,15 @@ from ._sandbox import Container, Sandbox, Target
 
 MAX_PARENTS = 32
 
+# Reads the ids to keep until it is told to end, or until the job has died. $0 is ramet.
+CLEANER = """
+    kept=
+    while read -r id && [ "$id" != end ]; do kept="$kept $id"; done
+    for id in $("$0" ls --quiet "$@"); do
+        case $kept in *$id*) ;; *) "$0" rm --force "$id" ;; esac
+    done
+"""
+
 
 @dataclass(frozen=True)
 class Environment:
@@ -44,21 +53,19 @@ class _Parent:
 
 
 class Parents:
-    """When the process exits, it removes all its sandboxes but those that it was told to keep."""
+    """However the process ends, its sandboxes are removed, except those that it keeps."""
 
     def __init__(self, framework: str) -> None:
         self._labels = [f"--label=framework={framework}", f"--label=job={secrets.token_hex(8)}"]
         self._parents: dict[str, _Parent] = {}
-        self._kept: set[str] = set()
-        self._has_created = False
-        atexit.register(self._remove_all)
+        self._cleaner: subprocess.Popen[bytes] | None = None
 
     async def fresh(self, set_up: SetUp) -> Environment:
         """An environment that shares nothing with any other."""
         made: list[Sandbox] = []
 
         async def create(*options: str) -> Sandbox:
-            self._has_created = True
+            self._start_cleaner()
             answer = await _cli.call_with_room("create", *self._labels, *options)
             made.append(Sandbox(answer["id"]))
             return made[-1]
@@ -110,15 +117,20 @@ class Parents:
                 await parent.paused.sandbox.remove()
 
     def keep(self, sandbox: Sandbox) -> None:
-        self._kept.add(sandbox.id)
+        assert self._cleaner and self._cleaner.stdin
+        self._cleaner.stdin.write(f"{sandbox.id}\n".encode())
         logger.warning("sandbox %s is kept; remove it with: ramet rm %s", sandbox.id, sandbox.id)
 
-    def _remove_all(self) -> None:
-        if not self._has_created:
-            return
-        listed = subprocess.check_output([_cli.program(), "ls", "-q", *self._labels], text=True)
-        if left := set(listed.split()) - self._kept:
-            subprocess.run([_cli.program(), "rm", "--force", *left], check=False)
+    def _start_cleaner(self) -> None:
+        if not self._cleaner:
+            self._cleaner = subprocess.Popen(
+                ["/bin/sh", "-c", CLEANER, _cli.program(), *self._labels],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            atexit.register(self._cleaner.communicate, b"end\n")
 
 
 async def _paused(set_up: SetUp, create: Create) -> Environment:

@@ -2,9 +2,13 @@
 
 import asyncio
 import base64
+import os
 import posixpath
+import re
 import secrets
 import shlex
+import stat
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,11 +25,14 @@ SYSTEM = "export PATH=/usr/bin:/bin LC_ALL=C"
 # ramet takes 256 KiB of arguments and variables. A longer command goes into a script.
 INLINE_BYTES = 128 << 10
 
+SCRIPT_SECONDS = 1800
+
 # Errors of a command that could not start, for which a shell would give a status too.
 NOT_STARTED = {"command_not_found": 127, "cannot_run": 126, "unknown_user": 1}
 
 # Docker prints these in place of the output of such a command.
 ENGINE_ERRORS = (b"OCI runtime exec failed", b"unable to find user")
+GONE = rb"(?i)Error response from daemon: (no such )?container:? %s"
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,8 @@ class Result:
         return cls(answer["exit_code"], *streams, answer["timed_out"], truncated)
 
     def checked(self, what: str) -> bytes:
+        if self.timed_out:
+            raise RametError(f"{what}: it ran out of time", "timeout")
         if self.status != 0:
             raise RametError(f"{what}: {self.stderr[-4000:].decode(errors='replace').strip()}")
         return self.stdout
@@ -75,15 +84,19 @@ def _scratch_path() -> str:
     return f"/tmp/.ramet-{secrets.token_hex(12)}"
 
 
-def _drop_hazards(root: Path) -> None:
+def _move_harmless(source: Path, target: Path) -> None:
     """A guest's link could show a file of the host, and its FIFO would hang whoever reads it."""
-    inside = root.parent.resolve() / root.name
-    for path in [root, *root.rglob("*")]:
-        if path.is_symlink():
-            if not (path.exists() and path.resolve().is_relative_to(inside)):
-                path.unlink()
-        elif path.is_fifo():
-            path.unlink()
+    mode = source.lstat().st_mode
+    if stat.S_ISDIR(mode):
+        source.chmod(0o700)
+        target.mkdir(exist_ok=True)
+        for name in os.listdir(source):
+            _move_harmless(source / name, target / name)
+    elif stat.S_ISREG(mode):
+        source.chmod(mode | 0o600)
+        source.replace(target)
+    elif stat.S_ISLNK(mode) and not {"/", "//", ".."} & set(source.readlink().parts):
+        source.replace(target)
 
 
 @dataclass(frozen=True)
@@ -116,7 +129,7 @@ class Sandbox:
         return ["/bin/sh", path]
 
     async def as_root(self, what: str, text: str, *words: str, stdin: bytes | None = None) -> bytes:
-        command = Command(script(text, *words), stdin, cwd="/", user="0")
+        command = Command(script(text, *words), stdin, cwd="/", user="0", timeout=SCRIPT_SECONDS)
         return (await self.exec(command)).checked(what)
 
     async def upload(self, source: Path, target: str) -> None:
@@ -127,8 +140,10 @@ class Sandbox:
     async def download(self, source: str, target: Path) -> None:
         """Copies a file or, if `source` ends with "/.", the contents of a folder."""
         target = target.absolute()
-        await _cli.call("cp", "-L", "--parents", f"{self.id}:{source}", str(target))
-        await asyncio.to_thread(_drop_hazards, target)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".ramet-", dir=target.parent) as folder:
+            await _cli.call("cp", "-L", f"{self.id}:{source}", f"{folder}/copy")
+            await asyncio.to_thread(_move_harmless, Path(folder, "copy"), target)
 
     async def remove(self) -> None:
         await asyncio.shield(_cli.call("rm", "--force", self.id))
@@ -160,6 +175,8 @@ class Container:
             raise
         if result.timed_out:
             await self._kill(mark)
+        if result.status != 0 and re.match(GONE % self.id.encode(), result.stderr):
+            raise RametError(result.stderr.decode(errors="replace").strip(), "not_running")
         failed = result.status != 0 and result.stdout.startswith(ENGINE_ERRORS)
         return replace(result, not_started=failed)
 

@@ -1,6 +1,5 @@
 """A Harbor environment: `harbor run --env ramet.harbor:RametEnvironment`."""
 
-import ipaddress
 import json
 import os
 from pathlib import Path
@@ -31,29 +30,14 @@ from ._sandbox import Command, Container, Target
 KEEP_ALIVE = ["sh", "-c", "sleep infinity"]
 DEFAULT_MEMORY_MB = 2048
 
-# In a container, these are the container itself or lead nowhere. To ramet they are the host, and a
-# cloud's metadata service, which a task must not be able to ask for.
-LOCAL_NETWORKS = [ipaddress.IPv4Network("127.0.0.0/8"), ipaddress.IPv4Network("169.254.0.0/16")]
-
 _parents = Parents("harbor")
 
 
 class RametOptions(EnvironmentOptions):
     fork: bool = Field(default=True, description="Set a task up once, and fork it for each trial.")
-
-
-def _is_local(entry: str) -> bool:
-    try:
-        return any(map(ipaddress.IPv4Network(entry, strict=False).subnet_of, LOCAL_NETWORKS))
-    except ValueError:
-        return False
-
-
-def _network(policy: NetworkPolicy) -> list[str]:
-    if policy.network_mode == NetworkMode.PUBLIC:
-        return ["--network=public"]
-    allowed = [f"--allow={entry}" for entry in policy.allowed_hosts if not _is_local(entry)]
-    return allowed or ["--network=none"]
+    private_hosts: bool = Field(
+        default=False, description="Let allowed hosts be private addresses, or the host's own."
+    )
 
 
 class RametEnvironment(BaseEnvironment):
@@ -104,6 +88,12 @@ class RametEnvironment(BaseEnvironment):
             extra_docker_compose_paths=self.extra_docker_compose_paths,
         )
 
+    def _network(self, policy: NetworkPolicy) -> list[str]:
+        if policy.network_mode == NetworkMode.PUBLIC:
+            return ["--network=public"]
+        options = ["--network=none", *(f"--allow={entry}" for entry in policy.allowed_hosts)]
+        return options if self.options.private_hosts else [*options, "--public-only"]
+
     async def start(self, force_build: bool) -> None:
         image = self.task_env_config.docker_image
         if not should_use_prebuilt_docker_image(
@@ -126,7 +116,7 @@ class RametEnvironment(BaseEnvironment):
                 [path.read_bytes().hex() for path in self.extra_docker_compose_paths],
                 self.task_env_config.model_dump(mode="json"),
                 *(self._effective_cpus, self._effective_memory_mb, self._startup_env()),
-                *(_network(self.network_policy), self._mount_targets()),
+                *(self._network(self.network_policy), self._mount_targets()),
                 self._enable_environment_dir_upload,
             ]
         )
@@ -143,7 +133,7 @@ class RametEnvironment(BaseEnvironment):
         words = [f"--from={name}", f"--memory={self._effective_memory_mb or DEFAULT_MEMORY_MB}M"]
         words += [f"--cpus={self._effective_cpus:g}"] if self._effective_cpus else []
         words += [f"--disk={self._effective_storage_mb}M"] if self._effective_storage_mb else []
-        words += _network(self.network_policy) + _cli.options("env", self._startup_env())
+        words += self._network(self.network_policy) + _cli.options("env", self._startup_env())
         return Environment(await create(*words, "--entrypoint", "--", *KEEP_ALIVE))
 
     async def _start_compose(self, create: Create, image: str | None) -> Environment:
@@ -152,8 +142,10 @@ class RametEnvironment(BaseEnvironment):
         main: dict[str, Any] = {"image": image} if image else {"build": {"context": "."}}
         main |= {"command": KEEP_ALIVE, "cpus": cpus, "mem_limit": memory}
         env = {name: value.replace("$", "$$") for name, value in self._startup_env().items()}
+        # Another service may mount the same folders of the sandbox, by HOST_AGENT_LOGS_PATH.
+        logs = [f"{path}:{path}" for path in self._mount_targets() if path.startswith("/logs/")]
         first = {"services": {MAIN_SERVICE_NAME: {k: v for k, v in main.items() if v}}}
-        last = {"services": {MAIN_SERVICE_NAME: {"environment": env}}}
+        last = {"services": {MAIN_SERVICE_NAME: {"environment": env, "volumes": logs}}}
         project = _compose.Project(self.environment_dir, [first, *self._compose_files, last])
 
         harbors = ComposeInfraEnvVars(
@@ -164,7 +156,7 @@ class RametEnvironment(BaseEnvironment):
             memory=memory,
         ).to_env_dict() | legacy_log_mount_env_vars(self._mounts, host_value="target")
         document = await project.resolve(os.environ | self._startup_env() | harbors)
-        network = _network(self.network_policy)
+        network = self._network(self.network_policy)
         return await _compose.start(project, document, MAIN_SERVICE_NAME, create, *network)
 
     async def _prepare(self) -> None:
@@ -200,7 +192,7 @@ class RametEnvironment(BaseEnvironment):
         return self._container(service)
 
     async def _apply_network_policy(self, network_policy: NetworkPolicy) -> None:
-        options = _network(network_policy)
+        options = self._network(network_policy)
         await _cli.call("network", self._environment.sandbox.id, *options)
         self.logger.debug("the network is now %s", " ".join(options))
 

@@ -5,6 +5,7 @@ import os
 import posixpath
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -16,6 +17,7 @@ from inspect_ai.util import (
     SandboxEnvironment,
     SandboxEnvironmentConfigType,
     SandboxEnvironmentLimits,
+    SandboxTimeoutError,
     SandboxUnavailableError,
     SandboxUserUnsupportedError,
     is_compose_yaml,
@@ -68,7 +70,9 @@ def _compose_recipe(project: _compose.Project, metadata: dict[str, Any]) -> tupl
 def _recipe(config: Config, metadata: dict[str, Any]) -> tuple[str, SetUp]:
     if isinstance(config, ComposeConfig):
         document = config.model_dump(mode="json", by_alias=True, exclude_none=True)
-        return _compose_recipe(_compose.Project(Path.cwd(), [document]), metadata)
+        return _compose_recipe(
+            _compose.Project(Path.cwd(), [document], is_confined=False), metadata
+        )
     if config is None or isinstance(config, str):
         if is_compose_yaml(config) or str(config).endswith((".yaml", ".yml")):
             path = Path(str(config))
@@ -166,7 +170,9 @@ class RametSandboxEnvironment(SandboxEnvironment):
                 raise SandboxUnavailableError(str(error)) from error
             raise
         if result.timed_out:
-            raise TimeoutError(f"the command timed out after {command.timeout} seconds")
+            message = f"the command timed out after {command.timeout} seconds"
+            output = _text(result.stdout + result.stderr)
+            raise SandboxTimeoutError(message, output, reason="command")
         return result
 
     async def exec(
@@ -192,7 +198,8 @@ class RametSandboxEnvironment(SandboxEnvironment):
         return ExecResult(result.status == 0, result.status, stdout, stderr)
 
     async def _on_file(self, file: str, command: Command) -> bytes:
-        result = await self._run(command)
+        """For an absolute path, the user need not be able to enter the working directory."""
+        result = await self._run(replace(command, cwd="/" if file.startswith("/") else None))
         message = _text(result.stderr)
         if result.not_started and command.user:
             raise SandboxUserUnsupportedError(_text(result.stdout) + message)

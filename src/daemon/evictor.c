@@ -7,6 +7,7 @@
 #include "daemon/chores.h"
 #include "daemon/eviction.h"
 #include "sandbox/capacity.h"
+#include "sandbox/folder.h"
 #include "sandbox/suspend.h"
 
 /* The next check comes before guests that grow at this rate could reach half of the floor. */
@@ -45,14 +46,8 @@ struct evictor {
 static uint64_t use_of(struct supervisor *supervisor, struct sandbox *sandbox,
                        enum resource resource)
 {
-    struct error ignored;
-
-    if (resource == RESOURCE_MEMORY)
-        return sandbox_private_bytes(sandbox);
-
-    AUTO(closep)
-    int dir = dir_open(supervisor->artifacts->home->sandboxes, sandbox->record.id, &ignored);
-    return dir < 0 ? 0 : store_measure(dir, NULL);
+    return resource == RESOURCE_MEMORY ? sandbox_private_bytes(sandbox)
+                                       : folder_bytes(supervisor, sandbox);
 }
 
 struct growth {

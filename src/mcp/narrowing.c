@@ -106,31 +106,23 @@ static size_t count_of(const json_t *network, const char *list)
     return json_array_size(json_object_get(network, list));
 }
 
-/*
- * Inherited rules must open no address of the host, and only a change of the policy can mark them
- * so. The sandbox therefore starts without them.
- */
-static void set_policy(struct narrowed *out, const json_t *policy)
+static void set_policy(json_t *body, const json_t *policy)
 {
     bool is_public = strcmp(json_get_text(policy, "mode"), "public") == 0;
-    json_t *network = json_object_get(out->body, "network");
+    json_t *network = json_object_get(body, "network");
 
-    json_object_set_new(out->body, "allow_internet_access", json_boolean(is_public));
-    json_object_set_new(json_object_get(out->body, "ramet"), "inherit_network", json_false());
+    json_object_set_new(body, "allow_internet_access", json_boolean(is_public));
+    json_object_set_new(json_object_get(body, "ramet"), "inherit_network", json_false());
     json_object_update_new(network,
                            json_pack("{s:O, s:O*}", "allowOut", json_object_get(policy, "allow"),
                                      "denyOut", json_object_get(policy, "deny")));
-    if (!json_get_flag(policy, POLICY_INHERITED) || count_of(policy, "allow") == 0)
-        return;
-    out->rules =
-        json_pack("{s:b, s:{s:b}}", "allow_internet_access", is_public, "ramet", "inherited", true);
-    json_object_update(out->rules, network);
-    json_object_del(network, "allowOut");
+    if (json_get_flag(policy, POLICY_INHERITED))
+        json_object_set_new(json_object_get(body, "ramet"), "inherited", json_true());
 }
 
 /* A snapshot or a stage keeps its restrictions, unless the arguments say what they want instead. */
 static int narrow_network(const struct invocation *invocation, const json_t *base,
-                          const json_t *source, struct narrowed *out, struct error *err)
+                          const json_t *source, json_t *body, struct error *err)
 {
     const json_t *choice = json_object_get(invocation->arguments, "network");
     json_t *asked = json_object_get(invocation->arguments, "allow");
@@ -142,7 +134,7 @@ static int narrow_network(const struct invocation *invocation, const json_t *bas
     if (!source && !asked && !json_is_false(choice))
         return 0;
 
-    AUTO(policy_unrefp) struct policy *widest = widest_policy(out->body, base, err);
+    AUTO(policy_unrefp) struct policy *widest = widest_policy(body, base, err);
     if (!widest)
         return -1;
 
@@ -157,41 +149,23 @@ static int narrow_network(const struct invocation *invocation, const json_t *bas
     }
     if (json_is_false(choice) ||
         (keeps && !count_of(saved, "allow") && !count_of(saved, "brokers")))
-        json_object_del(json_object_get(out->body, "ramet"), "brokers");
-    set_policy(out, policy);
+        json_object_del(json_object_get(body, "ramet"), "brokers");
+    set_policy(body, policy);
     return 0;
 }
 
-int narrowed_build(struct invocation *invocation, const json_t *source, struct narrowed *out,
-                   struct error *err)
+json_t *narrowing_request(struct invocation *invocation, const json_t *source, struct error *err)
 {
     AUTO_JSON *base = mcp_session_base(invocation->session, invocation->client, err);
+    AUTO_JSON *body = json_deep_copy(invocation->settings->request);
+    json_t *own = json_object_get(body, "ramet");
 
-    if (!base)
-        return -1;
-    out->body = json_deep_copy(invocation->settings->request);
-
-    json_t *own = json_object_get(out->body, "ramet");
     if (source) {
-        json_object_set(out->body, "templateID", json_object_get(source, "name"));
+        json_object_set(body, "templateID", json_object_get(source, "name"));
         json_object_del(own, "boot_disk");
     }
-    return narrow_size(invocation, base, source, own, err) < 0
-               ? -1
-               : narrow_network(invocation, base, source, out, err);
-}
-
-int narrowed_finish(const struct narrowed *narrowed, struct client *client, const char *id,
-                    struct error *err)
-{
-    g_autofree char *path = client_path("/sandboxes/", id, "/network");
-    const struct call call = { .method = "PUT", .path = path, .body = narrowed->rules };
-
-    return narrowed->rules ? client_call(client, &call, NULL, err) : 0;
-}
-
-void narrowed_clear(struct narrowed *narrowed)
-{
-    json_decref(narrowed->body);
-    json_decref(narrowed->rules);
+    if (!base || narrow_size(invocation, base, source, own, err) < 0 ||
+        narrow_network(invocation, base, source, body, err) < 0)
+        return NULL;
+    return TAKE(body);
 }

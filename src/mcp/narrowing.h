@@ -6,18 +6,6 @@
 
 #include "mcp/invocation.h"
 
-/* Initialize with zeros. */
-struct narrowed {
-    json_t *body;
-    json_t *rules; /* A policy that the create request cannot carry, or NULL. */
-};
-
-/* `source` describes the snapshot or the stage to start from, and is NULL for the server's --from.
+/* `source` describes the snapshot or the stage to start from, or is NULL for the server's --from.
  */
-int narrowed_build(struct invocation *invocation, const json_t *source, struct narrowed *out,
-                   struct error *err);
-
-/* Gives the new sandbox its `rules`. Until then it can reach less than they allow. */
-int narrowed_finish(const struct narrowed *narrowed, struct client *client, const char *id,
-                    struct error *err);
-void narrowed_clear(struct narrowed *narrowed);
+json_t *narrowing_request(struct invocation *invocation, const json_t *source, struct error *err);

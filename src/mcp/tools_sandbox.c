@@ -80,19 +80,18 @@ static struct mcp_sandbox *create(struct invocation *invocation, json_t *notes, 
 {
     const struct mcp_settings *settings = invocation->settings;
     AUTO(baseline_unrefp) struct baseline *baseline = NULL;
-    AUTO(narrowed_clear) struct narrowed request = { 0 };
+    AUTO_JSON *request = NULL;
     AUTO(target_clear) struct target target = { 0 };
     AUTO_JSON *source = NULL;
 
     if (find_source(invocation, &source, &baseline, err) < 0 ||
-        narrowed_build(invocation, source, &request, err) < 0)
+        !(request = narrowing_request(invocation, source, err)))
         return NULL;
 
     AUTO(client_freep) struct client *owner = invocation_new_client(invocation, err);
-    AUTO_JSON *description = owner ? start(invocation, owner, request.body, &target, err) : NULL;
-    if (!description || narrowed_finish(&request, invocation->client, target.id, err) < 0 ||
-        (!source &&
-         settings->prepare(settings->prepare_data, invocation->client, &target, err) < 0))
+    AUTO_JSON *description = owner ? start(invocation, owner, request, &target, err) : NULL;
+    if (!description || (!source && settings->prepare(settings->prepare_data, invocation->client,
+                                                      &target, err) < 0))
         return NULL;
     json_array_extend(notes, json_object_get(description, "notes"));
     if (!baseline && invocation->session->project &&

@@ -28,6 +28,21 @@ void folder_remove_next(struct supervisor *supervisor, const struct sandbox *san
     remove_named(supervisor, next);
 }
 
+static uint64_t measure(struct supervisor *supervisor, const char *name)
+{
+    struct error ignored;
+    AUTO(closep) int dir = dir_open(supervisor->artifacts->home->sandboxes, name, &ignored);
+
+    return dir < 0 ? 0 : store_measure(dir, NULL);
+}
+
+uint64_t folder_bytes(struct supervisor *supervisor, const struct sandbox *sandbox)
+{
+    g_autofree char *next = folder_next_name(sandbox);
+
+    return measure(supervisor, sandbox->record.id) + measure(supervisor, next);
+}
+
 char *folder_next_name(const struct sandbox *sandbox)
 {
     return g_strconcat(sandbox->record.id, ".next", NULL);

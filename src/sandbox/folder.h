@@ -10,6 +10,9 @@
 void folder_remove(struct supervisor *supervisor, const struct sandbox *sandbox);
 void folder_remove_next(struct supervisor *supervisor, const struct sandbox *sandbox);
 
+/* The space that both folders take. Any thread may call. */
+uint64_t folder_bytes(struct supervisor *supervisor, const struct sandbox *sandbox);
+
 /* Free with g_free. */
 char *folder_next_name(const struct sandbox *sandbox);
 

@@ -62,8 +62,10 @@ int rollback_sandbox(struct supervisor *supervisor, struct sandbox *sandbox, con
 
     if (booted < 0)
         return error_wrap(err, "sandbox %s was not rolled back", sandbox->record.id);
-    if (booted && services_start(sandbox, true, hangup_fd, NULL, err) < 0)
-        return error_wrap(err, "sandbox %s was rolled back, but its services did not start",
-                          sandbox->record.id);
+    /* The old state is gone by now, so an error would mislead. */
+    if (booted && services_start(sandbox, true, hangup_fd, NULL, err) < 0) {
+        error_wrap(err, "it was rolled back, but its services did not start");
+        states_warn(sandbox, err->message);
+    }
     return 0;
 }

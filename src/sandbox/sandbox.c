@@ -147,9 +147,10 @@ uint64_t sandbox_private_bytes(struct sandbox *sandbox)
 {
     g_mutex_lock(&sandbox->lock);
     pid_t pid = sandbox->vmm_pid;
+    pid_t next = sandbox->next_vmm ? sandbox->next_vmm->pid : 0;
     g_mutex_unlock(&sandbox->lock);
 
-    return pid ? host_stats_private_bytes(pid) : 0;
+    return (pid ? host_stats_private_bytes(pid) : 0) + (next ? host_stats_private_bytes(next) : 0);
 }
 
 bool sandbox_has_vmm_locked(const struct sandbox *sandbox)

@@ -73,6 +73,7 @@ struct sandbox {
     pid_t vmm_pid;
     int vmm_pidfd; /* borrowed, and closed once the sandbox is removed */
     uint32_t jail;
+    const struct process *next_vmm; /* during a rollback's reseal; protected by `lock` */
 
     /* Only for the evictor's thread: what the sandbox used when the host last had room. */
     uint64_t baseline_bytes[RESOURCE_COUNT];

@@ -183,10 +183,21 @@ static int restore_and_reseal(struct start *start, struct capture *from, struct 
 
     /* The guest's hooks run during the reseal, and can grow as any workload can. */
     g_mutex_lock(&sandbox->lock);
-    if (!start->old.vmm)
+    if (start->old.vmm)
+        sandbox->next_vmm = &sandbox->vm.vmm->process;
+    else
         publish_vmm(sandbox);
     g_mutex_unlock(&sandbox->lock);
-    return reseal_new(supervisor, sandbox, options, &start->report, err);
+
+    int result = reseal_new(supervisor, sandbox, options, &start->report, err);
+    g_mutex_lock(&sandbox->lock);
+    sandbox->next_vmm = NULL;
+    g_mutex_unlock(&sandbox->lock);
+
+    /* The VMM may have been killed just as its reseal ended. */
+    if (start->old.vmm && suspend_check_unhurried(sandbox, err) < 0)
+        return -1;
+    return result;
 }
 
 /* Gives the VM's folder the sandbox's name, so that the guest's own flushes suffice from now on. */
@@ -452,6 +463,19 @@ static void show_warnings(struct sandbox *sandbox, json_t *warnings)
 
     sandbox->record.report = json_copy(old);
     json_object_set(sandbox->record.report, "warnings", warnings);
+}
+
+void states_warn(struct sandbox *sandbox, const char *text)
+{
+    AUTO(sandbox_record_clear) struct sandbox_record record = { 0 };
+    g_autofree char *printable = text_printable(text, -1);
+
+    sandbox_copy_record(sandbox, &record);
+    log_warn("sandbox %s: %s", record.id, printable);
+
+    AUTO_JSON *warnings = json_copy(json_object_get(record.report, "warnings"));
+    json_array_append_new(warnings, json_string(printable));
+    show_warnings(sandbox, warnings);
 }
 
 int states_resume_after_capture(struct supervisor *supervisor, struct sandbox *sandbox,

@@ -80,3 +80,6 @@ int states_refuse(const struct supervisor *supervisor, const struct spec *spec, 
  */
 int states_resume_after_capture(struct supervisor *supervisor, struct sandbox *sandbox,
                                 struct capture *capture, struct error *err);
+
+/* Logs a warning, and adds it to the sandbox's report. This one does not need `busy`. */
+void states_warn(struct sandbox *sandbox, const char *text);

@@ -24,6 +24,9 @@ static void enforce(struct sandbox *sandbox)
         pidfd_send_signal(sandbox->vmm_pidfd,
                           stops || (suspension->causes & SUSPEND_FENCED) ? SIGSTOP : SIGCONT, NULL,
                           0);
+    /* A rollback gives way to a shortage or a deadline, and leaves the sandbox as it was. */
+    if (sandbox->next_vmm && (stops || suspension->overdue))
+        pidfd_send_signal(sandbox->next_vmm->pidfd, SIGKILL, NULL, 0);
     if (stops)
         describe(sandbox, &why);
     else if (suspension->overdue)
@@ -109,6 +112,16 @@ int suspend_check(struct sandbox *sandbox, struct error *err)
 {
     LOCKED(&sandbox->lock);
     return is_announced(sandbox) ? describe(sandbox, err) : 0;
+}
+
+int suspend_check_unhurried(struct sandbox *sandbox, struct error *err)
+{
+    if (suspend_check(sandbox, err) < 0)
+        return -1;
+
+    LOCKED(&sandbox->lock);
+    const char *why = sandbox->suspension.overdue;
+    return why ? error_set(err, ERROR_CONFLICT, "%s", why) : 0;
 }
 
 static void set_overdue(struct sandbox *sandbox, const char *why)

@@ -25,6 +25,9 @@ void suspend_forget(struct sandbox *sandbox);
 /* Fails with the reason if the sandbox is suspended for any cause but the cluster's lease. */
 int suspend_check(struct sandbox *sandbox, struct error *err);
 
+/* As suspend_check, but also fails while suspend_seize's deadline is past. */
+int suspend_check_unhurried(struct sandbox *sandbox, struct error *err);
+
 /*
  * Locks `busy`. From `deadline_ms` on the monotonic clock, the lock's holder no longer waits for
  * the guest, and fails with `why`. Returns false, without the lock, if the holder keeps it for some

@@ -160,6 +160,17 @@ def test_bytes_pass_unchanged_and_are_counted(lab, networked):
     assert (web["sent_bytes"] >> 20, web["received_bytes"] >> 20) == (8, 16)
 
 
+def test_with_public_only_no_rule_opens_a_closed_range(networked):
+    targets = (SITE, HOST, CLOSED["private"])
+    rules = ("--allow", ",".join(targets))
+    sandbox = networked.create(*rules, "--public-only")
+    assert reaches(networked, sandbox, *targets) == [True, False, False]
+    networked("network", sandbox, *rules)
+    assert reaches(networked, sandbox, *targets) == [True, True, True]
+    networked("network", sandbox, "--public-only")
+    assert reaches(networked, sandbox, *targets) == [True, False, False]
+
+
 def test_public_denies_the_host_and_closed_ranges_in_every_spelling(lab, networked):
     spellings = ["10.0.2.1", "host.ramet.internal", "private.test", "self.test", "0x0a4d000a"]
     closed = [HOST, *CLOSED.values(), *spellings, "[::ffff:10.77.0.10]"]

@@ -142,6 +142,44 @@ def test_a_stage_is_booted_and_memory_of_another_size_is_refused(ramet):
     assert ramet.sh(small, "cat note; ls /dev/shm; hostname").split() == ["later", small]
 
 
+@pytest.mark.shard(1)
+def test_a_stage_whose_entrypoint_cannot_start_gives_a_warning(ramet):
+    sandbox = ramet("create", "--entrypoint", "--", "/usr/bin/tail", "-f", "/dev/null")
+    ramet.root(sandbox, "mv /usr/bin/tail /usr/bin/moved")
+    ramet("snapshot", "create", sandbox, "stage", "--disk-only")
+    result = ramet.run("rollback", sandbox, "stage")
+    assert (result.returncode, ramet.inspect(sandbox)["epoch"]) == (0, 2)
+    assert "its services did not start" in result.stderr
+
+
+@pytest.mark.long
+def test_a_sandbox_that_is_removed_during_its_rollback_leaves_nothing(ramet):
+    sandbox = ramet("create")
+    add_hook(ramet, sandbox, "after-fork", "echo '<0>in-hook' >/dev/kmsg; sleep 3")
+    ramet("snapshot", "create", sandbox, "s")
+    console = ramet.home / f"sandboxes/{sandbox}.next/console.log"
+    with ramet.start("rollback", sandbox, "s") as rollback:
+        eventually(lambda: console.exists() and "in-hook" in console.read_text(), "the hook")
+        ramet("rm", sandbox)
+        assert b"was removed" in rollback.communicate()[1]
+    assert not list(ramet.home.glob(f"sandboxes/{sandbox}*"))
+
+
+@pytest.mark.long
+def test_a_rollback_gives_way_to_the_end_of_the_time_to_live(new_home):
+    ramet = new_home().configure("[limits]\nhook_timeout = 4s\n")
+    sandbox = ramet("create", "--on-ttl", "pause")
+    add_hook(ramet, sandbox, "after-fork", "sleep 999")
+    ramet("snapshot", "create", sandbox, "s")
+    mark(ramet, sandbox, "later")
+    ramet("ttl", sandbox, "1s")
+    assert "was not rolled back" in ramet.fails("rollback", sandbox, "s")
+    ramet.await_state(sandbox, "paused")
+    ramet("ttl", sandbox, "0")
+    ramet("resume", sandbox)
+    assert state(ramet, sandbox) == ("later", 1)
+
+
 # As in test_crashes.py: where the daemon is killed, and the state that must result.
 STEPS = [
     ("symlinkat", 1, "later"),  # the new VM is being started

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 from frameworks import TASKS
+from harness import eventually
 from unrenewable import SHARED
 
 NATIVE = ("--env", "ramet.harbor:RametEnvironment")
@@ -78,7 +79,8 @@ def test_a_task_reaches_neither_the_hosts_files_nor_its_ports(
     native, docker_home, folder, tmp_path
 ):
     solution = """cd /logs/agent; echo fine >plain; ln -s plain inner
-        ln -s /etc/passwd absolute; ln -s ../config.json relative; mkfifo pipe"""
+        ln -s /etc/passwd absolute; ln -s ../config.json relative; mkfifo pipe
+        ln -s "$(printf %300s)" 0long; mkdir shut; ln -s /etc/passwd shut/link; chmod 111 shut"""
     settings = """network_mode = "no-network"
         [verifier]
         network_mode = "allowlist"
@@ -91,11 +93,21 @@ def test_a_task_reaches_neither_the_hosts_files_nor_its_ports(
     assert made & set(os.listdir(logs)) == {"plain", "inner"}
     [kept] = docker_home.json("ls")
     assert kept["state"] == "paused"
-    assert "--allow=example.invalid" in (logs.parent / "trial.log").read_text()
-    assert "127.0.0.1" not in (logs.parent / "trial.log").read_text()
+    assert os.listdir(logs / "shut") == []
+    assert "--allow=example.invalid --public-only" in (logs.parent / "trial.log").read_text()
 
     # Control: a plain copy brings them all.
     docker_home("resume", kept["id"])
     docker_home("cp", f"{kept['id']}:/logs/agent", folder)
     docker_home("rm", kept["id"])
+    (folder / "agent/shut").chmod(0o700)
     assert made <= set(os.listdir(folder / "agent"))
+
+
+def test_a_job_that_is_killed_leaves_no_sandbox(native, docker_home, tmp_path):
+    task = write_task(tmp_path, "sleep 999")
+    script = f"""harbor run --path {task} --agent oracle --yes {" ".join(NATIVE)} >/dev/null 2>&1 &
+        until ramet ls | grep -q paused && ramet ls | grep -q running; do sleep 0.5; done
+        kill -9 $!"""
+    native("harbor", "/bin/sh", "-c", script)
+    eventually(lambda: not docker_home("ls", "-q"), "the job's sandboxes to go")

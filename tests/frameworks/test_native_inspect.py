@@ -12,6 +12,7 @@ PROJECT = {
             image: busybox:1
             command: [httpd, -f, -h, /www]
             volumes: ["./site:/www"]
+          seed: {image: "busybox:1", command: [test, a, "=", a]}
           agent:
             image: busybox:1
             x-default: true
@@ -44,7 +45,7 @@ def test_each_epoch_gets_a_fork_of_the_compose_project(native, tmp_path):
     (tmp_path / "site").mkdir()
     for name, text in PROJECT.items():
         (tmp_path / name).write_text(text)
-    epochs = native.script("inspect", "inspect_compose.py", tmp_path / "compose.yaml")
+    epochs = native.script("inspect", "inspect_compose.py", tmp_path / "site/../compose.yaml")
     assert [epoch["seen"] for epoch in epochs] == [
         ["served", "changed", "from-file", "7", "$5"]
     ] * 2

@@ -93,8 +93,9 @@ static json_t *make_children(struct request *request, const char *attempt, struc
         fields_read_node(request, &node, err) < 0)
         return NULL;
 
+    int needed = fork.count + sandbox_is_live(request->sandbox);
     json_t *items = run_fork(request, &fork, node, err);
-    if (!items)
+    if (!items && needed <= request->supervisor->config->max_sandboxes)
         capacity_invite_to_wait(request->supervisor, err);
     return items;
 }

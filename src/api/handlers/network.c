@@ -57,14 +57,18 @@ static int read_rules(json_t *rules, const json_t *body, json_t *document, struc
                             allow ? json_incref(allow) : json_array(), "deny", deny));
 }
 
-static int read_brokers(const json_t *body, json_t *document, struct error *err)
+static int read_own_fields(const json_t *body, json_t *document, struct error *err)
 {
+    bool inherited = false;
     json_t *brokers = NULL;
     json_t *own = NULL;
 
     if (json_field_object(body, "ramet", &own, err) < 0 ||
-        json_field_texts(own, "brokers", &brokers, err) < 0)
+        json_field_texts(own, "brokers", &brokers, err) < 0 ||
+        json_field_flag(own, "inherited", &inherited, err) < 0)
         return -1;
+    if (inherited)
+        json_object_set_new(document, POLICY_INHERITED, json_true());
     return brokers ? json_object_set(document, "brokers", brokers) : 0;
 }
 
@@ -98,7 +102,7 @@ json_t *network_from_create(const json_t *body, unsigned *inherits, struct error
         *inherits |= INHERIT_RULES;
     if (may_inherit && !json_is_boolean(json_object_get(rules, "allowPublicTraffic")))
         *inherits |= INHERIT_PUBLIC_TRAFFIC;
-    return read_brokers(body, document, err) < 0 ? NULL : TAKE(document);
+    return read_own_fields(body, document, err) < 0 ? NULL : TAKE(document);
 }
 
 /* Ignoring the field would let a caller believe that the sandbox's ports have been closed. */
@@ -118,16 +122,12 @@ static int refuse_new_traffic_rule(const struct request *request, struct error *
 int handle_network(struct request *request, struct error *err)
 {
     AUTO_JSON *changes = json_object();
-    bool inherited = false;
 
     if (!request_sandbox(request, err) ||
         read_rules(request->json, request->json, changes, err) < 0 ||
-        read_brokers(request->json, changes, err) < 0 ||
-        refuse_new_traffic_rule(request, err) < 0 ||
-        json_field_flag(json_object_get(request->json, "ramet"), "inherited", &inherited, err) < 0)
+        read_own_fields(request->json, changes, err) < 0 ||
+        refuse_new_traffic_rule(request, err) < 0)
         return -1;
-    if (inherited)
-        json_object_set_new(changes, POLICY_INHERITED, json_true());
     if (lifecycle_set_network(request->supervisor, request->sandbox, changes, err) < 0)
         return -1;
     return reply_empty(request, MHD_HTTP_NO_CONTENT);

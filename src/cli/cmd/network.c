@@ -10,6 +10,7 @@
 const struct option_spec network_options[] = {
     { "network", 0, "public|none", "what it may reach (default: public, or as its snapshot)" },
     { "allow", 0, "HOST[:PORT]", "allow a name, *.suffix, address or range" },
+    { "public-only", 0, NULL, "let no rule open a private address or the host" },
     { "broker", 0, "NAME", "let it use a secret from config.ini that stays on the host" },
     { 0 },
 };
@@ -53,6 +54,8 @@ int network_add_to_create(const struct args *args, json_t *body, struct error *e
     json_object_set_new(json_object_get(body, "ramet"), "brokers", list_of(args, "broker"));
     if (has_rules(args))
         json_object_set_new(json_object_get(body, "ramet"), "inherit_network", json_false());
+    if (args_flag(args, "public-only"))
+        json_object_set_new(json_object_get(body, "ramet"), "inherited", json_true());
     return json_object_update_new(
         body, json_pack("{s:b, s:{s:o, s:b}}", "allow_internet_access", is_public, "network",
                         "allowOut", list_of(args, "allow"), "allowPublicTraffic", false));
@@ -67,11 +70,14 @@ static json_t *change_for(const struct args *args, const json_t *now, bool is_pu
                                                "allowOut", json_object_get(now, "allow"), "denyOut",
                                                json_object_get(now, "deny"));
 
-    if (args_text(args, "broker"))
-        json_object_set_new(body, "ramet", json_pack("{s:o}", "brokers", list_of(args, "broker")));
     /* Rules that came from a snapshot do not become the user's own by being sent back. */
-    if (!has_rules(args) && json_get_flag(now, "inherited"))
-        json_object_set_new(json_object_get(body, "ramet"), "inherited", json_true());
+    bool inherited =
+        args_flag(args, "public-only") || (!has_rules(args) && json_get_flag(now, "inherited"));
+
+    json_object_set_new(body, "ramet",
+                        json_pack("{s:o*, s:b}", "brokers",
+                                  args_text(args, "broker") ? list_of(args, "broker") : NULL,
+                                  "inherited", inherited));
     return body;
 }
 
@@ -86,7 +92,8 @@ static int run_network(struct cli *cli, struct error *err)
 
     AUTO_JSON *sandbox =
         cli_client(cli, err) ? client_sandbox_get(cli->client, args->words[0], NULL, err) : NULL;
-    if (sandbox && (has_rules(args) || args_text(args, "broker"))) {
+    if (sandbox &&
+        (has_rules(args) || args_text(args, "broker") || args_flag(args, "public-only"))) {
         AUTO_JSON *done =
             cli_ask(cli, "PUT", path,
                     change_for(args, json_object_get(sandbox, "network"), is_public), err);

@@ -8,13 +8,15 @@ import os
 import subprocess
 import sys
 
+import pytest
 from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
 from inspect_ai.solver import solver
-from inspect_ai.util import sandbox
+from inspect_ai.util import SandboxTimeoutError, SandboxUnavailableError, sandbox
 from ramet.inspect import RametSandboxEnvironment
 
 FILE = sys.argv[1]
+FOLDER = os.path.dirname(os.path.realpath(FILE))
 epochs = []
 
 
@@ -34,9 +36,15 @@ def look():
                 "id": own,
                 "parent": json.loads(ramet("inspect", own))["parent"],
                 "seen": (before.stdout + after.stdout).split(),
-                "files": ramet("exec", own, "-u0", "--", "ls", "-A", os.path.dirname(FILE)).split(),
+                "files": ramet("exec", own, "-u0", "--", "ls", "-A", FOLDER).split(),
             }
         )
+        ramet("exec", own, "--shell", "docker kill task-web-1")
+        with pytest.raises(SandboxUnavailableError):
+            await sandbox("web").exec(["true"])
+        with pytest.raises(SandboxTimeoutError) as late:
+            await sandbox().exec(["sh", "-c", "echo partial; sleep 999"], timeout=10)
+        assert late.value.truncated_output == "partial\n"
         return state
 
     return solve

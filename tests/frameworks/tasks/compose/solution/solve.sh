@@ -1,2 +1,2 @@
 #!/bin/bash
-curl -sSf http://web:8000/answer >answer
+test -e /logs/artifacts/web && curl -sSf http://web:8000/answer >answer
