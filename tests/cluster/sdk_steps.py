@@ -63,10 +63,12 @@ def kill(sandbox_id):
 
 
 def build(name):
+    """Returns the id of a second build, which comes from the cache."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "note").write_text("copied in")
         template = Template(file_context_path=folder).from_template("base").copy("note", "/note")
-        return Template.build(template, name, cpu_count=1, memory_mb=256).template_id
+        builds = [Template.build(template, name, cpu_count=1, memory_mb=256) for _ in range(2)]
+        return builds[1].build_id
 
 
 print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

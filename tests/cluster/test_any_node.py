@@ -64,8 +64,12 @@ def test_a_snapshot_keeps_its_restrictions_on_another_node(nodes):
 @pytest.mark.shard(3)
 def test_the_sdk_works_through_any_node(nodes):
     a, b, c = nodes
-    assert b.sdk("build", "small") == "small"
-    sandbox = c.sdk("create", "small")
+    build = b.sdk("build", "small")
+    sandbox = c.sdk("create", f"small:{build}")
+    for node in nodes:
+        assert [one["buildID"] for one in node.http("GET", "/v2/templates")[1]] == [build]
+        assert len(node.http("GET", "/templates/small/builds")[1]) == 2
+        assert node.http("GET", f"/v2/sandboxes/{sandbox}/logs?search=http.server")[1]["logs"]
     assert a.sh(sandbox, "cat /note") == "copied in"
     for node in nodes:
         assert node.sdk("use", sandbox, node.name) == {
