@@ -94,9 +94,10 @@ static int open_snapshot(struct artifacts *artifacts, const json_t *row, struct 
     g_strlcpy(out->manifest_id.hex, json_get_text(row, "manifest"), sizeof(out->manifest_id.hex));
     out->purpose = snapshots_purpose(out->snapshot);
     out->manifest = manifest_get(artifacts->store, out->manifest_id.hex, out->purpose, err);
-    if (!out->manifest || spec_load(out->manifest->spec, saved, err) < 0)
-        return refuse_snapshot(artifacts, out, err);
-    return 0;
+    if (out->manifest && spec_load(out->manifest->spec, saved, err) == 0)
+        return 0;
+    refuse_snapshot(artifacts, out, err);
+    return -1;
 }
 
 static int resolve_snapshot(struct artifacts *artifacts, struct spec_request request,

@@ -30,8 +30,9 @@ static json_t *take_page(struct request *request, const json_t *items, int order
     json_t *page = json_array();
     json_array_foreach (items, i, item) {
         g_autofree char *place = place_of(item);
+        int compared = strcmp(place, after);
 
-        if (*after && order * strcmp(place, after) <= 0)
+        if (*after && (order > 0 ? compared <= 0 : compared >= 0))
             continue;
         if (json_array_size(page) == (size_t)limit) {
             *next = place_of(json_array_get(page, (size_t)limit - 1));
