@@ -301,6 +301,16 @@ def test_hundreds_of_builds_wait_for_their_turn_and_share_one_result(served):
         assert start(f"queued:{path.rpartition('/')[2]}").files.exists("/go")
 
 
+@pytest.mark.shard(3)
+def test_builds_that_import_one_image_at_once_all_succeed(served, hub, tmp_path):
+    image = Layout(tmp_path / "layout").add("new", [*busybox(), entry("new", os.urandom(1 << 20))])
+    skopeo(f"oci:{image}", f"docker://{hub[0]}/library/new:1")
+    paths = [submit(served, f"importer{n}", fromImage="new:1") for n in range(6)]
+    for path in paths:
+        eventually(lambda: status_of(served, path) in ("ready", "error"), "its end")  # noqa: B023
+        assert status_of(served, path) == "ready", served.http("GET", f"{path}/status")[1]
+
+
 def drain(pages):
     return [item for _ in iter(lambda: pages.has_next, False) for item in pages.next_items()]
 
@@ -324,7 +334,7 @@ def test_templates_and_their_builds_are_listed(served):
     ]
     for chosen in ({"tags": ["v1", "absent"]}, {"statuses": ["ready"]}):
         assert [one.build_id for one in drain(Template.list_builds("listed", **chosen))] == [first]
-    log = served.http("GET", f"/templates/listed/builds/{first}/logs?limit=1")[1]["logs"]
+    log = served.http("GET", f"/templates/listed/builds/{first}/logs?search=FROM")[1]["logs"]
     assert [entry["message"][:9] for entry in log] == ["FROM tiny"]
 
     assert Template.delete("listed-too")
