@@ -81,7 +81,7 @@ frameworks:
 	@scripts/install-frameworks.sh $(RAMET_TEST_FRAMEWORKS) $(FRAMEWORKS)
 
 test-frameworks: all frameworks
-	$(PYTHON) -m pytest tests/frameworks $(SELECTED)
+	$(PYTHON) -m pytest -n 2 tests/frameworks $(SELECTED)
 
 cluster-tools:
 	@scripts/install-packages.sh test cluster

@@ -65,12 +65,19 @@ def frameworks(served_home, tmp_path):
 
 
 @pytest.fixture
-def native(docker_home, tmp_path):
+def native_home(request):
+    """The home behind `native`. It has Docker if the test also asks for `docker_home`."""
+    has_docker = "docker_home" in request.fixturenames
+    return request.getfixturevalue("docker_home" if has_docker else "plain_home")
+
+
+@pytest.fixture
+def native(native_home, tmp_path):
     """As `frameworks`, for the Python package. Another user may own the daemon, hence the URL."""
-    frameworks = Frameworks(docker_home, tmp_path)
+    frameworks = Frameworks(native_home, tmp_path)
     frameworks.env["RAMET_URL"] = frameworks.env["E2B_API_URL"]
     frameworks.env["RAMET_API_KEY"] = frameworks.env["E2B_API_KEY"]
     yield frameworks
-    if left := docker_home("ls", "-q").split():
-        docker_home("rm", "-f", *left)
+    if left := native_home("ls", "-q").split():
+        native_home("rm", "-f", *left)
     assert not left

@@ -15,16 +15,23 @@ def follow(native, framework, page, changes=None):
     assert not (wrong := differences(steps, outputs_of(steps, result))), "\n".join(wrong)
 
 
-@pytest.mark.parametrize(
-    ("framework", "page"),
-    [("harbor", "harbor.md"), ("inspect", "inspect.md"), ("harbor", "rollouts.md")],
-)
-def test_a_guide_prints_what_it_shows(native, framework, page):
-    follow(native, framework, page)
+@pytest.mark.shard(1)
+@pytest.mark.usefixtures("docker_home")
+def test_the_guide_to_harbor(native):
+    follow(native, "harbor", "harbor.md")
 
 
-def test_the_guide_to_databases_prints_what_it_shows(native, docker_home):
-    packages.install(docker_home, "postgresql", ["postgresql"])
+def test_the_guide_to_inspect(native):
+    follow(native, "inspect", "inspect.md")
+
+
+def test_the_guide_to_rollouts(native):
+    follow(native, "harbor", "rollouts.md")
+
+
+@pytest.mark.shard(4)
+def test_the_guide_to_databases(native, native_home):
+    packages.install(native_home, "postgresql", ["postgresql"])
     offline = {
         "create --name db": "create --name db --from postgresql",
         "sudo apt-get update && sudo apt-get install -y postgresql": "true",

@@ -5,6 +5,8 @@ import shutil
 import pytest
 from frameworks import TASKS, Frameworks
 
+pytestmark = pytest.mark.shard(1)
+
 
 @pytest.mark.parametrize(("agent", "reward"), [("oracle", 1), ("nop", 0)])
 def test_an_agent_gets_the_reward_that_it_earns(frameworks, agent, reward):

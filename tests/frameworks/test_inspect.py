@@ -2,6 +2,10 @@
 
 import json
 
+import pytest
+
+pytestmark = pytest.mark.shard(4)
+
 # The checks that fail at E2B too, and why.
 FAILING_AT_E2B = {
     "test_read_file_not_allowed": "the provider reads as root",

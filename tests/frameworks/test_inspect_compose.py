@@ -6,6 +6,8 @@ import pytest
 from containers import Layout, busybox, directory, entry, tar, tool
 from harness import give_to_user
 
+pytestmark = pytest.mark.shard(2)
+
 SYSTEMD = "usr/lib/systemd/systemd"
 APT_GET = f"""for word; do
     case $word in

@@ -2,7 +2,10 @@
 
 from xml.etree import ElementTree
 
+import pytest
 from frameworks import PROGRAMS
+
+pytestmark = pytest.mark.shard(4)
 
 
 def test_the_standard_tests_all_pass(frameworks):

@@ -51,17 +51,19 @@ def configured(ramet, more):
         ramet.configure(settings)("ls")
 
 
+@pytest.mark.shard(1)
+@pytest.mark.usefixtures("docker_home")
 @pytest.mark.parametrize("task", ["dockerfile", "compose"])
 def test_the_oracle_scores_1_and_the_idle_agent_0(native, task):
     assert native.harbor(TASKS / task, "oracle", *NATIVE, "--n-attempts", "2") == [1, 1]
     assert native.harbor(TASKS / task, "nop", *NATIVE) == [0]
 
 
-def test_trials_share_one_set_up_and_wait_for_room(native, docker_home, tmp_path):
+def test_trials_share_one_set_up_and_wait_for_room(native, native_home, tmp_path):
     draw = "cat /proc/sys/kernel/random/uuid"
     solution = f"cp /tmp/up /logs/agent/set-up; {draw} >/logs/agent/own"
     task = write_task(tmp_path, solution, set_up_with(draw))
-    with configured(docker_home, "[limits]\nmax_sandboxes = 1\n"):
+    with configured(native_home, "[limits]\nmax_sandboxes = 1\n"):
         assert native.harbor(task, "oracle", *NATIVE, *THREE) == [1] * 3
         assert native.harbor(task, "oracle", *NATIVE, *THREE, "--ek", "fork=false") == [1] * 3
     assert [distinct(tmp_path, "job0", name) for name in ("set-up", "own")] == [1, 3]
@@ -76,7 +78,7 @@ def test_a_task_that_is_unsafe_to_fork_is_set_up_for_each_trial(native, tmp_path
 
 
 def test_a_task_reaches_neither_the_hosts_files_nor_its_ports(
-    native, docker_home, folder, tmp_path
+    native, native_home, folder, tmp_path
 ):
     solution = """cd /logs/agent; echo fine >plain; ln -s plain inner
         ln -s /etc/passwd absolute; ln -s ../config.json relative; mkfifo pipe
@@ -91,23 +93,23 @@ def test_a_task_reaches_neither_the_hosts_files_nor_its_ports(
     made = {"plain", "inner", "absolute", "relative", "pipe"}
     [logs] = tmp_path.glob("jobs/job0/*/agent")
     assert made & set(os.listdir(logs)) == {"plain", "inner"}
-    [kept] = docker_home.json("ls")
+    [kept] = native_home.json("ls")
     assert kept["state"] == "paused"
     assert os.listdir(logs / "shut") == []
     assert "--allow=example.invalid --public-only" in (logs.parent / "trial.log").read_text()
 
     # Control: a plain copy brings them all.
-    docker_home("resume", kept["id"])
-    docker_home("cp", f"{kept['id']}:/logs/agent", folder)
-    docker_home("rm", kept["id"])
+    native_home("resume", kept["id"])
+    native_home("cp", f"{kept['id']}:/logs/agent", folder)
+    native_home("rm", kept["id"])
     (folder / "agent/shut").chmod(0o700)
     assert made <= set(os.listdir(folder / "agent"))
 
 
-def test_a_job_that_is_killed_leaves_no_sandbox(native, docker_home, tmp_path):
+def test_a_job_that_is_killed_leaves_no_sandbox(native, native_home, tmp_path):
     task = write_task(tmp_path, "sleep 999")
     script = f"""harbor run --path {task} --agent oracle --yes {" ".join(NATIVE)} >/dev/null 2>&1 &
         until ramet ls | grep -q paused && ramet ls | grep -q running; do sleep 0.5; done
         kill -9 $!"""
     native("harbor", "/bin/sh", "-c", script)
-    eventually(lambda: not docker_home("ls", "-q"), "the job's sandboxes to go")
+    eventually(lambda: not native_home("ls", "-q"), "the job's sandboxes to go")

@@ -32,15 +32,20 @@ def failures(errors):
     return {check: error for check, error in errors.items() if error}
 
 
+@pytest.mark.shard(4)
 def test_all_self_checks_pass_in_a_sandbox(native):
     assert failures(native.self_check("ramet")) == {}
 
 
+@pytest.mark.shard(4)
+@pytest.mark.usefixtures("docker_home")
 def test_all_self_checks_pass_in_a_container(native, tmp_path):
     (tmp_path / "compose.yaml").write_text(CONTAINER)
     assert failures(native.self_check("ramet", tmp_path / "compose.yaml")) == {}
 
 
+@pytest.mark.shard(2)
+@pytest.mark.usefixtures("docker_home")
 def test_each_epoch_gets_a_fork_of_the_compose_project(native, tmp_path):
     (tmp_path / "site").mkdir()
     for name, text in PROJECT.items():
@@ -54,6 +59,8 @@ def test_each_epoch_gets_a_fork_of_the_compose_project(native, tmp_path):
     assert [epoch["files"] for epoch in epochs] == [["site"]] * 2
 
 
+@pytest.mark.shard(2)
+@pytest.mark.usefixtures("docker_home")
 @pytest.mark.parametrize("use", ["build: ..", "image: base, volumes: ['./link:/host']"])
 def test_a_compose_file_cannot_take_the_hosts_other_files(native, tmp_path, use):
     (project := tmp_path / "project").mkdir()

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = [pytest.mark.shard(4), pytest.mark.xdist_group("interpreter")]
+
 
 @pytest.mark.parametrize("options", ["e2b tar", "e2b snapshot", "e2b_code_interpreter tar"])
 def test_an_agent_works_and_its_workspace_lasts(frameworks, options, request):

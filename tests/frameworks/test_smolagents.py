@@ -2,7 +2,11 @@
 
 import pytest
 
-pytestmark = pytest.mark.usefixtures("interpreter")
+pytestmark = [
+    pytest.mark.usefixtures("interpreter"),
+    pytest.mark.shard(4),
+    pytest.mark.xdist_group("interpreter"),
+]
 
 
 def test_a_code_agent_uses_tools_and_variables_and_sees_its_errors(frameworks):
