@@ -42,12 +42,15 @@ bool build_ids_contain(const json_t *row, const char *id)
     return strcmp(first, id) == 0;
 }
 
-int build_ids_add(struct artifacts *artifacts, const char *name, const char *id, struct error *err)
+int build_ids_add(struct artifacts *artifacts, const char *name, const char *manifest,
+                  const char *id, struct error *err)
 {
     LOCKED(&artifacts->names_lock);
     AUTO_JSON *row = snapshots_find(artifacts, name, err);
 
-    if (!row || build_ids_contain(row, id))
+    /* The name may have gone to another snapshot meanwhile. */
+    if (!row || g_strcmp0(json_get_text(row, "manifest"), manifest) != 0 ||
+        build_ids_contain(row, id))
         return row ? 0 : -1;
     if (!later_ids(row))
         json_object_set_new(json_object_get(row, "summary"), SNAPSHOT_LATER_BUILDS, json_array());

@@ -5,6 +5,8 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+enum { UPLOAD_HEAD_START_S = 24 * 3600 };
+
 struct file {
     const char *name;
     struct timespec used;
@@ -31,10 +33,16 @@ uint64_t downloads_trim(struct store *store, uint64_t most_bytes, bool dry_run)
     uint64_t freed = 0;
     struct stat status;
 
-    for (guint i = 0; names && i < names->len; i++)
-        if (fstatat(dir, names->pdata[i], &status, 0) == 0)
-            g_array_append_val(files, ((struct file){ names->pdata[i], status.st_mtim,
-                                                      (uint64_t)status.st_size }));
+    for (guint i = 0; names && i < names->len; i++) {
+        const char *name = names->pdata[i];
+
+        if (fstatat(dir, name, &status, 0) < 0)
+            continue;
+        if (g_str_has_prefix(name, DOWNLOADS_UPLOAD_PREFIX))
+            status.st_mtim.tv_sec += UPLOAD_HEAD_START_S;
+        g_array_append_val(files,
+                           ((struct file){ name, status.st_mtim, (uint64_t)status.st_size }));
+    }
     g_array_sort(files, newest_first);
     for (guint i = 0; i < files->len; i++) {
         const struct file *file = &g_array_index(files, struct file, i);

@@ -1,10 +1,13 @@
 /*
  * RAMET_HOME/downloads: a cache of OCI layers and uploads, all of which can be fetched again. The
- * least recently used files are removed first.
+ * least recently used files are removed first. An upload counts as a day younger, since a build
+ * that is still queued may need it, and the daemon cannot fetch it.
  */
 #pragma once
 
 #include "store/store.h"
+
+#define DOWNLOADS_UPLOAD_PREFIX "upload:"
 
 /* Moves each file in `dir` into the cache, then trims the cache to its configured size. */
 void downloads_keep(struct store *store, int dir);

@@ -340,8 +340,9 @@ static int finish(struct builder *builder, const struct digest *key, json_t *sta
     uint64_t added = 0;
 
     *builder->reached = builder->count + 1;
-    sandbox->personal_cwd = builder->plan->personal_cwd &&
-                            (!builder->origin.manifest || builder->origin.spec.personal_cwd);
+    sandbox->personal_cwd =
+        builder->plan->personal_cwd && (builder->origin.spec.personal_cwd ||
+                                        (!builder->origin.manifest && !builder->origin.spec.cwd));
     if (!sandbox->cwd)
         sandbox->cwd = g_strdup(sandbox->home);
     if (json_object_size(start) > 0)

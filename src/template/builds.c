@@ -188,8 +188,11 @@ static void set_state(struct build *build, enum build_state state)
     build->changed_ms = clock_wall_ms();
 }
 
-static bool share_a_name(const struct build *a, const struct build *b)
+static gboolean share_a_name(const void *first, const void *second)
 {
+    const struct build *a = first;
+    const struct build *b = second;
+
     for (size_t i = 0; i < json_array_size(a->plan.names); i++)
         for (size_t j = 0; j < json_array_size(b->plan.names); j++)
             if (json_equal(json_array_get(a->plan.names, i), json_array_get(b->plan.names, j)))
@@ -203,14 +206,18 @@ static bool share_a_name(const struct build *a, const struct build *b)
  */
 static struct build *next_build(const struct builds *builds)
 {
+    g_autoptr(GPtrArray) ahead = g_ptr_array_new();
+
+    for (const GList *item = builds->running.head; item; item = item->next)
+        g_ptr_array_add(ahead, item->data);
     for (const GList *item = builds->all.head; item; item = item->next) {
         struct build *build = item->data;
-        bool may_run = build->state == BUILD_QUEUED;
 
-        for (const GList *other = builds->running.head; may_run && other; other = other->next)
-            may_run = !share_a_name(build, other->data);
-        if (may_run)
+        if (build->state != BUILD_QUEUED)
+            continue;
+        if (!g_ptr_array_find_with_equal_func(ahead, build, share_a_name, NULL))
             return build;
+        g_ptr_array_add(ahead, build);
     }
     return NULL;
 }
@@ -226,8 +233,10 @@ static void drop_old_logs(struct builds *builds)
         if (build->state < BUILD_READY)
             continue;
         bytes += build->log_bytes + build->log->len * sizeof(struct log_entry);
-        if (bytes > ALL_LOGS_MAX_BYTES)
-            g_ptr_array_set_size(build->log, 0);
+        if (bytes > ALL_LOGS_MAX_BYTES && build->log->len > 0) {
+            g_ptr_array_unref(build->log);
+            build->log = g_ptr_array_new_with_free_func(g_free);
+        }
     }
 }
 

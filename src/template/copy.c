@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "image/oci/tar.h"
+#include "store/downloads.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -31,7 +32,7 @@ static void sender_clear(struct sender *sender)
 
 static char *upload_name(const char *hash)
 {
-    return g_strconcat("upload:", hash, NULL);
+    return g_strconcat(DOWNLOADS_UPLOAD_PREFIX, hash, NULL);
 }
 
 bool copy_has_upload(struct store *store, const char *hash)

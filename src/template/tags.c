@@ -113,16 +113,18 @@ int tags_commit(struct artifacts *artifacts, struct manifest *manifest, const js
     for (size_t i = 0; i < json_array_size(names); i++) {
         const struct snapshot_request request =
             request_for_name(artifacts, json_string_value(json_array_get(names, i)));
-        AUTO(manifest_freep)
-        struct manifest *existing = tags_manifest(artifacts, request.name, err);
+        AUTO_JSON *row = snapshots_find(artifacts, request.name, err);
+        AUTO(manifest_freep) struct manifest *existing = manifest_of_row(artifacts, row, err);
 
         /* Leave a tag that already names this result, so it keeps its checked memory and pool. */
         manifest_set_purpose(manifest, existing ? existing->purpose : NULL);
 
         bool same = existing && manifest_equal(existing, manifest);
-        AUTO_JSON *description =
-            same ? NULL : snapshots_commit(artifacts, manifest, &request, i == 0 ? added : 0, err);
-        if ((!same && !description) || build_ids_add(artifacts, request.name, build_id, err) < 0)
+        AUTO_JSON *stored =
+            same ? json_incref(row)
+                 : snapshots_commit(artifacts, manifest, &request, i == 0 ? added : 0, err);
+        if (!stored || build_ids_add(artifacts, request.name, json_get_text(stored, "manifest"),
+                                     build_id, err) < 0)
             return -1;
     }
     return 0;

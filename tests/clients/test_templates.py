@@ -9,7 +9,7 @@ from contextlib import closing
 from urllib.parse import urlsplit
 
 import pytest
-from containers import Layout, busybox, entry, skopeo, tar
+from containers import Layout, busybox, entry, skopeo, tar, tool
 from e2b import BuildException, Sandbox, SandboxException, Template, wait_for_file, wait_for_port
 from harness import Ramet, eventually
 from registries import PASSWORD, USERNAME, htpasswd, registry
@@ -39,6 +39,8 @@ def hub(area):
         registry(place, "closed", auth=htpasswd(place)) as closed,
     ):
         skopeo(f"oci:{image}", f"docker://{address}/library/tiny:1")
+        tool("umoci", "config", "--image", image, "--config.workingdir", "/etc")
+        skopeo(f"oci:{image}", f"docker://{address}/library/tiny:etc")
         yield address, closed
 
 
@@ -302,6 +304,24 @@ def test_hundreds_of_builds_wait_for_their_turn_and_share_one_result(served):
 
 
 @pytest.mark.shard(3)
+def test_a_later_build_of_a_tag_does_not_overtake_an_earlier_one(served):
+    def queue(*tags, **recipe):
+        build = served.http("POST", "/v3/templates", {"name": "ordered", "tags": tags})[1]
+        path = f"/templates/ordered/builds/{build['buildID']}"
+        assert served.http("POST", f"/v2{path}", {"fromImage": "tiny:1"} | recipe)[0] == 202
+        return path
+
+    queue("v1", readyCmd="test -e /go")
+    paths = [queue("v1", "latest"), queue("latest", readyCmd="touch last")]
+    [builder] = eventually(lambda: served("ls", "-q").split(), "the first build's sandbox")
+    served.await_state(builder, "running")
+    assert [status_of(served, path) for path in paths] == ["waiting", "waiting"]
+    served("exec", builder, "--user", "root", "--", "touch", "/go")
+    eventually(lambda: status_of(served, paths[1]) == "ready", "the last build")
+    assert start("ordered:latest").files.exists("last")
+
+
+@pytest.mark.shard(3)
 def test_builds_that_import_one_image_at_once_all_succeed(served, hub, tmp_path):
     image = Layout(tmp_path / "layout").add("new", [*busybox(), entry("new", os.urandom(1 << 20))])
     skopeo(f"oci:{image}", f"docker://{hub[0]}/library/new:1")
@@ -351,6 +371,8 @@ def test_without_a_workdir_another_user_starts_where_its_relative_paths_lead():
         sandbox.files.write("note", "text", user=user)
         assert (output(sandbox, "pwd"), output(sandbox, "pwd", user=user)) == ("/home/user", place)
         assert sandbox.files.exists(f"{place}/note") == (name != "placed")
+    build(Template().from_image("tiny:etc"), "imaged")
+    assert output(start("imaged"), "pwd", user="app") == "/etc"
     assert output(start("base"), "pwd", user="nobody") == "/", "its home does not exist"
 
 

@@ -121,6 +121,16 @@ def test_layers_come_in_parallel_and_once(home, hub, layout):
     assert not list((home.home / "downloads").iterdir())
 
 
+def test_newer_layers_do_not_push_a_waiting_builds_upload_out_of_the_cache(home, hub):
+    home.configure(f"[images]\nmirror = {hub}\n[store]\ndownload_cache = 1M\n")("ls")
+    upload, layer = (home.home / "downloads" / name for name in ("upload:1", "sha256:1"))
+    for path in (upload, layer):
+        path.write_bytes(bytes(500_000))
+        os.utime(path, (0, path.stat().st_mtime - 3600))
+    home("image", "import", "app:v1")
+    assert (upload.exists(), layer.exists()) == (True, False)
+
+
 def test_basic_login_over_tls(home, place, folder):
     keys = certificate(folder)
     with registry(place, "basic", keys, auth=htpasswd(folder)) as address:
