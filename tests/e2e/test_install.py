@@ -122,7 +122,8 @@ def test_completion_knows_commands_options_and_names(ramet, new_home):
     ramet("snapshot", "create", sandbox, "saved:v1", "--disk-only")
     expected = {
         "ramet s": ["ssh", "ssh-config", "snapshot", "setup", "serve", "shutdown"],
-        "ramet image ": ["import", "ls", "rm"],
+        "ramet image ": ["import", "export", "ls", "rm"],
+        "ramet rollback work saved:": ["v1"],
         "ramet fork work --s": ["--strict"],
         "ramet exec -u root ": ["work", sandbox],
         "ramet exec work ": [],
