@@ -47,7 +47,21 @@ subdir('guest/agent')
 subdir('guest/runtimes')
 subdir('src')
 
-ramet = executable('ramet', 'src/cli/main.c', c_args: strict, dependencies: libramet)
+# ramet is linked twice. The first link shows which functions come from which library. The second
+# has a stub for each of them, so the linker drops those libraries. See src/base/deferred.h.
+eager = executable('ramet-eager', 'src/cli/main.c', c_args: strict, dependencies: libramet)
+deferred_list = custom_target(
+  output: 'deferred_list.h',
+  command: [find_program('scripts/list-deferred.py'), eager],
+  capture: true,
+)
+ramet = executable(
+  'ramet',
+  'src/base/deferred.S',
+  deferred_list,
+  objects: eager.extract_all_objects(recursive: false),
+  dependencies: libramet,
+)
 
 executable('describe', 'packaging/describe.c', c_args: strict, dependencies: libramet)
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from bare import Template
 from bare_firecracker import FirecrackerTemplate
 from bare_qemu import QemuTemplate
+from cli import measure_cli
 from clients import measure_commands, memory_rows
 from driver import HERE, RAMET, Row, create, daemon, home, ramet
 from forks import disk_copy_costs, measure_forks, measure_stop
@@ -43,6 +44,7 @@ BACKEND_PARTS = [
 ]
 ALL_PARTS = [
     *BACKEND_PARTS,
+    "cli",
     "sdk",
     "load",
     "scale",
@@ -108,6 +110,7 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         "download": lambda: (
             [measure_download(template, rounds)] if isinstance(template, QemuTemplate) else []
         ),
+        "cli": lambda: measure_cli(6 * rounds),
         "sdk": lambda: measure_commands(template, 6 * rounds),
         "load": lambda: measure_loads(folder, rounds),
         "scale": lambda: measure_scale(folder, rounds),

@@ -20,7 +20,8 @@ mv "$root/usr/share/systemd" "$root/usr/lib"
 
 touch "$work/debian/control"
 mkdir "$root/DEBIAN"
-libraries=$(cd "$work" && dpkg-shlibdeps -O debian/ramet/usr/bin/ramet 2>"$work/log") ||
+# ramet loads most libraries on demand. ramet-eager is the same program, and names them all.
+libraries=$(cd "$work" && dpkg-shlibdeps -O "$build/ramet-eager" 2>"$work/log") ||
     { cat "$work/log" >&2 && exit 1; }
 cat >"$root/DEBIAN/control" <<CONTROL
 Package: ramet

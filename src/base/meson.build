@@ -1,5 +1,6 @@
 sources += files(
   'byte_stream.c',
+  'deferred.c',
   'digest.c',
   'file.c',
   'filter.c',

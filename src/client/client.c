@@ -1,128 +1,26 @@
 #include "client/client.h"
 
 #include "base/error.h"
-#include "base/file.h"
 #include "base/io.h"
-#include "base/process.h"
 #include "base/socket.h"
+#include "client/autostart.h"
+#include "client/over_curl.h"
+#include "client/over_socket.h"
 #include "config/home.h"
 #include "proto/connect.h"
 
-#include <curl/curl.h>
-#include <fcntl.h>
 #include <stdbool.h>
-#include <sys/stat.h>
 
 #define UNIX_PREFIX "unix:"
-#define UNIX_URL "http://ramet"
 
-enum {
-    START_TIMEOUT_MS = 300 * 1000, /* The daemon adopts running sandboxes before it answers. */
-    RETRY_MS = 20,
-    LOG_ROTATE_BYTES = 8 * 1024 * 1024,
-    REPORT_MAX_BYTES = 64 * 1024,
-    REPLY_MAX_BYTES = 64 * 1024 * 1024,
-    TRANSFER_BUFFER_BYTES = 256 * 1024,
-    CONNECT_TIMEOUT_S = 10,
-};
+enum { REPLY_MAX_BYTES = 64 * 1024 * 1024 };
 
-static int open_log(int dir, struct error *err)
-{
-    struct stat status;
-
-    if (fstatat(dir, HOME_LOG, &status, 0) == 0 && status.st_size > LOG_ROTATE_BYTES)
-        renameat(dir, HOME_LOG, dir, HOME_LOG ".1");
-
-    int fd = openat(dir, HOME_LOG, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    return fd < 0 ? error_sys(err, errno, "open " HOME_LOG) : fd;
-}
-
-/* The daemon closes the pipe once it is serving. If it cannot serve, it first writes the reason. */
-static int await_report(int pipe, const char *home, struct wait wait, struct error *err)
-{
-    if (wait_fd(wait, pipe, POLLIN, err) < 0)
-        return error_wrap(err, "start the daemon (see %s/" HOME_LOG ")", home);
-
-    g_autoptr(GBytes) report = file_read_fd(pipe, "the daemon's report", REPORT_MAX_BYTES, err);
-    if (!report || g_bytes_get_size(report) == 0)
-        return report ? 0 : -1;
-    AUTO_JSON *failure =
-        json_decode_object(g_bytes_get_data(report, NULL), g_bytes_get_size(report), err);
-    return failure ? client_error(failure, err) : -1;
-}
-
-static int spawn_daemon(int dir, const char *home, struct wait wait, struct error *err)
-{
-    g_autofree char *self = g_file_read_link("/proc/self/exe", NULL);
-    const char *const argv[] = { self ? self : "ramet", "serve", "--ready-fd", "3", NULL };
-    AUTO(closep) int log = open_log(dir, err);
-    AUTO(closep) int cwd = open(".", O_PATH | O_CLOEXEC);
-    struct process daemon;
-    int ends[2];
-
-    if (log < 0)
-        return -1;
-    /* The working directory may be inaccessible, and only a relative RAMET_HOME needs it. */
-    if (cwd < 0)
-        cwd = open("/", O_PATH | O_CLOEXEC);
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return error_sys(err, errno, "create a pipe");
-
-    AUTO(closep) int report = ends[0];
-    const int fds[] = { -1, log, log, ends[1] };
-    const struct process_spec spec = { .path = argv[0],
-                                       .argv = argv,
-                                       .fds = fds,
-                                       .fd_count = COUNT_OF(fds),
-                                       .cwd = cwd,
-                                       .outlive = true };
-    int result = process_spawn(&spec, &daemon, err);
-    close(ends[1]);
-    if (result < 0)
-        return -1;
-
-    result = await_report(report, home, wait, err);
-    if (result < 0 && err->kind != ERROR_TIMEOUT)
-        process_kill(&daemon); /* The daemon is exiting anyway, and this reaps it. */
-    closep(&daemon.pidfd);
-    return result;
-}
-
-static bool answers(int dir, struct error *err)
-{
-    AUTO(closep) int probe = socket_connect(dir, HOME_SOCKET, err);
-
-    return probe >= 0 || err->errnum == EAGAIN;
-}
-
-/* Returns a descriptor of the home once its daemon answers. `start` starts a missing daemon. */
-static int autostart_connect(const char *home, bool start, struct error *err)
-{
-    AUTO(closep) int dir = start ? home_open_dir(home, err) : dir_open(AT_FDCWD, home, err);
-    struct wait wait = wait_for_ms(START_TIMEOUT_MS);
-
-    if (dir >= 0 && answers(dir, err))
-        return take_fd(&dir);
-    if (!start)
-        return error_set(err, ERROR_NOT_RUNNING, "no daemon is running in %s", home);
-    if (dir < 0)
-        return -1;
-
-    /* The home's lock may be held by a daemon that is still starting or is just exiting. */
-    while (spawn_daemon(dir, home, wait, err) < 0) {
-        if (err->kind != ERROR_CONFLICT || clock_monotonic_ms() > wait.deadline_ms)
-            return -1;
-        g_usleep(RETRY_MS * G_TIME_SPAN_MILLISECOND);
-        if (answers(dir, err))
-            break;
-    }
-    return take_fd(&dir);
-}
-
+/* A client has either a URL or a socket's path. */
 struct client {
-    CURL *curl;
     char *url;
+    CURL *curl;
     char *socket_path;
+    int socket;
     char *where; /* Describes the daemon's address in error messages. */
     int home_dir;
     bool (*goes_on)(void *data);
@@ -132,11 +30,8 @@ struct client {
 struct transfer {
     const struct client *client;
     const struct call *call;
-    CURL *curl;
-    GByteArray *body;
-    struct curl_slist *headers;
-    bool failed; /* One of our callbacks has failed, and has set `err`. */
-    struct error *err;
+    struct http_exchange exchange;
+    GByteArray *reply; /* The reply's body, unless the call receives it. */
 };
 
 static int locate(struct client *client, bool autostart, struct error *err)
@@ -159,7 +54,7 @@ static int locate(struct client *client, bool autostart, struct error *err)
 
     g_autofree char *home = home_path();
     client->where = g_strdup_printf("%s (its log is " HOME_LOG " there)", home);
-    client->home_dir = autostart_connect(home, autostart, err);
+    client->home_dir = autostart_connect(home, autostart, &client->socket, err);
     client->socket_path = g_strdup(io_fd_path(client->home_dir, HOME_SOCKET).text);
     return client->home_dir < 0 ? -1 : 0;
 }
@@ -169,7 +64,7 @@ struct client *client_new(bool autostart, struct error *err)
     AUTO(client_freep) struct client *client = g_new0(struct client, 1);
 
     client->home_dir = -1;
-    client->curl = curl_easy_init();
+    client->socket = -1;
     return locate(client, autostart, err) < 0 ? NULL : TAKE(client);
 }
 
@@ -179,9 +74,9 @@ struct client *client_clone(const struct client *client)
     struct client *clone = g_new0(struct client, 1);
 
     *clone = (struct client){
-        .curl = curl_easy_init(),
         .url = g_strdup(client->url),
         .socket_path = g_strdup(client->socket_path),
+        .socket = -1,
         .where = g_strdup(client->where),
         .home_dir = -1,
     };
@@ -190,7 +85,9 @@ struct client *client_clone(const struct client *client)
 
 void client_free(struct client *client)
 {
-    curl_easy_cleanup(client->curl);
+    if (client->curl)
+        curl_easy_cleanup(client->curl);
+    closep(&client->socket);
     closep(&client->home_dir);
     g_free(client->url);
     g_free(client->socket_path);
@@ -231,145 +128,107 @@ int client_error(const json_t *failure, struct error *err)
                      message ? message : "the daemon sent an error without a message");
 }
 
-static bool succeeded(CURL *curl)
+static bool succeeded(const struct transfer *transfer)
 {
-    long status = 0;
-
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
-    return status / 100 == 2;
+    return transfer->exchange.status / 100 == 2;
 }
 
-static size_t on_body(char *bytes, size_t one, size_t size, void *data)
+static int on_body(void *data, const void *bytes, size_t size, struct error *err)
 {
-    struct transfer *transfer = data;
+    const struct transfer *transfer = data;
     const struct call *call = transfer->call;
 
-    (void)one;
-    if (call->receive && succeeded(transfer->curl))
-        transfer->failed = call->receive(call->data, bytes, size, transfer->err) < 0;
-    else if (size > REPLY_MAX_BYTES - transfer->body->len)
-        transfer->failed = error_set(transfer->err, ERROR_LIMIT, "the daemon's reply is too large");
-    else
-        g_byte_array_append(transfer->body, (const uint8_t *)bytes, (guint)size);
-    return transfer->failed ? 0 : size;
+    if (call->receive && succeeded(transfer))
+        return call->receive(call->data, bytes, size, err);
+    if (size > REPLY_MAX_BYTES - transfer->reply->len)
+        return error_set(err, ERROR_LIMIT, "the daemon's reply is too large");
+    g_byte_array_append(transfer->reply, bytes, (guint)size);
+    return 0;
 }
 
-static size_t on_upload(char *bytes, size_t one, size_t size, void *data)
+static int on_progress(void *data, uint64_t bytes, struct error *err)
 {
-    struct transfer *transfer = data;
-    ssize_t count = read(transfer->call->upload, bytes, size);
-
-    (void)one;
-    if (count >= 0)
-        return (size_t)count;
-    transfer->failed = error_sys(transfer->err, errno, "read what is to be sent");
-    return CURL_READFUNC_ABORT;
-}
-
-static int on_progress(void *data, curl_off_t down_total, curl_off_t down, curl_off_t up_total,
-                       curl_off_t up)
-{
-    struct transfer *transfer = data;
+    const struct transfer *transfer = data;
     const struct client *client = transfer->client;
     const struct call *call = transfer->call;
 
-    (void)down_total;
-    (void)up_total;
     if (call->tick)
-        call->tick(call->data, (uint64_t)(down + up));
+        call->tick(call->data, bytes);
     if (client->goes_on && !client->goes_on(client->goes_on_data))
-        transfer->failed = error_set(transfer->err, ERROR_CANCELLED, "it was cancelled");
-    return transfer->failed;
+        return error_set(err, ERROR_CANCELLED, "it was cancelled");
+    return 0;
 }
 
 static void transfer_clear(struct transfer *transfer)
 {
-    curl_slist_free_all(transfer->headers);
-    g_byte_array_unref(transfer->body);
+    g_ptr_array_unref(transfer->exchange.headers);
+    g_byte_array_unref(transfer->exchange.body);
+    g_free(transfer->exchange.next_token);
+    g_byte_array_unref(transfer->reply);
 }
 
 /* A line break in a value would start a header of its own. */
-static void add_header(struct transfer *transfer, const char *name, const char *value)
+static void add_header(struct http_exchange *exchange, const char *name, const char *value)
 {
-    g_autofree char *line = g_strconcat(name, ": ", value, NULL);
-
-    if (value)
-        transfer->headers = curl_slist_append(transfer->headers, g_strdelimit(line, "\r\n", ' '));
+    if (value && *value)
+        g_ptr_array_add(exchange->headers,
+                        g_strdelimit(g_strconcat(name, ": ", value, NULL), "\r\n", ' '));
 }
 
-static void set_body(struct transfer *transfer)
+static void set_body(struct http_exchange *exchange, const struct call *call)
 {
-    const struct call *call = transfer->call;
-    g_autoptr(GByteArray) bytes = g_byte_array_new();
-
     if (call->upload > 0) {
-        add_header(transfer, "Content-Type", "application/octet-stream");
-        curl_easy_setopt(transfer->curl, CURLOPT_UPLOAD, 1L);
-        curl_easy_setopt(transfer->curl, CURLOPT_UPLOAD_BUFFERSIZE, (long)TRANSFER_BUFFER_BYTES);
-        curl_easy_setopt(transfer->curl, CURLOPT_READFUNCTION, on_upload);
-        curl_easy_setopt(transfer->curl, CURLOPT_READDATA, transfer);
-        return;
-    }
-    if (!call->body)
-        return;
-    if (call->enveloped) {
-        connect_put(bytes, CONNECT_MESSAGE, call->body);
-    } else {
+        add_header(exchange, "Content-Type", "application/octet-stream");
+        exchange->upload = call->upload;
+    } else if (call->body && call->enveloped) {
+        add_header(exchange, "Content-Type", CONNECT_STREAM_TYPE);
+        connect_put(exchange->body, CONNECT_MESSAGE, call->body);
+    } else if (call->body) {
         g_autofree char *text = json_encode(call->body, 0);
-        g_byte_array_append(bytes, (const uint8_t *)text, (guint)strlen(text));
+
+        add_header(exchange, "Content-Type", "application/json");
+        g_byte_array_append(exchange->body, (const uint8_t *)text, (guint)strlen(text));
     }
-    add_header(transfer, "Content-Type",
-               call->enveloped ? CONNECT_STREAM_TYPE : "application/json");
-    curl_easy_setopt(transfer->curl, CURLOPT_POSTFIELDSIZE, (long)bytes->len);
-    curl_easy_setopt(transfer->curl, CURLOPT_COPYPOSTFIELDS, bytes->data);
 }
 
-static void prepare(const struct client *client, struct transfer *transfer)
+static void prepare(struct transfer *transfer)
 {
     const struct call *call = transfer->call;
-    g_autofree char *url = g_strconcat(client->url ? client->url : UNIX_URL, call->path, NULL);
-    CURL *curl = client->curl;
+    struct http_exchange *exchange = &transfer->exchange;
 
-    curl_easy_reset(curl);
-    curl_easy_setopt(curl, CURLOPT_URL, url);
-    curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
-    curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, client->socket_path);
-    curl_easy_setopt(curl, CURLOPT_PROXY, ""); /* No proxy may see the keys and tokens. */
-    if (g_getenv("SSL_CERT_FILE"))
-        curl_easy_setopt(curl, CURLOPT_CAINFO, g_getenv("SSL_CERT_FILE"));
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_S);
-    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, call->method);
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
-    if (call->receive)
-        curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)TRANSFER_BUFFER_BYTES);
-    if (call->tick || client->goes_on) {
-        curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
-        curl_easy_setopt(curl, CURLOPT_XFERINFODATA, transfer);
-        curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-    }
-    set_body(transfer);
-
+    *exchange = (struct http_exchange){
+        .method = call->method,
+        .path = call->path,
+        .headers = g_ptr_array_new_with_free_func(g_free),
+        .body = g_byte_array_new(),
+        .receive = on_body,
+        .progress = on_progress,
+        .data = transfer,
+    };
+    set_body(exchange, call);
     if (call->target) {
-        add_header(transfer, "e2b-sandbox-id", call->target->id);
-        add_header(transfer, "x-access-token", call->target->token);
-        add_header(transfer, "connect-protocol-version", "1");
+        add_header(exchange, "e2b-sandbox-id", call->target->id);
+        add_header(exchange, "x-access-token", call->target->token);
+        add_header(exchange, "connect-protocol-version", "1");
     } else {
-        add_header(transfer, "x-api-key", g_getenv("RAMET_API_KEY"));
+        add_header(exchange, "x-api-key", g_getenv("RAMET_API_KEY"));
     }
     for (const char *const *header = call->headers; header && *header; header += 2)
-        add_header(transfer, header[0], header[1]);
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, transfer->headers);
+        add_header(exchange, header[0], header[1]);
 }
 
-/* For a far longer head, curl and the daemon's HTTP library have only errors that name no cause. */
-static int check_head(const struct transfer *transfer, struct error *err)
+static int check_head(const struct http_exchange *exchange, struct error *err)
 {
-    size_t bytes = strlen(transfer->call->path);
+    size_t bytes = strlen(exchange->path);
 
-    for (const struct curl_slist *line = transfer->headers; line; line = line->next)
-        bytes += strlen(line->data);
+    /* These would end the request's path, or its line. */
+    for (const char *at = exchange->path; *at; at++)
+        if (*at == ' ' || g_ascii_iscntrl(*at))
+            return error_set(err, ERROR_INVALID, "a name has a space or a control character");
+
+    /* For a far longer head, the HTTP libraries have only errors that name no cause. */
+    for (guint i = 0; i < exchange->headers->len; i++)
+        bytes += strlen(exchange->headers->pdata[i]);
     if (bytes > REQUEST_HEAD_MAX_BYTES)
         return error_set(err, ERROR_INVALID,
                          "a name, a path or a label is too long: the request's line and headers "
@@ -378,40 +237,42 @@ static int check_head(const struct transfer *transfer, struct error *err)
     return 0;
 }
 
+static enum exchange_result perform(struct client *client, struct http_exchange *exchange,
+                                    struct error *err)
+{
+    if (client->socket_path)
+        return exchange_over_socket(exchange, client->socket_path, &client->socket, err);
+    if (!client->curl)
+        client->curl = curl_easy_init();
+    return exchange_over_curl(exchange, client->curl, client->url, err);
+}
+
 int client_call(struct client *client, const struct call *call, json_t **reply, struct error *err)
 {
     AUTO(transfer_clear)
-    struct transfer transfer = {
-        .client = client, .call = call, .curl = client->curl, .body = g_byte_array_new(), .err = err
-    };
-    struct curl_header *header;
+    struct transfer transfer = { .client = client, .call = call, .reply = g_byte_array_new() };
 
-    prepare(client, &transfer);
-    if (check_head(&transfer, err) < 0)
+    prepare(&transfer);
+    if (check_head(&transfer.exchange, err) < 0)
         return -1;
 
-    CURLcode result = curl_easy_perform(client->curl);
-    if (transfer.failed)
+    enum exchange_result result = perform(client, &transfer.exchange, err);
+    if (result == EXCHANGE_ABORTED)
         return -1;
 
-    AUTO_JSON *body = json_loadb((const char *)transfer.body->data, transfer.body->len, 0, NULL);
-    if (!succeeded(client->curl) && json_get_text(body, "message"))
+    AUTO_JSON *body = json_loadb((const char *)transfer.reply->data, transfer.reply->len, 0, NULL);
+    if (!succeeded(&transfer) && json_get_text(body, "message"))
         return client_error(body, err);
-    if (result != CURLE_OK)
+    if (result != EXCHANGE_DONE)
         return error_set(err, ERROR_UNAVAILABLE, "%s the daemon at %s: %s",
-                         result == CURLE_COULDNT_CONNECT || result == CURLE_PEER_FAILED_VERIFICATION
-                             ? "cannot reach"
-                             : "lost the connection to",
-                         client->where, curl_easy_strerror(result));
-    if (!succeeded(client->curl) || (transfer.body->len > 0 && !body))
+                         result == EXCHANGE_UNREACHABLE ? "cannot reach" : "lost the connection to",
+                         client->where, err->message);
+    if (!succeeded(&transfer) || (transfer.reply->len > 0 && !body))
         return error_set(err, ERROR_UNAVAILABLE, "what answers at %s is no ramet daemon",
                          client->where);
 
     if (call->next_token)
-        *call->next_token = curl_easy_header(client->curl, "X-Next-Token", 0, CURLH_HEADER, -1,
-                                             &header) == CURLHE_OK
-                                ? g_strdup(header->value)
-                                : NULL;
+        *call->next_token = TAKE(transfer.exchange.next_token);
     if (reply)
         *reply = TAKE(body);
     return 0;

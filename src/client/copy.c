@@ -6,8 +6,8 @@
 #include <fcntl.h>
 
 /*
- * libarchive and libcurl each run their own loop, so the archive is handled on a thread, behind a
- * pipe.
+ * libarchive and the HTTP client each run their own loop, so the archive is handled on a thread,
+ * behind a pipe.
  */
 struct worker {
     const struct copy *copy;

@@ -1,6 +1,9 @@
 sources += files(
+  'autostart.c',
   'client.c',
   'control_plane.c',
   'copy.c',
   'data_plane.c',
+  'over_curl.c',
+  'over_socket.c',
 )

@@ -151,7 +151,7 @@ static ssize_t next_line(struct http_body *body, const char *line, size_t size)
     return end - line + (ssize_t)strlen(LINE_END);
 }
 
-static bool is_in_content(const struct http_body *body)
+bool http_body_is_in_content(const struct http_body *body)
 {
     return body->state == BODY_COUNTED || body->state == BODY_CHUNK ||
            body->state == BODY_UNTIL_CLOSE;
@@ -161,7 +161,7 @@ ssize_t http_body_next(struct http_body *body, const uint8_t *data, size_t size)
 {
     if (size == 0 || body->state == BODY_DONE)
         return 0;
-    if (!is_in_content(body))
+    if (!http_body_is_in_content(body))
         return next_line(body, (const char *)data, size);
     if (body->state == BODY_UNTIL_CLOSE)
         return (ssize_t)size;
@@ -176,7 +176,7 @@ ssize_t http_body_next(struct http_body *body, const uint8_t *data, size_t size)
 ssize_t http_body_read(struct http_body *body, GByteArray *input, void *out, size_t capacity)
 {
     for (;;) {
-        bool is_content = is_in_content(body);
+        bool is_content = http_body_is_in_content(body);
         ssize_t size =
             http_body_next(body, input->data, is_content ? MIN(input->len, capacity) : input->len);
 

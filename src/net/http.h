@@ -1,6 +1,7 @@
 /*
- * Parses HTTP/1 heads and bodies from a guest. Anything that two parsers could read differently is
- * refused, since a check here is worthless if the next parser sees a different request.
+ * Parses HTTP/1 heads and bodies from a guest, and the replies that the CLI gets. Anything that two
+ * parsers could read differently is refused, since a check here is worthless if the next parser
+ * sees a different request.
  */
 #pragma once
 
@@ -52,6 +53,9 @@ struct http_body {
 
 /* Prepares to read the body that follows `head`. Returns false if the framing is ambiguous. */
 bool http_body_begin(struct http_body *body, const struct http_head *head, bool is_request);
+
+/* Whether the next piece of the body is content, and not framing. */
+bool http_body_is_in_content(const struct http_body *body);
 
 /*
  * Returns the size of the next piece of `data`, which is either content or framing. Returns 0 if

@@ -1,5 +1,6 @@
 /* serve, shutdown, version, env and events: the commands about the daemon itself. */
 #include "daemon/daemon.h"
+#include "base/deferred.h"
 #include "base/io.h"
 #include "cli/cmd/cmd.h"
 #include "cli/output.h"
@@ -27,7 +28,8 @@ static int run_serve(struct cli *cli, struct error *err)
         return CLI_BAD_USAGE;
 
     AUTO(closep) int ready = (int)ready_fd;
-    if (daemon_run(&extra, args_flag(&cli->args, "pause-on-signal"), &ready, err) == 0)
+    if (deferred_load_all(err) == 0 &&
+        daemon_run(&extra, args_flag(&cli->args, "pause-on-signal"), &ready, err) == 0)
         return 0;
     if (ready < 0)
         return CLI_FAILED;
