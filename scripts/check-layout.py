@@ -63,7 +63,13 @@ def add_symbols(uses: Uses, build: Path) -> None:
 
 def program_of(module: str) -> str:
     """Separate programs may define the same symbol."""
-    programs = ("guest/agent/", "guest/runtimes/", "src/net/stack/", "src/vmm/qemu/mapper/")
+    programs = (
+        "guest/agent/",
+        "guest/runtimes/",
+        "src/net/stack/",
+        "src/vmm/disk_server/",
+        "src/vmm/mapper/",
+    )
     return next((program for program in programs if module.startswith(program)), "src/")
 
 

@@ -8,7 +8,7 @@ packages_of() {
     build)
         echo gcc libc6-dev meson ninja-build pkg-config libarchive-dev libglib2.0-dev \
             libgnutls28-dev libjansson-dev libmicrohttpd-dev libpython3-dev libseccomp-dev \
-            libslirp-dev libsqlite3-dev libssh-dev libssl-dev libzstd-dev zlib1g-dev
+            libfuse3-dev libslirp-dev libsqlite3-dev libssh-dev libssl-dev libzstd-dev zlib1g-dev
         # Any flavour of libcurl will do, and they exclude each other.
         pkg-config --exists libcurl 2>/dev/null || echo libcurl4-openssl-dev
         pkg-config --exists libblake3 2>/dev/null || echo librust-blake3-dev

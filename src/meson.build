@@ -18,7 +18,8 @@ libraries = [
 ]
 
 subdir('net/stack')
-subdir('vmm/qemu/mapper')
+subdir('vmm/disk_server')
+subdir('vmm/mapper')
 
 embedded = custom_target(
   input: [
@@ -26,7 +27,8 @@ embedded = custom_target(
     'image/build-base.sh',
     'mcp/tools.json',
     agent,
-    mapper,
+    disk_server,
+    mappers,
     net_stack,
     runtime_modules,
     runtime_texts,

@@ -15,7 +15,8 @@
 
     .global embedded_files, embedded_guest, embedded_guest_end, embedded_recipe
     .global embedded_net_stack, embedded_net_stack_end, embedded_mcp_tools
-    .global embedded_mapper, embedded_mapper_end
+    .global embedded_mapper, embedded_mapper_end, embedded_disk_server, embedded_disk_server_end
+    .global embedded_injected_mapper, embedded_injected_mapper_end
     .section .data.rel.ro, "aw"
     .balign 8
 embedded_files:
@@ -45,9 +46,17 @@ embedded_net_stack:
     .incbin "src/net/stack/ramet-net"
 embedded_net_stack_end:
 
+embedded_disk_server:
+    .incbin "src/vmm/disk_server/ramet-disk"
+embedded_disk_server_end:
+
 embedded_mapper:
-    .incbin "src/vmm/qemu/mapper/libramet-mapper.so"
+    .incbin "src/vmm/mapper/libramet-mapper.so"
 embedded_mapper_end:
+
+embedded_injected_mapper:
+    .incbin "src/vmm/mapper/ramet-mapper"
+embedded_injected_mapper_end:
 
 embedded_mcp_tools:
     .incbin "src/mcp/tools.json"

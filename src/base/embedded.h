@@ -1,6 +1,8 @@
 /* Files that are built into the binary. */
 #pragma once
 
+#include "base/error.h"
+
 #include <stddef.h>
 
 struct embedded_file {
@@ -20,5 +22,15 @@ extern const char embedded_recipe[], embedded_mcp_tools[];
 /* The executable of the network process, which is built from src/net/stack. */
 extern const char embedded_net_stack[], embedded_net_stack_end[];
 
-/* The library that QEMU preloads to map the segments of a memory image. */
+/* The executable of the disk server, which is built from src/vmm/disk_server. */
+extern const char embedded_disk_server[], embedded_disk_server_end[];
+
+/* The mapper of src/vmm/mapper, as a library to preload and as code to inject. */
 extern const char embedded_mapper[], embedded_mapper_end[];
+extern const char embedded_injected_mapper[], embedded_injected_mapper_end[];
+
+/*
+ * Returns a borrowed descriptor of a sealed memfd with one of the programs above, which all its
+ * processes share. Any thread may call.
+ */
+int embedded_open(const char *name, const char *start, const char *end, struct error *err);

@@ -2,6 +2,7 @@ sources += files(
   'byte_stream.c',
   'deferred.c',
   'digest.c',
+  'embedded.c',
   'file.c',
   'filter.c',
   'json.c',

@@ -209,6 +209,14 @@ void process_kill(struct process *process)
     *process = PROCESS_NONE;
 }
 
+void process_kill_group(struct process *process)
+{
+    /* While the leader has not been reaped, no other group can have its number. */
+    if (process->pidfd >= 0 && pidfd_send_signal(process->pidfd, 0, NULL, 0) == 0)
+        kill(-process->pid, SIGKILL);
+    process_kill(process);
+}
+
 int process_save(const struct process *process, char *text, size_t size, struct error *err)
 {
     enum { START_TIME_FIELD = 20 }; /* counted from the field after the command's name */

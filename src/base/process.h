@@ -62,6 +62,9 @@ bool process_succeeded(const struct process *process);
 /* Kills and reaps the process, and leaves PROCESS_NONE, on which it does nothing. Blocks. */
 void process_kill(struct process *process);
 
+/* The same, and also kills the process's group, for which it may be waiting. */
+void process_kill_group(struct process *process);
+
 /* Writes a text that identifies the process, and never matches a later process with its pid. */
 int process_save(const struct process *process, char *text, size_t size, struct error *err);
 

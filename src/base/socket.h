@@ -6,7 +6,7 @@
 
 #include <sys/types.h>
 
-enum { SOCKET_PATH_MAX_BYTES = 107, SOCKET_MAX_FDS = 16, PORT_MAX = 65535 };
+enum { SOCKET_PATH_MAX_BYTES = 107, SOCKET_MAX_FDS = 48, PORT_MAX = 65535 };
 
 /*
  * Checks the length of a socket path that a user chose. The error says how far over the limit it

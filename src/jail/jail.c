@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "jail/apparmor.h"
 #include "jail/cgroup.h"
+#include "jail/fuse.h"
 #include "jail/landlock.h"
 #include "jail/root.h"
 #include "jail/seccomp.h"
@@ -32,6 +33,7 @@ struct plan {
     GBytes *filter;
     int fd_count;
     int tap_fd;
+    struct jail_fuse fuse;
 };
 
 static void plan_clear(struct plan *plan)
@@ -67,6 +69,10 @@ static const char *enter(const void *data)
         return "make a tap device, for which " TAP_DEVICE " must be open to you";
     if (!available)
         return NULL;
+
+    int fuse = plan->fuse.name ? fuse_mount_file(&plan->fuse, INNER_ID) : -1;
+    if (plan->fuse.name && fuse < 0)
+        return "mount a file through " FUSE_DEVICE;
     if ((failed = root_enter(&plan->root)))
         return failed;
 
@@ -78,6 +84,9 @@ static const char *enter(const void *data)
         return "give up its privileges";
     if ((available & JAIL_LANDLOCK) && landlock_enter(plan->fd_count) < 0)
         return "apply Landlock";
+    if (plan->fuse.name &&
+        fuse_start_server(&plan->fuse, fuse, available & JAIL_SECCOMP ? plan->filter : NULL) < 0)
+        return "start the server of its " FUSE_DEVICE;
     if ((available & JAIL_SECCOMP) && seccomp_enter(plan->filter) < 0)
         return "apply the seccomp filter";
     return NULL;
@@ -100,6 +109,8 @@ static int refuse(struct error *err)
     const char *fix = "Allow user namespaces: see the sysctls user.max_user_namespaces and "
                       "kernel.unprivileged_userns_clone, or in a container its seccomp profile";
 
+    if (strstr(err->message, FUSE_DEVICE))
+        return -1;
     if (!available || strstr(err->message, TAP_DEVICE))
         return error_set(err, ERROR_UNSUPPORTED,
                          "this VMM's network needs a namespace with a tap device (%s); "
@@ -130,7 +141,7 @@ static int prepare(struct plan *plan, const struct jail_spec *jail,
 int jail_spawn(const struct jail_spec *jail, const struct process_spec *process,
                struct process *out, uint32_t *mechanisms, struct error *err)
 {
-    AUTO(plan_clear) struct plan plan = { .fd_count = process->fd_count, .tap_fd = jail->tap_fd };
+    AUTO(plan_clear) struct plan plan = { .fd_count = process->fd_count, .tap_fd = jail->tap_fd, .fuse = jail->fuse };
     g_auto(GStrv) environment = available ? bare_environment() : g_get_environ();
     AUTO(closep) int cgroup = -1;
     struct confinement confinement = { .namespaces = CLONE_NEWUSER | CLONE_NEWNET,

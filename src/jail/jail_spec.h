@@ -17,6 +17,20 @@ enum jail_mechanism {
     JAIL_PROCESS_LIMIT = 1 << 5,
 };
 
+/* The descriptors of a FUSE server in the jail, besides the standard three. */
+enum { FUSE_FD_DEVICE = 3, FUSE_FD_LISTENER };
+
+/*
+ * A file that a second process in the jail serves through FUSE. That process ends with the jailed
+ * process, and is in its process group. The numbers are those of the jailed process's descriptors.
+ */
+struct jail_fuse {
+    const char *name; /* Of the server, or NULL for none. */
+    int file;         /* Becomes the file, which must be reopened through /proc/self/fd. */
+    int program;      /* The server's static executable. Only the server gets this and the next. */
+    int listener;
+};
+
 struct jail_spec {
     /* Paths to mount besides the program and its libraries. Missing paths are skipped. */
     const char *const *files;
@@ -27,6 +41,7 @@ struct jail_spec {
      * namespaces even when the jail is off.
      */
     int tap_fd;
+    struct jail_fuse fuse; /* Needs the jail to be on. */
     const char *preload; /* A library for LD_PRELOAD, or NULL. */
     bool kvm;
     /* The working directory is a small writable folder for the process's sockets. */

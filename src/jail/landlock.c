@@ -55,7 +55,8 @@ int landlock_enter(int fd_count)
             return -1;
     }
     for (int fd = 0; fd < fd_count; fd++) {
-        uint64_t writing = (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDONLY
+        /* The only descriptor with O_PATH is that of a FUSE file. */
+        uint64_t writing = (fcntl(fd, F_GETFL) & (O_ACCMODE | O_PATH)) == O_RDONLY
                                ? 0
                                : LANDLOCK_ACCESS_FS_WRITE_FILE | ACCESS_TRUNCATE;
 

@@ -1,6 +1,7 @@
 sources += files(
   'apparmor.c',
   'cgroup.c',
+  'fuse.c',
   'jail.c',
   'landlock.c',
   'root.c',

@@ -1,8 +1,6 @@
 #include "net/gateway.h"
 
 #include "base/embedded.h"
-#include "base/file.h"
-#include "base/lock.h"
 #include "base/log.h"
 #include "base/socket.h"
 #include "jail/jail.h"
@@ -27,33 +25,13 @@ struct gateway {
     GThread *thread;
 };
 
-/* Returns a borrowed descriptor of the sealed program, which all network processes share. */
-static int open_program(struct error *err)
-{
-    static GMutex lock;
-    static int program = -1;
-
-    LOCKED(&lock);
-    if (program >= 0)
-        return program;
-
-    AUTO(closep)
-    int fd = file_anonymous("ramet-net", embedded_net_stack,
-                            (uintptr_t)embedded_net_stack_end - (uintptr_t)embedded_net_stack, err);
-    if (fd >= 0 &&
-        fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)
-        return error_sys(err, errno, "seal the network program");
-    program = take_fd(&fd);
-    return program;
-}
-
 /*
  * Starts a network process, and returns our end of its control socket. The process exits when that
  * socket closes.
  */
 static int spawn(struct gateway *gateway, struct process *process, struct error *err)
 {
-    int program = open_program(err);
+    int program = embedded_open("ramet-net", embedded_net_stack, embedded_net_stack_end, err);
     g_autofree char *ours = g_strdup_printf("/proc/%d/fd/%d", getpid(), program);
     g_autofree char *theirs = g_strdup_printf("/proc/self/fd/%d", WIRE_FD_PROGRAM);
     uint32_t mechanisms;

@@ -164,7 +164,7 @@ static int halt_into(struct vm *vm, struct capture *capture, int scratch, struct
     if (!capture->memory || scratch_create(&capture->layers, scratch, err) < 0 ||
         layers_scan(&layers, vm->vmm->dir, err) < 0)
         return -1;
-    return layers_link(&layers, layers.count, capture->layers.fd, err);
+    return layers_link(&layers, layers.count - layers_top_is_empty(&layers), capture->layers.fd, err);
 }
 
 struct capture *vm_halt(struct vm *vm, int scratch, struct error *err)

@@ -17,6 +17,7 @@ struct console {
     int stream;
     int stop; /* An eventfd. */
     int pidfd;
+    int vital;
     size_t matched; /* How many bytes of CONSOLE_POWER_DOWN the latest text matches. */
     int log;
     GThread *thread;
@@ -60,15 +61,19 @@ char *bounded_log_text(int dir, const char *name)
     return text_printable(tail, (gssize)read_tail(log, tail, LOG_MAX_BYTES));
 }
 
+static void kill_vmm(struct console *console)
+{
+    pidfd_send_signal(console->pidfd, SIGKILL, NULL, 0);
+    closep(&console->pidfd);
+}
+
 static void watch(struct console *console, const char *text, ssize_t size)
 {
     for (ssize_t i = 0; i < size && console->pidfd >= 0; i++) {
         console->matched =
             text[i] == CONSOLE_POWER_DOWN[console->matched] ? console->matched + 1 : 0;
-        if (console->matched == strlen(CONSOLE_POWER_DOWN)) {
-            pidfd_send_signal(console->pidfd, SIGKILL, NULL, 0);
-            closep(&console->pidfd);
-        }
+        if (console->matched == strlen(CONSOLE_POWER_DOWN))
+            kill_vmm(console);
     }
 }
 
@@ -76,11 +81,17 @@ static void *drain(void *data)
 {
     struct console *console = data;
     struct pollfd fds[] = { { .fd = console->stream, .events = POLLIN },
-                            { .fd = console->stop, .events = POLLIN } };
+                            { .fd = console->stop, .events = POLLIN },
+ { .fd = console->vital } };
     char block[4096];
 
     for (size_t after_stop = 0; after_stop < LOG_MAX_BYTES;) {
         poll(fds, COUNT_OF(fds), -1);
+        if (fds[2].revents) {
+            kill_vmm(console);
+            fds[2].fd = -1;
+        }
+
         ssize_t count = read(console->stream, block, sizeof(block));
         if (count == 0 || (count < 0 && (fds[1].revents || (errno != EAGAIN && errno != EINTR))))
             break;
@@ -93,12 +104,13 @@ static void *drain(void *data)
     return NULL;
 }
 
-struct console *console_start(int stream, int dir, int pidfd, struct error *err)
+struct console *console_start(int stream, int dir, int pidfd, int vital, struct error *err)
 {
     struct console *console = g_new0(struct console, 1);
 
     console->stream = stream;
     console->pidfd = fcntl(pidfd, F_DUPFD_CLOEXEC, 0);
+    console->vital = fcntl(vital, F_DUPFD_CLOEXEC, 0);
     console->stop = eventfd(0, EFD_CLOEXEC);
     console->log = bounded_log_open(dir, CONSOLE_FILE, err);
     if (console->log >= 0) {
@@ -120,6 +132,7 @@ void console_stop(struct console *console)
     closep(&console->stream);
     closep(&console->stop);
     closep(&console->pidfd);
+    closep(&console->vital);
     closep(&console->log);
     g_free(console);
 }

@@ -13,9 +13,10 @@ struct console;
 /*
  * Takes ownership of `stream`, which must be non-blocking, and drains it on a new thread. `pidfd`
  * is for a VMM that does not exit when its guest powers off: that process is killed when the
- * console prints CONSOLE_POWER_DOWN. `pidfd` is borrowed, and may be -1.
+ * console prints CONSOLE_POWER_DOWN, or when the peer of the socket `vital` has gone. Both are
+ * borrowed, and may be -1.
  */
-struct console *console_start(int stream, int dir, int pidfd, struct error *err);
+struct console *console_start(int stream, int dir, int pidfd, int vital, struct error *err);
 
 /* Logs the text that has already arrived, joins the thread and frees `console`. */
 void console_stop(struct console *console);

@@ -2,12 +2,22 @@
 
 #include "base/file.h"
 #include "vmm/qcow2.h"
-#include "vmm/vmm.h"
+#include "vmm/qcow2_chain.h"
 
 #include <fcntl.h>
 #include <linux/fs.h>
 #include <sys/ioctl.h>
 #include <sys/sendfile.h>
+#include <sys/stat.h>
+
+enum {
+    COMPACT_AT_LAYERS = 12,
+    COMPACT_KEEP_LAYERS = 6,
+    /* Below this length, a fork waits only for a small merge that removes several layers. */
+    COMPACT_FULLY_AT_LAYERS = 20,
+    SMALL_MERGE_BLOCKS = 32 * 1024 * 1024 / 512,
+    SMALL_MERGE_LAYERS = 4,
+};
 
 struct layer_name layers_file_name(int number)
 {
@@ -33,7 +43,7 @@ static int compare_numbers(const void *a, const void *b)
     return *(const int *)a - *(const int *)b;
 }
 
-int layers_require_room(const struct layers *layers, struct error *err)
+static int require_room(const struct layers *layers, struct error *err)
 {
     if (layers->count == LAYERS_MAX)
         return error_set(err, ERROR_LIMIT, "the disk has %d layers, which is the limit",
@@ -52,7 +62,7 @@ int layers_scan(struct layers *layers, int dir, struct error *err)
     for (guint i = 0; i < names->len; i++) {
         if (!layers_parse_number(names->pdata[i], VMM_LAYER_PREFIX, &number))
             continue;
-        if (layers_require_room(layers, err) < 0)
+        if (require_room(layers, err) < 0)
             return -1;
         layers->numbers[layers->count++] = number;
     }
@@ -86,6 +96,121 @@ int layers_link(const struct layers *layers, int count, int to, struct error *er
 
         if (linkat(layers->dir, name.text, to, name.text, 0) < 0)
             return error_sys(err, errno, "link %s", name.text);
+    }
+    return 0;
+}
+
+static int push_numbered(struct layers *layers, int number, uint64_t disk_bytes, struct error *err)
+{
+    if (require_room(layers, err) < 0)
+        return -1;
+
+    AUTO(closep) int fd = file_create(layers->dir, layers_file_name(number).text, err);
+    if (fd < 0)
+        return -1;
+    layers->numbers[layers->count++] = number;
+    if (qcow2_format(fd, disk_bytes, err) == 0)
+        return 0;
+    layers_remove(layers, layers->count - 1);
+    return -1;
+}
+
+int layers_push(struct layers *layers, struct error *err)
+{
+    struct stat bottom;
+
+    if (fstatat(layers->dir, VMM_BASE_DISK, &bottom, 0) < 0)
+        return error_sys(err, errno, "find the disk's bottom layer");
+    return push_numbered(layers, layers_top(layers) + 1, (uint64_t)bottom.st_size, err);
+}
+
+void layers_remove(struct layers *layers, int index)
+{
+    unlinkat(layers->dir, layers_file_name(layers->numbers[index]).text, 0);
+    layers->count--;
+    memmove(&layers->numbers[index], &layers->numbers[index + 1],
+            (size_t)(layers->count - index) * sizeof(int));
+}
+
+/* The top layer's number leaves room for all that can go under it. */
+int layers_begin(struct layers *layers, int dir, uint64_t disk_bytes, struct error *err)
+{
+    *layers = (struct layers){ .dir = dir };
+    return push_numbered(layers, LAYERS_MAX, disk_bytes, err);
+}
+
+int layers_put_under(struct layers *layers, int from, struct error *err)
+{
+    struct layers lower;
+
+    if (layers_scan(&lower, from, err) < 0 || require_room(&lower, err) < 0)
+        return -1;
+    layers->numbers[lower.count] = layers_top(layers);
+    layers->count = lower.count + 1;
+    for (int i = 0; i < lower.count; i++) {
+        layers->numbers[i] = i;
+        if (linkat(from, layers_file_name(lower.numbers[i]).text, layers->dir,
+                   layers_file_name(i).text, 0) < 0)
+            return error_sys(err, errno, "link disk layer %d", i);
+    }
+    return 0;
+}
+
+int layers_branch(struct layers *layers, int from, int dir, struct error *err)
+{
+    struct stat bottom;
+
+    if (fstatat(from, VMM_BASE_DISK, &bottom, 0) < 0)
+        return error_sys(err, errno, "find the disk's bottom layer");
+    return layers_begin(layers, dir, (uint64_t)bottom.st_size, err) < 0
+               ? -1
+               : layers_put_under(layers, from, err);
+}
+
+bool layers_top_is_empty(const struct layers *layers)
+{
+    struct error ignored;
+    AUTO(closep)
+    int top = layers->count > 1 ? layers_open(layers, layers->count - 1, false, &ignored) : -1;
+
+    return top >= 0 && qcow2_is_empty(top);
+}
+
+int layers_choose_merge(const struct layers *layers)
+{
+    int64_t sizes[LAYERS_MAX] = { 0 };
+    int64_t above = 0;
+    int base = 0;
+
+    if (layers->count < COMPACT_AT_LAYERS)
+        return -1;
+    for (int i = 1; i < layers->count; i++) {
+        struct stat status;
+        if (fstatat(layers->dir, layers_file_name(layers->numbers[i]).text, &status, 0) == 0)
+            sizes[i] = status.st_blocks;
+        above += sizes[i];
+    }
+
+    /*
+     * Merge from the lowest layer that is smaller than all those above it together. That way, each
+     * byte is copied only a few times.
+     */
+    while (base + 1 < COMPACT_KEEP_LAYERS && 2 * sizes[base + 1] >= above)
+        above -= sizes[++base];
+    while (layers->count < COMPACT_FULLY_AT_LAYERS && above > SMALL_MERGE_BLOCKS)
+        above -= sizes[++base];
+    return layers->count - 2 - base < SMALL_MERGE_LAYERS ? -1 : base;
+}
+
+int layers_open_all(const struct layers *layers, bool writable, int *fds, struct error *err)
+{
+    for (int i = 0; i < layers->count; i++) {
+        fds[i] = layers_open(layers, i, writable && i == layers->count - 1, err);
+        if (fds[i] < 0) {
+            while (i-- > 0)
+                close(fds[i]);
+            return -1;
+        }
     }
     return 0;
 }
@@ -148,14 +273,15 @@ static int copy_raw(int source, int copy, struct error *err)
 int layers_flatten(int from, int to, struct error *err)
 {
     struct layers layers;
-    AUTO(closep)
-    int disk = layers_scan(&layers, from, err) < 0 ? -1 : file_create(to, VMM_BASE_DISK, err);
+    int fds[LAYERS_MAX] = { 0 };
 
-    for (int i = 0; disk >= 0 && i < layers.count; i++) {
-        AUTO(closep) int layer = layers_open(&layers, i, false, err);
+    if (layers_scan(&layers, from, err) < 0 || layers_open_all(&layers, false, fds, err) < 0)
+        return -1;
 
-        if (layer < 0 || (i == 0 ? copy_raw : qcow2_apply)(layer, disk, err) < 0)
-            return -1;
-    }
-    return take_fd(&disk);
+    AUTO(qcow2_chain_closep) struct qcow2_chain *chain = qcow2_chain_open(fds, layers.count, err);
+    AUTO(closep) int disk = chain ? file_create(to, VMM_BASE_DISK, err) : -1;
+    if (disk < 0 || copy_raw(fds[0], disk, err) < 0)
+        return -1;
+    return qcow2_chain_apply(chain, disk) < 0 ? error_sys(err, errno, "copy the disk's layers")
+                                              : take_fd(&disk);
 }

@@ -134,13 +134,24 @@ static bool is_offered(const struct vmm_ops *ops, struct error *why_not)
     return path || program_is_chosen(&ops->program);
 }
 
+/* Whether "auto" takes this backend before the last one, which needs nothing to fork cheaply. */
+static bool is_preferred(const struct vmm_ops *ops, struct error *why_not)
+{
+    struct error ignored;
+
+    if (!is_offered(ops, why_not))
+        return false;
+    return !ops->check_forks || ops->check_forks(why_not) == 0 ||
+           !is_offered(backends[COUNT_OF(backends) - 1], &ignored);
+}
+
 static const struct vmm_ops *best_backend(bool kvm, int cpus)
 {
     struct error ignored;
     size_t i = 0;
 
     while (i + 1 < COUNT_OF(backends) && (check_supports(backends[i], kvm, cpus, &ignored) < 0 ||
-                                          !is_offered(backends[i], &ignored)))
+                                          !is_preferred(backends[i], &ignored)))
         i++;
     return backends[i];
 }
@@ -178,7 +189,7 @@ json_t *machine_list_usable(void)
 
 bool machine_lacks_better(const struct machine *chosen, struct error *why)
 {
-    return chosen->ops != backends[0] && !is_offered(backends[0], why);
+    return chosen->ops != backends[0] && !is_preferred(backends[0], why);
 }
 
 int machine_check(const struct machine *machine, struct error *err)

@@ -34,9 +34,16 @@ void vmm_clear(struct vmm *vmm)
 
 void vmm_destroy(struct vmm *vmm)
 {
-    process_kill(&vmm->process);
+    process_kill_group(&vmm->process);
     jail_release(vmm->dir);
     vmm->ops->release(vmm);
+}
+
+int vmm_begin_disk(const struct vmm *vmm, const struct vmm_launch *launch, struct layers *layers,
+                   struct error *err)
+{
+    return launch->spare_disk_bytes ? layers_begin(layers, vmm->dir, launch->spare_disk_bytes, err)
+                                    : layers_branch(layers, launch->layers, vmm->dir, err);
 }
 
 /* The binary may be replaced while the VMM runs, so a later daemon cannot ask it. */
@@ -79,7 +86,7 @@ int vmm_spawn(struct vmm *vmm, const struct vmm_launch *launch, struct jail_spec
     jail.kvm = machine->accel == ACCEL_KVM;
     jail.cpus = machine->cpus;
     jail.memory_bytes = machine->memory_bytes;
-    vmm->memory = memory_image_ref(launch->memory);
+    vmm_set_memory(vmm, launch->memory);
     if (log < 0 || note_snapshot_version(vmm, argv[0], err) < 0 ||
         jail_spawn(&jail, &spec, &vmm->process, &vmm->jail, err) < 0 ||
         process_save(&vmm->process, text, sizeof(text), err) < 0 ||
@@ -145,12 +152,12 @@ int vmm_find(struct vmm *vmm, struct error *err)
     return 0;
 }
 
-int vmm_adopt_flat(struct vmm *vmm, int number, struct error *err)
+void vmm_set_memory(struct vmm *vmm, struct memory_image *image)
 {
-    int fd = vmm_open_descriptor(vmm, number, err);
+    struct memory_image *old = vmm->memory;
 
-    vmm->memory = fd < 0 ? NULL : memory_image_adopt(&fd, 1, NULL, 0, err);
-    return vmm->memory ? 0 : -1;
+    vmm->memory = memory_image_ref(image);
+    memory_image_unrefp(&old);
 }
 
 void vmm_reap(int dir)
@@ -159,7 +166,7 @@ void vmm_reap(int dir)
     struct error ignored;
 
     if (find_process(dir, &process, &ignored) == 0)
-        process_kill(&process);
+        process_kill_group(&process);
     jail_release(dir);
 }
 

@@ -11,13 +11,10 @@
 #include "base/process.h"
 #include "jail/jail.h"
 #include "memory/memory.h"
+#include "vmm/layers.h"
 #include "vmm/program.h"
 
 #include <glib.h>
-
-/* See layers.h. */
-#define VMM_LAYER_PREFIX "disk."
-#define VMM_BASE_DISK VMM_LAYER_PREFIX "0"
 
 enum {
     /* The version of the virtual hardware. Saved state loads only into the version it came from. */
@@ -54,6 +51,11 @@ struct vmm_launch {
     bool outlive;                /* The VMM keeps running when the daemon ends. */
     /* Leaves out the network device, for tests on a host without /dev/net/tun. */
     bool without_network;
+    /*
+     * If not 0, the size of the disk of a spare VMM, which starts before its guest is known. It has
+     * no `layers`, and its `memory` is an empty image. See `assign`.
+     */
+    uint64_t spare_disk_bytes;
 
     /* These three are for a cold boot, which runs at once. For a restore, `kernel` is -1. */
     int kernel;
@@ -79,6 +81,7 @@ struct vmm {
     struct memory_image *memory; /* The image that the guest's changed pages overlay. */
     /* The address of the guest's memory in the VMM, or 0 if the VMM can map only flat images. */
     uintptr_t mapped_at;
+    bool was_captured;
     struct console *console;
     struct snapshot_version snapshot_version; /* Of the state that this process saves. */
     uint32_t jail;                            /* The JAIL_* mechanisms that confine the process. */
@@ -97,9 +100,13 @@ struct vmm_ops {
 
     /* Tells users what a fork does with the disk, for VMs on the filesystem of `dir`. */
     const char *(*disk_method)(int dir);
+    /* May be NULL. Fails if, on this host, a fork would copy more than what has changed. */
+    int (*check_forks)(struct error *err);
 
     /* Starts the VMM. Without a kernel, no guest instruction runs before `resume`. */
     struct vmm *(*start)(const struct vmm_launch *launch, struct error *err);
+    /* Gives a spare VMM what its launch left out. `memory` may be sealed as late as `resume`. */
+    int (*assign)(struct vmm *vmm, struct memory_image *memory, int layers, struct error *err);
     /* Loads the CPU and device state, and lets the guest run. */
     int (*resume)(struct vmm *vmm, GBytes *devices, struct error *err);
 
@@ -146,7 +153,7 @@ bool machine_is_automatic(const char *vmm);
 /* Returns a new array with {vmm, accel, snapshot_versions} for each pair that can run here. */
 json_t *machine_list_usable(void);
 
-/* Returns true, with the reason, if "auto" would prefer a VMM that this host cannot offer. */
+/* Returns true, with the reason, if "auto" would prefer a VMM that it cannot take on this host. */
 bool machine_lacks_better(const struct machine *chosen, struct error *why);
 
 /* Checks that the machine's VMM is installed and new enough, and that the jail works. */
@@ -161,12 +168,6 @@ const char *accel_name(enum accel accel);
  * know a CPU only by this digest, in their manifests and on their nodes of a cluster.
  */
 struct digest machine_cpuinfo_digest(void);
-
-/*
- * Refuses a disk layer that is unsafe to open. Layers come from VMMs and from imported archives,
- * and neither is trusted. `index` counts from the bottom of the disk.
- */
-int vmm_check_layer(int fd, int index, uint64_t disk_bytes, struct error *err);
 
 /* Kills the VMM, waits for it to end, and frees `vmm`. The VM's folder stays. */
 void vmm_destroy(struct vmm *vmm);
@@ -197,6 +198,10 @@ void vmm_trim_log(int dir);
 int vmm_init(struct vmm *vmm, const struct vmm_ops *ops, int dir, struct error *err);
 void vmm_clear(struct vmm *vmm);
 
+/* Gives the VM its layers, or a spare VMM its top layer. */
+int vmm_begin_disk(const struct vmm *vmm, const struct vmm_launch *launch, struct layers *layers,
+                   struct error *err);
+
 /* Starts the VMM in its jail. Sets fds[0] to fds[2] and the jail's limits itself. */
 int vmm_spawn(struct vmm *vmm, const struct vmm_launch *launch, struct jail_spec jail,
               const char *const *argv, int *fds, int fd_count, struct error *err);
@@ -204,8 +209,7 @@ int vmm_spawn(struct vmm *vmm, const struct vmm_launch *launch, struct jail_spec
 /* Finds the VMM's process, its jail's mechanisms and its snapshot version in the VM's folder. */
 int vmm_find(struct vmm *vmm, struct error *err);
 
-/* Sets vmm->memory to the flat image that the VMM has open as descriptor `number`. */
-int vmm_adopt_flat(struct vmm *vmm, int number, struct error *err);
+void vmm_set_memory(struct vmm *vmm, struct memory_image *image);
 
 /* Opens, for reading, the file that the VMM has open as descriptor `number`. */
 int vmm_open_descriptor(const struct vmm *vmm, int number, struct error *err);

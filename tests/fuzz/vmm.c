@@ -8,6 +8,7 @@
 #include "vmm/console.h"
 #include "vmm/firecracker/fc_api.h"
 #include "vmm/qcow2.h"
+#include "vmm/qcow2_chain.h"
 #include "vmm/qemu/qmp.h"
 
 #include <fcntl.h>
@@ -30,10 +31,24 @@ static bool qcow2(const uint8_t *data, size_t size)
                               (off_t)(at / CLUSTER_START_BYTES * CLUSTER_BYTES)) == 0);
     REQUIRE(ftruncate(raw, DISK_BYTES) == 0);
 
-    int result = qcow2_apply(layer, raw, &err);
+    AUTO(closep) int top = fuzz_file(NULL, 0);
+    REQUIRE(qcow2_format(top, DISK_BYTES, &err) == 0);
+
+    const int fds[] = { dup(raw), dup(layer), dup(top) };
+    AUTO(qcow2_chain_closep) struct qcow2_chain *chain = qcow2_chain_open(fds, COUNT_OF(fds), &err);
+    char text[4];
+
+    if (!chain)
+        return false;
+    REQUIRE(qcow2_check(layer, DISK_BYTES, &err) == 0);
+    if (qcow2_chain_write(chain, CLUSTER_BYTES - 2, "text", sizeof(text)) == 0)
+        REQUIRE(qcow2_chain_read(chain, CLUSTER_BYTES - 2, text, sizeof(text)) == 0 &&
+                memcmp(text, "text", sizeof(text)) == 0);
+
+    bool whole = qcow2_chain_merge(chain, 0, &(uint64_t){ 0 }) == 0;
+    REQUIRE((qcow2_chain_apply(chain, raw) == 0) == whole);
     REQUIRE(lseek(raw, 0, SEEK_END) == DISK_BYTES);
-    REQUIRE(result < 0 || qcow2_check(layer, DISK_BYTES, &err) == 0);
-    return result == 0;
+    return whole;
 }
 
 static bool qmp(const uint8_t *data, size_t size)
@@ -95,7 +110,7 @@ static bool console(const uint8_t *data, size_t size)
 {
     AUTO(closep) int peer = -1;
     struct error err;
-    struct console *drain = console_start(fuzz_stream(data, size, &peer), AT_FDCWD, -1, &err);
+    struct console *drain = console_start(fuzz_stream(data, size, &peer), AT_FDCWD, -1, -1, &err);
 
     REQUIRE(drain);
     console_stop(drain);

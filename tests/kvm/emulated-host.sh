@@ -24,7 +24,7 @@ fetch_kernel() {
     mkdir -p "$kept/modules"
     modprobe -d "$work/package" -S "$release" --show-depends --all \
         crc32c_generic virtio_pci virtio_blk virtio_console 9pnet_virtio 9p overlay xfs ext4 loop tun veth \
-        kvm-amd |
+        fuse kvm-amd |
         awk '$1 == "insmod" && !seen[$2]++ { printf "%02d %s\n", n++, $2 }' |
         while read -r number module; do xz -dcf "$module" >"$kept/modules/$number.ko"; done
     cp "$work"/package/boot/vmlinuz-* "$kept/vmlinuz"

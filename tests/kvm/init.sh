@@ -25,7 +25,7 @@ mount -t securityfs security /new/sys/kernel/security
 mkdir /dev/shm
 mount -t tmpfs shm /dev/shm
 ln -s /proc/self/fd /dev/fd
-chmod 666 /dev/kvm /dev/net/tun
+chmod 666 /dev/kvm /dev/net/tun /dev/fuse
 echo 1 >/proc/sys/kernel/yama/ptrace_scope
 ip link set lo up
 stty -F /dev/hvc0 -onlcr

@@ -2,7 +2,9 @@
 """A strict stand-in for Firecracker 1.16.1's API. It refuses what that would, and unknown members.
 
 Its guest writes "boot" to page 1 when it boots, and "load" to page 2 when it is restored. Its agent
-echoes. A saved state is JSON, whose "fault" makes the restored VM misbehave.
+obeys the commands of `Vm.obey`. Restored memory is mapped in two parts, as a large guest's is, and
+is read during the load. A saved state is JSON, whose "fault" makes the restored VM
+misbehave.
 """
 
 import json
@@ -14,6 +16,7 @@ import threading
 from pathlib import Path
 
 PAGE = 4096
+LOW_BYTES = 64 << 20
 
 # For each request: the states that allow it, its required members and its optional ones.
 REQUESTS = {
@@ -85,12 +88,49 @@ class Vm:
             self.saved[path] = body
         return None
 
+    def place(self, page):
+        high = page * PAGE >= len(self.memory[0])
+        return self.memory[high], page * PAGE - high * LOW_BYTES
+
+    def peek(self, page, size=4):
+        part, at = self.place(page)
+        return part[at : at + size]
+
+    def poke(self, page, text):
+        part, at = self.place(page)
+        part[at : at + len(text)] = text
+        self.dirty.add(page)
+
+    def obey(self, command, where=b"0", text=b"", count=b"1"):
+        match command:
+            case b"peek":
+                return self.peek(int(where))
+            case b"poke":
+                for page in range(int(count)):
+                    self.poke(int(where) + page, text)
+            case b"read":
+                return os.pread(self.disk, 4, int(where))
+            case b"write":
+                os.pwrite(self.disk, text * int(count), int(where))
+            case b"flush":
+                os.fsync(self.disk)
+            case b"loaded":
+                return self.seen_in_load
+        return b"done"
+
+    def serve_agent(self, connection):
+        for line in connection.makefile("rb"):
+            connection.sendall(b"=" + self.obey(*line.split()).replace(b"\0", b".") + b"\n")
+
     def run(self, page, text):
         for path, drive in self.saved.items():
             if path.startswith("/drives/"):
-                os.open(drive["path_on_host"], os.O_RDONLY if drive["is_read_only"] else os.O_RDWR)
-        self.memory[page * PAGE : page * PAGE + 4] = text
-        self.dirty.add(page)
+                access = os.O_RDONLY if drive["is_read_only"] else os.O_RDWR
+                file = os.open(drive["path_on_host"], access)
+                if access == os.O_RDWR:
+                    assert os.lseek(file, 0, os.SEEK_END), "the disk has no size"
+                    self.disk = file
+        self.poke(page, text)
         os.write(self.serial, text)
         listener = socket.create_server(self.saved["/vsock"]["uds_path"], family=socket.AF_UNIX)
         threading.Thread(target=self.serve_vsock, args=[listener], daemon=True).start()
@@ -101,7 +141,7 @@ class Vm:
         assert Path(source["kernel_image_path"]).read_text() == "kernel"
         assert Path(source["initrd_path"]).read_text() == "initramfs"
         self.tracks = machine.get("track_dirty_pages")
-        self.memory = mmap.mmap(-1, machine["mem_size_mib"] << 20)
+        self.memory = [mmap.mmap(-1, machine["mem_size_mib"] << 20)]
         self.run(1, b"boot")
 
     def load(self, body):
@@ -111,7 +151,13 @@ class Vm:
         self.saved = json.loads(Path(body["snapshot_path"]).read_text())
         self.tracks = body.get("track_dirty_pages")
         with open(body["mem_backend"]["backend_path"], "rb") as file:
-            self.memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            assert self.saved.get("fault") != "refusal", "the state has a wrong checksum"
+            access = mmap.ACCESS_READ if self.saved.get("fault") == "shared" else mmap.ACCESS_COPY
+            self.memory = [
+                mmap.mmap(file.fileno(), size, access=access, offset=offset)
+                for size, offset in ((LOW_BYTES, 0), (0, LOW_BYTES))
+            ]
+        self.seen_in_load = self.peek(1)
         self.run(2, b"load")
 
     def save(self, body):
@@ -122,10 +168,10 @@ class Vm:
         assert self.saved.get("fault") != "full", "No space left on device"
         Path(body["snapshot_path"]).write_text(json.dumps(self.saved))
         diff = os.open(body["mem_file_path"], os.O_WRONLY)
-        os.ftruncate(diff, len(self.memory))
+        os.ftruncate(diff, sum(map(len, self.memory)))
         while self.dirty:
-            at = self.dirty.pop() * PAGE
-            os.pwrite(diff, self.memory[at : at + PAGE], at)
+            page = self.dirty.pop()
+            os.pwrite(diff, self.peek(page, PAGE), page * PAGE)
 
     def serve_vsock(self, listener):
         while True:
@@ -133,14 +179,9 @@ class Vm:
             if connection.recv(12) == b"CONNECT 700\n" and not self.vsock_hangs:
                 self.connections.append(connection)
                 connection.sendall(b"OK 1073741824\n")
-                threading.Thread(target=echo, args=[connection], daemon=True).start()
+                threading.Thread(target=self.serve_agent, args=[connection], daemon=True).start()
             else:
                 connection.close()
-
-
-def echo(connection):
-    while data := connection.recv(100):
-        connection.sendall(data)
 
 
 def answer(vm, stream):
@@ -170,6 +211,8 @@ def main():
     while True:
         with listener.accept()[0] as connection:
             connection.sendall(answer(vm, connection.makefile("rb")))
+        if vm.saved.get("fault") == "refusal":
+            sys.exit(1)
 
 
 main()

@@ -3,11 +3,16 @@
 #include "base/io.h"
 #include "base/socket.h"
 #include "base/text.h"
+#include "resources/host_stats.h"
 #include "support.h"
 #include "vmm/firecracker/fc_api.h"
 #include "vmm/firecracker/firecracker.h"
 
 #include <fcntl.h>
+#include <signal.h>
+#include <sys/stat.h>
+
+#define DISK_BYTES (1024 * MIB)
 
 /* The fake Firecracker needs no /dev/kvm. */
 static const struct machine machine = {
@@ -41,88 +46,355 @@ static struct vmm_state state_new(void)
                                .memory = memory_image_new(machine.memory_bytes, &err) };
 }
 
-static struct vmm *start(const struct vmm_state *from, bool boot)
+enum way { BOOT, RESTORE, SPARE };
+
+static struct vmm *start(const struct vmm_state *from, enum way way)
 {
     struct error err;
     AUTO(closep) int dir = new_folder();
     AUTO(closep) int image = file_open(AT_FDCWD, "image", &err);
-    AUTO(closep) int kernel = boot ? file_open(AT_FDCWD, "kernel", &err) : -1;
+    AUTO(closep) int kernel = way == BOOT ? file_open(AT_FDCWD, "kernel", &err) : -1;
     AUTO(closep) int initramfs = file_anonymous("initramfs", "initramfs", 9, &err);
+    AUTO(memory_image_unrefp)
+    struct memory_image *nothing = memory_image_new(machine.memory_bytes, &err);
     const struct vmm_launch launch = { .machine = &machine,
                                        .dir = dir,
                                        .image = image,
-                                       .layers = from->layers,
-                                       .memory = from->memory,
+                                       .layers = way == SPARE ? -1 : from->layers,
+ .memory = way == SPARE ? nothing : from->memory,
+ .spare_disk_bytes = way == SPARE ? DISK_BYTES : 0,
                                        .without_network = true,
                                        .kernel = kernel,
                                        .initramfs = initramfs,
                                        .arguments = "" };
 
-    assert_ok(memory_image_seal(from->memory, &err), err);
     struct vmm *vmm = firecracker_ops.start(&launch, &err);
     assert_ok(vmm ? 0 : -1, err);
+    if (way == SPARE)
+        assert_ok(firecracker_ops.assign(vmm, from->memory, from->layers, &err), err);
     return vmm;
 }
 
-static bool agent_answers(struct vmm *vmm)
+/* Returns the fake agent's answer, which is empty if there is none. */
+static const char *ask(const struct vmm *vmm, const char *command)
 {
-    AUTO(closep) int agent = take_fd(&vmm->agent);
+    static char answer[16];
+    g_autofree char *line = g_strconcat(command, "\n", NULL);
     struct wait wait = wait_for_ms(30000);
     struct error err;
-    char byte = 0;
+    int length = -1;
+    char byte;
 
-    socket_send(agent, "?", 1, -1, wait, &err);
-    while (byte != '?' && wait_fd(wait, agent, POLLIN, &err) == 0 && read(agent, &byte, 1) == 1)
-        continue;
-    return byte == '?';
+    socket_send(vmm->agent, line, strlen(line), -1, wait, &err);
+    while (wait_fd(wait, vmm->agent, POLLIN, &err) == 0 && read(vmm->agent, &byte, 1) == 1 &&
+           (length < 0 || byte != '\n'))
+        if (length >= 0)
+            answer[length++] = byte;
+        else if (byte == '=')
+            length = 0;
+    answer[MAX(length, 0)] = '\0';
+    return answer;
 }
 
-/* Boots a VM, captures it, and restores the capture in a Firecracker that has this fault. */
-static struct vmm *restored(const char *fault)
+#define assert_answer(vmm, command, expected) assert_string_equal(ask(vmm, command), expected)
+#define assert_done(vmm, command) assert_answer(vmm, command, "done")
+
+static bool agent_answers(struct vmm *vmm)
 {
-    AUTO(state_clear) struct vmm_state empty = state_new();
-    AUTO(state_clear) struct vmm_state booted = state_new();
+    return *ask(vmm, "hello");
+}
+
+/* Captures as the daemon does. `changed` gets the bytes of memory that were copied from the VMM. */
+static struct vmm_state captured(struct vmm *vmm, uint64_t *changed)
+{
+    struct vmm_state state = state_new();
     struct error err;
 
-    assert_shell("printf kernel >kernel; touch image", "");
-    assert_ok(file_write(empty.layers, VMM_BASE_DISK, "disk", 4, false, &err), err);
-    AUTO(vmm_destroyp) struct vmm *first = start(&empty, true);
-    assert_true(agent_answers(first));
-    assert_ok(firecracker_ops.capture(first, &booted, &err), err);
+    assert_ok(firecracker_ops.prepare_capture(vmm, &err), err);
+    assert_ok(firecracker_ops.capture(vmm, &state, &err), err);
+    if (changed)
+        *changed = memory_image_written(state.memory);
+    if (!state.memory_sealed) {
+        assert_ok(memory_image_inherit(state.memory, vmm->memory,
+                                       vmm->mapped_at ? MEMORY_SEGMENTED : MEMORY_FLAT, &err),
+                  err);
+        assert_ok(memory_image_seal(state.memory, &err), err);
+    }
+    return state;
+}
 
-    g_autofree char *text = g_strdup_printf(
-        "{\"fault\": \"%s\", %s", fault, (const char *)g_bytes_get_data(booted.devices, NULL) + 1);
-    g_autoptr(GBytes) devices = g_bytes_new_static(text, strlen(text));
-    struct vmm *vmm = start(&booted, false);
-    assert_ok(firecracker_ops.resume(vmm, devices, &err), err);
+static struct vmm *child_of(const struct vmm_state *from, enum way way)
+{
+    struct vmm *vmm = start(from, way);
+    struct error err;
+
+    assert_ok(firecracker_ops.resume(vmm, from->devices, &err), err);
+    return vmm;
+}
+
+/* Boots a VM, and captures it for a Firecracker that has this fault. */
+static struct vmm_state boot_snapshot(const char *fault)
+{
+    AUTO(state_clear) struct vmm_state empty = state_new();
+    struct error err;
+    AUTO(closep) int disk = file_create(empty.layers, VMM_BASE_DISK, &err);
+
+    assert_shell("rm -f kernel image; printf kernel >kernel; touch image", "");
+    assert_true(io_write_all(disk, "disk", 4) == 0 && ftruncate(disk, DISK_BYTES) == 0);
+    assert_ok(memory_image_seal(empty.memory, &err), err);
+
+    AUTO(vmm_destroyp) struct vmm *first = start(&empty, BOOT);
+    assert_true(agent_answers(first));
+
+    struct vmm_state booted = captured(first, NULL);
+    g_autoptr(GBytes) saved = booted.devices;
+    char *text = g_strdup_printf("{\"fault\": \"%s\", %s", fault,
+                                 (const char *)g_bytes_get_data(saved, NULL) + 1);
+    booted.devices = g_bytes_new_take(text, strlen(text));
+    return booted;
+}
+
+static struct vmm *restored(const char *fault)
+{
+    AUTO(state_clear) struct vmm_state booted = boot_snapshot(fault);
+    struct vmm *vmm = child_of(&booted, RESTORE);
+
     assert_true(agent_answers(vmm));
     return vmm;
 }
 
-static void assert_page(const struct memory_image *image, off_t page, const char *expected)
+static struct vmm *adopted(struct vmm *vmm)
 {
-    char text[5] = "";
+    struct error err;
+    AUTO(closep) int dir = dir_open(vmm->dir, ".", &err);
 
-    io_pread_all(memory_image_fd(image), text, 4, page * MEMORY_PAGE_BYTES);
-    assert_string_equal(text, expected);
+    firecracker_ops.release(vmm);
+    vmm = firecracker_ops.adopt(dir, &err);
+    if (!vmm)
+        g_error("%s", err.message);
+    return vmm;
+}
+
+/* What the layers in `dir` take that no other folder shares. */
+static uint64_t own_disk_bytes(int dir)
+{
+    struct layers layers;
+    struct error err;
+    struct stat status;
+    uint64_t bytes = 0;
+
+    assert_ok(layers_scan(&layers, dir, &err), err);
+    for (int i = 0; i < layers.count; i++)
+        if (fstatat(dir, layers_file_name(layers.numbers[i]).text, &status, 0) == 0 &&
+            status.st_nlink == 1)
+            bytes += (uint64_t)status.st_blocks * 512;
+    return bytes;
+}
+
+/* Returns the bytes that a repeated capture and a child take, of a guest with 40 MiB in each. */
+static uint64_t fork_a_large_parent(enum way way)
+{
+    AUTO(vmm_destroyp) struct vmm *parent = restored("");
+
+    assert_done(parent, "poke 12000 full 10240");
+    assert_done(parent, "write 65530 full 10485760");
+    AUTO(state_clear) struct vmm_state first = captured(parent, NULL);
+    assert_done(parent, "poke 20000 more");
+    assert_done(parent, "write 65534 more");
+
+    AUTO(state_clear) struct vmm_state second = captured(parent, NULL);
+    AUTO(vmm_destroyp) struct vmm *child = child_of(&second, way);
+    assert_done(parent, "poke 12001 late");
+    assert_done(parent, "write 65530 late");
+    assert_done(child, "poke 12002 mine");
+    assert_done(child, "write 65538 mine");
+
+    static const char *const seen[][3] = {
+        { "loaded", "boot", "boot" },     { "peek 12001", "late", "full" },
+        { "peek 12002", "full", "mine" }, { "peek 20000", "more", "more" },
+        { "peek 22239", "full", "full" }, { "peek 22240", "....", "...." },
+        { "read 0", "disk", "disk" },     { "read 65530", "late", "full" },
+        { "read 65534", "more", "more" }, { "read 65538", "full", "mine" },
+    };
+    for (size_t i = 0; i < COUNT_OF(seen); i++) {
+        assert_answer(parent, seen[i][0], seen[i][1]);
+        assert_answer(child, seen[i][0], seen[i][2]);
+    }
+    return memory_image_written(second.memory) + own_disk_bytes(second.layers) +
+           own_disk_bytes(child->dir);
+}
+
+static void test_a_fork_costs_what_changed(void **state G_GNUC_UNUSED)
+{
+    struct error err;
+
+    assert_ok(firecracker_ops.check_forks(&err), err);
+    assert_in_range(fork_a_large_parent(RESTORE), 0, MIB);
+    assert_in_range(fork_a_large_parent(SPARE), 0, MIB);
+
+    /* The control has no disk server, and so copies the disk. It is right all the same. */
+    jail_configure(0);
+    assert_fails(firecracker_ops.check_forks(&err) < 0, err, "would copy the whole disk");
+    assert_in_range(fork_a_large_parent(RESTORE), 80 * MIB, DISK_BYTES);
+    jail_configure(UINT32_MAX);
+}
+
+static void test_written_memory_is_held_once(void **state G_GNUC_UNUSED)
+{
+    AUTO(vmm_destroyp) struct vmm *vmm = restored("");
+    uint64_t before = host_stats_private_bytes(vmm->process.pid);
+    uint64_t changed;
+
+    assert_done(vmm, "poke 12000 full 10240");
+    assert_in_range(memory_image_waste(vmm->memory), 0, MIB);
+    assert_in_range(host_stats_private_bytes(vmm->process.pid), before + 39 * MIB, UINT32_MAX);
+
+    AUTO(state_clear) struct vmm_state capture = captured(vmm, &changed);
+    assert_in_range(changed, 40 * MIB, 41 * MIB);
+    assert_in_range(host_stats_private_bytes(vmm->process.pid), 0, before + 4 * MIB);
+
+    vmm = adopted(vmm);
+    assert_done(vmm, "poke 30000 next");
+    AUTO(state_clear) struct vmm_state next = captured(vmm, &changed);
+    AUTO(vmm_destroyp) struct vmm *child = child_of(&next, RESTORE);
+    assert_int_equal(changed, MEMORY_PAGE_BYTES);
+    assert_answer(child, "peek 12000", "full");
+    assert_answer(child, "peek 30000", "next");
+}
+
+static int layer_count(const struct vmm *vmm)
+{
+    struct layers layers;
+    struct error err;
+
+    assert_ok(layers_scan(&layers, vmm->dir, &err), err);
+    return layers.count;
+}
+
+static void test_layers_are_merged_and_survive_adoption(void **state G_GNUC_UNUSED)
+{
+    AUTO(vmm_destroyp) struct vmm *vmm = restored("");
+    struct layers layers;
+    struct error err;
+
+    for (int i = 0; i < 2 * LAYERS_MAX; i++) {
+        g_autofree char *write = g_strdup_printf("write %d %04d", i * 50000, i);
+        int count = layer_count(vmm);
+
+        /* Only a guest that has written needs a new layer. */
+        if (i % 2 == 0)
+            assert_done(vmm, write);
+        AUTO(state_clear) struct vmm_state capture = captured(vmm, NULL);
+        assert_in_range(layer_count(vmm), 2, i % 2 ? count : 13);
+    }
+
+    /* A daemon dies with a new layer ready, and the next one with a layer half made. */
+    for (int half_made = 0; half_made <= 1; half_made++) {
+        assert_done(vmm, half_made ? "write 4 more" : "write 8 last");
+        assert_ok(layers_scan(&layers, vmm->dir, &err), err);
+        assert_ok(layers_push(&layers, &err), err);
+        AUTO(closep) int top = layers_open(&layers, layers.count - 1, true, &err);
+        assert_true(!half_made || ftruncate(top, 10) == 0);
+        vmm = adopted(vmm);
+    }
+
+    AUTO(state_clear) struct vmm_state capture = captured(vmm, NULL);
+    AUTO(vmm_destroyp) struct vmm *child = child_of(&capture, SPARE);
+    assert_answer(child, "read 4", "more");
+    assert_answer(child, "read 8", "last");
+    for (int i = 0; i < 2 * LAYERS_MAX; i += 2) {
+        g_autofree char *read = g_strdup_printf("read %d", i * 50000);
+        g_autofree char *expected = g_strdup_printf("%04d", i);
+
+        assert_answer(child, read, expected);
+    }
+}
+
+static pid_t disk_server_of(const struct vmm *vmm)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/task/%d/children", vmm->process.pid,
+                                            vmm->process.pid);
+    char children[32];
+
+    assert_true(io_read_text(AT_FDCWD, path, children, sizeof(children)) > 0);
+    return (pid_t)strtol(children, NULL, 10);
+}
+
+static void test_a_vm_ends_with_its_disk_server_and_keeps_what_it_flushed(void **state G_GNUC_UNUSED)
+{
+    AUTO(vmm_destroyp) struct vmm *vmm = restored("");
+    AUTO(closep) int left = new_folder();
+    AUTO(closep) int flat = new_folder();
+    struct error err;
+    char text[64] = "";
+
+    assert_done(vmm, "write 4 kept");
+    assert_done(vmm, "flush");
+    assert_done(vmm, "write 1000000 lost");
+
+    /* The service manager's SIGTERM reaches every process, and must not end this one. */
+    assert_int_equal(kill(disk_server_of(vmm), SIGTERM), 0);
+    assert_answer(vmm, "read 1000000", "lost");
+    assert_int_equal(kill(disk_server_of(vmm), SIGKILL), 0);
+    assert_true(process_ended(&vmm->process, 30000, text, sizeof(text)));
+
+    assert_ok(layers_salvage(vmm->dir, DISK_BYTES, left, &err), err);
+    AUTO(closep) int disk = layers_flatten(left, flat, &err);
+    assert_int_equal(io_pread_all(disk, text, 8, 0), 8);
+    assert_memory_equal(text, "diskkept", 8);
+    assert_int_equal(io_pread_all(disk, text, 4, 1000000), 4);
+    assert_memory_equal(text, "\0\0\0\0", 4);
+}
+
+static void test_a_stopped_disk_server_does_not_keep_its_vm_alive(void **state G_GNUC_UNUSED)
+{
+    struct vmm *vmm = restored("");
+    pid_t server = disk_server_of(vmm);
+    pid_t pid = vmm->process.pid;
+
+    assert_int_equal(kill(server, SIGSTOP), 0);
+    vmm_destroy(vmm);
+    assert_true(kill(pid, 0) < 0 && kill(server, 0) < 0);
+}
+
+static void test_only_the_disk_server_has_the_layers(void **state G_GNUC_UNUSED)
+{
+    AUTO(vmm_destroyp) struct vmm *vmm = restored("");
+    g_autofree char *script = g_strdup_printf(
+        "for pid in %d %d; do ls -l /proc/$pid/fd | grep -c '/disk\\.' || true; done;"
+        "cd /proc; grep -h ^Seccomp_filters %d/status $(dirname $(grep -l mapper %d/task/*/comm))/status |"
+        "{ read -r _ jail; read -r _ mapper; echo $((mapper - jail)); }",
+        vmm->process.pid, disk_server_of(vmm), disk_server_of(vmm), vmm->process.pid);
+
+    /* The last line says that the mapper's thread has a seccomp filter beyond the jail's. */
+    assert_shell(script, "0\n2\n1");
+}
+
+static void test_a_load_that_maps_no_memory_fails_with_its_cause(void **state G_GNUC_UNUSED)
+{
+    static const char *const cases[][2] = { { "refusal", "wrong checksum" },
+                                            { "shared", "in an unknown way" } };
+    struct error err;
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO(state_clear) struct vmm_state booted = boot_snapshot(cases[i][0]);
+        AUTO(vmm_destroyp) struct vmm *vmm = start(&booted, RESTORE);
+
+        assert_fails(firecracker_ops.resume(vmm, booted.devices, &err) < 0, err, cases[i][1]);
+    }
 }
 
 static void test_each_capture_has_the_pages_since_the_restore(void **state G_GNUC_UNUSED)
 {
     AUTO(vmm_destroyp) struct vmm *vmm = restored("");
     struct error err;
+    uint64_t changed;
 
     assert_true(vmm->jail & JAIL_SECCOMP);
-    assert_page(vmm->memory, 1, "boot");
     for (int i = 0; i < 2; i++) {
-        AUTO(state_clear) struct vmm_state capture = state_new();
+        AUTO(state_clear) struct vmm_state capture = captured(vmm, &changed);
 
-        assert_ok(firecracker_ops.prepare_capture(vmm, &err), err);
-        assert_ok(firecracker_ops.capture(vmm, &capture, &err), err);
-        assert_page(capture.memory, 1, "");
-        assert_page(capture.memory, 2, "load");
-        g_autoptr(GBytes) disk = file_read(capture.layers, VMM_BASE_DISK, 100, &err);
-        assert_string_equal(g_bytes_get_data(disk, NULL), "disk");
+        assert_int_equal(changed, MEMORY_PAGE_BYTES);
         assert_true(agent_answers(vmm));
     }
     assert_fails(fc_api_do(vmm, "PATCH", "/vm", json_pack("{s:s, s:i}", "state", "Paused", "x", 1),
@@ -137,11 +409,13 @@ static void test_a_failed_capture_leaves_the_guest_reachable(void **state G_GNUC
     struct error err;
 
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        g_free(shell("rm -f kernel image"));
         AUTO(vmm_destroyp) struct vmm *vmm = restored(cases[i][0]);
         AUTO(state_clear) struct vmm_state capture = state_new();
 
+        assert_done(vmm, "write 0 kept");
         assert_fails(firecracker_ops.capture(vmm, &capture, &err) < 0, err, cases[i][1]);
+        assert_int_equal(layer_count(vmm), 2);
+        assert_answer(vmm, "read 0", "kept");
         AUTO_JSON *instance = fc_api_query(vmm, "GET", "/", NULL, &err);
         assert_string_equal(json_get_text(instance, "state"), "Running");
         assert_true(agent_answers(vmm));
@@ -152,14 +426,10 @@ static void test_a_failed_capture_leaves_the_guest_reachable(void **state G_GNUC
 static bool answers_when_adopted(struct vmm **vmm, const char *const *states)
 {
     struct error err;
-    AUTO(closep) int dir = dir_open((*vmm)->dir, ".", &err);
 
     for (; *states; states++)
         assert_ok(fc_api_do(*vmm, "PATCH", "/vm", json_pack("{s:s}", "state", *states), &err), err);
-    firecracker_ops.release(*vmm);
-    *vmm = firecracker_ops.adopt(dir, &err);
-    if (!*vmm)
-        g_error("%s", err.message);
+    *vmm = adopted(*vmm);
     return agent_answers(*vmm);
 }
 
@@ -202,13 +472,10 @@ static void test_a_vm_keeps_the_snapshot_version_of_its_binary(void **state G_GN
 {
     struct vmm *first = restored("");
     struct error err;
-    AUTO(closep) int dir = dir_open(first->dir, ".", &err);
 
     assert_int_equal(first->snapshot_version.major, 10);
-    firecracker_ops.release(first);
-    AUTO(vmm_destroyp) struct vmm *adopted = firecracker_ops.adopt(dir, &err);
-    assert_ok(adopted ? 0 : -1, err);
-    assert_int_equal(adopted->snapshot_version.major, 10);
+    AUTO(vmm_destroyp) struct vmm *again = adopted(first);
+    assert_int_equal(again->snapshot_version.major, 10);
 
     struct machine older = machine;
     AUTO(closep) int empty = new_folder();
@@ -220,6 +487,13 @@ static void test_a_vm_keeps_the_snapshot_version_of_its_binary(void **state G_GN
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        in_folder(test_a_fork_costs_what_changed),
+        in_folder(test_written_memory_is_held_once),
+        in_folder(test_layers_are_merged_and_survive_adoption),
+        in_folder(test_a_vm_ends_with_its_disk_server_and_keeps_what_it_flushed),
+        in_folder(test_a_stopped_disk_server_does_not_keep_its_vm_alive),
+        in_folder(test_only_the_disk_server_has_the_layers),
+        in_folder(test_a_load_that_maps_no_memory_fails_with_its_cause),
         in_folder(test_each_capture_has_the_pages_since_the_restore),
         in_folder(test_a_failed_capture_leaves_the_guest_reachable),
         in_folder(test_adoption_never_resumes_without_a_snapshot),

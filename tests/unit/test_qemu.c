@@ -3,6 +3,7 @@
 #include "support.h"
 #include "vmm/layers.h"
 #include "vmm/qcow2.h"
+#include "vmm/qcow2_chain.h"
 #include "vmm/qemu/qmp.h"
 
 #include <fcntl.h>
@@ -54,6 +55,20 @@ static void test_only_plain_layers_pass_the_check(void **state G_GNUC_UNUSED)
     }
 }
 
+static struct qcow2_chain *open_chain(int dir, bool writable)
+{
+    struct layers layers;
+    struct error err;
+    int fds[LAYERS_MAX];
+
+    assert_ok(layers_scan(&layers, dir, &err), err);
+    assert_ok(layers_open_all(&layers, writable, fds, &err), err);
+
+    struct qcow2_chain *chain = qcow2_chain_open(fds, layers.count, &err);
+    assert_ok(chain ? 0 : -1, err);
+    return chain;
+}
+
 static void test_a_chain_is_flattened_as_qemu_reads_it(void **state G_GNUC_UNUSED)
 {
     g_autoptr(GRand) rand = g_rand_new_with_seed(5);
@@ -79,9 +94,69 @@ static void test_a_chain_is_flattened_as_qemu_reads_it(void **state G_GNUC_UNUSE
 
         io_pwrite_all(layer, &byte, 1,
                       (3L + round % 2) * 65536 + g_rand_int_range(rand, round % 2 ? 0 : 16, 128));
-        qcow2_apply(layer, flat, &err);
+        AUTO(qcow2_chain_closep) struct qcow2_chain *chain = open_chain(from, false);
+        qcow2_chain_apply(chain, flat);
         assert_int_equal(lseek(flat, 0, SEEK_END), 1025L << 20);
     }
+}
+
+/* Writes at random places near the start and near the end of the disk, and the same to `model`. */
+static void write_randomly(GRand *rand, struct qcow2_chain *chain, int model)
+{
+    enum { MAX_BYTES = 200 * 1000, NEAR_BYTES = 2 << 20 };
+    g_autofree uint8_t *data = g_malloc(MAX_BYTES);
+    g_autofree uint8_t *read = g_malloc(MAX_BYTES);
+
+    for (int i = 0; i < 24; i++) {
+        size_t size = (size_t)g_rand_int_range(rand, 1, i % 3 ? 5000 : MAX_BYTES);
+        uint64_t near = (uint64_t)g_rand_int_range(rand, 0, NEAR_BYTES);
+        uint64_t at = g_rand_boolean(rand) ? near : qcow2_chain_size(chain) - size - near * (i > 1);
+
+        if (i % 2) {
+            fill_random(rand, data, size);
+            assert_int_equal(qcow2_chain_write(chain, at, data, size), 0);
+            assert_int_equal(io_pwrite_all(model, data, size, (off_t)at), 0);
+        }
+        assert_int_equal(io_pread_all(model, data, size, (off_t)at), size);
+        assert_int_equal(qcow2_chain_read(chain, at, read, size), 0);
+        assert_memory_equal(read, data, size);
+    }
+}
+
+static void test_qemu_reads_the_layers_that_we_write_and_merge(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(GRand) rand = g_rand_new_with_seed(6);
+    struct layers layers;
+    struct error err;
+
+    g_free(shell("yes | head -c 1M >disk.0; truncate -s 1025M disk.0;"
+                 "qemu-img create -q -f qcow2 -F raw -b disk.0 disk.1;"
+                 "qemu-io -c 'write -q -P 1 100k 200k' -c 'write -qz 512k 256k' disk.1;"
+                 "qemu-img convert -O raw disk.1 model"));
+    AUTO(closep) int dir = dir_open(AT_FDCWD, ".", &err);
+    AUTO(closep) int model = open("model", O_RDWR | O_CLOEXEC);
+    assert_ok(layers_scan(&layers, dir, &err), err);
+
+    for (int round = 0; round < 6; round++) {
+        /* Every other round goes on with the same top layer. */
+        if (round % 2 == 0)
+            assert_ok(layers_push(&layers, &err), err);
+
+        /* A layer's second block of reference counts begins at 2 GiB. */
+        if (round == 5)
+            assert_int_equal(truncate("disk.4", (2L << 30) - 3L * 65536), 0);
+
+        AUTO(qcow2_chain_closep) struct qcow2_chain *chain = open_chain(dir, true);
+        write_randomly(rand, chain, model);
+        for (uint64_t at = 0; round == 5 && at < qcow2_chain_size(chain);) {
+            assert_int_equal(qcow2_chain_merge(chain, 0, &at), 0);
+            write_randomly(rand, chain, model);
+        }
+        assert_int_equal(qcow2_chain_flush(chain), 0);
+    }
+    assert_shell("for i in 2 3 4; do qemu-img check -q disk.$i; done;"
+                 "qemu-img rebase -u -F raw -b disk.0 disk.4; qemu-img compare disk.4 model",
+                 "Images are identical.");
 }
 
 /* Runs one command against a monitor that greets, says `reply`, and then no more. */
@@ -123,6 +198,7 @@ int main(void)
         in_folder(test_a_chain_is_flattened_as_qemu_reads_it),
         in_folder(test_only_plain_layers_pass_the_check),
         in_folder(test_qemu_accepts_our_qcow2_files),
+        in_folder(test_qemu_reads_the_layers_that_we_write_and_merge),
         cmocka_unit_test(test_the_monitor_takes_only_the_reply_to_its_own_command),
     };
 

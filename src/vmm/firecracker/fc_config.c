@@ -21,7 +21,7 @@ json_t *fc_config_path(int fd)
     return json_sprintf("/proc/self/fd/%d", fd);
 }
 
-static int add_console(struct vmm *vmm, struct error *err)
+int fc_config_console(struct vmm *vmm, struct error *err)
 {
     return fc_api_do(vmm, "PUT", "/serial",
                      json_pack("{s:o}", "serial_out_path", fc_config_path(FC_FD_CONSOLE)), err);
@@ -68,7 +68,7 @@ int fc_config_boot(struct vmm *vmm, const struct vmm_launch *launch, struct erro
                             "initrd_path", fc_config_path(FC_FD_INITRAMFS), "boot_args",
                             json_sprintf(KERNEL_ARGUMENTS " %s", launch->arguments)),
                   err) < 0 ||
-        add_console(vmm, err) < 0 || (launch->image >= 0 && add_devices(vmm, launch, err) < 0))
+        (launch->image >= 0 && add_devices(vmm, launch, err) < 0))
         return -1;
     return fc_api_do(vmm, "PUT", "/actions", json_pack("{s:s}", "action_type", "InstanceStart"),
                      err);
@@ -77,8 +77,6 @@ int fc_config_boot(struct vmm *vmm, const struct vmm_launch *launch, struct erro
 /* Without track_dirty_pages, a later snapshot would write every resident page. */
 int fc_config_load(struct vmm *vmm, struct error *err)
 {
-    if (add_console(vmm, err) < 0)
-        return -1;
     return fc_api_do(vmm, "PUT", "/snapshot/load",
                      json_pack("{s:o, s:{s:s, s:o}, s:b, s:b}", "snapshot_path",
                                fc_config_path(FC_FD_STATE), "mem_backend", "backend_type", "File",

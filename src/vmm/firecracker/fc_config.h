@@ -18,11 +18,18 @@ enum {
     FC_FD_INITRAMFS,
     FC_FD_FRAMES, /* The tap's packet socket, which Firecracker only keeps open for the daemon. */
     FC_FD_MODULES,
+    FC_FD_MAPPER_LISTENER,
+    FC_FD_MAPPER,
+    FC_FD_DISK_SERVER, /* The disk server takes these two, and Firecracker never has them. */
+    FC_FD_DISK_LISTENER,
     FC_FD_COUNT,
 };
 
 /* Returns the path by which Firecracker opens its descriptor `fd`, as a new JSON string. */
 json_t *fc_config_path(int fd);
+
+/* Comes before either of the next two calls. */
+int fc_config_console(struct vmm *vmm, struct error *err);
 
 /* Both calls start the guest. fc_config_load restores the state that is in FC_FD_STATE. */
 int fc_config_boot(struct vmm *vmm, const struct vmm_launch *launch, struct error *err);

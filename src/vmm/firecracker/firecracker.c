@@ -8,7 +8,10 @@
 #include "vmm/console.h"
 #include "vmm/firecracker/fc_api.h"
 #include "vmm/firecracker/fc_config.h"
-#include "vmm/layers.h"
+#include "vmm/firecracker/fc_disk.h"
+#include "vmm/firecracker/fc_host.h"
+#include "vmm/firecracker/fc_memory.h"
+#include "vmm/mapping.h"
 
 #include <fcntl.h>
 #include <linux/fs.h>
@@ -33,7 +36,9 @@ struct firecracker {
     struct vmm vmm;
     int state; /* Anonymous files through which Firecracker reads and writes snapshots. */
     int diff;
+    struct fc_disk disk;
     bool has_devices;
+    bool gets_mapper;
     bool booted; /* The VM was booted, so its memory is not a mapping of the memory image. */
 };
 
@@ -46,6 +51,7 @@ static void firecracker_release(struct vmm *vmm)
 {
     closep(&firecracker_of(vmm)->state);
     closep(&firecracker_of(vmm)->diff);
+    closep(&firecracker_of(vmm)->disk.server);
     vmm_clear(vmm);
     g_free(vmm);
 }
@@ -55,6 +61,7 @@ static int firecracker_new(int dir, struct vmm **out, struct error *err)
     struct firecracker *fc = g_new0(struct firecracker, 1);
 
     fc->state = fc->diff = -1;
+    fc->disk = (struct fc_disk){ .vmm = &fc->vmm, .server = -1 };
     *out = &fc->vmm;
     return vmm_init(&fc->vmm, &firecracker_ops, dir, err);
 }
@@ -67,11 +74,12 @@ static int open_console(struct vmm *vmm, int flags, struct error *err)
     return fd < 0 ? error_sys(err, errno, "open " CONSOLE_FIFO) : fd;
 }
 
+/* A guest must not run on without its disk, so the end of the disk server ends the VMM. */
 static int read_console(struct vmm *vmm, struct error *err)
 {
     int fifo = open_console(vmm, O_RDONLY, err);
 
-    vmm->console = fifo < 0 ? NULL : console_start(fifo, vmm->dir, vmm->process.pidfd, err);
+    vmm->console = fifo < 0 ? NULL : console_start(fifo, vmm->dir, vmm->process.pidfd, firecracker_of(vmm)->disk.server, err);
     return vmm->console ? 0 : -1;
 }
 
@@ -114,6 +122,46 @@ static int vsock_await(struct vmm *vmm, struct error *err)
     return -1;
 }
 
+static int firecracker_check_forks(struct error *err)
+{
+    if (fc_host_check_fuse(err) < 0)
+        return error_wrap(err, "Firecracker would copy the whole disk at each fork");
+    if (fc_host_check_ptrace(err) < 0)
+        return error_wrap(err, "Firecracker would copy all memory at each fork");
+    return 0;
+}
+
+/* The descriptors that only Firecracker and its disk server keep. */
+struct handed_over {
+    int console;
+    int disk;
+    int mapper_listener;
+    int no_memory;
+};
+
+static void handed_over_close(struct handed_over *handed)
+{
+    closep(&handed->console);
+    closep(&handed->disk);
+    closep(&handed->mapper_listener);
+    closep(&handed->no_memory);
+}
+
+/* Firecracker keeps its memory file open, so with a mapper that is a file which holds nothing. */
+static int add_mapper(struct vmm *vmm, uint64_t memory_bytes, struct handed_over *handed, int *fds,
+                      struct error *err)
+{
+    if ((fds[FC_FD_MAPPER] = fc_memory_mapper(err)) < 0 ||
+        (handed->mapper_listener = socket_listen(vmm->dir, MAPPING_SOCKET, err)) < 0 ||
+        (handed->no_memory = file_anonymous("no memory", NULL, 0, err)) < 0)
+        return -1;
+    fds[FC_FD_MAPPER_LISTENER] = handed->mapper_listener;
+    fds[FC_FD_MEMORY] = handed->no_memory;
+    return ftruncate(handed->no_memory, (off_t)memory_bytes) < 0
+               ? error_sys(err, errno, "create a memory file")
+               : 0;
+}
+
 static int launch_process(struct firecracker *fc, const struct vmm_launch *launch,
                           struct error *err)
 {
@@ -122,33 +170,38 @@ static int launch_process(struct firecracker *fc, const struct vmm_launch *launc
         program_find_for(&firecracker_ops.program, launch->machine->snapshot_version,
                          launch->machine->binary_bytes, err);
     const char *const argv[] = { program, "--api-sock", FC_API_SOCKET, "--level", "Error", NULL };
-    AUTO(closep) int console = -1;
-    AUTO(closep) int disk = -1;
+    AUTO(handed_over_close) struct handed_over handed = { -1, -1, -1, -1 };
+    struct jail_spec jail = { .binds_sockets = true,
+                              .tap_fd = vmm_has_network(launch) ? FC_FD_FRAMES : 0 };
+    struct error ignored; /* `ramet doctor` reports it */
+    int fds[FC_FD_COUNT];
 
     if (!program)
         return -1;
     if (mkfifoat(vmm->dir, CONSOLE_FIFO, 0600) < 0)
         return error_sys(err, errno, "create " CONSOLE_FIFO);
-    if ((console = open_console(vmm, O_RDWR, err)) < 0 ||
+    if ((handed.console = open_console(vmm, O_RDWR, err)) < 0 ||
         (fc->state = file_anonymous("device state", NULL, 0, err)) < 0 ||
-        (fc->diff = file_anonymous("changed pages", NULL, 0, err)) < 0 ||
-        (fc->has_devices && (disk = layers_flatten(launch->layers, vmm->dir, err)) < 0))
+        (fc->diff = file_anonymous("changed pages", NULL, 0, err)) < 0)
         return -1;
 
-    int fds[FC_FD_COUNT] = {
-        [FC_FD_MEMORY] = memory_image_fd(launch->memory),
-        [FC_FD_STATE] = fc->state,
-        [FC_FD_DIFF] = fc->diff,
-        [FC_FD_CONSOLE] = console,
-        [FC_FD_IMAGE] = launch->image,
-        [FC_FD_DISK] = disk,
-        [FC_FD_KERNEL] = launch->kernel,
-        [FC_FD_INITRAMFS] = fc->booted ? launch->initramfs : -1,
-        [FC_FD_FRAMES] = -1,
-        [FC_FD_MODULES] = vmm_has_modules(launch) ? launch->modules : -1,
-    };
-    const struct jail_spec jail = { .binds_sockets = true,
-                                    .tap_fd = vmm_has_network(launch) ? FC_FD_FRAMES : 0 };
+    memset(fds, -1, sizeof(fds));
+    fds[FC_FD_MEMORY] = memory_image_fd(launch->memory);
+    fds[FC_FD_STATE] = fc->state;
+    fds[FC_FD_DIFF] = fc->diff;
+    fds[FC_FD_CONSOLE] = handed.console;
+    fds[FC_FD_IMAGE] = launch->image;
+    fds[FC_FD_KERNEL] = launch->kernel;
+    fds[FC_FD_INITRAMFS] = fc->booted ? launch->initramfs : -1;
+    fds[FC_FD_MODULES] = vmm_has_modules(launch) ? launch->modules : -1;
+
+    fc->gets_mapper = !fc->booted && fc_host_check_ptrace(&ignored) == 0;
+    if (fc->gets_mapper && add_mapper(vmm, launch->machine->memory_bytes, &handed, fds, err) < 0)
+        return -1;
+    if (fc->has_devices &&
+        ((fc_host_check_fuse(&ignored) == 0 && fc_disk_add_server(&jail, fds, err) < 0) ||
+         (handed.disk = fc_disk_create(&fc->disk, launch, &jail, fds, err)) < 0))
+        return -1;
     return vmm_spawn(vmm, launch, jail, argv, fds, FC_FD_COUNT, err);
 }
 
@@ -156,7 +209,8 @@ static struct vmm *firecracker_start(const struct vmm_launch *launch, struct err
 {
     AUTO(vmm_destroyp) struct vmm *vmm = NULL;
 
-    if (firecracker_new(launch->dir, &vmm, err) < 0)
+    if ((launch->spare_disk_bytes && firecracker_check_forks(err) < 0) ||
+        firecracker_new(launch->dir, &vmm, err) < 0)
         return NULL;
 
     struct firecracker *fc = firecracker_of(vmm);
@@ -164,6 +218,11 @@ static struct vmm *firecracker_start(const struct vmm_launch *launch, struct err
     fc->booted = launch->kernel >= 0;
     if (launch_process(fc, launch, err) < 0 || read_console(vmm, err) < 0)
         return NULL;
+    if ((!launch->spare_disk_bytes && fc_disk_serve(&fc->disk, err) < 0) ||
+        fc_config_console(vmm, err) < 0) {
+        vmm_explain(vmm, err);
+        return NULL;
+    }
     if (fc->booted &&
         (fc_config_boot(vmm, launch, err) < 0 || (fc->has_devices && vsock_await(vmm, err) < 0))) {
         vmm_explain(vmm, err);
@@ -173,21 +232,30 @@ static struct vmm *firecracker_start(const struct vmm_launch *launch, struct err
     return TAKE(vmm);
 }
 
+static int firecracker_assign(struct vmm *vmm, struct memory_image *memory, int layers,
+                              struct error *err)
+{
+    struct fc_disk *disk = &firecracker_of(vmm)->disk;
+
+    vmm_set_memory(vmm, memory);
+    return layers_put_under(&disk->layers, layers, err) < 0 ? -1 : fc_disk_serve(disk, err);
+}
+
 static int firecracker_resume(struct vmm *vmm, GBytes *devices, struct error *err)
 {
     struct firecracker *fc = firecracker_of(vmm);
 
     if (io_pwrite_all(fc->state, g_bytes_get_data(devices, NULL), g_bytes_get_size(devices), 0) < 0)
         return error_sys(err, errno, "hand over the device state");
-    if (fc_config_load(vmm, err) < 0)
+    if (fc->gets_mapper ? fc_memory_load(vmm, err) < 0
+                        : mapping_begin(vmm, err) < 0 || fc_config_load(vmm, err) < 0)
         return -1;
     return fc->has_devices ? vsock_connect(vmm, err) : 0;
 }
 
-/* A Firecracker snapshot syncs the disk. Syncing first does most of that while the guest runs. */
 static int firecracker_prepare_capture(struct vmm *vmm, struct error *err)
 {
-    return layers_sync(vmm->dir, err);
+    return fc_disk_settle(&firecracker_of(vmm)->disk, err);
 }
 
 static int set_state(struct vmm *vmm, const char *state, struct error *err)
@@ -262,9 +330,10 @@ static int capture_stopped(struct firecracker *fc, const struct changed_pages *p
         return -1;
 
     int64_t copy_us = clock_monotonic_us();
-    AUTO(closep) int disk = fc->has_devices ? layers_flatten(vmm->dir, state->layers, err) : -1;
-    state->disk_copy_ms = clock_ms_since(copy_us);
-    if ((fc->has_devices && disk < 0) || set_state(vmm, "Resumed", err) < 0)
+    if (fc->has_devices && fc_disk_capture(&fc->disk, state->layers, err) < 0)
+        return -1;
+    state->disk_copy_ms = fc->disk.server < 0 ? clock_ms_since(copy_us) : 0;
+    if (mapping_move_if_worth_it(vmm, state, -1, err) < 0 || set_state(vmm, "Resumed", err) < 0)
         return -1;
     state->stopped_ms = clock_ms_since(start_us);
     return 0;
@@ -285,7 +354,13 @@ static int firecracker_capture(struct vmm *vmm, struct vmm_state *state, struct 
     if (!fc->booted && changed_pages_open(&pages, vmm, err) < 0)
         return -1;
 
+    if (fc_disk_begin_capture(&fc->disk, err) < 0) {
+        fc_disk_end_capture(&fc->disk);
+        return -1;
+    }
+
     int result = capture_stopped(fc, &pages, state, err);
+    fc_disk_end_capture(&fc->disk);
     if (result < 0)
         ensure_running(fc, &later);
     if (fc->has_devices && vsock_connect(vmm, result < 0 ? &later : err) < 0)
@@ -324,7 +399,8 @@ static GBytes *firecracker_halt(struct vmm *vmm, struct error *err)
     if (thread)
         g_thread_join(thread);
     drop_diff(fc);
-    return saved ? read_state(fc, err) : NULL;
+    /* Firecracker flushes the disk too, but only logs a failure. */
+    return saved && fc_disk_flush(&fc->disk, err) == 0 ? read_state(fc, err) : NULL;
 }
 
 static int firecracker_proceed(struct vmm *vmm, struct error *err)
@@ -378,7 +454,7 @@ static struct vmm *firecracker_adopt(int dir, struct error *err)
 
     struct firecracker *fc = firecracker_of(vmm);
     fc->has_devices = true;
-    if (vmm_find(vmm, err) < 0 || vmm_adopt_flat(vmm, FC_FD_MEMORY, err) < 0 ||
+    if (vmm_find(vmm, err) < 0 || mapping_adopt(vmm, FC_FD_MEMORY, err) < 0 || fc_disk_adopt(&fc->disk, err) < 0 ||
         read_console(vmm, err) < 0 || (fc->state = find_anonymous(vmm, FC_FD_STATE, err)) < 0 ||
         (fc->diff = find_anonymous(vmm, FC_FD_DIFF, err)) < 0 || ensure_running(fc, err) < 0 ||
         vsock_connect(vmm, err) < 0)
@@ -387,9 +463,13 @@ static struct vmm *firecracker_adopt(int dir, struct error *err)
     return TAKE(vmm);
 }
 
-/* Firecracker takes only raw disks, so each VM and each capture has a whole copy. */
 static const char *firecracker_disk_method(int dir)
 {
+    struct error ignored;
+
+    if (fc_host_check_fuse(&ignored) == 0)
+        return "a fork shares its parent's disk layers through FUSE, and copies none";
+
     AUTO(closep) int source = openat(dir, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     AUTO(closep) int copy = openat(dir, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 
@@ -416,7 +496,9 @@ const struct vmm_ops firecracker_ops = {
     .max_cpus = MAX_CPUS,
     .modules = (const char *const[]){ "virtio_mmio", "vmw_vsock_virtio_transport", NULL },
     .disk_method = firecracker_disk_method,
+    .check_forks = firecracker_check_forks,
     .start = firecracker_start,
+    .assign = firecracker_assign,
     .resume = firecracker_resume,
     .prepare_capture = firecracker_prepare_capture,
     .capture = firecracker_capture,

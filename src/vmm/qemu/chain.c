@@ -1,23 +1,13 @@
 #include "vmm/qemu/chain.h"
 
 #include "base/file.h"
-#include "vmm/qcow2.h"
 #include "vmm/vmm.h"
-
-#include <fcntl.h>
-#include <sys/stat.h>
 
 #define NODE_PREFIX "layer"
 #define MERGE_JOB "merge"
 
 enum {
     FIRST_FDSET = 16, /* Lower sets are for the image and the device state. */
-    COMPACT_AT_LAYERS = 12,
-    COMPACT_KEEP_LAYERS = 6,
-    /* Below this length, a fork waits only for a small merge that removes several layers. */
-    COMPACT_FULLY_AT_LAYERS = 20,
-    SMALL_MERGE_BLOCKS = 32 * 1024 * 1024 / 512,
-    SMALL_MERGE_LAYERS = 4,
     MERGE_TIMEOUT_MS = 600 * 1000,
 };
 
@@ -36,36 +26,6 @@ static json_t *node_json(int number)
     return json_sprintf(NODE_PREFIX "%d", number);
 }
 
-static int top(const struct layers *layers)
-{
-    return layers->numbers[layers->count - 1];
-}
-
-static int push_empty(struct layers *layers, struct error *err)
-{
-    struct stat bottom;
-
-    if (layers_require_room(layers, err) < 0)
-        return -1;
-    if (fstatat(layers->dir, layers_file_name(0).text, &bottom, 0) < 0)
-        return error_sys(err, errno, "find the disk's bottom layer");
-
-    int number = top(layers) + 1;
-    AUTO(closep) int fd = file_create(layers->dir, layers_file_name(number).text, err);
-    if (fd < 0)
-        return -1;
-    layers->numbers[layers->count++] = number;
-    return qcow2_format(fd, (uint64_t)bottom.st_size, err);
-}
-
-int chain_branch(struct layers *layers, int from, int dir, struct error *err)
-{
-    if (layers_scan(layers, from, err) < 0 || layers_link(layers, layers->count, dir, err) < 0)
-        return -1;
-    layers->dir = dir;
-    return push_empty(layers, err);
-}
-
 json_t *chain_blockdev(const struct layers *layers, int index)
 {
     int number = layers->numbers[index];
@@ -79,9 +39,36 @@ json_t *chain_blockdev(const struct layers *layers, int index)
                                 "driver", "file", "locking", "off", "drop-cache", false, "filename",
                                 json_sprintf("/dev/fdset/%d", chain_fdset(number)));
 
-    if (index > 0)
-        json_object_set_new(options, "backing", node_json(layers->numbers[index - 1]));
+    if (number)
+        json_object_set_new(options, "backing",
+                            index > 0 ? node_json(layers->numbers[index - 1]) : json_null());
     return options;
+}
+
+static int add_descriptor(const struct layers *layers, int index, bool writable, struct qmp *qmp,
+                          struct error *err)
+{
+    AUTO(closep) int fd = layers_open(layers, index, writable, err);
+    AUTO_JSON *added =
+        fd < 0 || ((writable || index < layers->count - 1) && file_protect(fd, err) < 0)
+            ? NULL
+            : qmp_query(qmp, "add-fd",
+                        json_pack("{s:i}", "fdset-id", chain_fdset(layers->numbers[index])), fd,
+                        err);
+
+    return added ? 0 : -1;
+}
+
+int chain_put_under(struct layers *layers, int from, struct qmp *qmp, struct error *err)
+{
+    if (layers_put_under(layers, from, err) < 0)
+        return -1;
+    for (int i = 0; i < layers->count - 1; i++)
+        if (add_descriptor(layers, i, false, qmp, err) < 0 ||
+            qmp_do(qmp, "blockdev-add", chain_blockdev(layers, i), err) < 0)
+            return -1;
+    return qmp_do(qmp, "blockdev-reopen",
+                  json_pack("{s:[o]}", "options", chain_blockdev(layers, layers->count - 1)), err);
 }
 
 int chain_prepare(struct layers *layers, struct qmp *qmp, struct error *err)
@@ -90,19 +77,13 @@ int chain_prepare(struct layers *layers, struct qmp *qmp, struct error *err)
      * The guest's next flush reaches only the new layer, so that layer's name must be on disk. QEMU
      * syncs the old layer with the vCPUs stopped, and has little left to write after this.
      */
-    if (push_empty(layers, err) < 0 || layers_sync(layers->dir, err) < 0)
+    if (layers_push(layers, err) < 0 || layers_sync(layers->dir, err) < 0)
         return -1;
 
     /* Without a read-only descriptor too, QEMU would keep write access after the next switch. */
-    for (int writable = 0; writable <= 1; writable++) {
-        AUTO(closep) int fd = layers_open(layers, layers->count - 1, writable, err);
-        if (fd < 0 || (writable && file_protect(fd, err) < 0))
-            return -1;
-        AUTO_JSON *added = qmp_query(
-            qmp, "add-fd", json_pack("{s:i}", "fdset-id", chain_fdset(top(layers))), fd, err);
-        if (!added)
-            return -1;
-    }
+    if (add_descriptor(layers, layers->count - 1, false, qmp, err) < 0 ||
+        add_descriptor(layers, layers->count - 1, true, qmp, err) < 0)
+        return -1;
 
     json_t *options = chain_blockdev(layers, layers->count - 1);
     json_object_set_new(options, "backing", json_null());
@@ -113,13 +94,8 @@ int chain_switch(struct layers *layers, struct qmp *qmp, struct error *err)
 {
     return qmp_do(qmp, "blockdev-snapshot",
                   json_pack("{s:o, s:o}", "node", node_json(layers->numbers[layers->count - 2]),
-                            "overlay", node_json(top(layers))),
+                            "overlay", node_json(layers_top(layers))),
                   err);
-}
-
-int chain_share(const struct layers *layers, int dir, struct error *err)
-{
-    return layers_link(layers, layers->count - 1, dir, err);
 }
 
 /* An open layer is unaffected, because QEMU has duplicated the descriptor that the layer uses. */
@@ -143,10 +119,7 @@ static void remove_layer(struct layers *layers, int index, struct qmp *qmp)
 
     qmp_do(qmp, "blockdev-del", json_pack("{s:o}", "node-name", node_json(number)), &ignored);
     remove_fdset(qmp, number);
-    unlinkat(layers->dir, layers_file_name(number).text, 0);
-    layers->count--;
-    memmove(&layers->numbers[index], &layers->numbers[index + 1],
-            (size_t)(layers->count - index) * sizeof(int));
+    layers_remove(layers, index);
 }
 
 int chain_recover(struct layers *layers, struct qmp *qmp, struct error *err)
@@ -166,7 +139,7 @@ int chain_recover(struct layers *layers, struct qmp *qmp, struct error *err)
                             NODE_PREFIX, &in_use);
     if (in_use < 1)
         return error_set(err, ERROR_INTERNAL, "QEMU has no writable disk");
-    while (top(layers) > in_use)
+    while (layers_top(layers) > in_use)
         remove_layer(layers, layers->count - 1, qmp);
     return 0;
 }
@@ -180,7 +153,7 @@ static int merge_above(struct layers *layers, int base, struct qmp *qmp, struct 
     qmp_expect(qmp, "BLOCK_JOB_COMPLETED");
     if (qmp_do(qmp, "block-stream",
                json_pack("{s:s, s:o, s:o, s:s}", "job-id", MERGE_JOB, "device",
-                         node_json(top(layers)), "base-node", node_json(layers->numbers[base]),
+                         node_json(layers_top(layers)), "base-node", node_json(layers->numbers[base]),
                          "backing-file", layers_file_name(layers->numbers[base]).text),
                err) < 0)
         return -1;
@@ -206,28 +179,9 @@ static int merge_above(struct layers *layers, int base, struct qmp *qmp, struct 
 
 int chain_compact(struct layers *layers, struct qmp *qmp, struct error *err)
 {
-    int64_t sizes[LAYERS_MAX] = { 0 };
-    int64_t above = 0;
-    int base = 0;
+    int base = layers_choose_merge(layers);
 
-    if (layers->count < COMPACT_AT_LAYERS)
-        return 0;
-    for (int i = 1; i < layers->count; i++) {
-        struct stat status;
-        if (fstatat(layers->dir, layers_file_name(layers->numbers[i]).text, &status, 0) == 0)
-            sizes[i] = status.st_blocks;
-        above += sizes[i];
-    }
-
-    /*
-     * Merge from the lowest layer that is smaller than all those above it together. That way, each
-     * byte is copied only a few times.
-     */
-    while (base + 1 < COMPACT_KEEP_LAYERS && 2 * sizes[base + 1] >= above)
-        above -= sizes[++base];
-    while (layers->count < COMPACT_FULLY_AT_LAYERS && above > SMALL_MERGE_BLOCKS)
-        above -= sizes[++base];
-    if (layers->count - 2 - base < SMALL_MERGE_LAYERS)
+    if (base < 0)
         return 0;
 
     /* If a daemon died during an earlier merge, QEMU may already have dropped the chosen base. */

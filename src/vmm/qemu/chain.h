@@ -1,7 +1,5 @@
 /*
- * A QEMU guest's disk is a chain of layers, of which only the top layer is written. VMs share a
- * read-only layer by hard links, so the filesystem counts the layer's users and frees it with the
- * last link.
+ * Keeps QEMU's block nodes in step with a VM's layers.
  *
  * QEMU gets each layer as a descriptor and each backing layer by its node name, so QEMU never
  * follows a path from a layer's header.
@@ -11,8 +9,8 @@
 #include "vmm/layers.h"
 #include "vmm/qemu/qmp.h"
 
-/* Links the layers in `from` into the empty folder `dir`, and puts a new layer on top. */
-int chain_branch(struct layers *layers, int from, int dir, struct error *err);
+/* Does layers_put_under for a QEMU that has only the top layer, and whose guest has not run. */
+int chain_put_under(struct layers *layers, int from, struct qmp *qmp, struct error *err);
 
 /* Return QEMU's descriptor set, node name and -blockdev options for a layer. */
 int chain_fdset(int number);
@@ -20,14 +18,12 @@ char *chain_node(int number);
 json_t *chain_blockdev(const struct layers *layers, int index);
 
 /*
- * These four steps make the top layer of a running VM read-only. chain_prepare adds a new, empty
- * layer to QEMU. chain_switch puts the new layer on top, and needs the vCPUs stopped. chain_share
- * links the read-only layers into `dir`. chain_drop_descriptors takes away QEMU's write access to
- * the old top layer.
+ * These three steps make the top layer of a running VM read-only. chain_prepare adds a new, empty
+ * layer to QEMU. chain_switch puts the new layer on top, and needs the vCPUs stopped.
+ * chain_drop_descriptors takes away QEMU's write access to the old top layer.
  */
 int chain_prepare(struct layers *layers, struct qmp *qmp, struct error *err);
 int chain_switch(struct layers *layers, struct qmp *qmp, struct error *err);
-int chain_share(const struct layers *layers, int dir, struct error *err);
 void chain_drop_descriptors(const struct layers *layers, struct qmp *qmp);
 
 /*

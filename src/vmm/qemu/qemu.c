@@ -2,14 +2,15 @@
 
 #include "base/file.h"
 #include "base/io.h"
-#include "base/log.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "vmm/changed_pages.h"
 #include "vmm/console.h"
+#include "vmm/mapper/mapper.h"
+#include "vmm/mapping.h"
 #include "vmm/qemu/command_line.h"
-#include "vmm/qemu/mapping.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <sys/socket.h>
 
@@ -20,12 +21,18 @@
 
 enum { LOAD_TIMEOUT_MS = 60000 };
 
+static_assert((int)MAPPER_FD_PRELOADED_LISTENER == (int)QEMU_FD_MAPPER_LISTENER, "one descriptor");
+
 struct qemu {
     struct vmm vmm;
     struct qmp *qmp;
     struct layers layers; /* Empty in a VM without disks. */
     int incoming;         /* The socket for the device state, until that has been sent. */
-    int agent;            /* A duplicate of vmm.agent, for the mapper. */
+    /*
+     * A duplicate of vmm.agent, which the mapper keeps open while it moves the guest. Otherwise, if
+     * the daemon died, QEMU would tell the guest so by writing to a page that is being replaced.
+     */
+    int agent;
 };
 
 /*
@@ -68,7 +75,7 @@ static int qemu_connect(struct qemu *qemu, struct error *err)
     struct vmm *vmm = &qemu->vmm;
     int console = socket_connect(vmm->dir, CONSOLE_SOCKET, err);
 
-    vmm->console = console < 0 ? NULL : console_start(console, vmm->dir, -1, err);
+    vmm->console = console < 0 ? NULL : console_start(console, vmm->dir, -1, -1, err);
     vmm->agent = vmm->console ? socket_connect(vmm->dir, AGENT_SOCKET, err) : -1;
 
     int monitor = vmm->agent < 0 ? -1 : socket_connect(vmm->dir, QMP_SOCKET, err);
@@ -131,10 +138,11 @@ static int inherit_all(struct qemu *qemu, const struct vmm_launch *launch,
     if (launch->image < 0)
         return 0;
 
+    int library = mapping_library(err);
     if (inherit_copy(inherited, launch->image, err) < 0 ||
         inherit(inherited, socket_listen(dir, FRAMES_SOCKET, err)) < 0 ||
         inherit(inherited, socket_listen(dir, MAPPING_SOCKET, err)) < 0 ||
-        inherit(inherited, mapping_open_library(err)) < 0 ||
+        library < 0 || inherit_copy(inherited, library, err) < 0 ||
         inherit_copy(inherited, vmm_has_modules(launch) ? launch->modules : -1, err) < 0)
         return -1;
     for (int i = 0; i < layers->count; i++)
@@ -150,7 +158,9 @@ static int launch_process(struct qemu *qemu, const struct vmm_launch *launch, st
 
     if (!program)
         return -1;
-    if (launch->image >= 0 && chain_branch(&qemu->layers, launch->layers, qemu->vmm.dir, err) < 0)
+    if (launch->spare_disk_bytes && !mapping_can_preload(program))
+        return error_set(err, ERROR_UNSUPPORTED, "%s cannot preload a library", program);
+    if (launch->image >= 0 && vmm_begin_disk(&qemu->vmm, launch, &qemu->layers, err) < 0)
         return -1;
     /* Connect before QEMU starts, so that the guest never sees the host as disconnected. */
     if (inherit_all(qemu, launch, &inherited, err) < 0 || qemu_connect(qemu, err) < 0)
@@ -168,13 +178,35 @@ static int launch_process(struct qemu *qemu, const struct vmm_launch *launch, st
                      inherited.count, err);
 }
 
+/* Blocks until QEMU has set its machine up. */
+static int await_machine(struct qemu *qemu, struct error *err)
+{
+    if (qemu->vmm.mapped_at)
+        return 0;
+    return qmp_greet(qemu->qmp, err) < 0 ? -1 : mapping_locate(&qemu->vmm, err);
+}
+
+static int await_spare(struct qemu *qemu, struct error *err)
+{
+    if (await_machine(qemu, err) < 0)
+        return -1;
+    return qemu->vmm.mapped_at ? 0 : error_set(err, ERROR_UNSUPPORTED, "QEMU preloads no library");
+}
+
 static struct vmm *qemu_start(const struct vmm_launch *launch, struct error *err)
 {
     AUTO(vmm_destroyp) struct vmm *vmm = NULL;
 
-    if (qemu_new(launch->dir, &vmm, err) < 0 || launch_process(qemu_of(vmm), launch, err) < 0)
+    if (qemu_new(launch->dir, &vmm, err) < 0 || launch_process(qemu_of(vmm), launch, err) < 0 ||
+        (launch->spare_disk_bytes && await_spare(qemu_of(vmm), err) < 0))
         return NULL;
     return TAKE(vmm);
+}
+
+static int qemu_assign(struct vmm *vmm, struct memory_image *memory, int layers, struct error *err)
+{
+    vmm_set_memory(vmm, memory);
+    return chain_put_under(&qemu_of(vmm)->layers, layers, qemu_of(vmm)->qmp, err);
 }
 
 static int qemu_resume(struct vmm *vmm, GBytes *devices, struct error *err)
@@ -182,7 +214,7 @@ static int qemu_resume(struct vmm *vmm, GBytes *devices, struct error *err)
     struct qemu *qemu = qemu_of(vmm);
     struct wait wait = wait_for_ms(LOAD_TIMEOUT_MS);
 
-    if (qmp_greet(qemu->qmp, err) < 0 || mapping_begin(vmm, err) < 0)
+    if (await_machine(qemu, err) < 0 || mapping_begin(vmm, err) < 0)
         return -1;
     qmp_expect(qemu->qmp, "RESUME");
     if (socket_send(qemu->incoming, g_bytes_get_data(devices, NULL), g_bytes_get_size(devices), -1,
@@ -236,36 +268,26 @@ static int save_devices(struct qmp *qmp, struct error *err)
                   err);
 }
 
-/*
- * Moves a guest that has changed much memory onto its capture, so that the next capture need not
- * copy those pages again.
- */
-static int move_if_worth_it(struct vmm *vmm, struct vmm_state *state, struct error *err)
+/* Adds a layer unless the guest has written nothing to the top one. `added` starts as false. */
+static int add_layer_if_needed(struct qemu *qemu, bool *added, struct error *err)
 {
-    struct error why_not;
-
-    if (!vmm->mapped_at || memory_image_written(state->memory) < MEMORY_SMALL_BYTES)
+    if (*added || qemu->layers.count == 0 || layers_top_is_empty(&qemu->layers))
         return 0;
-    if (memory_image_inherit(state->memory, vmm->memory, MEMORY_REPLACES_BASE, err) < 0 ||
-        memory_image_seal(state->memory, err) < 0)
-        return -1;
-    state->memory_sealed = true;
-    if (mapping_replace(vmm, state->memory, qemu_of(vmm)->agent, &why_not) < 0)
-        log_warn("a guest did not move onto its capture: %s", why_not.message);
-    return 0;
+    *added = true;
+    return chain_prepare(&qemu->layers, qemu->qmp, err);
 }
 
-static int capture_stopped(struct qemu *qemu, const struct changed_pages *pages,
+static int capture_stopped(struct qemu *qemu, const struct changed_pages *pages, bool *added,
                            struct vmm_state *state, struct error *err)
 {
     struct error later;
     int64_t start_us = clock_monotonic_us();
     int result = 0;
 
-    if (qmp_do(qemu->qmp, "stop", NULL, err) < 0 ||
-        (qemu->layers.count > 0 && chain_switch(&qemu->layers, qemu->qmp, err) < 0) ||
+    if (qmp_do(qemu->qmp, "stop", NULL, err) < 0 || add_layer_if_needed(qemu, added, err) < 0 ||
+        (*added && chain_switch(&qemu->layers, qemu->qmp, err) < 0) ||
         save_devices(qemu->qmp, err) < 0 || changed_pages_copy(pages, state->memory, err) < 0 ||
-        move_if_worth_it(&qemu->vmm, state, err) < 0)
+        mapping_move_if_worth_it(&qemu->vmm, state, qemu->agent, err) < 0)
         result = -1;
     if (qmp_do(qemu->qmp, "cont", NULL, result < 0 ? &later : err) < 0)
         result = -1;
@@ -277,7 +299,7 @@ static int qemu_capture(struct vmm *vmm, struct vmm_state *state, struct error *
 {
     struct qemu *qemu = qemu_of(vmm);
     AUTO(changed_pages_close) struct changed_pages pages = CHANGED_PAGES_NONE;
-    bool has_disk = qemu->layers.count > 0;
+    bool added = false;
     struct error ignored;
 
     if (changed_pages_open(&pages, vmm, err) < 0)
@@ -286,19 +308,18 @@ static int qemu_capture(struct vmm *vmm, struct vmm_state *state, struct error *
     if (file < 0)
         return -1;
 
-    bool failed = (has_disk && chain_prepare(&qemu->layers, qemu->qmp, err) < 0) ||
-                  capture_stopped(qemu, &pages, state, err) < 0;
+    bool failed = add_layer_if_needed(qemu, &added, err) < 0 ||
+                  capture_stopped(qemu, &pages, &added, state, err) < 0;
     withdraw_state_file(qemu->qmp);
     if (failed) {
-        if (has_disk)
+        if (added)
             chain_recover(&qemu->layers, qemu->qmp, &ignored);
         return -1;
     }
-    if (has_disk) {
+    if (added)
         chain_drop_descriptors(&qemu->layers, qemu->qmp);
-        if (chain_share(&qemu->layers, state->layers, err) < 0)
-            return -1;
-    }
+    if (layers_link(&qemu->layers, qemu->layers.count - 1, state->layers, err) < 0)
+        return -1;
     state->devices = file_read_fd(file, "the device state", VMM_DEVICES_MAX_BYTES, err);
     return state->devices ? 0 : -1;
 }
@@ -342,7 +363,7 @@ static struct vmm *qemu_adopt(int dir, struct error *err)
         return NULL;
 
     struct qemu *qemu = qemu_of(vmm);
-    if (vmm_find(vmm, err) < 0 || mapping_adopt(vmm, err) < 0 || qemu_connect(qemu, err) < 0 ||
+    if (vmm_find(vmm, err) < 0 || mapping_adopt(vmm, QEMU_FD_MEMORY, err) < 0 || qemu_connect(qemu, err) < 0 ||
         layers_scan(&qemu->layers, vmm->dir, err) < 0 || qmp_do(qemu->qmp, "cont", NULL, err) < 0 ||
         chain_recover(&qemu->layers, qemu->qmp, err) < 0)
         return NULL;
@@ -362,6 +383,7 @@ const struct vmm_ops qemu_ops = {
     .modules = (const char *const[]){ "virtio_pci", "virtio_console", NULL },
     .disk_method = qemu_disk_method,
     .start = qemu_start,
+    .assign = qemu_assign,
     .resume = qemu_resume,
     .prepare_capture = qemu_prepare_capture,
     .capture = qemu_capture,

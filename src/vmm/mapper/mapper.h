@@ -1,5 +1,5 @@
 /*
- * The protocol between the daemon and the mapper in a QEMU. A newer daemon talks to mappers that an
+ * The protocol between the daemon and the mapper in a VMM. A newer daemon talks to mappers that an
  * older daemon started, so nothing here may change.
  *
  * On each connection the daemon sends one byte, and the mapper answers with a struct mapper_reply.
@@ -12,7 +12,7 @@
 
 #define MAPPER_NAME "ramet-mapper"
 
-enum { MAPPER_FD_LISTENER = 11 };
+enum { MAPPER_FD_PRELOADED_LISTENER = 11 };
 
 enum {
     MAPPER_SENT_KEEPALIVE, /* The mapper keeps this open until the memory is in place. */

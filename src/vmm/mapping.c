@@ -1,15 +1,13 @@
-#include "vmm/qemu/mapping.h"
+#include "vmm/mapping.h"
 
 #include "base/embedded.h"
 #include "base/file.h"
 #include "base/io.h"
+#include "base/log.h"
 #include "base/socket.h"
 #include "vmm/changed_pages.h"
-#include "vmm/qemu/command_line.h"
-#include "vmm/qemu/mapper/mapper.h"
-#include "vmm/vmm.h"
+#include "vmm/mapper/mapper.h"
 
-#include <assert.h>
 #include <elf.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -17,11 +15,11 @@
 #include <sys/socket.h>
 
 enum {
+    /* A guest that is captured repeatedly moves once it has changed this much. */
+    REPEATED_MOVE_BYTES = 8 * 1024 * 1024,
     ANSWER_MS = 120 * 1000,
     PLAN_MAX_BYTES = sizeof(struct mapper_plan) + MEMORY_MAX_RUNS * sizeof(struct memory_run),
 };
-
-static_assert((int)MAPPER_FD_LISTENER == (int)QEMU_FD_MAPPER_LISTENER, "one descriptor");
 
 bool mapping_can_preload(const char *program)
 {
@@ -31,10 +29,9 @@ bool mapping_can_preload(const char *program)
     return strcmp(start, ELFMAG) == 0;
 }
 
-int mapping_open_library(struct error *err)
+int mapping_library(struct error *err)
 {
-    return file_anonymous(MAPPER_NAME, embedded_mapper,
-                          (uintptr_t)embedded_mapper_end - (uintptr_t)embedded_mapper, err);
+    return embedded_open(MAPPER_NAME, embedded_mapper, embedded_mapper_end, err);
 }
 
 /* Sends a request to the mapper. Returns the connection on which the reply will come. */
@@ -51,9 +48,9 @@ static int ask(const struct vmm *vmm, const int *fds, int count, struct error *e
 static int await_reply(int connection, struct mapper_reply *reply, struct error *err)
 {
     if (wait_fd(wait_for_ms(ANSWER_MS), connection, POLLIN, err) < 0)
-        return error_wrap(err, "wait for QEMU's mapper");
+        return error_wrap(err, "wait for the VMM's mapper");
     if (recv(connection, reply, sizeof(*reply), MSG_DONTWAIT) != sizeof(*reply))
-        return error_set(err, ERROR_NOT_RUNNING, "QEMU's mapper did not answer");
+        return error_set(err, ERROR_NOT_RUNNING, "the VMM's mapper did not answer");
     return 0;
 }
 
@@ -68,16 +65,12 @@ static int write_plan(const struct memory_image *image, uintptr_t address, struc
     return file_anonymous("memory plan", plan, sizeof(*plan) + size, err);
 }
 
-/*
- * The mapper is sent `agent` to keep open. Otherwise, if the daemon died during the change, QEMU
- * would tell the guest that the agent's socket has closed, by writing to a page that may be about
- * to be replaced.
- */
-static int map_image(struct vmm *vmm, const struct memory_image *image, int agent,
+static int map_image(struct vmm *vmm, const struct memory_image *image, int keepalive,
                      struct error *err)
 {
     AUTO(closep) int plan = write_plan(image, vmm->mapped_at, err);
-    int fds[MAPPER_SENT_MAX] = { [MAPPER_SENT_KEEPALIVE] = agent, [MAPPER_SENT_PLAN] = plan };
+    int fds[MAPPER_SENT_MAX] = { [MAPPER_SENT_KEEPALIVE] = keepalive < 0 ? plan : keepalive,
+                                 [MAPPER_SENT_PLAN] = plan };
     int count = MAPPER_SENT_SEGMENTS + memory_image_segments(image, fds + MAPPER_SENT_SEGMENTS);
     AUTO(closep) int connection = plan < 0 ? -1 : ask(vmm, fds, count, err);
     struct mapper_reply reply = { 0 };
@@ -89,7 +82,7 @@ static int map_image(struct vmm *vmm, const struct memory_image *image, int agen
         pidfd_send_signal(vmm->process.pidfd, SIGKILL, NULL, 0);
         return -1;
     }
-    return reply.replaced ? 0 : error_set(err, ERROR_LIMIT, "QEMU could not take a memory image");
+    return reply.replaced ? 0 : error_set(err, ERROR_LIMIT, "the VMM could not take a memory image");
 }
 
 static bool has_mapper(GBytes *maps)
@@ -97,33 +90,52 @@ static bool has_mapper(GBytes *maps)
     return strstr(g_bytes_get_data(maps, NULL), "/memfd:" MAPPER_NAME);
 }
 
-int mapping_begin(struct vmm *vmm, struct error *err)
+int mapping_locate(struct vmm *vmm, struct error *err)
 {
     g_autoptr(GBytes) maps = changed_pages_read_maps(vmm->process.pid, err);
     struct changed_pages pages = CHANGED_PAGES_NONE;
-    int fds[MEMORY_MAX_SEGMENTS];
 
-    if (!maps)
-        return -1;
-    if (!has_mapper(maps)) {
-        if (memory_image_segments(vmm->memory, fds) == 1)
-            return 0;
-        return error_set(err, ERROR_UNSUPPORTED,
-                         "this QEMU cannot preload a library, unlike the one that its parent runs "
-                         "in; pause and resume the parent, then fork again");
-    }
+    if (!maps || !has_mapper(maps))
+        return maps ? 0 : -1;
     if (changed_pages_locate(&pages, maps, vmm->memory, err) < 0)
         return -1;
     vmm->mapped_at = pages.parts[0].address;
-    return map_image(vmm, vmm->memory, vmm->agent, err);
+    return 0;
 }
 
-int mapping_replace(struct vmm *vmm, struct memory_image *image, int agent, struct error *err)
+int mapping_begin(struct vmm *vmm, struct error *err)
 {
-    if (map_image(vmm, image, agent, err) < 0)
+    int fds[MEMORY_MAX_SEGMENTS];
+
+    if (vmm->mapped_at)
+        return map_image(vmm, vmm->memory, -1, err);
+    if (memory_image_segments(vmm->memory, fds) == 1)
+        return 0;
+    return error_set(err, ERROR_UNSUPPORTED,
+                     "this %s cannot map memory from several files, unlike the one that its parent "
+                     "runs in; pause and resume the parent, then fork again",
+                     vmm->ops->program.title);
+}
+
+int mapping_move_if_worth_it(struct vmm *vmm, struct vmm_state *state, int keepalive,
+                             struct error *err)
+{
+    uint64_t enough = vmm->was_captured ? REPEATED_MOVE_BYTES : MEMORY_SMALL_BYTES;
+    struct error why_not;
+
+    vmm->was_captured = true;
+    if (!vmm->mapped_at || memory_image_written(state->memory) < enough)
+        return 0;
+    if (memory_image_inherit(state->memory, vmm->memory, MEMORY_REPLACES_BASE, err) < 0 ||
+        memory_image_seal(state->memory, err) < 0)
         return -1;
-    memory_image_unref(vmm->memory);
-    vmm->memory = memory_image_ref(image);
+    state->memory_sealed = true;
+
+    /* On failure, either the guest is still on its old image or its VMM has been killed. */
+    if (map_image(vmm, state->memory, keepalive, &why_not) < 0)
+        log_warn("a guest did not move onto its capture: %s", why_not.message);
+    else
+        vmm_set_memory(vmm, state->memory);
     return 0;
 }
 
@@ -165,7 +177,15 @@ static int adopt_segments(struct vmm *vmm, const struct mapper_reply *reply, str
     return vmm->memory ? 0 : -1;
 }
 
-int mapping_adopt(struct vmm *vmm, struct error *err)
+static int adopt_flat(struct vmm *vmm, int number, struct error *err)
+{
+    int fd = vmm_open_descriptor(vmm, number, err);
+
+    vmm->memory = fd < 0 ? NULL : memory_image_adopt(&fd, 1, NULL, 0, err);
+    return vmm->memory ? 0 : -1;
+}
+
+int mapping_adopt(struct vmm *vmm, int flat, struct error *err)
 {
     g_autoptr(GBytes) maps = changed_pages_read_maps(vmm->process.pid, err);
     struct mapper_reply reply = { 0 };
@@ -179,5 +199,5 @@ int mapping_adopt(struct vmm *vmm, struct error *err)
             return -1;
     }
     return reply.segment_count > 0 ? adopt_segments(vmm, &reply, err)
-                                   : vmm_adopt_flat(vmm, QEMU_FD_MEMORY, err);
+                                   : adopt_flat(vmm, flat, err);
 }

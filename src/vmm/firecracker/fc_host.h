@@ -1,0 +1,13 @@
+/*
+ * Tries out what Firecracker needs from the host to share memory and disks between VMs. Once a
+ * check has passed, it is not tried again. Any thread may call.
+ */
+#pragma once
+
+#include "base/error.h"
+
+/* Whether the jail can have a disk server. See fc_disk.h. */
+int fc_host_check_fuse(struct error *err);
+
+/* Whether the daemon can trace a jailed process. See fc_memory.h. */
+int fc_host_check_ptrace(struct error *err);

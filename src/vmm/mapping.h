@@ -1,0 +1,41 @@
+/* The daemon's side of mapper/serve.c, which maps a memory image's segments inside a VMM. */
+#pragma once
+
+#include "vmm/vmm.h"
+
+#define MAPPING_SOCKET "mapper.sock"
+
+/*
+ * Whether `program` can preload the mapper. A script cannot, since every program that the script
+ * starts would load the mapper too.
+ */
+bool mapping_can_preload(const char *program);
+
+/* Returns a borrowed descriptor of the library to preload. */
+int mapping_library(struct error *err);
+
+/*
+ * Sets vmm->mapped_at, if the VMM has the mapper. The VMM must have mapped segment 0 of vmm->memory
+ * in one piece, and nothing over it.
+ */
+int mapping_locate(struct vmm *vmm, struct error *err);
+
+/*
+ * Maps all segments of vmm->memory into a VMM whose guest has not run yet. Without vmm->mapped_at,
+ * the image must be flat.
+ */
+int mapping_begin(struct vmm *vmm, struct error *err);
+
+/*
+ * Call during a capture, with the vCPUs stopped and the changed pages in state->memory. If these are
+ * many, completes that image and moves the guest onto it, so that the next capture need not copy
+ * them again. The mapper keeps `keepalive`, which may be -1, open until it is done.
+ */
+int mapping_move_if_worth_it(struct vmm *vmm, struct vmm_state *state, int keepalive,
+                             struct error *err);
+
+/*
+ * Waits for any request that an earlier daemon sent the mapper, and then sets vmm->memory to the
+ * image that is mapped. Without a mapper, that is the VMM's descriptor `flat`.
+ */
+int mapping_adopt(struct vmm *vmm, int flat, struct error *err);
