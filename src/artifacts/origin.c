@@ -209,7 +209,7 @@ int origin_resolve_for(struct artifacts *artifacts, const char *snapshot, const 
                        struct origin *out, struct error *err)
 {
     AUTO(spec_clear) struct spec saved = { 0 };
-    AUTO_JSON *row = snapshots_find(artifacts, snapshot, err);
+    AUTO_JSON *row = build_ids_resolve(artifacts, snapshot, err);
 
     if (!row || open_snapshot(artifacts, row, out, &saved, err) < 0)
         return -1;

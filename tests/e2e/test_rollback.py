@@ -4,6 +4,7 @@ import json
 import os
 import random
 import socket
+import uuid
 
 import pytest
 from harness import NO_POOL, add_hook, cut_short, eventually, failing_catalog, sysrq
@@ -72,6 +73,15 @@ def test_the_guest_goes_back_with_new_randomness_and_all_else_stays(ramet):
     assert (after["epoch"], ramet.token(sandbox)) == (3, token)
     assert ramet.events(sandbox).count("rolled_back") == 2
     assert state(ramet, ramet.fork(sandbox)[0]) == ("saved", 4)
+
+
+def test_a_snapshot_is_found_by_the_id_of_its_build(ramet):
+    sandbox = saved(ramet)
+    [tag] = ramet.http("GET", "/templates/s/tags")[1]
+    assert "names build" in ramet.fails("rollback", sandbox, f"s:{uuid.uuid4()}")
+    assert state(ramet, sandbox) == ("later", 1)
+    ramet("rollback", sandbox, f"s:{tag['buildID']}")
+    assert state(ramet, sandbox) == ("saved", 2)
 
 
 def test_control_without_runtime_hooks_a_retry_replays_the_generator(ramet):
