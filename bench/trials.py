@@ -9,10 +9,10 @@ from pathlib import Path
 
 from driver import HERE, RAMET, Row, create, in_turn, ramet
 from forks import fork_to_first_command
+from quiet import QUIET
 from starts import seconds_of
 
 HARBOR = Path(os.environ.get("RAMET_TEST_FRAMEWORKS", HERE.parent / "build/frameworks")) / "harbor"
-QUIET = {"HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "DO_NOT_TRACK": "1"}
 TRIALS, START_SECONDS = 16, 30
 
 WORK = "sum(number * number % 7 for number in range({}))"
@@ -68,7 +68,9 @@ def run_job(folder: Path, environment: str, trials: int) -> float:
     jobs = Path(tempfile.mkdtemp(dir=folder))
     command = [str(HARBOR / "bin/harbor"), "run", f"--path={folder}/task", "--agent=oracle"]
     command += [f"--env={environment}", f"--n-attempts={trials}", f"--jobs-dir={jobs}", "--yes"]
-    env = os.environ | QUIET | json.loads(ramet("env", "--json"))
+    env = os.environ | QUIET
+    # Where it sees a proxy, `ramet env` exempts the daemon's address.
+    env |= json.loads(subprocess.check_output([RAMET, "env", "--json"], env=env))
     env |= {"HOME": str(folder), "PATH": f"{Path(RAMET).parent}:{env['PATH']}"}
 
     def run() -> None:

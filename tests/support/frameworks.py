@@ -5,22 +5,12 @@ import os
 import subprocess
 from pathlib import Path
 
+from quiet import QUIET
+
 ROOT = Path(__file__).parents[2]
 ENVIRONMENTS = Path(os.environ.get("RAMET_TEST_FRAMEWORKS", ROOT / "build/frameworks"))
 PROGRAMS = ROOT / "tests/frameworks/programs"
 TASKS = ROOT / "tests/frameworks/tasks"
-
-# No telemetry. Whatever still wants the internet is sent to a closed port on loopback.
-QUIET = {
-    "DO_NOT_TRACK": "1",
-    "HARBOR_TELEMETRY": "0",
-    "HF_HUB_OFFLINE": "1",
-    "LANGSMITH_TRACING": "false",
-    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-    "OPENAI_AGENTS_DISABLE_TRACING": "1",
-    "http_proxy": "http://127.0.0.1:9",
-    "https_proxy": "http://127.0.0.1:9",
-}
 
 
 class Frameworks:
