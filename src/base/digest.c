@@ -82,31 +82,43 @@ static void add_block(blake3_hasher *hasher, off_t offset, const void *data, siz
     blake3_hasher_update(hasher, bytes, sizeof(bytes));
 }
 
-int digest_sparse_file(int fd, struct digest *out, struct error *err)
+int digest_sparse_blocks(int fd, off_t size, digest_visitor *visit, void *context,
+                         struct digest *out, struct error *err)
 {
     uint8_t block[BLOCK_BYTES];
     blake3_hasher hasher;
-    struct stat status;
     off_t at = 0;
     off_t end = 0;
-    int found;
+    int found = 0;
 
-    if (fstat(fd, &status) < 0)
-        return error_sys(err, errno, "stat");
     blake3_hasher_init(&hasher);
-    while ((found = file_next_extent(fd, &at, &end, err)) > 0) {
+    while (at < size && (found = file_next_extent(fd, &at, &end, err)) > 0) {
         /* Reading whole blocks makes the digest independent of where the file has holes. */
-        for (at -= at % BLOCK_BYTES; at < end; at += BLOCK_BYTES) {
-            ssize_t count = io_pread_all(fd, block, sizeof(block), at);
-            if (count < 0)
-                return error_sys(err, errno, "read");
-            if (!digest_all_zero(block, (size_t)count))
-                add_block(&hasher, at, block, (size_t)count);
+        for (at -= at % BLOCK_BYTES; at < MIN(end, size); at += BLOCK_BYTES) {
+            size_t wanted = (size_t)MIN(size - at, BLOCK_BYTES);
+            ssize_t count = io_pread_all(fd, block, wanted, at);
+
+            if (count != (ssize_t)wanted)
+                return error_sys(err, count < 0 ? errno : EIO, "read");
+            if (digest_all_zero(block, wanted))
+                continue;
+            add_block(&hasher, at, block, wanted);
+            if (visit && visit(context, at, block, wanted, err) < 0)
+                return -1;
         }
     }
     if (found < 0)
         return -1;
-    add_block(&hasher, status.st_size, "", 0);
+    add_block(&hasher, size, "", 0);
     *out = digest_finish(&hasher);
     return 0;
+}
+
+int digest_sparse_file(int fd, struct digest *out, struct error *err)
+{
+    struct stat status;
+
+    if (fstat(fd, &status) < 0)
+        return error_sys(err, errno, "stat");
+    return digest_sparse_blocks(fd, status.st_size, NULL, NULL, out, err);
 }

@@ -6,6 +6,7 @@
 #include <blake3.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <sys/types.h>
 
 struct digest {
     char hex[2 * BLAKE3_OUT_LEN + 1];
@@ -22,6 +23,14 @@ int digest_file(int fd, struct digest *out, struct error *err);
 
 /* Digests a file's size and each non-zero block with its offset, so holes cost nothing. */
 int digest_sparse_file(int fd, struct digest *out, struct error *err);
+
+/* Gets each block that is digested, from the same buffer. Returns -1 to end the digest. */
+typedef int digest_visitor(void *context, off_t offset, const uint8_t *block, size_t size,
+                           struct error *err);
+
+/* As digest_sparse_file, for a file that has `size` bytes. `visit` may be NULL. */
+int digest_sparse_blocks(int fd, off_t size, digest_visitor *visit, void *context,
+                         struct digest *out, struct error *err);
 
 /*
  * Compares two texts in a time that depends on the contents of neither. Returns false if `given` is

@@ -3,6 +3,7 @@
 #include "base/digest.h"
 #include "base/file.h"
 #include "base/io.h"
+#include "base/lock.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -18,10 +19,17 @@ enum {
     SEALS = F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL,
 };
 
+/* Reference-counted. The digests are kept here, so that all images with this segment have them. */
+struct segment {
+    int fd;
+    GMutex lock;                   /* Guards `digests`. */
+    struct window_digest *digests; /* One for each window, or NULL if none is known. */
+};
+
 struct memory_image {
     uint64_t size;
     struct memory_layout layout;
-    int *segments[MEMORY_MAX_SEGMENTS]; /* Reference-counted descriptors. */
+    struct segment *segments[MEMORY_MAX_SEGMENTS];
     int segment_count;
     uint8_t *view; /* A mapping of segment 0, from the first reservation until the seal. */
 
@@ -42,7 +50,11 @@ static struct memory_image *empty_image(uint64_t size)
 
 static void add_segment(struct memory_image *image, int fd)
 {
-    image->segments[image->segment_count++] = g_atomic_rc_box_dup(sizeof(fd), &fd);
+    struct segment *segment = g_atomic_rc_box_new0(struct segment);
+
+    segment->fd = fd;
+    g_mutex_init(&segment->lock);
+    image->segments[image->segment_count++] = segment;
 }
 
 static struct memory_window *window_at(const struct memory_image *image, uint64_t offset)
@@ -101,9 +113,9 @@ static int adopt_segment(struct memory_image *image, int segment, struct error *
     off_t end = 0;
     int found;
 
-    if (image->size == 0 || sealed_size(*image->segments[segment]) != image->size)
+    if (image->size == 0 || sealed_size(image->segments[segment]->fd) != image->size)
         return error_set(err, ERROR_INTERNAL, "its memory image is not sealed");
-    for (; (found = file_next_extent(*image->segments[segment], &start, &end, err)) > 0;
+    for (; (found = file_next_extent(image->segments[segment]->fd, &start, &end, err)) > 0;
          start = end)
         for (uint64_t at = (uint64_t)start; at < (uint64_t)end; at += PAGE)
             if (window_at(image, at)->segment == segment)
@@ -152,9 +164,13 @@ struct memory_image *memory_image_ref(struct memory_image *image)
     return g_atomic_rc_box_acquire(image);
 }
 
-static void close_segment(void *fd)
+static void close_segment(void *data)
 {
-    closep(fd);
+    struct segment *segment = data;
+
+    closep(&segment->fd);
+    g_mutex_clear(&segment->lock);
+    g_free(segment->digests);
 }
 
 static void drop_view(struct memory_image *image)
@@ -184,7 +200,7 @@ void memory_image_unref(struct memory_image *image)
 
 int memory_image_fd(const struct memory_image *image)
 {
-    return *image->segments[0];
+    return image->segments[0]->fd;
 }
 
 uint64_t memory_image_size(const struct memory_image *image)
@@ -195,7 +211,7 @@ uint64_t memory_image_size(const struct memory_image *image)
 int memory_image_segments(const struct memory_image *image, int *fds)
 {
     for (int i = 0; i < image->segment_count; i++)
-        fds[i] = *image->segments[i];
+        fds[i] = image->segments[i]->fd;
     return image->segment_count;
 }
 
@@ -208,7 +224,7 @@ static uint64_t allocated_bytes(const struct memory_image *image, int segment)
 {
     struct stat status;
 
-    return fstat(*image->segments[segment], &status) < 0 ? 0 : (uint64_t)status.st_blocks * 512;
+    return fstat(image->segments[segment]->fd, &status) < 0 ? 0 : (uint64_t)status.st_blocks * 512;
 }
 
 uint64_t memory_image_written(const struct memory_image *image)
@@ -237,7 +253,7 @@ bool memory_image_reserve(struct memory_image *image, uint64_t offset, size_t si
 {
     if (!image->view) {
         void *view =
-            mmap(NULL, image->size, PROT_READ | PROT_WRITE, MAP_SHARED, *image->segments[0], 0);
+            mmap(NULL, image->size, PROT_READ | PROT_WRITE, MAP_SHARED, image->segments[0]->fd, 0);
 
         if (view == MAP_FAILED)
             return false;
@@ -277,7 +293,7 @@ int memory_image_write(struct memory_image *image, uint64_t offset, const void *
         for (end = start; end < size && !digest_all_zero(bytes + end, PAGE); end += PAGE)
             __atomic_fetch_or(&window_at(image, offset + end)->used, bit_at(offset + end),
                               __ATOMIC_RELAXED);
-        if (!in_place && io_pwrite_all(*image->segments[0], bytes + start, end - start,
+        if (!in_place && io_pwrite_all(image->segments[0]->fd, bytes + start, end - start,
                                        (off_t)(offset + start)) < 0)
             return error_sys(err, errno, "fill a memory image");
     }
@@ -310,20 +326,23 @@ static int copy_unshared(struct memory_image *image, const struct memory_image *
         struct memory_window *window = &image->layout.windows[i];
         const struct memory_window *source = &base->layout.windows[i];
         unsigned wanted = source->used & ~(unsigned)window->set;
+        struct window_digest digest;
 
+        if (window->segment == 0 && !window->set && wanted && memory_image_recall(base, i, &digest))
+            memory_image_remember(image, i, &digest);
         window->used |= (uint16_t)wanted;
         for (; window->segment == 0 && wanted; wanted &= wanted - 1) {
             uint64_t at = i * WINDOW + (uint64_t)__builtin_ctz(wanted) * PAGE;
 
-            if (at != pending.end || pending.from != *base->segments[source->segment]) {
-                if (copy_pending(*image->segments[0], &pending, err) < 0)
+            if (at != pending.end || pending.from != base->segments[source->segment]->fd) {
+                if (copy_pending(image->segments[0]->fd, &pending, err) < 0)
                     return -1;
-                pending = (struct pending){ *base->segments[source->segment], at, at };
+                pending = (struct pending){ base->segments[source->segment]->fd, at, at };
             }
             pending.end += PAGE;
         }
     }
-    return copy_pending(*image->segments[0], &pending, err);
+    return copy_pending(image->segments[0]->fd, &pending, err);
 }
 
 int memory_image_inherit(struct memory_image *image, const struct memory_image *base,
@@ -365,8 +384,8 @@ static void free_spare_pages(const struct memory_image *image)
         for (end = start; end < image->size && is_spare(image, end);)
             end += PAGE;
         if (end > start)
-            fallocate(*image->segments[0], FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)start,
-                      (off_t)(end - start));
+            fallocate(image->segments[0]->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                      (off_t)start, (off_t)(end - start));
     }
 }
 
@@ -376,7 +395,7 @@ int memory_image_seal(struct memory_image *image, struct error *err)
         drop_view(image);
         free_spare_pages(image);
     }
-    if (fcntl(*image->segments[0], F_ADD_SEALS, SEALS) < 0)
+    if (fcntl(image->segments[0]->fd, F_ADD_SEALS, SEALS) < 0)
         return error_sys(err, errno, "seal a memory image");
     return 0;
 }
@@ -391,10 +410,55 @@ bool memory_image_uses(const struct memory_image *image, size_t window)
     return image->layout.windows[window].used;
 }
 
+bool memory_image_is_overlay(const struct memory_image *image)
+{
+    return image->base;
+}
+
+/* Returns NULL if no segment has the whole window. */
+static struct segment *segment_of(const struct memory_image *image, size_t window)
+{
+    const struct memory_image *stored = image->base ? image->base : image;
+    int8_t number = stored->layout.windows[window].segment;
+
+    if (number == MEMORY_ZEROS || (image->base && image->layout.windows[window].set))
+        return NULL;
+    return stored->segments[number];
+}
+
+void memory_image_remember(const struct memory_image *image, size_t window,
+                           const struct window_digest *digest)
+{
+    struct segment *segment = segment_of(image, window);
+
+    if (!segment)
+        return;
+
+    LOCKED(&segment->lock);
+    if (!segment->digests)
+        segment->digests = g_new0(struct window_digest, image->layout.count);
+    segment->digests[window] = *digest;
+}
+
+bool memory_image_recall(const struct memory_image *image, size_t window,
+                         struct window_digest *digest)
+{
+    struct segment *segment = segment_of(image, window);
+
+    if (!segment)
+        return false;
+
+    LOCKED(&segment->lock);
+    if (!segment->digests || !segment->digests[window].pages)
+        return false;
+    *digest = segment->digests[window];
+    return true;
+}
+
 static ssize_t read_window(const struct memory_image *image, size_t window, void *data,
                            struct error *err)
 {
-    ssize_t size = io_pread_all(*image->segments[image->layout.windows[window].segment], data,
+    ssize_t size = io_pread_all(image->segments[image->layout.windows[window].segment]->fd, data,
                                 WINDOW, (off_t)(window * WINDOW));
 
     return size < 0 ? error_sys(err, errno, "read the memory image") : size;

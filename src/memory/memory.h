@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "base/digest.h"
 #include "base/error.h"
 #include "base/scope.h"
 #include "memory/memory_layout.h"
@@ -92,6 +93,23 @@ size_t memory_image_windows(const struct memory_image *image);
 
 /* Whether a window may contain anything but zeros. Only such windows can be read. */
 bool memory_image_uses(const struct memory_image *image, size_t window);
+
+bool memory_image_is_overlay(const struct memory_image *image);
+
+/* The digest of a window's pages that are not all zeros. `pages` has a bit for each of those. */
+struct window_digest {
+    uint16_t pages;
+    struct digest digest;
+};
+
+/*
+ * Remembers the digest of a window that will not be written again. Every image and overlay that has
+ * the window unchanged can then recall it. Any thread may call either.
+ */
+void memory_image_remember(const struct memory_image *image, size_t window,
+                           const struct window_digest *digest);
+bool memory_image_recall(const struct memory_image *image, size_t window,
+                         struct window_digest *digest);
 
 /* Returns the bytes read, which are fewer than MEMORY_WINDOW_BYTES only for the last window. */
 ssize_t memory_image_read(const struct memory_image *image, size_t window, void *data,

@@ -19,7 +19,8 @@ struct chunk {
     uint32_t window;
     uint32_t mask;
     struct digest digest;
-    bool to_fetch; /* the local copy is missing or damaged */
+    bool is_shared; /* the store has it whole, so its window need not be read */
+    bool to_fetch;  /* the local copy is missing or damaged */
 };
 
 struct work {
@@ -56,6 +57,36 @@ static size_t size_of(const struct chunk *chunk)
     return (size_t)__builtin_popcount(chunk->mask) * PAGE;
 }
 
+static void remember(const struct memory_image *image, const struct chunk *chunk)
+{
+    memory_image_remember(image, chunk->window,
+                          &(struct window_digest){ (uint16_t)chunk->mask, chunk->digest });
+}
+
+/* Completes the chunks whose digests the image remembers, and which the store still has. */
+static int share_unchanged(const struct work *work)
+{
+    g_autofree struct pack_location *objects = g_new(struct pack_location, work->chunks->len);
+    g_autoptr(GPtrArray) known = g_ptr_array_new();
+
+    for (guint i = 0; i < work->chunks->len; i++) {
+        struct chunk *chunk = &g_array_index(work->chunks, struct chunk, i);
+        struct window_digest recalled;
+
+        if (!memory_image_recall(work->source, chunk->window, &recalled))
+            continue;
+        chunk->mask = recalled.pages;
+        chunk->digest = recalled.digest;
+        objects[known->len] = (struct pack_location){ .entry.digest = recalled.digest };
+        g_ptr_array_add(known, chunk);
+    }
+    if (object_writer_share(work->writer, objects, known->len, work->err) < 0)
+        return -1;
+    for (guint i = 0; i < known->len; i++)
+        ((struct chunk *)known->pdata[i])->is_shared = objects[i].pack.hex[0];
+    return 0;
+}
+
 static void store_one(int index, void *data)
 {
     struct work *work = data;
@@ -63,8 +94,9 @@ static void store_one(int index, void *data)
     uint8_t pages[WINDOW_BYTES];
     struct error err;
 
-    if (work->failed)
+    if (work->failed || chunk->is_shared)
         return;
+    chunk->mask = 0;
 
     ssize_t size = memory_image_read(work->source, chunk->window, pages, &err);
     for (ssize_t page = 0; page < size / PAGE; page++) {
@@ -76,6 +108,8 @@ static void store_one(int index, void *data)
     if (size < 0 || (chunk->mask && object_writer_put(work->writer, pages, size_of(chunk),
                                                       &chunk->digest, &err) < 0))
         note_failure(work, &err);
+    else
+        remember(work->source, chunk);
 }
 
 static void put_record(struct writer *records, const struct chunk *chunk)
@@ -99,7 +133,7 @@ int chunks_store(struct object_writer *writer, const struct memory_image *image,
         if (memory_image_uses(image, window))
             g_array_append_val(chunks, chunk);
     }
-    if (run(&work, store_one) < 0)
+    if (share_unchanged(&work) < 0 || run(&work, store_one) < 0)
         return -1;
 
     *used = 0;
@@ -157,6 +191,7 @@ static int place_pages(struct memory_image *image, const struct chunk *chunk, co
             return -1;
         pages += size;
     }
+    remember(image, chunk);
     return 0;
 }
 

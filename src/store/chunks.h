@@ -9,7 +9,10 @@
 #include "memory/memory.h"
 #include "store/objects.h"
 
-/* Puts `image`. Sets `*index` to its index's digest, and `*used` to its nonzero pages' size. */
+/*
+ * Puts `image`, which must not be written again. Sets `*index` to its index's digest, and `*used`
+ * to its nonzero pages' size. Does not read the windows that were stored or loaded before.
+ */
 int chunks_store(struct object_writer *writer, const struct memory_image *image,
                  struct digest *index, uint64_t *used, struct error *err);
 

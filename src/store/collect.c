@@ -216,15 +216,25 @@ static int sweep_objects(struct collection *collection, struct error *err)
 }
 
 /* A pack that cannot be trimmed keeps its space until it loses its last object. */
-static void punch_holes(int dir, const char *name, const GArray *kept)
+static void punch_holes(struct store *store, const char *name, const GArray *kept)
 {
-    AUTO(closep) int fd = openat(dir, name, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    AUTO(closep)
+    int fd = openat(store->home->packs, name, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     struct stat status;
     struct error err;
 
     /* Through another hard link, as in a backup, the objects may still be in use. */
-    if (fd >= 0 && fstat(fd, &status) == 0 && status.st_nlink == 1 && pack_trim(fd, kept, &err) < 0)
+    if (fd < 0 || fstat(fd, &status) < 0 || status.st_nlink != 1)
+        return;
+
+    const struct file_identity before = file_identity_at(fd, "");
+    if (pack_trim(fd, kept, &err) < 0) {
         log_warn("free space in packs/%s: %s", name, err.message);
+        return;
+    }
+
+    const struct file_identity after = file_identity_at(fd, "");
+    checked_objects_carry(store->checked_objects, name, &before, &after);
 }
 
 static int trim_pack(struct collection *collection, const char *name, struct error *err)
@@ -238,7 +248,9 @@ static int trim_pack(struct collection *collection, const char *name, struct err
     if (!kept || (kept->len == 0 && dir_remove(dir, name, err) < 0))
         return -1;
     if (kept->len > 0)
-        punch_holes(dir, name, kept);
+        punch_holes(store, name, kept);
+    else
+        checked_objects_forget(store->checked_objects, name);
 
     uint64_t after = space_of(dir, name);
     collection->freed_bytes += before - MIN(before, after);

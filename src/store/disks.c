@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/io.h"
 #include "base/lock.h"
+#include "base/parallel.h"
 #include "base/text.h"
 
 #include <fcntl.h>
@@ -11,35 +12,32 @@
 #define LINK_PREFIX "../../layers/"
 #define SHARED_LINKS "../../links/"
 
-enum { COPY_BLOCK_BYTES = 64 * 1024 };
+enum { HOLE_BYTES = 4096 };
 
-static char *identity_of(int fd)
-{
-    struct stat status = { 0 };
-
-    fstat(fd, &status);
-    return g_strdup_printf("%lu %lu %ld %ld.%ld %ld.%ld", status.st_dev, status.st_ino,
-                           status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
-                           status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
-}
-
-static bool is_checked(struct store *store, const char *path, const char *identity)
+static bool is_checked(struct store *store, const char *path, const struct file_identity *identity)
 {
     LOCKED(&store->lock);
-    return g_strcmp0(g_hash_table_lookup(store->checked, path), identity) == 0;
+    const struct file_identity *checked = g_hash_table_lookup(store->checked, path);
+
+    return checked && file_identity_matches(checked, identity);
 }
 
 /* With a NULL `identity`, forgets that the file was checked. */
-static void set_checked(struct store *store, const char *path, const char *identity)
+static void set_checked(struct store *store, const char *path, const struct file_identity *identity)
 {
     LOCKED(&store->lock);
-    g_hash_table_insert(store->checked, g_strdup(path), g_strdup(identity));
+    g_hash_table_insert(store->checked, g_strdup(path), g_memdup2(identity, sizeof(*identity)));
+}
+
+static char *path_of(enum disk_kind kind, const char *digest)
+{
+    return g_strconcat(kind == DISK_IMAGE ? "images/" : "layers/", digest, NULL);
 }
 
 static int open_cached(struct store *store, enum disk_kind kind, const char *digest, bool rehash,
                        struct error *err)
 {
-    g_autofree char *path = g_strconcat(kind == DISK_IMAGE ? "images/" : "layers/", digest, NULL);
+    g_autofree char *path = path_of(kind, digest);
     AUTO(closep) int fd = file_open(store->home->dir, path, err);
     struct digest found;
 
@@ -51,14 +49,14 @@ static int open_cached(struct store *store, enum disk_kind kind, const char *dig
         return error_wrap(err, "%s", path);
 
     /* Taken before hashing, so that a change during the hash is noticed at the next open. */
-    g_autofree char *identity = identity_of(fd);
-    if (!rehash && is_checked(store, path, identity))
+    const struct file_identity identity = file_identity_at(fd, "");
+    if (!rehash && is_checked(store, path, &identity))
         return take_fd(&fd);
     if ((kind == DISK_IMAGE ? digest_file : digest_sparse_file)(fd, &found, err) < 0)
         return error_wrap(err, "%s", path);
 
     bool whole = strcmp(found.hex, digest) == 0;
-    set_checked(store, path, whole ? identity : NULL);
+    set_checked(store, path, whole ? &identity : NULL);
     return whole ? take_fd(&fd)
                  : error_set(err, ERROR_DAMAGED, "%s does not match its digest", path);
 }
@@ -78,6 +76,36 @@ int disks_open(struct store *store, enum disk_kind kind, const char *digest, boo
                : fd;
 }
 
+struct survey {
+    struct store *store;
+    GPtrArray *disks;
+};
+
+static void check_one(int index, void *data)
+{
+    const struct survey *survey = data;
+    const struct disk *disk = survey->disks->pdata[index];
+    struct error ignored;
+    int fd = open_cached(survey->store, disk->kind, disk->digest, false, &ignored);
+
+    closep(&fd);
+}
+
+void disks_check_ahead(struct store *store, const struct disk *disks, size_t count)
+{
+    g_autoptr(GPtrArray) unchecked = g_ptr_array_new();
+
+    for (const struct disk *disk = disks; disk < disks + count; disk++) {
+        g_autofree char *path = path_of(disk->kind, disk->digest);
+        const struct file_identity identity = file_identity_at(store->home->dir, path);
+
+        if (!is_checked(store, path, &identity))
+            g_ptr_array_add(unchecked, (void *)disk);
+    }
+    parallel_for((int)unchecked->len, (int)g_get_num_processors(), check_one,
+                 &(struct survey){ store, unchecked });
+}
+
 int64_t disks_finish_image(int dir, const char *file, struct digest *digest, struct error *err)
 {
     AUTO(closep) int fd = file_open(dir, file, err);
@@ -90,58 +118,105 @@ int64_t disks_finish_image(int dir, const char *file, struct digest *digest, str
     return status.st_size;
 }
 
-static int copy_sparse(struct store *store, int source, int copy, uint64_t *added,
-                       struct error *err)
+static bool has_layer(struct store *store, const struct digest *digest)
 {
-    g_autofree char *block = g_malloc(COPY_BLOCK_BYTES);
-    struct stat status;
-    off_t at = 0;
-    off_t end = 0;
-    int found;
+    struct error ignored;
 
-    if (fstat(source, &status) < 0 || ftruncate(copy, status.st_size) < 0)
-        return error_sys(err, errno, "copy a disk layer");
-    while ((found = file_next_extent(source, &at, &end, err)) > 0) {
-        for (ssize_t count; at < end; at += count) {
-            count = io_pread_all(source, block, (size_t)MIN(end - at, COPY_BLOCK_BYTES), at);
-            if (count <= 0)
-                return error_sys(err, count < 0 ? errno : EIO, "read a disk layer");
-            if (digest_all_zero(block, (size_t)count))
-                continue;
-            if (store_reserve(store, (uint64_t)count, err) < 0)
-                return -1;
-            if (io_pwrite_all(copy, block, (size_t)count, at) < 0)
-                return error_sys(err, errno, "copy a disk layer");
-            *added += (uint64_t)count;
-        }
-    }
-    return found;
+    store_pin(digest->hex);
+    AUTO(closep) int fd = open_cached(store, DISK_LAYER, digest->hex, false, &ignored);
+    return fd >= 0;
 }
 
-int disks_put_layer(struct store *store, int source, struct digest *digest, uint64_t *added,
-                    struct error *err)
+struct copy {
+    struct store *store;
+    int fd;
+    uint64_t bytes;
+};
+
+static int copy_block(void *context, off_t offset, const uint8_t *block, size_t size,
+                      struct error *err)
 {
-    int dir = store->home->layers;
+    struct copy *copy = context;
 
-    if (digest_sparse_file(source, digest, err) < 0)
+    for (size_t start = 0, end = 0; start < size; start = end + HOLE_BYTES) {
+        for (end = start; end < size && !digest_all_zero(block + end, MIN(HOLE_BYTES, size - end));)
+            end = MIN(end + HOLE_BYTES, size);
+        if (end == start)
+            continue;
+        if (store_reserve(copy->store, end - start, err) < 0)
+            return -1;
+        if (io_pwrite_all(copy->fd, block + start, end - start, offset + (off_t)start) < 0)
+            return error_sys(err, errno, "copy a disk layer");
+        copy->bytes += end - start;
+    }
+    return 0;
+}
+
+/* Each block is read once, so the digest is that of the copy even if the source is changing. */
+static int fill_copy(struct copy *copy, int source, struct digest *digest, struct error *err)
+{
+    struct stat status;
+
+    if (fstat(source, &status) < 0 || ftruncate(copy->fd, status.st_size) < 0)
+        return error_sys(err, errno, "copy a disk layer");
+    return digest_sparse_blocks(source, status.st_size, copy_block, copy, digest, err);
+}
+
+static int keep_copy(const struct copy *copy, const char *temporary, const struct digest *digest,
+                     struct error *err)
+{
+    g_autofree char *path = path_of(DISK_LAYER, digest->hex);
+    int dir = copy->store->home->layers;
+
+    if (file_protect(copy->fd, err) < 0)
         return -1;
-    store_pin(digest->hex);
-    AUTO(closep) int existing = open_cached(store, DISK_LAYER, digest->hex, false, err);
-    if (existing >= 0)
-        return 0;
+    if (fsync(copy->fd) < 0 || renameat(dir, temporary, dir, digest->hex) < 0)
+        return error_sys(err, errno, "store a disk layer");
 
-    /* A VMM has had the source open for writing, and only a copy is beyond that VMM's reach. */
+    const struct file_identity identity = file_identity_at(copy->fd, "");
+    set_checked(copy->store, path, &identity);
+    return 0;
+}
+
+/* A VMM has had the source open for writing, and only a copy is beyond that VMM's reach. */
+static int copy_layer(struct store *store, int source, struct digest *digest, uint64_t *added,
+                      struct error *err)
+{
     g_autofree char *temporary = text_random_hex(8);
-    AUTO(closep) int copy = file_create(dir, temporary, err);
-    int result = copy < 0 || copy_sparse(store, source, copy, added, err) < 0
-                     ? -1
-                     : digest_sparse_file(copy, digest, err);
-    store_pin(digest->hex);
-    if (result == 0 && (fsync(copy) < 0 || renameat(dir, temporary, dir, digest->hex) < 0))
-        result = error_sys(err, errno, "store a disk layer");
-    if (result < 0)
-        unlinkat(dir, temporary, 0);
+    AUTO(closep) int fd = file_create(store->home->layers, temporary, err);
+    struct copy copy = { .store = store, .fd = fd };
+    int result = fd < 0 ? -1 : fill_copy(&copy, source, digest, err);
+
+    if (result == 0 && !has_layer(store, digest)) {
+        result = keep_copy(&copy, temporary, digest, err);
+        *added += copy.bytes;
+    }
+    unlinkat(store->home->layers, temporary, 0);
     return result;
+}
+
+static bool has_equal_layer(struct store *store, int source, struct digest *digest)
+{
+    struct error ignored;
+
+    return digest_sparse_file(source, digest, &ignored) == 0 && has_layer(store, digest);
+}
+
+int disks_put_layer(struct store *store, int source, bool is_final, struct digest *digest,
+                    uint64_t *added, struct error *err)
+{
+    const struct layer_source from = layer_sources_identify(store->layer_sources, source);
+    bool stored = layer_sources_find(store->layer_sources, &from, digest)
+                      ? has_layer(store, digest)
+                      : from.predates_us && has_equal_layer(store, source, digest);
+
+    /* A store without room for the copy may have the layer already. */
+    if (!stored && copy_layer(store, source, digest, added, err) < 0 &&
+        !has_equal_layer(store, source, digest))
+        return -1;
+    if (is_final)
+        layer_sources_add(store->layer_sources, &from, digest);
+    return 0;
 }
 
 int disks_link(int dir, const char *name, const char *digest, struct error *err)

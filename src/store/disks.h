@@ -1,7 +1,8 @@
 /*
  * Images and disk layers in the store. Guests read them lazily, so they cannot be kept sealed as
  * memory is. Each file is hashed in full the first time that this daemon opens it, and again
- * whenever its device, inode, size, mtime or ctime has changed.
+ * whenever its device, inode, size, mtime or ctime has changed. A layer that this daemon stores is
+ * hashed as it is written.
  */
 #pragma once
 
@@ -13,15 +14,24 @@ enum disk_kind { DISK_IMAGE, DISK_LAYER };
 int disks_open(struct store *store, enum disk_kind kind, const char *digest, bool rehash,
                struct error *err);
 
+struct disk {
+    enum disk_kind kind;
+    const char *digest;
+};
+
+/* Hashes several files at once, so that disks_open need not. That call reports any damage. */
+void disks_check_ahead(struct store *store, const struct disk *disks, size_t count);
+
 /* Syncs a new image's file, and computes its digest. Returns its size. */
 int64_t disks_finish_image(int dir, const char *file, struct digest *digest, struct error *err);
 
 /*
  * Copies the layer `source` into the store, unless the store has it, and syncs it. Sets `*digest`
- * to the digest of the stored copy, and adds the bytes written to `*added`.
+ * to the digest of the stored copy, and adds the bytes written to `*added`. `is_final` says that
+ * no VM will write the source again, and then a later call does not read it; see layer_sources.h.
  */
-int disks_put_layer(struct store *store, int source, struct digest *digest, uint64_t *added,
-                    struct error *err);
+int disks_put_layer(struct store *store, int source, bool is_final, struct digest *digest,
+                    uint64_t *added, struct error *err);
 
 /*
  * A VM's folder refers to a stored layer by a symbolic link, because a hard link would change the

@@ -1,10 +1,13 @@
 sources += files(
   'catalog.c',
+  'checked_objects.c',
   'chunks.c',
   'collect.c',
   'database.c',
   'disks.c',
   'downloads.c',
+  'file_identity.c',
+  'layer_sources.c',
   'manifest.c',
   'objects.c',
   'pack.c',

@@ -24,11 +24,18 @@ static int read_at(struct store *store, const struct pack_location *location, vo
         return error_set(err, ERROR_DAMAGED, "object %s is missing", entry->digest.hex);
 
     AUTO(closep) int fd = openat(store->home->packs, pack, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    const struct file_identity identity =
+        fd < 0 ? (struct file_identity){ 0 } : file_identity_at(fd, "");
     ssize_t count = fd < 0 ? -1 : io_pread_all(fd, stored, entry->length, entry->offset);
-    if (count < 0 && errno != ENOENT)
-        return error_sys(err, errno, "read packs/%s", pack);
-    if (count == entry->length && pack_decode(entry, stored, data))
+    int failure = count < 0 ? errno : 0;
+
+    if (count == entry->length && pack_decode(entry, stored, data)) {
+        checked_objects_add(store->checked_objects, pack, &identity, entry);
         return 0;
+    }
+    checked_objects_forget(store->checked_objects, pack);
+    if (failure && failure != ENOENT)
+        return error_sys(err, failure, "read packs/%s", pack);
     return error_set(err, ERROR_DAMAGED, "object %s in packs/%s %s", entry->digest.hex, pack,
                      count < 0               ? "is missing"
                      : count < entry->length ? "is truncated"
@@ -209,8 +216,15 @@ static int draft_finish(struct draft *draft, struct store *store, struct error *
         renameat(draft->dir, draft->temporary, draft->dir, draft->name) < 0 ||
         fsync(draft->dir) < 0)
         return error_sys(err, errno, "write a pack");
-    if (pack_index_add_pack(store->index, draft->name, draft->entries, draft->replacing, err) < 0)
+
+    const struct file_identity identity = file_identity_at(draft->fd, "");
+    for (guint i = 0; i < draft->entries->len; i++)
+        checked_objects_add(store->checked_objects, draft->name, &identity,
+                            &g_array_index(draft->entries, struct pack_entry, i));
+    if (pack_index_add_pack(store->index, draft->name, draft->entries, draft->replacing, err) < 0) {
+        checked_objects_forget(store->checked_objects, draft->name);
         return -1;
+    }
     g_clear_pointer(&draft->temporary, g_free);
     return 0;
 }
@@ -283,6 +297,46 @@ bool object_writer_has(struct object_writer *writer, const char *digest)
     return g_hash_table_contains(writer->seen, digest);
 }
 
+/* Returns false if a collection is just freeing the store's copy. */
+static bool pin(const struct object_writer *writer, const char *digest)
+{
+    return !writer->pins || pin_set_add(writer->pins, digest);
+}
+
+int object_writer_share(struct object_writer *writer, struct pack_location *objects, size_t count,
+                        struct error *err)
+{
+    struct store *store = writer->store;
+    g_autofree bool *pinned = g_new(bool, count);
+    struct file_identity identity = { 0 };
+    struct digest pack = { 0 }; /* that `identity` is of */
+
+    for (size_t i = 0; i < count; i++)
+        pinned[i] = pin(writer, objects[i].entry.digest.hex);
+    if (pack_index_find(store->index, objects, count, err) < 0)
+        return -1;
+    for (size_t i = 0; i < count; i++) {
+        if (!objects[i].pack.hex[0])
+            continue;
+        if (strcmp(pack.hex, objects[i].pack.hex) != 0) {
+            pack = objects[i].pack;
+            identity = file_identity_at(store->home->packs, pack.hex);
+        }
+        if (!pinned[i] ||
+            !checked_objects_has(store->checked_objects, pack.hex, &identity, &objects[i].entry))
+            objects[i].pack = (struct digest){ 0 };
+    }
+    return 0;
+}
+
+static bool is_known_whole(struct store *store, const struct pack_location *location)
+{
+    const struct file_identity identity = file_identity_at(store->home->packs, location->pack.hex);
+
+    return checked_objects_has(store->checked_objects, location->pack.hex, &identity,
+                               &location->entry);
+}
+
 int object_writer_put(struct object_writer *writer, const void *data, size_t size,
                       struct digest *digest, struct error *err)
 {
@@ -294,11 +348,12 @@ int object_writer_put(struct object_writer *writer, const void *data, size_t siz
         return 0;
 
     struct pack_location old = { .entry.digest = *digest };
-    bool condemned = writer->pins && !pin_set_add(writer->pins, digest->hex);
+    bool condemned = !pin(writer, digest->hex);
     if (pack_index_find(writer->store->index, &old, 1, err) < 0)
         return -1;
     /* A copy is checked before it is shared, so that old damage cannot spoil a new snapshot. */
-    if (!condemned && old.pack.hex[0] && objects_is_whole(writer->store, &old))
+    if (!condemned && old.pack.hex[0] &&
+        (is_known_whole(writer->store, &old) || objects_is_whole(writer->store, &old)))
         return 0;
 
     g_autoptr(GBytes) stored = pack_encode(data, size);
@@ -313,8 +368,7 @@ int object_writer_replace(struct object_writer *writer, const struct pack_entry 
 {
     if (!is_first_put(writer, entry->digest.hex))
         return 0;
-    if (writer->pins)
-        pin_set_add(writer->pins, entry->digest.hex);
+    pin(writer, entry->digest.hex);
     return append(writer, entry, stored, true, err);
 }
 

@@ -28,6 +28,13 @@ DEFINE_CLEANUP(struct object_writer *, object_writer_free)
 int object_writer_put(struct object_writer *writer, const void *data, size_t size,
                       struct digest *digest, struct error *err);
 
+/*
+ * Pins the objects whose entry.digest the caller has set, and reads none of them. Leaves `pack`
+ * empty in each that the caller must still put, because it is not known to be stored and whole.
+ */
+int object_writer_share(struct object_writer *writer, struct pack_location *objects, size_t count,
+                        struct error *err);
+
 /* Stores an object that the caller has checked, given its stored form. Replaces any other copy. */
 int object_writer_replace(struct object_writer *writer, const struct pack_entry *entry,
                           const void *stored, struct error *err);

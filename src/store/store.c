@@ -61,6 +61,8 @@ struct store *store_open(const struct home *home, const struct config *config, s
     store->used_bytes = -1;
     store->checked = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     store->pins = pin_table_new(&store->has_garbage);
+    store->checked_objects = checked_objects_new();
+    store->layer_sources = layer_sources_new();
     g_mutex_init(&store->lock);
     g_mutex_init(&store->counting);
     store->index = pack_index_open(home->dir, err);
@@ -73,6 +75,8 @@ void store_close(struct store *store)
     g_hash_table_unref(store->checked);
     g_clear_pointer(&store->index, pack_index_close);
     pin_table_free(store->pins);
+    checked_objects_free(store->checked_objects);
+    layer_sources_free(store->layer_sources);
     g_mutex_clear(&store->lock);
     g_mutex_clear(&store->counting);
     g_free(store);

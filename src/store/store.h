@@ -9,6 +9,8 @@
 #include "config/config.h"
 #include "config/home.h"
 #include "resources/reservations.h"
+#include "store/checked_objects.h"
+#include "store/layer_sources.h"
 #include "store/pack_index.h"
 #include "store/pin_table.h"
 #include "store/remote.h"
@@ -24,6 +26,8 @@ struct store {
     struct store_remote *remote;      /* NULL outside a cluster */
     struct pack_index *index;
     struct pin_table *pins;
+    struct checked_objects *checked_objects;
+    struct layer_sources *layer_sources;
 
     /*
      * Collects garbage now, under any sandbox's locks. `drop_copies` also frees what is only a copy
@@ -36,10 +40,10 @@ struct store {
     atomic_bool is_collecting;
     atomic_bool has_linked_layers; /* the last collection kept layers that only a VM uses */
 
-    GMutex lock; /* guards `checked` */
-    GHashTable *checked;
-    GMutex counting;    /* guards `used_bytes` */
-    int64_t used_bytes; /* the last measurement plus all reservations since, or -1 */
+    GMutex lock;         /* guards `checked` */
+    GHashTable *checked; /* from the path of a whole image or layer to its struct file_identity */
+    GMutex counting;     /* guards `used_bytes` */
+    int64_t used_bytes;  /* the last measurement plus all reservations since, or -1 */
 };
 
 struct store *store_scope_enter(struct store *store);

@@ -17,14 +17,14 @@ static int compare_layers(const void *a, const void *b)
     return (layer_number(a) > layer_number(b)) - (layer_number(a) < layer_number(b));
 }
 
-static int write_layer(struct store *store, int dir, const char *name, struct digest *digest,
-                       uint64_t *added, struct error *err)
+static int write_layer(struct store *store, int dir, const char *name, bool is_final,
+                       struct digest *digest, uint64_t *added, struct error *err)
 {
     if (disks_linked(dir, name, digest))
         return 0;
 
     AUTO(closep) int fd = file_open(dir, name, err);
-    return fd < 0 ? -1 : disks_put_layer(store, fd, digest, added, err);
+    return fd < 0 ? -1 : disks_put_layer(store, fd, is_final, digest, added, err);
 }
 
 static int write_memory(struct store *store, struct capture *capture,
@@ -65,10 +65,14 @@ struct manifest *snapshot_io_write(struct store *store, struct capture *capture,
     }
     g_ptr_array_sort(names, compare_layers);
     manifest->layer_count = names->len;
-    for (guint i = 0; i < names->len; i++)
-        if (write_layer(store, capture->layers.fd, names->pdata[i], &manifest->layers[i], added,
-                        err) < 0)
+    for (guint i = 0; i < names->len; i++) {
+        /* A halted VM goes on with its top layer if it cannot be stored. */
+        bool is_final = i + 1 < names->len || !memory_image_is_overlay(capture->memory);
+
+        if (write_layer(store, capture->layers.fd, names->pdata[i], is_final, &manifest->layers[i],
+                        added, err) < 0)
             return NULL;
+    }
     if (snapshot_io_check_disk(store, manifest, false, err) < 0 ||
         (with_memory && write_memory(store, capture, &manifest->memory, added, err) < 0))
         return NULL;
