@@ -112,7 +112,7 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         ),
         "cli": lambda: measure_cli(6 * rounds),
         "sdk": lambda: measure_commands(template, 6 * rounds),
-        "load": lambda: measure_loads(folder, rounds),
+        "load": lambda: measure_loads(folder, template, rounds),
         "scale": lambda: measure_scale(folder, rounds),
         "format": lambda: measure_format(folder, rounds),
         "runtimes": lambda: measure_runtimes(rounds),

@@ -1,11 +1,12 @@
 """Starts from the pool and from the store, and what snapshots cost."""
 
 import json
+import os
 import re
 import statistics
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import packs
@@ -62,16 +63,22 @@ def first_load_seconds(name: str) -> float:
     return float(ms) / 1000
 
 
-def check_seconds(name: str) -> float:
-    ramet("snapshot", "verify", name)
-    log = (home() / "daemon.log").read_text()
-    return float(re.findall(r"bytes of memory in ([0-9.]+) ms", log)[-1]) / 1000
+def first_command_seconds(name: str) -> float:
+    """From the request to a new daemon until the end of the first command."""
+    ramet("shutdown")
+    ramet("ls", "-q")
+    start = time.perf_counter()
+    sandbox = create("--from", name)
+    ramet("exec", sandbox, "--", "true")
+    seconds = time.perf_counter() - start
+    ramet("rm", sandbox)
+    return seconds
 
 
-def measure_loads(folder: Path, rounds: int) -> list[Row]:
+def measure_load(folder: Path, template: Template, name: str, script: str, rounds: int) -> Row:
     source = create()
-    ramet("exec", source, "--", "sh", "-c", "head -c 256M /dev/urandom >/dev/shm/data")
-    manifest_id = json.loads(ramet("snapshot", "create", source, "large", "--json"))["manifest"]
+    ramet("exec", source, "--", "sh", "-c", script)
+    manifest_id = json.loads(ramet("snapshot", "create", source, name, "--json"))["manifest"]
     ramet("rm", source)
 
     manifest = json.loads((home() / "manifests" / manifest_id).read_text())
@@ -79,19 +86,27 @@ def measure_loads(folder: Path, rounds: int) -> list[Row]:
     with (folder / "pages").open("wb") as pages:
         for _, _, digest in packs.chunks(places[manifest["memory"]].read()):
             pages.write(places[digest].read())
+        os.fsync(pages)
 
     def b3sum() -> float:
         return seconds_of(lambda: subprocess.check_output(["b3sum", folder / "pages"]))
 
-    size = f"{manifest['memory_used_bytes'] // MIB} MiB"
-    target = round(1 / 0.7, 2)
-    load = f"First load of {size}: read, hash, copy and seal"
-    return [
-        in_turn(load, target, rounds, lambda: first_load_seconds("large"), b3sum),
-        in_turn(
-            "Its reading and hashing alone", target, rounds, lambda: check_seconds("large"), b3sum
-        ),
+    # The first round warms the host's caches.
+    rounds_of_three = [
+        (first_command_seconds(name), b3sum(), restore_to_first_command(template, 1))
+        for _ in range(rounds + 1)
     ]
+    ours, hashes, restores = map(list, zip(*rounds_of_three[1:], strict=True))
+    slower = max(hashes, restores, key=statistics.median)
+    size = manifest["memory_used_bytes"] // MIB
+    baseline = "`b3sum`" if slower is hashes else "a bare restore"
+    return Row(f"First load of {size} MiB to first command, beside {baseline}", 1.2, ours, slower)
+
+
+def measure_loads(folder: Path, template: Template, rounds: int) -> Iterator[Row]:
+    scripts = {"idle": "true", "large": "head -c 256M /dev/urandom >/dev/shm/data"}
+    for name, script in scripts.items():
+        yield measure_load(folder, template, name, script, rounds)
 
 
 def size_costs(memory: str, rounds: int) -> str:

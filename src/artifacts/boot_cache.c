@@ -65,8 +65,8 @@ static int make_key(const struct artifacts *artifacts, const struct boot_request
 }
 
 /* Fails with ERROR_NOT_FOUND if the slot is empty. Any other error says why it is unusable. */
-static struct capture *load(struct artifacts *artifacts, const struct boot_request *request,
-                            const struct key *key, struct error *err)
+static struct capture *begin_load(struct artifacts *artifacts, const struct boot_request *request,
+                                  const struct key *key, struct error *err)
 {
     AUTO_JSON *row = catalog_get(artifacts->catalog, CATALOG_BOOT_SNAPSHOTS, key->slot.hex, err);
     const char *id = json_get_text(row, "manifest");
@@ -89,7 +89,24 @@ static struct capture *load(struct artifacts *artifacts, const struct boot_reque
         json_object_set_new(row, "used_ms", json_integer(clock_wall_ms()));
         catalog_put(artifacts->catalog, CATALOG_BOOT_SNAPSHOTS, row, false, err);
     }
-    return memory_cache_get(artifacts->memory_cache, id, key->purpose, err);
+    return memory_cache_begin(artifacts->memory_cache, id, key->purpose, err);
+}
+
+static struct capture *load(struct artifacts *artifacts, const struct boot_request *request,
+                            const struct key *key, struct error *err)
+{
+    AUTO(capture_unrefp) struct capture *capture = begin_load(artifacts, request, key, err);
+
+    return !capture || capture_wait(capture, err) < 0 ? NULL : TAKE(capture);
+}
+
+struct capture *boot_cache_begin(struct artifacts *artifacts, const struct boot_request *request,
+                                 struct error *err)
+{
+    AUTO(key_clear) struct key key = { 0 };
+
+    return make_key(artifacts, request, &key, err) < 0 ? NULL
+                                                       : begin_load(artifacts, request, &key, err);
 }
 
 void boot_cache_drop(struct artifacts *artifacts, const json_t *row)

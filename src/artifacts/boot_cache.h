@@ -21,6 +21,10 @@ struct boot_request {
 struct capture *boot_cache_get(struct artifacts *artifacts, const struct boot_request *request,
                                bool *booted, json_t *notes, struct error *err);
 
+/* Begins to load the stored boot snapshot, as memory_cache_begin does. Never boots. */
+struct capture *boot_cache_begin(struct artifacts *artifacts, const struct boot_request *request,
+                                 struct error *err);
+
 /* Drops the boot snapshots of a stage's disk. */
 void boot_cache_drop_stage(struct artifacts *artifacts, const struct manifest *stage);
 

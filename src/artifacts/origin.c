@@ -225,36 +225,71 @@ int origin_resolve_for(struct artifacts *artifacts, const char *snapshot, const 
     return 0;
 }
 
-struct capture *origin_capture(struct artifacts *artifacts, const struct origin *origin,
-                               const struct capture *unusable, struct origin_result *result,
-                               struct error *err)
+/* Booting again would not repair damage to the stage or the image. */
+static int check_bootable(struct artifacts *artifacts, const struct origin *origin,
+                          struct error *err)
 {
-    g_autofree char *why = unusable ? g_strdup(err->message) : NULL;
-    const struct boot_request boot = {
-        .spec = &origin->spec,
-        .stage = origin->manifest,
-        .unusable = unusable ? unusable->manifest_id.hex : NULL,
-        .why_unusable = why,
-    };
+    if (origin->manifest &&
+        snapshot_io_check_disk(artifacts->store, origin->manifest, false, err) < 0)
+        return refuse_snapshot(artifacts, origin, err);
+
+    AUTO(boot_close_images) struct vm_site images;
+    return boot_open_images(artifacts->store, &origin->spec, &images, err);
+}
+
+struct capture *origin_begin_capture(struct artifacts *artifacts, const struct origin *origin,
+                                     struct origin_result *result, struct error *err)
+{
+    const struct boot_request boot = { .spec = &origin->spec, .stage = origin->manifest };
 
     if (origin->resumes) {
-        struct capture *capture =
-            unusable ? NULL
-                     : memory_cache_get(artifacts->memory_cache, origin->manifest_id.hex,
-                                        origin->purpose, err);
+        struct capture *capture = memory_cache_begin(artifacts->memory_cache,
+                                                     origin->manifest_id.hex, origin->purpose, err);
         if (!capture)
             refuse_snapshot(artifacts, origin, err);
         return capture;
     }
 
-    /* Booting again would not repair damage to the stage or the image, so check those first. */
-    if (origin->manifest &&
-        snapshot_io_check_disk(artifacts->store, origin->manifest, false, err) < 0) {
+    AUTO(capture_unrefp) struct capture *stored = boot_cache_begin(artifacts, &boot, err);
+    if (check_bootable(artifacts, origin, err) < 0) {
+        if (stored)
+            capture_wait(stored, &(struct error){ 0 });
+        return NULL;
+    }
+    return stored ? TAKE(stored)
+                  : boot_cache_get(artifacts, &boot, &result->booted, result->notes, err);
+}
+
+struct capture *origin_replace_capture(struct artifacts *artifacts, const struct origin *origin,
+                                       struct capture *unusable, struct origin_result *result,
+                                       struct error *err)
+{
+    /* Damage takes the place of the VMM's error. The boot cache then finds that damage itself. */
+    bool damaged = capture_wait(unusable, err) < 0;
+    g_autofree char *why = g_strdup(err->message);
+    const struct boot_request boot = {
+        .spec = &origin->spec,
+        .stage = origin->manifest,
+        .unusable = damaged ? NULL : unusable->manifest_id.hex,
+        .why_unusable = why,
+    };
+
+    if (origin->resumes) {
         refuse_snapshot(artifacts, origin, err);
         return NULL;
     }
-    AUTO(boot_close_images) struct vm_site images;
-    if (boot_open_images(artifacts->store, &origin->spec, &images, err) < 0)
+    if (check_bootable(artifacts, origin, err) < 0)
         return NULL;
     return boot_cache_get(artifacts, &boot, &result->booted, result->notes, err);
+}
+
+struct capture *origin_capture(struct artifacts *artifacts, const struct origin *origin,
+                               struct origin_result *result, struct error *err)
+{
+    AUTO(capture_unrefp)
+    struct capture *capture = origin_begin_capture(artifacts, origin, result, err);
+
+    if (!capture || capture_wait(capture, err) == 0)
+        return TAKE(capture);
+    return origin_replace_capture(artifacts, origin, capture, result, err);
 }

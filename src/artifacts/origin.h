@@ -30,10 +30,18 @@ int origin_resolve_for(struct artifacts *artifacts, const char *snapshot, const 
                        struct origin *out, struct error *err);
 void origin_clear(struct origin *origin);
 
-/*
- * Returns the capture to restore, and boots a guest if need be. `unusable`, if set, is an earlier
- * result that the VMM would not load, for the reason in `err`. The caller has a store scope.
- */
+/* Returns the capture to restore, and boots a guest if need be. The caller has a store scope. */
 struct capture *origin_capture(struct artifacts *artifacts, const struct origin *origin,
-                               const struct capture *unusable, struct origin_result *result,
-                               struct error *err);
+                               struct origin_result *result, struct error *err);
+
+/* As origin_capture, but the memory may still be loading. See snapshot_io_begin_load. */
+struct capture *origin_begin_capture(struct artifacts *artifacts, const struct origin *origin,
+                                     struct origin_result *result, struct error *err);
+
+/*
+ * Boots in place of a capture that failed its check, or that the VMM would not load for the reason
+ * in `err`. For a snapshot's memory there is no other capture, and `err` then says what to do.
+ */
+struct capture *origin_replace_capture(struct artifacts *artifacts, const struct origin *origin,
+                                       struct capture *unusable, struct origin_result *result,
+                                       struct error *err);

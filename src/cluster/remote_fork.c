@@ -368,9 +368,9 @@ int remote_fork_receive(struct cluster *cluster, const json_t *body, struct remo
 
     AUTO(manifest_freep)
     struct manifest *manifest = manifest_get(store, json_get_text(body, "manifest"), PURPOSE, err);
-    if (!manifest || snapshot_io_check_disk(store, manifest, false, err) < 0)
+    if (!manifest)
         return -1;
-    out->capture = snapshot_io_load(store, manifest, err);
+    out->capture = snapshot_io_load(store, manifest, json_get_text(body, "manifest"), err);
     return out->capture
                ? json_array_extend(out->capture->warnings, json_object_get(body, "warnings"))
                : -1;

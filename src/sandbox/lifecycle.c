@@ -48,9 +48,12 @@ static int start(struct supervisor *supervisor, struct sandbox *sandbox,
         !sandbox_is_removed(sandbox)) {
         AUTO(capture_unrefp)
         struct capture *other =
-            origin_capture(supervisor->artifacts, origin, from, &result->origin, err);
+            origin_replace_capture(supervisor->artifacts, origin, from, &result->origin, err);
         if (other && enter_afresh(supervisor, sandbox, other, err) == 0)
             return 0;
+        /* A start from damaged data is refused, and leaves no failed sandbox. */
+        if (!other && from->state == CAPTURE_FAILED)
+            return -1;
     }
     states_enter_failed(supervisor, sandbox, err);
     return error_wrap(err, "start sandbox %s", sandbox->record.id);
@@ -100,12 +103,17 @@ static struct sandbox *create(struct supervisor *supervisor, const struct create
 
     AUTO(capture_unrefp)
     struct capture *from =
-        origin_capture(supervisor->artifacts, &origin, NULL, &result->origin, err);
-    reservation_release(&boot);
+        origin_begin_capture(supervisor->artifacts, &origin, &result->origin, err);
+    if (!from || from->state == CAPTURE_WHOLE) /* or else damage may yet call for a boot */
+        reservation_release(&boot);
     *from_disk = !origin.resumes;
-    if (from && start(supervisor, sandbox, &origin, from, !request->unpooled, result, err) == 0)
+
+    bool started =
+        from && start(supervisor, sandbox, &origin, from, !request->unpooled, result, err) == 0;
+    bool loaded = from && capture_wait(from, &(struct error){ 0 }) == 0;
+    if (started)
         return TAKE(sandbox);
-    if (!from || request->ephemeral)
+    if (!loaded || request->ephemeral)
         lifecycle_remove(supervisor, sandbox, "it could not be started");
     return NULL;
 }

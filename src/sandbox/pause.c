@@ -56,6 +56,7 @@ struct manifest *pause_copy(struct supervisor *supervisor, const struct sandbox 
     return TAKE(manifest);
 }
 
+/* A load checks the disk itself, beside the memory, so `manifest` is NULL before a load. */
 static int check_usable(struct supervisor *supervisor, const struct sandbox *sandbox,
                         const struct manifest *manifest, struct error *err)
 {
@@ -64,7 +65,8 @@ static int check_usable(struct supervisor *supervisor, const struct sandbox *san
 
     if (machine_choose(saved->ops->name, accel_name(saved->accel), saved->cpus, &usable, err) < 0)
         return -1;
-    return snapshot_io_check_disk(supervisor->artifacts->store, manifest, false, err);
+    return manifest ? snapshot_io_check_disk(supervisor->artifacts->store, manifest, false, err)
+                    : 0;
 }
 
 struct capture *pause_capture(struct supervisor *supervisor, const struct sandbox *sandbox,
@@ -76,7 +78,7 @@ struct capture *pause_capture(struct supervisor *supervisor, const struct sandbo
     AUTO(manifest_freep)
     struct manifest *manifest = pause_copy(supervisor, sandbox, with_memory, tolerance, err);
 
-    if (!manifest || check_usable(supervisor, sandbox, manifest, err) < 0)
+    if (!manifest || check_usable(supervisor, sandbox, with_memory ? NULL : manifest, err) < 0)
         return NULL;
     if (with_memory)
         return memory_cache_get(artifacts->memory_cache, sandbox->record.manifest.hex,
@@ -253,18 +255,24 @@ static int restart(struct supervisor *supervisor, struct sandbox *sandbox,
 {
     bool resumes = manifest_has_memory(manifest) && !boot_disk;
 
-    if (check_usable(supervisor, sandbox, manifest, err) < 0)
+    if (check_usable(supervisor, sandbox, resumes ? NULL : manifest, err) < 0)
         return -1;
 
     /* The caches are bypassed, since no other sandbox will start from this state. */
     AUTO(capture_unrefp)
     struct capture *capture =
-        resumes ? snapshot_io_load(supervisor->artifacts->store, manifest, err)
+        resumes ? snapshot_io_begin_load(supervisor->artifacts->store, manifest,
+                                         sandbox->record.manifest.hex, err)
                 : boot_cold(supervisor->artifacts->store, &sandbox->record.spec, manifest, err);
     folder_remove(supervisor, sandbox); /* of an earlier attempt */
-    return capture ? states_enter_running(supervisor, sandbox, capture,
-                                          resumes ? ENTER_RESUMED : ENTER_REBOOTED, err)
-                   : -1;
+    if (!capture)
+        return -1;
+
+    int result = states_enter_running(supervisor, sandbox, capture,
+                                      resumes ? ENTER_RESUMED : ENTER_REBOOTED, err);
+    if (result < 0 && capture_wait(capture, err) < 0)
+        folder_remove(supervisor, sandbox);
+    return result;
 }
 
 /* The caller has a store scope and holds `busy`. */

@@ -65,7 +65,7 @@ static struct pooled_vm *pooled_vm_new(struct artifacts *artifacts, int alarm,
     if (origin_resolve(artifacts, request, &origin, err) < 0)
         return NULL;
     AUTO(capture_unrefp)
-    struct capture *capture = origin_capture(artifacts, &origin, NULL, &result, err);
+    struct capture *capture = origin_capture(artifacts, &origin, &result, err);
     if (!capture)
         return NULL;
     if (!capture->manifest_id.hex[0]) {

@@ -25,7 +25,7 @@ static int restore(struct supervisor *supervisor, struct sandbox *sandbox,
     struct origin_result result = { .notes = notes };
     int64_t epoch = MAX(sandbox->record.epoch, origin->resumes ? origin->manifest->epoch : 0) + 1;
     AUTO(capture_unrefp)
-    struct capture *from = origin_capture(supervisor->artifacts, origin, NULL, &result, err);
+    struct capture *from = origin_capture(supervisor->artifacts, origin, &result, err);
 
     if (sandbox_state_is_paused(sandbox_state(sandbox)))
         folder_remove(supervisor, sandbox); /* of an earlier attempt */

@@ -39,24 +39,37 @@ void capture_unref(struct capture *capture)
     g_atomic_rc_box_release_full(capture, clear);
 }
 
-static void *fill(void *data)
+static void *run_filler(void *data)
 {
     struct capture *capture = data;
+    bool failed = capture->fill(capture, capture->fill_data, &capture->failure) < 0 ||
+                  memory_image_seal(capture->memory, &capture->failure) < 0;
 
-    capture->failed = memory_image_inherit(capture->memory, capture->base, capture->sharing,
-                                           &capture->failure) < 0 ||
-                      memory_image_seal(capture->memory, &capture->failure) < 0;
-    g_clear_pointer(&capture->base, memory_image_unref);
+    capture->state = failed ? CAPTURE_FAILED : CAPTURE_WHOLE;
     return NULL;
+}
+
+void capture_fill(struct capture *capture, capture_filler *fill, void *data)
+{
+    capture->fill = fill;
+    capture->fill_data = data;
+    capture->state = CAPTURE_FILLING;
+    capture->filler = g_thread_try_new("fill", run_filler, capture, NULL);
+    if (!capture->filler)
+        run_filler(capture);
+}
+
+static int inherit(struct capture *capture, void *data, struct error *err)
+{
+    AUTO(memory_image_unrefp) struct memory_image *base = data;
+
+    return memory_image_inherit(capture->memory, base, capture->sharing, err);
 }
 
 void capture_complete(struct capture *capture, const struct vmm *vmm)
 {
-    capture->base = memory_image_ref(vmm->memory);
     capture->sharing = vmm->mapped_at ? MEMORY_SEGMENTED : MEMORY_FLAT;
-    capture->filler = g_thread_try_new("fill", fill, capture, NULL);
-    if (!capture->filler)
-        fill(capture);
+    capture_fill(capture, inherit, memory_image_ref(vmm->memory));
 }
 
 int capture_wait(struct capture *capture, struct error *err)
@@ -64,7 +77,8 @@ int capture_wait(struct capture *capture, struct error *err)
     LOCKED(&capture->lock);
     if (capture->filler)
         g_thread_join(TAKE(capture->filler));
-    if (capture->failed)
-        *err = capture->failure;
-    return capture->failed ? -1 : 0;
+    if (capture->state != CAPTURE_FAILED)
+        return 0;
+    *err = capture->failure;
+    return -1;
 }

@@ -10,6 +10,13 @@
 
 enum { UUID_TEXT_BYTES = 37 };
 
+struct capture;
+
+/* Writes the rest of a capture's memory, and frees `data`. */
+typedef int capture_filler(struct capture *capture, void *data, struct error *err);
+
+enum capture_state { CAPTURE_WHOLE, CAPTURE_FILLING, CAPTURE_FAILED };
+
 struct capture {
     struct machine machine;
     char generation[UUID_TEXT_BYTES];
@@ -21,11 +28,12 @@ struct capture {
     uint32_t agent_protocol;
     struct digest manifest_id; /* empty unless the capture came from the memory cache */
 
+    _Atomic enum capture_state state; /* any thread may read it */
     GMutex lock;
     GThread *filler;
-    struct memory_image *base;
+    capture_filler *fill;
+    void *fill_data;
     enum memory_sharing sharing;
-    bool failed;
     struct error failure;
 };
 
@@ -35,9 +43,12 @@ void capture_unref(struct capture *capture);
 DEFINE_CLEANUP(struct capture *, capture_unref)
 
 /*
- * Starts a thread that adds the pages that `vmm` has not changed and then seals the memory. New
- * VMMs can start meanwhile.
+ * Starts a thread that calls `fill` and then seals the memory. New VMMs can start meanwhile, but
+ * get no device state before capture_wait has succeeded.
  */
+void capture_fill(struct capture *capture, capture_filler *fill, void *data);
+
+/* As capture_fill, with the pages that `vmm` has not changed. */
 void capture_complete(struct capture *capture, const struct vmm *vmm);
 
 /* Blocks until the memory is whole and sealed. Any thread may call. */

@@ -1,7 +1,6 @@
 #include "vm/memory_cache.h"
 
 #include "base/lock.h"
-#include "base/log.h"
 #include "base/text.h"
 #include "vm/snapshot_io.h"
 
@@ -83,6 +82,8 @@ static struct capture *load(struct store *store, struct entry *entry, const char
 {
     LOCKED(&entry->loading);
 
+    if (entry->capture && entry->capture->state == CAPTURE_FAILED)
+        g_clear_pointer(&entry->capture, capture_unref);
     if (!entry->capture)
         g_clear_pointer(&entry->manifest, manifest_free); /* a load needs manifest_get's pin */
     if (!entry->manifest || strcmp(entry->manifest->purpose, purpose) != 0) {
@@ -92,23 +93,19 @@ static struct capture *load(struct store *store, struct entry *entry, const char
         g_clear_pointer(&entry->manifest, manifest_free);
         entry->manifest = manifest;
     }
-    if (snapshot_io_check_disk(store, entry->manifest, false, err) < 0)
-        return NULL;
     if (!entry->capture) {
-        int64_t start_us = clock_monotonic_us();
-
-        entry->capture = snapshot_io_load(store, entry->manifest, err);
+        entry->capture = snapshot_io_begin_load(store, entry->manifest, entry->id.hex, err);
         if (!entry->capture)
             return NULL;
         entry->capture->manifest_id = entry->id;
-        log_info("checked and sealed %lu bytes of memory for %s in %.1f ms",
-                 entry->manifest->memory.used_bytes, purpose, clock_ms_since(start_us));
+    } else if (snapshot_io_check_disk(store, entry->manifest, false, err) < 0) {
+        return NULL;
     }
     return capture_ref(entry->capture);
 }
 
-struct capture *memory_cache_get(struct memory_cache *cache, const char *id, const char *purpose,
-                                 struct error *err)
+struct capture *memory_cache_begin(struct memory_cache *cache, const char *id, const char *purpose,
+                                   struct error *err)
 {
     struct entry *entry = acquire(cache, id);
     struct capture *capture = load(cache->store, entry, purpose, err);
@@ -116,6 +113,14 @@ struct capture *memory_cache_get(struct memory_cache *cache, const char *id, con
     LOCKED(&cache->lock);
     entry->users--;
     return capture;
+}
+
+struct capture *memory_cache_get(struct memory_cache *cache, const char *id, const char *purpose,
+                                 struct error *err)
+{
+    AUTO(capture_unrefp) struct capture *capture = memory_cache_begin(cache, id, purpose, err);
+
+    return !capture || capture_wait(capture, err) < 0 ? NULL : TAKE(capture);
 }
 
 void memory_cache_forget(struct memory_cache *cache, const char *id)
@@ -138,7 +143,7 @@ void memory_cache_trim(struct memory_cache *cache)
         struct entry *entry = item->data;
 
         next = item->next;
-        if (entry->users > 0)
+        if (entry->users > 0 || (entry->capture && entry->capture->state == CAPTURE_FILLING))
             continue;
 
         /*
@@ -146,7 +151,7 @@ void memory_cache_trim(struct memory_cache *cache)
          * most recent entry is kept even if it exceeds the budget.
          */
         uint64_t size = entry->capture ? entry->capture->machine.memory_bytes : 0;
-        if (!entry->capture || entry->forgotten ||
+        if (!entry->capture || entry->capture->state == CAPTURE_FAILED || entry->forgotten ||
             clock_monotonic_ms() - entry->used_ms > IDLE_MS ||
             memory_image_waste(entry->capture->memory) > MAX_WASTE_BYTES ||
             (total > 0 && total + size > (uint64_t)cache->store->config->memory_cache_bytes)) {

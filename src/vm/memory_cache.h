@@ -19,6 +19,11 @@ void memory_cache_free(struct memory_cache *cache);
 struct capture *memory_cache_get(struct memory_cache *cache, const char *id, const char *purpose,
                                  struct error *err);
 
+/* As memory_cache_get, but see snapshot_io_begin_load. A load that fails is tried anew next time.
+ */
+struct capture *memory_cache_begin(struct memory_cache *cache, const char *id, const char *purpose,
+                                   struct error *err);
+
 /* Drops the entry for manifest `id`. Sandboxes that were started from it keep what they need. */
 void memory_cache_forget(struct memory_cache *cache, const char *id);
 

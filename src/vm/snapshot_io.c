@@ -86,6 +86,19 @@ int snapshot_io_commit(struct store *store, struct manifest *manifest, const cha
     return manifest_put(store, manifest, durable, id, err);
 }
 
+/* The modules are not part of the disk, but a start checks them next. */
+static void check_files_ahead(struct store *store, const struct manifest *manifest)
+{
+    struct disk disks[MANIFEST_MAX_LAYERS + 2] = { { DISK_IMAGE, manifest->image.hex } };
+    size_t count = 1;
+
+    if (manifest->modules.hex[0])
+        disks[count++] = (struct disk){ DISK_IMAGE, manifest->modules.hex };
+    for (size_t i = 0; i < manifest->layer_count; i++)
+        disks[count++] = (struct disk){ DISK_LAYER, manifest->layers[i].hex };
+    disks_check_ahead(store, disks, count);
+}
+
 int snapshot_io_check_disk(struct store *store, const struct manifest *manifest, bool rehash,
                            struct error *err)
 {
@@ -105,15 +118,13 @@ int snapshot_io_check_disk(struct store *store, const struct manifest *manifest,
     return 0;
 }
 
-static int read_memory(struct store *store, const struct manifest *manifest,
-                       struct memory_image *image, GBytes **devices, struct error *err)
+static GBytes *read_devices(struct store *store, const struct manifest *manifest, struct error *err)
 {
-    int64_t size = json_get_int(manifest->spec, "memory_bytes");
+    GBytes *devices = objects_get(store, manifest->memory.devices.hex, err);
 
-    *devices = objects_get(store, manifest->memory.devices.hex, err);
-    if (!*devices)
-        return error_wrap(err, "the device state");
-    return chunks_load(store, manifest->memory.index.hex, (uint64_t)size, image, err);
+    if (!devices)
+        error_wrap(err, "the device state");
+    return devices;
 }
 
 int snapshot_io_check_memory(struct store *store, const struct manifest *manifest,
@@ -130,7 +141,10 @@ int snapshot_io_check_memory(struct store *store, const struct manifest *manifes
         if (modules < 0)
             return error_wrap(err, "the kernel's modules");
     }
-    if (read_memory(store, manifest, NULL, &devices, err) < 0)
+    devices = read_devices(store, manifest, err);
+    if (!devices ||
+        chunks_load(store, manifest->memory.index.hex,
+                    (uint64_t)json_get_int(manifest->spec, "memory_bytes"), NULL, err) < 0)
         return -1;
     log_info("checked %lu bytes of memory in %.1f ms", manifest->memory.used_bytes,
              clock_ms_since(start_us));
@@ -139,7 +153,6 @@ int snapshot_io_check_memory(struct store *store, const struct manifest *manifes
 
 int snapshot_io_link_disk(const struct manifest *manifest, int dir, struct error *err)
 {
-
     for (size_t i = 0; i < manifest->layer_count; i++) {
         g_autofree char *name = g_strdup_printf(VMM_LAYER_PREFIX "%zu", i);
         if (disks_link(dir, name, manifest->layers[i].hex, err) < 0)
@@ -175,24 +188,87 @@ static int reserve_memory(struct store *store, const struct manifest *manifest,
     return reservations_take(store->reservations, demand, "its stored memory", out, err);
 }
 
-struct capture *snapshot_io_load(struct store *store, const struct manifest *manifest,
-                                 struct error *err)
+struct load {
+    struct store *store;
+    struct digest id;
+    struct digest index;
+    uint64_t used_bytes;
+    char *purpose;
+    struct reservation reservation;
+};
+
+static void load_free(struct load *load)
+{
+    reservation_release(&load->reservation);
+    g_free(load->purpose);
+    g_free(load);
+}
+
+DEFINE_CLEANUP(struct load *, load_free)
+
+static int load_memory(struct capture *capture, void *data, struct error *err)
+{
+    AUTO(load_freep) struct load *load = data;
+    int64_t start_us = clock_monotonic_us();
+
+    /* A cluster finds the chunks that this node lacks through the manifests of the scope. */
+    STORE_SCOPE(load->store);
+    if (store_need(load->store, STORED_MANIFEST, load->id.hex, err) < 0 ||
+        chunks_load(load->store, load->index.hex, capture->machine.memory_bytes, capture->memory,
+                    err) < 0)
+        return -1;
+    log_info("checked and loaded %lu bytes of memory for %s in %.1f ms", load->used_bytes,
+             load->purpose, clock_ms_since(start_us));
+    return 0;
+}
+
+static struct capture *begin_memory(struct store *store, const struct manifest *manifest,
+                                    const char *id, struct error *err)
 {
     AUTO(spec_clear) struct spec spec = { 0 };
-    AUTO(reservation_release) struct reservation reservation = { 0 };
+    AUTO(load_freep) struct load *load = g_new(struct load, 1);
 
+    *load = (struct load){ .store = store,
+                           .id = digest_from_text(id),
+                           .index = manifest->memory.index,
+                           .used_bytes = manifest->memory.used_bytes,
+                           .purpose = g_strdup(manifest->purpose) };
     if (spec_load(manifest->spec, &spec, err) < 0 ||
         check_compatible(manifest, &spec.machine, err) < 0 ||
-        reserve_memory(store, manifest, &reservation, err) < 0)
+        reserve_memory(store, manifest, &load->reservation, err) < 0)
         return NULL;
 
     AUTO(capture_unrefp) struct capture *capture = capture_new(&spec.machine, err);
-    if (!capture || read_memory(store, manifest, capture->memory, &capture->devices, err) < 0 ||
-        memory_image_seal(capture->memory, err) < 0 ||
-        scratch_create(&capture->layers, store->home->scratch, err) < 0 ||
-        snapshot_io_link_disk(manifest, capture->layers.fd, err) < 0)
+    if (!capture || !(capture->devices = read_devices(store, manifest, err)))
         return NULL;
     json_array_extend(capture->shared, manifest->memory.shared);
     capture->agent_protocol = (uint32_t)manifest->memory.agent_protocol;
+    capture_fill(capture, load_memory, TAKE(load));
     return TAKE(capture);
+}
+
+struct capture *snapshot_io_begin_load(struct store *store, const struct manifest *manifest,
+                                       const char *id, struct error *err)
+{
+    AUTO(capture_unrefp) struct capture *capture = begin_memory(store, manifest, id, err);
+
+    /* Damage to the disk is reported first, because it also rules out a boot. */
+    struct error disk;
+    check_files_ahead(store, manifest);
+    if (snapshot_io_check_disk(store, manifest, false, &disk) < 0) {
+        *err = disk;
+        return NULL;
+    }
+    if (!capture || scratch_create(&capture->layers, store->home->scratch, err) < 0 ||
+        snapshot_io_link_disk(manifest, capture->layers.fd, err) < 0)
+        return NULL;
+    return TAKE(capture);
+}
+
+struct capture *snapshot_io_load(struct store *store, const struct manifest *manifest,
+                                 const char *id, struct error *err)
+{
+    AUTO(capture_unrefp) struct capture *capture = snapshot_io_begin_load(store, manifest, id, err);
+
+    return !capture || capture_wait(capture, err) < 0 ? NULL : TAKE(capture);
 }

@@ -29,6 +29,14 @@ int snapshot_io_check_memory(struct store *store, const struct manifest *manifes
 /* Fills an empty folder with the disk's layers, for a VM to start from. Checks nothing. */
 int snapshot_io_link_disk(const struct manifest *manifest, int dir, struct error *err);
 
-/* Loads a manifest as a capture. Memory and device state are checked in full, and memory sealed. */
+/*
+ * Returns the manifest `id` as a capture, once its disk and device state are checked. A thread is
+ * still checking and loading the memory, so a VMM can start meanwhile. Call capture_wait, which
+ * reports damaged memory, before the scope ends.
+ */
+struct capture *snapshot_io_begin_load(struct store *store, const struct manifest *manifest,
+                                       const char *id, struct error *err);
+
+/* As snapshot_io_begin_load, but also waits for the memory. */
 struct capture *snapshot_io_load(struct store *store, const struct manifest *manifest,
-                                 struct error *err);
+                                 const char *id, struct error *err);
