@@ -26,7 +26,7 @@ from report import HEADER, chart, table_line
 from runtimes import measure_runtimes
 from services import measure_dockerfile, measure_stack
 from starts import measure_loads, measure_runs, size_costs
-from store import measure_format, measure_scale
+from store import measure_format, measure_later_saves, measure_scale
 from trials import measure_harbor, measure_rollback
 
 SETTINGS = "[pool]\nready = 0\n[builds]\nnetwork = none\n[images]\nmirror = 127.0.0.1:9\n"
@@ -47,6 +47,7 @@ ALL_PARTS = [
     "cli",
     "sdk",
     "load",
+    "resave",
     "scale",
     "format",
     "runtimes",
@@ -113,6 +114,7 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         "cli": lambda: measure_cli(6 * rounds),
         "sdk": lambda: measure_commands(template, 6 * rounds),
         "load": lambda: measure_loads(folder, template, rounds),
+        "resave": lambda: measure_later_saves(rounds),
         "scale": lambda: measure_scale(folder, rounds),
         "format": lambda: measure_format(folder, rounds),
         "runtimes": lambda: measure_runtimes(rounds),

@@ -1,4 +1,4 @@
-"""The store: beside one a tenth of its size, and beside the last release's."""
+"""The store: beside one a tenth of its size, for a small guest, and the last release's."""
 
 import io
 import json
@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import packs
-from driver import RAMET, Row, home, in_turn
+from driver import RAMET, Row, create, home, in_turn, ramet
 from last_release import release_binary
 from starts import seconds_of
 
@@ -23,6 +23,12 @@ SNAPSHOTS, OWN_CHUNKS = 100, 200
 RANDOM = "head -c 256M /dev/urandom >/dev/shm/data"
 WORK = """cp -r /usr/lib/python3.*/ project; cd project; find . -name __pycache__ | xargs rm -r
     python3 -m compileall -q json email asyncio; git init -q; git add json email asyncio"""
+
+# No two chunks are equal, and none can be compressed.
+GIGABYTE = """python3 -Sc 'import os
+block = os.urandom(65528)
+for number in range(16384): os.write(1, number.to_bytes(8, "big") + block)'"""
+CHANGE = "head -c 5M /dev/urandom | tee /dev/shm/change >change"
 
 
 class Home:
@@ -156,6 +162,57 @@ def measure_scale(folder: Path, rounds: int) -> Iterator[Row]:
         for name, work in works.items():
             title = f"{name}, with {10 * SNAPSHOTS:,} snapshots"
             yield in_turn(title, 1.2, 2 * rounds, partial(work, large), partial(work, small))
+
+
+def daemon_costs(work: Callable[[], object]) -> tuple[float, float, float]:
+    """The time, the daemon's CPU time, and the MiB that the daemon has read from files."""
+    pid = int(json.loads(ramet("version", "--json"))["daemon"]["pid"])
+
+    def counters() -> tuple[float, float]:
+        cpu_clock = ~pid << 3 | 2  # as from clock_getcpuclockid
+        read = int(Path(f"/proc/{pid}/io").read_text().split()[1])
+        return time.clock_gettime(cpu_clock), read / MIB
+
+    before = counters()
+    seconds = seconds_of(work)
+    after = counters()
+    return seconds, after[0] - before[0], after[1] - before[1]
+
+
+def later_snapshot_costs(sandbox: str) -> tuple[float, ...]:
+    """As daemon_costs, and then the CPU time of the collection that follows."""
+    ramet("exec", sandbox, "--", "sh", "-c", CHANGE)
+    costs = daemon_costs(lambda: ramet("snapshot", "create", sandbox, sandbox, "--replace"))
+    return *costs, daemon_costs(lambda: ramet("gc"))[1]
+
+
+def pause_costs(sandbox: str) -> tuple[float, ...]:
+    ramet("exec", sandbox, "--", "sh", "-c", CHANGE)
+    costs = daemon_costs(lambda: ramet("pause", sandbox))
+    ramet("resume", sandbox)
+    ramet("gc")
+    return costs
+
+
+def measure_later_saves(rounds: int) -> Iterator[Row]:
+    """A guest with 1 GiB in memory and 1 GiB on disk, beside an idle guest."""
+    guests = create("--memory", "3G"), create()
+    fill_up = f"{GIGABYTE} >/dev/shm/data; cp /dev/shm/data data"
+    ramet("exec", guests[0], "--", "sh", "-ec", fill_up)
+    for guest in guests:
+        ramet("snapshot", "create", guest, guest)
+    ramet("gc")
+
+    figures = {"time": "ms", "daemon's CPU": "ms", "bytes read": "MiB", "collection's CPU": "ms"}
+    for work, costs in {"Snapshot": later_snapshot_costs, "Pause": pause_costs}.items():
+        pairs = [[costs(guest) for guest in guests] for _ in range(rounds)]
+        for at, (figure, unit) in enumerate(list(figures.items())[: len(pairs[0][0])]):
+            large, small = ([pair[side][at] for pair in pairs] for side in (0, 1))
+            title = f"{work} of a large guest after 10 MiB of change: {figure}"
+            yield Row(title, 1.5, large, small, unit=unit)
+    ramet("rm", *guests)
+    for guest in guests:
+        ramet("snapshot", "rm", guest)
 
 
 def load_seconds(store: Home, name: str, cached: bool) -> float:

@@ -5,6 +5,7 @@ import mmap
 import os
 import re
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import packs
@@ -38,10 +39,11 @@ class Stored:
         )
 
     def refusal(self):
-        """The message, after checking that no VMM was started and that nothing was deleted."""
+        """The message, after checking that no sandbox is left and that nothing was deleted."""
         error = self.ramet.json("create", "--from", "s")["error"]
         assert error["code"] == "damaged"
         assert list((self.ramet.home / "sandboxes").iterdir()) == []
+        assert self.ramet("ls", "-q") == ""
         assert [snapshot["name"] for snapshot in self.ramet.json("snapshot", "ls")] == ["s"]
         return error["message"]
 
@@ -99,6 +101,54 @@ def test_damage_to_any_part_is_caught_and_named(stored):
                 check(part, path.name, False)
     assert ramet("snapshot", "verify", "s") == "s is whole"
     assert stored.works()
+
+
+def traced_start(ramet, log, *arguments):
+    """The steps of a start, in order, with the daemon's writes to the memory image slowed down."""
+    marks = {"VMM": "qemu-system", "seal": "F_SEAL_WRITE", "devices": '"QEVM'}
+    calls = "trace=execve,execveat,fcntl,pwrite64,sendmsg,sendto"
+    tracer = ["strace", "-fy", f"-o{log}", f"-e{calls}", "-einject=pwrite64:delay_enter=1000"]
+    with subprocess.Popen([*tracer, f"-p{ramet.daemon_pid()}"], stderr=subprocess.PIPE) as strace:
+        assert b"attached" in strace.stderr.readline()
+        try:
+            answer = ramet.json(*arguments)
+        finally:
+            strace.terminate()
+    lines = [
+        line
+        for line in log.read_text().splitlines()
+        if "exec" in line or "QEVM" in line or ("F_ADD_SEALS" in line and "ramet-memory" in line)
+    ]
+    steps = [step for line in lines for step, mark in marks.items() if mark in line]
+    return answer, list(dict.fromkeys(steps))
+
+
+@pytest.mark.long
+@pytest.mark.qemu
+@pytest.mark.parametrize("resumes", [False, True])
+def test_a_vmm_starts_during_a_load_but_gets_no_state_before_the_check(stored, folder, resumes):
+    ramet, start, document = stored.ramet, ("create", "--from", "s"), stored.document
+    if resumes:
+        paused = ramet(*start)
+        before = set((ramet.home / "manifests").iterdir())
+        ramet("pause", paused)
+        [manifest] = set((ramet.home / "manifests").iterdir()) - before
+        start, document = ("resume", paused), json.loads(manifest.read_text())
+        ramet("gc")
+    places = packs.places(ramet.home)
+    *_, (_, _, digest) = packs.chunks(places[document["memory"]].read())
+
+    with changed(places[digest].pack, places[digest].damage):
+        answer, steps = traced_start(ramet, folder / "trace", *start)
+    assert steps == ["VMM"]
+    assert answer["error"]["code"] == "damaged"
+    assert "the memory at" in answer["error"]["message"]
+    assert list((ramet.home / "sandboxes").iterdir()) == []
+
+    # The control: the trace does show the state being sent. The failure was not cached either.
+    _, steps = traced_start(ramet, folder / "trace", *start)
+    assert steps == ["VMM", "seal", "devices"]
+    assert ramet.sh(ramet("ls", "-q"), "cat file /dev/shm/file") == "disk\nmemory"
 
 
 @pytest.mark.long

@@ -14,6 +14,7 @@ suites = {
   'flows': [],
   'frame': [],
   'image_parsers': [],
+  'incremental': [],
   'jail': [],
   'kernel_file': [],
   'layers': [],
