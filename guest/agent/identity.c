@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "base/scope.h"
+#include "base/wait.h"
 #include "proto/protocol.h"
 
 #include <fcntl.h>
@@ -91,11 +92,13 @@ int identity_reseed(const uint8_t *entropy, size_t size, struct error *err)
     return result;
 }
 
-int identity_set_clock(uint64_t nanoseconds, struct error *err)
+int identity_set_clock(uint64_t nanoseconds, bool only_forward, struct error *err)
 {
     const struct timespec now = { .tv_sec = (time_t)(nanoseconds / 1000000000),
                                   .tv_nsec = (long)(nanoseconds % 1000000000) };
 
+    if (only_forward && (uint64_t)clock_wall_ms() >= nanoseconds / 1000000)
+        return 0;
     return clock_settime(CLOCK_REALTIME, &now) < 0 ? error_sys(err, errno, "set the clock") : 0;
 }
 

@@ -20,7 +20,7 @@ int identity_prepare(bool networked, struct error *err);
 
 /* One function for each step of the reseal. proto/protocol.h describes their requests. */
 int identity_reseed(const uint8_t *entropy, size_t size, struct error *err);
-int identity_set_clock(uint64_t nanoseconds, struct error *err);
+int identity_set_clock(uint64_t nanoseconds, bool only_forward, struct error *err);
 int identity_set_document(const char *json, struct error *err);
 int identity_set_machine_id(const char *id, struct error *err);
 int identity_remove_seed_files(struct error *err);

@@ -50,6 +50,7 @@ static int run_reseal_step(struct guest *guest, uint8_t op, struct reader *args,
     size_t size = 0;
     const uint8_t *entropy = op == OP_RESEED ? get_bytes(args, &size) : NULL;
     uint64_t nanoseconds = op == OP_CLOCK ? get_u64(args) : 0;
+    bool only_forward = op == OP_CLOCK && args->size > 0 && get_u8(args);
     bool enabled = op == OP_RUNTIMES && get_u8(args);
 
     for (size_t i = 0; i < COUNT_OF(texts) && args->size > 0 && op != OP_CREDENTIALS; i++)
@@ -68,7 +69,7 @@ static int run_reseal_step(struct guest *guest, uint8_t op, struct reader *args,
     case OP_RESEED:
         return identity_reseed(entropy, size, err);
     case OP_CLOCK:
-        return identity_set_clock(nanoseconds, err);
+        return identity_set_clock(nanoseconds, only_forward, err);
     case OP_HOSTNAME:
         return hostname_set(&guest->scan, texts[0], err);
     case OP_BOOT_ID:

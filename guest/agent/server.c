@@ -50,6 +50,7 @@ struct server {
      * out of the poll and read on a timer.
      */
     bool host_away;
+    bool chain_goes_on; /* the next request may run if it has OP_CHAINED */
     struct guest guest;
     struct writer in;
     struct writer out;
@@ -116,8 +117,8 @@ static void send_error(struct server *server, uint32_t id, const struct error *e
     put_frame(&server->out, REPLY_ERROR, id, server->reply.data, server->reply.size);
 }
 
-/* Runs a request and queues its reply. Returns false if the request has to wait. */
-static bool answer(struct server *server, const struct frame *request)
+/* Runs a request and queues its reply. Returns as ops_run. */
+static int answer(struct server *server, const struct frame *request)
 {
     struct reader args = { .data = request->data, .size = request->size };
     struct error err;
@@ -128,7 +129,7 @@ static bool answer(struct server *server, const struct frame *request)
         put_frame(&server->out, REPLY_OK, request->id, server->reply.data, server->reply.size);
     else if (result < 0)
         send_error(server, request->id, &err);
-    return result != OP_WAITS;
+    return result;
 }
 
 static void add_waiting(struct server *server, const struct frame *request)
@@ -175,7 +176,7 @@ static void retry_waiting(struct server *server)
             .type = entry->op, .id = entry->id, .data = entry->args, .size = entry->size
         };
 
-        if (answer(server, &request))
+        if (answer(server, &request) != OP_WAITS)
             remove_waiting(server, place);
         else
             place = &(*place)->next;
@@ -206,6 +207,7 @@ static void answer_hello(struct server *server, const struct frame *request)
     if (flags & HELLO_NEW_HOST)
         commands_abandon(&server->guest.commands);
     server->greeted = true;
+    server->chain_goes_on = server->guest.frozen && !server->guest.has;
     server->out.size = server->out_sent = server->reply.size = 0;
 
     put_raw(&server->out, nonce, size);
@@ -215,19 +217,59 @@ static void answer_hello(struct server *server, const struct frame *request)
     put_frame(&server->out, REPLY_OK, request->id, server->reply.data, server->reply.size);
 }
 
+static void flush(struct server *server)
+{
+    while (server->out_sent < server->out.size) {
+        ssize_t count = write(server->channel.stream, server->out.data + server->out_sent,
+                              server->out.size - server->out_sent);
+        if (count <= 0)
+            break;
+        server->out_sent += (size_t)count;
+    }
+    if (server->out_sent >= server->out.size / 2) {
+        writer_consume(&server->out, server->out_sent);
+        server->out_sent = 0;
+    }
+}
+
+static void run_request(struct server *server, const struct frame *request)
+{
+    int result =
+        request->type == OP_READ && backlogged(server) ? OP_WAITS : answer(server, request);
+
+    if (result == OP_WAITS)
+        add_waiting(server, request);
+    else if (request->type == OP_FREEZE)
+        server->greeted = false;
+    /* An empty list is only its count. */
+    server->chain_goes_on =
+        result == 0 && (request->type != OP_SSH_LIST || server->reply.size == sizeof(uint32_t));
+}
+
+static void run_chained(struct server *server, struct frame request)
+{
+    if (!server->chain_goes_on) {
+        put_frame(&server->out, REPLY_SKIPPED, request.id, NULL, 0);
+        return;
+    }
+    /* If this request hangs, the host can name it by the answers that it has. */
+    flush(server);
+    request.type &= (uint8_t)~OP_CHAINED;
+    run_request(server, &request);
+}
+
 static void handle(struct server *server, const struct frame *request)
 {
-    if (request->type == OP_HELLO) {
+    if (request->type == OP_HELLO)
         answer_hello(server, request);
-    } else if (request->type == 0 || !server->greeted) {
+    else if (request->type == 0 || !server->greeted)
         return;
-    } else if (request->type == OP_CANCEL) {
+    else if (request->type == OP_CANCEL)
         cancel(server, request->id);
-    } else if ((request->type == OP_READ && backlogged(server)) || !answer(server, request)) {
-        add_waiting(server, request);
-    } else if (request->type == OP_FREEZE) {
-        server->greeted = false;
-    }
+    else if (request->type & OP_CHAINED)
+        run_chained(server, *request);
+    else
+        run_request(server, request);
 }
 
 static void receive(struct server *server)
@@ -253,21 +295,6 @@ static void receive(struct server *server)
         used += (size_t)count;
     }
     writer_consume(&server->in, used);
-}
-
-static void flush(struct server *server)
-{
-    while (server->out_sent < server->out.size) {
-        ssize_t count = write(server->channel.stream, server->out.data + server->out_sent,
-                              server->out.size - server->out_sent);
-        if (count <= 0)
-            break;
-        server->out_sent += (size_t)count;
-    }
-    if (server->out_sent >= server->out.size / 2) {
-        writer_consume(&server->out, server->out_sent);
-        server->out_sent = 0;
-    }
 }
 
 static int run_once(struct server *server, struct error *err)

@@ -21,12 +21,21 @@ struct call {
     uint32_t id;
     enum op op;
     struct writer args;
-    int done_fd; /* the caller's eventfd; -1 if the connection owns the call */
+    int done_fd;  /* the caller's eventfd, borrowed; -1 if the connection owns the call */
+    bool chained; /* to the call before it */
+    bool quiet;   /* a success does not wake the caller, who also waits for the next call */
     bool sent;
     bool done;
-    bool failed;
+    int result; /* 0, -1 or CHAIN_SKIPPED */
     struct reply reply;
-    struct error *err;
+    struct error err;
+};
+
+struct agent_chain {
+    struct agent_conn *agent;
+    GPtrArray *calls;
+    guint next;  /* the first call whose answer has not been taken */
+    int done_fd; /* -1 until the chain is sent */
 };
 
 struct agent_conn {
@@ -66,10 +75,8 @@ static void call_free(struct call *call)
 {
     writer_clear(&call->args);
     reply_clear(&call->reply);
-    closep(&call->done_fd);
     g_free(call);
 }
-DEFINE_CLEANUP(struct call *, call_free)
 
 static void finish(struct agent_conn *agent, struct call *call, const struct error *failure)
 {
@@ -78,11 +85,13 @@ static void finish(struct agent_conn *agent, struct call *call, const struct err
         call_free(call);
         return;
     }
-    if (failure)
-        *call->err = *failure;
-    call->failed = failure;
+    if (failure) {
+        call->err = *failure;
+        call->result = -1;
+    }
     call->done = true;
-    eventfd_write(call->done_fd, 1);
+    if (!call->quiet || call->result != 0)
+        eventfd_write(call->done_fd, 1);
 }
 
 static void go_down(struct agent_conn *agent, const char *why)
@@ -109,6 +118,7 @@ static bool passes_gate(const struct agent_conn *agent, const struct call *call)
     return agent->gate_open || is_control(call);
 }
 
+/* Queues the next call's frame, or the frames of a whole chain. */
 static bool queue_next_frame(struct agent_conn *agent)
 {
     for (GList *item = agent->calls.head; item; item = item->next) {
@@ -116,13 +126,16 @@ static bool queue_next_frame(struct agent_conn *agent)
 
         if (call->sent || !passes_gate(agent, call))
             continue;
-        put_frame(&agent->out, call->op, call->id, call->args.data, call->args.size);
+        put_frame(&agent->out, call->op | (call->chained ? OP_CHAINED : 0), call->id,
+                  call->args.data, call->args.size);
         call->sent = true;
+        if (call->quiet)
+            continue;
         if (call->op == OP_CANCEL)
             finish(agent, call, NULL);
-        return true;
+        break;
     }
-    return false;
+    return agent->out.size > 0;
 }
 
 /* Sends what the socket accepts now, one frame at a time, so a stalled guest costs no memory. */
@@ -185,8 +198,6 @@ enum error_kind agent_conn_guest_error_kind(uint32_t number)
 /* Completes the call that `frame` answers. Returns false if no call waits for the frame. */
 static bool deliver(struct agent_conn *agent, const struct frame *frame)
 {
-    struct error failure;
-
     for (GList *item = agent->calls.head; item; item = item->next) {
         struct call *call = item->data;
 
@@ -198,10 +209,14 @@ static bool deliver(struct agent_conn *agent, const struct frame *frame)
             call->reply.storage = g_memdup2(frame->data, frame->size);
             call->reply.fields =
                 (struct reader){ .data = call->reply.storage, .size = frame->size };
+            call->reply.arrived_us = clock_monotonic_us();
+        } else if (frame->type == REPLY_SKIPPED && call->chained) {
+            call->result = CHAIN_SKIPPED;
         } else {
-            read_guest_error(frame, &failure);
+            read_guest_error(frame, &call->err);
+            call->result = -1;
         }
-        finish(agent, call, frame->type == REPLY_OK ? NULL : &failure);
+        finish(agent, call, NULL);
         return true;
     }
     return false;
@@ -415,7 +430,7 @@ static struct call *call_new(enum op op, const struct writer *args)
     return call;
 }
 
-/* The caller holds the lock. On success the call is in the queue. */
+/* The caller holds the lock. On success the call is in the queue, and not yet sent. */
 static int submit(struct agent_conn *agent, struct call *call, struct error *err)
 {
     if (agent->down) {
@@ -440,7 +455,6 @@ static int submit(struct agent_conn *agent, struct call *call, struct error *err
     if (call->op != OP_CANCEL)
         call->id = ++agent->last_id;
     g_queue_push_tail(&agent->calls, call);
-    send_from_caller(agent);
     return 0;
 }
 
@@ -451,6 +465,7 @@ static void submit_owned(struct agent_conn *agent, struct call *call)
 
     if (submit(agent, call, &ignored) < 0)
         call_free(call);
+    send_from_caller(agent);
 }
 
 void agent_conn_notify(struct agent_conn *agent, enum op op, const struct writer *args)
@@ -459,49 +474,137 @@ void agent_conn_notify(struct agent_conn *agent, enum op op, const struct writer
     submit_owned(agent, call_new(op, args));
 }
 
-int agent_conn_call(struct agent_conn *agent, enum op op, const struct writer *args,
-                    struct wait wait, struct reply *reply, struct error *err)
+/* Stops waiting for a call, unless it is done. The caller holds the lock. */
+static void give_up(struct agent_conn *agent, struct call *call)
 {
-    AUTO(call_freep) struct call *call = call_new(op, args);
-    struct error gave_up = { 0 };
-    bool for_workload = op >= OP_START && op != OP_USAGE;
+    if (!g_queue_remove(&agent->calls, call) || !call->sent)
+        return;
+    agent->unasked_bytes -= MIN(agent->unasked_bytes, FRAME_MAX_BYTES);
+    if (call->op >= OP_START) {
+        struct call *cancel = call_new(OP_CANCEL, NULL);
 
-    call->err = err;
-    call->done_fd = eventfd(0, EFD_CLOEXEC);
-    if (call->done_fd < 0)
-        return error_sys(err, errno, "create an eventfd");
-
-    g_mutex_lock(&agent->lock);
-    int result = submit(agent, call, err);
-    agent->workload_waiters += result == 0 && for_workload;
-    g_mutex_unlock(&agent->lock);
-    if (result < 0)
-        return -1;
-    wait_fd(wait, call->done_fd, POLLIN, &gave_up);
-
-    LOCKED(&agent->lock);
-    if (for_workload) {
-        agent->workload_waiters--;
-        agent->workload_ms = clock_monotonic_ms();
+        cancel->id = call->id;
+        submit_owned(agent, cancel);
     }
+}
+
+struct agent_chain *agent_chain_new(struct agent_conn *agent)
+{
+    const struct agent_chain chain = { agent, g_ptr_array_new(), .done_fd = -1 };
+
+    return g_memdup2(&chain, sizeof(chain));
+}
+
+/* The caller holds the lock. */
+static void give_up_chain(struct agent_chain *chain)
+{
+    for (guint i = 0; i < chain->calls->len; i++)
+        give_up(chain->agent, chain->calls->pdata[i]);
+    chain->next = chain->calls->len;
+}
+
+void agent_chain_free(struct agent_chain *chain)
+{
+    if (!agent_chain_is_over(chain)) {
+        LOCKED(&chain->agent->lock);
+        give_up_chain(chain);
+    }
+    for (guint i = 0; i < chain->calls->len; i++)
+        call_free(chain->calls->pdata[i]);
+    g_ptr_array_unref(chain->calls);
+    closep(&chain->done_fd);
+    g_free(chain);
+}
+
+void agent_chain_add(struct agent_chain *chain, enum op op, const struct writer *args)
+{
+    struct call *call = call_new(op, args);
+
+    call->chained = chain->calls->len > 0;
+    g_ptr_array_add(chain->calls, call);
+}
+
+bool agent_chain_is_over(const struct agent_chain *chain)
+{
+    return chain->next == chain->calls->len;
+}
+
+/* The caller holds the lock. */
+static int send_chain(struct agent_chain *chain, struct error *err)
+{
+    for (guint i = 0; i < chain->calls->len; i++) {
+        struct call *call = chain->calls->pdata[i];
+
+        call->done_fd = chain->done_fd;
+        call->quiet = i + 1 < chain->calls->len;
+        if (submit(chain->agent, call, err) < 0)
+            return -1;
+    }
+    send_from_caller(chain->agent);
+    return 0;
+}
+
+/* The caller holds the lock, which is released while this blocks. */
+static int await_call(struct agent_conn *agent, struct call *call, struct wait wait,
+                      struct error *err)
+{
+    bool for_workload = call->op >= OP_START && call->op != OP_USAGE;
+    struct error gave_up = { 0 };
+    eventfd_t ignored;
+
+    agent->workload_waiters += for_workload;
+    for (bool woken = true; woken && !call->done;) {
+        g_mutex_unlock(&agent->lock);
+        woken = wait_fd(wait, call->done_fd, POLLIN, &gave_up) == 0;
+        g_mutex_lock(&agent->lock);
+        if (woken && !call->done)
+            eventfd_read(call->done_fd, &ignored); /* it was for another call of the chain */
+    }
+    agent->workload_waiters -= for_workload;
+    if (for_workload)
+        agent->workload_ms = clock_monotonic_ms();
     if (!call->done) {
-        g_queue_remove(&agent->calls, call);
-        if (call->sent)
-            agent->unasked_bytes -= MIN(agent->unasked_bytes, FRAME_MAX_BYTES);
-        if (call->sent && op >= OP_START) {
-            struct call *cancel = call_new(OP_CANCEL, NULL);
-            cancel->id = call->id;
-            submit_owned(agent, cancel);
-        }
+        give_up(agent, call);
         return error_set(err, gave_up.kind, "%s",
                          gave_up.kind == ERROR_TIMEOUT ? "the guest did not answer in time"
                                                        : gave_up.message);
     }
+    if (call->result < 0)
+        *err = call->err;
+    return call->result;
+}
+
+int agent_chain_next(struct agent_chain *chain, struct wait wait, struct reply *reply,
+                     struct error *err)
+{
+    bool first = chain->next == 0;
+    struct call *call = chain->calls->pdata[chain->next++];
+
+    if (first && (chain->done_fd = eventfd(0, EFD_CLOEXEC)) < 0) {
+        chain->next = chain->calls->len;
+        return error_sys(err, errno, "create an eventfd");
+    }
+
+    LOCKED(&chain->agent->lock);
+    int result =
+        first && send_chain(chain, err) < 0 ? -1 : await_call(chain->agent, call, wait, err);
+    /* The rest must not travel without this call, or the agent would chain it to an older one. */
+    if (!call->sent)
+        give_up_chain(chain);
     if (reply) {
         *reply = call->reply;
         call->reply = (struct reply){ 0 };
     }
-    return call->failed ? -1 : 0;
+    return result;
+}
+
+int agent_conn_call(struct agent_conn *agent, enum op op, const struct writer *args,
+                    struct wait wait, struct reply *reply, struct error *err)
+{
+    AUTO(agent_chain_freep) struct agent_chain *chain = agent_chain_new(agent);
+
+    agent_chain_add(chain, op, args);
+    return agent_chain_next(chain, wait, reply, err);
 }
 
 static void begin_connection(struct agent_conn *agent, enum guest_kind guest, struct writer *hello)
@@ -530,21 +633,35 @@ static void begin_connection(struct agent_conn *agent, enum guest_kind guest, st
     put_u8(hello, guest == GUEST_SAME || guest == GUEST_HALTED ? 0 : HELLO_NEW_HOST);
 }
 
+void agent_chain_add_hello(struct agent_chain *chain, enum guest_kind guest)
+{
+    AUTO(writer_clear) struct writer args = { 0 };
+
+    begin_connection(chain->agent, guest, &args);
+    agent_chain_add(chain, OP_HELLO, &args);
+}
+
+int agent_conn_read_greeting(struct agent_conn *agent, struct reply *reply, struct greeting *out,
+                             struct error *err)
+{
+    uint32_t version = get_u32(&reply->fields);
+
+    agent->protocol = version;
+    out->frozen = get_u8(&reply->fields);
+    out->has = get_u32(&reply->fields);
+    return agent_check_protocol(version, err) < 0 ? -1 : reader_check(&reply->fields, err);
+}
+
 int agent_conn_hello(struct agent_conn *agent, enum guest_kind guest, struct wait wait,
                      struct greeting *out, struct error *err)
 {
-    AUTO(writer_clear) struct writer args = { 0 };
+    AUTO(agent_chain_freep) struct agent_chain *chain = agent_chain_new(agent);
     AUTO(reply_clear) struct reply reply = { 0 };
 
-    begin_connection(agent, guest, &args);
-    if (agent_conn_call(agent, OP_HELLO, &args, wait, &reply, err) < 0)
+    agent_chain_add_hello(chain, guest);
+    if (agent_chain_next(chain, wait, &reply, err) < 0)
         return -1;
-
-    uint32_t version = get_u32(&reply.fields);
-    agent->protocol = version;
-    out->frozen = get_u8(&reply.fields);
-    out->has = get_u32(&reply.fields);
-    return agent_check_protocol(version, err) < 0 ? -1 : reader_check(&reply.fields, err);
+    return agent_conn_read_greeting(agent, &reply, out, err);
 }
 
 uint32_t agent_conn_protocol(const struct agent_conn *agent)

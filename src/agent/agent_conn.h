@@ -22,6 +22,7 @@ struct agent_conn;
 struct reply {
     void *storage;
     struct reader fields;
+    int64_t arrived_us; /* on the monotonic clock */
 };
 
 void reply_clear(struct reply *reply);
@@ -74,7 +75,7 @@ int agent_conn_hello(struct agent_conn *agent, enum guest_kind guest, struct wai
                      struct greeting *out, struct error *err);
 void agent_conn_open_gate(struct agent_conn *agent);
 
-/* The protocol version from the last hello. */
+/* The protocol version from the last hello, or 0 before the first. */
 uint32_t agent_conn_protocol(const struct agent_conn *agent);
 
 /*
@@ -83,6 +84,36 @@ uint32_t agent_conn_protocol(const struct agent_conn *agent);
  */
 int agent_conn_call(struct agent_conn *agent, enum op op, const struct writer *args,
                     struct wait wait, struct reply *reply, struct error *err);
+
+/*
+ * Requests that travel together, and of which the agent runs each only if the one before it
+ * succeeded; see OP_CHAINED. A chain is for one thread, and for requests that pass a closed gate.
+ * Freeing it gives up the requests without an answer, which may still take effect.
+ */
+struct agent_chain;
+
+enum { CHAIN_SKIPPED = 1 };
+
+struct agent_chain *agent_chain_new(struct agent_conn *agent); /* borrows `agent` */
+void agent_chain_free(struct agent_chain *chain);
+DEFINE_CLEANUP(struct agent_chain *, agent_chain_free)
+
+void agent_chain_add(struct agent_chain *chain, enum op op, const struct writer *args);
+
+/* A hello can only come first. Pass its reply to agent_conn_read_greeting. */
+void agent_chain_add_hello(struct agent_chain *chain, enum guest_kind guest);
+int agent_conn_read_greeting(struct agent_conn *agent, struct reply *reply, struct greeting *out,
+                             struct error *err);
+
+/* Whether agent_chain_next has been called for every request. */
+bool agent_chain_is_over(const struct agent_chain *chain);
+
+/*
+ * The first call sends the chain. Each call blocks for the next request's answer, or until `wait`
+ * ends, and returns 0, -1 or CHAIN_SKIPPED. `reply` may be NULL.
+ */
+int agent_chain_next(struct agent_chain *chain, struct wait wait, struct reply *reply,
+                     struct error *err);
 
 /* Queues a request and does not wait for the answer. */
 void agent_conn_notify(struct agent_conn *agent, enum op op, const struct writer *args);

@@ -16,6 +16,7 @@
 enum {
     PROTOCOL_OLDEST = 3,   /* the oldest version that the host accepts */
     PROTOCOL_FINDINGS = 4, /* the first version that finds generators in memory */
+    PROTOCOL_CHAINS = 4,   /* the first version that knows OP_CHAINED */
     PROTOCOL_VERSION = 4,
 };
 
@@ -46,7 +47,7 @@ enum op {
      * version 4, OP_RESEED, OP_CLOCK and OP_CREDENTIALS.
      */
     OP_RESEED = 16,     /* bytes entropy */
-    OP_CLOCK = 17,      /* u64 nanoseconds since 1970 */
+    OP_CLOCK = 17,      /* u64 nanoseconds since 1970, and an optional u8: only forward */
     OP_IDENTITY = 18,   /* text identity.json */
     OP_HOSTNAME = 19,   /* text */
     OP_BOOT_ID = 20,    /* text */
@@ -119,7 +120,20 @@ enum {
     USAGE_FIELDS,
 };
 
-enum { REPLY_OK = 0x80, REPLY_ERROR = 0x81 };
+/*
+ * The host can send several requests at once as a chain, by adding this flag to the op of each but
+ * the first. The agent sends each answer before it runs the next request. It skips the rest of a
+ * chain, and answers REPLY_SKIPPED, after a request that fails or waits, and after an answer that
+ * the host must act on first:
+ *
+ *   - to OP_HELLO, if the workload is not frozen or any of HAS_* is set;
+ *   - to OP_SSH_LIST, if there are keys.
+ *
+ * An agent of version 3 refuses a request with this flag as unknown.
+ */
+enum { OP_CHAINED = 0x40 };
+
+enum { REPLY_OK = 0x80, REPLY_ERROR = 0x81, REPLY_SKIPPED = 0x82 };
 
 enum {
     HELLO_NONCE_BYTES = 16,

@@ -1,6 +1,5 @@
 #include "sandbox/reseal.h"
 
-#include "agent/init.h"
 #include "base/io.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -18,11 +17,10 @@ enum {
     SAME_STEP_TIMEOUT_MS = 120 * 1000,
 };
 
-enum { STEP_NOT_NEEDED = 1 };
-
 struct reseal {
     const struct config *config;
-    struct credentials *credentials; /* NULL in a warm-up, as is `sandbox` */
+    struct credentials *credentials; /* NULL in a warm-up, as are `ssh_keys` and `sandbox` */
+    struct ssh_key_stock *ssh_keys;
     struct vm *vm;
     struct agent_conn *agent;
     struct sandbox *sandbox;
@@ -34,17 +32,22 @@ struct reseal {
     bool stays_frozen;
     int64_t timeout_ms;
 
-    struct greeting greeting;
-    struct wait wait; /* for the current step */
+    struct greeting greeting;  /* until the hello is answered, the one that most guests give */
+    struct agent_chain *chain; /* the requests of the next steps, if those have been sent */
+    int64_t boundary_us;       /* when the last step ended, and so the present step began */
 };
 
-static int call(const struct reseal *reseal, enum op op, const char *text, struct error *err)
+/* Each step has the whole timeout, from the moment at which the step before it ended. */
+static struct wait step_wait(const struct reseal *reseal)
 {
-    AUTO(writer_clear) struct writer args = { 0 };
+    return (struct wait){ reseal->boundary_us / 1000 + reseal->timeout_ms, .hangup_fd = -1 };
+}
 
-    if (text)
-        put_text(&args, text);
-    return agent_conn_call(reseal->agent, op, &args, reseal->wait, NULL, err);
+static bool has_chains(const struct reseal *reseal)
+{
+    uint32_t protocol = agent_conn_protocol(reseal->agent);
+
+    return protocol == 0 || protocol >= PROTOCOL_CHAINS;
 }
 
 /*
@@ -54,94 +57,95 @@ static int call(const struct reseal *reseal, enum op op, const char *text, struc
 static int freeze_late(struct reseal *reseal, struct error *err)
 {
     enum guest_kind guest = reseal->options.same_agent ? GUEST_HALTED : GUEST_ADOPTED;
+    struct greeting greeting;
 
-    if (agent_conn_hello(reseal->agent, guest, reseal->wait, &reseal->greeting, err) < 0)
+    if (agent_conn_hello(reseal->agent, guest, step_wait(reseal), &greeting, err) < 0)
         return -1;
     if (vm_freeze_within(reseal->vm, false, reseal->timeout_ms, NULL, err) < 0)
         log_warn("sandbox %s resumes without a freeze: %s", reseal->sandbox->record.id,
                  err->message);
-    reseal->wait = wait_for_ms(reseal->timeout_ms);
+    reseal->boundary_us = clock_monotonic_us();
     return 0;
 }
 
-static int step_hello(struct reseal *reseal, struct error *err)
+static int take_greeting(struct reseal *reseal, struct reply *reply, struct error *err)
 {
-    enum guest_kind guest = reseal->options.same_agent ? GUEST_SAME : reseal->peer;
-
-    if ((reseal->options.unfrozen && freeze_late(reseal, err) < 0) ||
-        agent_conn_hello(reseal->agent, guest, reseal->wait, &reseal->greeting, err) < 0)
+    if (agent_conn_read_greeting(reseal->agent, reply, &reseal->greeting, err) < 0)
         return -1;
     if (reseal->peer == GUEST_RESTORED && !reseal->greeting.frozen && !reseal->options.unfrozen)
         return error_set(err, ERROR_INTERNAL, "the workload is not frozen");
+
+    /* The chain was made for another greeting, and the agent runs no more of it. */
+    if (!reseal->greeting.frozen || reseal->greeting.has || !has_chains(reseal))
+        g_clear_pointer(&reseal->chain, agent_chain_free);
     return 0;
 }
 
-static int step_entropy(struct reseal *reseal, struct error *err)
+static void put_entropy(const struct reseal *reseal G_GNUC_UNUSED, struct writer *args)
 {
-    AUTO(writer_clear) struct writer args = { 0 };
-
-    put_u32(&args, ENTROPY_BYTES);
-    io_random(writer_extend(&args, ENTROPY_BYTES), ENTROPY_BYTES);
-    return agent_conn_call(reseal->agent, OP_RESEED, &args, reseal->wait, NULL, err);
+    put_u32(args, ENTROPY_BYTES);
+    io_random(writer_extend(args, ENTROPY_BYTES), ENTROPY_BYTES);
 }
 
-static int step_clock(struct reseal *reseal, struct error *err)
+static void put_clock(const struct reseal *reseal G_GNUC_UNUSED, struct writer *args)
 {
-    AUTO(writer_clear) struct writer args = { 0 };
     struct timespec now;
 
     clock_gettime(CLOCK_REALTIME, &now);
-    put_u64(&args, (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec);
-    return agent_conn_call(reseal->agent, OP_CLOCK, &args, reseal->wait, NULL, err);
+    put_u64(args, (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec);
 }
 
-static int step_identity(struct reseal *reseal, struct error *err)
+/* The clock must not go back here, because the runtimes step may have let a buffer expire by it. */
+static void put_clock_forward(const struct reseal *reseal, struct writer *args)
+{
+    put_clock(reseal, args);
+    put_u8(args, true);
+}
+
+static void put_identity(const struct reseal *reseal, struct writer *args)
 {
     g_autofree char *text = json_encode(reseal->identity, 0);
 
-    return call(reseal, OP_IDENTITY, text, err);
+    put_text(args, text);
 }
 
-static int step_hostname(struct reseal *reseal, struct error *err)
+static void put_hostname(const struct reseal *reseal, struct writer *args)
 {
-    return call(reseal, OP_HOSTNAME, json_get_text(reseal->identity, "id"), err);
+    put_text(args, json_get_text(reseal->identity, "id"));
 }
 
-/* This comes before the boot id, so that the /proc of systemd's namespace is covered too. */
-static int step_init(struct reseal *reseal, struct error *err)
+static void put_init(const struct reseal *reseal G_GNUC_UNUSED, struct writer *args)
 {
-    if (!reseal->sandbox || !reseal->spec->init)
-        return STEP_NOT_NEEDED;
-    return init_call(reseal->agent, true, reseal->wait, NULL, err);
+    put_u8(args, true);
 }
 
-static int step_boot_id(struct reseal *reseal, struct error *err)
+static void put_boot_id(const struct reseal *reseal G_GNUC_UNUSED, struct writer *args)
 {
     g_autofree char *id = text_random_uuid();
 
-    return call(reseal, OP_BOOT_ID, id, err);
+    put_text(args, id);
 }
 
-static int step_machine_id(struct reseal *reseal, struct error *err)
+static void put_machine_id(const struct reseal *reseal G_GNUC_UNUSED, struct writer *args)
 {
     g_autofree char *id = text_random_hex(16);
 
-    return call(reseal, OP_MACHINE_ID, id, err);
+    put_text(args, id);
 }
 
-static int step_seed_files(struct reseal *reseal, struct error *err)
+static void put_runtimes(const struct reseal *reseal, struct writer *args)
 {
-    return call(reseal, OP_SEED_FILES, NULL, err);
+    put_u8(args, reseal->spec->runtime_hooks);
 }
 
-int reseal_ssh_key(struct agent_conn *agent, const char *type, const char *id, struct wait wait,
-                   struct error *err)
+static int send_ssh_key(struct agent_conn *agent, struct ssh_key_stock *stock, const char *type,
+                        const char *id, struct wait wait, struct error *err)
 {
     AUTO(ssh_key_clear) struct ssh_key key = { 0 };
     AUTO(writer_clear) struct writer args = { 0 };
     g_autofree char *comment = g_strconcat("root@", id, NULL);
 
-    if (ssh_key_generate(type, comment, &key, err) < 0)
+    if (ssh_key_take(stock, type, comment, &key, err) < 0)
         return -1;
     put_text(&args, type);
     put_text(&args, key.private_text);
@@ -149,51 +153,35 @@ int reseal_ssh_key(struct agent_conn *agent, const char *type, const char *id, s
     return agent_conn_call(agent, OP_SSH_KEY, &args, wait, NULL, err);
 }
 
-static int step_ssh_keys(struct reseal *reseal, struct error *err)
+int reseal_ssh_key(struct agent_conn *agent, const char *type, const char *id, struct wait wait,
+                   struct error *err)
 {
-    AUTO(reply_clear) struct reply reply = { 0 };
+    return send_ssh_key(agent, NULL, type, id, wait, err);
+}
 
-    if (agent_conn_call(reseal->agent, OP_SSH_LIST, NULL, reseal->wait, &reply, err) < 0)
-        return -1;
+static int replace_ssh_keys(struct reseal *reseal, struct reply *list, struct error *err)
+{
+    AUTO(freep) const char **types = get_texts(&list->fields);
 
-    AUTO(freep) const char **types = get_texts(&reply.fields);
-    for (int i = 0; types[i] && !reply.fields.bad; i++) {
+    for (int i = 0; types[i] && !list->fields.bad; i++) {
         if (i == SSH_MAX_KEYS)
             return error_set(err, ERROR_LIMIT, "the guest lists over %d keys", SSH_MAX_KEYS);
-        if (reseal_ssh_key(reseal->agent, types[i], json_get_text(reseal->identity, "id"),
-                           reseal->wait, err) < 0)
+        if (send_ssh_key(reseal->agent, reseal->ssh_keys, types[i],
+                         json_get_text(reseal->identity, "id"), step_wait(reseal), err) < 0)
             return -1;
+        list->arrived_us = clock_monotonic_us(); /* the step ends with its last key */
     }
-    return reader_check(&reply.fields, err);
+    return reader_check(&list->fields, err);
 }
 
-static int step_runtimes(struct reseal *reseal, struct error *err)
+static int renew_credentials(struct reseal *reseal, struct error *err)
 {
-    AUTO(writer_clear) struct writer args = { 0 };
-
-    put_u8(&args, reseal->spec->runtime_hooks);
-    return agent_conn_call(reseal->agent, OP_RUNTIMES, &args, reseal->wait, NULL, err);
-}
-
-/* A sandbox without credentials may still have those of the sandbox that was snapshotted. */
-static int step_credentials(struct reseal *reseal, struct error *err)
-{
-    bool wanted = json_array_size(reseal->spec->credentials) > 0;
-
-    if (!reseal->sandbox || (!wanted && !(reseal->greeting.has & HAS_CREDENTIALS)))
-        return STEP_NOT_NEEDED;
-
     if (credentials_renew(reseal->credentials, reseal->sandbox, reseal->options.epoch,
                           reseal->timeout_ms, reseal->report->risks, err) == 0)
         return 0;
     reseal->report->spoiled = true;
     reseal->report->why_spoiled = *err;
     return -1;
-}
-
-static int step_generation(struct reseal *reseal, struct error *err)
-{
-    return call(reseal, OP_GENERATION, NULL, err);
 }
 
 static void warn(json_t *warnings, const char *text)
@@ -221,55 +209,152 @@ int reseal_run_hooks(struct agent_conn *agent, const char *event, int64_t timeou
     return 0;
 }
 
-static int step_hooks(struct reseal *reseal, struct error *err)
+static int run_hooks(struct reseal *reseal, struct error *err)
 {
-    if (!reseal->sandbox ||
-        !(reseal->greeting.has & (reseal->identity ? HAS_AFTER_FORK : HAS_AFTER_RESUME)))
-        return STEP_NOT_NEEDED;
     return reseal_run_hooks(reseal->agent, reseal->identity ? HOOKS_AFTER_FORK : HOOKS_AFTER_RESUME,
                             reseal->config->hook_timeout_ms, reseal->report->warnings, err);
 }
 
+static bool is_new(const struct reseal *reseal)
+{
+    return reseal->identity;
+}
+
+static bool needs_init(const struct reseal *reseal)
+{
+    return is_new(reseal) && reseal->sandbox && reseal->spec->init;
+}
+
 /* The parent keeps its open connections, so every restored copy must drop them. */
-static int step_connections(struct reseal *reseal, struct error *err)
+static bool has_connections(const struct reseal *reseal)
 {
-    if (reseal->peer != GUEST_RESTORED || !(reseal->greeting.has & HAS_CONNECTIONS))
-        return STEP_NOT_NEEDED;
-    return call(reseal, OP_CONNECTIONS, NULL, err);
+    return reseal->peer == GUEST_RESTORED && (reseal->greeting.has & HAS_CONNECTIONS);
 }
 
-static int step_thaw(struct reseal *reseal, struct error *err)
+/* A sandbox without credentials may still have those of the sandbox that was snapshotted. */
+static bool has_credentials(const struct reseal *reseal)
 {
-    return reseal->stays_frozen ? STEP_NOT_NEEDED : call(reseal, OP_THAW, NULL, err);
+    return reseal->sandbox && (json_array_size(reseal->spec->credentials) > 0 ||
+                               (reseal->greeting.has & HAS_CREDENTIALS));
 }
 
-static const struct step {
+static bool has_hooks(const struct reseal *reseal)
+{
+    return reseal->sandbox &&
+           (reseal->greeting.has & (reseal->identity ? HAS_AFTER_FORK : HAS_AFTER_RESUME));
+}
+
+static bool thaws(const struct reseal *reseal)
+{
+    return !reseal->stays_frozen;
+}
+
+/* A step is either one request, which can travel in a chain, or has `run` and makes its own. */
+struct step {
     const char *name;
-    enum { ALWAYS, NEW_IDENTITY_ONLY, PARENT_SURVIVES_FAILURE } kind;
+    enum op op;
+    void (*put)(const struct reseal *reseal, struct writer *args);
+    bool (*needed)(const struct reseal *reseal); /* NULL for always */
+    int (*take)(struct reseal *reseal, struct reply *reply, struct error *err);
     int (*run)(struct reseal *reseal, struct error *err);
-} steps_in_order[] = {
-    { "hello", ALWAYS, step_hello },
-    { "entropy", ALWAYS, step_entropy },
-    { "clock", ALWAYS, step_clock },
-    { "identity", NEW_IDENTITY_ONLY, step_identity },
-    { "hostname", NEW_IDENTITY_ONLY, step_hostname },
-    { "init", NEW_IDENTITY_ONLY, step_init },
-    { "boot_id", NEW_IDENTITY_ONLY, step_boot_id },
-    { "machine-id", NEW_IDENTITY_ONLY, step_machine_id },
-    { "seed-files", NEW_IDENTITY_ONLY, step_seed_files },
-    { "ssh-host-keys", NEW_IDENTITY_ONLY, step_ssh_keys },
-    { "connections", ALWAYS, step_connections },
-    { "runtimes", PARENT_SURVIVES_FAILURE, step_runtimes },
-    { "credentials", PARENT_SURVIVES_FAILURE, step_credentials },
-    { "generation", ALWAYS, step_generation },
-    { "hooks", PARENT_SURVIVES_FAILURE, step_hooks },
-    { "thaw", ALWAYS, step_thaw },
+    bool parent_survives; /* its failure is only a warning for a sandbox that runs on */
+    bool works_unfrozen;  /* a workload that could not be frozen still gets it */
+    bool unreported;
 };
 
-/* Whether the step is one of those that a workload which could not be frozen still gets. */
-static bool works_unfrozen(const struct step *step)
+static const struct step reseal_steps[] = {
+    { "hello", OP_HELLO, .take = take_greeting },
+    { "entropy", OP_RESEED, put_entropy, .works_unfrozen = true },
+    { "clock", OP_CLOCK, put_clock, .works_unfrozen = true },
+    { "identity", OP_IDENTITY, put_identity, .needed = is_new },
+    { "hostname", OP_HOSTNAME, put_hostname, .needed = is_new },
+    /* This comes before the boot id, so that the /proc of systemd's namespace is covered too. */
+    { "init", OP_INIT, put_init, .needed = needs_init },
+    { "boot_id", OP_BOOT_ID, put_boot_id, .needed = is_new },
+    { "machine-id", OP_MACHINE_ID, put_machine_id, .needed = is_new },
+    { "seed-files", OP_SEED_FILES, .needed = is_new },
+    { "ssh-host-keys", OP_SSH_LIST, .needed = is_new, .take = replace_ssh_keys },
+    { "connections", OP_CONNECTIONS, .needed = has_connections },
+    { "runtimes", OP_RUNTIMES, put_runtimes, .parent_survives = true },
+    { "credentials", OP_CREDENTIALS, .needed = has_credentials, .run = renew_credentials,
+      .parent_survives = true, .works_unfrozen = true },
+    { "generation", OP_GENERATION, .needed = NULL },
+    { "hooks", OP_HOOKS, .needed = has_hooks, .run = run_hooks, .parent_survives = true },
+    { "thaw", OP_THAW, .needed = thaws },
+    { NULL },
+};
+
+/* The time that was sent with the hello is old by as long as the new VM took to answer that. */
+static const struct step thaw_steps[] = {
+    { "clock", OP_CLOCK, put_clock_forward, has_chains, .unreported = true },
+    { "thaw", OP_THAW, .needed = NULL },
+    { NULL },
+};
+
+static bool is_due(const struct reseal *reseal, const struct step *step)
 {
-    return step->run == step_entropy || step->run == step_clock || step->run == step_credentials;
+    /* A workload that ran all along was never captured, unless it was saved as it ran. */
+    if (!reseal->greeting.frozen && !(reseal->options.unfrozen && step->works_unfrozen))
+        return false;
+    return !step->needed || step->needed(reseal);
+}
+
+/* Chains the requests from `first` on, as far as the next step that the host runs itself. */
+static void make_chain(struct reseal *reseal, const struct step *first)
+{
+    g_clear_pointer(&reseal->chain, agent_chain_free);
+    reseal->chain = agent_chain_new(reseal->agent);
+    for (const struct step *step = first; step->name; step++) {
+        AUTO(writer_clear) struct writer args = { 0 };
+
+        if (!is_due(reseal, step))
+            continue;
+        if (step != first && (step->run || !has_chains(reseal)))
+            break;
+        if (step->put)
+            step->put(reseal, &args);
+        if (step->op == OP_HELLO)
+            agent_chain_add_hello(reseal->chain,
+                                  reseal->options.same_agent ? GUEST_SAME : reseal->peer);
+        else
+            agent_chain_add(reseal->chain, step->op, &args);
+    }
+    reseal->boundary_us = clock_monotonic_us();
+}
+
+/* Sets `*end_us` on success. The first request of a chain is never skipped. */
+static int request(struct reseal *reseal, const struct step *step, int64_t *end_us,
+                   struct error *err)
+{
+    AUTO(reply_clear) struct reply reply = { 0 };
+    int result = CHAIN_SKIPPED;
+
+    if (step->op == OP_HELLO && reseal->options.unfrozen && freeze_late(reseal, err) < 0)
+        return -1;
+    if (reseal->chain && !agent_chain_is_over(reseal->chain))
+        result = agent_chain_next(reseal->chain, step_wait(reseal), &reply, err);
+    if (result == CHAIN_SKIPPED) {
+        make_chain(reseal, step);
+        result = agent_chain_next(reseal->chain, step_wait(reseal), &reply, err);
+    }
+    if (result < 0 || (step->take && step->take(reseal, &reply, err) < 0))
+        return -1;
+    *end_us = MAX(reply.arrived_us, reseal->boundary_us);
+    return 0;
+}
+
+static int run_step(struct reseal *reseal, const struct step *step, struct error *err)
+{
+    int64_t end_us = 0;
+    int result = step->run ? step->run(reseal, err) : request(reseal, step, &end_us, err);
+
+    end_us = end_us ? end_us : clock_monotonic_us();
+    if (result == 0 && reseal->report->steps && !step->unreported)
+        json_array_append_new(reseal->report->steps,
+                              json_pack("{s:s, s:f}", "name", step->name, "ms",
+                                        (double)(end_us - reseal->boundary_us) / 1000));
+    reseal->boundary_us = end_us;
+    return result;
 }
 
 /* Returns 0 if the reseal goes on. */
@@ -282,9 +367,9 @@ static int step_failed(const struct reseal *reseal, const struct step *step, str
 
     bool survives =
         reseal->peer == GUEST_RESTORED
-            ? (reseal->options.evicted && step->run == step_hooks) ||
-                  (reseal->options.unfrozen && !reseal->greeting.frozen && works_unfrozen(step))
-            : step->kind == PARENT_SURVIVES_FAILURE;
+            ? (reseal->options.evicted && step->op == OP_HOOKS) ||
+                  (reseal->options.unfrozen && !reseal->greeting.frozen && step->works_unfrozen)
+            : step->parent_survives;
     if (!survives)
         return -1;
     error_set(err, err->kind, "sandbox %s runs on, but its %s", reseal->sandbox->record.id,
@@ -294,30 +379,20 @@ static int step_failed(const struct reseal *reseal, const struct step *step, str
     return 0;
 }
 
-static int run_from(struct reseal *reseal, size_t first, struct error *err)
+static int run_steps(struct reseal *reseal, const struct step *steps, struct error *err)
 {
-    reseal->agent = reseal->vm->agent;
-    for (size_t i = first; i < COUNT_OF(steps_in_order); i++) {
-        const struct step *step = &steps_in_order[i];
-        int64_t start_us = clock_monotonic_us();
+    int result = 0;
 
-        if (step->kind == NEW_IDENTITY_ONLY && !reseal->identity)
-            continue;
-        /* A workload that ran all along was never captured, unless it was saved as it ran. */
-        if (i > first && !reseal->greeting.frozen &&
-            !(reseal->options.unfrozen && works_unfrozen(step)))
-            continue;
-        reseal->wait = wait_for_ms(reseal->timeout_ms);
-        int result = step->run(reseal, err);
-        if (result < 0 && step_failed(reseal, step, err) < 0)
-            return -1;
-        if (result == 0 && reseal->report->steps)
-            json_array_append_new(reseal->report->steps, json_pack("{s:s, s:f}", "name", step->name,
-                                                                   "ms", clock_ms_since(start_us)));
-    }
-    if (!reseal->stays_frozen)
+    reseal->agent = reseal->vm->agent;
+    reseal->greeting = (struct greeting){ .frozen = true };
+    reseal->boundary_us = clock_monotonic_us();
+    for (const struct step *step = steps; result == 0 && step->name; step++)
+        if (is_due(reseal, step) && run_step(reseal, step, err) < 0)
+            result = step_failed(reseal, step, err);
+    g_clear_pointer(&reseal->chain, agent_chain_free);
+    if (result == 0 && !reseal->stays_frozen)
         agent_conn_open_gate(reseal->agent);
-    return 0;
+    return result;
 }
 
 int reseal_new(struct supervisor *supervisor, struct sandbox *sandbox,
@@ -327,6 +402,7 @@ int reseal_new(struct supervisor *supervisor, struct sandbox *sandbox,
     struct reseal reseal = {
         .config = supervisor->config,
         .credentials = supervisor->credentials,
+        .ssh_keys = supervisor->ssh_keys,
         .vm = &sandbox->vm,
         .sandbox = sandbox,
         .spec = &sandbox->record.spec,
@@ -339,7 +415,7 @@ int reseal_new(struct supervisor *supervisor, struct sandbox *sandbox,
     };
 
     json_object_set_new(identity, "epoch", json_integer(options.epoch));
-    return run_from(&reseal, 0, err);
+    return run_steps(&reseal, reseal_steps, err);
 }
 
 int reseal_thaw(struct supervisor *supervisor, struct sandbox *sandbox,
@@ -353,7 +429,7 @@ int reseal_thaw(struct supervisor *supervisor, struct sandbox *sandbox,
         .timeout_ms = supervisor->config->reseal_timeout_ms,
     };
 
-    return run_from(&reseal, COUNT_OF(steps_in_order) - 1, err);
+    return run_steps(&reseal, thaw_steps, err);
 }
 
 int reseal_same(struct supervisor *supervisor, struct sandbox *sandbox, enum guest_kind peer,
@@ -371,7 +447,7 @@ int reseal_same(struct supervisor *supervisor, struct sandbox *sandbox, enum gue
         .timeout_ms = SAME_STEP_TIMEOUT_MS,
     };
 
-    return run_from(&reseal, 0, err);
+    return run_steps(&reseal, reseal_steps, err);
 }
 
 int reseal_uncaptured(struct sandbox *sandbox, struct error *err)
@@ -406,5 +482,5 @@ int reseal_warm_up(const struct config *config, struct vm *vm, const struct spec
         .timeout_ms = config->reseal_timeout_ms,
     };
 
-    return run_from(&reseal, 0, err);
+    return run_steps(&reseal, reseal_steps, err);
 }

@@ -9,6 +9,7 @@
 #include "sandbox/lifecycle.h"
 #include "sandbox/pool.h"
 #include "sandbox/reseal.h"
+#include "sandbox/ssh_key.h"
 #include "sandbox/states.h"
 
 #include <sys/eventfd.h>
@@ -176,6 +177,7 @@ struct supervisor *supervisor_new(struct artifacts *artifacts, struct error *err
         .sandboxes = sandbox_table_new(),
         .pool = pool_new(artifacts, alarm),
         .credentials = credentials_new(artifacts->config, artifacts->catalog, artifacts->home->dir),
+        .ssh_keys = ssh_key_stock_new(),
         .alarm = alarm,
     };
     artifacts->users = (struct artifact_users){ list_uses, forget_artifact, supervisor };
@@ -192,6 +194,7 @@ void supervisor_free(struct supervisor *supervisor)
 {
     supervisor_stop(supervisor);
     pool_free(supervisor->pool);
+    ssh_key_stock_free(supervisor->ssh_keys);
     credentials_free(supervisor->credentials);
     sandbox_table_free(supervisor->sandboxes);
     closep(&supervisor->alarm);

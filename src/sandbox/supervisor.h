@@ -21,6 +21,7 @@ struct supervisor {
     struct sandbox_table *sandboxes;
     struct pool *pool;
     struct credentials *credentials;
+    struct ssh_key_stock *ssh_keys;
     struct ownership_ops *ownership; /* NULL outside a cluster */
     int alarm; /* an eventfd that is written when a sandbox needs the reaper's attention */
 };

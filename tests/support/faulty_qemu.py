@@ -6,7 +6,8 @@ The folder $FAULTS holds plan.json:
   exit    a message to fail with at once
   replace [OPTION, VALUE] gives that option another value
   agents  a rule for each of the next restored VMs, applied to the host's requests with one op:
-          skip (claim success), drop (never answer), break (the agent gets nonsense),
+          skip (a request that changes nothing takes its place), drop (never answer),
+          break (the agent gets nonsense),
           hold (delay the answer until the file "release" exists),
           before, after (slip a command in around it),
           hostile (hostile_agent.py takes the agent's place)
@@ -22,7 +23,7 @@ import sys
 import time
 from pathlib import Path
 
-from protocol import OP_START, REPLY_OK, first_frame, frame, start_payload
+from protocol import OP_CHAINED, OP_LIST, OP_START, first_frame, frame, start_payload
 
 FOLDER = Path(os.environ["FAULTS"])
 
@@ -33,9 +34,9 @@ def start_frame(argv):
 
 def apply(rule, request, host, guest):
     kind, number = struct.unpack(">BI", request[:5])
-    action = rule["action"] if kind == rule["op"] else None
+    action = rule["action"] if kind & ~OP_CHAINED == rule["op"] else None
     if action == "skip":
-        host.sendall(frame(REPLY_OK, number))
+        guest.sendall(frame(OP_LIST | kind & OP_CHAINED, number))
     elif action == "break":
         guest.sendall(frame(kind, number, b"\xff"))
     elif action == "before":

@@ -14,6 +14,7 @@ import time
 
 from protocol import (
     MAX_PAYLOAD,
+    OP_CHAINED,
     OP_CLOSE_STDIN,
     OP_CURSOR,
     OP_FREEZE,
@@ -77,6 +78,7 @@ class Agent:
 
     def on_request(self, request):
         op, number = struct.unpack(">BI", request[:5])
+        op &= ~OP_CHAINED
         path = self.folder / "mood.json"
         mood = json.loads(path.read_text()) if path.exists() else None
         if mood != self.mood:
