@@ -15,7 +15,7 @@ from bare import format_disk, warm_up
 # As in src/vmm/firecracker/fc_config.c.
 BOOT_ARGUMENTS = (
     "console=ttyS0 panic=-1 reboot=k no_timer_check pci=off swiotlb=noforce i8042.noaux "
-    "i8042.nokbd RAMET_VSOCK=1 quiet"
+    "i8042.nokbd tsc=nowatchdog RAMET_VSOCK=1 quiet"
 )
 AGENT_PORT = 700
 

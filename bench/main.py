@@ -28,6 +28,7 @@ from services import measure_dockerfile, measure_stack
 from starts import measure_loads, measure_runs, size_costs
 from store import measure_format, measure_later_saves, measure_scale
 from trials import measure_harbor, measure_rollback
+from wakeups import measure_wakeups
 
 SETTINGS = "[pool]\nready = 0\n[builds]\nnetwork = none\n[images]\nmirror = 127.0.0.1:9\n"
 BACKEND_PARTS = [
@@ -39,6 +40,7 @@ BACKEND_PARTS = [
     "run",
     "large",
     "idle",
+    "wakeups",
     "download",
     "disk",
 ]
@@ -108,6 +110,7 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         "run": lambda: measure_runs(template, 4 * rounds),
         "large": lambda: measure_large(2 * rounds),
         "idle": lambda: [measure_idle(template)],
+        "wakeups": lambda: measure_wakeups(template),
         "download": lambda: (
             [measure_download(template, rounds)] if isinstance(template, QemuTemplate) else []
         ),

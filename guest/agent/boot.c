@@ -101,6 +101,16 @@ int boot_await_file(const char *pattern, const char *content, char *path, size_t
     return error_set(err, ERROR_TIMEOUT, "the device %s did not appear", pattern);
 }
 
+/*
+ * These timers would wake an idle guest, and so its VMM. The kernel still compacts memory when an
+ * allocation needs it. A kernel need not have either setting.
+ */
+static void stop_periodic_work(void)
+{
+    io_write_text(AT_FDCWD, "/proc/sys/vm/compaction_proactiveness", "0");
+    io_write_text(AT_FDCWD, "/proc/sys/kernel/watchdog", "0");
+}
+
 int boot_enter_root(struct error *err)
 {
     const struct rlimit files = { .rlim_cur = 65536, .rlim_max = 1048576 };
@@ -123,5 +133,6 @@ int boot_enter_root(struct error *err)
         identity_prepare(networked, err) < 0 || runtimes_prepare(runtime, err) < 0)
         return -1;
     modules_prepare(disk);
+    stop_periodic_work();
     return 0;
 }

@@ -123,15 +123,25 @@ int cgroup_move_into_workload(pid_t pid, const char *name)
 int cgroup_create(uint64_t number, struct error *err)
 {
     struct path path = command_path(number, "");
+    int fd = openat(root, path.text, O_PATH | O_CLOEXEC);
 
+    if (fd >= 0)
+        return fd;
     /* The workload may have removed this cgroup while it was empty. */
     if (mkdirat(root, path.text, 0755) < 0 && mkdirat(root, COMMANDS, 0755) == 0) {
         io_write_text(root, COMMANDS "/cgroup.subtree_control", "+memory");
         mkdirat(root, path.text, 0755);
     }
-
-    int fd = openat(root, path.text, O_PATH | O_CLOEXEC);
+    fd = openat(root, path.text, O_PATH | O_CLOEXEC);
     return fd < 0 ? error_sys(err, errno, "create the cgroup %s", path.text) : fd;
+}
+
+bool cgroup_workload_is_empty(void)
+{
+    char events[64];
+
+    io_read_text(root, CGROUP_WORKLOAD "/cgroup.events", events, sizeof(events));
+    return strstr(events, "populated 0");
 }
 
 int cgroup_kill(uint64_t number)

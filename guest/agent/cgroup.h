@@ -28,7 +28,9 @@ int cgroup_root(void);
 int cgroup_enter_namespace(void);
 int cgroup_move_into_workload(pid_t pid, const char *name);
 
-/* Creates a command's cgroup. The caller closes the result, which is for CLONE_INTO_CGROUP. */
+bool cgroup_workload_is_empty(void);
+
+/* Opens or creates a command's cgroup. The caller closes the result, for CLONE_INTO_CGROUP. */
 int cgroup_create(uint64_t number, struct error *err);
 
 /* Both reach every process in a command's cgroup, without waiting. A failure sets errno. */

@@ -172,7 +172,8 @@ struct command *commands_start(struct commands *commands, const struct command_r
     *command = (struct command){
         .next = commands->first,
         .key = request->key,
-        .cgroup = ++commands->last_cgroup | (request->beside_workload ? CGROUP_BESIDE_WORKLOAD : 0),
+        .cgroup = request->beside_workload ? ++commands->last_cgroup_beside | CGROUP_BESIDE_WORKLOAD
+                                           : ++commands->last_cgroup,
         .readers = { .all[0].key = request->reader_key, .count = request->reader_key != 0 },
         .deadline_ms =
             request->timeout_ms ? clock_monotonic_ms() + (int64_t)request->timeout_ms : 0,
@@ -192,6 +193,14 @@ struct command *commands_start(struct commands *commands, const struct command_r
     put_texts(&command->note, request->shown_environment);
     commands->first = command;
     return TAKE(command);
+}
+
+void commands_prepare_next(const struct commands *commands)
+{
+    struct error ignored; /* the command's start tries again */
+    int cgroup = cgroup_create(commands->last_cgroup + 1, &ignored);
+
+    closep(&cgroup);
 }
 
 struct command *commands_find(const struct commands *commands, uint64_t key)
@@ -388,6 +397,15 @@ static void forget_old(struct commands *commands)
     }
 }
 
+/* Returns false while the command or any of its descendants is left. */
+static bool remove_cgroup(struct command *command)
+{
+    if (!command->cgroup || !(command->end & END_EXITED) || !cgroup_remove(command->cgroup))
+        return false;
+    command->cgroup = 0;
+    return true;
+}
+
 void commands_service(struct commands *commands, const struct pollfd *fds, bool child_exited)
 {
     for (struct command *command = commands->first; command; command = command->next) {
@@ -408,16 +426,28 @@ void commands_service(struct commands *commands, const struct pollfd *fds, bool 
 
     if (child_exited)
         reap(commands);
+    commands->has_exits |= child_exited;
     for (struct command *command = commands->first; command; command = command->next) {
         if (terminal_is_draining(command))
             drain_terminal(command);
-        if (command->cgroup && (command->end & END_EXITED) && (child_exited || command->killed) &&
-            cgroup_remove(command->cgroup))
-            command->cgroup = 0;
-        if (deadline_applies(command) && clock_monotonic_ms() >= command->deadline_ms) {
+        if (deadline_applies(command) && clock_monotonic_ms() >= command->deadline_ms &&
+            !remove_cgroup(command)) {
             command->end |= END_TIMED_OUT;
             command_kill(command);
         }
     }
     forget_old(commands);
+}
+
+bool commands_tidy(struct commands *commands)
+{
+    bool removed = false;
+
+    for (struct command *command = commands->first; command; command = command->next)
+        if ((commands->has_exits || command->killed) && remove_cgroup(command))
+            removed = true;
+    commands->has_exits = false;
+    if (removed)
+        forget_old(commands);
+    return removed;
 }

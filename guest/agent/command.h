@@ -39,6 +39,8 @@ struct command {
 struct commands {
     struct command *first;
     uint64_t last_cgroup;
+    uint64_t last_cgroup_beside;
+    bool has_exits; /* a process has ended since the last commands_tidy */
 };
 
 struct command_request {
@@ -93,3 +95,12 @@ void commands_abandon(struct commands *commands);
  */
 size_t commands_fill_poll(const struct commands *commands, struct pollfd *fds, int *timeout_ms);
 void commands_service(struct commands *commands, const struct pollfd *fds, bool child_exited);
+
+/*
+ * Removes the cgroups of commands that have ended, and returns whether there were any. This is
+ * slow, so call it after the replies have been sent.
+ */
+bool commands_tidy(struct commands *commands);
+
+/* Creates the next command's cgroup now, so that the copies of a capture need not each do it. */
+void commands_prepare_next(const struct commands *commands);

@@ -7,11 +7,13 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/openat2.h>
 #include <linux/random.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <time.h>
 
 #define RUN "/run/ramet"
@@ -22,6 +24,11 @@
 #define SSH_KEY_SUFFIX "_key"
 
 enum { ENTROPY_MAX_BYTES = 256, SSH_MAX_KEYS = 16 };
+
+static const char *const seed_files[] = {
+    "/var/lib/systemd/random-seed", "/var/lib/urandom/random-seed",    "/var/lib/random-seed",
+    "/var/lib/seedrng/seed.credit", "/var/lib/seedrng/seed.no-credit",
+};
 
 int identity_rewrite(const char *path, const char *text, const char *ending, mode_t mode,
                      struct error *err)
@@ -121,14 +128,9 @@ int identity_set_machine_id(const char *id, struct error *err)
 
 int identity_remove_seed_files(struct error *err)
 {
-    static const char *const paths[] = {
-        "/var/lib/systemd/random-seed", "/var/lib/urandom/random-seed",    "/var/lib/random-seed",
-        "/var/lib/seedrng/seed.credit", "/var/lib/seedrng/seed.no-credit",
-    };
-
-    for (size_t i = 0; i < COUNT_OF(paths); i++)
-        if (access(paths[i], F_OK) == 0 && unlink(paths[i]) < 0)
-            return error_sys(err, errno, "remove %s", paths[i]);
+    for (size_t i = 0; i < COUNT_OF(seed_files); i++)
+        if (access(seed_files[i], F_OK) == 0 && unlink(seed_files[i]) < 0)
+            return error_sys(err, errno, "remove %s", seed_files[i]);
     return 0;
 }
 
@@ -158,6 +160,36 @@ int identity_list_ssh_keys(struct writer *reply, struct error *err)
     }
     put_texts(reply, list);
     return 0;
+}
+
+/* Fails at any mount on the way, since its FUSE server may be frozen. */
+static int open_in_root_filesystem(const char *path)
+{
+    const struct open_how how = { .flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_XDEV };
+
+    return (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof(how));
+}
+
+static bool is_surely_missing(const char *path)
+{
+    AUTO(closep) int fd = open_in_root_filesystem(path);
+
+    return fd < 0 && errno == ENOENT;
+}
+
+bool identity_has_secret_files(void)
+{
+    AUTO(writer_clear) struct writer list = { 0 };
+    AUTO(closep) int ssh = open_in_root_filesystem(SSH_DIR);
+    struct error ignored;
+
+    if (ssh < 0 ? errno != ENOENT
+                : identity_list_ssh_keys(&list, &ignored) < 0 || list.size > sizeof(uint32_t))
+        return true;
+    for (size_t i = 0; i < COUNT_OF(seed_files); i++)
+        if (!is_surely_missing(seed_files[i]))
+            return true;
+    return false;
 }
 
 int identity_set_ssh_key(const char *type, const char *private_key, const char *public_key,

@@ -29,6 +29,8 @@ int identity_set_ssh_key(const char *type, const char *private_key, const char *
                          struct error *err);
 int identity_next_generation(struct error *err);
 
+/* False only if there is surely no seed file and no SSH host key. */
+bool identity_has_secret_files(void);
 bool identity_has_credentials(void);
 
 /* Makes /run/ramet/credentials contain exactly the files in the arguments of OP_CREDENTIALS. */

@@ -64,6 +64,11 @@ static int run_reseal_step(struct guest *guest, uint8_t op, struct reader *args,
     if (!guest->frozen && op != OP_SSH_KEY && op != OP_RESEED && op != OP_CLOCK &&
         op != OP_CREDENTIALS)
         return error_set(err, ERROR_CONFLICT, "the workload is not frozen");
+    if (guest->no_secret_files && (op == OP_SEED_FILES || op == OP_SSH_LIST)) {
+        if (op == OP_SSH_LIST)
+            put_texts(reply, NULL);
+        return 0;
+    }
 
     switch (op) {
     case OP_RESEED:
@@ -121,17 +126,27 @@ static int freeze_at_rest(struct guest *guest, struct error *err)
     return result;
 }
 
+static bool has_secret_files(void)
+{
+    IN_WORKLOADS_ROOT;
+
+    return identity_has_secret_files();
+}
+
 static int op_freeze(struct guest *guest, struct reader *args, struct writer *reply,
                      struct error *err)
 {
     bool sync = args->size > 0 && get_u8(args);
-    int result = freeze_at_rest(guest, err);
 
+    commands_prepare_next(&guest->commands);
+
+    int result = freeze_at_rest(guest, err);
     guest->has = (hooks_exist(HOOKS_AFTER_FORK) ? HAS_AFTER_FORK : 0) |
                  (hooks_exist(HOOKS_AFTER_RESUME) ? HAS_AFTER_RESUME : 0) |
                  (identity_has_credentials() ? HAS_CREDENTIALS : 0);
     if (result < 0)
         return -1;
+    guest->no_secret_files = !has_secret_files();
     guest->runtimes.frozen_at_ms = clock_wall_ms();
     guest->has |= connections_scan(&guest->scan) ? HAS_CONNECTIONS : 0;
     for (size_t i = 0; i < guest->scan.count; i++)
@@ -148,6 +163,8 @@ static int op_freeze(struct guest *guest, struct reader *args, struct writer *re
 int ops_run(struct guest *guest, uint8_t op, struct reader *args, struct writer *reply,
             struct error *err)
 {
+    if (op == OP_THAW || op == OP_HOOKS || op == OP_SSH_KEY || op == OP_FREEZE)
+        guest->no_secret_files = false;
     if (op >= OP_RESEED && op <= OP_CREDENTIALS)
         return run_reseal_step(guest, op, args, reply, err);
     if (op >= OP_READ && op <= OP_CURSOR && op != OP_LIST)

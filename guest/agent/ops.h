@@ -14,6 +14,8 @@ struct guest {
     struct usage usage;
     uint32_t has; /* HAS_* */
     bool frozen;
+    /* The freeze found no seed file and no SSH host key, and nothing has run since. */
+    bool no_secret_files;
 };
 
 /*

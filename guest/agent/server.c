@@ -10,6 +10,7 @@
 #include <limits.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 
@@ -19,7 +20,6 @@
 enum {
     LISTEN_BACKLOG = 8,
     READ_BYTES = 128 * 1024,
-    HOST_RECHECK_MS = 20,
     /* To bound memory, waiting requests are not retried while this much is unsent. */
     SEND_BACKLOG_BYTES = 1024 * 1024,
 };
@@ -30,6 +30,7 @@ enum { SLOT_PORT, SLOT_LISTENER, SLOT_SIGNALS, SLOT_DEVICES, SLOT_COMMANDS };
 struct channel {
     int stream;   /* non-blocking; -1 between connections */
     int listener; /* -1 for a virtio-serial port */
+    int changes;  /* an edge-triggered epoll of the virtio-serial port, or -1 */
 };
 
 struct waiting {
@@ -46,8 +47,8 @@ struct server {
     int devices;
     bool greeted; /* false from a freeze until the next hello, which makes the freeze a barrier */
     /*
-     * The host has closed the virtio-serial port. Such a port always polls as ready, so it is left
-     * out of the poll and read on a timer.
+     * The host has closed the virtio-serial port. Such a port always polls as ready, so
+     * `channel.changes` is polled in its place.
      */
     bool host_away;
     bool chain_goes_on; /* the next request may run if it has OP_CHAINED */
@@ -72,7 +73,11 @@ static int open_port(struct channel *channel, struct error *err)
     *strrchr(path, '/') = '\0';
     snprintf(device, sizeof(device), "/dev%s", strrchr(path, '/'));
     channel->stream = open(device, O_RDWR | O_CLOEXEC | O_NONBLOCK);
-    return channel->stream < 0 ? error_sys(err, errno, "open %s", device) : 0;
+    if (channel->stream < 0 || (channel->changes = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
+        epoll_ctl(channel->changes, EPOLL_CTL_ADD, channel->stream,
+                  &(struct epoll_event){ .events = EPOLLIN | EPOLLET }) < 0)
+        return error_sys(err, errno, "open %s", device);
+    return 0;
 }
 
 static int channel_open(struct channel *channel, struct error *err)
@@ -81,7 +86,7 @@ static int channel_open(struct channel *channel, struct error *err)
                                          .svm_cid = VMADDR_CID_ANY,
                                          .svm_port = AGENT_VSOCK_PORT };
 
-    *channel = (struct channel){ .stream = -1, .listener = -1 };
+    *channel = (struct channel){ .stream = -1, .listener = -1, .changes = -1 };
     if (!boot_uses_vsock())
         return open_port(channel, err);
     channel->listener = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -297,6 +302,19 @@ static void receive(struct server *server)
     writer_consume(&server->in, used);
 }
 
+/* Repeats until no request is answered, since a flush can end the backlog that delayed them. */
+static void answer_waiting(struct server *server)
+{
+    size_t before;
+
+    do {
+        flush(server);
+        before = server->waiting_count;
+        if (server->greeted)
+            retry_waiting(server);
+    } while (server->waiting_count != before);
+}
+
 static int run_once(struct server *server, struct error *err)
 {
     struct pollfd *fds = server->fds;
@@ -304,10 +322,8 @@ static int run_once(struct server *server, struct error *err)
     int timeout_ms = server->guest.frozen ? -1 : usage_sample_if_due(&server->guest.usage);
     size_t count = SLOT_COMMANDS;
 
-    if (server->host_away)
-        timeout_ms = HOST_RECHECK_MS;
     fds[SLOT_PORT] = (struct pollfd){
-        .fd = server->host_away ? -1 : server->channel.stream,
+        .fd = server->host_away ? server->channel.changes : server->channel.stream,
         .events = POLLIN | (server->out_sent < server->out.size ? POLLOUT : 0),
     };
     fds[SLOT_LISTENER] = (struct pollfd){ .fd = server->channel.listener, .events = POLLIN };
@@ -317,6 +333,7 @@ static int run_once(struct server *server, struct error *err)
     if (poll(fds, count, timeout_ms) < 0)
         return errno == EINTR || errno == ENOMEM ? 0 : error_sys(err, errno, "poll");
 
+    usage_wake(&server->guest.usage);
     if (fds[SLOT_DEVICES].revents)
         devices_service(server->devices);
 
@@ -328,21 +345,15 @@ static int run_once(struct server *server, struct error *err)
         server->greeted = false;
         server->in.size = server->out.size = server->out_sent = 0;
         receive(server);
-    } else if (server->host_away || (fds[SLOT_PORT].revents & ~POLLOUT)) {
+    } else if (fds[SLOT_PORT].revents & ~POLLOUT) {
+        if (server->host_away)
+            epoll_wait(server->channel.changes, &(struct epoll_event){ 0 }, 1, 0);
         receive(server);
     }
 
-    /*
-     * This repeats until no request is answered, since a flush can end the backlog that delayed
-     * them.
-     */
-    size_t before;
-    do {
-        flush(server);
-        before = server->waiting_count;
-        if (server->greeted)
-            retry_waiting(server);
-    } while (server->waiting_count != before);
+    answer_waiting(server);
+    if (commands_tidy(&server->guest.commands))
+        answer_waiting(server);
     return 0;
 }
 

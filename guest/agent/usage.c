@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "base/wait.h"
+#include "guest/agent/cgroup.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -40,6 +41,11 @@ static uint64_t meminfo_bytes(const char *meminfo, const char *label)
     return line ? strtoull(line + strlen(label), NULL, 10) * 1024 : 0;
 }
 
+static const uint64_t *last_sample(const struct usage *usage)
+{
+    return usage->samples[(usage->count + USAGE_SAMPLES - 1) % USAGE_SAMPLES];
+}
+
 static void take_sample(struct usage *usage)
 {
     uint64_t *sample = usage->samples[usage->count++ % USAGE_SAMPLES];
@@ -66,14 +72,32 @@ int usage_sample_if_due(struct usage *usage)
     if (left_ms > 0)
         return (int)left_ms;
     take_sample(usage);
-    return USAGE_INTERVAL_MS;
+    usage->asleep = cgroup_workload_is_empty();
+    return usage->asleep ? -1 : USAGE_INTERVAL_MS;
+}
+
+void usage_wake(struct usage *usage)
+{
+    int64_t due = usage->asleep ? (clock_monotonic_ms() - usage->last_ms) / USAGE_INTERVAL_MS : 0;
+    uint64_t sample[USAGE_FIELDS];
+
+    usage->asleep = false;
+    if (due == 0)
+        return;
+    memcpy(sample, last_sample(usage), sizeof(sample));
+    sample[USAGE_CPU_PER_10000] = cpu_share(usage);
+    usage->last_ms += due * USAGE_INTERVAL_MS;
+    for (; due > 0; due--) {
+        sample[USAGE_WALL_MS] += USAGE_INTERVAL_MS;
+        if (due <= USAGE_SAMPLES)
+            memcpy(usage->samples[usage->count++ % USAGE_SAMPLES], sample, sizeof(sample));
+    }
 }
 
 void usage_put(struct usage *usage, uint64_t since_ms, struct writer *reply)
 {
-    const uint64_t *last = usage->samples[(usage->count + USAGE_SAMPLES - 1) % USAGE_SAMPLES];
-
-    if (last[USAGE_WALL_MS] < since_ms || clock_monotonic_ms() - usage->last_ms >= FRESH_MS)
+    if (last_sample(usage)[USAGE_WALL_MS] < since_ms ||
+        clock_monotonic_ms() - usage->last_ms >= FRESH_MS)
         take_sample(usage);
     for (size_t i = usage->count > USAGE_SAMPLES ? usage->count - USAGE_SAMPLES : 0;
          i < usage->count; i++)

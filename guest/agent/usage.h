@@ -12,10 +12,17 @@ struct usage {
     int64_t last_ms;
     uint64_t busy_ticks;
     uint64_t all_ticks;
+    bool asleep; /* the workload was empty at the last sample, and nothing has happened since */
 };
 
-/* Takes a sample if one is due. Returns the milliseconds until the next. */
+/*
+ * Takes a sample if one is due. Returns the milliseconds until the next, or -1 if the workload has
+ * no process. The use then cannot change, so the guest need not wake to measure it.
+ */
 int usage_sample_if_due(struct usage *usage);
+
+/* Adds the samples that fell due since a result of -1. Call it after each wait, before all else. */
+void usage_wake(struct usage *usage);
 
 /* Writes the reply to OP_USAGE. It first takes a sample if the last is old or before `since_ms`. */
 void usage_put(struct usage *usage, uint64_t since_ms, struct writer *reply);

@@ -20,6 +20,9 @@ enum {
     WAITING_INTERVAL_MS = 100, /* while a sandbox waits for room */
     /* No sandbox is suspended unless all together grew by more than floor / BLAMELESS_SHARE. */
     BLAMELESS_SHARE = 8,
+    /* While there is room, sandboxes are measured anew once floor / MOVED_SHARE came or went. */
+    MOVED_SHARE = 4 * BLAMELESS_SHARE,
+    MEASURE_INTERVAL_MS = 30 * 1000, /* and at least this often */
     /* Those that run on may together have grown by this share of what is still available. */
     TOLERATED_SHARE = 4,
 };
@@ -33,6 +36,10 @@ struct evictor {
     struct supervisor *supervisor;
     GThread *thread;
     int64_t next_reclaim_ms[RESOURCE_COUNT];
+    struct measured {
+        uint64_t available_bytes;
+        int64_t until_ms; /* 0 after a shortage */
+    } measured[RESOURCE_COUNT];
     bool blamed[RESOURCE_COUNT]; /* the sandboxes have caused the present shortage */
 
     struct chores *evictions; /* one at a time, since each may free enough */
@@ -68,7 +75,7 @@ static int compare_growth(const void *a, const void *b)
  * or last suspended. The largest comes first.
  */
 static GArray *measure_growth(struct supervisor *supervisor, const GPtrArray *sandboxes,
-                              enum resource resource, bool has_room)
+                              enum resource resource)
 {
     GArray *growths = g_array_new(FALSE, FALSE, sizeof(struct growth));
 
@@ -77,7 +84,7 @@ static GArray *measure_growth(struct supervisor *supervisor, const GPtrArray *sa
         uint64_t *before = &sandbox->baseline_bytes[resource];
         uint64_t now = sandbox_has_vmm(sandbox) ? use_of(supervisor, sandbox, resource) : 0;
 
-        if (has_room || !*before || now < *before)
+        if (!*before || now < *before)
             *before = now;
 
         const struct growth growth = { sandbox, now - *before };
@@ -85,6 +92,31 @@ static GArray *measure_growth(struct supervisor *supervisor, const GPtrArray *sa
     }
     g_array_sort(growths, compare_growth);
     return growths;
+}
+
+/*
+ * Measuring costs time for each sandbox, even an idle one. So while the host has room and its use
+ * stands still, the last measurements are kept, and only new sandboxes get one.
+ */
+static void note_baselines(struct evictor *evictor, const GPtrArray *sandboxes,
+                           enum resource resource, uint64_t available_bytes, uint64_t floor_bytes)
+{
+    struct measured *last = &evictor->measured[resource];
+    uint64_t moved_bytes =
+        MAX(available_bytes, last->available_bytes) - MIN(available_bytes, last->available_bytes);
+    bool stale = moved_bytes > floor_bytes / MOVED_SHARE || clock_monotonic_ms() >= last->until_ms;
+
+    if (stale)
+        *last = (struct measured){ available_bytes, clock_monotonic_ms() + MEASURE_INTERVAL_MS };
+    for (guint i = 0; i < sandboxes->len; i++) {
+        struct sandbox *sandbox = sandboxes->pdata[i];
+        uint64_t *baseline = &sandbox->baseline_bytes[resource];
+
+        if (!sandbox_has_vmm(sandbox))
+            *baseline = 0;
+        else if (stale || !*baseline)
+            *baseline = use_of(evictor->supervisor, sandbox, resource);
+    }
 }
 
 static void suspend_growers(struct evictor *evictor, const GArray *growths, enum resource resource,
@@ -158,14 +190,17 @@ static int64_t check_resource(struct evictor *evictor, enum resource resource)
     g_autoptr(GPtrArray) sandboxes = sandbox_table_list(supervisor->sandboxes);
     struct resource_stat level = reservations_measure(reservations, resource);
     bool has_room = level.available_bytes >= floor_bytes;
-    g_autoptr(GArray) growths = measure_growth(supervisor, sandboxes, resource, has_room);
+    g_autoptr(GArray) growths = has_room ? NULL : measure_growth(supervisor, sandboxes, resource);
     g_autofree char *shortage = reservations_describe(reservations, resource, &level);
 
+    if (!has_room)
+        evictor->measured[resource].until_ms = 0;
     if (!has_room && clock_monotonic_ms() >= evictor->next_reclaim_ms[resource]) {
         reclaim(evictor, resource, shortage);
         return 0;
     }
     if (has_room) {
+        note_baselines(evictor, sandboxes, resource, level.available_bytes, floor_bytes);
         evictor->next_reclaim_ms[resource] = 0;
         evictor->blamed[resource] = false;
         for (guint i = 0; i < sandboxes->len; i++)
@@ -198,12 +233,12 @@ static void *run(void *data)
     int64_t due_ms[RESOURCE_COUNT] = { 0 };
 
     do {
-        for (enum resource resource = 0; resource < RESOURCE_COUNT; resource++) {
-            int64_t now_ms = clock_monotonic_ms();
+        /* One reading for both, so that equal intervals end in one wake-up. */
+        int64_t now_ms = clock_monotonic_ms();
 
+        for (enum resource resource = 0; resource < RESOURCE_COUNT; resource++)
             if (now_ms >= due_ms[resource])
                 due_ms[resource] = now_ms + check_resource(evictor, resource);
-        }
     } while (rest_until(evictor, MIN(due_ms[RESOURCE_MEMORY], due_ms[RESOURCE_DISK])));
     return NULL;
 }

@@ -106,10 +106,11 @@ static struct booted_vm *boot_on(struct store *store, const struct spec *spec, i
     return TAKE(booted);
 }
 
+/* Without the sync, every sandbox would write out what the boot has changed. */
 static struct capture *capture_booted(struct store *store, struct vm *vm, struct error *err)
 {
-    return vm_freeze(vm, false, NULL, err) < 0 ? NULL
-                                               : vm_capture(vm, NULL, store->home->scratch, err);
+    return vm_freeze(vm, true, NULL, err) < 0 ? NULL
+                                              : vm_capture(vm, NULL, store->home->scratch, err);
 }
 
 struct capture *boot_cold(struct store *store, const struct spec *spec,

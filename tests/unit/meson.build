@@ -29,6 +29,7 @@ suites = {
   'record': [],
   'requirements': [],
   'risks': [],
+  'ssh_key': [],
   'text': [],
   'tree': [],
 }

@@ -145,6 +145,47 @@ static void test_a_call_that_is_given_up_is_cancelled(void **state G_GNUC_UNUSED
     greet(&pair);
 }
 
+static struct agent_chain *chain_of_three(const struct pair *pair)
+{
+    struct agent_chain *chain = agent_chain_new(pair->agent);
+
+    agent_chain_add(chain, OP_SEED_FILES, NULL);
+    agent_chain_add(chain, OP_GENERATION, NULL);
+    agent_chain_add(chain, OP_THAW, NULL);
+    return chain;
+}
+
+static void test_a_chain_is_sent_whole_and_answered_in_parts(void **state G_GNUC_UNUSED)
+{
+    AUTO(pair_clear) struct pair pair = pair_new();
+    AUTO(agent_chain_freep) struct agent_chain *chain = chain_of_three(&pair);
+    AUTO(reply_clear) struct reply reply = { 0 };
+    struct error err;
+
+    assert_fails(agent_chain_next(chain, wait_for_ms(1), NULL, &err) < 0, err, "in time");
+    expect(&pair, OP_SEED_FILES, NULL);
+    answer(&pair, REPLY_OK, expect(&pair, OP_GENERATION | OP_CHAINED, NULL), "\7", 1);
+    answer(&pair, REPLY_SKIPPED, expect(&pair, OP_THAW | OP_CHAINED, NULL), NULL, 0);
+
+    assert_int_equal(agent_chain_next(chain, wait_for_ms(30000), &reply, &err), 0);
+    assert_int_equal(get_u8(&reply.fields), 7);
+    assert_int_equal(agent_chain_next(chain, wait_for_ms(30000), NULL, &err), CHAIN_SKIPPED);
+    assert_true(agent_chain_is_over(chain));
+}
+
+static void test_a_chain_never_travels_without_its_first_request(void **state G_GNUC_UNUSED)
+{
+    AUTO(pair_clear) struct pair pair = pair_new();
+    AUTO(agent_chain_freep) struct agent_chain *chain = chain_of_three(&pair);
+    struct error err;
+
+    agent_conn_suspend(pair.agent);
+    assert_fails(agent_chain_next(chain, wait_for_ms(1), NULL, &err) < 0, err, "in time");
+    agent_conn_resume(pair.agent, -1);
+    agent_conn_notify(pair.agent, OP_LIST, NULL);
+    expect(&pair, OP_LIST, NULL);
+}
+
 static void test_a_guests_error_is_tamed(void **state G_GNUC_UNUSED)
 {
     AUTO(pair_clear) struct pair pair = pair_new();
@@ -182,6 +223,7 @@ static void test_an_error_always_says_something(void **state G_GNUC_UNUSED)
     } cases[] = {
         { REPLY_ERROR, 9, "gave no reason" },
         { REPLY_ERROR, 3, "malformed" },
+        { REPLY_SKIPPED, 0, "unknown type 0x82" },
         { OP_START, 9, "unknown type 0x20" },
     };
     AUTO(pair_clear) struct pair pair = pair_new();
@@ -246,6 +288,8 @@ int main(void)
         cmocka_unit_test(test_a_freeze_holds_new_calls_and_repeats_unanswered_ones),
         cmocka_unit_test(test_without_the_barrier_a_call_that_may_have_run_is_not_repeated),
         cmocka_unit_test(test_a_call_that_is_given_up_is_cancelled),
+        cmocka_unit_test(test_a_chain_is_sent_whole_and_answered_in_parts),
+        cmocka_unit_test(test_a_chain_never_travels_without_its_first_request),
         cmocka_unit_test(test_a_guests_error_is_tamed),
         cmocka_unit_test(test_a_huge_frame_ends_the_link),
         cmocka_unit_test(test_an_error_always_says_something),

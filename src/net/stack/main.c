@@ -132,7 +132,8 @@ static void turn(void)
     polled_count = SLOT_SOCKETS;
     slirp_pollfds_fill(slirp, &timeout_ms, add_poll, NULL);
 
-    int result = poll(polled, (nfds_t)polled_count, (int)timeout_ms);
+    /* libslirp asks for a whole second when none of its timers runs. */
+    int result = poll(polled, (nfds_t)polled_count, timeout_ms < 1000 ? (int)timeout_ms : -1);
     if (polled[SLOT_CONTROL].revents)
         exit(0);
     slirp_pollfds_poll(slirp, result < 0, get_events, NULL);

@@ -9,10 +9,13 @@
 #include "proto/protocol.h"
 #include "vmm/firecracker/fc_api.h"
 
-/* A kernel panic reboots through the keyboard controller, which makes Firecracker exit. */
+/*
+ * A kernel panic reboots through the keyboard controller, which makes Firecracker exit. The
+ * watchdog of the time stamp counter would wake an idle guest twice a second.
+ */
 #define KERNEL_ARGUMENTS                                                                  \
     "console=ttyS0 panic=-1 reboot=k no_timer_check pci=off swiotlb=noforce i8042.noaux " \
-    "i8042.nokbd " AGENT_VSOCK_VARIABLE "=1"
+    "i8042.nokbd tsc=nowatchdog " AGENT_VSOCK_VARIABLE "=1"
 
 enum { GUEST_CID = 3 };
 

@@ -29,8 +29,12 @@
     "qemu64,-svm,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+movbe,+rdtscp,+rdrand,+arat," \
     "+3dnow,+3dnowext"
 
-/* A kernel panic reboots by triple fault, and a reboot ends QEMU, so the daemon notices at once. */
-#define KERNEL_ARGUMENTS "console=ttyS0 panic=-1 reboot=t no_timer_check pci=lastbus=0"
+/*
+ * A kernel panic reboots by triple fault, and a reboot ends QEMU, so the daemon notices at once.
+ * The watchdog of the time stamp counter would wake an idle guest twice a second.
+ */
+#define KERNEL_ARGUMENTS \
+    "console=ttyS0 panic=-1 reboot=t no_timer_check tsc=nowatchdog pci=lastbus=0"
 
 /*
  * An emulated CPU does not speculate, and its time stamp counter is the host's, so it is equal on
