@@ -1,11 +1,14 @@
 """Runs ramet, and pairs its times with a baseline's."""
 
+import http.client
 import json
 import os
+import socket
 import statistics
 import subprocess
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,3 +58,26 @@ def in_turn(
     """The first round of each warms the host's caches, and is not counted."""
     pairs = [(ours(), bare()) for _ in range(rounds + 1)][1:]
     return Row(work, target, [pair[0] for pair in pairs], [pair[1] for pair in pairs])
+
+
+def daemon_pid() -> int:
+    return int(json.loads(ramet("version", "--json"))["daemon"]["pid"])
+
+
+def spares(method: str = "GET") -> dict[str, int]:
+    connection = http.client.HTTPConnection("ramet")
+    connection.sock = socket.socket(socket.AF_UNIX)
+    with closing(connection):
+        connection.sock.connect(str(home() / "daemon.sock"))
+        connection.request(method, "/ramet/v1/pool/spares")
+        return dict(json.load(connection.getresponse()))
+
+
+def settle() -> None:
+    """Waits out the teardown and the refills, which would otherwise slow the baseline."""
+    time.sleep(0.1)
+    while any(
+        one["ready"] < one["target"]
+        for one in (spares(), *json.loads(ramet("pool", "ls", "--json")))
+    ):
+        time.sleep(0.1)

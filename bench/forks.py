@@ -1,15 +1,13 @@
 """Forks, beside bare restores and a full save."""
 
-import json
 import re
-import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 from bare import Template, Vm
-from driver import Row, create, home, in_turn, ramet
+from driver import Row, create, home, in_turn, ramet, settle
 
 CHANGE_20_MIB = ("sh", "-c", "head -c 20M /dev/urandom >/dev/shm/changed")
 
@@ -21,6 +19,7 @@ def fork_to_first_command(parent: str, count: int) -> float:
         list(pool.map(lambda child: ramet("exec", child, "--", "true"), children))
     seconds = time.perf_counter() - start
     ramet("rm", *children)
+    settle()
     return seconds
 
 
@@ -38,18 +37,18 @@ def restore_to_first_command(template: Template, count: int) -> float:
     return seconds
 
 
-def capture_seconds(*change: str) -> tuple[float, float]:
-    """How long the parent was stopped, apart from the copy of its disk, and for that."""
+def capture_seconds(*change: str) -> float:
+    """How long the parent was stopped."""
     parent = create()
     ramet("exec", parent, "--", *change)
     ramet("rm", ramet("fork", parent).strip(), parent)
+    settle()
     return last_capture_seconds()
 
 
-def last_capture_seconds() -> tuple[float, float]:
+def last_capture_seconds() -> float:
     log = (home() / "daemon.log").read_text()
-    whole, copy = map(float, re.findall(r"guest for ([0-9.]+) ms, of which ([0-9.]+) ms", log)[-1])
-    return (whole - copy) / 1000, copy / 1000
+    return float(re.findall(r"stopped its guest for ([0-9.]+) ms", log)[-1]) / 1000
 
 
 def stopped_for_save(template: Template) -> float:
@@ -59,12 +58,12 @@ def stopped_for_save(template: Template) -> float:
         return min(vm.full_save_seconds(), vm.full_save_seconds())
 
 
-def measure_forks(template: Template, count: int, rounds: int) -> Row:
+def measure_forks(template: Template, count: int, target: float, rounds: int) -> Row:
     parent = create()
     ramet("exec", parent, "--", "true")
     row = in_turn(
         f"Fork to first command, {count} {'child' if count == 1 else 'children'}",
-        1.1,
+        target,
         rounds,
         lambda: fork_to_first_command(parent, count),
         lambda: restore_to_first_command(template, count),
@@ -78,21 +77,6 @@ def measure_stop(template: Template, rounds: int) -> Row:
         "Parent stopped, 20 MiB changed",
         0.1,
         rounds,
-        lambda: capture_seconds(*CHANGE_20_MIB)[0],
+        lambda: capture_seconds(*CHANGE_20_MIB),
         lambda: stopped_for_save(template),
     )
-
-
-def disk_copy_costs(rounds: int) -> str:
-    """A row of the table for Firecracker's copy of a disk."""
-    [method] = (
-        one["detail"]
-        for one in json.loads(ramet("doctor", "--json"))["checks"]
-        if one["name"] == "disk copies"
-    )
-    changes = (("true",), ("sh", "-c", "yes | head -c 100M >data; sync"))
-    times = (
-        statistics.median(capture_seconds(*change)[1] for _ in range(rounds)) for change in changes
-    )
-    kind = "Sparse copy" if "sparse" in method else "Reflink"
-    return f"| {kind} | {' | '.join(f'{1000 * seconds:.0f}' for seconds in times)} |"

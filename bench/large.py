@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from bare import Template
-from driver import Row, create, ramet
+from driver import Row, create, daemon_pid, ramet, settle, spares
 from forks import fork_to_first_command, last_capture_seconds
 from starts import MIB
 
@@ -42,15 +42,22 @@ def vmm_pid(sandbox: str) -> int:
     return int(json.loads(ramet("inspect", sandbox))["vmm_pid"])
 
 
+def family(pid: int) -> list[int]:
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(child) for one in lists for child in one.read_text().split()]
+    return [pid, *(one for child in children for one in family(child))]
+
+
 def all_pids() -> list[int]:
-    daemon = int(json.loads(ramet("version", "--json"))["daemon"]["pid"])
-    lists = Path(f"/proc/{daemon}/task").glob("*/children")
-    return [daemon, *(int(pid) for one in lists for pid in one.read_text().split())]
+    """The daemon, its VMMs and their disk servers, once the spare VMMs have gone."""
+    settle()
+    spares("DELETE")
+    return family(daemon_pid())
 
 
 def fork_and_pause_seconds(parent: str) -> tuple[float, float]:
     ramet("exec", parent, "--", "sh", "-c", CHANGE_A_LITTLE)
-    return fork_to_first_command(parent, 1), sum(last_capture_seconds())
+    return fork_to_first_command(parent, 1), last_capture_seconds()
 
 
 def measure_large(rounds: int) -> Iterator[Row]:

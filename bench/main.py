@@ -16,8 +16,9 @@ from bare_firecracker import FirecrackerTemplate
 from bare_qemu import QemuTemplate
 from cli import measure_cli
 from clients import measure_commands, memory_rows
+from costs import measure_bytes, measure_daemon_cpu
 from driver import HERE, RAMET, Row, create, daemon, home, ramet
-from forks import disk_copy_costs, measure_forks, measure_stop
+from forks import measure_forks, measure_stop
 from images import import_memory_rows, measure_import, measure_rebuild
 from large import measure_idle, measure_large
 from network import measure_download
@@ -42,11 +43,12 @@ BACKEND_PARTS = [
     "idle",
     "wakeups",
     "download",
-    "disk",
+    "bytes",
 ]
 ALL_PARTS = [
     *BACKEND_PARTS,
     "cli",
+    "cpu",
     "sdk",
     "load",
     "resave",
@@ -101,10 +103,13 @@ def backends() -> list[str]:
 
 
 def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[], Iterable[Row]]]:
+    one, many = (0.9, 0.9) if isinstance(template, QemuTemplate) else (1.2, 1.0)
     return {
-        "fork": lambda: [measure_forks(template, 1, 4 * rounds)],
-        "fork16": lambda: [measure_forks(template, 16, rounds)],
-        "fork100": lambda: [measure_forks(template, 100, max(1, rounds // 2))],
+        "fork": lambda: [measure_forks(template, 1, one, 4 * rounds)],
+        "fork16": lambda: [measure_forks(template, 16, many, rounds)],
+        "fork100": lambda: [measure_forks(template, 100, many, max(1, rounds // 2))],
+        "bytes": lambda: measure_bytes(rounds),
+        "cpu": lambda: [measure_daemon_cpu(folder, 4 * rounds)],
         "rollback": lambda: [measure_rollback(4 * rounds)],
         "stop": lambda: [measure_stop(template, 2 * rounds)],
         "run": lambda: measure_runs(template, 4 * rounds),
@@ -156,18 +161,6 @@ def print_memory(folder: Path) -> None:
             print(row, flush=True)
 
 
-def print_disk_copies(other_folder: str) -> None:
-    print("\n| Copy of a disk | Empty, ms | With 100 MiB, ms |\n|---|---|---|")
-    with daemon():
-        print(disk_copy_costs(3), flush=True)
-    with tempfile.TemporaryDirectory(dir=other_folder) as folder:
-        os.environ["RAMET_HOME"] = folder
-        (home() / "config.ini").write_text(SETTINGS)
-        with daemon():
-            ramet("setup")
-            print(disk_copy_costs(3))
-
-
 def describe_host() -> str:
     [model, *_] = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / (1 << 30)
@@ -186,7 +179,6 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=ALL_PARTS, default=ALL_PARTS, metavar="PART")
     parser.add_argument("--backend-only", action="store_true", help="only what depends on the VMM")
-    parser.add_argument("--other-folder", default="/dev/shm", help="a home without reflinks")
     parser.add_argument("--charts", type=Path, default=Path(RAMET).parent, help="a folder for them")
     options = parser.parse_args()
 
@@ -205,8 +197,6 @@ def main() -> None:
                 print_sizes()
             if "memory" in wanted:
                 print_memory(folder)
-            if "disk" in wanted and vmm == "firecracker":
-                print_disk_copies(options.other_folder)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import packs
 from bare import Template
-from driver import Row, create, home, in_turn, ramet
+from driver import Row, create, home, in_turn, ramet, settle
 from forks import restore_to_first_command
 
 MIB = 1 << 20
@@ -33,19 +33,12 @@ def run_true(expected_start: str) -> float:
     return seconds
 
 
-def settle() -> None:
-    """Waits out the teardown and the refill, which would otherwise slow the baseline."""
-    time.sleep(0.1)
-    while any(one["ready"] < one["target"] for one in json.loads(ramet("pool", "ls", "--json"))):
-        time.sleep(0.1)
-
-
 def measure_runs(template: Template, rounds: int) -> list[Row]:
     def bare() -> float:
         return restore_to_first_command(template, 1)
 
     ramet("rm", create())
-    empty = in_turn("`run -- true`, pool empty", 1.1, rounds, lambda: run_true("restore"), bare)
+    empty = in_turn("`run -- true`, pool empty", 0.9, rounds, lambda: run_true("restore"), bare)
     ramet("pool", "set", "base", "1")
     settle()
     pooled = in_turn("`run -- true` from the pool", 0.1, rounds, lambda: run_true("pool"), bare)

@@ -993,6 +993,21 @@ paths:
               $ref: "#/components/schemas/NewSandbox"
               properties: {count: {type: [integer, "null"], minimum: 0}}
       responses: *array
+  /ramet/v1/pool/spares:
+    get:
+      tags: [host]
+      summary: Count the spare VMMs
+      responses: &spares
+        "200":
+          description: How many are ready, how many the daemon aims at, and their private memory
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [ready, target, host_memory_bytes]
+                properties: {ready: {type: integer}, target: {type: integer}, host_memory_bytes: {type: integer}}
+        default: *error
+    delete: {tags: [host], summary: End the spare VMMs until sandboxes start again, responses: *spares}
   /ramet/v1/images:
     get: {tags: [host], summary: List images, responses: *array}
     post:

@@ -176,6 +176,7 @@ static const struct setting {
     { "pool", "ready", GLOBAL(pool_ready), 2, parse_ready },
     { "pool", "idle", GLOBAL(pool_idle_ms), 600000, parse_timeout },
     { "pool", "max_memory", GLOBAL(pool_max_bytes), GIB, parse_size },
+    { "pool", "spare_vmms", GLOBAL(spare_vmms), 32, parse_ready },
     { "fork", "allow_shared", GLOBAL(allow_shared), false, parse_switch },
     { "jail", "enabled", GLOBAL(jail_enabled), true, parse_switch },
     { "log", "format", GLOBAL(log_json), false, parse_log_format },

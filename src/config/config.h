@@ -52,6 +52,7 @@ struct config {
     int64_t pool_ready; /* pooled VMs for each image in recent use */
     int64_t pool_idle_ms;
     int64_t pool_max_bytes;
+    int64_t spare_vmms;
     int64_t allow_shared;
     int64_t jail_enabled;
     int64_t log_json;

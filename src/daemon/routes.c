@@ -105,6 +105,8 @@ const struct route api_routes[] = {
       NULL },
     { "GET", "/ramet/v1/pool", PLANE_CONTROL, ROUTE_ANY, handle_pool_list, NULL },
     { "PUT", "/ramet/v1/pool", PLANE_CONTROL, ROUTE_ANY, handle_pool_set, NULL },
+    { "GET", "/ramet/v1/pool/spares", PLANE_CONTROL, ROUTE_ANY, handle_spares, NULL },
+    { "DELETE", "/ramet/v1/pool/spares", PLANE_CONTROL, ROUTE_ANY, handle_spares_clear, NULL },
     { "GET", "/ramet/v1/images", PLANE_CONTROL, ROUTE_ANY, handle_image_list, NULL },
     { "POST", "/ramet/v1/images", PLANE_CONTROL, ROUTE_ANY, handle_image_import, NULL },
     { "PUT", "/ramet/v1/images", PLANE_CONTROL, ROUTE_ANY, handle_image_upload, spool_receive },

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <glib.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -31,3 +32,7 @@ uint64_t host_stats_private_bytes(pid_t pid);
 
 /* The private memory of the calling process, plus each memfd that it has open. */
 uint64_t host_stats_own_bytes(void);
+
+/* Whether the host's runnable threads, the caller among them, are no more than its CPUs just now.
+ */
+bool host_stats_has_idle_cpu(void);

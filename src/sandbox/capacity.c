@@ -3,6 +3,7 @@
 #include "base/lock.h"
 #include "base/text.h"
 #include "sandbox/pool.h"
+#include "sandbox/spares.h"
 
 /*
  * The memory that a boot needs. Each page that the boot touches exists twice, in the VMM and in the
@@ -17,7 +18,8 @@ static uint64_t private_bytes(void *data)
 {
     struct supervisor *supervisor = data;
     g_autoptr(GPtrArray) sandboxes = sandbox_table_list(supervisor->sandboxes);
-    uint64_t bytes = pool_totals(supervisor->pool).private_bytes;
+    uint64_t bytes = pool_totals(supervisor->pool).private_bytes +
+                     spares_totals(supervisor->spares).private_bytes;
 
     for (guint i = 0; i < sandboxes->len; i++)
         bytes += sandbox_private_bytes(sandboxes->pdata[i]);
@@ -44,6 +46,7 @@ void capacity_reclaim(struct supervisor *supervisor)
     size_t i;
 
     pool_reclaim(supervisor->pool);
+    spares_clear(supervisor->spares);
     /* Dropping memory that a sandbox shares frees nothing, and the next start loads a copy. */
     json_array_foreach (rows, i, row)
         if (!runs_from(sandboxes, json_get_text(row, "name")))

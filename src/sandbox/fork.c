@@ -8,6 +8,7 @@
 #include "sandbox/lifecycle.h"
 #include "sandbox/pause.h"
 #include "sandbox/services.h"
+#include "sandbox/start.h"
 #include "sandbox/states.h"
 #include "sandbox/suspend.h"
 
@@ -42,7 +43,7 @@ static int enter_running(const struct fork_job *job, struct sandbox *child, stru
 {
     LOCKED(&child->busy);
 
-    if (states_enter_running(job->supervisor, child, job->result->capture, ENTER_NEW, err) == 0)
+    if (start_sandbox(job->supervisor, child, job->result->capture, ENTER_NEW, err) == 0)
         return 0;
     states_enter_failed(job->supervisor, child, err);
     return -1;

@@ -11,6 +11,7 @@
 #include "sandbox/forwards.h"
 #include "sandbox/pool.h"
 #include "sandbox/services.h"
+#include "sandbox/start.h"
 #include "sandbox/states.h"
 #include "sandbox/suspend.h"
 
@@ -22,7 +23,7 @@ static int enter_afresh(struct supervisor *supervisor, struct sandbox *sandbox,
                         struct capture *from, struct error *err)
 {
     folder_remove(supervisor, sandbox); /* of an earlier attempt */
-    return states_enter_running(supervisor, sandbox, from, ENTER_NEW, err);
+    return start_sandbox(supervisor, sandbox, from, ENTER_NEW, err);
 }
 
 /*
@@ -37,7 +38,7 @@ static int start(struct supervisor *supervisor, struct sandbox *sandbox,
 
     if (use_pool && !sandbox_is_removed(sandbox) &&
         pool_take(supervisor->pool, origin, from, sandbox)) {
-        result->pooled = states_enter_running(supervisor, sandbox, from, ENTER_NEW, err) == 0;
+        result->pooled = start_sandbox(supervisor, sandbox, from, ENTER_NEW, err) == 0;
         if (result->pooled)
             return 0;
         log_warn("a VM from the pool failed: %s", err->message);

@@ -20,6 +20,8 @@ sources += files(
   'services.c',
   'shutdown.c',
   'ssh_key.c',
+  'spares.c',
+  'start.c',
   'startup.c',
   'states.c',
   'suspend.c',

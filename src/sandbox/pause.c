@@ -11,6 +11,7 @@
 #include "sandbox/freeze.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/recovery.h"
+#include "sandbox/start.h"
 #include "sandbox/states.h"
 #include "sandbox/suspend.h"
 #include "vm/snapshot_io.h"
@@ -268,8 +269,8 @@ static int restart(struct supervisor *supervisor, struct sandbox *sandbox,
     if (!capture)
         return -1;
 
-    int result = states_enter_running(supervisor, sandbox, capture,
-                                      resumes ? ENTER_RESUMED : ENTER_REBOOTED, err);
+    int result =
+        start_sandbox(supervisor, sandbox, capture, resumes ? ENTER_RESUMED : ENTER_REBOOTED, err);
     if (result < 0 && capture_wait(capture, err) < 0)
         folder_remove(supervisor, sandbox);
     return result;

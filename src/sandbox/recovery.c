@@ -2,6 +2,7 @@
 
 #include "base/lock.h"
 #include "sandbox/capacity.h"
+#include "sandbox/start.h"
 #include "sandbox/states.h"
 #include "vmm/layers.h"
 
@@ -41,8 +42,7 @@ static int boot_from(struct supervisor *supervisor, struct sandbox *sandbox, int
     AUTO(capture_unrefp)
     struct capture *capture =
         boot_cold_on_left_disk(supervisor->artifacts->store, &sandbox->record.spec, disk, err);
-    int result =
-        capture ? states_enter_running(supervisor, sandbox, capture, ENTER_REBOOTED, err) : -1;
+    int result = capture ? start_sandbox(supervisor, sandbox, capture, ENTER_REBOOTED, err) : -1;
     capacity_release(sandbox);
     return result;
 }

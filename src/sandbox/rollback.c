@@ -5,6 +5,7 @@
 #include "sandbox/capacity.h"
 #include "sandbox/folder.h"
 #include "sandbox/services.h"
+#include "sandbox/start.h"
 #include "sandbox/states.h"
 #include "sandbox/suspend.h"
 
@@ -29,7 +30,7 @@ static int restore(struct supervisor *supervisor, struct sandbox *sandbox,
 
     if (sandbox_state_is_paused(sandbox_state(sandbox)))
         folder_remove(supervisor, sandbox); /* of an earlier attempt */
-    return from ? states_roll_back(supervisor, sandbox, from, epoch, err) : -1;
+    return from ? start_roll_back(supervisor, sandbox, from, epoch, err) : -1;
 }
 
 /* Returns 1 if the snapshot has no memory, so that its disk was booted. */

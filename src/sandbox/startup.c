@@ -9,6 +9,7 @@
 #include "sandbox/lifecycle.h"
 #include "sandbox/pool.h"
 #include "sandbox/reseal.h"
+#include "sandbox/spares.h"
 #include "sandbox/ssh_key.h"
 #include "sandbox/states.h"
 
@@ -102,7 +103,9 @@ static void adopt(struct supervisor *supervisor, struct sandbox *sandbox)
         states_enter_failed(supervisor, sandbox, &err);
         return;
     }
+    g_mutex_lock(&sandbox->lock);
     states_publish_vm(sandbox);
+    g_mutex_unlock(&sandbox->lock);
     events_emit(supervisor->artifacts->events, EVENT_ADOPTED, sandbox_event(sandbox));
 }
 
@@ -159,6 +162,9 @@ static void forget_artifact(void *data, enum catalog_table table, const char *na
     struct supervisor *supervisor = data;
 
     pool_forget(supervisor->pool, table, name);
+    /* A spare keeps its image and its kernel's modules open, and so their space in use. */
+    if (table != CATALOG_SNAPSHOTS)
+        spares_clear(supervisor->spares);
 }
 
 struct supervisor *supervisor_new(struct artifacts *artifacts, struct error *err)
@@ -176,6 +182,7 @@ struct supervisor *supervisor_new(struct artifacts *artifacts, struct error *err
         .config = artifacts->config,
         .sandboxes = sandbox_table_new(),
         .pool = pool_new(artifacts, alarm),
+        .spares = spares_new(artifacts),
         .credentials = credentials_new(artifacts->config, artifacts->catalog, artifacts->home->dir),
         .ssh_keys = ssh_key_stock_new(),
         .alarm = alarm,
@@ -188,12 +195,14 @@ struct supervisor *supervisor_new(struct artifacts *artifacts, struct error *err
 void supervisor_stop(struct supervisor *supervisor)
 {
     pool_stop(supervisor->pool);
+    spares_stop(supervisor->spares);
 }
 
 void supervisor_free(struct supervisor *supervisor)
 {
     supervisor_stop(supervisor);
     pool_free(supervisor->pool);
+    spares_free(supervisor->spares);
     ssh_key_stock_free(supervisor->ssh_keys);
     credentials_free(supervisor->credentials);
     sandbox_table_free(supervisor->sandboxes);

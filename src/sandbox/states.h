@@ -5,28 +5,6 @@
 #include "sandbox/supervisor.h"
 #include "store/manifest.h"
 
-enum entry {
-    ENTER_NEW,         /* created or forked: a new identity and a new token */
-    ENTER_RESUMED,     /* from its own saved memory */
-    ENTER_REBOOTED,    /* from its own disk: the id and the token stay, the rest is new */
-    ENTER_ROLLED_BACK, /* as ENTER_REBOOTED, but from a snapshot; see states_roll_back */
-};
-
-/*
- * The only way into SANDBOX_RUNNING. Restores `from`, unless the sandbox has a VM from the pool,
- * and reseals the guest. The sandbox is stored as running before its workload is thawed. After a
- * failure the VM is destroyed, and the state is unchanged.
- */
-int states_enter_running(struct supervisor *supervisor, struct sandbox *sandbox,
-                         struct capture *from, enum entry entry, struct error *err);
-
-/*
- * As states_enter_running, with a new epoch. The sandbox may be running: its VM then runs on until
- * the new VM is stored as the sandbox's, and so after a failure too.
- */
-int states_roll_back(struct supervisor *supervisor, struct sandbox *sandbox, struct capture *from,
-                     int64_t epoch, struct error *err);
-
 struct paused_state {
     struct digest manifest;
     bool with_memory;
@@ -50,7 +28,13 @@ void states_drop_paused(struct supervisor *supervisor, const struct digest *mani
 void states_enter_failed(struct supervisor *supervisor, struct sandbox *sandbox,
                          const struct error *why);
 
-/* Lets clients reach a guest that has been adopted. */
+/*
+ * For these three the caller also holds the sandbox's `lock`. states_publish_vmm lets the evictor
+ * measure and suspend the VMM, and states_withdraw_vmm undoes that. states_publish_vm also lets
+ * threads that do not hold `busy` reach the guest.
+ */
+void states_publish_vmm(struct sandbox *sandbox);
+void states_withdraw_vmm(struct sandbox *sandbox);
 void states_publish_vm(struct sandbox *sandbox);
 
 /*

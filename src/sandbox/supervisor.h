@@ -20,6 +20,7 @@ struct supervisor {
 
     struct sandbox_table *sandboxes;
     struct pool *pool;
+    struct spares *spares;
     struct credentials *credentials;
     struct ssh_key_stock *ssh_keys;
     struct ownership_ops *ownership; /* NULL outside a cluster */

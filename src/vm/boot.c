@@ -182,3 +182,15 @@ int boot_restore(struct store *store, struct vm *vm, const char *folder, const s
     AUTO(closep) int dir = site.dir = dir_ensure(store->home->sandboxes, folder, err);
     return dir < 0 ? -1 : vm_restore(vm, from, &site, NULL, err);
 }
+
+int boot_start_spare(struct store *store, struct vm *vm, const char *folder,
+                     const struct spec *spec, struct error *err)
+{
+    AUTO(boot_close_images) struct vm_site site = { .alarm = -1, .outlive = true };
+
+    if (boot_open_images(store, spec, &site, err) < 0)
+        return -1;
+
+    AUTO(closep) int dir = site.dir = dir_ensure(store->home->sandboxes, folder, err);
+    return dir < 0 ? -1 : vm_start_spare(vm, &spec->machine, &site, spec->disk_bytes, err);
+}

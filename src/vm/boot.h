@@ -53,3 +53,7 @@ void boot_close_images(struct vm_site *site);
  */
 int boot_restore(struct store *store, struct vm *vm, const char *folder, const struct spec *spec,
                  struct capture *from, int alarm, struct error *err);
+
+/* As vm_start_spare, for a later boot_restore. */
+int boot_start_spare(struct store *store, struct vm *vm, const char *folder,
+                     const struct spec *spec, struct error *err);

@@ -5,7 +5,8 @@
 #include "image/initramfs.h"
 #include "image/kernel.h"
 #include "vmm/changed_pages.h"
-#include "vmm/layers.h"
+
+#include <sys/stat.h>
 
 enum {
     /*
@@ -67,6 +68,43 @@ int vm_boot(struct vm *vm, const struct machine *machine, const struct vm_site *
     return start(vm, &launch, site, err) < 0 ? -1 : attach(vm, site, err);
 }
 
+static ino_t inode_of(int fd)
+{
+    struct stat status = { 0 };
+
+    fstat(fd, &status);
+    return status.st_ino;
+}
+
+int vm_start_spare(struct vm *vm, const struct machine *machine, const struct vm_site *site,
+                   uint64_t disk_bytes, struct error *err)
+{
+    AUTO(memory_image_unrefp)
+    struct memory_image *nothing = memory_image_new(machine->memory_bytes, err);
+    struct vmm_launch launch = {
+        .machine = machine,
+        .layers = -1,
+        .memory = nothing,
+        .spare_disk_bytes = disk_bytes,
+        .kernel = -1,
+    };
+
+    vm->spare_files[0] = inode_of(site->image);
+    vm->spare_files[1] = inode_of(site->modules);
+    return !nothing || memory_image_seal(nothing, err) < 0 ? -1 : start(vm, &launch, site, err);
+}
+
+/* The store replaces a damaged file, and only the file that is there now has been checked. */
+static int assign(struct vm *vm, const struct capture *from, const struct vm_site *site,
+                  struct error *err)
+{
+    if (vm->spare_files[0] != inode_of(site->image) ||
+        vm->spare_files[1] != inode_of(site->modules))
+        return error_set(err, ERROR_CONFLICT, "the image has been replaced");
+    vm->machine = from->machine;
+    return vm->machine.ops->assign(vm->vmm, from->memory, from->layers.fd, err);
+}
+
 int vm_restore(struct vm *vm, struct capture *from, const struct vm_site *site,
                const char *generation, struct error *err)
 {
@@ -78,7 +116,8 @@ int vm_restore(struct vm *vm, struct capture *from, const struct vm_site *site,
         .kernel = -1,
     };
 
-    if (start(vm, &launch, site, err) < 0 || capture_wait(from, err) < 0)
+    if ((vm->vmm ? assign(vm, from, site, err) : start(vm, &launch, site, err)) < 0 ||
+        capture_wait(from, err) < 0)
         return -1;
     return vm->machine.ops->resume(vm->vmm, from->devices, err) < 0 ? vm_explain(vm, err)
                                                                     : attach(vm, site, err);
@@ -164,7 +203,8 @@ static int halt_into(struct vm *vm, struct capture *capture, int scratch, struct
     if (!capture->memory || scratch_create(&capture->layers, scratch, err) < 0 ||
         layers_scan(&layers, vm->vmm->dir, err) < 0)
         return -1;
-    return layers_link(&layers, layers.count - layers_top_is_empty(&layers), capture->layers.fd, err);
+    return layers_link(&layers, layers.count - layers_top_is_empty(&layers), capture->layers.fd,
+                       err);
 }
 
 struct capture *vm_halt(struct vm *vm, int scratch, struct error *err)

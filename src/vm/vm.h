@@ -12,6 +12,7 @@ struct vm {
     struct gateway *gateway;
     struct machine machine;
     char generation[UUID_TEXT_BYTES];
+    ino_t spare_files[2]; /* the image and the modules that a spare VMM has open */
 };
 
 /* Where and how a VM runs. The descriptors are borrowed for the call. */
@@ -30,10 +31,15 @@ struct vm_site {
 int vm_boot(struct vm *vm, const struct machine *machine, const struct vm_site *site, int kernel,
             int layers, const char *arguments, struct error *err);
 
+/* Starts a VMM that has no guest yet, for a later vm_restore on the same site. */
+int vm_start_spare(struct vm *vm, const struct machine *machine, const struct vm_site *site,
+                   uint64_t disk_bytes, struct error *err);
+
 /*
- * Starts a VM from a capture. The guest runs on return, with its workload frozen and the gate of
- * its agent connection closed. A NULL `generation` gives the guest a new VM generation id, as some
- * VMMs do in any case. If vm->agent is set, that connection carries on with the new VM.
+ * Starts a VM from a capture, in its spare VMM if it has one. The guest runs on return, with its
+ * workload frozen and the gate of its agent connection closed. A NULL `generation` gives the guest
+ * a new VM generation id, as some VMMs do in any case. If vm->agent is set, that connection carries
+ * on with the new VM.
  */
 int vm_restore(struct vm *vm, struct capture *from, const struct vm_site *site,
                const char *generation, struct error *err);

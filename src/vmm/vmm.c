@@ -42,8 +42,16 @@ void vmm_destroy(struct vmm *vmm)
 int vmm_begin_disk(const struct vmm *vmm, const struct vmm_launch *launch, struct layers *layers,
                    struct error *err)
 {
-    return launch->spare_disk_bytes ? layers_begin(layers, vmm->dir, launch->spare_disk_bytes, err)
-                                    : layers_branch(layers, launch->layers, vmm->dir, err);
+    if (!launch->spare_disk_bytes)
+        return layers_branch(layers, launch->layers, vmm->dir, err);
+    if (layers_begin(layers, vmm->dir, launch->spare_disk_bytes, err) < 0)
+        return -1;
+
+    /* A sandbox's layers are synced before it runs, which then has less to do. */
+    AUTO(closep) int top = layers_open(layers, 0, false, err);
+    if (top >= 0)
+        fdatasync(top);
+    return top < 0 ? -1 : 0;
 }
 
 /* The binary may be replaced while the VMM runs, so a later daemon cannot ask it. */

@@ -26,7 +26,7 @@ PASSED_ON = ("RAMET_DEBIAN_SOURCES", "RAMET_ACCEL", "RAMET_FIRECRACKER")
 
 IDLE_THREADS = 7
 THREADS_PER_VM = 2
-NO_POOL = "[pool]\nready = 0\n"
+NO_POOL = "[pool]\nready = 0\nspare_vmms = 0\n"
 OFFLINE = "[builds]\nnetwork = none\n[images]\nmirror = 127.0.0.1:9\n"
 NO_JAIL = "[jail]\nenabled = false\n"
 
@@ -497,7 +497,7 @@ class Ramet:
                 target = os.readlink(fd)
             except FileNotFoundError:
                 continue
-            if "memfd:ramet-net" not in target:  # the one copy of that program
+            if not re.search("memfd:ramet-(net|disk|mapper)", target):  # one copy of each program
                 held.append(target.partition(":[")[0])
         # A cached capture has a memory image, and a folder of nothing but links into the store.
         paths = [path for name in folders for path in (self.home / name).iterdir()]
@@ -516,6 +516,9 @@ class Ramet:
 
     def pool(self):
         return self.http("GET", "/ramet/v1/pool")[1]
+
+    def spares(self, method="GET"):
+        return self.http(method, "/ramet/v1/pool/spares")[1]
 
     def await_full_pool(self):
         """Returns how many VMs the pool has, once it has stopped starting them."""
@@ -537,6 +540,7 @@ class Ramet:
         pid = self.http("GET", "/ramet/v1/version")[1]["pid"]
 
         def idle():
+            self.spares("DELETE")
             pooled = self.await_full_pool()
             found = self.leftovers(pid)
             quiet = found["threads"] <= threads + THREADS_PER_VM * pooled
@@ -560,6 +564,7 @@ class Ramet:
         if added := self.snapshot_names() - snapshots:
             self("snapshot", "rm", *added)
         self.empty_pool(keep=groups)
+        self.spares("DELETE")
         self.await_full_pool()
 
         # One clean look is enough: the daemon's periodic work opens files for a moment.

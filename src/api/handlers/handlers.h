@@ -7,9 +7,9 @@
 enum { PAGE_MAX = 100 };
 
 /* sandboxes.c */
-handler handle_create, handle_pool_list, handle_pool_set, handle_connect, handle_resume,
-    handle_info, handle_kill, handle_timeout, handle_refresh, handle_retention, handle_logs,
-    handle_pause, handle_sandbox_audit;
+handler handle_create, handle_pool_list, handle_pool_set, handle_spares, handle_spares_clear,
+    handle_connect, handle_resume, handle_info, handle_kill, handle_timeout, handle_refresh,
+    handle_retention, handle_logs, handle_pause, handle_sandbox_audit;
 
 /* forks.c */
 handler handle_fork;

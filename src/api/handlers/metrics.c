@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "base/lock.h"
 #include "sandbox/pool.h"
+#include "sandbox/spares.h"
 
 #include <fcntl.h>
 
@@ -124,6 +125,8 @@ static void put_sandboxes(GString *out, struct supervisor *supervisor)
 
     put_gauge(out, "ramet_pool_ready", "VMs that are ready in the pool.",
               pool_totals(supervisor->pool).ready);
+    put_gauge(out, "ramet_spare_vmms", "VMMs that have started and wait for a guest.",
+              spares_totals(supervisor->spares).ready);
 
     put_family(out, "ramet_events_total", "counter", "Events by type.");
     for (int type = 0; type < EVENT_TYPE_COUNT; type++)

@@ -14,6 +14,7 @@
 #include "sandbox/pause.h"
 #include "sandbox/pool.h"
 #include "sandbox/services.h"
+#include "sandbox/spares.h"
 #include "sandbox/suspend.h"
 
 enum { DEFAULT_REFRESH_S = 15, REFRESH_MAX_S = 3600 };
@@ -161,6 +162,23 @@ int handle_pool_set(struct request *request, struct error *err)
         pool_set(request->supervisor->pool, &create.spec, (int)count, err) < 0)
         return -1;
     return handle_pool_list(request, err);
+}
+
+int handle_spares(struct request *request, struct error *err)
+{
+    const struct spares_totals totals = spares_totals(request->supervisor->spares);
+
+    (void)err;
+    return reply_json(request, MHD_HTTP_OK,
+                      json_pack("{s:I, s:I, s:I}", "ready", (json_int_t)totals.ready, "target",
+                                (json_int_t)totals.target, "host_memory_bytes",
+                                (json_int_t)totals.private_bytes));
+}
+
+int handle_spares_clear(struct request *request, struct error *err)
+{
+    spares_clear(request->supervisor->spares);
+    return handle_spares(request, err);
 }
 
 /* To E2B's clients, a sandbox that has failed does not exist. */
