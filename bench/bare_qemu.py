@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import time
@@ -92,6 +93,7 @@ class QemuTemplate:
         options = dict(pairs)
         self.folder = folder
         self.disks = 0
+        [self.node] = re.findall(r"drive=(layer\d+)", " ".join(recorded))
         self.memory = os.memfd_create("template")
         self.size = options["-m"].removesuffix("B")
         self.common = [program, "-nodefaults", "-no-user-config", "-display", "none"]
@@ -114,7 +116,7 @@ class QemuTemplate:
 
     def argv(self, disk: Path, kind: str, share: str) -> list[str]:
         memory = f"size={self.size},mem-path=/proc/{os.getpid()}/fd/{self.memory},share={share}"
-        layer = f"driver={kind},node-name=layer1,file.driver=file,file.filename={disk}"
+        layer = f"driver={kind},node-name={self.node},file.driver=file,file.filename={disk}"
         return [
             *self.common,
             *("-object", f"memory-backend-file,id=ram,{memory}"),
