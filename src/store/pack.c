@@ -61,10 +61,16 @@ bool pack_decode(const struct pack_entry *entry, const void *stored, void *data)
     return strcmp(digest_of(data, entry->size).hex, entry->digest.hex) == 0;
 }
 
+/* Has no branch, since a snapshot converts each of its digests, whose digits are unpredictable. */
+static int digit_value(char digit)
+{
+    return (digit & 0xf) + 9 * (digit >> 6 & 1);
+}
+
 void digest_to_bytes(const char *hex, uint8_t *bytes)
 {
     for (size_t i = 0; i < BLAKE3_OUT_LEN; i++, hex += 2)
-        bytes[i] = (uint8_t)(g_ascii_xdigit_value(hex[0]) * 16 + g_ascii_xdigit_value(hex[1]));
+        bytes[i] = (uint8_t)(digit_value(hex[0]) * 16 + digit_value(hex[1]));
 }
 
 struct digest digest_from_bytes(const uint8_t *bytes)
