@@ -24,7 +24,7 @@ VMM_VARIABLE = f"RAMET_{VMM.upper()}"
 PROGRAM = os.environ.get(VMM_VARIABLE) or shutil.which({"qemu": "qemu-system-x86_64"}.get(VMM, VMM))
 PASSED_ON = ("RAMET_DEBIAN_SOURCES", "RAMET_ACCEL", "RAMET_FIRECRACKER")
 
-IDLE_THREADS = 7
+IDLE_THREADS = 8
 THREADS_PER_VM = 2
 NO_POOL = "[pool]\nready = 0\nspare_vmms = 0\n"
 OFFLINE = "[builds]\nnetwork = none\n[images]\nmirror = 127.0.0.1:9\n"
