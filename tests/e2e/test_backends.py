@@ -76,6 +76,34 @@ def test_auto_takes_the_best_that_suits(ramet):
 
 
 @pytest.mark.firecracker
+@pytest.mark.emulated_host
+def test_without_fuse_auto_takes_qemu_and_firecracker_still_runs(new_home):
+    ramet = new_home().configure(NO_POOL)
+    source = ramet("create")
+    ramet.sh(source, "echo disk >file; sync; echo memory >/dev/shm/file")
+    ramet("pause", source)
+    ramet("shutdown")
+
+    Path("/dev/fuse").chmod(0o600)
+    try:
+        chosen = ramet.check("vmm", env=AUTO)
+        assert (chosen["status"], chosen["detail"][:4]) == ("warn", "QEMU")
+        assert "copy the whole disk at each fork: /dev/fuse is closed to you" in chosen["detail"]
+        assert ramet.check("vmm")["status"] == "warn"
+        ramet("resume", source)
+        [copied] = ramet.fork(source)
+        assert len(list((ramet.home / "sandboxes" / copied).glob("disk.*"))) == 1
+    finally:
+        Path("/dev/fuse").chmod(0o666)
+
+    [layered] = ramet.fork(copied)
+    assert len(list((ramet.home / "sandboxes" / layered).glob("disk.*"))) == 2
+    for one in (copied, layered):
+        read = "echo 3 >/proc/sys/vm/drop_caches; cat file /dev/shm/file"
+        assert ramet.root(one, read) == "disk\nmemory"
+
+
+@pytest.mark.firecracker
 def test_a_disk_moves_between_backends_and_memory_does_not(new_home):
     ramet = new_home()
     source = ramet("create", env=QEMU)

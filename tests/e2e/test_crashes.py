@@ -63,7 +63,7 @@ def test_a_daemon_killed_at_each_step_of_a_snapshot(new_home):
     ramet("gc")
     assert len(os.listdir(ramet.home / "manifests")) == 1
     assert len(os.listdir(ramet.home / "packs")) == 1
-    assert len(os.listdir(ramet.home / "layers")) == (2 if VMM == "qemu" else 1)
+    assert len(os.listdir(ramet.home / "layers")) == 2
 
 
 @pytest.mark.long

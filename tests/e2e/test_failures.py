@@ -127,7 +127,6 @@ def test_a_kernel_that_patches_its_own_code_on_two_vcpus_does_not_panic(ramet, s
 
 
 @pytest.mark.shard(3)
-@pytest.mark.qemu
 def test_many_reboots_do_not_pile_up_layers(ramet, sandbox):
     for number in range(8):
         ramet.sh(sandbox, f"echo {number} >>count; sync")

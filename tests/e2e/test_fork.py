@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import VMM, eventually
+from harness import eventually
 from memories import guest_memory
 from protocol import OP_FREEZE
 
@@ -84,7 +84,7 @@ def test_children_share_unchanged_memory_and_disk(ramet, sandbox):
     assert all(memory.files.keys() == memories[0].files.keys() for memory in memories)
     assert max(memory.own for memory in memories) < 30 * MIB
     assert disk_before > 100 * MIB
-    assert disk_use(ramet) - disk_before < 10 * MIB or VMM == "firecracker"
+    assert disk_use(ramet) - disk_before < 10 * MIB
 
 
 @pytest.mark.shard(1)
@@ -139,7 +139,6 @@ print(count, sum(os.pread(file, 8, n * 8192) != b"%8d" % n for n in range(count)
 
 
 @pytest.mark.shard(3)
-@pytest.mark.qemu
 def test_a_large_merge_waits_for_a_long_chain_and_loses_nothing(ramet, sandbox):
     depths, sums, child = [], [], None
     for number in range(21):

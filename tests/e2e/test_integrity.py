@@ -214,7 +214,6 @@ def test_data_replaced_with_its_digests_needs_the_host_key(stored, folder):
 
 
 @pytest.mark.alone
-@pytest.mark.qemu  # Firecracker's reflink cleans the page
 def test_the_identity_check_on_disks_misses_a_write_through_a_dirty_mapping(stored):
     """The other limit that SECURITY.md states. Such a write changes neither mtime nor ctime."""
     stored.layer.chmod(0o600)

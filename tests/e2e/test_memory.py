@@ -6,8 +6,6 @@ import pytest
 from harness import eventually, injecting, kill_daemon
 from memories import guest_memory, held_files
 
-pytestmark = pytest.mark.qemu
-
 MIB = 1 << 20
 FILL = "cd /dev/shm; head -c 1M /dev/urandom >seed; for n in $(seq 64); do cat seed; done >data"
 SUM = "cksum </dev/shm/data"
@@ -24,6 +22,7 @@ def second_fork_copies(ramet):
     return doubled, sum(size for inode, size in second.items() if inode not in first)
 
 
+@pytest.mark.core
 def test_written_memory_is_held_once_and_copied_once(ramet):
     doubled, copied = second_fork_copies(ramet)
     assert doubled < 10 * MIB
@@ -81,3 +80,13 @@ def test_a_daemon_killed_while_the_parent_moves_onto_its_capture(new_home):
     assert guest_memory(ramet, parent).own < 30 * MIB < before.own
     for sandbox in (parent, *ramet.fork(parent)):
         assert ramet.sh(sandbox, f"{SUM}; cat /dev/shm/note") == f"{expected}\nlater"
+
+
+@pytest.mark.firecracker
+def test_memory_above_4_gib_survives_forks(ramet):
+    """Firecracker maps that part on its own. Linux hands out the highest memory first."""
+    parent = ramet("create", "--memory", "5G")
+    expected = ramet.sh(parent, f"{FILL}; {SUM}")
+    [child] = ramet.fork(parent)
+    [grandchild] = ramet.fork(child)
+    assert {ramet.sh(one, SUM) for one in (parent, child, grandchild)} == {expected}

@@ -21,7 +21,7 @@ def await_ready(ramet, *counts):
 
 
 def test_an_image_in_use_is_pooled_and_each_vm_is_handed_out_once(new_home):
-    ramet = new_home().configure("[pool]\nready = 3\n")
+    ramet = new_home().configure("[pool]\nready = 3\nspare_vmms = 0\n")
     assert ramet.json("run", "--", "true")["start"] == "restore"
     parked = await_ready(ramet, 3)
     with ThreadPoolExecutor(5) as pool:

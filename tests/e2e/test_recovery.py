@@ -90,7 +90,6 @@ def test_a_boot_that_fails_leaves_the_disk_as_it_was(ramet, sandbox, folder):
 
 
 @pytest.mark.long
-@pytest.mark.qemu
 def test_a_failed_sandbox_is_not_booted_on_a_stored_layer_that_has_changed(new_home):
     ramet = new_home().configure(NO_POOL)  # the pool would meet the damage too
     sandbox = ramet("create")

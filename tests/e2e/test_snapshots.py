@@ -4,7 +4,7 @@ import json
 import time
 
 import pytest
-from harness import NO_POOL, VMM, eventually, is_alive, kill_daemon
+from harness import NO_POOL, eventually, is_alive, kill_daemon
 
 MIB = 1 << 20
 IDENTITY = "hostname; cat /etc/machine-id /proc/sys/kernel/random/boot_id /run/ramet/identity.json"
@@ -71,9 +71,7 @@ def test_a_second_snapshot_stores_what_changed_and_removal_frees_it(ramet, sandb
     ramet.sh(sandbox, "head -c 10M /dev/urandom >/dev/shm/more")
     second = ramet.json("snapshot", "create", sandbox, "second")
     assert first["added_bytes"] > 40 * MIB
-    # Firecracker has no layers, so each snapshot has the whole disk.
-    disk = 0 if VMM == "qemu" else 30 * MIB
-    assert 10 * MIB < second["added_bytes"] < 25 * MIB + disk
+    assert 10 * MIB < second["added_bytes"] < 25 * MIB
 
     survivor = ramet("create", "--from", "second")
     ramet("rm", sandbox)

@@ -171,7 +171,7 @@ def stopped(pid):
 @contextmanager
 def injecting(pid, call, fault, *only):
     inject = ["-e", f"trace={call}", "-e", f"inject={call}:{fault}"]
-    tracer = ["strace", "-fo/dev/null", "-p", str(pid), *only, *inject]
+    tracer = ["strace", "-fo/dev/null", "--detach-on=execve", "-p", str(pid), *only, *inject]
     with subprocess.Popen(tracer, stderr=subprocess.PIPE) as strace:
         assert b"attached" in strace.stderr.readline()
         try:
