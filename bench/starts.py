@@ -85,12 +85,12 @@ def measure_load(folder: Path, template: Template, name: str, script: str, round
         return seconds_of(lambda: subprocess.check_output(["b3sum", folder / "pages"]))
 
     # The first round warms the host's caches.
-    rounds_of_three = [
+    times = [
         (first_command_seconds(name), b3sum(), restore_to_first_command(template, 1))
         for _ in range(rounds + 1)
-    ]
-    ours, hashes, restores = map(list, zip(*rounds_of_three[1:], strict=True))
-    slower = max(hashes, restores, key=statistics.median)
+    ][1:]
+    ours, hashes, restores = ([each[side] for each in times] for side in range(3))
+    slower = hashes if statistics.median(hashes) > statistics.median(restores) else restores
     size = manifest["memory_used_bytes"] // MIB
     baseline = "`b3sum`" if slower is hashes else "a bare restore"
     return Row(f"First load of {size} MiB to first command, beside {baseline}", 1.2, ours, slower)

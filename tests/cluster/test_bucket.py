@@ -49,12 +49,14 @@ def test_a_damaged_object_is_refused(nodes, site):
 
     name = a.manifest("saved").name
     assert "under the cluster key" in refusal(f"/manifests/{name}", flipped)
-    assert "is damaged" in refusal(f"/layers/{manifest['layers'][-1]}", flipped)
     assert "is damaged" in refusal(f"/maps/{name}", flipped)
     damaged = refusal(f"/{pack}", lambda whole: flipped(whole, offset))
     assert f"{chunk} in {pack} in S3 does not match" in damaged
     assert f"{pack} in S3 is truncated" in refusal(f"/{pack}", lambda whole: whole[: offset + 1])
     assert f"{pack} is missing" in refusal(f"/{pack}", None)
+    # A start fetches the disk and the memory at once, and keeps whichever is whole.
+    (b.home / "layers" / manifest["layers"][-1]).unlink()
+    assert "is damaged" in refusal(f"/layers/{manifest['layers'][-1]}", flipped)
     assert not b.vmms()
     assert b("run", "--from", "saved", "--node", "b", *READ) == sums
 

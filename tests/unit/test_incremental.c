@@ -304,8 +304,7 @@ static void test_a_final_layer_is_read_once(void **state G_GNUC_UNUSED)
 static void test_a_remembered_layer_is_stored_again_if_need_be(void **state G_GNUC_UNUSED)
 {
     static const char *const harms[] = {
-        "chmod u+w home/layers/*; printf damage | dd of=$(echo home/layers/*) conv=notrunc "
-        "status=none",
+        "cd home/layers; chmod u+w *; printf damage | dd of=$(ls) conv=notrunc status=none",
         "printf change | dd of=layer conv=notrunc status=none",
         /* Most filesystems give the new file the old one's inode number. */
         "touch -r layer time; rm layer; head -c 4M /dev/urandom >layer; touch -r time layer",
