@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from driver import Row, create, home, in_turn, ramet, settle
-from large import all_pids, files_mib
+from large import all_pids, files_mib, vmm_pid
 from last_release import release_binary
+from memories import own_bytes
 from starts import MIB
 from store import Home, new_home
 
@@ -34,18 +35,19 @@ def written_mib(pid: int) -> float:
 
 
 def fork_mib(parent: str, vmm: int) -> float:
-    """What two children add, and what the parent's VMM wrote for their capture."""
+    """The files that two children add, their guests' own pages, and what the parent's VMM wrote."""
     before = allocated_mib(all_pids()) + written_mib(vmm)
     children = ramet("fork", parent, "-n", "2").split()
     after = allocated_mib(all_pids()) + written_mib(vmm)
+    own = sum(own_bytes(vmm_pid(child)) for child in children) / MIB
     ramet("rm", *children)
-    return after - before
+    return after - before + own
 
 
 def measure_bytes(rounds: int) -> Iterator[Row]:
     for mib, size, memory in ((100, "100 MiB", "1G"), (1024, "1 GiB", "3G")):
         parent = create("--memory", memory)
-        vmm = int(json.loads(ramet("inspect", parent))["vmm_pid"])
+        vmm = vmm_pid(parent)
         ramet("exec", parent, "--", "sh", "-c", fill(mib))
         costs = [fork_mib(parent, vmm) for _ in range(rounds + 1)][1:]
         work = f"A repeated fork into 2, with {size} in memory and on disk"

@@ -159,6 +159,16 @@ void memory_image_cover(struct memory_image *overlay, uint64_t offset, uint64_t 
     }
 }
 
+struct memory_image *memory_image_base(struct memory_image *image)
+{
+    return image->base ? image->base : image;
+}
+
+const struct memory_source *memory_image_source(const struct memory_image *overlay)
+{
+    return &overlay->source;
+}
+
 struct memory_image *memory_image_ref(struct memory_image *image)
 {
     return g_atomic_rc_box_acquire(image);
@@ -408,11 +418,6 @@ size_t memory_image_windows(const struct memory_image *image)
 bool memory_image_uses(const struct memory_image *image, size_t window)
 {
     return image->layout.windows[window].used;
-}
-
-bool memory_image_is_overlay(const struct memory_image *image)
-{
-    return image->base;
 }
 
 /* Returns NULL if no segment has the whole window. */

@@ -37,10 +37,15 @@ struct memory_source {
 
 /*
  * Returns an overlay, which stores no pages. It reads as `base`, except that the pages given to
- * memory_image_cover come from `source`. An overlay can only be read, and no VMM can map it.
+ * memory_image_cover come from `source`. An overlay can only be read, and a VMM can map only its
+ * base.
  */
 struct memory_image *memory_image_overlay(struct memory_image *base, struct memory_source source);
 void memory_image_cover(struct memory_image *overlay, uint64_t offset, uint64_t size);
+
+/* Returns an overlay's base, and any other image itself. */
+struct memory_image *memory_image_base(struct memory_image *image);
+const struct memory_source *memory_image_source(const struct memory_image *overlay);
 
 struct memory_image *memory_image_ref(struct memory_image *image);
 void memory_image_unref(struct memory_image *image);
@@ -93,8 +98,6 @@ size_t memory_image_windows(const struct memory_image *image);
 
 /* Whether a window may contain anything but zeros. Only such windows can be read. */
 bool memory_image_uses(const struct memory_image *image, size_t window);
-
-bool memory_image_is_overlay(const struct memory_image *image);
 
 /* The digest of a window's pages that are not all zeros. `pages` has a bit for each of those. */
 struct window_digest {

@@ -162,11 +162,14 @@ uint64_t host_stats_own_bytes(void)
 /* /proc/loadavg reads "0.20 0.18 0.12 RUNNABLE/ALL LAST_PID". */
 bool host_stats_has_idle_cpu(void)
 {
+    static _Atomic long cpus;
     char text[128];
 
+    if (!cpus)
+        cpus = sysconf(_SC_NPROCESSORS_ONLN);
     io_read_text(AT_FDCWD, "/proc/loadavg", text, sizeof(text));
     text[strcspn(text, "/")] = '\0';
 
     const char *runnable = strrchr(text, ' ');
-    return !runnable || strtol(runnable, NULL, 10) <= sysconf(_SC_NPROCESSORS_ONLN);
+    return !runnable || strtol(runnable, NULL, 10) <= cpus;
 }

@@ -26,6 +26,7 @@ struct capture {
     json_t *shared;   /* the fork report; see agent/risks.h */
     json_t *warnings; /* from the parent's hooks, for the reports of its children */
     uint32_t agent_protocol;
+    bool in_place;             /* it reads the memory and the disk of a halted VM */
     struct digest manifest_id; /* empty unless the capture came from the memory cache */
 
     _Atomic enum capture_state state; /* any thread may read it */

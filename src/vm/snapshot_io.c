@@ -67,7 +67,7 @@ struct manifest *snapshot_io_write(struct store *store, struct capture *capture,
     manifest->layer_count = names->len;
     for (guint i = 0; i < names->len; i++) {
         /* A halted VM goes on with its top layer if it cannot be stored. */
-        bool is_final = i + 1 < names->len || !memory_image_is_overlay(capture->memory);
+        bool is_final = i + 1 < names->len || !capture->in_place;
 
         if (write_layer(store, capture->layers.fd, names->pdata[i], is_final, &manifest->layers[i],
                         added, err) < 0)

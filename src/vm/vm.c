@@ -5,6 +5,7 @@
 #include "image/initramfs.h"
 #include "image/kernel.h"
 #include "vmm/changed_pages.h"
+#include "vmm/patch.h"
 
 #include <sys/stat.h>
 
@@ -162,6 +163,8 @@ struct capture *vm_begin_capture(struct vm *vm)
 
     if (!capture)
         return NULL;
+    if (patch_is_likely(vm->vmm))
+        return capture;
     changed_pages_reserve(vm->vmm, capture->memory);
     log_info("a capture reserved its pages in %.1f ms", clock_ms_since(start_us));
     return capture;
@@ -176,7 +179,10 @@ struct capture *vm_capture(struct vm *vm, struct capture *begun, int scratch, st
         return NULL;
 
     struct vmm_state state = { .layers = capture->layers.fd, .memory = capture->memory };
-    if (capture_with_agent_suspended(vm, &state, err) < 0) {
+    int result = capture_with_agent_suspended(vm, &state, err);
+
+    capture->memory = state.memory;
+    if (result < 0) {
         vm_explain(vm, err);
         return NULL;
     }
@@ -186,7 +192,7 @@ struct capture *vm_capture(struct vm *vm, struct capture *begun, int scratch, st
     capture->machine.snapshot_version = vm->vmm->snapshot_version;
     capture->agent_protocol = vm->agent ? agent_conn_protocol(vm->agent) : 0;
     g_strlcpy(capture->generation, vm->generation, sizeof(capture->generation));
-    if (!state.memory_sealed)
+    if (!state.memory_whole)
         capture_complete(capture, vm->vmm);
     return TAKE(capture);
 }
@@ -198,6 +204,7 @@ static int halt_into(struct vm *vm, struct capture *capture, int scratch, struct
     capture->devices = vm->machine.ops->halt(vm->vmm, err);
     if (!capture->devices)
         return vm_explain(vm, err);
+    capture->in_place = true;
     memory_image_unref(capture->memory);
     capture->memory = changed_pages_overlay(vm->vmm, err);
     if (!capture->memory || scratch_create(&capture->layers, scratch, err) < 0 ||

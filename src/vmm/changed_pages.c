@@ -164,6 +164,8 @@ static int scan_part(const struct changed_pages *pages, const struct mapped_part
         if (got != (ssize_t)wanted)
             return error_sys(err, got < 0 ? errno : ESRCH, "read the VMM's page map");
         for (size_t first = 0, end; first < count; first = end + 1) {
+            while (first < count && !entries[first])
+                first++;
             for (end = first; end < count && is_changed(entries[end]);)
                 end++;
 
@@ -184,6 +186,34 @@ static int scan(const struct changed_pages *pages, visit_run *visit, void *conte
         if (scan_part(pages, &pages->parts[i], visit, context, err) < 0)
             return -1;
     return 0;
+}
+
+struct listing {
+    GArray *runs;
+    uint64_t room;
+    bool overflowed;
+};
+
+static int list_run(void *context, struct mapped_part run, struct error *err G_GNUC_UNUSED)
+{
+    struct listing *listing = context;
+
+    listing->overflowed = run.size > listing->room;
+    if (listing->overflowed)
+        return -1;
+    listing->room -= run.size;
+    g_array_append_val(listing->runs, run);
+    return 0;
+}
+
+int changed_pages_list(const struct changed_pages *pages, uint64_t max_bytes, GArray *runs,
+                       struct error *err)
+{
+    struct listing listing = { runs, max_bytes, false };
+
+    if (scan(pages, list_run, &listing, err) == 0)
+        return 1;
+    return listing.overflowed ? 0 : -1;
 }
 
 struct reservation {

@@ -34,6 +34,13 @@ int changed_pages_open(struct changed_pages *pages, const struct vmm *vmm, struc
 void changed_pages_close(struct changed_pages *pages);
 
 /*
+ * Appends a struct mapped_part to `runs` for each run of changed pages, in order, and returns 1. It
+ * gives up and returns 0 once they exceed `max_bytes`. The VMM may be running.
+ */
+int changed_pages_list(const struct changed_pages *pages, uint64_t max_bytes, GArray *runs,
+                       struct error *err);
+
+/*
  * Reserves room in `out` for the pages that have changed so far, to shorten the later copy. The VMM
  * may be running. Failures are ignored.
  */

@@ -5,8 +5,8 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "base/socket.h"
-#include "vmm/changed_pages.h"
 #include "vmm/mapper/mapper.h"
+#include "vmm/patch.h"
 
 #include <elf.h>
 #include <fcntl.h>
@@ -15,8 +15,6 @@
 #include <sys/socket.h>
 
 enum {
-    /* A guest that is captured repeatedly moves once it has changed this much. */
-    REPEATED_MOVE_BYTES = 8 * 1024 * 1024,
     ANSWER_MS = 120 * 1000,
     PLAN_MAX_BYTES = sizeof(struct mapper_plan) + MEMORY_MAX_RUNS * sizeof(struct memory_run),
 };
@@ -69,8 +67,9 @@ static int map_image(struct vmm *vmm, const struct memory_image *image, int keep
                      struct error *err)
 {
     AUTO(closep) int plan = write_plan(image, vmm->mapped_at, err);
-    int fds[MAPPER_SENT_MAX] = { [MAPPER_SENT_KEEPALIVE] = keepalive < 0 ? plan : keepalive,
-                                 [MAPPER_SENT_PLAN] = plan };
+    int fds[MAPPER_SENT_MAX] = {
+        [MAPPER_SENT_KEEPALIVE] = keepalive < 0 ? plan : keepalive, [MAPPER_SENT_PLAN] = plan
+    };
     int count = MAPPER_SENT_SEGMENTS + memory_image_segments(image, fds + MAPPER_SENT_SEGMENTS);
     AUTO(closep) int connection = plan < 0 ? -1 : ask(vmm, fds, count, err);
     struct mapper_reply reply = { 0 };
@@ -82,7 +81,8 @@ static int map_image(struct vmm *vmm, const struct memory_image *image, int keep
         pidfd_send_signal(vmm->process.pidfd, SIGKILL, NULL, 0);
         return -1;
     }
-    return reply.replaced ? 0 : error_set(err, ERROR_LIMIT, "the VMM could not take a memory image");
+    return reply.replaced ? 0
+                          : error_set(err, ERROR_LIMIT, "the VMM could not take a memory image");
 }
 
 static bool has_mapper(GBytes *maps)
@@ -105,11 +105,15 @@ int mapping_locate(struct vmm *vmm, struct error *err)
 
 int mapping_begin(struct vmm *vmm, struct error *err)
 {
+    AUTO(memory_image_unrefp) struct memory_image *patch = TAKE(vmm->patch);
     int fds[MEMORY_MAX_SEGMENTS];
 
-    if (vmm->mapped_at)
-        return map_image(vmm, vmm->memory, -1, err);
-    if (memory_image_segments(vmm->memory, fds) == 1)
+    if (vmm->mapped_at) {
+        if (map_image(vmm, vmm->memory, -1, err) < 0)
+            return -1;
+        return patch ? patch_apply(patch, vmm, err) : 0;
+    }
+    if (!patch && memory_image_segments(vmm->memory, fds) == 1)
         return 0;
     return error_set(err, ERROR_UNSUPPORTED,
                      "this %s cannot map memory from several files, unlike the one that its parent "
@@ -117,19 +121,32 @@ int mapping_begin(struct vmm *vmm, struct error *err)
                      vmm->ops->program.title);
 }
 
-int mapping_move_if_worth_it(struct vmm *vmm, struct vmm_state *state, int keepalive,
-                             struct error *err)
+int mapping_capture(struct vmm *vmm, const struct changed_pages *pages, struct vmm_state *state,
+                    int keepalive, struct error *err)
 {
-    uint64_t enough = vmm->was_captured ? REPEATED_MOVE_BYTES : MEMORY_SMALL_BYTES;
+    struct memory_image *patch = NULL;
     struct error why_not;
 
-    vmm->was_captured = true;
-    if (!vmm->mapped_at || memory_image_written(state->memory) < enough)
+    if (vmm->mapped_at && patch_capture(vmm, pages, &patch, err) < 0)
+        return -1;
+    if (patch) {
+        memory_image_unref(state->memory);
+        state->memory = patch;
+        state->memory_whole = true;
         return 0;
+    }
+    if (changed_pages_copy(pages, state->memory, err) < 0)
+        return -1;
+
+    /* A move costs the guest a page fault for each page that it uses, so it has to pay off. */
+    vmm->copied_bytes += memory_image_written(state->memory);
+    if (!vmm->mapped_at || vmm->copied_bytes < MEMORY_SMALL_BYTES)
+        return 0;
+    vmm->copied_bytes = 0;
     if (memory_image_inherit(state->memory, vmm->memory, MEMORY_REPLACES_BASE, err) < 0 ||
         memory_image_seal(state->memory, err) < 0)
         return -1;
-    state->memory_sealed = true;
+    state->memory_whole = true;
 
     /* On failure, either the guest is still on its old image or its VMM has been killed. */
     if (map_image(vmm, state->memory, keepalive, &why_not) < 0)
@@ -198,6 +215,5 @@ int mapping_adopt(struct vmm *vmm, int flat, struct error *err)
         if (connection < 0 || await_reply(connection, &reply, err) < 0)
             return -1;
     }
-    return reply.segment_count > 0 ? adopt_segments(vmm, &reply, err)
-                                   : adopt_flat(vmm, flat, err);
+    return reply.segment_count > 0 ? adopt_segments(vmm, &reply, err) : adopt_flat(vmm, flat, err);
 }

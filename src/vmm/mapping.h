@@ -1,7 +1,7 @@
 /* The daemon's side of mapper/serve.c, which maps a memory image's segments inside a VMM. */
 #pragma once
 
-#include "vmm/vmm.h"
+#include "vmm/changed_pages.h"
 
 #define MAPPING_SOCKET "mapper.sock"
 
@@ -21,18 +21,18 @@ int mapping_library(struct error *err);
 int mapping_locate(struct vmm *vmm, struct error *err);
 
 /*
- * Maps all segments of vmm->memory into a VMM whose guest has not run yet. Without vmm->mapped_at,
+ * Puts vmm->memory and vmm->patch into a VMM whose guest has not run yet. Without vmm->mapped_at,
  * the image must be flat.
  */
 int mapping_begin(struct vmm *vmm, struct error *err);
 
 /*
- * Call during a capture, with the vCPUs stopped and the changed pages in state->memory. If these are
- * many, completes that image and moves the guest onto it, so that the next capture need not copy
- * them again. The mapper keeps `keepalive`, which may be -1, open until it is done.
+ * Captures the memory of a guest whose vCPUs are stopped. A few changed pages become a patch. After
+ * many, the image is completed and the guest is moved onto it, so that later captures need not copy
+ * them again. The mapper keeps `keepalive`, which may be -1, open during such a move.
  */
-int mapping_move_if_worth_it(struct vmm *vmm, struct vmm_state *state, int keepalive,
-                             struct error *err);
+int mapping_capture(struct vmm *vmm, const struct changed_pages *pages, struct vmm_state *state,
+                    int keepalive, struct error *err);
 
 /*
  * Waits for any request that an earlier daemon sent the mapper, and then sets vmm->memory to the

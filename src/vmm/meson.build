@@ -11,6 +11,7 @@ sources += files(
   'layers.c',
   'machine.c',
   'mapping.c',
+  'patch.c',
   'program.c',
   'qcow2.c',
   'qcow2_chain.c',

@@ -27,6 +27,7 @@ void vmm_clear(struct vmm *vmm)
 {
     g_clear_pointer(&vmm->console, console_stop);
     g_clear_pointer(&vmm->memory, memory_image_unref);
+    g_clear_pointer(&vmm->patch, memory_image_unref);
     closep(&vmm->process.pidfd);
     closep(&vmm->agent);
     closep(&vmm->dir);
@@ -164,7 +165,8 @@ void vmm_set_memory(struct vmm *vmm, struct memory_image *image)
 {
     struct memory_image *old = vmm->memory;
 
-    vmm->memory = memory_image_ref(image);
+    vmm->memory = memory_image_ref(memory_image_base(image));
+    vmm->patch = image == vmm->memory ? NULL : memory_image_ref(image);
     memory_image_unrefp(&old);
 }
 

@@ -65,12 +65,13 @@ struct vmm_launch {
 
 /* The arguments and results of `capture`. */
 struct vmm_state {
-    int layers;                  /* In: an empty folder, which gets the read-only layers. */
-    struct memory_image *memory; /* In: an empty image, which gets the changed pages. */
-    bool memory_sealed;          /* Out: `memory` got all other pages too, and is sealed. */
-    GBytes *devices;             /* Out: the CPU and device state. */
-    double stopped_ms;           /* Out: from the request to stop until the vCPUs ran again. */
-    double disk_copy_ms;         /* Out: the part of `stopped_ms` spent copying the disk. */
+    int layers; /* In: an empty folder, which gets the read-only layers. */
+    /* In: an empty image, which gets the changed pages. Out: that, or a patch in its place. */
+    struct memory_image *memory;
+    bool memory_whole;   /* Out: `memory` has all other pages too, and can no longer change. */
+    GBytes *devices;     /* Out: the CPU and device state. */
+    double stopped_ms;   /* Out: from the request to stop until the vCPUs ran again. */
+    double disk_copy_ms; /* Out: the part of `stopped_ms` spent copying the disk. */
 };
 
 /* The state that all backends share. Each backend's struct has this as its first member. */
@@ -81,7 +82,10 @@ struct vmm {
     struct memory_image *memory; /* The image that the guest's changed pages overlay. */
     /* The address of the guest's memory in the VMM, or 0 if the VMM can map only flat images. */
     uintptr_t mapped_at;
-    bool was_captured;
+    struct memory_image *patch; /* To be written over `memory` before the guest runs, or NULL. */
+    uint64_t copied_bytes;      /* By the captures since the guest was last put on an image. */
+    uint64_t
+        own_bytes; /* The VMM's private memory apart from the guest's, when last known, or 0. */
     struct console *console;
     struct snapshot_version snapshot_version; /* Of the state that this process saves. */
     uint32_t jail;                            /* The JAIL_* mechanisms that confine the process. */
@@ -209,6 +213,7 @@ int vmm_spawn(struct vmm *vmm, const struct vmm_launch *launch, struct jail_spec
 /* Finds the VMM's process, its jail's mechanisms and its snapshot version in the VM's folder. */
 int vmm_find(struct vmm *vmm, struct error *err);
 
+/* `image` may be a patch; see patch.h. */
 void vmm_set_memory(struct vmm *vmm, struct memory_image *image);
 
 /* Opens, for reading, the file that the VMM has open as descriptor `number`. */

@@ -4,9 +4,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 
-def held_files(pid):
+def held_files(pid: int) -> dict[int, int]:
     """The bytes in each memory file that a process has open, by inode."""
     files = {}
     for link in Path(f"/proc/{pid}/fd").iterdir():
@@ -16,9 +17,8 @@ def held_files(pid):
     return files
 
 
-def guest_memory(ramet, sandbox):
-    """`files` are the layers of its image, and `own` the bytes that it has changed."""
-    pid = ramet.inspect(sandbox)["vmm_pid"]
+def own_bytes(pid: int) -> int:
+    """The pages of a VMM's guest that are not its image's."""
     own, in_image = 0, False
     for line in Path(f"/proc/{pid}/smaps").read_text().splitlines():
         name, *fields = line.split()
@@ -28,4 +28,10 @@ def guest_memory(ramet, sandbox):
             anonymous = int(fields[0]) * 1024
         elif name == "VmFlags:" and (in_image or {"dd", "nh"} <= set(fields)):
             own += anonymous
-    return SimpleNamespace(pid=pid, files=held_files(pid), own=own)
+    return own
+
+
+def guest_memory(ramet: Any, sandbox: str) -> SimpleNamespace:
+    """`files` are the layers of its image, and `own` the bytes that it has changed."""
+    pid = ramet.inspect(sandbox)["vmm_pid"]
+    return SimpleNamespace(pid=pid, files=held_files(pid), own=own_bytes(pid))

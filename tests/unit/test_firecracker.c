@@ -61,8 +61,8 @@ static struct vmm *start(const struct vmm_state *from, enum way way)
                                        .dir = dir,
                                        .image = image,
                                        .layers = way == SPARE ? -1 : from->layers,
- .memory = way == SPARE ? nothing : from->memory,
- .spare_disk_bytes = way == SPARE ? DISK_BYTES : 0,
+                                       .memory = way == SPARE ? nothing : from->memory,
+                                       .spare_disk_bytes = way == SPARE ? DISK_BYTES : 0,
                                        .without_network = true,
                                        .kernel = kernel,
                                        .initramfs = initramfs,
@@ -104,6 +104,27 @@ static bool agent_answers(struct vmm *vmm)
     return *ask(vmm, "hello");
 }
 
+/* The pages that an image does not share with the one that it was captured from. */
+static uint64_t copied_bytes(struct memory_image *image)
+{
+    struct memory_image *base = memory_image_base(image);
+    uint64_t bytes = 0;
+    struct error err;
+
+    for (size_t i = 0; image != base && i < memory_image_windows(image); i++) {
+        uint8_t patched[MEMORY_WINDOW_BYTES] = { 0 };
+        uint8_t plain[MEMORY_WINDOW_BYTES] = { 0 };
+
+        if (memory_image_uses(image, i))
+            assert_ok(memory_image_read(image, i, patched, &err), err);
+        if (memory_image_uses(base, i))
+            assert_ok(memory_image_read(base, i, plain, &err), err);
+        for (size_t at = 0; at < sizeof(plain); at += MEMORY_PAGE_BYTES)
+            bytes += memcmp(patched + at, plain + at, MEMORY_PAGE_BYTES) ? MEMORY_PAGE_BYTES : 0;
+    }
+    return image == base ? memory_image_written(image) : bytes;
+}
+
 /* Captures as the daemon does. `changed` gets the bytes of memory that were copied from the VMM. */
 static struct vmm_state captured(struct vmm *vmm, uint64_t *changed)
 {
@@ -113,8 +134,8 @@ static struct vmm_state captured(struct vmm *vmm, uint64_t *changed)
     assert_ok(firecracker_ops.prepare_capture(vmm, &err), err);
     assert_ok(firecracker_ops.capture(vmm, &state, &err), err);
     if (changed)
-        *changed = memory_image_written(state.memory);
-    if (!state.memory_sealed) {
+        *changed = copied_bytes(state.memory);
+    if (!state.memory_whole) {
         assert_ok(memory_image_inherit(state.memory, vmm->memory,
                                        vmm->mapped_at ? MEMORY_SEGMENTED : MEMORY_FLAT, &err),
                   err);
@@ -200,6 +221,7 @@ static uint64_t fork_a_large_parent(enum way way)
     assert_done(parent, "write 65530 full 10485760");
     AUTO(state_clear) struct vmm_state first = captured(parent, NULL);
     assert_done(parent, "poke 20000 more");
+    assert_done(parent, "poke 1 anew");
     assert_done(parent, "write 65534 more");
 
     AUTO(state_clear) struct vmm_state second = captured(parent, NULL);
@@ -210,7 +232,7 @@ static uint64_t fork_a_large_parent(enum way way)
     assert_done(child, "write 65538 mine");
 
     static const char *const seen[][3] = {
-        { "loaded", "boot", "boot" },     { "peek 12001", "late", "full" },
+        { "loaded", "boot", "anew" },     { "peek 12001", "late", "full" },
         { "peek 12002", "full", "mine" }, { "peek 20000", "more", "more" },
         { "peek 22239", "full", "full" }, { "peek 22240", "....", "...." },
         { "read 0", "disk", "disk" },     { "read 65530", "late", "full" },
@@ -220,8 +242,7 @@ static uint64_t fork_a_large_parent(enum way way)
         assert_answer(parent, seen[i][0], seen[i][1]);
         assert_answer(child, seen[i][0], seen[i][2]);
     }
-    return memory_image_written(second.memory) + own_disk_bytes(second.layers) +
-           own_disk_bytes(child->dir);
+    return copied_bytes(second.memory) + own_disk_bytes(second.layers) + own_disk_bytes(child->dir);
 }
 
 static void test_a_fork_costs_what_changed(void **state G_GNUC_UNUSED)
@@ -312,15 +333,16 @@ static void test_layers_are_merged_and_survive_adoption(void **state G_GNUC_UNUS
 
 static pid_t disk_server_of(const struct vmm *vmm)
 {
-    g_autofree char *path = g_strdup_printf("/proc/%d/task/%d/children", vmm->process.pid,
-                                            vmm->process.pid);
+    g_autofree char *path =
+        g_strdup_printf("/proc/%d/task/%d/children", vmm->process.pid, vmm->process.pid);
     char children[32];
 
     assert_true(io_read_text(AT_FDCWD, path, children, sizeof(children)) > 0);
     return (pid_t)strtol(children, NULL, 10);
 }
 
-static void test_a_vm_ends_with_its_disk_server_and_keeps_what_it_flushed(void **state G_GNUC_UNUSED)
+static void
+test_a_vm_ends_with_its_disk_server_and_keeps_what_it_flushed(void **state G_GNUC_UNUSED)
 {
     AUTO(vmm_destroyp) struct vmm *vmm = restored("");
     AUTO(closep) int left = new_folder();
@@ -362,7 +384,8 @@ static void test_only_the_disk_server_has_the_layers(void **state G_GNUC_UNUSED)
     AUTO(vmm_destroyp) struct vmm *vmm = restored("");
     g_autofree char *script = g_strdup_printf(
         "for pid in %d %d; do ls -l /proc/$pid/fd | grep -c '/disk\\.' || true; done;"
-        "cd /proc; grep -h ^Seccomp_filters %d/status $(dirname $(grep -l mapper %d/task/*/comm))/status |"
+        "cd /proc; grep -h ^Seccomp_filters %d/status $(dirname $(grep -l mapper "
+        "%d/task/*/comm))/status |"
         "{ read -r _ jail; read -r _ mapper; echo $((mapper - jail)); }",
         vmm->process.pid, disk_server_of(vmm), disk_server_of(vmm), vmm->process.pid);
 

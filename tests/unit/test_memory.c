@@ -1,7 +1,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "support.h"
-#include "vmm/changed_pages.h"
+#include "vmm/patch.h"
 
 #include <sys/mman.h>
 
@@ -26,6 +26,7 @@ static uint8_t *map_segments(const struct memory_image *image)
                               zeros ? -1 : fds[run->segment], zeros ? 0 : (off_t)run->offset),
                          memory + run->offset);
     }
+    madvise(memory, memory_image_size(image), MADV_NOHUGEPAGE);
     return memory;
 }
 
@@ -42,15 +43,11 @@ static struct memory_image *adopt_copy(const struct memory_image *image, struct 
                               count > 1 ? runs->len : 0, err);
 }
 
-/* Checks an image through its runs, as a guest sees it, and by window, as a snapshot does. */
-static void assert_contains(const struct memory_image *image, const uint8_t *expected)
+static void assert_reads_as(const struct memory_image *image, const uint8_t *expected)
 {
     uint64_t size = memory_image_size(image);
-    uint8_t *guest = map_segments(image);
     struct error err;
 
-    assert_true(memcmp(guest, expected, size) == 0);
-    munmap(guest, size);
     for (size_t i = 0; i < memory_image_windows(image); i++) {
         uint8_t window[WINDOW] = { 0 };
 
@@ -58,6 +55,17 @@ static void assert_contains(const struct memory_image *image, const uint8_t *exp
             assert_ok(memory_image_read(image, i, window, &err), err);
         assert_true(memcmp(window, expected + i * WINDOW, MIN(WINDOW, size - i * WINDOW)) == 0);
     }
+}
+
+/* Checks an image through its runs, as a guest sees it, and by window, as a snapshot does. */
+static void assert_contains(const struct memory_image *image, const uint8_t *expected)
+{
+    uint64_t size = memory_image_size(image);
+    uint8_t *guest = map_segments(image);
+
+    assert_true(memcmp(guest, expected, size) == 0);
+    munmap(guest, size);
+    assert_reads_as(image, expected);
 }
 
 static struct vmm vmm_with(struct memory_image *base, const uint8_t *guest)
@@ -114,6 +122,64 @@ static void scribble(uint8_t *guest, int most_pages, GRand *rand)
         else
             memset(guest + start, 0, size);
     }
+}
+
+static void test_a_patch_holds_exactly_what_the_guest_saw(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(GRand) rand = g_rand_new_with_seed(4);
+    AUTO(memory_image_unrefp) struct memory_image *zeros = sealed_zeros(SIZE);
+    uint8_t *guest = map_segments(zeros);
+    struct error err;
+
+    scribble(guest, 200, rand);
+    AUTO(memory_image_unrefp)
+    struct memory_image *base =
+        capture(begin_capture(zeros, guest), zeros, guest, MEMORY_SEGMENTED);
+
+    /* Each generation starts from the last one's patch. */
+    guest = map_segments(base);
+    for (int generation = 0; generation < 6; generation++) {
+        AUTO(changed_pages_close) struct changed_pages pages = CHANGED_PAGES_NONE;
+        AUTO(memory_image_unrefp) struct memory_image *patch = NULL;
+        uint8_t *child = map_segments(base);
+        struct vmm parent = vmm_with(base, guest);
+
+        scribble(guest, 20, rand);
+        assert_true(patch_is_likely(&parent));
+        assert_ok(changed_pages_open(&pages, &parent, &err), err);
+        assert_ok(patch_capture(&parent, &pages, &patch, &err), err);
+        assert_reads_as(patch, guest);
+        assert_true(memcmp(child, guest, SIZE) != 0);
+        parent.mapped_at = (uintptr_t)child;
+        assert_ok(patch_apply(patch, &parent, &err), err);
+        assert_true(memcmp(child, guest, SIZE) == 0);
+        munmap(guest, SIZE);
+        guest = child;
+    }
+    munmap(guest, SIZE);
+}
+
+static void test_a_patch_has_a_limit(void **state G_GNUC_UNUSED)
+{
+    const size_t size = 4L * PATCH_MAX_BYTES;
+    AUTO(memory_image_unrefp) struct memory_image *base = sealed_zeros(size);
+    uint8_t *guest = map_segments(base);
+    struct vmm vmm = vmm_with(base, guest);
+    struct error err;
+
+    /* Every other page makes the most runs. */
+    for (size_t at = 0; at < size / 2; at += 2L * PAGE)
+        guest[at] = 1;
+    for (int fits = 1; fits >= 0; fits--) {
+        AUTO(changed_pages_close) struct changed_pages pages = CHANGED_PAGES_NONE;
+        AUTO(memory_image_unrefp) struct memory_image *patch = NULL;
+
+        assert_ok(changed_pages_open(&pages, &vmm, &err), err);
+        assert_ok(patch_capture(&vmm, &pages, &patch, &err), err);
+        assert_int_equal(patch != NULL, fits);
+        guest[size - 1] = 1;
+    }
+    munmap(guest, size);
 }
 
 static void test_captures_of_captures_hold_exactly_what_the_guest_saw(void **state G_GNUC_UNUSED)
@@ -291,6 +357,8 @@ int main(void)
         cmocka_unit_test(test_scattered_changes_need_a_bounded_number_of_mappings),
         cmocka_unit_test(test_runs_from_a_vmm_must_cover_the_memory),
         cmocka_unit_test(test_a_sealed_image_cannot_be_changed),
+        cmocka_unit_test(test_a_patch_holds_exactly_what_the_guest_saw),
+        cmocka_unit_test(test_a_patch_has_a_limit),
         cmocka_unit_test(test_a_shared_mapping_is_not_taken_for_an_unchanged_one),
         cmocka_unit_test(test_writes_outside_the_image_are_refused),
     };

@@ -79,7 +79,9 @@ static int read_console(struct vmm *vmm, struct error *err)
 {
     int fifo = open_console(vmm, O_RDONLY, err);
 
-    vmm->console = fifo < 0 ? NULL : console_start(fifo, vmm->dir, vmm->process.pidfd, firecracker_of(vmm)->disk.server, err);
+    vmm->console = fifo < 0 ? NULL
+                            : console_start(fifo, vmm->dir, vmm->process.pidfd,
+                                            firecracker_of(vmm)->disk.server, err);
     return vmm->console ? 0 : -1;
 }
 
@@ -186,7 +188,7 @@ static int launch_process(struct firecracker *fc, const struct vmm_launch *launc
         return -1;
 
     memset(fds, -1, sizeof(fds));
-    fds[FC_FD_MEMORY] = memory_image_fd(launch->memory);
+    fds[FC_FD_MEMORY] = memory_image_fd(memory_image_base(launch->memory));
     fds[FC_FD_STATE] = fc->state;
     fds[FC_FD_DIFF] = fc->diff;
     fds[FC_FD_CONSOLE] = handed.console;
@@ -324,16 +326,16 @@ static int capture_stopped(struct firecracker *fc, const struct changed_pages *p
     struct vmm *vmm = &fc->vmm;
     int64_t start_us = clock_monotonic_us();
 
-    if (set_state(vmm, "Paused", err) < 0 || take_snapshot(vmm, err) < 0 ||
-        (fc->booted ? copy_diff(fc->diff, state->memory, err)
-                    : changed_pages_copy(pages, state->memory, err)) < 0)
+    if (set_state(vmm, "Paused", err) < 0 || take_snapshot(vmm, err) < 0)
         return -1;
 
     int64_t copy_us = clock_monotonic_us();
     if (fc->has_devices && fc_disk_capture(&fc->disk, state->layers, err) < 0)
         return -1;
     state->disk_copy_ms = fc->disk.server < 0 ? clock_ms_since(copy_us) : 0;
-    if (mapping_move_if_worth_it(vmm, state, -1, err) < 0 || set_state(vmm, "Resumed", err) < 0)
+    if ((fc->booted ? copy_diff(fc->diff, state->memory, err)
+                    : mapping_capture(vmm, pages, state, -1, err)) < 0 ||
+        set_state(vmm, "Resumed", err) < 0)
         return -1;
     state->stopped_ms = clock_ms_since(start_us);
     return 0;
@@ -454,8 +456,9 @@ static struct vmm *firecracker_adopt(int dir, struct error *err)
 
     struct firecracker *fc = firecracker_of(vmm);
     fc->has_devices = true;
-    if (vmm_find(vmm, err) < 0 || mapping_adopt(vmm, FC_FD_MEMORY, err) < 0 || fc_disk_adopt(&fc->disk, err) < 0 ||
-        read_console(vmm, err) < 0 || (fc->state = find_anonymous(vmm, FC_FD_STATE, err)) < 0 ||
+    if (vmm_find(vmm, err) < 0 || mapping_adopt(vmm, FC_FD_MEMORY, err) < 0 ||
+        fc_disk_adopt(&fc->disk, err) < 0 || read_console(vmm, err) < 0 ||
+        (fc->state = find_anonymous(vmm, FC_FD_STATE, err)) < 0 ||
         (fc->diff = find_anonymous(vmm, FC_FD_DIFF, err)) < 0 || ensure_running(fc, err) < 0 ||
         vsock_connect(vmm, err) < 0)
         return NULL;

@@ -131,7 +131,7 @@ static int inherit_all(struct qemu *qemu, const struct vmm_launch *launch,
     if (inherit(inherited, socket_listen(dir, QMP_SOCKET, err)) < 0 ||
         inherit(inherited, socket_listen(dir, AGENT_SOCKET, err)) < 0 ||
         inherit(inherited, socket_listen(dir, CONSOLE_SOCKET, err)) < 0 ||
-        inherit_copy(inherited, memory_image_fd(launch->memory), err) < 0 ||
+        inherit_copy(inherited, memory_image_fd(memory_image_base(launch->memory)), err) < 0 ||
         inherit_state(qemu, inherited, launch->kernel, err) < 0 ||
         inherit_copy(inherited, launch->kernel < 0 ? -1 : launch->initramfs, err) < 0)
         return -1;
@@ -141,8 +141,8 @@ static int inherit_all(struct qemu *qemu, const struct vmm_launch *launch,
     int library = mapping_library(err);
     if (inherit_copy(inherited, launch->image, err) < 0 ||
         inherit(inherited, socket_listen(dir, FRAMES_SOCKET, err)) < 0 ||
-        inherit(inherited, socket_listen(dir, MAPPING_SOCKET, err)) < 0 ||
-        library < 0 || inherit_copy(inherited, library, err) < 0 ||
+        inherit(inherited, socket_listen(dir, MAPPING_SOCKET, err)) < 0 || library < 0 ||
+        inherit_copy(inherited, library, err) < 0 ||
         inherit_copy(inherited, vmm_has_modules(launch) ? launch->modules : -1, err) < 0)
         return -1;
     for (int i = 0; i < layers->count; i++)
@@ -286,8 +286,8 @@ static int capture_stopped(struct qemu *qemu, const struct changed_pages *pages,
 
     if (qmp_do(qemu->qmp, "stop", NULL, err) < 0 || add_layer_if_needed(qemu, added, err) < 0 ||
         (*added && chain_switch(&qemu->layers, qemu->qmp, err) < 0) ||
-        save_devices(qemu->qmp, err) < 0 || changed_pages_copy(pages, state->memory, err) < 0 ||
-        mapping_move_if_worth_it(&qemu->vmm, state, qemu->agent, err) < 0)
+        save_devices(qemu->qmp, err) < 0 ||
+        mapping_capture(&qemu->vmm, pages, state, qemu->agent, err) < 0)
         result = -1;
     if (qmp_do(qemu->qmp, "cont", NULL, result < 0 ? &later : err) < 0)
         result = -1;
@@ -363,8 +363,9 @@ static struct vmm *qemu_adopt(int dir, struct error *err)
         return NULL;
 
     struct qemu *qemu = qemu_of(vmm);
-    if (vmm_find(vmm, err) < 0 || mapping_adopt(vmm, QEMU_FD_MEMORY, err) < 0 || qemu_connect(qemu, err) < 0 ||
-        layers_scan(&qemu->layers, vmm->dir, err) < 0 || qmp_do(qemu->qmp, "cont", NULL, err) < 0 ||
+    if (vmm_find(vmm, err) < 0 || mapping_adopt(vmm, QEMU_FD_MEMORY, err) < 0 ||
+        qemu_connect(qemu, err) < 0 || layers_scan(&qemu->layers, vmm->dir, err) < 0 ||
+        qmp_do(qemu->qmp, "cont", NULL, err) < 0 ||
         chain_recover(&qemu->layers, qemu->qmp, err) < 0)
         return NULL;
     withdraw_state_file(qemu->qmp);
