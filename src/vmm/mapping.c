@@ -90,14 +90,14 @@ static bool has_mapper(GBytes *maps)
     return strstr(g_bytes_get_data(maps, NULL), "/memfd:" MAPPER_NAME);
 }
 
-int mapping_locate(struct vmm *vmm, struct error *err)
+int mapping_locate(struct vmm *vmm, const struct memory_image *mapped, struct error *err)
 {
     g_autoptr(GBytes) maps = changed_pages_read_maps(vmm->process.pid, err);
     struct changed_pages pages = CHANGED_PAGES_NONE;
 
     if (!maps || !has_mapper(maps))
         return maps ? 0 : -1;
-    if (changed_pages_locate(&pages, maps, vmm->memory, err) < 0)
+    if (changed_pages_locate(&pages, maps, mapped, err) < 0)
         return -1;
     vmm->mapped_at = pages.parts[0].address;
     return 0;

@@ -15,10 +15,10 @@ bool mapping_can_preload(const char *program);
 int mapping_library(struct error *err);
 
 /*
- * Sets vmm->mapped_at, if the VMM has the mapper. The VMM must have mapped segment 0 of vmm->memory
+ * Sets vmm->mapped_at, if the VMM has the mapper. The VMM must have mapped segment 0 of `mapped`
  * in one piece, and nothing over it.
  */
-int mapping_locate(struct vmm *vmm, struct error *err);
+int mapping_locate(struct vmm *vmm, const struct memory_image *mapped, struct error *err);
 
 /*
  * Puts vmm->memory and vmm->patch into a VMM whose guest has not run yet. Without vmm->mapped_at,

@@ -131,7 +131,7 @@ static void test_a_patch_holds_exactly_what_the_guest_saw(void **state G_GNUC_UN
     uint8_t *guest = map_segments(zeros);
     struct error err;
 
-    scribble(guest, 200, rand);
+    fill_random(rand, guest, SIZE - 100L * PAGE);
     AUTO(memory_image_unrefp)
     struct memory_image *base =
         capture(begin_capture(zeros, guest), zeros, guest, MEMORY_SEGMENTED);

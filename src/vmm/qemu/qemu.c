@@ -26,8 +26,9 @@ static_assert((int)MAPPER_FD_PRELOADED_LISTENER == (int)QEMU_FD_MAPPER_LISTENER,
 struct qemu {
     struct vmm vmm;
     struct qmp *qmp;
-    struct layers layers; /* Empty in a VM without disks. */
-    int incoming;         /* The socket for the device state, until that has been sent. */
+    struct memory_image *mapped; /* What QEMU maps by itself, until it has done so. */
+    struct layers layers;        /* Empty in a VM without disks. */
+    int incoming;                /* The socket for the device state, until that has been sent. */
     /*
      * A duplicate of vmm.agent, which the mapper keeps open while it moves the guest. Otherwise, if
      * the daemon died, QEMU would tell the guest so by writing to a page that is being replaced.
@@ -54,6 +55,7 @@ static void qemu_release(struct vmm *vmm)
     struct qemu *qemu = qemu_of(vmm);
 
     g_clear_pointer(&qemu->qmp, qmp_free);
+    g_clear_pointer(&qemu->mapped, memory_image_unref);
     closep(&qemu->incoming);
     closep(&qemu->agent);
     vmm_clear(vmm);
@@ -131,7 +133,7 @@ static int inherit_all(struct qemu *qemu, const struct vmm_launch *launch,
     if (inherit(inherited, socket_listen(dir, QMP_SOCKET, err)) < 0 ||
         inherit(inherited, socket_listen(dir, AGENT_SOCKET, err)) < 0 ||
         inherit(inherited, socket_listen(dir, CONSOLE_SOCKET, err)) < 0 ||
-        inherit_copy(inherited, memory_image_fd(memory_image_base(launch->memory)), err) < 0 ||
+        inherit_copy(inherited, memory_image_fd(qemu->mapped), err) < 0 ||
         inherit_state(qemu, inherited, launch->kernel, err) < 0 ||
         inherit_copy(inherited, launch->kernel < 0 ? -1 : launch->initramfs, err) < 0)
         return -1;
@@ -162,6 +164,13 @@ static int launch_process(struct qemu *qemu, const struct vmm_launch *launch, st
         return error_set(err, ERROR_UNSUPPORTED, "%s cannot preload a library", program);
     if (launch->image >= 0 && vmm_begin_disk(&qemu->vmm, launch, &qemu->layers, err) < 0)
         return -1;
+
+    /* QEMU opens its file for writing, which the base of a patch may not allow. */
+    qemu->mapped = memory_image_base(launch->memory) == launch->memory
+                       ? memory_image_ref(launch->memory)
+                       : memory_image_new(launch->machine->memory_bytes, err);
+    if (!qemu->mapped)
+        return -1;
     /* Connect before QEMU starts, so that the guest never sees the host as disconnected. */
     if (inherit_all(qemu, launch, &inherited, err) < 0 || qemu_connect(qemu, err) < 0)
         return -1;
@@ -181,9 +190,11 @@ static int launch_process(struct qemu *qemu, const struct vmm_launch *launch, st
 /* Blocks until QEMU has set its machine up. */
 static int await_machine(struct qemu *qemu, struct error *err)
 {
-    if (qemu->vmm.mapped_at)
+    AUTO(memory_image_unrefp) struct memory_image *mapped = TAKE(qemu->mapped);
+
+    if (!mapped)
         return 0;
-    return qmp_greet(qemu->qmp, err) < 0 ? -1 : mapping_locate(&qemu->vmm, err);
+    return qmp_greet(qemu->qmp, err) < 0 ? -1 : mapping_locate(&qemu->vmm, mapped, err);
 }
 
 static int await_spare(struct qemu *qemu, struct error *err)
