@@ -206,7 +206,7 @@ static int64_t check_resource(struct evictor *evictor, enum resource resource)
         for (guint i = 0; i < sandboxes->len; i++)
             suspend_end(supervisor, sandboxes->pdata[i], cause_for[resource]);
     }
-    if (level.available_bytes < floor_bytes / 2)
+    if (!has_room && level.available_bytes < floor_bytes / 2)
         suspend_growers(evictor, growths, resource, level.available_bytes, shortage);
     if (resource == RESOURCE_MEMORY)
         start_step(evictor, sandboxes, &level, may_evict);

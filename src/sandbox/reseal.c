@@ -253,42 +253,42 @@ static bool thaws(const struct reseal *reseal)
 struct step {
     const char *name;
     enum op op;
+    bool parent_survives; /* its failure is only a warning for a sandbox that runs on */
+    bool works_unfrozen;  /* a workload that could not be frozen still gets it */
+    bool unreported;
     void (*put)(const struct reseal *reseal, struct writer *args);
     bool (*needed)(const struct reseal *reseal); /* NULL for always */
     int (*take)(struct reseal *reseal, struct reply *reply, struct error *err);
     int (*run)(struct reseal *reseal, struct error *err);
-    bool parent_survives; /* its failure is only a warning for a sandbox that runs on */
-    bool works_unfrozen;  /* a workload that could not be frozen still gets it */
-    bool unreported;
 };
 
 static const struct step reseal_steps[] = {
     { "hello", OP_HELLO, .take = take_greeting },
-    { "entropy", OP_RESEED, put_entropy, .works_unfrozen = true },
-    { "clock", OP_CLOCK, put_clock, .works_unfrozen = true },
-    { "identity", OP_IDENTITY, put_identity, .needed = is_new },
-    { "hostname", OP_HOSTNAME, put_hostname, .needed = is_new },
+    { "entropy", OP_RESEED, .put = put_entropy, .works_unfrozen = true },
+    { "clock", OP_CLOCK, .put = put_clock, .works_unfrozen = true },
+    { "identity", OP_IDENTITY, .put = put_identity, .needed = is_new },
+    { "hostname", OP_HOSTNAME, .put = put_hostname, .needed = is_new },
     /* This comes before the boot id, so that the /proc of systemd's namespace is covered too. */
-    { "init", OP_INIT, put_init, .needed = needs_init },
-    { "boot_id", OP_BOOT_ID, put_boot_id, .needed = is_new },
-    { "machine-id", OP_MACHINE_ID, put_machine_id, .needed = is_new },
+    { "init", OP_INIT, .put = put_init, .needed = needs_init },
+    { "boot_id", OP_BOOT_ID, .put = put_boot_id, .needed = is_new },
+    { "machine-id", OP_MACHINE_ID, .put = put_machine_id, .needed = is_new },
     { "seed-files", OP_SEED_FILES, .needed = is_new },
     { "ssh-host-keys", OP_SSH_LIST, .needed = is_new, .take = replace_ssh_keys },
     { "connections", OP_CONNECTIONS, .needed = has_connections },
-    { "runtimes", OP_RUNTIMES, put_runtimes, .parent_survives = true },
+    { "runtimes", OP_RUNTIMES, .put = put_runtimes, .parent_survives = true },
     { "credentials", OP_CREDENTIALS, .needed = has_credentials, .run = renew_credentials,
       .parent_survives = true, .works_unfrozen = true },
     { "generation", OP_GENERATION, .needed = NULL },
     { "hooks", OP_HOOKS, .needed = has_hooks, .run = run_hooks, .parent_survives = true },
     { "thaw", OP_THAW, .needed = thaws },
-    { NULL },
+    { .name = NULL },
 };
 
 /* The time that was sent with the hello is old by as long as the new VM took to answer that. */
 static const struct step thaw_steps[] = {
-    { "clock", OP_CLOCK, put_clock_forward, has_chains, .unreported = true },
+    { "clock", OP_CLOCK, .put = put_clock_forward, .needed = has_chains, .unreported = true },
     { "thaw", OP_THAW, .needed = NULL },
-    { NULL },
+    { .name = NULL },
 };
 
 static bool is_due(const struct reseal *reseal, const struct step *step)

@@ -103,6 +103,14 @@ def test_ssh_host_keys_are_replaced_by_keys_that_openssh_accepts(ramet, sandbox)
     assert ramet.root(sandbox, "cat /var/lib/systemd/random-seed") == "seed"
 
 
+@pytest.mark.long
+def test_more_children_than_there_are_keys_made_ahead_each_get_their_own(ramet, sandbox):
+    ramet.root(sandbox, "touch /etc/ssh/ssh_host_rsa_key")
+    children = ramet.fork(sandbox) + ramet.fork(sandbox, 10)  # the first fork starts the stock
+    keys = {ramet.sh(one, "cut -d' ' -f2 /etc/ssh/ssh_host_rsa_key.pub") for one in children}
+    assert len(keys) == 11
+
+
 def test_boot_id_is_renewed_behind_a_proc_that_the_workload_mounted(ramet, sandbox):
     read = "cat /proc/sys/kernel/random/boot_id"
     script = f"{read}; echo ready; read line </tmp/go; {read}"
