@@ -5,6 +5,7 @@
 struct checked_pack {
     struct file_identity identity;
     GHashTable *entries; /* from an offset to mark_of the entry there */
+    bool trimming;
 };
 
 struct checked_objects {
@@ -47,7 +48,9 @@ static struct checked_pack *find(struct checked_objects *checked, const char *na
 {
     struct checked_pack *pack = g_hash_table_lookup(checked->packs, name);
 
-    return pack && file_identity_matches(&pack->identity, identity) ? pack : NULL;
+    if (!pack || pack->identity.inode != identity->inode)
+        return NULL;
+    return pack->trimming || file_identity_matches(&pack->identity, identity) ? pack : NULL;
 }
 
 void checked_objects_add(struct checked_objects *checked, const char *pack,
@@ -57,8 +60,14 @@ void checked_objects_add(struct checked_objects *checked, const char *pack,
     struct checked_pack *known = find(checked, pack, identity);
 
     if (!known) {
+        const struct checked_pack *other = g_hash_table_lookup(checked->packs, pack);
+
+        /* A read that a trim has overtaken must not displace what is known of the trimmed pack. */
+        if (other && other->identity.changed_ns > identity->changed_ns)
+            return;
         known = g_new(struct checked_pack, 1);
-        *known = (struct checked_pack){ *identity, g_hash_table_new(NULL, NULL) };
+        *known =
+            (struct checked_pack){ .identity = *identity, .entries = g_hash_table_new(NULL, NULL) };
         g_hash_table_insert(checked->packs, g_strdup(pack), known);
     }
     g_hash_table_insert(known->entries, GUINT_TO_POINTER(entry->offset), mark_of(entry));
@@ -74,14 +83,26 @@ bool checked_objects_has(struct checked_objects *checked, const char *pack,
            g_hash_table_lookup(known->entries, GUINT_TO_POINTER(entry->offset)) == mark_of(entry);
 }
 
-void checked_objects_carry(struct checked_objects *checked, const char *pack,
-                           const struct file_identity *before, const struct file_identity *after)
+void checked_objects_begin_trim(struct checked_objects *checked, const char *pack,
+                                const struct file_identity *identity)
 {
     LOCKED(&checked->lock);
-    struct checked_pack *known = find(checked, pack, before);
+    struct checked_pack *known = find(checked, pack, identity);
 
     if (known)
-        known->identity = *after;
+        known->trimming = true;
+}
+
+void checked_objects_end_trim(struct checked_objects *checked, const char *pack,
+                              const struct file_identity *identity)
+{
+    LOCKED(&checked->lock);
+    struct checked_pack *known = g_hash_table_lookup(checked->packs, pack);
+
+    if (known && known->trimming) {
+        known->trimming = false;
+        known->identity = *identity;
+    }
 }
 
 void checked_objects_forget(struct checked_objects *checked, const char *pack)

@@ -20,9 +20,14 @@ void checked_objects_add(struct checked_objects *checked, const char *pack,
 bool checked_objects_has(struct checked_objects *checked, const char *pack,
                          const struct file_identity *identity, const struct pack_entry *entry);
 
-/* Carries a pack's objects over a change that the store has made itself, to unused space only. */
-void checked_objects_carry(struct checked_objects *checked, const char *pack,
-                           const struct file_identity *before, const struct file_identity *after);
+/*
+ * These enclose the punching of holes in a pack's unused space, which changes the pack's identity
+ * but none of its objects. Each gets the identity at that moment.
+ */
+void checked_objects_begin_trim(struct checked_objects *checked, const char *pack,
+                                const struct file_identity *identity);
+void checked_objects_end_trim(struct checked_objects *checked, const char *pack,
+                              const struct file_identity *identity);
 
 /* For a pack that has been removed, or in which damage has been found. */
 void checked_objects_forget(struct checked_objects *checked, const char *pack);

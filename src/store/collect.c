@@ -228,13 +228,12 @@ static void punch_holes(struct store *store, const char *name, const GArray *kep
         return;
 
     const struct file_identity before = file_identity_at(fd, "");
-    if (pack_trim(fd, kept, &err) < 0) {
+    checked_objects_begin_trim(store->checked_objects, name, &before);
+    if (pack_trim(fd, kept, &err) < 0)
         log_warn("free space in packs/%s: %s", name, err.message);
-        return;
-    }
 
     const struct file_identity after = file_identity_at(fd, "");
-    checked_objects_carry(store->checked_objects, name, &before, &after);
+    checked_objects_end_trim(store->checked_objects, name, &after);
 }
 
 static int trim_pack(struct collection *collection, const char *name, struct error *err)

@@ -252,6 +252,29 @@ static void test_a_remembered_window_is_not_shared_once_it_is_damaged(void **sta
     assert_true(fixture.added >= SIZE);
 }
 
+static void test_reads_beside_a_trim_lose_nothing_that_is_known(void **state G_GNUC_UNUSED)
+{
+    struct checked_objects *checked = checked_objects_new();
+    const struct pack_entry first = { .digest = digest_of("1", 1), .offset = 0 };
+    const struct pack_entry second = { .digest = digest_of("2", 1), .offset = 1 };
+    struct file_identity at[4];
+
+    for (size_t i = 0; i < COUNT_OF(at); i++)
+        at[i] = (struct file_identity){ .inode = 1, .changed_ns = (int64_t)i };
+    checked_objects_add(checked, "pack", &at[0], &first);
+    checked_objects_begin_trim(checked, "pack", &at[0]);
+    checked_objects_add(checked, "pack", &at[1], &second);
+    checked_objects_end_trim(checked, "pack", &at[2]);
+    checked_objects_add(checked, "pack", &at[1], &second);
+    assert_true(checked_objects_has(checked, "pack", &at[2], &first));
+
+    /* The control: a trim does not hide a change that came before it. */
+    checked_objects_begin_trim(checked, "pack", &at[3]);
+    checked_objects_end_trim(checked, "pack", &at[3]);
+    assert_false(checked_objects_has(checked, "pack", &at[3], &first));
+    checked_objects_free(checked);
+}
+
 static void write_layer(const struct fixture *fixture)
 {
     AUTO(closep) int fd = open("layer", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
@@ -347,6 +370,7 @@ int main(void)
         in_folder(test_a_pause_after_a_load_reads_only_the_changed_windows),
         in_folder(test_a_remembered_window_is_stored_again_after_a_collection),
         in_folder(test_a_remembered_window_is_not_shared_once_it_is_damaged),
+        cmocka_unit_test(test_reads_beside_a_trim_lose_nothing_that_is_known),
         in_folder(test_a_final_layer_is_read_once),
         in_folder(test_a_remembered_layer_is_stored_again_if_need_be),
         in_folder(test_a_full_store_still_shares_a_layer_that_it_has),
