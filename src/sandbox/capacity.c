@@ -212,10 +212,11 @@ int capacity_room(struct supervisor *supervisor, uint64_t memory_bytes, uint64_t
 }
 
 /* A node of a cluster cannot know whether some sandbox could make room by ending. */
-int capacity_invite_to_wait(struct supervisor *supervisor, struct error *err)
+int capacity_invite_to_wait(struct supervisor *supervisor, int needed, struct error *err)
 {
     if (err->kind == ERROR_LIMIT &&
-        (supervisor->ownership || sandbox_table_will_free_room(supervisor->sandboxes)))
+        (supervisor->ownership || (needed <= supervisor->config->max_sandboxes &&
+                                   sandbox_table_will_free_room(supervisor->sandboxes))))
         error_prefix(err, "the maximum number of concurrent sandboxes is reached");
     return -1;
 }

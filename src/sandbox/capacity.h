@@ -54,6 +54,7 @@ void capacity_reclaim(struct supervisor *supervisor);
 
 /*
  * After a failed start: if it lacked room, and waiting could help, puts E2B's words for that before
- * the error. Harbor and the Python package wait only for a refusal with those words. Returns -1.
+ * the error. Harbor and the Python package wait only for a refusal with those words. `needed` is
+ * how many sandboxes it needs to run at once. Returns -1.
  */
-int capacity_invite_to_wait(struct supervisor *supervisor, struct error *err);
+int capacity_invite_to_wait(struct supervisor *supervisor, int needed, struct error *err);

@@ -55,6 +55,14 @@ int folder_mark_epoch(int folder, int64_t epoch, struct error *err)
     return symlinkat(text, folder, EPOCH_LINK) < 0 ? error_sys(err, errno, "mark its folder") : 0;
 }
 
+int folder_sync_name(struct supervisor *supervisor, const struct sandbox *sandbox,
+                     struct error *err)
+{
+    if (!sandbox->record.ephemeral && fsync(supervisor->artifacts->home->sandboxes) < 0)
+        return error_sys(err, errno, "store its folder");
+    return 0;
+}
+
 int folder_exchange(struct supervisor *supervisor, const struct sandbox *sandbox, struct error *err)
 {
     int folders = supervisor->artifacts->home->sandboxes;

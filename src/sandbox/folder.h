@@ -25,3 +25,7 @@ int folder_exchange(struct supervisor *supervisor, const struct sandbox *sandbox
 
 /* Undoes the exchange of a rollback that a daemon did not live to record. */
 int folder_recover(struct supervisor *supervisor, const struct sandbox *sandbox, struct error *err);
+
+/* Makes the name of the sandbox's folder survive a power cut, unless the sandbox is ephemeral. */
+int folder_sync_name(struct supervisor *supervisor, const struct sandbox *sandbox,
+                     struct error *err);

@@ -92,13 +92,13 @@ static char *key_for(const struct spec *spec, const struct machine *machine)
 {
     struct error ignored;
     g_autofree char *binary = program_fingerprint(&machine->ops->program, &ignored);
+    bool by_size = machine->ops->program.older_variable && !machine->snapshot_version.major;
 
     return g_strdup_printf("%s %s %lu %d %d %d %lu %d.%d %ld %s", spec->image_digest,
                            spec->modules_digest ? spec->modules_digest : "", spec->disk_bytes,
                            machine->accel, machine->hardware, machine->cpus, machine->memory_bytes,
                            machine->snapshot_version.major, machine->snapshot_version.minor,
-                           machine->snapshot_version.major ? 0 : machine->binary_bytes,
-                           binary ? binary : "");
+                           by_size ? machine->binary_bytes : 0, binary ? binary : "");
 }
 
 static struct group *find_group(const struct spares *spares, const char *key)

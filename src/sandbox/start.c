@@ -24,6 +24,9 @@ struct start {
     bool exchanged; /* the two folders have been exchanged */
     struct vm old;  /* the VM that a rollback replaces, which clients use until then; or zeroed */
     struct reseal_report report;
+
+    int synced; /* the result of sync_folder, which runs during the reseal */
+    struct error sync_error;
 };
 
 /* The connection on which an evicted sandbox's clients are still waiting, or NULL. */
@@ -60,6 +63,21 @@ static int restore(const struct start *start, const char *folder, struct capture
     return boot_restore(store, vm, folder, spec, from, supervisor->alarm, err);
 }
 
+/* Puts the VM's folder on disk, so that the guest's own flushes suffice from then on. */
+static void *sync_folder(void *data)
+{
+    struct start *start = data;
+    const struct sandbox *sandbox = start->sandbox;
+    struct error *err = &start->sync_error;
+    int dir = sandbox->vm.vmm->dir;
+
+    if ((start->entry == ENTER_ROLLED_BACK && folder_mark_epoch(dir, start->epoch, err) < 0) ||
+        (!sandbox->record.ephemeral && layers_sync(dir, err) < 0) ||
+        (!start->beside && folder_sync_name(start->supervisor, sandbox, err) < 0))
+        start->synced = -1;
+    return NULL;
+}
+
 static int restore_and_reseal(struct start *start, struct capture *from, struct error *err)
 {
     struct supervisor *supervisor = start->supervisor;
@@ -90,7 +108,14 @@ static int restore_and_reseal(struct start *start, struct capture *from, struct 
         states_publish_vmm(sandbox);
     g_mutex_unlock(&sandbox->lock);
 
+    GThread *syncer =
+        sandbox->record.ephemeral ? NULL : g_thread_try_new("sync", sync_folder, start, NULL);
     int result = reseal_new(supervisor, sandbox, options, &start->report, err);
+
+    if (syncer)
+        g_thread_join(syncer);
+    else
+        sync_folder(start);
     g_mutex_lock(&sandbox->lock);
     sandbox->next_vmm = NULL;
     g_mutex_unlock(&sandbox->lock);
@@ -101,21 +126,19 @@ static int restore_and_reseal(struct start *start, struct capture *from, struct 
     return result;
 }
 
-/* Gives the VM's folder the sandbox's name, so that the guest's own flushes suffice from now on. */
+/* Gives the VM's folder the sandbox's name, if it does not have that yet. */
 static int secure_disk(struct start *start, struct error *err)
 {
-    const struct sandbox *sandbox = start->sandbox;
-    int folders = start->supervisor->artifacts->home->sandboxes;
-    bool durable = !sandbox->record.ephemeral;
-
-    if (start->entry == ENTER_ROLLED_BACK &&
-        folder_mark_epoch(sandbox->vm.vmm->dir, start->epoch, err) < 0)
+    if (start->synced < 0) {
+        *err = start->sync_error;
         return -1;
-    if ((durable && layers_sync(sandbox->vm.vmm->dir, err) < 0) ||
-        (start->beside && folder_exchange(start->supervisor, sandbox, err) < 0))
+    }
+    if (!start->beside)
+        return 0;
+    if (folder_exchange(start->supervisor, start->sandbox, err) < 0)
         return -1;
-    start->exchanged = start->beside;
-    return durable && fsync(folders) < 0 ? error_sys(err, errno, "store its folder") : 0;
+    start->exchanged = true;
+    return folder_sync_name(start->supervisor, start->sandbox, err);
 }
 
 static void edit_as_running(const struct start *start, struct sandbox_record *record)

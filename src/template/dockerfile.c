@@ -230,7 +230,7 @@ static int open_sandbox(struct build *build, struct digest *cache, struct error 
     bool cached = !build->request->no_cache && cache_has_stage(build->artifacts, cache);
     from.from = cached ? stage : DOCKER_IMAGE;
     if (build_sandbox_open(&build->sandbox, &from, NULL, build->request->name, err) < 0)
-        return capacity_invite_to_wait(build->sandbox.supervisor, err);
+        return capacity_invite_to_wait(build->sandbox.supervisor, 1, err);
     return 0;
 }
 

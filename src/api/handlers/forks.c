@@ -95,8 +95,8 @@ static json_t *make_children(struct request *request, const char *attempt, struc
 
     int needed = fork.count + sandbox_is_live(request->sandbox);
     json_t *items = run_fork(request, &fork, node, err);
-    if (!items && needed <= request->supervisor->config->max_sandboxes)
-        capacity_invite_to_wait(request->supervisor, err);
+    if (!items)
+        capacity_invite_to_wait(request->supervisor, needed, err);
     return items;
 }
 

@@ -115,7 +115,7 @@ static json_t *make_sandbox(struct request *request, const char *attempt, struct
         images_setup(request->artifacts, false, &quiet, err) == 0)
         sandbox = lifecycle_create(request->supervisor, &create, &result, err);
     if (!sandbox) {
-        capacity_invite_to_wait(request->supervisor, err);
+        capacity_invite_to_wait(request->supervisor, 1, err);
         return NULL;
     }
     request->sandbox = sandbox;
