@@ -247,6 +247,15 @@ uint64_t memory_image_written(const struct memory_image *image)
     return pages * PAGE;
 }
 
+uint64_t memory_image_written_windows(const struct memory_image *image)
+{
+    uint64_t windows = 0;
+
+    for (size_t i = 0; i < image->layout.count; i++)
+        windows += image->layout.windows[i].set != 0;
+    return windows;
+}
+
 uint64_t memory_image_waste(const struct memory_image *image)
 {
     uint64_t allocated = allocated_bytes(image, 0);

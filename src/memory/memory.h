@@ -88,6 +88,9 @@ uint8_t *memory_image_place(const struct memory_image *image, uint64_t offset);
 /* Returns the bytes that have been written, not counting pages of zeros. */
 uint64_t memory_image_written(const struct memory_image *image);
 
+/* Returns how many windows have a written page. Segment 0 gets all the pages of those. */
+uint64_t memory_image_written_windows(const struct memory_image *image);
+
 /* Takes from `base` every page that has not been written, by sharing or by copying. */
 int memory_image_inherit(struct memory_image *image, const struct memory_image *base,
                          enum memory_sharing sharing, struct error *err);

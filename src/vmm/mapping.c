@@ -139,9 +139,11 @@ int mapping_capture(struct vmm *vmm, const struct changed_pages *pages, struct v
         return -1;
 
     /* A move costs the guest a page fault for each page that it uses, so it has to pay off. */
-    vmm->copied_bytes += memory_image_written(state->memory);
-    if (!vmm->mapped_at || vmm->copied_bytes < MEMORY_SMALL_BYTES)
+    if (!vmm->mapped_at ||
+        vmm->copied_bytes + memory_image_written(state->memory) < MEMORY_SMALL_BYTES) {
+        vmm->copied_bytes += memory_image_written_windows(state->memory) * MEMORY_WINDOW_BYTES;
         return 0;
+    }
     vmm->copied_bytes = 0;
     if (memory_image_inherit(state->memory, vmm->memory, MEMORY_REPLACES_BASE, err) < 0 ||
         memory_image_seal(state->memory, err) < 0)

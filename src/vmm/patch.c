@@ -4,6 +4,7 @@
 
 #include <assert.h>
 #include <limits.h>
+#include <stdatomic.h>
 #include <sys/uio.h>
 
 static_assert(PATCH_MAX_BYTES / MEMORY_PAGE_BYTES <= IOV_MAX, "one system call moves a patch");
@@ -14,12 +15,15 @@ struct pages {
     uint8_t *data; /* The runs' bytes, one after another. */
 };
 
+/* The last patch's buffer, since faulting a new one in costs more than filling it. */
+static uint8_t *_Atomic unused_buffer;
+
 static void pages_free(void *data)
 {
     struct pages *pages = data;
 
     g_array_unref(pages->runs);
-    g_free(pages->data);
+    g_free(atomic_exchange(&unused_buffer, pages->data));
     g_free(pages);
 }
 
@@ -99,7 +103,9 @@ int patch_capture(struct vmm *vmm, const struct changed_pages *changed, struct m
         memory_image_cover(overlay, run->offset, run->size);
         pages->size += run->size;
     }
-    pages->data = g_malloc(pages->size);
+    pages->data = atomic_exchange(&unused_buffer, NULL);
+    if (!pages->data)
+        pages->data = g_malloc(PATCH_MAX_BYTES);
     if (transfer(pages, vmm, process_vm_readv, "read", err) < 0)
         return -1;
 

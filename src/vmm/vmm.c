@@ -66,11 +66,16 @@ static int note_snapshot_version(struct vmm *vmm, const char *binary, struct err
                 : 0;
 }
 
+int vmm_open_log(const struct vmm *vmm, struct error *err)
+{
+    return bounded_log_open(vmm->dir, LOG_FILE, err);
+}
+
 int vmm_spawn(struct vmm *vmm, const struct vmm_launch *launch, struct jail_spec jail,
               const char *const *argv, int *fds, int fd_count, struct error *err)
 {
     const struct machine *machine = launch->machine;
-    AUTO(closep) int log = bounded_log_open(vmm->dir, LOG_FILE, err);
+    AUTO(closep) int log = vmm_open_log(vmm, err);
     const struct process_spec spec = {
         .path = argv[0],
         .argv = argv,

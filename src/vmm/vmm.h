@@ -216,6 +216,9 @@ int vmm_find(struct vmm *vmm, struct error *err);
 /* `image` may be a patch; see patch.h. */
 void vmm_set_memory(struct vmm *vmm, struct memory_image *image);
 
+/* Returns a new descriptor of the log that the VMM appends to. */
+int vmm_open_log(const struct vmm *vmm, struct error *err);
+
 /* Opens, for reading, the file that the VMM has open as descriptor `number`. */
 int vmm_open_descriptor(const struct vmm *vmm, int number, struct error *err);
 

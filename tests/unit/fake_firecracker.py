@@ -161,14 +161,20 @@ class Vm:
         self.run(2, b"load")
 
     def save(self, body):
-        assert body.get("snapshot_type") == "Diff" and self.tracks, "this would write all memory"
         self.reset_sent = True
         while self.connections:
             self.connections.pop().shutdown(socket.SHUT_RDWR)
         assert self.saved.get("fault") != "full", "No space left on device"
-        Path(body["snapshot_path"]).write_text(json.dumps(self.saved))
+        if self.saved.get("fault") != "memory first":
+            Path(body["snapshot_path"]).write_text(json.dumps(self.saved))
         diff = os.open(body["mem_file_path"], os.O_WRONLY)
-        os.ftruncate(diff, sum(map(len, self.memory)))
+        try:
+            os.ftruncate(diff, sum(map(len, self.memory)))
+        except OSError as error:
+            raise ValueError(
+                f"Cannot perform truncate on the memory backing file: {error}"
+            ) from None
+        assert body.get("snapshot_type") == "Diff" and self.tracks, "this would write all memory"
         while self.dirty:
             page = self.dirty.pop()
             os.pwrite(diff, self.peek(page, PAGE), page * PAGE)
@@ -193,6 +199,7 @@ def answer(vm, stream):
         result = vm.handle(method, path, body)
     except (AssertionError, KeyError, OSError, ValueError) as error:
         status, result = 400, {"fault_message": repr(error)}
+        print("Received Error.", result, flush=True)
     else:
         status = 200 if result else 204
     if vm.saved.get("fault") == "garbage" and vm.state == "Paused" and method == "PATCH":

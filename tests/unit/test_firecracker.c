@@ -416,8 +416,10 @@ static void test_each_capture_has_the_pages_since_the_restore(void **state G_GNU
     assert_true(vmm->jail & JAIL_SECCOMP);
     for (int i = 0; i < 2; i++) {
         AUTO(state_clear) struct vmm_state capture = captured(vmm, &changed);
+        g_autofree char *log = vmm_log_text(vmm->dir);
 
         assert_int_equal(changed, MEMORY_PAGE_BYTES);
+        assert_string_equal(log, "");
         assert_true(agent_answers(vmm));
     }
     assert_fails(fc_api_do(vmm, "PATCH", "/vm", json_pack("{s:s, s:i}", "state", "Paused", "x", 1),
@@ -428,6 +430,7 @@ static void test_each_capture_has_the_pages_since_the_restore(void **state G_GNU
 static void test_a_failed_capture_leaves_the_guest_reachable(void **state G_GNUC_UNUSED)
 {
     static const char *const cases[][2] = { { "full", "No space left" },
+                                            { "memory first", "saves no state without memory" },
                                             { "garbage", "no proper answer" } };
     struct error err;
 

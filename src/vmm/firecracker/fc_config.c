@@ -77,13 +77,11 @@ int fc_config_boot(struct vmm *vmm, const struct vmm_launch *launch, struct erro
                      err);
 }
 
-/* Without track_dirty_pages, a later snapshot would write every resident page. */
 int fc_config_load(struct vmm *vmm, struct error *err)
 {
     return fc_api_do(vmm, "PUT", "/snapshot/load",
-                     json_pack("{s:o, s:{s:s, s:o}, s:b, s:b}", "snapshot_path",
+                     json_pack("{s:o, s:{s:s, s:o}, s:b}", "snapshot_path",
                                fc_config_path(FC_FD_STATE), "mem_backend", "backend_type", "File",
-                               "backend_path", fc_config_path(FC_FD_MEMORY), "track_dirty_pages",
-                               true, "resume_vm", true),
+                               "backend_path", fc_config_path(FC_FD_MEMORY), "resume_vm", true),
                      err);
 }

@@ -15,7 +15,6 @@
 
 #include <fcntl.h>
 #include <linux/fs.h>
-#include <stdatomic.h>
 #include <sys/ioctl.h>
 #include <sys/pidfd.h>
 #include <sys/socket.h>
@@ -29,13 +28,12 @@ enum {
     MAX_CPUS = 32,
     MAX_STALE_FRAMES = 65536,
     DIFF_BLOCK_BYTES = 256 * 1024,
-    DISCARD_INTERVAL_US = 2000,
 };
 
 struct firecracker {
     struct vmm vmm;
     int state; /* Anonymous files through which Firecracker reads and writes snapshots. */
-    int diff;
+    int diff;  /* Only a booted VM has this. */
     struct fc_disk disk;
     bool has_devices;
     bool gets_mapper;
@@ -184,7 +182,7 @@ static int launch_process(struct firecracker *fc, const struct vmm_launch *launc
         return error_sys(err, errno, "create " CONSOLE_FIFO);
     if ((handed.console = open_console(vmm, O_RDWR, err)) < 0 ||
         (fc->state = file_anonymous("device state", NULL, 0, err)) < 0 ||
-        (fc->diff = file_anonymous("changed pages", NULL, 0, err)) < 0)
+        (fc->booted && (fc->diff = file_anonymous("changed pages", NULL, 0, err)) < 0))
         return -1;
 
     memset(fds, -1, sizeof(fds));
@@ -265,18 +263,36 @@ static int set_state(struct vmm *vmm, const char *state, struct error *err)
     return fc_api_do(vmm, "PATCH", "/vm", json_pack("{s:s}", "state", state), err);
 }
 
-static int take_snapshot(struct vmm *vmm, struct error *err)
+static int request_snapshot(struct vmm *vmm, json_t *memory_path, struct error *err)
 {
     return fc_api_do(vmm, "PUT", "/snapshot/create",
                      json_pack("{s:s, s:o, s:o}", "snapshot_type", "Diff", "snapshot_path",
-                               fc_config_path(FC_FD_STATE), "mem_file_path",
-                               fc_config_path(FC_FD_DIFF)),
+                               fc_config_path(FC_FD_STATE), "mem_file_path", memory_path),
                      err);
 }
 
-static void drop_diff(const struct firecracker *fc)
+/*
+ * Firecracker has no request for the device state alone, and a restored guest's changed pages are
+ * read from its page map. But it writes and syncs the state before it opens the memory file, and a
+ * failure has no side effects. So it gets a memory file that it cannot resize. That spares a copy
+ * of the pages, and spares the guest the faults of KVM's dirty log.
+ */
+static int save_devices(struct firecracker *fc, struct error *err)
 {
-    G_GNUC_UNUSED int ignored = ftruncate(fc->diff, 0);
+    AUTO(closep) int log = vmm_open_log(&fc->vmm, err);
+    off_t logged = log < 0 ? -1 : lseek(log, 0, SEEK_END);
+
+    if (logged < 0 || ftruncate(fc->state, 0) < 0)
+        return log < 0 ? -1 : error_sys(err, errno, "empty the file for the device state");
+    if (request_snapshot(&fc->vmm, json_string("/dev/null"), err) < 0 &&
+        !strstr(err->message, "on the memory backing file"))
+        return -1;
+    if (lseek(fc->state, 0, SEEK_END) <= 0)
+        return error_set(err, ERROR_UNSUPPORTED, "this Firecracker saves no state without memory");
+
+    /* The expected error would later be taken for the cause of the VMM's end. */
+    G_GNUC_UNUSED int ignored = ftruncate(log, logged);
+    return 0;
 }
 
 /*
@@ -290,11 +306,11 @@ static int ensure_running(struct firecracker *fc, struct error *err)
 
     if (g_strcmp0(json_get_text(instance, "state"), "Paused") != 0)
         return instance ? 0 : -1;
-    take_snapshot(&fc->vmm, err);
+    save_devices(fc, err);
     return set_state(&fc->vmm, "Resumed", err);
 }
 
-/* Copies Firecracker's diff file. After a boot, the first diff has every page ever written. */
+/* After a boot, the first diff has every page ever written. */
 static int copy_diff(int diff, struct memory_image *out, struct error *err)
 {
     g_autofree char *block = g_malloc(DIFF_BLOCK_BYTES);
@@ -314,19 +330,16 @@ static int copy_diff(int diff, struct memory_image *out, struct error *err)
     return found;
 }
 
-/*
- * Firecracker cannot save the device state without also writing memory. Its diff has the pages
- * changed since the last snapshot, but a capture needs those changed since the restore. So for a
- * restored VM the diff is dropped and the page map is read instead. The page map needs no state
- * between captures, so a daemon's death loses nothing.
- */
+/* Only a booted VM, whose memory is no mapping of an image, has Firecracker write its pages. */
 static int capture_stopped(struct firecracker *fc, const struct changed_pages *pages,
                            struct vmm_state *state, struct error *err)
 {
     struct vmm *vmm = &fc->vmm;
     int64_t start_us = clock_monotonic_us();
 
-    if (set_state(vmm, "Paused", err) < 0 || take_snapshot(vmm, err) < 0)
+    if (set_state(vmm, "Paused", err) < 0 ||
+        (fc->booted ? request_snapshot(vmm, fc_config_path(FC_FD_DIFF), err)
+                    : save_devices(fc, err)) < 0)
         return -1;
 
     int64_t copy_us = clock_monotonic_us();
@@ -367,50 +380,26 @@ static int firecracker_capture(struct vmm *vmm, struct vmm_state *state, struct 
         ensure_running(fc, &later);
     if (fc->has_devices && vsock_connect(vmm, result < 0 ? &later : err) < 0)
         result = -1;
-    drop_diff(fc);
     if (result < 0)
         return -1;
     state->devices = read_state(fc, err);
     return state->devices ? 0 : -1;
 }
 
-struct discard {
-    int diff;
-    off_t size;
-    atomic_bool done;
-};
-
-static void *discard_pages(void *data)
-{
-    struct discard *discard = data;
-
-    for (; !discard->done; g_usleep(DISCARD_INTERVAL_US))
-        fallocate(discard->diff, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, discard->size);
-    return NULL;
-}
-
-/* The diff would be a second copy of the changed memory, so it is emptied as it is written. */
+/* Firecracker flushes the disk too, but only logs a failure. */
 static GBytes *firecracker_halt(struct vmm *vmm, struct error *err)
 {
     struct firecracker *fc = firecracker_of(vmm);
-    struct discard discard = { .diff = fc->diff, .size = (off_t)memory_image_size(vmm->memory) };
-    GThread *thread = g_thread_try_new("discard", discard_pages, &discard, NULL);
-    bool saved = set_state(vmm, "Paused", err) == 0 && take_snapshot(vmm, err) == 0;
 
-    discard.done = true;
-    if (thread)
-        g_thread_join(thread);
-    drop_diff(fc);
-    /* Firecracker flushes the disk too, but only logs a failure. */
-    return saved && fc_disk_flush(&fc->disk, err) == 0 ? read_state(fc, err) : NULL;
+    if (set_state(vmm, "Paused", err) < 0 || save_devices(fc, err) < 0 ||
+        fc_disk_flush(&fc->disk, err) < 0)
+        return NULL;
+    return read_state(fc, err);
 }
 
 static int firecracker_proceed(struct vmm *vmm, struct error *err)
 {
-    int result = ensure_running(firecracker_of(vmm), err);
-
-    drop_diff(firecracker_of(vmm));
-    return result < 0 ? -1 : vsock_connect(vmm, err);
+    return ensure_running(firecracker_of(vmm), err) < 0 ? -1 : vsock_connect(vmm, err);
 }
 
 /* Drops the stale frames that the socket has queued since the guest began to run. */
@@ -458,11 +447,9 @@ static struct vmm *firecracker_adopt(int dir, struct error *err)
     fc->has_devices = true;
     if (vmm_find(vmm, err) < 0 || mapping_adopt(vmm, FC_FD_MEMORY, err) < 0 ||
         fc_disk_adopt(&fc->disk, err) < 0 || read_console(vmm, err) < 0 ||
-        (fc->state = find_anonymous(vmm, FC_FD_STATE, err)) < 0 ||
-        (fc->diff = find_anonymous(vmm, FC_FD_DIFF, err)) < 0 || ensure_running(fc, err) < 0 ||
+        (fc->state = find_anonymous(vmm, FC_FD_STATE, err)) < 0 || ensure_running(fc, err) < 0 ||
         vsock_connect(vmm, err) < 0)
         return NULL;
-    drop_diff(fc);
     return TAKE(vmm);
 }
 
