@@ -249,8 +249,7 @@ static int read_layer(struct import *import, struct archive_entry *entry, const 
     struct digest found;
 
     unlinkat(import->folder.fd, "layer", 0);
-    if (fd < 0 ||
-        disks_put_layer(import->artifacts->store, fd, false, &found, &import->added, err) < 0)
+    if (fd < 0 || disks_import_layer(import->artifacts->store, fd, &found, &import->added, err) < 0)
         return -1;
     return expect_digest(digest, found, err);
 }

@@ -111,10 +111,11 @@ static struct sandbox *create(struct supervisor *supervisor, const struct create
 
     bool started =
         from && start(supervisor, sandbox, &origin, from, !request->unpooled, result, err) == 0;
-    bool loaded = from && capture_wait(from, &(struct error){ 0 }) == 0;
+    if (from)
+        capture_wait(from, &(struct error){ 0 }); /* its load must not outlast the scope */
     if (started)
         return TAKE(sandbox);
-    if (!loaded || request->ephemeral)
+    if (sandbox_state(sandbox) != SANDBOX_FAILED || request->ephemeral)
         lifecycle_remove(supervisor, sandbox, "it could not be started");
     return NULL;
 }

@@ -15,6 +15,7 @@ enum {
     MAX_WARNINGS = 16,
     /* Giving up on a guest that contains a user's work is the last resort. */
     SAME_STEP_TIMEOUT_MS = 120 * 1000,
+    CLOCK_LATE_MS = 50,
 };
 
 struct reseal {
@@ -319,7 +320,6 @@ static void make_chain(struct reseal *reseal, const struct step *first)
         else
             agent_chain_add(reseal->chain, step->op, &args);
     }
-    reseal->boundary_us = clock_monotonic_us();
 }
 
 /* Sets `*end_us` on success. The first request of a chain is never skipped. */
@@ -446,8 +446,21 @@ int reseal_same(struct supervisor *supervisor, struct sandbox *sandbox, enum gue
         .options.epoch = sandbox->record.epoch,
         .timeout_ms = SAME_STEP_TIMEOUT_MS,
     };
+    int64_t start_ms = clock_monotonic_ms();
 
-    return run_steps(&reseal, reseal_steps, err);
+    if (run_steps(&reseal, reseal_steps, err) < 0)
+        return -1;
+
+    /* A chain that was held up, or an earlier one that was interrupted, has set an old time. */
+    bool late = reseal.greeting.frozen ? clock_monotonic_ms() - start_ms > CLOCK_LATE_MS
+                                       : peer == GUEST_SAME;
+    if (late && has_chains(&reseal)) {
+        AUTO(writer_clear) struct writer args = { 0 };
+
+        put_clock_forward(&reseal, &args);
+        agent_conn_notify(reseal.agent, OP_CLOCK, &args);
+    }
+    return 0;
 }
 
 int reseal_uncaptured(struct sandbox *sandbox, struct error *err)

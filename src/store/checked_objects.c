@@ -1,14 +1,17 @@
 #include "store/checked_objects.h"
 
 #include "base/lock.h"
+#include "base/wait.h"
 
 struct checked_pack {
     struct file_identity identity;
     GHashTable *entries; /* from an offset to mark_of the entry there */
+    int64_t since_ms;
     bool trimming;
 };
 
 struct checked_objects {
+    int64_t max_age_ms;
     GMutex lock;
     GHashTable *packs; /* by name */
 };
@@ -21,10 +24,11 @@ static void checked_pack_free(void *data)
     g_free(pack);
 }
 
-struct checked_objects *checked_objects_new(void)
+struct checked_objects *checked_objects_new(int64_t max_age_ms)
 {
     struct checked_objects *checked = g_new0(struct checked_objects, 1);
 
+    checked->max_age_ms = max_age_ms;
     g_mutex_init(&checked->lock);
     checked->packs = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, checked_pack_free);
     return checked;
@@ -48,7 +52,8 @@ static struct checked_pack *find(struct checked_objects *checked, const char *na
 {
     struct checked_pack *pack = g_hash_table_lookup(checked->packs, name);
 
-    if (!pack || pack->identity.inode != identity->inode)
+    if (!pack || pack->identity.inode != identity->inode ||
+        clock_monotonic_ms() - pack->since_ms >= checked->max_age_ms)
         return NULL;
     return pack->trimming || file_identity_matches(&pack->identity, identity) ? pack : NULL;
 }
@@ -66,8 +71,9 @@ void checked_objects_add(struct checked_objects *checked, const char *pack,
         if (other && other->identity.changed_ns > identity->changed_ns)
             return;
         known = g_new(struct checked_pack, 1);
-        *known =
-            (struct checked_pack){ .identity = *identity, .entries = g_hash_table_new(NULL, NULL) };
+        *known = (struct checked_pack){ .identity = *identity,
+                                        .since_ms = clock_monotonic_ms(),
+                                        .entries = g_hash_table_new(NULL, NULL) };
         g_hash_table_insert(checked->packs, g_strdup(pack), known);
     }
     g_hash_table_insert(known->entries, GUINT_TO_POINTER(entry->offset), mark_of(entry));

@@ -10,7 +10,11 @@
 
 struct checked_objects;
 
-struct checked_objects *checked_objects_new(void);
+/* A medium can decay unseen, and a pause ends the only other copy. So knowledge has an age limit.
+ */
+enum { CHECKED_OBJECTS_MAX_AGE_MS = 60 * 60 * 1000 };
+
+struct checked_objects *checked_objects_new(int64_t max_age_ms);
 void checked_objects_free(struct checked_objects *checked);
 
 /* After a read, `identity` is the one that the pack had before that read. */

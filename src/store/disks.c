@@ -76,17 +76,17 @@ int disks_open(struct store *store, enum disk_kind kind, const char *digest, boo
                : fd;
 }
 
-struct survey {
+struct checks {
     struct store *store;
     GPtrArray *disks;
 };
 
 static void check_one(int index, void *data)
 {
-    const struct survey *survey = data;
-    const struct disk *disk = survey->disks->pdata[index];
+    const struct checks *checks = data;
+    const struct disk *disk = checks->disks->pdata[index];
     struct error ignored;
-    int fd = open_cached(survey->store, disk->kind, disk->digest, false, &ignored);
+    int fd = open_cached(checks->store, disk->kind, disk->digest, false, &ignored);
 
     closep(&fd);
 }
@@ -103,7 +103,7 @@ void disks_check_ahead(struct store *store, const struct disk *disks, size_t cou
             g_ptr_array_add(unchecked, (void *)disk);
     }
     parallel_for((int)unchecked->len, (int)g_get_num_processors(), check_one,
-                 &(struct survey){ store, unchecked });
+                 &(struct checks){ store, unchecked });
 }
 
 int64_t disks_finish_image(int dir, const char *file, struct digest *digest, struct error *err)
@@ -208,7 +208,7 @@ int disks_put_layer(struct store *store, int source, bool is_final, struct diges
     const struct layer_source from = layer_sources_identify(store->layer_sources, source);
     bool stored = layer_sources_find(store->layer_sources, &from, digest)
                       ? has_layer(store, digest)
-                      : from.predates_us && has_equal_layer(store, source, digest);
+                      : from.predates_daemon && has_equal_layer(store, source, digest);
 
     /* A store without room for the copy may have the layer already. */
     if (!stored && copy_layer(store, source, digest, added, err) < 0 &&
@@ -217,6 +217,13 @@ int disks_put_layer(struct store *store, int source, bool is_final, struct diges
     if (is_final)
         layer_sources_add(store->layer_sources, &from, digest);
     return 0;
+}
+
+int disks_import_layer(struct store *store, int source, struct digest *digest, uint64_t *added,
+                       struct error *err)
+{
+    return has_equal_layer(store, source, digest) ? 0
+                                                  : copy_layer(store, source, digest, added, err);
 }
 
 int disks_link(int dir, const char *name, const char *digest, struct error *err)

@@ -33,6 +33,10 @@ int64_t disks_finish_image(int dir, const char *file, struct digest *digest, str
 int disks_put_layer(struct store *store, int source, bool is_final, struct digest *digest,
                     uint64_t *added, struct error *err);
 
+/* As disks_put_layer, for a layer from elsewhere, which the store may well have. */
+int disks_import_layer(struct store *store, int source, struct digest *digest, uint64_t *added,
+                       struct error *err);
+
 /*
  * A VM's folder refers to a stored layer by a symbolic link, because a hard link would change the
  * layer's ctime. All of a layer's symbolic links are hard links to one of them, links/DIGEST. So

@@ -56,8 +56,8 @@ struct layer_source layer_sources_identify(const struct layer_sources *sources, 
     /* Files get their times from this clock, so a write within its present tick would not show. */
     clock_gettime(CLOCK_REALTIME_COARSE, &now);
     if (statx(fd, "", AT_EMPTY_PATH, wanted, &file) < 0 || (file.stx_mask & wanted) != wanted)
-        return (struct layer_source){ .predates_us = true };
-    source.predates_us = is_before(file.stx_btime, sources->started);
+        return (struct layer_source){ .predates_daemon = true };
+    source.predates_daemon = is_before(file.stx_btime, sources->started);
     if (is_before(file.stx_mtime, now) && is_before(file.stx_btime, now))
         g_snprintf(source.key, sizeof(source.key), "%x:%x %llx %llx %llx.%x %llx.%x",
                    file.stx_dev_major, file.stx_dev_minor, file.stx_ino, file.stx_size,

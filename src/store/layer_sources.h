@@ -16,8 +16,8 @@
  * process can set, tells a file from an earlier one with the same inode number.
  */
 struct layer_source {
-    char key[128];    /* empty if a later change or a later file could have the same key */
-    bool predates_us; /* an earlier daemon may have stored it */
+    char key[128];        /* empty if a later change or a later file could have the same key */
+    bool predates_daemon; /* an earlier daemon may have stored it */
 };
 
 struct layer_sources;

@@ -351,7 +351,8 @@ int object_writer_put(struct object_writer *writer, const void *data, size_t siz
     bool condemned = !pin(writer, digest->hex);
     if (pack_index_find(writer->store->index, &old, 1, err) < 0)
         return -1;
-    /* A copy is checked before it is shared, so that old damage cannot spoil a new snapshot. */
+    /* A copy must have been checked lately to be shared, so that old damage cannot spoil a new
+     * snapshot. */
     if (!condemned && old.pack.hex[0] &&
         (is_known_whole(writer->store, &old) || objects_is_whole(writer->store, &old)))
         return 0;

@@ -61,7 +61,7 @@ struct store *store_open(const struct home *home, const struct config *config, s
     store->used_bytes = -1;
     store->checked = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     store->pins = pin_table_new(&store->has_garbage);
-    store->checked_objects = checked_objects_new();
+    store->checked_objects = checked_objects_new(CHECKED_OBJECTS_MAX_AGE_MS);
     store->layer_sources = layer_sources_new();
     g_mutex_init(&store->lock);
     g_mutex_init(&store->counting);

@@ -3,6 +3,7 @@
 import http.client
 import json
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from harness import NO_JAIL, NO_POOL, Connection, Ramet, envelope, eventually, unwrap
-from protocol import OP_FREEZE, OP_HELLO, OP_HOOKS, OP_READ, OP_START
+from protocol import OP_CLOCK, OP_FREEZE, OP_HELLO, OP_HOOKS, OP_READ, OP_START
 
 pytestmark = [pytest.mark.xdist_group("hostile"), pytest.mark.long]
 
@@ -179,6 +180,24 @@ def test_an_agent_that_breaks_the_protocol_fails_its_own_sandbox(victim, how):
     assert "broke the protocol" in victim.state()["reason"]
     # An archive is read from a failed sandbox's disk, by another agent.
     assert all(victim.call(call) for call in (*CALLS.values(), FORK) if call != CALLS["archive"])
+
+
+def test_a_parent_whose_reseal_is_held_up_still_gets_the_present_time(victim):
+    victim.turn("late", [OP_CLOCK], seed=6)
+    victim.ramet.fork(victim.id)
+    before = time.time()
+    assert float(victim.ramet("exec", victim.id, "--", "date", "+%s.%N")) > before - 3
+
+
+@pytest.mark.shard(1)
+def test_skipping_a_step_does_not_move_its_deadline(faulty, faults):
+    faults.plan(agents=[{"action": "hostile"}])
+    mood = faults.folder / "mood.json"
+    mood.write_text(json.dumps({"how": "late_skip", "ops": [OP_CLOCK], "seed": 7}))
+    try:
+        assert "step 'clock' failed: no answer within 12 s" in faulty.fails("create")
+    finally:
+        mood.unlink()
 
 
 def test_a_flood_in_place_of_the_hello_fails_its_own_sandbox(victim):

@@ -103,6 +103,13 @@ def test_ssh_host_keys_are_replaced_by_keys_that_openssh_accepts(ramet, sandbox)
     assert ramet.root(sandbox, "cat /var/lib/systemd/random-seed") == "seed"
 
 
+def test_a_seed_file_is_removed_where_there_are_no_ssh_keys(ramet, sandbox):
+    seed = "/var/lib/systemd/random-seed"
+    ramet.root(sandbox, f"rm -rf /etc/ssh; mkdir -p /var/lib/systemd; echo seed >{seed}")
+    [child] = ramet.fork(sandbox)
+    assert [ramet.root(one, f"cat {seed} || true") for one in (sandbox, child)] == ["seed", ""]
+
+
 @pytest.mark.long
 def test_more_children_than_there_are_keys_made_ahead_each_get_their_own(ramet, sandbox):
     ramet.root(sandbox, "touch /etc/ssh/ssh_host_rsa_key")

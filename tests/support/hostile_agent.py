@@ -27,6 +27,7 @@ from protocol import (
     OP_USAGE,
     REPLY_ERROR,
     REPLY_OK,
+    REPLY_SKIPPED,
     first_frame,
     frame,
     sized,
@@ -132,6 +133,19 @@ class Agent:
         """Passes the request on, and gives the true answer a byte at a time."""
         self.guest.sendall(request)
         self.forged[number] = None
+
+    def late(self, op, number, request):
+        """Holds a chained request up, as a suspension of the VMM would."""
+        time.sleep(self.mood["seed"] if request[0] & OP_CHAINED else 0)
+        self.guest.sendall(request)
+
+    def late_skip(self, op, number, request):
+        """Takes its time to skip a chained request, and as long again over the repeated one."""
+        time.sleep(self.mood["seed"])
+        if request[0] & OP_CHAINED:
+            self.send(frame(REPLY_SKIPPED, number))
+        else:
+            self.guest.sendall(request)
 
     # Frames with anything in them.
 

@@ -254,7 +254,7 @@ static void test_a_remembered_window_is_not_shared_once_it_is_damaged(void **sta
 
 static void test_reads_beside_a_trim_lose_nothing_that_is_known(void **state G_GNUC_UNUSED)
 {
-    struct checked_objects *checked = checked_objects_new();
+    struct checked_objects *checked = checked_objects_new(CHECKED_OBJECTS_MAX_AGE_MS);
     const struct pack_entry first = { .digest = digest_of("1", 1), .offset = 0 };
     const struct pack_entry second = { .digest = digest_of("2", 1), .offset = 1 };
     struct file_identity at[4];
@@ -363,6 +363,22 @@ static void test_a_full_store_still_shares_a_layer_that_it_has(void **state G_GN
     assert_shell("ls home/layers | wc -l", "1");
 }
 
+static void test_a_check_counts_only_until_its_age_limit(void **state G_GNUC_UNUSED)
+{
+    const struct file_identity identity = file_identity_at(AT_FDCWD, "/bin/sh");
+    const struct pack_entry entry = { .offset = 1 };
+
+    for (int expired = 0; expired <= 1; expired++) {
+        struct checked_objects *checked =
+            checked_objects_new(expired ? 1 : CHECKED_OBJECTS_MAX_AGE_MS);
+
+        checked_objects_add(checked, "pack", &identity, &entry);
+        tick();
+        assert_int_equal(checked_objects_has(checked, "pack", &identity, &entry), !expired);
+        checked_objects_free(checked);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -371,6 +387,7 @@ int main(void)
         in_folder(test_a_remembered_window_is_stored_again_after_a_collection),
         in_folder(test_a_remembered_window_is_not_shared_once_it_is_damaged),
         cmocka_unit_test(test_reads_beside_a_trim_lose_nothing_that_is_known),
+        cmocka_unit_test(test_a_check_counts_only_until_its_age_limit),
         in_folder(test_a_final_layer_is_read_once),
         in_folder(test_a_remembered_layer_is_stored_again_if_need_be),
         in_folder(test_a_full_store_still_shares_a_layer_that_it_has),
