@@ -31,8 +31,8 @@ int fuse_mount_file(const struct jail_fuse *fuse, const char *owner)
         return -1;
 
     AUTO(closep)
-    int file = fsmount(context, FSMOUNT_CLOEXEC,
-                       MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC);
+    int file =
+        fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC);
     return file < 0 || dup2(file, fuse->file) < 0 ? -1 : take_fd(&device);
 }
 
@@ -44,8 +44,9 @@ struct server {
 };
 
 /*
- * The jail's /proc/self/fd is that of its first process, which waits for this exec. All signals
- * stay blocked, so that a SIGTERM to the whole service does not take the disk from a running VMM.
+ * The program's descriptor is closed here too, but the jail's /proc/self/fd is that of its first
+ * process, which still has it. All signals stay blocked, so that a SIGTERM to the whole service
+ * does not take the disk from a running VMM.
  */
 __attribute__((no_sanitize("address", "thread"))) static int run_server(void *data)
 {

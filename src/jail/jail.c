@@ -72,7 +72,7 @@ static const char *enter(const void *data)
 
     int fuse = plan->fuse.name ? fuse_mount_file(&plan->fuse, INNER_ID) : -1;
     if (plan->fuse.name && fuse < 0)
-        return "mount a file through " FUSE_DEVICE;
+        return "mount a file through FUSE";
     if ((failed = root_enter(&plan->root)))
         return failed;
 
@@ -86,7 +86,7 @@ static const char *enter(const void *data)
         return "apply Landlock";
     if (plan->fuse.name &&
         fuse_start_server(&plan->fuse, fuse, available & JAIL_SECCOMP ? plan->filter : NULL) < 0)
-        return "start the server of its " FUSE_DEVICE;
+        return "start its FUSE server";
     if ((available & JAIL_SECCOMP) && seccomp_enter(plan->filter) < 0)
         return "apply the seccomp filter";
     return NULL;
@@ -109,7 +109,7 @@ static int refuse(struct error *err)
     const char *fix = "Allow user namespaces: see the sysctls user.max_user_namespaces and "
                       "kernel.unprivileged_userns_clone, or in a container its seccomp profile";
 
-    if (strstr(err->message, FUSE_DEVICE))
+    if (strstr(err->message, "FUSE"))
         return -1;
     if (!available || strstr(err->message, TAP_DEVICE))
         return error_set(err, ERROR_UNSUPPORTED,
@@ -141,7 +141,10 @@ static int prepare(struct plan *plan, const struct jail_spec *jail,
 int jail_spawn(const struct jail_spec *jail, const struct process_spec *process,
                struct process *out, uint32_t *mechanisms, struct error *err)
 {
-    AUTO(plan_clear) struct plan plan = { .fd_count = process->fd_count, .tap_fd = jail->tap_fd, .fuse = jail->fuse };
+    AUTO(plan_clear)
+    struct plan plan = { .fd_count = process->fd_count,
+                         .tap_fd = jail->tap_fd,
+                         .fuse = jail->fuse };
     g_auto(GStrv) environment = available ? bare_environment() : g_get_environ();
     AUTO(closep) int cgroup = -1;
     struct confinement confinement = { .namespaces = CLONE_NEWUSER | CLONE_NEWNET,

@@ -4,6 +4,7 @@
 #include "base/lock.h"
 #include "base/scope.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/if_tun.h>
@@ -11,6 +12,7 @@
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -28,7 +30,7 @@ static const char allowed[] =
     "execve exit exit_group wait4 arch_prctl prctl seccomp set_tid_address set_robust_list rseq "
     "futex sched_yield sched_getaffinity getcpu restart_syscall "
     "rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending rt_sigtimedwait rt_sigsuspend "
-    "sigaltstack signalfd4 kill tkill tgkill "
+    "sigaltstack signalfd4 "
     "poll ppoll select pselect6 epoll_create1 epoll_ctl epoll_wait epoll_pwait eventfd2 "
     "timerfd_create timerfd_settime timerfd_gettime nanosleep clock_nanosleep "
     "clock_gettime clock_getres gettimeofday time "
@@ -69,6 +71,29 @@ static const struct {
     { SCMP_SYS(fcntl), 1, ALL_BITS, F_ADD_SEALS },
 };
 
+/* Each call that sends a signal, and which of its arguments that is. */
+static const int signalling[][2] = { { SCMP_SYS(kill), 1 },
+                                     { SCMP_SYS(tkill), 1 },
+                                     { SCMP_SYS(tgkill), 2 } };
+
+/*
+ * Allows any signal but SIGSTOP, the only one that would make a FUSE server stand still. Whoever
+ * then read the VMM's files or memory would wait for ever. Each block is an aligned power of two.
+ */
+static int allow_signals(scmp_filter_ctx rules, int call, unsigned argument)
+{
+    static const unsigned blocks[][2] = { { 0, 16 }, { 16, 2 },  { 18, 1 }, { 20, 4 },
+                                          { 24, 8 }, { 32, 32 }, { 64, 1 } };
+    int result = 0;
+
+    static_assert(SIGSTOP == 19, "the blocks leave it out");
+    for (size_t i = 0; result == 0 && i < COUNT_OF(blocks); i++)
+        result = seccomp_rule_add(
+            rules, SCMP_ACT_ALLOW, call, 1,
+            SCMP_CMP(argument, SCMP_CMP_MASKED_EQ, ~(blocks[i][1] - 1), blocks[i][0]));
+    return result;
+}
+
 /* Returns 0 or a negative errno. */
 static int add_rules(scmp_filter_ctx rules, bool may_fork)
 {
@@ -81,6 +106,8 @@ static int add_rules(scmp_filter_ctx rules, bool may_fork)
         result = seccomp_rule_add(rules, SCMP_ACT_ALLOW, allowed_if[i].call, 1,
                                   SCMP_CMP(allowed_if[i].argument, SCMP_CMP_MASKED_EQ,
                                            (uint32_t)allowed_if[i].mask, allowed_if[i].value));
+    for (size_t i = 0; result == 0 && i < COUNT_OF(signalling); i++)
+        result = allow_signals(rules, signalling[i][0], (unsigned)signalling[i][1]);
     if (result == 0 && may_fork)
         result = seccomp_rule_add(rules, SCMP_ACT_ALLOW, SCMP_SYS(clone), 1,
                                   SCMP_A0(SCMP_CMP_MASKED_EQ, NEW_NAMESPACES, 0));

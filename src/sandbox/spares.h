@@ -26,7 +26,7 @@ void spares_stop(struct spares *spares);
 bool spares_take(struct spares *spares, const struct spec *spec, const struct machine *machine,
                  const char *folder, struct vm *vm);
 
-/* Destroys the spares before it returns, and forgets how many were kept. */
+/* Destroys the ready spares, and forgets how many were kept. One that is starting ends soon. */
 void spares_clear(struct spares *spares);
 
 struct spares_totals {

@@ -281,6 +281,18 @@ static void undo_start(struct start *start, const struct capture *from)
     }
 }
 
+/* Each resume adds a layer, and a forced pause cannot wait for a merge. */
+static void merge_layers(struct sandbox *sandbox)
+{
+    struct layers layers;
+    struct error err;
+
+    if (layers_scan(&layers, sandbox->vm.vmm->dir, &err) < 0 ||
+        (layers_choose_merge(&layers) >= 0 &&
+         sandbox->vm.machine.ops->prepare_capture(sandbox->vm.vmm, &err) < 0))
+        log_warn("sandbox %s: %s", sandbox->record.id, err.message);
+}
+
 static int enter_running(struct start start, struct capture *from, struct error *err)
 {
     struct supervisor *supervisor = start.supervisor;
@@ -308,6 +320,8 @@ static int enter_running(struct start start, struct capture *from, struct error 
     sandbox->announced = true;
     events_emit(supervisor->artifacts->events, event_of(sandbox, start.entry, state),
                 sandbox_event(sandbox));
+    if (start.entry == ENTER_RESUMED)
+        merge_layers(sandbox);
     if (start.entry == ENTER_REBOOTED && services_start_entrypoint(sandbox, err) < 0)
         log_warn("sandbox %s: %s", sandbox->record.id, err->message);
     return 0;

@@ -115,10 +115,20 @@ int patch_capture(struct vmm *vmm, const struct changed_pages *changed, struct m
     return 0;
 }
 
-int patch_apply(const struct memory_image *patch, const struct vmm *vmm, struct error *err)
+static const struct pages *pages_of(const struct memory_image *patch)
 {
     const struct memory_source *source = memory_image_source(patch);
 
     g_assert(source->read == read_pages);
-    return transfer(source->data, vmm, process_vm_writev, "write", err);
+    return source->data;
+}
+
+uint64_t patch_size(const struct memory_image *patch)
+{
+    return pages_of(patch)->size;
+}
+
+int patch_apply(const struct memory_image *patch, const struct vmm *vmm, struct error *err)
+{
+    return transfer(pages_of(patch), vmm, process_vm_writev, "write", err);
 }

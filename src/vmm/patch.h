@@ -19,5 +19,8 @@ bool patch_is_likely(const struct vmm *vmm);
 int patch_capture(struct vmm *vmm, const struct changed_pages *pages, struct memory_image **patch,
                   struct error *err);
 
+/* Returns the bytes that the patch has copied. */
+uint64_t patch_size(const struct memory_image *patch);
+
 /* Writes the pages into a VMM that has mapped the patch's base at vmm->mapped_at. */
 int patch_apply(const struct memory_image *patch, const struct vmm *vmm, struct error *err);

@@ -41,6 +41,7 @@ struct qcow2_chain {
     size_t table_count;
     uint64_t end; /* Where the top layer's next cluster goes. */
     bool unflushed;
+    int sync_errnum; /* Linux reports lost writes only once, and no later flush may hide them. */
     uint8_t buffer[CLUSTER];
     int count;
     struct layer layers[];
@@ -224,7 +225,10 @@ static int append_cluster(struct qcow2_chain *chain, uint64_t *position)
     return 0;
 }
 
-/* A new table is written out empty, so that a full host disk fails this write and not a flush. */
+/*
+ * A new table and its place in the L1 table are written out empty, so that a full host disk fails
+ * this write and not a flush.
+ */
 static int set_entry(struct qcow2_chain *chain, uint64_t offset, uint64_t entry)
 {
     struct layer *layer = top(chain);
@@ -235,7 +239,8 @@ static int set_entry(struct qcow2_chain *chain, uint64_t offset, uint64_t entry)
         AUTO(freep) uint64_t *entries = calloc(1, CLUSTER);
 
         if (!entries || append_cluster(chain, &position) < 0 ||
-            io_pwrite_all(layer->fd, entries, CLUSTER, (off_t)position) < 0)
+            io_pwrite_all(layer->fd, entries, CLUSTER, (off_t)position) < 0 ||
+            write_entry(layer->fd, QCOW2_L1_TABLE * CLUSTER, offset / CLUSTER / ENTRIES, 0) < 0)
             return -1;
         *table = (struct table){ position, TAKE(entries), false };
     }
@@ -246,7 +251,8 @@ static int set_entry(struct qcow2_chain *chain, uint64_t offset, uint64_t entry)
     return 0;
 }
 
-/* Gives the top layer the cluster at `offset`: the old one in `from`, with `data` written over it. */
+/* Gives the top layer the cluster at `offset`: the old one in `from`, with `data` written over it.
+ */
 static int copy_up(struct qcow2_chain *chain, struct place from, uint64_t offset, const void *data,
                    size_t size)
 {
@@ -283,6 +289,14 @@ int qcow2_chain_write(struct qcow2_chain *chain, uint64_t offset, const void *da
     return 0;
 }
 
+static int sync_top(struct qcow2_chain *chain)
+{
+    if (!chain->sync_errnum && fdatasync(top(chain)->fd) < 0)
+        chain->sync_errnum = errno;
+    errno = chain->sync_errnum;
+    return chain->sync_errnum ? -1 : 0;
+}
+
 int qcow2_chain_flush(struct qcow2_chain *chain)
 {
     struct layer *layer = top(chain);
@@ -290,7 +304,7 @@ int qcow2_chain_flush(struct qcow2_chain *chain)
 
     if (!chain->unflushed)
         return 0;
-    if (fdatasync(layer->fd) < 0)
+    if (sync_top(chain) < 0)
         return -1;
     for (size_t i = 0; layer->tables && i < chain->table_count; i++) {
         const struct table *table = &layer->tables[i];
@@ -302,7 +316,7 @@ int qcow2_chain_flush(struct qcow2_chain *chain)
             return -1;
         wrote |= table->dirty;
     }
-    if (wrote && fdatasync(layer->fd) < 0)
+    if (wrote && sync_top(chain) < 0)
         return -1;
     for (size_t i = 0; wrote && i < chain->table_count; i++)
         layer->tables[i].dirty = false;
@@ -350,10 +364,10 @@ int qcow2_chain_apply(struct qcow2_chain *chain, int raw)
             return -1;
         if (place.layer == 0)
             continue;
-        if (place.zeros ? fallocate(raw, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)at,
-                                    (off_t)size)
-                        : read_place(chain, place, 0, chain->buffer, size) ||
-                              io_pwrite_all(raw, chain->buffer, size, (off_t)at))
+        if (place.zeros
+                ? fallocate(raw, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)at, (off_t)size)
+                : read_place(chain, place, 0, chain->buffer, size) ||
+                      io_pwrite_all(raw, chain->buffer, size, (off_t)at))
             return -1;
     }
     return 0;

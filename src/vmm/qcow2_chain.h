@@ -26,7 +26,7 @@ uint64_t qcow2_chain_size(const struct qcow2_chain *chain);
 int qcow2_chain_read(struct qcow2_chain *chain, uint64_t offset, void *data, size_t size);
 int qcow2_chain_write(struct qcow2_chain *chain, uint64_t offset, const void *data, size_t size);
 
-/* Blocks until all writes would survive a power cut. */
+/* Blocks until all writes would survive a power cut. Once writes are lost, it always fails. */
 int qcow2_chain_flush(struct qcow2_chain *chain);
 
 /*

@@ -37,6 +37,20 @@ def test_a_failing_hook_refuses_a_pause_but_not_the_ttl(ramet):
     assert ramet.sh(sandbox, f"cat /proc/{pid}/comm") == "sleep"
 
 
+@pytest.mark.shard(2)
+def test_forced_pauses_do_not_pile_up_layers(ramet):
+    sandbox = ramet("create", "--on-ttl", "pause")
+    for number in range(12):
+        ramet.sh(sandbox, f"echo {number} >>count")
+        ramet("ttl", sandbox, "1s")
+        ramet.await_state(sandbox, "paused")
+        ramet("ttl", sandbox, "0")
+        ramet("resume", sandbox)
+    assert len(list((ramet.home / "sandboxes" / sandbox).glob("disk.*"))) < 12
+    read = "echo 3 >/proc/sys/vm/drop_caches; cat count"
+    assert ramet.root(sandbox, read).split() == list(map(str, range(12)))
+
+
 @pytest.mark.parametrize("event", ["before-capture", "after-fork"])
 def test_no_hook_puts_off_a_ttl_that_kills(new_home, event):
     ramet = new_home()

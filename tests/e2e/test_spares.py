@@ -77,9 +77,10 @@ def test_a_spare_that_does_not_suit_is_not_used_and_none_is_left_behind(new_home
 
     eventually(lambda: ramet.spares()["ready"], "a spare VMM")
     kill_daemon(ramet)
-    ramet.configure(f"{SETTINGS}idle = 5s\n")("ls")
+    ramet.configure(f"{SETTINGS}idle = 8s\n")("ls")
     assert (len(ramet.processes()), os.listdir(ramet.home / "sandboxes")) == (2, [parent])
     start_instead_of(set())
+    eventually(lambda: ramet.spares()["ready"], "a spare VMM")
     eventually(lambda: ramet.spares()["target"] == 0, "the unused spare to end")
     eventually(lambda: os.listdir(ramet.home / "sandboxes") == [parent], "its folder to go")
     assert len(ramet.processes()) == 2

@@ -34,24 +34,25 @@ suites = {
   'tree': [],
 }
 
+environment = {
+  'G_DEBUG': 'fatal-criticals',
+  'G_SLICE': 'always-malloc',
+  'RAMET_FIRECRACKER': meson.current_source_dir() / 'fake_firecracker.py',
+  'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1',
+}
+
 foreach name, extra : suites
-  test(
-    name,
-    executable(
-      'test_' + name,
-      'test_@0@.c'.format(name),
-      extra,
-      c_args: strict,
-      include_directories: root_include,
-      link_with: support,
-      dependencies: [libramet, cmocka, dependency('libssl')],
-    ),
-    env: {
-      'G_DEBUG': 'fatal-criticals',
-      'G_SLICE': 'always-malloc',
-      'RAMET_FIRECRACKER': meson.current_source_dir() / 'fake_firecracker.py',
-      'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1',
-    },
-    timeout: 120,
+  suite = executable(
+    'test_' + name,
+    'test_@0@.c'.format(name),
+    extra,
+    c_args: strict,
+    include_directories: root_include,
+    link_with: support,
+    dependencies: [libramet, cmocka, dependency('libssl')],
   )
+  test(name, suite, env: environment, timeout: 120)
+  if name == 'firecracker'
+    test('firecracker_without_ptrace', suite, args: 'control', env: environment, timeout: 120)
+  endif
 endforeach

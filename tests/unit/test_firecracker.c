@@ -7,9 +7,12 @@
 #include "support.h"
 #include "vmm/firecracker/fc_api.h"
 #include "vmm/firecracker/firecracker.h"
+#include "vmm/patch.h"
 
 #include <fcntl.h>
+#include <seccomp.h>
 #include <signal.h>
+#include <sys/ptrace.h>
 #include <sys/stat.h>
 
 #define DISK_BYTES (1024 * MIB)
@@ -107,22 +110,7 @@ static bool agent_answers(struct vmm *vmm)
 /* The pages that an image does not share with the one that it was captured from. */
 static uint64_t copied_bytes(struct memory_image *image)
 {
-    struct memory_image *base = memory_image_base(image);
-    uint64_t bytes = 0;
-    struct error err;
-
-    for (size_t i = 0; image != base && i < memory_image_windows(image); i++) {
-        uint8_t patched[MEMORY_WINDOW_BYTES] = { 0 };
-        uint8_t plain[MEMORY_WINDOW_BYTES] = { 0 };
-
-        if (memory_image_uses(image, i))
-            assert_ok(memory_image_read(image, i, patched, &err), err);
-        if (memory_image_uses(base, i))
-            assert_ok(memory_image_read(base, i, plain, &err), err);
-        for (size_t at = 0; at < sizeof(plain); at += MEMORY_PAGE_BYTES)
-            bytes += memcmp(patched + at, plain + at, MEMORY_PAGE_BYTES) ? MEMORY_PAGE_BYTES : 0;
-    }
-    return image == base ? memory_image_written(image) : bytes;
+    return memory_image_base(image) == image ? memory_image_written(image) : patch_size(image);
 }
 
 /* Captures as the daemon does. `changed` gets the bytes of memory that were copied from the VMM. */
@@ -510,8 +498,28 @@ static void test_a_vm_keeps_the_snapshot_version_of_its_binary(void **state G_GN
     assert_fails(!firecracker_ops.start(&launch, &err), err, "snapshot version 9.0");
 }
 
-int main(void)
+/* The control for the tests of memory. It runs in a process of its own, which may not trace. */
+static void test_without_ptrace_a_fork_copies_all_memory(void **state G_GNUC_UNUSED)
 {
+    scmp_filter_ctx rules = seccomp_init(SCMP_ACT_ALLOW);
+    struct error err;
+
+    assert_int_equal(seccomp_rule_add(rules, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(ptrace), 1,
+                                      SCMP_A0(SCMP_CMP_EQ, PTRACE_SEIZE)),
+                     0);
+    assert_int_equal(seccomp_load(rules), 0);
+    seccomp_release(rules);
+    assert_fails(firecracker_ops.check_forks(&err) < 0, err, "would copy all memory");
+    assert_in_range(fork_a_large_parent(RESTORE), 40 * MIB, 42 * MIB);
+
+    AUTO(vmm_destroyp) struct vmm *vmm = restored("");
+    assert_done(vmm, "poke 12000 full 10240");
+    assert_in_range(memory_image_waste(vmm->memory), 40 * MIB, 42 * MIB);
+}
+
+int main(int argc, char **argv G_GNUC_UNUSED)
+{
+    const struct CMUnitTest control[] = { in_folder(test_without_ptrace_a_fork_copies_all_memory) };
     const struct CMUnitTest tests[] = {
         in_folder(test_a_fork_costs_what_changed),
         in_folder(test_written_memory_is_held_once),
@@ -529,5 +537,6 @@ int main(void)
     };
 
     jail_configure(UINT32_MAX);
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return argc > 1 ? cmocka_run_group_tests(control, NULL, NULL)
+                    : cmocka_run_group_tests(tests, NULL, NULL);
 }

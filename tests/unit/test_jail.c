@@ -42,6 +42,35 @@ static void test_seccomp_and_landlock_each_keep_a_descriptor_read_only(void **st
     assert_int_equal(written, !(mechanisms & JAIL_LANDLOCK));
 }
 
+/* Whether a script can send its own child this signal. */
+static bool can_signal(uint32_t wanted, const char *signal)
+{
+    const char *script = "#!/bin/sh\nsleep 60 &\nkill -$1 $!\n";
+    g_autofree char *path = g_canonicalize_filename("script", NULL);
+    struct error err;
+    AUTO(closep) int cwd = dir_open(AT_FDCWD, ".", &err);
+    AUTO(process_kill) struct process child = PROCESS_NONE;
+    const struct process_spec spec = { .path = path,
+                                       .argv = (const char *[]){ path, signal, NULL },
+                                       .fds = (int[]){ -1, -1, -1 },
+                                       .fd_count = 3,
+                                       .cwd = cwd };
+    char how[64];
+
+    assert_true(g_file_set_contents_full(path, script, -1, G_FILE_SET_CONTENTS_NONE, 0700, NULL));
+    jail_configure(JAIL_NAMESPACES | wanted);
+    assert_ok(jail_spawn(&(struct jail_spec){ 0 }, &spec, &child, &wanted, &err), err);
+    assert_true(process_ended(&child, 30000, how, sizeof(how)));
+    return process_succeeded(&child);
+}
+
+static void test_a_jailed_process_cannot_stop_another(void **state G_GNUC_UNUSED)
+{
+    assert_true(can_signal(0, "STOP"));
+    assert_false(can_signal(JAIL_SECCOMP, "STOP"));
+    assert_true(can_signal(JAIL_SECCOMP, "CONT") && can_signal(JAIL_SECCOMP, "34"));
+}
+
 static void test_a_path_stays_a_path_in_an_apparmor_profile(void **state G_GNUC_UNUSED)
 {
     g_autofree char *name = NULL;
@@ -57,6 +86,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         in_folder(test_seccomp_and_landlock_each_keep_a_descriptor_read_only),
+        in_folder(test_a_jailed_process_cannot_stop_another),
         cmocka_unit_test(test_a_path_stays_a_path_in_an_apparmor_profile),
     };
 

@@ -159,6 +159,29 @@ static void test_qemu_reads_the_layers_that_we_write_and_merge(void **state G_GN
                  "Images are identical.");
 }
 
+static void test_a_failed_sync_is_never_forgotten(void **state G_GNUC_UNUSED)
+{
+    struct layers layers;
+    struct error err;
+    int fds[2];
+
+    assert_shell("truncate -s 1M disk.0", "");
+    AUTO(closep) int dir = dir_open(AT_FDCWD, ".", &err);
+    assert_true(layers_scan(&layers, dir, &err) == 0 && layers_push(&layers, &err) == 0);
+    assert_ok(layers_open_all(&layers, true, fds, &err), err);
+
+    AUTO(qcow2_chain_closep) struct qcow2_chain *chain = qcow2_chain_open(fds, 2, &err);
+    AUTO(closep) int top = dup(fds[1]);
+    AUTO(closep) int cannot_sync = open("/dev/null", O_RDWR | O_CLOEXEC);
+    for (int fails = 0; fails <= 1; fails++) {
+        assert_int_equal(qcow2_chain_write(chain, 0, "data", 4), 0);
+        dup2(fails ? cannot_sync : top, fds[1]);
+        assert_int_equal(qcow2_chain_flush(chain), -fails);
+        dup2(top, fds[1]);
+        assert_int_equal(qcow2_chain_flush(chain), -fails);
+    }
+}
+
 /* Runs one command against a monitor that greets, says `reply`, and then no more. */
 static int ask(const char *reply, struct error *err)
 {
@@ -196,6 +219,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         in_folder(test_a_chain_is_flattened_as_qemu_reads_it),
+        in_folder(test_a_failed_sync_is_never_forgotten),
         in_folder(test_only_plain_layers_pass_the_check),
         in_folder(test_qemu_accepts_our_qcow2_files),
         in_folder(test_qemu_reads_the_layers_that_we_write_and_merge),

@@ -25,7 +25,7 @@ struct disk_request {
 
 struct disk_reply {
     uint64_t offset; /* Where a merge goes on. */
-    int32_t failed;  /* The disk and its layers are then as they were. */
+    int32_t failed;  /* The server then has the layers that it had. */
     int32_t errnum;
     char message[DISK_MESSAGE_BYTES];
 };

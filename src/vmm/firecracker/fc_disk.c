@@ -2,6 +2,7 @@
 
 #include "base/embedded.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "vmm/disk_server/wire.h"
@@ -23,8 +24,8 @@ static_assert((int)LAYERS_MAX <= (int)DISK_MAX_LAYERS && (int)LAYERS_MAX <= (int
 
 int fc_disk_add_server(struct jail_spec *jail, int *fds, struct error *err)
 {
-    jail->fuse = (struct jail_fuse){ SERVER_NAME, FC_FD_DISK, FC_FD_DISK_SERVER,
-                                     FC_FD_DISK_LISTENER };
+    jail->fuse =
+        (struct jail_fuse){ SERVER_NAME, FC_FD_DISK, FC_FD_DISK_SERVER, FC_FD_DISK_LISTENER };
     fds[FC_FD_DISK_SERVER] =
         embedded_open(SERVER_NAME, embedded_disk_server, embedded_disk_server_end, err);
     return fds[FC_FD_DISK_SERVER] < 0 ? -1 : 0;
@@ -110,6 +111,16 @@ int fc_disk_adopt(struct fc_disk *disk, struct error *err)
         layers_scan(layers, dir, err) < 0)
         return error_wrap(err, "its disk server");
 
+    /* A server that cannot flush has written to its top layer, and so has taken no empty one. */
+    if (fc_disk_flush(disk, err) < 0) {
+        if (err->kind == ERROR_NOT_RUNNING)
+            return -1;
+        if (layers_top_is_empty(layers))
+            layers_remove(layers, layers->count - 1);
+        log_warn("an adopted guest runs on, but its disk server could not %s", err->message);
+        return 0;
+    }
+
     AUTO(closep) int top = layers_open(layers, layers->count - 1, false, err);
     if (top < 0)
         return -1;
@@ -151,7 +162,8 @@ static int merge_above(struct fc_disk *disk, int base, struct error *err)
     return 0;
 }
 
-/* A Firecracker snapshot flushes the disk. Flushing first does most of that while the guest runs. */
+/* A Firecracker snapshot flushes the disk. Flushing first does most of that while the guest runs.
+ */
 int fc_disk_settle(struct fc_disk *disk, struct error *err)
 {
     int base = layers_choose_merge(&disk->layers);
@@ -180,7 +192,8 @@ int fc_disk_capture(struct fc_disk *disk, int to, struct error *err)
         return copy < 0 ? -1 : 0;
     }
     /* The guest may have made its first write since the capture began. */
-    if (fc_disk_begin_capture(disk, err) < 0 || (disk->has_next_top && fc_disk_serve(disk, err) < 0))
+    if (fc_disk_begin_capture(disk, err) < 0 ||
+        (disk->has_next_top && fc_disk_serve(disk, err) < 0))
         return -1;
     disk->has_next_top = false;
     return layers_link(&disk->layers, disk->layers.count - 1, to, err);

@@ -1,6 +1,7 @@
 /*
- * Tries out what Firecracker needs from the host to share memory and disks between VMs. Once a
- * check has passed, it is not tried again. Any thread may call.
+ * Tries out what Firecracker needs from the host to share memory and disks between VMs. A trial
+ * that has passed is not repeated, and one that the host has refused only after a minute. Any
+ * thread may call.
  */
 #pragma once
 
