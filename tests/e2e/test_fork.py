@@ -142,7 +142,7 @@ print(count, sum(os.pread(file, 8, n * 8192) != b"%8d" % n for n in range(count)
 def test_a_large_merge_waits_for_a_long_chain_and_loses_nothing(ramet, sandbox):
     depths, sums, child = [], [], None
     for number in range(21):
-        write = f"head -c 12M /dev/urandom | tee part{number:02} | cksum; sync"
+        write = f"head -c 12M /dev/urandom | tee part{number:02} | md5sum; sync"
         sums.append(ramet.sh(sandbox, write))
         if child:
             ramet("rm", child)
@@ -152,7 +152,7 @@ def test_a_large_merge_waits_for_a_long_chain_and_loses_nothing(ramet, sandbox):
     assert 20 <= max(depths) <= 21 and depths[-1] < 12, depths
     for one in (sandbox, child):
         ramet.root(one, "echo 3 >/proc/sys/vm/drop_caches")
-        assert ramet.sh(one, 'for part in part*; do cksum <"$part"; done').splitlines() == sums
+        assert ramet.sh(one, 'for part in part*; do md5sum <"$part"; done').splitlines() == sums
 
 
 def test_a_request_during_the_capture_runs_in_the_parent_only(faulty, faults):

@@ -8,7 +8,7 @@ from memories import guest_memory, held_files
 
 MIB = 1 << 20
 FILL = "cd /dev/shm; head -c 1M /dev/urandom >seed; for n in $(seq 64); do cat seed; done >data"
-SUM = "cksum </dev/shm/data"
+SUM = "md5sum </dev/shm/data"
 
 
 def second_fork_copies(ramet):

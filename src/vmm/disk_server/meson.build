@@ -11,7 +11,7 @@ disk_server = executable(
   include_directories: includes,
   dependencies: dependency('fuse3', version: '>=3.10', static: true, include_type: 'system'),
   # Only libfuse's high-level interface, which is not used, would load modules.
-  link_args: ['-static', '-s', '-Wl,--gc-sections,--defsym=dlopen=abort'],
+  link_args: ['-static', '-s', '-Wl,--gc-sections,--wrap=dlopen,--defsym=__wrap_dlopen=abort'],
   override_options: ['b_sanitize=none'],
   pie: false,
 )
