@@ -17,6 +17,7 @@ from bare_qemu import QemuTemplate
 from cli import measure_cli
 from clients import measure_commands, memory_rows
 from costs import measure_bytes, measure_daemon_cpu
+from disks import measure_disk
 from driver import HERE, RAMET, Row, create, daemon, home, ramet
 from forks import measure_forks, measure_stop
 from images import import_memory_rows, measure_import, measure_rebuild
@@ -44,6 +45,7 @@ BACKEND_PARTS = [
     "wakeups",
     "download",
     "bytes",
+    "disk",
 ]
 ALL_PARTS = [
     *BACKEND_PARTS,
@@ -108,6 +110,7 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         "fork": lambda: [measure_forks(template, 1, one, 4 * rounds)],
         "fork16": lambda: [measure_forks(template, 16, many, rounds)],
         "fork100": lambda: [measure_forks(template, 100, many, max(1, rounds // 2))],
+        "disk": lambda: measure_disk(template, rounds),
         "bytes": lambda: measure_bytes(rounds),
         "cpu": lambda: [measure_daemon_cpu(folder, 4 * rounds)],
         "rollback": lambda: [measure_rollback(4 * rounds)],
