@@ -14,6 +14,7 @@ enum {
     BUSY_RECHECK_MS = 100,
     BUSY_WAIT_MS = 3000, /* A host that is never idle gets one spare in this time. */
     BURST_GAP_MS = 1000,
+    CLEAR_WAIT_MS = 10 * 1000,
 };
 
 struct spare {
@@ -40,6 +41,8 @@ struct spares {
     GMutex lock; /* for all below */
     GCond changed;
     GThread *thread;
+    bool working; /* the thread has dropped the lock to start or to destroy a spare */
+    GCond worked;
     GQueue groups; /* the most recently used first */
     bool closing;
 };
@@ -192,15 +195,18 @@ static void *run(void *data)
         struct spare *unwanted = prune(spares);
         struct group *group = unwanted ? NULL : next_to_fill(spares, &wake_ms);
 
-        if (group)
-            unwanted = fill_one(spares, group);
-        else if (!unwanted)
+        if (!group && !unwanted) {
             g_cond_wait_until(&spares->changed, &spares->lock, wake_ms * 1000);
-        if (unwanted) {
+            continue;
+        }
+        spares->working = true;
+        if (unwanted || (unwanted = fill_one(spares, group))) {
             g_mutex_unlock(&spares->lock);
             spare_free(unwanted);
             g_mutex_lock(&spares->lock);
         }
+        spares->working = false;
+        g_cond_broadcast(&spares->worked);
     }
     return NULL;
 }
@@ -212,15 +218,21 @@ struct spares *spares_new(struct artifacts *artifacts)
     spares->artifacts = artifacts;
     g_mutex_init(&spares->lock);
     g_cond_init(&spares->changed);
+    g_cond_init(&spares->worked);
     spares->thread = g_thread_new("spares", run, spares);
     return spares;
 }
 
+/* A spare that is starting has a reservation, which must not be why a sandbox is refused. */
 void spares_clear(struct spares *spares)
 {
+    int64_t deadline_us = clock_monotonic_us() + CLEAR_WAIT_MS * G_TIME_SPAN_MILLISECOND;
+
     g_mutex_lock(&spares->lock);
     GQueue groups = spares->groups;
     g_queue_init(&spares->groups);
+    while (spares->working && g_cond_wait_until(&spares->worked, &spares->lock, deadline_us))
+        continue;
     g_mutex_unlock(&spares->lock);
     g_queue_clear_full(&groups, group_free);
 }
@@ -239,6 +251,7 @@ void spares_free(struct spares *spares)
 {
     spares_stop(spares);
     g_cond_clear(&spares->changed);
+    g_cond_clear(&spares->worked);
     g_mutex_clear(&spares->lock);
     g_free(spares);
 }

@@ -26,7 +26,7 @@ void spares_stop(struct spares *spares);
 bool spares_take(struct spares *spares, const struct spec *spec, const struct machine *machine,
                  const char *folder, struct vm *vm);
 
-/* Destroys the ready spares, and forgets how many were kept. One that is starting ends soon. */
+/* Destroys the spares, also one that is just starting, and forgets how many were kept. */
 void spares_clear(struct spares *spares);
 
 struct spares_totals {

@@ -64,8 +64,8 @@ def test_each_way_to_start_needs_the_hosts_memory(new_home, host):
         ramet("snapshot", "create", paused, "s")
         starts = [["create"], ["fork", parent], ["resume", paused], ["create", "--from", "s"]]
 
-        host.has(520 * MIB)
-        numbers = "520M of memory is available on the host, and min_free_memory keeps 512M free"
+        host.has(513 * MIB)
+        numbers = "513M of memory is available on the host, and min_free_memory keeps 512M free"
         for start in [*starts, ["snapshot", "create", parent, "t"]]:
             assert numbers in refusal(ramet, *start)
         assert ramet.check("memory")["status"] == "warn"

@@ -37,7 +37,7 @@ def test_a_failing_hook_refuses_a_pause_but_not_the_ttl(ramet):
     assert ramet.sh(sandbox, f"cat /proc/{pid}/comm") == "sleep"
 
 
-@pytest.mark.shard(2)
+@pytest.mark.long
 def test_forced_pauses_do_not_pile_up_layers(ramet):
     sandbox = ramet("create", "--on-ttl", "pause")
     for number in range(12):

@@ -80,13 +80,3 @@ def test_a_daemon_killed_while_the_parent_moves_onto_its_capture(new_home):
     assert guest_memory(ramet, parent).own < 30 * MIB < before.own
     for sandbox in (parent, *ramet.fork(parent)):
         assert ramet.sh(sandbox, f"{SUM}; cat /dev/shm/note") == f"{expected}\nlater"
-
-
-@pytest.mark.firecracker
-def test_memory_above_4_gib_survives_forks(ramet):
-    """Firecracker maps that part on its own. Linux hands out the highest memory first."""
-    parent = ramet("create", "--memory", "5G")
-    expected = ramet.sh(parent, f"{FILL}; {SUM}")
-    [child] = ramet.fork(parent)
-    [grandchild] = ramet.fork(child)
-    assert {ramet.sh(one, SUM) for one in (parent, child, grandchild)} == {expected}

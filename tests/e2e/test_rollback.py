@@ -177,7 +177,7 @@ def test_a_sandbox_that_is_removed_during_its_rollback_leaves_nothing(ramet):
 
 @pytest.mark.long
 def test_a_rollback_gives_way_to_the_end_of_the_time_to_live(new_home):
-    ramet = new_home().configure("[limits]\nhook_timeout = 1h\n")
+    ramet = new_home().configure("[limits]\nhook_timeout = 4s\n")
     sandbox = ramet("create", "--on-ttl", "pause")
     add_hook(ramet, sandbox, "after-fork", "sleep 999")
     ramet("snapshot", "create", sandbox, "s")

@@ -8,13 +8,13 @@ from typing import Any
 
 
 def held_files(pid: int) -> dict[int, int]:
-    """The bytes in each memory file that a process has open, by inode."""
+    """The bytes in each memory file that a process has open, by inode. A spare VMM's is empty."""
     files = {}
     for link in Path(f"/proc/{pid}/fd").iterdir():
         with suppress(FileNotFoundError):
             if "ramet-memory" in os.readlink(link):
                 files[link.stat().st_ino] = link.stat().st_blocks * 512
-    return files
+    return {inode: size for inode, size in files.items() if size}
 
 
 def own_bytes(pid: int) -> int:
