@@ -42,7 +42,7 @@ struct jail_spec {
      */
     int tap_fd;
     struct jail_fuse fuse; /* Needs the jail to be on. */
-    const char *preload; /* A library for LD_PRELOAD, or NULL. */
+    const char *preload;   /* A library for LD_PRELOAD, or NULL. */
     bool kvm;
     /* The working directory is a small writable folder for the process's sockets. */
     bool binds_sockets;

@@ -14,7 +14,7 @@ enum {
     BUSY_RECHECK_MS = 100,
     BUSY_WAIT_MS = 3000, /* A host that is never idle gets one spare in this time. */
     BURST_GAP_MS = 1000,
-    CLEAR_WAIT_MS = 10 * 1000,
+    CLEAR_WAIT_MS = 2000,
 };
 
 struct spare {

@@ -82,7 +82,7 @@ static void *drain(void *data)
     struct console *console = data;
     struct pollfd fds[] = { { .fd = console->stream, .events = POLLIN },
                             { .fd = console->stop, .events = POLLIN },
- { .fd = console->vital } };
+                            { .fd = console->vital } };
     char block[4096];
 
     for (size_t after_stop = 0; after_stop < LOG_MAX_BYTES;) {

@@ -3,8 +3,8 @@
  * the others are qcow2. A layer that lies in the store appears as a symbolic link. Every backend
  * can start from any such folder.
  *
- * Only the top layer is written. VMs share a read-only layer by hard links, so the filesystem counts
- * the layer's users and frees it with the last link.
+ * Only the top layer is written. VMs share a read-only layer by hard links, so the filesystem
+ * counts the layer's users and frees it with the last link.
  */
 #pragma once
 

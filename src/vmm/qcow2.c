@@ -46,7 +46,8 @@ int qcow2_format(int fd, uint64_t size, struct error *err)
 
     if (io_pwrite_all(fd, header.data, header.size, QCOW2_HEADER) < 0 ||
         io_pwrite_all(fd, table.data, table.size, QCOW2_REFCOUNT_TABLE * QCOW2_CLUSTER_BYTES) < 0 ||
-        io_pwrite_all(fd, counts.data, counts.size, QCOW2_REFCOUNT_BLOCK * QCOW2_CLUSTER_BYTES) < 0 ||
+        io_pwrite_all(fd, counts.data, counts.size, QCOW2_REFCOUNT_BLOCK * QCOW2_CLUSTER_BYTES) <
+            0 ||
         ftruncate(fd, QCOW2_FIRST_FREE * QCOW2_CLUSTER_BYTES) < 0)
         return error_sys(err, errno, "create a disk layer");
     return 0;

@@ -1,6 +1,7 @@
 /*
- * The disk server presents a chain of layers as one raw file, through FUSE, to a VMM that takes only
- * raw disks. It runs in that VMM's jail and ends with the VMM. The file is the root of the mount.
+ * The disk server presents a chain of layers as one raw file, through FUSE, to a VMM that takes
+ * only raw disks. It runs in that VMM's jail and ends with the VMM. The file is the root of the
+ * mount.
  *
  * It has one thread, so a request of the daemon takes effect between two requests of the VMM.
  */
@@ -78,7 +79,8 @@ static void on_write(fuse_req_t request, fuse_ino_t node, const char *data, size
 }
 
 /* After an ENOSYS, the kernel would take every later sync for done. */
-static void on_fsync(fuse_req_t request, fuse_ino_t node, int data_only, struct fuse_file_info *file)
+static void on_fsync(fuse_req_t request, fuse_ino_t node, int data_only,
+                     struct fuse_file_info *file)
 {
     (void)node;
     (void)data_only;

@@ -1,7 +1,7 @@
 /*
  * Firecracker takes only raw disks. So a disk server, from vmm/disk_server, presents a VM's layers
- * to it as one file. Where the host has no FUSE, and in a VM that release 0.1.0 started, there is no
- * server, and the VM and each capture have a whole raw copy of the disk instead.
+ * to it as one file. Where the host has no FUSE, and in a VM that release 0.1.0 started, there is
+ * no server, and the VM and each capture have a whole raw copy of the disk instead.
  */
 #pragma once
 
@@ -18,8 +18,8 @@ struct fc_disk {
 int fc_disk_add_server(struct jail_spec *jail, int *fds, struct error *err);
 
 /*
- * Prepares the disk of a Firecracker that is about to start in `jail`. Returns a descriptor that is in `fds`,
- * for the caller to close once Firecracker runs.
+ * Prepares the disk of a Firecracker that is about to start in `jail`. Returns a descriptor that is
+ * in `fds`, for the caller to close once Firecracker runs.
  */
 int fc_disk_create(struct fc_disk *disk, const struct vmm_launch *launch, struct jail_spec *jail,
                    int *fds, struct error *err);

@@ -96,9 +96,8 @@ static int replace_mmaps(struct vmm *vmm, struct tracee *tracee, struct error *e
             (tracee->call.arguments[3] & MAP_TYPE) != MAP_PRIVATE)
             return error_set(err, ERROR_UNSUPPORTED, "Firecracker maps it in an unknown way");
         if (tracee_skip_call(tracee, err) < 0 ||
-            (at == 0 &&
-             (map_new(tracee, size, PROT_NONE, -1, &address, err) < 0 ||
-              start_mapper(tracee, err) < 0)) ||
+            (at == 0 && (map_new(tracee, size, PROT_NONE, -1, &address, err) < 0 ||
+                         start_mapper(tracee, err) < 0)) ||
             tracee_return(tracee, address + at, err) < 0)
             return -1;
     }

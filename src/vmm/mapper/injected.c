@@ -1,6 +1,6 @@
 /*
- * Starts the mapper in a static VMM, into which the daemon has mapped this program as it lies in its
- * file. So the program is linked as one segment, and must need no relocation.
+ * Starts the mapper in a static VMM, into which the daemon has mapped this program as it lies in
+ * its file. So the program is linked as one segment, and must need no relocation.
  */
 #include "vmm/mapper/mapper.h"
 #include "vmm/mapper/serve.h"

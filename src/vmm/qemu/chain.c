@@ -153,8 +153,9 @@ static int merge_above(struct layers *layers, int base, struct qmp *qmp, struct 
     qmp_expect(qmp, "BLOCK_JOB_COMPLETED");
     if (qmp_do(qmp, "block-stream",
                json_pack("{s:s, s:o, s:o, s:s}", "job-id", MERGE_JOB, "device",
-                         node_json(layers_top(layers)), "base-node", node_json(layers->numbers[base]),
-                         "backing-file", layers_file_name(layers->numbers[base]).text),
+                         node_json(layers_top(layers)), "base-node",
+                         node_json(layers->numbers[base]), "backing-file",
+                         layers_file_name(layers->numbers[base]).text),
                err) < 0)
         return -1;
 
