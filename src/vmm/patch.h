@@ -16,7 +16,7 @@ enum { PATCH_MAX_BYTES = 4 * 1024 * 1024 };
 bool patch_is_likely(const struct vmm *vmm);
 
 /* Sets `*patch`, unless too much has changed. The vCPUs must be stopped. */
-int patch_capture(struct vmm *vmm, const struct changed_pages *pages, struct memory_image **patch,
+int patch_capture(struct vmm *vmm, const struct changed_pages *changed, struct memory_image **patch,
                   struct error *err);
 
 /* Returns the bytes that the patch has copied. */

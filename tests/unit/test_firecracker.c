@@ -132,6 +132,13 @@ static struct vmm_state captured(struct vmm *vmm, uint64_t *changed)
     return state;
 }
 
+static void capture_and_drop(struct vmm *vmm, uint64_t *changed)
+{
+    struct vmm_state state = captured(vmm, changed);
+
+    state_clear(&state);
+}
+
 static struct vmm *child_of(const struct vmm_state *from, enum way way)
 {
     struct vmm *vmm = start(from, way);
@@ -207,7 +214,7 @@ static uint64_t fork_a_large_parent(enum way way)
 
     assert_done(parent, "poke 12000 full 10240");
     assert_done(parent, "write 65530 full 10485760");
-    AUTO(state_clear) struct vmm_state first = captured(parent, NULL);
+    capture_and_drop(parent, NULL);
     assert_done(parent, "poke 20000 more");
     assert_done(parent, "poke 1 anew");
     assert_done(parent, "write 65534 more");
@@ -258,7 +265,7 @@ static void test_written_memory_is_held_once(void **state G_GNUC_UNUSED)
     assert_in_range(memory_image_waste(vmm->memory), 0, MIB);
     assert_in_range(host_stats_private_bytes(vmm->process.pid), before + 39 * MIB, UINT32_MAX);
 
-    AUTO(state_clear) struct vmm_state capture = captured(vmm, &changed);
+    capture_and_drop(vmm, &changed);
     assert_in_range(changed, 40 * MIB, 41 * MIB);
     assert_in_range(host_stats_private_bytes(vmm->process.pid), 0, before + 4 * MIB);
 
@@ -293,7 +300,7 @@ static void test_layers_are_merged_and_survive_adoption(void **state G_GNUC_UNUS
         /* Only a guest that has written needs a new layer. */
         if (i % 2 == 0)
             assert_done(vmm, write);
-        AUTO(state_clear) struct vmm_state capture = captured(vmm, NULL);
+        capture_and_drop(vmm, NULL);
         assert_in_range(layer_count(vmm), 2, i % 2 ? count : 13);
     }
 
@@ -403,7 +410,7 @@ static void test_each_capture_has_the_pages_since_the_restore(void **state G_GNU
 
     assert_true(vmm->jail & JAIL_SECCOMP);
     for (int i = 0; i < 2; i++) {
-        AUTO(state_clear) struct vmm_state capture = captured(vmm, &changed);
+        capture_and_drop(vmm, &changed);
         g_autofree char *log = vmm_log_text(vmm->dir);
 
         assert_int_equal(changed, MEMORY_PAGE_BYTES);

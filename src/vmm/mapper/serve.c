@@ -59,13 +59,16 @@ static bool apply_plan(const int *fds, int count)
     return true;
 }
 
-struct descriptors {
+union descriptors {
+    struct {
+        char room_for_header[sizeof(struct cmsghdr)];
+        int fds[MAPPER_SENT_MAX];
+    };
     struct cmsghdr header;
-    int fds[MAPPER_SENT_MAX];
 };
 
 /* Returns the number of descriptors, or -1 if the request did not arrive whole. */
-static int receive(int connection, struct descriptors *control)
+static int receive(int connection, union descriptors *control)
 {
     char byte;
     struct msghdr message = { .msg_iov = &(struct iovec){ &byte, 1 },
@@ -87,7 +90,7 @@ static int receive(int connection, struct descriptors *control)
 static void serve(int connection, struct mapper_reply *current)
 {
     const struct mapper_reply before = *current;
-    struct descriptors sent = { 0 };
+    union descriptors sent = { 0 };
     int count = receive(connection, &sent);
 
     current->replaced = apply_plan(sent.fds, count);
