@@ -18,9 +18,9 @@ SLEEPER = ("sh", "-c", "echo ready; exec sleep 1000")
 def limit_memory(ramet, spare, reserve=100, more=""):
     """Restarts the daemon with a budget of this many MiB beyond what is in use."""
     ramet("shutdown")
-    ramet.configure(f"{NO_POOL}[limits]\nmax_memory = 8G\n")
+    ramet.configure(f"{NO_POOL}[limits]\nmax_memory = 2G\n")
     ramet("ls")
-    budget = 8192 - ramet.available("memory") // MIB + spare
+    budget = 2048 - ramet.available("memory") // MIB + spare
     ramet("shutdown")
     ramet.configure(
         f"{NO_POOL}[limits]\nmax_memory = {budget}M\nmin_free_memory = {reserve}M\n{more}"

@@ -29,6 +29,7 @@ chmod 666 /dev/kvm /dev/net/tun /dev/fuse
 echo 1 >/proc/sys/kernel/yama/ptrace_scope
 # At new addresses, the emulator would translate the libraries of each new process again.
 echo 0 >/proc/sys/kernel/randomize_va_space
+hostname emulated
 ip link set lo up
 stty -F /dev/hvc0 -onlcr
 cp /command /new/emulated/command

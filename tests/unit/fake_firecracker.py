@@ -13,6 +13,7 @@ import os
 import socket
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 PAGE = 4096
@@ -182,12 +183,15 @@ class Vm:
     def serve_vsock(self, listener):
         while True:
             connection = listener.accept()[0]
-            if connection.recv(12) == b"CONNECT 700\n" and not self.vsock_hangs:
-                self.connections.append(connection)
-                connection.sendall(b"OK 1073741824\n")
-                threading.Thread(target=self.serve_agent, args=[connection], daemon=True).start()
-            else:
-                connection.close()
+            with suppress(ConnectionError):  # the daemon may have dropped it already
+                if connection.recv(12) == b"CONNECT 700\n" and not self.vsock_hangs:
+                    self.connections.append(connection)
+                    connection.sendall(b"OK 1073741824\n")
+                    threading.Thread(
+                        target=self.serve_agent, args=[connection], daemon=True
+                    ).start()
+                else:
+                    connection.close()
 
 
 def answer(vm, stream):
