@@ -9,7 +9,7 @@ READ = "cat note /dev/shm/note"
 def test_what_a_cluster_of_the_release_stored_opens(new_node, site, release, area, cache):
     def make(name):
         """A node of a second cluster, beside that of the other tests."""
-        node = new_node(name).set_up("name = released\n")
+        node = new_node(name).set_up("name = released\n", pool="[pool]\nready = 0\n")
         settings = (node.home / "config.ini").read_text()
         return node.configure(settings.replace(BUCKET, f"{BUCKET}/released"))
 

@@ -49,10 +49,10 @@ static const struct sock_filter filter[] = {
 
 __attribute__((used)) static void run(int listener)
 {
-    const struct sock_fprog program = { sizeof(filter) / sizeof(filter[0]),
-                                        (struct sock_filter *)filter };
+    struct sock_fprog program = { .len = sizeof(filter) / sizeof(filter[0]) };
     const unsigned long all_signals = ~0UL;
 
+    program.filter = (struct sock_filter *)filter; /* An initializer could need a relocation. */
     SYSTEM_CALL(rt_sigprocmask, SIG_SETMASK, (long)&all_signals, 0, sizeof(all_signals));
     SYSTEM_CALL(prctl, PR_SET_NAME, (long)MAPPER_NAME);
     if (SYSTEM_CALL(prctl, PR_SET_NO_NEW_PRIVS, 1) < 0 ||
