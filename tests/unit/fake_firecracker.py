@@ -110,6 +110,7 @@ class Vm:
                 for page in range(int(count)):
                     self.poke(int(where) + page, text)
             case b"read":
+                os.posix_fadvise(self.disk, 0, 0, os.POSIX_FADV_DONTNEED)
                 return os.pread(self.disk, 4, int(where))
             case b"write":
                 os.pwrite(self.disk, text * int(count), int(where))

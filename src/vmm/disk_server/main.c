@@ -19,7 +19,17 @@
 
 static struct qcow2_chain *chain;
 
-/* Nothing is cached, because the file has no size until the first layers come. */
+/*
+ * Firecracker reads a page at a time, so the kernel caches the file and reads ahead. Only the VMM
+ * changes the contents, so the cache is never stale. Writes come through at once.
+ */
+static void on_init(void *data, struct fuse_conn_info *connection)
+{
+    (void)data;
+    connection->want &= ~(unsigned)FUSE_CAP_AUTO_INVAL_DATA;
+}
+
+/* The kernel may not keep the answer, because the file has no size until the first layers come. */
 static void on_getattr(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *file)
 {
     const struct stat status = { .st_ino = node,
@@ -33,11 +43,9 @@ static void on_getattr(fuse_req_t request, fuse_ino_t node, struct fuse_file_inf
     fuse_reply_attr(request, &status, 0);
 }
 
-/* The layers are in the host's page cache, where all VMs share them, so this file is not. */
 static void on_open(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *file)
 {
     (void)node;
-    file->direct_io = 1;
     if (chain)
         fuse_reply_open(request, file);
     else
@@ -166,7 +174,8 @@ static bool serve_daemon(int connection)
 
 int main(int argc, char **argv)
 {
-    static const struct fuse_lowlevel_ops operations = { .getattr = on_getattr,
+    static const struct fuse_lowlevel_ops operations = { .init = on_init,
+                                                         .getattr = on_getattr,
                                                          .open = on_open,
                                                          .read = on_read,
                                                          .write = on_write,
