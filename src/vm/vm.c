@@ -186,8 +186,7 @@ struct capture *vm_capture(struct vm *vm, struct capture *begun, int scratch, st
         vm_explain(vm, err);
         return NULL;
     }
-    log_info("a capture stopped its guest for %.1f ms, of which %.1f ms went to copying its disk",
-             state.stopped_ms, state.disk_copy_ms);
+    log_info("a capture stopped its guest for %.1f ms", state.stopped_ms);
     capture->devices = state.devices;
     capture->machine.snapshot_version = vm->vmm->snapshot_version;
     capture->agent_protocol = vm->agent ? agent_conn_protocol(vm->agent) : 0;

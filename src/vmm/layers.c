@@ -115,13 +115,20 @@ static int push_numbered(struct layers *layers, int number, uint64_t disk_bytes,
     return -1;
 }
 
-int layers_push(struct layers *layers, struct error *err)
+int64_t layers_disk_bytes(int dir, struct error *err)
 {
     struct stat bottom;
 
-    if (fstatat(layers->dir, VMM_BASE_DISK, &bottom, 0) < 0)
+    if (fstatat(dir, VMM_BASE_DISK, &bottom, 0) < 0)
         return error_sys(err, errno, "find the disk's bottom layer");
-    return push_numbered(layers, layers_top(layers) + 1, (uint64_t)bottom.st_size, err);
+    return bottom.st_size;
+}
+
+int layers_push(struct layers *layers, struct error *err)
+{
+    int64_t size = layers_disk_bytes(layers->dir, err);
+
+    return size < 0 ? -1 : push_numbered(layers, layers_top(layers) + 1, (uint64_t)size, err);
 }
 
 void layers_remove(struct layers *layers, int index)
@@ -158,13 +165,11 @@ int layers_put_under(struct layers *layers, int from, struct error *err)
 
 int layers_branch(struct layers *layers, int from, int dir, struct error *err)
 {
-    struct stat bottom;
+    int64_t size = layers_disk_bytes(from, err);
 
-    if (fstatat(from, VMM_BASE_DISK, &bottom, 0) < 0)
-        return error_sys(err, errno, "find the disk's bottom layer");
-    return layers_begin(layers, dir, (uint64_t)bottom.st_size, err) < 0
-               ? -1
-               : layers_put_under(layers, from, err);
+    if (size < 0 || layers_begin(layers, dir, (uint64_t)size, err) < 0)
+        return -1;
+    return layers_put_under(layers, from, err);
 }
 
 bool layers_top_is_empty(const struct layers *layers)

@@ -36,6 +36,9 @@ bool layers_parse_number(const char *text, const char *prefix, int *number);
 /* Lists the layers in `dir`, from the bottom up. */
 int layers_scan(struct layers *layers, int dir, struct error *err);
 
+/* Returns the size that a guest sees of the disk in `dir`. */
+int64_t layers_disk_bytes(int dir, struct error *err);
+
 /* Links the layers in `from` into `dir`, which has none, and puts an empty layer on top. */
 int layers_branch(struct layers *layers, int from, int dir, struct error *err);
 

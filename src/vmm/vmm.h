@@ -68,10 +68,9 @@ struct vmm_state {
     int layers; /* In: an empty folder, which gets the read-only layers. */
     /* In: an empty image, which gets the changed pages. Out: that, or a patch in its place. */
     struct memory_image *memory;
-    bool memory_whole;   /* Out: `memory` has all other pages too, and can no longer change. */
-    GBytes *devices;     /* Out: the CPU and device state. */
-    double stopped_ms;   /* Out: from the request to stop until the vCPUs ran again. */
-    double disk_copy_ms; /* Out: the part of `stopped_ms` spent copying the disk. */
+    bool memory_whole; /* Out: `memory` has all other pages too, and can no longer change. */
+    GBytes *devices;   /* Out: the CPU and device state. */
+    double stopped_ms; /* Out: from the request to stop until the vCPUs ran again. */
 };
 
 /* The state that all backends share. Each backend's struct has this as its first member. */

@@ -12,7 +12,6 @@
 #include <assert.h>
 #include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #define SERVER_NAME "ramet-disk"
 #define SERVER_SOCKET "layers.sock"
@@ -143,11 +142,11 @@ static int merge_above(struct fc_disk *disk, int base, struct error *err)
     int64_t deadline_ms = clock_monotonic_ms() + MERGE_MS;
     struct layers *layers = &disk->layers;
     struct layers merged = *layers;
-    struct stat bottom;
+    int64_t size = layers_disk_bytes(layers->dir, err);
 
-    if (fstatat(layers->dir, VMM_BASE_DISK, &bottom, 0) < 0)
-        return error_sys(err, errno, "find the bottom layer");
-    while (request.offset < (uint64_t)bottom.st_size) {
+    if (size < 0)
+        return -1;
+    while (request.offset < (uint64_t)size) {
         if (clock_monotonic_ms() > deadline_ms)
             return error_set(err, ERROR_TIMEOUT, "it took over %d s", MERGE_MS / 1000);
         if (ask(disk, &request, NULL, 0, err) < 0)

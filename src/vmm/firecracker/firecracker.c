@@ -342,10 +342,8 @@ static int capture_stopped(struct firecracker *fc, const struct changed_pages *p
                     : save_devices(fc, err)) < 0)
         return -1;
 
-    int64_t copy_us = clock_monotonic_us();
     if (fc->has_devices && fc_disk_capture(&fc->disk, state->layers, err) < 0)
         return -1;
-    state->disk_copy_ms = fc->disk.server < 0 ? clock_ms_since(copy_us) : 0;
     if ((fc->booted ? copy_diff(fc->diff, state->memory, err)
                     : mapping_capture(vmm, pages, state, -1, err)) < 0 ||
         set_state(vmm, "Resumed", err) < 0)
