@@ -13,7 +13,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from bare import Template
-from driver import Row, create, in_turn, ramet
+from driver import Row, create, daemon_pid, in_turn, ramet
 from e2b import Sandbox
 from starts import MIB, seconds_of
 
@@ -29,7 +29,7 @@ def restart_daemon() -> int:
     """So that its peak is that of what follows. Returns its pid."""
     ramet("shutdown")
     ramet("ls")
-    return int(json.loads(ramet("version", "--json"))["daemon"]["pid"])
+    return daemon_pid()
 
 
 def peak_mib(pid: int) -> float:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from driver import Row, create, home, in_turn, ramet, settle
+from driver import Row, cpu_seconds, create, home, in_turn, ramet, settle
 from large import all_pids, files_mib, vmm_pid
 from last_release import release_binary
 from memories import own_bytes
@@ -61,11 +61,6 @@ def measure_bytes(rounds: int) -> Iterator[Row]:
             yield Row(work, 1, [added["added_bytes"] / MIB], [SNAPSHOT_LIMIT_MIB], unit="MiB")
             ramet("snapshot", "rm", "first", "second")
         ramet("rm", parent)
-
-
-def cpu_seconds(pid: int) -> float:
-    """Of all the process's threads. The number is what clock_getcpuclockid(3) returns."""
-    return time.clock_gettime(~pid << 3 | 2)
 
 
 def daemon_cpu_seconds(daemon: Home, parent: str) -> float:

@@ -64,6 +64,11 @@ def daemon_pid() -> int:
     return int(json.loads(ramet("version", "--json"))["daemon"]["pid"])
 
 
+def cpu_seconds(pid: int) -> float:
+    """Of all the process's threads. The number is what clock_getcpuclockid(3) returns."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
 def spares(method: str = "GET") -> dict[str, int]:
     connection = http.client.HTTPConnection("ramet")
     connection.sock = socket.socket(socket.AF_UNIX)

@@ -1,6 +1,5 @@
 """A download from the host's loopback, beside QEMU's own user networking."""
 
-import json
 import socket
 import socketserver
 import threading
@@ -8,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from bare import Template
-from driver import Row, create, in_turn, ramet
+from driver import Row, create, daemon_pid, in_turn, ramet
 from starts import MIB, seconds_of
 
 SIZE_MIB = 100
@@ -26,8 +25,7 @@ class Download(socketserver.BaseRequestHandler):
 
 def private_mib() -> float:
     """Of the one network process that the daemon has."""
-    daemon = json.loads(ramet("version", "--json"))["daemon"]["pid"]
-    lists = Path(f"/proc/{daemon}/task").glob("*/children")
+    lists = Path(f"/proc/{daemon_pid()}/task").glob("*/children")
     children = (Path("/proc", pid) for one in lists for pid in one.read_text().split())
     [process] = (child for child in children if (child / "comm").read_text() == "ramet-net\n")
     lines = (process / "smaps_rollup").read_text().splitlines()

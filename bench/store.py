@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import packs
-from driver import RAMET, Row, create, home, in_turn, ramet
+from driver import RAMET, Row, cpu_seconds, create, daemon_pid, home, in_turn, ramet
 from last_release import release_binary
 from starts import seconds_of
 
@@ -166,12 +166,11 @@ def measure_scale(folder: Path, rounds: int) -> Iterator[Row]:
 
 def daemon_costs(work: Callable[[], object]) -> tuple[float, float, float]:
     """The time, the daemon's CPU time, and the MiB that the daemon has read from files."""
-    pid = int(json.loads(ramet("version", "--json"))["daemon"]["pid"])
+    pid = daemon_pid()
 
     def counters() -> tuple[float, float]:
-        cpu_clock = ~pid << 3 | 2  # as from clock_getcpuclockid
         read = int(Path(f"/proc/{pid}/io").read_text().split()[1])
-        return time.clock_gettime(cpu_clock), read / MIB
+        return cpu_seconds(pid), read / MIB
 
     before = counters()
     seconds = seconds_of(work)
