@@ -187,3 +187,18 @@ int json_field_texts(const json_t *object, const char *key, json_t **out, struct
     *out = value;
     return 0;
 }
+
+json_t *json_from_error(const struct error *err)
+{
+    return json_pack("{s:o, s:s}", "message", json_text(err->message), "error_code",
+                     error_kind_name(err->kind));
+}
+
+int json_to_error(const json_t *failure, struct error *err)
+{
+    const char *message =
+        json_get_text(failure, json_get_text(failure, "reason") ? "reason" : "message");
+
+    return error_set(err, error_kind_parse(json_get_text(failure, "error_code")), "%s",
+                     message ? message : "the daemon sent an error without a message");
+}

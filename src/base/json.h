@@ -48,3 +48,8 @@ int json_field_object(const json_t *object, const char *key, json_t **out, struc
 int json_field_map(const json_t *object, const char *key, json_t **out, struct error *err);
 /* The member must be an array of strings. */
 int json_field_texts(const json_t *object, const char *key, json_t **out, struct error *err);
+
+/* An error as {message, error_code}, which is how it travels between ramet's processes. */
+json_t *json_from_error(const struct error *err);
+/* Sets `err` from such an object, or from an API's answer with a `reason`. Returns -1. */
+int json_to_error(const json_t *failure, struct error *err);

@@ -15,8 +15,8 @@ struct confinement {
      * Runs in the child before the exec, with its descriptors in place. It may make only system
      * calls. Returns NULL, or the name of the step that failed.
      */
-    const char *(*enter)(const void *data);
-    const void *data;
+    const char *(*enter)(void *data);
+    void *data;
 };
 
 struct process_spec {

@@ -38,12 +38,7 @@ static int await_report(int pipe, const char *home, struct wait wait, struct err
         return report ? 0 : -1;
     AUTO_JSON *failure =
         json_decode_object(g_bytes_get_data(report, NULL), g_bytes_get_size(report), err);
-    if (!failure)
-        return -1;
-
-    const char *message = json_get_text(failure, "message");
-    return error_set(err, error_kind_parse(json_get_text(failure, "error_code")), "%s",
-                     message ? message : "the daemon did not start");
+    return failure ? json_to_error(failure, err) : -1;
 }
 
 static int spawn_daemon(int dir, const char *home, struct wait wait, struct error *err)

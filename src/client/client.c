@@ -119,15 +119,6 @@ char *client_path(const char *prefix, const char *text, const char *suffix)
     return g_strconcat(prefix, encoded, suffix, NULL);
 }
 
-int client_error(const json_t *failure, struct error *err)
-{
-    const char *message =
-        json_get_text(failure, json_get_text(failure, "reason") ? "reason" : "message");
-
-    return error_set(err, error_kind_parse(json_get_text(failure, "error_code")), "%s",
-                     message ? message : "the daemon sent an error without a message");
-}
-
 static bool succeeded(const struct transfer *transfer)
 {
     return transfer->exchange.status / 100 == 2;
@@ -262,7 +253,7 @@ int client_call(struct client *client, const struct call *call, json_t **reply, 
 
     AUTO_JSON *body = json_loadb((const char *)transfer.reply->data, transfer.reply->len, 0, NULL);
     if (!succeeded(&transfer) && json_get_text(body, "message"))
-        return client_error(body, err);
+        return json_to_error(body, err);
     if (result != EXCHANGE_DONE)
         return error_set(err, ERROR_UNAVAILABLE, "%s the daemon at %s: %s",
                          result == EXCHANGE_UNREACHABLE ? "cannot reach" : "lost the connection to",
@@ -331,7 +322,7 @@ static int take_job_line(void *data, json_t *line, struct error *err)
     struct job *job = data;
 
     if (json_object_get(line, "error"))
-        return client_error(json_object_get(line, "error"), err);
+        return json_to_error(json_object_get(line, "error"), err);
     if (json_get_text(line, "progress"))
         job->progress(job->data, json_get_text(line, "progress"));
     else if (!job->result)

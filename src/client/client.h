@@ -75,8 +75,5 @@ json_t *client_job_call(struct client *client, struct call call,
                         void (*progress)(void *data, const char *line), void *data,
                         struct error *err);
 
-/* Sets `err` from an error object that the daemon sent. Returns -1. */
-int client_error(const json_t *failure, struct error *err);
-
 /* Joins `prefix`, the percent-encoded `text` and `suffix`. Free with g_free. */
 char *client_path(const char *prefix, const char *text, const char *suffix);

@@ -77,7 +77,7 @@ static int receive_events(void *data, const void *bytes, size_t size, struct err
             return (int)used;
         g_byte_array_remove_range(events->input, 0, (guint)used);
         if (json_object_get(message, "error"))
-            return client_error(json_object_get(message, "error"), err);
+            return json_to_error(json_object_get(message, "error"), err);
         if (flag == CONNECT_END)
             events->closed = true;
         else if (on_event(events, json_object_get(message, "event"), err) < 0)

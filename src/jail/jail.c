@@ -26,7 +26,10 @@ enum {
 
 static uint32_t available;
 
+enum jail_part { PART_JAIL, PART_TAP, PART_FUSE };
+
 struct plan {
+    enum jail_part failed; /* set by the child, which shares our memory until its exec */
     char uid_map[32];
     char gid_map[32];
     struct root root;
@@ -55,10 +58,16 @@ bool jail_is_on(void)
     return available;
 }
 
-/* Runs in the child before exec, so it may only make system calls. Returns the step that failed. */
-static const char *enter(const void *data)
+static const char *fail(struct plan *plan, enum jail_part part, const char *step)
 {
-    const struct plan *plan = data;
+    plan->failed = part;
+    return step;
+}
+
+/* Runs in the child before exec, so it may only make system calls. Returns the step that failed. */
+static const char *enter(void *data)
+{
+    struct plan *plan = data;
     const char *failed;
 
     if (io_write_text(AT_FDCWD, "/proc/self/setgroups", "deny") < 0 ||
@@ -66,13 +75,14 @@ static const char *enter(const void *data)
         io_write_text(AT_FDCWD, "/proc/self/gid_map", plan->gid_map) < 0)
         return "become the user of a new namespace";
     if (plan->tap_fd && tap_create(plan->tap_fd) < 0)
-        return "make a tap device, for which " TAP_DEVICE " must be open to you";
+        return fail(plan, PART_TAP,
+                    "make a tap device, for which " TAP_DEVICE " must be open to you");
     if (!available)
         return NULL;
 
     int fuse = plan->fuse.name ? fuse_mount_file(&plan->fuse, INNER_ID) : -1;
     if (plan->fuse.name && fuse < 0)
-        return "mount a file through FUSE";
+        return fail(plan, PART_FUSE, "mount a file through FUSE");
     if ((failed = root_enter(&plan->root)))
         return failed;
 
@@ -86,7 +96,7 @@ static const char *enter(const void *data)
         return "apply Landlock";
     if (plan->fuse.name &&
         fuse_start_server(&plan->fuse, fuse, available & JAIL_SECCOMP ? plan->filter : NULL) < 0)
-        return "start its FUSE server";
+        return fail(plan, PART_FUSE, "start its FUSE server");
     if ((available & JAIL_SECCOMP) && seccomp_enter(plan->filter) < 0)
         return "apply the seccomp filter";
     return NULL;
@@ -104,14 +114,14 @@ static char **bare_environment(void)
     return environment;
 }
 
-static int refuse(struct error *err)
+static int refuse(enum jail_part failed, struct error *err)
 {
     const char *fix = "Allow user namespaces: see the sysctls user.max_user_namespaces and "
                       "kernel.unprivileged_userns_clone, or in a container its seccomp profile";
 
-    if (strstr(err->message, "FUSE"))
+    if (failed == PART_FUSE)
         return -1;
-    if (!available || strstr(err->message, TAP_DEVICE))
+    if (!available || failed == PART_TAP)
         return error_set(err, ERROR_UNSUPPORTED,
                          "this VMM's network needs a namespace with a tap device (%s); "
                          "RAMET_VMM=qemu needs neither",
@@ -171,7 +181,7 @@ int jail_spawn(const struct jail_spec *jail, const struct process_spec *process,
     confined.traceable = false; /* The owner of the user namespace may trace the process anyway. */
     if (process_spawn(&confined, out, err) == 0)
         return 0;
-    return err->kind == ERROR_UNSUPPORTED ? refuse(err) : -1;
+    return err->kind == ERROR_UNSUPPORTED ? refuse(plan.failed, err) : -1;
 }
 
 void jail_release(int dir)
@@ -194,7 +204,7 @@ int jail_try(uint32_t *mechanisms, struct error *err)
     if (process_ended(&child, TRIAL_TIMEOUT_MS, how, sizeof(how)) && process_succeeded(&child))
         return 0;
     error_set(err, ERROR_UNSUPPORTED, "in it, %s %s", argv[0], how);
-    return refuse(err);
+    return refuse(PART_JAIL, err);
 }
 
 json_t *jail_mechanism_names(uint32_t mechanisms)

@@ -171,26 +171,30 @@ struct capture *boot_cold_on_left_disk(struct store *store, const struct spec *s
     return capture_booted(store, &booted->vm, err);
 }
 
+/* Opens the images and the VM's folder. Returns the folder, which is site->dir too. */
+static int open_site(struct store *store, const char *folder, const struct spec *spec,
+                     struct vm_site *site, struct error *err)
+{
+    site->outlive = true;
+    if (boot_open_images(store, spec, site, err) < 0)
+        return -1;
+    return site->dir = dir_ensure(store->home->sandboxes, folder, err);
+}
+
 int boot_restore(struct store *store, struct vm *vm, const char *folder, const struct spec *spec,
                  struct capture *from, int alarm, struct error *err)
 {
-    AUTO(boot_close_images) struct vm_site site = { .alarm = alarm, .outlive = true };
+    AUTO(boot_close_images) struct vm_site site = { .alarm = alarm };
+    AUTO(closep) int dir = open_site(store, folder, spec, &site, err);
 
-    if (boot_open_images(store, spec, &site, err) < 0)
-        return -1;
-
-    AUTO(closep) int dir = site.dir = dir_ensure(store->home->sandboxes, folder, err);
     return dir < 0 ? -1 : vm_restore(vm, from, &site, NULL, err);
 }
 
 int boot_start_spare(struct store *store, struct vm *vm, const char *folder,
                      const struct spec *spec, struct error *err)
 {
-    AUTO(boot_close_images) struct vm_site site = { .alarm = -1, .outlive = true };
+    AUTO(boot_close_images) struct vm_site site = { .alarm = -1 };
+    AUTO(closep) int dir = open_site(store, folder, spec, &site, err);
 
-    if (boot_open_images(store, spec, &site, err) < 0)
-        return -1;
-
-    AUTO(closep) int dir = site.dir = dir_ensure(store->home->sandboxes, folder, err);
     return dir < 0 ? -1 : vm_start_spare(vm, &spec->machine, &site, spec->disk_bytes, err);
 }

@@ -177,13 +177,13 @@ static int add_login(json_t *request, const json_t *needed, struct error *err)
     if (reference_parse(text, &reference, err) < 0)
         return -1;
     if (json_object_get(logins, text) || !is_named(request, &reference))
-        return client_error(needed, err);
+        return json_to_error(needed, err);
 
     AUTO_JSON *login = docker_login_find(&reference, err);
     if (!login)
         return -1;
     if (json_is_null(login))
-        return client_error(needed, err);
+        return json_to_error(needed, err);
     output_notice("trying again with Docker's login for %s", text);
     return json_object_set(logins, text, login);
 }

@@ -35,8 +35,7 @@ static int run_serve(struct cli *cli, struct error *err)
         return CLI_FAILED;
 
     /* The client that started this daemon reports the failure. */
-    AUTO_JSON *failure = json_pack("{s:o, s:s}", "message", json_text(err->message), "error_code",
-                                   error_kind_name(err->kind));
+    AUTO_JSON *failure = json_from_error(err);
     g_autofree char *text = json_encode(failure, 0);
     io_write_all(ready, text, strlen(text));
     return 1;

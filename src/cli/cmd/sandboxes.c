@@ -41,7 +41,7 @@ static int run_fork(struct cli *cli, struct error *err)
             continue;
         }
         failures++;
-        client_error(json_object_get(child, "error"), err);
+        json_to_error(json_object_get(child, "error"), err);
         json_object_set_new(child, "error", output_error_json(err));
         if (!cli->json)
             output_notice("child %zu: %s", i, err->message);

@@ -30,19 +30,14 @@ int fc_disk_add_server(struct jail_spec *jail, int *fds, struct error *err)
     return fds[FC_FD_DISK_SERVER] < 0 ? -1 : 0;
 }
 
-int fc_disk_create(struct fc_disk *disk, const struct vmm_launch *launch, struct jail_spec *jail,
-                   int *fds, struct error *err)
+int fc_disk_listen(struct fc_disk *disk, const struct vmm_launch *launch, struct error *err)
 {
-    int dir = disk->vmm->dir;
+    AUTO(closep) int listener = socket_listen(disk->vmm->dir, SERVER_SOCKET, err);
 
-    if (!jail->fuse.name)
-        return fds[FC_FD_DISK] = layers_flatten(launch->layers, dir, err);
-
-    AUTO(closep) int listener = socket_listen(dir, SERVER_SOCKET, err);
-    if (listener < 0 || (disk->server = socket_connect(dir, SERVER_SOCKET, err)) < 0 ||
+    if (listener < 0 || (disk->server = socket_connect(disk->vmm->dir, SERVER_SOCKET, err)) < 0 ||
         vmm_begin_disk(disk->vmm, launch, &disk->layers, err) < 0)
         return -1;
-    return fds[FC_FD_DISK_LISTENER] = take_fd(&listener);
+    return take_fd(&listener);
 }
 
 /*
@@ -180,7 +175,10 @@ int fc_disk_begin_capture(struct fc_disk *disk, struct error *err)
     if (layers_push(&disk->layers, err) < 0)
         return -1;
     disk->has_next_top = true;
-    return layers_sync(disk->layers.dir, err);
+    if (layers_sync(disk->layers.dir, err) == 0)
+        return 0;
+    fc_disk_end_capture(disk);
+    return -1;
 }
 
 int fc_disk_capture(struct fc_disk *disk, int to, struct error *err)

@@ -17,12 +17,8 @@ struct fc_disk {
 /* Adds a disk server to Firecracker's jail and descriptors, all but its listening socket. */
 int fc_disk_add_server(struct jail_spec *jail, int *fds, struct error *err);
 
-/*
- * Prepares the disk of a Firecracker that is about to start in `jail`. Returns a descriptor that is
- * in `fds`, for the caller to close once Firecracker runs.
- */
-int fc_disk_create(struct fc_disk *disk, const struct vmm_launch *launch, struct jail_spec *jail,
-                   int *fds, struct error *err);
+/* Gives the VM its layers, and returns the socket for FC_FD_DISK_LISTENER. */
+int fc_disk_listen(struct fc_disk *disk, const struct vmm_launch *launch, struct error *err);
 
 /* Hands the server the layers. That must be done before Firecracker opens the disk. */
 int fc_disk_serve(struct fc_disk *disk, struct error *err);
@@ -37,7 +33,7 @@ int fc_disk_settle(struct fc_disk *disk, struct error *err);
 
 /*
  * A capture calls these three in order. fc_disk_capture needs the vCPUs stopped, and puts the disk
- * into the folder `to`. fc_disk_end_capture must follow whatever the results.
+ * into the folder `to`. Once a capture has begun, fc_disk_end_capture must follow.
  */
 int fc_disk_begin_capture(struct fc_disk *disk, struct error *err);
 int fc_disk_capture(struct fc_disk *disk, int to, struct error *err);
