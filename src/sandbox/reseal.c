@@ -139,36 +139,40 @@ static void put_runtimes(const struct reseal *reseal, struct writer *args)
     put_u8(args, reseal->spec->runtime_hooks);
 }
 
+/* On a busy host, making a key can take long. That is no fault of the guest, so `wait` grows. */
 static int send_ssh_key(struct agent_conn *agent, struct ssh_key_stock *stock, const char *type,
-                        const char *id, struct wait wait, struct error *err)
+                        const char *id, struct wait *wait, struct error *err)
 {
     AUTO(ssh_key_clear) struct ssh_key key = { 0 };
     AUTO(writer_clear) struct writer args = { 0 };
     g_autofree char *comment = g_strconcat("root@", id, NULL);
+    int64_t start_ms = clock_monotonic_ms();
 
     if (ssh_key_take(stock, type, comment, &key, err) < 0)
         return -1;
+    wait->deadline_ms += clock_monotonic_ms() - start_ms;
     put_text(&args, type);
     put_text(&args, key.private_text);
     put_text(&args, key.public_text);
-    return agent_conn_call(agent, OP_SSH_KEY, &args, wait, NULL, err);
+    return agent_conn_call(agent, OP_SSH_KEY, &args, *wait, NULL, err);
 }
 
 int reseal_ssh_key(struct agent_conn *agent, const char *type, const char *id, struct wait wait,
                    struct error *err)
 {
-    return send_ssh_key(agent, NULL, type, id, wait, err);
+    return send_ssh_key(agent, NULL, type, id, &wait, err);
 }
 
 static int replace_ssh_keys(struct reseal *reseal, struct reply *list, struct error *err)
 {
     AUTO(freep) const char **types = get_texts(&list->fields);
+    struct wait wait = step_wait(reseal);
 
     for (int i = 0; types[i] && !list->fields.bad; i++) {
         if (i == SSH_MAX_KEYS)
             return error_set(err, ERROR_LIMIT, "the guest lists over %d keys", SSH_MAX_KEYS);
         if (send_ssh_key(reseal->agent, reseal->ssh_keys, types[i],
-                         json_get_text(reseal->identity, "id"), step_wait(reseal), err) < 0)
+                         json_get_text(reseal->identity, "id"), &wait, err) < 0)
             return -1;
         list->arrived_us = clock_monotonic_us(); /* the step ends with its last key */
     }
