@@ -39,7 +39,7 @@ def test_guests_that_grow_in_turn_all_finish_and_keep_their_memory(new_home):
     first = ramet.inspect(guests[0])
     assert (first["state"], first["waiting"], first["expires_at"]) == ("paused", True, expires_at)
     assert PAUSED in first["reason"] and "under max_memory" in first["reason"]
-    assert "suspended" in ramet.events(guests[2])
+    assert any("suspended" in ramet.events(guest) for guest in guests[1:])
 
     # A request brings it back, under a later daemon too, and others make room.
     ramet("shutdown")

@@ -56,7 +56,7 @@ LOWER = [
     entry(b"caf\xe9 \xff", b"not UTF-8"),
     entry("\u65e5\u672c/new\nline", b"UTF-8"),
     entry(LONG, b"long"),
-    symlink("long-link", LONG),
+    symlink("long-link", LONG[:1023]),  # the longest that umoci can unpack on XFS
     entry("fifo", kind=tarfile.FIFOTYPE),
 ]
 UPPER = [

@@ -21,6 +21,7 @@ from harness import (
 )
 
 PROBE = (Path(__file__).parents[1] / "support/jail_probe.py").read_text()
+PROBE = PROBE.replace('PROGRAM = ""', f"PROGRAM = {PROGRAM!r}")
 ALWAYS = {"user-namespace", "network-namespace", "read-only-root", "no-capabilities", "seccomp"}
 
 
@@ -104,7 +105,9 @@ def test_a_vmm_that_babbles_is_killed_or_is_stopped_costs_only_its_own_sandbox(s
 
     with ramet.start("exec", stopped, "--", "true") as waiting:
         swap()
-        assert "\x1b" not in ramet.fails("fork", parent)
+        told = ramet.fails("fork", parent)
+        assert "\x1b" not in told
+        assert {"qemu": "QEMU's monitor", "firecracker": "no proper answer"}[VMM] in told
         swap(real=True)
         child = ramet.fork(parent)[0]
         assert [ramet.sh(one, "hostname") for one in (parent, child)] == [parent, child]
@@ -173,9 +176,12 @@ def test_a_delegated_cgroup_limits_each_vmm(new_home):
             parent = ramet.json("create")
             assert {"memory-limit", "cpu-limit", "process-limit"} < set(parent["jail"])
             [group] = given.glob("vm-*")
-            files = ("cgroup.procs", "memory.max", "cpu.max", "pids.max")
+            members = (group / "cgroup.procs").read_text().split()
+            members.remove(str(parent["vmm_pid"]))
+            others = [os.readlink(f"/proc/{pid}/exe").split()[0] for pid in members]
+            assert others == ["/memfd:ramet-disk"] * (VMM == "firecracker")
+            files = ("memory.max", "cpu.max", "pids.max")
             assert [(group / name).read_text().strip() for name in files] == [
-                str(parent["vmm_pid"]),
                 str(3584 << 20),
                 "300000 100000",
                 "130",

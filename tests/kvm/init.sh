@@ -22,7 +22,8 @@ mount -t 9p -o trans=virtio results /new/emulated/results
 mount -t sysfs sys /new/sys
 mount -t cgroup2 cgroup /new/sys/fs/cgroup
 mount -t securityfs security /new/sys/kernel/security
-mkdir /dev/shm
+mkdir /dev/shm /dev/pts
+mount -t devpts pts /dev/pts
 mount -t tmpfs shm /dev/shm
 ln -s /proc/self/fd /dev/fd
 chmod 666 /dev/kvm /dev/net/tun /dev/fuse

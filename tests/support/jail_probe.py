@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Runs in a VMM's place, and prints what it could reach. The test fills in TARGETS."""
+"""Runs in a VMM's place, and prints what it could reach. The test fills in the constants."""
 
 import fcntl
 import os
@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 
 TARGETS = {}
+PROGRAM = ""
 
 
 def reopen_a_descriptor_for_writing():
@@ -56,6 +57,8 @@ def babble():
 
 if "--version" in sys.argv:
     print("QEMU emulator version 9.0.0\nFirecracker v9.0.0")
+elif "--snapshot-version" in sys.argv:
+    os.execv(PROGRAM, sys.argv)
 elif "help" in sys.argv:
     print("/nonexistent")
 elif TARGETS:
