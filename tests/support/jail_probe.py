@@ -15,7 +15,8 @@ PROGRAM = ""
 def reopen_a_descriptor_for_writing():
     for fd in range(3, 64):
         with suppress(OSError):
-            read_only = fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
+            # Firecracker's own disk, which it is meant to write, comes with O_PATH.
+            read_only = fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_PATH) == os.O_RDONLY
             if read_only and stat.S_ISREG(os.fstat(fd).st_mode):
                 with suppress(OSError):
                     os.fchmod(fd, 0o600)
