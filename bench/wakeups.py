@@ -11,8 +11,8 @@ from driver import Row, create, ramet
 from large import all_pids
 
 GUESTS = 4
-SETTLE_SECONDS = 15
-IDLE_SECONDS = 20
+SETTLE_SECONDS = 35  # a guest writes its dirty pages back after 30 s
+IDLE_SECONDS = 60
 
 
 class Activity(NamedTuple):
