@@ -430,6 +430,13 @@ paths:
       responses: &archive
         "200": {description: A tar stream. A failure midway cuts it short., content: {application/x-tar: {}}}
         default: *error
+  /ramet/v1/snapshots/{name}/oci:
+    parameters: *name
+    get:
+      tags: [snapshots]
+      summary: Export a snapshot's disk as a container image
+      parameters: &tag [{name: tag, in: query, description: What the image is to be called. The default is the name., schema: {type: string}}]
+      responses: *archive
   /ramet/v1/snapshots/{name}/verify:
     parameters: *name
     post: {tags: [snapshots], summary: Hash all of a snapshot anew, responses: {"200": *snapshot, default: *error}}
@@ -1059,7 +1066,7 @@ paths:
     get:
       tags: [host]
       summary: Export an image for `docker load`
-      parameters: [{name: tag, in: query, description: What Docker is to call it. The default is its name., schema: {type: string}}]
+      parameters: *tag
       responses: *archive
   /ramet/v1/kernels:
     get: {tags: [host], summary: List kernels, responses: *array}

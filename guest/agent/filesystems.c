@@ -15,6 +15,7 @@
 #include <sys/sysinfo.h>
 
 #define NEW_ROOT "/new"
+#define DISK_DEVICE "/dev/vdb"
 
 enum {
     PLAIN = MS_NOSUID | MS_NODEV | MS_NOEXEC,
@@ -59,11 +60,12 @@ int filesystems_switch_root(struct error *err)
     /* With noinit_itable, ext4 does not zero its inode tables, which would grow the sparse disk. */
     static const struct mount_entry disks[] = {
         { "/dev/vda", "/image", "squashfs", MS_RDONLY, NULL },
-        { "/dev/vdb", "/disk", "ext4", MS_NOATIME, "noinit_itable" },
+        { DISK_DEVICE, "/disk", "ext4", MS_NOATIME, "noinit_itable" },
     };
     static const struct mount_entry root[] = {
         { "overlay", NEW_ROOT, "overlay", MS_NOATIME,
-          "lowerdir=/image,upperdir=/disk/root,workdir=/disk/work,redirect_dir=on" },
+          "lowerdir=/image,upperdir=/disk/" FILESYSTEMS_UPPER
+          ",workdir=/disk/work,redirect_dir=on" },
         { "/proc", NEW_ROOT "/proc", NULL, MS_MOVE, NULL },
         { "/sys", NEW_ROOT "/sys", NULL, MS_MOVE, NULL },
         { "/dev", NEW_ROOT "/dev", NULL, MS_MOVE, NULL },
@@ -71,7 +73,7 @@ int filesystems_switch_root(struct error *err)
 
     if (mount_all(disks, COUNT_OF(disks), err) < 0)
         return -1;
-    mkdir("/disk/root", 0755);
+    mkdir("/disk/" FILESYSTEMS_UPPER, 0755);
     mkdir("/disk/work", 0755);
     if (mount_all(root, COUNT_OF(root), err) < 0)
         return -1;
@@ -81,6 +83,17 @@ int filesystems_switch_root(struct error *err)
         return error_sys(err, errno, "switch to the image");
     engine_storage_mount(disk);
     return take_fd(&disk);
+}
+
+int filesystems_open_disk(struct error *err)
+{
+    AUTO(closep) int context = fsopen("ext4", FSOPEN_CLOEXEC);
+    bool found = context >= 0 &&
+                 fsconfig(context, FSCONFIG_SET_STRING, "source", DISK_DEVICE, 0) == 0 &&
+                 fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0;
+    int disk = found ? fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY) : -1;
+
+    return disk < 0 ? error_sys(err, errno, "mount " DISK_DEVICE) : disk;
 }
 
 static int copy_file(const char *path, const char *target)

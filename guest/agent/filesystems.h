@@ -14,3 +14,9 @@ int filesystems_switch_root(struct error *err);
 
 /* Mounts the rest. Those in memory are sized so that together they leave room in `limit_kib`. */
 int filesystems_mount_late(long limit_kib, struct error *err);
+
+/* The folder on the disk that has the root's changes to the image. */
+#define FILESYSTEMS_UPPER "root"
+
+/* Returns a second, read-only mount of the disk, which is attached to no folder. */
+int filesystems_open_disk(struct error *err);

@@ -9,6 +9,7 @@
 #include "guest/agent/hooks.h"
 #include "guest/agent/injection/injector.h"
 #include "guest/agent/modules.h"
+#include "guest/agent/oci_layer.h"
 #include "proto/tree.h"
 
 #include <fcntl.h>
@@ -99,6 +100,7 @@ static int run(int argc, char **argv, struct error *err)
         { "write", 0, files_write },
         { "watch", 2, files_watch },
         { "user", 1, account_ensure_user },
+        { "oci-layer", 0, oci_layer_write },
         { "bridge", 1, bridge_port },
         { RUNTIME_DIR "/connect", 2, bridge_connect },
         { RUNTIME_DIR "/modprobe", 1, modules_load },

@@ -4,6 +4,7 @@
  *
  *   pack PATH FOLLOW                     writes a tar stream
  *   unpack SOURCE DESTINATION PARENTS    unpacks a tar stream
+ *   oci-layer                            writes the disk's changes; see oci_layer.h
  *   bridge PORT                          relays to a port; see bridge.h
  *   hooks EVENT                          runs the image's hooks, outside the workload
  *   inject                               see injection/injector.h; outside the workload

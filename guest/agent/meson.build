@@ -68,6 +68,7 @@ agent = executable(
   'main.c',
   'modules.c',
   'network.c',
+  'oci_layer.c',
   'ops.c',
   'output.c',
   'runtimes.c',

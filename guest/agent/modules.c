@@ -16,37 +16,43 @@
 
 #define DEVICE "/dev/vdc"
 
-/* The folder stays writable, for packages such as the kernel's headers. */
-static int mount_overlay(int disk, const char *usual, const char *release)
+struct modules_folders modules_folders(void)
 {
-    char upper[128];
-    char options[PATH_MAX + 256];
+    struct modules_folders folders;
+    struct utsname system;
 
-    snprintf(upper, sizeof(upper), "modules-%s", release);
-    mkdirat(disk, upper, 0755);
+    uname(&system);
+    snprintf(folders.usual, sizeof(folders.usual), "/lib/modules/%s", system.release);
+    snprintf(folders.upper, sizeof(folders.upper), "modules-%s", system.release);
+    return folders;
+}
+
+/* The folder stays writable, for packages such as the kernel's headers. */
+static int mount_overlay(int disk, const struct modules_folders *folders)
+{
+    char options[PATH_MAX];
+
+    mkdirat(disk, folders->upper, 0755);
     mkdirat(disk, "modules.work", 0755);
     snprintf(options, sizeof(options),
              "lowerdir=" MODULES_DIR ":%s,upperdir=/proc/self/fd/%d/%s,"
              "workdir=/proc/self/fd/%d/modules.work",
-             usual, disk, upper, disk);
-    return mount("overlay", usual, "overlay", MS_NOATIME, options);
+             folders->usual, disk, folders->upper, disk);
+    return mount("overlay", folders->usual, "overlay", MS_NOATIME, options);
 }
 
 void modules_prepare(int disk)
 {
-    struct utsname system;
-    char usual[PATH_MAX];
+    const struct modules_folders folders = modules_folders();
 
     /* A sandbox that began on virtual hardware 2 has no such disk. */
     if (access(DEVICE, F_OK) < 0)
         return;
-    uname(&system);
-    snprintf(usual, sizeof(usual), "/lib/modules/%s", system.release);
     folders_make(MODULES_DIR);
-    folders_make(usual);
+    folders_make(folders.usual);
     if (mount(DEVICE, MODULES_DIR, "squashfs", MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) < 0 ||
         io_write_text(AT_FDCWD, "/proc/sys/kernel/modprobe", RUNTIME_DIR "/modprobe") < 0 ||
-        mount_overlay(disk, usual, system.release) < 0)
+        mount_overlay(disk, &folders) < 0)
         fprintf(stderr, "ramet: mount the kernel's modules: %s\n", strerror(errno));
 }
 

@@ -13,3 +13,10 @@ void modules_prepare(int disk);
 
 /* The helper. The kernel's last argument is a module's name or an alias. */
 int modules_load(char **argv, struct error *err);
+
+struct modules_folders {
+    char usual[128]; /* where programs look for this kernel's modules */
+    char upper[128]; /* the folder on the disk that has the changes made there */
+};
+
+struct modules_folders modules_folders(void);

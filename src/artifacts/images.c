@@ -159,9 +159,9 @@ int images_export(struct artifacts *artifacts, struct export export, struct erro
 
     /* The image's files are compressed to about a third at most. */
     if (squashfs < 0 ||
-        store_check_free(artifacts->store, 3 * (uint64_t)json_get_int(export.row, "size"), err) < 0)
+        store_check_free(artifacts->store, 3 * (uint64_t)lseek(squashfs, 0, SEEK_END), err) < 0)
         return -1;
     export.squashfs = squashfs;
     export.scratch = artifacts->home->scratch;
-    return export_docker_archive(&export, err);
+    return export_archive(&export, err);
 }

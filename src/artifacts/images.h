@@ -37,5 +37,5 @@ int images_measure(int dir, const char *file, json_t *row, struct error *err);
 int images_put(struct artifacts *artifacts, int dir, const char *file, json_t *row,
                struct error *err);
 
-/* As export_docker_archive, for the image of `export.row`. Sets the two descriptors itself. */
+/* As export_archive, for the image of `export.row`. Sets the two descriptors itself. */
 int images_export(struct artifacts *artifacts, struct export export, struct error *err);

@@ -8,6 +8,7 @@ sources += files(
   'images.c',
   'kernels.c',
   'origin.c',
+  'snapshot_image.c',
   'snapshots.c',
   'transfer.c',
 )

@@ -101,6 +101,7 @@ const struct route api_routes[] = {
       NULL },
     { "GET", "/ramet/v1/snapshots/*/export", PLANE_CONTROL, ROUTE_ANY, handle_snapshot_export,
       NULL },
+    { "GET", "/ramet/v1/snapshots/*/oci", PLANE_CONTROL, ROUTE_ANY, handle_snapshot_image, NULL },
     { "POST", "/ramet/v1/snapshots/*/verify", PLANE_CONTROL, ROUTE_ANY, handle_snapshot_verify,
       NULL },
     { "GET", "/ramet/v1/pool", PLANE_CONTROL, ROUTE_ANY, handle_pool_list, NULL },

@@ -113,8 +113,8 @@ static struct capture *capture_booted(struct store *store, struct vm *vm, struct
                                               : vm_capture(vm, NULL, store->home->scratch, err);
 }
 
-struct capture *boot_cold(struct store *store, const struct spec *spec,
-                          const struct manifest *stage, struct error *err)
+struct booted_vm *boot_stage(struct store *store, const struct spec *spec,
+                             const struct manifest *stage, struct error *err)
 {
     AUTO(scratch_discard) struct scratch disk = SCRATCH_NONE;
 
@@ -122,8 +122,14 @@ struct capture *boot_cold(struct store *store, const struct spec *spec,
         (stage ? snapshot_io_link_disk(stage, disk.fd, err)
                : disk_format(disk.fd, VMM_BASE_DISK, spec->disk_bytes, err)) < 0)
         return NULL;
+    return boot_on(store, spec, disk.fd, err);
+}
 
-    AUTO(booted_vm_freep) struct booted_vm *booted = boot_on(store, spec, disk.fd, err);
+struct capture *boot_cold(struct store *store, const struct spec *spec,
+                          const struct manifest *stage, struct error *err)
+{
+    AUTO(booted_vm_freep) struct booted_vm *booted = boot_stage(store, spec, stage, err);
+
     if (!booted)
         return NULL;
     warm_up_python(booted->vm.agent, spec);

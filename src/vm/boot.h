@@ -32,6 +32,10 @@ struct booted_vm *boot_left_disk(struct store *store, const struct spec *spec, i
 void booted_vm_free(struct booted_vm *booted);
 DEFINE_CLEANUP(struct booted_vm *, booted_vm_free)
 
+/* As boot_left_disk, on the disk that boot_cold takes. */
+struct booted_vm *boot_stage(struct store *store, const struct spec *spec,
+                             const struct manifest *stage, struct error *err);
+
 /* As boot_cold, on the disk that boot_left_disk takes. */
 struct capture *boot_cold_on_left_disk(struct store *store, const struct spec *spec, int disk,
                                        struct error *err);

@@ -27,11 +27,6 @@ int files_stat(char **argv, struct error *err)
     return path_resolve(argv[0], path, err) < 0 ? -1 : send_entry(path, err);
 }
 
-static int is_child(const struct dirent *entry)
-{
-    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
-}
-
 static int list_folder(char path[PATH_MAX], long depth, struct writer *out, struct error *err);
 
 static int list_child(char path[PATH_MAX], long depth, struct writer *out, struct error *err)
@@ -48,7 +43,7 @@ static int list_child(char path[PATH_MAX], long depth, struct writer *out, struc
 static int list_folder(char path[PATH_MAX], long depth, struct writer *out, struct error *err)
 {
     AUTO(freep) struct dirent **children = NULL;
-    int count = scandir(path, &children, is_child, alphasort);
+    int count = scandir(path, &children, path_is_child, alphasort);
     int result = count < 0 ? path_error("list", path, err) : 0;
     size_t length = strlen(path);
 

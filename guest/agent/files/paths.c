@@ -56,6 +56,11 @@ int path_make_folder(const char *path)
     return lchown(path, owner.uid, owner.gid) < 0 && errno != EPERM ? -1 : 0;
 }
 
+int path_is_child(const struct dirent *entry)
+{
+    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
+}
+
 int path_make_parents(char path[PATH_MAX], struct error *err)
 {
     for (char *slash = path; (slash = strchr(slash + 1, '/'));) {

@@ -4,6 +4,7 @@
 #include "proto/files.h"
 #include "proto/frame.h"
 
+#include <dirent.h>
 #include <limits.h>
 #include <sys/stat.h>
 
@@ -12,6 +13,9 @@ int path_resolve(const char *given, char path[PATH_MAX], struct error *err);
 
 /* Appends "/NAME" to `path`. Fails if the result would be too long. */
 int path_append(char path[PATH_MAX], const char *name, struct error *err);
+
+/* A filter for scandir that leaves out "." and "..". */
+int path_is_child(const struct dirent *entry);
 
 /* Creates the missing folders above `path`, owned by the user. */
 int path_make_parents(char path[PATH_MAX], struct error *err);

@@ -58,7 +58,7 @@ handler handle_build_log, handle_sandbox_log, handle_sandbox_log_lines;
 
 /* images.c */
 handler handle_image_list, handle_image_remove, handle_image_import, handle_image_upload,
-    handle_image_export;
+    handle_image_export, handle_snapshot_image;
 
 /* admin.c */
 handler handle_version, handle_doctor, handle_setup, handle_audit, handle_kernel_add,

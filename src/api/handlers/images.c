@@ -1,4 +1,4 @@
-/* The routes under /ramet/v1/images. */
+/* The routes that take or give a container image. */
 #include "artifacts/images.h"
 #include "api/handlers/access.h"
 #include "api/handlers/handlers.h"
@@ -7,6 +7,7 @@
 #include "api/http/spool.h"
 #include "artifacts/gc.h"
 #include "artifacts/image_import.h"
+#include "artifacts/snapshot_image.h"
 #include "base/io.h"
 #include "image/oci/reference.h"
 
@@ -102,27 +103,50 @@ static int send_block(void *fd, const void *bytes, size_t size, struct error *er
     return io_write_all(*(int *)fd, bytes, size) < 0 ? error_sys(err, errno, "send the image") : 0;
 }
 
-static json_t *run_export(const struct request *request, const json_t *tag, int fd,
-                          struct error *err)
+static struct export export_to(int *fd, const json_t *tag)
+{
+    return (struct export){
+        .tag = json_string_value(tag), .hangup_fd = *fd, .write = send_block, .data = fd
+    };
+}
+
+static json_t *export_image(const struct request *request, const json_t *tag, int fd,
+                            struct error *err)
 {
     AUTO_JSON *row = images_find(request->artifacts, request->parameter, err);
-    const struct export export = {
-        .row = row, .tag = json_string_value(tag), .hangup_fd = fd, .write = send_block, .data = &fd
-    };
+    struct export export = export_to(&fd, tag);
 
+    export.row = row;
     return row && images_export(request->artifacts, export, err) == 0 ? json_true() : NULL;
 }
 
-int handle_image_export(struct request *request, struct error *err)
+static json_t *export_snapshot(const struct request *request, const json_t *tag, int fd,
+                               struct error *err)
+{
+    int result =
+        snapshot_image_export(request->artifacts, request->parameter, export_to(&fd, tag), err);
+
+    return result < 0 ? NULL : json_true();
+}
+
+static int reply_export(struct request *request, piped_work *work, struct error *err)
 {
     const char *tag = request_query(request, "tag", request->parameter);
     AUTO(reference_clear) struct reference reference = { 0 };
 
-    if (strchr(tag, '@') || reference_parse(tag, &reference, err) < 0)
+    if (strchr(tag, '@') || strstr(tag, "://") || reference_parse(tag, &reference, err) < 0)
         return error_set(err, ERROR_INVALID, "Docker cannot call an image '%.200s'; choose a tag",
                          tag);
+    return piped_reply(request, "application/x-tar", work,
+                       json_sprintf("%s%s", tag, reference.tag ? "" : ":latest"), err);
+}
 
-    bool has_tag = strrchr(tag, ':') && !strchr(strrchr(tag, ':'), '/');
-    return piped_reply(request, "application/x-tar", run_export,
-                       json_sprintf("%s%s", tag, has_tag ? "" : ":latest"), err);
+int handle_image_export(struct request *request, struct error *err)
+{
+    return reply_export(request, export_image, err);
+}
+
+int handle_snapshot_image(struct request *request, struct error *err)
+{
+    return reply_export(request, export_snapshot, err);
 }

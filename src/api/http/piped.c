@@ -1,6 +1,7 @@
 #include "api/http/piped.h"
 
 #include "base/io.h"
+#include "base/wait.h"
 
 #include <sys/socket.h>
 
@@ -95,7 +96,11 @@ int piped_reply(struct request *request, const char *content_type, piped_work *w
 
     if (piped_start(request, work, data, err) < 0)
         return -1;
-    if (recv(((struct piped *)request->state)->ours, &first, 1, MSG_PEEK) == 1)
+
+    /* If the client leaves first, piped_finish closes our end, which tells the work. */
+    int ours = ((struct piped *)request->state)->ours;
+    if (wait_fd(wait_until_hangup(request->socket), ours, POLLIN, err) == 0 &&
+        recv(ours, &first, 1, MSG_PEEK) == 1)
         return reply_stream(request, content_type, next_block);
 
     AUTO_JSON *result = piped_finish(request, err);

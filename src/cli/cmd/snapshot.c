@@ -101,8 +101,16 @@ static int run_rm(struct cli *cli, struct error *err)
 
 static int run_export(struct cli *cli, struct error *err)
 {
-    g_autofree char *route = client_path(SNAPSHOTS_PATH "/", cli->args.words[0], "/export");
+    const char *tag = args_text(&cli->args, "tag");
+    bool oci = args_flag(&cli->args, "oci");
+    g_autofree char *suffix =
+        tag ? client_path("/oci?tag=", tag, "") : g_strdup(oci ? "/oci" : "/export");
+    g_autofree char *route = client_path(SNAPSHOTS_PATH "/", cli->args.words[0], suffix);
 
+    if (tag && !oci) {
+        error_set(err, ERROR_INVALID, "--tag needs --oci");
+        return CLI_BAD_USAGE;
+    }
     return download_export(cli, route, err);
 }
 
@@ -147,6 +155,8 @@ static const struct option_spec create_options[] = {
 
 static const struct option_spec export_options[] = {
     { "output", 'o', "FILE", "the same as the argument FILE" },
+    { "oci", 0, NULL, "write only the disk, as a container image" },
+    { "tag", 't', "REFERENCE", "what that image is called (default: NAME)" },
     { 0 },
 };
 
@@ -202,7 +212,7 @@ const struct cli_command snapshot_verify_command = {
 
 const struct cli_command snapshot_export_command = {
     .name = "snapshot export",
-    .usage = "NAME [FILE]",
+    .usage = "NAME [FILE] [--oci]",
     .summary = "Write a snapshot, with the guest's secrets, as one archive",
     .run = run_export,
     .min_words = 1,

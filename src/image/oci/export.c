@@ -3,12 +3,13 @@
 #include "base/file.h"
 #include "base/io.h"
 #include "base/process.h"
-#include "image/oci/checksum.h"
+#include "image/oci/reference.h"
 #include "image/unpack.h"
 
 #include <sys/stat.h>
 
 #define LAYER "layer.tar"
+#define MEDIA_TYPE "application/vnd.oci.image."
 
 enum { BLOCK_BYTES = 120 * 1024, UNPACK_TIMEOUT_MS = 3600 * 1000 };
 
@@ -27,22 +28,29 @@ static int spool_layer(const struct export *export, int dir, struct blob *out, s
     return 0;
 }
 
-static json_t *configuration(const json_t *row, const char *layer_digest)
+static json_t *configuration(const json_t *row, json_t *layers)
 {
     json_t *stored = json_object_get(row, "config");
     json_t *inner = json_is_object(stored) ? json_copy(stored) : json_object();
     json_t *variables = json_array();
+    json_t *digests = json_array();
+    json_t *history = json_array();
     const char *name;
     json_t *value;
+    size_t i;
 
     json_object_foreach (json_object_get(row, "env"), name, value)
         json_array_append_new(variables, json_sprintf("%s=%s", name, json_string_value(value)));
     json_object_update_new(inner, json_pack("{s:o, s:s*, s:s*}", "Env", variables, "User",
                                             json_get_text(row, "user"), "WorkingDir",
                                             json_get_text(row, "cwd")));
-    return json_pack("{s:s, s:s, s:o, s:{s:s, s:[s]}, s:[{s:s}]}", "architecture", "amd64", "os",
-                     "linux", "config", inner, "rootfs", "type", "layers", "diff_ids", layer_digest,
-                     "history", "created_by", "ramet");
+    json_array_foreach (layers, i, value) {
+        json_array_append(digests, json_object_get(value, "digest"));
+        json_array_append_new(history, json_pack("{s:s}", "created_by", "ramet"));
+    }
+    return json_pack("{s:s, s:s, s:o, s:{s:s, s:o}, s:o}", "architecture", "amd64", "os", "linux",
+                     "config", inner, "rootfs", "type", "layers", "diff_ids", digests, "history",
+                     history);
 }
 
 struct output {
@@ -61,72 +69,148 @@ static la_ssize_t on_write(struct archive *archive, void *data, const void *byte
     return output->failed ? -1 : (la_ssize_t)size;
 }
 
-static bool add_header(struct archive *archive, const char *name, uint64_t size)
+/* The archive that is being written. After a failure, nothing more is added. */
+struct layout {
+    struct archive *archive;
+    bool good;
+};
+
+static void add_header(struct layout *layout, const char *name, uint64_t size)
 {
     AUTO(archive_entry_freep) struct archive_entry *entry = archive_entry_new();
 
     archive_entry_set_pathname(entry, name);
     archive_entry_set_mode(entry, S_IFREG | 0644);
     archive_entry_set_size(entry, (la_int64_t)size);
-    return archive_write_header(archive, entry) == ARCHIVE_OK;
+    layout->good = layout->good && archive_write_header(layout->archive, entry) == ARCHIVE_OK;
 }
 
-static bool add_text(struct archive *archive, const char *name, const char *text)
+static void add_text(struct layout *layout, const char *name, const char *text)
 {
-    return add_header(archive, name, strlen(text)) &&
-           archive_write_data(archive, text, strlen(text)) >= 0;
+    add_header(layout, name, strlen(text));
+    layout->good = layout->good && archive_write_data(layout->archive, text, strlen(text)) >= 0;
 }
 
-static bool add_layer(struct archive *archive, const char *name, const struct blob *layer)
+/* Takes `document`. */
+static char *encode(json_t *document)
+{
+    AUTO_JSON *owned = document;
+
+    return json_encode(owned, JSON_COMPACT | JSON_SORT_KEYS);
+}
+
+static void add_file(struct layout *layout, const char *name, json_t *document)
+{
+    g_autofree char *text = encode(document);
+
+    add_text(layout, name, text);
+}
+
+static json_t *describe(const char *type, const char *digest, uint64_t size)
+{
+    return json_pack("{s:s+, s:s, s:I}", "mediaType", MEDIA_TYPE, type, "digest", digest, "size",
+                     (json_int_t)size);
+}
+
+static json_t *path_of(const json_t *descriptor)
+{
+    return json_sprintf("blobs/sha256/%s", strchr(json_get_text(descriptor, "digest"), ':') + 1);
+}
+
+/* Takes `document`, and returns its descriptor. */
+static json_t *add_document(struct layout *layout, const char *type, json_t *document)
+{
+    g_autofree char *text = encode(document);
+    g_autofree char *hex = g_compute_checksum_for_string(G_CHECKSUM_SHA256, text, -1);
+    g_autofree char *digest = g_strconcat("sha256:", hex, NULL);
+    json_t *descriptor = describe(type, digest, strlen(text));
+    AUTO_JSON *path = path_of(descriptor);
+
+    add_text(layout, json_string_value(path), text);
+    return descriptor;
+}
+
+/* `layers` has the layers' descriptors, and `paths` their names in the archive. */
+static void add_documents(struct layout *layout, const struct export *export,
+                          const struct reference *reference, json_t *layers, json_t *paths)
+{
+    AUTO_JSON *config = add_document(layout, "config.v1+json", configuration(export->row, layers));
+    AUTO_JSON *manifest =
+        add_document(layout, "manifest.v1+json",
+                     json_pack("{s:i, s:s, s:O, s:O}", "schemaVersion", 2, "mediaType",
+                               MEDIA_TYPE "manifest.v1+json", "config", config, "layers", layers));
+    g_autofree char *name = reference_full_name(reference);
+
+    json_object_set_new(manifest, "annotations",
+                        json_pack("{s:s, s:s}", REFERENCE_TAG_ANNOTATION, reference->tag,
+                                  REFERENCE_NAME_ANNOTATION, name));
+    add_file(layout, "oci-layout", json_pack("{s:s}", "imageLayoutVersion", "1.0.0"));
+    add_file(layout, "index.json",
+             json_pack("{s:i, s:s, s:[O]}", "schemaVersion", 2, "mediaType",
+                       MEDIA_TYPE "index.v1+json", "manifests", manifest));
+    /* Without containerd's image store, `docker load` reads this and not the index. */
+    add_file(layout, "manifest.json",
+             json_pack("[{s:o, s:[s], s:O}]", "Config", path_of(config), "RepoTags", export->tag,
+                       "Layers", paths));
+}
+
+static void add_layer(struct layout *layout, const char *name, const struct blob *layer)
 {
     g_autofree char *block = g_malloc(BLOCK_BYTES);
-    bool good = add_header(archive, name, layer->size);
 
-    for (uint64_t done = 0; good && done < layer->size; done += BLOCK_BYTES) {
+    add_header(layout, name, layer->size);
+    for (uint64_t done = 0; layout->good && done < layer->size; done += BLOCK_BYTES) {
         ssize_t count = io_pread_all(layer->fd, block, BLOCK_BYTES, (off_t)done);
 
-        good = count > 0 && archive_write_data(archive, block, (size_t)count) == count;
+        layout->good =
+            count > 0 && archive_write_data(layout->archive, block, (size_t)count) == count;
     }
-    return good;
 }
 
-/* As in `docker save`, members are named by their digests, which an import checks. */
-static bool add_members(struct archive *archive, const struct export *export,
-                        const struct blob *layer, const char *digest)
+static int write_archive(const struct export *export, const struct reference *reference,
+                         const struct blob *const *blobs, struct error *err)
 {
-    AUTO_JSON *document = configuration(export->row, digest);
-    g_autofree char *config = json_encode(document, JSON_COMPACT | JSON_SORT_KEYS);
-    g_autofree char *id = g_compute_checksum_for_string(G_CHECKSUM_SHA256, config, -1);
-    g_autofree char *config_name = g_strconcat(id, ".json", NULL);
-    g_autofree char *layer_name = g_strconcat(strchr(digest, ':') + 1, "/layer.tar", NULL);
-    AUTO_JSON *images = json_pack("[{s:s, s:[s], s:[s]}]", "Config", config_name, "RepoTags",
-                                  export->tag, "Layers", layer_name);
-    g_autofree char *manifest = json_encode(images, JSON_COMPACT);
+    AUTO_JSON *layers = json_array();
+    AUTO_JSON *paths = json_array();
 
-    return add_text(archive, "manifest.json", manifest) && add_text(archive, config_name, config) &&
-           add_layer(archive, layer_name, layer);
-}
+    for (size_t i = 0; blobs[i]; i++) {
+        g_autofree char *digest = blob_checksum(blobs[i], NULL, err);
 
-int export_docker_archive(const struct export *export, struct error *err)
-{
-    AUTO(scratch_discard) struct scratch work = SCRATCH_NONE;
-    AUTO(blob_close) struct blob layer = BLOB_NONE;
+        if (!digest)
+            return -1;
+        json_array_append_new(layers, describe("layer.v1.tar", digest, blobs[i]->size));
+        json_array_append_new(paths, path_of(json_array_get(layers, i)));
+    }
 
-    if (scratch_create(&work, export->scratch, err) < 0 ||
-        spool_layer(export, work.fd, &layer, err) < 0)
-        return -1;
-
-    g_autofree char *digest = blob_checksum(&layer, NULL, err);
     struct output output = { .export = export, .err = err };
     AUTO(archive_write_freep) struct archive *archive = archive_write_new();
-    if (!digest)
-        return -1;
     archive_write_set_format_pax_restricted(archive);
     archive_write_set_bytes_per_block(archive, BLOCK_BYTES);
     archive_write_set_bytes_in_last_block(archive, 1);
-    if (archive_write_open(archive, &output, NULL, on_write, NULL) == ARCHIVE_OK &&
-        add_members(archive, export, &layer, digest) && archive_write_close(archive) == ARCHIVE_OK)
+
+    struct layout layout = {
+        .archive = archive,
+        .good = archive_write_open(archive, &output, NULL, on_write, NULL) == ARCHIVE_OK,
+    };
+    add_documents(&layout, export, reference, layers, paths);
+    for (size_t i = 0; blobs[i]; i++)
+        add_layer(&layout, json_string_value(json_array_get(paths, i)), blobs[i]);
+    if (layout.good && archive_write_close(archive) == ARCHIVE_OK)
         return 0;
     archive_write_fail(archive);
     return output.failed ? -1 : error_set(err, ERROR_INTERNAL, "could not pack the image");
+}
+
+int export_archive(const struct export *export, struct error *err)
+{
+    AUTO(reference_clear) struct reference reference = { 0 };
+    AUTO(scratch_discard) struct scratch work = SCRATCH_NONE;
+    AUTO(blob_close) struct blob base = BLOB_NONE;
+
+    if (reference_parse(export->tag, &reference, err) < 0 ||
+        scratch_create(&work, export->scratch, err) < 0 ||
+        spool_layer(export, work.fd, &base, err) < 0)
+        return -1;
+    return write_archive(export, &reference,
+                         (const struct blob *[]){ &base, export->changes, NULL }, err);
 }

@@ -1,7 +1,8 @@
-/* Turns one of ramet's images back into a container image with a single layer. */
+/* Turns one of ramet's images back into a container image, in which it is a single layer. */
 #pragma once
 
 #include "base/json.h"
+#include "image/oci/checksum.h"
 
 /* Takes the next bytes of an archive. */
 typedef int export_sink(void *data, const void *bytes, size_t size, struct error *err);
@@ -9,13 +10,14 @@ typedef int export_sink(void *data, const void *bytes, size_t size, struct error
 struct export
 {
     int squashfs;
-    const json_t *row; /* The image's row in the catalog, for its defaults. */
-    const char *tag;
-    int scratch; /* A folder with room for the image's uncompressed contents. */
+    const json_t *row;          /* The image's row in the catalog, for its defaults. */
+    const struct blob *changes; /* An uncompressed second layer, or NULL. */
+    const char *tag;            /* A reference with a tag. */
+    int scratch;                /* A folder with room for the image's uncompressed contents. */
     int hangup_fd;
     export_sink *write;
     void *data;
 };
 
-/* Writes an archive that `docker load` takes. Blocks. */
-int export_docker_archive(const struct export *export, struct error *err);
+/* Writes a tar archive of an OCI layout, which `docker load` takes too. Blocks. */
+int export_archive(const struct export *export, struct error *err);

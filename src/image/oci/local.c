@@ -2,13 +2,12 @@
 
 #include "base/file.h"
 #include "base/io.h"
+#include "image/oci/reference.h"
 #include "image/oci/tar.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#define REF_NAME "org.opencontainers.image.ref.name"
-#define FULL_NAME "io.containerd.image.name"
 #define SUBJECT "io.containerd.manifest.subject" /* marks an attestation of another entry */
 
 /* The top-level names in an image's archive. Any other name marks a root filesystem. */
@@ -159,8 +158,9 @@ static int read_layout(struct local *local, const json_t *index, const char *wan
 
     json_array_foreach (json_object_get(index, "manifests"), i, descriptor) {
         const json_t *notes = json_object_get(descriptor, "annotations");
-        const char *name =
-            json_get_text(notes, json_get_text(notes, FULL_NAME) ? FULL_NAME : REF_NAME);
+        const char *name = json_get_text(notes, json_get_text(notes, REFERENCE_NAME_ANNOTATION)
+                                                    ? REFERENCE_NAME_ANNOTATION
+                                                    : REFERENCE_TAG_ANNOTATION);
         AUTO_JSON *bare = json_copy(descriptor);
 
         json_object_del(bare, "annotations");

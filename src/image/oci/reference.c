@@ -110,6 +110,12 @@ char *reference_text(const struct reference *reference)
                : g_strconcat(reference->plain ? "http://" : "https://", whole, NULL);
 }
 
+char *reference_full_name(const struct reference *reference)
+{
+    return g_strdup_printf("%s/%s:%s", reference->registry ? reference->registry : HUB,
+                           reference->repository, reference->tag);
+}
+
 char *reference_local_name(const struct reference *reference)
 {
     const char *slash = strrchr(reference->repository, '/');

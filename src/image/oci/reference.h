@@ -5,6 +5,10 @@
 
 #include <stdbool.h>
 
+/* In the index of an OCI layout, these annotations give an image's tag and its full name. */
+#define REFERENCE_TAG_ANNOTATION "org.opencontainers.image.ref.name"
+#define REFERENCE_NAME_ANNOTATION "io.containerd.image.name"
+
 /* Initialize with zeros. */
 struct reference {
     char *registry; /* HOST[:PORT], or NULL for Docker Hub. */
@@ -20,6 +24,9 @@ void reference_clear(struct reference *reference);
 
 /* Returns the canonical text, which all spellings of a reference share. Free with g_free. */
 char *reference_text(const struct reference *reference);
+
+/* Returns REGISTRY/REPOSITORY:TAG, for a reference that has a tag. Free with g_free. */
+char *reference_full_name(const struct reference *reference);
 
 /* Returns the last part of the repository, with the tag if there is one. Free with g_free. */
 char *reference_local_name(const struct reference *reference);

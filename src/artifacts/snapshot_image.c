@@ -1,0 +1,152 @@
+/*
+ * A guest has written the disk, so only a guest's kernel may mount it. That guest is no sandbox: it
+ * has no network and no reseal, and runs nothing of the image's, which could change the disk.
+ */
+#include "artifacts/snapshot_image.h"
+
+#include "agent/command.h"
+#include "artifacts/kernels.h"
+#include "artifacts/origin.h"
+#include "artifacts/snapshots.h"
+#include "base/io.h"
+#include "image/oci/budget.h"
+#include "image/oci/tar.h"
+#include "vm/boot.h"
+#include "vm/snapshot_io.h"
+
+#define READER_MEMORY_BYTES (384 * MIB)
+
+enum { STALL_TIMEOUT_MS = 600 * 1000 };
+
+static int receive_layer(struct agent_conn *agent, struct budget *budget, struct blob *layer,
+                         struct error *err)
+{
+    const struct command_spec spec = { .argv = (const char *[]){ "oci-layer", NULL },
+                                       .user = "0:0",
+                                       .flags = START_HELPER };
+    AUTO(command_clear) struct command helper = { 0 };
+    g_autoptr(GString) errors = g_string_new(NULL);
+
+    if (command_start(agent, &spec, &helper, err) < 0)
+        return -1;
+    for (struct wait wait = { clock_monotonic_ms() + STALL_TIMEOUT_MS, budget->hangup_fd };;) {
+        AUTO(command_output_clear) struct command_output output = { 0 };
+        const struct command_chunk *data = &output.chunks[STREAM_STDOUT];
+        const struct command_chunk *said = &output.chunks[STREAM_STDERR];
+
+        if (command_read(&helper, 0, wait, &output, err) < 0 ||
+            budget_take_bytes(budget, data->size, err) < 0)
+            return -1;
+        if (io_write_all(layer->fd, data->data, data->size) < 0)
+            return error_sys(err, errno, "store the layer");
+        layer->size += data->size;
+        g_string_append_len(errors, (const char *)said->data,
+                            (gssize)MIN(said->size, ERROR_MESSAGE_BYTES - errors->len));
+        if (output.end)
+            return command_helper_result(output.status, errors, err);
+        if (data->size > 0)
+            wait.deadline_ms = clock_monotonic_ms() + STALL_TIMEOUT_MS;
+        else if (clock_monotonic_ms() >= wait.deadline_ms || !budget_goes_on(budget))
+            return error_set(err, ERROR_TIMEOUT, "the guest has stopped sending");
+    }
+}
+
+static int read_changes(struct store *store, const struct origin *origin, struct budget *budget,
+                        struct blob *layer, struct error *err)
+{
+    const struct demand demand = { .bytes[RESOURCE_MEMORY] = READER_MEMORY_BYTES };
+    AUTO(reservation_release) struct reservation reservation = { 0 };
+
+    if (snapshot_io_check_disk(store, origin->manifest, true, err) < 0 ||
+        reservations_take(store->reservations, demand, "a VM to read it", &reservation, err) < 0 ||
+        (layer->fd = budget_spool(budget, err)) < 0)
+        return -1;
+
+    AUTO(booted_vm_freep)
+    struct booted_vm *booted = boot_stage(store, &origin->spec, origin->manifest, err);
+    if (!booted)
+        return -1;
+    return receive_layer(booted->vm.agent, budget, layer, err) < 0 ? vm_explain(&booted->vm, err)
+                                                                   : 0;
+}
+
+/* The disk may have taken over the guest that read it, and other programs will unpack the layer. */
+static int check_names(const struct blob *layer, struct budget *budget, struct error *err)
+{
+    AUTO(archive_read_freep) struct archive *archive = tar_open(layer, false, err);
+    struct archive_entry *entry;
+    int found = -1;
+
+    while (archive && (found = tar_next(archive, &entry, err)) > 0) {
+        const char *link = archive_entry_hardlink(entry);
+        g_autofree char *path = tar_clean_path(archive_entry_pathname(entry));
+        g_autofree char *target = tar_clean_path(link ? link : "");
+
+        if (!path || !target || archive_filter_code(archive, 0) != ARCHIVE_FILTER_NONE)
+            return error_set(err, ERROR_DAMAGED, "the guest sent a malformed layer");
+        if (budget_take_entry(budget, 0, err) < 0)
+            return -1;
+    }
+    return found;
+}
+
+/* A spec has only the commands of its image's configuration. The image's row has the rest. */
+static json_t *row_of(struct artifacts *artifacts, const struct spec *spec, struct error *err)
+{
+    static const char *const commands[] = { "Entrypoint", "Cmd", "Healthcheck" };
+    AUTO_JSON *image = catalog_get(artifacts->catalog, CATALOG_IMAGES, spec->image, err);
+
+    if (!image && err->kind != ERROR_NOT_FOUND)
+        return NULL;
+
+    json_t *config = json_object();
+    if (g_strcmp0(json_get_text(image, "digest"), spec->image_digest) == 0)
+        json_object_update(config, json_object_get(image, "config"));
+    for (size_t i = 0; spec->image_config && i < COUNT_OF(commands); i++)
+        json_object_del(config, commands[i]);
+    json_object_update(config, spec->image_config);
+    return json_pack("{s:s, s:s?, s:s?, s:O, s:o}", "digest", spec->image_digest, "user",
+                     spec->user, "cwd", spec->cwd, "env", spec->env, "config", config);
+}
+
+/* The snapshot's own kernel is preferred, since each kernel has its own /lib/modules on a disk. */
+static int resolve(struct artifacts *artifacts, const char *name, struct origin *out,
+                   struct error *err)
+{
+    AUTO_JSON *row = snapshots_find(artifacts, name, err);
+    const char *own = json_get_text(json_object_get(row, "summary"), "kernel");
+    AUTO_JSON *kernel = own ? kernels_find_bootable(artifacts, own, err) : NULL;
+    const struct spec_request request = { .from = name,
+                                          .kernel = kernel ? own : NULL,
+                                          .memory_bytes = READER_MEMORY_BYTES,
+                                          .boot_disk = true,
+                                          .no_init = true };
+
+    if (!row || origin_resolve(artifacts, &request, out, err) < 0)
+        return -1;
+    return out->manifest
+               ? 0
+               : error_set(err, ERROR_NOT_FOUND, "snapshot '%s' has just been removed", name);
+}
+
+int snapshot_image_export(struct artifacts *artifacts, const char *name, struct export export,
+                          struct error *err)
+{
+    STORE_SCOPE(artifacts->store);
+    struct budget budget = { .store = artifacts->store,
+                             .scratch = artifacts->home->scratch,
+                             .hangup_fd = export.hangup_fd };
+    AUTO(origin_clear) struct origin origin = { 0 };
+    AUTO(blob_close) struct blob changes = BLOB_NONE;
+    AUTO_JSON *row =
+        resolve(artifacts, name, &origin, err) < 0 ? NULL : row_of(artifacts, &origin.spec, err);
+
+    if (!row)
+        return -1;
+    if (read_changes(artifacts->store, &origin, &budget, &changes, err) < 0 ||
+        check_names(&changes, &budget, err) < 0)
+        return error_wrap(err, "the disk of snapshot '%s'", name);
+    export.row = row;
+    export.changes = &changes;
+    return images_export(artifacts, export, err);
+}
