@@ -34,6 +34,7 @@ def test_a_fork_bomb(ramet, pair):
     rogue, sibling = pair
     vmm = ramet.inspect(rogue)["vmm_pid"]
     ramet.await_full_pool()
+    ramet.spares("DELETE")  # or one could start meanwhile
     processes = ramet.processes()
     ramet("exec", rogue, "-d", "--", "bash", "-c", "f() { while :; do f & done; }; f 2>/dev/null")
     eventually(lambda: "out of memory" in ramet("logs", rogue), "the bomb to fill its guest")
