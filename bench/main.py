@@ -17,6 +17,7 @@ from bare_qemu import QemuTemplate
 from cli import measure_cli
 from clients import measure_commands, memory_rows
 from costs import measure_bytes, measure_daemon_cpu
+from density import measure_resumed_children, measure_returned_blocks, measure_returned_memory
 from disks import measure_disk
 from driver import HERE, RAMET, Row, create, daemon, home, ramet
 from forks import measure_forks, measure_stop
@@ -46,6 +47,9 @@ BACKEND_PARTS = [
     "download",
     "bytes",
     "disk",
+    "returned",
+    "discard",
+    "resumed",
 ]
 ALL_PARTS = [
     *BACKEND_PARTS,
@@ -111,6 +115,9 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         "fork16": lambda: [measure_forks(template, 16, many, rounds)],
         "fork100": lambda: [measure_forks(template, 100, many, max(1, rounds // 2))],
         "disk": lambda: measure_disk(template, rounds),
+        "returned": measure_returned_memory,
+        "discard": measure_returned_blocks,
+        "resumed": measure_resumed_children,
         "bytes": lambda: measure_bytes(rounds),
         "cpu": lambda: [measure_daemon_cpu(folder, 4 * rounds)],
         "rollback": lambda: [measure_rollback(4 * rounds)],

@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "guest/agent/engine_storage.h"
+#include "guest/agent/trim.h"
 
 #include <fcntl.h>
 #include <ftw.h>
@@ -15,7 +16,6 @@
 #include <sys/sysinfo.h>
 
 #define NEW_ROOT "/new"
-#define DISK_DEVICE "/dev/vdb"
 
 enum {
     PLAIN = MS_NOSUID | MS_NODEV | MS_NOEXEC,
@@ -58,9 +58,10 @@ int filesystems_mount_early(struct error *err)
 int filesystems_switch_root(struct error *err)
 {
     /* With noinit_itable, ext4 does not zero its inode tables, which would grow the sparse disk. */
-    static const struct mount_entry disks[] = {
+    const struct mount_entry disks[] = {
         { "/dev/vda", "/image", "squashfs", MS_RDONLY, NULL },
-        { DISK_DEVICE, "/disk", "ext4", MS_NOATIME, "noinit_itable" },
+        { DISK_DEVICE, "/disk", "ext4", MS_NOATIME,
+          trim_disk_has_discard() ? "noinit_itable,discard" : "noinit_itable" },
     };
     static const struct mount_entry root[] = {
         { "overlay", NEW_ROOT, "overlay", MS_NOATIME,

@@ -3,6 +3,9 @@
 
 #include "base/error.h"
 
+#define DISK_NAME "vdb"
+#define DISK_DEVICE "/dev/" DISK_NAME
+
 /* Mounts /proc, /sys and /dev in the initramfs. */
 int filesystems_mount_early(struct error *err);
 

@@ -7,7 +7,6 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <limits.h>
-#include <stdbool.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -58,15 +57,18 @@ void modules_prepare(int disk)
 
 static bool insert(const char *file)
 {
-    AUTO(closep) int fd = open(file, O_RDONLY | O_CLOEXEC);
+    char path[PATH_MAX];
 
+    snprintf(path, sizeof(path), MODULES_DIR "/%s", file);
+
+    AUTO(closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
     return fd >= 0 && (syscall(SYS_finit_module, fd, "", 0) == 0 || errno == EEXIST);
 }
 
 /* A line of modules.dep is "MODULE: NEEDED...", and is loaded from its end. */
-static bool load_by_name(const char *name)
+bool modules_load_by_name(const char *name)
 {
-    AUTO(fclosep) FILE *list = fopen("modules.dep", "re");
+    AUTO(fclosep) FILE *list = fopen(MODULES_DIR "/modules.dep", "re");
     AUTO(freep) char *line = NULL;
     char start[NAME_MAX];
     size_t capacity = 0;
@@ -89,7 +91,7 @@ static bool load_by_name(const char *name)
 /* A line of modules.alias is "alias PATTERN MODULE". */
 static bool load_by_alias(const char *alias)
 {
-    AUTO(fclosep) FILE *list = fopen("modules.alias", "re");
+    AUTO(fclosep) FILE *list = fopen(MODULES_DIR "/modules.alias", "re");
     AUTO(freep) char *line = NULL;
     size_t capacity = 0;
     bool loaded = false;
@@ -100,7 +102,7 @@ static bool load_by_alias(const char *alias)
         const char *pattern = strsep(&rest, " ");
 
         if (rest && strcmp(keyword, "alias") == 0 && fnmatch(pattern, alias, 0) == 0)
-            loaded |= load_by_name(strsep(&rest, "\n"));
+            loaded |= modules_load_by_name(strsep(&rest, "\n"));
     }
     return loaded;
 }
@@ -109,7 +111,7 @@ int modules_load(char **argv, struct error *err)
 {
     while (argv[1])
         argv++;
-    if (chdir(MODULES_DIR) < 0 || !(load_by_name(*argv) || load_by_alias(*argv)))
+    if (!modules_load_by_name(*argv) && !load_by_alias(*argv))
         return error_set(err, ERROR_NOT_FOUND, "no module for %s could be loaded", *argv);
     return 0;
 }

@@ -152,12 +152,16 @@ static int op_freeze(struct guest *guest, struct reader *args, struct writer *re
     for (size_t i = 0; i < guest->scan.count; i++)
         guest->scan.processes[i].inner_pid = init_inner_pid(guest->scan.processes[i].pid);
     process_scan_put_report(&guest->scan, reply);
+    reclaim_note_capture(&guest->reclaim);
     if (!sync)
         return 0;
 
     /* This avoids sync(2), which would wait for ever on a FUSE mount whose server is frozen. */
     AUTO(closep) int root = open("/", O_RDONLY | O_CLOEXEC);
-    return root < 0 || syncfs(root) < 0 ? error_sys(err, errno, "sync the guest's disk") : 0;
+    if (root < 0 || syncfs(root) < 0)
+        return error_sys(err, errno, "sync the guest's disk");
+    trim_finish(&guest->trim);
+    return 0;
 }
 
 int ops_run(struct guest *guest, uint8_t op, struct reader *args, struct writer *reply,

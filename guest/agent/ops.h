@@ -3,7 +3,9 @@
 
 #include "guest/agent/boot_id.h"
 #include "guest/agent/command_ops.h"
+#include "guest/agent/reclaim.h"
 #include "guest/agent/runtimes.h"
+#include "guest/agent/trim.h"
 #include "guest/agent/usage.h"
 
 struct guest {
@@ -12,6 +14,8 @@ struct guest {
     struct process_scan scan;
     struct runtimes runtimes;
     struct usage usage;
+    struct reclaim reclaim;
+    struct trim trim;
     uint32_t has; /* HAS_* */
     bool frozen;
     /* The freeze found no seed file and no SSH host key, and nothing has run since. */

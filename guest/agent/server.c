@@ -52,6 +52,7 @@ struct server {
      */
     bool host_away;
     bool chain_goes_on; /* the next request may run if it has OP_CHAINED */
+    int64_t ticked_ms;  /* the time of the sample at which the periodic work was last done */
     struct guest guest;
     struct writer in;
     struct writer out;
@@ -315,11 +316,29 @@ static void answer_waiting(struct server *server)
     } while (server->waiting_count != before);
 }
 
+/* Does the periodic work that is due. Returns the milliseconds until there is more, or -1. */
+static int tick(struct server *server)
+{
+    struct guest *guest = &server->guest;
+    int timeout_ms = usage_sample_if_due(&guest->usage);
+
+    if (guest->usage.last_ms == server->ticked_ms)
+        return timeout_ms;
+    server->ticked_ms = guest->usage.last_ms;
+
+    bool trims = trim_tick(&guest->trim);
+    bool reclaims = reclaim_tick(&guest->reclaim, usage_last_sample(&guest->usage));
+    if (timeout_ms >= 0 || (!trims && !reclaims))
+        return timeout_ms;
+    guest->usage.asleep = false;
+    return USAGE_INTERVAL_MS;
+}
+
 static int run_once(struct server *server, struct error *err)
 {
     struct pollfd *fds = server->fds;
     struct signalfd_siginfo signal;
-    int timeout_ms = server->guest.frozen ? -1 : usage_sample_if_due(&server->guest.usage);
+    int timeout_ms = server->guest.frozen ? -1 : tick(server);
     size_t count = SLOT_COMMANDS;
 
     fds[SLOT_PORT] = (struct pollfd){

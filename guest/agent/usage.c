@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "base/wait.h"
 #include "guest/agent/cgroup.h"
+#include "guest/agent/counters.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -34,14 +35,7 @@ static uint64_t cpu_share(struct usage *usage)
     return share;
 }
 
-static uint64_t meminfo_bytes(const char *meminfo, const char *label)
-{
-    const char *line = strstr(meminfo, label);
-
-    return line ? strtoull(line + strlen(label), NULL, 10) * 1024 : 0;
-}
-
-static const uint64_t *last_sample(const struct usage *usage)
+const uint64_t *usage_last_sample(const struct usage *usage)
 {
     return usage->samples[(usage->count + USAGE_SAMPLES - 1) % USAGE_SAMPLES];
 }
@@ -57,10 +51,10 @@ static void take_sample(struct usage *usage)
     usage->last_ms = clock_monotonic_ms();
     sample[USAGE_WALL_MS] = (uint64_t)clock_wall_ms();
     sample[USAGE_CPU_PER_10000] = cpu_share(usage);
-    sample[USAGE_MEMORY_TOTAL] = meminfo_bytes(meminfo, "MemTotal:");
+    sample[USAGE_MEMORY_TOTAL] = (uint64_t)counters_meminfo(meminfo, "MemTotal:");
     sample[USAGE_MEMORY_USED] =
-        sample[USAGE_MEMORY_TOTAL] - meminfo_bytes(meminfo, "MemAvailable:");
-    sample[USAGE_MEMORY_CACHE] = meminfo_bytes(meminfo, "\nCached:");
+        sample[USAGE_MEMORY_TOTAL] - (uint64_t)counters_meminfo(meminfo, "MemAvailable:");
+    sample[USAGE_MEMORY_CACHE] = (uint64_t)counters_meminfo(meminfo, "\nCached:");
     sample[USAGE_DISK_TOTAL] = disk.f_blocks * disk.f_frsize;
     sample[USAGE_DISK_USED] = (disk.f_blocks - disk.f_bfree) * disk.f_frsize;
 }
@@ -84,7 +78,7 @@ void usage_wake(struct usage *usage)
     usage->asleep = false;
     if (due == 0)
         return;
-    memcpy(sample, last_sample(usage), sizeof(sample));
+    memcpy(sample, usage_last_sample(usage), sizeof(sample));
     sample[USAGE_CPU_PER_10000] = cpu_share(usage);
     usage->last_ms += due * USAGE_INTERVAL_MS;
     for (; due > 0; due--) {
@@ -96,7 +90,7 @@ void usage_wake(struct usage *usage)
 
 void usage_put(struct usage *usage, uint64_t since_ms, struct writer *reply)
 {
-    if (last_sample(usage)[USAGE_WALL_MS] < since_ms ||
+    if (usage_last_sample(usage)[USAGE_WALL_MS] < since_ms ||
         clock_monotonic_ms() - usage->last_ms >= FRESH_MS)
         take_sample(usage);
     for (size_t i = usage->count > USAGE_SAMPLES ? usage->count - USAGE_SAMPLES : 0;

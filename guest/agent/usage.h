@@ -24,5 +24,7 @@ int usage_sample_if_due(struct usage *usage);
 /* Adds the samples that fell due since a result of -1. Call it after each wait, before all else. */
 void usage_wake(struct usage *usage);
 
+const uint64_t *usage_last_sample(const struct usage *usage);
+
 /* Writes the reply to OP_USAGE. It first takes a sample if the last is old or before `since_ms`. */
 void usage_put(struct usage *usage, uint64_t since_ms, struct writer *reply);

@@ -3,7 +3,7 @@
 #include "base/digest.h"
 #include "base/file.h"
 #include "base/io.h"
-#include "base/lock.h"
+#include "memory/matching.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -17,13 +17,6 @@ enum {
     PAGE = MEMORY_PAGE_BYTES,
     WINDOW = MEMORY_WINDOW_BYTES,
     SEALS = F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL,
-};
-
-/* Reference-counted. The digests are kept here, so that all images with this segment have them. */
-struct segment {
-    int fd;
-    GMutex lock;                   /* Guards `digests`. */
-    struct window_digest *digests; /* One for each window, or NULL if none is known. */
 };
 
 struct memory_image {
@@ -50,11 +43,7 @@ static struct memory_image *empty_image(uint64_t size)
 
 static void add_segment(struct memory_image *image, int fd)
 {
-    struct segment *segment = g_atomic_rc_box_new0(struct segment);
-
-    segment->fd = fd;
-    g_mutex_init(&segment->lock);
-    image->segments[image->segment_count++] = segment;
+    image->segments[image->segment_count++] = segment_new(fd, image->layout.count);
 }
 
 static struct memory_window *window_at(const struct memory_image *image, uint64_t offset)
@@ -174,15 +163,6 @@ struct memory_image *memory_image_ref(struct memory_image *image)
     return g_atomic_rc_box_acquire(image);
 }
 
-static void close_segment(void *data)
-{
-    struct segment *segment = data;
-
-    closep(&segment->fd);
-    g_mutex_clear(&segment->lock);
-    g_free(segment->digests);
-}
-
 static void drop_view(struct memory_image *image)
 {
     if (image->view)
@@ -195,7 +175,7 @@ static void clear(void *data)
 
     drop_view(image);
     for (int i = 0; i < image->segment_count; i++)
-        g_atomic_rc_box_release_full(image->segments[i], close_segment);
+        segment_unref(image->segments[i]);
     if (image->base) {
         memory_image_unref(image->base);
         image->source.free(image->source.data);
@@ -230,13 +210,6 @@ GArray *memory_image_runs(const struct memory_image *image)
     return memory_layout_runs(&image->layout, image->size);
 }
 
-static uint64_t allocated_bytes(const struct memory_image *image, int segment)
-{
-    struct stat status;
-
-    return fstat(image->segments[segment]->fd, &status) < 0 ? 0 : (uint64_t)status.st_blocks * 512;
-}
-
 uint64_t memory_image_written(const struct memory_image *image)
 {
     uint64_t pages = 0;
@@ -258,7 +231,7 @@ uint64_t memory_image_written_windows(const struct memory_image *image)
 
 uint64_t memory_image_waste(const struct memory_image *image)
 {
-    uint64_t allocated = allocated_bytes(image, 0);
+    uint64_t allocated = segment_allocated_bytes(image->segments[0]);
 
     return allocated - MIN(allocated, memory_image_written(image));
 }
@@ -319,6 +292,22 @@ int memory_image_write(struct memory_image *image, uint64_t offset, const void *
     return 0;
 }
 
+bool memory_image_zero(struct memory_image *image, const struct memory_image *base, uint64_t offset,
+                       uint64_t size)
+{
+    unsigned any = 0;
+
+    for (uint64_t at = offset, end; at < offset + size; at = end) {
+        end = MIN(at - at % WINDOW + WINDOW, offset + size);
+
+        unsigned pages = window_at(base, at)->used & (2U * bit_at(end - PAGE) - bit_at(at));
+        window_at(image, at)->set |= (uint16_t)pages;
+        window_at(image, at)->used &= (uint16_t)~pages;
+        any |= pages;
+    }
+    return any;
+}
+
 /* Adjacent pages of one file, collected so that a single call can copy them. */
 struct pending {
     int from;
@@ -373,7 +362,7 @@ int memory_image_inherit(struct memory_image *image, const struct memory_image *
     if (image->size != base->size)
         return error_set(err, ERROR_INTERNAL, "its memory image has the wrong size");
     for (int i = 0; i < base->segment_count; i++)
-        allocated[i] = allocated_bytes(base, i);
+        allocated[i] = segment_allocated_bytes(base->segments[i]);
     memory_layout_choose(&image->layout, &base->layout, allocated, sharing);
 
     for (size_t i = 0; i < image->layout.count; i++) {
@@ -381,8 +370,7 @@ int memory_image_inherit(struct memory_image *image, const struct memory_image *
 
         if (*segment && !numbers[*segment]) {
             numbers[*segment] = (int8_t)image->segment_count;
-            image->segments[image->segment_count++] =
-                g_atomic_rc_box_acquire(base->segments[*segment - 1]);
+            image->segments[image->segment_count++] = segment_ref(base->segments[*segment - 1]);
         }
         *segment = numbers[*segment];
     }
@@ -445,13 +433,8 @@ void memory_image_remember(const struct memory_image *image, size_t window,
 {
     struct segment *segment = segment_of(image, window);
 
-    if (!segment)
-        return;
-
-    LOCKED(&segment->lock);
-    if (!segment->digests)
-        segment->digests = g_new0(struct window_digest, image->layout.count);
-    segment->digests[window] = *digest;
+    if (segment)
+        segment_remember(segment, window, digest);
 }
 
 bool memory_image_recall(const struct memory_image *image, size_t window,
@@ -459,14 +442,18 @@ bool memory_image_recall(const struct memory_image *image, size_t window,
 {
     struct segment *segment = segment_of(image, window);
 
-    if (!segment)
-        return false;
+    return segment && segment_recall(segment, window, digest);
+}
 
-    LOCKED(&segment->lock);
-    if (!segment->digests || !segment->digests[window].pages)
-        return false;
-    *digest = segment->digests[window];
-    return true;
+void memory_image_offer(const struct memory_image *image)
+{
+    for (int i = 0; i < image->segment_count; i++)
+        segment_offer(image->segments[i]);
+}
+
+void memory_image_share(struct memory_image *image, const struct window_digest *wanted)
+{
+    image->segment_count = matching_choose(&image->layout, wanted, image->segments);
 }
 
 static ssize_t read_window(const struct memory_image *image, size_t window, void *data,

@@ -9,10 +9,10 @@
  */
 #pragma once
 
-#include "base/digest.h"
 #include "base/error.h"
 #include "base/scope.h"
 #include "memory/memory_layout.h"
+#include "memory/segment.h"
 
 #include <glib.h>
 #include <stdbool.h>
@@ -74,6 +74,13 @@ int memory_image_write(struct memory_image *image, uint64_t offset, const void *
                        struct error *err);
 
 /*
+ * Makes the pages of this range that `base` uses read as zeros in `image`, which is to inherit from
+ * `base` or is an overlay on it. Returns whether there are any. They can still be written after.
+ */
+bool memory_image_zero(struct memory_image *image, const struct memory_image *base, uint64_t offset,
+                       uint64_t size);
+
+/*
  * Allocates and maps whole pages before they are written, because allocation is most of a write's
  * cost. Returns false if the host refuses. Sealing frees the reserved pages that stayed zero.
  */
@@ -102,12 +109,6 @@ size_t memory_image_windows(const struct memory_image *image);
 /* Whether a window may contain anything but zeros. Only such windows can be read. */
 bool memory_image_uses(const struct memory_image *image, size_t window);
 
-/* The digest of a window's pages that are not all zeros. `pages` has a bit for each of those. */
-struct window_digest {
-    uint16_t pages;
-    struct digest digest;
-};
-
 /*
  * Remembers the digest of a window that will not be written again. Every image and overlay that has
  * the window unchanged can then recall it. Any thread may call either.
@@ -116,6 +117,15 @@ void memory_image_remember(const struct memory_image *image, size_t window,
                            const struct window_digest *digest);
 bool memory_image_recall(const struct memory_image *image, size_t window,
                          struct window_digest *digest);
+
+/* Offers a sealed image's segments to memory_image_share. A VMM has shown that it can map them. */
+void memory_image_offer(const struct memory_image *image);
+
+/*
+ * Gives an empty image the windows that offered segments have, out of those in `wanted`; see
+ * matching.h. memory_image_uses is then true for just those, which must not be written.
+ */
+void memory_image_share(struct memory_image *image, const struct window_digest *wanted);
 
 /* Returns the bytes read, which are fewer than MEMORY_WINDOW_BYTES only for the last window. */
 ssize_t memory_image_read(const struct memory_image *image, size_t window, void *data,

@@ -36,11 +36,7 @@ static size_t count_borders(const struct memory_window *windows, size_t count)
     return borders;
 }
 
-/*
- * Copies ever larger groups of mixed windows until few enough runs are left. Each run is a mapping,
- * which takes time to make, and a process may have only 65,530 mappings.
- */
-static void limit_borders(struct memory_layout *layout)
+void memory_layout_limit_borders(struct memory_layout *layout)
 {
     for (size_t group = 2; count_borders(layout->windows, layout->count) >= MEMORY_MAX_RUNS / 2;
          group *= 2) {
@@ -71,7 +67,7 @@ void memory_layout_choose(struct memory_layout *layout, const struct memory_layo
     for (size_t i = 0; i < layout->count; i++)
         if (!kept[layout->windows[i].segment])
             layout->windows[i].segment = 0;
-    limit_borders(layout);
+    memory_layout_limit_borders(layout);
 }
 
 static void add_window(GArray *runs, struct memory_run window)

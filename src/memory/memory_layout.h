@@ -47,5 +47,11 @@ struct memory_layout {
 void memory_layout_choose(struct memory_layout *layout, const struct memory_layout *base,
                           const uint64_t *allocated, enum memory_sharing sharing);
 
+/*
+ * Moves ever larger groups of mixed windows to segment 0 until few enough runs are left. Each run
+ * is a mapping, which takes time to make, and a process may have only 65,530 mappings.
+ */
+void memory_layout_limit_borders(struct memory_layout *layout);
+
 /* Returns at most MEMORY_MAX_RUNS of struct memory_run, which cover `size` bytes in order. */
 GArray *memory_layout_runs(const struct memory_layout *layout, uint64_t size);

@@ -1,4 +1,6 @@
 sources += files(
+  'matching.c',
   'memory.c',
   'memory_layout.c',
+  'segment.c',
 )

@@ -252,8 +252,25 @@ static int load_rest(struct work *work)
     return remote->fetch_objects(remote, digests, work->err) < 0 ? -1 : load_all(&again);
 }
 
-int chunks_load(struct store *store, const char *index, uint64_t memory_bytes,
-                struct memory_image *image, struct error *err)
+/* Takes out of `chunks` those that the image can share with running VMs. */
+static void share_running(GArray *chunks, struct memory_image *image)
+{
+    g_autofree struct window_digest *wanted =
+        g_new0(struct window_digest, memory_image_windows(image));
+    struct chunk *all = (struct chunk *)(void *)chunks->data;
+    guint kept = 0;
+
+    for (guint i = 0; i < chunks->len; i++)
+        wanted[all[i].window] = (struct window_digest){ (uint16_t)all[i].mask, all[i].digest };
+    memory_image_share(image, wanted);
+    for (guint i = 0; i < chunks->len; i++)
+        if (!memory_image_uses(image, all[i].window))
+            all[kept++] = all[i];
+    g_array_set_size(chunks, kept);
+}
+
+static int load(struct store *store, const char *index, uint64_t memory_bytes,
+                struct memory_image *image, bool shares, struct error *err)
 {
     g_autoptr(GBytes) bytes = objects_get(store, index, err);
     g_autoptr(GArray) chunks = parse_index(bytes, memory_bytes, err);
@@ -261,7 +278,21 @@ int chunks_load(struct store *store, const char *index, uint64_t memory_bytes,
         .store = store, .chunks = chunks, .image = image, .may_fetch = store->remote, .err = err
     };
 
+    if (chunks && shares)
+        share_running(chunks, image);
     return !chunks || load_all(&work) < 0 ? -1 : load_rest(&work);
+}
+
+int chunks_load(struct store *store, const char *index, uint64_t memory_bytes,
+                struct memory_image *image, struct error *err)
+{
+    return load(store, index, memory_bytes, image, false, err);
+}
+
+int chunks_load_sharing(struct store *store, const char *index, struct memory_image *image,
+                        struct error *err)
+{
+    return load(store, index, memory_image_size(image), image, true, err);
 }
 
 int chunks_list_index(GBytes *index, GHashTable *digests, struct error *err)

@@ -20,6 +20,10 @@ int chunks_store(struct object_writer *writer, const struct memory_image *image,
 int chunks_load(struct store *store, const char *index, uint64_t memory_bytes,
                 struct memory_image *image, struct error *err);
 
+/* As chunks_load, but does not read the chunks that running VMs have. See memory_image_share. */
+int chunks_load_sharing(struct store *store, const char *index, struct memory_image *image,
+                        struct error *err);
+
 /*
  * Adds the digests of an index's chunks to a set from digest_set_new. `index` may be the NULL of a
  * failed read, which has set `err`.

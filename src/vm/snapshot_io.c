@@ -213,9 +213,14 @@ static int load_memory(struct capture *capture, void *data, struct error *err)
 
     /* A cluster finds the chunks that this node lacks through the manifests of the scope. */
     STORE_SCOPE(load->store);
-    if (store_need(load->store, STORED_MANIFEST, load->id.hex, err) < 0 ||
-        chunks_load(load->store, load->index.hex, capture->machine.memory_bytes, capture->memory,
-                    err) < 0)
+    if (store_need(load->store, STORED_MANIFEST, load->id.hex, err) < 0)
+        return -1;
+
+    /* A snapshot's sandboxes share its memory through the memory cache. */
+    if ((g_str_has_prefix(load->purpose, "paused:")
+             ? chunks_load_sharing(load->store, load->index.hex, capture->memory, err)
+             : chunks_load(load->store, load->index.hex, capture->machine.memory_bytes,
+                           capture->memory, err)) < 0)
         return -1;
     log_info("checked and loaded %lu bytes of memory for %s in %.1f ms", load->used_bytes,
              load->purpose, clock_ms_since(start_us));

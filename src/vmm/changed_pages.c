@@ -2,10 +2,9 @@
 
 #include "base/file.h"
 #include "base/io.h"
+#include "base/text.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <sys/uio.h>
 
 /* See Linux's Documentation/admin-guide/mm/pagemap.rst. */
@@ -14,7 +13,6 @@
 #define PAGEMAP_FILE (UINT64_C(1) << 61)
 
 enum {
-    MAPS_MAX_BYTES = 16 * 1024 * 1024,
     SCAN_PAGES = 16384,
     COPY_PAGES = 64, /* Small enough to stay in the CPU's cache between the read and the write. */
     /* Reserving shortens the guest's stop, but lengthens the whole capture. */
@@ -34,56 +32,36 @@ struct batch {
 /* Is called for each run of changed pages. Returns 0 to continue. */
 typedef int visit_run(void *context, struct mapped_part run, struct error *err);
 
-/* Adds a part, or extends the last part if the two are adjacent. False if there is no room. */
-static bool add_part(struct changed_pages *pages, struct mapped_part part)
+/* Adds a part, or extends the last part if the two are adjacent. */
+static void add_part(struct changed_pages *pages, struct mapped_part part)
 {
     struct mapped_part *last = pages->count ? &pages->parts[pages->count - 1] : NULL;
 
-    if (last && last->address + last->size == part.address &&
-        last->offset + last->size == part.offset)
+    if (last && last->address + last->size == part.address)
         last->size += part.size;
-    else if (pages->count < CHANGED_PAGES_MAX_PARTS)
-        pages->parts[pages->count++] = part;
     else
-        return false;
-    return true;
+        pages->parts[pages->count++] = part;
 }
 
-static int compare_parts(const void *a, const void *b)
+/*
+ * Finds where the VMM has `part` of the file. Pages that the guest has given back are anonymous,
+ * and so have gaps between the file's mappings.
+ */
+static bool locate_part(const GArray *maps, const struct stat *file, struct mapped_part *part)
 {
-    const struct mapped_part *first = a;
-    const struct mapped_part *second = b;
+    for (guint i = 0; i < maps->len; i++) {
+        const struct process_map *map = process_maps_at(maps, i);
+        uintptr_t address = map->start - map->offset + part->offset;
 
-    return (first->offset > second->offset) - (first->offset < second->offset);
-}
-
-/* Lines of /proc/PID/maps read "START-END rw-p OFFSET MAJOR:MINOR INODE NAME". */
-static int find_mapping(struct changed_pages *pages, const char *maps, const struct stat *file,
-                        struct error *err)
-{
-    g_autofree char *identity =
-        g_strdup_printf(" %02x:%02x %lu ", major(file->st_dev), minor(file->st_dev), file->st_ino);
-    uint64_t covered = 0;
-    bool sound = true;
-
-    for (const char *match = maps; sound && (match = strstr(match, identity)); match++) {
-        const char *line = memrchr(maps, '\n', (size_t)(match - maps));
-        char *at;
-        uint64_t start = strtoull(line ? line + 1 : maps, &at, 16);
-        uint64_t end = strtoull(at + 1, &at, 16);
-
+        if (!process_map_is_of(map, file) || map->offset >= part->offset + part->size ||
+            map->offset + (map->end - map->start) <= part->offset)
+            continue;
         /* A shared mapping has no private pages, and would seem not to have changed. */
-        sound =
-            g_str_has_prefix(at, " rw-p ") &&
-            add_part(pages, (struct mapped_part){ start, strtoull(at + strlen(" rw-p "), NULL, 16),
-                                                  end - start });
+        if (!map->copy_on_write || (part->address && part->address != address))
+            return false;
+        part->address = address;
     }
-    qsort(pages->parts, (size_t)pages->count, sizeof(pages->parts[0]), compare_parts);
-    for (int i = 0; i < pages->count; covered += pages->parts[i++].size)
-        sound = sound && pages->parts[i].offset == covered;
-    if (!sound || covered != (uint64_t)file->st_size)
-        return error_set(err, ERROR_INTERNAL, "the VMM does not map its memory image privately");
-    return 0;
+    return part->address;
 }
 
 static int read_memory(const struct changed_pages *pages, const struct iovec *local,
@@ -100,21 +78,26 @@ static int read_memory(const struct changed_pages *pages, const struct iovec *lo
     return 0;
 }
 
-GBytes *changed_pages_read_maps(pid_t pid, struct error *err)
+int changed_pages_locate(struct changed_pages *pages, const GArray *maps,
+                         const struct memory_image *base, struct error *err)
 {
-    g_autofree char *path = g_strdup_printf("/proc/%d/maps", pid);
-
-    return file_read(AT_FDCWD, path, MAPS_MAX_BYTES, err);
-}
-
-int changed_pages_locate(struct changed_pages *pages, GBytes *maps, const struct memory_image *base,
-                         struct error *err)
-{
+    /* Firecracker leaves gaps for devices at these offsets, and maps each part on its own. */
+    static const uint64_t borders[CHANGED_PAGES_MAX_PARTS + 1] = { 0, 3 * GIB, 255 * GIB,
+                                                                   UINT64_MAX };
+    uint64_t size = memory_image_size(base);
     struct stat file;
 
     if (fstat(memory_image_fd(base), &file) < 0)
         return error_sys(err, errno, "identify the memory image");
-    return find_mapping(pages, g_bytes_get_data(maps, NULL), &file, err);
+    for (int i = 0; borders[i] < size; i++) {
+        struct mapped_part part = { 0, borders[i], MIN(borders[i + 1], size) - borders[i] };
+
+        if (!locate_part(maps, &file, &part))
+            return error_set(err, ERROR_INTERNAL,
+                             "the VMM does not map its memory image privately");
+        add_part(pages, part);
+    }
+    return 0;
 }
 
 int changed_pages_open(struct changed_pages *pages, const struct vmm *vmm, struct error *err)
@@ -126,7 +109,7 @@ int changed_pages_open(struct changed_pages *pages, const struct vmm *vmm, struc
     if (vmm->mapped_at) {
         add_part(pages, (struct mapped_part){ vmm->mapped_at, 0, memory_image_size(vmm->memory) });
     } else {
-        g_autoptr(GBytes) maps = changed_pages_read_maps(pages->pid, err);
+        g_autoptr(GArray) maps = process_maps_read(pages->pid, err);
 
         if (!maps || changed_pages_locate(pages, maps, vmm->memory, err) < 0)
             return -1;
@@ -186,6 +169,30 @@ static int scan(const struct changed_pages *pages, visit_run *visit, void *conte
         if (scan_part(pages, &pages->parts[i], visit, context, err) < 0)
             return -1;
     return 0;
+}
+
+int changed_pages_clear(const struct changed_pages *pages, const struct memory_image *base,
+                        struct memory_image *out, struct error *err)
+{
+    g_autoptr(GArray) maps = process_maps_read(pages->pid, err);
+    bool cleared = false;
+
+    if (!maps)
+        return -1;
+    for (guint i = 0; i < maps->len; i++) {
+        const struct process_map *map = process_maps_at(maps, i);
+
+        for (int j = 0; !map->inode && j < pages->count; j++) {
+            const struct mapped_part *part = &pages->parts[j];
+            uintptr_t start = MAX(map->start, part->address);
+            uintptr_t end = MIN(map->end, part->address + part->size);
+
+            if (start < end)
+                cleared |= memory_image_zero(out, base, part->offset + (start - part->address),
+                                             end - start);
+        }
+    }
+    return cleared;
 }
 
 struct listing {
@@ -332,5 +339,8 @@ struct memory_image *changed_pages_overlay(const struct vmm *vmm, struct error *
                                           g_memdup2(&pages, sizeof(pages)) };
     AUTO(memory_image_unrefp)
     struct memory_image *overlay = memory_image_overlay(vmm->memory, source);
-    return scan(&pages, cover_run, overlay, err) < 0 ? NULL : TAKE(overlay);
+    if (changed_pages_clear(&pages, vmm->memory, overlay, err) < 0 ||
+        scan(&pages, cover_run, overlay, err) < 0)
+        return NULL;
+    return TAKE(overlay);
 }

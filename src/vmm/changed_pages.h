@@ -1,12 +1,13 @@
 /* Reads, from outside a VMM, the pages that it has written since it mapped its memory image. */
 #pragma once
 
+#include "vmm/process_maps.h"
 #include "vmm/vmm.h"
 
 #include <sys/types.h>
 
 /* A VMM may map the memory above 4 GiB separately from the memory below. */
-enum { CHANGED_PAGES_MAX_PARTS = 4 };
+enum { CHANGED_PAGES_MAX_PARTS = 3 };
 
 struct mapped_part {
     uintptr_t address; /* In the VMM's address space. */
@@ -22,16 +23,21 @@ struct changed_pages {
 };
 #define CHANGED_PAGES_NONE ((struct changed_pages){ .pagemap = -1 })
 
-/* Returns the text of /proc/PID/maps. */
-GBytes *changed_pages_read_maps(pid_t pid, struct error *err);
-
-/* Sets the parts from `maps`. Fails unless all of segment 0 of `base` is mapped privately. */
-int changed_pages_locate(struct changed_pages *pages, GBytes *maps, const struct memory_image *base,
-                         struct error *err);
+/* Sets the parts from `maps`. Fails unless segment 0 of `base` is mapped privately. */
+int changed_pages_locate(struct changed_pages *pages, const GArray *maps,
+                         const struct memory_image *base, struct error *err);
 
 /* Finds the guest's memory and checks that we may read it. The VMM may be running. */
 int changed_pages_open(struct changed_pages *pages, const struct vmm *vmm, struct error *err);
 void changed_pages_close(struct changed_pages *pages);
+
+/*
+ * Zeroes in `out` the pages of `base` that the guest has given back, over which its VMM has mapped
+ * anonymous memory. Returns 1 if there are any, and otherwise 0. The vCPUs must be stopped, and the
+ * changed pages must be written to `out` afterwards.
+ */
+int changed_pages_clear(const struct changed_pages *pages, const struct memory_image *base,
+                        struct memory_image *out, struct error *err);
 
 /*
  * Appends a struct mapped_part to `runs` for each run of changed pages, in order, and returns 1. It

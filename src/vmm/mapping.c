@@ -81,18 +81,23 @@ static int map_image(struct vmm *vmm, const struct memory_image *image, int keep
         pidfd_send_signal(vmm->process.pidfd, SIGKILL, NULL, 0);
         return -1;
     }
-    return reply.replaced ? 0
-                          : error_set(err, ERROR_LIMIT, "the VMM could not take a memory image");
+    if (!reply.replaced)
+        return error_set(err, ERROR_LIMIT, "the VMM could not take a memory image");
+    memory_image_offer(image);
+    return 0;
 }
 
-static bool has_mapper(GBytes *maps)
+static bool has_mapper(const GArray *maps)
 {
-    return strstr(g_bytes_get_data(maps, NULL), "/memfd:" MAPPER_NAME);
+    for (guint i = 0; i < maps->len; i++)
+        if (process_maps_at(maps, i)->is_mapper)
+            return true;
+    return false;
 }
 
 int mapping_locate(struct vmm *vmm, const struct memory_image *mapped, struct error *err)
 {
-    g_autoptr(GBytes) maps = changed_pages_read_maps(vmm->process.pid, err);
+    g_autoptr(GArray) maps = process_maps_read(vmm->process.pid, err);
     struct changed_pages pages = CHANGED_PAGES_NONE;
 
     if (!maps || !has_mapper(maps))
@@ -126,8 +131,9 @@ int mapping_capture(struct vmm *vmm, const struct changed_pages *pages, struct v
 {
     struct memory_image *patch = NULL;
     struct error why_not;
+    int cleared = changed_pages_clear(pages, vmm->memory, state->memory, err);
 
-    if (vmm->mapped_at && patch_capture(vmm, pages, &patch, err) < 0)
+    if (cleared < 0 || (!cleared && vmm->mapped_at && patch_capture(vmm, pages, &patch, err) < 0))
         return -1;
     if (patch) {
         memory_image_unref(state->memory);
@@ -138,9 +144,12 @@ int mapping_capture(struct vmm *vmm, const struct changed_pages *pages, struct v
     if (changed_pages_copy(pages, state->memory, err) < 0)
         return -1;
 
-    /* A move costs the guest a page fault for each page that it uses, so it has to pay off. */
-    if (!vmm->mapped_at ||
-        vmm->copied_bytes + memory_image_written(state->memory) < MEMORY_SMALL_BYTES) {
+    /*
+     * A move costs the guest a page fault for each page that it uses, so it has to pay off. It does
+     * when the guest has given back pages of its image, which only a move can free.
+     */
+    if (!vmm->mapped_at || (!cleared && vmm->copied_bytes + memory_image_written(state->memory) <
+                                            MEMORY_SMALL_BYTES)) {
         vmm->copied_bytes += memory_image_written_windows(state->memory) * MEMORY_WINDOW_BYTES;
         return 0;
     }
@@ -206,7 +215,7 @@ static int adopt_flat(struct vmm *vmm, int number, struct error *err)
 
 int mapping_adopt(struct vmm *vmm, int flat, struct error *err)
 {
-    g_autoptr(GBytes) maps = changed_pages_read_maps(vmm->process.pid, err);
+    g_autoptr(GArray) maps = process_maps_read(vmm->process.pid, err);
     struct mapper_reply reply = { 0 };
 
     if (!maps)

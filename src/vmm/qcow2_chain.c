@@ -1,7 +1,8 @@
 /*
- * The top layer only grows, so each of its clusters has one reference. Its tables are changed in
- * memory, and are written only after the data that they point to is on disk. Otherwise a power cut
- * could leave an entry that hides the lower layers' data behind a cluster that was never written.
+ * The top layer only grows, so each of its clusters has one reference. A discarded cluster becomes
+ * a hole, and keeps its place for the next write. Its tables are changed in memory, and are written
+ * only after the data that they point to is on disk. Otherwise a power cut could leave an entry
+ * that hides the lower layers' data behind a cluster that was never written.
  */
 #include "vmm/qcow2_chain.h"
 
@@ -256,13 +257,13 @@ static int set_entry(struct qcow2_chain *chain, uint64_t offset, uint64_t entry)
 static int copy_up(struct qcow2_chain *chain, struct place from, uint64_t offset, const void *data,
                    size_t size)
 {
-    uint64_t position;
+    uint64_t position = from.layer == chain->count - 1 ? from.position : 0;
 
     if (size < CLUSTER && read_place(chain, from, 0, chain->buffer, CLUSTER) < 0)
         return -1;
     if (size > 0)
         memcpy(chain->buffer + offset % CLUSTER, data, size);
-    if (append_cluster(chain, &position) < 0 ||
+    if ((!position && append_cluster(chain, &position) < 0) ||
         io_pwrite_all(top(chain)->fd, chain->buffer, CLUSTER, (off_t)position) < 0)
         return -1;
     return set_entry(chain, offset, position | ENTRY_ONE_REFERENCE);
@@ -332,6 +333,28 @@ static uint64_t skip_unmapped(const struct qcow2_chain *chain, int base, uint64_
             if (table_for(&chain->layers[i], offset)->position)
                 return offset;
     return chain->size;
+}
+
+int qcow2_chain_discard(struct qcow2_chain *chain, uint64_t offset, uint64_t size)
+{
+    struct place place;
+
+    for (uint64_t at = offset; (at = skip_unmapped(chain, 0, at)) < offset + size; at += CLUSTER) {
+        if (locate(chain, at, &place) < 0)
+            return -1;
+        if (place.layer == 0 || place.zeros)
+            continue;
+
+        bool in_top = place.layer == chain->count - 1;
+        if (set_entry(chain, at,
+                      ENTRY_ZEROS | (in_top ? place.position | ENTRY_ONE_REFERENCE : 0)) < 0)
+            return -1;
+        /* A filesystem without holes only keeps the space. */
+        if (in_top)
+            fallocate(top(chain)->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                      (off_t)place.position, CLUSTER);
+    }
+    return 0;
 }
 
 int qcow2_chain_merge(struct qcow2_chain *chain, int base, uint64_t *offset)

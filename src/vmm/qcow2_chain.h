@@ -26,6 +26,12 @@ uint64_t qcow2_chain_size(const struct qcow2_chain *chain);
 int qcow2_chain_read(struct qcow2_chain *chain, uint64_t offset, void *data, size_t size);
 int qcow2_chain_write(struct qcow2_chain *chain, uint64_t offset, const void *data, size_t size);
 
+/*
+ * Makes these whole clusters read as zeros where a qcow2 layer has them, and frees those of the top
+ * layer on the host.
+ */
+int qcow2_chain_discard(struct qcow2_chain *chain, uint64_t offset, uint64_t size);
+
 /* Blocks until all writes would survive a power cut. Once writes are lost, it always fails. */
 int qcow2_chain_flush(struct qcow2_chain *chain);
 

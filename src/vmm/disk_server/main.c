@@ -8,8 +8,9 @@
 #define FUSE_USE_VERSION 35
 
 #include "jail/jail_spec.h"
+#include "proto/trim.h"
+#include "vmm/disk_server/trimmer.h"
 #include "vmm/disk_server/wire.h"
-#include "vmm/qcow2_chain.h"
 
 #include <fuse_lowlevel.h>
 #include <poll.h>
@@ -18,10 +19,12 @@
 #include <sys/socket.h>
 
 static struct qcow2_chain *chain;
+static struct trimmer trimmer;
 
 /*
  * Firecracker reads a page at a time, so the kernel caches the file and reads ahead. Only the VMM
- * changes the contents, so the cache is never stale. Writes come through at once.
+ * changes the contents, so the cache is stale only where the guest has discarded them. Writes come
+ * through at once.
  */
 static void on_init(void *data, struct fuse_conn_info *connection)
 {
@@ -37,7 +40,9 @@ static void on_getattr(fuse_req_t request, fuse_ino_t node, struct fuse_file_inf
                                  .st_nlink = 1,
                                  .st_uid = getuid(),
                                  .st_gid = getgid(),
-                                 .st_size = chain ? (off_t)qcow2_chain_size(chain) : 0 };
+                                 .st_size = chain
+                                                ? (off_t)qcow2_chain_size(chain) + TRIM_BLOCK_BYTES
+                                                : 0 };
 
     (void)file;
     fuse_reply_attr(request, &status, 0);
@@ -59,18 +64,33 @@ static size_t clip(off_t offset, size_t size)
     return (uint64_t)offset < end ? MIN(size, end - (uint64_t)offset) : 0;
 }
 
+/* A short read would cut the file's size, so the block behind the disk reads as zeros. */
 static void on_read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
                     struct fuse_file_info *file)
 {
     AUTO(freep) char *data = malloc(size);
+    size_t within = clip(offset, size);
 
     (void)node;
     (void)file;
-    size = clip(offset, size);
-    if (!data || qcow2_chain_read(chain, (uint64_t)offset, data, size) < 0)
+    if (!data || qcow2_chain_read(chain, (uint64_t)offset, data, within) < 0) {
         fuse_reply_err(request, errno);
-    else
-        fuse_reply_buf(request, data, size);
+        return;
+    }
+    memset(data + within, 0, size - within);
+    fuse_reply_buf(request, data, size);
+}
+
+static int write_disk(uint64_t offset, const char *data, size_t size)
+{
+    if (offset == qcow2_chain_size(chain))
+        return trimmer_obey(&trimmer, chain, data, size);
+    if (clip((off_t)offset, size) < size) {
+        errno = ENOSPC;
+        return -1;
+    }
+    trimmer_note_write(&trimmer, offset, size);
+    return qcow2_chain_write(chain, offset, data, size);
 }
 
 static void on_write(fuse_req_t request, fuse_ino_t node, const char *data, size_t size,
@@ -78,9 +98,7 @@ static void on_write(fuse_req_t request, fuse_ino_t node, const char *data, size
 {
     (void)node;
     (void)file;
-    if (clip(offset, size) < size)
-        fuse_reply_err(request, ENOSPC);
-    else if (qcow2_chain_write(chain, (uint64_t)offset, data, size) < 0)
+    if (write_disk((uint64_t)offset, data, size) < 0)
         fuse_reply_err(request, errno);
     else
         fuse_reply_write(request, size);

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "jail/tap.h"
 #include "proto/protocol.h"
+#include "vmm/devices.h"
 #include "vmm/firecracker/fc_api.h"
 
 /*
@@ -52,6 +53,12 @@ static int add_devices(struct vmm *vmm, const struct vmm_launch *launch, struct 
         fc_api_do(vmm, "PUT", "/network-interfaces/net",
                   json_pack("{s:s, s:s, s:s}", "iface_id", "net", "host_dev_name", TAP_NAME,
                             "guest_mac", NET_GUEST_MAC),
+                  err) < 0)
+        return -1;
+    if (vmm_has_balloon(launch) &&
+        fc_api_do(vmm, "PUT", "/balloon",
+                  json_pack("{s:i, s:b, s:b}", "amount_mib", 0, "deflate_on_oom", false,
+                            "free_page_reporting", true),
                   err) < 0)
         return -1;
     return fc_api_do(vmm, "PUT", "/vsock",

@@ -55,6 +55,8 @@ __attribute__((used)) static void run(int listener)
     program.filter = (struct sock_filter *)filter; /* An initializer could need a relocation. */
     SYSTEM_CALL(rt_sigprocmask, SIG_SETMASK, (long)&all_signals, 0, sizeof(all_signals));
     SYSTEM_CALL(prctl, PR_SET_NAME, (long)MAPPER_NAME);
+    /* Firecracker gives no advice for the memory that it maps over a guest's free pages. */
+    SYSTEM_CALL(prctl, PR_SET_THP_DISABLE, 1);
     if (SYSTEM_CALL(prctl, PR_SET_NO_NEW_PRIVS, 1) < 0 ||
         SYSTEM_CALL(seccomp, SECCOMP_SET_MODE_FILTER, 0, (long)&program) < 0)
         MAPPER_DIE("the thread that maps the guest's memory could not filter its system calls");

@@ -2,6 +2,7 @@
 mappers = [
   shared_module(
     'ramet-mapper',
+    'free_pages.c',
     'preloaded.c',
     'serve.c',
     c_args: strict,

@@ -6,7 +6,7 @@
 
 #include "base/tool_output.h"
 #include "proto/protocol.h"
-#include "vmm/vmm.h"
+#include "vmm/devices.h"
 
 /* q35 is the smallest machine that describes a VM generation id to the guest. */
 #define MACHINE                                                                        \
@@ -114,7 +114,7 @@ static void add_disks(GPtrArray *argv, const struct layers *layers)
         add(argv, "-add-fd", "fd=%d,set=%d", QEMU_FD_LAYERS + i, chain_fdset(layers->numbers[i]));
         add(argv, "-blockdev", "%s", text);
     }
-    add(argv, "-device", DISK_DEVICE ",addr=3,drive=%s", top_node);
+    add(argv, "-device", DISK_DEVICE ",id=disk,addr=3,drive=%s", top_node);
 }
 
 /* QEMU drops frames while the daemon is not connected. A restored guest needs no announcement. */
@@ -146,6 +146,8 @@ GPtrArray *qemu_command_line(const char *program, const struct vmm_launch *launc
         add_network(argv);
     if (vmm_has_modules(launch))
         add_read_only_disk(argv, "modules", QEMU_FD_MODULES, QEMU_FDSET_MODULES, 5);
+    if (vmm_has_balloon(launch))
+        add(argv, "-device", "virtio-balloon-pci,addr=6,disable-legacy=on,free-page-reporting=on");
 
     if (launch->kernel >= 0) {
         add(argv, "-kernel", "/proc/self/fd/%d", QEMU_FD_STATE);

@@ -1,0 +1,99 @@
+#include "memory/segment.h"
+
+#include "base/lock.h"
+#include "base/scope.h"
+
+#include <sys/stat.h>
+
+static GMutex references_lock;
+static GQueue offered = G_QUEUE_INIT;
+
+struct segment *segment_new(int fd, size_t windows)
+{
+    struct segment *segment = g_new(struct segment, 1);
+
+    *segment = (struct segment){ .fd = fd, .windows = windows, .references = 1 };
+    g_mutex_init(&segment->lock);
+    return segment;
+}
+
+struct segment *segment_ref(struct segment *segment)
+{
+    LOCKED(&references_lock);
+    segment->references++;
+    return segment;
+}
+
+static bool drop_reference(struct segment *segment)
+{
+    LOCKED(&references_lock);
+    if (--segment->references > 0)
+        return false;
+    if (segment->offer)
+        g_queue_delete_link(&offered, segment->offer);
+    return true;
+}
+
+void segment_unref(struct segment *segment)
+{
+    if (!drop_reference(segment))
+        return;
+    closep(&segment->fd);
+    g_mutex_clear(&segment->lock);
+    g_free(segment->digests);
+    g_free(segment);
+}
+
+uint64_t segment_allocated_bytes(const struct segment *segment)
+{
+    struct stat status;
+
+    return fstat(segment->fd, &status) < 0 ? 0 : (uint64_t)status.st_blocks * 512;
+}
+
+void segment_remember(struct segment *segment, size_t window, const struct window_digest *digest)
+{
+    LOCKED(&segment->lock);
+    if (!segment->digests)
+        segment->digests = g_new0(struct window_digest, segment->windows);
+    segment->digests[window] = *digest;
+}
+
+bool segment_recall(struct segment *segment, size_t window, struct window_digest *digest)
+{
+    LOCKED(&segment->lock);
+    if (!segment->digests || !segment->digests[window].pages)
+        return false;
+    *digest = segment->digests[window];
+    return true;
+}
+
+void segment_offer(struct segment *segment)
+{
+    LOCKED(&references_lock);
+    if (segment->offer)
+        return;
+    g_queue_push_tail(&offered, segment);
+    segment->offer = offered.tail;
+}
+
+static void unref(void *segment)
+{
+    segment_unref(segment);
+}
+
+GPtrArray *segment_find_offered(size_t windows)
+{
+    GPtrArray *found = g_ptr_array_new_with_free_func(unref);
+
+    LOCKED(&references_lock);
+    for (const GList *item = offered.head; item; item = item->next) {
+        struct segment *segment = item->data;
+
+        if (segment->windows == windows) {
+            segment->references++;
+            g_ptr_array_add(found, segment);
+        }
+    }
+    return found;
+}

@@ -1,0 +1,42 @@
+/*
+ * One file of a memory image. A segment is reference-counted, and keeps the digests of its windows,
+ * so that all images with this segment have them. Any thread may call.
+ */
+#pragma once
+
+#include "base/digest.h"
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The digest of a window's pages that are not all zeros. `pages` has a bit for each of those. */
+struct window_digest {
+    uint16_t pages;
+    struct digest digest;
+};
+
+struct segment {
+    int fd;
+    size_t windows;
+    int references; /* This and the next are guarded by one lock for all segments. */
+    GList *offer;
+    GMutex lock;                   /* Guards `digests`. */
+    struct window_digest *digests; /* One for each window, or NULL if none is known. */
+};
+
+/* Takes ownership of `fd`. */
+struct segment *segment_new(int fd, size_t windows);
+struct segment *segment_ref(struct segment *segment);
+void segment_unref(struct segment *segment);
+
+uint64_t segment_allocated_bytes(const struct segment *segment);
+
+void segment_remember(struct segment *segment, size_t window, const struct window_digest *digest);
+bool segment_recall(struct segment *segment, size_t window, struct window_digest *digest);
+
+/* Lets segment_find_offered return this sealed segment for as long as it exists. */
+void segment_offer(struct segment *segment);
+
+/* Returns references to the offered segments that have this many windows. */
+GPtrArray *segment_find_offered(size_t windows);
