@@ -1249,6 +1249,15 @@ components:
             cpus: *cpus
             memory_bytes: {type: [integer, "null"], minimum: 1}
             disk_bytes: {type: [integer, "null"], minimum: 1}
+            disk_bytes_per_second:
+              description: Limits reads and writes of the writable disk together. 0 is no limit, and null takes the host's default.
+              anyOf: [{enum: [0, null]}, {type: integer, minimum: 65536, maximum: 1099511627776}]
+            disk_iops:
+              description: Limits that disk's operations a second in the same way
+              anyOf: [{enum: [0, null]}, {type: integer, minimum: 10, maximum: 100000000}]
+            network_bytes_per_second:
+              description: Limits each direction of the network in the same way
+              anyOf: [{enum: [0, null]}, {type: integer, minimum: 8192, maximum: 1099511627776}]
             vmm: *vmm
             accel: *accel
             node: {type: [string, "null"], description: "In a cluster, the node to run on"}

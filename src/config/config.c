@@ -48,6 +48,21 @@ static int parse_size(const char *text, void *out, struct error *err)
     return 0;
 }
 
+static int parse_disk_rate(const char *text, void *out, struct error *err)
+{
+    return rate_parse(RATE_DISK_BYTES, text, out, err);
+}
+
+static int parse_disk_iops(const char *text, void *out, struct error *err)
+{
+    return rate_parse(RATE_DISK_OPERATIONS, text, out, err);
+}
+
+static int parse_network_rate(const char *text, void *out, struct error *err)
+{
+    return rate_parse(RATE_NETWORK_BYTES, text, out, err);
+}
+
 static int parse_switch(const char *text, void *out, struct error *err)
 {
     static const char *const words[] = { "false", "true", "no", "yes", "off", "on", "0", "1" };
@@ -149,6 +164,7 @@ static int parse_lease(const char *text, void *out, struct error *err)
 }
 
 #define GLOBAL(member) offsetof(struct config, member)
+#define RATE(which) GLOBAL(rates.per_second[which])
 #define NAMED(member) offsetof(struct config_credential, member)
 #define BROKERS(member) offsetof(struct config_broker, member)
 
@@ -169,6 +185,9 @@ static const struct setting {
     { "limits", "max_image_entries", GLOBAL(max_image_entries), 2000000, parse_large_count },
     { "limits", "reseal_timeout", GLOBAL(reseal_timeout_ms), 30000, parse_timeout },
     { "limits", "hook_timeout", GLOBAL(hook_timeout_ms), 30000, parse_timeout },
+    { "sandbox", "disk_rate", RATE(RATE_DISK_BYTES), 0, parse_disk_rate },
+    { "sandbox", "disk_iops", RATE(RATE_DISK_OPERATIONS), 0, parse_disk_iops },
+    { "sandbox", "network_rate", RATE(RATE_NETWORK_BYTES), 0, parse_network_rate },
     { "store", "max_size", GLOBAL(store_max_bytes), 0, parse_size },
     { "store", "min_free", GLOBAL(store_min_free_bytes), 512 * MIB, parse_size },
     { "store", "memory_cache", GLOBAL(memory_cache_bytes), 8 * GIB, parse_size },

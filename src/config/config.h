@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/config_network.h"
+#include "config/rates.h"
 
 #include <glib.h>
 #include <stdint.h>
@@ -45,6 +46,7 @@ struct config {
     int64_t max_image_entries;
     int64_t reseal_timeout_ms; /* for each step of a reseal */
     int64_t hook_timeout_ms;   /* for all the hooks of one event */
+    struct rates rates;        /* of a new sandbox that does not choose its own */
     int64_t store_max_bytes;   /* 0 for no limit, as in the next field */
     int64_t store_min_free_bytes;
     int64_t memory_cache_bytes;

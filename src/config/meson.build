@@ -2,4 +2,5 @@ sources += files(
   'config.c',
   'config_network.c',
   'home.c',
+  'rates.c',
 )

@@ -89,17 +89,17 @@ static struct curl_slist *build_headers(const struct broker_request *request)
 static size_t read_body(char *out, size_t one, size_t capacity, void *data)
 {
     struct transfer *transfer = data;
+    struct flow *flow = transfer->request->flow;
     GByteArray *input = transfer->request->input;
 
     (void)one;
-    while (!transfer->request->flow->cut) {
+    while (!flow->cut) {
         ssize_t size = http_body_read(&transfer->body, input, out, capacity);
 
         transfer->sent += (size_t)MAX(size, 0);
         if (size > 0 || transfer->body.state == BODY_DONE)
             return (size_t)size;
-        if (size < 0 ||
-            !flow_read(transfer->request->flow->guest, input, wait_for_ms(BODY_IDLE_MS)))
+        if (size < 0 || !flow_read(flow, flow->guest, input, wait_for_ms(BODY_IDLE_MS)))
             break;
     }
     return CURL_READFUNC_ABORT;
@@ -125,7 +125,7 @@ static bool send_head(struct transfer *transfer, const struct http_head *head)
     transfer->entry =
         record_add(request->flow->network->record, ATTEMPT_ALLOWED,
                    &(struct attempt){ .protocol = "broker", .name = request->broker->name }, NULL);
-    return flow_write(request->flow->guest, text->str, text->len);
+    return flow_answer(request->flow, text->str, text->len);
 }
 
 static size_t take_header(char *line, size_t one, size_t size, void *data)
@@ -149,7 +149,6 @@ static size_t take_header(char *line, size_t one, size_t size, void *data)
 
 static bool send_content(struct transfer *transfer, size_t size)
 {
-    int guest = transfer->request->flow->guest;
     g_autoptr(GString) piece = g_string_new(NULL);
 
     if (size == 0)
@@ -160,7 +159,7 @@ static bool send_content(struct transfer *transfer, size_t size)
     g_string_append(piece, transfer->chunked ? "\r\n" : "");
     g_byte_array_remove_range(transfer->pending, 0, (guint)size);
     record_bytes(transfer->entry, 0, size);
-    return flow_write(guest, piece->str, piece->len);
+    return flow_answer(transfer->request->flow, piece->str, piece->len);
 }
 
 static size_t take_content(char *bytes, size_t one, size_t size, void *data)
@@ -391,7 +390,7 @@ void broker_serve(struct flow *flow)
     ssize_t size = 0;
 
     while (size == 0) {
-        if (!flow_read(flow->guest, input, wait))
+        if (!flow_read(flow, flow->guest, input, wait))
             return;
         size = http_parse_head(input->data, input->len, &head);
     }
@@ -407,6 +406,6 @@ void broker_serve(struct flow *flow)
     /* Closing with a body unread would reset the connection before the guest has the response. */
     shutdown(flow->guest, SHUT_WR);
     for (wait = wait_for_ms(HEAD_TIMEOUT_MS);
-         flow_read(flow->guest, input, wait) && clock_monotonic_ms() < wait.deadline_ms;)
+         flow_read(flow, flow->guest, input, wait) && clock_monotonic_ms() < wait.deadline_ms;)
         g_byte_array_set_size(input, 0);
 }

@@ -167,7 +167,7 @@ void dns_serve_tcp(struct flow *flow)
         guint size = input->len < 2 ? 2 : 2 + (guint)(input->data[0] << 8 | input->data[1]);
 
         if (input->len < size) {
-            if (!flow_read(flow->guest, input, wait_for_ms(TCP_IDLE_MS)))
+            if (!flow_read(flow, flow->guest, input, wait_for_ms(TCP_IDLE_MS)))
                 return;
             continue;
         }
@@ -175,7 +175,7 @@ void dns_serve_tcp(struct flow *flow)
         dns_resolve(flow->network, input->data + 2, size - 2, NS_MAXMSG, &answer);
         answer.data[0] = (uint8_t)((answer.size - 2) >> 8);
         answer.data[1] = (uint8_t)(answer.size - 2);
-        if (answer.size == 2 || !flow_write(flow->guest, answer.data, answer.size))
+        if (answer.size == 2 || !flow_answer(flow, answer.data, answer.size))
             return;
         g_byte_array_remove_range(input, 0, size);
     }

@@ -19,6 +19,7 @@ struct flow *flow_new(struct network *network, const struct wire_request *reques
     struct flow *flow = g_new0(struct flow, 1);
 
     *flow = (struct flow){ .network = network, .request = *request, .guest = fd, .remote = -1 };
+    g_cond_init(&flow->was_cut);
     if (add_to_network(flow))
         return flow;
     flow_refuse(flow);
@@ -32,6 +33,7 @@ void flow_free(struct flow *flow)
     g_mutex_unlock(&flow->network->lock);
     closep(&flow->guest);
     closep(&flow->remote);
+    g_cond_clear(&flow->was_cut);
     g_free(flow->destinations);
     g_free(flow);
 }
@@ -45,6 +47,7 @@ void flow_refuse(struct flow *flow)
 void flow_cut(struct flow *flow)
 {
     flow->cut = true;
+    g_cond_signal(&flow->was_cut);
     shutdown(flow->guest, SHUT_RDWR);
     shutdown(flow->remote, SHUT_RDWR);
 }
@@ -125,19 +128,40 @@ struct record_entry *flow_record(struct flow *flow, enum attempt_outcome outcome
     return record_add(flow->network->record, outcome, &attempt, reason);
 }
 
-bool flow_read(int fd, GByteArray *buffer, struct wait wait)
+void flow_pace(struct flow *flow, struct pacer *pacer, size_t bytes)
 {
+    if (!pacer->bytes_per_second || bytes == 0)
+        return;
+
+    LOCKED(&flow->network->lock);
+    int64_t due_us = pacer_book(pacer, bytes, g_get_monotonic_time());
+
+    while (!flow->cut && g_get_monotonic_time() < due_us)
+        g_cond_wait_until(&flow->was_cut, &flow->network->lock, due_us);
+}
+
+bool flow_read(struct flow *flow, int fd, GByteArray *buffer, struct wait wait)
+{
+    struct pacer *pacer = fd == flow->guest ? &flow->network->outward : &flow->network->inward;
+    size_t portion = pacer_portion(pacer, FLOW_BLOCK_BYTES);
     guint before = buffer->len;
     struct error ignored;
 
     if (wait_fd(wait, fd, POLLIN, &ignored) < 0)
         return false;
-    g_byte_array_set_size(buffer, before + FLOW_BLOCK_BYTES);
+    g_byte_array_set_size(buffer, before + (guint)portion);
 
-    ssize_t count = recv(fd, buffer->data + before, FLOW_BLOCK_BYTES, MSG_DONTWAIT);
+    ssize_t count = recv(fd, buffer->data + before, portion, MSG_DONTWAIT);
     bool open = count > 0 || (count < 0 && errno == EAGAIN);
     g_byte_array_set_size(buffer, before + (guint)MAX(count, 0));
+    flow_pace(flow, pacer, buffer->len - before);
     return open;
+}
+
+bool flow_answer(struct flow *flow, const void *data, size_t size)
+{
+    flow_pace(flow, &flow->network->inward, size);
+    return flow_write(flow->guest, data, size);
 }
 
 bool flow_write(int fd, const void *data, size_t size)

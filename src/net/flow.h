@@ -26,6 +26,7 @@ struct flow {
 
     /* Set when the flow must end. flow_cut also wakes every wait on the sockets. */
     atomic_bool cut;
+    GCond was_cut; /* Goes with the network's lock. */
 };
 
 /*
@@ -68,7 +69,18 @@ bool flow_use_broker(struct flow *flow, const char *name);
 struct record_entry *flow_record(struct flow *flow, enum attempt_outcome outcome,
                                  const char *reason);
 
-/* Waits for data on `fd` and appends it. Returns false at the end, on an error or on a timeout. */
-bool flow_read(int fd, GByteArray *buffer, struct wait wait);
+/*
+ * Waits until `bytes` may pass within the sandbox's rate, or until the flow is cut. `pacer` is one
+ * of the network's two.
+ */
+void flow_pace(struct flow *flow, struct pacer *pacer, size_t bytes);
+
+/*
+ * Waits for data on `fd`, which is one of the flow's sockets, appends it, and paces it. Returns
+ * false at the end, on an error or on a timeout.
+ */
+bool flow_read(struct flow *flow, int fd, GByteArray *buffer, struct wait wait);
+/* As flow_write, but paced and to the guest. */
+bool flow_answer(struct flow *flow, const void *data, size_t size);
 /* Blocks until all of `data` is sent. Returns false if the socket has closed. */
 bool flow_write(int fd, const void *data, size_t size);

@@ -9,6 +9,7 @@ sources += files(
   'inspector.c',
   'names.c',
   'network.c',
+  'pacer.c',
   'policy.c',
   'record.c',
   'tcp.c',

@@ -62,6 +62,11 @@ void network_unref(struct network *network)
     g_atomic_rc_box_release_full(network, clear);
 }
 
+void network_limit(struct network *network, int64_t bytes_per_second)
+{
+    network->outward = network->inward = (struct pacer){ .bytes_per_second = bytes_per_second };
+}
+
 void network_set_epoch(struct network *network, int64_t epoch)
 {
     LOCKED(&network->lock);

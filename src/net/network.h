@@ -33,6 +33,9 @@ struct policy *network_prepare(struct network *network, json_t *changes, struct 
 /* Puts a prepared policy in force, and cuts what it does not allow. Takes its own reference. */
 void network_apply(struct network *network, struct policy *policy);
 
+/* Limits each direction of all flows together. 0 is no limit. Call it before the first flow. */
+void network_limit(struct network *network, int64_t bytes_per_second);
+
 /* Changes the epoch in the identity. */
 void network_set_epoch(struct network *network, int64_t epoch);
 

@@ -3,6 +3,7 @@
 
 #include "config/config_network.h"
 #include "net/names.h"
+#include "net/pacer.h"
 #include "net/policy.h"
 #include "net/record.h"
 
@@ -15,4 +16,6 @@ struct network {
     GMutex lock; /* Protects the fields below, and what flow.h says of each flow. */
     struct policy *policy;
     GQueue flows;
+    struct pacer outward;
+    struct pacer inward;
 };

@@ -12,7 +12,10 @@
 /* A fatal alert: access_denied. */
 #define TLS_DENIAL "\x15\x03\x03\x00\x02\x02\x31"
 
-enum { FIRST_NAME_TIMEOUT_MS = 30 * 1000 };
+enum {
+    FIRST_NAME_TIMEOUT_MS = 30 * 1000,
+    CONNECTION_BYTES = 512, /* the packets that open and close a connection */
+};
 
 struct tcp {
     struct flow *flow;
@@ -31,6 +34,9 @@ static int connect_out(struct tcp *tcp, struct endpoint to)
 {
     struct flow *flow = tcp->flow;
     struct error err;
+
+    flow_pace(flow, &flow->network->outward, CONNECTION_BYTES);
+
     int result = !tcp->by_proxy         ? upstream_connect(flow, to, &err)
                  : to.port == HTTP_PORT ? upstream_connect_proxy(flow, &err)
                                         : upstream_tunnel(flow, to, &err);
@@ -187,7 +193,8 @@ static struct pollfd watch(int fd, const struct direction *from, const struct di
 
 static bool from_guest(struct tcp *tcp, GByteArray *unchecked, struct direction *out)
 {
-    out->ended = !flow_read(tcp->flow->guest, unchecked, wait_for_ms(FIRST_NAME_TIMEOUT_MS));
+    out->ended =
+        !flow_read(tcp->flow, tcp->flow->guest, unchecked, wait_for_ms(FIRST_NAME_TIMEOUT_MS));
     if (tcp->destinations.unseen && !tcp->has_sent && unchecked->len > 0)
         glance(tcp, unchecked);
     tcp->has_sent = tcp->has_sent || unchecked->len > 0;
@@ -215,7 +222,7 @@ static void relay(struct tcp *tcp)
              !from_guest(tcp, unchecked, &out)))
             return;
         if ((fds[1].events & POLLIN) && (fds[1].revents & ~POLLOUT))
-            in.ended = !flow_read(flow->remote, inward, wait_for_ms(FIRST_NAME_TIMEOUT_MS));
+            in.ended = !flow_read(flow, flow->remote, inward, wait_for_ms(FIRST_NAME_TIMEOUT_MS));
 
         ssize_t sent = flow->cut ? -1 : push(&out, flow->remote);
         ssize_t received = push(&in, flow->guest);

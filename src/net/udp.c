@@ -10,6 +10,9 @@
 
 enum { MAX_PEERS = 64, DATAGRAM_MAX_BYTES = 65535, IDLE_MS = 180 * 1000, LOOKUP_IDLE_MS = 1000 };
 
+/* The headers count against the sandbox's rate, or empty datagrams would be free. */
+enum { HEADER_BYTES = 28 };
+
 struct datagram {
     struct endpoint peer;
     uint8_t data[DATAGRAM_MAX_BYTES];
@@ -118,12 +121,16 @@ static bool from_guest(struct udp *udp)
         return false;
 
     size_t size = (size_t)count - sizeof(datagram->peer);
+    flow_pace(udp->flow, &udp->flow->network->outward, HEADER_BYTES + size);
+    if (udp->flow->cut)
+        return false;
     if (datagram->peer.address != NET_SERVICES || datagram->peer.port != DNS_PORT) {
         send_out(udp, size);
         return true;
     }
     put_raw(&answer, &datagram->peer, sizeof(datagram->peer));
     dns_resolve(udp->flow->network, datagram->data, size, NS_PACKETSZ, &answer);
+    flow_pace(udp->flow, &udp->flow->network->inward, HEADER_BYTES + answer.size);
     if (answer.size > sizeof(datagram->peer))
         send(udp->flow->guest, answer.data, answer.size, MSG_NOSIGNAL | MSG_DONTWAIT);
     return true;
@@ -140,7 +147,12 @@ static void from_remote(struct udp *udp)
     datagram->peer =
         (struct endpoint){ .address = ntohl(from.sin_addr.s_addr), .port = ntohs(from.sin_port) };
 
-    const struct udp_peer *peer = count < 0 ? NULL : find_peer(udp, datagram->peer);
+    /* The peer is checked again, since the policy may change during the wait. */
+    if (count < 0 || !find_peer(udp, datagram->peer))
+        return;
+    flow_pace(udp->flow, &udp->flow->network->inward, HEADER_BYTES + (size_t)count);
+
+    const struct udp_peer *peer = find_peer(udp, datagram->peer);
     if (peer && peer->entry &&
         send(udp->flow->guest, datagram, sizeof(datagram->peer) + (size_t)count,
              MSG_NOSIGNAL | MSG_DONTWAIT) > 0)

@@ -82,6 +82,11 @@ static struct pooled_vm *pooled_vm_new(struct artifacts *artifacts, int alarm,
                      err) < 0 ||
         warm_up(pooled, &origin, err) < 0)
         return NULL;
+    /* A snapshot's kernel may be hostile, and runs while the VM waits. */
+    throttle_choose(&pooled->vm.throttle, &artifacts->config->rates,
+                    origin.spec.machine.memory_bytes);
+    if (throttle_enforce(&pooled->vm.throttle, pooled->vm.vmm, err) < 0)
+        return NULL;
     pooled->private_bytes = host_stats_private_bytes(pooled->vm.vmm->process.pid);
     return TAKE(pooled);
 }

@@ -464,7 +464,7 @@ int reseal_same(struct supervisor *supervisor, struct sandbox *sandbox, enum gue
         put_clock_forward(&reseal, &args);
         agent_conn_notify(reseal.agent, OP_CLOCK, &args);
     }
-    return 0;
+    return throttle_enforce(&sandbox->vm.throttle, sandbox->vm.vmm, err);
 }
 
 int reseal_uncaptured(struct sandbox *sandbox, struct error *err)
@@ -479,7 +479,7 @@ int reseal_uncaptured(struct sandbox *sandbox, struct error *err)
         return error_wrap(err, "thaw the workload");
     }
     agent_conn_open_gate(agent);
-    return 0;
+    return throttle_enforce(&sandbox->vm.throttle, sandbox->vm.vmm, err);
 }
 
 int reseal_warm_up(const struct config *config, struct vm *vm, const struct spec *spec, bool thaw,

@@ -46,6 +46,7 @@ struct sandbox *sandbox_new(const struct sandbox_record *record, struct config_n
         network_new(settings, record->network, sandbox_record_identity(record), parent, err);
     if (!sandbox->network)
         return NULL;
+    network_limit(sandbox->network, record->spec.rates.per_second[RATE_NETWORK_BYTES]);
     json_decref(sandbox->record.network);
     sandbox->record.network = network_document(sandbox->network);
     return TAKE(sandbox);
@@ -141,6 +142,14 @@ bool sandbox_set_state(struct sandbox *sandbox, enum sandbox_state state)
         return false;
     sandbox->record.state = state;
     return true;
+}
+
+int sandbox_limit_disk(struct sandbox *sandbox, struct error *err)
+{
+    const struct spec *spec = &sandbox->record.spec;
+
+    throttle_choose(&sandbox->vm.throttle, &spec->rates, spec->machine.memory_bytes);
+    return throttle_relax(&sandbox->vm.throttle, sandbox->vm.vmm, err);
 }
 
 uint64_t sandbox_private_bytes(struct sandbox *sandbox)

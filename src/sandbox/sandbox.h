@@ -124,6 +124,9 @@ bool sandbox_is_live(struct sandbox *sandbox);
 /* Makes a change of state that sandbox_state_may_change allows. The caller holds `lock`. */
 bool sandbox_set_state(struct sandbox *sandbox, enum sandbox_state state);
 
+/* Gives a new VM the sandbox's limit, relaxed for the reseal. The caller holds `busy`. */
+int sandbox_limit_disk(struct sandbox *sandbox, struct error *err);
+
 /* The host memory that the sandbox's VMM shares with no other process. 0 unless it is running. */
 uint64_t sandbox_private_bytes(struct sandbox *sandbox);
 

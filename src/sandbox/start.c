@@ -100,6 +100,9 @@ static int restore_and_reseal(struct start *start, struct capture *from, struct 
     if (!sandbox->vm.vmm && restore(start, next ? next : sandbox->record.id, from, err) < 0)
         return -1;
 
+    if (sandbox_limit_disk(sandbox, err) < 0)
+        return vm_explain(&sandbox->vm, err);
+
     /* The guest's hooks run during the reseal, and can grow as any workload can. */
     g_mutex_lock(&sandbox->lock);
     if (start->old.vmm)
@@ -197,7 +200,8 @@ static int connect_and_thaw(struct start *start, struct error *err)
 {
     struct sandbox *sandbox = start->sandbox;
 
-    if (vm_connect(&sandbox->vm, sandbox->network, false, err) < 0)
+    if (throttle_enforce(&sandbox->vm.throttle, sandbox->vm.vmm, err) < 0 ||
+        vm_connect(&sandbox->vm, sandbox->network, false, err) < 0)
         return -1;
     if (start->old.vmm)
         replace_old_vm(start);

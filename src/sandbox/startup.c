@@ -98,6 +98,7 @@ static void adopt(struct supervisor *supervisor, struct sandbox *sandbox)
     sandbox->vm.machine = sandbox->record.spec.machine;
     g_strlcpy(sandbox->vm.generation, sandbox->record.generation, sizeof(sandbox->vm.generation));
     if (dir < 0 || vm_adopt(&sandbox->vm, &site, &err) < 0 ||
+        sandbox_limit_disk(sandbox, &err) < 0 ||
         reseal_same(supervisor, sandbox, GUEST_ADOPTED, &(struct reseal_report){ 0 }, &err) < 0 ||
         vm_connect(&sandbox->vm, sandbox->network, true, &err) < 0) {
         states_enter_failed(supervisor, sandbox, &err);

@@ -170,6 +170,15 @@ int states_refuse(const struct supervisor *supervisor, const struct spec *spec, 
     return risks_refuse(risks, tolerance, err);
 }
 
+void states_relax_disk(struct sandbox *sandbox)
+{
+    struct error err;
+
+    if (!suspend_is_stopped(sandbox) &&
+        throttle_relax(&sandbox->vm.throttle, sandbox->vm.vmm, &err) < 0)
+        log_warn("sandbox %s: %s", sandbox->record.id, err.message);
+}
+
 static void show_warnings(struct sandbox *sandbox, json_t *warnings)
 {
     LOCKED(&sandbox->lock);

@@ -58,6 +58,12 @@ int states_refuse(const struct supervisor *supervisor, const struct spec *spec, 
                   enum tolerance tolerance, struct error *err);
 
 /*
+ * Relaxes the limit on the sandbox's disk, before its hooks or its freeze; see vm/throttle.h. The
+ * reseal that follows a freeze enforces the limit again.
+ */
+void states_relax_disk(struct sandbox *sandbox);
+
+/*
  * Reseeds and thaws the sandbox, and completes the report in `capture`, which may be NULL. After a
  * failure the capture must not be used, and the sandbox may have failed. A reseal that is
  * interrupted (see suspend.h) leaves the sandbox running, for states_require_running to finish.

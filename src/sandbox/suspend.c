@@ -13,17 +13,25 @@ static int describe(const struct sandbox *sandbox, struct error *err)
                      sandbox_reason(sandbox));
 }
 
+static bool is_unexempted(const struct suspension *suspension)
+{
+    return (suspension->causes & ~SUSPEND_FENCED) && suspension->exemption == EXEMPT_NOT;
+}
+
+static bool stops_vmm(const struct suspension *suspension)
+{
+    return is_unexempted(suspension) || (suspension->causes & SUSPEND_FENCED);
+}
+
 /* Makes the VMM and the agent connection follow sandbox->suspension. The caller holds `lock`. */
 static void enforce(struct sandbox *sandbox)
 {
     const struct suspension *suspension = &sandbox->suspension;
-    bool stops = (suspension->causes & ~SUSPEND_FENCED) && suspension->exemption == EXEMPT_NOT;
+    bool stops = is_unexempted(suspension);
     struct error why;
 
     if (sandbox_has_vmm_locked(sandbox))
-        pidfd_send_signal(sandbox->vmm_pidfd,
-                          stops || (suspension->causes & SUSPEND_FENCED) ? SIGSTOP : SIGCONT, NULL,
-                          0);
+        pidfd_send_signal(sandbox->vmm_pidfd, stops_vmm(suspension) ? SIGSTOP : SIGCONT, NULL, 0);
     /* A rollback gives way to a shortage or a deadline, and leaves the sandbox as it was. */
     if (sandbox->next_vmm && (stops || suspension->overdue))
         pidfd_send_signal(sandbox->next_vmm->pidfd, SIGKILL, NULL, 0);
@@ -106,6 +114,12 @@ void suspend_forget(struct sandbox *sandbox)
     sandbox->suspension = (struct suspension){ 0 };
     if (sandbox->agent)
         agent_conn_interrupt(sandbox->agent, NULL);
+}
+
+bool suspend_is_stopped(struct sandbox *sandbox)
+{
+    LOCKED(&sandbox->lock);
+    return stops_vmm(&sandbox->suspension);
 }
 
 int suspend_check(struct sandbox *sandbox, struct error *err)

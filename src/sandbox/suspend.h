@@ -22,6 +22,9 @@ void suspend_exempt(struct sandbox *sandbox, enum exemption exemption);
 /* Forgets every suspension, as the VM ends. The caller holds the sandbox's `lock`. */
 void suspend_forget(struct sandbox *sandbox);
 
+/* Whether the VMM is stopped right now, so that it would answer no request. */
+bool suspend_is_stopped(struct sandbox *sandbox);
+
 /* Fails with the reason if the sandbox is suspended for any cause but the cluster's lease. */
 int suspend_check(struct sandbox *sandbox, struct error *err);
 

@@ -76,6 +76,7 @@ int build_sandbox_open(struct build_sandbox *sandbox, const struct spec_request 
     for (size_t i = 0; i < json_array_size(notes); i++)
         progress_report(sandbox->progress, "%s", json_string_value(json_array_get(notes, i)));
     request.spec.labels = labels;
+    request.spec.rates = sandbox->supervisor->config->rates;
     progress_report(sandbox->progress, "starting a sandbox");
     sandbox->instance = create_when_room(sandbox, &request, &result, err);
     sandbox->agent = sandbox->instance ? sandbox_agent(sandbox->instance, err) : NULL;

@@ -6,5 +6,6 @@ sources += files(
   'requirements.c',
   'snapshot_io.c',
   'spec.c',
+  'throttle.c',
   'vm.c',
 )

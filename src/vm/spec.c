@@ -181,6 +181,7 @@ int spec_build(const struct spec_request *request, const json_t *image, const js
                                                request->credentials, "modules_digest",
                                                json_get_text(kernel, "modules_digest")));
     json_object_set(document, "personal_cwd", json_boolean(json_get_flag(image, "personal_cwd")));
+    rates_write(&request->rates, document);
     return add_services(request, image, document, err) < 0 ? -1 : spec_load(document, out, err);
 }
 
@@ -209,6 +210,7 @@ int spec_load(json_t *document, struct spec *out, struct error *err)
         json_field_int(document, "init", INIT_NONE, INIT_IF_PRESENT, &init, err) < 0 ||
         json_field_object(document, "image_config", &spec.image_config, err) < 0 ||
         json_field_texts(document, "entrypoint", &spec.entrypoint, err) < 0 ||
+        rates_read(document, &spec.rates, err) < 0 ||
         source_check_commands(spec.image_config, err) < 0 || spec_check_env(spec.env, err) < 0)
         return error_wrap(err, "the stored profile");
     if (cpus < 1 || cpus > VMM_MAX_CPUS || memory < MIN_MEMORY_BYTES ||
@@ -239,6 +241,7 @@ json_t *spec_impersonal(const struct spec *spec)
     json_object_update_new(document,
                            json_pack("{s:{}, s:{}, s:[]}", "env", "labels", "credentials"));
     json_object_del(document, "entrypoint");
+    rates_write(&(struct rates){ 0 }, document);
     return document;
 }
 

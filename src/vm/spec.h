@@ -1,11 +1,12 @@
 /*
- * What a sandbox is made of, and passes on to its children: image, kernel, machine, defaults for
- * commands, and labels. A spec never changes.
+ * What a sandbox is made of, and passes on to its children: image, kernel, machine, rates,
+ * defaults for commands, and labels. A spec never changes.
  */
 #pragma once
 
 #include "base/json.h"
 #include "base/text.h"
+#include "config/rates.h"
 #include "vmm/vmm.h"
 
 #define DEFAULT_CPUS 2
@@ -19,6 +20,7 @@ struct spec {
     json_t *document; /* the spec as the catalog stores it; owns the pointers below */
     struct machine machine;
     uint64_t disk_bytes;
+    struct rates rates;
     const char *from; /* the name of an image or a snapshot */
     const char *image;
     const char *image_digest;
@@ -45,7 +47,8 @@ struct spec_request {
     int64_t cpus; /* 0 takes the default, as for the next two */
     int64_t memory_bytes;
     int64_t disk_bytes;
-    bool boot_disk; /* boots a snapshot's disk, and ignores its memory */
+    struct rates rates; /* never taken from a snapshot */
+    bool boot_disk;     /* boots a snapshot's disk, and ignores its memory */
     bool no_runtime_hooks;
     enum init_mode init;
     bool no_init; /* overrules a snapshot's `init` */
@@ -75,7 +78,7 @@ int spec_build(const struct spec_request *request, const json_t *image, const js
  */
 int spec_load(json_t *document, struct spec *out, struct error *err);
 
-/* Returns a copy of the spec's document without variables, labels, credentials and entrypoint. */
+/* Returns a copy of the document without variables, labels, credentials, entrypoint and rates. */
 json_t *spec_impersonal(const struct spec *spec);
 void spec_copy(const struct spec *spec, struct spec *out);
 void spec_clear(struct spec *spec);

@@ -37,6 +37,7 @@ static int start(struct vm *vm, struct vmm_launch *launch, const struct vm_site 
     g_strlcpy(vm->generation, launch->generation ? launch->generation : fresh,
               sizeof(vm->generation));
     vm->machine = *launch->machine;
+    vm->throttle = (struct throttle){ 0 };
     launch->generation = vm->generation;
     launch->dir = site->dir;
     launch->image = site->image;
@@ -149,7 +150,10 @@ static int capture_with_agent_suspended(struct vm *vm, struct vmm_state *state, 
     if (vm->agent)
         agent_conn_suspend(vm->agent);
 
-    int result = vm->machine.ops->capture(vm->vmm, state, err);
+    int result = throttle_begin_save(&vm->throttle, vm->vmm, err) < 0
+                     ? -1
+                     : vm->machine.ops->capture(vm->vmm, state, err);
+    throttle_end_save(&vm->throttle, vm->vmm);
     if (vm->agent)
         agent_conn_resume(vm->agent, take_fd(&vm->vmm->agent));
     return result;
@@ -200,7 +204,8 @@ static int halt_into(struct vm *vm, struct capture *capture, int scratch, struct
 {
     struct layers layers;
 
-    capture->devices = vm->machine.ops->halt(vm->vmm, err);
+    if (throttle_begin_save(&vm->throttle, vm->vmm, err) == 0)
+        capture->devices = vm->machine.ops->halt(vm->vmm, err);
     if (!capture->devices)
         return vm_explain(vm, err);
     capture->in_place = true;
@@ -227,8 +232,9 @@ struct capture *vm_halt(struct vm *vm, int scratch, struct error *err)
 
 int vm_proceed(struct vm *vm, struct error *err)
 {
-    int result = vm->machine.ops->proceed(vm->vmm, err);
+    throttle_end_save(&vm->throttle, vm->vmm);
 
+    int result = vm->machine.ops->proceed(vm->vmm, err);
     agent_conn_resume(vm->agent, take_fd(&vm->vmm->agent));
     return result < 0 ? vm_explain(vm, err) : 0;
 }

@@ -5,12 +5,14 @@
 #include "net/gateway.h"
 #include "resources/reservations.h"
 #include "vm/capture.h"
+#include "vm/throttle.h"
 
 struct vm {
     struct vmm *vmm;
     struct agent_conn *agent;
     struct gateway *gateway;
     struct machine machine;
+    struct throttle throttle; /* a VM starts with no limit */
     char generation[UUID_TEXT_BYTES];
     ino_t spare_files[2]; /* the image and the modules that a spare VMM has open */
 };

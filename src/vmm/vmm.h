@@ -73,6 +73,14 @@ struct vmm_state {
     double stopped_ms; /* Out: from the request to stop until the vCPUs ran again. */
 };
 
+/* A limit on the reads and the writes of the writable disk together. */
+struct disk_limit {
+    struct disk_rate {
+        int64_t per_second; /* 0 for no limit. */
+        int64_t allowance;  /* How much may pass at once, one time, before the rate applies. */
+    } bytes, operations;
+};
+
 /* The state that all backends share. Each backend's struct has this as its first member. */
 struct vmm {
     const struct vmm_ops *ops;
@@ -98,6 +106,7 @@ struct vmm_ops {
     struct vmm_program program;
     bool needs_kvm;
     bool needs_tap;
+    bool saves_disk_limit; /* Its device state has the limit, and a restore brings that back. */
     int max_cpus;
     const char *const *modules; /* Guest kernel modules for the devices that only this VMM has. */
 
@@ -112,6 +121,9 @@ struct vmm_ops {
     int (*assign)(struct vmm *vmm, struct memory_image *memory, int layers, struct error *err);
     /* Loads the CPU and device state, and lets the guest run. */
     int (*resume)(struct vmm *vmm, GBytes *devices, struct error *err);
+
+    /* Replaces the limit of a VM that has been resumed, and forgets what the guest has used. */
+    int (*limit_disk)(struct vmm *vmm, const struct disk_limit *limit, struct error *err);
 
     /* Does the slow work that precedes a capture, while the guest keeps running. */
     int (*prepare_capture)(struct vmm *vmm, struct error *err);

@@ -38,6 +38,7 @@ REQUESTS = {
         {"drive_id": str, "is_root_device": bool, "path_on_host": str, "cache_type": ["Writeback"]},
         {"is_read_only": bool},
     ),
+    "PATCH /drives": ({"Running", "Paused"}, {"drive_id": str, "rate_limiter": dict}, {}),
     "PUT /vsock": ({"Not started"}, {"guest_cid": range(3, 1 << 32), "uds_path": str}, {}),
     "PUT /actions": ({"Not started"}, {"action_type": ["InstanceStart"]}, {}),
     "PATCH /vm": ({"Running", "Paused"}, {"state": ["Paused", "Resumed"]}, {}),
@@ -80,6 +81,9 @@ class Vm:
             self.vsock_hangs |= body["state"] == "Resumed" and not self.reset_sent
             self.state = body["state"].replace("Resumed", "Running")
             self.reset_sent = False
+        elif name == "PATCH /drives":
+            assert path == f"/drives/{body['drive_id']}"
+            self.limit(self.saved[path].setdefault("rate_limiter", {}), body["rate_limiter"])
         elif name == "PUT /snapshot/create":
             self.save(body)
         elif name == "PUT /snapshot/load":
@@ -88,6 +92,17 @@ class Vm:
             assert name != "PUT /drives" or path == f"/drives/{body['drive_id']}"
             self.saved[path] = body
         return None
+
+    def limit(self, limiter, changes):
+        """A bucket that is left out stays as it is, and an empty one is removed."""
+        for kind, bucket in changes.items():
+            assert kind in ("bandwidth", "ops")
+            assert bucket.keys() | {"one_time_burst"} == {"size", "refill_time", "one_time_burst"}
+            assert all(type(value) is int and value >= 0 for value in bucket.values())
+            limiter[kind] = bucket if bucket["size"] and bucket["refill_time"] else None
+
+    def bucket(self, kind):
+        return self.saved["/drives/disk"].get("rate_limiter", {}).get(kind.decode())
 
     def place(self, page):
         high = page * PAGE >= len(self.memory[0])
@@ -116,6 +131,11 @@ class Vm:
                 os.pwrite(self.disk, text * int(count), int(where))
             case b"flush":
                 os.fsync(self.disk)
+            case b"rate":
+                bucket = self.bucket(where)
+                return b"%d" % (bucket["size"] * 1000 // bucket["refill_time"]) if bucket else b"-"
+            case b"burst":
+                return b"%d" % self.bucket(where).get("one_time_burst", 0)
             case b"loaded":
                 return self.seen_in_load
         return b"done"

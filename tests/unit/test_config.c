@@ -34,6 +34,7 @@ static void test_config_errors_name_their_line(void **state G_GNUC_UNUSED)
         { "max_sandboxes = 1", "line 1: 'max_sandboxes' comes before any" },
         { "[limits]\nmax_sandboxes = many", "line 2: max_sandboxes: 'many' is not" },
         { "[limits]\nreseal_timeout = 1\nreseal_timeout = 2", "line 3: reseal_timeout is already" },
+        { "[sandbox]\ndisk_rate = 100", "line 2: disk_rate: '100' is not a valid rate" },
         { "[limits]\novercommit = 0", "line 2: overcommit: " },
         { "[limits]\nmax_memory = 512M", "must be more than min_free_memory, which keeps 512M" },
         { "[limits]\nmax_sandboxes", "line 2: expected KEY = VALUE" },

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "resources/host_stats.h"
 #include "support.h"
+#include "vm/vm.h"
 #include "vmm/firecracker/fc_api.h"
 #include "vmm/firecracker/firecracker.h"
 #include "vmm/patch.h"
@@ -505,6 +506,53 @@ static void test_a_vm_keeps_the_snapshot_version_of_its_binary(void **state G_GN
     assert_fails(!firecracker_ops.start(&launch, &err), err, "snapshot version 9.0");
 }
 
+static void test_a_disk_limit_stays_out_of_the_saved_state(void **state G_GNUC_UNUSED)
+{
+    AUTO(vmm_destroyp) struct vmm *vmm = restored("");
+    struct vm vm = { .vmm = vmm, .machine = machine };
+    AUTO(closep) int scratch = new_folder();
+    struct error err;
+
+    throttle_choose(&vm.throttle, &(struct rates){ { 100000, 50 } }, machine.memory_bytes);
+    assert_ok(throttle_enforce(&vm.throttle, vmm, &err), err);
+    assert_answer(vmm, "rate bandwidth", "100000");
+    assert_answer(vmm, "rate ops", "50");
+    assert_answer(vmm, "burst bandwidth", "0");
+
+    /* The control: Firecracker itself saves the limit. */
+    AUTO(state_clear) struct vmm_state plain = captured(vmm, NULL);
+    AUTO(vmm_destroyp) struct vmm *heir = child_of(&plain, RESTORE);
+    assert_answer(heir, "rate bandwidth", "100000");
+
+    AUTO(capture_unrefp) struct capture *capture = vm_capture(&vm, NULL, scratch, &err);
+    assert_ok(capture ? capture_wait(capture, &err) : -1, err);
+    assert_answer(vmm, "rate bandwidth", "100000");
+    assert_answer(vmm, "burst bandwidth", "268435456");
+
+    const struct vmm_state saved = { .layers = capture->layers.fd,
+                                     .memory = capture->memory,
+                                     .devices = capture->devices };
+    AUTO(vmm_destroyp) struct vmm *child = child_of(&saved, SPARE);
+    assert_answer(child, "rate bandwidth", "-");
+    assert_answer(child, "rate ops", "-");
+}
+
+static void test_a_vm_without_a_disk_limit_is_asked_nothing(void **state G_GNUC_UNUSED)
+{
+    AUTO(vmm_destroyp) struct vmm *vmm = restored("");
+    g_autofree char *socket = g_strdup_printf("/proc/%d/cwd/" FC_API_SOCKET, vmm->process.pid);
+    struct throttle throttle = { 0 };
+    struct error err;
+
+    assert_true(unlink(socket) == 0 && symlink("nowhere", socket) == 0);
+    for (int64_t iops = 0; iops <= 10; iops += 10) {
+        throttle_choose(&throttle, &(struct rates){ { 0, iops, MIB } }, machine.memory_bytes);
+        assert_int_equal(throttle_relax(&throttle, vmm, &err), iops ? -1 : 0);
+        assert_int_equal(throttle_enforce(&throttle, vmm, &err), iops ? -1 : 0);
+        assert_int_equal(throttle_begin_save(&throttle, vmm, &err), 0);
+    }
+}
+
 /* The control for the tests of memory. It runs in a process of its own, which may not trace. */
 static void test_without_ptrace_a_fork_copies_all_memory(void **state G_GNUC_UNUSED)
 {
@@ -541,6 +589,8 @@ int main(int argc, char **argv G_GNUC_UNUSED)
         in_folder(test_a_link_in_a_sockets_place_is_not_followed),
         in_folder(test_a_vm_keeps_the_snapshot_version_of_its_binary),
         in_folder(test_other_hardware_versions_are_refused),
+        in_folder(test_a_disk_limit_stays_out_of_the_saved_state),
+        in_folder(test_a_vm_without_a_disk_limit_is_asked_nothing),
     };
 
     jail_configure(UINT32_MAX);

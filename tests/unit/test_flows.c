@@ -1,4 +1,5 @@
-/* What a change of policy does to flows. The test plays the guest, and the servers on loopback. */
+/* What a policy's change and a rate do to flows. The test plays the guest, and servers on loopback.
+ */
 #include "base/socket.h"
 #include "net/destinations.h"
 #include "net/network.h"
@@ -193,6 +194,96 @@ static void test_udp_follows_the_policy_in_both_directions(void **state G_GNUC_U
     }
 }
 
+enum { RATE = 200 * 1000, PIECE_BYTES = 1000, PIECES = 60 };
+
+/* Passes 0.3 seconds' worth, of which an idle network lets 0.1 through at once. */
+static void assert_paced(int from, int to, const void *piece)
+{
+    int64_t start_us = clock_monotonic_us();
+    char received[PIECE_BYTES];
+
+    for (int i = 0; i < PIECES; i++) {
+        assert_int_equal(write(from, piece, PIECE_BYTES), PIECE_BYTES);
+        assert_true(is_ready(to, POLLIN, PATIENCE_MS));
+        assert_true(read(to, received, sizeof(received)) > 0);
+    }
+    assert_true(clock_ms_since(start_us) >= 180);
+}
+
+static void drain(int fd)
+{
+    char block[BLOCK_BYTES];
+
+    assert_true(is_ready(fd, POLLIN, PATIENCE_MS));
+    assert_true(read(fd, block, sizeof(block)) > 0);
+}
+
+static void test_tcp_and_the_broker_keep_to_the_rate_both_ways(void **state G_GNUC_UNUSED)
+{
+    static const char request[] = "PUT /api/a HTTP/1.1\r\nContent-Length: 60000\r\n\r\n";
+    static const char response[] = "HTTP/1.1 200 OK\r\nContent-Length: 60000\r\n\r\n";
+    const struct endpoint broker = { .address = NET_SERVICES, .port = HTTP_PORT };
+    const char piece[PIECE_BYTES] = { 0 };
+
+    for (int brokered = 0; brokered <= 1; brokered++) {
+        AUTO(scene_clear) struct scene scene = scene_new(SOCK_STREAM);
+
+        network_limit(scene.network, RATE);
+        start_flow(&scene, (struct wire_request){ WIRE_TCP, brokered ? broker : scene.at });
+        drain(scene.guest);
+        assert_int_equal(write(scene.guest, request, strlen(request)), strlen(request));
+
+        AUTO(closep) int accepted = accept(scene.server, NULL, NULL);
+        drain(accepted);
+        assert_paced(scene.guest, accepted, piece);
+        assert_int_equal(write(accepted, response, strlen(response)), strlen(response));
+        drain(scene.guest);
+        assert_paced(accepted, scene.guest, piece);
+    }
+}
+
+static void test_udp_keeps_to_the_rate_both_ways(void **state G_GNUC_UNUSED)
+{
+    AUTO(scene_clear) struct scene scene = scene_new(SOCK_DGRAM);
+    const struct endpoint piece[PIECE_BYTES / sizeof(struct endpoint)] = { scene.at };
+    struct sockaddr_in from;
+    socklen_t size = sizeof(from);
+
+    network_limit(scene.network, RATE);
+    start_flow(&scene, (struct wire_request){ .kind = WIRE_UDP });
+    assert_int_equal(write(scene.guest, &scene.at, sizeof(scene.at)), sizeof(scene.at));
+    assert_int_equal(recvfrom(scene.server, NULL, 0, 0, (struct sockaddr *)&from, &size), 0);
+    assert_int_equal(connect(scene.server, (struct sockaddr *)&from, size), 0);
+    assert_paced(scene.guest, scene.server, piece);
+    assert_paced(scene.server, scene.guest, piece);
+}
+
+static void test_transfers_share_a_rate_and_save_up_little(void **state G_GNUC_UNUSED)
+{
+    const int64_t second = G_USEC_PER_SEC;
+    struct pacer pacer = { .bytes_per_second = 1000 };
+
+    assert_int_equal(pacer_book(&pacer, 100, 10 * second), 10 * second);
+    assert_int_equal(pacer_book(&pacer, 1000, 10 * second), 11 * second);
+    assert_int_equal(pacer_book(&pacer, 1000, 10 * second), 12 * second);
+    assert_int_equal(pacer_book(&pacer, 1100, 1000 * second), 1001 * second);
+}
+
+/* The datagram's turn would come after 17 minutes, so the test ends only if the cut wakes it. */
+static void test_a_cut_ends_the_wait_for_a_turn(void **state G_GNUC_UNUSED)
+{
+    AUTO(scene_clear) struct scene scene = scene_new(SOCK_DGRAM);
+    const struct endpoint piece[PIECE_BYTES / sizeof(struct endpoint)] = { scene.at };
+
+    network_limit(scene.network, 1);
+    start_flow(&scene, (struct wire_request){ .kind = WIRE_UDP });
+    assert_int_equal(write(scene.guest, piece, sizeof(piece)), sizeof(piece));
+    assert_false(is_ready(scene.server, POLLIN, QUIET_MS));
+    network_cut_all(scene.network);
+    g_clear_pointer(&scene.thread, g_thread_join);
+    assert_false(is_ready(scene.server, POLLIN, 0));
+}
+
 static void test_a_prepared_policy_has_no_effect(void **state G_GNUC_UNUSED)
 {
     AUTO(scene_clear) struct scene scene = scene_new(SOCK_STREAM);
@@ -234,6 +325,10 @@ int main(void)
         cmocka_unit_test(test_a_cut_drops_the_rest_of_a_brokered_request),
         cmocka_unit_test(test_a_connection_that_is_being_opened_is_cut),
         cmocka_unit_test(test_udp_follows_the_policy_in_both_directions),
+        cmocka_unit_test(test_tcp_and_the_broker_keep_to_the_rate_both_ways),
+        cmocka_unit_test(test_udp_keeps_to_the_rate_both_ways),
+        cmocka_unit_test(test_transfers_share_a_rate_and_save_up_little),
+        cmocka_unit_test(test_a_cut_ends_the_wait_for_a_turn),
         cmocka_unit_test(test_a_prepared_policy_has_no_effect),
         cmocka_unit_test(test_names_that_were_forgotten_count_as_denied),
     };

@@ -76,7 +76,7 @@ static int read_create(const json_t *body, struct create_request *create, bool *
     spec->memory_bytes = memory_mib * (int64_t)MIB;
     if (json_field_text(own, "name", &create->name, err) < 0 ||
         json_field_text(own, "kernel", &spec->kernel, err) < 0 ||
-        spec_read_machine(own, spec, err) < 0 ||
+        spec_read_machine(own, spec, err) < 0 || rates_read(own, &spec->rates, err) < 0 ||
         json_field_int(own, "ttl_ms", 0, TTL_MAX_S * 1000, &create->ttl_ms, err) < 0 ||
         json_field_flag(own, "boot_disk", &spec->boot_disk, err) < 0 ||
         json_field_flag(own, "bound", &create->ephemeral, err) < 0 ||
@@ -98,6 +98,7 @@ static json_t *make_sandbox(struct request *request, const char *attempt, struct
 {
     const struct progress quiet = { .hangup_fd = attempt ? -1 : request->socket };
     struct create_request create = { .spec.from = DEFAULT_IMAGE,
+                                     .spec.rates = request->supervisor->config->rates,
                                      .attempt = attempt,
                                      .progress = &quiet };
     AUTO_JSON *notes = json_array();

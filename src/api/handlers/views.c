@@ -16,7 +16,7 @@ static json_t *describe(const struct sandbox_info *info)
     g_autofree char *created = text_timestamp(record->created_ms);
     g_autofree char *expires = end_ms ? text_timestamp(end_ms) : NULL;
 
-    return json_pack(
+    json_t *description = json_pack(
         "{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:s, s:s, s:o, s:i, s:I, s:I, s:O, s:s, "
         "s:s?, s:s, s:s, s:b, s:o, s:o, s:O, s:o, s:O, s:s*, s:b, s:b, s:O?, s:O?}",
         "id", record->id, "name", record->name, "state", sandbox_state_name(record->state),
@@ -34,6 +34,9 @@ static json_t *describe(const struct sandbox_info *info)
         record->node, "waiting", info->waits, "init", spec->init == INIT_REQUIRED, "entrypoint",
         json_object_get(spec->image_config, "Entrypoint"), "cmd",
         json_object_get(spec->image_config, "Cmd"));
+
+    rates_write(&spec->rates, description);
+    return description;
 }
 
 static json_t *view_base(const struct sandbox_info *info)

@@ -4,6 +4,7 @@
 #include "cli/cmd/network.h"
 #include "cli/output.h"
 #include "client/copy.h"
+#include "config/rates.h"
 
 #include <sys/stat.h>
 
@@ -48,6 +49,9 @@ const struct option_spec creation_options[] = {
     { "no-init", 0, NULL, "boot a snapshot without the systemd that it ran" },
     { "label", 'l', "KEY=VALUE", "add a label" },
     { "ttl", 0, "DURATION", "end the sandbox after this long (default: never)" },
+    { "disk-rate", 0, "SIZE", "limit disk reads and writes to this much a second (0: no limit)" },
+    { "disk-iops", 0, "N", "limit disk operations to this many a second (0: no limit)" },
+    { "network-rate", 0, "SIZE", "limit traffic to this much a second each way (0: no limit)" },
     { "credential", 0, "NAME", "issue a credential from config.ini into the guest" },
     { "no-runtime-hooks", 0, NULL, "leave the generators of running processes alone at a fork" },
     { "node", 0, "NAME", "in a cluster, the node to run on (default: the best)" },
@@ -120,6 +124,26 @@ static int read_labels(const struct args *args, json_t *labels, struct error *er
     return 0;
 }
 
+/* A rate that is not given is left to the daemon's settings. */
+static int read_rates(const struct args *args, json_t *own, struct error *err)
+{
+    static const char *const options[RATE_COUNT] = { [RATE_DISK_BYTES] = "disk-rate",
+                                                     [RATE_DISK_OPERATIONS] = "disk-iops",
+                                                     [RATE_NETWORK_BYTES] = "network-rate" };
+
+    for (enum rate rate = 0; rate < RATE_COUNT; rate++) {
+        const char *text = args_text(args, options[rate]);
+        int64_t value;
+
+        if (!text)
+            continue;
+        if (rate_parse(rate, text, &value, err) < 0)
+            return error_wrap(err, "--%s", options[rate]);
+        json_object_set_new(own, rate_name(rate), json_integer(value));
+    }
+    return 0;
+}
+
 json_t *creation_request(const struct args *args, bool ephemeral, struct error *err)
 {
     const char *from = args_text(args, "from");
@@ -129,7 +153,7 @@ json_t *creation_request(const struct args *args, bool ephemeral, struct error *
     AUTO_JSON *labels = json_object();
     int64_t ttl_ms = 0;
 
-    if (!own || args_duration(args, "ttl", &ttl_ms, err) < 0 ||
+    if (!own || args_duration(args, "ttl", &ttl_ms, err) < 0 || read_rates(args, own, err) < 0 ||
         read_labels(args, labels, err) < 0 || creation_copy(args, "copy-in", NULL, NULL, err) < 0 ||
         creation_copy(args, "copy-out", NULL, NULL, err) < 0)
         return NULL;

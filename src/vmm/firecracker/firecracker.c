@@ -1,6 +1,7 @@
 #include "vmm/firecracker/firecracker.h"
 
 #include "base/io.h"
+#include "vmm/firecracker/fc_api.h"
 #include "vmm/firecracker/fc_capture.h"
 #include "vmm/firecracker/fc_config.h"
 #include "vmm/firecracker/fc_host.h"
@@ -15,7 +16,7 @@
 #include <sys/pidfd.h>
 #include <sys/socket.h>
 
-enum { MAX_CPUS = 32, MAX_STALE_FRAMES = 65536 };
+enum { MAX_CPUS = 32, MAX_STALE_FRAMES = 65536, LEAST_BUCKET_BYTES = 1280 * 1024 };
 
 static void firecracker_release(struct vmm *vmm)
 {
@@ -91,6 +92,30 @@ static int firecracker_resume(struct vmm *vmm, GBytes *devices, struct error *er
                         : mapping_begin(vmm, err) < 0 || fc_config_load(vmm, err) < 0)
         return -1;
     return fc->has_devices ? fc_vsock_connect(vmm, err) : 0;
+}
+
+/* A bucket has a second's worth, or more if that is below `least`. A size of 0 removes it. */
+static json_t *bucket(const struct disk_rate *rate, int64_t least)
+{
+    int64_t seconds = rate->per_second ? (least + rate->per_second - 1) / rate->per_second : 0;
+
+    return json_pack("{s:I, s:I, s:I}", "size", (json_int_t)seconds * rate->per_second,
+                     "refill_time", (json_int_t)seconds * 1000, "one_time_burst",
+                     (json_int_t)rate->allowance);
+}
+
+/*
+ * A request that is larger than the bucket blocks the disk until it has been paid for, and no new
+ * limit ends that wait. So the bucket has room for the largest request of a Linux guest.
+ */
+static int firecracker_limit_disk(struct vmm *vmm, const struct disk_limit *limit,
+                                  struct error *err)
+{
+    return fc_api_do(vmm, "PATCH", "/drives/disk",
+                     json_pack("{s:s, s:{s:o, s:o}}", "drive_id", "disk", "rate_limiter",
+                               "bandwidth", bucket(&limit->bytes, LEAST_BUCKET_BYTES), "ops",
+                               bucket(&limit->operations, 1)),
+                     err);
 }
 
 static int firecracker_prepare_capture(struct vmm *vmm, struct error *err)
@@ -179,6 +204,7 @@ const struct vmm_ops firecracker_ops = {
                  .oldest = { 1, 16, 1 } },
     .needs_kvm = true,
     .needs_tap = true,
+    .saves_disk_limit = true,
     .max_cpus = MAX_CPUS,
     .modules = (const char *const[]){ "virtio_mmio", "vmw_vsock_virtio_transport", NULL },
     .disk_method = firecracker_disk_method,
@@ -186,6 +212,7 @@ const struct vmm_ops firecracker_ops = {
     .start = firecracker_start,
     .assign = firecracker_assign,
     .resume = firecracker_resume,
+    .limit_disk = firecracker_limit_disk,
     .prepare_capture = firecracker_prepare_capture,
     .capture = fc_capture,
     .halt = fc_capture_halt,

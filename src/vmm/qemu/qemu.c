@@ -18,6 +18,7 @@
 #define AGENT_SOCKET "agent.sock"
 #define FRAMES_SOCKET "frames.sock"
 #define CONSOLE_SOCKET "console.sock"
+#define DISK_PATH "/machine/peripheral/disk/virtio-backend"
 
 enum { LOAD_TIMEOUT_MS = 60000 };
 
@@ -238,6 +239,28 @@ static int qemu_resume(struct vmm *vmm, GBytes *devices, struct error *err)
     return event ? 0 : -1;
 }
 
+/*
+ * With its default length of one second, a burst rate is only the size of the bucket. QEMU refuses
+ * one that is below the rate.
+ */
+static json_int_t bucket_size(const struct disk_rate *rate)
+{
+    return rate->per_second && rate->allowance ? rate->per_second + rate->allowance : 0;
+}
+
+/* The limit belongs to the device, and so stays when the layers change. */
+static int qemu_limit_disk(struct vmm *vmm, const struct disk_limit *limit, struct error *err)
+{
+    return qmp_do(qemu_of(vmm)->qmp, "block_set_io_throttle",
+                  json_pack("{s:s, s:I, s:I, s:I, s:I, s:i, s:i, s:i, s:i}", "id", DISK_PATH, "bps",
+                            (json_int_t)limit->bytes.per_second, "bps_max",
+                            bucket_size(&limit->bytes), "iops",
+                            (json_int_t)limit->operations.per_second, "iops_max",
+                            bucket_size(&limit->operations), "bps_rd", 0, "bps_wr", 0, "iops_rd", 0,
+                            "iops_wr", 0),
+                  err);
+}
+
 static int qemu_prepare_capture(struct vmm *vmm, struct error *err)
 {
     return chain_compact(&qemu_of(vmm)->layers, qemu_of(vmm)->qmp, err);
@@ -397,6 +420,7 @@ const struct vmm_ops qemu_ops = {
     .start = qemu_start,
     .assign = qemu_assign,
     .resume = qemu_resume,
+    .limit_disk = qemu_limit_disk,
     .prepare_capture = qemu_prepare_capture,
     .capture = qemu_capture,
     .halt = qemu_halt,
