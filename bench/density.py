@@ -19,8 +19,9 @@ def sh(sandbox: str, script: str) -> str:
 
 
 def guest_use_mib(sandbox: str) -> float:
-    """What `free` shows as used, which leaves out the page cache."""
-    return float(sh(sandbox, "free -k").splitlines()[1].split()[2]) / 1024
+    """All that its kernel does not count as free, and so its page cache too."""
+    _, total, _, free, *_ = sh(sandbox, "free -k").splitlines()[1].split()
+    return (int(total) - int(free)) / 1024
 
 
 def measure_returned_memory() -> Iterator[Row]:

@@ -8,6 +8,7 @@
 #include "guest/agent/identity.h"
 #include "guest/agent/modules.h"
 #include "guest/agent/network.h"
+#include "guest/agent/pmem.h"
 #include "guest/agent/runtimes.h"
 #include "proto/protocol.h"
 
@@ -118,7 +119,8 @@ int boot_enter_root(struct error *err)
     char path[PATH_MAX];
 
     umask(022);
-    if (runtime < 0 || boot_await_file("/dev/vdb", NULL, path, sizeof(path), err) < 0)
+    if (runtime < 0 || boot_await_file(DISK_DEVICE, NULL, path, sizeof(path), err) < 0 ||
+        pmem_prepare(err) < 0)
         return -1;
 
     AUTO(closep) int disk = filesystems_switch_root(err);

@@ -31,6 +31,7 @@ static const struct rule {
     { "/dev/mem", GROUP_KMEM, 0640 },
     { "/dev/port", GROUP_KMEM, 0640 },
     { "/dev/vd*", GROUP_DISK, 0660 },
+    { "/dev/pmem*", GROUP_DISK, 0660 },
     { "/dev/loop*", GROUP_DISK, 0660 },
     { "/dev/dm-*", GROUP_DISK, 0660 },
     { "/dev/md[0-9]*", GROUP_DISK, 0660 },

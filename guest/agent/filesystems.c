@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "guest/agent/engine_storage.h"
+#include "guest/agent/pmem.h"
 #include "guest/agent/trim.h"
 
 #include <fcntl.h>
@@ -59,7 +60,9 @@ int filesystems_switch_root(struct error *err)
 {
     /* With noinit_itable, ext4 does not zero its inode tables, which would grow the sparse disk. */
     const struct mount_entry disks[] = {
-        { "/dev/vda", "/image", "squashfs", MS_RDONLY, NULL },
+        pmem_has_image()
+            ? (struct mount_entry){ PMEM_IMAGE_DEVICE, "/image", "erofs", MS_RDONLY, "dax=always" }
+            : (struct mount_entry){ IMAGE_DEVICE, "/image", "squashfs", MS_RDONLY, NULL },
         { DISK_DEVICE, "/disk", "ext4", MS_NOATIME,
           trim_disk_has_discard() ? "noinit_itable,discard" : "noinit_itable" },
     };

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 
+#define IMAGE_DEVICE "/dev/vda"
 #define DISK_NAME "vdb"
 #define DISK_DEVICE "/dev/" DISK_NAME
 

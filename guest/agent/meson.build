@@ -72,6 +72,7 @@ agent = executable(
   'oci_layer.c',
   'ops.c',
   'output.c',
+  'pmem.c',
   'reclaim.c',
   'runtimes.c',
   'server.c',

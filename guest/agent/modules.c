@@ -40,6 +40,12 @@ static int mount_overlay(int disk, const struct modules_folders *folders)
     return mount("overlay", folders->usual, "overlay", MS_NOATIME, options);
 }
 
+int modules_mount(void)
+{
+    folders_make(MODULES_DIR);
+    return mount(DEVICE, MODULES_DIR, "squashfs", MS_RDONLY | MS_NOSUID | MS_NODEV, NULL);
+}
+
 void modules_prepare(int disk)
 {
     const struct modules_folders folders = modules_folders();
@@ -47,9 +53,8 @@ void modules_prepare(int disk)
     /* A sandbox that began on virtual hardware 2 has no such disk. */
     if (access(DEVICE, F_OK) < 0)
         return;
-    folders_make(MODULES_DIR);
     folders_make(folders.usual);
-    if (mount(DEVICE, MODULES_DIR, "squashfs", MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) < 0 ||
+    if (modules_mount() < 0 ||
         io_write_text(AT_FDCWD, "/proc/sys/kernel/modprobe", RUNTIME_DIR "/modprobe") < 0 ||
         mount_overlay(disk, &folders) < 0)
         fprintf(stderr, "ramet: mount the kernel's modules: %s\n", strerror(errno));

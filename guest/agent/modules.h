@@ -9,6 +9,9 @@
 /* Where the agent reads them, whatever the workload does to /lib/modules. */
 #define MODULES_DIR RUNTIME_DIR "/modules"
 
+/* Mounts the modules on MODULES_DIR. Sets errno on failure. */
+int modules_mount(void);
+
 /* At boot, mounts the modules and makes the helper "modprobe" the kernel's loader. What the
  * workload adds to /lib/modules is kept on `disk`. */
 void modules_prepare(int disk);

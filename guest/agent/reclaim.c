@@ -7,11 +7,15 @@
 #include "guest/agent/modules.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/param.h>
 #include <unistd.h>
 
 enum {
     WORTHWHILE_BYTES = 32 * 1024 * 1024,
+    SMALLEST_ORDER = 5, /* a block has 2 to the power of this many pages */
+    USUAL_ORDER = 9,
+    MAX_BLOCKS = 16384,
     IDLE_MS = 60 * 1000,
     IDLE_CPU_PER_10000 = 500, /* of one vCPU */
 };
@@ -50,11 +54,23 @@ static bool drop_cache_if_cold(struct reclaim *reclaim, const uint64_t *sample)
     if (clock_monotonic_ms() - reclaim->idle_since_ms < IDLE_MS)
         return worthwhile;
 
-    /* Only free blocks of 2 MiB are reported, and compaction makes those. */
+    /* Only large free blocks are reported, and compaction makes those. */
     io_write_text(AT_FDCWD, "/proc/sys/vm/drop_caches", "3");
     io_write_text(AT_FDCWD, "/proc/sys/vm/compact_memory", "1");
     reclaim->shared_cache = unmapped_cache();
     return false;
+}
+
+/* Each reported block can be a mapping in the VMM, so a large guest reports only large ones. */
+static void choose_block_size(void)
+{
+    int order = SMALLEST_ORDER;
+    char text[16];
+
+    while (order < USUAL_ORDER && sysconf(_SC_PHYS_PAGES) >> order > MAX_BLOCKS)
+        order++;
+    snprintf(text, sizeof(text), "%d", order);
+    io_write_text(AT_FDCWD, "/sys/module/page_reporting/parameters/page_reporting_order", text);
 }
 
 /*
@@ -69,6 +85,7 @@ static void start_reporting(struct reclaim *reclaim)
             WORTHWHILE_BYTES)
         return;
     reclaim->reporting = true;
+    choose_block_size();
     modules_load_by_name("virtio_balloon");
 }
 

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "store/collect.h"
 #include "store/downloads.h"
+#include "store/layered.h"
 
 #include <fcntl.h>
 #include <sys/statvfs.h>
@@ -42,6 +43,51 @@ static void list_unnamed(struct artifacts *artifacts, int dir, enum catalog_tabl
         g_hash_table_remove_all(unnamed);
 }
 
+/* Adds to `layers` the layer files of each image in the home. A damaged image keeps none. */
+static int list_layer_files(const struct home *home, GHashTable *layers, struct error *err)
+{
+    g_autoptr(GPtrArray) names = dir_list(home->images, err);
+
+    for (guint i = 0; names && i < names->len; i++) {
+        AUTO(closep) int fd = file_open(home->images, names->pdata[i], err);
+        AUTO(layered_table_clear) struct layered_table table = { 0 };
+
+        if ((fd < 0 || layered_table_read(fd, &table, err) < 0) && err->errnum)
+            return -1;
+        for (guint j = 0; j < layered_table_count(&table); j++)
+            g_hash_table_add(layers, g_strdup(layered_table_layer(&table, j)));
+    }
+    return names ? 0 : -1;
+}
+
+/*
+ * Removes the files in `unused` that are no layer of an image in the home, and takes them out of
+ * `unused`. Returns whether there were any. An image may stay for a pin, so its layers go only
+ * after it has gone.
+ */
+static bool remove_files(const struct home *home, struct pin_watch *watch, GHashTable *unused)
+{
+    g_autoptr(GHashTable) layers = digest_set_new();
+    guint before = g_hash_table_size(unused);
+    struct error err;
+    GHashTableIter each;
+    void *digest;
+    void *dir;
+
+    if (before > 0 && list_layer_files(home, layers, &err) < 0) {
+        log_warn("%s", err.message);
+        return false;
+    }
+    for (g_hash_table_iter_init(&each, unused); g_hash_table_iter_next(&each, &digest, &dir);) {
+        if (g_hash_table_contains(layers, digest))
+            continue;
+        if (pin_watch_remove(watch, GPOINTER_TO_INT(dir), digest, &err) < 0)
+            log_warn("%s", err.message);
+        g_hash_table_iter_remove(&each);
+    }
+    return g_hash_table_size(unused) < before;
+}
+
 /* Removes the files of kernels and images that nothing uses. `kept` is a set to keep, or NULL. */
 static void sweep_files(struct artifacts *artifacts, struct pin_watch *watch, GHashTable *kept)
 {
@@ -49,7 +95,6 @@ static void sweep_files(struct artifacts *artifacts, struct pin_watch *watch, GH
     struct error err;
     GHashTableIter each;
     void *digest;
-    void *dir;
 
     list_unnamed(artifacts, artifacts->home->images, CATALOG_IMAGES, unused);
     list_unnamed(artifacts, artifacts->home->kernels, CATALOG_KERNELS, unused);
@@ -72,10 +117,12 @@ static void sweep_files(struct artifacts *artifacts, struct pin_watch *watch, GH
         spare_file(unused, json_get_text(summary, "kernel_digest"));
         spare_file(unused, json_get_text(summary, "modules_digest"));
     }
-    for (g_hash_table_iter_init(&each, unused); g_hash_table_iter_next(&each, &digest, &dir);)
-        if (!(kept && g_hash_table_contains(kept, digest)) &&
-            pin_watch_remove(watch, GPOINTER_TO_INT(dir), digest, &err) < 0)
-            log_warn("%s", err.message);
+    for (g_hash_table_iter_init(&each, unused);
+         kept && g_hash_table_iter_next(&each, &digest, NULL);)
+        if (g_hash_table_contains(kept, digest))
+            g_hash_table_iter_remove(&each);
+    if (remove_files(artifacts->home, watch, unused))
+        remove_files(artifacts->home, watch, unused);
 }
 
 void gc_sweep_files(struct artifacts *artifacts)

@@ -11,7 +11,6 @@
 #include "image/oci/registry.h"
 #include "store/downloads.h"
 
-#define PACKED "image.squashfs"
 #define BUILT "Dockerfile" /* the source of each image that a build has made */
 
 struct import {
@@ -42,17 +41,17 @@ static void import_clear(struct import *import)
     g_free(import->name);
 }
 
-/* Returns the row of the newest image whose `column` has this value and whose file is undamaged. */
-static json_t *find_by(struct artifacts *artifacts, const char *column, const char *value)
+/* Returns the row of the newest image from this source whose files are undamaged. */
+static json_t *find_earlier(struct artifacts *artifacts, const char *source)
 {
     struct error ignored;
-    AUTO_JSON *rows = value ? catalog_list(artifacts->catalog, CATALOG_IMAGES, &ignored) : NULL;
+    AUTO_JSON *rows = source ? catalog_list(artifacts->catalog, CATALOG_IMAGES, &ignored) : NULL;
     json_t *newest = NULL;
     json_t *row;
     size_t i;
 
     json_array_foreach (rows, i, row)
-        if (g_strcmp0(json_get_text(row, column), value) == 0 &&
+        if (g_strcmp0(json_get_text(row, "source"), source) == 0 &&
             (!newest || json_get_int(row, "added_ms") > json_get_int(newest, "added_ms")) &&
             images_is_whole(artifacts, row))
             newest = row;
@@ -176,40 +175,43 @@ static int open_local(struct import *import, struct error *err)
     return request->name ? 0 : choose_name(import, suggest_name(import), err);
 }
 
-/* If an earlier import had the same OCI manifest, adds its file to `row` and returns true. */
-static bool reuse(const struct import *import, json_t *row)
+/* Maps the digests of the container layers that earlier imports have stored to their files. */
+static json_t *known_layers(struct artifacts *artifacts)
 {
-    AUTO_JSON *same = find_by(import->artifacts, "source_digest", import->recipe.identity);
+    struct error ignored;
+    AUTO_JSON *rows = catalog_list(artifacts->catalog, CATALOG_IMAGES, &ignored);
+    json_t *known = json_object();
+    json_t *row;
+    size_t i;
 
-    json_object_update_new(row, json_pack("{s:O*, s:O*}", "digest", json_object_get(same, "digest"),
-                                          "size", json_object_get(same, "size")));
-    return same;
+    json_array_foreach (rows, i, row)
+        json_object_update(known, json_object_get(row, "layers"));
+    return known;
 }
 
 static json_t *store(struct import *import, struct error *err)
 {
     struct artifacts *artifacts = import->artifacts;
     AUTO_JSON *row = source_defaults(import->recipe.config, err);
+    AUTO_JSON *known = known_layers(artifacts);
+    struct digest head;
 
-    if (!row)
+    STORE_SCOPE(artifacts->store);
+    json_t *layers = row ? assemble_image(import->source, import->recipe.layers, known,
+                                          json_get_text(row, "cwd"), &import->budget,
+                                          import->progress, &head, err)
+                         : NULL;
+    if (!layers)
         return NULL;
-    json_object_update_new(row, json_pack("{s:s, s:s?, s:s?, s:O*}", "name", import->name, "source",
-                                          import->origin, "source_digest", import->recipe.identity,
-                                          "build", import->request->build));
-
-    bool reused = reuse(import, row);
-    if (reused)
-        progress_report(import->progress, "its layers are here already");
-    else if (assemble_image(import->source, import->recipe.layers, json_get_text(row, "cwd"),
-                            PACKED, &import->budget, import->progress, err) < 0 ||
-             images_measure(import->work.fd, PACKED, row, err) < 0)
-        return NULL;
+    json_object_update_new(row, json_pack("{s:s, s:s?, s:s?, s:O*, s:s, s:o}", "name", import->name,
+                                          "source", import->origin, "source_digest",
+                                          import->recipe.identity, "build", import->request->build,
+                                          "digest", head.hex, "layers", layers));
 
     LOCKED(&artifacts->files_lock);
     g_mutex_lock(&artifacts->names_lock);
-    int result = check_name(import, err) < 0
-                     ? -1
-                     : images_put(artifacts, reused ? -1 : import->work.fd, PACKED, row, err);
+    int result =
+        check_name(import, err) < 0 ? -1 : images_put(artifacts, import->work.fd, row, err);
     g_mutex_unlock(&artifacts->names_lock);
     gc_sweep_files(artifacts);
     return result < 0 ? NULL : images_describe(row);
@@ -226,9 +228,8 @@ static json_t *run(struct import *import, struct error *err)
         import->origin = reference_text(&import->reference);
     }
 
-    AUTO_JSON *earlier = request->only_for_use && !request->refresh
-                             ? find_by(artifacts, "source", import->origin)
-                             : NULL;
+    AUTO_JSON *earlier =
+        request->only_for_use && !request->refresh ? find_earlier(artifacts, import->origin) : NULL;
     if (earlier)
         return images_describe(earlier);
     if (scratch_create(&import->work, artifacts->home->scratch, err) < 0 ||

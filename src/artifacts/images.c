@@ -23,11 +23,11 @@ json_t *images_find(struct artifacts *artifacts, const char *name, struct error 
 bool images_is_whole(struct artifacts *artifacts, const json_t *row)
 {
     struct error ignored;
-    AUTO(closep)
-    int fd =
-        disks_open(artifacts->store, DISK_IMAGE, json_get_text(row, "digest"), false, &ignored);
+    AUTO(image_files_unrefp)
+    struct image_files *files =
+        image_files_open(artifacts->store, json_get_text(row, "digest"), false, &ignored);
 
-    return fd >= 0;
+    return files;
 }
 
 json_t *images_describe(const json_t *row)
@@ -57,27 +57,19 @@ json_t *images_list(struct artifacts *artifacts, struct error *err)
     return images;
 }
 
-int images_measure(int dir, const char *file, json_t *row, struct error *err)
+int images_put(struct artifacts *artifacts, int dir, json_t *row, struct error *err)
 {
-    struct digest digest;
-    int64_t size = disks_finish_image(dir, file, &digest, err);
+    AUTO(image_files_unrefp)
+    struct image_files *files =
+        disks_keep_images(artifacts->store, dir, err) < 0
+            ? NULL
+            : image_files_open(artifacts->store, json_get_text(row, "digest"), false, err);
 
-    if (size < 0)
+    if (!files)
         return -1;
-    return json_object_update_new(
-        row, json_pack("{s:s, s:I}", "digest", digest.hex, "size", (json_int_t)size));
-}
-
-int images_put(struct artifacts *artifacts, int dir, const char *file, json_t *row,
-               struct error *err)
-{
-    const char *digest = json_get_text(row, "digest");
-    int images = artifacts->home->images;
-
-    if (dir < 0 ? faccessat(images, digest, F_OK, 0) < 0
-                : renameat(dir, file, images, digest) < 0 || fsync(images) < 0)
-        return error_sys(err, errno, "store the image");
-    json_object_set_new(row, "added_ms", json_integer(clock_wall_ms()));
+    json_object_update_new(
+        row, json_pack("{s:I, s:I, s:I}", "size", (json_int_t)files->stored_bytes, "device_bytes",
+                       (json_int_t)files->device_bytes, "added_ms", (json_int_t)clock_wall_ms()));
     artifacts->store->has_garbage = true; /* the boot snapshots of a replaced image */
     return catalog_put(artifacts->catalog, CATALOG_IMAGES, row, true, err);
 }
@@ -90,13 +82,15 @@ static int add_debian_image(struct artifacts *artifacts, int cache, const char *
     AUTO_JSON *row =
         json_pack("{s:s, s:s, s:s, s:{}, s:{s:s, s:s}}", "name", name, "user", "user", "cwd",
                   "/home/user", "config", "env", "PATH", BASE_PATH, "LANG", "C.UTF-8");
+    struct digest digest;
 
     /* A copy, so that nothing done to the cache can reach this home's guests. */
     if (source < 0 || scratch_create(&folder, artifacts->home->scratch, err) < 0 ||
         file_copy(source, folder.fd, DEBIAN_IMAGE, err) < 0 ||
-        images_measure(folder.fd, DEBIAN_IMAGE, row, err) < 0)
+        disks_finish_image(folder.fd, DEBIAN_IMAGE, &digest, err) < 0)
         return -1;
-    return images_put(artifacts, folder.fd, DEBIAN_IMAGE, row, err);
+    json_object_set_new(row, "digest", json_string(digest.hex));
+    return images_put(artifacts, folder.fd, row, err);
 }
 
 int images_setup(struct artifacts *artifacts, bool refresh, const struct progress *progress,
@@ -153,15 +147,11 @@ int images_setup_variant(struct artifacts *artifacts, const char *name,
 int images_export(struct artifacts *artifacts, struct export export, struct error *err)
 {
     STORE_SCOPE(artifacts->store);
-    AUTO(closep)
-    int squashfs =
-        disks_open(artifacts->store, DISK_IMAGE, json_get_text(export.row, "digest"), false, err);
+    AUTO(image_files_unrefp)
+    struct image_files *files =
+        image_files_open(artifacts->store, json_get_text(export.row, "digest"), false, err);
 
-    /* The image's files are compressed to about a third at most. */
-    if (squashfs < 0 ||
-        store_check_free(artifacts->store, 3 * (uint64_t)lseek(squashfs, 0, SEEK_END), err) < 0)
-        return -1;
-    export.squashfs = squashfs;
-    export.scratch = artifacts->home->scratch;
-    return export_archive(&export, err);
+    export.image = files;
+    export.store = artifacts->store;
+    return files ? export_archive(&export, err) : -1;
 }

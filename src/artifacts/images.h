@@ -20,22 +20,18 @@ int images_setup_variant(struct artifacts *artifacts, const char *name,
 /* Returns an image's row in the catalog, if its file is in place. */
 json_t *images_find(struct artifacts *artifacts, const char *name, struct error *err);
 
-/* Whether the file of the image with this row is undamaged. */
+/* Whether the files of the image with this row are undamaged. */
 bool images_is_whole(struct artifacts *artifacts, const json_t *row);
 
 /* Images are described as `ramet image ls --json` prints them. */
 json_t *images_describe(const json_t *row);
 json_t *images_list(struct artifacts *artifacts, struct error *err);
 
-/* Syncs an image's file, and adds the file's digest and size to `row`. */
-int images_measure(int dir, const char *file, json_t *row, struct error *err);
-
 /*
- * Moves `file`, which images_measure has measured, from `dir` into the home, and stores `row`. With
- * `dir` -1, the file must be in the home already. The caller holds `files_lock`.
+ * Moves the image's new files from `dir` into the home, as disks_keep_images does, and stores `row`
+ * with the image's sizes. The caller holds `files_lock`.
  */
-int images_put(struct artifacts *artifacts, int dir, const char *file, json_t *row,
-               struct error *err);
+int images_put(struct artifacts *artifacts, int dir, json_t *row, struct error *err);
 
-/* As export_archive, for the image of `export.row`. Sets the two descriptors itself. */
+/* As export_archive, for the image of `export.row`. Sets `image` and `store` itself. */
 int images_export(struct artifacts *artifacts, struct export export, struct error *err);

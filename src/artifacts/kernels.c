@@ -33,15 +33,14 @@ json_t *kernels_find(struct artifacts *artifacts, const char *name, struct error
 static int store_modules(struct artifacts *artifacts, int kernel, json_t *row, struct error *err)
 {
     AUTO(scratch_discard) struct scratch work = SCRATCH_NONE;
-    int images = artifacts->home->images;
     struct digest digest;
 
     if (scratch_create(&work, artifacts->home->scratch, err) < 0 ||
         modules_pack(kernel, work.fd, err) < 0 ||
         disks_finish_image(work.fd, MODULES_IMAGE, &digest, err) < 0)
         return error_wrap(err, "pack the modules of kernel %s", json_get_text(row, "name"));
-    if (renameat(work.fd, MODULES_IMAGE, images, digest.hex) < 0 || fsync(images) < 0)
-        return error_sys(err, errno, "store the kernel's modules");
+    if (disks_keep_images(artifacts->store, work.fd, err) < 0)
+        return -1;
     return json_object_set_new(row, "modules_digest", json_string(digest.hex));
 }
 

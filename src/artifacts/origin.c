@@ -111,7 +111,8 @@ static int resolve_snapshot(struct artifacts *artifacts, struct spec_request req
         return -1;
 
     AUTO_JSON *image =
-        json_pack("{s:s, s:s, s:s?, s:s?, s:O, s:O*, s:b}", "name", saved.image, "digest",
+        json_pack("{s:O*, s:s, s:s, s:s?, s:s?, s:O, s:O*, s:b}", "device_bytes",
+                  json_object_get(saved.document, "image_bytes"), "name", saved.image, "digest",
                   saved.image_digest, "user", saved.user, "cwd", saved.cwd, "env", saved.env,
                   "config", saved.image_config, "personal_cwd", saved.personal_cwd);
     if (!request.init && !request.no_init)
@@ -233,8 +234,8 @@ static int check_bootable(struct artifacts *artifacts, const struct origin *orig
         snapshot_io_check_disk(artifacts->store, origin->manifest, false, err) < 0)
         return refuse_snapshot(artifacts, origin, err);
 
-    AUTO(boot_close_images) struct vm_site images;
-    return boot_open_images(artifacts->store, &origin->spec, &images, err);
+    AUTO(site_close_images) struct vm_site images;
+    return site_open_images(artifacts->store, &origin->spec, &images, err);
 }
 
 struct capture *origin_begin_capture(struct artifacts *artifacts, const struct origin *origin,

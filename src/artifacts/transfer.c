@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "image/unpack.h"
 #include "store/disks.h"
+#include "store/layered.h"
 #include "store/objects.h"
 #include "vm/snapshot_io.h"
 
@@ -76,6 +77,26 @@ static int add_disk(struct archive *archive, struct store *store, enum disk_kind
     return 0;
 }
 
+/* The head comes first, since it tells an import which layer files to expect. */
+static int add_image(struct archive *archive, struct store *store, const char *digest,
+                     struct error *err)
+{
+    AUTO(image_files_unrefp)
+    struct image_files *files = image_files_open(store, digest, false, err);
+    g_autoptr(GHashTable) added = digest_set_new();
+
+    if (!files || add_disk(archive, store, DISK_IMAGE, digest, err) < 0)
+        return -1;
+    for (guint i = 0; i < layered_table_count(&files->table); i++) {
+        const char *layer = layered_table_layer(&files->table, i);
+
+        if (g_hash_table_add(added, g_strdup(layer)) &&
+            add_disk(archive, store, DISK_IMAGE, layer, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 static int add_parts(struct archive *archive, struct store *store, const struct manifest *manifest,
                      struct error *err)
 {
@@ -89,7 +110,7 @@ static int add_parts(struct archive *archive, struct store *store, const struct 
     if (manifest_list_objects(store, manifest, objects, err) < 0 ||
         add_bytes(archive, "manifests/", digest_of(text, strlen(text)).hex, text, strlen(text),
                   err) < 0 ||
-        add_disk(archive, store, DISK_IMAGE, manifest->image.hex, err) < 0 ||
+        add_image(archive, store, manifest->image.hex, err) < 0 ||
         (manifest_needs_modules(manifest) &&
          add_disk(archive, store, DISK_IMAGE, manifest->modules.hex, err) < 0))
         return -1;
@@ -137,6 +158,7 @@ struct import {
     struct manifest *manifest;
     struct spec spec;
     GHashTable *layers; /* the digests of the layers that the manifest names */
+    GHashTable *images; /* those of the files of images that may come */
     uint64_t added;
 };
 
@@ -148,6 +170,7 @@ static void import_clear(struct import *import)
     g_clear_pointer(&import->manifest, manifest_free);
     spec_clear(&import->spec);
     g_hash_table_unref(import->layers);
+    g_hash_table_unref(import->images);
 }
 
 static int expect_digest(const char *name, struct digest found, struct error *err)
@@ -200,6 +223,9 @@ static int read_manifest(struct import *import, const char *digest, struct error
     if (!import->manifest || spec_load(import->manifest->spec, &import->spec, err) < 0)
         return -1;
     manifest_list_layers(import->manifest, import->layers);
+    g_hash_table_add(import->images, g_strdup(import->spec.image_digest));
+    if (import->spec.modules_digest)
+        g_hash_table_add(import->images, g_strdup(import->spec.modules_digest));
     return manifest_has_memory(import->manifest) ? check_kernel(import, err) : 0;
 }
 
@@ -236,10 +262,17 @@ static int read_file(struct import *import, struct archive_entry *entry, const c
 static int read_image(struct import *import, struct archive_entry *entry, const char *digest,
                       struct error *err)
 {
-    AUTO(closep) int fd = read_file(import, entry, digest, IMAGE_MAX_BYTES, err);
+    AUTO(closep) int fd = read_file(import, entry, "image", IMAGE_MAX_BYTES, err);
+    AUTO(layered_table_clear) struct layered_table table = { 0 };
     struct digest found;
 
-    return fd < 0 || digest_file(fd, &found, err) < 0 ? -1 : expect_digest(digest, found, err);
+    if (fd < 0 || disks_finish_image(import->folder.fd, "image", &found, err) < 0 ||
+        expect_digest(digest, found, err) < 0 ||
+        (strcmp(digest, import->spec.image_digest) == 0 && layered_table_read(fd, &table, err) < 0))
+        return -1;
+    for (guint i = 0; i < layered_table_count(&table); i++)
+        g_hash_table_add(import->images, g_strdup(layered_table_layer(&table, i)));
+    return 0;
 }
 
 static int read_layer(struct import *import, struct archive_entry *entry, const char *digest,
@@ -277,8 +310,7 @@ static int read_entry(struct import *import, struct archive_entry *entry, const 
             return read_object(import, digest, err);
         if (g_str_has_prefix(path, "layers/") && g_hash_table_contains(import->layers, digest))
             return read_layer(import, entry, digest, err);
-        if (g_str_has_prefix(path, "images/") && (!g_strcmp0(digest, import->spec.image_digest) ||
-                                                  !g_strcmp0(digest, import->spec.modules_digest)))
+        if (g_str_has_prefix(path, "images/") && g_hash_table_contains(import->images, digest))
             return read_image(import, entry, digest, err);
     }
     return error_set(err, ERROR_INVALID, "it has no place in a snapshot's archive");
@@ -307,23 +339,6 @@ static int read_all(struct import *import, struct snapshot_request *request, str
     return import->manifest ? 0 : error_set(err, ERROR_INVALID, "it is empty");
 }
 
-/* Moves an image from the archive into the home, unless the home has it. `image` may be NULL. */
-static int keep_image(const struct import *import, const char *image, struct error *err)
-{
-    int images = import->artifacts->home->images;
-
-    if (!image || faccessat(import->folder.fd, image, F_OK, 0) < 0)
-        return 0;
-
-    AUTO(closep) int present = disks_open(import->artifacts->store, DISK_IMAGE, image, false, err);
-    AUTO(closep) int fd = present < 0 ? file_open(import->folder.fd, image, err) : -1;
-    if (fd < 0)
-        return present < 0 ? -1 : 0;
-    if (fsync(fd) < 0 || renameat(import->folder.fd, image, images, image) < 0 || fsync(images) < 0)
-        return error_sys(err, errno, "store the image");
-    return 0;
-}
-
 /* An archive may leave out objects that the store has, and only a pin keeps those. */
 static int pin_parts(const struct import *import, struct error *err)
 {
@@ -349,7 +364,8 @@ static json_t *import_archive(struct artifacts *artifacts, int in, struct snapsh
                              .archive = unpack_reader_new(),
                              .folder = SCRATCH_NONE,
                              .objects = object_writer_new(artifacts->store),
-                             .layers = digest_set_new() };
+                             .layers = digest_set_new(),
+                             .images = digest_set_new() };
 
     archive_read_support_format_tar(import.archive);
     if (archive_read_open_fd(import.archive, in, BLOCK_BYTES) != ARCHIVE_OK) {
@@ -362,8 +378,8 @@ static json_t *import_archive(struct artifacts *artifacts, int in, struct snapsh
         return NULL;
 
     g_autofree char *name = g_strdup(request.name);
-    if (keep_image(&import, import.spec.image_digest, err) < 0 ||
-        keep_image(&import, import.spec.modules_digest, err) < 0 || pin_parts(&import, err) < 0 ||
+    if (disks_keep_images(artifacts->store, import.folder.fd, err) < 0 ||
+        pin_parts(&import, err) < 0 ||
         snapshot_io_check_disk(artifacts->store, import.manifest, false, err) < 0 ||
         snapshot_io_check_memory(artifacts->store, import.manifest, err) < 0)
         return NULL;

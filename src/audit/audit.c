@@ -63,14 +63,14 @@ static void sample_control(const struct round *round, struct sample *sample)
     struct capture *capture = round->fork.capture;
     struct error *err = &sample->failure;
     struct artifacts *artifacts = round->supervisor->artifacts;
-    AUTO(boot_close_images) struct vm_site site = { .alarm = -1 };
+    AUTO(site_close_images) struct vm_site site = { .alarm = -1 };
     AUTO(scratch_discard) struct scratch folder = SCRATCH_NONE;
     AUTO(vm_destroy) struct vm vm = { 0 };
     struct wait wait = wait_for_ms(PROBE_TIMEOUT_MS);
     struct greeting greeting;
 
     sample->failed = true;
-    if (boot_open_images(artifacts->store, &round->parent->record.spec, &site, err) < 0 ||
+    if (site_open_images(artifacts->store, &round->parent->record.spec, &site, err) < 0 ||
         scratch_create(&folder, artifacts->home->scratch, err) < 0)
         return;
 

@@ -83,6 +83,28 @@ static int add_kernel(json_t *index, int kernels, const char *digest, struct err
     return names ? add_file(index, KERNEL_ELF, file_open(dir, KERNEL_ELF, err), err) : -1;
 }
 
+int blob_read_table(struct cluster *cluster, const char *digest, struct layered_table *out,
+                    struct error *err)
+{
+    AUTO(closep) int fd = disks_open(cluster->artifacts->store, DISK_IMAGE, digest, false, err);
+
+    return fd < 0 ? -1 : layered_table_read(fd, out, err);
+}
+
+/* A collection in the bucket learns from this list what the head keeps. */
+static int add_layer_files(struct cluster *cluster, json_t *index, const char *digest,
+                           struct error *err)
+{
+    AUTO(layered_table_clear) struct layered_table table = { 0 };
+    AUTO_JSON *layers = json_array();
+
+    if (blob_read_table(cluster, digest, &table, err) < 0)
+        return -1;
+    for (guint i = 0; i < layered_table_count(&table); i++)
+        json_array_append_new(layers, json_pack("{s:s}", "digest", layered_table_layer(&table, i)));
+    return table.layers ? json_object_set(index, "layers", layers) : 0;
+}
+
 json_t *blob_make_index(struct cluster *cluster, enum stored_kind kind, const char *digest,
                         struct error *err)
 {
@@ -95,7 +117,9 @@ json_t *blob_make_index(struct cluster *cluster, enum stored_kind kind, const ch
                                            digest, false, err),
                                 err);
 
-    return result < 0 ? NULL : TAKE(index);
+    if (result < 0 || (kind == STORED_IMAGE && add_layer_files(cluster, index, digest, err) < 0))
+        return NULL;
+    return TAKE(index);
 }
 
 GBytes *blob_read_block(struct cluster *cluster, enum stored_kind kind, const char *digest,

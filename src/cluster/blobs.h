@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cluster/context.h"
+#include "store/layered.h"
 
 /* Builds an index, without a map, from the local copy of a blob. A disk is checked first. */
 json_t *blob_make_index(struct cluster *cluster, enum stored_kind kind, const char *digest,
@@ -19,3 +20,7 @@ GBytes *blob_read_block(struct cluster *cluster, enum stored_kind kind, const ch
 /* Downloads a blob, and creates or replaces its local copy. */
 int blob_fetch(struct cluster *cluster, enum stored_kind kind, const char *digest,
                struct error *err);
+
+/* As layered_table_read, for the image with this digest. */
+int blob_read_table(struct cluster *cluster, const char *digest, struct layered_table *out,
+                    struct error *err);

@@ -164,6 +164,7 @@ static int follow_map(struct sweep *sweep, const char *folder, const struct s3_e
         return unless_missing(err) < 0 ? refuse(path, err) : 0;
     mark_each(sweep, json_object_get(record, "packs"), "name");
     mark_each(sweep, json_object_get(record, "blocks"), "digest");
+    mark_each(sweep, json_object_get(record, "layers"), "digest");
     g_hash_table_insert(sweep->versions, TAKE(path), g_strdup(entry->version));
     return 0;
 }
@@ -214,6 +215,9 @@ static int mark_new_roots(struct sweep *sweep, struct error *err)
                 return -1;
         sweep->read_up_to[i] = range.revision;
     }
+    /* The first pass over the images marks the layer files, and the second marks their packs. */
+    if (follow_maps(sweep, store_folder_name(STORED_IMAGE), err) < 0)
+        return -1;
     for (enum stored_kind kind = STORED_KERNEL; kind <= STORED_LAYER; kind++)
         if (follow_maps(sweep, store_folder_name(kind), err) < 0)
             return -1;

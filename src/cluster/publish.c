@@ -107,6 +107,25 @@ static int publish_blob(struct cluster *cluster, enum stored_kind kind, const ch
     return 0;
 }
 
+/* The head is pinned. Its layer files go first, so that no node finds a head without them. */
+static int publish_image(struct cluster *cluster, const char *digest, struct error *err)
+{
+    AUTO(layered_table_clear) struct layered_table table = { 0 };
+
+    if (pin_has_seen(cluster, digest))
+        return 0;
+    if (blob_read_table(cluster, digest, &table, err) < 0)
+        return -1;
+    for (guint i = 0; i < layered_table_count(&table); i++)
+        pin_note(STORED_IMAGE, layered_table_layer(&table, i));
+    if (pin_take(cluster, err) < 0)
+        return -1;
+    for (guint i = 0; i < layered_table_count(&table); i++)
+        if (publish_blob(cluster, STORED_IMAGE, layered_table_layer(&table, i), err) < 0)
+            return -1;
+    return publish_blob(cluster, STORED_IMAGE, digest, err);
+}
+
 static GBytes *read_object(const struct upload_item *item, const void *data, struct error *err)
 {
     const struct cluster *cluster = data;
@@ -201,8 +220,7 @@ static int publish_manifest(struct cluster *cluster, const char *id, struct erro
         pin_note(STORED_IMAGE, manifest->modules.hex);
     for (size_t i = 0; i < manifest->layer_count; i++)
         pin_note(STORED_LAYER, manifest->layers[i].hex);
-    if (pin_take(cluster, err) < 0 ||
-        publish_blob(cluster, STORED_IMAGE, manifest->image.hex, err) < 0 ||
+    if (pin_take(cluster, err) < 0 || publish_image(cluster, manifest->image.hex, err) < 0 ||
         (manifest_needs_modules(manifest) &&
          publish_blob(cluster, STORED_IMAGE, manifest->modules.hex, err) < 0))
         return -1;
@@ -222,6 +240,8 @@ int publish(struct cluster *cluster, enum stored_kind kind, const char *digest, 
     pin_note(kind, digest);
     if (pin_take(cluster, err) < 0)
         return -1;
+    if (kind == STORED_IMAGE)
+        return publish_image(cluster, digest, err);
     if (kind != STORED_MANIFEST)
         return publish_blob(cluster, kind, digest, err);
     return pin_has_seen(cluster, digest) ? 0 : publish_manifest(cluster, digest, err);

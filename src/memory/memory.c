@@ -292,10 +292,10 @@ int memory_image_write(struct memory_image *image, uint64_t offset, const void *
     return 0;
 }
 
-bool memory_image_zero(struct memory_image *image, const struct memory_image *base, uint64_t offset,
-                       uint64_t size)
+uint64_t memory_image_zero(struct memory_image *image, const struct memory_image *base,
+                           uint64_t offset, uint64_t size)
 {
-    unsigned any = 0;
+    uint64_t count = 0;
 
     for (uint64_t at = offset, end; at < offset + size; at = end) {
         end = MIN(at - at % WINDOW + WINDOW, offset + size);
@@ -303,9 +303,9 @@ bool memory_image_zero(struct memory_image *image, const struct memory_image *ba
         unsigned pages = window_at(base, at)->used & (2U * bit_at(end - PAGE) - bit_at(at));
         window_at(image, at)->set |= (uint16_t)pages;
         window_at(image, at)->used &= (uint16_t)~pages;
-        any |= pages;
+        count += (uint64_t)__builtin_popcount(pages);
     }
-    return any;
+    return count * PAGE;
 }
 
 /* Adjacent pages of one file, collected so that a single call can copy them. */

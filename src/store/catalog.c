@@ -47,7 +47,9 @@ static const char schema_6[] =
 
 static const char schema_7[] = "ALTER TABLE kernels ADD COLUMN modules_digest TEXT;"
                                "ALTER TABLE images ADD COLUMN config " JSON_COLUMN ";"
-                               "ALTER TABLE images ADD COLUMN build " JSON_COLUMN ";";
+                               "ALTER TABLE images ADD COLUMN build " JSON_COLUMN ";"
+                               "ALTER TABLE images ADD COLUMN layers " JSON_COLUMN ";"
+                               "ALTER TABLE images ADD COLUMN device_bytes INTEGER;";
 
 /* Each migration leads to `format` from the one before. Never edit a released one: append. */
 static const struct migration {

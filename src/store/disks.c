@@ -106,16 +106,48 @@ void disks_check_ahead(struct store *store, const struct disk *disks, size_t cou
                  &(struct checks){ store, unchecked });
 }
 
-int64_t disks_finish_image(int dir, const char *file, struct digest *digest, struct error *err)
+int disks_finish_image(int dir, const char *file, struct digest *digest, struct error *err)
 {
     AUTO(closep) int fd = file_open(dir, file, err);
-    struct stat status;
 
-    if (fd < 0 || digest_file(fd, digest, err) < 0)
+    if (fd < 0 || digest_file(fd, digest, err) < 0 || file_protect(fd, err) < 0)
         return -1;
-    if (fchmod(fd, 0600) < 0 || fstat(fd, &status) < 0 || fsync(fd) < 0)
+    if (fsync(fd) < 0 || renameat(dir, file, dir, digest->hex) < 0)
         return error_sys(err, errno, "write the image");
-    return status.st_size;
+    return 0;
+}
+
+/* A file that is there stays, so that new VMs share its pages with those that have it open. */
+static int keep_image(struct store *store, int dir, const char *digest, struct error *err)
+{
+    g_autofree char *path = path_of(DISK_IMAGE, digest);
+
+    store_pin(digest);
+    AUTO(closep) int present = open_cached(store, DISK_IMAGE, digest, false, err);
+    if (present >= 0)
+        return 0;
+
+    AUTO(closep) int fd = file_open(dir, digest, err);
+    if (fd < 0)
+        return -1;
+    if (renameat(dir, digest, store->home->images, digest) < 0)
+        return error_sys(err, errno, "store the image");
+
+    const struct file_identity identity = file_identity_at(fd, "");
+    set_checked(store, path, &identity);
+    return 0;
+}
+
+int disks_keep_images(struct store *store, int dir, struct error *err)
+{
+    g_autoptr(GPtrArray) names = dir_list(dir, err);
+
+    if (!names)
+        return -1;
+    for (guint i = 0; i < names->len; i++)
+        if (digest_is_valid(names->pdata[i]) && keep_image(store, dir, names->pdata[i], err) < 0)
+            return -1;
+    return fsync(store->home->images) < 0 ? error_sys(err, errno, "store the image") : 0;
 }
 
 static bool has_layer(struct store *store, const struct digest *digest)

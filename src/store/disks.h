@@ -22,8 +22,12 @@ struct disk {
 /* Hashes several files at once, so that disks_open need not. That call reports any damage. */
 void disks_check_ahead(struct store *store, const struct disk *disks, size_t count);
 
-/* Syncs a new image's file, and computes its digest. Returns its size. */
-int64_t disks_finish_image(int dir, const char *file, struct digest *digest, struct error *err);
+/* Syncs a new file of an image, and renames it to its digest within `dir`. */
+int disks_finish_image(int dir, const char *file, struct digest *digest, struct error *err);
+
+/* Pins the files that disks_finish_image has named in `dir`, and moves in those that the store
+ * lacks. */
+int disks_keep_images(struct store *store, int dir, struct error *err);
 
 /*
  * Copies the layer `source` into the store, unless the store has it, and syncs it. Sets `*digest`

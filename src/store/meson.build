@@ -8,6 +8,7 @@ sources += files(
   'downloads.c',
   'file_identity.c',
   'layer_sources.c',
+  'layered.c',
   'manifest.c',
   'objects.c',
   'pack.c',

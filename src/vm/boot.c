@@ -9,25 +9,6 @@
 
 enum { WARM_UP_TIMEOUT_MS = 20 * 1000 };
 
-void boot_close_images(struct vm_site *site)
-{
-    closep(&site->image);
-    closep(&site->modules);
-}
-
-int boot_open_images(struct store *store, const struct spec *spec, struct vm_site *site,
-                     struct error *err)
-{
-    site->modules = -1;
-    site->image = disks_open(store, DISK_IMAGE, spec->image_digest, false, err);
-    if (site->image < 0)
-        return error_wrap(err, "the image '%s' (ramet setup mends 'base')", spec->image);
-    if (spec->modules_digest &&
-        (site->modules = disks_open(store, DISK_IMAGE, spec->modules_digest, false, err)) < 0)
-        return error_wrap(err, "the modules of kernel %s (ramet setup mends them)", spec->kernel);
-    return 0;
-}
-
 /* Failures are ignored, since an image need not have the program. */
 static void try_running(struct agent_conn *agent, const struct spec *spec, const char *user,
                         const char *const *argv)
@@ -83,13 +64,13 @@ static struct booted_vm *boot_on(struct store *store, const struct spec *spec, i
         return NULL;
 
     AUTO(closep) int kernel = dir_open(home->kernels, spec->kernel_digest, err);
-    AUTO(boot_close_images) struct vm_site site = { .image = -1, .modules = -1, .alarm = -1 };
+    AUTO(site_close_images) struct vm_site site = { .image = -1, .modules = -1, .alarm = -1 };
     AUTO(booted_vm_freep) struct booted_vm *booted = g_new0(struct booted_vm, 1);
     struct vm *vm = &booted->vm;
     struct greeting greeting;
 
     booted->folder = SCRATCH_NONE;
-    if (kernel < 0 || boot_open_images(store, spec, &site, err) < 0 ||
+    if (kernel < 0 || site_open_images(store, spec, &site, err) < 0 ||
         scratch_create(&booted->folder, home->scratch, err) < 0)
         return NULL;
 
@@ -182,7 +163,7 @@ static int open_site(struct store *store, const char *folder, const struct spec 
                      struct vm_site *site, struct error *err)
 {
     site->outlive = true;
-    if (boot_open_images(store, spec, site, err) < 0)
+    if (site_open_images(store, spec, site, err) < 0)
         return -1;
     return site->dir = dir_ensure(store->home->sandboxes, folder, err);
 }
@@ -190,7 +171,7 @@ static int open_site(struct store *store, const char *folder, const struct spec 
 int boot_restore(struct store *store, struct vm *vm, const char *folder, const struct spec *spec,
                  struct capture *from, int alarm, struct error *err)
 {
-    AUTO(boot_close_images) struct vm_site site = { .alarm = alarm };
+    AUTO(site_close_images) struct vm_site site = { .alarm = alarm };
     AUTO(closep) int dir = open_site(store, folder, spec, &site, err);
 
     return dir < 0 ? -1 : vm_restore(vm, from, &site, NULL, err);
@@ -199,7 +180,7 @@ int boot_restore(struct store *store, struct vm *vm, const char *folder, const s
 int boot_start_spare(struct store *store, struct vm *vm, const char *folder,
                      const struct spec *spec, struct error *err)
 {
-    AUTO(boot_close_images) struct vm_site site = { .alarm = -1 };
+    AUTO(site_close_images) struct vm_site site = { .alarm = -1 };
     AUTO(closep) int dir = open_site(store, folder, spec, &site, err);
 
     return dir < 0 ? -1 : vm_start_spare(vm, &spec->machine, &site, spec->disk_bytes, err);

@@ -8,6 +8,7 @@
 #include "store/manifest.h"
 #include "store/store.h"
 #include "vm/capture.h"
+#include "vm/site.h"
 #include "vm/spec.h"
 #include "vm/vm.h"
 
@@ -45,11 +46,6 @@ void boot_warm_up(struct agent_conn *agent, const struct spec *spec);
 
 /* Warms the guest's caches for bash, through which E2B's clients run every command. */
 void boot_warm_up_shell(struct agent_conn *agent, const struct spec *spec);
-
-/* Checks and opens the spec's image and its kernel's modules. Close them after a failure too. */
-int boot_open_images(struct store *store, const struct spec *spec, struct vm_site *site,
-                     struct error *err);
-void boot_close_images(struct vm_site *site);
 
 /*
  * As vm_restore, for a VM that outlives the daemon. The VM runs on the spec's image, in the new

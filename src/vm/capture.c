@@ -11,7 +11,7 @@ struct capture *capture_new(const struct machine *machine, struct error *err)
     capture->layers = SCRATCH_NONE;
     capture->shared = json_array();
     capture->warnings = json_array();
-    capture->memory = memory_image_new(machine->memory_bytes, err);
+    capture->memory = memory_image_new(machine_ram_bytes(machine), err);
     return capture->memory ? TAKE(capture) : NULL;
 }
 

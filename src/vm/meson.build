@@ -4,6 +4,7 @@ sources += files(
   'capture.c',
   'memory_cache.c',
   'requirements.c',
+  'site.c',
   'snapshot_io.c',
   'spec.c',
   'throttle.c',

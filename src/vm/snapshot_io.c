@@ -5,6 +5,7 @@
 #include "proto/protocol.h"
 #include "store/chunks.h"
 #include "store/disks.h"
+#include "store/layered.h"
 #include "vm/requirements.h"
 
 static long layer_number(const void *name)
@@ -106,8 +107,9 @@ int snapshot_io_check_disk(struct store *store, const struct manifest *manifest,
 
     if (spec_load(manifest->spec, &spec, err) < 0)
         return -1;
-    AUTO(closep) int image = disks_open(store, DISK_IMAGE, spec.image_digest, rehash, err);
-    if (image < 0)
+    AUTO(image_files_unrefp)
+    struct image_files *image = image_files_open(store, spec.image_digest, rehash, err);
+    if (!image)
         return error_wrap(err, "the image");
 
     for (size_t i = 0; i < manifest->layer_count; i++) {
@@ -130,6 +132,7 @@ static GBytes *read_devices(struct store *store, const struct manifest *manifest
 int snapshot_io_check_memory(struct store *store, const struct manifest *manifest,
                              struct error *err)
 {
+    AUTO(spec_clear) struct spec spec = { 0 };
     g_autoptr(GBytes) devices = NULL;
     int64_t start_us = clock_monotonic_us();
 
@@ -142,9 +145,9 @@ int snapshot_io_check_memory(struct store *store, const struct manifest *manifes
             return error_wrap(err, "the kernel's modules");
     }
     devices = read_devices(store, manifest, err);
-    if (!devices ||
-        chunks_load(store, manifest->memory.index.hex,
-                    (uint64_t)json_get_int(manifest->spec, "memory_bytes"), NULL, err) < 0)
+    if (!devices || spec_load(manifest->spec, &spec, err) < 0 ||
+        chunks_load(store, manifest->memory.index.hex, machine_ram_bytes(&spec.machine), NULL,
+                    err) < 0)
         return -1;
     log_info("checked %lu bytes of memory in %.1f ms", manifest->memory.used_bytes,
              clock_ms_since(start_us));
@@ -219,7 +222,7 @@ static int load_memory(struct capture *capture, void *data, struct error *err)
     /* A snapshot's sandboxes share its memory through the memory cache. */
     if ((g_str_has_prefix(load->purpose, "paused:")
              ? chunks_load_sharing(load->store, load->index.hex, capture->memory, err)
-             : chunks_load(load->store, load->index.hex, capture->machine.memory_bytes,
+             : chunks_load(load->store, load->index.hex, memory_image_size(capture->memory),
                            capture->memory, err)) < 0)
         return -1;
     log_info("checked and loaded %lu bytes of memory for %s in %.1f ms", load->used_bytes,

@@ -7,6 +7,7 @@
 #define MAX_STORED_MEMORY_BYTES (16384 * GIB)
 #define MIN_DISK_BYTES (16 * MIB)
 #define MAX_DISK_BYTES (1024 * GIB)
+#define MAX_PMEM_BYTES ((int64_t)(256 * GIB))
 
 enum { MAP_MAX_BYTES = 128 * 1024, MAX_CREDENTIALS = 8 };
 
@@ -180,6 +181,8 @@ int spec_build(const struct spec_request *request, const json_t *image, const js
                                                !request->no_runtime_hooks, "credentials",
                                                request->credentials, "modules_digest",
                                                json_get_text(kernel, "modules_digest")));
+    if (json_get_int(image, "device_bytes"))
+        json_object_set(document, "image_bytes", json_object_get(image, "device_bytes"));
     json_object_set(document, "personal_cwd", json_boolean(json_get_flag(image, "personal_cwd")));
     rates_write(&request->rates, document);
     return add_services(request, image, document, err) < 0 ? -1 : spec_load(document, out, err);
@@ -202,12 +205,14 @@ int spec_load(json_t *document, struct spec *out, struct error *err)
     };
     int64_t cpus = json_get_int(document, "cpus");
     int64_t init = INIT_NONE;
+    int64_t image_bytes = 0;
     uint64_t memory = (uint64_t)json_get_int(document, "memory_bytes");
 
     if (json_field_map(document, "env", &spec.env, err) < 0 ||
         json_field_map(document, "labels", &spec.labels, err) < 0 ||
         json_field_texts(document, "credentials", &spec.credentials, err) < 0 ||
         json_field_int(document, "init", INIT_NONE, INIT_IF_PRESENT, &init, err) < 0 ||
+        json_field_int(document, "image_bytes", 0, MAX_PMEM_BYTES, &image_bytes, err) < 0 ||
         json_field_object(document, "image_config", &spec.image_config, err) < 0 ||
         json_field_texts(document, "entrypoint", &spec.entrypoint, err) < 0 ||
         rates_read(document, &spec.rates, err) < 0 ||
@@ -229,6 +234,7 @@ int spec_load(json_t *document, struct spec *out, struct error *err)
     spec.init = (enum init_mode)init;
     spec.machine.cpus = (int)cpus;
     spec.machine.memory_bytes = memory;
+    spec.machine.pmem_bytes[PMEM_IMAGE] = pmem_round((uint64_t)image_bytes);
     spec.document = json_incref(document);
     *out = spec;
     return 0;

@@ -42,6 +42,7 @@ static int start(struct vm *vm, struct vmm_launch *launch, const struct vm_site 
     launch->dir = site->dir;
     launch->image = site->image;
     launch->modules = site->modules;
+    launch->pmem = launch->spare_disk_bytes ? NULL : site->pmem;
     launch->outlive = site->outlive;
     vm->vmm = vm->machine.ops->start(launch, err);
     return vm->vmm ? 0 : -1;
@@ -55,7 +56,7 @@ int vm_boot(struct vm *vm, const struct machine *machine, const struct vm_site *
     /* The image is empty, so a capture finds all that the boot wrote among the changed pages. */
     AUTO(memory_image_unrefp)
     struct memory_image *memory =
-        initramfs < 0 ? NULL : memory_image_new(machine->memory_bytes, err);
+        initramfs < 0 ? NULL : memory_image_new(machine_ram_bytes(machine), err);
     struct vmm_launch launch = {
         .machine = machine,
         .layers = layers,
@@ -82,7 +83,7 @@ int vm_start_spare(struct vm *vm, const struct machine *machine, const struct vm
                    uint64_t disk_bytes, struct error *err)
 {
     AUTO(memory_image_unrefp)
-    struct memory_image *nothing = memory_image_new(machine->memory_bytes, err);
+    struct memory_image *nothing = memory_image_new(machine_ram_bytes(machine), err);
     struct vmm_launch launch = {
         .machine = machine,
         .layers = -1,
@@ -104,6 +105,7 @@ static int assign(struct vm *vm, const struct capture *from, const struct vm_sit
         vm->spare_files[1] != inode_of(site->modules))
         return error_set(err, ERROR_CONFLICT, "the image has been replaced");
     vm->machine = from->machine;
+    pmem_set(vm->vmm, site->pmem);
     return vm->machine.ops->assign(vm->vmm, from->memory, from->layers.fd, err);
 }
 

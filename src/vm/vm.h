@@ -19,10 +19,11 @@ struct vm {
 
 /* Where and how a VM runs. The descriptors are borrowed for the call. */
 struct vm_site {
-    int dir;     /* an empty folder for the VM */
-    int image;   /* -1 for a VM without disks, which has no agent connection either */
-    int modules; /* the kernel's modules, on hardware that has a disk for them */
-    int alarm;   /* an eventfd for agent_conn_new, or -1 */
+    int dir;           /* an empty folder for the VM */
+    int image;         /* -1 for a VM without disks, which has no agent connection either */
+    int modules;       /* the kernel's modules, on hardware that has a disk for them */
+    struct pmem *pmem; /* the contents of the machine's pmem devices, or NULL */
+    int alarm;         /* an eventfd for agent_conn_new, or -1 */
     bool outlive;
 };
 

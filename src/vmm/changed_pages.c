@@ -171,11 +171,11 @@ static int scan(const struct changed_pages *pages, visit_run *visit, void *conte
     return 0;
 }
 
-int changed_pages_clear(const struct changed_pages *pages, const struct memory_image *base,
-                        struct memory_image *out, struct error *err)
+int64_t changed_pages_clear(const struct changed_pages *pages, const struct memory_image *base,
+                            struct memory_image *out, struct error *err)
 {
     g_autoptr(GArray) maps = process_maps_read(pages->pid, err);
-    bool cleared = false;
+    uint64_t cleared = 0;
 
     if (!maps)
         return -1;
@@ -188,11 +188,11 @@ int changed_pages_clear(const struct changed_pages *pages, const struct memory_i
             uintptr_t end = MIN(map->end, part->address + part->size);
 
             if (start < end)
-                cleared |= memory_image_zero(out, base, part->offset + (start - part->address),
+                cleared += memory_image_zero(out, base, part->offset + (start - part->address),
                                              end - start);
         }
     }
-    return cleared;
+    return (int64_t)cleared;
 }
 
 struct listing {

@@ -33,11 +33,11 @@ void changed_pages_close(struct changed_pages *pages);
 
 /*
  * Zeroes in `out` the pages of `base` that the guest has given back, over which its VMM has mapped
- * anonymous memory. Returns 1 if there are any, and otherwise 0. The vCPUs must be stopped, and the
+ * anonymous memory. Returns their size. The vCPUs must be stopped, and the
  * changed pages must be written to `out` afterwards.
  */
-int changed_pages_clear(const struct changed_pages *pages, const struct memory_image *base,
-                        struct memory_image *out, struct error *err);
+int64_t changed_pages_clear(const struct changed_pages *pages, const struct memory_image *base,
+                            struct memory_image *out, struct error *err);
 
 /*
  * Appends a struct mapped_part to `runs` for each run of changed pages, in order, and returns 1. It

@@ -33,12 +33,12 @@ int mapping_library(struct error *err)
 }
 
 /* Sends a request to the mapper. Returns the connection on which the reply will come. */
-static int ask(const struct vmm *vmm, const int *fds, int count, struct error *err)
+static int ask(const struct vmm *vmm, char kind, const int *fds, int count, struct error *err)
 {
     AUTO(closep) int connection = socket_connect(vmm->dir, MAPPING_SOCKET, err);
 
     if (connection < 0 ||
-        socket_send_many(connection, "?", 1, fds, count, wait_for_ms(ANSWER_MS), err) < 0)
+        socket_send_many(connection, &kind, 1, fds, count, wait_for_ms(ANSWER_MS), err) < 0)
         return -1;
     return take_fd(&connection);
 }
@@ -71,7 +71,7 @@ static int map_image(struct vmm *vmm, const struct memory_image *image, int keep
         [MAPPER_SENT_KEEPALIVE] = keepalive < 0 ? plan : keepalive, [MAPPER_SENT_PLAN] = plan
     };
     int count = MAPPER_SENT_SEGMENTS + memory_image_segments(image, fds + MAPPER_SENT_SEGMENTS);
-    AUTO(closep) int connection = plan < 0 ? -1 : ask(vmm, fds, count, err);
+    AUTO(closep) int connection = plan < 0 ? -1 : ask(vmm, '?', fds, count, err);
     struct mapper_reply reply = { 0 };
 
     if (connection < 0)
@@ -87,7 +87,48 @@ static int map_image(struct vmm *vmm, const struct memory_image *image, int keep
     return 0;
 }
 
-static bool has_mapper(const GArray *maps)
+/* Sends as many ranges from `*next` on as one request has room for, and advances that. */
+static int put_some_files(const struct vmm *vmm, uintptr_t address, const GArray *ranges,
+                          guint *next, struct error *err)
+{
+    g_autoptr(GArray) batch = g_array_new(FALSE, FALSE, sizeof(struct mapper_file_range));
+    struct mapper_reply reply = { 0 };
+    int fds[MAPPER_SENT_MAX] = { [MAPPER_SENT_PLAN] = -1 };
+    int count = MAPPER_SENT_SEGMENTS;
+
+    for (; *next < ranges->len; ++*next) {
+        const struct pmem_range *range = &g_array_index(ranges, struct pmem_range, *next);
+
+        if (range->fd != fds[count - 1] && count == MAPPER_SENT_MAX)
+            break;
+        if (range->fd != fds[count - 1])
+            fds[count++] = range->fd;
+        g_array_append_val(batch, ((struct mapper_file_range){
+                                      address + range->position, range->size, range->offset,
+                                      (uint64_t)(count - 1 - MAPPER_SENT_SEGMENTS) }));
+    }
+
+    AUTO(closep)
+    int plan = file_anonymous("file plan", batch->data,
+                              batch->len * sizeof(struct mapper_file_range), err);
+    fds[MAPPER_SENT_KEEPALIVE] = fds[MAPPER_SENT_PLAN] = plan;
+    AUTO(closep) int connection = plan < 0 ? -1 : ask(vmm, MAPPER_FILES, fds, count, err);
+    if (connection < 0 || await_reply(connection, &reply, err) < 0)
+        return -1;
+    return reply.replaced ? 0
+                          : error_set(err, ERROR_LIMIT, "the VMM could not take an image's files");
+}
+
+int mapping_put_files(const struct vmm *vmm, uintptr_t address, const GArray *ranges,
+                      struct error *err)
+{
+    for (guint next = 0; next < ranges->len;)
+        if (put_some_files(vmm, address, ranges, &next, err) < 0)
+            return -1;
+    return 0;
+}
+
+bool mapping_has_mapper(const GArray *maps)
 {
     for (guint i = 0; i < maps->len; i++)
         if (process_maps_at(maps, i)->is_mapper)
@@ -100,7 +141,7 @@ int mapping_locate(struct vmm *vmm, const struct memory_image *mapped, struct er
     g_autoptr(GArray) maps = process_maps_read(vmm->process.pid, err);
     struct changed_pages pages = CHANGED_PAGES_NONE;
 
-    if (!maps || !has_mapper(maps))
+    if (!maps || !mapping_has_mapper(maps))
         return maps ? 0 : -1;
     if (changed_pages_locate(&pages, maps, mapped, err) < 0)
         return -1;
@@ -131,7 +172,7 @@ int mapping_capture(struct vmm *vmm, const struct changed_pages *pages, struct v
 {
     struct memory_image *patch = NULL;
     struct error why_not;
-    int cleared = changed_pages_clear(pages, vmm->memory, state->memory, err);
+    int64_t cleared = changed_pages_clear(pages, vmm->memory, state->memory, err);
 
     if (cleared < 0 || (!cleared && vmm->mapped_at && patch_capture(vmm, pages, &patch, err) < 0))
         return -1;
@@ -144,12 +185,10 @@ int mapping_capture(struct vmm *vmm, const struct changed_pages *pages, struct v
     if (changed_pages_copy(pages, state->memory, err) < 0)
         return -1;
 
-    /*
-     * A move costs the guest a page fault for each page that it uses, so it has to pay off. It does
-     * when the guest has given back pages of its image, which only a move can free.
-     */
-    if (!vmm->mapped_at || (!cleared && vmm->copied_bytes + memory_image_written(state->memory) <
-                                            MEMORY_SMALL_BYTES)) {
+    /* A move costs the guest a page fault for each page that it uses, so it has to pay off. */
+    if (!vmm->mapped_at ||
+        vmm->copied_bytes + memory_image_written(state->memory) + (uint64_t)cleared <
+            MEMORY_SMALL_BYTES) {
         vmm->copied_bytes += memory_image_written_windows(state->memory) * MEMORY_WINDOW_BYTES;
         return 0;
     }
@@ -220,8 +259,8 @@ int mapping_adopt(struct vmm *vmm, int flat, struct error *err)
 
     if (!maps)
         return -1;
-    if (has_mapper(maps)) {
-        AUTO(closep) int connection = ask(vmm, NULL, 0, err);
+    if (mapping_has_mapper(maps)) {
+        AUTO(closep) int connection = ask(vmm, '?', NULL, 0, err);
 
         if (connection < 0 || await_reply(connection, &reply, err) < 0)
             return -1;

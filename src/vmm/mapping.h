@@ -14,6 +14,12 @@ bool mapping_can_preload(const char *program);
 /* Returns a borrowed descriptor of the library to preload. */
 int mapping_library(struct error *err);
 
+bool mapping_has_mapper(const GArray *maps);
+
+/* Maps an array of struct pmem_range, for reading, into the device that begins at `address`. */
+int mapping_put_files(const struct vmm *vmm, uintptr_t address, const GArray *ranges,
+                      struct error *err);
+
 /*
  * Sets vmm->mapped_at, if the VMM has the mapper. The VMM must have mapped segment 0 of `mapped`
  * in one piece, and nothing over it.

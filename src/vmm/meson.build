@@ -15,6 +15,7 @@ sources += files(
   'machine.c',
   'mapping.c',
   'patch.c',
+  'pmem.c',
   'process_maps.c',
   'program.c',
   'qcow2.c',

@@ -18,7 +18,8 @@ enum { EXCERPT_BYTES = 600, PROCESS_TEXT_BYTES = 128, EXIT_GRACE_MS = 2000 };
 
 int vmm_init(struct vmm *vmm, const struct vmm_ops *ops, int dir, struct error *err)
 {
-    *vmm = (struct vmm){ .ops = ops, .process = PROCESS_NONE, .agent = -1 };
+    *vmm =
+        (struct vmm){ .ops = ops, .process = PROCESS_NONE, .agent = -1, .pmem = PMEM_BACKING_NONE };
     vmm->dir = dir_open(dir, ".", err);
     return vmm->dir < 0 ? -1 : 0;
 }
@@ -28,6 +29,7 @@ void vmm_clear(struct vmm *vmm)
     g_clear_pointer(&vmm->console, console_stop);
     g_clear_pointer(&vmm->memory, memory_image_unref);
     g_clear_pointer(&vmm->patch, memory_image_unref);
+    pmem_backing_clear(&vmm->pmem);
     closep(&vmm->process.pidfd);
     closep(&vmm->agent);
     closep(&vmm->dir);
@@ -99,8 +101,9 @@ int vmm_spawn(struct vmm *vmm, const struct vmm_launch *launch, struct jail_spec
     fds[1] = fds[2] = log;
     jail.kvm = machine->accel == ACCEL_KVM;
     jail.cpus = machine->cpus;
-    jail.memory_bytes = machine->memory_bytes;
+    jail.memory_bytes = machine_ram_bytes(machine);
     vmm_set_memory(vmm, launch->memory);
+    pmem_set(vmm, launch->pmem);
     if (log < 0 || note_snapshot_version(vmm, argv[0], err) < 0 ||
         jail_spawn(&jail, &spec, &vmm->process, &vmm->jail, err) < 0 ||
         process_save(&vmm->process, text, sizeof(text), err) < 0 ||

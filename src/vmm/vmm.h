@@ -12,6 +12,7 @@
 #include "jail/jail.h"
 #include "memory/memory.h"
 #include "vmm/layers.h"
+#include "vmm/pmem.h"
 #include "vmm/program.h"
 
 #include <glib.h>
@@ -33,7 +34,8 @@ struct machine {
     enum accel accel;
     int hardware;
     int cpus;
-    uint64_t memory_bytes;
+    uint64_t memory_bytes; /* For the guest's own use; see machine_ram_bytes. */
+    uint64_t pmem_bytes[PMEM_COUNT];
     /* These two are set only in a capture's machine, and choose the binary that can load it. */
     struct snapshot_version snapshot_version;
     int64_t binary_bytes; /* The size of the binary that saved it, where no version is known. */
@@ -45,6 +47,7 @@ struct vmm_launch {
     int dir;                     /* The VM's own folder, which must be empty. */
     int image;                   /* The root image, or -1 for a VM without disks. */
     int modules;                 /* The kernel's modules, if vmm_has_modules. */
+    struct pmem *pmem;           /* The contents of those devices, or NULL. */
     int layers;                  /* The folder of read-only layers that the disk starts from. */
     struct memory_image *memory; /* May be filled and sealed as late as `resume`. */
     const char *generation;      /* A UUID, for a VMM that lets us choose the generation id. */
@@ -93,6 +96,7 @@ struct vmm {
     uint64_t copied_bytes;      /* By the captures since the guest was last put on an image. */
     uint64_t
         own_bytes; /* The VMM's private memory apart from the guest's, when last known, or 0. */
+    struct pmem_backing pmem;
     struct console *console;
     struct snapshot_version snapshot_version; /* Of the state that this process saves. */
     uint32_t jail;                            /* The JAIL_* mechanisms that confine the process. */
@@ -174,6 +178,9 @@ bool machine_lacks_better(const struct machine *chosen, struct error *why);
 /* Checks that the machine's VMM is installed and new enough, and that the jail works. */
 int machine_check(const struct machine *machine, struct error *err);
 
+/* The size of the guest's memory, which includes what the pmem devices cost its kernel. */
+uint64_t machine_ram_bytes(const struct machine *machine);
+
 /* Builds a machine from stored names. Does not check that this host can run it. */
 int machine_from_names(const char *vmm, const char *accel, struct machine *out, struct error *err);
 const char *accel_name(enum accel accel);
@@ -241,4 +248,15 @@ static inline bool vmm_has_network(const struct vmm_launch *launch)
 static inline bool vmm_has_modules(const struct vmm_launch *launch)
 {
     return launch->image >= 0 && launch->machine->hardware >= VMM_HARDWARE_MODULES;
+}
+
+/* The balloon is never inflated. The guest only reports its free pages through it. */
+static inline bool vmm_has_balloon(const struct vmm_launch *launch)
+{
+    return vmm_has_modules(launch);
+}
+
+static inline bool vmm_has_pmem(const struct machine *machine)
+{
+    return machine->pmem_bytes[PMEM_IMAGE] > 0 || machine->pmem_bytes[PMEM_MOUNTS] > 0;
 }

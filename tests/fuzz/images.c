@@ -94,6 +94,9 @@ static bool flatten(const struct blob *blob, struct budget *budget)
     AUTO(layer_clear) struct layer layer = LAYER_NONE;
     struct node *root = flatten_new_root();
     struct error err;
+
+    layer_init(&layer, budget_spool(budget, &err));
+
     bool applied = layer_read(blob, budget, &layer, &err) == 0 &&
                    flatten_apply(root, &layer, 1, budget, &err) == 0 &&
                    flatten_apply(root, &layer, 2, budget, &err) == 0;

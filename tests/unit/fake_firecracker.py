@@ -39,6 +39,11 @@ REQUESTS = {
         {"is_read_only": bool},
     ),
     "PATCH /drives": ({"Running", "Paused"}, {"drive_id": str, "rate_limiter": dict}, {}),
+    "PUT /balloon": (
+        {"Not started"},
+        {"amount_mib": int, "deflate_on_oom": bool},
+        {"free_page_reporting": bool},
+    ),
     "PUT /vsock": ({"Not started"}, {"guest_cid": range(3, 1 << 32), "uds_path": str}, {}),
     "PUT /actions": ({"Not started"}, {"action_type": ["InstanceStart"]}, {}),
     "PATCH /vm": ({"Running", "Paused"}, {"state": ["Paused", "Resumed"]}, {}),

@@ -54,6 +54,8 @@ static void flatten(const struct blob *blobs, int count, struct budget *budget)
     struct error err;
     int done = 0;
 
+    for (int i = 0; i < count; i++)
+        layer_init(&layers[i], budget_spool(budget, &err));
     while (done < count && layer_read(&blobs[done], budget, &layers[done], &err) == 0 &&
            flatten_apply(root, &layers[done], done + 1, budget, &err) == 0)
         done++;

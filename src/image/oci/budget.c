@@ -24,7 +24,7 @@ static int check_wanted(struct budget *budget, struct error *err)
     return budget_goes_on(budget) ? 0 : error_set(err, ERROR_CANCELLED, "it was given up");
 }
 
-int budget_take_bytes(struct budget *budget, uint64_t bytes, struct error *err)
+int budget_count_bytes(struct budget *budget, uint64_t bytes, struct error *err)
 {
     uint64_t limit = (uint64_t)budget->store->config->max_image_bytes;
     uint64_t before = atomic_fetch_add(&budget->bytes, bytes);
@@ -37,6 +37,15 @@ int budget_take_bytes(struct budget *budget, uint64_t bytes, struct error *err)
                          "max_image_size under [limits] in config.ini",
                          text);
     }
+    return 0;
+}
+
+int budget_take_bytes(struct budget *budget, uint64_t bytes, struct error *err)
+{
+    uint64_t before = atomic_fetch_add(&budget->written, bytes);
+
+    if (budget_count_bytes(budget, bytes, err) < 0)
+        return -1;
     if (before / CHECK_BYTES == (before + bytes) / CHECK_BYTES)
         return 0;
     return check_wanted(budget, err) < 0 ? -1 : store_check_free(budget->store, CHECK_BYTES, err);
@@ -78,7 +87,9 @@ int budget_copy(struct budget *budget, struct archive *archive, int spool, uint6
             return unpack_failed(archive, err);
         if (budget_take_bytes(budget, (uint64_t)count, err) < 0)
             return -1;
-        if (io_pwrite_all(spool, block, (size_t)count, (off_t)*end) < 0)
+        if (count == sizeof(block) && digest_all_zero(block, sizeof(block))
+                ? ftruncate(spool, (off_t)*end + count) < 0
+                : io_pwrite_all(spool, block, (size_t)count, (off_t)*end) < 0)
             return error_sys(err, errno, "store its files");
     }
     return 0;

@@ -12,6 +12,7 @@ struct budget {
     int hangup_fd;
     atomic_bool aborted;
     _Atomic uint64_t bytes;
+    _Atomic uint64_t written;
     _Atomic uint64_t entries;
     _Atomic uint64_t name_bytes;
 };
@@ -22,6 +23,8 @@ struct budget {
  */
 bool budget_goes_on(void *budget);
 
+/* Both count a file's contents. The second is for those that take room on the disk. */
+int budget_count_bytes(struct budget *budget, uint64_t bytes, struct error *err);
 int budget_take_bytes(struct budget *budget, uint64_t bytes, struct error *err);
 
 /* Counts one entry, whose names and attributes take `name_bytes` of memory. */

@@ -31,6 +31,7 @@ struct blob {
     int fd;
     off_t offset;
     uint64_t size;
+    bool has_other_digest; /* It has been verified, but not by the digest in its descriptor. */
 };
 #define BLOB_NONE ((struct blob){ .fd = -1 })
 

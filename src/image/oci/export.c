@@ -4,7 +4,8 @@
 #include "base/io.h"
 #include "base/process.h"
 #include "image/oci/reference.h"
-#include "image/unpack.h"
+#include "image/oci/stack.h"
+#include "image/oci/tree_tar.h"
 
 #include <sys/stat.h>
 
@@ -13,15 +14,36 @@
 
 enum { BLOCK_BYTES = 120 * 1024, UNPACK_TIMEOUT_MS = 3600 * 1000 };
 
-/* The archive must give the layer's size and digest before its bytes, so it is spooled. */
-static int spool_layer(const struct export *export, int dir, struct blob *out, struct error *err)
+static int unpack_squashfs(const struct export *export, int dir, struct error *err)
 {
     g_autofree char *program = process_find("sqfs2tar", "squashfs-tools-ng", err);
     const char *const argv[] = { "/bin/sh", "-c", ("exec \"$0\" /proc/self/fd/3 >" LAYER), program,
                                  NULL };
     const struct progress quiet = { .hangup_fd = export->hangup_fd };
 
-    if (!program || process_run(argv, dir, export->squashfs, UNPACK_TIMEOUT_MS, &quiet, err) < 0 ||
+    /* The image's files are compressed to about a third at most. */
+    if (!program || store_check_free(export->store, 3 * export->image->head_bytes, err) < 0)
+        return -1;
+    return process_run(argv, dir, export->image->head, UNPACK_TIMEOUT_MS, &quiet, err);
+}
+
+static int unpack_layered(const struct export *export, int dir, struct error *err)
+{
+    struct budget budget = { .store = export->store,
+                             .scratch = dir,
+                             .hangup_fd = export->hangup_fd };
+    AUTO(stack_clear) struct stack stack = { 0 };
+    AUTO(closep) int fd = file_create(dir, LAYER, err);
+
+    if (fd < 0 || stack_load(&stack, &export->image->table, &budget, err) < 0)
+        return -1;
+    return tree_tar_write(stack.root, fd, &budget, err);
+}
+
+/* The archive must give the layer's size and digest before its bytes, so it is spooled. */
+static int spool_layer(const struct export *export, int dir, struct blob *out, struct error *err)
+{
+    if ((export->image->table.layers ? unpack_layered : unpack_squashfs)(export, dir, err) < 0 ||
         (out->fd = file_open(dir, LAYER, err)) < 0)
         return -1;
     out->size = (uint64_t)lseek(out->fd, 0, SEEK_END);
@@ -208,7 +230,7 @@ int export_archive(const struct export *export, struct error *err)
     AUTO(blob_close) struct blob base = BLOB_NONE;
 
     if (reference_parse(export->tag, &reference, err) < 0 ||
-        scratch_create(&work, export->scratch, err) < 0 ||
+        scratch_create(&work, export->store->home->scratch, err) < 0 ||
         spool_layer(export, work.fd, &base, err) < 0)
         return -1;
     return write_archive(export, &reference,

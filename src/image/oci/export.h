@@ -3,17 +3,18 @@
 
 #include "base/json.h"
 #include "image/oci/checksum.h"
+#include "store/layered.h"
 
 /* Takes the next bytes of an archive. */
 typedef int export_sink(void *data, const void *bytes, size_t size, struct error *err);
 
 struct export
 {
-    int squashfs;
+    const struct image_files *image;
+    struct store *store;
     const json_t *row;          /* The image's row in the catalog, for its defaults. */
     const struct blob *changes; /* An uncompressed second layer, or NULL. */
     const char *tag;            /* A reference with a tag. */
-    int scratch;                /* A folder with room for the image's uncompressed contents. */
     int hangup_fd;
     export_sink *write;
     void *data;

@@ -1,7 +1,10 @@
 #include "image/oci/layer.h"
 
 #include "image/oci/tar.h"
+#include "store/layered.h"
 
+#include <linux/limits.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 
 struct inode *inode_new(mode_t mode)
@@ -43,6 +46,30 @@ static void entry_clear(void *data)
     g_free(entry->target);
 }
 
+void layer_init(struct layer *layer, int fd)
+{
+    *layer = (struct layer){ .fd = fd,
+                             .entries = g_array_new(FALSE, TRUE, sizeof(struct layer_entry)),
+                             .bytes = LAYERED_BLOCK_BYTES };
+    g_array_set_clear_func(layer->entries, entry_clear);
+}
+
+struct layer_entry *layer_add_entry(struct layer *layer)
+{
+    guint index = layer->entries->len;
+
+    return &g_array_index(g_array_set_size(layer->entries, index + 1), struct layer_entry, index);
+}
+
+void inode_add_attribute(struct inode *inode, char *name, GBytes *value)
+{
+    if (!inode->attributes) {
+        inode->attributes = g_array_new(FALSE, FALSE, sizeof(struct attribute));
+        g_array_set_clear_func(inode->attributes, attribute_clear);
+    }
+    g_array_append_val(inode->attributes, ((struct attribute){ name, value }));
+}
+
 static int compare_attributes(const void *a, const void *b)
 {
     return strcmp(((const struct attribute *)a)->name, ((const struct attribute *)b)->name);
@@ -58,10 +85,11 @@ static bool is_foreign(const char *name)
            strcmp(name, "security.selinux") == 0;
 }
 
-static bool can_be_stored(const char *name)
+static bool can_be_stored(const char *name, size_t size)
 {
-    return g_str_has_prefix(name, "user.") || g_str_has_prefix(name, "trusted.") ||
-           g_str_has_prefix(name, "security.");
+    return (g_str_has_prefix(name, "user.") || g_str_has_prefix(name, "trusted.") ||
+            g_str_has_prefix(name, "security.")) &&
+           strlen(name) <= XATTR_NAME_MAX && size < XATTR_SIZE_MAX;
 }
 
 /*
@@ -75,19 +103,18 @@ static size_t read_attributes(struct archive_entry *entry, struct inode *inode, 
     size_t total = 0;
     size_t size;
 
-    if (archive_entry_xattr_reset(entry) == 0)
-        return 0;
-
-    GArray *attributes = inode->attributes = g_array_new(FALSE, FALSE, sizeof(struct attribute));
-    g_array_set_clear_func(attributes, attribute_clear);
+    archive_entry_xattr_reset(entry);
     while (archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK) {
-        layer->lost_attributes += !can_be_stored(name);
-        if (is_foreign(name) || !can_be_stored(name))
+        layer->lost_attributes += !can_be_stored(name, size);
+        if (is_foreign(name) || !can_be_stored(name, size))
             continue;
-        g_array_append_val(attributes,
-                           ((struct attribute){ g_strdup(name), g_bytes_new(value, size) }));
+        inode_add_attribute(inode, g_strdup(name), g_bytes_new(value, size));
         total += strlen(name) + size + sizeof(struct inode);
     }
+
+    GArray *attributes = inode->attributes;
+    if (!attributes)
+        return 0;
     g_array_sort(attributes, compare_attributes);
     for (guint i = attributes->len; i > 1; i--)
         if (compare_attributes(&g_array_index(attributes, struct attribute, i - 1),
@@ -118,9 +145,7 @@ static int read_entry(struct archive *archive, struct archive_entry *header, str
                       struct layer *layer, struct error *err)
 {
     const char *hard_link = archive_entry_hardlink(header);
-    guint index = layer->entries->len;
-    struct layer_entry *entry =
-        &g_array_index(g_array_set_size(layer->entries, index + 1), struct layer_entry, index);
+    struct layer_entry *entry = layer_add_entry(layer);
 
     entry->path = tar_clean_path(archive_entry_pathname(header));
     entry->target = hard_link ? tar_clean_path(hard_link) : NULL;
@@ -138,26 +163,24 @@ static int read_entry(struct archive *archive, struct archive_entry *header, str
             budget, strlen(entry->path) + (inode->link ? strlen(inode->link) : 0) + attribute_bytes,
             err) < 0)
         return -1;
-    inode->spool = layer->spool;
+    inode->layer = layer;
     inode->offset = layer->bytes;
-    if (budget_copy(budget, archive, layer->spool, &layer->bytes, err) < 0)
+    if (budget_copy(budget, archive, layer->fd, &layer->bytes, err) < 0)
         return -1;
     inode->size = S_ISREG(inode->mode) ? layer->bytes - inode->offset : 0;
+    layer->bytes = roundup(layer->bytes, LAYERED_BLOCK_BYTES);
     return 0;
 }
 
-int layer_read(const struct blob *blob, struct budget *budget, struct layer *out, struct error *err)
+int layer_read(const struct blob *blob, struct budget *budget, struct layer *layer,
+               struct error *err)
 {
     AUTO(archive_read_freep) struct archive *archive = tar_open(blob, false, err);
     struct archive_entry *header;
-    int found;
+    int found = -1;
 
-    out->entries = g_array_new(FALSE, TRUE, sizeof(struct layer_entry));
-    g_array_set_clear_func(out->entries, entry_clear);
-    if (!archive || (out->spool = budget_spool(budget, err)) < 0)
-        return -1;
-    while ((found = tar_next(archive, &header, err)) > 0)
-        if (read_entry(archive, header, budget, out, err) < 0)
+    while (archive && (found = tar_next(archive, &header, err)) > 0)
+        if (read_entry(archive, header, budget, layer, err) < 0)
             return error_wrap(err, "the entry '%.300s'", archive_entry_pathname(header));
     return found;
 }
@@ -165,5 +188,5 @@ int layer_read(const struct blob *blob, struct budget *budget, struct layer *out
 void layer_clear(struct layer *layer)
 {
     g_clear_pointer(&layer->entries, g_array_unref);
-    closep(&layer->spool);
+    closep(&layer->fd);
 }

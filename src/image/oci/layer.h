@@ -1,7 +1,7 @@
 /*
  * Reads one layer of a container image. The entries are kept in memory, and the files' contents are
- * concatenated in an unlinked spool file. So no name or mode from an image ever reaches the host's
- * filesystem.
+ * written to one file, each at a multiple of the block size. So no name or mode from an image ever
+ * reaches the host's filesystem.
  */
 #pragma once
 
@@ -20,7 +20,7 @@ struct inode {
     uint32_t gid;
     uint32_t mtime;
     dev_t device;
-    int spool;
+    const struct layer *layer; /* Whose file has the contents. */
     uint64_t offset;
     uint64_t size;
     char *link;
@@ -40,15 +40,25 @@ struct layer_entry {
 };
 
 struct layer {
-    int spool;
+    int fd;
     GArray *entries;
-    uint64_t bytes;
-    unsigned lost_attributes; /* The number of attributes and ACLs that squashfs cannot store. */
+    uint64_t bytes;           /* Where the contents end. They begin at the second block. */
+    unsigned lost_attributes; /* The number of attributes and ACLs that an image does not keep. */
 };
-#define LAYER_NONE ((struct layer){ .spool = -1 })
+#define LAYER_NONE ((struct layer){ .fd = -1 })
 
-int layer_read(const struct blob *blob, struct budget *budget, struct layer *out,
+/* Makes an empty layer, and takes ownership of `fd`. A layer must not move once it has entries. */
+void layer_init(struct layer *layer, int fd);
+
+/* Returns a new, zeroed entry, which is valid until the next is added. */
+struct layer_entry *layer_add_entry(struct layer *layer);
+
+/* Takes ownership of `name` and `value`. */
+void inode_add_attribute(struct inode *inode, char *name, GBytes *value);
+
+/* Adds the entries of a tar archive to an empty layer. */
+int layer_read(const struct blob *blob, struct budget *budget, struct layer *layer,
                struct error *err);
 
-/* Closes the spool, so call this only when no tree with the layer's files will be packed. */
+/* Closes the file, so call this only when no tree with the layer's files will be packed. */
 void layer_clear(struct layer *layer);

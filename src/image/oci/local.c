@@ -79,6 +79,7 @@ static int open_by_path(struct source *source, const json_t *descriptor, bool is
                                   : blob_checksum(out, NULL, err);
     if (!actual)
         return -1;
+    out->has_other_digest = g_strcmp0(actual, digest) != 0;
     return strstr(name, strchr(actual, ':') + 1)
                ? 0
                : checksum_compare(actual, digest ? digest : "the one in its name", err);

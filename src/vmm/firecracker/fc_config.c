@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "jail/tap.h"
 #include "proto/protocol.h"
-#include "vmm/devices.h"
 #include "vmm/firecracker/fc_api.h"
 
 /*
@@ -43,6 +42,17 @@ static int add_drive(struct vmm *vmm, const char *name, int fd, struct error *er
                      err);
 }
 
+static int add_pmem(struct vmm *vmm, int device, struct error *err)
+{
+    g_autofree char *path = g_strdup_printf("/pmem/pmem%d", device);
+
+    return fc_api_do(vmm, "PUT", path,
+                     json_pack("{s:s, s:o, s:b, s:b}", "id", strrchr(path, '/') + 1, "path_on_host",
+                               fc_config_path(FC_FD_PMEM + device), "root_device", false,
+                               "read_only", true),
+                     err);
+}
+
 static int add_devices(struct vmm *vmm, const struct vmm_launch *launch, struct error *err)
 {
     if (add_drive(vmm, "image", FC_FD_IMAGE, err) < 0 ||
@@ -55,6 +65,9 @@ static int add_devices(struct vmm *vmm, const struct vmm_launch *launch, struct 
                             "guest_mac", NET_GUEST_MAC),
                   err) < 0)
         return -1;
+    for (int i = 0; i < PMEM_COUNT; i++)
+        if (launch->machine->pmem_bytes[i] > 0 && add_pmem(vmm, i, err) < 0)
+            return -1;
     if (vmm_has_balloon(launch) &&
         fc_api_do(vmm, "PUT", "/balloon",
                   json_pack("{s:i, s:b, s:b}", "amount_mib", 0, "deflate_on_oom", false,
@@ -66,12 +79,12 @@ static int add_devices(struct vmm *vmm, const struct vmm_launch *launch, struct 
                      err);
 }
 
-int fc_config_boot(struct vmm *vmm, const struct vmm_launch *launch, struct error *err)
+int fc_config_machine(struct vmm *vmm, const struct vmm_launch *launch, struct error *err)
 {
     if (fc_api_do(vmm, "PUT", "/machine-config",
                   json_pack("{s:i, s:I, s:b}", "vcpu_count", launch->machine->cpus, "mem_size_mib",
-                            (json_int_t)(launch->machine->memory_bytes / MIB), "track_dirty_pages",
-                            true),
+                            (json_int_t)(machine_ram_bytes(launch->machine) / MIB),
+                            "track_dirty_pages", true),
                   err) < 0 ||
         fc_api_do(vmm, "PUT", "/boot-source",
                   json_pack("{s:o, s:o, s:o}", "kernel_image_path", fc_config_path(FC_FD_KERNEL),
@@ -80,6 +93,11 @@ int fc_config_boot(struct vmm *vmm, const struct vmm_launch *launch, struct erro
                   err) < 0 ||
         (launch->image >= 0 && add_devices(vmm, launch, err) < 0))
         return -1;
+    return 0;
+}
+
+int fc_config_start(struct vmm *vmm, struct error *err)
+{
     return fc_api_do(vmm, "PUT", "/actions", json_pack("{s:s}", "action_type", "InstanceStart"),
                      err);
 }

@@ -22,15 +22,19 @@ enum {
     FC_FD_MAPPER,
     FC_FD_DISK_SERVER, /* The disk server takes these two, and Firecracker never has them. */
     FC_FD_DISK_LISTENER,
-    FC_FD_COUNT,
+    FC_FD_PMEM,
+    FC_FD_COUNT = FC_FD_PMEM + PMEM_COUNT,
 };
 
 /* Returns the path by which Firecracker opens its descriptor `fd`, as a new JSON string. */
 json_t *fc_config_path(int fd);
 
-/* Comes before either of the next two calls. */
+/* Comes before the other calls. */
 int fc_config_console(struct vmm *vmm, struct error *err);
 
+/* Defines the VM that fc_config_start boots. */
+int fc_config_machine(struct vmm *vmm, const struct vmm_launch *launch, struct error *err);
+
 /* Both calls start the guest. fc_config_load restores the state that is in FC_FD_STATE. */
-int fc_config_boot(struct vmm *vmm, const struct vmm_launch *launch, struct error *err);
+int fc_config_start(struct vmm *vmm, struct error *err);
 int fc_config_load(struct vmm *vmm, struct error *err);

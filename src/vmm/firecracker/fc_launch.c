@@ -39,6 +39,7 @@ struct handed_over {
     int disk_listener;
     int mapper_listener;
     int no_memory;
+    int pmem[PMEM_COUNT];
 };
 
 static void handed_over_close(struct handed_over *handed)
@@ -48,6 +49,8 @@ static void handed_over_close(struct handed_over *handed)
     closep(&handed->disk_listener);
     closep(&handed->mapper_listener);
     closep(&handed->no_memory);
+    for (int i = 0; i < PMEM_COUNT; i++)
+        closep(&handed->pmem[i]);
 }
 
 /* Firecracker keeps its memory file open, so with a mapper that is a file which holds nothing. */
@@ -84,7 +87,7 @@ int fc_launch(struct firecracker *fc, const struct vmm_launch *launch, struct er
     g_autofree char *program = program_find_for(
         &vmm->ops->program, launch->machine->snapshot_version, launch->machine->binary_bytes, err);
     const char *const argv[] = { program, "--api-sock", FC_API_SOCKET, "--level", "Error", NULL };
-    AUTO(handed_over_close) struct handed_over handed = { -1, -1, -1, -1, -1 };
+    AUTO(handed_over_close) struct handed_over handed = { -1, -1, -1, -1, -1, { -1, -1 } };
     struct jail_spec jail = { .binds_sockets = true,
                               .tap_fd = vmm_has_network(launch) ? FC_FD_FRAMES : 0 };
     struct error ignored; /* `ramet doctor` reports it */
@@ -109,8 +112,14 @@ int fc_launch(struct firecracker *fc, const struct vmm_launch *launch, struct er
     fds[FC_FD_INITRAMFS] = fc->booted ? launch->initramfs : -1;
     fds[FC_FD_MODULES] = vmm_has_modules(launch) ? launch->modules : -1;
 
-    fc->gets_mapper = !fc->booted && fc_host_check_ptrace(&ignored) == 0;
-    if (fc->gets_mapper && add_mapper(vmm, launch->machine->memory_bytes, &handed, fds, err) < 0)
+    if (pmem_create(vmm, launch->machine->pmem_bytes, handed.pmem, err) < 0)
+        return -1;
+    memcpy(fds + FC_FD_PMEM, handed.pmem, sizeof(handed.pmem));
+
+    fc->gets_mapper =
+        (!fc->booted || vmm_has_pmem(launch->machine)) && fc_host_check_ptrace(&ignored) == 0;
+    if (fc->gets_mapper &&
+        add_mapper(vmm, machine_ram_bytes(launch->machine), &handed, fds, err) < 0)
         return -1;
     if (fc->has_devices && add_disk(fc, launch, &jail, &handed, fds, err) < 0)
         return -1;

@@ -33,17 +33,17 @@ static bool stat_descriptor(const struct vmm *vmm, int number, struct stat *stat
     return stat(path, status) == 0;
 }
 
-/* Runs the tracee up to the entry of its next mmap of the memory file. */
-static int await_mmap(const struct vmm *vmm, struct tracee *tracee, struct error *err)
+/* Runs the tracee up to the entry of its next mmap of the file that it has as descriptor `number`.
+ */
+static int await_mmap(const struct vmm *vmm, struct tracee *tracee, int number, struct error *err)
 {
-    struct stat memory;
+    struct stat wanted;
     struct stat mapped;
 
     while (tracee_await_call(tracee, SYS_mmap, err) == 0)
-        if (!(tracee->call.arguments[3] & MAP_ANONYMOUS) &&
-            stat_descriptor(vmm, FC_FD_MEMORY, &memory) &&
+        if (!(tracee->call.arguments[3] & MAP_ANONYMOUS) && stat_descriptor(vmm, number, &wanted) &&
             stat_descriptor(vmm, (int)tracee->call.arguments[4], &mapped) &&
-            mapped.st_dev == memory.st_dev && mapped.st_ino == memory.st_ino)
+            mapped.st_dev == wanted.st_dev && mapped.st_ino == wanted.st_ino)
             return 0;
     return -1;
 }
@@ -89,7 +89,7 @@ static int replace_mmaps(struct vmm *vmm, struct tracee *tracee, struct error *e
     uint64_t address = 0;
 
     for (uint64_t at = 0, part; at < size; at += part) {
-        if (await_mmap(vmm, tracee, err) < 0)
+        if (await_mmap(vmm, tracee, FC_FD_MEMORY, err) < 0)
             return -1;
         part = tracee->call.arguments[1];
         if (tracee->call.arguments[5] != at || part > size - at ||
@@ -105,8 +105,33 @@ static int replace_mmaps(struct vmm *vmm, struct tracee *tracee, struct error *e
     return mapping_begin(vmm, err);
 }
 
+/* Lets Firecracker map each device's empty file, and fills the devices before it goes on. */
+static int fill_devices(struct vmm *vmm, struct tracee *tracee, struct error *err)
+{
+    bool has_mapper = vmm->mapped_at;
+
+    for (int i = 0; i < PMEM_COUNT; i++) {
+        uint64_t address;
+
+        if (vmm->pmem.files[i] < 0)
+            continue;
+        if (await_mmap(vmm, tracee, FC_FD_PMEM + i, err) < 0)
+            return -1;
+
+        const struct tracee_call call = tracee->call;
+        if (tracee_skip_call(tracee, err) < 0 ||
+            tracee_inject(tracee, &call, 0, &address, err) < 0 ||
+            (!has_mapper && start_mapper(tracee, err) < 0) ||
+            tracee_return(tracee, address, err) < 0)
+            return -1;
+        has_mapper = true;
+    }
+    return pmem_fill(vmm, err);
+}
+
 struct load {
     struct vmm *vmm;
+    bool boots;
     atomic_bool traced; /* The tracing has ended, in whichever way. */
     int result;
     struct error error;
@@ -118,23 +143,24 @@ static void *request_load(void *data)
     struct load *load = data;
     char how[64];
 
-    load->result = fc_config_load(load->vmm, &load->error);
+    load->result = (load->boots ? fc_config_start : fc_config_load)(load->vmm, &load->error);
     if (!load->traced && !process_ended(&load->vmm->process, EXIT_GRACE_MS, how, sizeof(how)))
         pidfd_send_signal(load->vmm->process.pidfd, SIGKILL, NULL, 0);
     return NULL;
 }
 
-int fc_memory_load(struct vmm *vmm, struct error *err)
+int fc_memory_start(struct vmm *vmm, bool boots, struct error *err)
 {
-    struct load load = { .vmm = vmm };
+    struct load load = { .vmm = vmm, .boots = boots };
     struct tracee tracee;
 
     if (tracee_attach(&tracee, vmm->process.pid, err) < 0)
         return error_wrap(err, "trace Firecracker");
 
     GThread *thread = g_thread_try_new("load", request_load, &load, NULL);
-    int result =
-        thread ? replace_mmaps(vmm, &tracee, err) : error_sys(err, EAGAIN, "start a thread");
+    int result = !thread ? error_sys(err, EAGAIN, "start a thread")
+                 : !boots && replace_mmaps(vmm, &tracee, err) < 0 ? -1
+                                                                  : fill_devices(vmm, &tracee, err);
     bool ended = result < 0 && err->kind == ERROR_NOT_RUNNING;
 
     load.traced = true;

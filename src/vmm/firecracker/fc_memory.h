@@ -13,6 +13,7 @@ int fc_memory_mapper(struct error *err);
 
 /*
  * Does fc_config_load, and has vmm->memory mapped in place of FC_FD_MEMORY, which must have the
- * same size. After a failure the VMM must be destroyed.
+ * same size. With `boots`, does fc_config_start instead. Either way it does pmem_fill before the
+ * guest runs. After a failure the VMM must be destroyed.
  */
-int fc_memory_load(struct vmm *vmm, struct error *err);
+int fc_memory_start(struct vmm *vmm, bool boots, struct error *err);

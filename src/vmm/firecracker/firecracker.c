@@ -46,6 +46,19 @@ static int firecracker_check_forks(struct error *err)
     return 0;
 }
 
+static int start_guest(struct firecracker *fc, struct error *err)
+{
+    struct vmm *vmm = &fc->vmm;
+
+    if (fc->gets_mapper)
+        return fc_memory_start(vmm, fc->booted, err);
+    if (pmem_fill(vmm, err) < 0)
+        return -1;
+    if (fc->booted)
+        return fc_config_start(vmm, err);
+    return mapping_begin(vmm, err) < 0 ? -1 : fc_config_load(vmm, err);
+}
+
 static struct vmm *firecracker_start(const struct vmm_launch *launch, struct error *err)
 {
     AUTO(vmm_destroyp) struct vmm *vmm = NULL;
@@ -64,7 +77,7 @@ static struct vmm *firecracker_start(const struct vmm_launch *launch, struct err
         vmm_explain(vmm, err);
         return NULL;
     }
-    if (fc->booted && (fc_config_boot(vmm, launch, err) < 0 ||
+    if (fc->booted && (fc_config_machine(vmm, launch, err) < 0 || start_guest(fc, err) < 0 ||
                        (fc->has_devices && fc_vsock_await(vmm, err) < 0))) {
         vmm_explain(vmm, err);
         error_wrap(err, "boot");
@@ -88,8 +101,7 @@ static int firecracker_resume(struct vmm *vmm, GBytes *devices, struct error *er
 
     if (io_pwrite_all(fc->state, g_bytes_get_data(devices, NULL), g_bytes_get_size(devices), 0) < 0)
         return error_sys(err, errno, "hand over the device state");
-    if (fc->gets_mapper ? fc_memory_load(vmm, err) < 0
-                        : mapping_begin(vmm, err) < 0 || fc_config_load(vmm, err) < 0)
+    if (start_guest(fc, err) < 0)
         return -1;
     return fc->has_devices ? fc_vsock_connect(vmm, err) : 0;
 }

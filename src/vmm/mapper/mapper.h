@@ -4,7 +4,8 @@
  *
  * On each connection the daemon sends one byte, and the mapper answers with a struct mapper_reply.
  * If the byte comes with descriptors, the mapper first replaces the guest's memory according to the
- * plan among them. The mapper serves one connection at a time.
+ * plan among them. If that byte is MAPPER_FILES, it maps files for reading instead, which a mapper
+ * of virtual hardware 2 is never asked to. The mapper serves one connection at a time.
  */
 #pragma once
 
@@ -26,6 +27,16 @@ struct mapper_plan {
     uint64_t size;
     uint64_t run_count;
     struct memory_run runs[];
+};
+
+enum { MAPPER_FILES = 'f' };
+
+/* The plan of MAPPER_FILES is an array of these. */
+struct mapper_file_range {
+    uint64_t address;
+    uint64_t size;
+    uint64_t offset;
+    uint64_t file; /* Counts from MAPPER_SENT_SEGMENTS. */
 };
 
 /*

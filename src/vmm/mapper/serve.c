@@ -39,13 +39,22 @@ static void map_runs(const struct mapper_plan *plan, const int *segments)
     SYSTEM_CALL(madvise, (long)plan->address, (long)plan->size, MADV_DONTDUMP);
 }
 
+static void map_files(const struct mapper_file_range *ranges, long size, const int *files)
+{
+    for (const struct mapper_file_range *range = ranges;
+         (const char *)range < (const char *)ranges + size; range++)
+        if (SYSTEM_CALL(mmap, (long)range->address, (long)range->size, PROT_READ,
+                        MAP_FIXED | MAP_SHARED, files[range->file], (long)range->offset) < 0)
+            MAPPER_DIE("the host refused to map a file of the guest's image");
+}
+
 static void close_all(const int *fds, int count)
 {
     for (int i = 0; i < count; i++)
         SYSTEM_CALL(close, fds[i]);
 }
 
-static bool apply_plan(const int *fds, int count)
+static bool apply_plan(char kind, const int *fds, int count)
 {
     if (count <= MAPPER_SENT_SEGMENTS)
         return false;
@@ -54,7 +63,10 @@ static bool apply_plan(const int *fds, int count)
     long plan = SYSTEM_CALL(mmap, 0, size, PROT_READ, MAP_PRIVATE, fds[MAPPER_SENT_PLAN], 0);
     if (plan < 0)
         return false;
-    map_runs((const struct mapper_plan *)plan, fds + MAPPER_SENT_SEGMENTS);
+    if (kind == MAPPER_FILES)
+        map_files((const struct mapper_file_range *)plan, size, fds + MAPPER_SENT_SEGMENTS);
+    else
+        map_runs((const struct mapper_plan *)plan, fds + MAPPER_SENT_SEGMENTS);
     SYSTEM_CALL(munmap, plan, size);
     return true;
 }
@@ -68,10 +80,9 @@ union descriptors {
 };
 
 /* Returns the number of descriptors, or -1 if the request did not arrive whole. */
-static int receive(int connection, union descriptors *control)
+static int receive(int connection, char *kind, union descriptors *control)
 {
-    char byte;
-    struct msghdr message = { .msg_iov = &(struct iovec){ &byte, 1 },
+    struct msghdr message = { .msg_iov = &(struct iovec){ kind, 1 },
                               .msg_iovlen = 1,
                               .msg_control = control,
                               .msg_controllen = CMSG_LEN(sizeof(control->fds)) };
@@ -91,18 +102,21 @@ static void serve(int connection, struct mapper_reply *current)
 {
     const struct mapper_reply before = *current;
     union descriptors sent = { 0 };
-    int count = receive(connection, &sent);
+    char kind = 0;
+    int count = receive(connection, &kind, &sent);
 
-    current->replaced = apply_plan(sent.fds, count);
-    if (current->replaced) {
+    current->replaced = apply_plan(kind, sent.fds, count);
+
+    bool keeps = current->replaced && kind != MAPPER_FILES;
+    if (keeps) {
         current->plan = sent.fds[MAPPER_SENT_PLAN];
         current->segment_count = count - MAPPER_SENT_SEGMENTS;
         for (int i = 0; i < MEMORY_MAX_SEGMENTS; i++)
             current->segments[i] = sent.fds[MAPPER_SENT_SEGMENTS + i];
     }
-    close_all(sent.fds, current->replaced ? MAPPER_SENT_PLAN : count);
+    close_all(sent.fds, keeps ? MAPPER_SENT_PLAN : count);
     SYSTEM_CALL(sendto, connection, (long)current, sizeof(*current), MSG_NOSIGNAL);
-    if (current->replaced && before.segment_count > 0) {
+    if (keeps && before.segment_count > 0) {
         close_all(&before.plan, 1);
         close_all(before.segments, before.segment_count);
     }

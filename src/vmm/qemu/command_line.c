@@ -6,7 +6,7 @@
 
 #include "base/tool_output.h"
 #include "proto/protocol.h"
-#include "vmm/devices.h"
+#include "vmm/vmm.h"
 
 /* q35 is the smallest machine that describes a VM generation id to the guest. */
 #define MACHINE                                                                        \
@@ -69,12 +69,17 @@ static void add_machine(GPtrArray *argv, const struct vmm_launch *launch)
     add(argv, "-accel", kvm ? "kvm" : EMULATOR);
     add(argv, "-cpu", kvm ? "host,-vmx,-svm" : EMULATED_CPU);
     add(argv, "-smp", "%d,sockets=1,cores=%d", machine->cpus, machine->cpus);
-    add(argv, "-m", "%luB", machine->memory_bytes);
+    if (vmm_has_pmem(machine))
+        add(argv, "-m", "%luB,maxmem=%luB", machine_ram_bytes(machine),
+            machine_ram_bytes(machine) + machine->pmem_bytes[PMEM_IMAGE] +
+                machine->pmem_bytes[PMEM_MOUNTS]);
+    else
+        add(argv, "-m", "%luB", machine_ram_bytes(machine));
     /* merge=off: if equal pages were merged, a guest could learn another's memory by timing. */
     add(argv, "-object",
         "memory-backend-file,id=ram,size=%lu,mem-path=/proc/self/fd/"
         "%d,share=off,merge=off,dump=off",
-        machine->memory_bytes, QEMU_FD_MEMORY);
+        machine_ram_bytes(machine), QEMU_FD_MEMORY);
     /* The stream that xen-save-devices-state writes has no configuration section. */
     add(argv, "-global", "migration.send-configuration=off");
     add(argv, "-device", "vmgenid,guid=%s", launch->generation);
@@ -127,6 +132,19 @@ static void add_network(GPtrArray *argv)
     add(argv, "-global", "migration.announce-rounds=0");
 }
 
+static void add_pmem(GPtrArray *argv, const struct machine *machine)
+{
+    for (int i = 0; i < PMEM_COUNT; i++) {
+        if (machine->pmem_bytes[i] == 0)
+            continue;
+        add(argv, "-object",
+            "memory-backend-file,id=pmem%d,size=%lu,mem-path=/proc/self/fd/%d,align=2M,share=on,"
+            "readonly=on,merge=off,dump=off",
+            i, machine->pmem_bytes[i], QEMU_FD_PMEM + i);
+        add(argv, "-device", "virtio-pmem-pci,addr=%d,memdev=pmem%d", 7 + i, i);
+    }
+}
+
 GPtrArray *qemu_command_line(const char *program, const struct vmm_launch *launch,
                              const struct layers *layers)
 {
@@ -148,8 +166,12 @@ GPtrArray *qemu_command_line(const char *program, const struct vmm_launch *launc
         add_read_only_disk(argv, "modules", QEMU_FD_MODULES, QEMU_FDSET_MODULES, 5);
     if (vmm_has_balloon(launch))
         add(argv, "-device", "virtio-balloon-pci,addr=6,disable-legacy=on,free-page-reporting=on");
+    add_pmem(argv, launch->machine);
 
     if (launch->kernel >= 0) {
+        /* The guest waits until its devices are filled. */
+        if (vmm_has_pmem(launch->machine))
+            g_ptr_array_add(argv, g_strdup("-S"));
         add(argv, "-kernel", "/proc/self/fd/%d", QEMU_FD_STATE);
         add(argv, "-initrd", "/proc/self/fd/%d", QEMU_FD_INITRAMFS);
         add(argv, "-append", KERNEL_ARGUMENTS "%s %s",

@@ -148,6 +148,11 @@ static int inherit_all(struct qemu *qemu, const struct vmm_launch *launch,
         inherit_copy(inherited, library, err) < 0 ||
         inherit_copy(inherited, vmm_has_modules(launch) ? launch->modules : -1, err) < 0)
         return -1;
+
+    int *pmem = inherited->fds + inherited->count;
+    inherited->count += PMEM_COUNT;
+    if (pmem_create(&qemu->vmm, launch->machine->pmem_bytes, pmem, err) < 0)
+        return -1;
     for (int i = 0; i < layers->count; i++)
         if (inherit(inherited, layers_open(layers, i, false, err)) < 0)
             return -1;
@@ -169,7 +174,7 @@ static int launch_process(struct qemu *qemu, const struct vmm_launch *launch, st
     /* QEMU opens its file for writing, which the base of a patch may not allow. */
     qemu->mapped = memory_image_base(launch->memory) == launch->memory
                        ? memory_image_ref(launch->memory)
-                       : memory_image_new(launch->machine->memory_bytes, err);
+                       : memory_image_new(machine_ram_bytes(launch->machine), err);
     if (!qemu->mapped)
         return -1;
     /* Connect before QEMU starts, so that the guest never sees the host as disconnected. */
@@ -179,10 +184,10 @@ static int launch_process(struct qemu *qemu, const struct vmm_launch *launch, st
     g_autoptr(GPtrArray) argv = qemu_command_line(program, launch, &qemu->layers);
     g_autoptr(GPtrArray) files = jail_is_on() ? qemu_own_files(program) : NULL;
     g_autofree char *mapper = g_strdup_printf("/proc/self/fd/%d", QEMU_FD_MAPPER_LIBRARY);
-    bool restores_sandbox = launch->image >= 0 && launch->kernel < 0;
+    bool needs_mapper = launch->image >= 0 && (launch->kernel < 0 || vmm_has_pmem(launch->machine));
     const struct jail_spec jail = {
         .files = files ? (const char *const *)files->pdata : NULL,
-        .preload = restores_sandbox && mapping_can_preload(program) ? mapper : NULL,
+        .preload = needs_mapper && mapping_can_preload(program) ? mapper : NULL,
     };
     return vmm_spawn(&qemu->vmm, launch, jail, (const char *const *)argv->pdata, inherited.fds,
                      inherited.count, err);
@@ -205,12 +210,23 @@ static int await_spare(struct qemu *qemu, struct error *err)
     return qemu->vmm.mapped_at ? 0 : error_set(err, ERROR_UNSUPPORTED, "QEMU preloads no library");
 }
 
+static int fill_and_boot(struct qemu *qemu, struct error *err)
+{
+    if (qmp_greet(qemu->qmp, err) == 0 && pmem_fill(&qemu->vmm, err) == 0 &&
+        qmp_do(qemu->qmp, "cont", NULL, err) == 0)
+        return 0;
+    vmm_explain(&qemu->vmm, err);
+    return error_wrap(err, "boot");
+}
+
 static struct vmm *qemu_start(const struct vmm_launch *launch, struct error *err)
 {
     AUTO(vmm_destroyp) struct vmm *vmm = NULL;
 
     if (qemu_new(launch->dir, &vmm, err) < 0 || launch_process(qemu_of(vmm), launch, err) < 0 ||
-        (launch->spare_disk_bytes && await_spare(qemu_of(vmm), err) < 0))
+        (launch->spare_disk_bytes && await_spare(qemu_of(vmm), err) < 0) ||
+        (launch->kernel >= 0 && vmm_has_pmem(launch->machine) &&
+         fill_and_boot(qemu_of(vmm), err) < 0))
         return NULL;
     return TAKE(vmm);
 }
@@ -226,7 +242,7 @@ static int qemu_resume(struct vmm *vmm, GBytes *devices, struct error *err)
     struct qemu *qemu = qemu_of(vmm);
     struct wait wait = wait_for_ms(LOAD_TIMEOUT_MS);
 
-    if (await_machine(qemu, err) < 0 || mapping_begin(vmm, err) < 0)
+    if (await_machine(qemu, err) < 0 || mapping_begin(vmm, err) < 0 || pmem_fill(vmm, err) < 0)
         return -1;
     qmp_expect(qemu->qmp, "RESUME");
     if (socket_send(qemu->incoming, g_bytes_get_data(devices, NULL), g_bytes_get_size(devices), -1,

@@ -1,0 +1,11 @@
+/* Opens the stored files that a VM's read-only devices show. */
+#pragma once
+
+#include "store/store.h"
+#include "vm/spec.h"
+#include "vm/vm.h"
+
+/* Checks and opens the spec's image and its kernel's modules. Close them after a failure too. */
+int site_open_images(struct store *store, const struct spec *spec, struct vm_site *site,
+                     struct error *err);
+void site_close_images(struct vm_site *site);
