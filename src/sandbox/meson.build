@@ -5,6 +5,7 @@ sources += files(
   'credentials.c',
   'expiry.c',
   'folder.c',
+  'forecast.c',
   'fork.c',
   'forwards.c',
   'freeze.c',

@@ -3,6 +3,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "sandbox/forecast.h"
 #include "sandbox/reseal.h"
 #include "vm/boot.h"
 
@@ -114,10 +115,11 @@ struct group {
     char *key;
     json_t *key_fields; /* from, kernel, vmm, accel and the sizes */
     int target;
-    bool chosen; /* by pool_set; otherwise by recent use */
+    bool chosen; /* by pool_set; otherwise the forecast sets the target */
+    struct forecast forecast;
+    struct digest manifest_id; /* of the last request */
     GPtrArray *ready;
     uint64_t each_bytes;
-    int64_t used_ms;
     int64_t not_before_ms;
     char *problem;
 };
@@ -129,7 +131,9 @@ struct pool {
     GMutex lock; /* for all below */
     GCond changed;
     GPtrArray *groups;
-    GPtrArray *to_destroy; /* VMs for the pool's thread to destroy, so that callers do not wait */
+    GHashTable *by_key;
+    struct traffic traffic; /* of the groups that are not chosen */
+    GPtrArray *to_destroy;  /* VMs for the pool's thread to destroy, so that callers do not wait */
     bool closing;
 };
 
@@ -174,20 +178,18 @@ static struct spec_request request_for(const json_t *key_fields)
 
 static struct group *find_group(struct pool *pool, json_t *key_fields, bool create)
 {
-    for (guint i = 0; i < pool->groups->len; i++) {
-        struct group *group = pool->groups->pdata[i];
-        if (json_equal(group->key_fields, key_fields))
-            return group;
-    }
-    if (!create)
-        return NULL;
+    g_autofree char *key = json_encode(key_fields, JSON_COMPACT | JSON_SORT_KEYS);
+    struct group *group = g_hash_table_lookup(pool->by_key, key);
 
-    struct group *group = g_new0(struct group, 1);
-    group->key = json_encode(key_fields, JSON_COMPACT | JSON_SORT_KEYS);
+    if (group || !create)
+        return group;
+    group = g_new0(struct group, 1);
+    group->key = TAKE(key);
     group->key_fields = json_incref(key_fields);
     group->ready = g_ptr_array_new_with_free_func(free_pooled);
     group->each_bytes = MIN(FIRST_GUESS_BYTES, (uint64_t)pool->artifacts->config->pool_max_bytes);
     g_ptr_array_add(pool->groups, group);
+    g_hash_table_insert(pool->by_key, group->key, group);
     return group;
 }
 
@@ -196,17 +198,41 @@ static void discard(struct pool *pool, struct group *group, guint index)
     g_ptr_array_add(pool->to_destroy, g_ptr_array_steal_index(group->ready, index));
 }
 
+static bool is_forgotten(const struct pool *pool, const struct group *group)
+{
+    if (group->chosen)
+        return group->target == 0;
+    return group->forecast.last_request == 0 ||
+           clock_monotonic_ms() - group->forecast.last_ms > pool->artifacts->config->pool_idle_ms;
+}
+
+static void count_traffic(struct pool *pool)
+{
+    pool->traffic.images = pool->traffic.newcomers = 0;
+    for (guint i = 0; i < pool->groups->len; i++) {
+        const struct group *group = pool->groups->pdata[i];
+
+        if (group->chosen || is_forgotten(pool, group))
+            continue;
+        pool->traffic.images++;
+        pool->traffic.newcomers += !group->forecast.returned;
+    }
+}
+
 /* Discards the VMs that are dead or no longer wanted, and returns the memory of the rest. */
 static uint64_t prune(struct pool *pool)
 {
     uint64_t bytes = 0;
 
+    count_traffic(pool);
     for (guint i = pool->groups->len; i-- > 0;) {
         struct group *group = pool->groups->pdata[i];
+        bool forgotten = is_forgotten(pool, group);
 
-        if (!group->chosen &&
-            clock_monotonic_ms() - group->used_ms > pool->artifacts->config->pool_idle_ms)
-            group->target = 0;
+        if (!group->chosen)
+            group->target = forgotten ? 0
+                                      : forecast_target(&group->forecast, &pool->traffic,
+                                                        (int)pool->artifacts->config->pool_ready);
         for (guint j = group->ready->len; j-- > 0;) {
             struct pooled_vm *pooled = group->ready->pdata[j];
             if ((int)j >= group->target || !pooled_vm_is_alive(pooled))
@@ -214,8 +240,10 @@ static uint64_t prune(struct pool *pool)
             else
                 bytes += pooled->private_bytes;
         }
-        if (group->target == 0)
+        if (forgotten) {
+            g_hash_table_remove(pool->by_key, group->key);
             g_ptr_array_remove_index(pool->groups, i);
+        }
     }
     return bytes;
 }
@@ -225,21 +253,101 @@ static bool fits(const struct pool *pool, const struct group *group, uint64_t by
     return bytes + group->each_bytes <= (uint64_t)pool->artifacts->config->pool_max_bytes;
 }
 
-/* The emptiest group that may be filled now. A group that must wait brings `*wake_ms` forward. */
+static uint64_t bytes_of(const struct group *group)
+{
+    uint64_t bytes = 0;
+
+    for (guint i = 0; i < group->ready->len; i++)
+        bytes += ((const struct pooled_vm *)group->ready->pdata[i])->private_bytes;
+    return bytes;
+}
+
+/* Whether the VMs of `other` have to make room for those of `group`. */
+static bool displaces(const struct group *group, const struct group *other)
+{
+    return !other->chosen &&
+           (group->chosen || forecast_displaces(&group->forecast, &other->forecast));
+}
+
+/* The groups that have a VM, which are few however many images are in use. */
+static GPtrArray *list_stocked(const struct pool *pool)
+{
+    GPtrArray *stocked = g_ptr_array_new();
+
+    for (guint i = 0; i < pool->groups->len; i++)
+        if (((const struct group *)pool->groups->pdata[i])->ready->len > 0)
+            g_ptr_array_add(stocked, pool->groups->pdata[i]);
+    return stocked;
+}
+
+/* Whether one more VM of `group` fits, once those that it displaces are gone. */
+static bool can_fit(const struct pool *pool, const GPtrArray *stocked, const struct group *group)
+{
+    uint64_t bytes = 0;
+
+    for (guint i = 0; i < stocked->len; i++)
+        if (!displaces(group, stocked->pdata[i]))
+            bytes += bytes_of(stocked->pdata[i]);
+    return fits(pool, group, bytes);
+}
+
+/* Discards the VMs that are due last until one more of `group` fits, or else returns false. */
+static bool make_room(struct pool *pool, const struct group *group, uint64_t bytes)
+{
+    g_autoptr(GPtrArray) stocked = list_stocked(pool);
+
+    if (!can_fit(pool, stocked, group))
+        return false;
+    while (!fits(pool, group, bytes)) {
+        struct group *last = NULL;
+
+        for (guint i = 0; i < stocked->len; i++) {
+            struct group *other = stocked->pdata[i];
+
+            if (other->ready->len > 0 && displaces(group, other) &&
+                (!last || forecast_due(&other->forecast) > forecast_due(&last->forecast)))
+                last = other;
+        }
+        if (!last)
+            return false;
+        bytes -= ((const struct pooled_vm *)last->ready->pdata[0])->private_bytes;
+        discard(pool, last, 0);
+    }
+    return true;
+}
+
+static bool comes_before(const struct group *group, const struct group *other)
+{
+    if (displaces(group, other) || displaces(other, group))
+        return displaces(group, other);
+    if (group->ready->len != other->ready->len)
+        return group->ready->len < other->ready->len;
+    return forecast_due(&group->forecast) < forecast_due(&other->forecast);
+}
+
+/* The group to fill now, or NULL. A group that must wait brings `*wake_ms` forward. */
 static struct group *next_to_fill(struct pool *pool, uint64_t bytes, int64_t *wake_ms)
 {
+    g_autoptr(GPtrArray) stocked = list_stocked(pool);
+    const struct group *waiting = NULL;
     struct group *best = NULL;
 
     for (guint i = 0; i < pool->groups->len; i++) {
         struct group *group = pool->groups->pdata[i];
 
-        if ((int)group->ready->len >= group->target || !fits(pool, group, bytes))
+        if ((int)group->ready->len >= group->target || !can_fit(pool, stocked, group))
             continue;
-        if (group->not_before_ms > clock_monotonic_ms())
+        if (group->not_before_ms > clock_monotonic_ms()) {
             *wake_ms = MIN(*wake_ms, group->not_before_ms);
-        else if (!best || group->ready->len < best->ready->len)
+            waiting = !waiting || comes_before(group, waiting) ? group : waiting;
+        } else if (!best || comes_before(group, best)) {
             best = group;
+        }
     }
+    /* A VM that took the last room would be displaced as soon as that wait is over. */
+    if (best && waiting && displaces(waiting, best) &&
+        !fits(pool, best, bytes + waiting->each_bytes))
+        return NULL;
     return best;
 }
 
@@ -269,7 +377,7 @@ static void fill_one(struct pool *pool, json_t *group_fields)
         group->each_bytes = pooled ? pooled->private_bytes : group->each_bytes;
     }
     if (pooled) {
-        g_ptr_array_add(group && fits(pool, group, bytes) ? group->ready : pool->to_destroy,
+        g_ptr_array_add(group && make_room(pool, group, bytes) ? group->ready : pool->to_destroy,
                         pooled);
     } else if (group) {
         log_warn("fill the pool of %s: %s", request.from, err.message);
@@ -284,7 +392,8 @@ static void *run(void *data)
     LOCKED(&pool->lock);
     while (!pool->closing) {
         int64_t wake_ms = clock_monotonic_ms() + RECHECK_MS;
-        struct group *group = next_to_fill(pool, prune(pool), &wake_ms);
+        uint64_t bytes = prune(pool);
+        struct group *group = next_to_fill(pool, bytes, &wake_ms);
 
         if (pool->to_destroy->len > 0) {
             struct pooled_vm *pooled = g_ptr_array_steal_index(pool->to_destroy, 0);
@@ -292,7 +401,7 @@ static void *run(void *data)
             pooled_vm_free(pooled);
             store_note_vm_ended(pool->artifacts->store);
             g_mutex_lock(&pool->lock);
-        } else if (group) {
+        } else if (group && make_room(pool, group, bytes)) {
             fill_one(pool, group->key_fields);
         } else {
             g_cond_wait_until(&pool->changed, &pool->lock, wake_ms * 1000);
@@ -308,6 +417,7 @@ struct pool *pool_new(struct artifacts *artifacts, int alarm)
     pool->artifacts = artifacts;
     pool->alarm = alarm;
     pool->groups = g_ptr_array_new_with_free_func(group_free);
+    pool->by_key = g_hash_table_new(g_str_hash, g_str_equal);
     pool->to_destroy = g_ptr_array_new_with_free_func(free_pooled);
     g_mutex_init(&pool->lock);
     g_cond_init(&pool->changed);
@@ -340,12 +450,14 @@ void pool_stop(struct pool *pool)
     g_clear_pointer(&pool->thread, g_thread_join);
 
     LOCKED(&pool->lock);
+    g_hash_table_remove_all(pool->by_key);
     g_ptr_array_set_size(pool->groups, 0);
     g_ptr_array_set_size(pool->to_destroy, 0);
 }
 
 void pool_free(struct pool *pool)
 {
+    g_hash_table_unref(pool->by_key);
     g_ptr_array_unref(pool->groups);
     g_ptr_array_unref(pool->to_destroy);
     g_cond_clear(&pool->changed);
@@ -358,16 +470,16 @@ bool pool_take(struct pool *pool, const struct origin *origin, const struct capt
 {
     AUTO_JSON *key_fields = key_fields_of(&origin->spec);
     bool one_off = origin->manifest && !origin->manifest->build.id;
-    int automatic_target = one_off ? 0 : (int)pool->artifacts->config->pool_ready;
+    int64_t now_ms = clock_monotonic_ms();
 
     LOCKED(&pool->lock);
-    struct group *group = find_group(pool, key_fields, automatic_target > 0);
+    struct group *group =
+        find_group(pool, key_fields, !one_off && pool->artifacts->config->pool_ready > 0);
     if (!group)
         return false;
-    if (!group->chosen)
-        group->target = automatic_target;
-    group->used_ms = clock_monotonic_ms();
-    group->not_before_ms = MAX(group->not_before_ms, group->used_ms + REFILL_DELAY_MS);
+    forecast_note(&group->forecast, ++pool->traffic.requests, now_ms);
+    group->manifest_id = capture->manifest_id;
+    group->not_before_ms = MAX(group->not_before_ms, now_ms + REFILL_DELAY_MS);
     g_cond_signal(&pool->changed);
 
     /* The manifest's id covers all that went into the VM, so a VM with another id is stale. */
@@ -381,6 +493,14 @@ bool pool_take(struct pool *pool, const struct origin *origin, const struct capt
             return true;
     }
     return false;
+}
+
+bool pool_expects(struct pool *pool, const struct spec *spec)
+{
+    AUTO_JSON *key_fields = key_fields_of(spec);
+
+    LOCKED(&pool->lock);
+    return find_group(pool, key_fields, false) != NULL;
 }
 
 static int set_target(struct pool *pool, struct group *group, int count, struct error *err)
@@ -420,9 +540,15 @@ void pool_forget(struct pool *pool, enum catalog_table table, const char *name)
     LOCKED(&pool->lock);
     for (guint i = 0; i < pool->groups->len; i++) {
         struct group *group = pool->groups->pdata[i];
-        if (g_strcmp0(json_get_text(group->key_fields, member), name) == 0 &&
-            set_target(pool, group, 0, &err) < 0)
+
+        if (table == CATALOG_BOOT_SNAPSHOTS) {
+            /* Its VMs are stale, and a refill would boot a guest that nobody has asked for. */
+            if (!group->chosen && g_strcmp0(group->manifest_id.hex, name) == 0)
+                group->forecast = (struct forecast){ 0 };
+        } else if (g_strcmp0(json_get_text(group->key_fields, member), name) == 0 &&
+                   set_target(pool, group, 0, &err) < 0) {
             log_warn("stop pooling %s: %s", name, err.message);
+        }
     }
 }
 
@@ -461,14 +587,11 @@ json_t *pool_list(struct pool *pool)
         const char *problem =
             starved ? "more would pass max_memory under [pool] in config.ini" : group->problem;
         json_t *item = json_copy(group->key_fields);
-        uint64_t bytes = 0;
 
-        for (guint j = 0; j < group->ready->len; j++)
-            bytes += ((const struct pooled_vm *)group->ready->pdata[j])->private_bytes;
-        json_object_update_new(item, json_pack("{s:i, s:i, s:b, s:I, s:o}", "ready",
-                                               (int)group->ready->len, "target", group->target,
-                                               "automatic", !group->chosen, "host_memory_bytes",
-                                               (json_int_t)bytes, "problem", json_text(problem)));
+        json_object_update_new(
+            item, json_pack("{s:i, s:i, s:b, s:I, s:o}", "ready", (int)group->ready->len, "target",
+                            group->target, "automatic", !group->chosen, "host_memory_bytes",
+                            (json_int_t)bytes_of(group), "problem", json_text(problem)));
         json_array_append_new(list, item);
     }
     return list;

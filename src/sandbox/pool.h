@@ -23,15 +23,22 @@ void pool_stop(struct pool *pool);
 
 /*
  * Moves a pooled VM that was restored from `capture` into the sandbox, with its folder, if there is
- * such a VM. An image or a template that is asked for in this way is kept ready for a while.
+ * such a VM. An image or a template that is asked for in this way is kept ready while forecast.h
+ * expects it to be asked for again.
  */
 bool pool_take(struct pool *pool, const struct origin *origin, const struct capture *capture,
                struct sandbox *sandbox);
 
+/* Whether the pool follows the requests for this spec, and so will serve them if they recur. */
+bool pool_expects(struct pool *pool, const struct spec *spec);
+
 /* Keeps `count` VMs ready from now on, across restarts. 0 stops that. */
 int pool_set(struct pool *pool, const struct spec_request *request, int count, struct error *err);
 
-/* Stops pooling VMs of a kernel, an image or a snapshot that has been removed from `table`. */
+/*
+ * Stops pooling VMs of a kernel, an image or a snapshot that has been removed from `table`. A boot
+ * snapshot is named by its manifest, and its removal does not undo a pool_set.
+ */
 void pool_forget(struct pool *pool, enum catalog_table table, const char *name);
 
 /* Destroys the pooled VMs before it returns, and starts no more for a while. */

@@ -15,6 +15,8 @@ enum {
     BUSY_WAIT_MS = 3000, /* A host that is never idle gets one spare in this time. */
     BURST_GAP_MS = 1000,
     CLEAR_WAIT_MS = 2000,
+    /* With more kinds of restore that have not recurred, the host is going through many images. */
+    MAX_NEWCOMERS = 3,
 };
 
 struct spare {
@@ -32,6 +34,8 @@ struct group {
     guint target;
     guint burst;      /* restores since the last gap */
     GPtrArray *ready; /* the oldest first */
+    bool returned;    /* it has been asked for after its first moments, and not just for the pool */
+    int64_t first_ms;
     int64_t used_ms;
     int64_t not_before_ms;
 };
@@ -119,24 +123,43 @@ static int64_t expiry_of(const struct spares *spares, const struct group *group)
     return (oldest ? oldest->since_ms : group->used_ms) + spares->artifacts->config->pool_idle_ms;
 }
 
-/* Lowers the targets to the limit and to what is in use. Returns a spare to destroy, or NULL. */
+static int count_newcomers(const struct spares *spares)
+{
+    int count = 0;
+
+    for (const GList *item = spares->groups.head; item; item = item->next)
+        count += !((const struct group *)item->data)->returned;
+    return count;
+}
+
+/*
+ * Lowers the targets to the limit and to what is in use. Returns a spare to destroy, or NULL. A
+ * group is remembered for as long as its spare would have lasted.
+ */
 static struct spare *prune(struct spares *spares)
 {
     guint room = (guint)spares->artifacts->config->spare_vmms;
+    guint places = room;
+    bool rotates = count_newcomers(spares) > MAX_NEWCOMERS;
 
     for (GList *item = spares->groups.head, *next; item; item = next) {
         struct group *group = item->data;
+        bool expired = expiry_of(spares, group) <= clock_monotonic_ms();
 
         next = item->next;
-        if (expiry_of(spares, group) <= clock_monotonic_ms())
+        if (places == 0 || (rotates && !group->returned))
+            group->target = 0;
+        if (expired)
             group->target = MIN(group->target, MAX(group->ready->len, 1) - 1);
         group->target = MIN(group->target, room);
         room -= group->target;
         if (group->ready->len > group->target)
             return g_ptr_array_steal_index(group->ready, 0);
-        if (group->target == 0) {
+        if (group->target == 0 && (expired || places == 0)) {
             g_queue_delete_link(&spares->groups, item);
             group_free(group);
+        } else {
+            places--;
         }
     }
     return NULL;
@@ -258,7 +281,7 @@ void spares_free(struct spares *spares)
 
 /* Notes the demand, and returns the newest spare or NULL. */
 static struct spare *pop(struct spares *spares, const char *key, const struct spec *spec,
-                         const struct machine *machine)
+                         const struct machine *machine, bool pooled)
 {
     LOCKED(&spares->lock);
     struct group *group = find_group(spares, key);
@@ -266,6 +289,7 @@ static struct spare *pop(struct spares *spares, const char *key, const struct sp
     if (!group) {
         group = g_new0(struct group, 1);
         group->key = g_strdup(key);
+        group->first_ms = clock_monotonic_ms();
         group->ready = g_ptr_array_new_with_free_func(spare_free);
         spec_copy(spec, &group->spec);
         group->spec.machine = *machine;
@@ -274,6 +298,8 @@ static struct spare *pop(struct spares *spares, const char *key, const struct sp
     g_queue_push_head(&spares->groups, group);
     group->burst = clock_monotonic_ms() - group->used_ms < BURST_GAP_MS ? group->burst + 1 : 1;
     group->used_ms = clock_monotonic_ms();
+    if (group->used_ms - group->first_ms >= BURST_GAP_MS && (!pooled || group->burst > 1))
+        group->returned = true;
     if (group->ready->len == group->target) {
         group->not_before_ms = group->used_ms + REFILL_DELAY_MS;
         g_cond_signal(&spares->changed);
@@ -286,13 +312,13 @@ static struct spare *pop(struct spares *spares, const char *key, const struct sp
 }
 
 bool spares_take(struct spares *spares, const struct spec *spec, const struct machine *machine,
-                 const char *folder, struct vm *vm)
+                 bool pooled, const char *folder, struct vm *vm)
 {
     if (spares->artifacts->config->spare_vmms == 0)
         return false;
 
     g_autofree char *key = key_for(spec, machine);
-    AUTO(spare_freep) struct spare *spare = pop(spares, key, spec, machine);
+    AUTO(spare_freep) struct spare *spare = pop(spares, key, spec, machine, pooled);
     int dir = spares->artifacts->home->sandboxes;
 
     if (!spare || renameat(dir, spare->folder, dir, folder) < 0)

@@ -4,7 +4,8 @@
  * state the pool cannot know ahead. Any thread may call.
  *
  * As many are kept as the largest burst of restores has needed, and a spare that stays unused for
- * the pool's idle time is not replaced. Spares wait for an idle CPU to start on.
+ * the pool's idle time is not replaced. On a host that goes through many images, only those that
+ * recur get spares. Spares wait for an idle CPU to start on.
  */
 #pragma once
 
@@ -21,10 +22,11 @@ void spares_stop(struct spares *spares);
 
 /*
  * If there is a spare for a capture of `machine`, moves it into `vm` for boot_restore, and renames
- * its folder among the sandboxes' to `folder`.
+ * its folder among the sandboxes' to `folder`. `pooled` says that the pool will serve such a start
+ * if it recurs, so that only a burst of them calls for spares.
  */
 bool spares_take(struct spares *spares, const struct spec *spec, const struct machine *machine,
-                 const char *folder, struct vm *vm);
+                 bool pooled, const char *folder, struct vm *vm);
 
 /* Destroys the spares, also one that is just starting, and forgets how many were kept. */
 void spares_clear(struct spares *spares);

@@ -7,6 +7,7 @@
 #include "sandbox/change.h"
 #include "sandbox/credentials.h"
 #include "sandbox/folder.h"
+#include "sandbox/pool.h"
 #include "sandbox/reseal.h"
 #include "sandbox/services.h"
 #include "sandbox/spares.h"
@@ -48,8 +49,10 @@ static int restore(const struct start *start, const char *folder, struct capture
     struct store *store = supervisor->artifacts->store;
     const struct spec *spec = &start->sandbox->record.spec;
     struct vm *vm = &start->sandbox->vm;
+    bool pooled = start->entry == ENTER_NEW && !start->sandbox->record.parent &&
+                  pool_expects(supervisor->pool, spec);
 
-    if (spares_take(supervisor->spares, spec, &from->machine, folder, vm)) {
+    if (spares_take(supervisor->spares, spec, &from->machine, pooled, folder, vm)) {
         if (boot_restore(store, vm, folder, spec, from, supervisor->alarm, err) == 0)
             return 0;
         if (from->state == CAPTURE_FAILED)

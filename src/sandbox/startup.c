@@ -164,7 +164,7 @@ static void forget_artifact(void *data, enum catalog_table table, const char *na
 
     pool_forget(supervisor->pool, table, name);
     /* A spare keeps its image and its kernel's modules open, and so their space in use. */
-    if (table != CATALOG_SNAPSHOTS)
+    if (table == CATALOG_IMAGES || table == CATALOG_KERNELS)
         spares_clear(supervisor->spares);
 }
 

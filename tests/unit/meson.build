@@ -12,6 +12,7 @@ suites = {
   'dockerignore': [],
   'firecracker': [],
   'flows': [],
+  'forecast': [],
   'frame': [],
   'image_parsers': [],
   'incremental': [],
