@@ -2,11 +2,16 @@
 
 #include "base/lock.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "vm/boot.h"
 #include "vm/snapshot_io.h"
 #include "vmm/cpuid.h"
 
-enum { MAX_BOOT_SNAPSHOTS = 16, TOUCH_INTERVAL_MS = 60 * 1000 };
+/* A member of a row's "build": what the boot snapshot added to the store. */
+#define STORED_BYTES "stored bytes"
+#define SHRUNK_BYTES (512 * MIB)
+
+enum { TOUCH_INTERVAL_MS = 60 * 1000 };
 
 /*
  * `slot` says what a boot snapshot is of, and `build` what it was made with. A boot snapshot whose
@@ -116,6 +121,7 @@ void boot_cache_drop(struct artifacts *artifacts, const json_t *row)
     catalog_delete(artifacts->catalog, CATALOG_BOOT_SNAPSHOTS, json_get_text(row, "slot"), false,
                    &ignored);
     memory_cache_forget(artifacts->memory_cache, json_get_text(row, "manifest"));
+    artifacts_announce_removal(artifacts, CATALOG_BOOT_SNAPSHOTS, json_get_text(row, "manifest"));
     artifacts->store->has_garbage = true;
 }
 
@@ -132,25 +138,37 @@ void boot_cache_drop_stage(struct artifacts *artifacts, const struct manifest *s
             boot_cache_drop(artifacts, row);
 }
 
-/* Drops this slot's boot snapshot, or else the least recently used if there are too many. */
-static void make_room(struct artifacts *artifacts, const struct key *key)
+static int last_used_first(const void *a, const void *b)
 {
-    struct error ignored;
-    AUTO_JSON *rows = catalog_list(artifacts->catalog, CATALOG_BOOT_SNAPSHOTS, &ignored);
-    const json_t *oldest = NULL;
-    const json_t *row;
+    int64_t first = json_get_int(*(json_t *const *)a, "used_ms");
+    int64_t second = json_get_int(*(json_t *const *)b, "used_ms");
+
+    return (first < second) - (first > second);
+}
+
+json_t *boot_cache_trim(struct artifacts *artifacts, bool shrink, bool dry_run, struct error *err)
+{
+    AUTO_JSON *rows = catalog_list(artifacts->catalog, CATALOG_BOOT_SNAPSHOTS, err);
+    g_autoptr(GPtrArray) sorted = g_ptr_array_new();
+    uint64_t setting = (uint64_t)artifacts->config->boot_cache_bytes;
+    uint64_t most = shrink ? MIN(setting, SHRUNK_BYTES) : setting;
+    uint64_t total = 0;
+    json_t *kept = rows ? json_array() : NULL;
+    json_t *row;
     size_t i;
 
-    json_array_foreach (rows, i, row) {
-        if (strcmp(json_get_text(row, "slot"), key->slot.hex) == 0) {
+    json_array_foreach (rows, i, row)
+        g_ptr_array_add(sorted, row);
+    g_ptr_array_sort(sorted, last_used_first);
+    for (i = 0; i < sorted->len; i++) {
+        row = sorted->pdata[i];
+        total += (uint64_t)json_get_int(json_object_get(row, "build"), STORED_BYTES);
+        if (i == 0 || total <= most)
+            json_array_append(kept, row);
+        else if (!dry_run)
             boot_cache_drop(artifacts, row);
-            return;
-        }
-        if (!oldest || json_get_int(row, "used_ms") < json_get_int(oldest, "used_ms"))
-            oldest = row;
     }
-    if (json_array_size(rows) >= MAX_BOOT_SNAPSHOTS)
-        boot_cache_drop(artifacts, oldest);
+    return kept;
 }
 
 /*
@@ -173,14 +191,20 @@ static struct capture *keep(struct artifacts *artifacts, const struct spec *spec
     if (snapshot_io_commit(artifacts->store, manifest, key->purpose, true, &id, err) < 0)
         return NULL;
 
+    AUTO_JSON *build = json_copy(key->build);
+    json_object_set_new(build, STORED_BYTES, json_integer((json_int_t)added));
+
+    AUTO_JSON *stale = catalog_get(artifacts->catalog, CATALOG_BOOT_SNAPSHOTS, key->slot.hex, err);
     AUTO_JSON *row =
         json_pack("{s:s, s:s, s:s, s:s, s:s, s:O, s:I}", "slot", key->slot.hex, "manifest", id.hex,
                   "stage", key->stage.hex, "image_digest", spec->image_digest, "kernel_digest",
-                  spec->kernel_digest, "build", key->build, "used_ms", (json_int_t)clock_wall_ms());
-    make_room(artifacts, key);
+                  spec->kernel_digest, "build", build, "used_ms", (json_int_t)clock_wall_ms());
+    if (stale)
+        boot_cache_drop(artifacts, stale);
     if (catalog_put(artifacts->catalog, CATALOG_BOOT_SNAPSHOTS, row, false, err) < 0)
         return NULL;
     log_info("built a boot snapshot of %s", spec->from);
+    artifacts->store->has_garbage = true; /* the collector trims the cache */
     return memory_cache_get(artifacts->memory_cache, id.hex, key->purpose, err);
 }
 

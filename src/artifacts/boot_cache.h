@@ -28,5 +28,12 @@ struct capture *boot_cache_begin(struct artifacts *artifacts, const struct boot_
 /* Drops the boot snapshots of a stage's disk. */
 void boot_cache_drop_stage(struct artifacts *artifacts, const struct manifest *stage);
 
+/*
+ * Drops the least recently used boot snapshots beyond `[store] boot_cache`, but never the last one,
+ * and returns the rows of the rest. `shrink` leaves only a few, to free space. This reads all rows,
+ * so it is the collector's work and no part of a start.
+ */
+json_t *boot_cache_trim(struct artifacts *artifacts, bool shrink, bool dry_run, struct error *err);
+
 /* Drops one boot snapshot, given its row in the catalog. */
 void boot_cache_drop(struct artifacts *artifacts, const json_t *row);

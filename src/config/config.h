@@ -50,8 +50,10 @@ struct config {
     int64_t store_max_bytes;   /* 0 for no limit, as in the next field */
     int64_t store_min_free_bytes;
     int64_t memory_cache_bytes;
+    int64_t boot_cache_bytes;
+    int64_t build_cache_bytes;
     int64_t download_cache_bytes;
-    int64_t pool_ready; /* pooled VMs for each image in recent use */
+    int64_t pool_ready; /* the most pooled VMs for each image in recent use */
     int64_t pool_idle_ms;
     int64_t pool_max_bytes;
     int64_t spare_vmms;

@@ -42,6 +42,7 @@ void capacity_reclaim(struct supervisor *supervisor)
     struct error ignored;
     g_autoptr(GPtrArray) sandboxes = sandbox_table_list(supervisor->sandboxes);
     AUTO_JSON *rows = catalog_list(supervisor->artifacts->catalog, CATALOG_SNAPSHOTS, &ignored);
+    g_autoptr(GHashTable) images = digest_set_new();
     const json_t *row;
     size_t i;
 
@@ -58,7 +59,10 @@ void capacity_reclaim(struct supervisor *supervisor)
         sandbox_copy_record(sandboxes->pdata[j], &record);
         if (record.manifest.hex[0])
             memory_cache_forget(supervisor->artifacts->memory_cache, record.manifest.hex);
+        if (sandbox_state_is_live(record.state))
+            g_hash_table_add(images, g_strdup(record.spec.image_digest));
     }
+    memory_cache_forget_boots(supervisor->artifacts->memory_cache, images);
 }
 
 static void reclaim(void *supervisor)

@@ -4,6 +4,8 @@
 #include "base/text.h"
 #include "vm/snapshot_io.h"
 
+#include <sys/stat.h>
+
 #define MAX_WASTE_BYTES (256 * MIB)
 
 enum { IDLE_MS = 10 * 60 * 1000 };
@@ -13,15 +15,17 @@ struct entry {
     GMutex loading; /* guards the next two fields */
     struct manifest *manifest;
     struct capture *capture;
-    int users; /* the cache's lock guards this field and the next two */
+    int users; /* the cache's lock guards this field and the next three */
     int64_t used_ms;
     bool forgotten;
+    GList link; /* in the cache's queue */
 };
 
 struct memory_cache {
     struct store *store;
     GMutex lock;
-    GQueue entries; /* the most recently used first */
+    GQueue entries;    /* the most recently used first */
+    GHashTable *by_id; /* the entries that are not forgotten */
 };
 
 static void entry_free(void *data)
@@ -39,39 +43,42 @@ struct memory_cache *memory_cache_new(struct store *store)
     struct memory_cache *cache = g_new0(struct memory_cache, 1);
 
     cache->store = store;
+    cache->by_id = g_hash_table_new(g_str_hash, g_str_equal);
     g_mutex_init(&cache->lock);
     return cache;
 }
 
 void memory_cache_free(struct memory_cache *cache)
 {
-    g_queue_clear_full(&cache->entries, entry_free);
+    while (cache->entries.head)
+        entry_free(g_queue_pop_head_link(&cache->entries)->data);
+    g_hash_table_unref(cache->by_id);
     g_mutex_clear(&cache->lock);
     g_free(cache);
 }
 
-static struct entry *find(const struct memory_cache *cache, const char *id)
+static void forget(struct memory_cache *cache, struct entry *entry)
 {
-    for (GList *item = cache->entries.head; item; item = item->next) {
-        struct entry *entry = item->data;
-        if (!entry->forgotten && strcmp(entry->id.hex, id) == 0)
-            return entry;
-    }
-    return NULL;
+    if (!entry->forgotten)
+        g_hash_table_remove(cache->by_id, entry->id.hex);
+    entry->forgotten = true;
 }
 
 static struct entry *acquire(struct memory_cache *cache, const char *id)
 {
     LOCKED(&cache->lock);
-    struct entry *entry = find(cache, id);
+    struct entry *entry = g_hash_table_lookup(cache->by_id, id);
 
-    if (!entry) {
+    if (entry) {
+        g_queue_unlink(&cache->entries, &entry->link);
+    } else {
         entry = g_new0(struct entry, 1);
+        entry->link.data = entry;
         g_strlcpy(entry->id.hex, id, sizeof(entry->id.hex));
         g_mutex_init(&entry->loading);
+        g_hash_table_insert(cache->by_id, entry->id.hex, entry);
     }
-    g_queue_remove(&cache->entries, entry);
-    g_queue_push_head(&cache->entries, entry);
+    g_queue_push_head_link(&cache->entries, &entry->link);
     entry->users++;
     entry->used_ms = clock_monotonic_ms();
     return entry;
@@ -126,11 +133,41 @@ struct capture *memory_cache_get(struct memory_cache *cache, const char *id, con
 void memory_cache_forget(struct memory_cache *cache, const char *id)
 {
     g_mutex_lock(&cache->lock);
-    struct entry *entry = find(cache, id);
+    struct entry *entry = g_hash_table_lookup(cache->by_id, id);
     if (entry)
-        entry->forgotten = true;
+        forget(cache, entry);
     g_mutex_unlock(&cache->lock);
     memory_cache_trim(cache);
+}
+
+void memory_cache_forget_boots(struct memory_cache *cache, GHashTable *images)
+{
+    g_mutex_lock(&cache->lock);
+    for (GList *item = cache->entries.head; item; item = item->next) {
+        struct entry *entry = item->data;
+
+        if (item->prev && entry->users == 0 && entry->manifest &&
+            g_str_has_prefix(entry->manifest->purpose, "boot:") &&
+            !g_hash_table_contains(images, entry->manifest->image.hex))
+            forget(cache, entry);
+    }
+    g_mutex_unlock(&cache->lock);
+    memory_cache_trim(cache);
+}
+
+/* The host memory that a sealed image takes now. It grows as guests touch the holes of a flat one.
+ */
+static uint64_t occupied_bytes(const struct memory_image *image)
+{
+    int fds[MEMORY_MAX_SEGMENTS];
+    int count = memory_image_segments(image, fds);
+    uint64_t bytes = 0;
+    struct stat status;
+
+    for (int i = 0; i < count; i++)
+        if (fstat(fds[i], &status) == 0)
+            bytes += (uint64_t)status.st_blocks * S_BLKSIZE;
+    return bytes;
 }
 
 void memory_cache_trim(struct memory_cache *cache)
@@ -146,17 +183,16 @@ void memory_cache_trim(struct memory_cache *cache)
         if (entry->users > 0 || (entry->capture && entry->capture->state == CAPTURE_FILLING))
             continue;
 
-        /*
-         * A memory image can grow to its guest's full size, so the budget counts that size. The
-         * most recent entry is kept even if it exceeds the budget.
-         */
-        uint64_t size = entry->capture ? entry->capture->machine.memory_bytes : 0;
-        if (!entry->capture || entry->capture->state == CAPTURE_FAILED || entry->forgotten ||
-            clock_monotonic_ms() - entry->used_ms > IDLE_MS ||
-            memory_image_waste(entry->capture->memory) > MAX_WASTE_BYTES ||
+        bool is_whole = entry->capture && entry->capture->state == CAPTURE_WHOLE;
+        uint64_t size = is_whole ? occupied_bytes(entry->capture->memory) : 0;
+
+        /* The most recent entry is kept even if it exceeds the budget. */
+        if (!is_whole || entry->forgotten || clock_monotonic_ms() - entry->used_ms > IDLE_MS ||
+            size > entry->manifest->memory.used_bytes + MAX_WASTE_BYTES ||
             (total > 0 && total + size > (uint64_t)cache->store->config->memory_cache_bytes)) {
+            forget(cache, entry);
+            g_queue_unlink(&cache->entries, item);
             g_ptr_array_add(dropped, entry);
-            g_queue_delete_link(&cache->entries, item);
         } else {
             total += size;
         }

@@ -27,5 +27,8 @@ struct capture *memory_cache_begin(struct memory_cache *cache, const char *id, c
 /* Drops the entry for manifest `id`. Sandboxes that were started from it keep what they need. */
 void memory_cache_forget(struct memory_cache *cache, const char *id);
 
+/* Drops the boot snapshots whose image's digest is not in the set `images`, but not the latest. */
+void memory_cache_forget_boots(struct memory_cache *cache, GHashTable *images);
+
 /* Drops entries that are idle, that guests have bloated, or that are the LRU beyond the budget. */
 void memory_cache_trim(struct memory_cache *cache);

@@ -243,6 +243,25 @@ def test_a_template_with_a_shared_generator_of_keys_is_refused_even_from_the_cac
     served.fails("snapshot", "inspect", "refused")
 
 
+@pytest.mark.shard(1)
+def test_the_cache_of_steps_keeps_to_its_size(served):
+    def rebuilds_from_cache(megabytes):
+        first = f"head -c {megabytes}M /dev/urandom >data"
+        for last in ("true", "echo changed"):
+            log = build(Template().from_image("tiny:1").run_cmd(first).run_cmd(last), "sized")
+        return "CACHED" in log
+
+    settings = (served.home / "config.ini").read_text()
+    served("shutdown")
+    served.configure(f"{settings}[store]\nbuild_cache = 24M\n")("ls")
+    try:
+        assert rebuilds_from_cache(1)
+        assert not rebuilds_from_cache(24)
+    finally:
+        served("shutdown")
+        served.configure(settings)("ls")
+
+
 def test_a_template_that_is_never_ready(served):
     settings = (served.home / "config.ini").read_text()
     served("shutdown")

@@ -91,3 +91,44 @@ def test_the_pool_keeps_to_its_memory_budget(new_home):
     # A VM's size is known only once it has started, so the last one may pass the budget.
     assert 0 < group["host_memory_bytes"] <= 1.25 * (budget << 20)
     assert ramet.json("pool", "set", "base", "0") == []
+
+
+def test_images_in_rotation_are_pooled_once_they_recur_and_boot_once_if_they_fit(new_home):
+    ramet = new_home().configure("[pool]\nspare_vmms = 0\n")
+    shapes = [(), ("--memory", "128M", "--cpus", "1")]
+
+    def turn():
+        return [ramet.json("run", *shape, "--", "true")["start"] for shape in shapes]
+
+    assert turn() == ["restore", "boot"]
+    await_ready(ramet, 0, 0)
+    time.sleep(1)  # or the next turn would be part of one burst
+    assert turn() == ["restore", "restore"]
+    assert ramet.await_full_pool() == 2
+    assert turn() == ["pool", "pool"]
+
+    # A cache that is too small for both keeps the one that was built last.
+    ramet("shutdown")
+    ramet.configure("[store]\nboot_cache = 1M\n")("gc")
+    assert len(list((ramet.home / "manifests").iterdir())) == 1
+    assert ramet.json("run", *shapes[1], "--", "true")["start"] == "restore"
+
+
+def test_pool_set_takes_the_room_of_a_vm_that_was_only_expected(new_home):
+    ramet = new_home().configure("[pool]\nready = 1\nspare_vmms = 0\n")
+    source = ramet.json("create")["id"]
+    ramet("snapshot", "create", source, "s")
+    ramet("rm", source)
+    await_ready(ramet, 1)
+    ramet("pool", "set", "s", "1")
+    await_ready(ramet, 1, 1)
+    sizes = [group["host_memory_bytes"] for group in ramet.pool()]
+    ramet("pool", "set", "s", "0")
+    ramet("shutdown")
+
+    budget = max(sizes) + min(sizes) // 2
+    ramet.configure(f"[pool]\nready = 1\nspare_vmms = 0\nmax_memory = {budget}B\n")
+    ramet("run", "--", "true")
+    await_ready(ramet, 1)
+    ramet("pool", "set", "s", "1")
+    await_ready(ramet, 0, 1)
