@@ -7,6 +7,7 @@
 #include "guest/agent/filesystems.h"
 #include "guest/agent/identity.h"
 #include "guest/agent/modules.h"
+#include "guest/agent/mounts.h"
 #include "guest/agent/network.h"
 #include "guest/agent/pmem.h"
 #include "guest/agent/runtimes.h"
@@ -135,6 +136,7 @@ int boot_enter_root(struct error *err)
         identity_prepare(networked, err) < 0 || runtimes_prepare(runtime, err) < 0)
         return -1;
     modules_prepare(disk);
+    mounts_prepare(take_fd(&disk));
     stop_periodic_work();
     return 0;
 }

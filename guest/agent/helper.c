@@ -101,6 +101,7 @@ static int run(int argc, char **argv, struct error *err)
         { "watch", 2, files_watch },
         { "user", 1, account_ensure_user },
         { "oci-layer", 0, oci_layer_write },
+        { "mount-layer", 1, oci_layer_write_mount },
         { "bridge", 1, bridge_port },
         { RUNTIME_DIR "/connect", 2, bridge_connect },
         { RUNTIME_DIR "/modprobe", 1, modules_load },

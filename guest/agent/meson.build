@@ -68,6 +68,7 @@ agent = executable(
   'injection/tracee.c',
   'main.c',
   'modules.c',
+  'mounts.c',
   'network.c',
   'oci_layer.c',
   'ops.c',

@@ -10,13 +10,16 @@
 #include "guest/agent/files/paths.h"
 #include "guest/agent/filesystems.h"
 #include "guest/agent/modules.h"
+#include "guest/agent/mounts.h"
 
 #include <archive.h>
 #include <archive_entry.h>
 #include <fcntl.h>
 #include <linux/limits.h>
+#include <linux/magic.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/vfs.h>
 #include <sys/xattr.h>
 
 #define OVERLAY "trusted.overlay."
@@ -32,6 +35,7 @@ struct walk {
     struct archive *archive;
     struct archive_entry_linkresolver *links;
     dev_t disk;
+    bool literal;
     char path[PATH_MAX]; /* the present entry, which starts with "./" */
     char attribute_names[XATTR_LIST_MAX];
     char block[BLOCK_BYTES];
@@ -54,9 +58,9 @@ static int put_whiteout(struct walk *walk, const char *name, struct error *err)
 {
     AUTO(archive_entry_freep) struct archive_entry *entry = archive_entry_new();
 
-    snprintf(walk->block, BLOCK_BYTES, "%s/" WHITEOUT "%s", walk->path, name);
+    snprintf(walk->block, BLOCK_BYTES, "%s/%s%s", walk->path, walk->literal ? "" : WHITEOUT, name);
     archive_entry_copy_pathname(entry, walk->block + 2);
-    archive_entry_set_mode(entry, S_IFREG);
+    archive_entry_set_mode(entry, walk->literal ? S_IFCHR : S_IFREG);
     archive_entry_set_size(entry, 0);
     return put_header(walk, entry, err);
 }
@@ -99,7 +103,7 @@ static int put_entry(struct walk *walk, const struct stat *status, struct error 
     struct archive_entry *spare;
 
     archive_entry_copy_stat(entry, status);
-    archive_entry_copy_pathname(entry, walk->path + 2);
+    archive_entry_copy_pathname(entry, walk->path[1] ? walk->path + 2 : ".");
     archive_entry_set_size(entry, S_ISREG(status->st_mode) ? status->st_size : 0);
     archive_entry_set_mtime(entry, status->st_mtime, 0);
     archive_entry_unset_atime(entry);
@@ -155,11 +159,13 @@ static int put_folder(struct walk *walk, int parent, const char *name, const str
         return failed(walk, err);
 
     /* A container engine's storage is mounted from the disk itself; see engine_storage.h. */
-    bool is_storage = status->st_dev != walk->disk && lstat(walk->path + 1, &mounted) == 0 &&
+    bool is_storage = !walk->literal && status->st_dev != walk->disk && lstat(walk->path + 1, &mounted) == 0 &&
                       mounted.st_dev == walk->disk;
     bool is_whole = upper < 0 || is_storage || replaces_lower(upper);
-    if (put_entry(walk, is_storage ? &mounted : status, err) < 0 ||
-        (upper >= 0 && is_whole && put_whiteout(walk, OPAQUE, err) < 0))
+    bool hides = upper >= 0 && is_whole;
+    if ((hides && walk->literal && put_whiteout(walk, "", err) < 0) ||
+        put_entry(walk, is_storage ? &mounted : status, err) < 0 ||
+        (hides && !walk->literal && put_whiteout(walk, OPAQUE, err) < 0))
         return -1;
     return (is_storage ? put_mounted_children : put_children)(walk, is_whole ? -1 : upper, err);
 }
@@ -171,7 +177,7 @@ static int put_child(struct walk *walk, int upper, const char *name, struct erro
 
     if (path_append(walk->path, name, err) < 0)
         return -1;
-    if (strncmp(name, WHITEOUT, strlen(WHITEOUT)) == 0)
+    if (!walk->literal && strncmp(name, WHITEOUT, strlen(WHITEOUT)) == 0)
         return error_set(err, ERROR_INVALID,
                          "a container image cannot have the name %s, which means a removal there",
                          walk->path + 1);
@@ -236,12 +242,36 @@ static int put_all(struct walk *walk, struct error *err)
     return put_children(walk, upper, err) < 0 ? -1 : put_beside_modules(walk, disk, err);
 }
 
-int oci_layer_write(char **argv, struct error *err)
+/* Without the overlay, every changed file would seem to have been removed. */
+static int put_mount(struct walk *walk, const char *key, struct error *err)
+{
+    AUTO(closep) int disk = filesystems_open_disk(err);
+    char path[PATH_MAX];
+    struct statfs filesystem;
+    struct stat root;
+
+    snprintf(path, sizeof(path), MOUNTS_ON_DISK "/%s/" MOUNTS_UPPER, key);
+    AUTO(closep) int upper = openat(disk, path, FOLDER_FLAGS);
+    snprintf(path, sizeof(path), MOUNTS_SEEN "/%s", key);
+    if (upper < 0 || chdir(path) < 0 || statfs(".", &filesystem) < 0 ||
+        filesystem.f_type != OVERLAYFS_SUPER_MAGIC)
+        return error_set(err, ERROR_NOT_FOUND, "%s has been unmounted", path);
+    if (mounts_begin_reading(err) < 0)
+        return -1;
+    if (lstat(".", &root) < 0)
+        return failed(walk, err);
+    if (put_entry(walk, &root, err) < 0 || put_children(walk, upper, err) < 0)
+        return -1;
+    return mounts_end_reading(err);
+}
+
+/* `key` is NULL for the root. */
+static int write_layer(const char *key, struct error *err)
 {
     static struct walk walk;
 
-    (void)argv;
     walk.path[0] = '.';
+    walk.literal = key;
     walk.links = archive_entry_linkresolver_new();
     archive_entry_linkresolver_set_strategy(walk.links, ARCHIVE_FORMAT_TAR_PAX_RESTRICTED);
     walk.archive = archive_write_new();
@@ -250,9 +280,20 @@ int oci_layer_write(char **argv, struct error *err)
     archive_write_set_bytes_per_block(walk.archive, BLOCK_BYTES);
     archive_write_set_bytes_in_last_block(walk.archive, 1);
     archive_write_open_fd(walk.archive, STDOUT_FILENO);
-    if (put_all(&walk, err) < 0)
+    if ((key ? put_mount(&walk, key, err) : put_all(&walk, err)) < 0)
         return -1;
     return archive_write_close(walk.archive) == ARCHIVE_OK
                ? 0
                : error_set(err, ERROR_UNAVAILABLE, "send the layer's end");
+}
+
+int oci_layer_write(char **argv, struct error *err)
+{
+    (void)argv;
+    return write_layer(NULL, err);
+}
+
+int oci_layer_write_mount(char **argv, struct error *err)
+{
+    return write_layer(argv[0], err);
 }

@@ -8,6 +8,7 @@
 #include "guest/agent/hostname.h"
 #include "guest/agent/identity.h"
 #include "guest/agent/init.h"
+#include "guest/agent/mounts.h"
 
 #include <fcntl.h>
 
@@ -138,6 +139,7 @@ static int op_freeze(struct guest *guest, struct reader *args, struct writer *re
 {
     bool sync = args->size > 0 && get_u8(args);
 
+    mounts_release_disk(true);
     commands_prepare_next(&guest->commands);
 
     int result = freeze_at_rest(guest, err);
@@ -188,6 +190,8 @@ int ops_run(struct guest *guest, uint8_t op, struct reader *args, struct writer 
         return connections_destroy(&guest->scan, err);
     case OP_INIT:
         return init_op(args, reply, err);
+    case OP_MOUNTS:
+        return mounts_op(args, err);
     case OP_START:
         return command_ops_start(&guest->commands, args, reply, err);
     case OP_LIST:

@@ -3,6 +3,7 @@
 #include "base/scope.h"
 #include "guest/agent/boot.h"
 #include "guest/agent/devices.h"
+#include "guest/agent/mounts.h"
 #include "guest/agent/ops.h"
 #include "proto/protocol.h"
 
@@ -358,8 +359,10 @@ static int run_once(struct server *server, struct error *err)
 
     bool child_exited = fds[SLOT_SIGNALS].revents && read(server->signals, &signal, sizeof(signal));
     commands_service(&server->guest.commands, fds + SLOT_COMMANDS, child_exited);
-    if (child_exited)
+    if (child_exited) {
         injector_set_running(&server->guest.runtimes.injector, !server->guest.runtimes.off);
+        mounts_release_disk(false);
+    }
     if (fds[SLOT_LISTENER].revents && channel_accept(&server->channel)) {
         server->greeted = false;
         server->in.size = server->out.size = server->out_sent = 0;

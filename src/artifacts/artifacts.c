@@ -44,6 +44,8 @@ void artifacts_close(struct artifacts *artifacts)
     g_mutex_clear(&artifacts->collector.lock);
     for (size_t i = 0; i < COUNT_OF(artifacts->boot_locks); i++)
         g_mutex_clear(&artifacts->boot_locks[i]);
+    for (size_t i = 0; i < COUNT_OF(artifacts->volume_locks); i++)
+        g_mutex_clear(&artifacts->volume_locks[i]);
     g_free(artifacts);
 }
 

@@ -57,9 +57,10 @@ static int make_key(const struct artifacts *artifacts, const struct boot_request
     key->stage = digest_stage(request->stage);
 
     g_autofree char *slot =
-        g_strdup_printf("%s %s %s %s %s %d %lu %lu", spec->image_digest, key->stage.hex,
+        g_strdup_printf("%s %s %s %s %s %d %lu %lu %lu", spec->image_digest, key->stage.hex,
                         spec->kernel_digest, machine->ops->name, accel_name(machine->accel),
-                        machine->cpus, machine->memory_bytes, spec->disk_bytes);
+                        machine->cpus, machine->memory_bytes, spec->disk_bytes,
+ machine->pmem_bytes[PMEM_MOUNTS]);
     key->slot = digest_of(slot, strlen(slot));
     key->build = json_pack("{s:o, s:s, s:s, s:i, s:i, s:s}", "VMM build", json_text(vmm),
                            "host CPU", cpuid_host_digest().hex, "agent",
@@ -187,6 +188,7 @@ static struct capture *keep(struct artifacts *artifacts, const struct spec *spec
         return NULL;
     /* A boot snapshot serves many sandboxes, so it keeps nothing personal of the first. */
     AUTO_JSON *impersonal = spec_impersonal(spec);
+    json_object_del(impersonal, "mounts");
     manifest_set_spec(manifest, impersonal);
     if (snapshot_io_commit(artifacts->store, manifest, key->purpose, true, &id, err) < 0)
         return NULL;

@@ -8,6 +8,7 @@
 #include "store/collect.h"
 #include "store/downloads.h"
 #include "store/layered.h"
+#include "volume/folders.h"
 
 #include <fcntl.h>
 #include <sys/statvfs.h>
@@ -18,6 +19,12 @@ static void spare_file(GHashTable *unused, const char *digest)
 {
     if (digest)
         g_hash_table_remove(unused, digest);
+}
+
+static void spare_versions(GHashTable *unused, const json_t *versions)
+{
+    for (size_t i = 0; i < json_array_size(versions); i++)
+        spare_file(unused, json_get_text(json_array_get(versions, i), "digest"));
 }
 
 /*
@@ -103,19 +110,25 @@ static void sweep_files(struct artifacts *artifacts, struct pin_watch *watch, GH
 
     g_autoptr(GArray) uses = artifacts_list_uses(artifacts);
     AUTO_JSON *snapshots = catalog_list_own(artifacts->catalog, CATALOG_SNAPSHOTS, &err);
-    if (!snapshots)
+    AUTO_JSON *volumes = catalog_list_own(artifacts->catalog, CATALOG_VOLUMES, &err);
+    if (!snapshots || !volumes)
         return;
+    spare_versions(unused, volumes);
+    for (size_t i = 0; i < json_array_size(volumes); i++)
+        spare_versions(unused, json_object_get(json_array_get(volumes, i), "recent"));
     for (guint i = 0; i < uses->len; i++) {
         const struct artifact_use *use = &g_array_index(uses, struct artifact_use, i);
         spare_file(unused, use->spec.image_digest);
         spare_file(unused, use->spec.kernel_digest);
         spare_file(unused, use->spec.modules_digest);
+        spare_versions(unused, use->spec.mounts);
     }
     for (size_t i = 0; i < json_array_size(snapshots); i++) {
         const json_t *summary = json_object_get(json_array_get(snapshots, i), "summary");
         spare_file(unused, json_get_text(summary, "image_digest"));
         spare_file(unused, json_get_text(summary, "kernel_digest"));
         spare_file(unused, json_get_text(summary, "modules_digest"));
+        spare_versions(unused, json_object_get(summary, "mounts"));
     }
     for (g_hash_table_iter_init(&each, unused);
          kept && g_hash_table_iter_next(&each, &digest, NULL);)
@@ -198,9 +211,9 @@ static int keep_owned(struct artifacts *artifacts, struct collection *collection
 }
 
 static int keep_boot_snapshots(struct artifacts *artifacts, struct collection *collection,
-                               struct error *err)
+                               bool shrink, struct error *err)
 {
-    AUTO_JSON *rows = catalog_list(artifacts->catalog, CATALOG_BOOT_SNAPSHOTS, err);
+    AUTO_JSON *rows = boot_cache_trim(artifacts, shrink, collection->dry_run, err);
     const json_t *row;
     size_t i;
 
@@ -266,7 +279,7 @@ static int sweep(struct artifacts *artifacts, bool dry_run, bool cache, uint64_t
         g_mutex_unlock(&artifacts->files_lock);
     }
     keep_paused(artifacts, &collection);
-    if (keep_boot_snapshots(artifacts, &collection, err) < 0 ||
+    if (keep_boot_snapshots(artifacts, &collection, cache, err) < 0 ||
         keep_owned(artifacts, &collection, CATALOG_SNAPSHOTS, "snapshot", "name", cache && dry_run,
                    err) < 0 ||
         keep_owned(artifacts, &collection, CATALOG_SANDBOXES, "the paused sandbox", "id", false,
@@ -296,8 +309,10 @@ static int collect(struct artifacts *artifacts, bool dry_run, bool cache, uint64
 int gc_collect(struct artifacts *artifacts, bool dry_run, bool cache, uint64_t *bytes,
                struct error *err)
 {
-    if (cache && !dry_run)
+    if (cache && !dry_run) {
         snapshots_drop_cached(artifacts, NULL, 0);
+        folders_trim(artifacts, 0);
+    }
     *bytes += cache ? downloads_trim(artifacts->store, 0, dry_run) : 0;
     return collect(artifacts, dry_run, cache, bytes, err);
 }

@@ -4,6 +4,7 @@ sources += files(
   'build_ids.c',
   'events.c',
   'gc.c',
+  'guest_layer.c',
   'image_import.c',
   'images.c',
   'kernels.c',

@@ -7,6 +7,7 @@
 #include "artifacts/snapshots.h"
 #include "base/text.h"
 #include "vm/boot.h"
+#include "vm/mounts.h"
 #include "vm/snapshot_io.h"
 
 void origin_clear(struct origin *origin)
@@ -67,6 +68,7 @@ static int resolve_memory(struct artifacts *artifacts, struct spec_request *requ
     if (!request->init != !saved->init)
         return error_set(err, ERROR_INVALID, "the memory of '%s' runs %s; add --boot-disk",
                          request->from, saved->init ? "systemd" : "no init system");
+    request->mounts_bytes = saved->machine.pmem_bytes[PMEM_MOUNTS];
     request->no_runtime_hooks |= !saved->runtime_hooks;
     if (keep_size("vCPUs", &request->cpus, saved->machine.cpus, 1, err) < 0 ||
         keep_size("memory size", &request->memory_bytes, (int64_t)saved->machine.memory_bytes, MIB,
@@ -100,6 +102,29 @@ static int open_snapshot(struct artifacts *artifacts, const json_t *row, struct 
     return -1;
 }
 
+/* Returns the snapshot's mounts, but for those that `wanted` covers, and then `wanted`. */
+static json_t *join_mounts(const json_t *saved, json_t *wanted)
+{
+    json_t *mounts = json_array();
+    json_t *mount;
+    size_t i;
+
+    json_array_foreach (saved, i, mount) {
+        g_autofree char *folder = g_strconcat(json_get_text(mount, "path"), "/", NULL);
+        bool covered = false;
+
+        for (size_t j = 0; j < json_array_size(wanted); j++) {
+            g_autofree char *above = g_strconcat(json_get_text(json_array_get(wanted, j), "path"), "/", NULL);
+
+            covered |= g_str_has_prefix(folder, above);
+        }
+        if (!covered)
+            json_array_append(mounts, mount);
+    }
+    json_array_extend(mounts, wanted);
+    return mounts;
+}
+
 static int resolve_snapshot(struct artifacts *artifacts, struct spec_request request,
                             const json_t *row, struct origin *out, struct error *err)
 {
@@ -118,6 +143,22 @@ static int resolve_snapshot(struct artifacts *artifacts, struct spec_request req
     if (!request.init && !request.no_init)
         request.init = saved.init;
     out->resumes = manifest_has_memory(out->manifest) && !request.boot_disk;
+    /* Saved memory has no device for new mounts. A template's start command can run again. */
+    if (out->resumes && (json_array_size(request.mounts) > 0 || (request.mounts_bytes && !saved.mounts))) {
+        if (!out->manifest->build.id)
+            return error_set(err, ERROR_INVALID,
+                             "the memory of '%s' cannot be given volumes or folders; add --boot-disk",
+                             request.from);
+        out->resumes = false;
+        out->restarts = true;
+        request.cpus = request.cpus ? request.cpus : saved.machine.cpus;
+        request.memory_bytes =
+            request.memory_bytes ? request.memory_bytes : (int64_t)saved.machine.memory_bytes;
+    }
+
+    AUTO_JSON *mounts = request.mounts = join_mounts(saved.mounts, request.mounts);
+    if (mounts_check(mounts, err) < 0)
+        return -1;
     if (out->resumes)
         return resolve_memory(artifacts, &request, &saved, image, out, err);
 
@@ -188,6 +229,8 @@ static const char *difference(const struct spec *own, const struct spec *saved, 
     } parts[] = {
         { "image", strcmp(own->image_digest, saved->image_digest) != 0, true },
         { "disk size", own->disk_bytes != saved->disk_bytes, true },
+        { "set of volumes and folders",
+          saved->mounts ? !json_equal(own->mounts, saved->mounts) : with_memory && own->mounts, true },
         { "memory size", a->memory_bytes != b->memory_bytes, false },
         { "number of vCPUs", a->cpus != b->cpus, false },
         { "kernel",
@@ -235,7 +278,7 @@ static int check_bootable(struct artifacts *artifacts, const struct origin *orig
         return refuse_snapshot(artifacts, origin, err);
 
     AUTO(site_close_images) struct vm_site images;
-    return site_open_images(artifacts->store, &origin->spec, &images, err);
+    return site_open_all(artifacts->store, &origin->spec, &images, err);
 }
 
 struct capture *origin_begin_capture(struct artifacts *artifacts, const struct origin *origin,

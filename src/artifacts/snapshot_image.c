@@ -4,52 +4,16 @@
  */
 #include "artifacts/snapshot_image.h"
 
-#include "agent/command.h"
+#include "artifacts/guest_layer.h"
 #include "artifacts/kernels.h"
 #include "artifacts/origin.h"
 #include "artifacts/snapshots.h"
-#include "base/io.h"
 #include "image/oci/budget.h"
 #include "image/oci/tar.h"
 #include "vm/boot.h"
 #include "vm/snapshot_io.h"
 
 #define READER_MEMORY_BYTES (384 * MIB)
-
-enum { STALL_TIMEOUT_MS = 600 * 1000 };
-
-static int receive_layer(struct agent_conn *agent, struct budget *budget, struct blob *layer,
-                         struct error *err)
-{
-    const struct command_spec spec = { .argv = (const char *[]){ "oci-layer", NULL },
-                                       .user = "0:0",
-                                       .flags = START_HELPER };
-    AUTO(command_clear) struct command helper = { 0 };
-    g_autoptr(GString) errors = g_string_new(NULL);
-
-    if (command_start(agent, &spec, &helper, err) < 0)
-        return -1;
-    for (struct wait wait = { clock_monotonic_ms() + STALL_TIMEOUT_MS, budget->hangup_fd };;) {
-        AUTO(command_output_clear) struct command_output output = { 0 };
-        const struct command_chunk *data = &output.chunks[STREAM_STDOUT];
-        const struct command_chunk *said = &output.chunks[STREAM_STDERR];
-
-        if (command_read(&helper, 0, wait, &output, err) < 0 ||
-            budget_take_bytes(budget, data->size, err) < 0)
-            return -1;
-        if (io_write_all(layer->fd, data->data, data->size) < 0)
-            return error_sys(err, errno, "store the layer");
-        layer->size += data->size;
-        g_string_append_len(errors, (const char *)said->data,
-                            (gssize)MIN(said->size, ERROR_MESSAGE_BYTES - errors->len));
-        if (output.end)
-            return command_helper_result(output.status, errors, err);
-        if (data->size > 0)
-            wait.deadline_ms = clock_monotonic_ms() + STALL_TIMEOUT_MS;
-        else if (clock_monotonic_ms() >= wait.deadline_ms || !budget_goes_on(budget))
-            return error_set(err, ERROR_TIMEOUT, "the guest has stopped sending");
-    }
-}
 
 static int read_changes(struct store *store, const struct origin *origin, struct budget *budget,
                         struct blob *layer, struct error *err)
@@ -58,15 +22,14 @@ static int read_changes(struct store *store, const struct origin *origin, struct
     AUTO(reservation_release) struct reservation reservation = { 0 };
 
     if (snapshot_io_check_disk(store, origin->manifest, true, err) < 0 ||
-        reservations_take(store->reservations, demand, "a VM to read it", &reservation, err) < 0 ||
-        (layer->fd = budget_spool(budget, err)) < 0)
+        reservations_take(store->reservations, demand, "a VM to read it", &reservation, err) < 0)
         return -1;
 
     AUTO(booted_vm_freep)
     struct booted_vm *booted = boot_stage(store, &origin->spec, origin->manifest, err);
     if (!booted)
         return -1;
-    return receive_layer(booted->vm.agent, budget, layer, err) < 0 ? vm_explain(&booted->vm, err)
+    return guest_layer_receive(booted->vm.agent, NULL, budget, layer, err) < 0 ? vm_explain(&booted->vm, err)
                                                                    : 0;
 }
 

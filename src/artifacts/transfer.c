@@ -78,14 +78,13 @@ static int add_disk(struct archive *archive, struct store *store, enum disk_kind
 }
 
 /* The head comes first, since it tells an import which layer files to expect. */
-static int add_image(struct archive *archive, struct store *store, const char *digest,
+static int add_image(struct archive *archive, struct store *store, const char *digest, GHashTable *added,
                      struct error *err)
 {
     AUTO(image_files_unrefp)
     struct image_files *files = image_files_open(store, digest, false, err);
-    g_autoptr(GHashTable) added = digest_set_new();
 
-    if (!files || add_disk(archive, store, DISK_IMAGE, digest, err) < 0)
+    if (!files || (g_hash_table_add(added, g_strdup(digest)) && add_disk(archive, store, DISK_IMAGE, digest, err) < 0))
         return -1;
     for (guint i = 0; i < layered_table_count(&files->table); i++) {
         const char *layer = layered_table_layer(&files->table, i);
@@ -101,6 +100,7 @@ static int add_parts(struct archive *archive, struct store *store, const struct 
                      struct error *err)
 {
     g_autofree char *text = manifest_encode(manifest);
+    g_autoptr(GHashTable) images = digest_set_new();
     g_autoptr(GHashTable) layers = digest_set_new();
     g_autoptr(GHashTable) objects = digest_set_new();
     GHashTableIter each;
@@ -110,10 +110,13 @@ static int add_parts(struct archive *archive, struct store *store, const struct 
     if (manifest_list_objects(store, manifest, objects, err) < 0 ||
         add_bytes(archive, "manifests/", digest_of(text, strlen(text)).hex, text, strlen(text),
                   err) < 0 ||
-        add_image(archive, store, manifest->image.hex, err) < 0 ||
+        add_image(archive, store, manifest->image.hex, images, err) < 0 ||
         (manifest_needs_modules(manifest) &&
          add_disk(archive, store, DISK_IMAGE, manifest->modules.hex, err) < 0))
         return -1;
+    for (size_t i = 0; manifest_mount(manifest, i); i++)
+        if (add_image(archive, store, manifest_mount(manifest, i), images, err) < 0)
+            return -1;
     for (g_hash_table_iter_init(&each, layers); g_hash_table_iter_next(&each, &digest, NULL);)
         if (add_disk(archive, store, DISK_LAYER, digest, err) < 0)
             return -1;
@@ -224,6 +227,8 @@ static int read_manifest(struct import *import, const char *digest, struct error
         return -1;
     manifest_list_layers(import->manifest, import->layers);
     g_hash_table_add(import->images, g_strdup(import->spec.image_digest));
+    for (size_t i = 0; manifest_mount(import->manifest, i); i++)
+        g_hash_table_add(import->images, g_strdup(manifest_mount(import->manifest, i)));
     if (import->spec.modules_digest)
         g_hash_table_add(import->images, g_strdup(import->spec.modules_digest));
     return manifest_has_memory(import->manifest) ? check_kernel(import, err) : 0;
@@ -268,7 +273,7 @@ static int read_image(struct import *import, struct archive_entry *entry, const 
 
     if (fd < 0 || disks_finish_image(import->folder.fd, "image", &found, err) < 0 ||
         expect_digest(digest, found, err) < 0 ||
-        (strcmp(digest, import->spec.image_digest) == 0 && layered_table_read(fd, &table, err) < 0))
+        layered_table_read(fd, &table, err) < 0)
         return -1;
     for (guint i = 0; i < layered_table_count(&table); i++)
         g_hash_table_add(import->images, g_strdup(layered_table_layer(&table, i)));

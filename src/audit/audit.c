@@ -70,7 +70,7 @@ static void sample_control(const struct round *round, struct sample *sample)
     struct greeting greeting;
 
     sample->failed = true;
-    if (site_open_images(artifacts->store, &round->parent->record.spec, &site, err) < 0 ||
+    if (site_open_all(artifacts->store, &round->parent->record.spec, &site, err) < 0 ||
         scratch_create(&folder, artifacts->home->scratch, err) < 0)
         return;
 

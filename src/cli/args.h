@@ -15,7 +15,7 @@ struct option_spec {
     const char *help;  /* NULL hides the option from the help. */
 };
 
-enum { ARGS_MAX_TABLES = 8 };
+enum { ARGS_MAX_TABLES = 9 };
 
 struct args {
     GHashTable *values; /* Maps an option's name to a NULL-terminated array of its values. */

@@ -15,6 +15,7 @@ sources += files(
   'cmd/snapshot.c',
   'cmd/ssh.c',
   'cmd/store.c',
+  'cmd/volume.c',
   'commands.c',
   'docker_login.c',
   'dockerignore.c',

@@ -11,7 +11,7 @@
 /* The folder in which a writer of format 1 listed the chunks that it needed. */
 #define PIN_LISTS "pins"
 
-static const char *const root_prefixes[] = { "snapshots/", "images/", "kernels/", SANDBOXES };
+static const char *const root_prefixes[] = { "snapshots/", "images/", "kernels/", "volumes/", SANDBOXES };
 
 struct sweep {
     struct cluster *cluster;
@@ -57,11 +57,18 @@ static int unless_missing(const struct error *err)
     return err->kind == ERROR_NOT_FOUND ? 0 : -1;
 }
 
+static void mark_each(struct sweep *sweep, const json_t *items, const char *member)
+{
+    for (size_t i = 0; i < json_array_size(items); i++)
+        mark(sweep, json_get_text(json_array_get(items, i), member));
+}
+
 static void mark_spec(struct sweep *sweep, const json_t *spec)
 {
     mark(sweep, json_get_text(spec, "image_digest"));
     mark(sweep, json_get_text(spec, "kernel_digest"));
     mark(sweep, json_get_text(spec, "modules_digest"));
+    mark_each(sweep, json_object_get(spec, "mounts"), "digest");
 }
 
 /* Marks the chunks of memory that format 1 stored, each in a file of its own. */
@@ -140,13 +147,8 @@ static int follow_entry(struct sweep *sweep, const json_t *entry, struct error *
     mark_spec(sweep, json_object_get(row, "profile"));
     mark(sweep, json_get_text(row, "digest"));
     mark(sweep, json_get_text(row, "modules_digest"));
+    mark_each(sweep, json_object_get(row, "recent"), "digest");
     return follow_manifest(sweep, json_get_text(row, "manifest"), err) < 0 ? refuse(key, err) : 0;
-}
-
-static void mark_each(struct sweep *sweep, const json_t *items, const char *member)
-{
-    for (size_t i = 0; i < json_array_size(items); i++)
-        mark(sweep, json_get_text(json_array_get(items, i), member));
 }
 
 /* Two nodes may upload one root at once, in different packs. So a changed file is read again. */

@@ -125,10 +125,15 @@ static int check(struct ownership_ops *ops, struct error *err)
     return cluster_check(CLUSTER_OF(ops, ownership_ops), err);
 }
 
+static int list(struct ownership_ops *ops, GPtrArray *infos, struct error *err)
+{
+    return cluster_list_sandboxes(CLUSTER_OF(ops, ownership_ops), infos, err);
+}
+
 void ownership_attach(struct cluster *cluster)
 {
     cluster->ownership_ops =
-        (struct ownership_ops){ .put = put_record, .remove = remove_record, .check = check };
+        (struct ownership_ops){ .put = put_record, .remove = remove_record, .list = list, .check = check };
     cluster->supervisor->ownership = &cluster->ownership_ops;
 }
 
@@ -289,7 +294,7 @@ static int verify(struct cluster *cluster, struct sandbox *sandbox, struct error
         int pidfd = sandbox_kill_vmm(sandbox, TAKEN); /* a stopped VMM would answer nothing */
 
         closep(&pidfd);
-        lifecycle_remove(cluster->supervisor, sandbox, TAKEN);
+        lifecycle_discard(cluster->supervisor, sandbox, TAKEN);
     }
     return MIN(taken, 0);
 }

@@ -220,12 +220,17 @@ static int publish_manifest(struct cluster *cluster, const char *id, struct erro
         pin_note(STORED_IMAGE, manifest->modules.hex);
     for (size_t i = 0; i < manifest->layer_count; i++)
         pin_note(STORED_LAYER, manifest->layers[i].hex);
+    for (size_t i = 0; manifest_mount(manifest, i); i++)
+        pin_note(STORED_IMAGE, manifest_mount(manifest, i));
     if (pin_take(cluster, err) < 0 || publish_image(cluster, manifest->image.hex, err) < 0 ||
         (manifest_needs_modules(manifest) &&
          publish_blob(cluster, STORED_IMAGE, manifest->modules.hex, err) < 0))
         return -1;
     for (size_t i = 0; i < manifest->layer_count; i++)
         if (publish_blob(cluster, STORED_LAYER, manifest->layers[i].hex, err) < 0)
+            return -1;
+    for (size_t i = 0; manifest_mount(manifest, i); i++)
+        if (publish_image(cluster, manifest_mount(manifest, i), err) < 0)
             return -1;
     if ((manifest_has_memory(manifest) && publish_memory(cluster, id, manifest, err) < 0) ||
         s3_put(cluster->s3, name, file, err) < 0)

@@ -20,14 +20,21 @@ static int publish_data(struct cluster *cluster, enum catalog_table table, const
     if (json_get_text(row, "modules_digest") &&
         publish(cluster, STORED_IMAGE, json_get_text(row, "modules_digest"), err) < 0)
         return -1;
-    return publish(cluster, table == CATALOG_IMAGES ? STORED_IMAGE : STORED_KERNEL,
+    return publish(cluster, table == CATALOG_KERNELS ? STORED_KERNEL : STORED_IMAGE,
                    json_get_text(row, "digest"), err);
 }
 
-static int put(struct catalog_backend *backend, enum catalog_table table, const json_t *row,
-               bool replace, struct error *err)
+static int changed_elsewhere(const json_t *row, struct error *err)
 {
-    struct cluster *cluster = CLUSTER_OF(backend, backend);
+    return error_set(err, ERROR_CONFLICT, "'%s' has just been changed through another node",
+                     json_get_text(row, "name"));
+}
+
+enum { ANY_REVISION = -1, NO_ROW = 0 };
+
+static int put_at(struct cluster *cluster, enum catalog_table table, const json_t *row,
+                  int64_t revision, struct error *err)
+{
     g_autofree char *key = key_of(table, json_get_text(row, "name"));
     AUTO_JSON *txn = etcd_begin();
 
@@ -35,8 +42,8 @@ static int put(struct catalog_backend *backend, enum catalog_table table, const 
     if (publish_data(cluster, table, row, err) < 0)
         return -1;
     pin_guard(cluster, txn);
-    if (!replace)
-        etcd_if_revision(cluster->etcd, txn, key, 0);
+    if (revision != ANY_REVISION)
+        etcd_if_revision(cluster->etcd, txn, key, revision);
     etcd_then_put(cluster->etcd, txn, key, row, 0);
 
     int done = etcd_commit(cluster->etcd, txn, err);
@@ -45,11 +52,33 @@ static int put(struct catalog_backend *backend, enum catalog_table table, const 
         return 0;
     if (!other)
         return -1;
-    if (!replace && etcd_value(other))
+    if (revision > NO_ROW && json_get_int(other, "revision") != revision)
+        return changed_elsewhere(row, err);
+    if (revision == NO_ROW && etcd_value(other))
         return error_set(err, ERROR_EXISTS,
                          "the name '%s' has just been taken through another node",
                          json_get_text(row, "name"));
     return error_set(err, ERROR_UNAVAILABLE, "node %s lost its lease meanwhile", cluster->node);
+}
+
+static int put(struct catalog_backend *backend, enum catalog_table table, const json_t *row,
+               bool replace, struct error *err)
+{
+    return put_at(CLUSTER_OF(backend, backend), table, row, replace ? ANY_REVISION : NO_ROW, err);
+}
+
+static int replace_row(struct catalog_backend *backend, enum catalog_table table, const json_t *row,
+                       const json_t *old, struct error *err)
+{
+    struct cluster *cluster = CLUSTER_OF(backend, backend);
+    g_autofree char *key = key_of(table, json_get_text(row, "name"));
+    AUTO_JSON *entry = etcd_get(cluster->etcd, key, err);
+
+    if (!entry)
+        return -1;
+    if (!json_equal(etcd_value(entry), old))
+        return changed_elsewhere(row, err);
+    return put_at(cluster, table, row, json_get_int(entry, "revision"), err);
 }
 
 static int remove_row(struct catalog_backend *backend, enum catalog_table table, const char *name,
@@ -76,7 +105,7 @@ static json_t *select_rows(struct catalog_backend *backend, enum catalog_table t
 void shared_catalog_attach(struct cluster *cluster)
 {
     cluster->backend =
-        (struct catalog_backend){ .put = put, .remove = remove_row, .select = select_rows };
+        (struct catalog_backend){ .put = put, .replace = replace_row, .remove = remove_row, .select = select_rows };
     catalog_set_backend(cluster->artifacts->catalog, &cluster->backend);
 }
 
@@ -117,7 +146,7 @@ static int offer(struct cluster *cluster, enum catalog_table table, json_t *row,
 int shared_catalog_offer_own(struct cluster *cluster, struct error *err)
 {
     static const enum catalog_table tables[] = { CATALOG_KERNELS, CATALOG_SETTINGS, CATALOG_IMAGES,
-                                                 CATALOG_SNAPSHOTS };
+                                                 CATALOG_SNAPSHOTS, CATALOG_VOLUMES };
 
     for (size_t i = 0; i < COUNT_OF(tables); i++) {
         AUTO_JSON *rows = catalog_list_own(cluster->artifacts->catalog, tables[i], err);

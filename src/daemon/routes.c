@@ -2,6 +2,7 @@
 
 #include "api/cluster/dispatch.h"
 #include "api/handlers/handlers.h"
+#include "api/handlers/volumes.h"
 #include "api/http/spool.h"
 #include "daemon/endpoints.h"
 
@@ -51,6 +52,18 @@ const struct route api_routes[] = {
     { "POST", "/templates/tags", PLANE_CONTROL, ROUTE_ANY, handle_tags_assign, NULL },
     { "DELETE", "/templates/tags", PLANE_CONTROL, ROUTE_ANY, handle_tags_remove, NULL },
     { "DELETE", "/templates/*", PLANE_CONTROL, ROUTE_ANY, handle_snapshot_remove, NULL },
+
+    { "POST", "/volumes", PLANE_CONTROL, ROUTE_ANY, handle_volume_create, NULL },
+    { "GET", "/volumes", PLANE_CONTROL, ROUTE_ANY, handle_volume_list, NULL },
+    { "GET", "/volumes/*", PLANE_CONTROL, ROUTE_ANY, handle_volume_info, NULL },
+    { "DELETE", "/volumes/*", PLANE_CONTROL, ROUTE_ANY, handle_volume_remove, NULL },
+    { "GET", "/volumecontent/*/path", PLANE_VOLUME, ROUTE_ANY, handle_volume_describe, NULL },
+    { "PATCH", "/volumecontent/*/path", PLANE_VOLUME, ROUTE_ANY, handle_volume_set_metadata, NULL },
+    { "DELETE", "/volumecontent/*/path", PLANE_VOLUME, ROUTE_ANY, handle_volume_remove_path, NULL },
+    { "GET", "/volumecontent/*/dir", PLANE_VOLUME, ROUTE_ANY, handle_volume_list_folder, NULL },
+    { "POST", "/volumecontent/*/dir", PLANE_VOLUME, ROUTE_ANY, handle_volume_make_folder, NULL },
+    { "GET", "/volumecontent/*/file", PLANE_VOLUME, ROUTE_ANY, handle_volume_read, NULL },
+    { "PUT", "/volumecontent/*/file", PLANE_VOLUME, ROUTE_ANY, handle_volume_write, spool_receive },
 
     { "GET", "/health", PLANE_DATA, ROUTE_OWNER, handle_health, NULL },
     { "POST", "/process.Process/Start", PLANE_STREAM, ROUTE_OWNER, handle_process_start, NULL },
@@ -113,6 +126,10 @@ const struct route api_routes[] = {
     { "PUT", "/ramet/v1/images", PLANE_CONTROL, ROUTE_ANY, handle_image_upload, spool_receive },
     { "GET", "/ramet/v1/images/*/export", PLANE_CONTROL, ROUTE_ANY, handle_image_export, NULL },
     { "DELETE", "/ramet/v1/images/*", PLANE_CONTROL, ROUTE_ANY, handle_image_remove, NULL },
+    { "PUT", "/ramet/v1/volumes/*", PLANE_CONTROL, ROUTE_ANY, handle_volume_upload, spool_receive },
+    { "POST", "/ramet/v1/sandboxes/*/volumes/*/commit", PLANE_CONTROL, ROUTE_OWNER, handle_volume_commit, NULL },
+    { "GET", "/ramet/v1/folders/*", PLANE_CONTROL, ROUTE_ANY, handle_folder_list, NULL },
+    { "PUT", "/ramet/v1/folders/*", PLANE_CONTROL, ROUTE_ANY, handle_folder_update, spool_receive },
     { "PUT", "/ramet/v1/builds", PLANE_CONTROL, ROUTE_ANY, handle_dockerfile_build,
       receive_dockerfile_build },
     { "GET", "/ramet/v1/nodes", PLANE_CONTROL, ROUTE_ANY, handle_node_list, NULL },
@@ -144,6 +161,7 @@ const struct route peer_routes[] = {
     { "POST", PEER_ROUTES "audit", PLANE_CONTROL, ROUTE_ANY, handle_peer_audit, NULL },
     { "POST", PEER_ROUTES "sandboxes/*/resume", PLANE_CONTROL, ROUTE_RESUME, handle_peer_resume,
       NULL },
+    { "GET", PEER_ROUTES "sandboxes/*/volumes/*", PLANE_CONTROL, ROUTE_OWNER, handle_peer_commit, NULL },
     { "GET", PEER_ROUTES "sandboxes/*/ports/*", PLANE_CONTROL, ROUTE_OWNER, handle_peer_port,
       NULL },
     { 0 },

@@ -111,6 +111,8 @@ static int begin(const struct server *server, struct request *request, const cha
         request->client_conn->trusted = true;
         return dispatch_check(request, err);
     }
+    if (request->route->plane == PLANE_VOLUME)
+        return dispatch_check(request, err) < 0 ? -1 : access_check_volume(request, err);
     if (dispatch_check(request, err) < 0 || dispatch_begin(request, err) < 0)
         return -1;
     if (request->proxy)

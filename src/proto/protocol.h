@@ -71,6 +71,12 @@ enum op {
      * u8 start, or else only ask -> u8 the image has systemd, u8 it has been started
      */
     OP_INIT = 30,
+    /*
+     * Mounts volumes and host folders from the last pmem device, unless that has been done. Mounts
+     * with MOUNT_OWNED belong to `user`.
+     * text user, and until the end: text key, text path, u64 offset, u64 size, u32 MOUNT_*
+     */
+    OP_MOUNTS = 31,
 
     /*
      * Starts a command. A repeated request with the same key finds the same command. A reader key
@@ -194,6 +200,11 @@ enum {
 enum {
     READ_NO_WAIT = 1,
     READ_UNTIL_EOF = 2, /* the end also waits for descendants that keep the pipes open */
+};
+
+enum {
+    MOUNT_WRITABLE = 1, /* changes go to the sandbox's own disk, under the mount's key */
+    MOUNT_OWNED = 2,
 };
 
 enum { END_EXITED = 1, END_TIMED_OUT = 2, END_OOM_KILLED = 4 };

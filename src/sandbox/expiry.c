@@ -6,10 +6,11 @@
 #include "sandbox/pause.h"
 #include "sandbox/states.h"
 #include "sandbox/suspend.h"
+#include "sandbox/volume_commit.h"
 
 #define TTL_RAN_OUT "its time to live ran out"
 
-enum { RETRY_MS = 15 * 1000 };
+enum { RETRY_MS = 15 * 1000, COMMIT_RETRY_MS = 10 * 60 * 1000 };
 
 bool expiry_is_due(struct sandbox *sandbox)
 {
@@ -50,20 +51,29 @@ static int pause_running(struct supervisor *supervisor, struct sandbox *sandbox,
     return -1;
 }
 
-/* Returns 1 if the sandbox has been unregistered. The caller has a store scope and holds `busy`. */
+static bool ends_in_removal(const struct sandbox_record *record)
+{
+    return !record->policy.pauses || record->state == SANDBOX_FAILED ||
+           (record->state == SANDBOX_PAUSED && !record->evicted);
+}
+
+/*
+ * Returns 1 if the sandbox has been unregistered, which needs `may_remove`. The caller has a store
+ * scope and holds `busy`.
+ */
 static int enforce(struct supervisor *supervisor, struct sandbox *sandbox, int64_t hooks_until_ms,
-                   struct error *err)
+                   bool may_remove, struct error *err)
 {
     AUTO(sandbox_record_clear) struct sandbox_record record = { 0 };
 
     states_require_vm(supervisor, sandbox, err);
     sandbox_copy_record(sandbox, &record);
-    if (!sandbox_record_has_expired(&record))
+    if (!sandbox_record_has_expired(&record) || (ends_in_removal(&record) && !may_remove))
         return 0;
     if (record.state == SANDBOX_PAUSED && !record.evicted)
         return lifecycle_unregister_expired(supervisor, sandbox,
                                             "it was paused for longer than its retention", err);
-    if (!record.policy.pauses || record.state == SANDBOX_FAILED)
+    if (ends_in_removal(&record))
         return lifecycle_unregister_expired(supervisor, sandbox, TTL_RAN_OUT, err);
     if (record.evicted)
         return pause_keep(supervisor, sandbox, NULL, err);
@@ -72,7 +82,7 @@ static int enforce(struct supervisor *supervisor, struct sandbox *sandbox, int64
                                            : 0;
 }
 
-static int seize_and_enforce(struct supervisor *supervisor, struct sandbox *sandbox,
+static int seize_and_enforce(struct supervisor *supervisor, struct sandbox *sandbox, bool may_remove,
                              struct error *err)
 {
     STORE_SCOPE(supervisor->artifacts->store);
@@ -81,7 +91,7 @@ static int seize_and_enforce(struct supervisor *supervisor, struct sandbox *sand
 
     /* A fork, a snapshot or a pause that is under way may finish within the same time. */
     if (suspend_seize(sandbox, hooks_until_ms, TTL_RAN_OUT)) {
-        int result = enforce(supervisor, sandbox, hooks_until_ms, err);
+        int result = enforce(supervisor, sandbox, hooks_until_ms, may_remove, err);
 
         g_mutex_unlock(&sandbox->busy);
         return result;
@@ -89,7 +99,7 @@ static int seize_and_enforce(struct supervisor *supervisor, struct sandbox *sand
 
     /* A removal needs no lock. A pause is tried again, and a resume ends the retention. */
     const struct activity activity = suspend_activity(sandbox);
-    if (sandbox->record.policy.pauses ||
+    if (sandbox->record.policy.pauses || !may_remove ||
         (sandbox_state_is_paused(activity.state) && !activity.evicted) || is_being_paused(sandbox))
         return 0;
     return lifecycle_unregister_expired(supervisor, sandbox, TTL_RAN_OUT, err);
@@ -104,13 +114,18 @@ void expiry_enforce(struct supervisor *supervisor, struct sandbox *sandbox)
         return;
     }
 
-    int result = seize_and_enforce(supervisor, sandbox, &err);
+    AUTO(sandbox_record_clear) struct sandbox_record record = { 0 };
+    sandbox_copy_record(sandbox, &record);
+
+    bool commits = ends_in_removal(&record) && sandbox_record_has_expired(&record);
+    bool kept = commits && volume_commit_before_end(supervisor, sandbox, &err) < 0;
+    int result = kept ? -1 : seize_and_enforce(supervisor, sandbox, commits || !volume_commit_is_needed(sandbox), &err);
     if (result > 0)
         lifecycle_teardown(supervisor, sandbox);
     if (result < 0) {
         log_warn("%s", err.message);
 
         LOCKED(&sandbox->lock);
-        sandbox->retry_ms = clock_monotonic_ms() + RETRY_MS;
+        sandbox->retry_ms = clock_monotonic_ms() + (kept ? COMMIT_RETRY_MS : RETRY_MS);
     }
 }

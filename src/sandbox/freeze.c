@@ -34,10 +34,14 @@ static int run_hooks_and_freeze(struct sandbox *sandbox, int64_t hooks_ms, bool 
                                 json_t *warnings, struct reply *scan, struct error *err)
 {
     struct vm *vm = &sandbox->vm;
-    bool ready = reseal_run_hooks(vm->agent, HOOKS_BEFORE_CAPTURE, hooks_ms, warnings, err) == 0;
-    int64_t start_us = clock_monotonic_us();
     struct error later;
 
+    states_relax_disk(sandbox);
+
+    bool ready = reseal_run_hooks(vm->agent, HOOKS_BEFORE_CAPTURE, hooks_ms, warnings, err) == 0;
+    int64_t start_us = clock_monotonic_us();
+
+    states_relax_disk(sandbox); /* the workload has run on, and may have used its allowance */
     if (vm_freeze(vm, sync, scan, ready ? err : &later) < 0 || !ready)
         return -1;
     log_info("sandbox %s was frozen and scanned in %.1f ms", sandbox->record.id,
@@ -80,6 +84,8 @@ json_t *freeze_and_scan(struct supervisor *supervisor, struct sandbox *sandbox, 
     if (states_require_running(supervisor, sandbox, err) < 0)
         return NULL;
 
+    states_relax_disk(sandbox);
+
     int frozen = vm_freeze(&sandbox->vm, false, &scan, err);
     if (reseal_uncaptured(sandbox, &why) < 0 &&
         states_resume_after_capture(supervisor, sandbox, NULL, err) < 0)
@@ -95,6 +101,7 @@ static void try_freezing(struct sandbox *sandbox, int64_t hooks_ms, struct halt 
     struct greeting greeting;
     struct error err;
 
+    states_relax_disk(sandbox);
     /* After a freeze, the agent obeys nothing but a hello. */
     if (sandbox->needs_reseal) {
         agent_conn_hello(vm->agent, GUEST_SAME, wait_for_ms(FORCED_FREEZE_MS), &greeting, &err);
@@ -104,6 +111,7 @@ static void try_freezing(struct sandbox *sandbox, int64_t hooks_ms, struct halt 
         if (!halt->hooks_ran)
             log_warn("sandbox %s is paused without its hooks: %s", sandbox->record.id, err.message);
     }
+    states_relax_disk(sandbox);
     halt->frozen = vm_freeze_within(vm, true, FORCED_FREEZE_MS, scan, &err) == 0;
     if (!halt->frozen)
         log_warn("sandbox %s is paused as it runs: %s", sandbox->record.id, err.message);

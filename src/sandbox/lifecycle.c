@@ -14,6 +14,10 @@
 #include "sandbox/start.h"
 #include "sandbox/states.h"
 #include "sandbox/suspend.h"
+#include "sandbox/volume_commit.h"
+#include "sandbox/volume_users.h"
+#include "vm/site.h"
+#include "volume/requested.h"
 
 #include <signal.h>
 #include <sys/eventfd.h>
@@ -38,7 +42,10 @@ static int start(struct supervisor *supervisor, struct sandbox *sandbox,
 
     if (use_pool && !sandbox_is_removed(sandbox) &&
         pool_take(supervisor->pool, origin, from, sandbox)) {
-        result->pooled = start_sandbox(supervisor, sandbox, from, ENTER_NEW, err) == 0;
+        if (site_fill_mounts(supervisor->artifacts->store, &origin->spec, &sandbox->vm, err) < 0)
+            vm_destroy(&sandbox->vm);
+        else
+            result->pooled = start_sandbox(supervisor, sandbox, from, ENTER_NEW, err) == 0;
         if (result->pooled)
             return 0;
         log_warn("a VM from the pool failed: %s", err->message);
@@ -62,11 +69,12 @@ static int start(struct supervisor *supervisor, struct sandbox *sandbox,
 
 static struct sandbox *sandbox_for(struct supervisor *supervisor,
                                    const struct create_request *request,
-                                   const struct origin *origin, json_t *notes, struct error *err)
+                                   const char *id, const struct origin *origin, json_t *notes, struct error *err)
 {
     AUTO(sandbox_record_clear) struct sandbox_record record = { 0 };
 
     sandbox_record_init(&record, &origin->spec);
+    g_strlcpy(record.id, id, sizeof(record.id));
     record.name = g_strdup(request->name);
     record.network =
         inherit_network(request->network, request->inherits,
@@ -90,16 +98,19 @@ static struct sandbox *create(struct supervisor *supervisor, const struct create
     STORE_SCOPE(supervisor->artifacts->store);
     AUTO(origin_clear) struct origin origin = { 0 };
     AUTO(reservation_release) struct reservation boot = { 0 };
+    g_autofree char *id = text_random_hex(SANDBOX_ID_LENGTH / 2);
+    struct spec_request spec = request->spec;
+    AUTO_JSON *mounts = spec.mounts = requested_resolve(supervisor->artifacts, request->mounts, id, err);
 
-    if ((request->name && text_check_name("the name", request->name, err) < 0) ||
+    if (!mounts || (request->name && text_check_name("the name", request->name, err) < 0) ||
         credentials_check(supervisor->credentials, request->spec.credentials, err) < 0 ||
         network_check(supervisor->config->network, request->network, err) < 0 ||
-        origin_resolve(supervisor->artifacts, &request->spec, &origin, err) < 0)
+        origin_resolve(supervisor->artifacts, &spec, &origin, err) < 0)
         return NULL;
 
     AUTO(sandbox_unrefp)
-    struct sandbox *sandbox = sandbox_for(supervisor, request, &origin, result->origin.notes, err);
-    if (!sandbox || capacity_register(supervisor, sandbox, !origin.resumes, &boot, err) < 0)
+    struct sandbox *sandbox = sandbox_for(supervisor, request, id, &origin, result->origin.notes, err);
+    if (!sandbox || volume_users_check(supervisor, &sandbox->record, err) < 0 || capacity_register(supervisor, sandbox, !origin.resumes, &boot, err) < 0)
         return NULL;
 
     AUTO(capture_unrefp)
@@ -113,10 +124,12 @@ static struct sandbox *create(struct supervisor *supervisor, const struct create
         from && start(supervisor, sandbox, &origin, from, !request->unpooled, result, err) == 0;
     if (from)
         capture_wait(from, &(struct error){ 0 }); /* its load must not outlast the scope */
-    if (started)
+    if (started && volume_users_admit(supervisor, &sandbox->record, err) == 0) {
+        result->start = origin.restarts ? json_incref(origin.manifest->build.start) : NULL;
         return TAKE(sandbox);
+    }
     if (sandbox_state(sandbox) != SANDBOX_FAILED || request->ephemeral)
-        lifecycle_remove(supervisor, sandbox, "it could not be started");
+        lifecycle_discard(supervisor, sandbox, "it could not be started");
     return NULL;
 }
 
@@ -241,7 +254,7 @@ void lifecycle_teardown(struct supervisor *supervisor, struct sandbox *sandbox)
         events_emit(supervisor->artifacts->events, EVENT_REMOVED, sandbox_event(sandbox));
 }
 
-void lifecycle_remove(struct supervisor *supervisor, struct sandbox *sandbox, const char *why)
+void lifecycle_discard(struct supervisor *supervisor, struct sandbox *sandbox, const char *why)
 {
     struct error err;
     int unregistered = lifecycle_unregister(supervisor, sandbox, why, &err);
@@ -250,6 +263,20 @@ void lifecycle_remove(struct supervisor *supervisor, struct sandbox *sandbox, co
         log_warn("%s", err.message);
     if (unregistered > 0)
         lifecycle_teardown(supervisor, sandbox);
+}
+
+void lifecycle_remove(struct supervisor *supervisor, struct sandbox *sandbox, const char *why)
+{
+    struct error err;
+
+    if (volume_commit_before_end(supervisor, sandbox, &err) == 0) {
+        lifecycle_discard(supervisor, sandbox, why);
+        return;
+    }
+    log_warn("sandbox %s is kept: %s", sandbox->record.id, err.message);
+
+    LOCKED(&sandbox->lock);
+    sandbox->abandoned = false;
 }
 
 void lifecycle_abandon(struct supervisor *supervisor, struct sandbox *sandbox)

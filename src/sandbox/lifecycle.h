@@ -9,6 +9,7 @@
 
 struct create_request {
     struct spec_request spec;
+    const json_t *mounts; /* see requested_resolve */
     const char *name;     /* may be NULL */
     json_t *network;      /* see network_new */
     unsigned inherits;    /* the parts of `network` that a snapshot decides; see net/inherit.h */
@@ -25,6 +26,7 @@ struct create_result {
     struct origin_result origin;
     bool pooled;
     int64_t entrypoint_pid; /* 0 without an entrypoint */
+    json_t *start; /* a template's start that has yet to run, which the caller frees; or NULL */
 };
 
 /* Creates and starts a sandbox, waits for its services, and returns a new reference to it. */
@@ -32,8 +34,14 @@ struct sandbox *lifecycle_create(struct supervisor *supervisor,
                                  const struct create_request *request, struct create_result *result,
                                  struct error *err);
 
-/* Kills the sandbox and frees its resources. `why` completes "sandbox X was not found: ...". */
+/*
+ * Kills the sandbox and frees its resources. `why` completes "sandbox X was not found: ...". A
+ * sandbox whose writes to a volume cannot be committed is stopped and kept instead.
+ */
 void lifecycle_remove(struct supervisor *supervisor, struct sandbox *sandbox, const char *why);
+
+/* As lifecycle_remove, but drops what the sandbox has written to volumes since the last commit. */
+void lifecycle_discard(struct supervisor *supervisor, struct sandbox *sandbox, const char *why);
 
 /*
  * Deletes the cluster's record of a sandbox. While that record exists, another node can bring the
@@ -44,7 +52,7 @@ int lifecycle_remove_from_cluster(struct supervisor *supervisor, struct sandbox 
                                   struct error *err);
 
 /*
- * lifecycle_remove in two parts, so that a client can be answered in between. The first returns 1
+ * lifecycle_discard in two parts, so that a client can be answered in between. The first returns 1
  * if the second must follow, and 0 if the sandbox was removed already. It fails only if a paused
  * sandbox's row cannot be deleted, since the next daemon would bring that sandbox back.
  */

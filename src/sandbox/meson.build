@@ -25,6 +25,9 @@ sources += files(
   'start.c',
   'startup.c',
   'states.c',
+  'supervisor.c',
   'suspend.c',
   'table.c',
+  'volume_commit.c',
+  'volume_users.c',
 )

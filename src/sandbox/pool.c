@@ -157,10 +157,11 @@ static json_t *key_fields_of(const struct spec *spec)
 {
     const struct machine *machine = &spec->machine;
 
-    return json_pack("{s:s, s:s, s:s, s:s, s:i, s:I, s:I}", "from", spec->from, "kernel",
+    return json_pack("{s:s, s:s, s:s, s:s, s:i, s:I, s:I, s:O*}", "from", spec->from, "kernel",
                      spec->kernel, "vmm", machine->ops->name, "accel", accel_name(machine->accel),
                      "cpus", machine->cpus, "memory_bytes", (json_int_t)machine->memory_bytes,
-                     "disk_bytes", (json_int_t)spec->disk_bytes);
+                     "disk_bytes", (json_int_t)spec->disk_bytes, "mounts_bytes",
+ json_object_get(spec->document, "mounts_bytes"));
 }
 
 static struct spec_request request_for(const json_t *key_fields)
@@ -173,6 +174,7 @@ static struct spec_request request_for(const json_t *key_fields)
         .cpus = json_get_int(key_fields, "cpus"),
         .memory_bytes = json_get_int(key_fields, "memory_bytes"),
         .disk_bytes = json_get_int(key_fields, "disk_bytes"),
+        .mounts_bytes = (uint64_t)json_get_int(key_fields, "mounts_bytes"),
     };
 }
 

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "sandbox/credentials.h"
 #include "sandbox/ssh_key.h"
+#include "vm/mounts.h"
 
 #include <time.h>
 
@@ -113,6 +114,11 @@ static void put_identity(const struct reseal *reseal, struct writer *args)
 static void put_hostname(const struct reseal *reseal, struct writer *args)
 {
     put_text(args, json_get_text(reseal->identity, "id"));
+}
+
+static void put_mounts(const struct reseal *reseal, struct writer *args)
+{
+    mounts_put_request(reseal->spec->mounts, reseal->spec->user, args);
 }
 
 static void put_init(const struct reseal *reseal G_GNUC_UNUSED, struct writer *args)
@@ -225,6 +231,11 @@ static bool is_new(const struct reseal *reseal)
     return reseal->identity;
 }
 
+static bool needs_mounts(const struct reseal *reseal)
+{
+    return is_new(reseal) && reseal->sandbox && reseal->spec->mounts;
+}
+
 static bool needs_init(const struct reseal *reseal)
 {
     return is_new(reseal) && reseal->sandbox && reseal->spec->init;
@@ -273,6 +284,7 @@ static const struct step reseal_steps[] = {
     { "clock", OP_CLOCK, .put = put_clock, .works_unfrozen = true },
     { "identity", OP_IDENTITY, .put = put_identity, .needed = is_new },
     { "hostname", OP_HOSTNAME, .put = put_hostname, .needed = is_new },
+    { "mounts", OP_MOUNTS, .put = put_mounts, .needed = needs_mounts },
     /* This comes before the boot id, so that the /proc of systemd's namespace is covered too. */
     { "init", OP_INIT, .put = put_init, .needed = needs_init },
     { "boot_id", OP_BOOT_ID, .put = put_boot_id, .needed = is_new },

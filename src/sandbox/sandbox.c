@@ -36,6 +36,7 @@ struct sandbox *sandbox_new(const struct sandbox_record *record, struct config_n
 {
     AUTO(sandbox_unrefp) struct sandbox *sandbox = g_atomic_rc_box_new0(struct sandbox);
 
+    g_mutex_init(&sandbox->committing);
     g_mutex_init(&sandbox->busy);
     g_mutex_init(&sandbox->row_lock);
     g_mutex_init(&sandbox->lock);
@@ -70,6 +71,7 @@ static void clear(void *data)
     sandbox_record_clear(&sandbox->record);
     g_free(sandbox->kill_reason);
     g_free(sandbox->suspension.reason);
+    g_mutex_clear(&sandbox->committing);
     g_mutex_clear(&sandbox->busy);
     g_mutex_clear(&sandbox->row_lock);
     g_mutex_clear(&sandbox->lock);

@@ -32,11 +32,14 @@ struct suspension {
     const char *overdue; /* why the holder of `busy` must stop waiting for the guest, or NULL */
 };
 
-/* The three locks are taken in the order in which they stand here. */
+/* The four locks are taken in the order in which they stand here. */
 struct sandbox {
     /* Fixed once the sandbox is in the table. */
     struct network *network;
     struct forwards *forwards;
+
+    /* Held for a whole commit of a volume. */
+    GMutex committing;
 
     /* Held for a whole start, capture or removal, and so for as long as a guest delays one. */
     GMutex busy;

@@ -12,6 +12,7 @@
 #include "sandbox/spares.h"
 #include "sandbox/ssh_key.h"
 #include "sandbox/states.h"
+#include "sandbox/volume_commit.h"
 
 #include <sys/eventfd.h>
 
@@ -75,24 +76,10 @@ static int reap_orphans(struct supervisor *supervisor, struct error *err)
     return names ? 0 : -1;
 }
 
-/* Takes a sandbox over from the previous daemon. */
-static void adopt(struct supervisor *supervisor, struct sandbox *sandbox)
+static void take_over_vm(struct supervisor *supervisor, struct sandbox *sandbox, int dir)
 {
-    struct error err;
-    AUTO(closep)
-    int dir = dir_open(supervisor->artifacts->home->sandboxes, sandbox->record.id, &err);
     const struct vm_site site = { .dir = dir, .alarm = supervisor->alarm };
-
-    /* Such a sandbox has a VMM only if a daemon died in the middle of a change of its state. */
-    if (dir >= 0 && (sandbox->record.ephemeral || sandbox->record.state != SANDBOX_RUNNING))
-        vmm_reap(dir);
-    if (dir >= 0 && sandbox->record.state == SANDBOX_PAUSED)
-        folder_remove(supervisor, sandbox);
-    if (sandbox->record.ephemeral)
-        lifecycle_remove(supervisor, sandbox,
-                         "the daemon that its client was attached to has ended");
-    if (sandbox->record.ephemeral || sandbox->record.state != SANDBOX_RUNNING)
-        return;
+    struct error err;
 
     LOCKED(&sandbox->busy);
     sandbox->vm.machine = sandbox->record.spec.machine;
@@ -108,6 +95,32 @@ static void adopt(struct supervisor *supervisor, struct sandbox *sandbox)
     states_publish_vm(sandbox);
     g_mutex_unlock(&sandbox->lock);
     events_emit(supervisor->artifacts->events, EVENT_ADOPTED, sandbox_event(sandbox));
+}
+
+/*
+ * Takes a sandbox over from the previous daemon. An ephemeral one ends, but what it has written to a
+ * volume may be in its guest's memory alone, so the reaper ends that one.
+ */
+static void adopt(struct supervisor *supervisor, struct sandbox *sandbox)
+{
+    struct error err;
+    AUTO(closep)
+    int dir = dir_open(supervisor->artifacts->home->sandboxes, sandbox->record.id, &err);
+    bool ends_now = sandbox->record.ephemeral && !volume_commit_is_needed(sandbox);
+    bool runs_on = sandbox->record.state == SANDBOX_RUNNING && !ends_now;
+
+    /* Such a sandbox has a VMM only if a daemon died in the middle of a change of its state. */
+    if (dir >= 0 && !runs_on)
+        vmm_reap(dir);
+    if (dir >= 0 && sandbox->record.state == SANDBOX_PAUSED)
+        folder_remove(supervisor, sandbox);
+    if (runs_on)
+        take_over_vm(supervisor, sandbox, dir);
+    if (ends_now)
+        lifecycle_remove(supervisor, sandbox,
+                         "the daemon that its client was attached to has ended");
+    else if (sandbox->record.ephemeral)
+        lifecycle_abandon(supervisor, sandbox);
 }
 
 struct adoption {

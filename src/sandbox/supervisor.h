@@ -10,6 +10,8 @@ struct ownership_ops {
     int (*put)(struct ownership_ops *ops, struct sandbox *sandbox,
                const struct sandbox_record *record, struct error *err);
     int (*remove)(struct ownership_ops *ops, struct sandbox *sandbox, struct error *err);
+    /* Appends to an array of struct sandbox_info the cluster's sandboxes that it lacks. */
+    int (*list)(struct ownership_ops *ops, GPtrArray *infos, struct error *err);
     /* Fails while the node is without its lease. */
     int (*check)(struct ownership_ops *ops, struct error *err);
 };
@@ -26,3 +28,6 @@ struct supervisor {
     struct ownership_ops *ownership; /* NULL outside a cluster */
     int alarm; /* an eventfd that is written when a sandbox needs the reaper's attention */
 };
+
+/* Returns the sandboxes of all nodes, as an array of struct sandbox_info. This node's come first. */
+GPtrArray *supervisor_list_all(struct supervisor *supervisor, struct error *err);

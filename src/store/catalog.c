@@ -49,7 +49,10 @@ static const char schema_7[] = "ALTER TABLE kernels ADD COLUMN modules_digest TE
                                "ALTER TABLE images ADD COLUMN config " JSON_COLUMN ";"
                                "ALTER TABLE images ADD COLUMN build " JSON_COLUMN ";"
                                "ALTER TABLE images ADD COLUMN layers " JSON_COLUMN ";"
-                               "ALTER TABLE images ADD COLUMN device_bytes INTEGER;";
+                               "ALTER TABLE images ADD COLUMN device_bytes INTEGER;"
+    "CREATE TABLE volumes (name TEXT PRIMARY KEY, digest TEXT NOT NULL,"
+    "  device_bytes INTEGER NOT NULL, size INTEGER NOT NULL, used_ms INTEGER NOT NULL, serial TEXT,"
+    "  token TEXT, max_bytes INTEGER, writer TEXT, saved_from TEXT, recent " JSON_COLUMN ");";
 
 /* Each migration leads to `format` from the one before. Never edit a released one: append. */
 static const struct migration {
@@ -75,6 +78,7 @@ static const struct table {
     [CATALOG_POOLS] = { "pools", "key", "pool" },
     [CATALOG_CREDENTIALS] = { "credentials", "id", "credential" },
     [CATALOG_REPLIES] = { "replies", "request", "reply" },
+    [CATALOG_VOLUMES] = { "volumes", "name", "volume" },
 };
 
 struct catalog {
@@ -189,7 +193,7 @@ static bool is_shared(const struct catalog *catalog, enum catalog_table table, c
     if (table == CATALOG_SETTINGS)
         return catalog->backend && g_strcmp0(key, CATALOG_DEFAULT_KERNEL) == 0;
     return catalog->backend &&
-           (table == CATALOG_SNAPSHOTS || table == CATALOG_IMAGES || table == CATALOG_KERNELS);
+           (table == CATALOG_SNAPSHOTS || table == CATALOG_IMAGES || table == CATALOG_KERNELS || table == CATALOG_VOLUMES);
 }
 
 int catalog_add(struct catalog *catalog, enum catalog_table table, const json_t *row,
@@ -197,6 +201,14 @@ int catalog_add(struct catalog *catalog, enum catalog_table table, const json_t 
 {
     if (is_shared(catalog, table, json_get_text(row, "name")))
         return catalog->backend->put(catalog->backend, table, row, false, err);
+    return catalog_put(catalog, table, row, true, err);
+}
+
+int catalog_replace(struct catalog *catalog, enum catalog_table table, const json_t *row,
+                    const json_t *old, struct error *err)
+{
+    if (is_shared(catalog, table, json_get_text(row, "name")))
+        return catalog->backend->replace(catalog->backend, table, row, old, err);
     return catalog_put(catalog, table, row, true, err);
 }
 

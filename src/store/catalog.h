@@ -16,6 +16,7 @@ enum catalog_table {
     CATALOG_POOLS,
     CATALOG_CREDENTIALS,
     CATALOG_REPLIES,
+    CATALOG_VOLUMES,
 };
 
 #define CATALOG_DEFAULT_KERNEL "default_kernel" /* a key in CATALOG_SETTINGS */
@@ -23,12 +24,14 @@ enum catalog_table {
 struct catalog;
 
 /*
- * The backend for the rows that a cluster shares: snapshots, images, kernels and the default
- * kernel. The catalog_* functions forward to the backend for those rows.
+ * The backend for the rows that a cluster shares: snapshots, images, volumes, kernels and the
+ * default kernel. The catalog_* functions forward to the backend for those rows.
  */
 struct catalog_backend {
     int (*put)(struct catalog_backend *backend, enum catalog_table table, const json_t *row,
                bool replace, struct error *err);
+    int (*replace)(struct catalog_backend *backend, enum catalog_table table, const json_t *row,
+                   const json_t *old, struct error *err);
     int (*remove)(struct catalog_backend *backend, enum catalog_table table, const char *key,
                   struct error *err);
 
@@ -52,6 +55,13 @@ const char *catalog_table_name(enum catalog_table table);
  */
 int catalog_add(struct catalog *catalog, enum catalog_table table, const json_t *row,
                 struct error *err);
+
+/*
+ * Durably stores a row that the caller has read as `old`, under a lock of its own. Fails with
+ * ERROR_CONFLICT if another node has changed the row since.
+ */
+int catalog_replace(struct catalog *catalog, enum catalog_table table, const json_t *row,
+                    const json_t *old, struct error *err);
 
 /* Inserts or replaces a row. Without `durable`, a change survives a crash but not a power cut. */
 int catalog_put(struct catalog *catalog, enum catalog_table table, const json_t *row, bool durable,

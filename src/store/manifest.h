@@ -100,3 +100,9 @@ static inline bool manifest_needs_modules(const struct manifest *manifest)
 {
     return manifest_has_memory(manifest) && manifest->modules.hex[0];
 }
+
+/* The digest of the version that the spec's mount at `index` began with, or NULL after the last. */
+static inline const char *manifest_mount(const struct manifest *manifest, size_t index)
+{
+    return json_get_text(json_array_get(json_object_get(manifest->spec, "mounts"), index), "digest");
+}

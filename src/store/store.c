@@ -188,7 +188,7 @@ static int refuse(const char *what, uint64_t now, const char *setting, int64_t l
 static bool passes(struct store *store, uint64_t bytes, uint64_t *measured,
                    bool (*check)(struct store *store, uint64_t bytes, uint64_t *measured))
 {
-    int certain = store->remote ? 2 : 1; /* the second drops the copies of the cluster's data */
+    int certain = 2; /* the second drops boot snapshots, and the copies of the cluster's data */
 
     for (int collections = 0;; collections++) {
         /* Read before the check, since another thread's collection may end just after it. */

@@ -79,11 +79,15 @@ int build_sandbox_open(struct build_sandbox *sandbox, const struct spec_request 
     request.spec.rates = sandbox->supervisor->config->rates;
     progress_report(sandbox->progress, "starting a sandbox");
     sandbox->instance = create_when_room(sandbox, &request, &result, err);
-    sandbox->agent = sandbox->instance ? sandbox_agent(sandbox->instance, err) : NULL;
-    if (!sandbox->agent)
-        return -1;
+    return sandbox->instance ? build_sandbox_attach(sandbox, sandbox->instance, err) : -1;
+}
 
-    const struct spec *spec = &sandbox->instance->record.spec;
+int build_sandbox_attach(struct build_sandbox *sandbox, struct sandbox *instance, struct error *err)
+{
+    const struct spec *spec = &instance->record.spec;
+
+    if (!(sandbox->agent = sandbox_agent(instance, err)))
+        return -1;
     sandbox->cwd = g_strdup(spec->cwd);
     sandbox->env = json_copy(spec->env);
     return build_sandbox_set_user(sandbox, spec->user ? spec->user : TEMPLATE_USER, err);

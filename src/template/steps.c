@@ -260,3 +260,12 @@ int start_run(struct build_sandbox *sandbox, const json_t *start, struct error *
     progress_report(sandbox->progress, "waiting for: %.200s", script.text);
     return await_ready(sandbox, &started, &script, err);
 }
+
+int start_again(struct supervisor *supervisor, struct sandbox *sandbox, const json_t *start,
+                const struct progress *progress, struct error *err)
+{
+    AUTO(build_sandbox_close)
+    struct build_sandbox borrowed = { .supervisor = supervisor, .progress = progress };
+
+    return build_sandbox_attach(&borrowed, sandbox, err) < 0 ? -1 : start_run(&borrowed, start, err);
+}

@@ -20,3 +20,7 @@ int script_run(struct build_sandbox *sandbox, const struct script *script, struc
  * {command, ready, user, cwd}, and each member may be missing. The start command is left running.
  */
 int start_run(struct build_sandbox *sandbox, const json_t *start, struct error *err);
+
+/* As start_run, in a sandbox that has been booted from a template's disk, and is no build's. */
+int start_again(struct supervisor *supervisor, struct sandbox *sandbox, const json_t *start,
+                const struct progress *progress, struct error *err);

@@ -163,7 +163,7 @@ static int open_site(struct store *store, const char *folder, const struct spec 
                      struct vm_site *site, struct error *err)
 {
     site->outlive = true;
-    if (site_open_images(store, spec, site, err) < 0)
+    if (site_open_all(store, spec, site, err) < 0)
         return -1;
     return site->dir = dir_ensure(store->home->sandboxes, folder, err);
 }

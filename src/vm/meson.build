@@ -3,6 +3,7 @@ sources += files(
   'boot.c',
   'capture.c',
   'memory_cache.c',
+  'mounts.c',
   'requirements.c',
   'site.c',
   'snapshot_io.c',

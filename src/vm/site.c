@@ -2,6 +2,7 @@
 
 #include "store/disks.h"
 #include "store/layered.h"
+#include "vm/mounts.h"
 
 #include <fcntl.h>
 
@@ -67,4 +68,40 @@ int site_open_images(struct store *store, const struct spec *spec, struct vm_sit
         (site->modules = disks_open(store, DISK_IMAGE, spec->modules_digest, false, err)) < 0)
         return error_wrap(err, "the modules of kernel %s (ramet setup mends them)", spec->kernel);
     return 0;
+}
+
+static int add_mounts(struct store *store, const struct spec *spec, struct pmem *pmem,
+                      struct error *err)
+{
+    uint64_t position = 0;
+    const json_t *mount;
+    size_t i;
+
+    json_array_foreach (spec->mounts, i, mount) {
+        const char *volume = json_get_text(mount, "volume");
+        AUTO(image_files_unrefp)
+        struct image_files *files = image_files_open(store, json_get_text(mount, "digest"), false, err);
+
+        if (!files || add_ranges(pmem, PMEM_MOUNTS, position, mounts_room(mount), files, err) < 0)
+            return error_wrap(err, "the %s '%s'", volume ? "volume" : "copy of the folder",
+                              volume ? volume : json_get_text(mount, "folder"));
+        position += mounts_room(mount);
+    }
+    return 0;
+}
+
+int site_open_all(struct store *store, const struct spec *spec, struct vm_site *site,
+                  struct error *err)
+{
+    return site_open_images(store, spec, site, err) < 0 ? -1 : add_mounts(store, spec, site->pmem, err);
+}
+
+int site_fill_mounts(struct store *store, const struct spec *spec, struct vm *vm, struct error *err)
+{
+    AUTO(pmem_unrefp) struct pmem *pmem = pmem_new(free_files);
+
+    if (add_mounts(store, spec, pmem, err) < 0)
+        return -1;
+    pmem_set(vm->vmm, pmem);
+    return pmem_fill(vm->vmm, err);
 }

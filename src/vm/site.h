@@ -9,3 +9,10 @@
 int site_open_images(struct store *store, const struct spec *spec, struct vm_site *site,
                      struct error *err);
 void site_close_images(struct vm_site *site);
+
+/* As site_open_images, with the spec's mounts. A boot goes without, so that others can share it. */
+int site_open_all(struct store *store, const struct spec *spec, struct vm_site *site,
+                  struct error *err);
+
+/* Gives the spec's mounts to a VM that was started without them. */
+int site_fill_mounts(struct store *store, const struct spec *spec, struct vm *vm, struct error *err);

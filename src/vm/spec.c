@@ -2,12 +2,12 @@
 
 #include "base/text.h"
 #include "image/oci/source.h"
+#include "vm/mounts.h"
 
 #define MIN_MEMORY_BYTES (128 * MIB)
 #define MAX_STORED_MEMORY_BYTES (16384 * GIB)
 #define MIN_DISK_BYTES (16 * MIB)
 #define MAX_DISK_BYTES (1024 * GIB)
-#define MAX_PMEM_BYTES ((int64_t)(256 * GIB))
 
 enum { MAP_MAX_BYTES = 128 * 1024, MAX_CREDENTIALS = 8 };
 
@@ -158,6 +158,7 @@ int spec_build(const struct spec_request *request, const json_t *image, const js
 {
     AUTO_JSON *env = json_deep_copy(json_object_get(image, "env"));
     AUTO_JSON *labels = json_object();
+    uint64_t mounts_bytes = MAX(mounts_device_bytes(request->mounts), request->mounts_bytes);
     struct machine machine;
     uint64_t disk;
 
@@ -183,6 +184,10 @@ int spec_build(const struct spec_request *request, const json_t *image, const js
                                                json_get_text(kernel, "modules_digest")));
     if (json_get_int(image, "device_bytes"))
         json_object_set(document, "image_bytes", json_object_get(image, "device_bytes"));
+    if (json_array_size(request->mounts) > 0)
+        json_object_set(document, "mounts", request->mounts);
+    if (mounts_bytes)
+        json_object_set_new(document, "mounts_bytes", json_integer((json_int_t)mounts_bytes));
     json_object_set(document, "personal_cwd", json_boolean(json_get_flag(image, "personal_cwd")));
     rates_write(&request->rates, document);
     return add_services(request, image, document, err) < 0 ? -1 : spec_load(document, out, err);
@@ -198,6 +203,7 @@ int spec_load(json_t *document, struct spec *out, struct error *err)
         .kernel = json_get_text(document, "kernel"),
         .kernel_digest = json_get_text(document, "kernel_digest"),
         .modules_digest = json_get_text(document, "modules_digest"),
+        .mounts = json_object_get(document, "mounts"),
         .user = json_get_text(document, "user"),
         .cwd = json_get_text(document, "cwd"),
         .personal_cwd = json_get_flag(document, "personal_cwd"),
@@ -206,13 +212,16 @@ int spec_load(json_t *document, struct spec *out, struct error *err)
     int64_t cpus = json_get_int(document, "cpus");
     int64_t init = INIT_NONE;
     int64_t image_bytes = 0;
+    int64_t mounts_bytes = 0;
     uint64_t memory = (uint64_t)json_get_int(document, "memory_bytes");
 
     if (json_field_map(document, "env", &spec.env, err) < 0 ||
         json_field_map(document, "labels", &spec.labels, err) < 0 ||
         json_field_texts(document, "credentials", &spec.credentials, err) < 0 ||
         json_field_int(document, "init", INIT_NONE, INIT_IF_PRESENT, &init, err) < 0 ||
-        json_field_int(document, "image_bytes", 0, MAX_PMEM_BYTES, &image_bytes, err) < 0 ||
+        json_field_int(document, "image_bytes", 0, PMEM_MAX_BYTES, &image_bytes, err) < 0 ||
+        json_field_int(document, "mounts_bytes", 0, PMEM_MAX_BYTES, &mounts_bytes, err) < 0 ||
+        mounts_check(spec.mounts, err) < 0 ||
         json_field_object(document, "image_config", &spec.image_config, err) < 0 ||
         json_field_texts(document, "entrypoint", &spec.entrypoint, err) < 0 ||
         rates_read(document, &spec.rates, err) < 0 ||
@@ -220,7 +229,8 @@ int spec_load(json_t *document, struct spec *out, struct error *err)
         return error_wrap(err, "the stored profile");
     if (cpus < 1 || cpus > VMM_MAX_CPUS || memory < MIN_MEMORY_BYTES ||
         memory > MAX_STORED_MEMORY_BYTES || spec.disk_bytes < MIN_DISK_BYTES ||
-        spec.disk_bytes > MAX_DISK_BYTES || (memory | spec.disk_bytes) % MIB)
+        spec.disk_bytes > MAX_DISK_BYTES || (memory | spec.disk_bytes) % MIB ||
+        mounts_device_bytes(spec.mounts) > (uint64_t)mounts_bytes)
         return error_set(err, ERROR_DAMAGED, "the stored profile has sizes that are out of range");
     if (!spec.from || !spec.image || !spec.image_digest || !spec.kernel || !spec.kernel_digest ||
         !spec.env || !spec.labels ||
@@ -235,6 +245,7 @@ int spec_load(json_t *document, struct spec *out, struct error *err)
     spec.machine.cpus = (int)cpus;
     spec.machine.memory_bytes = memory;
     spec.machine.pmem_bytes[PMEM_IMAGE] = pmem_round((uint64_t)image_bytes);
+    spec.machine.pmem_bytes[PMEM_MOUNTS] = pmem_round((uint64_t)mounts_bytes);
     spec.document = json_incref(document);
     *out = spec;
     return 0;

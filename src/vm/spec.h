@@ -35,6 +35,7 @@ struct spec {
     json_t *credentials; /* an array of names, or NULL */
     bool runtime_hooks;
     enum init_mode init;
+    json_t *mounts;       /* see mounts.h; may be NULL */
     json_t *image_config; /* the image's Entrypoint, Cmd and Healthcheck, or NULL */
     json_t *entrypoint;   /* the command that each boot starts, as an array; or NULL */
 };
@@ -54,6 +55,8 @@ struct spec_request {
     bool no_init; /* overrules a snapshot's `init` */
     bool entrypoint;
     json_t *arguments; /* with `entrypoint`, an array that replaces the image's Cmd; or NULL */
+    json_t *mounts;    /* as in a spec; or NULL */
+    uint64_t mounts_bytes; /* the least size of their device, which a VM may have without them */
     json_t *env;       /* may be NULL, as may the next two */
     json_t *labels;
     json_t *credentials;

@@ -11,6 +11,8 @@
 #include <glib.h>
 #include <stdint.h>
 
+#define PMEM_MAX_BYTES (INT64_C(256) << 30)
+
 enum { PMEM_IMAGE, PMEM_MOUNTS, PMEM_COUNT };
 
 struct pmem_range {

@@ -98,7 +98,7 @@ def test_other_tools_see_the_tree_that_the_guest_saw(module_home, saved, folder)
     assert (config["Cmd"], config["Labels"]) == (["serve"], {"a": "b"})
 
     again = module_home.json("image", "import", archive, "--name", "again")
-    assert tree_of_image(module_home.home / "images" / again["digest"]) == tree
+    assert tree_of_image(module_home, again["name"]) == tree
 
     # The control: a sandbox from the snapshot does run the hook.
     assert module_home("run", "--from", "work", "--", "cat", "/t/hook") == "ran"

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 from containers import (
@@ -12,6 +13,7 @@ from containers import (
     busybox,
     directory,
     entry,
+    exported_layer,
     hardlink,
     program,
     skopeo,
@@ -99,7 +101,7 @@ def layout(folder):
 
 def test_the_tree_is_what_umoci_unpacks(home, layout, folder):
     image = layout.add("all", LOWER, tar(UPPER, format=tarfile.GNU_FORMAT), TOP)
-    ours = tree_of_image(home.home / "images" / home.json("image", "import", image)["digest"])
+    ours = tree_of_image(home, home("image", "import", image))
     assert ours == tree_by_umoci(image, folder / "bundle")
 
     assert sorted(name for name in ours if name.startswith(("opaque/", "gone/"))) == [
@@ -111,6 +113,32 @@ def test_the_tree_is_what_umoci_unpacks(home, layout, folder):
     assert ours["setuid"]["mode"] == "-rwsr-sr-x"
     assert ours["noted"]["xattrs"]["user.note"] == b"\0\xff binary"
     assert {os.fsdecode(b"caf\xe9 \xff"), LONG, "usr/lib/through-link", "usr/contained"} < set(ours)
+
+
+def test_a_guest_sees_the_tree_that_umoci_unpacks(home, layout, folder):
+    """Its files lie in more layers and more runs than one request of the mapper or one head maps."""
+    many = [entry(f"many/{n:05}-{'x' * (n % 200)}", b"%d" % n) for n in range(4400)]
+    halved = [entry(info.name.replace("/", "/.wh.")) for info, _ in many[::2]]
+    small = [[entry(f"own/{n}", os.urandom(n * 1000))] for n in range(12)]
+    odd = [entry("!"), entry("big-note", xattrs={"user.big": b"n" * 3000, "user.more": b"m" * 900})]
+    layers = LOWER, tar(UPPER, format=tarfile.GNU_FORMAT), TOP, many + odd, halved, *small
+    expected = tree_by_umoci(layout.add("own", *layers), folder / "bundle")
+    name = home("image", "import", layout.add("all", exported_layer(home, "base"), *layers))
+
+    tops = sorted({path.split("/")[0] for path in expected} - {"lib", "usr"})
+    wanted = json.dumps([path for path in expected if path.split("/")[0] in tops]).encode()
+    script = (Path(__file__).parent / "guest/describe_tree.py").read_text()
+    seen = json.loads(home("run", "--from", name, "-i", "--", "python3", "-c", script, input=wanted))
+    assert len(seen) > 2200
+    for path, facts in seen.items():
+        facts["content"] = facts["content"] and tuple(facts["content"])
+        facts["owner"] = tuple(facts["owner"]) if os.geteuid() == 0 else (0, 0)
+        facts["xattrs"] = {key: bytes.fromhex(value) for key, value in facts["xattrs"].items()}
+        listed = {other.rpartition("/")[2] for other in facts.pop("children")}
+        assert listed == {
+            other.rpartition("/")[2] for other in expected if other.rpartition("/")[0] == path
+        } if facts["mode"][0] == "d" else not listed
+        assert facts == expected[path], path
 
 
 def test_an_exported_image_comes_back_the_same(home, layout, folder):
@@ -125,7 +153,7 @@ def test_an_exported_image_comes_back_the_same(home, layout, folder):
         [manifest] = json.load(file.extractfile("manifest.json"))
     assert manifest["RepoTags"] == ["example.invalid:5000/app:latest"]
     second = home.json("image", "import", archive, "--name", "again")
-    trees = [tree_of_image(home.home / "images" / one["digest"]) for one in (first, second)]
+    trees = [tree_of_image(home, one["name"]) for one in (first, second)]
     assert trees[0] == trees[1]
 
 
@@ -198,7 +226,7 @@ def test_names_clash_unless_it_is_an_update(home, layout):
     updated = home.json("image", "import", one, "--name", "app")
     replaced = home.json("image", "import", two, "--name", "app", "--replace")
     assert len({first["digest"], updated["digest"], replaced["digest"]}) == 3
-    assert len(list((home.home / "images").iterdir())) == 3  # with base and the modules
+    assert len(list((home.home / "images").iterdir())) == 4  # with its layer, base and the modules
 
 
 def test_what_looks_like_a_file_is_not_asked_of_a_registry(new_home, folder):

@@ -152,7 +152,17 @@ def tree_by_umoci(image, bundle):
     return with_link_groups(tree, groups)
 
 
-def tree_of_image(path):
+def exported_layer(ramet, name):
+    with ramet.start("image", "export", name, "-", "--tag", "exported") as export:
+        archive = export.stdout.read()
+    assert export.returncode == 0
+    with tarfile.open(fileobj=io.BytesIO(archive)) as layout:
+        [manifest] = json.load(layout.extractfile("manifest.json"))
+        return layout.extractfile(manifest["Layers"][0]).read()
+
+
+def tree_of_image(ramet, name):
+    """The tree in the one layer of its export."""
     kinds = {
         tarfile.DIRTYPE: stat.S_IFDIR,
         tarfile.SYMTYPE: stat.S_IFLNK,
@@ -160,8 +170,13 @@ def tree_of_image(path):
         tarfile.REGTYPE: stat.S_IFREG,
     }
     tree, groups = {}, {}
-    with tarfile.open(fileobj=io.BytesIO(tool("sqfs2tar", path))) as archive:
+    with tarfile.open(fileobj=io.BytesIO(exported_layer(ramet, name))) as archive:
         for info in archive:
+            info.name = os.path.normpath(info.name)
+            if info.islnk():
+                info.linkname = os.path.normpath(info.linkname)
+            if info.name == ".":
+                continue
             groups.setdefault(info.linkname if info.islnk() else info.name, []).append(info.name)
             if info.islnk():
                 tree[info.name] = dict(tree[info.linkname])

@@ -341,7 +341,7 @@ class Ramet:
         if (
             not self.lab
             and (command := next((a for a in arguments[:2] if a in ("create", "run")), None))
-            and arguments[0] != "snapshot"
+            and arguments[0] not in ("snapshot", "volume")
         ):
             at = arguments.index(command) + 1
             arguments = (*arguments[:at], "--network=none", *arguments[at:])

@@ -23,6 +23,7 @@ NEVER_SHARDED = {
     "e2e/test_init.py",
     "e2e/test_integrity.py",
     "e2e/test_kernels.py",
+    "e2e/test_layers.py",
     "e2e/test_memory.py",
     "e2e/test_randomness.py",
     "e2e/test_recovery.py",
@@ -31,6 +32,7 @@ NEVER_SHARDED = {
     "e2e/test_stored_first.py",
     "e2e/test_transfer.py",
     "e2e/test_upgrade.py",
+    "e2e/test_volumes.py",
 }
 
 # Each marker, and whether a test that has it can run on this host.

@@ -8,6 +8,7 @@
 #include "sandbox/recovery.h"
 #include "sandbox/suspend.h"
 #include "template/interpreter.h"
+#include "volume/volumes.h"
 
 enum { AGENT_PORT = 49983 }; /* where E2B's clients look for the guest's daemon */
 enum { TICKET_LIFE_S = 24 * 3600 };
@@ -20,14 +21,33 @@ int access_check_node(const struct request *request, struct error *err)
     return error_set(err, ERROR_UNAUTHENTICATED, "this port is for the cluster's nodes alone");
 }
 
-int access_check_key(const struct request *request, const char *api_key, struct error *err)
+static const char *bearer_token(const struct request *request)
 {
     static const char bearer[] = "Bearer ";
-    const char *key = request_header(request, "x-api-key");
     const char *authorization = request_header(request, MHD_HTTP_HEADER_AUTHORIZATION);
 
-    if (!key && authorization && g_ascii_strncasecmp(authorization, bearer, strlen(bearer)) == 0)
-        key = authorization + strlen(bearer);
+    return authorization && g_ascii_strncasecmp(authorization, bearer, strlen(bearer)) == 0
+               ? authorization + strlen(bearer)
+               : NULL;
+}
+
+int access_check_volume(struct request *request, struct error *err)
+{
+    AUTO_JSON *row = volumes_find(request->artifacts, request->parameter, err);
+
+    if (!row && err->kind != ERROR_NOT_FOUND)
+        return -1;
+    if (!row || !digest_secret_matches(bearer_token(request), json_get_text(row, "token")))
+        return error_set(err, ERROR_UNAUTHENTICATED, "there is no such volume with that token");
+    request->client_conn->trusted = true;
+    return 0;
+}
+
+int access_check_key(const struct request *request, const char *api_key, struct error *err)
+{
+    const char *key = request_header(request, "x-api-key");
+
+    key = key ? key : bearer_token(request);
     if (!api_key || request->from_node || digest_secret_matches(key, api_key))
         return 0;
     return error_set(err, ERROR_UNAUTHENTICATED,

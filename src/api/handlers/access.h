@@ -12,6 +12,9 @@ int access_check_node(const struct request *request, struct error *err);
 /* Checks the API key. `api_key` is NULL on a Unix socket, where no key is needed. */
 int access_check_key(const struct request *request, const char *api_key, struct error *err);
 
+/* Checks the token of the volume that the request names. */
+int access_check_volume(struct request *request, struct error *err);
+
 /*
  * Authorises a request of the data plane. Fills request->sandbox and request->agent, and may block
  * to wake the sandbox.

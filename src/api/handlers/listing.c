@@ -61,29 +61,13 @@ static int read_started_after(struct request *request, int64_t *ms, struct error
     return 0;
 }
 
-static void free_info(void *info)
-{
-    sandbox_info_free(info);
-}
-
 GPtrArray *listing_all(const struct request *request, struct error *err)
 {
-    struct cluster *cluster = request->service->cluster;
-    g_autoptr(GPtrArray) sandboxes = sandbox_table_list(request->supervisor->sandboxes);
-    g_autoptr(GPtrArray) infos = g_ptr_array_new_with_free_func(free_info);
+    GPtrArray *infos = supervisor_list_all(request->supervisor, err);
 
-    for (guint i = 0; i < sandboxes->len; i++) {
-        AUTO(sandbox_info_freep) struct sandbox_info *info = sandbox_inspect(sandboxes->pdata[i]);
-
-        if (info->record.state != SANDBOX_REMOVED)
-            g_ptr_array_add(infos, TAKE(info));
-    }
-    if (!cluster)
-        return TAKE(infos);
-    if (cluster_list_sandboxes(cluster, infos, err) < 0)
-        return NULL;
-    g_ptr_array_sort_with_data(infos, compare_positions, &(bool){ true });
-    return TAKE(infos);
+    if (infos && request->service->cluster)
+        g_ptr_array_sort_with_data(infos, compare_positions, &(bool){ true });
+    return infos;
 }
 
 GPtrArray *listing_shared(const struct request *request)

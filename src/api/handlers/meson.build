@@ -24,5 +24,7 @@ sources += files(
   'templates.c',
   'usage.c',
   'views.c',
+  'volume_files.c',
+  'volumes.c',
   'watchers.c',
 )

@@ -16,22 +16,20 @@
 #include "sandbox/services.h"
 #include "sandbox/spares.h"
 #include "sandbox/suspend.h"
+#include "sandbox/volume_commit.h"
+#include "template/steps.h"
 
 enum { DEFAULT_REFRESH_S = 15, REFRESH_MAX_S = 3600 };
 
 /* Ignoring an unsupported field would let a caller believe that the field is in force. */
 static int refuse_unsupported(const json_t *body, struct error *err)
 {
-    static const char *const fields[] = { "volumeMounts", "iam" };
+    const json_t *value = json_object_get(body, "iam");
+    bool switched_off = json_is_false(json_object_get(value, "enabled"));
 
-    for (size_t i = 0; i < COUNT_OF(fields); i++) {
-        const json_t *value = json_object_get(body, fields[i]);
-        bool switched_off = json_is_false(json_object_get(value, "enabled"));
-
-        if (json_is_true(value) || json_array_size(value) > 0 ||
-            (json_object_size(value) > 0 && !switched_off))
-            return error_set(err, ERROR_UNSUPPORTED, "ramet does not support %s", fields[i]);
-    }
+    if (json_is_true(value) || json_array_size(value) > 0 ||
+        (json_object_size(value) > 0 && !switched_off))
+        return error_set(err, ERROR_UNSUPPORTED, "ramet does not support iam");
     return 0;
 }
 
@@ -73,6 +71,7 @@ static int read_create(const json_t *body, struct create_request *create, bool *
         json_field_map(body, "envVars", &spec->env, err) < 0 ||
         fields_read_timeout(body, DEFAULT_TIMEOUT_S, &create->ttl_ms, err) < 0)
         return -1;
+    create->mounts = json_object_get(body, "volumeMounts");
     spec->memory_bytes = memory_mib * (int64_t)MIB;
     if (json_field_text(own, "name", &create->name, err) < 0 ||
         json_field_text(own, "kernel", &spec->kernel, err) < 0 ||
@@ -121,6 +120,11 @@ static json_t *make_sandbox(struct request *request, const char *attempt, struct
     }
     request->sandbox = sandbox;
 
+    AUTO_JSON *template_start = result.start;
+    if (template_start && start_again(request->supervisor, sandbox, template_start, &quiet, err) < 0) {
+        lifecycle_remove(request->supervisor, sandbox, "its template could not be started");
+        return NULL;
+    }
     if (wait_hung_up(quiet.hangup_fd)) {
         lifecycle_remove(request->supervisor, sandbox, "its client went away");
         error_set(err, ERROR_CANCELLED, "the client went away");
@@ -360,6 +364,10 @@ int handle_kill(struct request *request, struct error *err)
     if (!request_sandbox(request, err))
         return -1;
 
+    if (!request_query_flag(request, "discard") &&
+        volume_commit_all(request->supervisor, request->sandbox, err) < 0)
+        return error_set(err, err->kind, "%s; the sandbox is kept, and 'ramet rm --discard' removes it without that",
+                         err->message);
     if (!request->sandbox->record.ephemeral &&
         lifecycle_remove_from_cluster(request->supervisor, request->sandbox, err) < 0)
         return -1;

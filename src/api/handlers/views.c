@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "template/inventory.h"
+#include "vm/mounts.h"
 
 #define NEVER "9999-12-31T23:59:59.000Z"
 
@@ -36,6 +37,7 @@ static json_t *describe(const struct sandbox_info *info)
         json_object_get(spec->image_config, "Cmd"));
 
     rates_write(&spec->rates, description);
+    json_object_set_new(description, "mounts", mounts_describe(spec->mounts, record->id));
     return description;
 }
 
@@ -109,6 +111,19 @@ static void add_lifecycle(json_t *view, const struct sandbox_record *record)
                   paused ? mode : NULL));
 }
 
+static json_t *view_volume_mounts(const struct spec *spec)
+{
+    json_t *views = json_array();
+    const json_t *mount;
+    size_t i;
+
+    json_array_foreach (spec->mounts, i, mount)
+        if (json_get_text(mount, "volume"))
+            json_array_append_new(views, json_pack("{s:s, s:s}", "name", json_get_text(mount, "volume"),
+                                                   "path", json_get_text(mount, "path")));
+    return views;
+}
+
 json_t *view_info(const struct sandbox_info *info)
 {
     const struct spec *spec = &info->record.spec;
@@ -116,9 +131,9 @@ json_t *view_info(const struct sandbox_info *info)
     json_t *view = view_base(info);
 
     add_lifecycle(view, &info->record);
-    json_object_update_new(view, json_pack("{s:I, s:O, s:[]}", "diskSizeMB",
+    json_object_update_new(view, json_pack("{s:I, s:O, s:o}", "diskSizeMB",
                                            (json_int_t)(spec->disk_bytes / MIB), "metadata",
-                                           spec->labels, "volumeMounts"));
+                                           spec->labels, "volumeMounts", view_volume_mounts(spec)));
     json_object_update_new(view, json_pack("{s:b, s:{s:O*, s:O*, s:b}}", "allowInternetAccess",
                                            g_strcmp0(json_get_text(network, "mode"), "public") == 0,
                                            "network", "allowOut", json_object_get(network, "allow"),

@@ -94,7 +94,7 @@ void failure_reply(struct request *request, const struct error *err)
     if (err->kind == ERROR_INTERNAL)
         log_warn("%s: %s", request->route ? request->route->pattern : "request", err->message);
 
-    if (plane != PLANE_CONTROL && err->kind == ERROR_NOT_RUNNING) {
+    if (plane != PLANE_CONTROL && plane != PLANE_VOLUME && err->kind == ERROR_NOT_RUNNING) {
         reply_not_running(request, err);
     } else if (strcmp(err->message, SIGNATURE_EXPIRED) == 0) {
         /* Clients compare this whole body. */

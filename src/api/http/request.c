@@ -178,6 +178,12 @@ int reply_text(struct request *request, const char *content_type, GString *text)
         MHD_create_response_from_buffer(size, g_string_free(text, FALSE), MHD_RESPMEM_MUST_FREE));
 }
 
+int reply_from_fd(struct request *request, int fd, off_t offset, uint64_t size)
+{
+    return reply(request, MHD_HTTP_OK, "application/octet-stream",
+                 MHD_create_response_from_fd_at_offset64(size, fd, (uint64_t)offset));
+}
+
 struct stream {
     struct service *service; /* the request may be gone when the stream is freed */
     struct request *request;

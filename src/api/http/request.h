@@ -12,6 +12,7 @@
 enum plane {
     PLANE_CONTROL, /* the API key on TCP; JSON */
     PLANE_TICKET,  /* a ticket in the query; any body */
+    PLANE_VOLUME,  /* a volume's token; any body */
     PLANE_DATA,    /* one sandbox's token; any body */
     PLANE_RPC,     /* the token; a unary Connect call */
     PLANE_STREAM,  /* the token; a streaming Connect call */
@@ -128,6 +129,9 @@ void request_add_ephemeral(struct request *request, struct sandbox *sandbox);
 int reply_empty(struct request *request, unsigned status);
 int reply_json(struct request *request, unsigned status, json_t *body);
 int reply_text(struct request *request, const char *content_type, GString *text);
+
+/* Answers with a part of a file, and takes `fd`. */
+int reply_from_fd(struct request *request, int fd, off_t offset, uint64_t size);
 
 /* Adds a header to the response that a reply_ function has made. A NULL `value` adds nothing. */
 void reply_header(struct request *request, const char *name, const char *value);

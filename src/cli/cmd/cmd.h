@@ -18,6 +18,8 @@ extern const struct cli_command exec_command, wait_command, kill_command, logs_c
     cp_command;
 
 /* image.c */
+extern const struct cli_command volume_create_command, volume_ls_command, volume_inspect_command,
+    volume_commit_command, volume_rm_command;
 extern const struct cli_command image_import_command, image_export_command, image_ls_command,
     image_rm_command, kernel_add_command, kernel_ls_command, kernel_rm_command;
 

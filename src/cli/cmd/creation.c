@@ -2,6 +2,7 @@
 
 #include "cli/cli.h"
 #include "cli/cmd/network.h"
+#include "cli/cmd/volume.h"
 #include "cli/output.h"
 #include "client/copy.h"
 #include "config/rates.h"
@@ -182,5 +183,7 @@ json_t *creation_request(const struct args *args, bool ephemeral, struct error *
     AUTO_JSON *body =
         json_pack("{s:o, s:O, s:b, s:O}", "templateID", json_text(from ? from : "base"), "metadata",
                   labels, "autoPause", pauses, "ramet", own);
-    return network_add_to_create(args, body, err) < 0 ? NULL : TAKE(body);
+    if (network_add_to_create(args, body, err) < 0 || volume_add_to_create(args, body, err) < 0)
+        return NULL;
+    return TAKE(body);
 }

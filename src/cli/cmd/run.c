@@ -5,6 +5,7 @@
 #include "cli/cmd/image.h"
 #include "cli/cmd/network.h"
 #include "cli/env_file.h"
+#include "cli/cmd/volume.h"
 #include "cli/output.h"
 #include "cli/session.h"
 #include "client/control_plane.h"
@@ -51,7 +52,7 @@ static void print_notes(const json_t *sandbox)
 static json_t *create(struct cli *cli, struct client *owner, json_t *request, struct target *target,
                       struct error *err)
 {
-    if (image_pull_for(cli, request, err) < 0)
+    if (image_pull_for(cli, request, err) < 0 || volume_send_folders(cli, request, err) < 0)
         return NULL;
 
     AUTO_JSON *sandbox = create_once(owner, request, target, err);
@@ -166,6 +167,7 @@ static int run_run(struct cli *cli, struct error *err)
                              ? NULL
                              : creation_request(&cli->args, !keep, err);
     struct error afterwards;
+    struct error removal;
     struct error ignored;
 
     if (!request)
@@ -188,9 +190,13 @@ static int run_run(struct cli *cli, struct error *err)
     bool wrapped = wrap_up(cli, &target, ran && status == 0, &afterwards) == 0;
     AUTO_JSON *egress =
         ran && (cli->json || status != 0) ? network_fetch_egress(cli, target.id, &ignored) : NULL;
-    if (!keep)
-        client_sandbox_remove(cli->client, target.id, &ignored);
-    else if (!cli->json)
+    /* The removal is what stores the writes to a volume. */
+    if (!keep && client_sandbox_remove(cli->client, target.id, &removal) < 0 && wrapped &&
+        removal.kind != ERROR_NOT_FOUND && args_text(&cli->args, "volume")) {
+        afterwards = removal;
+        wrapped = false;
+    }
+    if (keep && !cli->json)
         output_notice("kept sandbox %s", target.id);
     if (!ran)
         return CLI_FAILED;
@@ -206,7 +212,7 @@ const struct cli_command run_command = {
     .run = run_run,
     .takes_rest = true,
     .passes_status = true,
-    .options = { creation_options, network_options, size_options, session_options,
+    .options = { creation_options, volume_options, network_options, size_options, session_options,
                  session_env_options, session_output_options, run_options },
 };
 
@@ -216,6 +222,6 @@ const struct cli_command create_command = {
     .summary = "Start a sandbox and print its id",
     .run = run_create,
     .takes_rest = true,
-    .options = { creation_options, create_options, network_options, size_options,
+    .options = { creation_options, volume_options, create_options, network_options, size_options,
                  session_env_options },
 };

@@ -166,9 +166,16 @@ static int run_inspect(struct cli *cli, struct error *err)
     return 0;
 }
 
+static int discard_sandbox(struct client *client, const char *reference, struct error *err)
+{
+    g_autofree char *path = client_path("/sandboxes/", reference, "?discard=true");
+
+    return client_call(client, &(struct call){ .method = "DELETE", .path = path }, NULL, err);
+}
+
 static int run_rm(struct cli *cli, struct error *err)
 {
-    return cli_remove_each(cli, client_sandbox_remove, err);
+    return cli_remove_each(cli, args_flag(&cli->args, "discard") ? discard_sandbox : client_sandbox_remove, err);
 }
 
 static const struct option_spec fork_options[] = {
@@ -190,6 +197,7 @@ static const struct option_spec ls_options[] = {
 
 static const struct option_spec rm_options[] = {
     { "force", 'f', NULL, "say nothing about sandboxes that do not exist" },
+    { "discard", 0, NULL, "drop what they have written to volumes since the last commit" },
     { 0 },
 };
 

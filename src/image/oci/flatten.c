@@ -157,6 +157,21 @@ static void apply_whiteout(struct walk walk, const char *path)
         remove_lower(hidden, walk.layer);
 }
 
+static bool is_literal_whiteout(const struct layer_entry *entry)
+{
+    return entry->inode && S_ISCHR(entry->inode->mode) && entry->inode->device == 0;
+}
+
+static void remove_path(struct walk walk, const char *path)
+{
+    struct error ignored;
+    const char *name;
+    const struct node *folder = find_parent(walk, path, &name, &ignored);
+
+    if (folder)
+        g_tree_remove(folder->children, name);
+}
+
 static struct inode *find_target(struct walk walk, const char *path, struct error *err)
 {
     const char *name;
@@ -206,12 +221,14 @@ int flatten_apply(struct node *root, const struct layer *layer, int number, stru
     for (guint i = 0; i < layer->entries->len; i++) {
         const struct layer_entry *entry = &g_array_index(layer->entries, struct layer_entry, i);
         g_autofree char *rooted = g_strconcat("/", entry->path, NULL);
-        const char *mark = strstr(rooted, "/" WHITEOUT);
+        const char *mark = layer->literal ? NULL : strstr(rooted, "/" WHITEOUT);
 
         if (i % 1024 == 0 && !budget_goes_on(budget))
             return error_set(err, ERROR_CANCELLED, "it was given up");
         /* Entries inside a whiteout folder are AUFS's own bookkeeping, and are skipped. */
-        if (mark && !strchr(mark + 1, '/'))
+        if (layer->literal && is_literal_whiteout(entry))
+            remove_path(walk, entry->path);
+        else if (mark && !strchr(mark + 1, '/'))
             apply_whiteout(walk, entry->path);
         else if (!mark && apply_entry(walk, entry, err) < 0)
             return error_wrap(err, "the entry '%.300s'", entry->path);
@@ -227,4 +244,39 @@ int flatten_make_folder(struct node *root, const char *path, struct budget *budg
     };
 
     return find_folder(&walk, root, path, err) ? 0 : -1;
+}
+
+const struct node *flatten_find(struct node *root, const char *path, bool follow, struct error *err)
+{
+    struct walk walk = { .root = root };
+    struct node *node = root;
+    g_autofree char *left = g_strdup(path);
+
+    for (struct node *from = root;; from = node->inode->link[0] == '/' ? root : node->parent) {
+        char *slash = strrchr(left, '/');
+        const char *name = slash ? slash + 1 : left;
+
+        if (slash)
+            *slash = '\0';
+        from = slash ? find_folder(&walk, from, left, err) : from;
+        node = !from                                               ? NULL
+               : !*name || !strcmp(name, ".") || !strcmp(name, "..") ? step(&walk, from, name, err)
+                                                                   : g_tree_lookup(from->children, name);
+        if (!node || !follow || !node->inode->link || ++walk.links > LINKS_MAX)
+            break;
+        g_free(left);
+        left = g_strdup(node->inode->link);
+    }
+    if (!node)
+        error_set(err, ERROR_NOT_FOUND, "/%.300s does not exist", path);
+    return node;
+}
+
+char *flatten_path(const struct node *node)
+{
+    GString *path = g_string_new(NULL);
+
+    for (; node->parent != node; node = node->parent)
+        g_string_prepend(path->len ? g_string_prepend_c(path, '/') : path, node->name);
+    return g_string_free(path, FALSE);
 }

@@ -1,10 +1,12 @@
 #include "image/oci/layer.h"
 
 #include "image/oci/tar.h"
+#include "proto/folder.h"
 #include "store/layered.h"
 
 #include <linux/limits.h>
 #include <sys/param.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 
 struct inode *inode_new(mode_t mode)
@@ -70,6 +72,36 @@ void inode_add_attribute(struct inode *inode, char *name, GBytes *value)
     g_array_append_val(inode->attributes, ((struct attribute){ name, value }));
 }
 
+struct inode *layer_add_copy(struct layer *layer, const char *path, const struct inode *inode,
+                             struct error *err)
+{
+    struct inode *copy = inode_new(inode->mode);
+    off_t at = (off_t)inode->offset;
+    off_t end = at + (off_t)inode->size;
+
+    *layer_add_entry(layer) = (struct layer_entry){ .path = g_strdup(path), .inode = copy };
+    *copy = *inode;
+    copy->link = g_strdup(inode->link);
+    copy->attributes = inode->attributes ? g_array_ref(inode->attributes) : NULL;
+    copy->written_as = NULL;
+    copy->layer = layer;
+    copy->offset = layer->bytes;
+    layer->bytes += roundup(inode->size, LAYERED_BLOCK_BYTES);
+    lseek(layer->fd, (off_t)copy->offset, SEEK_SET);
+    while (at < end) {
+        if (sendfile(layer->fd, inode->layer->fd, &at, (size_t)(end - at)) <= 0) {
+            error_sys(err, errno, "store %.300s", path);
+            return NULL;
+        }
+    }
+    return copy;
+}
+
+void layer_add_whiteout(struct layer *layer, const char *path)
+{
+    *layer_add_entry(layer) = (struct layer_entry){ .path = g_strdup(path), .inode = inode_new(S_IFCHR) };
+}
+
 static int compare_attributes(const void *a, const void *b)
 {
     return strcmp(((const struct attribute *)a)->name, ((const struct attribute *)b)->name);
@@ -105,6 +137,10 @@ static size_t read_attributes(struct archive_entry *entry, struct inode *inode, 
 
     archive_entry_xattr_reset(entry);
     while (archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK) {
+        if (layer->literal && strcmp(name, FOLDER_STAMP_ATTRIBUTE) == 0 && size == sizeof(inode->stamp)) {
+            memcpy(&inode->stamp, value, size);
+            continue;
+        }
         layer->lost_attributes += !can_be_stored(name, size);
         if (is_foreign(name) || !can_be_stored(name, size))
             continue;

@@ -23,6 +23,7 @@ struct inode {
     const struct layer *layer; /* Whose file has the contents. */
     uint64_t offset;
     uint64_t size;
+    uint64_t stamp; /* Tells whether a host folder's file has changed; see proto/folder.h. */
     char *link;
     GArray *attributes; /* Extended attributes, sorted by name. May be NULL. */
     bool linked;        /* A hard link to this inode has been seen. */
@@ -43,6 +44,11 @@ struct layer {
     int fd;
     GArray *entries;
     uint64_t bytes;           /* Where the contents end. They begin at the second block. */
+    /*
+     * A literal layer, as a volume has, may use any name. In it, a character device 0:0 removes
+     * whatever has its path.
+     */
+    bool literal;
     unsigned lost_attributes; /* The number of attributes and ACLs that an image does not keep. */
 };
 #define LAYER_NONE ((struct layer){ .fd = -1 })
@@ -55,6 +61,13 @@ struct layer_entry *layer_add_entry(struct layer *layer);
 
 /* Takes ownership of `name` and `value`. */
 void inode_add_attribute(struct inode *inode, char *name, GBytes *value);
+
+/* Adds an entry that is a copy of `inode`, with its contents. Returns the copy. */
+struct inode *layer_add_copy(struct layer *layer, const char *path, const struct inode *inode,
+                             struct error *err);
+
+/* Adds an entry to a literal layer that removes `path`. */
+void layer_add_whiteout(struct layer *layer, const char *path);
 
 /* Adds the entries of a tar archive to an empty layer. */
 int layer_read(const struct blob *blob, struct budget *budget, struct layer *layer,

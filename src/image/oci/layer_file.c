@@ -27,6 +27,7 @@ static void put_entry(struct writer *out, const struct layer_entry *entry)
     put_u64(out, inode->device);
     put_u64(out, inode->offset);
     put_u64(out, inode->size);
+    put_u64(out, inode->stamp);
     put_text(out, inode->link ? inode->link : "");
     put_u32(out, inode->attributes ? inode->attributes->len : 0);
     for (guint i = 0; inode->attributes && i < inode->attributes->len; i++) {
@@ -55,6 +56,7 @@ int layer_file_finish(const struct layer *layer, struct error *err)
     put_raw(&out, MAGIC, MAGIC_BYTES);
     put_u64(&out, layer->bytes);
     put_u32(&out, layer->lost_attributes);
+    put_u8(&out, layer->literal);
     if (ftruncate(layer->fd, (off_t)end) < 0 || io_pwrite_all(layer->fd, out.data, out.size, 0) < 0)
         return error_sys(err, errno, "store its entries");
     return 0;
@@ -83,6 +85,7 @@ static size_t get_inode(struct reader *in, const struct layer *layer, struct ino
     inode->device = get_u64(in);
     inode->offset = get_u64(in);
     inode->size = get_u64(in);
+    inode->stamp = get_u64(in);
 
     const char *link = get_text(in);
     size_t total = strlen(link);
@@ -135,6 +138,7 @@ int layer_file_load(struct layer *layer, struct budget *budget, struct error *er
     struct reader in = { .data = data + MAGIC_BYTES, .size = LAYERED_BLOCK_BYTES - MAGIC_BYTES };
     layer->bytes = get_u64(&in);
     layer->lost_attributes = get_u32(&in);
+    layer->literal = get_u8(&in);
     if (layer->bytes > size)
         return malformed(err);
     for (in = (struct reader){ data + layer->bytes, size - layer->bytes, false }; in.size > 0;)

@@ -63,13 +63,14 @@ int stack_flatten(struct stack *stack, struct budget *budget, struct error *err)
     return 0;
 }
 
-int stack_load(struct stack *stack, const struct layered_table *table, struct budget *budget,
-               struct error *err)
+int stack_load(struct stack *stack, const struct layered_table *table, guint count,
+               struct budget *budget, struct error *err)
 {
-    stack_init(stack, table->layers->len, table->cwd);
-    for (guint i = 0; i < table->layers->len; i++)
+    budget->bytes = budget->entries = budget->name_bytes = 0;
+    stack_init(stack, count, table->cwd);
+    for (guint i = 0; i < count; i++)
         if (stack_load_layer(stack, i, layered_table_layer(table, i), budget, err) < 0)
-            return error_wrap(err, "layer %u of %u", i + 1, table->layers->len);
+            return error_wrap(err, "layer %u of %u", i + 1, count);
     return stack_flatten(stack, budget, err);
 }
 

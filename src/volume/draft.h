@@ -1,0 +1,31 @@
+/*
+ * The contents of a volume or of a host folder are a layered image with literal layers, which never
+ * changes. A change is a *draft*: one more layer, which makes a new version out of an old one.
+ * Every call blocks, and the caller has a store scope.
+ */
+#pragma once
+
+#include "base/file.h"
+#include "base/json.h"
+#include "image/oci/stack.h"
+
+struct draft {
+    struct budget budget;
+    struct scratch work;
+    struct layer layer;   /* The caller adds the entries. */
+    struct digest stored; /* The layer's file, once it is in the store. */
+};
+#define DRAFT_NONE ((struct draft){ .work = SCRATCH_NONE, .layer = LAYER_NONE })
+
+int draft_begin(struct draft *draft, struct store *store, int hangup_fd, struct error *err);
+void draft_clear(struct draft *draft);
+
+/*
+ * Applies the draft to the version with the digest `base`, or to nothing if that is NULL. May be
+ * repeated with another base. Returns {digest, device_bytes, size} of the new version.
+ */
+json_t *draft_apply(struct draft *draft, const char *base, struct error *err);
+
+/* Loads the tree of a version. */
+int draft_load_version(struct store *store, const char *digest, struct stack *out,
+                       struct error *err);

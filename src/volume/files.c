@@ -1,0 +1,200 @@
+#include "volume/files.h"
+
+#include "base/text.h"
+#include "image/oci/tar.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+enum { MAX_LISTED = 1000 * 1000 };
+
+static json_t *describe(const struct node *node)
+{
+    const struct inode *inode = node->inode;
+    g_autofree char *relative = flatten_path(node);
+    g_autofree char *path = g_strconcat("/", relative, NULL);
+    g_autofree char *time = text_timestamp((int64_t)inode->mtime * 1000);
+    const char *type = S_ISDIR(inode->mode)   ? "directory"
+                       : S_ISREG(inode->mode) ? "file"
+                       : inode->link          ? "symlink"
+                                              : "unknown";
+
+    return json_pack("{s:o, s:s, s:o, s:I, s:i, s:I, s:I, s:s, s:s, s:s, s:o*}", "name",
+                     json_text(node->name), "type", type, "path", json_text(path), "size",
+                     (json_int_t)(inode->link ? strlen(inode->link) : inode->size), "mode",
+                     (int)(inode->mode & ALLPERMS), "uid", (json_int_t)inode->uid, "gid",
+                     (json_int_t)inode->gid, "atime", time, "mtime", time, "ctime", time, "target",
+                     inode->link ? json_text(inode->link) : NULL);
+}
+
+static char *clean(const char *path, struct error *err)
+{
+    char *cleaned = tar_clean_path(path);
+
+    if (!cleaned)
+        error_set(err, ERROR_INVALID, "%.300s leads out of the volume", path);
+    return cleaned;
+}
+
+static const struct node *find(struct store *store, const json_t *row, const char *path,
+                               bool follow, struct stack *stack, struct error *err)
+{
+    g_autofree char *cleaned = clean(path, err);
+
+    if (!cleaned || draft_load_version(store, json_get_text(row, "digest"), stack, err) < 0)
+        return NULL;
+    return flatten_find(stack->root, cleaned, follow, err);
+}
+
+json_t *volume_files_describe(struct store *store, const json_t *row, const char *path,
+                              struct error *err)
+{
+    AUTO(stack_clear) struct stack stack = { 0 };
+    const struct node *node = find(store, row, path, false, &stack, err);
+
+    return node ? describe(node) : NULL;
+}
+
+static void list(const struct node *folder, int64_t depth, json_t *out)
+{
+    for (GTreeNode *at = depth > 0 && folder->children ? g_tree_node_first(folder->children) : NULL;
+         at && json_array_size(out) <= MAX_LISTED; at = g_tree_node_next(at)) {
+        json_array_append_new(out, describe(g_tree_node_value(at)));
+        list(g_tree_node_value(at), depth - 1, out);
+    }
+}
+
+json_t *volume_files_list(struct store *store, const json_t *row, const char *path, int64_t depth,
+                          struct error *err)
+{
+    AUTO(stack_clear) struct stack stack = { 0 };
+    AUTO_JSON *entries = json_array();
+    const struct node *node = find(store, row, path, true, &stack, err);
+
+    if (!node)
+        return NULL;
+    list(node, depth, entries);
+    if (!node->children)
+        error_set(err, ERROR_INVALID, "%.300s is not a folder", path);
+    else if (json_array_size(entries) > MAX_LISTED)
+        error_set(err, ERROR_INVALID, "it has over %d entries; ask for less depth", MAX_LISTED);
+    else
+        return TAKE(entries);
+    return NULL;
+}
+
+int volume_files_open(struct store *store, const json_t *row, const char *path, struct blob *out,
+                      struct error *err)
+{
+    AUTO(stack_clear) struct stack stack = { 0 };
+    const struct node *node = find(store, row, path, true, &stack, err);
+
+    if (!node)
+        return -1;
+    if (!S_ISREG(node->inode->mode))
+        return error_set(err, ERROR_INVALID, "%.300s is not a file", path);
+    *out = (struct blob){ .fd = fcntl(node->inode->layer->fd, F_DUPFD_CLOEXEC, 0),
+                          .offset = (off_t)node->inode->offset,
+                          .size = node->inode->size };
+    return out->fd < 0 ? error_sys(err, errno, "open %s", path) : 0;
+}
+
+static void set_metadata(struct inode *inode, struct file_metadata metadata)
+{
+    inode->uid = metadata.uid < 0 ? inode->uid : (uint32_t)metadata.uid;
+    inode->gid = metadata.gid < 0 ? inode->gid : (uint32_t)metadata.gid;
+    inode->mode = metadata.mode < 0 ? inode->mode : (inode->mode & S_IFMT) | (mode_t)metadata.mode;
+}
+
+static struct inode new_inode(mode_t mode, struct file_metadata metadata)
+{
+    struct inode inode = { .mode = mode,
+                           .uid = VOLUME_OWNER,
+                           .gid = VOLUME_OWNER,
+                           .mtime = (uint32_t)(clock_wall_ms() / 1000) };
+
+    set_metadata(&inode, metadata);
+    return inode;
+}
+
+static int add_parents(struct draft *draft, struct node *root, const char *path,
+                       const struct file_change *change, struct error *err)
+{
+    const struct file_metadata owner = { change->metadata.uid, change->metadata.gid, -1 };
+    const struct inode folder = new_inode(S_IFDIR | 0755, owner);
+
+    for (const char *slash = path; (slash = strchr(slash, '/')); slash++) {
+        g_autofree char *parent = g_strndup(path, (size_t)(slash - path));
+        const struct node *node = flatten_find(root, parent, true, err);
+
+        if (node ? !node->children : flatten_find(root, parent, false, err) != NULL)
+            return error_set(err, ERROR_INVALID, "/%.300s is not a folder", parent);
+        if (!node && change->action == FILE_MAKE_FOLDER && !change->force)
+            return -1;
+        if (!node && !layer_add_copy(&draft->layer, parent, &folder, err))
+            return -1;
+    }
+    return 0;
+}
+
+static int add_new(struct draft *draft, struct node *root, const char *path,
+                   const struct file_change *change, struct error *err)
+{
+    bool is_file = change->action == FILE_WRITE;
+    const struct node *old = flatten_find(root, path, true, err);
+    const struct layer source = { .fd = change->contents.fd };
+    struct inode inode = new_inode(is_file ? S_IFREG | 0644 : S_IFDIR | 0755, change->metadata);
+
+    if (old && (!change->force || is_file == (old->children != NULL)))
+        return error_set(err, ERROR_EXISTS, "/%.300s exists already%s", path,
+                         is_file && !old->children ? "; pass force to replace it" : "");
+    if (old && !is_file)
+        return 0;
+    if (!old && add_parents(draft, root, path, change, err) < 0)
+        return -1;
+
+    g_autofree char *real = old ? flatten_path(old) : g_strdup(path);
+    inode.layer = &source;
+    inode.size = change->contents.size;
+    if (budget_take_bytes(&draft->budget, inode.size, err) < 0)
+        return -1;
+    return layer_add_copy(&draft->layer, real, &inode, err) ? 0 : -1;
+}
+
+static int add_change(struct draft *draft, struct node *root, const char *path,
+                      const struct file_change *change, struct error *err)
+{
+    if (change->action == FILE_WRITE || change->action == FILE_MAKE_FOLDER)
+        return add_new(draft, root, path, change, err);
+
+    const struct node *node = flatten_find(root, path, change->action != FILE_REMOVE, err);
+    g_autofree char *real = node ? flatten_path(node) : NULL;
+    if (!node)
+        return -1;
+    if (change->action == FILE_REMOVE && node == root)
+        return error_set(err, ERROR_INVALID, "the volume's top folder cannot be removed");
+    if (change->action == FILE_REMOVE) {
+        layer_add_whiteout(&draft->layer, real);
+        return 0;
+    }
+
+    struct inode *copy = layer_add_copy(&draft->layer, real, node->inode, err);
+    if (copy)
+        set_metadata(copy, change->metadata);
+    return copy ? 0 : -1;
+}
+
+int volume_files_change(struct store *store, json_t *row, const struct file_change *change,
+                        struct error *err)
+{
+    const struct digest base = digest_from_text(json_get_text(row, "digest"));
+    g_autofree char *path = clean(change->path, err);
+    AUTO(stack_clear) struct stack stack = { 0 };
+    AUTO(draft_clear) struct draft draft = DRAFT_NONE;
+
+    if (!path || draft_load_version(store, base.hex, &stack, err) < 0 ||
+        draft_begin(&draft, store, -1, err) < 0 ||
+        add_change(&draft, stack.root, path, change, err) < 0)
+        return -1;
+    return volumes_apply(row, &draft, base.hex, err);
+}

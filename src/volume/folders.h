@@ -1,0 +1,28 @@
+/*
+ * The daemon's copies of host folders; see proto/folder.h. Each is a row among the volumes, under a
+ * name that no volume can have. A client names a folder by a key of its own making. The copies are
+ * a cache. Any thread may call.
+ */
+#pragma once
+
+#include "artifacts/artifacts.h"
+#include "image/oci/checksum.h"
+
+bool folders_is_row(const json_t *row);
+
+/* Returns the listing. */
+GString *folders_list(struct artifacts *artifacts, const char *key, struct error *err);
+
+/*
+ * Applies `changes` to the version `base`, which is empty for none. Returns {digest, device_bytes}
+ * of the result. ERROR_CONFLICT if that version is gone, so that the client has to begin again.
+ */
+json_t *folders_update(struct artifacts *artifacts, const char *key, const char *base,
+                       const struct blob *changes, int hangup_fd, struct error *err);
+
+/* Pins a version that folders_update has returned lately, and returns the same. */
+json_t *folders_find(struct artifacts *artifacts, const char *key, const char *digest,
+                     struct error *err);
+
+/* Drops the copies that were used least lately, until the rest have at most `most_bytes`. */
+void folders_trim(struct artifacts *artifacts, uint64_t most_bytes);

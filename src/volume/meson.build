@@ -1,0 +1,7 @@
+sources += files(
+  'draft.c',
+  'files.c',
+  'folders.c',
+  'requested.c',
+  'volumes.c',
+)

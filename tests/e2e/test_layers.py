@@ -1,0 +1,100 @@
+"""Images that share layers, in the store and in the host's page cache."""
+
+import os
+
+import pytest
+from containers import Layout, busybox, entry
+from harness import changed, eventually, flip, status_bytes
+
+MIB = 1 << 20
+DATA = os.urandom(48 * MIB)
+SHARED = [*busybox(), entry("data", DATA), entry("answer", b"the-deleted-answer")]
+
+
+def own(number):
+    return [entry("own", b"the-kept-file-%d" % number), entry(".wh.answer")]
+
+
+def image_files(home):
+    return set((home.home / "images").iterdir())
+
+
+@pytest.fixture(scope="module")
+def layout(area):
+    layout = Layout(area / "sharing")
+    for number in (1, 2):
+        layout.add(f"v{number}", SHARED, own(number))
+    return layout
+
+
+@pytest.fixture(scope="module")
+def layer(module_home, layout):
+    """The shared layer's file, once the image `one` is there."""
+    before = image_files(module_home)
+    module_home("image", "import", f"{layout.path}:v1", "--name", "one")
+    return max(image_files(module_home) - before, key=lambda path: path.stat().st_size)
+
+
+def test_a_second_image_neither_reads_nor_stores_the_shared_layer(module_home, layout, layer):
+    home, before = module_home, image_files(module_home)
+    with changed(layout.blob(layout.manifest("v2")["layers"][0]["digest"]), flip):
+        home("image", "import", f"{layout.path}:v2", "--name", "two")
+    assert sum(path.stat().st_size for path in image_files(home) - before) < MIB
+    assert home("run", "--from", "two", "--", "cat", "/own") == "the-kept-file-2"
+
+    home("image", "rm", "two")
+    eventually(lambda: home("gc") and image_files(home) == before, "only its own files go")
+    assert layer.exists()
+
+
+@pytest.mark.core
+def test_a_guest_reads_an_image_without_a_copy_and_without_its_deleted_files(module_home, layer):
+    home = module_home
+    sandbox = home("create", "--from", "one")
+    pid = home.inspect(sandbox)["vmm_pid"]
+    home.sh(sandbox, "cat /own")
+    before = status_bytes(pid, "RssAnon")
+    assert home.sh(sandbox, "cat /data | wc -c") == str(len(DATA))
+    assert status_bytes(pid, "RssAnon") - before < len(DATA) / 4
+
+    [child] = home.fork(sandbox)
+    found = "cat /dev/pmem0 /dev/vda | grep -aoE 'the-(kept|deleted)-[a-z]+'"
+    assert home.sh(child, found) == "the-kept-file"
+    assert b"the-deleted-answer" in layer.read_bytes()
+    home("rm", sandbox, child)
+
+
+def test_a_flipped_bit_in_a_shared_layer_is_caught_and_an_import_mends_it(
+    module_home, layout, layer
+):
+    home = module_home
+    with changed(layer, flip):
+        message = home.fails("run", "--from", "one", "--", "true", status=125)
+        assert f"{layer.name} does not match its digest" in message
+    layer.chmod(0o600)
+    flip(layer)
+    home("image", "import", f"{layout.path}:v1", "--name", "one")
+    assert home("run", "--from", "one", "--", "cat", "/own") == "the-kept-file-1"
+
+
+def test_a_snapshot_takes_its_layers_to_another_home(module_home, new_home, layer, folder):
+    home, other = module_home, new_home()
+    sandbox = home("create", "--from", "one")
+    expected = home.sh(sandbox, "md5sum /data")
+    home("snapshot", "create", sandbox, "moved")
+    home("snapshot", "export", "moved", folder / "moved.tar")
+    home("rm", sandbox)
+    home("snapshot", "rm", "moved")
+
+    other("snapshot", "import", folder / "moved.tar")
+    other("gc")
+    assert other("run", "--from", "moved", "--", "md5sum", "/data") == expected
+
+
+def test_a_vmm_without_a_mapper_gets_a_copy(faulty, layout):
+    faulty("image", "import", f"{layout.path}:v1", "--name", "copied")
+    sandbox = faulty("create", "--from", "copied")
+    [child] = faulty.fork(sandbox)
+    assert faulty.sh(child, "cat /own") == "the-kept-file-1"
+    faulty("rm", sandbox, child)
+    faulty("image", "rm", "copied")

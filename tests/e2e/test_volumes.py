@@ -1,0 +1,213 @@
+"""Volumes, and views of host folders."""
+
+import os
+import time
+
+import pytest
+from harness import changed, eventually, flip, give_to_user, kill_daemon, sysrq
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def home(module_home):
+    yield module_home
+    if sandboxes := module_home("ls", "-q").split():
+        module_home("rm", "--discard", *sandboxes)
+    for volume in module_home.json("volume", "ls"):
+        module_home("volume", "rm", volume["name"])
+
+
+@pytest.fixture
+def project(folder):
+    path = folder / "project"
+    (path / "src").mkdir(parents=True)
+    (path / "src/main").write_text("first\n")
+    (path / "src/.wh.odd").write_text("an ordinary name\n")
+    (path / "big").write_bytes(os.urandom(8 * MIB))
+    return give_to_user(path)
+
+
+def read(home, script, volume="work"):
+    return home("run", "-v", f"{volume}:/v:ro", "--", "sh", "-c", f"cd /v; {script}")
+
+
+@pytest.mark.core
+def test_each_child_has_its_own_view_and_one_is_committed_on_request(home, project):
+    home("volume", "create", "work", "--from", project)
+    parent = home("create", "-v", "work:/v", "--name", "author")
+    home.sh(parent, "echo before >/v/note")
+    children = home.fork(parent, 8)
+    for child in children:
+        home.sh(child, f"echo {child} >>/v/note; rm /v/big; mv /v/src /v/moved")
+    home.sh(parent, "echo after >>/v/note")
+    for child in children:
+        assert home.sh(child, "cat /v/note /v/moved/main") == f"before\n{child}\nfirst"
+    assert home.inspect(children[0])["mounts"] == [
+        {"volume": "work", "path": "/v", "mode": "private"}
+    ]
+
+    writer = f"'work' is being written by sandbox {parent} (author)"
+    assert writer in home.fails("create", "-v", "work:/v")
+    assert writer in home.fails("create", "-v", "work:/v:ro")
+    assert writer in home.fails("volume", "commit", children[0], "work")
+    home("rm", parent, *children[1:])
+    assert read(home, "cat note; ls") == "before\nafter\nbig\nnote\nsrc"
+
+    assert f"in use by sandbox {children[0]}" in home.fails("volume", "rm", "work")
+    home("volume", "commit", children[0], "work")
+    assert read(home, "cat note; ls -A . moved").split() == [
+        *("before", children[0], ".:", "moved", "note"),
+        *("moved:", ".wh.odd", "main"),
+    ]
+
+
+def test_readers_share_a_volume_start_warm_and_keep_a_writer_out(home, project):
+    home("volume", "create", "work", "--from", project)
+    first = home("create", "-v", "work:/v:ro")
+    home.await_full_pool()
+    second = home.json("create", "-v", "work:/elsewhere/deep:ro")
+    assert second["start"] != "boot"
+    assert home.sh(second["id"], "cat /elsewhere/deep/src/main") == "first"
+    assert "Read-only" in home.root(first, "mount -o remount,rw /v; touch /v/new 2>&1 || true")
+    assert f"being read by sandbox {first}" in home.fails("create", "-v", "work:/v")
+
+
+def test_snapshots_and_rollbacks_include_the_volume(home, new_home, project, folder):
+    home("volume", "create", "work", "--from", project)
+    sandbox = home("create", "-v", "work:/v")
+    home.sh(sandbox, "echo saved >/v/note")
+    home("snapshot", "create", sandbox, "point")
+    home.sh(sandbox, "echo later >/v/note; rm /v/src/main")
+    home("volume", "commit", sandbox, "work")
+    home("rollback", sandbox, "point")
+    home("rm", sandbox)
+    assert read(home, "cat note src/main") == "saved\nfirst"
+
+    assert "add --boot-disk" in home.fails("create", "--from", "point", "-v", "work:/other")
+    home("volume", "rm", "work")
+    home("gc")
+    home("snapshot", "export", "point", folder / "point.tar")
+    home("snapshot", "rm", "point")
+    other = new_home()
+    other("snapshot", "import", folder / "point.tar")
+    other("gc")
+    assert other("run", "--from", "point", "--", "cat", "/v/note", "/v/src/main") == "saved\nfirst"
+
+
+def test_writes_survive_a_killed_daemon(home):
+    for name in ("work", "brief"):
+        home("volume", "create", name)
+    sandbox = home("create", "-v", "work:/v")
+    home.sh(sandbox, "echo unsynced >/v/note")
+    script = "echo unsynced >/v/note; echo written; sleep 600"
+    with home.start("run", "-v", "brief:/v", "--", "sh", "-c", script) as client:
+        assert client.stdout.readline() == b"written\n"
+        kill_daemon(home)
+    assert f"in use by sandbox {sandbox}" in home.fails("volume", "rm", "work")
+    home("rm", sandbox)
+    eventually(lambda: not home("ls", "-q"), "the end of the run's sandbox")
+    assert [read(home, "cat note", name) for name in ("work", "brief")] == ["unsynced"] * 2
+
+
+@pytest.mark.long
+def test_writes_survive_a_pause_a_crash_and_the_end_of_the_ttl(home):
+    home("volume", "create", "work")
+    paused = home("create", "-v", "work:/v")
+    home.sh(paused, "echo paused >>/v/note")
+    home("pause", paused)
+    home("rm", paused)
+
+    crashed = home("create", "-v", "work:/v")
+    home.sh(crashed, "echo crashed >>/v/note; sync")
+    sysrq(home, crashed, "o")
+    home.await_state(crashed, "failed")
+    home("rm", crashed)
+
+    expired = home("create", "-v", "work:/v")
+    home.sh(expired, "echo expired >>/v/note")
+    assert home.http("POST", f"/sandboxes/{expired}/timeout", {"timeout": 0})[0] == 204
+    eventually(lambda: not home("ls", "-q"), "its end")
+
+    dropped = home("create", "-v", "work:/v")
+    home.sh(dropped, "echo dropped >>/v/note")
+    home("rm", "--discard", dropped)
+    assert read(home, "cat note") == "paused\ncrashed\nexpired"
+
+
+def test_a_sandbox_whose_writes_do_not_fit_is_kept(home):
+    home("volume", "create", "work", "--size", "1M")
+    sandbox = home("create", "-v", "work:/v")
+    home.sh(sandbox, "head -c 2M /dev/urandom >/v/large; echo small >/v/note")
+    assert "its size is 1M; the sandbox is kept" in home.fails("rm", sandbox)
+    home.sh(sandbox, "rm /v/large")
+    home("rm", sandbox)
+    assert read(home, "cat *") == "small"
+
+
+def test_a_flipped_bit_in_a_volume_is_caught(home, project):
+    before = set((home.home / "images").iterdir())
+    home("volume", "create", "work", "--from", project)
+    for path in set((home.home / "images").iterdir()) - before:
+        with changed(path, flip):
+            message = home.fails("create", "-v", "work:/v:ro")
+            assert "the volume 'work'" in message and "does not match its digest" in message
+    assert read(home, "cat src/main") == "first"
+
+
+def test_a_folder_is_seen_as_it_was_and_is_never_written(home, project, folder):
+    (folder / "outside").write_text("the host's secret")
+    (project / "out").symlink_to(folder / "outside")
+    (project / "up").symlink_to("..")
+    sandbox = home("create", "-v", "./project:/w:O", "-v", f"{project}:/r:ro", cwd=folder)
+    (project / "src/main").write_text("edited on the host\n")
+
+    home.sh(sandbox, "echo private >>/w/src/main; touch /w/src/new; rm /w/big")
+    assert home.sh(sandbox, "cat /w/src/main /r/src/main") == "first\nprivate\nfirst"
+    assert home.root(sandbox, "cat /r/out /r/up/outside 2>&1 | grep -c 'No such file'") == "2"
+    home("rm", sandbox)
+    assert sorted(path.name for path in (project / "src").iterdir()) == [".wh.odd", "main"]
+    assert (project / "src/main").read_text() == "edited on the host\n"
+    assert (project / "big").exists()
+
+
+def test_a_folder_costs_only_what_has_changed(home, project):
+    def look(script):
+        return home("run", "-v", f"{project}:/v:ro", "--", "sh", "-c", f"cd /v; {script}")
+
+    def stored():
+        return {path: path.stat().st_size for path in (home.home / "images").iterdir()}
+
+    time.sleep(max(0, (project / "big").stat().st_ctime + 2.1 - time.time()))
+    assert look("cat src/main") == "first"
+    before = stored()
+    (project / "src").rename(project / "lib")
+    (project / "src").symlink_to("lib")
+    (project / "lib/main").write_text("other\n")
+    assert look("cat src/main; ls -A lib; wc -c <big") == f"other\n.wh.odd\nmain\n{8 * MIB}"
+    assert sum(size for path, size in stored().items() if path not in before) < MIB
+
+    (project / "big").chmod(0)
+    assert f"{project}/big: Permission denied" in home.fails("create", "-v", f"{project}:/v:ro")
+    assert "Permission denied" in home.fails("volume", "create", "half", "--from", project)
+    assert home.json("volume", "ls") == []
+
+
+@pytest.mark.parametrize(
+    ("value", "said"),
+    [
+        ("./project:/v", "or with :O for private writes, and get files back with --copy-out"),
+        ("./project/big:/v:ro", "is not a folder"),
+        ("work", "needs NAME:PATH"),
+        ("work:relative", "PATH is absolute"),
+        ("work:/v:O", "a volume's mode is ro or rw"),
+        ("work:/proc/../proc/x", "nothing can be mounted at /proc/x"),
+        ("work:/", "nothing can be mounted at /"),
+        ("absent:/v", "no volume named 'absent'"),
+    ],
+)
+def test_a_wrong_mount_is_refused(home, project, value, said):
+    home("volume", "create", "work")
+    result = home.run("create", "-v", value, cwd=project.parent)
+    assert result.returncode != 0 and said in os.fsdecode(result.stderr)
+    assert home("ls", "-q") == ""
