@@ -214,7 +214,8 @@ void mounts_release_disk(bool always)
 {
     AUTO(closep) int lock = has_writable ? open(READER_LOCK, O_WRONLY | O_CLOEXEC) : -1;
 
-    if (lock < 0 || lseek(lock, 0, SEEK_END) <= 0 || (!always && flock(lock, LOCK_EX | LOCK_NB) < 0))
+    if (lock < 0 || lseek(lock, 0, SEEK_END) <= 0 ||
+        (!always && flock(lock, LOCK_EX | LOCK_NB) < 0))
         return;
 
     AUTO(closep) int frozen = open_disk(disk);

@@ -4,7 +4,8 @@
 #include "base/error.h"
 #include "proto/frame.h"
 
-/* A writable mount has its changes in MOUNTS_ON_DISK/KEY/MOUNTS_UPPER, and is also seen in MOUNTS_SEEN/KEY. */
+/* A writable mount has its changes in MOUNTS_ON_DISK/KEY/MOUNTS_UPPER, and is also seen in
+ * MOUNTS_SEEN/KEY. */
 #define MOUNTS_ON_DISK "mounts"
 #define MOUNTS_UPPER "upper"
 #define MOUNTS_SEEN "/run/ramet/mounts"

@@ -159,8 +159,8 @@ static int put_folder(struct walk *walk, int parent, const char *name, const str
         return failed(walk, err);
 
     /* A container engine's storage is mounted from the disk itself; see engine_storage.h. */
-    bool is_storage = !walk->literal && status->st_dev != walk->disk && lstat(walk->path + 1, &mounted) == 0 &&
-                      mounted.st_dev == walk->disk;
+    bool is_storage = !walk->literal && status->st_dev != walk->disk &&
+                      lstat(walk->path + 1, &mounted) == 0 && mounted.st_dev == walk->disk;
     bool is_whole = upper < 0 || is_storage || replaces_lower(upper);
     bool hides = upper >= 0 && is_whole;
     if ((hides && walk->literal && put_whiteout(walk, "", err) < 0) ||

@@ -10,7 +10,7 @@
 int oci_layer_write(char **argv, struct error *err);
 
 /*
- * The helper "mount-layer". Writes the changes to the mount whose key is argv[0], as they are at one
- * moment. The layer is literal; see struct layer in image/oci/layer.h.
+ * The helper "mount-layer". Writes the changes to the mount whose key is argv[0], as they are at
+ * one moment. The layer is literal; see struct layer in image/oci/layer.h.
  */
 int oci_layer_write_mount(char **argv, struct error *err);

@@ -50,11 +50,11 @@ struct artifacts {
     struct digest agent_digest;  /* of the guest agent that is built into this binary */
     struct artifact_users users; /* set before any other thread runs; zeroed if there are none */
 
-    GMutex boot_locks[16]; /* a boot snapshot is built under the lock that its slot hashes to */
+    GMutex boot_locks[16];   /* a boot snapshot is built under the lock that its slot hashes to */
     GMutex volume_locks[16]; /* a volume's row is changed under the lock that its name hashes to */
-    GMutex files_lock;     /* held while kernels or images are added or removed */
-    GMutex names_lock;     /* held while a snapshot or an image gets or loses its name */
-    GMutex collecting;     /* held for a whole collection */
+    GMutex files_lock;       /* held while kernels or images are added or removed */
+    GMutex names_lock;       /* held while a snapshot or an image gets or loses its name */
+    GMutex collecting;       /* held for a whole collection */
     struct collector collector;
 };
 

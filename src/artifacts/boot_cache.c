@@ -56,11 +56,10 @@ static int make_key(const struct artifacts *artifacts, const struct boot_request
         return -1;
     key->stage = digest_stage(request->stage);
 
-    g_autofree char *slot =
-        g_strdup_printf("%s %s %s %s %s %d %lu %lu %lu", spec->image_digest, key->stage.hex,
-                        spec->kernel_digest, machine->ops->name, accel_name(machine->accel),
-                        machine->cpus, machine->memory_bytes, spec->disk_bytes,
- machine->pmem_bytes[PMEM_MOUNTS]);
+    g_autofree char *slot = g_strdup_printf(
+        "%s %s %s %s %s %d %lu %lu %lu", spec->image_digest, key->stage.hex, spec->kernel_digest,
+        machine->ops->name, accel_name(machine->accel), machine->cpus, machine->memory_bytes,
+        spec->disk_bytes, machine->pmem_bytes[PMEM_MOUNTS]);
     key->slot = digest_of(slot, strlen(slot));
     key->build = json_pack("{s:o, s:s, s:s, s:i, s:i, s:s}", "VMM build", json_text(vmm),
                            "host CPU", cpuid_host_digest().hex, "agent",

@@ -5,16 +5,18 @@
 
 enum { STALL_TIMEOUT_MS = 600 * 1000 };
 
-int guest_layer_receive(struct agent_conn *agent, const char *key, struct budget *budget, struct blob *layer,
-                         struct error *err)
+int guest_layer_receive(struct agent_conn *agent, const char *key, struct budget *budget,
+                        struct blob *layer, struct error *err)
 {
-    const struct command_spec spec = { .argv = (const char *[]){ key ? "mount-layer" : "oci-layer", key, NULL },
+    const struct command_spec spec = { .argv = (const char *[]){ key ? "mount-layer" : "oci-layer",
+                                                                 key, NULL },
                                        .user = "0:0",
                                        .flags = START_HELPER };
     AUTO(command_clear) struct command helper = { 0 };
     g_autoptr(GString) errors = g_string_new(NULL);
 
-    if ((layer->fd = budget_spool(budget, err)) < 0 || command_start(agent, &spec, &helper, err) < 0)
+    if ((layer->fd = budget_spool(budget, err)) < 0 ||
+        command_start(agent, &spec, &helper, err) < 0)
         return -1;
     helper.kill_if_abandoned = true;
     for (struct wait wait = { clock_monotonic_ms() + STALL_TIMEOUT_MS, budget->hangup_fd };;) {

@@ -114,7 +114,8 @@ static json_t *join_mounts(const json_t *saved, json_t *wanted)
         bool covered = false;
 
         for (size_t j = 0; j < json_array_size(wanted); j++) {
-            g_autofree char *above = g_strconcat(json_get_text(json_array_get(wanted, j), "path"), "/", NULL);
+            g_autofree char *above =
+                g_strconcat(json_get_text(json_array_get(wanted, j), "path"), "/", NULL);
 
             covered |= g_str_has_prefix(folder, above);
         }
@@ -144,11 +145,13 @@ static int resolve_snapshot(struct artifacts *artifacts, struct spec_request req
         request.init = saved.init;
     out->resumes = manifest_has_memory(out->manifest) && !request.boot_disk;
     /* Saved memory has no device for new mounts. A template's start command can run again. */
-    if (out->resumes && (json_array_size(request.mounts) > 0 || (request.mounts_bytes && !saved.mounts))) {
+    if (out->resumes &&
+        (json_array_size(request.mounts) > 0 || (request.mounts_bytes && !saved.mounts))) {
         if (!out->manifest->build.id)
-            return error_set(err, ERROR_INVALID,
-                             "the memory of '%s' cannot be given volumes or folders; add --boot-disk",
-                             request.from);
+            return error_set(
+                err, ERROR_INVALID,
+                "the memory of '%s' cannot be given volumes or folders; add --boot-disk",
+                request.from);
         out->resumes = false;
         out->restarts = true;
         request.cpus = request.cpus ? request.cpus : saved.machine.cpus;
@@ -230,7 +233,8 @@ static const char *difference(const struct spec *own, const struct spec *saved, 
         { "image", strcmp(own->image_digest, saved->image_digest) != 0, true },
         { "disk size", own->disk_bytes != saved->disk_bytes, true },
         { "set of volumes and folders",
-          saved->mounts ? !json_equal(own->mounts, saved->mounts) : with_memory && own->mounts, true },
+          saved->mounts ? !json_equal(own->mounts, saved->mounts) : with_memory && own->mounts,
+          true },
         { "memory size", a->memory_bytes != b->memory_bytes, false },
         { "number of vCPUs", a->cpus != b->cpus, false },
         { "kernel",

@@ -10,7 +10,7 @@ struct origin {
     struct digest manifest_id;
     char *purpose;
     bool restarts; /* it is a template whose disk is booted, so its start command has to run */
-    bool resumes; /* true to restore the memory, false to boot the disk */
+    bool resumes;  /* true to restore the memory, false to boot the disk */
 };
 
 struct origin_result {

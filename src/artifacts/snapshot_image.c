@@ -29,8 +29,9 @@ static int read_changes(struct store *store, const struct origin *origin, struct
     struct booted_vm *booted = boot_stage(store, &origin->spec, origin->manifest, err);
     if (!booted)
         return -1;
-    return guest_layer_receive(booted->vm.agent, NULL, budget, layer, err) < 0 ? vm_explain(&booted->vm, err)
-                                                                   : 0;
+    return guest_layer_receive(booted->vm.agent, NULL, budget, layer, err) < 0
+               ? vm_explain(&booted->vm, err)
+               : 0;
 }
 
 /* The disk may have taken over the guest that read it, and other programs will unpack the layer. */

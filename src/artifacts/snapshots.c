@@ -44,7 +44,8 @@ json_t *snapshots_find(struct artifacts *artifacts, const char *name, struct err
         store_pin(json_get_text(summary, "kernel_digest"));
         store_pin(json_get_text(summary, "modules_digest"));
         for (size_t i = 0; i < json_array_size(json_object_get(summary, "mounts")); i++)
-            store_pin(json_get_text(json_array_get(json_object_get(summary, "mounts"), i), "digest"));
+            store_pin(
+                json_get_text(json_array_get(json_object_get(summary, "mounts"), i), "digest"));
         if (!digest_is_valid(id) || artifacts->store->remote || strcmp(id, gone.hex) == 0 ||
             faccessat(artifacts->home->manifests, id, F_OK, 0) == 0)
             return TAKE(row);
@@ -105,7 +106,8 @@ static json_t *summarise(const struct manifest *manifest, uint64_t added)
 {
     static const char *const from_spec[] = { "image",         "image_digest", "kernel",
                                              "kernel_digest", "vmm",          "accel",
-                                             "cpus",          "memory_bytes", "disk_bytes", "mounts" };
+                                             "cpus",          "memory_bytes", "disk_bytes",
+                                             "mounts" };
     g_autofree char *now = text_timestamp(clock_wall_ms());
     json_t *summary =
         json_pack("{s:b, s:s?, s:s, s:i, s:I, s:I, s:I, s:s*}", "memory",

@@ -78,13 +78,14 @@ static int add_disk(struct archive *archive, struct store *store, enum disk_kind
 }
 
 /* The head comes first, since it tells an import which layer files to expect. */
-static int add_image(struct archive *archive, struct store *store, const char *digest, GHashTable *added,
-                     struct error *err)
+static int add_image(struct archive *archive, struct store *store, const char *digest,
+                     GHashTable *added, struct error *err)
 {
     AUTO(image_files_unrefp)
     struct image_files *files = image_files_open(store, digest, false, err);
 
-    if (!files || (g_hash_table_add(added, g_strdup(digest)) && add_disk(archive, store, DISK_IMAGE, digest, err) < 0))
+    if (!files || (g_hash_table_add(added, g_strdup(digest)) &&
+                   add_disk(archive, store, DISK_IMAGE, digest, err) < 0))
         return -1;
     for (guint i = 0; i < layered_table_count(&files->table); i++) {
         const char *layer = layered_table_layer(&files->table, i);
@@ -272,8 +273,7 @@ static int read_image(struct import *import, struct archive_entry *entry, const 
     struct digest found;
 
     if (fd < 0 || disks_finish_image(import->folder.fd, "image", &found, err) < 0 ||
-        expect_digest(digest, found, err) < 0 ||
-        layered_table_read(fd, &table, err) < 0)
+        expect_digest(digest, found, err) < 0 || layered_table_read(fd, &table, err) < 0)
         return -1;
     for (guint i = 0; i < layered_table_count(&table); i++)
         g_hash_table_add(import->images, g_strdup(layered_table_layer(&table, i)));

@@ -37,13 +37,15 @@ static int cut_off(struct error *err)
 
 static uint64_t stamp_of(const struct stat *status)
 {
-    const int64_t facts[] = { (int64_t)status->st_ino, status->st_mode,         status->st_size,
-                              status->st_mtim.tv_sec,  status->st_mtim.tv_nsec, status->st_ctim.tv_sec,
+    const int64_t facts[] = { (int64_t)status->st_ino, status->st_mode,
+                              status->st_size,         status->st_mtim.tv_sec,
+                              status->st_mtim.tv_nsec, status->st_ctim.tv_sec,
                               status->st_ctim.tv_nsec };
     struct digest digest = digest_of(facts, sizeof(facts));
 
     digest.hex[2 * sizeof(uint64_t)] = '\0';
-    if (clock_wall_ms() - status->st_ctim.tv_sec * 1000 - status->st_ctim.tv_nsec / 1000000 < SETTLED_MS)
+    if (clock_wall_ms() - status->st_ctim.tv_sec * 1000 - status->st_ctim.tv_nsec / 1000000 <
+        SETTLED_MS)
         return 0;
     return g_ascii_strtoull(digest.hex, NULL, 16);
 }
@@ -75,7 +77,8 @@ static int put_file(struct walk *walk, int dir, const char *name, struct error *
         return failed(walk, err);
     if (put_header(walk, &status, NULL, err) < 0)
         return -1;
-    for (ssize_t left = S_ISREG(status.st_mode) ? status.st_size : 0, count; left > 0; left -= count) {
+    for (ssize_t left = S_ISREG(status.st_mode) ? status.st_size : 0, count; left > 0;
+         left -= count) {
         count = read(fd, walk->block, (size_t)MIN(left, BLOCK_BYTES));
         if (count < 0)
             return failed(walk, err);
@@ -120,7 +123,8 @@ static int put_children(struct walk *walk, int parent, const char *name, struct 
         return dir < 0 ? failed(walk, err) : -1;
     g_hash_table_add(walk->folders, g_strdup(walk->path->str));
     for (guint i = 0; i < names->len; i++) {
-        g_string_append_printf(walk->path, "%s%s", length ? "/" : "", (const char *)names->pdata[i]);
+        g_string_append_printf(walk->path, "%s%s", length ? "/" : "",
+                               (const char *)names->pdata[i]);
         if (put_entry(walk, dir, names->pdata[i], err) < 0)
             return -1;
         g_string_truncate(walk->path, length);
@@ -152,7 +156,8 @@ static int put_removals(struct walk *walk, struct error *err)
     GHashTableIter each;
     void *path;
 
-    for (g_hash_table_iter_init(&each, walk->pack->known); g_hash_table_iter_next(&each, &path, NULL);) {
+    for (g_hash_table_iter_init(&each, walk->pack->known);
+         g_hash_table_iter_next(&each, &path, NULL);) {
         const char *slash = strrchr(path, '/');
         g_autofree char *parent = g_strndup(path, slash ? (size_t)(slash - (char *)path) : 0);
 

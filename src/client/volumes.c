@@ -56,8 +56,9 @@ json_t *client_volume_upload(struct client *client, const char *name, uint64_t s
     g_autofree char *route = client_path("/ramet/v1/volumes/", name, query);
     g_autoptr(GHashTable) nothing = g_hash_table_new(g_str_hash, g_str_equal);
 
-    return send_folder(client, route,
-                       (struct folder_pack){ .label = path, .owner = VOLUME_OWNER, .known = nothing }, err);
+    return send_folder(
+        client, route,
+        (struct folder_pack){ .label = path, .owner = VOLUME_OWNER, .known = nothing }, err);
 }
 
 static int append(void *listing, const void *bytes, size_t size, struct error *err)
@@ -75,7 +76,8 @@ static json_t *update_once(struct client *client, const char *path, const char *
     g_autoptr(GByteArray) listing = g_byte_array_new();
     g_autoptr(GHashTable) known = g_hash_table_new(g_str_hash, g_str_equal);
 
-    if (client_call(client, &(struct call){ "GET", route, .receive = append, .data = listing }, NULL, err) < 0)
+    if (client_call(client, &(struct call){ "GET", route, .receive = append, .data = listing },
+                    NULL, err) < 0)
         return NULL;
 
     struct reader fields = { .data = listing->data, .size = listing->len };
@@ -94,7 +96,8 @@ static json_t *update_once(struct client *client, const char *path, const char *
 json_t *client_folder_update(struct client *client, const char *path, struct error *err)
 {
     AUTO(freep) char *real = realpath(path, NULL);
-    g_autofree char *place = g_strdup_printf("%s %u %s", g_get_host_name(), getuid(), real ? real : path);
+    g_autofree char *place =
+        g_strdup_printf("%s %u %s", g_get_host_name(), getuid(), real ? real : path);
     const struct digest key = digest_of(place, strlen(place));
 
     for (int tries = 1;; tries++) {

@@ -11,7 +11,8 @@
 /* The folder in which a writer of format 1 listed the chunks that it needed. */
 #define PIN_LISTS "pins"
 
-static const char *const root_prefixes[] = { "snapshots/", "images/", "kernels/", "volumes/", SANDBOXES };
+static const char *const root_prefixes[] = { "snapshots/", "images/", "kernels/", "volumes/",
+                                             SANDBOXES };
 
 struct sweep {
     struct cluster *cluster;

@@ -132,8 +132,9 @@ static int list(struct ownership_ops *ops, GPtrArray *infos, struct error *err)
 
 void ownership_attach(struct cluster *cluster)
 {
-    cluster->ownership_ops =
-        (struct ownership_ops){ .put = put_record, .remove = remove_record, .list = list, .check = check };
+    cluster->ownership_ops = (struct ownership_ops){
+        .put = put_record, .remove = remove_record, .list = list, .check = check
+    };
     cluster->supervisor->ownership = &cluster->ownership_ops;
 }
 

@@ -104,8 +104,9 @@ static json_t *select_rows(struct catalog_backend *backend, enum catalog_table t
 
 void shared_catalog_attach(struct cluster *cluster)
 {
-    cluster->backend =
-        (struct catalog_backend){ .put = put, .replace = replace_row, .remove = remove_row, .select = select_rows };
+    cluster->backend = (struct catalog_backend){
+        .put = put, .replace = replace_row, .remove = remove_row, .select = select_rows
+    };
     catalog_set_backend(cluster->artifacts->catalog, &cluster->backend);
 }
 

@@ -82,8 +82,8 @@ static int enforce(struct supervisor *supervisor, struct sandbox *sandbox, int64
                                            : 0;
 }
 
-static int seize_and_enforce(struct supervisor *supervisor, struct sandbox *sandbox, bool may_remove,
-                             struct error *err)
+static int seize_and_enforce(struct supervisor *supervisor, struct sandbox *sandbox,
+                             bool may_remove, struct error *err)
 {
     STORE_SCOPE(supervisor->artifacts->store);
     int64_t late_ms = MAX(clock_wall_ms() - sandbox_end_ms(sandbox), 0);
@@ -119,7 +119,9 @@ void expiry_enforce(struct supervisor *supervisor, struct sandbox *sandbox)
 
     bool commits = ends_in_removal(&record) && sandbox_record_has_expired(&record);
     bool kept = commits && volume_commit_before_end(supervisor, sandbox, &err) < 0;
-    int result = kept ? -1 : seize_and_enforce(supervisor, sandbox, commits || !volume_commit_is_needed(sandbox), &err);
+    int result = kept ? -1
+                      : seize_and_enforce(supervisor, sandbox,
+                                          commits || !volume_commit_is_needed(sandbox), &err);
     if (result > 0)
         lifecycle_teardown(supervisor, sandbox);
     if (result < 0) {

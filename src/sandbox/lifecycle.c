@@ -68,8 +68,8 @@ static int start(struct supervisor *supervisor, struct sandbox *sandbox,
 }
 
 static struct sandbox *sandbox_for(struct supervisor *supervisor,
-                                   const struct create_request *request,
-                                   const char *id, const struct origin *origin, json_t *notes, struct error *err)
+                                   const struct create_request *request, const char *id,
+                                   const struct origin *origin, json_t *notes, struct error *err)
 {
     AUTO(sandbox_record_clear) struct sandbox_record record = { 0 };
 
@@ -100,7 +100,8 @@ static struct sandbox *create(struct supervisor *supervisor, const struct create
     AUTO(reservation_release) struct reservation boot = { 0 };
     g_autofree char *id = text_random_hex(SANDBOX_ID_LENGTH / 2);
     struct spec_request spec = request->spec;
-    AUTO_JSON *mounts = spec.mounts = requested_resolve(supervisor->artifacts, request->mounts, id, err);
+    AUTO_JSON *mounts = spec.mounts =
+        requested_resolve(supervisor->artifacts, request->mounts, id, err);
 
     if (!mounts || (request->name && text_check_name("the name", request->name, err) < 0) ||
         credentials_check(supervisor->credentials, request->spec.credentials, err) < 0 ||
@@ -109,8 +110,10 @@ static struct sandbox *create(struct supervisor *supervisor, const struct create
         return NULL;
 
     AUTO(sandbox_unrefp)
-    struct sandbox *sandbox = sandbox_for(supervisor, request, id, &origin, result->origin.notes, err);
-    if (!sandbox || volume_users_check(supervisor, &sandbox->record, err) < 0 || capacity_register(supervisor, sandbox, !origin.resumes, &boot, err) < 0)
+    struct sandbox *sandbox =
+        sandbox_for(supervisor, request, id, &origin, result->origin.notes, err);
+    if (!sandbox || volume_users_check(supervisor, &sandbox->record, err) < 0 ||
+        capacity_register(supervisor, sandbox, !origin.resumes, &boot, err) < 0)
         return NULL;
 
     AUTO(capture_unrefp)

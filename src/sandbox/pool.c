@@ -161,7 +161,7 @@ static json_t *key_fields_of(const struct spec *spec)
                      spec->kernel, "vmm", machine->ops->name, "accel", accel_name(machine->accel),
                      "cpus", machine->cpus, "memory_bytes", (json_int_t)machine->memory_bytes,
                      "disk_bytes", (json_int_t)spec->disk_bytes, "mounts_bytes",
- json_object_get(spec->document, "mounts_bytes"));
+                     json_object_get(spec->document, "mounts_bytes"));
 }
 
 static struct spec_request request_for(const json_t *key_fields)

@@ -101,7 +101,8 @@ static char *key_for(const struct spec *spec, const struct machine *machine)
     g_autofree char *binary = program_fingerprint(&machine->ops->program, &ignored);
     bool by_size = machine->ops->program.older_variable && !machine->snapshot_version.major;
 
-    return g_strdup_printf("%lu %s %s %lu %d %d %d %lu %d.%d %ld %s", machine->pmem_bytes[PMEM_MOUNTS], spec->image_digest,
+    return g_strdup_printf("%lu %s %s %lu %d %d %d %lu %d.%d %ld %s",
+                           machine->pmem_bytes[PMEM_MOUNTS], spec->image_digest,
                            spec->modules_digest ? spec->modules_digest : "", spec->disk_bytes,
                            machine->accel, machine->hardware, machine->cpus, machine->memory_bytes,
                            machine->snapshot_version.major, machine->snapshot_version.minor,

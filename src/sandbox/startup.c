@@ -98,8 +98,8 @@ static void take_over_vm(struct supervisor *supervisor, struct sandbox *sandbox,
 }
 
 /*
- * Takes a sandbox over from the previous daemon. An ephemeral one ends, but what it has written to a
- * volume may be in its guest's memory alone, so the reaper ends that one.
+ * Takes a sandbox over from the previous daemon. An ephemeral one ends, but what it has written to
+ * a volume may be in its guest's memory alone, so the reaper ends that one.
  */
 static void adopt(struct supervisor *supervisor, struct sandbox *sandbox)
 {

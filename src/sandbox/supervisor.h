@@ -29,5 +29,6 @@ struct supervisor {
     int alarm; /* an eventfd that is written when a sandbox needs the reaper's attention */
 };
 
-/* Returns the sandboxes of all nodes, as an array of struct sandbox_info. This node's come first. */
+/* Returns the sandboxes of all nodes, as an array of struct sandbox_info. This node's come first.
+ */
 GPtrArray *supervisor_list_all(struct supervisor *supervisor, struct error *err);

@@ -46,7 +46,8 @@ static int read_in_own_vm(struct commit *commit, struct vm *vm, struct error *er
 
     mounts_put_request(spec->mounts, NULL, &args);
     if (site_fill_mounts(commit->supervisor->artifacts->store, spec, vm, err) < 0 ||
-        agent_conn_call(vm->agent, OP_MOUNTS, &args, wait_for_ms(MOUNT_TIMEOUT_MS), NULL, err) < 0 ||
+        agent_conn_call(vm->agent, OP_MOUNTS, &args, wait_for_ms(MOUNT_TIMEOUT_MS), NULL, err) <
+            0 ||
         read_from(commit, vm->agent, err) < 0)
         return vm_explain(vm, err);
     return 0;
@@ -131,7 +132,8 @@ static int commit_mount(struct supervisor *supervisor, struct sandbox *sandbox, 
                         draft_begin(&commit.draft, artifacts->store, -1, err) < 0
                     ? -1
                     : read_changes(&commit, row, err);
-    AUTO_JSON *changed = found > 0 ? volumes_change(artifacts, name, store_changes, &commit, err) : NULL;
+    AUTO_JSON *changed =
+        found > 0 ? volumes_change(artifacts, name, store_changes, &commit, err) : NULL;
     if (found == 0 || changed || (only_as_writer && sandbox_is_removed(sandbox)))
         return 0;
     return error_wrap(err, "store what sandbox %s has written to the volume '%s'",

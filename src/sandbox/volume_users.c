@@ -76,7 +76,9 @@ static int refuse(struct supervisor *supervisor, const json_t *row, const char *
 }
 
 static const struct refusal for_readers[] = { { "rw", "being written" }, { 0 } };
-static const struct refusal for_writers[] = { { "rw", "being written" }, { "ro", "being read" }, { 0 } };
+static const struct refusal for_writers[] = { { "rw", "being written" },
+                                              { "ro", "being read" },
+                                              { 0 } };
 
 int volume_users_refuse_writer(struct supervisor *supervisor, const json_t *row, const char *except,
                                struct error *err)
@@ -102,7 +104,8 @@ static int claim_volume(json_t *row, void *data, struct error *err)
         return 0;
     if (!json_equal(json_object_get(row, "serial"), json_object_get(claim->mount, "serial")) ||
         !json_equal(json_object_get(row, "digest"), json_object_get(claim->mount, "digest")))
-        return error_set(err, ERROR_UNAVAILABLE, "the volume '%s' changed as the sandbox started; try again",
+        return error_set(err, ERROR_UNAVAILABLE,
+                         "the volume '%s' changed as the sandbox started; try again",
                          json_get_text(row, "name"));
     json_object_set_new(row, "writer", json_string(claim->sandbox));
     return 1;
@@ -142,7 +145,8 @@ int volume_users_admit(struct supervisor *supervisor, const struct sandbox_recor
 
 static int check_unused(json_t *row, void *supervisor, struct error *err)
 {
-    return refuse(supervisor, row, NULL, (const struct refusal[]){ { NULL, "in use" }, { 0 } }, err);
+    return refuse(supervisor, row, NULL, (const struct refusal[]){ { NULL, "in use" }, { 0 } },
+                  err);
 }
 
 int volume_users_remove(struct supervisor *supervisor, const char *name, struct error *err)

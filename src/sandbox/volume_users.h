@@ -7,7 +7,8 @@
 
 #include "sandbox/supervisor.h"
 
-/* Returns [{id, name, mode}] for the volume with this row, out of an array of struct sandbox_info. */
+/* Returns [{id, name, mode}] for the volume with this row, out of an array of struct sandbox_info.
+ */
 json_t *volume_users_list(const GPtrArray *infos, const json_t *row);
 
 /* Returns the one of `users` that is the volume's writer, or NULL. */

@@ -45,11 +45,12 @@ static const char schema_6[] =
     "ALTER TABLE sandboxes ADD COLUMN paused_without_hooks INTEGER NOT NULL DEFAULT 0;"
     "ALTER TABLE sandboxes ADD COLUMN evicted INTEGER NOT NULL DEFAULT 0;";
 
-static const char schema_7[] = "ALTER TABLE kernels ADD COLUMN modules_digest TEXT;"
-                               "ALTER TABLE images ADD COLUMN config " JSON_COLUMN ";"
-                               "ALTER TABLE images ADD COLUMN build " JSON_COLUMN ";"
-                               "ALTER TABLE images ADD COLUMN layers " JSON_COLUMN ";"
-                               "ALTER TABLE images ADD COLUMN device_bytes INTEGER;"
+static const char schema_7[] =
+    "ALTER TABLE kernels ADD COLUMN modules_digest TEXT;"
+    "ALTER TABLE images ADD COLUMN config " JSON_COLUMN ";"
+    "ALTER TABLE images ADD COLUMN build " JSON_COLUMN ";"
+    "ALTER TABLE images ADD COLUMN layers " JSON_COLUMN ";"
+    "ALTER TABLE images ADD COLUMN device_bytes INTEGER;"
     "CREATE TABLE volumes (name TEXT PRIMARY KEY, digest TEXT NOT NULL,"
     "  device_bytes INTEGER NOT NULL, size INTEGER NOT NULL, used_ms INTEGER NOT NULL, serial TEXT,"
     "  token TEXT, max_bytes INTEGER, writer TEXT, saved_from TEXT, recent " JSON_COLUMN ");";
@@ -192,8 +193,8 @@ static bool is_shared(const struct catalog *catalog, enum catalog_table table, c
 {
     if (table == CATALOG_SETTINGS)
         return catalog->backend && g_strcmp0(key, CATALOG_DEFAULT_KERNEL) == 0;
-    return catalog->backend &&
-           (table == CATALOG_SNAPSHOTS || table == CATALOG_IMAGES || table == CATALOG_KERNELS || table == CATALOG_VOLUMES);
+    return catalog->backend && (table == CATALOG_SNAPSHOTS || table == CATALOG_IMAGES ||
+                                table == CATALOG_KERNELS || table == CATALOG_VOLUMES);
 }
 
 int catalog_add(struct catalog *catalog, enum catalog_table table, const json_t *row,

@@ -104,5 +104,6 @@ static inline bool manifest_needs_modules(const struct manifest *manifest)
 /* The digest of the version that the spec's mount at `index` began with, or NULL after the last. */
 static inline const char *manifest_mount(const struct manifest *manifest, size_t index)
 {
-    return json_get_text(json_array_get(json_object_get(manifest->spec, "mounts"), index), "digest");
+    return json_get_text(json_array_get(json_object_get(manifest->spec, "mounts"), index),
+                         "digest");
 }

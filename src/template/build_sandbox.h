@@ -33,7 +33,8 @@ int build_sandbox_open(struct build_sandbox *sandbox, const struct spec_request 
                        json_t *base_network, const char *build_id, struct error *err);
 
 /* Works in a sandbox that is there already, and that build_sandbox_close then leaves alone. */
-int build_sandbox_attach(struct build_sandbox *sandbox, struct sandbox *instance, struct error *err);
+int build_sandbox_attach(struct build_sandbox *sandbox, struct sandbox *instance,
+                         struct error *err);
 
 /* Removes the sandbox. The struct may then be opened again. */
 void build_sandbox_close(struct build_sandbox *sandbox);

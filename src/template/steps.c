@@ -267,5 +267,6 @@ int start_again(struct supervisor *supervisor, struct sandbox *sandbox, const js
     AUTO(build_sandbox_close)
     struct build_sandbox borrowed = { .supervisor = supervisor, .progress = progress };
 
-    return build_sandbox_attach(&borrowed, sandbox, err) < 0 ? -1 : start_run(&borrowed, start, err);
+    return build_sandbox_attach(&borrowed, sandbox, err) < 0 ? -1
+                                                             : start_run(&borrowed, start, err);
 }

@@ -12,7 +12,8 @@ enum { PATH_MAX_BYTES = 1024, KEY_MAX_BYTES = 32 };
 char *mounts_check_path(const char *path, struct error *err)
 {
     static const char *const reserved[] = { "/dev/", "/proc/", "/run/ramet/", "/sys/" };
-    g_autofree char *plain = path[0] == '/' ? g_canonicalize_filename(path + strspn(path, "/"), "/") : NULL;
+    g_autofree char *plain =
+        path[0] == '/' ? g_canonicalize_filename(path + strspn(path, "/"), "/") : NULL;
     g_autofree char *folder = g_strconcat(plain, "/", NULL);
 
     if (!plain || strlen(plain) > PATH_MAX_BYTES) {
@@ -21,8 +22,10 @@ char *mounts_check_path(const char *path, struct error *err)
         return NULL;
     }
     for (size_t i = 0; i < COUNT_OF(reserved); i++) {
-        if (!plain[1] || g_str_has_prefix(folder, reserved[i]) || g_str_has_prefix(reserved[i], folder)) {
-            error_set(err, ERROR_INVALID, "nothing can be mounted at %s, which the sandbox needs", plain);
+        if (!plain[1] || g_str_has_prefix(folder, reserved[i]) ||
+            g_str_has_prefix(reserved[i], folder)) {
+            error_set(err, ERROR_INVALID, "nothing can be mounted at %s, which the sandbox needs",
+                      plain);
             return NULL;
         }
     }
@@ -39,7 +42,8 @@ static bool is_sound(const json_t *mount)
 
     return plain && key && *key && strlen(key) <= KEY_MAX_BYTES &&
            !key[strspn(key, "0123456789abcdef")] && json_get_text(mount, "mode") &&
-           digest_is_valid(json_get_text(mount, "digest")) && bytes > 0 && bytes <= PMEM_MAX_BYTES &&
+           digest_is_valid(json_get_text(mount, "digest")) && bytes > 0 &&
+           bytes <= PMEM_MAX_BYTES &&
            (json_get_text(mount, "folder") ||
             (json_get_text(mount, "volume") && json_get_text(mount, "serial")));
 }
@@ -114,11 +118,10 @@ json_t *mounts_describe(const json_t *mounts, const char *sandbox)
                            : mount_is_held_by(mount, sandbox) ? "rw"
                                                               : "private";
 
-        json_array_append_new(described,
-                              json_pack("{s:s*, s:s*, s:s, s:s}", "volume",
-                                        json_get_text(mount, "volume"), "folder",
-                                        json_get_text(mount, "folder"), "path",
-                                        json_get_text(mount, "path"), "mode", mode));
+        json_array_append_new(described, json_pack("{s:s*, s:s*, s:s, s:s}", "volume",
+                                                   json_get_text(mount, "volume"), "folder",
+                                                   json_get_text(mount, "folder"), "path",
+                                                   json_get_text(mount, "path"), "mode", mode));
     }
     return described;
 }

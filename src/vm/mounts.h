@@ -1,6 +1,6 @@
 /*
- * The volumes and host folders that a sandbox sees, as the array "mounts" of its spec. All lie on one
- * pmem device, one after another. Each is an object with these members:
+ * The volumes and host folders that a sandbox sees, as the array "mounts" of its spec. All lie on
+ * one pmem device, one after another. Each is an object with these members:
  *
  *   path, mode   where it is mounted, and "ro" or "rw"; writes go to the sandbox's own disk
  *   key          names those writes on that disk
@@ -25,7 +25,8 @@ char *mounts_check_path(const char *path, struct error *err);
 /* The room that one mount takes on the device. */
 uint64_t mounts_room(const json_t *mount);
 
-/* The size of a device for them all, which is one of a few, so that boot snapshots can be shared. */
+/* The size of a device for them all, which is one of a few, so that boot snapshots can be shared.
+ */
 uint64_t mounts_device_bytes(const json_t *mounts);
 
 bool mount_is_writable(const json_t *mount);

@@ -80,7 +80,8 @@ static int add_mounts(struct store *store, const struct spec *spec, struct pmem 
     json_array_foreach (spec->mounts, i, mount) {
         const char *volume = json_get_text(mount, "volume");
         AUTO(image_files_unrefp)
-        struct image_files *files = image_files_open(store, json_get_text(mount, "digest"), false, err);
+        struct image_files *files =
+            image_files_open(store, json_get_text(mount, "digest"), false, err);
 
         if (!files || add_ranges(pmem, PMEM_MOUNTS, position, mounts_room(mount), files, err) < 0)
             return error_wrap(err, "the %s '%s'", volume ? "volume" : "copy of the folder",
@@ -93,7 +94,8 @@ static int add_mounts(struct store *store, const struct spec *spec, struct pmem 
 int site_open_all(struct store *store, const struct spec *spec, struct vm_site *site,
                   struct error *err)
 {
-    return site_open_images(store, spec, site, err) < 0 ? -1 : add_mounts(store, spec, site->pmem, err);
+    return site_open_images(store, spec, site, err) < 0 ? -1
+                                                        : add_mounts(store, spec, site->pmem, err);
 }
 
 int site_fill_mounts(struct store *store, const struct spec *spec, struct vm *vm, struct error *err)

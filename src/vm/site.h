@@ -15,4 +15,5 @@ int site_open_all(struct store *store, const struct spec *spec, struct vm_site *
                   struct error *err);
 
 /* Gives the spec's mounts to a VM that was started without them. */
-int site_fill_mounts(struct store *store, const struct spec *spec, struct vm *vm, struct error *err);
+int site_fill_mounts(struct store *store, const struct spec *spec, struct vm *vm,
+                     struct error *err);

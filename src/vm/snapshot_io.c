@@ -113,7 +113,8 @@ int snapshot_io_check_disk(struct store *store, const struct manifest *manifest,
         return error_wrap(err, "the image");
     for (size_t i = 0; manifest_mount(manifest, i); i++) {
         AUTO(image_files_unrefp)
-        struct image_files *files = image_files_open(store, manifest_mount(manifest, i), rehash, err);
+        struct image_files *files =
+            image_files_open(store, manifest_mount(manifest, i), rehash, err);
         if (!files)
             return error_wrap(err, "what is mounted at %s",
                               json_get_text(json_array_get(spec.mounts, i), "path"));

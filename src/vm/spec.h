@@ -54,10 +54,10 @@ struct spec_request {
     enum init_mode init;
     bool no_init; /* overrules a snapshot's `init` */
     bool entrypoint;
-    json_t *arguments; /* with `entrypoint`, an array that replaces the image's Cmd; or NULL */
-    json_t *mounts;    /* as in a spec; or NULL */
+    json_t *arguments;     /* with `entrypoint`, an array that replaces the image's Cmd; or NULL */
+    json_t *mounts;        /* as in a spec; or NULL */
     uint64_t mounts_bytes; /* the least size of their device, which a VM may have without them */
-    json_t *env;       /* may be NULL, as may the next two */
+    json_t *env;           /* may be NULL, as may the next two */
     json_t *labels;
     json_t *credentials;
 };

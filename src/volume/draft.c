@@ -43,7 +43,8 @@ static int store_layer(struct draft *draft, struct digest *digest, struct error 
 
 static struct image_files *open_version(struct store *store, const char *digest, struct error *err)
 {
-    AUTO(image_files_unrefp) struct image_files *files = image_files_open(store, digest, false, err);
+    AUTO(image_files_unrefp)
+    struct image_files *files = image_files_open(store, digest, false, err);
 
     if (files && !files->table.layers) {
         error_set(err, ERROR_DAMAGED, "images/%s is not a layered image", digest);
@@ -176,17 +177,18 @@ static json_t *describe(struct store *store, const char *digest, struct error *e
 {
     AUTO(image_files_unrefp) struct image_files *files = open_version(store, digest, err);
 
-    return files ? json_pack("{s:s, s:I, s:I}", "digest", digest, "device_bytes",
-                             (json_int_t)files->device_bytes, "size",
-                             (json_int_t)files->stored_bytes)
-                 : NULL;
+    return files
+               ? json_pack("{s:s, s:I, s:I}", "digest", digest, "device_bytes",
+                           (json_int_t)files->device_bytes, "size", (json_int_t)files->stored_bytes)
+               : NULL;
 }
 
 json_t *draft_apply(struct draft *draft, const char *base, struct error *err)
 {
     struct budget *budget = &draft->budget;
     AUTO(layered_table_clear) struct layered_table table = layered_table_new(NULL);
-    AUTO(image_files_unrefp) struct image_files *old = base ? open_version(budget->store, base, err) : NULL;
+    AUTO(image_files_unrefp)
+    struct image_files *old = base ? open_version(budget->store, base, err) : NULL;
     AUTO(stack_clear) struct stack stack = { 0 };
     struct digest head;
 

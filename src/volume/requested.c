@@ -35,14 +35,15 @@ static json_t *resolve_one(struct artifacts *artifacts, const json_t *asked, con
                        : name ? volumes_find(artifacts, name, err)
                               : folders_find(artifacts, folder_key, digest, err);
     if (plain && name && !found && err->kind == ERROR_NOT_FOUND)
-        error_set(err, ERROR_NOT_FOUND, "there is no volume named '%.100s'; see: ramet volume create", name);
+        error_set(err, ERROR_NOT_FOUND,
+                  "there is no volume named '%.100s'; see: ramet volume create", name);
     if (!found)
         return NULL;
-    return json_pack("{s:s, s:s, s:s, s:O, s:O, s:s*, s:s*, s:s*, s:s*}", "path", plain, "mode",
-                     read_only ? "ro" : "rw", "key", key, "digest", json_object_get(found, "digest"),
-                     "device_bytes", json_object_get(found, "device_bytes"), "volume", name,
-                     "serial", json_get_text(found, "serial"), "holder", name ? holder : NULL,
-                     "folder", folder);
+    return json_pack(
+        "{s:s, s:s, s:s, s:O, s:O, s:s*, s:s*, s:s*, s:s*}", "path", plain, "mode",
+        read_only ? "ro" : "rw", "key", key, "digest", json_object_get(found, "digest"),
+        "device_bytes", json_object_get(found, "device_bytes"), "volume", name, "serial",
+        json_get_text(found, "serial"), "holder", name ? holder : NULL, "folder", folder);
 }
 
 static int insert(json_t *mounts, json_t *mount, struct error *err)

@@ -87,9 +87,9 @@ static json_t *create(struct artifacts *artifacts, const char *name, int64_t max
     if (other || err->kind != ERROR_NOT_FOUND)
         return NULL;
 
-    AUTO_JSON *row = json_pack("{s:s, s:s, s:s, s:I, s:I}", "name", name, "serial", serial, "token",
-                               token, "max_bytes", (json_int_t)max_bytes, "used_ms",
-                               (json_int_t)clock_wall_ms());
+    AUTO_JSON *row =
+        json_pack("{s:s, s:s, s:s, s:I, s:I}", "name", name, "serial", serial, "token", token,
+                  "max_bytes", (json_int_t)max_bytes, "used_ms", (json_int_t)clock_wall_ms());
     if (draft_begin(&draft, artifacts->store, -1, err) < 0 || fill(&draft, files, err) < 0 ||
         volumes_apply(row, &draft, NULL, err) < 0 ||
         catalog_add(artifacts->catalog, CATALOG_VOLUMES, row, err) < 0)
@@ -120,8 +120,8 @@ json_t *volumes_change(struct artifacts *artifacts, const char *name, volume_edi
         AUTO_JSON *row = json_copy(old);
         int changed = old ? edit(row, data, err) : -1;
 
-        if (changed == 0 ||
-            (changed > 0 && catalog_replace(artifacts->catalog, CATALOG_VOLUMES, row, old, err) == 0))
+        if (changed == 0 || (changed > 0 && catalog_replace(artifacts->catalog, CATALOG_VOLUMES,
+                                                            row, old, err) == 0))
             return TAKE(row);
         if (changed < 0 || err->kind != ERROR_CONFLICT || tries == MAX_TRIES)
             return NULL;

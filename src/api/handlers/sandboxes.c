@@ -121,7 +121,8 @@ static json_t *make_sandbox(struct request *request, const char *attempt, struct
     request->sandbox = sandbox;
 
     AUTO_JSON *template_start = result.start;
-    if (template_start && start_again(request->supervisor, sandbox, template_start, &quiet, err) < 0) {
+    if (template_start &&
+        start_again(request->supervisor, sandbox, template_start, &quiet, err) < 0) {
         lifecycle_remove(request->supervisor, sandbox, "its template could not be started");
         return NULL;
     }
@@ -366,8 +367,10 @@ int handle_kill(struct request *request, struct error *err)
 
     if (!request_query_flag(request, "discard") &&
         volume_commit_all(request->supervisor, request->sandbox, err) < 0)
-        return error_set(err, err->kind, "%s; the sandbox is kept, and 'ramet rm --discard' removes it without that",
-                         err->message);
+        return error_set(
+            err, err->kind,
+            "%s; the sandbox is kept, and 'ramet rm --discard' removes it without that",
+            err->message);
     if (!request->sandbox->record.ephemeral &&
         lifecycle_remove_from_cluster(request->supervisor, request->sandbox, err) < 0)
         return -1;

@@ -119,8 +119,9 @@ static json_t *view_volume_mounts(const struct spec *spec)
 
     json_array_foreach (spec->mounts, i, mount)
         if (json_get_text(mount, "volume"))
-            json_array_append_new(views, json_pack("{s:s, s:s}", "name", json_get_text(mount, "volume"),
-                                                   "path", json_get_text(mount, "path")));
+            json_array_append_new(views,
+                                  json_pack("{s:s, s:s}", "name", json_get_text(mount, "volume"),
+                                            "path", json_get_text(mount, "path")));
     return views;
 }
 

@@ -12,8 +12,10 @@
 static int commit_writer(struct request *request, const char *id, struct error *err)
 {
     struct cluster_session *session = request->client_conn->session;
-    g_autofree char *path = g_strdup_printf(PEER_ROUTES "sandboxes/%s/volumes/%s", id, request->parameter);
-    AUTO(sandbox_unrefp) struct sandbox *own = sandbox_table_find_exact(request->supervisor->sandboxes, id);
+    g_autofree char *path =
+        g_strdup_printf(PEER_ROUTES "sandboxes/%s/volumes/%s", id, request->parameter);
+    AUTO(sandbox_unrefp)
+    struct sandbox *own = sandbox_table_find_exact(request->supervisor->sandboxes, id);
     AUTO_JSON *reply = NULL;
 
     if (own)
@@ -22,8 +24,10 @@ static int commit_writer(struct request *request, const char *id, struct error *
     if (!session || !cluster_ask_owner(session, id, path, request->socket, &reply))
         return 0;
     if (!reply)
-        return error_set(err, ERROR_UNAVAILABLE, "the node of sandbox %s, which writes to the volume, does not answer", id);
-    return json_object_get(reply, "failure") ? json_to_error(json_object_get(reply, "failure"), err) : 0;
+        return error_set(err, ERROR_UNAVAILABLE,
+                         "the node of sandbox %s, which writes to the volume, does not answer", id);
+    return json_object_get(reply, "failure") ? json_to_error(json_object_get(reply, "failure"), err)
+                                             : 0;
 }
 
 /* Returns the volume's row, once that has all that its writer has written. */
@@ -68,7 +72,8 @@ int handle_volume_list_folder(struct request *request, struct error *err)
                          ? NULL
                          : find_current(request, err);
     json_t *entries =
-        row ? volume_files_list(request->artifacts->store, row, path_of(request), depth, err) : NULL;
+        row ? volume_files_list(request->artifacts->store, row, path_of(request), depth, err)
+            : NULL;
 
     return entries ? reply_json(request, MHD_HTTP_OK, entries) : -1;
 }
@@ -152,5 +157,6 @@ int handle_volume_set_metadata(struct request *request, struct error *err)
 
 int handle_volume_remove_path(struct request *request, struct error *err)
 {
-    return reply_change(request, MHD_HTTP_NO_CONTENT, (struct file_change){ .action = FILE_REMOVE }, err);
+    return reply_change(request, MHD_HTTP_NO_CONTENT, (struct file_change){ .action = FILE_REMOVE },
+                        err);
 }

@@ -69,7 +69,8 @@ int handle_volume_upload(struct request *request, struct error *err)
         body_of(request, &files, err) < 0)
         return -1;
     return reply_volume(request, MHD_HTTP_CREATED,
-                        volumes_create(request->artifacts, request->parameter, size, &files, err), err);
+                        volumes_create(request->artifacts, request->parameter, size, &files, err),
+                        err);
 }
 
 int handle_volume_list(struct request *request, struct error *err)
@@ -112,10 +113,12 @@ int handle_volume_commit(struct request *request, struct error *err)
 /* The reply has a failure too, since the asking node gets no other. */
 int handle_peer_commit(struct request *request, struct error *err)
 {
-    bool done = request_sandbox(request, err) &&
-                volume_commit(request->supervisor, request->sandbox, request->second_parameter, err) == 0;
+    bool done =
+        request_sandbox(request, err) &&
+        volume_commit(request->supervisor, request->sandbox, request->second_parameter, err) == 0;
 
-    return reply_json(request, MHD_HTTP_OK, json_pack("{s:o*}", "failure", done ? NULL : json_from_error(err)));
+    return reply_json(request, MHD_HTTP_OK,
+                      json_pack("{s:o*}", "failure", done ? NULL : json_from_error(err)));
 }
 
 int handle_folder_list(struct request *request, struct error *err)
@@ -128,11 +131,11 @@ int handle_folder_list(struct request *request, struct error *err)
 int handle_folder_update(struct request *request, struct error *err)
 {
     struct blob changes;
-    json_t *version = body_of(request, &changes, err) < 0
-                          ? NULL
-                          : folders_update(request->artifacts, request->parameter,
-                                           request_query(request, "base", ""), &changes,
-                                           request->socket, err);
+    json_t *version =
+        body_of(request, &changes, err) < 0
+            ? NULL
+            : folders_update(request->artifacts, request->parameter,
+                             request_query(request, "base", ""), &changes, request->socket, err);
 
     return version ? reply_json(request, MHD_HTTP_OK, version) : -1;
 }

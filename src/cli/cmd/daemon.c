@@ -185,9 +185,9 @@ static json_t *variables_for(const json_t *port)
     bool loopback = g_str_has_prefix(authority, "127.0.0.1:");
     g_autofree char *domain =
         loopback ? g_strconcat("localhost", strchr(authority, ':'), NULL) : g_strdup(authority);
-    json_t *variables =
-        json_pack("{s:s, s:s, s:s, s:s, s:s}", "E2B_API_URL", url, "E2B_SANDBOX_URL", url, "E2B_VOLUME_API_URL", url, "E2B_API_KEY",
-                  table_cell(port, "api_key"), "E2B_DOMAIN", domain);
+    json_t *variables = json_pack("{s:s, s:s, s:s, s:s, s:s}", "E2B_API_URL", url,
+                                  "E2B_SANDBOX_URL", url, "E2B_VOLUME_API_URL", url, "E2B_API_KEY",
+                                  table_cell(port, "api_key"), "E2B_DOMAIN", domain);
 
     /* With E2B_DEBUG set, the SDKs skip the control plane. */
     if (is_set("E2B_DEBUG"))

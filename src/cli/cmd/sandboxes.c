@@ -175,7 +175,8 @@ static int discard_sandbox(struct client *client, const char *reference, struct 
 
 static int run_rm(struct cli *cli, struct error *err)
 {
-    return cli_remove_each(cli, args_flag(&cli->args, "discard") ? discard_sandbox : client_sandbox_remove, err);
+    return cli_remove_each(
+        cli, args_flag(&cli->args, "discard") ? discard_sandbox : client_sandbox_remove, err);
 }
 
 static const struct option_spec fork_options[] = {

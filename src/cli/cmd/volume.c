@@ -7,7 +7,8 @@
 #include "client/volumes.h"
 
 const struct option_spec volume_options[] = {
-    { "volume", 'v', "SOURCE:PATH[:MODE]", "mount a volume (NAME:PATH[:ro]) or a host folder (./DIR:PATH:ro or :O)" },
+    { "volume", 'v', "SOURCE:PATH[:MODE]",
+      "mount a volume (NAME:PATH[:ro]) or a host folder (./DIR:PATH:ro or :O)" },
     { 0 },
 };
 
@@ -38,7 +39,8 @@ static json_t *mount_of(const char *source, const char *path, const char *mode, 
                   "writes would not reach the host's folder. End it with :ro for a read-only view, "
                   "or with :O for private writes, and get files back with --copy-out");
     else if (!folder && *mode && !read_only && strcmp(mode, "rw") != 0)
-        error_set(err, ERROR_INVALID, "a volume's mode is ro or rw; a host folder starts with ./ or /");
+        error_set(err, ERROR_INVALID,
+                  "a volume's mode is ro or rw; a host folder starts with ./ or /");
     else if (folder && !g_file_test(folder, G_FILE_TEST_IS_DIR))
         error_set(err, ERROR_INVALID, "%s is not a folder; --copy-in takes a file", folder);
     else
@@ -55,7 +57,8 @@ static json_t *parse_mount(const char *value, struct error *err)
     char *mode = path ? strchrnul(path + 1, ':') : NULL;
 
     if (!path || path == source) {
-        error_set(err, ERROR_INVALID, "it needs NAME:PATH or ./DIR:PATH:MODE, where PATH is absolute");
+        error_set(err, ERROR_INVALID,
+                  "it needs NAME:PATH or ./DIR:PATH:MODE, where PATH is absolute");
         return NULL;
     }
     *path++ = '\0';
@@ -82,7 +85,8 @@ int volume_send_folders(struct cli *cli, json_t *request, struct error *err)
     json_array_foreach (json_object_get(request, "volumeMounts"), i, mount) {
         const char *folder = json_get_text(mount, "folder");
 
-        if (folder && json_object_update_new(mount, client_folder_update(cli->client, folder, err)) < 0)
+        if (folder &&
+            json_object_update_new(mount, client_folder_update(cli->client, folder, err)) < 0)
             return error_wrap(err, "send the folder %s", folder);
     }
     return 0;
@@ -108,7 +112,8 @@ static int run_create(struct cli *cli, struct error *err)
     const char *from = args_text(&cli->args, "from");
     uint64_t size = 0;
 
-    if (args_size(&cli->args, "size", &size, err) < 0 || text_check_name("the volume's name", name, err) < 0)
+    if (args_size(&cli->args, "size", &size, err) < 0 ||
+        text_check_name("the volume's name", name, err) < 0)
         return CLI_BAD_USAGE;
     if (!cli_client(cli, err))
         return CLI_FAILED;

@@ -35,7 +35,8 @@ static int unpack_layered(const struct export *export, int dir, struct error *er
     AUTO(stack_clear) struct stack stack = { 0 };
     AUTO(closep) int fd = file_create(dir, LAYER, err);
 
-    if (fd < 0 || stack_load(&stack, &export->image->table, export->image->table.layers->len, &budget, err) < 0)
+    if (fd < 0 || stack_load(&stack, &export->image->table, export->image->table.layers->len,
+                             &budget, err) < 0)
         return -1;
     return tree_tar_write(stack.root, fd, &budget, err);
 }

@@ -259,9 +259,10 @@ const struct node *flatten_find(struct node *root, const char *path, bool follow
         if (slash)
             *slash = '\0';
         from = slash ? find_folder(&walk, from, left, err) : from;
-        node = !from                                               ? NULL
-               : !*name || !strcmp(name, ".") || !strcmp(name, "..") ? step(&walk, from, name, err)
-                                                                   : g_tree_lookup(from->children, name);
+        node = !from ? NULL
+               : !*name || !strcmp(name, ".") || !strcmp(name, "..")
+                   ? step(&walk, from, name, err)
+                   : g_tree_lookup(from->children, name);
         if (!node || !follow || !node->inode->link || ++walk.links > LINKS_MAX)
             break;
         g_free(left);

@@ -24,7 +24,8 @@ int flatten_make_folder(struct node *root, const char *path, struct budget *budg
                         struct error *err);
 
 /* Looks a path up as a guest would. With `follow`, a link at its end is followed too. */
-const struct node *flatten_find(struct node *root, const char *path, bool follow, struct error *err);
+const struct node *flatten_find(struct node *root, const char *path, bool follow,
+                                struct error *err);
 
 /* Returns the node's path, which has no link in it and no slash at its start. Free with g_free. */
 char *flatten_path(const struct node *node);

@@ -99,7 +99,8 @@ struct inode *layer_add_copy(struct layer *layer, const char *path, const struct
 
 void layer_add_whiteout(struct layer *layer, const char *path)
 {
-    *layer_add_entry(layer) = (struct layer_entry){ .path = g_strdup(path), .inode = inode_new(S_IFCHR) };
+    *layer_add_entry(layer) =
+        (struct layer_entry){ .path = g_strdup(path), .inode = inode_new(S_IFCHR) };
 }
 
 static int compare_attributes(const void *a, const void *b)
@@ -137,7 +138,8 @@ static size_t read_attributes(struct archive_entry *entry, struct inode *inode, 
 
     archive_entry_xattr_reset(entry);
     while (archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK) {
-        if (layer->literal && strcmp(name, FOLDER_STAMP_ATTRIBUTE) == 0 && size == sizeof(inode->stamp)) {
+        if (layer->literal && strcmp(name, FOLDER_STAMP_ATTRIBUTE) == 0 &&
+            size == sizeof(inode->stamp)) {
             memcpy(&inode->stamp, value, size);
             continue;
         }

@@ -43,7 +43,7 @@ struct layer_entry {
 struct layer {
     int fd;
     GArray *entries;
-    uint64_t bytes;           /* Where the contents end. They begin at the second block. */
+    uint64_t bytes; /* Where the contents end. They begin at the second block. */
     /*
      * A literal layer, as a volume has, may use any name. In it, a character device 0:0 removes
      * whatever has its path.

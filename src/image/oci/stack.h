@@ -30,8 +30,8 @@ int stack_finish_layer(struct stack *stack, guint index, const char *name, struc
 int stack_flatten(struct stack *stack, struct budget *budget, struct error *err);
 
 /* Loads and flattens the lowest `count` layers of a stored image. Begins the budget anew. */
-int stack_load(struct stack *stack, const struct layered_table *table, guint count, struct budget *budget,
-               struct error *err);
+int stack_load(struct stack *stack, const struct layered_table *table, guint count,
+               struct budget *budget, struct error *err);
 
 /* Writes the tree's head, and names it by its digest in the budget's scratch folder. */
 int stack_write_head(struct stack *stack, struct budget *budget, struct digest *digest,
