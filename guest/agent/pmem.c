@@ -28,22 +28,43 @@ bool pmem_has_image(void)
     return memcmp(start, "hsqs", sizeof(start)) != 0 && magic == EROFS_MAGIC;
 }
 
-int pmem_last(void)
+/* Those of Firecracker. */
+static int count_virtio_devices(void)
 {
     AUTO(globfree) glob_t devices = { 0 };
     char kind[16];
-    int last = -1;
+    int count = 0;
 
     glob("/sys/bus/virtio/devices/*/device", 0, NULL, &devices);
     for (size_t i = 0; i < devices.gl_pathc; i++)
-        last += io_read_text(AT_FDCWD, devices.gl_pathv[i], kind, sizeof(kind)) > 0 &&
-                strcmp(kind, VIRTIO_PMEM) == 0;
-    return last;
+        count += io_read_text(AT_FDCWD, devices.gl_pathv[i], kind, sizeof(kind)) > 0 &&
+                 strcmp(kind, VIRTIO_PMEM) == 0;
+    return count;
+}
+
+/* Those of QEMU. */
+static int count_declared_ranges(void)
+{
+    char arguments[4096];
+    int count = 0;
+
+    io_read_text(AT_FDCWD, "/proc/cmdline", arguments, sizeof(arguments));
+    for (const char *at = arguments; (at = strstr(at, " memmap=")); at++)
+        count++;
+    return count;
+}
+
+int pmem_last(void)
+{
+    return count_virtio_devices() + count_declared_ranges() - 1;
 }
 
 int pmem_prepare(struct error *err)
 {
-    static const char *const drivers[] = { "erofs", "nd_pmem", "virtio_pmem" };
+    bool virtio = count_virtio_devices() > 0;
+    const char *const drivers[] = { "erofs", "nd_pmem", virtio ? "virtio_pmem" : "nd_e820" };
+    const char *bound =
+        virtio ? "/sys/bus/virtio/drivers/virtio_pmem" : "/sys/bus/platform/drivers/e820_pmem";
     int last = pmem_last();
     char text[4096];
     char path[PATH_MAX];
@@ -57,10 +78,11 @@ int pmem_prepare(struct error *err)
 
     io_read_text(AT_FDCWD, "/proc/filesystems", text, sizeof(text));
     if (!strstr(text, "\terofs\n") || access("/sys/bus/nd/drivers/nd_pmem", F_OK) < 0 ||
-        access("/sys/bus/virtio/drivers/virtio_pmem", F_OK) < 0)
+        access(bound, F_OK) < 0)
         return error_set(err, ERROR_UNSUPPORTED,
                          "imported images and volumes need a kernel with CONFIG_EROFS_FS, "
-                         "CONFIG_VIRTIO_PMEM, CONFIG_BLK_DEV_PMEM and CONFIG_FS_DAX");
+                         "CONFIG_BLK_DEV_PMEM, CONFIG_FS_DAX and CONFIG_%s",
+                         virtio ? "VIRTIO_PMEM" : "X86_PMEM_LEGACY");
     for (int i = 0; i <= last; i++) {
         snprintf(text, sizeof(text), "/dev/pmem%d", i);
         if (boot_await_file(text, NULL, path, sizeof(path), err) < 0)

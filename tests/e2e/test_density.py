@@ -4,15 +4,16 @@ import os
 from pathlib import Path
 
 import pytest
-from harness import eventually, status_bytes
+from harness import eventually
 from memories import guest_memory
 
 MIB = 1 << 20
-FILL = "head -c 1M /dev/urandom >seed; for n in $(seq {}); do cat seed; done >data"
+# One process writes it all, as the emulator keeps its translation of each program that has run.
+FILL = "head -c 1M /dev/urandom >seed; cat $(yes seed | head -n {}) >data"
 
 
 def held(ramet, sandbox):
-    return status_bytes(ramet.inspect(sandbox)["vmm_pid"], "RssAnon")
+    return guest_memory(ramet, sandbox).own
 
 
 def on_disk(ramet, sandbox):

@@ -1,10 +1,12 @@
 """Images that share layers, in the store and in the host's page cache."""
 
+import hashlib
 import os
 
 import pytest
 from containers import Layout, busybox, entry
-from harness import changed, eventually, flip, status_bytes
+from harness import changed, eventually, flip
+from memories import guest_memory
 
 MIB = 1 << 20
 DATA = os.urandom(48 * MIB)
@@ -13,6 +15,10 @@ SHARED = [*busybox(), entry("data", DATA), entry("answer", b"the-deleted-answer"
 
 def own(number):
     return [entry("own", b"the-kept-file-%d" % number), entry(".wh.answer")]
+
+
+def sh(home, sandbox, script):
+    return home("exec", sandbox, "--", "sh", "-ec", script)
 
 
 def image_files(home):
@@ -51,16 +57,16 @@ def test_a_second_image_neither_reads_nor_stores_the_shared_layer(module_home, l
 def test_a_guest_reads_an_image_without_a_copy_and_without_its_deleted_files(module_home, layer):
     home = module_home
     sandbox = home("create", "--from", "one")
-    pid = home.inspect(sandbox)["vmm_pid"]
-    home.sh(sandbox, "cat /own")
-    before = status_bytes(pid, "RssAnon")
-    assert home.sh(sandbox, "cat /data | wc -c") == str(len(DATA))
-    assert status_bytes(pid, "RssAnon") - before < len(DATA) / 4
+    sh(home, sandbox, "cat /own")
+    before = guest_memory(home, sandbox).own
+    assert sh(home, sandbox, "md5sum </data").startswith(hashlib.md5(DATA).hexdigest())
+    assert guest_memory(home, sandbox).own - before < len(DATA) / 4
 
     [child] = home.fork(sandbox)
     found = "cat /dev/pmem0 /dev/vda | grep -aoE 'the-(kept|deleted)-[a-z]+'"
-    assert home.sh(child, found) == "the-kept-file"
+    assert sh(home, child, found) == "the-kept-file"
     assert b"the-deleted-answer" in layer.read_bytes()
+    assert "powered off" in home.fails("exec", child, "--", "busybox", "poweroff", "-f", status=125)
     home("rm", sandbox, child)
 
 
@@ -80,7 +86,7 @@ def test_a_flipped_bit_in_a_shared_layer_is_caught_and_an_import_mends_it(
 def test_a_snapshot_takes_its_layers_to_another_home(module_home, new_home, layer, folder):
     home, other = module_home, new_home()
     sandbox = home("create", "--from", "one")
-    expected = home.sh(sandbox, "md5sum /data")
+    expected = sh(home, sandbox, "md5sum /data")
     home("snapshot", "create", sandbox, "moved")
     home("snapshot", "export", "moved", folder / "moved.tar")
     home("rm", sandbox)

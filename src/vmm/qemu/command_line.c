@@ -4,6 +4,7 @@
  */
 #include "vmm/qemu/command_line.h"
 
+#include "base/text.h"
 #include "base/tool_output.h"
 #include "proto/protocol.h"
 #include "vmm/vmm.h"
@@ -60,6 +61,16 @@ static void add(GPtrArray *argv, const char *option, const char *format, ...)
     va_end(args);
 }
 
+/* Past the RAM, and apart, as the kernel joins ranges that touch. PMEM_COUNT gives their end. */
+static uint64_t pmem_address(const struct machine *machine, int index)
+{
+    uint64_t address = (machine_ram_bytes(machine) / GIB + 5) * GIB;
+
+    for (int i = 0; i < index; i++)
+        address += (machine->pmem_bytes[i] / GIB + 1) * GIB;
+    return address;
+}
+
 static void add_machine(GPtrArray *argv, const struct vmm_launch *launch)
 {
     const struct machine *machine = launch->machine;
@@ -71,8 +82,7 @@ static void add_machine(GPtrArray *argv, const struct vmm_launch *launch)
     add(argv, "-smp", "%d,sockets=1,cores=%d", machine->cpus, machine->cpus);
     if (vmm_has_pmem(machine))
         add(argv, "-m", "%luB,maxmem=%luB", machine_ram_bytes(machine),
-            machine_ram_bytes(machine) + machine->pmem_bytes[PMEM_IMAGE] +
-                machine->pmem_bytes[PMEM_MOUNTS]);
+            pmem_address(machine, PMEM_COUNT));
     else
         add(argv, "-m", "%luB", machine_ram_bytes(machine));
     /* merge=off: if equal pages were merged, a guest could learn another's memory by timing. */
@@ -132,7 +142,12 @@ static void add_network(GPtrArray *argv)
     add(argv, "-global", "migration.announce-rounds=0");
 }
 
-static void add_pmem(GPtrArray *argv, const struct machine *machine)
+/*
+ * QEMU saves nothing of a virtio-pmem device, so a restored guest would wait for ever for the flush
+ * that it sends before it powers off. The device therefore only places the memory. The guest does
+ * not find it, as its slot has no function 0, and learns of the memory from a kernel argument.
+ */
+static void add_pmem(GPtrArray *argv, const struct machine *machine, GString *kernel_arguments)
 {
     for (int i = 0; i < PMEM_COUNT; i++) {
         if (machine->pmem_bytes[i] == 0)
@@ -141,7 +156,10 @@ static void add_pmem(GPtrArray *argv, const struct machine *machine)
             "memory-backend-file,id=pmem%d,size=%lu,mem-path=/proc/self/fd/%d,align=2M,share=on,"
             "readonly=on,merge=off,dump=off",
             i, machine->pmem_bytes[i], QEMU_FD_PMEM + i);
-        add(argv, "-device", "virtio-pmem-pci,addr=%d,memdev=pmem%d", 7 + i, i);
+        add(argv, "-device", "virtio-pmem-pci,addr=7.%d,memdev=pmem%d,memaddr=%lu", 1 + i, i,
+            pmem_address(machine, i));
+        g_string_append_printf(kernel_arguments, " memmap=%#lx!%#lx", machine->pmem_bytes[i],
+                               pmem_address(machine, i));
     }
 }
 
@@ -150,6 +168,7 @@ GPtrArray *qemu_command_line(const char *program, const struct vmm_launch *launc
 {
     static const char *const flags[] = { "-nodefaults", "-no-user-config", "-no-reboot" };
     GPtrArray *argv = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GString) kernel_arguments = g_string_new(KERNEL_ARGUMENTS);
 
     g_ptr_array_add(argv, g_strdup(program));
     for (size_t i = 0; i < COUNT_OF(flags); i++)
@@ -166,7 +185,7 @@ GPtrArray *qemu_command_line(const char *program, const struct vmm_launch *launc
         add_read_only_disk(argv, "modules", QEMU_FD_MODULES, QEMU_FDSET_MODULES, 5);
     if (vmm_has_balloon(launch))
         add(argv, "-device", "virtio-balloon-pci,addr=6,disable-legacy=on,free-page-reporting=on");
-    add_pmem(argv, launch->machine);
+    add_pmem(argv, launch->machine, kernel_arguments);
 
     if (launch->kernel >= 0) {
         /* The guest waits until its devices are filled. */
@@ -174,7 +193,7 @@ GPtrArray *qemu_command_line(const char *program, const struct vmm_launch *launc
             g_ptr_array_add(argv, g_strdup("-S"));
         add(argv, "-kernel", "/proc/self/fd/%d", QEMU_FD_STATE);
         add(argv, "-initrd", "/proc/self/fd/%d", QEMU_FD_INITRAMFS);
-        add(argv, "-append", KERNEL_ARGUMENTS "%s %s",
+        add(argv, "-append", "%s%s %s", kernel_arguments->str,
             launch->machine->accel == ACCEL_TCG ? EMULATED_KERNEL_ARGUMENTS : "",
             launch->arguments);
     } else {
