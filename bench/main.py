@@ -26,8 +26,10 @@ from large import measure_idle, measure_large
 from network import measure_download
 from nodes import measure_cluster
 from report import HEADER, chart, table_line
+from rotation import measure_rotation
 from runtimes import measure_runtimes
 from services import measure_dockerfile, measure_stack
+from sharing import crowd_row, measure_layers, measure_readers
 from starts import measure_loads, measure_runs, size_costs
 from store import measure_format, measure_later_saves, measure_scale
 from trials import measure_harbor, measure_rollback
@@ -50,6 +52,8 @@ BACKEND_PARTS = [
     "returned",
     "discard",
     "resumed",
+    "readers",
+    "crowd",
 ]
 ALL_PARTS = [
     *BACKEND_PARTS,
@@ -62,6 +66,8 @@ ALL_PARTS = [
     "format",
     "runtimes",
     "import",
+    "layers",
+    "rotation",
     "rebuild",
     "dockerfile",
     "stack",
@@ -118,6 +124,7 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         "returned": measure_returned_memory,
         "discard": measure_returned_blocks,
         "resumed": measure_resumed_children,
+        "readers": lambda: measure_readers(folder),
         "bytes": lambda: measure_bytes(rounds),
         "cpu": lambda: [measure_daemon_cpu(folder, 4 * rounds)],
         "rollback": lambda: [measure_rollback(4 * rounds)],
@@ -137,6 +144,8 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         "format": lambda: measure_format(folder, rounds),
         "runtimes": lambda: measure_runtimes(rounds),
         "import": lambda: [measure_import(folder, rounds)],
+        "layers": lambda: measure_layers(folder),
+        "rotation": lambda: measure_rotation(folder, 200, rounds),
         "rebuild": lambda: [measure_rebuild(folder, max(1, rounds // 2))],
         "dockerfile": lambda: [measure_dockerfile(folder, max(1, rounds // 2))],
         "stack": lambda: [measure_stack(folder, max(1, rounds // 2))],
@@ -169,6 +178,12 @@ def print_memory(folder: Path) -> None:
     with daemon():
         for row in chain(memory_rows(), import_memory_rows(folder)):
             print(row, flush=True)
+
+
+def print_crowd(folder: Path) -> None:
+    print("\n| Idle sandboxes | Images | Held for each, MiB | Page cache for all, MiB |")
+    with daemon():
+        print("|---|---|---|---|", crowd_row(folder), sep="\n")
 
 
 def describe_host() -> str:
@@ -205,6 +220,8 @@ def main() -> None:
             (options.charts / f"performance-{vmm}.svg").write_text(chart(vmm, rows))
             if "sizes" in wanted:
                 print_sizes()
+            if "crowd" in wanted:
+                print_crowd(folder)
             if "memory" in wanted:
                 print_memory(folder)
 

@@ -1,38 +1,15 @@
 """Many images that are used in turn, and what the caches and the pool do for them."""
 
 import json
-import os
-import shutil
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from driver import Row, create, home, ramet
-from images import tool
+from sharing import import_images, remove_images
 
 TURNS = 4
-
-
-def import_images(folder: Path, count: int) -> list[str]:
-    """Each has the host's BusyBox, and a file of its own."""
-    names = [f"rotation{number}" for number in range(count)]
-    with tempfile.TemporaryDirectory(dir=folder) as place:
-        work = Path(place)
-        (work / "root/bin").mkdir(parents=True)
-        tool("cp", shutil.which("busybox") or "busybox", work / "root/bin")
-        for applet in ("sh", "true"):
-            os.symlink("busybox", work / "root/bin" / applet)
-        tool("umoci", "init", "--layout", work / "layout")
-        for name in names:
-            image = f"{work}/layout:{name}"
-            (work / "root/name").write_text(name)
-            tool("tar", "-C", work / "root", "-cf", work / "layer.tar", ".")
-            tool("umoci", "new", "--image", image)
-            tool("umoci", "raw", "add-layer", "--image", image, work / "layer.tar")
-            ramet("image", "import", f"oci:{image}", "--name", name)
-    return names
 
 
 def pooled() -> set[str]:
@@ -85,7 +62,8 @@ def restart(settings: str) -> None:
 
 def measure_rotation(folder: Path, count: int, rounds: int) -> Iterator[Row]:
     settings = (home() / "config.ini").read_text()
-    names = import_images(folder, count)
+    names = [f"rotation{number}" for number in range(count)]
+    import_images(folder, names, 0)
     among_few = [restore_seconds(names[0]) for _ in range(rounds + 2)][2:]
 
     restart(settings.replace("ready = 0\n", ""))
@@ -96,5 +74,4 @@ def measure_rotation(folder: Path, count: int, rounds: int) -> Iterator[Row]:
     boots = (home() / "daemon.log").read_text().count("built a boot snapshot of rotation")
     yield Row(f"Boots of {count} images, beside their number", 1.0, [boots], [count], unit="boots")
     yield Row(f"Create among {count} boot snapshots, beside one", 1.1, among_many, among_few)
-    for name in names:
-        ramet("image", "rm", name)
+    remove_images(names)

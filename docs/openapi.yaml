@@ -14,6 +14,7 @@ tags:
   - {name: sandboxes}
   - {name: snapshots}
   - {name: templates}
+  - {name: volumes}
   - {name: commands, description: "Connect calls with the JSON codec, for one sandbox"}
   - {name: files, description: For one sandbox}
   - {name: host}
@@ -84,7 +85,8 @@ paths:
         default: *error
     delete:
       tags: [sandboxes]
-      summary: Kill and remove a sandbox
+      summary: Kill and remove a sandbox, after its writes have been committed to its volumes
+      parameters: [{name: discard, in: query, description: True drops those writes, schema: {type: boolean}}]
       responses: &nothing {"204": {description: Done}, default: *error}
   /v2/sandboxes/{id}/connect: &connect
     parameters: *id
@@ -1015,6 +1017,131 @@ paths:
                 properties: {ready: {type: integer}, target: {type: integer}, host_memory_bytes: {type: integer}}
         default: *error
     delete: {tags: [host], summary: End the spare VMMs until sandboxes start again, responses: *spares}
+  /volumes:
+    post:
+      tags: [volumes]
+      summary: Create an empty volume
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [name]
+              properties:
+                name: {type: string}
+                ramet:
+                  type: [object, "null"]
+                  properties: {size_bytes: {type: [integer, "null"], minimum: 0, description: The most that it may hold}}
+      responses:
+        "201": &volume
+          description: The volume, with its token
+          content: {application/json: {schema: {$ref: "#/components/schemas/Volume"}}}
+        default: *error
+    get:
+      tags: [volumes]
+      summary: List the volumes
+      responses:
+        "200":
+          description: Volumes, without their tokens
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Volume"}}}}
+        default: *error
+  /volumes/{name}:
+    parameters: *name
+    get: {tags: [volumes], summary: Describe a volume, responses: {"200": *volume, default: *error}}
+    delete: {tags: [volumes], summary: "Remove a volume; 409 while a sandbox has it", responses: *nothing}
+  /volumecontent/{name}/path:
+    parameters: &volume_path
+      - {name: name, in: path, required: true, schema: {type: string, minLength: 1}}
+      - {name: path, in: query, schema: {type: string, default: /}}
+    get:
+      tags: [volumes]
+      summary: Describe a file or a folder
+      security: &volume_token [{volumeToken: []}]
+      responses:
+        "200": &volume_entry
+          description: The entry
+          content: {application/json: {schema: {$ref: "#/components/schemas/VolumeEntry"}}}
+        default: *error
+    patch:
+      tags: [volumes]
+      summary: Change its owner or mode. Each change here is 409 while a sandbox writes to the volume.
+      security: *volume_token
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                uid: &owner {type: [integer, "null"], minimum: 0, maximum: 4294967294}
+                gid: *owner
+                mode: &mode {type: [integer, "null"], minimum: 0, maximum: 4095}
+      responses: {"200": *volume_entry, default: *error}
+    delete: {tags: [volumes], summary: Remove it with all that it holds, security: *volume_token, responses: *nothing}
+  /volumecontent/{name}/dir:
+    parameters: *volume_path
+    get:
+      tags: [volumes]
+      summary: List a folder
+      security: *volume_token
+      parameters: [{name: depth, in: query, schema: {type: integer, minimum: 1, maximum: 2147483647, default: 1}}]
+      responses:
+        "200":
+          description: Up to a million entries
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/VolumeEntry"}}}}
+        default: *error
+    post:
+      tags: [volumes]
+      summary: Make a folder
+      security: *volume_token
+      parameters: &new_entry
+        - {name: uid, in: query, schema: *owner}
+        - {name: gid, in: query, schema: *owner}
+        - {name: mode, in: query, schema: *mode}
+        - {name: force, in: query, description: "Makes missing parents, and replaces a file", schema: {type: boolean}}
+      responses: {"201": *volume_entry, default: *error}
+  /volumecontent/{name}/file:
+    parameters: *volume_path
+    get:
+      tags: [volumes]
+      summary: Read a file
+      security: *volume_token
+      responses: &bytes
+        "200": {description: The bytes, content: {application/octet-stream: {}}}
+        default: *error
+    put:
+      tags: [volumes]
+      summary: Write a file
+      security: *volume_token
+      parameters: *new_entry
+      requestBody:
+        content: {application/octet-stream: {schema: {type: string, format: binary}}}
+      responses: {"201": *volume_entry, default: *error}
+  /ramet/v1/volumes/{name}:
+    parameters: *name
+    put:
+      tags: [volumes]
+      summary: Create a volume from a tar archive
+      parameters: [{name: size_bytes, in: query, schema: {type: integer, minimum: 0}}]
+      requestBody: *tar
+      responses: {"201": *volume, default: *error}
+  /ramet/v1/sandboxes/{id}/volumes/{name}/commit:
+    parameters:
+      - $ref: "#/components/parameters/Id"
+      - {name: name, in: path, required: true, schema: {type: string, minLength: 1}}
+    post: {tags: [volumes], summary: Make a sandbox's view the volume's content, responses: {"200": *volume, default: *error}}
+  /ramet/v1/folders/{key}:
+    parameters: [{name: key, in: path, required: true, schema: {type: string, minLength: 1}}]
+    get:
+      tags: [volumes]
+      summary: List the daemon's copy of a host folder. This and the next are for the CLI; src/proto/folder.h has their formats.
+      responses: *bytes
+    put:
+      tags: [volumes]
+      summary: Apply changes to that copy
+      parameters: [{name: base, in: query, description: The version that was listed, schema: {type: string}}]
+      requestBody: *tar
+      responses: *object
   /ramet/v1/images:
     get: {tags: [host], summary: List images, responses: *array}
     post:
@@ -1178,6 +1305,7 @@ components:
       in: header
       name: x-access-token
       description: The sandbox's envdAccessToken. On a Connect call, Basic authorization names the user.
+    volumeToken: {type: http, scheme: bearer, description: The volume's token}
     ticket: {type: apiKey, in: query, name: ticket, description: Part of the URL for one upload}
     signature: {type: apiKey, in: query, name: signature, description: As E2B's SDKs make it}
 
@@ -1234,6 +1362,13 @@ components:
           type: [object, boolean, "null"]
           properties: {enabled: {type: [boolean, "null"]}}
         pausedRetentionSeconds: {$ref: "#/components/schemas/Retention"}
+        volumeMounts:
+          type: [array, "null"]
+          maxItems: 32
+          items:
+            type: object
+            required: [name, path]
+            properties: {name: {type: string}, path: {type: string}, readOnly: {type: [boolean, "null"]}}
         allow_internet_access: {type: [boolean, "null"], default: true, description: True does not lift a snapshot's restrictions}
         network:
           type: [object, "null"]
@@ -1319,6 +1454,20 @@ components:
         snapshotID: {type: string}
         names: {$ref: "#/components/schemas/Texts"}
         ramet: {type: object, description: What `ramet snapshot inspect` prints}
+    Volume:
+      type: object
+      required: [volumeID, name, ramet]
+      properties:
+        volumeID: {type: string, description: Equals the name}
+        name: {type: string}
+        token: {type: string}
+        ramet: {type: object, description: What `ramet volume inspect` prints}
+    VolumeEntry:
+      type: object
+      required: [name, type, path, size, mode, uid, gid, atime, mtime, ctime]
+      properties:
+        type: {enum: [file, directory, symlink, unknown]}
+        target: {type: string, description: Of a symbolic link}
     Template:
       type: object
       required: [templateID, names, buildID, buildStatus, buildCount, cpuCount, memoryMB, diskSizeMB, createdAt, updatedAt]

@@ -1,6 +1,7 @@
 #include "artifacts/gc.h"
 
 #include "artifacts/boot_cache.h"
+#include "artifacts/folder_copies.h"
 #include "artifacts/snapshots.h"
 #include "base/file.h"
 #include "base/lock.h"
@@ -8,7 +9,6 @@
 #include "store/collect.h"
 #include "store/downloads.h"
 #include "store/layered.h"
-#include "volume/folders.h"
 
 #include <fcntl.h>
 #include <sys/statvfs.h>
@@ -311,7 +311,7 @@ int gc_collect(struct artifacts *artifacts, bool dry_run, bool cache, uint64_t *
 {
     if (cache && !dry_run) {
         snapshots_drop_cached(artifacts, NULL, 0);
-        folders_trim(artifacts, 0);
+        folder_copies_trim(artifacts, 0);
     }
     *bytes += cache ? downloads_trim(artifacts->store, 0, dry_run) : 0;
     return collect(artifacts, dry_run, cache, bytes, err);

@@ -3,6 +3,7 @@ sources += files(
   'boot_cache.c',
   'build_ids.c',
   'events.c',
+  'folder_copies.c',
   'gc.c',
   'guest_layer.c',
   'image_import.c',

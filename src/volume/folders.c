@@ -1,22 +1,15 @@
 #include "volume/folders.h"
 
+#include "artifacts/folder_copies.h"
 #include "base/lock.h"
 #include "volume/volumes.h"
 
-#define PREFIX ".folder-"
-
-/* Several clients may each have just made a version, and be about to start a sandbox with it. */
-enum { RECENT_MS = 10 * 60 * 1000, MAX_RECENT = 32 };
-
-bool folders_is_row(const json_t *row)
-{
-    return g_str_has_prefix(json_get_text(row, "name"), PREFIX);
-}
+enum { MAX_RECENT = 32 };
 
 static char *name_of(const char *key, struct error *err)
 {
     if (digest_is_valid(key))
-        return g_strconcat(PREFIX, key, NULL);
+        return g_strconcat(FOLDER_COPY_PREFIX, key, NULL);
     error_set(err, ERROR_INVALID, "a folder's key is 64 hexadecimal digits");
     return NULL;
 }
@@ -80,7 +73,7 @@ static json_t *with_version(const char *name, const json_t *old, json_t *version
     json_object_set_new(version, "used_ms", json_integer(clock_wall_ms()));
     json_array_foreach (json_object_get(old, "recent"), i, other)
         if (json_array_size(recent) < MAX_RECENT &&
-            clock_wall_ms() - json_get_int(other, "used_ms") < RECENT_MS &&
+            clock_wall_ms() - json_get_int(other, "used_ms") < FOLDER_COPY_RECENT_MS &&
             !json_equal(json_object_get(other, "digest"), json_object_get(version, "digest")))
             json_array_append(recent, other);
     json_object_update(row, version);
@@ -112,40 +105,8 @@ json_t *folders_update(struct artifacts *artifacts, const char *key, const char 
     bool changed = g_strcmp0(json_get_text(version, "digest"), base) != 0;
     bool recorded = version && record(artifacts, name, version, err) == 0;
     if (recorded && changed)
-        folders_trim(artifacts, (uint64_t)artifacts->config->download_cache_bytes);
+        folder_copies_trim(artifacts, (uint64_t)artifacts->config->download_cache_bytes);
     if (changed)
         artifacts->store->has_garbage = true;
     return recorded ? TAKE(version) : NULL;
-}
-
-static int latest_first(const void *a, const void *b)
-{
-    int64_t first = json_get_int(*(json_t *const *)a, "used_ms");
-    int64_t second = json_get_int(*(json_t *const *)b, "used_ms");
-
-    return (first < second) - (first > second);
-}
-
-/* A copy that has just been made stays, unless all are to go. */
-void folders_trim(struct artifacts *artifacts, uint64_t most_bytes)
-{
-    struct error ignored;
-    AUTO_JSON *rows = catalog_list(artifacts->catalog, CATALOG_VOLUMES, &ignored);
-    g_autoptr(GPtrArray) copies = g_ptr_array_new();
-    uint64_t bytes = 0;
-    json_t *row;
-    size_t i;
-
-    json_array_foreach (rows, i, row)
-        if (folders_is_row(row))
-            g_ptr_array_add(copies, row);
-    g_ptr_array_sort(copies, latest_first);
-    for (i = 0; i < copies->len; i++) {
-        row = copies->pdata[i];
-        bytes += (uint64_t)json_get_int(row, "size");
-        if (bytes > most_bytes &&
-            (most_bytes == 0 || clock_wall_ms() - json_get_int(row, "used_ms") >= RECENT_MS))
-            catalog_delete(artifacts->catalog, CATALOG_VOLUMES, json_get_text(row, "name"), false,
-                           &ignored);
-    }
 }

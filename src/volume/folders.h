@@ -1,14 +1,11 @@
 /*
- * The daemon's copies of host folders; see proto/folder.h. Each is a row among the volumes, under a
- * name that no volume can have. A client names a folder by a key of its own making. The copies are
- * a cache. Any thread may call.
+ * Makes and finds the daemon's copies of host folders; see proto/folder.h. A client names a folder
+ * by a key of its own making. Any thread may call.
  */
 #pragma once
 
 #include "artifacts/artifacts.h"
 #include "image/oci/checksum.h"
-
-bool folders_is_row(const json_t *row);
 
 /* Returns the listing. */
 GString *folders_list(struct artifacts *artifacts, const char *key, struct error *err);
@@ -23,6 +20,3 @@ json_t *folders_update(struct artifacts *artifacts, const char *key, const char 
 /* Pins a version that folders_update has returned lately, and returns the same. */
 json_t *folders_find(struct artifacts *artifacts, const char *key, const char *digest,
                      struct error *err);
-
-/* Drops the copies that were used least lately, until the rest have at most `most_bytes`. */
-void folders_trim(struct artifacts *artifacts, uint64_t most_bytes);

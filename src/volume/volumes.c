@@ -1,8 +1,8 @@
 #include "volume/volumes.h"
 
+#include "artifacts/folder_copies.h"
 #include "base/lock.h"
 #include "base/text.h"
-#include "volume/folders.h"
 
 #include <sys/stat.h>
 
@@ -35,7 +35,7 @@ json_t *volumes_list(struct artifacts *artifacts, struct error *err)
     json_t *rows = catalog_list(artifacts->catalog, CATALOG_VOLUMES, err);
 
     for (size_t i = json_array_size(rows); i-- > 0;)
-        if (folders_is_row(json_array_get(rows, i)))
+        if (folder_copies_has_row(json_array_get(rows, i)))
             json_array_remove(rows, i);
     return rows;
 }

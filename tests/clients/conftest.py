@@ -27,6 +27,7 @@ def served(served_home, monkeypatch):
         monkeypatch.setenv(name, value)
     assert os.environ["E2B_API_URL"].startswith("http://127.0.0.1:")
     assert os.environ["E2B_SANDBOX_URL"] == os.environ["E2B_API_URL"]
+    assert os.environ["E2B_VOLUME_API_URL"] == os.environ["E2B_API_URL"]
     yield served_home
     if sandboxes := served_home("ls", "-q").split():
         served_home("rm", "-f", *sandboxes)

@@ -88,3 +88,14 @@ test('files', async () => {
   await assert.rejects(box.files.read('absent'), e2b.FileNotFoundError);
   await assert.rejects(box.files.write('/dev/full', 'x'), e2b.NotEnoughSpaceError);
 });
+
+test('volumes', async () => {
+  const volume = await e2b.Volume.create('from-js');
+  await volume.writeFile('/given', 'from outside');
+  const user = await Sandbox.create({ ...closed, volumeMounts: { '/data': volume } });
+  await user.commands.run('mv /data/given /data/taken');
+  await user.kill();
+  assert.deepEqual((await volume.list('/')).map((one) => one.name), ['taken']);
+  assert.equal(await volume.readFile('/taken'), 'from outside');
+  assert.equal(await e2b.Volume.destroy(volume.volumeId), true);
+});

@@ -84,8 +84,6 @@ def test_the_control_plane(box, served):
         box.get_info()
     with pytest.raises(e2b.AuthenticationException):
         Sandbox.list(api_key="e2b_00").next_items()
-    with pytest.raises(e2b.VolumeException, match="no route"):
-        e2b.Volume.list()
 
 
 def test_commands_and_terminals(box):

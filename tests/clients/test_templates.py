@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from containers import Layout, busybox, entry, skopeo, tar, tool
-from e2b import BuildException, Sandbox, SandboxException, Template, wait_for_file, wait_for_port
+from e2b import BuildException, Sandbox, SandboxException, Template, Volume, wait_for_file, wait_for_port
 from harness import Ramet, eventually
 from registries import PASSWORD, USERNAME, htpasswd, registry
 from unrenewable import SHARED, check_refusal
@@ -110,6 +110,11 @@ def test_every_step_and_a_start_command_that_is_running_and_resealed(tmp_path):
     one, other = (output(sandbox, "curl -s localhost:8000").split() for sandbox in (first, second))
     assert one[0] == other[0], "both have the process that the build started"
     assert one[1] != other[1]
+
+    volume = Volume.create("for-template")
+    volume.write_file("/given", "mounted")
+    third = Sandbox.create("whole", volume_mounts={"/data": volume}, allow_internet_access=False)
+    assert output(third, "cat /data/given; curl -fso /dev/null localhost:8000") == "mounted"
 
 
 @pytest.mark.shard(1)

@@ -87,7 +87,7 @@ def test_bad_requests_are_refused_by_name(ramet, sandbox):
         assert cause in error["message"]
     huge = ramet.http("POST", "/sandboxes", None, {"content-length": str(1 << 30)})
     assert "over the limit" in huge[1]["message"]
-    assert ramet.http("GET", "/volumes")[0] == 501
+    assert ramet.http("GET", "/teams")[0] == 501
     assert ramet.http("POST", f"/sandboxes/{sandbox}/fork", {"count": 0})[0] == 400
     for start in (b"", b"\0\0\0\0\x09{}", envelope({"process": {"cmd": 5}})):
         [(flag, end)] = unwrap(ramet.rpc(sandbox, "Start", start)[1])

@@ -1,6 +1,7 @@
 """Volumes, and views of host folders."""
 
 import os
+import random
 import time
 
 import pytest
@@ -143,6 +144,34 @@ def test_a_sandbox_whose_writes_do_not_fit_is_kept(home):
     home.sh(sandbox, "rm /v/large")
     home("rm", sandbox)
     assert read(home, "cat *") == "small"
+
+
+def test_many_changes_keep_their_result_and_few_layers(home):
+    chance, files = random.Random(21), {}
+    token = {"authorization": f"Bearer {home.http('POST', '/volumes', {'name': 'work'})[1]['token']}"}
+
+    def ask(method, route, path, body=None):
+        return home.http(method, f"/volumecontent/work/{route}?force=true&path={path}", body, token)
+
+    home("gc")
+    before = set((home.home / "images").iterdir())
+    for step in range(150):
+        path = "/".join(chance.choice(["a", "b", ".wh.a"]) for _ in range(2))
+        if chance.random() < 0.25:
+            gone = {name for name in files if name.startswith(f"{path}/")}
+            assert ask("DELETE", "path", path)[0] == (204 if gone else 404)
+            files = {name: files[name] for name in files.keys() - gone}
+        else:
+            path += f"/{chance.randrange(3)}"
+            files[path] = f"step {step}"
+            assert ask("PUT", "file", path, files[path])[0] == 201
+
+    found = read(home, "grep -r '' .").splitlines()
+    assert sorted(found) == sorted(f"./{name}:{text}" for name, text in files.items())
+    eventually(
+        lambda: home("gc") and len(set((home.home / "images").iterdir()) - before) < 30,
+        "the old layers to go",
+    )
 
 
 def test_a_flipped_bit_in_a_volume_is_caught(home, project):

@@ -1,12 +1,15 @@
 /* Kernels and container images, and the texts that name them. */
 #include "fuzz.h"
 
+#include "base/io.h"
 #include "image/kernel_file.h"
 #include "image/oci/fetch.h"
 #include "image/oci/flatten.h"
+#include "image/oci/layer_file.h"
 #include "image/oci/local.h"
 #include "image/oci/reference.h"
 #include "image/oci/tar.h"
+#include "store/layered.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -122,6 +125,46 @@ static bool archive(const uint8_t *data, size_t size)
            flatten(&layer, &budget);
 }
 
+/* The input is the entries of a layer file, behind one block of contents. */
+static bool layer_file(const uint8_t *data, size_t size)
+{
+    struct budget budget = { .store = &store, .scratch = AT_FDCWD, .hangup_fd = -1 };
+    AUTO(layer_clear) struct layer empty = LAYER_NONE;
+    AUTO(layer_clear) struct layer layer = LAYER_NONE;
+    struct node *root = flatten_new_root();
+    struct error err;
+
+    layer_init(&empty, budget_spool(&budget, &err));
+    empty.bytes = 2 * LAYERED_BLOCK_BYTES;
+    empty.literal = size % 2;
+    REQUIRE(layer_file_finish(&empty, &err) == 0 &&
+            io_pwrite_all(empty.fd, data, size, (off_t)empty.bytes) == 0);
+    layer_init(&layer, dup(empty.fd));
+
+    bool applied = layer_file_load(&layer, &budget, &err) == 0 &&
+                   flatten_apply(root, &layer, 1, &budget, &err) == 0 &&
+                   flatten_apply(root, &layer, 2, &budget, &err) == 0;
+
+    g_tree_foreach(root->children, check_node, root);
+    flatten_free(root);
+    return applied;
+}
+
+static bool head(const uint8_t *data, size_t size)
+{
+    AUTO(closep) int fd = fuzz_file(data, size);
+    AUTO(layered_table_clear) struct layered_table table = { 0 };
+    struct error err;
+
+    if (layered_table_read(fd, &table, &err) < 0 || !table.layers)
+        return false;
+    for (guint i = 0; i < table.layers->len; i++)
+        REQUIRE(digest_is_valid(layered_table_layer(&table, i)));
+    for (guint i = 0; i < table.extents->len; i++)
+        REQUIRE(g_array_index(table.extents, struct layered_extent, i).layer < table.layers->len);
+    return true;
+}
+
 /* A source that answers every request with the input's next line, and checks no digest. */
 struct lines {
     struct source source;
@@ -174,6 +217,8 @@ const struct fuzz_target fuzz_images[] = {
     { "image_challenge", challenge },
     { "image_tar_path", tar_path },
     { "image_archive", archive },
+    { "image_layer_file", layer_file },
+    { "image_head", head },
     { "image_manifests", manifests },
     { 0 },
 };

@@ -183,7 +183,21 @@ def images():
     index = lines({"schemaVersion": 2, "manifests": [listed]})
     saved = lines([{"Config": f"{HEX}.json", "RepoTags": ["a:b"], "Layers": [f"{HEX}.tar"]}])
     layout = ("oci-layout", lines({"imageLayoutVersion": "1.0.0"}))
+    table = text("/work") + texts(HEX) + u32(0) + u64(4096, 8192)
+
+    def stored(path, mode, size=0, link=""):
+        fields = u32(mode, 0, 0, 1) + u64(0, 4096, size, 0) + text(link)
+        return text(path) + fields + u32(1) + text("user.a") + sized(b"b")
+
     return {
+        "image_head": [(b"ramet layered 1\n" + u32(len(table))).ljust(4096, b"\0") + table],
+        "image_layer_file": [
+            stored("a", 0o40755)
+            + stored("a/file", 0o100644, size=5)
+            + stored("link", 0o120777, link="a")
+            + (text("link/hard") + u32(0) + text("a/file"))
+            + stored("a/.wh.gone", 0o100644)
+        ],
         "image_kernel": [kernel, bytes(setup) + payload],
         "image_reference": [
             b"https://images.test:5000/team/my-app:v1.2",

@@ -33,6 +33,7 @@ suites = {
   'ssh_key': [],
   'text': [],
   'tree': [],
+  'trimmer': files('../../src/vmm/disk_server/trimmer.c'),
 }
 
 environment = {

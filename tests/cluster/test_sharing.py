@@ -1,0 +1,66 @@
+"""Layers and volumes that the nodes share."""
+
+import os
+
+from containers import Layout, busybox, entry
+
+MIB = 1 << 20
+
+
+def test_a_layer_is_in_the_bucket_once_and_stays_while_an_image_has_it(nodes, site, folder):
+    a, b, c = nodes
+    layout = Layout(folder / "layout")
+    shared = [*busybox(), entry("data", os.urandom(4 * MIB))]
+    for name in ("one", "two"):
+        layout.add(name, shared, [entry("own", name.encode())])
+
+    def added_by(node, name):
+        before = site.stored("images")
+        node("image", "import", f"{layout.path}:{name}", "--name", name)
+        return sum(len(site.s3("GET", f"/images/{key}")[1]) for key in site.stored("images") - before)
+
+    a("gc", "--cache")
+    before = site.stored("images")
+    assert added_by(a, "one") > 4 * MIB
+    assert added_by(b, "two") < MIB
+    a("image", "rm", "one")
+    a("gc")
+    script = "cat /own; wc -c </data"
+    assert c("run", "--from", "two", "--node", "c", "--", "sh", "-c", script) == f"two{4 * MIB}"
+    a("image", "rm", "two")
+    for node in nodes:
+        node("gc", "--cache")
+    assert site.stored("images") <= before
+
+
+def test_a_volume_has_one_writer_and_follows_it_between_nodes(nodes, site):
+    a, b, c = nodes
+    a("volume", "create", "work")
+    writer = b.create("-v", "work:/v")
+    b.sh(writer, "echo first >/v/note")
+    assert f"written by sandbox {writer}" in a.fails("create", "--node", "a", "-v", "work:/v")
+    assert f"in use by sandbox {writer}" in c.fails("volume", "rm", "work")
+
+    token = {"authorization": f"Bearer {c.http('GET', '/volumes/work')[1]['token']}"}
+    assert c.http("GET", "/volumecontent/work/file?path=/note", None, token)[1] == b"first\n"
+
+    b.sh(writer, "echo second >>/v/note")
+    b("pause", writer)
+    for node in nodes:
+        node("gc")
+    a("resume", writer, "--node", "a")
+    a.sh(writer, "echo third >>/v/note")
+    before = site.stored("images")
+    a("pause", writer)
+    c("rm", writer)
+
+    # A copy that has been damaged in the bucket is refused.
+    read = ("run", "--memory", "256M", "-v", "work:/v:ro", "--", "cat", "/v/note")
+    newest = [f"/images/{name}" for name in site.stored("images") - before]
+    other = next(node for node in nodes if not (node.home / newest[0][1:]).exists())
+    whole = site.s3("GET", newest[0])[1]
+    site.s3("PUT", newest[0], bytes([whole[0] ^ 1]) + whole[1:])
+    assert "is damaged" in other.fails(read[0], "--node", other.name, *read[1:], status=125)
+    site.s3("PUT", newest[0], whole)
+    assert other(read[0], "--node", other.name, *read[1:]) == "first\nsecond\nthird"
+    a("volume", "rm", "work")
