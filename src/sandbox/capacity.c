@@ -65,9 +65,14 @@ void capacity_reclaim(struct supervisor *supervisor)
     memory_cache_forget_boots(supervisor->artifacts->memory_cache, images);
 }
 
-static void reclaim(void *supervisor)
+/* A pooled VM that is starting has a reservation, which must not be why a sandbox is refused. */
+static void reclaim(void *data)
 {
+    struct supervisor *supervisor = data;
+
     capacity_reclaim(supervisor);
+    pool_await_start(supervisor->pool);
+    pool_reclaim(supervisor->pool);
 }
 
 void capacity_attach(struct supervisor *supervisor)

@@ -14,6 +14,7 @@ enum {
     REFILL_DELAY_MS = 300,
     RETRY_MS = 30 * 1000,
     RECHECK_MS = 1000,
+    START_WAIT_MS = 2000,
 };
 
 struct pooled_vm {
@@ -134,6 +135,8 @@ struct pool {
     GHashTable *by_key;
     struct traffic traffic; /* of the groups that are not chosen */
     GPtrArray *to_destroy;  /* VMs for the pool's thread to destroy, so that callers do not wait */
+    GThread *filler;        /* the pool's thread, while it has dropped the lock to start a VM */
+    GCond filled;
     bool closing;
 };
 
@@ -404,7 +407,10 @@ static void *run(void *data)
             store_note_vm_ended(pool->artifacts->store);
             g_mutex_lock(&pool->lock);
         } else if (group && make_room(pool, group, bytes)) {
+            pool->filler = g_thread_self();
             fill_one(pool, group->key_fields);
+            pool->filler = NULL;
+            g_cond_broadcast(&pool->filled);
         } else {
             g_cond_wait_until(&pool->changed, &pool->lock, wake_ms * 1000);
         }
@@ -423,6 +429,7 @@ struct pool *pool_new(struct artifacts *artifacts, int alarm)
     pool->to_destroy = g_ptr_array_new_with_free_func(free_pooled);
     g_mutex_init(&pool->lock);
     g_cond_init(&pool->changed);
+    g_cond_init(&pool->filled);
     return pool;
 }
 
@@ -463,6 +470,7 @@ void pool_free(struct pool *pool)
     g_ptr_array_unref(pool->groups);
     g_ptr_array_unref(pool->to_destroy);
     g_cond_clear(&pool->changed);
+    g_cond_clear(&pool->filled);
     g_mutex_clear(&pool->lock);
     g_free(pool);
 }
@@ -565,6 +573,16 @@ void pool_reclaim(struct pool *pool)
             g_ptr_array_add(pooled, g_ptr_array_steal_index(group->ready, 0));
         group->not_before_ms = clock_monotonic_ms() + RETRY_MS;
     }
+}
+
+void pool_await_start(struct pool *pool)
+{
+    int64_t deadline_us = clock_monotonic_us() + START_WAIT_MS * G_TIME_SPAN_MILLISECOND;
+
+    LOCKED(&pool->lock);
+    while (pool->filler && pool->filler != g_thread_self() &&
+           g_cond_wait_until(&pool->filled, &pool->lock, deadline_us))
+        continue;
 }
 
 struct pool_totals pool_totals(struct pool *pool)

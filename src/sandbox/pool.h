@@ -44,6 +44,9 @@ void pool_forget(struct pool *pool, enum catalog_table table, const char *name);
 /* Destroys the pooled VMs before it returns, and starts no more for a while. */
 void pool_reclaim(struct pool *pool);
 
+/* Waits briefly for a VM that the pool is just starting. Call it after pool_reclaim. */
+void pool_await_start(struct pool *pool);
+
 struct pool_totals {
     int64_t ready;
     uint64_t private_bytes;
