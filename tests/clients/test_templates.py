@@ -4,6 +4,7 @@ import http.client
 import os
 import re
 import shlex
+import sqlite3
 import uuid
 from contextlib import closing
 from urllib.parse import urlsplit
@@ -248,20 +249,20 @@ def test_a_template_with_a_shared_generator_of_keys_is_refused_even_from_the_cac
     served.fails("snapshot", "inspect", "refused")
 
 
-@pytest.mark.shard(1)
+@pytest.mark.shard(2)
 def test_the_cache_of_steps_keeps_to_its_size(served):
-    def rebuilds_from_cache(megabytes):
-        first = f"head -c {megabytes}M /dev/urandom >data"
-        for last in ("true", "echo changed"):
-            log = build(Template().from_image("tiny:1").run_cmd(first).run_cmd(last), "sized")
-        return "CACHED" in log
+    def cached_after(megabytes):
+        step = f"dd if=/dev/urandom of=data bs=1M count={megabytes}"
+        build(Template().from_image("tiny:1").run_cmd(step), "sized")
+        with closing(sqlite3.connect(f"file:{served.home}/catalog.db?mode=ro", uri=True)) as db:
+            return db.execute("SELECT name FROM snapshots WHERE name LIKE '%step-%'").fetchall()
 
     settings = (served.home / "config.ini").read_text()
     served("shutdown")
-    served.configure(f"{settings}[store]\nbuild_cache = 24M\n")("ls")
+    served.configure(f"{settings}[store]\nbuild_cache = 12M\n")("ls")
     try:
-        assert rebuilds_from_cache(1)
-        assert not rebuilds_from_cache(24)
+        assert cached_after(1)
+        assert not cached_after(12)
     finally:
         served("shutdown")
         served.configure(settings)("ls")
