@@ -58,7 +58,7 @@ static void test_a_rotation_gets_what_each_turn_takes_in_order(void **state G_GN
         rotate(&host, burst);
         for (int i = 0; i < IMAGES; i++) {
             assert_int_equal(target(&host, i), MIN(burst, READY));
-            assert_int_equal(forecast_due(&host.images[i]), host.requests + i * burst + 1);
+            assert_int_equal(forecast_due(&host.images[i]), host.requests + (int64_t)i * burst + 1);
             assert_false(forecast_displaces(&host.images[i], &host.images[0]));
         }
     }
