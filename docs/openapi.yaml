@@ -1087,7 +1087,7 @@ paths:
       parameters: [{name: depth, in: query, schema: {type: integer, minimum: 1, maximum: 2147483647, default: 1}}]
       responses:
         "200":
-          description: Up to a million entries
+          description: Up to 250,000 entries, of which each 256 bytes of path count as one more
           content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/VolumeEntry"}}}}
         default: *error
     post:

@@ -123,6 +123,13 @@ int boot_enter_root(struct error *err)
     if (runtime < 0 || boot_await_file(DISK_DEVICE, NULL, path, sizeof(path), err) < 0 ||
         pmem_prepare(err) < 0)
         return -1;
+    for (int number = pmem_last(); number >= 0; number--) {
+        char device[32];
+
+        snprintf(device, sizeof(device), "/dev/pmem%d", number);
+        if (boot_await_file(device, NULL, path, sizeof(path), err) < 0)
+            return -1;
+    }
 
     AUTO(closep) int disk = filesystems_switch_root(err);
     if (disk < 0)

@@ -1,9 +1,10 @@
 #include "guest/agent/filesystems.h"
 
+#include "base/io.h"
 #include "base/scope.h"
+#include "guest/agent/counters.h"
 #include "guest/agent/engine_storage.h"
 #include "guest/agent/pmem.h"
-#include "guest/agent/trim.h"
 
 #include <fcntl.h>
 #include <ftw.h>
@@ -15,6 +16,27 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
+
+#define EROFS_MAGIC UINT32_C(0xe0f5e1e2)
+
+enum { SUPERBLOCK_OFFSET = 1024 };
+
+/* A layered image lies on PMEM_IMAGE_DEVICE. */
+static bool image_is_layered(void)
+{
+    AUTO(closep) int fd = open(IMAGE_DEVICE, O_RDONLY | O_CLOEXEC);
+    char start[4] = "";
+    uint32_t magic = 0;
+
+    io_pread_all(fd, start, sizeof(start), 0);
+    io_pread_all(fd, &magic, sizeof(magic), SUPERBLOCK_OFFSET);
+    return memcmp(start, "hsqs", sizeof(start)) != 0 && magic == EROFS_MAGIC;
+}
+
+bool filesystems_disk_has_discard(void)
+{
+    return counters_number(AT_FDCWD, "/sys/block/" DISK_NAME "/queue/discard_max_hw_bytes") > 0;
+}
 
 #define NEW_ROOT "/new"
 
@@ -60,11 +82,11 @@ int filesystems_switch_root(struct error *err)
 {
     /* With noinit_itable, ext4 does not zero its inode tables, which would grow the sparse disk. */
     const struct mount_entry disks[] = {
-        pmem_has_image()
+        image_is_layered()
             ? (struct mount_entry){ PMEM_IMAGE_DEVICE, "/image", "erofs", MS_RDONLY, "dax=always" }
             : (struct mount_entry){ IMAGE_DEVICE, "/image", "squashfs", MS_RDONLY, NULL },
         { DISK_DEVICE, "/disk", "ext4", MS_NOATIME,
-          trim_disk_has_discard() ? "noinit_itable,discard" : "noinit_itable" },
+          filesystems_disk_has_discard() ? "noinit_itable,discard" : "noinit_itable" },
     };
     static const struct mount_entry root[] = {
         { "overlay", NEW_ROOT, "overlay", MS_NOATIME,

@@ -3,6 +3,8 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
+
 #define IMAGE_DEVICE "/dev/vda"
 #define DISK_NAME "vdb"
 #define DISK_DEVICE "/dev/" DISK_NAME
@@ -24,3 +26,5 @@ int filesystems_mount_late(long limit_kib, struct error *err);
 
 /* Returns a second, read-only mount of the disk, which is attached to no folder. */
 int filesystems_open_disk(struct error *err);
+
+bool filesystems_disk_has_discard(void);

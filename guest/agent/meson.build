@@ -78,6 +78,7 @@ agent = executable(
   'runtimes.c',
   'server.c',
   'spawn.c',
+  'stamps.c',
   'trim.c',
   'usage.c',
   c_args: strict,

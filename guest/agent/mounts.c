@@ -25,6 +25,12 @@
 #define FREEZE_FILESYSTEM _IOWR('X', 119, int)
 #define THAW_FILESYSTEM _IOWR('X', 120, int)
 
+/* The size of READER_LOCK says why the disk is frozen. */
+enum { THAWED, BEING_READ, FOR_GOOD };
+
+/* Inodes get their times from a clock that moves at least this often. */
+enum { CLOCK_TICK_US = 10 * 1000 };
+
 struct mount {
     const char *key;
     const char *path;
@@ -187,7 +193,7 @@ static int open_disk(int mount)
 static int reader_lock = -1;
 static int reader_disk = -1;
 
-int mounts_begin_reading(struct error *err)
+static int open_for_reader(struct error *err)
 {
     AUTO(closep) int mount = filesystems_open_disk(err);
 
@@ -195,18 +201,54 @@ int mounts_begin_reading(struct error *err)
         return -1;
     reader_disk = open_disk(mount);
     reader_lock = open(READER_LOCK, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    if (reader_disk < 0 || reader_lock < 0 || flock(reader_lock, LOCK_EX) < 0 ||
-        io_pwrite_all(reader_lock, "y", 1, 0) < 0 || ioctl(reader_disk, FREEZE_FILESYSTEM, 0) < 0)
+    return reader_disk < 0 || reader_lock < 0 ? error_sys(err, errno, "open the disk") : 0;
+}
+
+static off_t state_of(int lock)
+{
+    return lseek(lock, 0, SEEK_END);
+}
+
+static void thaw(int frozen, int lock)
+{
+    ioctl(frozen, THAW_FILESYSTEM, 0);
+    if (ftruncate(lock, THAWED) < 0)
+        unlink(READER_LOCK);
+}
+
+int mounts_begin_reading(struct error *err)
+{
+    if (open_for_reader(err) < 0)
+        return -1;
+    if (flock(reader_lock, LOCK_EX) < 0 ||
+        (state_of(reader_lock) != FOR_GOOD && ftruncate(reader_lock, BEING_READ) < 0) ||
+        (ioctl(reader_disk, FREEZE_FILESYSTEM, 0) < 0 && errno != EBUSY))
         return error_sys(err, errno, "stop the writes to the disk");
     return 0;
 }
 
-int mounts_end_reading(struct error *err)
+int mounts_end_reading(bool for_good, struct error *err)
 {
-    bool was_frozen = ioctl(reader_disk, THAW_FILESYSTEM, 0) == 0;
+    bool was_frozen = ioctl(reader_disk, FREEZE_FILESYSTEM, 0) < 0 && errno == EBUSY;
 
-    if (ftruncate(reader_lock, 0) < 0 || !was_frozen)
-        return error_set(err, ERROR_UNAVAILABLE, "the files changed as they were read; try again");
+    if (was_frozen && (for_good || state_of(reader_lock) == FOR_GOOD))
+        return ftruncate(reader_lock, FOR_GOOD) < 0 ? error_sys(err, errno, "keep it frozen") : 0;
+
+    /* So that the next write to a file changes its ctime. */
+    usleep(2 * CLOCK_TICK_US);
+    thaw(reader_disk, reader_lock);
+    return was_frozen ? 0
+                      : error_set(err, ERROR_UNAVAILABLE,
+                                  "the files changed as they were read; try again");
+}
+
+int mounts_thaw_disk(char **argv, struct error *err)
+{
+    (void)argv;
+    if (open_for_reader(err) < 0)
+        return -1;
+    if (state_of(reader_lock) == FOR_GOOD)
+        thaw(reader_disk, reader_lock);
     return 0;
 }
 
@@ -214,11 +256,10 @@ void mounts_release_disk(bool always)
 {
     AUTO(closep) int lock = has_writable ? open(READER_LOCK, O_WRONLY | O_CLOEXEC) : -1;
 
-    if (lock < 0 || lseek(lock, 0, SEEK_END) <= 0 ||
-        (!always && flock(lock, LOCK_EX | LOCK_NB) < 0))
+    if (lock < 0 || state_of(lock) <= THAWED ||
+        (!always && (flock(lock, LOCK_EX | LOCK_NB) < 0 || state_of(lock) != BEING_READ)))
         return;
 
     AUTO(closep) int frozen = open_disk(disk);
-    if (ioctl(frozen, THAW_FILESYSTEM, 0) == 0 && ftruncate(lock, 0) < 0)
-        unlink(READER_LOCK);
+    thaw(frozen, lock);
 }

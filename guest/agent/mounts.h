@@ -4,6 +4,8 @@
 #include "base/error.h"
 #include "proto/frame.h"
 
+#include <stdbool.h>
+
 /* A writable mount has its changes in MOUNTS_ON_DISK/KEY/MOUNTS_UPPER, and is also seen in
  * MOUNTS_SEEN/KEY. */
 #define MOUNTS_ON_DISK "mounts"
@@ -18,10 +20,14 @@ int mounts_op(struct reader *args, struct error *err);
 
 /*
  * For a helper: stops all writes to the disk, until mounts_end_reading or the helper's end. That
- * call fails if the writes have gone on earlier.
+ * call fails if the writes have gone on earlier. With `for_good`, they stay stopped, for a sandbox
+ * that is about to end.
  */
 int mounts_begin_reading(struct error *err);
-int mounts_end_reading(struct error *err);
+int mounts_end_reading(bool for_good, struct error *err);
 
-/* For the agent: lets writes go on if their reader has ended, or with `always` in any case. */
+/* The helper "thaw-disk", which lets the writes go on if the sandbox does not end after all. */
+int mounts_thaw_disk(char **argv, struct error *err);
+
+/* For the agent: lets writes go on if their reader has died, or with `always` in any case. */
 void mounts_release_disk(bool always);

@@ -11,6 +11,8 @@
 #include "guest/agent/filesystems.h"
 #include "guest/agent/modules.h"
 #include "guest/agent/mounts.h"
+#include "guest/agent/stamps.h"
+#include "proto/folder.h"
 
 #include <archive.h>
 #include <archive_entry.h>
@@ -36,7 +38,8 @@ struct walk {
     struct archive_entry_linkresolver *links;
     dev_t disk;
     bool literal;
-    char path[PATH_MAX]; /* the present entry, which starts with "./" */
+    struct stamps stamps; /* of a literal layer */
+    char path[PATH_MAX];  /* the present entry, which starts with "./" */
     char attribute_names[XATTR_LIST_MAX];
     char block[BLOCK_BYTES];
 };
@@ -97,6 +100,17 @@ static int put_contents(struct walk *walk, off_t left, struct error *err)
     return 0;
 }
 
+static void add_stamp(const struct walk *walk, const struct stat *status,
+                      struct archive_entry *entry)
+{
+    uint64_t stamp = stamps_of(&walk->stamps, walk->path, status);
+
+    archive_entry_xattr_add_entry(entry, FOLDER_STAMP_ATTRIBUTE, &stamp, sizeof(stamp));
+    /* Another link to the file may be new, and would need its contents. */
+    if (status->st_nlink == 1 && stamps_has(&walk->stamps, stamp))
+        archive_entry_set_size(entry, 0);
+}
+
 static int put_entry(struct walk *walk, const struct stat *status, struct error *err)
 {
     AUTO(archive_entry_freep) struct archive_entry *entry = archive_entry_new();
@@ -118,6 +132,8 @@ static int put_entry(struct walk *walk, const struct stat *status, struct error 
     }
     if (read_attributes(walk, entry) < 0)
         return failed(walk, err);
+    if (walk->literal)
+        add_stamp(walk, status, entry);
     if (S_ISREG(status->st_mode))
         archive_entry_linkify(walk->links, &entry, &spare);
     if (put_header(walk, entry, err) < 0)
@@ -243,8 +259,9 @@ static int put_all(struct walk *walk, struct error *err)
 }
 
 /* Without the overlay, every changed file would seem to have been removed. */
-static int put_mount(struct walk *walk, const char *key, struct error *err)
+static int put_mount(struct walk *walk, char **argv, struct error *err)
 {
+    const char *key = argv[0];
     AUTO(closep) int disk = filesystems_open_disk(err);
     char path[PATH_MAX];
     struct statfs filesystem;
@@ -256,22 +273,23 @@ static int put_mount(struct walk *walk, const char *key, struct error *err)
     if (upper < 0 || chdir(path) < 0 || statfs(".", &filesystem) < 0 ||
         filesystem.f_type != OVERLAYFS_SUPER_MAGIC)
         return error_set(err, ERROR_NOT_FOUND, "%s has been unmounted", path);
-    if (mounts_begin_reading(err) < 0)
+    walk->stamps.salt = argv[1];
+    if (stamps_read(&walk->stamps, err) < 0 || mounts_begin_reading(err) < 0)
         return -1;
     if (lstat(".", &root) < 0)
         return failed(walk, err);
     if (put_entry(walk, &root, err) < 0 || put_children(walk, upper, err) < 0)
         return -1;
-    return mounts_end_reading(err);
+    return mounts_end_reading(strcmp(argv[2], "last") == 0, err);
 }
 
-/* `key` is NULL for the root. */
-static int write_layer(const char *key, struct error *err)
+/* `mount` has the arguments of oci_layer_write_mount, or is NULL for the root. */
+static int write_layer(char **mount, struct error *err)
 {
     static struct walk walk;
 
     walk.path[0] = '.';
-    walk.literal = key;
+    walk.literal = mount;
     walk.links = archive_entry_linkresolver_new();
     archive_entry_linkresolver_set_strategy(walk.links, ARCHIVE_FORMAT_TAR_PAX_RESTRICTED);
     walk.archive = archive_write_new();
@@ -280,7 +298,7 @@ static int write_layer(const char *key, struct error *err)
     archive_write_set_bytes_per_block(walk.archive, BLOCK_BYTES);
     archive_write_set_bytes_in_last_block(walk.archive, 1);
     archive_write_open_fd(walk.archive, STDOUT_FILENO);
-    if ((key ? put_mount(&walk, key, err) : put_all(&walk, err)) < 0)
+    if ((mount ? put_mount(&walk, mount, err) : put_all(&walk, err)) < 0)
         return -1;
     return archive_write_close(walk.archive) == ARCHIVE_OK
                ? 0
@@ -295,5 +313,5 @@ int oci_layer_write(char **argv, struct error *err)
 
 int oci_layer_write_mount(char **argv, struct error *err)
 {
-    return write_layer(argv[0], err);
+    return write_layer(argv, err);
 }

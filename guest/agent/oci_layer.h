@@ -10,7 +10,9 @@
 int oci_layer_write(char **argv, struct error *err);
 
 /*
- * The helper "mount-layer". Writes the changes to the mount whose key is argv[0], as they are at
- * one moment. The layer is literal; see struct layer in image/oci/layer.h.
+ * The helper "mount-layer KEY SALT last|more". Writes the changes to the mount with that key, as
+ * they are at one moment. After "last", the disk takes no more writes. The layer is literal; see
+ * struct layer in image/oci/layer.h. Its entries have stamps, and a file whose stamp is on standard
+ * input has no contents; see stamps.h.
  */
 int oci_layer_write_mount(char **argv, struct error *err);

@@ -2,31 +2,14 @@
 
 #include "base/io.h"
 #include "base/scope.h"
-#include "guest/agent/boot.h"
-#include "guest/agent/filesystems.h"
 #include "guest/agent/modules.h"
 
 #include <fcntl.h>
 #include <glob.h>
-#include <limits.h>
 #include <string.h>
 #include <sys/mount.h>
 
 #define VIRTIO_PMEM "0x001b\n"
-#define EROFS_MAGIC UINT32_C(0xe0f5e1e2)
-
-enum { SUPERBLOCK_OFFSET = 1024 };
-
-bool pmem_has_image(void)
-{
-    AUTO(closep) int fd = open(IMAGE_DEVICE, O_RDONLY | O_CLOEXEC);
-    char start[4] = "";
-    uint32_t magic = 0;
-
-    io_pread_all(fd, start, sizeof(start), 0);
-    io_pread_all(fd, &magic, sizeof(magic), SUPERBLOCK_OFFSET);
-    return memcmp(start, "hsqs", sizeof(start)) != 0 && magic == EROFS_MAGIC;
-}
 
 /* Those of Firecracker. */
 static int count_virtio_devices(void)
@@ -65,11 +48,9 @@ int pmem_prepare(struct error *err)
     const char *const drivers[] = { "erofs", "nd_pmem", virtio ? "virtio_pmem" : "nd_e820" };
     const char *bound =
         virtio ? "/sys/bus/virtio/drivers/virtio_pmem" : "/sys/bus/platform/drivers/e820_pmem";
-    int last = pmem_last();
     char text[4096];
-    char path[PATH_MAX];
 
-    if (last < 0)
+    if (pmem_last() < 0)
         return 0;
     modules_mount();
     for (size_t i = 0; i < COUNT_OF(drivers); i++)
@@ -83,10 +64,5 @@ int pmem_prepare(struct error *err)
                          "imported images and volumes need a kernel with CONFIG_EROFS_FS, "
                          "CONFIG_BLK_DEV_PMEM, CONFIG_FS_DAX and CONFIG_%s",
                          virtio ? "VIRTIO_PMEM" : "X86_PMEM_LEGACY");
-    for (int i = 0; i <= last; i++) {
-        snprintf(text, sizeof(text), "/dev/pmem%d", i);
-        if (boot_await_file(text, NULL, path, sizeof(path), err) < 0)
-            return -1;
-    }
     return 0;
 }

@@ -14,8 +14,6 @@
 #include <sys/ioctl.h>
 #include <sys/statvfs.h>
 
-#define QUEUE "/sys/block/" DISK_NAME "/queue/"
-
 enum {
     MEBIBYTE = 1024 * 1024,
     WORTHWHILE_BYTES = 4 * MEBIBYTE,
@@ -23,11 +21,6 @@ enum {
     QUIET_US = 10 * 1000,
     DISCARDS_MS = 10 * 1000,
 };
-
-bool trim_disk_has_discard(void)
-{
-    return counters_number(AT_FDCWD, QUEUE "discard_max_hw_bytes") > 0;
-}
 
 /* Grows by what is deleted, and by what is written twice. */
 static int64_t written_less_used(void)
@@ -117,7 +110,7 @@ bool trim_tick(struct trim *trim)
 {
     if (trim->due_ms && clock_monotonic_ms() >= trim->due_ms) {
         trim->due_ms = 0;
-        if (!trim_disk_has_discard())
+        if (!filesystems_disk_has_discard())
             tell_disk_server();
     }
     if (!trim->due_ms && take_garbage(trim))
@@ -145,7 +138,7 @@ void trim_finish(struct trim *trim)
     if (!take_garbage(trim) && !trim->due_ms)
         return;
     trim->due_ms = 0;
-    if (trim_disk_has_discard())
+    if (filesystems_disk_has_discard())
         await_discards();
     else
         tell_disk_server();

@@ -13,8 +13,6 @@ struct trim {
     int64_t due_ms; /* 0 if nothing is to be given back */
 };
 
-bool trim_disk_has_discard(void);
-
 /* Call every few seconds. Returns true if a later call has work to do. */
 bool trim_tick(struct trim *trim);
 

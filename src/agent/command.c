@@ -171,9 +171,12 @@ int command_helper_result(int status, const GString *errors, struct error *err)
 int command_write(struct agent_conn *agent, uint32_t pid, const void *data, size_t size,
                   int hangup_fd, struct error *err)
 {
-    /* No deadline: as with a pipe, a write waits for as long as the command does not read. */
-    const struct wait wait = wait_until_hangup(hangup_fd);
+    return command_write_within(agent, pid, data, size, wait_until_hangup(hangup_fd), err);
+}
 
+int command_write_within(struct agent_conn *agent, uint32_t pid, const void *data, size_t size,
+                         struct wait wait, struct error *err)
+{
     for (size_t done = 0; done < size; done += PROTOCOL_CHUNK_BYTES) {
         AUTO(writer_clear) struct writer args = { 0 };
 

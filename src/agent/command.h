@@ -79,6 +79,9 @@ int command_collect(struct command *command, struct wait wait, GString *out, GSt
 /* Converts the wait status and stderr of one of the agent's helpers into 0, or -1 and `err`. */
 int command_helper_result(int status, const GString *errors, struct error *err);
 
+/* As with a pipe, a write waits for as long as the command does not read. */
+int command_write_within(struct agent_conn *agent, uint32_t pid, const void *data, size_t size,
+                         struct wait wait, struct error *err);
 int command_write(struct agent_conn *agent, uint32_t pid, const void *data, size_t size,
                   int hangup_fd, struct error *err);
 int command_close_stdin(struct agent_conn *agent, uint32_t pid, struct error *err);

@@ -30,10 +30,13 @@ void folder_copies_trim(struct artifacts *artifacts, uint64_t most_bytes)
     for (i = 0; i < copies->len; i++) {
         row = copies->pdata[i];
         bytes += (uint64_t)json_get_int(row, "size");
-        if (bytes > most_bytes &&
-            (most_bytes == 0 ||
-             clock_wall_ms() - json_get_int(row, "used_ms") >= FOLDER_COPY_RECENT_MS))
+        if (bytes > most_bytes && (most_bytes == 0 || !folder_copies_is_recent(row)))
             catalog_delete(artifacts->catalog, CATALOG_VOLUMES, json_get_text(row, "name"), false,
                            &ignored);
     }
+}
+
+bool folder_copies_is_recent(const json_t *version)
+{
+    return clock_wall_ms() - json_get_int(version, "used_ms") < FOLDER_COPY_RECENT_MS;
 }

@@ -27,6 +27,13 @@ static void spare_versions(GHashTable *unused, const json_t *versions)
         spare_file(unused, json_get_text(json_array_get(versions, i), "digest"));
 }
 
+static void spare_recent(GHashTable *unused, const json_t *versions)
+{
+    for (size_t i = 0; i < json_array_size(versions); i++)
+        if (folder_copies_is_recent(json_array_get(versions, i)))
+            spare_file(unused, json_get_text(json_array_get(versions, i), "digest"));
+}
+
 /*
  * Adds the files in `dir` to `unnamed`, and takes out those that a row of `table` names. A kernel's
  * row also names an image, so the images come first.
@@ -38,6 +45,8 @@ static void list_unnamed(struct artifacts *artifacts, int dir, enum catalog_tabl
     AUTO_JSON *rows = catalog_list_own(artifacts->catalog, table, &ignored);
     g_autoptr(GPtrArray) names = rows ? dir_list(dir, &ignored) : NULL;
     const json_t *row;
+    const char *source;
+    const json_t *layer;
     size_t i;
 
     for (i = 0; names && i < names->len; i++)
@@ -45,6 +54,8 @@ static void list_unnamed(struct artifacts *artifacts, int dir, enum catalog_tabl
     json_array_foreach (rows, i, row) {
         spare_file(unnamed, json_get_text(row, "digest"));
         spare_file(unnamed, json_get_text(row, "modules_digest"));
+        json_object_foreach (json_object_get(row, "layers"), source, layer)
+            spare_file(unnamed, json_string_value(layer));
     }
     if (!rows)
         g_hash_table_remove_all(unnamed);
@@ -115,7 +126,7 @@ static void sweep_files(struct artifacts *artifacts, struct pin_watch *watch, GH
         return;
     spare_versions(unused, volumes);
     for (size_t i = 0; i < json_array_size(volumes); i++)
-        spare_versions(unused, json_object_get(json_array_get(volumes, i), "recent"));
+        spare_recent(unused, json_object_get(json_array_get(volumes, i), "recent"));
     for (guint i = 0; i < uses->len; i++) {
         const struct artifact_use *use = &g_array_index(uses, struct artifact_use, i);
         spare_file(unused, use->spec.image_digest);

@@ -5,9 +5,14 @@
 #include "image/oci/budget.h"
 #include "image/oci/checksum.h"
 
-/*
- * Spools a tar archive of the changes to the mount with this key, or to the root if `key` is NULL.
- * The archive may be hostile. Blocks.
- */
-int guest_layer_receive(struct agent_conn *agent, const char *key, struct budget *budget,
-                        struct blob *layer, struct error *err);
+struct guest_layer_request {
+    const char *const *argv; /* the helper; see guest/agent/oci_layer.h */
+    GHashTable *stamps;      /* for its standard input; may be NULL */
+    /* May be NULL. Is asked every few seconds, and ends the transfer by failing. */
+    int (*check)(void *data, struct error *err);
+    void *data;
+};
+
+/* Spools the tar archive that a helper writes, which may be hostile. Blocks. */
+int guest_layer_receive(struct agent_conn *agent, const struct guest_layer_request *request,
+                        struct budget *budget, struct blob *layer, struct error *err);

@@ -29,7 +29,9 @@ static int read_changes(struct store *store, const struct origin *origin, struct
     struct booted_vm *booted = boot_stage(store, &origin->spec, origin->manifest, err);
     if (!booted)
         return -1;
-    return guest_layer_receive(booted->vm.agent, NULL, budget, layer, err) < 0
+
+    const struct guest_layer_request request = { .argv = (const char *[]){ "oci-layer", NULL } };
+    return guest_layer_receive(booted->vm.agent, &request, budget, layer, err) < 0
                ? vm_explain(&booted->vm, err)
                : 0;
 }

@@ -220,3 +220,23 @@ int file_next_extent(int fd, off_t *start, off_t *end, struct error *err)
     *end = *start < 0 ? -1 : lseek(fd, *start, SEEK_HOLE);
     return *end < 0 ? error_sys(err, errno, "find data in a sparse file") : 1;
 }
+
+int file_copy_range(int from, uint64_t offset, uint64_t size, int to, uint64_t position,
+                    struct error *err)
+{
+    off_t last = (off_t)(offset + size);
+    off_t at = (off_t)offset;
+    off_t end = 0;
+    int found = 0;
+
+    while (at < last && (found = file_next_extent(from, &at, &end, err)) > 0) {
+        end = MIN(end, last);
+        for (lseek(to, at + (off_t)(position - offset), SEEK_SET); at < end;) {
+            ssize_t count = sendfile(to, from, &at, (size_t)(end - at));
+
+            if (count <= 0)
+                return error_sys(err, count < 0 ? errno : EIO, "copy a file");
+        }
+    }
+    return MIN(found, 0);
+}

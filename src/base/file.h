@@ -58,5 +58,10 @@ int file_copy(int source, int dir, const char *name, struct error *err);
 /* Creates a memfd that contains `data` and may be sealed. The caller closes the descriptor. */
 int file_anonymous(const char *label, const void *data, size_t size, struct error *err);
 
+/* Copies the data of a range to `position`, and leaves its holes out. So `to` may end up too short.
+ */
+int file_copy_range(int from, uint64_t offset, uint64_t size, int to, uint64_t position,
+                    struct error *err);
+
 /* Finds the first run of data at or after `*start`. Returns 1, or 0 if only a hole is left. */
 int file_next_extent(int fd, off_t *start, off_t *end, struct error *err);

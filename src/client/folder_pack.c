@@ -67,6 +67,13 @@ static int put_header(struct walk *walk, const struct stat *status, const char *
     return archive_write_header(walk->archive, entry) < ARCHIVE_WARN ? cut_off(err) : 0;
 }
 
+/* What has vanished since it was listed is sent as removed. */
+static int put_unreadable(struct walk *walk, struct error *err)
+{
+    return errno == ENOENT ? put_header(walk, &(struct stat){ .st_mode = S_IFCHR }, NULL, err)
+                           : failed(walk, err);
+}
+
 /* O_NONBLOCK, in case a pipe has just taken the file's place. */
 static int put_file(struct walk *walk, int dir, const char *name, struct error *err)
 {
@@ -74,7 +81,7 @@ static int put_file(struct walk *walk, int dir, const char *name, struct error *
     struct stat status;
 
     if (fd < 0 || fstat(fd, &status) < 0)
-        return failed(walk, err);
+        return put_unreadable(walk, err);
     if (put_header(walk, &status, NULL, err) < 0)
         return -1;
     for (ssize_t left = S_ISREG(status.st_mode) ? status.st_size : 0, count; left > 0;
@@ -97,7 +104,7 @@ static int put_link(struct walk *walk, int dir, const char *name, const struct s
     ssize_t size = readlinkat(dir, name, walk->block, PATH_MAX);
 
     if (size < 0)
-        return failed(walk, err);
+        return put_unreadable(walk, err);
     walk->block[size] = '\0';
     return put_header(walk, status, walk->block, err);
 }
@@ -120,7 +127,7 @@ static int put_children(struct walk *walk, int parent, const char *name, struct 
     size_t length = walk->path->len;
 
     if (!names)
-        return dir < 0 ? failed(walk, err) : -1;
+        return dir < 0 ? put_unreadable(walk, err) : -1;
     g_hash_table_add(walk->folders, g_strdup(walk->path->str));
     for (guint i = 0; i < names->len; i++) {
         g_string_append_printf(walk->path, "%s%s", length ? "/" : "",

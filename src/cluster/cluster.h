@@ -96,6 +96,13 @@ bool cluster_session_has_ephemeral(const struct cluster_session *session);
 bool cluster_ask_owner(struct cluster_session *session, const char *reference, const char *path,
                        int hangup_fd, json_t **reply);
 
+/*
+ * As cluster_ask_owner, but takes a sandbox that has no owner. Returns 1 with the reply, or 0 if
+ * the sandbox is on this node or does not exist.
+ */
+int cluster_reach_owner(struct cluster_session *session, const char *reference, const char *path,
+                        int hangup_fd, json_t **reply, struct error *err);
+
 /* The children of one fork that run on other nodes. */
 struct remote_fork;
 

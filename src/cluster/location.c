@@ -51,6 +51,17 @@ int location_find(struct cluster *cluster, const char *reference, struct locatio
     return ownership_keeps_moving(reference, err);
 }
 
+static json_t *ask(struct cluster_session *session, const struct node *node, const char *path,
+                   int hangup_fd, struct error *err)
+{
+    AUTO(peer_conn_closep) struct peer_conn *peer = peer_conn_take(session, node, err);
+    json_t *reply = peer ? peer_conn_call(peer, path, NULL, hangup_fd, err) : NULL;
+
+    if (reply)
+        peer_conn_put_back(session, TAKE(peer));
+    return reply;
+}
+
 bool cluster_ask_owner(struct cluster_session *session, const char *reference, const char *path,
                        int hangup_fd, json_t **reply)
 {
@@ -60,11 +71,26 @@ bool cluster_ask_owner(struct cluster_session *session, const char *reference, c
     if (location_find(session->cluster, reference, &location, &ignored) < 0 ||
         location.kind != LOCATION_REMOTE)
         return false;
-
-    AUTO(peer_conn_closep)
-    struct peer_conn *peer = peer_conn_take(session, &location.node, &ignored);
-    *reply = peer ? peer_conn_call(peer, path, NULL, hangup_fd, &ignored) : NULL;
-    if (*reply)
-        peer_conn_put_back(session, TAKE(peer));
+    *reply = ask(session, &location.node, path, hangup_fd, &ignored);
     return true;
+}
+
+int cluster_reach_owner(struct cluster_session *session, const char *reference, const char *path,
+                        int hangup_fd, json_t **reply, struct error *err)
+{
+    AUTO(location_clear) struct location location = { 0 };
+
+    for (int try = 0; try < LOCATE_TRIES; try++) {
+        if (location_find(session->cluster, reference, &location, err) < 0)
+            return -1;
+        if (location.kind == LOCATION_HERE)
+            return 0;
+        if (location.kind == LOCATION_REMOTE)
+            return (*reply = ask(session, &location.node, path, hangup_fd, err)) ? 1 : -1;
+
+        int taken = ownership_take(session->cluster, &location.record, err);
+        if (taken != 0)
+            return MIN(taken, 0);
+    }
+    return ownership_keeps_moving(reference, err);
 }

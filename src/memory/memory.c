@@ -3,7 +3,6 @@
 #include "base/digest.h"
 #include "base/file.h"
 #include "base/io.h"
-#include "memory/matching.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -24,7 +23,8 @@ struct memory_image {
     struct memory_layout layout;
     struct segment *segments[MEMORY_MAX_SEGMENTS];
     int segment_count;
-    uint8_t *view; /* A mapping of segment 0, from the first reservation until the seal. */
+    unsigned unsealed; /* A bit for each segment but 0 that is still being written. */
+    uint8_t *view;     /* A mapping of segment 0, from the first reservation until the seal. */
 
     /* Only an overlay has these, and it has no segments. */
     struct memory_image *base;
@@ -58,15 +58,13 @@ static uint16_t bit_at(uint64_t offset)
 
 struct memory_image *memory_image_new(uint64_t size, struct error *err)
 {
-    AUTO(closep) int fd = memfd_create("ramet-memory", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    int fd = segment_create_file(size, 0, err);
 
-    if (fd < 0 || ftruncate(fd, (off_t)size) < 0) {
-        error_sys(err, errno, "create a memory image of %lu bytes", size);
+    if (fd < 0)
         return NULL;
-    }
 
     struct memory_image *image = empty_image(size);
-    add_segment(image, take_fd(&fd));
+    add_segment(image, fd);
     return image;
 }
 
@@ -285,8 +283,8 @@ int memory_image_write(struct memory_image *image, uint64_t offset, const void *
         for (end = start; end < size && !digest_all_zero(bytes + end, PAGE); end += PAGE)
             __atomic_fetch_or(&window_at(image, offset + end)->used, bit_at(offset + end),
                               __ATOMIC_RELAXED);
-        if (!in_place && io_pwrite_all(image->segments[0]->fd, bytes + start, end - start,
-                                       (off_t)(offset + start)) < 0)
+        if (!in_place && io_pwrite_all(image->segments[window_at(image, offset)->segment]->fd,
+                                       bytes + start, end - start, (off_t)(offset + start)) < 0)
             return error_sys(err, errno, "fill a memory image");
     }
     return 0;
@@ -402,8 +400,10 @@ int memory_image_seal(struct memory_image *image, struct error *err)
         drop_view(image);
         free_spare_pages(image);
     }
-    if (fcntl(image->segments[0]->fd, F_ADD_SEALS, SEALS) < 0)
-        return error_sys(err, errno, "seal a memory image");
+    for (int i = 0; i < image->segment_count; i++)
+        if ((i == 0 || image->unsealed >> i & 1) &&
+            fcntl(image->segments[i]->fd, F_ADD_SEALS, SEALS) < 0)
+            return error_sys(err, errno, "seal a memory image");
     return 0;
 }
 
@@ -451,9 +451,29 @@ void memory_image_offer(const struct memory_image *image)
         segment_offer(image->segments[i]);
 }
 
-void memory_image_share(struct memory_image *image, const struct window_digest *wanted)
+int64_t memory_image_origin(const struct memory_image *image, size_t window)
 {
-    image->segment_count = matching_choose(&image->layout, wanted, image->segments);
+    const struct segment *segment = segment_of(image, window);
+
+    return segment ? segment->origin : 0;
+}
+
+int memory_image_share(struct memory_image *image, const struct wanted_window *wanted,
+                       struct error *err)
+{
+    const struct matching matching = matching_choose(&image->layout, wanted);
+    bool failed = false;
+
+    for (int i = 1; i < matching.count; i++) {
+        if (matching.shared[i]) {
+            image->segments[image->segment_count++] = matching.shared[i];
+            continue;
+        }
+        add_segment(image, segment_create_file(image->size, matching.origins[i], err));
+        image->unsealed |= 1U << i;
+        failed |= image->segments[i]->fd < 0;
+    }
+    return failed ? -1 : 0;
 }
 
 static ssize_t read_window(const struct memory_image *image, size_t window, void *data,

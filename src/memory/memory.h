@@ -11,8 +11,7 @@
 
 #include "base/error.h"
 #include "base/scope.h"
-#include "memory/memory_layout.h"
-#include "memory/segment.h"
+#include "memory/matching.h"
 
 #include <glib.h>
 #include <stdbool.h>
@@ -121,11 +120,15 @@ bool memory_image_recall(const struct memory_image *image, size_t window,
 /* Offers a sealed image's segments to memory_image_share. A VMM has shown that it can map them. */
 void memory_image_offer(const struct memory_image *image);
 
+/* Returns the origin of the segment that has this window unchanged, or else 0. */
+int64_t memory_image_origin(const struct memory_image *image, size_t window);
+
 /*
- * Gives an empty image the windows that offered segments have, out of those in `wanted`; see
- * matching.h. memory_image_uses is then true for just those, which must not be written.
+ * Gives an empty image its segments; see matching.h. memory_image_uses is then true for the windows
+ * that running VMs have already. The others must be written, each by calls of its own.
  */
-void memory_image_share(struct memory_image *image, const struct window_digest *wanted);
+int memory_image_share(struct memory_image *image, const struct wanted_window *wanted,
+                       struct error *err);
 
 /* Returns the bytes read, which are fewer than MEMORY_WINDOW_BYTES only for the last window. */
 ssize_t memory_image_read(const struct memory_image *image, size_t window, void *data,

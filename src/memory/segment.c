@@ -3,16 +3,43 @@
 #include "base/lock.h"
 #include "base/scope.h"
 
+#include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/stat.h>
+
+#define NAME "ramet-memory-"
 
 static GMutex references_lock;
 static GQueue offered = G_QUEUE_INIT;
+
+int segment_create_file(uint64_t size, int64_t origin, struct error *err)
+{
+    while (origin <= 0)
+        if (getrandom(&origin, sizeof(origin), 0) < 0)
+            return error_sys(err, errno, "name a memory image");
+
+    g_autofree char *name = g_strdup_printf(NAME "%ld", origin);
+    AUTO(closep) int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0 || ftruncate(fd, (off_t)size) < 0)
+        return error_sys(err, errno, "create a memory image of %lu bytes", size);
+    return take_fd(&fd);
+}
+
+static int64_t origin_of(int fd)
+{
+    g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", fd);
+    g_autofree char *name = g_file_read_link(link, NULL);
+    const char *start = name ? strstr(name, NAME) : NULL;
+
+    return start ? g_ascii_strtoll(start + strlen(NAME), NULL, 10) : 0;
+}
 
 struct segment *segment_new(int fd, size_t windows)
 {
     struct segment *segment = g_new(struct segment, 1);
 
-    *segment = (struct segment){ .fd = fd, .windows = windows, .references = 1 };
+    *segment =
+        (struct segment){ .fd = fd, .origin = origin_of(fd), .windows = windows, .references = 1 };
     g_mutex_init(&segment->lock);
     return segment;
 }
@@ -82,7 +109,7 @@ static void unref(void *segment)
     segment_unref(segment);
 }
 
-GPtrArray *segment_find_offered(size_t windows)
+GPtrArray *segment_find_offered(int64_t origin, size_t windows)
 {
     GPtrArray *found = g_ptr_array_new_with_free_func(unref);
 
@@ -90,7 +117,7 @@ GPtrArray *segment_find_offered(size_t windows)
     for (const GList *item = offered.head; item; item = item->next) {
         struct segment *segment = item->data;
 
-        if (segment->windows == windows) {
+        if (segment->origin == origin && segment->windows == windows) {
             segment->references++;
             g_ptr_array_add(found, segment);
         }

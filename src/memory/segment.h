@@ -1,10 +1,15 @@
 /*
  * One file of a memory image. A segment is reference-counted, and keeps the digests of its windows,
  * so that all images with this segment have them. Any thread may call.
+ *
+ * A segment's *origin* is a random number, which the file's name keeps for later daemons. A resume
+ * gives an old origin to a new segment that has nothing but windows of that origin. So whoever has
+ * had one segment of an origin, or descends from who has, learns nothing foreign from another.
  */
 #pragma once
 
 #include "base/digest.h"
+#include "base/error.h"
 
 #include <glib.h>
 #include <stdbool.h>
@@ -18,12 +23,16 @@ struct window_digest {
 
 struct segment {
     int fd;
+    int64_t origin; /* 0 if it is not known */
     size_t windows;
     int references; /* This and the next are guarded by one lock for all segments. */
     GList *offer;
     GMutex lock;                   /* Guards `digests`. */
     struct window_digest *digests; /* One for each window, or NULL if none is known. */
 };
+
+/* Returns the file for a segment. An `origin` of 0 asks for a new one. */
+int segment_create_file(uint64_t size, int64_t origin, struct error *err);
 
 /* Takes ownership of `fd`. */
 struct segment *segment_new(int fd, size_t windows);
@@ -38,5 +47,5 @@ bool segment_recall(struct segment *segment, size_t window, struct window_digest
 /* Lets segment_find_offered return this sealed segment for as long as it exists. */
 void segment_offer(struct segment *segment);
 
-/* Returns references to the offered segments that have this many windows. */
-GPtrArray *segment_find_offered(size_t windows);
+/* Returns references to the offered segments of this origin and size. */
+GPtrArray *segment_find_offered(int64_t origin, size_t windows);

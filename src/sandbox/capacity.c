@@ -11,7 +11,8 @@
  */
 static uint64_t boot_bytes(const struct machine *machine)
 {
-    return 256 * MIB + machine->memory_bytes / 16;
+    return 256 * MIB + machine->memory_bytes / 16 +
+           2 * (machine_ram_bytes(machine) - machine->memory_bytes);
 }
 
 static uint64_t private_bytes(void *data)

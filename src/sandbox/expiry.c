@@ -124,6 +124,8 @@ void expiry_enforce(struct supervisor *supervisor, struct sandbox *sandbox)
                                           commits || !volume_commit_is_needed(sandbox), &err);
     if (result > 0)
         lifecycle_teardown(supervisor, sandbox);
+    else if (commits)
+        volume_commit_reopen(sandbox);
     if (result < 0) {
         log_warn("%s", err.message);
 

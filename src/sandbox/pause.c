@@ -18,23 +18,11 @@
 
 enum { WOKEN_TTL_MS = 300 * 1000 };
 
-static char *purpose_of(const struct sandbox *sandbox)
-{
-    return g_strconcat("paused:", sandbox->record.id, NULL);
-}
-
-static struct manifest *pause_manifest(struct supervisor *supervisor, const struct sandbox *sandbox,
-                                       struct error *err)
-{
-    g_autofree char *purpose = purpose_of(sandbox);
-
-    return manifest_get(supervisor->artifacts->store, sandbox->record.manifest.hex, purpose, err);
-}
-
 struct manifest *pause_copy(struct supervisor *supervisor, const struct sandbox *sandbox,
                             bool with_memory, enum tolerance tolerance, struct error *err)
 {
-    AUTO(manifest_freep) struct manifest *manifest = pause_manifest(supervisor, sandbox, err);
+    AUTO(manifest_freep)
+    struct manifest *manifest = states_paused_manifest(supervisor, sandbox, err);
 
     if (with_memory && sandbox->record.paused_unfrozen) {
         error_set(
@@ -93,7 +81,7 @@ static int store_and_enter(struct supervisor *supervisor, struct sandbox *sandbo
                            struct capture *capture, struct paused_state *state, struct error *err)
 {
     struct store *store = supervisor->artifacts->store;
-    g_autofree char *purpose = purpose_of(sandbox);
+    g_autofree char *purpose = states_paused_purpose(sandbox);
     uint64_t added = 0;
     AUTO(manifest_freep)
     struct manifest *manifest =
@@ -280,7 +268,8 @@ static int restart(struct supervisor *supervisor, struct sandbox *sandbox,
 static int resume_paused(struct supervisor *supervisor, struct sandbox *sandbox, bool boot_disk,
                          struct error *err)
 {
-    AUTO(manifest_freep) struct manifest *manifest = pause_manifest(supervisor, sandbox, err);
+    AUTO(manifest_freep)
+    struct manifest *manifest = states_paused_manifest(supervisor, sandbox, err);
 
     if (manifest) {
         LOCKED(&sandbox->lock);

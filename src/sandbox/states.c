@@ -115,6 +115,19 @@ int states_enter_paused(struct supervisor *supervisor, struct sandbox *sandbox,
     return 0;
 }
 
+char *states_paused_purpose(const struct sandbox *sandbox)
+{
+    return g_strconcat("paused:", sandbox->record.id, NULL);
+}
+
+struct manifest *states_paused_manifest(struct supervisor *supervisor,
+                                        const struct sandbox *sandbox, struct error *err)
+{
+    g_autofree char *purpose = states_paused_purpose(sandbox);
+
+    return manifest_get(supervisor->artifacts->store, sandbox->record.manifest.hex, purpose, err);
+}
+
 void states_drop_paused(struct supervisor *supervisor, const struct digest *manifest)
 {
     memory_cache_forget(supervisor->artifacts->memory_cache, manifest->hex);

@@ -21,6 +21,11 @@ struct paused_state {
 int states_enter_paused(struct supervisor *supervisor, struct sandbox *sandbox,
                         const struct paused_state *state, struct error *err);
 
+/* The purpose of the manifest that a pause stores, and that manifest. */
+char *states_paused_purpose(const struct sandbox *sandbox);
+struct manifest *states_paused_manifest(struct supervisor *supervisor,
+                                        const struct sandbox *sandbox, struct error *err);
+
 /* Frees, now or soon, the stored state of a sandbox that is no longer paused. */
 void states_drop_paused(struct supervisor *supervisor, const struct digest *manifest);
 

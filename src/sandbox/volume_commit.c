@@ -1,9 +1,10 @@
 #include "sandbox/volume_commit.h"
 
+#include "agent/command.h"
 #include "artifacts/guest_layer.h"
 #include "base/lock.h"
+#include "base/log.h"
 #include "sandbox/capacity.h"
-#include "sandbox/pause.h"
 #include "sandbox/recovery.h"
 #include "sandbox/states.h"
 #include "sandbox/suspend.h"
@@ -11,11 +12,21 @@
 #include "vm/mounts.h"
 #include "volume/volumes.h"
 
-enum { MOUNT_TIMEOUT_MS = 120 * 1000 };
+enum {
+    MOUNT_TIMEOUT_MS = 120 * 1000,
+    THAW_TIMEOUT_MS = 30 * 1000,
+    /* A guest that has to end gets this long to send its changes, and then to sync its disk. */
+    LAST_READ_MS = 15 * 1000,
+    LAST_SYNC_MS = 60 * 1000,
+};
 
 struct commit {
     struct supervisor *supervisor;
     struct sandbox *sandbox;
+    bool only_as_writer;
+    bool is_last;
+    int64_t deadline_ms; /* for the sandbox's own guest; 0 for none */
+
     const json_t *mount;
     struct draft draft;
     struct digest paused; /* the manifest that the changes were read from, if any */
@@ -26,16 +37,50 @@ static void commit_clear(struct commit *commit)
     draft_clear(&commit->draft);
 }
 
-static int read_from(struct commit *commit, struct agent_conn *agent, struct error *err)
+static int check_own_guest(void *data, struct error *err)
 {
+    const struct commit *commit = data;
+
+    if (commit->deadline_ms && clock_monotonic_ms() >= commit->deadline_ms)
+        return error_set(err, ERROR_TIMEOUT, "the guest took too long to send it");
+    return suspend_check_unhurried(commit->sandbox, err);
+}
+
+/* `vm` is the sandbox's own, or one that reads its disk. */
+static int read_from(struct commit *commit, struct vm *vm, struct error *err)
+{
+    struct sandbox *sandbox = commit->sandbox;
     struct draft *draft = &commit->draft;
+    g_autofree char *salt = g_strdup_printf("%s-%ld", sandbox->record.id, sandbox->record.epoch);
+    g_autoptr(GHashTable) none = g_hash_table_new(NULL, NULL);
+    const struct guest_layer_request request = {
+        .argv = (const char *[]){ "mount-layer", json_get_text(commit->mount, "key"), salt,
+                                  commit->is_last ? "last" : "more", NULL },
+        .stamps = draft->omitted ? draft->omitted : none,
+        .check = vm == &sandbox->vm ? check_own_guest : NULL,
+        .data = commit,
+    };
     AUTO(blob_close) struct blob changes = BLOB_NONE;
 
-    if (guest_layer_receive(agent, json_get_text(commit->mount, "key"), &draft->budget, &changes,
-                            err) < 0)
+    if (guest_layer_receive(vm->agent, &request, &draft->budget, &changes, err) < 0)
         return -1;
     draft->budget.bytes = 0; /* The same bytes are counted again. */
     return layer_read(&changes, &draft->budget, &draft->layer, err);
+}
+
+/* The caller holds `busy`. */
+static int read_running(struct commit *commit, struct error *err)
+{
+    struct vm *vm = &commit->sandbox->vm;
+    struct error later;
+
+    states_relax_disk(commit->sandbox);
+
+    int result = read_from(commit, vm, err);
+    if (!suspend_is_stopped(commit->sandbox) &&
+        throttle_enforce(&vm->throttle, vm->vmm, &later) < 0)
+        log_warn("sandbox %s: %s", commit->sandbox->record.id, later.message);
+    return result;
 }
 
 /* A guest has written the disk, so only a guest's kernel may mount it. */
@@ -48,7 +93,7 @@ static int read_in_own_vm(struct commit *commit, struct vm *vm, struct error *er
     if (site_fill_mounts(commit->supervisor->artifacts->store, spec, vm, err) < 0 ||
         agent_conn_call(vm->agent, OP_MOUNTS, &args, wait_for_ms(MOUNT_TIMEOUT_MS), NULL, err) <
             0 ||
-        read_from(commit, vm->agent, err) < 0)
+        read_from(commit, vm, err) < 0)
         return vm_explain(vm, err);
     return 0;
 }
@@ -60,10 +105,14 @@ static int read_paused(struct commit *commit, struct error *err)
     struct sandbox *sandbox = commit->sandbox;
     AUTO(reservation_release) struct reservation reservation = { 0 };
     AUTO(manifest_freep)
-    struct manifest *manifest = pause_copy(supervisor, sandbox, false, TOLERATE_SHARED, err);
+    struct manifest *manifest = states_paused_manifest(supervisor, sandbox, err);
 
     if (!manifest || capacity_reserve_reader(supervisor, sandbox, &reservation, err) < 0)
         return -1;
+    if (sandbox->record.paused_unfrozen && manifest_has_memory(manifest))
+        return error_set(err, ERROR_CONFLICT,
+                         "it was paused before it could sync its disk; resume it first");
+    manifest_drop_memory(manifest);
     commit->paused = sandbox->record.manifest;
 
     AUTO(booted_vm_freep)
@@ -79,7 +128,7 @@ static int read_changes(struct commit *commit, const json_t *row, struct error *
     g_autoptr(GMutexLocker) busy = g_mutex_locker_new(&sandbox->busy);
 
     if (states_require_running(commit->supervisor, sandbox, err) == 0)
-        return read_from(commit, sandbox->vm.agent, err) < 0 ? -1 : 1;
+        return read_running(commit, err) < 0 ? -1 : 1;
     if (sandbox_state(sandbox) == SANDBOX_PAUSED) {
         if (g_strcmp0(json_get_text(row, "saved_from"), sandbox->record.manifest.hex) == 0)
             return 0;
@@ -112,29 +161,49 @@ static int store_changes(json_t *row, void *data, struct error *err)
     return 1;
 }
 
-/* Of two commits at once, the one that has read later must also be stored later. */
-static int commit_mount(struct supervisor *supervisor, struct sandbox *sandbox, const json_t *mount,
-                        bool only_as_writer, struct error *err)
+static bool is_writer(const struct commit *commit, const json_t *row)
 {
-    struct artifacts *artifacts = supervisor->artifacts;
+    return g_strcmp0(json_get_text(row, "writer"), commit->sandbox->record.id) == 0;
+}
+
+static int read_and_store(struct commit *commit, const char *name, struct error *err)
+{
+    struct artifacts *artifacts = commit->supervisor->artifacts;
+    AUTO_JSON *row = volumes_find(artifacts, name, err);
+    const char *digest = json_get_text(row, "digest");
+
+    if (!row)
+        return commit->only_as_writer && err->kind == ERROR_NOT_FOUND ? 0 : -1;
+    if (commit->only_as_writer && !is_writer(commit, row))
+        return 0;
+    if (check_row(commit, row, err) < 0 ||
+        draft_begin(&commit->draft, artifacts->store, -1, err) < 0)
+        return -1;
+    /* Nothing else changes a volume that has a writer, so it still has these files afterwards. */
+    if (is_writer(commit, row) && g_strcmp0(digest, json_get_text(commit->mount, "digest")) != 0 &&
+        draft_omit_files_of(&commit->draft, digest, err) < 0)
+        return -1;
+
+    int found = read_changes(commit, row, err);
+    AUTO_JSON *changed =
+        found > 0 ? volumes_change(artifacts, name, store_changes, commit, err) : NULL;
+    return found == 0 || changed ? 0 : -1;
+}
+
+/* Of two commits at once, the one that has read later must also be stored later. */
+static int commit_mount(struct commit how, const json_t *mount, struct error *err)
+{
+    struct sandbox *sandbox = how.sandbox;
     const char *name = json_get_text(mount, "volume");
 
-    STORE_SCOPE(artifacts->store);
+    STORE_SCOPE(how.supervisor->artifacts->store);
     LOCKED(&sandbox->committing);
-    AUTO(commit_clear) struct commit commit = { supervisor, sandbox, mount, .draft = DRAFT_NONE };
-    AUTO_JSON *row = volumes_find(artifacts, name, err);
+    AUTO(commit_clear) struct commit commit = how;
+    commit.mount = mount;
+    commit.draft = DRAFT_NONE;
 
-    if (only_as_writer && (row ? g_strcmp0(json_get_text(row, "writer"), sandbox->record.id) != 0
-                               : err->kind == ERROR_NOT_FOUND))
-        return 0;
-
-    int found = !row || check_row(&commit, row, err) < 0 ||
-                        draft_begin(&commit.draft, artifacts->store, -1, err) < 0
-                    ? -1
-                    : read_changes(&commit, row, err);
-    AUTO_JSON *changed =
-        found > 0 ? volumes_change(artifacts, name, store_changes, &commit, err) : NULL;
-    if (found == 0 || changed || (only_as_writer && sandbox_is_removed(sandbox)))
+    if (read_and_store(&commit, name, err) == 0 ||
+        (how.only_as_writer && sandbox_is_removed(sandbox)))
         return 0;
     return error_wrap(err, "store what sandbox %s has written to the volume '%s'",
                       sandbox->record.id, name);
@@ -153,48 +222,126 @@ bool volume_commit_is_needed(const struct sandbox *sandbox)
     return false;
 }
 
+/* A sandbox from a snapshot may have that snapshot's view beside the volume that it asked for. */
 int volume_commit(struct supervisor *supervisor, struct sandbox *sandbox, const char *volume,
                   struct error *err)
 {
+    const json_t *chosen = NULL;
     const json_t *mount;
     size_t i;
 
     json_array_foreach (sandbox->record.spec.mounts, i, mount)
-        if (g_strcmp0(json_get_text(mount, "volume"), volume) == 0 && mount_is_writable(mount))
-            return commit_mount(supervisor, sandbox, mount, false, err);
-    return error_set(err, ERROR_INVALID, "sandbox %s cannot write to a volume named '%.100s'",
-                     sandbox->record.id, volume);
+        if (g_strcmp0(json_get_text(mount, "volume"), volume) == 0 &&
+            !(chosen && mount_is_held_by(chosen, sandbox->record.id)))
+            chosen = mount;
+    if (!chosen || !mount_is_writable(chosen))
+        return error_set(err, ERROR_INVALID, "sandbox %s cannot write to a volume named '%.100s'",
+                         sandbox->record.id, volume);
+    return commit_mount((struct commit){ .supervisor = supervisor, .sandbox = sandbox }, chosen,
+                        err);
 }
 
-int volume_commit_all(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err)
+static bool has_run(struct sandbox *sandbox)
 {
+    LOCKED(&sandbox->lock);
+    return sandbox_record_has_run(&sandbox->record) && sandbox->record.state != SANDBOX_REMOVED;
+}
+
+/* Commits the writer's volume with this name, or all if `volume` is NULL. */
+static int commit_written(struct commit how, const char *volume, struct error *err)
+{
+    struct sandbox *sandbox = how.sandbox;
     const json_t *mount;
     size_t i;
 
-    /* Its disk is lost with the node that it ran on. */
-    if (!volume_commit_is_needed(sandbox) ||
-        (sandbox_state(sandbox) == SANDBOX_FAILED && !recovery_has_disk(supervisor, sandbox)))
+    if (!volume_commit_is_needed(sandbox) || !has_run(sandbox))
         return 0;
     if (sandbox_state(sandbox) == SANDBOX_REBOOTING && suspend_await(sandbox, -1, err) < 0 &&
         sandbox_state(sandbox) == SANDBOX_REBOOTING)
         return -1;
+    /* A daemon may have died between the start and the claim. */
+    if (volume_users_admit(how.supervisor, &sandbox->record, err) < 0)
+        return sandbox_is_removed(sandbox) ? 0 : -1;
+    how.only_as_writer = true;
     json_array_foreach (sandbox->record.spec.mounts, i, mount)
-        if (is_written(sandbox, mount) && commit_mount(supervisor, sandbox, mount, true, err) < 0)
+        if (is_written(sandbox, mount) &&
+            (!volume || g_strcmp0(json_get_text(mount, "volume"), volume) == 0) &&
+            commit_mount(how, mount, err) < 0)
             return -1;
     return 0;
+}
+
+int volume_commit_as_writer(struct supervisor *supervisor, struct sandbox *sandbox,
+                            const char *volume, struct error *err)
+{
+    return commit_written((struct commit){ .supervisor = supervisor, .sandbox = sandbox }, volume,
+                          err);
+}
+
+int volume_commit_last(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err)
+{
+    return commit_written((struct commit){ supervisor, sandbox, .is_last = true }, NULL, err);
+}
+
+void volume_commit_reopen(struct sandbox *sandbox)
+{
+    const struct command_spec spec = { .argv = (const char *[]){ "thaw-disk", NULL },
+                                       .user = "0:0",
+                                       .flags = START_HELPER };
+    g_autoptr(GString) said = g_string_new(NULL);
+    struct error err;
+
+    if (!volume_commit_is_needed(sandbox))
+        return;
+
+    LOCKED(&sandbox->busy);
+    AUTO(command_clear) struct command helper = { 0 };
+    if (sandbox_state(sandbox) == SANDBOX_RUNNING && suspend_check(sandbox, &err) == 0 &&
+        (command_start(sandbox->vm.agent, &spec, &helper, &err) < 0 ||
+         command_collect(&helper, wait_for_ms(THAW_TIMEOUT_MS), said, said, &err) < 0))
+        log_warn("thaw the disk of sandbox %s: %s", sandbox->record.id, err.message);
+}
+
+static void seize(struct sandbox *sandbox, int64_t deadline_ms)
+{
+    while (!suspend_seize(sandbox, deadline_ms, "it has to end"))
+        continue;
+}
+
+/* Leaves a running sandbox as failed, with all on its disk that the guest could sync in time. */
+static void sync_and_kill(struct supervisor *supervisor, struct sandbox *sandbox,
+                          const struct error *why)
+{
+    AUTO(reply_clear) struct reply scan = { 0 };
+    struct error err;
+
+    seize(sandbox, clock_monotonic_ms());
+    if (states_require_vm(supervisor, sandbox, &err) == 0) {
+        suspend_exempt(sandbox, EXEMPT_FOR_FREEZE);
+        states_relax_disk(sandbox);
+        if (vm_freeze_within(&sandbox->vm, true, LAST_SYNC_MS, &scan, &err) < 0)
+            log_warn("sandbox %s ends without a sync: %s", sandbox->record.id, err.message);
+        states_enter_failed(supervisor, sandbox, why);
+    }
+    g_mutex_unlock(&sandbox->busy);
 }
 
 int volume_commit_before_end(struct supervisor *supervisor, struct sandbox *sandbox,
                              struct error *err)
 {
-    if (volume_commit_all(supervisor, sandbox, err) == 0)
-        return 0;
+    struct commit how = { supervisor, sandbox, .is_last = true };
 
-    AUTO(closep) int killed = sandbox_kill_vmm(sandbox, err->message);
-    if (killed < 0)
-        return -1;
-    g_mutex_lock(&sandbox->busy);
-    states_enter_failed(supervisor, sandbox, err);
+    if (!volume_commit_is_needed(sandbox))
+        return 0;
+    /* A fork, a snapshot or a pause that is under way may finish. */
+    seize(sandbox, clock_monotonic_ms() + supervisor->config->hook_timeout_ms);
     g_mutex_unlock(&sandbox->busy);
-    return volume_commit_all(supervisor, sandbox, err);
+
+    how.deadline_ms = clock_monotonic_ms() + LAST_READ_MS;
+    if (commit_written(how, NULL, err) == 0)
+        return 0;
+    if (sandbox_state(sandbox) != SANDBOX_RUNNING)
+        return -1;
+    sync_and_kill(supervisor, sandbox, err);
+    return commit_written(how, NULL, err);
 }

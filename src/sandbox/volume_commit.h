@@ -13,12 +13,22 @@ bool volume_commit_is_needed(const struct sandbox *sandbox);
 int volume_commit(struct supervisor *supervisor, struct sandbox *sandbox, const char *volume,
                   struct error *err);
 
-/* Commits each volume whose writer the sandbox is. */
-int volume_commit_all(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err);
+/* The same, but does nothing unless the sandbox is that volume's writer. */
+int volume_commit_as_writer(struct supervisor *supervisor, struct sandbox *sandbox,
+                            const char *volume, struct error *err);
 
 /*
- * As volume_commit_all, for a sandbox that has to end. If that fails, its VM is killed and its disk
- * is read. If that fails too, the sandbox is left as failed or paused, and must not be removed.
+ * Commits each volume whose writer the sandbox is, and leaves its disk closed to writes, so that
+ * none is lost. Whatever the result, volume_commit_reopen must follow unless the sandbox is
+ * removed.
+ */
+int volume_commit_last(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err);
+void volume_commit_reopen(struct sandbox *sandbox);
+
+/*
+ * As volume_commit_last, for a sandbox that has to end. If that fails or is slow, the guest is
+ * synced and killed, and its disk is read. If that fails too, the sandbox is left as failed or
+ * paused, and must not be removed.
  */
 int volume_commit_before_end(struct supervisor *supervisor, struct sandbox *sandbox,
                              struct error *err);

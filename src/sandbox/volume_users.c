@@ -97,10 +97,18 @@ static int claim_volume(json_t *row, void *data, struct error *err)
 {
     const struct claim *claim = data;
     bool writes = mount_is_writable(claim->mount);
+    const char *writer = json_get_text(row, "writer");
 
+    if (writes ? g_strcmp0(writer, claim->sandbox) == 0 : !writer)
+        return 0;
     if (refuse(claim->supervisor, row, claim->sandbox, writes ? for_writers : for_readers, err) < 0)
         return -1;
-    if (!writes || !claim->admits)
+    /* The writer has ended, and later readers need not look for it. */
+    if (!writes) {
+        json_object_set_new(row, "writer", json_null());
+        return 1;
+    }
+    if (!claim->admits)
         return 0;
     if (!json_equal(json_object_get(row, "serial"), json_object_get(claim->mount, "serial")) ||
         !json_equal(json_object_get(row, "digest"), json_object_get(claim->mount, "digest")))

@@ -51,6 +51,7 @@ static const char schema_7[] =
     "ALTER TABLE images ADD COLUMN build " JSON_COLUMN ";"
     "ALTER TABLE images ADD COLUMN layers " JSON_COLUMN ";"
     "ALTER TABLE images ADD COLUMN device_bytes INTEGER;"
+    "DELETE FROM boot_snapshots;"
     "CREATE TABLE volumes (name TEXT PRIMARY KEY, digest TEXT NOT NULL,"
     "  device_bytes INTEGER NOT NULL, size INTEGER NOT NULL, used_ms INTEGER NOT NULL, serial TEXT,"
     "  token TEXT, max_bytes INTEGER, writer TEXT, saved_from TEXT, recent " JSON_COLUMN ");";

@@ -18,6 +18,7 @@ static_assert((int)WINDOW_BYTES == (int)MEMORY_WINDOW_BYTES, "a chunk is read as
 struct chunk {
     uint32_t window;
     uint32_t mask;
+    uint32_t origin; /* counted from 1, or 0 for none */
     struct digest digest;
     bool is_shared; /* the store has it whole, so its window need not be read */
     bool to_fetch;  /* the local copy is missing or damaged */
@@ -115,12 +116,26 @@ static void store_one(int index, void *data)
 static void put_record(struct writer *records, const struct chunk *chunk)
 {
     put_u32(records, chunk->window);
-    put_u32(records, chunk->mask);
+    put_u32(records, chunk->origin << WINDOW_PAGES | chunk->mask);
     digest_to_bytes(chunk->digest.hex, writer_extend(records, BLAKE3_OUT_LEN));
 }
 
+static uint32_t number_origin(json_t *origins, int64_t origin)
+{
+    uint32_t at = 0;
+
+    if (!origins || !origin)
+        return 0;
+    while (at < json_array_size(origins) &&
+           json_integer_value(json_array_get(origins, at)) != origin)
+        at++;
+    if (at == json_array_size(origins))
+        json_array_append_new(origins, json_integer(origin));
+    return at + 1;
+}
+
 int chunks_store(struct object_writer *writer, const struct memory_image *image,
-                 struct digest *index, uint64_t *used, struct error *err)
+                 struct digest *index, uint64_t *used, json_t *origins, struct error *err)
 {
     g_autoptr(GArray) chunks = g_array_new(FALSE, FALSE, sizeof(struct chunk));
     AUTO(writer_clear) struct writer records = { 0 };
@@ -128,10 +143,12 @@ int chunks_store(struct object_writer *writer, const struct memory_image *image,
 
     /* Only windows in use are read, so the cost does not grow with the guest's size. */
     for (size_t window = 0; window < memory_image_windows(image); window++) {
-        const struct chunk chunk = { .window = (uint32_t)window };
+        struct chunk chunk = { .window = (uint32_t)window };
 
-        if (memory_image_uses(image, window))
-            g_array_append_val(chunks, chunk);
+        if (!memory_image_uses(image, window))
+            continue;
+        chunk.origin = number_origin(origins, memory_image_origin(image, window));
+        g_array_append_val(chunks, chunk);
     }
     if (share_unchanged(&work) < 0 || run(&work, store_one) < 0)
         return -1;
@@ -163,10 +180,12 @@ static GArray *parse_index(GBytes *bytes, uint64_t memory_bytes, struct error *e
          left -= RECORD_BYTES, data += RECORD_BYTES) {
         struct reader record = { .data = data, .size = left };
         struct chunk chunk = { .window = get_u32(&record) };
+        uint32_t both = get_u32(&record);
 
-        chunk.mask = get_u32(&record);
+        chunk.mask = both & UINT16_MAX;
+        chunk.origin = both >> WINDOW_PAGES;
         if (left < RECORD_BYTES || chunk.window < next_window || chunk.mask == 0 ||
-            chunk.mask >> WINDOW_PAGES ||
+            chunk.origin > MEMORY_MAX_SEGMENTS ||
             offset_of(&chunk, (int)g_bit_storage(chunk.mask)) > memory_bytes) {
             error_set(err, ERROR_DAMAGED, "the memory's index is malformed at record %u",
                       chunks->len);
@@ -253,24 +272,30 @@ static int load_rest(struct work *work)
 }
 
 /* Takes out of `chunks` those that the image can share with running VMs. */
-static void share_running(GArray *chunks, struct memory_image *image)
+static int share_running(GArray *chunks, const json_t *origins, struct memory_image *image,
+                         struct error *err)
 {
-    g_autofree struct window_digest *wanted =
-        g_new0(struct window_digest, memory_image_windows(image));
+    g_autofree struct wanted_window *wanted =
+        g_new0(struct wanted_window, memory_image_windows(image));
     struct chunk *all = (struct chunk *)(void *)chunks->data;
     guint kept = 0;
 
     for (guint i = 0; i < chunks->len; i++)
-        wanted[all[i].window] = (struct window_digest){ (uint16_t)all[i].mask, all[i].digest };
-    memory_image_share(image, wanted);
+        wanted[all[i].window] = (struct wanted_window){
+            { (uint16_t)all[i].mask, all[i].digest },
+            all[i].origin ? json_integer_value(json_array_get(origins, all[i].origin - 1)) : 0
+        };
+    if (memory_image_share(image, wanted, err) < 0)
+        return -1;
     for (guint i = 0; i < chunks->len; i++)
         if (!memory_image_uses(image, all[i].window))
             all[kept++] = all[i];
     g_array_set_size(chunks, kept);
+    return 0;
 }
 
 static int load(struct store *store, const char *index, uint64_t memory_bytes,
-                struct memory_image *image, bool shares, struct error *err)
+                struct memory_image *image, const json_t *origins, struct error *err)
 {
     g_autoptr(GBytes) bytes = objects_get(store, index, err);
     g_autoptr(GArray) chunks = parse_index(bytes, memory_bytes, err);
@@ -278,21 +303,21 @@ static int load(struct store *store, const char *index, uint64_t memory_bytes,
         .store = store, .chunks = chunks, .image = image, .may_fetch = store->remote, .err = err
     };
 
-    if (chunks && shares)
-        share_running(chunks, image);
-    return !chunks || load_all(&work) < 0 ? -1 : load_rest(&work);
+    if (!chunks || (origins && share_running(chunks, origins, image, err) < 0))
+        return -1;
+    return load_all(&work) < 0 ? -1 : load_rest(&work);
 }
 
 int chunks_load(struct store *store, const char *index, uint64_t memory_bytes,
                 struct memory_image *image, struct error *err)
 {
-    return load(store, index, memory_bytes, image, false, err);
+    return load(store, index, memory_bytes, image, NULL, err);
 }
 
-int chunks_load_sharing(struct store *store, const char *index, struct memory_image *image,
-                        struct error *err)
+int chunks_load_sharing(struct store *store, const char *index, const json_t *origins,
+                        struct memory_image *image, struct error *err)
 {
-    return load(store, index, memory_image_size(image), image, true, err);
+    return load(store, index, memory_image_size(image), image, origins, err);
 }
 
 int chunks_list_index(GBytes *index, GHashTable *digests, struct error *err)

@@ -58,6 +58,7 @@ void manifest_drop_memory(struct manifest *manifest)
 {
     g_free(manifest->memory.vmm_build);
     json_decref(manifest->memory.shared);
+    json_decref(manifest->memory.origins);
     json_decref(manifest->memory.cpuid);
     json_decref(manifest->memory.snapshot_version);
     manifest->memory = (struct manifest_memory){ 0 };
@@ -87,9 +88,9 @@ char *manifest_encode(const struct manifest *manifest)
                             (json_int_t)memory->used_bytes, "agent_protocol",
                             (json_int_t)memory->agent_protocol, "host_cpu", memory->host_cpu.hex,
                             "vmm_build", json_text(memory->vmm_build), "shared", memory->shared));
-    json_object_update_new(root, json_pack("{s:O*, s:O*, s:O*}", "cpuid", memory->cpuid,
-                                           "snapshot_version", memory->snapshot_version, "network",
-                                           manifest->network));
+    json_object_update_new(root, json_pack("{s:O*, s:O*, s:O*, s:O*}", "origins", memory->origins,
+                                           "cpuid", memory->cpuid, "snapshot_version",
+                                           memory->snapshot_version, "network", manifest->network));
     if (build->id)
         json_object_set_new(root, "build",
                             json_pack("{s:s, s:s*, s:I, s:O*}", "id", build->id, "key",
@@ -138,6 +139,7 @@ static bool read_memory(const json_t *root, struct manifest_memory *memory)
         .snapshot_version = json_incref(json_object_get(root, "snapshot_version")),
         .vmm_build = g_strdup(json_get_text(root, "vmm_build")),
         .shared = json_incref(json_object_get(root, "shared")),
+        .origins = json_incref(json_object_get(root, "origins")),
     };
     return memory->index.hex[0] && memory->devices.hex[0];
 }

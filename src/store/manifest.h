@@ -20,7 +20,8 @@ struct manifest_memory {
     json_t *cpuid;            /* may be NULL */
     json_t *snapshot_version; /* may be NULL */
     char *vmm_build;
-    json_t *shared; /* the fork report; see agent/risks.h */
+    json_t *shared;  /* the fork report; see agent/risks.h */
+    json_t *origins; /* NULL but for a pause; see store/chunks.h */
 };
 
 /* The build that made a template. `id` is NULL for any other snapshot. */

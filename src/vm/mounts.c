@@ -125,3 +125,12 @@ json_t *mounts_describe(const json_t *mounts, const char *sandbox)
     }
     return described;
 }
+
+bool mounts_write_to_volume(const json_t *mounts)
+{
+    for (size_t i = 0; i < json_array_size(mounts); i++)
+        if (mount_is_writable(json_array_get(mounts, i)) &&
+            json_get_text(json_array_get(mounts, i), "volume"))
+            return true;
+    return false;
+}

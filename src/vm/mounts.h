@@ -29,6 +29,8 @@ uint64_t mounts_room(const json_t *mount);
  */
 uint64_t mounts_device_bytes(const json_t *mounts);
 
+bool mounts_write_to_volume(const json_t *mounts);
+
 bool mount_is_writable(const json_t *mount);
 bool mount_is_held_by(const json_t *mount, const char *sandbox);
 

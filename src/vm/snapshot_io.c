@@ -37,12 +37,14 @@ static int write_memory(struct store *store, struct capture *capture,
         .agent_protocol = capture->agent_protocol,
         .vmm_build = program_fingerprint(&capture->machine.ops->program, err),
         .shared = json_incref(capture->shared),
+        .origins = capture->in_place ? json_array() : NULL,
     };
     requirements_store(&required, memory);
 
     AUTO(object_writer_freep) struct object_writer *writer = object_writer_new(store);
     if (!memory->vmm_build || capture_wait(capture, err) < 0 ||
-        chunks_store(writer, capture->memory, &memory->index, &memory->used_bytes, err) < 0 ||
+        chunks_store(writer, capture->memory, &memory->index, &memory->used_bytes, memory->origins,
+                     err) < 0 ||
         object_writer_put(writer, g_bytes_get_data(capture->devices, NULL),
                           g_bytes_get_size(capture->devices), &memory->devices, err) < 0)
         return -1;
@@ -205,12 +207,14 @@ struct load {
     struct digest index;
     uint64_t used_bytes;
     char *purpose;
+    json_t *origins; /* NULL if the memory is to be one file */
     struct reservation reservation;
 };
 
 static void load_free(struct load *load)
 {
     reservation_release(&load->reservation);
+    json_decref(load->origins);
     g_free(load->purpose);
     g_free(load);
 }
@@ -227,11 +231,7 @@ static int load_memory(struct capture *capture, void *data, struct error *err)
     if (store_need(load->store, STORED_MANIFEST, load->id.hex, err) < 0)
         return -1;
 
-    /* A snapshot's sandboxes share its memory through the memory cache. */
-    if ((g_str_has_prefix(load->purpose, "paused:")
-             ? chunks_load_sharing(load->store, load->index.hex, capture->memory, err)
-             : chunks_load(load->store, load->index.hex, memory_image_size(capture->memory),
-                           capture->memory, err)) < 0)
+    if (chunks_load_sharing(load->store, load->index.hex, load->origins, capture->memory, err) < 0)
         return -1;
     log_info("checked and loaded %lu bytes of memory for %s in %.1f ms", load->used_bytes,
              load->purpose, clock_ms_since(start_us));
@@ -259,6 +259,9 @@ static struct capture *begin_memory(struct store *store, const struct manifest *
         return NULL;
     json_array_extend(capture->shared, manifest->memory.shared);
     capture->agent_protocol = (uint32_t)manifest->memory.agent_protocol;
+    /* A snapshot's sandboxes share its memory through the memory cache. */
+    if (g_str_has_prefix(manifest->purpose, "paused:") && spec.machine.ops->has_mapper())
+        load->origins = json_incref(manifest->memory.origins);
     capture_fill(capture, load_memory, TAKE(load));
     return TAKE(capture);
 }

@@ -7,7 +7,6 @@
 #include <fcntl.h>
 #include <linux/fs.h>
 #include <sys/ioctl.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 
 enum {
@@ -256,23 +255,13 @@ int layers_salvage(int from, uint64_t disk_bytes, int to, struct error *err)
 
 static int copy_raw(int source, int copy, struct error *err)
 {
-    off_t at = 0;
     off_t end = lseek(source, 0, SEEK_END);
-    int found;
 
     if (ioctl(copy, FICLONE, source) == 0)
         return 0;
     if (end < 0 || ftruncate(copy, end) < 0)
         return error_sys(err, errno, "copy the disk");
-    while ((found = file_next_extent(source, &at, &end, err)) > 0) {
-        for (lseek(copy, at, SEEK_SET); at < end;) {
-            ssize_t count = sendfile(copy, source, &at, (size_t)(end - at));
-
-            if (count <= 0)
-                return error_sys(err, count < 0 ? errno : EIO, "copy the disk");
-        }
-    }
-    return found;
+    return file_copy_range(source, 0, (uint64_t)end, copy, 0, err);
 }
 
 int layers_flatten(int from, int to, struct error *err)

@@ -92,12 +92,6 @@ int machine_from_names(const char *vmm, const char *accel, struct machine *out, 
     return error_set(err, ERROR_INVALID, "RAMET_ACCEL must be auto, kvm or tcg, not '%s'", accel);
 }
 
-uint64_t machine_ram_bytes(const struct machine *machine)
-{
-    return machine->memory_bytes + pmem_memory_cost(machine->pmem_bytes[PMEM_IMAGE]) +
-           pmem_memory_cost(machine->pmem_bytes[PMEM_MOUNTS]);
-}
-
 static const char *choice(const char *given, const char *variable, const char *automatic)
 {
     const char *value = given ? given : g_getenv(variable);

@@ -5,12 +5,8 @@
 #include "vmm/mapping.h"
 
 #include <sys/param.h>
-#include <sys/sendfile.h>
 
 #define ALIGNMENT (2 * MIB)
-#define SECTION_BYTES (128 * MIB) /* Linux allocates the `struct page`s for a section at once. */
-
-enum { BYTES_FOR_EACH_BYTE_OF_COST = 64 };
 
 struct pmem *pmem_new(GDestroyNotify free_owner)
 {
@@ -44,11 +40,6 @@ void pmem_unref(struct pmem *pmem)
 uint64_t pmem_round(uint64_t bytes)
 {
     return roundup(bytes, ALIGNMENT);
-}
-
-uint64_t pmem_memory_cost(uint64_t bytes)
-{
-    return roundup(bytes, SECTION_BYTES) / BYTES_FOR_EACH_BYTE_OF_COST;
 }
 
 void pmem_backing_clear(struct pmem_backing *backing)
@@ -89,13 +80,9 @@ static int copy_ranges(int file, const GArray *ranges, struct error *err)
 {
     for (guint i = 0; i < ranges->len; i++) {
         const struct pmem_range *range = &g_array_index(ranges, struct pmem_range, i);
-        off_t at = (off_t)range->offset;
-        off_t end = at + (off_t)range->size;
 
-        lseek(file, (off_t)range->position, SEEK_SET);
-        while (at < end)
-            if (sendfile(file, range->fd, &at, (size_t)(end - at)) <= 0)
-                return error_sys(err, errno, "copy an image for a VMM without a mapper");
+        if (file_copy_range(range->fd, range->offset, range->size, file, range->position, err) < 0)
+            return error_wrap(err, "copy an image for a VMM without a mapper");
     }
     return 0;
 }

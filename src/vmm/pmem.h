@@ -36,9 +36,6 @@ DEFINE_CLEANUP(struct pmem *, pmem_unref)
 /* Rounds a size up to one that a device can have. */
 uint64_t pmem_round(uint64_t bytes);
 
-/* The memory that a guest's kernel needs to keep track of a device's pages. */
-uint64_t pmem_memory_cost(uint64_t bytes);
-
 /* A VMM's side of its devices. */
 struct pmem_backing {
     int files[PMEM_COUNT]; /* The empty files, open for writing until they are filled; or -1. */

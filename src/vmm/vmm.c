@@ -7,6 +7,7 @@
 #include "vmm/console.h"
 
 #include <fcntl.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 
 #define PROCESS_FILE "vmm.pid"
@@ -255,4 +256,14 @@ void vmm_explain(struct vmm *vmm, struct error *err)
 {
     /* A dying process closes its sockets just before it can be seen to have ended. */
     vmm_explain_exit(vmm, err->kind == ERROR_NOT_RUNNING ? EXIT_GRACE_MS : 0, err);
+}
+
+/* Linux has a `struct page` of 64 bytes for each page, and allocates them for 128 MiB at once. */
+uint64_t machine_ram_bytes(const struct machine *machine)
+{
+    uint64_t bytes = machine->memory_bytes;
+
+    for (int i = 0; i < PMEM_COUNT; i++)
+        bytes += roundup(machine->pmem_bytes[i], 128 * MIB) / MEMORY_PAGE_BYTES * 64;
+    return bytes;
 }

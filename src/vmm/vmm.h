@@ -118,6 +118,8 @@ struct vmm_ops {
     const char *(*disk_method)(int dir);
     /* May be NULL. Fails if, on this host, a fork would copy more than what has changed. */
     int (*check_forks)(struct error *err);
+    /* Whether, on this host, a restored VM can have a memory image of several segments. */
+    bool (*has_mapper)(void);
 
     /* Starts the VMM. Without a kernel, no guest instruction runs before `resume`. */
     struct vmm *(*start)(const struct vmm_launch *launch, struct error *err);

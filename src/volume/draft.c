@@ -7,7 +7,8 @@
 #define LAYER "layer"
 #define SMALL_WASTE_BYTES (16 * MIB)
 
-enum { MERGE_AT_LAYERS = 24, MERGED_AT_LEAST = 8 };
+/* A version's layers may have twice its files, and a draft as much as the limits allow. */
+enum { MERGE_AT_LAYERS = 24, MERGED_AT_LEAST = 8, SLACK = 3 };
 
 static int begin_layer(struct draft *draft, struct error *err)
 {
@@ -30,11 +31,18 @@ int draft_begin(struct draft *draft, struct store *store, int hangup_fd, struct 
 void draft_clear(struct draft *draft)
 {
     layer_clear(&draft->layer);
+    g_clear_pointer(&draft->omitted, g_hash_table_unref);
     scratch_discard(&draft->work);
 }
 
 static int store_layer(struct draft *draft, struct digest *digest, struct error *err)
 {
+    for (guint i = 0; i < draft->layer.entries->len; i++) {
+        struct inode *inode = g_array_index(draft->layer.entries, struct layer_entry, i).inode;
+
+        if (inode && !inode->stamp)
+            inode->stamp = (uint64_t)g_random_int() << 32 | g_random_int();
+    }
     if (layer_file_finish(&draft->layer, err) < 0 ||
         disks_finish_image(draft->work.fd, LAYER, digest, err) < 0)
         return -1;
@@ -57,39 +65,25 @@ int draft_load_version(struct store *store, const char *digest, struct stack *ou
                        struct error *err)
 {
     AUTO(image_files_unrefp) struct image_files *files = open_version(store, digest, err);
-    struct budget budget = { .store = store, .scratch = -1, .hangup_fd = -1 };
+    struct budget budget = { .store = store, .scratch = -1, .hangup_fd = -1, .slack = SLACK };
 
     return files ? stack_load(out, &files->table, files->table.layers->len, &budget, err) : -1;
 }
 
-struct merge {
-    struct draft *draft;
-    const struct stack *all;
-    const struct stack *lower;
-};
-
-/* Whether the node is what the lower layers alone have at its path, which is `old` or NULL. */
-static bool is_unchanged(const struct merge *merge, const struct node *node, const struct node *old)
+static int add_node(struct draft *draft, const struct node *node, struct error *err)
 {
-    const struct inode *inode = node->inode;
-
-    return old && inode->layer && old->inode->layer && inode->offset == old->inode->offset &&
-           inode->layer - merge->all->layers == old->inode->layer - merge->lower->layers &&
-           inode->mode == old->inode->mode && inode->size == old->inode->size;
-}
-
-static int add_node(const struct merge *merge, const struct node *node, struct error *err)
-{
-    struct draft *draft = merge->draft;
     struct inode *inode = node->inode;
     g_autofree char *path = flatten_path(node);
 
+    if (draft->omitted && !inode->size &&
+        g_hash_table_contains(draft->omitted, GSIZE_TO_POINTER(inode->stamp)))
+        return error_set(err, ERROR_INTERNAL, "the contents of %.300s are missing; touch it", path);
     if (inode->written_as) {
         *layer_add_entry(&draft->layer) =
             (struct layer_entry){ .path = TAKE(path), .target = g_strdup(inode->written_as) };
         return 0;
     }
-    if (budget_take_bytes(&draft->budget, inode->size, err) < 0 ||
+    if (budget_take_room(&draft->budget, inode->size, err) < 0 ||
         !layer_add_copy(&draft->layer, path, inode, err))
         return -1;
     inode->written_as = inode->linked ? TAKE(path) : NULL;
@@ -97,23 +91,25 @@ static int add_node(const struct merge *merge, const struct node *node, struct e
 }
 
 /* Adds to the draft's layer what turns `old`, which may be NULL, into `node`. */
-static int add_difference(const struct merge *merge, const struct node *node,
-                          const struct node *old, struct error *err)
+static int add_difference(struct draft *draft, const struct node *node, const struct node *old,
+                          struct error *err)
 {
     GTree *before = old && node->children ? old->children : NULL;
+    bool is_same = old && node->inode->stamp && node->inode->stamp == old->inode->stamp &&
+                   node->inode->mode == old->inode->mode;
 
-    if (!is_unchanged(merge, node, old) && add_node(merge, node, err) < 0)
+    if (!is_same && add_node(draft, node, err) < 0)
         return -1;
     for (GTreeNode *at = before ? g_tree_node_first(before) : NULL; at; at = g_tree_node_next(at)) {
         g_autofree char *gone = g_tree_lookup(node->children, g_tree_node_key(at))
                                     ? NULL
                                     : flatten_path(g_tree_node_value(at));
         if (gone)
-            layer_add_whiteout(&merge->draft->layer, gone);
+            layer_add_whiteout(&draft->layer, gone);
     }
     for (GTreeNode *at = node->children ? g_tree_node_first(node->children) : NULL; at;
          at = g_tree_node_next(at))
-        if (add_difference(merge, g_tree_node_value(at),
+        if (add_difference(draft, g_tree_node_value(at),
                            before ? g_tree_lookup(before, g_tree_node_key(at)) : NULL, err) < 0)
             return -1;
     return 0;
@@ -124,14 +120,17 @@ static uint64_t file_bytes(const struct stack *stack, guint index)
     return (uint64_t)lseek(stack->layers[index].fd, 0, SEEK_END);
 }
 
-static uint64_t live_bytes(const struct node *node)
+/* Counts the files that a tree has now against the limits. */
+static int count_live(const struct node *node, struct budget *budget, struct error *err)
 {
-    uint64_t bytes = node->inode->size + (node->inode->size ? LAYERED_BLOCK_BYTES : 0);
-
+    if (budget_take_entry(budget, 0, err) < 0 ||
+        budget_count_bytes(budget, node->inode->size, err) < 0)
+        return -1;
     for (GTreeNode *at = node->children ? g_tree_node_first(node->children) : NULL; at;
          at = g_tree_node_next(at))
-        bytes += LAYERED_BLOCK_BYTES / 16 + live_bytes(g_tree_node_value(at));
-    return bytes;
+        if (count_live(g_tree_node_value(at), budget, err) < 0)
+            return -1;
+    return 0;
 }
 
 /*
@@ -139,37 +138,43 @@ static uint64_t live_bytes(const struct node *node)
  * are no longer used. Otherwise only the small upper layers are, when there are many, so a byte is
  * copied only a few times however often the volume changes.
  */
-static guint choose_kept(const struct stack *stack)
+static guint choose_kept(const struct stack *stack, const struct budget *all,
+                         const struct budget *live)
 {
     guint count = stack->table.layers->len;
     guint kept = count;
     uint64_t bytes = 0;
 
-    for (guint i = 0; i < count; i++)
-        bytes += file_bytes(stack, i);
-    if (bytes > 2 * live_bytes(stack->root) + SMALL_WASTE_BYTES)
+    if (all->bytes > 2 * live->bytes + MIN(SMALL_WASTE_BYTES, live->bytes + MIB) ||
+        all->entries > (uint64_t)all->store->config->max_image_entries + live->entries ||
+        (all->entries - MIN(all->entries, live->entries)) * LAYERED_BLOCK_BYTES >
+            live->bytes + live->entries * LAYERED_BLOCK_BYTES + SMALL_WASTE_BYTES)
         return 0;
-    for (bytes = 0; count >= MERGE_AT_LAYERS && kept > 0 &&
-                    (count - kept < MERGED_AT_LEAST || file_bytes(stack, kept - 1) <= 2 * bytes);)
+    while (count >= MERGE_AT_LAYERS && kept > 0 &&
+           (count - kept < MERGED_AT_LEAST || file_bytes(stack, kept - 1) <= 2 * bytes))
         bytes += file_bytes(stack, --kept);
     return kept;
 }
 
-/* Replaces the layers of `table` above the lowest `kept` by one. */
-static int merge_layers(struct draft *draft, const struct stack *all, guint kept,
-                        struct layered_table *table, struct error *err)
+/*
+ * Replaces the layers of `table` above the lowest `kept` by one, or by none, so that it has the
+ * tree of `wanted`.
+ */
+static int replace_layers(struct draft *draft, const struct stack *wanted, guint kept,
+                          struct layered_table *table, struct error *err)
 {
     AUTO(stack_clear) struct stack lower = { 0 };
-    const struct merge merge = { draft, all, &lower };
-    struct digest merged;
+    struct digest layer;
 
-    if (stack_load(&lower, table, kept, &draft->budget, err) < 0 || begin_layer(draft, err) < 0)
+    if (stack_load(&lower, table, kept, &draft->budget, err) < 0 || begin_layer(draft, err) < 0 ||
+        add_difference(draft, wanted->root, lower.root, err) < 0)
         return -1;
-    draft->budget.bytes = 0;
-    if (add_difference(&merge, all->root, lower.root, err) < 0 ||
-        store_layer(draft, &merged, err) < 0)
+    g_array_set_size(table->layers, kept);
+    if (draft->layer.entries->len == 0)
+        return 0;
+    if (store_layer(draft, &layer, err) < 0)
         return -1;
-    g_array_append_val(g_array_set_size(table->layers, kept), merged);
+    g_array_append_val(table->layers, layer);
     return 0;
 }
 
@@ -183,37 +188,101 @@ static json_t *describe(struct store *store, const char *digest, struct error *e
                : NULL;
 }
 
-json_t *draft_apply(struct draft *draft, const char *base, struct error *err)
+/* Makes `table` that of a version, or an empty one if `digest` is NULL. */
+static int copy_table(struct store *store, const char *digest, struct layered_table *table,
+                      struct error *err)
+{
+    AUTO(image_files_unrefp)
+    struct image_files *files = digest ? open_version(store, digest, err) : NULL;
+
+    g_array_set_size(table->layers, 0);
+    if (files)
+        g_array_append_vals(table->layers, files->table.layers->data, files->table.layers->len);
+    return digest && !files ? -1 : 0;
+}
+
+static int reload(struct draft *draft, struct stack *stack, const struct layered_table *table,
+                  struct error *err)
+{
+    stack_clear(stack);
+    return stack_load(stack, table, table->layers->len, &draft->budget, err);
+}
+
+static json_t *finish(struct draft *draft, struct layered_table *table, struct error *err)
 {
     struct budget *budget = &draft->budget;
-    AUTO(layered_table_clear) struct layered_table table = layered_table_new(NULL);
-    AUTO(image_files_unrefp)
-    struct image_files *old = base ? open_version(budget->store, base, err) : NULL;
+    struct budget live = { .store = budget->store, .hangup_fd = -1 };
     AUTO(stack_clear) struct stack stack = { 0 };
     struct digest head;
 
-    if (base && !old)
-        return NULL;
-    if (base && !draft->stored.hex[0] && draft->layer.entries->len == 0)
-        return describe(budget->store, base, err);
-    if (!draft->stored.hex[0] && store_layer(draft, &draft->stored, err) < 0)
-        return NULL;
-    if (old)
-        g_array_append_vals(table.layers, old->table.layers->data, old->table.layers->len);
-    g_array_append_val(table.layers, draft->stored);
-    if (stack_load(&stack, &table, table.layers->len, budget, err) < 0)
+    if (reload(draft, &stack, table, err) < 0 || count_live(stack.root, &live, err) < 0)
         return NULL;
 
-    guint kept = choose_kept(&stack);
-    if (kept < table.layers->len) {
-        if (merge_layers(draft, &stack, kept, &table, err) < 0)
-            return NULL;
-        stack_clear(&stack);
-        if (stack_load(&stack, &table, table.layers->len, budget, err) < 0)
-            return NULL;
-    }
+    guint kept = choose_kept(&stack, budget, &live);
+    if (kept < table->layers->len && (replace_layers(draft, &stack, kept, table, err) < 0 ||
+                                      reload(draft, &stack, table, err) < 0))
+        return NULL;
     if (stack_write_head(&stack, budget, &head, err) < 0 ||
         disks_keep_images(budget->store, draft->work.fd, err) < 0)
         return NULL;
     return describe(budget->store, head.hex, err);
+}
+
+/* Makes `table` that of the version `onto`, with a layer more if its tree has to differ from that.
+ */
+static int rebase(struct draft *draft, struct layered_table *table, const char *onto, bool *differs,
+                  struct error *err)
+{
+    AUTO(stack_clear) struct stack wanted = { 0 };
+
+    if (reload(draft, &wanted, table, err) < 0 ||
+        copy_table(draft->budget.store, onto, table, err) < 0)
+        return -1;
+
+    guint count = table->layers->len;
+    int result = replace_layers(draft, &wanted, count, table, err);
+    *differs = table->layers->len > count;
+    return result;
+}
+
+json_t *draft_apply(struct draft *draft, const char *base, const char *onto, struct error *err)
+{
+    struct store *store = draft->budget.store;
+    AUTO(layered_table_clear) struct layered_table table = layered_table_new(NULL);
+    bool differs = true;
+
+    draft->budget.slack = SLACK;
+    if (base && !draft->stored.hex[0] && draft->layer.entries->len == 0)
+        return describe(store, base, err);
+    if (copy_table(store, base, &table, err) < 0 ||
+        (!draft->stored.hex[0] && store_layer(draft, &draft->stored, err) < 0))
+        return NULL;
+    g_array_append_val(table.layers, draft->stored);
+    if (onto && rebase(draft, &table, onto, &differs, err) < 0)
+        return NULL;
+
+    GHashTable *omitted = TAKE(draft->omitted); /* The table has those contents now. */
+    json_t *version = differs ? finish(draft, &table, err) : describe(store, onto, err);
+    draft->omitted = omitted;
+    return version;
+}
+
+static void add_stamps(const struct node *node, GHashTable *stamps)
+{
+    if (node->inode->size && node->inode->stamp)
+        g_hash_table_add(stamps, GSIZE_TO_POINTER(node->inode->stamp));
+    for (GTreeNode *at = node->children ? g_tree_node_first(node->children) : NULL; at;
+         at = g_tree_node_next(at))
+        add_stamps(g_tree_node_value(at), stamps);
+}
+
+int draft_omit_files_of(struct draft *draft, const char *digest, struct error *err)
+{
+    AUTO(stack_clear) struct stack stack = { 0 };
+
+    if (draft_load_version(draft->budget.store, digest, &stack, err) < 0)
+        return -1;
+    draft->omitted = g_hash_table_new(NULL, NULL);
+    add_stamps(stack.root, draft->omitted);
+    return 0;
 }

@@ -14,6 +14,7 @@ struct draft {
     struct scratch work;
     struct layer layer;   /* The caller adds the entries. */
     struct digest stored; /* The layer's file, once it is in the store. */
+    GHashTable *omitted;  /* The stamps of the files that the layer may have without contents. */
 };
 #define DRAFT_NONE ((struct draft){ .work = SCRATCH_NONE, .layer = LAYER_NONE })
 
@@ -21,10 +22,14 @@ int draft_begin(struct draft *draft, struct store *store, int hangup_fd, struct 
 void draft_clear(struct draft *draft);
 
 /*
- * Applies the draft to the version with the digest `base`, or to nothing if that is NULL. May be
- * repeated with another base. Returns {digest, device_bytes, size} of the new version.
+ * Applies the draft to the version with the digest `base`, or to nothing if that is NULL. With
+ * `onto`, stores the result as its difference from that version. May be repeated with other
+ * versions. Returns {digest, device_bytes, size} of the new version.
  */
-json_t *draft_apply(struct draft *draft, const char *base, struct error *err);
+json_t *draft_apply(struct draft *draft, const char *base, const char *onto, struct error *err);
+
+/* Sets `omitted` to the files of a version, which must later be `onto`. */
+int draft_omit_files_of(struct draft *draft, const char *digest, struct error *err);
 
 /* Loads the tree of a version. */
 int draft_load_version(struct store *store, const char *digest, struct stack *out,

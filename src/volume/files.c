@@ -6,7 +6,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-enum { MAX_LISTED = 1000 * 1000 };
+enum { MAX_LISTED = 250 * 1000, LISTED_PATH_BYTES = 256 };
 
 static json_t *describe(const struct node *node)
 {
@@ -55,13 +55,19 @@ json_t *volume_files_describe(struct store *store, const json_t *row, const char
     return node ? describe(node) : NULL;
 }
 
-static void list(const struct node *folder, int64_t depth, json_t *out)
+/* Returns how much is left of `room`, in which an entry with a long path counts as several. */
+static int64_t list(const struct node *folder, int64_t depth, int64_t room, json_t *out)
 {
     for (GTreeNode *at = depth > 0 && folder->children ? g_tree_node_first(folder->children) : NULL;
-         at && json_array_size(out) <= MAX_LISTED; at = g_tree_node_next(at)) {
-        json_array_append_new(out, describe(g_tree_node_value(at)));
-        list(g_tree_node_value(at), depth - 1, out);
+         at && room >= 0; at = g_tree_node_next(at)) {
+        const struct node *node = g_tree_node_value(at);
+        size_t bytes =
+            (size_t)node->path_bytes + (node->inode->link ? strlen(node->inode->link) : 0);
+
+        json_array_append_new(out, describe(node));
+        room = list(node, depth - 1, room - 1 - (int64_t)bytes / LISTED_PATH_BYTES, out);
     }
+    return room;
 }
 
 json_t *volume_files_list(struct store *store, const json_t *row, const char *path, int64_t depth,
@@ -73,10 +79,9 @@ json_t *volume_files_list(struct store *store, const json_t *row, const char *pa
 
     if (!node)
         return NULL;
-    list(node, depth, entries);
     if (!node->children)
         error_set(err, ERROR_INVALID, "%.300s is not a folder", path);
-    else if (json_array_size(entries) > MAX_LISTED)
+    else if (list(node, depth, MAX_LISTED, entries) < 0)
         error_set(err, ERROR_INVALID, "it has over %d entries; ask for less depth", MAX_LISTED);
     else
         return TAKE(entries);
@@ -178,10 +183,12 @@ static int add_change(struct draft *draft, struct node *root, const char *path,
         return 0;
     }
 
-    struct inode *copy = layer_add_copy(&draft->layer, real, node->inode, err);
-    if (copy)
-        set_metadata(copy, change->metadata);
-    return copy ? 0 : -1;
+    struct inode changed = *node->inode;
+    changed.stamp = 0;
+    set_metadata(&changed, change->metadata);
+    if (budget_take_room(&draft->budget, changed.size, err) < 0)
+        return -1;
+    return layer_add_copy(&draft->layer, real, &changed, err) ? 0 : -1;
 }
 
 int volume_files_change(struct store *store, json_t *row, const struct file_change *change,

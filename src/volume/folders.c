@@ -56,7 +56,8 @@ json_t *folders_find(struct artifacts *artifacts, const char *key, const char *d
 
     AUTO_JSON *row = name ? catalog_get(artifacts->catalog, CATALOG_VOLUMES, name, err) : NULL;
     json_array_foreach (json_object_get(row, "recent"), i, version)
-        if (g_strcmp0(json_get_text(version, "digest"), digest) == 0)
+        if (g_strcmp0(json_get_text(version, "digest"), digest) == 0 &&
+            (i == 0 || folder_copies_is_recent(version)))
             return json_incref(version);
     if (row || err->kind == ERROR_NOT_FOUND)
         error_set(err, ERROR_CONFLICT, "that copy of the folder is gone; try again");
@@ -72,8 +73,7 @@ static json_t *with_version(const char *name, const json_t *old, json_t *version
 
     json_object_set_new(version, "used_ms", json_integer(clock_wall_ms()));
     json_array_foreach (json_object_get(old, "recent"), i, other)
-        if (json_array_size(recent) < MAX_RECENT &&
-            clock_wall_ms() - json_get_int(other, "used_ms") < FOLDER_COPY_RECENT_MS &&
+        if (json_array_size(recent) < MAX_RECENT && folder_copies_is_recent(other) &&
             !json_equal(json_object_get(other, "digest"), json_object_get(version, "digest")))
             json_array_append(recent, other);
     json_object_update(row, version);
@@ -101,7 +101,7 @@ json_t *folders_update(struct artifacts *artifacts, const char *key, const char 
         layer_read(changes, &draft.budget, &draft.layer, err) < 0)
         return NULL;
 
-    AUTO_JSON *version = draft_apply(&draft, old ? base : NULL, err);
+    AUTO_JSON *version = draft_apply(&draft, old ? base : NULL, NULL, err);
     bool changed = g_strcmp0(json_get_text(version, "digest"), base) != 0;
     bool recorded = version && record(artifacts, name, version, err) == 0;
     if (recorded && changed)

@@ -42,7 +42,8 @@ json_t *volumes_list(struct artifacts *artifacts, struct error *err)
 
 int volumes_apply(json_t *row, struct draft *draft, const char *base, struct error *err)
 {
-    AUTO_JSON *version = draft_apply(draft, base, err);
+    const char *present = json_get_text(row, "digest");
+    AUTO_JSON *version = draft_apply(draft, base, g_strcmp0(present, base) ? present : NULL, err);
     int64_t limit = json_get_int(row, "max_bytes");
 
     draft->budget.store->has_garbage = true;
@@ -72,6 +73,15 @@ static int fill(struct draft *draft, const struct blob *files, struct error *err
     return layer_add_copy(&draft->layer, "", &root, err) ? 0 : -1;
 }
 
+static int check_missing(struct artifacts *artifacts, const char *name, struct error *err)
+{
+    AUTO_JSON *other = catalog_get(artifacts->catalog, CATALOG_VOLUMES, name, err);
+
+    if (other)
+        return error_set(err, ERROR_EXISTS, "it exists already");
+    return err->kind == ERROR_NOT_FOUND ? 0 : -1;
+}
+
 static json_t *create(struct artifacts *artifacts, const char *name, int64_t max_bytes,
                       const struct blob *files, struct error *err)
 {
@@ -79,19 +89,17 @@ static json_t *create(struct artifacts *artifacts, const char *name, int64_t max
     AUTO(draft_clear) struct draft draft = DRAFT_NONE;
     g_autofree char *serial = text_random_hex(SERIAL_BYTES);
     g_autofree char *token = text_random_hex(TOKEN_BYTES);
-
-    LOCKED(volumes_lock(artifacts, name));
-    AUTO_JSON *other = catalog_get(artifacts->catalog, CATALOG_VOLUMES, name, err);
-    if (other)
-        error_set(err, ERROR_EXISTS, "it exists already");
-    if (other || err->kind != ERROR_NOT_FOUND)
-        return NULL;
-
     AUTO_JSON *row =
         json_pack("{s:s, s:s, s:s, s:I, s:I}", "name", name, "serial", serial, "token", token,
                   "max_bytes", (json_int_t)max_bytes, "used_ms", (json_int_t)clock_wall_ms());
-    if (draft_begin(&draft, artifacts->store, -1, err) < 0 || fill(&draft, files, err) < 0 ||
-        volumes_apply(row, &draft, NULL, err) < 0 ||
+
+    if (check_missing(artifacts, name, err) < 0 ||
+        draft_begin(&draft, artifacts->store, -1, err) < 0 || fill(&draft, files, err) < 0 ||
+        volumes_apply(row, &draft, NULL, err) < 0)
+        return NULL;
+
+    LOCKED(volumes_lock(artifacts, name));
+    if (check_missing(artifacts, name, err) < 0 ||
         catalog_add(artifacts->catalog, CATALOG_VOLUMES, row, err) < 0)
         return NULL;
     return TAKE(row);

@@ -1,6 +1,7 @@
 """Memory and disk blocks that guests give back, and memory that resumed children share."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -37,7 +38,9 @@ def test_freed_memory_and_blocks_come_back_and_are_zeros_in_forks_and_snapshots(
     parent = ramet("create", "--memory", "512M")
     ramet.sh(parent, f"cd /dev/shm; {FILL.format(96)}")
     page = bytes.fromhex(ramet.sh(parent, "head -c 4096 /dev/shm/seed | od -An -v -tx1"))
-    [child] = ramet.fork(parent)
+    ramet("rm", *ramet.fork(parent))
+    ramet.http("DELETE", "/ramet/v1/pool/spares")
+    [child] = ramet.fork(parent)  # as a patch, in a VMM of its own
     assert copies_in_memory(ramet, child, page) >= 96
 
     idle = held(ramet, child)
@@ -64,14 +67,37 @@ def test_a_snapshot_stores_no_file_that_was_just_deleted(ramet, sandbox):
     assert ramet.json("snapshot", "create", sandbox, "lean", "--disk-only")["added_bytes"] < 4 * MIB
 
 
-def test_resumed_children_share_their_memory_again(ramet):
+def vmm_can_read(ramet, sandbox, text):
+    """Whether any of the memory files that its VMM holds has this text."""
+    found = False
+    for link in Path(f"/proc/{ramet.inspect(sandbox)['vmm_pid']}/fd").iterdir():
+        if "ramet-memory" in os.readlink(link):
+            with link.open("rb") as file:
+                found |= any(text in part for part in data_of(file.fileno()))
+    return found
+
+
+def data_of(fd):
+    with suppress(OSError):
+        end = 0
+        while True:
+            start = os.lseek(fd, end, os.SEEK_DATA)
+            end = os.lseek(fd, start, os.SEEK_HOLE)
+            yield os.pread(fd, end - start, start)
+
+
+def test_resumed_children_share_their_memory_again_but_nothing_of_their_own(ramet):
     parent = ramet("create")
     expected = ramet.sh(parent, f"cd /dev/shm; {FILL.format(64)}; md5sum data")
     children = ramet.fork(parent, 3)
     ramet("rm", parent)
-    for command in ("pause", "resume"):
-        for child in children:
-            ramet(command, child)
+    secret = ramet.sh(children[0], "cat /proc/sys/kernel/random/uuid | tee /dev/shm/own").encode()
+    for child in children:
+        ramet("pause", child)
+    ramet("shutdown")
+    for child in children:
+        ramet("resume", child)
+    assert [vmm_can_read(ramet, child, secret) for child in children] == [True, False, False]
 
     each = [guest_memory(ramet, child).files for child in children]
     distinct = {inode: size for files in each for inode, size in files.items()}

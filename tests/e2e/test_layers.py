@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import subprocess
 
 import pytest
 from containers import Layout, busybox, entry
@@ -9,7 +10,7 @@ from harness import changed, eventually, flip
 from memories import guest_memory
 
 MIB = 1 << 20
-DATA = os.urandom(48 * MIB)
+DATA = bytes(byte | 0x80 for byte in os.urandom(MIB)) * 24
 SHARED = [*busybox(), entry("data", DATA), entry("answer", b"the-deleted-answer")]
 
 
@@ -63,7 +64,7 @@ def test_a_guest_reads_an_image_without_a_copy_and_without_its_deleted_files(mod
     assert guest_memory(home, sandbox).own - before < len(DATA) / 4
 
     [child] = home.fork(sandbox)
-    found = "cat /dev/pmem0 /dev/vda | grep -aoE 'the-(kept|deleted)-[a-z]+'"
+    found = "cat /dev/pmem0 /dev/vda | busybox strings -n 12 | grep -oE 'the-(kept|deleted)-[a-z]+'"
     assert sh(home, child, found) == "the-kept-file"
     assert b"the-deleted-answer" in layer.read_bytes()
     assert "powered off" in home.fails("exec", child, "--", "busybox", "poweroff", "-f", status=125)
@@ -101,6 +102,24 @@ def test_a_vmm_without_a_mapper_gets_a_copy(faulty, layout):
     faulty("image", "import", f"{layout.path}:v1", "--name", "copied")
     sandbox = faulty("create", "--from", "copied")
     [child] = faulty.fork(sandbox)
-    assert faulty.sh(child, "cat /own") == "the-kept-file-1"
+    assert sh(faulty, child, "cat /own") == "the-kept-file-1"
     faulty("rm", sandbox, child)
     faulty("image", "rm", "copied")
+
+
+def test_a_file_that_is_one_hole_keeps_its_size(module_home, folder):
+    (folder / "files").mkdir()
+    with open(folder / "files/hole", "wb") as file:
+        file.truncate(MIB)
+    archive = subprocess.check_output(["tar", "-Sc", "-C", folder / "files", "hole"])
+    token = module_home.http("PUT", "/ramet/v1/volumes/sparse", archive)[1]["token"]
+    access = {"authorization": f"Bearer {token}"}
+    read = module_home.http("GET", "/volumecontent/sparse/file?path=hole", None, access)
+    assert len(archive) < MIB and read[1] == bytes(MIB)
+    module_home("volume", "rm", "sparse")
+
+
+def test_tiny_files_count_against_the_free_space_as_whole_blocks(new_home, folder):
+    home = new_home().configure("[store]\nmin_free = 1000T\n")
+    image = Layout(folder / "tiny").add("v", [entry(f"{n}", b"x") for n in range(5000)])
+    assert "min_free" in home.fails("image", "import", image, "--name", "tiny")

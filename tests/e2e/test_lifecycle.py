@@ -122,7 +122,6 @@ def test_older_routes_pages_and_metrics(ramet):
 
 def test_what_is_not_supported_is_refused(ramet):
     for body in (
-        {"volumeMounts": [{"name": "a", "path": "/a"}]},
         {"iam": {"tokens": {"a": {}}}},
         {"network": {"exposeLocalhostPorts": False}},
         {"network": {"maskRequestHost": "a"}},

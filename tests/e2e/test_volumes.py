@@ -3,6 +3,7 @@
 import os
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import changed, eventually, flip, give_to_user, kill_daemon, sysrq
@@ -144,6 +145,82 @@ def test_a_sandbox_whose_writes_do_not_fit_is_kept(home):
     home.sh(sandbox, "rm /v/large")
     home("rm", sandbox)
     assert read(home, "cat *") == "small"
+
+
+def test_a_later_commit_stores_only_what_has_changed(home):
+    def added_by_commit():
+        before = set((home.home / "images").iterdir())
+        home("volume", "commit", writer, "work")
+        return sum(path.stat().st_size for path in set((home.home / "images").iterdir()) - before)
+
+    home("volume", "create", "work")
+    writer = home("create", "-v", "work:/v")
+    home.sh(writer, "cd /v; mkdir a b; head -c 4M /dev/urandom >big; echo 1 | tee a/n b/n n gone")
+    assert added_by_commit() > 4 * MIB
+    home.sh(writer, "cd /v; echo 2 >n; rm gone; mv a c; mv b a; echo 3 >>a/n; ln c/n link")
+    assert added_by_commit() < MIB
+    version = home.json("volume", "inspect", "work")["digest"]
+    assert home.json("volume", "commit", writer, "work")["digest"] == version
+
+    script = "find . -type f -exec md5sum {} + | sort"
+    expected = home.sh(writer, f"cd /v; {script}")
+    home("rm", writer)
+    assert read(home, script) == expected
+
+
+def test_no_write_that_has_returned_is_lost_at_the_end(home):
+    home("volume", "create", "work")
+    writer = home("create", "-v", "work:/v")
+    home.sh(writer, "head -c 8M /dev/urandom >/v/slow-to-store")
+    count = (
+        "for n in range(10**9):\n"
+        " with open('/v/count', 'a') as file: print(n, file=file)\n"
+        " print(n, flush=True)"
+    )
+    with home.start("exec", writer, "--", "python3", "-Sc", count) as client:
+        client.stdout.readline()
+        with ThreadPoolExecutor() as pool:
+            printed = pool.submit(client.stdout.read)
+            home("rm", writer)
+    assert int(read(home, "tail -n 1 count")) >= int(printed.result().split()[-1])
+
+
+@pytest.mark.long
+def test_a_guest_that_stalls_the_commit_still_ends_and_loses_nothing(home):
+    home("volume", "create", "work")
+    writer = home("create", "-v", "work:/v")
+    stall = "echo unsynced >/v/note; flock /run/ramet/mounts/reading sh -c 'echo ready; sleep 999'"
+    home.background(writer, "sh", "-c", stall, user="root")
+    home.http("POST", f"/sandboxes/{writer}/timeout", {"timeout": 0})
+    eventually(lambda: not home("ls", "-q"), "its end", seconds=180)
+    assert read(home, "cat note") == "unsynced"
+
+
+@pytest.mark.long
+def test_an_old_view_never_replaces_what_the_writer_has(home):
+    home("run", "--commit", "plain", "--", "true")
+    home("volume", "create", "work")
+    home("run", "-v", "work:/v", "--commit", "viewing", "--", "touch", "/v/first")
+    writer = home("create", "--from", "viewing", "-v", "work:/w")
+    home.sh(writer, "touch /v/private /w/second")
+    home("volume", "commit", writer, "work")
+    assert "set of volumes" in home.fails("rollback", writer, "plain")
+    home("rm", "--discard", writer)
+    home("snapshot", "rm", "plain", "viewing")
+    assert read(home, "ls") == "first\nsecond"
+
+
+def test_the_limit_counts_only_the_files_that_a_volume_has_now(new_home):
+    home = new_home().configure("[limits]\nmax_image_size = 3M\n")
+    home("volume", "create", "work")
+    token = home.http("GET", "/volumes/work")[1]["token"]
+
+    def write(path):
+        route = f"/volumecontent/work/file?force=true&path={path}"
+        return home.http("PUT", route, os.urandom(2 * MIB), {"authorization": f"Bearer {token}"})
+
+    assert [write("one")[0] for _ in range(8)] == [201] * 8
+    assert "max_image_size" in write("two")[1]["message"]
 
 
 def test_many_changes_keep_their_result_and_few_layers(home):

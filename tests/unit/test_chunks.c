@@ -59,7 +59,7 @@ static int save(struct fixture *fixture, struct digest *index, uint64_t *added, 
     for (size_t at = 0; at < SIZE; at += PAGE)
         expected += digest_all_zero(fixture->memory + at, PAGE) ? 0 : PAGE;
     assert_ok(memory_image_write(image, 0, fixture->memory, SIZE, err), *err);
-    if (chunks_store(writer, image, index, &used, err) < 0 ||
+    if (chunks_store(writer, image, index, &used, NULL, err) < 0 ||
         object_writer_finish(writer, added, err) < 0)
         return -1;
     assert_int_equal(used, expected);
@@ -141,8 +141,8 @@ static void test_any_flipped_bit_is_caught_and_the_next_save_mends_it(void **sta
 static void test_a_hostile_index_is_refused(void **state G_GNUC_UNUSED)
 {
     /* The window and mask of the record that follows one for window 1. */
-    static const uint32_t cases[][2] = { { 1, 1 },       { 0, 1 },        { 2, 0 },
-                                         { 2, 1 << 16 }, { 18, 1 << 12 }, { UINT32_MAX, 1 } };
+    static const uint32_t cases[][2] = { { 1, 1 },           { 0, 1 },        { 2, 0 },
+                                         { 2, 9 << 16 | 1 }, { 18, 1 << 12 }, { UINT32_MAX, 1 } };
     static const uint8_t digest[BLAKE3_OUT_LEN];
     AUTO(fixture_close) struct fixture fixture = { 0 };
     struct digest index;

@@ -64,7 +64,7 @@ static struct manifest *write_parts(struct store *store, guint32 first, struct e
     }
     manifest->layer_count = 1;
     if (disks_put_layer(store, layer, false, &manifest->layers[0], &added, err) < 0 ||
-        chunks_store(writer, image, &memory->index, &memory->used_bytes, err) < 0 ||
+        chunks_store(writer, image, &memory->index, &memory->used_bytes, NULL, err) < 0 ||
         object_writer_put(writer, "devices", strlen("devices"), &memory->devices, err) < 0 ||
         object_writer_finish(writer, &added, err) < 0)
         return NULL;

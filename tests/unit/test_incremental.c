@@ -126,7 +126,7 @@ static struct digest save(struct fixture *fixture, const struct memory_image *im
     uint64_t used = 0;
 
     fixture->added = 0;
-    assert_ok(chunks_store(writer, image, &index, &used, &err), err);
+    assert_ok(chunks_store(writer, image, &index, &used, NULL, &err), err);
     assert_ok(object_writer_finish(writer, &fixture->added, &err), err);
     fixture->read = bytes_read() - before;
     assert_int_equal(used, SIZE);

@@ -358,15 +358,11 @@ static void teardown_after_reply(void *data)
     lifecycle_teardown(request->supervisor, request->sandbox);
 }
 
-int handle_kill(struct request *request, struct error *err)
+/* Returns as lifecycle_unregister does. */
+static int commit_and_unregister(struct request *request, struct error *err)
 {
-    static const char why[] = "it was removed";
-
-    if (!request_sandbox(request, err))
-        return -1;
-
     if (!request_query_flag(request, "discard") &&
-        volume_commit_all(request->supervisor, request->sandbox, err) < 0)
+        volume_commit_last(request->supervisor, request->sandbox, err) < 0)
         return error_set(
             err, err->kind,
             "%s; the sandbox is kept, and 'ramet rm --discard' removes it without that",
@@ -374,10 +370,19 @@ int handle_kill(struct request *request, struct error *err)
     if (!request->sandbox->record.ephemeral &&
         lifecycle_remove_from_cluster(request->supervisor, request->sandbox, err) < 0)
         return -1;
+    return lifecycle_unregister(request->supervisor, request->sandbox, "it was removed", err);
+}
 
-    int unregistered = lifecycle_unregister(request->supervisor, request->sandbox, why, err);
-    if (unregistered < 0)
+int handle_kill(struct request *request, struct error *err)
+{
+    if (!request_sandbox(request, err))
         return -1;
+
+    int unregistered = commit_and_unregister(request, err);
+    if (unregistered < 0) {
+        volume_commit_reopen(request->sandbox);
+        return -1;
+    }
 
     /*
      * No later daemon would bring an ephemeral sandbox back, so its client need not wait for the

@@ -14,18 +14,18 @@ static int commit_writer(struct request *request, const char *id, struct error *
     struct cluster_session *session = request->client_conn->session;
     g_autofree char *path =
         g_strdup_printf(PEER_ROUTES "sandboxes/%s/volumes/%s", id, request->parameter);
-    AUTO(sandbox_unrefp)
-    struct sandbox *own = sandbox_table_find_exact(request->supervisor->sandboxes, id);
     AUTO_JSON *reply = NULL;
+    int elsewhere =
+        session ? cluster_reach_owner(session, id, path, request->socket, &reply, err) : 0;
 
-    if (own)
-        return volume_commit_all(request->supervisor, own, err);
-    /* A writer that no node has is lost, or is paused, and then the volume has its last commit. */
-    if (!session || !cluster_ask_owner(session, id, path, request->socket, &reply))
-        return 0;
-    if (!reply)
-        return error_set(err, ERROR_UNAVAILABLE,
-                         "the node of sandbox %s, which writes to the volume, does not answer", id);
+    if (elsewhere < 0)
+        return error_wrap(err, "reach sandbox %s, which writes to the volume", id);
+    if (!elsewhere) {
+        AUTO(sandbox_unrefp)
+        struct sandbox *own = sandbox_table_find_exact(request->supervisor->sandboxes, id);
+
+        return own ? volume_commit_as_writer(request->supervisor, own, request->parameter, err) : 0;
+    }
     return json_object_get(reply, "failure") ? json_to_error(json_object_get(reply, "failure"), err)
                                              : 0;
 }

@@ -113,9 +113,9 @@ int handle_volume_commit(struct request *request, struct error *err)
 /* The reply has a failure too, since the asking node gets no other. */
 int handle_peer_commit(struct request *request, struct error *err)
 {
-    bool done =
-        request_sandbox(request, err) &&
-        volume_commit(request->supervisor, request->sandbox, request->second_parameter, err) == 0;
+    bool done = request_sandbox(request, err) &&
+                volume_commit_as_writer(request->supervisor, request->sandbox,
+                                        request->second_parameter, err) == 0;
 
     return reply_json(request, MHD_HTTP_OK,
                       json_pack("{s:o*}", "failure", done ? NULL : json_from_error(err)));

@@ -7,6 +7,7 @@
 
 enum {
     BLOCK_BYTES = 128 * 1024,
+    HOLE_BYTES = 16 * 1024,
     CHECK_BYTES = 16 * 1024 * 1024,
     CHECK_ENTRIES = 1024,
     NAME_BYTES_PER_ENTRY = 256
@@ -27,9 +28,10 @@ static int check_wanted(struct budget *budget, struct error *err)
 int budget_count_bytes(struct budget *budget, uint64_t bytes, struct error *err)
 {
     uint64_t limit = (uint64_t)budget->store->config->max_image_bytes;
+    uint64_t most = limit * (1 + budget->slack);
     uint64_t before = atomic_fetch_add(&budget->bytes, bytes);
 
-    if (limit && (bytes > limit || before + bytes > limit)) {
+    if (limit && (bytes > most || before + bytes > most)) {
         g_autofree char *text = text_size(limit);
 
         return error_set(err, ERROR_LIMIT,
@@ -40,24 +42,30 @@ int budget_count_bytes(struct budget *budget, uint64_t bytes, struct error *err)
     return 0;
 }
 
-int budget_take_bytes(struct budget *budget, uint64_t bytes, struct error *err)
+int budget_take_room(struct budget *budget, uint64_t bytes, struct error *err)
 {
     uint64_t before = atomic_fetch_add(&budget->written, bytes);
 
-    if (budget_count_bytes(budget, bytes, err) < 0)
-        return -1;
     if (before / CHECK_BYTES == (before + bytes) / CHECK_BYTES)
         return 0;
-    return check_wanted(budget, err) < 0 ? -1 : store_check_free(budget->store, CHECK_BYTES, err);
+    return check_wanted(budget, err) < 0
+               ? -1
+               : store_check_free(budget->store, MAX(bytes, CHECK_BYTES), err);
+}
+
+int budget_take_bytes(struct budget *budget, uint64_t bytes, struct error *err)
+{
+    return budget_count_bytes(budget, bytes, err) < 0 ? -1 : budget_take_room(budget, bytes, err);
 }
 
 int budget_take_entry(struct budget *budget, size_t name_bytes, struct error *err)
 {
     uint64_t limit = (uint64_t)budget->store->config->max_image_entries;
+    uint64_t most = limit * (1 + budget->slack);
     uint64_t entries = atomic_fetch_add(&budget->entries, 1) + 1;
 
-    if (entries > limit || atomic_fetch_add(&budget->name_bytes, name_bytes) + name_bytes >
-                               limit * NAME_BYTES_PER_ENTRY)
+    if (entries > most || atomic_fetch_add(&budget->name_bytes, name_bytes) + name_bytes >
+                              most * NAME_BYTES_PER_ENTRY)
         return error_set(
             err, ERROR_LIMIT,
             "the image has more than the limit of %lu entries, or of %d bytes of names and "
@@ -76,21 +84,29 @@ int budget_spool(const struct budget *budget, struct error *err)
     return fd;
 }
 
+int budget_append(struct budget *budget, int spool, uint64_t *end, const void *data, size_t size,
+                  struct error *err)
+{
+    if (budget_take_bytes(budget, size, err) < 0)
+        return -1;
+    if (size >= HOLE_BYTES && digest_all_zero(data, size)
+            ? ftruncate(spool, (off_t)(*end + size)) < 0
+            : io_pwrite_all(spool, data, size, (off_t)*end) < 0)
+        return error_sys(err, errno, "store its files");
+    *end += size;
+    return 0;
+}
+
 int budget_copy(struct budget *budget, struct archive *archive, int spool, uint64_t *end,
                 struct error *err)
 {
     char block[BLOCK_BYTES];
 
-    for (ssize_t count; (count = archive_read_data(archive, block, sizeof(block))) != 0;
-         *end += (uint64_t)count) {
+    for (ssize_t count; (count = archive_read_data(archive, block, sizeof(block))) != 0;) {
         if (count < 0)
             return unpack_failed(archive, err);
-        if (budget_take_bytes(budget, (uint64_t)count, err) < 0)
+        if (budget_append(budget, spool, end, block, (size_t)count, err) < 0)
             return -1;
-        if (count == sizeof(block) && digest_all_zero(block, sizeof(block))
-                ? ftruncate(spool, (off_t)*end + count) < 0
-                : io_pwrite_all(spool, block, (size_t)count, (off_t)*end) < 0)
-            return error_sys(err, errno, "store its files");
     }
     return 0;
 }

@@ -10,6 +10,8 @@ struct budget {
     struct store *store; /* Supplies the limits and the free space. */
     int scratch;
     int hangup_fd;
+    unsigned
+        slack; /* Allows this many times the limits more, for what later layers have deleted. */
     atomic_bool aborted;
     _Atomic uint64_t bytes;
     _Atomic uint64_t written;
@@ -23,8 +25,9 @@ struct budget {
  */
 bool budget_goes_on(void *budget);
 
-/* Both count a file's contents. The second is for those that take room on the disk. */
+/* The first counts against the limit, the second against the disk's free space, the third both. */
 int budget_count_bytes(struct budget *budget, uint64_t bytes, struct error *err);
+int budget_take_room(struct budget *budget, uint64_t bytes, struct error *err);
 int budget_take_bytes(struct budget *budget, uint64_t bytes, struct error *err);
 
 /* Counts one entry, whose names and attributes take `name_bytes` of memory. */
@@ -33,6 +36,10 @@ int budget_take_entry(struct budget *budget, size_t name_bytes, struct error *er
 /* Returns a new spool: an unlinked file in the scratch folder. */
 int budget_spool(const struct budget *budget, struct error *err);
 
-/* Writes the data of the archive's current entry to `spool` at `*end`, and advances `*end`. */
+/* Writes to `spool` at `*end`, and advances `*end`. A long run of zeros becomes a hole. */
+int budget_append(struct budget *budget, int spool, uint64_t *end, const void *data, size_t size,
+                  struct error *err);
+
+/* As budget_append, for the data of the archive's current entry. */
 int budget_copy(struct budget *budget, struct archive *archive, int spool, uint64_t *end,
                 struct error *err);

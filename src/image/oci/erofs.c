@@ -314,7 +314,7 @@ static int write_metadata(const struct packer *packer, struct writer *start, uin
 }
 
 int erofs_write(const struct node *root, const struct layer *layers, struct layered_table *table,
-                int fd, struct error *err)
+                int fd, struct budget *budget, struct error *err)
 {
     /* Some programs take the inode number 0 for a deleted entry, so the first slots stay empty. */
     AUTO(packer_clear)
@@ -333,7 +333,8 @@ int erofs_write(const struct node *root, const struct layer *layers, struct laye
     AUTO(writer_clear) struct writer start = layered_table_encode(table);
     uint64_t end = start.size + packer.metadata_bytes + packer.bodies_bytes;
     packer.start = start.size;
-    if (extents_place(packer.runs, fd, &end, err) < 0)
+    if (budget_take_room(budget, end, err) < 0 ||
+        extents_place(packer.runs, fd, &end, budget, err) < 0)
         return -1;
     return write_metadata(&packer, &start, device_bytes(table, end) / BLOCK, fd, err);
 }

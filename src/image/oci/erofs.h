@@ -9,4 +9,4 @@
  * `table` has in the same order. Adds the table's extents. Equal trees give identical files.
  */
 int erofs_write(const struct node *root, const struct layer *layers, struct layered_table *table,
-                int fd, struct error *err);
+                int fd, struct budget *budget, struct error *err);

@@ -1,7 +1,8 @@
 #include "image/oci/extents.h"
 
+#include "base/file.h"
+
 #include <sys/param.h>
-#include <sys/sendfile.h>
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
@@ -61,20 +62,7 @@ GArray *extents_choose(GPtrArray *files, const struct layer *layers, struct laye
     return runs;
 }
 
-static int copy_run(const struct content_run *run, int head, struct error *err)
-{
-    off_t at = (off_t)run->offset;
-    off_t end = at + (off_t)run->size;
-
-    if (lseek(head, (off_t)run->position, SEEK_SET) < 0)
-        return error_sys(err, errno, "write the image");
-    while (at < end)
-        if (sendfile(head, run->layer->fd, &at, (size_t)(end - at)) <= 0)
-            return error_sys(err, errno, "write the image");
-    return 0;
-}
-
-int extents_place(GArray *runs, int head, uint64_t *end, struct error *err)
+int extents_place(GArray *runs, int head, uint64_t *end, struct budget *budget, struct error *err)
 {
     for (guint i = 0; i < runs->len; i++) {
         struct content_run *run = run_at(runs, i);
@@ -83,9 +71,12 @@ int extents_place(GArray *runs, int head, uint64_t *end, struct error *err)
             continue;
         run->position = *end;
         *end += run->size;
-        if (copy_run(run, head, err) < 0)
+        if (budget_take_room(budget, run->size, err) < 0 ||
+            file_copy_range(run->layer->fd, run->offset, run->size, head, run->position, err) < 0)
             return -1;
     }
+    if (ftruncate(head, (off_t)*end) < 0)
+        return error_sys(err, errno, "write the image");
 
     uint64_t position = *end;
     for (guint i = 0; i < runs->len; i++) {

@@ -21,7 +21,7 @@ GArray *extents_choose(GPtrArray *files, const struct layer *layers, struct laye
 
 /* Sets the positions, and copies runs into the head, whose metadata ends at `*end`. Advances that.
  */
-int extents_place(GArray *runs, int head, uint64_t *end, struct error *err);
+int extents_place(GArray *runs, int head, uint64_t *end, struct budget *budget, struct error *err);
 
 /* Returns where the contents of a file begin on the device. */
 uint64_t extents_find(const GArray *runs, const struct inode *file);

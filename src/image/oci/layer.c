@@ -1,12 +1,12 @@
 #include "image/oci/layer.h"
 
+#include "base/file.h"
 #include "image/oci/tar.h"
 #include "proto/folder.h"
 #include "store/layered.h"
 
 #include <linux/limits.h>
 #include <sys/param.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 
 struct inode *inode_new(mode_t mode)
@@ -76,8 +76,6 @@ struct inode *layer_add_copy(struct layer *layer, const char *path, const struct
                              struct error *err)
 {
     struct inode *copy = inode_new(inode->mode);
-    off_t at = (off_t)inode->offset;
-    off_t end = at + (off_t)inode->size;
 
     *layer_add_entry(layer) = (struct layer_entry){ .path = g_strdup(path), .inode = copy };
     *copy = *inode;
@@ -87,12 +85,10 @@ struct inode *layer_add_copy(struct layer *layer, const char *path, const struct
     copy->layer = layer;
     copy->offset = layer->bytes;
     layer->bytes += roundup(inode->size, LAYERED_BLOCK_BYTES);
-    lseek(layer->fd, (off_t)copy->offset, SEEK_SET);
-    while (at < end) {
-        if (sendfile(layer->fd, inode->layer->fd, &at, (size_t)(end - at)) <= 0) {
-            error_sys(err, errno, "store %.300s", path);
-            return NULL;
-        }
+    if (inode->size && file_copy_range(inode->layer->fd, inode->offset, inode->size, layer->fd,
+                                       copy->offset, err) < 0) {
+        error_wrap(err, "store %.300s", path);
+        return NULL;
     }
     return copy;
 }
@@ -118,7 +114,7 @@ static bool is_foreign(const char *name)
            strcmp(name, "security.selinux") == 0;
 }
 
-static bool can_be_stored(const char *name, size_t size)
+bool attribute_can_be_stored(const char *name, size_t size)
 {
     return (g_str_has_prefix(name, "user.") || g_str_has_prefix(name, "trusted.") ||
             g_str_has_prefix(name, "security.")) &&
@@ -143,8 +139,8 @@ static size_t read_attributes(struct archive_entry *entry, struct inode *inode, 
             memcpy(&inode->stamp, value, size);
             continue;
         }
-        layer->lost_attributes += !can_be_stored(name, size);
-        if (is_foreign(name) || !can_be_stored(name, size))
+        layer->lost_attributes += !attribute_can_be_stored(name, size);
+        if (is_foreign(name) || !attribute_can_be_stored(name, size))
             continue;
         inode_add_attribute(inode, g_strdup(name), g_bytes_new(value, size));
         total += strlen(name) + size + sizeof(struct inode);
@@ -205,9 +201,16 @@ static int read_entry(struct archive *archive, struct archive_entry *header, str
     inode->offset = layer->bytes;
     if (budget_copy(budget, archive, layer->fd, &layer->bytes, err) < 0)
         return -1;
-    inode->size = S_ISREG(inode->mode) ? layer->bytes - inode->offset : 0;
-    layer->bytes = roundup(layer->bytes, LAYERED_BLOCK_BYTES);
-    return 0;
+
+    /* libarchive gives no bytes at all for a sparse file that is one hole. */
+    uint64_t size = layer->bytes - inode->offset;
+    uint64_t hole =
+        S_ISREG(inode->mode) && !size ? (uint64_t)MAX(archive_entry_size(header), 0) : 0;
+    if (budget_count_bytes(budget, hole, err) < 0)
+        return -1;
+    inode->size = S_ISREG(inode->mode) ? size + hole : 0;
+    layer->bytes = roundup(layer->bytes + hole, LAYERED_BLOCK_BYTES);
+    return budget_take_room(budget, -size % LAYERED_BLOCK_BYTES, err);
 }
 
 int layer_read(const struct blob *blob, struct budget *budget, struct layer *layer,

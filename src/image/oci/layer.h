@@ -13,6 +13,8 @@ struct attribute {
     GBytes *value;
 };
 
+bool attribute_can_be_stored(const char *name, size_t size);
+
 /* The data that all hard links to a file share. Reference-counted with g_rc_box. */
 struct inode {
     mode_t mode;
@@ -23,7 +25,7 @@ struct inode {
     const struct layer *layer; /* Whose file has the contents. */
     uint64_t offset;
     uint64_t size;
-    uint64_t stamp; /* Tells whether a host folder's file has changed; see proto/folder.h. */
+    uint64_t stamp; /* Equal only in equal files, or 0; see proto/folder.h. */
     char *link;
     GArray *attributes; /* Extended attributes, sorted by name. May be NULL. */
     bool linked;        /* A hard link to this inode has been seen. */

@@ -9,7 +9,11 @@
 
 #define MAGIC "ramet layer 1\n"
 
-enum { MAGIC_BYTES = sizeof(MAGIC) - 1, FLUSH_BYTES = 1024 * 1024 };
+enum {
+    MAGIC_BYTES = sizeof(MAGIC) - 1,
+    FLUSH_BYTES = 1024 * 1024,
+    MAX_INODE_BYTES = 16 * 1024 * 1024
+};
 
 static void put_entry(struct writer *out, const struct layer_entry *entry)
 {
@@ -100,6 +104,7 @@ static size_t get_inode(struct reader *in, const struct layer *layer, struct ino
 
         inode_add_attribute(inode, g_strdup(name), g_bytes_new(value, size));
         total += strlen(name) + size + sizeof(struct inode);
+        in->bad |= total > MAX_INODE_BYTES || !attribute_can_be_stored(name, size);
     }
     return total;
 }

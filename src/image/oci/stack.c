@@ -79,7 +79,7 @@ int stack_write_head(struct stack *stack, struct budget *budget, struct digest *
 {
     AUTO(closep) int fd = file_create(budget->scratch, HEAD, err);
 
-    if (fd < 0 || erofs_write(stack->root, stack->layers, &stack->table, fd, err) < 0)
+    if (fd < 0 || erofs_write(stack->root, stack->layers, &stack->table, fd, budget, err) < 0)
         return -1;
     return disks_finish_image(budget->scratch, HEAD, digest, err);
 }

@@ -202,6 +202,13 @@ static const char *firecracker_disk_method(int dir)
            "with RAMET_HOME on XFS or Btrfs it would be a reflink";
 }
 
+static bool has_mapper(void)
+{
+    struct error ignored;
+
+    return fc_host_check_ptrace(&ignored) == 0;
+}
+
 const struct vmm_ops firecracker_ops = {
     .name = "firecracker",
     .program = { .title = "Firecracker",
@@ -220,6 +227,7 @@ const struct vmm_ops firecracker_ops = {
     .max_cpus = MAX_CPUS,
     .modules = (const char *const[]){ "virtio_mmio", "vmw_vsock_virtio_transport", NULL },
     .disk_method = firecracker_disk_method,
+    .has_mapper = has_mapper,
     .check_forks = firecracker_check_forks,
     .start = firecracker_start,
     .assign = firecracker_assign,

@@ -175,7 +175,9 @@ static int launch_process(struct qemu *qemu, const struct vmm_launch *launch, st
     qemu->mapped = memory_image_base(launch->memory) == launch->memory
                        ? memory_image_ref(launch->memory)
                        : memory_image_new(machine_ram_bytes(launch->machine), err);
-    if (!qemu->mapped)
+    /* The seal makes the preloaded library see to freed pages; see mapper/free_pages.c. */
+    if (!qemu->mapped ||
+        (qemu->mapped != launch->memory && memory_image_seal(qemu->mapped, err) < 0))
         return -1;
     /* Connect before QEMU starts, so that the guest never sees the host as disconnected. */
     if (inherit_all(qemu, launch, &inherited, err) < 0 || qemu_connect(qemu, err) < 0)
@@ -422,6 +424,14 @@ static struct vmm *qemu_adopt(int dir, struct error *err)
     return TAKE(vmm);
 }
 
+static bool has_mapper(void)
+{
+    struct error ignored;
+    g_autofree char *program = program_find(&qemu_ops.program, &ignored);
+
+    return program && mapping_can_preload(program);
+}
+
 const struct vmm_ops qemu_ops = {
     .name = "qemu",
     .program = { .title = "QEMU",
@@ -431,6 +441,7 @@ const struct vmm_ops qemu_ops = {
                  .before_version = "version ",
                  .oldest = { 7, 2, 0 } },
     .max_cpus = VMM_MAX_CPUS,
+    .has_mapper = has_mapper,
     .modules = (const char *const[]){ "virtio_pci", "virtio_console", NULL },
     .disk_method = qemu_disk_method,
     .start = qemu_start,
