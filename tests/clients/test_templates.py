@@ -11,7 +11,15 @@ from urllib.parse import urlsplit
 
 import pytest
 from containers import Layout, busybox, entry, skopeo, tar, tool
-from e2b import BuildException, Sandbox, SandboxException, Template, Volume, wait_for_file, wait_for_port
+from e2b import (
+    BuildException,
+    Sandbox,
+    SandboxException,
+    Template,
+    Volume,
+    wait_for_file,
+    wait_for_port,
+)
 from harness import Ramet, eventually
 from registries import PASSWORD, USERNAME, htpasswd, registry
 from unrenewable import SHARED, check_refusal

@@ -17,7 +17,9 @@ def test_a_layer_is_in_the_bucket_once_and_stays_while_an_image_has_it(nodes, si
     def added_by(node, name):
         before = site.stored("images")
         node("image", "import", f"{layout.path}:{name}", "--name", name)
-        return sum(len(site.s3("GET", f"/images/{key}")[1]) for key in site.stored("images") - before)
+        return sum(
+            len(site.s3("GET", f"/images/{key}")[1]) for key in site.stored("images") - before
+        )
 
     a("gc", "--cache")
     before = site.stored("images")

@@ -119,7 +119,9 @@ def test_checksums_hold_while_forks_and_pauses_race_with_reclaim_and_discard(ram
 
     sandbox = ramet("create", "--memory", "512M")
     ramet.root(sandbox, "/run/ramet/runtime/modprobe virtio_balloon")
-    ramet.background(sandbox, "python3", "-c", (Path(__file__).parent / "guest/churn.py").read_text())
+    ramet.background(
+        sandbox, "python3", "-c", (Path(__file__).parent / "guest/churn.py").read_text()
+    )
     for _ in range(3):
         [child] = ramet.fork(sandbox)
         goes_on(sandbox)

@@ -116,7 +116,7 @@ def test_the_tree_is_what_umoci_unpacks(home, layout, folder):
 
 
 def test_a_guest_sees_the_tree_that_umoci_unpacks(home, layout, folder):
-    """Its files lie in more layers and more runs than one request of the mapper or one head maps."""
+    """It has more layers than one request of the mapper takes, and more runs than a head maps."""
     many = [entry(f"many/{n:05}-{'x' * (n % 200)}", b"%d" % n) for n in range(4400)]
     halved = [entry(info.name.replace("/", "/.wh.")) for info, _ in many[::2]]
     small = [[entry(f"own/{n}", os.urandom(n * 1000))] for n in range(12)]
@@ -128,16 +128,21 @@ def test_a_guest_sees_the_tree_that_umoci_unpacks(home, layout, folder):
     tops = sorted({path.split("/")[0] for path in expected} - {"lib", "usr"})
     wanted = json.dumps([path for path in expected if path.split("/")[0] in tops]).encode()
     script = (Path(__file__).parent / "guest/describe_tree.py").read_text()
-    seen = json.loads(home("run", "--from", name, "-i", "--", "python3", "-c", script, input=wanted))
+    seen = json.loads(
+        home("run", "--from", name, "-i", "--", "python3", "-c", script, input=wanted)
+    )
     assert len(seen) > 2200
     for path, facts in seen.items():
         facts["content"] = facts["content"] and tuple(facts["content"])
         facts["owner"] = tuple(facts["owner"]) if os.geteuid() == 0 else (0, 0)
         facts["xattrs"] = {key: bytes.fromhex(value) for key, value in facts["xattrs"].items()}
         listed = {other.rpartition("/")[2] for other in facts.pop("children")}
-        assert listed == {
-            other.rpartition("/")[2] for other in expected if other.rpartition("/")[0] == path
-        } if facts["mode"][0] == "d" else not listed
+        assert (
+            listed
+            == {other.rpartition("/")[2] for other in expected if other.rpartition("/")[0] == path}
+            if facts["mode"][0] == "d"
+            else not listed
+        )
         assert facts == expected[path], path
 
 

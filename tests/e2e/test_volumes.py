@@ -225,7 +225,9 @@ def test_the_limit_counts_only_the_files_that_a_volume_has_now(new_home):
 
 def test_many_changes_keep_their_result_and_few_layers(home):
     chance, files = random.Random(21), {}
-    token = {"authorization": f"Bearer {home.http('POST', '/volumes', {'name': 'work'})[1]['token']}"}
+    token = {
+        "authorization": f"Bearer {home.http('POST', '/volumes', {'name': 'work'})[1]['token']}"
+    }
 
     def ask(method, route, path, body=None):
         return home.http(method, f"/volumecontent/work/{route}?force=true&path={path}", body, token)
