@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from density import files_mib, sh
-from driver import Row, create, home, ramet
+from driver import RAMET, Row, create, home, ramet
 from images import tool
 from large import all_pids, held_mib
 from starts import MIB, seconds_of
@@ -47,13 +48,17 @@ def layout_of(folder: Path, names: list[str], data_mib: int) -> Iterator[Path]:
         yield layout
 
 
+def import_quietly(source: str, name: str) -> None:
+    command = [RAMET, "image", "import", source, "--name", name]
+    done = subprocess.run(command, check=False, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+
+
 def import_images(folder: Path, names: list[str], data_mib: int) -> list[float]:
     """Returns the seconds that each took."""
     with layout_of(folder, names, data_mib) as layout:
-        return [
-            seconds_of(partial(ramet, "image", "import", f"oci:{layout}:{name}", "--name", name))
-            for name in names
-        ]
+        return [seconds_of(partial(import_quietly, f"oci:{layout}:{name}", name)) for name in names]
 
 
 def remove_images(names: list[str]) -> None:

@@ -3,6 +3,7 @@
 #include "store/disks.h"
 #include "store/layered.h"
 #include "vm/mounts.h"
+#include "vmm/pmem_files.h"
 
 #include <fcntl.h>
 
@@ -104,6 +105,6 @@ int site_fill_mounts(struct store *store, const struct spec *spec, struct vm *vm
 
     if (add_mounts(store, spec, pmem, err) < 0)
         return -1;
-    pmem_set(vm->vmm, pmem);
+    pmem_set(&vm->vmm->pmem, pmem);
     return pmem_fill(vm->vmm, err);
 }

@@ -105,7 +105,7 @@ static int assign(struct vm *vm, const struct capture *from, const struct vm_sit
         vm->spare_files[1] != inode_of(site->modules))
         return error_set(err, ERROR_CONFLICT, "the image has been replaced");
     vm->machine = from->machine;
-    pmem_set(vm->vmm, site->pmem);
+    pmem_set(&vm->vmm->pmem, site->pmem);
     return vm->machine.ops->assign(vm->vmm, from->memory, from->layers.fd, err);
 }
 

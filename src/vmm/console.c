@@ -13,12 +13,14 @@
 
 enum { LOG_KEEP_BYTES = 64 * 1024, LOG_MAX_BYTES = 2 * LOG_KEEP_BYTES };
 
+static const char *const last_words[] = { CONSOLE_POWER_DOWN, CONSOLE_HALT };
+
 struct console {
     int stream;
     int stop; /* An eventfd. */
     int pidfd;
     int vital;
-    size_t matched; /* How many bytes of CONSOLE_POWER_DOWN the latest text matches. */
+    size_t matched[COUNT_OF(last_words)]; /* How many bytes of each the latest text matches. */
     int log;
     GThread *thread;
 };
@@ -69,11 +71,15 @@ static void kill_vmm(struct console *console)
 
 static void watch(struct console *console, const char *text, ssize_t size)
 {
-    for (ssize_t i = 0; i < size && console->pidfd >= 0; i++) {
-        console->matched =
-            text[i] == CONSOLE_POWER_DOWN[console->matched] ? console->matched + 1 : 0;
-        if (console->matched == strlen(CONSOLE_POWER_DOWN))
-            kill_vmm(console);
+    for (size_t which = 0; which < COUNT_OF(last_words); which++) {
+        const char *words = last_words[which];
+        size_t *matched = &console->matched[which];
+
+        for (ssize_t i = 0; i < size && console->pidfd >= 0; i++) {
+            *matched = text[i] == words[*matched] ? *matched + 1 : 0;
+            if (!words[*matched])
+                kill_vmm(console);
+        }
     }
 }
 

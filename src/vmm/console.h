@@ -5,6 +5,8 @@
 
 #define CONSOLE_FILE "console.log"
 #define CONSOLE_POWER_DOWN "reboot: Power down"
+/* Also what `poweroff` ends with on a machine that cannot power off. */
+#define CONSOLE_HALT ": System halted"
 #define CONSOLE_RESTART "reboot: Restarting system"
 #define CONSOLE_RESET "sysrq: Resetting"
 
@@ -13,8 +15,8 @@ struct console;
 /*
  * Takes ownership of `stream`, which must be non-blocking, and drains it on a new thread. `pidfd`
  * is for a VMM that does not exit when its guest powers off: that process is killed when the
- * console prints CONSOLE_POWER_DOWN, or when the peer of the socket `vital` has gone. Both are
- * borrowed, and may be -1.
+ * console prints CONSOLE_POWER_DOWN or CONSOLE_HALT, or when the peer of the socket `vital` has
+ * gone. Both are borrowed, and may be -1.
  */
 struct console *console_start(int stream, int dir, int pidfd, int vital, struct error *err);
 

@@ -16,6 +16,7 @@ sources += files(
   'mapping.c',
   'patch.c',
   'pmem.c',
+  'pmem_files.c',
   'process_maps.c',
   'program.c',
   'qcow2.c',

@@ -1,7 +1,6 @@
 /*
- * Read-only devices that a guest maps straight from the host's page cache (virtio-pmem). Each is
- * made of ranges of several files. A VMM takes one file for a device, so it gets an empty one, and
- * the mapper maps the ranges over that. Without a mapper, they are copied into the empty file.
+ * Read-only devices that a guest maps straight from the host's page cache, as persistent memory.
+ * Each is made of ranges of several files.
  */
 #pragma once
 
@@ -45,17 +44,5 @@ struct pmem_backing {
 
 void pmem_backing_clear(struct pmem_backing *backing);
 
-struct vmm;
-
-/* Creates an empty file for each size but 0. Puts in `fds` a read-only descriptor of each, or -1,
- * for the VMM. */
-int pmem_create(struct vmm *vmm, const uint64_t *bytes, int *fds, struct error *err);
-
 /* Replaces what the next pmem_fill puts into the devices. `contents` may be NULL. */
-void pmem_set(struct vmm *vmm, struct pmem *contents);
-
-/*
- * Fills each empty device that has ranges. If the VMM has a mapper, it must have mapped the files.
- * The guest must not be using those devices.
- */
-int pmem_fill(struct vmm *vmm, struct error *err);
+void pmem_set(struct pmem_backing *backing, struct pmem *contents);

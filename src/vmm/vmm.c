@@ -104,7 +104,7 @@ int vmm_spawn(struct vmm *vmm, const struct vmm_launch *launch, struct jail_spec
     jail.cpus = machine->cpus;
     jail.memory_bytes = machine_ram_bytes(machine);
     vmm_set_memory(vmm, launch->memory);
-    pmem_set(vmm, launch->pmem);
+    pmem_set(&vmm->pmem, launch->pmem);
     if (log < 0 || note_snapshot_version(vmm, argv[0], err) < 0 ||
         jail_spawn(&jail, &spec, &vmm->process, &vmm->jail, err) < 0 ||
         process_save(&vmm->process, text, sizeof(text), err) < 0 ||
@@ -232,7 +232,7 @@ bool vmm_explain_exit(struct vmm *vmm, int wait_ms, struct error *err)
     g_autofree char *panic = line_after(console, "Kernel panic - not syncing: ");
     g_autofree char *fatal = line_after(console, AGENT_FATAL);
     const char *log_tail = log + strlen(log) - MIN(strlen(log), EXCERPT_BYTES);
-    bool powered_off = strstr(console, CONSOLE_POWER_DOWN);
+    bool powered_off = strstr(console, CONSOLE_POWER_DOWN) || strstr(console, CONSOLE_HALT);
 
     /* A reset ends the VMM. Only the daemon that started the VMM can learn its exit status. */
     vmm->rebooted = !panic && !fatal && !powered_off &&

@@ -306,6 +306,7 @@ def test_a_folder_costs_only_what_has_changed(home, project):
     [
         ("./project:/v", "or with :O for private writes, and get files back with --copy-out"),
         ("./project/big:/v:ro", "is not a folder"),
+        ("./absent:/v:ro", "./absent does not exist"),
         ("work", "needs NAME:PATH"),
         ("work:relative", "PATH is absolute"),
         ("work:/v:O", "a volume's mode is ro or rw"),

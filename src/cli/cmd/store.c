@@ -65,7 +65,7 @@ static int run_df(struct cli *cli, struct error *err)
 {
     static const char *const rows[][2] = {
         { "kernels", "kernels_bytes" },
-        { "images", "images_bytes" },
+        { "images and volumes", "images_bytes" },
         { "snapshots: memory", "snapshot_memory_bytes" },
         { "snapshots: disk", "snapshot_disk_bytes" },
         { "running sandboxes", "sandboxes_bytes" },

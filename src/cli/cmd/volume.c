@@ -42,7 +42,10 @@ static json_t *mount_of(const char *source, const char *path, const char *mode, 
         error_set(err, ERROR_INVALID,
                   "a volume's mode is ro or rw; a host folder starts with ./ or /");
     else if (folder && !g_file_test(folder, G_FILE_TEST_IS_DIR))
-        error_set(err, ERROR_INVALID, "%s is not a folder; --copy-in takes a file", folder);
+        error_set(err, ERROR_INVALID, "%s %s", folder,
+                  g_file_test(folder, G_FILE_TEST_EXISTS)
+                      ? "is not a folder; --copy-in takes a file"
+                      : "does not exist");
     else
         return json_pack("{s:O, s:O, s:b}", folder ? "folder" : "name", from, "path", place,
                          "readOnly", read_only);

@@ -321,7 +321,7 @@ int erofs_write(const struct node *root, const struct layer *layers, struct laye
     struct packer packer = { .items = g_ptr_array_new_with_free_func(g_free),
                              .by_inode = g_hash_table_new(NULL, NULL),
                              .files = g_ptr_array_new(),
-                             .metadata_bytes = 2 * SLOT_BYTES };
+                             .metadata_bytes = UINT64_C(2) * SLOT_BYTES };
 
     collect(&packer, root);
     for (guint i = 0; i < packer.items->len; i++)

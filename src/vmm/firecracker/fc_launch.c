@@ -8,6 +8,7 @@
 #include "vmm/firecracker/fc_host.h"
 #include "vmm/firecracker/fc_memory.h"
 #include "vmm/mapping.h"
+#include "vmm/pmem_files.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

@@ -4,6 +4,7 @@
 #include "vmm/firecracker/fc_config.h"
 #include "vmm/mapper/mapper.h"
 #include "vmm/mapping.h"
+#include "vmm/pmem_files.h"
 #include "vmm/tracee.h"
 
 #include <elf.h>

@@ -9,6 +9,7 @@
 #include "vmm/firecracker/fc_memory.h"
 #include "vmm/firecracker/fc_vsock.h"
 #include "vmm/mapping.h"
+#include "vmm/pmem_files.h"
 
 #include <fcntl.h>
 #include <linux/fs.h>

@@ -8,6 +8,7 @@
 #include "vmm/console.h"
 #include "vmm/mapper/mapper.h"
 #include "vmm/mapping.h"
+#include "vmm/pmem_files.h"
 #include "vmm/qemu/command_line.h"
 
 #include <assert.h>
