@@ -35,7 +35,10 @@ class Row:
 
 
 def ramet(*arguments: str) -> str:
-    return subprocess.run([RAMET, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
+    done = subprocess.run([RAMET, *arguments], check=False, stdout=subprocess.PIPE, text=True)
+    if done.returncode:  # with --json, the error is on standard output
+        raise RuntimeError(f"{arguments} ended with {done.returncode}: {done.stdout}")
+    return done.stdout
 
 
 @contextmanager

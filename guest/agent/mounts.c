@@ -82,8 +82,9 @@ static int open_id_map(const struct account *owner)
 
     if (pid < 0)
         return -1;
-    while (pid == 0)
-        pause();
+    if (pid == 0)
+        for (;;)
+            pause();
     snprintf(path, sizeof(path), "/proc/%d/ns/user", pid);
 
     int map = write_map(pid, "uid_map", owner->uid) < 0 || write_map(pid, "gid_map", owner->gid) < 0

@@ -13,7 +13,7 @@
 #define MOUNTS_SEEN "/run/ramet/mounts"
 
 /* At boot, takes ownership of a descriptor of the disk's top folder. */
-void mounts_prepare(int disk);
+void mounts_prepare(int fd);
 
 /* Runs OP_MOUNTS. */
 int mounts_op(struct reader *args, struct error *err);

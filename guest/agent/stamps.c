@@ -29,20 +29,20 @@ int stamps_read(struct stamps *stamps, struct error *err)
     return 0;
 }
 
-static uint64_t mix(uint64_t hash, const void *data, size_t size)
+static uint64_t mix(uint64_t hash, const char *text)
 {
-    for (size_t i = 0; i < size; i++)
-        hash = (hash ^ ((const uint8_t *)data)[i]) * FNV_PRIME;
+    for (; *text; text++)
+        hash = (hash ^ (uint8_t)*text) * FNV_PRIME;
     return hash;
 }
 
 uint64_t stamps_of(const struct stamps *stamps, const char *path, const struct stat *status)
 {
-    const int64_t facts[] = { (int64_t)status->st_ino, status->st_mode, status->st_size,
-                              status->st_ctim.tv_sec, status->st_ctim.tv_nsec };
-    uint64_t hash = mix(FNV_START, stamps->salt, strlen(stamps->salt) + 1);
+    char facts[128];
 
-    return mix(mix(hash, facts, sizeof(facts)), path, strlen(path));
+    snprintf(facts, sizeof(facts), " %lu %u %ld %ld %ld ", status->st_ino, status->st_mode,
+             status->st_size, status->st_ctim.tv_sec, status->st_ctim.tv_nsec);
+    return mix(mix(mix(FNV_START, stamps->salt), facts), path);
 }
 
 bool stamps_has(const struct stamps *stamps, uint64_t stamp)

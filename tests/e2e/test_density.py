@@ -86,7 +86,8 @@ def data_of(fd):
             yield os.pread(fd, end - start, start)
 
 
-def test_resumed_children_share_their_memory_again_but_nothing_of_their_own(ramet):
+def test_resumed_children_share_their_memory_again_but_nothing_of_their_own(new_home):
+    ramet = new_home()
     parent = ramet("create")
     expected = ramet.sh(parent, f"cd /dev/shm; {FILL.format(64)}; md5sum data")
     children = ramet.fork(parent, 3)

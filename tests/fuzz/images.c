@@ -135,7 +135,7 @@ static bool layer_file(const uint8_t *data, size_t size)
     struct error err;
 
     layer_init(&empty, budget_spool(&budget, &err));
-    empty.bytes = 2 * LAYERED_BLOCK_BYTES;
+    empty.bytes = UINT64_C(2) * LAYERED_BLOCK_BYTES;
     empty.literal = size % 2;
     REQUIRE(layer_file_finish(&empty, &err) == 0 &&
             io_pwrite_all(empty.fd, data, size, (off_t)empty.bytes) == 0);
