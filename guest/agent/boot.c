@@ -84,6 +84,22 @@ void boot_report_admission(void)
     fflush(stdout);
 }
 
+/* Its driver works in the background, and makes the device's file before that can be opened. */
+static int await_pmem(int number, struct error *err)
+{
+    char path[32];
+
+    snprintf(path, sizeof(path), "/dev/pmem%d", number);
+    for (int64_t end = clock_monotonic_ms() + DEVICE_WAIT_MS; clock_monotonic_ms() < end;) {
+        AUTO(closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+        if (fd >= 0)
+            return 0;
+        usleep(2000);
+    }
+    return error_set(err, ERROR_TIMEOUT, "the device %s did not appear", path);
+}
+
 int boot_await_file(const char *pattern, const char *content, char *path, size_t size,
                     struct error *err)
 {
@@ -123,13 +139,9 @@ int boot_enter_root(struct error *err)
     if (runtime < 0 || boot_await_file(DISK_DEVICE, NULL, path, sizeof(path), err) < 0 ||
         pmem_prepare(err) < 0)
         return -1;
-    for (int number = pmem_last(); number >= 0; number--) {
-        char device[32];
-
-        snprintf(device, sizeof(device), "/dev/pmem%d", number);
-        if (boot_await_file(device, NULL, path, sizeof(path), err) < 0)
+    for (int number = pmem_last(); number >= 0; number--)
+        if (await_pmem(number, err) < 0)
             return -1;
-    }
 
     AUTO(closep) int disk = filesystems_switch_root(err);
     if (disk < 0)
