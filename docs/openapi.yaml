@@ -1106,7 +1106,7 @@ paths:
       tags: [volumes]
       summary: Read a file
       security: *volume_token
-      responses: &bytes
+      responses: &raw
         "200": {description: The bytes, content: {application/octet-stream: {}}}
         default: *error
     put:
@@ -1135,7 +1135,7 @@ paths:
     get:
       tags: [volumes]
       summary: List the daemon's copy of a host folder. This and the next are for the CLI; src/proto/folder.h has their formats.
-      responses: *bytes
+      responses: *raw
     put:
       tags: [volumes]
       summary: Apply changes to that copy

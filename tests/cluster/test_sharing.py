@@ -15,11 +15,9 @@ def test_a_layer_is_in_the_bucket_once_and_stays_while_an_image_has_it(nodes, si
         layout.add(name, shared, [entry("own", name.encode())])
 
     def added_by(node, name):
-        before = site.stored("images")
+        before = site.stored("packs")
         node("image", "import", f"{layout.path}:{name}", "--name", name)
-        return sum(
-            len(site.s3("GET", f"/images/{key}")[1]) for key in site.stored("images") - before
-        )
+        return sum(len(site.s3("GET", f"/packs/{key}")[1]) for key in site.stored("packs") - before)
 
     a("gc", "--cache")
     before = site.stored("images")
@@ -54,6 +52,9 @@ def test_a_volume_has_one_writer_and_follows_it_between_nodes(nodes, site):
     a.sh(writer, "echo third >>/v/note")
     before = site.stored("images")
     a("pause", writer)
+    a("node", "drain")  # so that no node owns it
+    assert c.http("GET", "/volumecontent/work/file?path=/note", None, token)[1].endswith(b"third\n")
+    a("node", "drain", "--undo")
     c("rm", writer)
 
     # A copy that has been damaged in the bucket is refused.

@@ -34,7 +34,6 @@ def read(home, script, volume="work"):
     return home("run", "-v", f"{volume}:/v:ro", "--", "sh", "-c", f"cd /v; {script}")
 
 
-@pytest.mark.core
 def test_each_child_has_its_own_view_and_one_is_committed_on_request(home, project):
     home("volume", "create", "work", "--from", project)
     parent = home("create", "-v", "work:/v", "--name", "author")
