@@ -29,7 +29,7 @@ static void check_vmm(json_t *checks, const struct machine *machine, bool automa
         machine_lacks_better(machine, &err)) {
         g_autofree char *detail = g_strdup_printf("%s, since %s", version, err.message);
         add(checks, "vmm", "warn", detail);
-    } else if (version && machine->ops->check_forks && machine->ops->check_forks(&err) < 0) {
+    } else if (version && machine->ops->check_host && machine->ops->check_host(&err) < 0) {
         g_autofree char *detail = g_strdup_printf("%s, but %s", version, err.message);
         add(checks, "vmm", "warn", detail);
     } else {

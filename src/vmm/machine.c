@@ -141,7 +141,7 @@ static bool is_preferred(const struct vmm_ops *ops, struct error *why_not)
 
     if (!is_offered(ops, why_not))
         return false;
-    return !ops->check_forks || ops->check_forks(why_not) == 0 ||
+    return !ops->check_host || ops->check_host(why_not) == 0 ||
            !is_offered(backends[COUNT_OF(backends) - 1], &ignored);
 }
 

@@ -116,8 +116,8 @@ struct vmm_ops {
 
     /* Tells users what a fork does with the disk, for VMs on the filesystem of `dir`. */
     const char *(*disk_method)(int dir);
-    /* May be NULL. Fails if, on this host, a fork would copy more than what has changed. */
-    int (*check_forks)(struct error *err);
+    /* May be NULL. Fails if this host keeps the VMM from forking cheaply or from mapping images. */
+    int (*check_host)(struct error *err);
     /* Whether, on this host, a restored VM can have a memory image of several segments. */
     bool (*has_mapper)(void);
 

@@ -245,13 +245,13 @@ static void test_a_fork_costs_what_changed(void **state G_GNUC_UNUSED)
 {
     struct error err;
 
-    assert_ok(firecracker_ops.check_forks(&err), err);
+    assert_ok(firecracker_ops.check_host(&err), err);
     assert_in_range(fork_a_large_parent(RESTORE), 0, MIB);
     assert_in_range(fork_a_large_parent(SPARE), 0, MIB);
 
     /* The control has no disk server, and so copies the disk. It is right all the same. */
     jail_configure(0);
-    assert_fails(firecracker_ops.check_forks(&err) < 0, err, "would copy the whole disk");
+    assert_fails(firecracker_ops.check_host(&err) < 0, err, "would copy the whole disk");
     assert_in_range(fork_a_large_parent(RESTORE), 80 * MIB, DISK_BYTES);
     jail_configure(UINT32_MAX);
 }
@@ -564,7 +564,7 @@ static void test_without_ptrace_a_fork_copies_all_memory(void **state G_GNUC_UNU
                      0);
     assert_int_equal(seccomp_load(rules), 0);
     seccomp_release(rules);
-    assert_fails(firecracker_ops.check_forks(&err) < 0, err, "would copy all memory");
+    assert_fails(firecracker_ops.check_host(&err) < 0, err, "would copy all memory");
     assert_in_range(fork_a_large_parent(RESTORE), 40 * MIB, 42 * MIB);
 
     AUTO(vmm_destroyp) struct vmm *vmm = restored("");

@@ -1,6 +1,7 @@
 #include "vmm/firecracker/firecracker.h"
 
 #include "base/io.h"
+#include "vmm/cpuid.h"
 #include "vmm/firecracker/fc_api.h"
 #include "vmm/firecracker/fc_capture.h"
 #include "vmm/firecracker/fc_config.h"
@@ -38,8 +39,18 @@ static int firecracker_new(int dir, struct vmm **out, struct error *err)
     return vmm_init(&fc->vmm, &firecracker_ops, dir, err);
 }
 
-static int firecracker_check_forks(struct error *err)
+/* Firecracker puts pmem devices at 512 GiB. */
+enum { PMEM_ADDRESS_BITS = 40 };
+
+static int firecracker_check_host(struct error *err)
 {
+    const struct cpuid cpu = cpuid_of_host();
+
+    if (cpuid_is_known(&cpu) && cpu.address_bits < PMEM_ADDRESS_BITS)
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "Firecracker needs physical addresses of %d bits for imported images and "
+                         "volumes, and this CPU has %d",
+                         PMEM_ADDRESS_BITS, cpu.address_bits);
     if (fc_host_check_fuse(err) < 0)
         return error_wrap(err, "Firecracker would copy the whole disk at each fork");
     if (fc_host_check_ptrace(err) < 0)
@@ -64,7 +75,7 @@ static struct vmm *firecracker_start(const struct vmm_launch *launch, struct err
 {
     AUTO(vmm_destroyp) struct vmm *vmm = NULL;
 
-    if ((launch->spare_disk_bytes && firecracker_check_forks(err) < 0) ||
+    if ((launch->spare_disk_bytes && firecracker_check_host(err) < 0) ||
         firecracker_new(launch->dir, &vmm, err) < 0)
         return NULL;
 
@@ -229,7 +240,7 @@ const struct vmm_ops firecracker_ops = {
     .modules = (const char *const[]){ "virtio_mmio", "vmw_vsock_virtio_transport", NULL },
     .disk_method = firecracker_disk_method,
     .has_mapper = has_mapper,
-    .check_forks = firecracker_check_forks,
+    .check_host = firecracker_check_host,
     .start = firecracker_start,
     .assign = firecracker_assign,
     .resume = firecracker_resume,
