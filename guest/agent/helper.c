@@ -9,7 +9,6 @@
 #include "guest/agent/hooks.h"
 #include "guest/agent/injection/injector.h"
 #include "guest/agent/modules.h"
-#include "guest/agent/mounts.h"
 #include "guest/agent/oci_layer.h"
 #include "proto/tree.h"
 
@@ -103,7 +102,6 @@ static int run(int argc, char **argv, struct error *err)
         { "user", 1, account_ensure_user },
         { "oci-layer", 0, oci_layer_write },
         { "mount-layer", 3, oci_layer_write_mount },
-        { "thaw-disk", 0, mounts_thaw_disk },
         { "bridge", 1, bridge_port },
         { RUNTIME_DIR "/connect", 2, bridge_connect },
         { RUNTIME_DIR "/modprobe", 1, modules_load },

@@ -10,16 +10,24 @@
 
 #include <fcntl.h>
 #include <linux/blkpg.h>
+#include <linux/magic.h>
 #include <linux/sched.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 #include <sys/wait.h>
 
-#define READER_LOCK MOUNTS_SEEN "/reading"
+/* A writable mount has its changes in ON_DISK/KEY/UPPER, and what it began with in LOWER/KEY. */
+#define ON_DISK "mounts"
+#define UPPER "upper"
+#define LOWER "/run/ramet/mounts"
+#define READER_LOCK LOWER "/reading"
+#define READER_DISK LOWER "/disk"
 
 /* linux/fs.h has these, but cannot be included beside sys/mount.h. */
 #define FREEZE_FILESYSTEM _IOWR('X', 119, int)
@@ -128,7 +136,7 @@ static int make_upper(const char *own, const char *lower)
 
     snprintf(path, sizeof(path), "%s/work", own);
     folders_make(path);
-    snprintf(path, sizeof(path), "%s/" MOUNTS_UPPER, own);
+    snprintf(path, sizeof(path), "%s/" UPPER, own);
     if (mkdir(path, 0700) < 0)
         return errno == EEXIST ? 0 : -1;
     if (stat(lower, &root) < 0 || chown(path, root.st_uid, root.st_gid) < 0 ||
@@ -143,21 +151,17 @@ static int mount_writable(const struct mount *wanted, const struct account *owne
     char own[NAME_MAX];
     char options[PATH_MAX];
 
-    snprintf(seen, sizeof(seen), MOUNTS_SEEN "/%s", wanted->key);
-    snprintf(own, sizeof(own), "/proc/self/fd/%d/" MOUNTS_ON_DISK "/%s", disk, wanted->key);
+    snprintf(seen, sizeof(seen), LOWER "/%s", wanted->key);
+    snprintf(own, sizeof(own), "/proc/self/fd/%d/" ON_DISK "/%s", disk, wanted->key);
     snprintf(options, sizeof(options),
-             "lowerdir=%s,upperdir=%s/" MOUNTS_UPPER ",workdir=%s/work,redirect_dir=on", seen, own,
-             own);
-    mkdir(MOUNTS_SEEN, 0700);
+             "lowerdir=%s,upperdir=%s/" UPPER ",workdir=%s/work,redirect_dir=on", seen, own, own);
+    mkdir(LOWER, 0700);
+    mkdir(READER_DISK, 0700);
     mkdir(seen, 0700);
     has_writable = true;
-    if (mount_lower(wanted, owner, seen) < 0 || make_upper(own, seen) < 0 ||
-        mount("overlay", wanted->path, "overlay", MS_NOATIME, options) < 0 || umount(seen) < 0)
+    if (mount_lower(wanted, owner, seen) < 0 || make_upper(own, seen) < 0)
         return -1;
-    /* This one is private, so that it shows nothing that is mounted within the other. */
-    return mount(wanted->path, seen, NULL, MS_BIND, NULL) < 0
-               ? -1
-               : mount(NULL, seen, NULL, MS_PRIVATE, NULL);
+    return mount("overlay", wanted->path, "overlay", MS_NOATIME, options);
 }
 
 int mounts_op(struct reader *args, struct error *err)
@@ -194,17 +198,6 @@ static int open_disk(int mount)
 static int reader_lock = -1;
 static int reader_disk = -1;
 
-static int open_for_reader(struct error *err)
-{
-    AUTO(closep) int mount = filesystems_open_disk(err);
-
-    if (mount < 0)
-        return -1;
-    reader_disk = open_disk(mount);
-    reader_lock = open(READER_LOCK, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    return reader_disk < 0 || reader_lock < 0 ? error_sys(err, errno, "open the disk") : 0;
-}
-
 static off_t state_of(int lock)
 {
     return lseek(lock, 0, SEEK_END);
@@ -217,15 +210,45 @@ static void thaw(int frozen, int lock)
         unlink(READER_LOCK);
 }
 
-int mounts_begin_reading(struct error *err)
+/*
+ * A process that waits for the frozen disk may hold a lock of the workload's overlay. So the reader
+ * has an overlay of its own, in a mount namespace of its own. Returns the upper folder.
+ */
+static int enter_own_overlay(int disk_mount, const char *key, struct error *err)
 {
-    if (open_for_reader(err) < 0)
+    char lower[NAME_MAX];
+    char upper[NAME_MAX];
+    char options[PATH_MAX];
+    struct statfs filesystem;
+
+    snprintf(lower, sizeof(lower), LOWER "/%s", key);
+    snprintf(upper, sizeof(upper), READER_DISK "/" ON_DISK "/%s/" UPPER, key);
+    snprintf(options, sizeof(options), "lowerdir=%s:%s,redirect_dir=follow,index=off", upper,
+             lower);
+    if (statfs(lower, &filesystem) < 0 || filesystem.f_type != EROFS_SUPER_MAGIC_V1)
+        return error_set(err, ERROR_NOT_FOUND, "%s has been unmounted", lower);
+    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
+        move_mount(disk_mount, "", AT_FDCWD, READER_DISK, MOVE_MOUNT_F_EMPTY_PATH) < 0 ||
+        mount("overlay", lower, "overlay", MS_RDONLY, options) < 0 || chdir(lower) < 0)
+        return error_sys(err, errno, "mount the changes");
+
+    int fd = open(upper, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 ? error_sys(err, errno, "open the changes") : fd;
+}
+
+int mounts_begin_reading(const char *key, struct error *err)
+{
+    AUTO(closep) int mount = filesystems_open_disk(err);
+
+    if (mount < 0)
         return -1;
-    if (flock(reader_lock, LOCK_EX) < 0 ||
+    reader_disk = open_disk(mount);
+    reader_lock = open(READER_LOCK, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (reader_disk < 0 || reader_lock < 0 || flock(reader_lock, LOCK_EX) < 0 ||
         (state_of(reader_lock) != FOR_GOOD && ftruncate(reader_lock, BEING_READ) < 0) ||
         (ioctl(reader_disk, FREEZE_FILESYSTEM, 0) < 0 && errno != EBUSY))
         return error_sys(err, errno, "stop the writes to the disk");
-    return 0;
+    return enter_own_overlay(mount, key, err);
 }
 
 int mounts_end_reading(bool for_good, struct error *err)
@@ -241,16 +264,6 @@ int mounts_end_reading(bool for_good, struct error *err)
     return was_frozen ? 0
                       : error_set(err, ERROR_UNAVAILABLE,
                                   "the files changed as they were read; try again");
-}
-
-int mounts_thaw_disk(char **argv, struct error *err)
-{
-    (void)argv;
-    if (open_for_reader(err) < 0)
-        return -1;
-    if (state_of(reader_lock) == FOR_GOOD)
-        thaw(reader_disk, reader_lock);
-    return 0;
 }
 
 void mounts_release_disk(bool always)

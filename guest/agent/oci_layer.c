@@ -18,10 +18,8 @@
 #include <archive_entry.h>
 #include <fcntl.h>
 #include <linux/limits.h>
-#include <linux/magic.h>
 #include <string.h>
 #include <sys/mount.h>
-#include <sys/vfs.h>
 #include <sys/xattr.h>
 
 #define OVERLAY "trusted.overlay."
@@ -258,23 +256,15 @@ static int put_all(struct walk *walk, struct error *err)
     return put_children(walk, upper, err) < 0 ? -1 : put_beside_modules(walk, disk, err);
 }
 
-/* Without the overlay, every changed file would seem to have been removed. */
 static int put_mount(struct walk *walk, char **argv, struct error *err)
 {
-    const char *key = argv[0];
-    AUTO(closep) int disk = filesystems_open_disk(err);
-    char path[PATH_MAX];
-    struct statfs filesystem;
     struct stat root;
 
-    snprintf(path, sizeof(path), MOUNTS_ON_DISK "/%s/" MOUNTS_UPPER, key);
-    AUTO(closep) int upper = openat(disk, path, FOLDER_FLAGS);
-    snprintf(path, sizeof(path), MOUNTS_SEEN "/%s", key);
-    if (upper < 0 || chdir(path) < 0 || statfs(".", &filesystem) < 0 ||
-        filesystem.f_type != OVERLAYFS_SUPER_MAGIC)
-        return error_set(err, ERROR_NOT_FOUND, "%s has been unmounted", path);
     walk->stamps.salt = argv[1];
-    if (stamps_read(&walk->stamps, err) < 0 || mounts_begin_reading(err) < 0)
+
+    AUTO(closep)
+    int upper = stamps_read(&walk->stamps, err) < 0 ? -1 : mounts_begin_reading(argv[0], err);
+    if (upper < 0)
         return -1;
     if (lstat(".", &root) < 0)
         return failed(walk, err);

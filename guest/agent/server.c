@@ -211,10 +211,9 @@ static void answer_hello(struct server *server, const struct frame *request)
         return;
     while (server->waiting)
         remove_waiting(server, &server->waiting);
-    if (flags & HELLO_NEW_HOST) {
+    if (flags & HELLO_NEW_HOST)
         commands_abandon(&server->guest.commands);
-        mounts_release_disk(true);
-    }
+    mounts_release_disk(true);
     server->greeted = true;
     server->chain_goes_on = server->guest.frozen && !server->guest.has;
     server->out.size = server->out_sent = server->reply.size = 0;

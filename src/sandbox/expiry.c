@@ -118,14 +118,14 @@ void expiry_enforce(struct supervisor *supervisor, struct sandbox *sandbox)
     sandbox_copy_record(sandbox, &record);
 
     bool commits = ends_in_removal(&record) && sandbox_record_has_expired(&record);
-    bool kept = commits && volume_commit_before_end(supervisor, sandbox, &err) < 0;
-    int result = kept ? -1
-                      : seize_and_enforce(supervisor, sandbox,
-                                          commits || !volume_commit_is_needed(sandbox), &err);
+    int committed = commits ? volume_commit_before_end(supervisor, sandbox, true, &err) : 0;
+    bool kept = committed < 0;
+    bool may_remove = commits ? committed == 0 : !volume_commit_is_needed(sandbox);
+    int result = kept ? -1 : seize_and_enforce(supervisor, sandbox, may_remove, &err);
     if (result > 0)
         lifecycle_teardown(supervisor, sandbox);
     else if (commits)
-        volume_commit_reopen(sandbox);
+        volume_commit_reopen(supervisor, sandbox);
     if (result < 0) {
         log_warn("%s", err.message);
 

@@ -272,11 +272,12 @@ void lifecycle_remove(struct supervisor *supervisor, struct sandbox *sandbox, co
 {
     struct error err;
 
-    if (volume_commit_before_end(supervisor, sandbox, &err) == 0) {
+    if (volume_commit_before_end(supervisor, sandbox, false, &err) == 0) {
         lifecycle_discard(supervisor, sandbox, why);
         return;
     }
     log_warn("sandbox %s is kept: %s", sandbox->record.id, err.message);
+    volume_commit_reopen(supervisor, sandbox);
 
     LOCKED(&sandbox->lock);
     sandbox->abandoned = false;

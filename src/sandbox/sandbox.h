@@ -47,6 +47,7 @@ struct sandbox {
     struct reservation reservation; /* while the sandbox starts */
     bool announced;                 /* an event has told of the sandbox */
     bool needs_reseal; /* the reseal after a freeze was interrupted, or has not begun */
+    bool ending;       /* its disk is frozen for its last commit; see volume_commit.h */
 
     /* Held while the sandbox's row is written or deleted; see change.h. */
     GMutex row_lock;

@@ -167,12 +167,21 @@ int states_require_vm(struct supervisor *supervisor, struct sandbox *sandbox, st
     return sandbox_require_running(sandbox, err);
 }
 
-int states_require_running(struct supervisor *supervisor, struct sandbox *sandbox,
-                           struct error *err)
+int states_require_guest(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err)
 {
     if (states_require_vm(supervisor, sandbox, err) < 0 || suspend_check(sandbox, err) < 0)
         return -1;
     return sandbox->needs_reseal ? states_resume_after_capture(supervisor, sandbox, NULL, err) : 0;
+}
+
+int states_require_running(struct supervisor *supervisor, struct sandbox *sandbox,
+                           struct error *err)
+{
+    if (states_require_guest(supervisor, sandbox, err) < 0)
+        return -1;
+    return sandbox->ending
+               ? error_set(err, ERROR_CONFLICT, "sandbox %s is being removed", sandbox->record.id)
+               : 0;
 }
 
 int states_refuse(const struct supervisor *supervisor, const struct spec *spec, const json_t *risks,

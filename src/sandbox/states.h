@@ -52,6 +52,9 @@ int states_require_vm(struct supervisor *supervisor, struct sandbox *sandbox, st
  * As states_require_vm, but also fails if the sandbox is suspended. Finishes a reseal that was
  * interrupted.
  */
+int states_require_guest(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err);
+
+/* As states_require_guest, but also fails once the sandbox's last commit has begun. */
 int states_require_running(struct supervisor *supervisor, struct sandbox *sandbox,
                            struct error *err);
 

@@ -1,6 +1,5 @@
 #include "sandbox/volume_commit.h"
 
-#include "agent/command.h"
 #include "artifacts/guest_layer.h"
 #include "base/lock.h"
 #include "base/log.h"
@@ -14,7 +13,6 @@
 
 enum {
     MOUNT_TIMEOUT_MS = 120 * 1000,
-    THAW_TIMEOUT_MS = 30 * 1000,
     /* A guest that has to end gets this long to send its changes, and then to sync its disk. */
     LAST_READ_MS = 15 * 1000,
     LAST_SYNC_MS = 60 * 1000,
@@ -25,8 +23,9 @@ struct commit {
     struct sandbox *sandbox;
     bool only_as_writer;
     bool is_last;
-    int64_t deadline_ms; /* for the sandbox's own guest; 0 for none */
+    bool is_urgent; /* the sandbox's own guest has only LAST_READ_MS */
 
+    int64_t began_ms;
     const json_t *mount;
     struct draft draft;
     struct digest paused; /* the manifest that the changes were read from, if any */
@@ -41,7 +40,7 @@ static int check_own_guest(void *data, struct error *err)
 {
     const struct commit *commit = data;
 
-    if (commit->deadline_ms && clock_monotonic_ms() >= commit->deadline_ms)
+    if (commit->is_urgent && clock_monotonic_ms() >= commit->began_ms + LAST_READ_MS)
         return error_set(err, ERROR_TIMEOUT, "the guest took too long to send it");
     return suspend_check_unhurried(commit->sandbox, err);
 }
@@ -51,7 +50,10 @@ static int read_from(struct commit *commit, struct vm *vm, struct error *err)
 {
     struct sandbox *sandbox = commit->sandbox;
     struct draft *draft = &commit->draft;
-    g_autofree char *salt = g_strdup_printf("%s-%ld", sandbox->record.id, sandbox->record.epoch);
+    /* A crash can keep a write and lose its ctime, so no stamp holds beyond one VM. */
+    g_autofree char *salt =
+        g_strdup_printf("%s-%ld-%s-%d", sandbox->record.id, sandbox->record.epoch, vm->generation,
+                        vm->vmm->process.pid);
     g_autoptr(GHashTable) none = g_hash_table_new(NULL, NULL);
     const struct guest_layer_request request = {
         .argv = (const char *[]){ "mount-layer", json_get_text(commit->mount, "key"), salt,
@@ -74,6 +76,8 @@ static int read_running(struct commit *commit, struct error *err)
     struct vm *vm = &commit->sandbox->vm;
     struct error later;
 
+    commit->began_ms = clock_monotonic_ms();
+    commit->sandbox->ending |= commit->is_last;
     states_relax_disk(commit->sandbox);
 
     int result = read_from(commit, vm, err);
@@ -127,7 +131,7 @@ static int read_changes(struct commit *commit, const json_t *row, struct error *
     struct sandbox *sandbox = commit->sandbox;
     g_autoptr(GMutexLocker) busy = g_mutex_locker_new(&sandbox->busy);
 
-    if (states_require_running(commit->supervisor, sandbox, err) == 0)
+    if (states_require_guest(commit->supervisor, sandbox, err) == 0)
         return read_running(commit, err) < 0 ? -1 : 1;
     if (sandbox_state(sandbox) == SANDBOX_PAUSED) {
         if (g_strcmp0(json_get_text(row, "saved_from"), sandbox->record.manifest.hex) == 0)
@@ -283,23 +287,27 @@ int volume_commit_last(struct supervisor *supervisor, struct sandbox *sandbox, s
     return commit_written((struct commit){ supervisor, sandbox, .is_last = true }, NULL, err);
 }
 
-void volume_commit_reopen(struct sandbox *sandbox)
+/* The reseal begins with a hello, which thaws the disk. If it cannot run now, the reaper does it.
+ */
+void volume_commit_reopen(struct supervisor *supervisor, struct sandbox *sandbox)
 {
-    const struct command_spec spec = { .argv = (const char *[]){ "thaw-disk", NULL },
-                                       .user = "0:0",
-                                       .flags = START_HELPER };
-    g_autoptr(GString) said = g_string_new(NULL);
-    struct error err;
+    struct error ignored;
 
     if (!volume_commit_is_needed(sandbox))
         return;
 
     LOCKED(&sandbox->busy);
-    AUTO(command_clear) struct command helper = { 0 };
-    if (sandbox_state(sandbox) == SANDBOX_RUNNING && suspend_check(sandbox, &err) == 0 &&
-        (command_start(sandbox->vm.agent, &spec, &helper, &err) < 0 ||
-         command_collect(&helper, wait_for_ms(THAW_TIMEOUT_MS), said, said, &err) < 0))
-        log_warn("thaw the disk of sandbox %s: %s", sandbox->record.id, err.message);
+    if (sandbox->ending && sandbox_state(sandbox) == SANDBOX_RUNNING) {
+        sandbox->needs_reseal = true;
+        states_require_guest(supervisor, sandbox, &ignored);
+    }
+    sandbox->ending = false;
+}
+
+static bool has_expired(struct sandbox *sandbox)
+{
+    LOCKED(&sandbox->lock);
+    return sandbox_record_has_expired(&sandbox->record);
 }
 
 static void seize(struct sandbox *sandbox, int64_t deadline_ms)
@@ -313,12 +321,17 @@ static void sync_and_kill(struct supervisor *supervisor, struct sandbox *sandbox
                           const struct error *why)
 {
     AUTO(reply_clear) struct reply scan = { 0 };
+    struct greeting greeting;
     struct error err;
 
     seize(sandbox, clock_monotonic_ms());
     if (states_require_vm(supervisor, sandbox, &err) == 0) {
         suspend_exempt(sandbox, EXEMPT_FOR_FREEZE);
         states_relax_disk(sandbox);
+        /* After a freeze, the agent obeys nothing but a hello. */
+        if (sandbox->needs_reseal)
+            agent_conn_hello(sandbox->vm.agent, GUEST_SAME, wait_for_ms(LAST_READ_MS), &greeting,
+                             &err);
         if (vm_freeze_within(&sandbox->vm, true, LAST_SYNC_MS, &scan, &err) < 0)
             log_warn("sandbox %s ends without a sync: %s", sandbox->record.id, err.message);
         states_enter_failed(supervisor, sandbox, why);
@@ -326,10 +339,10 @@ static void sync_and_kill(struct supervisor *supervisor, struct sandbox *sandbox
     g_mutex_unlock(&sandbox->busy);
 }
 
-int volume_commit_before_end(struct supervisor *supervisor, struct sandbox *sandbox,
+int volume_commit_before_end(struct supervisor *supervisor, struct sandbox *sandbox, bool expired,
                              struct error *err)
 {
-    struct commit how = { supervisor, sandbox, .is_last = true };
+    const struct commit how = { supervisor, sandbox, .is_last = true, .is_urgent = true };
 
     if (!volume_commit_is_needed(sandbox))
         return 0;
@@ -337,9 +350,10 @@ int volume_commit_before_end(struct supervisor *supervisor, struct sandbox *sand
     seize(sandbox, clock_monotonic_ms() + supervisor->config->hook_timeout_ms);
     g_mutex_unlock(&sandbox->busy);
 
-    how.deadline_ms = clock_monotonic_ms() + LAST_READ_MS;
     if (commit_written(how, NULL, err) == 0)
         return 0;
+    if (expired && !has_expired(sandbox))
+        return 1;
     if (sandbox_state(sandbox) != SANDBOX_RUNNING)
         return -1;
     sync_and_kill(supervisor, sandbox, err);

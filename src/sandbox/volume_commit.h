@@ -23,12 +23,13 @@ int volume_commit_as_writer(struct supervisor *supervisor, struct sandbox *sandb
  * removed.
  */
 int volume_commit_last(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err);
-void volume_commit_reopen(struct sandbox *sandbox);
+void volume_commit_reopen(struct supervisor *supervisor, struct sandbox *sandbox);
 
 /*
  * As volume_commit_last, for a sandbox that has to end. If that fails or is slow, the guest is
  * synced and killed, and its disk is read. If that fails too, the sandbox is left as failed or
- * paused, and must not be removed.
+ * paused, and must not be removed. With `expired`, returns 1 instead of killing a sandbox whose
+ * time to live has been extended meanwhile.
  */
-int volume_commit_before_end(struct supervisor *supervisor, struct sandbox *sandbox,
+int volume_commit_before_end(struct supervisor *supervisor, struct sandbox *sandbox, bool expired,
                              struct error *err);

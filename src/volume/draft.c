@@ -98,6 +98,8 @@ static int add_difference(struct draft *draft, const struct node *node, const st
     bool is_same = old && node->inode->stamp && node->inode->stamp == old->inode->stamp &&
                    node->inode->mode == old->inode->mode;
 
+    if (is_same && node->inode->linked && !node->inode->written_as)
+        node->inode->written_as = flatten_path(node);
     if (!is_same && add_node(draft, node, err) < 0)
         return -1;
     for (GTreeNode *at = before ? g_tree_node_first(before) : NULL; at; at = g_tree_node_next(at)) {

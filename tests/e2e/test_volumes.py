@@ -156,7 +156,9 @@ def test_a_later_commit_stores_only_what_has_changed(home):
     writer = home("create", "-v", "work:/v")
     home.sh(writer, "cd /v; mkdir a b; head -c 4M /dev/urandom >big; echo 1 | tee a/n b/n n gone")
     assert added_by_commit() > 4 * MIB
-    home.sh(writer, "cd /v; echo 2 >n; rm gone; mv a c; mv b a; echo 3 >>a/n; ln c/n link")
+    home.sh(writer, "cd /v; echo 2 >n; rm gone; mv a c; mv b a; echo 3 >>a/n; ln c/n b")
+    assert added_by_commit() < MIB
+    home.sh(writer, "mv /v/c /v/d")
     assert added_by_commit() < MIB
     version = home.json("volume", "inspect", "work")["digest"]
     assert home.json("volume", "commit", writer, "work")["digest"] == version
@@ -164,7 +166,7 @@ def test_a_later_commit_stores_only_what_has_changed(home):
     script = "find . -type f -exec md5sum {} + | sort"
     expected = home.sh(writer, f"cd /v; {script}")
     home("rm", writer)
-    assert read(home, script) == expected
+    assert read(home, f"{script}; stat -c %h b") == f"{expected}\n2"
 
 
 def test_no_write_that_has_returned_is_lost_at_the_end(home):
@@ -172,16 +174,18 @@ def test_no_write_that_has_returned_is_lost_at_the_end(home):
     writer = home("create", "-v", "work:/v")
     home.sh(writer, "head -c 8M /dev/urandom >/v/slow-to-store")
     count = (
+        "import os; os.mkdir('/v/made')\n"
         "for n in range(10**9):\n"
-        " with open('/v/count', 'a') as file: print(n, file=file)\n"
+        " open(f'/v/made/{n}', 'x').close()\n"
         " print(n, flush=True)"
     )
     with home.start("exec", writer, "--", "python3", "-Sc", count) as client:
         client.stdout.readline()
         with ThreadPoolExecutor() as pool:
             printed = pool.submit(client.stdout.read)
+            home("volume", "commit", writer, "work")
             home("rm", writer)
-    assert int(read(home, "tail -n 1 count")) >= int(printed.result().split()[-1])
+    assert int(read(home, "ls made | wc -l")) > int(printed.result().split()[-1])
 
 
 @pytest.mark.long

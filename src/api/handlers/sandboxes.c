@@ -380,7 +380,7 @@ int handle_kill(struct request *request, struct error *err)
 
     int unregistered = commit_and_unregister(request, err);
     if (unregistered < 0) {
-        volume_commit_reopen(request->sandbox);
+        volume_commit_reopen(request->supervisor, request->sandbox);
         return -1;
     }
 
