@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 PAGE = 4096
-LOW_BYTES = 64 << 20
+LOW_BYTES = 3 << 30
 
 # For each request: the states that allow it, its required members and its optional ones.
 REQUESTS = {
@@ -180,9 +180,10 @@ class Vm:
         with open(body["mem_backend"]["backend_path"], "rb") as file:
             assert self.saved.get("fault") != "refusal", "the state has a wrong checksum"
             access = mmap.ACCESS_READ if self.saved.get("fault") == "shared" else mmap.ACCESS_COPY
+            total = os.fstat(file.fileno()).st_size
             self.memory = [
-                mmap.mmap(file.fileno(), size, access=access, offset=offset)
-                for size, offset in ((LOW_BYTES, 0), (0, LOW_BYTES))
+                mmap.mmap(file.fileno(), min(total - start, LOW_BYTES), access=access, offset=start)
+                for start in range(0, total, LOW_BYTES)
             ]
         self.seen_in_load = self.peek(1)
         self.run(2, b"load")

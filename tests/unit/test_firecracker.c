@@ -19,7 +19,7 @@
 #define DISK_BYTES (1024 * MIB)
 
 /* The fake Firecracker needs no /dev/kvm. */
-static const struct machine machine = {
+static struct machine machine = {
     .ops = &firecracker_ops,
     .accel = ACCEL_TCG,
     .hardware = VMM_HARDWARE_VERSION,
@@ -277,6 +277,21 @@ static void test_written_memory_is_held_once(void **state G_GNUC_UNUSED)
     assert_int_equal(changed, MEMORY_PAGE_BYTES);
     assert_answer(child, "peek 12000", "full");
     assert_answer(child, "peek 30000", "next");
+}
+
+static void test_memory_in_two_mappings_is_captured_whole(void **state G_GNUC_UNUSED)
+{
+    uint64_t usual = machine.memory_bytes;
+
+    machine.memory_bytes = 3 * GIB + 2 * MIB;
+    AUTO(vmm_destroyp) struct vmm *vmm = restored("");
+    assert_done(vmm, "poke 786431 both 2");
+
+    AUTO(state_clear) struct vmm_state next = captured(vmm, NULL);
+    AUTO(vmm_destroyp) struct vmm *child = child_of(&next, RESTORE);
+    machine.memory_bytes = usual;
+    assert_answer(child, "peek 786431", "both");
+    assert_answer(child, "peek 786432", "both");
 }
 
 static int layer_count(const struct vmm *vmm)
@@ -574,10 +589,14 @@ static void test_without_ptrace_a_fork_copies_all_memory(void **state G_GNUC_UNU
 
 int main(int argc, char **argv G_GNUC_UNUSED)
 {
-    const struct CMUnitTest control[] = { in_folder(test_without_ptrace_a_fork_copies_all_memory) };
+    const struct CMUnitTest control[] = {
+        in_folder(test_without_ptrace_a_fork_copies_all_memory),
+        in_folder(test_memory_in_two_mappings_is_captured_whole),
+    };
     const struct CMUnitTest tests[] = {
         in_folder(test_a_fork_costs_what_changed),
         in_folder(test_written_memory_is_held_once),
+        in_folder(test_memory_in_two_mappings_is_captured_whole),
         in_folder(test_layers_are_merged_and_survive_adoption),
         in_folder(test_a_vm_ends_with_its_disk_server_and_keeps_what_it_flushed),
         in_folder(test_a_stopped_disk_server_does_not_keep_its_vm_alive),
