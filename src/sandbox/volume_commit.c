@@ -9,6 +9,7 @@
 #include "sandbox/suspend.h"
 #include "sandbox/volume_users.h"
 #include "vm/mounts.h"
+#include "vm/snapshot_io.h"
 #include "volume/volumes.h"
 
 enum {
@@ -116,7 +117,8 @@ static int read_paused(struct commit *commit, struct error *err)
     if (sandbox->record.paused_unfrozen && manifest_has_memory(manifest))
         return error_set(err, ERROR_CONFLICT,
                          "it was paused before it could sync its disk; resume it first");
-    manifest_drop_memory(manifest);
+    if (snapshot_io_check_disk(supervisor->artifacts->store, manifest, false, err) < 0)
+        return -1;
     commit->paused = sandbox->record.manifest;
 
     AUTO(booted_vm_freep)

@@ -367,7 +367,8 @@ static int commit_and_unregister(struct request *request, struct error *err)
             err, err->kind,
             "%s; the sandbox is kept, and 'ramet rm --discard' removes it without that",
             err->message);
-    if (!request->sandbox->record.ephemeral &&
+    /* Once the client has its answer, no node may take the sandbox for a user of a volume. */
+    if ((!request->sandbox->record.ephemeral || request->sandbox->record.spec.mounts) &&
         lifecycle_remove_from_cluster(request->supervisor, request->sandbox, err) < 0)
         return -1;
     return lifecycle_unregister(request->supervisor, request->sandbox, "it was removed", err);
