@@ -176,6 +176,13 @@ static int put_removals(struct walk *walk, struct error *err)
     return 0;
 }
 
+/* `out` points to a descriptor, or to -1 once the rest of the archive is to be dropped. */
+static la_ssize_t write_block(struct archive *archive G_GNUC_UNUSED, void *out, const void *data,
+                              size_t size)
+{
+    return *(int *)out >= 0 && io_write_all(*(int *)out, data, size) < 0 ? -1 : (la_ssize_t)size;
+}
+
 int folder_pack(const struct folder_pack *pack, int out, struct error *err)
 {
     AUTO(archive_write_freep) struct archive *archive = archive_write_new();
@@ -191,12 +198,11 @@ int folder_pack(const struct folder_pack *pack, int out, struct error *err)
     archive_write_set_options(archive, "hdrcharset=BINARY,xattrheader=SCHILY");
     archive_write_set_bytes_per_block(archive, BLOCK_BYTES);
     archive_write_set_bytes_in_last_block(archive, 1);
-    archive_write_open_fd(archive, out);
+    archive_write_open(archive, &out, NULL, write_block, NULL);
     if (put_entry(walk, pack->folder, ".", err) == 0 && put_removals(walk, err) == 0)
         return archive_write_close(archive) == ARCHIVE_OK ? 0 : cut_off(err);
 
     /* Only whole blocks have been written, and a tar archive may end after any entry. */
-    archive_write_fail(archive);
-    io_write_all(out, "!", 1);
+    io_write_all(take_fd(&out), "!", 1);
     return -1;
 }

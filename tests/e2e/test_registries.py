@@ -110,6 +110,8 @@ def test_layers_come_in_parallel_and_once(home, hub, layout):
         assert all(f"layer {i} of 3" in progress for i in (1, 2, 3)) and not together.broken
         together.abort()
 
+        home("image", "rm", "app:v1")
+        home("gc")
         flip(home.home / "downloads" / layers[0].split("/")[-1])
         server.seen.clear()
         home("image", "import", f"{server.address}/library/app:v2")
