@@ -1,6 +1,7 @@
 /* RAMET_HOME/config.ini, read once when the daemon starts. */
 #pragma once
 
+#include "config/config_cluster.h"
 #include "config/config_network.h"
 #include "config/rates.h"
 
@@ -14,25 +15,6 @@ struct config_credential {
     char *issue;  /* a command line */
     char *revoke; /* a command line, or NULL */
     int64_t timeout_ms;
-};
-
-/* `etcd` and `s3` are both set or both NULL. Any other string may be NULL. */
-struct config_cluster {
-    char *etcd; /* URLs, separated by commas or spaces */
-    char *etcd_ca_file;
-    char *etcd_certificate;
-    char *etcd_key;
-    char *s3; /* the URL of a bucket, or of a folder in a bucket */
-    char *s3_region;
-    char *s3_ca_file;
-    char *name;
-    char *node;
-    char *key_file;
-    char *listen;
-    char *advertise;
-    int64_t lease_ms;
-    int64_t cache_bytes;
-    int64_t collect_ms;
 };
 
 struct config {

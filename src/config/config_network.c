@@ -79,7 +79,7 @@ static GUri *parse_url(const char *text, const char *scheme)
     return g_steal_pointer(&url);
 }
 
-int config_parse_proxy(const char *text, void *out, struct error *err)
+static int parse_proxy(const char *text, void *out, struct error *err)
 {
     *(GUri **)out = *text ? parse_url(text, "http") : NULL;
     return *(GUri **)out || !*text
@@ -87,7 +87,7 @@ int config_parse_proxy(const char *text, void *out, struct error *err)
                : error_set(err, ERROR_INVALID, "write http://[USER:PASSWORD@]HOST:PORT");
 }
 
-int config_parse_upstream(const char *text, void *out, struct error *err)
+static int parse_upstream(const char *text, void *out, struct error *err)
 {
     g_autoptr(GUri) secure = parse_url(text, "https");
     g_autoptr(GUri) plain = parse_url(text, "http");
@@ -108,13 +108,13 @@ static int keep_if(bool valid, const char *text, void *out, const char *form, st
     return valid ? 0 : error_set(err, ERROR_INVALID, "write %s", form);
 }
 
-int config_parse_source(const char *text, void *out, struct error *err)
+static int parse_source(const char *text, void *out, struct error *err)
 {
     return keep_if(g_regex_match_simple("^(env:[^= ]+$|file:/)", text, 0, 0), text, out,
                    "env:VARIABLE or file:/ABSOLUTE/PATH", err);
 }
 
-int config_parse_header(const char *text, void *out, struct error *err)
+static int parse_header(const char *text, void *out, struct error *err)
 {
     return keep_if(g_regex_match_simple("^[A-Za-z0-9_-]+: ?[ -~]*$", text, 0, 0) &&
                        strstr(text, CONFIG_SECRET_MARK),
@@ -122,11 +122,6 @@ int config_parse_header(const char *text, void *out, struct error *err)
                    "a header with " CONFIG_SECRET_MARK
                    " for the secret, as in 'Authorization: Bearer " CONFIG_SECRET_MARK "'",
                    err);
-}
-
-int config_parse_file(const char *text, void *out, struct error *err)
-{
-    return keep_if(text[0] == '/', text, out, "an absolute path", err);
 }
 
 static int parse_list(const char *text, const char *pattern, void *out, const char *form,
@@ -141,7 +136,7 @@ static int parse_list(const char *text, const char *pattern, void *out, const ch
 }
 
 /* TRACE is refused because the upstream would echo the secret to the guest. */
-int config_parse_methods(const char *text, void *out, struct error *err)
+static int parse_methods(const char *text, void *out, struct error *err)
 {
     g_autofree char *upper = g_ascii_strup(text, -1);
 
@@ -149,9 +144,24 @@ int config_parse_methods(const char *text, void *out, struct error *err)
                       "methods, as in 'GET POST', other than TRACE and CONNECT", err);
 }
 
-int config_parse_paths(const char *text, void *out, struct error *err)
+static int parse_paths(const char *text, void *out, struct error *err)
 {
     return parse_list(
         text, "^/[^?#]*$", out,
         "paths that start with a slash and have no query, as in '/user /repos/acme/*'", err);
 }
+
+#define NETWORK(member) offsetof(struct config_network, member)
+#define BROKERS(member) offsetof(struct config_broker, member)
+
+const struct setting config_network_settings[] = {
+    { "network", "proxy", NETWORK(proxy), SETTING_OPTIONAL, parse_proxy },
+    { "broker", "upstream", BROKERS(upstream), SETTING_REQUIRED, parse_upstream },
+    { "broker", "source", BROKERS(source), SETTING_REQUIRED, parse_source },
+    { "broker", "header", BROKERS(header), SETTING_REQUIRED, parse_header },
+    { "broker", "methods", BROKERS(methods), SETTING_REQUIRED, parse_methods },
+    { "broker", "paths", BROKERS(paths), SETTING_REQUIRED, parse_paths },
+    { "broker", "ca_file", BROKERS(ca_file), SETTING_OPTIONAL, setting_parse_file },
+    { "broker", "direct", BROKERS(direct), 0, setting_parse_switch },
+    { 0 },
+};

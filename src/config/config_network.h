@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/error.h"
+#include "config/setting.h"
 
 #include <glib.h>
 #include <stdbool.h>
@@ -38,6 +38,4 @@ const struct config_broker *config_broker(const struct config_network *network, 
 /* The rest is for config.c alone. No error quotes a value, which may contain a secret. */
 struct config_broker *config_broker_add(struct config_network *network, const char *name,
                                         struct error *err);
-typedef int config_parser(const char *text, void *out, struct error *err);
-config_parser config_parse_proxy, config_parse_upstream, config_parse_source, config_parse_header,
-    config_parse_methods, config_parse_paths, config_parse_file;
+extern const struct setting config_network_settings[];
