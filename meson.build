@@ -40,6 +40,7 @@ common_sources = files(
   'src/base/io.c',
   'src/base/wait.c',
   'src/proto/frame.c',
+  'src/proto/tar_writer.c',
   'src/proto/tree.c',
 )
 
@@ -75,6 +76,10 @@ executable(
   dependencies: dependency('libarchive'),
   build_by_default: get_option('tests'),
 )
+
+# See tests/tools/unpacker_thread.h.
+unpacker_thread = unpacker_sources + files('tests/tools/unpacker_thread.c')
+wrap_unpacker = ['-Wl,--wrap=unpack_process_start']
 
 if get_option('tests')
   subdir('tests/unit')

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Checks that each folder of src uses only those before it, and that no modules form a cycle.
 
-It also checks that the cluster is used only through its interface. A module is a .c file with the
+It also checks that the cluster is used only through its interface, and that the daemon leaves
+archives and decompression to the unpacker. A module is a .c file with the
 header of the same name. One module uses another if it includes that header, or if its object file
 needs a symbol that the other defines. The argument is a build folder in which all is compiled.
 """
@@ -18,6 +19,15 @@ ROOT = Path(__file__).resolve().parent.parent
 
 # For each module, the modules that it uses, each with the header or symbol that shows it.
 Uses = dict[str, dict[str, str]]
+
+# The functions that parse an archive or decompress, and who besides the unpacker and the guest may
+# call them. The CLI unpacks what `cp` fetches, and the store reads back its own packs.
+PARSERS = {
+    r"archive_read_": ("src/proto/tree",),
+    r"tree_unpack$": ("src/client/",),
+    r"ZSTD_decompress": ("src/store/pack",),
+    r"inflate|uncompress|gz(d?open|read)|lzma_|BZ2_|LZ4F?_": (),
+}
 
 
 def module_of(path: Path) -> str:
@@ -39,7 +49,8 @@ def add_includes(uses: Uses) -> None:
                     break
 
 
-def add_symbols(uses: Uses, build: Path) -> None:
+def add_symbols(uses: Uses, build: Path) -> list[tuple[str, str]]:
+    """Returns each module with each symbol that it needs."""
     needs: list[tuple[str, str]] = []
     definitions: dict[str, set[str]] = defaultdict(set)
     for unit in json.loads((build / "compile_commands.json").read_text()):
@@ -59,6 +70,19 @@ def add_symbols(uses: Uses, build: Path) -> None:
         for definer in definitions[symbol]:
             if program_of(definer) == program_of(module):
                 uses[module].setdefault(definer, symbol)
+    return needs
+
+
+def unjailed_parsers(needs: list[tuple[str, str]]) -> list[str]:
+    return sorted(
+        {
+            f"{module} calls {symbol}; have the jailed unpacker do that, through image/unpack.h"
+            for module, symbol in needs
+            for pattern, callers in PARSERS.items()
+            if re.match(pattern, symbol)
+            and not module.startswith(("guest/", "src/image/unpacker/", *callers))
+        }
+    )
 
 
 def program_of(module: str) -> str:
@@ -66,6 +90,7 @@ def program_of(module: str) -> str:
     programs = (
         "guest/agent/",
         "guest/runtimes/",
+        "src/image/unpacker/",
         "src/net/stack/",
         "src/vmm/disk_server/",
         "src/vmm/mapper/",
@@ -122,8 +147,9 @@ def cycles(uses: Uses) -> list[str]:
 def main() -> int:
     uses: Uses = defaultdict(dict)
     add_includes(uses)
-    add_symbols(uses, Path(sys.argv[1]))
+    needs = add_symbols(uses, Path(sys.argv[1]))
     faults = upward_uses(uses, folder_order()) + uses_behind_the_interface(uses) + cycles(uses)
+    faults += unjailed_parsers(needs)
     for fault in faults:
         print(fault, file=sys.stderr)
     return 1 if faults else 0

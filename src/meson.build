@@ -17,6 +17,7 @@ libraries = [
   dependency('zlib'),
 ]
 
+subdir('image/unpacker')
 subdir('net/stack')
 subdir('vmm/disk_server')
 subdir('vmm/mapper')
@@ -32,6 +33,7 @@ embedded = custom_target(
     net_stack,
     runtime_modules,
     runtime_texts,
+    unpacker,
   ],
   output: 'embedded.o',
   command: [

@@ -13,9 +13,8 @@
 #include "guest/agent/mounts.h"
 #include "guest/agent/stamps.h"
 #include "proto/folder.h"
+#include "proto/tar_writer.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <fcntl.h>
 #include <linux/limits.h>
 #include <string.h>
@@ -27,8 +26,6 @@
 #define OPAQUE WHITEOUT ".opq" /* the whiteout of this name hides all that a folder had before */
 
 enum { BLOCK_BYTES = 128 * 1024, FOLDER_FLAGS = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC };
-
-DEFINE_CLEANUP(struct archive_entry *, archive_entry_free)
 
 /* The working directory is the root of the mounts from which entries are read. */
 struct walk {
@@ -282,11 +279,7 @@ static int write_layer(char **mount, struct error *err)
     walk.literal = mount;
     walk.links = archive_entry_linkresolver_new();
     archive_entry_linkresolver_set_strategy(walk.links, ARCHIVE_FORMAT_TAR_PAX_RESTRICTED);
-    walk.archive = archive_write_new();
-    archive_write_set_format_pax_restricted(walk.archive);
-    archive_write_set_options(walk.archive, "hdrcharset=BINARY,xattrheader=SCHILY");
-    archive_write_set_bytes_per_block(walk.archive, BLOCK_BYTES);
-    archive_write_set_bytes_in_last_block(walk.archive, 1);
+    walk.archive = tar_writer_new(TAR_PAX, BLOCK_BYTES);
     archive_write_open_fd(walk.archive, STDOUT_FILENO);
     if ((mount ? put_mount(&walk, mount, err) : put_all(&walk, err)) < 0)
         return -1;

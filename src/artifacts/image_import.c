@@ -41,11 +41,28 @@ static void import_clear(struct import *import)
     g_free(import->name);
 }
 
-/* Returns the row of the newest image from this source whose files are undamaged. */
-static json_t *find_earlier(struct artifacts *artifacts, const char *source)
+/* Returns the rows of the images whose contents the import's owner may have anyway. */
+static json_t *usable_images(const struct import *import)
 {
     struct error ignored;
-    AUTO_JSON *rows = source ? catalog_list(artifacts->catalog, CATALOG_IMAGES, &ignored) : NULL;
+    AUTO_JSON *rows = catalog_list(import->artifacts->catalog, CATALOG_IMAGES, &ignored);
+    json_t *usable = json_array();
+    json_t *row;
+    size_t i;
+
+    json_array_foreach (rows, i, row)
+        if (g_strcmp0(json_get_text(row, "owner"), import->request->owner) == 0 ||
+            json_get_flag(row, "shared") || json_get_int(row, "shared"))
+            json_array_append(usable, row);
+    return usable;
+}
+
+/* Returns the row of the newest image from the same source whose files are undamaged. */
+static json_t *find_earlier(const struct import *import)
+{
+    struct artifacts *artifacts = import->artifacts;
+    const char *source = import->origin;
+    AUTO_JSON *rows = source ? usable_images(import) : NULL;
     json_t *newest = NULL;
     json_t *row;
     size_t i;
@@ -115,6 +132,22 @@ static int use_mirror(struct import *import, struct error *err)
     return 0;
 }
 
+/* The list applies to the reference as it is given. The mirror is the operator's own choice. */
+static int check_registry(const struct import *import, struct error *err)
+{
+    const struct reference *reference = &import->reference;
+    const json_t *allowed = import->request->registries;
+    const json_t *name;
+    size_t i;
+
+    json_array_foreach (allowed, i, name)
+        if (json_is_string(name) && reference_registry_is(reference, json_string_value(name)))
+            return 0;
+    return allowed ? error_set(err, ERROR_UNAUTHENTICATED, "this key may not use %s",
+                               reference->registry ? reference->registry : "Docker Hub")
+                   : 0;
+}
+
 static int open_registry(struct import *import, struct error *err)
 {
     struct artifacts *artifacts = import->artifacts;
@@ -124,16 +157,19 @@ static int open_registry(struct import *import, struct error *err)
     import->access = (struct registry_access){
         .route = { .proxy = import->proxy,
                    .authorities = import->request->authorities,
+                   .any_range = artifacts->config->redirect_hosts,
                    .goes_on = budget_goes_on,
                    .data = &import->budget },
         .reference = &import->reference,
         .login = import->request->login,
         .progress = import->progress,
         .store = artifacts->store,
+        .owner = import->request->owner,
         .cache = artifacts->home->downloads,
         .arrived = import->arrived.fd,
     };
-    if (choose_name(import, reference_local_name(&import->reference), err) < 0 ||
+    if (check_registry(import, err) < 0 ||
+        choose_name(import, reference_local_name(&import->reference), err) < 0 ||
         use_mirror(import, err) < 0)
         return -1;
     progress_report(import->progress, "asking for %s", import->origin);
@@ -176,10 +212,9 @@ static int open_local(struct import *import, struct error *err)
 }
 
 /* Maps the digests of the container layers that earlier imports have stored to their files. */
-static json_t *known_layers(struct artifacts *artifacts)
+static json_t *known_layers(const struct import *import)
 {
-    struct error ignored;
-    AUTO_JSON *rows = catalog_list(artifacts->catalog, CATALOG_IMAGES, &ignored);
+    AUTO_JSON *rows = usable_images(import);
     json_t *known = json_object();
     json_t *row;
     size_t i;
@@ -193,7 +228,7 @@ static json_t *store(struct import *import, struct error *err)
 {
     struct artifacts *artifacts = import->artifacts;
     AUTO_JSON *row = source_defaults(import->recipe.config, err);
-    AUTO_JSON *known = known_layers(artifacts);
+    AUTO_JSON *known = known_layers(import);
     struct digest head;
 
     STORE_SCOPE(artifacts->store);
@@ -203,10 +238,11 @@ static json_t *store(struct import *import, struct error *err)
                          : NULL;
     if (!layers)
         return NULL;
-    json_object_update_new(row, json_pack("{s:s, s:s?, s:s?, s:O*, s:s, s:o}", "name", import->name,
-                                          "source", import->origin, "source_digest",
+    json_object_update_new(row, json_pack("{s:s, s:s?, s:s?, s:O*, s:s, s:o, s:s*}", "name",
+                                          import->name, "source", import->origin, "source_digest",
                                           import->recipe.identity, "build", import->request->build,
-                                          "digest", head.hex, "layers", layers));
+                                          "digest", head.hex, "layers", layers, "owner",
+                                          import->request->owner));
 
     LOCKED(&artifacts->files_lock);
     g_mutex_lock(&artifacts->names_lock);
@@ -228,8 +264,7 @@ static json_t *run(struct import *import, struct error *err)
         import->origin = reference_text(&import->reference);
     }
 
-    AUTO_JSON *earlier =
-        request->only_for_use && !request->refresh ? find_earlier(artifacts, import->origin) : NULL;
+    AUTO_JSON *earlier = request->only_for_use && !request->refresh ? find_earlier(import) : NULL;
     if (earlier)
         return images_describe(earlier);
     if (scratch_create(&import->work, artifacts->home->scratch, err) < 0 ||

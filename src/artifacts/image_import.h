@@ -7,6 +7,10 @@ struct image_request {
     const char *name; /* NULL derives a name from the source */
     bool replace;     /* may replace an image of this name from another source */
 
+    /* NULL is the administrator. An import takes nothing from another's images, unless shared. */
+    const char *owner;
+    const json_t *registries; /* an array of each HOST[:PORT] that may be asked, or NULL for any */
+
     const char *reference;   /* an image in a registry, or NULL to read `fd` */
     int fd;                  /* a file or a folder */
     const char *path;        /* the path of `fd`; NULL for an upload */

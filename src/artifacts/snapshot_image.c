@@ -39,16 +39,16 @@ static int read_changes(struct store *store, const struct origin *origin, struct
 /* The disk may have taken over the guest that read it, and other programs will unpack the layer. */
 static int check_names(const struct blob *layer, struct budget *budget, struct error *err)
 {
-    AUTO(archive_read_freep) struct archive *archive = tar_open(layer, false, err);
-    struct archive_entry *entry;
+    AUTO(unpacker_freep)
+    struct unpacker *unpacker = unpack_open(UNPACK_LISTING, layer, budget->hangup_fd, err);
+    struct unpacked_entry entry;
     int found = -1;
 
-    while (archive && (found = tar_next(archive, &entry, err)) > 0) {
-        const char *link = archive_entry_hardlink(entry);
-        g_autofree char *path = tar_clean_path(archive_entry_pathname(entry));
-        g_autofree char *target = tar_clean_path(link ? link : "");
+    while (unpacker && (found = unpack_next(unpacker, &entry, err)) > 0) {
+        g_autofree char *path = tar_clean_path(entry.path);
+        g_autofree char *target = tar_clean_path(entry.hard_link ? entry.hard_link : "");
 
-        if (!path || !target || archive_filter_code(archive, 0) != ARCHIVE_FILTER_NONE)
+        if (!path || !target || entry.is_compressed)
             return error_set(err, ERROR_DAMAGED, "the guest sent a malformed layer");
         if (budget_take_entry(budget, 0, err) < 0)
             return -1;

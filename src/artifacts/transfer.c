@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "image/unpack.h"
+#include "proto/tar_writer.h"
 #include "store/disks.h"
 #include "store/layered.h"
 #include "store/objects.h"
@@ -138,10 +139,7 @@ int transfer_export(struct artifacts *artifacts, const char *name, int out, stru
     if (!manifest)
         return -1;
 
-    AUTO(archive_write_freep) struct archive *archive = archive_write_new();
-    archive_write_set_format_pax_restricted(archive);
-    archive_write_set_bytes_per_block(archive, BLOCK_BYTES);
-    archive_write_set_bytes_in_last_block(archive, 1);
+    AUTO(archive_write_freep) struct archive *archive = tar_writer_new(TAR_PAX, BLOCK_BYTES);
     if (archive_write_open_fd(archive, out) != ARCHIVE_OK)
         return write_failed(archive, err);
     if (add_parts(archive, artifacts->store, manifest, err) < 0) {
@@ -151,30 +149,38 @@ int transfer_export(struct artifacts *artifacts, const char *name, int out, stru
     return archive_write_close(archive) == ARCHIVE_OK ? 0 : write_failed(archive, err);
 }
 
-#define DISK_MAX_BYTES (INT64_C(2) << 40)
-#define IMAGE_MAX_BYTES (INT64_C(256) << 30)
+#define DISK_MAX_BYTES (UINT64_C(2) << 40)
+#define IMAGE_MAX_BYTES (UINT64_C(256) << 30)
 
 struct import {
     struct artifacts *artifacts;
-    struct archive *archive;
+    struct unpacker *archive;
     struct scratch folder; /* images wait here until the whole archive has been read */
     struct object_writer *objects;
     struct manifest *manifest;
     struct spec spec;
-    GHashTable *layers; /* the digests of the layers that the manifest names */
-    GHashTable *images; /* those of the files of images that may come */
-    uint64_t added;
+    GHashTable *awaited; /* the paths of the layers and the images that are yet to come */
+    GHashTable *arrived; /* and of those that have come */
+    uint64_t bytes;      /* of the layers and the objects, whether or not the store had them */
 };
 
 static void import_clear(struct import *import)
 {
-    archive_read_free(import->archive);
+    g_clear_pointer(&import->archive, unpacker_free);
     scratch_discard(&import->folder);
     object_writer_free(import->objects);
     g_clear_pointer(&import->manifest, manifest_free);
     spec_clear(&import->spec);
-    g_hash_table_unref(import->layers);
-    g_hash_table_unref(import->images);
+    g_hash_table_unref(import->awaited);
+    g_hash_table_unref(import->arrived);
+}
+
+static void await(struct import *import, const char *folder, const char *digest)
+{
+    g_autofree char *path = g_strconcat(folder, digest, NULL);
+
+    if (!g_hash_table_contains(import->arrived, path))
+        g_hash_table_add(import->awaited, TAKE(path));
 }
 
 static int expect_digest(const char *name, struct digest found, struct error *err)
@@ -187,7 +193,7 @@ static int expect_digest(const char *name, struct digest found, struct error *er
 static GBytes *read_small(struct import *import, const char *digest, size_t max_bytes,
                           struct error *err)
 {
-    g_autoptr(GBytes) bytes = unpack_entry(import->archive, max_bytes, err);
+    g_autoptr(GBytes) bytes = unpack_read_all(import->archive, max_bytes, err);
 
     if (!bytes ||
         expect_digest(digest, digest_of(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)),
@@ -226,49 +232,51 @@ static int read_manifest(struct import *import, const char *digest, struct error
         bytes ? manifest_parse(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), err) : NULL;
     if (!import->manifest || spec_load(import->manifest->spec, &import->spec, err) < 0)
         return -1;
-    manifest_list_layers(import->manifest, import->layers);
-    g_hash_table_add(import->images, g_strdup(import->spec.image_digest));
+    for (size_t i = 0; i < import->manifest->layer_count; i++)
+        await(import, "layers/", import->manifest->layers[i].hex);
+    await(import, "images/", import->spec.image_digest);
     for (size_t i = 0; manifest_mount(import->manifest, i); i++)
-        g_hash_table_add(import->images, g_strdup(manifest_mount(import->manifest, i)));
-    if (import->spec.modules_digest)
-        g_hash_table_add(import->images, g_strdup(import->spec.modules_digest));
+        await(import, "images/", manifest_mount(import->manifest, i));
+    if (manifest_needs_modules(import->manifest))
+        await(import, "images/", import->manifest->modules.hex);
     return manifest_has_memory(import->manifest) ? check_kernel(import, err) : 0;
 }
 
-/* Writes the entry to a new sparse file in the import's folder, and returns a descriptor. */
-static int read_file(struct import *import, struct archive_entry *entry, const char *name,
-                     int64_t max_bytes, struct error *err)
+/*
+ * Writes the entry to a new sparse file in the import's folder, and returns a descriptor. Adds the
+ * size of its data to `*written`.
+ */
+static int read_file(struct import *import, const struct unpacked_entry *entry, const char *name,
+                     uint64_t max_bytes, uint64_t *written, struct error *err)
 {
-    int64_t size = archive_entry_size(entry);
     AUTO(closep) int fd = file_create(import->folder.fd, name, err);
-    const void *block;
-    size_t count;
-    la_int64_t offset;
-    int result;
+    struct unpacked_block block;
+    int found;
 
     if (fd < 0)
         return -1;
-    if (size < 0 || size > max_bytes)
-        return error_set(err, ERROR_LIMIT, "it has %ld bytes, and the limit is %ld", size,
+    if (entry->size > max_bytes)
+        return error_set(err, ERROR_LIMIT, "it has %lu bytes, and the limit is %lu", entry->size,
                          max_bytes);
-    while ((result = archive_read_data_block(import->archive, &block, &count, &offset)) ==
-           ARCHIVE_OK) {
-        if (offset < 0 || offset > size || count > (uint64_t)(size - offset))
-            return error_set(err, ERROR_DAMAGED, "it has data beyond its size");
-        if (store_check_free(import->artifacts->store, count, err) < 0)
+    for (uint64_t at = 0; (found = unpack_read(import->archive, &block, err)) > 0;
+         at += block.size) {
+        if (!block.data)
+            continue;
+        if (store_check_free(import->artifacts->store, block.size, err) < 0)
             return -1;
-        if (io_pwrite_all(fd, block, count, offset) < 0)
+        if (io_pwrite_all(fd, block.data, block.size, (off_t)at) < 0)
             return error_sys(err, errno, "write it");
+        *written += block.size;
     }
-    if (result != ARCHIVE_EOF)
-        return unpack_failed(import->archive, err);
-    return ftruncate(fd, size) < 0 ? error_sys(err, errno, "write it") : take_fd(&fd);
+    if (found < 0)
+        return -1;
+    return ftruncate(fd, (off_t)entry->size) < 0 ? error_sys(err, errno, "write it") : take_fd(&fd);
 }
 
-static int read_image(struct import *import, struct archive_entry *entry, const char *digest,
+static int read_image(struct import *import, const struct unpacked_entry *entry, const char *digest,
                       struct error *err)
 {
-    AUTO(closep) int fd = read_file(import, entry, "image", IMAGE_MAX_BYTES, err);
+    AUTO(closep) int fd = read_file(import, entry, "image", IMAGE_MAX_BYTES, &(uint64_t){ 0 }, err);
     AUTO(layered_table_clear) struct layered_table table = { 0 };
     struct digest found;
 
@@ -276,18 +284,19 @@ static int read_image(struct import *import, struct archive_entry *entry, const 
         expect_digest(digest, found, err) < 0 || layered_table_read(fd, &table, err) < 0)
         return -1;
     for (guint i = 0; i < layered_table_count(&table); i++)
-        g_hash_table_add(import->images, g_strdup(layered_table_layer(&table, i)));
+        await(import, "images/", layered_table_layer(&table, i));
     return 0;
 }
 
-static int read_layer(struct import *import, struct archive_entry *entry, const char *digest,
+static int read_layer(struct import *import, const struct unpacked_entry *entry, const char *digest,
                       struct error *err)
 {
-    AUTO(closep) int fd = read_file(import, entry, "layer", DISK_MAX_BYTES, err);
+    AUTO(closep) int fd = read_file(import, entry, "layer", DISK_MAX_BYTES, &import->bytes, err);
     struct digest found;
 
     unlinkat(import->folder.fd, "layer", 0);
-    if (fd < 0 || disks_import_layer(import->artifacts->store, fd, &found, &import->added, err) < 0)
+    if (fd < 0 ||
+        disks_import_layer(import->artifacts->store, fd, &found, &(uint64_t){ 0 }, err) < 0)
         return -1;
     return expect_digest(digest, found, err);
 }
@@ -297,26 +306,28 @@ static int read_object(struct import *import, const char *digest, struct error *
     g_autoptr(GBytes) bytes = read_small(import, digest, OBJECT_MAX_BYTES, err);
     struct digest stored;
 
+    import->bytes += bytes ? g_bytes_get_size(bytes) : 0;
     return bytes ? object_writer_put(import->objects, g_bytes_get_data(bytes, NULL),
                                      g_bytes_get_size(bytes), &stored, err)
                  : -1;
 }
 
 /* No name from the archive is used as a path unless it is a digest. */
-static int read_entry(struct import *import, struct archive_entry *entry, const char *path,
-                      struct error *err)
+static int read_entry(struct import *import, const struct unpacked_entry *entry, struct error *err)
 {
+    const char *path = entry->path;
     const char *digest = strchr(path, '/') ? strchr(path, '/') + 1 : "";
 
-    if (archive_entry_filetype(entry) == AE_IFREG && digest_is_valid(digest)) {
+    if (S_ISREG(entry->mode) && !entry->hard_link && digest_is_valid(digest)) {
         if (!import->manifest && g_str_has_prefix(path, "manifests/"))
             return read_manifest(import, digest, err);
         if (import->manifest && g_str_has_prefix(path, "objects/"))
             return read_object(import, digest, err);
-        if (g_str_has_prefix(path, "layers/") && g_hash_table_contains(import->layers, digest))
-            return read_layer(import, entry, digest, err);
-        if (g_str_has_prefix(path, "images/") && g_hash_table_contains(import->images, digest))
-            return read_image(import, entry, digest, err);
+        if (g_hash_table_remove(import->awaited, path)) {
+            g_hash_table_add(import->arrived, g_strdup(path));
+            return (g_str_has_prefix(path, "layers/") ? read_layer : read_image)(import, entry,
+                                                                                 digest, err);
+        }
     }
     return error_set(err, ERROR_INVALID, "it has no place in a snapshot's archive");
 }
@@ -324,16 +335,15 @@ static int read_entry(struct import *import, struct archive_entry *entry, const 
 /* The name is checked as soon as it is known, so that a clash costs no more than the manifest. */
 static int read_all(struct import *import, struct snapshot_request *request, struct error *err)
 {
-    struct archive_entry *entry;
+    struct unpacked_entry entry;
 
-    for (int result; (result = archive_read_next_header(import->archive, &entry)) != ARCHIVE_EOF;) {
-        const char *path = result == ARCHIVE_OK ? archive_entry_pathname(entry) : NULL;
+    for (int found; (found = unpack_next(import->archive, &entry, err)) != 0;) {
         bool first = !import->manifest;
 
-        if (!path)
-            return unpack_failed(import->archive, err);
-        if (read_entry(import, entry, path, err) < 0)
-            return error_wrap(err, "entry %.100s", path);
+        if (found < 0)
+            return -1;
+        if (read_entry(import, &entry, err) < 0)
+            return error_wrap(err, "entry %.100s", entry.path);
         if (first && !request->name)
             request->name = strchrnul(import->manifest->purpose, ':');
         if (first && request->name[0] == ':')
@@ -344,19 +354,34 @@ static int read_all(struct import *import, struct snapshot_request *request, str
     return import->manifest ? 0 : error_set(err, ERROR_INVALID, "it is empty");
 }
 
-/* An archive may leave out objects that the store has, and only a pin keeps those. */
-static int pin_parts(const struct import *import, struct error *err)
+static int check_object_came(const struct import *import, const char *digest, struct error *err)
 {
+    return object_writer_has(import->objects, digest)
+               ? 0
+               : error_set(err, ERROR_DAMAGED, "it lacks objects/%s", digest);
+}
+
+/*
+ * The store must not make up for any part. If it did, to know a digest would be enough to read what
+ * another client has stored, or to learn that it is there.
+ */
+static int check_complete(const struct import *import, struct error *err)
+{
+    const struct manifest *manifest = import->manifest;
     g_autoptr(GHashTable) objects = digest_set_new();
     GHashTableIter each;
-    void *digest;
+    void *name;
 
-    if (manifest_list_objects(import->artifacts->store, import->manifest, objects, err) < 0)
+    g_hash_table_iter_init(&each, import->awaited);
+    if (g_hash_table_iter_next(&each, &name, NULL))
+        return error_set(err, ERROR_DAMAGED, "it lacks %s", (const char *)name);
+    if ((manifest_has_memory(manifest) &&
+         check_object_came(import, manifest->memory.index.hex, err) < 0) ||
+        manifest_list_objects(import->artifacts->store, manifest, objects, err) < 0)
         return -1;
-    for (g_hash_table_iter_init(&each, objects); g_hash_table_iter_next(&each, &digest, NULL);)
-        if (!pin_set_add(store_scope_pins(), digest) && !object_writer_has(import->objects, digest))
-            return error_set(err, ERROR_DAMAGED, "object %s is missing", (const char *)digest);
-    store_pin(import->manifest->kernel.hex);
+    for (g_hash_table_iter_init(&each, objects); g_hash_table_iter_next(&each, &name, NULL);)
+        if (check_object_came(import, name, err) < 0)
+            return -1;
     return 0;
 }
 
@@ -366,32 +391,30 @@ static json_t *import_archive(struct artifacts *artifacts, int in, struct snapsh
     STORE_SCOPE(artifacts->store);
     AUTO(import_clear)
     struct import import = { .artifacts = artifacts,
-                             .archive = unpack_reader_new(),
+                             .archive = unpacker_new(UNPACK_MEMORY_BYTES, -1, err),
                              .folder = SCRATCH_NONE,
                              .objects = object_writer_new(artifacts->store),
-                             .layers = digest_set_new(),
-                             .images = digest_set_new() };
+                             .awaited = digest_set_new(),
+                             .arrived = digest_set_new() };
 
-    archive_read_support_format_tar(import.archive);
-    if (archive_read_open_fd(import.archive, in, BLOCK_BYTES) != ARCHIVE_OK) {
-        unpack_failed(import.archive, err);
-        return NULL;
-    }
-    if (scratch_create(&import.folder, artifacts->home->scratch, err) < 0 ||
+    if (!import.archive || unpack_begin_stream(import.archive, UNPACK_TAR, in, err) < 0 ||
+        scratch_create(&import.folder, artifacts->home->scratch, err) < 0 ||
         read_all(&import, &request, err) < 0 ||
-        object_writer_finish(import.objects, &import.added, err) < 0)
+        object_writer_finish(import.objects, &(uint64_t){ 0 }, err) < 0 ||
+        check_complete(&import, err) < 0)
         return NULL;
+    g_clear_pointer(&import.archive, unpacker_free);
+    store_pin(import.manifest->kernel.hex);
 
     g_autofree char *name = g_strdup(request.name);
     if (disks_keep_images(artifacts->store, import.folder.fd, err) < 0 ||
-        pin_parts(&import, err) < 0 ||
         snapshot_io_check_disk(artifacts->store, import.manifest, false, err) < 0 ||
         snapshot_io_check_memory(artifacts->store, import.manifest, err) < 0)
         return NULL;
     request.name = name; /* the name may point into the purpose, which is about to be replaced */
     /* Without its key, an imported snapshot cannot pass for the cached result of a build. */
     import.manifest->build.key = (struct digest){ 0 };
-    return snapshots_commit(artifacts, import.manifest, &request, import.added, err);
+    return snapshots_commit(artifacts, import.manifest, &request, import.bytes, err);
 }
 
 json_t *transfer_import(struct artifacts *artifacts, int in, const struct snapshot_request *request,

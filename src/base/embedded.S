@@ -17,6 +17,7 @@
     .global embedded_net_stack, embedded_net_stack_end, embedded_mcp_tools
     .global embedded_mapper, embedded_mapper_end, embedded_disk_server, embedded_disk_server_end
     .global embedded_injected_mapper, embedded_injected_mapper_end
+    .global embedded_unpacker, embedded_unpacker_end
     .section .data.rel.ro, "aw"
     .balign 8
 embedded_files:
@@ -49,6 +50,10 @@ embedded_net_stack_end:
 embedded_disk_server:
     .incbin "src/vmm/disk_server/ramet-disk"
 embedded_disk_server_end:
+
+embedded_unpacker:
+    .incbin "src/image/unpacker/ramet-unpack"
+embedded_unpacker_end:
 
 embedded_mapper:
     .incbin "src/vmm/mapper/libramet-mapper.so"

@@ -25,6 +25,9 @@ extern const char embedded_net_stack[], embedded_net_stack_end[];
 /* The executable of the disk server, which is built from src/vmm/disk_server. */
 extern const char embedded_disk_server[], embedded_disk_server_end[];
 
+/* The executable of the unpacker, which is built from src/image/unpacker. */
+extern const char embedded_unpacker[], embedded_unpacker_end[];
+
 /* The mapper of src/vmm/mapper, as a library to preload and as code to inject. */
 extern const char embedded_mapper[], embedded_mapper_end[];
 extern const char embedded_injected_mapper[], embedded_injected_mapper_end[];

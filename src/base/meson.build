@@ -1,5 +1,6 @@
 sources += files(
   'byte_stream.c',
+  'closed_ranges.c',
   'deferred.c',
   'digest.c',
   'embedded.c',

@@ -4,8 +4,8 @@
 #include "base/file.h"
 #include "base/io.h"
 #include "base/wait.h"
-#include "image/unpack.h"
 #include "proto/folder.h"
+#include "proto/tar_writer.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -185,7 +185,7 @@ static la_ssize_t write_block(struct archive *archive G_GNUC_UNUSED, void *out, 
 
 int folder_pack(const struct folder_pack *pack, int out, struct error *err)
 {
-    AUTO(archive_write_freep) struct archive *archive = archive_write_new();
+    AUTO(archive_write_freep) struct archive *archive = tar_writer_new(TAR_PAX, BLOCK_BYTES);
     g_autoptr(GString) path = g_string_new(NULL);
     g_autoptr(GHashTable) folders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autofree struct walk *walk = g_new(struct walk, 1);
@@ -194,10 +194,6 @@ int folder_pack(const struct folder_pack *pack, int out, struct error *err)
     walk->archive = archive;
     walk->path = path;
     walk->folders = folders;
-    archive_write_set_format_pax_restricted(archive);
-    archive_write_set_options(archive, "hdrcharset=BINARY,xattrheader=SCHILY");
-    archive_write_set_bytes_per_block(archive, BLOCK_BYTES);
-    archive_write_set_bytes_in_last_block(archive, 1);
     archive_write_open(archive, &out, NULL, write_block, NULL);
     if (put_entry(walk, pack->folder, ".", err) == 0 && put_removals(walk, err) == 0)
         return archive_write_close(archive) == ARCHIVE_OK ? 0 : cut_off(err);

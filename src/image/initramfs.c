@@ -3,8 +3,8 @@
 #include "base/embedded.h"
 #include "base/file.h"
 #include "image/kernel.h"
-#include "image/kernel_file.h"
 #include "image/unpack.h"
+#include "proto/tar_writer.h"
 
 #include <sys/sysmacros.h>
 
@@ -18,6 +18,7 @@ static const char *const wanted_modules[] = {
 
 struct builder {
     struct archive *archive;
+    struct unpacker *unpacker;
     int modules;
     GHashTable *seen;
     int written;
@@ -67,14 +68,17 @@ static int add_module(struct builder *builder, const char *name, struct error *e
     if (g_hash_table_size(builder->seen) > MODULES_MAX)
         return error_set(err, ERROR_LIMIT, "more than %d modules are needed", MODULES_MAX);
 
-    g_autoptr(GBytes) stored = file_read(builder->modules, name, KERNEL_MODULE_MAX_BYTES, err);
-    if (!stored)
+    if (unpack_begin_file(builder->unpacker, UNPACK_MODULE, builder->modules, name, err) < 0)
         return err->errnum == ENOENT ? 0 : -1;
-    g_autoptr(GBytes) module = unpack_stream(
-        g_bytes_get_data(stored, NULL), g_bytes_get_size(stored), KERNEL_MODULE_MAX_BYTES, err);
-    g_auto(GStrv) depends = module ? kernel_module_depends(module, err) : NULL;
-    if (!depends)
+
+    g_autoptr(GHashTable) parts =
+        unpack_read_parts(builder->unpacker, KERNEL_MODULE_MAX_BYTES, err);
+    if (!parts)
         return error_wrap(err, "module %s", name);
+
+    GBytes *module = g_hash_table_lookup(parts, UNPACKED_ELF);
+    GBytes *list = g_hash_table_lookup(parts, UNPACKED_DEPENDS);
+    g_auto(GStrv) depends = g_strsplit(list ? g_bytes_get_data(list, NULL) : "", ",", MODULES_MAX);
     for (char **other = depends; *other; other++)
         if (add_module(builder, *other, err) < 0)
             return -1;
@@ -90,9 +94,11 @@ int initramfs_build(int kernel, const char *const *drivers, struct error *err)
     AUTO(closep) int fd = modules < 0 ? -1 : file_anonymous("initramfs", NULL, 0, err);
     AUTO(archive_write_freep) struct archive *archive = archive_write_new();
     g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    struct builder builder = { .archive = archive, .modules = modules, .seen = seen };
+    AUTO(unpacker_freep)
+    struct unpacker *unpacker = fd < 0 ? NULL : unpacker_new(UNPACK_KERNEL_MEMORY_BYTES, -1, err);
+    struct builder builder = { archive, unpacker, modules, .seen = seen };
 
-    if (fd < 0)
+    if (!unpacker)
         return -1;
     archive_write_set_format_cpio_newc(archive);
     archive_write_open_fd(archive, fd);

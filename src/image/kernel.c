@@ -1,14 +1,14 @@
 #include "image/kernel.h"
 
 #include "base/file.h"
+#include "base/io.h"
 #include "base/text.h"
-#include "image/kernel_file.h"
 #include "image/unpack.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 
-enum { CONFIG_MAX_BYTES = 4 * 1024 * 1024, MODULE_MAX_DEPTH = 16 };
+enum { MODULE_MAX_DEPTH = 16 };
 
 #define MODULES_MAX_BYTES (2 * GIB)
 
@@ -33,6 +33,19 @@ void kernel_facts_clear(struct kernel_facts *facts)
 {
     g_clear_pointer(&facts->release, g_free);
     g_clear_pointer(&facts->config, g_bytes_unref);
+}
+
+bool kernel_config_enables(GBytes *config, const char *option)
+{
+    g_autofree char *text = g_strndup(g_bytes_get_data(config, NULL), g_bytes_get_size(config));
+    g_auto(GStrv) lines = g_strsplit(text ? text : "", "\n", -1);
+    size_t length = strlen(option);
+    bool enabled = false;
+
+    for (char **line = lines; *line; line++)
+        if (strncmp(g_strstrip(*line), option, length) == 0 && (*line)[length] == '=')
+            enabled = !strcmp(*line + length, "=y") || !strcmp(*line + length, "=m");
+    return enabled;
 }
 
 bool kernel_is_module_list(const char *name)
@@ -94,7 +107,7 @@ static int add_module_tree(struct parts *parts, int dir, int depth, struct error
     return 0;
 }
 
-static int read_package_file(struct parts *parts, struct archive *tar, const char *path,
+static int read_package_file(struct parts *parts, struct unpacker *tar, const char *path,
                              struct error *err)
 {
     g_autofree char *base = g_path_get_basename(path);
@@ -103,7 +116,7 @@ static int read_package_file(struct parts *parts, struct archive *tar, const cha
     GBytes **slot = NULL;
 
     if (name) {
-        g_autoptr(GBytes) module = unpack_entry(tar, KERNEL_MODULE_MAX_BYTES, err);
+        g_autoptr(GBytes) module = unpack_read_all(tar, KERNEL_MODULE_MAX_BYTES, err);
         return module ? add_module(parts, name, module, err) : -1;
     }
     if (beside_kernel && g_str_has_prefix(base, "vmlinuz"))
@@ -112,48 +125,51 @@ static int read_package_file(struct parts *parts, struct archive *tar, const cha
         slot = &parts->config;
     if (!slot || *slot)
         return 0;
-    *slot = unpack_entry(tar, slot == &parts->kernel ? KERNEL_MAX_BYTES : CONFIG_MAX_BYTES, err);
+    *slot = unpack_read_all(
+        tar, slot == &parts->kernel ? KERNEL_MAX_BYTES : KERNEL_CONFIG_MAX_BYTES, err);
     return *slot ? 0 : -1;
 }
 
-static GBytes *package_payload(GBytes *deb, struct error *err)
+/* Keeps the package's modules, and makes `file` its kernel. */
+static int read_package(struct parts *parts, struct unpacker *unpacker, struct blob *file,
+                        struct error *err)
 {
-    AUTO(archive_read_freep) struct archive *outer = archive_read_new();
-    struct archive_entry *entry;
+    struct unpacked_entry entry;
+    int found = unpack_begin(unpacker, UNPACK_PACKAGE, file, err);
 
-    archive_read_support_format_ar(outer);
-    archive_read_open_memory(outer, g_bytes_get_data(deb, NULL), g_bytes_get_size(deb));
-    while (archive_read_next_header(outer, &entry) == ARCHIVE_OK) {
-        const char *member = archive_entry_pathname(entry);
-        if (member && g_str_has_prefix(member, "data.tar"))
-            return unpack_entry(outer, KERNEL_MAX_BYTES, err);
-    }
-    unpack_failed(outer, err);
-    return NULL;
-}
-
-static int read_package(struct parts *parts, GBytes *deb, struct error *err)
-{
-    g_autoptr(GBytes) payload = package_payload(deb, err);
-    AUTO(archive_read_freep) struct archive *tar = unpack_reader_new();
-    struct archive_entry *entry;
-
-    if (!payload)
+    while (found >= 0 && (found = unpack_next(unpacker, &entry, err)) > 0)
+        if (S_ISREG(entry.mode) && !entry.hard_link)
+            found = read_package_file(parts, unpacker, entry.path, err);
+    if (found < 0)
         return -1;
-    archive_read_support_format_tar(tar);
-    archive_read_open_memory(tar, g_bytes_get_data(payload, NULL), g_bytes_get_size(payload));
-    for (int result; (result = archive_read_next_header(tar, &entry)) != ARCHIVE_EOF;) {
-        if (result != ARCHIVE_OK && result != ARCHIVE_WARN)
-            return unpack_failed(tar, err);
-        if (archive_entry_filetype(entry) == AE_IFREG && archive_entry_pathname(entry) &&
-            read_package_file(parts, tar, archive_entry_pathname(entry), err) < 0)
-            return -1;
-    }
     if (!parts->kernel)
         return error_set(err, ERROR_INVALID,
                          "the package holds no vmlinuz; take the linux-image package whose name "
                          "has the full version");
-    return 0;
+    blob_close(file);
+    file->size = g_bytes_get_size(parts->kernel);
+    file->fd = file_anonymous("vmlinuz", g_bytes_get_data(parts->kernel, NULL), file->size, err);
+    return file->fd < 0 ? -1 : 0;
+}
+
+/* Returns the parts of the kernel, as unpack_read_parts does. */
+static GHashTable *read_kernel(struct parts *parts, int dir, const char *name, struct error *err)
+{
+    static const char ar_magic[] = "!<arch>\n";
+    AUTO(blob_close) struct blob file = { .fd = file_open(dir, name, err) };
+    AUTO(unpacker_freep)
+    struct unpacker *unpacker =
+        file.fd < 0 ? NULL : unpacker_new(UNPACK_KERNEL_MEMORY_BYTES, -1, err);
+    char start[sizeof(ar_magic)] = "";
+
+    if (!unpacker)
+        return NULL;
+    file.size = (uint64_t)lseek(file.fd, 0, SEEK_END);
+    io_pread_all(file.fd, start, strlen(ar_magic), 0);
+    if ((strcmp(start, ar_magic) == 0 && read_package(parts, unpacker, &file, err) < 0) ||
+        unpack_begin(unpacker, UNPACK_KERNEL, &file, err) < 0)
+        return NULL;
+    return unpack_read_parts(unpacker, KERNEL_MAX_BYTES, err);
 }
 
 static gboolean hash_module(void *name, void *digest, void *hasher)
@@ -172,44 +188,40 @@ static int compare_names(const void *a, const void *b, void *unused)
 }
 
 /* Prefers the built-in configuration, since a file beside the kernel may describe another build. */
-static GBytes *find_config(const struct parts *parts, GBytes *elf, int dir, const char *release)
+static GBytes *find_config(const struct parts *parts, GBytes *built_in, int dir,
+                           const char *release)
 {
     g_autofree char *beside = g_strconcat("config-", release, NULL);
-    GBytes *built_in = kernel_file_config(elf);
     struct error ignored;
 
     if (built_in)
-        return built_in;
+        return g_bytes_ref(built_in);
     return parts->config ? g_bytes_ref(parts->config)
-                         : file_read(dir, beside, CONFIG_MAX_BYTES, &ignored);
+                         : file_read(dir, beside, KERNEL_CONFIG_MAX_BYTES, &ignored);
 }
 
 int kernel_unpack(int dir, const char *name, int modules, int out, struct kernel_facts *facts,
                   struct error *err)
 {
-    static const char ar_magic[] = "!<arch>\n";
     AUTO(parts_clear)
     struct parts parts = {
         .modules = dir_ensure(out, KERNEL_MODULES, err),
         .module_digests = g_tree_new_full(compare_names, NULL, g_free, g_free),
     };
-    g_autoptr(GBytes) file = parts.modules < 0 ? NULL : file_read(dir, name, KERNEL_MAX_BYTES, err);
+    g_autoptr(GHashTable) kernel = parts.modules < 0 ? NULL : read_kernel(&parts, dir, name, err);
 
-    if (!file)
-        return -1;
-    if (!g_str_has_prefix(g_bytes_get_data(file, NULL), ar_magic))
-        parts.kernel = g_bytes_ref(file);
-    else if (read_package(&parts, file, err) < 0)
+    if (!kernel)
         return -1;
 
-    g_autoptr(GBytes) elf = kernel_file_to_elf(parts.kernel, err);
-    if (!elf)
-        return -1;
-    facts->release = kernel_file_release(elf);
-    if (!facts->release)
-        return error_set(err, ERROR_INVALID, "it is an ELF file, but not a Linux kernel");
-    facts->config = find_config(&parts, elf, dir, facts->release);
-    facts->has_pvh_entry = kernel_file_has_pvh_entry(elf);
+    GBytes *elf = g_hash_table_lookup(kernel, UNPACKED_ELF);
+    GBytes *release = g_hash_table_lookup(kernel, UNPACKED_RELEASE);
+    facts->release = g_strndup(release ? g_bytes_get_data(release, NULL) : "", TEXT_NAME_MAX);
+    g_strcanon(facts->release, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_.+-", '-');
+    if (!g_ascii_isdigit(facts->release[0]))
+        return error_set(err, ERROR_INVALID, "it has no version");
+    facts->config =
+        find_config(&parts, g_hash_table_lookup(kernel, UNPACKED_CONFIG), dir, facts->release);
+    facts->has_pvh_entry = g_hash_table_contains(kernel, UNPACKED_PVH_ENTRY);
     if (modules >= 0 && add_module_tree(&parts, modules, 0, err) < 0)
         return -1;
 

@@ -13,8 +13,6 @@
 #define KERNEL_ELF "vmlinux"
 #define KERNEL_MODULES "modules"
 
-enum { KERNEL_MODULE_MAX_BYTES = 256 * 1024 * 1024 };
-
 /* Whether a file of this name lists the built-in modules. */
 bool kernel_is_module_list(const char *name);
 
@@ -26,6 +24,9 @@ struct kernel_facts {
 };
 
 void kernel_facts_clear(struct kernel_facts *facts);
+
+/* Whether a configuration sets `option`, such as "CONFIG_VMGENID", to y or m. */
+bool kernel_config_enables(GBytes *config, const char *option);
 
 /*
  * Unpacks the file `name` in `dir`, which is a .deb, a bzImage or a vmlinux, into the empty folder

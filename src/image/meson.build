@@ -3,7 +3,6 @@ sources += files(
   'disk.c',
   'initramfs.c',
   'kernel.c',
-  'kernel_file.c',
   'modules.c',
   'oci/assemble.c',
   'oci/budget.c',
@@ -16,6 +15,7 @@ sources += files(
   'oci/layer.c',
   'oci/layer_file.c',
   'oci/local.c',
+  'oci/reach.c',
   'oci/reference.c',
   'oci/registry.c',
   'oci/source.c',
@@ -23,4 +23,5 @@ sources += files(
   'oci/tar.c',
   'oci/tree_tar.c',
   'unpack.c',
+  'unpack_process.c',
 )

@@ -37,6 +37,8 @@ struct plan {
     int fd_count;
     int tap_fd;
     struct jail_fuse fuse;
+    uint64_t address_space_bytes;
+    uint64_t file_bytes;
 };
 
 static void plan_clear(struct plan *plan)
@@ -62,6 +64,16 @@ static const char *fail(struct plan *plan, enum jail_part part, const char *step
 {
     plan->failed = part;
     return step;
+}
+
+static int limit(int resource, uint64_t most)
+{
+    struct rlimit now;
+
+    if (!most || getrlimit(resource, &now) < 0)
+        return most ? -1 : 0;
+    return setrlimit(resource,
+                     &(struct rlimit){ MIN(most, now.rlim_cur), MIN(most, now.rlim_max) });
 }
 
 /* Runs in the child before exec, so it may only make system calls. Returns the step that failed. */
@@ -92,6 +104,9 @@ static const char *enter(void *data)
     if (errno != EINVAL || prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL) < 0 ||
         setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 }) < 0)
         return "give up its privileges";
+    if (limit(RLIMIT_FSIZE, plan->file_bytes) < 0 ||
+        limit(RLIMIT_AS, plan->address_space_bytes) < 0)
+        return "limit its resources";
     if ((available & JAIL_LANDLOCK) && landlock_enter(plan->fd_count) < 0)
         return "apply Landlock";
     if (plan->fuse.name &&
@@ -130,7 +145,7 @@ static int refuse(enum jail_part failed, struct error *err)
         fix = "AppArmor restricts user namespaces here; run 'ramet doctor --fix', which installs "
               "a profile that allows them to this binary";
     return error_set(err, ERROR_UNSUPPORTED,
-                     "this host forbids the VMM's jail (%s). %s. To run without a jail, set "
+                     "this host forbids the jail (%s). %s. To run without a jail, set "
                      "'enabled = false' under [jail] in config.ini and run 'ramet shutdown'",
                      err->message, fix);
 }
@@ -142,9 +157,11 @@ static int prepare(struct plan *plan, const struct jail_spec *jail,
         if (process->fds[i] >= 0 && (fcntl(process->fds[i], F_GETFL) & O_ACCMODE) == O_RDONLY &&
             file_protect(process->fds[i], err) < 0)
             return -1;
-    if (root_plan(&plan->root, process->path, jail, err) < 0)
+    if (root_plan(&plan->root, process->path, process->cwd, jail, err) < 0)
         return -1;
-    plan->filter = seccomp_filter(plan->root.is_script, err);
+    plan->filter = seccomp_filter((plan->root.is_script ? SECCOMP_FORKS : 0) |
+                                      (jail->changes_cwd ? SECCOMP_RENAMES : 0),
+                                  err);
     return plan->filter ? 0 : -1;
 }
 
@@ -154,7 +171,9 @@ int jail_spawn(const struct jail_spec *jail, const struct process_spec *process,
     AUTO(plan_clear)
     struct plan plan = { .fd_count = process->fd_count,
                          .tap_fd = jail->tap_fd,
-                         .fuse = jail->fuse };
+                         .fuse = jail->fuse,
+                         .address_space_bytes = jail->address_space_bytes,
+                         .file_bytes = jail->file_bytes };
     g_auto(GStrv) environment = available ? bare_environment() : g_get_environ();
     AUTO(closep) int cgroup = -1;
     struct confinement confinement = { .namespaces = CLONE_NEWUSER | CLONE_NEWNET,

@@ -46,6 +46,10 @@ struct jail_spec {
     bool kvm;
     /* The working directory is a small writable folder for the process's sockets. */
     bool binds_sockets;
+    /* The caller's working directory comes along, and its regular files may be changed. */
+    bool changes_cwd;
+    uint64_t address_space_bytes; /* This and the next are resource limits, or 0 for none. */
+    uint64_t file_bytes;
     int cpus; /* 0 turns off all cgroup limits. */
     uint64_t memory_bytes;
 };

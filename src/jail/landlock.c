@@ -37,6 +37,8 @@ int landlock_enter(int fd_count)
           LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR | LANDLOCK_ACCESS_FS_EXECUTE },
         { "/dev", LANDLOCK_ACCESS_FS_WRITE_FILE },
         { ROOT_SOCKETS, LANDLOCK_ACCESS_FS_MAKE_SOCK | LANDLOCK_ACCESS_FS_REMOVE_FILE },
+        { ROOT_WORK, LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_WRITE_FILE | ACCESS_TRUNCATE |
+                         LANDLOCK_ACCESS_FS_REMOVE_FILE },
     };
     long level = version();
     const struct landlock_ruleset_attr handled = {
@@ -51,7 +53,7 @@ int landlock_enter(int fd_count)
     for (size_t i = 0; i < COUNT_OF(rules); i++) {
         AUTO(closep) int fd = open(rules[i].path, O_PATH | O_CLOEXEC);
 
-        if (fd >= 0 && allow(ruleset, fd, rules[i].access) < 0)
+        if (fd >= 0 && allow(ruleset, fd, rules[i].access & handled.handled_access_fs) < 0)
             return -1;
     }
     for (int fd = 0; fd < fd_count; fd++) {

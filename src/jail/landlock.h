@@ -1,6 +1,6 @@
 /*
- * Landlock rules for a jailed process: it may read its root, and may reopen an inherited descriptor
- * only with the access that the descriptor already has.
+ * Landlock rules for a jailed process: it may read its root, may write where that is writable, and
+ * may reopen an inherited descriptor only with the access that the descriptor already has.
  */
 #pragma once
 

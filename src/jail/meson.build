@@ -7,4 +7,5 @@ sources += files(
   'root.c',
   'seccomp.c',
   'tap.c',
+  'tool.c',
 )

@@ -21,6 +21,7 @@ void root_clear(struct root *root)
     g_clear_pointer(&root->files, g_ptr_array_unref);
     g_clear_pointer(&root->mounts, g_ptr_array_unref);
     g_clear_pointer(&root->program, g_free);
+    g_clear_pointer(&root->work, g_free);
 }
 
 static void add_once(GPtrArray *paths, const char *path, size_t length)
@@ -92,7 +93,7 @@ static int add_libraries(struct root *root, const char *loader, struct error *er
     return 0;
 }
 
-int root_plan(struct root *root, const char *program, const struct jail_spec *jail,
+int root_plan(struct root *root, const char *program, int cwd, const struct jail_spec *jail,
               struct error *err)
 {
     static const char *const system[] = { "/usr", "/bin", "/lib", "/lib64", "/etc/alternatives" };
@@ -113,6 +114,9 @@ int root_plan(struct root *root, const char *program, const struct jail_spec *ja
     };
     if (fd < 0)
         return -1;
+    /* A descriptor will not do, since it belongs to a mount of the daemon's namespace. */
+    if (jail->changes_cwd && !(root->work = g_file_read_link(io_fd_path(cwd, NULL).text, NULL)))
+        return error_sys(err, errno, "find the path of the working directory");
     for (size_t i = 0; root->is_script && i < COUNT_OF(system); i++)
         add(root, system[i]);
     for (size_t i = 0; i < COUNT_OF(always); i++)
@@ -166,7 +170,8 @@ static int populate(const struct root *root)
         if (mknod(inside(root->files, i), S_IFREG, 0) < 0 && errno != EEXIST)
             return -1;
     if (symlink(root->program, "proc/self/exe") < 0 ||
-        (root->has_sockets && mkdir("." ROOT_SOCKETS, 0700) < 0))
+        (root->has_sockets && mkdir("." ROOT_SOCKETS, 0700) < 0) ||
+        (root->work && mkdir("." ROOT_WORK, 0700) < 0))
         return -1;
     for (guint i = 0; i < root->mounts->len; i++)
         if (mount(root->mounts->pdata[i], inside(root->mounts, i), NULL, MS_BIND | MS_REC, NULL) <
@@ -188,8 +193,12 @@ const char *root_enter(const struct root *root)
     if (root->has_sockets && mount("sockets", "." ROOT_SOCKETS, "tmpfs",
                                    MS_NOSUID | MS_NODEV | MS_NOEXEC, "size=4k,nr_inodes=8") < 0)
         return "mount a folder for its sockets";
+    if (root->work && mount(root->work, "." ROOT_WORK, NULL, MS_BIND, NULL) < 0)
+        return "mount its working directory";
     if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 ||
-        chdir(root->has_sockets ? ROOT_SOCKETS : "/") < 0)
+        chdir(root->has_sockets ? ROOT_SOCKETS
+              : root->work      ? ROOT_WORK
+                                : "/") < 0)
         return "leave the host's root";
     return NULL;
 }

@@ -7,12 +7,14 @@
 #include <glib.h>
 
 #define ROOT_SOCKETS "/sockets"
+#define ROOT_WORK "/.work"
 
 struct root {
     GPtrArray *folders; /* Folders to create, parents first. */
     GPtrArray *files;   /* Empty files to create as mount points. */
     GPtrArray *mounts;  /* Host paths, each mounted at the same path inside. */
     char *program;
+    char *work; /* The host's folder that is mounted at ROOT_WORK, or NULL. */
     bool has_sockets;
     bool is_script;
 };
@@ -21,7 +23,7 @@ struct root {
  * Lists what to mount for `program`. A script's needs are unknown, so a script gets all of the
  * system's programs and libraries. Call root_clear afterwards, even on failure.
  */
-int root_plan(struct root *root, const char *program, const struct jail_spec *jail,
+int root_plan(struct root *root, const char *program, int cwd, const struct jail_spec *jail,
               struct error *err);
 void root_clear(struct root *root);
 

@@ -95,8 +95,9 @@ static int allow_signals(scmp_filter_ctx rules, int call, unsigned argument)
 }
 
 /* Returns 0 or a negative errno. */
-static int add_rules(scmp_filter_ctx rules, bool may_fork)
+static int add_rules(scmp_filter_ctx rules, unsigned extras)
 {
+    bool may_fork = extras & SECCOMP_FORKS;
     g_auto(GStrv) names = g_strsplit(allowed, " ", -1);
     int result = seccomp_attr_set(rules, SCMP_FLTATR_CTL_OPTIMIZE, 2);
 
@@ -113,15 +114,19 @@ static int add_rules(scmp_filter_ctx rules, bool may_fork)
                                   SCMP_A0(SCMP_CMP_MASKED_EQ, NEW_NAMESPACES, 0));
     if (result == 0 && may_fork)
         result = seccomp_rule_add(rules, SCMP_ACT_ALLOW, SCMP_SYS(vfork), 0);
+    if (result == 0 && (extras & SECCOMP_RENAMES))
+        result = seccomp_rule_add(rules, SCMP_ACT_ALLOW, SCMP_SYS(renameat), 0);
+    if (result == 0 && (extras & SECCOMP_RENAMES))
+        result = seccomp_rule_add(rules, SCMP_ACT_ALLOW, SCMP_SYS(unlinkat), 0);
     return result;
 }
 
 /* Other calls fail with ENOSYS, which makes libc fall back from a newer call to an older one. */
-static GBytes *compile(bool may_fork, struct error *err)
+static GBytes *compile(unsigned extras, struct error *err)
 {
     AUTO(closep) int file = file_anonymous("seccomp filter", NULL, 0, err);
     scmp_filter_ctx rules = file < 0 ? NULL : seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
-    int result = rules ? add_rules(rules, may_fork) : -ENOMEM;
+    int result = rules ? add_rules(rules, extras) : -ENOMEM;
 
     if (result == 0)
         result = seccomp_export_bpf(rules, file);
@@ -132,15 +137,15 @@ static GBytes *compile(bool may_fork, struct error *err)
     return NULL;
 }
 
-GBytes *seccomp_filter(bool may_fork, struct error *err)
+GBytes *seccomp_filter(unsigned extras, struct error *err)
 {
     static GMutex lock;
-    static GBytes *compiled[2];
+    static GBytes *compiled[SECCOMP_VARIANTS];
 
     LOCKED(&lock);
-    if (!compiled[may_fork])
-        compiled[may_fork] = compile(may_fork, err);
-    return compiled[may_fork] ? g_bytes_ref(compiled[may_fork]) : NULL;
+    if (!compiled[extras])
+        compiled[extras] = compile(extras, err);
+    return compiled[extras] ? g_bytes_ref(compiled[extras]) : NULL;
 }
 
 int seccomp_enter(GBytes *filter)

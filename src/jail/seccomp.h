@@ -6,11 +6,15 @@
 #include <glib.h>
 #include <stdbool.h>
 
-/*
- * Returns a new reference to the compiled filter. Unless `may_fork` is set, the filter allows new
- * threads but no new processes. Any thread may call.
- */
-GBytes *seccomp_filter(bool may_fork, struct error *err);
+/* What a filter allows besides the calls that a VMM needs. */
+enum {
+    SECCOMP_FORKS = 1 << 0,   /* new processes, and not only new threads */
+    SECCOMP_RENAMES = 1 << 1, /* replacing a file, as a tool does with its output */
+    SECCOMP_VARIANTS = 1 << 2,
+};
+
+/* Returns a new reference to the compiled filter. Any thread may call. */
+GBytes *seccomp_filter(unsigned extras, struct error *err);
 
 /* Installs the filter. Call in the child. Sets errno. */
 int seccomp_enter(GBytes *filter);

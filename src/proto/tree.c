@@ -3,9 +3,8 @@
 #include "base/io.h"
 #include "base/scope.h"
 #include "proto/frame.h"
+#include "proto/tar_writer.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
@@ -16,8 +15,6 @@ enum {
     FOLDER_LIST_MAX_BYTES = 64 * 1024 * 1024,
     DIR_FLAGS = O_PATH | O_DIRECTORY | O_CLOEXEC,
 };
-
-DEFINE_CLEANUP(struct archive_entry *, archive_entry_free)
 
 /* A folder whose header waits for the first entry that is kept in it. */
 struct deferred {
@@ -205,7 +202,7 @@ int tree_pack_some(const char *path, bool follow, const struct tree_filter *filt
     AUTO(packer_freep) struct packer *packer = calloc(1, sizeof(*packer));
     if (!packer)
         return error_sys(err, ENOMEM, "copy %s", path);
-    packer->archive = archive_write_new();
+    packer->archive = tar_writer_new(TAR_GNU, BLOCK_BYTES);
     packer->links = archive_entry_linkresolver_new();
     archive_entry_linkresolver_set_strategy(packer->links, ARCHIVE_FORMAT_TAR_GNUTAR);
 
@@ -215,10 +212,6 @@ int tree_pack_some(const char *path, bool follow, const struct tree_filter *filt
     packer->root_length = strlen(packer->name);
     packer->filter = filter;
 
-    /* GNU tar stores names as bytes, whatever their encoding and the locale. */
-    archive_write_set_format_gnutar(packer->archive);
-    archive_write_set_bytes_per_block(packer->archive, BLOCK_BYTES);
-    archive_write_set_bytes_in_last_block(packer->archive, 1);
     if (archive_write_open_fd(packer->archive, out) != ARCHIVE_OK)
         return write_failed(packer, err);
     if (pack_entry(packer, AT_FDCWD, path, follow, err) < 0)

@@ -23,6 +23,12 @@ static int newest_first(const void *a, const void *b)
     return (int)(second->tv_nsec - first->tv_nsec);
 }
 
+char *downloads_name(const char *key, const char *owner)
+{
+    return owner ? g_strdup_printf("%s@%.32s", key, digest_of(owner, strlen(owner)).hex)
+                 : g_strdup(key);
+}
+
 uint64_t downloads_trim(struct store *store, uint64_t most_bytes, bool dry_run)
 {
     int dir = store->home->downloads;

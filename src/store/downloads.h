@@ -9,6 +9,12 @@
 
 #define DOWNLOADS_UPLOAD_PREFIX "upload:"
 
+/*
+ * Returns the name of `owner`'s file with this key, which is a digest or an upload's name. No owner
+ * finds another's files. NULL is the administrator. Free with g_free.
+ */
+char *downloads_name(const char *key, const char *owner);
+
 /* Moves each file in `dir` into the cache, then trims the cache to its configured size. */
 void downloads_keep(struct store *store, int dir);
 

@@ -2,6 +2,8 @@
 
 #include "base/file.h"
 #include "image/oci/tar.h"
+#include "image/unpack.h"
+#include "proto/tar_writer.h"
 #include "store/downloads.h"
 
 #include <fcntl.h>
@@ -77,20 +79,21 @@ static const char *below(const char *path, const char *prefix)
 }
 
 /* Sets `*name` if the archive's only entry is a file, at `prefix` or directly below it. */
-static int find_single(const struct blob *blob, const char *prefix, char **name, struct error *err)
+static int find_single(const struct blob *blob, int hangup_fd, const char *prefix, char **name,
+                       struct error *err)
 {
-    AUTO(archive_read_freep) struct archive *archive = tar_open(blob, false, err);
-    struct archive_entry *entry;
-    int found = archive ? tar_next(archive, &entry, err) : -1;
+    AUTO(unpacker_freep) struct unpacker *in = unpack_open(UNPACK_TAR, blob, hangup_fd, err);
+    struct unpacked_entry entry;
+    int found = in ? unpack_next(in, &entry, err) : -1;
 
     if (found <= 0)
         return found < 0 ? -1 : error_set(err, ERROR_INVALID, "its upload has no files");
 
-    g_autofree char *first = tar_clean_path(archive_entry_pathname(entry));
+    g_autofree char *first = tar_clean_path(entry.path);
     const char *rest = below(first, prefix);
-    if (archive_entry_filetype(entry) == AE_IFDIR || !rest || strchr(rest, '/'))
+    if (S_ISDIR(entry.mode) || !rest || strchr(rest, '/'))
         return 0;
-    if ((found = tar_next(archive, &entry, err)) == 0)
+    if ((found = unpack_next(in, &entry, err)) == 0)
         *name = TAKE(first);
     return MIN(found, 0);
 }
@@ -139,51 +142,68 @@ static char *sent_name(const struct sender *sender, const char *name, struct err
     return rest && strlen(rest) < PATH_MAX ? g_strconcat(ROOT, *rest ? "/" : "", rest, NULL) : NULL;
 }
 
-static int send_entry(struct sender *sender, struct archive *in, struct archive_entry *entry,
-                      struct error *err)
+static int send_contents(struct sender *sender, struct unpacker *in, struct error *err)
 {
-    const char *target = archive_entry_hardlink(entry);
-    g_autofree char *path = sent_name(sender, archive_entry_pathname(entry), err);
-    g_autofree char *link_target = target ? sent_name(sender, target, err) : NULL;
-    char block[PROTOCOL_CHUNK_BYTES];
-    ssize_t count = 0;
+    g_autofree char *zeros = NULL;
+    struct unpacked_block block;
+    int found = 0;
 
-    if (!path || (target && !link_target))
+    while (!sender->refused && (found = unpack_read(in, &block, err)) > 0) {
+        if (block.data) {
+            archive_write_data(sender->out, block.data, block.size);
+            continue;
+        }
+        zeros = zeros ? zeros : g_malloc0(PROTOCOL_CHUNK_BYTES);
+        for (uint64_t at = 0; at < block.size && !sender->refused; at += PROTOCOL_CHUNK_BYTES)
+            archive_write_data(sender->out, zeros, MIN(block.size - at, PROTOCOL_CHUNK_BYTES));
+    }
+    return MIN(found, 0);
+}
+
+static int send_entry(struct sender *sender, struct unpacker *in,
+                      const struct unpacked_entry *header, struct error *err)
+{
+    AUTO(archive_entry_freep) struct archive_entry *entry = archive_entry_new();
+    g_autofree char *path = sent_name(sender, header->path, err);
+    g_autofree char *target = header->hard_link ? sent_name(sender, header->hard_link, err) : NULL;
+
+    if (!path || (header->hard_link && !target))
         return -1;
     if (g_hash_table_size(sender->folders) > FOLDERS_MAX)
         return error_set(err, ERROR_LIMIT, "its upload has over %d folders", FOLDERS_MAX);
     send_parents(sender, path);
-    if (archive_entry_filetype(entry) == AE_IFDIR)
+    if (S_ISDIR(header->mode))
         is_new_folder(sender, path, strlen(path));
     archive_entry_copy_pathname(entry, path);
-    if (link_target)
-        archive_entry_copy_hardlink(entry, link_target);
+    archive_entry_set_mode(entry, header->mode);
+    archive_entry_set_mtime(entry, header->mtime, 0);
+    archive_entry_set_size(entry, (la_int64_t)header->size);
+    if (target)
+        archive_entry_copy_hardlink(entry, target);
+    else if (header->link)
+        archive_entry_copy_symlink(entry, header->link);
     /* As with Docker, the destination folder itself does not get the source's mode. */
-    if (archive_entry_filetype(entry) == AE_IFDIR && strcmp(path, ROOT) == 0)
+    if (S_ISDIR(header->mode) && strcmp(path, ROOT) == 0)
         archive_entry_set_perm(entry, 0755);
     else if (sender->step->mode >= 0)
         archive_entry_set_perm(entry, (mode_t)sender->step->mode);
     if (archive_write_header(sender->out, entry) < ARCHIVE_WARN && !sender->refused)
         return error_set(err, ERROR_INVALID, "'%.200s' cannot be copied: %s", path + strlen(ROOT),
                          archive_error_string(sender->out));
-    while (!sender->refused && (count = archive_read_data(in, block, sizeof(block))) > 0)
-        archive_write_data(sender->out, block, (size_t)count);
-    return count < 0 ? unpack_failed(in, err) : 0;
+    return send_contents(sender, in, err);
 }
 
 static int send_all(struct sender *sender, const struct blob *blob, struct error *err)
 {
-    AUTO(archive_read_freep) struct archive *in = tar_open(blob, false, err);
-    struct archive_entry *entry;
+    AUTO(unpacker_freep)
+    struct unpacker *in = unpack_open(UNPACK_TAR, blob, sender->sandbox->progress->hangup_fd, err);
+    struct unpacked_entry entry;
     struct error ignored;
     int found = -1;
 
-    archive_write_set_format_gnutar(sender->out);
-    archive_write_set_bytes_per_block(sender->out, PROTOCOL_CHUNK_BYTES);
-    archive_write_set_bytes_in_last_block(sender->out, 1);
     archive_write_open(sender->out, sender, NULL, on_write, NULL);
-    while (in && !sender->refused && (found = tar_next(in, &entry, err)) > 0)
-        if (send_entry(sender, in, entry, err) < 0)
+    while (in && !sender->refused && (found = unpack_next(in, &entry, err)) > 0)
+        if (send_entry(sender, in, &entry, err) < 0)
             return -1;
     if (found < 0)
         return -1;
@@ -202,7 +222,7 @@ int copy_step_run(struct build_sandbox *sandbox, const struct copy_step *step, s
     struct sender sender = {
         .step = step,
         .sandbox = sandbox,
-        .out = archive_write_new(),
+        .out = tar_writer_new(TAR_GNU, PROTOCOL_CHUNK_BYTES),
         .prefix = fixed_part(step->source),
         .folders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
     };
@@ -213,7 +233,7 @@ int copy_step_run(struct build_sandbox *sandbox, const struct copy_step *step, s
     if (!sender.prefix)
         return error_set(err, ERROR_INVALID, "its source climbs out of the context");
     blob.size = (uint64_t)lseek(blob.fd, 0, SEEK_END);
-    if (find_single(&blob, sender.prefix, &single, err) < 0)
+    if (find_single(&blob, sandbox->progress->hangup_fd, sender.prefix, &single, err) < 0)
         return -1;
 
     /*

@@ -1,7 +1,6 @@
 #include "vm/admission.h"
 
 #include "base/text.h"
-#include "image/kernel_file.h"
 #include "vm/vm.h"
 
 /* What add_vmfork_randomness() in drivers/char/random.c prints once it has rekeyed. */

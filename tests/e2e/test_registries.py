@@ -2,12 +2,16 @@
 
 import json
 import os
+import shutil
 import threading
 import time
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from containers import Layout, busybox, digest_of, entry, skopeo
-from harness import eventually, flip, give_to_user
+from harness import USER, eventually, flip, give_to_user
+from lab import CLOSED, ELSEWHERE, HOST, SITE, Lab
 from registries import (
     BASIC,
     IDENTITY_TOKEN,
@@ -209,6 +213,102 @@ def test_a_login_follows_no_redirect_to_another_host(home, hub, elsewhere):
         home("image", "import", f"{server.address}/library/app:v1", *LOGIN, input=TYPED)
     moved = [headers for path, headers in other.seen + server.seen if path.startswith("/moved")]
     assert [("Authorization" in headers) for headers in moved] == [not elsewhere] * 4
+
+
+@pytest.mark.parametrize("scheme", ["Bearer", "Basic"])
+def test_another_hosts_challenge_is_answered_without_the_login(home, hub, scheme):
+    def storage(request):
+        if request.headers["Authorization"] == "Bearer anonymous":
+            request.path = request.path.replace("/moved/", "/library/")
+            return passing(hub)(request)
+        challenge = f'{scheme} realm="http://{tokens.address}/",scope="repository:moved/app:pull"'
+        return request.reply(401, headers={"WWW-Authenticate": challenge})
+
+    def answer(request):
+        if request.headers["Authorization"] != f"Basic {BASIC}":
+            return request.reply(401, headers={"WWW-Authenticate": 'Basic realm="x"'})
+        path = request.path.replace("/library/", "/moved/")
+        return request.reply(307, headers={"Location": f"http://{other.address}{path}"})
+
+    def issue(request):
+        request.reply(200, b'{"token": "anonymous"}')
+
+    with front(issue) as tokens, front(storage) as other, front(answer) as server:
+        result = home.run(
+            "image", "import", f"{server.address}/library/app:v1", *LOGIN, input=TYPED
+        )
+
+    def shown(to):
+        return {headers["Authorization"] for _, headers in to.seen}
+
+    assert shown(server) == {None, f"Basic {BASIC}"}
+    if scheme == "Basic":
+        assert f"redirects to http://{other.address}, which refuses it" in result.stderr
+        assert shown(other) == {None} and not tokens.seen
+    else:
+        assert result.returncode == 0, result.stderr
+        assert (shown(other), shown(tokens)) == ({None, "Bearer anonymous"}, {None})
+        [(path, _)] = tokens.seen
+        assert parse_qs(urlsplit(path).query)["scope"] == ["repository:moved/app:pull"]
+
+
+def test_a_registry_leads_into_no_closed_range_but_its_own(home, layout, folder):
+    served = folder / "lab"
+    served.mkdir()
+    shutil.copy(Path(__file__).parents[1] / "support/redirecting_registry.py", served)
+    manifest = layout.manifest("v1")
+    (served / "v1").write_text(json.dumps(manifest))
+    for part in (manifest["config"], *manifest["layers"]):
+        shutil.copy(layout.blob(part["digest"]), served / part["digest"])
+    for name in ("hosts", "reached"):
+        (served / name).touch()
+    private = CLOSED["private"]
+
+    def pull(registry, **plan):
+        """What the import says if it fails, and the addresses that got a request."""
+        (served / "plan.json").write_text(json.dumps(plan))
+        (served / "reached").write_text("")
+        result = home.run("image", "import", f"http://{registry}:5000/app:v1", "--replace")
+        said = result.stderr if result.returncode else ""
+        return said, set((served / "reached").read_text().split())
+
+    def assert_refused(what, registry, address, **plan):
+        said, reached = pull(registry, **plan)
+        assert f"leads to {what}" in said and reached == {address}
+
+    with Lab(give_to_user(served), USER) as home.lab:
+        home.lab.open()
+        home.lab.sh(home.lab.prefix, "mount --bind hosts /etc/hosts")
+        for side in (home.lab.prefix, home.lab.beyond):
+            home.lab.hold(*side, "/usr/bin/python3", f"{served}/redirecting_registry.py")
+
+        for way in ("storage", "realm"):
+            assert pull(SITE, **{way: ELSEWHERE}) == ("", {SITE, ELSEWHERE})
+            assert pull(private, **{way: "private.test"}) == ("", {private})
+            assert pull("127.0.0.1", **{way: "127.0.0.2"}) == ("", {"127.0.0.1", "127.0.0.2"})
+            assert_refused("a private range", SITE, SITE, **{way: "private.test"})
+            assert_refused("a carrier-grade", private, private, **{way: CLOSED["carrier"]})
+            for own in ("127.0.0.1", "2130706433", "[::ffff:127.0.0.1]", "0.0.0.0", HOST):
+                assert_refused("the host itself", SITE, SITE, **{way: own})
+
+        # The registry's own name leads elsewhere from its first answer on.
+        for before, after, what in ((SITE, private, "a private"), (private, SITE, "a public")):
+            (served / "hosts").write_text(f"{before} turning.test\n")
+            plan = {"storage": "turning.test", "hosts": f"{after} turning.test\n"}
+            assert_refused(what, "turning.test", before, **plan)
+
+        # A proxy may lie in a closed range, and does not open that range.
+        home("shutdown")
+        home.configure(f"[network]\nproxy = http://{private}:5000\n")
+        assert pull(SITE, storage="unknown.test") == ("", {private})
+        assert_refused("a private range", SITE, private, storage="private.test")
+        assert_refused("the host itself", SITE, private, storage="127.0.0.1")
+
+        home("shutdown")
+        home.configure("[images]\nredirect_hosts = other.test, Private.test\n")
+        assert pull(SITE, storage="private.test") == ("", {SITE, private})
+        home("shutdown")
+        home.lab = None
 
 
 def test_retry_after_is_obeyed_and_a_cut_download_resumes(home, hub, layout):

@@ -48,16 +48,26 @@ def test_a_snapshot_moves_to_another_home_and_bad_archives_do_not(new_home, fold
         (folder / "part").write_text(json.dumps(document))
         return entry(f"manifests/{b3sum(folder / 'part')}", json.dumps(document).encode()) + rest
 
-    after_devices = devices.offset_data + devices.size + -devices.size % 512
+    ends = [member.offset for member in members[1:]] + [len(whole)]
+
+    def without(member):
+        return whole[: member.offset] + whole[ends[members.index(member)] :]
+
+    objects = {member.name[8:]: member for member in members if member.name.startswith("objects/")}
+    index = objects[manifest["memory"]]
+    chunk = next(member for member in objects.values() if member not in (index, devices))
+    incomplete = [
+        (without(one), f"it lacks {one.name}") for one in (members[1], layer, devices, index, chunk)
+    ]
     cases = [
         (b"", "it is empty"),
-        (b"not an archive" * 100, "damaged or truncated"),
+        (b"not an archive" * 100, "not a tar archive"),
         (whole[: len(whole) // 2], "damaged or truncated"),
         (flipped(members[0].offset_data + 20), "does not match its digest"),
         (flipped(members[1].offset_data + 99_999), "does not match its digest"),
         (flipped(layer.offset_data + 1000), "does not match its digest"),
         (flipped(devices.offset_data + 1000), "does not match its digest"),
-        (whole[: devices.offset] + whole[after_devices:], "the device state"),
+        *incomplete,
         (whole[: members[1].offset] + entry("../../escape", b"x") + rest, "has no place"),
         (entry(members[0].name, type=tarfile.SYMTYPE, linkname="/etc/passwd"), "has no place"),
         (with_manifest(format=2), "upgrade ramet"),
@@ -83,3 +93,8 @@ def test_a_snapshot_moves_to_another_home_and_bad_archives_do_not(new_home, fold
     assert "--replace" in second.fails("snapshot", "import", archive)
     assert second("snapshot", "import", "-", "copy", input=whole) == "copy"
     assert second("run", "--from", "copy", "--", "cat", "file", "/dev/shm/file") == "disk\nmemory"
+
+    # The store has every part now, and must neither supply one nor show that it has it.
+    for data, cause in incomplete:
+        assert cause in second.fails("snapshot", "import", "-", "stolen", input=data)
+    assert len({one["added_bytes"] for one in second.json("snapshot", "ls")}) == 1

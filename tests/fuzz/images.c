@@ -2,14 +2,16 @@
 #include "fuzz.h"
 
 #include "base/io.h"
-#include "image/kernel_file.h"
+#include "image/kernel.h"
 #include "image/oci/fetch.h"
 #include "image/oci/flatten.h"
 #include "image/oci/layer_file.h"
 #include "image/oci/local.h"
 #include "image/oci/reference.h"
 #include "image/oci/tar.h"
+#include "image/unpacker/kernel_file.h"
 #include "store/layered.h"
+#include "tests/tools/unpacker_thread.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -23,14 +25,14 @@ static bool kernel(const uint8_t *data, size_t size)
     struct error err;
     g_autoptr(GBytes) elf = kernel_file_to_elf(file, &err);
 
-    g_strfreev(kernel_module_depends(file, &err));
+    g_free(kernel_module_depends(file, &err));
     kernel_config_enables(file, "CONFIG_VMGENID");
     if (!elf)
         return false;
 
     g_autofree char *release = kernel_file_release(elf);
     g_autoptr(GBytes) settings = kernel_file_config(elf);
-    REQUIRE(!release || (!strchr(release, '/') && fuzz_is_printable(release)));
+    REQUIRE(!release || strlen(release) <= TEXT_NAME_MAX);
     return kernel_file_has_pvh_entry(elf) && settings &&
            kernel_config_enables(settings, "CONFIG_VMGENID");
 }
@@ -125,6 +127,15 @@ static bool archive(const uint8_t *data, size_t size)
            flatten(&layer, &budget);
 }
 
+/* The input is what an unpacker says of a layer. */
+static bool unpacker(const uint8_t *data, size_t size)
+{
+    struct budget budget = { .store = &store, .scratch = AT_FDCWD, .hangup_fd = -1 };
+
+    unpacker_thread_script(data, size);
+    return flatten(&(struct blob){ .fd = -1, .size = 1 }, &budget);
+}
+
 /* The input is the entries of a layer file, behind one block of contents. */
 static bool layer_file(const uint8_t *data, size_t size)
 {
@@ -212,13 +223,9 @@ static bool manifests(const uint8_t *data, size_t size)
 }
 
 const struct fuzz_target fuzz_images[] = {
-    { "image_kernel", kernel },
-    { "image_reference", reference },
-    { "image_challenge", challenge },
-    { "image_tar_path", tar_path },
-    { "image_archive", archive },
-    { "image_layer_file", layer_file },
-    { "image_head", head },
-    { "image_manifests", manifests },
-    { 0 },
+    { "image_kernel", kernel },         { "image_reference", reference },
+    { "image_challenge", challenge },   { "image_tar_path", tar_path },
+    { "image_archive", archive },       { "image_unpacker", unpacker },
+    { "image_layer_file", layer_file }, { "image_head", head },
+    { "image_manifests", manifests },   { 0 },
 };

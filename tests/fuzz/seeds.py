@@ -191,6 +191,25 @@ def images():
 
     return {
         "image_head": [(b"ramet layered 1\n" + u32(len(table))).ljust(4096, b"\0") + table],
+        "image_unpacker": [
+            b"\1"
+            + sized(
+                b"\0"
+                + text("a/b", "", "")
+                + u32(0o100644)
+                + u64(0, 0, 0, 0, 5, 0)
+                + text("user.a")
+                + sized(b"b")
+            )
+            + b"\2"
+            + sized(b"ab")
+            + b"\3"
+            + sized(u64(3))
+            + b"\4"
+            + sized(b"")
+            + b"\5"
+            + sized(b"")
+        ],
         "image_layer_file": [
             stored("a", 0o40755)
             + stored("a/file", 0o100644, size=5)

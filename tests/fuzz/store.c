@@ -5,7 +5,7 @@
 #include "artifacts/transfer.h"
 #include "base/io.h"
 #include "base/text.h"
-#include "image/unpack.h"
+#include "proto/tar_writer.h"
 #include "store/chunks.h"
 #include "store/manifest.h"
 

@@ -15,10 +15,11 @@ suites = {
   'forecast': [],
   'frame': [],
   'image_parsers': [],
+  'import_scope': [],
   'incremental': [],
   'jail': [],
-  'kernel_file': [],
-  'layers': [],
+  'kernel_file': unpacker_sources,
+  'layers': unpacker_thread,
   'memory': [],
   'net_parsers': files('../../src/net/stack/frames.c'),
   'output': files('../../guest/agent/output.c'),
@@ -27,6 +28,7 @@ suites = {
   'process': [],
   'process_scan': generator_sources,
   'qemu': [],
+  'reach': [],
   'record': [],
   'requirements': [],
   'risks': [],
@@ -34,6 +36,7 @@ suites = {
   'text': [],
   'tree': [],
   'trimmer': files('../../src/vmm/disk_server/trimmer.c'),
+  'unpack': unpacker_thread,
 }
 
 environment = {
@@ -50,6 +53,7 @@ foreach name, extra : suites
     extra,
     c_args: strict,
     include_directories: root_include,
+    link_args: name in ['layers', 'unpack'] ? wrap_unpacker : [],
     link_with: support,
     dependencies: [libramet, cmocka, dependency('libssl')],
   )

@@ -1,9 +1,11 @@
-#include "image/kernel_file.h"
-#include "image/unpack.h"
+#include "image/kernel.h"
+#include "image/unpacker/kernel_file.h"
 #include "proto/frame.h"
+#include "proto/tar_writer.h"
 #include "support.h"
 
 #include <elf.h>
+#include <fcntl.h>
 
 static void put_gzip(struct writer *out, const void *data, size_t size)
 {
@@ -79,7 +81,6 @@ static GBytes *make_bzimage(GBytes *elf)
 
 static void test_a_bzimage_gives_up_its_facts(void **state G_GNUC_UNUSED)
 {
-    const char *const depends[] = { "virtio", "a_b", NULL };
     g_autoptr(GBytes) original = make_elf();
     g_autoptr(GBytes) bzimage = make_bzimage(original);
     struct error err;
@@ -91,10 +92,26 @@ static void test_a_bzimage_gives_up_its_facts(void **state G_GNUC_UNUSED)
 
     g_autofree char *release = kernel_file_release(elf);
     g_autoptr(GBytes) config = kernel_file_config(elf);
-    g_auto(GStrv) found = kernel_module_depends(elf, &err);
-    assert_string_equal(release, "6.12.1+x-y");
+    g_autofree char *found = kernel_module_depends(elf, &err);
+    assert_string_equal(release, "6.12.1+x/y");
     assert_true(kernel_config_enables(config, "CONFIG_VMGENID"));
-    assert_true(g_strv_equal((const char *const *)found, depends));
+    assert_string_equal(found, "virtio,a_b");
+}
+
+static void test_an_unpacker_gives_the_same_facts(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(GBytes) elf = make_elf();
+    g_autoptr(GBytes) file = make_bzimage(elf);
+    AUTO(kernel_facts_clear) struct kernel_facts facts = { 0 };
+    struct error err;
+
+    assert_true(g_file_set_contents("bzImage", g_bytes_get_data(file, NULL),
+                                    (gssize)g_bytes_get_size(file), NULL));
+    assert_ok(kernel_unpack(AT_FDCWD, "bzImage", -1, AT_FDCWD, &facts, &err), err);
+    assert_string_equal(facts.release, "6.12.1+x-y");
+    assert_true(facts.has_pvh_entry && kernel_config_enables(facts.config, "CONFIG_VMGENID"));
+    assert_string_equal(facts.digest.hex,
+                        digest_of(g_bytes_get_data(elf, NULL), g_bytes_get_size(elf)).hex);
 }
 
 static void test_only_a_real_setting_counts(void **state G_GNUC_UNUSED)
@@ -151,7 +168,7 @@ static void test_damaged_files_are_never_read_out_of_bounds(void **state G_GNUC_
         g_autoptr(GBytes) elf = kernel_file_to_elf(file, &err);
         G_GNUC_UNUSED g_autoptr(GBytes) config = kernel_file_config(file);
         g_free(kernel_file_release(file));
-        g_strfreev(kernel_module_depends(file, &err));
+        g_free(kernel_module_depends(file, &err));
         accepted += elf && kernel_file_has_pvh_entry(elf);
     }
     assert_in_range(accepted, 100, 4900);
@@ -161,6 +178,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_bzimage_gives_up_its_facts),
+        in_folder(test_an_unpacker_gives_the_same_facts),
         cmocka_unit_test(test_only_a_real_setting_counts),
         cmocka_unit_test(test_every_truncated_bzimage_is_refused),
         cmocka_unit_test(test_damaged_files_are_never_read_out_of_bounds),

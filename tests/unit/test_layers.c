@@ -2,6 +2,7 @@
 #include "base/io.h"
 #include "image/oci/flatten.h"
 #include "image/oci/local.h"
+#include "proto/tar_writer.h"
 #include "support.h"
 
 #include <fcntl.h>

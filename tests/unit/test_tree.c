@@ -1,5 +1,5 @@
 #include "base/file.h"
-#include "image/unpack.h"
+#include "proto/tar_writer.h"
 #include "proto/tree.h"
 #include "support.h"
 

@@ -6,7 +6,6 @@
 #include "base/wait.h"
 
 enum {
-    BLOCK_BYTES = 128 * 1024,
     HOLE_BYTES = 16 * 1024,
     CHECK_BYTES = 16 * 1024 * 1024,
     CHECK_ENTRIES = 1024,
@@ -97,16 +96,27 @@ int budget_append(struct budget *budget, int spool, uint64_t *end, const void *d
     return 0;
 }
 
-int budget_copy(struct budget *budget, struct archive *archive, int spool, uint64_t *end,
+static int append_hole(struct budget *budget, int spool, uint64_t *end, uint64_t size,
+                       struct error *err)
+{
+    if (budget_count_bytes(budget, size, err) < 0)
+        return -1;
+    if (ftruncate(spool, (off_t)(*end + size)) < 0)
+        return error_sys(err, errno, "store its files");
+    *end += size;
+    return 0;
+}
+
+int budget_copy(struct budget *budget, struct unpacker *unpacker, int spool, uint64_t *end,
                 struct error *err)
 {
-    char block[BLOCK_BYTES];
+    struct unpacked_block block;
+    int found;
 
-    for (ssize_t count; (count = archive_read_data(archive, block, sizeof(block))) != 0;) {
-        if (count < 0)
-            return unpack_failed(archive, err);
-        if (budget_append(budget, spool, end, block, (size_t)count, err) < 0)
+    while ((found = unpack_read(unpacker, &block, err)) > 0) {
+        if (block.data ? budget_append(budget, spool, end, block.data, block.size, err) < 0
+                       : append_hole(budget, spool, end, block.size, err) < 0)
             return -1;
     }
-    return 0;
+    return found;
 }

@@ -40,6 +40,6 @@ int budget_spool(const struct budget *budget, struct error *err);
 int budget_append(struct budget *budget, int spool, uint64_t *end, const void *data, size_t size,
                   struct error *err);
 
-/* As budget_append, for the data of the archive's current entry. */
-int budget_copy(struct budget *budget, struct archive *archive, int spool, uint64_t *end,
+/* As budget_append, for the contents of the unpacker's present entry. */
+int budget_copy(struct budget *budget, struct unpacker *unpacker, int spool, uint64_t *end,
                 struct error *err);

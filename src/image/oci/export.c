@@ -2,50 +2,68 @@
 
 #include "base/file.h"
 #include "base/io.h"
-#include "base/process.h"
 #include "image/oci/reference.h"
 #include "image/oci/stack.h"
 #include "image/oci/tree_tar.h"
+#include "jail/tool.h"
+#include "proto/tar_writer.h"
 
 #include <sys/stat.h>
 
-#define LAYER "layer.tar"
 #define MEDIA_TYPE "application/vnd.oci.image."
 
 enum { BLOCK_BYTES = 120 * 1024, UNPACK_TIMEOUT_MS = 3600 * 1000 };
 
-static int unpack_squashfs(const struct export *export, int dir, struct error *err)
-{
-    g_autofree char *program = process_find("sqfs2tar", "squashfs-tools-ng", err);
-    const char *const argv[] = { "/bin/sh", "-c", ("exec \"$0\" /proc/self/fd/3 >" LAYER), program,
-                                 NULL };
-    const struct progress quiet = { .hangup_fd = export->hangup_fd };
+struct spool {
+    struct budget *budget;
+    int fd;
+};
 
-    /* The image's files are compressed to about a third at most. */
-    if (!program || store_check_free(export->store, 3 * export->image->head_bytes, err) < 0)
+static int spool_block(void *data, const void *bytes, size_t size, struct error *err)
+{
+    const struct spool *spool = data;
+
+    if (budget_take_room(spool->budget, size, err) < 0)
         return -1;
-    return process_run(argv, dir, export->image->head, UNPACK_TIMEOUT_MS, &quiet, err);
+    return io_write_all(spool->fd, bytes, size) < 0 ? error_sys(err, errno, "store its files") : 0;
 }
 
-static int unpack_layered(const struct export *export, int dir, struct error *err)
+/* The image may have come from anyone, in a snapshot's archive. */
+static int unpack_squashfs(const struct export *export, struct spool *spool, struct error *err)
 {
-    struct budget budget = { .store = export->store,
-                             .scratch = dir,
-                             .hangup_fd = export->hangup_fd };
-    AUTO(stack_clear) struct stack stack = { 0 };
-    AUTO(closep) int fd = file_create(dir, LAYER, err);
+    const struct jail_tool tool = {
+        .argv = (const char *[]){ "sqfs2tar", "/proc/self/fd/3", NULL },
+        .package = "squashfs-tools-ng",
+        .file = export->image->head,
+        .folder = -1,
+        .wait = { clock_monotonic_ms() + UNPACK_TIMEOUT_MS, export->hangup_fd },
+        .write = spool_block,
+        .data = spool,
+    };
 
-    if (fd < 0 || stack_load(&stack, &export->image->table, export->image->table.layers->len,
-                             &budget, err) < 0)
+    return jail_tool_run(&tool, err);
+}
+
+static int unpack_layered(const struct export *export, struct spool *spool, struct error *err)
+{
+    const struct layered_table *table = &export->image->table;
+    AUTO(stack_clear) struct stack stack = { 0 };
+
+    if (stack_load(&stack, table, table->layers->len, spool->budget, err) < 0)
         return -1;
-    return tree_tar_write(stack.root, fd, &budget, err);
+    return tree_tar_write(stack.root, spool->fd, spool->budget, err);
 }
 
 /* The archive must give the layer's size and digest before its bytes, so it is spooled. */
 static int spool_layer(const struct export *export, int dir, struct blob *out, struct error *err)
 {
-    if ((export->image->table.layers ? unpack_layered : unpack_squashfs)(export, dir, err) < 0 ||
-        (out->fd = file_open(dir, LAYER, err)) < 0)
+    struct budget budget = { .store = export->store,
+                             .scratch = dir,
+                             .hangup_fd = export->hangup_fd };
+    struct spool spool = { &budget, out->fd = budget_spool(&budget, err) };
+
+    if (out->fd < 0 ||
+        (export->image->table.layers ? unpack_layered : unpack_squashfs)(export, &spool, err) < 0)
         return -1;
     out->size = (uint64_t)lseek(out->fd, 0, SEEK_END);
     return 0;
@@ -206,10 +224,7 @@ static int write_archive(const struct export *export, const struct reference *re
     }
 
     struct output output = { .export = export, .err = err };
-    AUTO(archive_write_freep) struct archive *archive = archive_write_new();
-    archive_write_set_format_pax_restricted(archive);
-    archive_write_set_bytes_per_block(archive, BLOCK_BYTES);
-    archive_write_set_bytes_in_last_block(archive, 1);
+    AUTO(archive_write_freep) struct archive *archive = tar_writer_new(TAR_PAX, BLOCK_BYTES);
 
     struct layout layout = {
         .archive = archive,

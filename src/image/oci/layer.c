@@ -1,6 +1,7 @@
 #include "image/oci/layer.h"
 
 #include "base/file.h"
+#include "base/io.h"
 #include "image/oci/tar.h"
 #include "proto/folder.h"
 #include "store/layered.h"
@@ -125,15 +126,15 @@ bool attribute_can_be_stored(const char *name, size_t size)
  * Returns the memory that the attributes take. Removes duplicates, since an archive may give each
  * attribute in two forms.
  */
-static size_t read_attributes(struct archive_entry *entry, struct inode *inode, struct layer *layer)
+static size_t read_attributes(struct reader in, struct inode *inode, struct layer *layer)
 {
-    const void *value;
-    const char *name;
     size_t total = 0;
-    size_t size;
 
-    archive_entry_xattr_reset(entry);
-    while (archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK) {
+    while (in.size > 0) {
+        const char *name = get_text(&in);
+        size_t size;
+        const uint8_t *value = get_bytes(&in, &size);
+
         if (layer->literal && strcmp(name, FOLDER_STAMP_ATTRIBUTE) == 0 &&
             size == sizeof(inode->stamp)) {
             memcpy(&inode->stamp, value, size);
@@ -157,31 +158,28 @@ static size_t read_attributes(struct archive_entry *entry, struct inode *inode, 
     return total;
 }
 
-static int read_inode(struct archive_entry *entry, struct inode *inode, struct error *err)
+static int read_inode(const struct unpacked_entry *entry, struct inode *inode, struct error *err)
 {
-    const char *link = archive_entry_symlink(entry);
-    la_int64_t uid = archive_entry_uid(entry);
-    la_int64_t gid = archive_entry_gid(entry);
-
-    if (uid < 0 || gid < 0 || uid >= UINT32_MAX || gid >= UINT32_MAX)
+    if (entry->uid < 0 || entry->gid < 0 || entry->uid >= UINT32_MAX || entry->gid >= UINT32_MAX)
         return error_set(err, ERROR_INVALID, "its owner is out of range");
-    if (S_ISLNK(inode->mode) && (!link || !*link || strlen(link) >= PATH_MAX))
+    if (entry->link && (!*entry->link || strlen(entry->link) >= PATH_MAX))
         return error_set(err, ERROR_INVALID, "a link must be 1 to %d bytes long", PATH_MAX - 1);
-    inode->uid = (uint32_t)uid;
-    inode->gid = (uint32_t)gid;
-    inode->mtime = (uint32_t)CLAMP(archive_entry_mtime(entry), 0, (time_t)UINT32_MAX);
-    inode->device = archive_entry_rdev(entry);
-    inode->link = S_ISLNK(inode->mode) ? g_strdup(link) : NULL;
+    inode->uid = (uint32_t)entry->uid;
+    inode->gid = (uint32_t)entry->gid;
+    inode->mtime = (uint32_t)CLAMP(entry->mtime, 0, (int64_t)UINT32_MAX);
+    inode->device = entry->device;
+    inode->size = entry->size;
+    inode->link = g_strdup(entry->link);
     return 0;
 }
 
-static int read_entry(struct archive *archive, struct archive_entry *header, struct budget *budget,
-                      struct layer *layer, struct error *err)
+static int read_entry(struct unpacker *unpacker, const struct unpacked_entry *header,
+                      struct budget *budget, struct layer *layer, struct error *err)
 {
-    const char *hard_link = archive_entry_hardlink(header);
+    const char *hard_link = header->hard_link;
     struct layer_entry *entry = layer_add_entry(layer);
 
-    entry->path = tar_clean_path(archive_entry_pathname(header));
+    entry->path = tar_clean_path(header->path);
     entry->target = hard_link ? tar_clean_path(hard_link) : NULL;
     if (!entry->path || (hard_link && !entry->target))
         return error_set(err, ERROR_INVALID, "%s climbs out of the image",
@@ -189,9 +187,9 @@ static int read_entry(struct archive *archive, struct archive_entry *header, str
     if (hard_link)
         return budget_take_entry(budget, strlen(entry->path) + strlen(entry->target), err);
 
-    struct inode *inode = entry->inode = inode_new(archive_entry_mode(header));
-    size_t attribute_bytes = read_attributes(header, inode, layer);
-    layer->lost_attributes += archive_entry_acl_types(header) != 0;
+    struct inode *inode = entry->inode = inode_new(header->mode);
+    size_t attribute_bytes = read_attributes(header->attributes, inode, layer);
+    layer->lost_attributes += header->has_acl;
     if (read_inode(header, inode, err) < 0 ||
         budget_take_entry(
             budget, strlen(entry->path) + (inode->link ? strlen(inode->link) : 0) + attribute_bytes,
@@ -199,30 +197,36 @@ static int read_entry(struct archive *archive, struct archive_entry *header, str
         return -1;
     inode->layer = layer;
     inode->offset = layer->bytes;
-    if (budget_copy(budget, archive, layer->fd, &layer->bytes, err) < 0)
+    if (budget_copy(budget, unpacker, layer->fd, &layer->bytes, err) < 0)
         return -1;
+    layer->bytes = roundup(layer->bytes, LAYERED_BLOCK_BYTES);
+    return budget_take_room(budget, -inode->size % LAYERED_BLOCK_BYTES, err);
+}
 
-    /* libarchive gives no bytes at all for a sparse file that is one hole. */
-    uint64_t size = layer->bytes - inode->offset;
-    uint64_t hole =
-        S_ISREG(inode->mode) && !size ? (uint64_t)MAX(archive_entry_size(header), 0) : 0;
-    if (budget_count_bytes(budget, hole, err) < 0)
-        return -1;
-    inode->size = S_ISREG(inode->mode) ? size + hole : 0;
-    layer->bytes = roundup(layer->bytes + hole, LAYERED_BLOCK_BYTES);
-    return budget_take_room(budget, -size % LAYERED_BLOCK_BYTES, err);
+/* A folder that has not changed is sent as an archive's end mark alone, which needs no unpacker. */
+static bool is_end_mark(const struct blob *blob)
+{
+    char mark[2 * 512];
+
+    return blob->size == sizeof(mark) &&
+           io_pread_all(blob->fd, mark, sizeof(mark), blob->offset) == sizeof(mark) &&
+           digest_all_zero(mark, sizeof(mark));
 }
 
 int layer_read(const struct blob *blob, struct budget *budget, struct layer *layer,
                struct error *err)
 {
-    AUTO(archive_read_freep) struct archive *archive = tar_open(blob, false, err);
-    struct archive_entry *header;
+    if (blob->size == 0 || is_end_mark(blob))
+        return 0;
+
+    AUTO(unpacker_freep)
+    struct unpacker *unpacker = unpack_open(UNPACK_TAR, blob, budget->hangup_fd, err);
+    struct unpacked_entry header;
     int found = -1;
 
-    while (archive && (found = tar_next(archive, &header, err)) > 0)
-        if (read_entry(archive, header, budget, layer, err) < 0)
-            return error_wrap(err, "the entry '%.300s'", archive_entry_pathname(header));
+    while (unpacker && (found = unpack_next(unpacker, &header, err)) > 0)
+        if (read_entry(unpacker, &header, budget, layer, err) < 0)
+            return error_wrap(err, "the entry '%.300s'", header.path);
     return found;
 }
 

@@ -14,7 +14,7 @@
 #define MEMBERS \
     "^(blobs|repositories|oci-layout|[^/]+\\.json|(sha256:)?[0-9a-f]{64}(\\.[a-z.]+)?)?(/|\\z)"
 
-enum { MEMBERS_MAX = 100000, LINKS_MAX = 8, BLOCK_BYTES = 256 * 1024 };
+enum { MEMBERS_MAX = 100000, LINKS_MAX = 8 };
 
 struct local {
     struct source source;
@@ -211,38 +211,37 @@ static int read_saved(struct local *local, const json_t *manifest, const char *w
     return 0;
 }
 
-static json_t *describe_member(struct archive *archive, struct archive_entry *entry,
-                               const char *name)
+static json_t *describe_member(const struct unpacked_entry *entry, const char *name)
 {
     g_autofree char *folder = g_path_get_dirname(name);
-    g_autofree char *joined = archive_entry_symlink(entry)
-                                  ? g_strconcat(folder, "/", archive_entry_symlink(entry), NULL)
-                                  : g_strdup(archive_entry_hardlink(entry));
+    g_autofree char *joined =
+        entry->link ? g_strconcat(folder, "/", entry->link, NULL) : g_strdup(entry->hard_link);
     g_autofree char *link = joined ? tar_clean_path(joined) : NULL;
 
     if (joined)
-        return json_pack("{s:o}", "link", json_text(link));
-    return json_pack("{s:I, s:I}", "offset", (json_int_t)archive_filter_bytes(archive, 0), "size",
-                     (json_int_t)archive_entry_size(entry));
+        return json_pack("{s:o}", "link", json_text(link && strlen(link) < PATH_MAX ? link : NULL));
+    return json_pack("{s:I, s:I}", "offset", (json_int_t)entry->offset, "size",
+                     (json_int_t)entry->size);
 }
 
 /* Indexes the archive. Returns 1 if it may contain an image, or 0 if it is a root filesystem. */
-static int list_members(struct local *local, bool *compressed, struct error *err)
+static int list_members(struct local *local, int hangup_fd, bool *compressed, struct error *err)
 {
-    AUTO(archive_read_freep) struct archive *archive = tar_open(&local->whole, false, err);
+    AUTO(unpacker_freep)
+    struct unpacker *unpacker = unpack_open(UNPACK_LISTING, &local->whole, hangup_fd, err);
     g_autoptr(GRegex) expected = g_regex_new(MEMBERS, G_REGEX_RAW, 0, NULL);
-    struct archive_entry *entry;
+    struct unpacked_entry entry;
     int found = -1;
 
-    for (int count = 0; archive && (found = tar_next(archive, &entry, err)) > 0; count++) {
-        g_autofree char *name = tar_clean_path(archive_entry_pathname(entry));
+    for (int count = 0; unpacker && (found = unpack_next(unpacker, &entry, err)) > 0; count++) {
+        g_autofree char *name = strlen(entry.path) < PATH_MAX ? tar_clean_path(entry.path) : NULL;
 
         if (!name || !g_regex_match(expected, name, 0, NULL) || count > MEMBERS_MAX)
             return 0;
-        *compressed = archive_filter_code(archive, 0) != ARCHIVE_FILTER_NONE;
+        *compressed = entry.is_compressed;
         if (*compressed && *name)
             return 1;
-        json_object_set_new(local->members, name, describe_member(archive, entry, name));
+        json_object_set_new(local->members, name, describe_member(&entry, name));
     }
     return found < 0 ? -1 : 1;
 }
@@ -250,12 +249,13 @@ static int list_members(struct local *local, bool *compressed, struct error *err
 /* Decompresses the archive into a spool, because its members are read in any order. */
 static int decompress(struct local *local, struct budget *budget, struct error *err)
 {
-    AUTO(archive_read_freep) struct archive *archive = tar_open(&local->whole, true, err);
-    AUTO(blob_close) struct blob plain = { .fd = archive ? budget_spool(budget, err) : -1 };
-    struct archive_entry *entry;
+    AUTO(unpacker_freep)
+    struct unpacker *unpacker = unpack_open(UNPACK_RAW, &local->whole, budget->hangup_fd, err);
+    AUTO(blob_close) struct blob plain = { .fd = unpacker ? budget_spool(budget, err) : -1 };
+    struct unpacked_entry entry;
 
-    if (plain.fd < 0 || tar_next(archive, &entry, err) < 0 ||
-        budget_copy(budget, archive, plain.fd, &plain.size, err) < 0)
+    if (plain.fd < 0 || unpack_next(unpacker, &entry, err) < 0 ||
+        budget_copy(budget, unpacker, plain.fd, &plain.size, err) < 0)
         return -1;
     budget->bytes = 0; /* The same bytes are counted again when the layers are read. */
     blob_close(&local->whole);
@@ -267,11 +267,12 @@ static int decompress(struct local *local, struct budget *budget, struct error *
 static int open_archive(struct local *local, struct budget *budget, struct error *err)
 {
     bool compressed = false;
-    int found = list_members(local, &compressed, err);
+    int found = list_members(local, budget->hangup_fd, &compressed, err);
 
     if (found <= 0 || !compressed)
         return found;
-    if (decompress(local, budget, err) < 0 || (found = list_members(local, &compressed, err)) < 0)
+    if (decompress(local, budget, err) < 0 ||
+        (found = list_members(local, budget->hangup_fd, &compressed, err)) < 0)
         return -1;
     return compressed ? error_set(err, ERROR_INVALID, "it is compressed twice") : found;
 }

@@ -5,6 +5,7 @@
 #include "base/lock.h"
 #include "base/text.h"
 #include "image/oci/fetch.h"
+#include "store/downloads.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -17,28 +18,37 @@
 enum {
     TOKEN_REPLY_MAX_BYTES = 1024 * 1024,
     ATTEMPTS = 5,
+    CHALLENGES_MAX = 8, /* in one attempt */
     FIRST_PAUSE_MS = 250,
     RETRY_AFTER_MAX_S = 60,
     NAP_MS = 50,
     REPORT_MS = 2000,
 };
 
-/* The answer to the registry's latest challenge, which all download threads share. */
+/* The answers to the latest challenges, which all download threads share. */
 struct login {
     GMutex lock;
-    char *authorization;
+    json_t *authorizations; /* by origin */
 };
 
-/* Returns a copy of the Authorization header to send, or NULL before the first challenge. */
-static char *login_authorization(struct login *login)
+static json_t *login_authorizations(struct login *login)
 {
     LOCKED(&login->lock);
-    return g_strdup(login->authorization);
+    return json_deep_copy(login->authorizations);
 }
 
-/* Sets `err` from a failed HTTP status and returns -1. ERROR_UNAVAILABLE is worth retrying. */
-static int login_explain(const struct registry_access *access, const struct fetch_result *result,
-                         struct error *err)
+/* Whether a server is the registry itself, for which the user's login is. */
+static bool is_registry(const struct registry_access *access, const char *origin)
+{
+    return strcmp(origin, access->route.reach->origin) == 0;
+}
+
+/*
+ * Sets `err` from a failed HTTP status of `origin` or of its token service, and returns -1.
+ * ERROR_UNAVAILABLE is worth retrying.
+ */
+static int login_explain(const struct registry_access *access, const char *origin,
+                         const struct fetch_result *result, struct error *err)
 {
     AUTO_JSON *body = json_loadb(result->text->str, result->text->len, 0, NULL);
     const char *said = json_get_text(json_array_get(json_object_get(body, "errors"), 0), "message");
@@ -46,6 +56,11 @@ static int login_explain(const struct registry_access *access, const struct fetc
         g_strdup_printf("%ld%s%.200s", result->status, said ? ", " : "", said ? said : "");
     long status = result->status;
 
+    if ((status == 401 || status == 403) && !is_registry(access, origin))
+        return error_set(err, ERROR_UNAUTHENTICATED,
+                         "the registry redirects to %.300s, which refuses it (%s); a login goes "
+                         "only to the registry that the reference names",
+                         origin, detail);
     if (status == 401 || status == 403)
         return error_set(
             err, ERROR_UNAUTHENTICATED, "the registry %s (%s)",
@@ -92,34 +107,47 @@ static int receive_token(void *data, bool partial, const void *bytes, size_t siz
 }
 
 /*
- * The challenge's scope is ignored, so that a registry cannot get the login exchanged for more
- * rights than this pull needs.
+ * The registry's own scope is ignored, so that it cannot get the login exchanged for more rights
+ * than this pull needs. Another host gets no login, and may have another name for the repository.
  */
-static char *fetch_token(const struct registry_access *access, const json_t *bearer,
-                         struct error *err)
+static void add_scopes(GString *query, const struct registry_access *access, const char *origin,
+                       const json_t *bearer)
+{
+    const char *asked = is_registry(access, origin) ? NULL : json_get_text(bearer, "scope");
+    g_autofree char *pull = g_strdup_printf("repository:%s:pull", access->reference->repository);
+    g_auto(GStrv) scopes = g_strsplit(asked && *asked ? asked : pull, " ", -1);
+
+    for (char **scope = scopes; *scope; scope++)
+        add_parameter(query, "scope", *scope);
+}
+
+/* Asks the token service that `origin` has named. `login` may be NULL. */
+static char *fetch_token(const struct registry_access *access, const char *origin,
+                         const json_t *login, const json_t *bearer, struct error *err)
 {
     const char *realm = json_get_text(bearer, "realm");
-    const char *refresh = json_get_text(access->login, "identity_token");
-    g_autofree char *scope = g_strdup_printf("repository:%s:pull", access->reference->repository);
-    g_autofree char *basic = refresh ? NULL : basic_authorization(access->login);
+    const char *refresh = json_get_text(login, "identity_token");
+    g_autofree char *service = fetch_origin(realm, err);
+    g_autofree char *basic = refresh ? NULL : basic_authorization(login);
+    AUTO_JSON *authorizations = service && basic ? json_pack("{s:s}", service, basic) : NULL;
     g_autoptr(GString) query =
         g_string_new(refresh ? "grant_type=refresh_token&client_id=ramet" : NULL);
     g_autoptr(GString) reply = g_string_new(NULL);
     AUTO(fetch_result_clear) struct fetch_result result = { 0 };
 
     add_parameter(query, "service", json_get_text(bearer, "service"));
-    add_parameter(query, "scope", scope);
+    add_scopes(query, access, origin, bearer);
     add_parameter(query, "refresh_token", refresh);
 
     g_autofree char *url =
         g_strjoin(strchr(realm, '?') ? "&" : "?", realm, refresh ? NULL : query->str, NULL);
     const struct fetch fetch = { .url = url,
-                                 .authorization = basic,
+                                 .authorizations = authorizations,
                                  .form = refresh ? query->str : NULL,
                                  .receive = receive_token,
                                  .data = reply };
     if (fetch_run(&access->route, &fetch, &result, err) < 0 ||
-        (result.status != 200 && login_explain(access, &result, err) < 0))
+        (result.status != 200 && login_explain(access, origin, &result, err) < 0))
         return NULL;
 
     AUTO_JSON *document = json_loadb(reply->str, reply->len, 0, NULL);
@@ -130,32 +158,33 @@ static char *fetch_token(const struct registry_access *access, const json_t *bea
     return token ? g_strconcat("Bearer ", token, NULL) : NULL;
 }
 
-/* Answers a challenge, with a bearer token if the registry names a token service. */
+/* Answers a challenge, with a bearer token if it names a token service. */
 static int login_answer(struct login *login, const struct registry_access *access,
-                        const char *challenge, struct error *err)
+                        const struct fetch_result *refusal, struct error *err)
 {
-    AUTO_JSON *schemes = challenge_parse(challenge);
+    const char *origin = refusal->origin;
+    const json_t *credentials = is_registry(access, origin) ? access->login : NULL;
+    AUTO_JSON *schemes = challenge_parse(refusal->challenge);
     const json_t *bearer = json_object_get(schemes, "bearer");
     const char *realm = json_get_text(bearer, "realm");
-    g_autofree char *base = reference_base_url(access->reference);
 
-    if (realm && g_str_has_prefix(base, "https:") && !g_str_has_prefix(realm, "https:"))
+    if (realm && g_str_has_prefix(origin, "https:") && !g_str_has_prefix(realm, "https:"))
         return error_set(err, ERROR_INVALID, "the registry's token service is not on HTTPS");
 
-    char *authorization =
-        realm ? fetch_token(access, bearer, err) : basic_authorization(access->login);
-    if (realm && !authorization)
-        return -1;
+    g_autofree char *authorization = realm ? fetch_token(access, origin, credentials, bearer, err)
+                                           : basic_authorization(credentials);
+    if (!authorization)
+        return realm ? -1 : login_explain(access, origin, refusal, err);
 
     LOCKED(&login->lock);
-    g_free(login->authorization);
-    login->authorization = authorization;
+    json_object_set_new(login->authorizations, origin, json_text(authorization));
     return 0;
 }
 
 struct registry_source {
     struct source source;
     struct registry_access access;
+    struct reach reach;
     struct login login;
 };
 
@@ -224,12 +253,12 @@ static int attempt(struct registry_source *registry, struct download *download,
         g_strdup_printf("%s/v2/%s/%s/%s", base, access->reference->repository,
                         download->is_manifest ? "manifests" : "blobs", download->name);
 
-    /* A token may expire at any time, so each attempt may answer one challenge. */
-    for (bool answered = false;; answered = true) {
-        g_autofree char *authorization = login_authorization(&registry->login);
+    /* A token may expire at any time, so each attempt may answer one challenge of each origin. */
+    for (g_autoptr(GHashTable) answered = digest_set_new();;) {
+        AUTO_JSON *authorizations = login_authorizations(&registry->login);
         const struct fetch fetch = {
             .url = url,
-            .authorization = authorization,
+            .authorizations = authorizations,
             .accept = download->is_manifest ? MANIFEST_TYPES : NULL,
             .from = download->is_manifest ? 0 : download->blob.size,
             .receive = receive,
@@ -241,9 +270,11 @@ static int attempt(struct registry_source *registry, struct download *download,
             return -1;
         if (result->status == 200 || result->status == 206)
             break;
-        if (result->status != 401 || !result->challenge || answered)
-            return login_explain(access, result, err);
-        if (login_answer(&registry->login, access, result->challenge, err) < 0)
+        if (result->status != 401 || !result->challenge ||
+            g_hash_table_size(answered) == CHALLENGES_MAX ||
+            !g_hash_table_add(answered, g_strdup(result->origin)))
+            return login_explain(access, result->origin, result, err);
+        if (login_answer(&registry->login, access, result, err) < 0)
             return -1;
     }
     if (!download->is_manifest && download->blob.size < download->most)
@@ -298,10 +329,10 @@ static int download_all(struct registry_source *registry, struct download *downl
 }
 
 /* A cached blob whose digest does not match counts as missing. */
-static bool open_cached(int dir, const char *digest, struct blob *out)
+static bool open_cached(int dir, const char *name, const char *digest, struct blob *out)
 {
     struct error ignored;
-    AUTO(blob_close) struct blob blob = { .fd = file_open(dir, digest, &ignored) };
+    AUTO(blob_close) struct blob blob = { .fd = file_open(dir, name, &ignored) };
     struct stat status;
 
     if (blob.fd < 0 || fstat(blob.fd, &status) < 0)
@@ -322,6 +353,7 @@ static int open_blob(struct source *source, const json_t *descriptor, bool is_ma
     struct registry_source *registry = (struct registry_source *)source;
     const struct registry_access *access = &registry->access;
     const char *digest = json_get_text(descriptor, "digest");
+    g_autofree char *name = downloads_name(digest, access->owner);
     g_autofree char *temporary = text_random_hex(8);
     AUTO(download_clear)
     struct download download = { .name = digest,
@@ -330,13 +362,14 @@ static int open_blob(struct source *source, const json_t *descriptor, bool is_ma
                                  .is_manifest = is_manifest,
                                  .blob = BLOB_NONE };
 
-    if (open_cached(access->cache, digest, out) || open_cached(access->arrived, digest, out))
+    if (open_cached(access->cache, name, digest, out) ||
+        open_cached(access->arrived, name, digest, out))
         return 0;
     if (store_check_free(access->store, download.most, err) < 0 ||
         (download.blob.fd = file_create(access->arrived, temporary, err)) < 0 ||
         download_all(registry, &download, err) < 0)
         return -1;
-    if (renameat(access->arrived, temporary, access->arrived, digest) < 0)
+    if (renameat(access->arrived, temporary, access->arrived, name) < 0)
         return error_sys(err, errno, "store it");
     *out = (struct blob){ .fd = take_fd(&download.blob.fd), .size = download.blob.size };
     return 0;
@@ -346,7 +379,8 @@ static void free_registry(struct source *source)
 {
     struct registry_source *registry = (struct registry_source *)source;
 
-    g_free(registry->login.authorization);
+    json_decref(registry->login.authorizations);
+    reach_clear(&registry->reach);
     g_free(registry);
 }
 
@@ -369,6 +403,8 @@ struct source *registry_source_open(const struct registry_access *access, struct
 
     *source = (struct source){ .open = open_blob, .free = free_registry };
     registry->access = *access;
+    registry->access.route.reach = &registry->reach;
+    registry->login.authorizations = json_object();
 
     AUTO_JSON *document = download.blob.fd < 0 || download_all(registry, &download, err) < 0
                               ? NULL

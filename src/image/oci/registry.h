@@ -7,13 +7,14 @@
 #include "store/store.h"
 
 struct registry_access {
-    struct fetch_settings route;
+    struct fetch_settings route; /* but for its `reach` */
     const struct reference *reference;
     const json_t *login; /* {username, password}, {identity_token} or NULL. */
     const struct progress *progress;
     struct store *store;
-    int cache;   /* A folder of blobs, named by their digests. */
-    int arrived; /* The folder for newly downloaded blobs. */
+    const char *owner; /* Whose blobs in the cache may be used; see downloads_name. */
+    int cache;         /* A folder of blobs. */
+    int arrived;       /* The folder for newly downloaded blobs. */
 };
 
 /*

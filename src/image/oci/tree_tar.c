@@ -1,6 +1,7 @@
 #include "image/oci/tree_tar.h"
 
 #include "base/io.h"
+#include "proto/tar_writer.h"
 
 enum { BLOCK_BYTES = 128 * 1024, CHECK_BYTES = 16 * 1024 * 1024 };
 
@@ -90,7 +91,7 @@ static int write_node(struct packer *packer, const struct node *node, struct err
 
 int tree_tar_write(const struct node *root, int fd, struct budget *budget, struct error *err)
 {
-    AUTO(archive_write_freep) struct archive *archive = archive_write_new();
+    AUTO(archive_write_freep) struct archive *archive = tar_writer_new(TAR_PAX, BLOCK_BYTES);
     AUTO(archive_entry_freep) struct archive_entry *entry = archive_entry_new();
     g_autofree struct packer *packer = g_new0(struct packer, 1);
     g_autoptr(GString) path = g_string_new(".");
@@ -99,10 +100,6 @@ int tree_tar_write(const struct node *root, int fd, struct budget *budget, struc
     packer->entry = entry;
     packer->budget = budget;
     packer->path = path;
-    archive_write_set_format_pax_restricted(archive);
-    archive_write_set_options(archive, "hdrcharset=BINARY,xattrheader=SCHILY");
-    archive_write_set_bytes_per_block(archive, BLOCK_BYTES);
-    archive_write_set_bytes_in_last_block(archive, 1);
     archive_write_open_fd(archive, fd);
     if (write_node(packer, root, err) < 0) {
         archive_write_fail(archive);

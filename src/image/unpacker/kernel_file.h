@@ -1,12 +1,10 @@
-/* Parsers for kernel images, kernel configurations and modules. They do no I/O. */
+/* Parsers for kernel images and modules. They do no I/O. */
 #pragma once
 
 #include "base/error.h"
 
 #include <glib.h>
 #include <stdbool.h>
-
-#define KERNEL_MAX_BYTES ((size_t)1 << 30)
 
 /* Returns the ELF kernel from a bzImage, or from a vmlinux that may be compressed. */
 GBytes *kernel_file_to_elf(GBytes *file, struct error *err);
@@ -16,8 +14,8 @@ bool kernel_file_has_pvh_entry(GBytes *elf);
 char *kernel_file_release(GBytes *elf);  /* NULL if the kernel has no version banner. */
 GBytes *kernel_file_config(GBytes *elf); /* NULL without CONFIG_IKCONFIG. */
 
-/* Whether a configuration sets `option`, such as "CONFIG_VMGENID", to y or m. */
-bool kernel_config_enables(GBytes *config, const char *option);
-
-/* Returns the names of the modules that an uncompressed module depends on. Free with g_strfreev. */
-char **kernel_module_depends(GBytes *module, struct error *err);
+/*
+ * Returns the names of the modules that an uncompressed module depends on, separated by commas.
+ * Free with g_free.
+ */
+char *kernel_module_depends(GBytes *module, struct error *err);

@@ -1,7 +1,8 @@
-#include "image/kernel_file.h"
+#include "image/unpacker/kernel_file.h"
 
 #include "base/text.h"
-#include "image/unpack.h"
+#include "image/unpacker/decompress.h"
+#include "image/unpacker/wire.h"
 
 #include <elf.h>
 
@@ -16,7 +17,6 @@ enum {
     SECTOR_BYTES = 512,
 
     XEN_ELFNOTE_PHYS32_ENTRY = 18,
-    CONFIG_MAX_BYTES = 4 * 1024 * 1024,
 };
 
 /* The checked accessor for a file's bytes. Returns NULL unless the whole range is in the file. */
@@ -91,8 +91,8 @@ static GBytes *bzimage_payload(GBytes *file, struct error *err)
         return NULL;
     }
     /* Four bytes with the unpacked size follow the stream. Only gzip counts them as its own. */
-    return unpack_stream(payload, length - (has_magic(file, start, GZIP_MAGIC) ? 0 : 4),
-                         KERNEL_MAX_BYTES, err);
+    return decompress_bytes(payload, length - (has_magic(file, start, GZIP_MAGIC) ? 0 : 4),
+                            KERNEL_MAX_BYTES, err);
 }
 
 GBytes *kernel_file_to_elf(GBytes *file, struct error *err)
@@ -105,8 +105,8 @@ GBytes *kernel_file_to_elf(GBytes *file, struct error *err)
     else if (has_magic(file, BZIMAGE_MAGIC, "HdrS"))
         elf = bzimage_payload(file, err);
     else
-        elf = unpack_stream(g_bytes_get_data(file, NULL), g_bytes_get_size(file), KERNEL_MAX_BYTES,
-                            err);
+        elf = decompress_bytes(g_bytes_get_data(file, NULL), g_bytes_get_size(file),
+                               KERNEL_MAX_BYTES, err);
     if (!elf || load_elf_header(elf, &header, err) < 0)
         return NULL;
 
@@ -168,7 +168,7 @@ char *kernel_file_release(GBytes *elf)
             continue;
         text[TEXT_NAME_MAX] = '\0';
         text[strcspn(text, " ")] = '\0';
-        return g_strcanon(g_strdup(text), G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_.+-", '-');
+        return g_strdup(text);
     }
     return NULL;
 }
@@ -183,26 +183,13 @@ GBytes *kernel_file_config(GBytes *elf)
         return NULL;
     start -= strlen(GZIP_MAGIC);
     end -= strlen("IKCFG_ED");
-    g_autoptr(GBytes) config =
-        unpack_stream(range(elf, start, end - start), end - start, CONFIG_MAX_BYTES, &ignored);
-    /* unpack_stream returns data that is not really gzip unchanged. */
+    g_autoptr(GBytes) config = decompress_bytes(range(elf, start, end - start), end - start,
+                                                KERNEL_CONFIG_MAX_BYTES, &ignored);
+    /* decompress_bytes returns data that is not really gzip unchanged. */
     return config && !has_magic(config, 0, GZIP_MAGIC) ? TAKE(config) : NULL;
 }
 
-bool kernel_config_enables(GBytes *config, const char *option)
-{
-    g_autofree char *text = g_strndup(g_bytes_get_data(config, NULL), g_bytes_get_size(config));
-    g_auto(GStrv) lines = g_strsplit(text ? text : "", "\n", -1);
-    size_t length = strlen(option);
-    bool enabled = false;
-
-    for (char **line = lines; *line; line++)
-        if (strncmp(g_strstrip(*line), option, length) == 0 && (*line)[length] == '=')
-            enabled = !strcmp(*line + length, "=y") || !strcmp(*line + length, "=m");
-    return enabled;
-}
-
-char **kernel_module_depends(GBytes *module, struct error *err)
+char *kernel_module_depends(GBytes *module, struct error *err)
 {
     static const char key[] = "depends=";
     Elf64_Ehdr header;
@@ -222,8 +209,8 @@ char **kernel_module_depends(GBytes *module, struct error *err)
             length = strnlen(info + at, section.sh_size - at);
             g_autofree char *entry = g_strndup(info + at, length);
             if (g_str_has_prefix(entry, key))
-                return g_strsplit(g_strdelimit(entry + strlen(key), "-", '_'), ",", -1);
+                return g_strdup(g_strdelimit(entry + strlen(key), "-", '_'));
         }
     }
-    return g_new0(char *, 1);
+    return g_strdup("");
 }
