@@ -157,7 +157,7 @@ static int prepare(struct plan *plan, const struct jail_spec *jail,
         if (process->fds[i] >= 0 && (fcntl(process->fds[i], F_GETFL) & O_ACCMODE) == O_RDONLY &&
             file_protect(process->fds[i], err) < 0)
             return -1;
-    if (root_plan(&plan->root, process->path, process->cwd, jail, err) < 0)
+    if (root_plan(&plan->root, process->path, jail, err) < 0)
         return -1;
     plan->filter = seccomp_filter((plan->root.is_script ? SECCOMP_FORKS : 0) |
                                       (jail->changes_cwd ? SECCOMP_RENAMES : 0),
@@ -193,7 +193,7 @@ int jail_spawn(const struct jail_spec *jail, const struct process_spec *process,
         if (prepare(&plan, jail, process, err) < 0 ||
             cgroup_create(process->cwd, jail, &cgroup, err) < 0)
             return -1;
-        confinement.namespaces = NAMESPACES;
+        confinement.namespaces = NAMESPACES & ~(plan.root.has_work ? CLONE_NEWNS : 0);
     }
     confinement.cgroup = cgroup;
     confined.confinement = &confinement;

@@ -8,6 +8,7 @@
 
 #include <elf.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -21,7 +22,6 @@ void root_clear(struct root *root)
     g_clear_pointer(&root->files, g_ptr_array_unref);
     g_clear_pointer(&root->mounts, g_ptr_array_unref);
     g_clear_pointer(&root->program, g_free);
-    g_clear_pointer(&root->work, g_free);
 }
 
 static void add_once(GPtrArray *paths, const char *path, size_t length)
@@ -93,7 +93,7 @@ static int add_libraries(struct root *root, const char *loader, struct error *er
     return 0;
 }
 
-int root_plan(struct root *root, const char *program, int cwd, const struct jail_spec *jail,
+int root_plan(struct root *root, const char *program, const struct jail_spec *jail,
               struct error *err)
 {
     static const char *const system[] = { "/usr", "/bin", "/lib", "/lib64", "/etc/alternatives" };
@@ -110,13 +110,11 @@ int root_plan(struct root *root, const char *program, int cwd, const struct jail
         .mounts = g_ptr_array_new_with_free_func(g_free),
         .program = g_strdup(real ? real : program),
         .has_sockets = jail->binds_sockets,
+        .has_work = jail->changes_cwd,
         .is_script = !read_elf(fd, loader, sizeof(loader)),
     };
     if (fd < 0)
         return -1;
-    /* A descriptor will not do, since it belongs to a mount of the daemon's namespace. */
-    if (jail->changes_cwd && !(root->work = g_file_read_link(io_fd_path(cwd, NULL).text, NULL)))
-        return error_sys(err, errno, "find the path of the working directory");
     for (size_t i = 0; root->is_script && i < COUNT_OF(system); i++)
         add(root, system[i]);
     for (size_t i = 0; i < COUNT_OF(always); i++)
@@ -171,7 +169,7 @@ static int populate(const struct root *root)
             return -1;
     if (symlink(root->program, "proc/self/exe") < 0 ||
         (root->has_sockets && mkdir("." ROOT_SOCKETS, 0700) < 0) ||
-        (root->work && mkdir("." ROOT_WORK, 0700) < 0))
+        (root->has_work && mkdir("." ROOT_WORK, 0700) < 0))
         return -1;
     for (guint i = 0; i < root->mounts->len; i++)
         if (mount(root->mounts->pdata[i], inside(root->mounts, i), NULL, MS_BIND | MS_REC, NULL) <
@@ -183,7 +181,14 @@ static int populate(const struct root *root)
 const char *root_enter(const struct root *root)
 {
     struct mount_attr read_only = { .attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID };
+    AUTO(closep) int work = -1;
 
+    /* Only a working directory that is set before the namespace is made belongs to that namespace.
+     */
+    if (root->has_work &&
+        (unshare(CLONE_NEWNS) < 0 ||
+         (work = open_tree(AT_FDCWD, ".", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC)) < 0))
+        return "take its working directory along";
     if (begin_root() < 0)
         return "mount a root";
     if (populate(root) < 0)
@@ -193,11 +198,12 @@ const char *root_enter(const struct root *root)
     if (root->has_sockets && mount("sockets", "." ROOT_SOCKETS, "tmpfs",
                                    MS_NOSUID | MS_NODEV | MS_NOEXEC, "size=4k,nr_inodes=8") < 0)
         return "mount a folder for its sockets";
-    if (root->work && mount(root->work, "." ROOT_WORK, NULL, MS_BIND, NULL) < 0)
+    if (root->has_work &&
+        move_mount(work, "", AT_FDCWD, "." ROOT_WORK, MOVE_MOUNT_F_EMPTY_PATH) < 0)
         return "mount its working directory";
     if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 ||
         chdir(root->has_sockets ? ROOT_SOCKETS
-              : root->work      ? ROOT_WORK
+              : root->has_work  ? ROOT_WORK
                                 : "/") < 0)
         return "leave the host's root";
     return NULL;

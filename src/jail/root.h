@@ -14,8 +14,8 @@ struct root {
     GPtrArray *files;   /* Empty files to create as mount points. */
     GPtrArray *mounts;  /* Host paths, each mounted at the same path inside. */
     char *program;
-    char *work; /* The host's folder that is mounted at ROOT_WORK, or NULL. */
     bool has_sockets;
+    bool has_work; /* The working directory is mounted at ROOT_WORK. */
     bool is_script;
 };
 
@@ -23,12 +23,12 @@ struct root {
  * Lists what to mount for `program`. A script's needs are unknown, so a script gets all of the
  * system's programs and libraries. Call root_clear afterwards, even on failure.
  */
-int root_plan(struct root *root, const char *program, int cwd, const struct jail_spec *jail,
+int root_plan(struct root *root, const char *program, const struct jail_spec *jail,
               struct error *err);
 void root_clear(struct root *root);
 
 /*
- * Builds the root and pivots into it. Call in the child, in its new namespaces. Returns NULL, or
- * the step that failed with errno set.
+ * Builds the root and pivots into it. Call in the child, in its new namespaces, but with
+ * `has_work` in the old mount namespace. Returns NULL, or the step that failed with errno set.
  */
 const char *root_enter(const struct root *root);

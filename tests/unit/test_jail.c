@@ -1,6 +1,7 @@
 #include "base/file.h"
 #include "jail/apparmor.h"
 #include "jail/jail.h"
+#include "jail/tool.h"
 #include "support.h"
 
 #include <fcntl.h>
@@ -71,6 +72,34 @@ static void test_a_jailed_process_cannot_stop_another(void **state G_GNUC_UNUSED
     assert_true(can_signal(JAIL_SECCOMP, "CONT") && can_signal(JAIL_SECCOMP, "34"));
 }
 
+/* Runs a tool in the folder "work", and checks what is then there. */
+static void assert_tool_leaves(uint32_t wanted, const char *expected)
+{
+    g_autofree char *script = g_canonicalize_filename("script", NULL);
+    struct error err;
+
+    assert_shell("rm -rf work; mkdir work; touch secret\n"
+                 "printf '#!/bin/sh\n: >own; test -e ../secret && : >seen; ln -s / link\n"
+                 "echo why >&2; exit 3' >script; chmod +x script",
+                 "");
+    AUTO(closep) int work = dir_open(AT_FDCWD, "work", &err);
+    const struct jail_tool tool = { .argv = (const char *[]){ script, NULL },
+                                    .file = -1,
+                                    .folder = work,
+                                    .wait = wait_for_ms(30000) };
+
+    jail_configure(wanted);
+    assert_fails(jail_tool_run(&tool, &err) < 0, err, "exited with status 3");
+    assert_non_null(strstr(err.message, "why"));
+    assert_shell("echo $(ls work)", expected);
+}
+
+static void test_a_tool_makes_only_plain_files_in_its_own_folder(void **state G_GNUC_UNUSED)
+{
+    assert_tool_leaves(0, "link own seen");
+    assert_tool_leaves(JAIL_NAMESPACES | JAIL_SECCOMP | JAIL_LANDLOCK, "own");
+}
+
 static void test_a_path_stays_a_path_in_an_apparmor_profile(void **state G_GNUC_UNUSED)
 {
     g_autofree char *name = NULL;
@@ -87,6 +116,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         in_folder(test_seccomp_and_landlock_each_keep_a_descriptor_read_only),
         in_folder(test_a_jailed_process_cannot_stop_another),
+        in_folder(test_a_tool_makes_only_plain_files_in_its_own_folder),
         cmocka_unit_test(test_a_path_stays_a_path_in_an_apparmor_profile),
     };
 

@@ -37,10 +37,14 @@ static json_t *login_authorizations(struct login *login)
     return json_deep_copy(login->authorizations);
 }
 
-/* Whether a server is the registry itself, for which the user's login is. */
+/* Whether a server is the registry, for which the login is. It may have moved from HTTP to HTTPS.
+ */
 static bool is_registry(const struct registry_access *access, const char *origin)
 {
-    return strcmp(origin, access->route.reach->origin) == 0;
+    const char *own = access->route.reach->origin;
+
+    return strcmp(origin, own) == 0 || (g_str_has_prefix(origin, "https:") &&
+                                        strcmp(strchr(origin, ':'), strchr(own, ':')) == 0);
 }
 
 /*
