@@ -1,10 +1,12 @@
 #include "volume/draft.h"
 
 #include "base/text.h"
+#include "image/oci/erofs.h"
 #include "image/oci/layer_file.h"
 #include "store/disks.h"
 
 #define LAYER "layer"
+#define HEAD "head"
 #define SMALL_WASTE_BYTES (16 * MIB)
 
 /* A version's layers may have twice its files, and a draft as much as the limits allow. */
@@ -117,20 +119,31 @@ static int add_difference(struct draft *draft, const struct node *node, const st
     return 0;
 }
 
-static uint64_t file_bytes(const struct stack *stack, guint index)
+static uint64_t file_bytes(int fd)
 {
-    return (uint64_t)lseek(stack->layers[index].fd, 0, SEEK_END);
+    return (uint64_t)lseek(fd, 0, SEEK_END);
 }
 
-/* Counts the files that a tree has now against the limits. */
-static int count_live(const struct node *node, struct budget *budget, struct error *err)
+/* Returns how many of the lowest layers, which have these files, are too large to be merged. */
+static guint count_large(const int *files, guint count)
+{
+    guint kept = count;
+    uint64_t bytes = 0;
+
+    while (count >= MERGE_AT_LAYERS && kept > 0 &&
+           (count - kept < MERGED_AT_LEAST || file_bytes(files[kept - 1]) <= 2 * bytes))
+        bytes += file_bytes(files[--kept]);
+    return kept;
+}
+
+int draft_count_tree(const struct node *node, struct budget *budget, struct error *err)
 {
     if (budget_take_entry(budget, 0, err) < 0 ||
         budget_count_bytes(budget, node->inode->size, err) < 0)
         return -1;
     for (GTreeNode *at = node->children ? g_tree_node_first(node->children) : NULL; at;
          at = g_tree_node_next(at))
-        if (count_live(g_tree_node_value(at), budget, err) < 0)
+        if (draft_count_tree(g_tree_node_value(at), budget, err) < 0)
             return -1;
     return 0;
 }
@@ -144,18 +157,16 @@ static guint choose_kept(const struct stack *stack, const struct budget *all,
                          const struct budget *live)
 {
     guint count = stack->table.layers->len;
-    guint kept = count;
-    uint64_t bytes = 0;
+    int files[LAYERED_MAX_LAYERS + 1];
 
     if (all->bytes > 2 * live->bytes + MIN(SMALL_WASTE_BYTES, live->bytes + MIB) ||
         all->entries > (uint64_t)all->store->config->max_image_entries + live->entries ||
         (all->entries - MIN(all->entries, live->entries)) * LAYERED_BLOCK_BYTES >
             live->bytes + live->entries * LAYERED_BLOCK_BYTES + SMALL_WASTE_BYTES)
         return 0;
-    while (count >= MERGE_AT_LAYERS && kept > 0 &&
-           (count - kept < MERGED_AT_LEAST || file_bytes(stack, kept - 1) <= 2 * bytes))
-        bytes += file_bytes(stack, --kept);
-    return kept;
+    for (guint i = 0; i < count; i++)
+        files[i] = stack->layers[i].fd;
+    return count_large(files, count);
 }
 
 /*
@@ -217,7 +228,7 @@ static json_t *finish(struct draft *draft, struct layered_table *table, struct e
     AUTO(stack_clear) struct stack stack = { 0 };
     struct digest head;
 
-    if (reload(draft, &stack, table, err) < 0 || count_live(stack.root, &live, err) < 0)
+    if (reload(draft, &stack, table, err) < 0 || draft_count_tree(stack.root, &live, err) < 0)
         return NULL;
 
     guint kept = choose_kept(&stack, budget, &live);
@@ -247,6 +258,25 @@ static int rebase(struct draft *draft, struct layered_table *table, const char *
     return result;
 }
 
+int draft_version_is_complete(struct store *store, const char *digest, struct error *err)
+{
+    AUTO(closep) int head = disks_open(store, DISK_IMAGE, digest, false, err);
+
+    return head < 0 ? -1 : erofs_is_complete(head);
+}
+
+/* Returns a complete version with the same tree, which mostly is the version itself. */
+static json_t *complete(struct draft *draft, const char *digest, struct error *err)
+{
+    struct store *store = draft->budget.store;
+    AUTO(layered_table_clear) struct layered_table table = layered_table_new(NULL);
+    int is_complete = draft_version_is_complete(store, digest, err);
+
+    if (is_complete)
+        return is_complete < 0 ? NULL : describe(store, digest, err);
+    return copy_table(store, digest, &table, err) < 0 ? NULL : finish(draft, &table, err);
+}
+
 json_t *draft_apply(struct draft *draft, const char *base, const char *onto, struct error *err)
 {
     struct store *store = draft->budget.store;
@@ -255,7 +285,7 @@ json_t *draft_apply(struct draft *draft, const char *base, const char *onto, str
 
     draft->budget.slack = SLACK;
     if (base && !draft->stored.hex[0] && draft->layer.entries->len == 0)
-        return describe(store, base, err);
+        return complete(draft, base, err);
     if (copy_table(store, base, &table, err) < 0 ||
         (!draft->stored.hex[0] && store_layer(draft, &draft->stored, err) < 0))
         return NULL;
@@ -264,9 +294,69 @@ json_t *draft_apply(struct draft *draft, const char *base, const char *onto, str
         return NULL;
 
     GHashTable *omitted = TAKE(draft->omitted); /* The table has those contents now. */
-    json_t *version = differs ? finish(draft, &table, err) : describe(store, onto, err);
+    json_t *version = differs ? finish(draft, &table, err) : complete(draft, onto, err);
     draft->omitted = omitted;
     return version;
+}
+
+static int add_entries_of(struct draft *draft, const struct layer *layer, struct error *err)
+{
+    for (guint i = 0; i < layer->entries->len; i++) {
+        const struct layer_entry *entry = &g_array_index(layer->entries, struct layer_entry, i);
+
+        if (!entry->inode)
+            *layer_add_entry(&draft->layer) =
+                (struct layer_entry){ .path = g_strdup(entry->path),
+                                      .target = g_strdup(entry->target) };
+        else if (budget_take_room(&draft->budget, entry->inode->size, err) < 0 ||
+                 !layer_add_copy(&draft->layer, entry->path, entry->inode, err))
+            return -1;
+    }
+    return 0;
+}
+
+/* Replaces the layers above the lowest `kept` by one that has all their entries, in order. */
+static int join_layers(struct draft *draft, guint kept, struct layered_table *table,
+                       struct error *err)
+{
+    AUTO(stack_clear) struct stack upper = { 0 };
+    guint count = table->layers->len;
+
+    stack_init(&upper, count, NULL);
+    if (begin_layer(draft, err) < 0)
+        return -1;
+    for (guint i = kept; i < count; i++)
+        if (stack_load_layer(&upper, i, layered_table_layer(table, i), &draft->budget, err) < 0 ||
+            add_entries_of(draft, &upper.layers[i], err) < 0)
+            return -1;
+    g_array_set_size(table->layers, kept + 1);
+    return store_layer(draft, &g_array_index(table->layers, struct digest, kept), err);
+}
+
+json_t *draft_append(struct draft *draft, const char *base, struct error *err)
+{
+    struct store *store = draft->budget.store;
+    AUTO(image_files_unrefp) struct image_files *files = open_version(store, base, err);
+    AUTO(layered_table_clear) struct layered_table table = layered_table_new(NULL);
+    struct digest head;
+
+    draft->budget.slack = SLACK;
+    if (!files || store_layer(draft, &draft->stored, err) < 0)
+        return NULL;
+
+    guint count = files->table.layers->len;
+    guint kept = count_large(files->layers, count);
+    g_array_append_vals(table.layers, files->table.layers->data, count);
+    if (kept < count && join_layers(draft, kept, &table, err) < 0)
+        return NULL;
+    g_array_append_val(table.layers, draft->stored);
+
+    AUTO(closep) int fd = file_create(draft->work.fd, HEAD, err);
+    if (fd < 0 || erofs_write_table(&table, fd, err) < 0 ||
+        disks_finish_image(draft->work.fd, HEAD, &head, err) < 0 ||
+        disks_keep_images(store, draft->work.fd, err) < 0)
+        return NULL;
+    return describe(store, head.hex, err);
 }
 
 static void add_stamps(const struct node *node, GHashTable *stamps)

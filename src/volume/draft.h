@@ -28,6 +28,20 @@ void draft_clear(struct draft *draft);
  */
 json_t *draft_apply(struct draft *draft, const char *base, const char *onto, struct error *err);
 
+/*
+ * As draft_apply without `onto`, at a cost that does not grow with the version's files. It checks
+ * neither the entries nor the limits, and the new version is *incomplete*: it cannot be mounted,
+ * and has no true `device_bytes`. Applying any draft to it, even an empty one, gives a complete
+ * one.
+ */
+json_t *draft_append(struct draft *draft, const char *base, struct error *err);
+
+/* Returns 1 if a version is complete, or 0. */
+int draft_version_is_complete(struct store *store, const char *digest, struct error *err);
+
+/* Counts the files that a tree has against the limits. */
+int draft_count_tree(const struct node *node, struct budget *budget, struct error *err);
+
 /* Sets `omitted` to the files of a version, which must later be `onto`. */
 int draft_omit_files_of(struct draft *draft, const char *digest, struct error *err);
 

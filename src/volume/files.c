@@ -2,11 +2,19 @@
 
 #include "base/text.h"
 #include "image/oci/tar.h"
+#include "volume/tree_cache.h"
 
 #include <fcntl.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 
 enum { MAX_LISTED = 250 * 1000, LISTED_PATH_BYTES = 256 };
+
+enum {
+    CACHED_FROM_ENTRIES = 256, /* A smaller tree is loaded and written in no time. */
+    SPARE_PART = 4,            /* A version is completed once it has grown by a quarter. */
+    ENTRY_METADATA_BYTES = 96, /* besides its name */
+};
 
 static json_t *describe(const struct node *node)
 {
@@ -37,22 +45,54 @@ static char *clean(const char *path, struct error *err)
 }
 
 static const struct node *find(struct store *store, const json_t *row, const char *path,
-                               bool follow, struct stack *stack, struct error *err)
+                               struct stack *stack, struct error *err)
 {
     g_autofree char *cleaned = clean(path, err);
 
     if (!cleaned || draft_load_version(store, json_get_text(row, "digest"), stack, err) < 0)
         return NULL;
-    return flatten_find(stack->root, cleaned, follow, err);
+    return flatten_find(stack->root, cleaned, true, err);
+}
+
+/* Moves the tree of a large and complete version into the cache. */
+static void cache_tree(struct store *store, const json_t *row, struct stack *stack)
+{
+    AUTO(cached_tree_freep) struct cached_tree *tree = g_new0(struct cached_tree, 1);
+    const char *digest = json_get_text(row, "digest");
+    struct error ignored;
+
+    tree->live.store = store;
+    tree->live.hangup_fd = -1;
+    if (draft_count_tree(stack->root, &tree->live, &ignored) < 0 ||
+        tree->live.entries < CACHED_FROM_ENTRIES ||
+        draft_version_is_complete(store, digest, &ignored) <= 0)
+        return;
+    tree->version = digest_from_text(digest);
+    tree->root = TAKE(stack->root);
+    tree->device_bytes = (uint64_t)json_get_int(row, "device_bytes");
+    tree->spare_entries = tree->live.entries / SPARE_PART;
+    tree->spare_bytes = tree->device_bytes / SPARE_PART;
+    tree_cache_put(TAKE(tree));
 }
 
 json_t *volume_files_describe(struct store *store, const json_t *row, const char *path,
                               struct error *err)
 {
+    const char *digest = json_get_text(row, "digest");
+    g_autofree char *cleaned = clean(path, err);
+    struct cached_tree *tree = cleaned ? tree_cache_take(digest) : NULL;
     AUTO(stack_clear) struct stack stack = { 0 };
-    const struct node *node = find(store, row, path, false, &stack, err);
 
-    return node ? describe(node) : NULL;
+    if (!cleaned || (!tree && draft_load_version(store, digest, &stack, err) < 0))
+        return NULL;
+
+    const struct node *node = flatten_find(tree ? tree->root : stack.root, cleaned, false, err);
+    json_t *description = node ? describe(node) : NULL;
+    if (tree)
+        tree_cache_put(tree);
+    else
+        cache_tree(store, row, &stack);
+    return description;
 }
 
 /* Returns how much is left of `room`, in which an entry with a long path counts as several. */
@@ -75,7 +115,7 @@ json_t *volume_files_list(struct store *store, const json_t *row, const char *pa
 {
     AUTO(stack_clear) struct stack stack = { 0 };
     AUTO_JSON *entries = json_array();
-    const struct node *node = find(store, row, path, true, &stack, err);
+    const struct node *node = find(store, row, path, &stack, err);
 
     if (!node)
         return NULL;
@@ -92,7 +132,7 @@ int volume_files_open(struct store *store, const json_t *row, const char *path, 
                       struct error *err)
 {
     AUTO(stack_clear) struct stack stack = { 0 };
-    const struct node *node = find(store, row, path, true, &stack, err);
+    const struct node *node = find(store, row, path, &stack, err);
 
     if (!node)
         return -1;
@@ -191,17 +231,106 @@ static int add_change(struct draft *draft, struct node *root, const char *path,
     return layer_add_copy(&draft->layer, real, &changed, err) ? 0 : -1;
 }
 
+/*
+ * Applies a layer to a cached tree. Returns false, and spoils the tree, if a version with that
+ * layer has to be completed: to check a limit exactly, or to free what is no longer used.
+ */
+static bool add_to_tree(struct cached_tree *tree, const struct layer *layer, const json_t *row)
+{
+    uint64_t limit = (uint64_t)json_get_int(row, "max_bytes");
+    struct error ignored;
+
+    for (guint i = 0; i < layer->entries->len; i++) {
+        const struct layer_entry *entry = &g_array_index(layer->entries, struct layer_entry, i);
+        const struct node *old = flatten_find(tree->root, entry->path, false, &ignored);
+        uint64_t unused = old ? old->inode->size : 0;
+
+        if (tree->spare_entries == 0 || unused > tree->spare_bytes || (old && old->children) ||
+            budget_take_entry(&tree->live, strlen(entry->path), &ignored) < 0 ||
+            budget_count_bytes(&tree->live, entry->inode->size, &ignored) < 0)
+            return false;
+        tree->spare_entries--;
+        tree->spare_bytes -= unused;
+        tree->device_bytes += roundup(entry->inode->size, LAYERED_BLOCK_BYTES) +
+                              (old ? 0 : ENTRY_METADATA_BYTES + strlen(entry->path));
+    }
+    return (!limit || tree->device_bytes <= limit) &&
+           flatten_apply(tree->root, layer, tree->root->layer + 1, &tree->live, &ignored) == 0;
+}
+
+/* Takes ownership of `tree`, which has the draft's entries already. */
+static int append(json_t *row, struct draft *draft, struct cached_tree *tree, struct error *err)
+{
+    AUTO(cached_tree_freep) struct cached_tree *owned = tree;
+    AUTO_JSON *version = draft_append(draft, tree->version.hex, err);
+
+    draft->budget.store->has_garbage = true;
+    layer_clear(&draft->layer); /* It shares inodes with the tree, which another thread may take. */
+    if (!version)
+        return -1;
+    json_object_update(row, version);
+    json_object_update_new(
+        row, json_pack("{s:I, s:n}", "device_bytes", (json_int_t)tree->device_bytes, "saved_from"));
+    tree->version = digest_from_text(json_get_text(version, "digest"));
+    tree_cache_put(TAKE(owned));
+    return 0;
+}
+
 int volume_files_change(struct store *store, json_t *row, const struct file_change *change,
                         struct error *err)
 {
     const struct digest base = digest_from_text(json_get_text(row, "digest"));
     g_autofree char *path = clean(change->path, err);
+    /* New metadata is stored with a copy of the file's contents. */
+    AUTO(cached_tree_freep)
+    struct cached_tree *tree =
+        path && change->action != FILE_SET_METADATA ? tree_cache_take(base.hex) : NULL;
     AUTO(stack_clear) struct stack stack = { 0 };
     AUTO(draft_clear) struct draft draft = DRAFT_NONE;
 
-    if (!path || draft_load_version(store, base.hex, &stack, err) < 0 ||
-        draft_begin(&draft, store, -1, err) < 0 ||
-        add_change(&draft, stack.root, path, change, err) < 0)
+    if (!path || (!tree && draft_load_version(store, base.hex, &stack, err) < 0) ||
+        draft_begin(&draft, store, -1, err) < 0)
         return -1;
+
+    int result = add_change(&draft, tree ? tree->root : stack.root, path, change, err);
+    if (result < 0 || (tree && draft.layer.entries->len == 0)) {
+        g_clear_pointer(&tree, tree_cache_put);
+        return result;
+    }
+    if (tree && add_to_tree(tree, &draft.layer, row))
+        return append(row, &draft, TAKE(tree), err);
     return volumes_apply(row, &draft, base.hex, err);
+}
+
+/* The volume's size is not checked, since its files have been accepted. */
+static int complete_row(json_t *row, void *store, struct error *err)
+{
+    AUTO(draft_clear) struct draft draft = DRAFT_NONE;
+    AUTO_JSON *version = draft_begin(&draft, store, -1, err) < 0
+                             ? NULL
+                             : draft_apply(&draft, json_get_text(row, "digest"), NULL, err);
+
+    ((struct store *)store)->has_garbage = true;
+    return version && json_object_update(row, version) == 0 ? 1 : -1;
+}
+
+json_t *volume_files_find_mountable(struct artifacts *artifacts, const char *name,
+                                    struct error *err)
+{
+    AUTO_JSON *row = volumes_find(artifacts, name, err);
+
+    if (!row)
+        return NULL;
+
+    int is_complete =
+        draft_version_is_complete(artifacts->store, json_get_text(row, "digest"), err);
+    if (is_complete > 0)
+        return TAKE(row);
+
+    json_t *completed = is_complete < 0
+                            ? NULL
+                            : volumes_change(artifacts, name, complete_row, artifacts->store, err);
+    if (!completed)
+        error_wrap(err, "the volume '%s'", name);
+    return completed;
 }

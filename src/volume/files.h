@@ -34,3 +34,7 @@ int volume_files_open(struct store *store, const json_t *row, const char *path, 
 /* For a volume_edit: puts the changed version in `row`. */
 int volume_files_change(struct store *store, json_t *row, const struct file_change *change,
                         struct error *err);
+
+/* As volumes_find. First completes the volume's version if changes here have left it incomplete. */
+json_t *volume_files_find_mountable(struct artifacts *artifacts, const char *name,
+                                    struct error *err);

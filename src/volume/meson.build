@@ -3,5 +3,6 @@ sources += files(
   'files.c',
   'folders.c',
   'requested.c',
+  'tree_cache.c',
   'volumes.c',
 )

@@ -226,14 +226,20 @@ def test_the_limit_counts_only_the_files_that_a_volume_has_now(new_home):
     assert "max_image_size" in write("two")[1]["message"]
 
 
-def test_many_changes_keep_their_result_and_few_layers(home):
-    chance, files = random.Random(21), {}
-    token = {
-        "authorization": f"Bearer {home.http('POST', '/volumes', {'name': 'work'})[1]['token']}"
-    }
+def test_many_changes_keep_their_result_and_few_layers(home, folder):
+    chance, files = random.Random(21), {f"first/{i}": "first" for i in range(300)}
+    (folder / "first").mkdir()
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    home("volume", "create", "work", "--from", folder)
+    token = {"authorization": f"Bearer {home.http('GET', '/volumes/work')[1]['token']}"}
 
     def ask(method, route, path, body=None):
         return home.http(method, f"/volumecontent/work/{route}?force=true&path={path}", body, token)
+
+    def has_list():
+        head = home.http("GET", "/volumes/work")[1]["ramet"]["digest"]
+        return (home.home / "images" / head).stat().st_size > 2 * 4096
 
     home("gc")
     before = set((home.home / "images").iterdir())
@@ -248,12 +254,35 @@ def test_many_changes_keep_their_result_and_few_layers(home):
             files[path] = f"step {step}"
             assert ask("PUT", "file", path, files[path])[0] == 201
 
+    # A volume this large does not write its list of files for each of these.
+    unlisted = 0
+    for step in range(100):
+        files[f"last/{step % 90}"] = f"step {step}"
+        status, entry, *_ = ask("PUT", "file", f"last/{step % 90}", f"step {step}")
+        assert (status, entry["size"]) == (201, len(f"step {step}"))
+        unlisted += not has_list()
+    assert ask("DELETE", "path", "first/0")[0] == 204 and files.pop("first/0")
+    assert 90 < unlisted < 100 and not has_list()
+    home("shutdown")
+
     found = read(home, "grep -r '' .").splitlines()
     assert sorted(found) == sorted(f"./{name}:{text}" for name, text in files.items())
     eventually(
         lambda: home("gc") and len(set((home.home / "images").iterdir()) - before) < 30,
         "the old layers to go",
     )
+
+
+def test_changes_that_write_no_list_keep_to_the_volumes_size(home, folder):
+    for i in range(400):
+        (folder / str(i)).touch()
+    home("volume", "create", "work", "--from", folder, "--size", "1M")
+    token = {"authorization": f"Bearer {home.http('GET', '/volumes/work')[1]['token']}"}
+    statuses = [
+        home.http("PUT", f"/volumecontent/work/file?path=new{i}", "x" * 300_000, token)[0]
+        for i in range(4)
+    ]
+    assert statuses == [201, 201, 201, 507]
 
 
 def test_a_flipped_bit_in_a_volume_is_caught(home, project):

@@ -338,3 +338,19 @@ int erofs_write(const struct node *root, const struct layer *layers, struct laye
         return -1;
     return write_metadata(&packer, &start, device_bytes(table, end) / BLOCK, fd, err);
 }
+
+int erofs_write_table(const struct layered_table *table, int fd, struct error *err)
+{
+    AUTO(writer_clear) struct writer start = layered_table_encode(table);
+
+    return io_write_all(fd, start.data, start.size) < 0 ? error_sys(err, errno, "write the image")
+                                                        : 0;
+}
+
+bool erofs_is_complete(int head)
+{
+    uint32_t magic = 0;
+
+    io_pread_all(head, &magic, sizeof(magic), SUPERBLOCK_OFFSET);
+    return magic == MAGIC;
+}

@@ -10,3 +10,9 @@
  */
 int erofs_write(const struct node *root, const struct layer *layers, struct layered_table *table,
                 int fd, struct budget *budget, struct error *err);
+
+/* Writes the table alone. No guest can mount such a head, but it names a tree as well as any. */
+int erofs_write_table(const struct layered_table *table, int fd, struct error *err);
+
+/* Whether a head is from erofs_write, and not from erofs_write_table. */
+bool erofs_is_complete(int head);
