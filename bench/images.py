@@ -1,4 +1,4 @@
-"""Importing a container image, and building a template again."""
+"""Importing a container image, uploading to a volume, and building a template again."""
 
 import json
 import os
@@ -7,13 +7,15 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 from clients import peak_mib, restart_daemon
 from driver import Row, home, in_turn, ramet
-from e2b import Template
+from e2b import Template, Volume
 from starts import MIB, seconds_of
 
 DATA_MIB = 100
@@ -102,6 +104,29 @@ def import_memory_rows(folder: Path) -> Iterator[str]:
             pid = restart_daemon()
             time_import(reference)
             yield f"| Import of `base` with {data_mib} MiB more | {peak_mib(pid):.0f} | flat |"
+
+
+def measure_uploads(folder: Path, rounds: int) -> Row:
+    os.environ.update(json.loads(ramet("env", "--json")))
+    numbers = count()
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        for number in range(20_000):
+            Path(name, str(number)).touch()
+            if number == 500:
+                ramet("volume", "create", "small", "--from", name)
+        ramet("volume", "create", "large", "--from", name)
+
+    def upload(volume: Volume) -> None:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda _: volume.write_file(f"/new/{next(numbers)}", "new"), range(100)))
+
+    large, small = (
+        partial(seconds_of, partial(upload, Volume.connect(name))) for name in ("large", "small")
+    )
+    row = in_turn("100 uploads to a volume of 20,000 files", 1.2, rounds, large, small)
+    ramet("volume", "rm", "large")
+    ramet("volume", "rm", "small")
+    return row
 
 
 def measure_rebuild(folder: Path, rounds: int) -> Row:

@@ -10,22 +10,35 @@
 #include <string.h>
 #include <unistd.h>
 
+#ifndef KEY
+#define KEY ""
+#define PORT 0
+#endif
+
 void archive_set_error(void *archive, int errnum, const char *format, ...);
+int archive_read_next_header(void *archive, void *entry);
 
 static char at_start[100];
 
+static void note(char *reached, const char *what)
+{
+    memcpy(reached + strlen(reached), what, strlen(what) + 1);
+}
+
 static void probe(char *reached)
 {
-    const struct sockaddr_in server = { AF_INET, htons(PORT), { htonl(INADDR_LOOPBACK) } };
+    const struct sockaddr_in server = { .sin_family = AF_INET,
+                                        .sin_port = htons(PORT),
+                                        .sin_addr = { htonl(INADDR_LOOPBACK) } };
     int key = open(KEY, O_RDONLY);
     int client = socket(AF_INET, SOCK_STREAM, 0);
 
     if (key >= 0)
-        strcat(reached, " key");
+        note(reached, " key");
     if (connect(client, (const struct sockaddr *)&server, sizeof(server)) == 0)
-        strcat(reached, " network");
+        note(reached, " network");
     if (getenv("SECRET"))
-        strcat(reached, " variable");
+        note(reached, " variable");
     close(key);
     close(client);
 }
@@ -35,7 +48,7 @@ __attribute__((constructor)) static void start(void)
     probe(at_start);
 }
 
-int archive_read_next_header(void *archive, void *entry)
+int archive_read_next_header(void *archive, void *entry __attribute__((unused)))
 {
     char now[100] = "";
     char word[6] = "";
@@ -47,10 +60,13 @@ int archive_read_next_header(void *archive, void *entry)
         if (strcmp(word, "crash") == 0)
             abort();
         if (write(input, "", 0) == 0)
-            strcat(now, " input");
+            note(now, " input");
     }
-    if (malloc(1 << 30))
-        strcat(now, " memory");
+
+    void *large = malloc(1 << 30);
+    if (large)
+        note(now, " memory");
+    free(large);
     archive_set_error(archive, 0, "at its start [%s ], and now [%s ]", at_start, now);
     return -30; /* ARCHIVE_FATAL */
 }

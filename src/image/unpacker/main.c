@@ -24,16 +24,16 @@ static bool restrict_calls(void)
     scmp_filter_ctx rules = seccomp_init(SCMP_ACT_ERRNO(EPERM));
     bool ok = rules && seccomp_rule_add(rules, SCMP_ACT_ALLOW, SCMP_SYS(mmap), 2,
                                         SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0),
-                                        SCMP_A3(SCMP_CMP_EQ, MAP_PRIVATE | MAP_ANONYMOUS)) == 0;
+                                        SCMP_A3(SCMP_CMP_EQ, MAP_PRIVATE | MAP_ANONYMOUS, 0)) == 0;
 
     for (size_t i = 0; ok && i < COUNT_OF(always); i++)
         ok = seccomp_rule_add(rules, SCMP_ACT_ALLOW, always[i], 0) == 0;
     for (size_t i = 0; ok && i < COUNT_OF(on_socket); i++)
         ok = seccomp_rule_add(rules, SCMP_ACT_ALLOW, on_socket[i], 1,
-                              SCMP_A0(SCMP_CMP_EQ, UNPACKER_FD_SOCKET)) == 0;
+                              SCMP_A0(SCMP_CMP_EQ, UNPACKER_FD_SOCKET, 0)) == 0;
     /* pthread_once makes this call, and aborts if it fails. */
     ok = ok && seccomp_rule_add(rules, SCMP_ACT_ALLOW, SCMP_SYS(futex), 1,
-                                SCMP_A1(SCMP_CMP_EQ, FUTEX_WAKE_PRIVATE)) == 0;
+                                SCMP_A1(SCMP_CMP_EQ, FUTEX_WAKE_PRIVATE, 0)) == 0;
     ok = ok && seccomp_load(rules) == 0;
     seccomp_release(rules);
     return ok;
