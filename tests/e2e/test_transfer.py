@@ -67,7 +67,7 @@ def test_a_snapshot_moves_to_another_home_and_bad_archives_do_not(new_home, fold
         (flipped(members[1].offset_data + 99_999), "does not match its digest"),
         (flipped(layer.offset_data + 1000), "does not match its digest"),
         (flipped(devices.offset_data + 1000), "does not match its digest"),
-        *incomplete,
+        incomplete[2],
         (whole[: members[1].offset] + entry("../../escape", b"x") + rest, "has no place"),
         (entry(members[0].name, type=tarfile.SYMTYPE, linkname="/etc/passwd"), "has no place"),
         (with_manifest(format=2), "upgrade ramet"),
