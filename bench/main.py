@@ -21,7 +21,7 @@ from density import measure_resumed_children, measure_returned_blocks, measure_r
 from disks import measure_disk
 from driver import HERE, RAMET, Row, create, daemon, home, ramet
 from forks import measure_forks, measure_stop
-from images import import_memory_rows, measure_import, measure_rebuild
+from images import import_memory_rows, measure_import, measure_rebuild, measure_uploads
 from large import measure_idle, measure_large
 from network import measure_download
 from nodes import measure_cluster
@@ -143,7 +143,7 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         "scale": lambda: measure_scale(folder, rounds),
         "format": lambda: measure_format(folder, rounds),
         "runtimes": lambda: measure_runtimes(rounds),
-        "import": lambda: [measure_import(folder, rounds)],
+        "import": lambda: [measure_import(folder, rounds), measure_uploads(folder, rounds)],
         "layers": lambda: measure_layers(folder),
         "rotation": lambda: measure_rotation(folder, 200, rounds),
         "rebuild": lambda: [measure_rebuild(folder, max(1, rounds // 2))],

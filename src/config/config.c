@@ -69,6 +69,17 @@ static int parse_command(const char *text, void *out, struct error *err)
     return 0;
 }
 
+static int parse_hosts(const char *text, void *out, struct error *err)
+{
+    char **hosts = *(char ***)out = g_regex_split_simple("[,\\s\\x{a0}]+", text, 0, 0);
+
+    for (; *hosts; hosts++)
+        if (!g_hostname_is_ip_address(*hosts) && !g_regex_match_simple("^[\\w.-]*$", *hosts, 0, 0))
+            return error_set(err, ERROR_INVALID,
+                             "write names or addresses, without a scheme, a port or quotes");
+    return 0;
+}
+
 #define GLOBAL(member) offsetof(struct config, member)
 #define RATE(which) GLOBAL(rates.per_second[which])
 #define NAMED(member) offsetof(struct config_credential, member)
@@ -105,6 +116,7 @@ static const struct setting general_settings[] = {
     { "api", "domain", GLOBAL(domain), SETTING_OPTIONAL, parse_domain },
     { "api", "tls_certificate", GLOBAL(tls_certificate), SETTING_OPTIONAL, setting_parse_file },
     { "api", "tls_key", GLOBAL(tls_key), SETTING_OPTIONAL, setting_parse_file },
+    { "images", "redirect_hosts", GLOBAL(redirect_hosts), SETTING_OPTIONAL, parse_hosts },
     { "images", "mirror", GLOBAL(mirror), SETTING_OPTIONAL, setting_parse_text },
     { "builds", "network", GLOBAL(build_public), true, setting_parse_network_mode },
     { "builds", "allow", GLOBAL(build_allow), SETTING_OPTIONAL, setting_parse_text },
@@ -353,6 +365,7 @@ void config_clear(struct config *config)
     g_free(config->credentials);
     g_free(config->listen);
     g_free(config->mirror);
+    g_strfreev(config->redirect_hosts);
     g_free(config->build_allow);
     g_free(config->domain);
     g_free(config->tls_certificate);

@@ -47,7 +47,11 @@ struct config {
     char *domain;
     char *tls_certificate;
     char *tls_key;
-    char *mirror;      /* a mirror of Docker Hub, or NULL */
+    char *mirror; /* a mirror of Docker Hub, or NULL */
+
+    /* The hosts to which a registry may lead in any range, or NULL. */
+    char **redirect_hosts;
+
     char *build_allow; /* network rules, separated by commas or spaces; or NULL */
     int64_t build_public;
     int64_t build_step_timeout_ms;

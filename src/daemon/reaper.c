@@ -6,6 +6,7 @@
 #include "sandbox/recovery.h"
 #include "sandbox/states.h"
 #include "sandbox/suspend.h"
+#include "volume/tree_cache.h"
 
 #include <sys/eventfd.h>
 
@@ -116,6 +117,7 @@ static int64_t run_pass(struct reaper *reaper)
     chores_count(reaper->chores);
 
     memory_cache_trim(supervisor->artifacts->memory_cache);
+    tree_cache_trim();
 
     for (guint i = 0; i < sandboxes->len; i++) {
         int64_t left_ms = sandbox_end_ms(sandboxes->pdata[i]) - clock_wall_ms();

@@ -8,6 +8,7 @@
 
 #include <elf.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -109,6 +110,7 @@ int root_plan(struct root *root, const char *program, const struct jail_spec *ja
         .mounts = g_ptr_array_new_with_free_func(g_free),
         .program = g_strdup(real ? real : program),
         .has_sockets = jail->binds_sockets,
+        .has_work = jail->changes_cwd,
         .is_script = !read_elf(fd, loader, sizeof(loader)),
     };
     if (fd < 0)
@@ -166,7 +168,8 @@ static int populate(const struct root *root)
         if (mknod(inside(root->files, i), S_IFREG, 0) < 0 && errno != EEXIST)
             return -1;
     if (symlink(root->program, "proc/self/exe") < 0 ||
-        (root->has_sockets && mkdir("." ROOT_SOCKETS, 0700) < 0))
+        (root->has_sockets && mkdir("." ROOT_SOCKETS, 0700) < 0) ||
+        (root->has_work && mkdir("." ROOT_WORK, 0700) < 0))
         return -1;
     for (guint i = 0; i < root->mounts->len; i++)
         if (mount(root->mounts->pdata[i], inside(root->mounts, i), NULL, MS_BIND | MS_REC, NULL) <
@@ -178,7 +181,14 @@ static int populate(const struct root *root)
 const char *root_enter(const struct root *root)
 {
     struct mount_attr read_only = { .attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID };
+    AUTO(closep) int work = -1;
 
+    /* Only a working directory that is set before the namespace is made belongs to that namespace.
+     */
+    if (root->has_work &&
+        (unshare(CLONE_NEWNS) < 0 ||
+         (work = open_tree(AT_FDCWD, ".", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC)) < 0))
+        return "take its working directory along";
     if (begin_root() < 0)
         return "mount a root";
     if (populate(root) < 0)
@@ -188,8 +198,13 @@ const char *root_enter(const struct root *root)
     if (root->has_sockets && mount("sockets", "." ROOT_SOCKETS, "tmpfs",
                                    MS_NOSUID | MS_NODEV | MS_NOEXEC, "size=4k,nr_inodes=8") < 0)
         return "mount a folder for its sockets";
+    if (root->has_work &&
+        move_mount(work, "", AT_FDCWD, "." ROOT_WORK, MOVE_MOUNT_F_EMPTY_PATH) < 0)
+        return "mount its working directory";
     if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 ||
-        chdir(root->has_sockets ? ROOT_SOCKETS : "/") < 0)
+        chdir(root->has_sockets ? ROOT_SOCKETS
+              : root->has_work  ? ROOT_WORK
+                                : "/") < 0)
         return "leave the host's root";
     return NULL;
 }

@@ -7,6 +7,7 @@
 #include <glib.h>
 
 #define ROOT_SOCKETS "/sockets"
+#define ROOT_WORK "/.work"
 
 struct root {
     GPtrArray *folders; /* Folders to create, parents first. */
@@ -14,6 +15,7 @@ struct root {
     GPtrArray *mounts;  /* Host paths, each mounted at the same path inside. */
     char *program;
     bool has_sockets;
+    bool has_work; /* The working directory is mounted at ROOT_WORK. */
     bool is_script;
 };
 
@@ -26,7 +28,7 @@ int root_plan(struct root *root, const char *program, const struct jail_spec *ja
 void root_clear(struct root *root);
 
 /*
- * Builds the root and pivots into it. Call in the child, in its new namespaces. Returns NULL, or
- * the step that failed with errno set.
+ * Builds the root and pivots into it. Call in the child, in its new namespaces, but with
+ * `has_work` in the old mount namespace. Returns NULL, or the step that failed with errno set.
  */
 const char *root_enter(const struct root *root);

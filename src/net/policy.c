@@ -1,15 +1,10 @@
 #include "net/policy.h"
 
+#include "base/closed_ranges.h"
+
 #include <arpa/inet.h>
 
-#define ADDRESS(a, b) ((uint32_t)(a) << 24 | (uint32_t)(b) << 16)
-
 enum { LABEL_MAX_BYTES = 63, ADDRESS_BITS = 32 };
-
-struct range {
-    uint32_t first;
-    int bits;
-};
 
 struct rule {
     enum { RULE_RANGE, RULE_NAME, RULE_SUFFIX, RULE_ALL } kind;
@@ -25,29 +20,6 @@ struct policy {
     GArray *allow;
     GArray *deny;
 };
-
-static const struct closed {
-    struct range range;
-    const char *what;
-} closed_ranges[] = {
-    { { ADDRESS(0, 0), 8 }, "the host itself" },
-    { { ADDRESS(127, 0), 8 }, "the host itself" },
-    { { ADDRESS(10, 0), 8 }, "a private range" },
-    { { ADDRESS(172, 16), 12 }, "a private range" },
-    { { ADDRESS(192, 168), 16 }, "a private range" },
-    { { ADDRESS(192, 0), 24 }, "a reserved range" },
-    { { ADDRESS(240, 0), 4 }, "a reserved range" },
-    { { ADDRESS(169, 254), 16 }, "a link-local range" },
-    { { ADDRESS(100, 64), 10 }, "a carrier-grade NAT range" },
-    { { ADDRESS(224, 0), 4 }, "a multicast range" },
-    /* Azure serves its virtual machines' secrets at an address that is otherwise public. */
-    { { ADDRESS(168, 63) | 129 << 8 | 16, ADDRESS_BITS }, "a cloud's metadata service" },
-};
-
-static bool contains(struct range range, uint32_t address)
-{
-    return range.bits == 0 || (address ^ range.first) >> (ADDRESS_BITS - range.bits) == 0;
-}
 
 bool policy_normalise_name(const char *text, size_t size, char name[POLICY_NAME_BYTES])
 {
@@ -200,27 +172,26 @@ static bool listed(const GArray *rules, struct endpoint to, int bits)
         const struct rule *rule = &g_array_index(rules, struct rule, i);
 
         if ((rule->kind == RULE_RANGE || rule->kind == RULE_ALL) && rule->range.bits >= bits &&
-            contains(rule->range, to.address) && has_port(rule, to.port))
+            range_contains(rule->range, to.address) && has_port(rule, to.port))
             return true;
     }
     return false;
 }
 
-static struct closed closed_by(uint32_t address, bool is_host)
+static struct closed_range closed_by(uint32_t address, bool is_host)
 {
-    if (is_host && !contains(closed_ranges[1].range, address))
-        return (struct closed){ { address, ADDRESS_BITS }, "the host itself" };
-    for (size_t i = 0; i < COUNT_OF(closed_ranges); i++)
-        if (contains(closed_ranges[i].range, address))
-            return closed_ranges[i];
-    return (struct closed){ 0 };
+    const struct closed_range *closed = closed_range_of_ipv4(address);
+
+    if (is_host && !(closed && closed->is_loopback))
+        return (struct closed_range){ { address, ADDRESS_BITS }, CLOSED_HOST, false };
+    return closed ? *closed : (struct closed_range){ 0 };
 }
 
 /* Only a rule that lies within a closed range opens that range, so 0.0.0.0/0 opens none. */
 bool policy_may_resolve_to(const struct policy *policy, struct endpoint to, bool is_host,
                            const char **why)
 {
-    struct closed closed = closed_by(to.address, is_host);
+    struct closed_range closed = closed_by(to.address, is_host);
 
     *why = closed.what;
     return !closed.what || (!policy->is_inherited && listed(policy->allow, to, closed.range.bits));
@@ -235,7 +206,7 @@ const char *policy_rule_opens(const struct policy *policy, size_t index,
     if (rule->kind != RULE_RANGE)
         return NULL;
 
-    struct closed closed =
+    struct closed_range closed =
         closed_by(range.first, range.bits == ADDRESS_BITS && is_host(range.first));
     return range.bits >= closed.range.bits ? closed.what : NULL;
 }
@@ -292,7 +263,7 @@ static bool rule_covers(const struct rule *wide, const struct rule *rule)
     if (wide->kind == RULE_SUFFIX && is_named && has_suffix(rule->name, wide->name))
         return true;
     return wide->kind == rule->kind && strcmp(wide->name, rule->name) == 0 &&
-           wide->range.bits == rule->range.bits && contains(wide->range, rule->range.first);
+           wide->range.bits == rule->range.bits && range_contains(wide->range, rule->range.first);
 }
 
 bool policy_covers_rule(const struct policy *policy, const struct policy *other, size_t index)

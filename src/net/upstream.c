@@ -1,9 +1,10 @@
 #include "net/upstream.h"
 
+#include "base/closed_ranges.h"
+
 #include "net/http.h"
 
 #include <arpa/inet.h>
-#include <ifaddrs.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 
@@ -14,7 +15,6 @@
 enum { CONNECT_TIMEOUT_MS = 30 * 1000 };
 
 DEFINE_CLEANUP(struct addrinfo *, freeaddrinfo)
-DEFINE_CLEANUP(struct ifaddrs *, freeifaddrs)
 
 static uint32_t address_of(const struct sockaddr *address)
 {
@@ -23,15 +23,9 @@ static uint32_t address_of(const struct sockaddr *address)
 
 bool upstream_is_host(uint32_t address)
 {
-    AUTO(freeifaddrsp) struct ifaddrs *all = NULL;
+    const struct sockaddr_in own = upstream_address((struct endpoint){ .address = address });
 
-    if (getifaddrs(&all) < 0)
-        return true;
-    for (const struct ifaddrs *one = all; one; one = one->ifa_next)
-        if (one->ifa_addr && one->ifa_addr->sa_family == AF_INET &&
-            address_of(one->ifa_addr) == address)
-            return true;
-    return false;
+    return closed_is_own_address((const struct sockaddr *)&own);
 }
 
 struct sockaddr_in upstream_address(struct endpoint endpoint)

@@ -2,8 +2,8 @@
 
 #include "base/text.h"
 #include "vm/mounts.h"
+#include "volume/files.h"
 #include "volume/folders.h"
-#include "volume/volumes.h"
 
 enum { KEY_BYTES = 8 };
 
@@ -32,7 +32,7 @@ static json_t *resolve_one(struct artifacts *artifacts, const json_t *asked, con
     g_autofree char *plain = mounts_check_path(path, err);
     g_autofree char *key = text_random_hex(KEY_BYTES);
     AUTO_JSON *found = !plain ? NULL
-                       : name ? volumes_find(artifacts, name, err)
+                       : name ? volume_files_find_mountable(artifacts, name, err)
                               : folders_find(artifacts, folder_key, digest, err);
     if (plain && name && !found && err->kind == ERROR_NOT_FOUND)
         error_set(err, ERROR_NOT_FOUND,

@@ -497,7 +497,7 @@ class Ramet:
                 target = os.readlink(fd)
             except FileNotFoundError:
                 continue
-            if not re.search("memfd:ramet-(net|disk|mapper)", target):  # one copy of each program
+            if not re.search("memfd:ramet-(net|disk|mapper|unpack)", target):  # one copy of each
                 held.append(target.partition(":[")[0])
         # A cached capture has a memory image, and a folder of nothing but links into the store.
         paths = [path for name in folders for path in (self.home / name).iterdir()]

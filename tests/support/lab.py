@@ -45,7 +45,7 @@ class Lab(ExitStack):
         host = self.hold("unshare", "-rnm", "sh", "-c", "echo; cat")
         self.prefix = ["nsenter", "--preserve-credentials", "-U", "-n", "-m", "-t", str(host)]
         world = self.hold(*self.prefix, "unshare", "-n", "sh", "-c", "echo; cat")
-        beyond = [*self.prefix[:-1], str(world)]
+        beyond = self.beyond = [*self.prefix[:-1], str(world)]
         closed = " ".join(CLOSED.values())
         names = ",".join(f"DNS:{name}" for name in (*NAMES, "hidden.test"))
         self.sh(

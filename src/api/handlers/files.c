@@ -7,9 +7,7 @@
 #include "api/handlers/entries.h"
 #include "api/handlers/handlers.h"
 #include "api/handlers/helper.h"
-
-#define ZLIB_CONST
-#include <zlib.h>
+#include "image/unpack.h"
 
 #define METADATA_HEADER "x-metadata-"
 
@@ -18,7 +16,6 @@ enum {
     FILES_MAX = 10000,
     METADATA_KEY_MAX_BYTES = 246,
     METADATA_MAX_BYTES = 4096,
-    GZIP_WINDOW = 16 + MAX_WBITS,
 };
 
 static const char *flag(struct request *request, const char *name)
@@ -151,8 +148,7 @@ struct upload {
     struct helper helper;
     const char *path; /* from the query; may be empty */
     struct MHD_PostProcessor *form;
-    z_stream *inflater;
-    bool inflated; /* the inflater has reached the end of a gzip member */
+    struct unpacker *inflater;
 
     int files;
     size_t metadata_bytes; /* as the reply repeats it for each file */
@@ -169,10 +165,8 @@ static void upload_free(void *data)
 
     upload->failed = true;
     g_clear_pointer(&upload->form, MHD_destroy_post_processor);
-    if (upload->inflater)
-        inflateEnd(upload->inflater);
+    g_clear_pointer(&upload->inflater, unpacker_free);
     helper_clear(&upload->helper);
-    g_free(upload->inflater);
     g_free(upload->current);
     g_free(upload);
 }
@@ -273,29 +267,19 @@ static int take_plain(struct upload *upload, const void *data, size_t size, stru
                : error_set(err, ERROR_INVALID, "the body is not a proper multipart form");
 }
 
+/* Once the guest has refused the file, its answer says why, and no more is inflated. */
+static int take_inflated(void *context, const void *data, size_t size, struct error *err)
+{
+    struct upload *upload = context;
+
+    return take_plain(upload, data, size, err) < 0 || upload->helper.refused ? -1 : 0;
+}
+
 static int take_gzip(struct upload *upload, const void *data, size_t size, struct error *err)
 {
-    g_autofree uint8_t *block = g_malloc(BLOCK_BYTES);
-    z_stream *inflater = upload->inflater;
+    int result = unpack_gzip_feed(upload->inflater, data, size, take_inflated, upload, err);
 
-    inflater->next_in = data;
-    inflater->avail_in = (unsigned)size;
-    do {
-        if (upload->inflated)
-            inflateReset(inflater);
-        inflater->next_out = block;
-        inflater->avail_out = BLOCK_BYTES;
-
-        int result = inflate(inflater, Z_NO_FLUSH);
-        if (result != Z_OK && result != Z_STREAM_END && result != Z_BUF_ERROR)
-            return error_set(err, ERROR_INVALID, "the body is not proper gzip: %s",
-                             inflater->msg ? inflater->msg : "it cannot be read");
-        upload->inflated = result == Z_STREAM_END;
-        if (take_plain(upload, block, BLOCK_BYTES - inflater->avail_out, err) < 0)
-            return -1;
-    } while (!upload->helper.refused &&
-             (inflater->avail_in > 0 || (inflater->avail_out == 0 && !upload->inflated)));
-    return 0;
+    return upload->helper.refused ? 0 : result;
 }
 
 static enum MHD_Result add_metadata(void *argv, enum MHD_ValueKind kind, const char *name,
@@ -335,9 +319,8 @@ static int choose_decoding(struct upload *upload, const struct request *request,
     const char *encoding = request_header(request, MHD_HTTP_HEADER_CONTENT_ENCODING);
 
     if (encoding && g_ascii_strcasecmp(encoding, "gzip") == 0) {
-        upload->inflater = g_new0(z_stream, 1);
-        if (inflateInit2(upload->inflater, GZIP_WINDOW) != Z_OK)
-            return error_sys(err, ENOMEM, "read gzip");
+        if (!(upload->inflater = unpack_gzip_new(request->socket, err)))
+            return -1;
     } else if (encoding && g_ascii_strcasecmp(encoding, "identity") != 0) {
         return error_set(err, ERROR_INVALID, "content-encoding may be gzip, and not '%.100s'",
                          encoding);
@@ -398,8 +381,8 @@ int receive_upload(struct request *request, const void *data, size_t size, struc
 static int finish(struct upload *upload, struct error *err)
 {
     upload->err = err;
-    if (upload->inflater && !upload->inflated)
-        return error_set(err, ERROR_INVALID, "the body is not proper gzip: it ends early");
+    if (upload->inflater && unpack_gzip_end(upload->inflater, err) < 0)
+        return -1;
     if (upload->form && MHD_destroy_post_processor(TAKE(upload->form)) != MHD_YES)
         return error_set(err, ERROR_INVALID,
                          "the body is not a proper multipart form: it ends early");

@@ -92,16 +92,21 @@ int handle_volume_read(struct request *request, struct error *err)
 struct edit {
     struct supervisor *supervisor;
     const struct file_change *change;
+    json_t **entry;
 };
 
+/* The entry is described under the volume's lock, while its tree is still the cached one. */
 static int edit_row(json_t *row, void *data, struct error *err)
 {
     const struct edit *edit = data;
+    struct store *store = edit->supervisor->artifacts->store;
 
     if (volume_users_refuse_writer(edit->supervisor, row, NULL, err) < 0 ||
-        volume_files_change(edit->supervisor->artifacts->store, row, edit->change, err) < 0)
+        volume_files_change(store, row, edit->change, err) < 0)
         return -1;
-    return 1;
+    json_decref(*edit->entry);
+    *edit->entry = volume_files_describe(store, row, edit->change->path, err);
+    return *edit->entry || edit->change->action == FILE_REMOVE ? 1 : -1;
 }
 
 static int reply_change(struct request *request, unsigned status, struct file_change change,
@@ -111,11 +116,12 @@ static int reply_change(struct request *request, unsigned status, struct file_ch
 
     change.path = path_of(request);
 
+    AUTO_JSON *entry = NULL;
     AUTO_JSON *row = volumes_change(request->artifacts, request->parameter, edit_row,
-                                    &(struct edit){ request->supervisor, &change }, err);
+                                    &(struct edit){ request->supervisor, &change, &entry }, err);
     if (row && change.action == FILE_REMOVE)
         return reply_empty(request, status);
-    return reply_entry(request, status, row, err);
+    return row ? reply_json(request, status, TAKE(entry)) : -1;
 }
 
 static int reply_created(struct request *request, struct file_change change, struct error *err)
