@@ -39,6 +39,7 @@ void artifacts_close(struct artifacts *artifacts)
     events_free(artifacts->events);
     g_mutex_clear(&artifacts->files_lock);
     g_mutex_clear(&artifacts->names_lock);
+    g_mutex_clear(&artifacts->keys_lock);
     g_mutex_clear(&artifacts->collecting);
     g_cond_clear(&artifacts->collector.changed);
     g_mutex_clear(&artifacts->collector.lock);
@@ -70,6 +71,7 @@ static void use_clear(void *data)
     struct artifact_use *use = data;
 
     g_free(use->sandbox);
+    g_free(use->tenant);
     spec_clear(&use->spec);
 }
 

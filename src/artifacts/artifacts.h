@@ -16,6 +16,7 @@
 /* One sandbox's use of a kernel and an image, which keeps both from being removed. */
 struct artifact_use {
     char *sandbox;
+    char *tenant;
     struct spec spec;
     struct digest manifest; /* empty unless it is paused */
     bool failed;            /* it never ran, so it keeps the files in use, but not the names */
@@ -28,6 +29,20 @@ struct artifact_users {
     /* Reports that the row `name` has been removed from `table`. */
     void (*forget)(void *data, enum catalog_table table, const char *name);
     void *data;
+};
+
+/*
+ * Orders a tenant's claims on its quotas, on this host or across a cluster; see key_quota.h. A
+ * usage is {sandboxes: {ID: the memory size, or 0 if it has failed}, stored: {DIGEST: bytes}}.
+ */
+struct quota_ledger {
+    /*
+     * Enters `usage` under `id`, unless `id` is NULL. Returns an array of the usages of the
+     * tenant's earlier claims and of its sandboxes. Call `release` after a failure too.
+     */
+    json_t *(*claim)(struct quota_ledger *ledger, const char *tenant, const char *id, json_t *usage,
+                     struct error *err);
+    void (*release)(struct quota_ledger *ledger, const char *tenant, const char *id);
 };
 
 /* The thread that collects garbage; see gc.h. */
@@ -49,11 +64,13 @@ struct artifacts {
     struct events *events;
     struct digest agent_digest;  /* of the guest agent that is built into this binary */
     struct artifact_users users; /* set before any other thread runs; zeroed if there are none */
+    struct quota_ledger *ledger; /* set likewise */
 
     GMutex boot_locks[16];   /* a boot snapshot is built under the lock that its slot hashes to */
     GMutex volume_locks[16]; /* a volume's row is changed under the lock that its name hashes to */
     GMutex files_lock;       /* held while kernels or images are added or removed */
     GMutex names_lock;       /* held while a snapshot or an image gets or loses its name */
+    GMutex keys_lock;        /* held while an API key is added, changed or removed */
     GMutex collecting;       /* held for a whole collection */
     struct collector collector;
 };

@@ -2,6 +2,7 @@
 
 #include "base/lock.h"
 #include "base/log.h"
+#include "base/tenant.h"
 #include "base/text.h"
 #include "vm/boot.h"
 #include "vm/snapshot_io.h"
@@ -60,7 +61,9 @@ static int make_key(const struct artifacts *artifacts, const struct boot_request
         "%s %s %s %s %s %d %lu %lu %lu", spec->image_digest, key->stage.hex, spec->kernel_digest,
         machine->ops->name, accel_name(machine->accel), machine->cpus, machine->memory_bytes,
         spec->disk_bytes, machine->pmem_bytes[PMEM_MOUNTS]);
-    key->slot = digest_of(slot, strlen(slot));
+    /* Or a start that needs no boot would tell a tenant that another has the same image. */
+    g_autofree char *tenant = tenant_of(tenant_owns(NULL, spec->from) ? spec->image : spec->from);
+    key->slot = tenant_digest(tenant, digest_of(slot, strlen(slot)).hex);
     key->build = json_pack("{s:o, s:s, s:s, s:i, s:i, s:s}", "VMM build", json_text(vmm),
                            "host CPU", cpuid_host_digest().hex, "agent",
                            artifacts->agent_digest.hex, "virtual hardware", machine->hardware,

@@ -27,7 +27,8 @@ struct events {
     json_t *kept[EVENTS_KEPT]; /* a ring by event number; a kept event never changes */
     int64_t latest;
     uint64_t counts[EVENT_TYPE_COUNT];
-    GQueue waiting; /* the eventfds of the followers that wait */
+    GQueue waiting;      /* the eventfds of the followers that wait */
+    GHashTable *tenants; /* each tenant's own struct events, which lasts as long as this one */
 };
 
 struct events *events_new(void)
@@ -39,17 +40,34 @@ void events_free(struct events *events)
 {
     for (size_t i = 0; i < COUNT_OF(events->kept); i++)
         json_decref(events->kept[i]);
+    g_clear_pointer(&events->tenants, g_hash_table_unref);
     g_free(events);
 }
 
-void events_emit(struct events *events, enum event_type type, json_t *fields)
+static void free_tenants_events(void *events)
 {
-    g_autofree char *now = text_timestamp(clock_wall_ms());
-    json_t *event = json_pack("{s:i, s:s, s:s}", "seq", 0, "time", now, "type", type_names[type]);
+    events_free(events);
+}
 
-    log_line(type == EVENT_FAILED || type == EVENT_SUSPENDED ? "warn" : "info", fields, "%s",
-             type_names[type]);
-    json_object_update_new(event, fields);
+struct events *events_of(struct events *events, const char *tenant)
+{
+    if (!tenant)
+        return events;
+
+    LOCKED(&events->lock);
+    if (!events->tenants)
+        events->tenants =
+            g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_tenants_events);
+    if (!g_hash_table_contains(events->tenants, tenant))
+        g_hash_table_insert(events->tenants, g_strdup(tenant), events_new());
+    return g_hash_table_lookup(events->tenants, tenant);
+}
+
+static void append(struct events *events, enum event_type type, const char *time, json_t *fields)
+{
+    json_t *event = json_pack("{s:i, s:s, s:s}", "seq", 0, "time", time, "type", type_names[type]);
+
+    json_object_update(event, fields);
 
     LOCKED(&events->lock);
     json_t **slot = &events->kept[++events->latest % EVENTS_KEPT];
@@ -59,6 +77,19 @@ void events_emit(struct events *events, enum event_type type, json_t *fields)
     events->counts[type]++;
     for (const GList *item = events->waiting.head; item; item = item->next)
         eventfd_write(GPOINTER_TO_INT(item->data), 1);
+}
+
+void events_emit(struct events *events, enum event_type type, json_t *fields)
+{
+    g_autofree char *now = text_timestamp(clock_wall_ms());
+    const char *tenant = json_get_text(fields, "key");
+
+    log_line(type == EVENT_FAILED || type == EVENT_SUSPENDED ? "warn" : "info", fields, "%s",
+             type_names[type]);
+    append(events, type, now, fields);
+    if (tenant)
+        append(events_of(events, tenant), type, now, fields);
+    json_decref(fields);
 }
 
 const char *events_type_name(enum event_type type)

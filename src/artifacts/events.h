@@ -29,7 +29,13 @@ struct events;
 struct events *events_new(void);
 void events_free(struct events *events);
 
-/* Takes ownership of `fields`. Never waits for a follower. */
+/*
+ * Returns the events of one tenant, which are numbered and kept by themselves, so that they say
+ * nothing of the others. Returns `events`, which has all, for the administrator.
+ */
+struct events *events_of(struct events *events, const char *tenant);
+
+/* Takes ownership of `fields`, whose member "key" names the tenant. Never waits for a follower. */
 void events_emit(struct events *events, enum event_type type, json_t *fields);
 
 const char *events_type_name(enum event_type type);

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/lock.h"
 #include "base/log.h"
+#include "base/tenant.h"
 #include "store/collect.h"
 #include "store/downloads.h"
 #include "store/layered.h"
@@ -159,6 +160,15 @@ void gc_sweep_files(struct artifacts *artifacts)
         sweep_files(artifacts, watch, NULL);
 }
 
+/*
+ * A tenant's image is in use only by that tenant's things. Any other has the name from an archive,
+ * and keeps the files by their digest.
+ */
+static bool can_keep(const char *name, const char *users_tenant)
+{
+    return tenant_owns(NULL, name) || tenant_owns(users_tenant, name);
+}
+
 static int check_unused(struct artifacts *artifacts, bool is_image, const char *name,
                         struct error *err)
 {
@@ -171,17 +181,21 @@ static int check_unused(struct artifacts *artifacts, bool is_image, const char *
     for (i = 0; i < uses->len; i++) {
         const struct artifact_use *use = &g_array_index(uses, struct artifact_use, i);
 
-        if (!use->failed && strcmp(is_image ? use->spec.image : use->spec.kernel, name) == 0)
+        if (!use->failed && can_keep(name, use->tenant) &&
+            strcmp(is_image ? use->spec.image : use->spec.kernel, name) == 0)
             return error_set(err, ERROR_CONFLICT, "%s '%s' is in use by sandbox %s", member, name,
                              use->sandbox);
     }
     /* A stage boots on any kernel. */
-    json_array_foreach (snapshots, i, snapshot)
-        if (g_strcmp0(json_get_text(snapshot, member), name) == 0 &&
-            !snapshots_is_cached(json_get_text(snapshot, "name")) &&
-            (is_image || json_get_flag(snapshot, "memory")))
+    json_array_foreach (snapshots, i, snapshot) {
+        const char *user = json_get_text(snapshot, "name");
+        g_autofree char *tenant = tenant_of(user);
+
+        if (g_strcmp0(json_get_text(snapshot, member), name) == 0 && !snapshots_is_cached(user) &&
+            can_keep(name, tenant) && (is_image || json_get_flag(snapshot, "memory")))
             return error_set(err, ERROR_CONFLICT, "%s '%s' is in use by snapshot '%s'", member,
-                             name, json_get_text(snapshot, "name"));
+                             name, user);
+    }
     return snapshots ? 0 : -1;
 }
 

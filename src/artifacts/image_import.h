@@ -1,11 +1,12 @@
 /* Importing container images. Any thread may call. */
 #pragma once
 
-#include "artifacts/artifacts.h"
+#include "artifacts/api_keys.h"
 
 struct image_request {
-    const char *name; /* NULL derives a name from the source */
-    bool replace;     /* may replace an image of this name from another source */
+    const struct api_key *api_key; /* NULL for the administrator */
+    const char *name;              /* NULL derives a name from the source */
+    bool replace;                  /* may replace an image of this name from another source */
 
     const char *reference;   /* an image in a registry, or NULL to read `fd` */
     int fd;                  /* a file or a folder */

@@ -3,6 +3,8 @@
 #include "agent/shell.h"
 #include "artifacts/gc.h"
 #include "artifacts/kernels.h"
+#include "artifacts/key_quota.h"
+#include "artifacts/visibility.h"
 #include "base/file.h"
 #include "base/lock.h"
 #include "base/text.h"
@@ -18,6 +20,19 @@ json_t *images_find(struct artifacts *artifacts, const char *name, struct error 
     if (!row && err->kind == ERROR_NOT_FOUND && strcmp(name, DEFAULT_IMAGE) == 0)
         error_set(err, ERROR_NOT_SET_UP, "the base image is not installed; run: ramet setup");
     return row;
+}
+
+json_t *images_find_for(struct artifacts *artifacts, const struct api_key *key, const char *name,
+                        struct error *err)
+{
+    /* A tenant's image must not pass for the registry's image TENANT/NAME. */
+    if (strchr(name, '/')) {
+        error_set(err, ERROR_NOT_FOUND, "there is no image named '%.200s'", name);
+        return NULL;
+    }
+
+    g_autofree char *stored = visibility_resolve_source(artifacts, key, name, err);
+    return stored ? images_find(artifacts, stored, err) : NULL;
 }
 
 bool images_is_whole(struct artifacts *artifacts, const json_t *row)
@@ -45,9 +60,9 @@ json_t *images_describe(const json_t *row)
         "healthcheck", json_object_get(config, "Healthcheck"));
 }
 
-json_t *images_list(struct artifacts *artifacts, struct error *err)
+json_t *images_list(struct artifacts *artifacts, const struct api_key *key, struct error *err)
 {
-    AUTO_JSON *rows = catalog_list(artifacts->catalog, CATALOG_IMAGES, err);
+    AUTO_JSON *rows = visibility_list(artifacts, key, CATALOG_IMAGES, err);
     json_t *images = rows ? json_array() : NULL;
     const json_t *row;
     size_t i;
@@ -71,6 +86,10 @@ int images_put(struct artifacts *artifacts, int dir, json_t *row, struct error *
         row, json_pack("{s:I, s:I, s:I}", "size", (json_int_t)files->stored_bytes, "device_bytes",
                        (json_int_t)files->device_bytes, "added_ms", (json_int_t)clock_wall_ms()));
     artifacts->store->has_garbage = true; /* the boot snapshots of a replaced image */
+
+    AUTO(key_claim_unrefp) struct key_claim *claim = NULL;
+    if (key_quota_claim_row(artifacts, CATALOG_IMAGES, row, &claim, err) < 0)
+        return -1;
     return catalog_put(artifacts->catalog, CATALOG_IMAGES, row, true, err);
 }
 

@@ -1,4 +1,5 @@
 sources += files(
+  'api_keys.c',
   'artifacts.c',
   'boot_cache.c',
   'build_ids.c',
@@ -9,8 +10,10 @@ sources += files(
   'image_import.c',
   'images.c',
   'kernels.c',
+  'key_quota.c',
   'origin.c',
   'snapshot_image.c',
   'snapshots.c',
   'transfer.c',
+  'visibility.c',
 )

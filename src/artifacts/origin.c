@@ -5,6 +5,7 @@
 #include "artifacts/images.h"
 #include "artifacts/kernels.h"
 #include "artifacts/snapshots.h"
+#include "base/tenant.h"
 #include "base/text.h"
 #include "vm/boot.h"
 #include "vm/mounts.h"
@@ -174,11 +175,12 @@ static int explain_missing(struct artifacts *artifacts, const char *name, struct
     g_auto(GStrv) parts = g_strsplit(name, ":", 2);
     AUTO_JSON *tags = parts[0] ? snapshots_find_tags(artifacts, parts[0], err) : NULL;
     const char *tag = parts[0] && parts[1] ? parts[1] : "default";
-    bool interpreter = strcmp(name, INTERPRETER_TEMPLATE) == 0;
+    const char *shown = tenant_unqualified(name);
+    bool interpreter = strcmp(shown, INTERPRETER_TEMPLATE) == 0;
 
-    if (interpreter || strcmp(name, DOCKER_TEMPLATE) == 0)
+    if (interpreter || strcmp(shown, DOCKER_TEMPLATE) == 0)
         return error_set(err, ERROR_NOT_FOUND,
-                         "the template %s has not been built; run: ramet setup --%s", name,
+                         "the template %s has not been built; run: ramet setup --%s", shown,
                          interpreter ? "code-interpreter" : "docker");
     /* Harbor waits for a build if it reads "does not exist". */
     if (g_uuid_string_is_valid(tag))

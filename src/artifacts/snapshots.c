@@ -1,7 +1,9 @@
 #include "artifacts/snapshots.h"
 
 #include "artifacts/boot_cache.h"
+#include "artifacts/key_quota.h"
 #include "base/lock.h"
+#include "base/tenant.h"
 #include "base/text.h"
 #include "vm/requirements.h"
 #include "vm/snapshot_io.h"
@@ -72,7 +74,7 @@ json_t *snapshots_find_tags(struct artifacts *artifacts, const char *name, struc
 
 int snapshots_check_form(const char *what, const char *name, struct error *err)
 {
-    g_auto(GStrv) parts = g_strsplit(name, ":", 2);
+    g_auto(GStrv) parts = g_strsplit(tenant_unqualified(name), ":", 2);
 
     if (text_check_long_name(what, parts[0] ? parts[0] : "", SNAPSHOT_NAME_MAX, err) < 0)
         return -1;
@@ -92,7 +94,7 @@ int snapshots_check_name(struct artifacts *artifacts, const struct snapshot_requ
     AUTO_JSON *other = request->replace ? NULL : snapshots_find(artifacts, name, err);
     if (!image && !other && err->kind == ERROR_UNAVAILABLE)
         return -1;
-    if (image || strcmp(name, DEFAULT_IMAGE) == 0)
+    if (image || strcmp(tenant_unqualified(name), DEFAULT_IMAGE) == 0)
         return error_set(err, ERROR_CONFLICT, "the name '%s' belongs to an image", name);
     if (other)
         return error_set(err, ERROR_CONFLICT,
@@ -141,13 +143,14 @@ int snapshots_refuse_memory(struct artifacts *artifacts, const struct manifest *
     return error_set(err, err->kind, "%s. Nothing was deleted", err->message);
 }
 
-static json_t *describe(const json_t *row)
+json_t *snapshots_describe_row(const json_t *row)
 {
     json_t *description = json_pack("{s:O, s:O}", "name", json_object_get(row, "name"), "manifest",
                                     json_object_get(row, "manifest"));
 
     json_object_update(description, json_object_get(row, "summary"));
     json_object_del(description, SNAPSHOT_LATER_BUILDS);
+    json_object_del(description, SNAPSHOT_STORED);
     return description;
 }
 
@@ -165,21 +168,38 @@ static void release(struct artifacts *artifacts, const json_t *row)
     artifacts->store->has_garbage = true;
 }
 
+/* What a tenant's snapshot has really added would tell it what other tenants have stored. */
+static int count_for_tenant(struct store *store, const struct manifest *manifest, json_t *summary,
+                            struct error *err)
+{
+    json_t *stored = key_quota_measure(store, manifest, err);
+
+    if (!stored)
+        return -1;
+    json_object_set_new(summary, "added_bytes", json_integer(key_quota_sum(stored)));
+    return json_object_set_new(summary, SNAPSHOT_STORED, stored);
+}
+
 json_t *snapshots_commit(struct artifacts *artifacts, struct manifest *manifest,
                          const struct snapshot_request *request, uint64_t added, struct error *err)
 {
     g_autofree char *name = snapshots_plain_name(request->name);
+    g_autofree char *tenant = tenant_of(name);
     g_autofree char *purpose = snapshots_purpose(name);
+    AUTO_JSON *summary = summarise(manifest, added);
+    AUTO_JSON *row = json_pack("{s:s, s:O}", "name", name, "summary", summary);
+    AUTO(key_claim_unrefp) struct key_claim *claim = NULL;
     struct digest id;
 
-    if (snapshot_io_commit(artifacts->store, manifest, purpose, true, &id, err) < 0 ||
+    if ((tenant && count_for_tenant(artifacts->store, manifest, summary, err) < 0) ||
+        key_quota_claim_row(artifacts, CATALOG_SNAPSHOTS, row, &claim, err) < 0 ||
+        snapshot_io_commit(artifacts->store, manifest, purpose, true, &id, err) < 0 ||
         store_publish(artifacts->store, id.hex, err) < 0)
         return NULL;
+    json_object_set_new(row, "manifest", json_string(id.hex));
 
     LOCKED(&artifacts->names_lock);
     AUTO_JSON *replaced = snapshots_find(artifacts, name, err);
-    AUTO_JSON *row = json_pack("{s:s, s:s, s:o}", "name", name, "manifest", id.hex, "summary",
-                               summarise(manifest, added));
     if (snapshots_check_name(artifacts, request, err) < 0 ||
         (request->replace ? catalog_put(artifacts->catalog, CATALOG_SNAPSHOTS, row, true, err)
                           : catalog_add(artifacts->catalog, CATALOG_SNAPSHOTS, row, err)) < 0)
@@ -188,15 +208,16 @@ json_t *snapshots_commit(struct artifacts *artifacts, struct manifest *manifest,
         release(artifacts, replaced);
     if (!request->cached)
         events_emit(artifacts->events, EVENT_SNAPSHOT_CREATED,
-                    json_pack("{s:s, s:s*}", "snapshot", name, "sandbox", manifest->source));
-    return describe(row);
+                    json_pack("{s:s, s:s*, s:s*}", "snapshot", name, "sandbox", manifest->source,
+                              "key", tenant));
+    return snapshots_describe_row(row);
 }
 
 json_t *snapshots_describe(struct artifacts *artifacts, const char *name, struct error *err)
 {
     AUTO_JSON *row = snapshots_find(artifacts, name, err);
 
-    return row ? describe(row) : NULL;
+    return row ? snapshots_describe_row(row) : NULL;
 }
 
 json_t *snapshots_list(struct artifacts *artifacts, struct error *err)
@@ -207,7 +228,7 @@ json_t *snapshots_list(struct artifacts *artifacts, struct error *err)
     size_t i;
 
     json_array_foreach (rows, i, row)
-        json_array_append_new(descriptions, describe(row));
+        json_array_append_new(descriptions, snapshots_describe_row(row));
     return descriptions;
 }
 
@@ -225,8 +246,10 @@ int snapshots_remove(struct artifacts *artifacts, const char *name, struct error
 
     artifacts_announce_removal(artifacts, CATALOG_SNAPSHOTS, json_get_text(row, "name"));
     release(artifacts, row);
+
+    g_autofree char *tenant = tenant_of(name);
     events_emit(artifacts->events, EVENT_SNAPSHOT_REMOVED,
-                json_pack("{s:s}", "snapshot", json_get_text(row, "name")));
+                json_pack("{s:s, s:s*}", "snapshot", json_get_text(row, "name"), "key", tenant));
     return 0;
 }
 

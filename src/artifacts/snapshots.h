@@ -5,7 +5,8 @@
 #include "artifacts/artifacts.h"
 
 struct snapshot_request {
-    const char *name; /* NAME or NAME:TAG. The tag "default" is the same as none. */
+    const char
+        *name; /* NAME or NAME:TAG, after any tenant. The tag "default" is the same as none. */
     bool with_memory;
     enum tolerance tolerance;
     bool replace;
@@ -37,6 +38,7 @@ int snapshots_check_name(struct artifacts *artifacts, const struct snapshot_requ
 
 /* These return descriptions, as `ramet snapshot inspect` prints them. */
 json_t *snapshots_describe(struct artifacts *artifacts, const char *name, struct error *err);
+json_t *snapshots_describe_row(const json_t *row);
 json_t *snapshots_list(struct artifacts *artifacts, struct error *err);
 
 /*

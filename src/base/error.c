@@ -27,6 +27,7 @@ static const char *const kind_names[ERROR_KIND_COUNT] = {
     [ERROR_HOOK_FAILED] = "hook_failed",
     [ERROR_EXISTS] = "already_exists",
     [ERROR_NO_SPACE] = "no_space",
+    [ERROR_FORBIDDEN] = "forbidden",
 };
 
 /* Stores "HEAD: CAUSE". A long head is cut in the middle, so that the cause always shows. */

@@ -25,6 +25,7 @@ enum error_kind {
     ERROR_HOOK_FAILED,
     ERROR_EXISTS,
     ERROR_NO_SPACE,
+    ERROR_FORBIDDEN,
     ERROR_KIND_COUNT,
 };
 

@@ -202,3 +202,11 @@ int json_to_error(const json_t *failure, struct error *err)
     return error_set(err, error_kind_parse(json_get_text(failure, "error_code")), "%s",
                      message ? message : "the daemon sent an error without a message");
 }
+
+bool json_array_has(const json_t *array, const json_t *value)
+{
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (json_equal(json_array_get(array, i), value))
+            return true;
+    return false;
+}

@@ -35,6 +35,9 @@ const char *json_get_text(const json_t *object, const char *key);
 int64_t json_get_int(const json_t *object, const char *key);
 bool json_get_flag(const json_t *object, const char *key);
 
+/* Whether `array`, which may be NULL, has an item that equals `value`. */
+bool json_array_has(const json_t *array, const json_t *value);
+
 /*
  * Getters for JSON from outside. A missing or null member leaves `*out` alone, and a member of the
  * wrong type is an error that names it. `*out` borrows from `object`.

@@ -10,6 +10,7 @@ sources += files(
   'parallel.c',
   'process.c',
   'socket.c',
+  'tenant.c',
   'text.c',
   'tool_output.c',
 )

@@ -119,3 +119,16 @@ int cli_remove_each(struct cli *cli,
         output_json(report);
     return json_object_get(report, "error") != NULL;
 }
+
+json_t *cli_list_option(const struct args *args, const char *option)
+{
+    json_t *list = json_array();
+
+    for (const char *const *value = args_all(args, option); *value; value++) {
+        g_auto(GStrv) items = g_strsplit(*value, ",", -1);
+
+        for (char **item = items; *item; item++)
+            json_array_append_new(list, json_text(g_strstrip(*item)));
+    }
+    return list;
+}

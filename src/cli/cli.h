@@ -41,6 +41,9 @@ json_t *cli_target(struct cli *cli, const char *reference, struct target *target
 /* Returns `text` as a JSON string, or fails if it is not UTF-8. `what` names it in the error. */
 json_t *cli_json_text(const char *what, const char *text, struct error *err);
 
+/* Returns the items of an option. Each of its values is a list with commas, which may be empty. */
+json_t *cli_list_option(const struct args *args, const char *option);
+
 /* Adds this process's RAMET_VMM and RAMET_ACCEL to a request, where they are set. */
 void cli_add_machine(json_t *request);
 

@@ -7,6 +7,7 @@ sources += files(
   'cmd/daemon.c',
   'cmd/exec.c',
   'cmd/image.c',
+  'cmd/key.c',
   'cmd/mcp.c',
   'cmd/network.c',
   'cmd/node.c',

@@ -1,6 +1,6 @@
 #include "daemon/endpoints.h"
 
-#include "api/handlers/access.h"
+#include "api/handlers/caller.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/socket.h"
@@ -36,23 +36,37 @@ static bool is_plain_loopback(const char *url)
     return url && (g_str_has_prefix(url, "http://127.") || g_str_has_prefix(url, "http://[::1]"));
 }
 
-static int binding_open(struct service *service, struct listener *listener, struct binding *out,
-                        struct error *err)
+/*
+ * While no daemon runs, any local user can take the port of `ramet env`, and is then sent its key.
+ * So that port has a key of its own, which opens nothing else, and it serves no other user.
+ */
+static char *read_key(const struct home *home, enum server_kind kind, struct error *err)
+{
+    g_autofree char *api_key = listener_api_key(home->dir, err);
+    g_autofree char *text = g_strconcat("ramet env ", api_key, NULL);
+
+    if (!api_key || kind != SERVER_OWN_USER)
+        return TAKE(api_key);
+    return g_strconcat(API_KEY_PREFIX, digest_of(text, strlen(text)).hex, NULL);
+}
+
+static int binding_open(struct service *service, struct listener *listener, enum server_kind kind,
+                        struct binding *out, struct error *err)
 {
     const struct home *home = service->supervisor->artifacts->home;
 
-    out->key = listener->path ? NULL : listener_api_key(home->dir, err);
+    out->key = listener->path ? NULL : read_key(home, kind, err);
 
     int fd = listener->path || out->key ? listener_open(listener, &out->url, err) : -1;
     if (fd >= 0)
-        out->server =
-            server_start(service, fd, out->key, listener->tls.key ? &listener->tls : NULL, err);
+        out->server = server_start(service, fd, kind, out->key,
+                                   listener->tls.key ? &listener->tls : NULL, err);
     if (!out->server) {
         binding_close(out);
         return -1;
     }
     log_info("listening on %s", out->url);
-    if (out->key)
+    if (out->key && kind == SERVER_OPEN)
         log_info("clients need the key in %s/" HOME_API_KEY, home->path);
     if (g_str_has_prefix(out->url, "http://") && !is_plain_loopback(out->url))
         log_warn("without TLS, the key and all data cross the network in the clear");
@@ -65,7 +79,7 @@ static int open_port(struct endpoints *endpoints, const char *port, struct error
 
     if (listener_parse(port, &listener, err) < 0)
         return -1;
-    return binding_open(endpoints->service, &listener, &endpoints->loopback, err);
+    return binding_open(endpoints->service, &listener, SERVER_OWN_USER, &endpoints->loopback, err);
 }
 
 /* Takes from config.ini the settings that the command line did not give. */
@@ -97,7 +111,8 @@ int endpoints_open(struct service *service, struct listener *extra, int peer, st
     if (peer >= 0 && !(endpoints->peer.server = server_start_peer(service, peer, err)))
         return -1;
     if (complete(extra, supervisor->config, err) < 0 ||
-        ((extra->path || extra->host) && binding_open(service, extra, &endpoints->extra, err) < 0))
+        ((extra->path || extra->host) &&
+         binding_open(service, extra, SERVER_OPEN, &endpoints->extra, err) < 0))
         return -1;
     if (port && open_port(endpoints, json_get_text(port, "value"), err) < 0)
         log_warn("the port of `ramet env` stays closed: %s", err->message);
@@ -105,8 +120,10 @@ int endpoints_open(struct service *service, struct listener *extra, int peer, st
     /* We hold the home's lock, so a socket that is there was left by a daemon that died. */
     unlinkat(supervisor->artifacts->home->dir, HOME_SOCKET, 0);
     int fd = socket_listen(supervisor->artifacts->home->dir, HOME_SOCKET, err);
-    return fd >= 0 && (endpoints->home.server = server_start(service, fd, NULL, NULL, err)) ? 0
-                                                                                            : -1;
+    return fd >= 0 && (endpoints->home.server =
+                           server_start(service, fd, SERVER_OPEN, NULL, NULL, err))
+               ? 0
+               : -1;
 }
 
 void endpoints_close(struct endpoints *endpoints)
@@ -137,8 +154,7 @@ static int open_lasting_port(struct endpoints *endpoints, struct error *err)
 static json_t *open_loopback(struct endpoints *endpoints, struct error *err)
 {
     LOCKED(&endpoints->lock);
-    const struct binding *open =
-        is_plain_loopback(endpoints->extra.url) ? &endpoints->extra : &endpoints->loopback;
+    const struct binding *open = &endpoints->loopback;
 
     if (!open->server && open_lasting_port(endpoints, err) < 0)
         return NULL;
@@ -155,7 +171,7 @@ static int close_loopback(struct endpoints *endpoints, struct error *err)
 
 int handle_loopback_open(struct request *request, struct error *err)
 {
-    json_t *port = access_require_local(request, "a port can only be opened", err) < 0
+    json_t *port = caller_require_local(request, "a port can only be opened", err) < 0
                        ? NULL
                        : open_loopback(request->service->endpoints, err);
 
@@ -164,7 +180,7 @@ int handle_loopback_open(struct request *request, struct error *err)
 
 int handle_loopback_close(struct request *request, struct error *err)
 {
-    if (access_require_local(request, "a port can only be closed", err) < 0 ||
+    if (caller_require_local(request, "a port can only be closed", err) < 0 ||
         close_loopback(request->service->endpoints, err) < 0)
         return -1;
     return reply_empty(request, MHD_HTTP_NO_CONTENT);

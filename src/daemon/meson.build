@@ -4,6 +4,7 @@ sources += files(
   'endpoints.c',
   'eviction.c',
   'evictor.c',
+  'key_watcher.c',
   'reaper.c',
   'routes.c',
   'server.c',

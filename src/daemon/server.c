@@ -2,10 +2,12 @@
 
 #include "api/cluster/dispatch.h"
 #include "api/handlers/access.h"
+#include "api/handlers/caller.h"
 #include "api/handlers/guest_port.h"
 #include "api/handlers/metrics.h"
 #include "api/http/failure.h"
 #include "api/http/linger.h"
+#include "api/http/peer_user.h"
 #include "api/http/proxy.h"
 #include "api/http/spool.h"
 #include "base/log.h"
@@ -30,7 +32,7 @@ struct server {
     struct upgrades upgrades;
     struct lingerers lingerers;
     char *api_key;
-    bool is_peer;
+    enum server_kind kind;
     atomic_int connections;
 };
 
@@ -92,33 +94,38 @@ static int begin(const struct server *server, struct request *request, const cha
                  const char *path, struct error *err)
 {
     request->method = method;
-    if ((request->from_node && access_check_node(request, err) < 0) ||
+    if ((server->kind == SERVER_OWN_USER && peer_user_check(request->socket, err) < 0) ||
+        (request->from_node && caller_check_node(request, err) < 0) ||
         access_read_destination(request, err) < 0)
         return -1;
     if (request->guest_port) {
         request->route = &guest_port_route;
     } else if (find_route(request, path, err) < 0) {
         if (!request->sandbox_id)
-            access_check_key(request, server->api_key, err);
+            caller_check_key(request, server->api_key, err);
         return -1;
     }
     if (check_limits(request, err) < 0)
         return -1;
     request->client_conn->trusted |= request->from_node;
     if (request->route->plane == PLANE_CONTROL) {
-        if (access_check_key(request, server->api_key, err) < 0)
+        if (caller_check_key(request, server->api_key, err) < 0)
             return -1;
         request->client_conn->trusted = true;
         return dispatch_check(request, err);
     }
-    if (request->route->plane == PLANE_VOLUME)
-        return dispatch_check(request, err) < 0 ? -1 : access_check_volume(request, err);
-    if (dispatch_check(request, err) < 0 || dispatch_begin(request, err) < 0)
+    if (dispatch_check(request, err) < 0 ||
+        (request->route->plane != PLANE_VOLUME && dispatch_begin(request, err) < 0))
         return -1;
     if (request->proxy)
         return 0;
-    return (request->route->plane == PLANE_TICKET ? access_check_ticket
-                                                  : access_open_sandbox)(request, err);
+    if (request->route->plane != PLANE_VOLUME && request->route->plane != PLANE_TICKET)
+        return access_open_sandbox(request, err);
+    if ((request->route->plane == PLANE_VOLUME ? caller_check_volume
+                                               : caller_check_ticket)(request, err) < 0)
+        return -1;
+    request->client_conn->trusted = true;
+    return 0;
 }
 
 static void set_timeout(const struct request *request)
@@ -178,8 +185,8 @@ static void record(const struct exchange *exchange)
         return;
 
     AUTO_JSON *fields =
-        json_pack("{s:s*, s:s*, s:i, s:I, s:s*, s:s*}", "method",
-                  request->route ? request->route->method : NULL, "route",
+        json_pack("{s:s*, s:s*, s:s*, s:i, s:I, s:s*, s:s*}", "key", request_tenant(request),
+                  "method", request->route ? request->route->method : NULL, "route",
                   request->route ? request->route->pattern : NULL, "status", request->status, "ms",
                   (json_int_t)ms, "sandbox", request->sandbox ? request->sandbox->record.id : NULL,
                   "error", exchange->failed ? error_kind_name(exchange->failure.kind) : NULL);
@@ -224,7 +231,7 @@ static void *exchange_new(void *data, const char *target, struct MHD_Connection 
         .socket =
             MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
         .local = !server->api_key,
-        .from_node = server->is_peer,
+        .from_node = server->kind == SERVER_PEER,
         .strings = g_ptr_array_new_with_free_func(g_free),
     };
     exchange->request.client_conn->settled = false;
@@ -248,6 +255,8 @@ static enum MHD_Result on_request(void *data, struct MHD_Connection *connection,
         const struct request *request = &exchange->request;
         bool long_body =
             declares_large_body(request) || (request->route && request->route->receive);
+        key_conns_set(&request->service->key_conns, &request->client_conn->key_conn,
+                      request->socket, exchange->failed ? NULL : request->key);
         set_timeout(request);
         return exchange->failed && long_body ? respond(exchange) : MHD_YES;
     }
@@ -286,6 +295,7 @@ static void on_completed(void *data, struct MHD_Connection *connection, void **c
     g_clear_pointer(&request->reader, disk_reader_free);
     g_clear_pointer(&request->tunnel, forwards_unref);
     g_clear_pointer(&request->sandbox, sandbox_unref);
+    g_clear_pointer(&request->key, api_key_free);
     g_ptr_array_unref(request->strings);
     json_decref(request->json);
     g_free(request->parameter);
@@ -325,6 +335,7 @@ static void on_connection(void *data, struct MHD_Connection *connection, void **
 
     g_autofree struct client_conn *client_conn = TAKE(*context);
     int socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    key_conns_set(&service->key_conns, &client_conn->key_conn, socket, NULL);
     if (may_still_send(socket, client_conn))
         linger_begin(&server->lingerers, socket, client_conn->trusted);
     for (guint i = 0; i < client_conn->ephemeral->len; i++)
@@ -343,8 +354,8 @@ static size_t keep_escapes(void *data, struct MHD_Connection *connection, char *
     return strlen(text);
 }
 
-static struct server *start(struct service *service, int listener, const char *api_key,
-                            bool is_peer, const struct tls *tls, struct error *err)
+struct server *server_start(struct service *service, int listener, enum server_kind kind,
+                            const char *api_key, const struct tls *tls, struct error *err)
 {
     AUTO(server_stopp) struct server *server = g_new0(struct server, 1);
     unsigned most_connections =
@@ -356,8 +367,7 @@ static struct server *start(struct service *service, int listener, const char *a
         { MHD_OPTION_END, 0, NULL },
     };
 
-    *server =
-        (struct server){ .service = service, .api_key = g_strdup(api_key), .is_peer = is_peer };
+    *server = (struct server){ .service = service, .api_key = g_strdup(api_key), .kind = kind };
     server->daemon = MHD_start_daemon(
         MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
             MHD_ALLOW_UPGRADE | (tls ? MHD_USE_TLS : 0),
@@ -375,18 +385,12 @@ static struct server *start(struct service *service, int listener, const char *a
     return TAKE(server);
 }
 
-struct server *server_start(struct service *service, int listener, const char *api_key,
-                            const struct tls *tls, struct error *err)
-{
-    return start(service, listener, api_key, false, tls, err);
-}
-
 struct server *server_start_peer(struct service *service, int listener, struct error *err)
 {
     const struct cluster_secrets secrets = cluster_secrets(service->cluster);
     const struct tls tls = { .certificate = secrets.certificate, .key = secrets.private_key };
 
-    return start(service, listener, secrets.peer_key, true, &tls, err);
+    return server_start(service, listener, SERVER_PEER, secrets.peer_key, &tls, err);
 }
 
 void server_stop(struct server *server)

@@ -1,7 +1,9 @@
 #include "sandbox/capacity.h"
 
 #include "base/lock.h"
+#include "base/log.h"
 #include "base/text.h"
+#include "sandbox/key_limits.h"
 #include "sandbox/pool.h"
 #include "sandbox/spares.h"
 
@@ -112,6 +114,16 @@ static bool has_similar(struct supervisor *supervisor, const struct spec *spec)
     return false;
 }
 
+/* The host's figures would tell a tenant of the others' sandboxes. Returns -1. */
+static int hide_figures(const struct sandbox *sandbox, const char *what, struct error *err)
+{
+    if (!sandbox->record.tenant || err->kind != ERROR_LIMIT)
+        return -1;
+    log_info("no room for the key '%s': %s", sandbox->record.tenant, err->message);
+    return error_set(err, ERROR_LIMIT,
+                     "the host has no room for %s; the daemon's log has the figures", what);
+}
+
 static int register_all(struct supervisor *supervisor, struct sandbox *const *sandboxes, int count,
                         const char *what, uint64_t shared_bytes, struct reservation *shared,
                         struct error *err)
@@ -123,10 +135,12 @@ static int register_all(struct supervisor *supervisor, struct sandbox *const *sa
         demand.bytes[resource] += (uint64_t)count * vm_start_demand.bytes[resource];
     if (reservations_take(supervisor->artifacts->store->reservations, demand, what, shared, err) <
         0)
-        return -1;
+        return count ? hide_figures(sandboxes[0], what, err) : -1;
     for (int i = 0; i < count; i++)
         sandboxes[i]->reservation = reservation_split(shared, vm_start_demand);
-    return sandbox_table_add(supervisor->sandboxes, sandboxes, count, &quota, err);
+    if (sandbox_table_add(supervisor->sandboxes, sandboxes, count, &quota, err) < 0)
+        return count ? hide_figures(sandboxes[0], what, err) : -1;
+    return 0;
 }
 
 int capacity_register(struct supervisor *supervisor, struct sandbox *sandbox, bool boots,
@@ -153,18 +167,21 @@ int capacity_reserve_resume(struct supervisor *supervisor, struct sandbox *sandb
     const struct quota quota = quota_of(supervisor);
     struct demand demand = vm_start_demand;
 
+    if (key_limits_readmit(supervisor, sandbox, err) < 0)
+        return -1;
     demand.bytes[RESOURCE_MEMORY] += boots ? boot_bytes(&sandbox->record.spec.machine) : 0;
     if (sandbox_table_mark_resuming(supervisor->sandboxes, sandbox, &quota, err) == 0 &&
         reservations_take(supervisor->artifacts->store->reservations, demand,
                           "a resume or a rollback", &sandbox->reservation, err) == 0)
         return 0;
     capacity_release(sandbox);
-    return -1;
+    return hide_figures(sandbox, "a resume or a rollback", err);
 }
 
 void capacity_release(struct sandbox *sandbox)
 {
     reservation_release(&sandbox->reservation);
+    g_clear_pointer(&sandbox->key_claim, key_claim_unref);
 
     LOCKED(&sandbox->lock);
     if (sandbox->record.state == SANDBOX_RESUMING)

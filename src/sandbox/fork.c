@@ -2,9 +2,11 @@
 
 #include "base/lock.h"
 #include "base/parallel.h"
+#include "base/tenant.h"
 #include "base/text.h"
 #include "sandbox/capacity.h"
 #include "sandbox/freeze.h"
+#include "sandbox/key_limits.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/pause.h"
 #include "sandbox/services.h"
@@ -82,16 +84,17 @@ int fork_check_names(const struct fork_request *request, struct error *err)
 {
     g_autofree char *longest = fork_child_name(request, request->count - 1);
 
-    return longest ? text_check_name("the name", longest, err) : 0;
+    return longest ? text_check_name("the name", tenant_unqualified(longest), err) : 0;
 }
 
-static struct sandbox *child_new(struct supervisor *supervisor, const struct sandbox_record *from,
-                                 struct network *network, const struct fork_request *request,
-                                 int index, struct error *err)
+static struct sandbox *child_new(struct supervisor *supervisor, const struct api_key *key,
+                                 const struct sandbox_record *from, struct network *network,
+                                 const struct fork_request *request, int index, struct error *err)
 {
     AUTO(sandbox_record_clear) struct sandbox_record record = { 0 };
 
     sandbox_record_init(&record, &from->spec);
+    record.tenant = g_strdup(from->tenant);
     record.name = fork_child_name(request, index);
     record.parent = g_strdup(from->id);
     record.epoch = from->epoch + 1;
@@ -102,6 +105,7 @@ static struct sandbox *child_new(struct supervisor *supervisor, const struct san
     record.policy = request->ephemeral ? (struct ttl_policy){ 0 } : from->policy;
     record.attempt = g_strdup(request->attempt);
     record.ephemeral = request->ephemeral;
+    key_limits_fit(key, &record);
     return sandbox_new(&record, supervisor->config->network, network, err);
 }
 
@@ -109,16 +113,22 @@ static struct sandbox *child_new(struct supervisor *supervisor, const struct san
 static int make_children(const struct fork_job *job, const struct sandbox_record *from,
                          struct network *network, struct error *err)
 {
+    AUTO(api_key_freep) struct api_key *key = NULL;
+
+    if (api_keys_require(job->supervisor->artifacts, from->tenant, &key, err) < 0)
+        return -1;
     job->result->children = sandbox_array_new();
     job->result->failures = g_new0(struct error, (size_t)job->request->count);
     for (int i = 0; i < job->request->count; i++) {
-        struct sandbox *child = child_new(job->supervisor, from, network, job->request, i, err);
+        struct sandbox *child =
+            child_new(job->supervisor, key, from, network, job->request, i, err);
 
         if (!child)
             return -1;
         g_ptr_array_add(job->result->children, child);
     }
-    return 0;
+    return key_limits_claim(job->supervisor, key, (struct sandbox **)job->result->children->pdata,
+                            job->request->count, err);
 }
 
 /* Starts the children, or removes them if there is no capture to start from. */

@@ -10,8 +10,9 @@ enum { FORK_MAX_CHILDREN = 100 };
 struct fork_request {
     int count;
     int first_index;
-    const char *name;    /* the children are NAME-0, NAME-1 and so on; may be NULL */
-    int64_t ttl_ms;      /* 0 for none, or TTL_INHERIT */
+    const char
+        *name;      /* after the parent's tenant; the children are NAME-0 and so on; may be NULL */
+    int64_t ttl_ms; /* 0 for none, or TTL_INHERIT */
     const char *attempt; /* this and `ephemeral` are as in struct sandbox_record */
     bool ephemeral;
     enum tolerance tolerance;

@@ -2,6 +2,7 @@
 
 #include "base/lock.h"
 #include "base/log.h"
+#include "base/tenant.h"
 #include "base/text.h"
 #include "net/inherit.h"
 #include "sandbox/capacity.h"
@@ -9,6 +10,7 @@
 #include "sandbox/credentials.h"
 #include "sandbox/folder.h"
 #include "sandbox/forwards.h"
+#include "sandbox/key_limits.h"
 #include "sandbox/pool.h"
 #include "sandbox/services.h"
 #include "sandbox/start.h"
@@ -67,14 +69,31 @@ static int start(struct supervisor *supervisor, struct sandbox *sandbox,
     return error_wrap(err, "start sandbox %s", sandbox->record.id);
 }
 
+/* A client that has asked for no end does not expect to lose its work, so its sandbox is paused. */
+static void fit_to_key(const struct api_key *key, struct sandbox_record *record, json_t *notes)
+{
+    int64_t asked_ms = record->ttl_ms;
+
+    key_limits_fit(key, record);
+    if (record->ttl_ms == asked_ms)
+        return;
+    record->policy.pauses |= !asked_ms && !record->ephemeral;
+    json_array_append_new(
+        notes,
+        json_sprintf("it will be %s after %ld s, the longest time to live that its key allows",
+                     record->policy.pauses ? "paused" : "removed", record->ttl_ms / 1000));
+}
+
 static struct sandbox *sandbox_for(struct supervisor *supervisor,
-                                   const struct create_request *request, const char *id,
-                                   const struct origin *origin, json_t *notes, struct error *err)
+                                   const struct create_request *request, const struct api_key *key,
+                                   const char *id, const struct origin *origin, json_t *notes,
+                                   struct error *err)
 {
     AUTO(sandbox_record_clear) struct sandbox_record record = { 0 };
 
     sandbox_record_init(&record, &origin->spec);
     g_strlcpy(record.id, id, sizeof(record.id));
+    record.tenant = g_strdup(request->tenant);
     record.name = g_strdup(request->name);
     record.network =
         inherit_network(request->network, request->inherits,
@@ -88,6 +107,7 @@ static struct sandbox *sandbox_for(struct supervisor *supervisor,
     record.ephemeral = request->ephemeral;
     if (origin->manifest && origin->resumes)
         record.epoch += origin->manifest->epoch;
+    fit_to_key(key, &record, notes);
     return sandbox_new(&record, supervisor->config->network, NULL, err);
 }
 
@@ -100,10 +120,17 @@ static struct sandbox *create(struct supervisor *supervisor, const struct create
     AUTO(reservation_release) struct reservation boot = { 0 };
     g_autofree char *id = text_random_hex(SANDBOX_ID_LENGTH / 2);
     struct spec_request spec = request->spec;
-    AUTO_JSON *mounts = spec.mounts =
-        requested_resolve(supervisor->artifacts, request->mounts, id, err);
+    AUTO(api_key_freep) struct api_key *key = NULL;
 
-    if (!mounts || (request->name && text_check_name("the name", request->name, err) < 0) ||
+    if (api_keys_require(supervisor->artifacts, request->tenant, &key, err) < 0 ||
+        key_limits_check(supervisor->config, key, &spec, request->network, err) < 0)
+        return NULL;
+
+    AUTO_JSON *mounts = spec.mounts =
+        requested_resolve(supervisor->artifacts, key, request->mounts, id, err);
+    if (!mounts ||
+        (request->name &&
+         text_check_name("the name", tenant_unqualified(request->name), err) < 0) ||
         credentials_check(supervisor->credentials, request->spec.credentials, err) < 0 ||
         network_check(supervisor->config->network, request->network, err) < 0 ||
         origin_resolve(supervisor->artifacts, &spec, &origin, err) < 0)
@@ -111,8 +138,9 @@ static struct sandbox *create(struct supervisor *supervisor, const struct create
 
     AUTO(sandbox_unrefp)
     struct sandbox *sandbox =
-        sandbox_for(supervisor, request, id, &origin, result->origin.notes, err);
+        sandbox_for(supervisor, request, key, id, &origin, result->origin.notes, err);
     if (!sandbox || volume_users_check(supervisor, &sandbox->record, err) < 0 ||
+        key_limits_claim(supervisor, key, &sandbox, 1, err) < 0 ||
         capacity_register(supervisor, sandbox, !origin.resumes, &boot, err) < 0)
         return NULL;
 
@@ -311,9 +339,25 @@ static int commit_end(struct change *change, struct error *err)
     return 0;
 }
 
+/* Leaves `*out` NULL if the sandbox is the administrator's, or its key has been removed. */
+static int find_key(struct supervisor *supervisor, const struct sandbox *sandbox,
+                    struct api_key **out, struct error *err)
+{
+    return api_keys_require(supervisor->artifacts, sandbox->record.tenant, out, err) < 0 &&
+                   err->kind != ERROR_FORBIDDEN
+               ? -1
+               : 0;
+}
+
 int lifecycle_set_ttl(struct supervisor *supervisor, struct sandbox *sandbox, int64_t ttl_ms,
                       bool extend_only, struct error *err)
 {
+    AUTO(api_key_freep) struct api_key *key = NULL;
+
+    if (find_key(supervisor, sandbox, &key, err) < 0)
+        return -1;
+    ttl_ms = key_limits_ttl(key, ttl_ms);
+
     AUTO(change_end) struct change change = change_begin(supervisor, sandbox);
     struct sandbox_record *record = &change.record;
     bool stands_still = sandbox_state_is_paused(record->state) && !record->evicted;
@@ -349,6 +393,13 @@ int lifecycle_set_retention(struct supervisor *supervisor, struct sandbox *sandb
 int lifecycle_set_network(struct supervisor *supervisor, struct sandbox *sandbox, json_t *changes,
                           struct error *err)
 {
+    AUTO(api_key_freep) struct api_key *key = NULL;
+
+    if (find_key(supervisor, sandbox, &key, err) < 0 ||
+        (key && api_key_check_names(key, key->brokers, "broker",
+                                    json_object_get(changes, "brokers"), err) < 0))
+        return -1;
+
     AUTO(change_end) struct change change = change_begin(supervisor, sandbox);
     AUTO(policy_unrefp) struct policy *policy = network_prepare(sandbox->network, changes, err);
 

@@ -8,6 +8,7 @@
 #include "sandbox/supervisor.h"
 
 struct create_request {
+    const char *tenant; /* NULL for the administrator; `spec.from` and `name` are stored names */
     struct spec_request spec;
     const json_t *mounts; /* see requested_resolve */
     const char *name;     /* may be NULL */

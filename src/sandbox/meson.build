@@ -10,6 +10,8 @@ sources += files(
   'forwards.c',
   'freeze.c',
   'issuer.c',
+  'key_ledger.c',
+  'key_limits.c',
   'lifecycle.c',
   'pause.c',
   'pool.c',

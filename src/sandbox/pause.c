@@ -78,7 +78,8 @@ struct capture *pause_capture(struct supervisor *supervisor, const struct sandbo
 }
 
 static int store_and_enter(struct supervisor *supervisor, struct sandbox *sandbox,
-                           struct capture *capture, struct paused_state *state, struct error *err)
+                           struct capture *capture, struct paused_state *state,
+                           struct key_claim **claim, struct error *err)
 {
     struct store *store = supervisor->artifacts->store;
     g_autofree char *purpose = states_paused_purpose(sandbox);
@@ -86,8 +87,13 @@ static int store_and_enter(struct supervisor *supervisor, struct sandbox *sandbo
     AUTO(manifest_freep)
     struct manifest *manifest =
         freeze_write(supervisor, sandbox, capture, state->with_memory, &added, err);
+    const char *tenant = sandbox->record.tenant;
+    AUTO_JSON *stored = state->stored =
+        manifest && tenant ? key_quota_measure(store, manifest, err) : NULL;
 
-    if (!manifest ||
+    if (!manifest || (tenant && !stored) ||
+        (state->within_quota &&
+         key_quota_claim_storage(supervisor->artifacts, tenant, stored, claim, err) < 0) ||
         snapshot_io_commit(store, manifest, purpose, true, &state->manifest, err) < 0 ||
         store_publish(store, state->manifest.hex, err) < 0)
         return -1;
@@ -125,8 +131,10 @@ static int halt_and_store(struct supervisor *supervisor, struct sandbox *sandbox
     /* A guest that did not freeze has not synced either, so its memory has some of its files. */
     state.with_memory = state.with_memory || !halt.frozen;
 
+    AUTO(key_claim_unrefp)
+    struct key_claim *claim = NULL; /* until the cluster knows of the pause */
     int stored =
-        halt.capture ? store_and_enter(supervisor, sandbox, halt.capture, &state, err) : -1;
+        halt.capture ? store_and_enter(supervisor, sandbox, halt.capture, &state, &claim, err) : -1;
     g_clear_pointer(&halt.capture, capture_unref);
     if (stored == 0)
         return announce_pause(supervisor, sandbox, err);
@@ -149,7 +157,7 @@ static bool is_evicted(struct sandbox *sandbox)
 }
 
 static int pause_on_request(struct supervisor *supervisor, struct sandbox *sandbox,
-                            bool with_memory, struct error *err)
+                            struct paused_state state, struct error *err)
 {
     STORE_SCOPE(supervisor->artifacts->store);
     LOCKED(&sandbox->busy);
@@ -161,20 +169,34 @@ static int pause_on_request(struct supervisor *supervisor, struct sandbox *sandb
         return pause_keep(supervisor, sandbox, NULL, err);
     if (sandbox_state(sandbox) == SANDBOX_PAUSED)
         return error_set(err, ERROR_CONFLICT, "it is already paused");
-    return halt_and_store(supervisor, sandbox, quiesce,
-                          (struct paused_state){ .with_memory = with_memory }, err);
+    return halt_and_store(supervisor, sandbox, quiesce, state, err);
+}
+
+static int pause_when_booted(struct supervisor *supervisor, struct sandbox *sandbox,
+                             struct paused_state state, struct error *err)
+{
+    if (sandbox_state(sandbox) == SANDBOX_REBOOTING && suspend_await(sandbox, -1, err) < 0)
+        return -1;
+    if (pause_on_request(supervisor, sandbox, state, err) == 0)
+        return 0;
+    explain_failure(supervisor, sandbox, err);
+    gc_collect_soon(supervisor->artifacts);
+    return -1;
 }
 
 int pause_sandbox(struct supervisor *supervisor, struct sandbox *sandbox, bool with_memory,
                   struct error *err)
 {
-    if (sandbox_state(sandbox) == SANDBOX_REBOOTING && suspend_await(sandbox, -1, err) < 0)
-        return -1;
-    if (pause_on_request(supervisor, sandbox, with_memory, err) == 0)
-        return 0;
-    explain_failure(supervisor, sandbox, err);
-    gc_collect_soon(supervisor->artifacts);
-    return -1;
+    return pause_when_booted(supervisor, sandbox,
+                             (struct paused_state){ .with_memory = with_memory }, err);
+}
+
+int pause_within_quota(struct supervisor *supervisor, struct sandbox *sandbox, bool with_memory,
+                       struct error *err)
+{
+    return pause_when_booted(
+        supervisor, sandbox,
+        (struct paused_state){ .with_memory = with_memory, .within_quota = true }, err);
 }
 
 int pause_forcibly(struct supervisor *supervisor, struct sandbox *sandbox, bool with_memory,
@@ -234,7 +256,8 @@ int pause_failed(struct supervisor *supervisor, struct sandbox *sandbox, struct 
         return 0;
 
     AUTO(capture_unrefp) struct capture *disk = recovery_capture(supervisor, sandbox, err);
-    if (!disk || store_and_enter(supervisor, sandbox, disk, &(struct paused_state){ 0 }, err) < 0)
+    if (!disk ||
+        store_and_enter(supervisor, sandbox, disk, &(struct paused_state){ 0 }, NULL, err) < 0)
         return explain_failure(supervisor, sandbox, err);
     return announce_pause(supervisor, sandbox, err);
 }

@@ -12,6 +12,10 @@
 int pause_sandbox(struct supervisor *supervisor, struct sandbox *sandbox, bool with_memory,
                   struct error *err);
 
+/* As pause_sandbox, but also fails if the state would pass the tenant's quota of storage. */
+int pause_within_quota(struct supervisor *supervisor, struct sandbox *sandbox, bool with_memory,
+                       struct error *err);
+
 /*
  * A pause that the guest can neither refuse nor delay for long. Its hooks have until
  * `hooks_until_ms` on the monotonic clock. A guest that then does not freeze is stored as it runs,

@@ -1,6 +1,7 @@
 #include "sandbox/record.h"
 
 #include "base/io.h"
+#include "base/tenant.h"
 #include "base/text.h"
 #include "store/store.h"
 
@@ -66,6 +67,7 @@ void sandbox_record_copy(const struct sandbox_record *record, struct sandbox_rec
 {
     *out = *record;
     spec_copy(&record->spec, &out->spec);
+    out->tenant = g_strdup(record->tenant);
     out->parent = g_strdup(record->parent);
     out->attempt = g_strdup(record->attempt);
     out->name = g_strdup(record->name);
@@ -73,6 +75,7 @@ void sandbox_record_copy(const struct sandbox_record *record, struct sandbox_rec
     out->node = g_strdup(record->node);
     json_incref(out->network);
     json_incref(out->report);
+    json_incref(out->stored);
 }
 
 static void update_text(char **text, const char *from)
@@ -91,6 +94,7 @@ void sandbox_record_update(struct sandbox_record *record, const struct sandbox_r
     update_text(&record->reason, from->reason);
     memcpy(record->token, from->token, sizeof(record->token));
     memcpy(record->generation, from->generation, sizeof(record->generation));
+    memcpy(record->key_id, from->key_id, sizeof(record->key_id));
     json_incref(from->network);
     json_decref(record->network);
     record->network = from->network;
@@ -104,6 +108,8 @@ void sandbox_record_update(struct sandbox_record *record, const struct sandbox_r
         record->epoch = from->epoch;
     if (strcmp(record->manifest.hex, from->manifest.hex) != 0) {
         record->manifest = from->manifest;
+        json_decref(record->stored);
+        record->stored = json_incref(from->stored);
         record->paused_disk_only = from->paused_disk_only;
         record->paused_unfrozen = from->paused_unfrozen;
         record->paused_without_hooks = from->paused_without_hooks;
@@ -113,6 +119,7 @@ void sandbox_record_update(struct sandbox_record *record, const struct sandbox_r
 void sandbox_record_clear(struct sandbox_record *record)
 {
     spec_clear(&record->spec);
+    g_free(record->tenant);
     g_free(record->parent);
     g_free(record->attempt);
     g_free(record->name);
@@ -120,6 +127,7 @@ void sandbox_record_clear(struct sandbox_record *record)
     g_free(record->node);
     json_decref(record->network);
     json_decref(record->report);
+    json_decref(record->stored);
     *record = (struct sandbox_record){ 0 };
 }
 
@@ -154,6 +162,10 @@ json_t *sandbox_record_to_row(const struct sandbox_record *record)
                        (json_int_t)record->paused_ms, "paused_disk_only", record->paused_disk_only,
                        "paused_unfrozen", record->paused_unfrozen, "paused_without_hooks",
                        record->paused_without_hooks, "evicted", record->evicted));
+    if (record->tenant)
+        json_object_update_new(row, json_pack("{s:s, s:s, s:O?}", "tenant", record->tenant,
+                                              "key_id", record->key_id, "stored",
+                                              record->manifest.hex[0] ? record->stored : NULL));
     return row;
 }
 
@@ -168,6 +180,8 @@ int sandbox_record_from_row(const json_t *row, struct sandbox_record *out, struc
     int64_t end_ms = json_get_int(row, "expires_ms");
 
     *out = (struct sandbox_record){
+        .tenant = g_strdup(json_get_text(row, "tenant")),
+        .stored = json_copy(json_object_get(row, "stored")),
         .parent = g_strdup(json_get_text(row, "parent")),
         .epoch = json_get_int(row, "epoch"),
         .index = json_get_int(row, "sibling"),
@@ -198,6 +212,8 @@ int sandbox_record_from_row(const json_t *row, struct sandbox_record *out, struc
     if (!id || !token || !generation || !json_is_object(out->network))
         return error_set(err, ERROR_DAMAGED, "its record is incomplete");
     g_strlcpy(out->id, id, sizeof(out->id));
+    if (json_get_text(row, "key_id"))
+        g_strlcpy(out->key_id, json_get_text(row, "key_id"), sizeof(out->key_id));
     g_strlcpy(out->token, token, sizeof(out->token));
     g_strlcpy(out->generation, generation, sizeof(out->generation));
     json_object_update(out->report, json_object_get(row, "report"));
@@ -238,6 +254,35 @@ bool sandbox_record_has_expired(const struct sandbox_record *record)
     int64_t end_ms = sandbox_record_end_ms(record);
 
     return end_ms && end_ms <= clock_wall_ms();
+}
+
+static bool is_within(const struct sandbox_record *record, const char *reference)
+{
+    return tenant_owns(NULL, reference) || tenant_owns(record->tenant, reference);
+}
+
+bool sandbox_record_is_called(const struct sandbox_record *record, const char *reference)
+{
+    return g_strcmp0(record->name, reference) == 0 ||
+           (strcmp(record->id, tenant_unqualified(reference)) == 0 && is_within(record, reference));
+}
+
+bool sandbox_record_has_prefix(const struct sandbox_record *record, const char *reference)
+{
+    return g_str_has_prefix(record->id, tenant_unqualified(reference)) &&
+           is_within(record, reference);
+}
+
+/* A failed sandbox keeps its disk, which nothing else would bound. */
+json_t *sandbox_record_usage(const struct sandbox_record *record)
+{
+    bool live = sandbox_state_is_live(record->state);
+    bool counts = live || (record->state == SANDBOX_FAILED && sandbox_record_has_run(record));
+    json_int_t memory_bytes = live ? (json_int_t)record->spec.machine.memory_bytes : 0;
+
+    return json_pack("{s:o*, s:O*}", "sandboxes",
+                     counts ? json_pack("{s:I}", record->id, memory_bytes) : NULL, "stored",
+                     record->state == SANDBOX_PAUSED ? record->stored : NULL);
 }
 
 json_t *sandbox_record_identity(const struct sandbox_record *record)

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "artifacts/api_keys.h"
 #include "vm/capture.h"
 #include "vm/spec.h"
 
@@ -32,6 +33,7 @@ struct ttl_policy {
 struct sandbox_record {
     /* These never change once the sandbox is in the table. */
     char id[SANDBOX_ID_LENGTH + 1];
+    char *tenant; /* NULL for the administrator */
     char *parent;
     int64_t index; /* among the children of one fork */
     struct spec spec;
@@ -41,8 +43,9 @@ struct sandbox_record {
     char *attempt;  /* of the idempotent request that made the sandbox; may be NULL */
 
     enum sandbox_state state;
-    int64_t epoch; /* only the holder of the sandbox's `busy` changes it */
-    char *name;
+    int64_t epoch;                        /* only the holder of the sandbox's `busy` changes it */
+    char *name;                           /* after its tenant */
+    char key_id[API_KEY_ID_LENGTH + 1];   /* of the key whose limits were last applied */
     char *reason;                         /* why it failed, was evicted or was removed */
     char *node;                           /* the present or last owner; NULL outside a cluster */
     char token[SANDBOX_TOKEN_LENGTH + 1]; /* empty until it first runs, and once removed */
@@ -58,6 +61,7 @@ struct sandbox_record {
 
     /* These describe the last pause. */
     struct digest manifest; /* empty unless the sandbox is paused */
+    json_t *stored;         /* for a tenant, what that manifest counts as; see key_quota_measure */
     int64_t paused_ms;
     bool paused_disk_only;
     bool paused_unfrozen;      /* the guest did not freeze, so the memory must never be copied */
@@ -102,6 +106,16 @@ bool sandbox_record_has_run(const struct sandbox_record *record);
  */
 int64_t sandbox_record_end_ms(const struct sandbox_record *record);
 bool sandbox_record_has_expired(const struct sandbox_record *record);
+
+/*
+ * Whether `reference` is the sandbox's name or id. TENANT/ID means only a sandbox of that tenant,
+ * as it does for a prefix of the id in the second function.
+ */
+bool sandbox_record_is_called(const struct sandbox_record *record, const char *reference);
+bool sandbox_record_has_prefix(const struct sandbox_record *record, const char *reference);
+
+/* What the sandbox counts as against its tenant's quotas; see struct quota_ledger. */
+json_t *sandbox_record_usage(const struct sandbox_record *record);
 
 /* {id, parent, epoch, index}, as the guest is told. */
 json_t *sandbox_record_identity(const struct sandbox_record *record);

@@ -67,6 +67,7 @@ static void clear(void *data)
     g_clear_pointer(&sandbox->agent, agent_conn_unref);
     vm_release(&sandbox->vm);
     reservation_release(&sandbox->reservation);
+    g_clear_pointer(&sandbox->key_claim, key_claim_unref);
     g_clear_pointer(&sandbox->network, network_unref);
     sandbox_record_clear(&sandbox->record);
     g_free(sandbox->kill_reason);
@@ -215,9 +216,10 @@ int64_t sandbox_end_ms(struct sandbox *sandbox)
 json_t *sandbox_event(struct sandbox *sandbox)
 {
     LOCKED(&sandbox->lock);
-    return json_pack("{s:s, s:s*, s:s*, s:s, s:s*}", "sandbox", sandbox->record.id, "name",
+    return json_pack("{s:s, s:s*, s:s*, s:s, s:s*, s:s*}", "sandbox", sandbox->record.id, "name",
                      sandbox->record.name, "parent", sandbox->record.parent, "from",
-                     sandbox->record.spec.from, "reason", sandbox_reason(sandbox));
+                     sandbox->record.spec.from, "reason", sandbox_reason(sandbox), "key",
+                     sandbox->record.tenant);
 }
 
 static int require_running(const struct sandbox_record *record, struct error *err)
@@ -274,18 +276,4 @@ char *sandbox_token(struct sandbox *sandbox)
 {
     LOCKED(&sandbox->lock);
     return g_strdup(sandbox->record.token);
-}
-
-bool sandbox_accepts_token(struct sandbox *sandbox, const char *token)
-{
-    LOCKED(&sandbox->lock);
-    return digest_secret_matches(token, sandbox->record.token);
-}
-
-bool sandbox_accepts_traffic_token(struct sandbox *sandbox, const char *token)
-{
-    g_autofree char *own = sandbox_token(sandbox);
-    g_autofree char *expected = sandbox_traffic_token(own);
-
-    return digest_secret_matches(token, expected);
 }

@@ -1,6 +1,7 @@
 /* A sandbox on this host: its record, its VM and its locks. lifecycle.h has the operations. */
 #pragma once
 
+#include "artifacts/key_quota.h"
 #include "sandbox/forwards.h"
 #include "sandbox/record.h"
 #include "vm/vm.h"
@@ -45,6 +46,7 @@ struct sandbox {
     GMutex busy;
     struct vm vm;
     struct reservation reservation; /* while the sandbox starts */
+    struct key_claim *key_claim;    /* likewise; may be NULL */
     bool announced;                 /* an event has told of the sandbox */
     bool needs_reseal; /* the reseal after a freeze was interrupted, or has not begun */
     bool ending;       /* its disk is frozen for its last commit; see volume_commit.h */
@@ -90,6 +92,10 @@ struct sandbox {
     /* Set while one of the reaper's threads does that work. */
     atomic_bool is_expiring;
     atomic_bool is_being_repaired;
+
+    /* For a tenant whose key has been removed; see daemon/key_watcher.h. */
+    atomic_bool is_being_stopped;
+    atomic_bool may_run_without_key; /* the administrator has resumed it */
 };
 
 /*
@@ -166,7 +172,3 @@ struct agent_conn *sandbox_agent(struct sandbox *sandbox, struct error *err);
 
 /* Free with g_free. */
 char *sandbox_token(struct sandbox *sandbox);
-
-/* These compare in constant time. */
-bool sandbox_accepts_token(struct sandbox *sandbox, const char *token);
-bool sandbox_accepts_traffic_token(struct sandbox *sandbox, const char *token);

@@ -6,6 +6,7 @@
 #include "sandbox/capacity.h"
 #include "sandbox/credentials.h"
 #include "sandbox/folder.h"
+#include "sandbox/key_ledger.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/pool.h"
 #include "sandbox/reseal.h"
@@ -161,6 +162,7 @@ static void list_uses(void *data, GArray *uses)
         struct sandbox *sandbox = sandboxes->pdata[i];
         g_autofree char *token = sandbox_token(sandbox);
         struct artifact_use use = { .sandbox = g_strdup(sandbox->record.id),
+                                    .tenant = g_strdup(sandbox->record.tenant),
                                     .failed = sandbox_state(sandbox) == SANDBOX_FAILED && !*token };
 
         spec_copy(&sandbox->record.spec, &use.spec);
@@ -202,6 +204,7 @@ struct supervisor *supervisor_new(struct artifacts *artifacts, struct error *err
         .alarm = alarm,
     };
     artifacts->users = (struct artifact_users){ list_uses, forget_artifact, supervisor };
+    artifacts->ledger = supervisor->own_ledger = key_ledger_new(supervisor->sandboxes);
     capacity_attach(supervisor);
     return supervisor;
 }
@@ -220,6 +223,7 @@ void supervisor_free(struct supervisor *supervisor)
     ssh_key_stock_free(supervisor->ssh_keys);
     credentials_free(supervisor->credentials);
     sandbox_table_free(supervisor->sandboxes);
+    key_ledger_free(supervisor->own_ledger);
     closep(&supervisor->alarm);
     g_free(supervisor);
 }

@@ -82,6 +82,8 @@ int states_enter_paused(struct supervisor *supervisor, struct sandbox *sandbox,
 
     paused->state = SANDBOX_PAUSED;
     paused->manifest = state->manifest;
+    json_decref(paused->stored);
+    paused->stored = json_incref(state->stored);
     paused->paused_ms = clock_wall_ms();
     paused->paused_disk_only = !state->with_memory;
     paused->paused_unfrozen = state->unfrozen;

@@ -9,7 +9,9 @@ struct paused_state {
     struct digest manifest;
     bool with_memory;
     uint64_t memory_bytes;
-    bool unfrozen; /* this and the next are as in struct sandbox_record */
+    json_t *stored;    /* as in struct sandbox_record */
+    bool within_quota; /* the pause is refused if it would pass the tenant's quota */
+    bool unfrozen;     /* this and the next are as in struct sandbox_record */
     bool without_hooks;
     const char *eviction; /* why the sandbox is evicted, or NULL */
 };

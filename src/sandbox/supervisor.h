@@ -25,6 +25,7 @@ struct supervisor {
     struct spares *spares;
     struct credentials *credentials;
     struct ssh_key_stock *ssh_keys;
+    struct quota_ledger *own_ledger; /* which a cluster replaces in `artifacts` */
     struct ownership_ops *ownership; /* NULL outside a cluster */
     int alarm; /* an eventfd that is written when a sandbox needs the reaper's attention */
 };

@@ -1,6 +1,7 @@
 #include "sandbox/table.h"
 
 #include "base/lock.h"
+#include "base/tenant.h"
 #include "base/text.h"
 
 enum { TEARDOWN_MS = 5000 };
@@ -39,8 +40,7 @@ static struct sandbox *find_exact(const struct sandbox_table *table, const char 
         struct sandbox *sandbox = table->sandboxes->pdata[i];
 
         LOCKED(&sandbox->lock);
-        if (strcmp(sandbox->record.id, reference) == 0 ||
-            g_strcmp0(sandbox->record.name, reference) == 0)
+        if (sandbox_record_is_called(&sandbox->record, reference))
             return sandbox;
     }
     return NULL;
@@ -180,13 +180,13 @@ struct sandbox *sandbox_table_find(struct sandbox_table *table, const char *refe
         return sandbox_ref(found);
     for (guint i = 0; i < table->sandboxes->len; i++) {
         struct sandbox *sandbox = table->sandboxes->pdata[i];
-        if (g_str_has_prefix(sandbox->record.id, reference)) {
+        if (sandbox_record_has_prefix(&sandbox->record, reference)) {
             found = sandbox;
             matches++;
         }
     }
 
-    bool too_short = strlen(reference) < SANDBOX_MIN_PREFIX;
+    bool too_short = strlen(tenant_unqualified(reference)) < SANDBOX_MIN_PREFIX;
     if (matches == 1 && !too_short)
         return sandbox_ref(found);
     if (matches > 1 && !too_short)

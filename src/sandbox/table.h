@@ -36,7 +36,8 @@ int64_t sandbox_table_room(struct sandbox_table *table, uint64_t memory_bytes,
 /* Returns false if the sandbox was not in the table. */
 bool sandbox_table_remove(struct sandbox_table *table, struct sandbox *sandbox);
 
-/* `reference` is an id, a name, or a unique prefix of an id of at least six characters. */
+/* `reference` is an id, a name, or a unique prefix of an id of at least six characters. Each may
+ * follow a tenant. */
 struct sandbox *sandbox_table_find(struct sandbox_table *table, const char *reference,
                                    struct error *err);
 

@@ -56,6 +56,13 @@ static const char schema_7[] =
     "  device_bytes INTEGER NOT NULL, size INTEGER NOT NULL, used_ms INTEGER NOT NULL, serial TEXT,"
     "  token TEXT, max_bytes INTEGER, writer TEXT, saved_from TEXT, recent " JSON_COLUMN ");";
 
+static const char schema_8[] =
+    "CREATE TABLE keys (name TEXT PRIMARY KEY, id TEXT NOT NULL, digest TEXT NOT NULL,"
+    "  created_ms INTEGER NOT NULL, rights " JSON_COLUMN " NOT NULL);"
+    "ALTER TABLE sandboxes ADD COLUMN tenant TEXT;"
+    "ALTER TABLE sandboxes ADD COLUMN key_id TEXT;"
+    "ALTER TABLE sandboxes ADD COLUMN stored " JSON_COLUMN ";";
+
 /* Each migration leads to `format` from the one before. Never edit a released one: append. */
 static const struct migration {
     int64_t format;
@@ -64,6 +71,7 @@ static const struct migration {
     { 5, schema_5 },
     { 6, schema_6 },
     { 7, schema_7 },
+    { 8, schema_8 },
 };
 
 static const struct table {
@@ -81,6 +89,7 @@ static const struct table {
     [CATALOG_CREDENTIALS] = { "credentials", "id", "credential" },
     [CATALOG_REPLIES] = { "replies", "request", "reply" },
     [CATALOG_VOLUMES] = { "volumes", "name", "volume" },
+    [CATALOG_KEYS] = { "keys", "name", "key" },
 };
 
 struct catalog {
@@ -194,8 +203,9 @@ static bool is_shared(const struct catalog *catalog, enum catalog_table table, c
 {
     if (table == CATALOG_SETTINGS)
         return catalog->backend && g_strcmp0(key, CATALOG_DEFAULT_KERNEL) == 0;
-    return catalog->backend && (table == CATALOG_SNAPSHOTS || table == CATALOG_IMAGES ||
-                                table == CATALOG_KERNELS || table == CATALOG_VOLUMES);
+    return catalog->backend &&
+           (table == CATALOG_SNAPSHOTS || table == CATALOG_IMAGES || table == CATALOG_KERNELS ||
+            table == CATALOG_VOLUMES || table == CATALOG_KEYS);
 }
 
 int catalog_add(struct catalog *catalog, enum catalog_table table, const json_t *row,

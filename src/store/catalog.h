@@ -17,6 +17,7 @@ enum catalog_table {
     CATALOG_CREDENTIALS,
     CATALOG_REPLIES,
     CATALOG_VOLUMES,
+    CATALOG_KEYS,
 };
 
 #define CATALOG_DEFAULT_KERNEL "default_kernel" /* a key in CATALOG_SETTINGS */
@@ -24,8 +25,8 @@ enum catalog_table {
 struct catalog;
 
 /*
- * The backend for the rows that a cluster shares: snapshots, images, volumes, kernels and the
- * default kernel. The catalog_* functions forward to the backend for those rows.
+ * The backend for the rows that a cluster shares: snapshots, images, volumes, kernels, API keys
+ * and the default kernel. The catalog_* functions forward to the backend for those rows.
  */
 struct catalog_backend {
     int (*put)(struct catalog_backend *backend, enum catalog_table table, const json_t *row,

@@ -64,7 +64,8 @@ int build_sandbox_open(struct build_sandbox *sandbox, const struct spec_request 
     AUTO_JSON *notes = json_array();
     AUTO_JSON *network = network_for_build(sandbox->supervisor->config, base_network, notes, err);
     /* The sandbox is ephemeral, so that no later daemon adopts it. */
-    struct create_request request = { .spec = *from,
+    struct create_request request = { .tenant = sandbox->tenant,
+                                      .spec = *from,
                                       .network = network,
                                       .ephemeral = true,
                                       .unpooled = true,
@@ -103,8 +104,9 @@ void build_sandbox_close(struct build_sandbox *sandbox)
     g_free(sandbox->home);
     g_free(sandbox->cwd);
     json_decref(sandbox->env);
-    *sandbox =
-        (struct build_sandbox){ .supervisor = sandbox->supervisor, .progress = sandbox->progress };
+    *sandbox = (struct build_sandbox){ .supervisor = sandbox->supervisor,
+                                       .tenant = sandbox->tenant,
+                                       .progress = sandbox->progress };
 }
 
 int build_sandbox_ask_init(const struct build_sandbox *sandbox, struct init_state *out,

@@ -11,9 +11,10 @@
 
 #define TEMPLATE_USER "user" /* as at E2B, unless the image names another */
 
-/* Set `supervisor` and `progress`, and zero the rest. */
+/* Set the first three members, and zero the rest. */
 struct build_sandbox {
     struct supervisor *supervisor;
+    const char *tenant; /* NULL for the administrator */
     const struct progress *progress;
     struct sandbox *instance;
     struct agent_conn *agent;

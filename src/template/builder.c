@@ -4,7 +4,8 @@
 #include "artifacts/images.h"
 #include "artifacts/kernels.h"
 #include "artifacts/origin.h"
-#include "base/digest.h"
+#include "artifacts/visibility.h"
+#include "base/tenant.h"
 #include "base/text.h"
 #include "image/oci/reference.h"
 #include "sandbox/states.h"
@@ -23,14 +24,15 @@ static json_t *network_of(const struct origin *origin)
     return origin->manifest ? origin->manifest->network : NULL;
 }
 
-static struct digest cache_key_of_origin(const struct origin *origin)
+/* Tenants share no cache, or one could see what another has built, and could poison it. */
+static struct digest cache_key_of_origin(const struct origin *origin, const char *tenant)
 {
     const struct spec *spec = &origin->spec;
 
-    return cache_key(NULL,
-                     json_pack("[s, s, o?, s?, s?, O, I, O*]", spec->image, spec->image_digest,
-                               manifest_layers_json(origin->manifest), spec->user, spec->cwd,
-                               spec->env, (json_int_t)spec->disk_bytes, network_of(origin)));
+    return cache_key(NULL, json_pack("[s*, s, s, o?, s?, s?, O, I, O*]", tenant, spec->image,
+                                     spec->image_digest, manifest_layers_json(origin->manifest),
+                                     spec->user, spec->cwd, spec->env, (json_int_t)spec->disk_bytes,
+                                     network_of(origin)));
 }
 
 /* A template's memory contains the kernel and the agent, and loads only into the same VMM. */
@@ -91,6 +93,7 @@ static struct manifest *cache_find_template(struct artifacts *artifacts, const s
 struct builder {
     struct supervisor *supervisor;
     const struct plan *plan;
+    struct api_key *api_key; /* NULL for the administrator */
     const struct progress *progress;
     size_t *reached;
     size_t count;        /* the number of steps */
@@ -104,6 +107,7 @@ static void builder_clear(struct builder *builder)
 {
     build_sandbox_close(&builder->sandbox);
     origin_clear(&builder->origin);
+    g_clear_pointer(&builder->api_key, api_key_free);
     g_free(builder->base);
     g_free(builder->keys);
     cache_trim(builder->supervisor->artifacts);
@@ -121,9 +125,11 @@ static const json_t *step_at(const struct builder *builder, size_t number)
 static char *find_image(const struct builder *builder, struct error *err)
 {
     const struct plan *plan = builder->plan;
-    const struct image_request request = {
-        .reference = plan->image, .login = plan->login, .only_for_use = true, .refresh = plan->force
-    };
+    const struct image_request request = { .reference = plan->image,
+                                           .login = plan->login,
+                                           .api_key = builder->api_key,
+                                           .only_for_use = true,
+                                           .refresh = plan->force };
     AUTO(reference_clear) struct reference reference = { 0 };
     g_autofree char *origin =
         reference_parse(plan->image, &reference, err) == 0 ? reference_text(&reference) : NULL;
@@ -131,9 +137,10 @@ static char *find_image(const struct builder *builder, struct error *err)
     if (g_strcmp0(origin, "e2bdev/base:latest") == 0)
         return g_strdup(DEFAULT_IMAGE);
 
-    AUTO_JSON *local = images_find(builder->supervisor->artifacts, plan->image, err);
+    AUTO_JSON *local =
+        images_find_for(builder->supervisor->artifacts, builder->api_key, plan->image, err);
     if (local && !(plan->force && origin && g_strcmp0(json_get_text(local, "source"), origin) == 0))
-        return g_strdup(plan->image);
+        return g_strdup(json_get_text(local, "name"));
 
     AUTO_JSON *image =
         image_import(builder->supervisor->artifacts, &request, builder->progress, err);
@@ -165,10 +172,14 @@ static int resolve(const struct builder *builder, struct origin *out, struct err
 static int find_base(struct builder *builder, struct error *err)
 {
     const struct plan *plan = builder->plan;
+    struct artifacts *artifacts = builder->supervisor->artifacts;
 
-    if (images_setup(builder->supervisor->artifacts, false, builder->progress, err) < 0)
+    if (api_keys_require(artifacts, plan->tenant, &builder->api_key, err) < 0 ||
+        images_setup(artifacts, false, builder->progress, err) < 0)
         return -1;
-    builder->base = plan->parent ? g_strdup(plan->parent) : find_image(builder, err);
+    builder->base = plan->parent
+                        ? visibility_resolve_source(artifacts, builder->api_key, plan->parent, err)
+                        : find_image(builder, err);
     if (!builder->base || resolve(builder, &builder->origin, err) < 0)
         return -1;
     if ((uint64_t)plan->free_bytes > builder->origin.spec.disk_bytes)
@@ -177,7 +188,7 @@ static int find_base(struct builder *builder, struct error *err)
                          builder->base);
     progress_report(builder->progress, "FROM %s", builder->base);
 
-    builder->keys[0] = cache_key_of_origin(&builder->origin);
+    builder->keys[0] = cache_key_of_origin(&builder->origin, plan->tenant);
     for (size_t i = 1; i <= builder->count; i++) {
         const json_t *step = step_at(builder, i);
 
@@ -227,7 +238,8 @@ static int open_after(struct builder *builder, size_t done, struct error *err)
         (!done && resolve(builder, &now, err) < 0))
         return -1;
     /* If the base has changed, the stages would be cached under the keys of the old base. */
-    if (!done && strcmp(cache_key_of_origin(&now).hex, builder->keys[0].hex) != 0)
+    if (!done &&
+        strcmp(cache_key_of_origin(&now, builder->plan->tenant).hex, builder->keys[0].hex) != 0)
         return error_set(err, ERROR_CONFLICT, "'%s' was replaced during the build", builder->base);
     return 0;
 }
@@ -403,7 +415,7 @@ int builder_run(struct supervisor *supervisor, const struct plan *plan,
         .reached = reached,
         .count = json_array_size(plan->steps),
         .keys = g_new0(struct digest, json_array_size(plan->steps) + 1),
-        .sandbox = { .supervisor = supervisor, .progress = progress },
+        .sandbox = { .supervisor = supervisor, .tenant = plan->tenant, .progress = progress },
     };
 
     *reached = 0;

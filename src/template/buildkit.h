@@ -7,7 +7,8 @@
 #include "template/build_sandbox.h"
 
 struct dockerfile_request {
-    const char *name;
+    const struct api_key *api_key; /* NULL for the administrator */
+    const char *name;              /* as it is stored */
     const char *dockerfile;
     const char *target; /* may be NULL, as may the next three */
     json_t *arguments;

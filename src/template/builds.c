@@ -11,6 +11,8 @@
 enum {
     BUILDS_KEPT = 4096,
     BUILDS_AT_ONCE = 4,
+    TENANTS_BUILDS_AT_ONCE = 2,
+    TENANTS_BUILDS_UNFINISHED = 1024,
     LOG_MAX_LINES = 10000,
     LOG_MAX_BYTES = 1024 * 1024,
     ALL_LOGS_MAX_BYTES = 64 * 1024 * 1024,
@@ -89,6 +91,22 @@ void builds_free(struct builds *builds)
     g_free(builds);
 }
 
+/* Counts a tenant's builds whose state is from `first` to `last`. The administrator's do not count.
+ */
+static int count_of(const GQueue *queue, const char *tenant, enum build_state first,
+                    enum build_state last)
+{
+    int count = 0;
+
+    for (const GList *item = queue->head; item && tenant; item = item->next) {
+        const struct build *build = item->data;
+
+        count += build->state >= first && build->state <= last &&
+                 g_strcmp0(build->plan.tenant, tenant) == 0;
+    }
+    return count;
+}
+
 /* At the limit, forgets the oldest ended build, or else the oldest that was never started. */
 static int make_room(struct builds *builds, struct error *err)
 {
@@ -114,17 +132,24 @@ static int make_room(struct builds *builds, struct error *err)
     return 0;
 }
 
-json_t *builds_add(struct builds *builds, const json_t *body, struct error *err)
+json_t *builds_add(struct builds *builds, const char *tenant, const json_t *body, struct error *err)
 {
     AUTO(plan_clear) struct plan plan = { 0 };
 
-    if (plan_read_request(body, &plan, err) < 0 ||
+    if (plan_read_request(body, tenant, &plan, err) < 0 ||
         tags_check(builds->supervisor->artifacts, plan.names, err) < 0 ||
         spec_check(&(struct spec_request){ .cpus = plan.cpus, .memory_bytes = plan.memory_bytes },
                    err) < 0)
         return NULL;
 
     LOCKED(&builds->lock);
+    if (count_of(&builds->all, tenant, BUILD_CREATED, BUILD_RUNNING) == TENANTS_BUILDS_UNFINISHED) {
+        error_set(err, ERROR_LIMIT,
+                  "the maximum number of concurrent template builds for one key, %d, are running "
+                  "or waiting",
+                  TENANTS_BUILDS_UNFINISHED);
+        return NULL;
+    }
     if (make_room(builds, err) < 0)
         return NULL;
 
@@ -143,11 +168,16 @@ json_t *builds_add(struct builds *builds, const json_t *body, struct error *err)
                      build->template, "tags", tags_of(build->plan.names));
 }
 
-static struct build *find(const struct builds *builds, const char *id, struct error *err)
+static struct build *find(const struct builds *builds, const char *tenant, const char *id,
+                          struct error *err)
 {
-    for (const GList *item = builds->all.head; item; item = item->next)
-        if (strcmp(((struct build *)item->data)->plan.id, id) == 0)
-            return item->data;
+    for (const GList *item = builds->all.head; item; item = item->next) {
+        struct build *build = item->data;
+
+        if (strcmp(build->plan.id, id) == 0 &&
+            (!tenant || g_strcmp0(build->plan.tenant, tenant) == 0))
+            return build;
+    }
     error_set(
         err, ERROR_NOT_FOUND,
         "there is no build '%.100s'; the daemon knows its last %d, and none from before it started",
@@ -213,7 +243,9 @@ static struct build *next_build(const struct builds *builds)
     for (const GList *item = builds->all.head; item; item = item->next) {
         struct build *build = item->data;
 
-        if (build->state != BUILD_QUEUED)
+        if (build->state != BUILD_QUEUED ||
+            count_of(&builds->running, build->plan.tenant, BUILD_RUNNING, BUILD_RUNNING) ==
+                TENANTS_BUILDS_AT_ONCE)
             continue;
         if (!g_ptr_array_find_with_equal_func(ahead, build, share_a_name, NULL))
             return build;
@@ -302,12 +334,13 @@ static int add_thread(struct builds *builds, struct error *err)
     return 0;
 }
 
-int builds_start(struct builds *builds, const char *id, json_t *recipe, struct error *err)
+int builds_start(struct builds *builds, const char *tenant, const char *id, json_t *recipe,
+                 struct error *err)
 {
     size_t bytes = json_dumpb(recipe, NULL, 0, JSON_COMPACT);
 
     LOCKED(&builds->lock);
-    struct build *build = find(builds, id, err);
+    struct build *build = find(builds, tenant, id, err);
 
     if (build && build->state != BUILD_CREATED)
         return error_set(err, ERROR_CONFLICT, "build %s has already been started", id);
@@ -342,10 +375,10 @@ static json_t *log_entries(const struct build *build, size_t offset, size_t limi
     return entries;
 }
 
-json_t *builds_log(struct builds *builds, const char *id, struct error *err)
+json_t *builds_log(struct builds *builds, const char *tenant, const char *id, struct error *err)
 {
     LOCKED(&builds->lock);
-    const struct build *build = find(builds, id, err);
+    const struct build *build = find(builds, tenant, id, err);
 
     return build ? log_entries(build, 0, SIZE_MAX) : NULL;
 }
@@ -374,18 +407,18 @@ json_t *builds_list(struct builds *builds, const char *template)
     return list;
 }
 
-json_t *builds_status(struct builds *builds, const char *id, size_t offset, size_t limit,
-                      struct error *err)
+json_t *builds_status(struct builds *builds, const char *tenant, const char *id, size_t offset,
+                      size_t limit, struct error *err)
 {
     int64_t until_us = g_get_monotonic_time() + STATUS_WAIT_MS * G_TIME_SPAN_MILLISECOND;
     const struct build *build;
 
     LOCKED(&builds->lock);
-    while ((build = find(builds, id, err)) && build->state < BUILD_READY &&
+    while ((build = find(builds, tenant, id, err)) && build->state < BUILD_READY &&
            build->log->len < offset + limit &&
            g_cond_wait_until(&builds->changed, &builds->lock, until_us))
         continue;
-    if (!(build = find(builds, id, err)))
+    if (!(build = find(builds, tenant, id, err)))
         return NULL;
 
     return json_pack("{s:s, s:s, s:s, s:[], s:o, s:O*}", "templateID", build->template, "buildID",

@@ -76,17 +76,17 @@ static void build_clear(struct build *build)
 }
 
 /* BuildKit spells "app" as "docker.io/library/app:latest". Returns NULL if no image is so named. */
-static json_t *find_by_name(struct artifacts *artifacts, const char *reference, struct error *err)
+static json_t *find_by_name(const struct build *build, const char *reference, struct error *err)
 {
     if (!g_str_has_prefix(reference, HUB_PREFIX))
         return NULL;
 
     g_autofree char *name = g_strdup(reference + strlen(HUB_PREFIX));
-    json_t *row = images_find(artifacts, name, err);
+    json_t *row = images_find_for(build->artifacts, build->request->api_key, name, err);
     if (row || !g_str_has_suffix(name, ":latest"))
         return row;
     *strrchr(name, ':') = '\0';
-    return images_find(artifacts, name, err);
+    return images_find_for(build->artifacts, build->request->api_key, name, err);
 }
 
 /* A registry may also hide a private image, or limit the rate of those who have not logged in. */
@@ -100,14 +100,16 @@ static bool login_could_help(const struct error *err)
 static json_t *find_base(struct build *build, const char *reference, struct error *err)
 {
     json_t *login = NULL;
-    json_t *row = find_by_name(build->artifacts, reference, err);
+    json_t *row = find_by_name(build, reference, err);
 
     if (row || json_field_map(build->request->logins, reference, &login, err) < 0)
         return row;
 
-    const struct image_request request = {
-        .reference = reference, .login = login, .only_for_use = true, .as_base = true
-    };
+    const struct image_request request = { .api_key = build->request->api_key,
+                                           .reference = reference,
+                                           .login = login,
+                                           .only_for_use = true,
+                                           .as_base = true };
     AUTO_JSON *image = image_import(build->artifacts, &request, build->sandbox.progress, err);
     if (!image && login_could_help(err) && !login && !build->login_needed)
         build->login_needed =
@@ -277,12 +279,15 @@ json_t *dockerfile_build(struct supervisor *supervisor, const struct dockerfile_
     AUTO(build_clear)
     struct build build = { .artifacts = supervisor->artifacts,
                            .request = request,
-                           .sandbox = { .supervisor = supervisor, .progress = progress } };
+                           .sandbox = { .supervisor = supervisor,
+                                        .tenant = api_key_tenant(request->api_key),
+                                        .progress = progress } };
 
     if (start_record(&build, err) < 0)
         return NULL;
 
-    const struct image_request result = { .name = request->name,
+    const struct image_request result = { .api_key = request->api_key,
+                                          .name = request->name,
                                           .replace = request->replace,
                                           .build = build.record };
     if (image_import_check_name(build.artifacts, &result, err) < 0)

@@ -1,6 +1,7 @@
 #include "template/inventory.h"
 
 #include "artifacts/build_ids.h"
+#include "artifacts/visibility.h"
 #include "base/text.h"
 #include "template/tags.h"
 
@@ -120,9 +121,10 @@ static int by_text(const void *a, const void *b)
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-json_t *inventory_templates(struct artifacts *artifacts, struct error *err)
+json_t *inventory_templates(struct artifacts *artifacts, const struct api_key *key,
+                            struct error *err)
 {
-    AUTO_JSON *rows = catalog_list(artifacts->catalog, CATALOG_SNAPSHOTS, err);
+    AUTO_JSON *rows = visibility_list(artifacts, key, CATALOG_SNAPSHOTS, err);
     AUTO_JSON *by_name = json_object();
     g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
     json_t *templates = rows ? json_array() : NULL;

@@ -1,5 +1,6 @@
 #include "template/plan.h"
 
+#include "base/tenant.h"
 #include "base/text.h"
 #include "template/tags.h"
 
@@ -34,7 +35,7 @@ const char *step_argument(const json_t *step, size_t index)
     return text ? text : "";
 }
 
-int plan_read_request(const json_t *body, struct plan *plan, struct error *err)
+int plan_read_request(const json_t *body, const char *tenant, struct plan *plan, struct error *err)
 {
     AUTO_JSON *all = json_array();
     const char *name = "";
@@ -60,7 +61,10 @@ int plan_read_request(const json_t *body, struct plan *plan, struct error *err)
     plan->id = text_random_uuid();
     plan->memory_bytes = memory_mib * (int64_t)MIB;
     plan->free_bytes = free_mib * (int64_t)MIB;
-    plan->names = tags_names(name, all, err);
+    plan->tenant = g_strdup(tenant);
+
+    g_autofree char *stored = tenant_new_name(tenant, name, err);
+    plan->names = stored ? tags_names(stored, all, err) : NULL;
     return plan->names ? 0 : -1;
 }
 
@@ -150,6 +154,7 @@ int plan_read_recipe(const json_t *body, struct plan *plan, struct error *err)
 void plan_clear(struct plan *plan)
 {
     g_free(plan->id);
+    g_free(plan->tenant);
     json_decref(plan->names);
 }
 

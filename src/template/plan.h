@@ -9,7 +9,8 @@ enum step_kind { STEP_COPY, STEP_RUN, STEP_ENV, STEP_WORKDIR, STEP_USER };
 /* Zero a plan before reading into it. */
 struct plan {
     char *id;
-    json_t *names; /* the names of the snapshots to make */
+    char *tenant;  /* NULL for the administrator */
+    json_t *names; /* the stored names of the snapshots to make */
     int64_t cpus;  /* 0 for the default, as for the next two */
     int64_t memory_bytes;
     int64_t free_bytes;
@@ -26,7 +27,7 @@ struct plan {
 };
 
 /* These read the body of the request that creates a build, and of the request that starts it. */
-int plan_read_request(const json_t *body, struct plan *plan, struct error *err);
+int plan_read_request(const json_t *body, const char *tenant, struct plan *plan, struct error *err);
 int plan_read_recipe(const json_t *body, struct plan *plan, struct error *err);
 void plan_clear(struct plan *plan);
 

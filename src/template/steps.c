@@ -1,6 +1,7 @@
 #include "template/steps.h"
 
 #include "agent/port.h"
+#include "base/tenant.h"
 #include "base/text.h"
 #include "template/build_sandbox.h"
 #include "template/copy.h"
@@ -71,8 +72,9 @@ static int run_copy(struct build_sandbox *sandbox, const json_t *step, struct er
     g_autofree char *destination = resolve_path(sandbox, step, 1, err);
     g_autofree char *owner = destination ? expand_argument(sandbox, step, 2, err) : NULL;
     const char *mode = step_argument(step, 3);
+    const struct digest hash = tenant_digest(sandbox->tenant, json_get_text(step, "filesHash"));
     const struct copy_step copy = {
-        .hash = json_get_text(step, "filesHash"),
+        .hash = hash.hex,
         .source = step_argument(step, 0),
         .destination = destination,
         .owner = owner && *owner ? owner : sandbox->user,

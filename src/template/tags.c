@@ -2,6 +2,7 @@
 
 #include "artifacts/build_ids.h"
 #include "artifacts/gc.h"
+#include "base/tenant.h"
 #include "store/manifest.h"
 
 enum { TAGS_MAX = 32 };
@@ -26,6 +27,7 @@ static bool belongs_to(const char *name, const char *template)
 json_t *tags_names(const char *name, const json_t *tags, struct error *err)
 {
     g_autofree char *template = tags_template(name);
+    g_autofree char *tenant = tenant_of(template);
     AUTO_JSON *seen = json_object();
     AUTO_JSON *names = json_array();
 
@@ -36,7 +38,7 @@ json_t *tags_names(const char *name, const json_t *tags, struct error *err)
     for (size_t i = 0; i < json_array_size(tags); i++) {
         const char *tag = json_string_value(json_array_get(tags, i));
         g_autofree char *whole =
-            strchr(tag, ':') ? g_strdup(tag) : g_strconcat(template, ":", tag, NULL);
+            strchr(tag, ':') ? tenant_qualify(tenant, tag) : g_strconcat(template, ":", tag, NULL);
         g_autofree char *plain = snapshots_plain_name(whole);
 
         if (snapshots_check_form("the template's name", whole, err) < 0)

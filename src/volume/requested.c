@@ -1,5 +1,7 @@
 #include "volume/requested.h"
 
+#include "artifacts/visibility.h"
+#include "base/tenant.h"
 #include "base/text.h"
 #include "vm/mounts.h"
 #include "volume/folders.h"
@@ -7,8 +9,25 @@
 
 enum { KEY_BYTES = 8 };
 
-static json_t *resolve_one(struct artifacts *artifacts, const json_t *asked, const char *holder,
-                           struct error *err)
+static json_t *find_volume(struct artifacts *artifacts, const struct api_key *api_key,
+                           const char *name, bool read_only, struct error *err)
+{
+    g_autofree char *stored = visibility_resolve_volume(artifacts, api_key, name, err);
+    AUTO_JSON *row = stored ? volumes_find(artifacts, stored, err) : NULL;
+
+    if (!row && err->kind == ERROR_NOT_FOUND)
+        error_set(err, ERROR_NOT_FOUND,
+                  "there is no volume named '%.100s'; see: ramet volume create", name);
+    if (row && api_key && !read_only && !tenant_owns(api_key->name, stored)) {
+        error_set(err, ERROR_FORBIDDEN,
+                  "the volume '%s' is shared, so it can only be mounted read-only", name);
+        return NULL;
+    }
+    return TAKE(row);
+}
+
+static json_t *resolve_one(struct artifacts *artifacts, const struct api_key *api_key,
+                           const json_t *asked, const char *holder, struct error *err)
 {
     const char *name = NULL;
     const char *folder = NULL;
@@ -31,19 +50,22 @@ static json_t *resolve_one(struct artifacts *artifacts, const json_t *asked, con
 
     g_autofree char *plain = mounts_check_path(path, err);
     g_autofree char *key = text_random_hex(KEY_BYTES);
+    const struct digest copy = tenant_digest(api_key_tenant(api_key), folder_key);
     AUTO_JSON *found = !plain ? NULL
-                       : name ? volumes_find(artifacts, name, err)
-                              : folders_find(artifacts, folder_key, digest, err);
-    if (plain && name && !found && err->kind == ERROR_NOT_FOUND)
-        error_set(err, ERROR_NOT_FOUND,
-                  "there is no volume named '%.100s'; see: ramet volume create", name);
+                       : name ? find_volume(artifacts, api_key, name, read_only, err)
+                              : folders_find(artifacts, copy.hex, digest, err);
     if (!found)
         return NULL;
-    return json_pack(
-        "{s:s, s:s, s:s, s:O, s:O, s:s*, s:s*, s:s*, s:s*}", "path", plain, "mode",
-        read_only ? "ro" : "rw", "key", key, "digest", json_object_get(found, "digest"),
-        "device_bytes", json_object_get(found, "device_bytes"), "volume", name, "serial",
-        json_get_text(found, "serial"), "holder", name ? holder : NULL, "folder", folder);
+
+    /* A shared volume is read as it was last committed, so no tenant can keep its writer out. */
+    const char *volume = json_get_text(found, "name");
+    bool holds = name && (!api_key || tenant_owns(api_key->name, volume));
+    return json_pack("{s:s, s:s, s:s, s:O, s:O, s:s*, s:s*, s:s*, s:s*}", "path", plain, "mode",
+                     read_only ? "ro" : "rw", "key", key, "digest",
+                     json_object_get(found, "digest"), "device_bytes",
+                     json_object_get(found, "device_bytes"), "volume", name ? volume : NULL,
+                     "serial", json_get_text(found, "serial"), "holder", holds ? holder : NULL,
+                     "folder", folder);
 }
 
 static int insert(json_t *mounts, json_t *mount, struct error *err)
@@ -66,8 +88,8 @@ static int insert(json_t *mounts, json_t *mount, struct error *err)
     return json_array_insert(mounts, place, mount);
 }
 
-json_t *requested_resolve(struct artifacts *artifacts, const json_t *asked, const char *holder,
-                          struct error *err)
+json_t *requested_resolve(struct artifacts *artifacts, const struct api_key *api_key,
+                          const json_t *asked, const char *holder, struct error *err)
 {
     AUTO_JSON *mounts = json_array();
 
@@ -76,7 +98,7 @@ json_t *requested_resolve(struct artifacts *artifacts, const json_t *asked, cons
         return NULL;
     }
     for (size_t i = 0; i < json_array_size(asked); i++) {
-        AUTO_JSON *mount = resolve_one(artifacts, json_array_get(asked, i), holder, err);
+        AUTO_JSON *mount = resolve_one(artifacts, api_key, json_array_get(asked, i), holder, err);
 
         if (!mount || insert(mounts, mount, err) < 0 || mounts_check(mounts, err) < 0)
             return NULL;

@@ -1,7 +1,10 @@
 #include "volume/volumes.h"
 
 #include "artifacts/folder_copies.h"
+#include "artifacts/key_quota.h"
+#include "artifacts/visibility.h"
 #include "base/lock.h"
+#include "base/tenant.h"
 #include "base/text.h"
 
 #include <sys/stat.h>
@@ -16,7 +19,7 @@ GMutex *volumes_lock(struct artifacts *artifacts, const char *name)
 /* A version can be replaced and collected between the read of its row and its pin. */
 json_t *volumes_find(struct artifacts *artifacts, const char *name, struct error *err)
 {
-    if (text_check_name("the volume's name", name, err) < 0) {
+    if (text_check_name("the volume's name", tenant_unqualified(name), err) < 0) {
         error_set(err, ERROR_NOT_FOUND, "there is no volume named '%.100s'", name);
         return NULL;
     }
@@ -30,9 +33,9 @@ json_t *volumes_find(struct artifacts *artifacts, const char *name, struct error
     }
 }
 
-json_t *volumes_list(struct artifacts *artifacts, struct error *err)
+json_t *volumes_list(struct artifacts *artifacts, const struct api_key *key, struct error *err)
 {
-    json_t *rows = catalog_list(artifacts->catalog, CATALOG_VOLUMES, err);
+    json_t *rows = visibility_list(artifacts, key, CATALOG_VOLUMES, err);
 
     for (size_t i = json_array_size(rows); i-- > 0;)
         if (folder_copies_has_row(json_array_get(rows, i)))
@@ -87,6 +90,7 @@ static json_t *create(struct artifacts *artifacts, const char *name, int64_t max
 {
     STORE_SCOPE(artifacts->store);
     AUTO(draft_clear) struct draft draft = DRAFT_NONE;
+    AUTO(key_claim_unrefp) struct key_claim *claim = NULL;
     g_autofree char *serial = text_random_hex(SERIAL_BYTES);
     g_autofree char *token = text_random_hex(TOKEN_BYTES);
     AUTO_JSON *row =
@@ -95,7 +99,8 @@ static json_t *create(struct artifacts *artifacts, const char *name, int64_t max
 
     if (check_missing(artifacts, name, err) < 0 ||
         draft_begin(&draft, artifacts->store, -1, err) < 0 || fill(&draft, files, err) < 0 ||
-        volumes_apply(row, &draft, NULL, err) < 0)
+        volumes_apply(row, &draft, NULL, err) < 0 ||
+        key_quota_claim_row(artifacts, CATALOG_VOLUMES, row, &claim, err) < 0)
         return NULL;
 
     LOCKED(volumes_lock(artifacts, name));
@@ -108,7 +113,7 @@ static json_t *create(struct artifacts *artifacts, const char *name, int64_t max
 json_t *volumes_create(struct artifacts *artifacts, const char *name, int64_t max_bytes,
                        const struct blob *files, struct error *err)
 {
-    if (text_check_name("the volume's name", name, err) < 0)
+    if (text_check_name("the volume's name", tenant_unqualified(name), err) < 0)
         return NULL;
 
     json_t *row = create(artifacts, name, max_bytes, files, err);
@@ -126,8 +131,12 @@ json_t *volumes_change(struct artifacts *artifacts, const char *name, volume_edi
     for (int tries = 1;; tries++) {
         AUTO_JSON *old = volumes_find(artifacts, name, err);
         AUTO_JSON *row = json_copy(old);
+        AUTO(key_claim_unrefp) struct key_claim *claim = NULL;
         int changed = old ? edit(row, data, err) : -1;
 
+        if (changed > 0 && json_get_int(row, "size") > json_get_int(old, "size") &&
+            key_quota_claim_row(artifacts, CATALOG_VOLUMES, row, &claim, err) < 0)
+            return NULL;
         if (changed == 0 || (changed > 0 && catalog_replace(artifacts->catalog, CATALOG_VOLUMES,
                                                             row, old, err) == 0))
             return TAKE(row);

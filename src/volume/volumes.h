@@ -4,13 +4,13 @@
  */
 #pragma once
 
-#include "artifacts/artifacts.h"
+#include "artifacts/api_keys.h"
 #include "proto/folder.h"
 #include "volume/draft.h"
 
 /* Returns a volume's row, and pins its version. */
 json_t *volumes_find(struct artifacts *artifacts, const char *name, struct error *err);
-json_t *volumes_list(struct artifacts *artifacts, struct error *err);
+json_t *volumes_list(struct artifacts *artifacts, const struct api_key *key, struct error *err);
 
 /* `files` is a literal layer as a tar archive, or NULL. `max_bytes` is 0 for no limit. */
 json_t *volumes_create(struct artifacts *artifacts, const char *name, int64_t max_bytes,

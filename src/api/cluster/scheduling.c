@@ -1,6 +1,7 @@
 #include "api/cluster/scheduling.h"
 
 #include "api/cluster/relay.h"
+#include "api/handlers/idempotency.h"
 #include "api/http/proxy.h"
 #include "cluster/location.h"
 #include "cluster/membership.h"
@@ -140,14 +141,15 @@ static GArray *rank_for_create(struct request *request, struct error *err)
     struct cluster *cluster = request->service->cluster;
     const json_t *own = own_fields(request);
     const char *from = json_get_text(request->json, "templateID");
-    const char *name = json_get_text(own, "name");
+    const char *name = request_own_name(request, json_get_text(own, "name"));
     const char *node = NULL;
-    const struct spec_request spec = { .from = from ? from : DEFAULT_IMAGE,
-                                       .vmm = json_get_text(own, "vmm"),
-                                       .accel = json_get_text(own, "accel"),
-                                       .boot_disk = json_get_flag(own, "boot_disk") };
+    struct spec_request spec = { .from = from ? from : DEFAULT_IMAGE,
+                                 .vmm = json_get_text(own, "vmm"),
+                                 .accel = json_get_text(own, "accel"),
+                                 .boot_disk = json_get_flag(own, "boot_disk") };
 
     if (json_field_text(own, "node", &node, err) < 0 ||
+        request_source_name(request, &spec.from, err) < 0 ||
         (name && !request_header(request, "idempotency-key") &&
          records_check_name(cluster, name, NULL, err) < 0))
         return NULL;
@@ -164,7 +166,7 @@ int scheduling_create(struct request *request, const GByteArray *body, struct er
     struct cluster *cluster = request->service->cluster;
     const char *given = request_header(request, "idempotency-key");
     g_autofree char *key =
-        given ? g_strconcat("requests/", digest_of(given, strlen(given)).hex, NULL) : NULL;
+        given ? g_strconcat("requests/", idempotency_key(request).hex, NULL) : NULL;
     g_autoptr(GArray) nodes =
         relay_was_placed(request) ? node_array_new() : rank_for_create(request, err);
     g_autofree char *refuser = NULL;
@@ -311,11 +313,12 @@ static int place_new_build(struct cluster *cluster, const char *key, bool found,
 int scheduling_build(struct request *request, const GByteArray *body, struct error *err)
 {
     struct cluster *cluster = request->service->cluster;
-    const char *name =
-        request->parameter ? request->parameter : json_get_text(request->json, "name");
+    const char *name = json_get_text(request->json, "name");
     struct node node = { 0 };
 
-    name = name ? name : json_get_text(request->json, "alias");
+    name = request->parameter
+               ? request->parameter
+               : request_own_name(request, name ? name : json_get_text(request->json, "alias"));
     if (!name || relay_was_placed(request))
         return 0;
 

@@ -2,98 +2,15 @@
 
 #include "api/handlers/listing.h"
 #include "api/http/failure.h"
+#include "base/lock.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "sandbox/pause.h"
 #include "sandbox/recovery.h"
 #include "sandbox/suspend.h"
 #include "template/interpreter.h"
-#include "volume/volumes.h"
 
 enum { AGENT_PORT = 49983 }; /* where E2B's clients look for the guest's daemon */
-enum { TICKET_LIFE_S = 24 * 3600 };
-
-int access_check_node(const struct request *request, struct error *err)
-{
-    if (digest_secret_matches(request_header(request, PEER_KEY_HEADER),
-                              cluster_secrets(request->service->cluster).peer_key))
-        return 0;
-    return error_set(err, ERROR_UNAUTHENTICATED, "this port is for the cluster's nodes alone");
-}
-
-static const char *bearer_token(const struct request *request)
-{
-    static const char bearer[] = "Bearer ";
-    const char *authorization = request_header(request, MHD_HTTP_HEADER_AUTHORIZATION);
-
-    return authorization && g_ascii_strncasecmp(authorization, bearer, strlen(bearer)) == 0
-               ? authorization + strlen(bearer)
-               : NULL;
-}
-
-int access_check_volume(struct request *request, struct error *err)
-{
-    AUTO_JSON *row = volumes_find(request->artifacts, request->parameter, err);
-
-    if (!row && err->kind != ERROR_NOT_FOUND)
-        return -1;
-    if (!row || !digest_secret_matches(bearer_token(request), json_get_text(row, "token")))
-        return error_set(err, ERROR_UNAUTHENTICATED, "there is no such volume with that token");
-    request->client_conn->trusted = true;
-    return 0;
-}
-
-int access_check_key(const struct request *request, const char *api_key, struct error *err)
-{
-    const char *key = request_header(request, "x-api-key");
-
-    key = key ? key : bearer_token(request);
-    if (!api_key || request->from_node || digest_secret_matches(key, api_key))
-        return 0;
-    return error_set(err, ERROR_UNAUTHENTICATED,
-                     "x-api-key is missing or wrong; the key is in the file " HOME_API_KEY
-                     " in the daemon's RAMET_HOME");
-}
-
-int access_require_local(const struct request *request, const char *what, struct error *err)
-{
-    if (request->local)
-        return 0;
-    return error_set(err, ERROR_UNSUPPORTED, "%s on the daemon's host, over its Unix socket", what);
-}
-
-static struct digest sign_ticket(const struct service *service, const char *subject,
-                                 int64_t expiry_s)
-{
-    g_autofree char *text = g_strdup_printf("%ld %s", expiry_s, subject);
-    blake3_hasher hasher;
-
-    blake3_hasher_init_keyed(&hasher, service->ticket_key);
-    blake3_hasher_update(&hasher, text, strlen(text));
-    return digest_finish(&hasher);
-}
-
-char *access_make_ticket(const struct service *service, const char *subject)
-{
-    int64_t expiry_s = clock_wall_ms() / 1000 + TICKET_LIFE_S;
-
-    return g_strdup_printf("expires=%ld&ticket=%s", expiry_s,
-                           sign_ticket(service, subject, expiry_s).hex);
-}
-
-int access_check_ticket(struct request *request, struct error *err)
-{
-    int64_t expiry_s = g_ascii_strtoll(request_query(request, "expires", ""), NULL, 10);
-
-    if (expiry_s < clock_wall_ms() / 1000 ||
-        !digest_secret_matches(request_query(request, "ticket", NULL),
-                               sign_ticket(request->service, request->parameter, expiry_s).hex))
-        return error_set(
-            err, ERROR_UNAUTHENTICATED,
-            "the URL was changed, or has expired, or is from before the daemon started");
-    request->client_conn->trusted = true;
-    return 0;
-}
 
 /* The destination is in E2B's headers, or else in a host name of the form PORT-ID.DOMAIN. */
 int access_read_destination(struct request *request, struct error *err)
@@ -117,19 +34,53 @@ int access_read_destination(struct request *request, struct error *err)
     return 0;
 }
 
-static int authorise_traffic(const struct request *request, struct error *err)
+/* Sets request->key to the key of the sandbox's tenant. Fails with `refusal` if there is none. */
+static int find_tenants_key(struct request *request, const char *refusal, struct error *err)
 {
+    if (api_keys_require(request->artifacts, request->sandbox->record.tenant, &request->key, err) <
+            0 &&
+        err->kind != ERROR_FORBIDDEN)
+        return -1;
+    return request->key ? 0 : error_set(err, ERROR_UNAUTHENTICATED, "%s", refusal);
+}
+
+static bool shows(const struct request *request, const char *token)
+{
+    g_autofree char *traffic = request->guest_port ? sandbox_traffic_token(token) : NULL;
+
+    return digest_secret_matches(
+        request_header(request, traffic ? TRAFFIC_TOKEN_HEADER : "x-access-token"),
+        traffic ? traffic : token);
+}
+
+static bool is_public(const struct request *request)
+{
+    if (!request->guest_port)
+        return false;
+
     AUTO_JSON *network = network_document(request->sandbox->network);
     /* The code interpreter runs whatever it is sent, so its port is never public. */
-    bool interpreter = interpreter_serves(&request->sandbox->record.spec, request->guest_port);
+    return json_get_flag(network, "public_traffic") &&
+           !interpreter_serves(&request->sandbox->record.spec, request->guest_port);
+}
 
-    if ((json_get_flag(network, "public_traffic") && !interpreter) ||
-        sandbox_accepts_traffic_token(request->sandbox,
-                                      request_header(request, TRAFFIC_TOKEN_HEADER)))
+/* The administrator has the sandbox's own token. All other access lasts only as long as its
+ * tenant's key. */
+static int authorise(struct request *request, struct error *err)
+{
+    const char *refusal =
+        request->guest_port
+            ? TRAFFIC_TOKEN_HEADER " is not this sandbox's; each sandbox and each fork has its own"
+            : "x-access-token is not this sandbox's; each sandbox and each fork has its own";
+    g_autofree char *token = sandbox_token(request->sandbox);
+
+    if (shows(request, token) || (!request->sandbox->record.tenant && is_public(request)))
         return 0;
-    return error_set(err, ERROR_UNAUTHENTICATED,
-                     TRAFFIC_TOKEN_HEADER
-                     " is not this sandbox's; each sandbox and each fork has its own");
+    if (find_tenants_key(request, refusal, err) < 0)
+        return -1;
+    if (shows(request, api_key_token(request->key->id, token).hex) || is_public(request))
+        return 0;
+    return error_set(err, ERROR_UNAUTHENTICATED, "%s", refusal);
 }
 
 /* What E2B's clients sign, up to the place where the sandbox's token goes. */
@@ -163,7 +114,17 @@ static const char *signature_of(struct request *request)
                : NULL;
 }
 
-static struct sandbox *find_signer_here(struct request *request, const char *signature)
+/* A tenant has signed with the token that its key was given. */
+static bool tenant_has_signed(const struct sandbox_record *record, const char *prefix,
+                              const char *expiry, const char *signature)
+{
+    return record->tenant && signature_fits(api_key_token(record->key_id, record->token).hex,
+                                            prefix, expiry, signature);
+}
+
+/* Sets `key_id` if a tenant has signed. */
+static struct sandbox *find_signer_here(struct request *request, const char *signature,
+                                        char key_id[API_KEY_ID_LENGTH + 1])
 {
     const char *expiry = request_query(request, "signature_expiration", NULL);
     g_autofree char *prefix = signed_prefix(request);
@@ -171,10 +132,15 @@ static struct sandbox *find_signer_here(struct request *request, const char *sig
 
     for (guint i = 0; i < sandboxes->len; i++) {
         struct sandbox *sandbox = sandboxes->pdata[i];
-        g_autofree char *token = sandbox_token(sandbox);
+        const struct sandbox_record *record = &sandbox->record;
 
-        if ((!request->sandbox_id || strcmp(request->sandbox_id, sandbox->record.id) == 0) &&
-            signature_fits(token, prefix, expiry, signature))
+        if (request->sandbox_id && strcmp(request->sandbox_id, record->id) != 0)
+            continue;
+
+        LOCKED(&sandbox->lock);
+        if (tenant_has_signed(record, prefix, expiry, signature))
+            memcpy(key_id, record->key_id, sizeof(record->key_id));
+        if (key_id[0] || signature_fits(record->token, prefix, expiry, signature))
             return sandbox_ref(sandbox);
     }
     return NULL;
@@ -184,7 +150,8 @@ char *access_find_signer_anywhere(struct request *request)
 {
     const char *signature = signature_of(request);
     AUTO(sandbox_unrefp)
-    struct sandbox *here = signature ? find_signer_here(request, signature) : NULL;
+    struct sandbox *here =
+        signature ? find_signer_here(request, signature, (char[API_KEY_ID_LENGTH + 1]){ 0 }) : NULL;
 
     if (!signature || here)
         return NULL;
@@ -196,7 +163,8 @@ char *access_find_signer_anywhere(struct request *request)
     for (guint i = 0; all && i < all->len; i++) {
         const struct sandbox_info *info = all->pdata[i];
 
-        if (signature_fits(info->record.token, prefix, expiry, signature))
+        if (signature_fits(info->record.token, prefix, expiry, signature) ||
+            tenant_has_signed(&info->record, prefix, expiry, signature))
             return g_strdup(info->record.id);
     }
     return NULL;
@@ -205,6 +173,8 @@ char *access_find_signer_anywhere(struct request *request)
 /* A signed URL names no sandbox. The signature identifies it, since no two share a token. */
 static int find_signer(struct request *request, const char *signature, struct error *err)
 {
+    static const char refusal[] =
+        "the signature fits no sandbox: the URL was changed, or its sandbox is gone";
     const char *expiry = request_query(request, "signature_expiration", NULL);
     gint64 expiry_s = G_MAXINT64;
 
@@ -214,11 +184,12 @@ static int find_signer(struct request *request, const char *signature, struct er
     if (strchr(request_query(request, "username", ""), ':'))
         return error_set(err, ERROR_INVALID, "the username of a signed URL may not hold a colon");
 
-    request->sandbox = find_signer_here(request, signature);
-    if (!request->sandbox)
-        return error_set(
-            err, ERROR_UNAUTHENTICATED,
-            "the signature fits no sandbox: the URL was changed, or its sandbox is gone");
+    char key_id[API_KEY_ID_LENGTH + 1] = "";
+    request->sandbox = find_signer_here(request, signature, key_id);
+    if (key_id[0] && find_tenants_key(request, refusal, err) < 0)
+        return -1;
+    if (!request->sandbox || (request->key && strcmp(request->key->id, key_id) != 0))
+        return error_set(err, ERROR_UNAUTHENTICATED, refusal);
     return expiry_s < clock_wall_ms() / 1000
                ? error_set(err, ERROR_UNAUTHENTICATED, SIGNATURE_EXPIRED)
                : 0;
@@ -235,15 +206,6 @@ static int find_by_id(struct request *request, struct error *err)
     if (!request->sandbox || strcmp(request->sandbox->record.id, id) != 0)
         return error_set(err, ERROR_NOT_RUNNING, "sandbox '%.100s' was not found", id);
     return 0;
-}
-
-static int authorise_token(const struct request *request, struct error *err)
-{
-    if (sandbox_accepts_token(request->sandbox, request_header(request, "x-access-token")))
-        return 0;
-    return error_set(
-        err, ERROR_UNAUTHENTICATED,
-        "x-access-token is not this sandbox's; each sandbox and each fork has its own");
 }
 
 static bool reads_failed_disk(const struct request *request)
@@ -271,9 +233,7 @@ int access_open_sandbox(struct request *request, struct error *err)
     if ((signature ? find_signer(request, signature, err) : find_by_id(request, err)) < 0)
         return -1;
 
-    bool allowed =
-        health || signature ||
-        (request->guest_port ? authorise_traffic : authorise_token)(request, &refusal) == 0;
+    bool allowed = health || signature || authorise(request, &refusal) == 0;
     if (allowed && !health &&
         (pause_wake(request->supervisor, request->sandbox, err) < 0 ||
          suspend_await(request->sandbox, request->socket, err) < 0))

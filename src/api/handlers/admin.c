@@ -1,10 +1,11 @@
 /* The routes under /ramet/v1 that concern the host and not one sandbox. */
-#include "api/handlers/access.h"
+#include "api/handlers/caller.h"
 #include "api/handlers/handlers.h"
 #include "api/http/job.h"
 #include "artifacts/gc.h"
 #include "artifacts/images.h"
 #include "artifacts/kernels.h"
+#include "artifacts/snapshots.h"
 #include "audit/audit.h"
 #include "audit/doctor.h"
 #include "sandbox/lifecycle.h"
@@ -28,6 +29,30 @@ int handle_doctor(struct request *request, struct error *err)
                                  request_query(request, "accel", NULL)));
 }
 
+static int require_template(struct artifacts *artifacts, const char *name, const char *option,
+                            struct error *err)
+{
+    AUTO_JSON *template = snapshots_describe(artifacts, name, err);
+
+    if (json_get_text(template, "build"))
+        return 0;
+    return error_set(err, ERROR_FORBIDDEN, "ask the administrator to run: ramet setup --%s",
+                     option);
+}
+
+/* A tenant may install the base image, as its first create would, but may replace nothing. */
+static int check_tenants_setup(const struct request *request, bool refresh, bool docker,
+                               bool interpreter, struct error *err)
+{
+    if (refresh)
+        return error_set(err, ERROR_FORBIDDEN, "only the administrator may refresh the setup");
+    if (docker && require_template(request->artifacts, DOCKER_TEMPLATE, "docker", err) < 0)
+        return -1;
+    return interpreter
+               ? require_template(request->artifacts, INTERPRETER_TEMPLATE, "code-interpreter", err)
+               : 0;
+}
+
 static json_t *run_setup(const struct request *request, const struct progress *progress,
                          struct error *err)
 {
@@ -38,9 +63,12 @@ static json_t *run_setup(const struct request *request, const struct progress *p
     if (json_field_flag(request->json, "refresh", &refresh, err) < 0 ||
         json_field_flag(request->json, "code_interpreter", &interpreter, err) < 0 ||
         json_field_flag(request->json, "docker", &docker, err) < 0 ||
-        images_setup(request->artifacts, refresh, progress, err) < 0 ||
-        (docker && docker_setup(request->supervisor, refresh, progress, err) < 0) ||
-        (interpreter && interpreter_setup(request->supervisor, refresh, progress, err) < 0))
+        (request->key && check_tenants_setup(request, refresh, docker, interpreter, err) < 0) ||
+        images_setup(request->artifacts, refresh, progress, err) < 0)
+        return NULL;
+    if (!request->key &&
+        ((docker && docker_setup(request->supervisor, refresh, progress, err) < 0) ||
+         (interpreter && interpreter_setup(request->supervisor, refresh, progress, err) < 0)))
         return NULL;
 
     AUTO_JSON *kernel = kernels_find(request->artifacts, NULL, err);
@@ -100,7 +128,7 @@ static json_t *run_kernel_add(const struct request *request, const struct progre
 
 int handle_kernel_add(struct request *request, struct error *err)
 {
-    if (access_require_local(request, "a kernel can only be added", err) < 0)
+    if (caller_require_local(request, "a kernel can only be added", err) < 0)
         return -1;
     return job_reply(request, run_kernel_add, err);
 }

@@ -3,6 +3,7 @@
 #include "api/handlers/handlers.h"
 #include "api/http/job.h"
 #include "api/http/spool.h"
+#include "base/tenant.h"
 #include "template/dockerfile.h"
 
 enum { HEAD_MAX_BYTES = 8 * 1024 * 1024 };
@@ -40,11 +41,14 @@ int receive_dockerfile_build(struct request *request, const void *data, size_t s
 static json_t *run_build(const struct request *request, const struct progress *progress,
                          struct error *err)
 {
-    struct dockerfile_request build = { .context = request->spool->fd };
+    struct dockerfile_request build = { .api_key = request->key, .context = request->spool->fd };
 
     if (dockerfile_read_request(request->json, &build, err) < 0)
         return NULL;
-    return dockerfile_build(request->supervisor, &build, progress, err);
+
+    g_autofree char *name = tenant_new_name(request_tenant(request), build.name, err);
+    build.name = name;
+    return name ? dockerfile_build(request->supervisor, &build, progress, err) : NULL;
 }
 
 int handle_dockerfile_build(struct request *request, struct error *err)

@@ -2,6 +2,7 @@
 #include "api/handlers/handlers.h"
 
 struct follower {
+    struct events *events;
     int64_t seen;
     bool follow;
 };
@@ -11,10 +12,13 @@ static int next_events(struct request *request, GByteArray *out)
     struct follower *follower = request->state;
     struct wait wait = follower->follow ? wait_until_hangup(request->socket) : wait_for_ms(0);
     struct error err;
-    AUTO_JSON *events = events_after(request->artifacts->events, &follower->seen, wait, &err);
+    AUTO_JSON *events = events_after(follower->events, &follower->seen, wait, &err);
 
-    for (size_t i = 0; i < json_array_size(events); i++)
-        json_append_line(out, json_array_get(events, i));
+    for (size_t i = 0; i < json_array_size(events); i++) {
+        AUTO_JSON *event = request_plain_names(request, json_incref(json_array_get(events, i)));
+
+        json_append_line(out, event);
+    }
     if (!follower->follow)
         return STREAM_END;
     return events ? STREAM_MORE : STREAM_ABORT;
@@ -23,7 +27,9 @@ static int next_events(struct request *request, GByteArray *out)
 int handle_events(struct request *request, struct error *err)
 {
     struct follower *follower = request->state = g_new0(struct follower, 1);
-    int64_t latest = follower->seen = events_latest(request->artifacts->events);
+    struct events *events = follower->events =
+        events_of(request->artifacts->events, request_tenant(request));
+    int64_t latest = follower->seen = events_latest(events);
 
     request->free_state = g_free;
     follower->follow = strcmp(request_query(request, "follow", "true"), "false") != 0;

@@ -5,6 +5,7 @@
 #include "api/handlers/idempotency.h"
 #include "api/handlers/views.h"
 #include "api/http/failure.h"
+#include "base/tenant.h"
 #include "sandbox/capacity.h"
 #include "sandbox/lifecycle.h"
 
@@ -47,8 +48,6 @@ static int read_fork(const json_t *body, struct fork_request *fork, struct error
         risks_read_tolerance(body, &fork->tolerance, err) < 0)
         return -1;
     fork->count = (int)count;
-    if (fork_check_names(fork, err) < 0)
-        return -1;
     return json_field_int(own, "ttl_ms", TTL_INHERIT, TTL_MAX_S * 1000, &fork->ttl_ms, err);
 }
 
@@ -72,8 +71,12 @@ static json_t *run_fork(struct request *request, struct fork_request *fork, cons
         return TAKE(items);
 
     AUTO_JSON *remote_items = cluster_run_fork(remote, fork, &result, failed_item);
-    for (size_t i = 0; i < json_array_size(remote_items); i++)
-        view_add_domain(request, json_object_get(json_array_get(remote_items, i), "sandbox"));
+    for (size_t i = 0; i < json_array_size(remote_items); i++) {
+        json_t *view = json_object_get(json_array_get(remote_items, i), "sandbox");
+
+        if (json_get_text(view, "envdAccessToken"))
+            view_add_access(request, view, json_get_text(view, "envdAccessToken"));
+    }
     json_array_extend(items, remote_items);
     if (!wait_hung_up(fork->hangup_fd))
         return TAKE(items);
@@ -91,6 +94,11 @@ static json_t *make_children(struct request *request, const char *attempt, struc
 
     if (!request_sandbox(request, err) || read_fork(request->json, &fork, err) < 0 ||
         fields_read_node(request, &node, err) < 0)
+        return NULL;
+
+    g_autofree char *name =
+        fork.name ? tenant_new_name(request->sandbox->record.tenant, fork.name, err) : NULL;
+    if (fork.name && (!(fork.name = name) || fork_check_names(&fork, err) < 0))
         return NULL;
 
     int needed = fork.count + sandbox_is_live(request->sandbox);

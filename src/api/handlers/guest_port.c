@@ -117,5 +117,5 @@ static int handle(struct request *request, struct error *err)
     return 0;
 }
 
-const struct route guest_port_route = { "*",         "a guest's port", PLANE_DATA,
-                                        ROUTE_OWNER, handle,           receive };
+const struct route guest_port_route = { "*",     "a guest's port", PLANE_DATA, ROUTE_OWNER,
+                                        FOR_ANY, handle,           receive };

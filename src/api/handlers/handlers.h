@@ -64,6 +64,9 @@ handler handle_image_list, handle_image_remove, handle_image_import, handle_imag
 handler handle_version, handle_doctor, handle_setup, handle_audit, handle_kernel_add,
     handle_kernel_list, handle_kernel_remove, handle_shutdown;
 
+/* keys.c */
+handler handle_key_create, handle_key_list, handle_key_update, handle_key_remove;
+
 /* dockerfiles.c */
 handler handle_dockerfile_build;
 receiver receive_dockerfile_build;

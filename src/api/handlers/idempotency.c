@@ -2,6 +2,7 @@
 
 #include "api/handlers/listing.h"
 #include "base/lock.h"
+#include "base/tenant.h"
 #include "base/text.h"
 #include "sandbox/lifecycle.h"
 
@@ -167,6 +168,15 @@ static int answer(struct request *request, const char *key, reply_maker *make, s
     return 0;
 }
 
+struct digest idempotency_key(const struct request *request)
+{
+    const char *given = request_header(request, "idempotency-key");
+
+    /* By the key's id, since a reply has tokens that end with the key. */
+    return tenant_digest(request->key ? request->key->id : NULL,
+                         digest_of(given, strlen(given)).hex);
+}
+
 int idempotency_reply(struct request *request, reply_maker *make, struct error *err)
 {
     const char *given = request_header(request, "idempotency-key");
@@ -183,7 +193,7 @@ int idempotency_reply(struct request *request, reply_maker *make, struct error *
                          "a sandbox that is bound to one connection cannot be "
                          "asked for with an idempotency key");
 
-    struct digest key = digest_of(given, strlen(given));
+    struct digest key = idempotency_key(request);
     take_turn(request->service->idempotency, key.hex);
     int result = answer(request, key.hex, make, err);
     end_turn(request->service->idempotency, key.hex);

@@ -23,3 +23,7 @@ int idempotency_reply(struct request *request, reply_maker *make, struct error *
 
 /* Removes this node's sandboxes that `last`, or an attempt before it in its series, has made. */
 void idempotency_undo_here(struct supervisor *supervisor, const char *last);
+
+/* A digest of the header Idempotency-Key, which the request must have. No two API keys share one.
+ */
+struct digest idempotency_key(const struct request *request);

@@ -1,6 +1,6 @@
 /* The routes that take or give a container image. */
 #include "artifacts/images.h"
-#include "api/handlers/access.h"
+#include "api/handlers/caller.h"
 #include "api/handlers/handlers.h"
 #include "api/http/job.h"
 #include "api/http/piped.h"
@@ -9,6 +9,7 @@
 #include "artifacts/image_import.h"
 #include "artifacts/snapshot_image.h"
 #include "base/io.h"
+#include "base/tenant.h"
 #include "image/oci/reference.h"
 
 #include <fcntl.h>
@@ -16,7 +17,7 @@
 
 int handle_image_list(struct request *request, struct error *err)
 {
-    json_t *images = images_list(request->artifacts, err);
+    json_t *images = images_list(request->artifacts, request->key, err);
 
     return images ? reply_json(request, MHD_HTTP_OK, images) : -1;
 }
@@ -64,9 +65,14 @@ static int open_path(const char *path, struct error *err)
 static json_t *run_import(const struct request *request, const struct progress *progress,
                           struct error *err)
 {
-    struct image_request image = { 0 };
+    struct image_request image = { .api_key = request->key };
 
     if (read_import(request->json, &image, err) < 0)
+        return NULL;
+
+    g_autofree char *name =
+        image.name ? tenant_new_name(request_tenant(request), image.name, err) : NULL;
+    if (image.name && !(image.name = name))
         return NULL;
 
     AUTO(closep) int file = image.path ? open_path(image.path, err) : -1;
@@ -79,7 +85,7 @@ int handle_image_import(struct request *request, struct error *err)
     struct image_request image = { 0 };
 
     if (read_import(request->json, &image, err) < 0 ||
-        (image.path && access_require_local(request, "a path can only be imported", err) < 0))
+        (image.path && caller_require_local(request, "a path can only be imported", err) < 0))
         return -1;
     if (!image.path == !image.reference || (image.path && image.path[0] != '/'))
         return error_set(err, ERROR_INVALID, "give either a reference or an absolute path");
@@ -131,7 +137,7 @@ static json_t *export_snapshot(const struct request *request, const json_t *tag,
 
 static int reply_export(struct request *request, piped_work *work, struct error *err)
 {
-    const char *tag = request_query(request, "tag", request->parameter);
+    const char *tag = request_query(request, "tag", tenant_unqualified(request->parameter));
     AUTO(reference_clear) struct reference reference = { 0 };
 
     if (strchr(tag, '@') || strstr(tag, "://") || reference_parse(tag, &reference, err) < 0)

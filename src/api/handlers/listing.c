@@ -70,6 +70,17 @@ GPtrArray *listing_all(const struct request *request, struct error *err)
     return infos;
 }
 
+GPtrArray *listing_visible(const struct request *request, struct error *err)
+{
+    GPtrArray *infos = listing_all(request, err);
+
+    for (guint i = infos && request->key ? infos->len : 0; i-- > 0;)
+        if (g_strcmp0(((struct sandbox_info *)infos->pdata[i])->record.tenant,
+                      request->key->name) != 0)
+            g_ptr_array_remove_index(infos, i);
+    return infos;
+}
+
 GPtrArray *listing_shared(const struct request *request)
 {
     struct shared_listing *shared = &request->service->listing;
@@ -93,7 +104,7 @@ GPtrArray *listing_shared(const struct request *request)
 /* For GET /sandboxes, which has no pages, and no paused sandboxes. */
 int handle_list_running(struct request *request, struct error *err)
 {
-    g_autoptr(GPtrArray) sandboxes = listing_all(request, err);
+    g_autoptr(GPtrArray) sandboxes = listing_visible(request, err);
 
     if (!sandboxes)
         return -1;
@@ -127,7 +138,6 @@ static int check_filters(struct request *request, struct error *err)
 int handle_list(struct request *request, struct error *err)
 {
     const char *template = request_query(request, "template", NULL);
-    g_autofree char *from = template ? snapshots_plain_name(template) : NULL;
     const char *labels = request_query(request, "metadata", "");
     const char *after = request_query(request, "nextToken", NULL);
     bool ascending = strcmp(request_query(request, "order", "desc"), "asc") == 0;
@@ -135,13 +145,15 @@ int handle_list(struct request *request, struct error *err)
     int64_t limit = PAGE_MAX;
 
     if (request_query_int(request, "limit", 1, PAGE_MAX, &limit, err) < 0 ||
-        check_filters(request, err) < 0 || read_started_after(request, &started_after_ms, err) < 0)
+        request_source_name(request, &template, err) < 0 || check_filters(request, err) < 0 ||
+        read_started_after(request, &started_after_ms, err) < 0)
         return -1;
 
-    g_autoptr(GPtrArray) sandboxes = listing_all(request, err);
+    g_autoptr(GPtrArray) sandboxes = listing_visible(request, err);
     if (!sandboxes)
         return -1;
 
+    g_autofree char *from = template ? snapshots_plain_name(template) : NULL;
     g_autofree char *last = NULL;
     json_t *page = json_array();
     bool more = false;

@@ -117,7 +117,8 @@ static json_t *sandbox_entries(struct request *request, struct error *err)
 
     if (!request_sandbox(request, err))
         return NULL;
-    add_events(request->artifacts->events, request->sandbox->record.id, order);
+    add_events(events_of(request->artifacts->events, request->sandbox->record.tenant),
+               request->sandbox->record.id, order);
     add_commands(&request->service->commands, request->sandbox->record.id, order);
     g_ptr_array_sort(order, oldest_first);
 
@@ -183,7 +184,8 @@ static int reply_entries(struct request *request, const json_t *entries, struct 
 
 int handle_build_log(struct request *request, struct error *err)
 {
-    AUTO_JSON *entries = builds_log(request->service->builds, request->second_parameter, err);
+    AUTO_JSON *entries = builds_log(request->service->builds, request_tenant(request),
+                                    request->second_parameter, err);
 
     return reply_entries(request, entries, err);
 }

@@ -1,6 +1,7 @@
 sources += files(
   'access.c',
   'admin.c',
+  'caller.c',
   'dockerfiles.c',
   'entries.c',
   'events.c',
@@ -12,6 +13,7 @@ sources += files(
   'helper.c',
   'idempotency.c',
   'images.c',
+  'keys.c',
   'listing.c',
   'logs.c',
   'metrics.c',

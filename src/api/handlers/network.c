@@ -1,7 +1,7 @@
 #include "api/handlers/network.h"
 
 #include "agent/port.h"
-#include "api/handlers/access.h"
+#include "api/handlers/caller.h"
 #include "api/handlers/handlers.h"
 #include "base/io.h"
 #include "base/text.h"
@@ -182,7 +182,7 @@ static int check_engine(struct request *request, struct error *err)
 /* The engine gives root in the sandbox to all who reach it, so it gets no port on loopback. */
 int handle_engine_open(struct request *request, struct error *err)
 {
-    if (access_require_local(request, "a container engine can only be reached", err) < 0)
+    if (caller_require_local(request, "a container engine can only be reached", err) < 0)
         return -1;
 
     struct forwards *forwards = forwards_of(request, err);

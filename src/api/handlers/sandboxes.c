@@ -96,7 +96,8 @@ static int read_create(const json_t *body, struct create_request *create, bool *
 static json_t *make_sandbox(struct request *request, const char *attempt, struct error *err)
 {
     const struct progress quiet = { .hangup_fd = attempt ? -1 : request->socket };
-    struct create_request create = { .spec.from = DEFAULT_IMAGE,
+    struct create_request create = { .tenant = request_tenant(request),
+                                     .spec.from = DEFAULT_IMAGE,
                                      .spec.rates = request->supervisor->config->rates,
                                      .attempt = attempt,
                                      .progress = &quiet };
@@ -108,7 +109,9 @@ static json_t *make_sandbox(struct request *request, const char *attempt, struct
 
     if (!network || fields_read_node(request, &(const char *){ NULL }, err) < 0 ||
         (cluster && cluster_refuse_drained(cluster, err) < 0) ||
-        read_create(request->json, &create, &set_up, err) < 0)
+        read_create(request->json, &create, &set_up, err) < 0 ||
+        request_source_name(request, &create.spec.from, err) < 0 ||
+        request_new_name(request, &create.name, err) < 0)
         return NULL;
     struct sandbox *sandbox = lifecycle_create(request->supervisor, &create, &result, err);
     if (!sandbox && err->kind == ERROR_NOT_SET_UP && set_up &&
@@ -245,6 +248,8 @@ static int connect_to(struct request *request, struct error *err)
     AUTO(sandbox_record_clear) struct sandbox_record before = { 0 };
     sandbox_copy_record(request->sandbox, &before);
 
+    request->sandbox->may_run_without_key = !request->key;
+
     int resumed = pause_resume(request->supervisor, request->sandbox, !with_memory, err);
     /* The sandbox contains a user's work, so it runs on whatever becomes of its services. */
     if (resumed > 0 && (!with_memory || before.paused_disk_only) &&
@@ -330,7 +335,7 @@ int handle_pause(struct request *request, struct error *err)
     if (!request_sandbox(request, err) ||
         json_field_flag(request->json, "memory", &with_memory, err) < 0)
         return -1;
-    if (pause_sandbox(request->supervisor, request->sandbox, with_memory, err) < 0)
+    if (pause_within_quota(request->supervisor, request->sandbox, with_memory, err) < 0)
         return as_missing(err);
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
@@ -367,8 +372,9 @@ static int commit_and_unregister(struct request *request, struct error *err)
             err, err->kind,
             "%s; the sandbox is kept, and 'ramet rm --discard' removes it without that",
             err->message);
-    /* Once the client has its answer, no node may take the sandbox for a user of a volume. */
-    if ((!request->sandbox->record.ephemeral || request->sandbox->record.spec.mounts) &&
+    /* Once the client has its answer, no node may count the sandbox for a volume or a quota. */
+    const struct sandbox_record *record = &request->sandbox->record;
+    if ((!record->ephemeral || record->spec.mounts || record->tenant) &&
         lifecycle_remove_from_cluster(request->supervisor, request->sandbox, err) < 0)
         return -1;
     return lifecycle_unregister(request->supervisor, request->sandbox, "it was removed", err);

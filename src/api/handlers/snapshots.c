@@ -4,22 +4,27 @@
 #include "api/http/piped.h"
 #include "artifacts/gc.h"
 #include "artifacts/transfer.h"
+#include "artifacts/visibility.h"
+#include "base/tenant.h"
 #include "base/text.h"
 #include "sandbox/checkpoint.h"
 #include "sandbox/rollback.h"
 #include "template/tags.h"
 
 /* Takes `description`. */
-static json_t *view_snapshot(json_t *description)
+static json_t *view_snapshot(const struct request *request, json_t *description)
 {
     json_t *name = json_object_get(description, "name");
 
+    /* A shared snapshot says nothing of the administrator's sandbox, or of what the store had. */
+    if (request->key && !tenant_owns(request->key->name, json_string_value(name)))
+        json_object_update_new(description, json_pack("{s:n, s:i}", "source", "added_bytes", 0));
     return json_pack("{s:O, s:[O], s:o}", "snapshotID", name, "names", name, "ramet", description);
 }
 
 static int reply_snapshot(struct request *request, unsigned status, json_t *description)
 {
-    return description ? reply_json(request, status, view_snapshot(description)) : -1;
+    return description ? reply_json(request, status, view_snapshot(request, description)) : -1;
 }
 
 int handle_snapshot_create(struct request *request, struct error *err)
@@ -34,6 +39,7 @@ int handle_snapshot_create(struct request *request, struct error *err)
         json_field_flag(request->json, "memory", &snapshot.with_memory, err) < 0 ||
         json_field_object(request->json, "ramet", &own, err) < 0 ||
         json_field_flag(own, "replace", &snapshot.replace, err) < 0 ||
+        request_new_name(request, &snapshot.name, err) < 0 ||
         risks_read_tolerance(request->json, &snapshot.tolerance, err) < 0)
         return -1;
     return reply_snapshot(
@@ -50,7 +56,6 @@ static bool is_named(const char *name, const char *wanted)
            (g_str_has_prefix(name, wanted) && name[strlen(wanted)] == ':');
 }
 
-/* Lists snapshots by name. A page's last name is its token. Without a limit there is one page. */
 int handle_rollback(struct request *request, struct error *err)
 {
     const char *snapshot = NULL;
@@ -60,35 +65,40 @@ int handle_rollback(struct request *request, struct error *err)
         return -1;
     if (!snapshot || !*snapshot)
         return error_set(err, ERROR_INVALID, "'snapshot' must be the name of a snapshot");
-    if (rollback_sandbox(request->supervisor, request->sandbox, snapshot, request->socket, err) < 0)
+    request->sandbox->may_run_without_key = !request->key;
+    if (request_source_name(request, &snapshot, err) < 0 ||
+        rollback_sandbox(request->supervisor, request->sandbox, snapshot, request->socket, err) < 0)
         return -1;
     return reply_json(request, MHD_HTTP_OK, view_sandbox(request, request->sandbox));
 }
 
+/* Lists snapshots by name. A page's last name is its token. Without a limit there is one page. */
 int handle_snapshot_list(struct request *request, struct error *err)
 {
-    AUTO_JSON *all = snapshots_list(request->artifacts, err);
+    AUTO_JSON *all = visibility_list(request->artifacts, request->key, CATALOG_SNAPSHOTS, err);
     const char *source = request_query(request, "sandboxID", NULL);
     const char *wanted = request_query(request, "name", NULL);
     const char *last = request_query(request, "nextToken", "");
     int64_t limit = INT64_MAX;
     bool more = false;
 
-    if (!all || request_query_int(request, "limit", 1, PAGE_MAX, &limit, err) < 0)
+    if (!all || request_source_name(request, &wanted, err) < 0 ||
+        request_query_int(request, "limit", 1, PAGE_MAX, &limit, err) < 0)
         return -1;
 
     json_t *views = json_array();
     for (size_t i = 0; i < json_array_size(all) && !more; i++) {
-        json_t *snapshot = json_array_get(all, i);
-        const char *name = json_get_text(snapshot, "name");
+        const char *name = json_get_text(json_array_get(all, i), "name");
+        AUTO_JSON *view = view_snapshot(request, snapshots_describe_row(json_array_get(all, i)));
 
         if (strcmp(name, last) <= 0 || snapshots_is_cached(name) ||
             (wanted && !is_named(name, wanted)) ||
-            (source && g_strcmp0(source, json_get_text(snapshot, "source")) != 0))
+            (source &&
+             g_strcmp0(source, json_get_text(json_object_get(view, "ramet"), "source")) != 0))
             continue;
         more = json_array_size(views) == (size_t)limit;
         if (!more) {
-            json_array_append_new(views, view_snapshot(json_incref(snapshot)));
+            json_array_append(views, view);
             last = name;
         }
     }
@@ -103,19 +113,15 @@ int handle_snapshot_info(struct request *request, struct error *err)
                           snapshots_describe(request->artifacts, request->parameter, err));
 }
 
-static struct snapshot_request read_naming(struct request *request, const char *name)
-{
-    return (struct snapshot_request){ .name = name,
-                                      .replace = request_query_flag(request, "replace") };
-}
-
 int handle_snapshot_name(struct request *request, struct error *err)
 {
-    const struct snapshot_request snapshot = read_naming(request, request->parameter);
+    struct snapshot_request snapshot = { .name = request->parameter,
+                                         .replace = request_query_flag(request, "replace") };
 
-    return snapshots_check_name(request->artifacts, &snapshot, err) < 0
-               ? -1
-               : reply_empty(request, MHD_HTTP_NO_CONTENT);
+    if (request_new_name(request, &snapshot.name, err) < 0 ||
+        snapshots_check_name(request->artifacts, &snapshot, err) < 0)
+        return -1;
+    return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
 
 int handle_snapshot_remove(struct request *request, struct error *err)
@@ -159,12 +165,13 @@ static json_t *run_import(const struct request *request, const json_t *data, int
 int receive_snapshot(struct request *request, const void *data, size_t size, struct error *err)
 {
     if (!request->state) {
-        const struct snapshot_request naming =
-            read_naming(request, request_query(request, "name", NULL));
-        json_t *options =
-            json_pack("{s:o, s:b}", "name", json_text(naming.name), "replace", naming.replace);
+        const char *name = request_query(request, "name", NULL);
 
-        if (piped_start(request, run_import, options, err) < 0)
+        if (request_new_name(request, &name, err) < 0 ||
+            piped_start(request, run_import,
+                        json_pack("{s:o, s:b}", "name", json_text(name), "replace",
+                                  request_query_flag(request, "replace")),
+                        err) < 0)
             return -1;
     }
     piped_feed(request, data, size);

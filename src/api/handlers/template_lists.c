@@ -57,7 +57,7 @@ static int reply_page(struct request *request, const json_t *items, int order, s
 
 int handle_template_list(struct request *request, struct error *err)
 {
-    AUTO_JSON *templates = inventory_templates(request->artifacts, err);
+    AUTO_JSON *templates = inventory_templates(request->artifacts, request->key, err);
 
     return reply_page(request, templates, 1, err);
 }

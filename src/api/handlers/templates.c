@@ -1,23 +1,26 @@
 /* E2B's routes for building templates, and for their tags. */
-#include "api/handlers/access.h"
+#include "api/handlers/caller.h"
 #include "api/handlers/handlers.h"
 #include "api/http/spool.h"
 #include "artifacts/build_ids.h"
 #include "artifacts/images.h"
+#include "base/tenant.h"
 #include "template/builds.h"
 #include "template/copy.h"
 #include "template/tags.h"
 
 int handle_build_add(struct request *request, struct error *err)
 {
-    json_t *build = builds_add(request->service->builds, request->json, err);
+    json_t *build =
+        builds_add(request->service->builds, request_tenant(request), request->json, err);
 
     return build ? reply_json(request, MHD_HTTP_ACCEPTED, build) : -1;
 }
 
 int handle_build_start(struct request *request, struct error *err)
 {
-    if (builds_start(request->service->builds, request->second_parameter, request->json, err) < 0)
+    if (builds_start(request->service->builds, request_tenant(request), request->second_parameter,
+                     request->json, err) < 0)
         return -1;
     return reply_empty(request, MHD_HTTP_ACCEPTED);
 }
@@ -31,22 +34,23 @@ int handle_build_status(struct request *request, struct error *err)
         request_query_int(request, "limit", 0, limit, &limit, err) < 0)
         return -1;
 
-    json_t *status = builds_status(request->service->builds, request->second_parameter,
-                                   (size_t)offset, (size_t)limit, err);
+    json_t *status = builds_status(request->service->builds, request_tenant(request),
+                                   request->second_parameter, (size_t)offset, (size_t)limit, err);
     return status ? reply_json(request, MHD_HTTP_OK, status) : -1;
 }
 
 /* The client sends no key with the upload, so the URL carries a ticket for this one file. */
 int handle_build_files(struct request *request, struct error *err)
 {
-    const char *hash = request->second_parameter;
+    const struct digest scoped = tenant_digest(request_tenant(request), request->second_parameter);
+    const char *hash = scoped.hex;
     const char *host = request_header(request, MHD_HTTP_HEADER_HOST);
     const struct cluster *cluster = request->service->cluster;
 
     if (!digest_is_valid(hash))
         return error_set(err, ERROR_INVALID, "the hash must be 64 hexadecimal digits");
 
-    g_autofree char *ticket = access_make_ticket(request->service, hash);
+    g_autofree char *ticket = caller_make_ticket(request, hash);
     g_autofree char *node =
         g_uri_escape_string(cluster ? cluster_node_name(cluster) : "", NULL, FALSE);
     g_autofree char *url = g_strdup_printf(
@@ -96,7 +100,8 @@ int handle_tags_assign(struct request *request, struct error *err)
         json_field_texts(request->json, "tags", &tags, err) < 0)
         return -1;
 
-    json_t *assigned = tags_assign(request->artifacts, target, tags, err);
+    json_t *assigned =
+        tags_assign(request->artifacts, request_own_name(request, target), tags, err);
     return assigned ? reply_json(request, MHD_HTTP_CREATED, assigned) : -1;
 }
 
@@ -107,12 +112,12 @@ int handle_tags_remove(struct request *request, struct error *err)
 
     /* The path is also that of a snapshot named "tags". */
     if (json_object_size(request->json) == 0)
-        return tags_remove_template(request->artifacts, "tags", err) < 0
+        return tags_remove_template(request->artifacts, request_own_name(request, "tags"), err) < 0
                    ? -1
                    : reply_empty(request, MHD_HTTP_NO_CONTENT);
     if (json_field_text(request->json, "name", &name, err) < 0 ||
         json_field_texts(request->json, "tags", &tags, err) < 0 ||
-        tags_remove(request->artifacts, name, tags, err) < 0)
+        tags_remove(request->artifacts, request_own_name(request, name), tags, err) < 0)
         return -1;
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }

@@ -91,11 +91,14 @@ int handle_usage_of_many(struct request *request, struct error *err)
 
     json_t *latest = json_object();
     for (char **id = ids; *id; id++) {
-        if (clock_monotonic_ms() < wait.deadline_ms && add_from_owner(request, *id, latest))
+        const char *reference = request_own_name(request, *id);
+
+        if (clock_monotonic_ms() < wait.deadline_ms && add_from_owner(request, reference, latest))
             continue;
 
         AUTO(sandbox_unrefp)
-        struct sandbox *sandbox = sandbox_table_find(request->supervisor->sandboxes, *id, err);
+        struct sandbox *sandbox =
+            sandbox_table_find(request->supervisor->sandboxes, reference, err);
         AUTO_JSON *samples = sandbox ? usage_samples(sandbox, 0, INT64_MAX, wait, err) : NULL;
 
         if (sandbox && json_array_size(samples) > 0)

@@ -1,5 +1,6 @@
 #include "api/handlers/views.h"
 
+#include "base/tenant.h"
 #include "base/text.h"
 #include "template/inventory.h"
 #include "vm/mounts.h"
@@ -36,6 +37,7 @@ static json_t *describe(const struct sandbox_info *info)
         json_object_get(spec->image_config, "Entrypoint"), "cmd",
         json_object_get(spec->image_config, "Cmd"));
 
+    json_object_set_new(description, "key", json_text(record->tenant));
     rates_write(&spec->rates, description);
     json_object_set_new(description, "mounts", mounts_describe(spec->mounts, record->id));
     return description;
@@ -74,10 +76,13 @@ void view_add_domain(const struct request *request, json_t *view)
 
 void view_add_access(const struct request *request, json_t *view, const char *token)
 {
-    g_autofree char *traffic = sandbox_traffic_token(token);
+    const struct digest for_key =
+        request->key ? api_key_token(request->key->id, token) : (struct digest){ 0 };
+    const char *given = request->key ? for_key.hex : token;
+    g_autofree char *traffic = sandbox_traffic_token(given);
 
     json_object_update_new(
-        view, json_pack("{s:s, s:s}", "envdAccessToken", token, "trafficAccessToken", traffic));
+        view, json_pack("{s:s, s:s}", "envdAccessToken", given, "trafficAccessToken", traffic));
     view_add_domain(request, view);
 }
 
@@ -155,5 +160,5 @@ bool view_state_wanted(struct request *request, enum sandbox_state state)
 json_t *view_variables(const struct sandbox *sandbox)
 {
     return json_pack("{s:s, s:s, s:s}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID", sandbox->record.id,
-                     "E2B_TEMPLATE_ID", sandbox->record.spec.from);
+                     "E2B_TEMPLATE_ID", tenant_unqualified(sandbox->record.spec.from));
 }

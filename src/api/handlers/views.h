@@ -12,10 +12,11 @@ json_t *view_info(const struct sandbox_info *info);
 /* Whether the query's `state` list includes `state`. E2B's clients know only two states. */
 bool view_state_wanted(struct request *request, enum sandbox_state state);
 
-/* Adds the tokens, and the domain under which this client reaches the sandbox's ports. */
+/* Adds this client's tokens, from the sandbox's own, and the domain under which this client reaches
+ * the sandbox's ports. */
 void view_add_access(const struct request *request, json_t *view, const char *token);
 
-/* Adds only the domain. `view` may be NULL. */
+/* Adds only the domain. */
 void view_add_domain(const struct request *request, json_t *view);
 
 /* The environment variables in which E2B tells a command about its sandbox. */

@@ -12,8 +12,8 @@
 static int commit_writer(struct request *request, const char *id, struct error *err)
 {
     struct cluster_session *session = request->client_conn->session;
-    g_autofree char *path =
-        g_strdup_printf(PEER_ROUTES "sandboxes/%s/volumes/%s", id, request->parameter);
+    g_autofree char *name = g_uri_escape_string(request->parameter, NULL, FALSE);
+    g_autofree char *path = g_strdup_printf(PEER_ROUTES "sandboxes/%s/volumes/%s", id, name);
     AUTO_JSON *reply = NULL;
     int elsewhere =
         session ? cluster_reach_owner(session, id, path, request->socket, &reply, err) : 0;

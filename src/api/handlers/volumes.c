@@ -1,7 +1,10 @@
 #include "api/handlers/volumes.h"
 
+#include "api/handlers/caller.h"
+#include "api/handlers/listing.h"
 #include "api/handlers/views.h"
 #include "api/http/spool.h"
+#include "base/tenant.h"
 #include "base/text.h"
 #include "sandbox/volume_commit.h"
 #include "sandbox/volume_users.h"
@@ -27,13 +30,14 @@ static json_t *view_volume(const json_t *row, const GPtrArray *infos)
 static int reply_volume(struct request *request, unsigned status, json_t *row, struct error *err)
 {
     AUTO_JSON *owned = row;
-    g_autoptr(GPtrArray) infos = owned ? supervisor_list_all(request->supervisor, err) : NULL;
+    g_autoptr(GPtrArray) infos = owned ? listing_visible(request, err) : NULL;
 
     if (!infos)
         return -1;
 
     json_t *view = view_volume(owned, infos);
-    json_object_set(view, "token", json_object_get(owned, "token"));
+    g_autofree char *token = caller_volume_token(request, owned);
+    json_object_set_new(view, "token", json_string(token));
     view_add_domain(request, view);
     return reply_json(request, status, view);
 }
@@ -45,6 +49,7 @@ int handle_volume_create(struct request *request, struct error *err)
     int64_t size = 0;
 
     if (json_field_text(request->json, "name", &name, err) < 0 ||
+        request_new_name(request, &name, err) < 0 ||
         json_field_object(request->json, "ramet", &own, err) < 0 ||
         json_field_int(own, "size_bytes", 0, INT64_MAX, &size, err) < 0)
         return -1;
@@ -63,20 +68,21 @@ static int body_of(const struct request *request, struct blob *out, struct error
 int handle_volume_upload(struct request *request, struct error *err)
 {
     struct blob files;
+    const char *name = request->parameter;
     int64_t size = 0;
 
-    if (request_query_int(request, "size_bytes", 0, INT64_MAX, &size, err) < 0 ||
+    if (request_new_name(request, &name, err) < 0 ||
+        request_query_int(request, "size_bytes", 0, INT64_MAX, &size, err) < 0 ||
         body_of(request, &files, err) < 0)
         return -1;
     return reply_volume(request, MHD_HTTP_CREATED,
-                        volumes_create(request->artifacts, request->parameter, size, &files, err),
-                        err);
+                        volumes_create(request->artifacts, name, size, &files, err), err);
 }
 
 int handle_volume_list(struct request *request, struct error *err)
 {
-    AUTO_JSON *rows = volumes_list(request->artifacts, err);
-    g_autoptr(GPtrArray) infos = rows ? supervisor_list_all(request->supervisor, err) : NULL;
+    AUTO_JSON *rows = volumes_list(request->artifacts, request->key, err);
+    g_autoptr(GPtrArray) infos = rows ? listing_visible(request, err) : NULL;
 
     if (!infos)
         return -1;
@@ -102,7 +108,7 @@ int handle_volume_remove(struct request *request, struct error *err)
 
 int handle_volume_commit(struct request *request, struct error *err)
 {
-    const char *name = request->second_parameter;
+    const char *name = request_own_name(request, request->second_parameter);
 
     if (!request_sandbox(request, err) ||
         volume_commit(request->supervisor, request->sandbox, name, err) < 0)
@@ -121,9 +127,14 @@ int handle_peer_commit(struct request *request, struct error *err)
                       json_pack("{s:o*}", "failure", done ? NULL : json_from_error(err)));
 }
 
+static struct digest folder_key(const struct request *request)
+{
+    return tenant_digest(request_tenant(request), request->parameter);
+}
+
 int handle_folder_list(struct request *request, struct error *err)
 {
-    GString *listing = folders_list(request->artifacts, request->parameter, err);
+    GString *listing = folders_list(request->artifacts, folder_key(request).hex, err);
 
     return listing ? reply_text(request, "application/octet-stream", listing) : -1;
 }
@@ -134,7 +145,7 @@ int handle_folder_update(struct request *request, struct error *err)
     json_t *version =
         body_of(request, &changes, err) < 0
             ? NULL
-            : folders_update(request->artifacts, request->parameter,
+            : folders_update(request->artifacts, folder_key(request).hex,
                              request_query(request, "base", ""), &changes, request->socket, err);
 
     return version ? reply_json(request, MHD_HTTP_OK, version) : -1;

@@ -30,6 +30,7 @@ static const struct wording {
     [ERROR_HOOK_FAILED] = { MHD_HTTP_UNPROCESSABLE_CONTENT, "failed_precondition" },
     [ERROR_EXISTS] = { MHD_HTTP_CONFLICT, "already_exists" },
     [ERROR_NO_SPACE] = { MHD_HTTP_INSUFFICIENT_STORAGE, "resource_exhausted" },
+    [ERROR_FORBIDDEN] = { MHD_HTTP_FORBIDDEN, "permission_denied" },
     [ERROR_RESEAL_FAILED] = { MHD_HTTP_INTERNAL_SERVER_ERROR, "internal" },
 };
 

@@ -27,8 +27,9 @@ static void *run(void *data)
     struct error err;
     json_t *result = job->work(job->request, &progress, &err);
 
-    g_async_queue_push(job->lines, result ? json_pack("{s:o}", "result", result)
-                                          : json_pack("{s:o}", "error", failure_json(&err)));
+    g_async_queue_push(
+        job->lines, result ? json_pack("{s:o}", "result", request_plain_names(job->request, result))
+                           : json_pack("{s:o}", "error", failure_json(&err)));
     return NULL;
 }
 

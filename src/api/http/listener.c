@@ -1,5 +1,6 @@
 #include "api/http/listener.h"
 
+#include "artifacts/api_keys.h"
 #include "base/file.h"
 #include "base/openssl.h"
 #include "base/scope.h"
@@ -139,9 +140,8 @@ void listener_clear(struct listener *listener)
 
 int listener_make_api_key(int home_dir, const char *digits, struct error *err)
 {
-    /* Some of E2B's clients accept only keys of this form. */
     g_autofree char *random = text_random_hex(32);
-    g_autofree char *fresh = g_strconcat("e2b_", digits ? digits : random, "\n", NULL);
+    g_autofree char *fresh = g_strconcat(API_KEY_PREFIX, digits ? digits : random, "\n", NULL);
 
     if (file_write(home_dir, HOME_API_KEY, fresh, strlen(fresh), true, err) < 0 &&
         err->errnum != EEXIST)

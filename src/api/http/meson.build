@@ -1,8 +1,10 @@
 sources += files(
   'failure.c',
   'job.c',
+  'key_conns.c',
   'linger.c',
   'listener.c',
+  'peer_user.c',
   'piped.c',
   'proxy.c',
   'request.c',

@@ -169,6 +169,11 @@ GString *proxy_head(const struct request *request, const char *const *withheld)
     g_strdelimit(copying.head->str, "\r\n", '?');
     g_string_append(copying.head, " HTTP/1.1\r\n");
     MHD_get_connection_values(request->connection, MHD_HEADER_KIND, add_header, &copying);
+    /* Only another node gets requests of the control plane. It has the key's row, and not its
+     * secret. */
+    if (request->key && request->route->plane == PLANE_CONTROL)
+        g_string_append_printf(copying.head, PEER_TENANT_HEADER ": %s/%s\r\n", request->key->name,
+                               request->key->id);
     return copying.head;
 }
 

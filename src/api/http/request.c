@@ -1,5 +1,7 @@
 #include "api/http/request.h"
 
+#include "artifacts/visibility.h"
+#include "base/tenant.h"
 #include "base/text.h"
 
 enum {
@@ -55,6 +57,12 @@ bool request_is_secure(const struct request *request)
            g_strcmp0(request_header(request, "x-forwarded-proto"), "https") == 0;
 }
 
+static const char *keep(struct request *request, char *text)
+{
+    g_ptr_array_add(request->strings, text);
+    return text;
+}
+
 const char *request_query(struct request *request, const char *name, const char *fallback)
 {
     const char *raw = MHD_lookup_connection_value(request->connection, MHD_GET_ARGUMENT_KIND, name);
@@ -64,10 +72,7 @@ const char *request_query(struct request *request, const char *name, const char 
 
     /* A value that does not decode is taken as it is, so that it is not mistaken for none. */
     char *text = g_uri_unescape_string(raw, NULL);
-    if (!text)
-        return raw;
-    g_ptr_array_add(request->strings, text);
-    return text;
+    return text ? keep(request, text) : raw;
 }
 
 int request_query_int(struct request *request, const char *name, int64_t min, int64_t max,
@@ -105,8 +110,7 @@ const char *request_user(struct request *request, struct error *err)
     char *colon = strrchr(user, ':');
     if (colon)
         *colon = '\0';
-    g_ptr_array_add(request->strings, user);
-    return user;
+    return keep(request, user);
 }
 
 int64_t request_keepalive_ms(const struct request *request)
@@ -124,6 +128,67 @@ uint32_t request_read_bytes(const struct request *request)
     int share = ALL_READS_BYTES / (request->service->streams + 1);
 
     return (uint32_t)CLAMP(share, LEAST_READ_BYTES, PROTOCOL_CHUNK_BYTES);
+}
+
+const char *request_tenant(const struct request *request)
+{
+    return api_key_tenant(request->key);
+}
+
+const char *request_own_name(struct request *request, const char *name)
+{
+    return keep(request, tenant_qualify(request_tenant(request), name));
+}
+
+int request_new_name(struct request *request, const char **name, struct error *err)
+{
+    if (!*name)
+        return 0;
+    *name = keep(request, tenant_new_name(request_tenant(request), *name, err));
+    return *name ? 0 : -1;
+}
+
+int request_source_name(struct request *request, const char **name, struct error *err)
+{
+    if (!*name)
+        return 0;
+    *name = keep(request, visibility_resolve_source(request->artifacts, request->key, *name, err));
+    return *name ? 0 : -1;
+}
+
+/* Returns a copy, since an answer shares parts with what the daemon keeps. */
+static json_t *without_tenant(const char *tenant, json_t *value, bool is_name)
+{
+    static const char *const names[] = { "alias",      "aliases", "from",     "image",
+                                         "name",       "names",   "snapshot", "snapshotID",
+                                         "templateID", "volume",  "volumeID", NULL };
+    static const char *const users_own[] = { "env", "labels", "metadata", NULL };
+    json_t *copy = json_is_object(value)  ? json_object()
+                   : json_is_array(value) ? json_array()
+                                          : NULL;
+    const char *text = json_string_value(value);
+    const char *key;
+    json_t *inner;
+    size_t i;
+
+    if (!copy)
+        return text && is_name && tenant_owns(tenant, text) ? json_string(tenant_unqualified(text))
+                                                            : json_incref(value);
+    json_array_foreach (value, i, inner)
+        json_array_append_new(copy, without_tenant(tenant, inner, is_name));
+    json_object_foreach (value, key, inner)
+        json_object_set_new(copy, key,
+                            g_strv_contains(users_own, key)
+                                ? json_incref(inner)
+                                : without_tenant(tenant, inner, g_strv_contains(names, key)));
+    return copy;
+}
+
+json_t *request_plain_names(const struct request *request, json_t *answer)
+{
+    AUTO_JSON *owned = answer;
+
+    return request->key ? without_tenant(request->key->name, owned, false) : TAKE(owned);
 }
 
 struct sandbox *request_sandbox(struct request *request, struct error *err)
@@ -162,9 +227,11 @@ int reply_empty(struct request *request, unsigned status)
 
 int reply_json(struct request *request, unsigned status, json_t *body)
 {
-    char *text = json_encode(body, 0);
+    AUTO_JSON *shown = request->key && request->route->plane == PLANE_CONTROL
+                           ? request_plain_names(request, body)
+                           : body;
+    char *text = json_encode(shown, 0);
 
-    json_decref(body);
     return reply(request, status, "application/json",
                  MHD_create_response_from_buffer(strlen(text), text, MHD_RESPMEM_MUST_FREE));
 }

@@ -7,6 +7,7 @@
 #include <microhttpd.h>
 
 #define TRAFFIC_TOKEN_HEADER "e2b-traffic-access-token"
+#define PEER_TENANT_HEADER PEER_HEADERS "tenant" /* TENANT/ID of the client's key */
 
 /* Decides how a request is authorised, how its body is read, and how errors are worded. */
 enum plane {
@@ -31,6 +32,15 @@ enum route_policy {
     ROUTE_PORT_CLOSE, /* this node if it has that tunnel, and otherwise the owner */
 };
 
+/* Whether a tenant's key may call a route, and what the route's first "*" then means. */
+enum route_access {
+    FOR_ADMIN,  /* the administrator alone */
+    FOR_ANY,    /* any key; the "*" is left as it is */
+    FOR_OWN,    /* one of the key's own things */
+    FOR_SOURCE, /* an image, a snapshot or a template, of its own or shared with it */
+    FOR_VOLUME, /* a volume, likewise */
+};
+
 struct request;
 
 /* Runs once the body has come. Answers through a reply_ function, or fails. */
@@ -44,6 +54,7 @@ struct route {
     const char *pattern; /* two segments may be "*" */
     enum plane plane;
     enum route_policy policy;
+    enum route_access access;
     handler *handle;
     receiver *receive; /* if set, the body is streamed to this and not kept */
 };
@@ -52,6 +63,7 @@ struct route {
 struct client_conn {
     GPtrArray *ephemeral;            /* the sandboxes that end with the connection */
     struct cluster_session *session; /* NULL outside a cluster */
+    struct key_conn key_conn;
     bool over_limit;
     bool trusted; /* the client has shown a key or a token */
     bool settled; /* the last request has been read to its end */
@@ -65,6 +77,7 @@ struct request {
     struct MHD_Connection *connection;
     const struct route *route;
     struct upgrades *upgrades;
+    struct api_key *key; /* NULL for the administrator */
     const char *method;
     char *target;            /* as it came, with its query */
     char *sandbox_id;        /* on the data plane, from a header or the host name */
@@ -73,7 +86,7 @@ struct request {
     bool local;              /* the request came over a Unix socket */
     bool from_node;          /* the request came to the peer API */
     struct proxy *proxy;     /* set while the request is being passed on */
-    char *parameter;         /* what the first "*" matched, decoded */
+    char *parameter;         /* what the first "*" matched, decoded, and as a stored name */
     char *second_parameter;  /* what the second "*" matched */
     json_t *json;            /* the body; {} if there was none */
     struct spool *spool;     /* or the body as a file */
@@ -119,13 +132,28 @@ int64_t request_keepalive_ms(const struct request *request);
 /* How much a stream should take from a guest at once: less when there are many, to bound memory. */
 uint32_t request_read_bytes(const struct request *request);
 
+/* The tenant of the request's key, or NULL. */
+const char *request_tenant(const struct request *request);
+
+/*
+ * These turn a name that the client gave into a stored name, which the request owns: of one of its
+ * things, of a new thing, and as visibility_resolve_source does. A NULL `*name` stays.
+ */
+const char *request_own_name(struct request *request, const char *name);
+int request_new_name(struct request *request, const char **name, struct error *err);
+int request_source_name(struct request *request, const char **name, struct error *err);
+
+/* Takes an answer, and returns it with the names as the client knows them. */
+json_t *request_plain_names(const struct request *request, json_t *answer);
+
 /* The sandbox that "*" names. The request owns the reference. */
 struct sandbox *request_sandbox(struct request *request, struct error *err);
 
 /* Removes the sandbox when this request's connection closes. */
 void request_add_ephemeral(struct request *request, struct sandbox *sandbox);
 
-/* Each returns 0. reply_json takes `body`, and reply_text `text`. */
+/* Each returns 0. reply_json takes `body`, and calls request_plain_names on the control plane.
+ * reply_text takes `text`. */
 int reply_empty(struct request *request, unsigned status);
 int reply_json(struct request *request, unsigned status, json_t *body);
 int reply_text(struct request *request, const char *content_type, GString *text);

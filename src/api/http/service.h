@@ -1,6 +1,7 @@
 /* What all of a daemon's listeners share. */
 #pragma once
 
+#include "api/http/key_conns.h"
 #include "sandbox/supervisor.h"
 
 struct shared_listing {
@@ -27,6 +28,7 @@ struct service {
     struct builds *builds;
     struct shared_listing listing;
     struct command_log commands;
+    struct key_conns key_conns;
     uint8_t ticket_key[BLAKE3_KEY_LEN];
     int stop; /* an eventfd, written when a client asks the daemon to end */
     atomic_int connections;

@@ -26,6 +26,11 @@ int spool_receive(struct request *request, const void *data, size_t size, struct
                          "[limits] in config.ini",
                          text);
     }
+    if (request->key && request->key->max_storage_bytes &&
+        spool->size + size > (uint64_t)request->key->max_storage_bytes)
+        return error_set(err, ERROR_NO_SPACE,
+                         "the upload is larger than the quota of the key '%s' (--max-storage)",
+                         request->key->name);
     if (spool->size / CHECK_BYTES != (spool->size + size) / CHECK_BYTES &&
         store_check_free(supervisor->artifacts->store, CHECK_BYTES, err) < 0)
         return -1;

@@ -23,6 +23,10 @@ extern const struct cli_command volume_create_command, volume_ls_command, volume
 extern const struct cli_command image_import_command, image_export_command, image_ls_command,
     image_rm_command, kernel_add_command, kernel_ls_command, kernel_rm_command;
 
+/* key.c */
+extern const struct cli_command key_create_command, key_ls_command, key_update_command,
+    key_rm_command;
+
 /* mcp.c */
 extern const struct cli_command mcp_command;
 

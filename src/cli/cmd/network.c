@@ -15,20 +15,6 @@ const struct option_spec network_options[] = {
     { 0 },
 };
 
-/* Each value is a comma-separated list, which may be empty. */
-static json_t *list_of(const struct args *args, const char *option)
-{
-    json_t *list = json_array();
-
-    for (const char *const *value = args_all(args, option); *value; value++) {
-        g_auto(GStrv) items = g_strsplit(*value, ",", -1);
-
-        for (char **item = items; *item; item++)
-            json_array_append_new(list, json_text(g_strstrip(*item)));
-    }
-    return list;
-}
-
 /* An empty --allow, as from an unset variable, must not leave the network open. */
 static int read_mode(const struct args *args, bool *is_public, struct error *err)
 {
@@ -51,20 +37,33 @@ int network_add_to_create(const struct args *args, json_t *body, struct error *e
 
     if (read_mode(args, &is_public, err) < 0)
         return -1;
-    json_object_set_new(json_object_get(body, "ramet"), "brokers", list_of(args, "broker"));
+    json_object_set_new(json_object_get(body, "ramet"), "brokers", cli_list_option(args, "broker"));
     if (has_rules(args))
         json_object_set_new(json_object_get(body, "ramet"), "inherit_network", json_false());
     if (args_flag(args, "public-only"))
         json_object_set_new(json_object_get(body, "ramet"), "inherited", json_true());
     return json_object_update_new(
         body, json_pack("{s:b, s:{s:o, s:b}}", "allow_internet_access", is_public, "network",
-                        "allowOut", list_of(args, "allow"), "allowPublicTraffic", false));
+                        "allowOut", cli_list_option(args, "allow"), "allowPublicTraffic", false));
+}
+
+int network_add_ceiling(const struct args *args, json_t *rights, struct error *err)
+{
+    bool is_public;
+
+    if (read_mode(args, &is_public, err) < 0)
+        return -1;
+    if (has_rules(args))
+        json_object_set_new(rights, "network",
+                            json_pack("{s:s, s:o}", "mode", is_public ? "public" : "none", "allow",
+                                      cli_list_option(args, "allow")));
+    return 0;
 }
 
 static json_t *change_for(const struct args *args, const json_t *now, bool is_public)
 {
     json_t *body = has_rules(args) ? json_pack("{s:b, s:o}", "allow_internet_access", is_public,
-                                               "allowOut", list_of(args, "allow"))
+                                               "allowOut", cli_list_option(args, "allow"))
                                    : json_pack("{s:b, s:O*, s:O*}", "allow_internet_access",
                                                !strcmp(table_cell(now, "mode"), "public"),
                                                "allowOut", json_object_get(now, "allow"), "denyOut",
@@ -74,10 +73,11 @@ static json_t *change_for(const struct args *args, const json_t *now, bool is_pu
     bool inherited =
         args_flag(args, "public-only") || (!has_rules(args) && json_get_flag(now, "inherited"));
 
-    json_object_set_new(body, "ramet",
-                        json_pack("{s:o*, s:b}", "brokers",
-                                  args_text(args, "broker") ? list_of(args, "broker") : NULL,
-                                  "inherited", inherited));
+    json_object_set_new(
+        body, "ramet",
+        json_pack("{s:o*, s:b}", "brokers",
+                  args_text(args, "broker") ? cli_list_option(args, "broker") : NULL, "inherited",
+                  inherited));
     return body;
 }
 

@@ -13,3 +13,6 @@ json_t *network_fetch_egress(struct cli *cli, const char *reference, struct erro
 
 /* Prints a notice about the first denied destination, if there is one. */
 void network_explain_denials(const json_t *egress);
+
+/* Sets a key's network ceiling, if --network or --allow is given. */
+int network_add_ceiling(const struct args *args, json_t *rights, struct error *err);
