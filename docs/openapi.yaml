@@ -6,7 +6,8 @@ info:
   description: >-
     E2B's routes, with ramet's additions in members named `ramet` and under /ramet/v1. api.md explains
     access, limits and errors. A member that is null counts as absent, and one that is not listed is
-    ignored, except in `network`. The daemon's Unix socket needs no key.
+    ignored, except in `network`. The daemon's Unix socket needs no key. An operation
+    with `x-administrator` answers 403 to any other key.
 servers:
   - {url: "http://127.0.0.1:{port}", description: The port that `ramet env` prints, variables: {port: {default: "7070"}}}
 security: [{apiKey: []}, {bearer: []}]
@@ -17,6 +18,7 @@ tags:
   - {name: volumes}
   - {name: commands, description: "Connect calls with the JSON codec, for one sandbox"}
   - {name: files, description: For one sandbox}
+  - {name: keys}
   - {name: host}
 
 paths:
@@ -351,6 +353,7 @@ paths:
   /ramet/v1/sandboxes/{id}/docker:
     parameters: *id
     post:
+      x-administrator: true
       tags: [sandboxes]
       summary: Forward a Unix socket to the guest's container engine, and return its {address}. Unix sockets only.
       responses: *object
@@ -968,6 +971,7 @@ paths:
 
   /metrics:
     get:
+      x-administrator: true
       tags: [host]
       summary: The daemon's metrics
       responses:
@@ -985,6 +989,7 @@ paths:
         default: *error
   /ramet/v1/pool:
     get:
+      x-administrator: true
       tags: [host]
       summary: List the pool
       responses: &array
@@ -993,6 +998,7 @@ paths:
           content: {application/json: {schema: {type: array, items: {type: object}}}}
         default: *error
     put:
+      x-administrator: true
       tags: [host]
       summary: Set how many VMs the pool keeps for an image or snapshot
       requestBody:
@@ -1004,6 +1010,7 @@ paths:
       responses: *array
   /ramet/v1/pool/spares:
     get:
+      x-administrator: true
       tags: [host]
       summary: Count the spare VMMs
       responses: &spares
@@ -1016,7 +1023,7 @@ paths:
                 required: [ready, target, host_memory_bytes]
                 properties: {ready: {type: integer}, target: {type: integer}, host_memory_bytes: {type: integer}}
         default: *error
-    delete: {tags: [host], summary: End the spare VMMs until sandboxes start again, responses: *spares}
+    delete: {x-administrator: true, tags: [host], summary: End the spare VMMs until sandboxes start again, responses: *spares}
   /volumes:
     post:
       tags: [volumes]
@@ -1198,6 +1205,7 @@ paths:
   /ramet/v1/kernels:
     get: {tags: [host], summary: List kernels, responses: *array}
     post:
+      x-administrator: true
       tags: [host]
       summary: Admit a kernel from the daemon's host. Unix sockets only.
       requestBody:
@@ -1216,7 +1224,7 @@ paths:
       responses: *job
   /ramet/v1/kernels/{name}:
     parameters: *name
-    delete: {tags: [host], summary: Remove a kernel that is not in use, responses: *nothing}
+    delete: {x-administrator: true, tags: [host], summary: Remove a kernel that is not in use, responses: *nothing}
   /ramet/v1/setup:
     post:
       tags: [host]
@@ -1233,6 +1241,7 @@ paths:
       responses: *job
   /ramet/v1/audit:
     post:
+      x-administrator: true
       tags: [host]
       summary: Compare resealed children with unsealed controls
       requestBody:
@@ -1247,19 +1256,45 @@ paths:
                 vmm: &vmm {enum: [auto, qemu, firecracker, null]}
                 accel: &accel {enum: [auto, kvm, tcg, null]}
       responses: *job
+  /ramet/v1/keys:
+    post:
+      x-administrator: true
+      tags: [keys]
+      summary: Make a key. The answer has its secret in `key`, which no other answer has.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              allOf: [$ref: "#/components/schemas/Rights"]
+              required: [name]
+              properties: {name: {type: string, minLength: 1, maxLength: 32}}
+      responses:
+        "201": &key {description: The key's name and rights, content: {application/json: {schema: {$ref: "#/components/schemas/Rights"}}}}
+        default: *error
+    get: {tags: [keys], summary: "List the keys, with what each has `used`. A key other than the administrator's sees only itself.", responses: *array}
+  /ramet/v1/keys/{name}:
+    parameters: [{name: name, in: path, required: true, schema: {type: string, minLength: 1}}]
+    patch:
+      x-administrator: true
+      tags: [keys]
+      summary: Replace the rights that the body has
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Rights"}}}}
+      responses: {"200": *key, default: *error}
+    delete: {x-administrator: true, tags: [keys], summary: "Revoke a key, cut its streams and pause its sandboxes", responses: *nothing}
   /ramet/v1/nodes:
-    get: {tags: [host], summary: "The cluster's nodes. This and the next two are 501 without a cluster.", responses: *array}
+    get: {x-administrator: true, tags: [host], summary: "The cluster's nodes. This and the next two are 501 without a cluster.", responses: *array}
   /ramet/v1/nodes/{name}/drain:
     parameters: [{name: name, in: path, required: true, schema: {type: string, minLength: 1}}]
-    post: {tags: [host], summary: "Move all sandboxes off a node, and keep new ones away", requestBody: *optional, responses: *job}
-    delete: {tags: [host], summary: Let the node take sandboxes again, responses: *nothing}
+    post: {x-administrator: true, tags: [host], summary: "Move all sandboxes off a node, and keep new ones away", requestBody: *optional, responses: *job}
+    delete: {x-administrator: true, tags: [host], summary: Let the node take sandboxes again, responses: *nothing}
   /ramet/v1/drain:
-    post: {tags: [host], summary: Drain the node that gets this request, requestBody: *optional, responses: *job}
-    delete: {tags: [host], summary: Let the node take sandboxes again, responses: *nothing}
+    post: {x-administrator: true, tags: [host], summary: Drain the node that gets this request, requestBody: *optional, responses: *job}
+    delete: {x-administrator: true, tags: [host], summary: Let the node take sandboxes again, responses: *nothing}
   /ramet/v1/df:
-    get: {tags: [host], summary: The disk in use, responses: *object}
+    get: {x-administrator: true, tags: [host], summary: The disk in use, responses: *object}
   /ramet/v1/gc:
     post:
+      x-administrator: true
       tags: [host]
       summary: Free what nothing refers to
       requestBody:
@@ -1273,6 +1308,7 @@ paths:
       responses: *object
   /ramet/v1/doctor:
     get:
+      x-administrator: true
       tags: [host]
       summary: Check the host
       parameters: [{name: vmm, in: query, schema: {type: string}}, {name: accel, in: query, schema: {type: string}}]
@@ -1281,13 +1317,15 @@ paths:
     get: {tags: [host], summary: "The daemon's `version` and `pid`", responses: *object}
   /ramet/v1/loopback:
     put:
+      x-administrator: true
       tags: [host]
       summary: "Open the port of `ramet env`, and get its `url` and `api_key`. Unix sockets only."
       requestBody: *optional
       responses: *object
-    delete: {tags: [host], summary: Close that port. Unix sockets only., responses: *nothing}
+    delete: {x-administrator: true, tags: [host], summary: Close that port. Unix sockets only., responses: *nothing}
   /ramet/v1/shutdown:
     post:
+      x-administrator: true
       tags: [host]
       summary: "Stop the daemon. The reply counts what is `running`, `paused` and `killed`."
       requestBody:
@@ -1339,6 +1377,26 @@ components:
       minimum: 1
       maximum: 3155760000
       description: Seconds after a pause at which the sandbox is removed. Null means never.
+    Rights:
+      type: object
+      description: What a key may do; see keys.md. A request with a null or an unknown member is refused.
+      properties:
+        max_sandboxes: &quota {type: integer, minimum: 0, default: 0, description: 0 is no limit}
+        max_memory_bytes: *quota
+        max_storage_bytes: *quota
+        max_ttl_ms: *quota
+        network:
+          type: object
+          description: The ceiling. The default is the mode `public`.
+          required: [mode]
+          properties:
+            mode: {enum: [public, none]}
+            allow: {$ref: "#/components/schemas/Texts"}
+            deny: {$ref: "#/components/schemas/Texts"}
+        brokers: &names {type: array, maxItems: 256, items: {type: string}}
+        credentials: *names
+        registries: {type: array, maxItems: 256, items: {type: string}, default: [docker.io]}
+        shares: *names
     Error:
       type: object
       required: [code, message]

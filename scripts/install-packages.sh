@@ -18,7 +18,7 @@ packages_of() {
             kmod uidmap fakeroot fakechroot git openssh-client
         ;;
     test)
-        echo libcmocka-dev python3-pytest python3-pytest-xdist qemu-utils b3sum strace curl \
+        echo libcmocka-dev python3-pytest python3-pytest-xdist python3-yaml qemu-utils b3sum strace curl \
             iproute2 openssl docker-registry skopeo umoci busybox-static musl-tools zstd \
             apache2-utils dpkg-dev man-db python3-pip python3-docker rsync
         ;;

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/io.h"
 #include "base/lock.h"
+#include "base/log.h"
 #include "base/text.h"
 
 #include <fcntl.h>
@@ -172,16 +173,18 @@ uint64_t store_measure(int dir, GHashTable *seen)
     return bytes;
 }
 
+/* The figure is only logged, since it would tell one tenant what others have stored. */
 static int refuse(const char *what, uint64_t now, const char *setting, int64_t limit,
                   struct error *err)
 {
     g_autofree char *now_text = text_size(now);
     g_autofree char *limit_text = text_size((uint64_t)limit);
 
+    log_info("the store is full: %s %s", what, now_text);
     return error_set(err, ERROR_LIMIT,
-                     "%s %s, and storing more would pass %s = %s under [store] in config.ini; "
+                     "storing more would pass %s = %s under [store] in config.ini; "
                      "remove snapshots or change that (see: ramet df)",
-                     what, now_text, setting, limit_text);
+                     setting, limit_text);
 }
 
 /* Returns whether `check` passes, at once or after collections. */

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import re
 import socket
 import ssl
@@ -29,6 +30,14 @@ def ask(url, path, method="GET", body=None, **headers):
         connection.request(method, path, body, headers)
         response = connection.getresponse()
         return response.status, response.read().decode()
+
+
+def status_for_stranger(url, key):
+    """Asks as a user who is neither the daemon's nor root."""
+    as_root = [] if os.geteuid() == 0 else ["unshare", "--map-auto", "--map-root-user"]
+    curl = ["curl", "-so/dev/null", "-w%{http_code}", "--noproxy", "*", f"-Hx-api-key: {key}"]
+    command = [*as_root, "setpriv", "--reuid=1", *curl, f"{url}/v2/sandboxes"]
+    return subprocess.check_output(command, text=True)
 
 
 def certificate(folder, name):
@@ -71,6 +80,16 @@ def test_env_opens_one_lasting_port_that_needs_the_key(new_home):
     assert ask(url, "/v2/sandboxes", **{"x-api-key": key}) == (200, "[]")
     assert ask(url, "/metrics", authorization=f"Bearer {key}")[0] == 200
     assert ask(url, "/ramet/v1/loopback", "DELETE", **{"x-api-key": key})[0] == 501
+
+    # Whoever takes the port while no daemon runs is sent this key, which is then of no use to them.
+    api_key = (ramet.home / "api-key").read_text().strip()
+    assert ask(url, "/v2/sandboxes", **{"x-api-key": api_key})[0] == 401
+    ramet("shutdown")
+    with serving(ramet, "0") as other:
+        assert ask(other, "/v2/sandboxes", **{"x-api-key": key})[0] == 401
+        assert ask(other, "/v2/sandboxes", **{"x-api-key": api_key})[0] == 200
+        assert status_for_stranger(other, api_key) == "200"
+        assert status_for_stranger(url, key) == "403"
 
     ramet("env", "--close")
     ramet("shutdown")

@@ -1,6 +1,7 @@
 """Drives the real binary, always as an ordinary user."""
 
 import base64
+import copy
 import http.client
 import json
 import os
@@ -24,7 +25,7 @@ VMM_VARIABLE = f"RAMET_{VMM.upper()}"
 PROGRAM = os.environ.get(VMM_VARIABLE) or shutil.which({"qemu": "qemu-system-x86_64"}.get(VMM, VMM))
 PASSED_ON = ("RAMET_DEBIAN_SOURCES", "RAMET_ACCEL", "RAMET_FIRECRACKER")
 
-IDLE_THREADS = 8
+IDLE_THREADS = 9
 THREADS_PER_VM = 2
 NO_POOL = "[pool]\nready = 0\nspare_vmms = 0\n"
 OFFLINE = "[builds]\nnetwork = none\n[images]\nmirror = 127.0.0.1:9\n"
@@ -326,6 +327,12 @@ class Ramet:
         give_to_user(path)
         return self
 
+    def new_key(self, name, *options):
+        """Returns a client of the same home that calls with a new key."""
+        client = copy.copy(self)
+        client.env = self.env | {"RAMET_API_KEY": self("key", "create", name, *options)}
+        return client
+
     def stored(self):
         """The images, and the files that an import could leave."""
         images = self.json("image", "ls")
@@ -341,7 +348,7 @@ class Ramet:
         if (
             not self.lab
             and (command := next((a for a in arguments[:2] if a in ("create", "run")), None))
-            and arguments[0] not in ("snapshot", "volume")
+            and arguments[0] not in ("key", "snapshot", "volume")
         ):
             at = arguments.index(command) + 1
             arguments = (*arguments[:at], "--network=none", *arguments[at:])
@@ -429,7 +436,8 @@ class Ramet:
         connection = Connection(self.home)
         try:
             data = json.dumps(body) if isinstance(body, dict) else body
-            connection.request(method, path, data, headers or {})
+            key = {"x-api-key": self.env["RAMET_API_KEY"]} if "RAMET_API_KEY" in self.env else {}
+            connection.request(method, path, data, key | (headers or {}))
             response = connection.getresponse()
             content = response.read()
             plain = response.getheader("content-type") == "application/json"

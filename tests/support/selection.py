@@ -8,7 +8,7 @@ from harness import EMULATED, VMM
 
 SHARDS = (1, 2, 3, 4)
 
-# The tests of reseal, integrity, crashes, eviction, admission, export and upgrades.
+# The tests of reseal, integrity, crashes, eviction, admission, keys, export and upgrades.
 NEVER_SHARDED = {
     "cluster/test_failures.py",
     "cluster/test_last_release.py",
@@ -23,6 +23,8 @@ NEVER_SHARDED = {
     "e2e/test_init.py",
     "e2e/test_integrity.py",
     "e2e/test_kernels.py",
+    "e2e/test_key_routes.py",
+    "e2e/test_keys.py",
     "e2e/test_layers.py",
     "e2e/test_memory.py",
     "e2e/test_randomness.py",

@@ -203,9 +203,10 @@ static int find_by_id(struct request *request, struct error *err)
     if (!id)
         return error_set(err, ERROR_INVALID, "the header e2b-sandbox-id is missing");
     request->sandbox = sandbox_table_find(request->supervisor->sandboxes, id, err);
-    if (!request->sandbox || strcmp(request->sandbox->record.id, id) != 0)
-        return error_set(err, ERROR_NOT_RUNNING, "sandbox '%.100s' was not found", id);
-    return 0;
+    if (request->sandbox && strcmp(request->sandbox->record.id, id) == 0)
+        return 0;
+    g_clear_pointer(&request->sandbox, sandbox_unref);
+    return error_set(err, ERROR_NOT_RUNNING, "sandbox '%.100s' was not found", id);
 }
 
 static bool reads_failed_disk(const struct request *request)
