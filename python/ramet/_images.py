@@ -23,7 +23,8 @@ async def find(reference: str) -> str:
     """As in a FROM, this is ramet's image of that name, or else a registry's."""
     names = {image["name"] for image in await _cli.call("image", "ls")} | {"base"}
     for name in (reference, reference.removesuffix(":latest")):
-        if name in names:
+        # With a slash, a listed name is a key's image, and a reference is not.
+        if name in names and "/" not in name:
             return name
     image = await _cli.call("image", "import", "--if-missing", f"docker://{reference}")
     return str(image["name"])

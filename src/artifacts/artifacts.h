@@ -12,6 +12,7 @@
 #define DEFAULT_IMAGE "base"
 #define INTERPRETER_TEMPLATE "code-interpreter-v1"
 #define DOCKER_TEMPLATE "docker"
+#define DOCKER_IMAGE "docker-base"
 
 /* One sandbox's use of a kernel and an image, which keeps both from being removed. */
 struct artifact_use {

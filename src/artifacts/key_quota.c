@@ -121,12 +121,14 @@ static int check_sandboxes(const struct api_key *key, json_t *sandboxes, enum er
 }
 
 int key_quota_claim_sandboxes(struct artifacts *artifacts, const struct api_key *key,
-                              json_t *sandboxes, bool are_new, struct key_claim **out,
+                              json_t *sandboxes, json_t *freed, struct key_claim **out,
                               struct error *err)
 {
     AUTO(key_claim_unrefp) struct key_claim *claim = NULL;
     AUTO(usage_clear) struct usage usage = { 0 };
-    int64_t max_stored = are_new ? key->max_storage_bytes : 0;
+    int64_t max_stored = key->max_storage_bytes;
+    const char *digest;
+    json_t *unused;
 
     if (!key->max_sandboxes && !key->max_memory_bytes && !max_stored)
         return 0;
@@ -138,6 +140,8 @@ int key_quota_claim_sandboxes(struct artifacts *artifacts, const struct api_key 
     merge(usage.sandboxes, sandboxes);
     if (check_sandboxes(key, usage.sandboxes, ERROR_LIMIT, err) < 0)
         return -1;
+    json_object_foreach (freed, digest, unused)
+        json_object_del(usage.stored, digest);
     if (max_stored && key_quota_sum(usage.stored) > max_stored)
         return refuse_size(key, ERROR_NO_SPACE, "the paused sandboxes take",
                            key_quota_sum(usage.stored), "max-storage", max_stored, err);

@@ -19,11 +19,12 @@ void key_claim_unref(struct key_claim *claim);
 DEFINE_CLEANUP(struct key_claim *, key_claim_unref)
 
 /*
- * Claims room for `sandboxes`, a map from ids to memory sizes. New sandboxes are also refused while
- * the tenant's paused ones alone pass its quota of storage. Sets `*out` only if there is a quota.
+ * Claims room for `sandboxes`, a map from ids to memory sizes. They are also refused while the
+ * tenant's paused sandboxes alone pass its quota of storage, without `freed`, which is a resumed
+ * one's share or NULL. Sets `*out` only if there is a quota.
  */
 int key_quota_claim_sandboxes(struct artifacts *artifacts, const struct api_key *key,
-                              json_t *sandboxes, bool are_new, struct key_claim **out,
+                              json_t *sandboxes, json_t *freed, struct key_claim **out,
                               struct error *err);
 
 /* Claims storage for `stored`, from key_quota_measure. `tenant` may be NULL. */

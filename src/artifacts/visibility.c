@@ -13,6 +13,11 @@ static bool is_setup_template(const char *name)
     return strcmp(name, DOCKER_TEMPLATE) == 0 || strcmp(name, INTERPRETER_TEMPLATE) == 0;
 }
 
+static bool is_setup_image(const char *name)
+{
+    return strcmp(name, DEFAULT_IMAGE) == 0 || strcmp(name, DOCKER_IMAGE) == 0;
+}
+
 /* Hidden rows, such as cached build steps, begin with a character that no name begins with. */
 static bool matches_shares(const struct api_key *key, const char *name)
 {
@@ -29,13 +34,15 @@ static bool matches_shares(const struct api_key *key, const char *name)
     return false;
 }
 
-/* Every key gets what `ramet setup` makes, but not a mere snapshot under one of those names. */
+/* Every key gets what `ramet setup` makes, but not an import or a snapshot under one of those
+ * names. */
 static bool is_shared(const struct api_key *key, enum catalog_table table, const json_t *row)
 {
     const char *name = json_get_text(row, "name");
 
     return matches_shares(key, name) ||
-           (table == CATALOG_IMAGES && strcmp(name, DEFAULT_IMAGE) == 0) ||
+           (table == CATALOG_IMAGES && is_setup_image(name) &&
+            !json_get_text(row, "source_digest")) ||
            (is_setup_template(name) && json_get_text(json_object_get(row, "summary"), "build"));
 }
 
@@ -119,7 +126,7 @@ char *visibility_resolve_source(struct artifacts *artifacts, const struct api_ke
 
     if (!key || strcmp(name, DEFAULT_IMAGE) == 0)
         return g_strdup(name);
-    return is_setup_template(plain) || matches_shares(key, name)
+    return is_setup_template(plain) || is_setup_image(name) || matches_shares(key, name)
                ? resolve(artifacts, key, false, name, err)
                : tenant_qualify(key->name, name);
 }

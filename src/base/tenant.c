@@ -4,7 +4,8 @@
 
 char *tenant_qualify(const char *tenant, const char *name)
 {
-    return tenant && name ? g_strconcat(tenant, "/", name, NULL) : g_strdup(name);
+    return tenant && name && !tenant_owns(tenant, name) ? g_strconcat(tenant, "/", name, NULL)
+                                                        : g_strdup(name);
 }
 
 char *tenant_new_name(const char *tenant, const char *name, struct error *err)

@@ -6,7 +6,8 @@
 
 #include "base/digest.h"
 
-/* Returns NULL if `name` is NULL. Free with g_free. */
+/* A name that has this tenant already stays as it is. Returns NULL if `name` is NULL. Free with
+ * g_free. */
 char *tenant_qualify(const char *tenant, const char *name);
 
 /* As tenant_qualify, for the name of a new thing, in which a slash would mean another tenant. */

@@ -8,7 +8,7 @@
 #include "sandbox/pause.h"
 #include "sandbox/suspend.h"
 
-#define REMOVED "its key was removed"
+#define REMOVED "its key was removed, or has lost a credential that it uses"
 
 enum { INTERVAL_MS = 1000, HOOKS_MS = 10 * 1000 };
 
@@ -65,6 +65,9 @@ static void stop_sandbox(struct key_watcher *watcher, struct sandbox *sandbox)
 {
     struct supervisor *supervisor = watcher->service->supervisor;
 
+    AUTO_JSON *ports = forwards_describe(sandbox->forwards);
+    for (size_t i = 0; i < json_array_size(ports); i++)
+        forwards_close(sandbox->forwards, (int)json_get_int(json_array_get(ports, i), "port"));
     if (sandbox->record.ephemeral) {
         lifecycle_abandon(supervisor, sandbox);
     } else if (!atomic_exchange(&sandbox->is_being_stopped, true)) {
@@ -119,13 +122,13 @@ static void run_pass(struct key_watcher *watcher)
         struct sandbox *sandbox = sandboxes->pdata[i];
         const struct api_key *key = g_hash_table_lookup(by_name, sandbox->record.tenant);
 
-        if (key)
+        if (key_limits_must_stop(sandbox, key))
+            stop_sandbox(watcher, sandbox);
+        else if (key && key_limits_apply(supervisor, sandbox, key, &err) == 0)
             sandbox->may_run_without_key = false;
-        if (key && key_limits_apply(supervisor, sandbox, key, &err) < 0)
+        else if (key)
             log_warn("apply the limits of the key '%s' to sandbox %s: %s", key->name,
                      sandbox->record.id, err.message);
-        if (!key && !sandbox->may_run_without_key)
-            stop_sandbox(watcher, sandbox);
     }
 }
 

@@ -190,14 +190,22 @@ void capacity_release(struct sandbox *sandbox)
         sandbox_set_state(sandbox, SANDBOX_FAILED);
 }
 
+static int reserve_for(struct supervisor *supervisor, const struct sandbox *sandbox,
+                       struct demand demand, const char *what, struct reservation *out,
+                       struct error *err)
+{
+    if (reservations_take(supervisor->artifacts->store->reservations, demand, what, out, err) < 0)
+        return hide_figures(sandbox, what, err);
+    return 0;
+}
+
 int capacity_reserve_boot(struct supervisor *supervisor, const struct sandbox *sandbox,
                           struct reservation *out, struct error *err)
 {
     const struct demand demand = { .bytes[RESOURCE_MEMORY] =
                                        boot_bytes(&sandbox->record.spec.machine) };
 
-    return reservations_take(supervisor->artifacts->store->reservations, demand, "a boot", out,
-                             err);
+    return reserve_for(supervisor, sandbox, demand, "a boot", out, err);
 }
 
 int capacity_reserve_reader(struct supervisor *supervisor, const struct sandbox *sandbox,
@@ -207,8 +215,7 @@ int capacity_reserve_reader(struct supervisor *supervisor, const struct sandbox 
     const struct demand demand = { .bytes[RESOURCE_MEMORY] =
                                        boot_bytes(&sandbox->record.spec.machine) / 2 };
 
-    return reservations_take(supervisor->artifacts->store->reservations, demand,
-                             "a VM to read its disk", out, err);
+    return reserve_for(supervisor, sandbox, demand, "a VM to read its disk", out, err);
 }
 
 int capacity_reserve_capture(struct supervisor *supervisor, struct sandbox *sandbox,
@@ -216,8 +223,7 @@ int capacity_reserve_capture(struct supervisor *supervisor, struct sandbox *sand
 {
     const struct demand demand = { .bytes[RESOURCE_MEMORY] = sandbox_private_bytes(sandbox) };
 
-    return reservations_take(supervisor->artifacts->store->reservations, demand,
-                             "a copy of its changed memory", out, err);
+    return reserve_for(supervisor, sandbox, demand, "a copy of its changed memory", out, err);
 }
 
 int capacity_room(struct supervisor *supervisor, uint64_t memory_bytes, uint64_t first_bytes)

@@ -34,6 +34,12 @@ static bool is_being_paused(struct sandbox *sandbox)
     return sandbox->suspension.exemption == EXEMPT_FOR_CAPTURE;
 }
 
+static bool ends_in_pause(struct sandbox *sandbox)
+{
+    LOCKED(&sandbox->lock);
+    return sandbox_record_pauses(&sandbox->record);
+}
+
 static int pause_running(struct supervisor *supervisor, struct sandbox *sandbox,
                          int64_t hooks_until_ms, struct error *err)
 {
@@ -53,7 +59,7 @@ static int pause_running(struct supervisor *supervisor, struct sandbox *sandbox,
 
 static bool ends_in_removal(const struct sandbox_record *record)
 {
-    return !record->policy.pauses || record->state == SANDBOX_FAILED ||
+    return !sandbox_record_pauses(record) || record->state == SANDBOX_FAILED ||
            (record->state == SANDBOX_PAUSED && !record->evicted);
 }
 
@@ -99,7 +105,7 @@ static int seize_and_enforce(struct supervisor *supervisor, struct sandbox *sand
 
     /* A removal needs no lock. A pause is tried again, and a resume ends the retention. */
     const struct activity activity = suspend_activity(sandbox);
-    if (sandbox->record.policy.pauses || !may_remove ||
+    if (ends_in_pause(sandbox) || !may_remove ||
         (sandbox_state_is_paused(activity.state) && !activity.evicted) || is_being_paused(sandbox))
         return 0;
     return lifecycle_unregister_expired(supervisor, sandbox, TTL_RAN_OUT, err);

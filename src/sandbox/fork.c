@@ -101,6 +101,7 @@ static struct sandbox *child_new(struct supervisor *supervisor, const struct api
     record.index = request->first_index + index;
     record.network = json_incref(from->network);
     record.ttl_ms = request->ttl_ms == TTL_INHERIT ? from->ttl_ms : request->ttl_ms;
+    record.ttl_capped = request->ttl_ms == TTL_INHERIT && from->ttl_capped;
     record.retention_ms = from->retention_ms;
     record.policy = request->ephemeral ? (struct ttl_policy){ 0 } : from->policy;
     record.attempt = g_strdup(request->attempt);

@@ -1,5 +1,6 @@
 #include "sandbox/key_limits.h"
 
+#include "base/lock.h"
 #include "sandbox/change.h"
 
 /* The host's rates are defaults for the administrator, and limits for a key. */
@@ -26,19 +27,20 @@ int key_limits_check(const struct config *config, const struct api_key *key,
             0 ||
         api_key_check_names(key, key->credentials, "credential", request->credentials, err) < 0)
         return -1;
-    if (key->max_storage_bytes &&
-        request->disk_bytes > MAX(key->max_storage_bytes, (int64_t)DEFAULT_DISK_BYTES))
-        return error_set(err, ERROR_FORBIDDEN,
-                         "a disk above the default size must be within the quota of the key '%s' "
-                         "(--max-storage)",
-                         key->name);
     return check_rates(config, key, &request->rates, err);
 }
 
-int64_t key_limits_ttl(const struct api_key *key, int64_t ttl_ms)
+void key_limits_fit_ttl(const struct api_key *key, struct sandbox_record *record)
 {
-    return key && key->max_ttl_ms && (!ttl_ms || ttl_ms > key->max_ttl_ms) ? key->max_ttl_ms
-                                                                           : ttl_ms;
+    if (!key || !key->max_ttl_ms || (record->ttl_ms && record->ttl_ms <= key->max_ttl_ms))
+        return;
+
+    int64_t latest_ms = clock_wall_ms() + key->max_ttl_ms;
+    record->ttl_ms = key->max_ttl_ms;
+    record->ttl_capped = true;
+    if (record->expires_ms ? record->expires_ms > latest_ms
+                           : record->state == SANDBOX_RUNNING || record->evicted)
+        record->expires_ms = latest_ms;
 }
 
 static json_t *fitted_network(const struct api_key *key, json_t *network)
@@ -62,13 +64,9 @@ void key_limits_fit(const struct api_key *key, struct sandbox_record *record)
         return;
 
     AUTO_JSON *before = record->network;
-    int64_t latest_ms = clock_wall_ms() + key->max_ttl_ms;
 
     record->network = fitted_network(key, before);
-    record->ttl_ms = key_limits_ttl(key, record->ttl_ms);
-    if (key->max_ttl_ms && record->state == SANDBOX_RUNNING &&
-        (!record->expires_ms || record->expires_ms > latest_ms))
-        record->expires_ms = latest_ms;
+    key_limits_fit_ttl(key, record);
     g_strlcpy(record->key_id, key->id, sizeof(record->key_id));
 }
 
@@ -94,7 +92,7 @@ int key_limits_apply(struct supervisor *supervisor, struct sandbox *sandbox,
 }
 
 static int claim(struct supervisor *supervisor, const struct api_key *key,
-                 struct sandbox *const *sandboxes, int count, bool are_new, struct error *err)
+                 struct sandbox *const *sandboxes, int count, json_t *freed, struct error *err)
 {
     AUTO_JSON *sizes = json_object();
     AUTO(key_claim_unrefp) struct key_claim *shared = NULL;
@@ -107,7 +105,7 @@ static int claim(struct supervisor *supervisor, const struct api_key *key,
         json_object_set_new(sizes, sandboxes[i]->record.id,
                             json_integer((json_int_t)spec->machine.memory_bytes));
     if (api_key_check_names(key, key->credentials, "credential", spec->credentials, err) < 0 ||
-        key_quota_claim_sandboxes(supervisor->artifacts, key, sizes, are_new, &shared, err) < 0)
+        key_quota_claim_sandboxes(supervisor->artifacts, key, sizes, freed, &shared, err) < 0)
         return -1;
     for (int i = 0; i < count && shared; i++)
         sandboxes[i]->key_claim = key_claim_ref(shared);
@@ -117,7 +115,7 @@ static int claim(struct supervisor *supervisor, const struct api_key *key,
 int key_limits_claim(struct supervisor *supervisor, const struct api_key *key,
                      struct sandbox *const *sandboxes, int count, struct error *err)
 {
-    return claim(supervisor, key, sandboxes, count, true, err);
+    return claim(supervisor, key, sandboxes, count, NULL, err);
 }
 
 int key_limits_readmit(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err)
@@ -131,5 +129,35 @@ int key_limits_readmit(struct supervisor *supervisor, struct sandbox *sandbox, s
         return err->kind == ERROR_NOT_FOUND ? 0 : -1;
     if (key_limits_apply(supervisor, sandbox, key, err) < 0)
         return -1;
-    return claim(supervisor, key, &sandbox, 1, false, err);
+
+    AUTO(sandbox_record_clear) struct sandbox_record record = { 0 };
+    sandbox_copy_record(sandbox, &record);
+    if (record.state == SANDBOX_PAUSED && record.evicted)
+        return 0; /* it has kept its place */
+    return claim(supervisor, key, &sandbox, 1, record.stored, err);
+}
+
+void key_limits_exempt(struct supervisor *supervisor, struct sandbox *sandbox)
+{
+    AUTO(api_key_freep) struct api_key *key = NULL;
+    struct error err;
+
+    if (!sandbox_is_live(sandbox) &&
+        api_keys_require(supervisor->artifacts, sandbox->record.tenant, &key, &err) < 0)
+        sandbox->may_run_without_key = err.kind == ERROR_FORBIDDEN;
+}
+
+bool key_limits_must_stop(struct sandbox *sandbox, const struct api_key *key)
+{
+    struct error ignored;
+
+    if (!key)
+        return !sandbox->may_run_without_key;
+
+    LOCKED(&sandbox->lock);
+    /* A pause revokes the sandbox's credentials. A new key of the same name does not undo a
+     * removal. */
+    return api_key_check_names(key, key->credentials, "credential",
+                               sandbox->record.spec.credentials, &ignored) < 0 ||
+           (strcmp(sandbox->record.key_id, key->id) != 0 && !sandbox->may_run_without_key);
 }

@@ -27,5 +27,15 @@ int key_limits_claim(struct supervisor *supervisor, const struct api_key *key,
  */
 int key_limits_readmit(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err);
 
-/* Returns the time to live that the key allows in place of `ttl_ms`. 0 is for ever. */
-int64_t key_limits_ttl(const struct api_key *key, int64_t ttl_ms);
+/* The part of key_limits_fit that shortens the time to live. */
+void key_limits_fit_ttl(const struct api_key *key, struct sandbox_record *record);
+
+/*
+ * For the administrator's resume or rollback: lets a sandbox whose key has been removed run all the
+ * same.
+ */
+void key_limits_exempt(struct supervisor *supervisor, struct sandbox *sandbox);
+
+/* Whether a sandbox that is running must be paused, because of what has become of its tenant's key,
+ * which may be NULL. */
+bool key_limits_must_stop(struct sandbox *sandbox, const struct api_key *key);

@@ -69,19 +69,15 @@ static int start(struct supervisor *supervisor, struct sandbox *sandbox,
     return error_wrap(err, "start sandbox %s", sandbox->record.id);
 }
 
-/* A client that has asked for no end does not expect to lose its work, so its sandbox is paused. */
 static void fit_to_key(const struct api_key *key, struct sandbox_record *record, json_t *notes)
 {
-    int64_t asked_ms = record->ttl_ms;
-
     key_limits_fit(key, record);
-    if (record->ttl_ms == asked_ms)
-        return;
-    record->policy.pauses |= !asked_ms && !record->ephemeral;
-    json_array_append_new(
-        notes,
-        json_sprintf("it will be %s after %ld s, the longest time to live that its key allows",
-                     record->policy.pauses ? "paused" : "removed", record->ttl_ms / 1000));
+    if (record->ttl_capped)
+        json_array_append_new(
+            notes,
+            json_sprintf("it will be %s after %ld s, the longest time to live that its key allows",
+                         sandbox_record_pauses(record) ? "paused" : "removed",
+                         record->ttl_ms / 1000));
 }
 
 static struct sandbox *sandbox_for(struct supervisor *supervisor,
@@ -356,7 +352,6 @@ int lifecycle_set_ttl(struct supervisor *supervisor, struct sandbox *sandbox, in
 
     if (find_key(supervisor, sandbox, &key, err) < 0)
         return -1;
-    ttl_ms = key_limits_ttl(key, ttl_ms);
 
     AUTO(change_end) struct change change = change_begin(supervisor, sandbox);
     struct sandbox_record *record = &change.record;
@@ -367,6 +362,8 @@ int lifecycle_set_ttl(struct supervisor *supervisor, struct sandbox *sandbox, in
         return require_settable(&change, err);
     record->ttl_ms = ttl_ms;
     record->expires_ms = expires_ms;
+    record->ttl_capped &= extend_only;
+    key_limits_fit_ttl(key, record);
     return commit_end(&change, err);
 }
 

@@ -99,6 +99,7 @@ void sandbox_record_update(struct sandbox_record *record, const struct sandbox_r
     json_decref(record->network);
     record->network = from->network;
     record->ttl_ms = from->ttl_ms;
+    record->ttl_capped = from->ttl_capped;
     record->expires_ms = from->expires_ms;
     record->retention_ms = from->retention_ms;
     record->failed_ms = from->failed_ms;
@@ -163,7 +164,8 @@ json_t *sandbox_record_to_row(const struct sandbox_record *record)
                        "paused_unfrozen", record->paused_unfrozen, "paused_without_hooks",
                        record->paused_without_hooks, "evicted", record->evicted));
     if (record->tenant)
-        json_object_update_new(row, json_pack("{s:s, s:s, s:O?}", "tenant", record->tenant,
+        json_object_update_new(row, json_pack("{s:i, s:s, s:s, s:O?}", "ttl_capped",
+                                              record->ttl_capped, "tenant", record->tenant,
                                               "key_id", record->key_id, "stored",
                                               record->manifest.hex[0] ? record->stored : NULL));
     return row;
@@ -198,6 +200,7 @@ int sandbox_record_from_row(const json_t *row, struct sandbox_record *out, struc
         .reason = g_strdup(json_get_text(row, "reason")),
         .network = json_incref(json_object_get(row, "network")),
         .report = empty_report(),
+        .ttl_capped = json_get_int(row, "ttl_capped"),
         .ttl_ms = json_get_int(row, "ttl_ms"),
         .expires_ms = has_run ? end_ms : 0,
         .retention_ms = json_get_int(row, "retention_ms"),
@@ -231,6 +234,11 @@ void sandbox_record_fail(struct sandbox_record *record, const char *reason)
     record->failed_ms = clock_wall_ms();
 }
 
+bool sandbox_record_pauses(const struct sandbox_record *record)
+{
+    return record->policy.pauses || (record->ttl_capped && !record->ephemeral);
+}
+
 bool sandbox_record_has_run(const struct sandbox_record *record)
 {
     return record->token[0];
@@ -242,7 +250,7 @@ int64_t sandbox_record_end_ms(const struct sandbox_record *record)
 
     if (failed && !sandbox_record_has_run(record))
         return record->failed_ms + FAILED_KEEP_MS;
-    if (failed && record->policy.pauses)
+    if (failed && sandbox_record_pauses(record))
         return 0;
     if (sandbox_state_is_paused(record->state) && !record->evicted)
         return record->retention_ms ? record->paused_ms + record->retention_ms : 0;
@@ -273,16 +281,18 @@ bool sandbox_record_has_prefix(const struct sandbox_record *record, const char *
            is_within(record, reference);
 }
 
-/* A failed sandbox keeps its disk, which nothing else would bound. */
+/* An evicted sandbox keeps its place. A failed one keeps its disk, which nothing else would bound.
+ */
 json_t *sandbox_record_usage(const struct sandbox_record *record)
 {
-    bool live = sandbox_state_is_live(record->state);
+    bool live = sandbox_state_is_live(record->state) ||
+                (record->state == SANDBOX_PAUSED && record->evicted);
     bool counts = live || (record->state == SANDBOX_FAILED && sandbox_record_has_run(record));
     json_int_t memory_bytes = live ? (json_int_t)record->spec.machine.memory_bytes : 0;
 
     return json_pack("{s:o*, s:O*}", "sandboxes",
                      counts ? json_pack("{s:I}", record->id, memory_bytes) : NULL, "stored",
-                     record->state == SANDBOX_PAUSED ? record->stored : NULL);
+                     record->state == SANDBOX_PAUSED && !live ? record->stored : NULL);
 }
 
 json_t *sandbox_record_identity(const struct sandbox_record *record)

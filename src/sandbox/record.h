@@ -58,6 +58,8 @@ struct sandbox_record {
     int64_t expires_ms;   /* when the time to live ends; 0 without one, or while it stands still */
     int64_t retention_ms; /* how long the sandbox may stay paused; 0 for ever */
     int64_t failed_ms;
+    bool
+        ttl_capped; /* its key allows less time than was asked for, so the end must not remove it */
 
     /* These describe the last pause. */
     struct digest manifest; /* empty unless the sandbox is paused */
@@ -96,6 +98,9 @@ int sandbox_record_from_row(const json_t *row, struct sandbox_record *out, struc
 
 /* Makes the record that of a sandbox which has failed just now. */
 void sandbox_record_fail(struct sandbox_record *record, const char *reason);
+
+/* Whether the end of the time to live pauses the sandbox. */
+bool sandbox_record_pauses(const struct sandbox_record *record);
 
 /* Whether the workload has ever run, so that the disk may have work on it. */
 bool sandbox_record_has_run(const struct sandbox_record *record);

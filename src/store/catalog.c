@@ -61,6 +61,7 @@ static const char schema_8[] =
     "  created_ms INTEGER NOT NULL, rights " JSON_COLUMN " NOT NULL);"
     "ALTER TABLE sandboxes ADD COLUMN tenant TEXT;"
     "ALTER TABLE sandboxes ADD COLUMN key_id TEXT;"
+    "ALTER TABLE sandboxes ADD COLUMN ttl_capped INTEGER;"
     "ALTER TABLE sandboxes ADD COLUMN stored " JSON_COLUMN ";";
 
 /* Each migration leads to `format` from the one before. Never edit a released one: append. */

@@ -12,7 +12,8 @@ enum {
     BUILDS_KEPT = 4096,
     BUILDS_AT_ONCE = 4,
     TENANTS_BUILDS_AT_ONCE = 2,
-    TENANTS_BUILDS_UNFINISHED = 1024,
+    TENANTS_BUILDS_MAX = 1024,
+    TENANTS_RECIPES_MAX_BYTES = 32 * 1024 * 1024,
     LOG_MAX_LINES = 10000,
     LOG_MAX_BYTES = 1024 * 1024,
     ALL_LOGS_MAX_BYTES = 64 * 1024 * 1024,
@@ -91,20 +92,25 @@ void builds_free(struct builds *builds)
     g_free(builds);
 }
 
-/* Counts a tenant's builds whose state is from `first` to `last`. The administrator's do not count.
- */
-static int count_of(const GQueue *queue, const char *tenant, enum build_state first,
-                    enum build_state last)
+/* A tenant's builds that are queued or running. The administrator has only the daemon's limits. */
+struct share {
+    int count;
+    size_t recipe_bytes;
+};
+
+static struct share share_of(const GQueue *queue, const char *tenant)
 {
-    int count = 0;
+    struct share share = { 0 };
 
     for (const GList *item = queue->head; item && tenant; item = item->next) {
         const struct build *build = item->data;
 
-        count += build->state >= first && build->state <= last &&
-                 g_strcmp0(build->plan.tenant, tenant) == 0;
+        if (build->recipe && g_strcmp0(build->plan.tenant, tenant) == 0) {
+            share.count++;
+            share.recipe_bytes += build->recipe_bytes;
+        }
     }
-    return count;
+    return share;
 }
 
 /* At the limit, forgets the oldest ended build, or else the oldest that was never started. */
@@ -143,13 +149,6 @@ json_t *builds_add(struct builds *builds, const char *tenant, const json_t *body
         return NULL;
 
     LOCKED(&builds->lock);
-    if (count_of(&builds->all, tenant, BUILD_CREATED, BUILD_RUNNING) == TENANTS_BUILDS_UNFINISHED) {
-        error_set(err, ERROR_LIMIT,
-                  "the maximum number of concurrent template builds for one key, %d, are running "
-                  "or waiting",
-                  TENANTS_BUILDS_UNFINISHED);
-        return NULL;
-    }
     if (make_room(builds, err) < 0)
         return NULL;
 
@@ -244,8 +243,7 @@ static struct build *next_build(const struct builds *builds)
         struct build *build = item->data;
 
         if (build->state != BUILD_QUEUED ||
-            count_of(&builds->running, build->plan.tenant, BUILD_RUNNING, BUILD_RUNNING) ==
-                TENANTS_BUILDS_AT_ONCE)
+            share_of(&builds->running, build->plan.tenant).count == TENANTS_BUILDS_AT_ONCE)
             continue;
         if (!g_ptr_array_find_with_equal_func(ahead, build, share_a_name, NULL))
             return build;
@@ -346,6 +344,13 @@ int builds_start(struct builds *builds, const char *tenant, const char *id, json
         return error_set(err, ERROR_CONFLICT, "build %s has already been started", id);
     if (!build || plan_read_recipe(recipe, &build->plan, err) < 0)
         return -1;
+
+    const struct share share = share_of(&builds->all, tenant);
+    if (share.count == TENANTS_BUILDS_MAX || share.recipe_bytes + bytes > TENANTS_RECIPES_MAX_BYTES)
+        return error_set(err, ERROR_LIMIT,
+                         "the maximum number of concurrent template builds is reached: one key may "
+                         "have %d, with steps of %d bytes in all",
+                         TENANTS_BUILDS_MAX, TENANTS_RECIPES_MAX_BYTES);
     if (bytes > ALL_RECIPES_MAX_BYTES - builds->recipe_bytes)
         return error_set(err, ERROR_LIMIT,
                          "the maximum number of concurrent template builds is reached, since the "

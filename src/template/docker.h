@@ -3,8 +3,6 @@
 
 #include "sandbox/supervisor.h"
 
-#define DOCKER_IMAGE "docker-base"
-
 /* Installs DOCKER_IMAGE unless it is there. `refresh` builds it anew. */
 int docker_setup_image(struct artifacts *artifacts, bool refresh, const struct progress *progress,
                        struct error *err);

@@ -40,6 +40,8 @@ int dockerfile_read_request(const json_t *body, struct dockerfile_request *out, 
     struct spec_request *size = &out->size;
 
     size->memory_bytes = (int64_t)MIN(USUAL_MEMORY_BYTES, host_bytes / 2);
+    if (out->api_key && out->api_key->max_memory_bytes)
+        size->memory_bytes = MIN(size->memory_bytes, out->api_key->max_memory_bytes);
     size->disk_bytes = (int64_t)USUAL_DISK_BYTES;
     if (json_field_text(body, "name", &out->name, err) < 0 ||
         json_field_text(body, "dockerfile", &out->dockerfile, err) < 0 ||

@@ -3,7 +3,7 @@
 
 #include "template/buildkit.h"
 
-/* Fills all of `out` but the key and the context. It borrows from `body`. */
+/* Fills all of `out` but the context and the key, which must be set. It borrows from `body`. */
 int dockerfile_read_request(const json_t *body, struct dockerfile_request *out, struct error *err);
 
 /*

@@ -110,6 +110,7 @@ class Caller:
 
     def __init__(self, client, sandbox, volume, archives):
         self.client, self.archives = client, archives
+        self.sandbox = sandbox
         self.token = client.token(sandbox)
         self.volume_token = client.http("GET", f"/volumes/{volume}")[1]["token"]
 
@@ -175,6 +176,27 @@ def state_of(client):
     return [client.json(*listing) for listing in listings]
 
 
+def through_own(caller, things):
+    """The answers to requests about the caller's own sandbox and builds, that name `things`."""
+    http, box = caller.client.http, f"/ramet/v1/sandboxes/{caller.sandbox}"
+    answers = [
+        http("POST", f"{box}/rollback", {"snapshot": things.template})[1].get("message"),
+        http("POST", "/sandboxes", {"templateID": things.image, "ramet": {"entrypoint": True}})[1][
+            "message"
+        ],
+    ]
+    for recipe in ({"fromTemplate": things.snapshot}, {"fromTemplate": things.template}):
+        build = http("POST", "/v3/templates", {"name": "new", "minFreeDiskMb": 1 << 20})[1][
+            "buildID"
+        ]
+        http("POST", f"/v2/templates/new/builds/{build}", recipe)
+        status = f"/templates/new/builds/{build}/status"
+        answers.append(
+            eventually(lambda at=status: http("GET", at)[1].get("reason"), "its end")["message"]
+        )
+    return [re.sub("hers|none", "?", answer or "") for answer in answers]
+
+
 def takes_name(route):
     """Whether the route makes a thing, under a name that the caller chooses."""
     making = r"POST /(volumes|v3/templates|ramet/v1/images)|PUT /ramet/v1/(images|builds|volumes/.*|folders/.*)"
@@ -199,12 +221,16 @@ def test_no_route_shows_or_changes_what_another_key_has(scene):
     assert len(routes) > 100
     controls = {}
 
+    for real, none in [(hers, missing), *guesses[:2]]:
+        assert through_own(bob, real) == through_own(bob, none)
+        assert all("there is no" in answer for answer in through_own(bob, real))
+
     for route, operation in routes.items():
         kind = secured_by(operation)
         if operation.get("x-administrator"):
             assert bob.send(route, operation, hers)[0] == 403, route
             answer = admin.http(route.split()[0], url_of(route, missing), HARMLESS)
-            assert answer[0] not in (401, 403), route
+            assert answer[0] not in (401, 403) and "has no route" not in str(answer[1]), route
         elif kind == "accessToken":
             # Only a whole id gets this far, and nobody can guess one.
             assert bob.send(route, operation, hers)[0] == 401, route
@@ -235,6 +261,7 @@ def test_no_route_shows_or_changes_what_another_key_has(scene):
             assert hers.sandbox not in listing and "hers" not in listing, route
             controls[route] = bob.send(route, operation, hers)
     assert state_of(alice.client) == before
+    assert not any(re.search("there is no", answer) for answer in through_own(alice, hers))
 
     for route in sorted(
         controls.keys() - NEUTRAL, key=lambda one: (one in LAST and LAST.index(one) + 1, one)

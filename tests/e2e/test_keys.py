@@ -71,11 +71,12 @@ def test_a_key_is_checked_and_only_its_digest_is_stored(admin):
     assert [key["name"] for key in ann.json("key", "ls")] == ["ann"]
     assert "0B of 1G" in admin("key", "ls")
     assert "administrator" in ann.fails("key", "update", "ann", "--max-storage", "0")
+    assert ann.http("GET", "/no/such/route")[0] == 501
     wrong = secret[:-1] + ("1" if secret.endswith("0") else "0")
     assert "wrong" in ann.fails("ls", env={"RAMET_API_KEY": wrong})
 
     stored = b"".join(path.read_bytes() for path in admin.home.glob("[cd]a*") if path.is_file())
-    assert b"ann" in stored and secret[-64:].encode() not in stored
+    assert b"max_storage_bytes" in stored and secret[-64:].encode() not in stored
 
 
 @pytest.mark.long
@@ -184,6 +185,15 @@ def test_a_key_gets_only_what_it_is_given(admin):
     assert plain.sh(given, "cat /run/ramet/credentials/api") == "secret"
     admin("key", "update", "plain", "--broker", "")
     eventually(lambda: not plain.inspect(given)["network"]["brokers"], "the broker to go")
+    admin("key", "update", "plain", "--credential", "")
+    plain.await_state(given, "paused")
+    assert "may not use the credential" in plain.fails("resume", given)
+
+    # A limit that comes later ends the time early too, and removes nothing.
+    plain("ttl", sandbox, "50m")
+    assert plain.inspect(sandbox)["on_ttl"] == "kill"
+    admin("key", "update", "plain", "--max-ttl", "1s")
+    plain.await_state(sandbox, "paused")
 
 
 @pytest.mark.long
@@ -232,5 +242,13 @@ def test_removing_a_key_ends_all_its_access_and_keeps_its_work(admin):
 
     # A new key of that name has the things, and the old key's tokens stay dead.
     back = admin.new_key("leaving")
-    kill_daemon(admin)
     assert back.sh("work", "cat note") == "kept" and statuses() == [401, 401, 401]
+    back("pause", "work")
+    kill_daemon(admin)
+    back("resume", "work")
+    assert back.sh("work", "sleep 2; cat note") == "kept"
+
+    # However soon the name is used again, the sandboxes of the removed key stop.
+    admin.http("DELETE", "/ramet/v1/keys/leaving")
+    admin.http("POST", "/ramet/v1/keys", {"name": "leaving"})
+    admin.await_state(sandbox, "paused")

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "sandbox/capacity.h"
+#include "sandbox/key_limits.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/pause.h"
 #include "sandbox/pool.h"
@@ -248,7 +249,8 @@ static int connect_to(struct request *request, struct error *err)
     AUTO(sandbox_record_clear) struct sandbox_record before = { 0 };
     sandbox_copy_record(request->sandbox, &before);
 
-    request->sandbox->may_run_without_key = !request->key;
+    if (!request->key)
+        key_limits_exempt(request->supervisor, request->sandbox);
 
     int resumed = pause_resume(request->supervisor, request->sandbox, !with_memory, err);
     /* The sandbox contains a user's work, so it runs on whatever becomes of its services. */

@@ -8,6 +8,7 @@
 #include "base/tenant.h"
 #include "base/text.h"
 #include "sandbox/checkpoint.h"
+#include "sandbox/key_limits.h"
 #include "sandbox/rollback.h"
 #include "template/tags.h"
 
@@ -17,8 +18,10 @@ static json_t *view_snapshot(const struct request *request, json_t *description)
     json_t *name = json_object_get(description, "name");
 
     /* A shared snapshot says nothing of the administrator's sandbox, or of what the store had. */
-    if (request->key && !tenant_owns(request->key->name, json_string_value(name)))
+    if (request->key && !tenant_owns(request->key->name, json_string_value(name))) {
         json_object_update_new(description, json_pack("{s:n, s:i}", "source", "added_bytes", 0));
+        json_object_del(description, "mounts");
+    }
     return json_pack("{s:O, s:[O], s:o}", "snapshotID", name, "names", name, "ramet", description);
 }
 
@@ -65,7 +68,8 @@ int handle_rollback(struct request *request, struct error *err)
         return -1;
     if (!snapshot || !*snapshot)
         return error_set(err, ERROR_INVALID, "'snapshot' must be the name of a snapshot");
-    request->sandbox->may_run_without_key = !request->key;
+    if (!request->key)
+        key_limits_exempt(request->supervisor, request->sandbox);
     if (request_source_name(request, &snapshot, err) < 0 ||
         rollback_sandbox(request->supervisor, request->sandbox, snapshot, request->socket, err) < 0)
         return -1;

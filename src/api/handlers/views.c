@@ -28,7 +28,7 @@ static json_t *describe(const struct sandbox_info *info)
         "vmm_pid", info->vmm_pid ? json_integer(info->vmm_pid) : json_null(), "cpus",
         spec->machine.cpus, "memory_bytes", (json_int_t)spec->machine.memory_bytes, "disk_bytes",
         (json_int_t)spec->disk_bytes, "labels", spec->labels, "created_at", created, "expires_at",
-        expires, "on_ttl", record->policy.pauses ? "pause" : "kill", "image", spec->image,
+        expires, "on_ttl", sandbox_record_pauses(record) ? "pause" : "kill", "image", spec->image,
         "runtime_hooks", spec->runtime_hooks, "credentials",
         spec->credentials ? json_incref(spec->credentials) : json_array(), "jail",
         jail_mechanism_names(info->jail), "network", record->network, "ports",
@@ -109,7 +109,7 @@ static void add_lifecycle(json_t *view, const struct sandbox_record *record)
     json_object_update_new(
         view,
         json_pack("{s:{s:s, s:b}, s:o, s:s?, s:s*}", "lifecycle", "onTimeout",
-                  record->policy.pauses ? "pause" : "kill", "autoResume",
+                  sandbox_record_pauses(record) ? "pause" : "kill", "autoResume",
                   record->policy.auto_resume, "pausedRetentionSeconds",
                   record->retention_ms ? json_integer(record->retention_ms / 1000) : json_null(),
                   "expiresAt", paused && !record->evicted ? end : NULL, "pauseMode",

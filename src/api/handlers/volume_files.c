@@ -1,6 +1,7 @@
 /* E2B's routes for the files in a volume. */
 #include "api/handlers/volumes.h"
 #include "api/http/spool.h"
+#include "base/tenant.h"
 #include "sandbox/volume_commit.h"
 #include "sandbox/volume_users.h"
 #include "volume/files.h"
@@ -35,7 +36,9 @@ static json_t *find_current(struct request *request, struct error *err)
 {
     AUTO_JSON *row = volumes_find(request->artifacts, request->parameter, err);
 
-    if (!json_get_text(row, "writer"))
+    /* A key with which the volume is shared must not reach the sandbox that writes. */
+    if (!json_get_text(row, "writer") ||
+        (request->key && !tenant_owns(request->key->name, request->parameter)))
         return TAKE(row);
     return commit_writer(request, json_get_text(row, "writer"), err) < 0
                ? NULL

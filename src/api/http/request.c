@@ -227,7 +227,7 @@ int reply_empty(struct request *request, unsigned status)
 
 int reply_json(struct request *request, unsigned status, json_t *body)
 {
-    AUTO_JSON *shown = request->key && request->route->plane == PLANE_CONTROL
+    AUTO_JSON *shown = request->route && request->route->plane == PLANE_CONTROL
                            ? request_plain_names(request, body)
                            : body;
     char *text = json_encode(shown, 0);
