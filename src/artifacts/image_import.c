@@ -4,7 +4,9 @@
 #include "artifacts/images.h"
 #include "artifacts/kernels.h"
 #include "artifacts/snapshots.h"
+#include "artifacts/visibility.h"
 #include "base/lock.h"
+#include "base/tenant.h"
 #include "base/text.h"
 #include "image/oci/assemble.h"
 #include "image/oci/local.h"
@@ -41,20 +43,18 @@ static void import_clear(struct import *import)
     g_free(import->name);
 }
 
-/* Returns the rows of the images whose contents the import's owner may have anyway. */
+/* Returns the rows of the images whose contents the importer may have anyway. */
 static json_t *usable_images(const struct import *import)
 {
+    const struct api_key *key = import->request->api_key;
     struct error ignored;
-    AUTO_JSON *rows = catalog_list(import->artifacts->catalog, CATALOG_IMAGES, &ignored);
-    json_t *usable = json_array();
-    json_t *row;
-    size_t i;
+    json_t *rows = visibility_list(import->artifacts, key, CATALOG_IMAGES, &ignored);
 
-    json_array_foreach (rows, i, row)
-        if (g_strcmp0(json_get_text(row, "owner"), import->request->owner) == 0 ||
-            json_get_flag(row, "shared") || json_get_int(row, "shared"))
-            json_array_append(usable, row);
-    return usable;
+    /* The administrator sees tenants' images, but must not be handed what a tenant has chosen. */
+    for (size_t i = key ? 0 : json_array_size(rows); i-- > 0;)
+        if (!tenant_owns(NULL, json_get_text(json_array_get(rows, i), "name")))
+            json_array_remove(rows, i);
+    return rows;
 }
 
 /* Returns the row of the newest image from the same source whose files are undamaged. */
@@ -87,7 +87,7 @@ static int check_name(const struct import *import, struct error *err)
 
     AUTO_JSON *snapshot = snapshots_find(artifacts, name, err);
     AUTO_JSON *image = catalog_get(artifacts->catalog, CATALOG_IMAGES, name, err);
-    if (snapshot || strcmp(name, DEFAULT_IMAGE) == 0)
+    if (snapshot || strcmp(tenant_unqualified(name), DEFAULT_IMAGE) == 0)
         return error_set(err, ERROR_CONFLICT, "the name '%s' belongs to %s; choose another with %s",
                          name, snapshot ? "a snapshot" : "ramet's own image", option);
     if (image && !import->request->replace &&
@@ -100,14 +100,23 @@ static int check_name(const struct import *import, struct error *err)
 /* Takes ownership of `suggested`. */
 static int choose_name(struct import *import, char *suggested, struct error *err)
 {
+    const struct image_request *request = import->request;
+    const char *tenant = api_key_tenant(request->api_key);
     g_autofree char *owned = suggested;
+    g_autofree char *chosen =
+        request->name ? g_strdup(request->name) : tenant_new_name(tenant, owned, err);
 
-    import->name = snapshots_plain_name(import->request->name ? import->request->name : owned);
-    if (import->request->only_for_use && !import->request->name &&
-        (import->request->as_base || check_name(import, err) < 0)) {
+    if (!chosen)
+        return error_set(err, ERROR_INVALID, "%s; choose one with --name", err->message);
+    import->name = snapshots_plain_name(chosen);
+    if (request->only_for_use && !request->name &&
+        (request->as_base || check_name(import, err) < 0)) {
+        g_autofree char *unique =
+            g_strdup_printf("%.*s-%.12s", (int)MIN(strcspn(owned, ":"), 40), owned,
+                            digest_of(import->origin, strlen(import->origin)).hex);
+
         g_free(import->name);
-        import->name = g_strdup_printf("%.*s-%.12s", (int)MIN(strcspn(owned, ":"), 40), owned,
-                                       digest_of(import->origin, strlen(import->origin)).hex);
+        import->name = tenant_qualify(tenant, unique);
     }
     return check_name(import, err);
 }
@@ -136,16 +145,20 @@ static int use_mirror(struct import *import, struct error *err)
 static int check_registry(const struct import *import, struct error *err)
 {
     const struct reference *reference = &import->reference;
-    const json_t *allowed = import->request->registries;
-    const json_t *name;
-    size_t i;
+    const struct api_key *key = import->request->api_key;
+    g_autofree char *host =
+        g_ascii_strdown(reference->registry ? reference->registry : DOCKER_HUB, -1);
 
-    json_array_foreach (allowed, i, name)
-        if (json_is_string(name) && reference_registry_is(reference, json_string_value(name)))
+    for (size_t i = 0; key && i < json_array_size(key->registries); i++) {
+        g_autofree char *pattern =
+            g_ascii_strdown(json_string_value(json_array_get(key->registries, i)), -1);
+
+        if (g_pattern_match_simple(pattern, host) || reference_registry_is(reference, pattern))
             return 0;
-    return allowed ? error_set(err, ERROR_UNAUTHENTICATED, "this key may not use %s",
-                               reference->registry ? reference->registry : "Docker Hub")
-                   : 0;
+    }
+    return key ? error_set(err, ERROR_FORBIDDEN, "the key '%s' may not use the registry %s",
+                           key->name, host)
+               : 0;
 }
 
 static int open_registry(struct import *import, struct error *err)
@@ -164,7 +177,7 @@ static int open_registry(struct import *import, struct error *err)
         .login = import->request->login,
         .progress = import->progress,
         .store = artifacts->store,
-        .owner = import->request->owner,
+        .owner = api_key_tenant(import->request->api_key),
         .cache = artifacts->home->downloads,
         .arrived = import->arrived.fd,
     };
@@ -238,11 +251,10 @@ static json_t *store(struct import *import, struct error *err)
                          : NULL;
     if (!layers)
         return NULL;
-    json_object_update_new(row, json_pack("{s:s, s:s?, s:s?, s:O*, s:s, s:o, s:s*}", "name",
-                                          import->name, "source", import->origin, "source_digest",
+    json_object_update_new(row, json_pack("{s:s, s:s?, s:s?, s:O*, s:s, s:o}", "name", import->name,
+                                          "source", import->origin, "source_digest",
                                           import->recipe.identity, "build", import->request->build,
-                                          "digest", head.hex, "layers", layers, "owner",
-                                          import->request->owner));
+                                          "digest", head.hex, "layers", layers));
 
     LOCKED(&artifacts->files_lock);
     g_mutex_lock(&artifacts->names_lock);

@@ -1,15 +1,12 @@
 /* Importing container images. Any thread may call. */
 #pragma once
 
-#include "artifacts/artifacts.h"
+#include "artifacts/api_keys.h"
 
 struct image_request {
-    const char *name; /* NULL derives a name from the source */
-    bool replace;     /* may replace an image of this name from another source */
-
-    /* NULL is the administrator. An import takes nothing from another's images, unless shared. */
-    const char *owner;
-    const json_t *registries; /* an array of each HOST[:PORT] that may be asked, or NULL for any */
+    const struct api_key *api_key; /* NULL for the administrator */
+    const char *name;              /* as it is stored; NULL derives a name from the source */
+    bool replace;                  /* may replace an image of this name from another source */
 
     const char *reference;   /* an image in a registry, or NULL to read `fd` */
     int fd;                  /* a file or a folder */

@@ -5,11 +5,14 @@
 #include "artifacts/artifacts.h"
 
 struct snapshot_request {
-    const char *name; /* NAME or NAME:TAG. The tag "default" is the same as none. */
+    const char
+        *name; /* NAME or NAME:TAG, after any tenant. The tag "default" is the same as none. */
     bool with_memory;
     enum tolerance tolerance;
     bool replace;
-    bool cached; /* a cached build step, whose name starts with SNAPSHOT_CACHED */
+    uint64_t
+        imported_bytes; /* the size of its archive's parts, which the manifest cannot understate */
+    bool cached;        /* a cached build step, whose name starts with SNAPSHOT_CACHED */
 };
 
 /* The prefix of cached build steps. No name that a user chooses can start with it. */
@@ -37,6 +40,7 @@ int snapshots_check_name(struct artifacts *artifacts, const struct snapshot_requ
 
 /* These return descriptions, as `ramet snapshot inspect` prints them. */
 json_t *snapshots_describe(struct artifacts *artifacts, const char *name, struct error *err);
+json_t *snapshots_describe_row(const json_t *row);
 json_t *snapshots_list(struct artifacts *artifacts, struct error *err);
 
 /*

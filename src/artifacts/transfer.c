@@ -2,6 +2,7 @@
 #include "artifacts/gc.h"
 #include "artifacts/kernels.h"
 #include "base/io.h"
+#include "base/tenant.h"
 #include "base/text.h"
 #include "image/unpack.h"
 #include "proto/tar_writer.h"
@@ -154,19 +155,23 @@ int transfer_export(struct artifacts *artifacts, const char *name, int out, stru
 
 struct import {
     struct artifacts *artifacts;
+    const char *tenant;
+    char *name; /* the one in the archive, if the request has none */
     struct unpacker *archive;
     struct scratch folder; /* images wait here until the whole archive has been read */
     struct object_writer *objects;
     struct manifest *manifest;
     struct spec spec;
-    GHashTable *awaited; /* the paths of the layers and the images that are yet to come */
-    GHashTable *arrived; /* and of those that have come */
-    uint64_t bytes;      /* of the layers and the objects, whether or not the store had them */
+    GHashTable *awaited;  /* the paths of the layers and the images that are yet to come */
+    GHashTable *arrived;  /* and of those that have come */
+    uint64_t bytes;       /* of the layers and the objects, whether or not the store had them */
+    uint64_t image_bytes; /* likewise, of the images */
 };
 
 static void import_clear(struct import *import)
 {
     g_clear_pointer(&import->archive, unpacker_free);
+    g_free(import->name);
     scratch_discard(&import->folder);
     object_writer_free(import->objects);
     g_clear_pointer(&import->manifest, manifest_free);
@@ -276,7 +281,8 @@ static int read_file(struct import *import, const struct unpacked_entry *entry, 
 static int read_image(struct import *import, const struct unpacked_entry *entry, const char *digest,
                       struct error *err)
 {
-    AUTO(closep) int fd = read_file(import, entry, "image", IMAGE_MAX_BYTES, &(uint64_t){ 0 }, err);
+    AUTO(closep)
+    int fd = read_file(import, entry, "image", IMAGE_MAX_BYTES, &import->image_bytes, err);
     AUTO(layered_table_clear) struct layered_table table = { 0 };
     struct digest found;
 
@@ -332,6 +338,15 @@ static int read_entry(struct import *import, const struct unpacked_entry *entry,
     return error_set(err, ERROR_INVALID, "it has no place in a snapshot's archive");
 }
 
+/* The snapshot belongs to whoever imports it, whichever tenant has exported it. */
+static const char *take_name(struct import *import, struct error *err)
+{
+    const char *colon = strchr(import->manifest->purpose, ':');
+
+    import->name = tenant_new_name(import->tenant, colon ? tenant_unqualified(colon + 1) : "", err);
+    return import->name;
+}
+
 /* The name is checked as soon as it is known, so that a clash costs no more than the manifest. */
 static int read_all(struct import *import, struct snapshot_request *request, struct error *err)
 {
@@ -344,10 +359,8 @@ static int read_all(struct import *import, struct snapshot_request *request, str
             return -1;
         if (read_entry(import, &entry, err) < 0)
             return error_wrap(err, "entry %.100s", entry.path);
-        if (first && !request->name)
-            request->name = strchrnul(import->manifest->purpose, ':');
-        if (first && request->name[0] == ':')
-            request->name++;
+        if (first && !request->name && !(request->name = take_name(import, err)))
+            return -1;
         if (first && snapshots_check_name(import->artifacts, request, err) < 0)
             return -1;
     }
@@ -385,12 +398,13 @@ static int check_complete(const struct import *import, struct error *err)
     return 0;
 }
 
-static json_t *import_archive(struct artifacts *artifacts, int in, struct snapshot_request request,
-                              struct error *err)
+static json_t *import_archive(struct artifacts *artifacts, const char *tenant, int in,
+                              struct snapshot_request request, struct error *err)
 {
     STORE_SCOPE(artifacts->store);
     AUTO(import_clear)
     struct import import = { .artifacts = artifacts,
+                             .tenant = tenant,
                              .archive = unpacker_new(UNPACK_MEMORY_BYTES, -1, err),
                              .folder = SCRATCH_NONE,
                              .objects = object_writer_new(artifacts->store),
@@ -406,21 +420,20 @@ static json_t *import_archive(struct artifacts *artifacts, int in, struct snapsh
     g_clear_pointer(&import.archive, unpacker_free);
     store_pin(import.manifest->kernel.hex);
 
-    g_autofree char *name = g_strdup(request.name);
     if (disks_keep_images(artifacts->store, import.folder.fd, err) < 0 ||
         snapshot_io_check_disk(artifacts->store, import.manifest, false, err) < 0 ||
         snapshot_io_check_memory(artifacts->store, import.manifest, err) < 0)
         return NULL;
-    request.name = name; /* the name may point into the purpose, which is about to be replaced */
+    request.imported_bytes = import.bytes + import.image_bytes;
     /* Without its key, an imported snapshot cannot pass for the cached result of a build. */
     import.manifest->build.key = (struct digest){ 0 };
     return snapshots_commit(artifacts, import.manifest, &request, import.bytes, err);
 }
 
-json_t *transfer_import(struct artifacts *artifacts, int in, const struct snapshot_request *request,
-                        struct error *err)
+json_t *transfer_import(struct artifacts *artifacts, const char *tenant, int in,
+                        const struct snapshot_request *request, struct error *err)
 {
-    json_t *description = import_archive(artifacts, in, *request, err);
+    json_t *description = import_archive(artifacts, tenant, in, *request, err);
 
     if (!description)
         error_wrap(err, "import the archive");

@@ -8,7 +8,7 @@ int transfer_export(struct artifacts *artifacts, const char *name, int out, stru
 
 /*
  * Reads a snapshot from `in`, which is untrusted, and returns its description. A NULL request->name
- * takes the name in the archive.
+ * takes the name in the archive, for `tenant`.
  */
-json_t *transfer_import(struct artifacts *artifacts, int in, const struct snapshot_request *request,
-                        struct error *err);
+json_t *transfer_import(struct artifacts *artifacts, const char *tenant, int in,
+                        const struct snapshot_request *request, struct error *err);

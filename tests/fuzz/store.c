@@ -100,7 +100,8 @@ static bool import(int fd)
 {
     struct artifacts *artifacts = the_artifacts();
     struct error err;
-    AUTO_JSON *description = transfer_import(artifacts, fd, &(struct snapshot_request){ 0 }, &err);
+    AUTO_JSON *description =
+        transfer_import(artifacts, NULL, fd, &(struct snapshot_request){ 0 }, &err);
     const char *name = json_get_text(description, "name");
 
     if (!description) {

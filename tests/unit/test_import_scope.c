@@ -1,4 +1,4 @@
-/* What an import may take from the images and the downloads of other owners. */
+/* What an import may take from the images and the downloads of other tenants. */
 #include "artifacts/image_import.h"
 #include "base/file.h"
 #include "base/process.h"
@@ -6,7 +6,6 @@
 #include "support.h"
 
 #include <fcntl.h>
-#include <sqlite3.h>
 
 /* A registry on loopback with one image, whose layer is the file "layer". */
 static const char registry_script[] =
@@ -32,7 +31,6 @@ static int open_lab(void **state)
                                  "exec /usr/bin/python3 -u -m http.server -b 127.0.0.1 0 >log 2>&1",
                                  NULL };
     struct error err;
-    sqlite3 *catalog;
 
     enter_folder(state);
     g_free(shell(registry_script));
@@ -47,12 +45,6 @@ static int open_lab(void **state)
     assert_non_null(lab.home = home_lock("home", &err));
     assert_ok(config_load(lab.home->dir, &lab.config, &err), err);
     assert_non_null(lab.artifacts = artifacts_open(lab.home, &lab.config, &err));
-
-    /* These fail where the catalog has the columns. */
-    sqlite3_open("home/catalog.db", &catalog);
-    sqlite3_exec(catalog, "ALTER TABLE images ADD COLUMN owner TEXT", NULL, NULL, NULL);
-    sqlite3_exec(catalog, "ALTER TABLE images ADD COLUMN shared INTEGER", NULL, NULL, NULL);
-    sqlite3_close(catalog);
     return 0;
 }
 
@@ -66,61 +58,80 @@ static int close_lab(void **state)
     return leave_folder(state);
 }
 
-static bool imports(struct image_request request, struct error *err)
+static void set_rights(const char *tenant, const char *rights)
 {
-    request.reference = lab.reference;
+    AUTO_JSON *given = json_loads(rights, 0, NULL);
+    g_autofree char *secret = NULL;
+    struct error err;
+    AUTO(api_key_freep) struct api_key *key = api_keys_update(lab.artifacts, tenant, given, &err);
 
+    if (!key)
+        assert_non_null(key = api_keys_create(lab.artifacts, tenant, given, &secret, &err));
+}
+
+/* Without a `name`, any name and any earlier import will do. */
+static bool imports(const char *tenant, const char *name, struct error *err)
+{
+    AUTO(api_key_freep)
+    struct api_key *key = tenant ? api_keys_find(lab.artifacts, tenant, err) : NULL;
+    const struct image_request request = {
+        .api_key = key, .name = name, .reference = lab.reference, .only_for_use = !name
+    };
     AUTO_JSON *image =
         image_import(lab.artifacts, &request, &(struct progress){ .hangup_fd = -1 }, err);
+
     return image;
 }
 
-static void assert_refused(const char *owner)
+static void assert_refused(const char *tenant, const char *name)
 {
     struct error err;
 
-    assert_fails(!imports((struct image_request){ .name = "stolen", .owner = owner }, &err), err,
-                 "does not have it");
-    assert_fails(!imports((struct image_request){ .owner = owner, .only_for_use = true }, &err),
-                 err, "does not have it");
+    assert_fails(!imports(tenant, name, &err), err, "does not have it");
+    assert_fails(!imports(tenant, NULL, &err), err, "does not have it");
 }
 
 static void test_a_digest_obtains_only_its_owners_layer(void **state G_GNUC_UNUSED)
 {
-    const struct image_request own = { .name = "own", .owner = "ann" };
     struct error err;
 
-    assert_true(imports(own, &err));
+    set_rights("ann", "{\"registries\": [\"127.*\"]}");
+    set_rights("bob", "{\"registries\": [\"127.*\"]}");
+    assert_true(imports("ann", "ann/own", &err));
     g_free(shell("rm $(readlink layer)"));
 
     /* The layer is in the cache alone. */
-    assert_ok(catalog_delete(lab.artifacts->catalog, CATALOG_IMAGES, "own", true, &err), err);
-    assert_refused("bob");
-    assert_refused(NULL);
-    assert_true(imports(own, &err));
+    assert_ok(catalog_delete(lab.artifacts->catalog, CATALOG_IMAGES, "ann/own", true, &err), err);
+    assert_refused("bob", "bob/stolen");
+    assert_refused(NULL, "stolen");
+    assert_true(imports("ann", "ann/own", &err));
 
     /* It is in an image alone. */
     assert_true(downloads_trim(lab.artifacts->store, 0, false) > 0);
-    assert_refused("bob");
-    assert_refused(NULL);
-    assert_true(imports((struct image_request){ .name = "again", .owner = "ann" }, &err));
+    assert_refused("bob", "bob/stolen");
+    assert_refused(NULL, "stolen");
+    assert_true(imports("ann", "ann/again", &err));
 
-    AUTO_JSON *row = catalog_get(lab.artifacts->catalog, CATALOG_IMAGES, "own", &err);
-    json_object_set_new(row, "shared", json_integer(1));
+    AUTO_JSON *row = catalog_get(lab.artifacts->catalog, CATALOG_IMAGES, "ann/own", &err);
+    json_object_set_new(row, "name", json_string("common"));
     assert_ok(catalog_put(lab.artifacts->catalog, CATALOG_IMAGES, row, true, &err), err);
-    assert_true(imports((struct image_request){ .name = "shared", .owner = "bob" }, &err));
+    assert_refused("bob", "bob/stolen");
+    set_rights("bob", "{\"shares\": [\"common\"]}");
+    assert_true(imports("bob", "bob/copy", &err));
 }
 
 static void test_a_registry_that_is_not_listed_is_not_asked(void **state G_GNUC_UNUSED)
 {
-    AUTO_JSON *listed = json_pack("[s]", "127.0.0.1");
-    const struct image_request request = { .owner = "ann", .registries = listed };
     struct error err;
 
-    assert_fails(!imports(request, &err), err, "may not use 127.0.0.1:");
+    set_rights("ann", "{\"registries\": [\"docker.io\", \"127.0.0.1\"]}");
+    assert_fails(!imports("ann", NULL, &err), err, "may not use the registry 127.0.0.1:");
     assert_shell("grep -c GET log || true", "0");
-    json_array_append_new(listed, json_stringn(lab.reference, strcspn(lab.reference, "/")));
-    assert_true(imports(request, &err));
+    set_rights("ann", "{\"registries\": [\"127.0.0.1:*\"]}");
+    assert_true(imports("ann", NULL, &err));
+
+    AUTO_JSON *rows = catalog_list(lab.artifacts->catalog, CATALOG_IMAGES, &err);
+    assert_true(g_str_has_prefix(json_get_text(json_array_get(rows, 0), "name"), "ann/"));
 }
 
 int main(void)

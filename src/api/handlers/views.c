@@ -1,5 +1,6 @@
 #include "api/handlers/views.h"
 
+#include "base/tenant.h"
 #include "base/text.h"
 #include "template/inventory.h"
 #include "vm/mounts.h"
@@ -27,7 +28,7 @@ static json_t *describe(const struct sandbox_info *info)
         "vmm_pid", info->vmm_pid ? json_integer(info->vmm_pid) : json_null(), "cpus",
         spec->machine.cpus, "memory_bytes", (json_int_t)spec->machine.memory_bytes, "disk_bytes",
         (json_int_t)spec->disk_bytes, "labels", spec->labels, "created_at", created, "expires_at",
-        expires, "on_ttl", record->policy.pauses ? "pause" : "kill", "image", spec->image,
+        expires, "on_ttl", sandbox_record_pauses(record) ? "pause" : "kill", "image", spec->image,
         "runtime_hooks", spec->runtime_hooks, "credentials",
         spec->credentials ? json_incref(spec->credentials) : json_array(), "jail",
         jail_mechanism_names(info->jail), "network", record->network, "ports",
@@ -36,6 +37,7 @@ static json_t *describe(const struct sandbox_info *info)
         json_object_get(spec->image_config, "Entrypoint"), "cmd",
         json_object_get(spec->image_config, "Cmd"));
 
+    json_object_set_new(description, "key", json_text(record->tenant));
     rates_write(&spec->rates, description);
     json_object_set_new(description, "mounts", mounts_describe(spec->mounts, record->id));
     return description;
@@ -74,10 +76,13 @@ void view_add_domain(const struct request *request, json_t *view)
 
 void view_add_access(const struct request *request, json_t *view, const char *token)
 {
-    g_autofree char *traffic = sandbox_traffic_token(token);
+    const struct digest for_key =
+        request->key ? api_key_token(request->key->id, token) : (struct digest){ 0 };
+    const char *given = request->key ? for_key.hex : token;
+    g_autofree char *traffic = sandbox_traffic_token(given);
 
     json_object_update_new(
-        view, json_pack("{s:s, s:s}", "envdAccessToken", token, "trafficAccessToken", traffic));
+        view, json_pack("{s:s, s:s}", "envdAccessToken", given, "trafficAccessToken", traffic));
     view_add_domain(request, view);
 }
 
@@ -104,7 +109,7 @@ static void add_lifecycle(json_t *view, const struct sandbox_record *record)
     json_object_update_new(
         view,
         json_pack("{s:{s:s, s:b}, s:o, s:s?, s:s*}", "lifecycle", "onTimeout",
-                  record->policy.pauses ? "pause" : "kill", "autoResume",
+                  sandbox_record_pauses(record) ? "pause" : "kill", "autoResume",
                   record->policy.auto_resume, "pausedRetentionSeconds",
                   record->retention_ms ? json_integer(record->retention_ms / 1000) : json_null(),
                   "expiresAt", paused && !record->evicted ? end : NULL, "pauseMode",
@@ -155,5 +160,5 @@ bool view_state_wanted(struct request *request, enum sandbox_state state)
 json_t *view_variables(const struct sandbox *sandbox)
 {
     return json_pack("{s:s, s:s, s:s}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID", sandbox->record.id,
-                     "E2B_TEMPLATE_ID", sandbox->record.spec.from);
+                     "E2B_TEMPLATE_ID", tenant_unqualified(sandbox->record.spec.from));
 }
