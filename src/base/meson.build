@@ -1,5 +1,6 @@
 sources += files(
   'byte_stream.c',
+  'certificate.c',
   'deferred.c',
   'digest.c',
   'embedded.c',
