@@ -2,6 +2,8 @@
 
 #include "base/text.h"
 
+#define LIST_SEPARATOR "[,\\s\\x{a0}]+"
+
 static void broker_free(void *data)
 {
     struct config_broker *broker = data;
@@ -35,11 +37,28 @@ static void clear(void *data)
 
     g_clear_pointer(&network->proxy, g_uri_unref);
     g_ptr_array_unref(network->brokers);
+    json_decref(network->ceiling_allow);
+    json_decref(network->ceiling_deny);
 }
 
 void config_network_unref(struct config_network *network)
 {
     g_atomic_rc_box_release_full(network, clear);
+}
+
+json_t *config_network_ceiling(const struct config_network *network)
+{
+    const char *mode = network->ceiling_mode    ? network->ceiling_mode
+                       : network->ceiling_allow ? "none"
+                       : network->ceiling_deny  ? "public"
+                                                : NULL;
+
+    if (!mode)
+        return NULL;
+    return json_pack("{s:s, s:o, s:o}", "mode", mode, "allow",
+                     network->ceiling_allow ? json_copy(network->ceiling_allow) : json_array(),
+                     "deny",
+                     network->ceiling_deny ? json_copy(network->ceiling_deny) : json_array());
 }
 
 const struct config_broker *config_broker(const struct config_network *network, const char *name)
@@ -87,6 +106,27 @@ static int parse_proxy(const char *text, void *out, struct error *err)
                : error_set(err, ERROR_INVALID, "write http://[USER:PASSWORD@]HOST:PORT");
 }
 
+static int parse_mode(const char *text, void *out, struct error *err)
+{
+    int64_t is_public;
+
+    if (setting_parse_network_mode(text, &is_public, err) < 0)
+        return -1;
+    *(const char **)out = is_public ? "public" : "none";
+    return 0;
+}
+
+static int parse_rules(const char *text, void *out, struct error *err G_GNUC_UNUSED)
+{
+    g_auto(GStrv) words = g_regex_split_simple(LIST_SEPARATOR, text, 0, 0);
+    json_t *rules = *(json_t **)out = json_array();
+
+    for (char **word = words; *word; word++)
+        if (**word)
+            json_array_append_new(rules, json_text(*word));
+    return 0;
+}
+
 static int parse_upstream(const char *text, void *out, struct error *err)
 {
     g_autoptr(GUri) secure = parse_url(text, "https");
@@ -127,7 +167,7 @@ static int parse_header(const char *text, void *out, struct error *err)
 static int parse_list(const char *text, const char *pattern, void *out, const char *form,
                       struct error *err)
 {
-    char **words = *(char ***)out = g_regex_split_simple("[,\\s\\x{a0}]+", text, 0, 0);
+    char **words = *(char ***)out = g_regex_split_simple(LIST_SEPARATOR, text, 0, 0);
 
     for (char **word = words; word == words || *word; word++)
         if (!*word || !g_regex_match_simple(pattern, *word, 0, 0))
@@ -156,6 +196,9 @@ static int parse_paths(const char *text, void *out, struct error *err)
 
 const struct setting config_network_settings[] = {
     { "network", "proxy", NETWORK(proxy), SETTING_OPTIONAL, parse_proxy },
+    { "network", "ceiling", NETWORK(ceiling_mode), SETTING_OPTIONAL, parse_mode },
+    { "network", "ceiling_allow", NETWORK(ceiling_allow), SETTING_OPTIONAL, parse_rules },
+    { "network", "ceiling_deny", NETWORK(ceiling_deny), SETTING_OPTIONAL, parse_rules },
     { "broker", "upstream", BROKERS(upstream), SETTING_REQUIRED, parse_upstream },
     { "broker", "source", BROKERS(source), SETTING_REQUIRED, parse_source },
     { "broker", "header", BROKERS(header), SETTING_REQUIRED, parse_header },

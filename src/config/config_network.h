@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/json.h"
 #include "config/setting.h"
 
 #include <glib.h>
@@ -26,11 +27,17 @@ struct config_broker {
 struct config_network {
     GUri *proxy; /* may be NULL */
     GPtrArray *brokers;
+    const char *ceiling_mode; /* "public", "none" or NULL */
+    json_t *ceiling_allow;    /* an array of rules, or NULL, as is the next field */
+    json_t *ceiling_deny;
 };
 
 struct config_network *config_network_new(void);
 struct config_network *config_network_ref(struct config_network *network);
 void config_network_unref(struct config_network *network);
+
+/* Returns the daemon's ceiling as a new policy document, or NULL. The rules are not checked. */
+json_t *config_network_ceiling(const struct config_network *network);
 
 /* Returns the section [broker NAME], which `network` owns, or NULL. */
 const struct config_broker *config_broker(const struct config_network *network, const char *name);

@@ -16,20 +16,18 @@ void destinations_add(struct destinations *destinations, const struct named_host
     destinations->count++;
 }
 
-static bool allows_host(const struct policy *policy, enum verdict of_dialled, uint16_t port,
+static bool allows_host(const struct policy *policy, const struct destinations *destinations,
                         const struct named_host *host)
 {
-    const struct endpoint resolved = { .address = host->address, .port = port };
-    bool by_name = host->name[0] && policy_allows_name(policy, host->name, port);
-    const char *why;
+    const struct endpoint resolved = { .address = host->address,
+                                       .port = destinations->dialled.port };
 
-    if (of_dialled == VERDICT_BY_NAME && !by_name)
+    if (policy_denies(policy, destinations->dialled, destinations->dialled_is_host, host->name))
         return false;
     if (host->place == HOST_RESOLVED_BY_PROXY)
-        return policy_allows_name(policy, host->name, PORT_ANY);
+        return !policy_denies_lookup(policy, host->name);
     return host->place == HOST_AT_DIALLED_ADDRESS ||
-           policy_check(policy, resolved, host->is_host, &why) >=
-               (by_name ? VERDICT_BY_NAME : VERDICT_ALLOWED);
+           !policy_denies(policy, resolved, host->is_host, host->name);
 }
 
 bool destinations_allowed(const struct destinations *destinations, const struct policy *policy,
@@ -47,11 +45,11 @@ bool destinations_allowed(const struct destinations *destinations, const struct 
      */
     if (verdict == VERDICT_BY_NAME && destinations->connected_at_once) {
         names_find(names, to, policy, looked_up);
-        if (!policy_allows_name(policy, looked_up, to.port))
+        if (policy_denies(policy, to, destinations->dialled_is_host, looked_up))
             return false;
     }
     for (size_t i = 0; i < destinations->count; i++)
-        if (!allows_host(policy, verdict, to.port, &destinations->named[i]))
+        if (!allows_host(policy, destinations, &destinations->named[i]))
             return false;
     return true;
 }

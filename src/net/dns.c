@@ -145,11 +145,13 @@ void dns_resolve(struct network *network, const uint8_t *message, size_t size, s
     uint32_t own = strcmp(query.name, NET_SERVICES_NAME) == 0 ? NET_SERVICES
                    : strcmp(query.name, NET_HOST_NAME) == 0   ? NET_GATEWAY
                                                               : 0;
+    const char *why = policy_denies_lookup(policy, query.name);
+
     /* Guests have no IPv6 but ask for AAAA anyway. The answer is empty, and is not recorded. */
     if (own || query.type == ns_t_aaaa) {
         dns_answer(&query, ns_r_noerror, &own, query.type == ns_t_a, out);
-    } else if (!query.name[0] || !policy_allows_name(policy, query.name, PORT_ANY)) {
-        note(network, &query, ATTEMPT_DENIED, "not an allowed name");
+    } else if (why) {
+        note(network, &query, ATTEMPT_DENIED, why);
         dns_answer(&query, ns_r_nxdomain, NULL, 0, out);
     } else if (query.type == ns_t_a) {
         answer_addresses(network, policy, &query, out);

@@ -39,7 +39,7 @@ static void take_rules(json_t *document, const struct policy *policy, json_t *no
     json_t *deny = list_at(saved, "deny");
 
     /* A rule that is harmless here could name the address of a host that the sandbox moves to. */
-    if (json_array_size(allow) > 0)
+    if (json_array_size(allow) > 0 || json_get_flag(saved, POLICY_INHERITED))
         json_object_set_new(document, POLICY_INHERITED, json_true());
     if (strcmp(mode, "public") != 0 || json_array_size(deny) > 0)
         json_array_append_new(notes, json_string("it keeps the network restrictions of its "

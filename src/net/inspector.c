@@ -2,7 +2,6 @@
 
 #include "proto/frame.h"
 
-#define DENIED_NAME "not an allowed name"
 #define SSH_BANNER "SSH-"
 
 enum {
@@ -55,7 +54,7 @@ static const char *classify(struct inspector *inspector, const GByteArray *input
     if (found <= 0)
         return found < 0 ? "its TLS hello shows no name" : NULL;
     inspector->state = INSPECT_NOTHING;
-    return inspector->allows(inspector->data, name) ? NULL : DENIED_NAME;
+    return inspector->allows(inspector->data, name) ? NULL : POLICY_DENIED_NAME;
 }
 
 static void rewrite_for_proxy(const struct inspector *inspector, const struct http_head *head,
@@ -95,7 +94,7 @@ static const char *pass_head(struct inspector *inspector, GByteArray *input, GBy
 
     bool is_name = policy_normalise_name(host, length, name);
     if (!inspector->allows(inspector->data, is_name ? name : host))
-        return DENIED_NAME;
+        return POLICY_DENIED_NAME;
     if (!inspector->proxy_headers) {
         move(input, (size_t)size, output);
         return NULL;

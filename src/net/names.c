@@ -72,7 +72,7 @@ void names_find(struct names *names, struct endpoint to, const struct policy *po
         if (known->address != to.address)
             continue;
 
-        bool allowed = policy_allows_name(policy, known->name, to.port);
+        bool allowed = !policy_denies(policy, to, false, known->name);
         if (allowed || !name[0])
             g_strlcpy(name, known->name, POLICY_NAME_BYTES);
         if (allowed)

@@ -30,13 +30,14 @@ struct network *network_new(struct config_network *settings, json_t *document, j
                             struct network *parent, struct error *err)
 {
     AUTO(network_unrefp) struct network *network = g_atomic_rc_box_new0(struct network);
+    AUTO_JSON *ceiling = config_network_ceiling(settings);
 
     g_mutex_init(&network->lock);
     network->settings = config_network_ref(settings);
     network->identity = identity;
     network->record = record_new();
     network->names = names_new(parent ? parent->names : NULL);
-    network->policy = policy_new(document, err);
+    network->policy = policy_new_under(document, ceiling, err);
     return network->policy ? TAKE(network) : NULL;
 }
 
@@ -91,6 +92,11 @@ json_t *network_document(struct network *network)
     return json_incref(policy_document(network->policy));
 }
 
+json_t *network_daemon_ceiling(struct network *network)
+{
+    return config_network_ceiling(network->settings);
+}
+
 json_t *network_record(struct network *network)
 {
     return record_describe(network->record);
@@ -100,13 +106,16 @@ struct policy *network_prepare(struct network *network, json_t *changes, struct 
 {
     AUTO_JSON *before = network_document(network);
     AUTO_JSON *document = json_copy(before);
+    AUTO_JSON *ceiling = network_daemon_ceiling(network);
 
     /* Only the changes are checked: a broker that the sandbox uses may have left config.ini. */
     if (network_check(network->settings, changes, err) < 0)
         return NULL;
     json_object_del(document, POLICY_INHERITED);
     json_object_update(document, changes);
-    return policy_new(document, err);
+    json_object_del(document, POLICY_CEILING);
+    json_object_set(document, POLICY_CEILING, json_object_get(before, POLICY_CEILING));
+    return policy_new_under(document, ceiling, err);
 }
 
 void network_apply(struct network *network, struct policy *policy)

@@ -26,7 +26,8 @@ int network_check(const struct config_network *settings, json_t *document, struc
 
 /*
  * Checks `changes`, which replace members of the network's document, and returns the policy that
- * results. Has no effect. policy_document gives the whole document, as it should be stored.
+ * results. The ceiling stays as it is. Has no effect. policy_document gives the whole document, as
+ * it should be stored.
  */
 struct policy *network_prepare(struct network *network, json_t *changes, struct error *err);
 
@@ -43,6 +44,7 @@ void network_set_epoch(struct network *network, int64_t epoch);
 json_t *network_identity(struct network *network); /* a copy */
 struct policy *network_policy(struct network *network);
 json_t *network_document(struct network *network);
+json_t *network_daemon_ceiling(struct network *network); /* may be NULL */
 json_t *network_record(struct network *network);
 
 /* Cuts every open connection, without waiting for their threads to end. */

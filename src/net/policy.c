@@ -4,7 +4,7 @@
 
 #define ADDRESS(a, b) ((uint32_t)(a) << 24 | (uint32_t)(b) << 16)
 
-enum { LABEL_MAX_BYTES = 63, ADDRESS_BITS = 32 };
+enum { LABEL_MAX_BYTES = 63, ADDRESS_BITS = 32, MAX_CEILINGS = 2 };
 
 struct range {
     uint32_t first;
@@ -18,12 +18,20 @@ struct rule {
     uint16_t port;
 };
 
-struct policy {
-    json_t *document;
+/* What one document allows: a sandbox's own, or a ceiling. */
+struct rule_set {
+    const char *ceiling_denial; /* The reason for each denial by a ceiling. Otherwise NULL. */
     bool is_public;
     bool is_inherited;
     GArray *allow;
     GArray *deny;
+};
+
+struct policy {
+    json_t *document;
+    /* The ceilings come first, since a rule of the sandbox's would not mend their denials. */
+    struct rule_set sets[MAX_CEILINGS + 1];
+    size_t count;
 };
 
 static const struct closed {
@@ -143,25 +151,49 @@ static int parse_rules(const json_t *document, const char *key, GArray *rules, s
     return 0;
 }
 
-struct policy *policy_new(json_t *document, struct error *err)
+static int add_set(struct policy *policy, const json_t *document, const char *ceiling_denial,
+                   struct error *err)
 {
-    AUTO(policy_unrefp) struct policy *policy = g_atomic_rc_box_new0(struct policy);
+    struct rule_set *set = &policy->sets[policy->count++];
     const char *mode = json_get_text(document, "mode");
 
+    *set = (struct rule_set){ .ceiling_denial = ceiling_denial,
+                              .is_public = g_strcmp0(mode, "public") == 0,
+                              .is_inherited = json_get_flag(document, POLICY_INHERITED),
+                              .allow = g_array_new(FALSE, FALSE, sizeof(struct rule)),
+                              .deny = g_array_new(FALSE, FALSE, sizeof(struct rule)) };
+    if (!set->is_public && g_strcmp0(mode, "none") != 0)
+        return error_set(err, ERROR_INVALID, "the network must be public or none, not '%.100s'",
+                         mode ? mode : "");
+    if (parse_rules(document, "allow", set->allow, err) < 0)
+        return -1;
+    return parse_rules(document, "deny", set->deny, err);
+}
+
+static int add_ceiling(struct policy *policy, const json_t *ceiling, const char *denial,
+                       struct error *err)
+{
+    if (ceiling && !json_is_null(ceiling) && add_set(policy, ceiling, denial, err) < 0)
+        return error_wrap(err, "the ceiling");
+    return 0;
+}
+
+struct policy *policy_new_under(json_t *document, const json_t *daemon_ceiling, struct error *err)
+{
+    AUTO(policy_unrefp) struct policy *policy = g_atomic_rc_box_new0(struct policy);
+
     policy->document = json_incref(document);
-    policy->is_public = g_strcmp0(mode, "public") == 0;
-    policy->is_inherited = json_get_flag(document, POLICY_INHERITED);
-    policy->allow = g_array_new(FALSE, FALSE, sizeof(struct rule));
-    policy->deny = g_array_new(FALSE, FALSE, sizeof(struct rule));
-    if (!policy->is_public && g_strcmp0(mode, "none") != 0) {
-        error_set(err, ERROR_INVALID, "the network must be public or none, not '%.100s'",
-                  mode ? mode : "");
-        return NULL;
-    }
-    if (parse_rules(document, "allow", policy->allow, err) < 0 ||
-        parse_rules(document, "deny", policy->deny, err) < 0)
+    if (add_ceiling(policy, daemon_ceiling, "outside the daemon's ceiling", err) < 0 ||
+        add_ceiling(policy, json_object_get(document, POLICY_CEILING),
+                    "outside the ceiling of the API key", err) < 0 ||
+        add_set(policy, document, NULL, err) < 0)
         return NULL;
     return TAKE(policy);
+}
+
+struct policy *policy_new(json_t *document, struct error *err)
+{
+    return policy_new_under(document, NULL, err);
 }
 
 struct policy *policy_ref(struct policy *policy)
@@ -174,8 +206,10 @@ static void clear(void *data)
     struct policy *policy = data;
 
     json_decref(policy->document);
-    g_array_unref(policy->allow);
-    g_array_unref(policy->deny);
+    for (size_t i = 0; i < policy->count; i++) {
+        g_array_unref(policy->sets[i].allow);
+        g_array_unref(policy->sets[i].deny);
+    }
 }
 
 void policy_unref(struct policy *policy)
@@ -186,6 +220,16 @@ void policy_unref(struct policy *policy)
 json_t *policy_document(const struct policy *policy)
 {
     return policy->document;
+}
+
+static const struct rule_set *own_set(const struct policy *policy)
+{
+    return &policy->sets[policy->count - 1];
+}
+
+static const char *denial(const struct rule_set *set, const char *reason)
+{
+    return set->ceiling_denial ? set->ceiling_denial : reason;
 }
 
 static bool has_port(const struct rule *rule, uint16_t port)
@@ -216,20 +260,39 @@ static struct closed closed_by(uint32_t address, bool is_host)
     return (struct closed){ 0 };
 }
 
+const char *policy_closed_range(uint32_t address, bool is_host)
+{
+    return closed_by(address, is_host).what;
+}
+
 /* Only a rule that lies within a closed range opens that range, so 0.0.0.0/0 opens none. */
+static bool opens(const struct rule_set *set, struct endpoint to, struct closed closed)
+{
+    return !set->is_inherited && listed(set->allow, to, closed.range.bits);
+}
+
 bool policy_may_resolve_to(const struct policy *policy, struct endpoint to, bool is_host,
                            const char **why)
 {
     struct closed closed = closed_by(to.address, is_host);
 
-    *why = closed.what;
-    return !closed.what || (!policy->is_inherited && listed(policy->allow, to, closed.range.bits));
+    for (size_t i = 0; closed.what && i < policy->count; i++) {
+        const struct rule_set *set = &policy->sets[i];
+        /* To the sandbox's own rules, a range that its ceilings have opened is as a public one. */
+        bool is_opened_above = i > 0 && set == own_set(policy) && !set->is_inherited;
+
+        if (!is_opened_above && !opens(set, to, closed)) {
+            *why = denial(set, closed.what);
+            return false;
+        }
+    }
+    return true;
 }
 
 const char *policy_rule_opens(const struct policy *policy, size_t index,
                               bool (*is_host)(uint32_t address))
 {
-    const struct rule *rule = &g_array_index(policy->allow, struct rule, index);
+    const struct rule *rule = &g_array_index(own_set(policy)->allow, struct rule, index);
     struct range range = rule->range;
 
     if (rule->kind != RULE_RANGE)
@@ -240,27 +303,6 @@ const char *policy_rule_opens(const struct policy *policy, size_t index,
     return range.bits >= closed.range.bits ? closed.what : NULL;
 }
 
-enum verdict policy_check(const struct policy *policy, struct endpoint to, bool is_host,
-                          const char **why)
-{
-    *why = "port 0";
-    if (to.port == PORT_ANY || !policy_may_resolve_to(policy, to, is_host, why))
-        return VERDICT_DENIED;
-    if (*why)
-        return VERDICT_OPENED;
-    if (listed(policy->allow, to, 0) || (policy->is_public && !listed(policy->deny, to, 0)))
-        return VERDICT_ALLOWED;
-
-    *why = "not an allowed address";
-    for (guint i = 0; i < policy->allow->len; i++) {
-        const struct rule *rule = &g_array_index(policy->allow, struct rule, i);
-
-        if ((rule->kind == RULE_NAME || rule->kind == RULE_SUFFIX) && has_port(rule, to.port))
-            return VERDICT_BY_NAME;
-    }
-    return VERDICT_DENIED;
-}
-
 static bool has_suffix(const char *name, const char *suffix)
 {
     size_t before = strlen(name) - strlen(suffix);
@@ -268,17 +310,78 @@ static bool has_suffix(const char *name, const char *suffix)
     return g_str_has_suffix(name, suffix) && before > 0 && name[before - 1] == '.';
 }
 
-bool policy_allows_name(const struct policy *policy, const char *name, uint16_t port)
+static bool lists_name(const struct rule_set *set, const char *name, uint16_t port)
 {
-    for (guint i = 0; i < policy->allow->len; i++) {
-        const struct rule *rule = &g_array_index(policy->allow, struct rule, i);
+    for (guint i = 0; i < set->allow->len; i++) {
+        const struct rule *rule = &g_array_index(set->allow, struct rule, i);
 
         if (has_port(rule, port) &&
             (rule->kind == RULE_ALL || (rule->kind == RULE_NAME && strcmp(name, rule->name) == 0) ||
              (rule->kind == RULE_SUFFIX && has_suffix(name, rule->name))))
             return true;
     }
-    return policy->is_public && port == PORT_ANY;
+    return false;
+}
+
+/* Judges an address that is in no closed range, or in one that has been opened. */
+static enum verdict judge(const struct rule_set *set, struct endpoint to)
+{
+    if (listed(set->allow, to, 0) || (set->is_public && !listed(set->deny, to, 0)))
+        return VERDICT_ALLOWED;
+    for (guint i = 0; i < set->allow->len; i++) {
+        const struct rule *rule = &g_array_index(set->allow, struct rule, i);
+
+        if ((rule->kind == RULE_NAME || rule->kind == RULE_SUFFIX) && has_port(rule, to.port))
+            return VERDICT_BY_NAME;
+    }
+    return VERDICT_DENIED;
+}
+
+enum verdict policy_check(const struct policy *policy, struct endpoint to, bool is_host,
+                          const char **why)
+{
+    enum verdict verdict =
+        policy_closed_range(to.address, is_host) ? VERDICT_OPENED : VERDICT_ALLOWED;
+
+    *why = to.port == PORT_ANY ? "port 0" : NULL;
+    if (*why || !policy_may_resolve_to(policy, to, is_host, why))
+        return VERDICT_DENIED;
+    for (size_t i = 0; i < policy->count; i++) {
+        enum verdict of_set = judge(&policy->sets[i], to);
+
+        if (of_set < MIN(verdict, VERDICT_ALLOWED)) {
+            verdict = of_set;
+            *why = denial(&policy->sets[i], "not an allowed address");
+        }
+    }
+    return verdict;
+}
+
+const char *policy_denies(const struct policy *policy, struct endpoint to, bool is_host,
+                          const char *name)
+{
+    const char *why;
+
+    if (policy_check(policy, to, is_host, &why) != VERDICT_BY_NAME || !name[0])
+        return why;
+    for (size_t i = 0; i < policy->count; i++) {
+        const struct rule_set *set = &policy->sets[i];
+
+        if (judge(set, to) == VERDICT_BY_NAME && !lists_name(set, name, to.port))
+            return denial(set, POLICY_DENIED_NAME);
+    }
+    return NULL;
+}
+
+const char *policy_denies_lookup(const struct policy *policy, const char *name)
+{
+    for (size_t i = 0; i < policy->count; i++) {
+        const struct rule_set *set = &policy->sets[i];
+
+        if (!set->is_public && !lists_name(set, name, PORT_ANY))
+            return denial(set, POLICY_DENIED_NAME);
+    }
+    return name[0] ? NULL : POLICY_DENIED_NAME;
 }
 
 static bool rule_covers(const struct rule *wide, const struct rule *rule)
@@ -297,11 +400,12 @@ static bool rule_covers(const struct rule *wide, const struct rule *rule)
 
 bool policy_covers_rule(const struct policy *policy, const struct policy *other, size_t index)
 {
-    const struct rule *rule = &g_array_index(other->allow, struct rule, index);
+    const struct rule *rule = &g_array_index(own_set(other)->allow, struct rule, index);
+    const struct rule_set *set = own_set(policy);
 
-    for (guint i = 0; i < policy->allow->len; i++)
-        if (rule_covers(&g_array_index(policy->allow, struct rule, i), rule))
+    for (guint i = 0; i < set->allow->len; i++)
+        if (rule_covers(&g_array_index(set->allow, struct rule, i), rule))
             return true;
     /* An allow rule wins over a deny rule, and any name may lead to a denied address. */
-    return policy->is_public && policy->deny->len == 0 && rule->kind != RULE_RANGE;
+    return set->is_public && set->deny->len == 0 && rule->kind != RULE_RANGE;
 }

@@ -20,7 +20,6 @@ enum {
 struct tcp {
     struct flow *flow;
     struct endpoint to;
-    enum verdict verdict;
     bool by_proxy;
     struct inspector inspector;
     struct destinations destinations;
@@ -48,14 +47,12 @@ static int connect_out(struct tcp *tcp, struct endpoint to)
 
 /*
  * Resolves the host's name, and notes the first address that the policy accepts. Returns false if
- * there is none, unless a proxy will resolve the name. If the connection was not allowed by its
- * name, the address itself must be allowed.
+ * there is none, unless a proxy will resolve the name.
  */
 static bool find_address(struct tcp *tcp, const struct policy *policy, struct named_host *host)
 {
     uint32_t addresses[UPSTREAM_MAX_ADDRESSES];
     int count = upstream_resolve(host->name, addresses);
-    enum verdict enough = tcp->verdict == VERDICT_BY_NAME ? VERDICT_BY_NAME : VERDICT_ALLOWED;
 
     tcp->why_denied = "it does not resolve";
     host->place = count > 0 ? HOST_RESOLVED_HERE : HOST_RESOLVED_BY_PROXY;
@@ -64,10 +61,11 @@ static bool find_address(struct tcp *tcp, const struct policy *policy, struct na
 
         host->address = to.address;
         host->is_host = upstream_is_host(to.address);
-        if (policy_check(policy, to, host->is_host, &tcp->why_denied) >= enough)
+        tcp->why_denied = policy_denies(policy, to, host->is_host, host->name);
+        if (!tcp->why_denied)
             return true;
     }
-    return count <= 0 && tcp->by_proxy && policy_allows_name(policy, host->name, PORT_ANY);
+    return count <= 0 && tcp->by_proxy && !policy_denies_lookup(policy, host->name);
 }
 
 /*
@@ -83,18 +81,14 @@ static bool allows(void *data, const char *name)
     char dialled[INET_ADDRSTRLEN];
     bool is_name = policy_normalise_name(name, strlen(name), host.name);
     bool is_new_name = strcmp(name, flow->name) != 0;
-    const char *ignored;
 
-    /* The policy may have been replaced since the connection's last request. */
-    tcp->verdict = policy_check(policy, tcp->to, tcp->destinations.dialled_is_host, &ignored);
-    tcp->why_denied = NULL;
     if (is_name)
         flow_set_name(flow, name);
     else
         host.name[0] = '\0';
-    if (tcp->verdict == VERDICT_DENIED ||
-        (tcp->verdict == VERDICT_BY_NAME &&
-         !(is_name && policy_allows_name(policy, name, tcp->to.port))))
+    /* The policy may have been replaced since the connection's last request. */
+    tcp->why_denied = policy_denies(policy, tcp->to, tcp->destinations.dialled_is_host, host.name);
+    if (tcp->why_denied)
         return false;
 
     /*
@@ -249,26 +243,30 @@ static const char *decide(struct tcp *tcp, bool *now)
     struct network *network = tcp->flow->network;
     AUTO(policy_unrefp) struct policy *policy = network_policy(network);
     bool web = tcp->to.port == HTTP_PORT || tcp->to.port == HTTPS_PORT;
+    bool is_host = upstream_is_host(tcp->to.address);
+    bool is_closed = policy_closed_range(tcp->to.address, is_host);
     char name[POLICY_NAME_BYTES];
     const char *why;
+    enum verdict verdict = policy_check(policy, tcp->to, is_host, &why);
 
     names_find(network->names, tcp->to, policy, name);
     flow_set_name(tcp->flow, name);
+    why = policy_denies(policy, tcp->to, is_host, name);
     tcp->destinations.dialled = tcp->to;
-    tcp->destinations.dialled_is_host = upstream_is_host(tcp->to.address);
-    tcp->verdict = policy_check(policy, tcp->to, tcp->destinations.dialled_is_host, &why);
-    tcp->by_proxy = network->settings->proxy && tcp->verdict != VERDICT_OPENED;
+    tcp->destinations.dialled_is_host = is_host;
+    tcp->by_proxy = network->settings->proxy && !is_closed;
     tcp->inspector.may_be_other = !web;
-    *now = tcp->verdict != VERDICT_BY_NAME || policy_allows_name(policy, name, tcp->to.port);
+    *now = !why;
     /*
      * A guest may remember a placeholder address longer than the name cache does. On ports 80 and
      * 443 the guest will send the name again.
      */
     if (tcp->by_proxy && upstream_is_placeholder(tcp->to.address) && !name[0])
         *now = false;
-    if (tcp->verdict == VERDICT_DENIED || (!*now && !web))
+    /* A name that came later could lead from a closed range to the outside, past the proxy. */
+    if (verdict == VERDICT_DENIED || (!*now && (!web || is_closed)))
         return why ? why : "not an allowed address";
-    if (*now && tcp->verdict != VERDICT_BY_NAME && !(tcp->by_proxy && tcp->to.port == HTTP_PORT))
+    if (*now && verdict != VERDICT_BY_NAME && !(tcp->by_proxy && tcp->to.port == HTTP_PORT))
         tcp->inspector.state = INSPECT_NOTHING;
 
     tcp->destinations.connected_at_once = *now;

@@ -143,9 +143,17 @@ static bool policy(const uint8_t *data, size_t size)
     enum verdict verdict = policy_check(rules, public, false, &why);
     REQUIRE(verdict != VERDICT_DENIED || why);
     REQUIRE(again && policy_check(again, public, false, &why) == verdict);
-    REQUIRE(!policy_allows_name(rules, "site.test", 443) ||
-            policy_allows_name(rules, "site.test", PORT_ANY) ||
-            json_array_size(json_object_get(document, "deny")) > 0);
+    REQUIRE(!policy_denies(rules, public, false, "") == (verdict >= VERDICT_ALLOWED));
+
+    /* As a ceiling, a policy allows no more than it does by itself. */
+    AUTO_JSON *open = json_pack("{s:s, s:[s]}", "mode", "public", "allow", "10.0.0.0/8");
+    AUTO(policy_unrefp) struct policy *capped = policy_new_under(open, document, &err);
+    const struct endpoint private = { .address = 0x0a010203, .port = 443 };
+    json_object_del(document, POLICY_CEILING);
+    AUTO(policy_unrefp) struct policy *alone = policy_new(document, &err);
+    REQUIRE(policy_check(capped, public, false, &why) == policy_check(alone, public, false, &why));
+    REQUIRE(policy_check(capped, private, false, &why) ==
+            policy_check(alone, private, false, &why));
     return true;
 }
 

@@ -300,6 +300,21 @@ static void test_a_prepared_policy_has_no_effect(void **state G_GNUC_UNUSED)
     assert_fails(!network_prepare(scene.network, changes, &err), err, "no [broker typo]");
 }
 
+static void test_no_change_sets_or_removes_a_ceiling(void **state G_GNUC_UNUSED)
+{
+    AUTO(scene_clear) struct scene scene = scene_new(SOCK_STREAM);
+    AUTO_JSON *capped = json_pack("{s:s, s:{s:s}}", "mode", "none", POLICY_CEILING, "mode", "none");
+    AUTO_JSON *changes = json_pack("{s:s, s:n}", "mode", "public", POLICY_CEILING);
+    struct error err;
+    AUTO(network_unrefp)
+    struct network *network = network_new(scene.settings, capped, json_object(), NULL, &err);
+    AUTO(policy_unrefp) struct policy *kept = network_prepare(network, changes, &err);
+    AUTO(policy_unrefp) struct policy *unset = network_prepare(scene.network, capped, &err);
+
+    assert_non_null(policy_denies_lookup(kept, "a.test"));
+    assert_null(json_object_get(policy_document(unset), POLICY_CEILING));
+}
+
 static void test_names_that_were_forgotten_count_as_denied(void **state G_GNUC_UNUSED)
 {
     AUTO_JSON *document = json_pack("{s:s, s:[s]}", "mode", "none", "allow", "*.test");
@@ -330,6 +345,7 @@ int main(void)
         cmocka_unit_test(test_transfers_share_a_rate_and_save_up_little),
         cmocka_unit_test(test_a_cut_ends_the_wait_for_a_turn),
         cmocka_unit_test(test_a_prepared_policy_has_no_effect),
+        cmocka_unit_test(test_no_change_sets_or_removes_a_ceiling),
         cmocka_unit_test(test_names_that_were_forgotten_count_as_denied),
     };
 

@@ -12,6 +12,11 @@ static struct policy *policy_of(const char *mode, const char *rule, struct error
     return policy_new(document, err);
 }
 
+static struct endpoint at(const char *address, uint16_t port)
+{
+    return (struct endpoint){ ntohl(inet_addr(address)), port, 0 };
+}
+
 static enum verdict verdict_of(const char *mode, const char *rule, const char *address,
                                uint16_t port, bool is_host)
 {
@@ -20,8 +25,7 @@ static enum verdict verdict_of(const char *mode, const char *rule, const char *a
     const char *why;
 
     assert_ok(policy ? 0 : -1, err);
-    return policy_check(policy, (struct endpoint){ ntohl(inet_addr(address)), port, 0 }, is_host,
-                        &why);
+    return policy_check(policy, at(address, port), is_host, &why);
 }
 
 static void test_public_ends_exactly_at_each_closed_range(void **state G_GNUC_UNUSED)
@@ -74,13 +78,93 @@ static void test_names_match_whole_labels_and_are_never_addresses(void **state G
     struct error err;
     AUTO(policy_unrefp) struct policy *policy = policy_of("none", "*.Wild.Test.:443", &err);
 
-    assert_true(policy_allows_name(policy, "a.b.wild.test", 443));
-    assert_true(policy_allows_name(policy, "a.wild.test", PORT_ANY));
-    assert_false(policy_allows_name(policy, "a.wild.test", 80));
-    assert_false(policy_allows_name(policy, "wild.test", 443));
-    assert_false(policy_allows_name(policy, "rewild.test", 443));
+    assert_null(policy_denies(policy, at("192.0.2.1", 443), false, "a.b.wild.test"));
+    assert_null(policy_denies_lookup(policy, "a.wild.test"));
+    assert_non_null(policy_denies(policy, at("192.0.2.1", 80), false, "a.wild.test"));
+    assert_non_null(policy_denies(policy, at("192.0.2.1", 443), false, "wild.test"));
+    assert_non_null(policy_denies(policy, at("192.0.2.1", 443), false, "rewild.test"));
     for (size_t i = 0; i < COUNT_OF(bad); i++)
         assert_fails(!policy_of("none", bad[i], &err), err, "write NAME");
+}
+
+/* `words` are a mode and then rules, of which those that start with '-' deny. */
+static json_t *document_of(const char *words)
+{
+    g_auto(GStrv) list = words ? g_strsplit(words, " ", -1) : NULL;
+    json_t *document = list ? json_pack("{s:s, s:[], s:[]}", "mode", *list, "allow", "deny") : NULL;
+
+    for (size_t i = 1; list && list[i]; i++) {
+        bool denies = list[i][0] == '-';
+
+        json_array_append_new(json_object_get(document, denies ? "deny" : "allow"),
+                              json_string(list[i] + denies));
+    }
+    return document;
+}
+
+static void test_a_destination_needs_the_policy_and_each_ceiling(void **state G_GNUC_UNUSED)
+{
+    static const struct {
+        const char *daemon, *key, *own, *address, *name;
+        const char *denial; /* A part of the reason, or NULL if the destination is allowed. */
+    } cases[] = {
+        { "none a.test", NULL, "public", "192.0.2.1", "a.test", NULL },
+        { "none a.test", NULL, "public", "192.0.2.1", "b.test", "daemon's ceiling" },
+        { "none a.test", NULL, "none 192.0.2.1", "192.0.2.1", "", "daemon's ceiling" },
+        { "none a.test", NULL, "none 192.0.2.1", "192.0.2.1", "a.test", NULL },
+        { "none a.test", NULL, "none", "192.0.2.1", "a.test", "not an allowed address" },
+        { "none *.test", "none a.test", "none *.test", "192.0.2.1", "a.test", NULL },
+        { "none *.test", "none a.test", "none *.test", "192.0.2.1", "b.test", "API key" },
+        { NULL, "public -192.0.2.0/24", "none a.test", "192.0.2.1", "a.test", "API key" },
+        { NULL, "public -192.0.2.0/24", "none a.test", "192.0.3.1", "a.test", NULL },
+        /* Closed ranges. */
+        { NULL, NULL, "none 10.1.2.3", "10.1.2.3", "", NULL },
+        { "public", NULL, "none 10.1.2.3", "10.1.2.3", "", "daemon's ceiling" },
+        { "none 0.0.0.0/0", NULL, "none 10.1.2.3", "10.1.2.3", "", "daemon's ceiling" },
+        { "none 10.1.0.0/16:80", NULL, "none 10.1.2.3", "10.1.2.3", "", "daemon's ceiling" },
+        { "none 10.1.0.0/16", "public", "none 10.1.2.3", "10.1.2.3", "", "API key" },
+        { "none 10.1.0.0/16", "none 10.1.2.3", "public", "10.1.2.3", "", NULL },
+        { "none 10.1.0.0/16", NULL, "public -10.1.2.0/24", "10.1.2.3", "", "allowed address" },
+        { "none 10.1.0.0/16", NULL, "none a.test", "10.1.2.3", "a.test", NULL },
+        { "none 10.1.0.0/16", NULL, "none a.test", "10.1.2.3", "b.test", "not an allowed name" },
+    };
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO_JSON *daemon = document_of(cases[i].daemon);
+        AUTO_JSON *own = document_of(cases[i].own);
+        struct error err;
+
+        json_object_set_new(own, POLICY_CEILING, document_of(cases[i].key));
+
+        AUTO(policy_unrefp) struct policy *policy = policy_new_under(own, daemon, &err);
+        const char *why = policy_denies(policy, at(cases[i].address, 443), false, cases[i].name);
+        if (cases[i].denial ? !why || !strstr(why, cases[i].denial) : why != NULL)
+            fail_msg("case %zu: %s", i, why ? why : "allowed");
+    }
+}
+
+static void test_a_ceiling_bounds_lookups_and_is_not_inherited(void **state G_GNUC_UNUSED)
+{
+    AUTO_JSON *saved = document_of("public");
+    AUTO_JSON *asked = document_of("public");
+    struct error err;
+    const char *why;
+
+    json_object_set_new(saved, POLICY_CEILING, document_of("none a.test 10.1.2.3"));
+    AUTO(policy_unrefp) struct policy *capped = policy_new(saved, &err);
+    assert_null(policy_denies_lookup(capped, "a.test"));
+    assert_non_null(strstr(policy_denies_lookup(capped, "b.test"), "ceiling"));
+    assert_true(policy_may_resolve_to(capped, at("10.1.2.3", PORT_ANY), false, &why));
+    assert_false(policy_may_resolve_to(capped, at("10.1.2.4", PORT_ANY), false, &why));
+
+    json_object_set_new(saved, POLICY_INHERITED, json_true());
+    AUTO(policy_unrefp) struct policy *public_only = policy_new(saved, &err);
+    assert_false(policy_may_resolve_to(public_only, at("10.1.2.3", PORT_ANY), false, &why));
+
+    json_object_set_new(asked, POLICY_CEILING, document_of("none"));
+    AUTO_JSON *inherited = inherit_network(asked, INHERIT_RULES, saved, NULL, &err);
+    assert_ptr_equal(json_object_get(inherited, POLICY_CEILING),
+                     json_object_get(asked, POLICY_CEILING));
 }
 
 static void test_a_brokers_path_is_allowed_however_a_server_reads_it(void **state G_GNUC_UNUSED)
@@ -222,6 +306,8 @@ int main(void)
         cmocka_unit_test(test_a_covered_rule_allows_nothing_new),
         cmocka_unit_test(test_a_snapshots_rules_open_no_closed_range_on_any_host),
         cmocka_unit_test(test_names_match_whole_labels_and_are_never_addresses),
+        cmocka_unit_test(test_a_destination_needs_the_policy_and_each_ceiling),
+        cmocka_unit_test(test_a_ceiling_bounds_lookups_and_is_not_inherited),
         cmocka_unit_test(test_a_brokers_path_is_allowed_however_a_server_reads_it),
         cmocka_unit_test(test_a_secret_is_hidden_wherever_the_pieces_are_cut),
         cmocka_unit_test(test_the_record_is_bounded_and_denials_cannot_crowd_out_the_rest),
