@@ -11,6 +11,7 @@ libraries = [
   dependency('libmicrohttpd', version: '>=0.9.75'),
   dependency('libseccomp', version: '>=2.5.1'),
   dependency('libssh', version: '>=0.10'),
+  dependency('libssl', version: '>=3.0'),
   dependency('libzstd', version: '>=1.4'),
   dependency('sqlite3', version: '>=3.35'),
   dependency('threads'),

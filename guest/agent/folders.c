@@ -4,9 +4,11 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 void folders_make(const char *path)
 {
@@ -17,6 +19,14 @@ void folders_make(const char *path)
         snprintf(part, sizeof(part), "%.*s", (int)(end - path), path);
         mkdir(part, 0755);
     }
+}
+
+int folders_open_in_root(const char *path, int flags)
+{
+    const struct open_how how = { .flags = (unsigned)flags | O_CLOEXEC,
+                                  .resolve = RESOLVE_NO_XDEV };
+
+    return (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof(how));
 }
 
 int folders_enter_root(pid_t pid)

@@ -3,17 +3,16 @@
 #include "base/io.h"
 #include "base/scope.h"
 #include "base/wait.h"
+#include "guest/agent/folders.h"
 #include "proto/protocol.h"
 
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/openat2.h>
 #include <linux/random.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <time.h>
 
 #define RUN "/run/ramet"
@@ -162,17 +161,9 @@ int identity_list_ssh_keys(struct writer *reply, struct error *err)
     return 0;
 }
 
-/* Fails at any mount on the way, since its FUSE server may be frozen. */
-static int open_in_root_filesystem(const char *path)
-{
-    const struct open_how how = { .flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_XDEV };
-
-    return (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof(how));
-}
-
 static bool is_surely_missing(const char *path)
 {
-    AUTO(closep) int fd = open_in_root_filesystem(path);
+    AUTO(closep) int fd = folders_open_in_root(path, O_PATH);
 
     return fd < 0 && errno == ENOENT;
 }
@@ -180,7 +171,7 @@ static bool is_surely_missing(const char *path)
 bool identity_has_secret_files(void)
 {
     AUTO(writer_clear) struct writer list = { 0 };
-    AUTO(closep) int ssh = open_in_root_filesystem(SSH_DIR);
+    AUTO(closep) int ssh = folders_open_in_root(SSH_DIR, O_PATH);
     struct error ignored;
 
     if (ssh < 0 ? errno != ENOENT

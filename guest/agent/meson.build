@@ -38,6 +38,7 @@ agent = executable(
   common_sources,
   generator_sources,
   'account.c',
+  'authority.c',
   'boot.c',
   'boot_id.c',
   'bridge.c',

@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "base/wait.h"
+#include "guest/agent/authority.h"
 #include "guest/agent/connections.h"
 #include "guest/agent/freezer.h"
 #include "guest/agent/hooks.h"
@@ -145,7 +146,8 @@ static int op_freeze(struct guest *guest, struct reader *args, struct writer *re
     int result = freeze_at_rest(guest, err);
     guest->has = (hooks_exist(HOOKS_AFTER_FORK) ? HAS_AFTER_FORK : 0) |
                  (hooks_exist(HOOKS_AFTER_RESUME) ? HAS_AFTER_RESUME : 0) |
-                 (identity_has_credentials() ? HAS_CREDENTIALS : 0);
+                 (identity_has_credentials() ? HAS_CREDENTIALS : 0) |
+                 (authority_is_present() ? HAS_AUTHORITY : 0);
     if (result < 0)
         return -1;
     guest->no_secret_files = !has_secret_files();
@@ -184,6 +186,10 @@ int ops_run(struct guest *guest, uint8_t op, struct reader *args, struct writer 
             return -1;
         guest->frozen = false;
         return 0;
+    case OP_AUTHORITY:
+        return authority_op(args, reply, err);
+    case OP_ROOTS:
+        return authority_roots_op(args, err);
     case OP_HOOKS:
         return hooks_op(&guest->commands, args, reply, err);
     case OP_CONNECTIONS:

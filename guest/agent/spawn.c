@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "base/scope.h"
 #include "guest/agent/account.h"
+#include "guest/agent/authority.h"
 #include "guest/agent/cgroup.h"
 #include "guest/agent/init.h"
 #include "proto/protocol.h"
@@ -42,6 +43,7 @@ static void set_environment(const struct spawn *spawn, const struct account *acc
     setenv("HOME", account->home, 1);
     setenv("USER", account->name, 1);
     setenv("LOGNAME", account->name, 1);
+    authority_set_variables();
     for (const char *const *entry = spawn->environment; *entry; entry++)
         putenv((char *)*entry);
     if (spawn->helper) {

@@ -1,5 +1,6 @@
 sources += files(
   'agent_conn.c',
+  'authority.c',
   'command.c',
   'init.c',
   'port.c',

@@ -96,17 +96,29 @@ static char *text_of(BIO *bio)
     return g_strndup(data, (size_t)size);
 }
 
-static bool sign_itself(const struct certificate *made, struct certificate_pem *out)
+char *certificate_public_text(const struct certificate *certificate, struct error *err)
 {
-    AUTO(BIO_freep) BIO *certificate = BIO_new(BIO_s_mem());
+    AUTO(BIO_freep) BIO *bio = BIO_new(BIO_s_mem());
+
+    if (bio && PEM_write_bio_X509(bio, certificate->x509))
+        return text_of(bio);
+    failed("write a certificate", err);
+    return NULL;
+}
+
+static int sign_itself(const struct certificate *made, struct certificate_pem *out,
+                       struct error *err)
+{
     AUTO(BIO_freep) BIO *key = BIO_new(BIO_s_mem());
 
-    if (!certificate || !key || !X509_sign(made->x509, made->key, EVP_sha256()) ||
-        !PEM_write_bio_X509(certificate, made->x509) ||
+    if (!key || !X509_sign(made->x509, made->key, EVP_sha256()) ||
         !PEM_write_bio_PrivateKey(key, made->key, NULL, NULL, 0, NULL, NULL))
-        return false;
-    *out = (struct certificate_pem){ text_of(certificate), text_of(key) };
-    return true;
+        return failed("sign a certificate", err);
+
+    char *text = certificate_public_text(made, err);
+    if (text)
+        *out = (struct certificate_pem){ text, text_of(key) };
+    return text ? 0 : -1;
 }
 
 int certificate_self_signed(const char *const *hosts, struct certificate_pem *out,
@@ -114,9 +126,8 @@ int certificate_self_signed(const char *const *hosts, struct certificate_pem *ou
 {
     AUTO(certificate_clear) struct certificate made = { 0 };
 
-    return begin_server(&made, hosts, NULL) && sign_itself(&made, out)
-               ? 0
-               : failed("make a certificate", err);
+    return begin_server(&made, hosts, NULL) ? sign_itself(&made, out, err)
+                                            : failed("make a certificate", err);
 }
 
 int certificate_authority(const char *name, struct certificate_pem *out, struct error *err)
@@ -125,10 +136,9 @@ int certificate_authority(const char *name, struct certificate_pem *out, struct 
 
     if (!begin(&made, name, NULL) ||
         !add_extension(made.x509, NULL, NID_basic_constraints, "critical,CA:TRUE,pathlen:0") ||
-        !add_extension(made.x509, NULL, NID_key_usage, "critical,keyCertSign,cRLSign") ||
-        !sign_itself(&made, out))
+        !add_extension(made.x509, NULL, NID_key_usage, "critical,keyCertSign,cRLSign"))
         return failed("make a certificate authority", err);
-    return 0;
+    return sign_itself(&made, out, err);
 }
 
 int certificate_parse(const struct certificate_pem *pem, struct certificate *out, struct error *err)

@@ -34,6 +34,9 @@ int certificate_authority(const char *name, struct certificate_pem *out, struct 
 int certificate_parse(const struct certificate_pem *pem, struct certificate *out,
                       struct error *err);
 
+/* Returns the certificate without its key, in PEM. Free it with g_free. */
+char *certificate_public_text(const struct certificate *certificate, struct error *err);
+
 /* Makes a server's certificate for `host`, which `authority` signs and which lasts a month. */
 int certificate_issue(const struct certificate *authority, const char *host,
                       struct certificate *out, struct error *err);

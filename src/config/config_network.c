@@ -9,7 +9,8 @@ static void broker_free(void *data)
     struct config_broker *broker = data;
 
     g_free(broker->name);
-    g_free(broker->upstream);
+    g_free(broker->upstream.host);
+    g_free(broker->upstream.path);
     g_free(broker->source);
     g_free(broker->header);
     g_strfreev(broker->methods);
@@ -39,6 +40,8 @@ static void clear(void *data)
     g_ptr_array_unref(network->brokers);
     json_decref(network->ceiling_allow);
     json_decref(network->ceiling_deny);
+    certificate_clear(&network->authority);
+    g_free(network->authority_text);
 }
 
 void config_network_unref(struct config_network *network)
@@ -138,7 +141,21 @@ static int parse_upstream(const char *text, void *out, struct error *err)
                          "write https://HOST[/PATH]; only localhost may be reached by http");
     if (g_uri_get_user(secure ? secure : plain))
         return error_set(err, ERROR_INVALID, "a password belongs in the source, not in the URL");
-    *(char **)out = g_strndup(text, strlen(text) - g_str_has_suffix(text, "/"));
+
+    GUri *url = secure ? secure : plain;
+    const char *path = strchrnul(strstr(text, "//") + strlen("//"), '/');
+    g_autofree char *host = g_hostname_to_ascii(g_uri_get_host(url));
+    int port = g_uri_get_port(url);
+    if (!host)
+        return error_set(err, ERROR_INVALID, "that is no host name");
+    *(struct config_upstream *)out = (struct config_upstream){
+        .has_tls = secure,
+        .host = g_ascii_strdown(host, (gssize)strlen(host) - g_str_has_suffix(host, ".")),
+        .port = (uint16_t)(port >= 0 ? port
+                           : secure  ? 443
+                                     : 80),
+        .path = g_strndup(path, strlen(path) - g_str_has_suffix(path, "/")),
+    };
     return 0;
 }
 
@@ -199,6 +216,8 @@ const struct setting config_network_settings[] = {
     { "network", "ceiling", NETWORK(ceiling_mode), SETTING_OPTIONAL, parse_mode },
     { "network", "ceiling_allow", NETWORK(ceiling_allow), SETTING_OPTIONAL, parse_rules },
     { "network", "ceiling_deny", NETWORK(ceiling_deny), SETTING_OPTIONAL, parse_rules },
+    { "network", "max_connections", NETWORK(max_connections), SETTING_OPTIONAL,
+      setting_parse_count },
     { "broker", "upstream", BROKERS(upstream), SETTING_REQUIRED, parse_upstream },
     { "broker", "source", BROKERS(source), SETTING_REQUIRED, parse_source },
     { "broker", "header", BROKERS(header), SETTING_REQUIRED, parse_header },

@@ -4,20 +4,29 @@
  */
 #pragma once
 
+#include "base/certificate.h"
 #include "base/json.h"
 #include "config/setting.h"
 
 #include <glib.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 
 #define CONFIG_SECRET_MARK "{}"
 #define CONFIG_IDENTITY_PATH "identity" /* a reserved name that no broker can have */
 
+struct config_upstream {
+    bool has_tls;
+    char *host; /* in lower-case ASCII, and without a final dot or an address's brackets */
+    uint16_t port;
+    char *path; /* empty, or starts with a slash and does not end with one */
+};
+
 struct config_broker {
     char *name;
-    char *upstream; /* a URL that does not end with a slash */
-    char *source;   /* "env:NAME" or "file:PATH" */
-    char *header;   /* "Name: text", with CONFIG_SECRET_MARK in the text */
+    struct config_upstream upstream;
+    char *source; /* "env:NAME" or "file:PATH" */
+    char *header; /* "Name: text", with CONFIG_SECRET_MARK in the text */
     char **methods;
     char **paths;
     char *ca_file;  /* may be NULL */
@@ -30,6 +39,12 @@ struct config_network {
     const char *ceiling_mode; /* "public", "none" or NULL */
     json_t *ceiling_allow;    /* an array of rules, or NULL, as is the next field */
     json_t *ceiling_deny;
+    int64_t max_connections; /* of all guests; 0 until network_setup has chosen the default */
+
+    /* The rest are no settings, but all guests' connections share them too. See net/setup.h. */
+    struct certificate authority;
+    char *authority_text; /* its certificate in PEM */
+    _Atomic int64_t connections;
 };
 
 struct config_network *config_network_new(void);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "net/flow.h"
+#include "net/exchange.h"
 
 /* Serves one request on the flow's thread, and blocks until the response has been sent. */
 void broker_serve(struct flow *flow);
@@ -16,8 +16,12 @@ void broker_serve(struct flow *flow);
 bool broker_allows(const struct config_broker *broker, const char *method, const char *target,
                    const char **why);
 
+/* Returns a new copy of what follows a broker's name or base path, with a slash at its start. */
+char *broker_rooted(const char *rest);
+
 /*
- * Overwrites each occurrence of `secret` in `bytes`. Returns how many bytes can be sent now; the
- * rest may be the start of another occurrence.
+ * Passes on a request that the broker allows, with its secret. `target` is the whole path and query
+ * at the upstream. The exchange must not be connected to any other server.
  */
-size_t broker_hide_secret(GByteArray *bytes, const char *secret);
+void broker_forward(struct exchange *exchange, const struct config_broker *broker,
+                    const char *target);

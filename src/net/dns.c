@@ -1,5 +1,6 @@
 #include "net/dns.h"
 
+#include "net/intercept.h"
 #include "net/network.h"
 #include "net/upstream.h"
 #include "proto/protocol.h"
@@ -92,6 +93,8 @@ static void answer_addresses(struct network *network, const struct policy *polic
         names_add(network->names, addresses[i], query->name);
         addresses[count++] = addresses[i];
     }
+    if (count == 0 && intercept_has_broker(network, query->name))
+        addresses[count++] = NET_SERVICES;
     if (count > 0)
         note(network, query, ATTEMPT_ALLOWED, NULL);
     else
@@ -147,6 +150,9 @@ void dns_resolve(struct network *network, const uint8_t *message, size_t size, s
                                                               : 0;
     const char *why = policy_denies_lookup(policy, query.name);
 
+    /* A broker works under any policy, so its host gets the daemon's address if no other. */
+    if (!own && why && intercept_has_broker(network, query.name))
+        own = NET_SERVICES;
     /* Guests have no IPv6 but ask for AAAA anyway. The answer is empty, and is not recorded. */
     if (own || query.type == ns_t_aaaa) {
         dns_answer(&query, ns_r_noerror, &own, query.type == ns_t_a, out);

@@ -4,14 +4,27 @@
 #include "base/log.h"
 #include "base/socket.h"
 
-enum { MAX_FLOWS = 512 };
+enum { MAX_FLOWS = 512, SHARE_OF_FREE = 8 };
 
-/* Returns false if the network now has too many flows. */
-static bool add_to_network(struct flow *flow)
+/*
+ * Lists the flow, and returns NULL or the reason why it is one too many. Once half of the daemon's
+ * connections are taken, a sandbox may only have a share of those that are left. So the sandboxes
+ * that have the most are refused first, and some connections stay free for the others.
+ */
+static const char *add_to_network(struct flow *flow)
 {
-    LOCKED(&flow->network->lock);
-    g_queue_push_tail(&flow->network->flows, flow);
-    return flow->network->flows.length <= MAX_FLOWS;
+    struct network *network = flow->network;
+    int64_t limit = network->settings->max_connections;
+    int64_t left = limit - network->settings->connections++;
+
+    LOCKED(&network->lock);
+    int64_t own = network->flows.length;
+    g_queue_push_tail(&network->flows, flow);
+    if (own >= MAX_FLOWS)
+        return "the sandbox has too many connections";
+    if (limit && left <= limit / 2 && own * SHARE_OF_FREE >= left)
+        return "all guests together have too many connections; see max_connections under [network]";
+    return NULL;
 }
 
 struct flow *flow_new(struct network *network, const struct wire_request *request, int fd)
@@ -20,9 +33,11 @@ struct flow *flow_new(struct network *network, const struct wire_request *reques
 
     *flow = (struct flow){ .network = network, .request = *request, .guest = fd, .remote = -1 };
     g_cond_init(&flow->was_cut);
-    if (add_to_network(flow))
+
+    const char *why = add_to_network(flow);
+    if (!why)
         return flow;
-    flow_refuse(flow);
+    flow_refuse(flow, why);
     return NULL;
 }
 
@@ -33,14 +48,15 @@ void flow_free(struct flow *flow)
     g_mutex_unlock(&flow->network->lock);
     closep(&flow->guest);
     closep(&flow->remote);
+    flow->network->settings->connections--;
     g_cond_clear(&flow->was_cut);
     g_free(flow->destinations);
     g_free(flow);
 }
 
-void flow_refuse(struct flow *flow)
+void flow_refuse(struct flow *flow, const char *why)
 {
-    flow_record(flow, ATTEMPT_FAILED, "the sandbox has too many connections");
+    flow_record(flow, ATTEMPT_FAILED, why);
     flow_free(flow);
 }
 
@@ -116,7 +132,7 @@ bool flow_use_broker(struct flow *flow, const char *name)
 {
     LOCKED(&flow->network->lock);
     flow->broker = name;
-    return has_grant(flow) && !flow->cut;
+    return (!name || has_grant(flow)) && !flow->cut;
 }
 
 struct record_entry *flow_record(struct flow *flow, enum attempt_outcome outcome,

@@ -13,6 +13,12 @@
 
 enum { FLOW_BLOCK_BYTES = 128 * 1024, HTTP_PORT = 80, HTTPS_PORT = 443 };
 
+/* What the packets that open and close a TCP connection count against the rate. */
+enum { FLOW_CONNECTION_BYTES = 512 };
+
+#define FLOW_DENIAL "ramet's network policy denies this: "
+#define FLOW_POLICY_CHANGED "the policy changed as it connected"
+
 struct flow {
     struct network *network;
     struct wire_request request;
@@ -31,13 +37,13 @@ struct flow {
 
 /*
  * Makes a flow and lists it in `network`, which must outlive the flow. Takes ownership of `fd`.
- * If the sandbox has too many flows, records the failure and returns NULL.
+ * If the sandbox or the daemon has too many flows, records the failure and returns NULL.
  */
 struct flow *flow_new(struct network *network, const struct wire_request *request, int fd);
 void flow_free(struct flow *flow);
 
 /* Records that the flow could not be served for lack of resources, and frees the flow. */
-void flow_refuse(struct flow *flow);
+void flow_refuse(struct flow *flow, const char *why);
 
 /* Shuts down both sockets. The caller holds the network's lock. */
 void flow_cut(struct flow *flow);
@@ -62,7 +68,8 @@ int flow_connect(struct flow *flow, const struct sockaddr *address, socklen_t si
 bool flow_set_remote(struct flow *flow, int fd);
 void flow_set_name(struct flow *flow, const char *name);
 
-/* Notes the flow's broker. Returns false if the sandbox has no grant or the flow is cut. */
+/* Notes the flow's broker, or none with NULL. Returns false if the sandbox has no grant or the flow
+ * is cut. */
 bool flow_use_broker(struct flow *flow, const char *name);
 
 /* Counts the flow in the sandbox's record. */

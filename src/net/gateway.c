@@ -93,7 +93,7 @@ static void start_flow(struct network *network, const struct wire_request *reque
         g_thread_unref(thread);
         return;
     }
-    flow_refuse(flow);
+    flow_refuse(flow, "the daemon cannot start another thread");
     network_unref(network);
 }
 

@@ -13,7 +13,7 @@ bool http_is_token(const char *text)
     return *text && !text[strspn(text, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "!#$%&'*+-.^_`|~")];
 }
 
-static bool is_one_line(const char *text, size_t size)
+bool http_is_one_line(const char *text, size_t size)
 {
     for (size_t i = 0; i < size; i++)
         if (g_ascii_iscntrl(text[i]) && text[i] != '\t')
@@ -46,7 +46,7 @@ ssize_t http_parse_head(const uint8_t *data, size_t size, struct http_head *head
          line = end + strlen(LINE_END)) {
         end = memmem(line, length - (size_t)(line - head->storage), LINE_END, strlen(LINE_END));
         *end = '\0';
-        if (!is_one_line(line, (size_t)(end - line)) ||
+        if (!http_is_one_line(line, (size_t)(end - line)) ||
             (line > head->storage && !add_header(head, line)))
             return -1;
     }
@@ -117,7 +117,9 @@ bool http_body_begin(struct http_body *body, const struct http_head *head, bool 
                       strcmp(head->words[2], "HTTP/1.0") == 0)) ||
         (length && !g_ascii_string_to_unsigned(length, 10, 0, G_MAXINT64, &left, NULL)))
         return false;
-    *body = (struct http_body){ .state = left ? BODY_COUNTED : BODY_DONE, .left = left };
+    *body = (struct http_body){ .state = left ? BODY_COUNTED : BODY_DONE,
+                                .left = left,
+                                .is_response = !is_request };
     if (encoding)
         body->state = BODY_CHUNK_SIZE;
     else if (!length && !is_request)
@@ -131,7 +133,8 @@ static ssize_t next_line(struct http_body *body, const char *line, size_t size)
 
     if (!end)
         return size >= CHUNK_LINE_MAX_BYTES ? -1 : 0;
-    if (!is_one_line(line, (size_t)(end - line)) || (body->state == BODY_CHUNK_END && end > line))
+    if (!http_is_one_line(line, (size_t)(end - line)) ||
+        (body->state == BODY_CHUNK_END && end > line))
         return -1;
 
     if (body->state == BODY_CHUNK_SIZE) {
@@ -140,7 +143,8 @@ static ssize_t next_line(struct http_body *body, const char *line, size_t size)
         for (body->left = 0; g_ascii_isxdigit(line[digits]) && digits < CHUNK_SIZE_MAX_DIGITS;
              digits++)
             body->left = 16 * body->left + (uint64_t)g_ascii_xdigit_value(line[digits]);
-        if (digits == 0 || line + digits != end)
+        if (digits == 0 ||
+            (line + digits != end && !(body->is_response && strchr("; \t", line[digits]))))
             return -1;
         body->state = body->left ? BODY_CHUNK : BODY_TRAILER;
     } else if (body->state == BODY_CHUNK_END) {

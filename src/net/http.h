@@ -35,6 +35,9 @@ const char *http_header(const struct http_head *head, const char *name);
 
 bool http_is_token(const char *text);
 
+/* Whether a text has no control character other than a tab. */
+bool http_is_one_line(const char *text, size_t size);
+
 /* Whether a header belongs to a single connection or frames the body, and so is not passed on. */
 bool http_is_hop_header(const char *name);
 
@@ -49,6 +52,7 @@ struct http_body {
         BODY_TRAILER
     } state;
     uint64_t left;
+    bool is_response; /* Its chunks may have extensions, which are dropped. */
 };
 
 /* Prepares to read the body that follows `head`. Returns false if the framing is ambiguous. */

@@ -1,5 +1,6 @@
 #include "net/inherit.h"
 
+#include "net/header_rules.h"
 #include "net/policy.h"
 #include "net/upstream.h"
 
@@ -68,5 +69,8 @@ json_t *inherit_network(json_t *asked, unsigned parts, json_t *saved, json_t *no
         json_array_size(json_object_get(asked, "brokers")) == 0)
         json_array_append_new(notes, json_string("the snapshot's brokers were left out; a request "
                                                  "must name those itself"));
+    if (json_object_get(saved, HEADER_RULES) && !json_object_get(asked, HEADER_RULES))
+        json_array_append_new(notes, json_string("a snapshot keeps no values of network.rules; a "
+                                                 "request must give those itself"));
     return TAKE(document);
 }

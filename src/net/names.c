@@ -61,6 +61,19 @@ void names_add(struct names *names, uint32_t address, const char *name)
     g_queue_push_head(&names->known, known_new(address, name));
 }
 
+bool names_any(struct names *names, uint32_t address,
+               bool (*matches)(const void *data, const char *name), const void *data)
+{
+    LOCKED(&names->lock);
+    for (const GList *item = names->known.head; item; item = item->next) {
+        const struct known *known = item->data;
+
+        if (known->address == address && matches(data, known->name))
+            return true;
+    }
+    return false;
+}
+
 void names_find(struct names *names, struct endpoint to, const struct policy *policy,
                 char name[POLICY_NAME_BYTES])
 {

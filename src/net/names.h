@@ -11,6 +11,10 @@ void names_free(struct names *names);
 
 void names_add(struct names *names, uint32_t address, const char *name);
 
+/* Whether `matches` accepts any name that has resolved to this address. */
+bool names_any(struct names *names, uint32_t address,
+               bool (*matches)(const void *data, const char *name), const void *data);
+
 /*
  * Sets `name` to the latest name that resolved to this address, preferring a name that the policy
  * allows. `name` is empty if the address is unknown.

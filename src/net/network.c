@@ -2,6 +2,7 @@
 
 #include "base/lock.h"
 #include "net/flow.h"
+#include "net/header_rules.h"
 
 enum { MAX_BROKERS = 32 };
 
@@ -23,7 +24,7 @@ int network_check(const struct config_network *settings, json_t *document, struc
                              "shutdown' so that it is read",
                              name);
     }
-    return 0;
+    return header_rules_unmask(json_object_get(document, HEADER_RULES), NULL, err);
 }
 
 struct network *network_new(struct config_network *settings, json_t *document, json_t *identity,
@@ -86,10 +87,40 @@ struct policy *network_policy(struct network *network)
     return policy_ref(network->policy);
 }
 
+json_t *network_describe(json_t *document, json_t *daemon_ceiling)
+{
+    json_t *shown = json_copy(document);
+
+    json_object_set_new(shown, HEADER_RULES,
+                        header_rules_masked(json_object_get(document, HEADER_RULES)));
+    json_object_set(shown, "daemon_ceiling", daemon_ceiling);
+    return shown;
+}
+
 json_t *network_document(struct network *network)
 {
-    LOCKED(&network->lock);
-    return json_incref(policy_document(network->policy));
+    AUTO(policy_unrefp) struct policy *policy = network_policy(network);
+
+    return network_describe(policy_document(policy), NULL);
+}
+
+bool network_adds_secrets(struct network *network)
+{
+    AUTO(policy_unrefp) struct policy *policy = network_policy(network);
+    const json_t *document = policy_document(policy);
+
+    return json_array_size(json_object_get(document, "brokers")) > 0 ||
+           json_object_get(document, HEADER_RULES);
+}
+
+const char *network_authority(const struct network *network)
+{
+    return network->settings->authority_text;
+}
+
+void network_set_trusted(struct network *network, bool is_trusted)
+{
+    network->is_trusted = is_trusted;
 }
 
 json_t *network_daemon_ceiling(struct network *network)
@@ -104,15 +135,20 @@ json_t *network_record(struct network *network)
 
 struct policy *network_prepare(struct network *network, json_t *changes, struct error *err)
 {
-    AUTO_JSON *before = network_document(network);
+    AUTO(policy_unrefp) struct policy *policy = network_policy(network);
+    json_t *before = policy_document(policy);
     AUTO_JSON *document = json_copy(before);
     AUTO_JSON *ceiling = network_daemon_ceiling(network);
 
     /* Only the changes are checked: a broker that the sandbox uses may have left config.ini. */
-    if (network_check(network->settings, changes, err) < 0)
+    if (header_rules_unmask(json_object_get(changes, HEADER_RULES),
+                            json_object_get(before, HEADER_RULES), err) < 0 ||
+        network_check(network->settings, changes, err) < 0)
         return NULL;
     json_object_del(document, POLICY_INHERITED);
     json_object_update(document, changes);
+    if (json_object_size(json_object_get(document, HEADER_RULES)) == 0)
+        json_object_del(document, HEADER_RULES);
     json_object_del(document, POLICY_CEILING);
     json_object_set(document, POLICY_CEILING, json_object_get(before, POLICY_CEILING));
     return policy_new_under(document, ceiling, err);

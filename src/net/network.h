@@ -11,9 +11,13 @@
 struct network;
 
 /*
- * `document` is what policy_new takes, and may also have "brokers" and "public_traffic". Takes
- * ownership of `identity`, which the guest reads from ramet.internal. A forked guest remembers its
- * parent's DNS answers, so a child starts with the name cache of `parent`, which may be NULL.
+ * `document` is what policy_new takes, and may also have "brokers", "public_traffic" and "rules",
+ * from header_rules_parse. Those rules contain secrets, so only a sandbox's record may keep the
+ * document, and all else gets it through network_describe.
+ *
+ * Takes ownership of `identity`, which the guest reads from ramet.internal. A forked guest
+ * remembers its parent's DNS answers, so a child starts with the name cache of `parent`, which may
+ * be NULL.
  */
 struct network *network_new(struct config_network *settings, json_t *document, json_t *identity,
                             struct network *parent, struct error *err);
@@ -40,10 +44,22 @@ void network_limit(struct network *network, int64_t bytes_per_second);
 /* Changes the epoch in the identity. */
 void network_set_epoch(struct network *network, int64_t epoch);
 
+/* Whether the sandbox has brokers or header rules, for which its guest needs the authority. */
+bool network_adds_secrets(struct network *network);
+
+/* The authority's certificate in PEM, which lasts as long as the network. */
+const char *network_authority(const struct network *network);
+
+/* Says whether the guest trusts the authority. Until it does, none of its TLS is ended. */
+void network_set_trusted(struct network *network, bool is_trusted);
+
+/* Returns a copy of a document without its secrets, and with `daemon_ceiling` unless it is NULL. */
+json_t *network_describe(json_t *document, json_t *daemon_ceiling);
+
 /* Each returns a new reference. */
 json_t *network_identity(struct network *network); /* a copy */
 struct policy *network_policy(struct network *network);
-json_t *network_document(struct network *network);
+json_t *network_document(struct network *network);       /* a copy without the secrets */
 json_t *network_daemon_ceiling(struct network *network); /* may be NULL */
 json_t *network_record(struct network *network);
 

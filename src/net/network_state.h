@@ -12,6 +12,7 @@ struct network {
     json_t *identity;
     struct record *record;
     struct names *names;
+    atomic_bool is_trusted; /* The guest has been given the authority. */
 
     GMutex lock; /* Protects the fields below, and what flow.h says of each flow. */
     struct policy *policy;

@@ -3,6 +3,7 @@
 #include "net/broker.h"
 #include "net/dns.h"
 #include "net/inspector.h"
+#include "net/intercept.h"
 #include "net/network.h"
 #include "net/upstream.h"
 #include "proto/protocol.h"
@@ -12,10 +13,7 @@
 /* A fatal alert: access_denied. */
 #define TLS_DENIAL "\x15\x03\x03\x00\x02\x02\x31"
 
-enum {
-    FIRST_NAME_TIMEOUT_MS = 30 * 1000,
-    CONNECTION_BYTES = 512, /* the packets that open and close a connection */
-};
+enum { FIRST_NAME_TIMEOUT_MS = 30 * 1000 };
 
 struct tcp {
     struct flow *flow;
@@ -28,44 +26,37 @@ struct tcp {
     const char *why_denied; /* A more exact reason than the inspector's, or NULL. */
 };
 
+static void write_address(uint32_t address, char text[INET_ADDRSTRLEN])
+{
+    inet_ntop(AF_INET, &(uint32_t){ htonl(address) }, text, INET_ADDRSTRLEN);
+}
+
 /* Plain HTTP goes to a proxy as requests, since many proxies refuse a tunnel to port 80. */
 static int connect_out(struct tcp *tcp, struct endpoint to)
 {
     struct flow *flow = tcp->flow;
+    char address[INET_ADDRSTRLEN];
     struct error err;
 
-    flow_pace(flow, &flow->network->outward, CONNECTION_BYTES);
+    write_address(to.address, address);
+    flow_pace(flow, &flow->network->outward, FLOW_CONNECTION_BYTES);
 
+    const char *host = flow->name[0] ? flow->name : address;
     int result = !tcp->by_proxy         ? upstream_connect(flow, to, &err)
                  : to.port == HTTP_PORT ? upstream_connect_proxy(flow, &err)
-                                        : upstream_tunnel(flow, to, &err);
+                                        : upstream_tunnel(flow, host, to.port, &err);
 
     if (result < 0)
         flow_record(flow, ATTEMPT_FAILED, err.message);
     return result;
 }
 
-/*
- * Resolves the host's name, and notes the first address that the policy accepts. Returns false if
- * there is none, unless a proxy will resolve the name.
- */
+/* Returns false if the host has no address that the policy allows, unless a proxy will find one. */
 static bool find_address(struct tcp *tcp, const struct policy *policy, struct named_host *host)
 {
-    uint32_t addresses[UPSTREAM_MAX_ADDRESSES];
-    int count = upstream_resolve(host->name, addresses);
-
-    tcp->why_denied = "it does not resolve";
-    host->place = count > 0 ? HOST_RESOLVED_HERE : HOST_RESOLVED_BY_PROXY;
-    for (int i = 0; i < count; i++) {
-        const struct endpoint to = { .address = addresses[i], .port = tcp->to.port };
-
-        host->address = to.address;
-        host->is_host = upstream_is_host(to.address);
-        tcp->why_denied = policy_denies(policy, to, host->is_host, host->name);
-        if (!tcp->why_denied)
-            return true;
-    }
-    return count <= 0 && tcp->by_proxy && !policy_denies_lookup(policy, host->name);
+    tcp->why_denied = upstream_find(policy, tcp->to.port, host);
+    return !tcp->why_denied || (host->place == HOST_RESOLVED_BY_PROXY && tcp->by_proxy &&
+                                !policy_denies_lookup(policy, host->name));
 }
 
 /*
@@ -95,7 +86,7 @@ static bool allows(void *data, const char *name)
      * A proxy connects to the host in the request, so that host needs the same check as the
      * address.
      */
-    inet_ntop(AF_INET, &(uint32_t){ htonl(tcp->to.address) }, dialled, sizeof(dialled));
+    write_address(tcp->to.address, dialled);
     if (!is_name && strcmp(name, dialled) != 0)
         return false;
     if (is_name && (flow->remote < 0 || (is_new_name && tcp->inspector.proxy_headers)) &&
@@ -145,7 +136,7 @@ static void glance(struct tcp *tcp, const GByteArray *first)
 static void deny(struct tcp *tcp, const char *why)
 {
     struct flow *flow = tcp->flow;
-    g_autofree char *text = g_strdup_printf("ramet's network policy denies this: %s", why);
+    g_autofree char *text = g_strconcat(FLOW_DENIAL, why, NULL);
     g_autofree char *response = http_plain_response(403, "text/plain", text);
     const char *refusal = tcp->inspector.is_tls ? TLS_DENIAL : response;
 
@@ -185,10 +176,8 @@ static struct pollfd watch(int fd, const struct direction *from, const struct di
     return (struct pollfd){ .fd = events ? fd : -1, .events = events };
 }
 
-static bool from_guest(struct tcp *tcp, GByteArray *unchecked, struct direction *out)
+static bool inspect(struct tcp *tcp, GByteArray *unchecked, struct direction *out)
 {
-    out->ended =
-        !flow_read(tcp->flow, tcp->flow->guest, unchecked, wait_for_ms(FIRST_NAME_TIMEOUT_MS));
     if (tcp->destinations.unseen && !tcp->has_sent && unchecked->len > 0)
         glance(tcp, unchecked);
     tcp->has_sent = tcp->has_sent || unchecked->len > 0;
@@ -199,15 +188,24 @@ static bool from_guest(struct tcp *tcp, GByteArray *unchecked, struct direction 
     return !why && !tcp->flow->cut && (tcp->flow->remote >= 0 || !out->ended);
 }
 
-static void relay(struct tcp *tcp)
+static bool from_guest(struct tcp *tcp, GByteArray *unchecked, struct direction *out)
+{
+    out->ended =
+        !flow_read(tcp->flow, tcp->flow->guest, unchecked, wait_for_ms(FIRST_NAME_TIMEOUT_MS));
+    return inspect(tcp, unchecked, out);
+}
+
+/* `unchecked` has what the guest has sent so far. */
+static void relay(struct tcp *tcp, GByteArray *unchecked)
 {
     struct flow *flow = tcp->flow;
-    g_autoptr(GByteArray) unchecked = g_byte_array_new();
     g_autoptr(GByteArray) outward = g_byte_array_new();
     g_autoptr(GByteArray) inward = g_byte_array_new();
     struct direction out = { .bytes = outward };
     struct direction in = { .bytes = inward };
 
+    if (unchecked->len > 0 && !inspect(tcp, unchecked, &out))
+        return;
     while (!flow->cut && !(out.told && in.told)) {
         struct pollfd fds[] = { watch(flow->guest, &out, &in), watch(flow->remote, &in, &out) };
 
@@ -274,9 +272,8 @@ static const char *decide(struct tcp *tcp, bool *now)
     /* A tunnel is asked for by this name, whatever the guest sends through it. */
     if (*now && tcp->by_proxy && tcp->to.port != HTTP_PORT && name[0])
         note_name(&tcp->destinations, name);
-    return flow_set_destinations(tcp->flow, &tcp->destinations, policy)
-               ? NULL
-               : "the policy changed as it connected";
+    return flow_set_destinations(tcp->flow, &tcp->destinations, policy) ? NULL
+                                                                        : FLOW_POLICY_CHANGED;
 }
 
 void tcp_serve(struct flow *flow)
@@ -284,6 +281,7 @@ void tcp_serve(struct flow *flow)
     struct tcp tcp = { .flow = flow,
                        .to = flow->request.to,
                        .inspector = { .allows = allows, .data = &tcp } };
+    g_autoptr(GByteArray) first = g_byte_array_new();
     g_autofree char *proxy_headers = NULL;
     bool now;
 
@@ -293,6 +291,13 @@ void tcp_serve(struct flow *flow)
         return;
     }
 
+    /* A broker's host needs neither the policy nor a connection to the dialled address. */
+    enum intercept_chance chance = intercept_chance(flow);
+    bool is_accepted = chance == INTERCEPT_LIKELY;
+    if (is_accepted &&
+        (!flow_write(flow->guest, WIRE_CONNECTED, 1) || intercept_serve(flow, first)))
+        return;
+
     const char *why = decide(&tcp, &now);
     if (why) {
         flow_record(flow, ATTEMPT_DENIED, why);
@@ -301,9 +306,11 @@ void tcp_serve(struct flow *flow)
     if (tcp.by_proxy && tcp.to.port == HTTP_PORT)
         tcp.inspector.proxy_headers = proxy_headers =
             upstream_proxy_authorization(flow->network->settings);
-    if ((now && connect_out(&tcp, tcp.to) < 0) || !flow_write(flow->guest, WIRE_CONNECTED, 1))
+    if ((now && connect_out(&tcp, tcp.to) < 0) ||
+        (!is_accepted && !flow_write(flow->guest, WIRE_CONNECTED, 1)) ||
+        (chance == INTERCEPT_MAYBE && intercept_serve(flow, first)))
         return;
     if (tcp.inspector.state == INSPECT_NOTHING)
         tcp.entry = flow_record(flow, ATTEMPT_ALLOWED, NULL);
-    relay(&tcp);
+    relay(&tcp, first);
 }

@@ -11,7 +11,7 @@
 #define PLACEHOLDERS UINT32_C(0xc6120000)
 #define PLACEHOLDER_BITS UINT32_C(0x1ffff)
 
-enum { CONNECT_TIMEOUT_MS = 30 * 1000 };
+enum { CONNECT_TIMEOUT_MS = 30 * 1000, NEXT_ADDRESS_MS = 4 * 1000 };
 
 DEFINE_CLEANUP(struct addrinfo *, freeaddrinfo)
 DEFINE_CLEANUP(struct ifaddrs *, freeifaddrs)
@@ -54,6 +54,22 @@ int upstream_resolve(const char *name, uint32_t addresses[UPSTREAM_MAX_ADDRESSES
     return result == 0 || result == EAI_NONAME || result == EAI_NODATA ? count : -1;
 }
 
+const char *upstream_find(const struct policy *policy, uint16_t port, struct named_host *host)
+{
+    uint32_t addresses[UPSTREAM_MAX_ADDRESSES];
+    int count = upstream_resolve(host->name, addresses);
+    const char *why = "it does not resolve";
+
+    host->place = count > 0 ? HOST_RESOLVED_HERE : HOST_RESOLVED_BY_PROXY;
+    for (int i = 0; i < count && why; i++) {
+        host->address = addresses[i];
+        host->is_host = upstream_is_host(host->address);
+        why = policy_denies(policy, (struct endpoint){ .address = host->address, .port = port },
+                            host->is_host, host->name);
+    }
+    return why;
+}
+
 uint32_t upstream_placeholder(const char *name)
 {
     return PLACEHOLDERS | (g_str_hash(name) & PLACEHOLDER_BITS);
@@ -65,11 +81,10 @@ bool upstream_is_placeholder(uint32_t address)
 }
 
 static int connect_to(struct flow *flow, const struct sockaddr *address, socklen_t size,
-                      struct error *err)
+                      int timeout_ms, struct error *err)
 {
     int fd = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    const struct wait wait = { .deadline_ms = clock_monotonic_ms() + CONNECT_TIMEOUT_MS,
-                               .hangup_fd = -1 };
+    const struct wait wait = wait_for_ms(timeout_ms);
 
     if (fd < 0)
         return error_sys(err, errno, "connect");
@@ -92,23 +107,40 @@ int upstream_connect(struct flow *flow, struct endpoint to, struct error *err)
 {
     const struct sockaddr_in address = upstream_address(to);
 
-    return connect_to(flow, (const struct sockaddr *)&address, sizeof(address), err);
+    return connect_to(flow, (const struct sockaddr *)&address, sizeof(address), CONNECT_TIMEOUT_MS,
+                      err);
+}
+
+int upstream_connect_name(struct flow *flow, const char *host, int port, struct error *err)
+{
+    const struct addrinfo hints = { .ai_socktype = SOCK_STREAM };
+    g_autofree char *service = g_strdup_printf("%d", port);
+    AUTO(freeaddrinfop) struct addrinfo *found = NULL;
+
+    if (getaddrinfo(host, service, &hints, &found) != 0)
+        return error_set(err, ERROR_UNAVAILABLE, "its name does not resolve");
+    for (const struct addrinfo *one = found; one; one = one->ai_next)
+        if (connect_to(flow, one->ai_addr, one->ai_addrlen,
+                       one->ai_next ? NEXT_ADDRESS_MS : CONNECT_TIMEOUT_MS, err) == 0)
+            return 0;
+    return -1;
 }
 
 int upstream_connect_proxy(struct flow *flow, struct error *err)
 {
     GUri *proxy = flow->network->settings->proxy;
-    const struct addrinfo hints = { .ai_socktype = SOCK_STREAM };
-    g_autofree char *port =
-        g_strdup_printf("%d", g_uri_get_port(proxy) < 0 ? HTTP_PORT : g_uri_get_port(proxy));
-    AUTO(freeaddrinfop) struct addrinfo *found = NULL;
+    int port = g_uri_get_port(proxy) < 0 ? HTTP_PORT : g_uri_get_port(proxy);
 
-    if (getaddrinfo(g_uri_get_host(proxy), port, &hints, &found) != 0)
-        return error_set(err, ERROR_UNAVAILABLE, "the proxy's name does not resolve");
-    for (const struct addrinfo *one = found; one; one = one->ai_next)
-        if (connect_to(flow, one->ai_addr, one->ai_addrlen, err) == 0)
-            return 0;
-    return error_wrap(err, "the proxy");
+    return upstream_connect_name(flow, g_uri_get_host(proxy), port, err) < 0
+               ? error_wrap(err, "the proxy")
+               : 0;
+}
+
+char *upstream_authority(const char *host, int port, int default_port)
+{
+    g_autofree char *bracketed = strchr(host, ':') ? g_strdup_printf("[%s]", host) : g_strdup(host);
+
+    return port == default_port ? TAKE(bracketed) : g_strdup_printf("%s:%d", bracketed, port);
 }
 
 char *upstream_proxy_authorization(const struct config_network *settings)
@@ -143,16 +175,13 @@ static int read_proxy_answer(int fd, struct error *err)
     return 0;
 }
 
-int upstream_tunnel(struct flow *flow, struct endpoint to, struct error *err)
+int upstream_tunnel(struct flow *flow, const char *host, int port, struct error *err)
 {
     g_autofree char *authorization = upstream_proxy_authorization(flow->network->settings);
-    char address[INET_ADDRSTRLEN];
+    g_autofree char *to = upstream_authority(host, port, PORT_ANY);
+    g_autofree char *request =
+        g_strdup_printf("CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n", to, to, authorization);
 
-    inet_ntop(AF_INET, &(uint32_t){ htonl(to.address) }, address, sizeof(address));
-
-    const char *host = flow->name[0] ? flow->name : address;
-    g_autofree char *request = g_strdup_printf("CONNECT %s:%d HTTP/1.1\r\nHost: %s:%d\r\n%s\r\n",
-                                               host, to.port, host, to.port, authorization);
     if (upstream_connect_proxy(flow, err) < 0)
         return -1;
     flow_write(flow->remote, request, strlen(request));

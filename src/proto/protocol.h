@@ -14,9 +14,10 @@
 #include <stdint.h>
 
 enum {
-    PROTOCOL_OLDEST = 3,   /* the oldest version that the host accepts */
-    PROTOCOL_FINDINGS = 4, /* the first version that finds generators in memory */
-    PROTOCOL_CHAINS = 4,   /* the first version that knows OP_CHAINED */
+    PROTOCOL_OLDEST = 3,    /* the oldest version that the host accepts */
+    PROTOCOL_FINDINGS = 4,  /* the first version that finds generators in memory */
+    PROTOCOL_CHAINS = 4,    /* the first version that knows OP_CHAINED */
+    PROTOCOL_AUTHORITY = 4, /* the first version that knows OP_AUTHORITY */
     PROTOCOL_VERSION = 4,
 };
 
@@ -41,6 +42,13 @@ enum op {
      */
     OP_FREEZE = 3,
     OP_THAW = 4,
+    /*
+     * Makes the guest trust a certificate authority in place of the last one, whether the workload
+     * is frozen or not. An empty text only removes the last one.
+     * text certificate in PEM -> u8 the image has no bundle of public roots, and needs OP_ROOTS
+     */
+    OP_AUTHORITY = 5,
+    OP_ROOTS = 6, /* u64 offset, bytes: a piece of the host's bundle */
 
     /*
      * The steps of the reseal. They need a frozen workload, except for OP_SSH_KEY and, since
@@ -147,7 +155,13 @@ enum {
 };
 
 /* What the last freeze found, so that the host can leave out a step that has nothing to do. */
-enum { HAS_AFTER_FORK = 1, HAS_AFTER_RESUME = 2, HAS_CREDENTIALS = 4, HAS_CONNECTIONS = 8 };
+enum {
+    HAS_AFTER_FORK = 1,
+    HAS_AFTER_RESUME = 2,
+    HAS_CREDENTIALS = 4,
+    HAS_CONNECTIONS = 8,
+    HAS_AUTHORITY = 16,
+};
 
 #define HOOKS_BEFORE_CAPTURE "before-capture"
 #define HOOKS_AFTER_FORK "after-fork"
@@ -235,6 +249,8 @@ enum {
 
 /* ramet's own files in a guest. */
 #define RUNTIME_DIR "/run/ramet/runtime"
+#define AUTHORITY_DIR "/run/ramet/tls"
+#define AUTHORITY_FILE AUTHORITY_DIR "/authority.pem"
 
 /* In the place of a port's number, this means the socket of the guest's container engine. */
 enum { PORT_ENGINE = 65536 };

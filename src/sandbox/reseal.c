@@ -1,5 +1,6 @@
 #include "sandbox/reseal.h"
 
+#include "agent/authority.h"
 #include "base/io.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -203,6 +204,20 @@ static void warn(json_t *warnings, const char *text)
         json_array_append_new(warnings, json_string(printable));
 }
 
+/* A guest that cannot store the certificate, as on a full disk, must still be able to resume. */
+static int give_authority(struct reseal *reseal, struct error *err)
+{
+    if (authority_give(reseal->agent, reseal->sandbox->network, step_wait(reseal), err) == 0)
+        return 0;
+    if (err->kind == ERROR_TIMEOUT || err->kind == ERROR_NOT_RUNNING ||
+        err->kind == ERROR_CANCELLED)
+        return -1;
+    error_wrap(err, "sandbox %s does not trust the brokers' authority", reseal->sandbox->record.id);
+    log_warn("%s", err->message);
+    warn(reseal->report->warnings, err->message);
+    return 0;
+}
+
 int reseal_run_hooks(struct agent_conn *agent, const char *event, int64_t timeout_ms,
                      json_t *warnings, struct error *err)
 {
@@ -254,6 +269,14 @@ static bool has_credentials(const struct reseal *reseal)
                                (reseal->greeting.has & HAS_CREDENTIALS));
 }
 
+/* A guest that needs no authority may still trust that of the home in which it was saved. */
+static bool needs_authority(const struct reseal *reseal)
+{
+    return reseal->sandbox && reseal->peer == GUEST_RESTORED &&
+           (network_adds_secrets(reseal->sandbox->network) ||
+            (reseal->greeting.has & HAS_AUTHORITY));
+}
+
 static bool has_hooks(const struct reseal *reseal)
 {
     return reseal->sandbox &&
@@ -295,6 +318,8 @@ static const struct step reseal_steps[] = {
     { "runtimes", OP_RUNTIMES, .put = put_runtimes, .parent_survives = true },
     { "credentials", OP_CREDENTIALS, .needed = has_credentials, .run = renew_credentials,
       .parent_survives = true, .works_unfrozen = true },
+    { "authority", OP_AUTHORITY, .needed = needs_authority, .run = give_authority,
+      .works_unfrozen = true },
     { "generation", OP_GENERATION, .needed = NULL },
     { "hooks", OP_HOOKS, .needed = has_hooks, .run = run_hooks, .parent_survives = true },
     { "thaw", OP_THAW, .needed = thaws },
@@ -466,6 +491,10 @@ int reseal_same(struct supervisor *supervisor, struct sandbox *sandbox, enum gue
 
     if (run_steps(&reseal, reseal_steps, err) < 0)
         return -1;
+
+    /* This daemon does not know what the guest trusts. A failure shows at the next request. */
+    if (peer == GUEST_ADOPTED && network_adds_secrets(sandbox->network))
+        give_authority(&reseal, &(struct error){ 0 });
 
     /* A chain that was held up, or an earlier one that was interrupted, has set an old time. */
     bool late = reseal.greeting.frozen ? clock_monotonic_ms() - start_ms > CLOCK_LATE_MS

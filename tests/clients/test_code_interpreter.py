@@ -41,6 +41,13 @@ def chart(box, code):
     return execution.results[0].chart
 
 
+def test_a_kernel_from_the_template_trusts_the_authority_of_header_rules(box):
+    box.update_network({"allow_internet_access": False, "rules": {"site.test": []}})
+    bundle = box.run_code("import os; print(open(os.environ['REQUESTS_CA_BUNDLE']).read())")
+    assert box.files.read("/run/ramet/tls/authority.pem") in "".join(bundle.logs.stdout)
+    assert box.get_info().network["rules"] == {"site.test": [{"transform": {"headers": {}}}]}
+
+
 def test_results_output_errors_and_variables(box):
     first = box.run_code(
         "import os, sys; print('out'); print('err', file=sys.stderr); x = 6; x * 7"

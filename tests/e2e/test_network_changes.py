@@ -228,3 +228,26 @@ def test_a_model_reopens_a_snapshot_only_by_asking_and_never_further(
             networked("snapshot", "rm", "closed")
             assert create(snapshot="off", network=True) == usual
         server.stdin.close()
+
+
+@pytest.mark.long
+def test_the_daemons_ceiling_holds_for_sandboxes_that_ran_before_it(networked):
+    mirror, closed = CLOSED["private"], CLOSED["carrier"]
+    hosts = ("site.test", "other.test", "elsewhere.test", "private.test", closed)
+    script = f"for host in {' '.join(hosts)}; do curl -fs $host/hello >&2 && echo $host; done; :"
+    sandbox = networked("create", "--network", "public", "--allow", closed)
+    assert networked.sh(sandbox, script).split() == [*hosts[:3], closed]
+
+    networked("shutdown")
+    networked.configure("[network]\nceiling_allow = https://site.test\n")
+    assert "the ceiling under [network]: cannot allow" in networked.fails("ls")
+    networked.configure(f"[network]\nceiling_allow = site.test, private.test {mirror}:80\n")
+    assert networked.sh(sandbox, script).split() == ["site.test", "private.test"]
+    assert "ceiling" in networked.sh(sandbox, "curl -s -H Host:other.test site.test")
+    entries = networked.json("egress", sandbox)["entries"]
+    reasons = {one["reason"] for one in entries if one["outcome"] == "denied"}
+    assert reasons == {"outside the daemon's ceiling"}
+
+    shown = networked.json("network", sandbox, "--allow", "other.test,private.test")
+    assert shown["daemon_ceiling"]["allow"] == ["site.test", "private.test", f"{mirror}:80"]
+    assert networked.sh(sandbox, script).split() == ["private.test"]

@@ -42,7 +42,7 @@ static bool config_ini(const uint8_t *data, size_t size)
     for (guint i = 0; i < config.network->brokers->len; i++) {
         const struct config_broker *broker = config.network->brokers->pdata[i];
 
-        REQUIRE(broker->upstream && strchr(broker->source, ':') && broker->paths[0]);
+        REQUIRE(broker->upstream.host && strchr(broker->source, ':') && broker->paths[0]);
         REQUIRE(strstr(broker->header, CONFIG_SECRET_MARK) && !strpbrk(broker->header, "\r\n"));
     }
     return true;

@@ -11,7 +11,7 @@ from typing import Any
 HOST, SITE, ELSEWHERE = "203.0.113.1", "203.0.113.10", "203.0.113.11"
 CLOSED = {"private": "10.77.0.10", "carrier": "100.64.77.10", "link-local": "169.254.77.10"}
 NAMES = {
-    **dict.fromkeys(("site.test", "other.test", "a.wild.test", "api.test"), SITE),
+    **dict.fromkeys(("site.test", "other.test", "a.wild.test", "api.test", "impostor.test"), SITE),
     "elsewhere.test": ELSEWHERE,
     "private.test": CLOSED["private"],
     "self.test": HOST,
@@ -47,7 +47,7 @@ class Lab(ExitStack):
         world = self.hold(*self.prefix, "unshare", "-n", "sh", "-c", "echo; cat")
         beyond = [*self.prefix[:-1], str(world)]
         closed = " ".join(CLOSED.values())
-        names = ",".join(f"DNS:{name}" for name in (*NAMES, "hidden.test"))
+        names = ",".join(f"DNS:{name}" for name in {*NAMES, "hidden.test"} - {"impostor.test"})
         self.sh(
             self.prefix,
             f"""ip link add out type veth peer name in netns {world}

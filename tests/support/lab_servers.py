@@ -7,6 +7,7 @@ import socket
 import socketserver
 import ssl
 import struct
+import subprocess
 import sys
 import threading
 import time
@@ -68,7 +69,8 @@ class Web(SimpleHTTPRequestHandler):
         parsed = super().parse_request()
         if parsed:
             headers = {name.lower(): value for name, value in self.headers.items()}
-            note(port=self.server.server_port, method=self.command, path=self.path, **headers)
+            address, port = self.connection.getsockname()
+            note(address=address, port=port, method=self.command, path=self.path, **headers)
         return parsed
 
     def reply(self, body, status=200, **headers):
@@ -78,6 +80,17 @@ class Web(SimpleHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    def upload_pack(self, kind, start, *options, request=b""):
+        command = ["git", "upload-pack", "--stateless-rpc", *options, "www/site.git"]
+        answer = start + subprocess.check_output(command, input=request)
+        self.reply(answer, **{"Content-Type": f"application/x-git-upload-pack-{kind}"})
+
+    def echo_lines(self, head):
+        self.close_connection = True
+        self.wfile.write(head + b"\r\n\r\n")
+        for line in self.rfile:
+            self.wfile.write(line)
+
     def do_GET(self):
         last = self.path.rpartition("/")[2]
         if last == "hello":
@@ -86,6 +99,11 @@ class Web(SimpleHTTPRequestHandler):
             self.reply(str(self.headers).encode(), Seen=self.headers["authorization"])
         elif last == "redirect":
             self.reply(b"", 302, Location="https://other.test/hello")
+        elif last == "refs?service=git-upload-pack":
+            start = b"001e# service=git-upload-pack\n0000"
+            self.upload_pack("advertisement", start, "--advertise-refs")
+        elif last == "socket" and self.headers["upgrade"] == "websocket":
+            self.echo_lines(b"HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: websocket")
         elif last == "drip":
             self.close_connection = True
             self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
@@ -97,11 +115,17 @@ class Web(SimpleHTTPRequestHandler):
             super().do_GET()
 
     def do_POST(self):
+        if self.path.endswith("/duplex"):
+            self.echo_lines(b"HTTP/1.1 200 OK")
+            return
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         while self.headers["transfer-encoding"] and (size := int(self.rfile.readline(), 16)):
             body += self.rfile.read(size + 2)[:-2]
         self.close_connection = True
-        self.reply(body)
+        if self.path.endswith("/git-upload-pack"):
+            self.upload_pack("result", b"", request=body)
+        else:
+            self.reply(body)
 
 
 class Proxy(Web):

@@ -59,7 +59,8 @@ static struct scene scene_new(int type)
     scene.at = (struct endpoint){ .address = INADDR_LOOPBACK, .port = ntohs(address.sin_port) };
 
     struct config_broker *broker = config_broker_add(scene.settings, "api", &err);
-    broker->upstream = g_strdup_printf("http://127.0.0.1:%d", scene.at.port);
+    broker->upstream =
+        (struct config_upstream){ false, g_strdup("127.0.0.1"), scene.at.port, g_strdup("") };
     broker->source = g_strdup("env:PATH");
     broker->header = g_strdup("Authorization: {}");
     broker->methods = g_strsplit("PUT", " ", -1);
@@ -315,6 +316,38 @@ static void test_no_change_sets_or_removes_a_ceiling(void **state G_GNUC_UNUSED)
     assert_null(json_object_get(policy_document(unset), POLICY_CEILING));
 }
 
+/* Opens flows until one is refused, and returns how many it has added to `flows`. */
+static guint take_all(struct network *network, GPtrArray *flows)
+{
+    guint before = flows->len;
+
+    for (struct flow *flow; (flow = flow_new(network, &(struct wire_request){ 0 }, -1));)
+        g_ptr_array_add(flows, flow);
+    return flows->len - before;
+}
+
+static void test_greedy_guests_leave_connections_for_others(void **state G_GNUC_UNUSED)
+{
+    enum { LIMIT = 2048, GREEDY = 20, GUESTS = 200 };
+    AUTO(scene_clear) struct scene scene = scene_new(SOCK_STREAM);
+    AUTO_JSON *document = document_for(&scene, true);
+    g_autoptr(GPtrArray) networks = g_ptr_array_new_with_free_func((GDestroyNotify)network_unref);
+    g_autoptr(GPtrArray) flows = g_ptr_array_new_with_free_func((GDestroyNotify)flow_free);
+    struct error err;
+
+    scene.settings->max_connections = LIMIT;
+    for (guint i = 0; i < GUESTS; i++) {
+        g_ptr_array_add(networks, network_new(scene.settings, document, json_object(), NULL, &err));
+
+        guint taken = take_all(networks->pdata[i], flows);
+        assert_true(i > GREEDY || taken >= 10);
+    }
+    assert_int_equal(flows->len, LIMIT);
+    assert_int_equal(take_all(scene.network, flows), 0);
+    g_ptr_array_set_size(flows, 0);
+    assert_int_equal(take_all(scene.network, flows), 512);
+}
+
 static void test_names_that_were_forgotten_count_as_denied(void **state G_GNUC_UNUSED)
 {
     AUTO_JSON *document = json_pack("{s:s, s:[s]}", "mode", "none", "allow", "*.test");
@@ -346,6 +379,7 @@ int main(void)
         cmocka_unit_test(test_a_cut_ends_the_wait_for_a_turn),
         cmocka_unit_test(test_a_prepared_policy_has_no_effect),
         cmocka_unit_test(test_no_change_sets_or_removes_a_ceiling),
+        cmocka_unit_test(test_greedy_guests_leave_connections_for_others),
         cmocka_unit_test(test_names_that_were_forgotten_count_as_denied),
     };
 

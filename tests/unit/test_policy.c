@@ -1,4 +1,5 @@
 #include "net/broker.h"
+#include "net/header_rules.h"
 #include "net/inherit.h"
 #include "net/policy.h"
 #include "support.h"
@@ -192,6 +193,43 @@ static void test_a_brokers_path_is_allowed_however_a_server_reads_it(void **stat
         assert_false(broker_allows(&broker, "GET", refused[i], &why));
 }
 
+static json_t *rules_of(const char *host, const char *name, const char *value, struct error *err)
+{
+    AUTO_JSON *given = json_pack("{s:[{s:{s:{s:s}}}]}", host, "transform", "headers", name, value);
+
+    return header_rules_parse(given, err);
+}
+
+static void test_header_rules_are_checked_and_masks_stay_with_their_host(void **state G_GNUC_UNUSED)
+{
+    static const char *const bad[][4] = {
+        { "*", "A", "s3cret", "write NAME" },
+        { "192.0.2.1", "A", "s3cret", "write NAME" },
+        { "a.test:443", "A", "s3cret", "write NAME" },
+        { "a.test", "Host", "s3cret", "not a header" },
+        { "a.test", "Content-Length", "s3cret", "not a header" },
+        { "a.test", "A: b", "s3cret", "not a header" },
+        { "a.test", "A", "s3cret\r\nHost: b.test", "control character" },
+        { "a.test", "A", "s3cret ${e2b.secrets.a}", "does not support" },
+    };
+    struct error err;
+
+    for (size_t i = 0; i < COUNT_OF(bad); i++) {
+        assert_fails(!rules_of(bad[i][0], bad[i][1], bad[i][2], &err), err, bad[i][3]);
+        assert_null(strstr(err.message, "s3cret"));
+    }
+
+    AUTO_JSON *rules = rules_of("*.A.test", "Key", " s3cret ", &err);
+    AUTO_JSON *same = header_rules_masked(rules);
+    AUTO_JSON *moved = rules_of("b.test", "Key", HEADER_RULES_MASK, &err);
+    assert_string_equal(json_get_text(header_rules_find(same, "x.y.a.test"), "Key"),
+                        HEADER_RULES_MASK);
+    assert_null(header_rules_find(rules, "a.test"));
+    assert_fails(header_rules_unmask(moved, rules, &err) < 0, err, "has no value of Key");
+    assert_ok(header_rules_unmask(same, rules, &err), err);
+    assert_string_equal(json_get_text(header_rules_find(same, "x.a.test"), "Key"), "s3cret");
+}
+
 static void test_a_secret_is_hidden_wherever_the_pieces_are_cut(void **state G_GNUC_UNUSED)
 {
     static const char text[] = "ababac-abac-aba";
@@ -203,7 +241,7 @@ static void test_a_secret_is_hidden_wherever_the_pieces_are_cut(void **state G_G
         for (size_t at = 0; at < strlen(text); at += piece) {
             g_byte_array_append(pending, (const uint8_t *)text + at,
                                 (guint)MIN(piece, strlen(text) - at));
-            size_t ready = broker_hide_secret(pending, "abac");
+            size_t ready = exchange_hide_secret(pending, "abac");
             g_string_append_len(sent, (const char *)pending->data, (gssize)ready);
             g_byte_array_remove_range(pending, 0, (guint)ready);
         }
@@ -309,6 +347,7 @@ int main(void)
         cmocka_unit_test(test_a_destination_needs_the_policy_and_each_ceiling),
         cmocka_unit_test(test_a_ceiling_bounds_lookups_and_is_not_inherited),
         cmocka_unit_test(test_a_brokers_path_is_allowed_however_a_server_reads_it),
+        cmocka_unit_test(test_header_rules_are_checked_and_masks_stay_with_their_host),
         cmocka_unit_test(test_a_secret_is_hidden_wherever_the_pieces_are_cut),
         cmocka_unit_test(test_the_record_is_bounded_and_denials_cannot_crowd_out_the_rest),
     };

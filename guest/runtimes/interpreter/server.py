@@ -18,10 +18,19 @@ from tornado.web import Application, RequestHandler
 PORT = 49999
 CONTEXTS_MAX = 64
 HEADER_MAX_BYTES = 1 << 20
+TRUST_VARIABLES = "/run/ramet/tls/environment"
 ALIASES = {"js": "javascript", "ts": "typescript"}
 
 contexts: dict[str, Context] = {}
 defaults: dict[str, Context] = {}  # by language
+
+
+def trust_variables() -> dict[str, str]:
+    """The defaults that commands get once the sandbox has a broker or a header rule."""
+    with contextlib.suppress(FileNotFoundError), open(TRUST_VARIABLES) as file:
+        pairs = (line.rstrip("\n").partition("=") for line in file)
+        return {name: value for name, _, value in pairs if name not in os.environ}
+    return {}
 
 
 def normal_language(given: str | None) -> str:
@@ -76,7 +85,7 @@ class Handler(RequestHandler):
     def sandbox_variables(self) -> dict[str, str]:
         """This process started in the template, so the daemon sends the variables in a header."""
         header = self.request.headers.get("Ramet-Environment")
-        return dict(json.loads(base64.b64decode(header))) if header else {}
+        return {**trust_variables(), **(json.loads(base64.b64decode(header)) if header else {})}
 
     def reply(self, value: object) -> None:
         self.set_header("Content-Type", "application/json")

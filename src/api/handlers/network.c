@@ -5,6 +5,7 @@
 #include "api/handlers/handlers.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "net/header_rules.h"
 #include "net/inherit.h"
 #include "sandbox/forwards.h"
 #include "sandbox/lifecycle.h"
@@ -15,7 +16,7 @@
 static int refuse_others(json_t *rules, struct error *err)
 {
     static const char *const known[] = {
-        "allowOut", "denyOut", "allowPublicTraffic", "allow_internet_access", "ramet", NULL
+        "allowOut", "denyOut", "allowPublicTraffic", "allow_internet_access", "rules", "ramet", NULL
     };
     const char *key;
     json_t *value;
@@ -57,6 +58,14 @@ static int read_rules(json_t *rules, const json_t *body, json_t *document, struc
                             allow ? json_incref(allow) : json_array(), "deny", deny));
 }
 
+static json_t *read_header_rules(const json_t *network, struct error *err)
+{
+    json_t *given = NULL;
+
+    return json_field_object(network, "rules", &given, err) < 0 ? NULL
+                                                                : header_rules_parse(given, err);
+}
+
 static int read_own_fields(const json_t *body, json_t *document, struct error *err)
 {
     bool inherited = false;
@@ -95,6 +104,12 @@ json_t *network_from_create(const json_t *body, unsigned *inherits, struct error
         json_field_flag(rules, "allowPublicTraffic", &public_traffic, err) < 0 ||
         json_field_flag(json_object_get(body, "ramet"), "inherit_network", &may_inherit, err) < 0)
         return NULL;
+
+    AUTO_JSON *headers = read_header_rules(rules, err);
+    if (!headers)
+        return NULL;
+    if (json_object_size(headers) > 0)
+        json_object_set(document, HEADER_RULES, headers);
     json_object_update_new(document,
                            json_pack("{s:[], s:b}", "brokers", "public_traffic", public_traffic));
     *inherits = 0;
@@ -126,6 +141,7 @@ int handle_network(struct request *request, struct error *err)
     if (!request_sandbox(request, err) ||
         read_rules(request->json, request->json, changes, err) < 0 ||
         read_own_fields(request->json, changes, err) < 0 ||
+        json_object_set_new(changes, HEADER_RULES, read_header_rules(request->json, err)) < 0 ||
         refuse_new_traffic_rule(request, err) < 0)
         return -1;
     if (lifecycle_set_network(request->supervisor, request->sandbox, changes, err) < 0)

@@ -74,6 +74,8 @@ static json_t *change_for(const struct args *args, const json_t *now, bool is_pu
     bool inherited =
         args_flag(args, "public-only") || (!has_rules(args) && json_get_flag(now, "inherited"));
 
+    /* A change without header rules removes them. Their masks stand for the present values. */
+    json_object_set(body, "rules", json_object_get(now, "rules"));
     json_object_set_new(body, "ramet",
                         json_pack("{s:o*, s:b}", "brokers",
                                   args_text(args, "broker") ? list_of(args, "broker") : NULL,
