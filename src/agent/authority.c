@@ -42,10 +42,11 @@ int authority_give(struct agent_conn *agent, struct network *network, struct wai
 {
     AUTO_JSON *document = network_document(network);
     bool is_able = agent_conn_protocol(agent) >= PROTOCOL_AUTHORITY;
+    int result = is_able ? send_authority(agent, network_authority(network), wait, err) : 0;
 
-    network_set_trusted(network, is_able);
+    network_set_trusted(network, is_able && result == 0);
     if (is_able)
-        return send_authority(agent, network_authority(network), wait, err);
+        return result;
     if (json_object_get(document, HEADER_RULES))
         return error_set(err, ERROR_UNSUPPORTED,
                          "network.rules have no effect, because its memory has the agent of an "

@@ -113,6 +113,11 @@ bool network_adds_secrets(struct network *network)
            json_object_get(document, HEADER_RULES);
 }
 
+bool network_ends_tls(struct network *network)
+{
+    return network->is_trusted && network_adds_secrets(network);
+}
+
 const char *network_authority(const struct network *network)
 {
     return network->settings->authority_text;

@@ -47,6 +47,9 @@ void network_set_epoch(struct network *network, int64_t epoch);
 /* Whether the sandbox has brokers or header rules, for which its guest needs the authority. */
 bool network_adds_secrets(struct network *network);
 
+/* Whether it has those, and its guest trusts the authority. */
+bool network_ends_tls(struct network *network);
+
 /* The authority's certificate in PEM, which lasts as long as the network. */
 const char *network_authority(const struct network *network);
 

@@ -159,7 +159,7 @@ ssize_t stream_read(struct stream *stream, GByteArray *buffer, size_t most)
     g_byte_array_set_size(buffer, before + (guint)total);
     if (total > 0)
         return (ssize_t)total;
-    stream->awaited |= events;
+    stream->awaited = (short)(stream->awaited | events);
     return events ? 0 : -1;
 }
 
@@ -183,7 +183,7 @@ ssize_t stream_write(struct stream *stream, GByteArray *buffer)
         int events = stream->tls ? events_after(stream, (int)count) : errno == EAGAIN ? POLLOUT : 0;
         if (!events)
             return -1;
-        stream->awaited |= (short)events;
+        stream->awaited = (short)(stream->awaited | events);
         break;
     }
     g_byte_array_remove_range(buffer, 0, (guint)total);

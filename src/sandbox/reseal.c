@@ -492,9 +492,10 @@ int reseal_same(struct supervisor *supervisor, struct sandbox *sandbox, enum gue
     if (run_steps(&reseal, reseal_steps, err) < 0)
         return -1;
 
-    /* This daemon does not know what the guest trusts. A failure shows at the next request. */
-    if (peer == GUEST_ADOPTED && network_adds_secrets(sandbox->network))
-        give_authority(&reseal, &(struct error){ 0 });
+    /* A new daemon does not know what the guest trusts. */
+    if (peer == GUEST_ADOPTED && network_adds_secrets(sandbox->network) &&
+        give_authority(&reseal, err) < 0)
+        log_warn("give sandbox %s the brokers' authority: %s", sandbox->record.id, err->message);
 
     /* A chain that was held up, or an earlier one that was interrupted, has set an old time. */
     bool late = reseal.greeting.frozen ? clock_monotonic_ms() - start_ms > CLOCK_LATE_MS
