@@ -57,9 +57,13 @@ int upstream_resolve(const char *name, uint32_t addresses[UPSTREAM_MAX_ADDRESSES
 const char *upstream_find(const struct policy *policy, uint16_t port, struct named_host *host)
 {
     uint32_t addresses[UPSTREAM_MAX_ADDRESSES];
-    int count = upstream_resolve(host->name, addresses);
-    const char *why = "it does not resolve";
+    const char *why = policy_ceiling_denies_lookup(policy, host->name);
 
+    if (why)
+        return why;
+
+    int count = upstream_resolve(host->name, addresses);
+    why = "it does not resolve";
     host->place = count > 0 ? HOST_RESOLVED_HERE : HOST_RESOLVED_BY_PROXY;
     for (int i = 0; i < count && why; i++) {
         host->address = addresses[i];

@@ -20,7 +20,8 @@ int upstream_resolve(const char *name, uint32_t addresses[UPSTREAM_MAX_ADDRESSES
 
 /*
  * Resolves host->name, and notes the first address that the policy allows. Returns NULL, or the
- * reason why there is none. A name that does not resolve is noted as left to the proxy.
+ * reason why there is none. A name that does not resolve is noted as left to the proxy. A name that
+ * a ceiling forbids is not looked up, since the query itself could carry data out.
  */
 const char *upstream_find(const struct policy *policy, uint16_t port, struct named_host *host);
 

@@ -348,6 +348,21 @@ static void test_greedy_guests_leave_connections_for_others(void **state G_GNUC_
     assert_int_equal(take_all(scene.network, flows), 512);
 }
 
+static void test_no_name_is_looked_up_past_a_ceiling(void **state G_GNUC_UNUSED)
+{
+    AUTO_JSON *own = json_pack("{s:s, s:[s]}", "mode", "none", "allow", "localhost");
+    AUTO_JSON *ceiling = json_pack("{s:s, s:[s]}", "mode", "none", "allow", "127.0.0.1");
+    struct named_host host = { .name = "localhost" };
+    struct error err;
+    AUTO(policy_unrefp) struct policy *capped = policy_new_under(own, ceiling, &err);
+    AUTO(policy_unrefp) struct policy *alone = policy_new(own, &err);
+
+    assert_non_null(strstr(upstream_find(capped, HTTP_PORT, &host), "ceiling"));
+    assert_int_equal(host.address, 0);
+    upstream_find(alone, HTTP_PORT, &host);
+    assert_int_equal(host.address, INADDR_LOOPBACK);
+}
+
 static void test_names_that_were_forgotten_count_as_denied(void **state G_GNUC_UNUSED)
 {
     AUTO_JSON *document = json_pack("{s:s, s:[s]}", "mode", "none", "allow", "*.test");
@@ -380,6 +395,7 @@ int main(void)
         cmocka_unit_test(test_a_prepared_policy_has_no_effect),
         cmocka_unit_test(test_no_change_sets_or_removes_a_ceiling),
         cmocka_unit_test(test_greedy_guests_leave_connections_for_others),
+        cmocka_unit_test(test_no_name_is_looked_up_past_a_ceiling),
         cmocka_unit_test(test_names_that_were_forgotten_count_as_denied),
     };
 
