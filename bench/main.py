@@ -23,7 +23,7 @@ from driver import HERE, RAMET, Row, create, daemon, home, ramet
 from forks import measure_forks, measure_stop
 from images import import_memory_rows, measure_import, measure_rebuild, measure_uploads
 from large import measure_idle, measure_large
-from network import measure_download
+from network import measure_broker, measure_download
 from nodes import measure_cluster
 from report import HEADER, chart, table_line
 from rotation import measure_rotation
@@ -57,6 +57,7 @@ BACKEND_PARTS = [
 ]
 ALL_PARTS = [
     *BACKEND_PARTS,
+    "broker",
     "cli",
     "cpu",
     "sdk",
@@ -136,6 +137,7 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         "download": lambda: (
             [measure_download(template, rounds)] if isinstance(template, QemuTemplate) else []
         ),
+        "broker": lambda: [measure_broker(folder, rounds)],
         "cli": lambda: measure_cli(6 * rounds),
         "sdk": lambda: measure_commands(template, 6 * rounds),
         "load": lambda: measure_loads(folder, template, rounds),

@@ -236,6 +236,21 @@ paths:
                 allow_internet_access: {type: [boolean, "null"], default: true}
                 allowOut: &allow {$ref: "#/components/schemas/Texts", description: "Rules as in network.md, which win over denyOut. By itself, allowOut denies nothing."}
                 denyOut: &deny {$ref: "#/components/schemas/Texts", description: Addresses and ranges}
+                rules: &headerRules
+                  description: "Headers that the host adds to HTTPS requests, by NAME or *.SUFFIX, as in network.md. Replies show each value as <hidden>, and a change that sends that back keeps the value."
+                  type: [object, "null"]
+                  maxProperties: 64
+                  additionalProperties:
+                    type: [array, "null"]
+                    items:
+                      type: object
+                      additionalProperties: false
+                      properties:
+                        transform:
+                          type: [object, "null"]
+                          additionalProperties: false
+                          properties:
+                            headers: {type: [object, "null"], additionalProperties: {type: string}}
                 ramet:
                   type: [object, "null"]
                   properties:
@@ -1433,6 +1448,7 @@ components:
           properties:
             allowOut: *allow
             denyOut: *deny
+            rules: *headerRules
             allowPublicTraffic: {type: [boolean, "null"], default: true, description: False makes the sandbox's ports need the traffic token}
         ramet:
           type: [object, "null"]

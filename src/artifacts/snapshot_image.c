@@ -4,6 +4,7 @@
  */
 #include "artifacts/snapshot_image.h"
 
+#include "agent/authority.h"
 #include "artifacts/guest_layer.h"
 #include "artifacts/kernels.h"
 #include "artifacts/origin.h"
@@ -27,7 +28,7 @@ static int read_changes(struct store *store, const struct origin *origin, struct
 
     AUTO(booted_vm_freep)
     struct booted_vm *booted = boot_stage(store, &origin->spec, origin->manifest, err);
-    if (!booted)
+    if (!booted || authority_remove(booted->vm.agent, err) < 0)
         return -1;
 
     const struct guest_layer_request request = { .argv = (const char *[]){ "oci-layer", NULL } };

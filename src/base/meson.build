@@ -1,5 +1,6 @@
 sources += files(
   'byte_stream.c',
+  'certificate.c',
   'closed_ranges.c',
   'deferred.c',
   'digest.c',

@@ -2,12 +2,15 @@
 
 #include "base/text.h"
 
+#define LIST_SEPARATOR "[,\\s\\x{a0}]+"
+
 static void broker_free(void *data)
 {
     struct config_broker *broker = data;
 
     g_free(broker->name);
-    g_free(broker->upstream);
+    g_free(broker->upstream.host);
+    g_free(broker->upstream.path);
     g_free(broker->source);
     g_free(broker->header);
     g_strfreev(broker->methods);
@@ -35,11 +38,30 @@ static void clear(void *data)
 
     g_clear_pointer(&network->proxy, g_uri_unref);
     g_ptr_array_unref(network->brokers);
+    json_decref(network->ceiling_allow);
+    json_decref(network->ceiling_deny);
+    certificate_clear(&network->authority);
+    g_free(network->authority_text);
 }
 
 void config_network_unref(struct config_network *network)
 {
     g_atomic_rc_box_release_full(network, clear);
+}
+
+json_t *config_network_ceiling(const struct config_network *network)
+{
+    const char *mode = network->ceiling_mode    ? network->ceiling_mode
+                       : network->ceiling_allow ? "none"
+                       : network->ceiling_deny  ? "public"
+                                                : NULL;
+
+    if (!mode)
+        return NULL;
+    return json_pack("{s:s, s:o, s:o}", "mode", mode, "allow",
+                     network->ceiling_allow ? json_copy(network->ceiling_allow) : json_array(),
+                     "deny",
+                     network->ceiling_deny ? json_copy(network->ceiling_deny) : json_array());
 }
 
 const struct config_broker *config_broker(const struct config_network *network, const char *name)
@@ -87,6 +109,27 @@ static int parse_proxy(const char *text, void *out, struct error *err)
                : error_set(err, ERROR_INVALID, "write http://[USER:PASSWORD@]HOST:PORT");
 }
 
+static int parse_mode(const char *text, void *out, struct error *err)
+{
+    int64_t is_public;
+
+    if (setting_parse_network_mode(text, &is_public, err) < 0)
+        return -1;
+    *(const char **)out = is_public ? "public" : "none";
+    return 0;
+}
+
+static int parse_rules(const char *text, void *out, struct error *err G_GNUC_UNUSED)
+{
+    g_auto(GStrv) words = g_regex_split_simple(LIST_SEPARATOR, text, 0, 0);
+    json_t *rules = *(json_t **)out = json_array();
+
+    for (char **word = words; *word; word++)
+        if (**word)
+            json_array_append_new(rules, json_text(*word));
+    return 0;
+}
+
 static int parse_upstream(const char *text, void *out, struct error *err)
 {
     g_autoptr(GUri) secure = parse_url(text, "https");
@@ -98,7 +141,21 @@ static int parse_upstream(const char *text, void *out, struct error *err)
                          "write https://HOST[/PATH]; only localhost may be reached by http");
     if (g_uri_get_user(secure ? secure : plain))
         return error_set(err, ERROR_INVALID, "a password belongs in the source, not in the URL");
-    *(char **)out = g_strndup(text, strlen(text) - g_str_has_suffix(text, "/"));
+
+    GUri *url = secure ? secure : plain;
+    const char *path = strchrnul(strstr(text, "//") + strlen("//"), '/');
+    g_autofree char *host = g_hostname_to_ascii(g_uri_get_host(url));
+    int port = g_uri_get_port(url);
+    if (!host)
+        return error_set(err, ERROR_INVALID, "that is no host name");
+    *(struct config_upstream *)out = (struct config_upstream){
+        .has_tls = secure,
+        .host = g_ascii_strdown(host, (gssize)strlen(host) - g_str_has_suffix(host, ".")),
+        .port = (uint16_t)(port >= 0 ? port
+                           : secure  ? 443
+                                     : 80),
+        .path = g_strndup(path, strlen(path) - g_str_has_suffix(path, "/")),
+    };
     return 0;
 }
 
@@ -127,7 +184,7 @@ static int parse_header(const char *text, void *out, struct error *err)
 static int parse_list(const char *text, const char *pattern, void *out, const char *form,
                       struct error *err)
 {
-    char **words = *(char ***)out = g_regex_split_simple("[,\\s\\x{a0}]+", text, 0, 0);
+    char **words = *(char ***)out = g_regex_split_simple(LIST_SEPARATOR, text, 0, 0);
 
     for (char **word = words; word == words || *word; word++)
         if (!*word || !g_regex_match_simple(pattern, *word, 0, 0))
@@ -156,6 +213,11 @@ static int parse_paths(const char *text, void *out, struct error *err)
 
 const struct setting config_network_settings[] = {
     { "network", "proxy", NETWORK(proxy), SETTING_OPTIONAL, parse_proxy },
+    { "network", "ceiling", NETWORK(ceiling_mode), SETTING_OPTIONAL, parse_mode },
+    { "network", "ceiling_allow", NETWORK(ceiling_allow), SETTING_OPTIONAL, parse_rules },
+    { "network", "ceiling_deny", NETWORK(ceiling_deny), SETTING_OPTIONAL, parse_rules },
+    { "network", "max_connections", NETWORK(max_connections), SETTING_OPTIONAL,
+      setting_parse_count },
     { "broker", "upstream", BROKERS(upstream), SETTING_REQUIRED, parse_upstream },
     { "broker", "source", BROKERS(source), SETTING_REQUIRED, parse_source },
     { "broker", "header", BROKERS(header), SETTING_REQUIRED, parse_header },

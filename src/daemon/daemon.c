@@ -13,6 +13,7 @@
 #include "daemon/key_watcher.h"
 #include "daemon/reaper.h"
 #include "daemon/routes.h"
+#include "net/setup.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/shutdown.h"
 #include "sandbox/startup.h"
@@ -138,7 +139,8 @@ static int start(struct daemon *daemon, int *peer_socket, struct error *err)
 {
     if (daemon->config.cluster.etcd && (*peer_socket = join_cluster(daemon, err)) < 0)
         return -1;
-    if (supervisor_start(daemon->supervisor, err) < 0)
+    if (network_setup(daemon->config.network, daemon->artifacts->catalog, err) < 0 ||
+        supervisor_start(daemon->supervisor, err) < 0)
         return -1;
     gc_start(daemon->artifacts);
     daemon->evictor = evictor_start(daemon->supervisor);

@@ -1,5 +1,6 @@
 #include "net/inherit.h"
 
+#include "net/header_rules.h"
 #include "net/policy.h"
 #include "net/upstream.h"
 
@@ -39,7 +40,7 @@ static void take_rules(json_t *document, const struct policy *policy, json_t *no
     json_t *deny = list_at(saved, "deny");
 
     /* A rule that is harmless here could name the address of a host that the sandbox moves to. */
-    if (json_array_size(allow) > 0)
+    if (json_array_size(allow) > 0 || json_get_flag(saved, POLICY_INHERITED))
         json_object_set_new(document, POLICY_INHERITED, json_true());
     if (strcmp(mode, "public") != 0 || json_array_size(deny) > 0)
         json_array_append_new(notes, json_string("it keeps the network restrictions of its "
@@ -68,5 +69,8 @@ json_t *inherit_network(json_t *asked, unsigned parts, json_t *saved, json_t *no
         json_array_size(json_object_get(asked, "brokers")) == 0)
         json_array_append_new(notes, json_string("the snapshot's brokers were left out; a request "
                                                  "must name those itself"));
+    if (json_object_get(saved, HEADER_RULES) && !json_object_get(asked, HEADER_RULES))
+        json_array_append_new(notes, json_string("a snapshot keeps no values of network.rules; a "
+                                                 "request must give those itself"));
     return TAKE(document);
 }

@@ -74,6 +74,7 @@ static json_t *save_and_name(struct supervisor *supervisor, struct sandbox *sand
 
     if (!manifest)
         return NULL;
+    json_object_del(network, POLICY_CEILING);
     manifest->network = TAKE(network);
     return snapshots_commit(supervisor->artifacts, manifest, request, added, err);
 }

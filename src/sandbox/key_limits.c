@@ -53,8 +53,8 @@ static json_t *fitted_network(const struct api_key *key, json_t *network)
     json_array_foreach (json_object_get(network, "brokers"), i, broker)
         if (json_array_has(key->brokers, broker))
             json_array_append(brokers, broker);
-    json_object_update_new(fitted,
-                           json_pack("{s:o, s:O}", "brokers", brokers, "ceiling", key->ceiling));
+    json_object_update_new(
+        fitted, json_pack("{s:o, s:O}", "brokers", brokers, POLICY_CEILING, key->ceiling));
     return fitted;
 }
 
@@ -84,7 +84,8 @@ int key_limits_apply(struct supervisor *supervisor, struct sandbox *sandbox,
          before.expires_ms == record->expires_ms && strcmp(before.key_id, record->key_id) == 0))
         return 0;
 
-    AUTO(policy_unrefp) struct policy *policy = policy_new(record->network, err);
+    AUTO_JSON *above = network_daemon_ceiling(sandbox->network);
+    AUTO(policy_unrefp) struct policy *policy = policy_new_under(record->network, above, err);
     if (!policy || change_commit(&change, err) < 0)
         return -1;
     network_apply(sandbox->network, policy);

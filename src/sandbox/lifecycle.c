@@ -1,5 +1,6 @@
 #include "sandbox/lifecycle.h"
 
+#include "agent/authority.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/tenant.h"
@@ -387,7 +388,7 @@ int lifecycle_set_retention(struct supervisor *supervisor, struct sandbox *sandb
     return commit_end(&change, err);
 }
 
-int lifecycle_set_network(struct supervisor *supervisor, struct sandbox *sandbox, json_t *changes,
+static int change_network(struct supervisor *supervisor, struct sandbox *sandbox, json_t *changes,
                           struct error *err)
 {
     AUTO(api_key_freep) struct api_key *key = NULL;
@@ -407,6 +408,26 @@ int lifecycle_set_network(struct supervisor *supervisor, struct sandbox *sandbox
     if (change_commit(&change, err) < 0)
         return -1;
     network_apply(sandbox->network, policy);
+    return 0;
+}
+
+int lifecycle_set_network(struct supervisor *supervisor, struct sandbox *sandbox, json_t *changes,
+                          struct error *err)
+{
+    bool was_trusted = network_ends_tls(sandbox->network);
+
+    if (change_network(supervisor, sandbox, changes, err) < 0)
+        return -1;
+    if (was_trusted || !network_adds_secrets(sandbox->network))
+        return 0;
+
+    /* A start that holds `busy` may have missed the change. Each later reseal sees it. */
+    LOCKED(&sandbox->busy);
+    if (sandbox_state(sandbox) == SANDBOX_RUNNING &&
+        authority_give(sandbox->vm.agent, sandbox->network, wait_for_ms(ANSWER_TIMEOUT_MS), err) <
+            0)
+        return error_wrap(err,
+                          "the network has changed, but the guest lacks the brokers' authority");
     return 0;
 }
 

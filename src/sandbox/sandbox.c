@@ -48,8 +48,6 @@ struct sandbox *sandbox_new(const struct sandbox_record *record, struct config_n
     if (!sandbox->network)
         return NULL;
     network_limit(sandbox->network, record->spec.rates.per_second[RATE_NETWORK_BYTES]);
-    json_decref(sandbox->record.network);
-    sandbox->record.network = network_document(sandbox->network);
     return TAKE(sandbox);
 }
 
@@ -105,6 +103,7 @@ struct sandbox_info *sandbox_inspect(struct sandbox *sandbox)
     struct sandbox_info *info = g_new0(struct sandbox_info, 1);
 
     info->ports = forwards_describe(sandbox->forwards);
+    info->daemon_ceiling = network_daemon_ceiling(sandbox->network);
 
     LOCKED(&sandbox->lock);
     sandbox_record_copy(&sandbox->record, &info->record);
@@ -120,6 +119,7 @@ void sandbox_info_free(struct sandbox_info *info)
 {
     sandbox_record_clear(&info->record);
     json_decref(info->ports);
+    json_decref(info->daemon_ceiling);
     g_free(info);
 }
 

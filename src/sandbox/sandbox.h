@@ -121,6 +121,8 @@ struct sandbox_info {
     uint32_t jail;
     bool waits;    /* it is suspended or evicted, for the record's reason */
     json_t *ports; /* see forwards_describe; may be NULL */
+
+    json_t *daemon_ceiling; /* may be NULL */
 };
 
 struct sandbox_info *sandbox_inspect(struct sandbox *sandbox);

@@ -203,7 +203,8 @@ const char *catalog_table_name(enum catalog_table table)
 static bool is_shared(const struct catalog *catalog, enum catalog_table table, const char *key)
 {
     if (table == CATALOG_SETTINGS)
-        return catalog->backend && g_strcmp0(key, CATALOG_DEFAULT_KERNEL) == 0;
+        return catalog->backend && (g_strcmp0(key, CATALOG_DEFAULT_KERNEL) == 0 ||
+                                    g_strcmp0(key, CATALOG_AUTHORITY) == 0);
     return catalog->backend &&
            (table == CATALOG_SNAPSHOTS || table == CATALOG_IMAGES || table == CATALOG_KERNELS ||
             table == CATALOG_VOLUMES || table == CATALOG_KEYS);

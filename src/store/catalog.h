@@ -21,12 +21,13 @@ enum catalog_table {
 };
 
 #define CATALOG_DEFAULT_KERNEL "default_kernel" /* a key in CATALOG_SETTINGS */
+#define CATALOG_AUTHORITY "authority" /* another: the brokers' certificate and its key, in PEM */
 
 struct catalog;
 
 /*
  * The backend for the rows that a cluster shares: snapshots, images, volumes, kernels, API keys
- * and the default kernel. The catalog_* functions forward to the backend for those rows.
+ * and the settings above. The catalog_* functions forward to the backend for those rows.
  */
 struct catalog_backend {
     int (*put)(struct catalog_backend *backend, enum catalog_table table, const json_t *row,

@@ -18,6 +18,7 @@ static json_t *describe(const struct sandbox_info *info)
     g_autofree char *created = text_timestamp(record->created_ms);
     g_autofree char *expires = end_ms ? text_timestamp(end_ms) : NULL;
 
+    AUTO_JSON *network = network_describe(record->network, info->daemon_ceiling);
     json_t *description = json_pack(
         "{s:s, s:s?, s:s, s:o, s:s?, s:I, s:I, s:s, s:s, s:s, s:s, s:o, s:i, s:I, s:I, s:O, s:s, "
         "s:s?, s:s, s:s, s:b, s:o, s:o, s:O, s:o, s:O, s:s*, s:b, s:b, s:O?, s:O?}",
@@ -31,7 +32,7 @@ static json_t *describe(const struct sandbox_info *info)
         expires, "on_ttl", sandbox_record_pauses(record) ? "pause" : "kill", "image", spec->image,
         "runtime_hooks", spec->runtime_hooks, "credentials",
         spec->credentials ? json_incref(spec->credentials) : json_array(), "jail",
-        jail_mechanism_names(info->jail), "network", record->network, "ports",
+        jail_mechanism_names(info->jail), "network", network, "ports",
         info->ports ? json_incref(info->ports) : json_array(), "reseal", record->report, "node",
         record->node, "waiting", info->waits, "init", spec->init == INIT_REQUIRED, "entrypoint",
         json_object_get(spec->image_config, "Entrypoint"), "cmd",
@@ -133,7 +134,7 @@ static json_t *view_volume_mounts(const struct spec *spec)
 json_t *view_info(const struct sandbox_info *info)
 {
     const struct spec *spec = &info->record.spec;
-    const json_t *network = info->record.network;
+    AUTO_JSON *network = network_describe(info->record.network, NULL);
     json_t *view = view_base(info);
 
     add_lifecycle(view, &info->record);
@@ -146,6 +147,7 @@ json_t *view_info(const struct sandbox_info *info)
                                            "denyOut", json_object_get(network, "deny"),
                                            "allowPublicTraffic",
                                            json_get_flag(network, "public_traffic")));
+    json_object_set(json_object_get(view, "network"), "rules", json_object_get(network, "rules"));
     return view;
 }
 
