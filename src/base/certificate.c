@@ -106,12 +106,12 @@ char *certificate_public_text(const struct certificate *certificate, struct erro
     return NULL;
 }
 
-static int sign_itself(const struct certificate *made, struct certificate_pem *out,
-                       struct error *err)
+static int sign(const struct certificate *made, const struct certificate *issuer,
+                struct certificate_pem *out, struct error *err)
 {
     AUTO(BIO_freep) BIO *key = BIO_new(BIO_s_mem());
 
-    if (!key || !X509_sign(made->x509, made->key, EVP_sha256()) ||
+    if (!key || !X509_sign(made->x509, issuer->key, EVP_sha256()) ||
         !PEM_write_bio_PrivateKey(key, made->key, NULL, NULL, 0, NULL, NULL))
         return failed("sign a certificate", err);
 
@@ -121,13 +121,13 @@ static int sign_itself(const struct certificate *made, struct certificate_pem *o
     return text ? 0 : -1;
 }
 
-int certificate_self_signed(const char *const *hosts, struct certificate_pem *out,
-                            struct error *err)
+int certificate_issue_lasting(const struct certificate *authority, const char *const *hosts,
+                              struct certificate_pem *out, struct error *err)
 {
     AUTO(certificate_clear) struct certificate made = { 0 };
 
-    return begin_server(&made, hosts, NULL) ? sign_itself(&made, out, err)
-                                            : failed("make a certificate", err);
+    return begin_server(&made, hosts, authority->x509) ? sign(&made, authority, out, err)
+                                                       : failed("make a certificate", err);
 }
 
 int certificate_authority(const char *name, struct certificate_pem *out, struct error *err)
@@ -138,7 +138,7 @@ int certificate_authority(const char *name, struct certificate_pem *out, struct 
         !add_extension(made.x509, NULL, NID_basic_constraints, "critical,CA:TRUE,pathlen:0") ||
         !add_extension(made.x509, NULL, NID_key_usage, "critical,keyCertSign,cRLSign"))
         return failed("make a certificate authority", err);
-    return sign_itself(&made, out, err);
+    return sign(&made, &made, out, err);
 }
 
 int certificate_parse(const struct certificate_pem *pem, struct certificate *out, struct error *err)

@@ -21,11 +21,11 @@ void certificate_clear(struct certificate *certificate);
 void certificate_pem_clear(struct certificate_pem *pem);
 
 /*
- * Makes a server's certificate that signs itself and never expires. `hosts` are its names and
- * addresses, and end with NULL.
+ * Makes a server's certificate that `authority` signs and that never expires. `hosts` are its names
+ * and addresses, and end with NULL.
  */
-int certificate_self_signed(const char *const *hosts, struct certificate_pem *out,
-                            struct error *err);
+int certificate_issue_lasting(const struct certificate *authority, const char *const *hosts,
+                              struct certificate_pem *out, struct error *err);
 
 /* Makes an authority that never expires. Its subject is `name`, of at most 64 characters. */
 int certificate_authority(const char *name, struct certificate_pem *out, struct error *err);

@@ -87,6 +87,17 @@ static void prepare(struct transfer *transfer, const char *origin)
     }
 }
 
+static const char *hint_for(CURLcode code, const char *origin, const struct http_exchange *exchange)
+{
+    if (code == CURLE_PEER_FAILED_VERIFICATION)
+        return "; if the daemon made its own certificate, set SSL_CERT_FILE to a copy of "
+               "api-ca.pem from its home, and use a name or an address that the certificate has";
+    if (g_str_has_prefix(origin, "http://") && !exchange->status && code != CURLE_COULDNT_CONNECT &&
+        code != CURLE_COULDNT_RESOLVE_HOST && code != CURLE_OPERATION_TIMEDOUT)
+        return "; if it listens beyond loopback, it needs https://";
+    return "";
+}
+
 enum exchange_result exchange_over_curl(struct http_exchange *exchange, CURL *curl,
                                         const char *origin, struct error *err)
 {
@@ -104,7 +115,8 @@ enum exchange_result exchange_over_curl(struct http_exchange *exchange, CURL *cu
     if (transfer.aborted)
         return EXCHANGE_ABORTED;
     if (code != CURLE_OK) {
-        error_set(err, ERROR_UNAVAILABLE, "%s", curl_easy_strerror(code));
+        error_set(err, ERROR_UNAVAILABLE, "%s%s", curl_easy_strerror(code),
+                  hint_for(code, origin, exchange));
         return code == CURLE_COULDNT_CONNECT || code == CURLE_PEER_FAILED_VERIFICATION
                    ? EXCHANGE_UNREACHABLE
                    : EXCHANGE_BROKEN;

@@ -44,6 +44,11 @@ static int parse_log_format(const char *text, void *out, struct error *err)
     return setting_parse_either(text, "text", "json", out, err);
 }
 
+static int parse_tls(const char *text, void *out, struct error *err)
+{
+    return setting_parse_either(text, "auto", "proxy", out, err);
+}
+
 static int parse_domain(const char *text, void *out, struct error *err)
 {
     if (!g_regex_match_simple("^[a-z0-9][a-z0-9.-]*(:[0-9]+)?$", text, G_REGEX_CASELESS, 0))
@@ -114,6 +119,7 @@ static const struct setting general_settings[] = {
     { "log", "requests", GLOBAL(log_requests), false, setting_parse_switch },
     { "api", "listen", GLOBAL(listen), SETTING_OPTIONAL, setting_parse_text },
     { "api", "domain", GLOBAL(domain), SETTING_OPTIONAL, parse_domain },
+    { "api", "tls", GLOBAL(proxy_ends_tls), false, parse_tls },
     { "api", "tls_certificate", GLOBAL(tls_certificate), SETTING_OPTIONAL, setting_parse_file },
     { "api", "tls_key", GLOBAL(tls_key), SETTING_OPTIONAL, setting_parse_file },
     { "images", "redirect_hosts", GLOBAL(redirect_hosts), SETTING_OPTIONAL, parse_hosts },

@@ -43,7 +43,8 @@ struct config {
     int64_t jail_enabled;
     int64_t log_json;
     int64_t log_requests;
-    char *listen; /* may be NULL, as may the next three */
+    int64_t proxy_ends_tls; /* so a listener beyond loopback speaks plain HTTP */
+    char *listen;           /* may be NULL, as may the next three */
     char *domain;
     char *tls_certificate;
     char *tls_key;

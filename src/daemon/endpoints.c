@@ -1,6 +1,7 @@
 #include "daemon/endpoints.h"
 
 #include "api/handlers/caller.h"
+#include "api/http/own_certificate.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/socket.h"
@@ -50,6 +51,22 @@ static char *read_key(const struct home *home, enum server_kind kind, struct err
     return g_strconcat(API_KEY_PREFIX, digest_of(text, strlen(text)).hex, NULL);
 }
 
+/* Gives a listener beyond loopback a certificate, unless it has one or a proxy ends TLS. */
+static int secure(struct artifacts *artifacts, struct listener *listener, char **url,
+                  struct error *err)
+{
+    if (!g_str_has_prefix(*url, "http://") || is_plain_loopback(*url) ||
+        artifacts->config->proxy_ends_tls)
+        return 0;
+    if (own_certificate_issue(artifacts, listener, err) < 0)
+        return -1;
+    log_info("clients must trust the authority in %s/" OWN_AUTHORITY_FILE, artifacts->home->path);
+
+    g_autofree char *plain = *url;
+    *url = g_strconcat("https", plain + strlen("http"), NULL);
+    return 0;
+}
+
 static int binding_open(struct service *service, struct listener *listener, enum server_kind kind,
                         struct binding *out, struct error *err)
 {
@@ -57,9 +74,9 @@ static int binding_open(struct service *service, struct listener *listener, enum
 
     out->key = listener->path ? NULL : read_key(home, kind, err);
 
-    int fd = listener->path || out->key ? listener_open(listener, &out->url, err) : -1;
-    if (fd >= 0)
-        out->server = server_start(service, fd, kind, out->key,
+    AUTO(closep) int fd = listener->path || out->key ? listener_open(listener, &out->url, err) : -1;
+    if (fd >= 0 && secure(service->supervisor->artifacts, listener, &out->url, err) == 0)
+        out->server = server_start(service, take_fd(&fd), kind, out->key,
                                    listener->tls.key ? &listener->tls : NULL, err);
     if (!out->server) {
         binding_close(out);
@@ -68,8 +85,6 @@ static int binding_open(struct service *service, struct listener *listener, enum
     log_info("listening on %s", out->url);
     if (out->key && kind == SERVER_OPEN)
         log_info("clients need the key in %s/" HOME_API_KEY, home->path);
-    if (g_str_has_prefix(out->url, "http://") && !is_plain_loopback(out->url))
-        log_warn("without TLS, the key and all data cross the network in the clear");
     return 0;
 }
 
@@ -91,6 +106,9 @@ static int complete(struct listener *extra, const struct config *config, struct 
     if (extra->host && !extra->tls.key && (config->tls_certificate || config->tls_key) &&
         tls_load(config->tls_certificate, config->tls_key, &extra->tls, err) < 0)
         return error_wrap(err, "[api] in config.ini");
+    if (extra->tls.key && config->proxy_ends_tls)
+        return error_set(err, ERROR_INVALID,
+                         "give either a certificate or tls = proxy under [api] in config.ini");
     if (extra->tls.key && !extra->host)
         return error_set(err, ERROR_INVALID, "TLS needs an address to listen on, as HOST:PORT");
     return 0;

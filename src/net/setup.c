@@ -1,15 +1,15 @@
 #include "net/setup.h"
 
 #include "base/io.h"
-#include "base/text.h"
 #include "net/policy.h"
 #include "resources/host_stats.h"
+#include "store/authorities.h"
 
 #include <fcntl.h>
 #include <sys/resource.h>
 
 /* A connection has two descriptors and a thread. Guests may take half of either. */
-enum { DEFAULT_CONNECTIONS = 8192, DESCRIPTORS_EACH = 4, THREADS_EACH = 2, NAME_RANDOM_BYTES = 8 };
+enum { DEFAULT_CONNECTIONS = 8192, DESCRIPTORS_EACH = 4, THREADS_EACH = 2 };
 
 static int check_ceiling(const struct config_network *settings, struct error *err)
 {
@@ -61,34 +61,11 @@ static int settle_connections(struct config_network *settings, struct error *err
     return 0;
 }
 
-/* Another node may be first, and its authority then counts. */
-static int make_authority(struct catalog *catalog, struct error *err)
-{
-    g_autofree char *random = text_random_hex(NAME_RANDOM_BYTES);
-    g_autofree char *name = g_strconcat("ramet's broker ", random, NULL);
-    AUTO(certificate_pem_clear) struct certificate_pem pem = { 0 };
-
-    if (certificate_authority(name, &pem, err) < 0)
-        return -1;
-
-    g_autofree char *value = g_strconcat(pem.certificate, pem.key, NULL);
-    AUTO_JSON *row = json_pack("{s:s, s:s}", "name", CATALOG_AUTHORITY, "value", value);
-    return catalog_add(catalog, CATALOG_SETTINGS, row, err) < 0 && err->kind != ERROR_EXISTS ? -1
-                                                                                             : 0;
-}
-
 static int load_authority(struct config_network *settings, struct catalog *catalog,
                           struct error *err)
 {
-    AUTO_JSON *row = catalog_get(catalog, CATALOG_SETTINGS, CATALOG_AUTHORITY, err);
-
-    if (!row && err->kind == ERROR_NOT_FOUND && make_authority(catalog, err) == 0)
-        row = catalog_get(catalog, CATALOG_SETTINGS, CATALOG_AUTHORITY, err);
-    if (!row)
-        return -1;
-
-    char *both = (char *)json_get_text(row, "value");
-    if (certificate_parse(&(struct certificate_pem){ both, both }, &settings->authority, err) < 0)
+    if (authorities_load(catalog, CATALOG_AUTHORITY, "ramet's broker", &settings->authority, err) <
+        0)
         return -1;
     settings->authority_text = certificate_public_text(&settings->authority, err);
     return settings->authority_text ? 0 : -1;

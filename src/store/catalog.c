@@ -204,7 +204,8 @@ static bool is_shared(const struct catalog *catalog, enum catalog_table table, c
 {
     if (table == CATALOG_SETTINGS)
         return catalog->backend && (g_strcmp0(key, CATALOG_DEFAULT_KERNEL) == 0 ||
-                                    g_strcmp0(key, CATALOG_AUTHORITY) == 0);
+                                    g_strcmp0(key, CATALOG_AUTHORITY) == 0 ||
+                                    g_strcmp0(key, CATALOG_API_AUTHORITY) == 0);
     return catalog->backend &&
            (table == CATALOG_SNAPSHOTS || table == CATALOG_IMAGES || table == CATALOG_KERNELS ||
             table == CATALOG_VOLUMES || table == CATALOG_KEYS);

@@ -20,8 +20,10 @@ enum catalog_table {
     CATALOG_KEYS,
 };
 
-#define CATALOG_DEFAULT_KERNEL "default_kernel" /* a key in CATALOG_SETTINGS */
-#define CATALOG_AUTHORITY "authority" /* another: the brokers' certificate and its key, in PEM */
+/* Keys in CATALOG_SETTINGS. For the last two, see store/authorities.h. */
+#define CATALOG_DEFAULT_KERNEL "default_kernel"
+#define CATALOG_AUTHORITY "authority"
+#define CATALOG_API_AUTHORITY "api_authority"
 
 struct catalog;
 

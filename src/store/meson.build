@@ -1,4 +1,5 @@
 sources += files(
+  'authorities.c',
   'catalog.c',
   'checked_objects.c',
   'chunks.c',

@@ -135,6 +135,37 @@ def test_tls(new_home, folder):
             assert reply.read() == b"500000"
 
 
+def test_a_listener_beyond_loopback_takes_no_key_in_the_clear(new_home, lab):
+    ramet = new_home().configure("[api]\ndomain = boxes.test:7070\n")
+    ramet.lab = lab
+
+    def remote(url, **variables):
+        key = (ramet.home / "api-key").read_text().strip()
+        return {"RAMET_URL": url.replace("0.0.0.0", "127.0.0.1"), "RAMET_API_KEY": key, **variables}
+
+    authority = ramet.home / "api-ca.pem"
+    with serving(ramet, "0.0.0.0:0") as url:
+        first = authority.read_text()
+        assert url.startswith("https://") and "PRIVATE" not in first
+        assert ramet.json("ls", env=remote(url, SSL_CERT_FILE=str(authority))) == []
+        assert "api-ca.pem" in ramet.fails("ls", env=remote(url))
+        assert "needs https://" in ramet.fails("ls", env=remote(url.replace("https", "http")))
+        for name, trusted in (
+            ("80-a.boxes.test", True),
+            ("boxes.test", True),
+            ("other.test", False),
+        ):
+            to = f"::127.0.0.1:{urlsplit(url).port}"
+            curl = ["curl", "-s", "--noproxy", "*", "--cacert", authority, "--connect-to", to]
+            result = subprocess.run([*lab.prefix, *curl, f"https://{name}/health"], **lab.user)
+            assert result.returncode == (0 if trusted else 60)
+    with serving(ramet, "0.0.0.0:0"):
+        assert authority.read_text() == first
+
+    with serving(ramet.configure("[api]\ntls = proxy\n"), "0.0.0.0:0") as url:
+        assert url.startswith("http://") and ramet.json("ls", env=remote(url)) == []
+
+
 def test_each_limit_is_named_in_its_refusal(new_home):
     ramet = new_home().configure("[limits]\nmax_connections = 5\nmax_sandboxes = 1\n")
     variables = ramet.json("env")

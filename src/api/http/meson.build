@@ -4,6 +4,7 @@ sources += files(
   'key_conns.c',
   'linger.c',
   'listener.c',
+  'own_certificate.c',
   'peer_user.c',
   'piped.c',
   'proxy.c',
