@@ -171,7 +171,7 @@ static int scan(const struct changed_pages *pages, visit_run *visit, void *conte
     return 0;
 }
 
-int64_t changed_pages_clear(const struct changed_pages *pages, const struct memory_image *base,
+int64_t changed_pages_clear(const struct changed_pages *pages, const struct vmm *vmm,
                             struct memory_image *out, struct error *err)
 {
     g_autoptr(GArray) maps = process_maps_read(pages->pid, err);
@@ -188,9 +188,14 @@ int64_t changed_pages_clear(const struct changed_pages *pages, const struct memo
             uintptr_t end = MIN(map->end, part->address + part->size);
 
             if (start < end)
-                cleared += memory_image_zero(out, base, part->offset + (start - part->address),
+                cleared += memory_image_zero(out, vmm->memory, part->offset + (start - part->address),
                                              end - start);
         }
+    }
+    for (guint i = 0; i < vmm->patched->len; i++) {
+        const struct memory_run *run = &g_array_index(vmm->patched, struct memory_run, i);
+
+        memory_image_zero(out, vmm->memory, run->offset, run->size);
     }
     return (int64_t)cleared;
 }
@@ -339,7 +344,7 @@ struct memory_image *changed_pages_overlay(const struct vmm *vmm, struct error *
                                           g_memdup2(&pages, sizeof(pages)) };
     AUTO(memory_image_unrefp)
     struct memory_image *overlay = memory_image_overlay(vmm->memory, source);
-    if (changed_pages_clear(&pages, vmm->memory, overlay, err) < 0 ||
+    if (changed_pages_clear(&pages, vmm, overlay, err) < 0 ||
         scan(&pages, cover_run, overlay, err) < 0)
         return NULL;
     return TAKE(overlay);

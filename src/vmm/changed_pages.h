@@ -32,11 +32,12 @@ int changed_pages_open(struct changed_pages *pages, const struct vmm *vmm, struc
 void changed_pages_close(struct changed_pages *pages);
 
 /*
- * Zeroes in `out` the pages of `base` that the guest has given back, over which its VMM has mapped
- * anonymous memory. Returns their size. The vCPUs must be stopped, and the
- * changed pages must be written to `out` afterwards.
+ * Zeroes in `out` the pages of vmm->memory that the guest has given back, over which its VMM has
+ * mapped anonymous memory, and returns their size. It also zeroes those of vmm->patched, which a
+ * hostile VMM can make seem unchanged. The vCPUs must be stopped, and the changed pages must be
+ * written to `out` afterwards.
  */
-int64_t changed_pages_clear(const struct changed_pages *pages, const struct memory_image *base,
+int64_t changed_pages_clear(const struct changed_pages *pages, const struct vmm *vmm,
                             struct memory_image *out, struct error *err);
 
 /*

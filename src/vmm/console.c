@@ -20,6 +20,7 @@ struct console {
     int stop; /* An eventfd. */
     int pidfd;
     int vital;
+    bool on_halt;
     size_t matched[COUNT_OF(last_words)]; /* How many bytes of each the latest text matches. */
     int log;
     GThread *thread;
@@ -69,7 +70,7 @@ static void kill_vmm(struct console *console)
     closep(&console->pidfd);
 }
 
-static void watch(struct console *console, const char *text, ssize_t size)
+static void match_last_words(struct console *console, const char *text, ssize_t size)
 {
     for (size_t which = 0; which < COUNT_OF(last_words); which++) {
         const char *words = last_words[which];
@@ -105,18 +106,20 @@ static void *drain(void *data)
         /* On a full disk the text is dropped, so that the guest does not block on its console. */
         if (count > 0 && io_write_all(console->log, block, (size_t)count) == 0)
             bounded_log_trim(console->log);
-        watch(console, block, count);
+        if (console->on_halt)
+            match_last_words(console, block, count);
     }
     return NULL;
 }
 
-struct console *console_start(int stream, int dir, int pidfd, int vital, struct error *err)
+struct console *console_start(int stream, int dir, struct console_watch watch, struct error *err)
 {
     struct console *console = g_new0(struct console, 1);
 
     console->stream = stream;
-    console->pidfd = fcntl(pidfd, F_DUPFD_CLOEXEC, 0);
-    console->vital = fcntl(vital, F_DUPFD_CLOEXEC, 0);
+    console->pidfd = fcntl(watch.pidfd, F_DUPFD_CLOEXEC, 0);
+    console->vital = fcntl(watch.vital, F_DUPFD_CLOEXEC, 0);
+    console->on_halt = watch.on_halt;
     console->stop = eventfd(0, EFD_CLOEXEC);
     console->log = bounded_log_open(dir, CONSOLE_FILE, err);
     if (console->log >= 0) {

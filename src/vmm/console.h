@@ -3,6 +3,8 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
+
 #define CONSOLE_FILE "console.log"
 #define CONSOLE_POWER_DOWN "reboot: Power down"
 /* Also what `poweroff` ends with on a machine that cannot power off. */
@@ -12,13 +14,15 @@
 
 struct console;
 
-/*
- * Takes ownership of `stream`, which must be non-blocking, and drains it on a new thread. `pidfd`
- * is for a VMM that does not exit when its guest powers off: that process is killed when the
- * console prints CONSOLE_POWER_DOWN or CONSOLE_HALT, or when the peer of the socket `vital` has
- * gone. Both are borrowed, and may be -1.
- */
-struct console *console_start(int stream, int dir, int pidfd, int vital, struct error *err);
+/* When the console's thread kills the VMM. The descriptors are borrowed. */
+struct console_watch {
+    int pidfd;
+    int vital;    /* When the peer of this socket has gone. May be -1. */
+    bool on_halt; /* When the console prints CONSOLE_POWER_DOWN or CONSOLE_HALT. */
+};
+
+/* Takes ownership of `stream`, which must be non-blocking, and drains it on a new thread. */
+struct console *console_start(int stream, int dir, struct console_watch watch, struct error *err);
 
 /* Logs the text that has already arrived, joins the thread and frees `console`. */
 void console_stop(struct console *console);

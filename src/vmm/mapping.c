@@ -5,7 +5,7 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "base/socket.h"
-#include "vmm/mapper/mapper.h"
+#include "vmm/memory_plan.h"
 #include "vmm/patch.h"
 
 #include <elf.h>
@@ -14,10 +14,7 @@
 #include <sys/pidfd.h>
 #include <sys/socket.h>
 
-enum {
-    ANSWER_MS = 120 * 1000,
-    PLAN_MAX_BYTES = sizeof(struct mapper_plan) + MEMORY_MAX_RUNS * sizeof(struct memory_run),
-};
+enum { ANSWER_MS = 120 * 1000 };
 
 bool mapping_can_preload(const char *program)
 {
@@ -52,26 +49,18 @@ static int await_reply(int connection, struct mapper_reply *reply, struct error 
     return 0;
 }
 
-static int write_plan(const struct memory_image *image, uintptr_t address, struct error *err)
+/* Has the mapper map `runs`, of the first `segment_count` segments of vmm->memory. */
+static int map_runs(struct vmm *vmm, const GArray *runs, int segment_count, int keepalive,
+                    struct error *err)
 {
-    g_autoptr(GArray) runs = memory_image_runs(image);
-    size_t size = runs->len * sizeof(struct memory_run);
-    g_autofree struct mapper_plan *plan = g_malloc(sizeof(*plan) + size);
-
-    *plan = (struct mapper_plan){ address, memory_image_size(image), runs->len };
-    memcpy(plan->runs, runs->data, size);
-    return file_anonymous("memory plan", plan, sizeof(*plan) + size, err);
-}
-
-static int map_image(struct vmm *vmm, const struct memory_image *image, int keepalive,
-                     struct error *err)
-{
-    AUTO(closep) int plan = write_plan(image, vmm->mapped_at, err);
+    AUTO(closep) int plan = memory_plan_write(vmm, runs, err);
     int fds[MAPPER_SENT_MAX] = {
         [MAPPER_SENT_KEEPALIVE] = keepalive < 0 ? plan : keepalive, [MAPPER_SENT_PLAN] = plan
     };
-    int count = MAPPER_SENT_SEGMENTS + memory_image_segments(image, fds + MAPPER_SENT_SEGMENTS);
-    AUTO(closep) int connection = plan < 0 ? -1 : ask(vmm, '?', fds, count, err);
+    int count = MIN(segment_count, memory_image_segments(vmm->memory, fds + MAPPER_SENT_SEGMENTS));
+    char kind = vmm->disk_server < 0 ? MAPPER_MAP_AND_KEEP : MAPPER_MAP;
+    AUTO(closep)
+    int connection = plan < 0 ? -1 : ask(vmm, kind, fds, MAPPER_SENT_SEGMENTS + count, err);
     struct mapper_reply reply = { 0 };
 
     if (connection < 0)
@@ -83,8 +72,45 @@ static int map_image(struct vmm *vmm, const struct memory_image *image, int keep
     }
     if (!reply.replaced)
         return error_set(err, ERROR_LIMIT, "the VMM could not take a memory image");
-    memory_image_offer(image);
+    memory_image_offer(vmm->memory);
     return 0;
+}
+
+/* The VMM gets every segment, so its guest must not have run, unless it keeps them in any case. */
+static int map_whole(struct vmm *vmm, int keepalive, struct error *err)
+{
+    g_autoptr(GArray) runs = memory_image_runs(vmm->memory);
+
+    return map_runs(vmm, runs, MEMORY_MAX_SEGMENTS, keepalive, err);
+}
+
+/*
+ * Maps a capture into the VMM that it came from. That VMM may have been taken over, so it gets only
+ * segment 0, which has nothing but its guest's own memory. It has the other runs mapped already.
+ */
+static int map_own_segment(struct vmm *vmm, int keepalive, struct error *err)
+{
+    g_autoptr(GArray) runs = memory_image_runs(vmm->memory);
+    struct memory_run *all = (struct memory_run *)(void *)runs->data;
+    guint count = 0;
+
+    for (guint i = 0; i < runs->len; i++)
+        if (all[i].segment == 0 || all[i].segment == MEMORY_ZEROS)
+            all[count++] = all[i];
+    g_array_set_size(runs, count);
+    return map_runs(vmm, runs, 1, keepalive, err);
+}
+
+/*
+ * The image reads as the guest's memory does, so it is a right base for later captures even if the
+ * VMM has not mapped it, or only in part. That is why the disk server can be told first.
+ */
+static int move_onto(struct vmm *vmm, struct memory_image *image, int keepalive, struct error *err)
+{
+    vmm_set_memory(vmm, image);
+    if (vmm->disk_server < 0)
+        return map_whole(vmm, keepalive, err);
+    return memory_plan_keep(vmm, err) < 0 ? -1 : map_own_segment(vmm, keepalive, err);
 }
 
 /* Sends as many ranges from `*next` on as one request has room for, and advances that. */
@@ -155,9 +181,9 @@ int mapping_begin(struct vmm *vmm, struct error *err)
     int fds[MEMORY_MAX_SEGMENTS];
 
     if (vmm->mapped_at) {
-        if (map_image(vmm, vmm->memory, -1, err) < 0)
+        if (map_whole(vmm, -1, err) < 0 || (patch && patch_apply(patch, vmm, err) < 0))
             return -1;
-        return patch ? patch_apply(patch, vmm, err) : 0;
+        return vmm->disk_server < 0 ? 0 : memory_plan_keep(vmm, err);
     }
     if (!patch && memory_image_segments(vmm->memory, fds) == 1)
         return 0;
@@ -172,7 +198,7 @@ int mapping_capture(struct vmm *vmm, const struct changed_pages *pages, struct v
 {
     struct memory_image *patch = NULL;
     struct error why_not;
-    int64_t cleared = changed_pages_clear(pages, vmm->memory, state->memory, err);
+    int64_t cleared = changed_pages_clear(pages, vmm, state->memory, err);
 
     if (cleared < 0 || (!cleared && vmm->mapped_at && patch_capture(vmm, pages, &patch, err) < 0))
         return -1;
@@ -198,58 +224,10 @@ int mapping_capture(struct vmm *vmm, const struct changed_pages *pages, struct v
         return -1;
     state->memory_whole = true;
 
-    /* On failure, either the guest is still on its old image or its VMM has been killed. */
-    if (map_image(vmm, state->memory, keepalive, &why_not) < 0)
+    /* On failure, either the guest keeps its private pages or its VMM has been killed. */
+    if (move_onto(vmm, state->memory, keepalive, &why_not) < 0)
         log_warn("a guest did not move onto its capture: %s", why_not.message);
-    else
-        vmm_set_memory(vmm, state->memory);
     return 0;
-}
-
-static GBytes *read_plan(const struct vmm *vmm, const struct mapper_reply *reply, struct error *err)
-{
-    AUTO(closep) int file = vmm_open_descriptor(vmm, reply->plan, err);
-    g_autoptr(GBytes) bytes =
-        file < 0 ? NULL : file_read_fd(file, "the plan of its memory", PLAN_MAX_BYTES, err);
-    size_t size = 0;
-    const struct mapper_plan *plan = bytes ? g_bytes_get_data(bytes, &size) : NULL;
-
-    if (bytes && (size <= sizeof(*plan) || reply->segment_count > MEMORY_MAX_SEGMENTS ||
-                  plan->run_count != (size - sizeof(*plan)) / sizeof(plan->runs[0]))) {
-        error_set(err, ERROR_INTERNAL, "the plan of its memory is damaged");
-        return NULL;
-    }
-    return TAKE(bytes);
-}
-
-static int adopt_segments(struct vmm *vmm, const struct mapper_reply *reply, struct error *err)
-{
-    g_autoptr(GBytes) bytes = read_plan(vmm, reply, err);
-    int fds[MEMORY_MAX_SEGMENTS];
-
-    if (!bytes)
-        return -1;
-    for (int i = 0; i < reply->segment_count; i++) {
-        fds[i] = vmm_open_descriptor(vmm, reply->segments[i], err);
-        if (fds[i] < 0) {
-            while (i-- > 0)
-                close(fds[i]);
-            return -1;
-        }
-    }
-
-    const struct mapper_plan *plan = g_bytes_get_data(bytes, NULL);
-    vmm->mapped_at = plan->address;
-    vmm->memory = memory_image_adopt(fds, reply->segment_count, plan->runs, plan->run_count, err);
-    return vmm->memory ? 0 : -1;
-}
-
-static int adopt_flat(struct vmm *vmm, int number, struct error *err)
-{
-    int fd = vmm_open_descriptor(vmm, number, err);
-
-    vmm->memory = fd < 0 ? NULL : memory_image_adopt(&fd, 1, NULL, 0, err);
-    return vmm->memory ? 0 : -1;
 }
 
 int mapping_adopt(struct vmm *vmm, int flat, struct error *err)
@@ -260,10 +238,10 @@ int mapping_adopt(struct vmm *vmm, int flat, struct error *err)
     if (!maps)
         return -1;
     if (mapping_has_mapper(maps)) {
-        AUTO(closep) int connection = ask(vmm, '?', NULL, 0, err);
+        AUTO(closep) int connection = ask(vmm, MAPPER_MAP_AND_KEEP, NULL, 0, err);
 
         if (connection < 0 || await_reply(connection, &reply, err) < 0)
             return -1;
     }
-    return reply.segment_count > 0 ? adopt_segments(vmm, &reply, err) : adopt_flat(vmm, flat, err);
+    return memory_plan_adopt(vmm, &reply, flat, err);
 }

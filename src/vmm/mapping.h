@@ -41,7 +41,7 @@ int mapping_capture(struct vmm *vmm, const struct changed_pages *pages, struct v
                     int keepalive, struct error *err);
 
 /*
- * Waits for any request that an earlier daemon sent the mapper, and then sets vmm->memory to the
- * image that is mapped. Without a mapper, that is the VMM's descriptor `flat`.
+ * Waits for any request that an earlier daemon sent the mapper, and then does memory_plan_adopt.
+ * Call disk_conn_adopt first.
  */
 int mapping_adopt(struct vmm *vmm, int flat, struct error *err);

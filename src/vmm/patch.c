@@ -82,14 +82,37 @@ bool patch_is_likely(const struct vmm *vmm)
              changed_pages_list(&pages, PATCH_MAX_BYTES, runs, &ignored) > 0));
 }
 
+/* Whether `runs` has all pages of the guest's own patch, whose base a child would see otherwise. */
+static bool covers_patched(const GArray *runs, const GArray *patched)
+{
+    guint next = 0;
+
+    for (guint i = 0; i < patched->len; i++) {
+        const struct memory_run *wanted = &g_array_index(patched, struct memory_run, i);
+
+        for (uint64_t at = wanted->offset; at < wanted->offset + wanted->size;) {
+            const struct mapped_part *run =
+                next < runs->len ? &g_array_index(runs, struct mapped_part, next) : NULL;
+
+            if (!run || run->offset > at)
+                return false;
+            if (run->offset + run->size <= at)
+                next++;
+            else
+                at = run->offset + run->size;
+        }
+    }
+    return true;
+}
+
 int patch_capture(struct vmm *vmm, const struct changed_pages *changed, struct memory_image **patch,
                   struct error *err)
 {
     g_autoptr(GArray) runs = new_runs();
     int fits = changed_pages_list(changed, PATCH_MAX_BYTES, runs, err);
 
-    if (fits <= 0)
-        return fits;
+    if (fits <= 0 || !covers_patched(runs, vmm->patched))
+        return MIN(fits, 0);
 
     struct pages *pages = g_new0(struct pages, 1);
     AUTO(memory_image_unrefp)
@@ -128,7 +151,15 @@ uint64_t patch_size(const struct memory_image *patch)
     return pages_of(patch)->size;
 }
 
-int patch_apply(const struct memory_image *patch, const struct vmm *vmm, struct error *err)
+int patch_apply(const struct memory_image *patch, struct vmm *vmm, struct error *err)
 {
-    return transfer(pages_of(patch), vmm, process_vm_writev, "write", err);
+    const struct pages *pages = pages_of(patch);
+
+    for (guint i = 0; i < pages->runs->len; i++) {
+        const struct mapped_part *run = &g_array_index(pages->runs, struct mapped_part, i);
+
+        g_array_append_val(vmm->patched,
+                           ((struct memory_run){ run->offset, run->size, MEMORY_ZEROS }));
+    }
+    return transfer(pages, vmm, process_vm_writev, "write", err);
 }

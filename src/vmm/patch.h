@@ -15,12 +15,15 @@ enum { PATCH_MAX_BYTES = 4 * 1024 * 1024 };
 /* Whether a capture of this running guest would be a patch, unless it changes much more. */
 bool patch_is_likely(const struct vmm *vmm);
 
-/* Sets `*patch`, unless too much has changed. The vCPUs must be stopped. */
+/* Sets `*patch`, unless the changes do not suit one. The vCPUs must be stopped. */
 int patch_capture(struct vmm *vmm, const struct changed_pages *changed, struct memory_image **patch,
                   struct error *err);
 
 /* Returns the bytes that the patch has copied. */
 uint64_t patch_size(const struct memory_image *patch);
 
-/* Writes the pages into a VMM that has mapped the patch's base at vmm->mapped_at. */
-int patch_apply(const struct memory_image *patch, const struct vmm *vmm, struct error *err);
+/*
+ * Writes the pages into a VMM that has mapped the patch's base at vmm->mapped_at, and notes them in
+ * vmm->patched.
+ */
+int patch_apply(const struct memory_image *patch, struct vmm *vmm, struct error *err);

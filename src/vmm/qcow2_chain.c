@@ -335,24 +335,46 @@ static uint64_t skip_unmapped(const struct qcow2_chain *chain, int base, uint64_
     return chain->size;
 }
 
+/* Makes the cluster at `offset`, which is in `place`, read as zeros. */
+static int zero_cluster(struct qcow2_chain *chain, uint64_t offset, struct place place)
+{
+    bool in_top = place.layer == chain->count - 1;
+
+    if (place.zeros)
+        return 0;
+    if (set_entry(chain, offset, ENTRY_ZEROS | (in_top ? place.position | ENTRY_ONE_REFERENCE : 0)) <
+        0)
+        return -1;
+    /* A filesystem without holes only keeps the space. */
+    if (in_top)
+        fallocate(top(chain)->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)place.position,
+                  CLUSTER);
+    return 0;
+}
+
 int qcow2_chain_discard(struct qcow2_chain *chain, uint64_t offset, uint64_t size)
 {
     struct place place;
 
-    for (uint64_t at = offset; (at = skip_unmapped(chain, 0, at)) < offset + size; at += CLUSTER) {
-        if (locate(chain, at, &place) < 0)
+    for (uint64_t at = roundup(offset, CLUSTER);
+         (at = skip_unmapped(chain, 0, at)) + CLUSTER <= offset + size; at += CLUSTER)
+        if (locate(chain, at, &place) < 0 ||
+            (place.layer > 0 && zero_cluster(chain, at, place) < 0))
             return -1;
-        if (place.layer == 0 || place.zeros)
-            continue;
+    return 0;
+}
 
-        bool in_top = place.layer == chain->count - 1;
-        if (set_entry(chain, at,
-                      ENTRY_ZEROS | (in_top ? place.position | ENTRY_ONE_REFERENCE : 0)) < 0)
+int qcow2_chain_zero(struct qcow2_chain *chain, uint64_t offset, uint64_t size)
+{
+    static uint8_t zeros[CLUSTER]; /* Never written. As a constant, it would take room in the file. */
+    struct place place;
+
+    for (uint64_t end = offset + size, part; offset < end; offset += part) {
+        part = MIN(end - offset, CLUSTER - offset % CLUSTER);
+        if (locate(chain, offset, &place) < 0 ||
+            (part == CLUSTER || place.zeros ? zero_cluster(chain, offset, place)
+                                            : qcow2_chain_write(chain, offset, zeros, part)) < 0)
             return -1;
-        /* A filesystem without holes only keeps the space. */
-        if (in_top)
-            fallocate(top(chain)->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                      (off_t)place.position, CLUSTER);
     }
     return 0;
 }

@@ -27,10 +27,12 @@ int qcow2_chain_read(struct qcow2_chain *chain, uint64_t offset, void *data, siz
 int qcow2_chain_write(struct qcow2_chain *chain, uint64_t offset, const void *data, size_t size);
 
 /*
- * Makes these whole clusters read as zeros where a qcow2 layer has them, and frees those of the top
- * layer on the host.
+ * Both free on the host those clusters of the top layer that lie wholly in the range. After
+ * qcow2_chain_zero, all of the range reads as zeros. After qcow2_chain_discard, only those whole
+ * clusters do that a qcow2 layer has.
  */
 int qcow2_chain_discard(struct qcow2_chain *chain, uint64_t offset, uint64_t size);
+int qcow2_chain_zero(struct qcow2_chain *chain, uint64_t offset, uint64_t size);
 
 /* Blocks until all writes would survive a power cut. Once writes are lost, it always fails. */
 int qcow2_chain_flush(struct qcow2_chain *chain);

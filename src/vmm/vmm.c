@@ -19,8 +19,12 @@ enum { EXCERPT_BYTES = 600, PROCESS_TEXT_BYTES = 128, EXIT_GRACE_MS = 2000 };
 
 int vmm_init(struct vmm *vmm, const struct vmm_ops *ops, int dir, struct error *err)
 {
-    *vmm =
-        (struct vmm){ .ops = ops, .process = PROCESS_NONE, .agent = -1, .pmem = PMEM_BACKING_NONE };
+    *vmm = (struct vmm){ .ops = ops,
+                         .process = PROCESS_NONE,
+                         .patched = g_array_new(FALSE, FALSE, sizeof(struct memory_run)),
+                         .pmem = PMEM_BACKING_NONE,
+                         .disk_server = -1,
+                         .agent = -1 };
     vmm->dir = dir_open(dir, ".", err);
     return vmm->dir < 0 ? -1 : 0;
 }
@@ -30,7 +34,9 @@ void vmm_clear(struct vmm *vmm)
     g_clear_pointer(&vmm->console, console_stop);
     g_clear_pointer(&vmm->memory, memory_image_unref);
     g_clear_pointer(&vmm->patch, memory_image_unref);
+    g_clear_pointer(&vmm->patched, g_array_unref);
     pmem_backing_clear(&vmm->pmem);
+    closep(&vmm->disk_server);
     closep(&vmm->process.pidfd);
     closep(&vmm->agent);
     closep(&vmm->dir);
@@ -176,6 +182,7 @@ void vmm_set_memory(struct vmm *vmm, struct memory_image *image)
 
     vmm->memory = memory_image_ref(memory_image_base(image));
     vmm->patch = image == vmm->memory ? NULL : memory_image_ref(image);
+    g_array_set_size(vmm->patched, 0);
     memory_image_unrefp(&old);
 }
 

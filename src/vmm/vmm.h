@@ -93,11 +93,17 @@ struct vmm {
     /* The address of the guest's memory in the VMM, or 0 if the VMM can map only flat images. */
     uintptr_t mapped_at;
     struct memory_image *patch; /* To be written over `memory` before the guest runs, or NULL. */
+    /*
+     * Of struct memory_run: where a patch has been written. What `memory` has there is an
+     * ancestor's, and must reach no capture, whatever the VMM does with its mappings.
+     */
+    GArray *patched;
     uint64_t copied_bytes;      /* By the captures since the guest was last put on an image. */
     uint64_t
         own_bytes; /* The VMM's private memory apart from the guest's, when last known, or 0. */
     struct pmem_backing pmem;
     struct console *console;
+    int disk_server; /* The connection of disk_conn.h, or -1. */
     struct snapshot_version snapshot_version; /* Of the state that this process saves. */
     uint32_t jail;                            /* The JAIL_* mechanisms that confine the process. */
     bool rebooted; /* Set by vmm_explain if the VMM has ended because its guest rebooted. */
@@ -233,7 +239,7 @@ int vmm_spawn(struct vmm *vmm, const struct vmm_launch *launch, struct jail_spec
 /* Finds the VMM's process, its jail's mechanisms and its snapshot version in the VM's folder. */
 int vmm_find(struct vmm *vmm, struct error *err);
 
-/* `image` may be a patch; see patch.h. */
+/* `image` may be a patch; see patch.h. Empties vmm->patched. */
 void vmm_set_memory(struct vmm *vmm, struct memory_image *image);
 
 /* Returns a new descriptor of the log that the VMM appends to. */

@@ -110,7 +110,7 @@ static bool console(const uint8_t *data, size_t size)
 {
     AUTO(closep) int peer = -1;
     struct error err;
-    struct console *drain = console_start(fuzz_stream(data, size, &peer), AT_FDCWD, -1, -1, &err);
+    struct console *drain = console_start(fuzz_stream(data, size, &peer), AT_FDCWD, (struct console_watch){ -1, -1, true }, &err);
 
     REQUIRE(drain);
     console_stop(drain);

@@ -1,7 +1,7 @@
 /*
- * The disk server presents a chain of layers as one raw file, through FUSE, to a VMM that takes
- * only raw disks. It runs in that VMM's jail and ends with the VMM. The file is the root of the
- * mount.
+ * The disk server has the files that a VMM must not have. It presents a chain of layers as one raw
+ * disk, to QEMU through NBD and to Firecracker through FUSE. It also keeps the segments of the
+ * guest's memory open for a later daemon. It runs in the VMM's jail and ends with the VMM.
  *
  * It has one thread, so a request of the daemon takes effect between two requests of the VMM.
  */
@@ -9,6 +9,7 @@
 
 #include "jail/jail_spec.h"
 #include "proto/trim.h"
+#include "vmm/disk_server/nbd.h"
 #include "vmm/disk_server/trimmer.h"
 #include "vmm/disk_server/wire.h"
 
@@ -17,9 +18,15 @@
 #include <string.h>
 #include <sys/param.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+
+enum { IDLE_MS = 1000 };
 
 static struct qcow2_chain *chain;
 static struct trimmer trimmer;
+static struct nbd nbd = { .socket = -1 };
+static int kept[DISK_MAX_FILES];
+static int kept_count;
 
 /*
  * Firecracker reads a page at a time, so the kernel caches the file and reads ahead. Only the VMM
@@ -116,9 +123,10 @@ static void on_fsync(fuse_req_t request, fuse_ino_t node, int data_only,
 
 struct message {
     struct disk_request request;
-    int fds[DISK_MAX_LAYERS];
+    int fds[DISK_MAX_FILES];
     int fd_count;
     bool whole;
+    int recalled; /* The descriptor for the reply, or -1. */
 };
 
 static bool receive(int connection, struct message *out)
@@ -134,6 +142,7 @@ static bool receive(int connection, struct message *out)
 
     if (recvmsg(connection, &message, MSG_WAITALL) != sizeof(out->request))
         return false;
+    out->recalled = -1;
     out->whole = !(message.msg_flags & MSG_CTRUNC);
     out->fd_count = control.header.cmsg_type == SCM_RIGHTS
                         ? (int)((control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int))
@@ -158,24 +167,66 @@ static int open_layers(struct message *message, struct error *err)
     return 0;
 }
 
+/* The descriptors that were kept until now take the new ones' place in the message. */
+static int keep(struct message *message, struct error *err)
+{
+    const struct message sent = *message;
+
+    if (!sent.whole)
+        return error_sys(err, EMFILE, "receive the memory's files");
+    memcpy(message->fds, kept, sizeof(kept));
+    message->fd_count = kept_count;
+    memcpy(kept, sent.fds, sizeof(kept));
+    kept_count = sent.fd_count;
+    return 0;
+}
+
 static int obey(struct message *message, struct error *err)
 {
     struct disk_request *request = &message->request;
 
-    if (request->op == DISK_MERGE)
-        return qcow2_chain_merge(chain, (int)request->base, &request->offset) < 0
+    switch (request->op) {
+    case DISK_MERGE:
+        return qcow2_chain_merge(chain, (int)request->index, &request->offset) < 0
                    ? error_sys(err, errno, "copy a layer")
                    : 0;
-    if (chain && qcow2_chain_flush(chain) < 0)
-        return error_sys(err, errno, "write the disk out");
-    return request->op == DISK_OPEN ? open_layers(message, err) : 0;
+    case DISK_GREET:
+        return nbd_greet(&nbd, request->offset) < 0 ? error_sys(err, errno, "greet the VMM") : 0;
+    case DISK_KEEP:
+        return keep(message, err);
+    case DISK_RECALL:
+        if (request->index >= (uint32_t)kept_count)
+            return error_sys(err, ENOENT, "find a kept file");
+        message->recalled = kept[request->index];
+        return 0;
+    default:
+        if (chain && qcow2_chain_flush(chain) < 0)
+            return error_sys(err, errno, "write the disk out");
+        return request->op == DISK_OPEN ? open_layers(message, err) : 0;
+    }
+}
+
+static bool send_reply(int connection, struct disk_reply *reply, int fd)
+{
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof(fd))];
+    } control = { .bytes = { 0 } };
+    const struct msghdr message = { .msg_iov = &(struct iovec){ reply, sizeof(*reply) },
+                                    .msg_iovlen = 1,
+                                    .msg_control = control.bytes,
+                                    .msg_controllen = fd < 0 ? 0 : sizeof(control) };
+
+    control.header = (struct cmsghdr){ CMSG_LEN(sizeof(fd)), SOL_SOCKET, SCM_RIGHTS };
+    memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
+    return sendmsg(connection, &message, MSG_NOSIGNAL) == sizeof(*reply);
 }
 
 /* Returns false once the daemon has gone. */
 static bool serve_daemon(int connection)
 {
     struct disk_reply reply = { 0 };
-    struct message message;
+    struct message message = { 0 };
     struct error err;
 
     if (!receive(connection, &message))
@@ -187,10 +238,11 @@ static bool serve_daemon(int connection)
     reply.offset = message.request.offset;
     for (int i = 0; i < message.fd_count; i++)
         close(message.fds[i]);
-    return send(connection, &reply, sizeof(reply), MSG_NOSIGNAL) == sizeof(reply);
+    return send_reply(connection, &reply, message.recalled);
 }
 
-int main(int argc, char **argv)
+/* The file is the root of the mount. */
+static struct fuse_session *begin_fuse(int argc, char **argv)
 {
     static const struct fuse_lowlevel_ops operations = { .init = on_init,
                                                          .getattr = on_getattr,
@@ -201,25 +253,40 @@ int main(int argc, char **argv)
     struct fuse_args arguments = FUSE_ARGS_INIT(argc, argv);
     struct fuse_session *session =
         fuse_session_new(&arguments, &operations, sizeof(operations), NULL);
-    struct fuse_buf buffer = { 0 };
-    int connection = -1;
     char device[16];
 
     /* This name tells libfuse that the descriptor is mounted already. */
     snprintf(device, sizeof(device), "/dev/fd/%d", FUSE_FD_DEVICE);
-    if (!session || fuse_session_mount(session, device) < 0)
+    return session && fuse_session_mount(session, device) == 0 ? session : NULL;
+}
+
+/* The end of an NBD connection does not end the server, which would get an exiting QEMU killed. */
+int main(int argc, char **argv)
+{
+    struct fuse_session *session = NULL;
+    struct fuse_buf buffer = { 0 };
+    int connection = -1;
+    struct stat device;
+
+    if (fstat(FUSE_FD_DEVICE, &device) == 0 && S_ISSOCK(device.st_mode))
+        nbd.socket = FUSE_FD_DEVICE;
+    else if (!(session = begin_fuse(argc, argv)))
         return EXIT_FAILURE;
 
-    while (!fuse_session_exited(session)) {
-        struct pollfd fds[] = { { FUSE_FD_DEVICE, POLLIN, 0 },
+    while (!session || !fuse_session_exited(session)) {
+        struct pollfd fds[] = { { session ? FUSE_FD_DEVICE : -1, POLLIN, 0 },
+                                { nbd.socket, nbd_events(&nbd), 0 },
                                 { connection < 0 ? FUSE_FD_LISTENER : connection, POLLIN, 0 } };
 
-        poll(fds, COUNT_OF(fds), -1);
+        if (poll(fds, COUNT_OF(fds), nbd_can_trim(&nbd) ? IDLE_MS : -1) == 0)
+            nbd_trim(&nbd);
         if (fds[0].revents && fuse_session_receive_buf(session, &buffer) > 0)
             fuse_session_process_buf(session, &buffer);
-        if (fds[1].revents && connection < 0)
+        if (fds[1].revents)
+            nbd_serve(&nbd, chain);
+        if (fds[2].revents && connection < 0)
             connection = accept(FUSE_FD_LISTENER, NULL, NULL);
-        else if (fds[1].revents && !serve_daemon(connection))
+        else if (fds[2].revents && !serve_daemon(connection))
             closep(&connection);
     }
     return EXIT_SUCCESS;

@@ -2,6 +2,7 @@
 disk_server = executable(
   'ramet-disk',
   'main.c',
+  'nbd.c',
   'trimmer.c',
   '../qcow2.c',
   '../qcow2_chain.c',

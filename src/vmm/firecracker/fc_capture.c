@@ -82,6 +82,15 @@ static int copy_diff(int diff, struct memory_image *out, struct error *err)
     return found;
 }
 
+static int capture_disk(struct firecracker *fc, int to, struct error *err)
+{
+    if (served_disk_is_on(&fc->disk))
+        return served_disk_capture(&fc->disk, to, err);
+
+    AUTO(closep) int copy = layers_flatten(fc->vmm.dir, to, err);
+    return copy < 0 ? -1 : 0;
+}
+
 /* Only a booted VM, whose memory is no mapping of an image, has Firecracker write its pages. */
 static int capture_stopped(struct firecracker *fc, const struct changed_pages *pages,
                            struct vmm_state *state, struct error *err)
@@ -94,7 +103,7 @@ static int capture_stopped(struct firecracker *fc, const struct changed_pages *p
                     : save_devices(fc, err)) < 0)
         return -1;
 
-    if (fc->has_devices && fc_disk_capture(&fc->disk, state->layers, err) < 0)
+    if (fc->has_devices && capture_disk(fc, state->layers, err) < 0)
         return -1;
     if ((fc->booted ? copy_diff(fc->diff, state->memory, err)
                     : mapping_capture(vmm, pages, state, -1, err)) < 0 ||
@@ -119,11 +128,11 @@ int fc_capture(struct vmm *vmm, struct vmm_state *state, struct error *err)
     if (!fc->booted && changed_pages_open(&pages, vmm, err) < 0)
         return -1;
 
-    if (fc_disk_begin_capture(&fc->disk, err) < 0)
+    if (served_disk_is_on(&fc->disk) && served_disk_begin_capture(&fc->disk, err) < 0)
         return -1;
 
     int result = capture_stopped(fc, &pages, state, err);
-    fc_disk_end_capture(&fc->disk);
+    served_disk_end_capture(&fc->disk);
     if (result < 0)
         fc_capture_ensure_running(fc, &later);
     if (fc->has_devices && fc_vsock_connect(vmm, result < 0 ? &later : err) < 0)
@@ -140,7 +149,7 @@ GBytes *fc_capture_halt(struct vmm *vmm, struct error *err)
     struct firecracker *fc = firecracker_of(vmm);
 
     if (set_state(vmm, "Paused", err) < 0 || save_devices(fc, err) < 0 ||
-        fc_disk_flush(&fc->disk, err) < 0)
+        (served_disk_is_on(&fc->disk) ? served_disk_flush(&fc->disk, err) : layers_sync(vmm->dir, err)) < 0)
         return NULL;
     return read_state(fc, err);
 }

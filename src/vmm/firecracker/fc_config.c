@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "jail/tap.h"
 #include "proto/protocol.h"
+#include "vmm/disk_conn.h"
 #include "vmm/firecracker/fc_api.h"
 
 /*
@@ -22,6 +23,16 @@ enum { GUEST_CID = 3 };
 json_t *fc_config_path(int fd)
 {
     return json_sprintf("/proc/self/fd/%d", fd);
+}
+
+int fc_config_add_server(struct jail_spec *jail, int *fds, struct error *err)
+{
+    jail->fuse = (struct jail_fuse){ .name = DISK_SERVER_NAME,
+                                     .file = FC_FD_DISK,
+                                     .program = FC_FD_DISK_SERVER,
+                                     .listener = FC_FD_DISK_LISTENER };
+    fds[FC_FD_DISK_SERVER] = disk_conn_program(err);
+    return fds[FC_FD_DISK_SERVER] < 0 ? -1 : 0;
 }
 
 int fc_config_console(struct vmm *vmm, struct error *err)

@@ -23,13 +23,17 @@ enum {
     FC_FD_DISK_SERVER, /* The disk server takes these two, and Firecracker never has them. */
     FC_FD_DISK_LISTENER,
     FC_FD_PMEM,
-    FC_FD_COUNT = FC_FD_PMEM + PMEM_COUNT,
+    FC_FD_DISK_SOCKET = FC_FD_PMEM + PMEM_COUNT, /* For a disk server without FUSE. */
+    FC_FD_COUNT,
 };
 
 /* Returns the path by which Firecracker opens its descriptor `fd`, as a new JSON string. */
 json_t *fc_config_path(int fd);
 
-/* Comes before the other calls. */
+/* Adds a disk server to Firecracker's jail and descriptors, all but its listening socket. */
+int fc_config_add_server(struct jail_spec *jail, int *fds, struct error *err);
+
+/* Comes before the other requests. */
 int fc_config_console(struct vmm *vmm, struct error *err);
 
 /* Defines the VM that fc_config_start boots. */

@@ -6,7 +6,6 @@
 #include "jail/fuse.h"
 #include "jail/jail.h"
 #include "vmm/firecracker/fc_config.h"
-#include "vmm/firecracker/fc_disk.h"
 
 #include <fcntl.h>
 #include <sys/ptrace.h>
@@ -23,7 +22,7 @@ static int start_sleeper(bool with_disk, struct process *out, struct error *err)
     int fds[FC_FD_COUNT];
 
     memset(fds, -1, sizeof(fds));
-    if (cwd < 0 || (with_disk && fc_disk_add_server(&jail, fds, err) < 0))
+    if (cwd < 0 || (with_disk && fc_config_add_server(&jail, fds, err) < 0))
         return -1;
     return jail_spawn(
         &jail,

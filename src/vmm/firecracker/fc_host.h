@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 
-/* Whether the jail can have a disk server. See fc_disk.h. */
+/* Whether a disk server can present Firecracker's disk through FUSE. */
 int fc_host_check_fuse(struct error *err);
 
 /* Whether the daemon can trace a jailed process. See fc_memory.h. */

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/socket.h"
 #include "vmm/console.h"
+#include "vmm/disk_conn.h"
 #include "vmm/firecracker/fc_api.h"
 #include "vmm/firecracker/fc_config.h"
 #include "vmm/firecracker/fc_host.h"
@@ -11,6 +12,7 @@
 #include "vmm/pmem_files.h"
 
 #include <fcntl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #define CONSOLE_FIFO "console.fifo"
@@ -26,10 +28,10 @@ static int open_console(struct vmm *vmm, int flags, struct error *err)
 int fc_launch_read_console(struct vmm *vmm, struct error *err)
 {
     int fifo = open_console(vmm, O_RDONLY, err);
+    /* Firecracker does not exit when its guest powers off. */
+    const struct console_watch watch = { vmm->process.pidfd, vmm->disk_server, .on_halt = true };
 
-    vmm->console = fifo < 0 ? NULL
-                            : console_start(fifo, vmm->dir, vmm->process.pidfd,
-                                            firecracker_of(vmm)->disk.server, err);
+    vmm->console = fifo < 0 ? NULL : console_start(fifo, vmm->dir, watch, err);
     return vmm->console ? 0 : -1;
 }
 
@@ -38,6 +40,7 @@ struct handed_over {
     int console;
     int raw_disk;
     int disk_listener;
+    int disk_socket;
     int mapper_listener;
     int no_memory;
     int pmem[PMEM_COUNT];
@@ -48,6 +51,7 @@ static void handed_over_close(struct handed_over *handed)
     closep(&handed->console);
     closep(&handed->raw_disk);
     closep(&handed->disk_listener);
+    closep(&handed->disk_socket);
     closep(&handed->mapper_listener);
     closep(&handed->no_memory);
     for (int i = 0; i < PMEM_COUNT; i++)
@@ -74,12 +78,21 @@ static int add_disk(struct firecracker *fc, const struct vmm_launch *launch, str
 {
     struct error ignored; /* `ramet doctor` reports it */
 
-    if (fc_host_check_fuse(&ignored) < 0) {
-        fds[FC_FD_DISK] = handed->raw_disk = layers_flatten(launch->layers, fc->vmm.dir, err);
-        return handed->raw_disk < 0 ? -1 : 0;
+    if (jail_is_on()) {
+        fds[FC_FD_DISK_LISTENER] = handed->disk_listener = disk_conn_listen(&fc->vmm, err);
+        if (handed->disk_listener < 0 || fc_config_add_server(jail, fds, err) < 0)
+            return -1;
     }
-    fds[FC_FD_DISK_LISTENER] = handed->disk_listener = fc_disk_listen(&fc->disk, launch, err);
-    return handed->disk_listener < 0 ? -1 : fc_disk_add_server(jail, fds, err);
+    if (fc_host_check_fuse(&ignored) == 0)
+        return vmm_begin_disk(&fc->vmm, launch, &fc->disk.layers, err);
+
+    /* The server then only keeps the memory's segments, and has a socket that leads nowhere. */
+    fds[FC_FD_DISK_SOCKET] = handed->disk_socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (handed->disk_socket < 0)
+        return error_sys(err, errno, "create a socket");
+    jail->fuse.socket = FC_FD_DISK_SOCKET;
+    fds[FC_FD_DISK] = handed->raw_disk = layers_flatten(launch->layers, fc->vmm.dir, err);
+    return handed->raw_disk < 0 ? -1 : 0;
 }
 
 int fc_launch(struct firecracker *fc, const struct vmm_launch *launch, struct error *err)
@@ -88,7 +101,7 @@ int fc_launch(struct firecracker *fc, const struct vmm_launch *launch, struct er
     g_autofree char *program = program_find_for(
         &vmm->ops->program, launch->machine->snapshot_version, launch->machine->binary_bytes, err);
     const char *const argv[] = { program, "--api-sock", FC_API_SOCKET, "--level", "Error", NULL };
-    AUTO(handed_over_close) struct handed_over handed = { -1, -1, -1, -1, -1, { -1, -1 } };
+    AUTO(handed_over_close) struct handed_over handed = { -1, -1, -1, -1, -1, -1, { -1, -1 } };
     struct jail_spec jail = { .binds_sockets = true,
                               .tap_fd = vmm_has_network(launch) ? FC_FD_FRAMES : 0 };
     struct error ignored; /* `ramet doctor` reports it */

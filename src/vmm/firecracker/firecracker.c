@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "vmm/cpuid.h"
+#include "vmm/disk_conn.h"
 #include "vmm/firecracker/fc_api.h"
 #include "vmm/firecracker/fc_capture.h"
 #include "vmm/firecracker/fc_config.h"
@@ -24,7 +25,6 @@ static void firecracker_release(struct vmm *vmm)
 {
     closep(&firecracker_of(vmm)->state);
     closep(&firecracker_of(vmm)->diff);
-    closep(&firecracker_of(vmm)->disk.server);
     vmm_clear(vmm);
     g_free(vmm);
 }
@@ -34,7 +34,7 @@ static int firecracker_new(int dir, struct vmm **out, struct error *err)
     struct firecracker *fc = g_new0(struct firecracker, 1);
 
     fc->state = fc->diff = -1;
-    fc->disk = (struct fc_disk){ .vmm = &fc->vmm, .server = -1 };
+    fc->disk = (struct served_disk){ .vmm = &fc->vmm };
     *out = &fc->vmm;
     return vmm_init(&fc->vmm, &firecracker_ops, dir, err);
 }
@@ -84,7 +84,7 @@ static struct vmm *firecracker_start(const struct vmm_launch *launch, struct err
     fc->booted = launch->kernel >= 0;
     if (fc_launch(fc, launch, err) < 0 || fc_launch_read_console(vmm, err) < 0)
         return NULL;
-    if ((!launch->spare_disk_bytes && fc_disk_serve(&fc->disk, err) < 0) ||
+    if ((served_disk_is_on(&fc->disk) && served_disk_serve(&fc->disk, err) < 0) ||
         fc_config_console(vmm, err) < 0) {
         vmm_explain(vmm, err);
         return NULL;
@@ -101,10 +101,10 @@ static struct vmm *firecracker_start(const struct vmm_launch *launch, struct err
 static int firecracker_assign(struct vmm *vmm, struct memory_image *memory, int layers,
                               struct error *err)
 {
-    struct fc_disk *disk = &firecracker_of(vmm)->disk;
+    struct served_disk *disk = &firecracker_of(vmm)->disk;
 
     vmm_set_memory(vmm, memory);
-    return layers_put_under(&disk->layers, layers, err) < 0 ? -1 : fc_disk_serve(disk, err);
+    return layers_put_under(&disk->layers, layers, err) < 0 ? -1 : served_disk_serve(disk, err);
 }
 
 static int firecracker_resume(struct vmm *vmm, GBytes *devices, struct error *err)
@@ -144,7 +144,9 @@ static int firecracker_limit_disk(struct vmm *vmm, const struct disk_limit *limi
 
 static int firecracker_prepare_capture(struct vmm *vmm, struct error *err)
 {
-    return fc_disk_settle(&firecracker_of(vmm)->disk, err);
+    struct served_disk *disk = &firecracker_of(vmm)->disk;
+
+    return served_disk_is_on(disk) ? served_disk_settle(disk, err) : layers_sync(vmm->dir, err);
 }
 
 /* Drops the stale frames that the socket has queued since the guest began to run. */
@@ -190,8 +192,8 @@ static struct vmm *firecracker_adopt(int dir, struct error *err)
 
     struct firecracker *fc = firecracker_of(vmm);
     fc->has_devices = true;
-    if (vmm_find(vmm, err) < 0 || mapping_adopt(vmm, FC_FD_MEMORY, err) < 0 ||
-        fc_disk_adopt(&fc->disk, err) < 0 || fc_launch_read_console(vmm, err) < 0 ||
+    if (vmm_find(vmm, err) < 0 || disk_conn_adopt(vmm, err) < 0 || mapping_adopt(vmm, FC_FD_MEMORY, err) < 0 ||
+        served_disk_adopt(&fc->disk, err) < 0 || fc_launch_read_console(vmm, err) < 0 ||
         (fc->state = find_anonymous(vmm, FC_FD_STATE, err)) < 0 ||
         fc_capture_ensure_running(fc, err) < 0 || fc_vsock_connect(vmm, err) < 0)
         return NULL;

@@ -4,8 +4,7 @@
  *
  * On each connection the daemon sends one byte, and the mapper answers with a struct mapper_reply.
  * If the byte comes with descriptors, the mapper first replaces the guest's memory according to the
- * plan among them. If that byte is MAPPER_FILES, it maps files for reading instead, which a mapper
- * of virtual hardware 2 is never asked to. The mapper serves one connection at a time.
+ * plan among them. The byte is an enum mapper_request. The mapper serves one connection at a time.
  */
 #pragma once
 
@@ -29,7 +28,12 @@ struct mapper_plan {
     struct memory_run runs[];
 };
 
-enum { MAPPER_FILES = 'f' };
+/* The mapper of release 0.1.0 takes every request for the first. */
+enum mapper_request {
+    MAPPER_MAP_AND_KEEP = '?',
+    MAPPER_MAP = 'm',   /* Closes the descriptors before it answers. */
+    MAPPER_FILES = 'f', /* Maps files for reading instead, and closes them too. */
+};
 
 /* The plan of MAPPER_FILES is an array of these. */
 struct mapper_file_range {
@@ -40,13 +44,13 @@ struct mapper_file_range {
 };
 
 /*
- * The mapper keeps open the files of the last plan that it applied. The reply has their descriptor
+ * The mapper keeps open the files of the last MAPPER_MAP_AND_KEEP. The reply has their descriptor
  * numbers.
  */
 struct mapper_reply {
     /* Whether this request replaced the memory. If not, the memory is untouched. */
     int32_t replaced;
     int32_t plan;
-    int32_t segment_count; /* 0 before the first plan. */
+    int32_t segment_count; /* 0 before the first such request. */
     int32_t segments[MEMORY_MAX_SEGMENTS];
 };

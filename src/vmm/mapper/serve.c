@@ -107,7 +107,7 @@ static void serve(int connection, struct mapper_reply *current)
 
     current->replaced = apply_plan(kind, sent.fds, count);
 
-    bool keeps = current->replaced && kind != MAPPER_FILES;
+    bool keeps = current->replaced && kind == MAPPER_MAP_AND_KEEP;
     if (keeps) {
         current->plan = sent.fds[MAPPER_SENT_PLAN];
         current->segment_count = count - MAPPER_SENT_SEGMENTS;

@@ -1,5 +1,6 @@
 /*
- * Keeps QEMU's block nodes in step with a VM's layers.
+ * Keeps QEMU's block nodes in step with a VM's layers, for a QEMU that has no disk server: one that
+ * runs without the jail, or that release 0.1.0 started.
  *
  * QEMU gets each layer as a descriptor and each backing layer by its node name, so QEMU never
  * follows a path from a layer's header.

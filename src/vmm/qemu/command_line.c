@@ -115,13 +115,11 @@ static void add_read_only_disk(GPtrArray *argv, const char *name, int fd, int fd
     add(argv, "-device", DISK_DEVICE ",addr=%d,drive=%s", slot, name);
 }
 
-static void add_disks(GPtrArray *argv, const struct layers *layers)
+/* Returns the name of the top layer's node. */
+static char *add_layers(GPtrArray *argv, const struct layers *layers)
 {
-    int top = layers->numbers[layers->count - 1];
-    g_autofree char *top_node = chain_node(top);
-
-    add_read_only_disk(argv, "image", QEMU_FD_IMAGE, QEMU_FDSET_IMAGE, 2);
-    add(argv, "-add-fd", "fd=%d,set=%d", QEMU_FD_LAYERS + layers->count, chain_fdset(top));
+    add(argv, "-add-fd", "fd=%d,set=%d", QEMU_FD_LAYERS + layers->count,
+        chain_fdset(layers_top(layers)));
     for (int i = 0; i < layers->count; i++) {
         AUTO_JSON *options = chain_blockdev(layers, i);
         g_autofree char *text = json_encode(options, 0);
@@ -129,7 +127,18 @@ static void add_disks(GPtrArray *argv, const struct layers *layers)
         add(argv, "-add-fd", "fd=%d,set=%d", QEMU_FD_LAYERS + i, chain_fdset(layers->numbers[i]));
         add(argv, "-blockdev", "%s", text);
     }
-    add(argv, "-device", DISK_DEVICE ",id=disk,addr=3,drive=%s", top_node);
+    return chain_node(layers_top(layers));
+}
+
+static void add_disks(GPtrArray *argv, const struct layers *layers)
+{
+    add_read_only_disk(argv, "image", QEMU_FD_IMAGE, QEMU_FDSET_IMAGE, 2);
+
+    g_autofree char *node = layers ? add_layers(argv, layers) : g_strdup("served");
+    if (!layers)
+        add(argv, "-blockdev", "driver=nbd,node-name=%s,discard=unmap,server.type=fd,server.str=%d",
+            node, QEMU_FD_DISK);
+    add(argv, "-device", DISK_DEVICE ",id=disk,addr=3,drive=%s", node);
 }
 
 /* QEMU drops frames while the daemon is not connected. A restored guest needs no announcement. */

@@ -19,13 +19,20 @@ enum {
     QEMU_FD_MODULES,
     QEMU_FD_PMEM,
     QEMU_FD_LAYERS = QEMU_FD_PMEM + PMEM_COUNT,
+
+    /* In the jail, these take the layers' place. QEMU has the first, and its disk server the rest. */
+    QEMU_FD_DISK = QEMU_FD_LAYERS,
+    QEMU_FD_DISK_SOCKET,
+    QEMU_FD_DISK_SERVER,
+    QEMU_FD_DISK_LISTENER,
 };
 
 enum { QEMU_FDSET_IMAGE = 1, QEMU_FDSET_DEVICES, QEMU_FDSET_MODULES };
 
 /*
  * Returns QEMU's arguments, ending with NULL. They expect a read-only descriptor for each layer, in
- * order, and then a writable descriptor for the top layer.
+ * order, and then a writable descriptor for the top layer. If `layers` is NULL, they expect an NBD
+ * server behind QEMU_FD_DISK instead.
  */
 GPtrArray *qemu_command_line(const char *program, const struct vmm_launch *launch,
                              const struct layers *layers);

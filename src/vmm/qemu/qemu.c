@@ -6,10 +6,12 @@
 #include "base/text.h"
 #include "vmm/changed_pages.h"
 #include "vmm/console.h"
+#include "vmm/disk_conn.h"
 #include "vmm/mapper/mapper.h"
 #include "vmm/mapping.h"
 #include "vmm/pmem_files.h"
 #include "vmm/qemu/command_line.h"
+#include "vmm/served_disk.h"
 
 #include <assert.h>
 #include <fcntl.h>
@@ -29,7 +31,7 @@ struct qemu {
     struct vmm vmm;
     struct qmp *qmp;
     struct memory_image *mapped; /* What QEMU maps by itself, until it has done so. */
-    struct layers layers;        /* Empty in a VM without disks. */
+    struct served_disk disk; /* Without a disk server, QEMU has these layers open itself. */
     int incoming;                /* The socket for the device state, until that has been sent. */
     /*
      * A duplicate of vmm.agent, which the mapper keeps open while it moves the guest. Otherwise, if
@@ -52,6 +54,11 @@ static struct qemu *qemu_of(struct vmm *vmm)
     return (struct qemu *)vmm;
 }
 
+static bool has_server(const struct qemu *qemu)
+{
+    return qemu->vmm.disk_server >= 0;
+}
+
 static void qemu_release(struct vmm *vmm)
 {
     struct qemu *qemu = qemu_of(vmm);
@@ -69,25 +76,37 @@ static int qemu_new(int dir, struct vmm **out, struct error *err)
     struct qemu *qemu = g_new0(struct qemu, 1);
 
     qemu->incoming = qemu->agent = -1;
+    qemu->disk.vmm = &qemu->vmm;
     *out = &qemu->vmm;
     return vmm_init(&qemu->vmm, &qemu_ops, dir, err);
 }
 
-/* Connects to QEMU's sockets. They only have to listen, so QEMU need not be running yet. */
+/*
+ * Connects to QEMU's sockets, and returns the console's. They only have to listen, so QEMU need not
+ * be running yet.
+ */
 static int qemu_connect(struct qemu *qemu, struct error *err)
 {
     struct vmm *vmm = &qemu->vmm;
-    int console = socket_connect(vmm->dir, CONSOLE_SOCKET, err);
+    AUTO(closep) int console = socket_connect(vmm->dir, CONSOLE_SOCKET, err);
 
-    vmm->console = console < 0 ? NULL : console_start(console, vmm->dir, -1, -1, err);
-    vmm->agent = vmm->console ? socket_connect(vmm->dir, AGENT_SOCKET, err) : -1;
+    vmm->agent = console < 0 ? -1 : socket_connect(vmm->dir, AGENT_SOCKET, err);
 
     int monitor = vmm->agent < 0 ? -1 : socket_connect(vmm->dir, QMP_SOCKET, err);
     if (monitor < 0)
         return -1;
     qemu->qmp = qmp_new(monitor);
     qemu->agent = fcntl(vmm->agent, F_DUPFD_CLOEXEC, 0);
-    return qemu->agent < 0 ? error_sys(err, errno, "copy a descriptor") : 0;
+    return qemu->agent < 0 ? error_sys(err, errno, "copy a descriptor") : take_fd(&console);
+}
+
+/* Takes ownership of `stream`. If that is negative, its maker has set the error. */
+static int read_console(struct vmm *vmm, int stream, struct error *err)
+{
+    const struct console_watch watch = { .pidfd = vmm->process.pidfd, .vital = vmm->disk_server };
+
+    vmm->console = stream < 0 ? NULL : console_start(stream, vmm->dir, watch, err);
+    return vmm->console ? 0 : -1;
 }
 
 static void inherited_close(struct inherited *inherited)
@@ -125,11 +144,27 @@ static int inherit_state(struct qemu *qemu, struct inherited *inherited, int ker
     return inherit(inherited, ends[1]);
 }
 
+static int inherit_server(struct qemu *qemu, struct inherited *inherited, struct error *err)
+{
+    int program = disk_conn_program(err);
+    int ends[2];
+
+    if (program < 0)
+        return -1;
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_sys(err, errno, "create a socket pair");
+    inherit(inherited, ends[0]);
+    inherit(inherited, ends[1]);
+    if (inherit_copy(inherited, program, err) < 0)
+        return -1;
+    return inherit(inherited, disk_conn_listen(&qemu->vmm, err));
+}
+
 /* Collects the descriptors in the order of the QEMU_FD_ numbers. */
 static int inherit_all(struct qemu *qemu, const struct vmm_launch *launch,
                        struct inherited *inherited, struct error *err)
 {
-    const struct layers *layers = &qemu->layers;
+    const struct layers *layers = &qemu->disk.layers;
     int dir = qemu->vmm.dir;
 
     if (inherit(inherited, socket_listen(dir, QMP_SOCKET, err)) < 0 ||
@@ -154,6 +189,8 @@ static int inherit_all(struct qemu *qemu, const struct vmm_launch *launch,
     inherited->count += PMEM_COUNT;
     if (pmem_create(&qemu->vmm, launch->machine->pmem_bytes, pmem, err) < 0)
         return -1;
+    if (jail_is_on())
+        return inherit_server(qemu, inherited, err);
     for (int i = 0; i < layers->count; i++)
         if (inherit(inherited, layers_open(layers, i, false, err)) < 0)
             return -1;
@@ -169,10 +206,10 @@ static int launch_process(struct qemu *qemu, const struct vmm_launch *launch, st
         return -1;
     if (launch->spare_disk_bytes && !mapping_can_preload(program))
         return error_set(err, ERROR_UNSUPPORTED, "%s cannot preload a library", program);
-    if (launch->image >= 0 && vmm_begin_disk(&qemu->vmm, launch, &qemu->layers, err) < 0)
+    if (launch->image >= 0 && vmm_begin_disk(&qemu->vmm, launch, &qemu->disk.layers, err) < 0)
         return -1;
 
-    /* QEMU opens its file for writing, which the base of a patch may not allow. */
+    /* QEMU keeps its file open, and the base of a patch has pages that the guest must not see. */
     qemu->mapped = memory_image_base(launch->memory) == launch->memory
                        ? memory_image_ref(launch->memory)
                        : memory_image_new(machine_ram_bytes(launch->machine), err);
@@ -181,19 +218,45 @@ static int launch_process(struct qemu *qemu, const struct vmm_launch *launch, st
         (qemu->mapped != launch->memory && memory_image_seal(qemu->mapped, err) < 0))
         return -1;
     /* Connect before QEMU starts, so that the guest never sees the host as disconnected. */
-    if (inherit_all(qemu, launch, &inherited, err) < 0 || qemu_connect(qemu, err) < 0)
+    AUTO(closep)
+    int console = inherit_all(qemu, launch, &inherited, err) < 0 ? -1 : qemu_connect(qemu, err);
+    if (console < 0)
         return -1;
 
-    g_autoptr(GPtrArray) argv = qemu_command_line(program, launch, &qemu->layers);
+    g_autoptr(GPtrArray) argv =
+        qemu_command_line(program, launch, has_server(qemu) ? NULL : &qemu->disk.layers);
     g_autoptr(GPtrArray) files = jail_is_on() ? qemu_own_files(program) : NULL;
     g_autofree char *mapper = g_strdup_printf("/proc/self/fd/%d", QEMU_FD_MAPPER_LIBRARY);
     bool needs_mapper = launch->image >= 0 && (launch->kernel < 0 || vmm_has_pmem(launch->machine));
     const struct jail_spec jail = {
         .files = files ? (const char *const *)files->pdata : NULL,
+        .fuse = { .name = has_server(qemu) ? DISK_SERVER_NAME : NULL,
+                  .file = QEMU_FD_DISK,
+                  .program = QEMU_FD_DISK_SERVER,
+                  .listener = QEMU_FD_DISK_LISTENER,
+                  .socket = QEMU_FD_DISK_SOCKET },
         .preload = needs_mapper && mapping_can_preload(program) ? mapper : NULL,
     };
-    return vmm_spawn(&qemu->vmm, launch, jail, (const char *const *)argv->pdata, inherited.fds,
-                     inherited.count, err);
+    if (vmm_spawn(&qemu->vmm, launch, jail, (const char *const *)argv->pdata, inherited.fds,
+                  inherited.count, err) < 0)
+        return -1;
+    return read_console(&qemu->vmm, take_fd(&console), err);
+}
+
+/* QEMU waits for the greeting, so a guest that boots at once cannot come before its layers. */
+static int begin_serving(struct qemu *qemu, uint64_t spare_disk_bytes, struct error *err)
+{
+    int64_t size =
+        spare_disk_bytes ? (int64_t)spare_disk_bytes : layers_disk_bytes(qemu->vmm.dir, err);
+    struct disk_request greet = { .op = DISK_GREET, .offset = (uint64_t)size };
+
+    if (size >= 0 && (spare_disk_bytes || served_disk_serve(&qemu->disk, err) == 0) &&
+        disk_conn_ask(&qemu->vmm, &greet, NULL, 0, err) == 0)
+        return 0;
+    if (err->errnum == EPIPE)
+        err->kind = ERROR_NOT_RUNNING;
+    vmm_explain(&qemu->vmm, err);
+    return -1;
 }
 
 /* Blocks until QEMU has set its machine up. */
@@ -227,6 +290,7 @@ static struct vmm *qemu_start(const struct vmm_launch *launch, struct error *err
     AUTO(vmm_destroyp) struct vmm *vmm = NULL;
 
     if (qemu_new(launch->dir, &vmm, err) < 0 || launch_process(qemu_of(vmm), launch, err) < 0 ||
+        (has_server(qemu_of(vmm)) && begin_serving(qemu_of(vmm), launch->spare_disk_bytes, err) < 0) ||
         (launch->spare_disk_bytes && await_spare(qemu_of(vmm), err) < 0) ||
         (launch->kernel >= 0 && vmm_has_pmem(launch->machine) &&
          fill_and_boot(qemu_of(vmm), err) < 0))
@@ -236,8 +300,12 @@ static struct vmm *qemu_start(const struct vmm_launch *launch, struct error *err
 
 static int qemu_assign(struct vmm *vmm, struct memory_image *memory, int layers, struct error *err)
 {
+    struct qemu *qemu = qemu_of(vmm);
+
     vmm_set_memory(vmm, memory);
-    return chain_put_under(&qemu_of(vmm)->layers, layers, qemu_of(vmm)->qmp, err);
+    if (!has_server(qemu))
+        return chain_put_under(&qemu->disk.layers, layers, qemu->qmp, err);
+    return layers_put_under(&qemu->disk.layers, layers, err) < 0 ? -1 : served_disk_serve(&qemu->disk, err);
 }
 
 static int qemu_resume(struct vmm *vmm, GBytes *devices, struct error *err)
@@ -282,7 +350,10 @@ static int qemu_limit_disk(struct vmm *vmm, const struct disk_limit *limit, stru
 
 static int qemu_prepare_capture(struct vmm *vmm, struct error *err)
 {
-    return chain_compact(&qemu_of(vmm)->layers, qemu_of(vmm)->qmp, err);
+    struct qemu *qemu = qemu_of(vmm);
+
+    return has_server(qemu) ? served_disk_settle(&qemu->disk, err)
+                            : chain_compact(&qemu->disk.layers, qemu->qmp, err);
 }
 
 /* Returns the anonymous file that QEMU will write the device state to. */
@@ -324,10 +395,25 @@ static int save_devices(struct qmp *qmp, struct error *err)
 /* Adds a layer unless the guest has written nothing to the top one. `added` starts as false. */
 static int add_layer_if_needed(struct qemu *qemu, bool *added, struct error *err)
 {
-    if (*added || qemu->layers.count == 0 || layers_top_is_empty(&qemu->layers))
+    if (has_server(qemu))
+        return served_disk_begin_capture(&qemu->disk, err);
+    if (*added || qemu->disk.layers.count == 0 || layers_top_is_empty(&qemu->disk.layers))
         return 0;
     *added = true;
-    return chain_prepare(&qemu->layers, qemu->qmp, err);
+    return chain_prepare(&qemu->disk.layers, qemu->qmp, err);
+}
+
+/* Links the guest's disk into the folder `to`. The vCPUs must be stopped. */
+static int capture_disk(struct qemu *qemu, bool *added, int to, struct error *err)
+{
+    struct layers *layers = &qemu->disk.layers;
+
+    if (has_server(qemu))
+        return served_disk_capture(&qemu->disk, to, err);
+    if (add_layer_if_needed(qemu, added, err) < 0 ||
+        (*added && chain_switch(layers, qemu->qmp, err) < 0))
+        return -1;
+    return layers_link(layers, layers->count - 1, to, err);
 }
 
 static int capture_stopped(struct qemu *qemu, const struct changed_pages *pages, bool *added,
@@ -337,9 +423,8 @@ static int capture_stopped(struct qemu *qemu, const struct changed_pages *pages,
     int64_t start_us = clock_monotonic_us();
     int result = 0;
 
-    if (qmp_do(qemu->qmp, "stop", NULL, err) < 0 || add_layer_if_needed(qemu, added, err) < 0 ||
-        (*added && chain_switch(&qemu->layers, qemu->qmp, err) < 0) ||
-        save_devices(qemu->qmp, err) < 0 ||
+    if (qmp_do(qemu->qmp, "stop", NULL, err) < 0 ||
+        capture_disk(qemu, added, state->layers, err) < 0 || save_devices(qemu->qmp, err) < 0 ||
         mapping_capture(&qemu->vmm, pages, state, qemu->agent, err) < 0)
         result = -1;
     if (qmp_do(qemu->qmp, "cont", NULL, result < 0 ? &later : err) < 0)
@@ -364,15 +449,14 @@ static int qemu_capture(struct vmm *vmm, struct vmm_state *state, struct error *
     bool failed = add_layer_if_needed(qemu, &added, err) < 0 ||
                   capture_stopped(qemu, &pages, &added, state, err) < 0;
     withdraw_state_file(qemu->qmp);
+    served_disk_end_capture(&qemu->disk);
     if (failed) {
         if (added)
-            chain_recover(&qemu->layers, qemu->qmp, &ignored);
+            chain_recover(&qemu->disk.layers, qemu->qmp, &ignored);
         return -1;
     }
     if (added)
-        chain_drop_descriptors(&qemu->layers, qemu->qmp);
-    if (layers_link(&qemu->layers, qemu->layers.count - 1, state->layers, err) < 0)
-        return -1;
+        chain_drop_descriptors(&qemu->disk.layers, qemu->qmp);
     state->devices = file_read_fd(file, "the device state", VMM_DEVICES_MAX_BYTES, err);
     return state->devices ? 0 : -1;
 }
@@ -382,7 +466,7 @@ static int qemu_proceed(struct vmm *vmm, struct error *err)
     return qmp_do(qemu_of(vmm)->qmp, "cont", NULL, err);
 }
 
-/* "stop" also flushes the disk. */
+/* "stop" also flushes the disk, but reports no failure. */
 static GBytes *qemu_halt(struct vmm *vmm, struct error *err)
 {
     struct qmp *qmp = qemu_of(vmm)->qmp;
@@ -391,7 +475,8 @@ static GBytes *qemu_halt(struct vmm *vmm, struct error *err)
     if (file < 0)
         return NULL;
 
-    bool saved = qmp_do(qmp, "stop", NULL, err) == 0 && save_devices(qmp, err) == 0;
+    bool saved = qmp_do(qmp, "stop", NULL, err) == 0 && save_devices(qmp, err) == 0 &&
+                 (!has_server(qemu_of(vmm)) || served_disk_flush(&qemu_of(vmm)->disk, err) == 0);
     withdraw_state_file(qmp);
     return saved ? file_read_fd(file, "the device state", VMM_DEVICES_MAX_BYTES, err) : NULL;
 }
@@ -416,10 +501,11 @@ static struct vmm *qemu_adopt(int dir, struct error *err)
         return NULL;
 
     struct qemu *qemu = qemu_of(vmm);
-    if (vmm_find(vmm, err) < 0 || mapping_adopt(vmm, QEMU_FD_MEMORY, err) < 0 ||
-        qemu_connect(qemu, err) < 0 || layers_scan(&qemu->layers, vmm->dir, err) < 0 ||
-        qmp_do(qemu->qmp, "cont", NULL, err) < 0 ||
-        chain_recover(&qemu->layers, qemu->qmp, err) < 0)
+    if (vmm_find(vmm, err) < 0 || disk_conn_adopt(vmm, err) < 0 ||
+        mapping_adopt(vmm, QEMU_FD_MEMORY, err) < 0 ||
+        read_console(vmm, qemu_connect(qemu, err), err) < 0 ||
+        served_disk_adopt(&qemu->disk, err) < 0 || qmp_do(qemu->qmp, "cont", NULL, err) < 0 ||
+        (!has_server(qemu) && chain_recover(&qemu->disk.layers, qemu->qmp, err) < 0))
         return NULL;
     withdraw_state_file(qemu->qmp);
     return TAKE(vmm);
