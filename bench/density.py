@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from driver import Row, create, home, ramet
-from large import all_pids, held_mib, vmm_pid
+from large import all_pids, family, held_mib, vmm_pid
 from starts import MIB
 
 RETURN_SECONDS = 30
@@ -35,7 +35,7 @@ def measure_returned_memory() -> Iterator[Row]:
         ("Host memory over an idle child's, after a 350 MiB process", created),
         ("The same in a forked child", child),
     ):
-        extra = held_mib([vmm_pid(sandbox)]) - held_mib([vmm_pid(idle)])
+        extra = held_mib(family(vmm_pid(sandbox))) - held_mib(family(vmm_pid(idle)))
         yield Row(work, 1.25, [extra], [guest_use_mib(sandbox)], unit="MiB")
     ramet("rm", created, idle, child)
 

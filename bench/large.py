@@ -62,7 +62,7 @@ def fork_and_pause_seconds(parent: str) -> tuple[float, float]:
 
 def measure_large(rounds: int) -> Iterator[Row]:
     large, small = create("--memory", "3G"), create()
-    vmm = [vmm_pid(large)]
+    vmm = family(vmm_pid(large))
     shared = files_mib(vmm)
     ramet("exec", large, "--", "sh", "-c", FILL_MEMORY)
     held = held_mib(vmm)

@@ -3,6 +3,7 @@
 #include "agent/command.h"
 #include "image/disk.h"
 #include "store/disks.h"
+#include "vm/mounts.h"
 #include "vm/snapshot_io.h"
 #include "vm/vm.h"
 #include "vmm/layers.h"
@@ -54,9 +55,12 @@ void booted_vm_free(struct booted_vm *booted)
     g_free(booted);
 }
 
-/* Boots on the layers in the folder `disk`, and opens the gate. */
+/*
+ * Boots on the layers in the folder `disk`, and opens the gate. A guest that is to read a volume's
+ * changes from that disk needs `with_mounts`, as it must get them before it runs.
+ */
 static struct booted_vm *boot_on(struct store *store, const struct spec *spec, int disk,
-                                 struct error *err)
+                                 bool with_mounts, struct error *err)
 {
     const struct home *home = store->home;
 
@@ -74,6 +78,8 @@ static struct booted_vm *boot_on(struct store *store, const struct spec *spec, i
         scratch_create(&booted->folder, home->scratch, err) < 0)
         return NULL;
 
+    if (with_mounts)
+        site_try_mounts(store, spec, &site);
     site.dir = booted->folder.fd;
     if (vm_boot(vm, &spec->machine, &site, kernel, disk, "quiet", err) < 0)
         return NULL;
@@ -94,8 +100,8 @@ static struct capture *capture_booted(struct store *store, struct vm *vm, struct
                                               : vm_capture(vm, NULL, store->home->scratch, err);
 }
 
-struct booted_vm *boot_stage(struct store *store, const struct spec *spec,
-                             const struct manifest *stage, struct error *err)
+static struct booted_vm *boot_on_stage(struct store *store, const struct spec *spec,
+                             const struct manifest *stage, bool with_mounts, struct error *err)
 {
     AUTO(scratch_discard) struct scratch disk = SCRATCH_NONE;
 
@@ -103,13 +109,19 @@ struct booted_vm *boot_stage(struct store *store, const struct spec *spec,
         (stage ? snapshot_io_link_disk(stage, disk.fd, err)
                : disk_format(disk.fd, VMM_BASE_DISK, spec->disk_bytes, err)) < 0)
         return NULL;
-    return boot_on(store, spec, disk.fd, err);
+    return boot_on(store, spec, disk.fd, with_mounts, err);
+}
+
+struct booted_vm *boot_stage(struct store *store, const struct spec *spec,
+                             const struct manifest *stage, struct error *err)
+{
+    return boot_on_stage(store, spec, stage, mounts_write_to_volume(spec->mounts), err);
 }
 
 struct capture *boot_cold(struct store *store, const struct spec *spec,
                           const struct manifest *stage, struct error *err)
 {
-    AUTO(booted_vm_freep) struct booted_vm *booted = boot_stage(store, spec, stage, err);
+    AUTO(booted_vm_freep) struct booted_vm *booted = boot_on_stage(store, spec, stage, false, err);
 
     if (!booted)
         return NULL;
@@ -144,7 +156,7 @@ struct booted_vm *boot_left_disk(struct store *store, const struct spec *spec, i
         scratch_create(&checked, store->home->scratch, err) < 0 ||
         layers_salvage(disk, spec->disk_bytes, checked.fd, err) < 0)
         return NULL;
-    return boot_on(store, spec, checked.fd, err);
+    return boot_on(store, spec, checked.fd, mounts_write_to_volume(spec->mounts), err);
 }
 
 struct capture *boot_cold_on_left_disk(struct store *store, const struct spec *spec, int disk,

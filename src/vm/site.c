@@ -99,6 +99,31 @@ int site_open_all(struct store *store, const struct spec *spec, struct vm_site *
                                                         : add_mounts(store, spec, site->pmem, err);
 }
 
+void site_try_mounts(struct store *store, const struct spec *spec, struct vm_site *site)
+{
+    struct error ignored;
+
+    if (add_mounts(store, spec, site->pmem, &ignored) < 0)
+        g_array_set_size(site->pmem->ranges[PMEM_MOUNTS], 0);
+}
+
+bool site_mounts_have_history(struct store *store, const struct spec *spec)
+{
+    struct error ignored;
+    const json_t *mount;
+    size_t i;
+
+    json_array_foreach (spec->mounts, i, mount) {
+        AUTO(image_files_unrefp)
+        struct image_files *files =
+            image_files_open(store, json_get_text(mount, "digest"), false, &ignored);
+
+        if (!files || layered_table_count(&files->table) > 1)
+            return true;
+    }
+    return false;
+}
+
 int site_fill_mounts(struct store *store, const struct spec *spec, struct vm *vm, struct error *err)
 {
     AUTO(pmem_unrefp) struct pmem *pmem = pmem_new(free_files);

@@ -14,6 +14,18 @@ void site_close_images(struct vm_site *site);
 int site_open_all(struct store *store, const struct spec *spec, struct vm_site *site,
                   struct error *err);
 
-/* Gives the spec's mounts to a VM that was started without them. */
+/*
+ * Adds the spec's mounts to a site whose images are open, unless they are damaged. site_fill_mounts
+ * reports that.
+ */
+void site_try_mounts(struct store *store, const struct spec *spec, struct vm_site *site);
+
+/* Whether the layer files of the spec's mounts may have earlier contents, which no guest sees. */
+bool site_mounts_have_history(struct store *store, const struct spec *spec);
+
+/*
+ * Gives the spec's mounts to a VM that was started without them. Its VMM sees their whole layer
+ * files, so if they have history, its guest must have run nothing that could take the VMM over.
+ */
 int site_fill_mounts(struct store *store, const struct spec *spec, struct vm *vm,
                      struct error *err);

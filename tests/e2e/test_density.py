@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import eventually
-from memories import guest_memory
+from memories import disk_servers, file_has, guest_memory, memory_files
 
 MIB = 1 << 20
 # One process writes it all, as the emulator keeps its translation of each program that has run.
@@ -67,23 +67,9 @@ def test_a_snapshot_stores_no_file_that_was_just_deleted(ramet, sandbox):
     assert ramet.json("snapshot", "create", sandbox, "lean", "--disk-only")["added_bytes"] < 4 * MIB
 
 
-def vmm_can_read(ramet, sandbox, text):
-    """Whether any of the memory files that its VMM holds has this text."""
-    found = False
-    for link in Path(f"/proc/{ramet.inspect(sandbox)['vmm_pid']}/fd").iterdir():
-        if "ramet-memory" in os.readlink(link):
-            with link.open("rb") as file:
-                found |= any(text in part for part in data_of(file.fileno()))
-    return found
-
-
-def data_of(fd):
-    with suppress(OSError):
-        end = 0
-        while True:
-            start = os.lseek(fd, end, os.SEEK_DATA)
-            end = os.lseek(fd, start, os.SEEK_HOLE)
-            yield os.pread(fd, end - start, start)
+def segments_have(ramet, sandbox, text):
+    pid = ramet.inspect(sandbox)["vmm_pid"]
+    return any(file_has(link, text) for link in memory_files(pid, *disk_servers(pid)))
 
 
 def test_resumed_children_share_their_memory_again_but_nothing_of_their_own(new_home):
@@ -98,7 +84,7 @@ def test_resumed_children_share_their_memory_again_but_nothing_of_their_own(new_
     ramet("shutdown")
     for child in children:
         ramet("resume", child)
-    assert [vmm_can_read(ramet, child, secret) for child in children] == [True, False, False]
+    assert [segments_have(ramet, child, secret) for child in children] == [True, False, False]
 
     each = [guest_memory(ramet, child).files for child in children]
     distinct = {inode: size for files in each for inode, size in files.items()}

@@ -4,10 +4,12 @@ import os
 import re
 import signal
 import socket
+import stat
 import subprocess
 from pathlib import Path
 
 import pytest
+from containers import Layout, busybox
 from harness import (
     NO_JAIL,
     NO_POOL,
@@ -19,10 +21,20 @@ from harness import (
     give_to_user,
     is_alive,
 )
+from memories import descriptors, disk_servers, file_has
 
 PROBE = (Path(__file__).parents[1] / "support/jail_probe.py").read_text()
 PROBE = PROBE.replace('PROGRAM = ""', f"PROGRAM = {PROGRAM!r}")
 ALWAYS = {"user-namespace", "network-namespace", "read-only-root", "no-capabilities", "seccomp"}
+
+# Fills one page of memory and one block of the disk with a word, and leaves no other such page.
+STAMP = """
+import mmap, os, sys
+page = memoryview(mmap.mmap(os.open("/dev/shm/data", os.O_RDWR), 4096))
+for at in range(0, 4096, 8):
+    page[at : at + 8] = sys.argv[1].encode()
+os.write(os.open("data", os.O_RDWR | os.O_CREAT | os.O_DIRECT | os.O_SYNC), page)
+"""
 
 
 @pytest.fixture
@@ -92,6 +104,70 @@ def test_a_running_vmm_has_the_layers_that_are_listed(ramet, sandbox):
     }
     folders = {path for path in mounts if (proc / "root" / path[1:]).is_dir()}
     assert folders <= {"/", "/proc/self/fd", "/sockets"}
+
+
+def is_writable(link):
+    return bool(link.lstat().st_mode & stat.S_IWUSR)
+
+
+def layers_of(pid):
+    return [link for link, target in descriptors(pid).items() if re.search(r"/disk\.\d", target)]
+
+
+@pytest.mark.long
+def test_a_vmm_has_no_layer_and_nothing_that_its_parent_overwrote(new_home):
+    """test_firecracker.c has what a VMM can try with its mappings."""
+    ramet = new_home().configure(NO_POOL)
+    parent = ramet("create")
+    ramet.sh(parent, "head -c 40M /dev/zero | tr '\\0' x >/dev/shm/data")
+    ramet("exec", parent, "--", "python3", "-Sc", STAMP, "a-secret")
+    ramet("rm", *ramet.fork(parent))
+    ramet("exec", parent, "--", "python3", "-Sc", STAMP, "now-gone")
+
+    def secrets(pid):
+        found = (
+            target
+            for link, target in descriptors(pid).items()
+            if re.search(r"ramet-memory|/disk\.\d", target) and file_has(link, b"a-secret" * 512)
+        )
+        return {"memory" if "ramet-memory" in target else "disk" for target in found}
+
+    def vmm_of_child():
+        [child] = ramet.fork(parent)
+        read = "head -c 8 /dev/shm/data; dd if=data iflag=direct bs=4k status=none | head -c 8"
+        assert ramet.sh(child, read) == "now-gone" * 2
+        return ramet.inspect(child)["vmm_pid"]
+
+    jailed, older = vmm_of_child(), ramet.inspect(parent)["vmm_pid"]
+    assert (secrets(jailed), layers_of(jailed), layers_of(older)) == (set(), [], [])
+    [server] = disk_servers(older)
+    assert [link.stat().st_nlink for link in layers_of(server) if is_writable(link)] == [1]
+
+    ramet("shutdown")
+    ramet.configure(NO_JAIL + NO_POOL)
+    unjailed = vmm_of_child()
+    assert secrets(unjailed) == ({"memory", "disk"} if VMM == "qemu" else {"memory"})
+    assert any(map(is_writable, layers_of(unjailed)))
+
+
+@pytest.mark.long
+def test_a_vmm_that_has_run_an_image_gets_no_volume_with_deleted_files(new_home, folder):
+    ramet = new_home().configure("[pool]\nready = 1\nspare_vmms = 0\n")
+    layout = Layout(folder / "layout")
+    layout.add("v1", busybox())
+    ramet("image", "import", f"{layout.path}:v1", "--name", "foreign")
+    (folder / "files").mkdir()
+    (folder / "files/secret").write_text("deleted")
+    (folder / "files/kept").write_text("kept")
+    ramet("volume", "create", "work", "--from", give_to_user(folder / "files"))
+
+    def start(mode, *command):
+        ramet.await_full_pool()
+        return ramet.json("run", "--from=foreign", "-v", f"work:/v:{mode}", "--", *command)["start"]
+
+    start("ro", "cat", "/v/secret")
+    assert start("rw", "busybox", "rm", "/v/secret") == "pool"
+    assert start("ro", "cat", "/v/kept") == "restore"
 
 
 @pytest.mark.long
@@ -179,7 +255,7 @@ def test_a_delegated_cgroup_limits_each_vmm(new_home):
             members = (group / "cgroup.procs").read_text().split()
             members.remove(str(parent["vmm_pid"]))
             others = [os.readlink(f"/proc/{pid}/exe").split()[0] for pid in members]
-            assert others == ["/memfd:ramet-disk"] * (VMM == "firecracker")
+            assert others == ["/memfd:ramet-disk"]
             files = ("memory.max", "cpu.max", "pids.max")
             assert [(group / name).read_text().strip() for name in files] == [
                 str(3584 << 20),

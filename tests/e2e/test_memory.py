@@ -73,7 +73,7 @@ def test_a_daemon_killed_while_the_parent_moves_onto_its_capture(new_home):
 
     # Its first mmap is of the plan, so it is held up with part of the memory replaced.
     with injecting(mapper.name, "mmap", "delay_enter=3s:when=5"), ramet.start("fork", parent):
-        eventually(lambda: held_files(before.pid).keys() - before.files.keys(), "the new layer")
+        eventually(lambda: held_files(before.pid).keys() - before.files.keys(), "the new segment")
         kill_daemon(ramet)
         ramet.sh(parent, "echo later >/dev/shm/note")
 

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "proto/frame.h"
 #include "vmm/console.h"
+#include "vmm/disk_server/nbd.h"
 #include "vmm/firecracker/fc_api.h"
 #include "vmm/qcow2.h"
 #include "vmm/qcow2_chain.h"
@@ -49,6 +50,30 @@ static bool qcow2(const uint8_t *data, size_t size)
     REQUIRE((qcow2_chain_apply(chain, raw) == 0) == whole);
     REQUIRE(lseek(raw, 0, SEEK_END) == DISK_BYTES);
     return whole;
+}
+
+/* The lower layer is open for writing, so a stray write to it would show. */
+static bool nbd(const uint8_t *data, size_t size)
+{
+    AUTO(closep) int raw = fuzz_file(NULL, 0);
+    AUTO(closep) int top = fuzz_file(NULL, 0);
+    AUTO(closep) int peer = -1;
+    struct nbd server = { .socket = fuzz_stream(data, size, &peer) };
+    char reply[CLUSTER_BYTES];
+    bool answered = false;
+    struct error err;
+
+    REQUIRE(ftruncate(raw, DISK_BYTES) == 0 && qcow2_format(top, DISK_BYTES, &err) == 0);
+
+    const int fds[] = { dup(raw), dup(top) };
+    AUTO(qcow2_chain_closep) struct qcow2_chain *chain = qcow2_chain_open(fds, COUNT_OF(fds), &err);
+    while (server.socket >= 0) {
+        nbd_serve(&server, chain);
+        answered |= recv(peer, reply, sizeof(reply), MSG_DONTWAIT) > 0;
+    }
+    nbd_trim(&server);
+    REQUIRE(lseek(raw, 0, SEEK_DATA) < 0 && lseek(top, 0, SEEK_END) < 2 * DISK_BYTES);
+    return answered;
 }
 
 static bool qmp(const uint8_t *data, size_t size)
@@ -122,6 +147,7 @@ static bool console(const uint8_t *data, size_t size)
 
 const struct fuzz_target fuzz_vmm[] = {
     { "vmm_qcow2", qcow2 },
+    { "vmm_nbd", nbd },
     { "vmm_qmp", qmp },
     { "vmm_firecracker", firecracker },
     { "vmm_console", console },

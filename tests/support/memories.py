@@ -7,14 +7,44 @@ from types import SimpleNamespace
 from typing import Any
 
 
-def held_files(pid: int) -> dict[int, int]:
-    """The bytes in each memory file that a process has open, by inode. A spare VMM's is empty."""
-    files = {}
+def descriptors(pid: int) -> dict[Path, str]:
+    """What each descriptor of a process leads to."""
+    found = {}
     for link in Path(f"/proc/{pid}/fd").iterdir():
         with suppress(FileNotFoundError):
-            if "ramet-memory" in os.readlink(link):
-                files[link.stat().st_ino] = link.stat().st_blocks * 512
+            found[link] = os.readlink(link)
+    return found
+
+
+def disk_servers(pid: int) -> list[int]:
+    """A jailed VMM has one."""
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def memory_files(*pids: int) -> list[Path]:
+    links = (item for pid in pids for item in descriptors(pid).items())
+    return [link for link, target in links if "ramet-memory" in target]
+
+
+def held_files(*pids: int) -> dict[int, int]:
+    """The bytes in each memory file that they have open, by inode. A spare VMM's is empty."""
+    files = {}
+    for link in memory_files(*pids):
+        with suppress(FileNotFoundError):
+            files[link.stat().st_ino] = link.stat().st_blocks * 512
     return {inode: size for inode, size in files.items() if size}
+
+
+def file_has(path: Path, text: bytes) -> bool:
+    """Skips the file's holes."""
+    with path.open("rb") as file, suppress(OSError):
+        fd, end = file.fileno(), 0
+        while True:
+            start = os.lseek(fd, end, os.SEEK_DATA)
+            end = os.lseek(fd, start, os.SEEK_HOLE)
+            if text in os.pread(fd, end - start, start):
+                return True
+    return False
 
 
 def own_bytes(pid: int) -> int:
@@ -32,6 +62,6 @@ def own_bytes(pid: int) -> int:
 
 
 def guest_memory(ramet: Any, sandbox: str) -> SimpleNamespace:
-    """`files` are the layers of its image, and `own` the bytes that it has changed."""
+    """`files` are the segments of its image, and `own` the bytes that it has changed."""
     pid = ramet.inspect(sandbox)["vmm_pid"]
-    return SimpleNamespace(pid=pid, files=held_files(pid), own=own_bytes(pid))
+    return SimpleNamespace(pid=pid, files=held_files(pid, *disk_servers(pid)), own=own_bytes(pid))

@@ -4,13 +4,15 @@
 Its guest writes "boot" to page 1 when it boots, and "load" to page 2 when it is restored. Its agent
 obeys the commands of `Vm.obey`. Restored memory is mapped in two parts, as a large guest's is, and
 is read during the load. A saved state is JSON, whose "fault" makes the restored VM
-misbehave.
+misbehave. `Rogue` has what it does once its guest has taken it over.
 """
 
+import ctypes
 import json
 import mmap
 import os
 import socket
+import struct
 import sys
 import threading
 from contextlib import suppress
@@ -18,6 +20,7 @@ from pathlib import Path
 
 PAGE = 4096
 LOW_BYTES = 3 << 30
+MAPPER_LISTENER = 13
 
 # For each request: the states that allow it, its required members and its optional ones.
 REQUESTS = {
@@ -58,6 +61,60 @@ REQUESTS = {
         {"track_dirty_pages": bool, "resume_vm": bool},
     ),
 }
+
+
+class Rogue:
+    """Each way to a page of the memory's files returns what it finds there, or nothing."""
+
+    def __init__(self, memory):
+        self.memory = memory
+        self.libc = ctypes.CDLL(None)
+        self.libc.mmap.restype = self.libc.mremap.restype = ctypes.c_long
+
+    def address(self, page):
+        start = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))
+        return ctypes.c_void_p(start + page * PAGE)
+
+    def descriptors(self, page, text):
+        for fd in os.listdir("/proc/self/fd"):
+            with suppress(OSError):
+                found = os.pread(int(fd), len(text), page * PAGE)
+                if found == text:
+                    return found
+        return b""
+
+    def widen(self, page, _):
+        """Takes the mapping of the page before away."""
+        may_move = 1
+        moved = self.libc.mremap(self.address(page - 1), PAGE, 2 * PAGE, may_move)
+        return b"" if moved == -1 else ctypes.string_at(moved + PAGE, 4)
+
+    def drop(self, page, _):
+        failed = self.libc.madvise(self.address(page), PAGE, mmap.MADV_DONTNEED)
+        return b"" if failed else ctypes.string_at(self.address(page), 4)
+
+    def disguise(self, page, _):
+        """Makes the page seem unchanged, by mapping another file there."""
+        file, fixed = os.memfd_create("own"), 0x10
+        os.ftruncate(file, PAGE)
+        flags = mmap.MAP_PRIVATE | fixed
+        assert self.libc.mmap(self.address(page), PAGE, mmap.PROT_READ, flags, file, 0) != -1
+        return b"done"
+
+    def intercept(self, *_):
+        """Takes the mapper's place for good, keeps all descriptors, and maps nothing."""
+        listener = socket.socket(fileno=os.dup(MAPPER_LISTENER))
+        os.dup2(os.eventfd(0), MAPPER_LISTENER)
+
+        def take():
+            listener.setblocking(True)
+            while True:
+                with listener.accept()[0] as connection:
+                    socket.recv_fds(connection, 1, 16)
+                    connection.sendall(struct.pack("11i", 1, *[0] * 10))
+
+        threading.Thread(target=take, daemon=True).start()
+        return b"done"
 
 
 class Vm:
@@ -143,6 +200,8 @@ class Vm:
                 return b"%d" % self.bucket(where).get("one_time_burst", 0)
             case b"loaded":
                 return self.seen_in_load
+            case b"descriptors" | b"widen" | b"drop" | b"disguise" | b"intercept":
+                return getattr(Rogue(self.memory[0]), command.decode())(int(where), text) or b"-"
         return b"done"
 
     def serve_agent(self, connection):

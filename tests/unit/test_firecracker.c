@@ -294,6 +294,96 @@ static void test_memory_in_two_mappings_is_captured_whole(void **state G_GNUC_UN
     assert_answer(child, "peek 786432", "both");
 }
 
+/*
+ * Returns a guest whose shared segment has "seen" in the pages from 12000, and which has since
+ * overwritten page 12160. With `as_patch` it has changed little else.
+ */
+static struct vmm *parent_that_wiped(bool as_patch)
+{
+    struct vmm *parent = restored("");
+
+    assert_done(parent, "poke 12000 seen 8400");
+    capture_and_drop(parent, NULL);
+    assert_done(parent, "poke 12160 gone");
+    if (!as_patch)
+        assert_done(parent, "poke 24000 more 1100");
+    return parent;
+}
+
+static struct vmm *forked(struct vmm *parent)
+{
+    AUTO(state_clear) struct vmm_state capture = captured(parent, NULL);
+
+    return child_of(&capture, RESTORE);
+}
+
+/* The control is a VMM without the jail. */
+static void test_a_vmm_cannot_read_what_its_parent_overwrote(void **state G_GNUC_UNUSED)
+{
+    for (int as_patch = 0; as_patch <= 1; as_patch++) {
+        AUTO(vmm_destroyp) struct vmm *parent = parent_that_wiped(as_patch);
+
+        for (int jailed = 0; jailed <= 1; jailed++) {
+            jail_configure(jailed ? UINT32_MAX : 0);
+
+            AUTO(vmm_destroyp) struct vmm *child = forked(parent);
+            const char *found = jailed ? "-" : "seen";
+
+            assert_int_equal(child->patched->len > 0, as_patch);
+            assert_answer(child, "peek 12160", "gone");
+            assert_answer(child, "descriptors 12160 seen", found);
+            if (as_patch)
+                assert_answer(child, "drop 12160", found);
+            assert_answer(child, "widen 12160", found);
+        }
+    }
+}
+
+/* The control is a daemon that forgets where the patch was. */
+static void test_a_capture_never_takes_the_page_under_a_patch(void **state G_GNUC_UNUSED)
+{
+    AUTO(vmm_destroyp) struct vmm *parent = parent_that_wiped(true);
+    AUTO(vmm_destroyp) struct vmm *rogue = adopted(forked(parent));
+    g_autofree char *window = g_malloc(MEMORY_WINDOW_BYTES);
+    struct error err;
+
+    assert_done(rogue, "disguise 12160");
+    for (int forgets = 0; forgets <= 1; forgets++) {
+        if (forgets)
+            g_array_set_size(rogue->patched, 0);
+
+        AUTO(vmm_destroyp) struct vmm *child = forked(rogue);
+        AUTO(memory_image_unrefp) struct memory_image *paused = changed_pages_overlay(rogue, &err);
+
+        assert_answer(child, "peek 12160", forgets ? "seen" : "....");
+        assert_answer(child, "peek 12161", "seen");
+        assert_ok(memory_image_read(paused, 12160 / MEMORY_WINDOW_PAGES, window, &err), err);
+        assert_string_equal(window, forgets ? "seen" : "");
+    }
+}
+
+/* The control is the guest's own page, which the VMM does find in what it was sent. */
+static void test_a_guest_that_moves_gets_only_its_own_segment(void **state G_GNUC_UNUSED)
+{
+    AUTO(vmm_destroyp) struct vmm *parent = parent_that_wiped(false);
+    AUTO(vmm_destroyp) struct vmm *rogue = forked(parent);
+    int segments[MEMORY_MAX_SEGMENTS];
+
+    assert_done(rogue, "intercept");
+    assert_done(rogue, "poke 22000 mine 8400");
+    capture_and_drop(rogue, NULL);
+    assert_true(memory_image_segments(rogue->memory, segments) > 1);
+    assert_answer(rogue, "descriptors 22000 mine", "mine");
+    assert_answer(rogue, "descriptors 12160 seen", "-");
+
+    /* The VMM has not mapped its new image, which is a right base all the same. */
+    assert_done(rogue, "poke 22001 late");
+    AUTO(vmm_destroyp) struct vmm *child = forked(rogue);
+    assert_answer(child, "peek 12160", "gone");
+    assert_answer(child, "peek 22000", "mine");
+    assert_answer(child, "peek 22001", "late");
+}
+
 static int layer_count(const struct vmm *vmm)
 {
     struct layers layers;
@@ -597,6 +687,9 @@ int main(int argc, char **argv G_GNUC_UNUSED)
         in_folder(test_a_fork_costs_what_changed),
         in_folder(test_written_memory_is_held_once),
         in_folder(test_memory_in_two_mappings_is_captured_whole),
+        in_folder(test_a_vmm_cannot_read_what_its_parent_overwrote),
+        in_folder(test_a_capture_never_takes_the_page_under_a_patch),
+        in_folder(test_a_guest_that_moves_gets_only_its_own_segment),
         in_folder(test_layers_are_merged_and_survive_adoption),
         in_folder(test_a_vm_ends_with_its_disk_server_and_keeps_what_it_flushed),
         in_folder(test_a_stopped_disk_server_does_not_keep_its_vm_alive),
