@@ -14,21 +14,20 @@
 #include <seccomp.h>
 #include <signal.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
 /*
  * No call in this list changes a file's mode, owner, times or attributes, which the kernel would
- * allow even through a read-only descriptor. mremap is left out because it can widen a mapping to
- * other parts of its file, and realloc does without it.
+ * allow even through a read-only descriptor. None widens a mapping to other parts of its file, as
+ * mremap would: a VMM may see only its own parts of memory segments and of images' layers.
  */
 static const char allowed[] =
     "read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek "
     "open openat close close_range dup dup2 dup3 pipe pipe2 memfd_create unlink umask "
     "stat fstat lstat newfstatat statx statfs fstatfs access faccessat faccessat2 "
     "readlink readlinkat getdents64 getcwd fsync fdatasync ftruncate fallocate fadvise64 "
-    "brk mmap munmap mprotect msync mincore membarrier "
+    "brk mmap munmap mprotect madvise msync mincore membarrier "
     "execve exit exit_group wait4 arch_prctl prctl seccomp set_tid_address set_robust_list rseq "
     "futex sched_yield sched_getaffinity getcpu restart_syscall "
     "rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending rt_sigtimedwait rt_sigsuspend "
@@ -73,16 +72,6 @@ static const struct {
     { SCMP_SYS(fcntl), 1, ALL_BITS, F_ADD_SEALS },
 };
 
-/*
- * None of this advice drops a private page of a file's mapping, as MADV_DONTNEED does. Under such a
- * page of a guest's memory may lie what an ancestor has overwritten.
- */
-static const unsigned allowed_advice[] = {
-    MADV_NORMAL,   MADV_RANDOM,   MADV_SEQUENTIAL,  MADV_WILLNEED, MADV_FREE,
-    MADV_DONTFORK, MADV_DOFORK,   MADV_UNMERGEABLE, MADV_HUGEPAGE, MADV_NOHUGEPAGE,
-    MADV_DONTDUMP, MADV_DODUMP,   MADV_WIPEONFORK,  MADV_POPULATE_READ, MADV_POPULATE_WRITE,
-};
-
 /* Each call that sends a signal, and which of its arguments that is. */
 static const int signalling[][2] = { { SCMP_SYS(kill), 1 },
                                      { SCMP_SYS(tkill), 1 },
@@ -118,9 +107,6 @@ static int add_rules(scmp_filter_ctx rules, bool may_fork)
         result = seccomp_rule_add(rules, SCMP_ACT_ALLOW, allowed_if[i].call, 1,
                                   SCMP_CMP(allowed_if[i].argument, SCMP_CMP_MASKED_EQ,
                                            (uint32_t)allowed_if[i].mask, allowed_if[i].value));
-    for (size_t i = 0; result == 0 && i < COUNT_OF(allowed_advice); i++)
-        result = seccomp_rule_add(rules, SCMP_ACT_ALLOW, SCMP_SYS(madvise), 1,
-                                  SCMP_A2(SCMP_CMP_MASKED_EQ, UINT32_MAX, allowed_advice[i]));
     for (size_t i = 0; result == 0 && i < COUNT_OF(signalling); i++)
         result = allow_signals(rules, signalling[i][0], (unsigned)signalling[i][1]);
     if (result == 0 && may_fork)

@@ -299,9 +299,9 @@ uint64_t memory_image_zero(struct memory_image *image, const struct memory_image
         end = MIN(at - at % WINDOW + WINDOW, offset + size);
 
         unsigned pages = window_at(base, at)->used & (2U * bit_at(end - PAGE) - bit_at(at));
+        count += (uint64_t)__builtin_popcount(pages & ~(unsigned)window_at(image, at)->set);
         window_at(image, at)->set |= (uint16_t)pages;
         window_at(image, at)->used &= (uint16_t)~pages;
-        count += (uint64_t)__builtin_popcount(pages);
     }
     return count * PAGE;
 }

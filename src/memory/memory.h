@@ -74,7 +74,8 @@ int memory_image_write(struct memory_image *image, uint64_t offset, const void *
 
 /*
  * Makes the pages of this range that `base` uses read as zeros in `image`, which is to inherit from
- * `base` or is an overlay on it. Returns their size. They can still be written after.
+ * `base` or is an overlay on it. Returns the size of those that it had not set before. They can
+ * still be written after.
  */
 uint64_t memory_image_zero(struct memory_image *image, const struct memory_image *base,
                            uint64_t offset, uint64_t size);

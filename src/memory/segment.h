@@ -3,8 +3,8 @@
  * so that all images with this segment have them. Any thread may call.
  *
  * A segment's *origin* is a random number, which the file's name keeps for later daemons. A resume
- * gives an old origin to a new segment that has nothing but windows of that origin. So whoever has
- * had one segment of an origin, or descends from who has, learns nothing foreign from another.
+ * gives an old origin to a new segment that has nothing but windows of that origin. So only the
+ * descendants of one guest share a segment. A jailed VMM sees only its own windows of it.
  */
 #pragma once
 

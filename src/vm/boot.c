@@ -101,7 +101,8 @@ static struct capture *capture_booted(struct store *store, struct vm *vm, struct
 }
 
 static struct booted_vm *boot_on_stage(struct store *store, const struct spec *spec,
-                             const struct manifest *stage, bool with_mounts, struct error *err)
+                                       const struct manifest *stage, bool with_mounts,
+                                       struct error *err)
 {
     AUTO(scratch_discard) struct scratch disk = SCRATCH_NONE;
 

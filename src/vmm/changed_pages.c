@@ -179,6 +179,11 @@ int64_t changed_pages_clear(const struct changed_pages *pages, const struct vmm 
 
     if (!maps)
         return -1;
+    for (guint i = 0; i < vmm->patched->len; i++) {
+        const struct memory_run *run = &g_array_index(vmm->patched, struct memory_run, i);
+
+        memory_image_zero(out, vmm->memory, run->offset, run->size);
+    }
     for (guint i = 0; i < maps->len; i++) {
         const struct process_map *map = process_maps_at(maps, i);
 
@@ -188,14 +193,9 @@ int64_t changed_pages_clear(const struct changed_pages *pages, const struct vmm 
             uintptr_t end = MIN(map->end, part->address + part->size);
 
             if (start < end)
-                cleared += memory_image_zero(out, vmm->memory, part->offset + (start - part->address),
-                                             end - start);
+                cleared += memory_image_zero(out, vmm->memory,
+                                             part->offset + (start - part->address), end - start);
         }
-    }
-    for (guint i = 0; i < vmm->patched->len; i++) {
-        const struct memory_run *run = &g_array_index(vmm->patched, struct memory_run, i);
-
-        memory_image_zero(out, vmm->memory, run->offset, run->size);
     }
     return (int64_t)cleared;
 }

@@ -33,8 +33,8 @@ void changed_pages_close(struct changed_pages *pages);
 
 /*
  * Zeroes in `out` the pages of vmm->memory that the guest has given back, over which its VMM has
- * mapped anonymous memory, and returns their size. It also zeroes those of vmm->patched, which a
- * hostile VMM can make seem unchanged. The vCPUs must be stopped, and the changed pages must be
+ * mapped anonymous memory, and returns their size. It also zeroes those of vmm->patched, which
+ * do not count, whatever is mapped there. The vCPUs must be stopped, and the changed pages must be
  * written to `out` afterwards.
  */
 int64_t changed_pages_clear(const struct changed_pages *pages, const struct vmm *vmm,

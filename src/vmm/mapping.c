@@ -76,11 +76,16 @@ static int map_runs(struct vmm *vmm, const GArray *runs, int segment_count, int 
     return 0;
 }
 
-/* The VMM gets every segment, so its guest must not have run, unless it keeps them in any case. */
+/*
+ * The VMM gets every segment, so its guest must not have run, unless it keeps them in any case.
+ * Zeros go under a patch, because a VMM that drops a private page sees what is mapped below.
+ */
 static int map_whole(struct vmm *vmm, int keepalive, struct error *err)
 {
     g_autoptr(GArray) runs = memory_image_runs(vmm->memory);
 
+    if (vmm->disk_server >= 0)
+        g_array_append_vals(runs, vmm->patched->data, vmm->patched->len);
     return map_runs(vmm, runs, MEMORY_MAX_SEGMENTS, keepalive, err);
 }
 
@@ -180,6 +185,8 @@ int mapping_begin(struct vmm *vmm, struct error *err)
     AUTO(memory_image_unrefp) struct memory_image *patch = TAKE(vmm->patch);
     int fds[MEMORY_MAX_SEGMENTS];
 
+    if (patch)
+        patch_list(patch, vmm->patched);
     if (vmm->mapped_at) {
         if (map_whole(vmm, -1, err) < 0 || (patch && patch_apply(patch, vmm, err) < 0))
             return -1;

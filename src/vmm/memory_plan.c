@@ -35,8 +35,9 @@ int memory_plan_keep(const struct vmm *vmm, struct error *err)
     int fds[KEPT_SEGMENTS + MEMORY_MAX_SEGMENTS] = { [KEPT_PLAN] = plan };
     int count = KEPT_SEGMENTS + memory_image_segments(vmm->memory, fds + KEPT_SEGMENTS);
 
-    return plan < 0 ? -1
-                    : disk_conn_ask(vmm, &(struct disk_request){ .op = DISK_KEEP }, fds, count, err);
+    return plan < 0
+               ? -1
+               : disk_conn_ask(vmm, &(struct disk_request){ .op = DISK_KEEP }, fds, count, err);
 }
 
 /* The plan and the segments, as their keeper has handed them over. */

@@ -151,15 +151,18 @@ uint64_t patch_size(const struct memory_image *patch)
     return pages_of(patch)->size;
 }
 
-int patch_apply(const struct memory_image *patch, struct vmm *vmm, struct error *err)
+void patch_list(const struct memory_image *patch, GArray *runs)
 {
-    const struct pages *pages = pages_of(patch);
+    const GArray *own = pages_of(patch)->runs;
 
-    for (guint i = 0; i < pages->runs->len; i++) {
-        const struct mapped_part *run = &g_array_index(pages->runs, struct mapped_part, i);
+    for (guint i = 0; i < own->len; i++) {
+        const struct mapped_part *run = &g_array_index(own, struct mapped_part, i);
 
-        g_array_append_val(vmm->patched,
-                           ((struct memory_run){ run->offset, run->size, MEMORY_ZEROS }));
+        g_array_append_val(runs, ((struct memory_run){ run->offset, run->size, MEMORY_ZEROS }));
     }
-    return transfer(pages, vmm, process_vm_writev, "write", err);
+}
+
+int patch_apply(const struct memory_image *patch, const struct vmm *vmm, struct error *err)
+{
+    return transfer(pages_of(patch), vmm, process_vm_writev, "write", err);
 }

@@ -22,8 +22,8 @@ int patch_capture(struct vmm *vmm, const struct changed_pages *changed, struct m
 /* Returns the bytes that the patch has copied. */
 uint64_t patch_size(const struct memory_image *patch);
 
-/*
- * Writes the pages into a VMM that has mapped the patch's base at vmm->mapped_at, and notes them in
- * vmm->patched.
- */
-int patch_apply(const struct memory_image *patch, struct vmm *vmm, struct error *err);
+/* Appends a struct memory_run of MEMORY_ZEROS to `runs` for each run of the patch's pages. */
+void patch_list(const struct memory_image *patch, GArray *runs);
+
+/* Writes the pages into a VMM that has mapped the patch's base at vmm->mapped_at. */
+int patch_apply(const struct memory_image *patch, const struct vmm *vmm, struct error *err);

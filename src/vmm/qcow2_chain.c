@@ -342,8 +342,8 @@ static int zero_cluster(struct qcow2_chain *chain, uint64_t offset, struct place
 
     if (place.zeros)
         return 0;
-    if (set_entry(chain, offset, ENTRY_ZEROS | (in_top ? place.position | ENTRY_ONE_REFERENCE : 0)) <
-        0)
+    if (set_entry(chain, offset,
+                  ENTRY_ZEROS | (in_top ? place.position | ENTRY_ONE_REFERENCE : 0)) < 0)
         return -1;
     /* A filesystem without holes only keeps the space. */
     if (in_top)
@@ -366,7 +366,8 @@ int qcow2_chain_discard(struct qcow2_chain *chain, uint64_t offset, uint64_t siz
 
 int qcow2_chain_zero(struct qcow2_chain *chain, uint64_t offset, uint64_t size)
 {
-    static uint8_t zeros[CLUSTER]; /* Never written. As a constant, it would take room in the file. */
+    static uint8_t
+        zeros[CLUSTER]; /* Never written. As a constant, it would take room in the file. */
     struct place place;
 
     for (uint64_t end = offset + size, part; offset < end; offset += part) {

@@ -22,7 +22,8 @@ static int serve_layers(struct served_disk *disk, const struct layers *layers, s
     if (layers_open_all(layers, true, fds, err) < 0)
         return -1;
 
-    int result = disk_conn_ask(disk->vmm, &(struct disk_request){ .op = DISK_OPEN }, fds, layers->count, err);
+    int result = disk_conn_ask(disk->vmm, &(struct disk_request){ .op = DISK_OPEN }, fds,
+                               layers->count, err);
     for (int i = 0; i < layers->count; i++) {
         if (result == 0 && i < layers->count - 1)
             file_protect(fds[i], &ignored);

@@ -98,12 +98,12 @@ struct vmm {
      * ancestor's, and must reach no capture, whatever the VMM does with its mappings.
      */
     GArray *patched;
-    uint64_t copied_bytes;      /* By the captures since the guest was last put on an image. */
+    uint64_t copied_bytes; /* By the captures since the guest was last put on an image. */
     uint64_t
         own_bytes; /* The VMM's private memory apart from the guest's, when last known, or 0. */
     struct pmem_backing pmem;
     struct console *console;
-    int disk_server; /* The connection of disk_conn.h, or -1. */
+    int disk_server;                          /* The connection of disk_conn.h, or -1. */
     struct snapshot_version snapshot_version; /* Of the state that this process saves. */
     uint32_t jail;                            /* The JAIL_* mechanisms that confine the process. */
     bool rebooted; /* Set by vmm_explain if the VMM has ended because its guest rebooted. */

@@ -135,7 +135,8 @@ static bool console(const uint8_t *data, size_t size)
 {
     AUTO(closep) int peer = -1;
     struct error err;
-    struct console *drain = console_start(fuzz_stream(data, size, &peer), AT_FDCWD, (struct console_watch){ -1, -1, true }, &err);
+    struct console *drain = console_start(fuzz_stream(data, size, &peer), AT_FDCWD,
+                                          (struct console_watch){ -1, -1, true }, &err);
 
     REQUIRE(drain);
     console_stop(drain);
@@ -146,10 +147,7 @@ static bool console(const uint8_t *data, size_t size)
 }
 
 const struct fuzz_target fuzz_vmm[] = {
-    { "vmm_qcow2", qcow2 },
-    { "vmm_nbd", nbd },
-    { "vmm_qmp", qmp },
-    { "vmm_firecracker", firecracker },
-    { "vmm_console", console },
-    { 0 },
+    { "vmm_qcow2", qcow2 },     { "vmm_nbd", nbd },
+    { "vmm_qmp", qmp },         { "vmm_firecracker", firecracker },
+    { "vmm_console", console }, { 0 },
 };

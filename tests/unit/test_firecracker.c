@@ -333,7 +333,7 @@ static void test_a_vmm_cannot_read_what_its_parent_overwrote(void **state G_GNUC
             assert_answer(child, "peek 12160", "gone");
             assert_answer(child, "descriptors 12160 seen", found);
             if (as_patch)
-                assert_answer(child, "drop 12160", found);
+                assert_answer(child, "drop 12160", jailed ? "...." : "seen");
             assert_answer(child, "widen 12160", found);
         }
     }

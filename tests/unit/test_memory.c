@@ -70,7 +70,11 @@ static void assert_contains(const struct memory_image *image, const uint8_t *exp
 
 static struct vmm vmm_with(struct memory_image *base, const uint8_t *guest)
 {
-    return (struct vmm){ .process.pid = getpid(), .memory = base, .mapped_at = (uintptr_t)guest };
+    static GArray no_runs;
+
+    return (struct vmm){
+        .process.pid = getpid(), .memory = base, .patched = &no_runs, .mapped_at = (uintptr_t)guest
+    };
 }
 
 static struct memory_image *begin_capture(struct memory_image *base, const uint8_t *guest)

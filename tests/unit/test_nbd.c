@@ -46,8 +46,8 @@ static struct served serve(void)
     assert_true(layers_scan(&layers, dir, &err) == 0 && layers_push(&layers, &err) == 0);
     assert_ok(layers_open_all(&layers, true, fds, &err), err);
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
-    return (struct served){ { .socket = ends[0] }, qcow2_chain_open(fds, layers.count, &err),
-                            ends[1] };
+    return (
+        struct served){ { .socket = ends[0] }, qcow2_chain_open(fds, layers.count, &err), ends[1] };
 }
 
 static struct writer request(uint32_t command, uint64_t offset, uint32_t size)

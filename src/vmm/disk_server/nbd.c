@@ -1,6 +1,7 @@
 /*
  * The protocol is described in the NBD project's doc/proto.md. A socket pair has one export and one
- * client, so this uses the oldstyle handshake, in which the client says nothing, and simple replies.
+ * client, so this uses the oldstyle handshake, in which the client says nothing, and simple
+ * replies.
  */
 #include "vmm/disk_server/nbd.h"
 
@@ -145,12 +146,14 @@ static uint32_t wire_error(int errnum)
 
 static void answer(struct nbd *nbd, struct qcow2_chain *chain, const struct request *request)
 {
-    uint32_t error = obey(chain, request, nbd->buffer + NBD_REPLY_BYTES) < 0 ? wire_error(errno) : 0;
+    uint32_t error =
+        obey(chain, request, nbd->buffer + NBD_REPLY_BYTES) < 0 ? wire_error(errno) : 0;
     const uint64_t header[] = { htobe64((uint64_t)REPLY_MAGIC << 32 | error),
                                 htobe64(request->cookie) };
 
     memcpy(nbd->buffer, header, sizeof(header));
-    nbd->reply_bytes = NBD_REPLY_BYTES + (request->command == CMD_READ && !error ? request->size : 0);
+    nbd->reply_bytes =
+        NBD_REPLY_BYTES + (request->command == CMD_READ && !error ? request->size : 0);
     nbd->received = nbd->sent = 0;
 }
 

@@ -14,9 +14,9 @@ enum disk_op {
     /* Flushes, and then serves the layers whose descriptors come along, from the bottom up. */
     DISK_OPEN = 1,
     DISK_FLUSH,
-    DISK_MERGE, /* One step of qcow2_chain_merge, above the layer at `index`. */
-    DISK_GREET, /* Tells the NBD client that the disk has `offset` bytes. */
-    DISK_KEEP,  /* Keeps the descriptors that come along, in place of those that were kept. */
+    DISK_MERGE,  /* One step of qcow2_chain_merge, above the layer at `index`. */
+    DISK_GREET,  /* Tells the NBD client that the disk has `offset` bytes. */
+    DISK_KEEP,   /* Keeps the descriptors that come along, in place of those that were kept. */
     DISK_RECALL, /* The reply comes with the kept descriptor at `index`, or fails with ENOENT. */
 };
 

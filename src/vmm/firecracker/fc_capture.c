@@ -149,7 +149,8 @@ GBytes *fc_capture_halt(struct vmm *vmm, struct error *err)
     struct firecracker *fc = firecracker_of(vmm);
 
     if (set_state(vmm, "Paused", err) < 0 || save_devices(fc, err) < 0 ||
-        (served_disk_is_on(&fc->disk) ? served_disk_flush(&fc->disk, err) : layers_sync(vmm->dir, err)) < 0)
+        (served_disk_is_on(&fc->disk) ? served_disk_flush(&fc->disk, err)
+                                      : layers_sync(vmm->dir, err)) < 0)
         return NULL;
     return read_state(fc, err);
 }

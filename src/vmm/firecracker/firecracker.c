@@ -192,8 +192,9 @@ static struct vmm *firecracker_adopt(int dir, struct error *err)
 
     struct firecracker *fc = firecracker_of(vmm);
     fc->has_devices = true;
-    if (vmm_find(vmm, err) < 0 || disk_conn_adopt(vmm, err) < 0 || mapping_adopt(vmm, FC_FD_MEMORY, err) < 0 ||
-        served_disk_adopt(&fc->disk, err) < 0 || fc_launch_read_console(vmm, err) < 0 ||
+    if (vmm_find(vmm, err) < 0 || disk_conn_adopt(vmm, err) < 0 ||
+        mapping_adopt(vmm, FC_FD_MEMORY, err) < 0 || served_disk_adopt(&fc->disk, err) < 0 ||
+        fc_launch_read_console(vmm, err) < 0 ||
         (fc->state = find_anonymous(vmm, FC_FD_STATE, err)) < 0 ||
         fc_capture_ensure_running(fc, err) < 0 || fc_vsock_connect(vmm, err) < 0)
         return NULL;

@@ -20,7 +20,8 @@ enum {
     QEMU_FD_PMEM,
     QEMU_FD_LAYERS = QEMU_FD_PMEM + PMEM_COUNT,
 
-    /* In the jail, these take the layers' place. QEMU has the first, and its disk server the rest. */
+    /* In the jail, these take the layers' place. QEMU has the first, and its disk server the rest.
+     */
     QEMU_FD_DISK = QEMU_FD_LAYERS,
     QEMU_FD_DISK_SOCKET,
     QEMU_FD_DISK_SERVER,

@@ -31,7 +31,7 @@ struct qemu {
     struct vmm vmm;
     struct qmp *qmp;
     struct memory_image *mapped; /* What QEMU maps by itself, until it has done so. */
-    struct served_disk disk; /* Without a disk server, QEMU has these layers open itself. */
+    struct served_disk disk;     /* Without a disk server, QEMU has these layers open itself. */
     int incoming;                /* The socket for the device state, until that has been sent. */
     /*
      * A duplicate of vmm.agent, which the mapper keeps open while it moves the guest. Otherwise, if
@@ -290,7 +290,8 @@ static struct vmm *qemu_start(const struct vmm_launch *launch, struct error *err
     AUTO(vmm_destroyp) struct vmm *vmm = NULL;
 
     if (qemu_new(launch->dir, &vmm, err) < 0 || launch_process(qemu_of(vmm), launch, err) < 0 ||
-        (has_server(qemu_of(vmm)) && begin_serving(qemu_of(vmm), launch->spare_disk_bytes, err) < 0) ||
+        (has_server(qemu_of(vmm)) &&
+         begin_serving(qemu_of(vmm), launch->spare_disk_bytes, err) < 0) ||
         (launch->spare_disk_bytes && await_spare(qemu_of(vmm), err) < 0) ||
         (launch->kernel >= 0 && vmm_has_pmem(launch->machine) &&
          fill_and_boot(qemu_of(vmm), err) < 0))
@@ -305,7 +306,9 @@ static int qemu_assign(struct vmm *vmm, struct memory_image *memory, int layers,
     vmm_set_memory(vmm, memory);
     if (!has_server(qemu))
         return chain_put_under(&qemu->disk.layers, layers, qemu->qmp, err);
-    return layers_put_under(&qemu->disk.layers, layers, err) < 0 ? -1 : served_disk_serve(&qemu->disk, err);
+    return layers_put_under(&qemu->disk.layers, layers, err) < 0
+               ? -1
+               : served_disk_serve(&qemu->disk, err);
 }
 
 static int qemu_resume(struct vmm *vmm, GBytes *devices, struct error *err)
