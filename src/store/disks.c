@@ -210,7 +210,7 @@ static int keep_copy(const struct copy *copy, const char *temporary, const struc
     return 0;
 }
 
-/* A VMM has had the source open for writing, and only a copy is beyond that VMM's reach. */
+/* A copy, because a halted VM may go on writing the source, and links change the source's ctime. */
 static int copy_layer(struct store *store, int source, struct digest *digest, uint64_t *added,
                       struct error *err)
 {

@@ -2,8 +2,9 @@
  * Remembers which stored layer was copied from which of the VMs' read-only layers, so that later
  * snapshots and pauses need not read those layers again. Any thread may call.
  *
- * A VMM that has broken out may still write a layer that it once had open, and may hide that. A
- * snapshot then gets the copy from before that write, which is what the guest's disk should have.
+ * A hostile QEMU without a disk server may still write a layer that it once had open, and hide
+ * that. A snapshot then gets the copy from before that write, which is what the guest's disk should
+ * have.
  */
 #pragma once
 

@@ -3,7 +3,7 @@
  * their plan. In a VM without one, the mapper does.
  *
  * A segment has windows that the guest's ancestors have since overwritten. So a VMM that has a disk
- * server keeps no descriptor of a segment, and is not believed about what it has mapped.
+ * server keeps no descriptor of such a segment, and is not believed about what it has mapped.
  */
 #pragma once
 

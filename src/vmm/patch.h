@@ -1,7 +1,7 @@
 /*
  * A patch is the capture of a guest that has changed little: a copy of those pages, as an overlay
- * on the image that the guest runs on. A child maps that same image, and gets its own copy of the
- * pages.
+ * on the image that the guest runs on. A child maps the rest of that same image, and gets its own
+ * copy of the pages.
  *
  * A new segment would cost several times as much, as it needs whole windows. And the pages that an
  * idle guest has changed are mostly those that its child would fault on and copy at once.

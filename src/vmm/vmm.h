@@ -99,8 +99,7 @@ struct vmm {
      */
     GArray *patched;
     uint64_t copied_bytes; /* By the captures since the guest was last put on an image. */
-    uint64_t
-        own_bytes; /* The VMM's private memory apart from the guest's, when last known, or 0. */
+    uint64_t own_bytes;    /* The VMM's private memory beside the guest's, when last known, or 0. */
     struct pmem_backing pmem;
     struct console *console;
     int disk_server;                          /* The connection of disk_conn.h, or -1. */

@@ -1,7 +1,6 @@
 """Memory and disk blocks that guests give back, and memory that resumed children share."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 import pytest

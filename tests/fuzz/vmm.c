@@ -72,7 +72,7 @@ static bool nbd(const uint8_t *data, size_t size)
         answered |= recv(peer, reply, sizeof(reply), MSG_DONTWAIT) > 0;
     }
     nbd_trim(&server);
-    REQUIRE(lseek(raw, 0, SEEK_DATA) < 0 && lseek(top, 0, SEEK_END) < 2 * DISK_BYTES);
+    REQUIRE(lseek(raw, 0, SEEK_DATA) < 0 && lseek(top, 0, SEEK_END) < (off_t)(2 * DISK_BYTES));
     return answered;
 }
 
