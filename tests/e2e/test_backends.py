@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from archives import with_manifest
-from harness import NO_POOL
+from harness import NO_JAIL, NO_POOL
 
 SOURCE = Path(__file__).parents[2] / "src"
 AUTO, QEMU = {"RAMET_VMM": "auto"}, {"RAMET_VMM": "qemu"}
@@ -120,3 +120,19 @@ def test_a_disk_moves_between_backends_and_memory_does_not(new_home):
     assert "needs RAMET_VMM=firecracker" in ramet.fails("create", "--from", "back", env=QEMU)
     check = ("--boot-disk", "--shell", "md5sum -c sum; cat file")
     assert ramet("run", "--from", "back", *check, env=QEMU) == "data: OK\nboth"
+
+
+@pytest.mark.qemu
+@pytest.mark.shard(3)
+def test_a_qemu_without_a_disk_server_merges_its_own_layers(new_home):
+    """As one that the last release started does."""
+    ramet = new_home().configure(NO_JAIL)
+    parent = ramet("create")
+    for number in range(12):
+        ramet.sh(parent, f"echo {number} >file{number}; sync")
+        ramet("rm", *ramet.fork(parent))
+    ramet("shutdown")
+    [child] = ramet.fork(parent)
+    assert len(list((ramet.home / "sandboxes" / child).glob("disk.*"))) < 12
+    read = ramet.sh(child, "for n in $(seq 0 11); do dd if=file$n iflag=direct status=none; done")
+    assert read.split() == list(map(str, range(12)))
