@@ -12,8 +12,11 @@
 
 enum { SERVER_STACK_BYTES = 16 * 1024 };
 
-int fuse_mount_file(const struct jail_fuse *fuse, const char *owner)
+int fuse_mount_file(const struct jail_disk_server *fuse, const char *owner)
 {
+    if (fuse->socket)
+        return fuse->socket;
+
     AUTO(closep) int device = open(FUSE_DEVICE, O_RDWR | O_NONBLOCK | O_CLOEXEC);
     AUTO(closep) int context = device < 0 ? -1 : fsopen("fuse", FSOPEN_CLOEXEC);
     const struct fd_path path = io_fd_path(device, NULL);
@@ -37,7 +40,7 @@ int fuse_mount_file(const struct jail_fuse *fuse, const char *owner)
 }
 
 struct server {
-    const struct jail_fuse *fuse;
+    const struct jail_disk_server *fuse;
     int device;
     GBytes *filter;
     int errnum;
@@ -63,7 +66,7 @@ __attribute__((no_sanitize("address", "thread"))) static int run_server(void *da
     return 127;
 }
 
-int fuse_start_server(const struct jail_fuse *fuse, int device, GBytes *filter)
+int fuse_start_server(const struct jail_disk_server *fuse, int device, GBytes *filter)
 {
     struct server server = { fuse, device, filter, 0 };
     _Alignas(16) char stack[SERVER_STACK_BYTES];

@@ -36,7 +36,7 @@ struct plan {
     GBytes *filter;
     int fd_count;
     int tap_fd;
-    struct jail_fuse fuse;
+    struct jail_disk_server fuse;
     uint64_t address_space_bytes;
     uint64_t file_bytes;
 };

@@ -21,14 +21,17 @@ enum jail_mechanism {
 enum { FUSE_FD_DEVICE = 3, FUSE_FD_LISTENER };
 
 /*
- * A file that a second process in the jail serves through FUSE. That process ends with the jailed
- * process, and is in its process group. The numbers are those of the jailed process's descriptors.
+ * A disk that a second process in the jail serves, through FUSE or on a socket. That process ends
+ * with the jailed process, and is in its process group. The numbers are those of the jailed
+ * process's descriptors.
  */
-struct jail_fuse {
+struct jail_disk_server {
     const char *name; /* Of the server, or NULL for none. */
     int file;         /* Becomes the file, which must be reopened through /proc/self/fd. */
     int program;      /* The server's static executable. Only the server gets this and the next. */
     int listener;
+    /* If not 0, nothing is mounted, and only the server gets this socket, as its FUSE_FD_DEVICE. */
+    int socket;
 };
 
 struct jail_spec {
@@ -41,8 +44,8 @@ struct jail_spec {
      * namespaces even when the jail is off.
      */
     int tap_fd;
-    struct jail_fuse fuse; /* Needs the jail to be on. */
-    const char *preload;   /* A library for LD_PRELOAD, or NULL. */
+    struct jail_disk_server fuse; /* Needs the jail to be on. */
+    const char *preload;          /* A library for LD_PRELOAD, or NULL. */
     bool kvm;
     /* The working directory is a small writable folder for the process's sockets. */
     bool binds_sockets;

@@ -19,14 +19,15 @@
 
 /*
  * No call in this list changes a file's mode, owner, times or attributes, which the kernel would
- * allow even through a read-only descriptor.
+ * allow even through a read-only descriptor. None widens a mapping to other parts of its file, as
+ * mremap would: a VMM may see only its own parts of memory segments and of images' layers.
  */
 static const char allowed[] =
     "read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek "
     "open openat close close_range dup dup2 dup3 pipe pipe2 memfd_create unlink umask "
     "stat fstat lstat newfstatat statx statfs fstatfs access faccessat faccessat2 "
     "readlink readlinkat getdents64 getcwd fsync fdatasync ftruncate fallocate fadvise64 "
-    "brk mmap munmap mremap mprotect madvise msync mincore membarrier "
+    "brk mmap munmap mprotect madvise msync mincore membarrier "
     "execve exit exit_group wait4 arch_prctl prctl seccomp set_tid_address set_robust_list rseq "
     "futex sched_yield sched_getaffinity getcpu restart_syscall "
     "rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending rt_sigtimedwait rt_sigsuspend "

@@ -34,6 +34,19 @@ static int enter_afresh(struct supervisor *supervisor, struct sandbox *sandbox,
 }
 
 /*
+ * A pooled VM gets new mounts after it has run the programs of its image or stage; see
+ * site_fill_mounts. Only the base image that ramet has built is trusted with their history.
+ */
+static bool suits_pool(struct store *store, const struct origin *origin)
+{
+    const struct spec *spec = &origin->spec;
+    bool is_base = !origin->manifest && strcmp(spec->image, DEFAULT_IMAGE) == 0 &&
+                   spec->machine.pmem_bytes[PMEM_IMAGE] == 0;
+
+    return origin->resumes || is_base || !site_mounts_have_history(store, spec);
+}
+
+/*
  * Starts the sandbox from the pool, else by a restore, else from a new boot. The first two are only
  * caches, so their failure does not fail the start.
  */
@@ -44,6 +57,7 @@ static int start(struct supervisor *supervisor, struct sandbox *sandbox,
     LOCKED(&sandbox->busy);
 
     if (use_pool && !sandbox_is_removed(sandbox) &&
+        suits_pool(supervisor->artifacts->store, origin) &&
         pool_take(supervisor->pool, origin, from, sandbox)) {
         if (site_fill_mounts(supervisor->artifacts->store, &origin->spec, &sandbox->vm, err) < 0)
             vm_destroy(&sandbox->vm);

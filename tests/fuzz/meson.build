@@ -26,6 +26,7 @@ if get_option('fuzz')
     embedded,
     generator_sources,
     '../../src/net/stack/frames.c',
+    '../../src/vmm/disk_server/nbd.c',
     c_args: strict + sanitizers + ['-gline-tables-only'],
     link_args: sanitizers + wrap_unpacker,
     include_directories: target_includes,

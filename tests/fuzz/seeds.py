@@ -325,6 +325,12 @@ def vmm():
     fault = lines({"fault_message": "no"})
     return {
         "vmm_qcow2": [b"".join(cluster.ljust(128, b"\0") for cluster in clusters)],
+        "vmm_nbd": [
+            b"".join(
+                u32(0x25609513, command) + u64(7, 65534) + u32(4) + b"data" * (command == 1)
+                for command in (1, 0, 3, 4, 6, 2)
+            )
+        ],
         "vmm_qmp": [
             monitor + lines({"return": {}, "id": 2}),
             monitor + lines({"error": {"desc": "no"}, "id": 2}),

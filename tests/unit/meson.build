@@ -21,6 +21,7 @@ suites = {
   'kernel_file': unpacker_sources,
   'layers': unpacker_thread,
   'memory': [],
+  'nbd': files('../../src/vmm/disk_server/nbd.c'),
   'net_parsers': files('../../src/net/stack/frames.c'),
   'output': files('../../guest/agent/output.c'),
   'packs': [],
