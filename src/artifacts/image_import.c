@@ -104,10 +104,8 @@ static int choose_name(struct import *import, char *suggested, struct error *err
     const char *tenant = api_key_tenant(request->api_key);
     g_autofree char *owned = suggested;
     g_autofree char *chosen =
-        request->name ? g_strdup(request->name) : tenant_new_name(tenant, owned, err);
+        request->name ? g_strdup(request->name) : tenant_new_name(tenant, owned);
 
-    if (!chosen)
-        return error_set(err, ERROR_INVALID, "%s; choose one with --name", err->message);
     import->name = snapshots_plain_name(chosen);
     if (request->only_for_use && !request->name &&
         (request->as_base || check_name(import, err) < 0)) {

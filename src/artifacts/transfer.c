@@ -339,11 +339,11 @@ static int read_entry(struct import *import, const struct unpacked_entry *entry,
 }
 
 /* The snapshot belongs to whoever imports it, whichever tenant has exported it. */
-static const char *take_name(struct import *import, struct error *err)
+static const char *take_name(struct import *import)
 {
     const char *colon = strchr(import->manifest->purpose, ':');
 
-    import->name = tenant_new_name(import->tenant, colon ? tenant_unqualified(colon + 1) : "", err);
+    import->name = tenant_new_name(import->tenant, colon ? tenant_unqualified(colon + 1) : "");
     return import->name;
 }
 
@@ -359,8 +359,8 @@ static int read_all(struct import *import, struct snapshot_request *request, str
             return -1;
         if (read_entry(import, &entry, err) < 0)
             return error_wrap(err, "entry %.100s", entry.path);
-        if (first && !request->name && !(request->name = take_name(import, err)))
-            return -1;
+        if (first && !request->name)
+            request->name = take_name(import);
         if (first && snapshots_check_name(import->artifacts, request, err) < 0)
             return -1;
     }

@@ -8,14 +8,10 @@ char *tenant_qualify(const char *tenant, const char *name)
                                                         : g_strdup(name);
 }
 
-char *tenant_new_name(const char *tenant, const char *name, struct error *err)
+char *tenant_new_name(const char *tenant, const char *name)
 {
-    if (!strchr(name, '/'))
-        return tenant_qualify(tenant, name);
-    error_set(err, ERROR_INVALID,
-              "the name '%.200s' may have only letters, digits and any of _.+-, and no slash",
-              name);
-    return NULL;
+    return name && strchr(name, '/') ? g_strconcat(tenant ? tenant : "", "/", name, NULL)
+                                     : tenant_qualify(tenant, name);
 }
 
 const char *tenant_unqualified(const char *name)

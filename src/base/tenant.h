@@ -10,8 +10,11 @@
  * g_free. */
 char *tenant_qualify(const char *tenant, const char *name);
 
-/* As tenant_qualify, for the name of a new thing, in which a slash would mean another tenant. */
-char *tenant_new_name(const char *tenant, const char *name, struct error *err);
+/*
+ * As tenant_qualify, for the name of a new thing. A slash in it ends up in the unqualified part,
+ * whose check then refuses it, so nobody makes a thing for another tenant.
+ */
+char *tenant_new_name(const char *tenant, const char *name);
 
 /* Returns the part of a stored name after its tenant. */
 const char *tenant_unqualified(const char *name);

@@ -63,8 +63,8 @@ int plan_read_request(const json_t *body, const char *tenant, struct plan *plan,
     plan->free_bytes = free_mib * (int64_t)MIB;
     plan->tenant = g_strdup(tenant);
 
-    g_autofree char *stored = tenant_new_name(tenant, name, err);
-    plan->names = stored ? tags_names(stored, all, err) : NULL;
+    g_autofree char *stored = tenant_new_name(tenant, name);
+    plan->names = tags_names(stored, all, err);
     return plan->names ? 0 : -1;
 }
 

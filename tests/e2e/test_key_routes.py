@@ -249,7 +249,7 @@ def test_no_route_shows_or_changes_what_another_key_has(scene):
             for real, none in guesses[:2]:
                 if "folders" not in route:
                     assert bob.send(route, operation, real) == bob.send(route, operation, none)
-                    assert "slash" in bob.send(route, operation, real)[1], route
+                    assert "must be" in bob.send(route, operation, real)[1], route
             controls[route] = None
         else:
             for real, none in [(hers, missing), *guesses]:

@@ -46,9 +46,9 @@ static json_t *run_build(const struct request *request, const struct progress *p
     if (dockerfile_read_request(request->json, &build, err) < 0)
         return NULL;
 
-    g_autofree char *name = tenant_new_name(request_tenant(request), build.name, err);
+    g_autofree char *name = tenant_new_name(request_tenant(request), build.name);
     build.name = name;
-    return name ? dockerfile_build(request->supervisor, &build, progress, err) : NULL;
+    return dockerfile_build(request->supervisor, &build, progress, err);
 }
 
 int handle_dockerfile_build(struct request *request, struct error *err)

@@ -96,9 +96,9 @@ static json_t *make_children(struct request *request, const char *attempt, struc
         fields_read_node(request, &node, err) < 0)
         return NULL;
 
-    g_autofree char *name =
-        fork.name ? tenant_new_name(request->sandbox->record.tenant, fork.name, err) : NULL;
-    if (fork.name && (!(fork.name = name) || fork_check_names(&fork, err) < 0))
+    g_autofree char *name = tenant_new_name(request->sandbox->record.tenant, fork.name);
+    fork.name = name;
+    if (fork_check_names(&fork, err) < 0)
         return NULL;
 
     int needed = fork.count + sandbox_is_live(request->sandbox);

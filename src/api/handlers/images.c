@@ -70,10 +70,8 @@ static json_t *run_import(const struct request *request, const struct progress *
     if (read_import(request->json, &image, err) < 0)
         return NULL;
 
-    g_autofree char *name =
-        image.name ? tenant_new_name(request_tenant(request), image.name, err) : NULL;
-    if (image.name && !(image.name = name))
-        return NULL;
+    g_autofree char *name = tenant_new_name(request_tenant(request), image.name);
+    image.name = name;
 
     AUTO(closep) int file = image.path ? open_path(image.path, err) : -1;
     image.fd = request->spool ? request->spool->fd : file;

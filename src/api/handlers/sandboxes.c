@@ -111,9 +111,10 @@ static json_t *make_sandbox(struct request *request, const char *attempt, struct
     if (!network || fields_read_node(request, &(const char *){ NULL }, err) < 0 ||
         (cluster && cluster_refuse_drained(cluster, err) < 0) ||
         read_create(request->json, &create, &set_up, err) < 0 ||
-        request_source_name(request, &create.spec.from, err) < 0 ||
-        request_new_name(request, &create.name, err) < 0)
+        request_source_name(request, &create.spec.from, err) < 0)
         return NULL;
+    create.name = request_new_name(request, create.name);
+
     struct sandbox *sandbox = lifecycle_create(request->supervisor, &create, &result, err);
     if (!sandbox && err->kind == ERROR_NOT_SET_UP && set_up &&
         images_setup(request->artifacts, false, &quiet, err) == 0)

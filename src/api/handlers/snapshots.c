@@ -42,9 +42,9 @@ int handle_snapshot_create(struct request *request, struct error *err)
         json_field_flag(request->json, "memory", &snapshot.with_memory, err) < 0 ||
         json_field_object(request->json, "ramet", &own, err) < 0 ||
         json_field_flag(own, "replace", &snapshot.replace, err) < 0 ||
-        request_new_name(request, &snapshot.name, err) < 0 ||
         risks_read_tolerance(request->json, &snapshot.tolerance, err) < 0)
         return -1;
+    snapshot.name = request_new_name(request, snapshot.name);
     return reply_snapshot(
         request, MHD_HTTP_CREATED,
         checkpoint_snapshot(request->supervisor, request->sandbox, &snapshot, err));
@@ -119,11 +119,11 @@ int handle_snapshot_info(struct request *request, struct error *err)
 
 int handle_snapshot_name(struct request *request, struct error *err)
 {
-    struct snapshot_request snapshot = { .name = request->parameter,
-                                         .replace = request_query_flag(request, "replace") };
+    const struct snapshot_request snapshot = { .name =
+                                                   request_new_name(request, request->parameter),
+                                               .replace = request_query_flag(request, "replace") };
 
-    if (request_new_name(request, &snapshot.name, err) < 0 ||
-        snapshots_check_name(request->artifacts, &snapshot, err) < 0)
+    if (snapshots_check_name(request->artifacts, &snapshot, err) < 0)
         return -1;
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
@@ -169,10 +169,9 @@ static json_t *run_import(const struct request *request, const json_t *data, int
 int receive_snapshot(struct request *request, const void *data, size_t size, struct error *err)
 {
     if (!request->state) {
-        const char *name = request_query(request, "name", NULL);
+        const char *name = request_new_name(request, request_query(request, "name", NULL));
 
-        if (request_new_name(request, &name, err) < 0 ||
-            piped_start(request, run_import,
+        if (piped_start(request, run_import,
                         json_pack("{s:o, s:b}", "name", json_text(name), "replace",
                                   request_query_flag(request, "replace")),
                         err) < 0)

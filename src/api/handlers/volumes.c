@@ -49,12 +49,12 @@ int handle_volume_create(struct request *request, struct error *err)
     int64_t size = 0;
 
     if (json_field_text(request->json, "name", &name, err) < 0 ||
-        request_new_name(request, &name, err) < 0 ||
         json_field_object(request->json, "ramet", &own, err) < 0 ||
         json_field_int(own, "size_bytes", 0, INT64_MAX, &size, err) < 0)
         return -1;
-    return reply_volume(request, MHD_HTTP_CREATED,
-                        volumes_create(request->artifacts, name, size, NULL, err), err);
+    return reply_volume(
+        request, MHD_HTTP_CREATED,
+        volumes_create(request->artifacts, request_new_name(request, name), size, NULL, err), err);
 }
 
 static int body_of(const struct request *request, struct blob *out, struct error *err)
@@ -68,11 +68,10 @@ static int body_of(const struct request *request, struct blob *out, struct error
 int handle_volume_upload(struct request *request, struct error *err)
 {
     struct blob files;
-    const char *name = request->parameter;
+    const char *name = request_new_name(request, request->parameter);
     int64_t size = 0;
 
-    if (request_new_name(request, &name, err) < 0 ||
-        request_query_int(request, "size_bytes", 0, INT64_MAX, &size, err) < 0 ||
+    if (request_query_int(request, "size_bytes", 0, INT64_MAX, &size, err) < 0 ||
         body_of(request, &files, err) < 0)
         return -1;
     return reply_volume(request, MHD_HTTP_CREATED,

@@ -140,12 +140,9 @@ const char *request_own_name(struct request *request, const char *name)
     return keep(request, tenant_qualify(request_tenant(request), name));
 }
 
-int request_new_name(struct request *request, const char **name, struct error *err)
+const char *request_new_name(struct request *request, const char *name)
 {
-    if (!*name)
-        return 0;
-    *name = keep(request, tenant_new_name(request_tenant(request), *name, err));
-    return *name ? 0 : -1;
+    return keep(request, tenant_new_name(request_tenant(request), name));
 }
 
 int request_source_name(struct request *request, const char **name, struct error *err)

@@ -137,10 +137,10 @@ const char *request_tenant(const struct request *request);
 
 /*
  * These turn a name that the client gave into a stored name, which the request owns: of one of its
- * things, of a new thing, and as visibility_resolve_source does. A NULL `*name` stays.
+ * things, of a new thing, and as visibility_resolve_source does. NULL stays NULL.
  */
 const char *request_own_name(struct request *request, const char *name);
-int request_new_name(struct request *request, const char **name, struct error *err);
+const char *request_new_name(struct request *request, const char *name);
 int request_source_name(struct request *request, const char **name, struct error *err);
 
 /* Takes an answer, and returns it with the names as the client knows them. */
