@@ -1,4 +1,4 @@
-"""Two nodes of a cluster: a command through the other one, and what a fork moves."""
+"""Two nodes of a cluster: a command through the other one, what a fork moves, and encryption."""
 
 import json
 import os
@@ -8,11 +8,12 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import packs
-from clusters import API_PORT, CREDENTIALS, Site
-from driver import RAMET, Row, in_turn
+from clusters import API_PORT, BUCKET, CREDENTIALS, Site
+from driver import HERE, RAMET, Row, in_turn
 
 MIB, PAGE = 1 << 20, 4096
 
@@ -21,12 +22,13 @@ class Node:
     def __init__(self, site: Site, name: str) -> None:
         self.site, self.host, self.home = site, site.add_host(), site.folder / name
         self.home.mkdir()
+        self.binary, self.environment = RAMET, {"RAMET_HOME": str(self.home)}
         (self.home / "cluster-key").write_text(site.key)
         (self.home / "config.ini").write_text(f"{site.settings(name)}[pool]\nready = 0\n")
 
     def __call__(self, *arguments: str) -> str:
-        environment = os.environ | CREDENTIALS | {"RAMET_HOME": str(self.home)}
-        command = [*self.host.own, RAMET, *arguments]
+        environment = os.environ | CREDENTIALS | self.environment
+        command = [*self.host.own, self.binary, *arguments]
         return subprocess.check_output(command, env=environment, text=True).strip()
 
     def command_seconds(self, sandbox: str) -> float:
@@ -93,6 +95,48 @@ def requests_of_pause(node: Node) -> int:
     return requests
 
 
+def lone_node(site: Site, name: str, cleanup: ExitStack, preload: Path | None) -> Node:
+    """A cluster of one. Only ramet-eager calls OpenSSL in a way that LD_PRELOAD can replace."""
+    node = Node(site, name)
+    settings = site.settings(name, f"name = {name}").replace(BUCKET, f"{BUCKET}/{name}")
+    (node.home / "config.ini").write_text(f"{settings}[pool]\nready = 0\n")
+    node.binary = f"{RAMET}-eager"
+    node.environment |= {"LD_PRELOAD": str(preload)} if preload else {}
+    node("ls")
+    cleanup.callback(node, "shutdown", "--kill")
+    return node
+
+
+def pause_seconds(node: Node, sandbox: str, encrypts: bool) -> float:
+    """Of a pause with 128 MiB of new data. Checks that the bucket has what the row says."""
+    folder = f"{node.home.name}/packs"
+    node("exec", sandbox, "--", "sh", "-c", "head -c 128M /dev/urandom >/dev/shm/data")
+    sample = node("exec", sandbox, "--", "od", "-An", "-tx1", "-N16", "/dev/shm/data")
+    before = node.site.stored(folder)
+    start = time.perf_counter()
+    node("pause", sandbox)
+    seconds = time.perf_counter() - start
+    new = (node.site.s3("GET", f"/{folder}/{name}")[1] for name in node.site.stored(folder) - before)
+    if any(bytes.fromhex(sample) in pack for pack in new) == encrypts:
+        raise RuntimeError(f"the packs of {node.home.name} are not as the benchmark assumes")
+    node("resume", sandbox)
+    node("gc")
+    return seconds
+
+
+def measure_encryption(site: Site, rounds: int) -> Row:
+    """The baseline is the same program, with OpenSSL's cipher replaced by a copy."""
+    no_cipher = site.folder / "no_cipher.so"
+    subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", no_cipher, HERE / "no_cipher.c"], check=True)
+    with ExitStack() as cleanup:
+        pauses = []
+        for name, preload in (("encrypted", None), ("plain", no_cipher)):
+            node = lone_node(site, name, cleanup, preload)
+            sandbox = str(json.loads(node("create", "--json", "--network=none"))["id"])
+            pauses.append(partial(pause_seconds, node, sandbox, not preload))
+        return in_turn("A pause to S3 with 128 MiB, encrypted", 1.1, rounds, *pauses)
+
+
 def measure_cluster(rounds: int) -> Iterator[Row]:
     with Site({}) as site, ExitStack() as cleanup:
         site.start_etcd()
@@ -117,3 +161,5 @@ def measure_cluster(rounds: int) -> Iterator[Row]:
             yield Row(work, 1.5, moved, changed, unit="MiB")
         counts = [float(requests_of_pause(here)) for _ in range(rounds)]
         yield Row("Requests to S3 of a pause with 256 MiB", 1, counts, [50], max, "requests")
+        here("rm", parent)
+        yield measure_encryption(site, rounds)

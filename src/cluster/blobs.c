@@ -243,7 +243,7 @@ int blob_fetch(struct cluster *cluster, enum stored_kind kind, const char *diges
                struct error *err)
 {
     struct store *store = cluster->artifacts->store;
-    AUTO_JSON *index = bucket_get_sealed(cluster, store_folder_name(kind), digest, err);
+    AUTO_JSON *index = bucket_get_json(cluster, store_folder_name(kind), digest, err);
     json_t *packs = json_object_get(index, "packs");
     AUTO(pack_map_clear) struct pack_map map = pack_map_new();
     AUTO(scratch_discard) struct scratch folder = SCRATCH_NONE;
@@ -252,8 +252,7 @@ int blob_fetch(struct cluster *cluster, enum stored_kind kind, const char *diges
     if (!index || pack_map_read(&map, packs, NULL, err) < 0 ||
         scratch_create(&folder, store->home->scratch, err) < 0)
         return -1;
-    if (packs)
-        map_cache_add(cluster->map_cache, packs);
+    map_cache_add(cluster->map_cache, packs);
 
     g_autoptr(GHashTable) blocks = group_blocks(index);
     struct assembly assembly = { cluster, index, digest, kind, folder.fd, blocks };

@@ -1,8 +1,8 @@
 /*
  * Blobs: the images, disk layers and kernels in the bucket. A blob is cut into blocks, which are
  * ordinary objects. An index, sealed under the cluster key, puts the blocks back together:
- * {files: [{name, size}], blocks: [{file, offset, size, digest}], packs}. `packs` is a pack map,
- * which an index of format 1 lacks. Every call blocks.
+ * {files: [{name, size}], blocks: [{file, offset, size, digest}], packs}. `packs` is a pack map.
+ * Every call blocks.
  */
 #pragma once
 

@@ -1,5 +1,10 @@
 #include "cluster/bucket.h"
 
+#include "store/manifest.h"
+
+/* Has the fingerprint of the records' key, once that has been changed. */
+#define KEY_NOTE "key"
+
 enum { IDENTITY_MAX_BYTES = 4096 };
 
 /*
@@ -8,9 +13,10 @@ enum { IDENTITY_MAX_BYTES = 4096 };
  */
 int bucket_check(struct cluster *cluster, struct error *err)
 {
-    g_autofree char *text = g_strconcat(cluster->id, " format 2", NULL);
+    const char *id = keyring_identity(cluster->keyring)->id.hex;
+    g_autofree char *text = g_strconcat(id, " format 2", NULL);
     g_autoptr(GBytes) ours = g_bytes_new_static(text, strlen(text));
-    g_autoptr(GBytes) earlier = g_bytes_new_static(cluster->id, strlen(cluster->id));
+    g_autoptr(GBytes) earlier = g_bytes_new_static(id, strlen(id));
     g_autoptr(GBytes) found = s3_get(cluster->s3, CLUSTER_IDENTITY, IDENTITY_MAX_BYTES, err);
 
     if (!found && err->kind != ERROR_NOT_FOUND)
@@ -25,64 +31,132 @@ int bucket_check(struct cluster *cluster, struct error *err)
     return 0;
 }
 
+int bucket_check_key(struct cluster *cluster, const struct keys *next, struct error *err)
+{
+    const struct identity *identity = keyring_identity(cluster->keyring);
+    const struct keys *known[] = { identity->current, identity->previous, next };
+    g_autoptr(GBytes) found = s3_get(cluster->s3, KEY_NOTE, IDENTITY_MAX_BYTES, err);
+
+    if (!found)
+        return err->kind == ERROR_NOT_FOUND ? 0 : -1;
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (known[i] && g_strcmp0(g_bytes_get_data(found, NULL), known[i]->fingerprint.hex) == 0)
+            return 0;
+    return error_set(err, ERROR_CONFLICT,
+                     "the bucket is under another cluster key than etcd; put the latest key on the "
+                     "first line of %s, and run: ramet node rekey",
+                     keyring_file_name(cluster->keyring));
+}
+
+int bucket_note_key(struct cluster *cluster, struct error *err)
+{
+    const char *fingerprint = keyring_identity(cluster->keyring)->current->fingerprint.hex;
+    g_autoptr(GBytes) note = g_bytes_new_static(fingerprint, strlen(fingerprint));
+
+    return s3_put(cluster->s3, KEY_NOTE, note, err);
+}
+
 char *bucket_name(enum stored_kind kind, const char *digest)
 {
     return g_strjoin("/", store_folder_name(kind), digest, NULL);
 }
 
-static bool matches(const struct cluster *cluster, enum stored_kind kind, const char *digest,
-                    GBytes *bytes)
+static char *path_under(const struct keys *keys, const char *folder, const char *digest)
 {
-    if (kind == STORED_MANIFEST)
-        return manifest_is_authentic(cluster->keys.manifests, bytes, digest);
-    return strcmp(digest_of(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)).hex, digest) ==
-           0;
+    return g_strjoin("/", folder, keys_hide(keys, digest).hex, NULL);
 }
 
-static GBytes *get_checked(struct cluster *cluster, enum stored_kind kind, const char *digest,
-                           size_t most_bytes, struct error *err)
+static GBytes *get_path(struct cluster *cluster, const struct keys *keys, const char *path,
+                        struct error *err)
 {
-    if (!digest_is_valid(digest)) {
-        error_set(err, ERROR_DAMAGED, "a digest is malformed");
-        return NULL;
-    }
+    g_autoptr(GBytes) sealed = s3_get(cluster->s3, path, OBJECT_MAX_BYTES, err);
+    GBytes *plain = sealed ? keys_unseal(keys, path, sealed, err) : NULL;
 
-    g_autofree char *name = bucket_name(kind, digest);
-    g_autoptr(GBytes) bytes = s3_get(cluster->s3, name, most_bytes, err);
-    if (!bytes || matches(cluster, kind, digest, bytes))
-        return TAKE(bytes);
-    error_set(err, ERROR_DAMAGED, "%s in S3 does not match its digest%s", name,
-              kind == STORED_MANIFEST ? " under the cluster key" : "");
+    if (sealed && !plain)
+        error_prefix(err, "in S3");
+    return plain;
+}
+
+static GBytes *get_under(struct cluster *cluster, const struct keys *keys, const char *folder,
+                         const char *digest, struct error *err)
+{
+    g_autofree char *path = path_under(keys, folder, digest);
+
+    return get_path(cluster, keys, path, err);
+}
+
+GBytes *bucket_get(struct cluster *cluster, const char *folder, const char *digest,
+                   struct error *err)
+{
+    const struct identity *identity = keyring_identity(cluster->keyring);
+    GBytes *plain = get_under(cluster, identity->current, folder, digest, err);
+
+    if (!plain && err->kind == ERROR_NOT_FOUND && identity->previous)
+        plain = get_under(cluster, identity->previous, folder, digest, err);
+    if (plain || err->kind != ERROR_NOT_FOUND)
+        return plain;
+
+    /* The record may have moved to a new key meanwhile, of which this node may not have heard. */
+    if (etcd_read_identity(cluster->etcd, err) < 0)
+        return NULL;
+
+    const struct keys *current = keyring_identity(cluster->keyring)->current;
+    if (identity->previous || current != identity->current)
+        return get_under(cluster, current, folder, digest, err);
     return NULL;
 }
 
-GBytes *bucket_get_object(struct cluster *cluster, const char *digest, struct error *err)
+/* Consumes `plain`, which is NULL after a failure. */
+static json_t *decode(GBytes *plain, struct error *err)
 {
-    return get_checked(cluster, STORED_OBJECT, digest, OBJECT_MAX_BYTES, err);
+    g_autoptr(GBytes) text = plain;
+
+    return text ? json_decode_object(g_bytes_get_data(text, NULL), g_bytes_get_size(text), err)
+                : NULL;
+}
+
+json_t *bucket_get_json(struct cluster *cluster, const char *folder, const char *digest,
+                        struct error *err)
+{
+    return decode(bucket_get(cluster, folder, digest, err), err);
+}
+
+json_t *bucket_get_listed(struct cluster *cluster, const char *folder, const char *name,
+                          struct error *err)
+{
+    g_autofree char *path = g_strjoin("/", folder, name, NULL);
+
+    return decode(get_path(cluster, keyring_identity(cluster->keyring)->current, path, err), err);
+}
+
+int bucket_check_manifest(const struct cluster *cluster, const char *id, GBytes *file,
+                          struct error *err)
+{
+    if (digest_is_valid(id) && manifest_is_authentic(cluster->artifacts->store->key, file, id))
+        return 0;
+    return error_set(err, ERROR_DAMAGED, "the manifest %.64s in S3 does not match its id", id);
 }
 
 GBytes *bucket_get_manifest(struct cluster *cluster, const char *id, struct error *err)
 {
-    return get_checked(cluster, STORED_MANIFEST, id, MANIFEST_MAX_BYTES, err);
+    g_autoptr(GBytes) file = bucket_get(cluster, store_folder_name(STORED_MANIFEST), id, err);
+
+    return !file || bucket_check_manifest(cluster, id, file, err) < 0 ? NULL : TAKE(file);
 }
 
-json_t *bucket_get_sealed(struct cluster *cluster, const char *folder, const char *digest,
-                          struct error *err)
+int bucket_has(struct cluster *cluster, const char *folder, const char *digest, struct error *err)
 {
-    g_autofree char *name = g_strjoin("/", folder, digest, NULL);
-    g_autoptr(GBytes) sealed = s3_get(cluster->s3, name, OBJECT_MAX_BYTES, err);
-    json_t *value = sealed ? keys_unseal(&cluster->keys, name, sealed, err) : NULL;
+    g_autofree char *path = path_under(keyring_identity(cluster->keyring)->current, folder, digest);
 
-    if (sealed && !value)
-        error_wrap(err, "in S3");
-    return value;
+    return s3_has(cluster->s3, path, err);
 }
 
-int bucket_put_sealed(struct cluster *cluster, const char *folder, const char *digest,
-                      const json_t *value, struct error *err)
+int bucket_put(struct cluster *cluster, const char *folder, const char *digest, GBytes *plain,
+               struct error *err)
 {
-    g_autofree char *name = g_strjoin("/", folder, digest, NULL);
-    g_autoptr(GBytes) sealed = keys_seal(&cluster->keys, name, value);
+    AUTO(keyring_end_writep) struct keys *keys = keyring_begin_write(cluster->keyring);
+    g_autofree char *path = path_under(keys, folder, digest);
+    g_autoptr(GBytes) sealed = keys_seal(keys, path, plain);
 
-    return s3_put(cluster->s3, name, sealed, err);
+    return s3_put(cluster->s3, path, sealed, err);
 }

@@ -1,10 +1,10 @@
-/* The cluster's folder in S3: which cluster owns it, its objects' names, and checked reads. */
+/*
+ * The cluster's folder in S3: which cluster owns it, and its records. A record is a manifest, a map
+ * or a blob's index. It is sealed under the cluster key, and named by keys_hide of its digest.
+ */
 #pragma once
 
 #include "cluster/context.h"
-
-/* Names the cluster's id in three places: an etcd key, an S3 object and a setting of the home. */
-#define CLUSTER_IDENTITY "cluster"
 
 /* The folders of packs, and of manifests' pack maps. */
 #define BUCKET_PACKS "packs"
@@ -13,18 +13,35 @@
 /* Fails unless the folder is this cluster's. The first node of this format marks it so. */
 int bucket_check(struct cluster *cluster, struct error *err);
 
-/* Returns "FOLDER/DIGEST", the path both in the home and in the bucket. Free with g_free. */
+/*
+ * Fails if the records are under a key other than the identity's and `next`, which may be NULL.
+ * That is so after etcd has been restored from a backup that is older than the key.
+ */
+int bucket_check_key(struct cluster *cluster, const struct keys *next, struct error *err);
+
+/* Notes in the bucket that its records are moving to the current key. */
+int bucket_note_key(struct cluster *cluster, struct error *err);
+
+/* Returns "FOLDER/DIGEST": the path in the home, and in a bucket of format 1. Free with g_free. */
 char *bucket_name(enum stored_kind kind, const char *digest);
 
-/*
- * These check what they read against its digest. A missing file is ERROR_NOT_FOUND. Only format 1
- * has stored objects as files of their own.
- */
-GBytes *bucket_get_object(struct cluster *cluster, const char *digest, struct error *err);
+/* These look under the current key and the previous one. A missing record is ERROR_NOT_FOUND. */
+GBytes *bucket_get(struct cluster *cluster, const char *folder, const char *digest,
+                   struct error *err);
+json_t *bucket_get_json(struct cluster *cluster, const char *folder, const char *digest,
+                        struct error *err);
 GBytes *bucket_get_manifest(struct cluster *cluster, const char *id, struct error *err);
 
-/* Read and write the JSON object FOLDER/DIGEST, which is sealed under the cluster key. */
-json_t *bucket_get_sealed(struct cluster *cluster, const char *folder, const char *digest,
+/* Reads a record of the current key by the name that a listing gives. */
+json_t *bucket_get_listed(struct cluster *cluster, const char *folder, const char *name,
                           struct error *err);
-int bucket_put_sealed(struct cluster *cluster, const char *folder, const char *digest,
-                      const json_t *value, struct error *err);
+
+/* Returns 1 if the record exists under the current key, and 0 if not. */
+int bucket_has(struct cluster *cluster, const char *folder, const char *digest, struct error *err);
+
+int bucket_put(struct cluster *cluster, const char *folder, const char *digest, GBytes *plain,
+               struct error *err);
+
+/* Fails unless `file`, which is from the bucket, is the manifest `id`. */
+int bucket_check_manifest(const struct cluster *cluster, const char *id, GBytes *file,
+                          struct error *err);

@@ -1,9 +1,11 @@
-/* Garbage collection in the bucket. pins.h says how uploads and downloads are kept safe. */
+#include "cluster/bucket_gc.h"
+
 #include "cluster/bucket.h"
 #include "cluster/membership.h"
+#include "cluster/pack_map.h"
 #include "cluster/pins.h"
 #include "cluster/records.h"
-#include "store/chunks.h"
+#include "cluster/reencrypt.h"
 #include "store/manifest.h"
 
 #define COLLECTOR "collector"
@@ -16,10 +18,12 @@ static const char *const root_prefixes[] = { "snapshots/", "images/", "kernels/"
 
 struct sweep {
     struct cluster *cluster;
-    int64_t lease;
-    GHashTable *marks;    /* the first PIN_DIGITS of each digest to keep, as a number */
-    GHashTable *followed; /* the manifests whose roots are marked */
-    GHashTable *versions; /* by path, the version of each map or index whose packs are marked */
+    const struct bucket_gc *gc;
+    const struct keys *keys;
+    GHashTable *marks;       /* the first PIN_DIGITS of each name to keep, as a number */
+    GHashTable *reencrypted; /* the paths of roots; NULL if all is under `keys` already */
+    GHashTable *followed;    /* the manifests whose roots are marked */
+    GHashTable *versions;    /* by path, the version of each map or index whose packs are marked */
     int64_t read_up_to[COUNT_OF(root_prefixes)];
     const char *folder;
     GArray *garbage; /* of one page of the listing, whose names it borrows */
@@ -28,6 +32,7 @@ struct sweep {
 static void sweep_clear(struct sweep *sweep)
 {
     g_hash_table_unref(sweep->marks);
+    g_clear_pointer(&sweep->reencrypted, g_hash_table_unref);
     g_hash_table_unref(sweep->followed);
     g_hash_table_unref(sweep->versions);
     g_array_unref(sweep->garbage);
@@ -58,49 +63,50 @@ static int unless_missing(const struct error *err)
     return err->kind == ERROR_NOT_FOUND ? 0 : -1;
 }
 
-static void mark_each(struct sweep *sweep, const json_t *items, const char *member)
+static int check_going_on(const struct sweep *sweep, struct error *err)
+{
+    if (wait_hung_up(sweep->gc->hangup_fd))
+        return error_set(err, ERROR_CANCELLED, "the collection was called off");
+    return cluster_refuse_ending(sweep->cluster, err);
+}
+
+/* Marks only a root's name under the current key, so its other forms are garbage after this. */
+static int mark_root(struct sweep *sweep, enum stored_kind kind, const char *digest,
+                     struct error *err)
+{
+    if (!digest_is_valid(digest))
+        return 0;
+    mark(sweep, keys_hide(sweep->keys, digest).hex);
+    if (!sweep->reencrypted || !g_hash_table_add(sweep->reencrypted, bucket_name(kind, digest)))
+        return 0;
+    return check_going_on(sweep, err) < 0 ? -1 : reencrypt_root(sweep->cluster, kind, digest, err);
+}
+
+/* `items` is an array of {digest}. */
+static int mark_images(struct sweep *sweep, const json_t *items, struct error *err)
 {
     for (size_t i = 0; i < json_array_size(items); i++)
-        mark(sweep, json_get_text(json_array_get(items, i), member));
-}
-
-static void mark_spec(struct sweep *sweep, const json_t *spec)
-{
-    mark(sweep, json_get_text(spec, "image_digest"));
-    mark(sweep, json_get_text(spec, "kernel_digest"));
-    mark(sweep, json_get_text(spec, "modules_digest"));
-    mark_each(sweep, json_object_get(spec, "mounts"), "digest");
-}
-
-/* Marks the chunks of memory that format 1 stored, each in a file of its own. */
-static int follow_memory(struct sweep *sweep, const struct manifest *manifest, struct error *err)
-{
-    const char *memory = digest_text_or_null(&manifest->memory.index);
-    g_autoptr(GHashTable) chunks = digest_set_new();
-    GHashTableIter each;
-    void *digest;
-
-    if (!memory)
-        return 0;
-    mark(sweep, memory);
-    mark(sweep, manifest->memory.devices.hex);
-
-    g_autoptr(GBytes) index = bucket_get_object(sweep->cluster, memory, err);
-    if (!index)
-        return unless_missing(err);
-    if (chunks_list_index(index, chunks, err) < 0)
-        return -1;
-    g_hash_table_iter_init(&each, chunks);
-    while (g_hash_table_iter_next(&each, &digest, NULL))
-        mark(sweep, digest);
+        if (mark_root(sweep, STORED_IMAGE, json_get_text(json_array_get(items, i), "digest"), err) <
+            0)
+            return -1;
     return 0;
+}
+
+static int mark_spec(struct sweep *sweep, const json_t *spec, struct error *err)
+{
+    if (mark_root(sweep, STORED_IMAGE, json_get_text(spec, "image_digest"), err) < 0 ||
+        mark_root(sweep, STORED_KERNEL, json_get_text(spec, "kernel_digest"), err) < 0 ||
+        mark_root(sweep, STORED_IMAGE, json_get_text(spec, "modules_digest"), err) < 0)
+        return -1;
+    return mark_images(sweep, json_object_get(spec, "mounts"), err);
 }
 
 static int follow_manifest(struct sweep *sweep, const char *id, struct error *err)
 {
     if (!digest_is_valid(id) || g_hash_table_contains(sweep->followed, id))
         return 0;
-    mark(sweep, id);
+    if (mark_root(sweep, STORED_MANIFEST, id, err) < 0)
+        return -1;
 
     g_autoptr(GBytes) file = bucket_get_manifest(sweep->cluster, id, err);
     if (!file)
@@ -110,11 +116,11 @@ static int follow_manifest(struct sweep *sweep, const char *id, struct error *er
     struct manifest *manifest =
         manifest_parse(g_bytes_get_data(file, NULL), g_bytes_get_size(file), err);
 
-    if (!manifest || follow_memory(sweep, manifest, err) < 0)
+    if (!manifest || mark_spec(sweep, manifest->spec, err) < 0)
         return -1;
-    mark_spec(sweep, manifest->spec);
     for (size_t i = 0; i < manifest->layer_count; i++)
-        mark(sweep, manifest->layers[i].hex);
+        if (mark_root(sweep, STORED_LAYER, manifest->layers[i].hex, err) < 0)
+            return -1;
     g_hash_table_add(sweep->followed, g_strdup(id));
     return 0;
 }
@@ -128,13 +134,16 @@ static int follow_pinned(struct sweep *sweep, const char *root, struct error *er
         return error_set(err, ERROR_CONFLICT, "a node of format 1 is writing to S3; upgrade it");
     if (g_strcmp0(parts[0], store_folder_name(STORED_MANIFEST)) == 0)
         return follow_manifest(sweep, digest, err);
+    for (enum stored_kind kind = STORED_KERNEL; kind <= STORED_LAYER; kind++)
+        if (g_strcmp0(parts[0], store_folder_name(kind)) == 0)
+            return mark_root(sweep, kind, digest, err);
     mark(sweep, digest);
     return 0;
 }
 
 static int refuse(const char *what, struct error *err)
 {
-    return err->kind == ERROR_UNAVAILABLE
+    return err->kind == ERROR_UNAVAILABLE || err->kind == ERROR_CANCELLED
                ? -1
                : error_wrap(err, "nothing is freed in S3 until %s is mended or removed", what);
 }
@@ -145,11 +154,14 @@ static int follow_entry(struct sweep *sweep, const json_t *entry, struct error *
     const json_t *row = g_str_has_prefix(key, SANDBOXES) ? json_object_get(etcd_value(entry), "row")
                                                          : etcd_value(entry);
 
-    mark_spec(sweep, json_object_get(row, "profile"));
-    mark(sweep, json_get_text(row, "digest"));
-    mark(sweep, json_get_text(row, "modules_digest"));
-    mark_each(sweep, json_object_get(row, "recent"), "digest");
-    return follow_manifest(sweep, json_get_text(row, "manifest"), err) < 0 ? refuse(key, err) : 0;
+    enum stored_kind kind = g_str_has_prefix(key, "kernels/") ? STORED_KERNEL : STORED_IMAGE;
+    if (mark_spec(sweep, json_object_get(row, "profile"), err) < 0 ||
+        mark_root(sweep, kind, json_get_text(row, "digest"), err) < 0 ||
+        mark_root(sweep, STORED_IMAGE, json_get_text(row, "modules_digest"), err) < 0 ||
+        mark_images(sweep, json_object_get(row, "recent"), err) < 0 ||
+        follow_manifest(sweep, json_get_text(row, "manifest"), err) < 0)
+        return refuse(key, err);
+    return 0;
 }
 
 /* Two nodes may upload one root at once, in different packs. So a changed file is read again. */
@@ -162,12 +174,15 @@ static int follow_map(struct sweep *sweep, const char *folder, const struct s3_e
         (entry->version && !g_strcmp0(entry->version, g_hash_table_lookup(sweep->versions, path))))
         return 0;
 
-    AUTO_JSON *record = bucket_get_sealed(sweep->cluster, folder, entry->name, err);
+    AUTO_JSON *record = bucket_get_listed(sweep->cluster, folder, entry->name, err);
     if (!record)
         return unless_missing(err) < 0 ? refuse(path, err) : 0;
-    mark_each(sweep, json_object_get(record, "packs"), "name");
-    mark_each(sweep, json_object_get(record, "blocks"), "digest");
-    mark_each(sweep, json_object_get(record, "layers"), "digest");
+
+    const json_t *packs = json_object_get(record, "packs");
+    for (size_t i = 0; i < json_array_size(packs); i++)
+        mark(sweep, pack_name(json_get_text(json_array_get(packs, i), "key")).hex);
+    if (mark_images(sweep, json_object_get(record, "layers"), err) < 0)
+        return refuse(path, err);
     g_hash_table_insert(sweep->versions, TAKE(path), g_strdup(entry->version));
     return 0;
 }
@@ -175,17 +190,17 @@ static int follow_map(struct sweep *sweep, const char *folder, const struct s3_e
 /* Marks the packs of the marked roots whose maps are in `folder`. */
 static int follow_maps(struct sweep *sweep, const char *folder, struct error *err)
 {
-    g_autofree char *token = NULL;
+    g_autofree char *cursor = NULL;
 
     do {
-        g_autoptr(GArray) page = s3_list(sweep->cluster->s3, folder, &token, err);
+        g_autoptr(GArray) page = s3_list(sweep->cluster->s3, folder, &cursor, err);
 
         if (!page)
             return -1;
         for (guint i = 0; i < page->len; i++)
             if (follow_map(sweep, folder, &g_array_index(page, struct s3_entry, i), err) < 0)
                 return -1;
-    } while (token);
+    } while (cursor);
     return 0;
 }
 
@@ -247,30 +262,36 @@ static uint64_t choose_garbage(struct sweep *sweep, const GArray *page)
     return bytes;
 }
 
-static int delete_one(int index, void *data, struct error *err)
+/* Writers stop waiting for the batch when its lease ends. */
+static int may_delete(void *data, struct error *err)
 {
     const struct sweep *sweep = data;
     struct cluster *cluster = sweep->cluster;
+
+    if (membership_check(cluster, err) < 0)
+        return -1;
+    if (membership_lease(cluster) != sweep->gc->lease)
+        return error_set(err, ERROR_UNAVAILABLE, "node %s lost its lease", cluster->node);
+    return check_going_on(sweep, err);
+}
+
+static int delete_one(int index, void *data, struct error *err)
+{
+    struct sweep *sweep = data;
     g_autofree char *name = g_strjoin(
         "/", sweep->folder, g_array_index(sweep->garbage, struct s3_entry, index).name, NULL);
 
-    /* Writers stop waiting for the batch when its lease ends. */
-    if (membership_check(cluster, err) < 0)
-        return -1;
-    if (membership_lease(cluster) != sweep->lease || !cluster_sleep(cluster, 0))
-        return error_set(err, ERROR_UNAVAILABLE, "node %s lost its lease or is ending",
-                         cluster->node);
-    return s3_delete(cluster->s3, name, err);
+    return s3_delete(sweep->cluster->s3, name, may_delete, sweep, err);
 }
 
 /* Deletes a key, with retries: a key left behind would block others until the lease ends. */
-static void delete_key(const struct sweep *sweep, const char *key)
+static void delete_key(const struct bucket_gc *gc, const char *key)
 {
+    struct cluster *cluster = gc->cluster;
     struct error ignored;
 
-    while (membership_lease(sweep->cluster) == sweep->lease &&
-           etcd_delete(sweep->cluster->etcd, key, &ignored) < 0 &&
-           cluster_sleep(sweep->cluster, 1000))
+    while (membership_lease(cluster) == gc->lease &&
+           etcd_delete(cluster->etcd, key, &ignored) < 0 && cluster_sleep(cluster, 1000))
         continue;
 }
 
@@ -286,71 +307,100 @@ static int delete_batch(struct sweep *sweep, const GArray *page, uint64_t *bytes
     for (guint i = 0; i < sweep->garbage->len; i++)
         json_object_setn_new(digests, g_array_index(sweep->garbage, struct s3_entry, i).name,
                              PIN_DIGITS, json_true());
-    etcd_then_put(etcd, txn, SWEEP_BATCH, batch, sweep->lease);
+    etcd_then_put(etcd, txn, SWEEP_BATCH, batch, sweep->gc->lease);
     etcd_then_put(etcd, txn, SWEEP_COUNT, nothing, 0);
     if (etcd_commit(etcd, txn, err) >= 0 && mark_new_roots(sweep, err) == 0) {
         *bytes += choose_garbage(sweep, page);
         result = s3_in_parallel((int)sweep->garbage->len, S3_SMALL_CALLS, delete_one, sweep, err);
     }
-    delete_key(sweep, SWEEP_BATCH);
+    delete_key(sweep->gc, SWEEP_BATCH);
     return result;
 }
 
-static int sweep_folder(struct sweep *sweep, const char *folder, bool dry_run, uint64_t *bytes,
-                        struct error *err)
+static int sweep_folder(struct sweep *sweep, const char *folder, uint64_t *bytes, struct error *err)
 {
-    g_autofree char *token = NULL;
+    g_autofree char *cursor = NULL;
 
     sweep->folder = folder;
     do {
-        g_autoptr(GArray) page = s3_list(sweep->cluster->s3, folder, &token, err);
+        g_autoptr(GArray) page = s3_list(sweep->cluster->s3, folder, &cursor, err);
 
         if (!page)
             return -1;
 
         uint64_t size = choose_garbage(sweep, page);
-        if (dry_run)
+        if (!sweep->gc->lease)
             *bytes += size;
         else if (sweep->garbage->len > 0 && delete_batch(sweep, page, bytes, err) < 0)
             return -1;
-    } while (token);
+    } while (cursor);
     return 0;
 }
 
-static int sweep_all(struct sweep *sweep, bool dry_run, uint64_t *bytes, struct error *err)
+/*
+ * Returns 1 if a root may have another form than that under the current key. A node of format 1
+ * that was cut off during the upgrade can store plaintext long afterwards.
+ */
+static int has_old_forms(struct cluster *cluster, struct error *err)
 {
-    if (bucket_check(sweep->cluster, err) < 0 || mark_new_roots(sweep, err) < 0)
-        return -1;
-    for (enum stored_kind kind = 0; kind < STORED_KIND_COUNT; kind++)
-        if (sweep_folder(sweep, store_folder_name(kind), dry_run, bytes, err) < 0)
-            return -1;
-    if (sweep_folder(sweep, BUCKET_MAPS, dry_run, bytes, err) < 0 ||
-        sweep_folder(sweep, BUCKET_PACKS, dry_run, bytes, err) < 0)
-        return -1;
-    return sweep_folder(sweep, PIN_LISTS, dry_run, bytes, err);
+    if (identity_is_changing(keyring_identity(cluster->keyring)))
+        return 1;
+
+    g_autofree char *cursor = NULL;
+    g_autoptr(GArray) page = s3_list(cluster->s3, store_folder_name(STORED_OBJECT), &cursor, err);
+    return page ? page->len > 0 || cursor : -1;
 }
 
-int cluster_collect(struct cluster *cluster, bool dry_run, uint64_t *bytes, struct error *err)
+int bucket_gc_run(const struct bucket_gc *gc, uint64_t *bytes, struct error *err)
 {
+    struct cluster *cluster = gc->cluster;
+
+    if (bucket_check(cluster, err) < 0 || bucket_check_key(cluster, NULL, err) < 0)
+        return -1;
+
+    int reencrypts = gc->lease ? has_old_forms(cluster, err) : 0;
     AUTO(sweep_clear)
     struct sweep sweep = { .cluster = cluster,
-                           .lease = membership_lease(cluster),
+                           .gc = gc,
+                           .keys = keyring_identity(cluster->keyring)->current,
                            .marks = g_hash_table_new(NULL, NULL),
+                           .reencrypted = reencrypts > 0 ? digest_set_new() : NULL,
                            .followed = digest_set_new(),
                            .versions =
                                g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
                            .garbage = g_array_new(FALSE, FALSE, sizeof(struct s3_entry)) };
-    AUTO_JSON *collector = json_pack("{s:s}", "node", cluster->node);
 
-    if (dry_run)
-        return sweep_all(&sweep, true, bytes, err);
+    if (reencrypts < 0 || mark_new_roots(&sweep, err) < 0)
+        return -1;
+    /* No old form is left once the packs' turn comes, so no batch makes its own collector wait. */
+    for (enum stored_kind kind = 0; kind < STORED_KIND_COUNT; kind++)
+        if (sweep_folder(&sweep, store_folder_name(kind), bytes, err) < 0)
+            return -1;
+    if (sweep_folder(&sweep, BUCKET_MAPS, bytes, err) < 0 ||
+        sweep_folder(&sweep, BUCKET_PACKS, bytes, err) < 0)
+        return -1;
+    return sweep_folder(&sweep, PIN_LISTS, bytes, err);
+}
 
-    int ours = sweep.lease ? etcd_add(cluster->etcd, COLLECTOR, collector, sweep.lease, err) : 0;
-    if (ours <= 0)
-        return ours < 0 ? -1
-                        : error_set(err, ERROR_CONFLICT, "another collection is under way in S3");
+int bucket_gc_begin(struct bucket_gc *gc, struct error *err)
+{
+    struct cluster *cluster = gc->cluster;
+    AUTO_JSON *value = json_pack("{s:s}", "node", cluster->node);
+    int64_t lease = membership_lease(cluster);
+    int ours = lease ? etcd_add(cluster->etcd, COLLECTOR, value, lease, err) : 0;
 
-    int result = sweep_all(&sweep, false, bytes, err);
-    delete_key(&sweep, COLLECTOR);
-    return result;
+    if (ours == 0)
+        return error_set(err, ERROR_CONFLICT, "another collection is under way in S3%s",
+                         identity_is_changing(keyring_identity(cluster->keyring))
+                             ? ", and encrypts its data; see: ramet node rekey --wait"
+                             : "");
+    gc->lease = ours > 0 ? lease : 0;
+    return MIN(ours, 0);
+}
+
+void bucket_gc_end(struct bucket_gc *gc)
+{
+    if (gc->lease)
+        delete_key(gc, COLLECTOR);
+    gc->lease = 0;
 }

@@ -33,15 +33,25 @@ void cluster_stop(struct cluster *cluster);
  */
 void cluster_close(struct cluster *cluster);
 
-/* What every node derives from the cluster key. The cluster owns the texts. */
+/* What all nodes have in common. The cluster owns the texts, which last until cluster_close. */
 struct cluster_secrets {
+    /* A change of the cluster key leaves these two alone. */
     const char *api_key_digits;
+    const char *shared_secret; /* 64 random digits that no client ever sees, to derive from */
+
     const char *peer_key; /* for PEER_KEY_HEADER */
     char *certificate;    /* of the peer API, in PEM */
     char *private_key;
 };
 
 struct cluster_secrets cluster_secrets(const struct cluster *cluster);
+
+/* Checks the value of PEER_KEY_HEADER, which may be NULL. */
+bool cluster_accepts_peer(const struct cluster *cluster, const char *peer_key);
+
+/* Before a handshake on the peer API: gives a gnutls_session_t the current key's certificate. */
+void cluster_certify_peer(const struct cluster *cluster, void *tls_session);
+
 const char *cluster_node_name(const struct cluster *cluster);
 
 /* Fails unless this node has its lease, and has checked its sandboxes since it got that lease. */
@@ -52,6 +62,13 @@ int cluster_refuse_drained(const struct cluster *cluster, struct error *err);
 
 /* Appends to `infos`, an array of struct sandbox_info, the cluster's sandboxes that it lacks. */
 int cluster_list_sandboxes(struct cluster *cluster, GPtrArray *infos, struct error *err);
+
+/*
+ * Returns the id of a sandbox, on any node, whose token `fits`, or NULL. Free it with g_free. Reads
+ * from etcd only the tokens that this node has not seen yet.
+ */
+char *cluster_find_by_token(struct cluster *cluster, bool (*fits)(const char *token, void *data),
+                            void *data);
 
 /* Collects in the bucket, and adds the space that is, or would be, freed to `*bytes`. */
 int cluster_collect(struct cluster *cluster, bool dry_run, uint64_t *bytes, struct error *err);

@@ -18,10 +18,9 @@ struct cluster {
     struct supervisor *supervisor;
     struct artifacts *artifacts;
     const struct config_cluster *config;
-    struct keys keys;
+    struct keyring *keyring;
     struct etcd *etcd;
     struct s3 *s3;
-    char *id;                  /* random, from the cluster's first node */
     char *node;                /* this node's name */
     struct digest incarnation; /* identifies this home in this boot of the host */
     char *address;             /* HOST:PORT of this node's peer API */
@@ -38,6 +37,7 @@ struct cluster {
     struct existence_cache *existence_cache;
     struct map_cache *map_cache;
     struct tunnels *tunnels;
+    struct token_index *token_index;
     GMutex fetching[16]; /* a blob's digest selects the lock for its download */
 
     GThread *threads[CLUSTER_THREADS];
@@ -50,4 +50,11 @@ static inline bool cluster_sleep(const struct cluster *cluster, int64_t ms)
     struct error ignored;
 
     return wait_fd(wait_for_ms(ms), cluster->closing, POLLIN, &ignored) < 0;
+}
+
+static inline int cluster_refuse_ending(const struct cluster *cluster, struct error *err)
+{
+    return cluster_sleep(cluster, 0)
+               ? 0
+               : error_set(err, ERROR_UNAVAILABLE, "node %s is ending", cluster->node);
 }

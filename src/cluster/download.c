@@ -2,6 +2,7 @@
 
 #include "cluster/bucket.h"
 #include "cluster/pins.h"
+#include "cluster/reencrypt.h"
 
 /* Objects that are this close share a request, up to the size of a range. */
 enum { GAP_BYTES = 128 * 1024, RANGE_BYTES = 4 * 1024 * 1024 };
@@ -12,9 +13,12 @@ static json_t *map_of(struct cluster *cluster, const char *manifest, struct erro
     json_t *known = pin_maps();
 
     if (!json_object_get(known, manifest)) {
-        AUTO_JSON *record = bucket_get_sealed(cluster, BUCKET_MAPS, manifest, err);
-        json_t *packs = json_object_get(record, "packs");
+        AUTO_JSON *record = bucket_get_json(cluster, BUCKET_MAPS, manifest, err);
 
+        if (!record && reencrypt_missing(cluster, STORED_MANIFEST, manifest, err))
+            record = bucket_get_json(cluster, BUCKET_MAPS, manifest, err);
+
+        json_t *packs = json_object_get(record, "packs");
         if (!record)
             return NULL;
         json_object_set_new(known, manifest, packs ? json_incref(packs) : json_array());
@@ -47,19 +51,19 @@ struct download {
     void *data;
 };
 
-static int get_loose(const struct download *download, const struct digest *digest,
-                     struct error *err)
+static int take_object(const struct download *download, EVP_CIPHER_CTX *cipher, const char *path,
+                       const struct pack_entry *entry, const uint8_t *encrypted, struct error *err)
 {
-    g_autoptr(GBytes) bytes = bucket_get_object(download->cluster, digest->hex, err);
+    g_autofree void *stored = g_malloc(entry->length + 1);
+    g_autofree void *expanded = entry->length < entry->size ? g_malloc(entry->size) : NULL;
+    void *plain = expanded ? expanded : stored;
 
-    if (!bytes)
-        return -1;
-
-    const struct downloaded object = {
-        .entry = { .digest = *digest, .size = (uint32_t)g_bytes_get_size(bytes) },
-        .data = g_bytes_get_data(bytes, NULL),
-    };
-    return download->take(&object, download->data, err);
+    if (!cipher_decrypt(cipher, entry->offset, encrypted, entry->length, encrypted + entry->length,
+                        stored) ||
+        !pack_decode(entry, stored, plain))
+        return error_set(err, ERROR_DAMAGED, "%s in S3 is damaged at offset %u", path,
+                         entry->offset);
+    return download->take(&(struct downloaded){ *entry, plain, stored }, download->data, err);
 }
 
 static int get_range(int index, void *data, struct error *err)
@@ -69,26 +73,20 @@ static int get_range(int index, void *data, struct error *err)
     const struct pack_location *first =
         &g_array_index(download->locations, struct pack_location, starts[0]);
     const struct pack_location *end = first + (starts[1] - starts[0]);
-    uint32_t size = 1; /* S3 has no empty ranges, and a table follows the last object */
+    size_t size = 0;
 
-    if (!first->pack.hex[0])
-        return get_loose(download, &first->entry.digest, err);
     for (const struct pack_location *each = first; each < end; each++)
-        size = MAX(size, each->entry.offset + each->entry.length - first->entry.offset);
+        size = MAX(size, pack_entry_end(&each->entry) - first->entry.offset);
 
-    g_autofree char *name = g_strconcat(BUCKET_PACKS "/", first->pack.hex, NULL);
+    g_autofree char *path = g_strconcat(BUCKET_PACKS "/", pack_name(first->pack.hex).hex, NULL);
+    AUTO(EVP_CIPHER_CTX_freep) EVP_CIPHER_CTX *cipher = pack_cipher(first->pack.hex);
     g_autoptr(GBytes) range =
-        s3_get_range(download->cluster->s3, name, first->entry.offset, size, err);
+        s3_get_range(download->cluster->s3, path, first->entry.offset, size, err);
     for (const struct pack_location *each = first; range && each < end; each++) {
         const uint8_t *start = g_bytes_get_data(range, NULL);
-        g_autofree void *plain = g_malloc(each->entry.size);
-        const struct downloaded object = { each->entry, plain,
-                                           start + (each->entry.offset - first->entry.offset) };
 
-        if (!pack_decode(&each->entry, object.stored, plain))
-            return error_set(err, ERROR_DAMAGED, "object %s in %s in S3 does not match its digest",
-                             each->entry.digest.hex, name);
-        if (download->take(&object, download->data, err) < 0)
+        if (take_object(download, cipher, path, &each->entry,
+                        start + (each->entry.offset - first->entry.offset), err) < 0)
             return -1;
     }
     return range ? 0 : -1;
@@ -99,9 +97,9 @@ static bool continues(const struct pack_location *first, const struct pack_locat
 {
     const struct pack_entry *last = &next[-1].entry;
 
-    return next->pack.hex[0] && strcmp(next->pack.hex, first->pack.hex) == 0 &&
-           next->entry.offset <= (uint64_t)last->offset + last->length + GAP_BYTES &&
-           next->entry.offset + next->entry.length - first->entry.offset <= RANGE_BYTES;
+    return strcmp(next->pack.hex, first->pack.hex) == 0 &&
+           next->entry.offset <= pack_entry_end(last) + GAP_BYTES &&
+           pack_entry_end(&next->entry) - first->entry.offset <= RANGE_BYTES;
 }
 
 int download_objects(struct cluster *cluster, const struct pack_map *map, GHashTable *digests,
@@ -115,10 +113,12 @@ int download_objects(struct cluster *cluster, const struct pack_map *map, GHashT
     void *digest;
 
     for (g_hash_table_iter_init(&each, digests); g_hash_table_iter_next(&each, &digest, NULL);) {
-        const struct pack_location loose = { .entry.digest = digest_from_text(digest) };
-        const struct pack_location *packed = g_hash_table_lookup(map->locations, digest);
+        const struct pack_location *location = g_hash_table_lookup(map->locations, digest);
 
-        g_array_append_vals(locations, packed ? packed : &loose, 1);
+        if (!location)
+            return error_set(err, ERROR_NOT_FOUND, "no map in S3 has the object %s",
+                             (char *)digest);
+        g_array_append_vals(locations, location, 1);
     }
     g_array_sort(locations, pack_location_compare);
     for (guint i = 0; i < locations->len; i++) {

@@ -11,13 +11,10 @@ int download_locate(struct cluster *cluster, GHashTable *digests, struct pack_ma
 struct downloaded {
     struct pack_entry entry;
     const void *data;   /* checked, of entry.size bytes */
-    const void *stored; /* its stored form, or NULL if it was not in a pack */
+    const void *stored; /* its stored form */
 };
 
-/*
- * Calls `take` for each object in the set `digests`, from several threads. An object that `map`
- * lacks is read from a file of its own, as format 1 stored it.
- */
+/* Calls `take` for each object in the set `digests`, from several threads. */
 int download_objects(struct cluster *cluster, const struct pack_map *map, GHashTable *digests,
                      int (*take)(const struct downloaded *object, void *data, struct error *err),
                      void *data, struct error *err);

@@ -1,21 +1,36 @@
 /*
  * etcd, through its JSON gateway. Keys are relative to the cluster's prefix, and values are JSON
- * objects, sealed under the cluster key. Any thread may call. A call that fails with
- * ERROR_UNAVAILABLE may still have taken effect.
+ * objects, sealed under the cluster key. Every write checks that its key is still the current one.
+ * Any thread may call. A call that fails with ERROR_UNAVAILABLE may still have taken effect.
  */
 #pragma once
 
-#include "cluster/keys.h"
+#include "cluster/keyring.h"
 #include "config/config.h"
 
 struct etcd;
 
-/* Borrows `config` and `keys`. Makes no connection yet. */
-struct etcd *etcd_new(const struct config_cluster *config, const struct keys *keys);
+/* Borrows `config` and `keyring`. Makes no connection yet. */
+struct etcd *etcd_new(const struct config_cluster *config, struct keyring *keyring);
 void etcd_free(struct etcd *etcd);
 
 /* The local address of this host's connection to etcd. Free with g_free. */
 char *etcd_local_address(struct etcd *etcd, struct error *err);
+
+/* Brings the keyring up to date. Returns 1, or 0 if etcd has no such cluster. */
+int etcd_read_identity(struct etcd *etcd, struct error *err);
+
+/*
+ * Stores `changed` if the record is still at changed->revision, and brings the keyring up to date.
+ * Returns what etcd_commit does.
+ */
+int etcd_write_identity(struct etcd *etcd, const struct identity *changed, struct error *err);
+
+/* Seals under the current key each value that is under the previous one. */
+int etcd_reseal(struct etcd *etcd, struct error *err);
+
+/* Has etcd forget the earlier values of all its keys. Returns 1, or 0 if this user may not. */
+int etcd_compact(struct etcd *etcd, struct error *err);
 
 /* Returns the entry {key, value, revision, created, lease}, or {} if the key is missing. */
 json_t *etcd_get(struct etcd *etcd, const char *key, struct error *err);
@@ -35,6 +50,12 @@ struct etcd_range {
 /* These return the entries, or their values alone, in the order of their keys. */
 json_t *etcd_list(struct etcd *etcd, struct etcd_range *range, struct error *err);
 json_t *etcd_values(struct etcd *etcd, const char *prefix, struct error *err);
+
+/*
+ * Returns the values that `key` has had since the revision `*revision`, oldest first, and advances
+ * `*revision`. ERROR_NOT_FOUND if etcd has forgotten them. The key is never to be deleted.
+ */
+json_t *etcd_history(struct etcd *etcd, const char *key, int64_t *revision, struct error *err);
 
 /* With a `lease` of 0 the key never expires. */
 int etcd_put(struct etcd *etcd, const char *key, const json_t *value, int64_t lease,

@@ -17,20 +17,31 @@ void http_client_clear(struct http_client *client)
     g_clear_pointer(&client->idle, g_async_queue_unref);
 }
 
+void http_client_add_header(struct http_client_call *call, const char *name, const char *value)
+{
+    g_autofree char *line = g_strconcat(name, ": ", value, NULL);
+
+    if (value)
+        call->headers = curl_slist_append(call->headers, g_strdelimit(line, "\r\n", ' '));
+}
+
 struct sink {
+    const struct http_client_call *call;
     GString *bytes;
-    size_t most_bytes;
+    bool has_enough;
 };
 
 static size_t keep(const char *data, size_t one, size_t size, void *context)
 {
     struct sink *sink = context;
+    const struct http_client_call *call = sink->call;
 
     (void)one;
-    if (size > sink->most_bytes - sink->bytes->len)
+    if (size > call->most_bytes - sink->bytes->len)
         return 0;
     g_string_append_len(sink->bytes, data, (gssize)size);
-    return size;
+    sink->has_enough = call->has_enough && call->has_enough(sink->bytes, call->data);
+    return sink->has_enough ? 0 : size;
 }
 
 static void describe(CURL *curl, const struct http_client_call *call, struct sink *sink, char *why)
@@ -46,6 +57,11 @@ static void describe(CURL *curl, const struct http_client_call *call, struct sin
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, call->method);
     if (strcmp(call->method, "HEAD") == 0)
         curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
+    if (call->signing) {
+        curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, call->signing);
+        curl_easy_setopt(curl, CURLOPT_USERNAME, call->key_id);
+        curl_easy_setopt(curl, CURLOPT_PASSWORD, call->secret);
+    }
     if (call->body) {
         curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)call->body_size);
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, call->body);
@@ -56,7 +72,7 @@ int http_client_perform(const struct http_client *client, struct http_client_cal
                         struct error *err)
 {
     AUTO(curl_easy_cleanupp) CURL *curl = g_async_queue_try_pop(client->idle);
-    struct sink sink = { g_string_new(NULL), call->most_bytes };
+    struct sink sink = { .call = call, .bytes = g_string_new(NULL) };
     char why[CURL_ERROR_SIZE] = "";
     const char *address = NULL;
 
@@ -72,6 +88,8 @@ int http_client_perform(const struct http_client *client, struct http_client_cal
     g_strlcpy(call->local_address, address ? address : "", sizeof(call->local_address));
     curl_easy_reset(curl);
 
+    if (sink.has_enough)
+        return 0;
     if (result == CURLE_WRITE_ERROR)
         return error_set(err, ERROR_DAMAGED, "the reply is over the limit of %zu bytes",
                          call->most_bytes);

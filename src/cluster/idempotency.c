@@ -21,8 +21,9 @@ static int refuse_lost_race(struct error *err)
                      "another node has taken up a request with this idempotency key; try again");
 }
 
-int cluster_replace_reply(struct cluster *cluster, const char *earlier, const json_t *row,
-                          struct error *err)
+/* Returns what etcd_commit does. */
+static int try_replace(struct cluster *cluster, const char *earlier, const json_t *row,
+                       struct error *err)
 {
     g_autofree char *name = g_strconcat(REPLIES, json_get_text(row, "request"), NULL);
     AUTO_JSON *entry = etcd_get(cluster->etcd, name, err);
@@ -44,8 +45,16 @@ int cluster_replace_reply(struct cluster *cluster, const char *earlier, const js
     AUTO_JSON *txn = etcd_begin();
     etcd_if_revision(cluster->etcd, txn, name, json_get_int(entry, "revision"));
     etcd_then_put(cluster->etcd, txn, name, row, lease);
+    return etcd_commit(cluster->etcd, txn, err);
+}
 
-    int done = etcd_commit(cluster->etcd, txn, err);
+int cluster_replace_reply(struct cluster *cluster, const char *earlier, const json_t *row,
+                          struct error *err)
+{
+    int done = try_replace(cluster, earlier, row, err);
+
+    if (done == 0) /* A change of the cluster key gives the same row a new revision. */
+        done = try_replace(cluster, earlier, row, err);
     return done ? MIN(done, 0) : refuse_lost_race(err);
 }
 

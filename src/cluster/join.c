@@ -10,15 +10,17 @@
 #include "cluster/ownership.h"
 #include "cluster/pack_map.h"
 #include "cluster/pins.h"
+#include "cluster/rekey.h"
 #include "cluster/replica.h"
 #include "cluster/shared_catalog.h"
+#include "cluster/token_index.h"
 #include "cluster/tunnels.h"
 
 #include <fcntl.h>
 #include <sys/eventfd.h>
 #include <sys/stat.h>
 
-enum { CLUSTER_FORMAT = 2, FENCE_MS = 100, RECONCILE_MS = 250 };
+enum { FENCE_MS = 100, RECONCILE_MS = 250, TICK_MS = 1000, RESUME_RETRY_MS = 30 * 1000 };
 
 static int name_node(struct cluster *cluster, struct error *err)
 {
@@ -53,50 +55,52 @@ static char *find_other_node(struct cluster *cluster, struct error *err)
 }
 
 /*
- * Moves a cluster from format 1 to 2, in one write. The data stays as it is, and is still read. A
- * node of format 1 cannot read packs, so none may be left, and none starts afterwards.
+ * Moves a cluster from format 1 to 2, in one write. Its data is encrypted afterwards, while the
+ * nodes serve. A node of format 1 cannot read that, so none may be left, and none starts
+ * afterwards.
  */
 static int upgrade(struct cluster *cluster, struct error *err)
 {
     /* The nodes are read first, because a node of format 2 upgrades before it joins. */
     g_autofree char *other = find_other_node(cluster, err);
-    AUTO_JSON *entry = other ? etcd_get(cluster->etcd, CLUSTER_IDENTITY, err) : NULL;
-    AUTO_JSON *txn = etcd_begin();
 
-    if (!entry)
+    if (!other || etcd_read_identity(cluster->etcd, err) < 0)
         return -1;
-    if (json_get_int(etcd_value(entry), "format") != 1)
+
+    struct identity identity = *keyring_identity(cluster->keyring);
+    if (identity.format != 1)
         return 0;
     if (*other)
         return error_set(err, ERROR_CONFLICT,
                          "node %s runs ramet 0.1.0, which cannot read what this ramet stores; run "
                          "`ramet shutdown --pause` on every node of 0.1.0, and then start this one",
                          other);
-    json_object_set_new(etcd_value(entry), "format", json_integer(CLUSTER_FORMAT));
-    etcd_if_revision(cluster->etcd, txn, CLUSTER_IDENTITY, json_get_int(entry, "revision"));
-    etcd_then_put(cluster->etcd, txn, CLUSTER_IDENTITY, etcd_value(entry), 0);
-    return etcd_commit(cluster->etcd, txn, err) < 0 ? -1 : 0;
+    identity.format = CLUSTER_FORMAT;
+    return etcd_write_identity(cluster->etcd, &identity, err) < 0 ? -1 : 0;
 }
 
 static int read_identity(struct cluster *cluster, struct error *err)
 {
-    g_autofree char *id = text_random_hex(16);
-    AUTO_JSON *fresh = json_pack("{s:i, s:s}", "format", CLUSTER_FORMAT, "id", id);
-    AUTO_JSON *entry = etcd_add(cluster->etcd, CLUSTER_IDENTITY, fresh, 0, err) < 0
-                           ? NULL
-                           : etcd_get(cluster->etcd, CLUSTER_IDENTITY, err);
-    int64_t format = json_get_int(etcd_value(entry), "format");
+    int found = etcd_read_identity(cluster->etcd, err);
 
-    if (format > CLUSTER_FORMAT)
+    if (found == 0)
+        found = etcd_write_identity(cluster->etcd, keyring_identity(cluster->keyring), err);
+    if (found < 0)
+        return -1;
+
+    const struct identity *identity = keyring_identity(cluster->keyring);
+    if (identity->format > CLUSTER_FORMAT)
         return error_set(err, ERROR_UNSUPPORTED,
-                         "it has format %ld and this ramet knows up to %d; upgrade ramet", format,
-                         CLUSTER_FORMAT);
-    if (entry && !format)
+                         "it has format %ld and this ramet knows up to %d; upgrade ramet",
+                         identity->format, CLUSTER_FORMAT);
+    if (!identity->revision)
         return error_set(err, ERROR_CONFLICT, "its keys in etcd are being removed");
-    cluster->id = g_strdup(json_get_text(etcd_value(entry), "id"));
-    if (format == 1)
-        return upgrade(cluster, err);
-    return entry ? 0 : -1;
+    return identity->format == 1 ? upgrade(cluster, err) : 0;
+}
+
+static const char *id_of(const struct cluster *cluster)
+{
+    return keyring_identity(cluster->keyring)->id.hex;
 }
 
 /* Returns 1 if this home has been in the cluster before, and 0 if it is new and may join. */
@@ -105,7 +109,7 @@ static int check_home(struct cluster *cluster, struct error *err)
     struct catalog *catalog = cluster->artifacts->catalog;
     AUTO_JSON *setting = catalog_get(catalog, CATALOG_SETTINGS, CLUSTER_IDENTITY, err);
 
-    if (g_strcmp0(json_get_text(setting, "value"), cluster->id) == 0)
+    if (g_strcmp0(json_get_text(setting, "value"), id_of(cluster)) == 0)
         return 1;
 
     AUTO_JSON *sandboxes = catalog_list(catalog, CATALOG_SANDBOXES, err);
@@ -121,13 +125,12 @@ static int open_parts(struct cluster *cluster, struct error *err)
 {
     if (cluster->closing < 0)
         return error_sys(err, errno, "create an eventfd");
-    if (keys_load(cluster->artifacts->home->dir, cluster->config->key_file, &cluster->keys, err) <
-            0 ||
-        name_node(cluster, err) < 0)
+    cluster->keyring = keyring_new(cluster->artifacts->home->dir, cluster->config->key_file, err);
+    if (!cluster->keyring || name_node(cluster, err) < 0)
         return -1;
-    cluster->etcd = etcd_new(cluster->config, &cluster->keys);
-    cluster->s3 = s3_new(cluster->config, err);
-    if (!cluster->s3 || read_identity(cluster, err) < 0 || check_home(cluster, err) < 0)
+    cluster->etcd = etcd_new(cluster->config, cluster->keyring);
+    cluster->s3 = s3_new(cluster->config);
+    if (read_identity(cluster, err) < 0 || check_home(cluster, err) < 0)
         return -1;
     if (bucket_check(cluster, err) == 0)
         return 0;
@@ -151,6 +154,7 @@ struct cluster *cluster_open(struct supervisor *supervisor, struct error *err)
     cluster->existence_cache = existence_cache_new();
     cluster->map_cache = map_cache_new();
     cluster->tunnels = tunnels_new(cluster);
+    cluster->token_index = token_index_new();
     if (open_parts(cluster, err) == 0)
         return cluster;
     error_wrap(err, "join the cluster");
@@ -185,28 +189,59 @@ static void *reconcile(void *data)
         ownership_reconcile(cluster);
         tunnels_close_orphans(cluster->tunnels);
         membership_advertise(cluster);
+        token_index_follow(cluster);
     }
     return NULL;
 }
 
 /* In each period, the first node that takes the key "turn" collects for the whole cluster. */
+static void collect_in_turn(struct cluster *cluster)
+{
+    AUTO_JSON *collector = json_pack("{s:s}", "node", cluster->node);
+    struct error err;
+    int64_t lease = etcd_grant(cluster->etcd, cluster->config->collect_ms * 9 / 10 + 1, &err);
+    int turn = lease < 0 ? -1 : etcd_add(cluster->etcd, "turn", collector, lease, &err);
+    uint64_t bytes = 0;
+
+    if (turn > 0 && ownership_take_expired(cluster, &err) == 0 &&
+        cluster_collect(cluster, false, &bytes, &err) == 0)
+        log_info("freed %lu bytes in S3", bytes);
+    else if (turn != 0)
+        log_warn("collect in the cluster: %s", err.message);
+}
+
+/* Takes up an encryption that no node is working on. Returns how long to wait until the next try.
+ */
+static int64_t resume_encryption(struct cluster *cluster)
+{
+    struct error err;
+
+    if (!identity_is_changing(keyring_identity(cluster->keyring)) ||
+        cluster_check(cluster, &err) < 0 || rekey_resume(cluster, &err) == 0)
+        return 0;
+    if (err.kind == ERROR_CONFLICT)
+        return cluster->config->lease_ms / 4;
+    log_warn("%s", err.message);
+    return RESUME_RETRY_MS;
+}
+
 static void *collect_periodically(void *data)
 {
     struct cluster *cluster = data;
-    AUTO_JSON *collector = json_pack("{s:s}", "node", cluster->node);
     int64_t period_ms = cluster->config->collect_ms;
-    struct error err;
+    int64_t collect_ms = clock_monotonic_ms() + period_ms;
+    int64_t resume_ms = 0;
 
-    while (cluster_sleep(cluster, period_ms)) {
-        int64_t lease = etcd_grant(cluster->etcd, period_ms * 9 / 10 + 1, &err);
-        int turn = lease < 0 ? -1 : etcd_add(cluster->etcd, "turn", collector, lease, &err);
-        uint64_t bytes = 0;
+    while (cluster_sleep(cluster, MIN(period_ms, TICK_MS))) {
+        if (clock_monotonic_ms() >= resume_ms) {
+            int64_t wait_ms = resume_encryption(cluster);
 
-        if (turn > 0 && ownership_take_expired(cluster, &err) == 0 &&
-            cluster_collect(cluster, false, &bytes, &err) == 0)
-            log_info("freed %lu bytes in S3", bytes);
-        else if (turn != 0)
-            log_warn("collect in the cluster: %s", err.message);
+            resume_ms = clock_monotonic_ms() + wait_ms;
+        }
+        if (clock_monotonic_ms() >= collect_ms) {
+            collect_in_turn(cluster);
+            collect_ms = clock_monotonic_ms() + period_ms;
+        }
     }
     return NULL;
 }
@@ -231,7 +266,7 @@ static int choose_address(struct cluster *cluster, const char *port, struct erro
 /* At a home's first join, offers its kernels, images and snapshots to the cluster. */
 static int share_home_once(struct cluster *cluster, struct error *err)
 {
-    AUTO_JSON *setting = json_pack("{s:s, s:s}", "name", CLUSTER_IDENTITY, "value", cluster->id);
+    AUTO_JSON *setting = json_pack("{s:s, s:s}", "name", CLUSTER_IDENTITY, "value", id_of(cluster));
     int known = check_home(cluster, err);
 
     if (known != 0)
@@ -295,14 +330,14 @@ void cluster_close(struct cluster *cluster)
     catalog_set_backend(cluster->artifacts->catalog, NULL);
     existence_cache_free(cluster->existence_cache);
     map_cache_free(cluster->map_cache);
+    token_index_free(cluster->token_index);
     lru_free(cluster->lru);
     ownership_free(cluster->ownership);
     membership_free(cluster->membership);
     g_clear_pointer(&cluster->s3, s3_free);
     g_clear_pointer(&cluster->etcd, etcd_free);
-    keys_clear(&cluster->keys);
+    g_clear_pointer(&cluster->keyring, keyring_free);
     closep(&cluster->closing);
-    g_free(cluster->id);
     g_free(cluster->node);
     g_free(cluster->address);
     g_free(cluster);
@@ -310,12 +345,24 @@ void cluster_close(struct cluster *cluster)
 
 struct cluster_secrets cluster_secrets(const struct cluster *cluster)
 {
-    const struct keys *keys = &cluster->keys;
+    const struct identity *identity = keyring_identity(cluster->keyring);
 
-    return (struct cluster_secrets){ .api_key_digits = keys->api.hex,
-                                     .peer_key = keys->peer.hex,
-                                     .certificate = keys->certificate,
-                                     .private_key = keys->private_key };
+    return (struct cluster_secrets){ .api_key_digits = identity->api_key.hex,
+                                     .shared_secret = identity->shared_secret.hex,
+                                     .peer_key = identity->current->peer.hex,
+                                     .certificate = identity->current->certificate,
+                                     .private_key = identity->current->private_key };
+}
+
+bool cluster_accepts_peer(const struct cluster *cluster, const char *peer_key)
+{
+    return keyring_accepts_peer(cluster->keyring, peer_key);
+}
+
+void cluster_certify_peer(const struct cluster *cluster, void *tls_session)
+{
+    gnutls_credentials_set(tls_session, GNUTLS_CRD_CERTIFICATE,
+                           keyring_identity(cluster->keyring)->current->credentials);
 }
 
 const char *cluster_node_name(const struct cluster *cluster)

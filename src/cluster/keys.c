@@ -1,17 +1,12 @@
 #include "cluster/keys.h"
 
-#include "base/file.h"
 #include "base/io.h"
 #include "base/openssl.h"
-#include "base/text.h"
+#include "cluster/cipher.h"
 
-#include <fcntl.h>
 #include <openssl/sha.h>
 
-enum { SECRET_MIN_LENGTH = 32, SECRET_MAX_BYTES = 4096 };
-enum { SALT_BYTES = 24, NONCE_BYTES = 12, TAG_BYTES = 16 };
-
-DEFINE_CLEANUP(EVP_CIPHER_CTX *, EVP_CIPHER_CTX_free)
+enum { SALT_BYTES = 24, HEAD_BYTES = SALT_BYTES + CIPHER_TAG_BYTES };
 
 static void derive(const char *secret, const char *use, uint8_t out[BLAKE3_KEY_LEN])
 {
@@ -23,12 +18,12 @@ static void derive(const char *secret, const char *use, uint8_t out[BLAKE3_KEY_L
     blake3_hasher_finalize(&hasher, out, BLAKE3_KEY_LEN);
 }
 
-static struct digest derive_text(const char *secret, const char *use)
+struct digest keys_derive(const struct keys *keys, const char *use)
 {
     uint8_t key[BLAKE3_KEY_LEN];
     struct digest text;
 
-    derive(secret, use, key);
+    derive(keys->secret, use, key);
     io_hex(key, sizeof(key), text.hex);
     return text;
 }
@@ -70,15 +65,11 @@ static bool certify(X509 *certificate, EVP_PKEY *key)
            X509_set_pubkey(certificate, key) && X509_sign(certificate, key, NULL);
 }
 
-int keys_derive(const char *secret, struct keys *out, struct error *err)
+static bool make_key_pair(struct keys *keys)
 {
     uint8_t seed[BLAKE3_KEY_LEN];
 
-    derive(secret, "manifests", out->manifests);
-    derive(secret, "records", out->records);
-    derive(secret, "tls", seed);
-    out->api = derive_text(secret, "api");
-    out->peer = derive_text(secret, "link");
+    derive(keys->secret, "tls", seed);
 
     AUTO(EVP_PKEY_freep)
     EVP_PKEY *key = EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, NULL, seed, sizeof(seed));
@@ -86,94 +77,111 @@ int keys_derive(const char *secret, struct keys *out, struct error *err)
     AUTO(BIO_freep) BIO *text = BIO_new(BIO_s_mem());
     if (!key || !certificate || !text || !certify(certificate, key) ||
         !PEM_write_bio_X509(text, certificate))
-        return error_set(err, ERROR_INTERNAL, "OpenSSL could not make the nodes' certificate");
-    out->certificate = take_text(text);
+        return false;
+    keys->certificate = take_text(text);
     PEM_write_bio_PrivateKey(text, key, NULL, NULL, 0, NULL, NULL);
-    out->private_key = take_text(text);
-    out->pin = pin_of(key);
-    return 0;
+    keys->private_key = take_text(text);
+    keys->pin = pin_of(key);
+
+    const gnutls_datum_t public = { (uint8_t *)keys->certificate,
+                                    (unsigned)strlen(keys->certificate) };
+    const gnutls_datum_t private = { (uint8_t *)keys->private_key,
+                                     (unsigned)strlen(keys->private_key) };
+    return gnutls_certificate_allocate_credentials(&keys->credentials) >= 0 &&
+           gnutls_certificate_set_x509_key_mem(keys->credentials, &public, &private,
+                                               GNUTLS_X509_FMT_PEM) >= 0;
 }
 
-int keys_load(int home_dir, const char *path, struct keys *out, struct error *err)
+struct keys *keys_new(const char *secret, struct error *err)
 {
-    const char *name = path ? path : KEYS_FILE;
-    g_autoptr(GBytes) file = file_read(path ? AT_FDCWD : home_dir, name, SECRET_MAX_BYTES, err);
+    AUTO(keys_freep) struct keys *keys = g_new0(struct keys, 1);
 
-    if (!file && err->errnum == ENOENT)
-        return error_set(err, ERROR_INVALID,
-                         "the cluster key is missing; make one with `openssl rand -hex 32`, and "
-                         "put it in %s%s on every node",
-                         path ? "" : "RAMET_HOME/", name);
-
-    g_auto(GStrv) lines = file ? text_lines(file, err) : NULL;
-    if (!lines)
-        return error_wrap(err, "the cluster key");
-    if (!lines[0] || strlen(lines[0]) < SECRET_MIN_LENGTH)
-        return error_set(err, ERROR_INVALID,
-                         "the key on the first line of %s is shorter than %d characters", name,
-                         SECRET_MIN_LENGTH);
-    return keys_derive(lines[0], out, err);
+    keys->secret = g_strdup(secret);
+    derive(secret, "records", keys->records);
+    derive(secret, "names", keys->names);
+    keys->fingerprint = keys_derive(keys, "fingerprint");
+    keys->peer = keys_derive(keys, "link");
+    if (make_key_pair(keys))
+        return TAKE(keys);
+    error_set(err, ERROR_INTERNAL, "the nodes' certificate could not be made");
+    return NULL;
 }
 
-void keys_clear(struct keys *keys)
+void keys_free(struct keys *keys)
 {
+    g_clear_pointer(&keys->credentials, gnutls_certificate_free_credentials);
+    g_free(keys->secret);
     g_free(keys->certificate);
     g_free(keys->private_key);
     g_free(keys->pin);
+    g_free(keys);
+}
+
+struct digest keys_hide(const struct keys *keys, const char *digest)
+{
+    blake3_hasher hasher;
+
+    blake3_hasher_init_keyed(&hasher, keys->names);
+    blake3_hasher_update(&hasher, digest, strlen(digest));
+    return digest_finish(&hasher);
 }
 
 /* Each salt and name gives its own AES key, so the nonce can be fixed for any number of records. */
-static EVP_CIPHER_CTX *begin(const struct keys *keys, const char *name, const uint8_t *salt,
-                             bool encrypts)
+static EVP_CIPHER_CTX *cipher_for(const struct keys *keys, const char *name, const uint8_t *salt)
 {
-    static const uint8_t nonce[NONCE_BYTES] = { 0 };
-    EVP_CIPHER_CTX *cipher = EVP_CIPHER_CTX_new();
-    uint8_t key[BLAKE3_KEY_LEN];
+    uint8_t key[CIPHER_KEY_BYTES];
     blake3_hasher hasher;
 
     blake3_hasher_init_keyed(&hasher, keys->records);
     blake3_hasher_update(&hasher, salt, SALT_BYTES);
     blake3_hasher_update(&hasher, name, strlen(name));
     blake3_hasher_finalize(&hasher, key, sizeof(key));
-    if (!cipher || !EVP_CipherInit_ex(cipher, EVP_aes_256_gcm(), NULL, key, nonce, encrypts))
-        g_error("OpenSSL has no AES-256-GCM");
-    return cipher;
+    return cipher_new(key);
 }
 
-GBytes *keys_seal(const struct keys *keys, const char *name, const json_t *value)
+GBytes *keys_seal(const struct keys *keys, const char *name, GBytes *plain)
 {
-    g_autofree char *text = json_encode(value, JSON_COMPACT);
-    size_t size = strlen(text);
-    uint8_t *sealed = g_malloc(SALT_BYTES + TAG_BYTES + size);
-    uint8_t *body = sealed + SALT_BYTES + TAG_BYTES;
-    int count;
+    size_t size = g_bytes_get_size(plain);
+    uint8_t *sealed = g_malloc(HEAD_BYTES + size);
 
     io_random(sealed, SALT_BYTES);
-    AUTO(EVP_CIPHER_CTX_freep) EVP_CIPHER_CTX *cipher = begin(keys, name, sealed, true);
-    if (!EVP_CipherUpdate(cipher, body, &count, (const uint8_t *)text, (int)size) ||
-        !EVP_CipherFinal_ex(cipher, body, &count) ||
-        !EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_AEAD_GET_TAG, TAG_BYTES, sealed + SALT_BYTES))
-        g_error("OpenSSL could not encrypt");
-    return g_bytes_new_take(sealed, SALT_BYTES + TAG_BYTES + size);
+
+    AUTO(EVP_CIPHER_CTX_freep) EVP_CIPHER_CTX *cipher = cipher_for(keys, name, sealed);
+    cipher_encrypt(cipher, 0, g_bytes_get_data(plain, NULL), size, sealed + HEAD_BYTES,
+                   sealed + SALT_BYTES);
+    return g_bytes_new_take(sealed, HEAD_BYTES + size);
 }
 
-json_t *keys_unseal(const struct keys *keys, const char *name, GBytes *sealed, struct error *err)
+GBytes *keys_unseal(const struct keys *keys, const char *name, GBytes *sealed, struct error *err)
 {
     size_t size = 0;
     const uint8_t *data = sealed ? g_bytes_get_data(sealed, &size) : NULL;
-    int count;
 
-    if (size > SALT_BYTES + TAG_BYTES && size < INT_MAX) {
-        AUTO(EVP_CIPHER_CTX_freep) EVP_CIPHER_CTX *cipher = begin(keys, name, data, false);
-        size -= SALT_BYTES + TAG_BYTES;
-        g_autofree uint8_t *text = g_malloc(size);
+    if (size > HEAD_BYTES) {
+        AUTO(EVP_CIPHER_CTX_freep) EVP_CIPHER_CTX *cipher = cipher_for(keys, name, data);
+        g_autofree uint8_t *plain = g_malloc(size - HEAD_BYTES);
 
-        if (EVP_CipherUpdate(cipher, text, &count, data + SALT_BYTES + TAG_BYTES, (int)size) &&
-            EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_AEAD_SET_TAG, TAG_BYTES,
-                                (void *)(data + SALT_BYTES)) &&
-            EVP_CipherFinal_ex(cipher, text, &count))
-            return json_decode_object(text, size, err);
+        if (cipher_decrypt(cipher, 0, data + HEAD_BYTES, size - HEAD_BYTES, data + SALT_BYTES,
+                           plain))
+            return g_bytes_new_take(TAKE(plain), size - HEAD_BYTES);
     }
     error_set(err, ERROR_DAMAGED, "%s is damaged, or was written under another cluster key", name);
     return NULL;
+}
+
+GBytes *keys_seal_json(const struct keys *keys, const char *name, const json_t *value)
+{
+    g_autofree char *text = json_encode(value, JSON_COMPACT);
+    g_autoptr(GBytes) plain = g_bytes_new_static(text, strlen(text));
+
+    return keys_seal(keys, name, plain);
+}
+
+json_t *keys_unseal_json(const struct keys *keys, const char *name, GBytes *sealed,
+                         struct error *err)
+{
+    g_autoptr(GBytes) plain = keys_unseal(keys, name, sealed, err);
+
+    return plain ? json_decode_object(g_bytes_get_data(plain, NULL), g_bytes_get_size(plain), err)
+                 : NULL;
 }

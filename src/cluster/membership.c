@@ -150,8 +150,11 @@ int64_t membership_beat(struct cluster *cluster)
     struct membership *membership = cluster->membership;
     int64_t asked_ms = now_ms();
     struct error err = { 0 };
-    int renewed = membership->lease ? etcd_renew(cluster->etcd, membership->lease, &err) : 0;
+    /* A node that lacks the cluster's new key can do nothing, so it lets its lease end. */
+    int renewed = etcd_read_identity(cluster->etcd, &err);
 
+    if (renewed >= 0)
+        renewed = membership->lease ? etcd_renew(cluster->etcd, membership->lease, &err) : 0;
     if (renewed > 0)
         extend(cluster, asked_ms);
     if (renewed == 0) {

@@ -5,6 +5,19 @@
 
 enum { SPARSE_SHARE = 4, SMALL_BYTES = 256 * 1024, CACHE_BYTES = 16 * 1024 * 1024 };
 
+struct digest pack_name(const char *key)
+{
+    return digest_of(key, strlen(key));
+}
+
+EVP_CIPHER_CTX *pack_cipher(const char *key)
+{
+    uint8_t bytes[CIPHER_KEY_BYTES];
+
+    digest_to_bytes(key, bytes);
+    return cipher_new(bytes);
+}
+
 struct pack_map pack_map_new(void)
 {
     return (struct pack_map){
@@ -19,9 +32,9 @@ void pack_map_clear(struct pack_map *map)
     g_hash_table_unref(map->pack_bytes);
 }
 
-static uint64_t bytes_in(GHashTable *sizes, const char *name)
+static uint64_t bytes_in(GHashTable *sizes, const char *key)
 {
-    return GPOINTER_TO_SIZE(g_hash_table_lookup(sizes, name));
+    return GPOINTER_TO_SIZE(g_hash_table_lookup(sizes, key));
 }
 
 void pack_map_add(struct pack_map *map, const struct pack_location *location, uint64_t pack_bytes)
@@ -34,15 +47,15 @@ void pack_map_add(struct pack_map *map, const struct pack_location *location, ui
     g_hash_table_insert(map->pack_bytes, g_strdup(copy->pack.hex), GSIZE_TO_POINTER(pack_bytes));
 }
 
-void pack_map_drop(struct pack_map *map, GHashTable *names)
+void pack_map_drop(struct pack_map *map, GHashTable *keys)
 {
     GHashTableIter each;
     void *item;
 
     for (g_hash_table_iter_init(&each, map->locations); g_hash_table_iter_next(&each, NULL, &item);)
-        if (g_hash_table_contains(names, ((const struct pack_location *)item)->pack.hex))
+        if (g_hash_table_contains(keys, ((const struct pack_location *)item)->pack.hex))
             g_hash_table_iter_remove(&each);
-    for (g_hash_table_iter_init(&each, names); g_hash_table_iter_next(&each, &item, NULL);)
+    for (g_hash_table_iter_init(&each, keys); g_hash_table_iter_next(&each, &item, NULL);)
         g_hash_table_remove(map->pack_bytes, item);
 }
 
@@ -55,7 +68,8 @@ void pack_map_drop_sparse(struct pack_map *map)
     for (g_hash_table_iter_init(&each, map->locations);
          g_hash_table_iter_next(&each, NULL, &item);) {
         const struct pack_location *location = item;
-        uint64_t bytes = bytes_in(used, location->pack.hex) + location->entry.length;
+        uint64_t bytes =
+            bytes_in(used, location->pack.hex) + location->entry.length + CIPHER_TAG_BYTES;
 
         g_hash_table_insert(used, g_strdup(location->pack.hex), GSIZE_TO_POINTER(bytes));
     }
@@ -80,7 +94,7 @@ json_t *pack_map_to_json(const struct pack_map *map)
     g_autoptr(GHashTable) tables = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, table_free);
     json_t *packs = json_array();
     GHashTableIter each;
-    void *name;
+    void *key;
     void *item;
 
     for (g_hash_table_iter_init(&each, map->locations);
@@ -91,32 +105,32 @@ json_t *pack_map_to_json(const struct pack_map *map)
             g_hash_table_insert(tables, location->pack.hex, g_new0(struct writer, 1));
         pack_put_entry(g_hash_table_lookup(tables, location->pack.hex), &location->entry);
     }
-    for (g_hash_table_iter_init(&each, tables); g_hash_table_iter_next(&each, &name, &item);) {
+    for (g_hash_table_iter_init(&each, tables); g_hash_table_iter_next(&each, &key, &item);) {
         const struct writer *table = item;
         g_autofree char *text = g_base64_encode(table->data, table->size);
 
-        json_array_append_new(packs, json_pack("{s:s, s:I, s:s}", "name", name, "bytes",
-                                               (json_int_t)bytes_in(map->pack_bytes, name), "table",
-                                               text));
+        json_array_append_new(packs,
+                              json_pack("{s:s, s:I, s:s}", "key", key, "bytes",
+                                        (json_int_t)bytes_in(map->pack_bytes, key), "table", text));
     }
     return packs;
 }
 
 static bool read_pack(struct pack_map *map, const json_t *pack, GHashTable *wanted)
 {
-    const char *name = json_get_text(pack, "name");
+    const char *key = json_get_text(pack, "key");
     const char *text = json_get_text(pack, "table");
     int64_t pack_bytes = json_get_int(pack, "bytes");
 
-    if (!digest_is_valid(name) || !text)
+    if (!digest_is_valid(key) || !text)
         return false;
 
-    struct pack_location location = { .pack = digest_from_text(name) };
+    struct pack_location location = { .pack = digest_from_text(key) };
     struct reader table = { 0 };
     g_autofree uint8_t *bytes = g_base64_decode(text, &table.size);
     for (table.data = bytes; table.size > 0;) {
         if (!pack_get_entry(&table, &location.entry) ||
-            location.entry.offset + location.entry.length > pack_bytes)
+            (int64_t)pack_entry_end(&location.entry) > pack_bytes)
             return false;
         if (!wanted || g_hash_table_contains(wanted, location.entry.digest.hex))
             pack_map_add(map, &location, (uint64_t)pack_bytes);

@@ -1,16 +1,32 @@
 /*
  * A pack map says where in the bucket's packs the objects of one manifest or blob are. Its JSON is
- * [{name, bytes, table}], where `table` has, in base64, the entries that the map uses of that pack.
+ * [{key, bytes, table}], where `table` has, in base64, the entries that the map uses of that pack.
+ *
+ * Each pack has a random key of its own, which only maps contain. So a new cluster key changes the
+ * maps, and no pack. Here a pack is known by its key, and in the bucket by the digest of that key.
+ * Each object's stored form is encrypted by itself, with its offset as the nonce, and is followed
+ * by its tag, which an entry's length leaves out. A pack in the bucket has no table.
  */
 #pragma once
 
 #include "base/json.h"
+#include "cluster/cipher.h"
 #include "store/pack_index.h"
 
 struct pack_map {
     GHashTable *locations;  /* from an object's digest to its struct pack_location */
-    GHashTable *pack_bytes; /* from a pack's name to the stored size of all its objects */
+    GHashTable *pack_bytes; /* from a pack's key to its size */
 };
+
+/* The name in the bucket, and the cipher, of the pack with this key. */
+struct digest pack_name(const char *key);
+EVP_CIPHER_CTX *pack_cipher(const char *key);
+
+/* The offset that follows an object's tag. */
+static inline uint64_t pack_entry_end(const struct pack_entry *entry)
+{
+    return (uint64_t)entry->offset + entry->length + CIPHER_TAG_BYTES;
+}
 
 struct pack_map pack_map_new(void);
 void pack_map_clear(struct pack_map *map);
@@ -18,8 +34,8 @@ void pack_map_clear(struct pack_map *map);
 /* An object that the map has already keeps its location. */
 void pack_map_add(struct pack_map *map, const struct pack_location *location, uint64_t pack_bytes);
 
-/* Removes the packs in the set `names`, and their objects. */
-void pack_map_drop(struct pack_map *map, GHashTable *names);
+/* Removes the packs in the set `keys`, and their objects. */
+void pack_map_drop(struct pack_map *map, GHashTable *keys);
 
 /*
  * Removes the packs of which the map uses little. Each pack costs requests, and stays in the bucket

@@ -17,7 +17,7 @@ enum {
 };
 
 struct peer_conn {
-    const struct cluster *cluster;
+    const struct keys *keys; /* whose key pair the other node has shown */
     char *node;
     char *address;
     CURL *curl;
@@ -39,17 +39,14 @@ static int unreachable(const struct peer_conn *peer, const char *why, struct err
                      peer->address, why);
 }
 
-struct peer_conn *peer_conn_open(const struct cluster *cluster, const struct node *node,
-                                 struct error *err)
+static CURLcode connect_under(struct peer_conn *peer, const struct keys *keys)
 {
-    AUTO(peer_conn_closep) struct peer_conn *peer = g_new0(struct peer_conn, 1);
-    g_autofree char *url = g_strconcat("https://", node->address, NULL);
+    g_autofree char *url = g_strconcat("https://", peer->address, NULL);
     CURL *curl = curl_easy_init();
 
-    *peer = (struct peer_conn){ .cluster = cluster,
-                                .node = g_strdup(node->name),
-                                .address = g_strdup(node->address),
-                                .curl = curl };
+    curl_easy_cleanup(peer->curl);
+    peer->curl = curl;
+    peer->keys = keys;
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_CONNECT_ONLY, 1L);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
@@ -65,10 +62,26 @@ struct peer_conn *peer_conn_open(const struct cluster *cluster, const struct nod
     curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, 0L);
     curl_easy_setopt(curl, CURLOPT_CAINFO, NULL);
     curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
-    CURLcode result = curl_easy_setopt(curl, CURLOPT_PINNEDPUBLICKEY, cluster->keys.pin);
+    CURLcode result = curl_easy_setopt(curl, CURLOPT_PINNEDPUBLICKEY, keys->pin);
 
-    if (result == CURLE_OK)
-        result = curl_easy_perform(curl);
+    return result == CURLE_OK ? curl_easy_perform(curl) : result;
+}
+
+struct peer_conn *peer_conn_open(const struct cluster *cluster, const struct node *node,
+                                 struct error *err)
+{
+    AUTO(peer_conn_closep) struct peer_conn *peer = g_new0(struct peer_conn, 1);
+    const struct peer_keys keys = keyring_peer_keys(cluster->keyring);
+    CURLcode result = CURLE_SSL_PINNEDPUBKEYNOTMATCH;
+
+    peer->node = g_strdup(node->name);
+    peer->address = g_strdup(node->address);
+    for (size_t i = 0; i < COUNT_OF(keys.each) && result == CURLE_SSL_PINNEDPUBKEYNOTMATCH; i++)
+        if (keys.each[i])
+            result = connect_under(peer, keys.each[i]);
+    /* The other node may have gone over to the new key between the first two tries. */
+    if (result == CURLE_SSL_PINNEDPUBKEYNOTMATCH && keys.each[1])
+        result = connect_under(peer, keys.each[0]);
     if (result != CURLE_OK) {
         unreachable(peer,
                     result == CURLE_SSL_PINNEDPUBKEYNOTMATCH
@@ -77,10 +90,15 @@ struct peer_conn *peer_conn_open(const struct cluster *cluster, const struct nod
                     err);
         return NULL;
     }
-    curl_easy_getinfo(curl, CURLINFO_ACTIVESOCKET, &peer->fd);
+    curl_easy_getinfo(peer->curl, CURLINFO_ACTIVESOCKET, &peer->fd);
     setsockopt(peer->fd, IPPROTO_TCP, TCP_KEEPCNT,
                &(int){ BYTE_STREAM_SILENCE_MS / 1000 / PROBE_S }, sizeof(int));
     return TAKE(peer);
+}
+
+const char *peer_conn_secret(const struct peer_conn *peer)
+{
+    return peer->keys->peer.hex;
 }
 
 bool peer_conn_is_idle(struct peer_conn *peer)
@@ -171,7 +189,7 @@ static int exchange(struct peer_conn *peer, const char *path, const char *header
     g_autofree char *request = g_strdup_printf(
         "%s %s HTTP/1.1\r\nHost: localhost\r\n" PEER_KEY_HEADER ": %s\r\n" PEER_PLACED_HEADER
         ": true\r\n%sContent-Length: %zu\r\n\r\n%s",
-        body ? "POST" : "GET", path, peer->cluster->keys.peer.hex, headers, strlen(text), text);
+        body ? "POST" : "GET", path, peer_conn_secret(peer), headers, strlen(text), text);
     ssize_t size;
 
     if (peer_conn_send(peer, request, strlen(request), hangup_fd, err) < 0)
@@ -233,7 +251,9 @@ struct peer_conn *peer_conn_take(struct cluster_session *session, const struct n
     for (GList *item = session->idle.head; item; item = item->next) {
         struct peer_conn *peer = item->data;
 
-        if (g_strcmp0(peer->address, node->address) != 0)
+        /* A connection under an old key stays open, since ephemeral sandboxes may end with it. */
+        if (g_strcmp0(peer->address, node->address) != 0 ||
+            peer->keys != keyring_identity(session->cluster->keyring)->current)
             continue;
         g_queue_delete_link(&session->idle, item);
         if (peer_conn_is_idle(peer) &&

@@ -19,6 +19,12 @@ struct peer_conn *peer_conn_open(const struct cluster *cluster, const struct nod
 void peer_conn_close(struct peer_conn *peer);
 DEFINE_CLEANUP(struct peer_conn *, peer_conn_close)
 
+/*
+ * The value for PEER_KEY_HEADER. It is that of the key which the other node has shown, so whoever
+ * has only the previous key never learns the secret of the current one.
+ */
+const char *peer_conn_secret(const struct peer_conn *peer);
+
 /* Whether the connection is open, with nothing to read. */
 bool peer_conn_is_idle(struct peer_conn *peer);
 

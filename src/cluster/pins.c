@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "cluster/bucket.h"
 #include "cluster/membership.h"
+#include "cluster/pack_map.h"
 
 enum { POLL_MS = 50, BATCH_WAIT_MS = 120 * 1000, MAX_SEEN = 256 * 1024 };
 
@@ -81,9 +82,9 @@ void pin_note(enum stored_kind kind, const char *digest)
     json_array_append_new(pin.manifests, json_string(digest));
 }
 
-void pin_note_pack(const char *name)
+void pin_note_pack(const char *key)
 {
-    note(BUCKET_PACKS, name);
+    note(BUCKET_PACKS, pack_name(key).hex);
 }
 
 const json_t *pin_manifests(void)
@@ -125,16 +126,24 @@ static const json_t *entry_of(const json_t *entries, const char *key)
     return NULL;
 }
 
-static bool threatens_pin(const json_t *batch)
+static bool names(const json_t *digests, const char *name)
+{
+    return json_object_getn(digests, name, strnlen(name, PIN_DIGITS));
+}
+
+/* A pack, and a root of format 1, has its own digest as its name. */
+static bool threatens_pin(const struct identity *identity, const json_t *batch)
 {
     const json_t *digests = json_object_get(etcd_value(batch), "digests");
     const char *root;
     json_t *unused;
 
     json_object_foreach (pin.roots, root, unused) {
-        g_autofree char *start = g_strndup(strchr(root, '/') + 1, PIN_DIGITS);
+        const char *digest = strchr(root, '/') + 1;
 
-        if (json_object_get(digests, start))
+        if (digests &&
+            (names(digests, digest) || names(digests, keys_hide(identity->current, digest).hex) ||
+             (identity->previous && names(digests, keys_hide(identity->previous, digest).hex))))
             return true;
     }
     return false;
@@ -152,7 +161,8 @@ static int await_batch(struct cluster *cluster, struct error *err)
 
         if (!entries)
             return -1;
-        if (!threatens_pin(entry) || (awaited && batch != awaited)) {
+        if (!threatens_pin(keyring_identity(cluster->keyring), entry) ||
+            (awaited && batch != awaited)) {
             pin.gc_epoch = batch ? 0 : json_get_int(entry_of(entries, SWEEP_COUNT), "revision") + 1;
             return 0;
         }

@@ -32,7 +32,7 @@ DEFINE_CLEANUP(struct cluster *, pin_leave)
 
 /* These add a root to the calling thread's pin, and cost nothing until pin_take. */
 void pin_note(enum stored_kind kind, const char *digest);
-void pin_note_pack(const char *name);
+void pin_note_pack(const char *key);
 
 /* Writes the pin to etcd, and may wait for a batch. After success the roots are safe. */
 int pin_take(struct cluster *cluster, struct error *err);

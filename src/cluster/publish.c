@@ -9,17 +9,6 @@
 #include "store/manifest.h"
 #include "store/objects.h"
 
-/* Stores `record`, with `map` as its member "packs", once all of the map's packs are there. */
-static int put_with_map(struct cluster *cluster, const char *folder, const char *digest,
-                        json_t *record, const struct pack_map *map, struct error *err)
-{
-    json_object_set_new(record, "packs", pack_map_to_json(map));
-    if (bucket_put_sealed(cluster, folder, digest, record, err) < 0)
-        return -1;
-    map_cache_add(cluster->map_cache, json_object_get(record, "packs"));
-    return 0;
-}
-
 struct blob_source {
     struct cluster *cluster;
     enum stored_kind kind;
@@ -71,23 +60,23 @@ static int upload_blob(struct cluster *cluster, enum stored_kind kind, const cha
     }
     if (upload_objects(cluster, items, (struct upload_source){ read_block, &blob }, &map, err) < 0)
         return -1;
-    return put_with_map(cluster, store_folder_name(kind), digest, index, &map, err);
+    return upload_record(cluster, store_folder_name(kind), digest, index, &map, err);
 }
 
 /*
- * Returns 1 if the bucket has the blob, in packs. An index does not prove that, since a collection
+ * Returns 1 if the bucket has the blob, encrypted. An index does not prove that, since a collection
  * may have deleted its packs.
  */
 static int has_blob(struct cluster *cluster, enum stored_kind kind, const char *digest,
                     struct error *err)
 {
-    AUTO_JSON *index = bucket_get_sealed(cluster, store_folder_name(kind), digest, err);
+    AUTO_JSON *index = bucket_get_json(cluster, store_folder_name(kind), digest, err);
     json_t *packs = json_object_get(index, "packs");
     AUTO(pack_map_clear) struct pack_map map = pack_map_new();
 
     if (!index)
         return err->kind == ERROR_NOT_FOUND || err->kind == ERROR_DAMAGED ? 0 : -1;
-    if (!packs || pack_map_read(&map, packs, NULL, err) < 0)
+    if (pack_map_read(&map, packs, NULL, err) < 0)
         return 0;
     map_cache_add(cluster->map_cache, packs);
 
@@ -198,7 +187,7 @@ static int publish_memory(struct cluster *cluster, const char *id, const struct 
     if (upload_objects(cluster, items, (struct upload_source){ read_object, cluster }, &map, err) <
         0)
         return -1;
-    return put_with_map(cluster, BUCKET_MAPS, id, record, &map, err);
+    return upload_record(cluster, BUCKET_MAPS, id, record, &map, err);
 }
 
 static int publish_manifest(struct cluster *cluster, const char *id, struct error *err)
@@ -211,7 +200,6 @@ static int publish_manifest(struct cluster *cluster, const char *id, struct erro
     AUTO(manifest_freep) struct manifest *manifest = manifest_get(store, id, NULL, err);
     g_autoptr(GBytes) file =
         manifest ? file_read(store->home->manifests, id, MANIFEST_MAX_BYTES, err) : NULL;
-    g_autofree char *name = bucket_name(STORED_MANIFEST, id);
 
     if (!file)
         return -1;
@@ -233,7 +221,7 @@ static int publish_manifest(struct cluster *cluster, const char *id, struct erro
         if (publish_image(cluster, manifest_mount(manifest, i), err) < 0)
             return -1;
     if ((manifest_has_memory(manifest) && publish_memory(cluster, id, manifest, err) < 0) ||
-        s3_put(cluster->s3, name, file, err) < 0)
+        bucket_put(cluster, store_folder_name(STORED_MANIFEST), id, file, err) < 0)
         return -1;
     pin_saw(cluster, id);
     return 0;

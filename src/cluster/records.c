@@ -147,6 +147,7 @@ static json_t *change(struct cluster *cluster, const struct cluster_record *old,
     g_autofree char *new_name = g_strconcat(NAMES, has, NULL);
     AUTO_JSON *value = new ? cluster_record_encode(new) : NULL;
     AUTO_JSON *pointer = json_pack("{s:s}", "id", id);
+    AUTO_JSON *token = json_pack("{s:s, s:s*}", "id", id, "token", new ? new->sandbox.token : NULL);
     json_t *txn = etcd_begin();
 
     etcd_if_revision(etcd, txn, key, old->revision);
@@ -160,6 +161,8 @@ static json_t *change(struct cluster *cluster, const struct cluster_record *old,
         etcd_if_revision(etcd, txn, new_name, 0);
         etcd_then_put(etcd, txn, new_name, pointer, 0);
     }
+    if (!new || strcmp(old->sandbox.token, new->sandbox.token) != 0)
+        etcd_then_put(etcd, txn, TOKEN_CHANGE, token, 0);
     return txn;
 }
 

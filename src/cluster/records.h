@@ -8,6 +8,9 @@
 
 #define SANDBOXES "sandboxes/"
 
+/* {id, token} of the latest sandbox to be added, or {id} of one removed. Its history is the log. */
+#define TOKEN_CHANGE "token"
+
 /* Start it zeroed, and clear it even after a failure. */
 struct cluster_record {
     struct sandbox_record sandbox; /* its `node` is the present or last owner */

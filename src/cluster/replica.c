@@ -7,6 +7,7 @@
 #include "cluster/lru.h"
 #include "cluster/pins.h"
 #include "cluster/publish.h"
+#include "cluster/reencrypt.h"
 #include "store/manifest.h"
 #include "store/objects.h"
 
@@ -49,11 +50,7 @@ static int finish_transfer(struct cluster *cluster, int result, struct error *er
 
 static int keep_object(const struct downloaded *object, void *writer, struct error *err)
 {
-    struct digest digest;
-
-    if (object->stored)
-        return object_writer_replace(writer, &object->entry, object->stored, err);
-    return object_writer_put(writer, object->data, object->entry.size, &digest, err);
+    return object_writer_replace(writer, &object->entry, object->stored, err);
 }
 
 /* The caller has read the manifest of these objects, so the thread's pin covers them. */
@@ -73,6 +70,13 @@ static int fetch_objects(struct store_remote *remote, GHashTable *digests, struc
     return finish_transfer(cluster, object_writer_finish(writer, &added, err), err);
 }
 
+static int fetch_root(struct cluster *cluster, enum stored_kind kind, const char *digest,
+                      struct error *err)
+{
+    return kind == STORED_MANIFEST ? fetch_manifest(cluster, digest, err)
+                                   : fetch_blob(cluster, kind, digest, err);
+}
+
 static int fetch(struct store_remote *remote, enum stored_kind kind, const char *digest,
                  struct error *err)
 {
@@ -89,10 +93,11 @@ static int fetch(struct store_remote *remote, enum stored_kind kind, const char 
     pin_note(kind, digest);
     if (pin_take(cluster, err) < 0)
         return -1;
-    return finish_transfer(cluster,
-                           kind == STORED_MANIFEST ? fetch_manifest(cluster, digest, err)
-                                                   : fetch_blob(cluster, kind, digest, err),
-                           err);
+
+    int result = fetch_root(cluster, kind, digest, err);
+    if (result < 0 && reencrypt_missing(cluster, kind, digest, err))
+        result = fetch_root(cluster, kind, digest, err);
+    return finish_transfer(cluster, result, err);
 }
 
 static void enter(struct store_remote *remote)
@@ -139,6 +144,6 @@ void replica_attach(struct cluster *cluster)
                                              .fetch_objects = fetch_objects,
                                              .publish = publish_manifest,
                                              .choose_cached = choose_cached };
-    memcpy(store->key, cluster->keys.manifests, sizeof(store->key));
+    digest_to_bytes(keyring_identity(cluster->keyring)->manifest_key.hex, store->key);
     store->remote = &cluster->remote;
 }

@@ -3,13 +3,12 @@
 #include "base/io.h"
 #include "base/parallel.h"
 #include "base/scope.h"
-#include "base/wait.h"
-#include "cluster/http_client.h"
+#include "cluster/aws_call.h"
+#include "cluster/aws_credentials.h"
 
 #include <openssl/sha.h>
 #include <stdatomic.h>
 
-enum { TRIES = 3, FIRST_WAIT_MS = 100, STALL_S = 8, MAX_STALLS = 2 };
 enum { ERROR_MAX_BYTES = 64 * 1024, LISTING_MAX_BYTES = 16 * 1024 * 1024 };
 
 struct listing {
@@ -77,194 +76,177 @@ GArray *s3_parse_listing(GBytes *xml, char **token, struct error *err)
         g_markup_parse_context_end_parse(context, NULL);
     g_autofree char *next = listing.token;
     entry_clear(&listing.entry);
-    if (!parsed || !listing.whole || (listing.truncated && !next)) {
+    if (!parsed || !listing.whole || (listing.truncated && !next && entries->len == 0)) {
         error_set(err, ERROR_UNAVAILABLE, "S3 sent a listing that is malformed");
         return NULL;
     }
-    *token = listing.truncated ? TAKE(next) : NULL;
+    *token = listing.truncated ? g_strdup(next ? next : "") : NULL;
     return TAKE(entries);
 }
 
 struct s3 {
-    const struct config_cluster *config;
     char *bucket; /* its URL */
     char *folder; /* empty, or ends with a slash */
     char *signing;
-    char *id;
-    char *secret;
-    char *token_header;
+    struct aws_credentials *credentials;
     struct http_client http_client;
     _Atomic uint64_t traffic[2];
     _Atomic uint64_t requests;
 };
 
-static void prepare(CURL *curl, const void *data)
+struct s3 *s3_new(const struct config_cluster *config)
 {
-    const struct s3 *s3 = data;
-
-    curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, s3->signing);
-    curl_easy_setopt(curl, CURLOPT_USERNAME, s3->id);
-    curl_easy_setopt(curl, CURLOPT_PASSWORD, s3->secret);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)STALL_S);
-    if (s3->config->s3_ca_file)
-        curl_easy_setopt(curl, CURLOPT_CAINFO, s3->config->s3_ca_file);
-}
-
-/* Reads an environment variable, without the newline that secrets often have. NULL if empty. */
-static char *variable(const char *name)
-{
-    g_autofree char *value = g_strdup(g_getenv(name));
-
-    return value && *g_strstrip(value) ? TAKE(value) : NULL;
-}
-
-struct s3 *s3_new(const struct config_cluster *config, struct error *err)
-{
-    g_auto(GStrv) parts = g_strsplit(config->s3, "/", 5); /* scheme, "", host, bucket, folder */
-    g_autofree char *token = variable("AWS_SESSION_TOKEN");
-    const char *folder = parts[4] ? parts[4] : "";
+    g_autofree char *url =
+        g_strconcat(config->s3, g_str_has_suffix(config->s3, "/") ? "" : "/", NULL);
+    g_autofree char *region = config_cluster_region(config);
+    const char *slash = strchr(strstr(url, "//") + 2, '/');
     struct s3 *s3 = g_new0(struct s3, 1);
 
-    s3->config = config;
-    s3->bucket = g_strjoin("/", parts[0], parts[1], parts[2], parts[3], NULL);
-    s3->folder = g_strconcat(folder, !*folder || g_str_has_suffix(folder, "/") ? "" : "/", NULL);
-    s3->signing =
-        g_strdup_printf("aws:amz:%s:s3", config->s3_region ? config->s3_region : "us-east-1");
-    s3->id = variable("AWS_ACCESS_KEY_ID");
-    s3->secret = variable("AWS_SECRET_ACCESS_KEY");
-    s3->token_header =
-        token ? g_strconcat("x-amz-security-token: ", g_strdelimit(token, "\r\n", ' '), NULL)
-              : NULL;
-    s3->http_client = http_client_new(prepare, s3);
-    if (s3->id && s3->secret)
-        return s3;
-
-    s3_free(s3);
-    error_set(err, ERROR_INVALID,
-              "S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in the daemon's environment");
-    return NULL;
+    if (!config_cluster_is_virtual_host(config))
+        slash = strchr(slash + 1, '/');
+    s3->bucket = g_strndup(url, (size_t)(slash - url));
+    s3->folder = g_strdup(slash + 1);
+    s3->signing = g_strdup_printf("aws:amz:%s:s3", region);
+    s3->credentials = aws_credentials_new(config);
+    s3->http_client = http_client_new(aws_prepare, config->s3_ca_file);
+    return s3;
 }
 
 void s3_free(struct s3 *s3)
 {
     http_client_clear(&s3->http_client);
+    aws_credentials_free(s3->credentials);
     g_free(s3->bucket);
     g_free(s3->folder);
     g_free(s3->signing);
-    g_free(s3->id);
-    g_free(s3->secret);
-    g_free(s3->token_header);
     g_free(s3);
 }
 
-static void add_headers(const struct s3 *s3, struct http_client_call *call)
+/* All but `method` and `name` may be zero. */
+struct s3_request {
+    const char *method;
+    const char *name;
+    const char *query; /* sorted and encoded, since libcurl signs it as it stands */
+    const char *range;
+    const void *body;
+    size_t body_size;
+    size_t most_bytes;
+    int (*may_try)(void *data, struct error *err);
+    void *data;
+};
+
+static int explain(const struct s3 *s3, const struct s3_request *request,
+                   const struct http_client_call *call, struct error *err)
 {
-    uint8_t bytes[SHA256_DIGEST_LENGTH];
-    char sum[2 * sizeof(bytes) + 1];
-
-    SHA256(call->body ? call->body : "", call->body_size, bytes);
-    io_hex(bytes, sizeof(bytes), sum);
-
-    g_autofree char *content = g_strconcat("x-amz-content-sha256: ", sum, NULL);
-    call->headers = curl_slist_append(call->headers, content);
-    if (call->body)
-        call->headers = curl_slist_append(call->headers, "Content-Type: application/octet-stream");
-    if (s3->token_header)
-        call->headers = curl_slist_append(call->headers, s3->token_header);
-}
-
-static char *error_code_of(const struct http_client_call *call)
-{
-    const char *text = g_bytes_get_data(call->reply, NULL);
-    const char *start = text ? strstr(text, "<Code>") : NULL;
-
-    start = start ? start + strlen("<Code>") : "";
-    return g_strndup(start, MIN(strspn(start, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS), 64));
-}
-
-static int explain(const struct s3 *s3, const struct http_client_call *call, const char *name,
-                   struct error *err)
-{
-    g_autofree char *code = error_code_of(call);
+    g_autofree char *code = aws_error_code(call);
 
     if (call->status == 404 && strcmp(code, "NoSuchBucket") == 0)
         return error_set(err, ERROR_INVALID, "S3 has no bucket at %s; create it", s3->bucket);
+    if (call->status == 404 && request->query)
+        return error_set(err, ERROR_INVALID,
+                         "S3 cannot list %s; if the host's name has the bucket, set "
+                         "s3_virtual_host = true under [cluster] in config.ini",
+                         s3->bucket);
     if (call->status == 404)
-        return error_set(err, ERROR_NOT_FOUND, "%s is missing from S3", name);
+        return error_set(err, ERROR_NOT_FOUND, "%s is missing from S3", request->name);
     if (call->status == 416)
-        return error_set(err, ERROR_DAMAGED, "%s in S3 is truncated", name);
+        return error_set(err, ERROR_DAMAGED, "%s in S3 is truncated", request->name);
     return error_set(err, ERROR_INVALID,
                      "S3 at %s refused %s %s with HTTP %ld %s; check the credentials, and "
                      "s3_region under [cluster] in config.ini",
-                     s3->bucket, call->method, name, call->status, code);
+                     s3->bucket, call->method, request->name, call->status, code);
 }
 
-/* `query` is sorted and encoded, since libcurl signs it as it stands. */
-static int perform(struct s3 *s3, const char *name, const char *query,
-                   struct http_client_call *call, struct error *err)
+static struct http_client_call describe(const struct s3_request *request, const char *url,
+                                        const char *body_sum)
 {
-    g_autofree char *url = query ? g_strconcat(s3->bucket, "?", query, NULL)
-                                 : g_strconcat(s3->bucket, "/", s3->folder, name, NULL);
+    struct http_client_call call = { .method = request->method,
+                                     .url = url,
+                                     .body = request->body,
+                                     .body_size = request->body_size,
+                                     .most_bytes = MAX(request->most_bytes, ERROR_MAX_BYTES) };
 
-    call->url = url;
-    call->most_bytes = MAX(call->most_bytes, ERROR_MAX_BYTES);
-    add_headers(s3, call);
-    for (int try = 0, stalls = 0; try < TRIES && stalls < MAX_STALLS; try++) {
-        int64_t start_ms = clock_monotonic_ms();
+    http_client_add_header(&call, "x-amz-content-sha256", body_sum);
+    http_client_add_header(&call, "Content-Type", call.body ? "application/octet-stream" : NULL);
+    http_client_add_header(&call, "Range", request->range);
+    return call;
+}
 
-        if (try > 0)
-            g_usleep((gulong)g_random_int_range(1000, 2000) * ((gulong)FIRST_WAIT_MS << (try - 1)));
+/* Returns the reply's body. Each try is signed anew, since the credentials may have changed. */
+static GBytes *perform(struct s3 *s3, const struct s3_request *request, struct error *err)
+{
+    g_autofree char *url = request->query
+                               ? g_strconcat(s3->bucket, "?", request->query, NULL)
+                               : g_strconcat(s3->bucket, "/", s3->folder, request->name, NULL);
+    uint8_t bytes[SHA256_DIGEST_LENGTH];
+    char sum[2 * sizeof(bytes) + 1];
+    struct aws_tries tries = { 0 };
+
+    SHA256(request->body ? request->body : "", request->body_size, bytes);
+    io_hex(bytes, sizeof(bytes), sum);
+    for (bool renewed = false;;) {
+        AUTO(http_client_call_clear) struct http_client_call call = describe(request, url, sum);
+        AUTO(aws_key_clear) struct aws_key key = { 0 };
+
+        if (aws_credentials_get(s3->credentials, &key, err) < 0 ||
+            (request->may_try && request->may_try(request->data, err) < 0))
+            return NULL;
+        aws_key_sign(&key, s3->signing, &call);
         s3->requests++;
-        if (http_client_perform(&s3->http_client, call, err) < 0) {
-            if (err->kind == ERROR_DAMAGED)
-                return error_wrap(err, "%s in S3", name);
-            stalls += clock_monotonic_ms() - start_ms >= (int64_t)STALL_S * 1000;
-        } else if (call->status / 100 == 2) {
-            return 0;
-        } else if (call->status >= 500 || call->status == 429 || call->status == 408) {
-            error_set(err, ERROR_UNAVAILABLE, "HTTP %ld", call->status);
-        } else {
-            return explain(s3, call, name, err);
-        }
+
+        int answered = aws_try(&s3->http_client, &call, &tries, err);
+        if (answered < 0 && err->kind == ERROR_DAMAGED)
+            error_prefix(err, "%s in S3", request->name);
+        else if (answered < 0)
+            error_prefix(err, "S3 is unavailable at %s", s3->bucket);
+        else if (answered == 0)
+            continue;
+        else if (call.status / 100 == 2)
+            return TAKE(call.reply);
+        else if ((call.status == 400 || call.status == 403) && !renewed &&
+                 (renewed = aws_credentials_replace(s3->credentials, &key)))
+            continue;
+        else
+            explain(s3, request, &call, err);
+        return NULL;
     }
-    return error_wrap(err, "S3 is unavailable at %s", s3->bucket);
+}
+
+static GBytes *get(struct s3 *s3, const char *name, const char *range, size_t most_bytes,
+                   struct error *err)
+{
+    const struct s3_request request = {
+        .method = "GET", .name = name, .range = range, .most_bytes = most_bytes
+    };
+    GBytes *reply = perform(s3, &request, err);
+
+    s3->traffic[false] += reply ? g_bytes_get_size(reply) : 0;
+    return reply;
 }
 
 GBytes *s3_get(struct s3 *s3, const char *name, size_t most_bytes, struct error *err)
 {
-    AUTO(http_client_call_clear)
-    struct http_client_call call = { .method = "GET", .most_bytes = most_bytes };
-
-    if (perform(s3, name, NULL, &call, err) < 0)
-        return NULL;
-    s3->traffic[false] += g_bytes_get_size(call.reply);
-    return TAKE(call.reply);
+    return get(s3, name, NULL, most_bytes, err);
 }
 
 GBytes *s3_get_range(struct s3 *s3, const char *name, uint64_t offset, size_t size,
                      struct error *err)
 {
-    g_autofree char *range = g_strdup_printf("Range: bytes=%lu-%lu", offset, offset + size - 1);
-    AUTO(http_client_call_clear)
-    struct http_client_call call = { .method = "GET",
-                                     .headers = curl_slist_append(NULL, range),
-                                     .most_bytes = size };
+    g_autofree char *range = g_strdup_printf("bytes=%lu-%lu", offset, offset + size - 1);
+    g_autoptr(GBytes) reply = get(s3, name, range, size, err);
 
-    if (perform(s3, name, NULL, &call, err) < 0)
-        return NULL;
-    s3->traffic[false] += g_bytes_get_size(call.reply);
-    if (g_bytes_get_size(call.reply) == size)
-        return TAKE(call.reply);
+    if (!reply || g_bytes_get_size(reply) == size)
+        return TAKE(reply);
     error_set(err, ERROR_DAMAGED, "%s in S3 is truncated", name);
     return NULL;
 }
 
 int s3_has(struct s3 *s3, const char *name, struct error *err)
 {
-    AUTO(http_client_call_clear) struct http_client_call call = { .method = "HEAD" };
+    g_autoptr(GBytes) reply =
+        perform(s3, &(struct s3_request){ .method = "HEAD", .name = name }, err);
 
-    if (perform(s3, name, NULL, &call, err) == 0)
+    if (reply)
         return 1;
     return err->kind == ERROR_NOT_FOUND ? 0 : -1;
 }
@@ -272,49 +254,79 @@ int s3_has(struct s3 *s3, const char *name, struct error *err)
 int s3_put(struct s3 *s3, const char *name, GBytes *bytes, struct error *err)
 {
     size_t size = g_bytes_get_size(bytes);
-    AUTO(http_client_call_clear)
-    struct http_client_call call = { .method = "PUT",
-                                     .body = size ? g_bytes_get_data(bytes, NULL) : "",
-                                     .body_size = size };
+    const struct s3_request request = { .method = "PUT",
+                                        .name = name,
+                                        .body = size ? g_bytes_get_data(bytes, NULL) : "",
+                                        .body_size = size };
+    g_autoptr(GBytes) reply = perform(s3, &request, err);
 
-    if (perform(s3, name, NULL, &call, err) < 0)
+    if (!reply)
         return -1;
     s3->traffic[true] += size;
     return 0;
 }
 
-int s3_delete(struct s3 *s3, const char *name, struct error *err)
+int s3_delete(struct s3 *s3, const char *name, int (*may_try)(void *data, struct error *err),
+              void *data, struct error *err)
 {
-    AUTO(http_client_call_clear) struct http_client_call call = { .method = "DELETE" };
+    const struct s3_request request = {
+        .method = "DELETE", .name = name, .may_try = may_try, .data = data
+    };
+    g_autoptr(GBytes) reply = perform(s3, &request, err);
 
-    return perform(s3, name, NULL, &call, err) == 0 || err->kind == ERROR_NOT_FOUND ? 0 : -1;
+    return reply || err->kind == ERROR_NOT_FOUND ? 0 : -1;
 }
 
-GArray *s3_list(struct s3 *s3, const char *folder, char **token, struct error *err)
+/*
+ * Returns the query for the page after `entries`. libcurl 8.14 signs %2B wrongly, and continuation
+ * tokens often have a '+'. So a token is used only after an empty page, which has no last name.
+ */
+static char *next_query(const char *first_query, const GArray *entries, const char *token)
 {
-    AUTO(http_client_call_clear)
-    struct http_client_call call = { .method = "GET", .most_bytes = LISTING_MAX_BYTES };
-    g_autofree char *prefix = g_strconcat(s3->folder, folder, "/", NULL);
-    g_autoptr(GString) query = g_string_new(NULL);
+    if (entries->len == 0) {
+        g_autofree char *escaped = g_uri_escape_string(token, NULL, FALSE);
 
-    if (*token) {
-        g_string_append_uri_escaped(g_string_append(query, "continuation-token="), *token, NULL,
-                                    FALSE);
-        g_string_append_c(query, '&');
+        return g_strconcat("continuation-token=", escaped, "&", first_query, NULL);
     }
-    g_string_append_uri_escaped(g_string_append(query, "list-type=2&prefix="), prefix, NULL, FALSE);
-    g_clear_pointer(token, g_free);
 
-    GArray *entries = perform(s3, folder, query->str, &call, err) < 0
-                          ? NULL
-                          : s3_parse_listing(call.reply, token, err);
-    for (guint i = 0; entries && i < entries->len; i++) {
+    g_autofree char *last =
+        g_strdup(g_array_index(entries, struct s3_entry, entries->len - 1).name);
+    char *plus = strchr(last, '+');
+    if (plus) /* This skips only names with a '+' in that place, and ramet writes none. */
+        memcpy(plus, ",", 2);
+
+    g_autofree char *escaped = g_uri_escape_string(last, NULL, FALSE);
+    return g_strconcat(first_query, "&start-after=", escaped, NULL);
+}
+
+/* The cursor is the next page's query. */
+GArray *s3_list(struct s3 *s3, const char *folder, char **cursor, struct error *err)
+{
+    g_autofree char *prefix = g_strconcat(s3->folder, folder, "/", NULL);
+    g_autofree char *escaped = g_uri_escape_string(prefix, NULL, FALSE);
+    g_autofree char *first_query = g_strconcat("list-type=2&prefix=", escaped, NULL);
+    g_autofree char *query = *cursor ? TAKE(*cursor) : g_strdup(first_query);
+    const struct s3_request request = {
+        .method = "GET", .name = folder, .query = query, .most_bytes = LISTING_MAX_BYTES
+    };
+    g_autoptr(GBytes) reply = perform(s3, &request, err);
+    g_autofree char *token = NULL;
+    g_autoptr(GArray) entries = reply ? s3_parse_listing(reply, &token, err) : NULL;
+
+    if (!entries)
+        return NULL;
+    *cursor = token ? next_query(first_query, entries, token) : NULL;
+    if (g_strcmp0(*cursor, query) == 0) {
+        error_set(err, ERROR_UNSUPPORTED, "S3 at %s ignores start-after in a listing", s3->bucket);
+        return NULL;
+    }
+    for (guint i = 0; i < entries->len; i++) {
         char *name = g_array_index(entries, struct s3_entry, i).name;
         size_t skip = g_str_has_prefix(name, prefix) ? strlen(prefix) : strlen(name);
 
         memmove(name, name + skip, strlen(name + skip) + 1);
     }
-    return entries;
+    return TAKE(entries);
 }
 
 struct batch {

@@ -1,4 +1,4 @@
-/* Objects in one folder of an S3 bucket. Any thread may call. Each call makes up to three tries. */
+/* Objects in one folder of an S3 bucket. Any thread may call. aws_call.h retries each call. */
 #pragma once
 
 #include "config/config.h"
@@ -7,8 +7,8 @@
 
 struct s3;
 
-/* Borrows `config`, and reads the credentials from the environment. Makes no connection yet. */
-struct s3 *s3_new(const struct config_cluster *config, struct error *err);
+/* Borrows `config`. Makes no connection yet. */
+struct s3 *s3_new(const struct config_cluster *config);
 void s3_free(struct s3 *s3);
 
 /* ERROR_NOT_FOUND if there is no such object. */
@@ -21,7 +21,10 @@ GBytes *s3_get_range(struct s3 *s3, const char *name, uint64_t offset, size_t si
 /* Returns 1 if the object exists, and 0 if not. */
 int s3_has(struct s3 *s3, const char *name, struct error *err);
 int s3_put(struct s3 *s3, const char *name, GBytes *bytes, struct error *err);
-int s3_delete(struct s3 *s3, const char *name, struct error *err);
+
+/* Calls `may_try` before each try, and stops if that fails. */
+int s3_delete(struct s3 *s3, const char *name, int (*may_try)(void *data, struct error *err),
+              void *data, struct error *err);
 
 struct s3_entry {
     char *name; /* within the folder that was listed */
@@ -30,10 +33,12 @@ struct s3_entry {
 };
 
 /*
- * Returns one page of the listing of `folder`, as an array of struct s3_entry. `*token` starts as
- * NULL, and is NULL again after the last page. Free the token with g_free.
+ * Returns one page of the listing of `folder`, as an array of struct s3_entry. `*cursor` starts as
+ * NULL, and is NULL again after the last page. Free the cursor with g_free.
  */
-GArray *s3_list(struct s3 *s3, const char *folder, char **token, struct error *err);
+GArray *s3_list(struct s3 *s3, const char *folder, char **cursor, struct error *err);
+
+/* Sets `*token` to the continuation token, which may be empty, or to NULL on the last page. */
 GArray *s3_parse_listing(GBytes *xml, char **token, struct error *err);
 
 /* How many calls to make at a time: those that move a whole pack, and all others. */

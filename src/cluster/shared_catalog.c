@@ -72,13 +72,20 @@ static int replace_row(struct catalog_backend *backend, enum catalog_table table
 {
     struct cluster *cluster = CLUSTER_OF(backend, backend);
     g_autofree char *key = key_of(table, json_get_text(row, "name"));
-    AUTO_JSON *entry = etcd_get(cluster->etcd, key, err);
 
-    if (!entry)
-        return -1;
-    if (!json_equal(etcd_value(entry), old))
-        return changed_elsewhere(row, err);
-    return put_at(cluster, table, row, json_get_int(entry, "revision"), err);
+    /* A change of the cluster key gives the same row a new revision. */
+    for (int try = 0;; try++) {
+        AUTO_JSON *entry = etcd_get(cluster->etcd, key, err);
+
+        if (!entry)
+            return -1;
+        if (!json_equal(etcd_value(entry), old))
+            return changed_elsewhere(row, err);
+
+        int result = put_at(cluster, table, row, json_get_int(entry, "revision"), err);
+        if (result == 0 || err->kind != ERROR_CONFLICT || try > 0)
+            return result;
+    }
 }
 
 static int remove_row(struct catalog_backend *backend, enum catalog_table table, const char *name,
@@ -110,8 +117,8 @@ void shared_catalog_attach(struct cluster *cluster)
     catalog_set_backend(cluster->artifacts->catalog, &cluster->backend);
 }
 
-/* Gives a snapshot's manifest an id under the cluster key, and updates `row`. */
-static int rekey(struct store *store, json_t *row, struct error *err)
+/* Gives a snapshot's manifest an id under the cluster's key for manifests, and updates `row`. */
+static int rename_manifest(struct store *store, json_t *row, struct error *err)
 {
     AUTO(manifest_freep)
     struct manifest *manifest = manifest_get(store, json_get_text(row, "manifest"), NULL, err);
@@ -130,7 +137,7 @@ static int offer(struct cluster *cluster, enum catalog_table table, json_t *row,
     if (!taken)
         return -1;
     if (json_array_size(taken) == 0 &&
-        (table != CATALOG_SNAPSHOTS || rekey(cluster->artifacts->store, row, err) == 0) &&
+        (table != CATALOG_SNAPSHOTS || rename_manifest(cluster->artifacts->store, row, err) == 0) &&
         put(&cluster->backend, table, row, false, err) == 0)
         return 0;
     if (json_array_size(taken) > 0)

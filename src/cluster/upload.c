@@ -10,7 +10,7 @@ enum { PACK_BYTES = 32 * 1024 * 1024 };
 
 struct check {
     struct cluster *cluster;
-    GPtrArray *names;
+    GPtrArray *keys;
     GMutex lock; /* guards `missing` */
     GHashTable *missing;
 };
@@ -18,12 +18,13 @@ struct check {
 static int check_pack(int index, void *data, struct error *err)
 {
     struct check *check = data;
-    g_autofree char *path = g_strconcat(BUCKET_PACKS "/", check->names->pdata[index], NULL);
+    g_autofree char *path =
+        g_strconcat(BUCKET_PACKS "/", pack_name(check->keys->pdata[index]).hex, NULL);
     int there = s3_has(check->cluster->s3, path, err);
 
     LOCKED(&check->lock);
     if (there == 0)
-        g_hash_table_add(check->missing, g_strdup(check->names->pdata[index]));
+        g_hash_table_add(check->missing, g_strdup(check->keys->pdata[index]));
     return there;
 }
 
@@ -31,19 +32,17 @@ int upload_check_packs(struct cluster *cluster, struct pack_map *map, struct err
 {
     g_autoptr(GPtrArray) unseen = g_ptr_array_new();
     g_autoptr(GHashTable) missing = digest_set_new();
-    struct check check = { .cluster = cluster, .names = unseen, .missing = missing };
+    struct check check = { .cluster = cluster, .keys = unseen, .missing = missing };
     GHashTableIter each;
-    void *name;
+    void *key;
 
-    for (g_hash_table_iter_init(&each, map->pack_bytes);
-         g_hash_table_iter_next(&each, &name, NULL);)
-        pin_note_pack(name);
+    for (g_hash_table_iter_init(&each, map->pack_bytes); g_hash_table_iter_next(&each, &key, NULL);)
+        pin_note_pack(key);
     if (pin_take(cluster, err) < 0)
         return -1;
-    for (g_hash_table_iter_init(&each, map->pack_bytes);
-         g_hash_table_iter_next(&each, &name, NULL);)
-        if (!pin_has_seen(cluster, name))
-            g_ptr_array_add(unseen, name);
+    for (g_hash_table_iter_init(&each, map->pack_bytes); g_hash_table_iter_next(&each, &key, NULL);)
+        if (!pin_has_seen(cluster, key))
+            g_ptr_array_add(unseen, key);
     if (s3_in_parallel((int)unseen->len, S3_SMALL_CALLS, check_pack, &check, err) < 0)
         return -1;
     for (guint i = 0; i < unseen->len; i++)
@@ -63,7 +62,7 @@ int upload_find_shared(struct cluster *cluster, GHashTable *digests, struct pack
 
 /* A pack to be made of the items from `first` up to `end`. */
 struct plan {
-    struct digest name;
+    struct digest key;
     guint first;
     guint end;
 };
@@ -83,6 +82,7 @@ static int send_pack(int index, void *data, struct error *err)
     const struct plan *plan = &g_array_index(upload->plans, struct plan, index);
     g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(struct pack_entry));
     AUTO(writer_clear) struct writer pack = { 0 };
+    AUTO(EVP_CIPHER_CTX_freep) EVP_CIPHER_CTX *cipher = pack_cipher(plan->key.hex);
 
     for (guint i = plan->first; i < plan->end; i++) {
         const struct upload_item *item = &g_array_index(upload->items, struct upload_item, i);
@@ -93,14 +93,13 @@ static int send_pack(int index, void *data, struct error *err)
 
         const struct pack_entry entry = { item->digest, (uint32_t)pack.size,
                                           (uint32_t)g_bytes_get_size(stored), item->size };
+        uint8_t *out = writer_extend(&pack, entry.length + CIPHER_TAG_BYTES);
+        cipher_encrypt(cipher, entry.offset, g_bytes_get_data(stored, NULL), entry.length, out,
+                       out + entry.length);
         g_array_append_val(entries, entry);
-        put_raw(&pack, g_bytes_get_data(stored, NULL), entry.length);
     }
 
-    uint64_t pack_bytes = pack.size;
-    pack_put_table(&pack, entries);
-
-    g_autofree char *path = g_strconcat(BUCKET_PACKS "/", plan->name.hex, NULL);
+    g_autofree char *path = g_strconcat(BUCKET_PACKS "/", pack_name(plan->key.hex).hex, NULL);
     g_autoptr(GBytes) bytes = g_bytes_new_static(pack.data, pack.size);
     if (s3_put(upload->cluster->s3, path, bytes, err) < 0)
         return -1;
@@ -109,8 +108,8 @@ static int send_pack(int index, void *data, struct error *err)
     for (guint i = 0; i < entries->len; i++)
         pack_map_add(
             upload->map,
-            &(struct pack_location){ g_array_index(entries, struct pack_entry, i), plan->name },
-            pack_bytes);
+            &(struct pack_location){ g_array_index(entries, struct pack_entry, i), plan->key },
+            pack.size);
     return 0;
 }
 
@@ -123,19 +122,32 @@ int upload_objects(struct cluster *cluster, const GArray *items, struct upload_s
     };
 
     for (guint next = 0; next < items->len;) {
-        g_autofree char *name = text_random_hex(BLAKE3_OUT_LEN);
-        struct plan plan = { .name = digest_from_text(name), .first = next };
+        g_autofree char *key = text_random_hex(BLAKE3_OUT_LEN);
+        struct plan plan = { .key = digest_from_text(key), .first = next };
 
         for (uint64_t bytes = 0; next < items->len && bytes < PACK_BYTES; next++)
             bytes += g_array_index(items, struct upload_item, next).size;
         plan.end = next;
         g_array_append_val(plans, plan);
-        pin_note_pack(name);
+        pin_note_pack(key);
     }
     if (pin_take(cluster, err) < 0 ||
         s3_in_parallel((int)plans->len, S3_LARGE_CALLS, send_pack, &upload, err) < 0)
         return -1;
     for (guint i = 0; i < plans->len; i++)
-        pin_saw(cluster, g_array_index(plans, struct plan, i).name.hex);
+        pin_saw(cluster, g_array_index(plans, struct plan, i).key.hex);
+    return 0;
+}
+
+int upload_record(struct cluster *cluster, const char *folder, const char *digest, json_t *record,
+                  const struct pack_map *map, struct error *err)
+{
+    json_object_set_new(record, "packs", pack_map_to_json(map));
+
+    g_autofree char *text = json_encode(record, JSON_COMPACT);
+    g_autoptr(GBytes) plain = g_bytes_new_static(text, strlen(text));
+    if (bucket_put(cluster, folder, digest, plain, err) < 0)
+        return -1;
+    map_cache_add(cluster->map_cache, json_object_get(record, "packs"));
     return 0;
 }

@@ -1,4 +1,7 @@
-/* Uploads of objects to the bucket, in packs. The caller has a pin scope. Every call blocks. */
+/*
+ * Uploads of objects to the bucket, in encrypted packs. The caller has a pin scope.
+ * Every call blocks.
+ */
 #pragma once
 
 #include "cluster/context.h"
@@ -27,3 +30,7 @@ struct upload_source {
 /* Uploads an array of struct upload_item in new packs, which it pins and adds to `map`. */
 int upload_objects(struct cluster *cluster, const GArray *items, struct upload_source source,
                    struct pack_map *map, struct error *err);
+
+/* Stores `record`, with `map` as its member "packs", once all of the map's packs are there. */
+int upload_record(struct cluster *cluster, const char *folder, const char *digest, json_t *record,
+                  const struct pack_map *map, struct error *err);

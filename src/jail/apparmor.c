@@ -24,6 +24,23 @@ bool apparmor_restricts_namespaces(void)
     return value[0] == '1';
 }
 
+/* packaging/Containerfile sets the first variable, as Podman does. Kubernetes sets the second. */
+static bool is_in_container(void)
+{
+    return g_getenv("container") || g_getenv("KUBERNETES_SERVICE_HOST");
+}
+
+const char *apparmor_advice(void)
+{
+    if (is_in_container())
+        return "AppArmor on the host restricts user namespaces, and a container cannot change "
+               "that. Give the Helm chart apparmor.loadProfile=true; or, as root on the host, run "
+               "apparmor_parser --replace on a copy of this container's "
+               "/usr/share/ramet/apparmor-profile. Then restart the container";
+    return "AppArmor restricts user namespaces here; run 'ramet doctor --fix', which installs a "
+           "profile that allows them to this binary";
+}
+
 char *apparmor_profile(const char *path, char **name, struct error *err)
 {
     /* These characters would turn the path into a pattern, a variable or another rule. */
@@ -55,6 +72,8 @@ int apparmor_install(const struct progress *progress, struct error *err)
     g_autofree char *profile = apparmor_profile(self ? self : "\n", &name, err);
     if (!profile || g_str_has_prefix(current, name))
         return profile ? 0 : -1;
+    if (is_in_container())
+        return 0;
 
     g_autofree char *file = g_strconcat("/etc/apparmor.d/", name, NULL);
     const char *const argv[] = { "sudo", "sh", "-c", script, "sh", file, profile, NULL };

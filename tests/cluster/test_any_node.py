@@ -1,6 +1,7 @@
 """Any node answers any request."""
 
 import base64
+import hashlib
 import json
 import random
 import socket
@@ -8,9 +9,10 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from urllib.parse import quote
 
 import pytest
-from clusters import API_PORT, BUCKET, HUB, program
+from clusters import API_PORT, BUCKET, ETCD, HUB, program
 from harness import Connection, eventually, give_to_user
 
 SMALL = {"cpuCount": 1, "memoryMB": 256, "allow_internet_access": False}
@@ -224,6 +226,44 @@ def test_the_link_and_the_api_refuse_strangers(nodes, site):
     stored = site.etcdctl("get", "--prefix", "/")
     assert sandbox.encode() in stored
     assert a.token(sandbox).encode() not in stored
+
+
+def test_a_signed_url_makes_no_node_read_the_records(nodes, site):
+    a, b, _ = nodes
+    ballast = 30_000
+
+    def download(token):
+        digest = hashlib.sha256(f"/etc/hostname:read::{token}".encode()).digest()
+        signature = quote(f"v1_{base64.b64encode(digest).decode().rstrip('=')}", safe="")
+        return b.http("GET", f"/files?path=/etc/hostname&signature={signature}")[0]
+
+    def read_from_etcd(work):
+        def sent():
+            lines = site.curl(f"{ETCD}/metrics")[1].decode().splitlines()
+            name = "etcd_network_client_grpc_sent_bytes_total "
+            return float(next(line for line in lines if line.startswith(name)).split()[1])
+
+        before = sent()
+        work()
+        return sent() - before
+
+    download("none")  # so that the node has caught up with any compaction of another test
+    sandbox = a.create("--env", "BALLAST=" + "x" * ballast)
+    token = a.token(sandbox)
+    forged = []
+    assert read_from_etcd(lambda: forged.extend(download(n) for n in range(10))) < ballast
+    assert set(forged) == {401}
+    assert read_from_etcd(lambda: b("ls")) > ballast  # the control
+    assert download(token) == 200
+
+    # A node finds a sandbox of which it has not heard yet, also if etcd has forgotten its history.
+    [child] = a.fork(sandbox)
+    assert download(a.token(child)) == 200
+    [child] = a.fork(sandbox)
+    a("rm", sandbox)
+    revision = json.loads(site.etcdctl("get", "none", "-w", "json"))["header"]["revision"]
+    site.etcdctl("compaction", str(revision))
+    assert (download(a.token(child)), download(token)) == (200, 401)
 
 
 def test_a_node_that_does_not_belong_is_refused(nodes, new_node, template):

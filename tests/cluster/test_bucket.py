@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import packs
 import pytest
 from harness import eventually, flip, injecting, stopped
+from sealed import Key
 
 READ = ("--", "md5sum", "/dev/shm/data", "data")
 WRITE = "head -c 4M /dev/urandom | tee data >/dev/shm/data; md5sum /dev/shm/data data"
@@ -25,21 +26,17 @@ def test_a_damaged_object_is_refused(nodes, site):
     a, b, _ = nodes
     source = a.create()
     sums = a.sh(source, WRITE)
-    before = site.stored("packs")
     a("snapshot", "create", source, "saved")
+    key, name = Key(site, site.key), a.manifest("saved").name
     manifest = json.loads(a.manifest("saved").read_text())
     # A chunk that the other node has to fetch.
     places = packs.places(a.home)
     chunks = [digest for _, _, digest in packs.chunks(places[manifest["memory"]].read())]
-    needed = set(chunks) - set(packs.places(b.home))
-    pack, chunk, offset = next(
-        (f"packs/{name}", digest, offset)
-        for name in site.stored("packs") - before
-        for digest, (offset, _) in packs.table(site.s3("GET", f"/packs/{name}")[1]).items()
-        if digest in needed
-    )
+    chunk = min(set(chunks) - set(packs.places(b.home)))
+    pack, offset = key.places(name)[chunk]
 
     def refusal(path, damage):
+        path = f"/{path}"
         whole = site.s3("GET", path)[1]
         assert site.s3(*(("PUT", path, damage(whole)) if damage else ("DELETE", path)))[0] < 300
         try:
@@ -47,16 +44,15 @@ def test_a_damaged_object_is_refused(nodes, site):
         finally:
             site.s3("PUT", path, whole)
 
-    name = a.manifest("saved").name
-    assert "under the cluster key" in refusal(f"/manifests/{name}", flipped)
-    assert "is damaged" in refusal(f"/maps/{name}", flipped)
-    damaged = refusal(f"/{pack}", lambda whole: flipped(whole, offset))
-    assert f"{chunk} in {pack} in S3 does not match" in damaged
-    assert f"{pack} in S3 is truncated" in refusal(f"/{pack}", lambda whole: whole[: offset + 1])
-    assert f"{pack} is missing" in refusal(f"/{pack}", None)
+    assert "is damaged" in refusal(key.path("manifests", name), flipped)
+    assert "is damaged" in refusal(key.path("maps", name), flipped)
+    damaged = refusal(pack, lambda whole: flipped(whole, offset))
+    assert f"{pack} in S3 is damaged at offset {offset}" in damaged
+    assert f"{pack} in S3 is truncated" in refusal(pack, lambda whole: whole[: offset + 1])
+    assert f"{pack} is missing" in refusal(pack, None)
     # A start fetches the disk and the memory at once, and keeps whichever is whole.
     (b.home / "layers" / manifest["layers"][-1]).unlink()
-    assert "is damaged" in refusal(f"/layers/{manifest['layers'][-1]}", flipped)
+    assert "is damaged" in refusal(key.path("layers", manifest["layers"][-1]), flipped)
     assert not b.vmms()
     assert b("run", "--from", "saved", "--node", "b", *READ) == sums
 

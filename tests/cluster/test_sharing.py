@@ -3,6 +3,7 @@
 import os
 
 from containers import Layout, busybox, entry
+from sealed import Key
 
 MIB = 1 << 20
 
@@ -60,7 +61,13 @@ def test_a_volume_has_one_writer_and_follows_it_between_nodes(nodes, site):
     # A copy that has been damaged in the bucket is refused.
     read = ("run", "--memory", "256M", "-v", "work:/v:ro", "--", "cat", "/v/note")
     newest = [f"/images/{name}" for name in site.stored("images") - before]
-    other = next(node for node in nodes if not (node.home / newest[0][1:]).exists())
+    key = Key(site, site.key)
+
+    def has_it(node):
+        names = (path.name for path in (node.home / "images").iterdir())
+        return newest[0] in {f"/{key.path('images', name)}" for name in names}
+
+    other = next(node for node in nodes if not has_it(node))
     whole = site.s3("GET", newest[0])[1]
     site.s3("PUT", newest[0], bytes([whole[0] ^ 1]) + whole[1:])
     assert "is damaged" in other.fails(read[0], "--node", other.name, *read[1:], status=125)

@@ -142,8 +142,8 @@ class Site(ExitStack):
         )
         return int(done.stdout[-3:]), done.stdout[:-3]
 
-    def etcdctl(self, *arguments: str, given: bytes = b"") -> bytes:
-        argv = [*self.hub.own, "etcdctl", f"--endpoints={ETCD}", *arguments]
+    def etcdctl(self, *arguments: str, given: bytes = b"", url: str = ETCD) -> bytes:
+        argv = [*self.hub.own, "etcdctl", f"--endpoints={url}", *arguments]
         environment = {"ETCDCTL_API": "3", "PATH": "/usr/bin:/bin"}
         return subprocess.check_output(argv, input=given, env=environment)
 

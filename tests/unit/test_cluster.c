@@ -1,53 +1,144 @@
-/* The cluster's keys, its settings, S3's listings, and the choice of a node. */
+/* The cluster's keys, its settings, AWS's profiles, S3's listings, and the choice of a node. */
+#include "cluster/aws_profiles.h"
+#include "cluster/pack_map.h"
 #include "cluster/records.h"
 #include "support.h"
+
+#include <fcntl.h>
 
 #define SECRET "0123456789abcdef0123456789abcdef"
 
 static void test_a_record_opens_only_whole_under_its_key_and_its_name(void **state)
 {
-    AUTO(keys_clear) struct keys keys = { 0 };
-    AUTO(keys_clear) struct keys same = { 0 };
-    AUTO(keys_clear) struct keys other = { 0 };
-    AUTO_JSON *value = json_pack("{s:s}", "token", "hidden");
     struct error err;
+    AUTO(keys_freep) struct keys *keys = keys_new(SECRET, &err);
+    AUTO(keys_freep) struct keys *same = keys_new(SECRET, &err);
+    AUTO(keys_freep) struct keys *other = keys_new(SECRET "0", &err);
+    AUTO_JSON *value = json_pack("{s:s}", "token", "hidden");
 
     (void)state;
-    assert_int_equal(keys_derive(SECRET, &keys, &err), 0);
-    assert_int_equal(keys_derive(SECRET, &same, &err), 0);
-    assert_int_equal(keys_derive(SECRET "0", &other, &err), 0);
-    assert_string_equal(keys.pin, same.pin);
-    assert_string_not_equal(keys.pin, other.pin);
-    assert_string_not_equal(keys.peer.hex, keys.api.hex);
+    assert_string_equal(keys->pin, same->pin);
+    assert_string_not_equal(keys->pin, other->pin);
+    assert_string_not_equal(keys->peer.hex, keys->fingerprint.hex);
+    assert_string_not_equal(keys_hide(keys, "a").hex, keys_hide(other, "a").hex);
 
-    g_autoptr(GBytes) sealed = keys_seal(&keys, "a", value);
-    AUTO_JSON *opened = keys_unseal(&same, "a", sealed, &err);
+    g_autoptr(GBytes) sealed = keys_seal_json(keys, "a", value);
+    AUTO_JSON *opened = keys_unseal_json(same, "a", sealed, &err);
     size_t size = g_bytes_get_size(sealed);
     assert_true(json_equal(opened, value));
     assert_null(memmem(g_bytes_get_data(sealed, NULL), size, "hidden", strlen("hidden")));
-    assert_null(keys_unseal(&other, "a", sealed, &err));
-    assert_null(keys_unseal(&keys, "b", sealed, &err));
+    assert_null(keys_unseal_json(other, "a", sealed, &err));
+    assert_null(keys_unseal_json(keys, "b", sealed, &err));
     for (size_t i = 0; i < size; i++) {
         uint8_t *copy = g_memdup2(g_bytes_get_data(sealed, NULL), size);
         copy[i] ^= 1;
         g_autoptr(GBytes) flipped = g_bytes_new_take(copy, size);
         g_autoptr(GBytes) cut = g_bytes_new_from_bytes(sealed, 0, i);
 
-        assert_null(keys_unseal(&keys, "a", flipped, &err));
-        assert_null(keys_unseal(&keys, "a", cut, &err));
+        assert_null(keys_unseal_json(keys, "a", flipped, &err));
+        assert_null(keys_unseal_json(keys, "a", cut, &err));
     }
 }
 
-/* Every stored cluster depends on this. The value is that of `b3sum --derive-key`. */
-static void test_keys_are_derived_as_in_format_1(void **state)
+static void test_an_object_opens_only_at_its_offset_in_its_pack(void **state G_GNUC_UNUSED)
 {
-    AUTO(keys_clear) struct keys keys = { 0 };
+    AUTO(EVP_CIPHER_CTX_freep) EVP_CIPHER_CTX *cipher = pack_cipher(SECRET SECRET);
+    AUTO(EVP_CIPHER_CTX_freep) EVP_CIPHER_CTX *other = pack_cipher(pack_name(SECRET SECRET).hex);
+    uint8_t first[4 + CIPHER_TAG_BYTES];
+    uint8_t second[sizeof(first)];
+    char plain[4];
+
+    cipher_encrypt(cipher, 0, "same", 4, first, first + 4);
+    cipher_encrypt(cipher, sizeof(first), "same", 4, second, second + 4);
+    assert_memory_not_equal(first, second, 4);
+    assert_false(cipher_decrypt(cipher, 0, second, 4, second + 4, plain));
+    assert_false(cipher_decrypt(other, 0, first, 4, first + 4, plain));
+    assert_true(cipher_decrypt(cipher, sizeof(first), second, 4, second + 4, plain));
+    assert_memory_equal(plain, "same", 4);
+}
+
+static int adopt(struct keyring *keyring, const struct keys *keys, const json_t *record,
+                 int64_t revision, struct error *err)
+{
+    g_autoptr(GBytes) sealed = keys_seal_json(keys, CLUSTER_IDENTITY, record);
+
+    return keyring_adopt(keyring, sealed, revision, err);
+}
+
+static void test_a_retired_key_does_not_come_back(void **state G_GNUC_UNUSED)
+{
+    struct error err;
+    AUTO_JSON *released = json_pack("{s:i, s:s}", "format", 1, "id", "ab");
+
+    assert_shell("printf '%s\\r\\n\\r\\n%s\\r\\n' new" SECRET " " SECRET " >cluster-key", "");
+
+    AUTO(keyring_freep) struct keyring *keyring = keyring_new(AT_FDCWD, NULL, &err);
+    AUTO(keys_freep) struct keys *old = keys_new(SECRET, &err);
+    assert_ok(adopt(keyring, old, released, 1, &err), err);
+
+    /* Every cluster of format 1 depends on this. The value is that of `b3sum --derive-key`. */
+    struct identity changed = *keyring_identity(keyring);
+    assert_string_equal(changed.api_key.hex,
+                        "165bc60570f4ca95c310a2bbc6bf2e59b8653c3337b15ccdaa2dd350cb9ae28a");
+    assert_true(keyring_accepts_peer(keyring, old->peer.hex));
+
+    AUTO_JSON *retired = json_pack("{s:b}", old->fingerprint.hex, true);
+    changed.format = CLUSTER_FORMAT;
+    changed.retired = retired;
+
+    AUTO_JSON *record = identity_to_json(&changed);
+    assert_ok(adopt(keyring, keyring_read_first(keyring, &err), record, 2, &err), err);
+    assert_string_equal(keyring_identity(keyring)->api_key.hex, changed.api_key.hex);
+    assert_string_equal(keyring_identity(keyring)->shared_secret.hex, changed.shared_secret.hex);
+    assert_fails(adopt(keyring, old, released, 3, &err) < 0, err, "another cluster key");
+    assert_false(keyring_accepts_peer(keyring, old->peer.hex));
+}
+
+static void test_profiles_are_read_as_people_save_them(void **state G_GNUC_UNUSED)
+{
+    static const char config[] = "\xef\xbb\xbf; a comment\r\n[ profile  \"my work\" ] # too\r\n"
+                                 "Role_ARN=arn:aws:iam::1:role/a ; why\r\ns3 =\r\n  other = 1\r\n"
+                                 "[sso-session default]\r\nlost = 1\r\n[default]\r\nkey = old\r\n";
+    static const char credentials[] = "[default]\nkey = \"a+b/c#d=\"\n";
+    g_autoptr(GBytes) first = g_bytes_new_static(config, strlen(config));
+    g_autoptr(GBytes) second = g_bytes_new_static(credentials, strlen(credentials));
+    g_autoptr(GBytes) bad = g_bytes_new_static("[a]\nsecret", strlen("[a]\nsecret"));
+    AUTO_JSON *expected =
+        json_pack("{s:{s:s, s:s}, s:{s:s}}", "my work", "role_arn", "arn:aws:iam::1:role/a",
+                  "other", "1", "default", "key", "a+b/c#d=");
+    AUTO_JSON *profiles = json_object();
     struct error err;
 
-    (void)state;
-    assert_int_equal(keys_derive(SECRET, &keys, &err), 0);
-    assert_string_equal(keys.api.hex,
-                        "165bc60570f4ca95c310a2bbc6bf2e59b8653c3337b15ccdaa2dd350cb9ae28a");
+    assert_ok(aws_profiles_parse(first, true, profiles, &err), err);
+    assert_ok(aws_profiles_parse(second, false, profiles, &err), err);
+    assert_true(json_equal(profiles, expected));
+    assert_fails(aws_profiles_parse(bad, false, profiles, &err) < 0, err, "line 2");
+    assert_null(strstr(err.message, "secret"));
+}
+
+static void test_a_url_of_aws_gives_its_style_and_its_region(void **state G_GNUC_UNUSED)
+{
+    static const struct {
+        char *url;
+        bool virtual_host;
+        const char *region;
+    } cases[] = {
+        { "https://my.bucket.s3.eu-west-1.amazonaws.com/folder", true, "eu-west-1" },
+        { "https://b.s3.dualstack.us-gov-west-1.amazonaws.com", true, "us-gov-west-1" },
+        { "https://b.s3-us-west-2.amazonaws.com/", true, "us-west-2" },
+        { "https://b.s3.amazonaws.com", true, "us-east-1" },
+        { "https://s3.cn-north-1.amazonaws.com.cn/b", false, "cn-north-1" },
+        { "https://bucket.vpce-1.s3.us-east-1.vpce.amazonaws.com/b", false, "us-east-1" },
+        { "https://minio.s3.example.com/b", false, "us-east-1" },
+    };
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const struct config_cluster config = { .s3 = cases[i].url };
+        g_autofree char *region = config_cluster_region(&config);
+
+        assert_int_equal(config_cluster_is_virtual_host(&config), cases[i].virtual_host);
+        assert_string_equal(region, cases[i].region);
+    }
 }
 
 static void test_settings_say_what_is_wrong(void **state)
@@ -58,7 +149,9 @@ static void test_settings_say_what_is_wrong(void **state)
         { "s3 = http://a/b", "needs both" },
         { "etcd = a:2379", "line 2: etcd: write URLs" },
         { "s3 = s3://bucket", "then the bucket" },
-        { "s3 = https://bucket.example.com", "then the bucket" },
+        { "etcd = http://a\ns3 = https://bucket.example.com", "then the bucket" },
+        { "etcd = http://a\ns3 = https://bucket.example.com\ns3_virtual_host = yes", NULL },
+        { "etcd_user = ramet", "etcd_password_file" },
         { "s3 = https://a/b/../c", "then the bucket" },
         { "node = a/b", "line 2: node" },
         { "lease = 1s", "from 3s to 1h" },
@@ -216,7 +309,10 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_record_opens_only_whole_under_its_key_and_its_name),
-        cmocka_unit_test(test_keys_are_derived_as_in_format_1),
+        cmocka_unit_test(test_an_object_opens_only_at_its_offset_in_its_pack),
+        in_folder(test_a_retired_key_does_not_come_back),
+        cmocka_unit_test(test_profiles_are_read_as_people_save_them),
+        cmocka_unit_test(test_a_url_of_aws_gives_its_style_and_its_region),
         cmocka_unit_test(test_settings_say_what_is_wrong),
         cmocka_unit_test(test_a_listing_that_is_cut_short_is_refused),
         cmocka_unit_test(test_a_node_of_format_1_is_written_back_as_it_was),

@@ -25,6 +25,6 @@ int dispatch_finish(struct request *request, struct error *err);
 int dispatch_handle(struct request *request, const GByteArray *body, struct error *err);
 
 /* The routes in nodes.c. Only other nodes may call the second group. */
-handler handle_node_list, handle_node_drain, handle_node_undrain;
+handler handle_node_list, handle_node_drain, handle_node_undrain, handle_node_rekey;
 handler handle_peer_room, handle_peer_children, handle_peer_audit, handle_peer_resume,
-    handle_peer_port, handle_peer_undo;
+    handle_peer_port, handle_peer_undo, handle_peer_key;

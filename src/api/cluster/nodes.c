@@ -1,4 +1,4 @@
-/* The routes that list and drain a cluster's nodes, and those on which nodes call each other. */
+/* The routes that manage a cluster's nodes, and those on which nodes call each other. */
 #include "api/cluster/dispatch.h"
 #include "api/handlers/fields.h"
 #include "api/handlers/forks.h"
@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "cluster/drain.h"
 #include "cluster/membership.h"
+#include "cluster/rekey.h"
 #include "cluster/remote_fork.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/pause.h"
@@ -61,6 +62,32 @@ int handle_node_undrain(struct request *request, struct error *err)
         return -1;
     drain_undo(request->service->cluster);
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
+}
+
+static json_t *run_rekey(const struct request *request, const struct progress *progress,
+                         struct error *err)
+{
+    const struct rekey_request wanted = { .only_wait = json_get_flag(request->json, "wait"),
+                                          .new_api_key = json_get_flag(request->json, "api_key") };
+
+    return rekey_run(request->service->cluster, wanted, progress, err);
+}
+
+int handle_node_rekey(struct request *request, struct error *err)
+{
+    bool flag = false;
+
+    if (!cluster_of(request, err) || json_field_flag(request->json, "wait", &flag, err) < 0 ||
+        json_field_flag(request->json, "api_key", &flag, err) < 0)
+        return -1;
+    return job_reply(request, run_rekey, err);
+}
+
+int handle_peer_key(struct request *request, struct error *err)
+{
+    if (rekey_follow(request->service->cluster, json_get_text(request->json, "next"), err) < 0)
+        return -1;
+    return reply_json(request, MHD_HTTP_OK, json_object());
 }
 
 int handle_peer_room(struct request *request, struct error *err)

@@ -64,7 +64,7 @@ static int hops_of(const struct request *request)
 }
 
 /* The other node's replies contain URLs and a domain, which have to be right for this client. */
-static GString *make_head(const struct request *request, bool placed)
+static GString *make_head(const struct request *request, const struct peer_conn *peer, bool placed)
 {
     static const char *const withheld[] = { "host", "x-api-key", "x-forwarded-proto", NULL };
     const char *host = request_header(request, MHD_HTTP_HEADER_HOST);
@@ -77,7 +77,7 @@ static GString *make_head(const struct request *request, bool placed)
                                                                                 : host,
                                request_is_secure(request) ? "https" : "http");
     g_string_append_printf(head, PEER_KEY_HEADER ": %s\r\n" PEER_HOPS_HEADER ": %d\r\n%s",
-                           request->service->cluster->keys.peer.hex, hops_of(request) + 1,
+                           peer_conn_secret(peer), hops_of(request) + 1,
                            placed ? PEER_PLACED_HEADER ": true\r\n" : "");
     return head;
 }
@@ -92,7 +92,7 @@ int relay_begin(struct request *request, const struct node *node, const GByteArr
     if (!peer_conn)
         return -1;
 
-    g_autoptr(GString) head = make_head(request, placed);
+    g_autoptr(GString) head = make_head(request, peer_conn, placed);
     struct peer_transport *peer = g_new0(struct peer_transport, 1);
     *peer = (struct peer_transport){ .transport = { .send = send_on,
                                                     .receive = receive_more,

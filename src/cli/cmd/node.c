@@ -1,4 +1,4 @@
-/* node ls and node drain. */
+/* node ls, node drain and node rekey. */
 #include "base/text.h"
 #include "cli/cmd/cmd.h"
 #include "cli/output.h"
@@ -82,6 +82,41 @@ static int run_drain(struct cli *cli, struct error *err)
     return stayed > 0;
 }
 
+static int run_rekey(struct cli *cli, struct error *err)
+{
+    if (!cli_client(cli, err))
+        return CLI_FAILED;
+
+    json_t *body = json_pack("{s:b, s:b}", "wait", args_flag(&cli->args, "wait"), "api_key",
+                             args_flag(&cli->args, "api-key"));
+    AUTO_JSON *report =
+        client_job(cli->client, "/ramet/v1/rekey", body, output_progress, NULL, err);
+    if (!report)
+        return CLI_FAILED;
+    if (cli->json)
+        return cli_print(cli, report, NULL);
+
+    output_line(json_get_flag(report, "key_changed")
+                    ? "the cluster key is changed; remove the old key from every node's key file"
+                    : "all data is encrypted under the current cluster key");
+    if (json_get_flag(report, "api_key_changed"))
+        output_line("the API key changes on each node once you remove the file api-key from its "
+                    "home and restart its daemon");
+    if (json_get_flag(report, "old_key_gives_api_key"))
+        output_notice("the API key was derived from an old cluster key, and still works; to "
+                      "replace it, run: ramet node rekey --api-key");
+    if (json_get_flag(report, "etcd_history_kept"))
+        output_notice("etcd's user may not compact, so the old key opens etcd's history until the "
+                      "next compaction; see: etcdctl compaction");
+    return 0;
+}
+
+static const struct option_spec rekey_options[] = {
+    { "wait", 0, NULL, "keep the cluster key, and wait until all data is encrypted under it" },
+    { "api-key", 0, NULL, "also replace the API key that a home without one gets" },
+    { 0 },
+};
+
 static const struct option_spec drain_options[] = {
     { "undo", 0, NULL, "let it take sandboxes again" },
     { 0 },
@@ -101,4 +136,12 @@ const struct cli_command node_drain_command = {
     .run = run_drain,
     .max_words = 1,
     .options = { drain_options },
+};
+
+const struct cli_command node_rekey_command = {
+    .name = "node rekey",
+    .usage = "[--wait] [--api-key]",
+    .summary = "Change the cluster key to the one on the first line of this node's key file",
+    .run = run_rekey,
+    .options = { rekey_options },
 };

@@ -1,3 +1,9 @@
+{{- if not (has .Values.s3.credentials (list "keys" "webIdentity" "profile" "instanceRole")) }}
+{{- fail "s3.credentials must be keys, webIdentity, profile or instanceRole" }}
+{{- end }}
+{{- if and .Values.service.tlsSecret .Values.service.tlsProxy }}
+{{- fail "set only one of service.tlsSecret and service.tlsProxy" }}
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -9,6 +15,8 @@ data:
     {{- if .Values.service.tlsSecret }}
     tls_certificate = /etc/ramet/tls/tls.crt
     tls_key = /etc/ramet/tls/tls.key
+    {{- else if .Values.service.tlsProxy }}
+    tls = proxy
     {{- end }}
 
     [cluster]
@@ -18,8 +26,20 @@ data:
     etcd_certificate = /etc/ramet/etcd/tls.crt
     etcd_key = /etc/ramet/etcd/tls.key
     {{- end }}
+    {{- with .Values.etcd.user }}
+    etcd_user = {{ . }}
+    etcd_password_file = /etc/ramet/keys/etcd-password
+    {{- end }}
     s3 = {{ required "set s3.url" .Values.s3.url }}
-    s3_region = {{ .Values.s3.region }}
+    {{- with .Values.s3.region }}
+    s3_region = {{ . }}
+    {{- end }}
+    {{- if .Values.s3.virtualHost }}
+    s3_virtual_host = true
+    {{- end }}
+    {{- if eq .Values.s3.credentials "instanceRole" }}
+    s3_instance_role = true
+    {{- end }}
     key_file = /etc/ramet/keys/cluster-key
     {{- .Values.config | nindent 4 }}
   prepare.sh: |
@@ -29,3 +49,12 @@ data:
     rm -f "$STATE/home/config.ini" "$STATE/home/api-key"
     { cat "$SETTINGS/config.ini"; printf '\n[cluster]\nnode = %s\n' "$NODE_NAME"; } >"$STATE/home/config.ini"
     cp "$KEYS/api-key" "$STATE/home/api-key"
+  {{- if .Values.apparmor.loadProfile }}
+  # The host's own parser is used, because it knows the rules of the host's kernel. The profile
+  # attaches to the path /usr/bin/ramet, as a privileged container has no profile of its own.
+  apparmor.sh: |
+    set -eu
+    if grep -qs 1 "$RESTRICTION"; then
+        chroot "$HOST" apparmor_parser --replace --skip-cache <"$PROFILE"
+    fi
+  {{- end }}

@@ -1,4 +1,5 @@
-{{- $scheme := ternary "HTTPS" "HTTP" (ne .Values.service.tlsSecret "") }}
+{{- $scheme := ternary "HTTP" "HTTPS" .Values.service.tlsProxy }}
+{{- $profile := eq .Values.s3.credentials "profile" }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -16,8 +17,10 @@ spec:
       labels:
         {{- include "ramet.selector" . | nindent 8 }}
       annotations:
-        checksum/settings: {{ list (include (print .Template.BasePath "/configmap.yaml") .) .Values.secrets | toJson | sha256sum }}
+        # Not the cluster key and etcd's password, which a daemon reads again while it runs.
+        checksum/settings: {{ list (include (print .Template.BasePath "/configmap.yaml") .) (omit .Values.secrets "clusterKey" "etcdPassword") | toJson | sha256sum }}
     spec:
+      serviceAccountName: {{ include "ramet.name" . | quote }}
       automountServiceAccountToken: false
       enableServiceLinks: false # they would set RAMET_PORT and the like
       terminationGracePeriodSeconds: {{ .Values.drainSeconds }}
@@ -36,6 +39,22 @@ spec:
         fsGroup: 10000
         supplementalGroups: [{{ required "set kvmGroup to the group of /dev/kvm" .Values.kvmGroup | int }}]
       initContainers:
+        {{- if .Values.apparmor.loadProfile }}
+        - name: apparmor
+          {{- include "ramet.image" . | nindent 10 }}
+          command: [sh, /etc/ramet/settings/apparmor.sh]
+          securityContext:
+            runAsUser: 0
+            privileged: true
+          env:
+            - {name: RESTRICTION, value: /proc/sys/kernel/apparmor_restrict_unprivileged_userns}
+            - {name: PROFILE, value: /usr/share/ramet/apparmor-profile}
+            - {name: HOST, value: /host}
+          volumeMounts:
+            - {name: settings, mountPath: /etc/ramet/settings}
+            - {name: host, mountPath: /host, readOnly: true}
+            - {name: host-sys, mountPath: /host/sys}
+        {{- end }}
         - name: own-state
           {{- include "ramet.image" . | nindent 10 }}
           command: [chown, "10000:10000", /var/lib/ramet]
@@ -64,11 +83,18 @@ spec:
           # For /dev/kvm, and for the namespaces and mounts of each VMM's jail. It is not root.
           securityContext:
             privileged: true
+          {{- if eq .Values.s3.credentials "keys" }}
           env:
             {{- range list "AWS_ACCESS_KEY_ID" "AWS_SECRET_ACCESS_KEY" }}
             - name: {{ . }}
               valueFrom: {secretKeyRef: {name: {{ include "ramet.secret" $ }}, key: {{ . }}}}
             {{- end }}
+          {{- else if $profile }}
+          env:
+            - {name: AWS_PROFILE, value: {{ quote .Values.s3.profile }}}
+            - {name: AWS_SHARED_CREDENTIALS_FILE, value: /etc/ramet/aws/credentials}
+            - {name: AWS_CONFIG_FILE, value: /etc/ramet/aws/config}
+          {{- end }}
           ports:
             - {name: api, containerPort: 7070}
             - {name: link, containerPort: 7071}
@@ -94,6 +120,9 @@ spec:
             - {name: kvm, mountPath: /dev/kvm}
             - {name: state, mountPath: /var/lib/ramet}
             - {name: keys, mountPath: /etc/ramet/keys}
+            {{- if $profile }}
+            - {name: aws, mountPath: /etc/ramet/aws}
+            {{- end }}
             {{- if .Values.etcd.tlsSecret }}
             - {name: etcd, mountPath: /etc/ramet/etcd}
             {{- end }}
@@ -114,6 +143,19 @@ spec:
             items:
               - {key: cluster-key, path: cluster-key}
               - {key: api-key, path: api-key}
+              {{- if .Values.etcd.user }}
+              - {key: etcd-password, path: etcd-password}
+              {{- end }}
+        {{- if .Values.apparmor.loadProfile }}
+        - name: host
+          hostPath: {path: /, type: Directory}
+        - name: host-sys
+          hostPath: {path: /sys, type: Directory}
+        {{- end }}
+        {{- if $profile }}
+        - name: aws
+          secret: {secretName: {{ required "set s3.profileSecret" .Values.s3.profileSecret | quote }}, defaultMode: 0440}
+        {{- end }}
         {{- with .Values.etcd.tlsSecret }}
         - name: etcd
           secret: {secretName: {{ quote . }}, defaultMode: 0440}
