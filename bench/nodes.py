@@ -116,7 +116,9 @@ def pause_seconds(node: Node, sandbox: str, encrypts: bool) -> float:
     start = time.perf_counter()
     node("pause", sandbox)
     seconds = time.perf_counter() - start
-    new = (node.site.s3("GET", f"/{folder}/{name}")[1] for name in node.site.stored(folder) - before)
+    new = (
+        node.site.s3("GET", f"/{folder}/{name}")[1] for name in node.site.stored(folder) - before
+    )
     if any(bytes.fromhex(sample) in pack for pack in new) == encrypts:
         raise RuntimeError(f"the packs of {node.home.name} are not as the benchmark assumes")
     node("resume", sandbox)
@@ -127,14 +129,17 @@ def pause_seconds(node: Node, sandbox: str, encrypts: bool) -> float:
 def measure_encryption(site: Site, rounds: int) -> Row:
     """The baseline is the same program, with OpenSSL's cipher replaced by a copy."""
     no_cipher = site.folder / "no_cipher.so"
-    subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", no_cipher, HERE / "no_cipher.c"], check=True)
+    subprocess.run(
+        ["cc", "-O2", "-shared", "-fPIC", "-o", no_cipher, HERE / "no_cipher.c"], check=True
+    )
     with ExitStack() as cleanup:
         pauses = []
         for name, preload in (("encrypted", None), ("plain", no_cipher)):
             node = lone_node(site, name, cleanup, preload)
             sandbox = str(json.loads(node("create", "--json", "--network=none"))["id"])
             pauses.append(partial(pause_seconds, node, sandbox, not preload))
-        return in_turn("A pause to S3 with 128 MiB, encrypted", 1.1, rounds, *pauses)
+        row = in_turn("A pause to S3 with 128 MiB, encrypted", 1.1, 2 * rounds, *pauses)
+    return row
 
 
 def measure_cluster(rounds: int) -> Iterator[Row]:

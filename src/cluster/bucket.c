@@ -97,8 +97,11 @@ GBytes *bucket_get(struct cluster *cluster, const char *folder, const char *dige
         return plain;
 
     /* The record may have moved to a new key meanwhile, of which this node may not have heard. */
-    if (etcd_read_identity(cluster->etcd, err) < 0)
+    struct error why; /* not `err`, which a call may change even if it succeeds */
+    if (etcd_read_identity(cluster->etcd, &why) < 0) {
+        *err = why;
         return NULL;
+    }
 
     const struct keys *current = keyring_identity(cluster->keyring)->current;
     if (identity->previous || current != identity->current)

@@ -382,13 +382,29 @@ int bucket_gc_run(const struct bucket_gc *gc, uint64_t *bytes, struct error *err
     return sweep_folder(&sweep, PIN_LISTS, bytes, err);
 }
 
+/* The key is ours already if an earlier write took effect and seemed to fail. */
+static int take_key(struct cluster *cluster, int64_t lease, struct error *err)
+{
+    AUTO_JSON *value = json_pack("{s:s}", "node", cluster->node);
+    int added = etcd_add(cluster->etcd, COLLECTOR, value, lease, err);
+
+    if (added != 0)
+        return added;
+
+    AUTO_JSON *entry = etcd_get(cluster->etcd, COLLECTOR, err);
+    return entry ? json_get_int(entry, "lease") == lease : -1;
+}
+
 int bucket_gc_begin(struct bucket_gc *gc, struct error *err)
 {
     struct cluster *cluster = gc->cluster;
-    AUTO_JSON *value = json_pack("{s:s}", "node", cluster->node);
     int64_t lease = membership_lease(cluster);
-    int ours = lease ? etcd_add(cluster->etcd, COLLECTOR, value, lease, err) : 0;
+    int ours = 0;
 
+    if (lease && !atomic_exchange(&cluster->collecting, true)) {
+        ours = take_key(cluster, lease, err);
+        cluster->collecting = ours > 0;
+    }
     if (ours == 0)
         return error_set(err, ERROR_CONFLICT, "another collection is under way in S3%s",
                          identity_is_changing(keyring_identity(cluster->keyring))
@@ -400,7 +416,9 @@ int bucket_gc_begin(struct bucket_gc *gc, struct error *err)
 
 void bucket_gc_end(struct bucket_gc *gc)
 {
-    if (gc->lease)
-        delete_key(gc, COLLECTOR);
+    if (!gc->lease)
+        return;
+    delete_key(gc, COLLECTOR);
     gc->lease = 0;
+    gc->cluster->collecting = false;
 }

@@ -25,6 +25,7 @@ struct cluster {
     struct digest incarnation; /* identifies this home in this boot of the host */
     char *address;             /* HOST:PORT of this node's peer API */
     atomic_bool draining;
+    atomic_bool collecting; /* a thread has, or is asking for, the right of bucket_gc.h */
 
     /* The tables through which lower-level code reaches the cluster. */
     struct store_remote remote;

@@ -72,11 +72,12 @@ struct peer_conn *peer_conn_open(const struct cluster *cluster, const struct nod
 {
     AUTO(peer_conn_closep) struct peer_conn *peer = g_new0(struct peer_conn, 1);
     const struct peer_keys keys = keyring_peer_keys(cluster->keyring);
-    CURLcode result = CURLE_SSL_PINNEDPUBKEYNOTMATCH;
 
     peer->node = g_strdup(node->name);
     peer->address = g_strdup(node->address);
-    for (size_t i = 0; i < COUNT_OF(keys.each) && result == CURLE_SSL_PINNEDPUBKEYNOTMATCH; i++)
+
+    CURLcode result = connect_under(peer, keys.each[0]);
+    for (size_t i = 1; i < COUNT_OF(keys.each) && result == CURLE_SSL_PINNEDPUBKEYNOTMATCH; i++)
         if (keys.each[i])
             result = connect_under(peer, keys.each[i]);
     /* The other node may have gone over to the new key between the first two tries. */

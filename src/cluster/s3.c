@@ -195,20 +195,23 @@ static GBytes *perform(struct s3 *s3, const struct s3_request *request, struct e
         s3->requests++;
 
         int answered = aws_try(&s3->http_client, &call, &tries, err);
-        if (answered < 0 && err->kind == ERROR_DAMAGED)
-            error_prefix(err, "%s in S3", request->name);
-        else if (answered < 0)
-            error_prefix(err, "S3 is unavailable at %s", s3->bucket);
-        else if (answered == 0)
+        if (answered < 0) {
+            if (err->kind == ERROR_DAMAGED)
+                error_prefix(err, "%s in S3", request->name);
+            else
+                error_prefix(err, "S3 is unavailable at %s", s3->bucket);
+            return NULL;
+        }
+        if (answered == 0)
             continue;
-        else if (call.status / 100 == 2)
+        if (call.status / 100 == 2)
             return TAKE(call.reply);
-        else if ((call.status == 400 || call.status == 403) && !renewed &&
-                 (renewed = aws_credentials_replace(s3->credentials, &key)))
-            continue;
-        else
+        if (renewed || (call.status != 400 && call.status != 403) ||
+            !aws_credentials_replace(s3->credentials, &key)) {
             explain(s3, request, &call, err);
-        return NULL;
+            return NULL;
+        }
+        renewed = true;
     }
 }
 

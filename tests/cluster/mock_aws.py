@@ -99,7 +99,9 @@ class Service(BaseHTTPRequestHandler):
             state["objects"][name] = self.body.decode("latin-1")
         elif name not in state["objects"]:
             return error(404, "NoSuchKey")
-        return 200, (state["objects"].pop if self.command == "DELETE" else state["objects"].get)(name)
+        return 200, (state["objects"].pop if self.command == "DELETE" else state["objects"].get)(
+            name
+        )
 
     def control(self):
         changes = json.loads(self.body)
