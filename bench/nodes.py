@@ -111,7 +111,9 @@ def pause_seconds(node: Node, sandbox: str, encrypts: bool) -> float:
     """Of a pause with 128 MiB of new data. Checks that the bucket has what the row says."""
     folder = f"{node.home.name}/packs"
     node("exec", sandbox, "--", "sh", "-c", "head -c 128M /dev/urandom >/dev/shm/data")
-    sample = node("exec", sandbox, "--", "od", "-An", "-tx1", "-N16", "/dev/shm/data")
+    # From the middle, far from od's own copies, with which zstd could break the bytes up.
+    read_sample = ("exec", sandbox, "--", "od", "-An", "-tx1", "-j64M", "-N16", "/dev/shm/data")
+    sample = node(*read_sample)
     before = node.site.stored(folder)
     start = time.perf_counter()
     node("pause", sandbox)
@@ -119,9 +121,12 @@ def pause_seconds(node: Node, sandbox: str, encrypts: bool) -> float:
     new = (
         node.site.s3("GET", f"/{folder}/{name}")[1] for name in node.site.stored(folder) - before
     )
-    if any(bytes.fromhex(sample) in pack for pack in new) == encrypts:
-        raise RuntimeError(f"the packs of {node.home.name} are not as the benchmark assumes")
+    readable = any(bytes.fromhex(sample) in pack for pack in new)
     node("resume", sandbox)
+    if node(*read_sample) != sample:
+        raise RuntimeError(f"the pause on {node.home.name} has changed the guest's data")
+    if readable == encrypts:
+        raise RuntimeError(f"the packs of {node.home.name} are not as the benchmark assumes")
     node("gc")
     return seconds
 

@@ -64,10 +64,10 @@ def give_keys(node, *keys):
 def test_a_new_key_shuts_out_the_old_one_despite_a_crash_and_a_node_that_is_down(nodes, site):
     a, b, c = nodes
     old, new = Key(site, site.key), Key(site, secrets.token_hex(32))
-    running = a.create("--name", "running")
-    a.sh(running, "echo disk >note; echo memory >/dev/shm/note")
-    a("snapshot", "create", running, "saved")
-    [paused] = a.fork(running)
+    paused = a.create("--name", "named")
+    a.sh(paused, "echo disk >note; echo memory >/dev/shm/note")
+    a("snapshot", "create", paused, "saved")
+    running = a("fork", paused, "--node", "b")
     a("pause", paused)
     c("shutdown")
     api_key, certificate = (a.home / "api-key").read_text(), peer_certificate(b)
@@ -75,7 +75,7 @@ def test_a_new_key_shuts_out_the_old_one_despite_a_crash_and_a_node_that_is_down
     history = ("get", "/ramet/default/cluster", f"--rev={revision}")
 
     # The controls.
-    assert {"cluster", "snapshots/saved", "names/running"} < old.opened_in_etcd()
+    assert {"cluster", "snapshots/saved", "names/named"} < old.opened_in_etcd()
     assert old.opened_in_bucket() == set(RECORDS)
     assert (peer_status(b, old), peer_status(b, new)) == (200, 401)
     assert site.etcdctl(*history)
