@@ -1305,6 +1305,20 @@ paths:
   /ramet/v1/drain:
     post: {x-administrator: true, tags: [host], summary: Drain the node that gets this request, requestBody: *optional, responses: *job}
     delete: {x-administrator: true, tags: [host], summary: Let the node take sandboxes again, responses: *nothing}
+  /ramet/v1/rekey:
+    post:
+      x-administrator: true
+      tags: [host]
+      summary: "Change the cluster key to the one on the first line of this node's key file"
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                wait: {type: [boolean, "null"], description: "Keep the key, and wait until all data is encrypted under it"}
+                api_key: {type: [boolean, "null"], description: Also replace the API key that a home without one gets}
+      responses: *job
   /ramet/v1/df:
     get: {x-administrator: true, tags: [host], summary: The disk in use, responses: *object}
   /ramet/v1/gc:

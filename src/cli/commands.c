@@ -52,6 +52,7 @@ const struct cli_command *const commands[] = {
     &key_rm_command,
     &node_ls_command,
     &node_drain_command,
+    &node_rekey_command,
     &df_command,
     &gc_command,
     &env_command,

@@ -1,6 +1,8 @@
 #include "cluster/records.h"
 
+#include "base/tenant.h"
 #include "cluster/pins.h"
+#include "cluster/shared_ledger.h"
 
 #define NAMES "names/"
 
@@ -85,31 +87,38 @@ int records_get(struct cluster *cluster, const char *id, struct cluster_record *
     return cluster_record_decode(entry, out, err);
 }
 
+/* The prefix is long enough that few records have it, though some may be other tenants'. */
 static int find_by_prefix(struct cluster *cluster, const char *reference,
                           struct cluster_record *out, struct error *err)
 {
-    g_autofree char *prefix = g_strconcat(SANDBOXES, reference, NULL);
-    AUTO_JSON *matches =
-        etcd_list(cluster->etcd, &(struct etcd_range){ .prefix = prefix, .most = 2 }, err);
+    g_autofree char *prefix = g_strconcat(SANDBOXES, tenant_unqualified(reference), NULL);
+    AUTO_JSON *entries = etcd_list(cluster->etcd, &(struct etcd_range){ .prefix = prefix }, err);
+    const json_t *match = NULL;
 
-    if (json_array_size(matches) > 1)
-        return error_set(err, ERROR_INVALID, "several sandboxes have an id that starts with '%s'",
-                         reference);
-    if (json_array_size(matches) == 0)
-        return matches ? 0 : -1;
-    return cluster_record_decode(json_array_get(matches, 0), out, err);
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        if (cluster_record_decode(json_array_get(entries, i), out, err) < 0)
+            return -1;
+        if (!sandbox_record_has_prefix(&out->sandbox, reference))
+            continue;
+        if (match)
+            return error_set(err, ERROR_INVALID,
+                             "several sandboxes have an id that starts with '%s'", reference);
+        match = json_array_get(entries, i);
+    }
+    cluster_record_clear(out);
+    return match ? cluster_record_decode(match, out, err) : entries ? 0 : -1;
 }
 
 int records_find(struct cluster *cluster, const char *reference, struct cluster_record *out,
                  struct error *err)
 {
-    size_t length = strlen(reference);
+    const char *given = tenant_unqualified(reference);
+    size_t length = strlen(given);
+    int found = length == SANDBOX_ID_LENGTH ? records_get(cluster, given, out, err) : 0;
 
-    cluster_record_clear(out);
-
-    int found = length == SANDBOX_ID_LENGTH ? records_get(cluster, reference, out, err) : 0;
-    if (found != 0)
+    if (found < 0 || (found && sandbox_record_is_called(&out->sandbox, reference)))
         return found;
+    cluster_record_clear(out);
 
     AUTO_JSON *named = get(cluster, NAMES, reference, err);
     const char *id = json_get_text(etcd_value(named), "id");
@@ -134,7 +143,8 @@ int records_check_name(struct cluster *cluster, const char *name, const char *id
     return named ? 0 : -1;
 }
 
-/* A transaction that replaces `old` by `new`, or deletes it, and keeps the name's key in step. */
+/* A transaction that replaces `old` by `new`, or deletes it, and keeps the keys that follow from it
+ * in step. */
 static json_t *change(struct cluster *cluster, const struct cluster_record *old,
                       const struct cluster_record *new)
 {
@@ -147,6 +157,9 @@ static json_t *change(struct cluster *cluster, const struct cluster_record *old,
     g_autofree char *new_name = g_strconcat(NAMES, has, NULL);
     AUTO_JSON *value = new ? cluster_record_encode(new) : NULL;
     AUTO_JSON *pointer = json_pack("{s:s}", "id", id);
+    AUTO_JSON *token =
+        json_pack("{s:s, s:s*, s:s*}", "id", id, "token", new ? new->sandbox.token : NULL, "key_id",
+                  new &&new->sandbox.tenant ? new->sandbox.key_id : NULL);
     json_t *txn = etcd_begin();
 
     etcd_if_revision(etcd, txn, key, old->revision);
@@ -160,6 +173,10 @@ static json_t *change(struct cluster *cluster, const struct cluster_record *old,
         etcd_if_revision(etcd, txn, new_name, 0);
         etcd_then_put(etcd, txn, new_name, pointer, 0);
     }
+    if (!new || strcmp(old->sandbox.token, new->sandbox.token) != 0 ||
+        strcmp(old->sandbox.key_id, new->sandbox.key_id) != 0)
+        etcd_then_put(etcd, txn, TOKEN_CHANGE, token, 0);
+    shared_ledger_then_count(etcd, txn, new ? &new->sandbox : &old->sandbox, new);
     return txn;
 }
 

@@ -8,6 +8,9 @@
 
 #define SANDBOXES "sandboxes/"
 
+/* {id, token} of the latest sandbox to be added, or {id} of one removed. Its history is the log. */
+#define TOKEN_CHANGE "token"
+
 /* Start it zeroed, and clear it even after a failure. */
 struct cluster_record {
     struct sandbox_record sandbox; /* its `node` is the present or last owner */
@@ -36,7 +39,7 @@ int cluster_record_check_usable(const struct cluster_record *record, struct erro
 /* These replace `*out`, and return 1, or 0 if there is no such record. */
 int records_get(struct cluster *cluster, const char *id, struct cluster_record *out,
                 struct error *err);
-/* `reference` is an id, a name, or a unique prefix of an id. */
+/* `reference` is an id, a name, or a unique prefix of an id. Each may follow a tenant. */
 int records_find(struct cluster *cluster, const char *reference, struct cluster_record *out,
                  struct error *err);
 

@@ -13,7 +13,7 @@ static char *key_of(enum catalog_table table, const char *name)
 static int publish_data(struct cluster *cluster, enum catalog_table table, const json_t *row,
                         struct error *err)
 {
-    if (table == CATALOG_SETTINGS)
+    if (table == CATALOG_SETTINGS || table == CATALOG_KEYS)
         return 0;
     if (table == CATALOG_SNAPSHOTS)
         return publish(cluster, STORED_MANIFEST, json_get_text(row, "manifest"), err);
@@ -72,13 +72,20 @@ static int replace_row(struct catalog_backend *backend, enum catalog_table table
 {
     struct cluster *cluster = CLUSTER_OF(backend, backend);
     g_autofree char *key = key_of(table, json_get_text(row, "name"));
-    AUTO_JSON *entry = etcd_get(cluster->etcd, key, err);
 
-    if (!entry)
-        return -1;
-    if (!json_equal(etcd_value(entry), old))
-        return changed_elsewhere(row, err);
-    return put_at(cluster, table, row, json_get_int(entry, "revision"), err);
+    /* A change of the cluster key gives the same row a new revision. */
+    for (int try = 0;; try++) {
+        AUTO_JSON *entry = etcd_get(cluster->etcd, key, err);
+
+        if (!entry)
+            return -1;
+        if (!json_equal(etcd_value(entry), old))
+            return changed_elsewhere(row, err);
+
+        int result = put_at(cluster, table, row, json_get_int(entry, "revision"), err);
+        if (result == 0 || err->kind != ERROR_CONFLICT || try > 0)
+            return result;
+    }
 }
 
 static int remove_row(struct catalog_backend *backend, enum catalog_table table, const char *name,
@@ -93,25 +100,31 @@ static json_t *select_rows(struct catalog_backend *backend, enum catalog_table t
                            const char *name, struct error *err)
 {
     struct etcd *etcd = CLUSTER_OF(backend, backend)->etcd;
-    g_autofree char *key = key_of(table, name ? name : "");
-
-    if (!name)
-        return etcd_values(etcd, key, err);
-
+    g_autofree char *key = key_of(table, name);
     AUTO_JSON *entry = etcd_get(etcd, key, err);
     return entry ? json_pack("[O*]", etcd_value(entry)) : NULL;
 }
 
+static json_t *list_rows(struct catalog_backend *backend, enum catalog_table table,
+                         const char *prefix, struct error *err)
+{
+    g_autofree char *key = key_of(table, prefix);
+
+    return etcd_values(CLUSTER_OF(backend, backend)->etcd, key, err);
+}
+
 void shared_catalog_attach(struct cluster *cluster)
 {
-    cluster->backend = (struct catalog_backend){
-        .put = put, .replace = replace_row, .remove = remove_row, .select = select_rows
-    };
+    cluster->backend = (struct catalog_backend){ .put = put,
+                                                 .replace = replace_row,
+                                                 .remove = remove_row,
+                                                 .select = select_rows,
+                                                 .list = list_rows };
     catalog_set_backend(cluster->artifacts->catalog, &cluster->backend);
 }
 
-/* Gives a snapshot's manifest an id under the cluster key, and updates `row`. */
-static int rekey(struct store *store, json_t *row, struct error *err)
+/* Gives a snapshot's manifest an id under the cluster's key for manifests, and updates `row`. */
+static int rename_manifest(struct store *store, json_t *row, struct error *err)
 {
     AUTO(manifest_freep)
     struct manifest *manifest = manifest_get(store, json_get_text(row, "manifest"), NULL, err);
@@ -130,7 +143,7 @@ static int offer(struct cluster *cluster, enum catalog_table table, json_t *row,
     if (!taken)
         return -1;
     if (json_array_size(taken) == 0 &&
-        (table != CATALOG_SNAPSHOTS || rekey(cluster->artifacts->store, row, err) == 0) &&
+        (table != CATALOG_SNAPSHOTS || rename_manifest(cluster->artifacts->store, row, err) == 0) &&
         put(&cluster->backend, table, row, false, err) == 0)
         return 0;
     if (json_array_size(taken) > 0)
@@ -146,8 +159,9 @@ static int offer(struct cluster *cluster, enum catalog_table table, json_t *row,
 
 int shared_catalog_offer_own(struct cluster *cluster, struct error *err)
 {
-    static const enum catalog_table tables[] = { CATALOG_KERNELS, CATALOG_SETTINGS, CATALOG_IMAGES,
-                                                 CATALOG_SNAPSHOTS, CATALOG_VOLUMES };
+    static const enum catalog_table tables[] = { CATALOG_KERNELS, CATALOG_SETTINGS,
+                                                 CATALOG_IMAGES,  CATALOG_SNAPSHOTS,
+                                                 CATALOG_VOLUMES, CATALOG_KEYS };
 
     for (size_t i = 0; i < COUNT_OF(tables); i++) {
         AUTO_JSON *rows = catalog_list_own(cluster->artifacts->catalog, tables[i], err);

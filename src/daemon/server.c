@@ -330,6 +330,11 @@ static void on_connection(void *data, struct MHD_Connection *connection, void **
             server->connections >= service->supervisor->config->max_connections;
         server->connections += !client_conn->over_limit;
         service->connections++;
+        if (server->kind == SERVER_PEER)
+            cluster_certify_peer(
+                service->cluster,
+                MHD_get_connection_info(connection, MHD_CONNECTION_INFO_GNUTLS_SESSION)
+                    ->tls_session);
         return;
     }
 

@@ -142,8 +142,7 @@ static int refuse(enum jail_part failed, struct error *err)
                          "RAMET_VMM=qemu needs neither",
                          err->message);
     if (apparmor_restricts_namespaces())
-        fix = "AppArmor restricts user namespaces here; run 'ramet doctor --fix', which installs "
-              "a profile that allows them to this binary";
+        fix = apparmor_advice();
     return error_set(err, ERROR_UNSUPPORTED,
                      "this host forbids the jail (%s). %s. To run without a jail, set "
                      "'enabled = false' under [jail] in config.ini and run 'ramet shutdown'",

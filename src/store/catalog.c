@@ -295,7 +295,7 @@ json_t *catalog_get(struct catalog *catalog, enum catalog_table table, const cha
 json_t *catalog_list(struct catalog *catalog, enum catalog_table table, struct error *err)
 {
     return is_shared(catalog, table, NULL)
-               ? catalog->backend->select(catalog->backend, table, NULL, err)
+               ? catalog->backend->list(catalog->backend, table, "", err)
                : catalog_list_own(catalog, table, err);
 }
 
@@ -312,7 +312,7 @@ json_t *catalog_list_prefixed(struct catalog *catalog, enum catalog_table table,
                               struct error *err)
 {
     if (is_shared(catalog, table, NULL))
-        return catalog_list(catalog, table, err);
+        return catalog->backend->list(catalog->backend, table, prefix, err);
 
     LOCKED(&catalog->lock);
     g_autofree char *sql =

@@ -39,9 +39,11 @@ struct catalog_backend {
     int (*remove)(struct catalog_backend *backend, enum catalog_table table, const char *key,
                   struct error *err);
 
-    /* Returns an array of the row that has `key`, or of all rows if `key` is NULL. */
+    /* These return an array of the row that has `key`, or of all whose keys start with `prefix`. */
     json_t *(*select)(struct catalog_backend *backend, enum catalog_table table, const char *key,
                       struct error *err);
+    json_t *(*list)(struct catalog_backend *backend, enum catalog_table table, const char *prefix,
+                    struct error *err);
 };
 
 /* Creates or migrates the catalog. A format that this ramet does not read is refused untouched. */
@@ -85,7 +87,7 @@ json_t *catalog_list(struct catalog *catalog, enum catalog_table table, struct e
 /* Lists the rows in this home's own database, even for a table that a cluster shares. */
 json_t *catalog_list_own(struct catalog *catalog, enum catalog_table table, struct error *err);
 
-/* Lists at least the rows whose key starts with `prefix`, which is ASCII. */
+/* Lists the rows whose key starts with `prefix`, which is ASCII. */
 json_t *catalog_list_prefixed(struct catalog *catalog, enum catalog_table table, const char *prefix,
                               struct error *err);
 

@@ -223,9 +223,13 @@ def test_doctor_installs_an_apparmor_profile_where_one_is_needed(new_home, folde
         cp /proc/sys/kernel/random/boot_id kernel/random
         echo 1 >kernel/apparmor_restrict_unprivileged_userns; mount --bind kernel /proc/sys/kernel
         mkdir etc/apparmor.d; cp /etc/ld.so.cache /etc/passwd etc; mount --bind etc /etc
+        unset container KUBERNETES_SERVICE_HOST
+        container=oci PATH=$PWD:$PATH $ramet doctor --fix | grep ^jail; $ramet shutdown; echo ---
         $ramet doctor | grep ^jail; echo ---; PATH=$PWD:$PATH $ramet doctor --fix"""
     ramet = new_home()
-    before, after = without_namespaces(ramet, script).split("---")
+    in_container, before, after = without_namespaces(ramet, script).split("---")
+    assert "apparmor.loadProfile=true" in in_container
+    assert "userns," not in in_container
     assert "AppArmor restricts user namespaces here; run 'ramet doctor --fix'" in before
     assert f'"{ramet.binary}" flags=(unconfined) {{\n  userns,\n}}' in after
     assert re.search(r"^jail +ok", after, re.MULTILINE)

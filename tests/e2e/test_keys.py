@@ -1,17 +1,14 @@
 """Tenants' keys: their names, quotas and lists, what is shared with them, and their removal."""
 
-import base64
-import hashlib
 import json
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from http.client import IncompleteRead
-from urllib.parse import urlencode
 
 import pytest
 from containers import entry, tar
 from harness import NO_POOL, OFFLINE, Connection, eventually, kill_daemon
+from tenants import at_once, signed_url
 
 SETTINGS = f"""{NO_POOL}{OFFLINE}
 [sandbox]
@@ -39,17 +36,6 @@ def admin(home):
     yield home
     if sandboxes := home("ls", "-q").split():
         home("rm", *sandboxes)
-
-
-def at_once(count, call):
-    with ThreadPoolExecutor(count) as threads:
-        return sorted(threads.map(call, range(count)))
-
-
-def signed_url(token, path):
-    digest = hashlib.sha256(f"{path}:read::{token}".encode()).digest()
-    signature = "v1_" + base64.b64encode(digest).decode().rstrip("=")
-    return "/files?" + urlencode({"path": path, "signature": signature})
 
 
 def test_a_key_is_checked_and_only_its_digest_is_stored(admin):

@@ -251,3 +251,26 @@ def test_the_daemons_ceiling_holds_for_sandboxes_that_ran_before_it(networked):
     shown = networked.json("network", sandbox, "--allow", "other.test,private.test")
     assert shown["daemon_ceiling"]["allow"] == ["site.test", "private.test", f"{mirror}:80"]
     assert networked.sh(sandbox, script).split() == ["private.test"]
+
+
+@pytest.mark.long
+def test_a_keys_ceiling_holds_whatever_its_sandboxes_ask_for(networked):
+    closed = CLOSED["carrier"]
+    script = f"for host in site.test other.test {closed}; do curl -fs $host/hello >&2 && echo $host; done; :"
+    wide = ("--network", "public", "--allow", closed)
+    assert len(networked("run", *wide, "--shell", script).split()) == 3
+    plain, narrow = networked.new_key("plain"), networked.new_key("narrow", "--allow", "site.test")
+    assert plain("run", *wide, "--shell", script).split() == ["site.test", "other.test"]
+
+    # As a framework does, this passes no policy.
+    sandbox = narrow.http("POST", "/sandboxes", {})[1]["sandboxID"]
+    assert narrow.sh(sandbox, script) == "site.test"
+    narrow("network", sandbox, *wide)
+    [child] = narrow.fork(sandbox)
+    assert narrow.sh(child, script) == "site.test"
+
+    narrow("pause", child)
+    networked("key", "update", "narrow", "--allow", "other.test")
+    narrow("resume", child)
+    assert narrow.sh(child, script) == "other.test"
+    eventually(lambda: narrow.sh(sandbox, script) == "other.test", "the new ceiling")

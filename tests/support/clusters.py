@@ -17,6 +17,7 @@ from urllib.parse import quote
 
 HUB = "10.88.0.1"
 ETCD = f"http://{HUB}:2379"
+PLAIN_HTTP = "tls = proxy\n"
 BUCKET = f"http://{HUB}:8333/ramet"
 API_PORT = 7070
 CREDENTIALS = {"AWS_ACCESS_KEY_ID": "ramet", "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16)}
@@ -142,8 +143,8 @@ class Site(ExitStack):
         )
         return int(done.stdout[-3:]), done.stdout[:-3]
 
-    def etcdctl(self, *arguments: str, given: bytes = b"") -> bytes:
-        argv = [*self.hub.own, "etcdctl", f"--endpoints={ETCD}", *arguments]
+    def etcdctl(self, *arguments: str, given: bytes = b"", url: str = ETCD) -> bytes:
+        argv = [*self.hub.own, "etcdctl", f"--endpoints={url}", *arguments]
         environment = {"ETCDCTL_API": "3", "PATH": "/usr/bin:/bin"}
         return subprocess.check_output(argv, input=given, env=environment)
 
@@ -209,4 +210,4 @@ class Site(ExitStack):
     def settings(self, node: str, more: str = "", etcd: str = ETCD) -> str:
         """Of a node's config.ini, with `more` under [cluster]."""
         cluster = f"[cluster]\netcd = {etcd}\ns3 = {BUCKET}\nnode = {node}\n{more}"
-        return f"[api]\nlisten = 0.0.0.0:{API_PORT}\n{cluster}\n"
+        return f"[api]\nlisten = 0.0.0.0:{API_PORT}\n{PLAIN_HTTP}{cluster}\n"

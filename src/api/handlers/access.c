@@ -1,6 +1,5 @@
 #include "api/handlers/access.h"
 
-#include "api/handlers/listing.h"
 #include "api/http/failure.h"
 #include "base/lock.h"
 #include "base/socket.h"
@@ -146,6 +145,19 @@ static struct sandbox *find_signer_here(struct request *request, const char *sig
     return NULL;
 }
 
+struct signed_url {
+    const char *prefix;
+    const char *expiry;
+    const char *signature;
+};
+
+static bool is_signer(const char *token, void *data)
+{
+    const struct signed_url *url = data;
+
+    return signature_fits(token, url->prefix, url->expiry, url->signature);
+}
+
 char *access_find_signer_anywhere(struct request *request)
 {
     const char *signature = signature_of(request);
@@ -158,16 +170,9 @@ char *access_find_signer_anywhere(struct request *request)
 
     const char *expiry = request_query(request, "signature_expiration", NULL);
     g_autofree char *prefix = signed_prefix(request);
-    g_autoptr(GPtrArray) all = listing_shared(request);
 
-    for (guint i = 0; all && i < all->len; i++) {
-        const struct sandbox_info *info = all->pdata[i];
-
-        if (signature_fits(info->record.token, prefix, expiry, signature) ||
-            tenant_has_signed(&info->record, prefix, expiry, signature))
-            return g_strdup(info->record.id);
-    }
-    return NULL;
+    return cluster_find_by_token(request->service->cluster, is_signer,
+                                 &(struct signed_url){ prefix, expiry, signature });
 }
 
 /* A signed URL names no sandbox. The signature identifies it, since no two share a token. */

@@ -8,8 +8,7 @@ enum { TICKET_LIFE_S = 24 * 3600 };
 
 int caller_check_node(const struct request *request, struct error *err)
 {
-    if (digest_secret_matches(request_header(request, PEER_KEY_HEADER),
-                              cluster_secrets(request->service->cluster).peer_key))
+    if (cluster_accepts_peer(request->service->cluster, request_header(request, PEER_KEY_HEADER)))
         return 0;
     return error_set(err, ERROR_UNAUTHENTICATED, "this port is for the cluster's nodes alone");
 }

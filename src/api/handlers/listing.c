@@ -3,7 +3,6 @@
 #include "api/handlers/handlers.h"
 #include "api/handlers/views.h"
 #include "artifacts/snapshots.h"
-#include "base/lock.h"
 
 /* E2B's clients encode each key and value twice, inside the query's own encoding. */
 static char *decode_twice(const char *text)
@@ -79,26 +78,6 @@ GPtrArray *listing_visible(const struct request *request, struct error *err)
                       request->key->name) != 0)
             g_ptr_array_remove_index(infos, i);
     return infos;
-}
-
-GPtrArray *listing_shared(const struct request *request)
-{
-    struct shared_listing *shared = &request->service->listing;
-    struct error ignored;
-
-    shared->waiters++;
-
-    unsigned long begun_before = shared->begun;
-    LOCKED(&shared->lock);
-    /* A listing that began before this request came may lack a new sandbox. */
-    if (shared->begun == begun_before) {
-        shared->begun++;
-        g_clear_pointer(&shared->last, g_ptr_array_unref);
-        shared->last = listing_all(request, &ignored);
-    }
-    if (--shared->waiters == 0)
-        return TAKE(shared->last);
-    return shared->last ? g_ptr_array_ref(shared->last) : NULL;
 }
 
 /* For GET /sandboxes, which has no pages, and no paused sandboxes. */

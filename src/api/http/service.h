@@ -4,13 +4,6 @@
 #include "api/http/key_conns.h"
 #include "sandbox/supervisor.h"
 
-struct shared_listing {
-    atomic_int waiters;
-    atomic_ulong begun;
-    GMutex lock;     /* held while a listing is made, and for `last` */
-    GPtrArray *last; /* kept while any request waits for it */
-};
-
 /* The latest starts and ends of commands; see api/handlers/logs.h. */
 struct command_log {
     GMutex lock;
@@ -26,7 +19,6 @@ struct service {
     struct metrics *metrics;
     struct idempotency *idempotency;
     struct builds *builds;
-    struct shared_listing listing;
     struct command_log commands;
     struct key_conns key_conns;
     uint8_t ticket_key[BLAKE3_KEY_LEN];

@@ -34,7 +34,7 @@ extern const struct cli_command mcp_command;
 extern const struct cli_command network_command, egress_command, port_command;
 
 /* node.c */
-extern const struct cli_command node_ls_command, node_drain_command;
+extern const struct cli_command node_ls_command, node_drain_command, node_rekey_command;
 
 /* run.c */
 extern const struct cli_command run_command, create_command;
