@@ -120,6 +120,7 @@ static const struct setting general_settings[] = {
     { "api", "listen", GLOBAL(listen), SETTING_OPTIONAL, setting_parse_text },
     { "api", "domain", GLOBAL(domain), SETTING_OPTIONAL, parse_domain },
     { "api", "tls", GLOBAL(proxy_ends_tls), false, parse_tls },
+    { "api", "tls_names", GLOBAL(tls_names), SETTING_OPTIONAL, parse_hosts },
     { "api", "tls_certificate", GLOBAL(tls_certificate), SETTING_OPTIONAL, setting_parse_file },
     { "api", "tls_key", GLOBAL(tls_key), SETTING_OPTIONAL, setting_parse_file },
     { "images", "redirect_hosts", GLOBAL(redirect_hosts), SETTING_OPTIONAL, parse_hosts },
@@ -371,6 +372,7 @@ void config_clear(struct config *config)
     g_free(config->credentials);
     g_free(config->listen);
     g_free(config->mirror);
+    g_strfreev(config->tls_names);
     g_strfreev(config->redirect_hosts);
     g_free(config->build_allow);
     g_free(config->domain);

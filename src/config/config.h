@@ -50,6 +50,8 @@ struct config {
     char *tls_key;
     char *mirror; /* a mirror of Docker Hub, or NULL */
 
+    char **tls_names; /* more names for a listener's own certificate, or NULL */
+
     /* The hosts to which a registry may lead in any range, or NULL. */
     char **redirect_hosts;
 

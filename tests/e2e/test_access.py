@@ -136,7 +136,7 @@ def test_tls(new_home, folder):
 
 
 def test_a_listener_beyond_loopback_takes_no_key_in_the_clear(new_home, lab):
-    ramet = new_home().configure("[api]\ndomain = boxes.test:7070\n")
+    ramet = new_home().configure("[api]\ndomain = boxes.test:7070\ntls_names = lb.test\n")
     ramet.lab = lab
 
     def remote(url, **variables):
@@ -152,7 +152,7 @@ def test_a_listener_beyond_loopback_takes_no_key_in_the_clear(new_home, lab):
         assert "needs https://" in ramet.fails("ls", env=remote(url.replace("https", "http")))
         for name, trusted in (
             ("80-a.boxes.test", True),
-            ("boxes.test", True),
+            ("lb.test", True),
             ("other.test", False),
         ):
             to = f"::127.0.0.1:{urlsplit(url).port}"

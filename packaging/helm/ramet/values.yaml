@@ -39,6 +39,7 @@ service:
   type: ClusterIP
   port: 7070
   tlsSecret: "" # a Secret with tls.crt and tls.key
+  tlsNames: [] # names for the nodes' own certificate, beside the Service's
   tlsProxy: false # a proxy in front of the Service ends TLS, so the pods serve plain HTTP
 
 # On a host that restricts user namespaces, as Ubuntu 24.04 does, an init container loads a profile

@@ -21,8 +21,9 @@ static void add_addresses(GPtrArray *hosts)
             g_ptr_array_add(hosts, g_strndup(text, strcspn(text, "%")));
 }
 
-static GPtrArray *list_hosts(const struct listener *listener, const char *domain)
+static GPtrArray *list_hosts(const struct listener *listener, const struct config *config)
 {
+    const char *domain = config->domain;
     GPtrArray *hosts = g_ptr_array_new_with_free_func(g_free);
 
     g_ptr_array_add(hosts, g_strdup(g_get_host_name()));
@@ -34,6 +35,9 @@ static GPtrArray *list_hosts(const struct listener *listener, const char *domain
         g_ptr_array_add(hosts, g_strndup(domain, (size_t)length));
         g_ptr_array_add(hosts, g_strdup_printf("*.%.*s", length, domain));
     }
+    for (char **name = config->tls_names; name && *name; name++)
+        if (**name)
+            g_ptr_array_add(hosts, g_strdup(*name));
     add_addresses(hosts);
     g_ptr_array_add(hosts, NULL);
     return hosts;
@@ -42,7 +46,7 @@ static GPtrArray *list_hosts(const struct listener *listener, const char *domain
 int own_certificate_issue(struct artifacts *artifacts, struct listener *listener, struct error *err)
 {
     AUTO(certificate_clear) struct certificate authority = { 0 };
-    g_autoptr(GPtrArray) hosts = list_hosts(listener, artifacts->config->domain);
+    g_autoptr(GPtrArray) hosts = list_hosts(listener, artifacts->config);
     struct certificate_pem pem;
 
     if (authorities_load(artifacts->catalog, CATALOG_API_AUTHORITY, "ramet's API", &authority,

@@ -7,7 +7,8 @@
 /* The file in the home that has the authority which clients must trust. */
 #define OWN_AUTHORITY_FILE "api-ca.pem"
 
-/* Sets listener->tls, for the host's name and addresses and the API's domain, and writes that file.
+/* Sets listener->tls, for the host's name and addresses and those in the settings, and writes that
+ * file.
  */
 int own_certificate_issue(struct artifacts *artifacts, struct listener *listener,
                           struct error *err);

@@ -17,6 +17,10 @@ data:
     tls_key = /etc/ramet/tls/tls.key
     {{- else if .Values.service.tlsProxy }}
     tls = proxy
+    {{- else }}
+    {{- $name := include "ramet.name" . }}
+    {{- $full := printf "%s.%s" $name .Release.Namespace }}
+    tls_names = {{ $name }} {{ $full }} {{ $full }}.svc {{ $full }}.svc.cluster.local {{ join " " .Values.service.tlsNames }}
     {{- end }}
 
     [cluster]
