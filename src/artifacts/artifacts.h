@@ -34,7 +34,8 @@ struct artifact_users {
 
 /*
  * Orders a tenant's claims on its quotas, on this host or across a cluster; see key_quota.h. A
- * usage is {sandboxes: {ID: the memory size, or 0 if it has failed}, stored: {DIGEST: bytes}}.
+ * usage is {sandboxes: {ID: the memory size, or 0 if it has failed}, stored: {DIGEST: bytes}}, and
+ * a claim has "claimed" in place of "stored".
  */
 struct quota_ledger {
     /*

@@ -64,12 +64,14 @@ int64_t key_quota_sum(json_t *map)
 struct usage {
     json_t *sandboxes;
     json_t *stored;
+    json_t *claimed; /* what earlier claims would store, which may yet be refused */
 };
 
 static void usage_clear(struct usage *usage)
 {
     json_decref(usage->sandboxes);
     json_decref(usage->stored);
+    json_decref(usage->claimed);
 }
 
 /* Fills `before` from the ledger. With `claimed`, which it takes, also makes a claim in `*out`. */
@@ -85,10 +87,11 @@ static int read_ledger(struct artifacts *artifacts, const char *tenant, json_t *
     }
 
     AUTO_JSON *entries = ledger->claim(ledger, tenant, usage ? (*out)->id : NULL, usage, err);
-    *before = (struct usage){ json_object(), json_object() };
+    *before = (struct usage){ json_object(), json_object(), json_object() };
     for (size_t i = 0; i < json_array_size(entries); i++) {
         merge(before->sandboxes, json_object_get(json_array_get(entries, i), "sandboxes"));
         merge(before->stored, json_object_get(json_array_get(entries, i), "stored"));
+        merge(before->claimed, json_object_get(json_array_get(entries, i), "claimed"));
     }
     return entries ? 0 : -1;
 }
@@ -199,15 +202,19 @@ static int claim_storage(struct artifacts *artifacts, const char *tenant, json_t
     /* Without a key, only the saving of the tenant's work is left, which must not fail. */
     if (!key || !key->max_storage_bytes)
         return key || !tenant || err->kind == ERROR_NOT_FOUND ? 0 : -1;
-    if (read_ledger(artifacts, tenant, json_pack("{s:O}", "stored", stored), &claim, &usage, err) <
+    if (read_ledger(artifacts, tenant, json_pack("{s:O}", "claimed", stored), &claim, &usage, err) <
             0 ||
         add_rows(artifacts, tenant, &replaced, usage.stored, err) < 0)
         return -1;
     merge(before, usage.stored);
     merge(usage.stored, stored);
 
+    /* A tenant that is over its quota may still replace a thing by one that is no larger. */
+    bool grows = key_quota_sum(usage.stored) > key_quota_sum(before);
+    merge(usage.stored, usage.claimed);
+
     int64_t after = key_quota_sum(usage.stored);
-    if (after > key->max_storage_bytes && after > key_quota_sum(before))
+    if (grows && after > key->max_storage_bytes)
         return refuse_size(key, ERROR_NO_SPACE, "all that is stored would take", after,
                            "max-storage", key->max_storage_bytes, err);
     *out = TAKE(claim);

@@ -4,7 +4,7 @@
 #include "cluster/membership.h"
 
 /* A claim ends with its node's lease. This bounds one whose release has failed. */
-enum { CLAIM_LIFE_MS = 15 * 60 * 1000 };
+enum { CLAIM_LIFE_MS = 2 * 3600 * 1000 };
 
 static char *key_of(const char *tenant, const char *id)
 {

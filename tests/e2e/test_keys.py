@@ -138,6 +138,10 @@ def test_quotas_hold_when_requests_race(admin):
 
     assert at_once(6, upload) == [201, 201, 201, 507, 507, 507]
     assert 9 << 20 < team.json("key", "ls")[0]["used"]["storage_bytes"] <= 10 << 20
+    same = tar([entry("file", bytes(range(256)) * (12 << 10))])
+    assert (
+        at_once(4, lambda n: team.http("PUT", f"/ramet/v1/volumes/same{n}", same)[0]) == [507] * 4
+    )
     team("volume", "rm", team.json("volume", "ls")[0]["name"])
     assert upload(7) == 201
 
