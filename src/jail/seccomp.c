@@ -36,7 +36,7 @@ static const char allowed[] =
     "timerfd_create timerfd_settime timerfd_gettime nanosleep clock_nanosleep "
     "clock_gettime clock_getres gettimeofday time "
     "getpid getppid gettid getuid geteuid getgid getegid getresuid getresgid getpgrp "
-    "uname sysinfo getrandom getrusage getrlimit setrlimit prlimit64 "
+    "uname sysinfo getrandom getrusage getrlimit setrlimit "
     "socketpair bind listen accept accept4 connect shutdown getsockname getpeername "
     "getsockopt setsockopt sendto sendmsg recvfrom recvmsg";
 
@@ -54,6 +54,7 @@ static const struct {
     unsigned value;
 } allowed_if[] = {
     { SCMP_SYS(clone), 0, CLONE_THREAD | NEW_NAMESPACES, CLONE_THREAD },
+    { SCMP_SYS(prlimit64), 0, ALL_BITS, 0 }, /* its own limits, and not the disk server's */
     { SCMP_SYS(socket), 0, ALL_BITS, AF_UNIX },
     { SCMP_SYS(ioctl), 1, _IOC_TYPEMASK << _IOC_TYPESHIFT, KVMIO << _IOC_TYPESHIFT },
     { SCMP_SYS(ioctl), 1, ALL_BITS, FIONBIO },
@@ -119,6 +120,9 @@ static int add_rules(scmp_filter_ctx rules, unsigned extras)
         result = seccomp_rule_add(rules, SCMP_ACT_ALLOW, SCMP_SYS(renameat), 0);
     if (result == 0 && (extras & SECCOMP_RENAMES))
         result = seccomp_rule_add(rules, SCMP_ACT_ALLOW, SCMP_SYS(unlinkat), 0);
+    /* depmod gives up if it cannot set the mode of its output, so the call seems to succeed. */
+    if (result == 0 && (extras & SECCOMP_RENAMES))
+        result = seccomp_rule_add(rules, SCMP_ACT_ERRNO(0), SCMP_SYS(fchmod), 0);
     return result;
 }
 

@@ -191,14 +191,19 @@ static int replace_layers(struct draft *draft, const struct stack *wanted, guint
     return 0;
 }
 
-static json_t *describe(struct store *store, const char *digest, struct error *err)
+/* The head counts as no less than `head_bytes`. */
+static json_t *describe(struct store *store, const char *digest, int64_t head_bytes,
+                        struct error *err)
 {
     AUTO(image_files_unrefp) struct image_files *files = open_version(store, digest, err);
 
-    return files
-               ? json_pack("{s:s, s:I, s:I}", "digest", digest, "device_bytes",
-                           (json_int_t)files->device_bytes, "size", (json_int_t)files->stored_bytes)
-               : NULL;
+    if (!files)
+        return NULL;
+
+    json_int_t size =
+        (int64_t)files->stored_bytes + MAX(0, head_bytes - (int64_t)files->head_bytes);
+    return json_pack("{s:s, s:I, s:I}", "digest", digest, "device_bytes",
+                     (json_int_t)files->device_bytes, "size", size);
 }
 
 /* Makes `table` that of a version, or an empty one if `digest` is NULL. */
@@ -238,7 +243,7 @@ static json_t *finish(struct draft *draft, struct layered_table *table, struct e
     if (stack_write_head(&stack, budget, &head, err) < 0 ||
         disks_keep_images(budget->store, draft->work.fd, err) < 0)
         return NULL;
-    return describe(budget->store, head.hex, err);
+    return describe(budget->store, head.hex, 0, err);
 }
 
 /* Makes `table` that of the version `onto`, with a layer more if its tree has to differ from that.
@@ -273,7 +278,7 @@ static json_t *complete(struct draft *draft, const char *digest, struct error *e
     int is_complete = draft_version_is_complete(store, digest, err);
 
     if (is_complete)
-        return is_complete < 0 ? NULL : describe(store, digest, err);
+        return is_complete < 0 ? NULL : describe(store, digest, 0, err);
     return copy_table(store, digest, &table, err) < 0 ? NULL : finish(draft, &table, err);
 }
 
@@ -333,7 +338,7 @@ static int join_layers(struct draft *draft, guint kept, struct layered_table *ta
     return store_layer(draft, &g_array_index(table->layers, struct digest, kept), err);
 }
 
-json_t *draft_append(struct draft *draft, const char *base, struct error *err)
+json_t *draft_append(struct draft *draft, const char *base, int64_t base_bytes, struct error *err)
 {
     struct store *store = draft->budget.store;
     AUTO(image_files_unrefp) struct image_files *files = open_version(store, base, err);
@@ -356,7 +361,8 @@ json_t *draft_append(struct draft *draft, const char *base, struct error *err)
         disks_finish_image(draft->work.fd, HEAD, &head, err) < 0 ||
         disks_keep_images(store, draft->work.fd, err) < 0)
         return NULL;
-    return describe(store, head.hex, err);
+    return describe(store, head.hex,
+                    base_bytes - (int64_t)(files->stored_bytes - files->head_bytes), err);
 }
 
 static void add_stamps(const struct node *node, GHashTable *stamps)

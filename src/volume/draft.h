@@ -32,9 +32,10 @@ json_t *draft_apply(struct draft *draft, const char *base, const char *onto, str
  * As draft_apply without `onto`, at a cost that does not grow with the version's files. It checks
  * neither the entries nor the limits, and the new version is *incomplete*: it cannot be mounted,
  * and has no true `device_bytes`. Applying any draft to it, even an empty one, gives a complete
- * one.
+ * one. Its `size` goes on from `base_bytes`, the base's, and so includes the head that it will
+ * need.
  */
-json_t *draft_append(struct draft *draft, const char *base, struct error *err);
+json_t *draft_append(struct draft *draft, const char *base, int64_t base_bytes, struct error *err);
 
 /* Returns 1 if a version is complete, or 0. */
 int draft_version_is_complete(struct store *store, const char *digest, struct error *err);

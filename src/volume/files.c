@@ -262,7 +262,7 @@ static bool add_to_tree(struct cached_tree *tree, const struct layer *layer, con
 static int append(json_t *row, struct draft *draft, struct cached_tree *tree, struct error *err)
 {
     AUTO(cached_tree_freep) struct cached_tree *owned = tree;
-    AUTO_JSON *version = draft_append(draft, tree->version.hex, err);
+    AUTO_JSON *version = draft_append(draft, tree->version.hex, json_get_int(row, "size"), err);
 
     draft->budget.store->has_garbage = true;
     layer_clear(&draft->layer); /* It shares inodes with the tree, which another thread may take. */
@@ -311,7 +311,7 @@ static int complete_row(json_t *row, void *store, struct error *err)
                              : draft_apply(&draft, json_get_text(row, "digest"), NULL, err);
 
     ((struct store *)store)->has_garbage = true;
-    return version && json_object_update(row, version) == 0 ? 1 : -1;
+    return version && json_object_update(row, version) == 0 ? VOLUME_ADDS_NO_FILES : -1;
 }
 
 json_t *volume_files_find_mountable(struct artifacts *artifacts, const char *name,

@@ -134,7 +134,7 @@ json_t *volumes_change(struct artifacts *artifacts, const char *name, volume_edi
         AUTO(key_claim_unrefp) struct key_claim *claim = NULL;
         int changed = old ? edit(row, data, err) : -1;
 
-        if (changed > 0 && json_get_int(row, "size") > json_get_int(old, "size") &&
+        if (changed == 1 && json_get_int(row, "size") > json_get_int(old, "size") &&
             key_quota_claim_row(artifacts, CATALOG_VOLUMES, row, &claim, err) < 0)
             return NULL;
         if (changed == 0 || (changed > 0 && catalog_replace(artifacts->catalog, CATALOG_VOLUMES,

@@ -16,7 +16,10 @@ json_t *volumes_list(struct artifacts *artifacts, const struct api_key *key, str
 json_t *volumes_create(struct artifacts *artifacts, const char *name, int64_t max_bytes,
                        const struct blob *files, struct error *err);
 
-/* Edits a copy of a row. Returns 1 to have it stored, and 0 if nothing has changed. */
+/* A change that no quota refuses, although it may take a little space until it is compacted. */
+enum { VOLUME_ADDS_NO_FILES = 2 };
+
+/* Edits a copy of a row. Returns 0 if nothing has changed, and otherwise 1 or the value above. */
 typedef int volume_edit(json_t *row, void *data, struct error *err);
 
 /*

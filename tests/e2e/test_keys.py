@@ -145,6 +145,16 @@ def test_quotas_hold_when_requests_race(admin):
     team("volume", "rm", team.json("volume", "ls")[0]["name"])
     assert upload(7) == 201
 
+    # Files that were accepted can be mounted and deleted by a key that is now over its quota.
+    token = {"authorization": "Bearer " + team.http("GET", "/volumes/v7")[1]["token"]}
+    for name in "abc":
+        assert team.http("PUT", f"/volumecontent/v7/file?path=/{name}", b"small", token)[0] == 201
+    admin("key", "update", "team", "--max-storage", "1M")
+    assert team.http("PUT", "/volumecontent/v7/file?path=/d", b"small", token)[0] == 507
+    assert team.http("DELETE", "/volumecontent/v7/path?path=/a", headers=token)[0] == 204
+    team("rm", first)
+    assert team.sh(team("create", "-v", "v7:/data:ro"), "echo $(ls /data)") == "b c file"
+
 
 @pytest.mark.long
 def test_a_key_gets_only_what_it_is_given(admin):

@@ -3,12 +3,24 @@
 import re
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 from containers import entry, tar, tool
 from harness import NO_JAIL, NO_POOL
 
 SOURCE = Path(__file__).parents[1] / "support/hostile_libarchive.c"
+
+# Calls the library with no limit at all, on an input that is open for writing.
+UNCONFINED = """
+import ctypes, sys
+library, given = ctypes.CDLL(sys.argv[1]), open(sys.argv[2], "r+b")
+library.archive_read_new.restype = ctypes.c_void_p
+library.archive_error_string.restype = ctypes.c_char_p
+archive = ctypes.c_void_p(library.archive_read_new())
+library.archive_read_next_header(archive, None)
+print(library.archive_error_string(archive).decode())
+"""
 
 
 def put_hostile_library(folder, key, port):
@@ -53,3 +65,9 @@ def test_a_parser_that_is_taken_over_reaches_nothing_and_its_crash_fails_one_req
         home("shutdown")
         home.configure(NO_JAIL + NO_POOL)
         assert reached(*upload) == [["key", "network", "variable"], ["variable"]]
+
+        library = (folder / "libarchive.so.13", folder / "files/vmlinuz")
+        said = subprocess.check_output(
+            [sys.executable, "-c", UNCONFINED, *library], env={"LD_LIBRARY_PATH": folder}, text=True
+        )
+        assert "now [ key network input memory ]" in said

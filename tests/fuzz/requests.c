@@ -64,7 +64,7 @@ static bool plan(const uint8_t *data, size_t size)
 
     if (!body)
         return false;
-    if (plan_read_request(body, &read, &err) == 0)
+    if (plan_read_request(body, NULL, &read, &err) == 0)
         REQUIRE(json_array_size(read.names) > 0 && read.memory_bytes >= 0);
     if (plan_read_recipe(body, &read, &err) < 0)
         return false;

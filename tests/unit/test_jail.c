@@ -43,16 +43,16 @@ static void test_seccomp_and_landlock_each_keep_a_descriptor_read_only(void **st
     assert_int_equal(written, !(mechanisms & JAIL_LANDLOCK));
 }
 
-/* Whether a script can send its own child this signal. */
-static bool can_signal(uint32_t wanted, const char *signal)
+/* Whether a command succeeds that is followed by the id of another process in the same jail. */
+static bool can_do(uint32_t wanted, const char *command)
 {
-    const char *script = "#!/bin/sh\nsleep 60 &\nkill -$1 $!\n";
+    const char *script = "#!/bin/sh\nsleep 60 &\n$1 $!\n";
     g_autofree char *path = g_canonicalize_filename("script", NULL);
     struct error err;
     AUTO(closep) int cwd = dir_open(AT_FDCWD, ".", &err);
     AUTO(process_kill) struct process child = PROCESS_NONE;
     const struct process_spec spec = { .path = path,
-                                       .argv = (const char *[]){ path, signal, NULL },
+                                       .argv = (const char *[]){ path, command, NULL },
                                        .fds = (int[]){ -1, -1, -1 },
                                        .fd_count = 3,
                                        .cwd = cwd };
@@ -67,9 +67,12 @@ static bool can_signal(uint32_t wanted, const char *signal)
 
 static void test_a_jailed_process_cannot_stop_another(void **state G_GNUC_UNUSED)
 {
-    assert_true(can_signal(0, "STOP"));
-    assert_false(can_signal(JAIL_SECCOMP, "STOP"));
-    assert_true(can_signal(JAIL_SECCOMP, "CONT") && can_signal(JAIL_SECCOMP, "34"));
+    assert_true(can_do(0, "kill -STOP"));
+    assert_false(can_do(JAIL_SECCOMP, "kill -STOP"));
+    assert_true(can_do(JAIL_SECCOMP, "kill -CONT") && can_do(JAIL_SECCOMP, "kill -34"));
+    assert_true(can_do(0, "/usr/bin/prlimit --nofile=1 --pid"));
+    assert_false(can_do(JAIL_SECCOMP, "/usr/bin/prlimit --nofile=1 --pid"));
+    assert_true(can_do(JAIL_SECCOMP, "/usr/bin/prlimit --nofile=9 /bin/true"));
 }
 
 /* Runs a tool in the folder "work", and checks what is then there. */

@@ -1,4 +1,5 @@
 /* Where a registry may lead. Addresses are only compared here, and none is connected to. */
+#include "image/oci/fetch.h"
 #include "image/oci/reach.h"
 #include "support.h"
 
@@ -56,11 +57,45 @@ static void test_a_registrys_name_cannot_change_sides(void **state G_GNUC_UNUSED
     assert_false(may_reach("127.0.0.1", true, OTHER, "127.0.0.1"));
 }
 
+static void test_a_host_cannot_hide_another_in_escapes(void **state G_GNUC_UNUSED)
+{
+    static const char *const urls[] = { "https://10.77.0.200%2f.a.test/",
+                                        "https://x%4010.77.0.200/", "https://10.77.0.200%3a81/",
+                                        "https://a.test%0a/" };
+    struct error err;
+
+    for (size_t i = 0; i < COUNT_OF(urls); i++)
+        assert_fails(!fetch_origin(urls[i], &err), err, "not a plain HTTP URL");
+
+    g_autofree char *literal = fetch_origin("https://[fd77::200]/v2/", &err);
+    assert_string_equal(literal, "https://[fd77::200]:443");
+}
+
+static bool continues(const char *first, const char *later)
+{
+    struct error err;
+    g_autofree char *one = fetch_origin(first, &err);
+    g_autofree char *other = fetch_origin(later, &err);
+
+    return fetch_origin_continues(one, other);
+}
+
+static void test_a_registry_may_move_to_https_and_not_back(void **state G_GNUC_UNUSED)
+{
+    assert_true(continues("http://images.test/a", "https://images.test/b"));
+    assert_true(continues("http://images.test:5000", "https://images.test:5000"));
+    assert_false(continues("https://images.test", "http://images.test"));
+    assert_false(continues("http://images.test:5000", "https://images.test"));
+    assert_false(continues("http://images.test", OTHER));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_closed_range_is_open_to_its_own_registries_alone),
         cmocka_unit_test(test_a_registrys_name_cannot_change_sides),
+        cmocka_unit_test(test_a_host_cannot_hide_another_in_escapes),
+        cmocka_unit_test(test_a_registry_may_move_to_https_and_not_back),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -109,7 +109,9 @@ static int edit_row(json_t *row, void *data, struct error *err)
         return -1;
     json_decref(*edit->entry);
     *edit->entry = volume_files_describe(store, row, edit->change->path, err);
-    return *edit->entry || edit->change->action == FILE_REMOVE ? 1 : -1;
+    if (edit->change->action == FILE_REMOVE)
+        return VOLUME_ADDS_NO_FILES;
+    return *edit->entry ? 1 : -1;
 }
 
 static int reply_change(struct request *request, unsigned status, struct file_change change,

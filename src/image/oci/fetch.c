@@ -60,13 +60,22 @@ static int on_progress(void *data, curl_off_t down_total, curl_off_t down, curl_
     return hop->failed;
 }
 
-/* libcurl gets the URL as we parsed it, so that it cannot disagree with us about the host. */
+static bool is_plain_host(const char *host)
+{
+    return host && (g_hostname_is_ip_address(host) ||
+                    g_regex_match_simple("^[A-Za-z0-9._-]+\\z", host, 0, 0));
+}
+
+/*
+ * libcurl gets the URL as we parsed it. GLib decodes escapes in the host and does not write them
+ * back, so only a plain host is the same for both.
+ */
 static GUri *parse_url(const char *url, struct error *err)
 {
     g_autoptr(GUri) uri =
         g_uri_parse(url, G_URI_FLAGS_ENCODED | G_URI_FLAGS_SCHEME_NORMALIZE, NULL);
 
-    if (uri && g_uri_get_host(uri) && !g_uri_get_userinfo(uri) &&
+    if (uri && is_plain_host(g_uri_get_host(uri)) && !g_uri_get_userinfo(uri) &&
         g_strv_contains((const char *[]){ "http", "https", NULL }, g_uri_get_scheme(uri)))
         return TAKE(uri);
     error_set(err, ERROR_INVALID, "the registry named an address that is not a plain HTTP URL");
@@ -86,6 +95,16 @@ char *fetch_origin(const char *url, struct error *err)
     g_autoptr(GUri) uri = parse_url(url, err);
 
     return uri ? origin_of(uri) : NULL;
+}
+
+bool fetch_origin_continues(const char *first, const char *later)
+{
+    g_autoptr(GString) secured = g_string_new(first);
+
+    if (g_str_has_prefix(first, "http:") && g_str_has_suffix(first, ":80"))
+        g_string_append(g_string_truncate(secured, secured->len - strlen("80")), "443");
+    g_string_replace(secured, "http://", "https://", 1);
+    return strcmp(later, first) == 0 || strcmp(later, secured->str) == 0;
 }
 
 static void set_route(CURL *curl, const struct fetch_settings *route, GUri *uri)

@@ -56,3 +56,6 @@ char *fetch_origin(const char *url, struct error *err);
  * Never fails: malformed parts are skipped.
  */
 json_t *challenge_parse(const char *header);
+
+/* Whether two origins are one server, which may have moved from HTTP to HTTPS. */
+bool fetch_origin_continues(const char *first, const char *later);

@@ -37,14 +37,10 @@ static json_t *login_authorizations(struct login *login)
     return json_deep_copy(login->authorizations);
 }
 
-/* Whether a server is the registry, for which the login is. It may have moved from HTTP to HTTPS.
- */
+/* Whether a server is the registry, for which the login is. */
 static bool is_registry(const struct registry_access *access, const char *origin)
 {
-    const char *own = access->route.reach->origin;
-
-    return strcmp(origin, own) == 0 || (g_str_has_prefix(origin, "https:") &&
-                                        strcmp(strchr(origin, ':'), strchr(own, ':')) == 0);
+    return fetch_origin_continues(access->route.reach->origin, origin);
 }
 
 /*

@@ -17,9 +17,11 @@
 /* An input's descriptor may be open for writing, so only pread may use it. */
 static bool restrict_calls(void)
 {
-    static const int always[] = { SCMP_SYS(pread64), SCMP_SYS(close),     SCMP_SYS(poll),
-                                  SCMP_SYS(brk),     SCMP_SYS(munmap),    SCMP_SYS(mremap),
-                                  SCMP_SYS(exit),    SCMP_SYS(exit_group) };
+    static const int always[] = {
+        SCMP_SYS(pread64), SCMP_SYS(close),      SCMP_SYS(poll),
+        SCMP_SYS(brk),     SCMP_SYS(munmap),     SCMP_SYS(mremap),
+        SCMP_SYS(exit),    SCMP_SYS(exit_group), SCMP_SYS(clock_gettime)
+    };
     static const int on_socket[] = { SCMP_SYS(read), SCMP_SYS(recvmsg), SCMP_SYS(write) };
     scmp_filter_ctx rules = seccomp_init(SCMP_ACT_ERRNO(EPERM));
     bool ok = rules && seccomp_rule_add(rules, SCMP_ACT_ALLOW, SCMP_SYS(mmap), 2,

@@ -278,7 +278,10 @@ int main(int argc, char **argv)
                                 { nbd.socket, nbd_events(&nbd), 0 },
                                 { connection < 0 ? FUSE_FD_LISTENER : connection, POLLIN, 0 } };
 
-        if (poll(fds, COUNT_OF(fds), nbd_can_trim(&nbd) ? IDLE_MS : -1) == 0)
+        int ready = poll(fds, COUNT_OF(fds), nbd_can_trim(&nbd) ? IDLE_MS : -1);
+        if (ready < 0 && errno != EINTR)
+            return EXIT_FAILURE;
+        if (ready == 0)
             nbd_trim(&nbd);
         if (fds[0].revents && fuse_session_receive_buf(session, &buffer) > 0)
             fuse_session_process_buf(session, &buffer);

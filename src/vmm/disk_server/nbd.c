@@ -46,7 +46,7 @@ int nbd_greet(struct nbd *nbd, uint64_t disk_bytes)
                                                                                             : 0;
 }
 
-/* The flags before the command ask for nothing that this server has offered and could get wrong. */
+/* Flags are ignored. The only one on offer is NO_HOLE, and a hole reads as zeros too. */
 static struct request parse(const uint8_t *bytes)
 {
     struct reader reader = { .data = bytes, .size = NBD_REQUEST_BYTES };
