@@ -16,7 +16,7 @@ PREFIX ?= /usr/local
 CLIENTS = $(abspath $(BUILD))/clients
 SELECTED = $(SHARD:%=--shard %) $(PYTEST_FLAGS)
 CLUSTER_TOOLS = $(abspath $(BUILD))/cluster
-C_FILES = $(shell find src guest tests packaging -name '*.[ch]')
+C_FILES = $(shell find src guest tests packaging bench -name '*.[ch]')
 SHELL_FILES = .ci/run packaging/completion.bash $(shell find packaging scripts src guest tests bench examples -name '*.sh')
 # A quarter of the analyzer's default budget for each function, which keeps CI within its time.
 TIDY_FLAGS ?= $(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=56000)

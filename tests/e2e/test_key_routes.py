@@ -199,7 +199,10 @@ def through_own(caller, things):
 
 def takes_name(route):
     """Whether the route makes a thing, under a name that the caller chooses."""
-    making = r"POST /(volumes|v3/templates|ramet/v1/images)|PUT /ramet/v1/(images|builds|volumes/.*|folders/.*)"
+    making = (
+        r"POST /(volumes|v3/templates|ramet/v1/images)"
+        r"|PUT /ramet/v1/(images|builds|volumes/.*|folders/.*)"
+    )
     return bool(re.fullmatch(making, route))
 
 

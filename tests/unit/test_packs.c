@@ -232,7 +232,7 @@ static void test_a_map_shares_only_packs_that_it_uses_well(void **state G_GNUC_U
         uint32_t pack_bytes;
         bool kept;
     } cases[] = {
-        { location_of(0, 'a', 100), 100, true },
+        { location_of(0, 'a', 100), 100 + CIPHER_TAG_BYTES, true },
         { location_of(1, 'b', 100), 200, false },
         { location_of(2, 'c', 8 * MIB), 32 * MIB, true },
         { location_of(3, 'd', 7 * MIB), 32 * MIB, false },
