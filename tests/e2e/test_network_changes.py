@@ -256,7 +256,8 @@ def test_the_daemons_ceiling_holds_for_sandboxes_that_ran_before_it(networked):
 @pytest.mark.long
 def test_a_keys_ceiling_holds_whatever_its_sandboxes_ask_for(networked):
     closed = CLOSED["carrier"]
-    script = f"for host in site.test other.test {closed}; do curl -fs $host/hello >&2 && echo $host; done; :"
+    hosts = f"site.test other.test {closed}"
+    script = f"for host in {hosts}; do curl -fs $host/hello >&2 && echo $host; done; :"
     wide = ("--network", "public", "--allow", closed)
     assert len(networked("run", *wide, "--shell", script).split()) == 3
     plain, narrow = networked.new_key("plain"), networked.new_key("narrow", "--allow", "site.test")
