@@ -6,17 +6,18 @@
 #include "guest/agent/identity.h"
 #include "proto/protocol.h"
 
+#include <dirent.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #define BUNDLE_FILE AUTHORITY_DIR "/bundle.pem"
+#define PARTIAL_BUNDLE_FILE BUNDLE_FILE ".part"
 #define ANCHOR_NAME "/ramet-authority.crt"
 #define FIRST_ANCHOR_DIR "/usr/local/share/ca-certificates"
-#define CERTIFI_BUNDLES \
-    "/usr/local/lib/python3*/{site,dist}-packages/{,pip/_vendor/}certifi/cacert.pem"
+#define PYTHONS_DIR "/usr/local/lib"
+#define PYTHON_PREFIX "python3"
 
 enum { FILE_MAX_BYTES = 4 * 1024 * 1024 };
 
@@ -39,13 +40,21 @@ static const char *const system_bundles[] = {
     "/etc/ssl/cert.pem",
 };
 
+static const char *const certifi_bundles[] = {
+    "site-packages/certifi/cacert.pem",
+    "site-packages/pip/_vendor/certifi/cacert.pem",
+    "dist-packages/certifi/cacert.pem",
+    "dist-packages/pip/_vendor/certifi/cacert.pem",
+};
+
 static const char *const variables[] = {
     "SSL_CERT_FILE=" BUNDLE_FILE,
     "REQUESTS_CA_BUNDLE=" BUNDLE_FILE,
     "NODE_EXTRA_CA_CERTS=" AUTHORITY_FILE,
 };
 
-static char *given; /* The certificate that this boot was last given, or NULL. */
+static char *given;      /* The certificate that this boot was last given, or NULL. */
+static bool lacks_roots; /* The bundle with that certificate still waits for the host's roots. */
 
 /* Returns a new string, or NULL unless the path is a regular file on the root's own filesystem. */
 static char *read_text(const char *path)
@@ -99,33 +108,57 @@ static int remove_from(const char *path, char *text, const char *certificate, st
     return 0;
 }
 
+/* Returns 1 if the bundle exists, 0 if not, and -1 on a failure. */
+static int edit_bundle(__typeof__(add_to) *edit, const char *path, const char *certificate,
+                       struct error *err)
+{
+    AUTO(freep) char *text = read_text(path);
+
+    if (!text || !*text)
+        return 0;
+    return edit(path, text, certificate, err) < 0 ? -1 : 1;
+}
+
+/* glob would enter mounts, and wait there for a FUSE server that is frozen. */
+static int edit_certifi(__typeof__(add_to) *edit, const char *certificate, struct error *err)
+{
+    int fd = folders_open_in_root(PYTHONS_DIR, O_RDONLY | O_DIRECTORY);
+    AUTO(closedirp) DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+    char path[PATH_MAX];
+
+    if (!dir)
+        closep(&fd);
+    for (const struct dirent *entry; dir && (entry = readdir(dir));) {
+        if (strncmp(entry->d_name, PYTHON_PREFIX, strlen(PYTHON_PREFIX)) != 0)
+            continue;
+        for (size_t i = 0; i < COUNT_OF(certifi_bundles); i++) {
+            snprintf(path, sizeof(path), PYTHONS_DIR "/%s/%s", entry->d_name, certifi_bundles[i]);
+            if (edit_bundle(edit, path, certificate, err) < 0)
+                return -1;
+        }
+    }
+    return 0;
+}
+
 /* Edits each bundle that exists. Sets `*first` to the image's own, if it has one. */
 static int edit_bundles(__typeof__(add_to) *edit, const char *certificate, const char **first,
                         struct error *err)
 {
-    AUTO(globfree) glob_t found = { 0 };
+    for (size_t i = 0; i < COUNT_OF(system_bundles); i++) {
+        int found = edit_bundle(edit, system_bundles[i], certificate, err);
 
-    glob(CERTIFI_BUNDLES, GLOB_BRACE, NULL, &found);
-    for (size_t i = 0; i < COUNT_OF(system_bundles) + found.gl_pathc; i++) {
-        bool is_system = i < COUNT_OF(system_bundles);
-        const char *path =
-            is_system ? system_bundles[i] : found.gl_pathv[i - COUNT_OF(system_bundles)];
-        AUTO(freep) char *text = read_text(path);
-
-        if (!text || !*text)
-            continue;
-        if (edit(path, text, certificate, err) < 0)
+        if (found < 0)
             return -1;
-        if (is_system && !*first)
-            *first = path;
+        if (found && !*first)
+            *first = system_bundles[i];
     }
-    return 0;
+    return edit_certifi(edit, certificate, err);
 }
 
 static int write_anchors(const char *certificate, struct error *err)
 {
     if (*certificate)
-        folders_make(FIRST_ANCHOR_DIR);
+        folders_make_in_root(FIRST_ANCHOR_DIR);
     for (size_t i = 0; i < COUNT_OF(anchor_dirs); i++) {
         AUTO(closep) int dir = folders_open_in_root(anchor_dirs[i], O_PATH | O_DIRECTORY);
         char path[PATH_MAX];
@@ -152,18 +185,26 @@ static int write_variables(struct error *err)
     return identity_rewrite(AUTHORITY_DIR "/environment", (const char *)lines.data, "", 0644, err);
 }
 
+/* No variable names the bundle until it is whole. */
+static int publish_bundle(struct error *err)
+{
+    if (rename(PARTIAL_BUNDLE_FILE, BUNDLE_FILE) < 0)
+        return error_sys(err, errno, "create " BUNDLE_FILE);
+    return write_variables(err);
+}
+
 /* The bundle is a link if possible, so that it follows what the workload adds to the image's. */
 static int write_own_files(const char *certificate, const char *system_bundle, struct error *err)
 {
     folders_make(AUTHORITY_DIR);
-    unlink(BUNDLE_FILE);
-    if (system_bundle && symlink(system_bundle, BUNDLE_FILE) < 0)
-        return error_sys(err, errno, "create " BUNDLE_FILE);
-    if (!system_bundle && identity_rewrite(BUNDLE_FILE, certificate, "", 0644, err) < 0)
-        return -1;
+    unlink(PARTIAL_BUNDLE_FILE);
     if (identity_rewrite(AUTHORITY_FILE, certificate, "", 0644, err) < 0)
         return -1;
-    return write_variables(err);
+    if (!system_bundle)
+        return identity_rewrite(PARTIAL_BUNDLE_FILE, certificate, "", 0644, err);
+    if (symlink(system_bundle, PARTIAL_BUNDLE_FILE) < 0)
+        return error_sys(err, errno, "create " BUNDLE_FILE);
+    return publish_bundle(err);
 }
 
 /*
@@ -177,7 +218,7 @@ int authority_op(struct reader *args, struct writer *reply, struct error *err)
 
     if (reader_check(args, err) < 0)
         return -1;
-    if (given && strcmp(given, certificate) == 0) {
+    if (given && !lacks_roots && strcmp(given, certificate) == 0) {
         put_u8(reply, false);
         return 0;
     }
@@ -193,7 +234,8 @@ int authority_op(struct reader *args, struct writer *reply, struct error *err)
         return -1;
     free(given);
     given = *certificate ? strdup(certificate) : NULL;
-    put_u8(reply, given && !system_bundle);
+    lacks_roots = given && !system_bundle;
+    put_u8(reply, lacks_roots);
     return 0;
 }
 
@@ -202,13 +244,17 @@ int authority_roots_op(struct reader *args, struct error *err)
     uint64_t offset = get_u64(args);
     size_t size;
     const uint8_t *data = get_bytes(args, &size);
+    bool is_last = get_u8(args);
 
     if (reader_check(args, err) < 0)
         return -1;
 
-    AUTO(closep) int fd = open(BUNDLE_FILE, O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    AUTO(closep) int fd = open(PARTIAL_BUNDLE_FILE, O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     if (fd < 0 || io_pwrite_all(fd, data, size, (off_t)(strlen(given ? given : "") + offset)) < 0)
         return error_sys(err, errno, "write " BUNDLE_FILE);
+    if (is_last && publish_bundle(err) < 0)
+        return -1;
+    lacks_roots = !is_last;
     return 0;
 }
 
@@ -221,6 +267,6 @@ bool authority_is_present(void)
 
 void authority_set_variables(void)
 {
-    for (size_t i = 0; given && i < COUNT_OF(variables); i++)
+    for (size_t i = 0; given && !lacks_roots && i < COUNT_OF(variables); i++)
         putenv((char *)variables[i]);
 }

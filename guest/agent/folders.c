@@ -5,12 +5,13 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/openat2.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-void folders_make(const char *path)
+static void make(const char *path, bool stays_in_root)
 {
     char part[PATH_MAX];
 
@@ -18,7 +19,16 @@ void folders_make(const char *path)
         end = strchrnul(end + 1, '/');
         snprintf(part, sizeof(part), "%.*s", (int)(end - path), path);
         mkdir(part, 0755);
+
+        AUTO(closep) int made = stays_in_root ? folders_open_in_root(part, O_PATH) : -1;
+        if (stays_in_root && made < 0)
+            return;
     }
+}
+
+void folders_make(const char *path)
+{
+    make(path, false);
 }
 
 int folders_open_in_root(const char *path, int flags)
@@ -27,6 +37,11 @@ int folders_open_in_root(const char *path, int flags)
                                   .resolve = RESOLVE_NO_XDEV };
 
     return (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof(how));
+}
+
+void folders_make_in_root(const char *path)
+{
+    make(path, true);
 }
 
 int folders_enter_root(pid_t pid)

@@ -14,11 +14,12 @@ static int send_roots(struct agent_conn *agent, struct wait wait, struct error *
     if (!g_file_get_contents(X509_get_default_cert_file(), &roots, &size, &failure))
         return error_set(err, ERROR_UNAVAILABLE,
                          "neither the image nor the host has public roots: %s", failure->message);
-    for (size_t at = 0; at < size; at += PROTOCOL_CHUNK_BYTES) {
+    for (size_t at = 0; at == 0 || at < size; at += PROTOCOL_CHUNK_BYTES) {
         AUTO(writer_clear) struct writer args = { 0 };
 
         put_u64(&args, at);
         put_bytes(&args, roots + at, MIN(size - at, PROTOCOL_CHUNK_BYTES));
+        put_u8(&args, size - at <= PROTOCOL_CHUNK_BYTES);
         if (agent_conn_call(agent, OP_ROOTS, &args, wait, NULL, err) < 0)
             return -1;
     }

@@ -48,7 +48,7 @@ enum op {
      * text certificate in PEM -> u8 the image has no bundle of public roots, and needs OP_ROOTS
      */
     OP_AUTHORITY = 5,
-    OP_ROOTS = 6, /* u64 offset, bytes: a piece of the host's bundle */
+    OP_ROOTS = 6, /* u64 offset, bytes, u8 is the last: a piece of the host's bundle */
 
     /*
      * The steps of the reseal. They need a frozen workload, except for OP_SSH_KEY and, since
