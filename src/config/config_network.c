@@ -24,6 +24,8 @@ struct config_network *config_network_new(void)
     struct config_network *network = g_atomic_rc_box_new0(struct config_network);
 
     network->brokers = g_ptr_array_new_with_free_func(broker_free);
+    network->tenants_connections = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_mutex_init(&network->lock);
     return network;
 }
 
@@ -42,6 +44,8 @@ static void clear(void *data)
     json_decref(network->ceiling_deny);
     certificate_clear(&network->authority);
     g_free(network->authority_text);
+    g_hash_table_unref(network->tenants_connections);
+    g_mutex_clear(&network->lock);
 }
 
 void config_network_unref(struct config_network *network)
@@ -225,5 +229,6 @@ const struct setting config_network_settings[] = {
     { "broker", "paths", BROKERS(paths), SETTING_REQUIRED, parse_paths },
     { "broker", "ca_file", BROKERS(ca_file), SETTING_OPTIONAL, setting_parse_file },
     { "broker", "direct", BROKERS(direct), 0, setting_parse_switch },
+    { "broker", "websocket", BROKERS(websocket), 0, setting_parse_switch },
     { 0 },
 };

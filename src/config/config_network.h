@@ -9,7 +9,6 @@
 #include "config/setting.h"
 
 #include <glib.h>
-#include <stdatomic.h>
 #include <stdbool.h>
 
 #define CONFIG_SECRET_MARK "{}"
@@ -29,8 +28,9 @@ struct config_broker {
     char *header; /* "Name: text", with CONFIG_SECRET_MARK in the text */
     char **methods;
     char **paths;
-    char *ca_file;  /* may be NULL */
-    int64_t direct; /* true to bypass the proxy */
+    char *ca_file;     /* may be NULL */
+    int64_t direct;    /* true to bypass the proxy */
+    int64_t websocket; /* true to let a request become a WebSocket */
 };
 
 struct config_network {
@@ -44,7 +44,9 @@ struct config_network {
     /* The rest are no settings, but all guests' connections share them too. See net/setup.h. */
     struct certificate authority;
     char *authority_text; /* its certificate in PEM */
-    _Atomic int64_t connections;
+    GMutex lock;          /* Protects the two counts of connections. */
+    int64_t connections;
+    GHashTable *tenants_connections; /* a tenant's name to a count above 0 */
 };
 
 struct config_network *config_network_new(void);

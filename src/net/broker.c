@@ -38,6 +38,16 @@ bool broker_allows(const struct config_broker *broker, const char *method, const
     return matches_any(broker->paths, path) && matches_any(broker->paths, decoded);
 }
 
+/* A WebSocket opens with a GET, and then carries messages that no method or path restricts. */
+bool broker_allows_request(const struct config_broker *broker, const struct http_head *head,
+                           const char *target, const char **why)
+{
+    if (!broker_allows(broker, head->words[0], target, why))
+        return false;
+    *why = "a WebSocket needs 'websocket = true' in the broker's settings";
+    return broker->websocket || !http_has_value(head, "upgrade", "websocket");
+}
+
 /* A secret's file is read for each request, so that the secret can be rotated without a restart. */
 static char *read_secret(const struct config_broker *broker, struct error *err)
 {
@@ -139,7 +149,7 @@ static void serve_brokered(struct exchange *exchange)
     const char *why = "this sandbox has no broker of that name";
 
     if (!broker || !flow_use_broker(exchange->flow, broker->name) ||
-        !broker_allows(broker, exchange->head.words[0], rooted, &why)) {
+        !broker_allows_request(broker, &exchange->head, rooted, &why)) {
         exchange_refuse(exchange, &(struct attempt){ .protocol = "broker", .name = name }, 403,
                         why);
         return;

@@ -16,6 +16,10 @@ void broker_serve(struct flow *flow);
 bool broker_allows(const struct config_broker *broker, const char *method, const char *target,
                    const char **why);
 
+/* As broker_allows, for a whole request, which may ask to become a WebSocket. */
+bool broker_allows_request(const struct config_broker *broker, const struct http_head *head,
+                           const char *target, const char **why);
+
 /* Returns a new copy of what follows a broker's name or base path, with a slash at its start. */
 char *broker_rooted(const char *rest);
 

@@ -1,11 +1,13 @@
 #include "net/exchange.h"
 
+#include "net/redactor.h"
+
 #define CONTINUE "HTTP/1.1 100 Continue\r\n\r\n"
 #define CHUNKED "Transfer-Encoding: chunked\r\n"
 #define CLOSE "Connection: close\r\n"
 #define WEBSOCKET "Connection: Upgrade\r\nUpgrade: websocket\r\n"
 
-enum { HEAD_TIMEOUT_MS = 60 * 1000 };
+enum { HEAD_TIMEOUT_MS = 60 * 1000, QUIET_MS = 200 };
 
 /* One request and its response. */
 struct transfer {
@@ -20,7 +22,9 @@ struct transfer {
     size_t sent;
 
     GByteArray *from_server;
-    GByteArray *held; /* The response's content that has not been passed on yet. */
+    struct redactor *redactor; /* Has the response's content that has not been passed on yet. */
+    int64_t flush_at_ms;       /* When all of that is passed on if no more comes, or 0. */
+    uint64_t frame_left;       /* What is still to come of a WebSocket's frame. */
     GByteArray *to_guest;
     struct record_entry *entry; /* Set once the response has begun. */
     struct http_body response;
@@ -154,30 +158,10 @@ bool exchange_has_server(struct exchange *exchange)
     return exchange->is_reused;
 }
 
-size_t exchange_hide_secret(GByteArray *bytes, const char *secret)
+/* Many servers read an underscore in a header's name as a hyphen. */
+static char *fold_name(const char *name)
 {
-    size_t length = strlen(secret);
-
-    for (uint8_t *at = bytes->data;
-         bytes->len && (at = memmem(at, bytes->len - (size_t)(at - bytes->data), secret, length));
-         at += length)
-        memset(at, '*', length);
-    for (size_t partial = MIN(length - 1, bytes->len); partial > 0; partial--)
-        if (memcmp(bytes->data + bytes->len - partial, secret, partial) == 0)
-            return bytes->len - partial;
-    return bytes->len;
-}
-
-static size_t hide_secrets(const struct forwarding *forwarding, GByteArray *bytes)
-{
-    size_t ready = bytes->len;
-
-    for (const char *const *secret = forwarding->secrets; secret && *secret; secret++) {
-        size_t free_of_it = exchange_hide_secret(bytes, *secret);
-
-        ready = MIN(ready, free_of_it);
-    }
-    return ready;
+    return g_strdelimit(g_ascii_strdown(name, -1), "_", '-');
 }
 
 /*
@@ -198,27 +182,23 @@ static bool is_withheld(const struct forwarding *forwarding, const char *name)
         "x-method-override",
         "sec-websocket-extensions",
     };
+    g_autofree char *folded = forwarding->headers ? fold_name(name) : g_ascii_strdown(name, -1);
     const char *ours;
     const json_t *value;
 
-    if (http_is_hop_header(name) || g_ascii_strcasecmp(name, "host") == 0 ||
-        (forwarding->is_strict &&
-         (strchr(name, '_') || g_ascii_strcasecmp(name, "authorization") == 0)))
+    if (http_is_hop_header(folded) || strcmp(folded, "host") == 0 ||
+        (forwarding->is_strict && (strchr(name, '_') || strcmp(folded, "authorization") == 0)))
         return true;
     for (size_t i = 0; forwarding->headers && i < COUNT_OF(starts); i++)
-        if (g_ascii_strncasecmp(name, starts[i], strlen(starts[i])) == 0)
+        if (g_str_has_prefix(folded, starts[i]))
             return true;
-    json_object_foreach ((json_t *)forwarding->headers, ours, value)
-        if (g_ascii_strcasecmp(name, ours) == 0)
+    json_object_foreach ((json_t *)forwarding->headers, ours, value) {
+        g_autofree char *added = fold_name(ours);
+
+        if (strcmp(folded, added) == 0)
             return true;
+    }
     return false;
-}
-
-static bool has_value(const struct http_head *head, const char *name, const char *value)
-{
-    const char *found = http_header(head, name);
-
-    return found && g_ascii_strcasecmp(found, value) == 0;
 }
 
 /*
@@ -238,7 +218,7 @@ static void put_request_head(struct transfer *transfer)
 
     transfer->has_body = transfer->exchange->body.state != BODY_DONE;
     transfer->sends_chunks = transfer->has_body && !length;
-    transfer->asks_upgrade = !transfer->has_body && has_value(head, "upgrade", "websocket");
+    transfer->asks_upgrade = !transfer->has_body && http_has_value(head, "upgrade", "websocket");
     append(out, line);
     append_header(out, "Host", forwarding->host);
     for (int i = 0; i < head->count; i++)
@@ -333,7 +313,7 @@ static bool choose_framing(struct transfer *transfer, const struct http_head *he
     transfer->is_upgraded = strcmp(status, "101") == 0;
     if (transfer->is_upgraded) {
         exchange->body = transfer->response = (struct http_body){ .state = BODY_UNTIL_CLOSE };
-        return transfer->asks_upgrade && has_value(head, "upgrade", "websocket");
+        return transfer->asks_upgrade && http_has_value(head, "upgrade", "websocket");
     }
     if (strcmp(request->words[0], "HEAD") != 0 && strcmp(status, "204") != 0 &&
         strcmp(status, "304") != 0 && !http_body_begin(&transfer->response, head, false))
@@ -341,9 +321,9 @@ static bool choose_framing(struct transfer *transfer, const struct http_head *he
     transfer->receives_chunks = is_modern && transfer->response.state != BODY_DONE &&
                                 transfer->response.state != BODY_COUNTED;
     transfer->server_goes_on = !transfer->has_body && strcmp(head->words[0], "HTTP/1.1") == 0 &&
-                               !has_value(head, "connection", "close");
+                               !http_has_value(head, "connection", "close");
     exchange->goes_on =
-        exchange->guest.tls && is_modern && !has_value(request, "connection", "close");
+        exchange->guest.tls && is_modern && !http_has_value(request, "connection", "close");
     return true;
 }
 
@@ -352,7 +332,8 @@ static void put_response_head(struct transfer *transfer, const struct http_head 
 {
     g_autofree char *line = g_strdup_printf("HTTP/1.1 %s %s\r\n", head->words[1], head->words[2]);
     const char *length = http_header(head, "content-length");
-    GByteArray *out = transfer->to_guest;
+    AUTO(redactor_clear) struct redactor redactor = redactor_begin(transfer->forwarding->secrets);
+    g_autoptr(GByteArray) out = g_byte_array_new();
 
     append(out, line);
     append(out, transfer->is_upgraded ? WEBSOCKET : transfer->exchange->goes_on ? "" : CLOSE);
@@ -362,7 +343,8 @@ static void put_response_head(struct transfer *transfer, const struct http_head 
             !(http_is_hop_header(header->name) || g_ascii_strcasecmp(header->name, "alt-svc") == 0))
             append_header(out, header->name, header->value);
     append(out, transfer->receives_chunks ? CHUNKED "\r\n" : "\r\n");
-    hide_secrets(transfer->forwarding, out);
+    redactor_add(&redactor, out->data, out->len);
+    g_byte_array_append(transfer->to_guest, redactor.held->data, redactor.held->len);
 }
 
 static bool take_head(struct transfer *transfer)
@@ -377,6 +359,7 @@ static bool take_head(struct transfer *transfer)
         return false;
     if (head.words[1][0] == '1' && strcmp(head.words[1], "101") != 0)
         return true;
+    http_drop_repeats(&head, "content-length");
     if (!choose_framing(transfer, &head))
         return false;
     put_response_head(transfer, &head);
@@ -386,20 +369,66 @@ static bool take_head(struct transfer *transfer)
     return true;
 }
 
-/* Trailers are dropped. A WebSocket's message cannot wait for the next, so nothing of it is held.
- */
+/* As take_content, for a WebSocket. The frames' headers are kept. */
+static void take_frames(struct transfer *transfer, GByteArray *content)
+{
+    GByteArray *input = transfer->from_server;
+    size_t used = 0;
+
+    while (used < input->len) {
+        if (!transfer->frame_left)
+            transfer->frame_left = http_websocket_frame_size(input->data + used, input->len - used);
+        if (!transfer->frame_left)
+            break;
+
+        size_t size = MIN(transfer->frame_left, input->len - used);
+        transfer->frame_left -= size;
+        used += size;
+    }
+    put_content(input, used, false, false, content);
+}
+
+static void release(struct transfer *transfer, size_t size)
+{
+    record_bytes(transfer->entry, 0, size);
+    put_content(transfer->redactor->held, size, transfer->receives_chunks, transfer->is_complete,
+                transfer->to_guest);
+}
+
+/* Trailers are dropped. Nothing is held at the end of the body, or of a WebSocket's frame. */
 static bool take_body(struct transfer *transfer)
 {
-    if (!take_content(&transfer->response, transfer->from_server, transfer->held))
-        return false;
+    g_autoptr(GByteArray) content = g_byte_array_new();
+    struct redactor *redactor = transfer->redactor;
 
-    size_t ready = hide_secrets(transfer->forwarding, transfer->held);
+    if (transfer->is_upgraded)
+        take_frames(transfer, content);
+    else if (!take_content(&transfer->response, transfer->from_server, content))
+        return false;
+    redactor_add(redactor, content->data, content->len);
     transfer->is_complete = transfer->response.state == BODY_DONE;
-    if (transfer->is_complete || transfer->is_upgraded)
-        ready = transfer->held->len;
-    record_bytes(transfer->entry, 0, ready);
-    put_content(transfer->held, ready, transfer->receives_chunks, transfer->is_complete,
-                transfer->to_guest);
+
+    bool is_at_end = transfer->is_complete || (transfer->is_upgraded && !transfer->frame_left);
+    release(transfer, is_at_end ? redactor->held->len : redactor_ready(redactor));
+    return true;
+}
+
+/*
+ * A server that falls silent may be waiting for the guest, which then needs what is held. That is
+ * not so if the framing has promised more. Returns whether anything was released.
+ */
+static bool flush_if_quiet(struct transfer *transfer)
+{
+    size_t held = transfer->redactor->held->len;
+
+    if (!held || transfer->response.left || transfer->frame_left)
+        return false;
+    if (!transfer->flush_at_ms)
+        transfer->flush_at_ms = clock_monotonic_ms() + QUIET_MS;
+    if (clock_monotonic_ms() < transfer->flush_at_ms)
+        return false;
+    transfer->flush_at_ms = 0;
+    release(transfer, held);
     return true;
 }
 
@@ -416,6 +445,9 @@ static ssize_t pass_response(struct transfer *transfer)
         return 1;
 
     ssize_t count = read_paced(exchange, &exchange->server, transfer->from_server);
+    if (count == 0)
+        return flush_if_quiet(transfer);
+    transfer->flush_at_ms = 0;
     if (exchange->server.state != STREAM_ENDED || count >= 0 ||
         transfer->response.state != BODY_UNTIL_CLOSE)
         return count;
@@ -424,15 +456,16 @@ static ssize_t pass_response(struct transfer *transfer)
 }
 
 /* Returns false if the guest has gone. Only a client without TLS may half close and wait on. */
-static bool await_either(const struct exchange *exchange)
+static bool await_either(const struct transfer *transfer)
 {
-    const struct stream *guest = &exchange->guest;
-    const struct stream *server = &exchange->server;
+    const struct stream *guest = &transfer->exchange->guest;
+    const struct stream *server = &transfer->exchange->server;
+    int64_t left_ms = transfer->flush_at_ms - clock_monotonic_ms();
     struct pollfd fds[] = { { guest->fd, (short)(guest->awaited | (guest->tls ? POLLRDHUP : 0)),
                               0 },
                             { server->awaited ? server->fd : -1, server->awaited, 0 } };
 
-    poll(fds, COUNT_OF(fds), -1);
+    poll(fds, COUNT_OF(fds), transfer->flush_at_ms ? (int)MAX(left_ms, 0) : -1);
     return (guest->awaited & POLLIN) || !(fds[0].revents & ~POLLOUT);
 }
 
@@ -446,7 +479,7 @@ static bool pass_both(struct transfer *transfer)
 
         ssize_t outward = exchange->flow->cut ? -1 : pass_request(transfer);
         ssize_t inward = outward < 0 ? -1 : pass_response(transfer);
-        if (inward < 0 || (!outward && !inward && !await_either(exchange)))
+        if (inward < 0 || (!outward && !inward && !await_either(transfer)))
             return false;
     }
     return true;
@@ -457,13 +490,13 @@ int exchange_forward(struct exchange *exchange, const struct forwarding *forward
 {
     g_autoptr(GByteArray) to_server = g_byte_array_new();
     g_autoptr(GByteArray) from_server = g_byte_array_new();
-    g_autoptr(GByteArray) held = g_byte_array_new();
+    AUTO(redactor_clear) struct redactor redactor = redactor_begin(forwarding->secrets);
     g_autoptr(GByteArray) to_guest = g_byte_array_new();
     struct transfer transfer = { .exchange = exchange,
                                  .forwarding = forwarding,
                                  .to_server = to_server,
                                  .from_server = from_server,
-                                 .held = held,
+                                 .redactor = &redactor,
                                  .to_guest = to_guest };
 
     exchange->goes_on = false;

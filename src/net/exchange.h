@@ -55,9 +55,3 @@ struct forwarding {
  */
 int exchange_forward(struct exchange *exchange, const struct forwarding *forwarding,
                      struct error *err);
-
-/*
- * Overwrites each occurrence of `secret` in `bytes`. Returns how many bytes can be sent now; the
- * rest may be the start of another occurrence.
- */
-size_t exchange_hide_secret(GByteArray *bytes, const char *secret);

@@ -3,19 +3,47 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/socket.h"
+#include "net/header_rules.h"
 
-enum { MAX_FLOWS = 512, SHARE_OF_FREE = 8 };
+enum { MAX_FLOWS = 512, SHARE_OF_FREE = 8, TENANT_TIMES_FREE = 3 };
+
+/* How many connections there are of all guests, and of one tenant's. */
+struct counts {
+    int64_t all;
+    int64_t tenant;
+};
+
+/* Returns the counts from before the change. The administrator's own count is always 0. */
+static struct counts change_counts(const struct network *network, int change)
+{
+    struct config_network *settings = network->settings;
+    GHashTable *tenants = settings->tenants_connections;
+    const char *tenant = network->tenant;
+
+    LOCKED(&settings->lock);
+    int own = tenant ? GPOINTER_TO_INT(g_hash_table_lookup(tenants, tenant)) : 0;
+    const struct counts before = { settings->connections, own };
+
+    settings->connections += change;
+    if (tenant && own + change > 0)
+        g_hash_table_insert(tenants, g_strdup(tenant), GINT_TO_POINTER(own + change));
+    else if (tenant)
+        g_hash_table_remove(tenants, tenant);
+    return before;
+}
 
 /*
  * Lists the flow, and returns NULL or the reason why it is one too many. Once half of the daemon's
- * connections are taken, a sandbox may only have a share of those that are left. So the sandboxes
- * that have the most are refused first, and some connections stay free for the others.
+ * connections are taken, a sandbox may only have a share of those that are left, so the sandboxes
+ * that have the most are refused first. Many sandboxes could still take all, so a tenant's
+ * sandboxes together must leave some for other tenants.
  */
 static const char *add_to_network(struct flow *flow)
 {
     struct network *network = flow->network;
+    const struct counts counts = change_counts(network, 1);
     int64_t limit = network->settings->max_connections;
-    int64_t left = limit - network->settings->connections++;
+    int64_t left = limit - counts.all;
 
     LOCKED(&network->lock);
     int64_t own = network->flows.length;
@@ -24,6 +52,9 @@ static const char *add_to_network(struct flow *flow)
         return "the sandbox has too many connections";
     if (limit && left <= limit / 2 && own * SHARE_OF_FREE >= left)
         return "all guests together have too many connections; see max_connections under [network]";
+    if (limit && counts.tenant >= left * TENANT_TIMES_FREE)
+        return "the API key's sandboxes have too many connections; see max_connections under "
+               "[network]";
     return NULL;
 }
 
@@ -48,7 +79,7 @@ void flow_free(struct flow *flow)
     g_mutex_unlock(&flow->network->lock);
     closep(&flow->guest);
     closep(&flow->remote);
-    flow->network->settings->connections--;
+    change_counts(flow->network, -1);
     g_cond_clear(&flow->was_cut);
     g_free(flow->destinations);
     g_free(flow);
@@ -78,14 +109,23 @@ static bool has_grant(const struct flow *flow)
     return false;
 }
 
+static bool has_rule(const struct flow *flow)
+{
+    const json_t *rules = json_object_get(policy_document(flow->network->policy), HEADER_RULES);
+
+    return !flow->rule_headers ||
+           json_equal(flow->rule_headers, header_rules_find(rules, flow->rule_host));
+}
+
 void flow_review(struct flow *flow)
 {
     const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
     struct network *network = flow->network;
 
     if (flow->broker ? has_grant(flow)
-                     : !flow->destinations || destinations_allowed(flow->destinations,
-                                                                   network->policy, network->names))
+                     : has_rule(flow) && (!flow->destinations ||
+                                          destinations_allowed(flow->destinations, network->policy,
+                                                               network->names)))
         return;
     /* This resets the connection. After a shutdown alone, the kernel would send all its buffer. */
     if (flow->remote >= 0 && connect(flow->remote, &nowhere, sizeof(nowhere)) < 0)
@@ -133,6 +173,14 @@ bool flow_use_broker(struct flow *flow, const char *name)
     LOCKED(&flow->network->lock);
     flow->broker = name;
     return (!name || has_grant(flow)) && !flow->cut;
+}
+
+bool flow_use_rule(struct flow *flow, const char *host, const json_t *headers)
+{
+    LOCKED(&flow->network->lock);
+    flow->rule_host = host;
+    flow->rule_headers = headers;
+    return has_rule(flow) && !flow->cut;
 }
 
 struct record_entry *flow_record(struct flow *flow, enum attempt_outcome outcome,

@@ -24,10 +24,12 @@ struct flow {
     struct wire_request request;
     int guest; /* The socket to the network process. Non-blocking. */
 
-    /* Only the flow's own thread changes these four, and it holds the network's lock to do so. */
+    /* Only the flow's own thread changes these six, and it holds the network's lock to do so. */
     int remote; /* The socket to the outside, or -1 before there is one. Non-blocking. */
     char name[POLICY_NAME_BYTES];
     const char *broker;                /* The broker that the flow uses, or NULL. */
+    const char *rule_host;             /* The host whose rule the present request has got, */
+    const json_t *rule_headers;        /* and that rule's headers, or NULL. */
     struct destinations *destinations; /* NULL until a policy has allowed a TCP connection. */
 
     /* Set when the flow must end. flow_cut also wakes every wait on the sockets. */
@@ -71,6 +73,12 @@ void flow_set_name(struct flow *flow, const char *name);
 /* Notes the flow's broker, or none with NULL. Returns false if the sandbox has no grant or the flow
  * is cut. */
 bool flow_use_broker(struct flow *flow, const char *name);
+
+/*
+ * Notes the headers that a request gets from the rule for `host`, or none with NULL. Both are
+ * borrowed until the next call. Returns false if the rule has changed or the flow is cut.
+ */
+bool flow_use_rule(struct flow *flow, const char *host, const json_t *headers);
 
 /* Counts the flow in the sandbox's record. */
 struct record_entry *flow_record(struct flow *flow, enum attempt_outcome outcome,

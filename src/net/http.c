@@ -92,6 +92,30 @@ const char *http_header(const struct http_head *head, const char *name)
     return find(head, name, &value) == 1 ? value : NULL;
 }
 
+bool http_has_value(const struct http_head *head, const char *name, const char *value)
+{
+    const char *found = http_header(head, name);
+
+    return found && g_ascii_strcasecmp(found, value) == 0;
+}
+
+void http_drop_repeats(struct http_head *head, const char *name)
+{
+    const char *first = NULL;
+    int kept = 0;
+
+    for (int i = 0; i < head->count; i++) {
+        const struct http_header header = head->headers[i];
+        bool is_named = g_ascii_strcasecmp(header.name, name) == 0;
+
+        if (!is_named || g_strcmp0(first, header.value) != 0)
+            head->headers[kept++] = header;
+        if (is_named && !first)
+            first = header.value;
+    }
+    head->count = kept;
+}
+
 bool http_is_hop_header(const char *name)
 {
     static const char *const names[] = {
@@ -192,6 +216,23 @@ ssize_t http_body_read(struct http_body *body, GByteArray *input, void *out, siz
         if (is_content)
             return size;
     }
+}
+
+/* RFC 6455, section 5.2. */
+uint64_t http_websocket_frame_size(const uint8_t *data, size_t size)
+{
+    enum { START_BYTES = 2, MASKED = 0x80, MASK_BYTES = 4, LENGTH_16 = 126, LENGTH_64 = 127 };
+
+    if (size < START_BYTES)
+        return 0;
+
+    uint64_t length = data[1] & (MASKED - 1);
+    size_t extra = length == LENGTH_64 ? 8 : length == LENGTH_16 ? 2 : 0;
+    if (size - START_BYTES < extra)
+        return 0;
+    for (size_t i = 0; i < extra; i++)
+        length = (i ? length << 8 : 0) | data[START_BYTES + i];
+    return START_BYTES + extra + (data[1] & MASKED ? MASK_BYTES : 0) + (length & G_MAXINT64);
 }
 
 char *http_plain_response(int status, const char *content_type, const char *text)

@@ -33,6 +33,12 @@ bool http_is_plain_request(const struct http_head *head);
 /* Returns the value of a header that occurs exactly once, and otherwise NULL. */
 const char *http_header(const struct http_head *head, const char *name);
 
+/* Whether that value is `value`, in any case. */
+bool http_has_value(const struct http_head *head, const char *name, const char *value);
+
+/* Removes each further header of this name that has the first one's value. */
+void http_drop_repeats(struct http_head *head, const char *name);
+
 bool http_is_token(const char *text);
 
 /* Whether a text has no control character other than a tab. */
@@ -72,6 +78,9 @@ ssize_t http_body_next(struct http_body *body, const uint8_t *data, size_t size)
  * data is needed or the body has ended, or -1 if the body is malformed.
  */
 ssize_t http_body_read(struct http_body *body, GByteArray *input, void *out, size_t capacity);
+
+/* Returns the whole size of the WebSocket frame that starts at `data`, or 0 if more is needed. */
+uint64_t http_websocket_frame_size(const uint8_t *data, size_t size);
 
 /* Returns a complete response whose body is `text` and a newline. The caller frees it. */
 char *http_plain_response(int status, const char *content_type, const char *text);

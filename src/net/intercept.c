@@ -114,7 +114,7 @@ static const struct config_broker *find_broker(const struct intercept *intercept
         g_autofree char *rooted = rest && strchr("/?", *rest) ? broker_rooted(rest) : NULL;
 
         *why = "this path is not allowed";
-        if (rooted && broker_allows(broker, head->words[0], rooted, why))
+        if (rooted && broker_allows_request(broker, head, rooted, why))
             return broker;
     }
     return NULL;
@@ -125,12 +125,10 @@ static const char *find_server(struct intercept *intercept, const struct policy 
 {
     struct flow *flow = intercept->exchange.flow;
     struct named_host host = { .place = HOST_RESOLVED_HERE };
-    const char *why = policy_denies_lookup(policy, intercept->host);
 
     g_strlcpy(host.name, intercept->host, sizeof(host.name));
-    if (why)
-        return why;
-    why = upstream_find(policy, intercept->port, &host);
+
+    const char *why = upstream_find(policy, intercept->port, &host);
     if (host.place == HOST_RESOLVED_BY_PROXY && flow->network->settings->proxy) {
         host.address = upstream_placeholder(host.name);
         why = policy_denies(policy, (struct endpoint){ host.address, intercept->port, 0 }, false,
@@ -178,6 +176,8 @@ static void serve_by_policy(struct intercept *intercept, const struct grants *gr
     bool is_connected = exchange_has_server(exchange);
     const char *why = headers && g_ascii_strcasecmp(exchange->head.words[0], "TRACE") == 0
                           ? "TRACE would reveal the added headers"
+                      : !flow_use_rule(exchange->flow, intercept->host, headers)
+                          ? FLOW_POLICY_CHANGED
                       : is_connected ? NULL
                                      : find_server(intercept, grants->policy);
     const struct forwarding forwarding = { .target = exchange->head.words[1],
@@ -197,6 +197,7 @@ static void serve_by_policy(struct intercept *intercept, const struct grants *gr
         error_wrap(&err, "the server");
         exchange_refuse(exchange, &forwarding.attempt, 502, err.message);
     }
+    flow_use_rule(exchange->flow, NULL, NULL);
 }
 
 static void serve_request(struct intercept *intercept)

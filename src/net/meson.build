@@ -15,6 +15,7 @@ sources += files(
   'pacer.c',
   'policy.c',
   'record.c',
+  'redactor.c',
   'setup.c',
   'stream.c',
   'tcp.c',

@@ -55,6 +55,7 @@ static void clear(void *data)
     names_free(network->names);
     record_free(network->record);
     json_decref(network->identity);
+    g_free(network->tenant);
     config_network_unref(network->settings);
     g_mutex_clear(&network->lock);
 }
@@ -67,6 +68,11 @@ void network_unref(struct network *network)
 void network_limit(struct network *network, int64_t bytes_per_second)
 {
     network->outward = network->inward = (struct pacer){ .bytes_per_second = bytes_per_second };
+}
+
+void network_set_tenant(struct network *network, const char *tenant)
+{
+    network->tenant = g_strdup(tenant);
 }
 
 void network_set_epoch(struct network *network, int64_t epoch)

@@ -41,6 +41,9 @@ void network_apply(struct network *network, struct policy *policy);
 /* Limits each direction of all flows together. 0 is no limit. Call it before the first flow. */
 void network_limit(struct network *network, int64_t bytes_per_second);
 
+/* Says whose share of max_connections the flows count against. Call it before the first flow. */
+void network_set_tenant(struct network *network, const char *tenant);
+
 /* Changes the epoch in the identity. */
 void network_set_epoch(struct network *network, int64_t epoch);
 

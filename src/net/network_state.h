@@ -7,9 +7,12 @@
 #include "net/policy.h"
 #include "net/record.h"
 
+#include <stdatomic.h>
+
 struct network {
     struct config_network *settings;
     json_t *identity;
+    char *tenant; /* NULL for the administrator */
     struct record *record;
     struct names *names;
     atomic_bool is_trusted; /* The guest has been given the authority. */

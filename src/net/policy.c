@@ -349,19 +349,12 @@ static bool allows_lookup(const struct rule_set *set, const char *name)
     return set->is_public || lists_name(set, name, PORT_ANY);
 }
 
-const char *policy_ceiling_denies_lookup(const struct policy *policy, const char *name)
-{
-    for (const struct rule_set *set = policy->sets; set < own_set(policy); set++)
-        if (!allows_lookup(set, name))
-            return set->ceiling_denial;
-    return NULL;
-}
-
 const char *policy_denies_lookup(const struct policy *policy, const char *name)
 {
-    const char *why = policy_ceiling_denies_lookup(policy, name);
-
-    return why || (name[0] && allows_lookup(own_set(policy), name)) ? why : POLICY_DENIED_NAME;
+    for (size_t i = 0; i < policy->count; i++)
+        if (!allows_lookup(&policy->sets[i], name))
+            return denial(&policy->sets[i], POLICY_DENIED_NAME);
+    return name[0] ? NULL : POLICY_DENIED_NAME;
 }
 
 static bool rule_covers(const struct rule *wide, const struct rule *rule)

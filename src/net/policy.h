@@ -56,9 +56,6 @@ const char *policy_denies(const struct policy *policy, struct endpoint to, bool 
                           const char *name);
 const char *policy_denies_lookup(const struct policy *policy, const char *name);
 
-/* Asks only the ceilings, about a name that the daemon would look up for a guest's connection. */
-const char *policy_ceiling_denies_lookup(const struct policy *policy, const char *name);
-
 /* Names the closed range that an address is in, or returns NULL. */
 const char *policy_closed_range(uint32_t address, bool is_host);
 

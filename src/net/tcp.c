@@ -55,8 +55,7 @@ static int connect_out(struct tcp *tcp, struct endpoint to)
 static bool find_address(struct tcp *tcp, const struct policy *policy, struct named_host *host)
 {
     tcp->why_denied = upstream_find(policy, tcp->to.port, host);
-    return !tcp->why_denied || (host->place == HOST_RESOLVED_BY_PROXY && tcp->by_proxy &&
-                                !policy_denies_lookup(policy, host->name));
+    return !tcp->why_denied || (host->place == HOST_RESOLVED_BY_PROXY && tcp->by_proxy);
 }
 
 /*

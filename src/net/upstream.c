@@ -5,14 +5,14 @@
 #include "net/http.h"
 
 #include <arpa/inet.h>
-#include <netdb.h>
+#include <fcntl.h>
 #include <netinet/tcp.h>
 
 /* 198.18.0.0/15 is reserved for benchmarks, and is not routed. */
 #define PLACEHOLDERS UINT32_C(0xc6120000)
 #define PLACEHOLDER_BITS UINT32_C(0x1ffff)
 
-enum { CONNECT_TIMEOUT_MS = 30 * 1000, NEXT_ADDRESS_MS = 4 * 1000 };
+enum { CONNECT_TIMEOUT_MS = 30 * 1000, NEXT_ADDRESS_MS = 250, MAX_ATTEMPTS = 4 };
 
 DEFINE_CLEANUP(struct addrinfo *, freeaddrinfo)
 
@@ -51,7 +51,7 @@ int upstream_resolve(const char *name, uint32_t addresses[UPSTREAM_MAX_ADDRESSES
 const char *upstream_find(const struct policy *policy, uint16_t port, struct named_host *host)
 {
     uint32_t addresses[UPSTREAM_MAX_ADDRESSES];
-    const char *why = policy_ceiling_denies_lookup(policy, host->name);
+    const char *why = policy_denies_lookup(policy, host->name);
 
     if (why)
         return why;
@@ -78,35 +78,113 @@ bool upstream_is_placeholder(uint32_t address)
     return (address & ~PLACEHOLDER_BITS) == PLACEHOLDERS;
 }
 
-static int connect_to(struct flow *flow, const struct sockaddr *address, socklen_t size,
-                      int timeout_ms, struct error *err)
+/*
+ * Begins to connect a new remote socket. Returns 0 or an errno. `attempt` gets a descriptor of its
+ * own, so that it goes on when a later attempt becomes the remote socket.
+ */
+static int begin_attempt(struct flow *flow, const struct addrinfo *to, struct pollfd *attempt)
 {
-    int fd = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    const struct wait wait = wait_for_ms(timeout_ms);
+    int fd = socket(to->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
     if (fd < 0)
-        return error_sys(err, errno, "connect");
-    if (!flow_set_remote(flow, fd))
-        return error_sys(err, ECANCELED, "connect");
+        return errno;
+    flow_set_remote(flow, fd);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
 
-    int errnum = flow_connect(flow, address, size);
-    if (!errnum && wait_fd(wait, fd, POLLOUT, err) < 0)
-        errnum = ETIMEDOUT;
-    else if (!errnum)
-        getsockopt(fd, SOL_SOCKET, SO_ERROR, &errnum, &(socklen_t){ sizeof(errnum) });
-    if (flow->cut)
-        errnum = ECANCELED;
-    return errnum ? error_sys(err, errnum, "connect") : 0;
+    int errnum = flow_connect(flow, to->ai_addr, to->ai_addrlen);
+    if (errnum)
+        return errnum;
+    closep(&attempt->fd);
+    attempt->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    return attempt->fd < 0 ? errno : 0;
+}
+
+/* Orders the addresses so that the two families take turns. */
+static GPtrArray *interleave(const struct addrinfo *addresses)
+{
+    GPtrArray *order = g_ptr_array_new();
+    guint seen[2] = { 0 };
+
+    for (const struct addrinfo *one = addresses; one; one = one->ai_next) {
+        bool is_other = one->ai_family != addresses->ai_family;
+        guint place = 2 * seen[is_other]++ + is_other;
+
+        g_ptr_array_insert(order, (int)MIN(place, order->len), (void *)one);
+    }
+    return order;
+}
+
+/* Closes the attempts that have failed. Returns the descriptor of one that has connected, or -1. */
+static int settle_attempts(struct pollfd attempts[MAX_ATTEMPTS], int *errnum)
+{
+    for (struct pollfd *one = attempts; one < attempts + MAX_ATTEMPTS; one++) {
+        if (!one->revents)
+            continue;
+        getsockopt(one->fd, SOL_SOCKET, SO_ERROR, errnum, &(socklen_t){ sizeof(*errnum) });
+        if (*errnum == 0)
+            return take_fd(&one->fd);
+        closep(&one->fd);
+    }
+    return -1;
+}
+
+/* Returns a connected socket, or -1 with `*errnum` set. */
+static int race(struct flow *flow, const GPtrArray *order, struct pollfd attempts[MAX_ATTEMPTS],
+                int *errnum)
+{
+    const int64_t deadline_ms = clock_monotonic_ms() + CONNECT_TIMEOUT_MS;
+    guint next = 0;
+    guint begun = 0;
+
+    while (!flow->cut && clock_monotonic_ms() < deadline_ms) {
+        bool is_pending = false;
+
+        if (next < order->len) {
+            *errnum = begin_attempt(flow, order->pdata[next++], &attempts[begun % MAX_ATTEMPTS]);
+            if (*errnum)
+                continue;
+            begun++;
+        }
+        for (size_t i = 0; i < MAX_ATTEMPTS; i++)
+            is_pending = is_pending || attempts[i].fd >= 0;
+        if (!is_pending)
+            return -1;
+
+        int fd = poll(attempts, MAX_ATTEMPTS, NEXT_ADDRESS_MS) > 0
+                     ? settle_attempts(attempts, errnum)
+                     : -1;
+        if (fd >= 0)
+            return fd;
+    }
+    *errnum = ETIMEDOUT;
+    return -1;
+}
+
+int upstream_connect_any(struct flow *flow, const struct addrinfo *addresses, struct error *err)
+{
+    g_autoptr(GPtrArray) order = interleave(addresses);
+    struct pollfd attempts[MAX_ATTEMPTS];
+    int errnum = 0;
+
+    for (size_t i = 0; i < MAX_ATTEMPTS; i++)
+        attempts[i] = (struct pollfd){ .fd = -1, .events = POLLOUT };
+
+    int fd = race(flow, order, attempts, &errnum);
+    for (size_t i = 0; i < MAX_ATTEMPTS; i++)
+        closep(&attempts[i].fd);
+    return flow_set_remote(flow, fd) ? 0
+                                     : error_sys(err, flow->cut ? ECANCELED : errnum, "connect");
 }
 
 int upstream_connect(struct flow *flow, struct endpoint to, struct error *err)
 {
-    const struct sockaddr_in address = upstream_address(to);
+    struct sockaddr_in address = upstream_address(to);
+    const struct addrinfo only = { .ai_family = AF_INET,
+                                   .ai_addr = (struct sockaddr *)&address,
+                                   .ai_addrlen = sizeof(address) };
 
-    return connect_to(flow, (const struct sockaddr *)&address, sizeof(address), CONNECT_TIMEOUT_MS,
-                      err);
+    return upstream_connect_any(flow, &only, err);
 }
 
 int upstream_connect_name(struct flow *flow, const char *host, int port, struct error *err)
@@ -117,11 +195,7 @@ int upstream_connect_name(struct flow *flow, const char *host, int port, struct 
 
     if (getaddrinfo(host, service, &hints, &found) != 0)
         return error_set(err, ERROR_UNAVAILABLE, "its name does not resolve");
-    for (const struct addrinfo *one = found; one; one = one->ai_next)
-        if (connect_to(flow, one->ai_addr, one->ai_addrlen,
-                       one->ai_next ? NEXT_ADDRESS_MS : CONNECT_TIMEOUT_MS, err) == 0)
-            return 0;
-    return -1;
+    return upstream_connect_any(flow, found, err);
 }
 
 int upstream_connect_proxy(struct flow *flow, struct error *err)

@@ -6,6 +6,7 @@
 
 #include "net/flow.h"
 
+#include <netdb.h>
 #include <netinet/in.h>
 
 enum { UPSTREAM_MAX_ADDRESSES = 12 }; /* Any answer then fits a datagram of 512 bytes. */
@@ -21,7 +22,7 @@ int upstream_resolve(const char *name, uint32_t addresses[UPSTREAM_MAX_ADDRESSES
 /*
  * Resolves host->name, and notes the first address that the policy allows. Returns NULL, or the
  * reason why there is none. A name that does not resolve is noted as left to the proxy. A name that
- * a ceiling forbids is not looked up, since the query itself could carry data out.
+ * the policy forbids is not looked up, since the query itself could carry data out.
  */
 const char *upstream_find(const struct policy *policy, uint16_t port, struct named_host *host);
 
@@ -37,6 +38,9 @@ int upstream_connect(struct flow *flow, struct endpoint to, struct error *err);
 int upstream_connect_proxy(struct flow *flow, struct error *err);
 int upstream_connect_name(struct flow *flow, const char *host, int port, struct error *err);
 int upstream_tunnel(struct flow *flow, const char *host, int port, struct error *err);
+
+/* Connects to the first of these addresses that answers, by RFC 8305's "Happy Eyeballs". */
+int upstream_connect_any(struct flow *flow, const struct addrinfo *addresses, struct error *err);
 
 /* Returns a new HOST:PORT as HTTP writes it, without the port if that is the default. */
 char *upstream_authority(const char *host, int port, int default_port);

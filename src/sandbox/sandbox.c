@@ -48,6 +48,7 @@ struct sandbox *sandbox_new(const struct sandbox_record *record, struct config_n
     if (!sandbox->network)
         return NULL;
     network_limit(sandbox->network, record->spec.rates.per_second[RATE_NETWORK_BYTES]);
+    network_set_tenant(sandbox->network, record->tenant);
     return TAKE(sandbox);
 }
 

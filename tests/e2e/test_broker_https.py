@@ -43,7 +43,8 @@ def talk(head, wrap):
     print("done")
 talk(b"POST /v1/open/duplex HTTP/1.1\r\nTransfer-Encoding: chunked\r\n",
      lambda word: b"%x\r\n%s\r\n" % (len(word), word))
-talk(b"GET /v1/open/socket HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n", bytes)
+talk(b"GET /v1/open/socket HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n",
+     lambda word: b"\x81%c%s" % (len(word), word))
 """
 
 
@@ -60,7 +61,7 @@ def ramet(lab, networked):
     networked("shutdown")
     networked.env["SSL_CERT_FILE"] = f"{lab.folder}/cert.pem"
     yield networked.configure(
-        f"""[broker api]\nupstream = https://api.test/v1\n{rules}
+        f"""[broker api]\nupstream = https://api.test/v1\nwebsocket = true\n{rules}
         [broker private]\nupstream = https://private.test:8443\n{rules}
         [broker impostor]\nupstream = https://impostor.test\n{rules}"""
     )
@@ -94,6 +95,12 @@ def test_only_the_real_server_sees_a_brokers_secret(lab, ramet):
     hosts = ["api.test"] * 2 + ["private.test:8443"] + ["api.test"] * 3
     assert seen(lab) == [(host, BEARER) for host in hosts]
 
+    # On the same connection, the server would read the body as the start of the second request.
+    script = """curl -fsS -d smuggled https://api.test/v1/open/unread \\
+            --next -fsS https://api.test/v1/hello -w '%{num_connects}'"""
+    assert ramet.sh(sandbox, script) == "unreadhello0"
+    assert seen(lab, "connection") == [("api.test", "close"), ("api.test", None)]
+
     script = f"""{STATUS} -H Host:other.test https://api.test/v1/hello
         {STATUS} https://api.test/v1/closed; {STATUS} https://api.test/v1hello
         {STATUS} https://impostor.test/hello
@@ -114,6 +121,10 @@ def test_only_the_real_server_sees_a_brokers_secret(lab, ramet):
     assert [one.get("authorization") for one in requests] == [BEARER, None, BEARER, "own", BEARER]
     assert {one["address"] for one in requests} == {SITE}
 
+    pid = ramet.background(sandbox, "curl", "-sN", "https://api.test/v1/open/drip", ready="drip")
+    ramet("network", sandbox, "--broker", "private")
+    assert ramet.run("wait", sandbox, pid).returncode != 0
+
 
 @pytest.mark.long
 def test_a_clients_rules_reach_no_guest_snapshot_or_reply(lab, ramet):
@@ -128,13 +139,13 @@ def test_a_clients_rules_reach_no_guest_snapshot_or_reply(lab, ramet):
     status, created, _ = ramet.http("POST", "/sandboxes", body)
     assert status == 201, created
     parent = created["sandboxID"]
-    script = f"""curl -fsS https://site.test/mirror https://api.test/v1/open/mirror >/dev/shm/kept
+    script = f"""curl -fsSi https://site.test/mirror https://api.test/v1/open/mirror >/dev/shm/kept
         grep -c -e 'token \\*\\*\\*' -e 'Bearer \\*\\*\\*' -e application/json /dev/shm/kept
         {STATUS} https://a.wild.test/hello; {STATUS} -k https://elsewhere.test/hello
         {STATUS} http://site.test/hello; {STATUS} -XTRACE https://site.test/hello
         {STATUS} --connect-to ::ramet.internal: https://private.test/hello
         echo control-{TOKEN[::-1]} >/dev/shm/control"""
-    assert ramet.sh(parent, script).split() == ["3", "200", "200", "200", "403", "403"]
+    assert ramet.sh(parent, script).split() == ["5", "200", "200", "200", "403", "403"]
     added = [f"token {TOKEN}", BEARER, "wide", None, None]
     assert [value for _, value in seen(lab)] == added
 
@@ -157,14 +168,14 @@ def test_a_clients_rules_reach_no_guest_snapshot_or_reply(lab, ramet):
     ]
     assert all("<hidden>" in text for text in shown)
     shown += [str(created), ramet("egress", parent), (ramet.home / "daemon.log").read_text()]
-    assert TOKEN not in "".join(shown)
+    assert [secret for secret in (TOKEN, SECRET) if secret in "".join(shown)] == []
 
     # The values outlast that change, a fork, a pause and the daemon. A snapshot has none.
     [child] = ramet.fork(parent)
     ramet("pause", child)
     ramet("shutdown")
     settings = (ramet.home / "config.ini").read_text()
-    ramet.configure(f"{settings}\n[network]\nproxy = http://{SITE}:3128")
+    ramet.configure(f"{settings}\n[network]\nproxy = http://{SITE}:3128\nceiling_allow = site.test")
     ramet("resume", child)
     copy = ramet("create", "--from", "ruled")
     assert ramet.http("PUT", f"/sandboxes/{parent}/network", {})[0] == 204
@@ -174,6 +185,15 @@ def test_a_clients_rules_reach_no_guest_snapshot_or_reply(lab, ramet):
     requests = seen(lab)
     assert requests[::2] == [("site.test:443", None)] * 3 + [("api.test:443", None)]  # the proxy's
     assert [value for _, value in requests[1::2]] == [f"token {TOKEN}", None, None, BEARER]
+
+    # A rule leads past no ceiling, and its requests end with it.
+    assert ramet.http("PUT", f"/sandboxes/{parent}/network", {"rules": rules})[0] == 204
+    script = "curl -sS --connect-to ::ramet.internal: https://a.wild.test/hello"
+    assert "outside the daemon's ceiling" in ramet.sh(parent, script)
+    pid = ramet.background(parent, "curl", "-sN", "https://site.test/drip", ready="drip")
+    assert seen(lab) == [("site.test:443", None), ("site.test", f"token {TOKEN}")]
+    assert ramet.http("PUT", f"/sandboxes/{parent}/network", {})[0] == 204
+    assert ramet.run("wait", parent, pid).returncode != 0
     ramet("snapshot", "rm", "ruled")
 
 
@@ -196,7 +216,19 @@ def test_any_image_trusts_its_present_home_and_its_export_trusts_none(ramet, fol
     give_to_user(folder)
     ramet("image", "import", image, "--name", "bare")
     sandbox = ramet("create", "--from", "bare", "-m", "256M")
-    assert "SSL_CERT_FILE" not in ramet("exec", sandbox, "--", "env")
+
+    # The roots do not fit at first, and two folders have a FUSE server that never answers.
+    script = """mkdir -p /run/ramet/tls /usr/local/lib /usr/local/share
+        mount -t tmpfs -o size=16k small /run/ramet/tls
+        exec 3<>/dev/fuse 4<>/dev/fuse; options=rootmode=40000,user_id=0,group_id=0
+        mount -t fuse -o fd=3,$options silent /usr/local/lib
+        mount -t fuse -o fd=4,$options silent /usr/local/share
+        echo ready; until [ -e /go ]; do sleep 0.1; done
+        exec 3<&- 4<&-; umount /run/ramet/tls /usr/local/lib /usr/local/share"""
+    pid = ramet.background(sandbox, "sh", "-ec", script, user="root")
+    assert "No space left" in ramet.fails("network", sandbox, "--broker", "api")
+    assert "SSL_CERT_FILE" not in ramet("exec", sandbox, "--", "sh", "-c", "env; touch /go")
+    ramet("wait", sandbox, pid)
     ramet("network", sandbox, "--broker", "api")
     first = read(sandbox, AUTHORITY)
     roots = Path(ssl.get_default_verify_paths().openssl_cafile).read_text().rstrip("\n")

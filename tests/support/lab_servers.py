@@ -118,6 +118,10 @@ class Web(SimpleHTTPRequestHandler):
         if self.path.endswith("/duplex"):
             self.echo_lines(b"HTTP/1.1 200 OK")
             return
+        if self.path.endswith("/unread"):  # A careless server, which reads on after any request.
+            self.reply(b"unread")
+            self.close_connection = False
+            return
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         while self.headers["transfer-encoding"] and (size := int(self.rfile.readline(), 16)):
             body += self.rfile.read(size + 2)[:-2]

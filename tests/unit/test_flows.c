@@ -2,6 +2,8 @@
  */
 #include "base/socket.h"
 #include "net/destinations.h"
+#include "net/exchange.h"
+#include "net/header_rules.h"
 #include "net/network.h"
 #include "net/tcp.h"
 #include "net/udp.h"
@@ -11,6 +13,11 @@
 
 #include <arpa/inet.h>
 #include <sys/ioctl.h>
+
+#define SECRET_START "s3cr3t-0f-"
+#define SECRET_END "the-h0st"
+#define REQUEST "PUT /api/a HTTP/1.1\r\n\r\n"
+#define UPGRADE "Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
 
 enum { PATIENCE_MS = 10 * 1000, QUIET_MS = 300, SYN_RETRY_MS = 1500, BLOCK_BYTES = 64 * 1024 };
 
@@ -61,7 +68,7 @@ static struct scene scene_new(int type)
     struct config_broker *broker = config_broker_add(scene.settings, "api", &err);
     broker->upstream =
         (struct config_upstream){ false, g_strdup("127.0.0.1"), scene.at.port, g_strdup("") };
-    broker->source = g_strdup("env:PATH");
+    broker->source = g_strdup("env:SECRET");
     broker->header = g_strdup("Authorization: {}");
     broker->methods = g_strsplit("PUT", " ", -1);
     broker->paths = g_strsplit("/*", " ", -1);
@@ -148,7 +155,7 @@ static void test_a_cut_drops_the_rest_of_a_brokered_request(void **state G_GNUC_
 /* The server's queue is full, so it ignores the flow's first SYN, and would accept the next. */
 static bool connects_after_change(bool brokered, bool stays_open)
 {
-    static const char head[] = "PUT /api/a HTTP/1.1\r\n\r\n";
+    static const char head[] = REQUEST;
     const struct endpoint broker = { .address = NET_SERVICES, .port = HTTP_PORT };
     AUTO(scene_clear) struct scene scene = scene_new(SOCK_STREAM);
     const struct sockaddr_in address = upstream_address(scene.at);
@@ -241,6 +248,218 @@ static void test_tcp_and_the_broker_keep_to_the_rate_both_ways(void **state G_GN
         drain(scene.guest);
         assert_paced(accepted, scene.guest, piece);
     }
+}
+
+static void say(int fd, const char *text)
+{
+    assert_int_equal(write(fd, text, strlen(text)), strlen(text));
+}
+
+/* Returns what arrives, up to the read that brings `last`. */
+static char *hear(int fd, const char *last)
+{
+    GString *heard = g_string_new(NULL);
+    char block[PIECE_BYTES];
+
+    while (!strstr(heard->str, last)) {
+        ssize_t count = is_ready(fd, POLLIN, PATIENCE_MS) ? read(fd, block, sizeof(block)) : 0;
+
+        if (count <= 0)
+            fail_msg("'%s' does not have '%s'", heard->str, last);
+        g_string_append_len(heard, block, count);
+    }
+    return g_string_free(heard, FALSE);
+}
+
+static void expect(int fd, const char *last)
+{
+    g_free(hear(fd, last));
+}
+
+static void ask_broker(struct scene *scene, const char *request)
+{
+    start_flow(scene, (struct wire_request){ WIRE_TCP, { NET_SERVICES, HTTP_PORT, 0 } });
+    drain(scene->guest);
+    say(scene->guest, request);
+}
+
+/* Returns the server's end of the connection. */
+static int answer_broker(const struct scene *scene, const char *response)
+{
+    assert_true(is_ready(scene->server, POLLIN, PATIENCE_MS));
+
+    int accepted = accept(scene->server, NULL, NULL);
+    expect(accepted, SECRET_START SECRET_END);
+    say(accepted, response);
+    return accepted;
+}
+
+/* Returns the stream that a guest gets from a server that echoes its guess, and then waits. */
+static char *echo_of(const char *guess, const char *end_as_seen)
+{
+    AUTO(scene_clear) struct scene scene = scene_new(SOCK_STREAM);
+    g_autofree char *response = g_strconcat("HTTP/1.1 200 OK\r\n\r\nevent\n", guess, NULL);
+
+    ask_broker(&scene, REQUEST);
+
+    AUTO(closep) int server = answer_broker(&scene, response);
+    char *seen = hear(scene.guest, guess);
+    memset(strstr(seen, guess), '?', strlen(guess));
+    say(server, SECRET_END "\n");
+    expect(scene.guest, end_as_seen);
+    return seen;
+}
+
+static void test_a_right_and_a_wrong_start_of_a_secret_look_alike(void **state G_GNUC_UNUSED)
+{
+    g_autofree char *right = echo_of(SECRET_START, "********\n");
+    g_autofree char *wrong = echo_of("wr0ng-0ne-", SECRET_END "\n");
+
+    assert_string_equal(right, wrong);
+    assert_non_null(strstr(right, "event\n\r\n"));
+}
+
+static void test_a_secret_is_blanked_across_a_stall(void **state G_GNUC_UNUSED)
+{
+    static const struct {
+        const char *request;
+        const char *start;
+    } cases[] = {
+        { REQUEST, "HTTP/1.1 200 OK\r\nContent-Length: 18\r\n\r\n" SECRET_START },
+        { REQUEST, "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n13\r\n" SECRET_START },
+        { "PUT /api/a HTTP/1.1\r\n" UPGRADE,
+          "HTTP/1.1 101 OK\r\n" UPGRADE "\x81\x12" SECRET_START },
+    };
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO(scene_clear) struct scene scene = scene_new(SOCK_STREAM);
+
+        ((struct config_broker *)scene.settings->brokers->pdata[0])->websocket = true;
+        ask_broker(&scene, cases[i].request);
+
+        AUTO(closep) int server = answer_broker(&scene, cases[i].start);
+        g_usleep(QUIET_MS * G_TIME_SPAN_MILLISECOND);
+        say(server, i == 1 ? SECRET_END "\n" : SECRET_END);
+        expect(scene.guest, "******************");
+    }
+}
+
+static void test_a_broker_refuses_a_websocket_by_default(void **state G_GNUC_UNUSED)
+{
+    AUTO(scene_clear) struct scene scene = scene_new(SOCK_STREAM);
+
+    ask_broker(&scene, "PUT /api/a HTTP/1.1\r\n" UPGRADE);
+    expect(scene.guest, "websocket = true");
+    assert_false(is_ready(scene.server, POLLIN, 0));
+}
+
+static void test_a_response_may_repeat_its_length(void **state G_GNUC_UNUSED)
+{
+    for (int second = 2; second <= 3; second++) {
+        AUTO(scene_clear) struct scene scene = scene_new(SOCK_STREAM);
+        g_autofree char *response = g_strdup_printf(
+            "HTTP/1.1 200 OK\r\nContent-Length: 2\r\nContent-Length: %d\r\n\r\nhi", second);
+
+        ask_broker(&scene, REQUEST);
+        close(answer_broker(&scene, response));
+        expect(scene.guest, second == 2 ? "close\r\nContent-Length: 2\r\n\r\nhi" : " 502 ");
+    }
+}
+
+static void test_an_underscore_hides_no_header_beside_a_secret(void **state G_GNUC_UNUSED)
+{
+    AUTO(scene_clear) struct scene scene = scene_new(SOCK_STREAM);
+    AUTO_JSON *headers = json_pack("{s:s, s:s}", "X-Key", "ours", "X_Team", "ours");
+    const struct forwarding forwarding = { .target = "/",
+                                           .host = "a.test",
+                                           .headers = headers,
+                                           .attempt = { .protocol = "tcp", .name = "" } };
+    int guest[2];
+    int server[2];
+    struct error err;
+
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, guest), 0);
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, server), 0);
+    say(guest[0], "GET / HTTP/1.1\r\nAccept_Encoding: gzip\r\nX_HTTP_Method_Override: PUT\r\n"
+                  "x_key: a\r\nX-Team: a\r\nContent_Length: 9\r\nX_Own: kept\r\n\r\n");
+    say(server[0], "HTTP/1.1 204 OK\r\n\r\n");
+
+    struct flow *flow = flow_new(scene.network, &(struct wire_request){ 0 }, guest[1]);
+    struct exchange exchange = exchange_begin(flow);
+    flow_set_remote(flow, exchange.server.fd = server[1]);
+    assert_true(exchange_next(&exchange));
+    assert_ok(exchange_forward(&exchange, &forwarding, &err), err);
+    expect(server[0], "Host: a.test\r\nX_Own: kept\r\nX-Key: ours\r\nX_Team: ours\r\n\r\n");
+    close(guest[0]);
+    close(server[0]);
+    exchange_end(&exchange);
+    flow_free(flow);
+}
+
+static void set_rule(const struct scene *scene, const char *host, const char *value)
+{
+    AUTO_JSON *changes = json_pack("{s:s, s:{s:[{s:{s:{s:s}}}]}}", "mode", "none", HEADER_RULES,
+                                   host, "transform", "headers", "X-Key", value);
+    struct error err;
+    AUTO(policy_unrefp) struct policy *policy = network_prepare(scene->network, changes, &err);
+
+    assert_ok(policy ? 0 : -1, err);
+    network_apply(scene->network, policy);
+}
+
+static void test_a_request_ends_with_its_rule(void **state G_GNUC_UNUSED)
+{
+    static const struct {
+        const char *host;
+        const char *value;
+        bool is_cut;
+    } changes[] = { { "*.test", "old", false },
+                    { "a.test", "new", true },
+                    { "b.test", "old", true } };
+    AUTO(scene_clear) struct scene scene = scene_new(SOCK_STREAM);
+    AUTO_JSON *headers = json_pack("{s:s}", "X-Key", "old");
+
+    for (size_t i = 0; i < COUNT_OF(changes); i++) {
+        struct flow *flow = flow_new(scene.network, &(struct wire_request){ 0 }, -1);
+
+        set_rule(&scene, "a.test", "old");
+        assert_true(flow_use_rule(flow, "a.test", headers));
+        set_rule(&scene, changes[i].host, changes[i].value);
+        assert_int_equal(flow->cut, changes[i].is_cut);
+        flow_free(flow);
+    }
+}
+
+/* A server whose queue is full ignores each SYN. Tried in turn, its addresses would time out. */
+static void test_silent_addresses_do_not_hold_up_the_next(void **state G_GNUC_UNUSED)
+{
+    enum { SILENT = 8 };
+    AUTO(scene_clear) struct scene silent = scene_new(SOCK_STREAM);
+    AUTO(scene_clear) struct scene scene = scene_new(SOCK_STREAM);
+    struct sockaddr_in full = upstream_address(silent.at);
+    struct sockaddr_in open = upstream_address(scene.at);
+    const struct sockaddr_in6 mapped = { .sin6_family = AF_INET6,
+                                         .sin6_port = full.sin_port,
+                                         .sin6_addr.s6_addr = { [10] = 255, 255, 127, 0, 0, 1 } };
+    struct addrinfo list[SILENT + 1];
+    AUTO(closep) int filler = socket(AF_INET, SOCK_STREAM, 0);
+    struct flow *flow = flow_new(scene.network, &(struct wire_request){ 0 }, -1);
+    struct error err;
+
+    assert_int_equal(connect(filler, (struct sockaddr *)&full, sizeof(full)), 0);
+    for (size_t i = 0; i < SILENT; i++)
+        list[i] = (struct addrinfo){ .ai_family = AF_INET6,
+                                     .ai_addr = (struct sockaddr *)&mapped,
+                                     .ai_addrlen = sizeof(mapped),
+                                     .ai_next = &list[i + 1] };
+    list[SILENT] = (struct addrinfo){ .ai_family = AF_INET,
+                                      .ai_addr = (struct sockaddr *)&open,
+                                      .ai_addrlen = sizeof(open) };
+    assert_ok(upstream_connect_any(flow, list, &err), err);
+    assert_true(is_ready(scene.server, POLLIN, PATIENCE_MS));
+    closep(&scene.server);
+    assert_fails(upstream_connect(flow, scene.at, &err) < 0, err, "refused");
+    flow_free(flow);
 }
 
 static void test_udp_keeps_to_the_rate_both_ways(void **state G_GNUC_UNUSED)
@@ -346,9 +565,21 @@ static void test_greedy_guests_leave_connections_for_others(void **state G_GNUC_
     assert_int_equal(take_all(scene.network, flows), 0);
     g_ptr_array_set_size(flows, 0);
     assert_int_equal(take_all(scene.network, flows), 512);
+
+    /* However many guests one tenant has, it leaves some connections for another. */
+    g_ptr_array_set_size(flows, 0);
+    for (guint i = 0; i < GUESTS; i++) {
+        network_set_tenant(networks->pdata[i], "greedy");
+        take_all(networks->pdata[i], flows);
+    }
+    assert_int_equal(flows->len, LIMIT / 4 * 3);
+    network_set_tenant(scene.network, "other");
+    assert_true(take_all(scene.network, flows) >= 50);
+    g_ptr_array_set_size(flows, 0);
+    assert_int_equal(g_hash_table_size(scene.settings->tenants_connections), 0);
 }
 
-static void test_no_name_is_looked_up_past_a_ceiling(void **state G_GNUC_UNUSED)
+static void test_no_name_is_looked_up_past_a_policy(void **state G_GNUC_UNUSED)
 {
     AUTO_JSON *own = json_pack("{s:s, s:[s]}", "mode", "none", "allow", "localhost");
     AUTO_JSON *ceiling = json_pack("{s:s, s:[s]}", "mode", "none", "allow", "127.0.0.1");
@@ -356,7 +587,9 @@ static void test_no_name_is_looked_up_past_a_ceiling(void **state G_GNUC_UNUSED)
     struct error err;
     AUTO(policy_unrefp) struct policy *capped = policy_new_under(own, ceiling, &err);
     AUTO(policy_unrefp) struct policy *alone = policy_new(own, &err);
+    AUTO(policy_unrefp) struct policy *by_address = policy_new(ceiling, &err);
 
+    assert_non_null(upstream_find(by_address, HTTP_PORT, &host));
     assert_non_null(strstr(upstream_find(capped, HTTP_PORT, &host), "ceiling"));
     assert_int_equal(host.address, 0);
     upstream_find(alone, HTTP_PORT, &host);
@@ -389,15 +622,23 @@ int main(void)
         cmocka_unit_test(test_a_connection_that_is_being_opened_is_cut),
         cmocka_unit_test(test_udp_follows_the_policy_in_both_directions),
         cmocka_unit_test(test_tcp_and_the_broker_keep_to_the_rate_both_ways),
+        cmocka_unit_test(test_a_right_and_a_wrong_start_of_a_secret_look_alike),
+        cmocka_unit_test(test_a_secret_is_blanked_across_a_stall),
+        cmocka_unit_test(test_a_broker_refuses_a_websocket_by_default),
+        cmocka_unit_test(test_a_response_may_repeat_its_length),
+        cmocka_unit_test(test_an_underscore_hides_no_header_beside_a_secret),
+        cmocka_unit_test(test_a_request_ends_with_its_rule),
+        cmocka_unit_test(test_silent_addresses_do_not_hold_up_the_next),
         cmocka_unit_test(test_udp_keeps_to_the_rate_both_ways),
         cmocka_unit_test(test_transfers_share_a_rate_and_save_up_little),
         cmocka_unit_test(test_a_cut_ends_the_wait_for_a_turn),
         cmocka_unit_test(test_a_prepared_policy_has_no_effect),
         cmocka_unit_test(test_no_change_sets_or_removes_a_ceiling),
         cmocka_unit_test(test_greedy_guests_leave_connections_for_others),
-        cmocka_unit_test(test_no_name_is_looked_up_past_a_ceiling),
+        cmocka_unit_test(test_no_name_is_looked_up_past_a_policy),
         cmocka_unit_test(test_names_that_were_forgotten_count_as_denied),
     };
 
+    g_setenv("SECRET", SECRET_START SECRET_END, TRUE);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,6 @@
 /* Tests the parsers for what a guest sends: whole, in pieces and mutated. */
 #include "net/dns.h"
+#include "net/http.h"
 #include "net/inspector.h"
 #include "net/stack/frames.h"
 #include "support.h"
@@ -144,6 +145,19 @@ static void test_http(void **state G_GNUC_UNUSED)
     fuzz(ROUNDS, REQUEST REQUEST, 2 * strlen(REQUEST), check_http);
 }
 
+static void test_websocket_frames(void **state G_GNUC_UNUSED)
+{
+    const uint8_t masked[] = { 0x81, 0x85 };
+    const uint8_t medium[] = { 0x81, 126, 1, 0 };
+    const uint8_t large[] = { 0x82, 127, 0, 0, 0, 1, 0, 0, 0, 0 };
+
+    assert_int_equal(http_websocket_frame_size(masked, sizeof(masked)), 2 + 4 + 5);
+    assert_int_equal(http_websocket_frame_size(medium, sizeof(medium)), 4 + 256);
+    assert_int_equal(http_websocket_frame_size(large, sizeof(large)), 10 + (UINT64_C(1) << 32));
+    for (size_t size = 0; size < sizeof(large); size++)
+        assert_int_equal(http_websocket_frame_size(large, size), 0);
+}
+
 static size_t delivered;
 
 static void count_frame(const uint8_t *frame, size_t size)
@@ -191,9 +205,8 @@ static void test_frames(void **state G_GNUC_UNUSED)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_dns),
-        cmocka_unit_test(test_sni),
-        cmocka_unit_test(test_http),
+        cmocka_unit_test(test_dns),    cmocka_unit_test(test_sni),
+        cmocka_unit_test(test_http),   cmocka_unit_test(test_websocket_frames),
         cmocka_unit_test(test_frames),
     };
 

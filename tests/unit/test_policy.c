@@ -2,6 +2,7 @@
 #include "net/header_rules.h"
 #include "net/inherit.h"
 #include "net/policy.h"
+#include "net/redactor.h"
 #include "support.h"
 
 #include <arpa/inet.h>
@@ -235,17 +236,20 @@ static void test_a_secret_is_hidden_wherever_the_pieces_are_cut(void **state G_G
     static const char text[] = "ababac-abac-aba";
 
     for (size_t piece = 1; piece < sizeof(text); piece++) {
-        g_autoptr(GByteArray) pending = g_byte_array_new();
+        const char *const secrets[] = { "ba", "abac", NULL };
+        AUTO(redactor_clear) struct redactor redactor = redactor_begin(secrets);
+        GByteArray *pending = redactor.held;
         g_autoptr(GString) sent = g_string_new(NULL);
 
         for (size_t at = 0; at < strlen(text); at += piece) {
-            g_byte_array_append(pending, (const uint8_t *)text + at,
-                                (guint)MIN(piece, strlen(text) - at));
-            size_t ready = exchange_hide_secret(pending, "abac");
+            redactor_add(&redactor, (const uint8_t *)text + at,
+                         (guint)MIN(piece, strlen(text) - at));
+            size_t ready = redactor_ready(&redactor);
             g_string_append_len(sent, (const char *)pending->data, (gssize)ready);
             g_byte_array_remove_range(pending, 0, (guint)ready);
         }
-        assert_string_equal(sent->str, "ab****-****-");
+        g_string_append_len(sent, (const char *)pending->data, pending->len);
+        assert_string_equal(sent->str, "a*****-****-a**");
     }
 }
 
