@@ -80,8 +80,9 @@ static int parse_hosts(const char *text, void *out, struct error *err)
 
     for (; *hosts; hosts++)
         if (!g_hostname_is_ip_address(*hosts) && !g_regex_match_simple("^[\\w.-]*$", *hosts, 0, 0))
-            return error_set(err, ERROR_INVALID,
-                             "write names or addresses, without a scheme, a port or quotes");
+            return error_set(
+                err, ERROR_INVALID,
+                "write names or addresses in ASCII, without a scheme, a port or quotes");
     return 0;
 }
 
