@@ -31,21 +31,34 @@ int bucket_check(struct cluster *cluster, struct error *err)
     return 0;
 }
 
+static bool note_names(GBytes *note, const struct keys *keys)
+{
+    return keys && g_strcmp0(g_bytes_get_data(note, NULL), keys->fingerprint.hex) == 0;
+}
+
 int bucket_check_key(struct cluster *cluster, const struct keys *next, struct error *err)
 {
     const struct identity *identity = keyring_identity(cluster->keyring);
-    const struct keys *known[] = { identity->current, identity->previous, next };
     g_autoptr(GBytes) found = s3_get(cluster->s3, KEY_NOTE, IDENTITY_MAX_BYTES, err);
 
     if (!found)
         return err->kind == ERROR_NOT_FOUND ? 0 : -1;
-    for (size_t i = 0; i < COUNT_OF(known); i++)
-        if (known[i] && g_strcmp0(g_bytes_get_data(found, NULL), known[i]->fingerprint.hex) == 0)
-            return 0;
+    if (note_names(found, identity->current) || note_names(found, identity->previous) ||
+        note_names(found, next))
+        return 0;
     return error_set(err, ERROR_CONFLICT,
                      "the bucket is under another cluster key than etcd; put the latest key on the "
                      "first line of %s, and run: ramet node rekey",
                      keyring_file_name(cluster->keyring));
+}
+
+int bucket_is_under(struct cluster *cluster, const struct keys *keys, struct error *err)
+{
+    g_autoptr(GBytes) found = s3_get(cluster->s3, KEY_NOTE, IDENTITY_MAX_BYTES, err);
+
+    if (!found)
+        return err->kind == ERROR_NOT_FOUND ? 0 : -1;
+    return note_names(found, keys);
 }
 
 int bucket_note_key(struct cluster *cluster, struct error *err)
@@ -54,6 +67,22 @@ int bucket_note_key(struct cluster *cluster, struct error *err)
     g_autoptr(GBytes) note = g_bytes_new_static(fingerprint, strlen(fingerprint));
 
     return s3_put(cluster->s3, KEY_NOTE, note, err);
+}
+
+/*
+ * A node of format 1 that was cut off during the upgrade can store plaintext long afterwards. That
+ * is of use only as long as its key opens the rows that it writes.
+ */
+int bucket_may_have_plaintext(struct cluster *cluster, struct error *err)
+{
+    const struct identity *identity = keyring_identity(cluster->keyring);
+
+    if (identity->has_plaintext || !identity_has_key_of_format_1(identity))
+        return identity->has_plaintext;
+
+    g_autofree char *cursor = NULL;
+    g_autoptr(GArray) page = s3_list(cluster->s3, store_folder_name(STORED_OBJECT), &cursor, err);
+    return page ? page->len > 0 || cursor : -1;
 }
 
 char *bucket_name(enum stored_kind kind, const char *digest)
@@ -138,6 +167,23 @@ int bucket_check_manifest(const struct cluster *cluster, const char *id, GBytes 
     if (digest_is_valid(id) && manifest_is_authentic(cluster->artifacts->store->key, file, id))
         return 0;
     return error_set(err, ERROR_DAMAGED, "the manifest %.64s in S3 does not match its id", id);
+}
+
+int bucket_check_record(struct cluster *cluster, const char *path, struct error *err)
+{
+    const struct identity *identity = keyring_identity(cluster->keyring);
+    g_autoptr(GBytes) file = s3_get(cluster->s3, path, OBJECT_MAX_BYTES, err);
+
+    if (!file)
+        return err->kind == ERROR_NOT_FOUND ? 0 : -1;
+
+    g_autoptr(GBytes) plain = keys_unseal(identity->current, path, file, err);
+    if (!plain && identity->previous)
+        plain = keys_unseal(identity->previous, path, file, err);
+    return plain || manifest_is_authentic(cluster->artifacts->store->key, file,
+                                          strrchr(path, '/') + 1)
+               ? 0
+               : -1;
 }
 
 GBytes *bucket_get_manifest(struct cluster *cluster, const char *id, struct error *err)

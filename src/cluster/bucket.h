@@ -19,8 +19,17 @@ int bucket_check(struct cluster *cluster, struct error *err);
  */
 int bucket_check_key(struct cluster *cluster, const struct keys *next, struct error *err);
 
-/* Notes in the bucket that its records are moving to the current key. */
+/* Returns 1 if the bucket's note names this key, and 0 if not. */
+int bucket_is_under(struct cluster *cluster, const struct keys *keys, struct error *err);
+
+/* Notes in the bucket that its records have moved to the current key. Check the key first. */
 int bucket_note_key(struct cluster *cluster, struct error *err);
+
+/* Returns 1 if the bucket may have data of format 1 that this cluster can use, and 0 if not. */
+int bucket_may_have_plaintext(struct cluster *cluster, struct error *err);
+
+/* Fails unless the file at `path` is gone, opens under a key in use, or is a plain manifest. */
+int bucket_check_record(struct cluster *cluster, const char *path, struct error *err);
 
 /* Returns "FOLDER/DIGEST": the path in the home, and in a bucket of format 1. Free with g_free. */
 char *bucket_name(enum stored_kind kind, const char *digest);

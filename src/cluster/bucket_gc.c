@@ -22,6 +22,7 @@ struct sweep {
     const struct keys *keys;
     GHashTable *marks;       /* the first PIN_DIGITS of each name to keep, as a number */
     GHashTable *reencrypted; /* the paths of roots; NULL if all is under `keys` already */
+    GHashTable *wanted;      /* the paths of the marked records, until a listing has shown them */
     GHashTable *followed;    /* the manifests whose roots are marked */
     GHashTable *versions;    /* by path, the version of each map or index whose packs are marked */
     int64_t read_up_to[COUNT_OF(root_prefixes)];
@@ -33,6 +34,7 @@ static void sweep_clear(struct sweep *sweep)
 {
     g_hash_table_unref(sweep->marks);
     g_clear_pointer(&sweep->reencrypted, g_hash_table_unref);
+    g_hash_table_unref(sweep->wanted);
     g_hash_table_unref(sweep->followed);
     g_hash_table_unref(sweep->versions);
     g_array_unref(sweep->garbage);
@@ -57,7 +59,15 @@ static bool is_marked(const struct sweep *sweep, const char *digest)
     return g_hash_table_contains(sweep->marks, mark_of(digest));
 }
 
-/* A missing root is no failure: it has not been uploaded yet, so it has no parts to keep. */
+static void mark_record(struct sweep *sweep, const char *folder, const char *digest)
+{
+    const struct digest name = keys_hide(sweep->keys, digest);
+
+    mark(sweep, name.hex);
+    g_hash_table_add(sweep->wanted, g_strjoin("/", folder, name.hex, NULL));
+}
+
+/* A root may be missing because it has not been uploaded yet. check_garbage rules out the rest. */
 static int unless_missing(const struct error *err)
 {
     return err->kind == ERROR_NOT_FOUND ? 0 : -1;
@@ -76,7 +86,7 @@ static int mark_root(struct sweep *sweep, enum stored_kind kind, const char *dig
 {
     if (!digest_is_valid(digest))
         return 0;
-    mark(sweep, keys_hide(sweep->keys, digest).hex);
+    mark_record(sweep, store_folder_name(kind), digest);
     if (!sweep->reencrypted || !g_hash_table_add(sweep->reencrypted, bucket_name(kind, digest)))
         return 0;
     return check_going_on(sweep, err) < 0 ? -1 : reencrypt_root(sweep->cluster, kind, digest, err);
@@ -118,6 +128,8 @@ static int follow_manifest(struct sweep *sweep, const char *id, struct error *er
 
     if (!manifest || mark_spec(sweep, manifest->spec, err) < 0)
         return -1;
+    if (manifest_has_memory(manifest))
+        mark_record(sweep, BUCKET_MAPS, id);
     for (size_t i = 0; i < manifest->layer_count; i++)
         if (mark_root(sweep, STORED_LAYER, manifest->layers[i].hex, err) < 0)
             return -1;
@@ -242,6 +254,71 @@ static int mark_new_roots(struct sweep *sweep, struct error *err)
     return follow_maps(sweep, BUCKET_MAPS, err);
 }
 
+/* Strikes the records in `folder` from sweep->wanted, and adds the unmarked ones to `unmarked`. */
+static int list_records(struct sweep *sweep, const char *folder, GPtrArray *unmarked,
+                        struct error *err)
+{
+    g_autofree char *cursor = NULL;
+
+    do {
+        g_autoptr(GArray) page = s3_list(sweep->cluster->s3, folder, &cursor, err);
+
+        if (!page)
+            return -1;
+        for (guint i = 0; i < page->len; i++) {
+            const char *name = g_array_index(page, struct s3_entry, i).name;
+            g_autofree char *path = g_strjoin("/", folder, name, NULL);
+
+            g_hash_table_remove(sweep->wanted, path);
+            if (digest_is_valid(name) && !is_marked(sweep, name))
+                g_ptr_array_add(unmarked, TAKE(path));
+        }
+    } while (cursor);
+    return 0;
+}
+
+struct inspection {
+    const struct sweep *sweep;
+    const GPtrArray *paths;
+};
+
+static int inspect_one(int index, void *data, struct error *err)
+{
+    const struct inspection *inspection = data;
+    const char *path = inspection->paths->pdata[index];
+
+    if (check_going_on(inspection->sweep, err) == 0 &&
+        bucket_check_record(inspection->sweep->cluster, path, err) == 0)
+        return 0;
+    return err->kind != ERROR_DAMAGED
+               ? -1
+               : error_set(err, ERROR_DAMAGED,
+                           "nothing is freed in S3, because %s is damaged or under another cluster "
+                           "key, and may be in use; restore a later backup of etcd, or if the key "
+                           "is right, delete that object",
+                           path);
+}
+
+/*
+ * A record's name depends on its key, so a root under a key that this node lacks looks like a
+ * missing root and some garbage. If any root is missing, each record that is to go must open.
+ */
+static int check_garbage(struct sweep *sweep, struct error *err)
+{
+    g_autoptr(GPtrArray) unmarked = g_ptr_array_new_with_free_func(g_free);
+
+    for (enum stored_kind kind = 0; kind < STORED_KIND_COUNT; kind++)
+        if (kind != STORED_OBJECT &&
+            list_records(sweep, store_folder_name(kind), unmarked, err) < 0)
+            return -1;
+    if (list_records(sweep, BUCKET_MAPS, unmarked, err) < 0)
+        return -1;
+    if (g_hash_table_size(sweep->wanted) == 0)
+        return 0;
+    return s3_in_parallel((int)unmarked->len, S3_SMALL_CALLS, inspect_one,
+                          &(struct inspection){ sweep, unmarked }, err);
+}
+
 /*
  * Puts the unmarked entries of `page` in sweep->garbage, and returns their size. An entry whose
  * name is not a digest was not written by ramet, and is left alone.
@@ -337,18 +414,11 @@ static int sweep_folder(struct sweep *sweep, const char *folder, uint64_t *bytes
     return 0;
 }
 
-/*
- * Returns 1 if a root may have another form than that under the current key. A node of format 1
- * that was cut off during the upgrade can store plaintext long afterwards.
- */
+/* Returns 1 if a root may have another form than that under the current key. */
 static int has_old_forms(struct cluster *cluster, struct error *err)
 {
-    if (identity_is_changing(keyring_identity(cluster->keyring)))
-        return 1;
-
-    g_autofree char *cursor = NULL;
-    g_autoptr(GArray) page = s3_list(cluster->s3, store_folder_name(STORED_OBJECT), &cursor, err);
-    return page ? page->len > 0 || cursor : -1;
+    return keyring_identity(cluster->keyring)->previous ? 1
+                                                        : bucket_may_have_plaintext(cluster, err);
 }
 
 int bucket_gc_run(const struct bucket_gc *gc, uint64_t *bytes, struct error *err)
@@ -365,12 +435,17 @@ int bucket_gc_run(const struct bucket_gc *gc, uint64_t *bytes, struct error *err
                            .keys = keyring_identity(cluster->keyring)->current,
                            .marks = g_hash_table_new(NULL, NULL),
                            .reencrypted = reencrypts > 0 ? digest_set_new() : NULL,
+                           .wanted = digest_set_new(),
                            .followed = digest_set_new(),
                            .versions =
                                g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
                            .garbage = g_array_new(FALSE, FALSE, sizeof(struct s3_entry)) };
 
-    if (reencrypts < 0 || mark_new_roots(&sweep, err) < 0)
+    if (reencrypts < 0 || mark_new_roots(&sweep, err) < 0 || check_garbage(&sweep, err) < 0)
+        return -1;
+    /* The note comes after the checks, which it would defeat, and before an old name is deleted. */
+    if (gc->lease && keyring_identity(cluster->keyring)->previous &&
+        bucket_note_key(cluster, err) < 0)
         return -1;
     /* No old form is left once the packs' turn comes, so no batch makes its own collector wait. */
     for (enum stored_kind kind = 0; kind < STORED_KIND_COUNT; kind++)

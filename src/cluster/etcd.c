@@ -104,7 +104,7 @@ static json_t *unseal(const struct identity *identity, const char *key, GBytes *
 
 /* `before` is the identity from before the request, since the key may have changed meanwhile. */
 static json_t *read_entry(struct etcd *etcd, const struct identity *before, const json_t *pair,
-                          struct error *err)
+                          bool lenient, struct error *err)
 {
     g_autoptr(GBytes) name = bytes_of(pair, "key");
     g_autoptr(GBytes) sealed = bytes_of(pair, "value");
@@ -117,15 +117,16 @@ static json_t *read_entry(struct etcd *etcd, const struct identity *before, cons
 
     if (!value && etcd_read_identity(etcd, err) < 0)
         return NULL;
-    if (!value && !(value = unseal(keyring_identity(etcd->keyring), key, sealed, &opener, err))) {
+    if (!value && !(value = unseal(keyring_identity(etcd->keyring), key, sealed, &opener, err)) &&
+        !(lenient && number_of(pair, "lease"))) {
         error_wrap(err, "in etcd, under %s", etcd->prefix);
         return NULL;
     }
-    return json_pack("{s:s, s:o, s:I, s:I, s:I, s:b}", "key", key, "value", value, "revision",
+    return json_pack("{s:s, s:o*, s:I, s:I, s:I, s:b}", "key", key, "value", value, "revision",
                      (json_int_t)number_of(pair, "mod_revision"), "created",
                      (json_int_t)number_of(pair, "create_revision"), "lease",
                      (json_int_t)number_of(pair, "lease"), "old_key",
-                     opener != keyring_identity(etcd->keyring)->current);
+                     value && opener != keyring_identity(etcd->keyring)->current);
 }
 
 char *etcd_local_address(struct etcd *etcd, struct error *err)
@@ -135,14 +136,25 @@ char *etcd_local_address(struct etcd *etcd, struct error *err)
     return g_strdup(json_get_text(reply, "local_address"));
 }
 
-json_t *etcd_get(struct etcd *etcd, const char *key, struct error *err)
+static json_t *get(struct etcd *etcd, const char *key, bool lenient, struct error *err)
 {
     const struct identity *before = keyring_identity(etcd->keyring);
     AUTO_JSON *reply = ask_for(etcd, key, err);
 
     if (!reply)
         return NULL;
-    return first_pair(reply) ? read_entry(etcd, before, first_pair(reply), err) : json_object();
+    return first_pair(reply) ? read_entry(etcd, before, first_pair(reply), lenient, err)
+                             : json_object();
+}
+
+json_t *etcd_get(struct etcd *etcd, const char *key, struct error *err)
+{
+    return get(etcd, key, false, err);
+}
+
+json_t *etcd_get_lenient(struct etcd *etcd, const char *key, struct error *err)
+{
+    return get(etcd, key, true, err);
 }
 
 static json_t *list_pages(struct etcd *etcd, struct etcd_range *range, struct error *err)
@@ -166,8 +178,8 @@ static json_t *list_pages(struct etcd *etcd, struct etcd_range *range, struct er
         if (!reply)
             return NULL;
         for (size_t i = 0; i < json_array_size(pairs); i++)
-            if (json_array_append_new(entries,
-                                      read_entry(etcd, before, json_array_get(pairs, i), err)) < 0)
+            if (json_array_append_new(entries, read_entry(etcd, before, json_array_get(pairs, i),
+                                                          range->lenient, err)) < 0)
                 return NULL;
         if (!range->revision)
             range->revision = revision_of(reply);
@@ -222,7 +234,7 @@ static json_t *replay(struct etcd *etcd, const char *key, int64_t *revision, int
             return NULL;
         }
         for (size_t j = 0; (pair = pair_of_event(message, j)); j++) {
-            AUTO_JSON *entry = read_entry(etcd, before, pair, err);
+            AUTO_JSON *entry = read_entry(etcd, before, pair, false, err);
 
             if (!entry && err->kind == ERROR_DAMAGED) /* it is under a key that is retired now */
                 error_as(err, ERROR_NOT_FOUND);
@@ -251,14 +263,20 @@ json_t *etcd_history(struct etcd *etcd, const char *key, int64_t *revision, stru
     return values;
 }
 
-json_t *etcd_values(struct etcd *etcd, const char *prefix, struct error *err)
+json_t *etcd_list_values(struct etcd *etcd, struct etcd_range *range, struct error *err)
 {
-    AUTO_JSON *entries = etcd_list(etcd, &(struct etcd_range){ .prefix = prefix }, err);
+    AUTO_JSON *entries = etcd_list(etcd, range, err);
     json_t *values = entries ? json_array() : NULL;
 
     for (size_t i = 0; i < json_array_size(entries); i++)
-        json_array_append(values, etcd_value(json_array_get(entries, i)));
+        if (etcd_value(json_array_get(entries, i)))
+            json_array_append(values, etcd_value(json_array_get(entries, i)));
     return values;
+}
+
+json_t *etcd_values(struct etcd *etcd, const char *prefix, struct error *err)
+{
+    return etcd_list_values(etcd, &(struct etcd_range){ .prefix = prefix }, err);
 }
 
 json_t *etcd_begin(void)
@@ -407,17 +425,21 @@ int etcd_write_identity(struct etcd *etcd, const struct identity *changed, struc
 /* A value that changes meanwhile is under the current key already, so no write is repeated. */
 int etcd_reseal(struct etcd *etcd, struct error *err)
 {
-    AUTO_JSON *entries = etcd_list(etcd, &(struct etcd_range){ .prefix = "" }, err);
+    AUTO_JSON *entries =
+        etcd_list(etcd, &(struct etcd_range){ .prefix = "", .lenient = true }, err);
     const json_t *entry;
     size_t i;
 
     json_array_foreach (entries, i, entry) {
         const char *key = json_get_text(entry, "key");
-        AUTO_JSON *txn = etcd_begin();
 
+        if (!json_get_flag(entry, "old_key"))
+            continue;
+
+        AUTO_JSON *txn = etcd_begin();
         etcd_if_revision(etcd, txn, key, json_get_int(entry, "revision"));
         etcd_then_put(etcd, txn, key, etcd_value(entry), json_get_int(entry, "lease"));
-        if (json_get_flag(entry, "old_key") && etcd_commit(etcd, txn, err) < 0)
+        if (etcd_commit(etcd, txn, err) < 0)
             return -1;
     }
     return entries ? 0 : -1;

@@ -35,6 +35,12 @@ int etcd_compact(struct etcd *etcd, struct error *err);
 /* Returns the entry {key, value, revision, created, lease}, or {} if the key is missing. */
 json_t *etcd_get(struct etcd *etcd, const char *key, struct error *err);
 
+/*
+ * As etcd_get, but a value that has a lease and does not open is no failure: its entry has no
+ * `value`. A node of format 1 that has missed a change of the key writes such values.
+ */
+json_t *etcd_get_lenient(struct etcd *etcd, const char *key, struct error *err);
+
 static inline json_t *etcd_value(const json_t *entry)
 {
     return json_object_get(entry, "value");
@@ -44,11 +50,13 @@ struct etcd_range {
     const char *prefix;
     int64_t after;    /* only what has changed since this revision */
     size_t most;      /* 0 for all */
+    bool lenient;     /* as in etcd_get_lenient */
     int64_t revision; /* out: the revision at which the listing was read */
 };
 
 /* These return the entries, or their values alone, in the order of their keys. */
 json_t *etcd_list(struct etcd *etcd, struct etcd_range *range, struct error *err);
+json_t *etcd_list_values(struct etcd *etcd, struct etcd_range *range, struct error *err);
 json_t *etcd_values(struct etcd *etcd, const char *prefix, struct error *err);
 
 /*

@@ -8,7 +8,12 @@
 #include <fcntl.h>
 #include <stdatomic.h>
 
-enum { CALL_TIMEOUT_MS = 3000, REPLY_MAX_BYTES = 256 * 1024 * 1024, PASSWORD_MAX_BYTES = 4096 };
+enum {
+    CALL_TIMEOUT_MS = 3000,
+    REPLY_MAX_BYTES = 256 * 1024 * 1024,
+    PASSWORD_MAX_BYTES = 4096,
+    SHOWN_MAX_BYTES = 200,
+};
 
 struct etcd_gateway {
     const struct config_cluster *config;
@@ -141,9 +146,14 @@ static json_t *post(struct etcd_gateway *gateway, const char *base, const struct
         return TAKE(reply);
     }
 
-    g_autofree char *shown = text_printable(message ? message : "no reply of etcd's", -1);
-    error_set(err, ERROR_UNAVAILABLE, "HTTP %ld: %.200s", call.status, shown);
-    err->errnum = errnum_of(shown);
+    /* etcd refuses some requests before its gateway sees them, and then answers in plain text. */
+    const char *body = call.status != 200 && g_bytes_get_size(call.reply) > 0
+                           ? g_bytes_get_data(call.reply, NULL)
+                           : "no reply of etcd's";
+    g_autofree char *start = g_strndup(message ? message : body, SHOWN_MAX_BYTES);
+    g_autofree char *shown = text_printable(g_strstrip(g_strdelimit(start, "\r\n", ' ')), -1);
+    error_set(err, ERROR_UNAVAILABLE, "HTTP %ld: %s", call.status, shown);
+    err->errnum = message ? errnum_of(message) : 0;
     return NULL;
 }
 

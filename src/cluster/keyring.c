@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/lock.h"
 #include "base/text.h"
+#include "base/wait.h"
 #include "store/store.h"
 
 #include <fcntl.h>
@@ -14,8 +15,9 @@ struct keyring {
     const char *path;
     const struct identity *_Atomic identity;
     struct keys *_Atomic expected;
+    _Atomic int64_t expected_until_ms;
 
-    GMutex lock; /* for the two arrays, and for a change of the two members above */
+    GMutex lock; /* for the two arrays, and for a change of the three members above */
     GPtrArray *keys;
     GPtrArray *identities;
 };
@@ -57,6 +59,17 @@ static void identity_from_json(const json_t *value, struct identity *out)
     out->api_key_is_derived = out->format == 1 || json_get_flag(value, "api_key_is_derived");
     out->manifest_key = read_secret(value, "manifest_key", keys_derive(out->current, "manifests"));
     out->api_key = read_secret(value, "api_key", keys_derive(out->current, "api"));
+}
+
+static bool gives_manifest_key(const struct keys *keys, const struct identity *identity)
+{
+    return keys && strcmp(keys_derive(keys, "manifests").hex, identity->manifest_key.hex) == 0;
+}
+
+bool identity_has_key_of_format_1(const struct identity *identity)
+{
+    return gives_manifest_key(identity->current, identity) ||
+           gives_manifest_key(identity->previous, identity);
 }
 
 static void identity_free(void *data)
@@ -198,6 +211,24 @@ static json_t *open_record(struct keyring *keyring, GBytes *sealed, struct keys 
     return value;
 }
 
+/* `found` has the keys of the record, whose value is `value`. */
+static int check_record(const struct identity *known, const struct identity *found,
+                        const json_t *value, struct error *err)
+{
+    if (json_get_int(value, "format") == CLUSTER_FORMAT &&
+        !digest_is_valid(json_get_text(value, "manifest_key")))
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "a development build made this cluster, whose data this ramet cannot "
+                         "read; choose another name and an empty folder of S3 under [cluster]");
+    /* The record from the middle of a change opens under the current key for ever. */
+    if (known->revision && found->current == known->current && found->previous &&
+        found->previous != known->previous)
+        return error_set(err, ERROR_DAMAGED,
+                         "an earlier value of `" CLUSTER_IDENTITY "` has been put back in etcd, "
+                         "and it has a retired key; change etcd's credentials, and restore etcd");
+    return 0;
+}
+
 int keyring_adopt(struct keyring *keyring, GBytes *sealed, int64_t revision, struct error *err)
 {
     struct identity identity = { .revision = revision };
@@ -208,23 +239,28 @@ int keyring_adopt(struct keyring *keyring, GBytes *sealed, int64_t revision, str
 
     AUTO_JSON *value = open_record(keyring, sealed, &identity.current, err);
     const char *previous = json_get_text(value, "previous");
-    if (!value || (previous && !(identity.previous = keys_of(keyring, previous, err))))
+    if (!value || (previous && !(identity.previous = keys_of(keyring, previous, err))) ||
+        check_record(keyring->identity, &identity, value, err) < 0)
         return -1;
     identity_from_json(value, &identity);
     install(keyring, &identity);
     return 0;
 }
 
-int keyring_expect(struct keyring *keyring, const char *fingerprint, struct error *err)
+int keyring_expect(struct keyring *keyring, const char *fingerprint, int64_t life_ms,
+                   struct error *err)
 {
     LOCKED(&keyring->lock);
     g_autoptr(GPtrArray) found = read_keys(keyring, err);
 
     if (!found)
         return -1;
+    if (json_object_get(keyring_identity(keyring)->retired, fingerprint))
+        return error_set(err, ERROR_INVALID, "the new key is an earlier key of this cluster");
     for (guint i = 0; i < found->len; i++) {
         if (strcmp(((struct keys *)found->pdata[i])->fingerprint.hex, fingerprint) == 0) {
             keyring->expected = found->pdata[i];
+            keyring->expected_until_ms = clock_monotonic_ms() + life_ms;
             return 0;
         }
     }
@@ -234,7 +270,9 @@ int keyring_expect(struct keyring *keyring, const char *fingerprint, struct erro
 
 struct peer_keys keyring_peer_keys(const struct keyring *keyring)
 {
-    const struct keys *expected = keyring->expected; /* first, since install clears it last */
+    /* This is read before the identity, since install clears it last. */
+    const struct keys *expected =
+        clock_monotonic_ms() < keyring->expected_until_ms ? keyring->expected : NULL;
     const struct identity *identity = keyring->identity;
 
     return (struct peer_keys){ { identity->current, identity->previous, expected } };

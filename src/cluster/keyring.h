@@ -40,6 +40,9 @@ static inline bool identity_is_changing(const struct identity *identity)
     return identity->previous || identity->has_plaintext;
 }
 
+/* Whether one of its keys is the key that the cluster had in format 1. */
+bool identity_has_key_of_format_1(const struct identity *identity);
+
 /* The key file is `path`, or KEYRING_FILE in the home if that is NULL. Borrows both arguments. */
 struct keyring *keyring_new(int home_dir, const char *path, struct error *err);
 void keyring_free(struct keyring *keyring);
@@ -58,10 +61,11 @@ int keyring_adopt(struct keyring *keyring, GBytes *sealed, int64_t revision, str
 struct keys *keyring_read_first(struct keyring *keyring, struct error *err);
 
 /*
- * Fails unless the key file has the key with this fingerprint. Until the identity changes, peers
- * may then use that key, since they will not all learn of the change at once.
+ * Fails unless the key file has the key with this fingerprint, and that key is not retired. Peers
+ * may then use it for `life_ms`, since they will not all learn of the change at once.
  */
-int keyring_expect(struct keyring *keyring, const char *fingerprint, struct error *err);
+int keyring_expect(struct keyring *keyring, const char *fingerprint, int64_t life_ms,
+                   struct error *err);
 
 /* The keys that a peer may have. The first is the current one, and the others may be NULL. */
 struct peer_keys {

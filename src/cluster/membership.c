@@ -102,7 +102,7 @@ static int refuse_name(const struct cluster *cluster, const struct node *other, 
 int membership_join(struct cluster *cluster, struct error *err)
 {
     g_autofree char *key = g_strconcat(NODES, cluster->node, NULL);
-    AUTO_JSON *earlier = etcd_get(cluster->etcd, key, err);
+    AUTO_JSON *earlier = etcd_get_lenient(cluster->etcd, key, err);
     struct error ignored;
     struct node node;
 
@@ -214,6 +214,12 @@ void membership_advertise(struct cluster *cluster)
     }
 }
 
+json_t *membership_values(struct cluster *cluster, struct error *err)
+{
+    return etcd_list_values(cluster->etcd, &(struct etcd_range){ .prefix = NODES, .lenient = true },
+                            err);
+}
+
 static GArray *recent_listing(struct membership *membership)
 {
     LOCKED(&membership->lock);
@@ -231,7 +237,7 @@ GArray *membership_list(struct cluster *cluster, struct error *err)
     if (nodes)
         return nodes;
 
-    AUTO_JSON *values = etcd_values(cluster->etcd, NODES, err);
+    AUTO_JSON *values = membership_values(cluster, err);
     if (!values)
         return NULL;
     nodes = g_array_set_size(node_array_new(), (guint)json_array_size(values));
@@ -248,7 +254,7 @@ GArray *membership_list(struct cluster *cluster, struct error *err)
 int membership_find(struct cluster *cluster, const char *name, struct node *out, struct error *err)
 {
     g_autofree char *key = g_strconcat(NODES, name, NULL);
-    AUTO_JSON *entry = etcd_get(cluster->etcd, key, err);
+    AUTO_JSON *entry = etcd_get_lenient(cluster->etcd, key, err);
 
     if (!entry)
         return -1;

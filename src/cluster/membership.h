@@ -28,6 +28,9 @@ void membership_describe(struct cluster *cluster, struct node *out);
 /* Writes this node's description to etcd, if the description has changed. */
 void membership_advertise(struct cluster *cluster);
 
+/* Reads the nodes' records now. A node whose record does not open counts as lost. */
+json_t *membership_values(struct cluster *cluster, struct error *err);
+
 /*
  * Returns the nodes that have a lease, as an array of struct node that the caller unrefs and must
  * not change. In a large cluster the list is up to a second old.

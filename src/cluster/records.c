@@ -245,7 +245,7 @@ enum owner records_owner(struct cluster *cluster, const struct cluster_record *r
         return OWNER_NONE;
 
     g_autofree char *key = g_strconcat(NODES, record->sandbox.node, NULL);
-    AUTO_JSON *entry = etcd_get(cluster->etcd, key, err);
+    AUTO_JSON *entry = etcd_get_lenient(cluster->etcd, key, err);
     if (!entry)
         return OWNER_FAILED;
     node_from_json(etcd_value(entry), out);

@@ -152,11 +152,22 @@ static int unless_done(struct cluster *cluster, const char *folder, const char *
     return lacks_data && bucket_has(cluster, folder, digest, &ignored) > 0 ? 0 : -1;
 }
 
+/* Asks S3 only if need be, since the request shows the root's digest to whoever reads S3's logs. */
+static GBytes *get_plain_root(struct cluster *cluster, enum stored_kind kind, const char *digest,
+                              struct error *err)
+{
+    int possible = bucket_may_have_plaintext(cluster, err);
+
+    if (possible == 0)
+        error_set(err, ERROR_NOT_FOUND, "the bucket has no plaintext");
+    return possible > 0 ? get_plain(cluster, kind, digest, err) : NULL;
+}
+
 /* ERROR_NOT_FOUND if the root exists in neither form. */
 static int encrypt_plain(struct cluster *cluster, enum stored_kind kind, const char *digest,
                          struct error *err)
 {
-    g_autoptr(GBytes) file = get_plain(cluster, kind, digest, err);
+    g_autoptr(GBytes) file = get_plain_root(cluster, kind, digest, err);
 
     if (file && (kind == STORED_MANIFEST ? encrypt_manifest(cluster, digest, file, err)
                                          : encrypt_blob(cluster, kind, digest, file, err)) == 0)

@@ -9,6 +9,9 @@
 
 enum { POLL_MS = 100, RETRY_MS = 500, WRITES_WAIT_MS = 120 * 1000, NODES_AT_ONCE = 16 };
 
+/* How long peers may use the next key, so that the key of a change that fails is not accepted. */
+enum { EXPECT_MS = 60 * 1000 };
+
 static const struct progress silent = { .hangup_fd = -1 };
 
 int rekey_follow(struct cluster *cluster, const char *next, struct error *err)
@@ -18,7 +21,7 @@ int rekey_follow(struct cluster *cluster, const char *next, struct error *err)
     if (etcd_read_identity(cluster->etcd, err) < 0)
         return -1;
     if (next)
-        return keyring_expect(cluster->keyring, next, err);
+        return keyring_expect(cluster->keyring, next, EXPECT_MS, err);
 
     const struct keys *previous = keyring_identity(cluster->keyring)->previous;
     while (previous && previous->writers > 0)
@@ -51,7 +54,7 @@ static int tell_node(int index, void *data, struct error *err)
 /* Runs rekey_follow on each node that has a lease. A later node reads the identity as it joins. */
 static int tell_nodes(struct cluster *cluster, const char *next, struct error *err)
 {
-    AUTO_JSON *nodes = etcd_values(cluster->etcd, NODES, err);
+    AUTO_JSON *nodes = membership_values(cluster, err);
 
     if (!nodes)
         return -1;
@@ -88,6 +91,15 @@ static int store_identity(struct cluster *cluster, const struct identity *change
     return MIN(done, 0);
 }
 
+/* After this, no node writes under the previous key, and no value in etcd is under it. */
+static int reseal_etcd(struct cluster *cluster, const struct progress *progress, struct error *err)
+{
+    if (!keyring_identity(cluster->keyring)->previous)
+        return 0;
+    progress_report(progress, "encrypting etcd's values under the new key");
+    return await_nodes(cluster, progress, err) < 0 ? -1 : etcd_reseal(cluster->etcd, err);
+}
+
 /* Collects, and with that finishes any change of the key and the encryption of format 1's data. */
 static int collect(const struct bucket_gc *gc, const struct progress *progress, uint64_t *bytes,
                    struct error *err)
@@ -98,12 +110,8 @@ static int collect(const struct bucket_gc *gc, const struct progress *progress, 
 
     if (!identity_is_changing(&identity))
         return bucket_gc_run(gc, bytes, err);
-    if (changes_key) {
-        progress_report(progress, "encrypting etcd's values under the new key");
-        if (await_nodes(cluster, progress, err) < 0 || etcd_reseal(cluster->etcd, err) < 0 ||
-            bucket_note_key(cluster, err) < 0)
-            return -1;
-    }
+    if (reseal_etcd(cluster, progress, err) < 0)
+        return -1;
     progress_report(progress, "encrypting the bucket's data, and deleting its old form");
     if (bucket_gc_run(gc, bytes, err) < 0)
         return -1;
@@ -190,6 +198,26 @@ static int begin(struct cluster *cluster, struct keys *next, struct error *err)
     return store_identity(cluster, &identity, err);
 }
 
+/*
+ * An unfinished change is finished first, unless the bucket is under `next` already. etcd is then
+ * from a backup, and only its own part of that change is left to do.
+ */
+static int move_to(const struct bucket_gc *gc, struct keys *next, const struct progress *progress,
+                   struct error *err)
+{
+    struct cluster *cluster = gc->cluster;
+
+    if (!next || next == keyring_identity(cluster->keyring)->current)
+        return finish(gc, progress, err);
+
+    int restored = bucket_is_under(cluster, next, err);
+    if (restored < 0 ||
+        (restored ? reseal_etcd(cluster, progress, err) : finish(gc, progress, err)) < 0 ||
+        begin(cluster, next, err) < 0)
+        return -1;
+    return finish(gc, progress, err);
+}
+
 static int replace_api_key(struct cluster *cluster, struct error *err)
 {
     struct identity identity = *keyring_identity(cluster->keyring);
@@ -218,9 +246,7 @@ json_t *rekey_run(struct cluster *cluster, struct rekey_request request,
                   keyring_file_name(cluster->keyring));
         return NULL;
     }
-    if (await_turn(&gc, progress, err) < 0 || finish(&gc, progress, err) < 0 ||
-        (next && next != keyring_identity(cluster->keyring)->current &&
-         (begin(cluster, next, err) < 0 || finish(&gc, progress, err) < 0)) ||
+    if (await_turn(&gc, progress, err) < 0 || move_to(&gc, next, progress, err) < 0 ||
         (request.new_api_key && replace_api_key(cluster, err) < 0))
         return NULL;
 

@@ -153,12 +153,26 @@ static int receive(struct exchange *exchange, const char *data, size_t size, str
     return 0;
 }
 
+/*
+ * A body can be held back until its sender's cluster key is retired. An upload to a sandbox goes on
+ * like any stream, since the sandbox's token has let it in.
+ */
+static int check_node_again(const struct request *request, struct error *err)
+{
+    if (!request->from_node || (request->sandbox && request->route->receive) ||
+        caller_check_node(request, err) == 0)
+        return 0;
+    return error_set(err, ERROR_UNAVAILABLE, "the cluster key has changed meanwhile; try again");
+}
+
 static int finish(struct exchange *exchange, struct error *err)
 {
     struct request *request = &exchange->request;
     const GByteArray *body = exchange->body;
     uint8_t flag;
 
+    if (check_node_again(request, err) < 0)
+        return -1;
     if (request->proxy)
         return dispatch_finish(request, err);
     if (request->route->plane == PLANE_STREAM && !request->route->receive) {

@@ -54,6 +54,11 @@ class Node(Ramet):
     def vmms(self):
         return self.processes() - {self.daemon_pid()}
 
+    def fetch_volume(self, name):
+        """The status of a listing of the volume's files, which needs the whole volume."""
+        token = {"authorization": f"Bearer {self.http('GET', f'/volumes/{name}')[1]['token']}"}
+        return self.http("GET", f"/volumecontent/{name}/dir?path=/", headers=token)[0]
+
     def received(self):
         text = self.http("GET", "/metrics")[1].decode()
         return int(text.split('direction="received"} ')[1].split()[0])

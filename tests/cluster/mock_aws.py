@@ -17,6 +17,7 @@ from urllib.parse import parse_qsl, quote, unquote
 ROLES = "/latest/meta-data/iam/security-credentials/"
 PAGE = 2
 state = {"life": 3600, "faults": [], "log": [], "objects": {}, "web_token": "first"}
+state["requests"] = []  # the time and the path of each to S3
 keys = {"STATIC": ("static/secret+", None, float("inf")), "OTHER": ("other", None, float("inf"))}
 
 
@@ -89,6 +90,7 @@ class Service(BaseHTTPRequestHandler):
             state["log"].append("expired")
             return error(400, "ExpiredToken")
         state["log"].append(signer)
+        state["requests"].append((time.monotonic(), self.route))
         if state["faults"]:
             return error(*state["faults"].pop(0))
         virtual = self.headers["host"].startswith("bucket.")

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import packs
 import pytest
-from clusters import API_PORT
+from clusters import API_PORT, BUCKET
 from harness import eventually, injecting, kill_daemon
 from sealed import RECORDS, Key, expanded, reveals
 
@@ -46,9 +46,13 @@ def test_a_marker_from_a_guest_is_nowhere_in_the_bucket(nodes, site):
     assert b("run", "--from", "marked", "--node", "b", "--", "head", "-n1", "note") == marker
 
 
-def peer_status(node, key):
-    header = f"ramet-link-key: {key.derive('link').hex()}"
-    return node.site.curl("-k", "-H", header, f"https://{node.lab.address}:7071/v2/sandboxes")[0]
+def peer_header(key):
+    return f"ramet-link-key: {key.derive('link').hex()}"
+
+
+def peer_status(node, key, path="/v2/sandboxes", body=None):
+    url = f"https://{node.lab.address}:7071{path}"
+    return node.site.curl("-k", "-H", peer_header(key), url, body=body)[0]
 
 
 def peer_certificate(node):
@@ -168,3 +172,95 @@ def test_streams_and_moves_go_on_while_the_key_changes(nodes, site):
     site.s3("PUT", "/key", old.derive("fingerprint").hex().encode())
     assert "under another cluster key than etcd" in a.fails("gc")
     site.s3("PUT", "/key", new.derive("fingerprint").hex().encode())
+
+
+@pytest.fixture
+def lone(new_node, site, request):
+    """The only node of a cluster that has no guests, and the first three keys of that cluster."""
+    name = request.param
+    node = new_node(name).set_up(f"name = {name}\n")
+    node.configure((node.home / "config.ini").read_text().replace(BUCKET, f"{BUCKET}/{name}"))
+    node("node", "ls")
+    each = (site.key, secrets.token_hex(32), secrets.token_hex(32))
+    yield node, *(Key(site, secret, f"{name}/") for secret in each)
+    node.stop()
+
+
+@pytest.mark.parametrize("lone", ["restored"], indirect=True)
+def test_a_backup_from_the_middle_of_an_earlier_change_loses_nothing(lone, site):
+    node, first, second, third = lone
+
+    def stored():
+        return site.stored("restored/images"), site.stored("restored/packs")
+
+    def restore():
+        node("shutdown")
+        site.restore("restored", backup)
+
+    # A damaged record keeps the first change unfinished.
+    node("volume", "create", "kept")
+    path = f"/restored/images/{min(stored()[0])}"
+    whole = site.s3("GET", path)[1]
+    site.s3("PUT", path, b"damaged")
+    give_keys(node, second, first)
+    assert "unfinished" in node.fails("node", "rekey")
+    backup = site.back_up("restored")
+    site.s3("PUT", path, whole)
+    give_keys(node, third, second)
+    node("node", "rekey")
+    before, note = stored(), site.s3("GET", "/restored/key")[1]
+    assert all(before)
+
+    restore()
+    assert "under another cluster key than etcd" in node.fails("node", "rekey", "--wait")
+    assert (stored(), site.s3("GET", "/restored/key")[1]) == (before, note)
+    # The records are safe without the bucket's note of its key too.
+    site.s3("DELETE", "/restored/key")
+    assert "may be in use" in node.fails("node", "rekey", "--wait")
+    assert (stored(), site.s3("GET", "/restored/key")[0]) == (before, 404)
+    site.s3("PUT", "/restored/key", note)
+
+    restore()
+    assert node.json("node", "rekey")["key_changed"]
+    assert "volumes/kept" in third.opened_in_etcd("/ramet/restored/")
+    assert (stored(), third.opened_in_bucket()) == (before, {"images"})
+    node("gc", "--cache")
+    assert node.fetch_volume("kept") == 200
+
+    # The control: once nothing in use is missing, even a record that does not open is garbage.
+    site.s3("PUT", path, b"damaged")
+    node("volume", "rm", "kept")
+    node("gc")
+    assert not any(stored())
+
+
+@pytest.mark.parametrize("lone", ["retiring"], indirect=True)
+def test_whoever_has_a_retired_key_cannot_get_in_or_in_the_way(lone, site):
+    node, old, new, abandoned = lone
+    route = "/ramet/v1/link/key"
+
+    def naming(key):
+        return json.dumps({"next": key.derive("fingerprint").hex()}).encode()
+
+    # A node of 0.1.0 that has been away joins under the key that it has.
+    lease = site.etcdctl("lease", "grant", "60").split()[1].decode()
+    site.etcdctl("put", f"--lease={lease}", "/ramet/retiring/nodes/late", "under another key")
+    assert node.names() == ["retiring"]
+
+    give_keys(node, new, old, abandoned)
+    argv = [*site.hub.own, "openssl", "s_client", "-quiet", "-connect", f"{node.lab.address}:7071"]
+    head = f"POST {route} HTTP/1.1\r\nHost: node\r\n{peer_header(old)}\r\nConnection: close\r\n"
+    head += f"Expect: 100-continue\r\nContent-Length: {len(naming(old))}\r\n\r\n"
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as slow:
+        try:
+            slow.stdin.write(head.encode())
+            assert b" 100 " in slow.stdout.readline()
+            node("node", "rekey")
+            assert b"key has changed meanwhile" in slow.communicate(naming(old), timeout=60)[0]
+        finally:
+            slow.kill()
+    assert peer_status(node, old) == 401
+
+    # The next key is accepted for a time, which it cannot extend.
+    assert peer_status(node, new, route, naming(abandoned)) == 200
+    assert peer_status(node, abandoned, route, naming(abandoned)) == 403

@@ -38,6 +38,7 @@ def test_what_a_cluster_of_the_release_stored_opens(new_node, site, release, are
     # The two formats never serve together, in either order.
     assert "node old runs ramet 0.1.0" in new.fails("ls")
     old("shutdown", "--pause")
+    backup = site.back_up("released")
     api_key = (old.home / "api-key").read_text()
     plain = {folder: stored(folder) for folder in (*RECORDS, "objects")}
 
@@ -87,6 +88,17 @@ def test_what_a_cluster_of_the_release_stored_opens(new_node, site, release, are
         assert new.sh(each, READ).split() == notes
 
     new("rm", sandbox, restored)
+
+    # The release's backup of etcd can still be used, with both keys.
+    for node in (old, new):
+        node("shutdown")
+    site.restore("released", backup)
+    (new.home / "cluster-key").write_text(f"{'n' * 32}\n{site.key}")
+    assert new.json("node", "rekey")["key_changed"]
+    new("gc", "--cache")
+    new("snapshot", "verify", "released")
+
+    new("rm", sandbox)
     new("snapshot", "rm", "released")
     new("gc")
     assert not stored("manifests") | stored("maps") | stored("layers")

@@ -123,8 +123,11 @@ def test_requests_are_retried_as_by_the_sdks(aws):
     node = aws(**STATIC)
     node("ls")
     transient = [[400, "RequestTimeout"], [500, "InternalError"], [502, ""]]
-    node.control(faults=[[503, "SlowDown"], [503, "SlowDown"], *transient])
+    node.control(faults=[*[[503, "SlowDown"]] * 3, *transient], requests=[])
     node("gc")
+    # The waits are random, up to 1, 2 and 4 s. Their sum is this small once in 50,000 runs.
+    times = [when for when, _ in node.control()["requests"]]
+    assert times[3] - times[0] > 0.1
     node.control(faults=[[400, "RequestTimeout"]] * 6)
     assert "HTTP 400 RequestTimeout" in node.fails("gc")
     assert len(node.control()["faults"]) == 1
@@ -144,12 +147,31 @@ def test_a_virtual_host_is_listed_in_pages_whose_tokens_have_a_plus(aws):
     assert set(node.control()["objects"]) == foreign | {"own/cluster"}
 
 
+def test_a_missing_record_is_not_asked_for_by_its_digest(aws):
+    node = aws(**STATIC)
+    node("volume", "create", "lost")
+    digest = node.http("GET", "/volumes/lost")[1]["ramet"]["digest"]
+    node("gc", "--cache")
+    node.control(faults=[[404, "NoSuchKey"]] * 3, requests=[])
+    assert node.fetch_volume("lost") == 422
+    paths = [path for _, path in node.control(faults=[])["requests"]]
+    assert "/images/" in paths[0]
+    assert not any(digest in path for path in paths)
+    node("volume", "rm", "lost")
+    node("gc")
+
+
 def test_a_node_logs_in_to_etcd_again_when_its_token_has_expired(new_node, site, folder):
-    url, password = f"http://{HUB}:2779", folder / "password"
+    url, secure, password = f"http://{HUB}:2779", f"https://{HUB}:2781", folder / "password"
+    certificate, key = folder / "certificate", folder / "key"
+    argv = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=ramet"]
+    argv += ["-addext", f"subjectAltName=IP:{HUB}", "-out", certificate, "-keyout", key]
+    subprocess.run(argv, check=True)
     (folder / "jwt").write_text("signs the tokens")
     argv = [program("etcd"), f"--data-dir={folder}/data", "--bcrypt-cost=4"]
-    argv += ["--listen-peer-urls=http://127.0.0.1:2780", f"--listen-client-urls={url}"]
-    argv += [f"--advertise-client-urls={url}"]
+    argv += ["--listen-peer-urls=http://127.0.0.1:2780", f"--listen-client-urls={url},{secure}"]
+    argv += [f"--advertise-client-urls={url}", f"--cert-file={certificate}", f"--key-file={key}"]
+    argv += ["--client-cert-auth", f"--trusted-ca-file={certificate}"]
     argv += [f"--auth-token=jwt,priv-key={folder}/jwt,sign-method=HS256,ttl=2s"]
     password.write_text("wrong")
     give_to_user(folder)
@@ -176,6 +198,8 @@ def test_a_node_logs_in_to_etcd_again_when_its_token_has_expired(new_node, site,
     assert "invalid user ID or password" in node.configure(settings).fails("ls")
     password.write_text('\ufeffpass"word\r\n')
     assert "readwrite on the prefix" in node.configure(f"{settings}name = other").fails("ls")
+    named = f"etcd_ca_file = {certificate}\netcd_certificate = {certificate}\netcd_key = {key}\n"
+    assert "400: CommonName" in node.configure(settings.replace(url, secure) + named).fails("ls")
     node.configure(settings)("gc")
     before = logins()
     time.sleep(3)

@@ -1,5 +1,6 @@
 """A cluster in network namespaces with no route out: etcd, S3 and nodes on one bridge."""
 
+import base64
 import json
 import os
 import re
@@ -147,6 +148,17 @@ class Site(ExitStack):
         argv = [*self.hub.own, "etcdctl", f"--endpoints={url}", *arguments]
         environment = {"ETCDCTL_API": "3", "PATH": "/usr/bin:/bin"}
         return subprocess.check_output(argv, input=given, env=environment)
+
+    def back_up(self, cluster: str) -> dict[bytes, bytes]:
+        """A cluster's values in etcd, without those that a lease would end."""
+        listing = json.loads(self.etcdctl("get", "--prefix", f"/ramet/{cluster}/", "-w", "json"))
+        kept = (pair for pair in listing["kvs"] if not pair.get("lease"))
+        return {base64.b64decode(pair["key"]): base64.b64decode(pair["value"]) for pair in kept}
+
+    def restore(self, cluster: str, backup: dict[bytes, bytes]) -> None:
+        self.etcdctl("del", "--prefix", f"/ramet/{cluster}/")
+        for key, value in backup.items():
+            self.etcdctl("put", key.decode(), given=value)
 
     def s3(self, method: str, path: str, body: bytes | None = None) -> tuple[int, bytes]:
         login = ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", ":".join(CREDENTIALS.values())]

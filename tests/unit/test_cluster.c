@@ -8,6 +8,8 @@
 
 #define SECRET "0123456789abcdef0123456789abcdef"
 
+enum { HOUR_MS = 3600 * 1000 };
+
 static void test_a_record_opens_only_whole_under_its_key_and_its_name(void **state)
 {
     struct error err;
@@ -90,7 +92,44 @@ static void test_a_retired_key_does_not_come_back(void **state G_GNUC_UNUSED)
     assert_ok(adopt(keyring, keyring_read_first(keyring, &err), record, 2, &err), err);
     assert_string_equal(keyring_identity(keyring)->api_key.hex, changed.api_key.hex);
     assert_fails(adopt(keyring, old, released, 3, &err) < 0, err, "another cluster key");
+    assert_fails(keyring_expect(keyring, old->fingerprint.hex, HOUR_MS, &err) < 0, err,
+                 "earlier key");
+
+    changed.previous = old;
+    AUTO_JSON *unfinished = identity_to_json(&changed);
+    assert_fails(adopt(keyring, keyring_read_first(keyring, &err), unfinished, 3, &err) < 0, err,
+                 "put back");
     assert_false(keyring_accepts_peer(keyring, old->peer.hex));
+
+    /* A node that starts during the change needs that very record. */
+    AUTO(keyring_freep) struct keyring *starting = keyring_new(AT_FDCWD, NULL, &err);
+    assert_ok(adopt(starting, keyring_read_first(starting, &err), unfinished, 3, &err), err);
+}
+
+static void test_the_next_key_is_accepted_only_for_a_time(void **state G_GNUC_UNUSED)
+{
+    struct error err;
+
+    assert_shell("printf '%s\\n' " SECRET " new" SECRET " >cluster-key", "");
+
+    AUTO(keyring_freep) struct keyring *keyring = keyring_new(AT_FDCWD, NULL, &err);
+    AUTO(keys_freep) struct keys *next = keys_new("new" SECRET, &err);
+    assert_ok(keyring_expect(keyring, next->fingerprint.hex, HOUR_MS, &err), err);
+    assert_true(keyring_accepts_peer(keyring, next->peer.hex));
+    assert_ok(keyring_expect(keyring, next->fingerprint.hex, 0, &err), err);
+    assert_false(keyring_accepts_peer(keyring, next->peer.hex));
+}
+
+static void test_a_cluster_of_a_development_build_is_refused(void **state G_GNUC_UNUSED)
+{
+    struct error err;
+    AUTO_JSON *record = json_pack("{s:i, s:s}", "format", 2, "id", "ab");
+
+    assert_shell("echo " SECRET " >cluster-key", "");
+
+    AUTO(keyring_freep) struct keyring *keyring = keyring_new(AT_FDCWD, NULL, &err);
+    assert_fails(adopt(keyring, keyring_read_first(keyring, &err), record, 1, &err) < 0, err,
+                 "development build");
 }
 
 static void test_profiles_are_read_as_people_save_them(void **state G_GNUC_UNUSED)
@@ -310,6 +349,8 @@ int main(void)
         cmocka_unit_test(test_a_record_opens_only_whole_under_its_key_and_its_name),
         cmocka_unit_test(test_an_object_opens_only_at_its_offset_in_its_pack),
         in_folder(test_a_retired_key_does_not_come_back),
+        in_folder(test_the_next_key_is_accepted_only_for_a_time),
+        in_folder(test_a_cluster_of_a_development_build_is_refused),
         cmocka_unit_test(test_profiles_are_read_as_people_save_them),
         cmocka_unit_test(test_a_url_of_aws_gives_its_style_and_its_region),
         cmocka_unit_test(test_settings_say_what_is_wrong),

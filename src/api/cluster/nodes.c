@@ -85,7 +85,14 @@ int handle_node_rekey(struct request *request, struct error *err)
 
 int handle_peer_key(struct request *request, struct error *err)
 {
-    if (rekey_follow(request->service->cluster, json_get_text(request->json, "next"), err) < 0)
+    struct cluster *cluster = request->service->cluster;
+    const char *next = json_get_text(request->json, "next");
+
+    /* Otherwise the key of a change that has failed could keep itself accepted. */
+    if (next && !digest_secret_matches(request_header(request, PEER_KEY_HEADER),
+                                       cluster_secrets(cluster).peer_key))
+        return error_set(err, ERROR_FORBIDDEN, "only the current cluster key can name the next");
+    if (rekey_follow(cluster, next, err) < 0)
         return -1;
     return reply_json(request, MHD_HTTP_OK, json_object());
 }
