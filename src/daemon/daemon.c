@@ -190,7 +190,7 @@ static int serve(struct daemon *daemon, int peer_socket, struct listener *extra,
                                .stop = eventfd(0, EFD_CLOEXEC) };
     struct pollfd stopping[] = { { .fd = signals, .events = POLLIN },
                                  { .fd = service.stop, .events = POLLIN } };
-    AUTO(key_watcher_stopp) struct key_watcher *key_watcher = key_watcher_start(&service);
+    AUTO(key_watcher_stopp) struct key_watcher *watcher G_GNUC_UNUSED = key_watcher_start(&service);
     struct machine machine;
 
     io_random(service.ticket_key, sizeof(service.ticket_key));
