@@ -141,10 +141,10 @@ int transfer_export(struct artifacts *artifacts, const char *name, int out, stru
         return -1;
 
     AUTO(archive_write_freep) struct archive *archive = tar_writer_new(TAR_PAX, BLOCK_BYTES);
-    if (archive_write_open_fd(archive, out) != ARCHIVE_OK)
+    if (tar_writer_open_fd(archive, out) != ARCHIVE_OK)
         return write_failed(archive, err);
     if (add_parts(archive, artifacts->store, manifest, err) < 0) {
-        archive_write_fail(archive);
+        tar_writer_abandon(archive);
         return -1;
     }
     return archive_write_close(archive) == ARCHIVE_OK ? 0 : write_failed(archive, err);
@@ -342,8 +342,13 @@ static int read_entry(struct import *import, const struct unpacked_entry *entry,
 static const char *take_name(struct import *import)
 {
     const char *colon = strchr(import->manifest->purpose, ':');
+    const char *name = colon ? colon + 1 : "";
+    g_autofree char *exporter = tenant_of(name);
+    struct error ignored;
 
-    import->name = tenant_new_name(import->tenant, colon ? tenant_unqualified(colon + 1) : "");
+    if (exporter && text_check_name("a key's name", exporter, &ignored) == 0)
+        name = tenant_unqualified(name);
+    import->name = tenant_new_name(import->tenant, name);
     return import->name;
 }
 

@@ -18,3 +18,13 @@ enum tar_dialect {
 /* Returns an archive for the caller to open. It is written in blocks, and the last is not padded.
  */
 struct archive *tar_writer_new(enum tar_dialect dialect, int block_bytes);
+
+/* As archive_write_open and archive_write_open_fd, for an archive that may be abandoned. */
+int tar_writer_open(struct archive *archive, archive_write_callback *write, void *data);
+int tar_writer_open_fd(struct archive *archive, int fd);
+
+/*
+ * Writes nothing more, since only a whole archive may get the end mark that freeing it would write.
+ * The archive must still be freed. It may be closed already, or never have been opened.
+ */
+void tar_writer_abandon(struct archive *archive);

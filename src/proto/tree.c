@@ -173,8 +173,7 @@ static int pack_entry(struct packer *packer, int dir, const char *path, bool fol
 
 static void packer_free(struct packer *packer)
 {
-    /* Only a finished stream may get its padding and end mark, which freeing it would write. */
-    archive_write_fail(packer->archive);
+    tar_writer_abandon(packer->archive);
     archive_write_free(packer->archive);
     archive_entry_linkresolver_free(packer->links);
     free(packer);
@@ -212,7 +211,7 @@ int tree_pack_some(const char *path, bool follow, const struct tree_filter *filt
     packer->root_length = strlen(packer->name);
     packer->filter = filter;
 
-    if (archive_write_open_fd(packer->archive, out) != ARCHIVE_OK)
+    if (tar_writer_open_fd(packer->archive, out) != ARCHIVE_OK)
         return write_failed(packer, err);
     if (pack_entry(packer, AT_FDCWD, path, follow, err) < 0)
         return -1;

@@ -25,7 +25,7 @@ struct sender {
 
 static void sender_clear(struct sender *sender)
 {
-    archive_write_fail(sender->out);
+    tar_writer_abandon(sender->out);
     archive_write_free(sender->out);
     command_clear(&sender->helper);
     g_hash_table_unref(sender->folders);
@@ -201,7 +201,7 @@ static int send_all(struct sender *sender, const struct blob *blob, struct error
     struct error ignored;
     int found = -1;
 
-    archive_write_open(sender->out, sender, NULL, on_write, NULL);
+    tar_writer_open(sender->out, on_write, sender);
     while (in && !sender->refused && (found = unpack_next(in, &entry, err)) > 0)
         if (send_entry(sender, in, &entry, err) < 0)
             return -1;

@@ -82,7 +82,8 @@ def test_a_snapshot_moves_to_another_home_and_bad_archives_do_not(new_home, fold
     before = contents(second)
     for data, cause in cases:
         (folder / "bad").write_bytes(data)
-        assert cause in second.fails("snapshot", "import", give_to_user(folder / "bad"))
+        result = second.run("snapshot", "import", give_to_user(folder / "bad"))
+        assert (result.returncode, cause in result.stderr) == (1, True), (cause, result.stderr)
         eventually(lambda: contents(second) == before, f"nothing to be left of: {cause}")
         assert second.json("snapshot", "ls") == []
 

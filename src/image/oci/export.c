@@ -228,14 +228,14 @@ static int write_archive(const struct export *export, const struct reference *re
 
     struct layout layout = {
         .archive = archive,
-        .good = archive_write_open(archive, &output, NULL, on_write, NULL) == ARCHIVE_OK,
+        .good = tar_writer_open(archive, on_write, &output) == ARCHIVE_OK,
     };
     add_documents(&layout, export, reference, layers, paths);
     for (size_t i = 0; blobs[i]; i++)
         add_layer(&layout, json_string_value(json_array_get(paths, i)), blobs[i]);
     if (layout.good && archive_write_close(archive) == ARCHIVE_OK)
         return 0;
-    archive_write_fail(archive);
+    tar_writer_abandon(archive);
     return output.failed ? -1 : error_set(err, ERROR_INTERNAL, "could not pack the image");
 }
 

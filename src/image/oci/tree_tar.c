@@ -100,9 +100,9 @@ int tree_tar_write(const struct node *root, int fd, struct budget *budget, struc
     packer->entry = entry;
     packer->budget = budget;
     packer->path = path;
-    archive_write_open_fd(archive, fd);
+    tar_writer_open_fd(archive, fd);
     if (write_node(packer, root, err) < 0) {
-        archive_write_fail(archive);
+        tar_writer_abandon(archive);
         return -1;
     }
     return archive_write_close(archive) == ARCHIVE_OK ? 0 : write_failed(packer, err);
