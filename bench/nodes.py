@@ -135,7 +135,8 @@ def measure_encryption(site: Site, rounds: int) -> Row:
     """The baseline is the same program, with OpenSSL's cipher replaced by a copy."""
     no_cipher = site.folder / "no_cipher.so"
     subprocess.run(
-        ["cc", "-O2", "-shared", "-fPIC", "-o", no_cipher, HERE / "no_cipher.c"], check=True
+        ["cc", "-O2", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", no_cipher, HERE / "no_cipher.c"],
+        check=True,
     )
     with ExitStack() as cleanup:
         pauses = []
