@@ -153,7 +153,7 @@ int process_spawn(const struct process_spec *spec, struct process *out, struct e
         if (!launch.failed_step)
             return error_sys(err, errnum, "start %s", spec->path);
         return error_set(err, ERROR_UNSUPPORTED, "it could not %s: %s", launch.failed_step,
-                         g_strerror(errnum));
+                         strerror(errnum));
     }
     *out = child;
     return 0;

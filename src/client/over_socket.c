@@ -265,7 +265,7 @@ static int connect_in_time(const char *path, struct error *err)
     while ((socket = socket_connect(AT_FDCWD, path, err)) < 0) {
         if (err->errnum != EAGAIN || clock_monotonic_ms() > wait.deadline_ms)
             return error_set(err, ERROR_UNAVAILABLE, "%s",
-                             err->errnum ? g_strerror(err->errnum) : err->message);
+                             err->errnum ? strerror(err->errnum) : err->message);
         g_usleep(CONNECT_RETRY_MS * G_TIME_SPAN_MILLISECOND);
     }
     return socket;

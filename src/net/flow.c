@@ -129,7 +129,7 @@ void flow_review(struct flow *flow)
         return;
     /* This resets the connection. After a shutdown alone, the kernel would send all its buffer. */
     if (flow->remote >= 0 && connect(flow->remote, &nowhere, sizeof(nowhere)) < 0)
-        log_warn("reset a guest's connection: %s", g_strerror(errno));
+        log_warn("reset a guest's connection: %s", strerror(errno));
     flow_cut(flow);
 }
 

@@ -47,7 +47,7 @@ static int put_end(const struct follower *follower, const struct command_output 
 {
     bool exited = WIFEXITED(output->status);
     int signal = exited ? 0 : WTERMSIG(output->status);
-    g_autofree char *signal_name = g_ascii_strdown(g_strsignal(signal), -1);
+    g_autofree char *signal_name = g_ascii_strdown(strsignal(signal), -1);
     AUTO_JSON *status = exited ? json_sprintf("exit status %d", WEXITSTATUS(output->status))
                                : json_sprintf("signal: %s", signal_name);
 
