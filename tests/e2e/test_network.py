@@ -126,7 +126,7 @@ def test_curl_git_and_pip_work_before_and_after_a_fork(lab, networked):
         lab.prefix,
         """git init -q repo; cd repo; echo cloned >file; git add file
         git -c user.name=lab -c user.email=lab@site.test commit -qm first
-        git clone -q --bare . ../www/repo.git; git -C ../www/repo.git update-server-info
+        git clone -q --bare . ../www/repo.git
         mkdir -p ../www/simple/tiny tiny-1.dist-info; echo 'print("installed")' >tiny.py
         printf 'Metadata-Version: 2.1\\nName: tiny\\nVersion: 1\\n' >tiny-1.dist-info/METADATA
         printf 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n' >tiny-1.dist-info/WHEEL

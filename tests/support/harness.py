@@ -433,6 +433,9 @@ class Ramet:
         return next(one for one in self.json("doctor", **options)["checks"] if one["name"] == name)
 
     def http(self, method, path, body=None, headers=None):
+        """Starts the daemon if there is none, as a command does."""
+        if not (self.home / "daemon.sock").exists():
+            self("ls")
         connection = Connection(self.home)
         try:
             data = json.dumps(body) if isinstance(body, dict) else body

@@ -81,7 +81,8 @@ class Web(SimpleHTTPRequestHandler):
         self.wfile.write(body)
 
     def upload_pack(self, kind, start, *options, request=b""):
-        command = ["git", "upload-pack", "--stateless-rpc", *options, "www/site.git"]
+        repository = next(part for part in self.path.split("/") if part.endswith(".git"))
+        command = ["git", "upload-pack", "--stateless-rpc", *options, f"www/{repository}"]
         answer = start + subprocess.check_output(command, input=request)
         self.reply(answer, **{"Content-Type": f"application/x-git-upload-pack-{kind}"})
 
