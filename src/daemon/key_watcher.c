@@ -1,8 +1,8 @@
 #include "daemon/key_watcher.h"
 
-#include "base/lock.h"
 #include "base/log.h"
 #include "daemon/chores.h"
+#include "daemon/ticker.h"
 #include "sandbox/key_limits.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/pause.h"
@@ -14,11 +14,8 @@ enum { INTERVAL_MS = 1000, HOOKS_MS = 10 * 1000 };
 
 struct key_watcher {
     struct service *service;
-    GThread *thread;
+    struct ticker *ticker;
     struct chores *chores;
-    GMutex lock; /* for `closing` */
-    GCond changed;
-    bool closing;
 };
 
 struct stop {
@@ -132,26 +129,12 @@ static void run_pass(struct key_watcher *watcher)
     }
 }
 
-/* Returns false once the watcher is closing. */
-static bool await_pass(struct key_watcher *watcher)
-{
-    int64_t until_us = g_get_monotonic_time() + INTERVAL_MS * G_TIME_SPAN_MILLISECOND;
-
-    LOCKED(&watcher->lock);
-    while (!watcher->closing && g_cond_wait_until(&watcher->changed, &watcher->lock, until_us))
-        continue;
-    return !watcher->closing;
-}
-
-static void *run(void *data)
+static void tick(void *data)
 {
     struct key_watcher *watcher = data;
 
-    while (await_pass(watcher)) {
-        run_pass(watcher);
-        chores_count(watcher->chores);
-    }
-    return NULL;
+    run_pass(watcher);
+    chores_count(watcher->chores);
 }
 
 struct key_watcher *key_watcher_start(struct service *service)
@@ -160,17 +143,13 @@ struct key_watcher *key_watcher_start(struct service *service)
 
     watcher->service = service;
     watcher->chores = chores_new();
-    watcher->thread = g_thread_new("keys", run, watcher);
+    watcher->ticker = ticker_start("keys", INTERVAL_MS, tick, watcher);
     return watcher;
 }
 
 void key_watcher_stop(struct key_watcher *watcher)
 {
-    g_mutex_lock(&watcher->lock);
-    watcher->closing = true;
-    g_cond_signal(&watcher->changed);
-    g_mutex_unlock(&watcher->lock);
-    g_thread_join(watcher->thread);
+    ticker_stop(watcher->ticker);
     chores_free(watcher->chores);
     g_free(watcher);
 }

@@ -203,6 +203,30 @@ int memory_image_segments(const struct memory_image *image, int *fds)
     return image->segment_count;
 }
 
+void memory_image_remeasure(const struct memory_image *image, struct segment_use *uses)
+{
+    for (int i = 0; i < image->segment_count; i++)
+        uses[i].allocated_bytes = segment_allocated_bytes(image->segments[i]);
+}
+
+int memory_image_describe(const struct memory_image *image, struct segment_use *uses)
+{
+    for (int i = 0; i < image->segment_count; i++) {
+        struct stat status = { 0 };
+
+        fstat(image->segments[i]->fd, &status);
+        uses[i] = (struct segment_use){ .inode = status.st_ino };
+    }
+    for (size_t i = 0; i < image->layout.count; i++) {
+        const struct memory_window *window = &image->layout.windows[i];
+
+        if (window->used && window->segment >= 0)
+            uses[window->segment].used_bytes += (uint64_t)__builtin_popcount(window->used) * PAGE;
+    }
+    memory_image_remeasure(image, uses);
+    return image->segment_count;
+}
+
 GArray *memory_image_runs(const struct memory_image *image)
 {
     return memory_layout_runs(&image->layout, image->size);
@@ -413,6 +437,11 @@ size_t memory_image_windows(const struct memory_image *image)
 }
 
 bool memory_image_uses(const struct memory_image *image, size_t window)
+{
+    return image->layout.windows[window].used;
+}
+
+uint16_t memory_image_used_pages(const struct memory_image *image, size_t window)
 {
     return image->layout.windows[window].used;
 }

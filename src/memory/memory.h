@@ -62,6 +62,19 @@ int memory_image_segments(const struct memory_image *image, int *fds);
 /* Returns a new array of struct memory_run that says how to map a sealed image. */
 GArray *memory_image_runs(const struct memory_image *image);
 
+struct segment_use {
+    uint64_t inode;           /* the same for all images that share the segment */
+    uint64_t used_bytes;      /* of the pages that this image has in it */
+    uint64_t allocated_bytes; /* of all its pages, which grow as guests touch its holes */
+};
+
+/*
+ * Describes a sealed image's segments in `uses`, which needs room for MEMORY_MAX_SEGMENTS, and
+ * returns their count. memory_image_remeasure only updates their `allocated_bytes`.
+ */
+int memory_image_describe(const struct memory_image *image, struct segment_use *uses);
+void memory_image_remeasure(const struct memory_image *image, struct segment_use *uses);
+
 /*
  * Returns the bytes of host memory that segment 0 spends on pages of zeros. The kernel allocates
  * such a page when a guest touches a hole in the file.
@@ -108,6 +121,9 @@ size_t memory_image_windows(const struct memory_image *image);
 
 /* Whether a window may contain anything but zeros. Only such windows can be read. */
 bool memory_image_uses(const struct memory_image *image, size_t window);
+
+/* Returns a bit for each page of the window that may contain anything but zeros. */
+uint16_t memory_image_used_pages(const struct memory_image *image, size_t window);
 
 /*
  * Remembers the digest of a window that will not be written again. Every image and overlay that has

@@ -294,7 +294,7 @@ static ssize_t pass_request(struct transfer *transfer)
     if (exchange->input->len == before)
         return read_paced(exchange, &exchange->guest, exchange->input);
     if (transfer->entry)
-        record_bytes(transfer->entry, content->len, 0);
+        flow_count(transfer->exchange->flow, transfer->entry, content->len, 0);
     else
         transfer->sent += content->len;
     put_content(content, content->len, transfer->sends_chunks, exchange->body.state == BODY_DONE,
@@ -365,7 +365,7 @@ static bool take_head(struct transfer *transfer)
     put_response_head(transfer, &head);
     transfer->entry = record_add(transfer->exchange->flow->network->record, ATTEMPT_ALLOWED,
                                  &transfer->forwarding->attempt, NULL);
-    record_bytes(transfer->entry, transfer->sent, 0);
+    flow_count(transfer->exchange->flow, transfer->entry, transfer->sent, 0);
     return true;
 }
 
@@ -390,7 +390,7 @@ static void take_frames(struct transfer *transfer, GByteArray *content)
 
 static void release(struct transfer *transfer, size_t size)
 {
-    record_bytes(transfer->entry, 0, size);
+    flow_count(transfer->exchange->flow, transfer->entry, 0, size);
     put_content(transfer->redactor->held, size, transfer->receives_chunks, transfer->is_complete,
                 transfer->to_guest);
 }

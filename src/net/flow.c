@@ -192,6 +192,12 @@ struct record_entry *flow_record(struct flow *flow, enum attempt_outcome outcome
     return record_add(flow->network->record, outcome, &attempt, reason);
 }
 
+void flow_count(struct flow *flow, struct record_entry *entry, size_t sent, size_t received)
+{
+    record_bytes(entry, sent, received);
+    meter_add_traffic(flow->network->meter, sent, received);
+}
+
 void flow_pace(struct flow *flow, struct pacer *pacer, size_t bytes)
 {
     if (!pacer->bytes_per_second || bytes == 0)

@@ -80,6 +80,9 @@ bool flow_use_broker(struct flow *flow, const char *name);
  */
 bool flow_use_rule(struct flow *flow, const char *host, const json_t *headers);
 
+/* Counts bytes in an entry of the sandbox's record, and in the sandbox's totals. */
+void flow_count(struct flow *flow, struct record_entry *entry, size_t sent, size_t received);
+
 /* Counts the flow in the sandbox's record. */
 struct record_entry *flow_record(struct flow *flow, enum attempt_outcome outcome,
                                  const char *reason);

@@ -124,14 +124,16 @@ static void run_process(struct gateway *gateway)
         log_warn("start a network process: %s", err.message);
         return;
     }
+    meter_set_network(network_meter(gateway->network), process.pid);
     while (await(gateway, control, -1)) {
         if (!serve_request(gateway, control)) {
             process_ended(&process, RESTART_PAUSE_MS, how, sizeof(how));
             if (!process_succeeded(&process))
                 log_warn("a network process %s", how);
-            return;
+            break;
         }
     }
+    meter_set_network(network_meter(gateway->network), 0);
 }
 
 /* Each network process gets a new frames socket, as the last may have stopped in mid-frame. */

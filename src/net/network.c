@@ -37,6 +37,7 @@ struct network *network_new(struct config_network *settings, json_t *document, j
     network->settings = config_network_ref(settings);
     network->identity = identity;
     network->record = record_new();
+    network->meter = meter_new(&(struct meter_totals){ 0 }, false);
     network->names = names_new(parent ? parent->names : NULL);
     network->policy = policy_new_under(document, ceiling, err);
     return network->policy ? TAKE(network) : NULL;
@@ -53,6 +54,7 @@ static void clear(void *data)
 
     g_clear_pointer(&network->policy, policy_unref);
     names_free(network->names);
+    meter_unref(network->meter);
     record_free(network->record);
     json_decref(network->identity);
     g_free(network->tenant);
@@ -73,6 +75,17 @@ void network_limit(struct network *network, int64_t bytes_per_second)
 void network_set_tenant(struct network *network, const char *tenant)
 {
     network->tenant = g_strdup(tenant);
+}
+
+void network_set_meter(struct network *network, struct meter *meter)
+{
+    meter_unref(network->meter);
+    network->meter = meter_ref(meter);
+}
+
+struct meter *network_meter(const struct network *network)
+{
+    return network->meter;
 }
 
 void network_set_epoch(struct network *network, int64_t epoch)

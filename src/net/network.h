@@ -7,6 +7,7 @@
 #include "config/config_network.h"
 #include "net/policy.h"
 #include "net/record.h"
+#include "vmm/meter.h"
 
 struct network;
 
@@ -43,6 +44,10 @@ void network_limit(struct network *network, int64_t bytes_per_second);
 
 /* Says whose share of max_connections the flows count against. Call it before the first flow. */
 void network_set_tenant(struct network *network, const char *tenant);
+
+/* Replaces the meter that counts the traffic and the network process. Call it before a gateway. */
+void network_set_meter(struct network *network, struct meter *meter);
+struct meter *network_meter(const struct network *network); /* borrowed */
 
 /* Changes the epoch in the identity. */
 void network_set_epoch(struct network *network, int64_t epoch);

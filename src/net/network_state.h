@@ -6,6 +6,7 @@
 #include "net/pacer.h"
 #include "net/policy.h"
 #include "net/record.h"
+#include "vmm/meter.h"
 
 #include <stdatomic.h>
 
@@ -15,6 +16,7 @@ struct network {
     char *tenant; /* NULL for the administrator */
     struct record *record;
     struct names *names;
+    struct meter *meter;
     atomic_bool is_trusted; /* The guest has been given the authority. */
 
     GMutex lock; /* Protects the fields below, and what flow.h says of each flow. */

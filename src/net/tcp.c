@@ -227,7 +227,7 @@ static void relay(struct tcp *tcp, GByteArray *unchecked)
         if (!tcp->entry && (sent > 0 || received > 0))
             tcp->entry = flow_record(flow, ATTEMPT_ALLOWED, NULL);
         if (tcp->entry)
-            record_bytes(tcp->entry, (size_t)MAX(sent, 0), (size_t)received);
+            flow_count(flow, tcp->entry, (size_t)MAX(sent, 0), (size_t)received);
     }
 }
 

@@ -108,7 +108,7 @@ static void send_out(struct udp *udp, size_t size)
     if (flow->remote < 0)
         flow_set_remote(flow, socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
     if (send_if_current(udp, size))
-        record_bytes(peer->entry, size, 0);
+        flow_count(udp->flow, peer->entry, size, 0);
 }
 
 static bool from_guest(struct udp *udp)
@@ -156,7 +156,7 @@ static void from_remote(struct udp *udp)
     if (peer && peer->entry &&
         send(udp->flow->guest, datagram, sizeof(datagram->peer) + (size_t)count,
              MSG_NOSIGNAL | MSG_DONTWAIT) > 0)
-        record_bytes(peer->entry, 0, (size_t)count);
+        flow_count(udp->flow, peer->entry, 0, (size_t)count);
 }
 
 void udp_serve(struct flow *flow)

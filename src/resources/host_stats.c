@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <time.h>
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
 #define MEMFD_PREFIX "/memfd:"
@@ -137,6 +138,24 @@ uint64_t host_stats_private_bytes(pid_t pid)
     const char *status = read_in(folder, "status", text);
 
     return (field(status, "RssAnon:") + field(status, "VmSwap:") + field(status, "VmPTE:")) * KIB;
+}
+
+pid_t host_stats_first_child(pid_t pid)
+{
+    g_autofree char *folder = g_strdup_printf("/proc/%d/task/%d", pid, pid);
+    char text[TEXT_BYTES];
+
+    return (pid_t)field(read_in(folder, "children", text), "");
+}
+
+int64_t host_stats_cpu_ns(pid_t pid)
+{
+    struct timespec time;
+    clockid_t clock;
+
+    if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &time) < 0)
+        return 0;
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
 }
 
 uint64_t host_stats_own_bytes(void)

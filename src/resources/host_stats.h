@@ -30,6 +30,12 @@ struct resource_stat host_stats_disk(int dir);
 /* The memory, in RAM or in swap, that process `pid` shares with no other. 0 once it has ended. */
 uint64_t host_stats_private_bytes(pid_t pid);
 
+/* The oldest child of the main thread of process `pid`, or 0. */
+pid_t host_stats_first_child(pid_t pid);
+
+/* The CPU time of all threads of process `pid`. 0 once it has been reaped. */
+int64_t host_stats_cpu_ns(pid_t pid);
+
 /* The private memory of the calling process, plus each memfd that it has open. */
 uint64_t host_stats_own_bytes(void);
 

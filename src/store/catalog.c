@@ -62,6 +62,7 @@ static const char schema_8[] =
     "ALTER TABLE sandboxes ADD COLUMN tenant TEXT;"
     "ALTER TABLE sandboxes ADD COLUMN key_id TEXT;"
     "ALTER TABLE sandboxes ADD COLUMN ttl_capped INTEGER;"
+    "ALTER TABLE sandboxes ADD COLUMN totals " JSON_COLUMN ";"
     "ALTER TABLE sandboxes ADD COLUMN stored " JSON_COLUMN ";";
 
 /* Each migration leads to `format` from the one before. Never edit a released one: append. */
@@ -247,6 +248,15 @@ int catalog_put(struct catalog *catalog, enum catalog_table table, const json_t 
     g_autofree char *sql = g_strdup_printf("INSERT OR REPLACE INTO %s (%s) VALUES (%s)",
                                            tables[table].name, columns->str, marks->str);
     return change(catalog, durable, sql, values, err);
+}
+
+int catalog_set(struct catalog *catalog, enum catalog_table table, const char *key,
+                const char *column, json_t *value, struct error *err)
+{
+    g_autofree char *sql = g_strdup_printf("UPDATE %s SET %s = ? WHERE %s = ?", tables[table].name,
+                                           column, tables[table].key);
+
+    return change(catalog, false, sql, json_pack("[O, o]", value, json_text(key)), err);
 }
 
 int catalog_delete(struct catalog *catalog, enum catalog_table table, const char *key, bool durable,

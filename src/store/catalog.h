@@ -75,6 +75,10 @@ int catalog_put(struct catalog *catalog, enum catalog_table table, const json_t 
 int catalog_delete(struct catalog *catalog, enum catalog_table table, const char *key, bool durable,
                    struct error *err);
 
+/* Sets one column of a row in this home's own database, not durably. The row may be missing. */
+int catalog_set(struct catalog *catalog, enum catalog_table table, const char *key,
+                const char *column, json_t *value, struct error *err);
+
 /* Deletes the rows whose `expires_ms` has come. */
 int catalog_expire(struct catalog *catalog, enum catalog_table table, int64_t now_ms,
                    struct error *err);

@@ -100,18 +100,19 @@ int changed_pages_locate(struct changed_pages *pages, const GArray *maps,
     return 0;
 }
 
-int changed_pages_open(struct changed_pages *pages, const struct vmm *vmm, struct error *err)
+static int open_in(struct changed_pages *pages, pid_t pid, uintptr_t mapped_at,
+                   const struct memory_image *memory, struct error *err)
 {
-    g_autofree char *path = g_strdup_printf("/proc/%d/pagemap", vmm->process.pid);
+    g_autofree char *path = g_strdup_printf("/proc/%d/pagemap", pid);
     uint8_t trial;
 
-    *pages = (struct changed_pages){ .pid = vmm->process.pid, .pagemap = -1 };
-    if (vmm->mapped_at) {
-        add_part(pages, (struct mapped_part){ vmm->mapped_at, 0, memory_image_size(vmm->memory) });
+    *pages = (struct changed_pages){ .pid = pid, .pagemap = -1 };
+    if (mapped_at) {
+        add_part(pages, (struct mapped_part){ mapped_at, 0, memory_image_size(memory) });
     } else {
         g_autoptr(GArray) maps = process_maps_read(pages->pid, err);
 
-        if (!maps || changed_pages_locate(pages, maps, vmm->memory, err) < 0)
+        if (!maps || changed_pages_locate(pages, maps, memory, err) < 0)
             return -1;
     }
     if (read_memory(pages, &(struct iovec){ &trial, 1 },
@@ -119,6 +120,11 @@ int changed_pages_open(struct changed_pages *pages, const struct vmm *vmm, struc
         return -1;
     pages->pagemap = file_open(AT_FDCWD, path, err);
     return pages->pagemap < 0 ? -1 : 0;
+}
+
+int changed_pages_open(struct changed_pages *pages, const struct vmm *vmm, struct error *err)
+{
+    return open_in(pages, vmm->process.pid, vmm->mapped_at, vmm->memory, err);
 }
 
 void changed_pages_close(struct changed_pages *pages)
@@ -171,33 +177,95 @@ static int scan(const struct changed_pages *pages, visit_run *visit, void *conte
     return 0;
 }
 
-int64_t changed_pages_clear(const struct changed_pages *pages, const struct vmm *vmm,
-                            struct memory_image *out, struct error *err)
+/* Visits the ranges of the guest's memory that have anonymous memory in place of the image. */
+static int scan_anonymous(const struct changed_pages *pages, visit_run *visit, void *context,
+                          struct error *err)
 {
     g_autoptr(GArray) maps = process_maps_read(pages->pid, err);
-    uint64_t cleared = 0;
 
-    if (!maps)
-        return -1;
-    for (guint i = 0; i < vmm->patched->len; i++) {
-        const struct memory_run *run = &g_array_index(vmm->patched, struct memory_run, i);
-
-        memory_image_zero(out, vmm->memory, run->offset, run->size);
-    }
-    for (guint i = 0; i < maps->len; i++) {
+    for (guint i = 0; maps && i < maps->len; i++) {
         const struct process_map *map = process_maps_at(maps, i);
 
         for (int j = 0; !map->inode && j < pages->count; j++) {
             const struct mapped_part *part = &pages->parts[j];
             uintptr_t start = MAX(map->start, part->address);
             uintptr_t end = MIN(map->end, part->address + part->size);
+            struct mapped_part run = { start, part->offset + (start - part->address), end - start };
 
-            if (start < end)
-                cleared += memory_image_zero(out, vmm->memory,
-                                             part->offset + (start - part->address), end - start);
+            if (start < end && visit(context, run, err) < 0)
+                return -1;
         }
     }
-    return (int64_t)cleared;
+    return maps ? 0 : -1;
+}
+
+struct clearing {
+    struct memory_image *out;
+    const struct memory_image *base;
+    uint64_t bytes;
+};
+
+static int clear_run(void *context, struct mapped_part run, struct error *err G_GNUC_UNUSED)
+{
+    struct clearing *clearing = context;
+
+    clearing->bytes += memory_image_zero(clearing->out, clearing->base, run.offset, run.size);
+    return 0;
+}
+
+int64_t changed_pages_clear(const struct changed_pages *pages, const struct vmm *vmm,
+                            struct memory_image *out, struct error *err)
+{
+    struct clearing clearing = { .out = out, .base = vmm->memory };
+
+    for (guint i = 0; i < vmm->patched->len; i++) {
+        const struct memory_run *run = &g_array_index(vmm->patched, struct memory_run, i);
+
+        memory_image_zero(out, vmm->memory, run->offset, run->size);
+    }
+    return scan_anonymous(pages, clear_run, &clearing, err) < 0 ? -1 : (int64_t)clearing.bytes;
+}
+
+/* A bit for each page of the guest, by window. */
+struct marking {
+    uint16_t *windows;
+    bool is_used;
+};
+
+static int mark_run(void *context, struct mapped_part run, struct error *err G_GNUC_UNUSED)
+{
+    const struct marking *marking = context;
+    uint64_t end = (run.offset + run.size) / MEMORY_PAGE_BYTES;
+
+    for (uint64_t page = run.offset / MEMORY_PAGE_BYTES, count; page < end; page += count) {
+        uint16_t *window = &marking->windows[page / MEMORY_WINDOW_PAGES];
+        uint64_t first = page % MEMORY_WINDOW_PAGES;
+
+        count = MIN(MEMORY_WINDOW_PAGES - first, end - page);
+
+        unsigned bits = ((1U << count) - 1) << first;
+        *window = (uint16_t)(marking->is_used ? *window | bits : *window & ~bits);
+    }
+    return 0;
+}
+
+int64_t changed_pages_count_used(pid_t pid, uintptr_t mapped_at, const struct memory_image *memory)
+{
+    AUTO(changed_pages_close) struct changed_pages pages = CHANGED_PAGES_NONE;
+    size_t count = memory_image_windows(memory);
+    g_autofree uint16_t *windows = g_new(uint16_t, count);
+    struct error ignored;
+    int64_t used = 0;
+
+    for (size_t i = 0; i < count; i++)
+        windows[i] = memory_image_used_pages(memory, i);
+    if (open_in(&pages, pid, mapped_at, memory, &ignored) < 0 ||
+        scan_anonymous(&pages, mark_run, &(struct marking){ windows, false }, &ignored) < 0 ||
+        scan(&pages, mark_run, &(struct marking){ windows, true }, &ignored) < 0)
+        return -1;
+    for (size_t i = 0; i < count; i++)
+        used += __builtin_popcount(windows[i]);
+    return used * MEMORY_PAGE_BYTES;
 }
 
 struct listing {

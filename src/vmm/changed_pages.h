@@ -48,6 +48,12 @@ int changed_pages_list(const struct changed_pages *pages, uint64_t max_bytes, GA
                        struct error *err);
 
 /*
+ * Returns the bytes of a running guest's memory that have contents, in `memory` or in the VMM, or
+ * -1. The arguments are as in struct vmm. Any thread may call.
+ */
+int64_t changed_pages_count_used(pid_t pid, uintptr_t mapped_at, const struct memory_image *memory);
+
+/*
  * Reserves room in `out` for the pages that have changed so far, to shorten the later copy. The VMM
  * may be running. Failures are ignored.
  */

@@ -29,8 +29,21 @@ int vmm_init(struct vmm *vmm, const struct vmm_ops *ops, int dir, struct error *
     return vmm->dir < 0 ? -1 : 0;
 }
 
+void vmm_set_meter(struct vmm *vmm, struct meter *meter)
+{
+    vmm->meter = meter;
+    meter_attach(meter, &(struct metered_vmm){ vmm->process, vmm->mapped_at, vmm->memory });
+}
+
+static void drop_meter(struct vmm *vmm)
+{
+    if (vmm->meter)
+        meter_detach(TAKE(vmm->meter), vmm->process.pid);
+}
+
 void vmm_clear(struct vmm *vmm)
 {
+    drop_meter(vmm);
     g_clear_pointer(&vmm->console, console_stop);
     g_clear_pointer(&vmm->memory, memory_image_unref);
     g_clear_pointer(&vmm->patch, memory_image_unref);
@@ -44,6 +57,7 @@ void vmm_clear(struct vmm *vmm)
 
 void vmm_destroy(struct vmm *vmm)
 {
+    drop_meter(vmm);
     process_kill_group(&vmm->process);
     jail_release(vmm->dir);
     vmm->ops->release(vmm);
@@ -184,6 +198,8 @@ void vmm_set_memory(struct vmm *vmm, struct memory_image *image)
     vmm->patch = image == vmm->memory ? NULL : memory_image_ref(image);
     g_array_set_size(vmm->patched, 0);
     memory_image_unrefp(&old);
+    if (vmm->meter)
+        vmm_set_meter(vmm, vmm->meter);
 }
 
 void vmm_reap(int dir)

@@ -12,6 +12,7 @@
 #include "jail/jail.h"
 #include "memory/memory.h"
 #include "vmm/layers.h"
+#include "vmm/meter.h"
 #include "vmm/pmem.h"
 #include "vmm/program.h"
 
@@ -103,6 +104,7 @@ struct vmm {
     struct pmem_backing pmem;
     struct console *console;
     int disk_server;                          /* The connection of disk_conn.h, or -1. */
+    struct meter *meter;                      /* Borrowed, or NULL; see vmm_set_meter. */
     struct snapshot_version snapshot_version; /* Of the state that this process saves. */
     uint32_t jail;                            /* The JAIL_* mechanisms that confine the process. */
     bool rebooted; /* Set by vmm_explain if the VMM has ended because its guest rebooted. */
@@ -197,6 +199,9 @@ const char *accel_name(enum accel accel);
  * know a CPU only by this digest, in their manifests and on their nodes of a cluster.
  */
 struct digest machine_cpuinfo_digest(void);
+
+/* Has `meter` follow a VMM whose guest runs, until the VMM is destroyed or released. */
+void vmm_set_meter(struct vmm *vmm, struct meter *meter);
 
 /* Kills the VMM, waits for it to end, and frees `vmm`. The VM's folder stays. */
 void vmm_destroy(struct vmm *vmm);
