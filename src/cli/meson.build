@@ -15,6 +15,7 @@ sources += files(
   'cmd/sandboxes.c',
   'cmd/snapshot.c',
   'cmd/ssh.c',
+  'cmd/stats.c',
   'cmd/store.c',
   'cmd/volume.c',
   'commands.c',

@@ -118,6 +118,13 @@ bool cluster_ask_owner(struct cluster_session *session, const char *reference, c
 int cluster_reach_owner(struct cluster_session *session, const char *reference, const char *path,
                         int hangup_fd, json_t **reply, struct error *err);
 
+/*
+ * Sends all other nodes a POST of `body` at once. Returns an object with each node's reply under
+ * its name, or null for a node that has failed.
+ */
+json_t *cluster_broadcast(struct cluster *cluster, const char *path, const json_t *body,
+                          int hangup_fd, struct error *err);
+
 /* The children of one fork that run on other nodes. */
 struct remote_fork;
 

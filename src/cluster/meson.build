@@ -4,6 +4,7 @@ sources += files(
   'aws_profiles.c',
   'aws_roles.c',
   'blobs.c',
+  'broadcast.c',
   'bucket.c',
   'bucket_gc.c',
   'cipher.c',

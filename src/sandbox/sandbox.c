@@ -41,6 +41,8 @@ struct sandbox *sandbox_new(const struct sandbox_record *record, struct config_n
     g_mutex_init(&sandbox->row_lock);
     g_mutex_init(&sandbox->lock);
     sandbox_record_copy(record, &sandbox->record);
+    sandbox->meter = meter_new(&record->totals, record->state == SANDBOX_RUNNING);
+    sandbox->stored_totals = record->totals;
     sandbox->forwards = forwards_new(&forward_ops, sandbox);
     sandbox->in_cluster = sandbox->announced = record->state != SANDBOX_STARTING;
     sandbox->network =
@@ -49,6 +51,7 @@ struct sandbox *sandbox_new(const struct sandbox_record *record, struct config_n
         return NULL;
     network_limit(sandbox->network, record->spec.rates.per_second[RATE_NETWORK_BYTES]);
     network_set_tenant(sandbox->network, record->tenant);
+    network_set_meter(sandbox->network, sandbox->meter);
     return TAKE(sandbox);
 }
 
@@ -65,6 +68,7 @@ static void clear(void *data)
     forwards_unref(sandbox->forwards);
     g_clear_pointer(&sandbox->agent, agent_conn_unref);
     vm_release(&sandbox->vm);
+    meter_unref(sandbox->meter);
     reservation_release(&sandbox->reservation);
     g_clear_pointer(&sandbox->key_claim, key_claim_unref);
     g_clear_pointer(&sandbox->network, network_unref);
@@ -97,6 +101,7 @@ void sandbox_copy_record(struct sandbox *sandbox, struct sandbox_record *out)
     LOCKED(&sandbox->lock);
 
     sandbox_record_copy(&sandbox->record, out);
+    out->totals = meter_totals(sandbox->meter);
 }
 
 struct sandbox_info *sandbox_inspect(struct sandbox *sandbox)

@@ -38,6 +38,7 @@ struct sandbox {
     /* Fixed once the sandbox is in the table. */
     struct network *network;
     struct forwards *forwards;
+    struct meter *meter;
 
     /* Held for a whole commit of a volume. */
     GMutex committing;
@@ -80,6 +81,8 @@ struct sandbox {
     int vmm_pidfd; /* borrowed, and closed once the sandbox is removed */
     uint32_t jail;
     const struct process *next_vmm; /* during a rollback's reseal; protected by `lock` */
+
+    struct meter_totals stored_totals; /* only for the sampler's thread */
 
     /* Only for the evictor's thread: what the sandbox used when the host last had room. */
     uint64_t baseline_bytes[RESOURCE_COUNT];

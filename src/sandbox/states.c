@@ -27,6 +27,7 @@ void states_publish_vmm(struct sandbox *sandbox)
     sandbox->vmm_pid = sandbox->vm.vmm->process.pid;
     sandbox->vmm_pidfd = sandbox->vm.vmm->process.pidfd;
     sandbox->jail = sandbox->vm.vmm->jail;
+    vmm_set_meter(sandbox->vm.vmm, sandbox->meter);
 }
 
 void states_publish_vm(struct sandbox *sandbox)

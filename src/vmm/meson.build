@@ -15,6 +15,7 @@ sources += files(
   'machine.c',
   'mapping.c',
   'memory_plan.c',
+  'meter.c',
   'patch.c',
   'pmem.c',
   'pmem_files.c',

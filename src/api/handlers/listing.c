@@ -13,7 +13,7 @@ static char *decode_twice(const char *text)
     return twice ? twice : g_strdup(once ? once : text);
 }
 
-static bool labels_match(const json_t *labels, const char *filter)
+bool listing_labels_match(const json_t *labels, const char *filter)
 {
     g_auto(GStrv) pairs = g_strsplit(filter, "&", -1);
 
@@ -93,22 +93,31 @@ int handle_list_running(struct request *request, struct error *err)
         const struct sandbox_info *sandbox = sandboxes->pdata[i - 1];
 
         if (sandbox->record.state == SANDBOX_RUNNING &&
-            labels_match(sandbox->record.spec.labels, request_query(request, "metadata", "")))
+            listing_labels_match(sandbox->record.spec.labels,
+                                 request_query(request, "metadata", "")))
             json_array_append_new(views, view_info(sandbox));
     }
     return reply_json(request, MHD_HTTP_OK, views);
 }
 
-static int check_filters(struct request *request, struct error *err)
+int listing_check_states(struct request *request, struct error *err)
 {
     static const char *const known[] = { "running", "paused", "resealing", "failed", "any", NULL };
     g_auto(GStrv) states = g_strsplit(request_query(request, "state", ""), ",", -1);
-    const char *order = request_query(request, "order", "desc");
 
     for (char **state = states; *state; state++)
         if (!g_strv_contains(known, *state))
             return error_set(err, ERROR_INVALID, "'%.100s' is no state; write running or paused",
                              *state);
+    return 0;
+}
+
+static int check_filters(struct request *request, struct error *err)
+{
+    const char *order = request_query(request, "order", "desc");
+
+    if (listing_check_states(request, err) < 0)
+        return -1;
     if (strcmp(order, "asc") != 0 && strcmp(order, "desc") != 0)
         return error_set(err, ERROR_INVALID, "order must be asc or desc");
     return 0;
@@ -145,7 +154,7 @@ int handle_list(struct request *request, struct error *err)
         if ((after && in_order(position, after, ascending) <= 0) ||
             sandbox->record.created_ms < started_after_ms ||
             (from && strcmp(from, sandbox->record.spec.from) != 0) ||
-            !labels_match(sandbox->record.spec.labels, labels) ||
+            !listing_labels_match(sandbox->record.spec.labels, labels) ||
             !view_state_wanted(request, sandbox->record.state))
             continue;
 

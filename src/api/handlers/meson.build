@@ -22,6 +22,7 @@ sources += files(
   'processes.c',
   'sandboxes.c',
   'snapshots.c',
+  'stats.c',
   'template_lists.c',
   'templates.c',
   'usage.c',

@@ -51,5 +51,8 @@ extern const struct cli_command snapshot_create_command, snapshot_ls_command,
 /* ssh.c */
 extern const struct cli_command ssh_command, ssh_config_command;
 
+/* stats.c */
+extern const struct cli_command stats_command;
+
 /* store.c */
 extern const struct cli_command pool_ls_command, pool_set_command, df_command, gc_command;
