@@ -92,14 +92,20 @@ static int add_to(const char *path, char *text, const char *certificate, struct 
     return error_sys(err, failure, "write %s", path);
 }
 
+/* Returns whether `text` had the certificate. */
+static bool cut_out(char *text, const char *certificate)
+{
+    char *first = strstr(text, certificate);
+
+    for (char *at = first; at; at = strstr(at, certificate))
+        memmove(at, at + strlen(certificate), strlen(at + strlen(certificate)) + 1);
+    return first;
+}
+
 static int remove_from(const char *path, char *text, const char *certificate, struct error *err)
 {
-    char *at = strstr(text, certificate);
-
-    if (!at)
+    if (!cut_out(text, certificate))
         return 0;
-    for (; at; at = strstr(at, certificate))
-        memmove(at, at + strlen(certificate), strlen(at + strlen(certificate)) + 1);
 
     AUTO(closep) int fd = folders_open_in_root(path, O_WRONLY);
     if (fd < 0 || io_write_all(fd, text, strlen(text)) < 0 ||
@@ -263,6 +269,30 @@ bool authority_is_present(void)
     AUTO(closep) int anchor = folders_open_in_root(FIRST_ANCHOR_DIR ANCHOR_NAME, O_PATH);
 
     return given || anchor >= 0;
+}
+
+bool authority_writes(const char *path)
+{
+    const char *name = strrchr(path, '/');
+
+    return name && strcmp(name, ANCHOR_NAME) == 0;
+}
+
+bool authority_makes(const char *path)
+{
+    return strncmp(FIRST_ANCHOR_DIR "/", path, strlen(path)) == 0 &&
+           (FIRST_ANCHOR_DIR "/")[strlen(path)] == '/' && authority_is_present();
+}
+
+/* The usual bundles may be links to others, so any name of their kind counts. */
+char *authority_bundle_without(const char *path)
+{
+    const char *suffix = strrchr(path, '.');
+    bool may_be_bundle = suffix && (strcmp(suffix, ".crt") == 0 || strcmp(suffix, ".pem") == 0);
+    AUTO(freep) char *certificate = may_be_bundle ? read_text(FIRST_ANCHOR_DIR ANCHOR_NAME) : NULL;
+    AUTO(freep) char *text = certificate && *certificate ? read_text(path) : NULL;
+
+    return text && cut_out(text, certificate) && *text ? TAKE(text) : NULL;
 }
 
 void authority_set_variables(void)

@@ -13,5 +13,13 @@ int authority_roots_op(struct reader *args, struct error *err);
 /* Whether the guest trusts an authority, which may be on its disk from before the boot. */
 bool authority_is_present(void);
 
+/* Whether `path` is one of the authority's own files in the root, or a folder made for those. */
+bool authority_writes(const char *path);
+bool authority_makes(const char *path);
+
+/* If `path` is a bundle that has the authority, returns a new string of the rest. Otherwise NULL.
+ */
+char *authority_bundle_without(const char *path);
+
 /* Sets the variables for a command, once the guest has been given an authority. */
 void authority_set_variables(void);

@@ -1,6 +1,7 @@
 #include "guest/agent/engine_storage.h"
 
 #include "base/scope.h"
+#include "guest/agent/filesystems.h"
 #include "guest/agent/folders.h"
 
 #include <fcntl.h>
@@ -14,7 +15,19 @@
 
 #define STORAGE "storage"
 
+#define ENGINES_DIR "/var/lib/"
+#define HOMES_DIR "/home/"
+#define USER_STORAGE "/.local/share/containers"
+
 enum { OPEN_FOLDERS = 32 };
+
+static const char *const engines[] = { "buildkit", "containerd", "containers", "docker" };
+static const char *const user_folders[] = { "/.local", "/.local/share", USER_STORAGE };
+
+static bool has_podman(void)
+{
+    return access("/usr/bin/podman", F_OK) == 0;
+}
 
 /* Any change makes the overlay copy an entry from the image to the disk, with all its attributes.
  */
@@ -43,7 +56,7 @@ static int remove_whiteout(const char *path, const struct stat *status, int type
 {
     (void)type;
     (void)place;
-    return S_ISCHR(status->st_mode) && status->st_rdev == 0 ? unlink(path) : 0;
+    return filesystems_is_whiteout(status) ? unlink(path) : 0;
 }
 
 /* Moves the folder out of the overlay, with all that the image or an earlier boot has put there. */
@@ -91,18 +104,17 @@ static void mount_or_log(int disk, const char *path, const char *name)
 /* Rootless Podman keeps its layers in each user's home. Other images' homes are left alone. */
 static void mount_for_users(int disk)
 {
-    static const char *const parts[] = { "/.local", "/.local/share", "/.local/share/containers" };
     AUTO(fclosep)
-    FILE *users = access("/usr/bin/podman", F_OK) == 0 ? fopen("/etc/passwd", "re") : NULL;
+    FILE *users = has_podman() ? fopen("/etc/passwd", "re") : NULL;
     char path[PATH_MAX];
     char name[32];
 
     for (const struct passwd *user; users && (user = fgetpwent(users));) {
-        if (strncmp(user->pw_dir, "/home/", strlen("/home/")) != 0 ||
+        if (strncmp(user->pw_dir, HOMES_DIR, strlen(HOMES_DIR)) != 0 ||
             access(user->pw_dir, F_OK) < 0)
             continue;
-        for (size_t i = 0; i < COUNT_OF(parts); i++) {
-            snprintf(path, sizeof(path), "%s%s", user->pw_dir, parts[i]);
+        for (size_t i = 0; i < COUNT_OF(user_folders); i++) {
+            snprintf(path, sizeof(path), "%s%s", user->pw_dir, user_folders[i]);
             if (mkdir(path, 0700) == 0 && lchown(path, user->pw_uid, user->pw_gid) < 0)
                 rmdir(path);
         }
@@ -113,13 +125,47 @@ static void mount_for_users(int disk)
 
 void engine_storage_mount(int disk)
 {
-    static const char *const engines[] = { "buildkit", "containerd", "containers", "docker" };
     char path[32];
 
     mkdirat(disk, STORAGE, 0700);
     for (size_t i = 0; i < COUNT_OF(engines); i++) {
-        snprintf(path, sizeof(path), "/var/lib/%s", engines[i]);
+        snprintf(path, sizeof(path), ENGINES_DIR "%s", engines[i]);
         mount_or_log(disk, path, engines[i]);
     }
     mount_for_users(disk);
+}
+
+/* Returns what follows `start` in `path`, or NULL. */
+static const char *after(const char *path, const char *start)
+{
+    return path && strncmp(path, start, strlen(start)) == 0 ? path + strlen(start) : NULL;
+}
+
+/* Returns what follows /home/USER, or NULL. */
+static const char *in_home(const char *path)
+{
+    const char *user = after(path, HOMES_DIR);
+
+    return user ? strchr(user, '/') : NULL;
+}
+
+size_t engine_storage_prefix(const char *path)
+{
+    const char *end = after(in_home(path), USER_STORAGE);
+
+    if (end && !has_podman())
+        return 0;
+    for (size_t i = 0; i < COUNT_OF(engines) && !end; i++)
+        end = after(after(path, ENGINES_DIR), engines[i]);
+    return end && (!*end || *end == '/') ? (size_t)(end - path) : 0;
+}
+
+bool engine_storage_makes(const char *path)
+{
+    const char *rest = in_home(path);
+
+    for (size_t i = 0; rest && i < COUNT_OF(user_folders); i++)
+        if (strcmp(rest, user_folders[i]) == 0)
+            return has_podman();
+    return after(after(ENGINES_DIR, path), "/") || engine_storage_prefix(path) == strlen(path);
 }

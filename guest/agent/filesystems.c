@@ -16,6 +16,7 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
+#include <sys/xattr.h>
 
 #define EROFS_MAGIC UINT32_C(0xe0f5e1e2)
 
@@ -111,15 +112,41 @@ int filesystems_switch_root(struct error *err)
     return take_fd(&disk);
 }
 
+/* The kernel shares a mounted device's superblock only if `read_only` is as it was. */
+static int mount_again(const char *type, const char *device, bool read_only, struct error *err)
+{
+    AUTO(closep) int context = fsopen(type, FSOPEN_CLOEXEC);
+    bool found = context >= 0 && fsconfig(context, FSCONFIG_SET_STRING, "source", device, 0) == 0 &&
+                 (!read_only || fsconfig(context, FSCONFIG_SET_FLAG, "ro", NULL, 0) == 0) &&
+                 fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0;
+    int top = found ? fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY) : -1;
+
+    return top < 0 ? error_sys(err, errno, "mount %s", device) : top;
+}
+
 int filesystems_open_disk(struct error *err)
 {
-    AUTO(closep) int context = fsopen("ext4", FSOPEN_CLOEXEC);
-    bool found = context >= 0 &&
-                 fsconfig(context, FSCONFIG_SET_STRING, "source", DISK_DEVICE, 0) == 0 &&
-                 fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0;
-    int disk = found ? fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY) : -1;
+    return mount_again("ext4", DISK_DEVICE, false, err);
+}
 
-    return disk < 0 ? error_sys(err, errno, "mount " DISK_DEVICE) : disk;
+int filesystems_open_image(struct error *err)
+{
+    return image_is_layered() ? mount_again("erofs", PMEM_IMAGE_DEVICE, true, err)
+                              : mount_again("squashfs", IMAGE_DEVICE, true, err);
+}
+
+enum upper_folder filesystems_upper_folder(int fd)
+{
+    char opaque = 0;
+
+    if (fgetxattr(fd, OVERLAY_ATTRIBUTES "opaque", &opaque, 1) == 1 && opaque == 'y')
+        return UPPER_OPAQUE;
+    return fgetxattr(fd, OVERLAY_ATTRIBUTES "redirect", NULL, 0) < 0 ? UPPER_MERGED : UPPER_RENAMED;
+}
+
+bool filesystems_is_whiteout(const struct stat *status)
+{
+    return S_ISCHR(status->st_mode) && status->st_rdev == 0;
 }
 
 static int copy_file(const char *path, const char *target)

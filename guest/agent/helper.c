@@ -4,6 +4,9 @@
 #include "base/scope.h"
 #include "guest/agent/account.h"
 #include "guest/agent/bridge.h"
+#include "guest/agent/diff/area.h"
+#include "guest/agent/diff/list.h"
+#include "guest/agent/diff/look.h"
 #include "guest/agent/files/files.h"
 #include "guest/agent/files/sftp.h"
 #include "guest/agent/hooks.h"
@@ -102,6 +105,9 @@ static int run(int argc, char **argv, struct error *err)
         { "user", 1, account_ensure_user },
         { "oci-layer", 0, oci_layer_write },
         { "mount-layer", 3, oci_layer_write_mount },
+        { "diff-resolve", 0, area_resolve },
+        { "diff-list", 3, diff_list },
+        { "diff-look", 3, diff_look },
         { "bridge", 1, bridge_port },
         { RUNTIME_DIR "/connect", 2, bridge_connect },
         { RUNTIME_DIR "/modprobe", 1, modules_load },

@@ -7,6 +7,7 @@
 #include "proto/protocol.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <linux/random.h>
 #include <string.h>
@@ -18,6 +19,7 @@
 #define RUN "/run/ramet"
 #define CREDENTIALS_DIR RUN "/credentials"
 #define CREDENTIAL_TEMPORARY ".new"
+#define DBUS_MACHINE_ID "/var/lib/dbus/machine-id"
 #define SSH_DIR "/etc/ssh"
 #define SSH_KEY_PREFIX "ssh_host_"
 #define SSH_KEY_SUFFIX "_key"
@@ -77,6 +79,27 @@ int identity_prepare(bool networked, struct error *err)
     return identity_next_generation(err);
 }
 
+bool identity_writes(const char *path)
+{
+    static const char *const patterns[] = {
+        "/etc/machine-id", "/etc/hostname",
+        "/etc/hosts",      "/etc/resolv.conf",
+        DBUS_MACHINE_ID,   SSH_DIR "/" SSH_KEY_PREFIX "*" SSH_KEY_SUFFIX "?(.pub|-cert.pub)",
+    };
+
+    /* A diff asks this of every path, and fnmatch is slow. */
+    if (strncmp(path, "/etc/", strlen("/etc/")) != 0 &&
+        strncmp(path, "/var/", strlen("/var/")) != 0)
+        return false;
+    for (size_t i = 0; i < COUNT_OF(seed_files); i++)
+        if (strcmp(path, seed_files[i]) == 0)
+            return true;
+    for (size_t i = 0; i < COUNT_OF(patterns); i++)
+        if (fnmatch(patterns[i], path, FNM_PATHNAME | FNM_EXTMATCH) == 0)
+            return true;
+    return false;
+}
+
 int identity_reseed(const uint8_t *entropy, size_t size, struct error *err)
 {
     AUTO(closep) int fd = open("/dev/random", O_WRONLY | O_CLOEXEC | O_NONBLOCK);
@@ -115,13 +138,12 @@ int identity_set_document(const char *json, struct error *err)
 
 int identity_set_machine_id(const char *id, struct error *err)
 {
-    static const char dbus_copy[] = "/var/lib/dbus/machine-id";
     struct stat status;
 
     if (identity_rewrite("/etc/machine-id", id, "\n", 0444, err) < 0)
         return -1;
-    if (lstat(dbus_copy, &status) == 0 && S_ISREG(status.st_mode))
-        return identity_rewrite(dbus_copy, id, "\n", 0444, err);
+    if (lstat(DBUS_MACHINE_ID, &status) == 0 && S_ISREG(status.st_mode))
+        return identity_rewrite(DBUS_MACHINE_ID, id, "\n", 0444, err);
     return 0;
 }
 

@@ -35,3 +35,6 @@ bool identity_has_credentials(void);
 
 /* Makes /run/ramet/credentials contain exactly the files in the arguments of OP_CREDENTIALS. */
 int identity_set_credentials(struct reader *args, struct error *err);
+
+/* Whether a boot or a reseal may write, cover or remove this file of the root. */
+bool identity_writes(const char *path);

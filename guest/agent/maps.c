@@ -32,6 +32,7 @@ static bool parse_line(const char *line, struct mapping *out)
     if (out->end <= out->start || strnlen(line, MODES_BYTES) < MODES_BYTES)
         return false;
     out->is_data = line[1] == 'w' && line[3] == 'p';
+    out->writes_file = line[1] == 'w' && line[3] == 's';
     out->executable = line[2] == 'x';
     line += MODES_BYTES;
     out->offset = take_number(&line, 16);

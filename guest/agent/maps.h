@@ -12,7 +12,8 @@ struct mapping {
     uint64_t inode;  /* 0 for anonymous memory */
     const char *path;
     bool executable;
-    bool is_data; /* private and writable */
+    bool is_data;     /* private and writable */
+    bool writes_file; /* shared and writable */
 };
 
 /* Parses the next line of `*text` in place, and `out` borrows from it. Returns false at the end. */

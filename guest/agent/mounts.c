@@ -189,6 +189,30 @@ int mounts_op(struct reader *args, struct error *err)
     return 0;
 }
 
+static int open_lower(const char *key, struct error *err)
+{
+    char path[NAME_MAX];
+    struct statfs filesystem;
+
+    snprintf(path, sizeof(path), LOWER "/%s", key);
+
+    AUTO(closep) int lower = open(path, O_PATH | O_CLOEXEC);
+    if (fstatfs(lower, &filesystem) < 0 || filesystem.f_type != EROFS_SUPER_MAGIC_V1)
+        return error_set(err, ERROR_NOT_FOUND, "%s has been unmounted", path);
+    return take_fd(&lower);
+}
+
+int mounts_open_layers(int disk_mount, const char *key, int *lower, int *upper, struct error *err)
+{
+    char path[NAME_MAX];
+
+    snprintf(path, sizeof(path), ON_DISK "/%s/" UPPER, key);
+    if ((*lower = open_lower(key, err)) < 0)
+        return -1;
+    *upper = openat(disk_mount, path, O_PATH | O_CLOEXEC);
+    return *upper < 0 ? error_sys(err, errno, "open the changes") : 0;
+}
+
 static int open_disk(int mount)
 {
     return openat(mount, ".", O_RDONLY | O_CLOEXEC);
@@ -219,14 +243,14 @@ static int enter_own_overlay(int disk_mount, const char *key, struct error *err)
     char lower[NAME_MAX];
     char upper[NAME_MAX];
     char options[PATH_MAX];
-    struct statfs filesystem;
+    AUTO(closep) int mounted = open_lower(key, err);
 
     snprintf(lower, sizeof(lower), LOWER "/%s", key);
     snprintf(upper, sizeof(upper), READER_DISK "/" ON_DISK "/%s/" UPPER, key);
     snprintf(options, sizeof(options), "lowerdir=%s:%s,redirect_dir=follow,index=off", upper,
              lower);
-    if (statfs(lower, &filesystem) < 0 || filesystem.f_type != EROFS_SUPER_MAGIC_V1)
-        return error_set(err, ERROR_NOT_FOUND, "%s has been unmounted", lower);
+    if (mounted < 0)
+        return -1;
     if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
         move_mount(disk_mount, "", AT_FDCWD, READER_DISK, MOVE_MOUNT_F_EMPTY_PATH) < 0 ||
         mount("overlay", lower, "overlay", MS_RDONLY, options) < 0 || chdir(lower) < 0)

@@ -12,6 +12,9 @@ void mounts_prepare(int fd);
 /* Runs OP_MOUNTS. */
 int mounts_op(struct reader *args, struct error *err);
 
+/* For a helper: opens the two layers of a writable mount. `disk_mount` is the disk's top folder. */
+int mounts_open_layers(int disk_mount, const char *key, int *lower, int *upper, struct error *err);
+
 /*
  * For a helper: stops all writes to the disk, until mounts_end_reading or the helper's end. Makes a
  * view of the mount with this key the working directory, and returns its upper folder.

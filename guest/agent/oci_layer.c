@@ -21,7 +21,6 @@
 #include <sys/mount.h>
 #include <sys/xattr.h>
 
-#define OVERLAY "trusted.overlay."
 #define WHITEOUT ".wh."
 #define OPAQUE WHITEOUT ".opq" /* the whiteout of this name hides all that a folder had before */
 
@@ -74,7 +73,7 @@ static int read_attributes(struct walk *walk, struct archive_entry *entry)
         if (count < 0)
             return -1;
         /* Only an engine's storage shows these. The overlay of a runtime would act on them. */
-        if (strncmp(name, OVERLAY, strlen(OVERLAY)) != 0)
+        if (strncmp(name, OVERLAY_ATTRIBUTES, strlen(OVERLAY_ATTRIBUTES)) != 0)
             archive_entry_xattr_add_entry(entry, name, walk->block, (size_t)count);
     }
     return size < 0 && errno != ENOTSUP ? -1 : 0;
@@ -136,15 +135,6 @@ static int put_entry(struct walk *walk, const struct stat *status, struct error 
     return archive_entry_size(entry) > 0 ? put_contents(walk, status->st_size, err) : 0;
 }
 
-/* Whether the folder shows nothing of the image's folder of the same name. */
-static bool replaces_lower(int upper)
-{
-    char opaque = 0;
-
-    fgetxattr(upper, OVERLAY "opaque", &opaque, 1);
-    return opaque == 'y' || fgetxattr(upper, OVERLAY "redirect", NULL, 0) >= 0;
-}
-
 static int put_children(struct walk *walk, int upper, struct error *err);
 
 /* As put_children, for a folder that is seen only with the guest's further mounts. */
@@ -172,7 +162,7 @@ static int put_folder(struct walk *walk, int parent, const char *name, const str
     /* A container engine's storage is mounted from the disk itself; see engine_storage.h. */
     bool is_storage = !walk->literal && status->st_dev != walk->disk &&
                       lstat(walk->path + 1, &mounted) == 0 && mounted.st_dev == walk->disk;
-    bool is_whole = upper < 0 || is_storage || replaces_lower(upper);
+    bool is_whole = upper < 0 || is_storage || filesystems_upper_folder(upper) != UPPER_MERGED;
     bool hides = upper >= 0 && is_whole;
     if ((hides && walk->literal && put_whiteout(walk, "", err) < 0) ||
         put_entry(walk, is_storage ? &mounted : status, err) < 0 ||

@@ -9,6 +9,7 @@
 #include "guest/agent/hostname.h"
 #include "guest/agent/identity.h"
 #include "guest/agent/init.h"
+#include "guest/agent/mapped_files.h"
 #include "guest/agent/mounts.h"
 
 #include <fcntl.h>
@@ -155,6 +156,7 @@ static int op_freeze(struct guest *guest, struct reader *args, struct writer *re
     guest->has |= connections_scan(&guest->scan) ? HAS_CONNECTIONS : 0;
     for (size_t i = 0; i < guest->scan.count; i++)
         guest->scan.processes[i].inner_pid = init_inner_pid(guest->scan.processes[i].pid);
+    mapped_files_note(&guest->scan.written_files);
     process_scan_put_report(&guest->scan, reply);
     reclaim_note_capture(&guest->reclaim);
     if (!sync)

@@ -47,8 +47,9 @@ static uint64_t add_module(struct layout *layout, struct module_file *file,
     return module.base + file->data.end;
 }
 
-static void read_layout(struct scan *scan, struct module_files *files)
+static void read_layout(struct scan *scan, struct process_scan *workload)
 {
+    struct module_files *files = &workload->files;
     struct layout *layout = &scan->process->layout;
     struct mapping previous = { 0 };
     uint64_t bss_end = 0;
@@ -64,6 +65,8 @@ static void read_layout(struct scan *scan, struct module_files *files)
         bool is_loaded = mapping.offset == 0 || previous.inode == mapping.inode;
 
         put_raw(&layout->regions, &region, sizeof(region));
+        if (mapping.writes_file && !strstr(mapping.path, " (deleted)"))
+            put_raw(&workload->written_files, mapping.path, strlen(mapping.path) + 1);
         if (mapping.executable && mapping.inode && is_loaded)
             bss_end = add_module(layout, module_files_get(files, scan->process->thread, &mapping),
                                  &mapping);
@@ -114,7 +117,7 @@ static bool renews_any(const struct process *process)
 }
 
 /* Replaces the findings and patches of a frozen process. Adds to `stoppable` unless it is NULL. */
-static void examine_process(struct process *process, struct module_files *files,
+static void examine_process(struct process *process, struct process_scan *workload,
                             struct writer *stoppable)
 {
     AUTO(scan_clear) struct scan scan = { .process = process, .pagemap = -1 };
@@ -124,13 +127,13 @@ static void examine_process(struct process *process, struct module_files *files,
     process->needs_retry = false;
     patches_clear(&process->patches);
     if (layout->regions.size == 0)
-        read_layout(&scan, files);
+        read_layout(&scan, workload);
     if (layout->unread)
         process_report(process, layout->unread);
     for (size_t i = 0; i < ITEM_COUNT(struct loaded_module, layout->modules); i++) {
         const struct loaded_module *loaded = ITEMS(struct loaded_module, layout->modules) + i;
 
-        module_files_keep(files, loaded->file);
+        module_files_keep(&workload->files, loaded->file);
         examine_module(&scan, loaded);
     }
     wiped_pages_examine(&scan);
@@ -170,7 +173,7 @@ static bool scan_one(struct process_scan *workload, size_t index, bool again)
 {
     struct process *process = &workload->processes[index];
 
-    examine_process(process, &workload->files, again ? &workload->stoppable : NULL);
+    examine_process(process, workload, again ? &workload->stoppable : NULL);
     if (index >= MAX_KEPT_LAYOUTS)
         layout_clear(&process->layout);
     return !process->needs_retry;
@@ -192,6 +195,8 @@ bool process_scan_run(struct process_scan *workload, const pid_t *pids, size_t c
     list_processes(workload, pids, count);
     module_files_begin_round(&workload->files);
     workload->stoppable.size = 0;
+    if (!again)
+        workload->written_files.size = 0;
     for (size_t i = 0; again && i < workload->count; i++) {
         scanned[i] = workload->processes[i].needs_retry;
         if (scanned[i] && !scan_one(workload, i, again))

@@ -2,6 +2,7 @@
 
 #include "base/filter.h"
 #include "base/text.h"
+#include "base/unified_diff.h"
 #include "client/data_plane.h"
 #include "mcp/workspace/baseline.h"
 
@@ -198,45 +199,33 @@ struct baseline *changes_onto(const struct changes *changes, const struct baseli
     return next;
 }
 
-/* Quotes a name with special characters, so that a line break cannot forge lines of the diff. */
-static char *label(const char *side, const char *path)
+static struct patch_file file_of(const struct version *version)
 {
-    g_autofree char *plain = g_strconcat(side, path, NULL);
-    AUTO_JSON *text = json_string(plain);
-
-    return strpbrk(plain, "\"\\\n\r\t") ? json_encode(text, JSON_ENCODE_ANY) : TAKE(plain);
+    return version ? (struct patch_file){ version->mode, version->content }
+                   : (struct patch_file){ 0 };
 }
 
 static int render_one(const struct change *change, int cwd, GString *out, struct error *err)
 {
-    const struct version *before = change->before;
-    const struct version *after = change->after;
-    g_autofree char *old_name = label("a/", change->path);
-    g_autofree char *new_name = label("b/", change->path);
-    const char *const argv[] = { "diff",      "-u",
-                                 "--label",   before ? old_name : "/dev/null",
-                                 "--label",   after ? new_name : "/dev/null",
-                                 "/dev/fd/0", "/dev/fd/3",
-                                 NULL };
-    const struct filter filter = {
-        .argv = argv,
-        .package = "diffutils",
-        .cwd = cwd,
-        .inputs = { before ? before->content : NULL, after ? after->content : NULL },
-        .highest_status = 1,
-    };
-    g_autoptr(GBytes) hunks = filter_run(&filter, err);
+    const struct patch_pair pair = { change->path, file_of(change->before),
+                                     file_of(change->after) };
+    struct patch_pair parts[2];
 
-    if (!hunks)
-        return -1;
-    g_string_append_printf(out, "diff --git %s %s\n", old_name, new_name);
-    if (before && after && before->mode != after->mode)
-        g_string_append_printf(out, "old mode %o\nnew mode %o\n", before->mode, after->mode);
-    else if (before && !after)
-        g_string_append_printf(out, "deleted file mode %o\n", before->mode);
-    else if (!before && after)
-        g_string_append_printf(out, "new file mode %o\n", after->mode);
-    g_string_append_len(out, g_bytes_get_data(hunks, NULL), (gssize)g_bytes_get_size(hunks));
+    for (int i = 0, count = unified_diff_split(pair, parts); i < count; i++) {
+        const struct filter filter = {
+            .argv = (const char *[]){ "diff", "-u", "/dev/fd/0", "/dev/fd/3", NULL },
+            .package = "diffutils",
+            .cwd = cwd,
+            .inputs = { parts[i].before.contents, parts[i].after.contents },
+            .highest_status = 1,
+        };
+        g_autoptr(GBytes) printed = filter_run(&filter, err);
+
+        if (!printed)
+            return -1;
+        unified_diff_append(out, &parts[i], g_bytes_get_data(printed, NULL),
+                            g_bytes_get_size(printed));
+    }
     return 0;
 }
 

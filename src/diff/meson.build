@@ -1,0 +1,6 @@
+sources += files(
+  'area.c',
+  'compare.c',
+  'hunks.c',
+  'side.c',
+)
