@@ -170,6 +170,20 @@ static int resolve_snapshot(struct artifacts *artifacts, struct spec_request req
     return kernel ? spec_build(&request, image, kernel, &out->spec, err) : -1;
 }
 
+struct digest origin_disk_id(const struct manifest *manifest)
+{
+    return digest_of(manifest->layers, manifest->layer_count * sizeof(manifest->layers[0]));
+}
+
+/* A name can be given to another snapshot later, so a diff needs more than `from`. */
+static int note_disk(struct origin *origin)
+{
+    json_t *id = json_string(origin_disk_id(origin->manifest).hex);
+
+    origin->spec.from_disk = json_string_value(id);
+    return json_object_set_new(origin->spec.document, "from_disk", id);
+}
+
 static int explain_missing(struct artifacts *artifacts, const char *name, struct error *err)
 {
     g_auto(GStrv) parts = g_strsplit(name, ":", 2);
@@ -208,7 +222,7 @@ int origin_resolve(struct artifacts *artifacts, const struct spec_request *reque
 
     AUTO_JSON *row = build_ids_resolve(artifacts, request->from, err);
     if (row)
-        return resolve_snapshot(artifacts, *request, row, out, err);
+        return resolve_snapshot(artifacts, *request, row, out, err) < 0 ? -1 : note_disk(out);
     if (err->kind == ERROR_UNAVAILABLE)
         return -1;
 

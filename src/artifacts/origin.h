@@ -31,6 +31,9 @@ int origin_resolve_for(struct artifacts *artifacts, const char *snapshot, const 
                        struct origin *out, struct error *err);
 void origin_clear(struct origin *origin);
 
+/* Equal for snapshots that have the same layers. */
+struct digest origin_disk_id(const struct manifest *manifest);
+
 /* Returns the capture to restore, and boots a guest if need be. The caller has a store scope. */
 struct capture *origin_capture(struct artifacts *artifacts, const struct origin *origin,
                                struct origin_result *result, struct error *err);

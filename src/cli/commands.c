@@ -15,6 +15,7 @@ const struct cli_command *const commands[] = {
     &inspect_command,
     &rm_command,
     &cp_command,
+    &diff_command,
     &ps_command,
     &stats_command,
     &wait_command,

@@ -5,6 +5,7 @@ sources += files(
   'cmd/checks.c',
   'cmd/creation.c',
   'cmd/daemon.c',
+  'cmd/diff.c',
   'cmd/exec.c',
   'cmd/image.c',
   'cmd/key.c',

@@ -112,11 +112,11 @@ bool cluster_ask_owner(struct cluster_session *session, const char *reference, c
                        int hangup_fd, json_t **reply);
 
 /*
- * As cluster_ask_owner, but takes a sandbox that has no owner. Returns 1 with the reply, or 0 if
- * the sandbox is on this node or does not exist.
+ * As cluster_ask_owner, but takes a sandbox that has no owner, and POSTs `body` unless that is
+ * NULL. Returns 1 with the reply, or 0 if the sandbox is on this node or does not exist.
  */
 int cluster_reach_owner(struct cluster_session *session, const char *reference, const char *path,
-                        int hangup_fd, json_t **reply, struct error *err);
+                        const json_t *body, int hangup_fd, json_t **reply, struct error *err);
 
 /*
  * Sends all other nodes a POST of `body` at once. Returns an object with each node's reply under

@@ -52,10 +52,10 @@ int location_find(struct cluster *cluster, const char *reference, struct locatio
 }
 
 static json_t *ask(struct cluster_session *session, const struct node *node, const char *path,
-                   int hangup_fd, struct error *err)
+                   const json_t *body, int hangup_fd, struct error *err)
 {
     AUTO(peer_conn_closep) struct peer_conn *peer = peer_conn_take(session, node, err);
-    json_t *reply = peer ? peer_conn_call(peer, path, NULL, hangup_fd, err) : NULL;
+    json_t *reply = peer ? peer_conn_call(peer, path, body, hangup_fd, err) : NULL;
 
     if (reply)
         peer_conn_put_back(session, TAKE(peer));
@@ -71,12 +71,12 @@ bool cluster_ask_owner(struct cluster_session *session, const char *reference, c
     if (location_find(session->cluster, reference, &location, &ignored) < 0 ||
         location.kind != LOCATION_REMOTE)
         return false;
-    *reply = ask(session, &location.node, path, hangup_fd, &ignored);
+    *reply = ask(session, &location.node, path, NULL, hangup_fd, &ignored);
     return true;
 }
 
 int cluster_reach_owner(struct cluster_session *session, const char *reference, const char *path,
-                        int hangup_fd, json_t **reply, struct error *err)
+                        const json_t *body, int hangup_fd, json_t **reply, struct error *err)
 {
     AUTO(location_clear) struct location location = { 0 };
 
@@ -86,7 +86,7 @@ int cluster_reach_owner(struct cluster_session *session, const char *reference, 
         if (location.kind == LOCATION_HERE)
             return 0;
         if (location.kind == LOCATION_REMOTE)
-            return (*reply = ask(session, &location.node, path, hangup_fd, err)) ? 1 : -1;
+            return (*reply = ask(session, &location.node, path, body, hangup_fd, err)) ? 1 : -1;
 
         int taken = ownership_take(session->cluster, &location.record, err);
         if (taken != 0)

@@ -11,6 +11,7 @@
 #include "api/http/proxy.h"
 #include "api/http/spool.h"
 #include "base/log.h"
+#include "diff/side.h"
 #include "proto/connect.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/recovery.h"
@@ -360,6 +361,7 @@ static void on_connection(void *data, struct MHD_Connection *connection, void **
     for (guint i = 0; i < client_conn->ephemeral->len; i++)
         lifecycle_abandon(service->supervisor, client_conn->ephemeral->pdata[i]);
     g_ptr_array_unref(client_conn->ephemeral);
+    g_clear_pointer(&client_conn->diff_side, diff_side_free);
     g_clear_pointer(&client_conn->session, cluster_session_free);
     server->connections -= !client_conn->over_limit;
     service->connections--;

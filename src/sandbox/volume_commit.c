@@ -3,17 +3,14 @@
 #include "artifacts/guest_layer.h"
 #include "base/lock.h"
 #include "base/log.h"
-#include "sandbox/capacity.h"
 #include "sandbox/recovery.h"
 #include "sandbox/states.h"
 #include "sandbox/suspend.h"
 #include "sandbox/volume_users.h"
 #include "vm/mounts.h"
-#include "vm/snapshot_io.h"
 #include "volume/volumes.h"
 
 enum {
-    MOUNT_TIMEOUT_MS = 120 * 1000,
     /* A guest that has to end gets this long to send its changes, and then to sync its disk. */
     LAST_READ_MS = 15 * 1000,
     LAST_SYNC_MS = 60 * 1000,
@@ -55,11 +52,13 @@ static int read_from(struct commit *commit, struct vm *vm, struct error *err)
     g_autofree char *salt =
         g_strdup_printf("%s-%ld-%s-%d", sandbox->record.id, sandbox->record.epoch, vm->generation,
                         vm->vmm->process.pid);
-    g_autoptr(GHashTable) none = g_hash_table_new(NULL, NULL);
+    guint count = 0;
+    void **stamps = draft->omitted ? g_hash_table_get_keys_as_array(draft->omitted, &count) : NULL;
+    g_autoptr(GBytes) input = g_bytes_new_take(stamps, count * sizeof(*stamps));
     const struct guest_layer_request request = {
         .argv = (const char *[]){ "mount-layer", json_get_text(commit->mount, "key"), salt,
                                   commit->is_last ? "last" : "more", NULL },
-        .stamps = draft->omitted ? draft->omitted : none,
+        .input = input,
         .check = vm == &sandbox->vm ? check_own_guest : NULL,
         .data = commit,
     };
@@ -92,13 +91,10 @@ static int read_running(struct commit *commit, struct error *err)
 static int read_in_own_vm(struct commit *commit, struct vm *vm, struct error *err)
 {
     const struct spec *spec = &commit->sandbox->record.spec;
-    AUTO(writer_clear) struct writer args = { 0 };
 
-    mounts_put_request(spec->mounts, NULL, &args);
-    if (site_fill_mounts(commit->supervisor->artifacts->store, spec, vm, err) < 0 ||
-        agent_conn_call(vm->agent, OP_MOUNTS, &args, wait_for_ms(MOUNT_TIMEOUT_MS), NULL, err) <
-            0 ||
-        read_from(commit, vm, err) < 0)
+    if (boot_mount(commit->supervisor->artifacts->store, spec, NULL, vm, err) < 0)
+        return -1;
+    if (read_from(commit, vm, err) < 0)
         return vm_explain(vm, err);
     return 0;
 }
@@ -106,25 +102,12 @@ static int read_in_own_vm(struct commit *commit, struct vm *vm, struct error *er
 /* The caller holds `busy`. */
 static int read_paused(struct commit *commit, struct error *err)
 {
-    struct supervisor *supervisor = commit->supervisor;
-    struct sandbox *sandbox = commit->sandbox;
-    AUTO(reservation_release) struct reservation reservation = { 0 };
-    AUTO(manifest_freep)
-    struct manifest *manifest = states_paused_manifest(supervisor, sandbox, err);
+    AUTO(disk_reader_freep)
+    struct disk_reader *reader =
+        recovery_open_paused_locked(commit->supervisor, commit->sandbox, err);
 
-    if (!manifest || capacity_reserve_reader(supervisor, sandbox, &reservation, err) < 0)
-        return -1;
-    if (sandbox->record.paused_unfrozen && manifest_has_memory(manifest))
-        return error_set(err, ERROR_CONFLICT,
-                         "it was paused before it could sync its disk; resume it first");
-    if (snapshot_io_check_disk(supervisor->artifacts->store, manifest, false, err) < 0)
-        return -1;
-    commit->paused = sandbox->record.manifest;
-
-    AUTO(booted_vm_freep)
-    struct booted_vm *booted =
-        boot_stage(supervisor->artifacts->store, &sandbox->record.spec, manifest, err);
-    return booted ? read_in_own_vm(commit, &booted->vm, err) : -1;
+    commit->paused = commit->sandbox->record.manifest;
+    return reader ? read_in_own_vm(commit, &reader->booted->vm, err) : -1;
 }
 
 /* Returns 1, or 0 if there is nothing that the volume with this row lacks. */

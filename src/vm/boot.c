@@ -8,7 +8,7 @@
 #include "vm/vm.h"
 #include "vmm/layers.h"
 
-enum { WARM_UP_TIMEOUT_MS = 20 * 1000 };
+enum { WARM_UP_TIMEOUT_MS = 20 * 1000, MOUNT_TIMEOUT_MS = 120 * 1000 };
 
 /* Failures are ignored, since an image need not have the program. */
 static void try_running(struct agent_conn *agent, const struct spec *spec, const char *user,
@@ -56,7 +56,7 @@ void booted_vm_free(struct booted_vm *booted)
 }
 
 /*
- * Boots on the layers in the folder `disk`, and opens the gate. A guest that is to read a volume's
+ * Boots on the layers in the folder `disk`, and opens the gate. A guest that is to read a mount's
  * changes from that disk needs `with_mounts`, as it must get them before it runs.
  */
 static struct booted_vm *boot_on(struct store *store, const struct spec *spec, int disk,
@@ -116,7 +116,19 @@ static struct booted_vm *boot_on_stage(struct store *store, const struct spec *s
 struct booted_vm *boot_stage(struct store *store, const struct spec *spec,
                              const struct manifest *stage, struct error *err)
 {
-    return boot_on_stage(store, spec, stage, mounts_write_to_volume(spec->mounts), err);
+    return boot_on_stage(store, spec, stage, spec->mounts != NULL, err);
+}
+
+int boot_mount(struct store *store, const struct spec *spec, const char *user, struct vm *vm,
+               struct error *err)
+{
+    AUTO(writer_clear) struct writer args = { 0 };
+
+    mounts_put_request(spec->mounts, user, &args);
+    if (site_fill_mounts(store, spec, vm, err) < 0 ||
+        agent_conn_call(vm->agent, OP_MOUNTS, &args, wait_for_ms(MOUNT_TIMEOUT_MS), NULL, err) < 0)
+        return vm_explain(vm, err);
+    return 0;
 }
 
 struct capture *boot_cold(struct store *store, const struct spec *spec,
@@ -157,7 +169,7 @@ struct booted_vm *boot_left_disk(struct store *store, const struct spec *spec, i
         scratch_create(&checked, store->home->scratch, err) < 0 ||
         layers_salvage(disk, spec->disk_bytes, checked.fd, err) < 0)
         return NULL;
-    return boot_on(store, spec, checked.fd, mounts_write_to_volume(spec->mounts), err);
+    return boot_on(store, spec, checked.fd, spec->mounts != NULL, err);
 }
 
 struct capture *boot_cold_on_left_disk(struct store *store, const struct spec *spec, int disk,

@@ -198,6 +198,7 @@ int spec_load(json_t *document, struct spec *out, struct error *err)
     struct spec spec = {
         .disk_bytes = (uint64_t)json_get_int(document, "disk_bytes"),
         .from = json_get_text(document, "from"),
+        .from_disk = json_get_text(document, "from_disk"),
         .image = json_get_text(document, "image"),
         .image_digest = json_get_text(document, "image_digest"),
         .kernel = json_get_text(document, "kernel"),
@@ -258,6 +259,7 @@ json_t *spec_impersonal(const struct spec *spec)
     json_object_update_new(document,
                            json_pack("{s:{}, s:{}, s:[]}", "env", "labels", "credentials"));
     json_object_del(document, "entrypoint");
+    json_object_del(document, "from_disk");
     rates_write(&(struct rates){ 0 }, document);
     return document;
 }

@@ -21,7 +21,8 @@ struct spec {
     struct machine machine;
     uint64_t disk_bytes;
     struct rates rates;
-    const char *from; /* the name of an image or a snapshot */
+    const char *from;      /* the name of an image or a snapshot */
+    const char *from_disk; /* that snapshot's origin_disk_id; NULL for an image, and in 0.1.0 */
     const char *image;
     const char *image_digest;
     const char *kernel;

@@ -150,7 +150,9 @@ def test_an_exported_archive_is_imported(upgraded):
 
 def test_a_paused_sandbox_resumes_and_forks(upgraded):
     assert upgraded.inspect("paused")["state"] == "paused"
+    assert "A /home/user/file" in upgraded("diff", "paused").splitlines()
     upgraded("resume", "paused")
+    assert "earlier release, which cannot list changes" in upgraded.fails("diff", "paused")
     check_memory_and_fork(upgraded, "paused", "paused")
 
 

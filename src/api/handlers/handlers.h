@@ -42,6 +42,9 @@ receiver receive_process_input;
 handler handle_download, handle_upload, handle_archive_get, handle_archive_put;
 receiver receive_upload, receive_archive;
 
+/* diff.c */
+handler handle_diff, handle_peer_diff;
+
 /* filesystem.c */
 handler handle_stat, handle_list_dir, handle_make_dir, handle_move, handle_remove;
 

@@ -2,6 +2,7 @@ sources += files(
   'access.c',
   'admin.c',
   'caller.c',
+  'diff.c',
   'dockerfiles.c',
   'entries.c',
   'events.c',

@@ -17,7 +17,7 @@ static int commit_writer(struct request *request, const char *id, struct error *
     g_autofree char *path = g_strdup_printf(PEER_ROUTES "sandboxes/%s/volumes/%s", id, name);
     AUTO_JSON *reply = NULL;
     int elsewhere =
-        session ? cluster_reach_owner(session, id, path, request->socket, &reply, err) : 0;
+        session ? cluster_reach_owner(session, id, path, NULL, request->socket, &reply, err) : 0;
 
     if (elsewhere < 0)
         return error_wrap(err, "reach sandbox %s, which writes to the volume", id);

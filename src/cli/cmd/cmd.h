@@ -13,6 +13,9 @@ extern const struct cli_command setup_command, doctor_command, audit_command;
 extern const struct cli_command serve_command, shutdown_command, version_command, env_command,
     events_command;
 
+/* diff.c */
+extern const struct cli_command diff_command;
+
 /* exec.c */
 extern const struct cli_command exec_command, wait_command, kill_command, logs_command, ps_command,
     cp_command;
