@@ -13,7 +13,7 @@ static char *key_of(enum catalog_table table, const char *name)
 static int publish_data(struct cluster *cluster, enum catalog_table table, const json_t *row,
                         struct error *err)
 {
-    if (table == CATALOG_SETTINGS || table == CATALOG_KEYS)
+    if (table == CATALOG_SETTINGS || table == CATALOG_KEYS || table == CATALOG_WEBHOOKS)
         return 0;
     if (table == CATALOG_SNAPSHOTS)
         return publish(cluster, STORED_MANIFEST, json_get_text(row, "manifest"), err);
@@ -161,7 +161,8 @@ int shared_catalog_offer_own(struct cluster *cluster, struct error *err)
 {
     static const enum catalog_table tables[] = { CATALOG_KERNELS, CATALOG_SETTINGS,
                                                  CATALOG_IMAGES,  CATALOG_SNAPSHOTS,
-                                                 CATALOG_VOLUMES, CATALOG_KEYS };
+                                                 CATALOG_VOLUMES, CATALOG_KEYS,
+                                                 CATALOG_WEBHOOKS };
 
     for (size_t i = 0; i < COUNT_OF(tables); i++) {
         AUTO_JSON *rows = catalog_list_own(cluster->artifacts->catalog, tables[i], err);

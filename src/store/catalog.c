@@ -59,6 +59,11 @@ static const char schema_7[] =
 static const char schema_8[] =
     "CREATE TABLE keys (name TEXT PRIMARY KEY, id TEXT NOT NULL, digest TEXT NOT NULL,"
     "  created_ms INTEGER NOT NULL, rights " JSON_COLUMN " NOT NULL);"
+    "CREATE TABLE webhooks (name TEXT PRIMARY KEY, tenant TEXT, key_id TEXT, title TEXT NOT NULL,"
+    "  url TEXT NOT NULL, secret TEXT NOT NULL, types " JSON_COLUMN " NOT NULL,"
+    "  enabled INTEGER NOT NULL, created_ms INTEGER NOT NULL, enabled_ms INTEGER NOT NULL);"
+    "CREATE TABLE cursors (name TEXT PRIMARY KEY, seq INTEGER NOT NULL, event TEXT NOT NULL,"
+    "  time TEXT NOT NULL, delivered INTEGER NOT NULL, dropped INTEGER NOT NULL, error TEXT);"
     "ALTER TABLE sandboxes ADD COLUMN tenant TEXT;"
     "ALTER TABLE sandboxes ADD COLUMN key_id TEXT;"
     "ALTER TABLE sandboxes ADD COLUMN ttl_capped INTEGER;"
@@ -92,6 +97,8 @@ static const struct table {
     [CATALOG_REPLIES] = { "replies", "request", "reply" },
     [CATALOG_VOLUMES] = { "volumes", "name", "volume" },
     [CATALOG_KEYS] = { "keys", "name", "key" },
+    [CATALOG_WEBHOOKS] = { "webhooks", "name", "webhook" },
+    [CATALOG_CURSORS] = { "cursors", "name", "cursor" },
 };
 
 struct catalog {
@@ -209,7 +216,7 @@ static bool is_shared(const struct catalog *catalog, enum catalog_table table, c
                                     g_strcmp0(key, CATALOG_API_AUTHORITY) == 0);
     return catalog->backend &&
            (table == CATALOG_SNAPSHOTS || table == CATALOG_IMAGES || table == CATALOG_KERNELS ||
-            table == CATALOG_VOLUMES || table == CATALOG_KEYS);
+            table == CATALOG_VOLUMES || table == CATALOG_KEYS || table == CATALOG_WEBHOOKS);
 }
 
 int catalog_add(struct catalog *catalog, enum catalog_table table, const json_t *row,

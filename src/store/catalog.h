@@ -18,6 +18,8 @@ enum catalog_table {
     CATALOG_REPLIES,
     CATALOG_VOLUMES,
     CATALOG_KEYS,
+    CATALOG_WEBHOOKS,
+    CATALOG_CURSORS, /* how far this home has delivered its events to each webhook */
 };
 
 /* Keys in CATALOG_SETTINGS. For the last two, see store/authorities.h. */
@@ -28,8 +30,8 @@ enum catalog_table {
 struct catalog;
 
 /*
- * The backend for the rows that a cluster shares: snapshots, images, volumes, kernels, API keys
- * and the settings above. The catalog_* functions forward to the backend for those rows.
+ * The backend for the rows that a cluster shares: snapshots, images, volumes, kernels, API keys,
+ * webhooks and the settings above. The catalog_* functions forward to the backend for those rows.
  */
 struct catalog_backend {
     int (*put)(struct catalog_backend *backend, enum catalog_table table, const json_t *row,

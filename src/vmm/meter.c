@@ -21,6 +21,8 @@ struct meter {
     GMutex lock; /* protects the rest */
     int64_t cpu_ns;
     int64_t peak_memory_bytes;
+    int64_t started_ms;
+    int64_t ended_ms;
 
     /* The VMM that the stored totals name, until one is attached. */
     int64_t earlier_pid;
@@ -47,11 +49,12 @@ struct meter {
 
 json_t *meter_totals_to_json(const struct meter_totals *totals)
 {
-    return json_pack("{s:I, s:I, s:I, s:I, s:I, s:I}", "cpu_ns", (json_int_t)totals->cpu_ns,
-                     "peak_memory_bytes", (json_int_t)totals->peak_memory_bytes, "sent_bytes",
-                     (json_int_t)totals->sent_bytes, "received_bytes",
-                     (json_int_t)totals->received_bytes, "vmm_pid", (json_int_t)totals->vmm_pid,
-                     "vmm_cpu_ns", (json_int_t)totals->vmm_cpu_ns);
+    return json_pack(
+        "{s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:I}", "cpu_ns", (json_int_t)totals->cpu_ns,
+        "peak_memory_bytes", (json_int_t)totals->peak_memory_bytes, "sent_bytes",
+        (json_int_t)totals->sent_bytes, "received_bytes", (json_int_t)totals->received_bytes,
+        "started_ms", (json_int_t)totals->started_ms, "ended_ms", (json_int_t)totals->ended_ms,
+        "vmm_pid", (json_int_t)totals->vmm_pid, "vmm_cpu_ns", (json_int_t)totals->vmm_cpu_ns);
 }
 
 struct meter_totals meter_totals_from_json(const json_t *stored)
@@ -61,6 +64,8 @@ struct meter_totals meter_totals_from_json(const json_t *stored)
         .peak_memory_bytes = json_get_int(stored, "peak_memory_bytes"),
         .sent_bytes = json_get_int(stored, "sent_bytes"),
         .received_bytes = json_get_int(stored, "received_bytes"),
+        .started_ms = json_get_int(stored, "started_ms"),
+        .ended_ms = json_get_int(stored, "ended_ms"),
         .vmm_pid = json_get_int(stored, "vmm_pid"),
         .vmm_cpu_ns = json_get_int(stored, "vmm_cpu_ns"),
     };
@@ -75,6 +80,8 @@ struct meter *meter_new(const struct meter_totals *totals, bool has_vmm)
     meter->received_bytes = totals->received_bytes;
     meter->cpu_ns = totals->cpu_ns;
     meter->peak_memory_bytes = totals->peak_memory_bytes;
+    meter->started_ms = totals->started_ms;
+    meter->ended_ms = totals->ended_ms;
     meter->earlier_pid = has_vmm ? totals->vmm_pid : 0;
     meter->earlier_cpu_ns = has_vmm ? totals->vmm_cpu_ns : 0;
     return meter;
@@ -158,8 +165,10 @@ static void set_memory(struct meter *meter, struct memory_image *memory)
 
 static void forget_vmm(struct meter *meter)
 {
-    if (meter->vmm.process.pid)
-        sample(meter, true);
+    if (!meter->vmm.process.pid)
+        return;
+    sample(meter, true);
+    meter->ended_ms = clock_wall_ms();
     set_memory(meter, NULL);
     meter->vmm = (struct metered_vmm){ 0 };
     meter->counted_ns[PART_VMM] = meter->counted_ns[PART_DISK_SERVER] = 0;
@@ -190,7 +199,9 @@ void meter_attach(struct meter *meter, const struct metered_vmm *vmm)
         meter->cpu_ns = MAX(meter->cpu_ns, before_ns);
     } else {
         sample(meter, true);
+        meter->started_ms = clock_wall_ms();
     }
+    meter->ended_ms = 0;
     meter->earlier_pid = meter->earlier_cpu_ns = 0;
     meter->tick_us = clock_monotonic_us();
     meter->tick_cpu_ns = meter->cpu_ns;
@@ -244,6 +255,8 @@ struct meter_totals meter_totals(struct meter *meter)
         .peak_memory_bytes = meter->peak_memory_bytes,
         .sent_bytes = meter->sent_bytes,
         .received_bytes = meter->received_bytes,
+        .started_ms = meter->started_ms,
+        .ended_ms = meter->ended_ms,
         .vmm_pid = meter->earlier_pid ? meter->earlier_pid : meter->vmm.process.pid,
         .vmm_cpu_ns = meter->earlier_cpu_ns + meter->counted_ns[PART_VMM] +
                       meter->counted_ns[PART_DISK_SERVER],

@@ -15,6 +15,10 @@ struct meter_totals {
     int64_t sent_bytes;
     int64_t received_bytes;
 
+    /* When the present or the last VMM began and ended, by the wall clock. 0 if it has not. */
+    int64_t started_ms;
+    int64_t ended_ms;
+
     /* Lets the next daemon count what the same VMM has used since. 0 without a VMM. */
     int64_t vmm_pid;
     int64_t vmm_cpu_ns; /* the part of `cpu_ns` that this VMM and its disk server have used */

@@ -2,6 +2,7 @@
 #include "api/handlers/handlers.h"
 #include "artifacts/key_quota.h"
 #include "base/log.h"
+#include "webhook/webhooks.h"
 
 int handle_key_create(struct request *request, struct error *err)
 {
@@ -70,5 +71,9 @@ int handle_key_remove(struct request *request, struct error *err)
         return -1;
     log_info("the key '%s' was removed", key->name);
     key_conns_cut(&request->service->key_conns, key->id);
+
+    /* A webhook that is left gets nothing more, and goes with its next event. */
+    if (webhooks_remove_all(request->artifacts, key, err) < 0)
+        log_warn("remove the webhooks of the key '%s': %s", key->name, err->message);
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }

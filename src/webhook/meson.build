@@ -1,0 +1,7 @@
+sources += files(
+  'deliverer.c',
+  'payload.c',
+  'post.c',
+  'receiver_url.c',
+  'webhooks.c',
+)
