@@ -32,25 +32,17 @@ struct census {
     GHashTable *users[RESOURCE_COUNT]; /* from an inode to the number of subjects that use it */
 };
 
-static json_t *describe_totals(const struct meter_totals *totals)
-{
-    return json_pack(
-        "{s:f, s:I, s:I, s:I}", "cpu_seconds", round((double)totals->cpu_ns / 1e6) / 1e3,
-        "peak_memory_bytes", (json_int_t)totals->peak_memory_bytes, "sent_bytes",
-        (json_int_t)totals->sent_bytes, "received_bytes", (json_int_t)totals->received_bytes);
-}
-
 json_t *stats_totals(struct sandbox *sandbox)
 {
     const struct meter_totals totals = meter_totals(sandbox->meter);
 
-    return describe_totals(&totals);
+    return meter_totals_describe(&totals);
 }
 
 json_t *stats_unmeasured(const struct sandbox_record *record)
 {
     return json_pack("{s:n, s:n, s:n, s:n, s:o}", "cpu_percent", "guest_memory", "host_memory",
-                     "host_disk", "totals", describe_totals(&record->totals));
+                     "host_disk", "totals", meter_totals_describe(&record->totals));
 }
 
 static void clear_subject(void *data)

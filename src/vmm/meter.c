@@ -3,6 +3,7 @@
 #include "base/lock.h"
 #include "resources/host_stats.h"
 
+#include <math.h>
 #include <stdatomic.h>
 #include <sys/pidfd.h>
 
@@ -69,6 +70,14 @@ struct meter_totals meter_totals_from_json(const json_t *stored)
         .vmm_pid = json_get_int(stored, "vmm_pid"),
         .vmm_cpu_ns = json_get_int(stored, "vmm_cpu_ns"),
     };
+}
+
+json_t *meter_totals_describe(const struct meter_totals *totals)
+{
+    return json_pack(
+        "{s:f, s:I, s:I, s:I}", "cpu_seconds", round((double)totals->cpu_ns / 1e6) / 1e3,
+        "peak_memory_bytes", (json_int_t)totals->peak_memory_bytes, "sent_bytes",
+        (json_int_t)totals->sent_bytes, "received_bytes", (json_int_t)totals->received_bytes);
 }
 
 struct meter *meter_new(const struct meter_totals *totals, bool has_vmm)

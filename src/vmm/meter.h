@@ -28,6 +28,9 @@ struct meter_totals {
 json_t *meter_totals_to_json(const struct meter_totals *totals);
 struct meter_totals meter_totals_from_json(const json_t *stored);
 
+/* What users see: a new {cpu_seconds, peak_memory_bytes, sent_bytes, received_bytes}. */
+json_t *meter_totals_describe(const struct meter_totals *totals);
+
 /* The VMM that a meter follows. */
 struct metered_vmm {
     struct process process; /* the descriptor is borrowed until meter_detach */
