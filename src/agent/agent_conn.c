@@ -24,6 +24,7 @@ struct call {
     int done_fd;  /* the caller's eventfd, borrowed; -1 if the connection owns the call */
     bool chained; /* to the call before it */
     bool quiet;   /* a success does not wake the caller, who also waits for the next call */
+    bool in_background;
     bool sent;
     bool done;
     int result; /* 0, -1 or CHAIN_SKIPPED */
@@ -548,7 +549,7 @@ static int send_chain(struct agent_chain *chain, struct error *err)
 static int await_call(struct agent_conn *agent, struct call *call, struct wait wait,
                       struct error *err)
 {
-    bool for_workload = call->op >= OP_START && call->op != OP_USAGE;
+    bool for_workload = call->op >= OP_START && call->op != OP_USAGE && !call->in_background;
     struct error gave_up = { 0 };
     eventfd_t ignored;
 
@@ -604,6 +605,16 @@ int agent_conn_call(struct agent_conn *agent, enum op op, const struct writer *a
     AUTO(agent_chain_freep) struct agent_chain *chain = agent_chain_new(agent);
 
     agent_chain_add(chain, op, args);
+    return agent_chain_next(chain, wait, reply, err);
+}
+
+int agent_conn_call_in_background(struct agent_conn *agent, enum op op, const struct writer *args,
+                                  struct wait wait, struct reply *reply, struct error *err)
+{
+    AUTO(agent_chain_freep) struct agent_chain *chain = agent_chain_new(agent);
+
+    agent_chain_add(chain, op, args);
+    ((struct call *)chain->calls->pdata[0])->in_background = true;
     return agent_chain_next(chain, wait, reply, err);
 }
 

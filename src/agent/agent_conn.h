@@ -85,6 +85,10 @@ uint32_t agent_conn_protocol(const struct agent_conn *agent);
 int agent_conn_call(struct agent_conn *agent, enum op op, const struct writer *args,
                     struct wait wait, struct reply *reply, struct error *err);
 
+/* As agent_conn_call, but no client waits for it, so agent_conn_idle_ms does not count it. */
+int agent_conn_call_in_background(struct agent_conn *agent, enum op op, const struct writer *args,
+                                  struct wait wait, struct reply *reply, struct error *err);
+
 /*
  * Requests that travel together, and of which the agent runs each only if the one before it
  * succeeded; see OP_CHAINED. A chain is for one thread, and for requests that pass a closed gate.

@@ -110,7 +110,8 @@ int command_read(struct command *command, uint32_t flags, struct wait wait,
         put_u64(&args, command->offsets[i]);
     put_u32(&args, command->most_bytes ? command->most_bytes : PROTOCOL_CHUNK_BYTES);
     wait.deadline_ms = MIN(wait.deadline_ms, limit_ms);
-    if (agent_conn_call(command->agent, OP_READ, &args, wait, &out->reply, err) < 0) {
+    if ((command->in_background ? agent_conn_call_in_background : agent_conn_call)(
+            command->agent, OP_READ, &args, wait, &out->reply, err) < 0) {
         if (late || clock_monotonic_ms() >= limit_ms)
             command->late_bytes = UINT64_MAX;
         return -1;
@@ -232,7 +233,7 @@ int command_cursor(struct agent_conn *agent, uint32_t pid, uint64_t *offset, str
 
 /*
  * Adds the tag and the variables to `command`, an entry of command_list. `budget` counts down the
- * bytes that the guest may still send.
+ * bytes that the guest may still send. Returns 1, or 0 if the guest no longer has them.
  */
 static int add_note(struct agent_conn *agent, json_t *command, struct wait wait, size_t *budget,
                     struct error *err)
@@ -258,7 +259,17 @@ static int add_note(struct agent_conn *agent, json_t *command, struct wait wait,
         if (parts[0] && parts[1])
             json_object_set_new(json_object_get(command, "env"), parts[0], json_text(parts[1]));
     }
-    return 0;
+    return !reply.fields.bad;
+}
+
+json_t *command_variables(struct agent_conn *agent, uint32_t pid, struct wait wait,
+                          struct error *err)
+{
+    AUTO_JSON *command = json_pack("{s:I, s:{}}", "pid", (json_int_t)pid, "env");
+
+    return add_note(agent, command, wait, &(size_t){ NOTES_MAX_BYTES }, err) > 0
+               ? json_incref(json_object_get(command, "env"))
+               : NULL;
 }
 
 json_t *command_list(struct agent_conn *agent, struct error *err)

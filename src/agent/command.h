@@ -36,6 +36,7 @@ struct command {
     bool kill_if_abandoned;
     bool hang_up_if_abandoned; /* see RELEASE_HANG_UP */
     bool terminal;             /* valid after command_start or the first read */
+    bool in_background;        /* see agent_conn_call_in_background */
     bool ended;
 };
 
@@ -96,6 +97,10 @@ int command_resize(struct agent_conn *agent, uint32_t pid, struct terminal_size 
  * cursor's position there. The cursor never moves back.
  */
 int command_cursor(struct agent_conn *agent, uint32_t pid, uint64_t *offset, struct error *err);
+
+/* Returns the variables that command_list shows, of a command that may have ended; or NULL. */
+json_t *command_variables(struct agent_conn *agent, uint32_t pid, struct wait wait,
+                          struct error *err);
 
 /* Returns [{pid, cwd, argv, env, tag}] for the commands that are running. */
 json_t *command_list(struct agent_conn *agent, struct error *err);

@@ -3,6 +3,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "history/history.h"
 
 #include <sys/eventfd.h>
 
@@ -23,6 +24,8 @@ static const char *const type_names[EVENT_TYPE_COUNT] = {
 };
 
 struct events {
+    struct history *history;
+    char *tenant; /* NULL for the events of all */
     GMutex lock;
     json_t *kept[EVENTS_KEPT]; /* a ring by event number; a kept event never changes */
     int64_t latest;
@@ -31,9 +34,26 @@ struct events {
     GHashTable *tenants; /* each tenant's own struct events, which lasts as long as this one */
 };
 
-struct events *events_new(void)
+static struct events *load(struct history *history, const char *tenant)
 {
-    return g_new0(struct events, 1);
+    struct events *events = g_new0(struct events, 1);
+    AUTO_JSON *stored = history_events(history, tenant);
+    json_t *event;
+    size_t i;
+
+    events->history = history;
+    events->tenant = g_strdup(tenant);
+    json_array_foreach (stored, i, event) {
+        events->latest = MAX(events->latest, json_get_int(event, "seq"));
+        json_decref(events->kept[events->latest % EVENTS_KEPT]);
+        events->kept[events->latest % EVENTS_KEPT] = json_incref(event);
+    }
+    return events;
+}
+
+struct events *events_new(struct history *history)
+{
+    return load(history, NULL);
 }
 
 void events_free(struct events *events)
@@ -41,6 +61,7 @@ void events_free(struct events *events)
     for (size_t i = 0; i < COUNT_OF(events->kept); i++)
         json_decref(events->kept[i]);
     g_clear_pointer(&events->tenants, g_hash_table_unref);
+    g_free(events->tenant);
     g_free(events);
 }
 
@@ -59,13 +80,13 @@ struct events *events_of(struct events *events, const char *tenant)
         events->tenants =
             g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_tenants_events);
     if (!g_hash_table_contains(events->tenants, tenant))
-        g_hash_table_insert(events->tenants, g_strdup(tenant), events_new());
+        g_hash_table_insert(events->tenants, g_strdup(tenant), load(events->history, tenant));
     return g_hash_table_lookup(events->tenants, tenant);
 }
 
-static void append(struct events *events, enum event_type type, const char *time, json_t *fields)
+static void append(struct events *events, enum event_type type, json_t *fields)
 {
-    json_t *event = json_pack("{s:i, s:s, s:s}", "seq", 0, "time", time, "type", type_names[type]);
+    json_t *event = json_pack("{s:i}", "seq", 0);
 
     json_object_update(event, fields);
 
@@ -74,6 +95,7 @@ static void append(struct events *events, enum event_type type, const char *time
     json_integer_set(json_object_get(event, "seq"), events->latest);
     json_decref(*slot);
     *slot = event;
+    history_put_event(events->history, events->tenant, event, EVENTS_KEPT);
     events->counts[type]++;
     for (const GList *item = events->waiting.head; item; item = item->next)
         eventfd_write(GPOINTER_TO_INT(item->data), 1);
@@ -82,14 +104,19 @@ static void append(struct events *events, enum event_type type, const char *time
 void events_emit(struct events *events, enum event_type type, json_t *fields)
 {
     g_autofree char *now = text_timestamp(clock_wall_ms());
+    g_autofree char *id = text_random_uuid();
+    AUTO_JSON *logged = fields;
+    AUTO_JSON *event =
+        json_pack("{s:s, s:s, s:s}", "id", id, "time", now, "type", type_names[type]);
     const char *tenant = json_get_text(fields, "key");
 
-    log_line(type == EVENT_FAILED || type == EVENT_SUSPENDED ? "warn" : "info", fields, "%s",
+    json_object_update(event, fields);
+    json_object_del(logged, "labels");
+    log_line(type == EVENT_FAILED || type == EVENT_SUSPENDED ? "warn" : "info", logged, "%s",
              type_names[type]);
-    append(events, type, now, fields);
+    append(events, type, event);
     if (tenant)
-        append(events_of(events, tenant), type, now, fields);
-    json_decref(fields);
+        append(events_of(events, tenant), type, event);
 }
 
 const char *events_type_name(enum event_type type)
@@ -103,13 +130,32 @@ uint64_t events_count(struct events *events, enum event_type type)
     return events->counts[type];
 }
 
-int64_t events_latest(struct events *events)
+/* No number is given out before its event is stored, or the next daemon might use it again. */
+static void store_all(struct events *events)
 {
-    LOCKED(&events->lock);
-    return events->latest;
+    struct error logged;
+
+    history_flush(events->history, &logged);
 }
 
-json_t *events_after(struct events *events, int64_t *seen, struct wait wait, struct error *err)
+int64_t events_latest(struct events *events)
+{
+    g_mutex_lock(&events->lock);
+    int64_t latest = events->latest;
+    g_mutex_unlock(&events->lock);
+
+    store_all(events);
+    return latest;
+}
+
+static void add_dropped(json_t *news, int64_t count)
+{
+    if (count > 0)
+        json_array_append_new(
+            news, json_pack("{s:s, s:I}", "type", "dropped", "count", (json_int_t)count));
+}
+
+static json_t *await_news(struct events *events, int64_t *seen, struct wait wait, struct error *err)
 {
     AUTO(closep) int wake = eventfd(0, EFD_CLOEXEC);
 
@@ -130,13 +176,26 @@ json_t *events_after(struct events *events, int64_t *seen, struct wait wait, str
     }
 
     json_t *news = json_array();
-    int64_t dropped = events->latest - EVENTS_KEPT - *seen;
-    if (dropped > 0) {
-        json_array_append_new(
-            news, json_pack("{s:s, s:I}", "type", "dropped", "count", (json_int_t)dropped));
-        *seen += dropped;
+    int64_t first = MAX(*seen, events->latest - EVENTS_KEPT) + 1;
+
+    /* A daemon whose disk was full may have left holes. */
+    for (int64_t seq = first; seq <= events->latest; seq++) {
+        json_t *event = events->kept[seq % EVENTS_KEPT];
+
+        if (json_get_int(event, "seq") != seq)
+            continue;
+        add_dropped(news, seq - 1 - *seen);
+        json_array_append(news, event);
+        *seen = seq;
     }
-    while (*seen < events->latest)
-        json_array_append(news, events->kept[++*seen % EVENTS_KEPT]);
+    return news;
+}
+
+json_t *events_after(struct events *events, int64_t *seen, struct wait wait, struct error *err)
+{
+    json_t *news = await_news(events, seen, wait, err);
+
+    if (news)
+        store_all(events);
     return news;
 }

@@ -24,9 +24,13 @@ enum event_type {
 enum { EVENTS_KEPT = 4096 };
 
 struct events;
+struct history;
 
-/* Any thread may call every function except events_new and events_free. */
-struct events *events_new(void);
+/*
+ * Goes on from the events in `history`, and stores new ones there. Any thread may call every
+ * function except events_new and events_free.
+ */
+struct events *events_new(struct history *history);
 void events_free(struct events *events);
 
 /*
@@ -45,8 +49,8 @@ uint64_t events_count(struct events *events, enum event_type type);
 int64_t events_latest(struct events *events);
 
 /*
- * Returns the events after `*seen` as [{seq, time, type, ...}], and advances `*seen`. Events that
- * are no longer kept become one {type: "dropped", count}. Blocks until there is an event, or fails
- * as wait_fd does when `wait` ends.
+ * Returns the events after `*seen` as [{seq, id, time, type, ...}], and advances `*seen`. Events
+ * that are no longer kept become one {type: "dropped", count}. Blocks until there is an event, or
+ * fails as wait_fd does when `wait` ends.
  */
 json_t *events_after(struct events *events, int64_t *seen, struct wait wait, struct error *err);

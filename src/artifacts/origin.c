@@ -17,6 +17,7 @@ void origin_clear(struct origin *origin)
     g_clear_pointer(&origin->manifest, manifest_free);
     g_free(origin->snapshot);
     g_free(origin->purpose);
+    json_decref(origin->mark);
 }
 
 static int refuse_snapshot(struct artifacts *artifacts, const struct origin *origin,
@@ -96,6 +97,7 @@ static int open_snapshot(struct artifacts *artifacts, const json_t *row, struct 
     out->snapshot = g_strdup(json_get_text(row, "name"));
     g_strlcpy(out->manifest_id.hex, json_get_text(row, "manifest"), sizeof(out->manifest_id.hex));
     out->purpose = snapshots_purpose(out->snapshot);
+    out->mark = json_incref(snapshots_mark(row));
     out->manifest = manifest_get(artifacts->store, out->manifest_id.hex, out->purpose, err);
     if (out->manifest && spec_load(out->manifest->spec, saved, err) == 0)
         return 0;

@@ -9,6 +9,7 @@ struct origin {
     struct manifest *manifest;
     struct digest manifest_id;
     char *purpose;
+    json_t *mark;  /* see snapshots_mark; may be NULL */
     bool restarts; /* it is a template whose disk is booted, so its start command has to run */
     bool resumes;  /* true to restore the memory, false to boot the disk */
 };

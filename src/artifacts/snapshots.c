@@ -11,6 +11,7 @@
 #include <fcntl.h>
 
 #define DEFAULT_TAG ":default"
+#define MARK "history"
 
 char *snapshots_plain_name(const char *name)
 {
@@ -143,6 +144,11 @@ int snapshots_refuse_memory(struct artifacts *artifacts, const struct manifest *
     return error_set(err, err->kind, "%s. Nothing was deleted", err->message);
 }
 
+json_t *snapshots_mark(const json_t *row)
+{
+    return json_object_get(json_object_get(row, "summary"), MARK);
+}
+
 json_t *snapshots_describe_row(const json_t *row)
 {
     json_t *description = json_pack("{s:O, s:O}", "name", json_object_get(row, "name"), "manifest",
@@ -151,6 +157,7 @@ json_t *snapshots_describe_row(const json_t *row)
     json_object_update(description, json_object_get(row, "summary"));
     json_object_del(description, SNAPSHOT_LATER_BUILDS);
     json_object_del(description, SNAPSHOT_STORED);
+    json_object_del(description, MARK);
     return description;
 }
 
@@ -196,6 +203,7 @@ json_t *snapshots_commit(struct artifacts *artifacts, struct manifest *manifest,
     AUTO(key_claim_unrefp) struct key_claim *claim = NULL;
     struct digest id;
 
+    json_object_set(summary, MARK, request->mark);
     if ((tenant &&
          count_for_tenant(artifacts->store, manifest, request->imported_bytes, summary, err) < 0) ||
         key_quota_claim_row(artifacts, CATALOG_SNAPSHOTS, row, &claim, err) < 0 ||

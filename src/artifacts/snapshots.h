@@ -13,6 +13,7 @@ struct snapshot_request {
     uint64_t
         imported_bytes; /* the size of its archive's parts, which the manifest cannot understate */
     bool cached;        /* a cached build step, whose name starts with SNAPSHOT_CACHED */
+    json_t *mark;       /* see snapshots_mark; may be NULL */
 };
 
 /* The prefix of cached build steps. No name that a user chooses can start with it. */
@@ -62,6 +63,9 @@ struct manifest *snapshots_verify(struct artifacts *artifacts, const char *name,
  */
 json_t *snapshots_find(struct artifacts *artifacts, const char *name, struct error *err);
 char *snapshots_purpose(const char *name);
+
+/* The point in its source's history at which a row's snapshot was taken, or NULL; see journal.h. */
+json_t *snapshots_mark(const json_t *row);
 
 /* Returns the rows of the snapshots `name` and `name`:TAG. There may be none. */
 json_t *snapshots_find_tags(struct artifacts *artifacts, const char *name, struct error *err);

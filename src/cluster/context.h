@@ -12,7 +12,7 @@
 #define CLUSTER_OF(pointer, member) \
     ((struct cluster *)((char *)(pointer)-offsetof(struct cluster, member)))
 
-enum { CLUSTER_THREADS = 4 };
+enum { CLUSTER_THREADS = 5 };
 
 struct cluster {
     struct supervisor *supervisor;
@@ -40,6 +40,7 @@ struct cluster {
     struct map_cache *map_cache;
     struct tunnels *tunnels;
     struct token_index *token_index;
+    struct shared_history *shared_history;
     GMutex fetching[16]; /* a blob's digest selects the lock for its download */
 
     GThread *threads[CLUSTER_THREADS];

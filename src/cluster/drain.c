@@ -7,6 +7,7 @@
 #include "cluster/peer_conn.h"
 #include "cluster/placement.h"
 #include "cluster/records.h"
+#include "cluster/shared_history.h"
 #include "sandbox/pause.h"
 #include "sandbox/suspend.h"
 
@@ -110,6 +111,7 @@ json_t *drain_node(struct cluster *cluster, const struct progress *progress, str
         if (json_array_size(json_object_get(drain.report, "stayed")) == sandboxes->len)
             break;
     }
+    shared_history_hand_over(cluster, NULL);
     return drain.report;
 }
 

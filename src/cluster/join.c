@@ -13,6 +13,7 @@
 #include "cluster/rekey.h"
 #include "cluster/replica.h"
 #include "cluster/shared_catalog.h"
+#include "cluster/shared_history.h"
 #include "cluster/shared_ledger.h"
 #include "cluster/token_index.h"
 #include "cluster/tunnels.h"
@@ -131,7 +132,8 @@ static int open_parts(struct cluster *cluster, struct error *err)
         return -1;
     cluster->etcd = etcd_new(cluster->config, cluster->keyring);
     cluster->s3 = s3_new(cluster->config);
-    if (read_identity(cluster, err) < 0 || check_home(cluster, err) < 0)
+    cluster->shared_history = shared_history_new(cluster, err);
+    if (!cluster->shared_history || read_identity(cluster, err) < 0 || check_home(cluster, err) < 0)
         return -1;
     if (bucket_check(cluster, err) == 0)
         return 0;
@@ -299,6 +301,7 @@ void cluster_start(struct cluster *cluster)
     cluster->threads[1] = g_thread_new("fence", fence, cluster);
     cluster->threads[2] = g_thread_new("reconcile", reconcile, cluster);
     cluster->threads[3] = g_thread_new("collect", collect_periodically, cluster);
+    cluster->threads[4] = g_thread_new("publish", shared_history_run, cluster);
     log_info("joined the cluster as node %s, at %s", cluster->node, cluster->address);
 }
 
@@ -330,6 +333,7 @@ void cluster_close(struct cluster *cluster)
     cluster->supervisor->ownership = NULL;
     cluster->artifacts->store->remote = NULL;
     catalog_set_backend(cluster->artifacts->catalog, NULL);
+    g_clear_pointer(&cluster->shared_history, shared_history_free);
     existence_cache_free(cluster->existence_cache);
     map_cache_free(cluster->map_cache);
     token_index_free(cluster->token_index);

@@ -5,9 +5,11 @@
 #include "cluster/membership.h"
 #include "cluster/pins.h"
 #include "cluster/records.h"
+#include "cluster/shared_history.h"
 #include "sandbox/change.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/pause.h"
+#include "sandbox/recording.h"
 #include "sandbox/recovery.h"
 #include "sandbox/states.h"
 #include "sandbox/suspend.h"
@@ -295,6 +297,7 @@ static int verify(struct cluster *cluster, struct sandbox *sandbox, struct error
         int pidfd = sandbox_kill_vmm(sandbox, TAKEN); /* a stopped VMM would answer nothing */
 
         closep(&pidfd);
+        sandbox->handed_over = record.revision != 0;
         lifecycle_discard(cluster->supervisor, sandbox, TAKEN);
     }
     return MIN(taken, 0);
@@ -407,6 +410,8 @@ int ownership_take(struct cluster *cluster, const struct cluster_record *record,
     if (won == 0)
         return 0;
     sandbox_set_node(sandbox, cluster->node);
+    if (won > 0)
+        recording_continue(supervisor, sandbox, true);
     if (won > 0 &&
         catalog_put(cluster->artifacts->catalog, CATALOG_SANDBOXES, row, false, err) == 0 &&
         sandbox_table_add(supervisor->sandboxes, &sandbox, 1, NULL, err) == 0)
@@ -439,12 +444,14 @@ static int give_up(struct cluster *cluster, struct sandbox *sandbox, struct erro
         return 0;
     if (change_store_present(cluster->supervisor, sandbox, err) < 0)
         return -1;
+    shared_history_hand_over(cluster, sandbox->record.id);
 
     LOCKED(&cluster->ownership->taking);
     AUTO(cluster_record_clear) struct cluster_record record = { 0 };
     int done = records_get(cluster, sandbox->record.id, &record, err) < 0 ? -1
                : records_is_ours(cluster, &record) ? records_disown(cluster, &record, err)
                                                    : 1;
+    sandbox->handed_over = done > 0;
     if (done > 0)
         return lifecycle_unregister(cluster->supervisor, sandbox,
                                     "it was handed over to the cluster", err);

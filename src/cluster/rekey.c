@@ -6,6 +6,7 @@
 #include "cluster/bucket_gc.h"
 #include "cluster/membership.h"
 #include "cluster/peer_conn.h"
+#include "cluster/shared_history.h"
 
 enum { POLL_MS = 100, RETRY_MS = 500, WRITES_WAIT_MS = 120 * 1000, NODES_AT_ONCE = 16 };
 
@@ -130,7 +131,7 @@ static int collect(const struct bucket_gc *gc, const struct progress *progress, 
     return changes_key ? await_nodes(cluster, progress, err) : 0;
 }
 
-int cluster_collect(struct cluster *cluster, bool dry_run, uint64_t *bytes, struct error *err)
+static int collect_store(struct cluster *cluster, bool dry_run, uint64_t *bytes, struct error *err)
 {
     AUTO(bucket_gc_end) struct bucket_gc gc = { .cluster = cluster, .hangup_fd = -1 };
 
@@ -142,6 +143,13 @@ int cluster_collect(struct cluster *cluster, bool dry_run, uint64_t *bytes, stru
         return error_set(err, ERROR_CONFLICT,
                          "the bucket's data is being encrypted; see: ramet node rekey --wait");
     return bucket_gc_run(&gc, bytes, err);
+}
+
+int cluster_collect(struct cluster *cluster, bool dry_run, uint64_t *bytes, struct error *err)
+{
+    return collect_store(cluster, dry_run, bytes, err) < 0
+               ? -1
+               : shared_history_sweep(cluster, dry_run, bytes, err);
 }
 
 static int finish(const struct bucket_gc *gc, const struct progress *progress, struct error *err)

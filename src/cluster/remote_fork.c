@@ -270,9 +270,10 @@ json_t *cluster_run_fork(struct remote_fork *fork, const struct fork_request *lo
                          const struct fork_result *result,
                          json_t *(*failed_item)(const struct error *why))
 {
-    AUTO_JSON *fields = json_pack("{s:I, s:s?, s:b, s:s?, s:b}", "ttl_ms",
-                                  (json_int_t)local->ttl_ms, "request", local->attempt, "bound",
-                                  local->ephemeral, "name", local->name, "booted", result->booted);
+    AUTO_JSON *fields =
+        json_pack("{s:I, s:s?, s:b, s:s?, s:b, s:O?}", "ttl_ms", (json_int_t)local->ttl_ms,
+                  "request", local->attempt, "bound", local->ephemeral, "name", local->name,
+                  "booted", result->booted, "mark", result->mark);
     json_t *items = json_array();
     struct error err;
 

@@ -11,12 +11,20 @@ enum { ATTEMPT_COUNT = ATTEMPT_FAILED + 1, TEXT_MAX_BYTES = 300 };
 
 static const char *const outcome_names[ATTEMPT_COUNT] = { "allowed", "denied", "failed" };
 
+struct counts {
+    int64_t attempts;
+    int64_t sent;
+    int64_t received;
+};
+
 struct record_entry {
     json_t *what;
     int64_t count;
     int64_t last_ms;
     atomic_llong sent;
     atomic_llong received;
+    struct counts taken; /* as record_take_news last saw them */
+    struct counts base;  /* from which the news is counted */
 };
 
 struct record {
@@ -131,4 +139,61 @@ json_t *record_describe(struct record *record)
     for (int i = 0; i < ATTEMPT_COUNT; i++)
         json_object_set_new(result, outcome_names[i], json_integer(record->totals[i]));
     return result;
+}
+
+static struct counts counts_of(const struct record_entry *entry)
+{
+    return (struct counts){ entry->count, entry->sent, entry->received };
+}
+
+static bool differ(struct counts a, struct counts b)
+{
+    return a.attempts != b.attempts || a.sent != b.sent || a.received != b.received;
+}
+
+bool record_has_news(struct record *record)
+{
+    LOCKED(&record->lock);
+
+    for (guint i = 0; i < record->entries->len; i++) {
+        const struct record_entry *entry = record->entries->pdata[i];
+
+        if (differ(counts_of(entry), entry->taken))
+            return true;
+    }
+    return record->unlisted.count != record->unlisted.taken.attempts;
+}
+
+static struct counts take_news(struct record_entry *entry, bool with_last)
+{
+    if (!with_last)
+        entry->base = entry->taken;
+    entry->taken = counts_of(entry);
+    return (struct counts){ entry->taken.attempts - entry->base.attempts,
+                            entry->taken.sent - entry->base.sent,
+                            entry->taken.received - entry->base.received };
+}
+
+json_t *record_take_news(struct record *record, bool with_last, size_t most)
+{
+    LOCKED(&record->lock);
+    json_t *entries = json_array();
+    int64_t unlisted = take_news(&record->unlisted, with_last).attempts;
+
+    for (guint i = 0; i < record->entries->len; i++) {
+        struct record_entry *entry = record->entries->pdata[i];
+        const struct counts news = take_news(entry, with_last);
+
+        if (json_array_size(entries) == most) {
+            unlisted += news.attempts;
+        } else if (differ(news, (struct counts){ 0 })) {
+            json_t *described =
+                json_pack("{s:I, s:I, s:I}", "count", (json_int_t)news.attempts, "sent_bytes",
+                          (json_int_t)news.sent, "received_bytes", (json_int_t)news.received);
+
+            json_object_update(described, entry->what);
+            json_array_append_new(entries, described);
+        }
+    }
+    return json_pack("{s:o, s:I}", "entries", entries, "unlisted", (json_int_t)unlisted);
 }

@@ -28,3 +28,12 @@ void record_bytes(struct record_entry *entry, size_t sent, size_t received);
 
 /* Returns a new {entries, allowed, denied, failed, unlisted, sent_bytes, received_bytes}. */
 json_t *record_describe(struct record *record);
+
+/* Whether anything has been counted since the last record_take_news. */
+bool record_has_news(struct record *record);
+
+/*
+ * Returns that as {entries, unlisted}, with up to `most` entries. `with_last` includes what the
+ * last call returned.
+ */
+json_t *record_take_news(struct record *record, bool with_last, size_t most);

@@ -4,6 +4,7 @@
 #include "sandbox/capacity.h"
 #include "sandbox/freeze.h"
 #include "sandbox/pause.h"
+#include "sandbox/recording.h"
 #include "sandbox/recovery.h"
 #include "sandbox/states.h"
 #include "sandbox/suspend.h"
@@ -16,11 +17,24 @@ static struct manifest *copy_failed(struct supervisor *supervisor, struct sandbo
     return disk ? freeze_write(supervisor, sandbox, disk, false, added, err) : NULL;
 }
 
-/* Sets `*network` to the policy at the time of the capture, which may change during the write. */
-static struct manifest *save(struct supervisor *supervisor, struct sandbox *sandbox,
-                             bool with_memory, enum tolerance tolerance, uint64_t *added,
-                             json_t **network, struct error *err)
+/* Marks a snapshot in the history, while the sandbox is as the snapshot will have it. */
+static void mark(struct sandbox *sandbox, struct snapshot_request *request)
 {
+    if (request->name)
+        request->mark = recording_begin_snapshot(sandbox, request);
+}
+
+/*
+ * Sets `*network` to the policy at the time of the capture, which may change during the write.
+ * Gives `request` a mark if it has a name.
+ */
+static struct manifest *save(struct supervisor *supervisor, struct sandbox *sandbox,
+                             struct snapshot_request *request, uint64_t *added, json_t **network,
+                             struct error *err)
+{
+    bool with_memory = request->with_memory;
+    enum tolerance tolerance = with_memory ? request->tolerance : TOLERATE_SHARED;
+
     /* An evicted sandbox has run no hooks, so only its disk is taken as it is stored. */
     if ((with_memory || !suspend_activity(sandbox).evicted) && suspend_await(sandbox, -1, err) < 0)
         return NULL;
@@ -29,20 +43,24 @@ static struct manifest *save(struct supervisor *supervisor, struct sandbox *sand
     struct reservation copy;
 
     *network = network_document(sandbox->network);
-    if (!with_memory)
-        tolerance = TOLERATE_SHARED;
-    if (sandbox_state(sandbox) == SANDBOX_PAUSED)
+    if (sandbox_state(sandbox) == SANDBOX_PAUSED) {
+        mark(sandbox, request);
         return pause_copy(supervisor, sandbox, with_memory, tolerance, err);
-    if (states_require_running(supervisor, sandbox, err) < 0)
-        return with_memory || sandbox_state(sandbox) != SANDBOX_FAILED
-                   ? NULL
-                   : copy_failed(supervisor, sandbox, added, err);
+    }
+    if (states_require_running(supervisor, sandbox, err) < 0) {
+        if (with_memory || sandbox_state(sandbox) != SANDBOX_FAILED)
+            return NULL;
+        mark(sandbox, request);
+        return copy_failed(supervisor, sandbox, added, err);
+    }
     if (capacity_reserve_capture(supervisor, sandbox, &copy, err) < 0)
         return NULL;
 
     AUTO(capture_unrefp)
     struct capture *capture = freeze_and_capture(supervisor, sandbox, true, tolerance, err);
     reservation_release(&copy);
+    if (capture)
+        mark(sandbox, request);
     if (states_resume_after_capture(supervisor, sandbox, capture, err) < 0 || !capture)
         return NULL;
     json_decref(*network);
@@ -57,20 +75,20 @@ struct manifest *checkpoint_save(struct supervisor *supervisor, struct sandbox *
                                  bool with_memory, enum tolerance tolerance, uint64_t *added,
                                  struct error *err)
 {
+    struct snapshot_request unnamed = { .with_memory = with_memory, .tolerance = tolerance };
     AUTO_JSON *network = NULL;
 
-    return save(supervisor, sandbox, with_memory, tolerance, added, &network, err);
+    return save(supervisor, sandbox, &unnamed, added, &network, err);
 }
 
 static json_t *save_and_name(struct supervisor *supervisor, struct sandbox *sandbox,
-                             const struct snapshot_request *request, struct error *err)
+                             struct snapshot_request *request, struct error *err)
 {
     STORE_SCOPE(supervisor->artifacts->store);
     uint64_t added = 0;
     AUTO_JSON *network = NULL;
     AUTO(manifest_freep)
-    struct manifest *manifest =
-        save(supervisor, sandbox, request->with_memory, request->tolerance, &added, &network, err);
+    struct manifest *manifest = save(supervisor, sandbox, request, &added, &network, err);
 
     if (!manifest)
         return NULL;
@@ -85,7 +103,10 @@ json_t *checkpoint_snapshot(struct supervisor *supervisor, struct sandbox *sandb
     if (snapshots_check_name(supervisor->artifacts, request, err) < 0)
         return NULL;
 
-    json_t *description = save_and_name(supervisor, sandbox, request, err);
+    struct snapshot_request marked = *request;
+    json_t *description = save_and_name(supervisor, sandbox, &marked, err);
+    recording_end_snapshot(sandbox, &marked, description, err);
+    json_decref(marked.mark);
     if (!description) {
         error_wrap(err, "create snapshot '%s'", request->name);
         gc_collect_soon(supervisor->artifacts);

@@ -4,6 +4,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "history/journal.h"
 #include "sandbox/issuer.h"
 #include "sandbox/table.h"
 
@@ -215,9 +216,23 @@ static void *revoke_in_background(void *data)
     }
 }
 
+/* Tells the history of a credential in use. `counts` has how many each sandbox has had so far. */
+static void hide_stored(const struct sandbox *sandbox, const json_t *row, json_t *counts)
+{
+    size_t count = (size_t)json_get_int(counts, sandbox->record.id) + 1;
+    gsize size = 0;
+    g_autofree guchar *secret = g_base64_decode(json_get_text(row, "secret"), &size);
+
+    journal_hide_credential(sandbox->journal, json_get_text(row, "name"), secret, size);
+    json_object_set_new(counts, sandbox->record.id, json_integer((json_int_t)count));
+    if (count == json_array_size(sandbox->record.spec.credentials))
+        journal_lack_credentials(sandbox->journal, false);
+}
+
 void credentials_start(struct credentials *credentials, struct sandbox_table *table)
 {
     AUTO_JSON *rows = list_rows(credentials, NULL);
+    AUTO_JSON *counts = json_object();
     json_t *row;
     size_t i;
 
@@ -228,6 +243,8 @@ void credentials_start(struct credentials *credentials, struct sandbox_table *ta
         if (!sandbox || sandbox_state(sandbox) != SANDBOX_RUNNING || json_get_int(row, "due_ms") ||
             !json_get_text(row, "secret") || json_get_int(row, "epoch") != sandbox->record.epoch)
             set_due(credentials, row, 1);
+        else
+            hide_stored(sandbox, row, counts);
     }
     if (json_array_size(rows) > 0 || credentials->config->credential_count > 0)
         credentials->revoker = g_thread_new("revoker", revoke_in_background, credentials);
@@ -298,6 +315,7 @@ static int issue(struct credentials *credentials, const struct sandbox *sandbox,
     }
 
     int result = issuer_issue(&call, secret, err);
+    journal_hide_credential(sandbox->journal, name, secret->str, secret->len);
     json_object_set_new(row, "secret", json_base64(secret->str, secret->len));
     if (settings->revoke && secret->len > 0 && put_row(credentials, row, true, &unrecorded) < 0) {
         revoke_row(credentials, row, err);
@@ -327,6 +345,8 @@ int credentials_renew(struct credentials *credentials, struct sandbox *sandbox, 
     if (result == 0)
         result = agent_conn_call(sandbox->vm.agent, OP_CREDENTIALS, &args,
                                  wait_for_ms(guest_timeout_ms), NULL, err);
+    if (result == 0)
+        journal_lack_credentials(sandbox->journal, false);
     retire(credentials, sandbox, result < 0 ? ids : earlier, true, true, result < 0 ? NULL : risks);
     return result;
 }

@@ -4,29 +4,45 @@
 #include "base/parallel.h"
 #include "base/tenant.h"
 #include "base/text.h"
+#include "history/commands.h"
 #include "sandbox/capacity.h"
 #include "sandbox/freeze.h"
 #include "sandbox/key_limits.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/pause.h"
+#include "sandbox/recording.h"
 #include "sandbox/services.h"
 #include "sandbox/start.h"
 #include "sandbox/states.h"
 #include "sandbox/suspend.h"
 
-static struct capture *capture_parent(struct supervisor *supervisor, struct sandbox *parent,
-                                      enum tolerance tolerance, bool *booted, struct error *err)
+/* Marks the fork in the parent's history, while no command can start there. Returns `capture`. */
+static struct capture *mark(struct sandbox *parent, const struct fork_request *request,
+                            struct capture *capture, struct fork_result *result)
 {
-    LOCKED(&parent->busy);
+    if (capture)
+        result->mark =
+            commands_mark(parent->journal, STEP_FORK,
+                          json_pack("{s:i}", "children", request->count + request->remote_count));
+    return capture;
+}
 
+static struct capture *capture_parent(struct supervisor *supervisor, struct sandbox *parent,
+                                      const struct fork_request *request,
+                                      struct fork_result *result, struct error *err)
+{
+    enum tolerance tolerance = request->tolerance;
+
+    LOCKED(&parent->busy);
     if (sandbox_state(parent) == SANDBOX_PAUSED) {
-        *booted = parent->record.paused_disk_only;
-        return pause_capture(supervisor, parent, tolerance, err);
+        result->booted = parent->record.paused_disk_only;
+        return mark(parent, request, pause_capture(supervisor, parent, tolerance, err), result);
     }
     if (states_require_running(supervisor, parent, err) < 0)
         return NULL;
     AUTO(capture_unrefp)
-    struct capture *capture = freeze_and_capture(supervisor, parent, false, tolerance, err);
+    struct capture *capture = mark(
+        parent, request, freeze_and_capture(supervisor, parent, false, tolerance, err), result);
     if (states_resume_after_capture(supervisor, parent, capture, err) < 0 || !capture)
         return NULL;
     /* Checked again, since the reseal adds the credentials that it could not revoke. */
@@ -68,6 +84,8 @@ static void start_child(int index, void *data)
 
     if (wait_hung_up(job->request->hangup_fd))
         lifecycle_remove(job->supervisor, child, "its fork was cancelled");
+    else
+        recording_forked(job->supervisor, child, job->result->mark, job->result->booted);
     if (enter_running(job, child, &failure) < 0 || start_services(job, child, &failure) < 0) {
         error_wrap(&failure, "start sandbox %s", child->record.id);
         job->result->failures[index] = failure;
@@ -165,8 +183,11 @@ int fork_sandbox(struct supervisor *supervisor, struct sandbox *parent,
         capacity_register_fork(supervisor, result->children, sandbox_private_bytes(parent), &copy,
                                err) < 0)
         return -1;
-    result->capture = capture_parent(supervisor, parent, request->tolerance, &result->booted, err);
+    result->capture = capture_parent(supervisor, parent, request, result, err);
     reservation_release(&copy);
+    for (int i = 0; i < request->count; i++)
+        journal_inherit_secrets(((struct sandbox *)result->children->pdata[i])->journal,
+                                parent->journal);
     return start_children(&job, err);
 }
 
@@ -182,6 +203,7 @@ int fork_from_capture(struct supervisor *supervisor, const struct sandbox_record
         capacity_register_fork(supervisor, result->children, 0, &copy, err) < 0)
         return -1;
     result->capture = capture_ref(capture);
+    result->mark = json_incref((json_t *)request->mark);
     result->booted = booted;
     return start_children(&job, err);
 }
@@ -191,4 +213,5 @@ void fork_result_clear(struct fork_result *result)
     g_clear_pointer(&result->children, g_ptr_array_unref);
     g_clear_pointer(&result->failures, g_free);
     g_clear_pointer(&result->capture, capture_unref);
+    json_decref(TAKE(result->mark));
 }

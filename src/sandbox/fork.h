@@ -10,6 +10,8 @@ enum { FORK_MAX_CHILDREN = 100 };
 struct fork_request {
     int count;
     int first_index;
+    int remote_count;   /* further children, which other nodes start */
+    const json_t *mark; /* for fork_from_capture, as in struct fork_result */
     const char
         *name;      /* after the parent's tenant; the children are NAME-0 and so on; may be NULL */
     int64_t ttl_ms; /* 0 for none, or TTL_INHERIT */
@@ -30,7 +32,8 @@ struct fork_result {
     GPtrArray *children;    /* in index order, the failed ones too */
     struct error *failures; /* for each child; an empty message means that the child runs */
     struct capture *capture;
-    bool booted; /* the parent was paused without its memory, so its disk was booted */
+    json_t *mark; /* of the fork in the parent's history; may be NULL */
+    bool booted;  /* the parent was paused without its memory, so its disk was booted */
 };
 
 void fork_result_clear(struct fork_result *result);

@@ -13,6 +13,7 @@
 #include "sandbox/forwards.h"
 #include "sandbox/key_limits.h"
 #include "sandbox/pool.h"
+#include "sandbox/recording.h"
 #include "sandbox/services.h"
 #include "sandbox/start.h"
 #include "sandbox/states.h"
@@ -146,6 +147,11 @@ static struct sandbox *create(struct supervisor *supervisor, const struct create
         network_check(supervisor->config->network, request->network, err) < 0 ||
         origin_resolve(supervisor->artifacts, &spec, &origin, err) < 0)
         return NULL;
+    if (request->manifest && strcmp(request->manifest, origin.manifest_id.hex) != 0) {
+        error_set(err, ERROR_CONFLICT, "'%s' is no longer the snapshot with that manifest",
+                  tenant_unqualified(spec.from));
+        return NULL;
+    }
 
     AUTO(sandbox_unrefp)
     struct sandbox *sandbox =
@@ -154,6 +160,7 @@ static struct sandbox *create(struct supervisor *supervisor, const struct create
         key_limits_claim(supervisor, key, &sandbox, 1, err) < 0 ||
         capacity_register(supervisor, sandbox, !origin.resumes, &boot, err) < 0)
         return NULL;
+    recording_created(supervisor, sandbox, &origin);
 
     AUTO(capture_unrefp)
     struct capture *from =
@@ -244,7 +251,7 @@ static int unregister(struct supervisor *supervisor, struct sandbox *sandbox, co
     if (!sandbox_table_remove(supervisor->sandboxes, sandbox))
         return 0;
 
-    LOCKED(&sandbox->lock);
+    g_mutex_lock(&sandbox->lock);
     /* A thread that waits for a stopped VMM would keep `busy`. */
     if (sandbox->suspension.causes && sandbox->vmm_pid)
         pidfd_send_signal(sandbox->vmm_pidfd, SIGKILL, NULL, 0);
@@ -255,12 +262,16 @@ static int unregister(struct supervisor *supervisor, struct sandbox *sandbox, co
     /* Also ends a capture that is waiting for the guest, and so frees `busy`. */
     if (sandbox->agent)
         agent_conn_close(sandbox->agent);
+    g_mutex_unlock(&sandbox->lock);
+    recording_removed(sandbox);
     return 1;
 }
 
 int lifecycle_unregister(struct supervisor *supervisor, struct sandbox *sandbox, const char *why,
                          struct error *err)
 {
+    recording_catch_up(sandbox);
+
     LOCKED(&sandbox->row_lock);
     return unregister(supervisor, sandbox, why, err);
 }
@@ -268,8 +279,9 @@ int lifecycle_unregister(struct supervisor *supervisor, struct sandbox *sandbox,
 int lifecycle_unregister_expired(struct supervisor *supervisor, struct sandbox *sandbox,
                                  const char *why, struct error *err)
 {
-    AUTO(change_end) struct change change = change_begin(supervisor, sandbox);
+    recording_catch_up(sandbox);
 
+    AUTO(change_end) struct change change = change_begin(supervisor, sandbox);
     return sandbox_record_has_expired(&change.record) ? unregister(supervisor, sandbox, why, err)
                                                       : 0;
 }
@@ -292,7 +304,8 @@ void lifecycle_teardown(struct supervisor *supervisor, struct sandbox *sandbox)
     credentials_end(supervisor->credentials, sandbox, true);
     if (sandbox->record.manifest.hex[0])
         states_drop_paused(supervisor, &sandbox->record.manifest);
-    if (sandbox->announced)
+    recording_close(sandbox);
+    if (sandbox->announced && !sandbox->handed_over)
         events_emit(supervisor->artifacts->events, EVENT_REMOVED, sandbox_event(sandbox));
 }
 

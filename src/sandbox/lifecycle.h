@@ -10,6 +10,7 @@
 struct create_request {
     const char *tenant; /* NULL for the administrator; `spec.from` and `name` are stored names */
     struct spec_request spec;
+    const char *manifest; /* unless NULL, `spec.from` must be the snapshot with this manifest */
     const json_t *mounts; /* see requested_resolve */
     const char *name;     /* may be NULL */
     json_t *network;      /* see network_new */

@@ -4,6 +4,7 @@
 #include "base/lock.h"
 #include "sandbox/capacity.h"
 #include "sandbox/folder.h"
+#include "sandbox/recording.h"
 #include "sandbox/services.h"
 #include "sandbox/start.h"
 #include "sandbox/states.h"
@@ -30,7 +31,7 @@ static int restore(struct supervisor *supervisor, struct sandbox *sandbox,
 
     if (sandbox_state_is_paused(sandbox_state(sandbox)))
         folder_remove(supervisor, sandbox); /* of an earlier attempt */
-    return from ? start_roll_back(supervisor, sandbox, from, epoch, err) : -1;
+    return from ? start_roll_back(supervisor, sandbox, from, origin, epoch, err) : -1;
 }
 
 /* Returns 1 if the snapshot has no memory, so that its disk was booted. */
@@ -43,6 +44,7 @@ static int roll_back(struct supervisor *supervisor, struct sandbox *sandbox, con
     if (origin_resolve_for(supervisor->artifacts, snapshot, &sandbox->record.spec, &origin, err) <
         0)
         return -1;
+    recording_catch_up(sandbox);
 
     LOCKED(&sandbox->busy);
     if (require_past(supervisor, sandbox, err) < 0 ||

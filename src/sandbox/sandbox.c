@@ -2,6 +2,7 @@
 
 #include "agent/port.h"
 #include "base/lock.h"
+#include "history/journal.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -47,6 +48,7 @@ struct sandbox *sandbox_new(const struct sandbox_record *record, struct config_n
         network_new(settings, record->network, sandbox_record_identity(record), parent, err);
     if (!sandbox->network)
         return NULL;
+    sandbox->journal = journal_new(network_egress(sandbox->network));
     network_limit(sandbox->network, record->spec.rates.per_second[RATE_NETWORK_BYTES]);
     network_set_tenant(sandbox->network, record->tenant);
     return TAKE(sandbox);
@@ -67,6 +69,7 @@ static void clear(void *data)
     vm_release(&sandbox->vm);
     reservation_release(&sandbox->reservation);
     g_clear_pointer(&sandbox->key_claim, key_claim_unref);
+    g_clear_pointer(&sandbox->journal, journal_free);
     g_clear_pointer(&sandbox->network, network_unref);
     sandbox_record_clear(&sandbox->record);
     g_free(sandbox->kill_reason);
@@ -217,10 +220,10 @@ int64_t sandbox_end_ms(struct sandbox *sandbox)
 json_t *sandbox_event(struct sandbox *sandbox)
 {
     LOCKED(&sandbox->lock);
-    return json_pack("{s:s, s:s*, s:s*, s:s, s:s*, s:s*}", "sandbox", sandbox->record.id, "name",
-                     sandbox->record.name, "parent", sandbox->record.parent, "from",
+    return json_pack("{s:s, s:s*, s:s*, s:s, s:s*, s:s*, s:O}", "sandbox", sandbox->record.id,
+                     "name", sandbox->record.name, "parent", sandbox->record.parent, "from",
                      sandbox->record.spec.from, "reason", sandbox_reason(sandbox), "key",
-                     sandbox->record.tenant);
+                     sandbox->record.tenant, "labels", sandbox->record.spec.labels);
 }
 
 static int require_running(const struct sandbox_record *record, struct error *err)

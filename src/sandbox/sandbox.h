@@ -38,6 +38,7 @@ struct sandbox {
     /* Fixed once the sandbox is in the table. */
     struct network *network;
     struct forwards *forwards;
+    struct journal *journal;
 
     /* Held for a whole commit of a volume. */
     GMutex committing;
@@ -92,6 +93,14 @@ struct sandbox {
     /* Set while one of the reaper's threads does that work. */
     atomic_bool is_expiring;
     atomic_bool is_being_repaired;
+    atomic_bool is_being_polled;
+
+    /* It leaves this node and lives on in the cluster, so its removal here is no end. */
+    atomic_bool handed_over;
+
+    /* Only for the thread that removes the sandbox; see recording.h. */
+    int64_t removed_ms;
+    int64_t end_step;
 
     /* For a tenant whose key has been removed; see daemon/key_watcher.h. */
     atomic_bool is_being_stopped;

@@ -3,6 +3,7 @@
 #include "agent/command.h"
 #include "agent/init.h"
 #include "base/text.h"
+#include "history/commands.h"
 
 #include <sys/wait.h>
 
@@ -54,9 +55,10 @@ int services_await_init(struct sandbox *sandbox, int hangup_fd, json_t *notes, s
     return result < 0 ? error_wrap(err, "wait for systemd (--no-init starts without it)") : 0;
 }
 
-/* Starts the array `words` with the sandbox's defaults. */
+/* Starts the array `words` with the sandbox's defaults, and notes it if `journal` is not NULL. */
 static int start(struct agent_conn *agent, const struct spec *spec, const json_t *words,
-                 struct command_spec launch, struct command *out, struct error *err)
+                 struct command_spec launch, struct journal *journal, struct command *out,
+                 struct error *err)
 {
     g_autoptr(GPtrArray) environment = g_ptr_array_new_with_free_func(g_free);
     g_autofree const char **argv = g_new0(const char *, json_array_size(words) + 1);
@@ -69,7 +71,11 @@ static int start(struct agent_conn *agent, const struct spec *spec, const json_t
     launch.environment = (const char *const *)environment->pdata;
     launch.user = spec->user;
     launch.cwd = spec->cwd;
-    return command_start(agent, &launch, out, err);
+    if (command_start(agent, &launch, out, err) < 0)
+        return -1;
+    if (journal)
+        commands_unfollow(journal, commands_note_start(journal, &launch, NULL, out->pid));
+    return 0;
 }
 
 int64_t services_start_entrypoint(struct sandbox *sandbox, struct error *err)
@@ -82,7 +88,7 @@ int64_t services_start_entrypoint(struct sandbox *sandbox, struct error *err)
         return 0;
 
     AUTO(agent_conn_unrefp) struct agent_conn *agent = sandbox_agent(sandbox, err);
-    if (!agent || start(agent, spec, spec->entrypoint, launch, &command, err) < 0)
+    if (!agent || start(agent, spec, spec->entrypoint, launch, sandbox->journal, &command, err) < 0)
         return error_wrap(err, "start the entrypoint");
     return command.pid;
 }
@@ -155,7 +161,7 @@ static int run_check(struct agent_conn *agent, const struct spec *spec, const js
     AUTO(command_clear) struct command command = { 0 };
     g_autoptr(GString) output = g_string_new(NULL);
 
-    if (start(agent, spec, words, (struct command_spec){ .timeout_ms = timeout_ms }, &command,
+    if (start(agent, spec, words, (struct command_spec){ .timeout_ms = timeout_ms }, NULL, &command,
               err) < 0)
         return error_wrap(err, "start the health check");
 

@@ -3,11 +3,13 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "history/commands.h"
 #include "sandbox/capacity.h"
 #include "sandbox/change.h"
 #include "sandbox/credentials.h"
 #include "sandbox/folder.h"
 #include "sandbox/pool.h"
+#include "sandbox/recording.h"
 #include "sandbox/reseal.h"
 #include "sandbox/services.h"
 #include "sandbox/spares.h"
@@ -21,6 +23,8 @@ struct start {
     struct sandbox *sandbox;
     enum entry entry;
     int64_t epoch;
+    const struct origin *origin; /* of a rollback */
+    enum event_type event;
     bool beside;    /* the sandbox's folder has its only disk, so the VM starts in the next one */
     bool exchanged; /* the two folders have been exchanged */
     struct vm old;  /* the VM that a rollback replaces, which clients use until then; or zeroed */
@@ -209,6 +213,10 @@ static int connect_and_thaw(struct start *start, struct error *err)
     if (start->old.vmm)
         replace_old_vm(start);
     network_set_epoch(sandbox->network, start->epoch);
+    if (start->entry == ENTER_REBOOTED)
+        commands_interrupt(sandbox->journal, "the guest was booted again");
+    if (start->entry != ENTER_NEW)
+        recording_restarted(sandbox, start->event, start->origin);
     if (reseal_thaw(start->supervisor, sandbox, &start->report, err) == 0)
         return 0;
 
@@ -309,6 +317,7 @@ static int enter_running(struct start start, struct capture *from, struct error 
     AUTO_JSON *steps = json_array();
     AUTO_JSON *warnings = json_copy(from->warnings);
 
+    start.event = event_of(sandbox, start.entry, state);
     start.beside = state != SANDBOX_STARTING && !sandbox_state_is_paused(state);
     start.report = (struct reseal_report){ .steps = steps, .warnings = warnings };
 
@@ -325,8 +334,7 @@ static int enter_running(struct start start, struct capture *from, struct error 
     if (paused.hex[0])
         states_drop_paused(supervisor, &paused);
     sandbox->announced = true;
-    events_emit(supervisor->artifacts->events, event_of(sandbox, start.entry, state),
-                sandbox_event(sandbox));
+    recording_announce(supervisor, sandbox, start.event);
     if (start.entry == ENTER_RESUMED)
         merge_layers(sandbox);
     if (start.entry == ENTER_REBOOTED && services_start_entrypoint(sandbox, err) < 0)
@@ -343,10 +351,10 @@ int start_sandbox(struct supervisor *supervisor, struct sandbox *sandbox, struct
 }
 
 int start_roll_back(struct supervisor *supervisor, struct sandbox *sandbox, struct capture *from,
-                    int64_t epoch, struct error *err)
+                    const struct origin *origin, int64_t epoch, struct error *err)
 {
-    const struct start start = { supervisor, sandbox, ENTER_ROLLED_BACK, epoch,
-                                 .old = sandbox->vm };
+    const struct start start = { supervisor, sandbox, ENTER_ROLLED_BACK,
+                                 epoch,      origin,  .old = sandbox->vm };
 
     sandbox->vm = (struct vm){ 0 };
 

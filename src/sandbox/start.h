@@ -1,6 +1,7 @@
 /* Makes a sandbox run from a capture. Every caller holds the sandbox's `busy` lock. */
 #pragma once
 
+#include "artifacts/origin.h"
 #include "sandbox/supervisor.h"
 
 enum entry {
@@ -23,4 +24,4 @@ int start_sandbox(struct supervisor *supervisor, struct sandbox *sandbox, struct
  * the new VM is stored as the sandbox's, and so after a failure too.
  */
 int start_roll_back(struct supervisor *supervisor, struct sandbox *sandbox, struct capture *from,
-                    int64_t epoch, struct error *err);
+                    const struct origin *origin, int64_t epoch, struct error *err);

@@ -9,6 +9,7 @@
 #include "sandbox/key_ledger.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/pool.h"
+#include "sandbox/recording.h"
 #include "sandbox/reseal.h"
 #include "sandbox/spares.h"
 #include "sandbox/ssh_key.h"
@@ -45,6 +46,7 @@ static int load_sandboxes(struct supervisor *supervisor, struct error *err)
         if (!sandbox)
             return error_wrap(err, "sandbox %s", json_get_text(row, "id"));
         g_ptr_array_add(sandboxes, sandbox);
+        recording_continue(supervisor, sandbox, false);
         if (folder_recover(supervisor, sandbox, err) < 0)
             return error_wrap(err, "sandbox %s", record.id);
     }
@@ -95,7 +97,7 @@ static void take_over_vm(struct supervisor *supervisor, struct sandbox *sandbox,
     g_mutex_lock(&sandbox->lock);
     states_publish_vm(sandbox);
     g_mutex_unlock(&sandbox->lock);
-    events_emit(supervisor->artifacts->events, EVENT_ADOPTED, sandbox_event(sandbox));
+    recording_announce(supervisor, sandbox, EVENT_ADOPTED);
 }
 
 /*

@@ -3,10 +3,12 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "history/commands.h"
 #include "sandbox/capacity.h"
 #include "sandbox/change.h"
 #include "sandbox/credentials.h"
 #include "sandbox/folder.h"
+#include "sandbox/recording.h"
 #include "sandbox/reseal.h"
 #include "sandbox/suspend.h"
 
@@ -69,7 +71,7 @@ void states_enter_failed(struct supervisor *supervisor, struct sandbox *sandbox,
     if (!newly_failed)
         return;
     sandbox->announced = true;
-    events_emit(supervisor->artifacts->events, EVENT_FAILED, sandbox_event(sandbox));
+    recording_announce(supervisor, sandbox, EVENT_FAILED);
     if (supervisor->ownership && change_store_present(supervisor, sandbox, &err) < 0)
         log_warn("record sandbox %s: %s", sandbox->record.id, err.message);
 }
@@ -113,7 +115,9 @@ int states_enter_paused(struct supervisor *supervisor, struct sandbox *sandbox,
     vm_destroy_keeping_agent(&sandbox->vm);
     folder_remove(supervisor, sandbox);
     credentials_end(supervisor->credentials, sandbox, true);
-    events_emit(supervisor->artifacts->events, EVENT_PAUSED, sandbox_event(sandbox));
+    if (!state->with_memory)
+        commands_interrupt(sandbox->journal, "the sandbox was paused without its memory");
+    recording_announce(supervisor, sandbox, EVENT_PAUSED);
     return 0;
 }
 

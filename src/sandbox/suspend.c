@@ -1,6 +1,7 @@
 #include "sandbox/suspend.h"
 
 #include "base/lock.h"
+#include "sandbox/recording.h"
 
 #include <signal.h>
 #include <sys/pidfd.h>
@@ -74,7 +75,7 @@ void suspend_begin(struct supervisor *supervisor, struct sandbox *sandbox, enum 
                    const char *why)
 {
     if (add_cause(sandbox, cause, why) && sandbox_state(sandbox) != SANDBOX_STARTING)
-        events_emit(supervisor->artifacts->events, EVENT_SUSPENDED, sandbox_event(sandbox));
+        recording_announce(supervisor, sandbox, EVENT_SUSPENDED);
 }
 
 /* Returns true if that was the last cause of which users were told. */
@@ -97,7 +98,7 @@ static bool remove_cause(struct sandbox *sandbox, enum suspend_cause cause)
 void suspend_end(struct supervisor *supervisor, struct sandbox *sandbox, enum suspend_cause cause)
 {
     if (remove_cause(sandbox, cause) && sandbox_state(sandbox) != SANDBOX_STARTING)
-        events_emit(supervisor->artifacts->events, EVENT_CONTINUED, sandbox_event(sandbox));
+        recording_announce(supervisor, sandbox, EVENT_CONTINUED);
 }
 
 void suspend_exempt(struct sandbox *sandbox, enum exemption exemption)

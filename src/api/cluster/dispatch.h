@@ -27,4 +27,4 @@ int dispatch_handle(struct request *request, const GByteArray *body, struct erro
 /* The routes in nodes.c. Only other nodes may call the second group. */
 handler handle_node_list, handle_node_drain, handle_node_undrain, handle_node_rekey;
 handler handle_peer_room, handle_peer_children, handle_peer_audit, handle_peer_resume,
-    handle_peer_port, handle_peer_undo, handle_peer_key;
+    handle_peer_port, handle_peer_undo, handle_peer_key, handle_peer_history;

@@ -12,6 +12,7 @@
 #include "cluster/membership.h"
 #include "cluster/rekey.h"
 #include "cluster/remote_fork.h"
+#include "cluster/shared_history.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/pause.h"
 
@@ -83,6 +84,14 @@ int handle_node_rekey(struct request *request, struct error *err)
     return job_reply(request, run_rekey, err);
 }
 
+int handle_peer_history(struct request *request, struct error *err)
+{
+    if (shared_history_publish(request->service->cluster, json_get_text(request->json, "sandbox"),
+                               SHARED_HISTORY_GATHER_MS, err) < 0)
+        return -1;
+    return reply_json(request, MHD_HTTP_OK, json_object());
+}
+
 int handle_peer_key(struct request *request, struct error *err)
 {
     struct cluster *cluster = request->service->cluster;
@@ -130,6 +139,7 @@ int handle_peer_children(struct request *request, struct error *err)
     const json_t *body = request->json;
     struct fork_request fork = { .count = read_count(request, err),
                                  .first_index = (int)json_get_int(body, "first_index"),
+                                 .mark = json_object_get(body, "mark"),
                                  .name = json_get_text(body, "name"),
                                  .ttl_ms = json_get_int(body, "ttl_ms"),
                                  .attempt = json_get_text(body, "request"),

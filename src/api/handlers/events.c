@@ -36,7 +36,6 @@ int handle_events(struct request *request, struct error *err)
     if (request_query_int(request, "since", 0, INT64_MAX, &follower->seen, err) < 0)
         return -1;
     if (follower->seen > latest)
-        return error_set(err, ERROR_INVALID,
-                         "the latest event is number %ld; each daemon counts from 1", latest);
+        return error_set(err, ERROR_INVALID, "the latest event is number %ld", latest);
     return reply_stream(request, "application/x-ndjson", next_events);
 }

@@ -7,6 +7,7 @@
 #include "api/handlers/entries.h"
 #include "api/handlers/handlers.h"
 #include "api/handlers/helper.h"
+#include "api/handlers/steps.h"
 #include "image/unpack.h"
 
 #define METADATA_HEADER "x-metadata-"
@@ -14,6 +15,7 @@
 enum {
     BLOCK_BYTES = 64 * 1024,
     FILES_MAX = 10000,
+    PATHS_NOTED = 16,
     METADATA_KEY_MAX_BYTES = 246,
     METADATA_MAX_BYTES = 4096,
 };
@@ -21,6 +23,21 @@ enum {
 static const char *flag(struct request *request, const char *name)
 {
     return request_query_flag(request, name) ? "1" : "0";
+}
+
+/* Notes a call on the query's path in the history, and returns `result`. Takes `details`. */
+static int note(struct request *request, const char *operation, json_t *details, int result,
+                const struct error *err)
+{
+    const struct file_call call = { operation, request_query(request, "path", ""),
+                                    request_query(request, "username", NULL), details };
+
+    return steps_note_file(request, call, result, err);
+}
+
+static json_t *size_detail(uint64_t bytes)
+{
+    return json_pack("{s:I}", "bytes", (json_int_t)bytes);
 }
 
 static struct helper *start_archive(struct request *request, bool upload, struct error *err)
@@ -40,7 +57,7 @@ static struct helper *start_archive(struct request *request, bool upload, struct
     return request->state;
 }
 
-int handle_archive_get(struct request *request, struct error *err)
+static int reply_archive(struct request *request, struct error *err)
 {
     struct helper *helper = start_archive(request, false, err);
 
@@ -53,14 +70,21 @@ int handle_archive_get(struct request *request, struct error *err)
     return reply_stream(request, "application/x-tar", helper_stream);
 }
 
+int handle_archive_get(struct request *request, struct error *err)
+{
+    return note(request, "pack", NULL, reply_archive(request, err), err);
+}
+
 int receive_archive(struct request *request, const void *data, size_t size, struct error *err)
 {
     struct helper *helper = request->state ? request->state : start_archive(request, true, err);
 
-    return helper ? helper_write(helper, data, size, err) : -1;
+    return helper && helper_write(helper, data, size, err) == 0
+               ? 0
+               : note(request, "unpack", NULL, -1, err);
 }
 
-int handle_archive_put(struct request *request, struct error *err)
+static int finish_archive(struct request *request, struct error *err)
 {
     struct helper *helper = request->state;
 
@@ -74,6 +98,14 @@ int handle_archive_put(struct request *request, struct error *err)
     if (status < 0 || command_helper_result(status, helper->errors, err) < 0)
         return -1;
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
+}
+
+int handle_archive_put(struct request *request, struct error *err)
+{
+    const struct helper *helper = request->state;
+
+    return note(request, "unpack", helper ? size_detail(helper->written) : NULL,
+                finish_archive(request, err), err);
 }
 
 /* Reads a Range header with one range of bytes. Any other form is ignored, as HTTP allows. */
@@ -98,7 +130,7 @@ static void add_headers(struct request *request, const char *path)
     reply_header(request, MHD_HTTP_HEADER_X_CONTENT_TYPE_OPTIONS, "nosniff");
 }
 
-static int reply_file(struct request *request, struct reader *extent, bool ranged,
+static int reply_file(struct request *request, struct reader *extent, bool ranged, json_t **details,
                       struct error *err)
 {
     bool known = get_u8(extent);
@@ -108,6 +140,7 @@ static int reply_file(struct request *request, struct reader *extent, bool range
 
     if (reader_check(extent, err) < 0)
         return -1;
+    *details = known ? size_detail(count) : NULL;
     reply_stream_of(request, known ? count : MHD_SIZE_UNKNOWN, "application/octet-stream",
                     helper_stream);
     reply_header(request, MHD_HTTP_HEADER_ACCEPT_RANGES, known ? "bytes" : NULL);
@@ -129,16 +162,17 @@ int handle_download(struct request *request, struct error *err)
     const char *const argv[] = { "read", path, range ? range[0] : "", range ? range[1] : "", NULL };
     struct helper *helper = helper_of(request);
     struct frame frame = { 0 };
+    json_t *details = NULL;
 
     if (!*path)
         return error_set(err, ERROR_INVALID, "the query parameter path is required");
     if (helper_start(helper, request, argv, request_query(request, "username", NULL), 0, err) < 0 ||
         helper_next_frame(helper, wait_until_hangup(request->socket), &frame, err) < 0 ||
         reply_file(request, &(struct reader){ .data = frame.data, .size = frame.size }, range,
-                   err) < 0)
-        return -1;
+                   &details, err) < 0)
+        return note(request, "read", NULL, -1, err);
     add_headers(request, path);
-    return 0;
+    return note(request, "read", details, 0, err);
 }
 
 /* Room in an upload's reply for one entry's keys, and for the folder before a relative path. */
@@ -151,6 +185,8 @@ struct upload {
     struct unpacker *inflater;
 
     int files;
+    json_t *paths;         /* of the first files, for the history */
+    uint64_t bytes;        /* of all files */
     size_t metadata_bytes; /* as the reply repeats it for each file */
     size_t reply_bytes;    /* an upper bound */
     char *current;         /* the name of the file that is being written */
@@ -168,6 +204,7 @@ static void upload_free(void *data)
     g_clear_pointer(&upload->inflater, unpacker_free);
     helper_clear(&upload->helper);
     g_free(upload->current);
+    json_decref(upload->paths);
     g_free(upload);
 }
 
@@ -177,6 +214,7 @@ static int send_frame(struct upload *upload, uint8_t type, const void *data, siz
     AUTO(writer_clear) struct writer frame = { 0 };
 
     put_frame(&frame, type, 0, data, size);
+    upload->bytes += type == FILES_DATA ? size : 0;
     return helper_write(&upload->helper, frame.data, frame.size, err);
 }
 
@@ -208,6 +246,8 @@ static int begin_file(struct upload *upload, const char *path, struct error *err
                          ENTRIES_MAX_BYTES);
     if (upload->files > 1 && send_frame(upload, FILES_END, &(uint8_t){ true }, 1, err) < 0)
         return -1;
+    if (upload->files <= PATHS_NOTED)
+        json_array_append_new(upload->paths, json_text(path));
     put_text(&fields, path);
     return send_frame(upload, FILES_BEGIN, fields.data, fields.size, err);
 }
@@ -339,6 +379,7 @@ static int start_upload(struct request *request, struct error *err)
     struct upload *upload = request->state = g_new0(struct upload, 1);
 
     request->free_state = upload_free;
+    upload->paths = json_array();
     upload->path = request_query(request, "path", "");
     g_ptr_array_add(words, g_strdup("write"));
     MHD_get_connection_values(request->connection, MHD_HEADER_KIND, add_metadata, words);
@@ -372,9 +413,23 @@ static int give_up(struct upload *upload)
     return -1;
 }
 
+static int note_upload(struct request *request, int result, const struct error *err)
+{
+    const struct upload *upload = request->state;
+    json_t *details = size_detail(upload->bytes);
+
+    json_object_set(details, "path", json_array_get(upload->paths, 0));
+    if (upload->files > 1)
+        json_object_update_new(details, json_pack("{s:i, s:o}", "files", upload->files, "paths",
+                                                  json_copy(upload->paths)));
+    return note(request, "write", details, result, err);
+}
+
 int receive_upload(struct request *request, const void *data, size_t size, struct error *err)
 {
-    return take_body(request, data, size, err) < 0 ? give_up(request->state) : 0;
+    return take_body(request, data, size, err) < 0
+               ? note_upload(request, give_up(request->state), err)
+               : 0;
 }
 
 /* The last file is ended only if the body was whole, so a broken upload changes nothing. */
@@ -401,7 +456,7 @@ static void as_written(json_t *entry)
     json_object_update(entry, written);
 }
 
-int handle_upload(struct request *request, struct error *err)
+static int finish_upload(struct request *request, struct error *err)
 {
     g_autoptr(GString) body = g_string_new("[");
 
@@ -415,4 +470,9 @@ int handle_upload(struct request *request, struct error *err)
         entries_collect(&upload->helper, false, as_written, body, err) < 0)
         return -1;
     return reply_text(request, "application/json", g_string_append(TAKE(body), "]"));
+}
+
+int handle_upload(struct request *request, struct error *err)
+{
+    return note_upload(request, finish_upload(request, err), err);
 }

@@ -1,6 +1,7 @@
 /* The calls of E2B's filesystem.Filesystem service other than those of watchers.c. */
 #include "api/handlers/entries.h"
 #include "api/handlers/handlers.h"
+#include "api/handlers/steps.h"
 
 enum { ANY_NUMBER = -1 };
 
@@ -25,9 +26,21 @@ static int reply_entries(struct request *request, const char *const *argv, int w
     return reply_text(request, "application/json", g_string_append(TAKE(body), closing));
 }
 
+/* Notes a call in the history, and returns `result`. `destination` may be NULL. */
+static int note(struct request *request, const char *operation, const char *path,
+                const char *destination, int result, const struct error *err)
+{
+    struct error same_as_err;
+    const struct file_call call = { operation, path, request_user(request, &same_as_err),
+                                    json_pack("{s:s*}", "destination", destination) };
+
+    return steps_note_file(request, call, result, err);
+}
+
 static int reply_entry(struct request *request, const char *const *argv, struct error *err)
 {
-    return reply_entries(request, argv, 1, "{\"entry\":", "}", err);
+    return note(request, argv[0], argv[1], argv[2],
+                reply_entries(request, argv, 1, "{\"entry\":", "}", err), err);
 }
 
 /* An empty path would mean the user's home, which no client wants to move or remove by default. */
@@ -70,8 +83,10 @@ int handle_list_dir(struct request *request, struct error *err)
     for (size_t i = 0; i < json_array_size(more); i++)
         g_ptr_array_add(argv, (char *)json_string_value(json_array_get(more, i)));
     g_ptr_array_add(argv, NULL);
-    return reply_entries(request, (const char *const *)argv->pdata, ANY_NUMBER, "{\"entries\":[",
-                         "]}", err);
+
+    int result = reply_entries(request, (const char *const *)argv->pdata, ANY_NUMBER,
+                               "{\"entries\":[", "]}", err);
+    return note(request, "list", path, NULL, result, err);
 }
 
 int handle_make_dir(struct request *request, struct error *err)
@@ -97,5 +112,6 @@ int handle_remove(struct request *request, struct error *err)
 
     return require_path(request, "path", &argv[1], err) < 0
                ? -1
-               : reply_entries(request, argv, 0, "{", "}", err);
+               : note(request, argv[0], argv[1], NULL,
+                      reply_entries(request, argv, 0, "{", "}", err), err);
 }

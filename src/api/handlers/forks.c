@@ -63,6 +63,7 @@ static json_t *run_fork(struct request *request, struct fork_request *fork, cons
     if (remote_count < 0)
         return NULL;
     fork->count -= remote_count;
+    fork->remote_count = remote_count;
     if (fork_sandbox(request->supervisor, request->sandbox, fork, &result, err) < 0)
         return NULL;
 

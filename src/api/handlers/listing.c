@@ -13,7 +13,7 @@ static char *decode_twice(const char *text)
     return twice ? twice : g_strdup(once ? once : text);
 }
 
-static bool labels_match(const json_t *labels, const char *filter)
+bool listing_labels_match(const json_t *labels, const char *filter)
 {
     g_auto(GStrv) pairs = g_strsplit(filter, "&", -1);
 
@@ -93,7 +93,8 @@ int handle_list_running(struct request *request, struct error *err)
         const struct sandbox_info *sandbox = sandboxes->pdata[i - 1];
 
         if (sandbox->record.state == SANDBOX_RUNNING &&
-            labels_match(sandbox->record.spec.labels, request_query(request, "metadata", "")))
+            listing_labels_match(sandbox->record.spec.labels,
+                                 request_query(request, "metadata", "")))
             json_array_append_new(views, view_info(sandbox));
     }
     return reply_json(request, MHD_HTTP_OK, views);
@@ -145,7 +146,7 @@ int handle_list(struct request *request, struct error *err)
         if ((after && in_order(position, after, ascending) <= 0) ||
             sandbox->record.created_ms < started_after_ms ||
             (from && strcmp(from, sandbox->record.spec.from) != 0) ||
-            !labels_match(sandbox->record.spec.labels, labels) ||
+            !listing_labels_match(sandbox->record.spec.labels, labels) ||
             !view_state_wanted(request, sandbox->record.state))
             continue;
 

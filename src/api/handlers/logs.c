@@ -1,66 +1,13 @@
 /* E2B's routes for the logs of sandboxes and of builds. An entry is {timestamp, level, message}. */
-#include "api/handlers/logs.h"
-
 #include "api/handlers/handlers.h"
-#include "base/lock.h"
 #include "base/text.h"
+#include "history/query.h"
+#include "sandbox/recording.h"
 #include "template/builds.h"
-
-#include <sys/wait.h>
 
 #define CURSOR_MAX_MS INT64_C(253402300799999) /* in the year 9999, so that timestamps sort */
 
-enum { COMMAND_ENTRIES_KEPT = 10000, COMMAND_MAX_BYTES = 500, ENTRIES_MAX = 1000 };
-
-struct noted {
-    int64_t wall_ms;
-    char sandbox[SANDBOX_ID_LENGTH + 1];
-    char message[];
-};
-
-static void note(const struct request *request, const char *message)
-{
-    struct command_log *log = &request->service->commands;
-    struct noted *noted = g_malloc(sizeof(*noted) + strlen(message) + 1);
-
-    g_strlcpy(noted->sandbox, request->sandbox->record.id, sizeof(noted->sandbox));
-    memcpy(noted->message, message, strlen(message) + 1);
-
-    LOCKED(&log->lock);
-    noted->wall_ms = clock_wall_ms();
-    g_queue_push_tail(&log->entries, noted);
-    if (log->entries.length > COMMAND_ENTRIES_KEPT)
-        g_free(g_queue_pop_head(&log->entries));
-}
-
-void logs_note_start(const struct request *request, uint32_t pid, const char *const *argv)
-{
-    g_autoptr(GString) message = g_string_new(NULL);
-
-    g_string_printf(message, "command %u started:", pid);
-    for (; *argv && message->len <= COMMAND_MAX_BYTES; argv++)
-        g_string_append_printf(message, " %.*s", COMMAND_MAX_BYTES, *argv);
-    if (message->len > COMMAND_MAX_BYTES)
-        g_string_append(
-            g_string_truncate(message, text_whole_characters(message->str, COMMAND_MAX_BYTES)),
-            "...");
-    note(request, message->str);
-}
-
-void logs_note_end(const struct request *request, uint32_t pid, int status)
-{
-    g_autofree char *message =
-        WIFEXITED(status)
-            ? g_strdup_printf("command %u exited with status %d", pid, WEXITSTATUS(status))
-            : g_strdup_printf("command %u was killed by signal %d", pid, WTERMSIG(status));
-
-    note(request, message);
-}
-
-void logs_clear(struct command_log *log)
-{
-    g_queue_clear_full(&log->entries, g_free);
-}
+enum { STEPS_SHOWN = 5000, COMMAND_MAX_BYTES = 500, ENTRIES_MAX = 1000 };
 
 static json_t *entry_new(const char *timestamp, const char *level, const char *message)
 {
@@ -70,39 +17,89 @@ static json_t *entry_new(const char *timestamp, const char *level, const char *m
                      printable, "fields");
 }
 
-static void add_commands(struct command_log *log, const char *id, GPtrArray *entries)
+static void add_start(const json_t *step, GPtrArray *entries)
 {
-    LOCKED(&log->lock);
+    const json_t *argv = json_object_get(step, "argv");
+    g_autoptr(GString) message = g_string_new(NULL);
 
-    for (const GList *item = log->entries.head; item; item = item->next) {
-        const struct noted *noted = item->data;
-
-        if (strcmp(noted->sandbox, id) != 0)
-            continue;
-
-        g_autofree char *timestamp = text_timestamp(noted->wall_ms);
-        g_ptr_array_add(entries, entry_new(timestamp, "info", noted->message));
-    }
+    g_string_printf(message, "command %ld started:", json_get_int(step, "pid"));
+    for (size_t i = 0; i < json_array_size(argv); i++)
+        g_string_append_printf(message, " %s", json_string_value(json_array_get(argv, i)));
+    if (message->len > COMMAND_MAX_BYTES)
+        g_string_append(
+            g_string_truncate(message, text_whole_characters(message->str, COMMAND_MAX_BYTES)),
+            "...");
+    g_ptr_array_add(entries, entry_new(json_get_text(step, "time"), "info", message->str));
 }
 
-static void add_events(struct events *events, const char *id, GPtrArray *entries)
+static void add_end(const json_t *step, GPtrArray *entries)
 {
+    int64_t pid = json_get_int(step, "pid");
+    int64_t signal = json_get_int(step, "signal");
+    g_autofree char *message =
+        signal ? g_strdup_printf("command %ld was killed by signal %ld", pid, signal)
+               : g_strdup_printf("command %ld exited with status %ld", pid,
+                                 json_get_int(step, "exit_code"));
+
+    g_ptr_array_add(entries, entry_new(json_get_text(step, "ended_at"), "info", message));
+}
+
+/* `event` is an event, or the step of one. */
+static void add_event(const char *type, const json_t *event, GPtrArray *entries)
+{
+    const char *level = strcmp(type, events_type_name(EVENT_FAILED)) == 0      ? "error"
+                        : strcmp(type, events_type_name(EVENT_SUSPENDED)) == 0 ? "warn"
+                                                                               : "info";
+    g_autofree char *message = g_strjoin(": ", type, json_get_text(event, "reason"), NULL);
+
+    g_ptr_array_add(entries, entry_new(json_get_text(event, "time"), level, message));
+}
+
+/* Without a history, the log has the events that are still kept. */
+static void add_events(const struct request *request, GPtrArray *entries)
+{
+    const struct sandbox_record *record = &request->sandbox->record;
     struct error none;
-    AUTO_JSON *all = events_after(events, &(int64_t){ 0 }, wait_for_ms(0), &none);
+    AUTO_JSON *all = events_after(events_of(request->artifacts->events, record->tenant),
+                                  &(int64_t){ 0 }, wait_for_ms(0), &none);
     const json_t *event;
     size_t i;
 
-    json_array_foreach (all, i, event) {
-        if (g_strcmp0(json_get_text(event, "sandbox"), id) != 0)
-            continue;
+    json_array_foreach (all, i, event)
+        if (g_strcmp0(json_get_text(event, "sandbox"), record->id) == 0)
+            add_event(json_get_text(event, "type"), event, entries);
+}
 
-        const char *type = json_get_text(event, "type");
-        const char *level = strcmp(type, events_type_name(EVENT_FAILED)) == 0      ? "error"
-                            : strcmp(type, events_type_name(EVENT_SUSPENDED)) == 0 ? "warn"
-                                                                                   : "info";
-        g_autofree char *message = g_strjoin(": ", type, json_get_text(event, "reason"), NULL);
-        g_ptr_array_add(entries, entry_new(json_get_text(event, "time"), level, message));
+/* A log has only the sandbox's own steps. */
+static int add_steps(const struct request *request, GPtrArray *entries, struct error *err)
+{
+    struct history *history = request->artifacts->history;
+    const char *id = request->sandbox->record.id;
+    const json_t *step;
+    bool more;
+    size_t i;
+
+    recording_catch_up(request->sandbox);
+
+    AUTO_JSON *summary = history_flush(history, err) < 0 ? NULL : query_summary(history, id, err);
+    const struct page_request page = {
+        .after = json_get_int(summary, "base_step"),
+        .before = INT64_MAX,
+        .kinds = 1U << STEP_START | 1U << STEP_COMMAND | 1U << STEP_SNAPSHOT | 1U << STEP_ROLLBACK |
+                 1U << STEP_STATE,
+        .limit = STEPS_SHOWN,
+    };
+    AUTO_JSON *steps = summary ? query_page(history, id, &page, &more, err) : NULL;
+
+    json_array_foreach (steps, i, step) {
+        if (json_get_text(step, "event") && !json_get_text(step, "error"))
+            add_event(json_get_text(step, "event"), step, entries);
+        if (json_get_int(step, "pid") && !json_get_int(step, "continues"))
+            add_start(step, entries);
+        if (json_get_text(step, "ended_at"))
+            add_end(step, entries);
     }
+    return steps ? 0 : -1;
 }
 
 static int oldest_first(const void *a, const void *b)
@@ -117,9 +114,10 @@ static json_t *sandbox_entries(struct request *request, struct error *err)
 
     if (!request_sandbox(request, err))
         return NULL;
-    add_events(events_of(request->artifacts->events, request->sandbox->record.tenant),
-               request->sandbox->record.id, order);
-    add_commands(&request->service->commands, request->sandbox->record.id, order);
+    if (!history_is_on(request->artifacts->history))
+        add_events(request, order);
+    else if (add_steps(request, order, err) < 0)
+        return NULL;
     g_ptr_array_sort(order, oldest_first);
 
     json_t *entries = json_array();

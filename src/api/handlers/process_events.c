@@ -1,7 +1,7 @@
 #include "api/handlers/process_events.h"
 
-#include "api/handlers/logs.h"
 #include "api/http/failure.h"
+#include "history/commands.h"
 #include "proto/connect.h"
 #include "sandbox/lifecycle.h"
 
@@ -15,6 +15,8 @@ struct follower {
     uint64_t stop_at[STREAM_COUNT]; /* when not following */
     GByteArray *opening;            /* what was ready before the reply began */
     int state;                      /* STREAM_* */
+    struct sandbox *sandbox;
+    struct tails tails; /* for the history */
 };
 
 static void follower_free(void *data)
@@ -22,6 +24,9 @@ static void follower_free(void *data)
     struct follower *follower = data;
 
     command_clear(&follower->command);
+    commands_unfollow(follower->sandbox->journal, follower->options.step);
+    sandbox_unref(follower->sandbox);
+    tails_clear(&follower->tails);
     g_byte_array_unref(follower->opening);
     g_free(follower);
 }
@@ -130,6 +135,19 @@ static json_t *keepalive(const struct request *request)
     return json_pack("{s:{s:o}}", "ramet", "waiting", json_text(info->record.reason));
 }
 
+/* A reader that came later may have missed output, so the history asks the guest for that. */
+static void note_output(struct follower *follower, const struct command_output *output)
+{
+    struct journal *journal = follower->sandbox->journal;
+
+    if (follower->options.step)
+        tails_add(&follower->tails, &follower->command, output);
+    if (output->end && follower->options.step)
+        commands_note_end(journal, follower->options.step, &follower->tails, output);
+    else if (output->end)
+        commands_hurry(journal, follower->command.pid);
+}
+
 static int next_events(struct request *request, GByteArray *out)
 {
     struct follower *follower = request->state;
@@ -148,8 +166,7 @@ static int next_events(struct request *request, GByteArray *out)
     wait.hangup_fd = request->socket;
     follower->command.most_bytes = request_read_bytes(request);
     if (command_read(&follower->command, read_flags(follower), wait, &output, &err) == 0) {
-        if (output.end && follower->command.started_here)
-            logs_note_end(request, follower->command.pid, output.status);
+        note_output(follower, &output);
         return put_output(follower, &output, out);
     }
     if (err.kind == ERROR_CANCELLED)
@@ -198,6 +215,7 @@ int process_events_reply(struct request *request, struct command *command,
         .command = *command,
         .options = *options,
         .opening = g_byte_array_new(),
+        .sandbox = sandbox_ref(request->sandbox),
     };
     *command = (struct command){ 0 };
     request->state = follower;
@@ -205,9 +223,11 @@ int process_events_reply(struct request *request, struct command *command,
 
     put_event(follower->opening, "start",
               json_pack("{s:I}", "pid", (json_int_t)follower->command.pid));
-    if (options->start_only)
+    if (options->start_only) {
         follower->state = failure_end_stream(follower->opening, NULL);
-    else if (!follower->command.started_here && open_attached(request, follower, err) < 0)
+        commands_unfollow(request->sandbox->journal, options->step);
+    } else if (!follower->command.started_here && open_attached(request, follower, err) < 0) {
         return -1;
+    }
     return reply_stream(request, CONNECT_STREAM_TYPE, next_events);
 }

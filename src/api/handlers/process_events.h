@@ -9,6 +9,7 @@ struct event_options {
     bool until_exit; /* end with the command, not with the last of its descendants' pipes */
     bool follow;     /* otherwise stop after what the command has written so far */
     bool start_only;
+    int64_t step; /* in the history, if this request has started the command; or 0 */
 };
 
 /* Takes over `command`, and answers the request. Fails if there is no such command. */

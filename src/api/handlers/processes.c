@@ -4,11 +4,11 @@
  */
 #include "agent/shell.h"
 #include "api/handlers/handlers.h"
-#include "api/handlers/logs.h"
 #include "api/handlers/process_events.h"
 #include "api/handlers/views.h"
 #include "api/http/failure.h"
 #include "base/text.h"
+#include "history/commands.h"
 #include "proto/connect.h"
 
 #include <signal.h>
@@ -83,6 +83,8 @@ static int write_input(const struct request *request, uint32_t pid, const json_t
 
     if (!data)
         return error_set(err, ERROR_INVALID, "input.stdin or input.pty must be base64");
+    if (g_bytes_get_size(data) > 0)
+        commands_note_input(request->sandbox->journal, pid);
     return command_write(request->agent, pid, g_bytes_get_data(data, NULL), g_bytes_get_size(data),
                          request->socket, err);
 }
@@ -315,9 +317,14 @@ int handle_process_start(struct request *request, struct error *err)
     launch.shown_variables = json_object_size(json_object_get(process, "envs"));
     launch.flags = (with_stdin ? START_STDIN : 0) | (terminal ? START_TERMINAL : 0);
     launch.detached = options.start_only;
-    if ((own && !shell ? command_start : shell_start)(request->agent, &launch, &command, err) < 0)
+
+    struct journal *journal = request->sandbox->journal;
+    const json_t *variables = json_object_get(process, "envs");
+    if ((own && !shell ? command_start : shell_start)(request->agent, &launch, &command, err) < 0) {
+        commands_note_failure(journal, &launch, variables, err);
         return -1;
-    logs_note_start(request, command.pid, launch.argv);
+    }
+    options.step = commands_note_start(journal, &launch, variables, command.pid);
     command.kill_if_abandoned = kill_on_disconnect;
     command.hang_up_if_abandoned = hang_up_on_disconnect;
     return process_events_reply(request, &command, &options, err);

@@ -14,6 +14,7 @@
 #include "sandbox/lifecycle.h"
 #include "sandbox/pause.h"
 #include "sandbox/pool.h"
+#include "sandbox/recording.h"
 #include "sandbox/services.h"
 #include "sandbox/spares.h"
 #include "sandbox/suspend.h"
@@ -75,6 +76,7 @@ static int read_create(const json_t *body, struct create_request *create, bool *
     create->mounts = json_object_get(body, "volumeMounts");
     spec->memory_bytes = memory_mib * (int64_t)MIB;
     if (json_field_text(own, "name", &create->name, err) < 0 ||
+        json_field_text(own, "manifest", &create->manifest, err) < 0 ||
         json_field_text(own, "kernel", &spec->kernel, err) < 0 ||
         spec_read_machine(own, spec, err) < 0 || rates_read(own, &spec->rates, err) < 0 ||
         json_field_int(own, "ttl_ms", 0, TTL_MAX_S * 1000, &create->ttl_ms, err) < 0 ||
@@ -338,6 +340,7 @@ int handle_pause(struct request *request, struct error *err)
     if (!request_sandbox(request, err) ||
         json_field_flag(request->json, "memory", &with_memory, err) < 0)
         return -1;
+    recording_catch_up(request->sandbox);
     if (pause_within_quota(request->supervisor, request->sandbox, with_memory, err) < 0)
         return as_missing(err);
     return reply_empty(request, MHD_HTTP_NO_CONTENT);

@@ -2,6 +2,7 @@
 #include "base/wait.h"
 #include "cli/cmd/cmd.h"
 #include "cli/cmd/creation.h"
+#include "cli/cmd/history.h"
 #include "cli/cmd/image.h"
 #include "cli/cmd/network.h"
 #include "cli/cmd/volume.h"
@@ -12,6 +13,7 @@
 
 static const struct option_spec run_options[] = {
     { "name", 0, "NAME", "a name to use instead of the id" },
+    { "at", 0, "ID:STEP", "start at the nearest checkpoint before a step of a history" },
     { "copy-out", 0, "GUEST:HOST", "copy a file or folder out afterwards, even after a failure" },
     { "commit", 0, "NAME", "if the command exits 0, keep the disk as a stage" },
     { "replace", 0, NULL, "let --commit take the name from another snapshot" },
@@ -22,6 +24,7 @@ static const struct option_spec run_options[] = {
 
 static const struct option_spec create_options[] = {
     { "name", 0, "NAME", "a name to use instead of the id" },
+    { "at", 0, "ID:STEP", "start at the nearest checkpoint before a step of a history" },
     { "on-ttl", 0, "kill|pause", "how --ttl ends it (default: kill)" },
     { "entrypoint", 0, NULL, "start the image's Entrypoint, with its Cmd or the words after --" },
     { 0 },
@@ -52,7 +55,8 @@ static void print_notes(const json_t *sandbox)
 static json_t *create(struct cli *cli, struct client *owner, json_t *request, struct target *target,
                       struct error *err)
 {
-    if (image_pull_for(cli, request, err) < 0 || volume_send_folders(cli, request, err) < 0)
+    if (history_start_at(cli, request, err) < 0 || image_pull_for(cli, request, err) < 0 ||
+        volume_send_folders(cli, request, err) < 0)
         return NULL;
 
     AUTO_JSON *sandbox = create_once(owner, request, target, err);

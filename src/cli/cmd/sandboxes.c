@@ -1,4 +1,4 @@
-/* fork, rollback, ls, inspect, rm, pause, resume and ttl: the commands that manage sandboxes. */
+/* fork, rollback, inspect, rm, pause, resume and ttl: the commands that manage sandboxes. */
 #include "base/text.h"
 #include "cli/cmd/cmd.h"
 #include "cli/output.h"
@@ -67,95 +67,6 @@ static int run_rollback(struct cli *cli, struct error *err)
     return 0;
 }
 
-static char *age_of(const json_t *sandbox)
-{
-    g_autoptr(GDateTime) created =
-        g_date_time_new_from_iso8601(table_cell(sandbox, "created_at"), NULL);
-    int64_t seconds =
-        created ? MAX(g_get_real_time() / G_USEC_PER_SEC - g_date_time_to_unix(created), 0) : 0;
-
-    if (seconds < 120)
-        return g_strdup_printf("%lds", seconds);
-    if (seconds < 7200)
-        return g_strdup_printf("%ldm", seconds / 60);
-    return seconds < 172800 ? g_strdup_printf("%ldh", seconds / 3600)
-                            : g_strdup_printf("%ldd", seconds / 86400);
-}
-
-static void add_row(GPtrArray *table, const char *prefix, const json_t *sandbox)
-{
-    g_autofree char *id = g_strconcat(prefix, table_cell(sandbox, "id"), NULL);
-    g_autofree char *memory = text_size((uint64_t)json_get_int(sandbox, "memory_bytes"));
-    g_autofree char *age = age_of(sandbox);
-
-    table_add(table, id, table_cell(sandbox, "name"), table_cell(sandbox, "state"),
-              table_cell(sandbox, "from"), memory, table_cell(sandbox, "parent"), age, NULL);
-}
-
-static bool is_child_of(const json_t *sandbox, const json_t *parent)
-{
-    return g_strcmp0(json_get_text(sandbox, "parent"), table_cell(parent, "id")) == 0;
-}
-
-/* The list is oldest first, so the children of the sandbox at `index` come after it. */
-static void add_descendants(GPtrArray *table, const json_t *all, size_t index, const char *indent)
-{
-    const json_t *parent = json_array_get(all, index);
-    size_t last = index;
-
-    for (size_t i = index + 1; i < json_array_size(all); i++)
-        if (is_child_of(json_array_get(all, i), parent))
-            last = i;
-    for (size_t i = index + 1; i <= last; i++) {
-        if (!is_child_of(json_array_get(all, i), parent))
-            continue;
-        g_autofree char *branch = g_strconcat(indent, i == last ? "└─ " : "├─ ", NULL);
-        g_autofree char *deeper = g_strconcat(indent, i == last ? "   " : "│  ", NULL);
-        add_row(table, branch, json_array_get(all, i));
-        add_descendants(table, all, i, deeper);
-    }
-}
-
-static bool has_listed_parent(const json_t *all, size_t index)
-{
-    for (size_t i = 0; i < index; i++)
-        if (is_child_of(json_array_get(all, index), json_array_get(all, i)))
-            return true;
-    return false;
-}
-
-static int run_ls(struct cli *cli, struct error *err)
-{
-    AUTO_JSON *all = cli_client(cli, err)
-                         ? client_sandbox_list(cli->client, args_all(&cli->args, "label"), err)
-                         : NULL;
-    g_autoptr(GPtrArray) table = table_new();
-    bool tree = args_flag(&cli->args, "tree");
-    bool quiet = args_flag(&cli->args, "quiet");
-    const json_t *sandbox;
-    size_t i;
-
-    if (!all)
-        return CLI_FAILED;
-    if (cli->json) {
-        output_json(all);
-        return 0;
-    }
-    if (!quiet)
-        table_add(table, "ID", "NAME", "STATE", "FROM", "MEMORY", "PARENT", "AGE", NULL);
-    json_array_foreach (all, i, sandbox) {
-        if (quiet) {
-            table_add(table, table_cell(sandbox, "id"), NULL);
-        } else if (!tree || !has_listed_parent(all, i)) {
-            add_row(table, "", sandbox);
-            if (tree)
-                add_descendants(table, all, i, "");
-        }
-    }
-    table_print(table);
-    return 0;
-}
-
 static int run_inspect(struct cli *cli, struct error *err)
 {
     AUTO_JSON *sandbox = cli_target(cli, cli->args.words[0], NULL, err);
@@ -189,13 +100,6 @@ static const struct option_spec fork_options[] = {
     { 0 },
 };
 
-static const struct option_spec ls_options[] = {
-    { "tree", 0, NULL, "show children under their parents" },
-    { "quiet", 'q', NULL, "print only the ids" },
-    { "label", 'l', "KEY=VALUE", "only sandboxes with this label" },
-    { 0 },
-};
-
 static const struct option_spec rm_options[] = {
     { "force", 'f', NULL, "say nothing about sandboxes that do not exist" },
     { "discard", 0, NULL, "drop what they have written to volumes since the last commit" },
@@ -219,14 +123,6 @@ const struct cli_command rollback_command = {
     .run = run_rollback,
     .min_words = 2,
     .max_words = 2,
-};
-
-const struct cli_command ls_command = {
-    .name = "ls",
-    .usage = "[OPTIONS]",
-    .summary = "List sandboxes",
-    .run = run_ls,
-    .options = { ls_options },
 };
 
 const struct cli_command inspect_command = {
