@@ -18,6 +18,7 @@ from cli import measure_cli
 from clients import measure_commands, memory_rows
 from costs import measure_bytes, measure_daemon_cpu
 from density import measure_resumed_children, measure_returned_blocks, measure_returned_memory
+from diffs import measure_diffs
 from disks import measure_disk
 from driver import HERE, RAMET, Row, create, daemon, home, ramet
 from forks import measure_forks, measure_stop
@@ -60,6 +61,7 @@ ALL_PARTS = [
     "broker",
     "cli",
     "cpu",
+    "diff",
     "sdk",
     "load",
     "resave",
@@ -128,6 +130,7 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         "readers": lambda: measure_readers(folder),
         "bytes": lambda: measure_bytes(rounds),
         "cpu": lambda: [measure_daemon_cpu(folder, 4 * rounds)],
+        "diff": lambda: measure_diffs(folder, rounds),
         "rollback": lambda: [measure_rollback(4 * rounds)],
         "stop": lambda: [measure_stop(template, 2 * rounds)],
         "run": lambda: measure_runs(template, 4 * rounds),

@@ -319,6 +319,74 @@ paths:
           description: As the CLI's --json prints it; see cli.md
           content: {application/json: {schema: {type: object}}}
         default: *error
+  /ramet/v1/sandboxes/{id}/stats:
+    parameters: *id
+    get:
+      tags: [sandboxes]
+      summary: What a sandbox uses of its host; see monitoring.md
+      responses: *object
+  /ramet/v1/stats:
+    get:
+      tags: [sandboxes]
+      summary: What sandboxes use of their hosts, and for the administrator each host's capacity
+      parameters:
+        - {name: sandbox_ids, in: query, description: "Up to 1,024 ids or names, with commas between them", schema: {type: string}}
+        - {name: metadata, in: query, description: As in GET /v2/sandboxes, schema: {type: string}}
+        - {name: state, in: query, description: "As in GET /v2/sandboxes. The default is running, or with sandbox_ids any.", schema: {type: string}}
+      responses: *object
+  /ramet/v1/sandboxes/{id}/diff:
+    parameters: *id
+    get:
+      tags: [sandboxes]
+      summary: The paths that a sandbox has added, changed or deleted; see diff.md
+      parameters:
+        - name: since
+          in: query
+          description: A snapshot, a sandbox or the sandbox's image. The default is what it was created from.
+          schema: {type: string, minLength: 1}
+        - {name: path, in: query, schema: {type: array, maxItems: 256, items: {type: string, minLength: 1}}}
+        - {name: patch, in: query, schema: {type: boolean, default: false}}
+        - {name: max_file_bytes, in: query, schema: {type: integer, minimum: 0, maximum: 33554432, default: 33554432}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 100000, default: 1000}}
+        - {name: next_token, in: query, schema: {type: string}}
+      responses:
+        "200":
+          description: One page, sorted by path
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [since, changes, truncated, next_token]
+                properties:
+                  since:
+                    type: object
+                    required: [type, name]
+                    properties: {type: {enum: [image, snapshot, sandbox]}, name: {type: string}}
+                  changes:
+                    type: array
+                    items:
+                      type: object
+                      required: [change, path, before, after]
+                      properties:
+                        change: {enum: [A, C, D]}
+                        path: {type: string}
+                        path_base64: {type: string, description: Only if the path is not UTF-8}
+                        before: &changedFile
+                          type: [object, "null"]
+                          properties:
+                            type: {enum: [file, directory, symlink, other]}
+                            mode: {type: string}
+                            uid: {type: integer}
+                            gid: {type: integer}
+                            size: {type: integer}
+                        after: *changedFile
+                        patch: {type: string}
+                        patch_base64: {type: string, description: In place of a patch that is not UTF-8 or has NULs}
+                        binary: {type: boolean}
+                        omitted: {enum: [too_large, git]}
+                  truncated: {type: boolean}
+                  next_token: {type: [string, "null"]}
+        default: *error
   /ramet/v1/sandboxes/{id}/rollback:
     parameters: *id
     post:

@@ -6,7 +6,7 @@ enum {
     STALL_TIMEOUT_MS = 600 * 1000,
     FIRST_WAIT_MS = 1000,
     LONGEST_WAIT_MS = 16 * 1000,
-    STAMPS_AT_ONCE = 4096
+    INPUT_AT_ONCE = 32 * 1024
 };
 
 struct transfer {
@@ -30,17 +30,16 @@ static int check(const struct transfer *transfer, struct error *err)
     return request->check ? request->check(request->data, err) : 0;
 }
 
-static int send_stamps(struct transfer *transfer, struct error *err)
+static int send_input(struct transfer *transfer, struct error *err)
 {
     struct command *helper = &transfer->helper;
-    guint count = 0;
-    g_autofree void **stamps = g_hash_table_get_keys_as_array(transfer->request->stamps, &count);
+    size_t size;
+    const uint8_t *data = g_bytes_get_data(transfer->request->input, &size);
 
-    for (guint at = 0; at < count; at += STAMPS_AT_ONCE)
-        if (check(transfer, err) < 0 ||
-            command_write_within(helper->agent, helper->pid, stamps + at,
-                                 MIN(count - at, STAMPS_AT_ONCE) * sizeof(*stamps),
-                                 wait_for_ms(LONGEST_WAIT_MS), err) < 0)
+    for (size_t at = 0; at < size; at += INPUT_AT_ONCE)
+        if (check(transfer, err) < 0 || command_write_within(helper->agent, helper->pid, data + at,
+                                                             MIN(size - at, INPUT_AT_ONCE),
+                                                             wait_for_ms(LONGEST_WAIT_MS), err) < 0)
             return -1;
     return command_close_stdin(helper->agent, helper->pid, err);
 }
@@ -50,8 +49,7 @@ int guest_layer_receive(struct agent_conn *agent, const struct guest_layer_reque
 {
     const struct command_spec spec = { .argv = request->argv,
                                        .user = "0:0",
-                                       .flags =
-                                           START_HELPER | (request->stamps ? START_STDIN : 0) };
+                                       .flags = START_HELPER | (request->input ? START_STDIN : 0) };
     AUTO(transfer_clear)
     struct transfer transfer = { request, budget,
                                  .stalled_ms = clock_monotonic_ms() + STALL_TIMEOUT_MS };
@@ -61,7 +59,7 @@ int guest_layer_receive(struct agent_conn *agent, const struct guest_layer_reque
         command_start(agent, &spec, &transfer.helper, err) < 0)
         return -1;
     transfer.helper.kill_if_abandoned = true;
-    if (request->stamps && send_stamps(&transfer, err) < 0)
+    if (request->input && send_input(&transfer, err) < 0)
         return -1;
     for (int wait_ms = FIRST_WAIT_MS; check(&transfer, err) == 0;) {
         AUTO(command_output_clear) struct command_output output = { 0 };

@@ -4,8 +4,6 @@
 #include "base/process.h"
 #include "base/scope.h"
 
-#include <sys/wait.h>
-
 enum { TIMEOUT_MS = 120 * 1000, OUTPUT_MAX_BYTES = 1024 * 1024 * 1024 };
 enum { FD_INPUT, FD_OUTPUT, FD_ERRORS, FD_SECOND_INPUT, FD_COUNT };
 
@@ -47,7 +45,6 @@ GBytes *filter_run(const struct filter *filter, struct error *err)
                                        .fds = fds,
                                        .fd_count = FD_COUNT,
                                        .cwd = filter->cwd };
-    siginfo_t end = { 0 };
 
     for (int i = 0; path && i < FD_COUNT; i++) {
         size_t size = 0;
@@ -62,8 +59,7 @@ GBytes *filter_run(const struct filter *filter, struct error *err)
         error_wrap(err, "%s", filter->argv[0]);
         return NULL;
     }
-    waitid(P_PID, (id_t)process.pid, &end, WEXITED | WNOWAIT);
-    if (end.si_code == CLD_EXITED && end.si_status <= filter->highest_status)
+    if (process_exited_within(&process, filter->highest_status))
         return read_back(fds[FD_OUTPUT], filter->argv[0], err);
 
     g_autoptr(GBytes) errors = read_back(fds[FD_ERRORS], filter->argv[0], err);

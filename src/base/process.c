@@ -153,7 +153,7 @@ int process_spawn(const struct process_spec *spec, struct process *out, struct e
         if (!launch.failed_step)
             return error_sys(err, errnum, "start %s", spec->path);
         return error_set(err, ERROR_UNSUPPORTED, "it could not %s: %s", launch.failed_step,
-                         g_strerror(errnum));
+                         strerror(errnum));
     }
     *out = child;
     return 0;
@@ -189,11 +189,17 @@ bool process_ended(const struct process *process, int timeout_ms, char *how, siz
     return true;
 }
 
-bool process_succeeded(const struct process *process)
+bool process_exited_within(const struct process *process, int highest_status)
 {
     siginfo_t info;
 
-    return peek_status(process, &info) && info.si_code == CLD_EXITED && info.si_status == 0;
+    return peek_status(process, &info) && info.si_code == CLD_EXITED &&
+           info.si_status <= highest_status;
+}
+
+bool process_succeeded(const struct process *process)
+{
+    return process_exited_within(process, 0);
 }
 
 void process_kill(struct process *process)

@@ -15,7 +15,9 @@ const struct cli_command *const commands[] = {
     &inspect_command,
     &rm_command,
     &cp_command,
+    &diff_command,
     &ps_command,
+    &stats_command,
     &wait_command,
     &kill_command,
     &logs_command,
@@ -181,12 +183,13 @@ static void offer_word(struct cli *cli, const struct cli_command *command, bool 
                        const char *typed)
 {
     bool pool = g_str_has_prefix(command->name, "pool ");
+    const char *usage = command->usage + g_str_has_prefix(command->usage, "[ID");
 
     if (!first && g_str_has_suffix(command->usage, " SNAPSHOT"))
         offer_stored(cli, "/snapshots", typed);
-    if (!first && !g_regex_match_simple("^\\w+\\.\\.\\.", command->usage, 0, 0))
+    if (!first && !g_regex_match_simple("^\\w+\\.\\.\\.", usage, 0, 0))
         return;
-    if (g_str_has_prefix(command->usage, "ID"))
+    if (g_str_has_prefix(usage, "ID"))
         offer_sandboxes(cli, typed);
     if (!g_str_has_prefix(command->usage, "NAME"))
         return;

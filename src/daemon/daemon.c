@@ -13,6 +13,7 @@
 #include "daemon/key_watcher.h"
 #include "daemon/reaper.h"
 #include "daemon/routes.h"
+#include "daemon/sampler.h"
 #include "net/setup.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/shutdown.h"
@@ -41,6 +42,7 @@ struct daemon {
     struct cluster *cluster; /* NULL on a host of its own */
     struct evictor *evictor;
     struct reaper *reaper;
+    struct sampler *sampler;
 
     bool pause_on_signal;
     bool pauses; /* the daemon is ending, and its VMMs will not outlive it */
@@ -145,6 +147,7 @@ static int start(struct daemon *daemon, int *peer_socket, struct error *err)
     gc_start(daemon->artifacts);
     daemon->evictor = evictor_start(daemon->supervisor);
     daemon->reaper = reaper_start(daemon->supervisor);
+    daemon->sampler = sampler_start(daemon->supervisor);
     if (daemon->cluster)
         cluster_start(daemon->cluster);
     return 0;
@@ -157,6 +160,7 @@ static void daemon_clear(struct daemon *daemon)
         cluster_stop(daemon->cluster);
     g_clear_pointer(&daemon->reaper, reaper_stop);
     g_clear_pointer(&daemon->evictor, evictor_stop);
+    g_clear_pointer(&daemon->sampler, sampler_stop);
     if (daemon->supervisor)
         supervisor_stop(daemon->supervisor);
     if (daemon->artifacts)

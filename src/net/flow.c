@@ -129,7 +129,7 @@ void flow_review(struct flow *flow)
         return;
     /* This resets the connection. After a shutdown alone, the kernel would send all its buffer. */
     if (flow->remote >= 0 && connect(flow->remote, &nowhere, sizeof(nowhere)) < 0)
-        log_warn("reset a guest's connection: %s", g_strerror(errno));
+        log_warn("reset a guest's connection: %s", strerror(errno));
     flow_cut(flow);
 }
 
@@ -190,6 +190,12 @@ struct record_entry *flow_record(struct flow *flow, enum attempt_outcome outcome
                                      flow->request.to };
 
     return record_add(flow->network->record, outcome, &attempt, reason);
+}
+
+void flow_count(struct flow *flow, struct record_entry *entry, size_t sent, size_t received)
+{
+    record_bytes(entry, sent, received);
+    meter_add_traffic(flow->network->meter, sent, received);
 }
 
 void flow_pace(struct flow *flow, struct pacer *pacer, size_t bytes)

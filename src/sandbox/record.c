@@ -163,6 +163,7 @@ json_t *sandbox_record_to_row(const struct sandbox_record *record)
                        (json_int_t)record->paused_ms, "paused_disk_only", record->paused_disk_only,
                        "paused_unfrozen", record->paused_unfrozen, "paused_without_hooks",
                        record->paused_without_hooks, "evicted", record->evicted));
+    json_object_set_new(row, "totals", meter_totals_to_json(&record->totals));
     if (record->tenant)
         json_object_update_new(row, json_pack("{s:i, s:s, s:s, s:O?}", "ttl_capped",
                                               record->ttl_capped, "tenant", record->tenant,
@@ -200,6 +201,7 @@ int sandbox_record_from_row(const json_t *row, struct sandbox_record *out, struc
         .reason = g_strdup(json_get_text(row, "reason")),
         .network = json_incref(json_object_get(row, "network")),
         .report = empty_report(),
+        .totals = meter_totals_from_json(json_object_get(row, "totals")),
         .ttl_capped = json_get_int(row, "ttl_capped"),
         .ttl_ms = json_get_int(row, "ttl_ms"),
         .expires_ms = has_run ? end_ms : 0,

@@ -39,6 +39,7 @@ struct sandbox {
     struct network *network;
     struct forwards *forwards;
     struct journal *journal;
+    struct meter *meter;
 
     /* Held for a whole commit of a volume. */
     GMutex committing;
@@ -81,6 +82,8 @@ struct sandbox {
     int vmm_pidfd; /* borrowed, and closed once the sandbox is removed */
     uint32_t jail;
     const struct process *next_vmm; /* during a rollback's reseal; protected by `lock` */
+
+    struct meter_totals stored_totals; /* only for the sampler's thread */
 
     /* Only for the evictor's thread: what the sandbox used when the host last had room. */
     uint64_t baseline_bytes[RESOURCE_COUNT];

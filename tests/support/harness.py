@@ -25,7 +25,7 @@ VMM_VARIABLE = f"RAMET_{VMM.upper()}"
 PROGRAM = os.environ.get(VMM_VARIABLE) or shutil.which({"qemu": "qemu-system-x86_64"}.get(VMM, VMM))
 PASSED_ON = ("RAMET_DEBIAN_SOURCES", "RAMET_ACCEL", "RAMET_FIRECRACKER")
 
-IDLE_THREADS = 9
+IDLE_THREADS = 10
 THREADS_PER_VM = 2
 NO_POOL = "[pool]\nready = 0\nspare_vmms = 0\n"
 OFFLINE = "[builds]\nnetwork = none\n[images]\nmirror = 127.0.0.1:9\n"
@@ -433,6 +433,9 @@ class Ramet:
         return next(one for one in self.json("doctor", **options)["checks"] if one["name"] == name)
 
     def http(self, method, path, body=None, headers=None):
+        """Starts the daemon if there is none, as a command does."""
+        if not (self.home / "daemon.sock").exists():
+            self("ls")
         connection = Connection(self.home)
         try:
             data = json.dumps(body) if isinstance(body, dict) else body

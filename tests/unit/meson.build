@@ -8,6 +8,7 @@ suites = {
   'cluster': [],
   'collect': [],
   'config': [],
+  'diff': [],
   'digest': [],
   'dockerignore': [],
   'firecracker': [],

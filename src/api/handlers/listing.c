@@ -100,16 +100,24 @@ int handle_list_running(struct request *request, struct error *err)
     return reply_json(request, MHD_HTTP_OK, views);
 }
 
-static int check_filters(struct request *request, struct error *err)
+int listing_check_states(struct request *request, struct error *err)
 {
     static const char *const known[] = { "running", "paused", "resealing", "failed", "any", NULL };
     g_auto(GStrv) states = g_strsplit(request_query(request, "state", ""), ",", -1);
-    const char *order = request_query(request, "order", "desc");
 
     for (char **state = states; *state; state++)
         if (!g_strv_contains(known, *state))
             return error_set(err, ERROR_INVALID, "'%.100s' is no state; write running or paused",
                              *state);
+    return 0;
+}
+
+static int check_filters(struct request *request, struct error *err)
+{
+    const char *order = request_query(request, "order", "desc");
+
+    if (listing_check_states(request, err) < 0)
+        return -1;
     if (strcmp(order, "asc") != 0 && strcmp(order, "desc") != 0)
         return error_set(err, ERROR_INVALID, "order must be asc or desc");
     return 0;

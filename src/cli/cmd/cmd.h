@@ -13,6 +13,9 @@ extern const struct cli_command setup_command, doctor_command, audit_command;
 extern const struct cli_command serve_command, shutdown_command, version_command, env_command,
     events_command;
 
+/* diff.c */
+extern const struct cli_command diff_command;
+
 /* exec.c */
 extern const struct cli_command exec_command, wait_command, kill_command, logs_command, ps_command,
     cp_command;
@@ -50,6 +53,9 @@ extern const struct cli_command snapshot_create_command, snapshot_ls_command,
 
 /* ssh.c */
 extern const struct cli_command ssh_command, ssh_config_command;
+
+/* stats.c */
+extern const struct cli_command stats_command;
 
 /* store.c */
 extern const struct cli_command pool_ls_command, pool_set_command, df_command, gc_command;
