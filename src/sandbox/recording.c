@@ -5,6 +5,7 @@
 #include "history/commands.h"
 #include "history/query.h"
 #include "history/retention.h"
+#include "sandbox/stats.h"
 
 /* A client's call waits for a guest no longer than the second of these. */
 enum { POLL_MS = 5000, CATCH_UP_MS = 500 };
@@ -22,16 +23,9 @@ json_t *recording_summary(const struct sandbox_record *record)
                      "reason", json_text(record->reason), "node", record->node);
 }
 
-json_t *recording_cost(struct sandbox *sandbox)
-{
-    AUTO_JSON *event = sandbox_event(sandbox);
-
-    return json_incref(json_object_get(event, "totals"));
-}
-
 static json_t *summary_of(struct sandbox *sandbox)
 {
-    json_t *cost = recording_cost(sandbox);
+    json_t *cost = stats_totals(sandbox);
 
     LOCKED(&sandbox->lock);
     json_t *summary = recording_summary(&sandbox->record);

@@ -11,9 +11,6 @@
 /* The members of a history's summary that a record has too. */
 json_t *recording_summary(const struct sandbox_record *record);
 
-/* What the sandbox has cost the host so far, or NULL. */
-json_t *recording_cost(struct sandbox *sandbox);
-
 /* Returns `mark` if a tenant may see the history that it points into, and otherwise NULL. */
 const json_t *recording_visible_mark(const json_t *mark, const char *tenant);
 

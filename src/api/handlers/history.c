@@ -231,13 +231,13 @@ int handle_history_checkpoint(struct request *request, struct error *err)
 
     if (request_query_int(request, "step", 1, INT64_MAX - 1, &step, err) < 0)
         return -1;
-    if (!step)
-        return error_set(err, ERROR_INVALID, "the query parameter step is required");
 
     AUTO_JSON *summary = find_sandbox(request, &incomplete, err);
     const char *id = json_get_text(summary, "id");
     if (!summary)
         return -1;
+    if (!step)
+        step = json_get_int(summary, "last_step");
     if (step > json_get_int(summary, "last_step"))
         return error_set(err, ERROR_NOT_FOUND, "the last step of sandbox %s is number %ld", id,
                          json_get_int(summary, "last_step"));

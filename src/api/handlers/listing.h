@@ -14,6 +14,3 @@ int listing_check_states(struct request *request, struct error *err);
 
 /* As listing_all, but for a tenant only its own sandboxes. */
 GPtrArray *listing_visible(const struct request *request, struct error *err);
-
-/* Whether `labels` has each pair of `filter`, the value of the query parameter metadata. */
-bool listing_labels_match(const json_t *labels, const char *filter);

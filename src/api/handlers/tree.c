@@ -6,6 +6,7 @@
 #include "base/tenant.h"
 #include "history/query.h"
 #include "sandbox/recording.h"
+#include "sandbox/stats.h"
 
 enum { ENDED_USUAL = 5000, ENDED_MAX = 100000 };
 
@@ -67,10 +68,12 @@ void tree_update_summary(const struct request *request, const struct sandbox_rec
 {
     AUTO(sandbox_unrefp)
     struct sandbox *local = sandbox_table_find_exact(request->supervisor->sandboxes, record->id);
+    AUTO_JSON *as_stored = stats_unmeasured(record);
 
     json_object_update_new(summary, recording_summary(record));
-    if (local)
-        json_object_set_new(summary, "cost", recording_cost(local));
+    json_object_set_new(summary, "cost",
+                        local ? stats_totals(local)
+                              : json_incref(json_object_get(as_stored, "totals")));
 }
 
 struct tree {
