@@ -9,6 +9,7 @@
 
 enum { CONFIG_MAX_BYTES = 1024 * 1024 };
 
+#define DAY_MS INT64_C(86400000)
 #define CREDENTIAL "credential"
 #define BROKER "broker"
 #define NETWORK "network"
@@ -115,6 +116,10 @@ static const struct setting general_settings[] = {
     { "pool", "max_memory", GLOBAL(pool_max_bytes), GIB, setting_parse_size },
     { "pool", "spare_vmms", GLOBAL(spare_vmms), 32, parse_ready },
     { "fork", "allow_shared", GLOBAL(allow_shared), false, setting_parse_switch },
+    { "history", "enabled", GLOBAL(history.enabled), true, setting_parse_switch },
+    { "history", "keep", GLOBAL(history.keep_ms), 7 * DAY_MS, setting_parse_timeout },
+    { "history", "max_size", GLOBAL(history.max_bytes), GIB, setting_parse_size },
+    { "history", "max_sandbox_size", GLOBAL(history.sandbox_bytes), 64 * MIB, setting_parse_size },
     { "jail", "enabled", GLOBAL(jail_enabled), true, setting_parse_switch },
     { "log", "format", GLOBAL(log_json), false, parse_log_format },
     { "log", "requests", GLOBAL(log_requests), false, setting_parse_switch },

@@ -1,8 +1,11 @@
 #include "daemon/reaper.h"
 
 #include "base/lock.h"
+#include "base/log.h"
 #include "daemon/chores.h"
+#include "history/retention.h"
 #include "sandbox/expiry.h"
+#include "sandbox/recording.h"
 #include "sandbox/recovery.h"
 #include "sandbox/states.h"
 #include "sandbox/suspend.h"
@@ -17,6 +20,8 @@ struct reaper {
     GThread *thread;
     struct chores *chores;
     atomic_bool closing;
+    int64_t history_expired_ms; /* on the monotonic clock */
+    atomic_bool is_expiring_history;
 };
 
 struct visit {
@@ -70,6 +75,34 @@ static void run_expiry(void *data)
     end_visit(visit, &visit->sandbox->is_expiring);
 }
 
+static void run_poll(void *data)
+{
+    struct visit *visit = data;
+
+    recording_poll(visit->sandbox);
+    end_visit(visit, &visit->sandbox->is_being_polled);
+}
+
+static void expire_history(void *data)
+{
+    struct reaper *reaper = data;
+    struct error err;
+
+    if (recording_expire(reaper->supervisor, &err) < 0)
+        log_warn("apply the history's limits: %s", err.message);
+    reaper->is_expiring_history = false;
+}
+
+static void check_history(struct reaper *reaper)
+{
+    if (!retention_is_due(reaper->supervisor->artifacts->history, reaper->history_expired_ms) ||
+        atomic_exchange(&reaper->is_expiring_history, true))
+        return;
+    reaper->history_expired_ms = clock_monotonic_ms();
+    if (!chores_start(reaper->chores, expire_history, reaper))
+        reaper->is_expiring_history = false;
+}
+
 /* If no thread can be started, the next pass tries again. */
 static void start_visit(struct reaper *reaper, struct sandbox *sandbox, void (*work)(void *data),
                         atomic_bool *running)
@@ -88,6 +121,8 @@ static void check_sandbox(struct reaper *reaper, struct sandbox *sandbox)
 {
     if (expiry_is_due(sandbox))
         start_visit(reaper, sandbox, run_expiry, &sandbox->is_expiring);
+    if (recording_is_due(sandbox))
+        start_visit(reaper, sandbox, run_poll, &sandbox->is_being_polled);
 
     /* The thread that holds `busy` will notice a death, and the reaper comes round again. */
     if (!g_mutex_trylock(&sandbox->busy))
@@ -114,6 +149,8 @@ static int64_t run_pass(struct reaper *reaper)
         supervisor->ownership && supervisor->ownership->check(supervisor->ownership, &ignored) < 0;
     for (guint i = 0; i < sandboxes->len && !reaper->closing && !fenced; i++)
         check_sandbox(reaper, sandboxes->pdata[i]);
+    if (!fenced)
+        check_history(reaper);
     chores_count(reaper->chores);
 
     memory_cache_trim(supervisor->artifacts->memory_cache);
@@ -146,6 +183,7 @@ struct reaper *reaper_start(struct supervisor *supervisor)
 
     reaper->supervisor = supervisor;
     reaper->chores = chores_new();
+    reaper->history_expired_ms = clock_monotonic_ms();
     reaper->thread = g_thread_new("reaper", run, reaper);
     return reaper;
 }
