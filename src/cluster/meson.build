@@ -34,6 +34,7 @@ sources += files(
   'replica.c',
   's3.c',
   'shared_catalog.c',
+  'shared_history.c',
   'shared_ledger.c',
   'token_index.c',
   'tunnels.c',

@@ -17,6 +17,13 @@ struct config_credential {
     int64_t timeout_ms;
 };
 
+struct config_history {
+    int64_t enabled;
+    int64_t keep_ms;   /* after a sandbox's end */
+    int64_t max_bytes; /* 0 for no limit, as in the next field */
+    int64_t sandbox_bytes;
+};
+
 struct config {
     int64_t max_sandboxes;
     int64_t overcommit;       /* how many times over the guests may be promised the memory */
@@ -59,6 +66,7 @@ struct config {
     int64_t build_public;
     int64_t build_step_timeout_ms;
     int64_t build_ready_timeout_ms;
+    struct config_history history;
     struct config_cluster cluster;
     struct config_network *network;
     struct config_credential *credentials;

@@ -152,6 +152,11 @@ json_t *network_daemon_ceiling(struct network *network)
     return config_network_ceiling(network->settings);
 }
 
+struct record *network_egress(struct network *network)
+{
+    return network->record;
+}
+
 json_t *network_record(struct network *network)
 {
     return record_describe(network->record);

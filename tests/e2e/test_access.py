@@ -217,7 +217,7 @@ def test_events_metrics_and_the_log_tell_one_story(new_home):
     assert (events[1]["parent"], events[4]["reason"]) == (sandbox, "it was removed")
     [line] = ramet("events", "--no-follow", "--since", "4").splitlines()
     assert f" sandbox.removed seq=5 sandbox={child} " in line
-    assert "counts from 1" in ramet.fails("events", "--since", "99")
+    assert "the latest event is number 5" in ramet.fails("events", "--since", "99")
 
     text = ramet.http("GET", "/metrics")[1].decode()
     metrics = dict(line.rsplit(" ", 1) for line in text.splitlines() if line[0] != "#")

@@ -12,6 +12,7 @@ struct helper {
     GByteArray *input;  /* not yet sent */
     GByteArray *output; /* read, and not yet used */
     size_t used;        /* the bytes of `output` that frames have been taken from */
+    uint64_t written;   /* the bytes of all input so far */
     bool takes_input;
     bool refused; /* the helper has stopped reading; its exit says why */
 };

@@ -283,6 +283,8 @@ static int print_event(void *data, json_t *event, struct error *err)
 
         json_object_del(event, "time");
         json_object_del(event, "type");
+        json_object_del(event, "id");
+        json_object_del(event, "labels");
 
         g_autofree char *fields = json_pairs(event);
         output_line("%s %s", head, fields);
