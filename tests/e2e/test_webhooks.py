@@ -48,7 +48,9 @@ def test_a_sandboxs_life_arrives_signed_and_in_order(admin, receiver):
     own = ("--event", "killed", "--secret-env", "OWN")
     assert admin("webhook", "create", "ends", f"{receiver.url}/ends", *own, env={"OWN": "é"}) == ""
 
-    box = admin("create", "--label", 'task=<"7">', "--cpus", "1", "--memory", "1G")
+    box = admin("create", "--label", 'task=<"7">')
+    described = admin.inspect(box)
+    size = described["cpus"], described["memory_bytes"] >> 20
     admin("ttl", box, "1h")
     admin("snapshot", "create", box, "hooked", "--disk-only")
     admin("pause", box)
@@ -76,7 +78,7 @@ def test_a_sandboxs_life_arrives_signed_and_in_order(admin, receiver):
     runs = [uuid.UUID(event["sandbox_execution_id"]) for event in events]
     assert len(set(runs[:4])) == len(set(runs[4:])) == 1 and runs[0] != runs[4]
     paused, killed = events[3]["event_data"], events[6]["event_data"]
-    assert (paused["execution"]["vcpu_count"], paused["execution"]["memory_mb"]) == (1, 1024)
+    assert (paused["execution"]["vcpu_count"], paused["execution"]["memory_mb"]) == size
     assert paused["execution"]["execution_time"] > 0 and killed["kill_reason"] == "timeout"
     assert killed["ramet"]["totals"]["cpu_seconds"] > paused["ramet"]["totals"]["cpu_seconds"] > 0
     assert events[1]["event_data"]["set_timeout"] > events[1]["timestamp"]
@@ -174,6 +176,7 @@ def test_a_keys_webhook_gets_its_own_events_and_stays_under_its_ceiling(networke
         (ann, "private", "http://private.test/private"),
         (ann, "hidden", "http://hidden.test/hers"),
         (ann, "public", "http://site.test/public"),
+        (ann, "untrusted", "https://site.test/untrusted"),
         (bob, "his", "http://site.test/his"),
         (admin, "hidden", "http://hidden.test/control"),
     ):
@@ -182,10 +185,12 @@ def test_a_keys_webhook_gets_its_own_events_and_stays_under_its_ceiling(networke
     for client, name in ((ann, "private"), (ann, "public"), (admin, "hidden")):
         eventually(lambda c=client, n=name: deliveries(c, n)["delivered"] == 1, name)
     assert "does not resolve" in eventually(lambda: deliveries(ann, "hidden")["error"], "an error")
+    assert "certificate" in eventually(lambda: deliveries(ann, "untrusted")["error"], "an error")
     seen = {(one["method"], one["path"]) for one in lab.requests() if "method" in one}
     assert seen == {
         ("POST", "/private"),
         ("CONNECT", f"{SITE}:80"),
+        ("CONNECT", f"{SITE}:443"),
         ("POST", "/public"),
         ("POST", "http://hidden.test/control"),
     }
