@@ -4,6 +4,7 @@ import json
 import subprocess
 from contextlib import contextmanager
 
+import pytest
 from clusters import HUB
 from harness import USER, eventually
 
@@ -33,6 +34,7 @@ def receiving(site):
             receiver.terminate()
 
 
+@pytest.mark.shard(2)
 def test_a_sandbox_that_moves_keeps_its_totals_and_each_event_arrives_once(nodes, site):
     a, b, c = nodes
     with receiving(site) as receiver:
