@@ -56,8 +56,9 @@ static void *run_lookup(void *data)
 {
     struct lookup *lookup = data;
 
-    getaddrinfo(lookup->host, NULL, &(struct addrinfo){ .ai_socktype = SOCK_STREAM },
-                &lookup->found);
+    if (getaddrinfo(lookup->host, NULL, &(struct addrinfo){ .ai_socktype = SOCK_STREAM },
+                    &lookup->found) != 0)
+        lookup->found = NULL;
     g_async_queue_push(lookup->done, lookup);
     lookup_unref(lookup);
     return NULL;

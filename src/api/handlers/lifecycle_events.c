@@ -66,7 +66,7 @@ static json_t *read_question(struct request *request, int64_t *offset, struct er
                      request->parameter ? json_text(request->parameter) : NULL, "types", types,
                      "ascending",
                      g_ascii_strcasecmp(request_query(request, "orderAsc", ""), "true") == 0,
-                     "count", (json_int_t)(*offset + limit));
+                     "count", (json_int_t)*offset + limit);
 }
 
 static int compare_times(const void *a, const void *b, void *question)
