@@ -26,6 +26,7 @@ from images import import_memory_rows, measure_import, measure_rebuild, measure_
 from large import measure_idle, measure_large
 from network import measure_broker, measure_download
 from nodes import measure_cluster
+from polling import measure_polling
 from report import HEADER, chart, table_line
 from rotation import measure_rotation
 from runtimes import measure_runtimes
@@ -61,6 +62,7 @@ ALL_PARTS = [
     "broker",
     "cli",
     "cpu",
+    "stats",
     "diff",
     "sdk",
     "load",
@@ -131,6 +133,7 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         "bytes": lambda: measure_bytes(rounds),
         "cpu": lambda: [measure_daemon_cpu(folder, 4 * rounds)],
         "diff": lambda: measure_diffs(folder, rounds),
+        "stats": lambda: measure_polling(2 * rounds),
         "rollback": lambda: [measure_rollback(4 * rounds)],
         "stop": lambda: [measure_stop(template, 2 * rounds)],
         "run": lambda: measure_runs(template, 4 * rounds),

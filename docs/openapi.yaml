@@ -16,6 +16,7 @@ tags:
   - {name: snapshots}
   - {name: templates}
   - {name: volumes}
+  - {name: events, description: "E2B's lifecycle events and webhooks; see monitoring.md"}
   - {name: commands, description: "Connect calls with the JSON codec, for one sandbox"}
   - {name: files, description: For one sandbox}
   - {name: keys}
@@ -331,7 +332,7 @@ paths:
       summary: What sandboxes use of their hosts, and for the administrator each host's capacity
       parameters:
         - {name: sandbox_ids, in: query, description: "Up to 1,024 ids or names, with commas between them", schema: {type: string}}
-        - {name: metadata, in: query, description: As in GET /v2/sandboxes, schema: {type: string}}
+        - $ref: "#/components/parameters/Metadata"
         - {name: state, in: query, description: "As in GET /v2/sandboxes. The default is running, or with sandbox_ids any.", schema: {type: string}}
       responses: *object
   /ramet/v1/sandboxes/{id}/diff:
@@ -441,6 +442,56 @@ paths:
       summary: Forward a Unix socket to the guest's container engine, and return its {address}. Unix sockets only.
       responses: *object
 
+  /events/sandboxes:
+    get: &lifecycle
+      tags: [events]
+      summary: The kept lifecycle events of all nodes
+      parameters:
+        - {name: types, in: query, schema: {type: array, items: {$ref: "#/components/schemas/EventType"}}}
+        - {name: offset, in: query, schema: {type: integer, minimum: 0, maximum: 2147483647, default: 0}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 100, default: 10}}
+        - {name: orderAsc, in: query, schema: {type: boolean, default: false}}
+      responses:
+        "200":
+          description: The newest first, unless orderAsc is set
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/LifecycleEvent"}}}}
+        default: *error
+  /events/sandboxes/{id}:
+    parameters: [{name: id, in: path, required: true, description: A whole id, schema: {type: string, minLength: 1}}]
+    get: *lifecycle
+  /events/webhooks:
+    post:
+      tags: [events]
+      summary: Register a webhook
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/WebhookSettings"
+              required: [name, url, events, signatureSecret]
+      responses:
+        "201": &webhook
+          description: The webhook, without its secret
+          content: {application/json: {schema: {$ref: "#/components/schemas/Webhook"}}}
+        default: *error
+    get:
+      tags: [events]
+      summary: List the webhooks
+      responses:
+        "200":
+          description: The oldest first
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Webhook"}}}}
+        default: *error
+  /events/webhooks/{name}:
+    parameters: [{name: name, in: path, required: true, description: "An id, or a name that only one webhook has", schema: {type: string, minLength: 1}}]
+    get: {tags: [events], summary: Describe a webhook, responses: {"200": *webhook, default: *error}}
+    patch:
+      tags: [events]
+      summary: Replace the members that the body has
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/WebhookSettings"}}}}
+      responses: {"200": *webhook, default: *error}
+    delete: {tags: [events], summary: Remove a webhook, responses: {"200": {description: It is removed}, default: *error}}
   /sandboxes/{id}/snapshots:
     parameters: *id
     post:
@@ -1603,6 +1654,29 @@ components:
         timestamp: {type: string, format: date-time}
         cpuUsedPct: {type: number, minimum: 0, maximum: 100}
       additionalProperties: {type: integer}
+    EventType:
+      type: string
+      enum: [sandbox.lifecycle.created, sandbox.lifecycle.updated, sandbox.lifecycle.paused, sandbox.lifecycle.resumed, sandbox.lifecycle.checkpointed, sandbox.lifecycle.killed]
+    LifecycleEvent:
+      type: object
+      required: [id, version, type, timestamp, eventData, sandboxId, sandboxExecutionId, sandboxTemplateId, sandboxBuildId, sandboxTeamId]
+      properties:
+        type: {$ref: "#/components/schemas/EventType"}
+        timestamp: {type: string, format: date-time}
+        eventData: {type: object}
+    WebhookSettings:
+      type: object
+      properties:
+        name: {type: string, minLength: 1, maxLength: 256}
+        url: {type: string, maxLength: 2048, description: "http or https, with no user"}
+        events: {type: array, minItems: 1, items: {$ref: "#/components/schemas/EventType"}}
+        signatureSecret: {type: string, minLength: 1, maxLength: 1024}
+        enabled: {type: boolean}
+    Webhook:
+      type: object
+      required: [id, teamId, name, createdAt, enabled, url, events, ramet]
+      properties:
+        ramet: {type: object, required: [key, delivered, dropped, error]}
     Snapshot:
       type: object
       required: [snapshotID, names, ramet]

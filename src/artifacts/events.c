@@ -10,6 +10,7 @@
 static const char *const type_names[EVENT_TYPE_COUNT] = {
     [EVENT_CREATED] = "sandbox.created",
     [EVENT_FORKED] = "sandbox.forked",
+    [EVENT_UPDATED] = "sandbox.updated",
     [EVENT_PAUSED] = "sandbox.paused",
     [EVENT_RESUMED] = "sandbox.resumed",
     [EVENT_ADOPTED] = "sandbox.adopted",
@@ -112,6 +113,8 @@ void events_emit(struct events *events, enum event_type type, json_t *fields)
 
     json_object_update(event, fields);
     json_object_del(logged, "labels");
+    json_object_del(logged, "run");
+    json_object_del(logged, "totals");
     log_line(type == EVENT_FAILED || type == EVENT_SUSPENDED ? "warn" : "info", logged, "%s",
              type_names[type]);
     append(events, type, event);

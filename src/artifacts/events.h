@@ -7,6 +7,7 @@
 enum event_type {
     EVENT_CREATED,
     EVENT_FORKED,
+    EVENT_UPDATED,
     EVENT_PAUSED,
     EVENT_RESUMED,
     EVENT_ADOPTED,

@@ -220,10 +220,13 @@ json_t *snapshots_commit(struct artifacts *artifacts, struct manifest *manifest,
         return NULL;
     if (replaced)
         release(artifacts, replaced);
-    if (!request->cached)
-        events_emit(artifacts->events, EVENT_SNAPSHOT_CREATED,
-                    json_pack("{s:s, s:s*, s:s*}", "snapshot", name, "sandbox", manifest->source,
-                              "key", tenant));
+    if (!request->cached) {
+        json_t *fields = json_pack("{s:s, s:s*, s:s*}", "snapshot", name, "sandbox",
+                                   manifest->source, "key", tenant);
+
+        json_object_update_missing(fields, request->source);
+        events_emit(artifacts->events, EVENT_SNAPSHOT_CREATED, fields);
+    }
     return snapshots_describe_row(row);
 }
 

@@ -14,6 +14,7 @@ struct snapshot_request {
         imported_bytes; /* the size of its archive's parts, which the manifest cannot understate */
     bool cached;        /* a cached build step, whose name starts with SNAPSHOT_CACHED */
     json_t *mark;       /* see snapshots_mark; may be NULL */
+    json_t *source;     /* the fields by which an event names the saved sandbox; may be NULL */
 };
 
 /* The prefix of cached build steps. No name that a user chooses can start with it. */

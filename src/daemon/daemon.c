@@ -13,11 +13,13 @@
 #include "daemon/reaper.h"
 #include "daemon/routes.h"
 #include "daemon/sampler.h"
+#include "daemon/ticker.h"
 #include "net/setup.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/shutdown.h"
 #include "sandbox/startup.h"
 #include "template/builds.h"
+#include "webhook/deliverer.h"
 
 #include <signal.h>
 #include <sys/eventfd.h>
@@ -32,6 +34,8 @@
 /* A host's shutdown gives all services a minute and a half, and the pauses need most of that. */
 enum { SHUTDOWN_HOOKS_MS = 10 * 1000 };
 
+enum { WEBHOOKS_INTERVAL_MS = 500 };
+
 /* Each part uses only those before it. */
 struct daemon {
     struct home *home;
@@ -42,6 +46,8 @@ struct daemon {
     struct evictor *evictor;
     struct reaper *reaper;
     struct sampler *sampler;
+    struct deliverer *deliverer;
+    struct ticker *deliveries; /* polls the deliverer */
 
     bool pause_on_signal;
     bool pauses; /* the daemon is ending, and its VMMs will not outlive it */
@@ -134,6 +140,11 @@ static int join_cluster(struct daemon *daemon, struct error *err)
     return cluster_join(daemon->cluster, strrchr(url, ':') + 1, err) < 0 ? -1 : take_fd(&fd);
 }
 
+static void poll_deliverer(void *deliverer)
+{
+    deliverer_poll(deliverer);
+}
+
 /* Sets `*peer_socket` in a cluster. */
 static int start(struct daemon *daemon, int *peer_socket, struct error *err)
 {
@@ -146,6 +157,9 @@ static int start(struct daemon *daemon, int *peer_socket, struct error *err)
     daemon->evictor = evictor_start(daemon->supervisor);
     daemon->reaper = reaper_start(daemon->supervisor);
     daemon->sampler = sampler_start(daemon->supervisor);
+    daemon->deliverer = deliverer_new(daemon->artifacts);
+    daemon->deliveries =
+        ticker_start("webhooks", WEBHOOKS_INTERVAL_MS, poll_deliverer, daemon->deliverer);
     if (daemon->cluster)
         cluster_start(daemon->cluster);
     return 0;
@@ -154,6 +168,8 @@ static int start(struct daemon *daemon, int *peer_socket, struct error *err)
 /* Sandboxes run on. Every thread ends before the cluster closes, since any thread may use it. */
 static void daemon_clear(struct daemon *daemon)
 {
+    g_clear_pointer(&daemon->deliveries, ticker_stop);
+    g_clear_pointer(&daemon->deliverer, deliverer_free);
     if (daemon->cluster)
         cluster_stop(daemon->cluster);
     g_clear_pointer(&daemon->reaper, reaper_stop);

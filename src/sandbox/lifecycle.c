@@ -445,6 +445,7 @@ int lifecycle_set_network(struct supervisor *supervisor, struct sandbox *sandbox
 
     if (change_network(supervisor, sandbox, changes, err) < 0)
         return -1;
+    events_emit(supervisor->artifacts->events, EVENT_UPDATED, sandbox_event(sandbox));
     if (was_trusted || !network_adds_secrets(sandbox->network))
         return 0;
 

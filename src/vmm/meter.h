@@ -15,6 +15,10 @@ struct meter_totals {
     int64_t sent_bytes;
     int64_t received_bytes;
 
+    /* When the present or the last VMM began and ended, by the wall clock. 0 if it has not. */
+    int64_t started_ms;
+    int64_t ended_ms;
+
     /* Lets the next daemon count what the same VMM has used since. 0 without a VMM. */
     int64_t vmm_pid;
     int64_t vmm_cpu_ns; /* the part of `cpu_ns` that this VMM and its disk server have used */
@@ -23,6 +27,9 @@ struct meter_totals {
 /* Convert totals to and from their stored form. NULL reads as zeros. */
 json_t *meter_totals_to_json(const struct meter_totals *totals);
 struct meter_totals meter_totals_from_json(const json_t *stored);
+
+/* What users see: a new {cpu_seconds, peak_memory_bytes, sent_bytes, received_bytes}. */
+json_t *meter_totals_describe(const struct meter_totals *totals);
 
 /* The VMM that a meter follows. */
 struct metered_vmm {

@@ -19,10 +19,12 @@ SPEC = yaml.safe_load((Path(__file__).parent.parent.parent / "docs/openapi.yaml"
 
 # These are the same for every key, and show nothing of anyone's.
 NEUTRAL = {"GET /health", "GET /ramet/v1/kernels", "GET /ramet/v1/version", "POST /ramet/v1/setup"}
+NEUTRAL.add("POST /events/webhooks")  # A webhook's name need not be free.
 
 # Alice's controls run in this order, after all others, since each spoils what the earlier need.
 LAST = [
     "DELETE /volumecontent/{name}/path",
+    "DELETE /events/webhooks/{name}",
     "POST /sandboxes/{id}/pause",
     "POST /ramet/v1/sandboxes/{id}/audit",
     "DELETE /sandboxes/{id}",
@@ -69,6 +71,7 @@ def url_of(route, things):
     values |= {"hash": things.digest, "key": things.digest}
     query = {
         "/sandboxes/metrics": f"sandbox_ids={things.sandbox}",
+        "/ramet/v1/stats": f"sandbox_ids={things.sandbox}",
         "/ramet/v1/events": "since=0&follow=false",
         "/ramet/v1/snapshots": f"name={things.snapshot}",
         "/ramet/v1/images": f"name={things.image}",
@@ -136,7 +139,7 @@ class Caller:
 @pytest.fixture
 def scene(new_home, folder):
     admin = new_home().configure(NO_POOL + OFFLINE)
-    alice, bob = admin.new_key("alice"), admin.new_key("bob")
+    alice, bob = admin.new_key("alice", "--allow", "127.0.0.1:9"), admin.new_key("bob")
     layout = Layout(folder / "layout")
     layout.add("one", busybox())
     give_to_user(folder)
@@ -149,6 +152,9 @@ def scene(new_home, folder):
     assert alice.http("PUT", "/ramet/v1/volumes/hers-volume", files)[0] == 201
     things = Things(alice("create", "--name", "hers-box", "--label", "hers=label"))
     alice("snapshot", "create", "hers-box", "hers-snapshot")
+    hook = {"name": things.template, "url": "http://127.0.0.1:9", "signatureSecret": "hers"}
+    hook |= {"events": ["sandbox.lifecycle.killed"], "enabled": False}
+    assert alice.http("POST", "/events/webhooks", hook)[0] == 201
     assert alice.http("PUT", f"/ramet/v1/folders/{things.digest}?base=", files)[0] == 200
 
     things.build = alice.http("POST", "/v3/templates", {"name": "hers-template"})[1]["buildID"]
@@ -172,7 +178,7 @@ def scene(new_home, folder):
 
 
 def state_of(client):
-    listings = (("ls",), ("snapshot", "ls"), ("image", "ls"), ("volume", "ls"))
+    listings = (("ls",), ("snapshot", "ls"), ("image", "ls"), ("volume", "ls"), ("webhook", "ls"))
     return [client.json(*listing) for listing in listings]
 
 

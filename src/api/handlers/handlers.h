@@ -26,6 +26,11 @@ handler handle_stats, handle_sandbox_stats, handle_peer_stats;
 /* history.c and tree.c */
 handler handle_history, handle_history_export, handle_history_checkpoint, handle_tree;
 
+/* webhooks.c and lifecycle_events.c */
+handler handle_webhook_create, handle_webhook_list, handle_webhook_info, handle_webhook_update,
+    handle_webhook_remove, handle_peer_deliveries, handle_lifecycle_events,
+    handle_peer_lifecycle_events;
+
 /* snapshots.c */
 handler handle_snapshot_create, handle_rollback, handle_snapshot_list, handle_snapshot_info,
     handle_snapshot_name, handle_snapshot_remove, handle_snapshot_verify, handle_snapshot_export,
