@@ -98,7 +98,7 @@ int command_resize(struct agent_conn *agent, uint32_t pid, struct terminal_size 
  */
 int command_cursor(struct agent_conn *agent, uint32_t pid, uint64_t *offset, struct error *err);
 
-/* Returns the variables that command_list shows, of a command that may have ended; or NULL. */
+/* Returns the variables that command_list shows, or NULL if the command has ended. */
 json_t *command_variables(struct agent_conn *agent, uint32_t pid, struct wait wait,
                           struct error *err);
 

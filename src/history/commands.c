@@ -12,6 +12,7 @@ enum {
     ARGV_MAX_BYTES = 8 * 1024,
     ARGV_MAX_WORDS = 256,
     NAMES_MAX = 64,
+    NAME_MAX_BYTES = 128,
     RUNNING_MAX = 4096,
 
     /* A mark is stored with a snapshot, and sent to other nodes. */
@@ -31,7 +32,7 @@ struct running {
     int64_t started_ms; /* by the wall clock */
     int64_t since_ms;   /* this and `due_ms` are on the monotonic clock */
     int64_t due_ms;     /* 0 while a client follows it */
-    json_t *secrets;    /* of its own variables; NULL if this daemon has not started it */
+    json_t *secrets;    /* of its own variables; NULL while their values are not known */
     bool had_input;
 };
 
@@ -144,8 +145,10 @@ static json_t *describe(const struct journal *journal, const struct command_spec
     json_t *unused;
 
     json_object_foreach ((json_t *)variables, name, unused)
-        if (json_array_size(names) < NAMES_MAX && strlen(name) <= SECRETS_REACH)
-            json_array_append_new(names, json_string(name));
+        if (json_array_size(names) < NAMES_MAX)
+            json_array_append_new(
+                names,
+                json_stringn(name, text_whole_characters(name, MIN(strlen(name), NAME_MAX_BYTES))));
     set_argv(body, journal, secrets, spec->argv, ARGV_MAX_BYTES);
     json_object_update_new(body, json_pack("{s:o, s:o, s:o, s:b, s:b}", "user",
                                            json_text(spec->user ? spec->user : ""), "cwd",
@@ -228,7 +231,7 @@ static const char *why_withheld(const struct journal *journal, const struct runn
     if (running->had_input)
         return "the output may repeat the command's input";
     if (!running->secrets)
-        return "the guest no longer had the output";
+        return "the output may contain variables whose values are no longer known";
     return journal->lacks_credentials
                ? "the output may contain credentials that an earlier daemon issued"
                : NULL;
@@ -350,6 +353,21 @@ struct question {
     bool lacks_secrets;
 };
 
+/* The guest has a command's variables only while that runs. */
+static void learn_secrets(struct journal *journal, struct agent_conn *agent,
+                          const struct question *question, struct wait wait)
+{
+    struct error ignored; /* without them, the output is not kept */
+    AUTO_JSON *variables = command_variables(agent, question->pid, wait, &ignored);
+
+    journal_hide_variables(journal, variables);
+
+    LOCKED(&journal->lock);
+    struct running *running = find(journal, question->step);
+    if (running && !running->secrets && variables)
+        secrets_add_variables(running->secrets = json_object(), variables);
+}
+
 static int poll_one(struct journal *journal, struct agent_conn *agent,
                     const struct question *question, struct wait wait, struct error *err)
 {
@@ -357,6 +375,8 @@ static int poll_one(struct journal *journal, struct agent_conn *agent,
     AUTO(command_output_clear) struct command_output last = { 0 };
     AUTO(tails_clear) struct tails tails = { 0 };
 
+    if (question->lacks_secrets)
+        learn_secrets(journal, agent, question, wait);
     command_attach(agent, question->pid, (const uint64_t[]){ OFFSET_NOW, OFFSET_NOW }, false,
                    &command);
     command.most_bytes = TAIL_BYTES;
@@ -368,13 +388,8 @@ static int poll_one(struct journal *journal, struct agent_conn *agent,
     if (result == 0 && read_tails(&command, &last, wait, &tails, err) < 0)
         return -1;
 
-    AUTO_JSON *variables = result == 0 && question->lacks_secrets
-                               ? command_variables(agent, question->pid, wait, err)
-                               : NULL;
     LOCKED(&journal->lock);
     struct running *running = find(journal, question->step);
-    if (running && !running->secrets && variables)
-        secrets_add_variables(running->secrets = json_object(), variables);
     if (running && result == 0)
         note_end(journal, running, &tails, &last);
     else if (running)
@@ -462,6 +477,8 @@ static struct running *take_up(struct journal *journal, int64_t step, json_t *bo
     struct running *running = add_running(journal, step, body);
 
     running->had_input = json_get_flag(body, "stdin") || json_get_flag(body, "terminal");
+    if (json_array_size(json_object_get(body, "variables")) == 0)
+        running->secrets = json_object();
     schedule(running);
     return running;
 }

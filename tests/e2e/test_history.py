@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 
 import pytest
 from harness import eventually, kill_daemon
@@ -15,12 +16,6 @@ def history(ramet, sandbox, *options):
 
 def last(ramet, sandbox, kind="command"):
     return history(ramet, sandbox, "--kind", kind, "--last", "1")[0]
-
-
-def ended(ramet, sandbox):
-    """The last command, once it has ended."""
-    eventually(lambda: last(ramet, sandbox)["state"] != "running", "the command to end")
-    return last(ramet, sandbox)
 
 
 def stored(ramet):
@@ -161,14 +156,21 @@ def test_history_and_events_outlast_the_daemon_unless_history_is_off(new_home):
     ramet = new_home()
     one, two = ramet.new_key("one"), ramet.new_key("two")
     sandbox = one("create", "--name", "web", "--label", "a=b")
-    script = "sleep 2; echo $SECRET done; exit 7"
+    one("exec", sandbox, "-d", "--shell", "sleep 1; echo unseen; exit 7")
+    script = "until [ -e go ]; do sleep 0.1; done; echo $SECRET"
     one("exec", sandbox, "-d", "-e", "SECRET=given-to-one-command", "--shell", script)
     [before] = map(json.loads, one("--json", "events", "--no-follow").splitlines())
     kill_daemon(ramet)
+    time.sleep(1)
 
-    command = ended(one, "web")
-    assert (command["exit_code"], command["stdout"]) == (7, "${SECRET} done\n")
-    assert [step["kind"] for step in history(one, "web")] == ["start", "command", "gap", "state"]
+    # The new daemon learns the variable from the guest, while its command runs.
+    eventually(lambda: history(one, "web")[1]["state"] == "exited", "the first command's end")
+    one.sh(sandbox, "touch go")
+    eventually(lambda: history(one, "web")[2]["state"] == "exited", "the second command's end")
+    _, command, second, gap, adoption, _ = history(one, "web")
+    assert (command["exit_code"], command["stdout"]) == (7, "unseen\n")
+    assert second["stdout"] == "${SECRET}\n"
+    assert "abruptly" in gap["reason"] and adoption["event"] == "sandbox.adopted"
     again, after = map(json.loads, one("--json", "events", "--no-follow").splitlines())
     assert again == before and before["labels"] == {"a": "b"}
     assert (after["seq"], after["type"]) == (2, "sandbox.adopted") and after["id"] != before["id"]
