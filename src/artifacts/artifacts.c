@@ -1,6 +1,7 @@
 #include "artifacts/artifacts.h"
 
 #include "base/embedded.h"
+#include "history/history.h"
 #include "store/recover.h"
 
 #include <fcntl.h>
@@ -12,7 +13,6 @@ struct artifacts *artifacts_open(const struct home *home, const struct config *c
 
     artifacts->home = home;
     artifacts->config = config;
-    artifacts->events = events_new();
     artifacts->agent_digest =
         digest_of(embedded_guest, (uintptr_t)embedded_guest_end - (uintptr_t)embedded_guest);
     g_mutex_init(&artifacts->files_lock);
@@ -27,6 +27,10 @@ struct artifacts *artifacts_open(const struct home *home, const struct config *c
     artifacts->store = artifacts->catalog ? store_open(home, config, err) : NULL;
     if (!artifacts->store || recover_store(artifacts->store, err) < 0)
         return NULL;
+    artifacts->history = history_open(home->dir, &config->history, err);
+    if (!artifacts->history)
+        return NULL;
+    artifacts->events = events_new(artifacts->history);
     artifacts->memory_cache = memory_cache_new(artifacts->store);
     return TAKE(artifacts);
 }
@@ -36,7 +40,8 @@ void artifacts_close(struct artifacts *artifacts)
     g_clear_pointer(&artifacts->memory_cache, memory_cache_free);
     g_clear_pointer(&artifacts->store, store_close);
     g_clear_pointer(&artifacts->catalog, catalog_close);
-    events_free(artifacts->events);
+    g_clear_pointer(&artifacts->events, events_free);
+    g_clear_pointer(&artifacts->history, history_close);
     g_mutex_clear(&artifacts->files_lock);
     g_mutex_clear(&artifacts->names_lock);
     g_mutex_clear(&artifacts->keys_lock);

@@ -63,6 +63,7 @@ struct artifacts {
     struct catalog *catalog;
     struct store *store;
     struct memory_cache *memory_cache;
+    struct history *history;
     struct events *events;
     struct digest agent_digest;  /* of the guest agent that is built into this binary */
     struct artifact_users users; /* set before any other thread runs; zeroed if there are none */

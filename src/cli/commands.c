@@ -13,6 +13,7 @@ const struct cli_command *const commands[] = {
     &rollback_command,
     &ls_command,
     &inspect_command,
+    &history_command,
     &rm_command,
     &cp_command,
     &diff_command,

@@ -20,6 +20,9 @@ extern const struct cli_command diff_command;
 extern const struct cli_command exec_command, wait_command, kill_command, logs_command, ps_command,
     cp_command;
 
+/* history.c and ls.c */
+extern const struct cli_command history_command, ls_command;
+
 /* image.c */
 extern const struct cli_command volume_create_command, volume_ls_command, volume_inspect_command,
     volume_commit_command, volume_rm_command;
@@ -43,8 +46,8 @@ extern const struct cli_command node_ls_command, node_drain_command, node_rekey_
 extern const struct cli_command run_command, create_command;
 
 /* sandboxes.c */
-extern const struct cli_command fork_command, rollback_command, ls_command, inspect_command,
-    rm_command, pause_command, resume_command, ttl_command;
+extern const struct cli_command fork_command, rollback_command, inspect_command, rm_command,
+    pause_command, resume_command, ttl_command;
 
 /* snapshot.c */
 extern const struct cli_command snapshot_create_command, snapshot_ls_command,
