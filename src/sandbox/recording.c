@@ -281,8 +281,10 @@ static struct agent_conn *agent_to_poll(struct sandbox *sandbox)
 
 bool recording_is_due(struct sandbox *sandbox)
 {
-    return journal_has_egress(sandbox->journal) ||
-           (commands_are_due(sandbox->journal) && sandbox_state(sandbox) == SANDBOX_RUNNING);
+    AUTO(agent_conn_unrefp)
+    struct agent_conn *agent = commands_are_due(sandbox->journal) ? agent_to_poll(sandbox) : NULL;
+
+    return agent || journal_has_egress(sandbox->journal);
 }
 
 static void poll_guest(struct sandbox *sandbox, bool all, int64_t timeout_ms)

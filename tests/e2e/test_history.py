@@ -41,8 +41,11 @@ def test_a_child_continues_the_history_of_a_parent_that_has_ended(ramet, folder)
     own, steps = history(ramet, "trunk"), history(ramet, child[:8])
     assert [step["step"] for step in steps] == list(range(1, 13))
     assert [(step["sandbox"], step["kind"]) for step in steps] == [
-        *((parent, kind) for kind in "start command command file file command fork".split()),
-        *((child, kind) for kind in "start command command command end".split()),
+        *(
+            (parent, kind)
+            for kind in ["start", "command", "command", "file", "file", "command", "fork"]
+        ),
+        *((child, kind) for kind in ["start", "command", "command", "command", "end"]),
     ]
     first, missing, write, move, inherited = steps[1:6]
     assert (first["argv"], first["user"], first["exit_code"]) == (["sh", "-c", script], "root", 3)
@@ -75,7 +78,9 @@ def test_a_child_continues_the_history_of_a_parent_that_has_ended(ramet, folder)
 
 
 def test_a_sandbox_starts_at_the_nearest_checkpoint_before_a_step(ramet):
-    sandbox = ramet("create", )
+    sandbox = ramet(
+        "create",
+    )
     ramet.sh(sandbox, "echo 2 >state")
     ramet("snapshot", "create", sandbox, "third")
     ramet.sh(sandbox, "echo 4 >state")
@@ -113,7 +118,9 @@ def test_the_history_has_no_variable_input_or_credential(new_home):
     values["PEM"] = "first-line-of-a-key\nsecond-line-of-a-key"
     given = [f"--env={name}={values[name]}" for name in ("OWN", "PIN", "PEM")]
     parent = ramet("create", "--credential", "api", *given)
-    ramet.sh(parent, "echo $ONCE >once; cp /run/ramet/credentials/api old", f"-eONCE={values['ONCE']}")
+    ramet.sh(
+        parent, "echo $ONCE >once; cp /run/ramet/credentials/api old", f"-eONCE={values['ONCE']}"
+    )
     [sandbox] = ramet.fork(parent)
     token = ramet.token(sandbox)
     secrets = [*values["PEM"].split(), values["OWN"], values["ONCE"], "PIN=91", token]
@@ -134,7 +141,9 @@ def test_the_history_has_no_variable_input_or_credential(new_home):
     start = {"process": {"cmd": "head", "args": ["-1"]}, "pty": {}}
     with ramet.stream(sandbox, "Start", start) as messages:
         typed = {"pty": base64.b64encode(b"typed-input\n").decode()}
-        ramet.rpc(sandbox, "SendInput", {"process": next(messages)["event"]["start"], "input": typed})
+        ramet.rpc(
+            sandbox, "SendInput", {"process": next(messages)["event"]["start"], "input": typed}
+        )
         assert "end" in list(messages)[-2]["event"]
     assert last(ramet, sandbox)["stdout_bytes"] == 2 * len("typed-input\r\n")
     path = f"/files?path=/tmp/{values['OWN']}"

@@ -162,7 +162,11 @@ int handle_history_export(struct request *request, struct error *err)
     export->page.limit = LIMIT_MAX;
     export->page.before = MIN(export->page.before, json_get_int(summary, "last_step") + 1);
     export->steps = read_page(request, export->id, &export->page, &export->more, err);
-    return export->steps ? reply_stream(request, "application/x-ndjson", next_lines) : -1;
+    if (!export->steps)
+        return -1;
+    reply_stream(request, "application/x-ndjson", next_lines);
+    reply_header(request, "Ramet-Incomplete", json_is_string(incomplete) ? "true" : NULL);
+    return 0;
 }
 
 /* Returns the last step below `before` that names a snapshot, or JSON's null if there is none. */

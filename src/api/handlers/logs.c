@@ -55,7 +55,7 @@ static void add_event(const char *type, const json_t *event, GPtrArray *entries)
     g_ptr_array_add(entries, entry_new(json_get_text(event, "time"), level, message));
 }
 
-/* Without a history, the log has the events that are still kept. */
+/* Where the history is off or cannot be read, the log has the events that are still kept. */
 static void add_events(const struct request *request, GPtrArray *entries)
 {
     const struct sandbox_record *record = &request->sandbox->record;
@@ -114,10 +114,8 @@ static json_t *sandbox_entries(struct request *request, struct error *err)
 
     if (!request_sandbox(request, err))
         return NULL;
-    if (!history_is_on(request->artifacts->history))
+    if (!history_is_on(request->artifacts->history) || add_steps(request, order, err) < 0)
         add_events(request, order);
-    else if (add_steps(request, order, err) < 0)
-        return NULL;
     g_ptr_array_sort(order, oldest_first);
 
     json_t *entries = json_array();
