@@ -244,7 +244,7 @@ static void run_round(struct shared_history *shared, bool urgent)
 
     AUTO_JSON *ids = segments_list_unshared(shared->history, urgent, &err);
     bool failed = !ids || (json_array_size(ids) > 0 &&
-                           (cluster_check(shared->cluster, &err) < 0 ||
+                           (membership_check(shared->cluster, &err) < 0 ||
                             s3_in_parallel((int)json_array_size(ids), S3_SMALL_CALLS, publish_one,
                                            &(struct round){ shared, ids }, &err) < 0));
 

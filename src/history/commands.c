@@ -160,7 +160,7 @@ static json_t *describe(const struct journal *journal, const struct command_spec
 }
 
 int64_t commands_note_start(struct journal *journal, const struct command_spec *spec,
-                            const json_t *variables, uint32_t pid)
+                            const json_t *variables, uint32_t pid, int64_t asked_ms)
 {
     journal_hide_variables(journal, variables);
 
@@ -172,11 +172,13 @@ int64_t commands_note_start(struct journal *journal, const struct command_spec *
     secrets_add_variables(secrets, variables);
 
     AUTO_JSON *body = describe(journal, spec, variables, secrets);
-    json_object_update_new(body,
-                           json_pack("{s:I, s:s}", "pid", (json_int_t)pid, "state", "running"));
+    g_autofree char *time = text_timestamp(asked_ms);
+    json_object_update_new(body, json_pack("{s:I, s:s, s:s}", "pid", (json_int_t)pid, "state",
+                                           "running", "time", time));
 
     struct running *running =
         add_running(journal, journal_append(journal, STEP_COMMAND, body), body);
+    running->started_ms = asked_ms;
     running->secrets = secrets;
     running->had_input = journal->early_input_pid == pid;
     return running->step;
@@ -446,6 +448,7 @@ static json_t *for_mark(const struct running *running)
     for (size_t i = 0; i < json_array_size(words); i++)
         argv[i] = json_string_value(json_array_get(words, i));
     set_argv(body, NULL, NULL, argv, MARK_ARGV_BYTES);
+    json_object_del(body, "time");
     json_object_set_new(body, "continues", json_integer(running->step));
     return body;
 }

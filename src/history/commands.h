@@ -21,10 +21,11 @@ void tails_clear(struct tails *tails);
 
 /*
  * These note a command that has started, or could not. `variables` are its own, and may be NULL.
- * The first returns the step, for commands_note_end or commands_unfollow.
+ * The first returns the step, for commands_note_end or commands_unfollow. `asked_ms` is when the
+ * guest was asked, by the wall clock.
  */
 int64_t commands_note_start(struct journal *journal, const struct command_spec *spec,
-                            const json_t *variables, uint32_t pid);
+                            const json_t *variables, uint32_t pid, int64_t asked_ms);
 void commands_note_failure(struct journal *journal, const struct command_spec *spec,
                            const json_t *variables, const struct error *why);
 

@@ -163,7 +163,8 @@ static int64_t append(struct journal *journal, enum history_kind kind, json_t *b
         put_summary(journal);
     if (gap && history_put_step(journal->history, id, journal->last_step, STEP_GAP, gap))
         journal->lost_steps = 0;
-    add_time(body);
+    if (!json_object_get(body, "time"))
+        add_time(body);
     if (!history_put_step(journal->history, id, ++journal->last_step, kind, body))
         journal->lost_steps++;
     return journal->last_step;

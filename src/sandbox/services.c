@@ -71,10 +71,12 @@ static int start(struct agent_conn *agent, const struct spec *spec, const json_t
     launch.environment = (const char *const *)environment->pdata;
     launch.user = spec->user;
     launch.cwd = spec->cwd;
+
+    int64_t asked_ms = clock_wall_ms();
     if (command_start(agent, &launch, out, err) < 0)
         return -1;
     if (journal)
-        commands_unfollow(journal, commands_note_start(journal, &launch, NULL, out->pid));
+        commands_unfollow(journal, commands_note_start(journal, &launch, NULL, out->pid, asked_ms));
     return 0;
 }
 

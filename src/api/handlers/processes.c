@@ -320,11 +320,12 @@ int handle_process_start(struct request *request, struct error *err)
 
     struct journal *journal = request->sandbox->journal;
     const json_t *variables = json_object_get(process, "envs");
+    int64_t asked_ms = clock_wall_ms();
     if ((own && !shell ? command_start : shell_start)(request->agent, &launch, &command, err) < 0) {
         commands_note_failure(journal, &launch, variables, err);
         return -1;
     }
-    options.step = commands_note_start(journal, &launch, variables, command.pid);
+    options.step = commands_note_start(journal, &launch, variables, command.pid, asked_ms);
     command.kill_if_abandoned = kill_on_disconnect;
     command.hang_up_if_abandoned = hang_up_on_disconnect;
     return process_events_reply(request, &command, &options, err);

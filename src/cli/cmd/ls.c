@@ -58,9 +58,9 @@ static char *steps_of(const json_t *node)
     int64_t base = json_get_int(node, "parent_step");
     int64_t last = json_get_int(node, "last_step");
 
-    if (last > base)
+    if (last > base + 1)
         return g_strdup_printf("%ld-%ld", base + 1, last);
-    return base ? g_strdup_printf("%ld", base) : g_strdup("-");
+    return base || last ? g_strdup_printf("%ld", MAX(base, last)) : g_strdup("-");
 }
 
 static void add_row(const struct listing *listing, const char *prefix, const json_t *node)
