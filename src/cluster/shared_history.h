@@ -11,8 +11,8 @@
 struct shared_history *shared_history_new(struct cluster *cluster, struct error *err);
 void shared_history_free(struct shared_history *shared);
 
-/* The body of the thread that publishes. It publishes all that is left when the daemon ends. */
-void *shared_history_run(void *cluster);
+/* The thread that publishes, given the cluster. It publishes all that is left at the end. */
+void *shared_history_run(void *data);
 
 /*
  * Publishes each new summary, and all of the sandbox `reference` if that is not NULL and is on this

@@ -77,6 +77,7 @@ def test_a_child_continues_the_history_of_a_parent_that_has_ended(ramet, folder)
     assert ramet("ls", "-q", *label) == ""
 
 
+@pytest.mark.long
 def test_a_sandbox_starts_at_the_nearest_checkpoint_before_a_step(ramet):
     sandbox = ramet(
         "create",

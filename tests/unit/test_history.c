@@ -135,7 +135,8 @@ static void a_noisy_sandbox_keeps_its_start_and_its_end(void **state)
     AUTO(site_close) struct site site;
 
     (void)state;
-    site_open(&site, "home", (struct config_history){ .sandbox_bytes = 100 * (1000 + 171) });
+    site_open(&site, "home",
+              (struct config_history){ .sandbox_bytes = INT64_C(100) * (1000 + 171) });
     put_sandbox(&site, "a", NULL, NULL, 0, 0);
     put_sandbox(&site, "early", NULL, "a", 20, 0);
     put_sandbox(&site, "late", NULL, "a", 60, 0);
@@ -190,7 +191,7 @@ static void the_key_that_has_most_gives_way(void **state)
     int64_t now_ms = clock_wall_ms();
 
     (void)state;
-    site_open(&site, "home", (struct config_history){ .max_bytes = 5 * 32 * KIB });
+    site_open(&site, "home", (struct config_history){ .max_bytes = KIB * 32 * 5 });
     put_sandbox(&site, "quiet", "one", NULL, 0, now_ms - 100);
     for (char id[] = "a"; id[0] <= 'h'; id[0]++)
         put_sandbox(&site, id, "two", NULL, 0, now_ms + id[0]);
