@@ -22,6 +22,7 @@ from diffs import measure_diffs
 from disks import measure_disk
 from driver import HERE, RAMET, Row, create, daemon, home, ramet
 from forks import measure_forks, measure_stop
+from history import measure_history
 from images import import_memory_rows, measure_import, measure_rebuild, measure_uploads
 from large import measure_idle, measure_large
 from network import measure_broker, measure_download
@@ -65,6 +66,7 @@ ALL_PARTS = [
     "stats",
     "diff",
     "sdk",
+    "history",
     "load",
     "resave",
     "scale",
@@ -146,6 +148,7 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         "broker": lambda: [measure_broker(folder, rounds)],
         "cli": lambda: measure_cli(6 * rounds),
         "sdk": lambda: measure_commands(template, 6 * rounds),
+        "history": lambda: measure_history(folder, 120 * rounds),
         "load": lambda: measure_loads(folder, template, rounds),
         "resave": lambda: measure_later_saves(rounds),
         "scale": lambda: measure_scale(folder, rounds),

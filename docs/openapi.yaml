@@ -320,6 +320,46 @@ paths:
           description: As the CLI's --json prints it; see cli.md
           content: {application/json: {schema: {type: object}}}
         default: *error
+  /ramet/v1/sandboxes/{id}/history:
+    parameters: *id
+    get:
+      tags: [sandboxes]
+      summary: A page of the history of a live or an ended sandbox; see history.md
+      parameters:
+        - &after {name: after, in: query, description: The first steps above this number, schema: {type: integer, minimum: 0}}
+        - &before {name: before, in: query, description: Only steps below this number, schema: {type: integer, minimum: 0}}
+        - &kind {name: kind, in: query, description: "Kinds of steps, with commas between them", schema: {type: string}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+      responses: &history
+        "200":
+          description: See history.md
+          content: {application/json: {schema: {type: object}}}
+        default: *error
+  /ramet/v1/sandboxes/{id}/history/export:
+    parameters: *id
+    get:
+      tags: [sandboxes]
+      summary: All steps of a history
+      parameters: [*after, *before, *kind]
+      responses:
+        "200": {description: A line of JSON for each, content: {application/x-ndjson: {}}}
+        default: *error
+  /ramet/v1/sandboxes/{id}/history/checkpoint:
+    parameters: *id
+    get:
+      tags: [sandboxes]
+      summary: The snapshot of the nearest checkpoint up to a step
+      parameters:
+        - {name: step, in: query, description: The default is the last, schema: {type: integer, minimum: 1}}
+      responses: *history
+  /ramet/v1/tree:
+    get:
+      tags: [sandboxes]
+      summary: Live and ended sandboxes and snapshots, each with its parent
+      parameters:
+        - {name: ended, in: query, description: How many of the latest ended sandboxes, schema: {type: integer, minimum: 0, maximum: 100000, default: 5000}}
+        - {name: metadata, in: query, description: As in GET /v2/sandboxes, schema: {type: string}}
+      responses: *history
   /ramet/v1/sandboxes/{id}/stats:
     parameters: *id
     get:
@@ -1603,6 +1643,7 @@ components:
             vmm: *vmm
             accel: *accel
             node: {type: [string, "null"], description: "In a cluster, the node to run on"}
+            manifest: {type: [string, "null"], description: Refuses to start unless templateID is the snapshot with this manifest}
             boot_disk: {type: [boolean, "null"], description: Boots from a snapshot's disk and ignores its memory}
             init: {type: [boolean, "null"], description: True boots systemd; null does as the snapshot did}
             entrypoint: {type: [boolean, "null"], description: Starts the image's Entrypoint and Cmd and waits for its Healthcheck}

@@ -131,6 +131,7 @@ class Caller:
             route.split()[0], path or url_of(route, things), body, headers
         )
         text = answer.decode("latin-1") if isinstance(answer, bytes) else json.dumps(answer)
+        text = re.sub(r'"cost": {[^}]*}', "", text)  # a running sandbox's grows by itself
         for name in vars(things).values():
             text = text.replace(name.rpartition("/")[2], "?")
         return status, re.sub(r'"url": "[^"]*"', "", text)

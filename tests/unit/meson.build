@@ -15,6 +15,7 @@ suites = {
   'flows': [],
   'forecast': [],
   'frame': [],
+  'history': [],
   'image_parsers': [],
   'import_scope': [],
   'incremental': [],
