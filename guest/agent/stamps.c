@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define FNV_START UINT64_C(0xcbf29ce484222325)
-#define FNV_PRIME UINT64_C(0x100000001b3)
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 static int compare(const void *a, const void *b)
 {
@@ -29,20 +29,19 @@ int stamps_read(struct stamps *stamps, struct error *err)
     return 0;
 }
 
-static uint64_t mix(uint64_t hash, const char *text)
+static uint64_t mix(uint64_t hash, const void *data, size_t size)
 {
-    for (; *text; text++)
-        hash = (hash ^ (uint8_t)*text) * FNV_PRIME;
-    return hash;
+    return XXH3_64bits_withSeed(data, size, hash);
 }
 
 uint64_t stamps_of(const struct stamps *stamps, const char *path, const struct stat *status)
 {
-    char facts[128];
+    const uint64_t facts[] = { status->st_ino, status->st_mode, (uint64_t)status->st_size,
+                               (uint64_t)status->st_ctim.tv_sec,
+                               (uint64_t)status->st_ctim.tv_nsec };
+    uint64_t salt = mix(0, stamps->salt, strlen(stamps->salt));
 
-    snprintf(facts, sizeof(facts), " %lu %u %ld %ld %ld ", status->st_ino, status->st_mode,
-             status->st_size, status->st_ctim.tv_sec, status->st_ctim.tv_nsec);
-    return mix(mix(mix(FNV_START, stamps->salt), facts), path);
+    return mix(mix(salt, facts, sizeof(facts)), path, strlen(path));
 }
 
 bool stamps_has(const struct stamps *stamps, uint64_t stamp)

@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <string.h>
 
-#define PATHS_MAX_BYTES (256 * MIB)
+#define PATHS_MAX_BYTES (128 * MIB)
 
 void diff_file_clear(struct diff_file *file)
 {

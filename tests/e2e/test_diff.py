@@ -83,6 +83,7 @@ def test_against_the_image_it_lists_what_differs_and_nothing_else(ramet, sandbox
         touch -r /dev/shm/then issue.net; chown 1:1 group; chmod 700 /opt; rm debian_version
         echo x > /tmp/brief; rm /tmp/brief; mkfifo /tmp/pipe; echo x > /var/lib/docker/layer
         cp -a skel /dev/shm; rm -r skel; mkdir skel; cp -a /dev/shm/skel/.bashrc skel
+        echo x > ssh/ssh_host_rsa_key.pub; echo x > /var/lib/random-seed
         mkdir /srv/moved; mv terminfo /srv/moved; echo x > /usr/lib/new; truncate -s 1T /tmp/huge
         """,
     )
@@ -123,7 +124,9 @@ def test_a_patch_turns_a_sibling_into_the_sandbox_with_git_and_with_patch(ramet,
     [child] = ramet.fork(sandbox)
     assert ramet("diff", child, "--since", sandbox) == ""
     ramet.root(sandbox, "echo y > /w/both; touch /w/untouched")
-    same_time = "touch -r same-size /dev/shm/go; echo new > same-size; touch -r /dev/shm/go same-size"
+    same_time = (
+        "touch -r same-size /dev/shm/go; echo new > same-size; touch -r /dev/shm/go same-size"
+    )
     ramet.root(child, AFTER + same_time)
     ramet("wait", child, writer)
 
@@ -197,8 +200,13 @@ def test_stopped_sandboxes_snapshots_and_mounts_are_read_within_a_keys_quota(new
 
 
 @pytest.mark.shard(3)
-@pytest.mark.native
-def test_a_diff_has_all_of_100_000_new_files(ramet, sandbox):
-    ramet.sh(sandbox, "cd /tmp; mkdir many; cd many; seq 100000 | xargs touch")
-    names = sorted(f"A /tmp/many/{number + 1}" for number in range(100_000))
-    assert ramet("diff", sandbox).splitlines() == ["A /tmp/many", *names]
+def test_a_diff_has_all_of_a_large_change_and_a_patch_goes_on_after_a_page(ramet, sandbox):
+    script = "cd /usr; find lib | wc -l; cd /tmp; for n in a b c; do truncate -s 17M $n; done"
+    count = int(ramet.root(sandbox, script))
+    patch = ramet.run("diff", sandbox, "--patch", "/tmp").stdout
+    assert (patch.count(b"diff --git"), patch.count(0)) == (3, 3 * 17 << 20)
+
+    ramet.root(sandbox, "mv /usr/lib /usr/moved")
+    listed = ramet("diff", sandbox, "/usr").splitlines()
+    assert len(set(listed)) == len(listed) > 4096
+    assert sum(line.startswith("A /usr/moved") for line in listed) == count

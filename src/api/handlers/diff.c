@@ -306,8 +306,13 @@ static int reply_page(struct request *request, const struct baseline *baseline,
     append_json(out, "{\"since\":",
                 json_pack("{s:s, s:s}", "type", baseline->type, "name", shown(request, name)));
     g_string_append(out, ",\"changes\":[");
-    for (guint i = 0; i < page->len; i++)
-        append_json(out, i ? "," : "", describe_change(page->pdata[i]));
+    for (guint i = 0, count = 0; i < page->len; i++) {
+        const struct diff_change *change = page->pdata[i];
+
+        /* A new file may have gone again before its contents were read. */
+        if (change->before.mode || change->after.mode)
+            append_json(out, count++ ? "," : "", describe_change(change));
+    }
     append_json(out, "],\"truncated\":", json_boolean(truncated));
     append_json(out, ",\"next_token\":", json_text(token));
     return reply_text(request, "application/json", g_string_append_c(out, '}'));
