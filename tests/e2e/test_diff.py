@@ -24,6 +24,7 @@ head -c 100 /dev/urandom >> binary; printf '\0\n\377' > binary-new
 ln -s 'a b' to-link; ln -s crlf link; echo x > to-file; ln -s ../nowhere link-new
 printf 'x\e]0;title\a\n' > $'esc\e[2J\nD forged'; echo x > $'latin\xe9'; echo x > 'é "q" \'
 echo x > .git/config; echo y > both
+touch -r same-size /dev/shm/go; echo new > same-size; touch -r /dev/shm/go same-size
 """
 WRITE_MAPPED = """
 import mmap, os, time
@@ -124,10 +125,7 @@ def test_a_patch_turns_a_sibling_into_the_sandbox_with_git_and_with_patch(ramet,
     [child] = ramet.fork(sandbox)
     assert ramet("diff", child, "--since", sandbox) == ""
     ramet.root(sandbox, "echo y > /w/both; touch /w/untouched")
-    same_time = (
-        "touch -r same-size /dev/shm/go; echo new > same-size; touch -r /dev/shm/go same-size"
-    )
-    ramet.root(child, AFTER + same_time)
+    ramet.root(child, AFTER)
     ramet("wait", child, writer)
 
     listed = ramet("diff", child, "--since", sandbox).splitlines()

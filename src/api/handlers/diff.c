@@ -26,10 +26,10 @@ static int ask_owner(struct remote_side *remote, json_t *body, int hangup_fd, js
     g_autofree char *name = g_uri_escape_string(remote->reference, NULL, FALSE);
     g_autofree char *path = g_strdup_printf(PEER_ROUTES "sandboxes/%s/diff", name);
 
-    json_object_set_new(body, "tenant", json_text(remote->tenant));
+    json_object_set_new(owned, "tenant", json_text(remote->tenant));
 
     int found =
-        cluster_reach_owner(remote->session, remote->reference, path, body, hangup_fd, reply, err);
+        cluster_reach_owner(remote->session, remote->reference, path, owned, hangup_fd, reply, err);
     const json_t *failure = found > 0 ? json_object_get(*reply, "failure") : NULL;
     return failure ? json_to_error(failure, err) : found;
 }
