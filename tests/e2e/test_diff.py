@@ -199,7 +199,7 @@ def test_stopped_sandboxes_snapshots_and_mounts_are_read_within_a_keys_quota(new
 
 @pytest.mark.shard(3)
 def test_a_diff_has_all_of_a_large_change_and_a_patch_goes_on_after_a_page(ramet, sandbox):
-    script = "cd /usr; find lib | wc -l; cd /tmp; for n in a b c; do truncate -s 17M $n; done"
+    script = "cd /usr; find lib -xdev | wc -l; cd /tmp; for n in a b c; do truncate -s 17M $n; done"
     count = int(ramet.root(sandbox, script))
     patch = ramet.run("diff", sandbox, "--patch", "/tmp").stdout
     assert (patch.count(b"diff --git"), patch.count(0)) == (3, 3 * 17 << 20)
