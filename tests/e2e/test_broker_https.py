@@ -91,6 +91,7 @@ def test_only_the_real_server_sees_a_brokers_secret(lab, ramet):
         head -c 2M /dev/urandom >data
         curl -fsS --data-binary @data https://api.test/v1/open/echo | cmp - data"""
     assert ramet.sh(sandbox, script) == "hello1hello0hello"
+    assert ramet("diff", sandbox) == "A /home/user/cert.pem\nA /home/user/data"  # no authority
     assert ramet("exec", sandbox, "--", "python3", "-c", IN_TURN) == "done\ndone"
     hosts = ["api.test"] * 2 + ["private.test:8443"] + ["api.test"] * 3
     assert seen(lab) == [(host, BEARER) for host in hosts]

@@ -44,6 +44,11 @@ def test_each_child_has_its_own_view_and_one_is_committed_on_request(home, proje
     home.sh(parent, "echo after >>/v/note")
     for child in children:
         assert home.sh(child, "cat /v/note /v/moved/main") == f"before\n{child}\nfirst"
+    assert home("diff", children[0], "--since", children[1]) == "C /v/note"
+    assert home("diff", children[0], "/v/big", "/v/moved/main").split("\n") == [
+        "D /v/big",
+        "A /v/moved/main",
+    ]
     assert home.inspect(children[0])["mounts"] == [
         {"volume": "work", "path": "/v", "mode": "private"}
     ]

@@ -26,10 +26,10 @@ static int ask_owner(struct remote_side *remote, json_t *body, int hangup_fd, js
     g_autofree char *name = g_uri_escape_string(remote->reference, NULL, FALSE);
     g_autofree char *path = g_strdup_printf(PEER_ROUTES "sandboxes/%s/diff", name);
 
-    json_object_set_new(body, "tenant", json_text(remote->tenant));
+    json_object_set_new(owned, "tenant", json_text(remote->tenant));
 
     int found =
-        cluster_reach_owner(remote->session, remote->reference, path, body, hangup_fd, reply, err);
+        cluster_reach_owner(remote->session, remote->reference, path, owned, hangup_fd, reply, err);
     const json_t *failure = found > 0 ? json_object_get(*reply, "failure") : NULL;
     return failure ? json_to_error(failure, err) : found;
 }
@@ -306,8 +306,13 @@ static int reply_page(struct request *request, const struct baseline *baseline,
     append_json(out, "{\"since\":",
                 json_pack("{s:s, s:s}", "type", baseline->type, "name", shown(request, name)));
     g_string_append(out, ",\"changes\":[");
-    for (guint i = 0; i < page->len; i++)
-        append_json(out, i ? "," : "", describe_change(page->pdata[i]));
+    for (guint i = 0, count = 0; i < page->len; i++) {
+        const struct diff_change *change = page->pdata[i];
+
+        /* A new file may have gone again before its contents were read. */
+        if (change->before.mode || change->after.mode)
+            append_json(out, count++ ? "," : "", describe_change(change));
+    }
     append_json(out, "],\"truncated\":", json_boolean(truncated));
     append_json(out, ",\"next_token\":", json_text(token));
     return reply_text(request, "application/json", g_string_append_c(out, '}'));
