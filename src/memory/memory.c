@@ -1,7 +1,6 @@
 #include "memory/memory.h"
 
 #include "base/digest.h"
-#include "base/file.h"
 #include "base/io.h"
 
 #include <fcntl.h>
@@ -96,18 +95,14 @@ static bool adopt_runs(struct memory_image *image, const struct memory_run *runs
 
 static int adopt_segment(struct memory_image *image, int segment, struct error *err)
 {
-    off_t start = 0;
-    off_t end = 0;
-    int found;
-
     if (image->size == 0 || sealed_size(image->segments[segment]->fd) != image->size)
         return error_set(err, ERROR_INTERNAL, "its memory image is not sealed");
-    for (; (found = file_next_extent(image->segments[segment]->fd, &start, &end, err)) > 0;
-         start = end)
-        for (uint64_t at = (uint64_t)start; at < (uint64_t)end; at += PAGE)
-            if (window_at(image, at)->segment == segment)
-                window_at(image, at)->used |= bit_at(at);
-    return found;
+
+    const uint16_t *used = segment_scan(image->segments[segment], err);
+    for (size_t i = 0; used && i < image->layout.count; i++)
+        if (image->layout.windows[i].segment == segment)
+            image->layout.windows[i].used = used[i];
+    return used ? 0 : -1;
 }
 
 struct memory_image *memory_image_adopt(const int *fds, int fd_count, const struct memory_run *runs,

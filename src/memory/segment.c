@@ -1,7 +1,10 @@
 #include "memory/segment.h"
 
+#include "base/file.h"
+#include "base/io.h"
 #include "base/lock.h"
 #include "base/scope.h"
+#include "memory/memory_layout.h"
 
 #include <sys/mman.h>
 #include <sys/random.h>
@@ -11,6 +14,7 @@
 
 static GMutex references_lock;
 static GQueue offered = G_QUEUE_INIT;
+static GQueue scanned = G_QUEUE_INIT;
 
 int segment_create_file(uint64_t size, int64_t origin, struct error *err)
 {
@@ -58,7 +62,14 @@ static bool drop_reference(struct segment *segment)
         return false;
     if (segment->offer)
         g_queue_delete_link(&offered, segment->offer);
+    if (segment->scan)
+        g_queue_delete_link(&scanned, segment->scan);
     return true;
+}
+
+static void release_used(uint16_t *used)
+{
+    g_atomic_rc_box_release_full(used, NULL);
 }
 
 void segment_unref(struct segment *segment)
@@ -67,6 +78,7 @@ void segment_unref(struct segment *segment)
         return;
     closep(&segment->fd);
     g_mutex_clear(&segment->lock);
+    g_clear_pointer(&segment->used, release_used);
     g_free(segment->digests);
     g_free(segment);
 }
@@ -76,6 +88,64 @@ uint64_t segment_allocated_bytes(const struct segment *segment)
     struct stat status;
 
     return fstat(segment->fd, &status) < 0 ? 0 : (uint64_t)status.st_blocks * 512;
+}
+
+/* An extent also has the holes that any guest has touched, so only the contents can tell. */
+static int read_used(struct segment *segment, struct error *err)
+{
+    g_autofree uint8_t *data = g_malloc(MEMORY_WINDOW_BYTES);
+    off_t at = 0;
+    off_t end = 0;
+    int found;
+
+    segment->used = g_atomic_rc_box_alloc0(segment->windows * sizeof(*segment->used));
+    while ((found = file_next_extent(segment->fd, &at, &end, err)) > 0) {
+        for (size_t size; at < end; at += (off_t)size) {
+            size = (size_t)MIN(end - at, MEMORY_WINDOW_BYTES);
+            if (io_pread_all(segment->fd, data, size, at) != (ssize_t)size)
+                return error_sys(err, errno, "read a memory image");
+            for (size_t i = 0; i < size; i += MEMORY_PAGE_BYTES) {
+                size_t page = ((size_t)at + i) / MEMORY_PAGE_BYTES;
+
+                if (!digest_all_zero(data + i, MIN(size - i, MEMORY_PAGE_BYTES)))
+                    segment->used[page / MEMORY_WINDOW_PAGES] |=
+                        (uint16_t)(1U << page % MEMORY_WINDOW_PAGES);
+            }
+        }
+    }
+    return found;
+}
+
+static uint16_t *find_scanned(const struct stat *file)
+{
+    LOCKED(&references_lock);
+    for (const GList *item = scanned.head; item; item = item->next) {
+        const struct segment *segment = item->data;
+
+        if (segment->device == file->st_dev && segment->inode == file->st_ino)
+            return g_atomic_rc_box_acquire(segment->used);
+    }
+    return NULL;
+}
+
+const uint16_t *segment_scan(struct segment *segment, struct error *err)
+{
+    struct stat status;
+
+    if (fstat(segment->fd, &status) < 0) {
+        error_sys(err, errno, "identify a memory image");
+        return NULL;
+    }
+    segment->device = status.st_dev;
+    segment->inode = status.st_ino;
+    segment->used = find_scanned(&status);
+    if (!segment->used && read_used(segment, err) < 0)
+        return NULL;
+
+    LOCKED(&references_lock);
+    g_queue_push_tail(&scanned, segment);
+    segment->scan = scanned.tail;
+    return segment->used;
 }
 
 void segment_remember(struct segment *segment, size_t window, const struct window_digest *digest)

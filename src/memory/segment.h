@@ -14,6 +14,7 @@
 #include <glib.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 /* The digest of a window's pages that are not all zeros. `pages` has a bit for each of those. */
 struct window_digest {
@@ -25,8 +26,12 @@ struct segment {
     int fd;
     int64_t origin; /* 0 if it is not known */
     size_t windows;
-    int references; /* This and the next are guarded by one lock for all segments. */
+    int references; /* This and the next two are guarded by one lock for all segments. */
     GList *offer;
+    GList *scan;
+    dev_t device; /* This and the next two are set once, by segment_scan. */
+    ino_t inode;
+    uint16_t *used;                /* A counted box, which all segments of one file share. */
     GMutex lock;                   /* Guards `digests`. */
     struct window_digest *digests; /* One for each window, or NULL if none is known. */
 };
@@ -40,6 +45,13 @@ struct segment *segment_ref(struct segment *segment);
 void segment_unref(struct segment *segment);
 
 uint64_t segment_allocated_bytes(const struct segment *segment);
+
+/*
+ * Returns a mask for each window of a new segment, with a bit for each page that is not all zeros.
+ * The file must be sealed, and have the segment's size. It is read unless another segment of it has
+ * been scanned. Call this once.
+ */
+const uint16_t *segment_scan(struct segment *segment, struct error *err);
 
 void segment_remember(struct segment *segment, size_t window, const struct window_digest *digest);
 bool segment_recall(struct segment *segment, size_t window, struct window_digest *digest);

@@ -203,7 +203,10 @@ static void test_captures_of_captures_hold_exactly_what_the_guest_saw(void **sta
 
         assert_non_null(base);
         memory_image_unref(image);
-        scribble(guest, generation < 60 ? 200 : 3, rand); /* Small changes pile up segments. */
+        /* Small changes pile up segments, in a memory that has few holes. */
+        if (generation == 58)
+            fill_random(rand, guest, SIZE);
+        scribble(guest, generation < 60 ? 200 : 3, rand);
         image = generation % 4 ? begin_capture(base, guest) : memory_image_new(SIZE, &err);
         /* The guest runs on: it changes more pages, and gives some up. */
         if (generation % 2) {
@@ -314,6 +317,36 @@ static void test_runs_from_a_vmm_must_cover_the_memory(void **state G_GNUC_UNUSE
             "do not fit");
 }
 
+/* Or a key's figures would tell of the other keys' guests that share the image. */
+static void
+test_an_adopted_image_does_not_use_the_holes_that_guests_touched(void **state G_GNUC_UNUSED)
+{
+    static const uint8_t page[PAGE] = { [PAGE - 1] = 1 };
+    struct error err;
+    AUTO(memory_image_unrefp) struct memory_image *image = memory_image_new(SIZE, &err);
+    struct segment_use uses[MEMORY_MAX_SEGMENTS];
+
+    assert_ok(memory_image_write(image, PAGE, page, PAGE, &err), err);
+    assert_ok(memory_image_write(image, SIZE - PAGE, page, PAGE, &err), err);
+    assert_ok(memory_image_seal(image, &err), err);
+
+    uint8_t *guest =
+        mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE, memory_image_fd(image), 0);
+    memset(guest, 1, SIZE);
+    munmap(guest, SIZE);
+
+    /* The second shares what the first has read, and outlasts it. */
+    struct memory_image *first = adopt_copy(image, &err);
+    AUTO(memory_image_unrefp) struct memory_image *second = adopt_copy(image, &err);
+    assert_int_equal(memory_image_written(first), 2 * PAGE);
+    memory_image_unref(first);
+    assert_int_equal(memory_image_describe(second, uses), 1);
+    assert_in_range(uses[0].allocated_bytes, SIZE, 2 * SIZE);
+    assert_int_equal(uses[0].used_bytes, 2 * PAGE);
+    for (size_t i = 0; i < memory_image_windows(image); i++)
+        assert_int_equal(memory_image_used_pages(second, i), memory_image_used_pages(image, i));
+}
+
 static void test_a_sealed_image_cannot_be_changed(void **state G_GNUC_UNUSED)
 {
     struct error err;
@@ -360,6 +393,7 @@ int main(void)
         cmocka_unit_test(test_unchanged_memory_is_shared_until_little_of_it_is_left),
         cmocka_unit_test(test_scattered_changes_need_a_bounded_number_of_mappings),
         cmocka_unit_test(test_runs_from_a_vmm_must_cover_the_memory),
+        cmocka_unit_test(test_an_adopted_image_does_not_use_the_holes_that_guests_touched),
         cmocka_unit_test(test_a_sealed_image_cannot_be_changed),
         cmocka_unit_test(test_a_patch_holds_exactly_what_the_guest_saw),
         cmocka_unit_test(test_a_patch_has_a_limit),
