@@ -1,6 +1,8 @@
 #include "sandbox/stats.h"
 
 #include "base/file.h"
+#include "base/lock.h"
+#include "store/manifest.h"
 #include "vmm/changed_pages.h"
 
 #include <fcntl.h>
@@ -22,6 +24,8 @@ struct piece {
 struct subject {
     struct sandbox *sandbox;
     bool is_wanted;
+    bool is_paused;
+    int64_t saved_bytes; /* of a paused sandbox's memory, or -1 if this host lacks its manifest */
     int64_t counted_ms;
     struct meter_reading reading;
     GArray *pieces[RESOURCE_COUNT];
@@ -30,6 +34,7 @@ struct subject {
 struct census {
     GArray *subjects;
     GHashTable *users[RESOURCE_COUNT]; /* from an inode to the number of subjects that use it */
+    GHashTable *paused_users;          /* likewise, for the layers of paused subjects */
 };
 
 json_t *stats_totals(struct sandbox *sandbox)
@@ -58,19 +63,29 @@ static void census_clear(struct census *census)
     g_array_unref(census->subjects);
     for (int i = 0; i < RESOURCE_COUNT; i++)
         g_hash_table_unref(census->users[i]);
+    g_hash_table_unref(census->paused_users);
 }
 
-static int count_users(const struct census *census, enum resource resource, uint64_t inode)
+static int count_users(GHashTable *users, uint64_t inode)
 {
-    return GPOINTER_TO_INT(g_hash_table_lookup(census->users[resource], GSIZE_TO_POINTER(inode)));
+    return GPOINTER_TO_INT(g_hash_table_lookup(users, GSIZE_TO_POINTER(inode)));
+}
+
+static GHashTable *users_of(const struct census *census, const struct subject *subject,
+                            enum resource resource)
+{
+    return subject->is_paused && resource == RESOURCE_DISK ? census->paused_users
+                                                           : census->users[resource];
 }
 
 static void add_piece(struct census *census, struct subject *subject, enum resource resource,
                       struct piece piece)
 {
+    GHashTable *users = users_of(census, subject, resource);
+
     g_array_append_val(subject->pieces[resource], piece);
-    g_hash_table_insert(census->users[resource], GSIZE_TO_POINTER(piece.inode),
-                        GINT_TO_POINTER(count_users(census, resource, piece.inode) + 1));
+    g_hash_table_insert(users, GSIZE_TO_POINTER(piece.inode),
+                        GINT_TO_POINTER(count_users(users, piece.inode) + 1));
 }
 
 /* A file that vanishes meanwhile takes no space. A symbolic link leads to a layer in the store. */
@@ -96,6 +111,28 @@ static void add_files(struct census *census, struct subject *subject, int folder
     }
 }
 
+static struct digest paused_manifest(struct sandbox *sandbox)
+{
+    LOCKED(&sandbox->lock);
+    return sandbox->record.manifest;
+}
+
+/* Reads this host's store alone. A paused sandbox's lower layers may be a snapshot's too. */
+static void add_stored(struct census *census, struct subject *subject, struct store *store)
+{
+    const struct digest id = paused_manifest(subject->sandbox);
+    struct error ignored;
+    AUTO(manifest_freep) struct manifest *manifest = manifest_get(store, id.hex, NULL, &ignored);
+    struct stat status;
+
+    subject->saved_bytes = manifest ? (int64_t)manifest->memory.used_bytes : -1;
+    for (size_t i = 0; manifest && i < manifest->layer_count; i++)
+        if (fstatat(store->home->layers, manifest->layers[i].hex, &status, 0) == 0)
+            add_piece(census, subject, RESOURCE_DISK,
+                      (struct piece){ status.st_ino, status.st_blocks * BLOCK_BYTES,
+                                      .is_lent = i + 1 < manifest->layer_count });
+}
+
 /* What a segment takes beyond the pages that a guest uses can depend on other tenants' guests. */
 static void add_segments(struct census *census, struct subject *subject, bool for_tenant)
 {
@@ -118,9 +155,12 @@ static json_t *describe_cost(const struct census *census, const struct subject *
 
     for (guint i = 0; i < pieces->len; i++) {
         const struct piece *piece = &g_array_index(pieces, struct piece, i);
-        int users = count_users(census, resource, piece->inode);
+        int users = count_users(users_of(census, subject, resource), piece->inode);
 
-        if (users > 1 || piece->is_lent) {
+        /* Those with a VM pay for a layer that they use, so their shares need no manifest. */
+        if (subject->is_paused && count_users(census->users[resource], piece->inode) > 0) {
+            shared_bytes += piece->bytes;
+        } else if (users > 1 || piece->is_lent) {
             shared_bytes += piece->bytes;
             share_bytes += piece->bytes / users;
         } else {
@@ -136,9 +176,11 @@ static json_t *describe(const struct census *census, const struct subject *subje
 {
     struct sandbox *sandbox = subject->sandbox;
     int64_t size_bytes = (int64_t)sandbox->record.spec.machine.memory_bytes;
-    int64_t used_bytes = meter_guest_bytes(sandbox->meter, changed_pages_count_used, may_recount);
+    int64_t used_bytes =
+        subject->is_paused
+            ? subject->saved_bytes
+            : meter_guest_bytes(sandbox->meter, changed_pages_count_used, may_recount);
 
-    /* A paused sandbox's disk and memory are parts of the store, which has no figure for one. */
     return json_pack(
         "{s:f, s:{s:o, s:I}, s:o, s:o?, s:o}", "cpu_percent",
         round(subject->reading.cpu_percent * 10) / 10, "guest_memory", "used_bytes",
@@ -146,9 +188,7 @@ static json_t *describe(const struct census *census, const struct subject *subje
         (json_int_t)size_bytes, "host_memory",
         describe_cost(census, subject, RESOURCE_MEMORY, subject->reading.private_bytes),
         "host_disk",
-        sandbox_state_is_paused(sandbox_state(sandbox))
-            ? NULL
-            : describe_cost(census, subject, RESOURCE_DISK, 0),
+        subject->saved_bytes < 0 ? NULL : describe_cost(census, subject, RESOURCE_DISK, 0),
         "totals", stats_totals(sandbox));
 }
 
@@ -165,13 +205,16 @@ json_t *stats_measure(struct supervisor *supervisor, const char *tenant, const j
     g_autoptr(GPtrArray) sandboxes = sandbox_table_list(supervisor->sandboxes);
     AUTO(census_clear)
     struct census census = { g_array_new(FALSE, FALSE, sizeof(struct subject)),
-                             { g_hash_table_new(NULL, NULL), g_hash_table_new(NULL, NULL) } };
+                             { g_hash_table_new(NULL, NULL), g_hash_table_new(NULL, NULL) },
+                             g_hash_table_new(NULL, NULL) };
     json_t *measured = json_object();
+    bool wants_paused = false;
 
     g_array_set_clear_func(census.subjects, clear_subject);
     for (guint i = 0; i < sandboxes->len && json_object_size(ids) > 0; i++) {
         struct sandbox *sandbox = sandboxes->pdata[i];
         struct subject subject = { sandbox, json_object_get(ids, sandbox->record.id),
+                                   sandbox_state_is_paused(sandbox_state(sandbox)),
                                    .counted_ms = meter_guest_counted_ms(sandbox->meter) };
 
         if (tenant && g_strcmp0(tenant, sandbox->record.tenant) != 0)
@@ -179,9 +222,16 @@ json_t *stats_measure(struct supervisor *supervisor, const char *tenant, const j
         for (int j = 0; j < RESOURCE_COUNT; j++)
             subject.pieces[j] = g_array_new(FALSE, FALSE, sizeof(struct piece));
         add_segments(&census, &subject, tenant);
-        if (!sandbox_state_is_paused(sandbox_state(sandbox)))
+        if (!subject.is_paused)
             add_files(&census, &subject, supervisor->artifacts->home->sandboxes);
+        wants_paused = wants_paused || (subject.is_paused && subject.is_wanted);
         g_array_append_val(census.subjects, subject);
+    }
+    for (guint i = 0; wants_paused && i < census.subjects->len; i++) {
+        struct subject *subject = &g_array_index(census.subjects, struct subject, i);
+
+        if (subject->is_paused)
+            add_stored(&census, subject, supervisor->artifacts->store);
     }
 
     g_array_sort(census.subjects, compare_counted);

@@ -8,7 +8,7 @@ import termios
 from pathlib import Path
 
 import pytest
-from harness import eventually, kill_daemon, status_bytes, stopped
+from harness import NO_POOL, eventually, kill_daemon, status_bytes, stopped
 from memories import disk_servers, held_files
 
 MIB = 1 << 20
@@ -99,6 +99,13 @@ def test_the_rows_of_a_fork_add_up_to_what_the_host_spends(ramet):
     assert stats(ramet, "--label", "job=other") == []
     assert "was not found" in ramet.fails("stats", "--no-stream", parent, "nobody")
 
+    # A paused sandbox costs its layers in the store.
+    ramet("pause", family[1])
+    (paused,) = stats(ramet, family[1])
+    assert 4 * MIB < paused["host_disk"]["private_bytes"] < 8 * MIB
+    assert paused["host_disk"]["shared_bytes"] >= 8 * MIB
+    assert paused["guest_memory"]["used_bytes"] > 48 * MIB
+
 
 def test_stats_redraws_a_terminal_and_ends_with_its_sandbox(ramet, sandbox):
     ramet("exec", sandbox, "-d", "--shell", "while :; do :; done")
@@ -121,7 +128,8 @@ def test_stats_redraws_a_terminal_and_ends_with_its_sandbox(ramet, sandbox):
 
 
 @pytest.mark.long
-def test_a_tenant_is_measured_as_if_it_were_alone(ramet):
+def test_a_tenant_is_measured_as_if_it_were_alone(new_home):
+    ramet = new_home().configure(NO_POOL)
     alice, bob = ramet.new_key("stats-alice"), ramet.new_key("stats-bob")
     hers = alice("create", "--name", "box")
 
@@ -136,6 +144,10 @@ def test_a_tenant_is_measured_as_if_it_were_alone(ramet):
     bob.sh(bob("create"), "python3 -c pass")
     assert divided(alice) == before[0]
     assert divided(ramet)[0][1] < 0.6 * before[1][0][1], "the control: the two do share memory"
+    kill_daemon(ramet)
+    ramet("ls")
+    assert divided(alice) == before[0]
+    assert divided(ramet)[0][0] > before[0][0][0], "the control: the guests have touched holes"
 
     answer = alice.json("stats", "--no-stream")
     assert [row["name"] for row in answer["sandboxes"]] == ["box"] and answer["hosts"] == []
@@ -143,8 +155,6 @@ def test_a_tenant_is_measured_as_if_it_were_alone(ramet):
     (host,) = ramet.json("stats", "--no-stream")["hosts"]
     assert host["sandboxes"] == 2
     assert 0 < host["memory"]["available_bytes"] < host["memory"]["total_bytes"]
-    ramet("rm", *ramet("ls", "-q").split())
-    ramet("key", "rm", "stats-alice", "stats-bob")
 
 
 @pytest.mark.long
