@@ -3,7 +3,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "history/history.h"
+#include "history/query.h"
 
 #include <sys/eventfd.h>
 
@@ -35,16 +35,31 @@ struct events {
     GHashTable *tenants; /* each tenant's own struct events, which lasts as long as this one */
 };
 
+/* A large event is stored without its labels, which its sandbox's summary has once for all. */
+static void restore_labels(struct history *history, json_t *event, json_t *summaries)
+{
+    const char *id = json_get_text(event, "sandbox");
+    struct error ignored;
+
+    if (!id || !json_object_get(event, "run") || json_object_get(event, "labels"))
+        return;
+    if (!json_object_get(summaries, id))
+        json_object_set_new(summaries, id, query_summary(history, id, &ignored));
+    json_object_set(event, "labels", json_object_get(json_object_get(summaries, id), "labels"));
+}
+
 static struct events *load(struct history *history, const char *tenant)
 {
     struct events *events = g_new0(struct events, 1);
     AUTO_JSON *stored = history_events(history, tenant);
+    AUTO_JSON *summaries = json_object();
     json_t *event;
     size_t i;
 
     events->history = history;
     events->tenant = g_strdup(tenant);
     json_array_foreach (stored, i, event) {
+        restore_labels(history, event, summaries);
         events->latest = MAX(events->latest, json_get_int(event, "seq"));
         json_decref(events->kept[events->latest % EVENTS_KEPT]);
         events->kept[events->latest % EVENTS_KEPT] = json_incref(event);

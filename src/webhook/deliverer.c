@@ -97,6 +97,9 @@ static int place(struct queue *queue, struct error *err)
         if (json_get_text(event, "time") &&
             (is_cursor || strcmp(json_get_text(event, "time"), goes_on ? time : enabled) < 0))
             queue->seen = json_get_int(event, "seq");
+        /* A later event can have an earlier time, after a race or a step of the clock. */
+        if (is_cursor && goes_on)
+            break;
     }
     return 0;
 }

@@ -116,7 +116,7 @@ def test_bad_webhooks_are_refused(admin):
 
 @pytest.mark.long
 def test_a_receiver_that_fails_or_hangs_loses_nothing_and_delays_nothing(admin, receiver):
-    box = admin("create")
+    box = admin("create", "--label", "long=" + "x" * 20_000)  # more than is stored with an event
     receiver.statuses = {"/flaky": [503, 500], "/hung": [0, 0], "/moved": [307] * 4}
     for name in ("flaky", "hung", "moved", "good", "off"):
         admin("webhook", "create", name, f"{receiver.url}/{name}", "--event", "updated")
