@@ -110,10 +110,13 @@ int clone(int (*fn)(void *), void *stack, int flags, void *arg, ...)
     return pid;
 }
 
+/* The release comes after the push, which allocates a node that the popping thread frees. */
 void g_async_queue_push(GAsyncQueue *queue, gpointer data)
 {
+    g_async_queue_lock(queue);
+    g_async_queue_push_unlocked(queue, data);
     __tsan_release(queue);
-    REAL(g_async_queue_push)(queue, data);
+    g_async_queue_unlock(queue);
 }
 
 gpointer g_async_queue_pop(GAsyncQueue *queue)
@@ -121,5 +124,14 @@ gpointer g_async_queue_pop(GAsyncQueue *queue)
     void *item = REAL(g_async_queue_pop)(queue);
 
     __tsan_acquire(queue);
+    return item;
+}
+
+gpointer g_async_queue_timeout_pop(GAsyncQueue *queue, guint64 timeout)
+{
+    void *item = REAL(g_async_queue_timeout_pop)(queue, timeout);
+
+    if (item)
+        __tsan_acquire(queue);
     return item;
 }
