@@ -47,6 +47,13 @@ def test_the_file_has_every_route_and_no_other():
     assert sorted(described) == sorted(table)
 
 
+def test_each_operation_that_is_left_out_exists():
+    """schemathesis ignores a name that it lacks, and would then try a renamed operation."""
+    paths = yaml.safe_load(SPEC.read_text())["paths"]
+    for method, path in map(str.split, PULLING):
+        assert method.lower() in paths[path]
+
+
 @pytest.mark.shard(1)
 def test_schemathesis_finds_no_fault(new_home, tmp_path):
     # With room for no more, a create is read and checked, and then refused.
