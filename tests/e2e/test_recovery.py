@@ -160,7 +160,8 @@ def test_what_was_synced_survives_a_power_cut(template, cache, folder):
                     os.kill(pid, signal.SIGKILL)
 
             cut_power(stop_processes)
-            assert not (place / "unsynced").exists()
+            # Another program's sync may have stored the file's name, but not its contents.
+            assert not any(path.read_text() for path in place.glob("unsynced"))
             assert ramet.inspect(child)["expires_at"]
             for sandbox in ("parent", child):
                 assert ramet.inspect(sandbox)["state"] == "failed"
