@@ -7,7 +7,7 @@ MESON_FLAGS ?=
 PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
 SOAK_FLAGS ?=
-# From 1 to 4. It leaves out the tests of the other shards.
+# From 1 to 8. It leaves out the tests of the other shards.
 SHARD ?=
 # The frameworks to install, such as 'harbor inspect'. The default is all of them.
 FRAMEWORKS ?=

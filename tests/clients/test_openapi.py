@@ -47,7 +47,7 @@ def test_the_file_has_every_route_and_no_other():
     assert sorted(described) == sorted(table)
 
 
-@pytest.mark.shard(1)
+@pytest.mark.shard(5)
 def test_schemathesis_finds_no_fault(new_home, tmp_path):
     # With room for no more, a create is read and checked, and then refused.
     ramet = new_home().configure("[limits]\nmax_sandboxes = 2\n")

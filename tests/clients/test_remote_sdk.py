@@ -27,7 +27,7 @@ await box.kill();
 """
 
 
-@pytest.mark.shard(2)
+@pytest.mark.shard(6)
 def test_both_sdks_work_as_the_manual_sets_them_up(new_home, lab, folder):
     ramet = new_home()
     ramet.lab = lab

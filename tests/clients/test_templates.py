@@ -126,7 +126,7 @@ def test_every_step_and_a_start_command_that_is_running_and_resealed(tmp_path):
     assert output(third, "cat /data/given; curl -fso /dev/null localhost:8000") == "mounted"
 
 
-@pytest.mark.shard(1)
+@pytest.mark.shard(5)
 def test_steps_come_from_the_cache_until_one_changes(tmp_path, served):
     def template(last="true"):
         return (
@@ -191,7 +191,7 @@ def test_a_dockerfile_on_an_image_without_bash(tmp_path):
     ]
 
 
-@pytest.mark.shard(2)
+@pytest.mark.shard(6)
 def test_tags_and_a_template_on_another(served):
     first = Template().from_image("tiny:1").run_cmd("echo 1 >version")
     started = first.set_start_cmd("cp version /tmp/seen; sleep 1000", wait_for_file("/tmp/seen"))
@@ -257,7 +257,7 @@ def test_a_template_with_a_shared_generator_of_keys_is_refused_even_from_the_cac
     served.fails("snapshot", "inspect", "refused")
 
 
-@pytest.mark.shard(2)
+@pytest.mark.shard(6)
 def test_the_cache_of_steps_keeps_to_its_size(served):
     def cached_after(megabytes):
         step = f"dd if=/dev/urandom of=data bs=1M count={megabytes}"

@@ -63,7 +63,7 @@ def test_a_snapshot_keeps_its_restrictions_on_another_node(nodes):
     assert (view["ramet"]["node"], view["ramet"]["network"]["mode"]) == ("c", "none")
 
 
-@pytest.mark.shard(3)
+@pytest.mark.shard(7)
 def test_the_sdk_works_through_any_node(nodes):
     a, b, c = nodes
     build = b.sdk("build", "small")
@@ -121,7 +121,7 @@ def test_names_prefixes_and_upgrades_cross_nodes(nodes):
     assert b.where(b.create("--name", "web")) == "b"
 
 
-@pytest.mark.shard(4)
+@pytest.mark.shard(8)
 def test_a_forwarded_port_is_on_the_node_that_was_asked(nodes):
     a, b, c = nodes
     sandbox = a.create()

@@ -62,7 +62,7 @@ def test_a_damaged_object_is_refused(nodes, site):
     b("snapshot", "verify", "saved")
 
 
-@pytest.mark.shard(1)
+@pytest.mark.shard(5)
 def test_collection_frees_what_no_node_uses(nodes, site):
     a, b, c = nodes
     a("gc", "--cache")
@@ -159,7 +159,7 @@ def test_a_node_names_again_what_it_has_never_fetched(nodes):
     assert c("run", "--from", "first:second", "--node", "c", *READ) == sums
 
 
-@pytest.mark.shard(2)
+@pytest.mark.shard(6)
 def test_moves_survive_collections_that_never_stop(nodes):
     a, b, c = nodes
     sandbox = a.create()
@@ -184,7 +184,7 @@ def test_moves_survive_collections_that_never_stop(nodes):
     assert a("exec", sandbox, *READ) == sums
 
 
-@pytest.mark.shard(3)
+@pytest.mark.shard(7)
 def test_copies_of_old_pauses_make_way_for_a_new_one(nodes):
     a, _, _ = nodes
     sandbox = a.create()
@@ -202,7 +202,7 @@ def test_copies_of_old_pauses_make_way_for_a_new_one(nodes):
         assert "max_size" in a.fails("pause", sandbox)
 
 
-@pytest.mark.shard(3)
+@pytest.mark.shard(7)
 def test_the_cache_keeps_to_its_bound_and_the_cluster_tidies_itself(nodes, site):
     a, b, _ = nodes
     source = a.create()

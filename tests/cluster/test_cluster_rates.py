@@ -7,7 +7,7 @@ import pytest
 PROBE = "dd if=/dev/zero of=probe bs=4K count=62 oflag=direct 2>&1"
 
 
-@pytest.mark.shard(3)
+@pytest.mark.shard(7)
 def test_a_limit_goes_with_a_child_to_another_node(nodes):
     a = nodes[0]
     parent = a.create("--disk-iops", "20", "--network-rate", "1M")

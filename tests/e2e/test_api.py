@@ -147,7 +147,7 @@ def test_emulation_is_announced_unless_it_was_chosen(ramet):
     assert "not a security boundary" in ramet.json("run", "--", "true", env=chosen)["notes"][-1]
 
 
-@pytest.mark.shard(1)
+@pytest.mark.shard(5)
 def test_memory_above_4_gib_is_forked_whole(ramet):
     large = ramet("create", "--memory", "5G", "--cpus", "4")
     assert ramet.sh(large, "nproc; free -g | grep Mem").split()[:3] == ["4", "Mem:", "4"]

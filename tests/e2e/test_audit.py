@@ -77,7 +77,7 @@ def test_audit_passes_and_its_controls_repeat(ramet):
     assert passing_rows(ramet, 4) == SYSTEM + NEW + RUNNING_IN_BASE + SHARED
 
 
-@pytest.mark.shard(3)
+@pytest.mark.shard(7)
 @pytest.mark.native
 @pytest.mark.alone
 def test_audit_has_rows_for_each_runtime_of_the_image(module_home):

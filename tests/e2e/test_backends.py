@@ -123,7 +123,7 @@ def test_a_disk_moves_between_backends_and_memory_does_not(new_home):
 
 
 @pytest.mark.qemu
-@pytest.mark.shard(3)
+@pytest.mark.shard(7)
 def test_a_qemu_without_a_disk_server_merges_its_own_layers(new_home):
     """As one that the last release started does."""
     ramet = new_home().configure(NO_JAIL)

@@ -267,7 +267,7 @@ CLIENTS = {
 
 
 @pytest.mark.native
-@pytest.mark.shard(4)
+@pytest.mark.shard(8)
 def test_common_programs_work_unchanged(lab, ramet, folder):
     index = lab.folder / "www/v1/open/simple/word"
     index.mkdir(parents=True)

@@ -83,7 +83,7 @@ def test_run_copies_in_and_out_even_after_a_failure(ramet, folder):
     assert "/absent" in ramet.fails("run", "--copy-out", "/absent:x", "--", "true", status=125)
 
 
-@pytest.mark.shard(4)
+@pytest.mark.shard(1)
 def test_the_base_image_has_working_tools(ramet, folder):
     wheel = folder / "wheel"
     files = {

@@ -21,7 +21,7 @@ def path_of_length(folder, length):
     return Path(path + "/" + "h" * (length - len(path) - 1))
 
 
-@pytest.mark.shard(3)
+@pytest.mark.shard(7)
 def test_a_300_byte_home_works_as_an_ordinary_user(new_home, folder):
     ramet = new_home(path_of_length(folder, 300), empty=True)
     assert len(str(ramet.home)) == 300
@@ -128,7 +128,7 @@ def test_a_parent_that_a_dead_daemon_left_frozen_is_thawed(faulty_home, faults):
     eventually(lambda: len(ramet.processes()) == 1, "all but the daemon to end")
 
 
-@pytest.mark.shard(4)
+@pytest.mark.shard(3)
 @pytest.mark.alone
 def test_eight_first_runs_at_once_share_one_daemon_and_one_boot(new_home):
     ramet = new_home().configure(NO_POOL)  # so that each run boots or restores

@@ -32,7 +32,7 @@ def copies_in_memory(ramet, sandbox, page):
     return count
 
 
-@pytest.mark.core
+@pytest.mark.core(shard=6)
 def test_freed_memory_and_blocks_come_back_and_are_zeros_in_forks_and_snapshots(ramet):
     parent = ramet("create", "--memory", "512M")
     ramet.sh(parent, f"cd /dev/shm; {FILL.format(96)}")
@@ -119,7 +119,7 @@ def test_checksums_hold_while_forks_and_pauses_race_with_reclaim_and_discard(ram
     assert on_disk(ramet, sandbox) < 6 * MIB * rounds(sandbox)
 
 
-@pytest.mark.shard(4)
+@pytest.mark.shard(7)
 def test_an_idle_guest_gives_back_its_page_cache(ramet, sandbox):
     idle = held(ramet, sandbox)
     expected = ramet.sh(sandbox, f"{FILL.format(160)}; sync; md5sum data")

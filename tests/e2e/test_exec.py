@@ -37,7 +37,7 @@ def test_binary_data_passes_unchanged(ramet, sandbox):
     assert result["stderr_truncated"] is False
 
 
-@pytest.mark.shard(4)
+@pytest.mark.shard(2)
 def test_100_mb_is_exact_with_bounded_memory_behind_a_slow_reader(new_home):
     ramet = new_home()
     sandbox = ramet("create")

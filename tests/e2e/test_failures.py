@@ -104,7 +104,7 @@ def test_a_stopped_vmm_can_be_removed_under_a_waiting_fork(ramet, sandbox):
     assert ramet("ls", "-q") == ""
 
 
-@pytest.mark.shard(2)
+@pytest.mark.shard(6)
 def test_the_smallest_guest_survives_running_out_of_memory_and_disk(ramet):
     small = ramet("create", "--memory", "128M", "--disk", "16M", "--cpus", "1")
     hog = ("--", "tail", "/dev/zero")
@@ -118,7 +118,7 @@ def test_the_smallest_guest_survives_running_out_of_memory_and_disk(ramet):
     assert ramet("exec", child, "--", "cat", "/etc/hostname") == child
 
 
-@pytest.mark.shard(2)
+@pytest.mark.shard(6)
 def test_a_kernel_that_patches_its_own_code_on_two_vcpus_does_not_panic(ramet, sandbox):
     toggle = "while :; do for on in 1 0; do echo $on >/proc/sys/kernel/sched_schedstats; done; done"
     script = f"({toggle}) & ({toggle}) & while :; do sleep 0.01; done"
@@ -126,7 +126,7 @@ def test_a_kernel_that_patches_its_own_code_on_two_vcpus_does_not_panic(ramet, s
     assert result.returncode == 124, result.stderr
 
 
-@pytest.mark.shard(3)
+@pytest.mark.shard(7)
 def test_many_reboots_do_not_pile_up_layers(ramet, sandbox):
     for number in range(8):
         ramet.sh(sandbox, f"echo {number} >>count; sync")

@@ -218,7 +218,7 @@ def test_a_polled_watcher_outlives_a_pause_and_a_daemon(new_home):
     assert ramet.files(sandbox, "GetWatcherEvents", **watcher)[0] == 404
 
 
-@pytest.mark.shard(2)
+@pytest.mark.shard(6)
 def test_a_file_larger_than_the_guests_memory_goes_in_and_out(new_home):
     ramet = new_home()
     sandbox = ramet("create", "--memory", "128M")

@@ -54,7 +54,7 @@ def test_files_written_just_before_are_in_every_child(ramet, sandbox):
         assert ramet.root(child, read).split() == ["synced", "unsynced", "memory"]
 
 
-@pytest.mark.shard(2)
+@pytest.mark.shard(6)
 @pytest.mark.alone
 def test_eight_children_write_their_own_50_mb_to_one_path(ramet, sandbox):
     ramet.sh(sandbox, "echo parent >data; sync")
@@ -87,7 +87,7 @@ def test_children_share_unchanged_memory_and_disk(ramet, sandbox):
     assert disk_use(ramet) - disk_before < 10 * MIB
 
 
-@pytest.mark.shard(1)
+@pytest.mark.shard(5)
 @pytest.mark.alone
 @pytest.mark.native
 def test_100_children_from_one_capture(ramet, sandbox):
@@ -100,7 +100,7 @@ def test_100_children_from_one_capture(ramet, sandbox):
         assert ramet("exec", child["id"], "--", "hostname") == child["id"]
 
 
-@pytest.mark.shard(1)
+@pytest.mark.shard(5)
 @pytest.mark.native
 def test_200_forks_in_a_row_of_a_writing_sandbox_lose_nothing(ramet, sandbox):
     # Each number is synced and leaves the page cache, so it can only be read from the layers.
@@ -138,7 +138,7 @@ print(count, sum(os.pread(file, 8, n * 8192) != b"%8d" % n for n in range(count)
     assert counts[-1] > 200
 
 
-@pytest.mark.shard(3)
+@pytest.mark.shard(7)
 def test_a_large_merge_waits_for_a_long_chain_and_loses_nothing(ramet, sandbox):
     depths, sums, child = [], [], None
     for number in range(21):

@@ -35,7 +35,7 @@ def test_memory_that_was_paused_without_its_hooks_is_not_forked(ramet):
     assert ramet.sh(ramet("fork", sandbox, "--allow-shared"), "echo runs") == "runs"
 
 
-@pytest.mark.shard(1)
+@pytest.mark.shard(5)
 def test_the_children_of_a_sandbox_paused_without_memory_boot_its_disk(ramet):
     sandbox = ramet("create", "--entrypoint", "--", "sh", "-c", "hostname >>starts; sleep 999")
     ramet.sh(sandbox, "until test -s starts; do sleep 0.1; done")

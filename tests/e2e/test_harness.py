@@ -63,7 +63,7 @@ def test_each_test_runs_always_or_in_exactly_one_shard():
 @pytest.mark.parametrize(
     ("name", "shards", "refusal"),
     [
-        ("test_other.py", [5], "exactly one of the shards"),
+        ("test_other.py", [9], "exactly one of the shards"),
         ("test_other.py", [1, 2], "exactly one of the shards"),
         ("test_crashes.py", [1], "cannot be in a shard"),
     ],

@@ -189,7 +189,7 @@ def test_a_parent_whose_reseal_is_held_up_still_gets_the_present_time(victim):
     assert float(victim.ramet("exec", victim.id, "--", "date", "+%s.%N")) > before - 3
 
 
-@pytest.mark.shard(1)
+@pytest.mark.shard(5)
 def test_skipping_a_step_does_not_move_its_deadline(faulty, faults):
     faults.plan(agents=[{"action": "hostile"}])
     mood = faults.folder / "mood.json"
@@ -222,7 +222,7 @@ def test_calls_that_get_no_answer_hold_up_nothing_and_end_with_the_sandbox(victi
     assert all(call.result() not in (None, "cut short") for call in calls)
 
 
-@pytest.mark.shard(4)
+@pytest.mark.shard(5)
 def test_a_command_ends_at_its_time_limit_without_the_agent(victim):
     victim.turn("silent", [OP_READ])
     message = victim.ramet.fails("exec", victim.id, "--timeout", "1s", "--", "true", status=125)
@@ -247,7 +247,7 @@ def test_replies_of_any_type_and_shape_give_a_result_or_an_error(victim):
     talk_nonsense(victim, range(60))
 
 
-@pytest.mark.shard(4)
+@pytest.mark.shard(5)
 def test_many_more_replies_of_any_type_and_shape(victim):
     talk_nonsense(victim, range(60, 460))
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from harness import eventually, status_bytes
 
-pytestmark = pytest.mark.shard(4)
+pytestmark = pytest.mark.shard(2)
 
 MIB = 1 << 20
 SMALL = ("--memory", "128M", "--disk", "16M", "--cpus", "1")

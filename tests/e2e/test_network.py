@@ -382,7 +382,7 @@ for name in (b"site", b"nope"):
     assert lab.requests() == [{"dns": "site.test"}]
 
 
-@pytest.mark.shard(4)
+@pytest.mark.shard(1)
 def test_an_upstream_proxy_carries_all_that_is_allowed(lab, networked):
     networked("shutdown")
     networked.configure(f"[network]\nproxy = http://me:p%40ss@{SITE}:3128\n")

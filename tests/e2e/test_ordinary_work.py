@@ -69,7 +69,7 @@ def test_postgresqls_random_is_reported_once_a_session_has_drawn(ramet):
     assert ("PostgreSQL's random()", "shared") in drawing.outcomes(ramet, children[0])
 
 
-@pytest.mark.shard(2)
+@pytest.mark.shard(6)
 def test_headless_chromium_carries_on_in_every_child(ramet):
     packages.install(ramet, "chromium", ["chromium"], copy=GUEST)
     parent = ramet("create", "--from", "chromium", "--memory", "2G")

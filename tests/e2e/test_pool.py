@@ -93,7 +93,7 @@ def test_the_pool_keeps_to_its_memory_budget(new_home):
     assert ramet.json("pool", "set", "base", "0") == []
 
 
-@pytest.mark.shard(1)
+@pytest.mark.shard(5)
 def test_images_in_rotation_are_pooled_once_they_recur_and_boot_once_if_they_fit(new_home):
     ramet = new_home().configure("[pool]\nspare_vmms = 0\n")
     shapes = [(), ("--memory", "128M", "--cpus", "1")]
@@ -115,7 +115,7 @@ def test_images_in_rotation_are_pooled_once_they_recur_and_boot_once_if_they_fit
     assert ramet.json("run", *shapes[1], "--", "true")["start"] == "restore"
 
 
-@pytest.mark.shard(4)
+@pytest.mark.shard(5)
 def test_pool_set_takes_the_room_of_a_vm_that_was_only_expected(new_home):
     ramet = new_home().configure("[pool]\nready = 1\nspare_vmms = 0\n")
     source = ramet.json("create")["id"]

@@ -125,7 +125,7 @@ def test_an_openssl_that_cannot_be_renewed_refuses_the_fork(ramet):
     assert drawing.repeating(drawing.ask(ramet, children))
 
 
-@pytest.mark.parametrize("forks", [5, in_shard(1, 50)])
+@pytest.mark.parametrize("forks", [5, in_shard(5, 50)])
 def test_threads_in_tight_loops_repeat_nothing(ramet, forks):
     programs = {name: f"nice -n 19 {command}" for name, command in BUSY.items()}
     drawing.check_tight_loops(ramet, ramet("create", "--from", "libraries"), programs, forks)

@@ -243,12 +243,12 @@ def test_a_hook_that_comes_late_reports_what_was_imported_before_it(ramet, sandb
     assert ramet("wait", child, pid).split()[-1] == "0.13436424411240122"
 
 
-@pytest.mark.parametrize("forks", [3, in_shard(2, 50)])
+@pytest.mark.parametrize("forks", [3, in_shard(6, 50)])
 def test_threads_in_tight_loops_repeat_nothing(ramet, sandbox, forks):
     drawing.check_tight_loops(ramet, sandbox, {"busy": f"python3 {DRAW} numpy busy"}, forks)
 
 
-@pytest.mark.shard(2)
+@pytest.mark.shard(6)
 def test_cpythons_and_numpys_own_tests_pass(ramet):
     wanted = ["libpython3.11-testsuite", "python3-numpy", "python3-pytest", "python3-hypothesis"]
     packages.install(ramet, "tested", wanted)
@@ -263,13 +263,13 @@ def test_cpythons_and_numpys_own_tests_pass(ramet):
 @pytest.mark.parametrize(
     ("specs", "library"),
     [
-        in_shard(1, ["python=3.9", "numpy=1.20"], "numpy", id="3.9"),
-        in_shard(2, ["python=3.10", "numpy=1.26"], "numpy", id="3.10"),
-        in_shard(3, ["python=3.11", "numpy=2.0"], "numpy", id="3.11"),
+        in_shard(5, ["python=3.9", "numpy=1.20"], "numpy", id="3.9"),
+        in_shard(6, ["python=3.10", "numpy=1.26"], "numpy", id="3.10"),
+        in_shard(7, ["python=3.11", "numpy=2.0"], "numpy", id="3.11"),
         in_shard(4, ["python=3.12", "numpy=2.2"], "numpy", id="3.12"),
-        in_shard(1, ["python=3.13", "numpy"], "numpy", id="3.13"),
-        in_shard(2, ["python=3.14", "numpy"], "numpy", id="3.14"),
-        in_shard(3, ["python=3.15", "numpy"], "numpy", id="3.15"),
+        in_shard(5, ["python=3.13", "numpy"], "numpy", id="3.13"),
+        in_shard(6, ["python=3.14", "numpy"], "numpy", id="3.14"),
+        in_shard(7, ["python=3.15", "numpy"], "numpy", id="3.15"),
         pytest.param(["python=3.13", "pytorch=*=cpu_generic*"], "torch", id="torch"),
     ],
 )
@@ -290,8 +290,8 @@ def test_each_version_is_renewed_and_keeps_its_seeds(ramet, folder, specs, libra
 @pytest.mark.parametrize(
     "specs",
     [
-        in_shard(1, ["python=3.8"], id="3.8"),
-        in_shard(2, ["python=3.14", "python-freethreading"], id="free-threaded"),
+        in_shard(5, ["python=3.8"], id="3.8"),
+        in_shard(6, ["python=3.14", "python-freethreading"], id="free-threaded"),
     ],
 )
 def test_an_older_or_free_threaded_python_repeats_and_is_reported(ramet, folder, specs):

@@ -107,10 +107,10 @@ def test_what_cannot_be_told_from_a_deliberate_seed_is_kept_and_reported(ramet):
         pytest.param(f"{NODE} draw_node.mjs busy", 3, id="node"),
         pytest.param(f"{JAVA} Draw busy", 3, id="java"),
         pytest.param("bash draw.sh busy", 3, id="bash"),
-        in_shard(3, f"{NODE} draw_node.mjs busy", 50, id="node, 50 forks"),
-        in_shard(4, f"{JAVA} {EGD} Draw busy SHA1PRNG", 50, id="java with egd, 50 forks"),
-        in_shard(2, f"{JAVA} Draw busy", 50, id="java, 50 forks"),
-        in_shard(3, "bash draw.sh busy", 50, id="bash, 50 forks"),
+        in_shard(7, f"{NODE} draw_node.mjs busy", 50, id="node, 50 forks"),
+        in_shard(7, f"{JAVA} {EGD} Draw busy SHA1PRNG", 50, id="java with egd, 50 forks"),
+        in_shard(6, f"{JAVA} Draw busy", 50, id="java, 50 forks"),
+        in_shard(7, "bash draw.sh busy", 50, id="bash, 50 forks"),
     ],
 )
 def test_threads_in_tight_loops_repeat_nothing(ramet, command, forks):

@@ -142,7 +142,7 @@ def test_a_paused_or_failed_sandbox_goes_back_and_runs(ramet):
     assert ramet.sh(other, "hostname") == other
 
 
-@pytest.mark.shard(1)
+@pytest.mark.shard(5)
 def test_a_stage_is_booted_and_memory_of_another_size_is_refused(ramet):
     sandbox = saved(ramet)
     ramet("snapshot", "create", sandbox, "stage", "--disk-only")
@@ -152,7 +152,7 @@ def test_a_stage_is_booted_and_memory_of_another_size_is_refused(ramet):
     assert ramet.sh(small, "cat note; ls /dev/shm; hostname").split() == ["later", small]
 
 
-@pytest.mark.shard(1)
+@pytest.mark.shard(5)
 def test_a_stage_whose_entrypoint_cannot_start_gives_a_warning(ramet):
     sandbox = ramet("create", "--entrypoint", "--", "/usr/bin/tail", "-f", "/dev/null")
     ramet.root(sandbox, "mv /usr/bin/tail /usr/bin/moved")
@@ -225,7 +225,7 @@ def test_a_daemon_killed_at_each_step_leaves_the_old_state_or_the_new(new_home):
         epoch = roll_back_and_check(ramet, sandbox, epoch, step)
 
 
-@pytest.mark.shard(1)
+@pytest.mark.shard(5)
 def test_a_hundred_rollbacks_in_a_row(new_home):
     ramet = new_home().configure(NO_POOL)
     sandbox, epoch, dice = saved(ramet), 1, random.Random(1)

@@ -87,7 +87,7 @@ def test_a_second_snapshot_stores_what_changed_and_removal_frees_it(ramet, sandb
     assert ramet.json("gc", "--dry-run")["freed_bytes"] == 0
 
 
-@pytest.mark.shard(1)
+@pytest.mark.shard(5)
 def test_20_rounds_of_write_pause_and_resume_lose_nothing(new_home):
     ramet = new_home().configure(NO_POOL)  # pooled VMs would outlive the killed daemon
     sandbox = ramet("create", "--name", "work")
@@ -137,7 +137,7 @@ def test_a_time_to_live_can_end_in_a_pause(ramet):
     assert ramet.inspect(sandbox)["expires_at"] is None
 
 
-@pytest.mark.shard(2)
+@pytest.mark.shard(6)
 def test_stages_stack_start_warm_and_hold_their_image(new_home):
     ramet = new_home()
     assert ramet.run("run", "--commit", "one", "--", "false").returncode == 1

@@ -81,7 +81,7 @@ def test_a_reader_is_told_how_much_was_dropped(ramet, sandbox):
     assert (result["stdout"], result["stdout_offset"]) == (whole[-MIB:], len(whole))
 
 
-@pytest.mark.shard(3)
+@pytest.mark.shard(7)
 @pytest.mark.parametrize("mib, extended", [(6, False), (24, False), (24, True)])
 def test_a_stalled_reader_blocks_no_other(ramet, sandbox, mib, extended):
     script = f"head -c {mib}M /dev/zero; touch done"

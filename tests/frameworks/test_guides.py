@@ -29,7 +29,7 @@ def test_the_guide_to_rollouts(native):
     follow(native, "harbor", "rollouts.md")
 
 
-@pytest.mark.shard(4)
+@pytest.mark.shard(8)
 def test_the_guide_to_databases(native, native_home):
     packages.install(native_home, "postgresql", ["postgresql"])
     offline = {

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-pytestmark = pytest.mark.shard(4)
+pytestmark = pytest.mark.shard(8)
 
 # The checks that fail at E2B too, and why.
 FAILING_AT_E2B = {

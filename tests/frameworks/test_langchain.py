@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 from frameworks import PROGRAMS
 
-pytestmark = pytest.mark.shard(4)
+pytestmark = pytest.mark.shard(8)
 
 
 def test_the_standard_tests_all_pass(frameworks):

@@ -32,12 +32,12 @@ def failures(errors):
     return {check: error for check, error in errors.items() if error}
 
 
-@pytest.mark.shard(4)
+@pytest.mark.shard(8)
 def test_all_self_checks_pass_in_a_sandbox(native):
     assert failures(native.self_check("ramet")) == {}
 
 
-@pytest.mark.shard(4)
+@pytest.mark.shard(8)
 @pytest.mark.usefixtures("docker_home")
 def test_all_self_checks_pass_in_a_container(native, tmp_path):
     (tmp_path / "compose.yaml").write_text(CONTAINER)

@@ -6,7 +6,7 @@ A test with no `shard` marker runs in every CI run. A test with one runs when CI
 import pytest
 from harness import EMULATED, VMM
 
-SHARDS = (1, 2, 3, 4)
+SHARDS = (1, 2, 3, 4, 5, 6, 7, 8)
 
 # The tests of reseal, integrity, crashes, eviction, admission, keys, export and upgrades.
 NEVER_SHARDED = {
@@ -43,7 +43,7 @@ MARKERS = {
     "long: left out of `make test`, and in every CI run": True,
     "shard(number): left out of `make test`, and in the CI runs that pick this shard": True,
     "alone: no other test runs beside it": True,
-    "core: CI also runs it on KVM": True,
+    "core(shard=None): CI also runs it on KVM, always or with that shard": True,
     "qemu: about QEMU, or with faulty_qemu.py in its place": VMM == "qemu",
     "firecracker: needs a real Firecracker": VMM == "firecracker",
     "emulated_host: changes the host as root": EMULATED,
@@ -80,6 +80,12 @@ def shard_of(item):
     return given[0][0]
 
 
+def is_chosen(item, chosen):
+    core = item.get_closest_marker("core")
+    on_kvm = core.kwargs.get("shard") if core and EMULATED else None
+    return {shard_of(item), on_kvm} <= {None, chosen} or chosen is None
+
+
 def can_run(item):
     markers = {marker.name for marker in item.iter_markers()}
     markers |= {"qemu"} if "faults" in item.fixturenames else set()
@@ -99,8 +105,7 @@ def pytest_collection_modifyitems(config, items):
     chosen = config.getoption("shard")
     kept, dropped = [], []
     for item in items:
-        wanted = shard_of(item) in (None, chosen) or chosen is None
-        (kept if wanted and can_run(item) else dropped).append(item)
+        (kept if is_chosen(item, chosen) and can_run(item) else dropped).append(item)
         if item.get_closest_marker("alone"):
             item.add_marker(pytest.mark.xdist_group("alone"))
     config.hook.pytest_deselected(items=dropped)
