@@ -30,6 +30,7 @@ Architecture: amd64
 Maintainer: ${DEBFULLNAME:-$(id -un)} <${DEBEMAIL:-$(id -un)@localhost}>
 Installed-Size: $(du -sk "$root/usr" | cut -f1)
 Depends: ${libraries#shlibs:Depends=}, $("$here/../scripts/install-packages.sh" --list run | sed 's/ /, /g')
+Built-Using: $(dpkg-query -W -f '${source:Package} (= ${source:Version})' node-xterm)
 Section: devel
 Priority: optional
 Description: microVM sandbox whose forks are independent

@@ -25,11 +25,12 @@ put() {
     fi
 }
 
-profile='' commands='' program=/dev/null
+profile='' commands='' program=/dev/null xterm_license=/dev/null
 if [ "$action" = install ]; then
     profile=$("$build/describe" "$binary")
     commands=$("$build/describe")
     program=$build/ramet
+    xterm_license=$build/ui/xterm-license.txt
     if ! mkdir -p "$root/bin" 2>/dev/null || [ ! -w "$root/bin" ]; then
         echo "You cannot write to $root/bin. Use sudo, or: make install PREFIX=~/.local" >&2
         exit 1
@@ -48,6 +49,8 @@ put share/fish/vendor_completions.d/ramet.fish <"$here/completion.fish"
 # Under share, systemd finds it with the prefixes /usr, /usr/local and ~/.local alike.
 sed "s|@BINARY@|$binary|" "$here/ramet.service" | put share/systemd/user/ramet.service
 printf '%s\n' "$profile" | put share/ramet/apparmor-profile
+# The binary holds a copy of xterm.js, for the web console.
+put share/doc/ramet/xterm-license.txt <"$xterm_license"
 for page in "$here"/../README.md "$here"/../CHANGELOG.md "$here"/../SECURITY.md "$here"/../LICENSE \
     "$here"/../docs/*; do
     put "share/doc/ramet/${page#"$here"/../}" <"$page"

@@ -8,7 +8,8 @@ packages_of() {
     build)
         echo gcc libc6-dev meson ninja-build pkg-config libarchive-dev libglib2.0-dev \
             libgnutls28-dev libjansson-dev libmicrohttpd-dev libpython3-dev libseccomp-dev \
-            libfuse3-dev libslirp-dev libsqlite3-dev libssh-dev libssl-dev libzstd-dev zlib1g-dev
+            libfuse3-dev libslirp-dev libsqlite3-dev libssh-dev libssl-dev libzstd-dev zlib1g-dev \
+            node-xterm
         # Any flavour of libcurl will do, and they exclude each other.
         pkg-config --exists libcurl 2>/dev/null || echo libcurl4-openssl-dev
         pkg-config --exists libblake3 2>/dev/null || echo librust-blake3-dev
@@ -26,6 +27,7 @@ packages_of() {
     cluster) echo etcd-server etcd-client ;;
     deb) echo dpkg-dev ;;
     clients) echo python3-venv ;;
+    browser) echo chromium fonts-dejavu-core ;;
     kvm) echo busybox-static systemd xfsprogs xz-utils ;;
     lint)
         echo clang-format clang-tidy shellcheck mypy python3-venv

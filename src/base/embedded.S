@@ -17,7 +17,7 @@
     .global embedded_net_stack, embedded_net_stack_end, embedded_mcp_tools
     .global embedded_mapper, embedded_mapper_end, embedded_disk_server, embedded_disk_server_end
     .global embedded_injected_mapper, embedded_injected_mapper_end
-    .global embedded_unpacker, embedded_unpacker_end
+    .global embedded_unpacker, embedded_unpacker_end, embedded_ui
     .section .data.rel.ro, "aw"
     .balign 8
 embedded_files:
@@ -65,6 +65,10 @@ embedded_injected_mapper_end:
 
 embedded_mcp_tools:
     .incbin "src/mcp/tools.json"
+    .byte 0
+
+embedded_ui:
+    .incbin "ui/files"
     .byte 0
 
 embedded_recipe:

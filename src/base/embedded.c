@@ -6,6 +6,21 @@
 
 #include <fcntl.h>
 
+/* Names and texts in turn, from scripts/pack-ui.py. No pointers have to be relocated at a start. */
+extern const char embedded_ui[];
+
+const char *embedded_ui_file(const char *name)
+{
+    for (const char *next = embedded_ui; *next;) {
+        const char *text = next + strlen(next) + 1;
+
+        if (strcmp(next, name) == 0)
+            return text;
+        next = text + strlen(text) + 1;
+    }
+    return NULL;
+}
+
 int embedded_open(const char *name, const char *start, const char *end, struct error *err)
 {
     static GMutex lock;

@@ -32,6 +32,9 @@ extern const char embedded_unpacker[], embedded_unpacker_end[];
 extern const char embedded_mapper[], embedded_mapper_end[];
 extern const char embedded_injected_mapper[], embedded_injected_mapper_end[];
 
+/* Returns the text of one of the web console's files, or NULL. */
+const char *embedded_ui_file(const char *name);
+
 /*
  * Returns a borrowed descriptor of a sealed memfd with one of the programs above, which all its
  * processes share. Any thread may call.

@@ -1,6 +1,7 @@
 #include "daemon/endpoints.h"
 
 #include "api/handlers/caller.h"
+#include "api/handlers/ui.h"
 #include "api/http/own_certificate.h"
 #include "base/lock.h"
 #include "base/log.h"
@@ -37,18 +38,11 @@ static bool is_plain_loopback(const char *url)
     return url && (g_str_has_prefix(url, "http://127.") || g_str_has_prefix(url, "http://[::1]"));
 }
 
-/*
- * While no daemon runs, any local user can take the port of `ramet env`, and is then sent its key.
- * So that port has a key of its own, which opens nothing else, and it serves no other user.
- */
 static char *read_key(const struct home *home, enum server_kind kind, struct error *err)
 {
     g_autofree char *api_key = listener_api_key(home->dir, err);
-    g_autofree char *text = g_strconcat("ramet env ", api_key, NULL);
 
-    if (!api_key || kind != SERVER_OWN_USER)
-        return TAKE(api_key);
-    return g_strconcat(API_KEY_PREFIX, digest_of(text, strlen(text)).hex, NULL);
+    return api_key && kind == SERVER_OWN_USER ? listener_loopback_key(api_key) : TAKE(api_key);
 }
 
 /* Gives a listener beyond loopback a certificate, unless it has one or a proxy ends TLS. */
@@ -194,6 +188,17 @@ int handle_loopback_open(struct request *request, struct error *err)
                        : open_loopback(request->service->endpoints, err);
 
     return port ? reply_json(request, MHD_HTTP_OK, port) : -1;
+}
+
+int handle_ui_link(struct request *request, struct error *err)
+{
+    if (!request->local)
+        return ui_reply_link(request, request->admin_key, NULL, err);
+
+    AUTO_JSON *port = open_loopback(request->service->endpoints, err);
+    return port ? ui_reply_link(request, json_get_text(port, "api_key"), json_get_text(port, "url"),
+                                err)
+                : -1;
 }
 
 int handle_loopback_close(struct request *request, struct error *err)

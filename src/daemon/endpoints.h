@@ -25,3 +25,6 @@ void endpoints_close(struct endpoints *endpoints);
  * handle_loopback_close closes the port.
  */
 handler handle_loopback_open, handle_loopback_close;
+
+/* Answers with a sign-in link for the web console: on a Unix socket, for that port on loopback. */
+handler handle_ui_link;

@@ -132,6 +132,17 @@ static void run_pass(struct key_watcher *watcher)
     }
 }
 
+static void cut_ended_sessions(struct service *service)
+{
+    g_autoptr(GHashTable) sessions = key_conns_sessions(&service->key_conns);
+    GHashTableIter each;
+    void *id;
+
+    for (g_hash_table_iter_init(&each, sessions); g_hash_table_iter_next(&each, &id, NULL);)
+        if (ui_sessions_has_ended(service->supervisor->artifacts, id))
+            key_conns_cut(&service->key_conns, id);
+}
+
 /* Returns false once the watcher is closing. */
 static bool await_pass(struct key_watcher *watcher)
 {
@@ -149,6 +160,7 @@ static void *run(void *data)
 
     while (await_pass(watcher)) {
         run_pass(watcher);
+        cut_ended_sessions(watcher->service);
         chores_count(watcher->chores);
     }
     return NULL;

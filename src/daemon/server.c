@@ -5,6 +5,7 @@
 #include "api/handlers/caller.h"
 #include "api/handlers/guest_port.h"
 #include "api/handlers/metrics.h"
+#include "api/handlers/ui.h"
 #include "api/http/failure.h"
 #include "api/http/linger.h"
 #include "api/http/peer_user.h"
@@ -98,18 +99,22 @@ static int begin(const struct server *server, struct request *request, const cha
         (request->from_node && caller_check_node(request, err) < 0) ||
         access_read_destination(request, err) < 0)
         return -1;
+    if (ui_files_match(request, path)) {
+        request->route = &ui_files_route;
+        return check_limits(request, err);
+    }
     if (request->guest_port) {
         request->route = &guest_port_route;
     } else if (find_route(request, path, err) < 0) {
         if (!request->sandbox_id)
-            caller_check_key(request, server->api_key, err);
+            caller_check_key(request, err);
         return -1;
     }
     if (check_limits(request, err) < 0)
         return -1;
     request->client_conn->trusted |= request->from_node;
     if (request->route->plane == PLANE_CONTROL) {
-        if (caller_check_key(request, server->api_key, err) < 0)
+        if (caller_check_key(request, err) < 0)
             return -1;
         request->client_conn->trusted = true;
         return dispatch_check(request, err);
@@ -219,6 +224,7 @@ static enum MHD_Result respond(struct exchange *exchange)
     }
     if (request->client_conn->over_limit)
         reply_header(request, MHD_HTTP_HEADER_CONNECTION, "close");
+    ui_files_protect_origin(request);
     record(exchange);
     return request->response
                ? MHD_queue_response(request->connection, request->status, request->response)
@@ -244,6 +250,7 @@ static void *exchange_new(void *data, const char *target, struct MHD_Connection 
         .target = g_strdup(target),
         .socket =
             MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
+        .admin_key = server->api_key,
         .local = !server->api_key,
         .from_node = server->kind == SERVER_PEER,
         .strings = g_ptr_array_new_with_free_func(g_free),
@@ -270,7 +277,8 @@ static enum MHD_Result on_request(void *data, struct MHD_Connection *connection,
         bool long_body =
             declares_large_body(request) || (request->route && request->route->receive);
         key_conns_set(&request->service->key_conns, &request->client_conn->key_conn,
-                      request->socket, exchange->failed ? NULL : request->key);
+                      request->socket, exchange->failed ? NULL : request->key,
+ exchange->failed ? "" : request->ui_session);
         set_timeout(request);
         return exchange->failed && long_body ? respond(exchange) : MHD_YES;
     }
@@ -354,7 +362,7 @@ static void on_connection(void *data, struct MHD_Connection *connection, void **
 
     g_autofree struct client_conn *client_conn = TAKE(*context);
     int socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    key_conns_set(&service->key_conns, &client_conn->key_conn, socket, NULL);
+    key_conns_set(&service->key_conns, &client_conn->key_conn, socket, NULL, "");
     if (may_still_send(socket, client_conn))
         linger_begin(&server->lingerers, socket, client_conn->trusted);
     for (guint i = 0; i < client_conn->ephemeral->len; i++)

@@ -19,9 +19,11 @@ int access_read_destination(struct request *request, struct error *err)
     const char *port = request_header(request, "e2b-sandbox-port");
     g_autofree char *label = host ? g_ascii_strdown(host, (gssize)strcspn(host, ".:")) : NULL;
     char *dash = label ? label + strspn(label, G_CSET_DIGITS) : NULL;
+    bool host_is_guests =
+        dash && dash > label && *dash == '-' && strlen(dash + 1) == SANDBOX_ID_LENGTH;
     int64_t number = AGENT_PORT;
 
-    if (!id && dash && dash > label && *dash == '-' && strlen(dash + 1) == SANDBOX_ID_LENGTH) {
+    if (!id && host_is_guests) {
         *dash = '\0';
         port = label;
         id = dash + 1;
@@ -30,6 +32,10 @@ int access_read_destination(struct request *request, struct error *err)
     if (id && port && text_parse_count(port, 1, PORT_MAX, &number, err) < 0)
         return error_wrap(err, "the sandbox's port");
     request->guest_port = number == AGENT_PORT ? 0 : (int)number;
+    /* Only browsers send this header. To them, any other host name is the web console's origin. */
+    if (request->guest_port && !host_is_guests && request_header(request, "sec-fetch-site"))
+        return error_set(err, ERROR_FORBIDDEN,
+                         "a browser reaches a guest's port only at the host name PORT-ID.DOMAIN");
     return 0;
 }
 
@@ -240,8 +246,9 @@ int access_open_sandbox(struct request *request, struct error *err)
         return -1;
 
     bool allowed = health || signature || authorise(request, &refusal) == 0;
+    bool wakes = g_strcmp0(request_header(request, "ramet-auto-resume"), "false") != 0;
     if (allowed && !health &&
-        (pause_wake(request->supervisor, request->sandbox, err) < 0 ||
+        ((wakes && pause_wake(request->supervisor, request->sandbox, err) < 0) ||
          suspend_await(request->sandbox, request->socket, err) < 0))
         return -1;
     /* That a sandbox has ended explains more than a refusal. */

@@ -1,5 +1,7 @@
 #include "api/handlers/caller.h"
 
+#include "api/handlers/ui.h"
+#include "api/http/listener.h"
 #include "artifacts/visibility.h"
 #include "base/tenant.h"
 #include "volume/volumes.h"
@@ -65,15 +67,44 @@ static int find_relayed_key(struct request *request, struct error *err)
     return 0;
 }
 
-int caller_check_key(struct request *request, const char *admin_key, struct error *err)
+/* No browser sends the header by itself, as it would a cookie, so other origins cannot use it. */
+static int check_ui_session(struct request *request, const char *secret, struct error *err)
+{
+    const struct ui_site site = { request->admin_key,
+                                  request_header(request, MHD_HTTP_HEADER_HOST) };
+
+    if (g_str_has_prefix(secret, UI_INVITATION_PREFIX) &&
+        !(request->route && request->route->handle == handle_ui_sign_in))
+        return error_set(err, ERROR_UNAUTHENTICATED, "the secret of a link only signs in");
+    return ui_sessions_authenticate(request->artifacts, secret, site, &request->key, err);
+}
+
+/* A Unix socket needs no key, but a wrong one may be a tenant's that was damaged on its way. */
+static bool is_administrator(const struct request *request, const char *secret)
+{
+    struct error ignored;
+
+    if (request->admin_key)
+        return digest_secret_matches(secret, request->admin_key);
+    if (!secret || api_keys_is_secret(secret))
+        return !secret;
+
+    g_autofree char *own = listener_api_key(request->artifacts->home->dir, &ignored);
+    g_autofree char *loopback = own ? listener_loopback_key(own) : NULL;
+    return own && (digest_secret_matches(secret, own) || digest_secret_matches(secret, loopback));
+}
+
+int caller_check_key(struct request *request, struct error *err)
 {
     const char *secret = request_header(request, "x-api-key");
 
     secret = secret ? secret : bearer_token(request);
     if (request->from_node)
         return find_relayed_key(request, err) < 0 ? -1 : enter_route(request, err);
-    if (admin_key ? digest_secret_matches(secret, admin_key) : !api_keys_is_secret(secret))
+    if (is_administrator(request, secret))
         return 0;
+    if (ui_sessions_id(secret, request->ui_session))
+        return check_ui_session(request, secret, err) < 0 ? -1 : enter_route(request, err);
     request->key = api_keys_authenticate(request->artifacts, secret, err);
     return request->key ? enter_route(request, err) : -1;
 }

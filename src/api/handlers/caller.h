@@ -9,9 +9,11 @@
 /* Checks the peer key, which every request to the peer API must carry. */
 int caller_check_node(const struct request *request, struct error *err);
 
-/* Checks the API key. `admin_key` is NULL on a Unix socket, where a client without a key is the
- * administrator. */
-int caller_check_key(struct request *request, const char *admin_key, struct error *err);
+/*
+ * Checks the API key, or the web console's secret in its place. On a Unix socket, a client that
+ * shows neither is the administrator.
+ */
+int caller_check_key(struct request *request, struct error *err);
 
 /* Fails unless the administrator calls over a Unix socket. No key gives a right to the host's files
  * and ports. */

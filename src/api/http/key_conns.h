@@ -1,8 +1,10 @@
-/* The connections that serve a tenant's key, so that removing the key can cut them. Any thread may
- * call. */
+/*
+ * The connections that serve a tenant's key or a session of the web console, so that they can be
+ * cut when that ends. Any thread may call.
+ */
 #pragma once
 
-#include "artifacts/api_keys.h"
+#include "artifacts/ui_sessions.h"
 
 /* Zero both before use. */
 struct key_conns {
@@ -14,13 +16,16 @@ struct key_conn {
     GList item;
     int socket;
     char key_id[API_KEY_ID_LENGTH + 1];
+    char ui_session[UI_SESSION_ID_LENGTH + 1];
 };
 
-/* Says whose request a connection serves now. Pass a `key` of NULL before `socket` is closed. */
+/* Says whose request a connection serves now. Pass NULL and "" before `socket` is closed. */
 void key_conns_set(struct key_conns *conns, struct key_conn *conn, int socket,
-                   const struct api_key *key);
+                   const struct api_key *key, const char *ui_session);
 
-/* Returns the set of the ids of the keys that have a connection. */
+/* These return the sets of the ids of the keys, and of the sessions, that have a connection. */
 GHashTable *key_conns_ids(struct key_conns *conns);
+GHashTable *key_conns_sessions(struct key_conns *conns);
 
-void key_conns_cut(struct key_conns *conns, const char *key_id);
+/* Takes the id of a key or of a session. */
+void key_conns_cut(struct key_conns *conns, const char *id);

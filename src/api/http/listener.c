@@ -165,3 +165,10 @@ char *listener_api_key(int home_dir, struct error *err)
                   API_KEY_MIN_LENGTH);
     return NULL;
 }
+
+char *listener_loopback_key(const char *api_key)
+{
+    g_autofree char *text = g_strconcat("ramet env ", api_key, NULL);
+
+    return g_strconcat(API_KEY_PREFIX, digest_of(text, strlen(text)).hex, NULL);
+}

@@ -38,3 +38,9 @@ int listener_make_api_key(int home_dir, const char *digits, struct error *err);
 
 /* Reads the home's key, making it first if need be. Free with g_free. */
 char *listener_api_key(int home_dir, struct error *err);
+
+/*
+ * While no daemon runs, any local user can take the port of `ramet env`, and is then sent its key.
+ * So that port has a key of its own, derived from the home's, and it serves no other user.
+ */
+char *listener_loopback_key(const char *api_key);
