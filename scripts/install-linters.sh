@@ -3,7 +3,8 @@
 set -eu
 
 python_tools='ruff==0.17.8'
-node_tools='eslint@9.39.1 @eslint/js@9.39.1 globals@16.5.0 typescript@5.9.3 @types/node@18.19.130'
+node_tools='eslint@9.39.1 @eslint/js@9.39.1 globals@16.5.0 prettier@3.6.2
+    typescript@5.9.3 @types/node@18.19.130'
 
 [ "$(cat "$1/installed" 2>/dev/null)" != "$python_tools $node_tools" ] || exit 0
 /usr/bin/python3 -m venv "$1"

@@ -53,7 +53,11 @@ export function fork(node) {
     body: (error) => [
       h('p', {}, 'Each child gets this sandbox’s memory, disk and processes, and is resealed.'),
       field('Children', h('input', number)),
-      field('Name', nameInput({ placeholder: 'optional' }), 'They become NAME-0, NAME-1 and so on.'),
+      field(
+        'Name',
+        nameInput({ placeholder: 'optional' }),
+        'They become NAME-0, NAME-1 and so on.',
+      ),
       overrideOf(error),
     ],
     async run(fields) {

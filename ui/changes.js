@@ -24,7 +24,8 @@ function patchView(patch) {
     h('div.patch', {}, [
       lines.slice(0, MOST_LINES).map((line) => h('pre', { class: classes[line[0]] }, line)),
     ]),
-    lines.length > MOST_LINES && h('p.hint', {}, `Left out: ${count(lines.length - MOST_LINES, 'line')}.`),
+    lines.length > MOST_LINES &&
+      h('p.hint', {}, `Left out: ${count(lines.length - MOST_LINES, 'line')}.`),
   ];
 }
 
@@ -63,7 +64,8 @@ function changeView(base, change) {
 
   return h('li', { key: encoded }, [
     disclosure(patch, summary, () => [
-      describe(before) !== describe(after) && h('p.hint', {}, `${describe(before)} → ${describe(after)}`),
+      describe(before) !== describe(after) &&
+        h('p.hint', {}, `${describe(before)} → ${describe(after)}`),
       type !== 'directory' && loaded(get(patch), (page) => contentView(page.changes[0])),
     ]),
   ]);
@@ -78,7 +80,8 @@ export function diffView(node, since, heading) {
   /** @type {{path: string, tokens: string[], round: number}} `tokens` has one for each page on. */
   const view = keep(`diff ${node.id} ${since}`, () => ({ path: '', tokens: [], round: 0 }));
   // The daemon ignores `round`, which makes all patches load again too.
-  const base = url`/ramet/v1/sandboxes/${node.id}/diff?round=${view.round}` + (since && url`&since=${since}`);
+  const base =
+    url`/ramet/v1/sandboxes/${node.id}/diff?round=${view.round}` + (since && url`&since=${since}`);
   const token = view.tokens.at(-1);
   /** @type {import('./state.js').Resource<DiffPage>} */
   const page = get(
@@ -94,7 +97,11 @@ export function diffView(node, since, heading) {
   const list = ({ changes, next_token: next }) => [
     token && button('Previous paths', () => view.tokens.pop(), { class: 'pager' }),
     changes.length > 0
-      ? h('ul.changes', {}, changes.map((change) => changeView(base, change)))
+      ? h(
+          'ul.changes',
+          {},
+          changes.map((change) => changeView(base, change)),
+        )
       : blank('No changes', 'The files are the same.'),
     next && button('More paths', () => view.tokens.push(next), { class: 'pager' }),
   ];
@@ -120,10 +127,15 @@ export function changesTab(node, info) {
   /** @type {[string, string][]} */
   const choices = [['', `its start, ${node.from}`]];
 
-  if (info.ramet.image !== node.from) choices.push([info.ramet.image, `the image ${info.ramet.image}`]);
+  if (info.ramet.image !== node.from)
+    choices.push([info.ramet.image, `the image ${info.ramet.image}`]);
   if (parent?.type === 'sandbox' && parent.state !== 'removed')
     choices.push([parent.id, `its parent ${nameOf(parent)}, as it is now`]);
   for (const one of forest?.checkpointsOf(node) ?? [])
     choices.push([nameOf(one), `the checkpoint ${nameOf(one)}`]);
-  return diffView(node, view.since, select('Against', view.since, choices, (since) => (view.since = since)));
+  return diffView(
+    node,
+    view.since,
+    select('Against', view.since, choices, (since) => (view.since = since)),
+  );
 }

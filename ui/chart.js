@@ -29,7 +29,9 @@ export function lineChart(key, { title, times, series, format, least }) {
     h('span', { class: `series-${i}` }, name && `${name} `, h('b', {}, format(values[index] ?? 0))),
   );
   const paths = series.map(([, values], i) => {
-    const points = values.map((value, j) => `${xs[j].toFixed(2)} ${(100 - (value / top) * 100).toFixed(2)}`);
+    const points = values.map(
+      (value, j) => `${xs[j].toFixed(2)} ${(100 - (value / top) * 100).toFixed(2)}`,
+    );
 
     return [
       h('path.area', { class: `series-${i}`, d: `M0 100L${points.join('L')}V100Z` }),
@@ -40,7 +42,8 @@ export function lineChart(key, { title, times, series, format, least }) {
   const track = (event) => {
     const box = /** @type {Element} */ (event.currentTarget).getBoundingClientRect();
 
-    pointer.at = event.type === 'pointerleave' ? NaN : ((event.clientX - box.left) / box.width) * 100;
+    pointer.at =
+      event.type === 'pointerleave' ? NaN : ((event.clientX - box.left) / box.width) * 100;
     redraw();
   };
 
@@ -48,7 +51,11 @@ export function lineChart(key, { title, times, series, format, least }) {
     h('figcaption', {}, h('span', {}, title), times.length > 0 && readings),
     h('div.plot', { onpointermove: track, onpointerleave: track }, [
       times.length > 1
-        ? h('svg', { viewBox: '0 0 100 100', preserveAspectRatio: 'none', 'aria-hidden': 'true' }, paths)
+        ? h(
+            'svg',
+            { viewBox: '0 0 100 100', preserveAspectRatio: 'none', 'aria-hidden': 'true' },
+            paths,
+          )
         : h('p.hint', {}, 'Waiting for samples…'),
       h('small.top', {}, format(top)),
       pointed >= 0 && h('span.cursor', { style: { left: `${xs[index]}%` } }),

@@ -37,7 +37,8 @@ function ownSteps(node, common) {
     loaded(historyOf(node, `&after=${starts.at(-1)}`), ({ steps, more }) => [
       starts.length > 1 && button('Earlier steps', () => starts.pop(), { class: 'pager' }),
       steps.length > 0 ? stepList(node, steps) : blank('No steps since', ''),
-      more && button('Later steps', () => starts.push(steps[steps.length - 1].step), { class: 'pager' }),
+      more &&
+        button('Later steps', () => starts.push(steps[steps.length - 1].step), { class: 'pager' }),
     ]),
   ]);
 }

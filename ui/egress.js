@@ -17,7 +17,11 @@ export function destinationTable(entries) {
   const tones = { allowed: 'good', denied: 'warn', failed: 'bad' };
 
   return table(entries, [
-    ['Destination', (one) => [h('code', {}, destinationOf(one)), h('small', {}, one.reason)], 'main'],
+    [
+      'Destination',
+      (one) => [h('code', {}, destinationOf(one)), h('small', {}, one.reason)],
+      'main',
+    ],
     ['Protocol', (one) => one.protocol],
     ['Outcome', (one) => badge(one.outcome, tones[one.outcome])],
     ['Tries', (one) => one.count, 'number'],
@@ -91,7 +95,11 @@ export function egressTab(node, info) {
           const unlisted = own.reduce((sum, step) => sum + step.unlisted, 0);
           const isCut = more && own.length === steps.length;
 
-          return listing(totalsOf(own), unlisted, isCut && 'These are its last 1,000 steps of egress.');
+          return listing(
+            totalsOf(own),
+            unlisted,
+            isCut && 'These are its last 1,000 steps of egress.',
+          );
         }),
   ]);
 }

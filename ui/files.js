@@ -107,7 +107,12 @@ function folderView(node, { path, entries }) {
   const sorted = entries.toSorted((a, b) => kindOf(b).localeCompare(kindOf(a)));
   /** @param {FileEntry} entry */
   const name = (entry) => [
-    h('a.entry', { href: pathLink(node, kindOf(entry), entry.path) }, icon(kindOf(entry)), h('span', {}, entry.name)),
+    h(
+      'a.entry',
+      { href: pathLink(node, kindOf(entry), entry.path) },
+      icon(kindOf(entry)),
+      h('span', {}, entry.name),
+    ),
     entry.symlinkTarget && h('span.hint', {}, ` → ${entry.symlinkTarget}`),
   ];
 
@@ -121,7 +126,9 @@ function folderView(node, { path, entries }) {
       ['Modified', (entry) => clock(entry.modifiedTime), 'number optional'],
     ]),
     entries.length > view.most &&
-      button(`Show more of ${count(entries.length, 'entry', 'entries')}`, () => (view.most *= 2), { class: 'pager' }),
+      button(`Show more of ${count(entries.length, 'entry', 'entries')}`, () => (view.most *= 2), {
+        class: 'pager',
+      }),
   ];
 }
 

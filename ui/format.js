@@ -81,7 +81,8 @@ export function stateOf(node) {
  * @param {string[]} argv
  */
 export function commandLine(argv) {
-  if (/^(\/\S*\/)?(ba)?sh( -l)? -[el]?c$/.test(argv.slice(0, -1).join(' '))) return argv.at(-1) ?? '';
+  if (/^(\/\S*\/)?(ba)?sh( -l)? -[el]?c$/.test(argv.slice(0, -1).join(' ')))
+    return argv.at(-1) ?? '';
   return argv
     .map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`))
     .join(' ');

@@ -61,7 +61,12 @@ function switchTheme() {
 }
 
 function brand() {
-  return h('a.brand', { href: '#/' }, h('img', { src: 'icon.svg', alt: '' }), h('span', {}, 'ramet'));
+  return h(
+    'a.brand',
+    { href: '#/' },
+    h('img', { src: 'icon.svg', alt: '' }),
+    h('span', {}, 'ramet'),
+  );
 }
 
 function signedOut() {
@@ -80,7 +85,9 @@ function awayBanner() {
   return h('div.away', { role: 'alert' }, [
     h('b', {}, 'The daemon does not answer. '),
     answeredAt > 0 && `This is how things stood at ${clock(answeredAt)}. `,
-    prose('Sandboxes run on without it. On its host, `ramet ls` starts it, and this page then goes on.'),
+    prose(
+      'Sandboxes run on without it. On its host, `ramet ls` starts it, and this page then goes on.',
+    ),
   ]);
 }
 
@@ -94,7 +101,10 @@ function frame({ key, expires_at: expires }) {
   return [
     h('header.bar', {}, [
       brand(),
-      tabs('Pages', PAGES.map(([one, name]) => [name, link([one]), one === path])),
+      tabs(
+        'Pages',
+        PAGES.map(([one, name]) => [name, link([one]), one === path]),
+      ),
       h('span.who', { title: `Signed in until ${clock(expires)}` }, [
         h('span.dot', { class: isAway() ? 'is-failed' : 'is-running' }),
         key ?? 'administrator',
@@ -103,7 +113,11 @@ function frame({ key, expires_at: expires }) {
       button('Sign out', () => attempt(signOut), { class: 'quiet' }),
     ]),
     isAway() && awayBanner(),
-    h('main.content', { class: isAway() && 'stale' }, parts()[0] === 'compare' ? comparePage() : view()),
+    h(
+      'main.content',
+      { class: isAway() && 'stale' },
+      parts()[0] === 'compare' ? comparePage() : view(),
+    ),
   ];
 }
 

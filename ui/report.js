@@ -8,9 +8,24 @@ import { badge, button, loaded, notice, table } from './widgets.js';
 
 /** @type {[risk: string, label: string, tone: string, verdict: string][]} The worst first. */
 const RISKS = [
-  ['cryptographic', 'repeats keys', 'bad', 'can make the same keys or use the same credential as a sibling'],
-  ['suspected', 'may repeat keys', 'warn', 'may have a generator of keys that ramet could not examine'],
-  ['repeats', 'repeats numbers', 'warn', 'will draw the same random numbers as a sibling, though no keys'],
+  [
+    'cryptographic',
+    'repeats keys',
+    'bad',
+    'can make the same keys or use the same credential as a sibling',
+  ],
+  [
+    'suspected',
+    'may repeat keys',
+    'warn',
+    'may have a generator of keys that ramet could not examine',
+  ],
+  [
+    'repeats',
+    'repeats numbers',
+    'warn',
+    'will draw the same random numbers as a sibling, though no keys',
+  ],
   ['unknown', 'not known', '', 'may hold random state that ramet does not recognize'],
   ['covered', 'renewed', 'good', ''],
 ];
@@ -72,7 +87,10 @@ function processReport(processes) {
     verdicts(processes),
     processes.length > 0 &&
       table(processes, [
-        ['Process', ({ pid, command }) => [h('code', {}, command), pid > 0 && h('small', {}, `pid ${pid}`)]],
+        [
+          'Process',
+          ({ pid, command }) => [h('code', {}, command), pid > 0 && h('small', {}, `pid ${pid}`)],
+        ],
         ['In a copy', label],
         ['Why', findings, 'main'],
       ]),
@@ -115,9 +133,17 @@ export function reportTab(node, info) {
     h('h3', {}, 'Its last reseal', h('small', {}, `took ${duration(took)}`)),
     warnings.map((warning) => notice('warn', sentence(warning))),
     processReport(shared),
-    h('ul.done', {}, done.map(({ name }) => h('li', {}, STEPS[name]))),
+    h(
+      'ul.done',
+      {},
+      done.map(({ name }) => h('li', {}, STEPS[name])),
+    ),
     info.ramet.parent &&
-      h('p', {}, 'It still shares with its parent and its siblings all that was read or made before the fork, such as keys in memory and secrets in files.'),
+      h(
+        'p',
+        {},
+        'It still shares with its parent and its siblings all that was read or made before the fork, such as keys in memory and secrets in files.',
+      ),
     node.state === 'running' && nextFork(node),
   ]);
 }

@@ -90,7 +90,11 @@ function actionBar(node) {
   const loss =
     'Its memory and its disk are lost for good. Its children, its checkpoints and its history stay.';
   const alive = node.state !== 'removed' && [
-    button('Fork', () => actions.fork(node), { icon: 'fork', class: 'primary', disabled: !canCopy }),
+    button('Fork', () => actions.fork(node), {
+      icon: 'fork',
+      class: 'primary',
+      disabled: !canCopy,
+    }),
     button('Checkpoint', () => actions.checkpoint(node), { icon: 'snapshot' }),
     button('Roll back', () => actions.rollBack(node), {
       icon: 'rollback',

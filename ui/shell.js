@@ -79,7 +79,11 @@ export class Shell {
     };
     const headers = this.user ? asUser(this.user) : {};
 
-    for await (const { event } of stream(`${SERVICE}Start`, { sandbox: this.sandbox, body, headers }))
+    for await (const { event } of stream(`${SERVICE}Start`, {
+      sandbox: this.sandbox,
+      body,
+      headers,
+    }))
       this.#started ||= Boolean(event.start);
     new ResizeObserver(() => this.#resize()).observe(this.element);
     emulator.focus();

@@ -102,9 +102,14 @@ const KINDS = {
       step.files > 1 ? count(step.files, 'file') : h('code', {}, step.path),
       step.destination && [' to ', h('code', {}, step.destination)],
     ],
-    status: step.error ? badge('failed', 'bad') : step.bytes > 0 && h('span.took', {}, bytes(step.bytes)),
+    status: step.error
+      ? badge('failed', 'bad')
+      : step.bytes > 0 && h('span.took', {}, bytes(step.bytes)),
     preview: step.error,
-    detail: () => (step.paths ?? [step.path]).map((/** @type {string} */ path) => h('p', {}, h('code', {}, path))),
+    detail: () =>
+      (step.paths ?? [step.path]).map((/** @type {string} */ path) =>
+        h('p', {}, h('code', {}, path)),
+      ),
   }),
   egress(step) {
     /** @type {Destination[]} */
@@ -152,7 +157,8 @@ function stepActions(node, step) {
 
   return h('div.buttons', {}, [
     button('Start a sandbox from here', () => startAt(node, step.step), { icon: 'start' }),
-    canGoBack && button('Roll back to here', () => rollBack(node, step.snapshot), { icon: 'rollback' }),
+    canGoBack &&
+      button('Roll back to here', () => rollBack(node, step.snapshot), { icon: 'rollback' }),
   ]);
 }
 
@@ -163,17 +169,27 @@ function stepActions(node, step) {
 function stepView(node, step) {
   const isKnown = Object.hasOwn(KINDS, step.kind);
   /** @type {Wording} */
-  const { title, status, preview, detail } = isKnown ? KINDS[step.kind](step) : { title: step.kind };
+  const { title, status, preview, detail } = isKnown
+    ? KINDS[step.kind](step)
+    : { title: step.kind };
   const summary = [
     h('span.number', {}, step.step),
-    h('span.kind', {}, icon(/** @type {import('./widgets.js').Icon} */ (isKnown ? step.kind : 'state'))),
+    h(
+      'span.kind',
+      {},
+      icon(/** @type {import('./widgets.js').Icon} */ (isKnown ? step.kind : 'state')),
+    ),
     h('span.what', {}, h('span', {}, title), preview && h('small', {}, preview)),
     h('span.status', {}, status),
     h('time', { datetime: step.time }, clock(step.time)),
   ];
 
   return h('li.step', { key: step.step, class: `of-${step.kind}` }, [
-    disclosure(`step ${node.id} ${step.step}`, summary, () => [detail?.(), stepActions(node, step)]),
+    disclosure(`step ${node.id} ${step.step}`, summary, () => [
+      step.kind !== 'command' && preview && h('p', {}, sentence(preview)),
+      detail?.(),
+      stepActions(node, step),
+    ]),
   ]);
 }
 
@@ -184,9 +200,13 @@ function stepView(node, step) {
 export function stepList(node, steps) {
   const items = steps.map((step, i) => {
     const isNewOwner = step.sandbox !== (steps[i - 1]?.sandbox ?? node.id);
-    const owner = step.sandbox === node.id ? nameOf(node) : `Inherited from ${nameById(step.sandbox)}`;
+    const owner =
+      step.sandbox === node.id ? nameOf(node) : `Inherited from ${nameById(step.sandbox)}`;
 
-    return [isNewOwner && h('li.owner', { key: `owner ${step.step}` }, owner), stepView(node, step)];
+    return [
+      isNewOwner && h('li.owner', { key: `owner ${step.step}` }, owner),
+      stepView(node, step),
+    ];
   });
 
   return h('ol.steps', {}, items);

@@ -33,7 +33,8 @@ function listingPage({ title, path, advice, columns, removal, loss, starts }) {
   /** @param {T} thing */
   const buttons = ({ name }) =>
     h('fieldset.buttons', { key: name, disabled: isAway() }, [
-      starts && button('Start', () => create(name), { icon: 'start', 'aria-label': `Start from ${name}` }),
+      starts &&
+        button('Start', () => create(name), { icon: 'start', 'aria-label': `Start from ${name}` }),
       button('', () => remove(name, removal(name), loss), {
         icon: 'remove',
         class: 'risky',
@@ -55,7 +56,9 @@ function listingPage({ title, path, advice, columns, removal, loss, starts }) {
         ['', buttons, 'number'],
       ]),
       found.length > view.most &&
-        button(`Show more of ${count(found.length, 'name')}`, () => (view.most *= 2), { class: 'pager' }),
+        button(`Show more of ${count(found.length, 'name')}`, () => (view.most *= 2), {
+          class: 'pager',
+        }),
     ];
   };
   const search = h('input', {
@@ -64,7 +67,8 @@ function listingPage({ title, path, advice, columns, removal, loss, starts }) {
     placeholder: 'Filter by name',
     'aria-label': 'Filter',
     value: wanted,
-    oninput: (/** @type {{target: HTMLInputElement}} */ { target }) => adjust({ name: target.value }),
+    oninput: (/** @type {{target: HTMLInputElement}} */ { target }) =>
+      adjust({ name: target.value }),
   });
 
   return h('section.page', { key: path }, [

@@ -8,7 +8,8 @@ import { link, parts, sandboxLink } from './router.js';
 import { icon, meter } from './widgets.js';
 
 const MOST_LEAF_ROWS = 12;
-const CROWD = 80; // Among more nodes than this, even a few leaves are packed.
+const CROWD = 60; // In a larger family, even a few leaves are packed.
+const DENSE = 200; // Among more nodes, the tiles are smaller.
 const MOST_INDENTS = 12;
 const NEW_MS = 3000;
 
@@ -24,6 +25,7 @@ const unpacked = new Set();
  * @property {Set<TreeNode>} shown the matches and their ancestors
  * @property {string | undefined} selected
  * @property {Map<string, Stats> | undefined} stats
+ * @property {boolean} [isCrowded] whether the family that is being drawn is large
  */
 
 /**
@@ -126,6 +128,7 @@ function row(scene, node, level, children) {
       labels.slice(0, 4).map(([key, text]) => h('span.label', {}, `${key}=${text}`)),
     ]),
     h('span.wide.source', {}, !parent && node.from, node.node && ` on ${node.node}`),
+    h('span.wide.count', {}, node.last_step ? count(node.last_step, 'step') : null),
     figures(scene, node),
     h('span.wide.age', {}, ago(node.created_at)),
   );
@@ -140,7 +143,8 @@ function row(scene, node, level, children) {
 function tile(scene, node, level, place) {
   const props = itemProps(scene, node, level);
   const style = { '--fill': `${Math.min(loadOf(scene.stats?.get(node.id)), 1) * 100}%` };
-  const number = node.name?.match(/-(\d{1,3})$/)?.[1] ?? place;
+  const number =
+    node.name?.match(/-(\d{1,3})$/)?.[1] ?? (level > 1 ? place : nameOf(node).slice(0, 2));
 
   return h('a.tile', { ...props, title: props['aria-label'], style }, [
     node.type === 'snapshot' ? icon('snapshot') : number,
@@ -159,7 +163,7 @@ function leaves(scene, key, nodes, level) {
   const rows = () => nodes.map((node) => branchOf(node, row(scene, node, level, [])));
   const isMany = nodes.length > MOST_LEAF_ROWS;
 
-  if (!isMany && (nodes.length < 2 || level === 1 || scene.shown.size <= CROWD)) return rows();
+  if (!isMany && (nodes.length < 2 || !scene.isCrowded)) return rows();
 
   const asRows = unpacked.has(key);
   const props = { role: 'treeitem', tabindex: -1, onclick: () => toggle(unpacked, key) };
@@ -230,6 +234,19 @@ function family(scene, first, level, indents) {
     node = next;
   }
   return branchOf(first, content);
+}
+
+/**
+ * @param {Scene} scene
+ * @param {TreeNode} root
+ */
+function card(scene, root) {
+  const members = [root];
+
+  for (const node of members) members.push(...childrenOf(scene, node));
+  return h('div.family', { key: root.id }, [
+    family({ ...scene, isCrowded: members.length > CROWD }, root, 1, 0),
+  ]);
 }
 
 /** @param {HTMLElement} tree */
@@ -308,14 +325,26 @@ export function treeView(forest, matches) {
   const cards = [true, false].map((isAlive) => {
     const group = roots.filter((node) => alive.has(node) === isAlive);
     const parents = group.filter((node) => childrenOf(scene, node).length > 0);
-    const alone = group.filter((node) => node.type === 'sandbox' && !childrenOf(scene, node).length);
+    const alone = group.filter(
+      (node) => node.type === 'sandbox' && !childrenOf(scene, node).length,
+    );
     const key = `roots ${isAlive}`;
 
     return [
-      parents.map((node) => h('div.family', { key: node.id }, family(scene, node, 1, 0))),
+      parents.map((node) => card(scene, node)),
       alone.length > 0 && h('div.family', { key }, leaves(scene, key, alone, 1)),
     ];
   });
 
-  return h('div.tree', { role: 'tree', 'aria-label': 'Forks', onkeydown, after: settle }, cards);
+  return h(
+    'div.tree',
+    {
+      class: shown.size > DENSE && 'dense',
+      role: 'tree',
+      'aria-label': 'Forks',
+      onkeydown,
+      after: settle,
+    },
+    cards,
+  );
 }

@@ -26,6 +26,7 @@ interface TreeNode {
   memory_bytes?: number;
   ended_at?: string | null;
   reason?: string | null;
+  last_step?: number | null;
   cost?: Totals | null;
 }
 

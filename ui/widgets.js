@@ -27,7 +27,7 @@ const ICONS = {
   snapshot: 'M4 14V2.5h8.5l-2 3 2 3H4',
   start: 'M5 3l8 5-8 5z',
   state: 'M8 5.5a2.5 2.5 0 100 5 2.5 2.5 0 000-5z',
-  theme: 'M8 2a6 6 0 100 12A6 6 0 008 2zM8 2v12M8 5l3.5-1.5M8 8l5.5-2.2M8 11l6-2.5',
+  theme: 'M13.5 9.5A6 6 0 016.5 2.5a5.8 5.8 0 107 7z',
 };
 
 /** @typedef {keyof typeof ICONS} Icon */
@@ -133,14 +133,17 @@ export function table(rows, columns) {
     ),
   );
 
-  return h('div.table', {}, h('table', {}, h('thead', {}, h('tr', {}, head)), h('tbody', {}, body)));
+  return h(
+    'div.table',
+    {},
+    h('table', {}, h('thead', {}, h('tr', {}, head)), h('tbody', {}, body)),
+  );
 }
 
 /** @param {([name: string, value: View, note?: View] | false | undefined)[]} figures */
 export function figureList(figures) {
   const items = figures.map(
-    (one) =>
-      one && h('div', {}, h('dt', {}, one[0]), h('dd', {}, one[1], h('small', {}, one[2]))),
+    (one) => one && h('div', {}, h('dt', {}, one[0]), h('dd', {}, one[1], h('small', {}, one[2]))),
   );
 
   return h('dl.figures', {}, items);

@@ -100,7 +100,7 @@ def test_work_in_the_terminal_is_rolled_back_and_a_paused_sandbox_stays_paused(c
     console.tab("Terminal")
     console.button("Open a shell").click()
     console.await_on_terminal("$")
-    console.type("echo $((6 * 7))é | tee typed")
+    console.type(r"echo $((6 * 7))$'\303\251' | tee typed")
     console.await_on_terminal("42é")
     assert served.sh(sandbox, "cat typed") == "42é"
     console.type("")
