@@ -319,6 +319,21 @@ paths:
           description: As the CLI's --json prints it; see cli.md
           content: {application/json: {schema: {type: object}}}
         default: *error
+  /ramet/v1/sandboxes/{id}/stats:
+    parameters: *id
+    get:
+      tags: [sandboxes]
+      summary: What a sandbox uses of its host; see monitoring.md
+      responses: *object
+  /ramet/v1/stats:
+    get:
+      tags: [sandboxes]
+      summary: What sandboxes use of their hosts, and for the administrator each host's capacity
+      parameters:
+        - {name: sandbox_ids, in: query, description: "Up to 1,024 ids or names, with commas between them", schema: {type: string}}
+        - {name: metadata, in: query, description: As in GET /v2/sandboxes, schema: {type: string}}
+        - {name: state, in: query, description: "As in GET /v2/sandboxes. The default is running, or with sandbox_ids any.", schema: {type: string}}
+      responses: *object
   /ramet/v1/sandboxes/{id}/rollback:
     parameters: *id
     post:

@@ -49,7 +49,7 @@ json_t *client_sandbox_get(struct client *client, const char *reference, struct 
 }
 
 /* Each key and value is encoded twice, as E2B's clients do. */
-static char *label_filter(const char *const *labels)
+char *client_label_filter(const char *const *labels)
 {
     GString *filter = g_string_new(NULL);
 
@@ -70,7 +70,7 @@ static char *label_filter(const char *const *labels)
 
 json_t *client_sandbox_list(struct client *client, const char *const *labels, struct error *err)
 {
-    g_autofree char *filter = label_filter(labels);
+    g_autofree char *filter = client_label_filter(labels);
     g_autofree char *first = client_path("/v2/sandboxes?state=any&order=asc&metadata=", filter, "");
     g_autofree char *token = NULL;
     AUTO_JSON *all = json_array();

@@ -7,5 +7,7 @@ sources += files(
   'key_watcher.c',
   'reaper.c',
   'routes.c',
+  'sampler.c',
   'server.c',
+  'ticker.c',
 )

@@ -27,6 +27,7 @@ sources += files(
   'start.c',
   'startup.c',
   'states.c',
+  'stats.c',
   'supervisor.c',
   'suspend.c',
   'table.c',

@@ -7,6 +7,7 @@
 #include "artifacts/api_keys.h"
 #include "vm/capture.h"
 #include "vm/spec.h"
+#include "vmm/meter.h"
 
 enum { SANDBOX_ID_LENGTH = 20, SANDBOX_TOKEN_LENGTH = 64 };
 
@@ -52,6 +53,7 @@ struct sandbox_record {
     char generation[UUID_TEXT_BYTES];     /* the VM generation id */
     json_t *network;                      /* see network_new */
     json_t *report;                       /* of the last reseal */
+    struct meter_totals totals;           /* in a copy, what the sandbox's meter said then */
 
     /* Times are by the wall clock. */
     int64_t ttl_ms;       /* 0 for none */

@@ -20,6 +20,9 @@ handler handle_list, handle_list_running;
 /* usage.c, metrics.c and events.c */
 handler handle_usage, handle_usage_of_many, handle_metrics, handle_events;
 
+/* stats.c */
+handler handle_stats, handle_sandbox_stats, handle_peer_stats;
+
 /* snapshots.c */
 handler handle_snapshot_create, handle_rollback, handle_snapshot_list, handle_snapshot_info,
     handle_snapshot_name, handle_snapshot_remove, handle_snapshot_verify, handle_snapshot_export,
