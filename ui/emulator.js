@@ -6,7 +6,7 @@ import modules from './xterm.js';
 const OPTIONS = {
   cursorBlink: false,
   fontFamily: 'ui-monospace, Menlo, Consolas, "DejaVu Sans Mono", monospace',
-  fontSize: 13,
+  fontSize: 14,
   scrollback: 5000,
   theme: { background: '#0e1214', foreground: '#dde3e1', cursor: '#4cc99a', blue: '#6ea8fe' },
 };
