@@ -1,7 +1,7 @@
 // What the console can change, and what it asks first.
 
-import { ApiError, call, url } from './api.js';
-import { ask, attempt, checkbox, field } from './dialog.js';
+import { call, url } from './api.js';
+import { ask, attempt, checkbox, field, toast } from './dialog.js';
 import { h } from './dom.js';
 import { clock, count, nameOf } from './format.js';
 import { tree } from './live.js';
@@ -11,7 +11,7 @@ import { redraw } from './state.js';
 /** @type {Set<string>} The sandboxes that are being paused or resumed. */
 export const changing = new Set();
 
-/** @param {ApiError} [error] */
+/** @param {import('./api.js').ApiError} [error] */
 function overrideOf(error) {
   return (
     error?.code === 'fork_unsafe' &&
@@ -69,9 +69,8 @@ export function fork(node) {
       const failed = results.filter((result) => result.error);
 
       if (!failed.length) return `Forked into ${count(results.length, 'child', 'children')}`;
-      throw new ApiError(
-        'partial',
-        `${failed.length} of ${results.length} children did not start: ${failed[0].error?.message}`,
+      toast(
+        `${failed.length} of ${results.length} children did not start: ${failed[0].error?.message}`, 'bad',
       );
     },
   });

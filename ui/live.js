@@ -5,7 +5,8 @@ import { call, pieces, send } from './api.js';
 import { Forest } from './forest.js';
 import { invalidate, keep, load } from './state.js';
 
-export const MOST_ENDED = 2000;
+const MOST_ENDED = 2000;
+const PATIENCE_MS = 15_000;
 const MOST_SAMPLES = 300;
 
 /** @typedef {{time: number, cpu: number, memory: number, totals: Totals}} Sample */
@@ -15,13 +16,18 @@ let samples = new Map();
 /** @type {AbortController | undefined} */
 let following;
 
+/**
+ * A daemon that hangs, or is behind a dead tunnel, is away too.
+ * @param {AbortSignal} dropped
+ */
+async function fetchTree(dropped) {
+  const signal = AbortSignal.any([dropped, AbortSignal.timeout(PATIENCE_MS)]);
+
+  return new Forest(await call('GET', `/ramet/v1/tree?ended=${MOST_ENDED}`, { signal }));
+}
+
 export function tree() {
-  return load(
-    'tree',
-    async (signal) =>
-      new Forest(await call('GET', `/ramet/v1/tree?ended=${MOST_ENDED}`, { signal })),
-    3000,
-  );
+  return load('tree', fetchTree, 3000);
 }
 
 /** @param {AbortSignal} signal */

@@ -307,7 +307,8 @@ function settle(tree) {
   const selected = items.find((item) => item.ariaSelected === 'true');
   const stop = items.find((item) => item === document.activeElement) ?? selected ?? items[0];
 
-  for (const item of items) if ((item.tabIndex === 0) !== (item === stop)) item.tabIndex ^= -1;
+  for (const item of items) if (item.tabIndex === 0) item.tabIndex = -1;
+  if (stop) stop.tabIndex = 0;
   if (selected?.dataset.id !== revealed) selected?.scrollIntoView({ block: 'nearest' });
   revealed = selected?.dataset.id;
 }
@@ -326,7 +327,7 @@ export function treeView(forest, matches) {
     const group = roots.filter((node) => alive.has(node) === isAlive);
     const parents = group.filter((node) => childrenOf(scene, node).length > 0);
     const alone = group.filter(
-      (node) => node.type === 'sandbox' && !childrenOf(scene, node).length,
+      (node) => childrenOf(scene, node).length === 0,
     );
     const key = `roots ${isAlive}`;
 
