@@ -17,6 +17,7 @@ void origin_clear(struct origin *origin)
     g_clear_pointer(&origin->manifest, manifest_free);
     g_free(origin->snapshot);
     g_free(origin->purpose);
+    json_decref(origin->mark);
 }
 
 static int refuse_snapshot(struct artifacts *artifacts, const struct origin *origin,
@@ -96,6 +97,7 @@ static int open_snapshot(struct artifacts *artifacts, const json_t *row, struct 
     out->snapshot = g_strdup(json_get_text(row, "name"));
     g_strlcpy(out->manifest_id.hex, json_get_text(row, "manifest"), sizeof(out->manifest_id.hex));
     out->purpose = snapshots_purpose(out->snapshot);
+    out->mark = json_incref(snapshots_mark(row));
     out->manifest = manifest_get(artifacts->store, out->manifest_id.hex, out->purpose, err);
     if (out->manifest && spec_load(out->manifest->spec, saved, err) == 0)
         return 0;
@@ -170,6 +172,20 @@ static int resolve_snapshot(struct artifacts *artifacts, struct spec_request req
     return kernel ? spec_build(&request, image, kernel, &out->spec, err) : -1;
 }
 
+struct digest origin_disk_id(const struct manifest *manifest)
+{
+    return digest_of(manifest->layers, manifest->layer_count * sizeof(manifest->layers[0]));
+}
+
+/* A name can be given to another snapshot later, so a diff needs more than `from`. */
+static int note_disk(struct origin *origin)
+{
+    json_t *id = json_string(origin_disk_id(origin->manifest).hex);
+
+    origin->spec.from_disk = json_string_value(id);
+    return json_object_set_new(origin->spec.document, "from_disk", id);
+}
+
 static int explain_missing(struct artifacts *artifacts, const char *name, struct error *err)
 {
     g_auto(GStrv) parts = g_strsplit(name, ":", 2);
@@ -208,7 +224,7 @@ int origin_resolve(struct artifacts *artifacts, const struct spec_request *reque
 
     AUTO_JSON *row = build_ids_resolve(artifacts, request->from, err);
     if (row)
-        return resolve_snapshot(artifacts, *request, row, out, err);
+        return resolve_snapshot(artifacts, *request, row, out, err) < 0 ? -1 : note_disk(out);
     if (err->kind == ERROR_UNAVAILABLE)
         return -1;
 

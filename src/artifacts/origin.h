@@ -9,6 +9,7 @@ struct origin {
     struct manifest *manifest;
     struct digest manifest_id;
     char *purpose;
+    json_t *mark;  /* see snapshots_mark; may be NULL */
     bool restarts; /* it is a template whose disk is booted, so its start command has to run */
     bool resumes;  /* true to restore the memory, false to boot the disk */
 };
@@ -30,6 +31,9 @@ int origin_resolve(struct artifacts *artifacts, const struct spec_request *reque
 int origin_resolve_for(struct artifacts *artifacts, const char *snapshot, const struct spec *spec,
                        struct origin *out, struct error *err);
 void origin_clear(struct origin *origin);
+
+/* Equal for snapshots that have the same layers. */
+struct digest origin_disk_id(const struct manifest *manifest);
 
 /* Returns the capture to restore, and boots a guest if need be. The caller has a store scope. */
 struct capture *origin_capture(struct artifacts *artifacts, const struct origin *origin,

@@ -7,27 +7,33 @@
 #include "agent/authority.h"
 #include "artifacts/guest_layer.h"
 #include "artifacts/kernels.h"
-#include "artifacts/origin.h"
 #include "artifacts/snapshots.h"
 #include "image/oci/budget.h"
 #include "image/oci/tar.h"
-#include "vm/boot.h"
 #include "vm/snapshot_io.h"
 
 #define READER_MEMORY_BYTES (384 * MIB)
 
+struct booted_vm *snapshot_image_boot(struct store *store, const struct origin *origin,
+                                      struct reservation *reservation, struct error *err)
+{
+    const struct demand demand = { .bytes[RESOURCE_MEMORY] = READER_MEMORY_BYTES };
+
+    return reservations_take(store->reservations, demand, "a VM to read it", reservation, err) < 0
+               ? NULL
+               : boot_stage(store, &origin->spec, origin->manifest, err);
+}
+
 static int read_changes(struct store *store, const struct origin *origin, struct budget *budget,
                         struct blob *layer, struct error *err)
 {
-    const struct demand demand = { .bytes[RESOURCE_MEMORY] = READER_MEMORY_BYTES };
     AUTO(reservation_release) struct reservation reservation = { 0 };
 
-    if (snapshot_io_check_disk(store, origin->manifest, true, err) < 0 ||
-        reservations_take(store->reservations, demand, "a VM to read it", &reservation, err) < 0)
+    if (snapshot_io_check_disk(store, origin->manifest, true, err) < 0)
         return -1;
 
     AUTO(booted_vm_freep)
-    struct booted_vm *booted = boot_stage(store, &origin->spec, origin->manifest, err);
+    struct booted_vm *booted = snapshot_image_boot(store, origin, &reservation, err);
     if (!booted || authority_remove(booted->vm.agent, err) < 0)
         return -1;
 
@@ -77,8 +83,8 @@ static json_t *row_of(struct artifacts *artifacts, const struct spec *spec, stru
 }
 
 /* The snapshot's own kernel is preferred, since each kernel has its own /lib/modules on a disk. */
-static int resolve(struct artifacts *artifacts, const char *name, struct origin *out,
-                   struct error *err)
+int snapshot_image_resolve(struct artifacts *artifacts, const char *name, struct origin *out,
+                           struct error *err)
 {
     AUTO_JSON *row = snapshots_find(artifacts, name, err);
     const char *own = json_get_text(json_object_get(row, "summary"), "kernel");
@@ -105,8 +111,9 @@ int snapshot_image_export(struct artifacts *artifacts, const char *name, struct 
                              .hangup_fd = export.hangup_fd };
     AUTO(origin_clear) struct origin origin = { 0 };
     AUTO(blob_close) struct blob changes = BLOB_NONE;
-    AUTO_JSON *row =
-        resolve(artifacts, name, &origin, err) < 0 ? NULL : row_of(artifacts, &origin.spec, err);
+    AUTO_JSON *row = snapshot_image_resolve(artifacts, name, &origin, err) < 0
+                         ? NULL
+                         : row_of(artifacts, &origin.spec, err);
 
     if (!row)
         return -1;

@@ -15,4 +15,5 @@ sources += files(
   'tenant.c',
   'text.c',
   'tool_output.c',
+  'unified_diff.c',
 )

@@ -189,11 +189,17 @@ bool process_ended(const struct process *process, int timeout_ms, char *how, siz
     return true;
 }
 
-bool process_succeeded(const struct process *process)
+bool process_exited_within(const struct process *process, int highest_status)
 {
     siginfo_t info;
 
-    return peek_status(process, &info) && info.si_code == CLD_EXITED && info.si_status == 0;
+    return peek_status(process, &info) && info.si_code == CLD_EXITED &&
+           info.si_status <= highest_status;
+}
+
+bool process_succeeded(const struct process *process)
+{
+    return process_exited_within(process, 0);
 }
 
 void process_kill(struct process *process)

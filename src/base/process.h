@@ -58,6 +58,7 @@ bool process_ended(const struct process *process, int timeout_ms, char *how, siz
 
 /* Whether a child of this process has exited with status 0. It neither waits nor reaps. */
 bool process_succeeded(const struct process *process);
+bool process_exited_within(const struct process *process, int highest_status);
 
 /* Kills and reaps the process, and leaves PROCESS_NONE, on which it does nothing. Blocks. */
 void process_kill(struct process *process);

@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "base/wait.h"
 
-enum { MAX_COLUMNS = 8, STATUS_DELAY_MS = 700, STATUS_INTERVAL_MS = 200 };
+enum { MAX_COLUMNS = 12, STATUS_DELAY_MS = 700, STATUS_INTERVAL_MS = 200 };
 
 void output_json(const json_t *value)
 {

@@ -22,6 +22,9 @@ char *client_label_filter(const char *const *labels);
 /* Returns descriptions, oldest first. Each of `labels` is "KEY=VALUE" or "KEY"; all must match. */
 json_t *client_sandbox_list(struct client *client, const char *const *labels, struct error *err);
 
+/* Those labels as the value of the query parameter metadata. Free with g_free. */
+char *client_label_filter(const char *const *labels);
+
 enum { TTL_AS_PARENT = -1 };
 
 struct fork_options {

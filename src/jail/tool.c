@@ -63,7 +63,7 @@ int jail_tool_run(const struct jail_tool *tool, struct error *err)
     closep(&output[1]);
     if (relay(tool, output[0], err) < 0 || wait_fd(tool->wait, process.pidfd, POLLIN, err) < 0)
         return error_wrap(err, "run %s", tool->argv[0]);
-    if (process_succeeded(&process))
+    if (process_exited_within(&process, tool->highest_status))
         return 0;
     process_ended(&process, 0, how, sizeof(how));
     io_read_all(errors[0], complaint, sizeof(complaint) - 1);

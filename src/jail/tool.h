@@ -13,6 +13,7 @@ struct jail_tool {
      * below, and can make no other kind.
      */
     int folder;
+    int highest_status; /* the highest exit status that counts as success */
     struct wait wait;
     /* Takes the tool's standard output. May be NULL. */
     int (*write)(void *data, const void *bytes, size_t size, struct error *err);

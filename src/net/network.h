@@ -74,5 +74,8 @@ json_t *network_document(struct network *network);       /* a copy without the s
 json_t *network_daemon_ceiling(struct network *network); /* may be NULL */
 json_t *network_record(struct network *network);
 
+/* The record itself, which lasts as long as the network. */
+struct record *network_egress(struct network *network);
+
 /* Cuts every open connection, without waiting for their threads to end. */
 void network_cut_all(struct network *network);

@@ -4,6 +4,7 @@
 #include "sandbox/capacity.h"
 #include "sandbox/start.h"
 #include "sandbox/states.h"
+#include "vm/snapshot_io.h"
 #include "vmm/layers.h"
 
 /* Returns the sandbox's folder, if it contains a disk on which the sandbox has run. */
@@ -106,6 +107,58 @@ struct disk_reader *recovery_open_reader(struct supervisor *supervisor, struct s
         return NULL;
     }
     return TAKE(reader);
+}
+
+/* The caller holds `busy`, and has a store scope. */
+static struct manifest *paused_disk(struct supervisor *supervisor, struct sandbox *sandbox,
+                                    struct error *err)
+{
+    if (sandbox_state(sandbox) != SANDBOX_PAUSED) {
+        error_set(err, ERROR_UNAVAILABLE, "sandbox %s was resumed or removed meanwhile; try again",
+                  sandbox->record.id);
+        return NULL;
+    }
+
+    AUTO(manifest_freep)
+    struct manifest *manifest = states_paused_manifest(supervisor, sandbox, err);
+    if (manifest && sandbox->record.paused_unfrozen && manifest_has_memory(manifest)) {
+        error_set(err, ERROR_CONFLICT,
+                  "it was paused before it could sync its disk; resume it first");
+        return NULL;
+    }
+    return TAKE(manifest);
+}
+
+/* Takes `manifest`, which may be NULL. */
+static struct disk_reader *boot_paused(struct supervisor *supervisor, struct sandbox *sandbox,
+                                       struct manifest *manifest, struct error *err)
+{
+    struct store *store = supervisor->artifacts->store;
+    AUTO(manifest_freep) struct manifest *disk = manifest;
+    AUTO(disk_reader_freep) struct disk_reader *reader = g_new0(struct disk_reader, 1);
+
+    if (!disk || capacity_reserve_reader(supervisor, sandbox, &reader->reservation, err) < 0 ||
+        snapshot_io_check_disk(store, disk, false, err) < 0)
+        return NULL;
+    reader->booted = boot_stage(store, &sandbox->record.spec, disk, err);
+    return reader->booted ? TAKE(reader) : NULL;
+}
+
+struct disk_reader *recovery_open_paused_locked(struct supervisor *supervisor,
+                                                struct sandbox *sandbox, struct error *err)
+{
+    return boot_paused(supervisor, sandbox, paused_disk(supervisor, sandbox, err), err);
+}
+
+struct disk_reader *recovery_open_paused(struct supervisor *supervisor, struct sandbox *sandbox,
+                                         struct error *err)
+{
+    STORE_SCOPE(supervisor->artifacts->store);
+
+    g_mutex_lock(&sandbox->busy);
+    struct manifest *manifest = paused_disk(supervisor, sandbox, err);
+    g_mutex_unlock(&sandbox->busy);
+    return boot_paused(supervisor, sandbox, manifest, err);
 }
 
 void disk_reader_free(struct disk_reader *reader)

@@ -37,6 +37,11 @@ DEFINE_CLEANUP(struct booted_vm *, booted_vm_free)
 struct booted_vm *boot_stage(struct store *store, const struct spec *spec,
                              const struct manifest *stage, struct error *err);
 
+/* Mounts the spec's volumes and folders in such a VM. Folders belong to `user`, or if NULL to root.
+ */
+int boot_mount(struct store *store, const struct spec *spec, const char *user, struct vm *vm,
+               struct error *err);
+
 /* As boot_cold, on the disk that boot_left_disk takes. */
 struct capture *boot_cold_on_left_disk(struct store *store, const struct spec *spec, int disk,
                                        struct error *err);

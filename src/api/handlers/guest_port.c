@@ -1,6 +1,7 @@
 #include "api/handlers/guest_port.h"
 
 #include "agent/port.h"
+#include "api/handlers/steps.h"
 #include "api/handlers/views.h"
 #include "api/http/proxy.h"
 #include "template/interpreter.h"
@@ -106,11 +107,14 @@ static int begin(struct request *request, struct error *err)
 
 static int receive(struct request *request, const void *data, size_t size, struct error *err)
 {
+    if (interpreter_serves(&request->sandbox->record.spec, request->guest_port))
+        steps_keep_code(request, data, size);
     return begin(request, err) < 0 ? -1 : proxy_receive(request, data, size, err);
 }
 
 static int handle(struct request *request, struct error *err)
 {
+    steps_note_code(request);
     if (begin(request, err) < 0 || proxy_await(request, err) < 0)
         return -1;
     proxy_reply(request);

@@ -23,6 +23,9 @@ handler handle_usage, handle_usage_of_many, handle_metrics, handle_events;
 /* stats.c */
 handler handle_stats, handle_sandbox_stats, handle_peer_stats;
 
+/* history.c and tree.c */
+handler handle_history, handle_history_export, handle_history_checkpoint, handle_tree;
+
 /* snapshots.c */
 handler handle_snapshot_create, handle_rollback, handle_snapshot_list, handle_snapshot_info,
     handle_snapshot_name, handle_snapshot_remove, handle_snapshot_verify, handle_snapshot_export,
@@ -41,6 +44,9 @@ receiver receive_process_input;
 /* files.c */
 handler handle_download, handle_upload, handle_archive_get, handle_archive_put;
 receiver receive_upload, receive_archive;
+
+/* diff.c */
+handler handle_diff, handle_peer_diff;
 
 /* filesystem.c */
 handler handle_stat, handle_list_dir, handle_make_dir, handle_move, handle_remove;

@@ -76,6 +76,7 @@ static int flush(struct helper *helper, struct error *err)
 
 int helper_write(struct helper *helper, const void *data, size_t size, struct error *err)
 {
+    helper->written += size;
     for (size_t done = 0, part; done < size; done += part) {
         part = MIN(size - done, PROTOCOL_CHUNK_BYTES - helper->input->len);
         g_byte_array_append(helper->input, (const uint8_t *)data + done, (guint)part);

@@ -63,6 +63,7 @@ struct route {
 struct client_conn {
     GPtrArray *ephemeral;            /* the sandboxes that end with the connection */
     struct cluster_session *session; /* NULL outside a cluster */
+    struct diff_side *diff_side;     /* of the diff that another node is making, or NULL */
     struct key_conn key_conn;
     bool over_limit;
     bool trusted; /* the client has shown a key or a token */

@@ -4,12 +4,6 @@
 #include "api/http/key_conns.h"
 #include "sandbox/supervisor.h"
 
-/* The latest starts and ends of commands; see api/handlers/logs.h. */
-struct command_log {
-    GMutex lock;
-    GQueue entries; /* oldest first */
-};
-
 struct service {
     struct supervisor *supervisor;
     struct cluster *cluster;         /* NULL on a host of its own */
@@ -19,7 +13,6 @@ struct service {
     struct metrics *metrics;
     struct idempotency *idempotency;
     struct builds *builds;
-    struct command_log commands;
     struct key_conns key_conns;
     uint8_t ticket_key[BLAKE3_KEY_LEN];
     int stop; /* an eventfd, written when a client asks the daemon to end */
