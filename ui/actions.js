@@ -70,7 +70,8 @@ export function fork(node) {
 
       if (!failed.length) return `Forked into ${count(results.length, 'child', 'children')}`;
       toast(
-        `${failed.length} of ${results.length} children did not start: ${failed[0].error?.message}`, 'bad',
+        `${failed.length} of ${results.length} children did not start: ${failed[0].error?.message}`,
+        'bad',
       );
     },
   });

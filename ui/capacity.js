@@ -64,8 +64,7 @@ function store(use) {
 
 /** @param {{from: string, cpus: number, memory_bytes: number, ready: number, target: number, problem: string | null}[]} groups */
 function pool(groups) {
-  if (groups.length === 0)
-    return h('p.hint', {}, 'No VM is waiting. The next create fills the pool.');
+  if (groups.length === 0) return h('p.hint', {}, 'No VM is waiting.');
   return table(groups, [
     ['From', (one) => [h('b', {}, one.from), h('small', {}, one.problem)]],
     ['Size', (one) => `${count(one.cpus, 'CPU')}, ${bytes(one.memory_bytes)}`],

@@ -31,8 +31,7 @@ function patchView(patch) {
 
 /** @param {Side | null} side */
 function describe(side) {
-  if (!side) return 'nothing';
-  return `${side.type}, mode ${side.mode}, owner ${side.uid}:${side.gid}`;
+  return side ? [`${side.type}, mode ${side.mode}, owner ${side.uid}:${side.gid}`] : [];
 }
 
 /** @param {Change | undefined} change */
@@ -64,8 +63,7 @@ function changeView(base, change) {
 
   return h('li', { key: encoded }, [
     disclosure(patch, summary, () => [
-      describe(before) !== describe(after) &&
-        h('p.hint', {}, `${describe(before)} → ${describe(after)}`),
+      h('p.hint', {}, [...new Set([before, after].flatMap(describe))].join(' → ')),
       type !== 'directory' && loaded(get(patch), (page) => contentView(page.changes[0])),
     ]),
   ]);
@@ -125,7 +123,7 @@ export function changesTab(node, info) {
   const forest = tree().value;
   const parent = forest?.parentOf(node);
   /** @type {[string, string][]} */
-  const choices = [['', `its start, ${node.from}`]];
+  const choices = [['', `its source, ${node.from}`]];
 
   if (info.ramet.image !== node.from)
     choices.push([info.ramet.image, `the image ${info.ramet.image}`]);

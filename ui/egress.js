@@ -16,18 +16,22 @@ export function destinationTable(entries) {
   /** @type {Record<string, string>} */
   const tones = { allowed: 'good', denied: 'warn', failed: 'bad' };
 
-  return table(entries, [
-    [
-      'Destination',
-      (one) => [h('code', {}, destinationOf(one)), h('small', {}, one.reason)],
-      'main',
-    ],
-    ['Protocol', (one) => one.protocol],
-    ['Outcome', (one) => badge(one.outcome, tones[one.outcome])],
-    ['Tries', (one) => one.count, 'number'],
-    ['Sent', (one) => bytes(one.sent_bytes), 'number'],
-    ['Received', (one) => bytes(one.received_bytes), 'number'],
-  ]);
+  return h(
+    'div.destinations',
+    {},
+    table(entries, [
+      [
+        'Destination',
+        (one) => [h('code', {}, destinationOf(one)), h('small', {}, one.reason)],
+        'main',
+      ],
+      ['Protocol', (one) => one.protocol],
+      ['Outcome', (one) => badge(one.outcome, tones[one.outcome])],
+      ['Tries', (one) => one.count, 'number'],
+      ['Sent', (one) => bytes(one.sent_bytes), 'number'],
+      ['Received', (one) => bytes(one.received_bytes), 'number'],
+    ]),
+  );
 }
 
 /**

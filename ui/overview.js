@@ -100,7 +100,10 @@ function totals(sandboxes) {
 /** @param {import('./forest.js').Forest} forest */
 function treePane(forest) {
   const filter = parameter('filter');
-  const related = forest.nodes.filter((node) => node.type === 'sandbox' || forest.parentOf(node) || forest.childrenOf(node).length > 0);
+  const related = forest.nodes.filter(
+    (node) =>
+      node.type === 'sandbox' || forest.parentOf(node) || forest.childrenOf(node).length > 0,
+  );
   const matches = new Set(related.filter(matcher(filter, parameter('state'))));
   const clear = button('Clear the filter', () => adjust({ filter: '', state: '' }));
   const omitted = count(forest.omitted, 'older sandbox', 'older sandboxes');

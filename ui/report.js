@@ -34,8 +34,8 @@ const RISKS = [
 const STEPS = {
   entropy: 'The kernel’s random generator was seeded anew.',
   clock: 'The clock was set.',
-  hostname: 'It got a hostname of its own.',
-  'machine-id': 'It got a machine id and a boot id of its own.',
+  hostname: 'It has a hostname of its own.',
+  'machine-id': 'It has a machine id and a boot id of its own.',
   'ssh-host-keys': 'Any SSH host keys were replaced.',
   connections: 'Connections that were open to the outside were closed.',
   credentials: 'Its credentials were issued anew.',
@@ -63,7 +63,7 @@ function verdicts(processes) {
     'good',
     processes.length > 0
       ? 'Every random generator that ramet found is renewed, or keeps a deliberate seed.'
-      : 'No process is carried over, so none can repeat a sibling’s random numbers.',
+      : 'ramet found no process that could repeat a sibling’s random numbers.',
   );
 }
 

@@ -152,6 +152,15 @@ function tile(scene, node, level, place) {
 }
 
 /**
+ * Whether childless siblings become tiles.
+ * @param {Scene} scene
+ * @param {TreeNode[]} nodes
+ */
+function isPacked(scene, nodes) {
+  return nodes.length > (scene.isCrowded ? 1 : MOST_LEAF_ROWS);
+}
+
+/**
  * Childless siblings, as rows if they are few and otherwise as tiles.
  * @param {Scene} scene
  * @param {string} key
@@ -161,14 +170,13 @@ function tile(scene, node, level, place) {
  */
 function leaves(scene, key, nodes, level) {
   const rows = () => nodes.map((node) => branchOf(node, row(scene, node, level, [])));
+
+  if (!isPacked(scene, nodes)) return rows();
+
   const isMany = nodes.length > MOST_LEAF_ROWS;
-
-  if (!isMany && (nodes.length < 2 || !scene.isCrowded)) return rows();
-
   const asRows = unpacked.has(key);
   const props = { role: 'treeitem', tabindex: -1, onclick: () => toggle(unpacked, key) };
   const caption = h('button.caption', { ...props, 'aria-level': level }, [
-    h('b', {}, count(nodes.length, 'sandbox', 'sandboxes')),
     h('span', {}, tally(nodes)),
     h('span.switch', {}, asRows ? 'Show as tiles' : 'Show as rows'),
   ]);
@@ -216,17 +224,20 @@ function family(scene, first, level, indents) {
     /** @type {TreeNode | undefined} */
     const next =
       (shown.length === 1 && level > 2) || indents >= MOST_INDENTS ? parents.pop() : undefined;
-    const childless = shown.filter((child) => childrenOf(scene, child).length === 0);
-    /** @param {string} type */
-    const ofType = (type) => childless.filter((child) => child.type === type);
+    const packs = ['snapshot', 'sandbox']
+      .map((type) => shown.filter((one) => one.type === type && !childrenOf(scene, one).length))
+      .filter((pack) => isPacked(scene, pack));
+    const placed = new Set([next, ...packs.flat()]);
+    const key = node.id;
     const below = [
-      ...leaves(scene, `${node.id} snapshots`, ofType('snapshot'), level + 1),
-      ...leaves(scene, node.id, ofType('sandbox'), level + 1),
-      ...parents.map((child) => family(scene, child, level + 1, indents + 1)),
+      ...packs.flatMap((pack) => leaves(scene, `${key} ${pack[0].type}`, pack, level + 1)),
+      ...shown
+        .filter((child) => !placed.has(child))
+        .map((child) => family(scene, child, level + 1, indents + 1)),
     ];
 
     content.push(
-      h('div.stem', { key: node.id, class: [next && 'continues', below.length > 0 && 'forks'] }, [
+      h('div.stem', { key, class: next && 'continues' }, [
         row(scene, node, level, children),
         below.length > 0 && h('div.children', { role: 'group' }, below),
       ]),
@@ -326,9 +337,7 @@ export function treeView(forest, matches) {
   const cards = [true, false].map((isAlive) => {
     const group = roots.filter((node) => alive.has(node) === isAlive);
     const parents = group.filter((node) => childrenOf(scene, node).length > 0);
-    const alone = group.filter(
-      (node) => childrenOf(scene, node).length === 0,
-    );
+    const alone = group.filter((node) => childrenOf(scene, node).length === 0);
     const key = `roots ${isAlive}`;
 
     return [

@@ -129,7 +129,9 @@ export function table(rows, columns) {
     h(
       'tr',
       {},
-      columns.map(([, cell, classes]) => h('td', { class: classes }, cell(row))),
+      columns.map(([heading, cell, classes]) =>
+        h('td', { class: classes, 'data-heading': heading }, cell(row)),
+      ),
     ),
   );
 

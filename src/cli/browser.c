@@ -67,8 +67,8 @@ static int launch_and_await(const char *address, int sent, struct error *err)
 {
     g_autofree char *program = process_find("xdg-open", "xdg-utils", err);
     AUTO(closep) int root = open("/", O_PATH | O_CLOEXEC);
-    g_auto(GStrv) environment = g_environ_unsetenv(
-        g_environ_unsetenv(g_get_environ(), "RAMET_API_KEY"), "E2B_API_KEY");
+    g_auto(GStrv) environment =
+        g_environ_unsetenv(g_environ_unsetenv(g_get_environ(), "RAMET_API_KEY"), "E2B_API_KEY");
     const struct process_spec spec = { .path = program,
                                        .argv = (const char *const[]){ program, address, NULL },
                                        .environment = environment,
@@ -108,10 +108,10 @@ int browser_open(const char *url, struct error *err)
 
     g_autofree char *address = g_strconcat(base, "/", random, NULL);
     struct redirect redirect = { url, address + strlen(base), sent };
-    struct MHD_Daemon *server = MHD_start_daemon(
-        MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, on_request, &redirect,
-        MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_NOTIFY_COMPLETED, on_completed, NULL,
-        MHD_OPTION_END);
+    struct MHD_Daemon *server =
+        MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, on_request,
+                         &redirect, MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_NOTIFY_COMPLETED,
+                         on_completed, NULL, MHD_OPTION_END);
     if (!server)
         return error_sys(err, errno, "serve a port on loopback");
 

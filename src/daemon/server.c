@@ -279,7 +279,7 @@ static enum MHD_Result on_request(void *data, struct MHD_Connection *connection,
             declares_large_body(request) || (request->route && request->route->receive);
         key_conns_set(&request->service->key_conns, &request->client_conn->key_conn,
                       request->socket, exchange->failed ? NULL : request->key,
- exchange->failed ? "" : request->ui_session);
+                      exchange->failed ? "" : request->ui_session);
         set_timeout(request);
         return exchange->failed && long_body ? respond(exchange) : MHD_YES;
     }

@@ -60,7 +60,7 @@ def test_a_fork_is_followed_compared_and_read_after_its_end(console, served):
     served("exec", "cli-0", "--shell", "echo left >answer")
     served.run("exec", "web-0", "--shell", "echo right >answer; echo went wrong >&2; exit 3")
     console.item("cli-0, running").click()
-    expect(console.tab("Fork report")).to_contain_text("It got a hostname of its own")
+    expect(console.tab("Fork report")).to_contain_text("It has a hostname of its own")
     expect(console.tab("Usage").locator("path.line").first).to_be_attached()
     console.item("web-0, running").click(modifiers=["Shift"])
     left, right = (page.get_by_role("region", name=name) for name in ("cli-0", "web-0"))
@@ -90,7 +90,7 @@ def test_a_fork_is_followed_compared_and_read_after_its_end(console, served):
 
 
 def test_work_in_the_terminal_is_rolled_back_and_a_paused_sandbox_stays_paused(console, served):
-    body = {"autoPause": True, "autoResume": True, "allow_internet_access": False}
+    body = {"autoPause": True, "autoResume": {"enabled": True}, "allow_internet_access": False}
     sandbox = served.http("POST", "/sandboxes", body | {"ramet": {"name": "undo"}})[1]["sandboxID"]
     expires = served.inspect(sandbox)["expires_at"]
     console.item("undo, running").click()
@@ -128,6 +128,13 @@ def test_work_in_the_terminal_is_rolled_back_and_a_paused_sandbox_stays_paused(c
     assert served.rpc(sandbox, "List", {})[0] == 200  # the control: any other client resumes it
     console.page.unroute_all(behavior="wait")
 
+    console.tab("History").get_by_text("Rolled back to").click()
+    console.button("Start a sandbox from here").click()
+    console.answer("Start", name="again")
+    expect(console.item("again, running")).to_have_attribute("aria-selected", "true")
+    assert served.inspect("again")["from"] == "clean"
+    assert not served.inspect("again")["network"]["public_traffic"]
+
     console.go("snapshots")
     console.button("Remove clean").click()
     console.answer("Remove")
@@ -154,7 +161,7 @@ def test_markup_and_escape_codes_show_as_text(console, new_console, served):
     assert page.evaluate("[window.ran, document.images.length]") == [None, 1]
 
     # The policy is a second defence. The control is that without it, this markup does run.
-    insert = "markup => { document.body.innerHTML = markup }"
+    insert = "markup => document.body.insertAdjacentHTML('beforeend', markup)"
     with pytest.raises(Error, match="TrustedHTML"):
         page.evaluate(insert, MARKUP)
     console.faults = [fault for fault in console.faults if "TrustedHTML" not in fault]

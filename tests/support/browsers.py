@@ -67,12 +67,12 @@ class Console:
         self.page.get_by_role("navigation", name="Tabs").get_by_role("link", name=name).click()
         return self.page.locator(".tab")
 
-    def answer(self, name, **fields):
+    def answer(self, button, **fields):
         """Fills the open dialog, presses this button, and waits until the dialog has gone."""
         dialog = self.page.get_by_role("dialog")
         for field, value in fields.items():
             dialog.locator(f"[name={field}]").fill(value)
-        dialog.get_by_role("button", name=name, exact=True).click()
+        dialog.get_by_role("button", name=button, exact=True).click()
         expect(dialog).to_have_count(0)
 
     def type(self, line):

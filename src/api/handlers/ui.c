@@ -5,9 +5,9 @@
 
 #define FILES_PATH "/ui/"
 
-#define FILES_POLICY                                                                               \
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "                    \
-    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "            \
+#define FILES_POLICY                                                                    \
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "         \
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " \
     "require-trusted-types-for 'script'; trusted-types 'none'"
 #define API_POLICY "default-src 'none'; frame-ancestors 'none'; sandbox allow-downloads"
 
