@@ -13,7 +13,8 @@ const OPTIONS = {
 
 /**
  * @typedef {object} Emulator
- * @property {(text: string) => Promise<void>} write resolves once the text has been taken in
+ * @property {(text: string) => void} write
+ * @property {() => Promise<void>} drain resolves once all text has been taken in
  * @property {() => {cols: number, rows: number}} fit
  * @property {() => string} text
  * @property {() => void} focus
@@ -28,8 +29,8 @@ function version3(onInput) {
   return {
     terminal,
     fit: () => modules.fit.fit(terminal),
-    async write(/** @type {string} */ text) {
-      terminal.write(text);
+    dispose: () => terminal.dispose(),
+    async drain() {
       while (terminal._core.writeBuffer.length > 0) await new Promise((done) => setTimeout(done));
     },
   };
@@ -47,8 +48,10 @@ function version5(onInput) {
   return {
     terminal,
     fit: () => fitter.fit(),
+    // Disposing of the addon would bring the other renderer back.
+    dispose: () => terminal._core.dispose(),
     /** @returns {Promise<void>} */
-    write: (/** @type {string} */ text) => new Promise((done) => terminal.write(text, done)),
+    drain: () => new Promise((done) => terminal.write('', done)),
   };
 }
 
@@ -58,7 +61,7 @@ function version5(onInput) {
  * @returns {Emulator}
  */
 export function openEmulator(parent, onInput) {
-  const { terminal, fit, write } = (modules.canvas ? version5 : version3)(onInput);
+  const { terminal, fit, drain, dispose } = (modules.canvas ? version5 : version3)(onInput);
 
   terminal.open(parent);
   // These keys are left to the page and the browser: leaving, copying and pasting.
@@ -67,7 +70,8 @@ export function openEmulator(parent, onInput) {
       key !== 'F6' && !(ctrlKey && shiftKey && /^[cv]$/i.test(key)),
   );
   return {
-    write,
+    write: (text) => terminal.write(text),
+    drain,
     fit() {
       fit();
       return { cols: terminal.cols, rows: terminal.rows };
@@ -80,6 +84,6 @@ export function openEmulator(parent, onInput) {
       return text.replaceAll('\u00a0', ' ').trimEnd();
     },
     focus: () => terminal.focus(),
-    dispose: () => terminal.dispose(),
+    dispose,
   };
 }

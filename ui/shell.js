@@ -7,6 +7,7 @@ import { redraw } from './state.js';
 const SERVICE = '/process.Process/';
 const SIGHUP = 1;
 const INPUT_BYTES = 16 << 10;
+const BACKLOG_BYTES = 64 << 10;
 
 export class Shell {
   element = Object.assign(document.createElement('div'), { className: 'screen' });
@@ -94,6 +95,7 @@ export class Shell {
   async #read(signal) {
     const ramet = { offsets: { stdout: this.#offset }, hold: true, until_exit: true };
     const options = { sandbox: this.sandbox, body: { process: this.#process, ramet }, signal };
+    let backlog = 0;
 
     for await (const { event } of stream(`${SERVICE}Connect`, options)) {
       if (event.end) this.#end(`the shell has ended: ${event.end.status}`);
@@ -101,7 +103,11 @@ export class Shell {
 
       const data = decodeBase64(event.data.pty);
       this.#offset = event.data.offset + data.length;
-      await this.emulator?.write(this.#decoder.decode(data, { stream: true }));
+      this.emulator?.write(this.#decoder.decode(data, { stream: true }));
+      // A flood of output must wait in the guest, and not fill the page's memory.
+      if ((backlog += data.length) < BACKLOG_BYTES) continue;
+      await this.emulator?.drain();
+      backlog = 0;
     }
   }
 

@@ -138,7 +138,7 @@ export function volumesPage() {
       [
         'Mounted by',
         ({ sandboxes: users }) =>
-          users.length > 3
+          users.length === 0 || users.length > 3
             ? count(users.length, 'sandbox', 'sandboxes')
             : users.map(({ id, mode }) => h('p', {}, sandboxOf(id), ` (${mode})`)),
       ],

@@ -67,6 +67,10 @@ export function terminalTab(node, info) {
     () => ({ asText: false }),
     () => shell.hide(),
   );
+  const reopen = () => {
+    view.asText = false;
+    open(shell.user);
+  };
   /** @param {HTMLElement} parent */
   const after = (parent) => {
     if (parent.firstChild !== shell.element) parent.replaceChildren(shell.element);
@@ -84,7 +88,7 @@ export function terminalTab(node, info) {
         'aria-pressed': String(view.asText),
       }),
       shell.ended
-        ? button('Open a new shell', () => open(shell.user), { class: 'primary' })
+        ? button('Open a new shell', reopen, { class: 'primary' })
         : button('Close the shell', () => close(node.id)),
     ]),
     h('div.terminal-frame', {}, [
