@@ -50,9 +50,10 @@ def test_screenshot(new_home):
     ramet = new_home()
     play(ramet)
     with chromium() as browser:
-        console = Console(browser, viewport={"width": 1200, "height": 740}).sign_in(ramet)
+        console = Console(browser, viewport={"width": 1200, "height": 800}).sign_in(ramet)
         console.item("try-1, running").click()
         expect(console.page.get_by_text("2 tests passed").last).to_be_visible()
         expect(console.item("try-2, running")).to_contain_text("MiB")
+        console.page.mouse.move(0, 0)
         console.page.screenshot(path=PICTURE, animations="disabled")
     assert not console.faults
