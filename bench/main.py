@@ -22,10 +22,12 @@ from diffs import measure_diffs
 from disks import measure_disk
 from driver import HERE, RAMET, Row, create, daemon, home, ramet
 from forks import measure_forks, measure_stop
+from history import measure_history
 from images import import_memory_rows, measure_import, measure_rebuild, measure_uploads
 from large import measure_idle, measure_large
 from network import measure_broker, measure_download
 from nodes import measure_cluster
+from polling import measure_polling
 from report import HEADER, chart, table_line
 from rotation import measure_rotation
 from runtimes import measure_runtimes
@@ -61,8 +63,10 @@ ALL_PARTS = [
     "broker",
     "cli",
     "cpu",
+    "stats",
     "diff",
     "sdk",
+    "history",
     "load",
     "resave",
     "scale",
@@ -131,6 +135,7 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         "bytes": lambda: measure_bytes(rounds),
         "cpu": lambda: [measure_daemon_cpu(folder, 4 * rounds)],
         "diff": lambda: measure_diffs(folder, rounds),
+        "stats": lambda: measure_polling(2 * rounds),
         "rollback": lambda: [measure_rollback(4 * rounds)],
         "stop": lambda: [measure_stop(template, 2 * rounds)],
         "run": lambda: measure_runs(template, 4 * rounds),
@@ -143,6 +148,7 @@ def parts(folder: Path, template: Template, rounds: int) -> dict[str, Callable[[
         "broker": lambda: [measure_broker(folder, rounds)],
         "cli": lambda: measure_cli(6 * rounds),
         "sdk": lambda: measure_commands(template, 6 * rounds),
+        "history": lambda: measure_history(folder, 120 * rounds),
         "load": lambda: measure_loads(folder, template, rounds),
         "resave": lambda: measure_later_saves(rounds),
         "scale": lambda: measure_scale(folder, rounds),

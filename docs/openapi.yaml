@@ -16,6 +16,7 @@ tags:
   - {name: snapshots}
   - {name: templates}
   - {name: volumes}
+  - {name: events, description: "E2B's lifecycle events and webhooks; see monitoring.md"}
   - {name: commands, description: "Connect calls with the JSON codec, for one sandbox"}
   - {name: files, description: For one sandbox}
   - {name: keys}
@@ -319,6 +320,46 @@ paths:
           description: As the CLI's --json prints it; see cli.md
           content: {application/json: {schema: {type: object}}}
         default: *error
+  /ramet/v1/sandboxes/{id}/history:
+    parameters: *id
+    get:
+      tags: [sandboxes]
+      summary: A page of the history of a live or an ended sandbox; see history.md
+      parameters:
+        - &after {name: after, in: query, description: The first steps above this number, schema: {type: integer, minimum: 0}}
+        - &before {name: before, in: query, description: Only steps below this number, schema: {type: integer, minimum: 0}}
+        - &kind {name: kind, in: query, description: "Kinds of steps, with commas between them", schema: {type: string}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+      responses: &history
+        "200":
+          description: See history.md
+          content: {application/json: {schema: {type: object}}}
+        default: *error
+  /ramet/v1/sandboxes/{id}/history/export:
+    parameters: *id
+    get:
+      tags: [sandboxes]
+      summary: All steps of a history
+      parameters: [*after, *before, *kind]
+      responses:
+        "200": {description: A line of JSON for each, content: {application/x-ndjson: {}}}
+        default: *error
+  /ramet/v1/sandboxes/{id}/history/checkpoint:
+    parameters: *id
+    get:
+      tags: [sandboxes]
+      summary: The snapshot of the nearest checkpoint up to a step
+      parameters:
+        - {name: step, in: query, description: The default is the last, schema: {type: integer, minimum: 1}}
+      responses: *history
+  /ramet/v1/tree:
+    get:
+      tags: [sandboxes]
+      summary: Live and ended sandboxes and snapshots, each with its parent
+      parameters:
+        - {name: ended, in: query, description: How many of the latest ended sandboxes, schema: {type: integer, minimum: 0, maximum: 100000, default: 5000}}
+        - {name: metadata, in: query, description: As in GET /v2/sandboxes, schema: {type: string}}
+      responses: *history
   /ramet/v1/sandboxes/{id}/stats:
     parameters: *id
     get:
@@ -331,7 +372,7 @@ paths:
       summary: What sandboxes use of their hosts, and for the administrator each host's capacity
       parameters:
         - {name: sandbox_ids, in: query, description: "Up to 1,024 ids or names, with commas between them", schema: {type: string}}
-        - {name: metadata, in: query, description: As in GET /v2/sandboxes, schema: {type: string}}
+        - $ref: "#/components/parameters/Metadata"
         - {name: state, in: query, description: "As in GET /v2/sandboxes. The default is running, or with sandbox_ids any.", schema: {type: string}}
       responses: *object
   /ramet/v1/sandboxes/{id}/diff:
@@ -441,6 +482,56 @@ paths:
       summary: Forward a Unix socket to the guest's container engine, and return its {address}. Unix sockets only.
       responses: *object
 
+  /events/sandboxes:
+    get: &lifecycle
+      tags: [events]
+      summary: The kept lifecycle events of all nodes
+      parameters:
+        - {name: types, in: query, schema: {type: array, items: {$ref: "#/components/schemas/EventType"}}}
+        - {name: offset, in: query, schema: {type: integer, minimum: 0, maximum: 2147483647, default: 0}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 100, default: 10}}
+        - {name: orderAsc, in: query, schema: {type: boolean, default: false}}
+      responses:
+        "200":
+          description: The newest first, unless orderAsc is set
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/LifecycleEvent"}}}}
+        default: *error
+  /events/sandboxes/{id}:
+    parameters: [{name: id, in: path, required: true, description: A whole id, schema: {type: string, minLength: 1}}]
+    get: *lifecycle
+  /events/webhooks:
+    post:
+      tags: [events]
+      summary: Register a webhook
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/WebhookSettings"
+              required: [name, url, events, signatureSecret]
+      responses:
+        "201": &webhook
+          description: The webhook, without its secret
+          content: {application/json: {schema: {$ref: "#/components/schemas/Webhook"}}}
+        default: *error
+    get:
+      tags: [events]
+      summary: List the webhooks
+      responses:
+        "200":
+          description: The oldest first
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Webhook"}}}}
+        default: *error
+  /events/webhooks/{name}:
+    parameters: [{name: name, in: path, required: true, description: "An id, or a name that only one webhook has", schema: {type: string, minLength: 1}}]
+    get: {tags: [events], summary: Describe a webhook, responses: {"200": *webhook, default: *error}}
+    patch:
+      tags: [events]
+      summary: Replace the members that the body has
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/WebhookSettings"}}}}
+      responses: {"200": *webhook, default: *error}
+    delete: {tags: [events], summary: Remove a webhook, responses: {"200": {description: It is removed}, default: *error}}
   /sandboxes/{id}/snapshots:
     parameters: *id
     post:
@@ -1552,6 +1643,7 @@ components:
             vmm: *vmm
             accel: *accel
             node: {type: [string, "null"], description: "In a cluster, the node to run on"}
+            manifest: {type: [string, "null"], description: Refuses to start unless templateID is the snapshot with this manifest}
             boot_disk: {type: [boolean, "null"], description: Boots from a snapshot's disk and ignores its memory}
             init: {type: [boolean, "null"], description: True boots systemd; null does as the snapshot did}
             entrypoint: {type: [boolean, "null"], description: Starts the image's Entrypoint and Cmd and waits for its Healthcheck}
@@ -1603,6 +1695,29 @@ components:
         timestamp: {type: string, format: date-time}
         cpuUsedPct: {type: number, minimum: 0, maximum: 100}
       additionalProperties: {type: integer}
+    EventType:
+      type: string
+      enum: [sandbox.lifecycle.created, sandbox.lifecycle.updated, sandbox.lifecycle.paused, sandbox.lifecycle.resumed, sandbox.lifecycle.checkpointed, sandbox.lifecycle.killed]
+    LifecycleEvent:
+      type: object
+      required: [id, version, type, timestamp, eventData, sandboxId, sandboxExecutionId, sandboxTemplateId, sandboxBuildId, sandboxTeamId]
+      properties:
+        type: {$ref: "#/components/schemas/EventType"}
+        timestamp: {type: string, format: date-time}
+        eventData: {type: object}
+    WebhookSettings:
+      type: object
+      properties:
+        name: {type: string, minLength: 1, maxLength: 256}
+        url: {type: string, maxLength: 2048, description: "http or https, with no user"}
+        events: {type: array, minItems: 1, items: {$ref: "#/components/schemas/EventType"}}
+        signatureSecret: {type: string, minLength: 1, maxLength: 1024}
+        enabled: {type: boolean}
+    Webhook:
+      type: object
+      required: [id, teamId, name, createdAt, enabled, url, events, ramet]
+      properties:
+        ramet: {type: object, required: [key, delivered, dropped, error]}
     Snapshot:
       type: object
       required: [snapshotID, names, ramet]

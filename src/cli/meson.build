@@ -21,6 +21,7 @@ sources += files(
   'cmd/stats.c',
   'cmd/store.c',
   'cmd/volume.c',
+  'cmd/webhook.c',
   'commands.c',
   'docker_login.c',
   'dockerignore.c',

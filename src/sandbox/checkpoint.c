@@ -94,6 +94,10 @@ static json_t *save_and_name(struct supervisor *supervisor, struct sandbox *sand
         return NULL;
     json_object_del(network, POLICY_CEILING);
     manifest->network = TAKE(network);
+
+    /* The event belongs to the snapshot's key, which need not be the sandbox's. */
+    AUTO_JSON *source = request->source = sandbox_event(sandbox);
+    json_object_del(source, "key");
     return snapshots_commit(supervisor->artifacts, manifest, request, added, err);
 }
 

@@ -2,6 +2,7 @@
 
 #include "agent/port.h"
 #include "base/lock.h"
+#include "base/text.h"
 #include "history/journal.h"
 
 #include <fcntl.h>
@@ -222,13 +223,32 @@ int64_t sandbox_end_ms(struct sandbox *sandbox)
     return sandbox_record_end_ms(&sandbox->record);
 }
 
+/* The present or the last VM. A pause has told of that VM's time already. */
+static json_t *describe_run(const struct sandbox_record *record, const struct meter_totals *totals)
+{
+    int64_t started_ms = totals->started_ms ? totals->started_ms : record->created_ms;
+    int64_t ended_ms = totals->ended_ms ? totals->ended_ms : clock_wall_ms();
+    bool counts =
+        totals->started_ms && !(record->state == SANDBOX_REMOVED && record->manifest.hex[0]);
+    g_autofree char *started = text_timestamp(started_ms);
+
+    return json_pack("{s:s, s:I, s:i, s:I}", "started_at", started, "duration_ms",
+                     (json_int_t)(counts ? MAX(ended_ms - started_ms, 0) : 0), "cpus",
+                     record->spec.machine.cpus, "memory_bytes",
+                     (json_int_t)record->spec.machine.memory_bytes);
+}
+
 json_t *sandbox_event(struct sandbox *sandbox)
 {
     LOCKED(&sandbox->lock);
-    return json_pack("{s:s, s:s*, s:s*, s:s, s:s*, s:s*, s:O}", "sandbox", sandbox->record.id,
-                     "name", sandbox->record.name, "parent", sandbox->record.parent, "from",
-                     sandbox->record.spec.from, "reason", sandbox_reason(sandbox), "key",
-                     sandbox->record.tenant, "labels", sandbox->record.spec.labels);
+    const struct sandbox_record *record = &sandbox->record;
+    const struct meter_totals totals = meter_totals(sandbox->meter);
+
+    return json_pack("{s:s, s:s*, s:s*, s:s, s:s*, s:s*, s:O, s:o, s:o}", "sandbox", record->id,
+                     "name", record->name, "parent", record->parent, "from", record->spec.from,
+                     "reason", sandbox_reason(sandbox), "key", record->tenant, "labels",
+                     record->spec.labels, "run", describe_run(record, &totals), "totals",
+                     meter_totals_describe(&totals));
 }
 
 static int require_running(const struct sandbox_record *record, struct error *err)

@@ -14,8 +14,13 @@ SPEC = ROOT / "docs/openapi.yaml"
 
 # Left out, since they would end the run, never end, or take minutes and the network.
 DISRUPTIVE = "/(shutdown|setup|audit|events|WatchDir)$"
-# Left out, since a made-up reference could name any host.
-PULLING = ("POST /ramet/v1/images", "POST /v2/templates/{name}/builds/{build}")
+# Left out, since a made-up reference or URL could name any host.
+PULLING = (
+    "POST /ramet/v1/images",
+    "POST /v2/templates/{name}/builds/{build}",
+    "POST /events/webhooks",
+    "PATCH /events/webhooks/{name}",
+)
 CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"
     "response_headers_conformance,response_schema_conformance,ignored_auth"

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 
 import pytest
 from harness import eventually, kill_daemon
@@ -15,12 +16,6 @@ def history(ramet, sandbox, *options):
 
 def last(ramet, sandbox, kind="command"):
     return history(ramet, sandbox, "--kind", kind, "--last", "1")[0]
-
-
-def ended(ramet, sandbox):
-    """The last command, once it has ended."""
-    eventually(lambda: last(ramet, sandbox)["state"] != "running", "the command to end")
-    return last(ramet, sandbox)
 
 
 def stored(ramet):
@@ -46,8 +41,11 @@ def test_a_child_continues_the_history_of_a_parent_that_has_ended(ramet, folder)
     own, steps = history(ramet, "trunk"), history(ramet, child[:8])
     assert [step["step"] for step in steps] == list(range(1, 13))
     assert [(step["sandbox"], step["kind"]) for step in steps] == [
-        *((parent, kind) for kind in "start command command file file command fork".split()),
-        *((child, kind) for kind in "start command command command end".split()),
+        *(
+            (parent, kind)
+            for kind in ["start", "command", "command", "file", "file", "command", "fork"]
+        ),
+        *((child, kind) for kind in ["start", "command", "command", "command", "end"]),
     ]
     first, missing, write, move, inherited = steps[1:6]
     assert (first["argv"], first["user"], first["exit_code"]) == (["sh", "-c", script], "root", 3)
@@ -79,8 +77,11 @@ def test_a_child_continues_the_history_of_a_parent_that_has_ended(ramet, folder)
     assert ramet("ls", "-q", *label) == ""
 
 
+@pytest.mark.long
 def test_a_sandbox_starts_at_the_nearest_checkpoint_before_a_step(ramet):
-    sandbox = ramet("create", )
+    sandbox = ramet(
+        "create",
+    )
     ramet.sh(sandbox, "echo 2 >state")
     ramet("snapshot", "create", sandbox, "third")
     ramet.sh(sandbox, "echo 4 >state")
@@ -118,7 +119,9 @@ def test_the_history_has_no_variable_input_or_credential(new_home):
     values["PEM"] = "first-line-of-a-key\nsecond-line-of-a-key"
     given = [f"--env={name}={values[name]}" for name in ("OWN", "PIN", "PEM")]
     parent = ramet("create", "--credential", "api", *given)
-    ramet.sh(parent, "echo $ONCE >once; cp /run/ramet/credentials/api old", f"-eONCE={values['ONCE']}")
+    ramet.sh(
+        parent, "echo $ONCE >once; cp /run/ramet/credentials/api old", f"-eONCE={values['ONCE']}"
+    )
     [sandbox] = ramet.fork(parent)
     token = ramet.token(sandbox)
     secrets = [*values["PEM"].split(), values["OWN"], values["ONCE"], "PIN=91", token]
@@ -139,7 +142,9 @@ def test_the_history_has_no_variable_input_or_credential(new_home):
     start = {"process": {"cmd": "head", "args": ["-1"]}, "pty": {}}
     with ramet.stream(sandbox, "Start", start) as messages:
         typed = {"pty": base64.b64encode(b"typed-input\n").decode()}
-        ramet.rpc(sandbox, "SendInput", {"process": next(messages)["event"]["start"], "input": typed})
+        ramet.rpc(
+            sandbox, "SendInput", {"process": next(messages)["event"]["start"], "input": typed}
+        )
         assert "end" in list(messages)[-2]["event"]
     assert last(ramet, sandbox)["stdout_bytes"] == 2 * len("typed-input\r\n")
     path = f"/files?path=/tmp/{values['OWN']}"
@@ -161,14 +166,21 @@ def test_history_and_events_outlast_the_daemon_unless_history_is_off(new_home):
     ramet = new_home()
     one, two = ramet.new_key("one"), ramet.new_key("two")
     sandbox = one("create", "--name", "web", "--label", "a=b")
-    script = "sleep 2; echo $SECRET done; exit 7"
+    one("exec", sandbox, "-d", "--shell", "sleep 1; echo unseen; exit 7")
+    script = "until [ -e go ]; do sleep 0.1; done; echo $SECRET"
     one("exec", sandbox, "-d", "-e", "SECRET=given-to-one-command", "--shell", script)
     [before] = map(json.loads, one("--json", "events", "--no-follow").splitlines())
     kill_daemon(ramet)
+    time.sleep(1)
 
-    command = ended(one, "web")
-    assert (command["exit_code"], command["stdout"]) == (7, "${SECRET} done\n")
-    assert [step["kind"] for step in history(one, "web")] == ["start", "command", "gap", "state"]
+    # The new daemon learns the variable from the guest, while its command runs.
+    eventually(lambda: history(one, "web")[1]["state"] == "exited", "the first command's end")
+    one.sh(sandbox, "touch go")
+    eventually(lambda: history(one, "web")[2]["state"] == "exited", "the second command's end")
+    _, command, second, gap, adoption, _ = history(one, "web")
+    assert (command["exit_code"], command["stdout"]) == (7, "unseen\n")
+    assert second["stdout"] == "${SECRET}\n"
+    assert "abruptly" in gap["reason"] and adoption["event"] == "sandbox.adopted"
     again, after = map(json.loads, one("--json", "events", "--no-follow").splitlines())
     assert again == before and before["labels"] == {"a": "b"}
     assert (after["seq"], after["type"]) == (2, "sandbox.adopted") and after["id"] != before["id"]

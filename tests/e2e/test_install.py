@@ -121,7 +121,7 @@ def test_completion_knows_commands_options_and_names(ramet, new_home):
     sandbox = ramet("create", "--name", "work")
     ramet("snapshot", "create", sandbox, "saved:v1", "--disk-only")
     expected = {
-        "ramet s": ["ssh", "ssh-config", "snapshot", "setup", "serve", "shutdown"],
+        "ramet s": ["stats", "ssh", "ssh-config", "snapshot", "setup", "serve", "shutdown"],
         "ramet image ": ["import", "export", "ls", "rm"],
         "ramet rollback work saved:": ["v1"],
         "ramet fork work --s": ["--strict"],

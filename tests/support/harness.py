@@ -25,7 +25,7 @@ VMM_VARIABLE = f"RAMET_{VMM.upper()}"
 PROGRAM = os.environ.get(VMM_VARIABLE) or shutil.which({"qemu": "qemu-system-x86_64"}.get(VMM, VMM))
 PASSED_ON = ("RAMET_DEBIAN_SOURCES", "RAMET_ACCEL", "RAMET_FIRECRACKER")
 
-IDLE_THREADS = 11
+IDLE_THREADS = 12
 THREADS_PER_VM = 2
 NO_POOL = "[pool]\nready = 0\nspare_vmms = 0\n"
 OFFLINE = "[builds]\nnetwork = none\n[images]\nmirror = 127.0.0.1:9\n"
@@ -348,7 +348,7 @@ class Ramet:
         if (
             not self.lab
             and (command := next((a for a in arguments[:2] if a in ("create", "run")), None))
-            and arguments[0] not in ("key", "snapshot", "volume")
+            and arguments[0] not in ("key", "snapshot", "volume", "webhook")
         ):
             at = arguments.index(command) + 1
             arguments = (*arguments[:at], "--network=none", *arguments[at:])

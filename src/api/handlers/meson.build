@@ -16,6 +16,7 @@ sources += files(
   'idempotency.c',
   'images.c',
   'keys.c',
+  'lifecycle_events.c',
   'listing.c',
   'logs.c',
   'metrics.c',
@@ -34,4 +35,5 @@ sources += files(
   'volume_files.c',
   'volumes.c',
   'watchers.c',
+  'webhooks.c',
 )

@@ -330,6 +330,12 @@ int handle_timeout(struct request *request, struct error *err)
     if ((!own && refuse_failed(request->sandbox, err) < 0) ||
         lifecycle_set_ttl(request->supervisor, request->sandbox, ttl_ms, false, err) < 0)
         return as_missing(err);
+
+    json_t *fields = sandbox_event(request->sandbox);
+    int64_t end_ms = sandbox_end_ms(request->sandbox);
+    g_autofree char *end = end_ms ? text_timestamp(end_ms) : NULL;
+    json_object_set_new(fields, "expires_at", json_string(end));
+    events_emit(request->artifacts->events, EVENT_UPDATED, fields);
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
 }
 
