@@ -73,7 +73,8 @@ def test_a_fork_is_followed_compared_and_read_after_its_end(console, served):
 
     page.get_by_role("link", name="web-0").click()
     console.button("Remove").click()
-    page.keyboard.press("Enter")  # which cancels, where work would be lost
+    expect(console.button("Cancel")).to_be_focused()
+    page.keyboard.press("Enter")
     expect(page.get_by_role("dialog")).to_have_count(0)
     assert served.inspect("web-0")["state"] == "running"
     console.button("Remove").click()
