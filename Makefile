@@ -74,6 +74,7 @@ clients:
 	@scripts/install-clients.sh $(CLIENTS)
 
 test-clients: all clients
+	@scripts/install-packages.sh browser
 	$(CLIENTS)/bin/python -m pytest -n 2 tests/clients $(SELECTED)
 
 frameworks:
@@ -135,9 +136,12 @@ lint: clients
 		guest/runtimes/interpreter
 	NODE_PATH=$(BUILD)/tools/node_modules eslint .
 	tsc --typeRoots $(BUILD)/tools/node_modules/@types
+	tsc --project ui
+	prettier --check ui
 
 format:
 	clang-format -i $(C_FILES)
+	prettier --write ui
 	ruff format .
 
 clean:

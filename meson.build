@@ -46,6 +46,7 @@ common_sources = files(
 
 subdir('guest/agent')
 subdir('guest/runtimes')
+subdir('ui')
 subdir('src')
 
 # ramet is linked twice. The first link shows which functions come from which library. The second

@@ -62,6 +62,7 @@ const struct cli_command *const commands[] = {
     &df_command,
     &gc_command,
     &env_command,
+    &ui_command,
     &mcp_command,
     &events_command,
     &audit_command,

@@ -1,5 +1,6 @@
 sources += files(
   'args.c',
+  'browser.c',
   'cli.c',
   'cmd/build.c',
   'cmd/checks.c',
@@ -20,6 +21,7 @@ sources += files(
   'cmd/ssh.c',
   'cmd/stats.c',
   'cmd/store.c',
+  'cmd/ui.c',
   'cmd/volume.c',
   'cmd/webhook.c',
   'commands.c',

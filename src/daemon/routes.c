@@ -2,6 +2,7 @@
 
 #include "api/cluster/dispatch.h"
 #include "api/handlers/handlers.h"
+#include "api/handlers/ui.h"
 #include "api/handlers/volumes.h"
 #include "api/http/spool.h"
 #include "daemon/endpoints.h"
@@ -221,6 +222,10 @@ const struct route api_routes[] = {
     { "PUT", "/ramet/v1/loopback", PLANE_CONTROL, ROUTE_ANY, FOR_ADMIN, handle_loopback_open,
       NULL },
     { "DELETE", "/ramet/v1/loopback", PLANE_CONTROL, ROUTE_ANY, FOR_ADMIN, handle_loopback_close,
+      NULL },
+    { "POST", "/ramet/v1/ui/links", PLANE_CONTROL, ROUTE_ANY, FOR_ANY, handle_ui_link, NULL },
+    { "POST", "/ramet/v1/ui/session", PLANE_CONTROL, ROUTE_ANY, FOR_ANY, handle_ui_sign_in, NULL },
+    { "DELETE", "/ramet/v1/ui/session", PLANE_CONTROL, ROUTE_ANY, FOR_ANY, handle_ui_sign_out,
       NULL },
     { "GET", "/ramet/v1/doctor", PLANE_CONTROL, ROUTE_ANY, FOR_ADMIN, handle_doctor, NULL },
     { "GET", "/ramet/v1/version", PLANE_CONTROL, ROUTE_SELF, FOR_ANY, handle_version, NULL },

@@ -64,6 +64,8 @@ static const char schema_8[] =
     "  enabled INTEGER NOT NULL, created_ms INTEGER NOT NULL, enabled_ms INTEGER NOT NULL);"
     "CREATE TABLE cursors (name TEXT PRIMARY KEY, seq INTEGER NOT NULL, event TEXT NOT NULL,"
     "  time TEXT NOT NULL, delivered INTEGER NOT NULL, dropped INTEGER NOT NULL, error TEXT);"
+    "CREATE TABLE ui_sessions (name TEXT PRIMARY KEY, digest TEXT NOT NULL, tenant TEXT,"
+    "  issuer TEXT NOT NULL, host TEXT, expires_ms INTEGER NOT NULL);"
     "ALTER TABLE sandboxes ADD COLUMN tenant TEXT;"
     "ALTER TABLE sandboxes ADD COLUMN key_id TEXT;"
     "ALTER TABLE sandboxes ADD COLUMN ttl_capped INTEGER;"
@@ -95,6 +97,7 @@ static const struct table {
     [CATALOG_POOLS] = { "pools", "key", "pool" },
     [CATALOG_CREDENTIALS] = { "credentials", "id", "credential" },
     [CATALOG_REPLIES] = { "replies", "request", "reply" },
+    [CATALOG_UI_SESSIONS] = { "ui_sessions", "name", "session" },
     [CATALOG_VOLUMES] = { "volumes", "name", "volume" },
     [CATALOG_KEYS] = { "keys", "name", "key" },
     [CATALOG_WEBHOOKS] = { "webhooks", "name", "webhook" },
@@ -216,7 +219,8 @@ static bool is_shared(const struct catalog *catalog, enum catalog_table table, c
                                     g_strcmp0(key, CATALOG_API_AUTHORITY) == 0);
     return catalog->backend &&
            (table == CATALOG_SNAPSHOTS || table == CATALOG_IMAGES || table == CATALOG_KERNELS ||
-            table == CATALOG_VOLUMES || table == CATALOG_KEYS || table == CATALOG_WEBHOOKS);
+            table == CATALOG_VOLUMES || table == CATALOG_KEYS || table == CATALOG_WEBHOOKS ||
+            table == CATALOG_UI_SESSIONS);
 }
 
 int catalog_add(struct catalog *catalog, enum catalog_table table, const json_t *row,

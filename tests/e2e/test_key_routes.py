@@ -20,6 +20,8 @@ SPEC = yaml.safe_load((Path(__file__).parent.parent.parent / "docs/openapi.yaml"
 # These are the same for every key, and show nothing of anyone's.
 NEUTRAL = {"GET /health", "GET /ramet/v1/kernels", "GET /ramet/v1/version", "POST /ramet/v1/setup"}
 NEUTRAL.add("POST /events/webhooks")  # A webhook's name need not be free.
+# test_ui.py shows that a link and its session have no more than their key's rights.
+NEUTRAL |= {"POST /ramet/v1/ui/links", "POST /ramet/v1/ui/session", "DELETE /ramet/v1/ui/session"}
 
 # Alice's controls run in this order, after all others, since each spoils what the earlier need.
 LAST = [
@@ -134,7 +136,7 @@ class Caller:
         text = re.sub(r'"cost": {[^}]*}', "", text)  # a running sandbox's grows by itself
         for name in vars(things).values():
             text = text.replace(name.rpartition("/")[2], "?")
-        return status, re.sub(r'"url": "[^"]*"', "", text)
+        return status, re.sub(r'"url": "[^"]*"|"path": "/ui/.*', "", text)
 
 
 @pytest.fixture

@@ -63,5 +63,8 @@ extern const struct cli_command stats_command;
 /* store.c */
 extern const struct cli_command pool_ls_command, pool_set_command, df_command, gc_command;
 
+/* ui.c */
+extern const struct cli_command ui_command;
+
 /* webhook.c */
 extern const struct cli_command webhook_create_command, webhook_ls_command, webhook_rm_command;
