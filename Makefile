@@ -7,7 +7,7 @@ MESON_FLAGS ?=
 PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
 SOAK_FLAGS ?=
-# From 1 to 4. It leaves out the tests of the other shards.
+# From 1 to 8. It leaves out the tests of the other shards.
 SHARD ?=
 # The frameworks to install, such as 'harbor inspect'. The default is all of them.
 FRAMEWORKS ?=
@@ -74,6 +74,7 @@ clients:
 	@scripts/install-clients.sh $(CLIENTS)
 
 test-clients: all clients
+	@scripts/install-packages.sh browser
 	$(CLIENTS)/bin/python -m pytest -n 2 tests/clients $(SELECTED)
 
 frameworks:
@@ -135,9 +136,12 @@ lint: clients
 		guest/runtimes/interpreter
 	NODE_PATH=$(BUILD)/tools/node_modules eslint .
 	tsc --typeRoots $(BUILD)/tools/node_modules/@types
+	tsc --project ui
+	prettier --check ui
 
 format:
 	clang-format -i $(C_FILES)
+	prettier --write ui
 	ruff format .
 
 clean:

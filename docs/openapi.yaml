@@ -1503,6 +1503,42 @@ paths:
       responses: *object
   /ramet/v1/version:
     get: {tags: [host], summary: "The daemon's `version` and `pid`", responses: *object}
+  /ramet/v1/ui/links:
+    post:
+      tags: [keys]
+      summary: Make a one-time link to the web console, with this key's rights. On a Unix socket, it opens the port of `ramet env`.
+      responses:
+        "201":
+          description: The link
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [url, path, key, expires_at]
+                properties:
+                  url: {type: [string, "null"], description: Null means the listener that was asked}
+                  path: {type: string, description: Its fragment is the secret}
+                  key: &key_name {type: [string, "null"], description: Null for the administrator}
+                  expires_at: {type: string, format: date-time}
+        default: *error
+  /ramet/v1/ui/session:
+    post:
+      tags: [keys]
+      summary: Sign in, with the secret of a link in place of the key
+      responses:
+        "201":
+          description: The session
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [token, key, expires_at]
+                properties:
+                  token: {type: string, description: "Stands for the key, in requests with the same Host"}
+                  key: *key_name
+                  expires_at: {type: string, format: date-time}
+        default: *error
+    delete: {tags: [keys], summary: "Sign out, with the session's token in place of the key", responses: *nothing}
   /ramet/v1/loopback:
     put:
       x-administrator: true

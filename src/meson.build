@@ -34,6 +34,7 @@ embedded = custom_target(
     net_stack,
     runtime_modules,
     runtime_texts,
+    ui_pack,
     unpacker,
   ],
   output: 'embedded.o',

@@ -15,5 +15,6 @@ sources += files(
   'snapshot_image.c',
   'snapshots.c',
   'transfer.c',
+  'ui_sessions.c',
   'visibility.c',
 )

@@ -54,7 +54,7 @@ def test_each_operation_that_is_left_out_exists():
         assert method.lower() in paths[path]
 
 
-@pytest.mark.shard(1)
+@pytest.mark.shard(5)
 def test_schemathesis_finds_no_fault(new_home, tmp_path):
     # With room for no more, a create is read and checked, and then refused.
     ramet = new_home().configure("[limits]\nmax_sandboxes = 2\n")
