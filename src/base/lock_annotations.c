@@ -110,28 +110,29 @@ int clone(int (*fn)(void *), void *stack, int flags, void *arg, ...)
     return pid;
 }
 
-/* The release comes after the push, which allocates a node that the popping thread frees. */
 void g_async_queue_push(GAsyncQueue *queue, gpointer data)
 {
-    g_async_queue_lock(queue);
-    g_async_queue_push_unlocked(queue, data);
     __tsan_release(queue);
-    g_async_queue_unlock(queue);
+    REAL(g_async_queue_push)(queue, data);
+}
+
+/* A pop frees the node that the push allocated, before the acquisition can be reported. */
+static void *end_pop(GAsyncQueue *queue, void *item)
+{
+    AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+    if (item)
+        __tsan_acquire(queue);
+    return item;
 }
 
 gpointer g_async_queue_pop(GAsyncQueue *queue)
 {
-    void *item = REAL(g_async_queue_pop)(queue);
-
-    __tsan_acquire(queue);
-    return item;
+    AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+    return end_pop(queue, REAL(g_async_queue_pop)(queue));
 }
 
 gpointer g_async_queue_timeout_pop(GAsyncQueue *queue, guint64 timeout)
 {
-    void *item = REAL(g_async_queue_timeout_pop)(queue, timeout);
-
-    if (item)
-        __tsan_acquire(queue);
-    return item;
+    AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+    return end_pop(queue, REAL(g_async_queue_timeout_pop)(queue, timeout));
 }
