@@ -90,6 +90,15 @@ static GPtrArray *list_running(struct supervisor *supervisor)
     return sandboxes;
 }
 
+/* On a node that has lost its cluster, each read of a shared row would wait for a timeout. */
+static bool can_read_catalog(struct supervisor *supervisor)
+{
+    struct error ignored;
+
+    return !supervisor->ownership ||
+           supervisor->ownership->check(supervisor->ownership, &ignored) == 0;
+}
+
 /* The keys are read last, so that none is missed for being newer than the listing. */
 static void run_pass(struct key_watcher *watcher)
 {
@@ -99,8 +108,7 @@ static void run_pass(struct key_watcher *watcher)
     g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
     struct error err;
     bool is_needed =
-        (sandboxes->len > 0 || g_hash_table_size(connected) > 0) &&
-        (!supervisor->ownership || supervisor->ownership->check(supervisor->ownership, &err) == 0);
+        (sandboxes->len > 0 || g_hash_table_size(connected) > 0) && can_read_catalog(supervisor);
     g_autoptr(GPtrArray) keys = is_needed ? api_keys_list(supervisor->artifacts, &err) : NULL;
     GHashTableIter each;
     void *id;
@@ -136,7 +144,8 @@ static void cut_ended_sessions(struct service *service)
     void *id;
 
     for (g_hash_table_iter_init(&each, sessions); g_hash_table_iter_next(&each, &id, NULL);)
-        if (ui_sessions_has_ended(service->supervisor->artifacts, id))
+        if (can_read_catalog(service->supervisor) &&
+            ui_sessions_has_ended(service->supervisor->artifacts, id))
             key_conns_cut(&service->key_conns, id);
 }
 

@@ -118,6 +118,9 @@ int handle_ui_sign_out(struct request *request, struct error *err)
 {
     if (!request->ui_session[0])
         return error_set(err, ERROR_INVALID, "signing out needs a session's token in x-api-key");
+    /* The session's connections are about to be cut, and this one has yet to get its reply. */
+    key_conns_set(&request->service->key_conns, &request->client_conn->key_conn, request->socket,
+                  request->key, "");
     if (ui_sessions_end(request->artifacts, request->ui_session, err) < 0)
         return -1;
     return reply_empty(request, MHD_HTTP_NO_CONTENT);
