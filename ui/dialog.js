@@ -47,6 +47,10 @@ export function ask(question) {
   redraw();
 }
 
+export function dismiss() {
+  open = undefined;
+}
+
 /** @param {SubmitEvent} event */
 function submit(event) {
   const form = /** @type {HTMLFormElement} */ (event.target);

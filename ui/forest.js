@@ -71,12 +71,17 @@ export class Forest {
   }
 
   /**
-   * The stored snapshots of a sandbox and of its ancestors, the newest first.
+   * The stored snapshots of a sandbox, and those that its ancestors took before it branched off
+   * from them, the newest first.
    * @param {TreeNode} node
    */
   checkpointsOf(node) {
-    return this.lineage(node)
-      .flatMap((one) => this.childrenOf(one))
+    const line = this.lineage(node);
+
+    return line
+      .flatMap((one, i) =>
+        this.childrenOf(one).filter((child) => !i || child.created_at <= line[i - 1].created_at),
+      )
       .filter((one) => one.type === 'snapshot' && one.state === 'stored')
       .sort((a, b) => b.created_at.localeCompare(a.created_at));
   }

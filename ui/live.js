@@ -7,6 +7,7 @@ import { invalidate, keep, load } from './state.js';
 
 const MOST_ENDED = 2000;
 const PATIENCE_MS = 15_000;
+const SAMPLE_MS = 2000;
 const MOST_SAMPLES = 300;
 
 /** @typedef {{time: number, cpu: number, memory: number, totals: Totals}} Sample */
@@ -34,13 +35,16 @@ export function tree() {
 async function fetchStats(signal) {
   /** @type {AllStats} */
   const all = await call('GET', '/ramet/v1/stats?state=any', { signal });
+  const time = Date.parse(all.time);
 
   samples = new Map(
     all.sandboxes.map(({ id, cpu_percent: cpu, host_memory: memory, totals }) => {
       const series = samples.get(id) ?? [];
+      // Events hasten the polls, which must not shorten the time that a series covers.
+      const isDue = Math.abs(time - (series.at(-1)?.time ?? 0)) >= SAMPLE_MS;
 
-      if (cpu !== null && memory)
-        series.push({ time: Date.parse(all.time), cpu, memory: memory.share_bytes, totals });
+      if (isDue && cpu !== null && memory)
+        series.push({ time, cpu, memory: memory.share_bytes, totals });
       return [id, series.slice(-MOST_SAMPLES)];
     }),
   );
@@ -48,7 +52,7 @@ async function fetchStats(signal) {
 }
 
 export function stats() {
-  return load('stats', fetchStats, 2000);
+  return load('stats', fetchStats, SAMPLE_MS);
 }
 
 /** @param {string} id */

@@ -3,7 +3,7 @@
 import { call } from './api.js';
 import { capacityPage } from './capacity.js';
 import { comparePage } from './compare.js';
-import { attempt, overlays } from './dialog.js';
+import { attempt, dismiss, overlays } from './dialog.js';
 import { h } from './dom.js';
 import { clock } from './format.js';
 import { followEvents, isAway, stats, tree } from './live.js';
@@ -130,6 +130,7 @@ function app() {
     hadSession ||= Boolean(shownToken);
     shownToken = current?.token;
     closeShells();
+    dismiss();
     redraw();
     return null;
   }

@@ -1,7 +1,7 @@
 // A shell in a guest. It runs detached, and its output is read by offset only while it is on the
 // screen. So it holds no connection otherwise, and it outlasts a restart of the daemon.
 
-import { ApiError, asUser, call, decodeBase64, stream } from './api.js';
+import { ApiError, asUser, call, decodeBase64, stream, url } from './api.js';
 import { redraw } from './state.js';
 
 const SERVICE = '/process.Process/';
@@ -15,6 +15,8 @@ export class Shell {
   emulator;
   /** @type {string | undefined} Why it is over. */
   ended;
+  /** The sandbox's epoch when the shell started. */
+  epoch = Infinity;
   /** @type {AbortController | undefined} */
   #reading;
   // After a rollback or a reboot, a pid might be another command's.
@@ -80,6 +82,9 @@ export class Shell {
     };
     const headers = this.user ? asUser(this.user) : {};
 
+    // What the page knows of the sandbox may be from just before a rollback.
+    this.epoch = (await call('GET', url`/sandboxes/${this.sandbox.sandboxID}`)).ramet.epoch;
+    if (this.ended) return;
     for await (const { event } of stream(`${SERVICE}Start`, {
       sandbox: this.sandbox,
       body,

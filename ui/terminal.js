@@ -60,7 +60,7 @@ export function terminalTab(node, info) {
         button('Open as root', () => open('0')),
       ]),
     );
-  if (shell.sandbox.ramet.epoch !== info.ramet.epoch) shell.hangUp('the sandbox was rolled back');
+  if (info.ramet.epoch > shell.epoch) shell.hangUp('the sandbox was rolled back');
 
   const view = keep(
     `terminal ${node.id}`,

@@ -92,7 +92,8 @@ def test_a_fork_is_followed_compared_and_read_after_its_end(console, served):
 
 def test_work_in_the_terminal_is_rolled_back_and_a_paused_sandbox_stays_paused(console, served):
     body = {"autoPause": True, "autoResume": {"enabled": True}, "allow_internet_access": False}
-    sandbox = served.http("POST", "/sandboxes", body | {"ramet": {"name": "undo"}})[1]["sandboxID"]
+    body |= {"timeout": 3600, "ramet": {"name": "undo"}}
+    sandbox = served.http("POST", "/sandboxes", body)[1]["sandboxID"]
     expires = served.inspect(sandbox)["expires_at"]
     console.item("undo, running").click()
     console.button("Checkpoint").click()
@@ -134,7 +135,9 @@ def test_work_in_the_terminal_is_rolled_back_and_a_paused_sandbox_stays_paused(c
     console.answer("Start", name="again")
     expect(console.item("again, running")).to_have_attribute("aria-selected", "true")
     assert served.inspect("again")["from"] == "clean"
-    assert not served.inspect("again")["network"]["public_traffic"]
+    expect(console.button("Roll back")).to_be_enabled()
+    network = served.inspect("again")["network"]
+    assert (network["mode"], network["public_traffic"]) == ("none", False)
 
     console.go("snapshots")
     console.button("Remove clean").click()
@@ -263,6 +266,34 @@ def test_a_link_works_once_and_signing_out_ends_all_tabs(new_console, served):
     expect(tab.get_by_role("row", name="This host")).to_be_visible()
     tab.get_by_role("button", name="Sign out").click()
     expect(first.page.get_by_role("heading", name="Your session has ended")).to_be_visible()
+
+
+def test_a_rollback_offers_only_the_sandboxs_past_and_ends_with_its_session(new_console, served):
+    def node(name, kind, parent, second):
+        state = "stored" if kind == "snapshot" else "paused"
+        time = {"created_at": f"2020-01-01T00:00:0{second}.000Z"}
+        return {"type": kind, "id": name, "name": name, "state": state, "parent": parent} | time
+
+    nodes = [
+        node("parent", "sandbox", None, 0),
+        node("inherited", "snapshot", "parent", 1),
+        node("child", "sandbox", "parent", 2),
+        node("own", "snapshot", "child", 3),
+        node("later", "snapshot", "parent", 4),
+    ]
+    tree = {"nodes": nodes, "omitted": 0, "incomplete": None}
+    console = new_console()
+    page = console.page
+    page.route("**/ramet/v1/tree*", lambda route: route.fulfill(json=tree))
+    console.sign_in(served).go("sandboxes/child")
+    console.button("Roll back").click()
+    options = page.get_by_role("dialog").locator("option")
+    expect(options).to_have_text([re.compile("^own"), re.compile("^inherited")])
+
+    # Under another key, the same name would be another thing.
+    page.evaluate("localStorage.clear()")
+    expect(page.get_by_role("heading", name="Your session has ended")).to_be_visible()
+    expect(page.get_by_role("dialog")).to_have_count(0)
 
 
 def crowd(families, children):
