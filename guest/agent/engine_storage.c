@@ -1,8 +1,8 @@
 #include "guest/agent/engine_storage.h"
 
 #include "base/scope.h"
-#include "guest/agent/filesystems.h"
 #include "guest/agent/folders.h"
+#include "guest/agent/overlay.h"
 
 #include <fcntl.h>
 #include <ftw.h>
@@ -56,7 +56,7 @@ static int remove_whiteout(const char *path, const struct stat *status, int type
 {
     (void)type;
     (void)place;
-    return filesystems_is_whiteout(status) ? unlink(path) : 0;
+    return overlay_is_whiteout(status) ? unlink(path) : 0;
 }
 
 /* Moves the folder out of the overlay, with all that the image or an earlier boot has put there. */

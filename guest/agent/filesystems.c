@@ -16,7 +16,6 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
-#include <sys/xattr.h>
 
 #define EROFS_MAGIC UINT32_C(0xe0f5e1e2)
 
@@ -133,20 +132,6 @@ int filesystems_open_image(struct error *err)
 {
     return image_is_layered() ? mount_again("erofs", PMEM_IMAGE_DEVICE, true, err)
                               : mount_again("squashfs", IMAGE_DEVICE, true, err);
-}
-
-enum upper_folder filesystems_upper_folder(int fd)
-{
-    char opaque = 0;
-
-    if (fgetxattr(fd, OVERLAY_ATTRIBUTES "opaque", &opaque, 1) == 1 && opaque == 'y')
-        return UPPER_OPAQUE;
-    return fgetxattr(fd, OVERLAY_ATTRIBUTES "redirect", NULL, 0) < 0 ? UPPER_MERGED : UPPER_RENAMED;
-}
-
-bool filesystems_is_whiteout(const struct stat *status)
-{
-    return S_ISCHR(status->st_mode) && status->st_rdev == 0;
 }
 
 static int copy_file(const char *path, const char *target)

@@ -4,7 +4,6 @@
 #include "base/error.h"
 
 #include <stdbool.h>
-#include <sys/stat.h>
 
 #define IMAGE_DEVICE "/dev/vda"
 #define DISK_NAME "vdb"
@@ -32,18 +31,3 @@ int filesystems_open_disk(struct error *err);
 int filesystems_open_image(struct error *err);
 
 bool filesystems_disk_has_discard(void);
-
-/* An overlay keeps its own notes in attributes with this prefix. */
-#define OVERLAY_ATTRIBUTES "trusted.overlay."
-
-/* What shows through a folder of an overlay's upper layer. */
-enum upper_folder {
-    UPPER_MERGED,  /* the lower folder of the same name */
-    UPPER_OPAQUE,  /* nothing */
-    UPPER_RENAMED, /* another lower folder */
-};
-
-enum upper_folder filesystems_upper_folder(int fd);
-
-/* Whether an entry of an upper layer stands for a removal. */
-bool filesystems_is_whiteout(const struct stat *status);

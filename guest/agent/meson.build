@@ -78,6 +78,7 @@ agent = executable(
   'oci_layer.c',
   'ops.c',
   'output.c',
+  'overlay.c',
   'pmem.c',
   'reclaim.c',
   'runtimes.c',

@@ -11,6 +11,7 @@
 #include "guest/agent/filesystems.h"
 #include "guest/agent/modules.h"
 #include "guest/agent/mounts.h"
+#include "guest/agent/overlay.h"
 #include "guest/agent/stamps.h"
 #include "proto/folder.h"
 #include "proto/tar_writer.h"
@@ -162,7 +163,7 @@ static int put_folder(struct walk *walk, int parent, const char *name, const str
     /* A container engine's storage is mounted from the disk itself; see engine_storage.h. */
     bool is_storage = !walk->literal && status->st_dev != walk->disk &&
                       lstat(walk->path + 1, &mounted) == 0 && mounted.st_dev == walk->disk;
-    bool is_whole = upper < 0 || is_storage || filesystems_upper_folder(upper) != UPPER_MERGED;
+    bool is_whole = upper < 0 || is_storage || overlay_upper_folder(upper) != UPPER_MERGED;
     bool hides = upper >= 0 && is_whole;
     if ((hides && walk->literal && put_whiteout(walk, "", err) < 0) ||
         put_entry(walk, is_storage ? &mounted : status, err) < 0 ||

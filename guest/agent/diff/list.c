@@ -9,8 +9,8 @@
 #include "guest/agent/diff/area.h"
 #include "guest/agent/engine_storage.h"
 #include "guest/agent/files/paths.h"
-#include "guest/agent/filesystems.h"
 #include "guest/agent/mapped_files.h"
+#include "guest/agent/overlay.h"
 #include "guest/agent/stamps.h"
 #include "proto/diff.h"
 
@@ -120,7 +120,7 @@ static int put_change(struct walk *walk, int upper, const char *name, int lower,
 
     if (fstatat(upper, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return failed(walk, err);
-    if (put_path(walk, filesystems_is_whiteout(&status) ? NULL : &status, err) < 0)
+    if (put_path(walk, overlay_is_whiteout(&status) ? NULL : &status, err) < 0)
         return -1;
 
     AUTO(closep) int below = lower < 0 ? -1 : openat(lower, name, FOLDER_FLAGS);
@@ -128,7 +128,7 @@ static int put_change(struct walk *walk, int upper, const char *name, int lower,
     if (S_ISDIR(status.st_mode) && folder < 0)
         return failed(walk, err);
 
-    enum upper_folder kind = folder < 0 ? UPPER_OPAQUE : filesystems_upper_folder(folder);
+    enum upper_folder kind = folder < 0 ? UPPER_OPAQUE : overlay_upper_folder(folder);
     if (below >= 0 && kind != UPPER_MERGED &&
         for_each_child(walk, take_fd(&below), put_tree, true, err) < 0)
         return -1;

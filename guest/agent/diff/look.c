@@ -5,7 +5,7 @@
 #include "guest/agent/authority.h"
 #include "guest/agent/diff/area.h"
 #include "guest/agent/files/paths.h"
-#include "guest/agent/filesystems.h"
+#include "guest/agent/overlay.h"
 #include "proto/diff.h"
 
 #include <fcntl.h>
