@@ -6,6 +6,7 @@
 #include "guest/agent/cgroup.h"
 #include "guest/agent/filesystems.h"
 #include "guest/agent/identity.h"
+#include "guest/agent/mapped_files.h"
 #include "guest/agent/modules.h"
 #include "guest/agent/mounts.h"
 #include "guest/agent/network.h"
@@ -155,6 +156,7 @@ int boot_enter_root(struct error *err)
         identity_prepare(networked, err) < 0 || runtimes_prepare(runtime, err) < 0)
         return -1;
     modules_prepare(disk);
+    mapped_files_prepare(disk);
     mounts_prepare(take_fd(&disk));
     stop_periodic_work();
     return 0;

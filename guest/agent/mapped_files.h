@@ -1,6 +1,7 @@
 /*
  * A write through a shared mapping leaves a file's ctime alone if the page is dirty already. So two
  * copies of a guest can change such a file, and keep equal stamps. Each freeze notes those files.
+ * The notes are on the disk, outside the root, so a VM that only reads the disk has them too.
  */
 #pragma once
 
@@ -8,8 +9,17 @@
 
 #include <stdbool.h>
 
-/* For the agent. `paths` has a NUL after each path. A failure is only logged. */
+/* At boot, borrows a descriptor of the disk's top folder for good. */
+void mapped_files_prepare(int fd);
+
+/*
+ * For the agent, while the disk takes writes. `paths` has a NUL after each path. A failure is only
+ * logged.
+ */
 void mapped_files_note(const struct writer *paths);
 
-/* For a helper: whether any freeze since the boot has noted the path. */
+/* For a helper: reads the notes. `disk_mount` is the disk's top folder. */
+int mapped_files_load(int disk_mount, struct error *err);
+
+/* Whether the path is in the notes that this process has written or read. */
 bool mapped_files_have(const char *path);

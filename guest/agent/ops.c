@@ -156,6 +156,8 @@ static int op_freeze(struct guest *guest, struct reader *args, struct writer *re
     guest->has |= connections_scan(&guest->scan) ? HAS_CONNECTIONS : 0;
     for (size_t i = 0; i < guest->scan.count; i++)
         guest->scan.processes[i].inner_pid = init_inner_pid(guest->scan.processes[i].pid);
+    /* A reader may have stopped the disk again before it was frozen itself. */
+    mounts_release_disk(true);
     mapped_files_note(&guest->scan.written_files);
     process_scan_put_report(&guest->scan, reply);
     reclaim_note_capture(&guest->reclaim);

@@ -148,6 +148,10 @@ def test_a_patch_turns_a_sibling_into_the_sandbox_with_git_and_with_patch(ramet,
     assert b"\x1b" not in shown
     assert rb"+x\x1b]0;title" in shown
     assert b"Binary files differ" in shown
+
+    for one in (sandbox, child):
+        ramet("pause", one)
+    assert ramet("diff", child, "--since", sandbox, "/w/mapped", "/w/both") == "C /w/mapped"
     ramet("rm", child)
 
 

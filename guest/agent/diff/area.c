@@ -7,6 +7,7 @@
 #include "guest/agent/files/paths.h"
 #include "guest/agent/filesystems.h"
 #include "guest/agent/identity.h"
+#include "guest/agent/mapped_files.h"
 #include "guest/agent/modules.h"
 #include "guest/agent/mounts.h"
 
@@ -67,7 +68,7 @@ int area_open(char **argv, struct area *area, struct error *err)
     AUTO(closep) int disk = filesystems_open_disk(err);
 
     *area = (struct area){ .path = argv[0], .is_root = strcmp(argv[0], "/") == 0 };
-    if (disk < 0 || area_read_input(&area->input, err) < 0)
+    if (disk < 0 || mapped_files_load(disk, err) < 0 || area_read_input(&area->input, err) < 0)
         return -1;
     area->mounts = get_texts(&area->input);
     if (reader_check(&area->input, err) < 0)
