@@ -5,8 +5,6 @@
 #include <limits.h>
 #include <string.h>
 
-#define PATHS_MAX_BYTES (128 * MIB)
-
 void diff_file_clear(struct diff_file *file)
 {
     g_clear_pointer(&file->bytes, g_bytes_unref);
@@ -90,7 +88,7 @@ static bool was_asked_for(const struct diff_area *area, const char *const *filte
 }
 
 static int read_list(const struct diff_area *area, const char *const *filters,
-                     struct reader *reader, GHashTable *stamps, struct error *err)
+                     struct reader *reader, GTree *stamps, struct error *err)
 {
     g_autoptr(GString) path = g_string_new(NULL);
     uint64_t bytes = 0;
@@ -105,9 +103,9 @@ static int read_list(const struct diff_area *area, const char *const *filters,
         g_string_append(g_string_truncate(path, common), rest);
         if (!is_plain(path) || !was_asked_for(area, filters, path->str))
             return malformed(area->side, err);
-        g_hash_table_insert(stamps, g_strdup(path->str), g_memdup2(&stamp, sizeof(stamp)));
+        g_tree_insert(stamps, g_strdup(path->str), g_memdup2(&stamp, sizeof(stamp)));
         bytes += path->len;
-        if (g_hash_table_size(stamps) > DIFF_MAX_PATHS || bytes > PATHS_MAX_BYTES) {
+        if (g_tree_nnodes(stamps) > DIFF_MAX_PATHS || bytes > DIFF_PATHS_MAX_BYTES) {
             error_fill(err, ERROR_LIMIT, 0, "it has too many paths; name the ones to compare");
             return blame(area->side, err);
         }
@@ -115,10 +113,16 @@ static int read_list(const struct diff_area *area, const char *const *filters,
     return 0;
 }
 
-GHashTable *diff_area_list(const struct diff_area *area, const char *const *filters, bool all,
-                           struct error *err)
+static int compare_paths(const void *a, const void *b, void *data)
 {
-    g_autoptr(GHashTable) stamps = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    (void)data;
+    return strcmp(a, b);
+}
+
+GTree *diff_area_list(const struct diff_area *area, const char *const *filters, bool all,
+                      struct error *err)
+{
+    g_autoptr(GTree) stamps = g_tree_new_full(compare_paths, NULL, g_free, g_free);
     const char *const argv[] = { "diff-list", area->path, area->key, all ? "all" : "changes",
                                  NULL };
     AUTO(writer_clear) struct writer input = { 0 };

@@ -7,6 +7,8 @@
 #include "diff/side.h"
 #include "proto/diff.h"
 
+#define DIFF_PATHS_MAX_BYTES (128 * MIB)
+
 enum { DIFF_MAX_PATHS = 1000 * 1000, DIFF_LOOK_MAX_PATHS = 4096 };
 
 /* One side's version of the root or of a mount. All members are borrowed. */
@@ -35,9 +37,12 @@ void diff_file_clear(struct diff_file *file);
 /* Appends to `paths` what they come to once the side's links are followed. Frees with g_free. */
 int diff_area_resolve(struct diff_side *side, GPtrArray *paths, int hangup_fd, struct error *err);
 
-/* Returns a map from paths to pointers to their stamps. With `all`, it has unchanged paths too. */
-GHashTable *diff_area_list(const struct diff_area *area, const char *const *filters, bool all,
-                           struct error *err);
+/*
+ * Returns a map from paths to pointers to their stamps. With `all`, it has unchanged paths too. It
+ * is a tree, since a guest could choose names that all have one hash.
+ */
+GTree *diff_area_list(const struct diff_area *area, const char *const *filters, bool all,
+                      struct error *err);
 
 struct diff_question {
     const char *path;

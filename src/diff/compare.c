@@ -7,9 +7,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define PAGE_MAX_BYTES (32 * MIB)  /* of paths and contents, and one change more */
-#define BATCH_PATH_BYTES (1 * MIB) /* in base64, a batch must fit into a request to another node \
-                                    */
+#define PAGE_MAX_BYTES (32 * MIB) /* of paths and contents, and one change more */
+#define BATCH_PATH_BYTES                                                    \
+    (1 * MIB) /* in base64, a batch must fit into a request to another node \
+               */
 
 enum { BEFORE, AFTER, SIDES, LEAST_BATCH = 64 };
 
@@ -29,6 +30,7 @@ struct comparison {
     GPtrArray *mounts;
     GArray *areas;
     GArray *candidates;
+    uint64_t candidate_bytes;
     GPtrArray *page;
     uint64_t page_bytes;
     bool truncated;
@@ -163,14 +165,14 @@ static void find_areas(struct comparison *comparison)
 struct listing {
     const struct comparison *comparison;
     const struct area_pair *areas;
-    GHashTable *stamps[SIDES];
+    GTree *stamps[SIDES];
     struct error failures[SIDES];
 };
 
 static void listing_clear(struct listing *listing)
 {
     for (int side = 0; side < SIDES; side++)
-        g_clear_pointer(&listing->stamps[side], g_hash_table_unref);
+        g_clear_pointer(&listing->stamps[side], g_tree_unref);
 }
 
 static void list_side(int side, void *data)
@@ -187,9 +189,6 @@ static int add_candidates(struct comparison *comparison, const struct area_pair 
 {
     AUTO(listing_clear) struct listing listing = { .comparison = comparison, .areas = areas };
     bool is_exact = areas->same_lower;
-    GHashTableIter iter;
-    void *path;
-    void *value;
 
     parallel_for(SIDES, SIDES, list_side, &listing);
     for (int side = SIDES - 1; side >= 0; side--) {
@@ -200,19 +199,23 @@ static int add_candidates(struct comparison *comparison, const struct area_pair 
         }
     }
     for (int side = 0; side < SIDES; side++) {
-        g_hash_table_iter_init(&iter, listing.stamps[side]);
-        while (g_hash_table_iter_next(&iter, &path, &value)) {
-            uint64_t stamp = *(uint64_t *)value;
-            const uint64_t *other = g_hash_table_lookup(listing.stamps[!side], path);
+        for (GTreeNode *node = g_tree_node_first(listing.stamps[side]); node;
+             node = g_tree_node_next(node)) {
+            const char *path = g_tree_node_key(node);
+            uint64_t stamp = *(uint64_t *)g_tree_node_value(node);
+            const uint64_t *other = g_tree_lookup(listing.stamps[!side], path);
             bool is_same = other && *other == stamp && is_exact && stamp != STAMP_UNKNOWN;
 
-            if (!is_same && !(other && side == AFTER) &&
-                strcmp(path, comparison->request->start_after) > 0)
-                g_array_append_vals(comparison->candidates,
-                                    &(struct candidate){ g_strdup(path), areas }, 1);
+            if (is_same || (other && side == AFTER) ||
+                strcmp(path, comparison->request->start_after) <= 0)
+                continue;
+            g_array_append_vals(comparison->candidates,
+                                &(struct candidate){ g_strdup(path), areas }, 1);
+            comparison->candidate_bytes += strlen(path);
         }
     }
-    if (comparison->candidates->len > SIDES * DIFF_MAX_PATHS)
+    if (comparison->candidates->len > SIDES * DIFF_MAX_PATHS ||
+        comparison->candidate_bytes > SIDES * DIFF_PATHS_MAX_BYTES)
         return error_set(err, ERROR_LIMIT, "too many paths differ; name the ones to compare");
     return 0;
 }

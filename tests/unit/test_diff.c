@@ -35,7 +35,7 @@ static void put_path(struct scripted_side *guest, uint32_t common, const char *r
     put_u64(&guest->answer, 7);
 }
 
-static GHashTable *list(struct scripted_side *guest, struct error *err)
+static GTree *list(struct scripted_side *guest, struct error *err)
 {
     const struct diff_area area = { .side = &guest->side, .path = "/", .key = "" };
 
@@ -59,8 +59,8 @@ static void a_path_that_could_lead_a_patch_astray_is_refused(void **state G_GNUC
         put_path(&guest, 0, "/work/a");
         put_path(&guest, 6, "b");
 
-        g_autoptr(GHashTable) honest = list(&guest, &err);
-        assert_true(honest && g_hash_table_contains(honest, "/work/b"));
+        g_autoptr(GTree) honest = list(&guest, &err);
+        assert_true(honest && g_tree_lookup(honest, "/work/b"));
         put_path(&guest, paths[i].common, paths[i].rest);
         assert_fails(!list(&guest, &err), err, "broke the protocol");
     }
@@ -76,6 +76,26 @@ static void a_short_listing_cannot_unfold_without_limit(void **state G_GNUC_UNUS
     for (int i = 0; i < 70 * 1000; i++)
         put_path(&guest, 4000, "a");
     assert_fails(!list(&guest, &err), err, "too many paths");
+}
+
+/* In a table with g_str_hash, these would keep a thread busy for many minutes. */
+static void names_with_one_hash_are_listed_like_any_others(void **state G_GNUC_UNUSED)
+{
+    enum { PAIRS = 18 };
+    AUTO(scripted_clear) struct scripted_side guest = scripted();
+    g_autoptr(GString) path = g_string_new("/work/");
+    struct error err;
+
+    assert_int_equal(g_str_hash("ab"), g_str_hash("bA"));
+    for (int i = 0; i < 1 << PAIRS; i++) {
+        g_string_truncate(path, strlen("/work/"));
+        for (int bit = 0; bit < PAIRS; bit++)
+            g_string_append(path, i >> bit & 1 ? "ab" : "bA");
+        put_path(&guest, 0, path->str);
+    }
+
+    g_autoptr(GTree) stamps = list(&guest, &err);
+    assert_int_equal(g_tree_nnodes(stamps), 1 << PAIRS);
 }
 
 static int look(const void *said, size_t size, uint64_t asked, struct error *err)
@@ -111,6 +131,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_path_that_could_lead_a_patch_astray_is_refused),
         cmocka_unit_test(a_short_listing_cannot_unfold_without_limit),
+        cmocka_unit_test(names_with_one_hash_are_listed_like_any_others),
         cmocka_unit_test(an_answer_has_exactly_what_was_asked_for),
     };
 
