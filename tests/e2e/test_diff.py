@@ -148,11 +148,20 @@ def test_a_patch_turns_a_sibling_into_the_sandbox_with_git_and_with_patch(ramet,
     assert b"\x1b" not in shown
     assert rb"+x\x1b]0;title" in shown
     assert b"Binary files differ" in shown
+    ramet("rm", child)
 
+
+@pytest.mark.long
+def test_a_write_through_a_shared_mapping_is_seen_between_paused_siblings(ramet, sandbox):
+    """The page is still dirty from before the fork, so the write leaves the ctime alone."""
+    ramet.root(sandbox, "mkdir /w; head -c 4096 /dev/zero > /w/mapped")
+    writer = ramet.background(sandbox, "python3", "-Sc", WRITE_MAPPED, user="root")
+    [child] = ramet.fork(sandbox)
+    ramet.root(child, "touch /dev/shm/go")
+    ramet("wait", child, writer)
     for one in (sandbox, child):
         ramet("pause", one)
-    assert ramet("diff", child, "--since", sandbox, "/w/mapped", "/w/both") == "C /w/mapped"
-    ramet("rm", child)
+    assert ramet("diff", child, "--since", sandbox) == "C /w/mapped"
 
 
 @pytest.mark.long
