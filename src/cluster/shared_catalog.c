@@ -13,7 +13,8 @@ static char *key_of(enum catalog_table table, const char *name)
 static int publish_data(struct cluster *cluster, enum catalog_table table, const json_t *row,
                         struct error *err)
 {
-    if (table == CATALOG_SETTINGS || table == CATALOG_KEYS || table == CATALOG_WEBHOOKS)
+    if (table == CATALOG_SETTINGS || table == CATALOG_KEYS || table == CATALOG_WEBHOOKS ||
+        table == CATALOG_UI_SESSIONS)
         return 0;
     if (table == CATALOG_SNAPSHOTS)
         return publish(cluster, STORED_MANIFEST, json_get_text(row, "manifest"), err);

@@ -16,6 +16,7 @@ enum catalog_table {
     CATALOG_POOLS,
     CATALOG_CREDENTIALS,
     CATALOG_REPLIES,
+    CATALOG_UI_SESSIONS,
     CATALOG_VOLUMES,
     CATALOG_KEYS,
     CATALOG_WEBHOOKS,
@@ -31,7 +32,7 @@ struct catalog;
 
 /*
  * The backend for the rows that a cluster shares: snapshots, images, volumes, kernels, API keys,
- * webhooks and the settings above. The catalog_* functions forward to the backend for those rows.
+ * webhooks, the console's sessions and the settings above. The catalog_* functions forward to it.
  */
 struct catalog_backend {
     int (*put)(struct catalog_backend *backend, enum catalog_table table, const json_t *row,

@@ -1,6 +1,7 @@
 """A key is valid on every node, and its quotas and its removal hold across them."""
 
 import copy
+import json
 
 from clusters import API_PORT, PLAIN_HTTP
 from containers import entry, tar
@@ -77,3 +78,27 @@ def test_one_authority_vouches_for_every_node(nodes):
         for node in (a, b):
             node("shutdown")
             node.set_up()("node", "ls")
+
+
+def test_a_link_signs_in_once_and_its_session_holds_on_all_nodes(nodes, site):
+    a = nodes[0]
+    viewer = a.new_key("viewer")
+
+    def ask(number, method, path, secret):
+        """As through a load balancer, whose name the client uses for every node."""
+        url = f"http://{nodes[number % 3].lab.address}:{API_PORT}{path}"
+        return site.curl("-X", method, "-HHost: ramet.test", f"-Hx-api-key: {secret}", url)
+
+    link = json.loads(ask(0, "POST", "/ramet/v1/ui/links", viewer.env["RAMET_API_KEY"])[1])
+    invitation, session = link["path"].partition("#")[2], "/ramet/v1/ui/session"
+    answers = at_once(6, lambda number: ask(number, "POST", session, invitation))
+    assert [status for status, _ in answers] == [201] + [401] * 5
+    token = json.loads(answers[0][1])["token"]
+
+    hers, other = viewer.create(), a.create()
+    for number in range(3):
+        assert ask(number, "GET", f"/sandboxes/{hers}", token)[0] == 200
+        assert ask(number, "GET", f"/sandboxes/{other}", token)[0] == 404
+    assert ask(1, "DELETE", session, token)[0] == 204
+    assert {ask(number, "GET", f"/sandboxes/{hers}", token)[0] for number in range(3)} == {401}
+    a("key", "rm", "viewer")

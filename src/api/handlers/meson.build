@@ -30,6 +30,7 @@ sources += files(
   'template_lists.c',
   'templates.c',
   'tree.c',
+  'ui.c',
   'usage.c',
   'views.c',
   'volume_files.c',

@@ -78,7 +78,9 @@ struct request {
     struct MHD_Connection *connection;
     const struct route *route;
     struct upgrades *upgrades;
-    struct api_key *key; /* NULL for the administrator */
+    struct api_key *key;                       /* NULL for the administrator */
+    const char *admin_key;                     /* the listener's; NULL on a Unix socket */
+    char ui_session[UI_SESSION_ID_LENGTH + 1]; /* empty unless the web console calls */
     const char *method;
     char *target;            /* as it came, with its query */
     char *sandbox_id;        /* on the data plane, from a header or the host name */
