@@ -40,6 +40,9 @@ static bool is_plain_loopback(const char *url)
 
 static char *read_key(const struct home *home, enum server_kind kind, struct error *err)
 {
+    if (listener_make_api_key(home->dir, NULL, err) < 0)
+        return NULL;
+
     g_autofree char *api_key = listener_api_key(home->dir, err);
 
     return api_key && kind == SERVER_OWN_USER ? listener_loopback_key(api_key) : TAKE(api_key);

@@ -137,7 +137,8 @@ def test_the_unix_socket_refuses_a_damaged_key(home):
         assert "wrong" in home.fails("df", env={"RAMET_API_KEY": damaged})
     for headers in ({"x-api-key": ""}, {"authorization": f"Bearer {key[:-1]}"}):
         assert home.http("GET", "/ramet/v1/df", None, headers)[0] == 401
+    assert not (home.home / "api-key").exists(), "a refused request has made a key"
 
-    own = (home.home / "api-key").read_text().strip()
-    for right in ("", own, home.http("PUT", "/ramet/v1/loopback")[1]["api_key"]):
+    loopback = home.http("PUT", "/ramet/v1/loopback")[1]["api_key"]
+    for right in ("", (home.home / "api-key").read_text().strip(), loopback):
         home("df", env={"RAMET_API_KEY": right})

@@ -151,9 +151,6 @@ int listener_make_api_key(int home_dir, const char *digits, struct error *err)
 
 char *listener_api_key(int home_dir, struct error *err)
 {
-    if (listener_make_api_key(home_dir, NULL, err) < 0)
-        return NULL;
-
     g_autoptr(GBytes) file = file_read(home_dir, HOME_API_KEY, API_KEY_MAX_BYTES, err);
     g_auto(GStrv) lines = file ? text_lines(file, err) : NULL;
     if (lines && lines[0] && strlen(lines[0]) >= API_KEY_MIN_LENGTH)

@@ -36,7 +36,7 @@ void listener_clear(struct listener *listener);
 /* Creates the home's API key if there is none, from `digits` or, if that is NULL, at random. */
 int listener_make_api_key(int home_dir, const char *digits, struct error *err);
 
-/* Reads the home's key, making it first if need be. Free with g_free. */
+/* Reads the home's key. Free with g_free. */
 char *listener_api_key(int home_dir, struct error *err);
 
 /*
