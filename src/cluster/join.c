@@ -319,6 +319,10 @@ static bool runs_nothing(struct catalog *catalog)
 
 void cluster_stop(struct cluster *cluster)
 {
+    /* S3 can draw out the last publication, and the lease must not run out meanwhile. */
+    if (cluster->threads[4])
+        shared_history_finish(cluster->shared_history);
+    g_clear_pointer(&cluster->threads[4], g_thread_join);
     eventfd_write(cluster->closing, 1);
     for (size_t i = 0; i < COUNT_OF(cluster->threads); i++)
         g_clear_pointer(&cluster->threads[i], g_thread_join);

@@ -33,6 +33,7 @@ struct shared_history {
     struct cluster *cluster;
     struct history *history;
     int wake; /* an eventfd */
+    atomic_bool closing;
 
     GMutex refreshing;
     int64_t revision; /* up to which the heads have been read */
@@ -176,8 +177,11 @@ static int drop(struct history_share *share, const char *id, struct error *err)
 {
     struct shared_history *shared = (struct shared_history *)share;
     g_autofree char *key = g_strconcat(HEADS, id, NULL);
-    AUTO_JSON *entry = get_head(shared, id, err);
 
+    if (shared->closing)
+        return error_set(err, ERROR_CANCELLED, "the daemon is stopping");
+
+    AUTO_JSON *entry = get_head(shared, id, err);
     if (!entry || (etcd_value(entry) && etcd_delete(shared->cluster->etcd, key, err) < 0))
         return -1;
     delete_segments(shared->cluster, json_object_get(etcd_value(entry), "segments"));
@@ -262,18 +266,16 @@ void *shared_history_run(void *data)
 {
     struct cluster *cluster = data;
     struct shared_history *shared = cluster->shared_history;
-    struct pollfd fds[] = { { .fd = shared->wake, .events = POLLIN },
-                            { .fd = cluster->closing, .events = POLLIN } };
     int64_t next_ms = clock_monotonic_ms() + PERIOD_MS;
     struct error ignored;
     eventfd_t count;
 
     /* After a failure each round takes all, and the last one is left to the next daemon. */
     for (bool ending = !shared->history->database; !ending;) {
-        wait_poll(wait_for_ms(shared->has_failed ? PERIOD_MS : URGENT_MS), fds, COUNT_OF(fds),
-                  &ignored);
+        wait_fd(wait_for_ms(shared->has_failed ? PERIOD_MS : URGENT_MS), shared->wake, POLLIN,
+                &ignored);
         eventfd_read(shared->wake, &count);
-        ending = !cluster_sleep(cluster, 0);
+        ending = shared->closing;
 
         bool all =
             ending || shared->has_failed || cluster->draining || clock_monotonic_ms() >= next_ms;
@@ -287,6 +289,12 @@ void *shared_history_run(void *data)
     shared->rounds_ended = INT64_MAX;
     g_cond_broadcast(&shared->changed);
     return NULL;
+}
+
+void shared_history_finish(struct shared_history *shared)
+{
+    shared->closing = true;
+    eventfd_write(shared->wake, 1);
 }
 
 int shared_history_publish(struct cluster *cluster, const char *reference, int64_t timeout_ms,

@@ -11,8 +11,9 @@
 struct shared_history *shared_history_new(struct cluster *cluster, struct error *err);
 void shared_history_free(struct shared_history *shared);
 
-/* The thread that publishes, given the cluster. It publishes all that is left at the end. */
+/* The thread that publishes, given the cluster. The second has it publish the rest, and end. */
 void *shared_history_run(void *data);
+void shared_history_finish(struct shared_history *shared);
 
 /*
  * Publishes each new summary, and all of the sandbox `reference` if that is not NULL and is on this
