@@ -251,7 +251,9 @@ def test_a_signed_url_makes_no_node_read_the_records(nodes, site):
     sandbox = a.create("--env", "BALLAST=" + "x" * ballast)
     token = a.token(sandbox)
     forged = []
-    assert read_from_etcd(lambda: forged.extend(download(n) for n in range(10))) < ballast
+    # Each node reads the records once a minute for the history's limits, which may spoil a try.
+    tries = (read_from_etcd(lambda: forged.extend(map(download, range(10)))) for _ in range(4))
+    assert any(sent < ballast for sent in tries)
     assert set(forged) == {401}
     assert read_from_etcd(lambda: b("ls")) > ballast  # the control
     assert download(token) == 200

@@ -38,6 +38,7 @@ from protocol import (
 
 CHUNK = 120 * 1024
 FINDINGS = 8
+HISTORY_READ_BYTES = 2048 + 256
 
 NASTY = (
     b"",
@@ -229,10 +230,14 @@ class Agent:
         if op in (OP_RELEASE, OP_CLOSE_STDIN):
             self.send(frame(REPLY_OK, number))
             return
+        # The history's polls come at any time, so the draws are put back after them.
+        state = self.random.getstate()
         kind = self.random.choice((*[REPLY_OK] * 16, REPLY_ERROR, self.random.randrange(1, 256)))
         error = u32(self.random.randrange(30)) + self.text()
         payload = error if kind == REPLY_ERROR else self.payload(op, request)
         self.send(frame(kind, number, self.damaged(payload)))
+        if op == OP_READ and request[41:45] == u32(HISTORY_READ_BYTES):
+            self.random.setstate(state)
 
     def forge(self, op, number, request):
         """Lets the guest obey, and replaces its answer."""
