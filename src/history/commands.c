@@ -14,6 +14,7 @@ enum {
     NAMES_MAX = 64,
     NAME_MAX_BYTES = 128,
     RUNNING_MAX = 4096,
+    RUNNING_TEXTS = 32 * 1024, /* in the secrets of all commands that run in one sandbox */
 
     /* A mark is stored with a snapshot, and sent to other nodes. */
     MARK_MAX_COMMANDS = 32,
@@ -34,6 +35,7 @@ struct running {
     int64_t due_ms;     /* 0 while a client follows it */
     json_t *secrets;    /* of its own variables; NULL while their values are not known */
     bool had_input;
+    bool has_too_many_secrets;
 };
 
 void tails_add(struct tails *tails, const struct command *command,
@@ -115,6 +117,19 @@ static struct running *add_running(struct journal *journal, int64_t step, json_t
     return running;
 }
 
+/* Takes `secrets`. A set needs far more memory than its values, so a sandbox's are limited. */
+static void keep_secrets(const struct journal *journal, struct running *running, json_t *secrets)
+{
+    size_t texts = json_object_size(secrets);
+
+    for (guint i = 0; i < count_running(journal); i++)
+        texts += json_object_size(running_at(journal, i)->secrets);
+    running->has_too_many_secrets = texts > RUNNING_TEXTS;
+    if (running->has_too_many_secrets)
+        json_decref(secrets);
+    running->secrets = running->has_too_many_secrets ? json_object() : secrets;
+}
+
 /* Sets the member `argv`. With a NULL `journal`, the words have been hidden already. */
 static void set_argv(json_t *body, const struct journal *journal, const json_t *secrets,
                      const char *const *argv, size_t left)
@@ -179,7 +194,7 @@ int64_t commands_note_start(struct journal *journal, const struct command_spec *
     struct running *running =
         add_running(journal, journal_append(journal, STEP_COMMAND, body), body);
     running->started_ms = asked_ms;
-    running->secrets = secrets;
+    keep_secrets(journal, running, secrets);
     running->had_input = journal->early_input_pid == pid;
     return running->step;
 }
@@ -232,6 +247,8 @@ static const char *why_withheld(const struct journal *journal, const struct runn
 {
     if (running->had_input)
         return "the output may repeat the command's input";
+    if (running->has_too_many_secrets)
+        return "the output may contain variables, of which there were too many to remember";
     if (!running->secrets)
         return "the output may contain variables whose values are no longer known";
     return journal->lacks_credentials
@@ -366,8 +383,12 @@ static void learn_secrets(struct journal *journal, struct agent_conn *agent,
 
     LOCKED(&journal->lock);
     struct running *running = find(journal, question->step);
-    if (running && !running->secrets && variables)
-        secrets_add_variables(running->secrets = json_object(), variables);
+    if (!running || running->secrets || !variables)
+        return;
+
+    json_t *secrets = json_object();
+    secrets_add_variables(secrets, variables);
+    keep_secrets(journal, running, secrets);
 }
 
 static int poll_one(struct journal *journal, struct agent_conn *agent,
@@ -465,6 +486,9 @@ json_t *commands_mark(struct journal *journal, enum history_kind kind, json_t *f
     guint count = count_running(journal);
     for (guint i = count - MIN(count, MARK_MAX_COMMANDS); i < count; i++)
         json_array_append_new(commands, for_mark(running_at(journal, i)));
+
+    /* A new summary has a cluster publish the steps that another node's history will build on. */
+    journal->summary_is_due = true;
 
     int64_t step = journal_append(journal, kind, body);
     return json_pack("{s:O, s:O?, s:I, s:O, s:o}", "sandbox",

@@ -7,6 +7,7 @@ enum {
     BATCH_MS = 200,
     RETRY_MS = 2000,
     QUEUE_MAX_BYTES = 32 * 1024 * 1024,
+    RESERVE_BYTES = 1024 * 1024,
     EVENT_MAX_BYTES = 16 * 1024,
 };
 
@@ -33,12 +34,21 @@ static void write_free(void *data)
     g_free(write);
 }
 
-static bool enqueue(struct history *history, struct write fields)
+static bool take_reserve(struct history *history, const char *tenant, size_t bytes)
+{
+    int64_t used = json_get_int(history->reserves_used, tenant);
+
+    json_object_set_new(history->reserves_used, tenant, json_integer(used + (int64_t)bytes));
+    return used < RESERVE_BYTES;
+}
+
+static bool enqueue(struct history *history, const char *tenant, struct write fields)
 {
     struct write *write = g_memdup2(&fields, sizeof(fields));
 
     LOCKED(&history->lock);
-    if (!history->database || history->queued_bytes > QUEUE_MAX_BYTES) {
+    if (!history->database || (history->queued_bytes > QUEUE_MAX_BYTES &&
+                               !take_reserve(history, tenant ? tenant : "", size_of(write)))) {
         write_free(write);
         return false;
     }
@@ -51,19 +61,21 @@ static bool enqueue(struct history *history, struct write fields)
 
 bool history_put_summary(struct history *history, const json_t *summary)
 {
-    return enqueue(history, (struct write){ .type = WRITE_SUMMARY,
-                                            .owner = g_strdup(json_get_text(summary, "id")),
-                                            .body = json_encode(summary, 0) });
+    return enqueue(history, json_get_text(summary, "key"),
+                   (struct write){ .type = WRITE_SUMMARY,
+                                   .owner = g_strdup(json_get_text(summary, "id")),
+                                   .body = json_encode(summary, 0) });
 }
 
-bool history_put_step(struct history *history, const char *id, int64_t step, enum history_kind kind,
-                      const json_t *body)
+bool history_put_step(struct history *history, const char *tenant, const char *id, int64_t step,
+                      enum history_kind kind, const json_t *body)
 {
-    return enqueue(history, (struct write){ .type = WRITE_STEP,
-                                            .owner = g_strdup(id),
-                                            .number = step,
-                                            .kind = kind,
-                                            .body = json_encode(body, 0) });
+    return enqueue(history, tenant,
+                   (struct write){ .type = WRITE_STEP,
+                                   .owner = g_strdup(id),
+                                   .number = step,
+                                   .kind = kind,
+                                   .body = json_encode(body, 0) });
 }
 
 void history_put_event(struct history *history, const char *tenant, const json_t *event,
@@ -73,11 +85,12 @@ void history_put_event(struct history *history, const char *tenant, const json_t
 
     if (json_dumpb(stored, NULL, 0, JSON_COMPACT) > EVENT_MAX_BYTES)
         json_object_del(stored, "labels");
-    enqueue(history, (struct write){ .type = WRITE_EVENT,
-                                     .owner = g_strdup(tenant ? tenant : ""),
-                                     .number = json_get_int(event, "seq"),
-                                     .kept = kept,
-                                     .body = json_encode(stored, 0) });
+    enqueue(history, json_get_text(event, "key"),
+            (struct write){ .type = WRITE_EVENT,
+                            .owner = g_strdup(tenant ? tenant : ""),
+                            .number = json_get_int(event, "seq"),
+                            .kept = kept,
+                            .body = json_encode(stored, 0) });
 }
 
 static void apply(const struct history *history, struct transaction *transaction,
@@ -134,7 +147,10 @@ int history_flush(struct history *history, struct error *err)
     LOCKED(&history->lock);
     while (batch.length > 0)
         g_queue_push_head(&history->queue, g_queue_pop_tail(&batch));
-    history->queued_bytes -= result == 0 ? bytes : 0;
+    if (result == 0) {
+        history->queued_bytes -= bytes;
+        json_object_clear(history->reserves_used);
+    }
     g_cond_signal(&history->changed);
     return result;
 }
@@ -188,6 +204,7 @@ struct history *history_open(int dir, const struct config_history *config, struc
 
     struct history *history = g_new0(struct history, 1);
     history->config = config;
+    history->reserves_used = json_object();
     history->database = database;
     if (!database) {
         history->open_error = *err;
@@ -214,6 +231,7 @@ void history_close(struct history *history)
         database_close(history->database);
     }
     g_queue_clear_full(&history->queue, write_free);
+    json_decref(history->reserves_used);
     g_cond_clear(&history->changed);
     g_mutex_clear(&history->lock);
     g_mutex_clear(&history->writing);

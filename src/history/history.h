@@ -38,6 +38,7 @@ struct history {
     GCond changed;
     GQueue queue;
     size_t queued_bytes;
+    json_t *reserves_used; /* bytes by tenant, queued beyond the limit since the last batch */
     bool closing;
 };
 
@@ -53,11 +54,12 @@ int history_require(const struct history *history, struct error *err);
 
 /*
  * These queue a write, and take a copy of the JSON. They return false if the queue is full, as it
- * is once the disk has been full for long.
+ * is once the disk has been full for long. Each tenant then has a reserve, so that none can crowd
+ * out the others. `tenant` may be NULL.
  */
 bool history_put_summary(struct history *history, const json_t *summary);
-bool history_put_step(struct history *history, const char *id, int64_t step, enum history_kind kind,
-                      const json_t *body);
+bool history_put_step(struct history *history, const char *tenant, const char *id, int64_t step,
+                      enum history_kind kind, const json_t *body);
 
 /* Queues an event, and drops the one that is `kept` places before it. `tenant` may be NULL. */
 void history_put_event(struct history *history, const char *tenant, const json_t *event,

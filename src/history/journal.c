@@ -12,6 +12,7 @@ enum {
     EGRESS_INTERVAL_MS = 5000,
     SNAPSHOTS_LISTED = 50,
     RECENT_TEXTS = 256,
+    LATEST_TEXTS = 8 * 1024,
     CREDENTIAL_TEXTS = 16 * 1024,
 };
 
@@ -83,7 +84,7 @@ void journal_hide_members(const struct journal *journal, const json_t *more, jso
 
 static void put_summary(struct journal *journal)
 {
-    journal->summary_is_lost = !history_put_summary(journal->history, journal->summary);
+    journal->summary_is_due = !history_put_summary(journal->history, journal->summary);
 }
 
 void journal_open(struct journal *journal, struct history *history, json_t *summary,
@@ -96,7 +97,7 @@ void journal_open(struct journal *journal, struct history *history, json_t *summ
         return;
     journal->history = history;
     journal->last_step = last_step;
-    journal->summary_is_lost = true; /* it is written with the first step */
+    journal->summary_is_due = true;
     secrets_add_variables(journal->variables, variables);
 }
 
@@ -144,28 +145,28 @@ static void add_time(json_t *body)
     json_object_set_new(body, "time", json_string(now));
 }
 
-void journal_put(struct journal *journal, int64_t step, enum history_kind kind, const json_t *body)
+bool journal_put(struct journal *journal, int64_t step, enum history_kind kind, const json_t *body)
 {
-    history_put_step(journal->history, json_get_text(journal->summary, "id"), step, kind, body);
+    return history_put_step(journal->history, json_get_text(journal->summary, "key"),
+                            json_get_text(journal->summary, "id"), step, kind, body);
 }
 
 /* The gap takes the number of the last step that was lost. */
 static int64_t append(struct journal *journal, enum history_kind kind, json_t *body)
 {
-    const char *id = json_get_text(journal->summary, "id");
     AUTO_JSON *gap =
         journal->lost_steps
             ? json_pack("{s:n, s:o}", "time", "reason",
                         json_sprintf("%ld steps could not be stored", journal->lost_steps))
             : NULL;
 
-    if (journal->summary_is_lost)
+    if (journal->summary_is_due)
         put_summary(journal);
-    if (gap && history_put_step(journal->history, id, journal->last_step, STEP_GAP, gap))
+    if (gap && journal_put(journal, journal->last_step, STEP_GAP, gap))
         journal->lost_steps = 0;
     if (!json_object_get(body, "time"))
         add_time(body);
-    if (!history_put_step(journal->history, id, ++journal->last_step, kind, body))
+    if (!journal_put(journal, ++journal->last_step, kind, body))
         journal->lost_steps++;
     return journal->last_step;
 }
@@ -175,6 +176,8 @@ static void note_egress(struct journal *journal)
     if (!record_has_news(journal->egress))
         return;
 
+    const json_t *const sets[] = { journal->recent, journal->variables, journal->credentials,
+                                   NULL };
     bool goes_on = journal->egress_step && journal->egress_step == journal->last_step;
     AUTO_JSON *body = record_take_news(journal->egress, goes_on, EGRESS_MAX_ENTRIES);
     json_t *entry;
@@ -182,9 +185,8 @@ static void note_egress(struct journal *journal)
 
     json_array_foreach (json_object_get(body, "entries"), i, entry) {
         if (json_get_text(entry, "name"))
-            json_object_set_new(
-                entry, "name",
-                hide_text(journal, NULL, json_object_get(entry, "name"), TEXT_MAX_BYTES));
+            json_object_set_new(entry, "name",
+                                secrets_hide_in_host(sets, json_get_text(entry, "name")));
         journal_hide_members(journal, NULL, entry);
     }
     if (goes_on) {
@@ -254,9 +256,10 @@ void journal_hide_variables(struct journal *journal, const json_t *variables)
     LOCKED(&journal->lock);
     if (!journal->history)
         return;
-    /* The limit comes first, so that the step which has these variables finds all of them. */
+    /* The low limit comes first, so that the step which has these variables finds them. */
     secrets_limit(journal->recent, RECENT_TEXTS);
     secrets_add_variables(journal->recent, variables);
+    secrets_limit(journal->recent, LATEST_TEXTS);
 }
 
 void journal_hide_credential(struct journal *journal, const char *name, const void *value,

@@ -15,7 +15,7 @@ struct journal {
     GMutex lock;
     struct history *history; /* NULL unless it is open */
     json_t *summary;
-    bool summary_is_lost; /* the queue had no room for it */
+    bool summary_is_due; /* it is written with the next step */
     int64_t last_step;
     int64_t lost_steps; /* since the last one that the queue took */
 
@@ -79,7 +79,7 @@ void journal_inherit_secrets(struct journal *child, struct journal *parent);
 
 /* For commands.c, which holds `lock` and has checked `history`. They hide nothing. */
 int64_t journal_append(struct journal *journal, enum history_kind kind, json_t *body);
-void journal_put(struct journal *journal, int64_t step, enum history_kind kind, const json_t *body);
+bool journal_put(struct journal *journal, int64_t step, enum history_kind kind, const json_t *body);
 
 /* Likewise: as secrets_hide, with the journal's sets and `more`, which may be NULL. */
 json_t *journal_hide(const struct journal *journal, const json_t *more, const char *text,

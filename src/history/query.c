@@ -132,8 +132,8 @@ static int add_spans(struct reading *reading, GArray *spans, guint most, struct 
         struct span span = reading->next;
         sqlite3_stmt *row =
             transaction_query(&transaction,
-                              "SELECT base, base_step, kept, dropped, ended_ms, imported < serial"
-                              " FROM sandboxes WHERE id = ?",
+                              "SELECT base, base_step, kept, dropped, ended_ms, imported < serial,"
+                              " last_step FROM sandboxes WHERE id = ?",
                               "t", span.id);
 
         reading->next = (struct span){ 0 };
@@ -144,6 +144,12 @@ static int add_spans(struct reading *reading, GArray *spans, guint most, struct 
             span.dropped = sqlite3_column_int64(row, 3);
             span.ended = sqlite3_column_int64(row, 4) > 0;
             span.is_behind = sqlite3_column_int(row, 5);
+            /* An ancestor's node may have been lost before it published the last of them. */
+            if (span.high < INT64_MAX && !span.dropped &&
+                sqlite3_column_int64(row, 6) < span.high) {
+                span.kept = sqlite3_column_int64(row, 6);
+                span.dropped = span.high;
+            }
         } else if (span.high < INT64_MAX) {
             span.dropped = span.high;
         }

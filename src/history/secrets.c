@@ -134,3 +134,21 @@ json_t *secrets_hide(const json_t *const *sets, const char *text, size_t size, s
     g_autofree char *valid = g_utf8_make_valid(hidden->str, (gssize)hidden->len);
     return json_string(valid);
 }
+
+json_t *secrets_hide_in_host(const json_t *const *sets, const char *host)
+{
+    AUTO_JSON *found = json_object();
+    const char *secret;
+    json_t *value;
+
+    for (; *sets; sets++) {
+        json_object_foreach ((json_t *)*sets, secret, value) {
+            const char *at = strcasestr(host, secret);
+
+            if (at)
+                json_object_setn_nocheck(found, at, strlen(secret), value);
+        }
+    }
+    return secrets_hide((const json_t *const[]){ found, NULL }, host, strlen(host), 0,
+                        strlen(host));
+}

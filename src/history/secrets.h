@@ -25,3 +25,6 @@ void secrets_limit(json_t *set, size_t count);
  */
 json_t *secrets_hide(const json_t *const *sets, const char *text, size_t size, size_t start,
                      size_t end);
+
+/* The same for a whole host name, which the network has put in lower case. */
+json_t *secrets_hide_in_host(const json_t *const *sets, const char *host);

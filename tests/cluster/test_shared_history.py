@@ -19,6 +19,8 @@ def test_a_history_follows_forks_and_moves_and_outlasts_its_node(nodes, site):
     pid = a("exec", parent, "-d", "--shell", "until [ -e go ]; do sleep 0.2; done; echo late")
     assert outputs(b, "roaming") == [f"{marker}\n", None]
     child = a("fork", parent, "--node", "b")
+    kinds = [step["kind"] for step in b.json("history", child)]
+    assert kinds == ["start", "command", "command", "fork", "start", "command"]
     b.sh(child, "echo child")
     b("rm", child)
 

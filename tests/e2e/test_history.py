@@ -5,6 +5,7 @@ import json
 import time
 
 import pytest
+from containers import Layout, busybox
 from harness import eventually, kill_daemon
 
 MARKUP = "<b>\x1b[31m"
@@ -228,3 +229,20 @@ def test_egress_is_one_step_however_much_a_guest_tries(networked):
     assert len(steps[2]["entries"]) + steps[2]["unlisted"] == 80 > len(steps[2]["entries"])
     [entry] = steps[4]["entries"]
     assert (entry["port"], entry["outcome"], entry["count"]) == (1, "denied", 1)
+
+
+@pytest.mark.shard(2)
+def test_code_for_the_interpreter_is_a_step(new_home, folder):
+    """The image's name makes its port the interpreter's, and any server there will do."""
+    ramet = new_home()
+    image = Layout(folder / "layout").add("image", busybox())
+    ramet("image", "import", image, "--name", "code-interpreter-base")
+    sandbox = ramet("create", "--from", "code-interpreter-base", "--memory", "128M")
+    ramet("exec", sandbox, "--", "httpd", "-p", "49999")
+    token = ramet.http("GET", f"/sandboxes/{sandbox}")[1]["trafficAccessToken"]
+    port = ramet.access(sandbox) | {"e2b-sandbox-port": "49999", "e2b-traffic-access-token": token}
+    cell = {"code": "print('given-value')", "language": "python", "env_vars": {"A": "given-value"}}
+    for path in ("/execute", "/contexts"):
+        ramet.http("POST", path, cell, port)
+    [step] = history(ramet, sandbox, "--kind", "code")
+    assert (step["language"], step["code"]) == ("python", "print('${A}')")

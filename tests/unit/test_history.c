@@ -55,7 +55,7 @@ static void put_steps(const struct site *site, const char *id, int first, int la
     struct error err;
 
     for (int step = first; step <= last; step++)
-        history_put_step(site->history, id, step, step % 10 ? STEP_CODE : STEP_FILE, body);
+        history_put_step(site->history, NULL, id, step, step % 10 ? STEP_CODE : STEP_FILE, body);
     assert_ok(history_flush(site->history, &err), err);
 }
 
@@ -118,6 +118,9 @@ static void pages_cross_forks_in_both_directions(void **state)
     assert_page(&site, "c", PAGE(.limit = 2, .kinds = 1U << STEP_FILE | 1U << STEP_CODE),
                 "c29-30 +");
     assert_page(&site, "d", PAGE(0), "gap7 d8-9");
+    put_sandbox(&site, "e", NULL, "a", 45, 0);
+    put_steps(&site, "e", 46, 46, 1);
+    assert_page(&site, "e", PAGE(0), "a1-40 gap45 e46");
 
     for (int step = 31; step <= 500; step++) {
         g_autofree char *base = step == 31 ? g_strdup("c") : g_strdup_printf("%d:", step - 1);
@@ -209,6 +212,7 @@ static void a_full_disk_delays_steps_and_then_leaves_a_gap(void **state)
     struct record *egress = record_new();
     struct journal *journal = journal_new(egress);
     g_autofree char *text = g_strnfill(9 * KIB * KIB, 'x');
+    AUTO_JSON *small = json_object();
     struct rlimit limit;
     struct error err;
 
@@ -218,8 +222,10 @@ static void a_full_disk_delays_steps_and_then_leaves_a_gap(void **state)
     signal(SIGXFSZ, SIG_IGN);
     getrlimit(RLIMIT_FSIZE, &limit);
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){ KIB, limit.rlim_max });
-    for (int step = 1; step <= 6; step++)
+    for (int step = 1; step <= 7; step++)
         assert_int_equal(journal_note(journal, STEP_FILE, json_pack("{s:s}", "text", text)), step);
+    assert_false(history_put_step(site.history, NULL, "b", 1, STEP_FILE, small));
+    assert_true(history_put_step(site.history, "another-key", "b", 1, STEP_FILE, small));
 
     int result = history_flush(site.history, &err);
     setrlimit(RLIMIT_FSIZE, &limit);
@@ -227,7 +233,44 @@ static void a_full_disk_delays_steps_and_then_leaves_a_gap(void **state)
     assert_ok(history_flush(site.history, &err), err);
     journal_note(journal, STEP_FILE, json_object());
     assert_ok(history_flush(site.history, &err), err);
-    assert_page(&site, "a", PAGE(.after = 3), "a4 gap6 a7");
+    assert_page(&site, "a", PAGE(.after = 3), "a4-5 gap7 a8");
+    journal_free(journal);
+    record_free(egress);
+}
+
+static void output_is_withheld_once_the_variables_are_too_many(void **state)
+{
+    AUTO(site_close) struct site site;
+    struct record *egress = record_new();
+    struct journal *journal = journal_new(egress);
+    const struct command_spec spec = { .argv = (const char *const[]){ "echo", "line-7.", NULL } };
+    const struct command_output end = { .end = END_EXITED };
+    AUTO(tails_clear) struct tails tails = { 0 };
+    g_autoptr(GString) lines = g_string_new(NULL);
+    struct error err;
+    bool more;
+
+    (void)state;
+    for (int i = 0; i < 20000; i++)
+        g_string_append_printf(lines, "line-%d.\n", i);
+
+    AUTO_JSON *variables = json_pack("{s:s}", "MANY", lines->str);
+    site_open(&site, "home", (struct config_history){ 0 });
+    journal_open(journal, site.history, json_pack("{s:s}", "id", "a"), 0, NULL);
+    tails_add(&tails, &(struct command){ 0 }, &end);
+    for (uint32_t pid = 1; pid <= 2; pid++)
+        commands_note_start(journal, &spec, variables, pid, 0);
+    for (int step = 1; step <= 2; step++)
+        commands_note_end(journal, step, &tails, &end);
+    assert_ok(history_flush(site.history, &err), err);
+
+    AUTO_JSON *steps = query_page(site.history, "a", &PAGE(.before = 3, .limit = 2), &more, &err);
+    const json_t *second = json_array_get(steps, 1);
+    assert_non_null(json_get_text(json_array_get(steps, 0), "stdout"));
+    assert_null(json_get_text(second, "stdout"));
+    assert_non_null(strstr(json_get_text(second, "withheld"), "too many"));
+    assert_string_equal(json_string_value(json_array_get(json_object_get(second, "argv"), 1)),
+                        "${MANY}");
     journal_free(journal);
     record_free(egress);
 }
@@ -304,7 +347,7 @@ static void segments_stay_few_and_carry_a_history_there_and_back(void **state)
     assert_page(&second, "a", PAGE(0), "a1-200");
 
     AUTO_JSON *changed = json_pack("{s:s}", "reason", "changed");
-    history_put_step(second.history, "a", 3, STEP_GAP, changed);
+    history_put_step(second.history, NULL, "a", 3, STEP_GAP, changed);
     put_steps(&second, "a", 201, 202, 100);
     take(&first, publish(&second, bucket), bucket);
     assert_page(&first, "a", PAGE(0), "a1-2 gap3 a4-202");
@@ -346,6 +389,18 @@ static void no_part_of_a_value_survives_a_cut(void **state)
                   "sorted(key=len) TOKEN=$T x://h:80/a");
 }
 
+static void a_value_is_found_in_a_host_name_in_lower_case(void **state)
+{
+    AUTO_JSON *set = json_object();
+
+    (void)state;
+    secrets_add(set, "KEY", "AbCd12", 6);
+    assert_hidden(set, "x.abcd12.test", 0, 0, "x.abcd12.test");
+
+    AUTO_JSON *host = secrets_hide_in_host((const json_t *const[]){ set, NULL }, "x.abcd12.test");
+    assert_string_equal(json_string_value(host), "x.${KEY}.test");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -354,9 +409,11 @@ int main(void)
         in_folder(an_old_history_stays_while_a_child_or_a_snapshot_needs_it),
         in_folder(the_key_that_has_most_gives_way),
         in_folder(a_full_disk_delays_steps_and_then_leaves_a_gap),
+        in_folder(output_is_withheld_once_the_variables_are_too_many),
         in_folder(a_damaged_file_is_replaced_and_a_newer_one_is_left),
         in_folder(segments_stay_few_and_carry_a_history_there_and_back),
         cmocka_unit_test(no_part_of_a_value_survives_a_cut),
+        cmocka_unit_test(a_value_is_found_in_a_host_name_in_lower_case),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
