@@ -140,11 +140,17 @@ static void set_timeout(const struct request *request)
     MHD_set_connection_option(request->connection, MHD_CONNECTION_OPTION_TIMEOUT, seconds);
 }
 
+/* A request to a guest's port on this node has a proxy too, and stays with its route. */
+static bool is_relayed(const struct request *request)
+{
+    return request->proxy && !request->agent;
+}
+
 static int receive(struct exchange *exchange, const char *data, size_t size, struct error *err)
 {
     struct request *request = &exchange->request;
 
-    if (request->proxy)
+    if (is_relayed(request))
         return proxy_receive(request, data, size, err);
     if (request->route->receive)
         return request->route->receive(request, data, size, err);
@@ -174,7 +180,7 @@ static int finish(struct exchange *exchange, struct error *err)
 
     if (check_node_again(request, err) < 0)
         return -1;
-    if (request->proxy)
+    if (is_relayed(request))
         return dispatch_finish(request, err);
     if (request->route->plane == PLANE_STREAM && !request->route->receive) {
         ssize_t used = connect_parse(body->data, body->len, &flag, &request->json, err);

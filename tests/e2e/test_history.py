@@ -231,18 +231,21 @@ def test_egress_is_one_step_however_much_a_guest_tries(networked):
     assert (entry["port"], entry["outcome"], entry["count"]) == (1, "denied", 1)
 
 
-@pytest.mark.shard(2)
+@pytest.mark.long
 def test_code_for_the_interpreter_is_a_step(new_home, folder):
     """The image's name makes its port the interpreter's, and any server there will do."""
     ramet = new_home()
     image = Layout(folder / "layout").add("image", busybox())
     ramet("image", "import", image, "--name", "code-interpreter-base")
     sandbox = ramet("create", "--from", "code-interpreter-base", "--memory", "128M")
-    ramet("exec", sandbox, "--", "httpd", "-p", "49999")
+    script = b"#!/bin/sh\nhead -c $CONTENT_LENGTH >/dev/null; printf 'HTTP/1.0 201 OK\\r\\n\\r\\n'"
+    serve = "mkdir -p /w/cgi-bin; cd /w; cat >cgi-bin/new; chmod +x cgi-bin/new; httpd -p 49999"
+    ramet("exec", sandbox, "-i", "--user", "root", "--", "sh", "-ec", serve, input=script)
     token = ramet.http("GET", f"/sandboxes/{sandbox}")[1]["trafficAccessToken"]
     port = ramet.access(sandbox) | {"e2b-sandbox-port": "49999", "e2b-traffic-access-token": token}
     cell = {"code": "print('given-value')", "language": "python", "env_vars": {"A": "given-value"}}
-    for path in ("/execute", "/contexts"):
-        ramet.http("POST", path, cell, port)
+    cell["padding"] = " " * 200_000  # so that the body comes in several pieces
+    assert ramet.http("POST", "/cgi-bin/new", cell, port)[0] == 201
+    assert ramet.http("POST", "/execute", cell, port)[0] == 501  # httpd has no such script
     [step] = history(ramet, sandbox, "--kind", "code")
     assert (step["language"], step["code"]) == ("python", "print('${A}')")
