@@ -137,8 +137,12 @@ def test_the_unix_socket_refuses_a_damaged_key(home):
         assert "wrong" in home.fails("df", env={"RAMET_API_KEY": damaged})
     for headers in ({"x-api-key": ""}, {"authorization": f"Bearer {key[:-1]}"}):
         assert home.http("GET", "/ramet/v1/df", None, headers)[0] == 401
-    assert not (home.home / "api-key").exists(), "a refused request has made a key"
 
-    loopback = home.http("PUT", "/ramet/v1/loopback")[1]["api_key"]
-    for right in ("", (home.home / "api-key").read_text().strip(), loopback):
+    file = home.home / "api-key"
+    own = file.read_text().strip()
+    for right in ("", own, home.http("PUT", "/ramet/v1/loopback")[1]["api_key"]):
         home("df", env={"RAMET_API_KEY": right})
+
+    # Only a daemon's start replaces a removed key, since a cluster's node must take the cluster's.
+    file.unlink()
+    assert "wrong" in home.fails("df", env={"RAMET_API_KEY": "e2b_"}) and not file.exists()

@@ -22,8 +22,7 @@ class Daemon:
     def start(self):
         def answers():
             assert self.process.poll() is None, self.log()
-            with suppress(OSError):
-                return self.ramet.http("GET", "/ramet/v1/version")
+            return self.ramet.daemon_pid()
 
         self.launch()
         eventually(answers, "the daemon", 300)
