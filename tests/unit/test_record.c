@@ -19,6 +19,8 @@ static json_t *row_with(const char *changes)
         "\"report\": {\"steps\": [1], \"shared\": [], \"warnings\": []}, \"manifest\": null,"
         "\"pause_on_ttl\": 1, \"network\": {\"mode\": \"none\"}, \"drops_memory\": 0,"
         "\"auto_resume\": 1, \"retention_ms\": 70, \"paused_ms\": 800, \"paused_disk_only\": 0,"
+        "\"totals\": {\"cpu_ns\": 9, \"peak_memory_bytes\": 10, \"sent_bytes\": 11, \"received_bytes\": 12,"
+        "  \"started_ms\": 13, \"ended_ms\": 14, \"vmm_pid\": 15, \"vmm_cpu_ns\": 8},"
         "\"request\": \"r\", \"paused_unfrozen\": 0, \"evicted\": 0, \"paused_without_hooks\": 0}", 0, NULL);
     /* clang-format on */
 
