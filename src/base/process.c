@@ -1,5 +1,6 @@
 #include "base/process.h"
 
+#include "base/file.h"
 #include "base/io.h"
 #include "base/scope.h"
 
@@ -221,6 +222,33 @@ void process_kill_group(struct process *process)
     if (process->pidfd >= 0 && pidfd_send_signal(process->pidfd, 0, NULL, 0) == 0)
         kill(-process->pid, SIGKILL);
     process_kill(process);
+}
+
+static char *path_of_descriptor(pid_t pid, int fd)
+{
+    g_autofree char *link = g_strdup_printf("/proc/%d/fd/%d", pid, fd);
+
+    return g_file_read_link(link, NULL);
+}
+
+/* Paths are compared, because the status of another program's file can hang. */
+void process_kill_writers(int dir, const char *name)
+{
+    struct error ignored;
+    AUTO(closep) int file = file_open(dir, name, &ignored);
+    g_autofree char *path = file < 0 ? NULL : path_of_descriptor(getpid(), file);
+    g_autoptr(GDir) proc = path ? g_dir_open("/proc", 0, NULL) : NULL;
+
+    for (const char *entry; proc && (entry = g_dir_read_name(proc));) {
+        struct process process = { .pid = (pid_t)strtol(entry, NULL, 10) };
+
+        process.pidfd = pidfd_open(process.pid, 0);
+
+        g_autofree char *output = path_of_descriptor(process.pid, STDOUT_FILENO);
+        if (g_strcmp0(output, path) == 0)
+            process_kill_group(&process);
+        closep(&process.pidfd);
+    }
 }
 
 int process_save(const struct process *process, char *text, size_t size, struct error *err)

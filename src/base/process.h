@@ -66,6 +66,9 @@ void process_kill(struct process *process);
 /* The same, and also kills the process's group, for which it may be waiting. */
 void process_kill_group(struct process *process);
 
+/* Kills each process whose standard output is the file `name` of `dir`. It looks through /proc. */
+void process_kill_writers(int dir, const char *name);
+
 /* Writes a text that identifies the process, and never matches a later process with its pid. */
 int process_save(const struct process *process, char *text, size_t size, struct error *err);
 

@@ -206,8 +206,12 @@ void vmm_reap(int dir)
 {
     struct process process;
     struct error ignored;
+    char text[PROCESS_TEXT_BYTES];
 
-    if (find_process(dir, &process, &ignored) == 0)
+    /* A daemon can die between the start of a VMM and the writing of its pid. */
+    if (io_read_text(dir, PROCESS_FILE, text, sizeof(text)) <= 0)
+        process_kill_writers(dir, LOG_FILE);
+    else if (process_adopt(text, &process, &ignored) == 0)
         process_kill_group(&process);
     jail_release(dir);
 }

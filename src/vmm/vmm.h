@@ -207,7 +207,7 @@ void vmm_set_meter(struct vmm *vmm, struct meter *meter);
 void vmm_destroy(struct vmm *vmm);
 DEFINE_CLEANUP(struct vmm *, vmm_destroy)
 
-/* Kills the VMM that the pid file in `dir` names, if it still runs, and removes its cgroup. */
+/* Kills the VMM that was started in `dir`, if it still runs, and removes its cgroup. */
 void vmm_reap(int dir);
 
 /* If the VMM ends within `wait_ms`, replaces `err` with the cause and returns true. */

@@ -1,4 +1,4 @@
-"""A snapshot that is cut short leaves the old state or the new one, and its source alive."""
+"""Work that is cut short leaves the old state or the new one, and no stray process."""
 
 import os
 import subprocess
@@ -129,3 +129,15 @@ def test_the_stores_limits_refuse_a_snapshot_but_not_a_run(new_home):
     ramet.configure("[store]\nmax_size = 1M\n")
     assert "max_size = 1M" in ramet.fails("pause", result["id"])
     assert ramet("exec", result["id"], "--", "echo", "alive") == "alive"
+
+
+def test_a_vmm_is_ended_although_its_daemon_died_before_noting_its_pid(new_home):
+    ramet = new_home().configure(NO_POOL)
+    sandbox = ramet("create")
+    ramet("pause", sandbox)
+    cut_short(ramet, "write", f"sandboxes/{sandbox}/vmm.pid", "resume", sandbox)
+    assert ramet.processes(), "the control: the VMM has outlived its daemon"
+
+    assert ramet.inspect(sandbox)["state"] == "paused"
+    eventually(lambda: ramet.processes() == {ramet.daemon_pid()}, "the VMM to end", 20)
+    ramet("resume", sandbox)
