@@ -16,9 +16,6 @@ json_t *client_sandbox_create(struct client *client, const json_t *body,
 json_t *client_sandbox_get(struct client *client, const char *reference, struct target *target,
                            struct error *err);
 
-/* Returns a new value for the query's "metadata", from `labels` as for the next function. */
-char *client_label_filter(const char *const *labels);
-
 /* Returns descriptions, oldest first. Each of `labels` is "KEY=VALUE" or "KEY"; all must match. */
 json_t *client_sandbox_list(struct client *client, const char *const *labels, struct error *err);
 
