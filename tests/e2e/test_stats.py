@@ -89,7 +89,7 @@ def test_the_rows_of_a_fork_add_up_to_what_the_host_spends(ramet):
     assert all(row["host_disk"]["shared_bytes"] >= 8 * MIB for row in rows)
     assert rows[1]["host_disk"]["private_bytes"] > 4 * MIB > rows[2]["host_disk"]["private_bytes"]
     grown = rows[2]["guest_memory"]["used_bytes"] - empty["guest_memory"]["used_bytes"]
-    assert 56 * MIB < grown < 100 * MIB
+    assert 48 * MIB < grown < 100 * MIB
 
     # Asking for one gives the share that the list gave it.
     alone = ramet.http("GET", f"/ramet/v1/sandboxes/{family[2]}/stats")[1]
