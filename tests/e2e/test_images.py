@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import subprocess
 import tarfile
 from pathlib import Path
@@ -284,6 +285,22 @@ def test_a_bad_layer_is_refused_and_leaves_nothing(strict, layout, layer, cause)
     message = strict.fails("image", "import", layout.add("bad", [entry("fine")], layer))
     assert cause in message and "layer 2 of 2" in message
     assert strict.stored() == before
+
+
+@pytest.mark.parametrize(
+    ("large", "cause"),
+    [
+        ([entry(f"file{i}") for i in range(99)], "max_image_entries"),
+        ([entry("zeros", bytes(1000 << 10))], "max_image_size"),
+    ],
+    ids=["entries", "bytes"],
+)
+def test_a_limit_names_the_largest_layer_and_not_the_last_one_read(strict, layout, large, cause):
+    known = strict("image", "import", layout.add("known", large))
+    small = [entry(name, bytes(20 << 10)) for name in "abc"]
+    message = strict.fails("image", "import", layout.add("more", large, small))
+    strict("image", "rm", known)
+    assert re.search(f"layer 1 of 2.*{cause}", message)
 
 
 def test_a_changed_blob_or_another_architecture_is_refused(strict, layout, folder):

@@ -86,6 +86,39 @@ static void read_layer(int index, void *data)
     }
 }
 
+static double weight_of(const struct layer *layer, enum budget_limit limit)
+{
+    double weight = 0;
+
+    for (guint i = 0; layer->entries && i < layer->entries->len; i++) {
+        const struct inode *inode = g_array_index(layer->entries, struct layer_entry, i).inode;
+
+        weight += limit == BUDGET_ENTRIES ? 1 : inode ? (double)inode->size : 0;
+    }
+    return weight;
+}
+
+/* The layers share the limits, so the one that happens to pass a limit need not be the cause. */
+static void name_largest_layer(const struct assembly *assembly, struct error *err)
+{
+    const enum budget_limit passed = assembly->budget->passed;
+    const struct layer *layers = assembly->stack.layers;
+    guint count = assembly->stack.table.layers->len;
+    guint largest = 0;
+    double most = 0;
+
+    for (guint i = 0; i < count; i++) {
+        double weight = weight_of(&layers[i], passed);
+
+        if (weight > most) {
+            most = weight;
+            largest = i;
+        }
+    }
+    budget_refuse(assembly->budget, passed, err);
+    error_wrap(err, "layer %u of %u is the largest so far", largest + 1, count);
+}
+
 /*
  * Refuses an oversized image before any layer is fetched. A layer's compressed size is almost never
  * more than its unpacked size.
@@ -120,8 +153,10 @@ json_t *assemble_image(struct source *source, const json_t *layers, const json_t
 
     stack_init(&assembly.stack, count, cwd);
     if (load_known(&assembly, known, err) < 0)
-        return NULL;
+        budget->aborted = true;
     parallel_for((int)count, LAYERS_AT_ONCE, read_layer, &assembly);
+    if (budget->passed)
+        name_largest_layer(&assembly, err);
     if (budget->aborted || stack_flatten(&assembly.stack, budget, err) < 0)
         return NULL;
     for (guint i = 0; i < count; i++) {

@@ -24,21 +24,32 @@ static int check_wanted(struct budget *budget, struct error *err)
     return budget_goes_on(budget) ? 0 : error_set(err, ERROR_CANCELLED, "it was given up");
 }
 
-int budget_count_bytes(struct budget *budget, uint64_t bytes, struct error *err)
+int budget_refuse(struct budget *budget, enum budget_limit passed, struct error *err)
 {
-    uint64_t limit = (uint64_t)budget->store->config->max_image_bytes;
-    uint64_t most = limit * (1 + budget->slack);
-    uint64_t before = atomic_fetch_add(&budget->bytes, bytes);
+    const struct config *config = budget->store->config;
+    g_autofree char *size = text_size((uint64_t)config->max_image_bytes);
 
-    if (limit && (bytes > most || before + bytes > most)) {
-        g_autofree char *text = text_size(limit);
-
+    budget->passed = passed;
+    if (passed == BUDGET_BYTES)
         return error_set(err, ERROR_LIMIT,
                          "the image unpacks to more than the limit of %s; that is "
                          "max_image_size under [limits] in config.ini",
-                         text);
-    }
-    return 0;
+                         size);
+    return error_set(err, ERROR_LIMIT,
+                     "the image has more than the limit of %lu entries, or of %d bytes of names "
+                     "and attributes for each of those; that is max_image_entries under [limits] "
+                     "in config.ini",
+                     (uint64_t)config->max_image_entries, NAME_BYTES_PER_ENTRY);
+}
+
+int budget_count_bytes(struct budget *budget, uint64_t bytes, struct error *err)
+{
+    uint64_t most = (uint64_t)budget->store->config->max_image_bytes * (1 + budget->slack);
+    uint64_t before = atomic_fetch_add(&budget->bytes, bytes);
+
+    return most && (bytes > most || before + bytes > most)
+               ? budget_refuse(budget, BUDGET_BYTES, err)
+               : 0;
 }
 
 int budget_take_room(struct budget *budget, uint64_t bytes, struct error *err)
@@ -59,18 +70,12 @@ int budget_take_bytes(struct budget *budget, uint64_t bytes, struct error *err)
 
 int budget_take_entry(struct budget *budget, size_t name_bytes, struct error *err)
 {
-    uint64_t limit = (uint64_t)budget->store->config->max_image_entries;
-    uint64_t most = limit * (1 + budget->slack);
+    uint64_t most = (uint64_t)budget->store->config->max_image_entries * (1 + budget->slack);
     uint64_t entries = atomic_fetch_add(&budget->entries, 1) + 1;
 
     if (entries > most || atomic_fetch_add(&budget->name_bytes, name_bytes) + name_bytes >
                               most * NAME_BYTES_PER_ENTRY)
-        return error_set(
-            err, ERROR_LIMIT,
-            "the image has more than the limit of %lu entries, or of %d bytes of names and "
-            "attributes "
-            "for each of those; that is max_image_entries under [limits] in config.ini",
-            limit, NAME_BYTES_PER_ENTRY);
+        return budget_refuse(budget, BUDGET_ENTRIES, err);
     return entries % CHECK_ENTRIES == 0 ? check_wanted(budget, err) : 0;
 }
 

@@ -6,6 +6,8 @@
 
 #include <stdatomic.h>
 
+enum budget_limit { BUDGET_WITHIN, BUDGET_BYTES, BUDGET_ENTRIES };
+
 struct budget {
     struct store *store; /* Supplies the limits and the free space. */
     int scratch;
@@ -13,6 +15,7 @@ struct budget {
     unsigned
         slack; /* Allows this many times the limits more, for what later layers have deleted. */
     atomic_bool aborted;
+    _Atomic enum budget_limit passed;
     _Atomic uint64_t bytes;
     _Atomic uint64_t written;
     _Atomic uint64_t entries;
@@ -24,6 +27,9 @@ struct budget {
  * struct budget, and is untyped so that this can be a callback.
  */
 bool budget_goes_on(void *budget);
+
+/* Fails with the error of a limit that has been passed. */
+int budget_refuse(struct budget *budget, enum budget_limit passed, struct error *err);
 
 /* The first counts against the limit, the second against the disk's free space, the third both. */
 int budget_count_bytes(struct budget *budget, uint64_t bytes, struct error *err);
