@@ -11,6 +11,7 @@ sources += files(
   'log.c',
   'parallel.c',
   'process.c',
+  'secret_search.c',
   'socket.c',
   'tenant.c',
   'text.c',

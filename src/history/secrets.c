@@ -1,5 +1,7 @@
 #include "history/secrets.h"
 
+#include "base/secret_search.h"
+
 enum { SHORTEST = 4 };
 
 /* Passwords and tokens that ramet was never told of: in assignments, headers and URLs. */
@@ -105,8 +107,8 @@ static void find_set(const json_t *set, const char *text, size_t size, const cha
     json_object_foreach ((json_t *)set, secret, value) {
         size_t length = strlen(secret);
 
-        for (const char *at = text; (at = memmem(at, size - (size_t)(at - text), secret, length));
-             at++)
+        for (const char *at = text;
+             (at = secret_search(at, size - (size_t)(at - text), secret, length)); at++)
             for (size_t i = (size_t)json_integer_value(json_array_get(value, 1)); i < length; i++)
                 names[(size_t)(at - text) + i] = json_string_value(json_array_get(value, 0));
     }
@@ -143,7 +145,8 @@ json_t *secrets_hide_in_host(const json_t *const *sets, const char *host)
 
     for (; *sets; sets++) {
         json_object_foreach ((json_t *)*sets, secret, value) {
-            const char *at = strcasestr(host, secret);
+            g_autofree char *lower = g_ascii_strdown(secret, -1);
+            const char *at = secret_search(host, strlen(host), lower, strlen(lower));
 
             if (at)
                 json_object_setn_nocheck(found, at, strlen(secret), value);

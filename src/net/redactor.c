@@ -1,8 +1,7 @@
 #include "net/redactor.h"
 
+#include "base/secret_search.h"
 #include "net/http.h"
-
-#include <openssl/crypto.h>
 
 struct redactor redactor_begin(const char *const *secrets)
 {
@@ -19,29 +18,17 @@ void redactor_clear(struct redactor *redactor)
     g_byte_array_unref(redactor->held);
 }
 
-/*
- * `text` and `held` end at the same place in the stream. This is Rabin-Karp with a random base,
- * because the speed of memmem tells which bytes a secret has.
- */
+/* `text` and `held` end at the same place in the stream. */
 static void blank(const GByteArray *text, const char *secret, GByteArray *held)
 {
-    const uint64_t base = (uint64_t)g_random_int() << 32 | g_random_int() | 1;
     const size_t length = strlen(secret);
-    uint64_t wanted = 0;
-    uint64_t power = 1;
-    uint64_t hash = 0;
+    const uint8_t *end = text->data + text->len;
 
-    for (size_t i = 0; i < length; i++) {
-        wanted = wanted * base + (uint8_t)secret[i];
-        power *= base;
-    }
-    for (size_t end = 1; end <= text->len; end++) {
-        size_t after = text->len - end;
+    for (const uint8_t *at = text->data;
+         (at = secret_search(at, (size_t)(end - at), secret, length)); at++) {
+        size_t after = (size_t)(end - at) - length;
 
-        hash = hash * base + text->data[end - 1] -
-               (end > length ? power * text->data[end - 1 - length] : 0);
-        if (hash == wanted && end >= length && after < held->len &&
-            CRYPTO_memcmp(text->data + end - length, secret, length) == 0) {
+        if (after < held->len) {
             size_t count = MIN(length, held->len - after);
 
             memset(held->data + held->len - after - count, '*', count);
