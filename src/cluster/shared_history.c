@@ -335,66 +335,47 @@ void shared_history_hand_over(struct cluster *cluster, const char *id)
 
 struct gathering {
     struct cluster *cluster;
-    const GArray *nodes;
     const json_t *question;
     int sockets[2]; /* closing the first calls off the calls, which watch the second */
-    atomic_bool failed;
-    struct error failure;
+    struct error *err;
 };
-
-/* Never fails, so that one node does not keep the others from being asked. */
-static int ask_node(int index, void *data, struct error *err)
-{
-    struct gathering *gathering = data;
-    const struct node *node = node_at(gathering->nodes, (size_t)index);
-
-    if (membership_is_self(gathering->cluster, node))
-        return 0;
-
-    AUTO(peer_conn_closep) struct peer_conn *peer = peer_conn_open(gathering->cluster, node, err);
-    AUTO_JSON *reply = peer ? peer_conn_call(peer, PEER_ROUTES "history", gathering->question,
-                                             gathering->sockets[1], err)
-                            : NULL;
-    if (!reply && !atomic_exchange(&gathering->failed, true))
-        error_set(&gathering->failure, ERROR_UNAVAILABLE, "node %s has not shared its latest steps",
-                  node->name);
-    return 0;
-}
 
 static void *ask_nodes(void *data)
 {
-    struct gathering *gathering = data;
-    struct error unused;
+    const struct gathering *gathering = data;
+    json_t *replies = cluster_broadcast(gathering->cluster, PEER_ROUTES "history",
+                                        gathering->question, gathering->sockets[1], gathering->err);
 
-    s3_in_parallel((int)gathering->nodes->len, S3_SMALL_CALLS, ask_node, gathering, &unused);
     shutdown(gathering->sockets[1], SHUT_WR);
-    return NULL;
+    return replies;
 }
 
 static int gather(struct history_share *share, const char *reference, struct error *err)
 {
-    struct cluster *cluster = ((struct shared_history *)share)->cluster;
-    g_autoptr(GArray) nodes = membership_list(cluster, err);
     AUTO_JSON *question = json_pack("{s:o}", "sandbox", json_text(reference));
-    struct gathering gathering = { .cluster = cluster, .nodes = nodes, .question = question };
+    struct gathering gathering = { ((struct shared_history *)share)->cluster, question,
+                                   .err = err };
     struct error ignored;
+    const char *node;
+    json_t *reply;
 
-    if (!nodes)
-        return -1;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gathering.sockets) < 0)
         return error_sys(err, errno, "create a socket pair");
 
     GThread *asker = g_thread_try_new("worker", ask_nodes, &gathering, NULL);
     if (asker)
         wait_fd(wait_for_ms(SHARED_HISTORY_GATHER_MS), gathering.sockets[0], POLLIN, &ignored);
+    else
+        error_set(err, ERROR_LIMIT, "no thread could be started to ask the other nodes");
     closep(&gathering.sockets[0]);
-    if (asker)
-        g_thread_join(asker);
+
+    AUTO_JSON *replies = asker ? g_thread_join(asker) : NULL;
     closep(&gathering.sockets[1]);
-    if (!asker)
-        return error_set(err, ERROR_LIMIT, "no thread could be started to ask the other nodes");
-    *err = gathering.failure;
-    return gathering.failed ? -1 : 0;
+    json_object_foreach (replies, node, reply)
+        if (json_is_null(reply))
+            return error_set(err, ERROR_UNAVAILABLE, "node %s has not shared its latest steps",
+                             node);
+    return replies ? 0 : -1;
 }
 
 static json_t *list_names(struct cluster *cluster, struct error *err)
