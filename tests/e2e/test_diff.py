@@ -154,14 +154,26 @@ def test_a_patch_turns_a_sibling_into_the_sandbox_with_git_and_with_patch(ramet,
 @pytest.mark.long
 def test_a_write_through_a_shared_mapping_is_seen_between_paused_siblings(ramet, sandbox):
     """The page is still dirty from before the fork, so the write leaves the ctime alone."""
-    ramet.root(sandbox, "mkdir /w; head -c 4096 /dev/zero > /w/mapped")
-    writer = ramet.background(sandbox, "python3", "-Sc", WRITE_MAPPED, user="root")
+    ramet.root(sandbox, "mkdir /w /data; head -c 4096 /dev/zero | tee /w/mapped > /data/bound")
+    in_container = (
+        "unshare",
+        "-m",
+        "sh",
+        "-c",
+        'mount --bind /data/bound /w/mapped; exec "$@"',
+        "",
+    )
+    writers = [
+        ramet.background(sandbox, *before, "python3", "-Sc", WRITE_MAPPED, user="root")
+        for before in ((), in_container)
+    ]
     [child] = ramet.fork(sandbox)
     ramet.root(child, "touch /dev/shm/go")
-    ramet("wait", child, writer)
+    for writer in writers:
+        ramet("wait", child, writer)
     for one in (sandbox, child):
         ramet("pause", one)
-    assert ramet("diff", child, "--since", sandbox) == "C /w/mapped"
+    assert ramet("diff", child, "--since", sandbox) == "C /data/bound\nC /w/mapped"
 
 
 @pytest.mark.long

@@ -65,7 +65,7 @@ static int put_path(struct walk *walk, const struct stat *status, struct error *
     put_u32(&walk->out, common);
     put_text(&walk->out, walk->path + common);
     put_u64(&walk->out, !status ? STAMP_ABSENT
-                        : mapped_files_have(walk->path)
+                        : mapped_files_have(walk->path, status->st_ino)
                             ? STAMP_UNKNOWN
                             : stamps_of(&(struct stamps){ .salt = "" }, walk->path, status));
     return walk->out.size < SEND_BYTES ? 0 : path_send(&walk->out, err);

@@ -65,8 +65,10 @@ static void read_layout(struct scan *scan, struct process_scan *workload)
         bool is_loaded = mapping.offset == 0 || previous.inode == mapping.inode;
 
         put_raw(&layout->regions, &region, sizeof(region));
-        if (mapping.writes_file && !strstr(mapping.path, " (deleted)"))
-            put_raw(&workload->written_files, mapping.path, strlen(mapping.path) + 1);
+        if (mapping.writes_file && !strstr(mapping.path, " (deleted)")) {
+            put_u64(&workload->written_files, mapping.inode);
+            put_text(&workload->written_files, mapping.path);
+        }
         if (mapping.executable && mapping.inode && is_loaded)
             bss_end = add_module(layout, module_files_get(files, scan->process->thread, &mapping),
                                  &mapping);

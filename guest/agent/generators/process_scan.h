@@ -11,7 +11,7 @@ struct process_scan {
     struct process *processes;
     size_t count;
     struct module_files files;
-    struct writer written_files; /* the paths of shared, writable mappings, each with its NUL */
+    struct writer written_files; /* the inode and the path of each shared, writable mapping */
     struct writer stoppable; /* pid_t: busy threads that the last scan found outside any refill */
     struct writer stopped;   /* pid_t: the threads that are now stopped with ptrace */
 };
