@@ -58,6 +58,7 @@ function store(use) {
     ['Images', bytes(use.images_bytes)],
     ['Kernels', bytes(use.kernels_bytes)],
     ['Downloads', bytes(use.downloads_bytes)],
+    ['History', bytes(use.history_bytes)],
     ['In all', bytes(use.total_bytes)],
   ]);
 }

@@ -436,6 +436,10 @@ json_t *gc_describe(struct artifacts *artifacts)
         json_object_set_new(report, folders[i].name, json_integer((json_int_t)bytes));
         total += bytes;
     }
+
+    uint64_t history_bytes = history_disk_bytes(home->dir);
+    json_object_set_new(report, "history_bytes", json_integer((json_int_t)history_bytes));
+    total += history_bytes;
     fstatvfs(home->packs, &disk);
 
     uint64_t free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;

@@ -46,6 +46,9 @@ struct history {
 struct history *history_open(int dir, const struct config_history *config, struct error *err);
 void history_close(struct history *history);
 
+/* What the files of the history in `dir` take on the disk. */
+uint64_t history_disk_bytes(int dir);
+
 /* Whether new steps are kept. */
 bool history_is_on(const struct history *history);
 

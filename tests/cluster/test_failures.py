@@ -35,6 +35,8 @@ def check_its_disk_is_back(survivor, running, returned):
     survivor("resume", running, "--boot-disk")
     assert survivor.where(running) == returned.name
     assert survivor.sh(running, "cat note") == "synced"
+    steps = survivor.json("history", running)
+    assert steps[-1]["stdout"] == "synced\n" and steps == returned.json("history", running)
 
 
 def test_a_killed_node_loses_only_what_was_running(nodes):
@@ -53,6 +55,25 @@ def test_a_killed_node_loses_only_what_was_running(nodes):
     assert b.where(paused) != "b"
     assert not b.vmms()
     check_its_disk_is_back(a, running, b)
+
+
+def test_a_node_that_returns_leaves_the_history_that_another_has_ended(nodes):
+    a, b, _ = nodes
+    sandbox = b.create()
+    a("history", sandbox)
+    for word in ("one", "two", "three", "unpublished"):
+        b.sh(sandbox, f"echo {word}")
+
+    def is_stored():
+        return any(b"unpublished\\n" in path.read_bytes() for path in b.home.glob("history.db*"))
+
+    eventually(is_stored, "the steps to reach the node's disk")
+    kill_daemon(b)
+    eventually(lambda: "b" not in a.names(), "the lease to end")
+    a("rm", sandbox)
+    steps = a.json("history", sandbox)
+    assert [step["kind"] for step in steps[-2:]] == ["gap", "end"]
+    assert b.json("history", sandbox) == a.json("history", sandbox) == steps
 
 
 def test_a_daemon_that_is_back_within_its_lease_loses_nothing(nodes):

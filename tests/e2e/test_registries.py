@@ -123,6 +123,7 @@ def test_layers_come_in_parallel_and_once(home, hub, layout):
         assert asked == {layers[0], layer_paths(layout, "v2")[3]}
 
     assert home.json("df")["downloads_bytes"] > 900_000
+    assert home.json("df")["history_bytes"] > 0
     assert home.json("gc", "--cache")["freed_bytes"] > 900_000
     assert not list((home.home / "downloads").iterdir())
 

@@ -70,6 +70,7 @@ static int run_df(struct cli *cli, struct error *err)
         { "snapshots: disk", "snapshot_disk_bytes" },
         { "running sandboxes", "sandboxes_bytes" },
         { "downloaded layers", "downloads_bytes" },
+        { "history", "history_bytes" },
         { "total", "total_bytes" },
         { "free on the disk", "free_bytes" },
         { "limit: max_size", "max_size_bytes" },
@@ -107,7 +108,7 @@ static int run_gc(struct cli *cli, struct error *err)
 
 static const struct option_spec gc_options[] = {
     { "dry-run", 0, NULL, "only say how much" },
-    { "cache", 0, NULL, "also free downloaded layers and the cached steps of template builds" },
+    { "cache", 0, NULL, "also free the caches of downloads, builds, host folders and boots" },
     { 0 },
 };
 
