@@ -83,12 +83,25 @@ function aliveInfo(node) {
 }
 
 /** @param {TreeNode} node */
+function lossOf(node) {
+  const mounts = aliveInfo(node)?.ramet.mounts ?? [];
+
+  return [
+    'Its memory and its disk are lost for good.',
+    ...mounts.flatMap(({ volume, mode }) =>
+      !volume || mode === 'ro'
+        ? []
+        : `What it wrote to the volume ${volume} is ${mode === 'rw' ? 'committed' : 'lost'}.`,
+    ),
+    'Its children, its checkpoints and its history stay.',
+  ].join(' ');
+}
+
+/** @param {TreeNode} node */
 function actionBar(node) {
   const forest = tree().value;
   const canCopy = node.state === 'running' || node.state === 'paused';
   const hasCheckpoint = Boolean(forest?.checkpointsOf(node).length);
-  const loss =
-    'Its memory and its disk are lost for good. Its children, its checkpoints and its history stay.';
   const alive = node.state !== 'removed' && [
     button('Fork', () => actions.fork(node), {
       icon: 'fork',
@@ -117,17 +130,21 @@ function actionBar(node) {
       disabled: (forest?.sandboxes.length ?? 0) < 2,
     }),
     alive &&
-      button('Remove', () => actions.remove(nameOf(node), url`/sandboxes/${node.id}`, loss), {
-        icon: 'remove',
-        class: 'risky',
-      }),
+      button(
+        'Remove',
+        () => actions.remove(nameOf(node), url`/sandboxes/${node.id}`, lossOf(node)),
+        {
+          icon: 'remove',
+          class: 'risky',
+        },
+      ),
   ]);
 }
 
 /** @param {TreeNode} node */
 function facts(node) {
   const parent = tree().value?.parentOf(node);
-  const { expires_at: expires, on_ttl: onTtl } = aliveInfo(node)?.ramet ?? {};
+  const { expires_at: expires, on_ttl: onTtl, mounts = [] } = aliveInfo(node)?.ramet ?? {};
   const verb = onTtl === 'pause' && node.state === 'running' ? 'pauses' : 'ends';
   const items = [
     h('code', {}, node.id),
@@ -136,6 +153,10 @@ function facts(node) {
       : `from ${node.from}`,
     node.cpus && `${count(node.cpus, 'CPU')}, ${bytes(node.memory_bytes)}`,
     node.node && `on ${node.node}`,
+    ...mounts.map(
+      ({ volume }) =>
+        volume && ['mounts ', h('a', { href: link(['volumes'], { name: volume }) }, volume)],
+    ),
     `started ${ago(node.created_at)}`,
     expires && `${verb} in ${duration(Date.parse(expires) - Date.now())}`,
   ];

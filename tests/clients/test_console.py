@@ -48,9 +48,14 @@ def console(new_console, served):
 
 def test_a_fork_is_followed_compared_and_read_after_its_end(console, served):
     page = console.page
-    served("create", "--name", "trunk", "--label", "task=7")
+    served("volume", "create", "notes")
+    served("create", "--name", "trunk", "--label", "task=7", "-v", "notes:/notes")
     served("exec", "trunk", "--shell", "echo before the fork")
     console.item("trunk, running").click()
+    expect(page.get_by_role("link", name="notes")).to_be_visible()
+    console.button("Remove").click()
+    expect(page.get_by_role("dialog")).to_contain_text("volume notes is committed")
+    console.answer("Cancel")
     served("fork", "trunk", "--name", "cli")
     expect(console.item("cli-0, running")).to_have_attribute("aria-level", "2")
     console.button("Fork").click()
@@ -74,6 +79,7 @@ def test_a_fork_is_followed_compared_and_read_after_its_end(console, served):
     page.get_by_role("link", name="web-0").click()
     console.button("Remove").click()
     expect(console.button("Cancel")).to_be_focused()
+    expect(page.get_by_role("dialog")).to_contain_text("volume notes is lost")
     page.keyboard.press("Enter")
     expect(page.get_by_role("dialog")).to_have_count(0)
     assert served.inspect("web-0")["state"] == "running"
