@@ -320,19 +320,20 @@ void lifecycle_discard(struct supervisor *supervisor, struct sandbox *sandbox, c
         lifecycle_teardown(supervisor, sandbox);
 }
 
-void lifecycle_remove(struct supervisor *supervisor, struct sandbox *sandbox, const char *why)
+bool lifecycle_remove(struct supervisor *supervisor, struct sandbox *sandbox, const char *why)
 {
     struct error err;
 
     if (volume_commit_before_end(supervisor, sandbox, false, &err) == 0) {
         lifecycle_discard(supervisor, sandbox, why);
-        return;
+        return true;
     }
     log_warn("sandbox %s is kept: %s", sandbox->record.id, err.message);
     volume_commit_reopen(supervisor, sandbox);
 
     LOCKED(&sandbox->lock);
     sandbox->abandoned = false;
+    return false;
 }
 
 void lifecycle_abandon(struct supervisor *supervisor, struct sandbox *sandbox)

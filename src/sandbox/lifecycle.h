@@ -38,9 +38,10 @@ struct sandbox *lifecycle_create(struct supervisor *supervisor,
 
 /*
  * Kills the sandbox and frees its resources. `why` completes "sandbox X was not found: ...". A
- * sandbox whose writes to a volume cannot be committed is stopped and kept instead.
+ * sandbox whose writes to a volume cannot be committed is stopped and kept instead, and the result
+ * is then false.
  */
-void lifecycle_remove(struct supervisor *supervisor, struct sandbox *sandbox, const char *why);
+bool lifecycle_remove(struct supervisor *supervisor, struct sandbox *sandbox, const char *why);
 
 /* As lifecycle_remove, but drops what the sandbox has written to volumes since the last commit. */
 void lifecycle_discard(struct supervisor *supervisor, struct sandbox *sandbox, const char *why);

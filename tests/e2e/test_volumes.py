@@ -1,5 +1,6 @@
 """Volumes, and views of host folders."""
 
+import json
 import os
 import random
 import time
@@ -149,6 +150,18 @@ def test_a_sandbox_whose_writes_do_not_fit_is_kept(home):
     home.sh(sandbox, "rm /v/large")
     home("rm", sandbox)
     assert read(home, "cat *") == "small"
+
+
+@pytest.mark.long
+def test_a_shutdown_names_the_sandbox_that_it_has_kept(home):
+    home("volume", "create", "work", "--size", "1M")
+    sandbox = home("create", "-v", "work:/v")
+    home.sh(sandbox, "head -c 2M /dev/urandom >/v/large")
+    result = home.run("shutdown", "--kill", "--json")
+    report = json.loads(result.stdout)
+    assert (result.returncode, report["killed"], report["kept"]) == (1, 0, [sandbox])
+    assert f"{sandbox} is kept" in result.stderr
+    assert home("ls", "-q") == sandbox
 
 
 def test_a_later_commit_stores_only_what_has_changed(home):

@@ -153,6 +153,7 @@ int handle_shutdown(struct request *request, struct error *err)
     bool kill = false;
     bool pause = false;
     int running = 0;
+    AUTO_JSON *kept = json_array();
 
     if (json_field_flag(request->json, "kill", &kill, err) < 0 ||
         json_field_flag(request->json, "pause", &pause, err) < 0)
@@ -163,18 +164,19 @@ int handle_shutdown(struct request *request, struct error *err)
         struct sandbox *sandbox = sandboxes->pdata[i];
         const struct activity now = suspend_activity(sandbox);
 
-        /* An evicted sandbox counts as running, since it resumes by itself. */
-        running +=
-            (now.state == SANDBOX_RUNNING || now.evicted) && (kill || !sandbox->record.ephemeral);
-        if (kill && (now.evicted || !sandbox_state_is_paused(now.state)))
-            lifecycle_remove(request->supervisor, sandbox, "the daemon was shut down");
+        if (kill && (now.evicted || !sandbox_state_is_paused(now.state)) &&
+            !lifecycle_remove(request->supervisor, sandbox, "the daemon was shut down"))
+            json_array_append_new(kept, json_string(sandbox->record.id));
+        else /* An evicted sandbox counts as running, since it resumes by itself. */
+            running += (now.state == SANDBOX_RUNNING || now.evicted) &&
+                       (kill || !sandbox->record.ephemeral);
     }
     if (pause && (running = shutdown_pause_all(
                       request->supervisor, request->supervisor->config->hook_timeout_ms, err)) < 0)
         return error_wrap(err, "the daemon runs on");
     request->stop_daemon = true;
     return reply_json(request, MHD_HTTP_OK,
-                      json_pack("{s:i, s:i, s:i, s:i}", "running", kill || pause ? 0 : running,
-                                "paused", pause ? running : 0, "killed", kill ? running : 0, "pid",
-                                getpid()));
+                      json_pack("{s:i, s:i, s:i, s:O, s:i}", "running", kill || pause ? 0 : running,
+                                "paused", pause ? running : 0, "killed", kill ? running : 0, "kept",
+                                kept, "pid", getpid()));
 }

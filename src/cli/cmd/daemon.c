@@ -53,7 +53,7 @@ static void describe_shutdown(const json_t *reply)
     else if (paused)
         output_line("the daemon has stopped, and paused %ld sandbox%s", paused,
                     paused == 1 ? "" : "es");
-    else if (killed)
+    else if (killed || json_array_size(json_object_get(reply, "kept")) > 0)
         output_line("the daemon has stopped, and killed %ld sandbox%s", killed,
                     killed == 1 ? "" : "es");
     else
@@ -83,7 +83,13 @@ static int run_shutdown(struct cli *cli, struct error *err)
         output_json(reply);
     else
         describe_shutdown(reply);
-    return 0;
+
+    const json_t *kept = json_object_get(reply, "kept");
+    for (size_t i = 0; i < json_array_size(kept); i++)
+        output_notice("sandbox %s is kept, since its writes to a volume could not be committed; "
+                      "`ramet rm` says why",
+                      json_string_value(json_array_get(kept, i)));
+    return json_array_size(kept) > 0;
 }
 
 static int run_version(struct cli *cli, struct error *err)

@@ -63,7 +63,9 @@ static int run_drain(struct cli *cli, struct error *err)
 
     if (args_flag(&cli->args, "undo")) {
         AUTO_JSON *done = cli_ask(cli, "DELETE", path, NULL, err);
-        return done ? 0 : CLI_FAILED;
+        AUTO_JSON *result = json_pack("{s:b}", "draining", false);
+
+        return done ? cli_print(cli, result, NULL) : CLI_FAILED;
     }
 
     AUTO_JSON *report = cli_client(cli, err) ? client_job(cli->client, path, json_object(),
