@@ -11,7 +11,7 @@ suites = {
   'diff': [],
   'digest': [],
   'dockerignore': [],
-  'firecracker': [],
+  'firecracker': files('firecracker_support.c'),
   'flows': [],
   'forecast': [],
   'frame': [],
