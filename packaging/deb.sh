@@ -18,6 +18,15 @@ mv "$root/usr/share/zsh/site-functions" "$root/usr/share/zsh/vendor-completions"
 mkdir "$root/usr/lib"
 mv "$root/usr/share/systemd" "$root/usr/lib"
 
+# The binary holds code from these packages. librust-blake3-dev is only used without libblake3.
+built_using="libarchive-dev libc6-dev libfuse3-dev libxxhash-dev node-xterm"
+pkg-config --exists libblake3 || built_using="$built_using librust-blake3-dev"
+sources=
+for package in $built_using; do
+    install -D -m 644 "/usr/share/doc/$package/copyright" "$root/usr/share/doc/ramet/built-using/$package"
+    sources="$sources, $(dpkg-query -W -f '${source:Package} (= ${source:Version})' "$package")"
+done
+
 touch "$work/debian/control"
 mkdir "$root/DEBIAN"
 # ramet loads most libraries on demand. ramet-eager is the same program, and names them all.
@@ -30,7 +39,7 @@ Architecture: amd64
 Maintainer: ${DEBFULLNAME:-$(id -un)} <${DEBEMAIL:-$(id -un)@localhost}>
 Installed-Size: $(du -sk "$root/usr" | cut -f1)
 Depends: ${libraries#shlibs:Depends=}, $("$here/../scripts/install-packages.sh" --list run | sed 's/ /, /g')
-Built-Using: $(dpkg-query -W -f '${source:Package} (= ${source:Version})' node-xterm)
+Built-Using: ${sources#, }
 Section: devel
 Priority: optional
 Description: microVM sandbox whose forks are independent
