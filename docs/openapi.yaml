@@ -1,7 +1,7 @@
 openapi: 3.1.0
 info:
   title: ramet
-  version: 0.1.0
+  version: 0.2.0
   license: {name: Apache-2.0, identifier: Apache-2.0}
   description: >-
     E2B's routes, with ramet's additions in members named `ramet` and under /ramet/v1. api.md explains
@@ -1551,7 +1551,7 @@ paths:
     post:
       x-administrator: true
       tags: [host]
-      summary: "Stop the daemon. The reply counts what is `running`, `paused` and `killed`."
+      summary: "Stop the daemon. The reply counts what is `running`, `paused` and `killed`, and `kept` lists the sandboxes whose volumes could not be committed."
       requestBody:
         content:
           application/json:
