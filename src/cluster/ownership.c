@@ -165,8 +165,6 @@ static int take_back(struct cluster *cluster, const struct sandbox_record *own,
 
         int done = records_write(cluster, record,
                                  sandbox_state_is_paused(own->state) ? own : &record->sandbox, err);
-        if (done > 0)
-            recording_reclaim(cluster->supervisor, own->id, record->revision);
         if (done != 0)
             return done;
     }
@@ -413,7 +411,7 @@ int ownership_take(struct cluster *cluster, const struct cluster_record *record,
         return 0;
     sandbox_set_node(sandbox, cluster->node);
     if (won > 0)
-        recording_continue(supervisor, sandbox, record->revision);
+        recording_continue(supervisor, sandbox, true);
     if (won > 0 &&
         catalog_put(cluster->artifacts->catalog, CATALOG_SANDBOXES, row, false, err) == 0 &&
         sandbox_table_add(supervisor->sandboxes, &sandbox, 1, NULL, err) == 0)

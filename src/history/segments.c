@@ -41,39 +41,20 @@ static void put_head(struct transaction *transaction, const char *id, const json
                     json_get_int(head, "bytes"), json_get_int(head, "last_step"));
 }
 
-/* A dropped step may have replaced a published one, so the segments are then taken in again. */
-static void fence(struct transaction *transaction, const char *id, int64_t claim, int64_t last_step)
-{
-    transaction_run(transaction, "DELETE FROM steps WHERE sandbox = ? AND segment <= 0", "t", id);
-    transaction_run(transaction,
-                    "UPDATE sandboxes SET fenced = ?, last_step = ?, unshared = 0,"
-                    " imported = IIF(unshared, 0, imported) WHERE id = ?",
-                    "iit", claim, last_step, id);
-}
-
-/* Of two summaries with the same claim, the one with more steps is the later. */
+/* Of two summaries, the one with more steps is the later. */
 static void take_head(struct transaction *transaction, const json_t *head)
 {
     const json_t *summary = json_object_get(head, "summary");
     const char *id = json_get_text(summary, "id");
-    int64_t claim = json_get_int(summary, "claim");
-    int64_t last_step = json_get_int(head, "last_step");
-    sqlite3_stmt *row = transaction_query(transaction,
-                                          "SELECT serial, last_step + (unshared != 0),"
-                                          " json_extract(summary, '$.claim')"
-                                          " FROM sandboxes WHERE id = ?",
-                                          "t", id);
+    sqlite3_stmt *row = transaction_query(
+        transaction, "SELECT serial, last_step + (unshared != 0) FROM sandboxes WHERE id = ?", "t",
+        id);
     bool known = transaction_step(transaction, row);
 
     if (!id || (known && sqlite3_column_int64(row, 0) >= json_get_int(head, "serial")))
         return;
-
-    int64_t own_claim = known ? sqlite3_column_int64(row, 2) : 0;
-    if (!known || claim > own_claim ||
-        (claim == own_claim && sqlite3_column_int64(row, 1) <= last_step))
+    if (!known || sqlite3_column_int64(row, 1) <= json_get_int(head, "last_step"))
         tables_put_summary(transaction, summary);
-    if (claim > own_claim)
-        fence(transaction, id, claim, last_step);
     put_head(transaction, id, head);
     if (json_get_int(head, "dropped"))
         tables_drop_steps(transaction, id, json_get_int(head, "kept"),

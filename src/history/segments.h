@@ -5,10 +5,6 @@
  * raises `serial`. A *segment* has steps, and a later one overrides an earlier one. The head lists
  * each as {serial, bytes, first, last}, with whatever the caller adds to find it. A new segment
  * absorbs the smaller ones before it, so the list stays short.
- *
- * A node that takes a sandbox raises the summary's `claim`. A head with a later claim *fences* the
- * former owner: the steps that it has not published, and any that it writes later, are dropped,
- * since their numbers now belong to the new owner's steps.
  */
 #pragma once
 

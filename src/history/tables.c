@@ -6,7 +6,7 @@ enum { FORMAT = 1, ROW_BYTES = 160 /* what a step takes besides its body, with i
 
 DEFINE_CLEANUP(struct database *, database_close)
 
-/* The columns from `unshared` to `head`, and `segment`, are for clusters; see segments.h. */
+/* `serial`, `imported`, `shared_bytes`, `head` and `segment` are for clusters; see segments.h. */
 static const char schema[] =
     "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; BEGIN;"
     "CREATE TABLE sandboxes (id TEXT PRIMARY KEY, tenant TEXT, name TEXT, base TEXT,"
@@ -14,7 +14,7 @@ static const char schema[] =
     " last_step INTEGER, kept INTEGER DEFAULT 0, dropped INTEGER DEFAULT 0,"
     " bytes INTEGER DEFAULT 0, summary_bytes INTEGER, unshared INTEGER DEFAULT 0,"
     " serial INTEGER DEFAULT 0, imported INTEGER DEFAULT 0, shared_bytes INTEGER DEFAULT 0,"
-    " fenced INTEGER DEFAULT 0, head TEXT DEFAULT '', summary TEXT);"
+    " head TEXT DEFAULT '', summary TEXT);"
     "CREATE INDEX sandboxes_by_name ON sandboxes (name, created_ms);"
     "CREATE INDEX sandboxes_by_base ON sandboxes (base);"
     "CREATE INDEX sandboxes_by_end ON sandboxes (ended_ms);"

@@ -136,10 +136,9 @@ static void adopt_commands(struct history *history, struct sandbox *sandbox)
         commands_adopt(sandbox->journal, g_ascii_strtoll(step, NULL, 10), body);
 }
 
-void recording_continue(struct supervisor *supervisor, struct sandbox *sandbox, int64_t claim)
+void recording_continue(struct supervisor *supervisor, struct sandbox *sandbox, bool taken)
 {
     struct history *history = supervisor->artifacts->history;
-    bool taken = claim > 0;
     struct error ignored;
 
     if (!history_is_on(history))
@@ -149,9 +148,6 @@ void recording_continue(struct supervisor *supervisor, struct sandbox *sandbox, 
     json_t *summary = stored ? json_copy(stored) : json_object();
     json_object_update_missing_new(summary, summary_of(sandbox));
     json_object_del(summary, "last_step");
-    if (taken)
-        json_object_set_new(summary, "claim",
-                            json_integer(MAX(claim, json_get_int(stored, "claim") + 1)));
 
     bool was_lost = taken && g_strcmp0(json_get_text(stored, "state"),
                                        sandbox_state_name(sandbox_state(sandbox))) != 0;
@@ -171,25 +167,6 @@ void recording_continue(struct supervisor *supervisor, struct sandbox *sandbox, 
         journal_note(sandbox->journal, STEP_GAP, json_pack("{s:s}", "reason", gap));
     if (was_lost)
         journal_describe(sandbox->journal, summary_of(sandbox));
-}
-
-void recording_reclaim(struct supervisor *supervisor, const char *id, int64_t claim)
-{
-    struct history *history = supervisor->artifacts->history;
-    AUTO(sandbox_unrefp)
-    struct sandbox *sandbox = sandbox_table_find_exact(supervisor->sandboxes, id);
-    struct error logged;
-    AUTO_JSON *stored =
-        !sandbox && history_is_on(history) ? query_summary(history, id, &logged) : NULL;
-
-    if (sandbox)
-        journal_describe(sandbox->journal, json_pack("{s:I}", "claim", (json_int_t)claim));
-    if (!stored)
-        return;
-    json_object_del(stored, "last_step");
-    json_object_set_new(stored, "claim", json_integer(claim));
-    history_put_summary(history, stored);
-    history_flush(history, &logged);
 }
 
 void recording_restarted(struct sandbox *sandbox, enum event_type type, const struct origin *origin)

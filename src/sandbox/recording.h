@@ -20,14 +20,8 @@ void recording_created(struct supervisor *supervisor, struct sandbox *sandbox,
 void recording_forked(struct supervisor *supervisor, struct sandbox *child, const json_t *mark,
                       bool booted);
 
-/*
- * Goes on with the history of a sandbox. `claim` is 0 if it comes from an earlier daemon. If it
- * comes from another node, `claim` is the revision of the record that was taken. Blocks.
- */
-void recording_continue(struct supervisor *supervisor, struct sandbox *sandbox, int64_t claim);
-
-/* For a sandbox that was lost with this node and is its own again, loaded or not. Blocks. */
-void recording_reclaim(struct supervisor *supervisor, const char *id, int64_t claim);
+/* Goes on with the history of a sandbox from an earlier daemon or, if `taken`, node. Blocks. */
+void recording_continue(struct supervisor *supervisor, struct sandbox *sandbox, bool taken);
 
 /*
  * Notes that a sandbox has a new VM, before any command can reach that. `origin` is for a rollback,

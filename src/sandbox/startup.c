@@ -46,7 +46,7 @@ static int load_sandboxes(struct supervisor *supervisor, struct error *err)
         if (!sandbox)
             return error_wrap(err, "sandbox %s", json_get_text(row, "id"));
         g_ptr_array_add(sandboxes, sandbox);
-        recording_continue(supervisor, sandbox, 0);
+        recording_continue(supervisor, sandbox, false);
         if (folder_recover(supervisor, sandbox, err) < 0)
             return error_wrap(err, "sandbox %s", record.id);
     }

@@ -353,48 +353,6 @@ static void segments_stay_few_and_carry_a_history_there_and_back(void **state)
     assert_page(&first, "a", PAGE(0), "a1-2 gap3 a4-202");
 }
 
-static void claim(const struct site *site, int number)
-{
-    AUTO_JSON *summary = json_pack("{s:s, s:i}", "id", "a", "claim", number);
-
-    assert_true(history_put_summary(site->history, summary));
-}
-
-static void a_lost_node_that_returns_leaves_the_new_owners_steps(void **state)
-{
-    AUTO(site_close) struct site lost;
-    AUTO(site_close) struct site next;
-    AUTO_JSON *bucket = json_array();
-    AUTO_JSON *gap = json_pack("{s:s}", "reason", "lost");
-    struct error err;
-
-    (void)state;
-    site_open(&lost, "lost", (struct config_history){ 0 });
-    site_open(&next, "next", (struct config_history){ 0 });
-    claim(&lost, 0);
-    put_steps(&lost, "a", 1, 3, 10000);
-    take(&next, publish(&lost, bucket), bucket);
-    history_put_step(lost.history, NULL, "a", 2, STEP_GAP, gap);
-    put_steps(&lost, "a", 4, 8, 100);
-
-    claim(&next, 7);
-    history_put_step(next.history, NULL, "a", 4, STEP_GAP, gap);
-    put_steps(&next, "a", 5, 5, 100);
-    take(&lost, publish(&next, bucket), bucket);
-    claim(&lost, 0);
-    put_steps(&lost, "a", 9, 9, 100);
-    assert_page(&lost, "a", PAGE(0), "a1-3 gap4 a5");
-
-    AUTO_JSON *unshared = segments_list_unshared(lost.history, false, &err);
-    assert_true(unshared && json_array_size(unshared) == 0);
-
-    /* The control: with a later claim, the same node's steps count again. */
-    claim(&lost, 8);
-    put_steps(&lost, "a", 6, 7, 100);
-    take(&next, publish(&lost, bucket), bucket);
-    assert_page(&next, "a", PAGE(0), "a1-3 gap4 a5-7");
-}
-
 static void assert_hidden(const json_t *set, const char *text, size_t start, size_t end,
                           const char *expected)
 {
@@ -454,7 +412,6 @@ int main(void)
         in_folder(output_is_withheld_once_the_variables_are_too_many),
         in_folder(a_damaged_file_is_replaced_and_a_newer_one_is_left),
         in_folder(segments_stay_few_and_carry_a_history_there_and_back),
-        in_folder(a_lost_node_that_returns_leaves_the_new_owners_steps),
         cmocka_unit_test(no_part_of_a_value_survives_a_cut),
         cmocka_unit_test(a_value_is_found_in_a_host_name_in_lower_case),
     };
