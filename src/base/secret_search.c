@@ -7,7 +7,7 @@
 /* Rabin-Karp, with a random base. */
 const void *secret_search(const void *text, size_t size, const void *secret, size_t length)
 {
-    if (length > size)
+    if (length == 0 || length > size)
         return NULL;
 
     const uint64_t base = (uint64_t)g_random_int() << 32 | g_random_int() | 1;

@@ -248,7 +248,7 @@ static void run_round(struct shared_history *shared, bool urgent)
 
     AUTO_JSON *ids = segments_list_unshared(shared->history, urgent, &err);
     bool failed = !ids || (json_array_size(ids) > 0 &&
-                           (membership_check(shared->cluster, &err) < 0 ||
+                           (cluster_check(shared->cluster, &err) < 0 ||
                             s3_in_parallel((int)json_array_size(ids), S3_SMALL_CALLS, publish_one,
                                            &(struct round){ shared, ids }, &err) < 0));
 
@@ -331,6 +331,21 @@ void shared_history_hand_over(struct cluster *cluster, const char *id)
 
     if (shared_history_publish(cluster, id, HAND_OVER_MS, &err) < 0)
         log_warn("%s", err.message);
+}
+
+void shared_history_give_up(struct cluster *cluster, const char *id)
+{
+    struct shared_history *shared = cluster->shared_history;
+    struct error err;
+
+    if (!shared->history->database)
+        return;
+
+    LOCKED(&shared->refreshing);
+    if (history_flush(shared->history, &err) < 0 ||
+        segments_drop_unshared(shared->history, id, &err) < 0)
+        log_warn("drop the last steps of sandbox %s: %s", id, err.message);
+    shared->revision = 0;
 }
 
 struct gathering {

@@ -95,30 +95,15 @@ void history_put_event(struct history *history, const char *tenant, const json_t
                             .body = json_encode(stored, 0) });
 }
 
-/* Another node has taken the sandbox, and this one has not taken it back; see segments.h. */
-static bool is_fenced(struct transaction *transaction, const char *id, int64_t claim)
-{
-    return transaction_step(
-        transaction,
-        transaction_query(transaction, "SELECT 1 FROM sandboxes WHERE id = ? AND fenced >= ?", "ti",
-                          id, MAX(claim, 1)));
-}
-
 static void apply(const struct history *history, struct transaction *transaction,
                   const struct write *write)
 {
     if (write->type == WRITE_SUMMARY) {
         AUTO_JSON *summary = json_loads(write->body, 0, NULL);
 
-        if (is_fenced(transaction, write->owner, json_get_int(summary, "claim")))
-            return;
-        transaction_run(transaction, "UPDATE sandboxes SET fenced = 0 WHERE id = ? AND fenced", "t",
-                        write->owner);
         tables_put_summary(transaction, summary);
         tables_mark_unshared(transaction, write->owner, UNSHARED_URGENT);
     } else if (write->type == WRITE_STEP) {
-        if (is_fenced(transaction, write->owner, 0))
-            return;
         tables_put_step(transaction, write->owner, write->number, write->kind, 0, write->body);
         tables_mark_unshared(transaction, write->owner, UNSHARED_STEPS);
         if (history->config->sandbox_bytes)

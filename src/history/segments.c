@@ -82,6 +82,20 @@ int segments_forget_head(struct history *history, const char *id, struct error *
     return transaction_commit(&transaction);
 }
 
+/* A dropped step may have replaced a published one, so all segments count as missing. */
+int segments_drop_unshared(struct history *history, const char *id, struct error *err)
+{
+    TRANSACTION(transaction, history->database, err);
+
+    transaction_run(&transaction, "DELETE FROM steps WHERE sandbox = ? AND segment <= 0", "t", id);
+    transaction_run(&transaction,
+                    "UPDATE sandboxes SET unshared = 0, serial = 0, imported = 0, last_step ="
+                    " IFNULL((SELECT MAX(step) FROM steps WHERE sandbox = ?1), base_step)"
+                    " WHERE id = ?1 AND unshared != 0",
+                    "t", id);
+    return transaction_commit(&transaction);
+}
+
 json_t *segments_list_missing(struct history *history, const char *id, struct error *err)
 {
     TRANSACTION(transaction, history->database, err);

@@ -22,6 +22,9 @@ int segments_take_heads(struct history *history, const json_t *heads, struct err
 /* For a sandbox of which the cluster has no head: all that this host has is to be published. */
 int segments_forget_head(struct history *history, const char *id, struct error *err);
 
+/* Drops what this host has not published of a sandbox. Its head is to be taken in again. */
+int segments_drop_unshared(struct history *history, const char *id, struct error *err);
+
 /* Returns those of a head's segments that this host has not taken in, oldest first. */
 json_t *segments_list_missing(struct history *history, const char *id, struct error *err);
 

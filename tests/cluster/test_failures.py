@@ -1,8 +1,10 @@
 """What each failure costs."""
 
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
+import pytest
 from clusters import ETCD, HUB
 from harness import eventually, is_alive, is_suspended, kill_daemon
 
@@ -57,7 +59,8 @@ def test_a_killed_node_loses_only_what_was_running(nodes):
     check_its_disk_is_back(a, running, b)
 
 
-def test_a_node_that_returns_leaves_the_history_that_another_has_ended(nodes):
+@pytest.mark.parametrize("loss", ["killed", "cut off"])
+def test_a_node_that_returns_leaves_the_history_that_another_has_ended(nodes, site, loss):
     a, b, _ = nodes
     sandbox = b.create()
     a("history", sandbox)
@@ -68,11 +71,13 @@ def test_a_node_that_returns_leaves_the_history_that_another_has_ended(nodes):
         return any(b"unpublished\\n" in path.read_bytes() for path in b.home.glob("history.db*"))
 
     eventually(is_stored, "the steps to reach the node's disk")
-    kill_daemon(b)
-    eventually(lambda: "b" not in a.names(), "the lease to end")
-    a("rm", sandbox)
-    steps = a.json("history", sandbox)
+    with nullcontext(kill_daemon(b)) if loss == "killed" else site.cut_off(b.lab):
+        eventually(lambda: "b" not in a.names(), "the lease to end")
+        a("rm", sandbox)
+        steps = a.json("history", sandbox)
     assert [step["kind"] for step in steps[-2:]] == ["gap", "end"]
+    b.run("ls")
+    eventually(b.serves, "the node to come back")
     assert b.json("history", sandbox) == a.json("history", sandbox) == steps
 
 
