@@ -7,6 +7,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/tenant.h"
+#include "history/history.h"
 #include "store/collect.h"
 #include "store/downloads.h"
 #include "store/layered.h"

@@ -180,12 +180,11 @@ static int review_foreign_row(struct cluster *cluster, const json_t *row, struct
     int taken =
         sandbox_record_from_row(row, &own, err) < 0 ? 0 : take_back(cluster, &own, &record, err);
 
-    if (taken < 0)
-        return -1;
-    if (taken == 0) {
-        shared_history_give_up(cluster, json_get_text(row, "id"));
-        return catalog_delete(catalog, CATALOG_SANDBOXES, json_get_text(row, "id"), true, err);
-    }
+    if (taken <= 0)
+        return taken < 0 ? -1
+                         : catalog_delete(catalog, CATALOG_SANDBOXES, json_get_text(row, "id"),
+                                          true, err);
+
     if (own.state == SANDBOX_PAUSED)
         return 0;
 
@@ -299,10 +298,6 @@ static int verify(struct cluster *cluster, struct sandbox *sandbox, struct error
 
         closep(&pidfd);
         sandbox->handed_over = record.revision != 0;
-        if (membership_lease(cluster) != cluster->ownership->checked_lease) {
-            journal_close(sandbox->journal);
-            shared_history_give_up(cluster, own.id);
-        }
         lifecycle_discard(cluster->supervisor, sandbox, TAKEN);
     }
     return MIN(taken, 0);

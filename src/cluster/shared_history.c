@@ -7,6 +7,7 @@
 #include "cluster/cipher.h"
 #include "cluster/membership.h"
 #include "cluster/peer_conn.h"
+#include "cluster/records.h"
 #include "history/segments.h"
 #include "sandbox/recording.h"
 
@@ -188,12 +189,42 @@ static int drop(struct history_share *share, const char *id, struct error *err)
     return 0;
 }
 
+/*
+ * Returns 1 if another node has taken or removed the sandbox, as it does while this one is lost.
+ * The numbers of this node's unpublished steps then belong to that node's steps.
+ */
+static int is_taken(struct cluster *cluster, const char *id, const json_t *head, struct error *err)
+{
+    AUTO(cluster_record_clear) struct cluster_record record = { 0 };
+    const json_t *summary = json_object_get(head, "summary");
+    int found = records_get(cluster, id, &record, err);
+    const char *node = found > 0                           ? record.sandbox.node
+                       : json_get_int(summary, "ended_ms") ? json_get_text(summary, "node")
+                                                           : NULL;
+
+    return found < 0 ? -1 : node && strcmp(node, cluster->node) != 0;
+}
+
+/* Does what take_head does, after it has dropped the steps that this node may not publish. */
+static json_t *take_head_to_publish(struct shared_history *shared, const char *id,
+                                    struct error *err)
+{
+    AUTO_JSON *entry = take_head(shared, id, err);
+    int is_foreign = entry ? is_taken(shared->cluster, id, etcd_value(entry), err) : -1;
+
+    if (is_foreign == 0)
+        return TAKE(entry);
+    return is_foreign < 0 || segments_drop_unshared(shared->history, id, err) < 0
+               ? NULL
+               : take_head(shared, id, err);
+}
+
 /* Returns 1 when done, and 0 if another node has written the head meanwhile. */
 static int try_publishing(struct shared_history *shared, const char *id, struct error *err)
 {
     struct cluster *cluster = shared->cluster;
     AUTO(publication_clear) struct publication next = { 0 };
-    AUTO_JSON *entry = take_head(shared, id, err);
+    AUTO_JSON *entry = take_head_to_publish(shared, id, err);
 
     if (!entry ||
         (etcd_value(entry) ? fetch(&shared->share, id, err)
@@ -246,6 +277,7 @@ static void run_round(struct shared_history *shared, bool urgent)
     /* What is stored can be published, even if the rest must wait for room on the disk. */
     history_flush(shared->history, &err);
 
+    /* A node that has been away first takes back the sandboxes that were lost with it. */
     AUTO_JSON *ids = segments_list_unshared(shared->history, urgent, &err);
     bool failed = !ids || (json_array_size(ids) > 0 &&
                            (cluster_check(shared->cluster, &err) < 0 ||
@@ -331,21 +363,6 @@ void shared_history_hand_over(struct cluster *cluster, const char *id)
 
     if (shared_history_publish(cluster, id, HAND_OVER_MS, &err) < 0)
         log_warn("%s", err.message);
-}
-
-void shared_history_give_up(struct cluster *cluster, const char *id)
-{
-    struct shared_history *shared = cluster->shared_history;
-    struct error err;
-
-    if (!shared->history->database)
-        return;
-
-    LOCKED(&shared->refreshing);
-    if (history_flush(shared->history, &err) < 0 ||
-        segments_drop_unshared(shared->history, id, &err) < 0)
-        log_warn("drop the last steps of sandbox %s: %s", id, err.message);
-    shared->revision = 0;
 }
 
 struct gathering {

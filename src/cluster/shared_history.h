@@ -25,12 +25,6 @@ int shared_history_publish(struct cluster *cluster, const char *reference, int64
 /* As shared_history_publish, before a sandbox or this node leaves. A failure is only logged. */
 void shared_history_hand_over(struct cluster *cluster, const char *id);
 
-/*
- * For a sandbox that was taken or ended while this node was away: drops its unpublished steps,
- * whose numbers now belong to another node's. Nothing is published until cluster_check passes.
- */
-void shared_history_give_up(struct cluster *cluster, const char *id);
-
 /* Deletes the segments that no head lists, as after a crash, and adds their size to `*bytes`. */
 int shared_history_sweep(struct cluster *cluster, bool dry_run, uint64_t *bytes, struct error *err);
 

@@ -77,11 +77,6 @@ static void test_a_fork_costs_what_changed(void **state G_GNUC_UNUSED)
     jail_configure(0);
     assert_fails(firecracker_ops.check_host(&err) < 0, err, "would copy the whole disk");
     assert_in_range(fork_a_large_parent(RESTORE), 80 * MIB, DISK_BYTES);
-    AUTO(closep) int fuse = open("/dev/fuse", O_RDWR | O_CLOEXEC);
-    if (fuse < 0) {
-        perror("These tests need /dev/fuse, whose usual mode is 0666");
-        return 1;
-    }
     jail_configure(UINT32_MAX);
 }
 
@@ -534,6 +529,10 @@ int main(int argc, char **argv G_GNUC_UNUSED)
         in_folder(test_a_vm_without_a_disk_limit_is_asked_nothing),
     };
 
+    if (access("/dev/fuse", R_OK | W_OK) < 0) {
+        perror("These tests need /dev/fuse, whose usual mode is 0666");
+        return 1;
+    }
     jail_configure(UINT32_MAX);
     return argc > 1 ? cmocka_run_group_tests(control, NULL, NULL)
                     : cmocka_run_group_tests(tests, NULL, NULL);
