@@ -21,6 +21,7 @@
 #include "template/builds.h"
 #include "webhook/deliverer.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
@@ -34,7 +35,7 @@
 /* A host's shutdown gives all services a minute and a half, and the pauses need most of that. */
 enum { SHUTDOWN_HOOKS_MS = 10 * 1000 };
 
-enum { WEBHOOKS_INTERVAL_MS = 500 };
+enum { WEBHOOKS_INTERVAL_MS = 500, TRIM_INTERVAL_MS = 10 * 1000 };
 
 /* Each part uses only those before it. */
 struct daemon {
@@ -60,6 +61,8 @@ static int prepare_process(struct error *err)
     struct sigaction hangup;
     sigset_t stopping;
 
+    /* Each arena keeps some freed memory for good, and the default is eight for each core. */
+    mallopt(M_ARENA_MAX, (int)g_get_num_processors());
     umask(077);
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
         files.rlim_cur = files.rlim_max;
@@ -194,6 +197,17 @@ static void pause_sandboxes(const struct daemon *daemon)
                        &ignored);
 }
 
+/* Meanwhile returns the memory that bursts of work have freed, which malloc would keep. */
+static int await_stop(struct pollfd *stopping, int count, struct error *err)
+{
+    while (wait_poll(wait_for_ms(TRIM_INTERVAL_MS), stopping, count, err) < 0) {
+        if (err->kind != ERROR_TIMEOUT)
+            return -1;
+        malloc_trim(0);
+    }
+    return 0;
+}
+
 static int serve(struct daemon *daemon, int peer_socket, struct listener *extra, int signals,
                  int *ready, struct error *err)
 {
@@ -222,7 +236,7 @@ static int serve(struct daemon *daemon, int peer_socket, struct listener *extra,
     if (*ready < 0 && g_getenv("NOTIFY_SOCKET"))
         tell_manager_ready(g_getenv("NOTIFY_SOCKET"));
     closep(ready);
-    if (wait_poll(wait_until_hangup(-1), stopping, COUNT_OF(stopping), err) < 0)
+    if (await_stop(stopping, COUNT_OF(stopping), err) < 0)
         return -1;
 
     /* The pauses do not wait for the requests under way, which a guest could draw out. */

@@ -50,9 +50,9 @@ def test_many_sandboxes_at_once_and_then_racing_clients(daemon, sizes, pytestcon
         print(work.summary(), *work.faults, sep="\n")
 
     eventually(lambda: daemon.stored() == stored, "the store to be as it was")
-    print(f"the daemon had {resident // MIB} MiB, and has {daemon.resident_bytes() // MIB} MiB")
     if not sanitized:  # whose shadow memory only grows
         eventually(lambda: daemon.resident_bytes() < resident + KEPT_BYTES, "memory to be freed")
+    print(f"the daemon had {resident // MIB} MiB, and has {daemon.resident_bytes() // MIB} MiB")
     assert not work.faults
 
 
