@@ -35,6 +35,7 @@ struct shared_history {
     struct history *history;
     int wake; /* an eventfd */
     atomic_bool closing;
+    int64_t lease; /* under which the last round ran */
 
     GMutex refreshing;
     int64_t revision; /* up to which the heads have been read */
@@ -266,6 +267,68 @@ static int publish_one(int index, void *data, struct error *err)
     return keeps_changing(id, err);
 }
 
+struct gathering {
+    struct cluster *cluster;
+    const json_t *question;
+    int sockets[2]; /* closing the first calls off the calls, which watch the second */
+    struct error *err;
+};
+
+static void *ask_nodes(void *data)
+{
+    const struct gathering *gathering = data;
+    json_t *replies = cluster_broadcast(gathering->cluster, PEER_ROUTES "history",
+                                        gathering->question, gathering->sockets[1], gathering->err);
+
+    shutdown(gathering->sockets[1], SHUT_WR);
+    return replies;
+}
+
+static int gather(struct history_share *share, const char *reference, struct error *err)
+{
+    AUTO_JSON *question = json_pack("{s:o}", "sandbox", json_text(reference));
+    struct gathering gathering = { ((struct shared_history *)share)->cluster, question,
+                                   .err = err };
+    struct error ignored;
+    const char *node;
+    json_t *reply;
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gathering.sockets) < 0)
+        return error_sys(err, errno, "create a socket pair");
+
+    GThread *asker = g_thread_try_new("worker", ask_nodes, &gathering, NULL);
+    if (asker)
+        wait_fd(wait_for_ms(SHARED_HISTORY_GATHER_MS), gathering.sockets[0], POLLIN, &ignored);
+    else
+        error_set(err, ERROR_LIMIT, "no thread could be started to ask the other nodes");
+    closep(&gathering.sockets[0]);
+
+    AUTO_JSON *replies = asker ? g_thread_join(asker) : NULL;
+    closep(&gathering.sockets[1]);
+    json_object_foreach (replies, node, reply)
+        if (json_is_null(reply))
+            return error_set(err, ERROR_UNAVAILABLE, "node %s has not shared its latest steps",
+                             node);
+    return replies ? 0 : -1;
+}
+
+/*
+ * A node that has been away first takes back the sandboxes that were lost with it, and has the
+ * others publish, so that is_taken sees what they have just removed.
+ */
+static int rejoin(struct shared_history *shared, bool has_work, struct error *err)
+{
+    int64_t lease = membership_lease(shared->cluster);
+    struct error ignored;
+
+    if (cluster_check(shared->cluster, err) < 0)
+        return has_work ? -1 : 0;
+    if (has_work && lease != shared->lease)
+        gather(&shared->share, NULL, &ignored);
+    shared->lease = lease;
+    return 0;
+}
+
 static void run_round(struct shared_history *shared, bool urgent)
 {
     struct error err;
@@ -277,12 +340,11 @@ static void run_round(struct shared_history *shared, bool urgent)
     /* What is stored can be published, even if the rest must wait for room on the disk. */
     history_flush(shared->history, &err);
 
-    /* A node that has been away first takes back the sandboxes that were lost with it. */
     AUTO_JSON *ids = segments_list_unshared(shared->history, urgent, &err);
-    bool failed = !ids || (json_array_size(ids) > 0 &&
-                           (cluster_check(shared->cluster, &err) < 0 ||
-                            s3_in_parallel((int)json_array_size(ids), S3_SMALL_CALLS, publish_one,
-                                           &(struct round){ shared, ids }, &err) < 0));
+    int count = (int)json_array_size(ids);
+    bool failed = !ids || rejoin(shared, count > 0, &err) < 0 ||
+                  (count > 0 && s3_in_parallel(count, S3_SMALL_CALLS, publish_one,
+                                               &(struct round){ shared, ids }, &err) < 0);
 
     LOCKED(&shared->lock);
     if (failed && !shared->has_failed)
@@ -363,51 +425,6 @@ void shared_history_hand_over(struct cluster *cluster, const char *id)
 
     if (shared_history_publish(cluster, id, HAND_OVER_MS, &err) < 0)
         log_warn("%s", err.message);
-}
-
-struct gathering {
-    struct cluster *cluster;
-    const json_t *question;
-    int sockets[2]; /* closing the first calls off the calls, which watch the second */
-    struct error *err;
-};
-
-static void *ask_nodes(void *data)
-{
-    const struct gathering *gathering = data;
-    json_t *replies = cluster_broadcast(gathering->cluster, PEER_ROUTES "history",
-                                        gathering->question, gathering->sockets[1], gathering->err);
-
-    shutdown(gathering->sockets[1], SHUT_WR);
-    return replies;
-}
-
-static int gather(struct history_share *share, const char *reference, struct error *err)
-{
-    AUTO_JSON *question = json_pack("{s:o}", "sandbox", json_text(reference));
-    struct gathering gathering = { ((struct shared_history *)share)->cluster, question,
-                                   .err = err };
-    struct error ignored;
-    const char *node;
-    json_t *reply;
-
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gathering.sockets) < 0)
-        return error_sys(err, errno, "create a socket pair");
-
-    GThread *asker = g_thread_try_new("worker", ask_nodes, &gathering, NULL);
-    if (asker)
-        wait_fd(wait_for_ms(SHARED_HISTORY_GATHER_MS), gathering.sockets[0], POLLIN, &ignored);
-    else
-        error_set(err, ERROR_LIMIT, "no thread could be started to ask the other nodes");
-    closep(&gathering.sockets[0]);
-
-    AUTO_JSON *replies = asker ? g_thread_join(asker) : NULL;
-    closep(&gathering.sockets[1]);
-    json_object_foreach (replies, node, reply)
-        if (json_is_null(reply))
-            return error_set(err, ERROR_UNAVAILABLE, "node %s has not shared its latest steps",
-                             node);
-    return replies ? 0 : -1;
 }
 
 static json_t *list_names(struct cluster *cluster, struct error *err)
