@@ -364,15 +364,18 @@ void *shared_history_run(void *data)
     struct error ignored;
     eventfd_t count;
 
-    /* After a failure each round takes all, and the last one is left to the next daemon. */
+    /*
+     * A round takes all after a failure or an absence. After a failure, the last round is left to
+     * the next daemon.
+     */
     for (bool ending = !shared->history->database; !ending;) {
         wait_fd(wait_for_ms(shared->has_failed ? PERIOD_MS : URGENT_MS), shared->wake, POLLIN,
                 &ignored);
         eventfd_read(shared->wake, &count);
         ending = shared->closing;
 
-        bool all =
-            ending || shared->has_failed || cluster->draining || clock_monotonic_ms() >= next_ms;
+        bool all = ending || shared->has_failed || cluster->draining ||
+                   shared->lease != membership_lease(cluster) || clock_monotonic_ms() >= next_ms;
         if (!ending || !shared->has_failed)
             run_round(shared, !all);
         if (all)

@@ -78,7 +78,8 @@ def test_a_node_that_returns_leaves_the_history_that_another_has_ended(nodes, si
     assert [step["kind"] for step in steps[-2:]] == ["gap", "end"]
     b.run("ls")
     eventually(b.serves, "the node to come back")
-    assert b.json("history", sandbox) == a.json("history", sandbox) == steps
+    eventually(lambda: b.json("history", sandbox) == steps, "the node to drop its steps")
+    assert a.json("history", sandbox) == steps
 
 
 def test_a_daemon_that_is_back_within_its_lease_loses_nothing(nodes):
