@@ -318,10 +318,11 @@ static int gather(struct history_share *share, const char *reference, struct err
  */
 static int rejoin(struct shared_history *shared, bool has_work, struct error *err)
 {
+    struct ownership_ops *ownership = &shared->cluster->ownership_ops;
     int64_t lease = membership_lease(shared->cluster);
     struct error ignored;
 
-    if (cluster_check(shared->cluster, err) < 0)
+    if (ownership->check(ownership, err) < 0)
         return has_work ? -1 : 0;
     if (has_work && lease != shared->lease)
         gather(&shared->share, NULL, &ignored);
