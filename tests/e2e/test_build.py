@@ -91,7 +91,8 @@ def test_a_real_dockerfile_is_built_cached_and_keeps_no_secret(builder, folder):
     assert look("echo $SET $(id -un) $PWD; cd /src; find . -type f | sort") == [
         *("yes app /out", "./app.txt", "./big/keep"),
     ]
-    [stamp] = look(f"printf {secret} | sha256sum | cmp - proof && cat stamp")
+    in_halves = f"{secret[:16]}''{secret[16:]}"  # since the history keeps these commands
+    [stamp] = look(f"printf {in_halves} | sha256sum | cmp - proof && cat stamp")
 
     # Unchanged, or changed only in what is ignored: no sandbox starts.
     (context / "deep/a.log").write_text("two")
@@ -108,7 +109,7 @@ def test_a_real_dockerfile_is_built_cached_and_keeps_no_secret(builder, folder):
     # Another argument and target, on the same cache mount.
     ramet(*options, "--target", "first", env=env)
     assert look("cat /words; ls /src 2>/dev/null; true") == ["a b", "usual"]
-    assert look(f"grep -rls {secret} /bin /etc /word*; ls /run") == ["lock", "ramet"]
+    assert look(f"grep -rls {in_halves} /bin /etc /word*; ls /run") == ["lock", "ramet"]
     assert has_anywhere(ramet.home, stamp)
     assert not has_anywhere(ramet.home, secret) and secret not in first.stderr
     assert ramet("ls", "-q") == ""
