@@ -365,7 +365,8 @@ def test_the_network_process_is_jailed_and_its_crash_costs_only_its_connections(
     processes = network_processes(networked)
     kill_daemon(networked)
     eventually(lambda: not processes & networked.processes(), "the network processes to end")
-    assert networked.run("wait", second, kept).returncode != 0
+    networked.run("wait", second, kept)  # by a close or a reset, whichever process ends first
+    assert networked.json("ps", second) == []
     assert reaches(networked, second, "site.test") == [True]
 
 
