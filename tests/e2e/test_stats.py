@@ -70,18 +70,23 @@ def test_the_rows_of_a_fork_add_up_to_what_the_host_spends(ramet):
     processes = [jailed_with(ramet, one) for one in family]
     assert [len(pids) for pids in processes] == [2, 2, 2]
 
-    # A stopped VMM keeps its figures still, and shows that no guest is waited for.
+    def read_while_still():
+        before = [private_bytes(pids) for pids in processes]
+        rows = stats(ramet, "--label", "job=a b&c")
+        return before == [private_bytes(pids) for pids in processes] and (rows, before)
+
+    # A stopped VMM soon keeps its figures still, and shows that no guest is waited for.
     vmms = [ramet.inspect(one)["vmm_pid"] for one in family]
     with stopped(vmms[0]), stopped(vmms[1]), stopped(vmms[2]):
-        rows = stats(ramet, "--label", "job=a b&c")
+        rows, privates = eventually(read_while_still, "the processes' memory to settle")
         assert [row["id"] for row in rows] == family
-        for row, pids in zip(rows, processes, strict=True):
+        for row, pids, private in zip(rows, processes, privates, strict=True):
             memory = row["host_memory"]
-            assert memory["private_bytes"] == pytest.approx(private_bytes(pids), abs=MIB)
+            assert memory["private_bytes"] == pytest.approx(private, abs=MIB)
             assert memory["shared_bytes"] == image_bytes(pids) > 48 * MIB
             assert row["totals"]["cpu_seconds"] == pytest.approx(cpu_seconds(pids), abs=0.06)
         everyone = sum(processes, [])
-        spent = private_bytes(everyone) + image_bytes(everyone)
+        spent = sum(privates) + image_bytes(everyone)
         assert added(rows, "host_memory") == pytest.approx(spent, abs=2 * MIB)
         folders = [ramet.home / "sandboxes" / one for one in family]
         assert added(rows, "host_disk") == pytest.approx(du(*folders), abs=64 << 10)
