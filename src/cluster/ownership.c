@@ -58,11 +58,23 @@ static bool take_dirty(struct ownership *ownership, const char *id)
     return removed;
 }
 
-/* Writes a record that is new or this node's. A `sandbox` of NULL deletes the record. */
-static int write_ours(struct cluster *cluster, const char *id, const struct sandbox_record *sandbox,
-                      bool is_new, struct error *err)
+/*
+ * For a sandbox whose record no longer names this node. The node that deletes a record tells of the
+ * end, except that an ephemeral sandbox's record goes with its node's lease, and nobody tells.
+ */
+static void note_not_ours(struct sandbox *sandbox, const struct cluster_record *record)
+{
+    if (sandbox->in_cluster && !sandbox->deletes_record &&
+        (record->revision || !sandbox->record.ephemeral))
+        sandbox->handed_over = true;
+}
+
+/* Writes a record that is new or this node's. A `record` of NULL deletes it. */
+static int write_ours(struct cluster *cluster, struct sandbox *sandbox,
+                      const struct sandbox_record *record, struct error *err)
 {
     AUTO(cluster_record_clear) struct cluster_record old = { 0 };
+    const char *id = sandbox->record.id;
 
     PIN_SCOPE(cluster);
     for (int try = 0; try < WRITE_TRIES; try++) {
@@ -70,15 +82,21 @@ static int write_ours(struct cluster *cluster, const char *id, const struct sand
 
         if (found < 0)
             return -1;
-        if (!records_is_ours(cluster, &old) && (found || !is_new))
-            return sandbox
-                       ? error_set(err, ERROR_CONFLICT, "sandbox %s is no longer this node's", id)
-                       : 0;
 
-        int done = records_write(cluster, &old, sandbox, err);
+        bool is_ours = records_is_ours(cluster, &old);
+        if (!is_ours && !record) {
+            note_not_ours(sandbox, &old);
+            return 0;
+        }
+        if (!is_ours && (found || sandbox->in_cluster))
+            return error_set(err, ERROR_CONFLICT, "sandbox %s is no longer this node's", id);
+        if (!record)
+            sandbox->deletes_record = true;
+
+        int done = records_write(cluster, &old, record, err);
         if (done != 0)
             return done;
-        if (sandbox && sandbox->name && records_check_name(cluster, sandbox->name, id, err) < 0)
+        if (record && record->name && records_check_name(cluster, record->name, id, err) < 0)
             return -1;
     }
     return error_set(err, ERROR_UNAVAILABLE, "node %s lost its lease meanwhile", cluster->node);
@@ -90,8 +108,7 @@ static int put_record(struct ownership_ops *ops, struct sandbox *sandbox,
     struct cluster *cluster = CLUSTER_OF(ops, ownership_ops);
 
     sandbox_set_node(sandbox, cluster->node);
-    if (membership_check(cluster, err) == 0 &&
-        write_ours(cluster, sandbox->record.id, record, !sandbox->in_cluster, err) >= 0) {
+    if (membership_check(cluster, err) == 0 && write_ours(cluster, sandbox, record, err) >= 0) {
         sandbox->in_cluster = true;
         return 0;
     }
@@ -103,8 +120,7 @@ static int remove_record(struct ownership_ops *ops, struct sandbox *sandbox, str
 {
     struct cluster *cluster = CLUSTER_OF(ops, ownership_ops);
 
-    if (membership_check(cluster, err) == 0 &&
-        write_ours(cluster, sandbox->record.id, NULL, false, err) >= 0)
+    if (membership_check(cluster, err) == 0 && write_ours(cluster, sandbox, NULL, err) >= 0)
         return 0;
     mark_dirty(cluster->ownership, sandbox->record.id, true);
     return -1;
@@ -297,7 +313,7 @@ static int verify(struct cluster *cluster, struct sandbox *sandbox, struct error
         int pidfd = sandbox_kill_vmm(sandbox, TAKEN); /* a stopped VMM would answer nothing */
 
         closep(&pidfd);
-        sandbox->handed_over = record.revision != 0;
+        note_not_ours(sandbox, &record);
         lifecycle_discard(cluster->supervisor, sandbox, TAKEN);
     }
     return MIN(taken, 0);

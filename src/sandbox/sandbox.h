@@ -98,8 +98,9 @@ struct sandbox {
     atomic_bool is_being_repaired;
     atomic_bool is_being_polled;
 
-    /* It leaves this node and lives on in the cluster, so its removal here is no end. */
+    /* It lives on in the cluster, or another node has ended it, so its removal here is no end. */
     atomic_bool handed_over;
+    atomic_bool deletes_record; /* this node has asked the cluster to delete its record */
 
     /* Only for the thread that removes the sandbox; see recording.h. */
     int64_t removed_ms;

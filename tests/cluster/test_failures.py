@@ -80,6 +80,30 @@ def test_a_node_that_returns_leaves_the_history_that_another_has_ended(nodes, si
     eventually(b.serves, "the node to come back")
     eventually(lambda: b.json("history", sandbox) == steps, "the node to drop its steps")
     assert a.json("history", sandbox) == steps
+    assert a.events(sandbox).count("removed") == 1 and "removed" not in b.events(sandbox)
+
+
+def test_a_node_that_stood_in_for_a_lost_one_tells_of_no_end(nodes):
+    a, b, _ = nodes
+    living, removed = b.create(), b.create()
+    kill_daemon(b)
+    eventually(lambda: "b" not in a.names(), "the lease to end")
+    for sandbox in (living, removed):
+        a("ttl", sandbox, "15s")  # which makes it the owner of a record without a disk
+    b("ttl", living, "1h")
+    b("rm", removed)
+
+    def holds(count):
+        return (
+            f'ramet_sandboxes{{state="failed"}} {count}\n' in a.http("GET", "/metrics")[1].decode()
+        )
+
+    assert holds(2)
+    eventually(lambda: holds(0), "the TTLs that the stand-in knows")
+    assert "end" not in [step["kind"] for step in a.json("history", living)]
+    assert a.json("history", removed)[-1]["reason"] == "it was removed"
+    assert "removed" not in a.events(living) + a.events(removed)
+    assert b.events(removed).count("removed") == 1
 
 
 def test_a_daemon_that_is_back_within_its_lease_loses_nothing(nodes):
