@@ -8,6 +8,7 @@
 #include "cluster/membership.h"
 #include "cluster/peer_conn.h"
 #include "cluster/records.h"
+#include "history/retention.h"
 #include "history/segments.h"
 #include "sandbox/recording.h"
 
@@ -194,16 +195,24 @@ static int drop(struct history_share *share, const char *id, struct error *err)
  * Returns 1 if another node has taken or removed the sandbox, as it does while this one is lost.
  * The numbers of this node's unpublished steps then belong to that node's steps.
  */
-static int is_taken(struct cluster *cluster, const char *id, const json_t *head, struct error *err)
+static int is_taken(struct shared_history *shared, const char *id, const json_t *head,
+                    struct error *err)
 {
     AUTO(cluster_record_clear) struct cluster_record record = { 0 };
     const json_t *summary = json_object_get(head, "summary");
-    int found = records_get(cluster, id, &record, err);
+    int found = records_get(shared->cluster, id, &record, err);
     const char *node = found > 0                           ? record.sandbox.node
                        : json_get_int(summary, "ended_ms") ? json_get_text(summary, "node")
                                                            : NULL;
 
-    return found < 0 ? -1 : node && strcmp(node, cluster->node) != 0;
+    if (found < 0 || !node || strcmp(node, shared->cluster->node) == 0)
+        return MIN(found, 0);
+    if (found || g_strcmp0(json_get_text(summary, "reason"), RETENTION_END_UNKNOWN) != 0)
+        return 1;
+
+    /* Another node has closed the history for want of the end, which this one may have. */
+    int has_end = segments_has_unshared_end(shared->history, id, err);
+    return has_end < 0 ? -1 : !has_end;
 }
 
 /* Does what take_head does, after it has dropped the steps that this node may not publish. */
@@ -211,7 +220,7 @@ static json_t *take_head_to_publish(struct shared_history *shared, const char *i
                                     struct error *err)
 {
     AUTO_JSON *entry = take_head(shared, id, err);
-    int is_foreign = entry ? is_taken(shared->cluster, id, etcd_value(entry), err) : -1;
+    int is_foreign = entry ? is_taken(shared, id, etcd_value(entry), err) : -1;
 
     if (is_foreign == 0)
         return TAKE(entry);

@@ -54,9 +54,9 @@ static int close_orphans(struct history *history, const json_t *live, int64_t li
         if (!json_object_get(live, tables_text(rows, 0)))
             json_array_append_new(orphans, tables_json(rows, 1));
     json_array_foreach (orphans, i, summary) {
-        json_object_update_new(summary, json_pack("{s:s, s:s, s:I}", "state", "removed", "reason",
-                                                  "its end was not recorded", "ended_ms",
-                                                  (json_int_t)listed_ms));
+        json_object_update_new(summary,
+                               json_pack("{s:s, s:s, s:I}", "state", "removed", "reason",
+                                         RETENTION_END_UNKNOWN, "ended_ms", (json_int_t)listed_ms));
         tables_put_summary(&transaction, summary);
         tables_mark_unshared(&transaction, json_get_text(summary, "id"), UNSHARED_STEPS);
     }

@@ -3,6 +3,9 @@
 
 #include "history/history.h"
 
+/* The reason in the summary of a sandbox that is gone, and whose history has no end. */
+#define RETENTION_END_UNKNOWN "its end was not recorded"
+
 /* Whether the limits should be applied now, if they last were at `last_ms` on the monotonic clock.
  */
 bool retention_is_due(const struct history *history, int64_t last_ms);

@@ -82,6 +82,17 @@ int segments_forget_head(struct history *history, const char *id, struct error *
     return transaction_commit(&transaction);
 }
 
+int segments_has_unshared_end(struct history *history, const char *id, struct error *err)
+{
+    TRANSACTION(transaction, history->database, err);
+    sqlite3_stmt *row = transaction_query(
+        &transaction, "SELECT 1 FROM steps WHERE sandbox = ? AND kind = ? AND segment <= 0", "ti",
+        id, (int64_t)STEP_END);
+    bool found = transaction_step(&transaction, row);
+
+    return transaction.failed ? -1 : found;
+}
+
 /* A dropped step may have replaced a published one, so all segments count as missing. */
 int segments_drop_unshared(struct history *history, const char *id, struct error *err)
 {

@@ -22,6 +22,9 @@ int segments_take_heads(struct history *history, const json_t *heads, struct err
 /* For a sandbox of which the cluster has no head: all that this host has is to be published. */
 int segments_forget_head(struct history *history, const char *id, struct error *err);
 
+/* Returns 1 if this host has recorded a sandbox's end, and has not published it. */
+int segments_has_unshared_end(struct history *history, const char *id, struct error *err);
+
 /* Drops what this host has not published of a sandbox. Its head is to be taken in again. */
 int segments_drop_unshared(struct history *history, const char *id, struct error *err);
 

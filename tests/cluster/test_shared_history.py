@@ -2,6 +2,7 @@
 
 import secrets
 
+import pytest
 from harness import eventually
 from sealed import reveals
 
@@ -65,3 +66,21 @@ def test_expiry_and_collection_free_the_bucket(nodes, site):
         a("ls")
         eventually(lambda: not site.stored("history") & segments, "the history to expire")
         assert "expired" in a.fails("history", sandbox)
+
+
+@pytest.mark.shard(2)
+def test_an_end_that_waited_for_the_bucket_replaces_the_one_that_was_presumed(nodes, s3):
+    a, b, c = nodes
+    a("pause", sandbox := a.create())
+    a("node", "drain")
+
+    def reason():
+        return {one["id"]: one.get("reason") for one in c.json("ls", "-a")}.get(sandbox)
+
+    with c.with_settings("[history]\nkeep = 30s\n"):
+        assert b.json("history", sandbox) == c.json("history", sandbox)
+        with s3.down():
+            b("rm", sandbox)
+            eventually(lambda: reason() == "its end was not recorded", "a presumed end", 90)
+        eventually(lambda: reason() == "it was removed", "the real end")
+        assert c.json("history", sandbox)[-1]["kind"] == "end"
