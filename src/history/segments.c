@@ -4,6 +4,8 @@
  */
 #include "history/segments.h"
 
+#include "history/retention.h"
+
 enum { ABSORBED_MAX_BYTES = 2 * 1024 * 1024 };
 
 json_t *segments_list_unshared(struct history *history, bool urgent, struct error *err)
@@ -41,7 +43,22 @@ static void put_head(struct transaction *transaction, const char *id, const json
                     json_get_int(head, "bytes"), json_get_int(head, "last_step"));
 }
 
-/* Of two summaries, the one with more steps is the later. */
+static bool has_unshared_end(struct transaction *transaction, const char *id)
+{
+    sqlite3_stmt *row = transaction_query(
+        transaction, "SELECT 1 FROM steps WHERE sandbox = ? AND kind = ? AND segment <= 0", "ti",
+        id, (int64_t)STEP_END);
+
+    return transaction_step(transaction, row);
+}
+
+static bool tells_of_end(const json_t *summary)
+{
+    return json_get_int(summary, "ended_ms") &&
+           g_strcmp0(json_get_text(summary, "reason"), RETENTION_END_UNKNOWN) != 0;
+}
+
+/* Of two summaries, the later is the one with the end, or else the one with more steps. */
 static void take_head(struct transaction *transaction, const json_t *head)
 {
     const json_t *summary = json_object_get(head, "summary");
@@ -53,7 +70,8 @@ static void take_head(struct transaction *transaction, const json_t *head)
 
     if (!id || (known && sqlite3_column_int64(row, 0) >= json_get_int(head, "serial")))
         return;
-    if (!known || sqlite3_column_int64(row, 1) <= json_get_int(head, "last_step"))
+    if (!known || (sqlite3_column_int64(row, 1) <= json_get_int(head, "last_step") &&
+                   (tells_of_end(summary) || !has_unshared_end(transaction, id))))
         tables_put_summary(transaction, summary);
     put_head(transaction, id, head);
     if (json_get_int(head, "dropped"))
@@ -85,10 +103,7 @@ int segments_forget_head(struct history *history, const char *id, struct error *
 int segments_has_unshared_end(struct history *history, const char *id, struct error *err)
 {
     TRANSACTION(transaction, history->database, err);
-    sqlite3_stmt *row = transaction_query(
-        &transaction, "SELECT 1 FROM steps WHERE sandbox = ? AND kind = ? AND segment <= 0", "ti",
-        id, (int64_t)STEP_END);
-    bool found = transaction_step(&transaction, row);
+    bool found = has_unshared_end(&transaction, id);
 
     return transaction.failed ? -1 : found;
 }

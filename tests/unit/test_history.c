@@ -326,6 +326,31 @@ static void take(const struct site *site, json_t *head, const json_t *bucket)
     }
 }
 
+static void an_end_that_waits_outlasts_a_longer_history_without_one(void **state)
+{
+    AUTO(site_close) struct site returned;
+    AUTO(site_close) struct site remover;
+    AUTO_JSON *bucket = json_array();
+    AUTO_JSON *end = json_object();
+    struct error err;
+
+    (void)state;
+    site_open(&returned, "returned", (struct config_history){ 0 });
+    site_open(&remover, "remover", (struct config_history){ 0 });
+    put_sandbox(&returned, "a", NULL, NULL, 0, 0);
+    put_steps(&returned, "a", 1, 5, 10);
+    take(&remover, publish(&returned, bucket), bucket);
+
+    put_sandbox(&remover, "a", NULL, NULL, 0, 1000);
+    history_put_step(remover.history, NULL, "a", 6, STEP_END, end);
+    assert_ok(history_flush(remover.history, &err), err);
+    put_steps(&returned, "a", 6, 8, 10);
+    take(&remover, publish(&returned, bucket), bucket);
+
+    AUTO_JSON *head = publish(&remover, bucket);
+    assert_int_equal(json_get_int(json_object_get(head, "summary"), "ended_ms"), 1000);
+}
+
 static void segments_stay_few_and_carry_a_history_there_and_back(void **state)
 {
     AUTO(site_close) struct site first;
@@ -412,6 +437,7 @@ int main(void)
         in_folder(output_is_withheld_once_the_variables_are_too_many),
         in_folder(a_damaged_file_is_replaced_and_a_newer_one_is_left),
         in_folder(segments_stay_few_and_carry_a_history_there_and_back),
+        in_folder(an_end_that_waits_outlasts_a_longer_history_without_one),
         cmocka_unit_test(no_part_of_a_value_survives_a_cut),
         cmocka_unit_test(a_value_is_found_in_a_host_name_in_lower_case),
     };
