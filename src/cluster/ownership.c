@@ -64,8 +64,8 @@ static bool take_dirty(struct ownership *ownership, const char *id)
  */
 static void note_not_ours(struct sandbox *sandbox, const struct cluster_record *record)
 {
-    if (sandbox->in_cluster && !sandbox->deletes_record &&
-        (record->revision || !sandbox->record.ephemeral))
+    if (sandbox->in_cluster &&
+        (record->revision || (!sandbox->deletes_record && !sandbox->record.ephemeral)))
         sandbox->handed_over = true;
 }
 
@@ -84,14 +84,14 @@ static int write_ours(struct cluster *cluster, struct sandbox *sandbox,
             return -1;
 
         bool is_ours = records_is_ours(cluster, &old);
+        if (found)
+            sandbox->deletes_record = is_ours && !record;
         if (!is_ours && !record) {
             note_not_ours(sandbox, &old);
             return 0;
         }
         if (!is_ours && (found || sandbox->in_cluster))
             return error_set(err, ERROR_CONFLICT, "sandbox %s is no longer this node's", id);
-        if (!record)
-            sandbox->deletes_record = true;
 
         int done = records_write(cluster, &old, record, err);
         if (done != 0)
@@ -467,7 +467,7 @@ static int give_up(struct cluster *cluster, struct sandbox *sandbox, struct erro
     int done = records_get(cluster, sandbox->record.id, &record, err) < 0 ? -1
                : records_is_ours(cluster, &record) ? records_disown(cluster, &record, err)
                                                    : 1;
-    sandbox->handed_over = done > 0;
+    sandbox->handed_over = done > 0 && !sandbox->deletes_record;
     if (done > 0)
         return lifecycle_unregister(cluster->supervisor, sandbox,
                                     "it was handed over to the cluster", err);

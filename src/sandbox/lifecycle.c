@@ -214,11 +214,18 @@ struct sandbox *lifecycle_create(struct supervisor *supervisor,
     return TAKE(sandbox);
 }
 
+/* The caller holds `row_lock`. */
+static int delete_record(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err)
+{
+    return supervisor->ownership
+               ? supervisor->ownership->remove(supervisor->ownership, sandbox, err)
+               : 0;
+}
+
 /* The caller holds `row_lock`. If the daemon dies after this, the next one removes the folder. */
 static int delete_row(struct supervisor *supervisor, struct sandbox *sandbox, struct error *err)
 {
-    if (supervisor->ownership && sandbox->in_cluster &&
-        supervisor->ownership->remove(supervisor->ownership, sandbox, err) < 0)
+    if (sandbox->in_cluster && delete_record(supervisor, sandbox, err) < 0)
         log_warn("tell the cluster that sandbox %s is gone: %s", sandbox->record.id, err->message);
     if (catalog_delete(supervisor->artifacts->catalog, CATALOG_SANDBOXES, sandbox->record.id,
                        !sandbox->record.ephemeral, err) < 0)
@@ -230,9 +237,11 @@ static int delete_row(struct supervisor *supervisor, struct sandbox *sandbox, st
 int lifecycle_remove_from_cluster(struct supervisor *supervisor, struct sandbox *sandbox,
                                   struct error *err)
 {
-    return supervisor->ownership
-               ? supervisor->ownership->remove(supervisor->ownership, sandbox, err)
-               : 0;
+    if (!supervisor->ownership)
+        return 0;
+
+    LOCKED(&sandbox->row_lock);
+    return delete_record(supervisor, sandbox, err);
 }
 
 /*
@@ -282,8 +291,12 @@ int lifecycle_unregister_expired(struct supervisor *supervisor, struct sandbox *
     recording_catch_up(sandbox);
 
     AUTO(change_end) struct change change = change_begin(supervisor, sandbox);
-    return sandbox_record_has_expired(&change.record) ? unregister(supervisor, sandbox, why, err)
-                                                      : 0;
+    if (!sandbox_record_has_expired(&change.record) || sandbox_is_removed(sandbox))
+        return 0;
+    /* A record that outlasts this node's lease would be ended again by another node. */
+    if (!sandbox->record.ephemeral && delete_record(supervisor, sandbox, err) < 0)
+        return error_wrap(err, "end sandbox %s", sandbox->record.id);
+    return unregister(supervisor, sandbox, why, err);
 }
 
 void lifecycle_teardown(struct supervisor *supervisor, struct sandbox *sandbox)

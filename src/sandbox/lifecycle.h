@@ -63,7 +63,10 @@ int lifecycle_unregister(struct supervisor *supervisor, struct sandbox *sandbox,
                          struct error *err);
 void lifecycle_teardown(struct supervisor *supervisor, struct sandbox *sandbox);
 
-/* As lifecycle_unregister, but returns 0 if the sandbox has been given more time. */
+/*
+ * As lifecycle_unregister, but returns 0 if the sandbox has been given more time, and fails if the
+ * cluster's record cannot be deleted.
+ */
 int lifecycle_unregister_expired(struct supervisor *supervisor, struct sandbox *sandbox,
                                  const char *why, struct error *err);
 

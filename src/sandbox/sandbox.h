@@ -100,7 +100,7 @@ struct sandbox {
 
     /* It lives on in the cluster, or another node has ended it, so its removal here is no end. */
     atomic_bool handed_over;
-    atomic_bool deletes_record; /* this node has asked the cluster to delete its record */
+    atomic_bool deletes_record; /* this node's last write of the cluster's record is a delete */
 
     /* Only for the thread that removes the sandbox; see recording.h. */
     int64_t removed_ms;

@@ -9,6 +9,7 @@ from clusters import ETCD, HUB
 from harness import eventually, is_alive, is_suspended, kill_daemon
 
 PROBE = ("sh", "-c", "echo ready; exec sleep 1000")
+LOSSY_ETCD = Path(__file__).with_name("lossy_etcd.py")
 
 
 def leave_work(node):
@@ -106,6 +107,37 @@ def test_a_node_that_stood_in_for_a_lost_one_tells_of_no_end(nodes):
     assert b.events(removed).count("removed") == 1
 
 
+def test_a_ttl_that_runs_out_on_a_node_that_is_cut_off_gives_one_end(nodes, site):
+    a, b, c = nodes
+    sandbox = b.create()
+    b("ttl", sandbox, "2s")
+    with site.cut_off(b.lab):
+        eventually(lambda: "b" not in a.names(), "the lease to end")
+        a("rm", sandbox)
+    eventually(b.serves, "the node to come back")
+    eventually(lambda: not b.vmms(), "the node to drop the sandbox")
+    assert [node.events(sandbox).count("removed") for node in (a, b, c)] == [1, 0, 0]
+
+
+def test_a_removal_that_failed_does_not_become_an_end_later(nodes, site):
+    a, b, _ = nodes
+    b("pause", sandbox := b.create())
+    member = f"http://{HUB}:2579"
+    argv = [sys.executable, LOSSY_ETCD, "deletes", ETCD, HUB, "2579"]
+    lossy = site.serve("lossy", argv, lambda: site.curl(member)[0])
+
+    with b.with_settings(etcd=member):
+        assert "etcd" in b.fails("rm", sandbox)
+        with site.cut_off(b.lab):
+            eventually(lambda: "b" not in a.names(), "the lease to end")
+            a("resume", sandbox)
+        eventually(b.serves, "the node to come back")
+        assert b.sh(sandbox, "echo alive") == "alive"
+        assert "removed" not in b.events(sandbox)
+        assert "end" not in [step["kind"] for step in b.json("history", sandbox)]
+    lossy.stop()
+
+
 def test_a_daemon_that_is_back_within_its_lease_loses_nothing(nodes):
     a, b, _ = nodes
     sandbox = b.create()
@@ -191,7 +223,7 @@ def test_without_etcd_requests_fail_and_all_recovers(nodes, etcd):
 def test_a_write_whose_reply_is_lost_counts_once(nodes, site):
     a, b, _ = nodes
     members = [f"http://{HUB}:{port}" for port in (2579, 2679)]
-    argv = [sys.executable, Path(__file__).with_name("lossy_etcd.py"), ETCD, HUB, "2579", "2679"]
+    argv = [sys.executable, LOSSY_ETCD, "replies", ETCD, HUB, "2579", "2679"]
     lossy = site.serve("lossy", argv, lambda: site.curl(members[1])[0])
 
     with b.with_settings(etcd=", ".join(members)):
