@@ -31,6 +31,8 @@ def served(served_home, monkeypatch):
     yield served_home
     if sandboxes := served_home("ls", "-q").split():
         served_home("rm", "-f", *sandboxes)
+    if volumes := [volume["name"] for volume in served_home.json("volume", "ls")]:
+        served_home("volume", "rm", *volumes)
 
 
 @pytest.fixture
