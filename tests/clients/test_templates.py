@@ -344,12 +344,12 @@ def test_a_later_build_of_a_tag_does_not_overtake_an_earlier_one(served):
         assert served.http("POST", f"/v2{path}", {"fromImage": "tiny:1"} | recipe)[0] == 202
         return path
 
-    queue("v1", readyCmd="test -e /go")
+    queue("v1", readyCmd="test -e /first")  # a recipe that no other test has left in the cache
     paths = [queue("v1", "latest"), queue("latest", readyCmd="touch last")]
     [builder] = eventually(lambda: served("ls", "-q").split(), "the first build's sandbox")
     served.await_state(builder, "running")
     assert [status_of(served, path) for path in paths] == ["waiting", "waiting"]
-    served("exec", builder, "--user", "root", "--", "touch", "/go")
+    served("exec", builder, "--user", "root", "--", "touch", "/first")
     eventually(lambda: status_of(served, paths[1]) == "ready", "the last build")
     assert start("ordered:latest").files.exists("last")
 
